@@ -1,0 +1,1 @@
+"""Internal: the typed intermediate representation. `ops.py` lists what it can say."""

@@ -1,0 +1,178 @@
+"""Builds array operations. Views are folded into the loads and stores that go through them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from jitfront.ir.builder import FALSE, TRUE, Builder, Operand, as_value, known
+from jitfront.ir.graph import Op, Region, Value
+from jitfront.ir.types import BOOL, I64, MAX_SIZE, ArrayType, ScalarType, c_order
+
+Body = Callable[[list[Value]], Value]
+"""Builds a kernel's element from its indices."""
+
+Link = tuple[int, int, Value]
+"""A view's axis, the axis of its base that it moves along, and the step."""
+
+
+@dataclass(frozen=True)
+class View:
+    """The operands of a `view` by name."""
+
+    base: Value
+    sizes: Sequence[Value]
+    starts: Sequence[Value]
+    links: Sequence[Link]
+    readonly: bool = False
+
+    @staticmethod
+    def of(op: Op) -> View:
+        base, *rest = op.operands
+        rank, end = op.result.array_type.rank, op.result.array_type.rank + base.array_type.rank
+        links = [(axis, base_axis, step) for (axis, base_axis), step in zip(op.attributes["links"], rest[end:])]
+        return View(base, rest[:rank], rest[rank:end], links, op.attributes["readonly"])
+
+
+def underlying(array: Value) -> Value:
+    """The array whose buffer `array` is certain to share, as far back as that can be followed."""
+    while op := array.made_by("view", "part", "sized"):
+        array = op.operands[0]
+    return array
+
+
+class ArrayBuilder(Builder):
+    def __init__(self, region: Region) -> None:
+        super().__init__(region)
+        self.kernel: Region | None = None  # the outermost kernel being built
+
+    def shape(self, array: Value) -> list[Value]:
+        return [self.dim(array, axis) for axis in range(array.array_type.rank)]
+
+    def dim(self, array: Value, axis: int) -> Value:
+        if op := array.made_by("alloc", "map"):
+            return op.operands[axis]
+        if op := array.made_by("view", "reshape", "sized"):
+            return op.operands[1 + axis]
+        if op := array.made_by("part"):
+            return self.dim(op.operands[0], axis)
+        size = self.pure("dim", [array], I64, axis=axis)
+        size.low, size.high = 0, MAX_SIZE
+        return size
+
+    def count(self, sizes: Sequence[Value]) -> Value:
+        """The number of elements in an array that exists."""
+        total = as_value(1)
+        for size in sizes:
+            total = self.bounded(self.multiply(total, size), 0, MAX_SIZE)
+        return total
+
+    def writeable(self, array: Value) -> Value:
+        if array.made_by("alloc", "map"):
+            return TRUE
+        if op := array.made_by("unbox"):
+            return as_value(op.attributes["writeable"])
+        if op := array.made_by("view", "part", "sized"):
+            return FALSE if op.attributes.get("readonly") else self.writeable(op.operands[0])
+        if (op := array.made_by("reshape")) and self.writeable(op.operands[0]) == TRUE:
+            return TRUE
+        return self.decided(self.pure("writeable", [array], BOOL))
+
+    def sized(self, array: Value, sizes: Sequence[Operand], type: ArrayType | None = None) -> Value:
+        return self.pure("sized", [array, *map(as_value, sizes)], type or array.type) if sizes else array
+
+    def alloc(self, type: ArrayType, sizes: Sequence[Operand], zeroed: bool = False) -> Value:
+        return self.emit("alloc", sizes, [type], zeroed=zeroed).result
+
+    def reshape(self, array: Value, sizes: Sequence[Operand]) -> Value:
+        type = ArrayType(array.array_type.element, c_order(len(sizes)), array.array_type.c_contiguous or not sizes)
+        return self.emit("reshape", [array, *sizes], [type]).result
+
+    def part(self, array: Value, imaginary: bool) -> Value:
+        type = ArrayType(array.array_type.element.real, array.array_type.order, not array.array_type.rank)
+        return self.pure("part", [array], type, imaginary=imaginary)
+
+    def view(self, view: View) -> Value:
+        """A new view. It is never shared with an equal one, since each is an object of its own to Python."""
+        if op := view.base.made_by("view"):
+            inner = View.of(op)
+            links = [
+                (axis, base_axis, self.multiply(step, inner_step))
+                for axis, middle, step in view.links
+                for inner_axis, base_axis, inner_step in inner.links
+                if inner_axis == middle
+            ]
+            starts = self._base_indices(inner, view.starts)
+            view = View(inner.base, view.sizes, starts, links, view.readonly or inner.readonly)
+        operands = [view.base, *view.sizes, *view.starts, *(step for _, _, step in view.links)]
+        pairs = tuple((axis, base_axis) for axis, base_axis, _ in view.links)
+        return self.emit("view", operands, [self._view_type(view)], links=pairs, readonly=view.readonly).result
+
+    def _view_type(self, view: View) -> ArrayType:
+        base = view.base.array_type
+        place = {axis: base.order.index(base_axis) for axis, base_axis, _ in view.links}
+        by_stride = sorted(place, key=lambda axis: (place[axis], axis))
+        linked = iter(by_stride)
+        order = tuple(next(linked) if axis in place else axis for axis in range(len(view.sizes)))
+        # Dense: past the slowest axis that moves, every axis of the base is there, whole and once.
+        moving = [axis for axis in order if known(view.sizes[axis]) != 1]
+        dense = base.dense and len(view.links) == len(place) and all(axis in place for axis in moving)
+        if dense and moving:
+            steps = {axis: step for axis, _, step in view.links}
+            rest = [self.dim(view.base, axis) for axis in base.order[place[moving[0]] + 1 :]]
+            dense = (
+                len({place[axis] for axis in moving}) == len(moving)
+                and all(known(steps[axis]) == 1 for axis in moving)
+                and [view.sizes[axis] for axis in moving[1:]] == [size for size in rest if known(size) != 1]
+            )
+        return ArrayType(base.element, order, dense or not moving)
+
+    def _base_indices(self, view: View, indices: Sequence[Value]) -> list[Value]:
+        result = list(view.starts)
+        for axis, base_axis, step in view.links:
+            result[base_axis] = self.add(result[base_axis], self.multiply(indices[axis], step))
+        return result
+
+    def _through_views(self, array: Value, indices: Sequence[Operand]) -> tuple[Value, list[Value]]:
+        values = [as_value(index) for index in indices]
+        if op := array.made_by("view"):
+            return op.operands[0], self._base_indices(View.of(op), values)
+        return array, values
+
+    def load(self, array: Value, indices: Sequence[Operand]) -> Value:
+        array, at = self._through_views(array, indices)
+        if op := array.made_by("part"):
+            return self.apply("imag" if op.attributes["imaginary"] else "real", self.load(op.operands[0], at))
+        key = ("load", self.kernel, array, *at)
+        if self.kernel is not None and (found := self.recall(key)) is not None:
+            return found  # nothing is written while a kernel reads
+        element = self.emit("load", [array, *at], [array.array_type.element]).result
+        return element if self.kernel is None else self.remember(key, element)
+
+    def store(self, array: Value, value: Value, indices: Sequence[Operand]) -> None:
+        array, at = self._through_views(array, indices)
+        self.emit("store", [array, value, *at])
+
+    def map(self, sizes: Sequence[Value], body: Body, order: tuple[int, ...] | None = None) -> Value:
+        region, element = self._kernel_region(sizes, body)
+        type = ArrayType(element, c_order(len(sizes)) if order is None else order)
+        return self.emit("map", sizes, [type], region).result
+
+    def fill(self, array: Value, body: Body) -> None:
+        sizes = self.shape(array)
+        self.emit("fill", [array, *sizes], region=self._kernel_region(sizes, body)[0])
+
+    def reduce(self, kind: str, sizes: Sequence[Value], body: Body) -> Value:
+        region, element = self._kernel_region(sizes, body)
+        return self.emit("reduce", sizes, [element], region, kind=kind).result
+
+    def _kernel_region(self, sizes: Sequence[Value], body: Body) -> tuple[Region, ScalarType]:
+        outer = self.kernel
+        with self.inside(Region()) as region:
+            self.kernel = outer or region
+            try:
+                element = body([self.index_below(size) for size in sizes])
+            finally:
+                self.kernel = outer
+            self.emit("yield", [element])
+        return region, element.scalar_type

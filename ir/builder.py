@@ -1,0 +1,320 @@
+"""Builds scalar operations and control flow, simplifying as it goes. Passes simplify by building again."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jitfront.ir import ranges
+from jitfront.ir.fold import compute
+from jitfront.ir.graph import Constant, Location, Op, Region, Value
+from jitfront.ir.ops import ELEMENTWISE, is_terminator
+from jitfront.ir.ranges import Affine, Facts, affine, difference
+from jitfront.ir.types import BOOL, C64, C128, F32, I64, OBJECT, ScalarType, Type
+
+Operand = Value | int
+"""A plain int stands for an i64 constant, and a plain bool for a bool."""
+
+TRUE, FALSE = Constant(BOOL, True), Constant(BOOL, False)
+
+# An order between a and b as `sign * (a - b) - slack >= 0`.
+_ORDERS = {"less": (-1, 1), "less_equal": (-1, 0), "greater": (1, 1), "greater_equal": (1, 0)}
+
+
+def constant(value: Any, type: ScalarType) -> Constant:
+    """`value`, which for an integer type must be in range, rounded to `type`."""
+    if type.is_integer:
+        return Constant(type, int(value))
+    with np.errstate(over="ignore"):
+        return Constant(type, type.dtype.type(value).item())
+
+
+def reference(value: object) -> Constant:
+    return Constant(OBJECT, value)
+
+
+def placeholder(type: Type) -> Constant:
+    """A value for a slot that nothing will read."""
+    return constant(0, type) if isinstance(type, ScalarType) else Constant(type, None)
+
+
+def as_value(operand: Operand) -> Value:
+    if isinstance(operand, Value):
+        return operand
+    return Constant(BOOL if isinstance(operand, bool) else I64, operand)
+
+
+def known(value: Value) -> Any:
+    """The value of a constant, else None."""
+    return value.value if isinstance(value, Constant) else None
+
+
+class Scope(NamedTuple):
+    """How much a builder knew at some point."""
+
+    shared: int
+    facts: int
+
+
+class Builder:
+    def __init__(self, region: Region) -> None:
+        self.region = region
+        self.location: Location | None = None
+        self.facts = Facts()
+        self._shared: dict[Hashable, Value] = {}  # what is already computed at this point, oldest first
+
+    # Position and scope
+
+    @property
+    def terminated(self) -> bool:
+        return bool(self.region.ops) and is_terminator(self.region.ops[-1].name)
+
+    def scope(self) -> Scope:
+        return Scope(len(self._shared), len(self.facts))
+
+    def forget_after(self, scope: Scope) -> None:
+        while len(self._shared) > scope.shared:
+            self._shared.popitem()
+        self.facts.forget_after(scope.facts)
+
+    @contextmanager
+    def inside(self, region: Region) -> Iterator[Region]:
+        """Build at the end of `region`, which must see everything built so far."""
+        outer, scope = self.region, self.scope()
+        self.region = region
+        try:
+            yield region
+        finally:
+            self.region = outer
+            self.forget_after(scope)
+
+    def recall(self, key: Hashable) -> Value | None:
+        return self._shared.get(key)
+
+    def remember(self, key: Hashable, value: Value) -> Value:
+        """Offer `value` to `recall` until the current region ends."""
+        self._shared.setdefault(key, value)
+        return value
+
+    # Any operation
+
+    def emit(
+        self,
+        name: str,
+        /,
+        operands: Sequence[Operand] = (),
+        types: Sequence[Type] = (),
+        region: Region | None = None,
+        target: Region | None = None,
+        **attributes: Any,
+    ) -> Op:
+        """Append an operation as it is."""
+        op = Op(name, [as_value(x) for x in operands], types, attributes, region, target, self.location)
+        self.region.ops.append(op)
+        return op
+
+    def pure(self, name: str, operands: Sequence[Value], type: Type, **attributes: Any) -> Value:
+        """Append a pure operation, unless an equal one is at hand."""
+        key = (name, type, *operands, *attributes.values())
+        if (found := self.recall(key)) is not None:
+            return found
+        return self.remember(key, self.emit(name, operands, [type], **attributes).result)
+
+    # Scalars
+
+    def apply(self, name: str, *operands: Operand) -> Value:
+        """One of `ops.ELEMENTWISE`."""
+        values = [self.decided(as_value(x)) for x in operands]
+        type = values[0].scalar_type
+        result = {"same": type, "bool": BOOL, "real": type.real}[ELEMENTWISE[name].result]
+        if type is I64 and (form := ranges.affine_result(name, values)) is not None:
+            return self._affine(name, values, form)
+        simpler = self._simplify_integer(name, *values) if type is I64 and len(values) == 2 else None
+        if type is BOOL:
+            simpler = self._simplify_logic(name, *values)
+        if name in ("real", "imag") and (pair := values[0].made_by("complex")):
+            simpler = pair.operands[name == "imag"]
+        return simpler or self._scalar(name, values, result)
+
+    def add(self, a: Operand, b: Operand) -> Value:
+        return self.apply("add", a, b)
+
+    def subtract(self, a: Operand, b: Operand) -> Value:
+        return self.apply("subtract", a, b)
+
+    def multiply(self, a: Operand, b: Operand) -> Value:
+        return self.apply("multiply", a, b)
+
+    def invert(self, a: Operand) -> Value:
+        return self.apply("invert", a)
+
+    def all(self, *conditions: Operand) -> Value:
+        result: Value = TRUE
+        for condition in conditions:
+            result = self.apply("bitwise_and", result, condition)
+        return result
+
+    def any(self, *conditions: Operand) -> Value:
+        result: Value = FALSE
+        for condition in conditions:
+            result = self.apply("bitwise_or", result, condition)
+        return result
+
+    def cast(self, operand: Operand, type: ScalarType) -> Value:
+        value = as_value(operand)
+        return value if value.type is type else self._scalar("cast", [value], type)
+
+    def select(self, condition: Value, if_true: Operand, if_false: Operand) -> Value:
+        condition, a, b = self.decided(condition), as_value(if_true), as_value(if_false)
+        if isinstance(condition, Constant) or a == b:
+            return b if condition == FALSE else a
+        return self._scalar("select", [condition, a, b], a.scalar_type)
+
+    def complex(self, real: Value, imaginary: Value) -> Value:
+        return self._scalar("complex", [real, imaginary], C64 if real.type is F32 else C128)
+
+    def bounded(self, value: Value, low: int, high: int) -> Value:
+        if low <= value.low and value.high <= high:
+            return value
+        result = self.pure("bounded", [value], I64, low=low, high=high)
+        result.low, result.high = max(low, value.low), min(high, value.high)
+        return result
+
+    def broadcast(self, m: Value, n: Value) -> Value:
+        for a, b in ((m, n), (n, m)):
+            if known(b) == 1 or _sizes_in(b) <= _sizes_in(a) or self.apply("equal", a, 1) == FALSE:
+                return a
+        return self._scalar("broadcast", sorted((m, n), key=lambda size: size.serial), I64)
+
+    def stretch(self, index: Value, size: Value) -> Value:
+        if (inner := index.made_by("stretch")) and _sizes_in(size) <= _sizes_in(inner.operands[1]):
+            index = inner.operands[0]
+        if known(size) == 1:
+            return as_value(0)
+        inside = index.low >= 0 and self.facts.proves(difference(size, index).shifted(-1))
+        if inside or not size.low <= 1 <= size.high:
+            return index
+        return self._scalar("stretch", [index, size], I64)
+
+    def _scalar(self, name: str, operands: Sequence[Value], type: ScalarType) -> Value:
+        if all(isinstance(x, Constant) for x in operands):
+            numbers = [x.scalar_type.dtype.type(known(x)) for x in operands]
+            return Constant(type, compute(name, numbers, type).item())
+        bounds = ranges.exact_bounds(name, operands) if type.is_integer else None
+        if bounds is not None and not type.lowest <= bounds[0] <= bounds[1] <= type.highest:
+            bounds = None
+        if bounds is not None and bounds[0] == bounds[1]:
+            return Constant(type, bounds[0])
+        result = self.pure(name, operands, type)
+        if bounds is not None:
+            result.low, result.high = bounds
+        if name == "remainder" and type is I64 and self.apply("greater", operands[1], 0) == TRUE:
+            self.facts.add(difference(operands[1], result).shifted(-1))
+        return self.decided(result)
+
+    def _affine(self, name: str, operands: Sequence[Value], form: Affine) -> Value:
+        if not form.terms:
+            return Constant(I64, form.constant)
+        if not form.constant and list(form.terms.values()) == [1]:
+            return next(iter(form.terms))
+        key = (frozenset(form.terms.items()), form.constant)
+        if (result := self.recall(key)) is None:
+            result = self.remember(key, self.emit(name, operands, [I64]).result)
+            result.affine = form
+            result.low, result.high = form.bounds()
+        return result
+
+    def _simplify_integer(self, name: str, a: Value, b: Value) -> Value | None:
+        if name.endswith("_overflows"):
+            bounds = ranges.exact_bounds(name.removesuffix("_overflows"), (a, b))
+            return FALSE if bounds and ranges.fits(bounds) else None
+        if name in _ORDERS:
+            return TRUE if self._holds(name, a, b) else FALSE if self._holds(name, a, b, False) else None
+        if name in ("equal", "not_equal"):
+            if self._holds("less", a, b) or self._holds("greater", a, b):
+                return as_value(name == "not_equal")
+            if self._holds("less_equal", a, b) and self._holds("greater_equal", a, b):
+                return as_value(name == "equal")
+        if name in ("maximum", "minimum"):
+            for larger, smaller in ((a, b), (b, a)):
+                if self._holds("greater_equal", larger, smaller):
+                    return larger if name == "maximum" else smaller
+        return a if name == "floor_divide" and known(b) == 1 else None
+
+    def _simplify_logic(self, name: str, a: Value, b: Value | None = None) -> Value | None:
+        if name == "invert" and (inner := a.made_by("invert")):
+            return inner.operands[0]
+        if name in ("bitwise_and", "bitwise_or") and b is not None:
+            neutral = TRUE if name == "bitwise_and" else FALSE
+            for x, y in ((a, b), (b, a)):
+                if isinstance(x, Constant) or x is y:
+                    return y if x == neutral else x
+        return None
+
+    # Conditions
+
+    def decided(self, value: Value) -> Value:
+        """The constant that a condition is known to be here, else the value itself."""
+        return self._shared.get(value, value) if value.type is BOOL else value
+
+    def assume(self, condition: Value, holds: bool = True) -> None:
+        """Take `condition == holds` for granted until the current region ends."""
+        if (op := condition.op) is None:
+            if not isinstance(condition, Constant):
+                self.remember(condition, as_value(holds))
+            return
+        self.remember(condition, as_value(holds))
+        if op.name == "invert":
+            self.assume(op.operands[0], not holds)
+        elif op.name == ("bitwise_and" if holds else "bitwise_or"):
+            for operand in op.operands:
+                self.assume(operand, holds)
+        elif op.name in _ORDERS and op.operands[0].type is I64:
+            self.facts.add(_order_form(op.name, op.operands[0], op.operands[1], holds))
+        elif op.name in ("equal", "not_equal") and op.operands[0].type is I64:
+            for a, b in (op.operands, op.operands[::-1]):
+                if holds == (op.name == "equal"):
+                    self.facts.add(difference(a, b))
+                elif self.facts.proves(difference(a, b)):
+                    self.facts.add(difference(a, b).shifted(-1))
+
+    def _holds(self, order: str, a: Value, b: Value, holds: bool = True) -> bool:
+        return self.facts.proves(_order_form(order, a, b, holds))
+
+    # Control flow
+
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[Region]:
+        """An `if`, whose region the caller must terminate. What follows knows that the condition failed."""
+        region = Region()
+        self.emit("if", [condition], region=region)
+        with self.inside(region):
+            self.assume(condition)
+            yield region
+        self.assume(condition, False)
+
+    def index_below(self, count: Value) -> Value:
+        """A new argument of the current region that runs from 0 up to `count`."""
+        index = Value(I64)
+        index.low, index.high = 0, max(count.high - 1, 0)
+        self.region.arguments.append(index)
+        self.facts.add(difference(count, index).shifted(-1))
+        if (clamp := count.made_by("maximum")) and known(clamp.operands[1]) == 0:
+            self.facts.add(difference(clamp.operands[0], index).shifted(-1))
+        return index
+
+
+def _order_form(order: str, a: Value, b: Value, holds: bool) -> Affine:
+    sign, slack = _ORDERS[order]
+    if not holds:
+        sign, slack = -sign, 1 - slack
+    return ranges.ZERO.plus(affine(a).plus(affine(b), -1), sign).shifted(-slack)
+
+
+def _sizes_in(size: Value) -> set[Value]:
+    """The sizes that were broadcast to give `size`."""
+    op = size.made_by("broadcast")
+    return _sizes_in(op.operands[0]) | _sizes_in(op.operands[1]) if op else {size}

@@ -1,0 +1,421 @@
+"""Runs a graph with NumPy. It is the reference for passes and for native code, so it asserts what they may assume."""
+
+from __future__ import annotations
+
+import builtins
+import importlib
+import math
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from jitfront.ir.builder import placeholder
+from jitfront.ir.fold import compute
+from jitfront.ir.graph import Constant, Graph, Op, Region, Value
+from jitfront.ir.ops import Recipe
+from jitfront.ir.outcome import PLAIN, Miss
+from jitfront.ir.structure import SCALAR_OPS, body
+from jitfront.ir.text import parse_type
+from jitfront.ir.types import I64, PYTHON_TYPES, ArrayType, ScalarType, array_type
+
+NDArray = np.ndarray[Any, Any]
+
+_POISON_LIMIT = 1 << 20  # elements; touching more would commit memory that the program may never use
+
+
+def evaluate(graph: Graph, *arguments: Any) -> Any:
+    """The graph's result, a `Miss`, or `PLAIN`. An argument for an array or scalar parameter is unboxed untested."""
+    parameters = graph.body.arguments
+    if len(arguments) != len(parameters):
+        raise TypeError(f"{graph.name} takes {len(parameters)} arguments, not {len(arguments)}")
+    leaving = _Evaluator().run(graph.body, [_unbox(x, parameter) for x, parameter in zip(arguments, parameters)])
+    assert leaving.target is None, "a jump has no enclosing target"
+    if leaving.name == "exit":
+        function, *rest = leaving.values
+        return function(*rest)
+    return leaving.values[0]
+
+
+@dataclass(eq=False)
+class _Array:
+    """`data` is a private view, so Python code that reshapes `root` does not move it."""
+
+    data: NDArray
+    root: NDArray | None = None
+
+
+class _Rows(list[Any]):
+    last: list[Any] | None = None  # the object that a "last_rows" recipe made of it
+
+
+class _Leaving(NamedTuple):
+    """Control on its way to `target`, or (with none) out of a kernel or the function."""
+
+    name: str
+    target: Region | None
+    values: list[Any]
+
+
+class _Evaluator:
+    def __init__(self) -> None:
+        self.values: dict[Value, Any] = {}
+        self.grid_rank = 0  # inside a kernel a scalar is an array of at most this rank; inner axes come first
+
+    def get(self, value: Value) -> Any:
+        if not isinstance(value, Constant):
+            return self.values[value]
+        return value.type.dtype.type(value.value) if isinstance(value.type, ScalarType) else value.value
+
+    def run(self, region: Region, arguments: Sequence[Any] = ()) -> _Leaving:
+        self.values.update(zip(region.arguments, arguments, strict=True))
+        for op in region.ops:
+            operands = [self.get(x) for x in op.operands]
+            if op.name in SCALAR_OPS:
+                self.values[op.result] = _scalar(op, operands)
+                continue
+            outcome = getattr(self, f"_{op.name}")(op, *operands)
+            if isinstance(outcome, _Leaving):
+                return outcome
+            self.values.update(zip(op.results, outcome or (), strict=True))
+        raise AssertionError("a region has no terminator")
+
+    # Each method below is the operation of its name. It gives a list of results, None, or a _Leaving.
+
+    # Control
+
+    def _block(self, op: Op) -> Any:
+        leaving = self.run(body(op))
+        return leaving.values if leaving.target is op.region else leaving
+
+    def _if(self, op: Op, condition: Any) -> Any:
+        return self.run(body(op)) if condition else None
+
+    def _loop(self, op: Op, *carried: Any) -> Any:
+        leaving = self.run(body(op), carried)
+        while leaving.target is op.region:
+            leaving = self.run(body(op), leaving.values)
+        return leaving
+
+    def _for(self, op: Op, count: Any, *initial: Any) -> Any:
+        assert count >= 0, f"a for loop of {count} turns"
+        carried = list(initial)
+        for index in range(count):
+            leaving = self.run(body(op), [np.int64(index), *carried])
+            if leaving.target is not op.region:
+                return leaving
+            carried = leaving.values
+        return carried
+
+    def _guard(self, op: Op, condition: Any) -> Any:
+        return None if condition else _Leaving("return", None, [Miss(op.attributes["number"])])
+
+    def _break(self, op: Op, *values: Any) -> Any:
+        return _Leaving(op.name, op.target, list(values))
+
+    _continue = _yield = _return = _give = _break
+
+    def _call(self, op: Op, *arguments: Any) -> Any:
+        leaving = _Evaluator().run(op.attributes["function"].body, arguments)
+        if leaving.name == "give":
+            return [np.True_, *leaving.values]
+        function, *rest = leaving.values
+        function(*rest)
+        return [np.False_, *(self.get(placeholder(result.type)) for result in op.results[1:])]
+
+    def _recursion_limit(self, op: Op) -> Any:
+        return [np.int64(sys.getrecursionlimit())]
+
+    def _signals_due(self, op: Op) -> Any:
+        return [np.False_]
+
+    def _stack_is_low(self, op: Op) -> Any:
+        return [np.False_]
+
+    def _plain(self, op: Op) -> Any:
+        return _Leaving("return", None, [PLAIN])
+
+    def _raise(self, op: Op, *values: Any) -> Any:
+        raise _build(op.attributes["recipe"], values, {})
+
+    def _exit(self, op: Op, *values: Any) -> Any:
+        made: dict[int, Any] = {}
+        return _Leaving("exit", None, [_build(item, values, made) for item in op.attributes["recipe"][1:]])
+
+    # Kernels
+
+    def _grid(self, op: Op, sizes: Sequence[Any]) -> NDArray:
+        """What the region yields at every index; the axes of the enclosing kernels follow."""
+        shape, outer = _shape(sizes), (1,) * self.grid_rank
+        if 0 in shape:
+            return np.empty(shape + outer, body(op).ops[-1].operands[0].scalar_type.dtype)
+        self.grid_rank += len(shape)
+        indices = [np.arange(n).reshape(n, *(1,) * (self.grid_rank - axis - 1)) for axis, n in enumerate(shape)]
+        (element,) = self.run(body(op), indices).values
+        self.grid_rank -= len(shape)
+        return np.broadcast_to(element, np.broadcast_shapes(shape + outer, np.shape(element)))
+
+    def _map(self, op: Op, *sizes: Any) -> Any:
+        array = _allocate(op.result.array_type, sizes, zeroed=True)
+        array.data[...] = self._grid(op, sizes)
+        return [array]
+
+    def _fill(self, op: Op, array: _Array, *sizes: Any) -> None:
+        assert array.data.shape == _shape(sizes), f"fill of {_shape(sizes)} into {array.data.shape}"
+        array.data[...] = self._grid(op, sizes)
+
+    def _reduce(self, op: Op, *sizes: Any) -> Any:
+        type, kind = op.result.scalar_type, op.attributes["kind"]
+        grid = self._grid(op, sizes)
+        rows = grid.reshape(math.prod(_shape(sizes)), *grid.shape[len(sizes) :])
+        rows = np.ascontiguousarray(np.moveaxis(rows, 0, -1))  # so that NumPy adds pairwise
+        with np.errstate(all="ignore"):
+            extreme = {} if rows.shape[-1] or kind in ("add", "multiply") else {"initial": _extreme(type, kind)}
+            return [getattr(np, kind).reduce(rows, axis=-1, dtype=type.dtype, **extreme)]
+
+    # Arrays
+
+    def _alloc(self, op: Op, *sizes: Any) -> Any:
+        zeroed = op.attributes["zeroed"]
+        array = _allocate(op.result.array_type, sizes, zeroed)
+        if not zeroed and array.data.size <= _POISON_LIMIT:
+            array.data[...] = 113  # repeatable, and unlike the zeros that fresh memory often holds
+        return [array]
+
+    def _view(self, op: Op, base: _Array, *rest: Any) -> Any:
+        data, rank = base.data, op.result.array_type.rank
+        shape, starts = _shape(rest[:rank]), [int(start) for start in rest[rank : rank + data.ndim]]
+        strides, first, last = [0] * rank, list(starts), list(starts)
+        for (axis, base_axis), step in zip(op.attributes["links"], rest[rank + data.ndim :], strict=True):
+            stride = int(step) * data.strides[base_axis]
+            strides[axis] += stride if I64.lowest <= stride <= I64.highest else 0  # only one element can be in reach
+            (last if step > 0 else first)[base_axis] += int(step) * (shape[axis] - 1)
+        if 0 not in shape:
+            _check_bounds(data, first)
+            _check_bounds(data, last)
+            corner: Any = (*(slice(start, None) for start in starts), ...)
+            data = data[corner]
+        return [_checked(op, as_strided(data, shape, strides, writeable=not op.attributes["readonly"]))]
+
+    def _reshape(self, op: Op, array: _Array, *sizes: Any) -> Any:
+        return [_checked(op, array.data.reshape(_shape(sizes)))]
+
+    def _part(self, op: Op, array: _Array) -> Any:
+        return [_checked(op, array.data.imag if op.attributes["imaginary"] else array.data.real)]
+
+    def _sized(self, op: Op, array: _Array, *sizes: Any) -> Any:
+        assert array.data.shape == _shape(sizes), f"{array.data.shape} is sized as {_shape(sizes)}"
+        return [array]
+
+    def _dim(self, op: Op, array: _Array) -> Any:
+        return [np.int64(array.data.shape[op.attributes["axis"]])]
+
+    def _stride(self, op: Op, array: _Array) -> Any:
+        return [np.int64(array.data.strides[op.attributes["axis"]])]
+
+    def _writeable(self, op: Op, array: _Array) -> Any:
+        return [np.bool_(array.data.flags.writeable)]
+
+    def _load(self, op: Op, array: _Array, *indices: Any) -> Any:
+        _check_bounds(array.data, indices)
+        return [array.data[indices]]
+
+    def _store(self, op: Op, array: _Array, value: Any, *indices: Any) -> None:
+        _check_bounds(array.data, indices)
+        array.data[indices] = value
+
+    def _gufunc(self, op: Op, output: _Array, *inputs: _Array) -> Any:
+        module, attribute = op.attributes["name"].split(":")
+        assert not any(np.shares_memory(output.data, x.data) for x in inputs), "a gufunc's output overlaps an input"
+        flags: list[str] = []
+        signature = tuple(x.data.dtype for x in (*inputs, output))
+        with np.errstate(all="ignore", invalid="call", call=lambda kind, _: flags.append(kind)):
+            function = getattr(importlib.import_module(module), attribute)
+            function(*(x.data for x in inputs), out=output.data, signature=signature)
+        return [np.bool_(flags != [])]
+
+    # Lists
+
+    def _list_new(self, op: Op) -> Any:
+        return [_Rows()]
+
+    def _list_length(self, op: Op, rows: list[Any]) -> Any:
+        return [np.int64(len(rows))]
+
+    def _list_get(self, op: Op, rows: list[Any], index: Any) -> Any:
+        assert 0 <= index < len(rows), f"row {index} of {len(rows)}"
+        return list(rows[index])
+
+    def _list_set(self, op: Op, rows: list[Any], index: Any, *fields: Any) -> None:
+        assert 0 <= index < len(rows), f"row {index} of {len(rows)}"
+        rows[index] = fields
+
+    def _list_append(self, op: Op, rows: list[Any], *fields: Any) -> None:
+        rows.append(fields)
+
+    def _list_truncate(self, op: Op, rows: list[Any], length: Any) -> None:
+        assert 0 <= length <= len(rows), f"{len(rows)} rows are truncated to {length}"
+        del rows[length:]
+
+    # Python objects
+
+    def _same(self, op: Op, a: Any, b: Any) -> Any:
+        if not isinstance(op.operands[0].type, ArrayType):
+            return [np.bool_(a is b)]
+        return [np.bool_(a.root is b.root and (a.root is not None or _parts(a.data) == _parts(b.data)))]
+
+    def _box(self, op: Op, *values: Any) -> Any:
+        return [_build(op.attributes["recipe"], values, {})]
+
+    _pycall = _box
+
+    def _read(self, op: Op, holder: Any, key: Any, default: Any) -> Any:
+        return [_read(op.attributes["kind"], holder, key, default)]
+
+    def _has_type(self, op: Op, value: Any, cls: Any) -> Any:
+        return [np.bool_(type(value) is cls)]
+
+    def _length(self, op: Op, value: Any) -> Any:
+        base: Any = next(cls for cls in (list, tuple, dict, str) if issubclass(type(value), cls))
+        return [np.int64(base.__len__(value))]
+
+    def _equals(self, op: Op, value: Any, constant: Any) -> Any:
+        return [np.bool_(type(value) is type(constant) and bool(value == constant))]
+
+    def _matches(self, op: Op, value: Any) -> Any:
+        return [np.bool_(_matches(value, parse_type(op.attributes["type"]), op.attributes))]
+
+    def _unbox(self, op: Op, value: Any) -> Any:
+        assert _matches(value, op.result.type, op.attributes), f"{type(value)} is unboxed as {op.result.type}"
+        return [_unbox(value, op.result)]
+
+    def _unchanged(self, op: Op, array: _Array) -> Any:
+        return [np.bool_(array.root is None or _parts(array.root) == _parts(array.data))]
+
+    def _float_errors_ignored(self, op: Op) -> Any:
+        return [np.bool_(set(np.geterr().values()) <= {"ignore", "warn"})]
+
+
+def _scalar(op: Op, operands: Sequence[Any]) -> Any:
+    value, type = op.result, op.result.scalar_type
+    result = compute(op.name, operands, type)
+    if type.is_integer:
+        low, high = op.attributes.get("low", value.low), op.attributes.get("high", value.high)
+        least, most = (result.min(), result.max()) if result.ndim else (result, result)
+        assert low <= int(least) and int(most) <= high, f"{op.name} gave {least}..{most}, outside {low}..{high}"
+    return result
+
+
+def _shape(sizes: Sequence[Any]) -> tuple[int, ...]:
+    shape = tuple(map(int, sizes))
+    assert min(shape, default=0) >= 0, f"a negative size in {shape}"
+    return shape
+
+
+def _check_bounds(data: NDArray, indices: Sequence[Any]) -> None:
+    for axis, (index, size) in enumerate(zip(indices, data.shape, strict=True)):
+        assert np.all((index >= 0) & (index < size)), f"index {index} on axis {axis} of shape {data.shape}"
+
+
+def _extreme(type: ScalarType, kind: str) -> Any:
+    if type.kind in "biu":
+        return type.lowest if kind == "maximum" else type.highest
+    infinity = -math.inf if kind == "maximum" else math.inf
+    return complex(infinity, infinity) if type.kind == "c" else infinity
+
+
+def _allocate(type: ArrayType, sizes: Sequence[Any], zeroed: bool) -> _Array:
+    shape, new = _shape(sizes), np.zeros if zeroed else np.empty
+    try:
+        if type.order in (tuple(sorted(type.order)), tuple(sorted(type.order, reverse=True))):
+            root = new(shape, type.element.dtype, "C" if type.c_contiguous else "F")
+        else:
+            root = new([shape[axis] for axis in type.order], type.element.dtype).transpose(np.argsort(type.order))
+    except ValueError as error:  # the number of bytes overflows
+        raise MemoryError(str(error)) from None
+    return _Array(root.view(), root)
+
+
+def _checked(op: Op, data: NDArray) -> _Array:
+    type = op.result.array_type
+    assert not type.dense or data.transpose(type.order).flags.c_contiguous, f"this {op.name} is no {type}"
+    return _Array(data)
+
+
+def _parts(data: NDArray) -> tuple[Any, ...]:
+    moving = [stride for stride, size in zip(data.strides, data.shape) if size > 1 and data.size]
+    return data.__array_interface__["data"], data.dtype, data.shape, moving
+
+
+def _unbox(value: Any, like: Value) -> Any:
+    if isinstance(like.type, ArrayType):
+        return _Array(value.view(), value)
+    return like.type.dtype.type(value) if isinstance(like.type, ScalarType) else value
+
+
+def _matches(value: Any, wanted: Any, attributes: dict[str, Any]) -> bool:
+    if isinstance(wanted, ScalarType):
+        if not attributes["python"]:
+            return type(value) is wanted.dtype.type
+        fits = type(value) is not int or I64.lowest <= value <= I64.highest
+        return PYTHON_TYPES.get(type(value)) is wanted and fits
+    found = array_type(value) if type(value) is np.ndarray else None
+    if found is None or (found.element, found.rank) != (wanted.element, wanted.rank):
+        return False
+    ordered = value.transpose(wanted.order)
+    moving = [abs(stride) for stride, size in zip(ordered.strides, ordered.shape) if size > 1 and stride]
+    laid_out = ordered.flags.c_contiguous if wanted.dense else moving == sorted(moving, reverse=True)
+    return bool(laid_out and value.flags.writeable == attributes["writeable"])
+
+
+def _read(kind: str, holder: Any, key: Any, default: Any) -> Any:
+    match kind:
+        case "global":
+            names = getattr(holder, "__builtins__", vars(builtins))
+            return dict.get(holder.__globals__, key, dict.get(names, key, default))
+        case "attribute":
+            try:
+                return object.__getattribute__(holder, key)
+            except (AttributeError, ValueError):  # an empty cell raises ValueError
+                return default
+        case "class":
+            return next((vars(cls)[key] for cls in holder.__mro__ if key in vars(cls)), default)
+        case "item":
+            return dict.get(holder, key, default) if issubclass(type(holder), dict) else default
+    base: Any = next((cls for cls in (list, tuple) if issubclass(type(holder), cls)), None)
+    assert key >= 0, f"read at index {key}"
+    return base.__getitem__(holder, int(key)) if base and key < base.__len__(holder) else default
+
+
+def _build(recipe: Recipe, values: Sequence[Any], made: dict[int, Any]) -> Any:
+    """`made` holds the object for each list and view so far: within a recipe there is only one."""
+    kind, *rest = recipe
+    match kind:
+        case "value":
+            value = values[rest[0]]
+            if type(value) is _Array:
+                return made.setdefault(id(value), value.data.view()) if value.root is None else value.root
+            return value
+        case "python":
+            return values[rest[0]].item()
+        case "choice":
+            chosen = values[rest[0]]
+            assert 0 <= chosen < len(rest) - 1, f"choice {chosen} of {len(rest) - 1}"
+            return _build(rest[1 + chosen], values, made)
+        case "rows":
+            rows = values[rest[0]]
+            if id(rows) not in made:
+                made[id(rows)] = [_build(rest[1], [*values, *row], made) for row in rows]
+            return made[id(rows)]
+        case "last_rows":
+            rows = values[rest[0]]
+            if rows.last is None:
+                rows.last = _build(("rows", *rest), values, made)
+            return rows.last
+    items = [_build(item, values, made) for item in rest]
+    if kind == "call":
+        return items[0](*items[1:])
+    return dict(zip(items[::2], items[1::2])) if kind == "dict" else tuple(items) if kind == "tuple" else items

@@ -1,0 +1,47 @@
+"""The value of each scalar operation, by NumPy: for constant folding and for the evaluator."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from jitfront.ir.types import I64, ScalarType
+
+
+def _overflows(exact: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    def test(a: Any, b: Any) -> Any:
+        result = exact(np.asarray(a).astype(object), np.asarray(b).astype(object))
+        return (result < I64.lowest) | (result > I64.highest)
+
+    return test
+
+
+def _complex(real: Any, imaginary: Any) -> Any:
+    result = np.empty(np.broadcast_shapes(np.shape(real), np.shape(imaginary)), np.complex128)
+    result.real, result.imag = real, imaginary
+    return result
+
+
+_NOT_IN_NUMPY: dict[str, Callable[..., Any]] = {
+    "add_overflows": _overflows(operator.add),
+    "subtract_overflows": _overflows(operator.sub),
+    "multiply_overflows": _overflows(operator.mul),
+    "cast": lambda x: x,
+    "bounded": lambda x: x,
+    "select": np.where,
+    "complex": _complex,
+    "broadcast": lambda m, n: np.where(m == 1, n, m),
+    "stretch": lambda index, size: np.where(size == 1, 0, index),
+}
+
+
+def compute(name: str, operands: Sequence[Any], result: ScalarType) -> Any:
+    """Apply a scalar operation to NumPy scalars, or to arrays of them."""
+    with np.errstate(all="ignore"):
+        value = np.asarray((_NOT_IN_NUMPY.get(name) or getattr(np, name))(*operands))
+        if value.dtype.kind == "c" and result.kind not in "bc":
+            value = value.real
+        return value.astype(result.dtype, copy=False)[()]

@@ -1,0 +1,226 @@
+"""The derivative of each scalar operation and of each kind of reduction, as tables.
+
+A rule takes the gradient `g` of the result, the operands, and the result `r`. It gives each operand's gradient, or None
+for one that has none. All are `Term`s, so only what a gradient really reads is kept from the forward pass.
+"""
+
+from __future__ import annotations
+
+import cmath
+import functools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from jitfront.ir.builder import Builder, constant, known
+from jitfront.ir.graph import Op, Value
+from jitfront.ir.types import ScalarType
+
+
+class Term:
+    """An expression that is not built until it is used. A number in it takes the type that it is built for."""
+
+    def __init__(self, build: Callable[[Builder, ScalarType], Value]) -> None:
+        self.build = build
+
+    def __add__(self, other: Term | float) -> Term:
+        return call("add", self, other)
+
+    def __sub__(self, other: Term | float) -> Term:
+        return call("subtract", self, other)
+
+    def __rsub__(self, other: float) -> Term:
+        return call("subtract", other, self)
+
+    def __mul__(self, other: Term | float) -> Term:
+        return call("multiply", self, other)
+
+    def __truediv__(self, other: Term | float) -> Term:
+        return call("divide", self, other)
+
+    def __neg__(self) -> Term:
+        return call("negative", self)
+
+
+class Gradient(Term):
+    """Where it is zero it stays zero, even times NaN or infinity: an element that is masked out has no effect."""
+
+    def __mul__(self, other: Term | float) -> Term:
+        return self._scaled("multiply", other)
+
+    def __truediv__(self, other: Term | float) -> Term:
+        return self._scaled("divide", other)
+
+    def _scaled(self, name: str, other: Term | float) -> Term:
+        def build(b: Builder, type: ScalarType) -> Value:
+            g, factor, zero = self.build(b, type), _built(other, b, type), constant(0, type)
+            product = b.apply(name, g, factor)
+            if known(factor) and cmath.isfinite(known(factor)):
+                return product
+            # Not wherever g is zero, since a second derivative flows through the product there.
+            return b.select(b.all(b.apply("equal", g, zero), b.apply("isnan", product)), zero, product)
+
+        return Term(build)
+
+
+def lazily(make: Callable[[], Value]) -> Term:
+    return Term(lambda b, type: make())
+
+
+def _built(term: Term | float, b: Builder, type: ScalarType) -> Value:
+    return term.build(b, type) if isinstance(term, Term) else constant(term, type)
+
+
+def call(name: str, *operands: Term | float) -> Term:
+    return Term(lambda b, type: b.apply(name, *(_built(x, b, type) for x in operands)))
+
+
+def where(condition: Term, yes: Term | float, no: Term | float) -> Term:
+    return Term(lambda b, type: b.select(condition.build(b, type), _built(yes, b, type), _built(no, b, type)))
+
+
+def _equal(x: Term, y: Term | float) -> Term:
+    return call("equal", x, y)
+
+
+def _contest(loses: str) -> Callable[..., tuple[Term, Term]]:
+    """The operand that wins gets the gradient, and a tie shares it."""
+
+    def share(g: Term, own: Term, other: Term) -> Term:
+        return where(call(loses, own, other), 0, where(_equal(own, other), g * 0.5, g))
+
+    return lambda g, x, y, r: (share(g, x, y), share(g, y, x))
+
+
+def _contest_without_nan(g: Term, x: Term, y: Term, r: Term) -> tuple[Term, Term]:
+    share = where(_equal(x, y), g * 0.5, g)
+    return where(_equal(x, r), share, 0), where(_equal(y, r), share, 0)
+
+
+_LN2, _LN10 = math.log(2), math.log(10)
+
+STEPS = frozenset(("floor", "ceil", "trunc", "rint", "sign", "floor_divide"))
+"""Constant between their jumps, so no gradient passes through them."""
+
+SCALAR_RULES: dict[str, Callable[..., tuple[Term | None, ...]]] = {
+    "add": lambda g, x, y, r: (g, g),
+    "subtract": lambda g, x, y, r: (g, -g),
+    "multiply": lambda g, x, y, r: (g * y, g * x),
+    "divide": lambda g, x, y, r: (g / y, -(g * (r / y))),
+    "conjugate": lambda g, x, r: (g,),
+    "negative": lambda g, x, r: (-g,),
+    "power": lambda g, x, y, r: (
+        g * where(_equal(y, 0), 0, y * call("power", x, y - 1)),
+        g * where(_equal(x, 0), 0, r * call("log", x)),
+    ),
+    "remainder": lambda g, x, y, r: (g, -(g * call("floor_divide", x, y))),
+    "fmod": lambda g, x, y, r: (g, -(g * call("rint", (x - r) / y))),
+    "select": lambda g, c, x, y, r: (None, where(c, g, 0), where(c, 0, g)),
+    "cast": lambda g, x, r: (g,),
+    "maximum": _contest("less"),
+    "minimum": _contest("greater"),
+    "fmax": _contest_without_nan,
+    "fmin": _contest_without_nan,
+    "absolute": lambda g, x, r: (g * call("sign", x),),
+    "copysign": lambda g, x, y, r: (g * (call("sign", x) * call("copysign", 1, y)), None),
+    "hypot": lambda g, x, y, r: (g * where(_equal(r, 0), 0, x / r), g * where(_equal(r, 0), 0, y / r)),
+    "sqrt": lambda g, x, r: (g / (r * 2),),
+    "cbrt": lambda g, x, r: (g / (r * r * 3),),
+    "exp": lambda g, x, r: (g * r,),
+    "exp2": lambda g, x, r: (g * (r * _LN2),),
+    "expm1": lambda g, x, r: (g * call("exp", x),),
+    "log": lambda g, x, r: (g / x,),
+    "log2": lambda g, x, r: (g / (x * _LN2),),
+    "log10": lambda g, x, r: (g / (x * _LN10),),
+    "log1p": lambda g, x, r: (g / (x + 1),),
+    "sin": lambda g, x, r: (g * call("cos", x),),
+    "cos": lambda g, x, r: (-(g * call("sin", x)),),
+    "tan": lambda g, x, r: (g * (r * r + 1),),
+    "sinh": lambda g, x, r: (g * call("cosh", x),),
+    "cosh": lambda g, x, r: (g * call("sinh", x),),
+    "tanh": lambda g, x, r: (g * (1 - r * r),),
+    "arcsin": lambda g, x, r: (g / call("sqrt", (1 - x) * (x + 1)),),
+    "arccos": lambda g, x, r: (-(g / call("sqrt", (1 - x) * (x + 1))),),
+    "arctan": lambda g, x, r: (g / (x * x + 1),),
+    "arctan2": lambda g, y, x, r: (g * (x / (x * x + y * y)), -(g * (y / (x * x + y * y)))),
+    "arcsinh": lambda g, x, r: (g / call("sqrt", x * x + 1),),
+    "arccosh": lambda g, x, r: (g / (call("sqrt", x - 1) * call("sqrt", x + 1)),),
+    "arctanh": lambda g, x, r: (g / ((1 - x) * (x + 1)),),
+}
+
+
+def _from_parts(real: Term | float, imaginary: Term | float) -> Term:
+    return Term(lambda b, type: b.complex(_built(real, b, type), _built(imaginary, b, type)))
+
+
+# The gradient of a complex number holds that of each part. These operations are not holomorphic.
+COMPLEX_RULES: dict[str, Callable[..., tuple[Term | None, ...]]] = {
+    "complex": lambda g, x, y, r: (call("real", g), call("imag", g)),
+    "real": lambda g, x, r: (_from_parts(g, 0),),
+    "imag": lambda g, x, r: (_from_parts(0, g),),
+    "conjugate": lambda g, x, r: (call("conjugate", g),),
+    "absolute": lambda g, x, r: (_from_parts(*(g * call(part, call("sign", x)) for part in ("real", "imag"))),),
+}
+
+
+def is_complex(op: Op) -> bool:
+    return any(x.scalar_type.kind == "c" for x in (*op.operands, op.result))
+
+
+def by_rule(b: Builder, type: ScalarType, gradient: Value, rule: Callable[[Term], Term | None]) -> Value | None:
+    """Apply a rule for real numbers. For complex ones, the derivative counts as its conjugate."""
+
+    def conjugated(x: Value) -> Value:
+        return b.apply("conjugate", x) if x.scalar_type.kind == "c" else x
+
+    term = rule(Gradient(lambda b, type: conjugated(gradient)))
+    return None if term is None else conjugated(term.build(b, type))
+
+
+def operand_gradient(b: Builder, op: Op, place: int, gradient: Value, primal: Callable[[Value], Value]) -> Value | None:
+    """What the gradient of a scalar operation's result gives to its operand at `place`."""
+    values, type = [lazily(functools.partial(primal, x)) for x in (*op.operands, op.result)], op.result.scalar_type
+    if op.name in COMPLEX_RULES and is_complex(op):
+        term = COMPLEX_RULES[op.name](Gradient(lambda b, type: gradient), *values)[place]
+        return None if term is None else term.build(b, type)
+    found = by_rule(b, type, gradient, lambda g: SCALAR_RULES[op.name](g, *values)[place])
+    return found and b.cast(found, op.operands[place].scalar_type)
+
+
+class Reducer(NamedTuple):
+    """The derivative of a reduction with the result `r`, for its element `x`."""
+
+    share: Callable[..., Term]
+    """`share(g, x, r, *totals)` is the gradient of `x`."""
+    totals: tuple[tuple[str, Callable[[Term, Term], Term]], ...] = ()
+    """Other reductions that it needs: the kind of each, and its element as a function of `x` and `r`."""
+
+
+def _attains(x: Term, r: Term) -> Term:
+    return call("bitwise_or", _equal(x, r), call("isnan", x))
+
+
+def _factor_share(g: Term, x: Term, r: Term, product: Term, zeros: Term, zero_sum: Term) -> Term:
+    """The product of the other factors. `zero_sum` is 0, but carries the second derivative of the factors that are."""
+    at_zero = where(_equal(zeros, 1), product, where(_equal(zeros, 2), product * (zero_sum - x), 0))
+    elsewhere = product / x * where(_equal(zeros, 0), 1, where(_equal(zeros, 1), zero_sum, 0))
+    return g * where(_equal(x, 0), at_zero, elsewhere)
+
+
+_EXTREME = Reducer(
+    lambda g, x, r, ties: where(_attains(x, r), g / ties, 0), (("add", lambda x, r: where(_attains(x, r), 1, 0)),)
+)
+
+REDUCER_RULES: dict[str, Reducer] = {
+    "add": Reducer(lambda g, x, r: g),
+    "maximum": _EXTREME,
+    "minimum": _EXTREME,
+    "multiply": Reducer(
+        _factor_share,
+        (
+            ("multiply", lambda x, r: where(_equal(x, 0), 1, x)),
+            ("add", lambda x, r: where(_equal(x, 0), 1, 0)),
+            ("add", lambda x, r: where(_equal(x, 0), x, 0)),
+        ),
+    ),
+}

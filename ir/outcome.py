@@ -1,0 +1,23 @@
+"""What running a graph gives when it has no result of its own."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+from typing import Final
+
+
+@dataclass(frozen=True)
+class Miss:
+    """The `guard` with this number failed."""
+
+    number: int
+
+
+class Plain(enum.Enum):
+    """The graph reached `plain`: the caller runs the plain function."""
+
+    PLAIN = enum.auto()
+
+
+PLAIN: Final = Plain.PLAIN

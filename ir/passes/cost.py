@@ -1,0 +1,123 @@
+"""Estimates of sizes and of work, in vector additions on one element. They steer passes and never affect results."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from jitfront.ir.arrays import underlying
+from jitfront.ir.graph import Constant, Graph, Op, Value
+from jitfront.ir.ops import ELEMENTWISE, KERNELS
+from jitfront.ir.structure import body, kernel_sizes, statements
+
+UNKNOWN_SIZE = 1000.0
+ABOUT_ONCE = 1.25  # evaluations per element
+
+_EXPENSIVE = 20  # an operation, or a whole nested reduction, that is never worth repeating
+_FREE = frozenset(("yield", "stretch", "broadcast", "bounded", "complex"))
+
+
+@dataclass
+class Work:
+    """What one element of a kernel takes, with the maps that only it reads fused in."""
+
+    cost: float = 0
+    expensive: bool = False
+    reduces: bool = False
+    sources: dict[Value, bool] = field(default_factory=dict)  # the arrays read; True if only at the element's index
+    streams: set[Value] = field(default_factory=set)  # those that are about as large as the kernel
+
+    @property
+    def trivial(self) -> bool:
+        """No dearer than loading the element would be."""
+        return not self.sources and self.cost <= 3
+
+
+class Costs:
+    def __init__(self, graph: Graph) -> None:
+        self.users: dict[Value, list[Op]] = {}  # of each map: the statements, once per use
+        self.work: dict[Op, Work] = {}
+        self.absorbed: set[Op] = set()  # the maps that are counted in the work of their only user
+        self._sizes: dict[Value, float] = {}
+        kernels = []
+        for statement in statements(graph.body):
+            is_kernel = statement.name in KERNELS
+            for op in (statement, *body(statement).walk()) if is_kernel else (statement,):
+                for operand in op.operands:
+                    if operand.op is not None and operand.op.name == "map":
+                        self.users[operand].append(statement)
+            if statement.name == "map":
+                self.users[statement.result] = []
+            if is_kernel and statement.name != "fill":
+                kernels.append(statement)
+        for kernel in kernels:
+            self.work[kernel] = Work()
+            self._add(self.work[kernel], kernel, kernel, 1)
+
+    def elements(self, sizes: Sequence[Value]) -> float:
+        return math.prod([max(self.size(size), 1) for size in sizes])
+
+    def size(self, value: Value, depth: int = 12) -> float:
+        """A likely value, such that `n - 2` is near `n`, and `n + m` and `n * m` are not."""
+        if isinstance(value, Constant):
+            return value.low
+        if value in self._sizes:
+            return self._sizes[value]
+        size, op = UNKNOWN_SIZE, value.made_by("add", "subtract", "multiply", "floor_divide", "maximum", "bounded")
+        if op and depth:
+            a, b = self.size(op.operands[0], depth - 1), self.size(op.operands[-1], depth - 1)
+            results = {"add": a + b, "subtract": a - b, "multiply": a * b, "floor_divide": a / max(b, 1)}
+            size = results.get(op.name, max(a, b))
+            size = size if size > UNKNOWN_SIZE / 100 else UNKNOWN_SIZE / 2  # `n - i` is not small for all we know
+        return self._sizes.setdefault(value, min(size, value.high))
+
+    def _add(self, work: Work, kernel: Op, owner: Op, times: float) -> None:
+        """Count the region of `owner`, which runs `times` per element of `kernel`."""
+        for op in body(owner).ops:
+            if op.name == "load":
+                self._add_load(work, kernel, op, times)
+            elif op.name == "reduce":
+                before, turns = work.cost, times * self.elements(op.operands)
+                self._add(work, kernel, op, turns)
+                work.cost += turns
+                work.reduces = True
+                work.expensive |= work.cost - before >= _EXPENSIVE
+            elif op.name not in _FREE and op.result.affine is None:  # index arithmetic ends up in addresses
+                cost = ELEMENTWISE[op.name].cost if op.name in ELEMENTWISE else 1
+                if op.name in ("floor_divide", "remainder") and op.result.low >= 0 and op.result.high:
+                    cost = min(cost, 4) if isinstance(op.operands[1], Constant) else cost
+                work.cost += times * cost * (3 if op.operands[0].scalar_type.kind == "c" else 1)
+                work.expensive |= cost >= _EXPENSIVE
+
+    def _add_load(self, work: Work, kernel: Op, load: Op, times: float) -> None:
+        array, *indices = load.operands
+        sizes, arguments = kernel_sizes(kernel), body(kernel).arguments
+        aligned = [unstretched(index) for index in indices] == arguments
+        producer = array.made_by("map")
+        if (
+            producer
+            and len(self.users[array]) == 1
+            and times * self.elements(sizes) <= ABOUT_ONCE * self.elements(producer.operands)
+        ):
+            inner = self.work[producer]
+            self.absorbed.add(producer)
+            work.cost += times * inner.cost
+            work.expensive |= inner.expensive
+            work.reduces |= inner.reduces
+            work.streams |= inner.streams
+            for source, was_aligned in inner.sources.items():
+                work.sources[source] = work.sources.get(source, True) and aligned and was_aligned
+            return
+        source = underlying(array)
+        work.cost += times
+        work.sources[source] = work.sources.get(source, True) and aligned
+        if sum(not isinstance(index, Constant) for index in indices) >= sum(size.high > 1 for size in sizes):
+            work.streams.add(source)
+
+
+def unstretched(index: Value) -> Value:
+    """The index as it is unless an axis of unknown size turns out to be broadcast."""
+    while op := index.made_by("stretch"):
+        index = op.operands[0]
+    return index

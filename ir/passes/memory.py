@@ -1,0 +1,182 @@
+"""Which arrays and lists may share memory, and when that memory may have been written last.
+
+A set of buffers is a bit mask. Each `alloc`, `map` and `list_new` has a bit, for all that it ever makes. One more
+stands for everything that comes from Python.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from jitfront.ir.graph import Graph, Op, Region, Value
+from jitfront.ir.ops import KERNELS, OPS, Effect
+from jitfront.ir.structure import LOOPS, body, carried, initial, loads_in
+from jitfront.ir.types import ArrayType, ListType
+
+_EXTERNAL = 1
+
+Writes = tuple[tuple[int, int], ...]
+"""Positions, latest first, each with the buffers whose last possible write is there."""
+
+
+class Memory:
+    """Facts about the statements of a graph: its operations outside kernels."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.position: dict[Op, int] = {}  # in the order of the text, from 1
+        self.around: dict[Op, tuple[Op, ...]] = {}  # the loops and cold `if`s that hold each, outermost first
+        self.written = 0  # by any operation other than the one that makes them
+        self.observed = 0  # those whose identity may show
+        self._buffers: dict[Value, int] = defaultdict(int)
+        self._contents: dict[int, int] = {_EXTERNAL: _EXTERNAL}  # of each list
+        self._writes_before: dict[Op, Writes] = {}
+        self._per_turn: dict[Op, tuple[int, int]] = {}  # what a loop writes, and what Python can reach after it
+        self._owners: dict[Region, Op] = {}
+        self._ways_out: dict[Op, set[Region | None]] = {}
+        self._next_bit = 2
+        self._survey(graph.body)
+        self._buffers.update((x, _EXTERNAL) for x in graph.body.arguments if _holds_memory(x))
+        self._unsettled = True
+        while self._unsettled:
+            self._unsettled = False
+            self._writes: Writes = ()
+            self._reachable = _EXTERNAL  # by Python
+            self._walk(graph.body, ())
+
+    def buffers(self, value: Value) -> int:
+        return self._buffers.get(value, 0)
+
+    def read_by(self, op: Op) -> int:
+        """The buffers that a kernel or a load reads."""
+        buffers = 0
+        for load in loads_in(op):
+            buffers |= self.buffers(load.operands[0])
+        return buffers
+
+    def last_write(self, buffers: int, op: Op) -> int:
+        """The position of the last write before `op`, or 0. A loop that writes them does so at its start too.
+
+        So they are unchanged since an operation that dominates `op` exactly if this is below its position.
+        """
+        for position, written in self._writes_before[op] if buffers & self.written else ():
+            if written & buffers:
+                return position
+        return 0
+
+    def between(self, first: Op, second: Op) -> list[Op]:
+        """The loops and cold `if`s that hold `second` but not `first`, which dominates it."""
+        start = self.position[first]
+        return [op for op in self.around[second] if self.position[op] > start]
+
+    def _survey(self, region: Region) -> set[Region | None]:
+        """Number the statements. Gives the regions outside that they jump to, and None if one returns."""
+        ways: set[Region | None] = set()
+        for op in region.ops:
+            self.position[op] = len(self.position) + 1
+            if op.name in ("alloc", "map", "list_new"):
+                self._buffers[op.result] = self._next_bit
+                self._next_bit *= 2
+            elif op.target is not None or op.name in ("return", "give"):
+                ways.add(op.target)
+            elif op.region is not None and op.name not in KERNELS:
+                self._owners[op.region] = op
+                self._ways_out[op] = self._survey(op.region) - {op.region}
+                ways |= self._ways_out[op]
+        return ways
+
+    def _walk(self, region: Region, around: tuple[Op, ...]) -> None:
+        for op in region.ops:
+            self.around[op], self._writes_before[op] = around, self._writes
+            match op.name:
+                case "view" | "part" | "sized" | "reshape":
+                    self._buffers[op.result] = self.buffers(op.operands[0])
+                case "unbox" if _holds_memory(op.result):
+                    self._buffers[op.result] = self._reachable
+                case "list_get":
+                    contents = self._inside(self.buffers(op.operands[0]))
+                    self._buffers.update((x, contents) for x in op.results if _holds_memory(x))
+                case "box" | "pycall" | "raise" | "exit" | "same" | "give":
+                    self._show(op)
+                case "call":  # like Python, it may keep, write and give back all that it has been shown
+                    self._show(op)
+                    self._put(self._reachable, self._reachable)
+                    self._buffers.update((x, self._reachable) for x in op.results if _holds_memory(x))
+                case "break" | "continue":
+                    assert op.target is not None
+                    grew = self._flow(op.operands, carried(self._owners[op.target]))
+                    self._unsettled |= grew and op.name == "continue"
+                case "block":
+                    self._walk(body(op), around)
+                case "if":
+                    before = self._writes, self._reachable
+                    self._walk(body(op), around if self._ways_out[op] else (*around, op))
+                    if self._ways_out[op] <= {None}:
+                        self._writes, self._reachable = before
+                case name if name in LOOPS:
+                    self._loop(op, around)
+                case name if OPS[name].effect is Effect.WRITES:
+                    self._write(op, self.buffers(op.operands[0]))
+                    if name in ("list_append", "list_set"):
+                        self._put(self.buffers(op.operands[0]), self._all(op.operands[1:]))
+
+    def _loop(self, op: Op, around: tuple[Op, ...]) -> None:
+        self._flow(initial(op), carried(op))
+        written, reachable = self._per_turn.get(op, (0, _EXTERNAL))
+        self._write(op, written)
+        self._reachable |= reachable
+        assumed = written, self._reachable
+        self._walk(body(op), (*around, op))
+        for position, buffers in self._writes:
+            written |= buffers if position > self.position[op] else 0
+        self._per_turn[op] = written, self._reachable
+        self._unsettled |= self._per_turn[op] != assumed
+        self._flow(carried(op), op.results)
+
+    def _show(self, op: Op) -> None:
+        shown = self._all(op.operands) | _EXTERNAL  # a caller sees what is put into its lists
+        while shown != (deeper := shown | self._inside(shown)):
+            shown = deeper
+        self.observed |= shown
+        if op.name != "same":
+            self._reachable |= shown
+        if op.name in ("pycall", "call"):
+            self._write(op, self._reachable)
+
+    def _write(self, op: Op, buffers: int) -> None:
+        if self._writes and self._writes[0][1] == buffers:  # the usual case, in a run of stores
+            self._writes = ((self.position[op], buffers), *self._writes[1:])
+        elif buffers:
+            older = ((position, rest) for position, written in self._writes if (rest := written & ~buffers))
+            self._writes = ((self.position[op], buffers), *older)
+            self.written |= buffers
+
+    def _flow(self, sources: list[Value], slots: list[Value]) -> bool:
+        grew = False
+        for source, slot in zip(sources, slots):
+            if _holds_memory(slot) and (added := self.buffers(source) & ~self._buffers[slot]):
+                self._buffers[slot] |= added
+                grew = True
+        return grew
+
+    def _put(self, lists: int, items: int) -> None:
+        while lists and items:
+            bit = lists & -lists
+            lists ^= bit
+            self._unsettled |= bool(items & ~self._contents.get(bit, 0))
+            self._contents[bit] = self._contents.get(bit, 0) | items
+
+    def _inside(self, lists: int) -> int:
+        items = 0
+        for bit, contents in self._contents.items():
+            items |= contents if bit & lists else 0
+        return items
+
+    def _all(self, values: list[Value]) -> int:
+        buffers = 0
+        for value in values:
+            buffers |= self.buffers(value) if _holds_memory(value) else 0
+        return buffers
+
+
+def _holds_memory(value: Value) -> bool:
+    return isinstance(value.type, ArrayType | ListType)

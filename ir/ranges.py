@@ -1,0 +1,155 @@
+"""What is known about integers: intervals, affine forms, and inequalities that hold at a point."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from jitfront.ir.graph import Constant, Value
+from jitfront.ir.types import I64
+
+_PROOF_STEPS = 48  # bounds the search, and so the compile time
+
+
+class Affine(NamedTuple):
+    """`constant + sum(coefficient * value)`, exact: no step of it has wrapped."""
+
+    terms: dict[Value, int]
+    constant: int
+
+    def plus(self, other: Affine, factor: int = 1) -> Affine:
+        terms = dict(self.terms)
+        for value, coefficient in other.terms.items():
+            if total := terms.pop(value, 0) + coefficient * factor:
+                terms[value] = total
+        return Affine(terms, self.constant + other.constant * factor)
+
+    def shifted(self, amount: int) -> Affine:
+        return Affine(self.terms, self.constant + amount)
+
+    def bounds(self) -> tuple[int, int]:
+        low = high = self.constant
+        for value, coefficient in self.terms.items():
+            low += coefficient * (value.low if coefficient > 0 else value.high)
+            high += coefficient * (value.high if coefficient > 0 else value.low)
+        return low, high
+
+    def newest(self) -> Value:
+        return max(self.terms, key=lambda value: value.serial)
+
+
+ZERO = Affine({}, 0)
+
+
+def affine(value: Value) -> Affine:
+    if isinstance(value, Constant):
+        return Affine({}, value.low)
+    known: Affine | None = value.affine
+    return known or Affine({value: 1}, 0)
+
+
+def difference(a: Value, b: Value) -> Affine:
+    return affine(a).plus(affine(b), -1)
+
+
+def fits(bounds: tuple[int, int]) -> bool:
+    return I64.lowest <= bounds[0] and bounds[1] <= I64.highest
+
+
+def affine_result(name: str, operands: Sequence[Value]) -> Affine | None:
+    """The form of an i64 operation's result, if it has one and cannot wrap."""
+    a, b = operands[0], operands[-1]
+    if name in ("add", "subtract"):
+        form = affine(a).plus(affine(b), 1 if name == "add" else -1)
+    elif name == "negative":
+        form = ZERO.plus(affine(a), -1)
+    elif name == "multiply" and (isinstance(a, Constant) or isinstance(b, Constant)):
+        form = ZERO.plus(affine(b), a.low) if isinstance(a, Constant) else ZERO.plus(affine(a), b.low)
+    else:
+        return None
+    return form if fits(form.bounds()) else None
+
+
+def exact_bounds(name: str, operands: Sequence[Value]) -> tuple[int, int] | None:
+    """Bounds on an integer operation's result before it wraps."""
+    a, b = operands[0], operands[-1]
+    match name:
+        case "add":
+            return a.low + b.low, a.high + b.high
+        case "subtract":
+            return a.low - b.high, a.high - b.low
+        case "negative":
+            return -a.high, -a.low
+        case "absolute":
+            return max(a.low, -a.high, 0), max(-a.low, a.high)
+        case "multiply":
+            corners = [x * y for x in (a.low, a.high) for y in (b.low, b.high)]
+            return min(corners), max(corners)
+        case "maximum":
+            return max(a.low, b.low), max(a.high, b.high)
+        case "minimum":
+            return min(a.low, b.low), min(a.high, b.high)
+        case "floor_divide" if b.low > 0:
+            return min(a.low // b.low, a.low // b.high), max(a.high // b.low, a.high // b.high)
+        case "floor_divide" | "right_shift" if b.low >= 0:
+            return min(a.low, 0), max(a.high, 0)
+        case "remainder" if b.low >= 0:
+            return 0, max(b.high - 1, 0)
+        case "left_shift" if b.low >= 0 and b.high < 64:
+            return min(a.low, a.low << b.high, 0), max(a.high << b.high, 0)
+        case "bitwise_and" if a.low >= 0 or b.low >= 0:
+            return 0, min(x.high for x in (a, b) if x.low >= 0)
+        case "bitwise_or" | "bitwise_xor" if a.low >= 0 and b.low >= 0:
+            return 0, (1 << max(a.high, b.high).bit_length()) - 1
+        case "select" | "broadcast":
+            return min(x.low for x in operands[-2:]), max(x.high for x in operands[-2:])
+        case "stretch":
+            return min(a.low, 0), max(a.high, 0)
+        case "cast" if a.scalar_type.kind in "biu":
+            return a.low, a.high
+    return None
+
+
+class Facts:
+    """Forms known not to be negative, filed under their newest value so that each proof step removes one."""
+
+    def __init__(self) -> None:
+        self._by_value: dict[Value, list[Affine]] = {}
+        self._added: list[Value] = []
+        self._steps_left = 0
+
+    def add(self, form: Affine) -> None:
+        if form.terms:
+            self._added.append(newest := form.newest())
+            self._by_value.setdefault(newest, []).append(form)
+
+    def __len__(self) -> int:
+        return len(self._added)
+
+    def forget_after(self, count: int) -> None:
+        while len(self._added) > count:
+            self._by_value[self._added.pop()].pop()
+
+    def proves(self, form: Affine) -> bool:
+        """Whether `form >= 0` is certain."""
+        self._steps_left = _PROOF_STEPS
+        return self._search(form)
+
+    def _search(self, form: Affine) -> bool:
+        low, high = form.bounds()
+        self._steps_left -= 1
+        if low >= 0 or high < 0 or self._steps_left < 0:
+            return low >= 0
+        value = form.newest()
+        coefficient = form.terms[value]
+        for fact in reversed(self._by_value.get(value, ())):
+            factor, rest = divmod(coefficient, fact.terms[value])
+            if factor > 0 and not rest and self._search(form.plus(fact, -factor)):
+                return True
+        others = form.plus(Affine({value: 1}, 0), -coefficient)
+        if op := value.made_by("maximum", "minimum"):
+            either_will_do = (op.name == "maximum") == (coefficient > 0)
+            cases = (self._search(others.plus(affine(operand), coefficient)) for operand in op.operands)
+            if any(cases) if either_will_do else all(cases):
+                return True
+        return self._search(others.shifted(coefficient * (value.low if coefficient > 0 else value.high)))

@@ -1,0 +1,62 @@
+"""Small questions about operations that the verifier, the evaluator and the passes all ask."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from jitfront.ir.graph import Op, Region, Value
+from jitfront.ir.ops import ELEMENTWISE, KERNELS
+
+SCALAR_OPS = frozenset((*ELEMENTWISE, "cast", "select", "complex", "bounded", "broadcast", "stretch"))
+"""The pure operations from scalars to one scalar."""
+
+
+def body(op: Op) -> Region:
+    """The region of an operation that has one."""
+    assert op.region is not None, op
+    return op.region
+
+
+LOOPS = ("loop", "for")
+
+
+def statements(region: Region) -> Iterator[Op]:
+    """Every operation in order, each before those in its own region, but none from inside a kernel."""
+    for op in region.ops:
+        yield op
+        if op.region is not None and op.name not in KERNELS:
+            yield from statements(op.region)
+
+
+def jumps_by_target(region: Region) -> dict[Region, list[Op]]:
+    jumps: dict[Region, list[Op]] = defaultdict(list)
+    for op in statements(region):
+        if op.target is not None:
+            jumps[op.target].append(op)
+    return jumps
+
+
+def carried(op: Op) -> list[Value]:
+    """The values that a jump to this block or loop sets."""
+    return op.results if op.name == "block" else body(op).arguments[op.name == "for" :]
+
+
+def initial(op: Op) -> list[Value]:
+    """What a loop carries into its first turn."""
+    return op.operands[op.name == "for" :]
+
+
+def kernel_sizes(op: Op) -> list[Value]:
+    return op.operands[op.name == "fill" :]
+
+
+def yielded(op: Op) -> Value:
+    return body(op).ops[-1].operands[0]
+
+
+def loads_in(op: Op) -> list[Op]:
+    """The loads of a kernel, or a load itself."""
+    if op.name in KERNELS:
+        return [inner for inner in body(op).walk() if inner.name == "load"]
+    return [op] if op.name == "load" else []
