@@ -1,0 +1,128 @@
+"""Machine code on disk, shared by processes. Whatever goes wrong here costs a recompile and nothing else."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import re
+import stat
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+MOST_BYTES = 256 << 20
+SHARDS = 16
+"""Each holds an equal share of MOST_BYTES, so a writer has only a few files to look through."""
+
+_OUR_FILES = re.compile(r"[0-9a-f]{64}\.(code|[0-9a-f]{16}\.partial)")
+_ABANDONED_AFTER = 600  # seconds
+_CHECKSUM_BYTES = 32
+_BLOCK = 4096
+
+
+def folder() -> Path | None:
+    if chosen := os.environ.get("JITFRONT_CACHE_DIR"):
+        return Path(os.path.expanduser(chosen))
+    base = os.environ.get("XDG_CACHE_HOME", "")
+    if not os.path.isabs(base):
+        base = os.path.expanduser("~/Library/Caches" if sys.platform == "darwin" else "~/.cache")
+    return Path(base, "jitfront") if os.path.isabs(base) else None
+
+
+def name_for(*contents: str) -> str:
+    digest = hashlib.sha256()
+    for content in contents:
+        encoded = content.encode()
+        digest.update(b"%d:%b" % (len(encoded), encoded))
+    return digest.hexdigest()
+
+
+def _checksum(name: str, payload: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + payload).digest()
+
+
+def _is_private(status: os.stat_result) -> bool:
+    """We run what we read, so nobody else may have been able to write it."""
+    return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+@contextlib.contextmanager
+def _shard(digit: str, create: bool = False) -> Iterator[int]:
+    """A descriptor of the private folder for names that start with `digit`. Raises OSError if there is none."""
+    root = folder()
+    if root is None:
+        raise FileNotFoundError("the user has no home folder")
+    path = root / f"code-{os.geteuid()}-{digit}"
+    if create:
+        root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path.mkdir(mode=0o700, exist_ok=True)
+    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        if not _is_private(os.fstat(descriptor)):
+            raise PermissionError(f"{path} is not private")
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def load(name: str) -> bytes | None:
+    with contextlib.suppress(OSError), _shard(name[0]) as shard:
+
+        def opener(path: str, flags: int) -> int:
+            return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=shard)
+
+        with open(f"{name}.code", "rb", opener=opener) as file:
+            status = os.fstat(file.fileno())
+            if not (stat.S_ISREG(status.st_mode) and _is_private(status) and status.st_size <= MOST_BYTES):
+                return None
+            checksum, payload = file.read(_CHECKSUM_BYTES), file.read()
+            if checksum == _checksum(name, payload):
+                with contextlib.suppress(OSError):
+                    os.utime(file.fileno())  # the least recently used go first
+                return payload
+    return None
+
+
+def store(name: str, payload: bytes) -> None:
+    room = MOST_BYTES // SHARDS - _on_disk(_CHECKSUM_BYTES + len(payload))
+    if room < 0:
+        return
+    with contextlib.suppress(OSError), _shard(name[0], create=True) as shard:
+        _trim(shard, room)
+        partial = f"{name}.{os.urandom(8).hex()}.partial"
+        try:
+            with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=shard), "wb") as file:
+                file.write(_checksum(name, payload) + payload)
+            os.replace(partial, f"{name}.code", src_dir_fd=shard, dst_dir_fd=shard)
+        finally:
+            _remove(shard, partial)
+
+
+def clear() -> None:
+    """Remove all cached code, and nothing else that the folder holds."""
+    for number in range(SHARDS):
+        with contextlib.suppress(OSError), _shard(f"{number:x}") as shard:
+            _trim(shard, 0)
+
+
+def _on_disk(size: int) -> int:
+    return (size // _BLOCK + 1) * _BLOCK
+
+
+def _remove(shard: int, file: str) -> None:
+    with contextlib.suppress(OSError):
+        os.unlink(file, dir_fd=shard)
+
+
+def _trim(shard: int, room: int) -> None:
+    files = []
+    for file in filter(_OUR_FILES.fullmatch, os.listdir(shard)):
+        with contextlib.suppress(OSError):  # another process may be trimming too
+            status = os.stat(file, dir_fd=shard, follow_symlinks=False)
+            files.append((status.st_mtime, status.st_size, file))
+    for used, size, file in sorted(files, reverse=True):
+        room -= _on_disk(size)
+        if room < 0 or (file.endswith(".partial") and used < time.time() - _ABANDONED_AFTER):
+            _remove(shard, file)

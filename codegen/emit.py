@@ -1,0 +1,262 @@
+"""Writes LLVM IR as text: typed values, blocks, and integer arithmetic that folds constants."""
+
+from __future__ import annotations
+
+import itertools
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from jitfront.ir.types import ScalarType
+
+
+class Val(NamedTuple):
+    """An LLVM operand. `number` is set for a scalar integer constant."""
+
+    type: str
+    text: str
+    number: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.text}"
+
+
+class Pair(NamedTuple):
+    """A complex number, or a vector of them."""
+
+    real: Val
+    imag: Val
+
+
+Number = Val | Pair
+"""An IR scalar in registers. A bool is an i1 here, and an i8 in memory (where any non-zero byte is true)."""
+
+
+@dataclass(frozen=True)
+class Strided:
+    """Where an array's elements are. Strides are in bytes."""
+
+    data: Val
+    sizes: tuple[Val, ...]
+    strides: tuple[Val, ...]
+
+
+NULL = Val("ptr", "null")
+
+# Marks a loop that already has the shape we want, so that LLVM spends no time on it.
+_AS_WRITTEN = "!9000"
+_NO_VECTORS_OR_UNROLLING = '!{!"llvm.loop.isvectorized", i32 1}, !{!"llvm.loop.unroll.disable"}'
+
+
+def integer(number: int, type: str = "i64") -> Val:
+    bits = int(type[1:])
+    number = number & 1 if bits == 1 else (number + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1)
+    return Val(type, ("false", "true")[number] if bits == 1 else str(number), number)
+
+
+def floating(number: float, type: str = "double") -> Val:
+    """`number` must already be rounded to `type`."""
+    return Val(type, f"0x{struct.unpack('<Q', struct.pack('<d', number))[0]:016X}")
+
+
+def register_type(type: ScalarType) -> str:
+    """The LLVM type of a real scalar, or of one part of a complex one."""
+    if type.kind in "fc":
+        return "float" if type.real.itemsize == 4 else "double"
+    return "i1" if type.kind == "b" else f"i{type.itemsize * 8}"
+
+
+def number_constant(value: complex, type: ScalarType) -> Number:
+    part = register_type(type)
+    if type.kind == "c":
+        return Pair(floating(value.real, part), floating(value.imag, part))
+    return floating(value.real, part) if type.kind == "f" else integer(int(value.real), part)
+
+
+class Module:
+    def __init__(self) -> None:
+        self._parts: dict[str, str] = {}  # by symbol
+        self._shared: dict[str, str] = {}
+
+    def declare(self, symbol: str, text: str) -> None:
+        """Add a declaration, global or piece of metadata, unless `symbol` already has one."""
+        self._parts.setdefault(symbol, text)
+
+    def symbols(self) -> list[str]:
+        """The names that are declared here and defined elsewhere."""
+        return [name for name, text in self._parts.items() if text.startswith("declare") or "= external" in text[:200]]
+
+    def table(self, type: str, numbers: Sequence[int]) -> Val:
+        """The address of constant integers."""
+        text = f"[{len(numbers)} x {type}] [{', '.join(f'{type} {number}' for number in numbers)}]"
+        if text not in self._shared:
+            name = self._shared[text] = f"table{len(self._shared)}"
+            self._parts[name] = f"@{name} = private unnamed_addr constant {text}"
+        return Val("ptr", f"@{self._shared[text]}")
+
+    def define(self, function: Function, name: str, private: bool = False) -> None:
+        """Add a function under a name of the caller's choice."""
+        self._parts[name] = f"define {'internal ' * private}{function.render(name)}"
+
+    def define_private(self, function: Function, stem: str) -> str:
+        """Add a function, or find an equal one, and return its name."""
+        key = function.render("")
+        if key not in self._shared:
+            name = self._shared[key] = f"{stem}{len(self._shared)}"
+            self._parts[name] = f"define internal {function.render(name)}"
+        return self._shared[key]
+
+    def __str__(self) -> str:
+        return "\n".join(self._parts.values()) + "\n"
+
+
+class Function:
+    def __init__(self, module: Module, returns: str = "void", attributes: str = "nounwind") -> None:
+        self.module = module
+        self.returns = returns
+        self.attributes = attributes
+        self.block = "entry"
+        self._parameters: list[str] = []
+        self._allocas: list[str] = []
+        self._blocks: dict[str, list[str]] = {"entry": []}
+        self._numbers = itertools.count()
+
+    def parameter(self, type: str, attributes: str = "") -> Val:
+        value = self.fresh(type)
+        self._parameters.append(f"{type} {attributes} {value.text}")
+        return value
+
+    def fresh(self, type: str) -> Val:
+        """A name for a value whose instruction is written later."""
+        return Val(type, f"%v{next(self._numbers)}")
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self._blocks.values()))
+
+    def render(self, name: str) -> str:
+        lines = [f"{self.returns} @{name}({', '.join(self._parameters)}) {self.attributes} {{"]
+        for label, instructions in self._blocks.items():
+            lines.append(f"{label}:")
+            lines.extend(f"  {text}" for text in (self._allocas if label == "entry" else []) + instructions)
+        return "\n".join([*lines, "}"])
+
+    # Instructions
+
+    def do(self, text: str) -> None:
+        self._blocks[self.block].append(text)
+
+    def value(self, type: str, text: str) -> Val:
+        result = self.fresh(type)
+        self.do(f"{result.text} = {text}")
+        return result
+
+    def alloca(self, type: str) -> Val:
+        slot = self.fresh("ptr")
+        self._allocas.append(f"{slot.text} = alloca {type}")
+        return slot
+
+    def load(self, type: str, address: Val, suffix: str = "") -> Val:
+        return self.value(type, f"load {type}, {address}{suffix}")
+
+    def store(self, value: Val, address: Val, suffix: str = "") -> None:
+        self.do(f"store {value}, {address}{suffix}")
+
+    def offset(self, address: Val, size: Val | int) -> Val:
+        size = _word(size)
+        return address if size.number == 0 else self.value("ptr", f"getelementptr i8, {address}, {size}")
+
+    def call(self, returns: str, name: str, *arguments: Val, attributes: str = "nounwind") -> Val:
+        """Call an intrinsic or an imported function, declaring it from this use."""
+        self.module.declare(name, f"declare {returns} @{name}({', '.join(a.type for a in arguments)}) {attributes}")
+        text = f"call {returns} @{name}({', '.join(map(str, arguments))})"
+        if returns != "void":
+            return self.value(returns, text)
+        self.do(text)
+        return Val("void", "")
+
+    def select(self, condition: Val, a: Val, b: Val) -> Val:
+        if condition.number is not None or a == b:
+            return a if condition.number else b
+        return self.value(a.type, f"select {condition}, {a}, {b}")
+
+    # Arithmetic on i64
+
+    def add(self, a: Val | int, b: Val | int) -> Val:
+        a, b = _word(a), _word(b)
+        if a.number is not None and b.number is not None:
+            return integer(a.number + b.number)
+        return a if b.number == 0 else b if a.number == 0 else self.value("i64", f"add {a}, {b.text}")
+
+    def subtract(self, a: Val | int, b: Val | int) -> Val:
+        a, b = _word(a), _word(b)
+        return self.add(a, -b.number) if b.number is not None else self.value("i64", f"sub {a}, {b.text}")
+
+    def multiply(self, a: Val | int, b: Val | int) -> Val:
+        a, b = _word(a), _word(b)
+        if 0 in (a.number, b.number) or (a.number is not None and b.number is not None):
+            return integer((a.number or 0) * (b.number or 0))
+        return a if b.number == 1 else b if a.number == 1 else self.value("i64", f"mul {a}, {b.text}")
+
+    def compare(self, predicate: str, a: Val | int, b: Val | int) -> Val:
+        return self.value("i1", f"icmp {predicate} {_word(a)}, {_word(b).text}")
+
+    # Control flow
+
+    def new_block(self, stem: str = "b") -> str:
+        label = f"{stem}{next(self._numbers)}"
+        self._blocks[label] = []
+        return label
+
+    def jump(self, label: str) -> None:
+        self.do(f"br label %{label}")
+
+    def branch(self, condition: Val, if_true: str, if_false: str, unlikely: bool = False) -> None:
+        weights = ', !prof !{!"branch_weights", i32 1, i32 2000}' if unlikely else ""
+        self.do(f"br {condition}, label %{if_true}, label %{if_false}{weights}")
+
+    def phi(self, label: str, result: Val, incoming: Sequence[tuple[Val, str]]) -> None:
+        """Define `result`, from `fresh`, at the start of the block `label`."""
+        pairs = ", ".join(f"[{value.text}, %{source}]" for value, source in incoming)
+        self._blocks[label].insert(0, f"{result.text} = phi {result.type} {pairs}")
+
+    @contextmanager
+    def when(self, condition: Val, unlikely: bool = False) -> Iterator[None]:
+        then, after = self.new_block("then"), self.new_block("after")
+        self.branch(condition, then, after, unlikely)
+        self.block = then
+        yield
+        self.jump(after)
+        self.block = after
+
+    @contextmanager
+    def loop(self, start: Val | int, stop: Val | int, step: int = 1, initial: Sequence[Val] = ()) -> Iterator[Loop]:
+        """Count up from `start` while below `stop`. The body replaces `Loop.carried`; afterwards it is the result."""
+        head, body, after = self.new_block("head"), self.new_block("body"), self.new_block("after")
+        index, carried = self.fresh("i64"), [self.fresh(value.type) for value in initial]
+        before = self.block
+        self.jump(head)
+        self.block = head
+        self.branch(self.compare("slt", index, stop), body, after)
+        self.block = body
+        loop = Loop(index, list(carried))
+        yield loop
+        following = self.value("i64", f"add nsw {index}, {step}")
+        for phi, first, later in zip([index, *carried], [_word(start), *initial], [following, *loop.carried]):
+            self.phi(head, phi, [(first, before), (later, self.block)])
+        self.module.declare(_AS_WRITTEN, f"{_AS_WRITTEN} = distinct !{{{_AS_WRITTEN}, {_NO_VECTORS_OR_UNROLLING}}}")
+        self.do(f"br label %{head}, !llvm.loop {_AS_WRITTEN}")
+        self.block = after
+        loop.carried = carried
+
+
+@dataclass
+class Loop:
+    index: Val
+    carried: list[Val]
+
+
+def _word(value: Val | int) -> Val:
+    return integer(value) if isinstance(value, int) else value

@@ -1,0 +1,81 @@
+"""Compiles a graph to machine code in this process."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jitfront.codegen import backend, linker, process
+from jitfront.codegen.backend import Effort, timed
+from jitfront.codegen.host import Target
+from jitfront.codegen.lower.control import GRAPH_SYMBOL, lower_graph
+from jitfront.codegen.runtime import layout as at
+from jitfront.ir.graph import Graph
+from jitfront.ir.outcome import PLAIN, Miss
+from jitfront.ir.types import OBJECT
+
+_GRAPH_FUNCTION = ctypes.PYFUNCTYPE(*[ctypes.c_ssize_t] * 4)
+_release = process.python_api("Py_DecRef", None, ctypes.c_ssize_t)
+
+
+def unseen(*libraries: Any) -> object:
+    """Keeps libraries loaded."""
+    # The cycle collector cannot see into an array. If it saw a library it would finalise it together with the rest of
+    # a cycle, whose other finalisers may still call the code.
+    keeper = np.empty((), object)
+    keeper[()] = libraries
+    return keeper
+
+
+class Executable:
+    """A graph's machine code. `record` is all that running it needs, and whoever runs it holds that."""
+
+    def __init__(
+        self,
+        library: Any,
+        parameters: int,
+        constants: Sequence[object],
+        llvm: str,
+        effort: Effort,
+        seconds: dict[str, float],
+    ) -> None:
+        self.llvm = llvm
+        self.seconds = seconds
+        self._effort = effort
+        self._parameters = parameters
+        self._function = _GRAPH_FUNCTION(library[GRAPH_SYMBOL])
+        self.record = (struct.pack("nn", library[GRAPH_SYMBOL], parameters), unseen(library), *constants)
+
+    def run(self, bound: Sequence[object]) -> Any:
+        """The graph's result for its parameters, or `Miss` or `PLAIN`."""
+        values, record = tuple(bound), self.record
+        if len(values) != self._parameters:
+            raise TypeError(f"the graph takes {self._parameters} parameters, not {len(values)}")
+        constants = id(record) + at.TUPLE_ITEMS + 8 * at.RECORD_CONSTANTS
+        outcome = self._function(id(values[0]) if values else 0, id(values) + at.TUPLE_ITEMS + 8, constants)
+        if outcome & at.TAG_MASK:
+            return PLAIN if outcome == at.RUN_PLAIN else Miss(outcome >> at.TAG_BITS)
+        try:
+            return ctypes.cast(outcome, ctypes.py_object).value
+        finally:
+            _release(outcome)
+
+    def assembly(self) -> str:
+        with backend.LOCK:
+            return backend.assembly(self.llvm, self._effort)
+
+
+def compile_graph(graph: Graph, *, parallel: bool = True, fastmath: bool = False, cache: bool = True) -> Executable:
+    if any(parameter.type != OBJECT for parameter in graph.body.arguments):
+        raise ValueError("a graph that Python calls takes only objects")
+    seconds: dict[str, float] = {}
+    with backend.LOCK:
+        with timed(seconds, "lower"):
+            lowered = lower_graph(graph, Target(*backend.host(), parallel, fastmath))
+            text = str(lowered.module)
+        library = linker.link(text, lambda: lowered.module, lowered.effort, [GRAPH_SYMBOL], cache, seconds)
+    return Executable(library, len(graph.body.arguments), lowered.constants, text, lowered.effort, seconds)

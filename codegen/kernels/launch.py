@@ -1,0 +1,201 @@
+"""Runs a planned kernel from its host: directly or in chunks on threads, into its destination or into scratch."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from jitfront.codegen.arithmetic.lanes import Site
+from jitfront.codegen.emit import Function, Strided, Val, integer
+from jitfront.codegen.kernels.loops import outline
+from jitfront.codegen.kernels.nest import Nest, State
+from jitfront.codegen.kernels.overlap import may_write_directly
+from jitfront.codegen.kernels.plan import Linear, Plan, dense_strides
+from jitfront.codegen.kernels.schedule import Schedule
+from jitfront.codegen.kernels.totals import Total, keeps_order
+from jitfront.codegen.kernels.words import TRUE, ZERO, Words
+from jitfront.codegen.scalars import load_number, store_number
+from jitfront.ir.graph import Value
+from jitfront.ir.types import ArrayType, c_order
+
+CHUNK_WORK = 1 << 15  # less than two chunks are not offered to threads
+_MOST_CHUNKS = 128
+_ENOUGH_CHUNKS = 16  # an axis that gives as many is split, whatever the axes inside it would give
+_VECTOR_GRAIN = 64  # a multiple of every vector width
+_STREAMED_GRAIN = 512
+
+Arguments = Mapping[Val, Val]
+"""The value of each stand-in: an argument of the kernel that differs from one call of it to another."""
+
+
+def _stand_in(type: str, name: str) -> Val:
+    return Val(type, f"%{name}")
+
+
+_RESULT, _DATA = _stand_in("ptr", "result"), _stand_in("ptr", "data")
+
+
+class Launch:
+    def __init__(self, plan: Plan, nest: Nest) -> None:
+        self.plan, self.nest, self.host, self.function = plan, nest, plan.host, nest.function
+        self.axes = plan.axes[plan.kernel]
+        self.direct = may_write_directly(plan, nest)
+        self.destination = self._free_destination() if self.direct != TRUE else None
+        self.schedule = Schedule(plan)
+        self.work, most_work = plan.work()
+        may_be_large = most_work >= 2 * CHUNK_WORK
+        splits = may_be_large and self.host.target.parallel and not keeps_order(plan.kernel)
+        self.grains = self._grains() if splits else {}
+        self.ranges = {
+            axis: (_stand_in("i64", f"start{place}"), _stand_in("i64", f"stop{place}"))
+            for place, axis in enumerate(self.grains)
+        }
+        result = _RESULT if plan.destination is None else None
+        self.kernel = outline(self.schedule, self.ranges, result, may_inline=not may_be_large)
+
+    def run(self, result: Val | None) -> None:
+        """`result` is where a `reduce` leaves its value."""
+        if result is not None:
+            self._run({_RESULT: result})
+        elif (destination := self.destination) is None:
+            self._run({})
+        else:
+            self.nest.choose(
+                self.direct, lambda: self._run(self._aimed_at(destination)), lambda: self._through_scratch(destination)
+            )
+
+    # Overlap
+
+    def _free_destination(self) -> Strided:
+        """Let each call say where the kernel stores, and return where it would have."""
+        access, words = self.plan.destination, self.nest.words
+        assert access is not None
+        terms, offset, constant = access.address
+        data = self.function.offset(access.data, words.add(offset, constant))
+        strides = tuple(terms.get(axis, ZERO) for axis in self.axes)
+        free = {axis: _stand_in("i64", f"stride{place}") for place, axis in enumerate(self.axes)}
+        if self.axes and strides[-1].number == access.element.itemsize:
+            free[self.axes[-1]] = strides[-1]
+        elif self.axes and strides[-1].number is not None:
+            access.along_rows = set()
+        access.data, access.address = _DATA, Linear(free)
+        return Strided(data, tuple(self.plan.size[axis] for axis in self.axes), strides)
+
+    def _aimed_at(self, array: Strided) -> Arguments:
+        assert self.plan.destination is not None
+        return {_DATA: array.data, **dict(zip(self.plan.destination.address.terms.values(), array.strides))}
+
+    def _through_scratch(self, destination: Strided) -> State:
+        assert self.plan.destination is not None
+        words, element, sizes = self.nest.words, self.plan.destination.element, destination.sizes
+        strides = dense_strides(words, sizes, ArrayType(element, c_order(len(sizes))))
+        with self.host.scratch(words.product([*sizes, element.itemsize])) as data:
+            scratch = Strided(data, sizes, strides)
+            # One way to launch is enough here, and less to compile.
+            (self._in_chunks if self.grains else self._run)(self._aimed_at(scratch))
+            self.host.copy(destination, scratch, element.itemsize)
+        return []
+
+    # Threads
+
+    def _grains(self) -> dict[Value, int]:
+        """The axes that might be the one to split, each with the number that a chunk's length is a multiple of."""
+        grains = {}
+        for axis in self.axes:
+            if self.schedule.reduces_before(axis):  # each chunk would do that again
+                break
+            in_vectors = _STREAMED_GRAIN if self.schedule.streamed else _VECTOR_GRAIN
+            grain = in_vectors if axis in self.schedule.vectors else 1
+            if self.plan.most[axis] > grain:
+                grains[axis] = grain
+            if (self.plan.size[axis].number or 0) >= _ENOUGH_CHUNKS * grain:
+                break
+        return grains
+
+    def _run(self, arguments: Arguments) -> State:
+        def whole() -> State:
+            self.host.spend(self.work)
+            everything = dict(arguments)
+            for axis, (start, stop) in self.ranges.items():
+                everything.update({start: ZERO, stop: self.plan.size[axis]})
+            self._call(self.function, everything)
+            return []
+
+        small = self.nest.words.less(self.work, 2 * CHUNK_WORK) if self.grains else TRUE
+        return self.nest.choose(small, whole, lambda: self._in_chunks(arguments))
+
+    def _call(self, function: Function, arguments: Arguments) -> None:
+        listed = ", ".join(str(arguments.get(x, x)) for x in self.kernel.arguments)
+        function.do(f"call void @{self.kernel.name}({listed})")
+
+    def _in_chunks(self, arguments: Arguments) -> State:
+        """The chunks follow from the sizes alone, so a sum is the same on any number of threads."""
+        function, words = self.function, self.nest.words
+        best = chosen = size = grain = ZERO
+        for place, (axis, each) in enumerate(self.grains.items()):
+            offered = words.minimum(words.divide_up(self.plan.size[axis], each), _ENOUGH_CHUNKS)
+            better = words.less(best, offered) if place else TRUE
+            old, new = (best, chosen, size, grain), (offered, integer(place), self.plan.size[axis], integer(each))
+            best, chosen, size, grain = (words.select(better, a, b) for a, b in zip(new, old))
+        wanted = words.minimum(words.divide_up(self.work, CHUNK_WORK), _MOST_CHUNKS)
+        length = words.multiply(words.divide_up(words.divide_up(size, grain), wanted), grain)
+        count = words.divide_up(size, length)
+
+        shared = dict(arguments)
+        if _RESULT in arguments:
+            itemsize = self.plan.kernel.result.scalar_type.itemsize
+            shared[_RESULT] = function.alloca(f"[{_MOST_CHUNKS * itemsize} x i8], align 16")
+        task, captured = self._define_task(shared, chosen, length)
+        environment = function.alloca(f"[{len(captured)} x i64]")
+        for place, value in enumerate(captured):
+            function.store(value, function.offset(environment, 8 * place))
+        self.host.run_parallel(task, environment, count, self.work)
+        if _RESULT in arguments:
+            function.do(f"call void @{self._define_merge()}({arguments[_RESULT]}, {shared[_RESULT]}, {count})")
+        return []
+
+    def _define_task(self, arguments: Arguments, chosen: Val, length: Val) -> tuple[str, list[Val]]:
+        task = Function(self.function.module)
+        environment, first, end = (task.parameter(type) for type in ("ptr", "i64", "i64"))
+        captured: dict[Val, Val] = {}
+
+        def fetch(value: Val) -> Val:
+            if value.text.startswith("%") and value not in captured:
+                captured[value] = task.load(value.type, task.offset(environment, 8 * len(captured)))
+            return captured.get(value, value)
+
+        bounds = {bound for pair in self.ranges.values() for bound in pair}
+        passed = {x: fetch(arguments.get(x, x)) for x in self.kernel.arguments if x not in bounds}
+        chosen, length, *sizes = map(fetch, (chosen, length, *(self.plan.size[axis] for axis in self.ranges)))
+
+        def run_chunks(first: Val, end: Val) -> None:
+            words = Words(task)
+            for place, ((start, stop), size) in enumerate(zip(self.ranges.values(), sizes)):
+                split = words.equal(chosen, place)
+                passed[start] = words.select(split, words.multiply(first, length), 0)
+                passed[stop] = words.select(split, words.minimum(words.multiply(end, length), size), size)
+            self._call(task, passed)
+
+        if _RESULT in passed:
+            with task.loop(first, end) as loop:
+                itemsize = self.plan.kernel.result.scalar_type.itemsize
+                passed[_RESULT] = task.offset(passed[_RESULT], task.multiply(loop.index, itemsize))
+                run_chunks(loop.index, task.add(loop.index, 1))
+        else:
+            run_chunks(first, end)
+        task.do("ret void")
+        return task.module.define_private(task, "task"), list(captured)
+
+    def _define_merge(self) -> str:
+        """A function that reduces the chunks' results in order."""
+        merge, type = (
+            Function(self.function.module, attributes="nounwind noinline"),
+            self.plan.kernel.result.scalar_type,
+        )
+        result, partial, count = (merge.parameter(x) for x in ("ptr", "ptr", "i64"))
+        total = Total(Site(merge, self.host.target), self.plan.kernel, _MOST_CHUNKS)
+        with merge.loop(0, count, initial=total.start(1)) as loop:
+            term = load_number(merge, merge.offset(partial, merge.multiply(loop.index, type.itemsize)), type)
+            loop.carried = list(total.add(loop.carried, total.term(term)))
+        store_number(merge, result, total.finish(loop.carried), type)
+        merge.do("ret void")
+        return merge.module.define_private(merge, "merge")

@@ -1,0 +1,182 @@
+"""Decides which axes run in vectors and how wide, and which reductions stream through memory."""
+
+from __future__ import annotations
+
+import enum
+import math
+from typing import NamedTuple
+
+from jitfront.codegen.kernels.plan import Access, Plan, region_of, yielded
+from jitfront.codegen.kernels.totals import keeps_order
+from jitfront.codegen.scalars import cost, has_vector_form
+from jitfront.ir.graph import Op, Value
+from jitfront.ir.types import BOOL, I64
+
+SHORT = 8  # a reduction with fewer elements is not worth vectors of its own
+_LONG = 256  # elements, from which a reduction is too costly to repeat, or a column leaves the cache
+_HEAVY = 20  # the cost from which an operation dwarfs a test before each load
+_LONG_BODY = 40  # operations, from which a body keeps the CPU busy with one register per value
+_GATHER = 1.5  # the cost of one lane of a scattered access
+_ROWS_IN_REGISTERS = 16  # a reduction across more rows than the prefetcher follows is streamed
+_NO_WRAP = 2**62
+
+ORDERS = ("less", "less_equal", "greater", "greater_equal")
+_CONTINUOUS = ("add", "subtract", "negative", "bounded", "select", "invert", "bitwise_and", "bitwise_or")
+
+
+class Motion(enum.Enum):
+    """How an address moves from one lane to the next."""
+
+    FORWARD = enum.auto()  # by one element
+    BACKWARD = enum.auto()
+    LIKELY_FORWARD = enum.auto()  # by a stride that only the launch knows
+    PIECEWISE = enum.auto()  # linearly, between the few places where it wraps or is clamped
+    STRIDED = enum.auto()
+    INDEXED = enum.auto()
+
+
+class Vectors(NamedTuple):
+    """The loops that cover an axis: one per width, widest first, and a scalar one for the rest.
+
+    A `heavy` body is written only once instead: it tests each access, and repeats a lane to fill the last vector.
+    """
+
+    widths: tuple[int, ...]
+    heavy: bool
+
+
+class Schedule:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.vectors: dict[Value, Vectors] = {}
+        self._piecewise: dict[tuple[Value, Value], bool] = {}
+        for kernel in (plan.kernel, *reversed(plan.reduces)):
+            if plan.axes[kernel] and not self.runs_in_lanes(kernel) and not keeps_order(kernel):
+                axis = plan.axes[kernel][-1]
+                if not self._better_inside(axis) and (vectors := self._vectors(kernel, axis)):
+                    self.vectors[axis] = vectors
+        self.streamed = [op for op in plan.reduces if self._streams(op)]
+        self.in_strips = self._transposes()
+
+    def runs_in_lanes(self, reduce: Op) -> bool:
+        """Whether each lane of an outer axis has a reduction of its own."""
+        return reduce is not self.plan.kernel and not self.plan.needs[reduce.result].isdisjoint(self.vectors)
+
+    def reduces_before(self, axis: Value) -> bool:
+        """Whether a long reduction runs outside the loop over one of the kernel's own axes."""
+        plan, axes = self.plan, self.plan.axes[self.plan.kernel]
+        within = set(plan.size).difference(axes[: axes.index(axis)])
+        return any(plan.needs[op.result].isdisjoint(within) and self.most_elements(op) > _LONG for op in plan.reduces)
+
+    def most_elements(self, reduce: Op) -> int:
+        return math.prod(self.plan.most[axis] for axis in self.plan.axes[reduce])
+
+    def last_vector(self, axis: Value, length: int | None) -> int | None:
+        """The width of one vector that can finish a light loop of a known length, in place of a scalar tail."""
+        if length is None:
+            return None
+        widest = self.vectors[axis].widths[0]
+        rest = length if length <= 2 * widest else length % widest
+        # LLVM takes a vector of an odd width apart to carry it around a loop.
+        return rest if rest <= 4 or rest.bit_count() == 1 or not self._reduces_along(axis) else None
+
+    def motion(self, access: Access, axis: Value) -> Motion | None:
+        moving = [term for term in access.address.terms if axis in self.plan.needs[term]]
+        if not moving:
+            return None
+        if moving != [axis]:
+            smooth = all(term in access.along_rows and self._is_piecewise(term, axis) for term in moving)
+            return Motion.PIECEWISE if smooth else Motion.INDEXED
+        stride, itemsize = access.address.terms[axis].number, access.element.itemsize
+        if stride is None:
+            return Motion.LIKELY_FORWARD if axis in access.along_rows else Motion.STRIDED
+        return {itemsize: Motion.FORWARD, -itemsize: Motion.BACKWARD}.get(stride, Motion.STRIDED)
+
+    def _is_piecewise(self, value: Value, axis: Value) -> bool:
+        if value is axis or axis not in self.plan.needs_of(value):
+            return True
+        if (value, axis) not in self._piecewise:
+            op = value.op
+            assert op is not None
+            self._piecewise[value, axis] = self._keeps_pieces(op, axis) and all(
+                self._is_piecewise(operand, axis) for operand in op.operands
+            )
+        return self._piecewise[value, axis]
+
+    def _keeps_pieces(self, op: Op, axis: Value) -> bool:
+        if not all(x.type in (I64, BOOL) for x in op.operands):
+            return False
+        if op.name in _CONTINUOUS:
+            logical = op.name in ("invert", "bitwise_and", "bitwise_or")
+            return op.name == "select" or op.result.type is (BOOL if logical else I64)
+        if op.operands[0].type is BOOL:
+            return False
+        varying = [axis in self.plan.needs_of(x) for x in op.operands]
+        exact = all(-_NO_WRAP < x.low and x.high < _NO_WRAP for x in op.operands)
+        match op.name:
+            case "multiply":
+                return not all(varying)
+            case "stretch":
+                return not varying[1]
+            case "remainder":
+                return exact and not varying[1]
+        return exact and op.name in (*ORDERS, "minimum", "maximum")
+
+    def _is_scattered(self, access: Access, axis: Value) -> bool:
+        return self.motion(access, axis) in (Motion.STRIDED, Motion.INDEXED)
+
+    def _reduces_along(self, axis: Value) -> list[Op]:
+        plan = self.plan
+        return [op for op in plan.reduces if axis in plan.needs[op.result] and self.most_elements(op) >= SHORT]
+
+    def _better_inside(self, axis: Value) -> bool:
+        """Whether the vectors are better spent on the axis of a nested reduction."""
+        for reduce in self._reduces_along(axis):
+            loads = [self.plan.loads[op] for op in region_of(reduce).walk() if op in self.plan.loads]
+            inner = self.plan.axes[reduce][-1]
+            outside, inside = (sum(self._is_scattered(load, x) for load in loads) for x in (axis, inner))
+            if inside <= outside and (outside or self.plan.most[axis] < min(SHORT, self.plan.most[inner])):
+                return True
+        return False
+
+    def _vectors(self, kernel: Op, axis: Value) -> Vectors | None:
+        plan = self.plan
+        ops = [op for op in plan.ops if axis in plan.needs[op.result] and op.name != "load"]
+        accesses = [access for access in plan.accesses if self.motion(access, axis)]
+        types = [yielded(kernel).scalar_type, *(access.element for access in accesses)]
+        types += [op.result.scalar_type for op in ops if op.result.type is not I64]
+        register = 32 if plan.host.target.has("avx") else 16
+        lanes = max(register // max(type.itemsize for type in types), 2)
+        scattered = sum(self._is_scattered(access, axis) for access in accesses)
+
+        # A scalar loop also pays for counting, and a scalar reduction waits for each step in turn.
+        waits = kernel.name == "reduce" or self._reduces_along(axis)
+        as_scalars = sum(map(cost, ops)) + len(accesses) + (4 if waits else 1)
+        in_lanes = sum(cost(op) / lanes if has_vector_form(op) else cost(op) + 2 for op in ops)
+        in_lanes += scattered * _GATHER + (len(accesses) - scattered) / lanes
+        if in_lanes > 0.8 * as_scalars:
+            return None
+
+        heavy = any(cost(op) >= _HEAVY for op in ops)
+        if len(ops) > _LONG_BODY or not all(map(has_vector_form, ops)):
+            return Vectors((lanes,), heavy)
+        if scattered:
+            return Vectors((min(2 * lanes, 8),), heavy)
+        if kernel.name == "reduce" and not heavy:
+            return Vectors((min(4 * lanes, 64), min(lanes, 16)), heavy)
+        return Vectors((2 * lanes, lanes // 2) if lanes > 8 and not heavy else (2 * lanes,), heavy)
+
+    def _transposes(self) -> bool:
+        """Whether a load walks down long columns, whose cache lines the next rows of the result will want."""
+        plan, axes = self.plan, self.plan.axes[self.plan.kernel]
+        if plan.destination is None or plan.reduces or not axes or plan.most[axes[-1]] <= _LONG:
+            return False
+        strided = (load for load in plan.loads.values() if self.motion(load, axes[-1]) is Motion.STRIDED)
+        return any(axes[-1] not in load.along_rows and load.along_rows.intersection(axes[:-1]) for load in strided)
+
+    def _streams(self, reduce: Op) -> bool:
+        plan, kept = self.plan, self.plan.axes[self.plan.kernel]
+        if plan.destination is None or not self.runs_in_lanes(reduce) or not plan.needs[reduce.result] <= set(kept):
+            return False
+        columns = plan.most[kept[-1]]
+        return self.last_vector(kept[-1], columns) != columns and self.most_elements(reduce) > _ROWS_IN_REGISTERS

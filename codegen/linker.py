@@ -1,0 +1,99 @@
+"""Turns LLVM text into loaded code, with the run-time support that it imports. Callers hold `backend.LOCK`."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import importlib
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jitfront.codegen import backend, disk_cache, process
+from jitfront.codegen.backend import Effort, timed
+from jitfront.codegen.emit import Module
+from jitfront.codegen.runtime import translate
+from jitfront.ir.types import MAX_SIZE
+
+_OURS = "jf."
+
+_addresses: dict[str, int] = {}  # of what is loaded for good
+
+
+def link(
+    key: str,
+    write: Callable[[], Module],
+    effort: Effort,
+    exports: Sequence[str],
+    cache: bool,
+    seconds: dict[str, float],
+) -> Any:
+    """Load the module that `write` gives, which `key` must determine. `write` is not called if the code is on disk."""
+    process.check_layouts()
+    name = disk_cache.name_for(backend.identity(), _versions(), effort.name, key) if cache else ""
+    with timed(seconds, "disk cache"):
+        entry = disk_cache.load(name) if cache else None
+    if entry is None:
+        module = write()
+        imports = " ".join(symbol for symbol in module.symbols() if symbol.startswith(_OURS))
+        entry = imports.encode() + b"\n" + backend.compile_text(str(module), effort, seconds)
+        if cache:
+            with timed(seconds, "disk cache"):
+                disk_cache.store(name, entry)
+    listed, _, code = entry.partition(b"\n")
+    with timed(seconds, "run-time support"):
+        addresses = {symbol: address_of(symbol, cache) for symbol in listed.decode().split()}
+    with timed(seconds, "link"):
+        return backend.load(code, addresses, exports)
+
+
+def address_of(symbol: str, cache: bool) -> int:
+    if symbol not in _addresses:
+        if symbol.startswith(translate.PROVIDED):
+            name = symbol.removeprefix(translate.PROVIDED)
+            _addresses.setdefault(symbol, process.provide(name, lambda needed: address_of(needed, cache)))
+        elif symbol.startswith(process.LOOP):
+            _addresses.setdefault(symbol, process.loop_address(symbol))
+        else:
+            _load_unit(symbol.split(".")[1], cache)
+    return _addresses[symbol]
+
+
+def _load_unit(name: str, cache: bool) -> None:
+    unit = importlib.import_module(f"jitfront.codegen.runtime.{name}")
+    exports = translate.exports(unit)
+    library = process.forever(link(name, lambda: translate.translate(unit), Effort.NONE, exports, cache, {}))
+    for symbol in exports:
+        _addresses.setdefault(symbol, library[symbol])  # a finaliser or signal handler may have got here first
+
+
+@functools.cache
+def _versions() -> str:
+    """Stands for Python, NumPy and the source from which the run-time is made and all code is compiled."""
+    folder = Path(__file__).parent
+    files = [folder / "emit.py", folder / "backend.py", folder / "linker.py", *sorted(folder.glob("runtime/*.py"))]
+    return disk_cache.name_for(
+        sys.version, np.__version__, str(MAX_SIZE), *(file.read_text(encoding="utf-8") for file in files)
+    )
+
+
+def _signal_pool(routine: str) -> None:
+    if address := _addresses.get(f"jf.pool.{routine}"):
+        ctypes.CFUNCTYPE(None)(address)()
+
+
+def _before_fork() -> None:
+    backend.LOCK.acquire()
+    _signal_pool("suspend")
+
+
+def _after_fork() -> None:
+    _signal_pool("resume")
+    backend.LOCK.release()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

@@ -1,0 +1,189 @@
+"""New arrays, and arrays on their way from and to NumPy."""
+
+from __future__ import annotations
+
+from jitfront.codegen.runtime import frames, memory
+from jitfront.codegen.runtime import layout as at
+from jitfront.codegen.runtime.machine import byte, c, inline, int32, provided, word
+from jitfront.ir.types import MAX_SIZE
+
+SAFE_FACTOR = 1 << 31
+NUMPY_LAYOUT = at.NUMPY_C_ORDER | at.NUMPY_F_ORDER | at.NUMPY_ALIGNED | at.NUMPY_WRITEABLE
+
+
+def new(frame: int, shape: int, rank: int, element: int, itemsize: int, zeroed: int) -> int:
+    """The data of a new root, whose sizes and then strides are at `shape`; or 0."""
+    count = 1
+    for axis in range(rank):
+        size = word[shape, axis]
+        if size | count >= SAFE_FACTOR and size and count > MAX_SIZE // size:
+            count = MAX_SIZE + 1
+        else:
+            count *= size
+    header = memory.allocate(count * itemsize, 16 * rank, zeroed) if count <= MAX_SIZE else 0
+    if not header:
+        return frames.out_of_memory(frame)
+    word[header + at.ROOT_ELEMENT] = element
+    word[header + at.ROOT_RANK] = rank
+    c.memcpy(header - 16 * rank, shape, 16 * rank)
+    if not count:
+        c.memset(header - 8 * rank, 0, 8 * rank)  # the strides that NumPy gives an empty array
+    return header + at.HEADER
+
+
+def _is_plain(array: int, element: int, rank: int, writeable: int) -> int:
+    dtype = word[array + at.ARRAY_DTYPE]
+    return (
+        int32[array + at.ARRAY_RANK] == rank
+        and int32[dtype + at.DTYPE_NUMBER] == element
+        and byte[dtype + at.DTYPE_BYTE_ORDER] != at.SWAPPED
+        and not word[dtype + at.DTYPE_METADATA]
+        and (int32[array + at.ARRAY_FLAGS] & at.NUMPY_WRITEABLE != 0) == writeable
+    )
+
+
+def matches(frame: int, array: int, wanted: int, itemsize: int) -> int:
+    frames.hold_gil(frame)
+    if word[array + at.TYPE] != provided.ndarray:
+        return 0
+    rank = word[wanted + at.WANTED_RANK]
+    flags = int32[array + at.ARRAY_FLAGS] & NUMPY_LAYOUT
+    if not (
+        (flags == word[wanted + at.WANTED_FLAGS])
+        & (int32[array + at.ARRAY_RANK] == rank)
+        & (word[array + at.ARRAY_DTYPE] == word[provided.dtypes, word[wanted + at.WANTED_ELEMENT]])
+    ):
+        return _matches_closely(array, wanted, rank, itemsize)
+    return 1
+
+
+def _matches_closely(array: int, wanted: int, rank: int, itemsize: int) -> int:
+    writeable = word[wanted + at.WANTED_WRITEABLE]
+    if not int32[array + at.ARRAY_FLAGS] & at.NUMPY_ALIGNED:
+        return 0
+    if not _is_plain(array, word[wanted + at.WANTED_ELEMENT], rank, writeable):
+        return 0
+    count = 1
+    dense = 1
+    shares_elements = 0
+    longest = 0
+    for place in range(rank - 1, -1, -1):
+        axis = word[wanted + at.WANTED_ORDER, place]
+        size = word[word[array + at.ARRAY_SIZES], axis]
+        stride = word[word[array + at.ARRAY_STRIDES], axis]
+        if size > MAX_SIZE:
+            return 0
+        if size > 1:
+            dense &= stride == count * itemsize
+            if not stride:
+                shares_elements = 1
+            elif abs(stride) >= longest:
+                longest = abs(stride)
+            elif not word[wanted + at.WANTED_DENSE]:
+                return 0
+        count *= size
+    if not count:
+        return 1
+    if count > MAX_SIZE:
+        return 0
+    return dense if word[wanted + at.WANTED_DENSE] else not (shares_elements and writeable)
+
+
+def adopt(frame: int, array: int, header: int) -> int:
+    """A header for NumPy's array: in the caller's memory at `header`, or else in a new block; or 0."""
+    block = 0
+    if not header:
+        block = c.malloc(at.HEADER)
+        if not block:
+            return frames.out_of_memory(frame)
+        header = block
+    frames.retain_object(frame, array)
+    c.memset(header, 0, at.HEADER)
+    word[header + at.COUNT] = 1
+    word[header + at.ROOT_OBJECT] = array
+    word[header + at.BLOCK] = block
+    return header
+
+
+def unchanged(frame: int, view: int, element: int, rank: int) -> int:
+    if not word[view + at.VIEW_FLAGS] & at.ROOT:
+        return 1
+    array = word[word[view + at.VIEW_HEADER] + at.ROOT_OBJECT]
+    if not array:
+        return 1
+    frames.hold_gil(frame)
+    writeable = word[view + at.VIEW_FLAGS] & at.WRITEABLE != 0
+    if word[array + at.ARRAY_DATA] != word[view + at.VIEW_DATA] or not _is_plain(array, element, rank, writeable):
+        return 0
+    same_strides = 1
+    empty = 0
+    for axis in range(rank):
+        size = word[view + at.VIEW_SIZES, axis]
+        if size != word[word[array + at.ARRAY_SIZES], axis]:
+            return 0
+        empty |= size == 0
+        if size > 1:
+            same_strides &= word[view + at.VIEW_SIZES, rank + axis] == word[word[array + at.ARRAY_STRIDES], axis]
+    return same_strides | empty
+
+
+def same(a: int, b: int, rank: int) -> int:
+    if word[a + at.VIEW_FLAGS] != word[b + at.VIEW_FLAGS]:
+        return 0
+    first = word[a + at.VIEW_HEADER]
+    second = word[b + at.VIEW_HEADER]
+    if first != second:
+        if not first or not second or not word[first + at.ROOT_OBJECT]:
+            return 0
+        if word[first + at.ROOT_OBJECT] != word[second + at.ROOT_OBJECT]:
+            return 0
+    if word[a + at.VIEW_FLAGS] & at.ROOT:
+        return 1
+    for axis in range(rank):
+        size = word[a + at.VIEW_SIZES, axis]
+        if size != word[b + at.VIEW_SIZES, axis]:
+            return 0
+        if size > 1 and word[a + at.VIEW_SIZES, rank + axis] != word[b + at.VIEW_SIZES, rank + axis]:
+            return 0
+    same_start: int = word[a + at.VIEW_DATA] == word[b + at.VIEW_DATA]
+    return same_start
+
+
+@inline
+def _wrap(data: int, shape: int, element: int, rank: int, flags: int) -> int:
+    dtype = word[provided.dtypes, element]
+    c.Py_IncRef(dtype)
+    array: int = provided.PyArray_NewFromDescr(provided.ndarray, dtype, rank, shape, shape + 8 * rank, data, flags, 0)
+    return array
+
+
+def box(frame: int, view: int, element: int, rank: int) -> int:
+    """A new reference to the array as an object, or 0."""
+    frames.hold_gil(frame)
+    header = word[view + at.VIEW_HEADER]
+    if not header:
+        c.Py_IncRef(c._Py_NoneStruct)
+        placeholder: int = c._Py_NoneStruct
+        return placeholder
+    root: int = word[header + at.ROOT_OBJECT]
+    if not root:
+        root_rank = word[header + at.ROOT_RANK]
+        root_element = word[header + at.ROOT_ELEMENT]
+        root = _wrap(header + at.HEADER, header - 16 * root_rank, root_element, root_rank, at.NUMPY_WRITEABLE)
+        if not root:
+            return 0
+        # From here on the object owns the block, and the header keeps the object alive.
+        int32[root + at.ARRAY_FLAGS] |= at.NUMPY_OWNS_DATA
+        word[root + at.ARRAY_HANDLER] = provided.memory_handler
+        frames.retain_mortal(provided.memory_handler)
+        word[header + at.ROOT_OBJECT] = root
+        word[header + at.LENT] = 1
+    if word[view + at.VIEW_FLAGS] & at.ROOT:
+        frames.retain_mortal(root)
+        return root
+    flags = at.NUMPY_WRITEABLE if word[view + at.VIEW_FLAGS] & at.WRITEABLE else 0
+    array = _wrap(word[view + at.VIEW_DATA], view + at.VIEW_SIZES, element, rank, flags)
+    if array:
+        frames.retain_mortal(root)
+        provided.PyArray_SetBaseObject(array, root)  # it cannot fail for a new array
+    return array

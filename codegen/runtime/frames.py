@@ -1,0 +1,173 @@
+"""What every running graph needs: the GIL, polling, reference counts, and the one way out."""
+
+from __future__ import annotations
+
+from jitfront.codegen.runtime import layout as at
+from jitfront.codegen.runtime import memory
+from jitfront.codegen.runtime.machine import byte, c, c_int, inline, provided, stack, word
+
+SIGNAL_INTERVAL = 100_000_000  # ns
+SIGNAL_PATIENCE = 700_000_000  # ns for which a graph that looks for signals itself may fail to
+# A waiting thread asks for the GIL only after 5 ms in which nobody dropped it, so dropping it more often starves it.
+SWITCH_INTERVAL = 12_000_000  # ns
+OWN_STACK_WITHIN = 1 << 20  # further below the floor lies another stack, such as a coroutine's
+
+
+def now() -> int:
+    time = stack(2)
+    c.clock_gettime(at.MONOTONIC_CLOCK, time)
+    nanoseconds: int = word[time] * 1_000_000_000 + word[time, 1]
+    return nanoseconds
+
+
+@inline
+def hold_gil(frame: int) -> None:
+    if word[frame + at.THREAD_STATE]:
+        take_gil(frame)
+
+
+def take_gil(frame: int) -> None:
+    c.PyEval_RestoreThread(word[frame + at.THREAD_STATE])
+    word[frame + at.THREAD_STATE] = 0
+    word[frame + at.GIL_TAKEN_AT] = now()
+
+
+@inline
+def retain_mortal(value: int) -> None:
+    """Py_INCREF, for an object that cannot be one of those whose count Python leaves alone."""
+    word[value] += 1
+
+
+@inline
+def release_mortal(value: int) -> None:
+    if word[value] > 1:
+        word[value] -= 1
+    else:
+        c.Py_DecRef(value)
+
+
+def poll(frame: int, budget: int) -> int:
+    """Called when the work budget is overdrawn. Returns 0 if a signal handler raised."""
+    time = now()
+    released = word[frame + at.THREAD_STATE]
+    if released and time - word[frame + at.SIGNALS_CHECKED_AT] < SIGNAL_INTERVAL:
+        return 1
+    hold_gil(frame)
+    due = word[frame + at.SIGNALS_DUE]
+    if due == at.WATCHING:
+        word[frame + at.SIGNALS_DUE] = time
+    elif time - due > SIGNAL_PATIENCE and c_int.PyErr_CheckSignals():
+        return 0
+    word[frame + at.SIGNALS_CHECKED_AT] = time
+    # Code that needed the GIL a moment ago will need it again, and each time may have to wait for it.
+    if released or budget < -at.WORK_BUDGET or time - word[frame + at.GIL_TAKEN_AT] > SWITCH_INTERVAL:
+        word[frame + at.THREAD_STATE] = c.PyEval_SaveThread()
+    return 1
+
+
+def out_of_memory(frame: int) -> int:
+    hold_gil(frame)
+    c.PyErr_NoMemory()
+    return 0
+
+
+def scratch(frame: int, size: int) -> int:
+    header = memory.allocate(size, 0, 0)
+    return header if header else out_of_memory(frame)
+
+
+def retain(header: int) -> None:
+    if header:
+        word[header + at.COUNT] += 1
+
+
+def retain_object(frame: int, value: int) -> None:
+    hold_gil(frame)
+    c.Py_IncRef(value)
+
+
+def release_object(frame: int, value: int) -> None:
+    hold_gil(frame)
+    c.Py_DecRef(value)
+
+
+def release(frame: int, header: int) -> None:
+    """Drop a reference to a buffer or a list."""
+    if not header:
+        return
+    word[header + at.COUNT] -= 1
+    if word[header + at.COUNT]:
+        return
+    if word[header + at.ROW_KINDS]:
+        release_rows(frame, header, 0, word[header + at.ROW_COUNT])
+        if word[header + at.ROWS_OBJECT]:
+            release_object(frame, word[header + at.ROWS_OBJECT])
+        c.free(word[header + at.ROWS])
+        c.free(header)
+        return
+    root = word[header + at.ROOT_OBJECT]
+    if not word[header + at.LENT]:
+        memory.free(header)
+    if root:
+        hold_gil(frame)
+        release_mortal(root)
+
+
+def release_rows(frame: int, rows: int, start: int, stop: int) -> None:
+    if word[rows + at.ROWS_HOLD_REFERENCES]:
+        width = word[rows + at.ROW_WORDS]
+        for row in range(start, stop):
+            _release_words(frame, word[rows + at.ROWS] + 8 * width * row, word[rows + at.ROW_KINDS], width)
+
+
+@inline
+def _release_words(frame: int, words: int, kinds: int, count: int) -> None:
+    for index in range(count):
+        value = word[words, index]
+        if value:
+            if byte[kinds, index] == at.COUNTED_WORD:
+                release(frame, value)
+            elif byte[kinds, index] == at.OBJECT_WORD:
+                release_object(frame, value)
+
+
+def call_items(items: int) -> int:
+    """Call a tuple's first item with the others, and release the tuple."""
+    first = items + at.TUPLE_ITEMS
+    result: int = c.PyObject_Vectorcall(word[first], first + 8, word[items + at.LENGTH] - 1, 0)
+    c.Py_DecRef(items)
+    return result
+
+
+def finish(frame: int, slot_kinds: int, slot_count: int, result: int) -> int:
+    _release_words(frame, frame + at.SLOTS, slot_kinds, slot_count)
+    hold_gil(frame)
+    if result & at.TAG_MASK == at.PENDING_CALL:
+        return call_items(result - at.PENDING_CALL)
+    return result
+
+
+def finish_call(frame: int, slots: int, slot_kinds: int, slot_count: int, result: int) -> int:
+    """Ends a graph that another calls. It has slots of its own, and shares the rest of the frame."""
+    _release_words(frame, slots, slot_kinds, slot_count)
+    if result & at.TAG_MASK != at.PENDING_CALL:
+        return result
+    hold_gil(frame)
+    outcome = call_items(result - at.PENDING_CALL)
+    c.Py_DecRef(outcome)
+    return at.EXITED if outcome else 0
+
+
+def recursion_limit(frame: int) -> int:
+    hold_gil(frame)
+    limit: int = c_int.Py_GetRecursionLimit()
+    return limit
+
+
+@inline
+def is_below_floor(here: int, floor: int) -> int:
+    return here < floor and here > floor - OWN_STACK_WITHIN
+
+
+def stack_is_low(frame: int) -> int:
+    return is_below_floor(stack(1), c.pthread_getspecific(word[provided.stack_floor_key]))

@@ -1,0 +1,79 @@
+"""Byte offsets and codes that generated code and the run-time share. `process.py` checks the foreign ones."""
+
+from __future__ import annotations
+
+import sys
+import time
+
+LINUX = sys.platform == "linux"
+MONOTONIC_CLOCK = time.CLOCK_MONOTONIC
+MOST_THREADS = 256
+
+# CPython's objects
+TYPE, LENGTH, NUMBER = 8, 16, 16
+TUPLE_ITEMS, LIST_ITEMS, BYTES_DATA, CAPSULE_POINTER = tuple.__basicsize__, 24, bytes.__basicsize__ - 1, 16
+FUNCTION_GLOBALS, FUNCTION_BUILTINS, FUNCTION_CODE, FUNCTION_DEFAULTS, FUNCTION_KEYWORD_DEFAULTS = 16, 24, 48, 56, 64
+TYPE_FLAGS = 168
+HAS_VECTORCALL, IS_LIST, IS_TUPLE, IS_STR, IS_DICT, IS_EXCEPTION, IS_TYPE = (
+    1 << bit for bit in (11, 25, 26, 28, 29, 30, 31)
+)
+
+# NumPy's objects
+ARRAY_DATA, ARRAY_RANK, ARRAY_SIZES, ARRAY_STRIDES, ARRAY_DTYPE, ARRAY_FLAGS, ARRAY_HANDLER = 16, 24, 32, 40, 56, 64, 88
+NUMPY_C_ORDER, NUMPY_F_ORDER, NUMPY_OWNS_DATA, NUMPY_ALIGNED, NUMPY_WRITEABLE = 0x1, 0x2, 0x4, 0x100, 0x400
+DTYPE_BYTE_ORDER, DTYPE_NUMBER, DTYPE_METADATA = 26, 28, 56
+SWAPPED = ord(">" if sys.byteorder == "little" else "<")
+UFUNC_LOOPS, UFUNC_LOOP_DATA, UFUNC_LOOP_COUNT = 32, 40, 48
+ERRSTATE_MODES, ERRSTATE_BEYOND_WARN = 0, 0o6666  # three bits for each kind of error: 0 ignores, 1 warns
+
+# The frame of a running graph. THREAD_STATE is 0 while it holds the GIL.
+THREAD_STATE, GIL_TAKEN_AT, SIGNALS_CHECKED_AT, CONSTANTS, SHARED_OBJECTS, SIGNALS_DUE, SLOTS = range(0, 56, 8)
+WATCHING = 1  # in SIGNALS_DUE: the graph looks for signals itself. A larger value is the time since when it should
+WORK_BUDGET = 1 << 18  # between two polls, in vector additions on one element: about 0.1 ms
+
+# What a word in a slot or a row holds
+PLAIN_WORD, COUNTED_WORD, OBJECT_WORD = range(3)
+
+# The header of a buffer. New data follow it, and the root's sizes and strides precede it.
+COUNT, ROOT_OBJECT, BLOCK, CAPACITY, LENT, ROOT_ELEMENT, ROOT_RANK, ROW_KINDS, HEADER = range(0, 72, 8)
+# A list has the same COUNT, and differs from a buffer by having ROW_KINDS.
+ROWS, ROW_COUNT, ROW_ROOM, ROW_WORDS, ROWS_HOLD_REFERENCES, ROWS_OBJECT = range(8, 56, 8)
+
+# An array as words. Its strides follow its sizes.
+VIEW_HEADER, VIEW_DATA, VIEW_FLAGS, VIEW_SIZES = range(0, 32, 8)
+ROOT, WRITEABLE = 1, 2
+
+# What `matches` asks of an array. WANTED_FLAGS are those of NumPy's that spare a look at the strides.
+WANTED_ELEMENT, WANTED_RANK, WANTED_WRITEABLE, WANTED_DENSE, WANTED_FLAGS, WANTED_ORDER = range(0, 48, 8)
+
+# A node of a recipe. Its items follow it, and NODE_BYTES includes them.
+NODE_KIND, NODE_BYTES, NODE_PLACE, NODE_DETAIL, NODE_RANK, NODE_ITEMS = range(0, 48, 8)
+(
+    MAKE_ARRAY,
+    MAKE_CONSTANT,
+    MAKE_OBJECT,
+    MAKE_SCALAR,
+    MAKE_BOOL,
+    MAKE_INT,
+    MAKE_FLOAT,
+    MAKE_COMPLEX,
+    MAKE_CHOICE,
+    MAKE_ROWS,
+    MAKE_SHARED,
+    MAKE_TUPLE,
+    MAKE_LIST,
+    MAKE_DICT,
+    MAKE_CALL,
+) = range(15)
+
+# A graph returns an object, 0 for an exception, or a word with one of these tags. A miss has its number above them.
+TAG_BITS, TAG_MASK = 2, 3
+MISSED, RUN_PLAIN, PENDING_CALL = 1, 2, 3
+GAVE, EXITED = 1, 2  # the tags from a graph that another calls
+
+# `Entry` and `Variants` each have one raw word and then one slot.
+RAW_WORD, FIRST_SLOT = 16, 24
+STATE_FUNCTION, STATE_VARIANTS, STATE_CODE, STATE_NAMES, STATE_SIGNATURE = range(5)  # items of an entry's state
+POSITIONAL_ONLY, POSITIONAL, NAMED, HAS_ARGS, HAS_KWARGS, PARAMETERS = range(0, 48, 8)  # its signature
+RECORD_CODE, RECORD_KEEPER, RECORD_CONSTANTS = range(3)  # items of an executable's record
+CODE_ADDRESS, CODE_PARAMETERS = 0, 8

@@ -1,0 +1,135 @@
+"""The allocator of buffers, which NumPy also uses for the arrays that we hand over. It needs no GIL."""
+
+from __future__ import annotations
+
+from jitfront.codegen.runtime import layout as at
+from jitfront.codegen.runtime.machine import atomic_swap, c, provided, static, word
+
+ALIGNED_FROM = 1 << 10
+KEPT_FROM = 1 << 16  # malloc reuses smaller blocks well enough
+HUGE_PAGES_FROM = 1 << 22
+LAZILY_ZEROED_FROM = 1 << 25
+MOST_KEPT_BLOCKS, MOST_KEPT_BYTES = 16, 1 << 28
+PAGE, MADV_HUGEPAGE = 4096, 14
+
+# Freed blocks, oldest first; each holds its capacity in its first word. Nobody waits for the lock: a thread that
+# finds it taken goes to malloc, so a fork at any moment is harmless.
+kept = static(MOST_KEPT_BLOCKS)
+kept_count = static(1)
+kept_bytes = static(1)
+lock = static(1)
+
+
+def allocate(size: int, prefix: int, zeroed: int) -> int:
+    """The header, counted once, of `size` new bytes with `prefix` more before the header; or 0."""
+    alignment = 64 if size >= ALIGNED_FROM else 16
+    capacity = prefix + at.HEADER + size + alignment
+    block = 0
+    if capacity >= KEPT_FROM:
+        block = _reuse(capacity, zeroed and size >= LAZILY_ZEROED_FROM)
+    if block:
+        capacity = word[block]
+        if zeroed:
+            c.memset(block, 0, capacity)
+    else:
+        block = c.calloc(capacity, 1) if zeroed else c.malloc(capacity)
+        if not block:
+            return 0
+        if capacity >= HUGE_PAGES_FROM and word[provided.huge_pages]:
+            c.madvise((block + PAGE) & -PAGE, capacity - PAGE, MADV_HUGEPAGE)
+    header = (block + prefix + alignment - 1) & -alignment
+    word[header + at.COUNT] = 1
+    word[header + at.ROOT_OBJECT] = 0
+    word[header + at.BLOCK] = block
+    word[header + at.CAPACITY] = capacity
+    word[header + at.LENT] = 0
+    word[header + at.ROW_KINDS] = 0
+    return header
+
+
+def _reuse(capacity: int, must_be_fresh: int) -> int:
+    """A kept block that fits. If there is none, as much is freed as the caller is about to ask malloc for."""
+    if atomic_swap(lock, 1):
+        return 0
+    block = 0
+    for index in range(word[kept_count] - 1, -1, -1):
+        spare = word[word[kept, index]] - capacity
+        if spare >= 0 and spare <= capacity >> 3 and not must_be_fresh:
+            block = _take(index)
+            break
+    if not block:
+        _shrink(max(word[kept_bytes] - capacity, 0), MOST_KEPT_BLOCKS)
+    atomic_swap(lock, 0)
+    return block
+
+
+def _take(index: int) -> int:
+    block: int = word[kept, index]
+    word[kept_count] -= 1
+    word[kept_bytes] -= word[block]
+    c.memmove(kept + 8 * index, kept + 8 * index + 8, 8 * (word[kept_count] - index))
+    return block
+
+
+def _shrink(most_bytes: int, most_blocks: int) -> None:
+    while word[kept_bytes] > most_bytes or word[kept_count] > most_blocks:
+        c.free(_take(0))
+
+
+def free(header: int) -> None:
+    block = word[header + at.BLOCK]
+    capacity = word[header + at.CAPACITY]
+    if capacity < KEPT_FROM or capacity > MOST_KEPT_BYTES or atomic_swap(lock, 1):
+        c.free(block)
+        return
+    _shrink(MOST_KEPT_BYTES - capacity, MOST_KEPT_BLOCKS - 1)
+    word[block] = capacity
+    word[kept, word[kept_count]] = block
+    word[kept_count] += 1
+    word[kept_bytes] += capacity
+    atomic_swap(lock, 0)
+
+
+def free_kept() -> None:
+    """For a library that is being unloaded."""
+    if not atomic_swap(lock, 1):
+        _shrink(0, 0)
+        atomic_swap(lock, 0)
+
+
+# NumPy's memory handler (NEP 49)
+
+
+def _lend(size: int, zeroed: int) -> int:
+    header = allocate(size, 0, zeroed)
+    if not header:
+        return 0
+    word[header + at.COUNT] = 0
+    return header + at.HEADER
+
+
+def numpy_malloc(context: int, size: int) -> int:
+    return _lend(size, 0)
+
+
+def numpy_calloc(context: int, count: int, itemsize: int) -> int:
+    return _lend(count * itemsize, 1)
+
+
+def numpy_realloc(context: int, data: int, size: int) -> int:
+    moved = _lend(size, 0)
+    if moved and data:
+        header = data - at.HEADER
+        c.memcpy(moved, data, min(size, word[header + at.BLOCK] + word[header + at.CAPACITY] - data))
+        numpy_free(context, data, 0)
+    return moved
+
+
+def numpy_free(context: int, data: int, size: int) -> None:
+    if not data:
+        return
+    header = data - at.HEADER
+    if word[header + at.COUNT]:
+        word[header + at.LENT] = 0  # resized under a running graph, which will free it
+    else:
+        free(header)

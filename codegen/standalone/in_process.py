@@ -1,0 +1,58 @@
+"""Loads a graph with typed parameters into this process, behind a builtin function."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from jitfront.codegen import backend, linker, process
+from jitfront.codegen.engine import unseen
+from jitfront.codegen.host import Target
+from jitfront.codegen.lower.control import GRAPH_SYMBOL, LoweredGraph
+from jitfront.codegen.runtime import arguments
+from jitfront.codegen.runtime.translate import symbol
+from jitfront.codegen.standalone import lowering, plans
+from jitfront.ir.graph import Graph
+
+FAST_CALL_WITH_KEYWORDS = 0x82
+
+
+@dataclass(frozen=True)
+class Loaded:
+    plan: bytes
+    objects: tuple[object, ...]
+    keeper: object  # of the code
+
+
+def load(graph: Graph, positional: int, parameters: int, parallel: bool, fastmath: bool) -> Loaded:
+    def link(lowered: LoweredGraph) -> Any:
+        return linker.link(str(lowered.module), lambda: lowered.module, lowered.effort, [GRAPH_SYMBOL], True, {})
+
+    with backend.LOCK:
+        target = Target(*backend.host(), parallel, fastmath)
+        layouts = (False, True) if lowering.takes_strides(graph) else (False,)
+        variants = [lowering.lower(graph, target, GRAPH_SYMBOL, dense) for dense in layouts]
+        libraries = [link(variant) for variant in variants]
+    assert variants[0].constants == variants[-1].constants
+    words = [libraries[0][GRAPH_SYMBOL], libraries[-1][GRAPH_SYMBOL], *plans.plan(graph, positional, parameters)]
+    return Loaded(struct.pack(f"{len(words)}n", *words), variants[0].constants, unseen(*libraries))
+
+
+def function_for(state: tuple[Any, ...]) -> Callable[..., Any]:
+    """`state` is as `arguments.enter` takes it."""
+    make = process.python_api("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    function: Callable[..., Any] = make(_definition(), state, None)
+    return function
+
+
+@functools.cache
+def _definition() -> Any:
+    """A PyMethodDef."""
+    with backend.LOCK:
+        enter = linker.address_of(symbol(arguments.enter), True)
+    name = process.forever(ctypes.create_string_buffer(b"loaded"))
+    return process.forever((ctypes.c_size_t * 4)(ctypes.addressof(name), enter, FAST_CALL_WITH_KEYWORDS, 0))

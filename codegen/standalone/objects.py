@@ -1,0 +1,65 @@
+"""Object files for the system's linker: graphs, and the part of the run-time that they need."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from jitfront.codegen import backend, process
+from jitfront.codegen.host import Target
+from jitfront.codegen.runtime import translate
+from jitfront.codegen.standalone import lowering
+from jitfront.codegen.standalone.cpus import Cpu
+from jitfront.ir.graph import Graph
+
+
+@dataclass
+class Compiled:
+    files: list[bytes] = field(default_factory=list)
+    entries: dict[int, tuple[str, str]] = field(default_factory=dict)
+    """For each CPU's level, the symbols for strided and for dense arguments."""
+    objects: tuple[object, ...] = ()
+    imports: set[str] = field(default_factory=set)
+
+
+def compile_graph(graph: Graph, stem: str, cpus: Sequence[Cpu], parallel: bool, fastmath: bool) -> Compiled:
+    compiled = Compiled()
+    with backend.LOCK:
+        process.check_layouts()
+        for cpu in cpus:
+            is_last_resort = cpu == cpus[0] and len(cpus) > 1
+            symbols = []
+            for dense in (False, True) if lowering.takes_strides(graph) and not is_last_resort else (False,):
+                symbols.append(f"{stem}_level{cpu.level}_{'dense' if dense else 'strided'}")
+                lowered = lowering.lower(graph, Target(cpu.name, cpu.features, parallel, fastmath), symbols[-1], dense)
+                assert not compiled.files or compiled.objects == lowered.constants
+                compiled.objects = lowered.constants
+                compiled.imports.update(lowered.module.symbols())
+                compiled.files.append(backend.compile_text(str(lowered.module), lowered.effort, {}, cpu[:2]))
+            compiled.entries[cpu.level] = symbols[0], symbols[-1]
+    return compiled
+
+
+def runtime(imports: Iterable[str], cpu: Cpu) -> bytes:
+    """The run-time's routines among `imports`, and all that those call. Each `provided` is a word to be filled in."""
+    return _runtime(frozenset(name for name in imports if _unit_of(name)), cpu)
+
+
+def _unit_of(symbol: str) -> str | None:
+    return symbol.split(".")[1] if symbol.startswith("jf.") and not symbol.startswith(translate.PROVIDED) else None
+
+
+@functools.lru_cache(maxsize=16)
+def _runtime(exports: frozenset[str], cpu: Cpu) -> bytes:
+    texts: dict[str, str] = {}
+    pending = list(exports)
+    while pending:
+        if (unit := _unit_of(pending.pop())) and unit not in texts:
+            module = translate.translate(importlib.import_module(f"jitfront.codegen.runtime.{unit}"), indirect=True)
+            texts[unit] = str(module)
+            pending += module.symbols()
+    with backend.LOCK:
+        merged = backend.merge([texts[unit] for unit in sorted(texts)], exports)
+        return backend.compile_text(merged, backend.Effort.LOOPS, {}, cpu[:2])
