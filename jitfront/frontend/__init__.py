@@ -1,0 +1,1 @@
+"""Internal: source and bytecode to flow, and flow back to Python."""

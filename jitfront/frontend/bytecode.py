@@ -1,0 +1,390 @@
+"""The bytecode front end. It runs the instructions over a stack of operands, so stack slots become registers."""
+
+from __future__ import annotations
+
+import heapq
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from types import CodeType
+from typing import Any, NamedTuple
+
+from jitfront.frontend import protocol
+from jitfront.frontend.builder import NONE, UNBOUND, FlowBuilder, Variable, parameters
+from jitfront.frontend.flow import Block, Handler, Immediate, Operand, Raise, Register, Return, Unreadable
+from jitfront.frontend.versions import Catch, Decoded, decode
+
+_REASONS = {
+    "LOAD_BUILD_CLASS": "a class definition",
+    "MATCH_": "a match statement",
+    "GET_LEN": "a match statement",
+    "CHECK_EG_MATCH": "except*",
+    "INTRINSIC_TYPE": "type parameters",
+    "BUILD_INTERPOLATION": "a template string",
+    "BUILD_TEMPLATE": "a template string",
+}
+
+NULL = Immediate(None)
+"""An empty slot, told from None by identity."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Shadowed(Immediate):
+    """Stands where an inlined comprehension saves the variable numbered `value`.
+
+    While this is on the stack the variable lives in `register`, so there is nothing to restore, even after an error.
+    """
+
+    register: Register
+
+
+@dataclass(frozen=True, eq=False)
+class _NewFunction(Immediate):
+    """A function of the code `value` that is still receiving its attributes, keyed by CPython's flags."""
+
+    attributes: dict[int, Operand] = field(default_factory=dict)
+
+
+class _Arrival(NamedTuple):
+    """An edge into a label that has not been read yet. `block` is empty, ready for the moves that the edge needs."""
+
+    block: int
+    stack: list[Operand]
+    handler: Handler | None
+    line: int
+
+
+def read_bytecode(code: CodeType) -> list[Block]:
+    return _Reader(code).read()
+
+
+def _sets_attribute(instruction: Decoded) -> bool:
+    return any(step.name == "SET_FUNCTION_ATTRIBUTE" for step in instruction.steps[:1])
+
+
+class _Reader:
+    """Each instruction is the method of its name in lower case, after `op_`."""
+
+    def __init__(self, code: CodeType) -> None:
+        self.code, self.out = code, FlowBuilder(code)
+        own = code.co_varnames + tuple(name for name in code.co_cellvars if name not in code.co_varnames)
+        self.variables = [Variable(name, name) for name in own]
+        # The variable of an inlined comprehension can have the name of a free one.
+        self.variables += [
+            Variable(name, f"${name}." if name in own else name, True, True) for name in code.co_freevars
+        ]
+        self.stack: list[Operand] = []
+        self.keywords: tuple[str, ...] = ()
+        self.loaded_super: set[Operand] = set()
+        self.reachable = True
+        self.waiting: list[int] = []
+        self.arrivals: dict[int, list[_Arrival]] = {}
+        self.started: dict[int, tuple[int, list[Operand]]] = {}
+        self.handlers: dict[int, tuple[Handler, list[Operand]]] = {}
+
+    def read(self) -> list[Block]:
+        for variable in self.variables:
+            if variable.is_free:
+                self.out.emit("free_cell", variable.register, name=variable.name)
+        instructions = decode(self.code)
+        position = {instruction.offset: index for index, instruction in enumerate(instructions)}
+        labels = {
+            step.arguments[0]
+            for instruction in instructions
+            for step in instruction.steps
+            if step.name in ("JUMP", "JUMP_IF", "FOR_ITER")
+        }
+        self.op_jump(0)
+        # In order of offset, every path that brings its own values to a label arrives before the label is read.
+        while self.waiting:
+            start = heapq.heappop(self.waiting)
+            self.start_at(start)
+            index = position[start]
+            while self.reachable:
+                instruction = instructions[index]
+                if self.stack and isinstance(top := self.stack[-1], _NewFunction) and not _sets_attribute(instruction):
+                    self.stack[-1] = self.complete(top)
+                if instruction.offset != start and instruction.offset in labels:
+                    self.op_jump(instruction.offset)
+                else:
+                    self.run(instruction)
+                index += 1
+        return self.out.finish()
+
+    def run(self, instruction: Decoded) -> None:
+        self.out.line = instruction.line
+        self.out.handler = instruction.catch and self.handler_for(instruction.catch, instruction)
+        for name, arguments in instruction.steps:
+            method = getattr(self, f"op_{name.lower()}", None)
+            if method is None:
+                reasons = (reason for prefix, reason in _REASONS.items() if name.startswith(prefix))
+                raise Unreadable(next(reasons, f"the bytecode instruction {name}"), instruction.line)
+            method(*arguments)
+
+    def handler_for(self, catch: Catch, instruction: Decoded) -> Handler | None:
+        kept = self.stack[: catch.depth]
+        if catch.target not in self.handlers:
+            handler = self.out.new_handler()
+            self.handlers[catch.target] = handler, kept
+            self.arrive(catch.target, handler.block, [*kept, *[NONE] * catch.pushes_offset, handler.target])
+        handler, expected = self.handlers[catch.target]
+        if kept == expected:
+            return handler
+        # On the way out of a handler CPython shuffles the slots that the next one relies on, but cannot fail there.
+        self.require(all(step.name in ("SWAP", "POP_TOP", "JUMP") for step in instruction.steps))
+        return None
+
+    def require(self, condition: bool) -> None:
+        if not condition:
+            raise Unreadable("bytecode that CPython's compiler does not produce", self.out.line)
+
+    # Labels
+
+    def arrive(self, offset: int, block: int, stack: list[Operand]) -> None:
+        if offset not in self.arrivals:
+            heapq.heappush(self.waiting, offset)
+        self.arrivals.setdefault(offset, []).append(_Arrival(block, stack, self.out.handler, self.out.line))
+
+    def edge_to(self, offset: int, stack: list[Operand]) -> int:
+        """The block to jump to in order to reach `offset` with this stack."""
+        if offset in self.started:
+            block, expected = self.started[offset]
+            self.require(stack == expected)
+        else:
+            block = self.out.new_block()
+            self.arrive(offset, block, list(stack))
+        return block
+
+    def start_at(self, offset: int) -> None:
+        """A slot keeps its operand if all arrivals agree on it. Otherwise each moves its own to a new register."""
+        arrivals, block = self.arrivals[offset], self.out.new_block()
+        slots = zip(*(arrival.stack for arrival in arrivals))
+        self.stack = [values[0] if len(set(values)) == 1 else self.out.temporary() for values in slots]
+        for arrival in arrivals:
+            self.out.current, stack, self.out.handler, self.out.line = arrival
+            self.require(len(stack) == len(self.stack))
+            for merged, value in zip(self.stack, stack):
+                if isinstance(merged, str) and merged != value:
+                    self.require(value is not NULL and type(value) in (str, Immediate))
+                    self.out.move(merged, value)
+            self.out.jump(block)
+        self.started[offset] = block, list(self.stack)
+        self.out.current, self.reachable = block, True
+        if offset in self.handlers:
+            self.out.handler = None
+            self.out.drop_after_error(self.handlers[offset][0])
+
+    # The stack
+
+    def pop(self, count: int) -> list[Operand]:
+        values = self.stack[len(self.stack) - count :]
+        del self.stack[len(self.stack) - count :]
+        return values
+
+    def pop_constant(self) -> Any:
+        constant = self.stack.pop()
+        assert isinstance(constant, Immediate)
+        return constant.value
+
+    def op_pop_top(self) -> None:
+        value = self.stack.pop()
+        self.require(not isinstance(value, _Shadowed))
+        self.out.drop(value)
+
+    def op_push_null(self) -> None:
+        self.stack.append(NULL)
+
+    def op_load_const(self, value: Any) -> None:
+        self.stack.append(Immediate(value))
+
+    def op_copy(self, depth: int) -> None:
+        self.stack.append(self.stack[-depth])
+
+    def op_swap(self, depth: int) -> None:
+        self.stack[-1], self.stack[-depth] = self.stack[-depth], self.stack[-1]
+
+    # Variables
+
+    def variable(self, number: int, is_cell: bool = False) -> Variable:
+        name, register, _, is_free = self.variables[number]
+        for slot in self.stack:
+            if isinstance(slot, _Shadowed) and slot.value == number:
+                register, is_free = slot.register, False
+        return Variable(name, register, is_cell, is_free)
+
+    def op_load_fast(self, number: int) -> None:
+        self.stack.append(self.out.load(self.variable(number)))
+
+    def op_store_fast(self, number: int) -> None:
+        value = self.stack.pop()
+        if isinstance(value, _Shadowed):
+            self.out.drop(value.register)
+        else:
+            self.out.store(self.variable(number), value)
+
+    def op_delete_fast(self, number: int) -> None:
+        self.out.delete(self.variable(number))
+
+    def op_load_fast_and_clear(self, number: int) -> None:
+        self.stack.append(_Shadowed(number, self.out.comprehension_variable(self.variables[number].name)))
+
+    def op_make_cell(self, number: int) -> None:
+        variable = self.variable(number)
+        is_parameter = variable.register in parameters(self.code)
+        self.out.make_cell(variable.register, variable.register if is_parameter else UNBOUND)
+
+    def op_load_deref(self, number: int) -> None:
+        self.stack.append(self.out.load(self.variable(number, is_cell=True)))
+
+    def op_store_deref(self, number: int) -> None:
+        self.out.store(self.variable(number, is_cell=True), self.stack.pop())
+
+    def op_delete_deref(self, number: int) -> None:
+        self.out.delete(self.variable(number, is_cell=True))
+
+    def op_load_global(self, name: str) -> None:
+        self.stack.append(self.out.load(name))
+        if name == "super":
+            self.loaded_super.add(self.stack[-1])
+
+    def op_store_global(self, name: str) -> None:
+        self.out.store(name, self.stack.pop())
+
+    def op_delete_global(self, name: str) -> None:
+        self.out.delete(name)
+
+    # Operations
+
+    def op_apply(self, function: Callable[..., Any], count: int) -> None:
+        self.stack.append(self.out.call(function, *self.pop(count)))
+
+    def op_fill(self, function: Callable[..., Any], count: int, depth: int) -> None:
+        values = self.pop(count)
+        self.out.effect(function, self.stack[-depth], *values)
+
+    def op_to_bool(self) -> None:
+        self.stack.append(self.out.truth(self.stack.pop()))
+
+    def op_contains_op(self, negated: int) -> None:
+        item, container = self.pop(2)
+        self.stack.append(self.out.contains(container, item, bool(negated)))
+
+    def op_store_attr(self, name: str) -> None:
+        value, owner = self.pop(2)
+        self.out.effect(setattr, owner, Immediate(name), value)
+
+    def op_delete_attr(self, name: str) -> None:
+        self.out.effect(delattr, self.stack.pop(), Immediate(name))
+
+    def op_store_subscr(self) -> None:
+        value, container, key = self.pop(3)
+        self.out.effect(operator.setitem, container, key, value)
+
+    def op_delete_subscr(self) -> None:
+        self.out.effect(operator.delitem, *self.pop(2))
+
+    def op_build_const_key_map(self, count: int) -> None:
+        pairs = zip(map(Immediate, self.pop_constant()), self.pop(count))
+        self.stack.append(self.out.call(protocol.build_dict, *(part for pair in pairs for part in pair)))
+
+    def op_unpack_sequence(self, count: int) -> None:
+        self.stack += reversed(self.out.unpack(self.stack.pop(), count))
+
+    def op_unpack_ex(self, counts: int) -> None:
+        self.stack += reversed(self.out.unpack(self.stack.pop(), counts & 0xFF, counts >> 8))
+
+    def op_import_name(self, name: str) -> None:
+        level, members = self.pop(2)
+        self.stack.append(self.out.import_name(name, members, level))
+
+    def op_import_from(self, name: str) -> None:
+        self.stack.append(self.out.call(protocol.import_from, self.stack[-1], Immediate(name)))
+
+    # Functions
+
+    def op_kw_names(self) -> None:
+        self.keywords = self.pop_constant()
+
+    def op_call(self, count: int) -> None:
+        operands = [operand for operand in self.pop(count + 2) if operand is not NULL]
+        if len(operands) == 1 and operands[0] in self.loaded_super:
+            operands += self.super_arguments()
+        self.stack.append(self.out.value("call", *operands, keywords=self.keywords))
+        self.keywords = ()
+
+    def super_arguments(self) -> list[Operand]:
+        if "__class__" not in self.code.co_freevars or not self.code.co_argcount:
+            return []
+        owner = next(variable for variable in self.variables if variable.name == "__class__" and variable.is_free)
+        instance = self.variable(0, is_cell=self.code.co_varnames[0] in self.code.co_cellvars)
+        return [self.out.load(owner), self.out.load(instance)]
+
+    def op_call_function_ex(self) -> None:
+        first, second, arguments, keywords = self.pop(4)
+        if keywords is NULL:
+            keywords = self.out.call(protocol.build_dict)
+        self.stack.append(
+            self.out.call(protocol.call_unpacked, second if first is NULL else first, arguments, keywords)
+        )
+
+    def op_make_function(self) -> None:
+        code = self.pop_constant()
+        if code.co_name.startswith("<generic parameters"):
+            raise Unreadable("type parameters", self.out.line)
+        self.stack.append(_NewFunction(code))
+
+    def op_set_function_attribute(self, flag: int) -> None:
+        function = self.stack.pop()
+        assert isinstance(function, _NewFunction)
+        function.attributes[flag] = self.stack.pop()
+        self.stack.append(function)
+
+    def complete(self, function: _NewFunction) -> Register:
+        defaults, keyword_defaults, cells = (function.attributes.get(flag, NONE) for flag in (1, 2, 8))
+        annotations = function.attributes.get(4) or function.attributes.get(16, NONE)
+        return self.out.make_function(Immediate(function.value), defaults, keyword_defaults, cells, annotations)
+
+    # Control
+
+    def op_jump(self, offset: int) -> None:
+        self.out.jump(self.edge_to(offset, self.stack))
+        self.reachable = False
+
+    def op_jump_if(self, offset: int, wanted: bool) -> None:
+        value = self.stack.pop()
+        taken, following = self.edge_to(offset, self.stack), self.out.new_block()
+        self.out.branch(value, *((taken, following) if wanted else (following, taken)))
+        self.out.current = following
+
+    def op_for_iter(self, offset: int) -> None:
+        _, item = self.out.start_loop(self.stack[-1], self.edge_to(offset, self.stack[:-1]))
+        self.stack.append(item)
+
+    def op_return_value(self) -> None:
+        self.out.terminate(Return(self.stack.pop(), self.out.line))
+        self.reachable = False
+
+    def op_raise_varargs(self, count: int) -> None:
+        operands = self.pop(count)
+        match operands:
+            case [Immediate(value)] if value is AssertionError:  # An `assert` with no message.
+                operands = [self.out.call(AssertionError)]
+        self.out.terminate(Raise(tuple(operands), self.out.line))
+        self.reachable = False
+
+    def op_reraise(self) -> None:
+        self.out.reraise(self.stack.pop())
+        self.reachable = False
+
+    def op_push_exc_info(self) -> None:
+        self.stack.insert(-1, self.out.call(protocol.push_exception, self.stack[-1]))
+
+    def op_pop_except(self) -> None:
+        self.out.effect(protocol.pop_exception, self.stack.pop())
+
+    def op_check_exc_match(self) -> None:
+        expected = self.stack.pop()
+        self.stack.append(self.out.call(protocol.exception_matches, self.stack[-1], expected))
+
+    def op_with_except_start(self, depth: int) -> None:
+        self.stack.append(self.out.exit_with_error(self.stack[-depth], self.stack[-1]))

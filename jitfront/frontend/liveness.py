@@ -1,0 +1,33 @@
+"""Which registers will still be read."""
+
+from __future__ import annotations
+
+from jitfront.frontend.flow import Block, Flow, Next, Register, registers_read, successors
+
+Live = frozenset[Register]
+
+
+def live_registers(flow: Flow) -> list[list[Live]]:
+    """Per block, the registers live before each instruction and, last, before the terminator."""
+    live: list[list[Live]] = [[frozenset()] for _ in flow.blocks]
+    changed = True
+    while changed:
+        changed = False
+        for number in reversed(range(len(flow.blocks))):
+            before = _live_in(flow.blocks[number], live)
+            changed |= before[0] != live[number][0]
+            live[number] = before
+    return live
+
+
+def _live_in(block: Block, live: list[list[Live]]) -> list[Live]:
+    end = block.terminator
+    on_error = live[block.handler.block][0] - {block.handler.target} if block.handler else frozenset()
+    if isinstance(end, Next):
+        current = live[end.body][0] - {end.target} | live[end.done][0]
+    else:
+        current = frozenset().union(*(live[successor][0] for successor in successors(end)))
+    result = [current := current.union(registers_read(end), on_error)]
+    for instruction in reversed(block.instructions):
+        result.append(current := (current - {instruction.target}).union(registers_read(instruction), on_error))
+    return result[::-1]

@@ -1,0 +1,127 @@
+"""Finds the syntax tree of a code object, and proves that it is the right one by compiling it again."""
+
+from __future__ import annotations
+import __future__
+
+import ast
+import dis
+import functools
+import linecache
+import warnings
+from collections.abc import Iterator
+from types import CodeType
+from typing import Any, NamedTuple
+
+Def = ast.FunctionDef | ast.AsyncFunctionDef
+Function = Def | ast.Lambda | ast.GeneratorExp
+Span = tuple[int | None, ...]
+
+
+class Definition(NamedTuple):
+    node: Function
+    class_name: str
+    """The innermost enclosing class, by which private names are mangled, or an empty string."""
+
+
+def find_definition(code: CodeType, namespace: dict[str, Any] | None) -> Definition | None:
+    text = "".join(linecache.getlines(code.co_filename, namespace))
+    found = _find_in(text, code)
+    if found is None:
+        linecache.checkcache(code.co_filename)  # The module may have been edited and reloaded.
+        fresh = "".join(linecache.getlines(code.co_filename, namespace))
+        found = _find_in(fresh, code) if fresh != text else None
+    return found
+
+
+def span(node: ast.expr | ast.stmt) -> Span:
+    return node.lineno, node.end_lineno, node.col_offset, node.end_col_offset
+
+
+def code_name(node: Function) -> str:
+    if isinstance(node, Def):
+        return node.name
+    return "<lambda>" if isinstance(node, ast.Lambda) else "<genexpr>"
+
+
+def children(code: CodeType) -> list[CodeType]:
+    return [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+
+
+def placed_children(code: CodeType) -> Iterator[tuple[Span, CodeType]]:
+    """The instruction that loads a nested code object has the exact span of the node that defines it."""
+    if children(code):
+        for instruction in dis.get_instructions(code):
+            if isinstance(instruction.argval, CodeType) and instruction.positions:
+                yield tuple(instruction.positions), instruction.argval
+
+
+def _find_in(text: str, code: CodeType) -> Definition | None:
+    module = _parse(text)
+    if module is None:
+        return None
+    statements = tuple(statement for statement in module.body if _covers(statement, code.co_firstlineno))
+    flags = code.co_flags & __future__.annotations.compiler_flag
+    # A call through an imported name compiles differently, unless, as in a notebook, each statement is compiled alone.
+    for context in (tuple(_imports(module)), ()):
+        compiled = _compile(context + statements, flags)
+        for place in _places_of(code, compiled) if compiled else ():
+            for statement in statements:
+                for definition in _definitions(statement, code.co_firstlineno, ""):
+                    if span(definition.node) == place and code_name(definition.node) == code.co_name:
+                        return definition
+    return None
+
+
+@functools.lru_cache(maxsize=16)
+def _parse(text: str) -> ast.Module | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(text) if text else None
+    except (SyntaxError, ValueError, MemoryError):
+        return None
+
+
+@functools.lru_cache(maxsize=16)
+def _compile(statements: tuple[ast.stmt, ...], flags: int) -> CodeType | None:
+    module, flags = ast.Module(list(statements), []), flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return compile(module, "<source>", "exec", flags, dont_inherit=True)  # type: ignore[no-any-return]
+    except (SyntaxError, ValueError):
+        return None
+
+
+def _imports(node: ast.AST) -> Iterator[ast.stmt]:
+    """The imports into the module's own scope."""
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.Import | ast.ImportFrom):
+            yield child
+        elif not isinstance(child, ast.expr | Def | ast.ClassDef):
+            yield from _imports(child)
+
+
+def _places_of(code: CodeType, parent: CodeType) -> Iterator[Span]:
+    """Where `parent` defines code with the same instructions, constants, names, lines and columns."""
+    if code in children(parent):
+        for place, child in placed_children(parent):
+            if child == code and child.co_linetable == code.co_linetable:
+                yield place
+    for child in children(parent):
+        if child.co_firstlineno <= code.co_firstlineno:
+            yield from _places_of(code, child)
+
+
+def _covers(node: ast.AST, line: int) -> bool:
+    if not isinstance(node, ast.stmt | ast.expr):
+        return True
+    first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
+    return first <= line <= (node.end_lineno or line)
+
+
+def _definitions(node: ast.AST, line: int, class_name: str) -> Iterator[Definition]:
+    if isinstance(node, Function):
+        yield Definition(node, class_name)
+    for child in ast.iter_child_nodes(node):
+        if _covers(child, line):
+            inside = node.name if isinstance(node, ast.ClassDef) and isinstance(child, ast.stmt) else class_name
+            yield from _definitions(child, line, inside)

@@ -1,0 +1,211 @@
+"""Functions for the syntax that has none in `operator` or `builtins`. Flow calls them; the library types them.
+
+Flow also calls `list.append`, `list.extend`, `set.add`, `set.update`, `operator.setitem` and `tuple` to fill
+displays and comprehensions, `iter` before a loop, and `slice`, `getattr`, `setattr` and `delattr`.
+"""
+
+from __future__ import annotations
+
+import builtins
+import ctypes
+import itertools
+import sys
+from collections.abc import Callable, Generator, Iterable
+from types import CellType, CodeType, FunctionType
+from typing import Any
+
+
+class Unbound:
+    """The content of a variable that has no value."""
+
+    def __repr__(self) -> str:
+        return "<unbound>"
+
+
+UNBOUND = Unbound()
+
+
+def build_tuple(*items: Any) -> tuple[Any, ...]:
+    return items
+
+
+def build_list(*items: Any) -> list[Any]:
+    return list(items)
+
+
+def build_set(*items: Any) -> set[Any]:
+    return set(items)
+
+
+def build_dict(*keys_and_values: Any) -> dict[Any, Any]:
+    return dict(zip(keys_and_values[::2], keys_and_values[1::2]))
+
+
+def merge_mapping(target: dict[Any, Any], mapping: Any) -> None:
+    """`{**mapping}`."""
+    target.update({**mapping})
+
+
+def merge_keywords(target: dict[str, Any], mapping: Any) -> None:
+    """`f(**mapping)`, where a repeated name is an error."""
+    for name, value in {**mapping}.items():
+        if name in target:
+            raise TypeError(f"got multiple values for keyword argument {name!r}")
+        target[name] = value
+
+
+def call_unpacked(function: Callable[..., Any], arguments: Iterable[Any], keywords: dict[str, Any]) -> Any:
+    return function(*arguments, **keywords)
+
+
+def unpack(iterable: Iterable[Any], count: int) -> tuple[Any, ...]:
+    """`a, b = iterable`. Flow then takes the items with `operator.getitem`."""
+    items = tuple(itertools.islice(iterable, count + 1))
+    if len(items) > count:
+        raise ValueError(f"too many values to unpack (expected {count})")
+    if len(items) < count:
+        raise ValueError(f"not enough values to unpack (expected {count}, got {len(items)})")
+    return items
+
+
+def unpack_starred(iterable: Iterable[Any], before: int, after: int) -> tuple[Any, ...]:
+    """`a, *b, c = iterable`."""
+    items = list(iterable)
+    if len(items) < before + after:
+        raise ValueError(f"not enough values to unpack (expected at least {before + after}, got {len(items)})")
+    end = len(items) - after
+    return (*items[:before], items[before:end], *items[end:])
+
+
+def join_strings(*parts: str) -> str:
+    """An f-string, whose fields have been through `format` (and before it `str`, `repr` or `ascii`)."""
+    return "".join(parts)
+
+
+def make_cell(value: Any) -> CellType:
+    return CellType() if value is UNBOUND else CellType(value)
+
+
+def load_cell(cell: CellType, name: str, free: bool) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        pass
+    raise unbound_error(name, free)
+
+
+def store_cell(cell: CellType, value: Any) -> None:
+    if value is UNBOUND:
+        del cell.cell_contents
+    else:
+        cell.cell_contents = value
+
+
+def unbound_error(name: str, free: bool) -> NameError:
+    if free:
+        return NameError(
+            f"cannot access free variable {name!r} where it is not associated with a value in enclosing scope"
+        )
+    return UnboundLocalError(f"cannot access local variable {name!r} where it is not associated with a value")
+
+
+def make_function(
+    code: CodeType,
+    namespace: dict[str, Any],
+    defaults: tuple[Any, ...] | None,
+    keyword_defaults: dict[str, Any] | None,
+    cells: tuple[CellType, ...] | None,
+    annotations: Any,
+) -> FunctionType:
+    """`annotations` is None, a flat tuple of names and values, or (from 3.14) the function that computes them."""
+    function = FunctionType(code, namespace, None, defaults, cells)
+    function.__kwdefaults__ = keyword_defaults
+    if isinstance(annotations, tuple):
+        function.__annotations__ = build_dict(*annotations)
+    elif annotations is not None:
+        setattr(function, "__annotate__", annotations)  # noqa: B010
+    return function
+
+
+def yield_value(value: Any) -> None:
+    """Marks the `yield` of a generator, whose flow is only ever compiled into its consumer."""
+    raise RuntimeError("the flow of a generator cannot run in Python")
+
+
+def delete_global(namespace: dict[str, Any], name: str) -> None:
+    if name not in namespace:
+        raise NameError(f"name {name!r} is not defined", name=name)
+    del namespace[name]
+
+
+def import_name(namespace: dict[str, Any], name: str, members: tuple[str, ...] | None, level: int) -> Any:
+    return builtins.__import__(name, namespace, None, members, level)
+
+
+def import_from(module: Any, name: str) -> Any:
+    try:
+        return getattr(module, name)
+    except AttributeError:
+        package = getattr(module, "__name__", "<unknown module name>")
+    # During a circular import a submodule is not yet an attribute of its package.
+    if f"{package}.{name}" in sys.modules:
+        return sys.modules[f"{package}.{name}"]
+    path = getattr(module, "__file__", None)
+    message = f"cannot import name {name!r} from {package!r} ({path or 'unknown location'})"
+    raise ImportError(message, name=package, path=path)
+
+
+def exit_method(manager: Any) -> Any:
+    """The bound `__exit__`. A `with` statement asks for it before it calls `enter_context`."""
+    return _context_method(manager, "__exit__")
+
+
+def enter_context(manager: Any) -> Any:
+    return _context_method(manager, "__enter__")()
+
+
+def _context_method(manager: Any, name: str) -> Any:
+    """Special methods are looked up on the type, never on the instance or the metaclass."""
+    for owner in type(manager).__mro__:
+        if name in vars(owner):
+            method = vars(owner)[name]
+            bind = getattr(type(method), "__get__", None)
+            return method if bind is None else bind(method, manager, type(manager))
+    raise TypeError(f"{type(manager).__name__!r} object does not support the context manager protocol")
+
+
+def exception_matches(error: BaseException, expected: Any) -> bool:
+    """`except expected`, which unlike `isinstance` ignores virtual subclasses and refuses nested tuples."""
+    classes = expected if isinstance(expected, tuple) else (expected,)
+    if not all(isinstance(cls, type) and issubclass(cls, BaseException) for cls in classes):
+        raise TypeError("catching classes that do not inherit from BaseException is not allowed")
+    return any(type.__subclasscheck__(cls, type(error)) for cls in classes)
+
+
+# Python has no way to set `sys.exception()` other than an `except` block, and flow has no blocks to nest.
+_set_handled = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyErr_SetHandledException", ctypes.pythonapi))
+
+
+def push_exception(error: BaseException) -> BaseException | None:
+    """Makes `error` the exception being handled, and returns what `pop_exception` needs to undo that."""
+    previous = sys.exception()
+    if previous is not None:
+        _set_handled(None)
+        if sys.exception() is previous:
+            previous = None  # It shows through from the caller of a generator, which must not keep it.
+    _set_handled(ctypes.py_object(error))
+    return previous
+
+
+def pop_exception(previous: BaseException | None) -> None:
+    _set_handled(ctypes.py_object(previous))
+
+
+def _finished_generator() -> Generator[None, None, None]:
+    generator = (None for _ in range(0))
+    generator.close()
+    return generator
+
+
+reraise: Callable[[BaseException], None] = _finished_generator().throw
+"""Lets an exception travel on. Unlike `raise` it leaves `__context__` alone, and it has no frame of its own."""

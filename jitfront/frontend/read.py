@@ -1,0 +1,90 @@
+"""Reads a code object into flow, by whichever front end the mode asks for."""
+
+from __future__ import annotations
+
+import inspect
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import CodeType
+from typing import Any, Literal
+
+from jitfront.frontend import protocol
+from jitfront.frontend.bytecode import read_bytecode
+from jitfront.frontend.flow import Block, Flow, Immediate, Operand, Unreadable
+from jitfront.frontend.locate import find_definition
+from jitfront.frontend.source import read_source
+
+Mode = Literal["PSJit", "PIJit"]
+
+_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
+_FRAME_FUNCTIONS = {"_getframe", "currentframe"}
+_FRAME_BUILTINS = {"locals", "eval", "exec", "breakpoint"}
+_FRAME_FUNCTIONS_WITHOUT_ARGUMENTS = {"vars", "dir", "stack"}
+_MEMBER_READERS = (getattr, protocol.import_from)
+
+
+@dataclass
+class _Reading:
+    """What is kept for as long as a code object lives. A `Flow` would keep its code alive, so that is held weakly."""
+
+    origin: Literal["source", "bytecode"]
+    blocks: list[Block]
+    flow: weakref.ref[Flow] | None = None
+
+
+_readings: dict[tuple[int, Mode], _Reading] = {}
+
+
+def read_flow(code: CodeType, mode: Mode, namespace: dict[str, Any] | None = None) -> Flow:
+    """Raises `Unreadable`. `namespace` is the function's globals, whose loader may have the source."""
+    key = id(code), mode
+    reading = _readings.get(key)
+    if reading is None:
+        reading = _readings[key] = _read(code, mode, namespace)
+        weakref.finalize(code, _readings.pop, key, None).atexit = False
+    flow = reading.flow() if reading.flow else None
+    if flow is None:
+        flow = Flow(code, reading.origin, reading.blocks)
+        reading.flow = weakref.ref(flow)
+    return flow
+
+
+def _read(code: CodeType, mode: Mode, namespace: dict[str, Any] | None) -> _Reading:
+    if not code.co_flags & inspect.CO_OPTIMIZED:
+        raise Unreadable("the body of a class or module", code.co_firstlineno)
+    suspends = code.co_flags & _SUSPENDS
+    if suspends not in (0, inspect.CO_GENERATOR):
+        raise Unreadable("a coroutine", code.co_firstlineno)
+    has_yield = suspends and code.co_name != "<genexpr>"
+    blocks = _from_source(code, namespace) if mode == "PSJit" and not has_yield else None
+    reading = _Reading("source", blocks) if blocks else _Reading("bytecode", read_bytecode(code))
+    if suspends and any(block.handler for block in reading.blocks):  # closing it early would have to run those
+        raise Unreadable("a generator with `try` or `with`", code.co_firstlineno)
+    for name, line in _frame_inspections(reading.blocks):
+        raise Unreadable(f"{name}(), which looks at the running frame", line)
+    return reading
+
+
+def _from_source(code: CodeType, namespace: dict[str, Any] | None) -> list[Block] | None:
+    try:
+        definition = find_definition(code, namespace)
+        return read_source(code, definition) if definition else None
+    except (Unreadable, RecursionError):
+        return None  # Bytecode has no nesting, and says some things, such as a `match` on constants, more simply.
+
+
+def _frame_inspections(blocks: list[Block]) -> Iterator[tuple[str, int]]:
+    names: dict[Operand | None, str] = {}
+    for block in blocks:
+        for instruction in block.instructions:
+            match instruction.opcode, instruction.operands:
+                case "load_global", _ if instruction.name in _FRAME_BUILTINS | _FRAME_FUNCTIONS:
+                    yield instruction.name, instruction.line
+                case "load_global" | "load_local", _:
+                    names[instruction.target] = instruction.name
+                case "call", (function,) if names.get(function) in _FRAME_FUNCTIONS_WITHOUT_ARGUMENTS:
+                    yield names[function], instruction.line
+                case "call", (Immediate(function), owner, Immediate(str(member))) if function in _MEMBER_READERS:
+                    if member in _FRAME_FUNCTIONS or (names.get(owner), member) == ("inspect", "stack"):
+                        yield member, instruction.line

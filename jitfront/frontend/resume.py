@@ -1,0 +1,133 @@
+"""The way back from compiled code to Python, in frames that carry the user's file, function name and line."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import sys
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from types import CodeType, FunctionType, TracebackType
+from typing import Any
+
+from jitfront.frontend import protocol
+from jitfront.frontend.flow import Flow
+from jitfront.frontend.generate import Program, generate
+from jitfront.frontend.syntax import call, compile_function, define, item, load
+
+
+@dataclass
+class Frame:
+    """A call in progress. `index == len(instructions)` is the terminator; registers that are not given are unbound."""
+
+    function: FunctionType
+    flow: Flow
+    block: int
+    index: int
+    registers: dict[str, object]
+
+
+_CALLER_PARAMETERS = ("$function", "$arguments")
+
+_programs: weakref.WeakKeyDictionary[Flow, dict[tuple[int, int, bool], Program]] = weakref.WeakKeyDictionary()
+
+
+def resume(frames: Sequence[Frame], thrown: BaseException | None = None) -> object:
+    """Finishes the calls in `frames`, outermost first, and returns the outermost's result.
+
+    The innermost starts at its instruction, or acts as if that had raised `thrown`. Each of the others is suspended in
+    a call, which receives the result or the exception of the frame after it.
+    """
+    # `partial` has no frame, so the frames call each other directly, as tracebacks and `stacklevel` expect.
+    rest = None if thrown is None else functools.partial(protocol.reraise, _as_raised_in(frames[-1], thrown))
+    return _chained(frames, rest)()
+
+
+def resume_stacks(stacks: Sequence[Sequence[Frame]], thrown: BaseException | None) -> object:
+    """`resume` for frames that may be too many to nest. The stacks come innermost first, and run in turn."""
+    outcome: Callable[[], object] = functools.partial(resume, stacks[0], thrown)
+    for frames in stacks[1:]:
+        try:
+            outcome = iter((outcome(),)).__next__
+        except BaseException as error:
+            outcome = functools.partial(protocol.reraise, error)
+        outcome = _chained(frames, outcome)
+    return outcome()
+
+
+def _chained(frames: Sequence[Frame], rest: Callable[[], object] | None) -> Callable[[], object]:
+    for frame in reversed(frames):
+        programs, place = _programs.setdefault(frame.flow, {}), (frame.block, frame.index, rest is not None)
+        if place not in programs:
+            programs[place] = generate(frame.flow, *place)
+        code, closure = programs[place]
+        run = FunctionType(code, frame.function.__globals__, closure=closure)
+        bound = {register: value for register, value in frame.registers.items() if value is not protocol.UNBOUND}
+        frame.registers = bound  # which the code empties, so that it alone holds the values
+        rest = functools.partial(run, frame.function, bound, rest)
+    assert rest is not None
+    return rest
+
+
+def _as_raised_in(frame: Frame, error: BaseException) -> BaseException:
+    entry = error.__traceback__
+    while entry is not None and entry.tb_frame.f_code.co_varnames != _CALLER_PARAMETERS:
+        entry = entry.tb_next
+    if entry is not None and entry.tb_frame.f_code.co_qualname == frame.flow.code.co_qualname:
+        # The resumed frame takes the place of its stand-in, and of whatever caught the error on its way here.
+        BaseException.with_traceback(error, entry.tb_next)
+    if error.__context__ is None and sys.exception() is not error:
+        BaseException.__setattr__(error, "__context__", sys.exception())
+    return error
+
+
+@functools.lru_cache(maxsize=256)
+def _caller_template(keywords: tuple[str, ...]) -> CodeType:
+    function, arguments = _CALLER_PARAMETERS
+    positional = item(load(arguments), ast.Slice(None, ast.Constant(-len(keywords)))) if keywords else load(arguments)
+    named = (item(load(arguments), ast.Constant(position)) for position in range(-len(keywords), 0))
+    result = call(load(function), ast.Starred(positional, ast.Load()), *named, keywords=keywords)
+    return compile_function(define("caller", [function], [ast.Return(result)], starred=arguments), 1)
+
+
+@functools.cache
+def _generator_template() -> CodeType:
+    return compile_function(define("place", [], [ast.Expr(ast.Yield())]), 1)
+
+
+def _placed(template: CodeType, code: CodeType, line: int) -> CodeType:
+    return template.replace(
+        co_filename=code.co_filename, co_name=code.co_name, co_qualname=code.co_qualname, co_firstlineno=line
+    )
+
+
+def caller_at(code: CodeType, line: int, namespace: dict[str, Any], keywords: tuple[str, ...]) -> Callable[..., Any]:
+    """A `thunk(function, *arguments)` that calls from that place, passing its last `len(keywords)` by name."""
+    return FunctionType(_placed(_caller_template(keywords), code, line), namespace)
+
+
+def with_traceback_at(error_or_class: object, places: Sequence[tuple[CodeType, int]]) -> BaseException:
+    """What `raise error_or_class` would raise, having passed through `places`, outermost first."""
+    error = _instance_to_raise(error_or_class)
+    traceback = error.__traceback__
+    for code, line in reversed(places):
+        # The frame of a generator that never ran has no caller, so the traceback keeps nothing else alive.
+        generator = FunctionType(_placed(_generator_template(), code, line), {})()
+        traceback = TracebackType(traceback, generator.gi_frame, generator.gi_frame.f_lasti, line)
+    return BaseException.with_traceback(error, traceback)
+
+
+def _instance_to_raise(value: object) -> BaseException:
+    if isinstance(value, BaseException):
+        return value
+    if not (isinstance(value, type) and issubclass(value, BaseException)):
+        return TypeError("exceptions must derive from BaseException")
+    try:
+        instance: object = value()
+    except BaseException as error:
+        assert error.__traceback__ is not None
+        return BaseException.with_traceback(error, error.__traceback__.tb_next)
+    if isinstance(instance, BaseException):
+        return instance
+    return TypeError(f"calling {value!r} should have returned an instance of BaseException, not {type(instance)!r}")

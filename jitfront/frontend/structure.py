@@ -1,0 +1,107 @@
+"""Nests a flow's blocks by its dominator tree, so that every jump goes to an enclosing label.
+
+The method is Norman Ramsey's, from "Beyond Relooper" (ICFP 2022), with the code after a loop kept outside it.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from jitfront.frontend.flow import Flow, Next, Register, Unreadable, successors
+from jitfront.frontend.liveness import live_registers
+
+
+class Structure:
+    """A block that is not `labelled` is placed where its only jump is."""
+
+    def __init__(self, flow: Flow) -> None:
+        self._blocks = flow.blocks
+        self.live = live_registers(flow)
+        order = self._reverse_postorder()
+        self._rank = {block: rank for rank, block in enumerate(order)}
+        self._sources: dict[int, list[int]] = defaultdict(list)
+        for block in order:
+            for target in self._targets(block):
+                self._sources[target].append(block)
+        self._parent = self._dominators(order)
+        self.weight = {block: len(flow.blocks[block].instructions) + 1 for block in order}
+        """Instructions in all that a block dominates."""
+        for block in reversed(order[1:]):
+            self.weight[self._parent[block]] += self.weight[block]
+        self.loops = {block: members for block in order if (members := self._members(block))}
+        """The blocks of each loop by its head, outer loops first."""
+        self.around: dict[int, list[int]] = defaultdict(list)
+        """Per loop head, the blocks that follow the whole loop, in order."""
+        self.within: dict[int, list[int]] = defaultdict(list)
+        """Per block, the blocks that follow it (inside its loop, if it heads one), in order."""
+        ends = {self._main_exit(head) for head in self.loops}
+        self.handlers = {block.handler.block for block in flow.blocks if block.handler}
+        ends |= self.handlers
+        self.labelled = {block for block in order if block in ends or len(self._forward_sources(block)) > 1}
+        for block in order:
+            if block in self.labelled:
+                self._place(block)
+
+    def assigned_in(self, head: int) -> set[Register | None]:
+        blocks = [self._blocks[block] for block in self.loops[head]]
+        targets = {block.terminator.target for block in blocks if isinstance(block.terminator, Next)}
+        return {instruction.target for block in blocks for instruction in block.instructions} | targets
+
+    def _targets(self, block: int) -> tuple[int, ...]:
+        handler = self._blocks[block].handler
+        return (*successors(self._blocks[block].terminator), *([handler.block] if handler else []))
+
+    def _forward_sources(self, block: int) -> list[int]:
+        return [source for source in self._sources[block] if self._rank[source] < self._rank[block]]
+
+    def _reverse_postorder(self) -> list[int]:
+        seen, finished, stack = {0}, [], [(0, list(self._targets(0)))]
+        while stack:
+            block, pending = stack[-1]
+            if not pending:
+                finished.append(block)
+                stack.pop()
+            elif (target := pending.pop()) not in seen:
+                seen.add(target)
+                stack.append((target, list(self._targets(target))))
+        return finished[::-1]
+
+    def _dominators(self, order: list[int]) -> dict[int, int]:
+        parent = {0: 0}
+        for block in order[1:]:
+            common, *others = self._forward_sources(block)
+            for other in others:
+                while common != other:
+                    if self._rank[common] > self._rank[other]:
+                        common = parent[common]
+                    else:
+                        other = parent[other]
+            parent[block] = common
+        return parent
+
+    def _members(self, head: int) -> set[int]:
+        pending = [source for source in self._sources[head] if self._rank[source] >= self._rank[head]]
+        if not pending and not isinstance(self._blocks[head].terminator, Next):
+            return set()
+        members = {head}
+        while pending:
+            if (block := pending.pop()) not in members:
+                members.add(block)
+                pending.extend(self._sources[block])
+        if 0 in members:
+            raise Unreadable("a loop has more than one way in")
+        return members
+
+    def _main_exit(self, head: int) -> int | None:
+        if isinstance(end := self._blocks[head].terminator, Next):
+            return end.done
+        members = self.loops[head]
+        targets = (target for block in sorted(members) for target in successors(self._blocks[block].terminator))
+        exits = [target for target in targets if target not in members]
+        return max(exits, key=self.weight.__getitem__, default=None)
+
+    def _place(self, block: int) -> None:
+        parent = self._parent[block]
+        left = (head for head, members in self.loops.items() if parent in members and block not in members)
+        head = next(left, None)
+        (self.within[parent] if head is None else self.around[head]).append(block)

@@ -1,0 +1,92 @@
+"""Puts freshly built blocks in their final form."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+
+from jitfront.frontend.flow import Block, Branch, Handler, Jump, Next, Unreadable, successors
+
+
+def tidy(blocks: list[Block]) -> list[Block]:
+    """Drops empty and unreachable blocks, joins straight lines, and numbers the rest in reverse postorder."""
+    for block in blocks:
+        _retarget(block, lambda number: _skip_empty(blocks, number))
+    _join_straight_lines(blocks)
+    numbers = {old: new for new, old in enumerate(reverse_postorder(blocks, 0))}
+    blocks = [blocks[old] for old in numbers]
+    for block in blocks:
+        _retarget(block, numbers.__getitem__)
+    _require_reducible(blocks)
+    return blocks
+
+
+def exits(block: Block) -> tuple[int, ...]:
+    """Where control can go next, by an exception too."""
+    return successors(block.terminator) + ((block.handler.block,) if block.handler else ())
+
+
+def reverse_postorder(blocks: Sequence[Block], start: int) -> list[int]:
+    order, seen = [], {start}
+    path = [(start, list(exits(blocks[start])))]
+    while path:
+        number, waiting = path[-1]
+        if not waiting:
+            order.append(number)
+            path.pop()
+        elif (following := waiting.pop()) not in seen:
+            seen.add(following)
+            path.append((following, list(exits(blocks[following]))))
+    return order[::-1]
+
+
+def _retarget(block: Block, new: Callable[[int], int]) -> None:
+    match end := block.terminator:
+        case Jump():
+            block.terminator = Jump(new(end.block), end.line)
+        case Branch():
+            yes, no = new(end.if_true), new(end.if_false)
+            block.terminator = Jump(yes, end.line) if yes == no else Branch(end.condition, yes, no, end.line)
+        case Next():
+            block.terminator = Next(end.iterator, end.target, new(end.body), new(end.done), end.line)
+    if block.handler:
+        block.handler = Handler(new(block.handler.block), block.handler.target)
+
+
+def _skip_empty(blocks: list[Block], number: int) -> int:
+    seen = set()
+    while not blocks[number].instructions and isinstance(end := blocks[number].terminator, Jump) and number not in seen:
+        seen.add(number)
+        number = end.block
+    return number
+
+
+def _join_straight_lines(blocks: list[Block]) -> None:
+    order = reverse_postorder(blocks, 0)
+    entries = Counter(following for number in order for following in exits(blocks[number]))
+    joined = set()
+    for number in order:
+        block = blocks[number]
+        while number not in joined and isinstance(end := block.terminator, Jump) and entries[end.block] == 1:
+            following = blocks[end.block]
+            if following.handler != block.handler or isinstance(following.terminator, Next):
+                break
+            block.instructions += following.instructions
+            block.terminator = following.terminator
+            joined.add(end.block)
+
+
+def _require_reducible(blocks: list[Block]) -> None:
+    sources = defaultdict(list)
+    for number, block in enumerate(blocks):
+        for following in exits(block):
+            sources[following].append(number)
+    for head in range(len(blocks)):
+        inside, waiting = {head}, [number for number in sources[head] if number > head]
+        while waiting:
+            number = waiting.pop()
+            if number < head:
+                raise Unreadable("a loop with more than one entry", blocks[head].terminator.line)
+            if number not in inside:
+                inside.add(number)
+                waiting += sources[number]

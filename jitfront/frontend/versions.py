@@ -1,0 +1,230 @@
+"""Everything that differs between CPython 3.11 to 3.14. `decode` turns their bytecodes into one instruction set."""
+
+from __future__ import annotations
+
+import dis
+import operator
+import sys
+from collections.abc import Callable
+from types import CodeType
+from typing import Any, NamedTuple
+
+from jitfront.frontend import protocol
+
+_VERSION = sys.version_info[:2]
+
+CONVERTS_BEFORE_FORMAT_SPEC = _VERSION >= (3, 13)
+"""Whether `f"{x!r:{spec}}"` calls `repr` before it evaluates `spec`."""
+
+ANNOTATIONS_ARE_LAZY = _VERSION >= (3, 14)
+
+CONVERSIONS: dict[str, Callable[[Any], str]] = {"s": str, "r": repr, "a": ascii}
+
+
+class Step(NamedTuple):
+    """An instruction under CPython's name where one fits, or one of these:
+
+    APPLY (function, count): replaces the top `count` values with the result of the function.
+    JUMP (offset), JUMP_IF (offset, wanted): the second pops a value and tests its truth.
+    FOR_ITER (offset): pops the iterator when it jumps, as in 3.11.
+    FILL (function, count, depth): pops `count` values into the container that is then at `depth`.
+    CALL (count): ignores a NULL on either side of the function.
+    """
+
+    name: str
+    arguments: tuple[Any, ...] = ()
+
+
+class Catch(NamedTuple):
+    """An entry of the exception table."""
+
+    target: int
+    depth: int
+    pushes_offset: bool
+
+
+class Decoded(NamedTuple):
+    offset: int
+    line: int
+    steps: list[Step]
+    catch: Catch | None
+
+
+def _step(name: str, *arguments: Any) -> Step:
+    return Step(name, arguments)
+
+
+def _apply(function: Callable[..., Any], count: int) -> Step:
+    return Step("APPLY", (function, count))
+
+
+_BINARY = {
+    "+": "add", "-": "sub", "*": "mul", "/": "truediv", "//": "floordiv", "%": "mod", "**": "pow", "@": "matmul",
+    "<<": "lshift", ">>": "rshift", "&": "and", "|": "or", "^": "xor",
+}  # fmt: skip
+_COMPARISONS = {"<": "lt", "<=": "le", "==": "eq", "!=": "ne", ">": "gt", ">=": "ge"}
+_OPERATORS = {
+    **{symbol: getattr(operator, f"__{name}__") for symbol, name in (_BINARY | _COMPARISONS).items()},
+    **{f"{symbol}=": getattr(operator, f"__i{name}__") for symbol, name in _BINARY.items()},
+    "[]": operator.getitem,
+}
+
+_NULL, _POP, _NONE = _step("PUSH_NULL"), _step("POP_TOP"), _step("LOAD_CONST", None)
+_EMPTY_SPEC = _step("LOAD_CONST", "")
+_OPEN_SLICE = _apply(slice, 2)
+
+_FIXED: dict[str, list[Step]] = {
+    **{name: [] for name in ("NOP", "RESUME", "PRECALL", "EXTENDED_ARG", "NOT_TAKEN", "COPY_FREE_VARS")},
+    "END_FOR": [_NULL] if _VERSION >= (3, 13) else [],  # From 3.13 a separate instruction pops the iterator.
+    "POP_ITER": [_POP],
+    "RETURN_GENERATOR": [_NULL],
+    "YIELD_VALUE": [_apply(protocol.yield_value, 1)],
+    "GET_ITER": [_apply(iter, 1)],
+    "UNARY_POSITIVE": [_apply(operator.pos, 1)],
+    "INTRINSIC_UNARY_POSITIVE": [_apply(operator.pos, 1)],
+    "UNARY_NEGATIVE": [_apply(operator.neg, 1)],
+    "UNARY_INVERT": [_apply(operator.invert, 1)],
+    "UNARY_NOT": [_apply(operator.not_, 1)],
+    "LIST_TO_TUPLE": [_apply(tuple, 1)],
+    "INTRINSIC_LIST_TO_TUPLE": [_apply(tuple, 1)],
+    "BINARY_SUBSCR": [_apply(operator.getitem, 2)],
+    "BINARY_SLICE": [_OPEN_SLICE, _apply(operator.getitem, 2)],
+    "STORE_SLICE": [_OPEN_SLICE, _step("STORE_SUBSCR")],
+    "LOAD_ASSERTION_ERROR": [_step("LOAD_CONST", AssertionError)],
+    "FORMAT_SIMPLE": [_EMPTY_SPEC, _apply(format, 2)],
+    "FORMAT_WITH_SPEC": [_apply(format, 2)],
+    "BEFORE_WITH": [
+        _step("COPY", 1),
+        _apply(protocol.exit_method, 1),
+        _step("SWAP", 2),
+        _apply(protocol.enter_context, 1),
+    ],
+    "WITH_EXCEPT_START": [_step("WITH_EXCEPT_START", 5 if _VERSION >= (3, 14) else 4)],
+    "RERAISE": [_step("RERAISE")],
+}
+
+_BUILDERS: dict[str, Callable[..., Any]] = {
+    "BUILD_TUPLE": protocol.build_tuple,
+    "BUILD_LIST": protocol.build_list,
+    "BUILD_SET": protocol.build_set,
+    "BUILD_SLICE": slice,
+    "BUILD_STRING": protocol.join_strings,
+}
+
+_FILLERS: dict[str, tuple[Callable[..., Any], int]] = {
+    "LIST_APPEND": (list.append, 1),
+    "LIST_EXTEND": (list.extend, 1),
+    "SET_ADD": (set.add, 1),
+    "SET_UPDATE": (set.update, 1),
+    "MAP_ADD": (operator.setitem, 2),
+    "DICT_UPDATE": (protocol.merge_mapping, 1),
+    "DICT_MERGE": (protocol.merge_keywords, 1),
+}
+
+_TAKE_A_NAME = {"STORE_ATTR", "DELETE_ATTR", "STORE_GLOBAL", "DELETE_GLOBAL", "IMPORT_NAME", "IMPORT_FROM"}
+_CONVERSION_CODES = (None, *CONVERSIONS.values())
+
+
+def decode(code: CodeType) -> list[Decoded]:
+    instructions = list(dis.get_instructions(code))
+    catches = _catches(code, instructions)
+    decoded, line = [], code.co_firstlineno
+    for instruction in instructions:
+        line = (instruction.positions and instruction.positions.lineno) or line
+        decoded.append(Decoded(instruction.offset, line, _steps(instruction, code), catches.get(instruction.offset)))
+    return decoded
+
+
+def _catches(code: CodeType, instructions: list[dis.Instruction]) -> dict[int, Catch | None]:
+    """The handler at each offset, looking through those that the compiler adds for its own purposes."""
+    if not code.co_exceptiontable:
+        return {}
+    table = {
+        offset: Catch(entry.target, entry.depth, entry.lasti)
+        for entry in dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
+        for offset in range(entry.start, entry.end, 2)
+    }
+    # The first restores the variables of an inlined comprehension; the second turns StopIteration into an error.
+    artificial = {each.offset for each in instructions if each.opname in ("SWAP", "CALL_INTRINSIC_1")}
+
+    def visible(catch: Catch | None) -> Catch | None:
+        return visible(table.get(catch.target)) if catch and catch.target in artificial else catch
+
+    # The handler that covers PUSH_EXC_INFO relies on the slot that it has yet to push.
+    too_early = {each.offset for each in instructions if each.opname == "PUSH_EXC_INFO"}
+    return {offset: visible(catch) for offset, catch in table.items() if offset not in too_early}
+
+
+def _steps(instruction: dis.Instruction, code: CodeType) -> list[Step]:
+    name, number, value = instruction.opname, instruction.arg or 0, instruction.argval
+    if name.startswith("CALL_INTRINSIC"):
+        name = instruction.argrepr
+    if name in _FIXED:
+        return _FIXED[name]
+    if name in _BUILDERS:
+        return [_apply(_BUILDERS[name], number)]
+    if name in _FILLERS:
+        return [_step("FILL", *_FILLERS[name], number)]
+    if name in _TAKE_A_NAME or name == "FOR_ITER":
+        return [_step(name, value)]
+    if "JUMP" in name:
+        return _jump(name, value)
+    match name.replace("_BORROW", ""):
+        case "LOAD_FAST" | "LOAD_FAST_CHECK" | "LOAD_CLOSURE":
+            return [_step("LOAD_FAST", number)]
+        case "LOAD_FAST_LOAD_FAST" | "STORE_FAST_LOAD_FAST" | "STORE_FAST_STORE_FAST" as pair:
+            first, _, second, _ = pair.split("_")
+            return [_step(f"{first}_FAST", number >> 4), _step(f"{second}_FAST", number & 15)]
+        case "LOAD_CONST" | "LOAD_SMALL_INT":
+            return [_step("LOAD_CONST", value)]
+        case "LOAD_COMMON_CONSTANT":
+            return [_step("LOAD_CONST", (AssertionError, NotImplementedError, tuple, all, any)[number])]
+        case "RETURN_CONST":
+            return [_step("LOAD_CONST", value), _step("RETURN_VALUE")]
+        case "LOAD_GLOBAL":
+            null = [_NULL] * (number & 1)
+            return [_step(name, value), *null] if _VERSION >= (3, 13) else [*null, _step(name, value)]
+        case "LOAD_ATTR" | "LOAD_METHOD":
+            is_method = name == "LOAD_METHOD" or (_VERSION >= (3, 12) and number & 1)
+            return [_step("LOAD_CONST", value), _apply(getattr, 2)] + [_NULL] * is_method
+        case "LOAD_SUPER_ATTR":
+            return [_step("CALL", 1), _step("LOAD_CONST", value), _apply(getattr, 2)] + [_NULL] * (number & 1)
+        case "LOAD_SPECIAL" if instruction.argrepr == "__exit__":
+            return [_apply(protocol.exit_method, 1), _NULL]
+        case "LOAD_SPECIAL" if instruction.argrepr == "__enter__":
+            return [_step("LOAD_CONST", protocol.enter_context), _step("SWAP", 2)]
+        case "BINARY_OP":
+            return [_apply(_OPERATORS[instruction.argrepr], 2)]
+        case "COMPARE_OP":
+            return [_apply(_OPERATORS[value], 2)] + [_step("TO_BOOL")] * (_VERSION >= (3, 13) and bool(number & 16))
+        case "IS_OP":
+            return [_apply(operator.is_not if number else operator.is_, 2)]
+        case "BUILD_MAP":
+            return [_apply(protocol.build_dict, 2 * number)]
+        case "CONVERT_VALUE":
+            return [_apply(_CONVERSION_CODES[number] or str, 1)]
+        case "FORMAT_VALUE":
+            steps = [] if number & 4 else [_EMPTY_SPEC]
+            if convert := _CONVERSION_CODES[number & 3]:
+                steps += [_step("SWAP", 2), _apply(convert, 1), _step("SWAP", 2)]
+            return [*steps, _apply(format, 2)]
+        case "KW_NAMES":
+            return [_step("LOAD_CONST", code.co_consts[number]), _step("KW_NAMES")]
+        case "CALL_KW":
+            return [_step("KW_NAMES"), _step("CALL", number)]
+        case "CALL_FUNCTION_EX":
+            return [_NULL] * (_VERSION < (3, 14) and not number & 1) + [_step(name)]
+        case "MAKE_FUNCTION":
+            attributes = [_step("SET_FUNCTION_ATTRIBUTE", flag) for flag in (8, 4, 2, 1) if number & flag]
+            return [_step(name), *attributes]
+    return [_step(name) if instruction.arg is None else _step(name, number)]
+
+
+def _jump(name: str, target: int) -> list[Step]:
+    if "_IF_" not in name:
+        return [_step("JUMP", target)]
+    if name.endswith("NONE"):
+        test = operator.is_not if name.endswith("NOT_NONE") else operator.is_
+        return [_NONE, _apply(test, 2), _step("JUMP_IF", target, True)]
+    jump = _step("JUMP_IF", target, "TRUE" in name)
+    return [_step("COPY", 1), jump, _POP] if name.endswith("OR_POP") else [jump]
