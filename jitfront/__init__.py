@@ -1,0 +1,55 @@
+"""One `@jit` that makes unmodified Python and NumPy code fast."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from jitfront.dispatch.config import JitConfig
+from jitfront.dispatch.config import start_logging as _start_logging
+from jitfront.dispatch.decorator import jit
+from jitfront.errors import CompileError, RecompileWarning, SignatureError
+from jitfront.explaining import explain
+from jitfront.helpers import constexpr, jit_class, lazy_inline
+from jitfront.mutability import mutable
+from jitfront.signature import Spec, Symbol
+
+# These load at their first use, to keep `import jitfront` quick.
+_LATE_NAMES = {
+    **dict.fromkeys(("grad", "value_and_grad", "vjp"), "autograd"),
+    **dict.fromkeys(("load_ir", "save_ir"), "saving"),
+}
+_LATE_MODULES = ("amp", "aot", "autograd")
+
+if TYPE_CHECKING:
+    from jitfront.autograd import grad, value_and_grad, vjp
+    from jitfront.saving import load_ir, save_ir
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name in _LATE_MODULES:
+            return importlib.import_module(f"jitfront.{name}")
+        if name not in _LATE_NAMES:
+            raise AttributeError(f"module 'jitfront' has no attribute {name!r}")
+        return globals().setdefault(name, getattr(importlib.import_module(f"jitfront.{_LATE_NAMES[name]}"), name))
+
+
+__all__ = [
+    "CompileError",
+    "JitConfig",
+    "RecompileWarning",
+    "SignatureError",
+    "Spec",
+    "Symbol",
+    "constexpr",
+    "explain",
+    "grad",
+    "jit",
+    "jit_class",
+    "lazy_inline",
+    "load_ir",
+    "mutable",
+    "save_ir",
+    "value_and_grad",
+    "vjp",
+]
+
+_start_logging()

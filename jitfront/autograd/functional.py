@@ -1,0 +1,161 @@
+"""`grad`, `value_and_grad` and `vjp`. Each compiles a small wrapper, whose one call `library.gradients` expands."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from contextvars import ContextVar
+from dataclasses import replace
+from types import CodeType, FunctionType, MethodType
+from typing import Any, TypeVar
+
+import numpy as np
+
+from jitfront.autograd.errors import GradientError
+from jitfront.autograd.trees import leaves, leaves_like, map_leaves
+from jitfront.dispatch.config import JitConfig
+from jitfront.dispatch.decorator import Decorator
+from jitfront.dispatch.definition import Cache, Settings, definition_of
+from jitfront.dispatch.jitted import Jitted
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_first_wrapped: weakref.WeakKeyDictionary[Cache, weakref.ref[FunctionType]] = weakref.WeakKeyDictionary()
+_tried: ContextVar[tuple[int, ...]] = ContextVar("gradients under way", default=())
+_DEFAULTS = Settings("PSJit", JitConfig(), False, None)
+
+
+def grad(fn: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Callable[..., Any]:
+    """A function that gives the gradient of `fn`, whose result is a real scalar, by the arguments at `argnums`.
+
+    With `has_aux`, `fn` returns a pair of the scalar and anything else, and the gradient takes the scalar's place.
+    """
+    return _gradient_function(fn, argnums, has_aux, False)
+
+
+def value_and_grad(
+    fn: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> Callable[..., Any]:
+    """As `grad`, but the function gives the pair of what `fn` returns and its gradient."""
+    return _gradient_function(fn, argnums, has_aux, True)
+
+
+def vjp(fn: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
+    """`fn(*args)`, and a function from a gradient of that result to a tuple of the gradients of `args`."""
+
+    function = _inlinable(fn)
+
+    def forward(*args: Any) -> Any:
+        return run_forward(function, args)
+
+    result, backward, residuals = compiled(forward, fn)(*args)
+    config, inputs, outputs = _options(fn).config, map_leaves(type, args), map_leaves(lambda _: ..., result)
+    shapes = [np.shape(leaf) for leaf in leaves(result)]
+
+    def pullback(gradient: Any) -> tuple[Any, ...]:
+        given = leaves_like(outputs, gradient)
+        for place in backward.places:
+            if np.shape(given[place]) != shapes[place] or np.asarray(given[place]).dtype.kind not in "biuf":
+                raise ValueError(f"expected a real gradient of the shape {shapes[place]}, not {given[place]!r:.60}")
+        found = iter(backward(residuals, [given[place] for place in backward.places], config))
+        return tuple(map_leaves(lambda cls: next(found) if cls is np.ndarray else cls(next(found)), inputs))
+
+    return result, pullback
+
+
+def differentiating(fn: Any, argnums: Any, has_aux: bool, with_value: bool) -> Any:
+    def gradient(*args: Any, **kwargs: Any) -> Any:
+        return differentiate(fn, argnums, has_aux, with_value, args, kwargs)
+
+    return gradient
+
+
+def differentiate(fn: Any, argnums: Any, has_aux: bool, with_value: bool, args: Any, kwargs: Any) -> Any:
+    """Python only gets here if compiled code could not take the gradient in line, or at all."""
+    if id(fn) in (tried := _tried.get()):
+        raise _not_compiled(fn)
+    token = _tried.set((*tried, id(fn)))
+    try:
+        return _gradient_function(fn, argnums, has_aux, with_value)(*args, **kwargs)
+    finally:
+        _tried.reset(token)
+
+
+def run_forward(fn: Any, args: Any) -> Any:
+    raise _not_compiled(fn)
+
+
+def _not_compiled(fn: Any) -> GradientError:
+    code = getattr(inspect.unwrap(function_in(fn)), "__code__", _not_compiled.__code__)
+    reason = "a gradient needs compiled code, and this call has none"
+    return GradientError(reason, code.co_filename, code.co_firstlineno, "explain() says why")
+
+
+def _gradient_function(fn: Any, argnums: Any, has_aux: Any, with_value: bool) -> Callable[..., Any]:
+    numbers = tuple(argnums) if isinstance(argnums, tuple | list) else (argnums,)
+    if not numbers or any(type(number) is not int for number in numbers):
+        raise TypeError(f"argnums must be an int or a tuple of ints, not {argnums!r}")
+    options = argnums if type(argnums) is int else numbers, bool(has_aux), with_value
+    jitted = compiled(differentiating(_inlinable(fn), *options), fn, options)
+    vars(jitted)["__reduce_ex__"] = lambda protocol: (_gradient_function, (fn, *options))
+    return jitted
+
+
+def as_user_code(function: F) -> F:
+    """Let compiled code inline the function, as it does not inline the rest of this package."""
+    function.__module__ = "<gradient>"
+    return function
+
+
+def _inlinable(fn: Any) -> Any:
+    if not isinstance(fn, functools.partial):
+        return fn
+    function, leading, keywords = _inlinable(fn.func), fn.args, fn.keywords
+
+    def applied(*args: Any, **kwargs: Any) -> Any:
+        return function(*leading, *args, **{**keywords, **kwargs})
+
+    return as_user_code(applied)
+
+
+def function_in(fn: Any) -> Any:
+    """The function, perhaps jitted, that a callable comes down to."""
+    if isinstance(fn, MethodType | functools.partial):
+        return function_in(fn.__func__ if isinstance(fn, MethodType) else fn.func)
+    method = inspect.getattr_static(type(fn), "__call__", None)
+    return method if isinstance(method, FunctionType | Jitted) and not isinstance(fn, Jitted) else fn
+
+
+def _options(fn: Any) -> Settings:
+    inner = function_in(fn)
+    return replace(inner._cache.definition.settings, signature=None) if isinstance(inner, Jitted) else _DEFAULTS
+
+
+@functools.lru_cache(maxsize=1024)
+def _own_code(wrapper: CodeType, name: str, *_key: Any) -> CodeType:
+    return wrapper.replace(co_qualname=name)
+
+
+def compiled(wrapper: Any, fn: Any, key: Hashable = None) -> Jitted:
+    """Compile a wrapper of `fn`, with variants and counts of its own, whatever `JITFRONT_DISABLE` says."""
+    if not callable(fn):
+        raise TypeError(f"a gradient needs a function, not a {type(fn).__name__}")
+    inner, options = function_in(fn), _options(fn)
+    inner = inner.py_func if isinstance(inner, Jitted) else inner
+    origin: Any = (
+        inner.__code__ if isinstance(inner, FunctionType) else inner if isinstance(inner, Hashable) else type(inner)
+    )
+    name = f"{wrapper.__name__} of {getattr(inner, '__qualname__', type(inner).__name__)}"
+    wrapper.__code__ = _own_code(wrapper.__code__, name, id(origin), origin, key)
+    wrapper.__qualname__ = name
+    if not options.config.fullgraph:  # past the limit there is no Python to run instead
+        options = replace(options, config=replace(options.config, recompile_limit=sys.maxsize))
+    cache = definition_of(wrapper, options).cache_for(None)
+    if isinstance(inner, FunctionType) and _first_wrapped.setdefault(cache, weakref.ref(inner))() is inner:
+        cache._first_function = None  # only the wrapper was created again, which is no cause for a warning
+    decorate = Decorator(options.mode, options.config, False, None, None)
+    jitted = wrapper.compiled = Jitted(as_user_code(wrapper), cache, decorate)
+    return jitted

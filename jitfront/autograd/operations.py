@@ -1,0 +1,254 @@
+"""NumPy on tensors. One that needs a gradient is a jitted call like any other, and so has no rule here."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import warnings
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jitfront.autograd import tensor as tensors
+from jitfront.autograd.functional import as_user_code, compiled
+from jitfront.autograd.graph import Edge, Gradient, Node, fitted, user_line
+from jitfront.autograd.mode import state
+from jitfront.autograd.sparse import Array
+from jitfront.autograd.trees import leaves, map_leaves
+
+if TYPE_CHECKING:
+    from jitfront.autograd.tensor import Tensor
+
+_CONSTANT = frozenset(
+    """equal not_equal less less_equal greater greater_equal isfinite isnan isinf all any allclose isclose array_equal
+    argmax argmin argsort nonzero shape ndim size result_type empty_like zeros_like ones_like""".split()
+)
+"""Their results do not follow their operands' values smoothly, so they need no compiling."""
+
+
+class NotCompiled(Exception):
+    pass
+
+
+def only_compiled() -> None:
+    """Does nothing in compiled code."""
+    raise NotCompiled
+
+
+@functools.cache
+def _operation(function: Callable[..., Any], name: str | None) -> Callable[..., Any]:
+    def operation(*arguments: Any, **keywords: Any) -> Any:
+        only_compiled()
+        return function(*arguments, **keywords)
+
+    jitted = compiled(operation, function, name)
+    jitted._cache.definition.warned.add("recompiling")  # all of the user's lines share it
+    return jitted
+
+
+def _unwrapped(value: Any, found: list[Tensor], writeable: bool = True) -> Any:
+    if isinstance(value, tensors.Tensor):
+        found.append(value)
+        return value._array if writeable else np.broadcast_to(value._array, value.shape)
+    if type(value) in (tuple, list):
+        return type(value)([_unwrapped(item, found, writeable) for item in value])
+    if type(value) is dict:
+        return {key: _unwrapped(item, found, writeable) for key, item in value.items()}
+    return value
+
+
+def _records(operands: Sequence[Tensor]) -> bool:
+    return not state.pauses and any(x._history() for x in operands)
+
+
+def wrapped(value: Any, operands: Sequence[Tensor]) -> Any:
+    """Arrays and NumPy scalars as tensors with no history, which know if they are views of the operands."""
+    if isinstance(value, tuple | list):
+        items = [wrapped(item, operands) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    if not isinstance(value, np.ndarray | np.generic) or value.dtype.kind not in "biufc":
+        return value
+    result = tensors.Tensor(value)
+    for operand in operands:
+        if value is operand._array:
+            return operand
+        if value.base is not None and np.may_share_memory(value, operand._array):
+            result._memory, base = operand._memory, operand if operand._base is None else operand._base
+            if not (state.pauses and base.requires_grad) and value.dtype == base.dtype:
+                result._base, result._seen = base, base._edge
+    return result
+
+
+def apply(function: Callable[..., Any], name: str | None, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    """`name` keeps apart the code for calls that differ in a string."""
+    operands: list[Tensor] = []
+    plain, named = _unwrapped(tuple(arguments), operands), _unwrapped(keywords, operands) if keywords else keywords
+    if not _records(operands) or function.__name__ in _CONSTANT:
+        return wrapped(function(*plain, **named), operands)
+    try:
+        return _operation(function, name)(*arguments, **keywords)
+    except NotCompiled:
+        pass
+    # What gives no floats needs no derivative. It must not write, which would go unrecorded.
+    plain, named = _unwrapped((tuple(arguments), keywords), [], writeable=False)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            result = function(*plain, **named)
+    except ValueError as error:
+        if "read-only" not in str(error):
+            raise
+        result = None
+    if (
+        isinstance(result, np.ndarray | np.generic)
+        and result.dtype.kind == "f"
+        and any(map(_is_half, leaves((plain, named))))
+    ):
+        wide = apply(function, name, *_widened((tuple(arguments), keywords)))
+        return _converted(wide, wrapped(function(*_unwrapped(tuple(arguments), []), **named), operands), operands)
+    parts = result if isinstance(result, tuple | list) else [result]
+    if any(x is None or np.asarray(x).dtype.kind in "fcO" for x in parts):
+        file, line = user_line()
+        raise RuntimeError(
+            f'{name or function.__name__} has no derivative for these arguments, in "{file}", line {line}'
+        )
+    return wrapped(result, ())
+
+
+class CastBackward(Node):
+    """Between float16, which compiled code lacks, and float32."""
+
+    def _run(self, gradients: list[Gradient]) -> Sequence[Gradient]:
+        (edge,), (gradient,) = self._inputs, gradients
+        source = edge and edge.node._outputs[edge.place]
+        assert source
+        with np.errstate(over="ignore"):  # a loss scaler looks for that
+            return [None if gradient is None else fitted(gradient, *source, "a cast")]
+
+
+def _converted(source: Tensor, result: Tensor, operands: Sequence[Tensor] = ()) -> Tensor:
+    if (edge := source._history()) is not None and not any(result is operand for operand in operands):
+        result._edge = Edge(CastBackward([edge], [result._array]), 0)
+    return result
+
+
+def _is_half(value: Any) -> bool:
+    dtype = getattr(value, "dtype", value)
+    return value is np.float16 or (isinstance(dtype, np.dtype | str) and dtype in (np.dtype(np.float16), "float16"))
+
+
+def _widened(value: Any) -> Any:
+    def widen(leaf: Any) -> Any:
+        if not _is_half(leaf):
+            return leaf
+        if isinstance(leaf, tensors.Tensor):
+            return _converted(leaf, tensors.Tensor(leaf._array.astype(np.float32)))
+        return leaf.astype(np.float32) if isinstance(leaf, np.ndarray | np.generic) else np.float32
+
+    return map_leaves(widen, value)
+
+
+@as_user_code
+def _ufunc_method(ufunc: np.ufunc, name: str, /, *arguments: Any, **keywords: Any) -> Any:
+    return getattr(ufunc, name)(*arguments, **keywords)
+
+
+@as_user_code
+def _updated(target: Any, ufunc: np.ufunc, /, *arguments: Any, **keywords: Any) -> Any:
+    return ufunc(*arguments, out=target.copy(), **keywords)
+
+
+@as_user_code
+def _assigned(target: Any, index: Any, value: Any) -> Any:
+    result = target.copy()
+    result[index] = value
+    return result
+
+
+@as_user_code
+def _gathered(base: Any, places: Any) -> Any:
+    return base.reshape(-1)[places]
+
+
+@as_user_code
+def _scattered(base: Any, places: Any, value: Any) -> Any:
+    flat = base.flatten()
+    flat[places] = value
+    return flat.reshape(base.shape).copy()
+
+
+def apply_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    if method != "__call__":
+        return apply(_ufunc_method, f"{ufunc.__name__}.{method}", (ufunc, method, *inputs), keywords)
+    if len(targets := keywords.get("out", ())) != 1 or not isinstance(target := targets[0], tensors.Tensor):
+        return apply(ufunc, None, inputs, keywords)
+    del keywords["out"]
+    operands = [target]
+    plain, named = _unwrapped((inputs, keywords), operands)
+    if _records(operands):
+        _overwrite(target, lambda: apply(_updated, ufunc.__name__, (target, ufunc, *inputs), keywords))
+    else:
+        ufunc(*plain, out=target._array, **named)
+        target._memory.note_write()
+    return target
+
+
+def get_item(tensor: Tensor, index: Any) -> Any:
+    return apply(operator.getitem, None, (tensor, _unwrapped(index, [])), {})
+
+
+def set_item(target: Tensor, index: Any, value: Any) -> None:
+    operands = [target]
+    index, plain = _unwrapped(index, []), _unwrapped(value, operands)
+    if _records(operands):
+        _overwrite(target, lambda: apply(_assigned, "item assignment", (target, index, value), {}))
+    else:
+        target._array[index] = plain
+        target._memory.note_write()
+
+
+def check_overwritable(target: Tensor) -> None:
+    base = target if target._base is None else target._base
+    if base.requires_grad and base.is_leaf:
+        raise RuntimeError("a leaf that requires grad, or a view of one, can only be written in place under no_grad()")
+
+
+def _overwrite(target: Tensor, compute: Callable[[], Tensor]) -> None:
+    """A recorded write is a copy with the change, whose values and history the target then takes."""
+    check_overwritable(target)
+    new = compute()
+    target._array[...] = new._array
+    target._memory.note_write()
+    if new._edge is not None:  # it has its own copy of what it saved from the target
+        node = new._edge.node
+        node._watched = [watched for watched in node._watched if watched[0] is not target._memory]
+    take_history(target, new)
+
+
+def take_history(target: Tensor, new: Tensor) -> None:
+    if (base := target._base) is not None:
+        base._move_to(apply(_scattered, None, (base, _places(target._array, base._array), new), {})._edge)
+        target._seen = base._edge
+    target._move_to(new._edge)
+
+
+def history_of_view(view: Tensor, base: Tensor) -> Edge | None:
+    pauses, state.pauses = state.pauses, 0
+    try:
+        edge: Edge | None = apply(_gathered, None, (base, _places(view._array, base._array)), {})._edge
+    finally:
+        state.pauses = pauses
+    return edge
+
+
+def _places(view: Array, base: Array) -> Array:
+    """For each element of the view, its number in the base."""
+
+    def addresses(array: Array) -> Array:
+        grids = np.indices(array.shape, sparse=True)
+        offsets = [grids[axis] * stride for axis, stride in enumerate(array.strides)]
+        return np.asarray(sum(offsets) + array.ctypes.data)
+
+    known = addresses(base).reshape(-1)
+    order = np.argsort(known)
+    return np.asarray(order[np.searchsorted(known, addresses(view), sorter=order)])

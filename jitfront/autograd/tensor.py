@@ -1,0 +1,277 @@
+"""`Tensor`: an array, with its place in the record."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from jitfront.autograd import operations
+from jitfront.autograd.graph import Edge, Gradient, Leaf, Memory, Node, fitted, propagate
+from jitfront.autograd.mode import state
+from jitfront.autograd.sparse import Array, SparseGrad, total
+
+_DESCRIPTIONS = ("shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides", "item", "tolist")
+
+
+class Handle:
+    def __init__(self, hooks: dict[object, Any]) -> None:
+        self._hooks = hooks
+
+    def remove(self) -> None:
+        self._hooks.pop(self, None)
+
+
+class Tensor(NDArrayOperatorsMixin):
+    """An array whose uses are recorded if it `requires_grad`. It shares the memory of `data` where it can."""
+
+    __slots__ = ("__dict__", "__weakref__", "_array", "_base", "_edge", "_grad", "_memory", "_seen")
+
+    _array: Array
+    _base: Tensor | None
+    """What it is a view of. A write to either changes the history of both."""
+    _seen: Edge | None
+    """The edge of `_base` that its own `_edge` is up to date with."""
+
+    def __init__(self, data: Any, requires_grad: bool = False) -> None:
+        shared = isinstance(data, Tensor)
+        self._array = data._array if shared else np.asarray(data)
+        self._memory: Memory = data._memory if shared else Memory()
+        self._edge: Edge | None = None
+        self._grad: Tensor | SparseGrad | None = None
+        self._base = self._seen = None
+        if self._array.dtype.kind not in "biufc":
+            raise TypeError(f"a tensor holds numbers, not {self._array.dtype}")
+        if requires_grad:
+            self.requires_grad = True
+
+    # Its place in the record
+
+    def _history(self) -> Edge | None:
+        if self._base is not None and self._base._edge is not self._seen:
+            self._seen = self._base._edge
+            self._move_to(self._seen and operations.history_of_view(self, self._base))
+        return self._edge
+
+    def _move_to(self, edge: Edge | None) -> None:
+        keeper = self._edge and self._edge.node._keepers.pop(self._edge.place, None)
+        if edge and keeper:
+            edge.node._keepers[edge.place] = keeper
+        self._edge = edge
+
+    def _needed_history(self, action: str) -> Edge:
+        if (edge := self._history()) is None:
+            raise RuntimeError(f"cannot {action} a tensor that does not require grad")
+        return edge
+
+    @property
+    def requires_grad(self) -> bool:
+        return self._history() is not None
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        if bool(wanted) == self.requires_grad:
+            return
+        if self.grad_fn is not None:
+            raise RuntimeError("requires_grad can only be changed on a leaf; use detach()")
+        if self._array.dtype.kind != "f":
+            raise RuntimeError(f"only tensors of a floating-point dtype can require grad, not those of {self.dtype}")
+        self._base, self._edge = None, Edge(Leaf(self._array), 0) if wanted else None
+        if wanted:
+            self.retain_grad()
+
+    def requires_grad_(self, requires_grad: bool = True) -> Tensor:
+        self.requires_grad = requires_grad
+        return self
+
+    @property
+    def grad_fn(self) -> Node | None:
+        edge = self._history()
+        return None if edge is None or isinstance(edge.node, Leaf) else edge.node
+
+    @property
+    def is_leaf(self) -> bool:
+        return self.grad_fn is None
+
+    @property
+    def grad(self) -> Any:
+        """None, a tensor or a `SparseGrad`."""
+        return self._grad
+
+    @grad.setter
+    def grad(self, value: Any) -> None:
+        gradient = value if value is None or isinstance(value, Tensor | SparseGrad) else Tensor(value)
+        if gradient is not None and (gradient.shape, gradient.dtype) != (self.shape, self.dtype):
+            raise RuntimeError(f"the grad must have the tensor's shape {self.shape} and dtype {self.dtype}")
+        self._grad = gradient
+
+    def retain_grad(self) -> None:
+        """Keep `.grad` although this is no leaf."""
+        node, place = self._needed_history("retain the grad of")
+        node._keepers[place] = functools.partial(_accumulate, weakref.ref(self))
+
+    def register_hook(self, hook: Callable[[Any], Any]) -> Handle:
+        """Call `hook` with this tensor's gradient in each backward pass. What it returns, unless None, replaces it."""
+        node, place = self._needed_history("register a hook on")
+        shape, dtype = self.shape, self.dtype
+
+        def run(gradient: Gradient) -> Gradient:
+            given = Tensor(gradient.copy()) if isinstance(gradient, np.ndarray) else gradient
+            returned = hook(given)
+            result = as_gradient(given if returned is None else returned)
+            if result is not None and result.shape != shape:
+                raise RuntimeError(f"a hook changed the shape of a gradient from {shape} to {result.shape}")
+            return None if result is None else fitted(result, shape, dtype, "a hook")
+
+        handle = Handle(hooks := node._hooks.setdefault(place, {}))
+        hooks[handle] = run
+        return handle
+
+    def backward(self, gradient: Any = None, retain_graph: bool = False) -> None:
+        """Add to the `.grad` of each leaf that this depends on. `gradient` is this tensor's own, by default 1."""
+        edge, array = self._needed_history("run backward from"), self._array
+        if gradient is None and array.size != 1:
+            raise RuntimeError(
+                f"backward needs a gradient, since the tensor is no scalar but of the shape {self.shape}"
+            )
+        seed = np.ones(array.shape, array.dtype) if gradient is None else Tensor(gradient)._array
+        if seed.shape != array.shape or seed.dtype.kind == "c":
+            raise RuntimeError(f"the gradient must be real and of the tensor's shape {array.shape}, not {seed.shape}")
+        propagate(edge, seed.astype(array.dtype), retain_graph)
+
+    # Its values
+
+    def detach(self) -> Tensor:
+        """A tensor on the same memory, with no history."""
+        return Tensor(self)
+
+    @property
+    def data(self) -> Tensor:
+        return Tensor(self)
+
+    @data.setter
+    def data(self, value: Any) -> None:
+        new, old = Tensor(value), self._array
+        if (new.shape, new.dtype) != (old.shape, old.dtype):
+            if self.grad_fn is not None or (self.requires_grad and new.dtype.kind != "f"):
+                raise RuntimeError(f"this tensor's data cannot become {new.dtype} of the shape {new.shape}")
+            self._grad = None
+            if self._edge is not None:
+                hooks, self._edge = self._edge.node._hooks, Edge(Leaf(new._array), 0)
+                self._edge.node._hooks = hooks
+                self.retain_grad()
+        if new._array is not old:
+            self._array, self._memory, self._base = new._array, new._memory, None
+
+    def numpy(self) -> Array:
+        """The array itself, not a copy."""
+        if not state.pauses and self.requires_grad:
+            raise RuntimeError("a tensor that requires grad cannot become an array; use tensor.detach().numpy()")
+        return self._array
+
+    def clone(self) -> Any:
+        return self.copy()
+
+    def zero_(self) -> Tensor:
+        self[...] = 0
+        return self
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.numpy(), dtype, copy=copy)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
+        return operations.apply_ufunc(ufunc, method, inputs, keywords)
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> Any:
+        return operations.apply(function, None, arguments, keywords)
+
+    def __getattr__(self, name: str) -> Any:
+        """The methods and properties of an array."""
+        if name in _DESCRIPTIONS:
+            return getattr(self._array, name)
+        if name in ("T", "mT", "real", "imag"):
+            return operations.apply(getattr, name, (self, name), {})
+        if name.startswith("_") or not callable(method := getattr(np.ndarray, name, None)):
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return lambda *arguments, **keywords: operations.apply(method, name, (self, *arguments), keywords)
+
+    def __getitem__(self, index: Any) -> Any:
+        return operations.get_item(self, index)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        operations.set_item(self, index, value)
+
+    def __len__(self) -> int:
+        return len(self._array)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[place] for place in range(len(self)))
+
+    def __bool__(self) -> bool:
+        return bool(self._array)
+
+    def __float__(self) -> float:
+        return float(self._array.item())
+
+    def __int__(self) -> int:
+        return int(self._array.item())
+
+    def __index__(self) -> int:
+        return self._array.__index__()
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def __format__(self, spec: str) -> str:
+        return format(self._array, spec) if spec else str(self)
+
+    def __repr__(self) -> str:
+        name, node = type(self).__name__, self.grad_fn
+        note = f", grad_fn=<{type(node).__name__}>" if node else ", requires_grad=True" * self.requires_grad
+        return f"{name}({np.array2string(self._array, separator=', ', prefix=name + '(')}{note})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without its history, hooks and `.grad`."""
+        return _restore, (type(self), self._array, self.requires_grad), vars(self) or None
+
+
+class Parameter(Tensor):
+    """A leaf that requires grad."""
+
+    __slots__ = ()
+
+    def __init__(self, data: Any = None, requires_grad: bool = True) -> None:
+        super().__init__(np.empty(0) if data is None else data, requires_grad)
+
+
+def zero_grad(tensors: Iterable[Tensor] | Tensor) -> None:
+    """Set each `.grad` to None."""
+    for tensor in (
+        [tensors] if isinstance(tensors, Tensor) else tensors.values() if isinstance(tensors, dict) else tensors
+    ):
+        tensor.grad = None
+
+
+def as_gradient(value: Any) -> Gradient:
+    return value if value is None or isinstance(value, SparseGrad) else Tensor(value)._array
+
+
+def _restore(cls: type[Tensor], array: Array, requires_grad: bool) -> Tensor:
+    tensor = object.__new__(cls)
+    Tensor.__init__(tensor, array, requires_grad)
+    return tensor
+
+
+def _accumulate(reference: weakref.ref[Tensor], gradient: Gradient, fresh: bool) -> None:
+    """A gradient that is not `fresh` may be someone else's array too."""
+    if (tensor := reference()) is None or gradient is None:
+        return
+    if (earlier := as_gradient(tensor._grad)) is not None:
+        gradient = total(earlier, gradient)
+    elif not fresh and isinstance(gradient, np.ndarray):
+        gradient = gradient.copy()
+    tensor._grad = gradient if isinstance(gradient, SparseGrad) else Tensor(gradient)

@@ -1,0 +1,1 @@
+"""Internal: `jit`, the variants of a function, and when to compile another."""

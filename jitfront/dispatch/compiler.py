@@ -1,0 +1,52 @@
+"""Takes one call through all the stages. Importing this loads the library and LLVM."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jitfront.library  # noqa: F401 - fills the registry
+from jitfront.codegen.engine import Executable, compile_graph
+from jitfront.dispatch.config import JitConfig
+from jitfront.dispatch.jitted import Jitted
+from jitfront.errors import CompileError
+from jitfront.ir.passes import optimise
+from jitfront.specialise.knowledge import History, Policy
+from jitfront.specialise.program import Specialised, specialise
+from jitfront.specialise.registry import WRAPPERS
+
+WRAPPERS[Jitted] = "py_func"
+
+checking = False
+"""Whether to verify each graph, and to raise the compiler's own faults. The tests turn it on."""
+
+
+@dataclass(eq=False)
+class Variant:
+    executable: Executable
+    found: Specialised
+    seconds: dict[str, float]
+
+
+def compile_variant(bound: Sequence[Any], config: JitConfig, policy: Policy, history: History) -> Variant:
+    start = time.perf_counter()
+    found = _specialise(bound, policy, history)
+    specialised = time.perf_counter()
+    graph = optimise(found.graph, check=checking)
+    seconds = {"specialise": specialised - start, "passes": time.perf_counter() - specialised}
+    executable = compile_graph(graph, parallel=config.parallel, fastmath=config.fastmath, cache=config.cache)
+    return Variant(executable, found, seconds | executable.seconds)
+
+
+def _specialise(bound: Sequence[Any], policy: Policy, history: History) -> Specialised:
+    """A symbolic int can open a branch that does not compile; then it is better left constant."""
+    for narrower in ({"generalise_all": False}, {"generalise_all": False, "generalise": False}):
+        try:
+            return specialise(bound, policy, history)
+        except CompileError:
+            if not (policy.generalise_all or (policy.generalise and history.changes)):
+                raise
+            policy = replace(policy, **narrower)  # type: ignore[arg-type]
+    return specialise(bound, policy, history)

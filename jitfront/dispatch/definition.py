@@ -1,0 +1,260 @@
+"""A code object with its mode and options, and all that has been compiled for it."""
+
+from __future__ import annotations
+
+import collections
+import inspect
+import itertools
+import os
+import threading
+import warnings
+import weakref
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from jitfront.codegen.entry import Variants
+from jitfront.dispatch import recompiling
+from jitfront.dispatch.config import JitConfig, Mode, logger
+from jitfront.errors import CompileError, RecompileWarning, SignatureError
+from jitfront.ir.outcome import PLAIN, Miss
+from jitfront.ir.types import array_type
+from jitfront.signature import Signature
+
+if TYPE_CHECKING:
+    from jitfront.dispatch.compiler import Variant
+    from jitfront.specialise.knowledge import History
+
+WARN_AT = 5
+"""The compilation, for one set of dtypes and ranks, that is worth a warning."""
+
+_compiling, _registering = threading.RLock(), threading.RLock()
+
+
+def _after_fork() -> None:
+    global _compiling, _registering
+    _compiling, _registering = threading.RLock(), threading.RLock()
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+class CacheInfo(NamedTuple):
+    hits: int
+    compiles: int
+    entries: int
+
+
+@dataclass(frozen=True)
+class Settings:
+    mode: Mode
+    config: JitConfig
+    compile_once: bool
+    signature: Signature | None
+
+
+class Definition:
+    def __init__(self, function: FunctionType, settings: Settings) -> None:
+        self.code, self.settings = function.__code__, settings
+        self.namespace = function.__globals__  # so that its id, which is in the key, stays taken
+        self.caches: dict[Hashable, Cache] = {}
+        self.compiles = 0
+        self.warned: set[str] = set()
+
+    def cache_for(self, key: Hashable) -> Cache:
+        return self.caches.get(key) or self.caches.setdefault(key, Cache(self))
+
+    def info(self) -> CacheInfo:
+        caches = list(self.caches.values())
+        return CacheInfo(sum(x.table.hits for x in caches), self.compiles, sum(len(x.variants) for x in caches))
+
+    def clear(self) -> None:
+        with _compiling:
+            for cache in list(self.caches.values()):
+                cache.clear()
+            self.compiles = 0
+            self.warned.clear()
+
+    def warn_once(self, topic: str, message: str, category: type[Warning] = RecompileWarning) -> None:
+        if topic not in self.warned:
+            self.warned.add(topic)
+            code = self.code
+            text = f"{code.co_qualname} ({code.co_filename}:{code.co_firstlineno}) {message}"
+            warnings.warn_explicit(
+                text, category, code.co_filename, code.co_firstlineno, self.namespace.get("__name__")
+            )
+
+
+class Cache:
+    """The variants of a definition for one value of `hash_args`, newest first."""
+
+    def __init__(self, definition: Definition) -> None:
+        self.definition = definition
+        self.table = Variants()
+        self.clear()
+
+    def clear(self) -> None:
+        self._histories: dict[Hashable, History] = {}
+        self._latest: dict[Hashable, dict[str, str]] = {}  # what each family's last compilation saw; None's is the last
+        self._frozen: dict[Hashable, Any] | None = {} if self.definition.settings.compile_once else None
+        self._first_function: weakref.ref[FunctionType] | None = None
+        self._relearning = self._faulty = False
+        self._install([])
+        self.table.hits = 0
+
+    def run_new(self, bound: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Serve a call that no variant took, unless another thread has just compiled one."""
+        tried: list[Variant] = []
+        most = len(self.variants) + 2  # a new one can miss too, if another thread changes what its guards read
+        while len(tried) < most and (variant := self._next_variant(bound, tried)) is not None:
+            if (outcome := variant.executable.run(bound)) is PLAIN:
+                break
+            if not isinstance(outcome, Miss):
+                return outcome
+            tried.append(variant)
+        return bound[0](*args, **kwargs)
+
+    def _next_variant(self, bound: tuple[Any, ...], tried: Sequence[Variant]) -> Variant | None:
+        definition, config = self.definition, self.definition.settings.config
+        with _compiling:
+            if "limit" not in definition.warned:
+                for variant in self.variants:
+                    if variant not in tried:
+                        return variant
+            self._check_signature(bound)
+            if self._faulty or not (config.fullgraph or self._guards_can_check(bound)):
+                return None
+            if definition.compiles < config.recompile_limit:
+                return self._compile_or_give_up(bound)
+        limit = f"has reached its recompile_limit of {config.recompile_limit} compilations"
+        if config.fullgraph:
+            code, hint = definition.code, "raise the limit, or vary the calls less"
+            raise CompileError(f"{code.co_qualname} {limit}", code.co_filename, code.co_firstlineno, hint)
+        definition.warn_once("limit", f"{limit}, so new variants run in Python")
+        return None
+
+    def _check_signature(self, bound: tuple[Any, ...]) -> None:
+        if signature := self.definition.settings.signature:
+            signature.check(dict(zip(bound[0].__code__.co_varnames, bound[1:])))
+
+    def _guards_can_check(self, bound: tuple[Any, ...]) -> bool:
+        """No guard looks at the sizes of an array that only Python can take, so each such call is checked here."""
+        specs = signature.specs if (signature := self.definition.settings.signature) else {}
+        values = (value for name, value in zip(bound[0].__code__.co_varnames, bound[1:]) if name in specs)
+        return all(array_type(value) for value in values if isinstance(value, np.ndarray))
+
+    def _compile_or_give_up(self, bound: tuple[Any, ...]) -> Variant | None:
+        from jitfront.dispatch import compiler
+
+        try:
+            variant = self.compile(bound)
+            variant.found.graph.body.ops.clear()  # only `explain` needs them
+            return variant
+        except (CompileError, SignatureError, Warning, MemoryError):
+            raise
+        except Exception as error:
+            if compiler.checking or self.definition.settings.config.fullgraph:
+                raise
+            logger.debug("the compiler failed", exc_info=True)
+            self._faulty = True
+            advice = "Please report this, with the traceback that JITFRONT_LOG=DEBUG shows"
+            self.definition.warn_once(
+                "fault", f"runs in Python: the compiler failed with {error!r}. {advice}", RuntimeWarning
+            )
+            return None
+
+    def compile(self, bound: tuple[Any, ...]) -> Variant:
+        with _compiling:
+            return self._compile(bound)
+
+    def _compile(self, bound: tuple[Any, ...]) -> Variant:
+        from jitfront.dispatch import compiler
+        from jitfront.specialise.knowledge import History, Policy
+
+        self._check_signature(bound)
+        definition, settings, family = self.definition, self.definition.settings, tuple(map(_family, bound[1:]))
+        history = self._histories.setdefault(family, History())
+        made: list[Variant] = []
+        dynamic = settings.config.dynamic
+        policy = Policy(
+            fullgraph=settings.config.fullgraph,
+            mode=settings.mode,
+            generalise=dynamic is not False,
+            generalise_all=bool(dynamic) or (dynamic is None and history.compilations >= 2),
+            on_learning=lambda: self._retire(made[0], history),
+            config=settings.config,
+            specs=settings.signature.specs if settings.signature else {},
+            frozen=self._frozen,
+        )
+        made.append(variant := compiler.compile_variant(bound, settings.config, policy, history))
+        history.compilations += 1
+        definition.compiles += 1
+        self._install([variant, *self.variants])
+        self._report(bound[0], variant, family, history.compilations)
+        return variant
+
+    def _report(self, function: FunctionType, variant: Variant, family: Hashable, count: int) -> None:
+        before, after = self._latest.get(family) or self._latest.get(None), variant.found.seen
+        self._latest[family] = self._latest[None] = after
+        self._first_function = self._first_function or weakref.ref(function)
+        relearning, self._relearning = self._relearning, False
+        why = (
+            ""
+            if before is None
+            else "a call to Python showed its type"
+            if relearning
+            else recompiling.changes(before, after)
+        )
+        milliseconds = 1e3 * sum(variant.seconds.values())
+        logger.info("compiled %s in %.0f ms%s", function.__qualname__, milliseconds, why and f", because {why}")
+        if before is None or relearning:
+            return
+        if self._first_function() is not function:
+            message = f"was created again and had to be compiled again, because {why}. {recompiling.RECREATED_REMEDY}"
+            self.definition.warn_once("recompiling", message)
+        elif count == WARN_AT:
+            remedy = recompiling.remedy(before, after, self.definition.settings.config)
+            message = f"has been compiled {count} times for the same dtypes and ranks, now because {why}. {remedy}"
+            self.definition.warn_once("recompiling", message)
+
+    def _install(self, variants: list[Variant]) -> None:
+        self.variants = variants
+        self.table.replace(variant.executable for variant in variants)
+
+    def _retire(self, outdated: Variant, history: History) -> None:
+        with _compiling:
+            if outdated in self.variants and self.definition.compiles < self.definition.settings.config.recompile_limit:
+                history.compilations -= 1
+                self._relearning = True
+                self._install([variant for variant in self.variants if variant is not outdated])
+
+
+def _family(value: Any, depth: int = 0) -> object:
+    """What an argument is, apart from its sizes and values."""
+    if (cls := type(value)) is np.ndarray:
+        return value.dtype.str, value.ndim
+    if depth < 3 and (cls in (list, dict) or (issubclass(cls, tuple) and cls.__iter__ is tuple.__iter__)):
+        items = itertools.islice(value.values() if isinstance(value, dict) else value, 16)
+        return cls, frozenset(_family(item, depth + 1) for item in items)
+    return cls
+
+
+_definitions: weakref.WeakValueDictionary[Hashable, Definition] = weakref.WeakValueDictionary()
+# An inner function is dropped and made again, and should then find its code. Others rarely are.
+_recent_inner: collections.deque[Definition] = collections.deque(maxlen=128)
+_recent_outer: collections.deque[Definition] = collections.deque(maxlen=8)
+
+
+def definition_of(function: FunctionType, settings: Settings) -> Definition:
+    options = settings.mode, settings.config, settings.compile_once, settings.signature and settings.signature.key()
+    key = (id(function.__code__), id(function.__globals__), options)
+    with _registering:
+        definition = _definitions.get(key) or _definitions.setdefault(key, Definition(function, settings))
+        recent = _recent_inner if function.__code__.co_flags & inspect.CO_NESTED else _recent_outer
+        if definition in recent:
+            recent.remove(definition)
+        recent.append(definition)
+    return definition

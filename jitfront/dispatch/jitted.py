@@ -1,0 +1,71 @@
+"""The callables that `jit` returns."""
+
+from __future__ import annotations
+
+import functools
+import pkgutil
+from collections.abc import Callable
+from contextlib import suppress
+from types import FunctionType, MethodType
+from typing import Any
+
+from jitfront.codegen.entry import Entry
+from jitfront.dispatch.definition import Cache, CacheInfo
+
+
+class Jitted(Entry):
+    """A function with its compiled variants."""
+
+    def __init__(self, function: FunctionType, cache: Cache, decorate: Callable[[FunctionType], Any]) -> None:
+        super().__init__(function, cache.table, cache.definition.settings.config.cache)
+        functools.update_wrapper(self, function)
+        self.py_func = function
+        self._cache, self._decorate = cache, decorate
+
+    def on_miss(self, bound: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self._cache.run_new(bound, args, kwargs)
+
+    def cache_info(self) -> CacheInfo:
+        """Calls served by existing code, compilations (also from the disk cache), and variants in use."""
+        return self._cache.definition.info()
+
+    def cache_clear(self) -> None:
+        """Forget the variants and the counts. The disk cache stays."""
+        self._cache.definition.clear()
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """By name, like a function, if it has taken the function's name. Machine code never travels."""
+        name = self.py_func.__qualname__
+        with suppress(ImportError, AttributeError, ValueError):
+            if pkgutil.resolve_name(f"{self.__module__}:{name}") is self:
+                return name
+        return self._decorate, (self.py_func,)
+
+    def __deepcopy__(self, memo: object) -> Jitted:
+        return self
+
+    def __repr__(self) -> str:
+        return f"<jitted function {self.py_func.__qualname__}>"
+
+
+class JittedInstance(functools.partial[Any]):
+    """Calls an object's compiled method, and otherwise stands for the object."""
+
+    func: Any  # a method whose function is `Jitted`
+
+    @property
+    def py_func(self) -> Callable[..., Any]:
+        return MethodType(self.func.py_func, self.func.__self__)
+
+    def __getattr__(self, name: str) -> Any:
+        own = name in ("cache_info", "cache_clear", "__name__", "__qualname__")
+        return getattr(self.func if own else self.func.__self__, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self.func.__self__, name, value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.func._decorate, (self.func.__self__,)

@@ -1,0 +1,173 @@
+"""Means and variances, and the reductions that skip NaN."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from jitfront.library.arrays.conversion import delivered
+from jitfront.library.arrays.reductions import count_along, overload_reduction
+from jitfront.library.arrays.views import normalized_axis
+from jitfront.library.primitives import surely, unsupported, zip_with
+from jitfront.specialise.registry import overload
+
+
+def _count(a: Any, axis: Any, keepdims: Any, where: Any) -> Any:
+    if where is True:
+        return count_along(a, axis)
+    if axis is None and not keepdims and np.ndim(where) == a.ndim and surely(np.shape(where) == a.shape):
+        return np.intp(np.count_nonzero(where))
+    return np.broadcast_to(where, a.shape).sum(axis, keepdims=keepdims)
+
+
+@overload_reduction(np.mean, np.ndarray.mean)
+def mean(
+    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
+) -> Any:
+    a = np.asarray(a)
+    if dtype is None and a.dtype.kind in "biu":
+        dtype = np.float64
+    if (
+        where is not True
+        and a.ndim
+        and a.dtype.kind != "c"
+        and np.dtype(a.dtype if dtype is None else dtype) == np.float64
+    ):
+        # One pass gives both: the sum as the real part, and the count as the imaginary part.
+        both = zip_with(lambda x: np.complex128(complex(float(x), 1.0)), a).sum(axis, keepdims=keepdims, where=where)
+        return delivered(both.real / both.imag, out)
+    total = a.sum(axis, dtype, keepdims=keepdims, where=where)
+    return delivered((total / _count(a, axis, keepdims, where)).astype(total.dtype, copy=False), out)
+
+
+def _squared_gaps(a: Any, axis: Any, dtype: Any, where: Any) -> Any:
+    if dtype is not None and (np.dtype(dtype).kind != "f" or a.dtype.kind == "c"):
+        unsupported("this dtype")
+    gap = a - mean(a, axis, dtype, keepdims=True, where=where)
+    return gap.real * gap.real + gap.imag * gap.imag if a.dtype.kind == "c" else gap * gap
+
+
+@overload_reduction(np.var, np.ndarray.var)
+def var(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    ddof: Any = 0,
+    keepdims: Any = False,
+    *,
+    where: Any = True,
+) -> Any:
+    a = np.asarray(a)
+    total = _squared_gaps(a, axis, dtype, where).sum(axis, dtype, keepdims=keepdims, where=where)
+    freedom = np.maximum(_count(a, axis, keepdims, where) - ddof, 0)
+    divisor = float(freedom) if where is True else freedom  # a Python float keeps float32 as it is
+    return delivered((total / divisor).astype(total.dtype, copy=False), out)
+
+
+@overload_reduction(np.std, np.ndarray.std)
+def std(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *arguments: Any, **keywords: Any) -> Any:
+    return delivered(np.sqrt(var(a, axis, dtype, None, *arguments, **keywords)), out)
+
+
+@overload(np.average)
+def average(a: Any, axis: Any = None, weights: Any = None, returned: Any = False, *, keepdims: Any = False) -> Any:
+    a = np.asarray(a)
+    if weights is None:
+        result = mean(a, axis, keepdims=keepdims)
+        if not returned:
+            return result
+        scale = result.dtype.type(a.size / result.size)
+    else:
+        weights = _aligned(np.asarray(weights), a, axis)
+        dtype = np.result_type(a.dtype, weights.dtype, np.float64 if a.dtype.kind in "biu" else a.dtype)
+        scale = weights.sum(axis, dtype, keepdims=keepdims)
+        if np.any(scale == 0):
+            raise ZeroDivisionError("Weights sum to zero, can't be normalized")
+        result = np.multiply(a, weights, dtype=dtype).sum(axis, keepdims=keepdims) / scale
+    if not returned:
+        return result
+    return result, np.broadcast_to(scale, result.shape).copy() if result.ndim else scale
+
+
+def _aligned(weights: Any, a: Any, axis: Any) -> Any:
+    if weights.ndim == a.ndim and not isinstance(axis, tuple):
+        if weights.shape == a.shape:
+            return weights
+    elif isinstance(axis, tuple):
+        unsupported("weights and several axes")
+    elif axis is not None and weights.shape == (a.shape[normalized_axis(axis, a.ndim)],):
+        return weights[(slice(None),) + (None,) * (a.ndim - 1 - normalized_axis(axis, a.ndim))]
+    if axis is None:
+        raise TypeError("Axis must be specified when shapes of a and weights differ.")
+    raise ValueError("Shape of weights must be consistent with shape of a along specified axis.")
+
+
+def _numbers(a: Any) -> Any:
+    """A `where` for the elements that are not NaN."""
+    return np.asarray(~np.isnan(a)) if a.dtype.kind in "fc" else True
+
+
+def without_nan(a: Any, value: Any) -> Any:
+    a = np.asarray(a)
+    return np.where(np.isnan(a), value, a) if a.dtype.kind in "fc" else a
+
+
+@overload(np.nansum)
+def nansum(a: Any, *arguments: Any, **keywords: Any) -> Any:
+    return np.sum(without_nan(a, 0), *arguments, **keywords)
+
+
+@overload(np.nanprod)
+def nanprod(a: Any, *arguments: Any, **keywords: Any) -> Any:
+    return np.prod(without_nan(a, 1), *arguments, **keywords)
+
+
+def _check_inexact(a: Any, dtype: Any) -> None:
+    if a.dtype.kind in "fc" and dtype is not None and np.dtype(dtype).kind not in "fc":
+        raise TypeError("If a is inexact, then dtype must be inexact")
+
+
+@overload(np.nanmean)
+def nanmean(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False) -> Any:
+    a = np.asarray(a)
+    _check_inexact(a, dtype)
+    return mean(a, axis, dtype, out, keepdims, where=_numbers(a))
+
+
+@overload(np.nanvar)
+def nanvar(a: Any, axis: Any = None, *, out: Any = None, ddof: Any = 0, keepdims: Any = False) -> Any:
+    a = np.asarray(a)
+    where = _numbers(a)
+    if where is True:
+        return var(a, axis, None, out, ddof, keepdims)
+    total = _squared_gaps(a, axis, None, where).sum(axis, keepdims=keepdims, where=where)
+    freedom = where.sum(axis, keepdims=keepdims) - ddof
+    return delivered((total / np.where(freedom > 0, freedom, np.nan)).astype(total.dtype, copy=False), out)
+
+
+@overload(np.nanstd)
+def nanstd(a: Any, axis: Any = None, *, out: Any = None, ddof: Any = 0, keepdims: Any = False) -> Any:
+    return delivered(np.sqrt(nanvar(a, axis, ddof=ddof, keepdims=keepdims)), out)
+
+
+def _nan_extreme(ufunc: Any, beyond: float, a: Any, axis: Any, keepdims: Any) -> Any:
+    a = np.asarray(a)
+    if a.dtype.kind == "c":
+        unsupported("complex numbers")
+    result = ufunc.reduce(without_nan(a, beyond), axis, keepdims=keepdims)
+    if a.dtype.kind != "f" or not np.any(result == beyond):
+        return result
+    fixed = np.where(np.isnan(a).all(axis, keepdims=keepdims), np.nan, result)
+    return fixed if fixed.ndim else fixed[()]
+
+
+@overload(np.nanmax)
+def nanmax(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
+    return delivered(_nan_extreme(np.maximum, -np.inf, a, axis, keepdims), out)
+
+
+@overload(np.nanmin)
+def nanmin(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
+    return delivered(_nan_extreme(np.minimum, np.inf, a, axis, keepdims), out)

@@ -1,0 +1,81 @@
+"""Loops over the elements that a mask selects.
+
+One kernel counts the mask in blocks, so that the loop can pass over the empty ones and copy the full ones. Counters are
+NumPy integers, which cannot fail, so a loop whose result is not used is dead code.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from jitfront.library.primitives import at, cast, each_index, pick, put, reduce_over, surely, tabulate
+
+_BLOCK = 64
+
+
+def _flattened(*arrays: Any) -> Any:
+    """With one axis, if that takes no copy."""
+    for a in arrays:
+        if a.ndim == 1 or not surely(a.flags.c_contiguous):
+            return arrays
+    return tuple([a.reshape(-1) for a in arrays])
+
+
+def _block_counts(mask: Any) -> Any:
+    def count(i: Any) -> Any:
+        return reduce_over(np.add, (_BLOCK,), lambda k: cast(at(mask, i[:-1] + (i[-1] * _BLOCK + k[0],)), np.uint8))
+
+    return tabulate(mask.shape[:-1] + (mask.shape[-1] // _BLOCK,), count)
+
+
+def count_set(mask: Any) -> Any:
+    (mask,) = _flattened(mask)
+    blocked = mask.shape[-1] // _BLOCK * _BLOCK
+    rest = mask[..., blocked:].sum()
+    return rest if surely(blocked == 0) else _block_counts(mask).sum(dtype=np.intp) + rest
+
+
+def each_selected(mask: Any, total: int, visit: Any) -> None:
+    """Call `visit(place, index)` in C order. The last call for each place has the index that is selected there."""
+    counts, size, place = _block_counts(mask), mask.shape[-1], np.intp(0)
+
+    def over_row(row: Any) -> None:
+        nonlocal place
+        blocks = size // _BLOCK
+        for block in range(blocks + 1):  # the last is what is left over
+            count, start = int(at(counts, row + (block,))) if block < blocks else -1, block * _BLOCK
+            if count == 0:
+                continue
+            if count < 0 or place + _BLOCK > total:
+                for i in range(start, min(start + _BLOCK, size)):
+                    if place < total:
+                        visit(place, row + (i,))
+                    place += at(mask, row + (i,))
+            elif count == _BLOCK:
+                for k in range(_BLOCK):
+                    visit(place + k, row + (start + k,))
+                place += _BLOCK
+            else:
+                for k in range(_BLOCK):
+                    visit(place, row + (start + k,))
+                    place += at(mask, row + (start + k,))
+
+    each_index(mask.shape[:-1], over_row)
+
+
+def selected(array: Any, mask: Any, total: int) -> Any:
+    (array, mask), result = _flattened(array, mask), np.empty(total, array.dtype)
+    each_selected(mask, total, lambda place, index: put(result, (place,), at(array, index)))
+    return result
+
+
+def spread(array: Any, mask: Any, values: Any) -> None:
+    """Store one value for each element that is selected."""
+    array, mask = _flattened(array, mask)
+
+    def store(place: Any, index: Any) -> None:
+        put(array, index, pick(at(mask, index), cast(at(values, (place,)), array.dtype), at(array, index)))
+
+    each_selected(mask, len(values), store)

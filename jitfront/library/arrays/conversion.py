@@ -1,0 +1,259 @@
+"""Arrays from other things: `array`, `asarray`, `astype` and `copy`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from jitfront.ir.builder import known
+from jitfront.ir.graph import Value
+from jitfront.ir.types import F64, I64, SCALAR_TYPES, ScalarType, c_order
+from jitfront.library.arrays import operands as ops
+from jitfront.library.primitives import at, unsupported, usually
+from jitfront.specialise import containers, iteration
+from jitfront.specialise.context import Context
+from jitfront.specialise.registry import intrinsic, overload, rule
+from jitfront.specialise.signals import Diverged, Unsupported
+from jitfront.specialise.values import Abstract, Array, Choice, Const, Scalar, as_scalar, describe, lift, scalar
+
+_MAX_RANK = 32
+
+
+def memory_order(ctx: Context, order: Abstract, like: Array | None, rank: int) -> tuple[int, ...]:
+    letter = ctx.constant(order, "the order")
+    if letter == "K" and like is not None and like.rank == rank:
+        return ops.result_order([like], rank)
+    if letter not in ("C", "F", "K" if like else "C"):
+        raise Unsupported(f"order={letter!r}")
+    return c_order(rank)[:: -1 if letter == "F" else 1]
+
+
+@intrinsic
+def copied(ctx: Context, array: Array, dtype: Abstract, order: Abstract) -> Abstract:
+    type = ops.element_type(ctx, dtype)
+    if array.element.kind == "c" and type.kind not in "bc":
+        raise Unsupported("a cast from complex to real")
+    layout = memory_order(ctx, order, array, array.rank)
+    return ctx.array(ctx.b.map(array.shape, lambda index: ctx.b.cast(ctx.b.load(array.value, index), type), layout))
+
+
+def _leaves(ctx: Context, value: Abstract, depth: int = 0) -> set[tuple[ScalarType | None, int]]:
+    """The types of the numbers that may be in nested sequences, each with the rank that it implies."""
+    if isinstance(value, Choice):
+        return set().union(*(_leaves(ctx, option, depth) for option in value.options))
+    if operand := as_scalar(value) or (value if isinstance(value, Array) else None):
+        return {(ops.type_of(operand), depth + len(ops.shape_of(operand)))}
+    if not ops.is_sequence(value) or depth >= _MAX_RANK:
+        raise Unsupported(f"a {describe(value)} in place of a number")
+    mark = ctx.mark()
+    try:
+        listed = containers.known_items(ctx, value) if (known(iteration.length(ctx, value)) or 0) <= 64 else None
+        items = (iteration.item(ctx, value, Value(I64)),) if listed is None else listed
+        return set().union(*(_leaves(ctx, item, depth + 1) for item in items)) or {(None, depth + 1)}
+    except Diverged:  # nothing is ever in it
+        return {(None, depth + 1)}
+    finally:
+        ctx.rewind(mark)
+
+
+@intrinsic
+def _survey(ctx: Context, value: Abstract) -> Abstract:
+    """The widest dtype in nested sequences, their rank, and whether narrower ones may be all there is."""
+    leaves = _leaves(ctx, value)
+    ranks, types = {rank for _, rank in leaves}, {type for type, _ in leaves if type} or {F64}
+    if len(ranks) > 1:
+        raise Unsupported("sequences of different depths")
+    widest = np.result_type(*(type.dtype for type in types))
+    if widest not in [type.dtype for type in types] and _has_choice(ctx, value):
+        raise Unsupported("numbers whose common type depends on the run")
+    return lift((widest, ranks.pop(), len(types) > 1 and widest in [type.dtype for type in types]))
+
+
+def _has_choice(ctx: Context, value: Abstract) -> bool:
+    if not ops.is_sequence(value):
+        return isinstance(value, Choice)
+    items = containers.known_items(ctx, value)
+    return items is None or any(_has_choice(ctx, item) for item in items)
+
+
+@intrinsic
+def holds_only_ints(ctx: Context, value: Abstract) -> Abstract:
+    return Const(all(type is None or type is I64 for type, _ in _leaves(ctx, value)))
+
+
+@intrinsic
+def _is_nested(ctx: Context, value: Abstract) -> Abstract:
+    return Const(ops.is_sequence(value))
+
+
+@intrinsic
+def _from_scalar(ctx: Context, value: Abstract) -> Abstract:
+    return ops.as_array(ctx, value)
+
+
+def _shape(value: Any, rank: int) -> Any:
+    if not _is_nested(value):
+        return np.shape(value)
+    if rank == 1:
+        return (len(value),)
+    usually(len(value) > 0)  # else the rank is lower
+    return (len(value),) + _shape(value[0], rank - 1)
+
+
+def _holds(value: Any, dtype: Any) -> bool:
+    if not _is_nested(value):
+        return bool(np.asarray(value).dtype == dtype)
+    for item in value:
+        if _holds(item, dtype):
+            return True
+    return False
+
+
+def _write(target: Any, value: Any) -> None:
+    nested = _is_nested(value)
+    if len(value) != len(target) if nested else value.shape != target.shape:
+        raise ValueError("setting an array element with a sequence. The requested array has an inhomogeneous shape")
+    if not nested:
+        target[...] = value
+        return
+    for place, item in enumerate(value):
+        if target.ndim == 1:
+            target[place] = item
+        else:
+            _write(target[place], item)
+
+
+def _from_sequence(value: Any, dtype: Any) -> Any:
+    widest, rank, mixed = _survey(value)
+    result = np.empty(_shape(value, rank), widest if dtype is None else dtype)
+    if dtype is None and mixed:
+        usually(_holds(value, widest))
+    elif dtype is None and widest != np.float64:
+        usually(result.size > 0)  # else it may be float64
+    _write(result, value)
+    return result
+
+
+@overload(np.array)
+def array(
+    object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", subok: Any = False, ndmin: int = 0
+) -> Any:
+    if ndmin:
+        result = np.array(object, dtype, copy=copy, order=order)
+        return result[(None,) * (ndmin - result.ndim)] if ndmin > result.ndim else result
+    if copy is not True and copy is not None:
+        unsupported("this `copy`")
+    order = "K" if order is None else order
+    if isinstance(object, np.ndarray):
+        return astype(object, object.dtype if dtype is None else dtype, order, copy=copy is not None)
+    if _is_nested(object):
+        result = _from_sequence(object, dtype)
+        return result if order in ("K", "C") else copied(result, result.dtype, order)
+    return _from_scalar(object if dtype is None else as_element(object, dtype))
+
+
+@overload(np.asarray, np.asanyarray)
+def asarray(a: Any, dtype: Any = None, order: Any = None) -> Any:
+    return (
+        a if dtype is None and order is None and isinstance(a, np.ndarray) else array(a, dtype, copy=None, order=order)
+    )
+
+
+@overload(np.ascontiguousarray)
+def ascontiguousarray(a: Any, dtype: Any = None) -> Any:
+    return array(a, dtype, copy=None, order="C", ndmin=1)
+
+
+@overload(np.asfortranarray)
+def asfortranarray(a: Any, dtype: Any = None) -> Any:
+    return array(a, dtype, copy=None, order="F", ndmin=1)
+
+
+@overload(np.astype)
+def astype_function(x: Any, dtype: Any, /, *, copy: Any = True) -> Any:
+    if not isinstance(x, (np.ndarray, np.generic)):
+        unsupported("something other than an array")
+    return astype(x, dtype, copy=copy)
+
+
+@overload(np.ndarray.astype)
+def astype(a: Any, dtype: Any, order: Any = "K", *, copy: Any = True) -> Any:
+    if not isinstance(a, np.ndarray):
+        return as_element(a, dtype)
+    if not copy and a.dtype == np.dtype(dtype):
+        if order == "K" or (order == "C" and a.flags.c_contiguous) or (order == "F" and a.flags.f_contiguous):
+            return a
+    return copied(a, dtype, order)
+
+
+@overload(np.ndarray.copy)
+def copy_method(a: Any, order: Any = "C") -> Any:
+    return copied(a, a.dtype, order) if isinstance(a, np.ndarray) else a
+
+
+@overload(np.copy)
+def copy(a: Any, order: Any = "K") -> Any:
+    return array(a, order=order)
+
+
+def in_fortran_order_if(model: Any, result: Any) -> Any:
+    """The memory order of the functions that follow their operand only if it is in Fortran's and not in C's."""
+    if _may_be_fortran(model) and model.flags.f_contiguous and not model.flags.c_contiguous:
+        return np.asarray(result, order="F")
+    return np.asarray(result, order="C")
+
+
+@intrinsic
+def _may_be_fortran(ctx: Context, array: Array) -> Abstract:
+    return Const(array.type.order != c_order(array.rank))
+
+
+def delivered(result: Any, out: Any) -> Any:
+    """What a function with an `out` returns. One of another dtype may change how NumPy computes, so it falls back."""
+    if out is None:
+        return result
+    if not isinstance(out, np.ndarray) or out.dtype != result.dtype or out.ndim != result.ndim:
+        unsupported("an `out` of another dtype or rank")
+    usually(out.shape == result.shape)  # some functions broadcast to it, and others raise
+    out[...] = result
+    return out
+
+
+@overload(np.ndarray.item)
+def item(a: Any, *index: Any) -> Any:
+    if index:
+        return item(a[index] if len(index) > 1 else a.ravel()[index[0]])
+    if a.size != 1:
+        raise ValueError("can only convert an array of size 1 to a Python scalar")
+    x, kind = at(a, (0,) * a.ndim) if isinstance(a, np.ndarray) else a, a.dtype.kind
+    return bool(x) if kind == "b" else float(x) if kind == "f" else complex(x) if kind == "c" else int(x)
+
+
+@overload(np.ndarray.tolist)
+def tolist(a: Any) -> Any:
+    return [tolist(row) for row in a] if a.ndim else item(a)
+
+
+@intrinsic
+def as_element(ctx: Context, value: Abstract, dtype: Abstract) -> Abstract:
+    """A scalar in a dtype. A Python number has to fit."""
+    number, type = ops.numeric(ctx, value), ops.element_type(ctx, dtype)
+    if not isinstance(number, Scalar) or (number.type.kind == "c" and type.kind not in "bc"):
+        raise Unsupported(f"a {describe(value)} as {type.dtype}")
+    return scalar(ops.stored_as(ctx, number, type) if number.python else ctx.b.cast(number.value, type), False)
+
+
+def _convert(dtype: Any, value: Any) -> Any:
+    if not isinstance(value, np.ndarray) and not _is_nested(value):
+        return as_element(value, dtype)
+    result = np.asarray(value, dtype)
+    return result if result.ndim else at(result, ())
+
+
+def _register_scalar_class(dtype: np.dtype[Any]) -> None:
+    rule(dtype.type)(lambda ctx, value: ctx.call(Const(_convert), Const(dtype), value))
+
+
+for _type in SCALAR_TYPES:
+    _register_scalar_class(_type.dtype)

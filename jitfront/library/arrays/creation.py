@@ -1,0 +1,228 @@
+"""New arrays: empty, filled, and ranges."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from jitfront.ir.builder import constant
+from jitfront.ir.graph import Value
+from jitfront.ir.types import F64, MAX_SIZE, ArrayType
+from jitfront.library.arrays import operands as ops
+from jitfront.library.arrays.conversion import as_element, memory_order
+from jitfront.library.primitives import cast, pick, tabulate, unsupported, usually
+from jitfront.specialise.context import Context
+from jitfront.specialise.leaving import check, leave_unless
+from jitfront.specialise.registry import intrinsic, overload
+from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.values import NONE, Abstract, Array, Built, Const, as_scalar, class_of
+
+
+@intrinsic
+def checked_shape(ctx: Context, shape: Abstract) -> Abstract:
+    """The user's shape for a new array, as a tuple of sizes."""
+    b, sizes = ctx.b, ops.integers(ctx, shape)
+    if class_of(shape) is bool or len(sizes) > 32:
+        raise Unsupported("this shape")
+    check(
+        ctx, b.all(*(b.apply("greater_equal", n, 0) for n in sizes)), ValueError, "negative dimensions are not allowed"
+    )
+    if math.prod(max(size.high, 1) for size in sizes) > MAX_SIZE:
+        total: Value = constant(1, F64)
+        for size in sizes:
+            total = b.multiply(total, b.cast(b.apply("maximum", size, 1), F64))
+        small = b.apply("less_equal", total, constant(MAX_SIZE, F64))
+        if ctx.state.checkpoint is None:
+            check(ctx, small, MemoryError, "unable to allocate the array")
+        leave_unless(ctx, small)  # NumPy allows it if it is empty or broadcast
+    return ops.shape_tuple([b.bounded(size, 0, MAX_SIZE) for size in sizes])
+
+
+@intrinsic
+def _new(
+    ctx: Context, shape: Abstract, dtype: Abstract, order: Abstract, like: Abstract, content: Abstract
+) -> Abstract:
+    """`content` is None for none, 0 for zeros, or a NumPy scalar."""
+    sizes = ops.integers(ctx, ctx.call(Const(checked_shape), shape))
+    type = ops.element_type(ctx, dtype)
+    layout = memory_order(ctx, order, like if isinstance(like, Array) else None, len(sizes))
+    if (number := as_scalar(content)) and not number.python:
+        return ctx.array(ctx.b.map(sizes, lambda _: number.value, layout))
+    return ctx.array(ctx.b.alloc(ArrayType(type, layout), sizes, zeroed=content != NONE))
+
+
+@intrinsic
+def empty_in_order(ctx: Context, shape: Abstract, dtype: Abstract, like: Built) -> Abstract:
+    """An empty array in the memory order of the arrays in the tuple `like`."""
+    sizes = ops.integers(ctx, ctx.call(Const(checked_shape), shape))
+    order = ops.result_order([x for x in like.items if isinstance(x, Array)], len(sizes))
+    return ctx.array(ctx.b.alloc(ArrayType(ops.element_type(ctx, dtype), order), sizes))
+
+
+def _filled(shape: Any, dtype: Any, order: Any, like: Any, value: Any) -> Any:
+    if not np.ndim(value) and not isinstance(value, np.ndarray):
+        # An int has to fit, but a float is cast.
+        return _new(shape, dtype, order, like, as_element(np.float64(value) if type(value) is float else value, dtype))
+    result = _new(shape, dtype, order, like, None)
+    result[...] = np.asarray(value)
+    return result
+
+
+@overload(np.empty)
+def empty(shape: Any, dtype: Any = float, order: Any = "C") -> Any:
+    return _new(shape, dtype, order, None, None)
+
+
+@overload(np.ndarray)
+def ndarray(shape: Any, dtype: Any = float, *, order: Any = "C") -> Any:
+    return _new(shape, dtype, order, None, None)
+
+
+@overload(np.zeros)
+def zeros(shape: Any, dtype: Any = float, order: Any = "C") -> Any:
+    return _new(shape, dtype, order, None, 0)
+
+
+@overload(np.ones)
+def ones(shape: Any, dtype: Any = float, order: Any = "C") -> Any:
+    return _filled(shape, dtype, order, None, 1)
+
+
+@overload(np.full)
+def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Any:
+    return _filled(shape, np.asarray(fill_value).dtype if dtype is None else dtype, order, None, fill_value)
+
+
+def _like(a: Any, dtype: Any, order: Any, shape: Any) -> Any:
+    a = np.asarray(a)
+    return a.shape if shape is None else shape, a.dtype if dtype is None else dtype, order, a
+
+
+@overload(np.empty_like)
+def empty_like(prototype: Any, dtype: Any = None, order: Any = "K", subok: Any = True, shape: Any = None) -> Any:
+    return _new(*_like(prototype, dtype, order, shape), None)
+
+
+@overload(np.zeros_like)
+def zeros_like(a: Any, dtype: Any = None, order: Any = "K", subok: Any = True, shape: Any = None) -> Any:
+    return _new(*_like(a, dtype, order, shape), 0)
+
+
+@overload(np.ones_like)
+def ones_like(a: Any, dtype: Any = None, order: Any = "K", subok: Any = True, shape: Any = None) -> Any:
+    return full_like(a, 1, dtype, order, subok, shape)
+
+
+@overload(np.full_like)
+def full_like(
+    a: Any, fill_value: Any, dtype: Any = None, order: Any = "K", subok: Any = True, shape: Any = None
+) -> Any:
+    sizes, dtype, order, like = _like(a, dtype, order, shape)
+    return _filled(sizes, dtype, order, like, fill_value)
+
+
+@overload(np.ndarray.fill)
+def fill(a: Any, value: Any) -> None:
+    if np.ndim(value) or not isinstance(a, np.ndarray):
+        unsupported("a value that is not a scalar")
+    a[...] = value
+
+
+@overload(np.arange)
+def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -> Any:
+    if stop is None:
+        start, stop = 0, start
+    step = 1 if step is None else step
+    natural = np.result_type(np.intp, np.asarray(start).dtype, np.asarray(stop).dtype, np.asarray(step).dtype)
+    dtype = natural if dtype is None else np.dtype(dtype)
+    if natural.kind == "c" or dtype.kind not in "iuf" or (natural.kind == "f" and dtype.kind != "f"):
+        unsupported("these types")
+    usually(step != 0)
+    if natural.kind == "i":
+        count = len(range(start, stop, step))
+        usually((abs(int(start)) <= 2**52) & (abs(int(stop)) <= 2**52))  # NumPy divides in floats
+        if not isinstance(start, (int, np.int64)) or not isinstance(stop, (int, np.int64)):
+            usually(int(stop - start) == int(stop) - int(start))
+    else:
+        span = float((stop - start) / step)
+        usually(math.isfinite(span) & ((span != 0) | bool(start == stop)))
+        count = max(math.ceil(span), 0)
+    if dtype.kind != "f" and dtype != natural:
+        usually((int(cast(start, dtype)) == int(start)) & (int(cast(start + step, dtype)) == int(start + step)))
+    first, second = cast(start, dtype), cast(start + step, dtype)
+    delta = second - first
+    if dtype.kind != "f":
+        return tabulate(checked_shape(count), lambda i: first + cast(i[0], dtype) * delta)
+    return tabulate(
+        checked_shape(count),
+        lambda i: pick(i[0] < 2, pick(i[0] == 0, first, second), first + cast(i[0], dtype) * delta),
+    )
+
+
+@overload(np.linspace)
+def linspace(
+    start: Any, stop: Any, num: Any = 50, endpoint: Any = True, retstep: Any = False, dtype: Any = None
+) -> Any:
+    if np.ndim(start) or np.ndim(stop):
+        unsupported("arrays as its ends")
+    if operator.index(num) < 0:
+        raise ValueError(f"Number of samples, {num}, must be non-negative.")
+    shape, inexact = checked_shape(num), np.add(start * 1.0, stop * 1.0).dtype
+    low, high = cast(start * 1.0, inexact), cast(stop * 1.0, inexact)
+    parts = shape[0] - 1 if endpoint else shape[0]
+    last, count = parts if endpoint and parts > 0 else -1, cast(max(parts, 1), inexact)
+    step = (high - low) / count
+    usually((step != 0) | (high == low))  # else NumPy divides first
+    result = tabulate(shape, lambda i: pick(i[0] == last, high, cast(i[0], inexact) * step + low))
+    if dtype is not None:
+        result = (np.floor(result) if np.dtype(dtype).kind in "iu" else result).astype(dtype, copy=False)
+    return (result, step if parts > 0 else math.nan) if retstep else result
+
+
+@overload(np.geomspace)
+def geomspace(start: Any, stop: Any, num: Any = 50) -> Any:
+    if not isinstance(start, (int, float)) or not isinstance(stop, (int, float)):
+        unsupported("ends other than ints and floats")
+    usually((start > 0) & (stop > 0) & (num > 1))
+    result = np.power(10.0, np.linspace(np.log10(float(start)), np.log10(float(stop)), num))
+    result[0], result[-1] = start, stop
+    return result
+
+
+def _cosine_window(length: Any, *weights: float) -> Any:
+    if not isinstance(length, (int, np.signedinteger)):
+        unsupported("a length that is not an integer")
+    if length <= 1:
+        return np.ones(max(int(length), 0))
+    angles = np.pi * np.arange(1 - int(length), int(length), 2) / (int(length) - 1)
+    window = weights[0] + weights[1] * np.cos(angles)
+    return window + weights[2] * np.cos(2.0 * angles) if len(weights) > 2 else window
+
+
+@overload(np.hanning)
+def hanning(M: Any) -> Any:
+    return _cosine_window(M, 0.5, 0.5)
+
+
+@overload(np.hamming)
+def hamming(M: Any) -> Any:
+    return _cosine_window(M, 0.54, 0.46)
+
+
+@overload(np.blackman)
+def blackman(M: Any) -> Any:
+    return _cosine_window(M, 0.42, 0.5, 0.08)
+
+
+@overload(np.eye)
+def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
+    offset = operator.index(k)
+    return tabulate(checked_shape((N, N if M is None else M)), lambda i: cast(i[1] - i[0] == offset, dtype))
+
+
+@overload(np.identity)
+def identity(n: Any, dtype: Any = float) -> Any:
+    return eye(n, dtype=dtype)

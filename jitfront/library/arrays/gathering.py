@@ -1,0 +1,92 @@
+"""Index arrays: their checks, and which element each place of the result stands for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from jitfront.ir.arrays import View
+from jitfront.ir.builder import as_value, known
+from jitfront.ir.graph import Value
+from jitfront.ir.types import I64, c_order
+from jitfront.library.arrays import operands as ops
+from jitfront.library.arrays.operands import element
+from jitfront.specialise.context import Context
+from jitfront.specialise.leaving import check
+from jitfront.specialise.registry import intrinsic
+from jitfront.specialise.values import Abstract, Array, Const
+
+
+def from_start(ctx: Context, index: Value, size: Value) -> Value:
+    negative = ctx.b.apply("less", index, 0)
+    return index if known(negative) is False else ctx.b.select(negative, ctx.b.add(index, size), index)
+
+
+@dataclass
+class Selection:
+    """A view made by the basic entries, and the index arrays for its other axes."""
+
+    view: View
+    arrays: dict[int, Array]  # by the axis of the view
+    place: int  # where their broadcast shape goes in the result
+    is_element: bool
+
+
+@intrinsic
+def positions(ctx: Context, array: Array, axis: Const) -> Abstract:
+    """All indices of one axis, laid along it. They are never checked when they index that axis."""
+    sizes = [size if place == axis.value else as_value(1) for place, size in enumerate(array.shape)]
+    indices = ctx.b.map(sizes, lambda at: at[axis.value])
+    return ctx.array(ctx.b.remember(("in range", indices), indices))
+
+
+class Gathering:
+    """Maps the indices of the result of advanced indexing to those of the view."""
+
+    def __init__(self, ctx: Context, selection: Selection, arrays: dict[int, Array]) -> None:
+        self.ctx, self.arrays, self.place = ctx, arrays, selection.place
+        self.view, self.sizes = ctx.b.view(selection.view), selection.view.sizes
+        self.common = ops.broadcast_shape(ctx, list(arrays.values()), IndexError)
+        rest = [size for axis, size in enumerate(self.sizes) if axis not in arrays]
+        self.shape = [*rest[: self.place], *self.common, *rest[self.place :]]
+        self.trusted = {axis for axis, x in selection.arrays.items() if ctx.b.recall(("in range", x.value))}
+
+    def check(self) -> None:
+        ctx, b = self.ctx, self.ctx.b
+        used = b.all(*(b.apply("greater", size, 0) for size in self.common))
+        for axis, indices in self.arrays.items():
+            if axis not in self.trusted:
+                size = self.sizes[axis]
+
+                def is_outside(at: list[Value], indices: Array = indices, size: Value = size) -> Value:
+                    index = b.cast(b.load(indices.value, at), I64)
+                    return b.any(
+                        b.apply("greater_equal", index, size), b.apply("less", index, b.apply("negative", size))
+                    )
+
+                outside = b.reduce("maximum", indices.shape, is_outside) if indices.rank else is_outside([])
+                check(
+                    ctx,
+                    b.invert(b.all(outside, used)),
+                    IndexError,
+                    "an index is out of bounds for an axis with size {}",
+                    size,
+                )
+
+    def order(self) -> tuple[int, ...]:
+        """NumPy puts the axes of the index arrays outermost in memory, wherever they stand."""
+        rank, rest = len(self.common), [axis for axis in range(len(self.sizes)) if axis not in self.arrays]
+        outer = c_order(rank) if rest else ops.result_order(list(self.arrays.values()), rank)
+        inner = [rest.index(axis) for axis in self.view.array_type.order if axis in rest]
+        return (*(self.place + axis for axis in outer), *(axis + rank * (axis >= self.place) for axis in inner))
+
+    def source(self, at: Sequence[Value]) -> list[Value]:
+        end = self.place + len(self.common)
+        rest, result = iter([*at[: self.place], *at[end:]]), []
+        for axis, size in enumerate(self.sizes):
+            if axis in self.arrays:
+                index = self.ctx.b.cast(element(self.ctx, self.arrays[axis], at[self.place : end], self.common), I64)
+                result.append(index if axis in self.trusted else from_start(self.ctx, index, size))
+            else:
+                result.append(next(rest))
+        return result

@@ -1,0 +1,241 @@
+"""Arrays of coordinates, and loops over indices."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from jitfront.library.arrays.consumers import goes_only_to
+from jitfront.library.arrays.creation import checked_shape
+from jitfront.library.arrays.joining import spanned
+from jitfront.library.arrays.rearranging import as_tuple
+from jitfront.library.primitives import at, cast, pick, replaced, tabulate, unsupported, upto, usually
+from jitfront.specialise.context import Context
+from jitfront.specialise.registry import overload, rule, subscript
+from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.values import Abstract, Array, Built, Const
+
+_ITERATING = (iter, enumerate, list, sum, min, max)
+
+
+def _laid_along(values: Any, axis: int, rank: int) -> Any:
+    return values[replaced((None,) * rank, axis, slice(None))]
+
+
+@overload(np.meshgrid)
+def meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "xy") -> Any:
+    if indexing not in ("xy", "ij") or not copy:
+        unsupported("this indexing, or copy=False")
+    rank = len(xi)
+    axes = (1, 0) + upto(rank)[2:] if indexing == "xy" and rank > 1 else upto(rank)
+    lines = tuple([_laid_along(np.asarray(x).reshape(-1), axis, rank) for x, axis in zip(xi, axes)])
+    shape = checked_shape(tuple([lines[axis].size for axis in axes]))
+    return tuple([(line if sparse else np.broadcast_to(line, shape)).copy() for line in lines])
+
+
+def _stacked_grid(lines: Any, dtype: Any) -> Any:
+    """Along the first axis, the coordinate on each of the others."""
+
+    def element(index: Any) -> Any:
+        value = cast(0, dtype)
+        for axis, line in enumerate(lines):
+            value = pick(index[0] == axis, cast(at(line, (index[axis + 1],)), dtype), value)
+        return value
+
+    return tabulate(checked_shape((len(lines),) + tuple([len(line) for line in lines])), element)
+
+
+def _grid_lines(key: Any) -> Any:
+    """The coordinates along each axis, all of one dtype."""
+    dtype: Any = np.int64
+    for bounds in key:
+        for number in (bounds.start, bounds.stop, bounds.step):
+            if isinstance(number, (float, complex)):
+                dtype = np.float64
+            elif number is not None and type(number) not in (int, np.int64):
+                unsupported("bounds of these types")
+    return tuple([_grid_line(bounds, dtype) for bounds in key])
+
+
+def _grid_line(bounds: Any, dtype: Any) -> Any:
+    start, step = 0 if bounds.start is None else bounds.start, 1 if bounds.step is None else bounds.step
+    if isinstance(step, complex):
+        count = int(abs(step))
+        step = (bounds.stop - start) / float(count - 1) if count != 1 else 1.0
+    else:
+        count = math.ceil((bounds.stop - start) / (step * 1.0))
+    usually(count >= 0)
+    return tabulate(checked_shape(count), lambda i: cast(i[0], dtype) * cast(step, dtype) + cast(start, dtype))
+
+
+def _one_line(bounds: Any) -> Any:
+    return _grid_lines((bounds,))[0] if isinstance(bounds.step, complex) else spanned(bounds)
+
+
+@subscript(np.mgrid)
+def mgrid(key: Any) -> Any:
+    if isinstance(key, slice):
+        return _one_line(key)
+    lines = _grid_lines(key)
+    return _stacked_grid(lines, lines[0].dtype)
+
+
+@subscript(np.ogrid)
+def ogrid(key: Any) -> Any:
+    if isinstance(key, slice):
+        return _one_line(key)
+    return tuple([_laid_along(line, axis, len(key)) for axis, line in enumerate(_grid_lines(key))])
+
+
+@overload(np.indices)
+def indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
+    if not isinstance(dimensions, (list, tuple)):
+        unsupported("dimensions that are no sequence")
+    lines = tuple([np.arange(size, dtype=dtype) for size in checked_shape(dimensions)])
+    if sparse:
+        return tuple([_laid_along(line, axis, len(lines)) for axis, line in enumerate(lines)])
+    return _stacked_grid(lines, dtype)
+
+
+@overload(np.fromfunction)
+def fromfunction(function: Any, shape: Any, *, dtype: Any = float, **keywords: Any) -> Any:
+    if "like" in keywords:
+        unsupported("`like`")
+    grid = indices(shape, dtype)
+    return function(*[grid[axis] for axis in upto(grid.ndim - 1)], **keywords)
+
+
+@overload(np.ix_)
+def ix(*sequences: Any) -> Any:
+    lines = []
+    for sequence in sequences:
+        line = np.asarray(sequence)
+        if line.ndim != 1:
+            raise ValueError("Cross index must be 1 dimensional")
+        usually(isinstance(sequence, np.ndarray) or line.size > 0)  # an empty list gives integers
+        lines.append(np.flatnonzero(line) if line.dtype == np.bool_ else line)
+    return tuple([_laid_along(line, axis, len(lines)) for axis, line in enumerate(lines)])
+
+
+@overload(np.logspace)
+def logspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, base: Any = 10.0, dtype: Any = None) -> Any:
+    if not isinstance(base, (int, float)):
+        unsupported("this base")
+    result = np.power(base, np.linspace(start, stop, num, endpoint))
+    return result if dtype is None else result.astype(dtype, copy=False)
+
+
+def unravelled(flat: Any, shape: Any) -> Any:
+    """The index at a place in C order. This also runs as plain Python, when that takes over a loop."""
+    index: Any = ()
+    for size in shape[:0:-1]:
+        outer = flat // max(size, 1)
+        flat, index = outer, (flat - outer * size,) + index
+    return (flat,) + index if shape else ()
+
+
+def _count(shape: Any) -> int:
+    count = 1
+    for size in shape:
+        count *= size
+    return count
+
+
+@overload(np.ndindex)
+def ndindex(*shape: Any) -> Any:
+    sizes = checked_shape(shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape)
+    return map(lambda flat: unravelled(flat, sizes), range(_count(sizes)))
+
+
+@overload(np.ndenumerate)
+def ndenumerate(arr: Any) -> Any:
+    a = np.asarray(arr)
+    return map(lambda index: (index, a[index]), ndindex(a.shape))
+
+
+def _elements(a: Any) -> Any:
+    return map(lambda index: a[index], ndindex(a.shape))
+
+
+@rule(np.ndarray.flat)
+def flat_iterator(ctx: Context, a: Abstract) -> Abstract:
+    if isinstance(a, Array) and goes_only_to(ctx.position, _ITERATING, once=True):
+        return ctx.call(Const(_elements), a)
+    if isinstance(a, Array) and goes_only_to(ctx.position, (operator.getitem, operator.setitem)):
+        return Built(flat_of, (a,))
+    raise Unsupported("`flat`, other than to index it or loop over it")
+
+
+def flat_of(a: Any) -> Any:
+    return a.flat
+
+
+def _flat_place(a: Any, index: Any) -> Any:
+    if type(index) is not int and not isinstance(index, (slice, np.integer)):
+        unsupported("an index into `flat` other than an int or a slice")
+    usually(a.size > 0)
+    places = np.arange(*index.indices(a.size)) if isinstance(index, slice) else range(a.size)[index]
+    return unravelled(places, a.shape)
+
+
+def read_flat(a: Any, index: Any) -> Any:
+    if not a.ndim:
+        unsupported("`flat` of an array with no axes")
+    return a[_flat_place(a, index)]
+
+
+def write_flat(a: Any, index: Any, value: Any) -> None:
+    if (
+        not a.ndim
+        or not isinstance(value, (np.ndarray, np.generic, int, float))
+        or np.ndim(value) > isinstance(index, slice)
+    ):
+        unsupported("these values for `flat`")
+    if a.dtype.kind not in "fc" and not np.can_cast(np.asarray(value).dtype, a.dtype):  # it fails in other ways
+        unsupported("values that may not fit `flat`")
+    place = _flat_place(a, index)
+    usually(a.flags.writeable and (not np.ndim(value) or np.shape(value) == place[0].shape))  # else they repeat
+    a[place] = value
+
+
+def _as_places(values: Any) -> Any:
+    places = np.asarray(values)
+    if not np.can_cast(places.dtype, np.intp):
+        unsupported("indices that are not integers")
+    return places.astype(np.intp, order="C")
+
+
+@overload(np.unravel_index)
+def unravel_index(indices: Any, shape: Any, order: Any = "C") -> Any:
+    flat, sizes = _as_places(indices), checked_shape(shape)
+    if order not in ("C", "F") or not sizes:
+        unsupported("this order, or no axes")
+    if ((flat < 0) | (flat >= _count(sizes))).any():
+        raise ValueError(f"an index is out of bounds for array with size {_count(sizes)}")
+    usually(_count(sizes) > 0)
+    flat = flat if flat.ndim else flat[()]
+    return unravelled(flat, sizes) if order == "C" else unravelled(flat, sizes[::-1])[::-1]
+
+
+@overload(np.ravel_multi_index)
+def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: Any = "C") -> Any:
+    places, sizes = tuple([_as_places(x) for x in as_tuple(multi_index)]), checked_shape(dims)
+    if order not in ("C", "F") or mode not in ("raise", "wrap", "clip") or not sizes:
+        unsupported("this order or mode, or no axes")
+    if len(places) != len(sizes):
+        raise ValueError("parameter multi_index must be a sequence of the length of dims")
+    usually(_count(sizes) > 0)
+    flat: Any = np.intp(0)
+    for axis in upto(len(sizes))[:: 1 if order == "C" else -1]:
+        place, size = places[axis], sizes[axis]
+        usually(mode != "raise" or not ((place < 0) | (place >= size)).any())
+        flat = flat * size + (place % size if mode == "wrap" else place.clip(0, size - 1) if mode == "clip" else place)
+    return flat
+
+
+@subscript(np.s_)
+def index_itself(index: Any) -> Any:
+    return index

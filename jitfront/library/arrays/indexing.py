@@ -1,0 +1,348 @@
+"""`array[index]` and `array[index] = value`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from jitfront.ir.arrays import Body, Link, View, underlying
+from jitfront.ir.builder import as_value, known
+from jitfront.ir.graph import Value
+from jitfront.ir.types import BOOL, I64, U64, ScalarType
+from jitfront.library.arrays import compressing, masks
+from jitfront.library.arrays import operands as ops
+from jitfront.library.arrays.conversion import holds_only_ints
+from jitfront.library.arrays.gathering import Gathering, Selection, from_start
+from jitfront.library.arrays.operands import Numeric, element, shape_of, type_of
+from jitfront.library.primitives import nested_loops
+from jitfront.specialise.context import Context
+from jitfront.specialise.iteration import range_length
+from jitfront.specialise.leaving import check, fail_with, leave_unless
+from jitfront.specialise.registry import intrinsic
+from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.values import (
+    NONE,
+    Abstract,
+    Array,
+    Built,
+    Const,
+    Scalar,
+    as_scalar,
+    class_of,
+    describe,
+    tuple_items,
+)
+
+ELLIPSIS, WHOLE = Const(...), Built(slice, (NONE, NONE, NONE))
+
+Entry = Const | Built | Scalar | Array
+"""None, a slice, an integer, an array of integers, or a mask."""
+
+
+def slice_range(ctx: Context, bounds: Built, size: Value) -> tuple[Value, Value, Value]:
+    """The start, step and length of a slice of `size` items. The start of an empty one is arbitrary."""
+    b = ctx.b
+    start, stop, stride = (None if bound == NONE else ops.integer(ctx, bound) for bound in bounds.items)
+    step = stride or as_value(1)
+    check(ctx, b.apply("not_equal", step, 0), ValueError, "slice step cannot be zero")
+    rising, last = b.apply("greater", step, 0), b.subtract(size, 1)
+
+    def wrapped(bound: Value) -> Value:
+        return b.select(b.apply("less", bound, 0), b.add(b.apply("minimum", bound, 0), size), bound)
+
+    def clamped(bound: Value | None, at_low_end: bool, low: Value, high: Value) -> Value:
+        if bound is None:
+            return low if at_low_end else high
+        inside = b.apply("maximum", wrapped(bound), low) if at_low_end else b.apply("minimum", wrapped(bound), high)
+        # Past the other end the slice is empty anyway, and leaving it so keeps sizes simple.
+        return (
+            inside if max(-bound.low, bound.high) < 2**60 else b.apply("minimum", b.apply("maximum", inside, low), high)
+        )
+
+    zero, before = as_value(0), as_value(-1)
+    if known(rising) is not False:
+        up = clamped(start, True, zero, size), clamped(stop, False, zero, size)
+    if known(rising) is not True:
+        down = clamped(start, False, before, last), clamped(stop, True, before, last)
+    first, end = (
+        up if known(rising) else down if known(rising) is False else (b.select(rising, *pair) for pair in zip(up, down))
+    )
+    count = range_length(ctx, first, end, b.apply("maximum", step, -I64.highest))
+    return first, step, b.bounded(count, 0, size.high)
+
+
+def checked_index(ctx: Context, index: Value, size: Value, message: str) -> Value:
+    """An index counted from the start. `message` may show it and the size."""
+    b = ctx.b
+    wrapped = from_start(ctx, index, size)
+    if wrapped.low >= 0 or known(b.apply("less", index, 0)) is not None:
+        inside = b.all(b.apply("greater_equal", wrapped, 0), b.apply("less", wrapped, size))
+    else:
+        inside = b.apply("less", b.cast(wrapped, U64), b.cast(size, U64))
+    check(ctx, inside, IndexError, message, index, size)
+    return wrapped
+
+
+def _entry(ctx: Context, index: Abstract) -> Entry:
+    if isinstance(index, Const) and index in (NONE, ELLIPSIS):
+        return index
+    if isinstance(index, Built) and index.maker is slice:
+        return index
+    if ops.is_sequence(index):
+        index = ctx.call(Const(_index_array), index)
+    entry = as_scalar(ops.without_enum(index)) or index
+    if not isinstance(entry, Scalar | Array) or (type_of(entry) is BOOL and not shape_of(entry)):
+        raise Unsupported(f"a {describe(index)} as an index")
+    if type_of(entry).kind in "fc":
+        fail_with(ctx, IndexError("only integers, slices, ellipsis, newaxis and integer or boolean arrays are indices"))
+    return entry
+
+
+def _index_array(items: Sequence[int]) -> object:
+    return np.array(items, np.intp) if holds_only_ints(items) else np.array(items)
+
+
+def _is_mask(entry: Entry) -> bool:
+    return isinstance(entry, Array) and entry.element is BOOL
+
+
+def _entries(ctx: Context, array: Array, index: Abstract) -> list[Entry]:
+    """The index with an entry for every axis. An ellipsis stays, before the slices that it stands for."""
+    items = tuple_items(index)
+    if items is None and class_of(index) is tuple:
+        raise Unsupported("a tuple of unknown length as an index")
+    entries = [_entry(ctx, item) for item in ([index] if items is None else items)]
+    used = sum(x.rank if isinstance(x, Array) and _is_mask(x) else not isinstance(x, Const) for x in entries)
+    if entries.count(ELLIPSIS) > 1:
+        fail_with(ctx, IndexError("an index can only have a single ellipsis ('...')"))
+    if used > array.rank:
+        fail_with(
+            ctx, IndexError(f"too many indices for array: array is {array.rank}-dimensional, but {used} were indexed")
+        )
+    place = entries.index(ELLIPSIS) + 1 if ELLIPSIS in entries else len(entries)
+    entries[place:place] = [WHOLE] * (array.rank - used)
+    return entries
+
+
+def _select(ctx: Context, array: Array, entries: Sequence[Entry]) -> Selection:
+    sizes: list[Value] = []
+    starts: list[Value] = []
+    links: list[Link] = []
+    arrays: dict[int, Array] = {}
+    groups, place, adjacent = 0, 0, False
+
+    def keep(start: Value, step: Value, count: Value) -> None:
+        links.append((len(sizes), len(starts), step))
+        sizes.append(count)
+        starts.append(start)
+
+    for entry in entries:
+        axis = len(starts)
+        if isinstance(entry, Scalar | Array) and not adjacent:
+            groups, place = groups + 1, len(sizes)
+        adjacent = isinstance(entry, Scalar | Array)
+        if isinstance(entry, Scalar):
+            message = f"index {{}} is out of bounds for axis {axis} with size {{}}"
+            starts.append(checked_index(ctx, ops.integer(ctx, entry), array.shape[axis], message))
+        elif isinstance(entry, Array):
+            for indices in _mask_indices(ctx, array, axis, entry) if _is_mask(entry) else [entry]:
+                arrays[len(sizes)] = indices
+                keep(as_value(0), as_value(1), array.shape[len(starts)])
+        elif isinstance(entry, Built):
+            keep(*slice_range(ctx, entry, array.shape[axis]))
+        elif entry == NONE:
+            sizes.append(as_value(1))
+    return Selection(
+        View(array.value, sizes, starts, links), arrays, place if groups == 1 else 0, ELLIPSIS not in entries
+    )
+
+
+def _check_mask(ctx: Context, array: Array, axis: int, mask: Array) -> None:
+    for offset, size in enumerate(mask.shape):
+        own = array.shape[axis + offset]
+        message = f"boolean index did not match indexed array along axis {axis + offset}; size of axis is {{}}"
+        message += " but size of corresponding boolean axis is {}"
+        fits = ctx.b.apply("equal", own, size)
+        leave_unless(ctx, ctx.b.any(fits, ctx.b.apply("greater", size, 0)))  # NumPy lets some empty masks pass
+        check(ctx, fits, IndexError, message, own, size)
+
+
+def _mask_indices(ctx: Context, array: Array, axis: int, mask: Array) -> list[Array]:
+    _check_mask(ctx, array, axis, mask)
+    found = [x for x in tuple_items(ctx.call(Const(np.nonzero), mask)) or () if isinstance(x, Array)]
+    for indices in found:
+        ctx.b.remember(("in range", indices.value), indices.value)
+    return found
+
+
+def _leading_mask(entries: Sequence[Entry]) -> Array | None:
+    """The mask of an index that has nothing else but whole slices after it."""
+    mask, *others = entries or [NONE]
+    return mask if isinstance(mask, Array) and _is_mask(mask) and all(x == WHOLE for x in others) else None
+
+
+def get_item(ctx: Context, array: Array, index: Abstract) -> Abstract:
+    b, entries = ctx.b, _entries(ctx, array, index)
+    if (mask := _leading_mask(entries)) and len(entries) == 1:
+        _check_mask(ctx, array, 0, mask)
+        return masks.select(ctx, array, mask)
+    selection = _select(ctx, array, entries)
+    if selection.arrays:
+        gathering = Gathering(ctx, selection, selection.arrays)
+        gathering.check()
+        if not gathering.shape and selection.is_element:
+            return Scalar(b.load(gathering.view, gathering.source([])), False)
+        return ctx.array(
+            b.map(gathering.shape, lambda at: b.load(gathering.view, gathering.source(at)), gathering.order())
+        )
+    if selection.is_element and not selection.view.sizes:
+        return Scalar(b.load(array.value, selection.view.starts), False)
+    return ctx.array(b.view(selection.view))
+
+
+def set_item(ctx: Context, array: Array, index: Abstract, value: Abstract) -> Abstract:
+    b = ctx.b
+    ops.check_writeable(ctx, array)
+    entries = _entries(ctx, array, index)
+    if (mask := _leading_mask(entries)) and (len(entries) == 1 or as_scalar(value)):
+        _check_mask(ctx, array, 0, mask)
+        _set_masked(ctx, array, mask, value)
+    elif mask and (row := _one_row(ctx, array, mask, value)):
+        _check_mask(ctx, array, 0, mask)
+        rest = array.shape[mask.rank :]
+        source = _source(ctx, row, array.element, rest)
+        _fill_where(ctx, array, mask, lambda at: b.cast(element(ctx, source, at[mask.rank :], rest), array.element))
+    elif (selection := _select(ctx, array, entries)).arrays:
+        _scatter(ctx, array, selection, value)
+    elif selection.is_element and not selection.view.sizes:
+        if not as_scalar(value) and not (isinstance(value, Array) and not value.rank):
+            if not isinstance(value, Const) or type(value.value) is not int:
+                raise Unsupported(f"storing a {describe(value)} in an element")
+        b.store(array.value, element(ctx, _source(ctx, value, array.element, []), [], []), selection.view.starts)
+    else:
+        assign(ctx, ctx.array(b.view(selection.view)), value)
+    ctx.side_effect(array.value)
+    return NONE
+
+
+def _one_row(ctx: Context, array: Array, mask: Array, value: Abstract) -> Array | None:
+    """The value as an array, if it is the same for all that the mask selects."""
+    if ops.is_sequence(value):
+        value = ctx.call(Const(np.array), value, Const(array.element.dtype))
+    return value if isinstance(value, Array) and value.rank <= array.rank - mask.rank else None
+
+
+def _fill_where(ctx: Context, array: Array, mask: Array, new: Body) -> None:
+    b = ctx.b
+    b.fill(array.value, lambda at: b.select(b.load(mask.value, at[: mask.rank]), new(at), b.load(array.value, at)))
+
+
+def _set_masked(ctx: Context, array: Array, mask: Array, value: Abstract) -> None:
+    b, type = ctx.b, array.element
+    if number := as_scalar(value):
+        stored = _as_indexed_value(ctx, number, type)
+        return _fill_where(ctx, array, mask, lambda _: stored)
+    if isinstance(value, Array) and value.rank > 1:
+        fail_with(ctx, TypeError("NumPy boolean array indexing assignment requires a 0 or 1-dimensional input"))
+    found, total = masks.as_predicated(ctx, value), masks.count_selected(ctx, mask)
+    source = _source(ctx, value, type, [total])
+    if isinstance(source, Scalar):
+        _fill_where(ctx, array, mask, lambda _: source.value)
+    elif found and found.count is total:
+        _fill_where(ctx, array, mask, lambda at: b.cast(found.element(at), type))
+    elif underlying(source.value) is underlying(array.value):
+        raise Unsupported("assigning a view of an array to itself through a mask")  # NumPy reads what it has written
+    else:
+        values = apart_from(ctx, source, array)
+        step = b.cast(b.apply("equal", values.shape[0], total), I64)
+        stretched = ctx.array(b.view(View(values.value, [total], [as_value(0)], [(0, 0, step)], True)))
+        ctx.call(Const(compressing.spread), array, apart_from(ctx, mask, array), stretched)
+
+
+def assign(ctx: Context, target: Array, value: Abstract) -> None:
+    source = _source(ctx, value, target.element, target.shape)
+    if not _is_same_view(source, target):  # as after `a[i:j] += b`
+        ctx.b.fill(target.value, lambda at: ctx.b.cast(element(ctx, source, at, target.shape), target.element))
+
+
+def _is_same_view(source: Numeric, target: Array) -> bool:
+    a, b = source.value.made_by("view"), target.value.made_by("view")
+    return bool(a and b and a.operands == b.operands and a.attributes == b.attributes)
+
+
+def _source(ctx: Context, value: Abstract, type: ScalarType, shape: Sequence[Value]) -> Numeric:
+    """What is assigned, checked against the shape that it must broadcast to."""
+    if ops.is_sequence(value):
+        value = ctx.call(Const(np.array), value, Const(type.dtype))
+        if isinstance(value, Array) and value.rank > len(shape):
+            raise Unsupported("assigning a sequence that is nested too deeply")
+    source = ops.numeric(ctx, value)
+    if type_of(source).kind == "c" and type.kind not in "bc":
+        raise Unsupported("assigning complex numbers to real ones")
+    if isinstance(source, Scalar):
+        return Scalar(ops.stored_as(ctx, source, type), False)
+    message = "could not broadcast input array from shape {} into shape {}"
+    if (extra := source.rank - len(shape)) > 0:  # NumPy drops leading axes of size 1
+        ones = ctx.b.all(*(ctx.b.apply("equal", size, 1) for size in source.shape[:extra]))
+        check(ctx, ones, ValueError, message, ops.shape_tuple(source.shape), ops.shape_tuple(shape))
+        links = [(axis, axis + extra, as_value(1)) for axis in range(len(shape))]
+        source = ctx.array(ctx.b.view(View(source.value, source.shape[extra:], [as_value(0)] * source.rank, links)))
+    ops.check_broadcasts_to(ctx, source, shape, message)
+    return source if source.rank else Scalar(ctx.b.cast(ctx.b.load(source.value, []), type), False)
+
+
+def _as_indexed_value(ctx: Context, number: Scalar, type: ScalarType) -> Value:
+    """Advanced indexing makes an array of the value first, which casts a NumPy scalar without checks."""
+    if number.type.kind == "c" and type.kind not in "bc":
+        raise Unsupported("assigning complex numbers to real ones")
+    return ops.stored_as(ctx, number, type) if number.python else ctx.b.cast(number.value, type)
+
+
+def apart_from(ctx: Context, array: Array, target: Array) -> Array:
+    """`array`, or a copy of it if writing to `target` could change it."""
+    a, b = underlying(array.value), underlying(target.value)
+    fresh = [x.made_by("alloc", "map") is not None for x in (a, b)]
+    if a is not b and any(fresh) and all(new or x in ctx.entry.values for new, x in zip(fresh, (a, b))):
+        return array
+    return ctx.array(ctx.b.map(array.shape, lambda at: ctx.b.load(array.value, at)))
+
+
+def _scatter(ctx: Context, array: Array, selection: Selection, value: Abstract) -> None:
+    b = ctx.b
+    gathering = Gathering(ctx, selection, {axis: apart_from(ctx, x, array) for axis, x in selection.arrays.items()})
+    if number := as_scalar(value):
+        value = Scalar(_as_indexed_value(ctx, number, array.element), False)
+    source = _source(ctx, value, array.element, gathering.shape)
+    gathering.check()
+    source = apart_from(ctx, source, array) if isinstance(source, Array) else source
+
+    def store(at: list[Value]) -> None:
+        b.store(gathering.view, b.cast(element(ctx, source, at, gathering.shape), array.element), gathering.source(at))
+
+    nested_loops(ctx, gathering.shape, store)
+
+
+@intrinsic
+def update_each(ctx: Context, ufunc: Const, array: Array, index: Abstract, operand: Abstract) -> Abstract:
+    """`ufunc.at`: one element after another, so that repeated indices add up."""
+    b = ctx.b
+    leave_unless(ctx, b.writeable(array.value))
+    selection = _select(ctx, array, _entries(ctx, array, index))
+    gathering = Gathering(ctx, selection, {axis: apart_from(ctx, x, array) for axis, x in selection.arrays.items()})
+    others = [apart_from(ctx, operand, array)] if isinstance(operand, Array) else []
+    for other in others:
+        ops.check_broadcasts_to(ctx, other, gathering.shape, "an operand of shape {} does not broadcast to shape {}")
+    gathering.check()
+
+    def update(at: list[Value]) -> None:
+        place = gathering.source(at)
+        inputs = [b.load(gathering.view, place), *(element(ctx, x, at, gathering.shape) for x in others)]
+        result = as_scalar(ctx.call(ufunc, *(Scalar(x, False) for x in inputs)))
+        if result is None or (result.type.kind == "c" and array.element.kind != "c"):
+            raise Unsupported("results that do not fit the array")
+        b.store(gathering.view, b.cast(result.value, array.element), place)
+
+    ctx.side_effect(array.value)  # Python cannot take over once the loop has begun
+    nested_loops(ctx, gathering.shape, update)
+    return NONE

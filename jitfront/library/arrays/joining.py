@@ -1,0 +1,289 @@
+"""Joining arrays, and cutting them apart."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from jitfront.library.arrays.conversion import delivered, in_fortran_order_if
+from jitfront.library.arrays.creation import empty_in_order
+from jitfront.library.arrays.views import along, normalized_axis
+from jitfront.library.primitives import (
+    at,
+    cast,
+    fixed_items,
+    is_computed,
+    is_constant,
+    pick,
+    replaced,
+    surely,
+    tabulate,
+    unsupported,
+    upto,
+    usually,
+    without,
+)
+from jitfront.specialise.registry import overload, subscript
+
+_MAX_FUSED_PARTS = 3  # a kernel reads all of its parts for each element
+_SHORT_ROW = 16  # elements, too few to fill vectors
+_MAX_LISTED_PIECES = 32
+
+
+def converted_each(arrays: Any, convert: Any) -> Any:
+    """`convert` on each array: a tuple if their number is known when compiling, else a list."""
+    if not isinstance(arrays, (list, tuple, np.ndarray)):
+        unsupported("something other than a sequence")
+    items = None if isinstance(arrays, np.ndarray) else fixed_items(arrays)
+    return [convert(a) for a in arrays] if items is None else tuple([convert(a) for a in items])
+
+
+def _flattened(a: Any) -> Any:
+    if type(a) in (int, float, complex):
+        unsupported("a Python number")  # it takes the dtype of the others
+    return np.asarray(a).reshape(-1)
+
+
+@overload(np.concatenate)
+def concatenate(arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Any:
+    parts = converted_each(arrays, _flattened if axis is None else np.asarray)
+    if not parts:
+        raise ValueError("need at least one array to concatenate")
+    first, fixed = parts[0], isinstance(parts, tuple)
+    if not first.ndim:
+        raise ValueError("zero-dimensional arrays cannot be concatenated")
+    axis, common, total = normalized_axis(axis or 0, first.ndim), first.dtype, 0
+    for part in parts:
+        if part.ndim != first.ndim or without(part.shape, axis) != without(first.shape, axis):
+            raise ValueError("all the input array dimensions except for the concatenation axis must match exactly")
+        common, total = np.result_type(common, part.dtype), total + part.shape[axis]
+    common = np.result_type(*parts) if fixed else common  # promotion in pairs can give a wider type
+    if dtype is not None and (out is not None or not np.can_cast(common, dtype, "same_kind")):
+        unsupported("a dtype of another kind")
+    shape, dtype = replaced(first.shape, axis, total), common if dtype is None else dtype
+    if fixed and _fuses(parts, axis):
+        return delivered(tabulate(shape, lambda i: _joined(parts, axis, dtype, i), parts), out)
+    result, start = empty_in_order(shape, dtype, parts if fixed else (first,)), 0
+    for part in parts:
+        along(result, axis, slice(start, start + part.shape[axis]))[...] = part
+        start += part.shape[axis]
+    return delivered(result, out)
+
+
+def _fuses(parts: Any, axis: int) -> bool:
+    """A kernel can fuse into what reads it. But parts that are computed are better computed right into place."""
+    for part in parts:
+        if is_computed(part) or not surely(part.shape[axis] > 0):
+            return False
+    return len(parts) <= _MAX_FUSED_PARTS and not surely(parts[0].ndim > 1 and parts[0].shape[-1] < _SHORT_ROW)
+
+
+def _joined(parts: Any, axis: int, dtype: Any, index: Any) -> Any:
+    first, place = parts[0], index[axis]
+    size = first.shape[axis]
+    own = cast(at(first, replaced(index, axis, min(max(place, 0), size - 1))), dtype)
+    if len(parts) == 1:
+        return own
+    return pick(place < size, own, _joined(parts[1:], axis, dtype, replaced(index, axis, place - size)))
+
+
+@overload(np.stack)
+def stack(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Any:
+    return concatenate(
+        converted_each(arrays, lambda a: np.expand_dims(a, operator.index(axis))), axis, out, dtype=dtype
+    )
+
+
+@overload(np.vstack)
+def vstack(tup: Any, *, dtype: Any = None) -> Any:
+    return concatenate(converted_each(tup, np.atleast_2d), 0, dtype=dtype)
+
+
+@overload(np.hstack)
+def hstack(tup: Any, *, dtype: Any = None) -> Any:
+    parts = converted_each(tup, np.atleast_1d)
+    if not parts:
+        raise ValueError("need at least one array to concatenate")
+    return concatenate(parts, 0 if parts[0].ndim == 1 else 1, dtype=dtype)
+
+
+@overload(np.dstack)
+def dstack(tup: Any) -> Any:
+    return concatenate(converted_each(tup, np.atleast_3d), 2)
+
+
+def _as_columns(a: Any) -> Any:
+    a = np.asarray(a)
+    return np.atleast_2d(a).T if a.ndim < 2 else a
+
+
+@overload(np.column_stack)
+def column_stack(tup: Any) -> Any:
+    return concatenate(converted_each(tup, _as_columns), 1)
+
+
+@overload(np.block)
+def block(arrays: Any) -> Any:
+    """Only a list of arrays, or a list of such lists."""
+    if type(arrays) is not list or not fixed_items(arrays):
+        unsupported("something other than a list of known length")
+    nested = type(arrays[0]) is list
+    rows = converted_each(arrays if nested else [arrays], lambda row: _block_row(row, 1 + nested))
+    return concatenate(rows, -2) if nested else rows[0]
+
+
+def _block_row(row: Any, rank: int) -> Any:
+    items: Any = fixed_items(row) if type(row) is list else None
+    if not items:
+        unsupported("lists of other depths")
+    for item in items:
+        if isinstance(item, (list, tuple)) or np.ndim(item) > rank:
+            unsupported("lists of other depths, or blocks of more axes")
+    return concatenate(converted_each(items, np.atleast_2d if rank == 2 else np.atleast_1d), -1)
+
+
+def spanned(bounds: Any) -> Any:
+    """The numbers that a slice stands for in `r_` and `mgrid`. An imaginary step is their count."""
+    start = 0 if bounds.start is None else bounds.start
+    if isinstance(bounds.step, complex):
+        return np.linspace(start, bounds.stop, int(abs(bounds.step)))
+    return np.arange(start, bounds.stop, bounds.step)
+
+
+def _translated(key: Any) -> Any:
+    """The items in an index of `r_` or `c_`, as arrays of one dtype."""
+    listed = key if isinstance(key, tuple) else (key,)
+    items = [spanned(x) if isinstance(x, slice) else x if np.isscalar(x) else np.asarray(x) for x in listed]
+    for item in items:
+        if isinstance(item, str):
+            unsupported("a string")
+    dtype = np.result_type(*items)
+    return tuple([np.asarray(item, dtype) for item in items])
+
+
+@subscript(np.r_)
+def row_wise(key: Any) -> Any:
+    return concatenate(converted_each(_translated(key), np.atleast_1d))
+
+
+@subscript(np.c_)
+def column_wise(key: Any) -> Any:
+    return concatenate(converted_each(_translated(key), _as_columns), -1)
+
+
+@overload(np.append)
+def append(arr: Any, values: Any, axis: Any = None) -> Any:
+    return concatenate((np.asarray(arr), np.asarray(values)), axis)
+
+
+def _on_axis(arr: Any, axis: Any) -> Any:
+    a = np.asarray(arr)
+    return (a.reshape(-1), 0) if axis is None else (a, normalized_axis(axis, a.ndim))
+
+
+@overload(np.insert)
+def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
+    a, axis = _on_axis(arr, axis)
+    size, places = a.shape[axis], np.asarray(obj)
+    if places.dtype.kind != "i" or places.ndim > 1:
+        unsupported("these indices")
+    if places.ndim:
+        usually(len(places) != 1 and bool(((places >= -size) & (places <= size)).all()))
+        places = np.where(places < 0, places + np.intp(size), places)
+        places[np.argsort(places, kind="stable")] += np.arange(len(places))
+        result = np.empty(replaced(a.shape, axis, size + len(places)), a.dtype)
+        old = np.ones(size + len(places), np.bool_)
+        old[places] = False
+        result[(slice(None),) * axis + (places,)] = values
+        result[(slice(None),) * axis + (old,)] = a
+        return in_fortran_order_if(a, result)
+    place = int(places)
+    if place < -size or place > size:
+        raise IndexError(f"index {place} is out of bounds for axis {axis} with size {size}")
+    place = place + size if place < 0 else place
+    added = np.moveaxis(np.array(values, a.dtype, copy=None, ndmin=a.ndim), 0, axis)
+    end = place + added.shape[axis]
+    result = np.empty(replaced(a.shape, axis, size + added.shape[axis]), a.dtype)
+    along(result, axis, slice(place))[...] = along(a, axis, slice(place))
+    along(result, axis, slice(place, end))[...] = added
+    along(result, axis, slice(end, None))[...] = along(a, axis, slice(place, None))
+    return in_fortran_order_if(a, result)
+
+
+@overload(np.delete)
+def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
+    a, axis = _on_axis(arr, axis)
+    size = a.shape[axis]
+    if isinstance(obj, (int, np.integer)) and not isinstance(obj, bool):
+        place = int(obj)
+        if place < -size or place >= size:
+            raise IndexError(f"index {place} is out of bounds for axis {axis} with size {size}")
+        place = place + size if place < 0 else place
+        result = np.empty(replaced(a.shape, axis, max(size - 1, 0)), a.dtype)
+        along(result, axis, slice(place))[...] = along(a, axis, slice(place))
+        along(result, axis, slice(place, None))[...] = along(a, axis, slice(place + 1, None))
+        return in_fortran_order_if(a, result)
+    keep = np.ones(size, np.bool_)
+    if isinstance(obj, slice):
+        keep[obj] = False
+        return in_fortran_order_if(a, np.compress(keep, a, axis))
+    places = np.asarray(obj)
+    if places.dtype.kind not in "biu":
+        unsupported("these indices")
+    if places.dtype.kind == "b" and places.shape != (size,):
+        raise ValueError("boolean array argument obj to delete must be one dimensional and match the axis length")
+    keep[places] = False
+    usually(a.ndim == 1 or places.size != 1 or places.dtype.kind == "b")  # else NumPy picks another memory order
+    return along(a, axis, keep)
+
+
+def _sections(count: Any) -> int:
+    if not isinstance(count, (int, np.integer)):
+        unsupported("a number of sections that is not an integer")
+    return int(count)
+
+
+@overload(np.array_split)
+def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
+    if not isinstance(ary, np.ndarray):
+        unsupported("something other than an array")
+    size, axis = ary.shape[axis], normalized_axis(axis, ary.ndim)
+    if np.isscalar(indices_or_sections):
+        count = _sections(indices_or_sections)
+        if count <= 0:
+            raise ValueError("number sections must be larger than 0.")
+        each, extra = divmod(size, count)
+
+        def edge(k: int) -> Any:
+            return k * each + min(k, extra)
+    else:
+        count = len(indices_or_sections) + 1
+
+        def edge(k: int) -> Any:
+            return 0 if k == 0 else size if k == count else operator.index(indices_or_sections[k - 1])
+
+    pieces = upto(count) if is_constant(count) and count <= _MAX_LISTED_PIECES else range(count)
+    return [along(ary, axis, slice(edge(k), edge(k + 1))) for k in pieces]
+
+
+@overload(np.split)
+def split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
+    if np.isscalar(indices_or_sections) and ary.shape[axis] % _sections(indices_or_sections):
+        raise ValueError("array split does not result in an equal division")
+    return array_split(ary, indices_or_sections, axis)
+
+
+@overload(np.hsplit)
+def hsplit(ary: Any, indices_or_sections: Any) -> Any:
+    if not np.ndim(ary):
+        raise ValueError("hsplit only works on arrays of 1 or more dimensions")
+    return split(ary, indices_or_sections, min(ary.ndim - 1, 1))
+
+
+@overload(np.vsplit)
+def vsplit(ary: Any, indices_or_sections: Any) -> Any:
+    if np.ndim(ary) < 2:
+        raise ValueError("vsplit only works on arrays of 2 or more dimensions")
+    return split(ary, indices_or_sections, 0)

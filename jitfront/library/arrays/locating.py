@@ -1,0 +1,170 @@
+"""Where things are: extremes, elements that are not zero, and members of a set."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from jitfront.library.arrays.averages import without_nan
+from jitfront.library.arrays.compressing import count_set, each_selected
+from jitfront.library.arrays.conversion import delivered
+from jitfront.library.arrays.views import normalized_axis
+from jitfront.library.primitives import at, pick, put, reduce_over, replaced, tabulate, unsupported, upto, view, without
+from jitfront.specialise.registry import overload
+
+_BLOCK_BYTES = 4096  # only one block of this size is searched element by element
+_CACHED = 2**14  # values, beyond which a binary search misses the cache, and merging is faster
+_FEW = 16  # values to compare each element with, rather than to look it up
+
+
+def _beats(ufunc: Any, x: Any, best: Any) -> Any:
+    """Also true of NaN."""
+    return not (x <= best if ufunc is np.maximum else x >= best)
+
+
+def _flat_place(ufunc: Any, a: Any) -> Any:
+    size, width = len(a), _BLOCK_BYTES // a.itemsize
+    if not size:
+        raise ValueError("attempt to get argmax or argmin of an empty sequence")
+    best, start = at(a, (0,)), 0
+    for block in range((size + width - 1) // width if size > width else 0):
+        first = min(block * width, size - width)
+        peak = ufunc.reduce(view(a, (width,), (first,), ((0, 0, 1),)))
+        if _beats(ufunc, peak, best):
+            best, start = peak, first
+        if best != best or (a.dtype == np.bool_ and best == (ufunc is np.maximum)):  # nothing can beat it
+            break
+    best, place = at(a, (start,)), start
+    for i in range(start, min(start + width, size)):
+        x = at(a, (i,))
+        if _beats(ufunc, x, best):
+            best, place = x, i
+            if x != x:
+                break
+    return np.intp(place)
+
+
+def _place_of(ufunc: Any, a: Any, axis: Any, keepdims: Any) -> Any:
+    """The first place of the extreme, or of a NaN."""
+    a = np.asarray(a)
+    if a.dtype.kind == "c" or not a.ndim:
+        unsupported("complex numbers, or no axes")
+    axis = None if axis is None else normalized_axis(axis, a.ndim)
+    if axis is None or a.ndim == 1:
+        found = _flat_place(ufunc, a.reshape(-1))
+        return np.full((1,) * a.ndim, found) if keepdims else found
+    size = a.shape[axis]
+    if not size:
+        raise ValueError("attempt to get argmax or argmin of an empty sequence")
+
+    def place(index: Any) -> Any:
+        def element(k: Any) -> Any:
+            return at(a, index[:axis] + k + index[axis + 1 if keepdims else axis :])
+
+        best = reduce_over(ufunc, (size,), element)
+        return reduce_over(
+            np.minimum, (size,), lambda k: pick((element(k) == best) | (element(k) != element(k)), k[0], size)
+        )
+
+    return tabulate(replaced(a.shape, axis, 1) if keepdims else without(a.shape, axis), place)
+
+
+@overload(np.argmax, np.ndarray.argmax)
+def argmax(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
+    return delivered(_place_of(np.maximum, a, axis, keepdims), out)
+
+
+@overload(np.argmin, np.ndarray.argmin)
+def argmin(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
+    return delivered(_place_of(np.minimum, a, axis, keepdims), out)
+
+
+def _searchable(a: Any, beyond: float, axis: Any) -> Any:
+    a = np.asarray(a)
+    if a.dtype.kind == "f" and a.size and np.any(np.isnan(a).all(axis)):
+        raise ValueError("All-NaN slice encountered")
+    return without_nan(a, beyond)
+
+
+@overload(np.nanargmax)
+def nanargmax(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
+    return argmax(_searchable(a, -np.inf, axis), axis, out, keepdims=keepdims)
+
+
+@overload(np.nanargmin)
+def nanargmin(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
+    return argmin(_searchable(a, np.inf, axis), axis, out, keepdims=keepdims)
+
+
+def _coordinates(a: Any) -> Any:
+    """A row per axis, and a column per element that is not zero."""
+    mask = a.astype(np.bool_, copy=False)
+    total = int(count_set(mask))
+    found = np.empty((a.ndim, total), np.intp)
+
+    def note(place: Any, index: Any) -> None:
+        for axis, i in enumerate(index):
+            put(found, (axis, place), i)
+
+    each_selected(mask, total, note)
+    return found
+
+
+@overload(np.nonzero, np.ndarray.nonzero)
+def nonzero(a: Any) -> Any:
+    a = np.asarray(a)
+    if not a.ndim:
+        raise ValueError("calling nonzero on 0d arrays is not allowed")
+    found = _coordinates(a)
+    return tuple([found[axis] for axis in upto(a.ndim)])
+
+
+@overload(np.flatnonzero)
+def flatnonzero(a: Any) -> Any:
+    return _coordinates(np.asarray(a).reshape(-1))[0]
+
+
+@overload(np.argwhere)
+def argwhere(a: Any) -> Any:
+    a = np.asarray(a)
+    return _coordinates(a).T if a.ndim else _coordinates(a[None]).T[:, :0]
+
+
+@overload(np.isin)
+def isin(element: Any, test_elements: Any, assume_unique: Any = False, invert: Any = False) -> Any:
+    a, known = np.asarray(element), np.asarray(test_elements).reshape(-1)
+    dtype, count = np.result_type(a.dtype, known.dtype), len(known)
+    if assume_unique or dtype.kind == "c" or (dtype.kind == "f" and a.dtype.kind != "f" and known.dtype.kind != "f"):
+        unsupported("assume_unique, or these types")
+    if count <= _FEW:
+        found = tabulate(a.shape, lambda i: reduce_over(np.maximum, (count,), lambda k: at(a, i) == at(known, k)))
+    else:
+        found = _looked_up(a.astype(dtype, copy=False), known.astype(dtype, copy=False))
+    return np.asarray(~found) if invert else found
+
+
+def _looked_up(a: Any, known: Any) -> Any:
+    if a.dtype.kind == "i":
+        low, high = int(known.min()), int(known.max())
+        if float(high) - float(low) <= 8.0 * (a.size + known.size):  # a table takes no more room than the arrays do
+            table = np.zeros(high - low + 2, np.bool_)
+            table[known.astype(np.intp) - low] = True
+
+            def member(index: Any) -> Any:
+                x = int(at(a, index))
+                return at(table, (pick((x >= low) & (x <= high), x - low, high - low + 1),))
+
+            return tabulate(a.shape, member)
+    ordered, flat, last = np.sort(known), a.reshape(-1), len(known) - 1
+    if last < _CACHED:
+        places = np.minimum(np.searchsorted(ordered, flat), last)
+        return tabulate(flat.shape, lambda i: at(ordered, (at(places, i),)) == at(flat, i)).reshape(a.shape)
+    found, place, order = np.empty(len(flat), np.bool_), 0, np.argsort(flat)
+    rising = tabulate(flat.shape, lambda i: at(flat, (at(order, i),)))
+    for k in range(len(flat)):
+        x = at(rising, (k,))
+        while place < last and at(ordered, (place,)) < x:
+            place += 1
+        put(found, (at(order, (k,)),), at(ordered, (place,)) == x)
+    return found.reshape(a.shape)

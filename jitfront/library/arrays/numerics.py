@@ -1,0 +1,195 @@
+"""Elementwise functions that are made of ufuncs: rounding, clipping, comparing and taking floats apart."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from jitfront.library.arrays.conversion import delivered, in_fortran_order_if
+from jitfront.library.arrays.elementwise import CLIP
+from jitfront.library.primitives import ABSENT, cast, constant, pick, unsupported, usually, zip_with
+from jitfront.specialise.registry import overload
+
+_WHOLE = np.zeros(1, int)
+_ROUNDING_COPIES_INTEGERS = _WHOLE.round() is not _WHOLE  # since NumPy 2.4
+_EXACT_POWERS_OF_TEN = 22
+
+
+def _unwrapped(a: Any) -> Any:
+    """A scalar in place of a 0-d array."""
+    return a if a.ndim else a[()]
+
+
+@overload(np.ndarray.clip)
+def clip_method(a: Any, min: Any = None, max: Any = None, out: Any = None) -> Any:
+    a = np.asarray(a)
+    if a.dtype.kind in "iu":  # a Python int beyond the dtype is no bound
+        limits = np.iinfo(a.dtype)
+        min = pick(min < limits.min, limits.min, min) if type(min) is int else min
+        max = pick(max > limits.max, limits.max, max) if type(max) is int and a.itemsize < 8 else max
+    if min is None:
+        return np.positive(a, out) if max is None else np.minimum(a, max, out)
+    return np.maximum(a, min, out) if max is None else CLIP(a, min, max, out)
+
+
+@overload(np.clip)
+def clip(
+    a: Any, a_min: Any = ABSENT, a_max: Any = ABSENT, out: Any = None, *, min: Any = ABSENT, max: Any = ABSENT
+) -> Any:
+    if a_min is ABSENT and a_max is ABSENT:
+        return clip_method(a, None if min is ABSENT else min, None if max is ABSENT else max, out)
+    if a_min is ABSENT or a_max is ABSENT or min is not ABSENT or max is not ABSENT:
+        unsupported("these bounds")
+    return clip_method(a, a_min, a_max, out)
+
+
+@overload(np.round, np.around, np.ndarray.round)
+def round_(a: Any, decimals: Any = 0, out: Any = None) -> Any:
+    a, decimals = np.asarray(a), constant(decimals, "decimals")
+    if type(decimals) is not int or abs(decimals) > _EXACT_POWERS_OF_TEN or a.dtype.kind == "b":
+        unsupported("bools, or these decimals")
+    if a.dtype.kind in "iu" and decimals >= 0:
+        return delivered(_unwrapped(a.copy("K") if _ROUNDING_COPIES_INTEGERS else a), out)
+    if a.dtype.kind == "c":
+        result = a.copy()
+        result.real[...], result.imag[...] = round_(a.real, decimals), round_(a.imag, decimals)
+        return delivered(_unwrapped(result), out)
+    scale = 10.0 ** abs(decimals)
+    rounded = np.rint(a / scale) * scale if decimals < 0 else np.rint(a * scale) / scale if decimals else np.rint(a)
+    rounded = rounded.astype(a.dtype, copy=False)
+    return delivered(in_fortran_order_if(a, rounded) if decimals and a.ndim else rounded, out)
+
+
+@overload(np.isreal)
+def isreal(x: Any) -> Any:
+    return np.imag(x) == 0
+
+
+@overload(np.ndarray.conj, np.ndarray.conjugate)
+def conj(a: Any) -> Any:
+    return np.conjugate(a) if a.dtype.kind == "c" else a
+
+
+@overload(np.angle)
+def angle(z: Any, deg: Any = False) -> Any:
+    z = np.asarray(z)
+    radians = np.arctan2(z.imag, z.real) if z.dtype.kind == "c" else np.arctan2(0, z)
+    return radians * (180 / np.pi) if deg else radians
+
+
+@overload(np.sinc)
+def sinc(x: Any) -> Any:
+    turned = np.pi * np.asarray(x)
+    return _unwrapped(np.where(turned == 0, 1, np.sin(turned) / turned))
+
+
+@overload(np.nan_to_num)
+def nan_to_num(x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    x = np.asarray(x)
+    if x.dtype.kind == "c" or type(copy) is not bool:
+        unsupported("complex numbers, or this `copy`")
+    if x.dtype.kind != "f":
+        return _unwrapped(x.copy("K") if copy else x)
+    limits = np.finfo(x.dtype)
+    high = cast(limits.max if posinf is None else posinf, x.dtype)
+    low = cast(limits.min if neginf is None else neginf, x.dtype)
+    gap = cast(nan, x.dtype)
+    result = zip_with(lambda v: pick(v != v, gap, pick(v == np.inf, high, pick(v == -np.inf, low, v))), x)
+    return result if copy else _unwrapped(delivered(result, x))
+
+
+@overload(np.isposinf)
+def isposinf(x: Any) -> Any:
+    return _real_only(x) == np.inf
+
+
+@overload(np.isneginf)
+def isneginf(x: Any) -> Any:
+    return _real_only(x) == -np.inf
+
+
+def _real_only(x: Any) -> Any:
+    if np.iscomplexobj(x):
+        raise TypeError("This operation is not supported for complex values because it would be ambiguous.")
+    return np.asarray(x)
+
+
+def _is_weak(value: Any) -> bool:
+    return type(value) in (bool, int, float, complex)
+
+
+@overload(np.isclose)
+def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: Any = False) -> Any:
+    x = a if _is_weak(a) else np.asarray(a)
+    y = b * 1.0 if _is_weak(b) else np.asarray(b, np.result_type(np.asarray(b).dtype, 1.0))
+    bound = (atol if _is_weak(atol) else np.asarray(atol)) + (rtol if _is_weak(rtol) else np.asarray(rtol)) * abs(y)
+    close = (np.less_equal(abs(x - y), bound) & np.isfinite(y)) | np.equal(x, y)
+    return close | (np.isnan(x) & np.isnan(y)) if equal_nan else close
+
+
+@overload(np.allclose)
+def allclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: Any = False) -> Any:
+    return bool(np.all(isclose(a, b, rtol, atol, equal_nan)))
+
+
+@overload(np.array_equal)
+def array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Any:
+    if not isinstance(a1, (np.ndarray, np.generic)) and not isinstance(a2, (np.ndarray, np.generic)):
+        unsupported("no array")
+    for operand in (a1, a2):
+        if isinstance(operand, (list, tuple)) and len(operand) and not np.isscalar(operand[0]):
+            unsupported("nested sequences")  # ragged ones are unequal, not an error
+    x, y = np.asarray(a1), np.asarray(a2)
+    if x.ndim != y.ndim or x.shape != y.shape:
+        return False
+    return bool(np.all((x == y) | (np.isnan(x) & np.isnan(y)) if equal_nan else x == y))
+
+
+@overload(np.divmod)
+def divmod_(x1: Any, x2: Any, /) -> Any:
+    return np.floor_divide(x1, x2), np.remainder(x1, x2)
+
+
+@overload(np.modf)
+def modf(x: Any, /) -> Any:
+    x = np.copysign(x, x)  # in the dtype of the floating loops
+    whole = np.trunc(x)
+    return np.copysign(np.where(np.isinf(x), 0, x - whole), x), whole
+
+
+def _taken_apart(value: Any) -> Any:
+    """A float's fraction and exponent, by a search over powers of two, by which it scales exactly."""
+    size, exponent = abs(np.float64(value)), np.float64(1)
+    for power in (1000, 100):
+        small = size < 1
+        size, exponent = pick(small, size * 2.0**power, size), pick(small, exponent - power, exponent)
+    for power in (512, 256, 128, 64, 32, 16, 8, 4, 2, 1):
+        large = size >= 2.0**power
+        size, exponent = pick(large, size * 2.0**-power, size), pick(large, exponent + power, exponent)
+    ordinary = np.isfinite(value) & (value != 0)
+    return np.copysign(cast(size * 0.5, value.dtype), value), cast(pick(ordinary, exponent, np.float64(0)), np.int32)
+
+
+@overload(np.frexp)
+def frexp(x: Any, /) -> Any:
+    x = np.copysign(x, x)
+    return zip_with(lambda v: _taken_apart(v)[0], x), zip_with(lambda v: _taken_apart(v)[1], x)
+
+
+def _scaled(value: Any, shift: Any) -> Any:
+    wide, rest = np.float64(value), np.float64(shift)
+    for _ in (0, 1):  # a step down stays 53 bits clear of the subnormals, so that only the last product rounds
+        up, down = rest > 1023, rest < -1022
+        wide = pick(up, wide * 2.0**1023, pick(down, wide * 2.0**-969, wide))
+        rest = pick(up, rest - 1023, pick(down, rest + 969, rest))
+    return cast(wide * np.exp2(np.minimum(np.maximum(rest, -1022), 1023)), value.dtype)
+
+
+@overload(np.ldexp)
+def ldexp(x1: Any, x2: Any, /) -> Any:
+    if not np.can_cast(np.asarray(x2).dtype, np.int64) or type(x1) in (bool, int):
+        unsupported("these types")
+    if _is_weak(x2):
+        usually(abs(x2) < 2**31)
+    return zip_with(_scaled, np.copysign(x1, x1), x2)

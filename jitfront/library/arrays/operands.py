@@ -1,0 +1,250 @@
+"""Reads the arguments of NumPy's functions: arrays, sizes, axes and dtypes, and how they broadcast."""
+
+from __future__ import annotations
+
+import enum
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jitfront.ir.builder import TRUE, as_value, constant, known
+from jitfront.ir.graph import Constant, Value
+from jitfront.ir.types import F64, I64, U64, ScalarType, scalar_type
+from jitfront.specialise import containers
+from jitfront.specialise.context import Context
+from jitfront.specialise.leaving import check, check_overflow, fail_with
+from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.values import (
+    Abstract,
+    Array,
+    Built,
+    Const,
+    NativeList,
+    Scalar,
+    as_scalar,
+    class_of,
+    concrete,
+    describe,
+    is_data,
+    make_tuple,
+    python_number,
+    tuple_items,
+)
+
+Numeric = Scalar | Array
+
+
+def is_sequence(value: Abstract) -> bool:
+    return class_of(value) in (list, tuple, range) or tuple_items(value) is not None
+
+
+def numeric(ctx: Context, value: Abstract) -> Numeric:
+    """An operand of a ufunc. A Python int past 64 bits is a constant that only `converted` may look at."""
+    if isinstance(value, Const) and type(value.value) is int:
+        return Scalar(Constant(I64, value.value), True)
+    return as_scalar(value) or as_array(ctx, value)
+
+
+def as_array(ctx: Context, value: Abstract) -> Array:
+    if isinstance(value, Array):
+        return value
+    if number := as_scalar(value):
+        return ctx.array(ctx.b.map([], lambda _: number.value))
+    made = ctx.call(Const(np.array), value) if is_sequence(value) else None
+    if not isinstance(made, Array):
+        raise Unsupported(f"a {describe(value)} in place of an array")
+    return made
+
+
+def shape_of(operand: Numeric) -> tuple[Value, ...]:
+    return operand.shape if isinstance(operand, Array) else ()
+
+
+def type_of(operand: Numeric) -> ScalarType:
+    return operand.element if isinstance(operand, Array) else operand.type
+
+
+def shape_tuple(sizes: Sequence[Value]) -> Built:
+    return make_tuple([python_number(size) for size in sizes])
+
+
+def native_type(dtype: np.dtype[Any]) -> ScalarType:
+    if (type := scalar_type(dtype)) is None:
+        raise Unsupported(f"the dtype {dtype}")
+    return type
+
+
+def element_type(ctx: Context, dtype: Abstract) -> ScalarType:
+    try:
+        return native_type(np.dtype(ctx.constant(dtype, "the dtype")))
+    except (TypeError, ValueError) as error:
+        fail_with(ctx, error)
+
+
+def without_enum(value: Abstract) -> Abstract:
+    """An `IntEnum` as its int, for indexing, comparing and storing. NumPy's arithmetic gives it another dtype."""
+    if not isinstance(value, Const) or not isinstance(value.value, enum.IntEnum):
+        return value
+    names = ("__index__", "__int__", "__float__", "__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__")
+    plain = all(getattr(type(value.value), name) is getattr(int, name) for name in names)
+    return Const(int(value.value)) if plain and 0 <= value.value < 128 else value  # which any dtype holds
+
+
+def integer(ctx: Context, value: Abstract) -> Value:
+    """As `operator.index`."""
+    if isinstance(value, Array) and not value.rank:
+        value = Scalar(ctx.b.load(value.value, []), False)
+    number = as_scalar(without_enum(value))
+    if number is None or not (number.type.is_integer or (number.python and number.type.kind == "b")):
+        if number is not None or value == Const(None):
+            fail_with(ctx, TypeError(f"{describe(value)!r} object cannot be interpreted as an integer"))
+        raise Unsupported(f"a {describe(value)} in place of an int")
+    result = ctx.b.cast(number.value, I64)
+    if number.type is U64:
+        check_overflow(ctx, ctx.b.apply("less", result, 0))
+    return result
+
+
+def fixed_items(ctx: Context, sequence: Abstract, what: str) -> Sequence[Abstract]:
+    """The items of a sequence whose length has to be known when compiling."""
+    if (items := containers.known_items(ctx, sequence)) is not None:
+        return items
+    if isinstance(sequence, NativeList):
+        ctx.fix(ctx.decisions.list_loops.get(sequence.site, set()), f"{what} whose length is not known when compiling")
+    if not is_sequence(sequence):
+        raise Unsupported(f"a {describe(sequence)} as {what}")
+    count = ctx.constant(ctx.call(Const(len), sequence), f"the length of {what}")
+    if count > containers.MAX_ITEMS:
+        raise Unsupported(f"{what} of more than {containers.MAX_ITEMS} items")
+    return [ctx.call(Const(operator.getitem), sequence, Const(place)) for place in range(count)]
+
+
+def integers(ctx: Context, value: Abstract) -> list[Value]:
+    """A shape: an int, or a sequence of them."""
+    if isinstance(value, Array) and value.rank == 1 and value.element.is_integer:
+        value = ctx.call(Const(tuple), value)
+    items = fixed_items(ctx, value, "a shape") if is_sequence(value) else [value]
+    return [integer(ctx, item) for item in items]
+
+
+def axis_of(ctx: Context, axis: Abstract, rank: int) -> int:
+    number: int = ctx.constant(python_number(integer(ctx, axis)), "the axis")
+    if class_of(axis) is bool:
+        raise Unsupported("a bool as the axis")
+    if not -rank <= number < rank:
+        fail_with(ctx, np.exceptions.AxisError(number, rank))
+    return number % rank
+
+
+def axes_of(ctx: Context, axes: Abstract, rank: int) -> list[int]:
+    """None for all, an int, or a tuple of them."""
+    if axes == Const(None):
+        return list(range(rank))
+    items = tuple_items(axes)
+    numbers = [axis_of(ctx, axis, rank) for axis in ([axes] if items is None else items)]
+    if len(set(numbers)) < len(numbers):
+        fail_with(ctx, ValueError("duplicate value in 'axis'"))
+    return numbers
+
+
+def flag(ctx: Context, value: Abstract, name: str) -> bool:
+    return bool(concrete(value) if is_data(value) else ctx.constant(value, name))
+
+
+def converted(ctx: Context, number: Scalar, type: ScalarType) -> Value:
+    """A scalar operand in a loop's type, which a Python int has to fit."""
+    b, value = ctx.b, number.value
+    if not (number.python and number.type is I64):
+        return b.cast(value, type)
+    if isinstance(value, Constant):
+        try:
+            with np.errstate(over="ignore"):
+                return constant(type.dtype.type(value.value), type)
+        except OverflowError as error:
+            fail_with(ctx, error)
+    if not type.is_integer:
+        return b.cast(b.cast(value, F64), type)
+    fits = b.all(
+        b.apply("greater_equal", value, type.lowest), b.apply("less_equal", value, min(type.highest, I64.highest))
+    )
+    check(ctx, fits, OverflowError, f"Python integer {{}} out of bounds for {type.dtype}", value)
+    return b.cast(value, type)
+
+
+def stored_as(ctx: Context, number: Scalar, type: ScalarType) -> Value:
+    """A scalar as an element. It goes through `int()`, with its errors, unless NumPy casts it to an unsigned type."""
+    b, value = ctx.b, number.value
+    if not type.is_integer or number.type is type or (type.kind == "u" and not number.python):
+        return converted(ctx, number, type)
+    if number.type.kind == "f":
+        real = b.cast(value, F64)
+        check(ctx, b.invert(b.apply("isnan", real)), ValueError, "cannot convert float NaN to integer")
+        whole = b.apply("trunc", real)
+        above = b.apply("greater_equal", whole, constant(type.lowest, F64))
+        fits = b.all(above, b.apply("less", whole, constant(type.highest + 1, F64)))
+        check(ctx, fits, OverflowError, f"{{}} is out of bounds for {type.dtype}", real)
+        return b.cast(value, type)
+    if number.type is U64:
+        check(ctx, b.apply("greater_equal", b.cast(value, I64), 0), OverflowError, "int too large to convert to C long")
+    return converted(ctx, Scalar(value if number.type is I64 else b.cast(value, I64), True), type)
+
+
+def broadcast_shape(ctx: Context, operands: Sequence[Numeric], error: type[Exception] = ValueError) -> list[Value]:
+    return broadcast_sizes(ctx, [shape_of(operand) for operand in operands], error)
+
+
+def broadcast_sizes(
+    ctx: Context, shapes: Sequence[Sequence[Value]], error: type[Exception] = ValueError
+) -> list[Value]:
+    b, rank = ctx.b, max(map(len, shapes), default=0)
+    result = [as_value(1)] * rank
+    for shape in shapes:
+        pairs = list(zip(result[rank - len(shape) :], shape))
+        fits = b.all(*(b.any(b.apply("equal", m, n), b.apply("equal", m, 1), b.apply("equal", n, 1)) for m, n in pairs))
+        message = "operands could not be broadcast together with shapes" + " {}" * len(shapes)
+        check(ctx, fits, error, message, *map(shape_tuple, shapes))
+        result[rank - len(shape) :] = [b.broadcast(m, n) for m, n in pairs]
+    return result
+
+
+def check_broadcasts_to(ctx: Context, operand: Numeric, shape: Sequence[Value], message: str) -> None:
+    b, own = ctx.b, shape_of(operand)
+    fits = as_value(False) if len(own) > len(shape) else TRUE
+    for m, n in zip(reversed(own), reversed(shape)):
+        fits = b.all(fits, b.any(b.apply("equal", m, n), b.apply("equal", m, 1)))
+    check(ctx, fits, ValueError, message, shape_tuple(own), shape_tuple(shape))
+
+
+def check_writeable(ctx: Context, array: Array, message: str = "assignment destination is read-only") -> None:
+    check(ctx, ctx.b.writeable(array.value), ValueError, message)
+
+
+def element(ctx: Context, operand: Numeric, indices: Sequence[Value], shape: Sequence[Value]) -> Value:
+    """The operand's element at `indices` of the `shape` that it is broadcast to."""
+    if isinstance(operand, Scalar):
+        return operand.value
+    extra = len(shape) - operand.rank
+    triples = zip(indices[extra:], operand.shape, shape[extra:])
+    return ctx.b.load(operand.value, [i if own == full else ctx.b.stretch(i, own) for i, own, full in triples])
+
+
+def result_order(operands: Sequence[Numeric], rank: int) -> tuple[int, ...]:
+    """NumPy's order 'K': an axis goes inside another only if every operand that has both says so."""
+    depths = [
+        {axis + rank - x.rank: depth for depth, axis in enumerate(x.type.order) if known(x.shape[axis]) != 1}
+        for x in operands
+        if isinstance(x, Array)
+    ]
+    inner_first: list[int] = []
+    for axis in reversed(range(rank)):
+        place = len(inner_first)
+        for earlier in reversed(range(place)):
+            other = inner_first[earlier]
+            votes = [depth[axis] > depth[other] for depth in depths if axis in depth and other in depth]
+            if votes and not all(votes):
+                break
+            place = earlier if votes else place
+        inner_first.insert(place, axis)
+    return tuple(reversed(inner_first))

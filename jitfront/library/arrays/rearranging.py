@@ -1,0 +1,150 @@
+"""Rolling, differencing, turning and repeating."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from jitfront.library.arrays.creation import checked_shape
+from jitfront.library.arrays.joining import concatenate
+from jitfront.library.arrays.views import along, normalized_axes, normalized_axis
+from jitfront.library.primitives import (
+    ABSENT,
+    at,
+    constant,
+    pick,
+    put,
+    replaced,
+    tabulate,
+    unsupported,
+    upto,
+    usually,
+)
+from jitfront.specialise.registry import overload
+
+
+def as_tuple(value: Any) -> Any:
+    """One number, or a short sequence of them."""
+    if isinstance(value, (list, tuple, np.ndarray)):
+        return tuple([value[place] for place in upto(constant(len(value), "the length"))])
+    return (value,)
+
+
+@overload(np.roll)
+def roll(a: Any, shift: Any, axis: Any = None) -> Any:
+    a = np.asarray(a)
+    if axis is None:
+        return roll(a.reshape(-1), shift, 0).reshape(a.shape) if a.ndim != 1 else roll(a, shift, 0)
+    shifts, axes = as_tuple(shift), as_tuple(axis)
+    count = max(len(shifts), len(axes))
+    if len(shifts) not in (1, count) or len(axes) not in (1, count) or not count:
+        unsupported("shifts that do not match the axes")
+    turns = (0,) * a.ndim
+    for k in upto(count):
+        place = normalized_axis(axes[k % len(axes)], a.ndim)
+        step = shifts[k % len(shifts)]
+        if not isinstance(step, (int, np.integer)):
+            unsupported("a shift that is not an integer")
+        size = max(a.shape[place], 1)
+        turns = replaced(turns, place, (turns[place] + int(step) % size) % size)
+
+    def element(index: Any) -> Any:
+        return at(a, tuple([pick(i < t, i + (n - t), i - t) for i, t, n in zip(index, turns, a.shape)]))
+
+    return tabulate(a.shape, element, (a,))
+
+
+@overload(np.diff)
+def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = ABSENT, append: Any = ABSENT) -> Any:
+    n = constant(n, "n")
+    if n == 0:
+        return a
+    a = np.asarray(a)
+    if n < 0 or not a.ndim:
+        raise ValueError("diff needs an order that is not negative, and at least one axis")
+    axis = normalized_axis(axis, a.ndim)
+    if prepend is not ABSENT or append is not ABSENT:
+        a = concatenate(_edge(prepend, a, axis) + (a,) + _edge(append, a, axis), axis)
+    for _ in upto(n):
+        later, earlier = along(a, axis, slice(1, None)), along(a, axis, slice(None, -1))
+        a = later != earlier if a.dtype == np.bool_ else later - earlier
+    return a
+
+
+def _edge(value: Any, a: Any, axis: int) -> Any:
+    if value is ABSENT:
+        return ()
+    return (np.asarray(value) if np.ndim(value) else np.broadcast_to(value, replaced(a.shape, axis, 1)),)
+
+
+@overload(np.fliplr)
+def fliplr(m: Any) -> Any:
+    return np.flip(m, 1)
+
+
+@overload(np.flipud)
+def flipud(m: Any) -> Any:
+    return np.flip(m, 0)
+
+
+@overload(np.rot90)
+def rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
+    m = np.asarray(m)
+    first, second = normalized_axes(axes, m.ndim)
+    quarters = operator.index(k) % 4
+    if quarters == 0:
+        return m[:]
+    if quarters == 2:
+        return np.flip(m, (first, second))
+    return (np.flip(m, second) if quarters == 1 else np.flip(m, first)).swapaxes(first, second)
+
+
+@overload(np.tile)
+def tile(A: Any, reps: Any) -> Any:
+    counts, a = checked_shape(as_tuple(reps)), np.asarray(A)
+    a = a[(None,) * (len(counts) - a.ndim) + (...,)]
+    counts = (1,) * (a.ndim - len(counts)) + counts
+    usually(a.size > 0 and (a.flags.c_contiguous or counts != (1,) * a.ndim))  # else NumPy has other rules
+    shape = checked_shape(tuple([size for pair in zip(counts, a.shape) for size in pair]))
+    tiles = tabulate(shape, lambda i: at(a, i[1::2]))
+    return tiles.reshape(tuple([count * size for count, size in zip(counts, a.shape)]))
+
+
+@overload(np.repeat, np.ndarray.repeat)
+def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
+    a, counts = np.asarray(a), np.asarray(repeats)
+    if not np.can_cast(counts.dtype, np.intp) or counts.ndim > 1 or (axis is not None and not a.ndim):
+        unsupported("these repeats, or an axis of a 0-d array")
+    a, axis = (a.reshape(-1), 0) if axis is None else (a, normalized_axis(axis, a.ndim))
+    size = a.shape[axis]
+    usually(size > 0)  # else NumPy may not look at the counts
+    if not counts.ndim:
+        shape = checked_shape(a.shape[: axis + 1] + (int(counts),) + a.shape[axis + 1 :])
+        copies = tabulate(shape, lambda i: at(a, i[: axis + 1] + i[axis + 2 :]))
+        return copies.reshape(replaced(a.shape, axis, size * shape[axis + 1]))
+    counts = np.broadcast_to(counts, (size,))
+    usually(counts.min() >= 0 and counts.sum(dtype=np.float64) < 2.0**48)
+    if a.ndim == 1:
+        return _runs(a, counts)
+    sources = _runs(np.arange(size), counts)
+    shape = checked_shape(replaced(a.shape, axis, len(sources)))
+    return tabulate(shape, lambda i: at(a, replaced(i, axis, at(sources, (i[axis],)))))
+
+
+def _runs(values: Any, counts: Any) -> Any:
+    result, end = np.empty(int(counts.sum()), values.dtype), 0
+    for k in range(len(values)):
+        start, end, value = end, end + int(at(counts, (k,))), at(values, (k,))
+        for place in range(start, end):
+            put(result, (place,), value)
+    return result
+
+
+@overload(np.resize)
+def resize(a: Any, new_shape: Any) -> Any:
+    flat, shape = np.ravel(a), checked_shape(new_shape)
+    usually(len(flat) > 0)
+    return tabulate(checked_shape(math.prod(shape)), lambda i: at(flat, (i[0] % max(len(flat), 1),))).reshape(shape)

@@ -1,0 +1,235 @@
+"""`ufunc.reduce`, and the sums, products and extremes that are made of it."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from jitfront.ir.builder import as_value, constant
+from jitfront.ir.graph import Value
+from jitfront.ir.types import BOOL, ScalarType
+from jitfront.library.arrays import masks
+from jitfront.library.arrays import operands as ops
+from jitfront.library.arrays.compressing import count_set
+from jitfront.library.arrays.conversion import as_element, delivered
+from jitfront.library.arrays.views import normalized_axes, normalized_axis
+from jitfront.library.primitives import ABSENT, at, cast, is_computed, replaced, unsupported
+from jitfront.specialise.context import Context
+from jitfront.specialise.leaving import check
+from jitfront.specialise.registry import intrinsic, name_of, overload, rule
+from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.values import NONE, Abstract, Const, Scalar, scalar
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_KINDS: dict[np.ufunc, str] = {np.add: "add", np.multiply: "multiply", np.maximum: "maximum", np.minimum: "minimum"}
+_KINDS |= {np.logical_or: "maximum", np.logical_and: "minimum"}
+_EMPTY = "zero-size array to reduction operation {} which has no identity"
+
+
+def _neutral(kind: str, type: ScalarType) -> Value:
+    """What leaves any other value as it is."""
+    if kind in ("add", "multiply"):
+        return constant(kind == "multiply", type)
+    low, high = (-math.inf, math.inf) if type.kind in "fc" else (type.lowest, type.highest)
+    end = low if kind == "maximum" else high
+    return constant(complex(end, end) if type.kind == "c" else end, type)
+
+
+@intrinsic
+def reduced_type(ctx: Context, ufunc: Const, own: Const, dtype: Abstract) -> Abstract:
+    """The dtype in which a ufunc reduces or accumulates."""
+    wanted = None if dtype == NONE else ops.element_type(ctx, dtype).dtype
+    if own.value.kind == "c" and wanted is not None and wanted.kind != "c":
+        raise Unsupported("a cast from complex to real")
+    try:
+        return Const(ops.native_type(ufunc.value.reduce(np.ones(2, own.value), dtype=wanted).dtype).dtype)
+    except (TypeError, ValueError, RuntimeError):
+        raise Unsupported("these types") from None
+
+
+@intrinsic
+def _is_kernel(ctx: Context, ufunc: Const) -> Abstract:
+    return Const(ufunc.value in _KINDS)
+
+
+@intrinsic
+def _identity(ctx: Context, ufunc: Const, dtype: Const) -> Abstract:
+    has_one = ufunc.value.identity is not None
+    return Const(ufunc.value.reduce(np.ones(0, dtype.value), dtype=dtype.value)) if has_one else NONE
+
+
+@intrinsic
+def _kernel(
+    ctx: Context,
+    ufunc: Const,
+    operand: Abstract,
+    axis: Abstract,
+    dtype: Abstract,
+    keepdims: Abstract,
+    where: Abstract,
+    needs_one: Const,
+) -> Abstract:
+    b, a, type, kind = ctx.b, ops.as_array(ctx, operand), ops.element_type(ctx, dtype), _KINDS[ufunc.value]
+    mask = ops.numeric(ctx, where)
+    if (not a.rank and axis != NONE) or ops.type_of(mask) is not BOOL:
+        raise Unsupported("an axis of a 0-d array, or a `where` that is no mask")
+    chosen = ops.axes_of(ctx, axis, a.rank)
+    ops.check_broadcasts_to(ctx, mask, a.shape, "a `where` of shape {} does not broadcast to the operand's shape {}")
+    reduced = [axis for axis in a.type.order if axis in chosen]
+    kept = [axis for axis in range(a.rank) if axis not in chosen or ops.flag(ctx, keepdims, "keepdims")]
+    sizes = [a.shape[axis] for axis in reduced]
+    if needs_one.value:
+        check(ctx, b.all(*(b.apply("greater", size, 0) for size in sizes)), ValueError, _EMPTY.format(kind))
+
+    def element(outer: list[Value]) -> Value:
+        def term(inner: list[Value]) -> Value:
+            by_axis = dict(zip(kept, outer)) | dict(zip(reduced, inner))
+            indices = [by_axis[axis] for axis in range(a.rank)]
+            value = b.cast(b.load(a.value, indices), type)
+            return b.select(ops.element(ctx, mask, indices, a.shape), value, _neutral(kind, type))
+
+        return b.reduce(kind, sizes, term) if reduced else term([])
+
+    if not kept:
+        return Scalar(element([]), False)
+    shape = [as_value(1) if axis in chosen else a.shape[axis] for axis in kept]
+    return ctx.array(b.map(shape, element, tuple(kept.index(axis) for axis in a.type.order if axis in kept)))
+
+
+def _in_turn(ufunc: Any, a: Any, axis: Any, dtype: Any, keepdims: Any, initial: Any) -> Any:
+    """For the ufuncs that no kernel reduces by."""
+    start = _identity(ufunc, dtype) if initial is ABSENT else as_element(initial, dtype)
+    if axis is None and a.ndim > 1 and ufunc.identity is None:
+        unsupported("several axes")
+    if not a.ndim or isinstance(axis, tuple):
+        unsupported("no axis, or several")
+    kept = (1,) * a.ndim if axis is None else replaced(a.shape, normalized_axis(axis, a.ndim), 1)
+    rows = a.reshape(-1) if axis is None else np.moveaxis(a, axis, 0)
+    if start is None and not len(rows):
+        raise ValueError("zero-size array to a reduction operation which has no identity")
+    first = 1 if start is None else 0
+    if rows.ndim == 1:
+        total = cast(rows[0], dtype) if start is None else start
+        for i in range(first, len(rows)):
+            total = ufunc(total, cast(at(rows, (i,)), dtype))
+    else:
+        total = rows[0].astype(dtype) if start is None else np.full(rows.shape[1:], start)
+        for i in range(first, len(rows)):
+            ufunc(total, rows[i].astype(dtype), out=total)
+    return np.asarray(total).reshape(kept) if keepdims else total
+
+
+@overload(np.ufunc.reduce)
+def reduce(
+    ufunc: Any,
+    array: Any,
+    axis: Any = 0,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = ABSENT,
+    where: Any = True,
+) -> Any:
+    a = np.asarray(array)
+    dtype = reduced_type(ufunc, a.dtype, dtype)
+    if not _is_kernel(ufunc):
+        if where is not True:
+            unsupported("`where`")
+        if (ufunc is np.fmax or ufunc is np.fmin) and initial is ABSENT:
+            return (np.nanmax if ufunc is np.fmax else np.nanmin)(a.astype(dtype, copy=False), axis, out, keepdims)
+        return delivered(_in_turn(ufunc, a, axis, dtype, keepdims, initial), out)
+    needs_one = ufunc.identity is None and initial is ABSENT
+    if needs_one and where is not True:
+        raise ValueError("a reduction without an identity needs `initial` to use a `where` mask")
+    result = _kernel(ufunc, a, axis, dtype, keepdims, where, needs_one)
+    return delivered(result if initial is ABSENT else ufunc(as_element(initial, dtype), result), out)
+
+
+def overload_reduction(*targets: Any, extreme: str | None = None) -> Callable[[F], F]:
+    """`overload`, where a reduction of all of `x[mask]` becomes one of `x` with `where=mask`."""
+
+    def apply(function: F, target: Any, ctx: Context, /, *arguments: Abstract, **keywords: Abstract) -> Abstract:
+        if len(arguments) == 1 and not keywords and (found := masks.as_predicated(ctx, arguments[0])):
+            whole, keywords["where"] = masks.unselected(ctx, found)
+            arguments = (whole,)
+            if extreme:
+                check(ctx, ctx.b.apply("greater", found.count, 0), ValueError, _EMPTY.format(extreme))
+                keywords["initial"] = scalar(_neutral(extreme, whole.element), False)
+        try:
+            return ctx.call(Const(function), *arguments, **keywords)
+        except Unsupported as error:
+            if ctx.position.activation.library:
+                raise
+            raise Unsupported(f"{name_of(target)}() with {error}") from None
+
+    def add(function: F) -> F:
+        for target in targets:
+            rule(target)(functools.partial(apply, function, target))
+        return function
+
+    return add
+
+
+@overload_reduction(np.sum, np.ndarray.sum)
+def sum_(a: Any, axis: Any = None, *arguments: Any, **keywords: Any) -> Any:
+    return reduce(np.add, a, axis, *arguments, **keywords)
+
+
+@overload_reduction(np.prod, np.ndarray.prod)
+def prod(a: Any, axis: Any = None, *arguments: Any, **keywords: Any) -> Any:
+    return reduce(np.multiply, a, axis, *arguments, **keywords)
+
+
+@overload_reduction(np.max, np.amax, np.ndarray.max, extreme="maximum")
+def max_(a: Any, axis: Any = None, *arguments: Any, **keywords: Any) -> Any:
+    return reduce(np.maximum, a, axis, None, *arguments, **keywords)
+
+
+@overload_reduction(np.min, np.amin, np.ndarray.min, extreme="minimum")
+def min_(a: Any, axis: Any = None, *arguments: Any, **keywords: Any) -> Any:
+    return reduce(np.minimum, a, axis, None, *arguments, **keywords)
+
+
+@overload_reduction(np.any, np.ndarray.any)
+def any_(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True) -> Any:
+    return reduce(np.logical_or, a, axis, None, out, keepdims, where=where)
+
+
+@overload_reduction(np.all, np.ndarray.all)
+def all_(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True) -> Any:
+    return reduce(np.logical_and, a, axis, None, out, keepdims, where=where)
+
+
+@overload(np.ptp)
+def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
+    return delivered(np.subtract(max_(a, axis, keepdims=keepdims), min_(a, axis, keepdims=keepdims)), out)
+
+
+@overload(np.trace, np.ndarray.trace)
+def trace(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any = None, out: Any = None) -> Any:
+    return reduce(np.add, np.diagonal(a, offset, axis1, axis2), -1, dtype, out)
+
+
+_COUNT_IS_INT = isinstance(np.count_nonzero(np.ones(1)), int)  # before NumPy 2.3
+
+
+@overload(np.count_nonzero)
+def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    mask = np.asarray(a).astype(np.bool_, copy=False)
+    if axis is not None or keepdims:
+        return mask.sum(axis, keepdims=keepdims)
+    count = mask.sum() if not mask.ndim or is_computed(mask) else count_set(mask)
+    return int(count) if _COUNT_IS_INT else count
+
+
+def count_along(a: Any, axis: Any) -> Any:
+    """How many elements a reduction over `axis` combines."""
+    count = 1
+    for place in normalized_axes(axis, a.ndim):
+        count *= a.shape[place]
+    return count

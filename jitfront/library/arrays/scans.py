@@ -1,0 +1,108 @@
+"""Ufuncs applied in sequence: `accumulate`, `reduceat` and `at`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from jitfront.library.arrays.averages import without_nan
+from jitfront.library.arrays.conversion import delivered
+from jitfront.library.arrays.indexing import update_each
+from jitfront.library.arrays.reductions import reduced_type
+from jitfront.library.arrays.views import along, normalized_axis
+from jitfront.library.primitives import at, cast, each_index, put, reduce_over, replaced, unsupported, usually
+from jitfront.specialise.registry import overload
+
+_LONG_RUN = 64  # terms, from which a sum is worth a kernel, and needs one to be as accurate as NumPy's
+
+
+@overload(np.ufunc.accumulate)
+def accumulate(ufunc: Any, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Any:
+    a = np.asarray(array)
+    if not a.ndim or axis is None:
+        unsupported("no axis")
+    axis, dtype = normalized_axis(axis, a.ndim), reduced_type(ufunc, a.dtype, dtype)
+    result, count = np.empty_like(a, dtype), a.shape[axis]
+
+    def scan_row(row: Any) -> None:
+        total = cast(at(a, row + (0,)), dtype)
+        put(result, row + (0,), total)
+        for i in range(1, count):
+            total = ufunc(total, cast(at(a, row + (i,)), dtype))
+            put(result, row + (i,), total)
+
+    def extend(before: Any) -> None:
+        index = replaced(before, axis, before[axis] + 1)
+        put(result, index, ufunc(at(result, before), cast(at(a, index), dtype)))
+
+    if axis == a.ndim - 1:
+        if count:
+            each_index(a.shape[:-1], scan_row)
+    elif count:
+        along(result, axis, 0)[...] = along(a, axis, 0).astype(dtype)
+        each_index(replaced(a.shape, axis, count - 1), extend)
+    return delivered(result, out)
+
+
+@overload(np.cumsum, np.ndarray.cumsum)
+def cumsum(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+    return accumulate(np.add, _scanned(a, axis), axis or 0, dtype, out)
+
+
+@overload(np.cumprod, np.ndarray.cumprod)
+def cumprod(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+    return accumulate(np.multiply, _scanned(a, axis), axis or 0, dtype, out)
+
+
+def _scanned(a: Any, axis: Any) -> Any:
+    return np.asarray(a).reshape(-1) if axis is None else a
+
+
+@overload(np.nancumsum)
+def nancumsum(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+    return cumsum(without_nan(a, 0), axis, dtype, out)
+
+
+@overload(np.nancumprod)
+def nancumprod(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+    return cumprod(without_nan(a, 1), axis, dtype, out)
+
+
+@overload(np.ufunc.reduceat)
+def reduceat(ufunc: Any, array: Any, indices: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Any:
+    a, starts = np.asarray(array), np.asarray(indices)
+    if not a.ndim or starts.ndim != 1 or not np.can_cast(starts.dtype, np.intp):
+        unsupported("these ranks, or indices of this type")
+    axis, dtype = normalized_axis(axis, a.ndim), reduced_type(ufunc, a.dtype, dtype)
+    size, count = a.shape[axis], len(starts)
+    if ((starts < 0) | (starts >= size)).any():
+        raise IndexError(f"an index is out of bounds in reduceat [0, {size})")
+    usually(a.ndim == 1 or a.flags.c_contiguous)  # else NumPy has a memory order of its own
+    result = np.empty(replaced(a.shape, axis, count), dtype)
+
+    def combine(index: Any) -> None:
+        place = index[axis]
+        start = int(at(starts, (place,)))
+        stop = int(at(starts, (place + 1,))) if place + 1 < count else size
+
+        def term(i: Any) -> Any:
+            return cast(at(a, replaced(index, axis, i)), dtype)
+
+        if ufunc is np.add and stop - start >= _LONG_RUN:
+            total = reduce_over(np.add, (stop - start,), lambda k: term(start + k[0]))
+        else:
+            total = term(start)
+            for i in range(start + 1, stop):
+                total = ufunc(total, term(i))
+        put(result, index, total)
+
+    each_index(result.shape, combine)
+    return delivered(result, out)
+
+
+@overload(np.ufunc.at)
+def ufunc_at(ufunc: Any, a: Any, indices: Any, b: Any = None, /) -> None:
+    if not isinstance(a, np.ndarray) or ufunc.nin != (1 if b is None else 2) or ufunc is np.power:
+        unsupported("these operands")
+    update_each(ufunc, a, indices, None if b is None else np.asarray(b))

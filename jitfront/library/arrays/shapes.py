@@ -1,0 +1,86 @@
+"""Views that add, stretch or overlap axes."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from jitfront.library.arrays import operands as ops
+from jitfront.library.arrays.creation import checked_shape
+from jitfront.library.arrays.rearranging import as_tuple
+from jitfront.library.arrays.views import normalized_axis
+from jitfront.library.primitives import replaced, unsupported, upto, view
+from jitfront.specialise.context import Context
+from jitfront.specialise.registry import intrinsic, overload
+from jitfront.specialise.values import Abstract
+
+
+def _at_least(arrays: Any, indices: Any) -> Any:
+    """Each array, indexed by the item for its rank if there is one."""
+    results = [a[indices[a.ndim]] if a.ndim < len(indices) else a for a in [np.asarray(x) for x in arrays]]
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+@overload(np.atleast_1d)
+def atleast_1d(*arys: Any) -> Any:
+    return _at_least(arys, (None,))
+
+
+@overload(np.atleast_2d)
+def atleast_2d(*arys: Any) -> Any:
+    return _at_least(arys, ((None, None), None))
+
+
+@overload(np.atleast_3d)
+def atleast_3d(*arys: Any) -> Any:
+    return _at_least(arys, ((None, None, None), (None, ..., None), (..., None)))
+
+
+@intrinsic
+def _broadcast(ctx: Context, *shapes: Abstract) -> Abstract:
+    return ops.shape_tuple(ops.broadcast_sizes(ctx, [ops.integers(ctx, shape) for shape in shapes]))
+
+
+@overload(np.broadcast_shapes)
+def broadcast_shapes(*args: Any) -> Any:
+    return checked_shape(_broadcast(*[checked_shape(shape) for shape in args]))
+
+
+@overload(np.broadcast_arrays)
+def broadcast_arrays(*args: Any) -> Any:
+    """Those that are stretched are read-only, where NumPy only warns of a write."""
+    arrays = [np.asarray(x) for x in args]
+    shape = broadcast_shapes(*[a.shape for a in arrays])
+    return tuple([a if a.shape == shape else np.broadcast_to(a, shape) for a in arrays])
+
+
+@overload(sliding_window_view)
+def windows(x: Any, window_shape: Any, axis: Any = None) -> Any:
+    x, widths = np.asarray(x), tuple([operator.index(width) for width in as_tuple(window_shape)])
+    axes = upto(x.ndim) if axis is None else tuple([normalized_axis(place, x.ndim) for place in as_tuple(axis)])
+    if len(axes) != len(widths):
+        raise ValueError("Must provide matching length window_shape and axis")
+    shape = x.shape
+    for place, width in zip(axes, widths):
+        if width < 0 or width > shape[place]:
+            raise ValueError("window shape cannot be negative, or larger than input array shape")
+        shape = replaced(shape, place, shape[place] - width + 1)
+    links = tuple([(place, source, 1) for place, source in enumerate(upto(x.ndim) + axes)])
+    return view(x, checked_shape(shape + widths), (0,) * x.ndim, links, True)
+
+
+@overload(np.matrix_transpose, np.ndarray.mT)
+def matrix_transpose(x: Any, /) -> Any:
+    if np.ndim(x) < 2:
+        raise ValueError("matrix transpose with ndim < 2 is undefined")
+    return np.swapaxes(x, -1, -2)
+
+
+@overload(np.ndarray.view)
+def view_method(a: Any, dtype: Any = np.ndarray) -> Any:
+    if not isinstance(a, np.ndarray) or (dtype is not np.ndarray and np.dtype(dtype) != a.dtype):
+        unsupported("another dtype")
+    return a[...]

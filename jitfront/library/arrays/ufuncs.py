@@ -1,0 +1,250 @@
+"""Applies ufuncs: NumPy picks the types, the operands are checked, and one kernel does the rest."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from jitfront.ir.builder import constant, known
+from jitfront.ir.graph import Value
+from jitfront.ir.types import BOOL, I64, U64, ScalarType
+from jitfront.library.arrays import operands as ops
+from jitfront.library.arrays.elementwise import CLIP, COMPARISONS, LOGICAL, RULES, ScalarRule, array_power, clip
+from jitfront.library.arrays.operands import Numeric, element, native_type, numeric, shape_of, type_of
+from jitfront.specialise.context import Context
+from jitfront.specialise.leaving import check, fail_with, leave_unless
+from jitfront.specialise.registry import rule
+from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.values import (
+    NONE,
+    Abstract,
+    Array,
+    Choice,
+    Const,
+    Scalar,
+    as_scalar,
+    class_of,
+    scalar,
+    tuple_items,
+)
+
+ALWAYS = Const(True)
+
+
+def _promoted_as(operand: Numeric) -> Any:
+    """A Python int, float or complex is weak: it takes the precision of the other operand."""
+    weak = isinstance(operand, Scalar) and operand.python and operand.type is not BOOL
+    return class_of(operand) if weak else type_of(operand).dtype
+
+
+@functools.cache
+def _resolve(
+    ufunc: np.ufunc, dtypes: tuple[Any, ...], _classes: object, dtype: ScalarType | None, casting: Any
+) -> tuple[Any, ...]:
+    """`_classes` keeps `float` apart from the dtype that equals it."""
+    fixed = {"signature": (*(None,) * ufunc.nin, dtype.dtype)} if dtype else {}
+    return ufunc.resolve_dtypes(dtypes, casting=casting, **fixed)  # type: ignore[arg-type]
+
+
+def loop_types(
+    ctx: Context,
+    ufunc: np.ufunc,
+    inputs: Sequence[Numeric],
+    out: Array | None = None,
+    dtype: ScalarType | None = None,
+    casting: str = "same_kind",
+) -> list[ScalarType]:
+    """The types of the inputs of the loop that NumPy would run."""
+    if ufunc in LOGICAL:
+        return [BOOL] * len(inputs)
+    if ufunc in COMPARISONS and all(type_of(x).kind in "biu" for x in inputs) and dtype is None:
+        return _exact_comparison(inputs)
+    dtypes = (*map(_promoted_as, inputs), out and out.element.dtype)
+    try:
+        return [native_type(x) for x in _resolve(ufunc, dtypes, tuple(map(type, dtypes)), dtype, casting)][: ufunc.nin]
+    except TypeError as error:
+        fail_with(ctx, error)
+
+
+def _exact_comparison(inputs: Sequence[Numeric]) -> list[ScalarType]:
+    """Integers compare by value, whatever their types."""
+    for own, other in (inputs, inputs[::-1]):
+        type = type_of(own)
+        low, high = (
+            (other.value.low, other.value.high)
+            if isinstance(other, Scalar)
+            else (type_of(other).lowest, type_of(other).highest)
+        )
+        if type.lowest <= low and high <= type.highest and type.lowest <= getattr(own.value, "low", 0) <= type.highest:
+            return [type, type]
+    if any(isinstance(x, Scalar) and not I64.lowest <= x.value.low <= type_of(x).highest for x in inputs):
+        raise Unsupported("a comparison with an int past 64 bits")
+    return [U64 if type_of(x) is U64 else I64 for x in inputs]
+
+
+def merge_options(ctx: Context, ufunc: np.ufunc, operands: Sequence[Abstract]) -> Sequence[Abstract]:
+    """An array meets a number that is, say, `float` or `np.float64`: one kernel serves both, if their loops agree."""
+    for place, choice in enumerate(operands):
+        others = [x for x in operands if isinstance(x, Array)]
+        if not isinstance(choice, Choice) or len(others) != 1 or len(operands) != 2:
+            continue
+        numbers = [number for option in choice.options if (number := as_scalar(option))]
+        if len(numbers) < len(choice.options) or others[0].element.kind != "f" or ufunc is np.power:
+            continue
+        if all(np.result_type(others[0].element.dtype, _example(x)) == others[0].element.dtype for x in numbers):
+            merged = ops.converted(ctx, numbers[0], others[0].element)
+            for tag, number in enumerate(numbers):
+                merged = ctx.b.select(
+                    ctx.b.apply("equal", choice.tag, tag), ops.converted(ctx, number, others[0].element), merged
+                )
+            return [*operands[:place], Scalar(merged, False), *operands[place + 1 :]]
+    return operands
+
+
+def _example(number: Scalar) -> Any:
+    return (class_of(number) or float)(1)
+
+
+def elementwise(
+    ctx: Context,
+    inputs: Sequence[Numeric],
+    types: Sequence[ScalarType],
+    compute: Callable[..., Value],
+    out: Array | None = None,
+    where: Numeric | None = None,
+) -> Abstract:
+    """`compute` on the broadcast inputs in these types: a scalar if there are no axes, else an array."""
+    b = ctx.b
+    inputs = [Scalar(ops.converted(ctx, x, t), False) if isinstance(x, Scalar) else x for x, t in zip(inputs, types)]
+    if out is None:
+        shape: Sequence[Value] = ops.broadcast_shape(ctx, inputs)
+    else:
+        ops.check_writeable(ctx, out, "output array is read-only")
+        shape = out.shape
+        for x in [*inputs, *([where] if where else [])]:
+            ops.check_broadcasts_to(ctx, x, shape, "operand of shape {} does not broadcast to the output's shape {}")
+
+    def body(indices: list[Value]) -> Value:
+        value = compute(*(b.cast(element(ctx, x, indices, shape), type) for x, type in zip(inputs, types)))
+        if out is None:
+            return value
+        value = b.cast(value, out.element)
+        return b.select(element(ctx, where, indices, shape), value, b.load(out.value, indices)) if where else value
+
+    if out is not None:
+        b.fill(out.value, body)
+        ctx.side_effect(out.value)
+        return out
+    return ctx.array(b.map(shape, body, ops.result_order(inputs, len(shape)))) if shape else scalar(body([]), False)
+
+
+def apply_ufunc(
+    ctx: Context,
+    ufunc: np.ufunc,
+    arguments: Sequence[Abstract],
+    out: Array | None = None,
+    where: Numeric | None = None,
+    dtype: ScalarType | None = None,
+    casting: str = "same_kind",
+) -> Abstract:
+    inputs = [numeric(ctx, argument) for argument in arguments]
+    if out is not None:  # NumPy looks at this before the types
+        ops.check_writeable(ctx, out, "output array is read-only")
+    types = loop_types(ctx, ufunc, inputs, out, dtype, casting)
+    compute: ScalarRule = RULES[ufunc]
+    if ufunc is np.power and types[1].kind == "i":
+        _check_exponent(ctx, inputs)
+    elif ufunc is np.power and shape_of(inputs[0]) and not shape_of(inputs[1]):
+        compute = array_power
+    elif ufunc is CLIP and not shape_of(inputs[1]) and not shape_of(inputs[2]):
+        compute = functools.partial(clip, ties="")
+    elif ufunc is np.reciprocal and types[0].is_integer:
+        leave_unless(ctx, ctx.b.invert(_holds_anywhere(ctx, "equal", inputs[0], types[0])))
+    return elementwise(ctx, inputs, types, functools.partial(compute, ctx.b), out, where)
+
+
+def _holds_anywhere(ctx: Context, comparison: str, operand: Numeric, type: ScalarType) -> Value:
+    """Whether any element, in that type, compares so with 0."""
+    b, sizes = ctx.b, shape_of(operand)
+
+    def holds(indices: list[Value]) -> Value:
+        return b.apply(comparison, b.cast(element(ctx, operand, indices, sizes), type), constant(0, type))
+
+    return b.reduce("maximum", sizes, holds) if sizes else holds([])
+
+
+def _check_exponent(ctx: Context, inputs: Sequence[Numeric]) -> None:
+    b, exponent = ctx.b, inputs[1]
+    if type_of(exponent).kind != "i" or (isinstance(exponent, Scalar) and exponent.value.low >= 0):
+        return
+    negative = _holds_anywhere(ctx, "less", exponent, I64)
+    used = b.all(*(b.apply("greater", size, 0) for size in shape_of(inputs[0])))
+    check(ctx, b.invert(b.all(negative, used)), ValueError, "Integers to negative integer powers are not allowed.")
+
+
+def output_array(out: Abstract) -> Array | None:
+    if (items := tuple_items(out)) is not None and len(items) == 1:
+        out = items[0]
+    if out != NONE and not isinstance(out, Array):
+        raise Unsupported("an `out` that is not an array")
+    return out if isinstance(out, Array) else None
+
+
+def _register(ufunc: np.ufunc) -> None:
+    @rule(ufunc)
+    def call(
+        ctx: Context,
+        *arguments: Abstract,
+        out: Abstract = NONE,
+        where: Abstract = ALWAYS,
+        dtype: Abstract = NONE,
+        casting: Abstract = Const("same_kind"),
+    ) -> Abstract:
+        inputs, extra = arguments[: ufunc.nin], arguments[ufunc.nin :]
+        if len(inputs) < ufunc.nin or len(extra) > (out == NONE):
+            raise Unsupported(f"numpy.{ufunc.__name__}() with {len(arguments)} arguments")
+        target, mask = output_array(extra[0] if extra else out), None if where == ALWAYS else numeric(ctx, where)
+        if mask is not None and (target is None or type_of(mask) is not BOOL):
+            raise Unsupported(f"numpy.{ufunc.__name__}() with `where`, but no `out` or no mask")
+        type = None if dtype == NONE else ops.element_type(ctx, dtype)
+        if type is not None and ufunc in LOGICAL:
+            raise Unsupported(f"numpy.{ufunc.__name__}() with a dtype")
+        if (strictness := ctx.constant(casting, "casting")) != "same_kind":
+            has_complex = any(type_of(numeric(ctx, x)).kind == "c" for x in inputs)
+            if strictness != "unsafe" or has_complex or type is not None:
+                raise Unsupported(f"numpy.{ufunc.__name__}() with this casting")
+        return apply_ufunc(ctx, ufunc, inputs, target, mask, type, strictness)
+
+
+for _ufunc in RULES:
+    _register(_ufunc)
+
+
+def common_type(ctx: Context, inputs: Sequence[Numeric]) -> ScalarType:
+    return native_type(np.result_type(*(_example(x) if isinstance(x, Scalar) else x.element.dtype for x in inputs)))
+
+
+@rule(np.where)
+def where_(ctx: Context, condition: Abstract, *values: Abstract) -> Abstract:
+    if not values:
+        return ctx.call(Const(np.nonzero), condition)
+    if len(values) != 2:
+        fail_with(ctx, ValueError("either both or neither of x and y should be given"))
+    inputs = [numeric(ctx, value) for value in (condition, *values)]
+    type = common_type(ctx, inputs[1:])
+    for x in inputs[1:]:  # versions of NumPy differ on whether an int that does not fit wraps
+        if isinstance(x, Scalar) and x.python and type.is_integer:
+            if known(x.value) is not None and not type.lowest <= x.value.low <= type.highest:
+                raise Unsupported("numpy.where() with an int that does not fit the dtype")
+            if known(x.value) is None and type is not I64:
+                value = ctx.b.cast(x.value, I64)
+                leave_unless(
+                    ctx,
+                    ctx.b.apply(
+                        "equal", ctx.b.cast(ctx.b.cast(value, type), I64), ctx.b.apply("maximum", value, type.lowest)
+                    ),
+                )
+    return ops.as_array(ctx, elementwise(ctx, inputs, [BOOL, type, type], ctx.b.select))

@@ -1,0 +1,336 @@
+"""An array's attributes, and the functions that only look at its memory in another way."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from jitfront.ir.builder import TRUE, as_value, known
+from jitfront.ir.types import I64, MAX_SIZE
+from jitfront.library.arrays import operands as ops
+from jitfront.library.arrays.conversion import in_fortran_order_if
+from jitfront.library.arrays.creation import checked_shape
+from jitfront.library.primitives import constant, replaced, unsupported, upto, view, without
+from jitfront.specialise.context import Context
+from jitfront.specialise.leaving import check, fail_with, leave_unless
+from jitfront.specialise.registry import intrinsic, overload, rule
+from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.values import (
+    Abstract,
+    Array,
+    Built,
+    Const,
+    Scalar,
+    class_of,
+    concrete,
+    describe,
+    is_data,
+    lift,
+    python_number,
+    scalar,
+)
+
+
+@rule(np.shape, np.ndarray.shape)
+def shape(ctx: Context, a: Abstract) -> Abstract:
+    return ops.shape_tuple(ops.shape_of(ops.numeric(ctx, a)))
+
+
+@rule(np.ndim, np.ndarray.ndim)
+def ndim(ctx: Context, a: Abstract) -> Abstract:
+    return Const(len(ops.shape_of(ops.numeric(ctx, a))))
+
+
+@rule(np.size, np.ndarray.size)
+def size(ctx: Context, a: Abstract, axis: Abstract = Const(None)) -> Abstract:
+    sizes = ops.shape_of(ops.numeric(ctx, a))
+    if axis == Const(None):
+        return python_number(ctx.b.count(sizes))
+    return python_number(sizes[ops.axis_of(ctx, axis, len(sizes))])
+
+
+@rule(np.ndarray.strides)
+def strides(ctx: Context, a: Abstract) -> Abstract:
+    b, array = ctx.b, ops.as_array(ctx, a)
+    leave_unless(ctx, b.all(*(b.apply("greater", size, 1) for size in array.shape)))  # else a stride is arbitrary
+    return ops.shape_tuple([b.pure("stride", [array.value], I64, axis=axis) for axis in range(array.rank)])
+
+
+def _register_type_query(query: Any) -> None:
+    @rule(query)
+    def ask(ctx: Context, *arguments: Abstract) -> Abstract:
+        """NumPy is asked about examples, since the answer depends on types alone."""
+        try:
+            return Const(query(*map(_example, arguments)))
+        except (TypeError, ValueError) as error:
+            fail_with(ctx, error)
+
+
+def _example(value: Abstract) -> Any:
+    if isinstance(value, Array):
+        return np.zeros((1,) * value.rank, value.element.dtype)
+    if isinstance(value, Scalar):
+        return (class_of(value) or float)(0)
+    if not is_data(value):
+        raise Unsupported(f"the dtype of a {describe(value)}")
+    return concrete(value)
+
+
+for _query in (np.result_type, np.can_cast, np.finfo, np.iinfo):
+    _register_type_query(_query)
+
+
+@rule(np.ndarray.dtype)
+def dtype(ctx: Context, a: Abstract) -> Abstract:
+    return Const(ops.type_of(ops.numeric(ctx, a)).dtype)
+
+
+@overload(np.ndarray.itemsize)
+def itemsize(a: Any) -> Any:
+    return a.dtype.itemsize
+
+
+@overload(np.ndarray.nbytes)
+def nbytes(a: Any) -> Any:
+    return a.dtype.itemsize * a.size
+
+
+def array_flags(array: Any) -> Any:
+    return array.flags
+
+
+@rule(np.ndarray.flags)
+def flags(ctx: Context, a: Abstract) -> Abstract:
+    return Built(array_flags, (a,))
+
+
+def read_flag(ctx: Context, array: Abstract, name: str) -> Abstract:
+    b = ctx.b
+    if not isinstance(array, Array) or name not in ("writeable", "c_contiguous", "f_contiguous", "contiguous"):
+        raise Unsupported(f"the flag {name}")
+    if name == "writeable":
+        return python_number(b.writeable(array.value))
+    axes = [axis for axis in range(array.rank) if known(array.shape[axis]) != 1][:: 1 if name == "f_contiguous" else -1]
+    if array.type.dense and axes == [axis for axis in reversed(array.type.order) if axis in axes]:
+        return Const(True)
+    expected, packed = as_value(array.element.itemsize), as_value(True)
+    for axis in axes:
+        stride, length = b.pure("stride", [array.value], I64, axis=axis), array.shape[axis]
+        packed = b.all(packed, b.any(b.apply("equal", length, 1), b.apply("equal", stride, expected)))
+        expected = b.multiply(expected, length)
+    return python_number(b.any(packed, b.apply("equal", b.count(array.shape), 0)))
+
+
+@intrinsic
+def _part(ctx: Context, a: Abstract, imaginary: Const) -> Abstract:
+    operand = ops.numeric(ctx, a)
+    if isinstance(operand, Scalar):
+        return scalar(ctx.b.apply("imag" if imaginary.value else "real", operand.value), operand.python)
+    return ctx.array(ctx.b.part(operand.value, imaginary.value))
+
+
+@overload(np.real, np.ndarray.real, complex.real, float.real, int.real)
+def real(val: Any) -> Any:
+    val = val if np.isscalar(val) else np.asarray(val)
+    return _part(val, False) if np.iscomplexobj(val) else int(val) if type(val) is bool else val
+
+
+@overload(np.imag, np.ndarray.imag, complex.imag, float.imag, int.imag)
+def imag(val: Any) -> Any:
+    if np.iscomplexobj(val):
+        return _part(val, True)
+    if np.isscalar(val):
+        cls: Any = type(val)
+        return 0 if cls is bool else cls(0)
+    val = np.asarray(val)
+    zeros = in_fortran_order_if(val, np.zeros(val.shape, val.dtype))
+    return _permuted(zeros, upto(zeros.ndim), True)
+
+
+@overload(np.isscalar)
+def isscalar(element: Any) -> Any:
+    return isinstance(element, (int, float, complex, str, bytes, np.generic))
+
+
+@overload(np.isrealobj)
+def isrealobj(x: Any) -> Any:
+    return not iscomplexobj(x)
+
+
+@overload(np.iscomplexobj)
+def iscomplexobj(x: Any) -> Any:
+    return np.asarray(x).dtype.kind == "c"
+
+
+@intrinsic
+def normalized_axis(ctx: Context, axis: Abstract, rank: Const) -> Abstract:
+    return Const(ops.axis_of(ctx, axis, rank.value))
+
+
+@intrinsic
+def normalized_axes(ctx: Context, axes: Abstract, rank: Const) -> Abstract:
+    """A tuple of distinct axes, from None for all, an int, or a sequence."""
+    listed = (
+        lift(tuple(ctx.constant(x, "the axis") for x in ops.fixed_items(ctx, axes, "the axes")))
+        if ops.is_sequence(axes)
+        else axes
+    )
+    return lift(tuple(ops.axes_of(ctx, listed, rank.value)))
+
+
+def _permuted(a: Any, axes: Any, readonly: bool = False) -> Any:
+    links = tuple([(place, axis, 1) for place, axis in enumerate(axes)])
+    return view(a, tuple([a.shape[axis] for axis in axes]), (0,) * a.ndim, links, readonly)
+
+
+def along(a: Any, axis: int, index: Any) -> Any:
+    """`a[index]` on one axis."""
+    return a[(slice(None),) * axis + (index,)]
+
+
+@overload(np.transpose)
+def transpose(a: Any, axes: Any = None) -> Any:
+    if isinstance(a, np.generic) and axes is None:
+        return a
+    a = np.asarray(a)
+    order = upto(a.ndim)[::-1] if axes is None else normalized_axes(axes, a.ndim)
+    if len(order) != a.ndim:
+        raise ValueError("axes don't match array")
+    return _permuted(a, order)
+
+
+@overload(np.ndarray.transpose, np.ndarray.T)
+def transpose_method(a: Any, *axes: Any) -> Any:
+    return transpose(a, axes[0] if len(axes) == 1 else axes or None)
+
+
+@overload(np.swapaxes, np.ndarray.swapaxes)
+def swapaxes(a: Any, axis1: Any, axis2: Any) -> Any:
+    a = np.asarray(a)
+    first, second = normalized_axis(axis1, a.ndim), normalized_axis(axis2, a.ndim)
+    return _permuted(a, replaced(replaced(upto(a.ndim), first, second), second, first))
+
+
+@overload(np.moveaxis)
+def moveaxis(a: Any, source: Any, destination: Any) -> Any:
+    if isinstance(a, np.generic):
+        unsupported("a scalar")
+    a = np.asarray(a)
+    sources, destinations = normalized_axes(source, a.ndim), normalized_axes(destination, a.ndim)
+    if len(sources) != len(destinations):
+        raise ValueError("`source` and `destination` arguments must have the same number of elements")
+    rest = iter([axis for axis in upto(a.ndim) if axis not in sources])
+    order = [sources[destinations.index(axis)] if axis in destinations else next(rest) for axis in upto(a.ndim)]
+    return _permuted(a, tuple(order))
+
+
+@intrinsic
+def _reshaped(ctx: Context, a: Array, shape: Abstract) -> Abstract:
+    b, sizes, total = ctx.b, ops.integers(ctx, shape), ctx.b.count(a.shape)
+    product, unknown, too_large = as_value(1), as_value(0), as_value(False)
+    for size in sizes:
+        inferred = b.apply("less", size, 0)
+        factor = b.select(inferred, 1, size)
+        too_large = b.any(too_large, b.apply("multiply_overflows", product, factor), b.apply("greater", size, MAX_SIZE))
+        product, unknown = b.multiply(product, factor), b.add(unknown, b.cast(inferred, I64))
+    check(ctx, b.apply("less_equal", unknown, 1), ValueError, "can only specify one unknown dimension")
+    rest = b.apply("floor_divide", total, product)
+    divides = b.all(b.apply("not_equal", product, 0), b.apply("equal", b.multiply(rest, product), total))
+    fits = b.select(b.apply("equal", unknown, 1), divides, b.apply("equal", product, total))
+    fits = TRUE if known(product) == 1 and known(unknown) == 1 else b.all(fits, b.invert(too_large))
+    check(ctx, fits, ValueError, "cannot reshape array of size {} into shape {}", total, ops.shape_tuple(sizes))
+    sizes = [b.bounded(b.select(b.apply("less", size, 0), rest, size), 0, MAX_SIZE) for size in sizes]
+    own, new = ([axis for axis, n in enumerate(shape) if known(n) != 1] for shape in (a.shape, sizes))
+    if [a.shape[axis] for axis in own] == [sizes[axis] for axis in new]:  # only axes of size 1 come or go
+        links = lift(tuple((axis, base, 1) for axis, base in zip(new, own)))
+        return ctx.call(Const(view), a, ops.shape_tuple(sizes), lift((0,) * a.rank), links)
+    return ctx.array(b.reshape(a.value, sizes))
+
+
+@overload(np.reshape)
+def reshape(a: Any, shape: Any, order: Any = "C") -> Any:
+    if isinstance(a, np.generic) or order not in ("C", "F"):
+        unsupported("a scalar, or this order")
+    if order == "F":
+        return _reshaped(np.asarray(a).T, shape if np.isscalar(shape) else shape[::-1]).T
+    return _reshaped(np.asarray(a), shape)
+
+
+@overload(np.ndarray.reshape)
+def reshape_method(a: Any, first: Any, *rest: Any, order: Any = "C") -> Any:
+    return reshape(a, (first,) + rest if rest else first, order)
+
+
+@overload(np.ravel, np.ndarray.ravel)
+def ravel(a: Any, order: Any = "C") -> Any:
+    if order not in ("C", "F"):
+        unsupported("this order")
+    return _reshaped(np.asarray(np.asarray(a).T if order == "F" else a, order="C"), -1)
+
+
+@overload(np.ndarray.flatten)
+def flatten(a: Any, order: Any = "C") -> Any:
+    return ravel(a, order).copy()
+
+
+@overload(np.expand_dims)
+def expand_dims(a: Any, axis: Any) -> Any:
+    a = np.asarray(a)
+    rank = a.ndim + (1 if np.isscalar(axis) else len(axis))
+    added = normalized_axes(axis, rank)
+    return a[tuple([None if place in added else slice(None) for place in upto(rank)])]
+
+
+@overload(np.squeeze, np.ndarray.squeeze)
+def squeeze(a: Any, axis: Any = None) -> Any:
+    if not isinstance(a, np.ndarray):
+        unsupported("something other than an array")
+    if axis is None:
+        dropped = tuple([place for place, n in enumerate(a.shape) if constant(n == 1, "which sizes are 1")])
+    else:
+        dropped = normalized_axes(axis, a.ndim)
+    for place in dropped:
+        if a.shape[place] != 1:
+            raise ValueError("cannot select an axis to squeeze out which has size not equal to one")
+    return a[tuple([0 if place in dropped else slice(None) for place in upto(a.ndim)]) + (...,)] if dropped else a
+
+
+@overload(np.flip)
+def flip(m: Any, axis: Any = None) -> Any:
+    m = np.asarray(m)
+    flipped = normalized_axes(axis, m.ndim)
+    return m[tuple([slice(None, None, -1 if place in flipped else 1) for place in upto(m.ndim)])]
+
+
+@overload(np.broadcast_to)
+def broadcast_to(array: Any, shape: Any) -> Any:
+    array, sizes = np.asarray(array), checked_shape(shape)
+    extra = len(sizes) - array.ndim
+    if extra < 0:
+        raise ValueError("input operand has more dimensions than allowed by the axis remapping")
+    for own, wanted in zip(array.shape, sizes[extra:]):
+        if (own != wanted) & (own != 1):
+            raise ValueError(f"cannot broadcast shape {array.shape} to {sizes}")
+    links = tuple([(axis + extra, axis, int(n != 1)) for axis, n in enumerate(array.shape)])
+    return view(array, sizes, (0,) * array.ndim, links, True)
+
+
+@overload(np.diagonal, np.ndarray.diagonal)
+def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Any:
+    a, offset = np.asarray(a), operator.index(offset)
+    if a.ndim < 2:
+        raise ValueError("diag requires an array of at least two dimensions")
+    rows, columns = normalized_axis(axis1, a.ndim), normalized_axis(axis2, a.ndim)
+    if rows == columns:
+        raise ValueError("axis1 and axis2 cannot be the same")
+    rest = without(without(upto(a.ndim), max(rows, columns)), min(rows, columns))
+    row, column = max(-offset, 0), max(offset, 0)
+    count = max(min(a.shape[rows] - row, a.shape[columns] - column), 0)
+    links = tuple([(place, axis, 1) for place, axis in enumerate(rest)]) + (
+        (len(rest), rows, 1),
+        (len(rest), columns, 1),
+    )
+    starts = replaced(replaced((0,) * a.ndim, rows, row), columns, column)
+    return view(a, tuple([a.shape[axis] for axis in rest]) + (count,), starts, links, True)

@@ -1,0 +1,68 @@
+"""What `constexpr` and `mutable` mean inside compiled code."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from jitfront.errors import CompileError
+from jitfront.helpers import Constexpr
+from jitfront.ir.builder import reference
+from jitfront.mutability import mutable
+from jitfront.specialise import containers, outside, registry
+from jitfront.specialise.context import Context
+from jitfront.specialise.leaving import fail_with
+from jitfront.specialise.observing import observe
+from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.values import Abstract, Array, Const, External, class_of, is_data, lift, make_tuple
+
+
+@registry.rule(mutable, splits=False)
+def mutable_(ctx: Context, value: Abstract, dynamic_len: Abstract = Const(False)) -> Abstract:
+    if class_of(value) in (str, type(None)):
+        raise Unsupported("mutable() of something that it does not take")
+    return value
+
+
+@registry.rule(Constexpr.__call__)
+def call_now(ctx: Context, helper: Const, /, *arguments: Abstract, **keywords: Abstract) -> Abstract:
+    name = registry.name_of(helper.value)
+    try:
+        values = [_known(ctx, argument) for argument in arguments]
+        named = {key: _known(ctx, argument) for key, argument in keywords.items()}
+    except Unsupported as error:
+        hint = "pass constants, shapes or dtypes, or remove @constexpr"
+        raise CompileError(f"cannot call the constexpr function {name}: {error}", *ctx.location(), hint) from None
+    results, key = ctx.decisions.constexpr_results, (id(helper.value), repr(values), repr(named))
+    if key not in results:
+        try:
+            results[key] = helper.value.function(*values, **named)
+        except Exception as error:
+            fail_with(ctx, error)
+    return _fresh(ctx, results[key], f"{name}()")
+
+
+def _known(ctx: Context, value: Abstract) -> Any:
+    if isinstance(value, Const):
+        return value.value
+    if (items := containers.known_items(ctx, value)) is not None and (cls := class_of(value)) in (list, tuple):
+        return cls(_known(ctx, item) for item in items)
+    if isinstance(value, External) and value.path is not None and not isinstance(value.example, list | tuple | dict):
+        outside.rely_on_identity(ctx, value)
+        return value.example
+    return ctx.constant(value, "its argument")
+
+
+def _fresh(ctx: Context, result: Any, name: str) -> Abstract:
+    """Each call gets arrays and containers of its own, as it would from the plain function."""
+    if type(result) is tuple:
+        return make_tuple([_fresh(ctx, item, name) for item in result])
+    if type(result) is list:
+        return containers.new_list(ctx, [_fresh(ctx, item, name) for item in result])
+    if type(result) is dict:
+        return containers.new_dict(ctx, [(lift(key), _fresh(ctx, item, name)) for key, item in result.items()])
+    if is_data(lift(result)):
+        return lift(result)
+    value = observe(ctx, reference(result), result, (name, f" at {id(result):#x}"))
+    return ctx.call(Const(np.copy), value) if isinstance(value, Array) else value

@@ -1,0 +1,1 @@
+"""What `jitfront.autograd` means in compiled code. The transform itself is only imported when it is first needed."""

@@ -1,0 +1,155 @@
+"""Compiles a function that meets tensors as one on their arrays, which records one node.
+
+That is only done where it cannot tell the two apart. Otherwise it runs in Python, one operation at a time.
+"""
+
+from __future__ import annotations
+
+import dis
+from types import CodeType
+from typing import TYPE_CHECKING, Any
+
+from jitfront.autograd import operations
+from jitfront.autograd.compiled_node import Recorder, needs_gradient
+from jitfront.autograd.tensor import Parameter, Tensor
+from jitfront.ir.builder import as_value, reference
+from jitfront.ir.graph import Constant, Region, Value
+from jitfront.ir.structure import statements
+from jitfront.ir.types import OBJECT
+from jitfront.library.gradients import tracing
+from jitfront.specialise import registry
+from jitfront.specialise.boxing import box
+from jitfront.specialise.context import Activation, Context, Position, Registers
+from jitfront.specialise.expecting import fetch, is_same
+from jitfront.specialise.interpreter import run_inlined
+from jitfront.specialise.observing import observe
+from jitfront.specialise.signals import Diverged, GiveUp
+from jitfront.specialise.values import NONE, Abstract, Array, Built, Const, External, Object, Path, Scalar, make_tuple
+
+if TYPE_CHECKING:
+    from jitfront.ir.gradient.names import Names
+
+_REVEALING = (isinstance, hasattr, type, id)
+
+
+@registry.rule(operations.only_compiled)
+def only_compiled(ctx: Context) -> Abstract:
+    return NONE
+
+
+def observe_tensor(ctx: Context, found: Value, example: Tensor, path: Path) -> Abstract:
+    entry, name = ctx.entry, "".join(path)
+    array = observe(ctx, fetch(entry, "attribute", found, reference("_array")), example._array, (*path, ".data"))
+    if not isinstance(array, Array):
+        raise GiveUp(f"a tensor of {example.dtype}")
+    needed, recipe = needs_gradient(example), ("call", ("value", 0), ("value", 1))
+    actual = entry.emit("box", [reference(needs_gradient), found], [OBJECT], recipe=recipe).result
+    ctx.decisions.seen[f"whether {name} needs a gradient"] = str(needed)
+    entry.guard(is_same(entry, actual, needed), f"whether {name} needs a gradient is {needed}")
+    own = entry.emit("sized", [array.value, *array.shape], [array.type]).result
+    number = len(_tensors(ctx))
+    entry.remember(("tensor", number), own)
+    entry.remember(("its object", own), found)
+    entry.remember(("its need", own), as_value(needed))
+    return Array(own, array.shape)
+
+
+def _tensors(ctx: Context) -> list[Value]:
+    """Kept by the entry's builder, which forgets them if the code that met them is taken back."""
+    found: list[Value] = []
+    while array := ctx.entry.recall(("tensor", len(found))):
+        found.append(array)
+    return found
+
+
+def run_on_tensors(ctx: Context, activation: Activation, parameters: Registers) -> Abstract:
+    from jitfront.ir.gradient.activity import Dependence, NoDerivative, can_vary
+    from jitfront.ir.gradient.names import Names
+    from jitfront.ir.gradient.separate import Separation
+
+    ctx.position = Position(activation, 0, 0, {}, activation.flow.code.co_firstlineno)
+    try:
+        with tracing.apart(ctx) as forward:
+            result = run_inlined(ctx, activation, parameters)
+            outputs = tracing.Outputs(ctx, result)
+    except Diverged:
+        raise GiveUp("this use of a tensor") from None
+    numbers = dict(zip(outputs.places, outputs.values))
+    leaves = [Scalar(numbers[k], False) if _is_mixed(x, k in numbers) else x for k, x in enumerate(outputs.tree.leaves)]
+    values = {
+        k: x.value for k, x in enumerate(leaves) if isinstance(x, Array) or (isinstance(x, Scalar) and not x.python)
+    }
+    tensors = _tensors(ctx)
+    names = Names(forward, tensors, list(values.values()))
+    used = [x for x in tensors if names.is_used(x)]
+    inputs = [x for x in used if ctx.entry.recall(("its need", x)) == as_value(True)]
+    _refuse_what_shows(ctx, forward, names, result, list(values.values()), bool(inputs))
+    derived = Dependence(names, lambda type: True, lambda op: op.name in ("dim", "stride", "writeable")).following(
+        tensors
+    )
+    varying = Dependence(names, can_vary, lambda op: False).following(inputs)
+    places = [place for place, value in values.items() if derived(value) or not can_vary(value.type)]  # as from argmax
+    results = [values[place] for place in places]
+    floats = [k for k, value in enumerate(results) if varying(value)]
+    recorder, residuals = Recorder(None, ctx.policy.config), None
+    if floats:
+        try:
+            separation = Separation(forward, inputs, [results[k] for k in floats])
+        except NoDerivative as error:
+            ctx.b.location = error.location
+            raise GiveUp(f"a gradient of this, since {error}") from None
+        saved = {separation.reversal.names.family(name) for name in separation.saved}
+        both = [separation.reversal.names.family(separation.reversal.names.of(x)) for x in (*used, *results)]
+        recorder = Recorder(
+            tracing.later_backward(separation, floats, [results[k] for k in floats]),
+            ctx.policy.config,
+            [used.index(x) for x in inputs],
+            [k for k, family in enumerate(both) if family in saved],
+        )
+    ctx.b.region.ops += forward.ops
+    if floats:
+        residuals = Object(separation.box_residuals(ctx.b))
+    operands = make_tuple([Object(ctx.entry.recall(("its object", x)) or x) for x in used])
+    made = box(ctx, Built(recorder, (operands, make_tuple([leaves[k] for k in places]), residuals or NONE)))
+    for number, place in enumerate(places):
+        leaves[place] = Object(fetch(ctx.b, "index", made, as_value(number)))
+    return outputs.tree.rebuild(leaves, 0)
+
+
+def _is_mixed(leaf: Abstract, is_float: bool) -> bool:
+    """Whether it is a float whose type differs from one path to another."""
+    return is_float and not isinstance(leaf, Array | Scalar | Const)
+
+
+def _refuse_what_shows(
+    ctx: Context, forward: Region, names: Names, result: Abstract, outputs: list[Value], differentiated: bool
+) -> None:
+    """With no side effect left in it, Python can also start the call again wherever it raises or exits."""
+    outside = {names.family(name) for name in names.outside}
+    writers = {op for op, name in names.writes if names.family(name) in outside and not name.made_by("alloc", "map")}
+    for op in statements(forward):
+        if op.name == "pycall" or op in writers:
+            ctx.b.location = op.location
+            raise GiveUp("a side effect or a call to Python beside tensors")
+        if op.name in ("raise", "exit"):
+            op.name, op.operands, op.attributes = "plain", [], {}
+    guarded: list[Any] = [x.value for op in ctx.entry.region.ops for x in op.operands if isinstance(x, Constant)]
+    families = [family for value in outputs if (family := names.family(names.of(value))) not in outside]
+    if differentiated and any(_detaches(code) for code in guarded if isinstance(code, CodeType)):
+        raise GiveUp("a conversion to a Python number beside tensors")
+    if any(x is function for x in guarded for function in _REVEALING):
+        raise GiveUp("a test of types beside tensors")
+    if len(set(families)) < len(families) or any(isinstance(part, External) for part in ctx.reachable([result])):
+        raise GiveUp("results that share memory, or are older than the call, beside tensors")
+
+
+def _detaches(code: CodeType) -> bool:
+    """Whether it may take a number out of the record, which on arrays would keep its gradient."""
+    calls_float = any(
+        x.opname == "LOAD_GLOBAL" and x.argval == "float" and "NULL" in x.argrepr for x in dis.get_instructions(code)
+    )
+    inner = (x for x in code.co_consts if isinstance(x, CodeType))
+    return calls_float or not {"item", "tolist"}.isdisjoint(code.co_names) or any(map(_detaches, inner))
+
+
+registry.PROXIES.update(dict.fromkeys((Tensor, Parameter), registry.Proxy(observe_tensor, run_on_tensors)))

@@ -1,0 +1,117 @@
+"""`autograd.trees` on abstract values."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+
+from jitfront.autograd import trees
+from jitfront.library.arrays.operands import fixed_items
+from jitfront.specialise import containers
+from jitfront.specialise.context import Context
+from jitfront.specialise.registry import rule
+from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.values import (
+    NONE,
+    Abstract,
+    Array,
+    Built,
+    Choice,
+    Const,
+    External,
+    Ref,
+    as_scalar,
+    build_instance,
+    class_of,
+    describe,
+    make_tuple,
+    tuple_items,
+)
+
+_DEEPEST = 32
+
+Builder = Callable[[Iterator[Abstract]], Abstract]
+
+
+class Tree:
+    """The leaves of a nesting, and a way to nest others like them."""
+
+    def __init__(self, ctx: Context, value: Abstract) -> None:
+        self.ctx = ctx
+        self.leaves: list[Abstract] = []
+        self._build = self._visit(value, 0)
+
+    def rebuild(self, leaves: Sequence[Abstract], purpose: int) -> Abstract:
+        """Each container is made at a site of its own, so that what is decided about one does not bind the others."""
+        outer = self.ctx.turns
+        self._sites = ((*outer, purpose, k) for k in itertools.count())
+        try:
+            return self._build(iter(leaves))
+        finally:
+            self.ctx.turns = outer
+
+    def _visit(self, value: Abstract, depth: int) -> Builder:
+        if value == NONE:
+            return lambda _: NONE
+        if depth > _DEEPEST:
+            raise Unsupported(f"containers nested more than {_DEEPEST} deep")
+        if (opened := self._open(value)) is None:
+            self.leaves.append(value)
+            return next
+        items, make = opened
+        builders = [self._visit(item, depth + 1) for item in items]
+
+        def build(leaves: Iterator[Abstract]) -> Abstract:
+            built = [each(leaves) for each in builders]
+            self.ctx.turns = next(self._sites)
+            return make(built)
+
+        return build
+
+    def _open(self, value: Abstract) -> tuple[Sequence[Abstract], Callable[[list[Abstract]], Abstract]] | None:
+        ctx, cls = self.ctx, class_of(value)
+        if isinstance(value, Built) and tuple_items(value) is not None:
+            return value.items, lambda items: Built(value.maker, tuple(items))
+        if cls in (list, tuple):
+            items = fixed_items(ctx, value, "a sequence of arrays")
+            return items, make_tuple if cls is tuple else lambda items: containers.new_list(ctx, items)
+        if cls is dict:
+            keys = containers.keys(ctx, value)
+            entries = [containers.entry(ctx, value, key, lambda: NONE) for key in keys]
+            return entries, lambda items: containers.new_dict(ctx, list(zip(keys, items)))
+        if cls is None or not dataclasses.is_dataclass(cls) or not isinstance(value, External | Ref):
+            return None
+        names = [Const(field.name) for field in dataclasses.fields(cls)]
+
+        def make_record(items: list[Abstract]) -> Abstract:
+            maker = Const(cls), NONE, *itertools.chain.from_iterable(zip(names, items))
+            if ctx.site in ctx.decisions.escaped:
+                raise Unsupported(f"a {cls.__name__} that Python gets to see")
+            return ctx.allocate(cls, Built(build_instance, maker), ctx.site)
+
+        return [ctx.call(Const(getattr), value, name) for name in names], make_record
+
+
+def is_numeric(value: Abstract) -> bool:
+    if isinstance(value, Choice):
+        return all(map(is_numeric, value.options))
+    return isinstance(value, Array) or as_scalar(value) is not None
+
+
+def _numeric_tree(ctx: Context, value: Abstract) -> Tree:
+    tree = Tree(ctx, value)
+    if odd := [leaf for leaf in tree.leaves if not is_numeric(leaf)]:
+        raise Unsupported(f"a {describe(odd[0])} in a nesting of arrays")
+    return tree
+
+
+@rule(trees.leaves)
+def leaves(ctx: Context, value: Abstract) -> Abstract:
+    return make_tuple(_numeric_tree(ctx, value).leaves)
+
+
+@rule(trees.map_leaves)
+def map_leaves(ctx: Context, function: Abstract, value: Abstract) -> Abstract:
+    tree = _numeric_tree(ctx, value)
+    return tree.rebuild([ctx.call(function, leaf) for leaf in tree.leaves], 0)

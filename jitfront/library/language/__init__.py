@@ -1,0 +1,1 @@
+"""Python itself: syntax, operators, numbers, containers, builtins and `math`."""

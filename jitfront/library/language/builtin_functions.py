@@ -1,0 +1,301 @@
+"""Conversions, iterators and the builtins that consume them."""
+
+from __future__ import annotations
+
+import operator
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jitfront.ir.builder import as_value
+from jitfront.ir.types import BOOL, C128, F64
+from jitfront.library.arrays.operands import integer
+from jitfront.library.language import numbers
+from jitfront.library.language.collections_module import modelled_method
+from jitfront.library.primitives import ABSENT, unsupported
+from jitfront.specialise import iteration
+from jitfront.specialise.containers import present
+from jitfront.specialise.context import Context
+from jitfront.specialise.control import either
+from jitfront.specialise.leaving import check_overflow, fail_with, leave_unless
+from jitfront.specialise.registry import intrinsic, overload, rule
+from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.slots import kind
+from jitfront.specialise.values import (
+    Abstract,
+    Array,
+    Built,
+    Const,
+    Ref,
+    Scalar,
+    as_scalar,
+    class_of,
+    describe,
+    generator,
+    made_by,
+    parts,
+    python_number,
+    scalar,
+)
+
+
+def _number(ctx: Context, value: Abstract, what: str, real: bool = True) -> Scalar:
+    if isinstance(value, Array) and not value.rank:
+        value = Scalar(ctx.b.load(value.value, []), False)
+    if (number := as_scalar(value)) is None or (real and number.type.kind == "c"):
+        if value == Const(None) or class_of(value) is complex:
+            fail_with(ctx, TypeError(f"{what}() argument must be a real number, not {describe(value)!r}"))
+        raise Unsupported(f"{what}() of a {describe(value)}")
+    return number
+
+
+@rule(int)
+def int_(ctx: Context, value: Abstract, /) -> Abstract:
+    return python_number(numbers.to_int(ctx, _number(ctx, value, "int").value))
+
+
+@rule(float)
+def float_(ctx: Context, value: Abstract, /) -> Abstract:
+    return python_number(ctx.b.cast(_number(ctx, value, "float").value, F64))
+
+
+@rule(complex)
+def complex_(ctx: Context, real: Abstract, imag: Abstract | None = None) -> Abstract:
+    if imag is None:
+        return python_number(ctx.b.cast(_number(ctx, real, "complex", real=False).value, C128))
+    if complex in (class_of(real), class_of(imag)):
+        raise Unsupported("complex() of complex parts")
+    return python_number(ctx.b.complex(*(ctx.b.cast(_number(ctx, x, "complex").value, F64) for x in (real, imag))))
+
+
+@rule(operator.index)
+def index(ctx: Context, value: Abstract, /) -> Abstract:
+    return python_number(integer(ctx, value))
+
+
+@intrinsic
+def _round_digits(ctx: Context, number: Abstract, digits: Abstract) -> Abstract:
+    return numbers.by_python(ctx, round, F64, number, digits)
+
+
+@overload(round)
+def round_(number: Any, ndigits: Any = None) -> Any:
+    if not isinstance(number, (int, float, np.integer, np.floating)):
+        unsupported("something other than a real number")
+    if ndigits is None:
+        return int(number if isinstance(number, (int, np.integer)) else np.rint(number))
+    if isinstance(number, np.generic):
+        return np.round(number, ndigits)
+    if isinstance(number, int):
+        if ndigits >= 0:
+            return int(number)
+        unit = 10**-ndigits
+        units, rest = divmod(number, unit)
+        return (units + (2 * rest > unit or (2 * rest == unit and units % 2 == 1))) * unit
+    return _round_digits(number, operator.index(ndigits))
+
+
+@overload(complex.conjugate, float.conjugate, int.conjugate)
+def conjugate(number: Any, /) -> Any:
+    return complex(number.real, -number.imag) if isinstance(number, complex) else +number
+
+
+@overload(float.is_integer)
+def is_integer(number: Any, /) -> bool:
+    return bool(np.isfinite(number) & (np.floor(number) == number))
+
+
+# Iterators
+
+
+@rule(iter, splits=False)
+def iter_(ctx: Context, iterable: Abstract, /) -> Abstract:
+    if iteration.is_iterator(iterable):
+        return iterable
+    if method := modelled_method(iterable, "__iter__"):
+        return ctx.call(method, iterable)
+    return iteration.new_iterator(ctx, iteration.cursor(ctx, iterable))
+
+
+def _is_generator(ctx: Context, value: Abstract) -> bool:
+    """One of those can only be run whole, by a loop."""
+    return isinstance(value, Ref) and iteration.is_iterator(value) and ctx.content(value).maker is generator
+
+
+def _numbered(items: Any, start: int) -> Any:
+    number = start - 1
+    return (((number := number + 1), item) for item in items)
+
+
+def _mapped(function: Any, items: Any) -> Any:
+    return (function(item) for item in items)
+
+
+def _first(items: Any, *default: Any) -> Any:
+    for item in items:
+        return item
+    if not default:
+        raise StopIteration
+    return default[0]
+
+
+def _in_step(ctx: Context, iterables: Sequence[Abstract]) -> tuple[Built, ...]:
+    """Python takes an item from each before it finds that a later one has ended, which shows if that makes a call."""
+    cursors = tuple(iteration.cursor(ctx, iterable) for iterable in iterables)
+    for place, at in enumerate(cursors[:-1]):
+        if any(isinstance(part, Built) and part.maker is map for part in parts(at)):
+            own, later = (iteration.remaining(ctx, x) for x in (at, Built(zip, cursors[place + 1 :])))
+            leave_unless(ctx, ctx.b.apply("less_equal", own, later))
+    return cursors
+
+
+@rule(zip, splits=False)
+def zip_(ctx: Context, *iterables: Abstract, strict: Abstract = Const(False)) -> Abstract:
+    cursors = _in_step(ctx, iterables)
+    if ctx.constant(strict, "strict"):
+        counts = [iteration.remaining(ctx, at) for at in cursors]
+        leave_unless(ctx, ctx.b.all(*(ctx.b.apply("equal", counts[0], count) for count in counts)))
+    return iteration.new_iterator(ctx, Built(zip, cursors))
+
+
+@rule(enumerate, splits=False)
+def enumerate_(ctx: Context, iterable: Abstract, start: Abstract = Const(0)) -> Abstract:
+    first = integer(ctx, start)
+    if _is_generator(ctx, iterable):
+        return ctx.call(Const(_numbered), iterable, python_number(first))
+    check_overflow(ctx, ctx.b.apply("greater", first, 2**62))
+    return iteration.new_iterator(ctx, Built(enumerate, (iteration.cursor(ctx, iterable), python_number(first))))
+
+
+@rule(map, splits=False)
+def map_(ctx: Context, function: Abstract, first: Abstract, /, *others: Abstract) -> Abstract:
+    if _is_generator(ctx, first) and not others:
+        return ctx.call(Const(_mapped), function, first)
+    return iteration.new_iterator(ctx, Built(map, (function, *_in_step(ctx, (first, *others)))))
+
+
+@rule(reversed, splits=False)
+def reversed_(ctx: Context, sequence: Abstract, /) -> Abstract:
+    if class_of(sequence) in (dict, set) or made_by(sequence, *iteration.DICT_VIEWS):
+        raise Unsupported("reversed() of a dict or set")
+    size = python_number(iteration.length(ctx, sequence))
+    return iteration.new_iterator(ctx, Built(iteration.backwards, (sequence, size)))
+
+
+@rule(next, splits=1)
+def next_(ctx: Context, iterator: Abstract, default: Abstract | None = None, /) -> Abstract:
+    if not isinstance(iterator, Ref) or not iteration.is_iterator(iterator):
+        raise Unsupported(f"next() of a {describe(iterator)}")
+    if _is_generator(ctx, iterator):
+        return ctx.call(Const(_first), iterator, *([default] if default else []))
+    at = ctx.content(iterator)
+
+    def advance() -> Abstract:
+        ctx.update(iterator, iteration.advanced(ctx, at, as_value(1)))
+        return iteration.current(ctx, at)
+
+    more = ctx.b.apply("greater", iteration.remaining(ctx, at), 0)
+    return either(ctx, more, advance, lambda: default or fail_with(ctx, StopIteration()))
+
+
+# Consumers
+
+
+@overload(sum)
+def sum_(iterable: Any, /, start: Any = 0) -> Any:
+    if not _SUM_COMPENSATES:
+        for item in iterable:
+            start = start + item
+        return start
+    # From 3.12, a run of Python floats is added with Neumaier's compensation.
+    total, error, fast = start, 0.0, type(start) is int or type(start) is float
+    for item in iterable:
+        if type(total) is float and type(item) is float and fast:
+            new = total + item
+            error += (total - new) + item if abs(total) >= abs(item) else (item - new) + total
+            total = new
+            continue
+        if isinstance(item, complex) and _SUM_COMPENSATES_COMPLEX and type(item) is complex:
+            unsupported("Python's complex numbers")
+        if type(total) is float and not isinstance(item, int):
+            total, error = _corrected(total, error), 0.0
+        if type(total) is float and isinstance(item, int) and fast and _SUM_COMPENSATES_COMPLEX:
+            new = total + item
+            error += (total - new) + item if abs(total) >= abs(item) else (item - new) + total
+        fast = fast and (isinstance(item, int) or type(item) is float)
+        total = total + item
+    return _corrected(total, error) if type(total) is float else total
+
+
+def _corrected(total: float, error: float) -> float:
+    return total + error if error and np.isfinite(error) else total
+
+
+_SUM_COMPENSATES, _SUM_COMPENSATES_COMPLEX = sys.version_info >= (3, 12), sys.version_info >= (3, 14)
+
+
+@overload(any)
+def any_(iterable: Any, /) -> bool:
+    for item in iterable:
+        if item:
+            return True
+    return False
+
+
+@overload(all)
+def all_(iterable: Any, /) -> bool:
+    for item in iterable:
+        if not item:
+            return False
+    return True
+
+
+@intrinsic
+def _better(ctx: Context, compare: Const, best: Abstract, item: Abstract) -> Abstract:
+    """`item if compare(item, best) else best`, without a branch if they are of one type."""
+    x, y = as_scalar(best), as_scalar(item)
+    if x and y and kind(x) == kind(y) and x.type.is_integer:
+        return scalar(ctx.b.apply("minimum" if compare.value is operator.lt else "maximum", x.value, y.value), x.python)
+    wins = as_scalar(ctx.call(Const(bool), ctx.call(compare, item, best)))
+    assert wins is not None and wins.type is BOOL
+    if x and y and kind(x) == kind(y):
+        return scalar(ctx.b.select(wins.value, y.value, x.value), x.python)
+    return either(ctx, wins.value, lambda: item, lambda: best)
+
+
+def _extreme(compare: Any, arguments: Any, key: Any, default: Any) -> Any:
+    if not arguments or (len(arguments) > 1 and default is not ABSENT):
+        unsupported("these arguments")
+    best, best_key = ABSENT, ABSENT
+    for item in arguments if len(arguments) > 1 else arguments[0]:
+        if key is None:
+            best = item if best is ABSENT else _better(compare, _given(best), item)
+            continue
+        item_key = key(item)
+        if best_key is ABSENT or compare(item_key, _given(best_key)):
+            best, best_key = item, item_key
+    if best is not ABSENT:
+        return _given(best)
+    if default is ABSENT:
+        raise ValueError("iterable argument is empty")
+    return default
+
+
+def _given_rule(ctx: Context, value: Abstract) -> Abstract:
+    """A value that is known not to be `ABSENT`."""
+    return present(ctx, value, Const(ABSENT), lambda: fail_with(ctx, AssertionError()))
+
+
+_given = intrinsic(_given_rule, splits=False)
+
+
+@overload(min)
+def min_(*arguments: Any, key: Any = None, default: Any = ABSENT) -> Any:
+    return _extreme(operator.lt, arguments, key, default)
+
+
+@overload(max)
+def max_(*arguments: Any, key: Any = None, default: Any = ABSENT) -> Any:
+    return _extreme(operator.gt, arguments, key, default)

@@ -1,0 +1,136 @@
+"""Making instances, and asking for classes."""
+
+from __future__ import annotations
+
+import abc
+import dataclasses
+import inspect
+from types import UnionType
+from typing import Any
+
+from jitfront.library.language.objects import about_to_raise
+from jitfront.specialise import calls, containers, iteration, registry
+from jitfront.specialise.boxing import box
+from jitfront.specialise.context import Context
+from jitfront.specialise.control import split
+from jitfront.specialise.expecting import MISSING, is_readable
+from jitfront.specialise.leaving import fail_with
+from jitfront.specialise.outside import guard_class
+from jitfront.specialise.registry import intrinsic, rule
+from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.values import (
+    NONE,
+    Abstract,
+    Built,
+    Choice,
+    Const,
+    External,
+    Object,
+    build_instance,
+    caught_error,
+    class_of,
+    concrete,
+    describe,
+    is_data,
+    is_namedtuple,
+    lift,
+    made_by,
+    parts,
+    tuple_items,
+)
+
+
+@rule(calls.construct, splits=False)
+def construct(ctx: Context, made: Const, /, *arguments: Abstract, **keywords: Abstract) -> Abstract:
+    cls = made.value
+    if issubclass(cls, BaseException) and not keywords and about_to_raise(ctx):
+        return Built(cls, arguments)
+    if is_namedtuple(cls):
+        try:
+            bound = inspect.signature(cls).bind(*arguments, **keywords).arguments
+        except TypeError as error:
+            fail_with(ctx, error)
+        defaults = {name: lift(value) for name, value in cls._field_defaults.items()}
+        if all(name in bound or is_data(defaults[name]) for name in cls._fields):
+            return Built(cls, tuple((defaults | bound)[name] for name in cls._fields))
+    elif _is_plain_class(ctx, cls):
+        if guard_class(ctx, cls, "__init__") is not object.__init__:
+            return ctx.call(Const(_initialised), made, *arguments, **keywords)
+        if not arguments and not keywords:
+            return ctx.call(Const(_new_instance), made)
+    raise Unsupported(f"{registry.name_of(cls)}()")
+
+
+def _is_plain_class(ctx: Context, cls: type) -> bool:
+    if type(cls) not in (type, abc.ABCMeta) or inspect.isabstract(cls) or registry.is_standard(cls.__module__):
+        return False
+    return guard_class(ctx, cls, "__new__") is object.__new__ and guard_class(ctx, cls, "__del__") is MISSING
+
+
+@intrinsic
+def _new_instance(ctx: Context, cls: Const) -> Abstract:
+    if ctx.site in ctx.decisions.escaped:
+        if not is_readable(example := object.__new__(cls.value)):
+            raise Unsupported(f"an instance of {cls.value.__name__} that Python gets to see")
+        stand_in = ctx.decisions.stand_ins.setdefault((containers.creation_site(ctx), cls.value), example)
+        return External(box(ctx, Built(object.__new__, (cls,))), stand_in, None)
+    return ctx.allocate(cls.value, Built(build_instance, (cls, NONE)), ctx.site)
+
+
+def _initialised(cls: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    instance = _new_instance(cls)
+    if cls.__init__(instance, *arguments, **keywords) is not None:
+        raise TypeError("__init__() should return None")
+    return instance
+
+
+@rule(object.__init__)
+def initialise_object(ctx: Context, instance: Abstract, /) -> Abstract:
+    return NONE
+
+
+@rule(dataclasses.replace, splits=1)
+def replace(ctx: Context, instance: Abstract, /, **changes: Abstract) -> Abstract:
+    cls: Any = class_of(instance)
+    fields = guard_class(ctx, cls, "__dataclass_fields__") if hasattr(cls, "__dataclass_fields__") else {}
+    if not fields or len(fields) != sum(field.init for field in dataclasses.fields(cls)):
+        raise Unsupported(f"replace() of a {describe(instance)}")
+    kept = {name: ctx.call(Const(getattr), instance, Const(name)) for name in fields if name not in changes}
+    return ctx.call(Const(cls), **changes, **kept)
+
+
+@rule(type)
+def type_(ctx: Context, value: Abstract, /) -> Abstract:
+    if made_by(value, caught_error):
+        return value.items[0]
+    if (cls := class_of(value)) is None or iteration.is_iterator(value):
+        raise Unsupported(f"the type of a {describe(value)}")
+    return Const(cls)
+
+
+@rule(isinstance, splits=False)
+def is_instance(ctx: Context, value: Abstract, classes: Abstract, /) -> Abstract:
+    if isinstance(value, Choice):
+        return split(ctx, [value], lambda one: is_instance(ctx, one[0], classes))
+    wanted = _classes(classes)
+    if made_by(value, caught_error):
+        return ctx.call(Const(issubclass), value.items[0], classes)
+    if class_of(value) is None and not isinstance(value, Object) and ctx.position.activation.library:
+        return Const(False)  # a view of a dict, or a method
+    if iteration.is_iterator(value) and ctx.position.activation.library:
+        return Const(False)
+    return Const(issubclass(concrete(type_(ctx, value)), wanted))
+
+
+@rule(issubclass)
+def is_subclass(ctx: Context, cls: Abstract, classes: Abstract, /) -> Abstract:
+    if not isinstance(cls, Const) or not isinstance(cls.value, type):
+        raise Unsupported(f"issubclass() of a {describe(cls)}")
+    return Const(issubclass(cls.value, _classes(classes)))
+
+
+def _classes(classes: Abstract) -> tuple[Any, ...]:
+    candidates = [part for part in parts(classes) if tuple_items(part) is None]
+    if not all(isinstance(x, Const) and type(x.value) in (type, abc.ABCMeta, UnionType) for x in candidates):
+        raise Unsupported("a test for these classes")
+    return tuple(concrete(x) for x in candidates)

@@ -1,0 +1,240 @@
+"""`deque`, `defaultdict` and `Counter`. Like sets, they are always Python's own.
+
+A *model* is a class whose methods are compiled in place of those of one of these.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections import Counter, defaultdict, deque
+from typing import Any
+
+from jitfront.ir.graph import Value
+from jitfront.ir.types import I64
+from jitfront.library.language.numbers import by_python
+from jitfront.library.primitives import unsupported, usually
+from jitfront.specialise import containers, outside
+from jitfront.specialise.boxing import box
+from jitfront.specialise.context import Context
+from jitfront.specialise.outside import ANY_INDEX, ANY_KEY
+from jitfront.specialise.registry import intrinsic, overload, rule
+from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.values import NONE, Abstract, Built, Const, External, Scalar, as_scalar, class_of, make_tuple
+
+_FACTORIES = tuple(map(Const, (int, float, list, set, dict)))
+
+
+def modelled_method(receiver: Abstract, name: str) -> Const | None:
+    model = _MODELS.get(class_of(receiver)) if isinstance(receiver, External) else None
+    method = next((vars(base)[name] for base in model.__mro__[:-1] if name in vars(base)), None) if model else None
+    return Const(method) if callable(method) else None
+
+
+# Deques
+
+
+@intrinsic
+def _new_deque(ctx: Context, maxlen: Abstract) -> Abstract:
+    return containers.real_container(ctx, Built(deque, (make_tuple([]), maxlen)), deque(), [])
+
+
+@overload(deque)
+def deque_(iterable: Any = (), maxlen: Any = None) -> Any:
+    if maxlen is not None and type(maxlen) is not int:
+        unsupported("this maxlen")
+    usually(maxlen is None or maxlen >= 0)
+    items, queue = list(iterable), _new_deque(maxlen)
+    for item in items:
+        queue.append(item)
+    return queue
+
+
+def _put(ctx: Context, method: Const, queue: External, item: Abstract) -> Abstract:
+    outside.store(ctx, method.value, (queue, item), ANY_INDEX)
+    return NONE
+
+
+_add = intrinsic(_put, splits=False)
+
+
+@intrinsic
+def _remove(ctx: Context, method: Const, queue: External) -> Abstract:
+    outside.write(ctx, method.value, (queue,), ANY_INDEX)
+    return NONE
+
+
+@intrinsic
+def _peek(ctx: Context, queue: External, index: Abstract) -> Abstract:
+    return outside.read_any(ctx, box(ctx, Built(operator.getitem, (queue, index))), queue, ANY_INDEX, ())
+
+
+@intrinsic
+def _count(ctx: Context, queue: External) -> Abstract:
+    return by_python(ctx, len, I64, queue)
+
+
+@intrinsic
+def _is_for_library(ctx: Context) -> Abstract:
+    """Whether the library called the method, and not the user's code."""
+    caller = ctx.position.activation.caller
+    return Const(caller is not None and caller.activation.library)
+
+
+class _Deque:
+    def __len__(self) -> Any:
+        return _count(self)
+
+    def __getitem__(self, index: Any) -> Any:
+        count = len(self)
+        if not -count <= operator.index(index) < count:
+            raise IndexError("deque index out of range")
+        return _peek(self, operator.index(index))
+
+    def __iter__(self) -> Any:
+        if not _is_for_library():  # the body of the loop may change the deque, which is an error
+            unsupported("a loop over a deque")
+        return iter([_peek(self, place) for place in range(len(self))])
+
+    def append(self, item: Any, /) -> None:
+        _add(deque.append, self, item)
+
+    def appendleft(self, item: Any, /) -> None:
+        _add(deque.appendleft, self, item)
+
+    def extend(self, iterable: Any, /) -> None:
+        """A container is read first: that may leave to Python, which cannot take over after a write."""
+        for item in list(iterable) if isinstance(iterable, (list, tuple, deque)) else iterable:
+            self.append(item)
+
+    def pop(self) -> Any:
+        item = self[-1]
+        _remove(deque.pop, self)
+        return item
+
+    def popleft(self) -> Any:
+        item = self[0]
+        _remove(deque.popleft, self)
+        return item
+
+    def clear(self) -> None:
+        _remove(deque.clear, self)
+
+
+# Dicts with defaults
+
+
+def _as_dict(ctx: Context, table: External) -> External:
+    return External(table.value, ctx.decisions.stand_ins.setdefault(("entries", id(table.example)), {}), None)
+
+
+_entries = intrinsic(_as_dict)
+
+
+@rule(defaultdict)
+def defaultdict_(ctx: Context, factory: Abstract, /) -> Abstract:
+    if not isinstance(factory, Const) or factory not in _FACTORIES:
+        raise Unsupported("defaultdict() of something other than int, float, list, set or dict")
+    return containers.real_container(ctx, Built(defaultdict, (factory,)), defaultdict(factory.value), [])
+
+
+@intrinsic
+def _default(ctx: Context, table: External) -> Abstract:
+    """All of a table's lists, say, share a stand-in, so that each is expected to hold what any of them was given."""
+    factory = outside.read_attribute(ctx, table, "default_factory")
+    if not isinstance(factory, Const) or factory not in _FACTORIES:
+        raise Unsupported("this default_factory")
+    if as_scalar(empty := Const(factory.value())):
+        return empty
+    example = ctx.decisions.stand_ins.setdefault(("default", id(table.example), factory.value), empty.value)
+    return External(box(ctx, Built(factory.value, ())), example, None)
+
+
+@intrinsic
+def _counter(ctx: Context, keys: Abstract) -> Abstract:
+    example = ctx.decisions.stand_ins.setdefault(containers.creation_site(ctx), Counter())
+    table = External(box(ctx, Built(Counter, (keys,))), example, None)
+    outside.note_written(ctx, _as_dict(ctx, table), ANY_KEY, Scalar(Value(I64), True))
+    return table
+
+
+@intrinsic
+def _check_key(ctx: Context, key: Abstract) -> Abstract:
+    containers.check_key(ctx, key)
+    return NONE
+
+
+@intrinsic
+def _note_key(ctx: Context, table: External, key: Abstract) -> Abstract:
+    outside.note_written(ctx, containers.key_holder(ctx, table), ANY_KEY, key)
+    return NONE
+
+
+@overload(Counter)
+def counter(iterable: Any = (), /) -> Any:
+    if iterable is None or isinstance(iterable, dict):
+        unsupported("a mapping")
+    keys = list(iterable)
+    for key in keys:
+        _check_key(key)
+    table = _counter(keys)
+    for key in keys:
+        _note_key(_entries(table), key)
+    return table
+
+
+class _Table:
+    def __len__(self) -> int:
+        return len(_entries(self))
+
+    def __iter__(self) -> Any:
+        return iter(_entries(self))
+
+    def __contains__(self, key: Any) -> bool:
+        return key in _entries(self)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        _entries(self)[key] = value
+
+    def get(self, key: Any, default: Any = None, /) -> Any:
+        return _entries(self).get(key, default)
+
+    def pop(self, key: Any, /, *default: Any) -> Any:
+        return _entries(self).pop(key, *default)
+
+    def keys(self) -> Any:
+        return _entries(self).keys()
+
+    def values(self) -> Any:
+        return _entries(self).values()
+
+    def items(self) -> Any:
+        return _entries(self).items()
+
+
+def _added(table: Any, key: Any) -> Any:
+    table[key] = value = _default(table)
+    return value
+
+
+@intrinsic
+def _found_or_added(ctx: Context, table: External, key: Abstract) -> Abstract:
+    return containers.entry(ctx, _as_dict(ctx, table), key, lambda: ctx.call(Const(_added), table, key))
+
+
+class _DefaultDict(_Table):
+    def __getitem__(self, key: Any) -> Any:
+        return _found_or_added(self, key)
+
+
+class _Counter(_Table):
+    def __getitem__(self, key: Any) -> Any:
+        return _entries(self).get(key, 0)
+
+    def total(self) -> Any:
+        return sum(self.values())
+
+    def most_common(self, n: Any = None) -> Any:
+        return sorted(self.items(), key=lambda pair: pair[1], reverse=True)[: None if n is None else max(n, 0)]
+
+
+_MODELS: dict[type | None, type] = {deque: _Deque, defaultdict: _DefaultDict, Counter: _Counter}

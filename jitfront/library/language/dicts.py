@@ -1,0 +1,106 @@
+"""Dicts."""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn
+
+from jitfront.frontend import protocol
+from jitfront.ir.builder import as_value
+from jitfront.ir.graph import Value
+from jitfront.library.primitives import ABSENT
+from jitfront.specialise import containers, iteration, outside
+from jitfront.specialise.context import Context
+from jitfront.specialise.leaving import fail
+from jitfront.specialise.registry import intrinsic, overload, rule
+from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.values import NONE, Abstract, Built, External, class_of, describe
+
+
+def _require_dict(value: Abstract) -> None:
+    if class_of(value) is not dict:
+        raise Unsupported(f"a {describe(value)} in place of a dict")
+
+
+def size(ctx: Context, table: Abstract) -> Value:
+    return (
+        outside.read_length(ctx, table) if isinstance(table, External) else as_value(len(containers.keys(ctx, table)))
+    )
+
+
+def fail_missing(ctx: Context, key: Abstract) -> NoReturn:
+    fail(ctx, Built(KeyError, (key,)))
+
+
+@rule(protocol.build_dict, splits=False)
+def build_dict(ctx: Context, *keys_and_values: Abstract) -> Abstract:
+    return containers.new_dict(ctx, list(zip(keys_and_values[::2], keys_and_values[1::2])))
+
+
+def _register_view(method: Any) -> None:
+    @rule(method)
+    def view(ctx: Context, table: Abstract, /) -> Abstract:
+        _require_dict(table)
+        return Built(method, (table,))
+
+
+for _method in iteration.DICT_VIEWS:
+    _register_view(_method)
+
+
+@rule(dict.get, splits=2)
+def get(ctx: Context, table: Abstract, key: Abstract, default: Abstract = NONE, /) -> Abstract:
+    _require_dict(table)
+    return containers.entry(ctx, table, key, lambda: default)
+
+
+@intrinsic
+def _delete(ctx: Context, table: Abstract, key: Abstract) -> Abstract:
+    containers.delete_entry(ctx, table, key)
+    return NONE
+
+
+@overload(dict.pop)
+def pop(table: Any, key: Any, default: Any = ABSENT, /) -> Any:
+    if default is not ABSENT and key not in table:
+        return default
+    value = table[key]
+    _delete(table, key)
+    return value
+
+
+@overload(dict.setdefault)
+def setdefault(table: Any, key: Any, default: Any = None, /) -> Any:
+    if key in table:
+        return table[key]
+    table[key] = default
+    return default
+
+
+@overload(dict.update)
+def update(table: Any, other: Any = (), /, **more: Any) -> None:
+    for key, value in list(other.items()) if isinstance(other, dict) else other:  # reading may leave to Python
+        table[key] = value
+    for key, value in more.items():
+        table[key] = value
+
+
+@overload(dict, dict.copy)
+def dict_(other: Any = (), /, **more: Any) -> Any:
+    table: dict[Any, Any] = {}
+    update(table, other)
+    update(table, more)
+    return table
+
+
+@overload(protocol.merge_mapping)
+def merge_mapping(target: Any, mapping: Any) -> None:
+    for key, value in dict.items(mapping):
+        target[key] = value
+
+
+@overload(protocol.merge_keywords)
+def merge_keywords(target: Any, mapping: Any) -> None:
+    for key, value in dict.items(mapping):
+        if key in target:
+            raise TypeError(f"got multiple values for keyword argument {key!r}")
+        target[key] = value

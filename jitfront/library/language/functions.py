@@ -1,0 +1,141 @@
+"""Closures, globals, imports, and calls with `*` and `**`."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+from jitfront.frontend import protocol
+from jitfront.ir.builder import reference
+from jitfront.library.arrays.operands import fixed_items, is_sequence
+from jitfront.library.primitives import constant, unsupported, upto, usually
+from jitfront.specialise import calls, containers, outside
+from jitfront.specialise.context import Context
+from jitfront.specialise.expecting import fetch, is_same
+from jitfront.specialise.registry import TailCall, is_standard, overload, rule
+from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.values import (
+    NONE,
+    Abstract,
+    Built,
+    Const,
+    External,
+    Object,
+    Ref,
+    class_of,
+    concrete,
+    describe,
+    made_by,
+    make_tuple,
+    unwrapped,
+)
+
+_QUIET_PACKAGES = ("numpy", "math", "cmath", "itertools", "functools", "operator")
+
+
+@rule(protocol.make_cell, splits=False)
+def make_cell(ctx: Context, value: Abstract) -> Abstract:
+    return containers.new_cell(ctx, value)
+
+
+@rule(protocol.load_cell)
+def load_cell(ctx: Context, cell: Abstract, name: Const, free: Const) -> Abstract:
+    return containers.load_cell(ctx, cell, name.value, free.value)
+
+
+@rule(protocol.store_cell, splits=1)
+def store_cell(ctx: Context, cell: Abstract, value: Abstract) -> Abstract:
+    containers.store_cell(ctx, cell, value)
+    return Const(None)
+
+
+@rule(protocol.make_function, splits=False)
+def make_function(ctx: Context, *fields: Abstract) -> Abstract:
+    if ctx.position.activation.library:
+        fields = (*fields[:-1], Const(None))  # annotations
+    return Built(protocol.make_function, fields)
+
+
+@rule(protocol.call_unpacked, splits=False)
+def call_unpacked(ctx: Context, function: Abstract, arguments: Abstract, keywords: Abstract) -> TailCall:
+    if not isinstance(keywords, Ref) or not all(class_of(key) is str for key in containers.keys(ctx, keywords)):
+        raise Unsupported("keywords that are not known when compiling")
+    if function == Const(zip) and not containers.keys(ctx, keywords) and _is_growing(ctx, arguments):
+        return TailCall(Const(_columns), (arguments,), {})
+    listed = arguments if is_sequence(arguments) else ctx.call(Const(_as_tuple), arguments)
+    pairs = ctx.content(keywords).items
+    named = {concrete(name): value for name, value in zip(pairs[::2], pairs[1::2])}
+    return TailCall(function, tuple(fixed_items(ctx, listed, "the arguments")), named)
+
+
+def _is_growing(ctx: Context, rows: Abstract) -> bool:
+    return class_of(rows) is list and containers.known_items(ctx, rows) is None
+
+
+def _columns(rows: Any) -> Any:
+    """`zip(*rows)` for any number of tuples."""
+    usually(len(rows) > 0)
+    if not isinstance(rows[0], tuple):
+        unsupported("rows that are not tuples")
+    width = constant(len(rows[0]), "the length of a row")
+    usually(all(len(row) == width for row in rows))
+    return iter(tuple([tuple([row[place] for row in rows]) for place in upto(width)]))
+
+
+@rule(functools.partial, splits=False)
+def partial(ctx: Context, function: Abstract, /, *arguments: Abstract, **keywords: Abstract) -> Abstract:
+    is_function = class_of(function) in (FunctionType, MethodType) or made_by(function, calls.partial, unwrapped)
+    if not is_function and not (isinstance(function, Const) and callable(function.value)):
+        raise Unsupported(f"partial() of a {describe(function)}")
+    pairs = [make_tuple([Const(name), value]) for name, value in keywords.items()]
+    return Built(calls.partial, (function, make_tuple(arguments), make_tuple(pairs)))
+
+
+def store_global(ctx: Context, home: Abstract, name: Abstract, value: Abstract) -> None:
+    """Other functions of the module learn the new form when they meet it."""
+    assert isinstance(home, External)
+    ctx.escape([value])
+    for position in ctx.user_positions():
+        reader = position.activation.namespace
+        if isinstance(reader, External) and reader.example.__globals__ is home.example.__globals__:
+            outside.note_written(ctx, reader, concrete(name), value)
+    namespace = Object(fetch(ctx.b, "attribute", home.value, reference("__globals__")))
+    outside.write(ctx, operator.setitem, (namespace, name, value), concrete(name), outside.LENGTH)
+
+
+@rule(protocol.import_name)
+def import_name(ctx: Context, _namespace: Abstract, name: Const, members: Abstract, level: Const) -> Abstract:
+    """Only importing a module for the first time does anything, and Python's and NumPy's do nothing that shows."""
+    if level.value or (name.value not in sys.modules and not _imports_quietly(name.value)):
+        raise Unsupported(f"the import of {name.value}")
+    modules = outside.fixed_object(sys.modules, ("sys.modules",))
+    if outside.may_have_changed(ctx, modules, name.value) and not is_standard(name.value):
+        raise Unsupported(f"the import of {name.value}, after a call to Python")
+    found = [_loaded(ctx, x) for x in (name.value, name.value.partition(".")[0])]
+    return found[members == NONE]
+
+
+def _imports_quietly(name: str) -> bool:
+    return name.partition(".")[0] in _QUIET_PACKAGES and find_spec(name) is not None and bool(import_module(name))
+
+
+def _loaded(ctx: Context, name: str) -> Abstract:
+    if type(module := sys.modules.get(name)) is not ModuleType:
+        raise Unsupported(f"the import of {name}")
+    entry, found = ctx.entry, fetch(ctx.entry, "item", reference(sys.modules), reference(name))
+    entry.guard(is_same(entry, found, module), f"the module {name} is not replaced")
+    return outside.fixed_object(module, (name,))
+
+
+@overload(protocol.import_from)
+def import_from(module: Any, name: str) -> Any:
+    return getattr(module, name)  # a module's missing attribute is left to Python
+
+
+def _as_tuple(iterable: Any) -> Any:
+    return tuple(iterable)

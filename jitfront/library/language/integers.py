@@ -1,0 +1,58 @@
+"""The methods of `int`, and `pow`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from jitfront.ir.types import I64
+from jitfront.library.language.numbers import by_python
+from jitfront.library.primitives import unsupported
+from jitfront.specialise.context import Context
+from jitfront.specialise.registry import intrinsic, overload
+from jitfront.specialise.values import Abstract
+
+
+@overload(int.bit_length)
+def bit_length(n: Any, /) -> int:
+    rest, length = abs(n), 0
+    for shift in (32, 16, 8, 4, 2, 1):
+        step = shift * (rest >> shift != 0)
+        rest, length = rest >> step, length + step
+    return int(length + rest)
+
+
+@overload(int.bit_count)
+def bit_count(n: Any, /) -> int:
+    """Adds neighbouring fields of 1, 2 and 4 bits, and then the bytes."""
+    bits = np.int64(abs(n))
+    bits = bits - (bits >> 1 & 0x5555555555555555)
+    bits = (bits & 0x3333333333333333) + (bits >> 2 & 0x3333333333333333)
+    bits = (bits + (bits >> 4)) & 0x0F0F0F0F0F0F0F0F
+    return int(bits * 0x0101010101010101 >> 56)
+
+
+@intrinsic
+def _wide_power(ctx: Context, *arguments: Abstract) -> Abstract:
+    return by_python(ctx, pow, I64, *arguments)
+
+
+@overload(pow)
+def pow_(base: Any, exp: Any, mod: Any = None) -> Any:
+    if mod is None:
+        return base**exp
+    if not all([isinstance(n, int) for n in (base, exp, mod)]):
+        unsupported("a modulus, and something other than ints")
+    if mod == 0:
+        raise ValueError("pow() 3rd argument cannot be 0")
+    if exp < 0 and np.gcd(base % mod, mod) != 1:
+        raise ValueError("base is not invertible for the given modulus")
+    if exp < 0 or not -(2**31) <= mod <= 2**31:
+        return _wide_power(base, exp, mod)
+    result, square, rest = np.int64(1 % mod), np.int64(base % mod), int(exp)  # their products fit
+    while rest:
+        if rest & 1:
+            result = result * square % mod
+        square, rest = square * square % mod, rest >> 1
+    return int(result)

@@ -1,0 +1,197 @@
+"""Sorting, filtering, and the parts of `itertools` and `functools` that numeric code uses."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from jitfront.library.arrays.consumers import goes_only_to
+from jitfront.library.arrays.creation import checked_shape
+from jitfront.library.arrays.grids import unravelled
+from jitfront.library.primitives import ABSENT, constant, fixed_items, is_constant, unsupported, usually
+from jitfront.specialise.context import Context
+from jitfront.specialise.leaving import fail_with
+from jitfront.specialise.registry import intrinsic, overload
+from jitfront.specialise.values import Abstract, Const, concrete, lift
+
+_MAX_CHOSEN = 4  # each item of a combination nests calls deeper
+
+
+@intrinsic
+def _sorted_now(ctx: Context, keys: Abstract, reverse: Const) -> Abstract:
+    values = concrete(keys)
+    try:
+        return lift(tuple(sorted(range(len(values)), key=values.__getitem__, reverse=reverse.value)))
+    except TypeError as error:
+        fail_with(ctx, error)
+
+
+def is_ordered(key: Any) -> Any:
+    """Among keys that are, all stable sorts agree."""
+    if isinstance(key, (tuple, list)):
+        return all([is_ordered(part) for part in key])
+    if not isinstance(key, (int, float, str, np.integer, np.floating, np.bool_)):
+        unsupported("keys other than real numbers, strings and tuples of them")
+    return bool(key == key)
+
+
+def _stable_order(keys: Any, reverse: bool) -> Any:
+    """A merge sort of the places, from the bottom up."""
+    usually(all(is_ordered(key) for key in keys))
+    count, width = len(keys), 1
+    order, merged = np.arange(count), np.empty(count, np.int64)
+    while width < count:
+        for start in range(0, count, 2 * width):
+            middle, stop = min(start + width, count), min(start + 2 * width, count)
+            left, right = start, middle
+            for place in range(start, stop):
+                if left < middle and (right == stop or not _precedes(keys[order[right]], keys[order[left]], reverse)):
+                    merged[place], left = order[left], left + 1
+                else:
+                    merged[place], right = order[right], right + 1
+        order, merged, width = merged, order, 2 * width
+    return order
+
+
+def _precedes(a: Any, b: Any, reverse: bool) -> Any:
+    return precedes(b, a) if reverse else precedes(a, b)
+
+
+def precedes(a: Any, b: Any) -> Any:
+    """`a < b` for keys that are ordered. Unlike that of tuples, it never leaves to Python."""
+    if not isinstance(a, (tuple, list)) or type(a) is not type(b) or type(a) not in (tuple, list):
+        return a < b
+    for x, y in zip(a, b):
+        if precedes(x, y):
+            return True
+        if precedes(y, x):
+            return False
+    return len(a) < len(b)
+
+
+@overload(sorted)
+def sorted_(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
+    items = list(iterable)
+    keys = items if key is None else [key(item) for item in items]
+    known, backwards = fixed_items(keys), bool(operator.index(reverse))
+    if known is not None and is_constant((known, backwards)):
+        return [items[place] for place in _sorted_now(known, backwards)]
+    return [items[place] for place in _stable_order(keys, backwards)]
+
+
+@overload(list.sort)
+def sort(items: Any, /, *, key: Any = None, reverse: Any = False) -> None:
+    for place, item in enumerate(sorted(items, key=key, reverse=reverse)):
+        items[place] = item
+
+
+@overload(filter)
+def filter_(function: Any, iterable: Any, /) -> Any:
+    return (item for item in iterable if (item if function is None else function(item)))
+
+
+@overload(itertools.chain)
+def chain(*iterables: Any) -> Any:
+    return (item for iterable in iterables for item in iterable)
+
+
+@overload(itertools.pairwise)
+def pairwise(iterable: Any, /) -> Any:
+    last = ABSENT
+
+    def shift(item: Any) -> Any:
+        nonlocal last
+        pair, last = (last, item), item
+        return pair
+
+    return ((first, second) for first, second in map(shift, iterable) if first is not ABSENT)
+
+
+@overload(itertools.product)
+def product(*iterables: Any, repeat: Any = 1) -> Any:
+    if constant(repeat, "repeat") < 0:
+        raise ValueError("repeat argument cannot be negative")
+    pools = tuple([x if isinstance(x, (range, tuple)) else list(x) for x in iterables]) * repeat
+    if not _is_for_a_loop() or not all([_holds_numbers(pool) for pool in pools]):
+        return _combinations(pools)
+    # Python can take over a loop over a `map`, but not one over a generator.
+    sizes = checked_shape(tuple([len(pool) for pool in pools]))
+    return map(lambda flat: _chosen(pools, unravelled(flat, sizes)), range(math.prod(sizes)))
+
+
+@intrinsic
+def _is_for_a_loop(ctx: Context) -> Abstract:
+    caller = ctx.position.activation.caller
+    return Const(caller is not None and caller.activation.resumable and goes_only_to(caller, (iter,), once=True))
+
+
+def _holds_numbers(pool: Any) -> bool:
+    items = () if isinstance(pool, range) else fixed_items(pool)
+    return items is None or all([isinstance(item, (int, float, np.number)) for item in items])
+
+
+def _chosen(pools: Any, places: Any) -> Any:
+    return tuple([pool[place] for pool, place in zip(pools, places)])
+
+
+def _combinations(pools: Any) -> Any:
+    if not pools:
+        return (empty for empty in ((),))
+    return (head + (item,) for head in _combinations(pools[:-1]) for item in pools[-1])
+
+
+@overload(itertools.combinations)
+def combinations(iterable: Any, r: Any) -> Any:
+    pool = _pool(iterable, r)
+    return (tuple([pool[place] for place in places]) for places in _rising(len(pool), r))
+
+
+def _pool(iterable: Any, count: Any) -> Any:
+    if not 0 <= constant(count, "the length of the tuples") <= _MAX_CHOSEN:
+        unsupported("tuples of this length")
+    return iterable if isinstance(iterable, (range, tuple)) else list(iterable)
+
+
+def _rising(size: int, count: int) -> Any:
+    if not count:
+        return _combinations(())
+    return (head + (last,) for head in _rising(size, count - 1) for last in range(head[-1] + 1 if head else 0, size))
+
+
+@overload(itertools.permutations)
+def permutations(iterable: Any, r: Any = None) -> Any:
+    count = constant(len(iterable), "the length of the tuples") if r is None else r
+    pool = _pool(iterable, count)
+    return (tuple([pool[place] for place in places]) for places in _unequal(len(pool), count))
+
+
+def _unequal(size: int, count: int) -> Any:
+    if not count:
+        return _combinations(())
+    return (head + (last,) for head in _unequal(size, count - 1) for last in range(size) if last not in head)
+
+
+@overload(itertools.accumulate)
+def accumulate(iterable: Any, func: Any = None) -> Any:
+    total = ABSENT
+
+    def include(item: Any) -> Any:
+        nonlocal total
+        total = item if total is ABSENT else total + item if func is None else func(total, item)
+        return total
+
+    return (include(item) for item in iterable)
+
+
+@overload(functools.reduce)
+def reduce(function: Any, iterable: Any, initial: Any = ABSENT, /) -> Any:
+    for item in iterable:
+        initial = item if initial is ABSENT else function(initial, item)
+    if initial is ABSENT:
+        raise TypeError("reduce() of empty iterable with no initial value")
+    return initial

@@ -1,0 +1,174 @@
+"""Arithmetic on Python's own bool, int, float and complex."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from jitfront.ir.builder import FALSE, TRUE, constant, known
+from jitfront.ir.graph import Value
+from jitfront.ir.types import BOOL, C128, F64, I64, ScalarType
+from jitfront.library.arrays.elementwise import like, multiplied
+from jitfront.specialise.boxing import box
+from jitfront.specialise.context import Context
+from jitfront.specialise.control import either
+from jitfront.specialise.leaving import check, check_overflow, fail_with, leave_unless, unless
+from jitfront.specialise.values import Abstract, Built, Const, Scalar, describe, python_number
+
+_LADDER = (BOOL, I64, F64, C128)
+_EXACT = 2**53  # ints up to here are floats too
+_BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor")
+_ORDERS = ("less", "less_equal", "greater", "greater_equal")
+
+
+def by_python(ctx: Context, function: Callable[..., Any], type: ScalarType, *arguments: Abstract) -> Abstract:
+    """The result of a builtin that has no side effect and no Python frame, and cannot fail here."""
+    made = box(ctx, Built(function, arguments))
+    return Scalar(ctx.b.emit("unbox", [made], [type], python=True, writeable=True).result, True)
+
+
+def binary(ctx: Context, name: str, left: Scalar, right: Scalar) -> Abstract:
+    """`name` is that of the ufunc for the operator."""
+    b = ctx.b
+    type = max(left.type, right.type, BOOL if name in _BITWISE else I64, key=_LADDER.index)
+    unordered = type is C128 and name in (*_ORDERS, "floor_divide", "remainder")
+    if unordered or (type in (F64, C128) and (name in _BITWISE or name.endswith("shift"))):
+        fail_with(ctx, TypeError(f"unsupported operand types: {describe(left)!r} and {describe(right)!r}"))
+    x, y = b.cast(left.value, type), b.cast(right.value, type)
+    if name in (*_ORDERS, "equal", "not_equal"):
+        return python_number(_compare(ctx, name, left.value, right.value, type))
+    if name in ("divide", "floor_divide", "remainder"):
+        check(ctx, b.apply("not_equal", y, like(y, 0)), ZeroDivisionError, "division by zero")
+    if type is I64:
+        return _integer(ctx, name, x, y)
+    if name == "power":
+        return _inexact_power(ctx, x, y, right)
+    if name == "divide" and type is C128:  # by another formula than NumPy's
+        return by_python(ctx, operator.truediv, C128, left, right)
+    return python_number(b.apply(name, x, y))
+
+
+def _compare(ctx: Context, name: str, x: Value, y: Value, type: ScalarType) -> Value:
+    b = ctx.b
+    rounded = b.apply(name, b.cast(x, type), b.cast(y, type))
+    whole, other = (x, y) if x.type is I64 else (y, x)
+    if type is I64 or whole.type is not I64 or max(-whole.low, whole.high) <= _EXACT:
+        return rounded
+    # Where the int rounds to the float, they are compared as ints, unless that float is 2**63.
+    real = b.apply("real", other) if type is C128 else other
+    on_top = b.apply("equal", real, constant(2.0**63, F64))
+    pair = [b.select(on_top, 0, whole), b.select(on_top, 1, b.cast(real, I64))]
+    exact = b.apply(name, *(pair if whole is x else pair[::-1]))
+    return b.select(b.apply("equal", b.cast(whole, type), other), exact, rounded)
+
+
+def checked(ctx: Context, name: str, x: Value, y: Value) -> Value:
+    check_overflow(ctx, ctx.b.apply(f"{name}_overflows", x, y))
+    return ctx.b.apply(name, x, y)
+
+
+def _integer(ctx: Context, name: str, x: Value, y: Value) -> Abstract:
+    b = ctx.b
+    if name in ("add", "subtract", "multiply"):
+        return python_number(checked(ctx, name, x, y))
+    if name == "power":
+        return _integer_power(ctx, x, y)
+    if name == "divide":
+        exact = b.all(*(b.all(b.apply("less_equal", n, _EXACT), b.apply("greater_equal", n, -_EXACT)) for n in (x, y)))
+        return either(
+            ctx,
+            exact,
+            lambda: python_number(b.apply("divide", b.cast(x, F64), b.cast(y, F64))),
+            lambda: by_python(ctx, operator.truediv, F64, python_number(x), python_number(y)),
+        )
+    if name == "floor_divide":
+        check_overflow(ctx, b.all(b.apply("equal", x, I64.lowest), b.apply("equal", y, -1)))
+    if name.endswith("shift"):
+        check(ctx, b.apply("greater_equal", y, 0), ValueError, "negative shift count")
+    result = b.apply(name, x, y)
+    if name == "left_shift" and not (y.high < 63 and I64.lowest <= x.low << y.high and x.high << y.high <= I64.highest):
+        lost = b.apply("not_equal", b.apply("right_shift", result, y), x)
+        check_overflow(ctx, b.any(lost, b.all(b.apply("greater", y, 63), b.apply("not_equal", x, 0))))
+    return python_number(result)
+
+
+def _integer_power(ctx: Context, x: Value, y: Value) -> Abstract:
+    b, exponent = ctx.b, known(y)
+    if exponent is not None and exponent < 0:
+        return _inexact_power(ctx, b.cast(x, F64), b.cast(y, F64), Scalar(y, True))
+    if exponent is not None and exponent <= 64:
+        return (
+            python_number(multiplied(lambda m, n: checked(ctx, "multiply", m, n), x, exponent))
+            if exponent
+            else Const(1)
+        )
+    leave_unless(ctx, b.apply("greater_equal", y, 0))  # else it is a float
+    result = b.apply("power", x, y)
+    estimate = b.apply("power", b.cast(x, F64), b.cast(y, F64))
+    # A result that has wrapped is off by a multiple of 2**64. Powers of 0, 1 and -1 cannot wrap.
+    close = b.apply("less", b.apply("absolute", b.subtract(estimate, b.cast(result, F64))), constant(2.0**62, F64))
+    check_overflow(ctx, b.invert(close))
+    return python_number(result)
+
+
+def _inexact_power(ctx: Context, x: Value, y: Value, exponent: Scalar) -> Abstract:
+    b, zero, count = ctx.b, like(x, 0), known(y)
+    if count in (1, 2) or (x.type is C128 and count in range(1, 101)):
+        result = multiplied(b.multiply, x, int(count.real))
+    elif x.type is C128:
+        leave_unless(ctx, b.apply("not_equal", x, zero))
+        result = b.apply("power", x, y)
+    else:
+        pole = b.all(b.apply("equal", x, zero), b.apply("less", y, zero), b.apply("isfinite", y))
+        check(ctx, b.invert(pole), ZeroDivisionError, "zero to a negative power")
+        fraction = b.apply("not_equal", b.apply("floor", y), y) if exponent.type is F64 else FALSE
+        leave_unless(
+            ctx, b.invert(b.all(b.apply("less", x, zero), b.apply("isfinite", x), b.apply("isfinite", y), fraction))
+        )
+        result = b.apply("power", x, y)
+    if x.type is C128:
+        leave_unless(ctx, b.apply("isfinite", result))
+    else:
+        too_large = b.all(b.apply("isinf", result), b.apply("isfinite", x), b.apply("isfinite", y))
+        check(ctx, b.invert(too_large), OverflowError, "Numerical result out of range")
+    return python_number(result)
+
+
+def unary(ctx: Context, name: str, number: Scalar) -> Abstract:
+    b = ctx.b
+    x = b.cast(number.value, max(number.type, I64, key=_LADDER.index))
+    if name == "invert" and x.type is not I64:
+        fail_with(ctx, TypeError(f"bad operand type for unary ~: {describe(number)!r}"))
+    if x.type is I64 and name in ("negative", "absolute"):
+        check_overflow(ctx, b.apply("equal", x, I64.lowest))
+    result = x if name == "positive" else b.apply(name, x)
+    if x.type is C128 and name == "absolute":
+        check(
+            ctx,
+            b.any(b.apply("isfinite", result), b.invert(b.apply("isfinite", x))),
+            OverflowError,
+            "absolute value too large",
+        )
+    return python_number(result)
+
+
+def to_int(ctx: Context, value: Value) -> Value:
+    """`int()` of a real number."""
+    b, type = ctx.b, value.scalar_type
+    if type.kind == "f":
+        real = b.cast(value, F64)
+        fits = b.all(
+            b.apply("greater_equal", real, constant(-(2.0**63), F64)), b.apply("less", real, constant(2.0**63, F64))
+        )
+
+        def too_large() -> None:
+            check(ctx, b.invert(b.apply("isnan", real)), ValueError, "cannot convert float NaN to integer")
+            check(ctx, b.apply("isfinite", real), OverflowError, "cannot convert float infinity to integer")
+            check_overflow(ctx, TRUE)
+
+        unless(ctx, fits, too_large)
+    result = b.cast(value, I64)
+    if type.highest > I64.highest:
+        check_overflow(ctx, b.apply("less", result, 0))
+    return result

@@ -1,0 +1,325 @@
+"""Attributes and methods."""
+
+from __future__ import annotations
+
+import enum
+from collections import _tuplegetter  # type: ignore[attr-defined]
+from types import FunctionType, MemberDescriptorType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from jitfront.frontend.flow import Raise
+from jitfront.ir.arrays import ArrayBuilder
+from jitfront.ir.builder import reference
+from jitfront.ir.graph import Value
+from jitfront.library.arrays import views
+from jitfront.library.language.collections_module import modelled_method
+from jitfront.library.language.reshaping import set_shape
+from jitfront.library.primitives import unsupported
+from jitfront.specialise import calls, outside, registry
+from jitfront.specialise.containers import present
+from jitfront.specialise.context import Context
+from jitfront.specialise.control import split
+from jitfront.specialise.expecting import MISSING, fetch, is_constant, test
+from jitfront.specialise.leaving import fail_with
+from jitfront.specialise.lingering import is_variable
+from jitfront.specialise.observing import observe
+from jitfront.specialise.outside import ABSENT, class_attribute, guard_class
+from jitfront.specialise.registry import TailCall, rule
+from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.values import (
+    NONE,
+    Abstract,
+    Array,
+    Built,
+    Choice,
+    Const,
+    External,
+    Ref,
+    bound_method,
+    build_instance,
+    caught_error,
+    class_of,
+    concrete,
+    describe,
+    is_data,
+    is_namedtuple,
+    lift,
+    made_by,
+)
+
+_CONTAINERS = (list, dict, tuple, set)
+_GENERATORS = (np.random.Generator, np.random.RandomState)
+
+
+def _user_class(value: Abstract) -> type | None:
+    cls = class_of(value)
+    return (
+        cls if cls and isinstance(value, External | Ref | Built) and not registry.is_standard(cls.__module__) else None
+    )
+
+
+def _guarded(ctx: Context, held: Any, name: str) -> Abstract:
+    """The abstract value of an object whose identity a guard has fixed."""
+    if (known := ctx.entry.recall(memo := ("fixed", id(held)))) is None:
+        known = ctx.entry.remember(memo, reference(held))
+        ctx.entry.observed[known] = observe(ctx, known, held, (name,))
+    return ctx.entry.observed[known]
+
+
+def _is_function(held: Any) -> bool:
+    return isinstance(held, FunctionType) or type(held) in registry.WRAPPERS
+
+
+def special_method(ctx: Context, receiver: Abstract, name: str) -> Abstract | None:
+    """A method such as `__len__` that a user's class defines in Python, or that the library models."""
+    if (cls := _user_class(receiver)) is None:
+        return modelled_method(receiver, name)
+    held = guard_class(ctx, cls, name)
+    if held is MISSING or held is class_attribute(tuple if issubclass(cls, tuple) else object, name):
+        return None
+    if not _is_function(held):
+        raise Unsupported(f"{cls.__name__}.{name}")
+    return _guarded(ctx, held, f"{cls.__name__}.{name}")
+
+
+def _replace_fields(self: Any, /, **changes: Any) -> Any:
+    if not all([name in self._fields for name in changes]):
+        unsupported("an unknown field")
+    return type(self)(*[changes.get(name, value) for name, value in zip(self._fields, self)])
+
+
+_NAMEDTUPLE_METHODS = {"_replace": _replace_fields, "_asdict": lambda self: dict(zip(self._fields, self))}
+
+
+def _bind(ctx: Context, held: Any, receiver: Abstract | None, cls: type, name: str) -> Abstract | TailCall:
+    """What a class's attribute gives, seen from an instance or (with no `receiver`) from the class."""
+    label = f"{cls.__name__}.{name}"
+    if receiver and name in _NAMEDTUPLE_METHODS and getattr(held, "__module__", None) == "collections":
+        return bound_method(Const(_NAMEDTUPLE_METHODS[name]), receiver)
+    if _is_function(held):
+        return bound_method(_guarded(ctx, held, label), receiver) if receiver else _guarded(ctx, held, label)
+    if type(held) in (staticmethod, classmethod):
+        function = _guarded(ctx, held.__func__, label)
+        return function if isinstance(held, staticmethod) else bound_method(function, Const(cls))
+    if type(held) is property and receiver and held.fget:
+        if class_attribute(cls, "__getattr__") is MISSING:  # which an AttributeError in the getter would lead to
+            return TailCall(_guarded(ctx, held.fget, label), (receiver,), {})
+    if isinstance(held, _tuplegetter) and isinstance(receiver, Built):
+        return receiver.items[int(held.__reduce__()[1][0])]
+    if receiver and id(held) in registry.MEANINGS and hasattr(type(held), "__get__"):
+        return bound_method(Const(held), receiver)
+    is_descriptor = hasattr(type(held), "__get__")
+    if held is MISSING or (is_descriptor and (receiver or not is_constant(held))):
+        raise Unsupported(f"the attribute {label}")
+    return _guarded(ctx, held, label)
+
+
+def _instance_attribute(ctx: Context, value: Abstract, cls: type, name: str) -> Abstract | TailCall:
+    if guard_class(ctx, cls, "__getattribute__") not in (object.__getattribute__, tuple.__getattribute__):
+        raise Unsupported(f"{cls.__name__}.__getattribute__")
+    held = guard_class(ctx, cls, name)
+    described = hasattr(type(held), "__get__") and not isinstance(held, MemberDescriptorType)
+    if isinstance(value, Ref) and not (described and hasattr(type(held), "__set__")):
+        items = ctx.content(value).items
+        if Const(name) in items[::2]:
+            return items[2 * items[::2].index(Const(name)) + 1]
+    if isinstance(value, External) and not described:
+        return outside.read_attribute(ctx, value, name)
+    if isinstance(value, External) and not hasattr(type(held), "__set__") and cls.__dictoffset__:
+        if name in vars(value.example):
+            raise Unsupported(f"an attribute that hides {cls.__name__}.{name}")
+
+        def not_hidden(b: ArrayBuilder) -> Value:
+            own = fetch(b, "item", fetch(b, "attribute", value.value, reference("__dict__")), reference(name))
+            return test(b, "same", own, reference(MISSING))
+
+        outside.rely_on(ctx, value, name, not_hidden, f"{''.join(value.path or ())} has no {name} of its own")
+    return _bind(ctx, held, value, cls, name)
+
+
+def _descriptor(cls: type, name: str) -> Any:
+    """NumPy's scalars share the rules of its arrays."""
+    held = class_attribute(cls, name)
+    shared = class_attribute(np.ndarray, name) if issubclass(cls, np.generic) and held is not MISSING else MISSING
+    return held if shared is MISSING else shared
+
+
+def _traceback_of(error: BaseException) -> object:
+    return error.__traceback__
+
+
+def _attribute(ctx: Context, value: Abstract, name: str) -> Abstract | TailCall:
+    """`ABSENT` if the object has none."""
+    cls, found = class_of(value), None
+    if isinstance(value, Const) and isinstance(value.value, ModuleType):  # the library's own, which needs no guard
+        return lift(getattr(value.value, name))
+    if made_by(value, caught_error) and name == "__traceback__":
+        return Built(_traceback_of, (value,))
+    if made_by(value, views.array_flags):
+        return views.read_flag(ctx, value.items[0], name)
+    if made_by(value, slice, range) and name in ("start", "stop", "step"):
+        return value.items[("start", "stop", "step").index(name)]
+    if made_by(value, super):
+        return _inherited(ctx, concrete(value.items[0]), value.items[1], name)
+    if modelled_method(value, name) or (cls in _GENERATORS and id(getattr(cls, name, None)) in registry.MEANINGS):
+        return Built(getattr, (value, Const(name)))
+    fields = getattr(cls, "_fields", ()) if is_namedtuple(cls) and not _user_class(value) else ()
+    if isinstance(value, Built) and name in fields:  # one of NumPy's named results
+        return value.items[fields.index(name)]
+    if isinstance(value, Const) and isinstance(value.value, type):
+        found = _of_class(ctx, value.value, name)
+    elif cls and _user_class(value) and not issubclass(cls, BaseException):
+        found = _instance_attribute(ctx, value, cls, name)
+    elif isinstance(value, External) and cls not in _CONTAINERS:
+        found = _of_standard_object(ctx, value, name)
+    elif cls and (is_data(value) or cls is np.ufunc) and not callable(class_attribute(cls, name)):
+        found = _of_constant(concrete(value), name)
+    elif cls and cls.__module__ in ("builtins", "numpy"):
+        found = _of_builtin(ctx, value, cls, name)
+    if found is None:
+        raise Unsupported(f"the attribute {name!r} of a {describe(value)}")
+    return found
+
+
+def _of_class(ctx: Context, owner: type, name: str) -> Abstract | TailCall | None:
+    if registry.is_standard(owner.__module__) and is_constant(held := getattr(owner, name, MISSING)):
+        return Const(held)
+    if isinstance(owner, enum.EnumMeta) and name in owner.__members__:
+        return Const(owner.__members__[name])
+    of_metaclass = class_attribute(type(owner), name)
+    if of_metaclass is not MISSING and (
+        hasattr(type(of_metaclass), "__set__") or class_attribute(owner, name) is MISSING
+    ):
+        return None
+    return _bind(ctx, guard_class(ctx, owner, name), None, owner, name)
+
+
+def _of_standard_object(ctx: Context, value: External, name: str) -> Abstract | None:
+    """A module, a function or a namespace."""
+    is_module = isinstance(value.example, ModuleType)
+    if is_module and registry.is_standard(value.example.__name__):
+        getattr(value.example, name, None)  # NumPy imports its submodules at their first use
+    if (held := class_attribute(type(value.example), name)) is not MISSING:
+        return bound_method(Const(held), value) if callable(held) and id(held) in registry.MEANINGS else None
+    found = outside.read_attribute(ctx, value, name)
+    return None if found == ABSENT and is_module else found
+
+
+def _of_constant(owner: Any, name: str) -> Abstract | None:
+    held = lift(getattr(owner, name, MISSING))
+    may_change = isinstance(owner, enum.Enum) and name not in ("name", "value")
+    return held if held == ABSENT or (is_data(held) and not may_change) else None
+
+
+def _of_builtin(ctx: Context, value: Abstract, cls: type, name: str) -> Abstract | None:
+    descriptor = _descriptor(cls, name)
+    if descriptor is MISSING and not cls.__dictoffset__:
+        return ABSENT
+    if callable(descriptor):
+        return Built(getattr, (value, Const(name)))
+    return ctx.call(Const(descriptor), value) if id(descriptor) in registry.MEANINGS else None
+
+
+@rule(super)
+def super_(ctx: Context, cls: Abstract, receiver: Abstract, /) -> Abstract:
+    own = _user_class(receiver)
+    if not isinstance(cls, Const) or own is None or cls.value not in own.__mro__:
+        raise Unsupported(f"super() of a {describe(receiver)}")
+    return Built(super, (cls, receiver))
+
+
+def _inherited(ctx: Context, after: type, receiver: Abstract, name: str) -> Abstract | TailCall:
+    cls = class_of(receiver) or object
+    for base in cls.__mro__[cls.__mro__.index(after) + 1 :]:
+        held = guard_class(ctx, base, name)
+        if name in vars(base):
+            return _bind(ctx, held, receiver, cls, name)
+    raise Unsupported(f"the attribute {name!r} of super()")
+
+
+def _name(ctx: Context, name: Abstract) -> str:
+    if not isinstance(text := ctx.constant(name, "the attribute's name"), str):
+        raise Unsupported("a name that is not a string")
+    return text
+
+
+def _or_else(ctx: Context, value: Abstract, found: Abstract, name: str, default: Abstract | None) -> Abstract:
+    def missing() -> Abstract:
+        if (cls := _user_class(value)) and guard_class(ctx, cls, "__getattr__") is not MISSING:
+            raise Unsupported(f"{cls.__name__}.__getattr__")
+        return default or fail_with(ctx, AttributeError(f"{describe(value)!r} object has no attribute {name!r}"))
+
+    return present(ctx, found, ABSENT, missing)
+
+
+@rule(getattr, splits=False)
+def get_attribute(
+    ctx: Context, value: Abstract, name: Abstract, default: Abstract | None = None, /
+) -> Abstract | TailCall:
+    if isinstance(value, Choice):
+        return split(ctx, [value], lambda one: ctx.call(Const(getattr), one[0], name, *([default] if default else [])))
+    found = _attribute(ctx, value, text := _name(ctx, name))
+    if isinstance(found, TailCall) and default is not None:
+        raise Unsupported("getattr() of a property, with a default")
+    return found if isinstance(found, TailCall) else _or_else(ctx, value, found, text, default)
+
+
+@registry.overload(hasattr)
+def has_attribute(value: Any, name: str, /) -> bool:
+    return getattr(value, name, MISSING) is not MISSING
+
+
+@rule(calls.method_of, splits=False)
+def method_of(ctx: Context, receiver: Abstract, name: Const) -> Abstract:
+    if isinstance(receiver, Choice):
+        return split(ctx, [receiver], lambda one: method_of(ctx, one[0], name))
+    cls = class_of(receiver)
+    assert cls is not None
+    return modelled_method(receiver, name.value) or Const(_descriptor(cls, name.value))
+
+
+@rule(object.__setattr__, splits=2)
+def store_attribute(ctx: Context, target: Abstract, name: Abstract, value: Abstract, /) -> Abstract | TailCall:
+    text, cls = _name(ctx, name), class_of(target)
+    if cls is None or not (isinstance(target, External | Ref) and cls not in (*_CONTAINERS, FunctionType)):
+        raise Unsupported(f"setting the attribute {text!r} of a {describe(target)}")
+    held = guard_class(ctx, cls, text)
+    if type(held) is property and held.fset:
+        return TailCall(_guarded(ctx, held.fset, f"{cls.__name__}.{text}"), (target, value), {})
+    if not isinstance(held, MemberDescriptorType) and (hasattr(type(held), "__set__") or not cls.__dictoffset__):
+        raise Unsupported(f"setting the attribute {cls.__name__}.{text}")
+    if isinstance(target, Ref):
+        items = ctx.content(target).items
+        fields = dict(zip(items[::2], items[1::2])) | {name: value}
+        ctx.update(target, Built(build_instance, tuple(x for pair in fields.items() for x in pair)))
+    else:
+        setter = cls.__setattr__ if registry.is_standard(cls.__module__) else object.__setattr__
+        outside.store(ctx, setter, (target, name, value), text)
+    return NONE
+
+
+@rule(setattr, splits=2)
+def set_attribute(ctx: Context, target: Abstract, name: Abstract, value: Abstract, /) -> Abstract | TailCall:
+    if isinstance(target, Array) and name == Const("shape"):
+        return set_shape(ctx, target, value)
+    if method := special_method(ctx, target, "__setattr__"):
+        return TailCall(method, (target, name, value), {})
+    return store_attribute(ctx, target, name, value)
+
+
+@rule(calls.call_instance, splits=False)
+def call_instance(ctx: Context, instance: Abstract, /, *arguments: Abstract, **keywords: Abstract) -> TailCall:
+    if (method := special_method(ctx, instance, "__call__")) is None:
+        raise Unsupported(f"a call of a {describe(instance)}")
+    return TailCall(method, (instance, *arguments), keywords)
+
+
+def about_to_raise(ctx: Context) -> bool:
+    """Whether what is being computed goes into a `raise`, so that building it can wait until then."""
+    position = ctx.position
+    block, live = position.activation.flow.blocks[position.block], position.activation.structure.live[position.block]
+    rest = list(enumerate(block.instructions))[position.step :]
+    in_one_statement = all(x.target in live[step + 1] and not is_variable(x.target or "") for step, x in rest)
+    return isinstance(block.terminator, Raise) and (in_one_statement or position.activation.library)

@@ -1,0 +1,365 @@
+"""Sends each operator to the rule for its operands."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from jitfront.ir.builder import as_value
+from jitfront.ir.graph import Value
+from jitfront.ir.types import BOOL, I64
+from jitfront.library.arrays import grids, indexing, ufuncs
+from jitfront.library.arrays.operands import integer, is_sequence, without_enum
+from jitfront.library.language import dicts, functions, numbers, sequences, sets, text
+from jitfront.library.language.objects import special_method
+from jitfront.library.primitives import ABSENT
+from jitfront.specialise import binding, containers, iteration
+from jitfront.specialise.boxing import box
+from jitfront.specialise.context import Context
+from jitfront.specialise.control import split
+from jitfront.specialise.expecting import MISSING, test
+from jitfront.specialise.folding import fold
+from jitfront.specialise.leaving import check, fail_with
+from jitfront.specialise.registry import SUBSCRIPTS, TailCall, rule
+from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.values import (
+    NONE,
+    Abstract,
+    Array,
+    Built,
+    Choice,
+    Const,
+    External,
+    NativeList,
+    Object,
+    Ref,
+    Scalar,
+    as_scalar,
+    class_of,
+    describe,
+    is_data,
+    made_by,
+    make_tuple,
+    parts,
+    python_number,
+    substitute,
+)
+
+_ARITHMETIC = {
+    **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "floordiv": np.floor_divide},
+    **{"mod": np.remainder, "pow": np.power, "lshift": np.left_shift, "rshift": np.right_shift},
+    **{"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor},
+}
+_COMPARISONS = {
+    **{"eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal},
+    **{"gt": np.greater, "ge": np.greater_equal},
+}
+_UNARY = {"neg": np.negative, "pos": np.positive, "invert": np.invert, "abs": np.absolute}
+
+
+@functools.cache
+def _gives_python_number(name: str, left: type, right: type) -> bool:
+    """`1j + np.float64(1)` does, since `np.float64` is a `float`."""
+    try:
+        return not isinstance(getattr(operator, f"__{name}__")(left(1), right(1)), np.generic)
+    except TypeError:
+        return False
+
+
+def _is_big(value: Abstract) -> bool:
+    return class_of(value) is int and as_scalar(value) is None
+
+
+def _is_numpy(value: Abstract) -> bool:
+    number = as_scalar(value)
+    return isinstance(value, Array) or (number is not None and not number.python)
+
+
+def _is_array_like(value: Abstract) -> bool:
+    return isinstance(value, Array) or as_scalar(value) is not None or _is_big(value) or is_sequence(value)
+
+
+def _sequence_decides(name: str, in_place: bool, a: Abstract, b: Abstract) -> bool:
+    """Whether a list or tuple gives the operator its own meaning, rather than being converted by NumPy."""
+    if not is_sequence(a) and not is_sequence(b):
+        return False
+    repeats = name == "mul" and not isinstance(a, Array) and not isinstance(b, Array)
+    return repeats or (in_place and class_of(a) is list) or not (_is_numpy(a) or _is_numpy(b))
+
+
+def _binary(ctx: Context, name: str, ufunc: np.ufunc, in_place: bool, a: Abstract, b: Abstract) -> Abstract:
+    if (folded := fold(ctx, getattr(operator, f"__{name}__"), [a, b], {})) is not None:
+        return folded
+    if name in _ARITHMETIC and (_is_big(a) or _is_big(b)) and float in (class_of(a), class_of(b)):
+        a, b = (ctx.call(Const(float), x) for x in (a, b))
+    if name in _COMPARISONS and any(as_scalar(x) or isinstance(x, Array) for x in (a, b)):
+        a, b = without_enum(a), without_enum(b)
+    x, y = as_scalar(a), as_scalar(b)
+    if x and y and x.python and (y.python or _gives_python_number(name, class_of(x), class_of(y))):
+        return numbers.binary(ctx, ufunc.__name__, x, Scalar(y.value, True))
+    if class_of(a) is str and (name == "mod" or (name == "add" and class_of(b) is str)):
+        return text.message(ctx, getattr(operator, name), a, b)
+    if _sequence_decides(name, in_place, a, b):
+        return sequences.operate(ctx, name, in_place, a, b)
+    if (_is_numpy(a) or _is_numpy(b)) and _is_array_like(a) and _is_array_like(b):
+        if name == "pow" and isinstance(a, Array) and a.element is BOOL:
+            raise Unsupported("a power of a bool array")  # its dtype depends on the exponent's value
+        return ufuncs.apply_ufunc(ctx, ufunc, [a, b], a if in_place and isinstance(a, Array) else None)
+    if sets.is_set(a) and sets.is_set(b):
+        return sets.operate(ctx, name, in_place, a, b)
+    if (x or y) and {class_of(a), class_of(b)} & {type(None), str} and name in ("eq", "ne"):
+        return Const(name == "ne")
+    if NONE in (a, b) and name not in ("eq", "ne") and (x or y or _is_numpy(a) or _is_numpy(b)):
+        fail_with(ctx, TypeError(f"unsupported operand types: {describe(a)!r} and {describe(b)!r}"))
+    return _by_method(ctx, name, in_place, a, b)
+
+
+def _by_method(ctx: Context, name: str, in_place: bool, a: Abstract, b: Abstract) -> Abstract:
+    """The operator of a user's class, where only one operand has a say."""
+    method, operands = None, (a, b)
+    if as_scalar(a) and not _is_numpy(a) and name not in _COMPARISONS:
+        method, operands = special_method(ctx, b, f"__r{name}__"), (b, a)
+    elif class_of(a) is class_of(b) or not isinstance(b, External | Ref | Object):
+        method = (in_place and special_method(ctx, a, f"__i{name}__")) or special_method(ctx, a, f"__{name}__")
+    if method and class_of(result := ctx.call(method, *operands)) not in (None, type(NotImplemented)):
+        return result
+    raise Unsupported(f"the operator `{name}` on a {describe(a)} and a {describe(b)}")
+
+
+def _register_binary(name: str, ufunc: np.ufunc, in_place: bool) -> None:
+    @rule(getattr(operator, f"__{'i' * in_place}{name}__"), splits=False)
+    def apply(ctx: Context, a: Abstract, b: Abstract, /) -> Abstract:
+        merged = ufuncs.merge_options(ctx, ufunc, [a, b])
+        return split(ctx, merged, lambda pair: _binary(ctx, name, ufunc, in_place, *pair))
+
+
+def _register_unary(name: str, ufunc: np.ufunc) -> None:
+    @rule(getattr(operator, name), *([abs] if name == "abs" else []))
+    def apply(ctx: Context, a: Abstract, /) -> Abstract | TailCall:
+        if (number := as_scalar(a)) and number.python:
+            return numbers.unary(ctx, ufunc.__name__, number)
+        if number or isinstance(a, Array):
+            return ufuncs.apply_ufunc(ctx, ufunc, [a])
+        return _dispatch(ctx, f"__{name}__", a)
+
+
+for _name, _ufunc in (_ARITHMETIC | _COMPARISONS).items():
+    for _in_place in {False, _name in _ARITHMETIC}:
+        _register_binary(_name, _ufunc, _in_place)
+for _name in _UNARY:
+    _register_unary(_name, _UNARY[_name])
+
+
+def _dispatch(ctx: Context, name: str, receiver: Abstract, *arguments: Abstract) -> TailCall:
+    if (method := special_method(ctx, receiver, name)) is None:
+        if receiver == NONE or (as_scalar(receiver) and class_of(receiver) in (bool, int, float, complex)):
+            fail_with(ctx, TypeError(f"{describe(receiver)!r} object has no {name}"))
+        raise Unsupported(f"{name} of a {describe(receiver)}")
+    return TailCall(method, (receiver, *arguments), {})
+
+
+@rule(operator.matmul)
+def matmul(ctx: Context, a: Abstract, b: Abstract, /) -> Abstract:
+    if not isinstance(a, Array) and not isinstance(b, Array):
+        return _by_method(ctx, "matmul", False, a, b)
+    return ctx.call(Const(np.matmul), a, b)
+
+
+@rule(divmod)
+def divmod_(ctx: Context, a: Abstract, b: Abstract, /) -> Abstract:
+    if not all(as_scalar(x) or isinstance(x, Array) for x in (a, b)):
+        raise Unsupported(f"divmod() of a {describe(a)} and a {describe(b)}")
+    return make_tuple([ctx.call(Const(part), a, b) for part in (operator.floordiv, operator.mod)])
+
+
+def truth_of(ctx: Context, value: Abstract) -> Value:
+    b, cls = ctx.b, class_of(value)
+    if number := as_scalar(value):
+        return b.cast(number.value, BOOL) if number.type is not I64 else b.apply("not_equal", number.value, 0)
+    if isinstance(value, Array):
+        message = "The truth value of an array that does not have one element is ambiguous. Use a.any() or a.all()"
+        check(ctx, b.apply("equal", b.count(value.shape), 1), ValueError, message)
+        return b.cast(b.load(value.value, [0] * value.rank), BOOL)
+    if isinstance(value, Const) and (is_data(value) or (callable(value.value) and not isinstance(value.value, type))):
+        return as_value(bool(value.value))
+    if cls in (FunctionType, MethodType, ModuleType, slice) or iteration.is_iterator(value):
+        return as_value(True)
+    if cls in (dict, set) or is_sequence(value):
+        return b.apply("greater", integer(ctx, length(ctx, value)), 0)
+    if isinstance(value, External | Ref):
+        if method := special_method(ctx, value, "__bool__"):
+            if class_of(result := ctx.call(method, value)) is bool:
+                return truth_of(ctx, result)
+        else:
+            return truth_of(ctx, length(ctx, value)) if special_method(ctx, value, "__len__") else as_value(True)
+    raise Unsupported(f"the truth of a {describe(value)}")
+
+
+@rule(operator.truth, bool)
+def truth(ctx: Context, value: Abstract, /) -> Abstract:
+    return python_number(truth_of(ctx, value))
+
+
+@rule(operator.not_)
+def not_(ctx: Context, value: Abstract, /) -> Abstract:
+    return python_number(ctx.b.invert(truth_of(ctx, value)))
+
+
+def _has_object(value: Abstract) -> bool:
+    """Whether boxing it gives the very object that Python would have."""
+    if isinstance(value, Built):
+        return value.origin is not None
+    return isinstance(value, Object | External) or (isinstance(value, Const) and class_of(value) not in (int, float))
+
+
+def _identical(ctx: Context, a: Abstract, b: Abstract) -> Value:
+    if isinstance(a, Const) and isinstance(b, Const) and not (as_scalar(a) and as_scalar(b) and a == b):
+        return as_value(a.value is b.value)
+    classes = {class_of(a), class_of(b)}
+    if (len(classes) == 2 and None not in classes) or isinstance(a, Ref) or isinstance(b, Ref):
+        return as_value(isinstance(a, Ref) and a == b)
+    x, y = as_scalar(a), as_scalar(b)
+    if x and y and x.type is BOOL:
+        return ctx.b.apply("equal", x.value, y.value)
+    if isinstance(a, Array | NativeList) and isinstance(b, Array | NativeList):
+        if a.value is b.value or (a.value.type != b.value.type and isinstance(a, NativeList)):
+            return as_value(a.value is b.value)
+        if all(x.value.made_by("view", "part", "reshape", "alloc", "map") for x in (a, b)):
+            return as_value(False)
+        return test(ctx.b, "same", a.value, b.value)
+    if isinstance(a, Built) and b in (NONE, Const(ABSENT), Const(MISSING)):
+        return as_value(False)
+    if _has_object(a) and _has_object(b):
+        return test(ctx.b, "same", box(ctx, a), box(ctx, b))
+    raise Unsupported(f"`is` on a {describe(a)} and a {describe(b)}")
+
+
+@rule(operator.is_, splits=False)
+def is_(ctx: Context, a: Abstract, b: Abstract, /) -> Abstract:
+    if isinstance(a, Choice) and b in (NONE, Const(ABSENT)) and not any(isinstance(x, Object) for x in a.options):
+        return python_number(ctx.b.apply("equal", a.tag, a.options.index(b)) if b in a.options else as_value(False))
+    if isinstance(a, Choice) or isinstance(b, Choice):
+        return split(ctx, [a, b], lambda pair: python_number(_identical(ctx, *pair)))
+    return python_number(_identical(ctx, a, b))
+
+
+@rule(operator.is_not, splits=False)
+def is_not(ctx: Context, a: Abstract, b: Abstract, /) -> Abstract:
+    return not_(ctx, is_(ctx, a, b))
+
+
+@rule(operator.contains)
+def contains(ctx: Context, container: Abstract, value: Abstract, /) -> Abstract:
+    if isinstance(container, Built) and container.maker is dict.keys:
+        container = container.items[0]
+    if class_of(container) is dict:
+        return python_number(containers.has_entry(ctx, container, value))
+    if class_of(container) is set:
+        return sets.contains(ctx, container, value)
+    if method := special_method(ctx, container, "__contains__"):
+        return ctx.call(Const(bool), ctx.call(method, container, value))
+    if isinstance(container, Const) and isinstance(container.value, frozenset):
+        container = make_tuple([Const(member) for member in container.value])
+    if is_sequence(container):
+        return ctx.call(Const(sequences.contains), container, value)
+    if isinstance(container, Array):
+        return truth(ctx, ctx.call(Const(np.any), ctx.call(Const(operator.eq), container, value)))
+    raise Unsupported(f"`in` on a {describe(container)}")
+
+
+@rule(len)
+def length(ctx: Context, value: Abstract, /) -> Abstract:
+    if class_of(value) is dict:
+        return python_number(dicts.size(ctx, value))
+    if (isinstance(value, Array) and not value.rank) or as_scalar(value) or value == NONE:
+        fail_with(ctx, TypeError("len() of unsized object"))
+    if method := special_method(ctx, value, "__len__"):
+        count = integer(ctx, ctx.call(method, value))
+        check(ctx, ctx.b.apply("greater_equal", count, 0), ValueError, "__len__() should return >= 0")
+        return python_number(count)
+    return python_number(iteration.length(ctx, value))
+
+
+def _split_index(ctx: Context, container: Abstract, index: Abstract, then: Callable[[Abstract, Abstract], Any]) -> Any:
+    """Like `split`, but it leaves the items of a tuple alone, and joins ints of different classes."""
+    if isinstance(container, Array):
+        index = substitute(index, lambda part: _one_index(ctx, part))
+    if isinstance(container, Choice):
+        return split(ctx, [container, index], lambda pair: _finish(ctx, then(*pair)))
+    if not any(isinstance(part, Choice) for part in parts(index)):
+        return then(container, index)
+    return split(ctx, [index], lambda one: _finish(ctx, then(container, one[0])))
+
+
+def _finish(ctx: Context, result: Abstract | TailCall) -> Abstract:
+    return ctx.call(result.function, *result.arguments) if isinstance(result, TailCall) else result
+
+
+def _one_index(ctx: Context, part: Abstract) -> Abstract:
+    options = [as_scalar(option) for option in part.options] if isinstance(part, Choice) else [None]
+    if not isinstance(part, Choice) or not all(x and x.type.kind == "i" for x in options):
+        return part
+    merged = as_value(0)
+    for tag, option in enumerate(filter(None, options)):
+        value = ctx.b.cast(option.value, I64)
+        merged = ctx.b.select(ctx.b.apply("equal", part.tag, tag), value, merged) if tag else value
+    return Scalar(merged, True)
+
+
+@rule(operator.getitem, splits=False)
+def get_item(ctx: Context, container: Abstract, index: Abstract, /) -> Abstract | TailCall:
+    def apply(container: Abstract, index: Abstract) -> Abstract | TailCall:
+        if isinstance(container, Array):
+            return indexing.get_item(ctx, container, index)
+        if made_by(container, grids.flat_of):
+            return ctx.call(Const(grids.read_flat), container.items[0], index)
+        if isinstance(container, Const) and id(container.value) in SUBSCRIPTS:
+            return ctx.call(Const(SUBSCRIPTS[id(container.value)]), index)
+        if class_of(container) is dict:
+            return containers.entry(ctx, container, index, lambda: dicts.fail_missing(ctx, index))
+        if is_sequence(container):
+            return sequences.get_item(ctx, container, index)
+        if isinstance(container, Const) and type(container.value) is str and isinstance(index, Scalar):
+            return text.character(ctx, container.value, index)
+        return fold(ctx, operator.getitem, [container, index], {}) or _dispatch(ctx, "__getitem__", container, index)
+
+    result: Abstract | TailCall = _split_index(ctx, container, index, apply)
+    return result
+
+
+@rule(operator.setitem, splits=False)
+def set_item(ctx: Context, container: Abstract, index: Abstract, value: Abstract, /) -> Abstract | TailCall:
+    def apply(container: Abstract, index: Abstract) -> Abstract | TailCall:
+        if isinstance(container, Array):
+            array = container
+            return split(ctx, [value], lambda one: indexing.set_item(ctx, array, index, without_enum(one[0])))
+        if class_of(container) is dict:
+            containers.set_entry(ctx, container, index, value)
+        elif class_of(container) is list:
+            sequences.set_item(ctx, container, index, value)
+        elif made_by(container, grids.flat_of):
+            ctx.call(Const(grids.write_flat), container.items[0], index, value)
+        elif made_by(container, binding.namespace):
+            functions.store_global(ctx, container.items[0], index, value)
+        else:
+            return _dispatch(ctx, "__setitem__", container, index, value)
+        return NONE
+
+    result: Abstract | TailCall = _split_index(ctx, container, index, apply)
+    return result
+
+
+@rule(operator.delitem)
+def delete_item(ctx: Context, container: Abstract, index: Abstract, /) -> Abstract:
+    if class_of(container) not in (list, dict):
+        raise Unsupported(f"`del` on a {describe(container)}")
+    if class_of(container) is list and made_by(index, slice) and index.items[2] == NONE:
+        sequences.set_item(ctx, container, index, make_tuple([]))
+        return NONE
+    ctx.call(Const(dict.pop if class_of(container) is dict else list.pop), container, index)
+    return NONE

@@ -1,0 +1,124 @@
+"""`heapq` and `bisect`.
+
+Pushing and popping read and compare first, and write afterwards, since only then can Python take over.
+"""
+
+from __future__ import annotations
+
+import bisect
+import heapq
+import operator
+from typing import Any
+
+from jitfront.library.language.iterables import is_ordered, precedes
+from jitfront.library.language.sequences import truncate
+from jitfront.library.primitives import unsupported, usually
+from jitfront.specialise.registry import overload
+
+
+def _size(heap: Any) -> int:
+    if type(heap) is not list:
+        unsupported("something other than a list")
+    return len(heap)
+
+
+def _parent(place: int) -> int:
+    return (place - 1) >> 1
+
+
+def _write_upwards(heap: Any, place: int, items: Any) -> None:
+    for item in items:
+        heap[place], place = item, _parent(place)
+
+
+@overload(heapq.heappush)
+def heappush(heap: Any, item: Any, /) -> None:
+    end = place = _size(heap)
+    path = []
+    while place and item < heap[_parent(place)]:
+        place = _parent(place)
+        path.append(heap[place])
+    path.append(item)
+    heap.append(item)
+    _write_upwards(heap, end, path)
+
+
+def _sinking(heap: Any, size: int, top: int, item: Any, less: Any) -> Any:
+    """Where `item` comes to rest in place of `heap[top]`, and the new items from there up."""
+    place = top
+    while (child := 2 * place + 1) < size:
+        place = child + (child + 1 < size and not less(heap[child], heap[child + 1]))
+    while place > top and less(item, heap[place]):
+        place = _parent(place)
+    path, above = [item], place
+    while above > top:
+        path.append(heap[above])
+        above = _parent(above)
+    return place, path
+
+
+@overload(heapq.heappop)
+def heappop(heap: Any, /) -> Any:
+    size, least = _size(heap) - 1, heap[0]
+    place, path = _sinking(heap, size, 0, heap[-1], operator.lt)
+    _write_upwards(heap, place, path)
+    truncate(heap, size)
+    return least
+
+
+@overload(heapq.heapreplace)
+def heapreplace(heap: Any, item: Any, /) -> Any:
+    size, least = _size(heap), heap[0]
+    _write_upwards(heap, *_sinking(heap, size, 0, item, operator.lt))
+    return least
+
+
+@overload(heapq.heappushpop)
+def heappushpop(heap: Any, item: Any, /) -> Any:
+    return heapreplace(heap, item) if _size(heap) and heap[0] < item else item
+
+
+@overload(heapq.heapify)
+def heapify(heap: Any, /) -> None:
+    size, items = _size(heap), list(heap)
+    usually(all(is_ordered(item) for item in items))
+    for top in range(size // 2 - 1, -1, -1):
+        _write_upwards(items, *_sinking(items, size, top, items[top], precedes))
+    for place, item in enumerate(items):
+        heap[place] = item
+
+
+@overload(heapq.nsmallest)
+def nsmallest(n: Any, iterable: Any, key: Any = None) -> Any:
+    usually(n > 0)  # else nothing is looked at
+    return sorted(iterable, key=key)[:n]
+
+
+@overload(heapq.nlargest)
+def nlargest(n: Any, iterable: Any, key: Any = None) -> Any:
+    usually(n > 0)
+    return sorted(iterable, key=key, reverse=True)[:n]
+
+
+def _boundary(a: Any, lo: Any, hi: Any, is_before: Any) -> int:
+    low, high = operator.index(lo), len(a) if hi is None else operator.index(hi)
+    usually((low >= 0) & (high >= 0))
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if is_before(a[middle]) else (low, middle)
+    return low
+
+
+@overload(bisect.bisect_left)
+def bisect_left(a: Any, x: Any, lo: Any = 0, hi: Any = None) -> int:
+    return _boundary(a, lo, hi, lambda item: item < x)
+
+
+@overload(bisect.bisect_right)
+def bisect_right(a: Any, x: Any, lo: Any = 0, hi: Any = None) -> int:
+    return _boundary(a, lo, hi, lambda item: not x < item)
+
+
+@overload(bisect.insort_right)
+def insort(a: Any, x: Any) -> None:
+    a.insert(bisect_right(a, x), x)

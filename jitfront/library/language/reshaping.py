@@ -1,0 +1,58 @@
+"""`a.shape = sizes`, which changes the object that every name for the array refers to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from jitfront.ir.graph import Op
+from jitfront.ir.ops import KERNELS
+from jitfront.specialise.boxing import without_sizes
+from jitfront.specialise.context import Context
+from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.values import NONE, Abstract, Array, Built, Choice, Const, parts, substitute
+
+_MAKE_NO_ALIAS = ("load", "store", "fill", "gufunc", "view", "part", "reshape", "sized", "dim", "stride", "writeable")
+
+
+def set_shape(ctx: Context, array: Array, sizes: Abstract) -> Abstract:
+    """Compiled only for a new array whose names are all at hand, so that each can be bound to the reshaped one."""
+    whole, ops, state = without_sizes(array.value), ctx.b.region.ops, ctx.state
+
+    def is_alias(value: Abstract) -> bool:
+        return isinstance(value, Array) and without_sizes(value.value) is whole
+
+    maker = whole.made_by("alloc", "map", "view", "reshape")
+    if maker is None or maker not in ops or not array.type.c_contiguous or ctx.position.activation.library:
+        raise Unsupported("setting the shape of an array that is not new")
+    passed_on = (x for op in _lasting(ops[ops.index(maker) :]) if op.name not in _MAKE_NO_ALIAS for x in op.operands)
+    choices = (x for x in ctx.reachable(list(state.registers.values())) if isinstance(x, Choice))
+    if any(without_sizes(x) is whole for x in passed_on) or any(is_alias(x) for one in choices for x in parts(one)):
+        raise Unsupported("setting the shape of an array that has other names")
+    reshaped = ctx.call(Const(np.reshape), array, sizes)
+
+    def rebound(value: Abstract) -> Abstract:
+        return substitute(value, lambda part: reshaped if is_alias(part) else part)
+
+    def rebound_content(content: Built) -> Built:
+        return Built(content.maker, tuple(map(rebound, content.items))) if content.items else content
+
+    ctx.state = ctx.state._replace(
+        registers={name: rebound(value) for name, value in ctx.state.registers.items()},
+        heap={number: rebound_content(content) for number, content in ctx.state.heap.items()},
+    )
+    return NONE
+
+
+def _lasting(ops: Sequence[Op]) -> Iterator[Op]:
+    """Without what only happens on the way out of the function."""
+    for op in ops:
+        if op.name not in ("raise", "exit"):
+            yield op
+        if op.region is not None and op.name not in KERNELS and not _only_leaves(op):
+            yield from _lasting(op.region.ops)
+
+
+def _only_leaves(op: Op) -> bool:
+    return op.name == "if" and op.region is not None and all(inner.target is None for inner in op.region.walk())

@@ -1,0 +1,404 @@
+"""Lists, tuples and ranges."""
+
+from __future__ import annotations
+
+import copy as copy_module
+import operator
+from typing import Any
+
+import numpy as np
+
+from jitfront.frontend import protocol
+from jitfront.ir.builder import as_value
+from jitfront.ir.graph import Value
+from jitfront.library.arrays.indexing import checked_index, slice_range
+from jitfront.library.arrays.operands import fixed_items, integer, is_sequence
+from jitfront.library.primitives import unsupported, usually
+from jitfront.specialise import containers, iteration, outside
+from jitfront.specialise.boxing import box
+from jitfront.specialise.context import Context
+from jitfront.specialise.control import split
+from jitfront.specialise.leaving import check
+from jitfront.specialise.outside import ANY_INDEX, LENGTH
+from jitfront.specialise.registry import intrinsic, overload, rule
+from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.values import (
+    NONE,
+    Abstract,
+    Array,
+    Built,
+    Choice,
+    Const,
+    External,
+    NativeList,
+    Ref,
+    as_scalar,
+    class_of,
+    concrete,
+    describe,
+    is_data,
+    make_tuple,
+    python_number,
+    tuple_items,
+)
+
+
+@rule(protocol.build_tuple, splits=False)
+def build_tuple(ctx: Context, *items: Abstract) -> Abstract:
+    return make_tuple(items)
+
+
+@rule(protocol.build_list, splits=False)
+def build_list(ctx: Context, *items: Abstract) -> Abstract:
+    return containers.new_list(ctx, items)
+
+
+@rule(slice, splits=False)
+def slice_(ctx: Context, first: Abstract, second: Abstract | None = None, step: Abstract = NONE, /) -> Abstract:
+    return Built(slice, (NONE, first, NONE) if second is None else (first, second, step))
+
+
+@rule(range)
+def range_(ctx: Context, first: Abstract, second: Abstract | None = None, third: Abstract = Const(1), /) -> Abstract:
+    bounds = [integer(ctx, x) for x in ((Const(0), first, third) if second is None else (first, second, third))]
+    check(ctx, ctx.b.apply("not_equal", bounds[2], 0), ValueError, "range() arg 3 must not be zero")
+    return Built(range, tuple(map(python_number, bounds)))
+
+
+def _require_list(value: Abstract) -> None:
+    if class_of(value) is not list:
+        raise Unsupported(f"a method of list on a {describe(value)}")
+
+
+def _place(ctx: Context, sequence: Abstract, index: Abstract) -> Value:
+    message = f"{describe(sequence)} index out of range"
+    return checked_index(ctx, integer(ctx, index), iteration.length(ctx, sequence), message)
+
+
+def get_item(ctx: Context, sequence: Abstract, index: Abstract) -> Abstract:
+    if not isinstance(index, Built) or index.maker is not slice:
+        return iteration.item(ctx, sequence, _place(ctx, sequence, index))
+    b = ctx.b
+    start, step, count = slice_range(ctx, index, iteration.length(ctx, sequence))
+    if isinstance(sequence, Built) and sequence.maker is range:
+        return _sliced_range(ctx, sequence, index)
+    if class_of(sequence) is not list:
+        return make_tuple(fixed_items(ctx, sequence, "a tuple")[ctx.constant(index, "a slice of a tuple")])
+    if isinstance(sequence, Ref) and is_data(index):
+        return containers.new_list(ctx, ctx.content(sequence).items[concrete(index)])
+    return ctx.call(
+        Const(_sliced),
+        sequence,
+        python_number(start),
+        python_number(b.select(b.apply("greater", count, 1), step, 1)),
+        python_number(count),
+    )
+
+
+def _sliced_range(ctx: Context, whole: Built, index: Built) -> Abstract:
+    size = python_number(iteration.length(ctx, whole))
+    return ctx.call(Const(_range_between), whole, ctx.call(Const(slice.indices), index, size))
+
+
+def _range_between(whole: range, indices: tuple[int, int, int]) -> range:
+    start, stop, step = indices
+    return range(whole.start + start * whole.step, whole.start + stop * whole.step, step * whole.step)
+
+
+@overload(slice.indices)
+def indices(bounds: Any, length: Any, /) -> tuple[int, int, int]:
+    length, step = operator.index(length), 1 if bounds.step is None else operator.index(bounds.step)
+    if length < 0 or step == 0:
+        raise ValueError("length should not be negative, and slice step cannot be zero")
+    low, high = (0, length) if step > 0 else (-1, length - 1)
+
+    def clamped(bound: Any, default: int) -> int:
+        if bound is None:
+            return default
+        place = operator.index(bound)
+        return max(place + length, low) if place < 0 else min(place, high)
+
+    return clamped(bounds.start, low if step > 0 else high), clamped(bounds.stop, high if step > 0 else low), step
+
+
+def _sliced(items: Any, start: int, step: int, count: int) -> Any:
+    return [items[start + place * step] for place in range(count)]
+
+
+def set_item(ctx: Context, sequence: Abstract, index: Abstract, value: Abstract) -> None:
+    if class_of(index) is slice:
+        ctx.call(Const(_replace_slice), sequence, index, value)
+    else:
+        containers.set_item(ctx, sequence, _place(ctx, sequence, index), value)
+
+
+def _replace_slice(items: Any, bounds: slice, iterable: Any) -> None:
+    new = list(iterable)
+    start, stop, step = bounds.indices(len(items))
+    places = range(start, stop, step)
+    if len(new) == len(places):
+        for place, value in zip(places, new):
+            items[place] = value
+    elif step != 1:
+        raise ValueError(f"attempt to assign sequence of size {len(new)} to extended slice of size {len(places)}")
+    else:
+        new.extend(items[max(start, stop) :])
+        truncate(items, start)
+        items.extend(new)
+
+
+@rule(list.append, splits=1)
+def append(ctx: Context, sequence: Abstract, value: Abstract, /) -> Abstract:
+    _require_list(sequence)
+    containers.append(ctx, sequence, value)
+    return NONE
+
+
+@intrinsic
+def truncate(ctx: Context, sequence: Abstract, count: Abstract) -> Abstract:
+    _require_list(sequence)
+    containers.truncate(ctx, sequence, integer(ctx, count))
+    return NONE
+
+
+@rule(list.extend, splits=1)
+def extend(ctx: Context, sequence: Abstract, iterable: Abstract, /) -> Abstract:
+    _require_list(sequence)
+    if isinstance(sequence, Ref) and (items := containers.known_items(ctx, iterable)) is not None:
+        containers.set_items(ctx, sequence, [*ctx.content(sequence).items, *items])
+        return NONE
+    if isinstance(sequence, External) and isinstance(iterable, External) and is_sequence(iterable):
+        iterable = ctx.call(Const(list), iterable)  # reading may leave to Python, which it cannot after a write
+    return ctx.call(Const(_extend), sequence, iterable)
+
+
+def _extend(items: Any, iterable: Any) -> None:
+    if isinstance(iterable, list):  # which may be `items` itself
+        for place in range(len(iterable)):
+            items.append(iterable[place])
+    else:
+        for value in iterable:
+            items.append(value)
+
+
+@overload(list)
+def list_(iterable: Any = (), /) -> Any:
+    items: list[Any] = []
+    items.extend(iterable)
+    return items
+
+
+@overload(list.copy)
+def copy(items: Any, /) -> Any:
+    return items[:]
+
+
+@overload(list.clear)
+def clear(items: Any, /) -> None:
+    truncate(items, 0)
+
+
+@intrinsic
+def _done_by_python(ctx: Context, method: Const, items: Abstract, *arguments: Abstract) -> Abstract:
+    """Python's own list moves its items itself. False for any other."""
+    if isinstance(items, External):
+        _require_list(items)
+        change = outside.store if method.value is list.insert else outside.write
+        change(ctx, method.value, (items, *arguments), ANY_INDEX, LENGTH)
+    return Const(isinstance(items, External))
+
+
+@overload(list.pop)
+def pop(items: Any, index: Any = -1, /) -> Any:
+    value, last = items[index], len(items) - 1
+    if _done_by_python(list.pop, items, operator.index(index)):
+        return value
+    for place in range(index + (last + 1) * (index < 0), last):
+        items[place] = items[place + 1]
+    truncate(items, last)
+    return value
+
+
+@overload(list.insert)
+def insert(items: Any, index: Any, value: Any, /) -> None:
+    count, index = len(items), operator.index(index)
+    start = min(max(index + count * (index < 0), 0), count)
+    if _done_by_python(list.insert, items, start, value):
+        return
+    items.append(value)
+    for place in range(count, start, -1):
+        items[place] = items[place - 1]
+    items[start] = value
+
+
+@overload(list.reverse)
+def reverse(items: Any, /) -> None:
+    if _done_by_python(list.reverse, items):
+        return
+    for place in range(len(items) // 2):
+        items[place], items[-1 - place] = items[-1 - place], items[place]
+
+
+@rule(tuple)
+def tuple_(ctx: Context, iterable: Abstract, /) -> Abstract:
+    if class_of(iterable) is tuple:
+        return iterable
+    if isinstance(iterable, Array) and iterable.rank:
+        count = ctx.constant(python_number(iterable.shape[0]), "the length of a tuple")
+        if count <= containers.MAX_ITEMS:
+            return make_tuple([iteration.item(ctx, iterable, as_value(place)) for place in range(count)])
+    sequence = iterable if is_sequence(iterable) else ctx.call(Const(list), iterable)
+    try:
+        return make_tuple(fixed_items(ctx, sequence, "a tuple"))
+    except Unsupported:
+        if not isinstance(sequence, NativeList) or (example := _example_numbers(ctx, sequence)) is None:
+            raise
+    return External(box(ctx, Built(tuple, (sequence,))), example, None)
+
+
+def _example_numbers(ctx: Context, items: NativeList) -> tuple[Any, ...] | None:
+    """One of each type that the list may hold, if it holds only numbers."""
+    form = ctx.decisions.list_items[items.site] or NONE
+    options = form.options if isinstance(form, Choice) else (form,)
+    return tuple((class_of(option) or int)(0) for option in options) if all(map(as_scalar, options)) else None
+
+
+@rule(protocol.unpack, splits=False)
+def unpack(ctx: Context, iterable: Abstract, count: Const) -> Abstract:
+    if isinstance(iterable, Choice):
+        return split(ctx, [iterable], lambda one: unpack(ctx, one[0], count))
+    if iteration.is_iterator(iterable) or class_of(iterable) in (dict, set):
+        iterable = ctx.call(Const(list), iterable)
+    b, length = ctx.b, iteration.length(ctx, iterable)
+    check(
+        ctx,
+        b.apply("less_equal", length, count.value),
+        ValueError,
+        f"too many values to unpack (expected {count.value})",
+    )
+    message = f"not enough values to unpack (expected {count.value}, got {{}})"
+    check(ctx, b.apply("greater_equal", length, count.value), ValueError, message, length)
+    return make_tuple([iteration.item(ctx, iterable, b.add(place, 0)) for place in range(count.value)])
+
+
+@overload(protocol.unpack_starred)
+def unpack_starred(iterable: Any, before: int, after: int) -> Any:
+    items = list(iterable)
+    if len(items) < before + after:
+        raise ValueError(f"not enough values to unpack (expected at least {before + after}, got {len(items)})")
+    first, last = [items[k] for k in tuple(range(before))], [items[k] for k in tuple(range(-after, 0))]
+    return (*first, items[before : len(items) - after], *last)
+
+
+def operate(ctx: Context, name: str, in_place: bool, a: Abstract, b: Abstract) -> Abstract:
+    """A binary operator that has a sequence on one side."""
+    classes = [tuple if tuple_items(x) is not None else class_of(x) for x in (a, b)]
+    if any(class_of(x) not in (list, tuple) and is_sequence(x) and _overrides(class_of(x), name) for x in (a, b)):
+        raise Unsupported(f"the operator `{name}` on a {describe(a)} and a {describe(b)}")
+    if name == "add" and in_place and classes[0] is list:
+        extend(ctx, a, b)
+        return a
+    if name == "add" and classes == [tuple, tuple]:
+        return make_tuple([*fixed_items(ctx, a, "a tuple"), *fixed_items(ctx, b, "a tuple")])
+    if name == "add" and classes == [list, list]:
+        return ctx.call(Const(_joined), a, b)
+    if name == "mul" and not (in_place and classes[0] is list):
+        sequence, times = (a, b) if is_sequence(a) else (b, a)
+        count = python_number(integer(ctx, times))
+        if class_of(sequence) is list:
+            return ctx.call(Const(_repeated), sequence, count)
+        items = fixed_items(ctx, sequence, "a tuple")
+        if len(items) * ctx.constant(count, "the length of a tuple") <= containers.MAX_ITEMS:
+            return make_tuple(tuple(items) * concrete(count))
+    if name in ("eq", "ne", "lt", "le", "gt", "ge") and classes[0] is classes[1] and classes[0] in (list, tuple):
+        return ctx.call(Const(_compared), Const(getattr(operator, name)), a, b)
+    if name in ("eq", "ne") and all(x in (list, tuple, int, float, bool, str, type(None)) for x in classes):
+        return Const(name == "ne")
+    raise Unsupported(f"the operator `{name}` on a {describe(a)} and a {describe(b)}")
+
+
+def _overrides(cls: type | None, name: str) -> bool:
+    names = (f"__{name}__", f"__r{name}__", f"__i{name}__", "__eq__", "__lt__", "__gt__", "__le__", "__ge__")
+    return any(getattr(cls, x, None) is not getattr(tuple, x, None) for x in names)
+
+
+def _joined(a: Any, b: Any) -> Any:
+    return [*a, *b]
+
+
+def _repeated(items: Any, count: int) -> Any:
+    result: list[Any] = []
+    for _ in range(count):
+        result.extend(items)
+    return result
+
+
+def _equal(a: Any, b: Any) -> Any:
+    """As containers compare their items, for which being the same object is enough."""
+    if isinstance(a, np.ndarray) and a is b:
+        return True
+    if isinstance(a, (float, complex, np.inexact)) and isinstance(b, (float, complex, np.inexact)):
+        usually(a == a or b == b)
+    return bool(a == b)
+
+
+def _compared(compare: Any, a: Any, b: Any) -> Any:
+    equality = compare is operator.eq or compare is operator.ne
+    if equality and isinstance(a, list) and len(a) != len(b):
+        return compare is operator.ne
+    for x, y in zip(a, b):
+        if not _equal(x, y):
+            return compare is operator.ne if equality else compare(x, y)
+    return compare(len(a), len(b))
+
+
+def contains(items: Any, value: Any) -> bool:
+    if isinstance(items, range) and isinstance(value, int):
+        inside = items.start <= value < items.stop if items.step > 0 else items.stop < value <= items.start
+        return inside and (value - items.start) % items.step == 0
+    for item in items:
+        if _equal(item, value):
+            return True
+    return False
+
+
+@overload(list.index, tuple.index)
+def index(items: Any, value: Any, /) -> int:
+    for place, item in enumerate(items):
+        if _equal(item, value):
+            return place
+    raise ValueError(f"{value!r} is not in the sequence")
+
+
+@overload(list.count, tuple.count)
+def count(items: Any, value: Any, /) -> int:
+    total = 0
+    for item in items:
+        total += _equal(item, value)
+    return total
+
+
+@overload(list.remove)
+def remove(items: Any, value: Any, /) -> None:
+    items.pop(items.index(value))
+
+
+@overload(copy_module.copy)
+def shallow_copy(x: Any) -> Any:
+    return x.copy() if type(x) in (list, dict) else _copy_of_numbers(x)
+
+
+@overload(copy_module.deepcopy)
+def deep_copy(x: Any) -> Any:
+    if type(x) is not list:
+        return _copy_of_numbers(x)
+    for item in x:
+        if not isinstance(item, (int, float, complex, np.number)):
+            unsupported("a list of something other than numbers")
+    return x.copy()
+
+
+def _copy_of_numbers(x: Any) -> Any:
+    if not isinstance(x, (np.ndarray, np.number, int, float, complex)):
+        unsupported("this kind of object")
+    return x.copy("K") if isinstance(x, np.ndarray) else x

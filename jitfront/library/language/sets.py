@@ -1,0 +1,144 @@
+"""Sets. They are always Python's own, so that they have its order, and hold only keys that hash without Python."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from jitfront.frontend import protocol
+from jitfront.ir.types import BOOL
+from jitfront.library.language.numbers import by_python
+from jitfront.specialise import containers, outside
+from jitfront.specialise.boxing import emit_recipe
+from jitfront.specialise.context import Context
+from jitfront.specialise.control import split
+from jitfront.specialise.expecting import form_of
+from jitfront.specialise.outside import ANY_KEY
+from jitfront.specialise.registry import overload, rule
+from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.values import NONE, Abstract, Built, Const, External, class_of, describe, lift
+
+_OPERATORS = {"or": "union", "and": "intersection", "sub": "difference", "xor": "symmetric_difference"}
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+
+
+def is_set(value: Abstract) -> bool:
+    return class_of(value) is set or (isinstance(value, Const) and type(value.value) is frozenset)
+
+
+def _own(value: Abstract) -> External:
+    if not isinstance(value, External) or class_of(value) is not set:
+        raise Unsupported(f"a {describe(value)} in place of a set")
+    return value
+
+
+def _members(ctx: Context, value: Abstract) -> list[Abstract]:
+    """A value of each form that the set may hold."""
+    if isinstance(value, Const) and is_set(value):
+        return [lift(member) for member in value.value]
+    holder = containers.key_holder(ctx, _own(value))
+    forms = [*outside.written_forms(ctx, holder, ANY_KEY), *map(form_of, _own(value).example)]
+    if any(form is None or isinstance(form, External) for form in forms):
+        raise Unsupported("a set of Python objects")
+    return [form for form in forms if form is not None]
+
+
+def _note(ctx: Context, target: External, members: list[Abstract]) -> External:
+    for member in members:
+        outside.note_written(ctx, containers.key_holder(ctx, target), ANY_KEY, member)
+    return target
+
+
+def _change(ctx: Context, method: Any, target: Abstract, *arguments: Abstract) -> Abstract:
+    emit_recipe(ctx, "pycall", Built(method, (target, *arguments)))
+    ctx.side_effect(_own(target).value)
+    return NONE
+
+
+def _new(ctx: Context, maker: Any, *sources: Abstract) -> External:
+    members = [member for source in sources for member in _members(ctx, source)]
+    return _note(ctx, containers.real_container(ctx, Built(maker, sources), set(), []), members)
+
+
+@rule(protocol.build_set, splits=False)
+def build_set(ctx: Context, *items: Abstract) -> Abstract:
+    made = _new(ctx, set)
+    for item in items:
+        split(ctx, [item], lambda one: add(ctx, made, one[0]))
+    return made
+
+
+@rule(set.add)
+def add(ctx: Context, target: Abstract, key: Abstract, /) -> Abstract:
+    containers.check_key(ctx, key)
+    return _change(ctx, set.add, _note(ctx, _own(target), [key]), key)
+
+
+@rule(set.discard)
+def discard(ctx: Context, target: Abstract, key: Abstract, /) -> Abstract:
+    containers.check_key(ctx, key)
+    return _change(ctx, set.discard, target, key)
+
+
+@rule(set.clear)
+def clear(ctx: Context, target: Abstract, /) -> Abstract:
+    return _change(ctx, set.clear, target)
+
+
+@rule(set.copy)
+def copy(ctx: Context, source: Abstract, /) -> Abstract:
+    return _new(ctx, set.copy, _own(source))
+
+
+@overload(set.remove)
+def remove(target: Any, key: Any, /) -> None:
+    if key not in target:
+        raise KeyError(key)
+    target.discard(key)
+
+
+@rule(set.update)
+def update(ctx: Context, target: Abstract, source: Abstract, /) -> Abstract:
+    if class_of(source) is dict:
+        raise Unsupported("a set from a dict")  # which is sized in advance, and so has another order
+    if not is_set(source):
+        return ctx.call(Const(_add_each), target, source)
+    return _change(ctx, set.update, _note(ctx, _own(target), _members(ctx, source)), source)
+
+
+def _add_each(target: Any, iterable: Any) -> None:
+    for key in iterable:
+        target.add(key)
+
+
+@rule(set)
+def set_(ctx: Context, iterable: Abstract | None = None, /) -> Abstract:
+    made = _new(ctx, set)
+    if iterable is not None:
+        update(ctx, made, iterable)
+    return made
+
+
+def contains(ctx: Context, container: Abstract, key: Abstract) -> Abstract:
+    containers.check_key(ctx, key)
+    return by_python(ctx, operator.contains, BOOL, container, key)
+
+
+def operate(ctx: Context, name: str, in_place: bool, a: Abstract, b: Abstract) -> Abstract:
+    members = _members(ctx, _own(a)) + _members(ctx, b)
+    if name in _COMPARISONS:
+        return by_python(ctx, getattr(operator, name), BOOL, a, b)
+    if name not in _OPERATORS:
+        raise Unsupported(f"the operator `{name}` on sets")
+    if not in_place:
+        return _new(ctx, getattr(operator, f"__{name}__"), a, b)
+    _change(ctx, getattr(operator, f"__i{name}__"), _note(ctx, _own(a), members), b)
+    return a
+
+
+def _register(method: str, name: str) -> None:
+    rule(getattr(set, method))(lambda ctx, a, b, /: operate(ctx, name, False, a, b))
+
+
+for _name, _method in (_OPERATORS | {"le": "issubset", "ge": "issuperset"}).items():
+    _register(_method, _name)

@@ -1,0 +1,104 @@
+"""Strings: messages, and constant ones as data."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from jitfront.frontend import protocol
+from jitfront.ir.builder import as_value, reference
+from jitfront.ir.types import I64, U8, ArrayType
+from jitfront.library.arrays.indexing import checked_index
+from jitfront.library.arrays.operands import fixed_items, integer
+from jitfront.library.language.objects import about_to_raise
+from jitfront.specialise import containers
+from jitfront.specialise.context import Context
+from jitfront.specialise.control import cases
+from jitfront.specialise.leaving import fail_with
+from jitfront.specialise.registry import rule
+from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.values import (
+    Abstract,
+    Built,
+    Const,
+    as_scalar,
+    class_of,
+    concrete,
+    describe,
+    is_data,
+    make_tuple,
+)
+
+_MAX_ALPHABET = 8  # as many as a choice has options
+
+
+def _register_text(function: Any) -> None:
+    @rule(function, splits=False)
+    def text(ctx: Context, *arguments: Abstract) -> Abstract:
+        """Text is only built where Python comes to need it, so nothing in it may change before then."""
+        if not about_to_raise(ctx):
+            for argument in arguments:
+                if not (is_data(argument) or as_scalar(argument) or class_of(argument) is str):
+                    raise Unsupported(f"{function.__name__}() of a {describe(argument)}")
+            if not all(map(is_data, arguments[1:])) and function is not protocol.join_strings:
+                raise Unsupported("a format that is not known when compiling")
+            if function is not protocol.join_strings:
+                _try_out(ctx, function, arguments)
+        if function is protocol.join_strings and all(map(is_data, arguments)):
+            return Const(function(*map(concrete, arguments)))
+        return Built(function, arguments)
+
+
+def _try_out(ctx: Context, function: Any, arguments: tuple[Abstract, ...]) -> None:
+    try:
+        function(*(concrete(x) if is_data(x) else (class_of(x) or str)(1) for x in arguments))
+    except (TypeError, ValueError) as error:
+        fail_with(ctx, error)
+
+
+for _function in (format, str, repr, ascii, protocol.join_strings):
+    _register_text(_function)
+
+
+def message(ctx: Context, function: Any, *arguments: Abstract) -> Abstract:
+    """Text from `%`, `+` or `format`, for an exception."""
+    if not about_to_raise(ctx):
+        raise Unsupported("building a string, other than for an exception")
+    return Built(str, (Built(function, arguments),))  # `str` tells its class
+
+
+@rule(str.format, splits=False)
+def format_(ctx: Context, /, *arguments: Abstract) -> Abstract:
+    return message(ctx, str.format, *arguments)
+
+
+@rule(str.join)
+def join(ctx: Context, separator: Abstract, pieces: Abstract, /) -> Abstract:
+    known = make_tuple(fixed_items(ctx, pieces, "what is joined"))
+    if not is_data(known) or not is_data(separator):
+        raise Unsupported("joining strings that are not known when compiling")
+    return ctx.call(Const(str.join), separator, known)
+
+
+@rule(str.split)
+def split(ctx: Context, /, *arguments: Abstract) -> Abstract:
+    try:
+        pieces = str.split(*ctx.constant(make_tuple(arguments), "what is split"))
+    except (TypeError, ValueError) as error:
+        fail_with(ctx, error)
+    return containers.new_list(ctx, [Const(piece) for piece in pieces])
+
+
+def character(ctx: Context, text: str, index: Abstract) -> Abstract:
+    """A choice among the letters of the text, on each of which all else folds."""
+    alphabet = sorted(set(text))
+    if not 0 < len(alphabet) <= _MAX_ALPHABET:
+        raise Unsupported(f"a run-time index into a string of {len(alphabet)} different characters")
+    place = checked_index(ctx, integer(ctx, index), as_value(len(text)), "string index out of range")
+    if (tags := ctx.entry.recall(memo := ("letters", text))) is None:
+        table = np.frombuffer(text.translate({ord(x): tag for tag, x in enumerate(alphabet)}).encode(), np.uint8)
+        made = ctx.entry.emit("unbox", [reference(table.copy())], [ArrayType(U8, (0,))], python=False, writeable=True)
+        tags = ctx.entry.remember(memo, made.result)
+    tag = ctx.b.cast(ctx.b.load(tags, [place]), I64)
+    return cases(ctx, [(ctx.b.apply("equal", tag, k), lambda x=x: Const(x)) for k, x in enumerate(alphabet)])

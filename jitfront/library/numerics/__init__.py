@@ -1,0 +1,1 @@
+"""Products, linear algebra, transforms, sorting, statistics and random numbers."""

@@ -1,0 +1,91 @@
+"""Calls a function that is written in C, where NumPy's own code is the fastest there is.
+
+Such a call runs none of the user's Python and changes only what it is given, so it is no fallback.
+"""
+
+from __future__ import annotations
+
+import contextvars
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jitfront.ir.graph import Value
+from jitfront.ir.types import MAX_SIZE, PYTHON_TYPES, ArrayType, ScalarType, c_order
+from jitfront.library.arrays import operands as ops
+from jitfront.specialise.boxing import box, emit_recipe
+from jitfront.specialise.context import Context
+from jitfront.specialise.expecting import unbox
+from jitfront.specialise.leaving import under_handler, unless
+from jitfront.specialise.registry import intrinsic
+from jitfront.specialise.signals import Diverged, Unsupported
+from jitfront.specialise.values import NONE, Abstract, Array, Built, Const, Scalar
+
+
+def emit_call(ctx: Context, function: Any, arguments: Sequence[Abstract], may_raise: bool) -> Value:
+    """The caller notes any side effect. An error goes straight to the jitted function's caller."""
+    if may_raise and under_handler(ctx):
+        raise Unsupported("a call that may raise inside `try` or `with`")
+    return emit_recipe(ctx, "pycall", Built(function, tuple(arguments))).result
+
+
+def _as_expected(ctx: Context, condition: Value) -> None:
+    """A result of another type would mean that NumPy has changed. No handler is meant for that."""
+
+    def otherwise() -> None:
+        emit_recipe(ctx, "raise", Built(SystemError, (Const("NumPy returned a result of an unexpected type"),)))
+        raise Diverged
+
+    unless(ctx, condition, otherwise)
+
+
+def array_result(ctx: Context, found: Value, element: ScalarType, shape: Sequence[Value]) -> Array:
+    """A new array in C order."""
+    array = unbox(ctx.b, found, ArrayType(element, c_order(len(shape))), lambda ok: _as_expected(ctx, ok), False)
+    _as_expected(ctx, ctx.b.all(*(ctx.b.apply("equal", m, n) for m, n in zip(ctx.b.shape(array), shape))))
+    return ctx.array(ctx.b.sized(array, [ctx.b.bounded(size, 0, MAX_SIZE) for size in shape]))
+
+
+def number_result(ctx: Context, found: Value, cls: type) -> Scalar:
+    python = cls in PYTHON_TYPES
+    type = PYTHON_TYPES[cls] if python else ops.native_type(np.dtype(cls))
+    return Scalar(unbox(ctx.b, found, type, lambda ok: _as_expected(ctx, ok), python), python)
+
+
+@intrinsic
+def call_in_place(ctx: Context, function: Const, array: Array, *arguments: Abstract) -> Abstract:
+    """A call that cannot fail, and changes the elements of its first argument."""
+    emit_call(ctx, function.value, (array, *arguments), may_raise=False)
+    ctx.side_effect(array.value)
+    return NONE
+
+
+@intrinsic
+def call_for_array(ctx: Context, dtype: Abstract, shape: Abstract, function: Const, *arguments: Abstract) -> Abstract:
+    """The new array from a call that cannot fail and changes nothing."""
+    found = box(ctx, Built(function.value, arguments))
+    return array_result(ctx, found, ops.element_type(ctx, dtype), ops.integers(ctx, shape))
+
+
+@intrinsic
+def call_ufunc(ctx: Context, ufunc: Const, failure: Const, *operands: Abstract) -> Abstract:
+    """Run a ufunc on its inputs and then its outputs, which must be new arrays.
+
+    If it meets an invalid operation and `failure` is a message, that is a `LinAlgError`.
+    """
+    state = Built(contextvars.Context.copy, (Const(_error_state(failure.value)),))  # one thread may enter each
+    emit_call(ctx, contextvars.Context.run, (state, ufunc, *operands), may_raise=failure != NONE)
+    return NONE
+
+
+@functools.cache
+def _error_state(failure: str | None) -> contextvars.Context:
+    def fail(*_: object) -> None:
+        raise np.linalg.LinAlgError(failure)
+
+    state = contextvars.Context()
+    state.run(np.seterrcall, fail)
+    state.run(np.seterr, all="ignore", invalid="call" if failure else "ignore")
+    return state

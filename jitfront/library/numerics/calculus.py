@@ -1,0 +1,105 @@
+"""Derivatives and integrals of samples."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from jitfront.library.arrays.views import along, normalized_axes, normalized_axis
+from jitfront.library.primitives import constant, unsupported
+from jitfront.specialise.registry import overload
+
+
+@overload(np.gradient)
+def gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: Any = 1) -> Any:
+    f = np.asarray(f)
+    if f.dtype.kind == "b" or constant(edge_order, "edge_order") not in (1, 2):
+        unsupported("booleans, or this edge_order")
+    f, axes = f if f.dtype.kind in "fc" else f.astype(np.float64), normalized_axes(axis, f.ndim)
+    if not spacings or (len(spacings) == 1 and not np.ndim(spacings[0])):
+        spacings = (spacings or (1.0,)) * len(axes)
+    if len(spacings) != len(axes):
+        raise TypeError("invalid number of arguments")
+    slopes = tuple([_slope(f, place, spacing, edge_order) for place, spacing in zip(axes, spacings)])
+    return slopes[0] if len(slopes) == 1 else slopes
+
+
+def _slope(f: Any, axis: int, spacing: Any, edge_order: int) -> Any:
+    if f.shape[axis] <= edge_order:
+        raise ValueError("Shape of array too small to calculate a numerical gradient")
+    result = np.empty_like(f)
+    y, slope = np.moveaxis(f, axis, -1), np.moveaxis(result, axis, -1)
+    if not np.ndim(spacing):
+        _evenly_spaced(slope, y, spacing, edge_order)
+        return result
+    x = np.asarray(spacing)
+    if x.ndim != 1 or len(x) != f.shape[axis]:
+        raise ValueError("distances must be scalars, or vectors as long as their axis")
+    steps = np.diff(x.astype(np.float64) if x.dtype.kind in "iu" else x)
+    if (steps == steps[0]).all():
+        _evenly_spaced(slope, y, steps[0], edge_order)
+    else:
+        _unevenly_spaced(slope, y, steps, edge_order)
+    return result
+
+
+def _weighted(y: Any, places: Any, weights: Any) -> Any:
+    return weights[0] * y[..., places[0]] + weights[1] * y[..., places[1]] + weights[2] * y[..., places[2]]
+
+
+def _first_order_ends(slope: Any, y: Any, first: Any, last: Any) -> None:
+    slope[..., 0], slope[..., -1] = (y[..., 1] - y[..., 0]) / first, (y[..., -1] - y[..., -2]) / last
+
+
+def _evenly_spaced(slope: Any, y: Any, step: Any, edge_order: int) -> None:
+    slope[..., 1:-1] = (y[..., 2:] - y[..., :-2]) / (2.0 * step)
+    if edge_order == 1:
+        return _first_order_ends(slope, y, step, step)
+    slope[..., 0] = _weighted(y, (0, 1, 2), (-1.5 / step, 2.0 / step, -0.5 / step))
+    slope[..., -1] = _weighted(y, (-3, -2, -1), (0.5 / step, -2.0 / step, 1.5 / step))
+
+
+def _unevenly_spaced(slope: Any, y: Any, steps: Any, edge_order: int) -> None:
+    """The slopes of the parabola through three neighbours, which are `g` and `h` apart."""
+    g, h = steps[:-1], steps[1:]
+    neighbours = (slice(None, -2), slice(1, -1), slice(2, None))
+    slope[..., 1:-1] = _weighted(y, neighbours, (-h / (g * (g + h)), (h - g) / (g * h), g / (h * (g + h))))
+    if edge_order == 1:
+        return _first_order_ends(slope, y, steps[0], steps[-1])
+    g, h = steps[0], steps[1]
+    slope[..., 0] = _weighted(y, (0, 1, 2), (-(2.0 * g + h) / (g * (g + h)), (g + h) / (g * h), -g / (h * (g + h))))
+    g, h = steps[-2], steps[-1]
+    slope[..., -1] = _weighted(y, (-3, -2, -1), (h / (g * (g + h)), -(g + h) / (g * h), (2.0 * h + g) / (h * (g + h))))
+
+
+@overload(np.trapezoid)
+def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
+    y = np.asarray(y)
+    if not -y.ndim <= axis < y.ndim:
+        raise IndexError("trapezoid: the axis is out of range")
+    place = normalized_axis(axis, y.ndim)
+    if x is not None:
+        dx = np.diff(x)[(...,) + (None,) * (y.ndim - 1 - place)] if np.ndim(x) == 1 else np.diff(x, axis=axis)
+    return (dx * (along(y, place, slice(1, None)) + along(y, place, slice(None, -1))) / 2.0).sum(axis)
+
+
+@overload(np.unwrap)
+def unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * np.pi) -> Any:
+    p = np.asarray(p)
+    steps = np.diff(p, axis=axis)
+    if np.ndim(period) or (dtype := (steps + period).dtype).kind != "f":
+        unsupported("these types")
+    half = period / 2
+    wrapped = np.mod(steps + half, period) - half
+    wrapped[(wrapped == -half) & (steps > 0)] = half
+    jumps = np.where(np.abs(steps) < (half if discont is None else discont), 0, wrapped - steps)
+    result, place = p.astype(dtype), normalized_axis(axis, p.ndim)
+    along(result, place, slice(1, None))[...] += jumps.cumsum(axis)
+    return result
+
+
+@overload(np.ediff1d)
+def ediff1d(ary: Any) -> Any:
+    flat = np.ravel(ary)
+    return flat[1:] - flat[:-1]

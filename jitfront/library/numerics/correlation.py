@@ -1,0 +1,123 @@
+"""Convolution, correlation and covariance."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from jitfront.library.numerics.products import conjugated
+from jitfront.library.primitives import at, is_constant, reduce_over, tabulate, unsupported, usually
+from jitfront.specialise.registry import overload
+
+
+def _vectors(a: Any, v: Any, mode: Any) -> Any:
+    if a.ndim != 1 or v.ndim != 1 or mode not in ("full", "same", "valid"):
+        unsupported("this mode, or something other than vectors")
+    if not len(a) or not len(v):
+        raise ValueError("the operands cannot be empty")
+    dtype = np.result_type(a.dtype, v.dtype)
+    return a.astype(dtype, copy=False), v.astype(dtype, copy=False)
+
+
+def _slid(a: Any, window: Any, before: int, after: int) -> Any:
+    """The window's dot product with `a` at each offset, from `before` places ahead of it to `after` past it."""
+    width, inside = len(window), len(a) - len(window) + 1
+    result = np.empty(before + inside + after, a.dtype)
+    result[before : before + inside] = tabulate(
+        (max(inside, 0),), lambda i: reduce_over(np.add, (width,), lambda k: at(a, (i[0] + k[0],)) * at(window, k))
+    )
+    # Padding with zeros would not do at the ends: an infinite weight times zero is NaN.
+    for overhang in range(1, before + 1):
+        result[before - overhang] = _dot(a, 0, window, overhang, width - overhang)
+    for overhang in range(1, after + 1):
+        result[before + inside - 1 + overhang] = _dot(a, inside - 1 + overhang, window, 0, width - overhang)
+    return result
+
+
+def _dot(a: Any, start: int, b: Any, other_start: int, count: int) -> Any:
+    return reduce_over(np.add, (max(count, 0),), lambda k: at(a, (start + k[0],)) * at(b, (other_start + k[0],)))
+
+
+def _convolved(a: Any, v: Any, mode: Any, leans_left: bool) -> Any:
+    """For "same", an even window overhangs one end further: the first if it `leans_left`."""
+    if len(a) < len(v):
+        a, v = v, a
+    spare = 0 if mode == "valid" else len(v) - 1
+    if mode != "same":
+        return _slid(a, v[::-1].copy(), spare, spare)
+    before = (spare + int(leans_left)) // 2
+    return _slid(a, v[::-1].copy(), before, spare - before)
+
+
+@overload(np.convolve)
+def convolve(a: Any, v: Any, mode: Any = "full") -> Any:
+    a, v = _vectors(np.array(a, copy=None, ndmin=1), np.array(v, copy=None, ndmin=1), mode)
+    return _convolved(a, v, mode, True)
+
+
+@overload(np.correlate)
+def correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
+    a, v = _vectors(np.asarray(a), np.asarray(v), mode)
+    return _convolved(a, conjugated(v)[::-1].copy(), mode, len(a) >= len(v))
+
+
+def _variables(m: Any, rowvar: Any) -> Any:
+    """A row per variable."""
+    m = np.asarray(m)
+    if m.ndim > 2:
+        raise ValueError("an operand has more than 2 dimensions")
+    if m.ndim < 2:
+        return m.reshape(1, m.size)
+    if not rowvar:
+        usually(len(m) != 1)  # versions of NumPy differ
+    return m if rowvar else m.T
+
+
+def _covariances(m: Any, y: Any, rowvar: Any, ddof: int, weights: Any = None) -> Any:
+    rows = _variables(m, rowvar)
+    if y is not None:
+        usually(len(rows) > 0)
+        rows = np.concatenate((rows, _variables(y, rowvar)))
+    rows = rows.astype(np.result_type(rows.dtype, np.float64), copy=False)
+    # A single variable gives a result with no axes. With symbolic sizes, only a vector is expected to be one.
+    usually((rows.shape[1] > max(ddof, 0)) & (is_constant(len(rows)) or len(rows) > 1) & (len(rows) > 0))
+    if weights is None:
+        centred = rows - rows.mean(1, keepdims=True)
+        result = (centred @ conjugated(centred.T)) * (1 / (rows.shape[1] - ddof))
+    else:
+        result = _weighted_covariances(rows, np.asarray(weights, np.float64), ddof)
+    return result.reshape(()) if is_constant(len(rows)) and len(rows) == 1 else result
+
+
+def _weighted_covariances(rows: Any, weights: Any, ddof: int) -> Any:
+    if weights.ndim != 1:
+        unsupported("weights that are not a vector")
+    total = weights.sum()
+    freedom = total - ddof * (weights * weights).sum() / total if ddof else total
+    usually((len(weights) == rows.shape[1]) & (weights >= 0).all() & (freedom > 0))
+    centred = rows - (rows * weights).sum(1, keepdims=True) / total
+    return (centred @ conjugated((centred * weights).T)) * (1 / freedom)
+
+
+@overload(np.cov)
+def cov(m: Any, y: Any = None, rowvar: Any = True, bias: Any = False, ddof: Any = None, *, aweights: Any = None) -> Any:
+    if not isinstance(ddof, (int, np.integer)) and ddof is not None:
+        unsupported("a ddof that is not an integer")
+    return _covariances(m, y, rowvar, int(not bias) if ddof is None else operator.index(ddof), aweights)
+
+
+def _clipped(x: Any) -> Any:
+    return np.minimum(np.maximum(x, -1.0), 1.0)
+
+
+@overload(np.corrcoef)
+def corrcoef(x: Any, y: Any = None, rowvar: Any = True) -> Any:
+    c = _covariances(x, y, rowvar, 1)
+    if c.dtype.kind == "c":
+        unsupported("complex numbers")
+    if not c.ndim:
+        return c / c
+    deviations = np.sqrt(c.diagonal())
+    return _clipped(c / deviations[:, None] / deviations)

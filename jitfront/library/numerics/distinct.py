@@ -1,0 +1,107 @@
+"""Distinct values, and arrays as sets."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from jitfront.library.numerics.shapes import product
+from jitfront.library.numerics.sorting import argsort, lexsort, sort, with_axis
+from jitfront.library.primitives import at, put, unsupported, usually
+from jitfront.specialise.registry import overload
+
+
+@overload(np.unique)
+def unique(
+    ar: Any,
+    return_index: Any = False,
+    return_inverse: Any = False,
+    return_counts: Any = False,
+    axis: Any = None,
+    *,
+    equal_nan: Any = True,
+) -> Any:
+    ar = np.asarray(ar)
+    if ar.dtype.kind == "c" or not ar.ndim or (axis is not None and ar.ndim == 1 and ar.dtype.kind == "f"):
+        unsupported("complex numbers, a scalar, or the axis of a vector")
+    items, axis = with_axis(ar, axis)
+    if items.ndim > 1:
+        values, order, starts = _distinct_slices(items, axis)
+    else:
+        order = argsort(items, stable=bool(return_index)) if return_index or return_inverse else None
+        values, starts = _distinct_numbers(sort(items) if order is None else items[order], bool(equal_nan))
+    results: Any = (values,)
+    if return_index:
+        results += (order[starts[:-1]],)
+    if return_inverse:
+        inverse = np.empty(len(order), np.intp)
+        for run in range(len(starts) - 1):
+            for place in range(at(starts, (run,)), at(starts, (run + 1,))):
+                put(inverse, (at(order, (place,)),), run)
+        results += (inverse if items.ndim > 1 else inverse.reshape(ar.shape),)
+    if return_counts:
+        results += (starts[1:] - starts[:-1],)
+    return results if len(results) > 1 else results[0]
+
+
+def _distinct_numbers(ordered: Any, equal_nan: bool) -> Any:
+    def differs(place: int) -> Any:
+        before = at(ordered, (place - 1,))
+        return (at(ordered, (place,)) != before) & ((before == before) | (not equal_nan))
+
+    starts = _run_starts(len(ordered), differs)
+    return ordered[starts[:-1]], starts
+
+
+def _distinct_slices(a: Any, axis: int) -> Any:
+    slices = np.moveaxis(a, axis, 0)
+    rows = slices.reshape(len(slices), product(slices.shape[1:]))
+    usually((a.size > 0) & (rows == rows).all())
+    order = lexsort(rows.T[::-1])
+    ordered = rows[order]
+    starts = _run_starts(len(rows), lambda place: (ordered[place] != ordered[place - 1]).any())
+    found = np.ascontiguousarray(ordered[starts[:-1]])
+    return np.moveaxis(found.reshape((len(found),) + slices.shape[1:]), 0, axis), order, starts
+
+
+def _run_starts(size: int, differs: Any) -> Any:
+    """Where each run of equal items starts, and then where the last one ends."""
+    starts, count = np.empty(size + 2, np.intp), min(size, 1)
+    put(starts, (0,), 0)
+    for place in range(1, size):
+        put(starts, (count,), place)
+        count += int(differs(place))
+    put(starts, (count,), size)
+    return starts[: count + 1]
+
+
+@overload(np.union1d)
+def union1d(ar1: Any, ar2: Any) -> Any:
+    return unique(np.concatenate((np.ravel(ar1), np.ravel(ar2))))
+
+
+def _merged(ar1: Any, ar2: Any, assume_unique: Any) -> Any:
+    """The members of both in order, so that those they share come twice."""
+    return sort(np.concatenate([np.ravel(x) if assume_unique else unique(np.ravel(x)) for x in (ar1, ar2)]))
+
+
+@overload(np.intersect1d)
+def intersect1d(ar1: Any, ar2: Any, assume_unique: Any = False) -> Any:
+    merged = _merged(ar1, ar2, assume_unique)
+    return merged[:-1][merged[:-1] == merged[1:]]
+
+
+@overload(np.setxor1d)
+def setxor1d(ar1: Any, ar2: Any, assume_unique: Any = False) -> Any:
+    merged = _merged(ar1, ar2, assume_unique)
+    alone, changes = np.ones(len(merged), np.bool_), merged[:-1] != merged[1:]
+    alone[1:] &= changes
+    alone[:-1] &= changes
+    return merged[alone]
+
+
+@overload(np.setdiff1d)
+def setdiff1d(ar1: Any, ar2: Any) -> Any:
+    members = unique(np.ravel(ar1))
+    return members[np.isin(members, ar2, invert=True)]

@@ -1,0 +1,311 @@
+"""Random numbers from NumPy's own generators, in the same stream as its methods give."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator, RandomState
+
+from jitfront.ir.builder import as_value, constant
+from jitfront.ir.graph import Value
+from jitfront.ir.types import F64, I64, U64
+from jitfront.library.arrays import operands as ops
+from jitfront.library.numerics import draws
+from jitfront.library.numerics.c_calls import array_result, emit_call, number_result
+from jitfront.library.numerics.shapes import scalar_if_0d
+from jitfront.library.primitives import at, tabulate
+from jitfront.specialise.context import Context
+from jitfront.specialise.control import either
+from jitfront.specialise.outside import fixed_object
+from jitfront.specialise.registry import overload, rule
+from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.values import (
+    NONE,
+    Abstract,
+    Array,
+    Const,
+    External,
+    Scalar,
+    as_scalar,
+    class_of,
+    concrete,
+    is_data,
+    lift,
+)
+
+Arguments = dict[str, Abstract]
+
+_REALS = """beta chisquare exponential f gamma gumbel laplace logistic lognormal noncentral_chisquare noncentral_f
+normal pareto power random random_sample rayleigh standard_cauchy standard_exponential standard_gamma standard_normal
+standard_t triangular uniform vonmises wald weibull""".split()
+_COUNTS = "binomial geometric hypergeometric logseries negative_binomial poisson zipf".split()
+_RANGES = ["integers", "randint"]
+_VECTORS = {"dirichlet": "alpha", "multinomial": "pvals", "multivariate_normal": "mean"}
+"""With the parameter that is as long as one draw."""
+_SETTINGS = ("dtype", "out", "method", "endpoint", "check_valid", "tol")
+_OPTIONS = ("self", "size", *_SETTINGS)
+
+_SCALED: dict[type, dict[str, str]] = {
+    Generator: {
+        **dict.fromkeys(("random", "uniform"), "uniform"),
+        **dict.fromkeys(("standard_normal", "normal"), "normal"),
+        **dict.fromkeys(("standard_exponential", "exponential"), "exponential"),
+    },
+    RandomState: dict.fromkeys(("random", "random_sample", "uniform"), "uniform"),
+}
+"""The methods that only shift and scale what one of the samplers in `draws` gives."""
+
+_GLOBAL_STATE = np.random.mtrand._rand
+
+
+def _bound(method: Any, arguments: Sequence[Abstract], keywords: Arguments) -> Arguments:
+    signature = inspect.signature(method)
+    try:
+        given = signature.bind(*arguments, **keywords).arguments
+    except TypeError as error:
+        raise Unsupported(f"{method.__qualname__}(): {error}") from None
+    return {name: given.get(name) or lift(parameter.default) for name, parameter in signature.parameters.items()}
+
+
+def _call(ctx: Context, method: Any, bound: Arguments) -> Value:
+    parameters = (value for name, value in bound.items() if name not in _OPTIONS)
+    may_raise = any(parameters) or bound.get("size", NONE) != NONE
+    by_name = [name for name, x in inspect.signature(method).parameters.items() if x.kind is x.KEYWORD_ONLY]
+    function = functools.partial(method, **{name: concrete(bound[name]) for name in by_name}) if by_name else method
+    found = emit_call(ctx, function, [value for name, value in bound.items() if name not in by_name], may_raise)
+    ctx.side_effect()
+    return found
+
+
+def _size(ctx: Context, bound: Arguments) -> list[Value] | None:
+    if bound["size"] == NONE:
+        return None
+    if not (sizes := ops.integers(ctx, bound["size"])):
+        raise Unsupported("an empty size")
+    return sizes
+
+
+def _parameter(ctx: Context, value: Abstract) -> ops.Numeric:
+    number = as_scalar(value) or ops.as_array(ctx, value)
+    if ops.type_of(number).kind == "c" or (isinstance(number, Array) and not number.rank):
+        raise Unsupported("a parameter of a distribution that is complex, or an array with no axes")
+    return number
+
+
+def _sample(ctx: Context, method: Any, bound: Arguments) -> Abstract:
+    name = method.__name__
+    if not all(is_data(bound[key]) for key in _SETTINGS if key in bound):
+        raise Unsupported(f"{method.__qualname__}() with `out`, or options that are not known when compiling")
+    natural = int if name in _COUNTS or name == "multinomial" else float
+    dtype = ctx.constant(bound.get("dtype", Const(natural)), "the dtype")
+    element = ops.element_type(ctx, Const(dtype))
+    if element.kind not in ("biu" if name in _RANGES else "if" if natural is int else "f"):
+        raise Unsupported(f"{method.__qualname__}() with this dtype")
+    parameters = {key: _parameter(ctx, x) for key, x in bound.items() if key not in _OPTIONS and x != NONE}
+    shape = _size(ctx, bound)
+    if name in _VECTORS:
+        vector = parameters.pop(_VECTORS[name], None)
+        parameters.pop("cov", None)  # which does not broadcast
+        if not isinstance(vector, Array) or vector.rank != 1 or any(map(ops.shape_of, parameters.values())):
+            raise Unsupported(f"{method.__qualname__}() with parameters of these shapes")
+        shape = [*(shape or ()), *vector.shape]
+    if shape := shape or ops.broadcast_shape(ctx, list(parameters.values())):
+        return array_result(ctx, _call(ctx, method, bound), element, shape)
+    cls = natural if name not in _RANGES else dtype if dtype is int or dtype is bool else element.dtype.type
+
+    def by_method() -> Abstract:
+        return number_result(ctx, _call(ctx, method, bound), cls)
+
+    generator, numbers = bound["self"], {key: x for key, x in parameters.items() if isinstance(x, Scalar)}
+    assert isinstance(generator, External)
+    if name in _RANGES and element is I64 and "low" in numbers:
+        closed = ops.flag(ctx, bound.get("endpoint", Const(False)), "endpoint")
+        return _one_integer(ctx, generator, list(numbers.values()), closed, cls is int, by_method)
+    sampler = _SCALED[type(generator.example)].get(name)
+    complete = len(numbers) == len(bound.keys() - set(_OPTIONS))
+    if sampler and element is F64 and complete and bound.get("method", Const("zig")) == Const("zig"):
+        return _one_real(
+            ctx, sampler, generator, {key: ctx.b.cast(x.value, F64) for key, x in numbers.items()}, by_method
+        )
+    return by_method()
+
+
+def _one_integer(
+    ctx: Context, generator: External, ends: list[Scalar], closed: bool, python: bool, by_method: Callable[[], Abstract]
+) -> Abstract:
+    b, sampler = ctx.b, "integer" if isinstance(generator.example, Generator) else "masked_integer"
+    if not all(end.type.is_integer and end.type is not U64 for end in ends) or not draws.is_available(sampler):
+        return by_method()
+    low, high = [as_value(0), *(b.cast(end.value, I64) for end in ends)][-2:]
+
+    def direct() -> Abstract:
+        span = b.subtract(b.subtract(b.cast(high, U64), b.cast(low, U64)), constant(int(not closed), U64))
+        return draws.draw(ctx, sampler, generator, (low, b.cast(span, I64)), lambda x: Scalar(x, python), by_method)
+
+    return either(ctx, b.apply("less", low, high), direct, by_method)
+
+
+def _one_real(
+    ctx: Context, sampler: str, generator: External, given: dict[str, Value], by_method: Callable[[], Abstract]
+) -> Abstract:
+    if not draws.is_available(sampler):
+        return by_method()
+    b, shift = ctx.b, given.get("loc") or given.get("low")
+    scale = b.subtract(given["high"], given["low"]) if "high" in given else given.get("scale", constant(1, F64))
+
+    def scaled(x: Value) -> Abstract:
+        return Scalar(b.multiply(scale, x) if shift is None else b.add(shift, b.multiply(scale, x)), True)
+
+    ordinary = b.all(b.apply("greater", scale, constant(0, F64)), b.apply("isfinite", scale))
+    return either(ctx, ordinary, lambda: draws.draw(ctx, sampler, generator, (), scaled, by_method), by_method)
+
+
+def _shuffle(ctx: Context, method: Any, bound: Arguments) -> Abstract:
+    if class_of(items := bound["x"]) is list and bound.get("axis", Const(0)) == Const(0):
+        permutation = Const((Generator if class_of(bound["self"]) is Generator else RandomState).permutation)
+        before = ctx.call(Const(list), items)
+        return ctx.call(
+            Const(_reorder), items, before, ctx.call(permutation, bound["self"], ctx.call(Const(len), items))
+        )
+    if not isinstance(bound["x"], Array) or not is_data(bound.get("axis", NONE)):
+        raise Unsupported("shuffling something other than a list or an array, along a known axis")
+    _call(ctx, method, bound)
+    return NONE
+
+
+def _permutation(ctx: Context, method: Any, bound: Arguments) -> Abstract:
+    if bound.get("axis", Const(0)) != Const(0):
+        raise Unsupported("a permutation along another axis")
+    if (count := as_scalar(bound["x"])) is None:
+        return ctx.call(
+            Const(_drawn_rows), bound["x"], _permutation(ctx, method, bound | {"x": _length(ctx, bound["x"])})
+        )
+    if not count.python or count.type is not I64:
+        count = Scalar(ops.integer(ctx, count), True) if count.type.kind == "i" else None
+    if count is None:
+        raise Unsupported("a permutation of this number")
+    return array_result(ctx, _call(ctx, method, bound | {"x": count}), I64, [ctx.b.apply("maximum", count.value, 0)])
+
+
+def _choice(ctx: Context, method: Any, bound: Arguments) -> Abstract:
+    """Places are drawn, and the values are gathered here, where a gradient can follow them."""
+    population, generator = bound["a"], bound["self"]
+    if bound.get("axis", Const(0)) != Const(0) or not all(
+        as_scalar(bound.get(key, Const(0))) for key in ("replace", "shuffle")
+    ):
+        raise Unsupported("a choice with these options")
+    if (count := as_scalar(population)) is None:
+        if class_of(generator) is RandomState and ops.as_array(ctx, population).rank != 1:
+            raise Unsupported("a choice from several axes")
+        return ctx.call(Const(_drawn_rows), population, _choice(ctx, method, bound | {"a": _length(ctx, population)}))
+    if count.type.kind != "i":
+        raise Unsupported("a choice from this number")
+    if bound["p"] != NONE:
+        _parameter(ctx, bound["p"])
+    if shape := _size(ctx, bound):
+        return array_result(ctx, _call(ctx, method, bound), I64, shape)
+
+    def by_method() -> Abstract:
+        return number_result(ctx, _call(ctx, method, bound), int)
+
+    assert isinstance(generator, External)
+    uniform = bound["p"] == NONE and bound["replace"] == Const(True)
+    return _one_integer(ctx, generator, [count], False, True, by_method) if uniform else by_method()
+
+
+def _length(ctx: Context, population: Abstract) -> Abstract:
+    if not (array := ops.as_array(ctx, population)).rank:
+        raise Unsupported("a population with no axes")
+    return Scalar(array.shape[0], True)
+
+
+def _drawn_rows(population: Any, places: Any) -> Any:
+    """Not `np.take`, which may leave to Python: that would draw again."""
+    rows, places = np.asarray(population), np.asarray(places)
+    rank = places.ndim
+    drawn = tabulate(places.shape + rows.shape[1:], lambda i: at(rows, (at(places, i[:rank]),) + i[rank:]))
+    return scalar_if_0d(drawn)
+
+
+def _reorder(items: Any, before: Any, places: Any) -> None:
+    for place, source in enumerate(places):
+        items[place] = before[source]
+
+
+def _register(name: str, meaning: Callable[[Context, Any, Arguments], Abstract]) -> None:
+    """As a method of either class of generator, and as a function of `numpy.random`."""
+    for cls in (Generator, RandomState):
+        if method := getattr(cls, name, None):
+            _register_method(cls, method, meaning)
+
+
+def _register_method(cls: type, method: Any, meaning: Callable[[Context, Any, Arguments], Abstract]) -> None:
+    @rule(method)
+    def call(ctx: Context, generator: Abstract, /, *arguments: Abstract, **keywords: Abstract) -> Abstract:
+        if not isinstance(generator, External) or class_of(generator) is not cls:
+            raise Unsupported(f"{method.__qualname__}() on this object")
+        return meaning(ctx, method, _bound(method, (generator, *arguments), keywords))
+
+    if cls is RandomState:
+        _register_function(method)
+
+
+def _register_function(method: Any) -> None:
+    @rule(getattr(np.random, method.__name__))
+    def call(ctx: Context, /, *arguments: Abstract, **keywords: Abstract) -> Abstract:
+        return ctx.call(Const(method), fixed_object(_GLOBAL_STATE, ()), *arguments, **keywords)
+
+
+for _name in (*_REALS, *_COUNTS, *_RANGES, *_VECTORS):
+    _register(_name, _sample)
+_register("shuffle", _shuffle)
+_register("permutation", _permutation)
+_register("choice", _choice)
+
+
+@overload(RandomState.rand)
+def rand(state: Any, /, *sizes: Any) -> Any:
+    return RandomState.random_sample(state, sizes or None)
+
+
+@overload(RandomState.randn)
+def randn(state: Any, /, *sizes: Any) -> Any:
+    return RandomState.standard_normal(state, sizes or None)
+
+
+_register_function(RandomState.rand)
+_register_function(RandomState.randn)
+
+
+def _seeded(ctx: Context, function: Any, seed: Abstract) -> Value:
+    if seed != NONE and class_of(seed) is not int and not isinstance(seed, Scalar):
+        raise Unsupported("a seed that is not a number")
+    found = emit_call(ctx, function, [seed], may_raise=True)
+    ctx.side_effect()
+    return found
+
+
+@rule(np.random.seed)
+def seed_(ctx: Context, seed: Abstract = NONE) -> Abstract:
+    _seeded(ctx, np.random.seed, seed)
+    return NONE
+
+
+@rule(RandomState)
+def random_state(ctx: Context, seed: Abstract = NONE) -> Abstract:
+    return _new_generator(ctx, RandomState, seed)
+
+
+@rule(np.random.default_rng)
+def default_rng(ctx: Context, seed: Abstract = NONE) -> Abstract:
+    return seed if class_of(seed) is Generator else _new_generator(ctx, np.random.default_rng, seed)
+
+
+def _new_generator(ctx: Context, make: Any, seed: Abstract) -> Abstract:
+    generator = External(_seeded(ctx, make, seed), make(0), None)
+    draws.address_of(ctx, generator)  # here, and not at each draw of a loop
+    return generator

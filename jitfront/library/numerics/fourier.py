@@ -1,0 +1,124 @@
+"""Discrete Fourier transforms, on NumPy's own loops."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.fft import _pocketfft_umath  # type: ignore[attr-defined]
+
+from jitfront.library.arrays.creation import checked_shape
+from jitfront.library.arrays.views import normalized_axes, normalized_axis
+from jitfront.library.numerics.c_calls import call_ufunc
+from jitfront.library.numerics.shapes import overload_with
+from jitfront.library.primitives import fixed_items, pick, replaced, run_gufunc, tabulate, unsupported, upto, usually
+from jitfront.specialise.registry import overload
+
+# NumPy passes an int for no scaling, which makes it pick the loop in double precision.
+_UNSCALED_IS_DOUBLE = _pocketfft_umath.fft.resolve_dtypes((np.dtype("c8"), int, np.dtype("c8")))[0].itemsize == 16
+
+
+def _run(loop: str, a: Any, scale: Any, result: Any) -> None:
+    if a.ndim == 1:
+        run_gufunc("numpy.fft._pocketfft_umath:" + loop, result, a, np.asarray(scale))
+    else:  # given all rows at once, the loop plans once and transforms several at a time
+        call_ufunc(getattr(_pocketfft_umath, loop), None, a, scale, result)
+
+
+def _transform(name: str, /, a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
+    a = np.asarray(a)
+    if name == "rfft" and a.dtype.kind == "c":
+        raise TypeError("rfft does not take complex input")
+    if not isinstance(n, (int, np.integer)) and n is not None:
+        unsupported("a length that is not an integer")
+    n = int(n) if n is not None else 2 * (a.shape[axis] - 1) if name == "irfft" else a.shape[axis]
+    axis = normalized_axis(axis, a.ndim)
+    if n < 1:
+        raise ValueError(f"Invalid number of FFT data points ({n}) specified.")
+    if norm not in (None, "backward", "ortho", "forward"):
+        raise ValueError(f'Invalid norm value {norm}; should be "backward", "ortho" or "forward".')
+    usually(a.shape[axis] > 0)
+    scaled = norm == "ortho" or (name in ("ifft", "irfft")) != (norm == "forward")
+    precision = np.finfo(a.dtype if a.dtype.kind in "fc" else np.float64).dtype
+    real = precision if scaled or not _UNSCALED_IS_DOUBLE else np.dtype(np.float64)
+    scale = 1 / (np.sqrt(real.type(n)) if norm == "ortho" else real.type(n if scaled else 1))
+    shape, kind = replaced(a.shape, axis, n // 2 + 1 if name == "rfft" else n), "f4" if name == "irfft" else "c8"
+    result = np.empty_like(a, np.result_type(real, kind), shape=shape)
+    a = a.astype(real if name == "rfft" else np.result_type(real, "c8"), copy=False)
+    rows, transformed = np.moveaxis(a, axis, -1), np.moveaxis(result, axis, -1)
+    if name != "rfft":
+        _run(name, rows, scale, transformed)
+    elif n % 2:
+        _run("rfft_n_odd", rows, scale, transformed)
+    else:
+        _run("rfft_n_even", rows, scale, transformed)
+    return result.astype(np.result_type(precision, kind), copy=False)
+
+
+def _transform_axes(name: str, /, a: Any, s: Any = None, axes: Any = None, norm: Any = None) -> Any:
+    """Only the last of the axes has the real transform: first on the way there, and last on the way back."""
+    a = np.asarray(a)
+    if axes is None and s is not None:
+        unsupported("`s` without `axes`")
+    axes = upto(a.ndim) if axes is None else fixed_items(axes)
+    if not axes:
+        unsupported("these axes")
+    if s is None:
+        lengths = tuple([a.shape[axis] for axis in axes[:-1]]) + (None,)
+    else:
+        lengths = fixed_items(s)
+        if lengths is None or len(lengths) != len(axes):
+            unsupported("these lengths")
+        for n in lengths:
+            usually(int(n) >= 0)
+    if name == "irfft":
+        for n, axis in zip(lengths[:-1], axes):
+            a = _transform("ifft", a, n, axis, norm)
+        return _transform(name, a, lengths[-1], axes[-1], norm)
+    for n, axis in zip(lengths[::-1], axes[::-1]):
+        a, name = _transform(name, a, n, axis, norm), "fft" if name == "rfft" else name
+    return a
+
+
+def _transform_planes(name: str, /, a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any = None) -> Any:
+    return _transform_axes(name, a, s, axes, norm)
+
+
+for _name in ("fft", "ifft", "rfft", "irfft"):
+    for _suffix, _function in (("", _transform), ("2", _transform_planes), ("n", _transform_axes)):
+        overload_with(getattr(np.fft, _name + _suffix), _function, _name)
+
+
+def _frequency_step(n: Any, d: Any) -> Any:
+    if not isinstance(n, (int, np.integer)):
+        raise ValueError("n should be an integer")
+    usually(n > 0)
+    return 1.0 / (n * d)
+
+
+@overload(np.fft.fftfreq)
+def fftfreq(n: Any, d: Any = 1.0) -> Any:
+    step, count = _frequency_step(n, d), int(n)
+    return tabulate(checked_shape(count), lambda i: pick(2 * i[0] < count, i[0], i[0] - count)) * step
+
+
+@overload(np.fft.rfftfreq)
+def rfftfreq(n: Any, d: Any = 1.0) -> Any:
+    step = _frequency_step(n, d)
+    return np.arange(int(n) // 2 + 1) * step
+
+
+def _shifted(x: Any, axes: Any, direction: int) -> Any:
+    x = np.asarray(x)
+    axes = normalized_axes(axes, x.ndim)
+    return np.roll(x, tuple([direction * (x.shape[axis] // 2) for axis in axes]), axes)
+
+
+@overload(np.fft.fftshift)
+def fftshift(x: Any, axes: Any = None) -> Any:
+    return _shifted(x, axes, 1)
+
+
+@overload(np.fft.ifftshift)
+def ifftshift(x: Any, axes: Any = None) -> Any:
+    return _shifted(x, axes, -1)

@@ -1,0 +1,156 @@
+"""Counting values into bins."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from jitfront.library.numerics.searching import insertion_points
+from jitfront.library.primitives import at, cast, each_index, put, unsupported, usually
+from jitfront.specialise.registry import overload
+
+
+def _add(totals: Any, place: Any, weights: Any, index: Any) -> None:
+    put(totals, (place,), at(totals, (place,)) + (1 if weights is None else cast(at(weights, index), totals.dtype)))
+
+
+def _checked_weights(weights: Any, shape: Any) -> Any:
+    if weights is None:
+        return None
+    weights = np.asarray(weights)
+    if weights.dtype.kind == "c":
+        unsupported("complex weights")
+    if weights.shape != shape:
+        raise ValueError("weights should have the same shape as the values")
+    return weights
+
+
+@overload(np.bincount)
+def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
+    x = np.asarray(x)
+    if x.ndim != 1 or not np.can_cast(x.dtype, np.intp) or minlength is None:
+        unsupported("something other than a vector of integers")
+    if operator.index(minlength) < 0:
+        raise ValueError("'minlength' must not be negative")
+    if not len(x):
+        usually(weights is None)  # NumPy ignores them here, and gives integers
+    elif x.dtype.kind == "i" and x.min() < 0:
+        raise ValueError("'list' argument must have no negative elements")
+    count, weights = int(x.max()) + 1 if len(x) else 0, _checked_weights(weights, x.shape)
+    totals = np.zeros(max(count, operator.index(minlength)), np.intp if weights is None else np.float64)
+    # Another thread may change `x` meanwhile, which must not make this write out of bounds.
+    last = cast(count - 1, np.uintp)
+    each_index(x.shape, lambda i: _add(totals, cast(np.minimum(cast(at(x, i), np.uintp), last), np.intp), weights, i))
+    return totals
+
+
+def _equal_edges(a: Any, count: int, limits: Any) -> Any:
+    if count < 1:
+        raise ValueError("`bins` must be positive, when an integer")
+    if limits is None:
+        usually(a.size > 0)
+    low, high = (a.min(), a.max()) if limits is None else limits
+    for end in (low, high):
+        if not isinstance(end, (int, float, np.integer)) and not (isinstance(end, np.floating) and a.dtype.kind == "f"):
+            unsupported("this range")
+    if low > high or not (np.isfinite(low) and np.isfinite(high)):
+        raise ValueError(f"the range [{low}, {high}] is reversed or not finite")
+    margin = 0.5 if low == high else 0.0
+    dtype = (a.dtype.type(0) + low + high).dtype if a.dtype.kind == "f" else np.float64
+    edges = np.linspace(low - margin, high + margin, count + 1, dtype=dtype)
+    if not (edges[:-1] < edges[1:]).all():
+        raise ValueError(f"Too many bins for data range. Cannot create {count} finite-sized bins.")
+    return edges
+
+
+def _edges(a: Any, bins: Any, limits: Any) -> Any:
+    if a.dtype.kind in "bc" or isinstance(bins, str) or np.ndim(bins) > 1:
+        unsupported("this dtype or these bins")
+    if not np.ndim(bins):
+        return _equal_edges(a, operator.index(bins), limits)
+    edges = np.asarray(bins)
+    if edges.dtype.kind in "bc":
+        unsupported("edges of this dtype")
+    if (edges[:-1] > edges[1:]).any():
+        raise ValueError("`bins` must increase monotonically, when an array")
+    usually((len(edges) > 1) & (edges == edges).all())
+    return edges
+
+
+def _count_in_equal_bins(a: Any, edges: Any, weights: Any) -> Any:
+    last = len(edges) - 2
+    low, high = at(edges, (0,)), at(edges, (last + 1,))
+    scale = (last + 1) / (np.float64(high) - np.float64(low))
+    usually(np.isfinite(scale) & (scale > 0))
+    totals = np.zeros(last + 1, np.intp if weights is None else np.float64)
+
+    def visit(index: Any) -> None:
+        x = cast(at(a, index), edges.dtype)
+        if (x >= low) & (x <= high):
+            # Rounding may put the estimate in a neighbouring bin. The edges decide.
+            place = np.minimum(cast((np.float64(x) - np.float64(low)) * scale, np.intp), last)
+            place -= x < at(edges, (place,))
+            place += (x >= at(edges, (place + 1,))) & (place < last)
+            _add(totals, place, weights, index)
+
+    each_index(a.shape, visit)
+    return totals
+
+
+def _count_between(a: Any, edges: Any, weights: Any) -> Any:
+    if weights is not None:
+        usually(np.isfinite(weights).all())  # in NumPy, one that is not spoils the later bins too
+    totals = np.zeros(len(edges) + 1, np.float64 if weights is not None and weights.dtype.kind == "f" else np.intp)
+    places = insertion_points(edges, a, True) - (a == edges[-1])  # the last bin is closed
+    each_index(a.shape, lambda i: _add(totals, at(places, i), weights, i))
+    return totals[1:-1].copy()
+
+
+@overload(np.histogram)
+def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
+    a = np.asarray(a)
+    weights, edges = _checked_weights(weights, a.shape), _edges(a, bins, range)
+    if weights is not None and weights.dtype.kind == "b":
+        unsupported("boolean weights")
+    totals = _count_between(a, edges, weights) if np.ndim(bins) else _count_in_equal_bins(a, edges, weights)
+    totals = totals if weights is None else totals.astype(weights.dtype, copy=False)
+    if density:
+        return totals / (edges[1:] - edges[:-1]).astype(np.float64) / totals.sum(), edges
+    return totals, edges
+
+
+@overload(np.histogram_bin_edges)
+def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None) -> Any:
+    return _edges(np.asarray(a), bins, range)
+
+
+@overload(np.histogram2d)
+def histogram2d(x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
+    x, y = np.asarray(x), np.asarray(y)
+    pair = (bins, bins) if isinstance(bins, (int, np.integer)) or len(bins) > 2 else bins
+    if x.ndim != 1 or y.ndim != 1 or np.result_type(x.dtype, y.dtype).kind not in "iuf":
+        unsupported("these samples")
+    usually((len(x) == len(y)) & (len(pair) == 2) & (range is None or len(range) == 2))
+    weights, dtype = _checked_weights(weights, x.shape), np.result_type(x.dtype, y.dtype)
+    rows, x_edges = _bins_of(x.astype(dtype, copy=False), pair[0], None if range is None else range[0])
+    columns, y_edges = _bins_of(y.astype(dtype, copy=False), pair[1], None if range is None else range[1])
+    totals = np.zeros((len(x_edges) + 1, len(y_edges) + 1))
+    each_index(x.shape, lambda i: _add(totals[at(rows, i)], at(columns, i), weights, i))
+    totals = totals[1:-1, 1:-1]
+    if density:
+        totals = totals / np.diff(x_edges)[:, None] / np.diff(y_edges) / totals.sum()
+    return totals, x_edges, y_edges
+
+
+def _bins_of(a: Any, bins: Any, limits: Any) -> Any:
+    """Each value's bin, counting from the one below the first edge, and the edges."""
+    if np.ndim(bins):
+        edges = _edges(a, bins, None)
+    else:
+        usually((a.size > 0) & (operator.index(bins) > 0))
+        low, high = (a.min(), a.max()) if limits is None else limits
+        usually((low < high) & np.isfinite(low) & np.isfinite(high))
+        edges = np.linspace(low, high, operator.index(bins) + 1)
+    return insertion_points(edges, a, True) - (a == edges[-1]), edges

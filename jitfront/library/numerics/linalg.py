@@ -1,0 +1,254 @@
+"""Solvers and factorisations, on NumPy's own LAPACK loops. Like NumPy's, they work in double precision."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.linalg import LinAlgError, _linalg, _umath_linalg
+
+from jitfront.library.numerics.c_calls import call_for_array, call_ufunc
+from jitfront.library.numerics.products import conjugated
+from jitfront.library.numerics.shapes import NUMPY_VERSION, broadcast_sizes, scalar_if_0d, stacked
+from jitfront.library.primitives import (
+    at,
+    constant,
+    each_index,
+    pick,
+    run_gufunc,
+    tabulate,
+    under_gradient,
+    unsupported,
+    usually,
+)
+from jitfront.specialise.registry import overload
+
+_LOOPS = "numpy.linalg._umath_linalg:"
+_SCALE_STEPS = 1024
+_SINGULAR = "Singular matrix"
+_NO_EIGENVALUES = "Eigenvalues did not converge"
+_NO_SVD = "SVD did not converge"
+_EIG_MAY_BE_REAL = NUMPY_VERSION < "2.5.0.dev0"
+
+
+def _inexact(a: Any) -> Any:
+    return a.dtype if a.dtype.kind in "fc" else np.dtype(np.float64)
+
+
+def _real(dtype: Any) -> Any:
+    return np.finfo(dtype).dtype
+
+
+def _matrices(a: Any, square: bool, other: Any = None) -> Any:
+    """The matrices in double precision, and the dtype of the results."""
+    a = np.asarray(a)
+    if a.ndim < 2:
+        raise LinAlgError(f"{a.ndim}-dimensional array given. Array must be at least two-dimensional")
+    if square and a.shape[-1] != a.shape[-2]:
+        raise LinAlgError("Last 2 dimensions of the array must be square")
+    dtype = _inexact(a) if other is None else np.result_type(_inexact(a), _inexact(other))
+    return a.astype(np.result_type(dtype, np.float64), copy=False), dtype
+
+
+def _each_matrix(loop: str, failure: Any, core: Any, dtype: Any, *inputs: Any) -> Any:
+    """A stack of results of the shape `core`, from a loop with one output."""
+    stack = inputs[0].shape[:-2]
+    result = np.empty(stack + core, dtype)
+
+    def run(index: Any) -> None:
+        if run_gufunc(_LOOPS + loop, *[a[index + (...,)] for a in (result,) + inputs]) and failure:
+            raise LinAlgError(failure)
+
+    each_index(stack, run)
+    return result
+
+
+def _narrowed(a: Any, dtype: Any) -> Any:
+    return scalar_if_0d(a.astype(dtype, copy=False))
+
+
+@overload(np.linalg.solve)
+def solve(a: Any, b: Any) -> Any:
+    b = np.asarray(b)
+    a, dtype = _matrices(a, True, b)
+    core = min(b.ndim, 2)
+    if not core or b.shape[-core] != a.shape[-1]:
+        raise ValueError("solve: the right-hand side does not have as many rows as the matrix")
+    stack, loop = broadcast_sizes(a.shape[:-2], b.shape[:-core]), "solve1" if core == 1 else "solve"
+    b = stacked(b.astype(a.dtype, copy=False), stack, core)
+    return _narrowed(_each_matrix(loop, _SINGULAR, b.shape[-core:], a.dtype, stacked(a, stack, 2), b), dtype)
+
+
+@overload(np.linalg.inv)
+def inv(a: Any) -> Any:
+    a, dtype = _matrices(a, True)
+    return _narrowed(_each_matrix("inv", _SINGULAR, a.shape[-2:], a.dtype, a), dtype)
+
+
+@overload(np.linalg.det)
+def det(a: Any) -> Any:
+    a, dtype = _matrices(a, True)
+    return _narrowed(_each_matrix("det", None, (), a.dtype, a), dtype)
+
+
+def _scale_exponents(a: Any) -> Any:
+    """The power of 2 that each matrix's pivots average, in steps. No gradient passes through integers."""
+    with np.errstate(all="ignore"):
+        exponents = np.linalg.slogdet(a)[1] / (a.shape[-1] * np.log(2))
+        return np.array(np.where(np.isfinite(exponents), exponents * _SCALE_STEPS, 0), np.int64, order="C")
+
+
+@overload(np.linalg.slogdet)
+def slogdet(a: Any) -> Any:
+    a, dtype = _matrices(a, True)
+    if under_gradient() and a.dtype.kind == "f":  # by `det`, after a scaling that keeps it in range
+        shift = call_for_array(np.int64, a.shape[:-2], _scale_exponents, a) / _SCALE_STEPS
+        scaled = det(a * np.asarray(np.exp2(-shift))[..., None, None])
+        sign, logarithm = np.asarray(np.sign(scaled)), np.asarray(np.log(abs(scaled)) + a.shape[-1] * shift * np.log(2))
+    else:
+        sign, logarithm = np.empty(a.shape[:-2], a.dtype), np.empty(a.shape[:-2])
+        call_ufunc(_umath_linalg.slogdet, None, a, sign, logarithm)
+    return _linalg.SlogdetResult(_narrowed(sign, dtype), _narrowed(logarithm, _real(dtype)))
+
+
+@overload(np.linalg.cholesky)
+def cholesky(a: Any, /, *, upper: Any = False) -> Any:
+    a, dtype = _matrices(a, True)
+    loop = "cholesky_up" if constant(upper, "upper") else "cholesky_lo"
+    return _narrowed(_each_matrix(loop, "Matrix is not positive definite", a.shape[-2:], a.dtype, a), dtype)
+
+
+def _is_lower(triangle: Any) -> bool:
+    if triangle.upper() not in ("L", "U"):
+        raise ValueError("UPLO argument must be 'L' or 'U'")
+    return bool(triangle.upper() == "L")
+
+
+@overload(np.linalg.eigvalsh)
+def eigvalsh(a: Any, UPLO: Any = "L") -> Any:
+    loop = "eigvalsh_lo" if _is_lower(UPLO) else "eigvalsh_up"
+    a, dtype = _matrices(a, True)
+    return _narrowed(_each_matrix(loop, _NO_EIGENVALUES, a.shape[-1:], np.float64, a), _real(dtype))
+
+
+@overload(np.linalg.eigh)
+def eigh(a: Any, UPLO: Any = "L") -> Any:
+    loop = _umath_linalg.eigh_lo if _is_lower(UPLO) else _umath_linalg.eigh_up
+    a, dtype = _matrices(a, True)
+    values, vectors = np.empty(a.shape[:-1]), np.empty(a.shape, a.dtype)
+    call_ufunc(loop, _NO_EIGENVALUES, a, values, vectors)
+    return _linalg.EighResult(_narrowed(values, _real(dtype)), _narrowed(vectors, dtype))
+
+
+def _finite_matrices(a: Any) -> Any:
+    a, dtype = _matrices(a, True)
+    if not np.isfinite(a).all():
+        raise LinAlgError("Array must not contain infs or NaNs")
+    return a, dtype
+
+
+def _are_real(values: Any, dtype: Any) -> bool:
+    return bool(_EIG_MAY_BE_REAL and dtype.kind == "f" and (values.imag == 0).all())
+
+
+@overload(np.linalg.eigvals)
+def eigvals(a: Any) -> Any:
+    a, dtype = _finite_matrices(a)
+    values = _each_matrix("eigvals", _NO_EIGENVALUES, a.shape[-1:], np.complex128, a)
+    if _are_real(values, dtype):
+        return _narrowed(values.real, dtype)
+    return _narrowed(values, np.result_type(dtype, np.complex64))
+
+
+@overload(np.linalg.eig)
+def eig(a: Any) -> Any:
+    a, dtype = _finite_matrices(a)
+    values, vectors = np.empty(a.shape[:-1], np.complex128), np.empty(a.shape, np.complex128)
+    call_ufunc(_umath_linalg.eig, _NO_EIGENVALUES, a, values, vectors)
+    if _are_real(values, dtype):
+        return _linalg.EigResult(_narrowed(values.real, dtype), _narrowed(vectors.real, dtype))
+    dtype = np.result_type(dtype, np.complex64)
+    return _linalg.EigResult(_narrowed(values, dtype), _narrowed(vectors, dtype))
+
+
+@overload(np.linalg.svdvals)
+def svdvals(x: Any, /) -> Any:
+    a, dtype = _matrices(x, False)
+    return _narrowed(_each_matrix("svd", _NO_SVD, (min(a.shape[-2:]),), np.float64, a), _real(dtype))
+
+
+@overload(np.linalg.svd)
+def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True) -> Any:
+    if not compute_uv:
+        return svdvals(a)
+    a, dtype = _matrices(a, False)
+    stack, (rows, columns), count = a.shape[:-2], a.shape[-2:], min(a.shape[-2:])
+    full = constant(full_matrices, "full_matrices")
+    left = np.empty(stack + (rows, rows if full else count), a.dtype)
+    right = np.empty(stack + (columns if full else count, columns), a.dtype)
+    values = np.empty(stack + (count,))
+    call_ufunc(_umath_linalg.svd_f if full else _umath_linalg.svd_s, _NO_SVD, a, left, values, right)
+    return _linalg.SVDResult(_narrowed(left, dtype), _narrowed(values, _real(dtype)), _narrowed(right, dtype))
+
+
+def _adjoint(a: Any) -> Any:
+    return conjugated(a.swapaxes(-1, -2))
+
+
+@overload(np.linalg.pinv)
+def pinv(a: Any, rcond: Any = None) -> Any:
+    a = np.asarray(a)
+    usually(a.size > 0)  # else it keeps the dtype
+    left, values, right = svd(a, False)
+    cutoff = np.asarray(1e-15 if rcond is None else rcond)[..., None] * values[..., :1]
+    return _adjoint(right) @ (np.where(values > cutoff, 1 / values, 0)[..., None] * _adjoint(left))
+
+
+@overload(np.linalg.matrix_rank)
+def matrix_rank(A: Any, tol: Any = None) -> Any:
+    if np.ndim(A) < 2:
+        unsupported("a vector")
+    usually(np.size(A) > 0)
+    values = svdvals(A)
+    if tol is None:
+        return (values > values[..., :1] * (max(np.shape(A)[-2:]) * np.finfo(values.dtype).eps)).sum(-1)
+    return (values > np.asarray(tol)[..., None]).sum(-1)
+
+
+@overload(np.linalg.qr)
+def qr(a: Any, mode: Any = "reduced") -> Any:
+    if mode not in ("reduced", "complete", "r"):
+        unsupported("this mode")
+    a, dtype = _matrices(a, False)
+    stack, (rows, columns) = a.shape[:-2], a.shape[-2:]
+    packed, scales = np.copy(a), np.empty(stack + (min(rows, columns),), a.dtype)
+    failure = "Incorrect argument found while performing QR factorization"
+    call_ufunc(_umath_linalg.qr_r_raw, failure, packed, scales)  # which overwrites its input too
+    count, zero = rows if mode == "complete" else min(rows, columns), a.dtype.type(0)
+    r = tabulate(stack + (count, columns), lambda i: pick(i[-2] <= i[-1], at(packed, i), zero))
+    if mode == "r":
+        return _narrowed(r, dtype)
+    q = np.empty(stack + (rows, count), a.dtype)
+    if count > columns:
+        call_ufunc(_umath_linalg.qr_complete, failure, packed, scales, q)
+    else:
+        call_ufunc(_umath_linalg.qr_reduced, failure, packed, scales, q)
+    return _linalg.QRResult(_narrowed(q, dtype), _narrowed(r, dtype))
+
+
+@overload(np.linalg.lstsq)
+def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
+    b = np.asarray(b)
+    a, dtype = _matrices(a, False, b)
+    if a.ndim != 2 or b.ndim not in (1, 2) or len(a) != len(b):
+        raise LinAlgError("Incompatible dimensions")
+    usually((a.size > 0) & (b.size > 0))
+    (rows, columns), targets = a.shape, (b if b.ndim == 2 else b[:, None]).astype(a.dtype, copy=False)
+    cutoff = np.finfo(np.float64).eps * max(rows, columns) if rcond is None else np.float64(rcond)
+    x, residuals = np.empty((columns, targets.shape[1]), a.dtype), np.empty(targets.shape[1])
+    rank, values = np.empty((), np.intc), np.empty(min(rows, columns))
+    failure = "SVD did not converge in Linear Least Squares"
+    call_ufunc(_umath_linalg.lstsq, failure, a, targets, cutoff, x, residuals, rank, values)
+    determined = rows > columns and at(rank, ()) == columns
+    residuals = residuals[: len(residuals) if determined else 0].astype(_real(dtype))
+    return (x if b.ndim == 2 else x[:, 0]).astype(dtype), residuals, at(rank, ()), _narrowed(values, _real(dtype))

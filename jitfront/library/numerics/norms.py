@@ -1,0 +1,94 @@
+"""Norms of vectors and matrices."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from jitfront.library.arrays.views import normalized_axes
+from jitfront.library.primitives import unsupported, usually
+from jitfront.specialise.registry import overload
+
+
+@overload(np.linalg.norm)
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
+    x = np.asarray(x)
+    x = x if x.dtype.kind in "fc" else x.astype(np.float64)
+    if isinstance(axis, list) or (keepdims and not x.ndim):
+        unsupported("these axes")
+    if ord is None and axis is None:
+        return _euclidean(x, None, keepdims)
+    axes = normalized_axes(axis, x.ndim)
+    if len(axes) == 1:
+        return _of_vectors(x, ord, axes, keepdims)
+    if len(axes) != 2:
+        raise ValueError("Improper number of dimensions to norm.")
+    if ord is None or (isinstance(ord, str) and ord in ("fro", "f")):
+        return _euclidean(x, axes, keepdims)
+    result = _of_matrices(np.moveaxis(x, axes, (-2, -1)), ord)
+    return np.expand_dims(result, axes) if keepdims else result
+
+
+def _euclidean(x: Any, axes: Any, keepdims: Any) -> Any:
+    squares = x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
+    return np.sqrt(squares.sum(axes, keepdims=keepdims))
+
+
+def _of_vectors(x: Any, ord: Any, axes: Any, keepdims: Any) -> Any:
+    if isinstance(ord, str):
+        raise ValueError(f"Invalid norm order '{ord}' for vectors")
+    if ord is None or ord == 2:
+        return _euclidean(x, axes, keepdims)
+    sizes = np.abs(x)
+    if abs(ord) == math.inf:
+        usually(x.size > 0)  # versions of NumPy differ
+        return sizes.max(axes, keepdims=keepdims) if ord > 0 else sizes.min(axes, keepdims=keepdims)
+    if ord == 0:
+        return (x != 0).sum(axes, sizes.dtype, keepdims=keepdims)
+    if ord == 1:
+        return sizes.sum(axes, keepdims=keepdims)
+    power = sizes.dtype.type(ord)
+    return (sizes**power).sum(axes, keepdims=keepdims) ** (1 / power)
+
+
+def _of_matrices(x: Any, ord: Any) -> Any:
+    usually(x.size > 0)
+    if isinstance(ord, str):
+        if ord == "nuc":
+            return np.linalg.svdvals(x).sum(-1)
+    elif abs(ord) == 2:
+        return _extreme(np.linalg.svdvals(x), ord)
+    elif abs(ord) == 1:
+        return _extreme(np.abs(x).sum(-2), ord)
+    elif abs(ord) == math.inf:
+        return _extreme(np.abs(x).sum(-1), ord)
+    raise ValueError("Invalid norm order for matrices.")
+
+
+def _extreme(values: Any, ord: Any) -> Any:
+    return values.max(-1) if ord > 0 else values.min(-1)
+
+
+@overload(np.linalg.vector_norm)
+def vector_norm(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Any:
+    x = np.asarray(x)
+    if not x.ndim or isinstance(axis, list):
+        unsupported("these axes")
+    return _of_vectors(x if x.dtype.kind in "fc" else x.astype(np.float64), ord, axis, keepdims)
+
+
+@overload(np.linalg.matrix_norm)
+def matrix_norm(x: Any, /, *, keepdims: Any = False, ord: Any = "fro") -> Any:
+    return norm(x, ord, (-2, -1), keepdims)
+
+
+@overload(np.linalg.cond)
+def cond(x: Any, p: Any = None) -> Any:
+    if p not in (None, 2):
+        unsupported("this norm")
+    usually((np.size(x) > 0) & np.isfinite(x).all())
+    values = np.linalg.svdvals(x)
+    usually((values[..., 0] > 0).all())
+    return values[..., 0] / values[..., -1]

@@ -1,0 +1,72 @@
+"""Polynomials as vectors of coefficients, the highest power first."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from jitfront.library.numerics.shapes import known_at_most
+from jitfront.library.primitives import at, constant, unsupported, upto, usually
+from jitfront.specialise.registry import overload
+
+_SHORT_POLYNOMIAL = 24  # up to here, the steps of Horner's rule fuse into one kernel
+
+
+def _coefficients(p: Any) -> Any:
+    p = np.asarray(p)
+    if p.ndim != 1:
+        unsupported("coefficients that are not a vector")
+    usually(len(p) > 0)
+    return p
+
+
+@overload(np.vander)
+def vander(x: Any, N: Any = None, increasing: Any = False) -> Any:
+    x = np.asarray(x)
+    if x.ndim != 1:
+        raise ValueError("x must be a one-dimensional array or sequence.")
+    result = np.ones((len(x), len(x) if N is None else N), np.promote_types(x.dtype, int))
+    powers = result if increasing else result[:, ::-1]
+    for column in range(1, result.shape[1]):
+        powers[:, column] = x if column == 1 else powers[:, column - 1] * x
+    return result
+
+
+@overload(np.polyder)
+def polyder(p: Any, m: Any = 1) -> Any:
+    p = _coefficients(p)
+    if type(constant(m, "the order")) is not int or m < 0:
+        unsupported("this order")
+    for _ in upto(m):
+        p = p[:-1] * np.arange(len(p) - 1, 0, -1)
+    return p
+
+
+@overload(np.polyval)
+def polyval(p: Any, x: Any) -> Any:
+    p, x = _coefficients(p), np.asarray(x)
+    y = np.zeros_like(x) * x + at(p, (0,))
+    for place in upto(len(p))[1:] if known_at_most(len(p), _SHORT_POLYNOMIAL) else range(1, len(p)):
+        y = y * x + at(p, (place,))
+    return y
+
+
+@overload(np.polyfit)
+def polyfit(x: Any, y: Any, deg: Any, *, w: Any = None) -> Any:
+    x, y, count = np.asarray(x) + 0.0, np.asarray(y) + 0.0, operator.index(deg) + 1
+    if np.ndim(x) != 1 or np.ndim(y) not in (1, 2) or x.dtype != np.float64:
+        unsupported("samples of these shapes, or not in double precision")
+    usually((count > 0) & (len(x) > 0) & (len(x) == len(y)))
+    powers = vander(x, count)
+    if w is not None:
+        w = np.asarray(w) + 0.0
+        if np.ndim(w) != 1 or w.dtype != np.float64:
+            unsupported("these weights")
+        usually(len(w) == len(x))
+        powers, y = powers * w[:, None], (y.T * w).T
+    lengths = np.linalg.norm(powers, axis=0)  # columns of equal length make the fit better conditioned
+    fitted, _, rank, _ = np.linalg.lstsq(powers / lengths, y, len(x) * np.finfo(np.float64).eps)
+    usually(rank == count)  # else NumPy warns
+    return (fitted.T / lengths).T

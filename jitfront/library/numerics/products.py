@@ -1,0 +1,270 @@
+"""Matrix products: NumPy's own BLAS for large matrices, and kernels, which fuse, for the rest."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from jitfront.library.arrays.views import normalized_axes, normalized_axis
+from jitfront.library.numerics.shapes import (
+    broadcast_sizes,
+    known_at_most,
+    others,
+    picked,
+    product,
+    scalar_if_0d,
+    stacked,
+    written_to,
+)
+from jitfront.library.primitives import (
+    at,
+    cast,
+    constant,
+    each_index,
+    fixed_items,
+    is_constant,
+    reduce_over,
+    run_gufunc,
+    tabulate,
+    unsupported,
+    upto,
+    usually,
+    without,
+)
+from jitfront.specialise.registry import overload
+
+_SMALL = 512  # multiplications, below which a call to BLAS costs more than it saves
+_TINY = 4
+_FEW_USES = 8
+
+
+def is_small(rows: int, inner: int, columns: int) -> bool:
+    """Whether a kernel is known to beat BLAS at this product."""
+    if (is_constant(rows) and rows == 1) or (is_constant(columns) and columns == 1):
+        return True
+    return bool(is_constant((rows, inner, columns)) and rows * inner * columns <= _SMALL)
+
+
+def _is_tiny(rows: int, inner: int, columns: int) -> bool:
+    """Decided while running, if the sizes are symbolic. Loops that cannot be unrolled lose to BLAS sooner."""
+    return max(rows, inner, columns) <= _TINY
+
+
+def _check_inner(left: int, right: int) -> None:
+    if left != right:
+        raise ValueError(f"the operands' inner sizes differ ({left} and {right})")
+
+
+def _is_column(b: Any) -> bool:
+    return bool(b.ndim == 1 or (b.ndim == 2 and is_constant(b.shape[1]) and b.shape[1] == 1))
+
+
+def _packed(vector: Any, uses: int) -> Any:
+    """A strided vector that is read many times is worth a copy. This kind of copy is not fused away."""
+    if known_at_most(uses, _FEW_USES) or (is_constant(vector.flags.c_contiguous) and vector.flags.c_contiguous):
+        return vector
+    copy = np.empty(vector.shape, vector.dtype)
+    copy[...] = vector
+    return copy
+
+
+def _multiply(a: Any, b: Any) -> Any:
+    dtype, inner = np.result_type(a.dtype, b.dtype), a.shape[-1]
+    _check_inner(inner, b.shape[-2 if b.ndim > 1 else 0])
+
+    if a.ndim > 1 and _is_column(b):
+        b = _packed(b, product(a.shape[:-1]))
+    elif a.ndim == 1 and b.ndim > 1:
+        a = _packed(a, b.shape[-1])
+
+    def dot(row: Any, before: Any, after: Any) -> Any:
+        return reduce_over(
+            np.add, (inner,), lambda k: cast(at(a, row + k), dtype) * cast(at(b, before + k + after), dtype)
+        )
+
+    if b.ndim == 1:
+        return dot((), (), ()) if a.ndim == 1 else tabulate(a.shape[:-1], lambda i: dot(i, (), ()))
+    if a.ndim == 1:
+        return tabulate(b.shape[:-2] + b.shape[-1:], lambda i: dot((), i[:-1], i[-1:]))
+    if a.ndim > 2 and b.ndim == 2:  # one tall product is faster than a stack of them
+        return _multiply(a.reshape(product(a.shape[:-1]), inner), b).reshape(a.shape[:-1] + b.shape[1:])
+    stack = broadcast_sizes(a.shape[:-2], b.shape[:-2])
+    shape = stack + (a.shape[-2], b.shape[-1])
+    if dtype.kind not in "fc" or is_small(shape[-2], inner, shape[-1]) or _is_tiny(shape[-2], inner, shape[-1]):
+        a, b = stacked(a, stack, 2), stacked(b, stack, 2)
+        return tabulate(shape, lambda i: dot(i[:-1], i[:-2], i[-1:]))
+    left, right = stacked(a.astype(dtype, copy=False), stack, 2), stacked(b.astype(dtype, copy=False), stack, 2)
+    result = np.empty(shape, dtype)
+    each_index(stack, lambda i: run_gufunc("numpy:matmul", result[i + (...,)], left[i + (...,)], right[i + (...,)]))
+    return result
+
+
+@overload(np.matmul)
+def matmul(a: Any, b: Any, /, out: Any = None) -> Any:
+    a, b = np.asarray(a), np.asarray(b)
+    if not a.ndim or not b.ndim:
+        raise ValueError("matmul: an operand does not have enough dimensions")
+    return written_to(out, _multiply(a, b))
+
+
+@overload(np.linalg.matmul)
+def linalg_matmul(a: Any, b: Any, /) -> Any:
+    return matmul(a, b)
+
+
+@overload(operator.imatmul)
+def matmul_in_place(a: Any, b: Any, /) -> Any:
+    if not isinstance(a, np.ndarray) or np.ndim(b) < 2:
+        unsupported("these operands")
+    return matmul(a, b, a)
+
+
+@overload(np.dot, np.ndarray.dot)
+def dot(a: Any, b: Any, out: Any = None) -> Any:
+    a, b = np.asarray(a), np.asarray(b)
+    if not a.ndim or not b.ndim:
+        result = a * b
+    elif a.ndim > 1 and b.ndim > 2:
+        result = tensordot(a, b, (-1, -2))
+    else:
+        result = _multiply(a, b)
+    if out is not None:
+        usually(out.dtype == result.dtype and out.flags.c_contiguous)
+    return written_to(out, result)
+
+
+@overload(np.tensordot)
+def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
+    a, b = np.asarray(a), np.asarray(b)
+    if isinstance(axes, (int, np.integer)):
+        count = constant(operator.index(axes), "the number of axes")
+        if not 0 <= count <= min(a.ndim, b.ndim):
+            unsupported("this number of axes")
+        of_a, of_b = upto(a.ndim)[a.ndim - count :], upto(count)
+    else:
+        of_a, of_b = axes
+        of_a, of_b = normalized_axes(of_a, a.ndim), normalized_axes(of_b, b.ndim)
+    if picked(a.shape, of_a) != picked(b.shape, of_b):
+        raise ValueError("shape-mismatch for sum")
+    rows, columns, inner = others(of_a, a.ndim), others(of_b, b.ndim), product(picked(a.shape, of_a))
+    left = a.transpose(rows + of_a).reshape(product(picked(a.shape, rows)), inner)
+    right = b.transpose(of_b + columns).reshape(inner, product(picked(b.shape, columns)))
+    return _multiply(left, right).reshape(picked(a.shape, rows) + picked(b.shape, columns))
+
+
+@overload(np.inner)
+def inner(a: Any, b: Any, /) -> Any:
+    a, b = np.asarray(a), np.asarray(b)
+    return scalar_if_0d(tensordot(a, b, (-1, -1))) if a.ndim and b.ndim else a * b
+
+
+def conjugated(a: Any) -> Any:
+    return np.conjugate(a) if a.dtype.kind == "c" else a
+
+
+@overload(np.vdot)
+def vdot(a: Any, b: Any, /) -> Any:
+    return _multiply(conjugated(_flat(a)), _flat(b))
+
+
+@overload(np.vecdot, np.linalg.vecdot)
+def vecdot(a: Any, b: Any, /, *, axis: Any = -1) -> Any:
+    a, b = np.asarray(a), np.asarray(b)
+    if not a.ndim or not b.ndim:
+        raise ValueError("vecdot: an operand does not have enough dimensions")
+    a, b = np.moveaxis(a, axis, -1), np.moveaxis(b, axis, -1)
+    _check_inner(a.shape[-1], b.shape[-1])
+    terms = conjugated(a) * b
+    return terms.sum(-1, terms.dtype)
+
+
+def _flat(a: Any) -> Any:
+    return np.asarray(a).reshape(-1)
+
+
+@overload(np.outer)
+def outer(a: Any, b: Any, out: Any = None) -> Any:
+    return np.multiply(_flat(a)[:, None], _flat(b)[None, :], out=out)
+
+
+@overload(np.ufunc.outer)
+def ufunc_outer(ufunc: Any, a: Any, b: Any, /) -> Any:
+    a, b = np.asarray(a), np.asarray(b)
+    return ufunc(a[(...,) + (None,) * b.ndim], b)
+
+
+@overload(np.kron)
+def kron(a: Any, b: Any) -> Any:
+    a, b = np.asarray(a), np.asarray(b)
+    if not a.ndim or not b.ndim:
+        unsupported("a scalar")
+    a, b = a[(None,) * (b.ndim - a.ndim)], b[(None,) * (a.ndim - b.ndim)]
+    blocks = a[(slice(None), None) * a.ndim] * b[(None, slice(None)) * a.ndim]
+    return blocks.reshape(tuple([m * n for m, n in zip(a.shape, b.shape)]))
+
+
+@overload(np.cross)
+def cross(a: Any, b: Any, *, axis: Any = None) -> Any:
+    a, b, axis = np.asarray(a), np.asarray(b), -1 if axis is None else axis
+    if not a.ndim or not b.ndim or np.result_type(a.dtype, b.dtype).kind == "b":
+        unsupported("scalars or booleans")
+    a, b = np.moveaxis(a, axis, -1), np.moveaxis(b, axis, -1)
+    usually((a.shape[-1] == 3) & (b.shape[-1] == 3))  # versions of NumPy differ on plane vectors
+    stack = broadcast_sizes(a.shape[:-1], b.shape[:-1])
+    result = np.empty(stack + (3,), np.result_type(a.dtype, b.dtype))
+    for i, j, k in ((0, 1, 2), (1, 2, 0), (2, 0, 1)):
+        result[..., i] = a[..., j] * b[..., k] - a[..., k] * b[..., j]
+    return result if normalized_axis(axis, result.ndim) == len(stack) else np.moveaxis(result, -1, axis)
+
+
+@overload(np.linalg.matrix_power)
+def matrix_power(a: Any, n: Any) -> Any:
+    a, n = np.asarray(a), operator.index(n)
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square")
+    if n == 0:
+        result = np.empty_like(a)
+        result[...] = np.eye(a.shape[-1], dtype=a.dtype)
+        return result
+    if a.dtype.kind not in "fc":
+        usually(n > 0)  # else the result has another dtype
+    elif n < 0:
+        a, n = np.linalg.inv(a), -n
+    while not n & 1:
+        a, n = _multiply(a, a), n >> 1
+    result = a
+    while n > 1:
+        a, n = _multiply(a, a), n >> 1
+        if n & 1:
+            result = _multiply(result, a)
+    return result
+
+
+@overload(np.linalg.multi_dot)
+def multi_dot(arrays: Any, *, out: Any = None) -> Any:
+    items = fixed_items(arrays)
+    if items is None or len(items) < 2:
+        unsupported("this number of arrays")
+    if len(items) == 2:
+        return dot(items[0], items[1], out)
+    chain = tuple([np.asarray(item) for item in items])
+    for place, a in enumerate(chain):
+        if a.ndim != 2 and (a.ndim != 1 or 0 < place < len(chain) - 1):
+            raise np.linalg.LinAlgError(f"{a.ndim}-dimensional array given. Array must be two-dimensional")
+        if a.dtype != chain[0].dtype or out is not None:  # the order of the products would decide their precision
+            unsupported("several dtypes, or `out`")
+    return _chained(chain)
+
+
+def _chained(chain: Any) -> Any:
+    """Contract the longest inner axis first. Where sizes are symbolic, start from a vector at either end."""
+    if len(chain) == 1:
+        return chain[0]
+    inners = tuple([a.shape[0] for a in chain[1:]])
+    place = len(inners) - 1 if chain[-1].ndim == 1 else 0
+    if is_constant(inners) and chain[0].ndim == chain[-1].ndim == 2:
+        place = inners.index(max(inners))
+    rest = without(chain, place)
+    return _chained(rest[:place] + (_multiply(chain[place], chain[place + 1]),) + rest[place + 1 :])

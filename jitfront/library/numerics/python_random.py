@@ -1,0 +1,110 @@
+"""Python's `random` module, in its own stream."""
+
+from __future__ import annotations
+
+import operator
+import random
+from random import getrandbits
+from random import random as next_float
+from typing import Any
+
+import numpy as np
+
+from jitfront.library.arrays.operands import integer
+from jitfront.library.numerics.c_calls import emit_call, number_result
+from jitfront.library.primitives import unsupported, usually
+from jitfront.specialise.context import Context
+from jitfront.specialise.registry import intrinsic, overload, rule
+from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.values import NONE, Abstract, class_of, python_number
+
+
+def _drawn(ctx: Context, function: Any, cls: type, *arguments: Abstract, may_raise: bool = False) -> Abstract:
+    found = emit_call(ctx, function, arguments, may_raise)
+    ctx.side_effect()
+    return number_result(ctx, found, cls)
+
+
+@rule(random.seed)
+def seed(ctx: Context, a: Abstract = NONE) -> Abstract:
+    if a != NONE and class_of(a) is not int:
+        raise Unsupported("a seed that is not an int")
+    emit_call(ctx, random.seed, [a], may_raise=False)
+    ctx.side_effect()
+    return NONE
+
+
+@rule(next_float)
+def random_(ctx: Context) -> Abstract:
+    return _drawn(ctx, next_float, float)
+
+
+@overload(random.uniform)
+def uniform(a: Any, b: Any) -> Any:
+    return a + (b - a) * next_float()
+
+
+def _register_real(function: Any, count: int) -> None:
+    @rule(function)
+    def call(ctx: Context, /, *parameters: Abstract) -> Abstract:
+        if len(parameters) != count or not all(class_of(x) in (int, float) for x in parameters):
+            raise Unsupported(f"random.{function.__name__}() with these parameters")
+        return _drawn(ctx, function, float, *parameters, may_raise=True)
+
+
+_register_real(random.gauss, 2)
+_register_real(random.normalvariate, 2)
+_register_real(random.expovariate, 1)
+
+
+@intrinsic
+def _bits(ctx: Context, count: Abstract) -> Abstract:
+    return _drawn(ctx, getrandbits, int, count)
+
+
+def _below(limit: int) -> Any:
+    while True:
+        if (number := _bits(limit.bit_length())) < limit:
+            return number
+
+
+@overload(random.randrange)
+def randrange(start: Any, stop: Any = None) -> Any:
+    low, high = (0, operator.index(start)) if stop is None else (operator.index(start), operator.index(stop))
+    if low >= high:
+        raise ValueError("empty range for randrange()")
+    usually((low > -(2**62)) & (high < 2**62))
+    return _moved(low, _below(high - low))
+
+
+@intrinsic
+def _moved(ctx: Context, low: Abstract, offset: Abstract) -> Abstract:
+    """A sum that cannot overflow, and so needs no Python after the draw."""
+    return python_number(ctx.b.add(integer(ctx, low), integer(ctx, offset)))
+
+
+@overload(random.randint)
+def randint(a: Any, b: Any) -> Any:
+    return randrange(a, b + 1)
+
+
+@overload(random.choice)
+def choice(seq: Any) -> Any:
+    if not isinstance(seq, (list, tuple, range, str)):
+        unsupported("something other than a list, tuple, range or string")
+    if not len(seq):
+        raise IndexError("Cannot choose from an empty sequence")
+    return seq[_below(len(seq))]
+
+
+@overload(random.shuffle)
+def shuffle(x: Any) -> None:
+    if not isinstance(x, list) and not (isinstance(x, np.ndarray) and x.ndim == 1):
+        unsupported("something other than a list or a vector")
+    items = list(x)  # reading may leave to Python, which it cannot after a draw
+    usually(len(items) > 1 and (isinstance(x, list) or x.flags.writeable))
+    for place in range(len(items) - 1, 0, -1):
+        other = _below(place + 1)
+        items[place], items[other] = items[other], items[place]
+    for place, item in enumerate(items):
+        x[place] = item

@@ -1,0 +1,139 @@
+"""Medians and quantiles."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from jitfront.library.numerics.shapes import NUMPY_VERSION, as_rows, known_at_most, overload_with, scalar_if_0d
+from jitfront.library.numerics.sorting import reorder, sorted_row
+from jitfront.library.primitives import at, cast, pick, tabulate, unsupported, usually
+from jitfront.specialise.registry import overload
+
+_SHORT_ROW = 27  # up to here, a median is a kernel
+
+# How a Python number as `q` meets float32 data has changed twice.
+_Q_TAKES_THE_DTYPE = NUMPY_VERSION < "2.4.0.dev0"
+_Q_IS_WEAK = NUMPY_VERSION >= "2.4.2"
+
+
+def _real_rows(a: Any, axis: Any) -> Any:
+    a = np.asarray(a)
+    if a.dtype.kind == "c" or not a.ndim:
+        unsupported("complex numbers, or no axes")
+    usually(a.size > 0)
+    return as_rows(a, axis)
+
+
+def _middle(lower: Any, upper: Any, last: Any, count: Any) -> Any:
+    """The mean of the two middle values, which for an odd count are one. NaN if the last value is."""
+    dtype = upper.dtype if upper.dtype.kind == "f" else np.float64
+    lower, upper, last = cast(lower, dtype), cast(upper, dtype), cast(last, dtype)
+    return pick(last != last, last, pick(count & 1, upper, (lower + upper) / 2))
+
+
+@overload(np.median)
+def median(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    rows, kept = _real_rows(a, axis)
+    count = rows.shape[-1]
+    half = count // 2
+    if known_at_most(count, _SHORT_ROW):
+
+        def of_row(index: Any) -> Any:
+            values = sorted_row(rows, index)
+            return _middle(values[(count - 1) // 2], values[half], values[-1], count)
+
+        result = tabulate(rows.shape[:-1], of_row, (rows[..., 0],))
+    else:  # NumPy partitions at one place much faster than at several
+        rows = rows.copy()
+        reorder(rows, rows.ndim - 1, kth=half)
+        lower, last = np.asarray(rows[..., : max(half, 1)].max(-1)), np.asarray(rows[..., half:].max(-1))
+        result = tabulate(lower.shape, lambda i: _middle(at(lower, i), at(rows, i + (half,)), at(last, i), count))
+    return result.reshape(kept) if keepdims else scalar_if_0d(result)
+
+
+def _sorted_rows(a: Any, axis: Any) -> Any:
+    rows, kept = _real_rows(a, axis)
+    rows = rows.copy()
+    reorder(rows, rows.ndim - 1)
+    return rows, kept
+
+
+def _counts(rows: Any, skips_nan: bool) -> Any:
+    """How many values at the start of each sorted row count. A row of NaN keeps one."""
+    if skips_nan:
+        return np.asarray(np.maximum((rows == rows).sum(-1), 1))
+    return np.full(rows.shape[:-1], rows.shape[-1])
+
+
+@overload(np.nanmedian)
+def nanmedian(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    rows, kept = _sorted_rows(a, axis)
+    counts = _counts(rows, True)
+
+    def of_row(index: Any) -> Any:
+        count = at(counts, index)
+        upper = at(rows, index + (count >> 1,))
+        return _middle(at(rows, index + ((count - 1) >> 1,)), upper, upper, count)
+
+    result = tabulate(counts.shape, of_row)
+    return result.reshape(kept) if keepdims else scalar_if_0d(result)
+
+
+def _interpolated(lower: Any, upper: Any, weight: Any) -> Any:
+    """From the nearer end, so that it is exact at both."""
+    gap = upper - lower
+    return pick(weight < 0.5, lower + gap * weight, upper - gap * (1 - weight))
+
+
+def _quantiles(
+    whole: int, skips_nan: bool, /, a: Any, q: Any, axis: Any = None, *, method: Any = "linear", keepdims: Any = False
+) -> Any:
+    """`whole` is the `q` that stands for the largest value."""
+    if method not in ("linear", "lower", "higher", "nearest", "midpoint"):
+        unsupported("this method")
+    a, weak = np.asarray(a), type(q) in (int, float)
+    if a.dtype == np.float32 and not _Q_IS_WEAK:
+        if skips_nan or not _Q_TAKES_THE_DTYPE or not (weak or (np.asarray(q).dtype.itemsize == 8 and np.ndim(q))):
+            unsupported("float32 data in this version of NumPy")
+        q = np.float32(q) if weak else q
+    if _Q_TAKES_THE_DTYPE and type(q) is int and a.dtype.kind == "f":
+        q = float(q)
+    q = np.asarray(q if whole == 1 else np.true_divide(q, whole))
+    if q.dtype.kind in "bc" or q.ndim > 1 or (q.dtype.itemsize < 8 and not weak) or a.dtype.kind == "b":
+        unsupported("these dtypes, or a matrix of quantiles")
+    if not ((q >= 0) & (q <= 1)).all():
+        raise ValueError(f"Quantiles must be in the range [0, {whole}]")
+    rows, kept = _sorted_rows(a, axis)
+    counts = _counts(rows, skips_nan)
+
+    def value(index: Any) -> Any:
+        row = index[q.ndim :]
+        last = at(counts, row) - 1
+        place = cast(last, q.dtype) * at(q, index[: q.ndim])
+
+        def entry(whole_place: Any) -> Any:
+            return at(rows, row + (np.minimum(cast(whole_place, np.intp), last),))
+
+        if method == "midpoint" or (method == "linear" and q.dtype.kind == "f"):
+            weight = place - np.floor(place) if method == "linear" else (np.ceil(place) - np.floor(place)) / 2
+            found = _interpolated(entry(place), entry(cast(place, np.intp) + 1), float(weight) if weak else weight)
+        else:
+            found = entry(np.ceil(place) if method == "higher" else np.rint(place) if method == "nearest" else place)
+        largest = cast(entry(last), found.dtype)
+        return pick(largest != largest, largest, found)
+
+    if skips_nan and q.ndim:  # NumPy goes row by row, so a row's quantiles lie together
+        result = np.moveaxis(tabulate(counts.shape + q.shape, lambda i: value(i[-1:] + i[:-1])), -1, 0)
+    else:
+        result = tabulate(q.shape + counts.shape, value)
+    if a.dtype != result.dtype and a.dtype.kind == "f" and (skips_nan or not result.ndim):
+        usually((result == result).all())  # NumPy's NaN keeps the dtype of the data
+    return result.reshape(q.shape + kept) if keepdims else scalar_if_0d(result)
+
+
+overload_with(np.quantile, _quantiles, 1, False)
+overload_with(np.percentile, _quantiles, 100, False)
+overload_with(np.nanquantile, _quantiles, 1, True)
+overload_with(np.nanpercentile, _quantiles, 100, True)

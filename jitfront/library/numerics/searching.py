@@ -1,0 +1,207 @@
+"""Searching in sorted arrays, and interpolating there."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from jitfront.library.numerics.c_calls import call_for_array
+from jitfront.library.numerics.shapes import NUMPY_VERSION, known_at_most, scalar_if_0d
+from jitfront.library.primitives import (
+    at,
+    cast,
+    each_index,
+    pick,
+    put,
+    tabulate,
+    under_gradient,
+    unsupported,
+    upto,
+    usually,
+)
+from jitfront.specialise.registry import overload
+
+_SHORT_TABLE = 128  # up to here, a search is few enough steps to be a kernel
+_CHEAP_CHECK = 16  # entries per key that may be read to see that a table is sorted
+_NUMPY_BISECTS = NUMPY_VERSION < "2.5.0.dev0"  # later versions go as `_search` does
+_INTERP = vars(np._core.multiarray)["interp"]  # type: ignore[attr-defined]
+
+
+def _precedes(x: Any, y: Any) -> Any:
+    """`x < y`, with NaN after everything else."""
+    return (x < y) | ((y != y) & (x == x)) if x.dtype.kind == "f" else x < y
+
+
+def _is_before(table: Any, place: Any, key: Any, after_equals: bool) -> Any:
+    entry = cast(at(table, (place,)), key.dtype)
+    return ~_precedes(key, entry) if after_equals else _precedes(entry, key)
+
+
+def _search(table: Any, key: Any, after_equals: bool) -> Any:
+    """How many entries of a sorted table, which is not empty, come before the key."""
+
+    def halved(start: Any, span: int) -> Any:
+        middle = start + span // 2
+        return pick(_is_before(table, middle, key, after_equals), middle, start), span - span // 2
+
+    start, span = np.intp(0), len(table)
+    if known_at_most(span, _SHORT_TABLE):
+        for _ in upto((span - 1).bit_length()):
+            start, span = halved(start, span)
+    else:
+        while span > 1:
+            start, span = halved(start, span)
+    return start + _is_before(table, start, key, after_equals)
+
+
+def _search_near(table: Any, key: Any, after_equals: bool, place: Any) -> Any:
+    """Keys often come in order, so look just past the last one's place first."""
+    lower, upper = np.maximum(place - 1, 0), np.minimum(place + 2, len(table) - 1)
+    if _is_before(table, lower, key, after_equals) & ~_is_before(table, upper, key, after_equals):
+        for _ in (0, 1):
+            place = np.minimum(place, upper)
+            place += _is_before(table, place, key, after_equals)
+        return place
+    return _search(table, key, after_equals)
+
+
+def insertion_points(table: Any, keys: Any, after_equals: bool) -> Any:
+    dtype = np.result_type(table.dtype, keys.dtype)
+    if not len(table):
+        return np.zeros(keys.shape, np.intp)
+    if known_at_most(len(table), _SHORT_TABLE):
+        return tabulate(keys.shape, lambda i: _search(table, cast(at(keys, i), dtype), after_equals))
+    result, place = np.empty(keys.shape, np.intp), np.intp(0)
+
+    def visit(index: Any) -> None:
+        nonlocal place
+        place = _search_near(table, cast(at(keys, index), dtype), after_equals, place)
+        put(result, index, place)
+
+    each_index(keys.shape, visit)
+    return result
+
+
+# In an unsorted table, what is found depends on how the search goes. So one key is sought by the steps that NumPy
+# takes, a few are given to NumPy's own code, and for many it pays to see that the table is sorted.
+
+
+def _are_few(keys: Any, table: Any) -> bool:
+    if under_gradient() or known_at_most(len(table), _SHORT_TABLE):
+        return False
+    return bool(len(table) > _CHEAP_CHECK * keys.size + _SHORT_TABLE)
+
+
+def _expect_sorted(table: Any) -> None:
+    pairs = (max(len(table) - 1, 0),)
+    usually(not tabulate(pairs, lambda i: _precedes(at(table, (i[0] + 1,)), at(table, i))).any())
+
+
+def _bisected(low: int, high: int, is_before: Any) -> Any:
+    while low < high:
+        middle = (low + high) >> 1
+        before = is_before(middle)
+        low, high = pick(before, middle + 1, low), pick(before, high, middle)
+    return np.intp(low)
+
+
+def _insertion_point(table: Any, key: Any, after_equals: bool) -> Any:
+    if _NUMPY_BISECTS:
+        return _bisected(0, len(table), lambda place: _is_before(table, place, key, after_equals))
+    return _search(table, key, after_equals) if len(table) else np.intp(0)
+
+
+def _sample_after(xp: Any, point: Any) -> Any:
+    """`np.interp` looks at the ends, then at the first few samples, and only then halves."""
+
+    def entry(place: int) -> Any:
+        return cast(at(xp, (place,)), np.float64)
+
+    count = len(xp)
+    if point > entry(count - 1):
+        return np.intp(count)
+    for place in range(min(count, 4)):
+        if point < entry(place):
+            return np.intp(place)
+    high = 9 if count > 10 and point < entry(9) else count
+    return _bisected(3, high, lambda place: point >= entry(place)) if count > 4 else np.intp(count)
+
+
+@overload(np.searchsorted, np.ndarray.searchsorted)
+def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
+    a, v = np.asarray(a), np.asarray(v)
+    if a.ndim != 1 or "c" in (a.dtype.kind, v.dtype.kind) or side not in ("left", "right"):
+        unsupported("this table or side")
+    if sorter is not None:
+        sorter = np.asarray(sorter)
+        if sorter.ndim != 1 or sorter.dtype.kind != "i":
+            unsupported("this sorter")
+        usually((len(sorter) == len(a)) & ((sorter >= 0) & (sorter < len(a))).all())
+        a = a[sorter]
+    if not v.ndim:
+        return _insertion_point(a, cast(at(v, ()), np.result_type(a.dtype, v.dtype)), side == "right")
+    if _are_few(v, a):
+        return call_for_array(np.intp, v.shape, np.ndarray.searchsorted, a, v, side)
+    _expect_sorted(a)
+    return insertion_points(a, v, side == "right")
+
+
+@overload(np.digitize)
+def digitize(x: Any, bins: Any, right: Any = False) -> Any:
+    x, bins = np.asarray(x), np.asarray(bins)
+    if bins.ndim != 1 or "c" in (x.dtype.kind, bins.dtype.kind):
+        unsupported("these bins, or complex numbers")
+    usually((bins == bins).all())
+    if (bins[:-1] <= bins[1:]).all():
+        return scalar_if_0d(insertion_points(bins, x, not right))
+    if not (bins[:-1] >= bins[1:]).all():
+        raise ValueError("bins must be monotonically increasing or decreasing")
+    return len(bins) - insertion_points(bins[::-1], x, not right)
+
+
+@overload(np.interp)
+def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
+    x, xp, fp = np.asarray(x), np.asarray(xp), np.asarray(fp)
+    if xp.ndim != 1 or fp.ndim != 1 or "c" in (x.dtype.kind, xp.dtype.kind, fp.dtype.kind):
+        unsupported("complex numbers, or samples that are not vectors")
+    if len(xp) != len(fp):
+        raise ValueError("fp and xp are not of the same length.")
+    usually(len(xp) > 0)
+    last, x = len(xp) - 1, x.astype(np.float64, copy=False)
+
+    def sample(place: Any) -> Any:
+        return cast(at(xp, (place,)), np.float64), cast(at(fp, (place,)), np.float64)
+
+    (first_x, below), (last_x, above) = sample(0), sample(last)
+    below = below if left is None else np.float64(float(left))
+    above = above if right is None else np.float64(float(right))
+    usually((last_x == last_x) & (bool(x.ndim) or last > 3 or (xp == xp).all()))
+    if x.ndim and _are_few(x, xp):
+        return call_for_array(np.float64, x.shape, _INTERP, x, xp, fp, below, above)
+    if x.ndim:
+        _expect_sorted(xp)
+    result, place = np.empty(x.shape), np.intp(0)
+    x0 = x1 = y0 = slope = np.float64(0)  # of the last point's interval, which the next is likely to share
+
+    def value(point: Any) -> Any:
+        nonlocal place, x0, x1, y0, slope
+        y = slope * (point - x0) + y0
+        if (x0 < point) & (point < x1) & (y == y):
+            return y
+        place = _search_near(xp, point, True, place) if x.ndim else _sample_after(xp, point)
+        start = np.maximum(place - 1, 0)
+        (x0, y0), (x1, y1) = sample(start), sample(np.minimum(start + 1, last))
+        slope = (y1 - y0) / (x1 - x0)
+        if (point != point) & (last > 0):
+            return point
+        if (point <= x0) | (start == last):
+            return pick(point > last_x, above, pick(point < first_x, below, y0))
+        y = slope * (point - x0) + y0
+        if y != y:  # an infinite sample may spoil only one way to get there
+            y = slope * (point - x1) + y1
+            return pick((y != y) & (y0 == y1), y0, y)
+        return y
+
+    each_index(x.shape, lambda i: put(result, i, value(at(x, i))))
+    return scalar_if_0d(result)

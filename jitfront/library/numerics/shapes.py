@@ -1,0 +1,83 @@
+"""What the functions of this package share: sizes, stacks and `out`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from jitfront.library.arrays import operands as ops
+from jitfront.library.arrays.views import normalized_axes
+from jitfront.library.primitives import at, is_constant, unsupported, upto, usually
+from jitfront.specialise.context import Context
+from jitfront.specialise.registry import intrinsic, rule
+from jitfront.specialise.values import Abstract, Const, lift, python_number
+
+NUMPY_VERSION = np.lib.NumpyVersion(np.__version__)
+
+
+def overload_with(target: Any, function: Any, *leading: Any) -> None:
+    """As `overload`, for a function that serves several targets and tells them apart by its first arguments."""
+
+    @rule(target)
+    def call(ctx: Context, /, *arguments: Abstract, **keywords: Abstract) -> Abstract:
+        return ctx.call(Const(function), *map(lift, leading), *arguments, **keywords)
+
+
+@intrinsic
+def product(ctx: Context, sizes: Abstract) -> Abstract:
+    """Of some of the sizes of one array."""
+    return python_number(ctx.b.count(ops.integers(ctx, sizes)))
+
+
+def picked(items: Any, places: Any) -> Any:
+    return tuple([items[place] for place in places])
+
+
+def others(places: Any, count: int) -> Any:
+    return tuple([place for place in upto(count) if place not in places])
+
+
+def known_at_most(size: int, limit: int) -> bool:
+    return bool(is_constant(size) and size <= limit)
+
+
+def broadcast_sizes(left: Any, right: Any) -> Any:
+    padding = len(left) - len(right)
+    return tuple([_broadcast_size(m, n) for m, n in zip((1,) * -padding + left, (1,) * padding + right)])
+
+
+def _broadcast_size(m: int, n: int) -> int:
+    if (m != n) & (m != 1) & (n != 1):
+        raise ValueError(f"operands could not be broadcast together: sizes {m} and {n}")
+    return m if is_constant(n) and n == 1 else n if m == 1 else m
+
+
+def stacked(a: Any, stack: Any, core: int) -> Any:
+    """`a` with all but its last `core` axes broadcast to the sizes `stack`."""
+    return np.broadcast_to(a, stack + a.shape[a.ndim - core :]) if stack else a
+
+
+def as_rows(a: Any, axis: Any) -> Any:
+    """`a` with the axes of a reduction merged into one at the end, and the shape that `keepdims` asks for."""
+    axes = normalized_axes(axis, a.ndim)
+    kept = others(axes, a.ndim)
+    rows = a.transpose(kept + axes).reshape(picked(a.shape, kept) + (product(picked(a.shape, axes)),))
+    return rows, tuple([1 if place in axes else size for place, size in enumerate(a.shape)])
+
+
+def scalar_if_0d(a: Any) -> Any:
+    return a if a.ndim or not isinstance(a, np.ndarray) else at(a, ())
+
+
+def written_to(out: Any, result: Any) -> Any:
+    """The result as a function with `out` returns it."""
+    if out is None:
+        return result
+    if not isinstance(out, np.ndarray) or out.ndim != result.ndim or not out.ndim:
+        unsupported("this `out`")
+    if not np.can_cast(result.dtype, out.dtype, "same_kind"):
+        unsupported("an `out` of another kind")
+    usually(out.shape == result.shape)
+    out[...] = result
+    return out

@@ -1,0 +1,177 @@
+"""Sorting: NumPy's own routines, and a network of comparisons for short rows."""
+
+from __future__ import annotations
+
+import inspect
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from jitfront.ir.builder import Builder
+from jitfront.ir.graph import Value
+from jitfront.library.arrays.views import normalized_axis
+from jitfront.library.numerics.c_calls import call_for_array, call_in_place
+from jitfront.library.numerics.shapes import known_at_most
+from jitfront.library.primitives import (
+    at,
+    each_index,
+    fixed_items,
+    put,
+    replaced,
+    tabulate,
+    under_gradient,
+    unsupported,
+    upto,
+    usually,
+)
+from jitfront.specialise.context import Context
+from jitfront.specialise.registry import intrinsic, overload
+from jitfront.specialise.values import Abstract, Built, Scalar, make_tuple
+
+_SHORT_ROW = 12
+_LEXSORT = inspect.unwrap(np.lexsort)
+
+
+def _comparators(count: int) -> Iterator[tuple[int, int]]:
+    """Batcher's odd-even merge sort."""
+    run = 1
+    while run < count:
+        gap = run
+        while gap:
+            for low in range(gap % run, count - gap):
+                if (low - gap % run) // gap % 2 == 0 and low // (2 * run) == (low + gap) // (2 * run):
+                    yield low, low + gap
+            gap //= 2
+        run *= 2
+
+
+def _in_order(b: Builder, x: Value, y: Value) -> tuple[Value, Value]:
+    if x.scalar_type.kind != "f":
+        return b.apply("minimum", x, y), b.apply("maximum", x, y)
+    swap = b.any(b.apply("less", y, x), b.apply("isnan", x))
+    return b.select(swap, y, x), b.select(swap, x, y)
+
+
+@intrinsic
+def _sorted_scalars(ctx: Context, scalars: Built) -> Abstract:
+    values = [item.value for item in scalars.items if isinstance(item, Scalar)]
+    for low, high in _comparators(len(values)):
+        values[low], values[high] = _in_order(ctx.b, values[low], values[high])
+    return make_tuple([Scalar(value, False) for value in values])
+
+
+def sorted_row(rows: Any, index: Any) -> Any:
+    """A tuple of the real numbers in a row of constant length, NaN last. It has no branches, so a kernel may use it."""
+    return _sorted_scalars(tuple([at(rows, index + (place,)) for place in upto(rows.shape[-1])]))
+
+
+def reorder(a: Any, axis: int, kind: Any = None, kth: Any = None) -> None:
+    """Sort in place or, given `kth`, partition. All that moves values by their order comes through here."""
+    if under_gradient() and a.dtype.kind == "f":  # which can follow a gather, but not a call
+        values = a.copy()
+        order = argsort(values.copy(), axis, kind) if kth is None else argpartition(values.copy(), kth, axis)
+        a[...] = tabulate(a.shape, lambda i: at(values, replaced(i, axis, at(order, i))))
+    elif kth is not None:
+        call_in_place(np.ndarray.partition, a, kth, axis)
+    elif kind is None and a.dtype.kind != "c" and known_at_most(a.shape[axis], _SHORT_ROW):
+        rows = np.moveaxis(a, axis, -1)
+
+        def sort_row(index: Any) -> None:
+            for place, value in enumerate(sorted_row(rows, index)):
+                put(rows, index + (place,), value)
+
+        each_index(rows.shape[:-1], sort_row)
+    else:
+        call_in_place(np.ndarray.sort, a, axis, "stable" if a.itemsize == 1 else kind)  # bytes get a radix sort
+
+
+def _kind(kind: Any, stable: Any) -> Any:
+    if kind is not None and (stable is not None or kind not in ("quicksort", "mergesort", "heapsort", "stable")):
+        unsupported("this kind of sort")
+    return "stable" if stable else kind
+
+
+def with_axis(a: Any, axis: Any) -> Any:
+    a = np.asarray(a)
+    if axis is None:
+        return a.reshape(-1), 0
+    if not a.ndim:
+        unsupported("no axes")
+    return a, normalized_axis(axis, a.ndim)
+
+
+def _writeable_with_axis(a: Any, axis: Any) -> Any:
+    if not isinstance(a, np.ndarray) or axis is None:
+        unsupported("a scalar, or no axis")
+    if not a.flags.writeable:
+        raise ValueError("sort array is read-only")
+    return with_axis(a, axis)
+
+
+@overload(np.ndarray.sort)
+def sort_in_place(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> None:
+    a, axis = _writeable_with_axis(a, axis)
+    reorder(a, axis, _kind(kind, stable))
+
+
+@overload(np.sort)
+def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
+    a, axis = with_axis(a, axis)
+    result = np.copy(a)
+    reorder(result, axis, _kind(kind, stable))
+    return result
+
+
+@overload(np.argsort, np.ndarray.argsort)
+def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
+    a, axis = with_axis(a, axis)
+    return call_for_array(np.intp, a.shape, np.ndarray.argsort, a, axis, _kind(kind, stable))
+
+
+def _checked_kth(kth: Any, count: int) -> Any:
+    places = np.asarray(kth)
+    if places.dtype.kind != "i" or places.ndim > 1:
+        unsupported("this `kth`")
+    usually(((places >= -count) & (places < count)).all())
+    return places if places.ndim else operator.index(kth)
+
+
+@overload(np.ndarray.partition)
+def partition_in_place(a: Any, kth: Any, axis: Any = -1) -> None:
+    a, axis = _writeable_with_axis(a, axis)
+    reorder(a, axis, kth=_checked_kth(kth, a.shape[axis]))
+
+
+@overload(np.partition)
+def partition(a: Any, kth: Any, axis: Any = -1) -> Any:
+    a, axis = with_axis(a, axis)
+    result = np.copy(a)
+    reorder(result, axis, kth=_checked_kth(kth, a.shape[axis]))
+    return result
+
+
+@overload(np.argpartition, np.ndarray.argpartition)
+def argpartition(a: Any, kth: Any, axis: Any = -1) -> Any:
+    a, axis = with_axis(a, axis)
+    return call_for_array(np.intp, a.shape, np.ndarray.argpartition, a, _checked_kth(kth, a.shape[axis]), axis)
+
+
+@overload(np.lexsort)
+def lexsort(keys: Any, axis: Any = -1) -> Any:
+    if isinstance(keys, np.ndarray):
+        usually(len(keys) > 0)
+        shape = keys.shape[1:]
+    else:
+        items = fixed_items(keys)
+        if not items:
+            unsupported("these keys")
+        keys = tuple([np.asarray(key) for key in items])
+        shape = keys[0].shape
+        for key in keys:
+            if key.shape != shape:
+                raise ValueError("all keys need to be the same shape")
+    if not shape:
+        unsupported("keys with no axes")
+    return call_for_array(np.intp, shape, _LEXSORT, keys, normalized_axis(axis, len(shape)))

@@ -1,0 +1,211 @@
+"""What the library's own Python can call besides NumPy. None of it checks indices.
+
+A function given to `tabulate` or `reduce_over` becomes a kernel: it takes a tuple of indices, and may not branch on
+run-time values, write or fail. `pick`, `min`, `max` and NumPy's ufuncs on scalars are all fine there.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from jitfront.ir.arrays import View, underlying
+from jitfront.ir.builder import TRUE
+from jitfront.ir.graph import Value
+from jitfront.ir.types import BOOL
+from jitfront.library.arrays.operands import element_type, integer, integers, numeric, result_order, type_of
+from jitfront.library.arrays.ufuncs import elementwise
+from jitfront.specialise import containers, control
+from jitfront.specialise.context import Context, Label
+from jitfront.specialise.leaving import leave_unless
+from jitfront.specialise.registry import intrinsic
+from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.values import (
+    NONE,
+    Abstract,
+    Array,
+    Built,
+    Const,
+    Scalar,
+    as_scalar,
+    concrete,
+    is_data,
+    lift,
+    make_tuple,
+    python_number,
+    scalar,
+)
+
+ABSENT: Any = vars(np)["_NoValue"]
+"""The default of a parameter for which None means something."""
+
+
+def _number(value: Abstract) -> Scalar:
+    number = as_scalar(value)
+    assert number is not None, value
+    return number
+
+
+def _indices(indices: Sequence[Value]) -> Built:
+    return make_tuple([python_number(index) for index in indices])
+
+
+def _body(ctx: Context, function: Abstract) -> Callable[[list[Value]], Value]:
+    return lambda indices: _number(ctx.call(function, _indices(indices))).value
+
+
+@intrinsic
+def unsupported(ctx: Context, what: Const) -> Abstract:
+    """Have the user's call fall back. `what` completes "f() with ..."."""
+    raise Unsupported(what.value)
+
+
+@intrinsic
+def constant(ctx: Context, value: Abstract, what: Const) -> Abstract:
+    """The value, which must be known when compiling."""
+    return lift(ctx.constant(value, what.value))
+
+
+@intrinsic
+def is_constant(ctx: Context, value: Abstract) -> Abstract:
+    return Const(is_data(value))
+
+
+@intrinsic
+def is_computed(ctx: Context, array: Array) -> Abstract:
+    """Whether it is a view of what a kernel makes, which may fuse into a kernel that reads it."""
+    return Const(array.rank > 0 and (op := underlying(array.value).made_by("map")) is not None and bool(op.operands))
+
+
+@intrinsic
+def surely(ctx: Context, condition: Abstract) -> Abstract:
+    """Whether the condition is known to hold when compiling."""
+    return Const(ctx.b.decided(_number(condition).value) == TRUE)
+
+
+@intrinsic
+def under_gradient(ctx: Context) -> Abstract:
+    """Whether a gradient will be taken of this code. None passes through a call of a C function."""
+    return Const(ctx.differentiating)
+
+
+@intrinsic
+def usually(ctx: Context, condition: Abstract) -> Abstract:
+    """Leave the rest of the call to Python unless the condition holds. Comes before any write."""
+    leave_unless(ctx, _number(condition).value)
+    return NONE
+
+
+@intrinsic
+def fixed_items(ctx: Context, sequence: Abstract) -> Abstract:
+    """A tuple of the items of a list or tuple whose length is known when compiling, else None."""
+    items = containers.known_items(ctx, sequence)
+    return NONE if items is None else make_tuple(items)
+
+
+@intrinsic
+def pick(ctx: Context, condition: Abstract, yes: Abstract, no: Abstract) -> Abstract:
+    """`yes if condition else no` without a branch, for scalars of one type."""
+    if _number(yes).type is not _number(no).type:
+        raise Unsupported("operands whose types depend on the run")
+    chosen = ctx.b.select(ctx.b.cast(_number(condition).value, BOOL), _number(yes).value, _number(no).value)
+    return scalar(chosen, _number(yes).python)
+
+
+@intrinsic
+def cast(ctx: Context, value: Abstract, dtype: Abstract) -> Abstract:
+    """A scalar as `astype` would convert it."""
+    return scalar(ctx.b.cast(_number(value).value, element_type(ctx, dtype)), False)
+
+
+@intrinsic
+def at(ctx: Context, array: Array, indices: Abstract) -> Abstract:
+    return Scalar(ctx.b.load(array.value, integers(ctx, indices)), False)
+
+
+@intrinsic
+def put(ctx: Context, array: Array, indices: Abstract, value: Abstract) -> Abstract:
+    ctx.b.store(array.value, ctx.b.cast(_number(value).value, array.element), integers(ctx, indices))
+    ctx.side_effect(array.value)
+    return NONE
+
+
+@intrinsic
+def tabulate(ctx: Context, shape: Abstract, function: Abstract, like: Built | None = None) -> Abstract:
+    """A new array of `function(index)`, in the memory order of the arrays in the tuple `like`, else C's."""
+    sizes = integers(ctx, shape)
+    order = result_order([x for x in like.items if isinstance(x, Array)], len(sizes)) if like else None
+    return ctx.array(ctx.b.map(sizes, _body(ctx, function), order))
+
+
+@intrinsic
+def zip_with(ctx: Context, function: Abstract, *operands: Abstract) -> Abstract:
+    """A kernel of `function(*elements)` that broadcasts as a ufunc does, and so gives a scalar if there are no axes."""
+    inputs = [numeric(ctx, operand) for operand in operands]
+
+    def compute(*elements: Value) -> Value:
+        return _number(ctx.call(function, *(scalar(x, False) for x in elements))).value
+
+    return elementwise(ctx, inputs, [type_of(x) for x in inputs], compute)
+
+
+@intrinsic
+def reduce_over(ctx: Context, ufunc: Const, shape: Abstract, function: Abstract) -> Abstract:
+    """`function(index)` combined by `np.add`, `multiply`, `maximum` or `minimum`, in its own type."""
+    return Scalar(ctx.b.reduce(ufunc.value.__name__, integers(ctx, shape), _body(ctx, function)), False)
+
+
+def nested_loops(ctx: Context, sizes: Sequence[Value], body: Callable[[list[Value]], object]) -> None:
+    """Run `body` for each index, in C order."""
+
+    def turn(label: Label, index: Value | None) -> None:
+        assert index is not None
+        nested_loops(ctx, sizes[1:], lambda inner: body([index, *inner]))
+        control.jump(ctx, label)
+
+    if sizes:
+        control.loop(ctx, (ctx.site, len(sizes)), turn, sizes[0])
+    else:
+        body([])
+
+
+@intrinsic
+def each_index(ctx: Context, shape: Abstract, function: Abstract) -> Abstract:
+    """Call `function(index)` for each index in C order. This is no kernel: it may do anything."""
+    nested_loops(ctx, integers(ctx, shape), lambda indices: ctx.call(function, _indices(indices)))
+    return NONE
+
+
+@intrinsic
+def view(
+    ctx: Context, array: Array, shape: Abstract, starts: Abstract, links: Built, readonly: Const = Const(False)
+) -> Abstract:
+    """A view that starts at `array[starts]`. Each link is (axis of the view, axis of `array`, step)."""
+    triples = (link.items for link in links.items if isinstance(link, Built))
+    moves = [(concrete(axis), concrete(base_axis), integer(ctx, step)) for axis, base_axis, step in triples]
+    made = View(array.value, integers(ctx, shape), integers(ctx, starts), moves, readonly.value)
+    return ctx.array(ctx.b.view(made))
+
+
+@intrinsic
+def run_gufunc(ctx: Context, name: Const, output: Array, *inputs: Array) -> Abstract:
+    """Run NumPy's own loop once (see `gufunc` in `ir.ops`). True if it met an invalid operation."""
+    invalid = ctx.b.emit("gufunc", [output.value, *(x.value for x in inputs)], [BOOL], name=name.value).result
+    ctx.side_effect(output.value)
+    return Scalar(invalid, True)
+
+
+def replaced(items: Any, place: int, value: Any) -> Any:
+    """A tuple with one item changed."""
+    return items[:place] + (value,) + items[place + 1 :]
+
+
+def without(items: Any, place: int) -> Any:
+    return items[:place] + items[place + 1 :]
+
+
+def upto(count: int) -> Any:
+    """`range(count)` for a constant count, in a form that loops unroll over."""
+    return tuple(range(count))

@@ -1,0 +1,34 @@
+"""Saves a function's graph to a file, and runs such a file. docs/aot.md describes the format."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+__all__ = ["load_ir", "save_ir"]
+
+
+def save_ir(fn: Callable[..., Any], path: str | os.PathLike[str], input_signature: Sequence[Any] | None = None) -> None:
+    """Write the graph of `fn`, with all that it captured as it is now, for `input_signature` or else its own.
+
+    Code that needs Python is a `CompileError`. If anything fails, an earlier file stays whole.
+    """
+    from jitfront.saving import extraction, files, format
+
+    files.replace({Path(path): format.encode(extraction.extract(fn, input_signature))})
+
+
+def load_ir(path: str | os.PathLike[str]) -> Callable[..., Any]:
+    """Compile a file that `save_ir` wrote. One that is damaged, too large or too new is a `ValueError`."""
+    from jitfront.saving import format
+
+    with open(os.fspath(path), "rb") as file:
+        try:
+            program = format.read(file)
+            from jitfront.saving import running  # only a sound file is worth loading LLVM for
+
+            return running.compile_program(program)
+        except ValueError as error:
+            raise ValueError(f"cannot load {os.fspath(path)}: {error}") from None

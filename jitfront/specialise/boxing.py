@@ -1,0 +1,205 @@
+"""Turns abstract values into recipes for the Python objects that they stand for."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from types import CellType
+from typing import Any
+
+from jitfront.frontend import protocol
+from jitfront.frontend.flow import Return
+from jitfront.ir.builder import FALSE, reference
+from jitfront.ir.graph import Op, Value
+from jitfront.ir.ops import Recipe
+from jitfront.ir.types import OBJECT, ListType
+from jitfront.specialise import slots
+from jitfront.specialise.context import USED_UP, Context, Heap
+from jitfront.specialise.signals import Restart
+from jitfront.specialise.values import (
+    Abstract,
+    Array,
+    Built,
+    Choice,
+    Const,
+    External,
+    NativeList,
+    Object,
+    Ref,
+    Scalar,
+    caught_error,
+    generator,
+    home_of,
+    is_namedtuple,
+    made_by,
+)
+
+_DISPLAYS: dict[Any, str] = {protocol.build_tuple: "tuple", protocol.build_list: "list", protocol.build_dict: "dict"}
+
+
+def box(ctx: Context, value: Abstract) -> Value:
+    """The object. A container becomes a copy: call `ctx.escape` first if it lives on."""
+    if isinstance(value, Const):
+        return reference(value.value)
+    if isinstance(value, Object | External):
+        return value.value
+    if isinstance(value, Built) and value.origin is not None:
+        return value.origin
+    return emit_recipe(ctx, "box", value).result
+
+
+def emit_recipe(ctx: Context, name: str, value: Abstract, heap: Heap | None = None) -> Op:
+    """Emit an operation whose recipe builds `value`."""
+    heap = ctx.state.heap if heap is None else heap
+    uses = Counter(_identity(part) for part in ctx.reachable([value], heap))
+    shared = {identity for identity, count in uses.items() if identity is not None and count > 1}
+    # What is shared, and the frames of each outlined call, get recipes of their own. They must agree on lists.
+    rows = "last_rows" if (shared or ctx.outlines) and (name == "exit" or _is_returning(ctx)) else "rows"
+    return _Writer(ctx, heap, shared, {}, rows).emit(name, value)
+
+
+def _is_returning(ctx: Context) -> bool:
+    activation, block, step, *_ = ctx.position
+    at_end = step == len(activation.flow.blocks[block].instructions)
+    outermost = activation.caller is None and not ctx.open_outlines
+    return at_end and outermost and isinstance(activation.flow.blocks[block].terminator, Return)
+
+
+def give_identity(ctx: Context, value: Abstract) -> None:
+    """Have a closure or a view, which is otherwise made anew for each recipe, be one object from here on."""
+    made_anew = not is_root(value) if isinstance(value, Array) else made_by(value, protocol.make_function)
+    if made_anew and _object_for(ctx, value) is None:
+        boxed = ctx.b.remember(("object", value), box(ctx, value))
+        if isinstance(value, Array):
+            type, writeable = replace(value.type, dense=not value.rank), ctx.b.writeable(value.value) != FALSE
+            root = ctx.b.emit("unbox", [boxed], [type], python=False, writeable=writeable).result
+            ctx.b.remember(("root", value), root)
+
+
+def _object_for(ctx: Context, value: Abstract) -> Value | None:
+    lasting = isinstance(value, Array) or made_by(value, protocol.make_function)
+    return ctx.b.recall(("object", value)) if lasting else None
+
+
+def is_root(array: Array) -> bool:
+    """Whether it is known to always become the same object."""
+    return without_sizes(array.value).made_by("alloc", "map", "unbox") is not None
+
+
+def without_sizes(array: Value) -> Value:
+    while op := array.made_by("sized"):
+        array = op.operands[0]
+    return array
+
+
+def _identity(value: Abstract) -> object:
+    """A key for a value that a recipe would build anew at each mention."""
+    if isinstance(value, Array) and value.value.made_by("view", "reshape", "part"):
+        return value.value
+    if made_by(value, caught_error):
+        return value
+    return value.number if isinstance(value, Ref) else None
+
+
+class _Writer:
+    def __init__(
+        self, ctx: Context, heap: Heap, shared: set[object], boxed: dict[object, Value | None], rows: str
+    ) -> None:
+        self.ctx, self.heap, self.shared, self.boxed, self.rows = ctx, heap, shared, boxed, rows
+        self.operands: dict[Value, int] = {}
+        self.fields: dict[Value, int] = {}  # of the list rows being described, numbered from -1 down
+
+    def emit(self, name: str, value: Abstract, own: object = None) -> Op:
+        recipe = _renumber(self._write(value, own), len(self.operands))
+        types = [OBJECT] if name in ("box", "pycall") else []
+        return self.ctx.b.emit(name, list(self.operands), types, recipe=recipe)
+
+    def _number(self, value: Value) -> int:
+        return self.fields.get(value) or self.operands.setdefault(value, len(self.operands))
+
+    def _write(self, value: Abstract, own: object = None) -> Recipe:
+        if made := _object_for(self.ctx, value):
+            return "value", self._number(made)
+        if (identity := _identity(value)) in self.shared and identity != own:
+            return "value", self._number(self._box_once(value, identity))
+        match value:
+            case Const():
+                return "value", self._number(reference(value.value))
+            case Scalar():
+                return "python" if value.python else "value", self._number(value.value)
+            case Built(origin=Value() as origin):
+                return "value", self._number(origin)
+            case Built() if value.maker in _DISPLAYS:
+                return _DISPLAYS[value.maker], *self._each(value.items)
+            case Built() if is_namedtuple(value.maker):  # without the frame of its __new__
+                return (
+                    "call",
+                    *self._each([Const(tuple.__new__), Const(value.maker)]),
+                    ("tuple", *self._each(value.items)),
+                )
+            case Built():
+                return "call", *self._each([Const(value.maker), *value.items])
+            case Ref():
+                if self.heap[value.number] is USED_UP or _imitates_iterator(self.heap[value.number]):
+                    _escape(self.ctx, value)
+                return self._write(self.heap[value.number])
+            case Choice():
+                return "choice", self._number(value.tag), *self._each(value.options)
+            case NativeList():
+                return self._rows(value)
+        return "value", self._number(value.value)
+
+    def _each(self, values: Sequence[Abstract]) -> list[Recipe]:
+        return [self._write(value) for value in values]
+
+    def _box_once(self, value: Abstract, identity: object) -> Value:
+        def emit(name: str, part: Abstract, own: object = None) -> Value:
+            return _Writer(self.ctx, self.heap, self.shared, self.boxed, self.rows).emit(name, part, own).result
+
+        if identity not in self.boxed and (content := self._own_closure(value)):
+            self.boxed[identity] = cell = emit("box", Built(CellType, ()))
+            emit("pycall", Built(setattr, (Object(cell), Const("cell_contents"), content)))
+        elif identity not in self.boxed:
+            self.boxed[identity] = None
+            self.boxed[identity] = emit("box", value, identity)
+        if (boxed := self.boxed[identity]) is None:  # it holds itself
+            assert isinstance(value, Ref)
+            _escape(self.ctx, value)
+        assert boxed is not None
+        return boxed
+
+    def _own_closure(self, cell: Abstract) -> Abstract | None:
+        """What a cell holds, if that is a function that refers to the cell: an inner function that is recursive."""
+        if not isinstance(cell, Ref) or self.heap[cell.number].maker is not protocol.make_cell:
+            return None
+        (content,) = self.heap[cell.number].items
+        is_function = made_by(content, protocol.make_function)
+        return content if is_function and cell in self.ctx.reachable([content], self.heap) else None
+
+    def _rows(self, rows: NativeList) -> Recipe:
+        form = self.ctx.decisions.list_items[rows.site]
+        assert isinstance(rows.value.type, ListType)
+        number, outer = self._number(rows.value), self.fields
+        fields = [Value(type) for type in rows.value.type.fields]
+        self.fields = outer | {value: -len(outer) - 1 - place for place, value in enumerate(fields)}
+        item = self._write(Const(None) if form is None else slots.filled(None, form, iter(fields)))
+        self.fields = outer
+        return self.rows, number, item
+
+
+def _imitates_iterator(content: Built) -> bool:
+    """The library stands in for `filter` and the like with generator expressions, which Python must not see."""
+    return content.maker is generator and isinstance(home_of(content.items[0]), Const)
+
+
+def _escape(ctx: Context, ref: Ref) -> None:
+    ctx.decisions.escaped.add(ref.site)
+    raise Restart(ref.site)
+
+
+def _renumber(recipe: Recipe, operands: int) -> Recipe:
+    """Number the fields of rows on from the operands, now that those are counted."""
+    kind, *rest = recipe
+    items = (_renumber(x, operands) if isinstance(x, tuple) else x if x >= 0 else operands - x - 1 for x in rest)
+    return kind, *items

@@ -1,0 +1,167 @@
+"""Decides what a call means: a constant, a rule of the library, or a function to inline."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from types import CodeType, FunctionType, MethodType
+from typing import Any
+
+from jitfront.frontend import protocol
+from jitfront.specialise import binding, iteration, registry
+from jitfront.specialise.context import Context, Registers
+from jitfront.specialise.control import split
+from jitfront.specialise.folding import fold
+from jitfront.specialise.handling import Quiet
+from jitfront.specialise.registry import MEANINGS, Meaning, TailCall
+from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.values import (
+    NONE,
+    Abstract,
+    Array,
+    Built,
+    Choice,
+    Const,
+    External,
+    Ref,
+    class_of,
+    concrete,
+    describe,
+    generator,
+    unwrapped,
+)
+
+_MAX_SPLIT_ITEMS = 3  # the code doubles with each
+
+Inliner = Callable[[Context, Abstract, CodeType, Registers, bool], Abstract]
+
+
+def construct(cls: type, *arguments: Any, **keywords: Any) -> Any:
+    """Stands for calling a class that has no rule of its own."""
+
+
+def call_instance(instance: Any, *arguments: Any, **keywords: Any) -> Any:
+    """Stands for calling an object through its `__call__`."""
+
+
+def method_of(receiver: Any, name: str) -> Any:
+    """Stands for finding the descriptor behind a builtin method."""
+
+
+def partial(function: Any, arguments: tuple[Any, ...], keywords: tuple[tuple[str, Any], ...]) -> Any:
+    """The maker for a `functools.partial`."""
+    return functools.partial(function, *arguments, **dict(keywords))
+
+
+class Calls:
+    def __init__(self, ctx: Context, inline: Inliner) -> None:
+        self.ctx, self.inline = ctx, inline
+
+    def call(self, function: Abstract, arguments: Sequence[Abstract], keywords: Registers, direct: bool) -> Abstract:
+        """`direct` says that the result is that of the current instruction."""
+        ctx = self.ctx
+        match function:
+            case Choice():
+                return split(ctx, [function], lambda one: self.call(one[0], arguments, keywords, direct))
+            case Const():
+                return self._call_constant(function.value, arguments, keywords, direct)
+            case Built() if function.maker is MethodType:
+                return self.call(function.items[0], [function.items[1], *arguments], keywords, direct)
+            case Built() if function.maker is unwrapped:
+                return self.call(function.items[0], arguments, keywords, direct)
+            case Built(items=(inner, Built(items=leading), Built(items=pairs))) if function.maker is partial:
+                named = {concrete(pair.items[0]): pair.items[1] for pair in pairs if isinstance(pair, Built)}
+                return self.call(inner, [*leading, *arguments], named | keywords, direct)
+            case Built() if function.maker is Quiet:
+                return NONE  # the `__exit__` of an errstate that Python was never told of
+            case Built() if function.maker is getattr:
+                receiver, name = function.items
+                descriptor = self.call(Const(method_of), [receiver, name], {}, False)
+                return self.call(descriptor, [receiver, *arguments], keywords, direct)
+            case Built() if function.maker is protocol.make_function:
+                return self._call_function(function, arguments, keywords, direct)
+            case External(example=FunctionType() as example) if not registry.is_standard(example.__module__):
+                return self._call_function(function, arguments, keywords, direct)
+            case External() | Ref() if not registry.is_standard((class_of(function) or object).__module__):
+                return self.call(Const(call_instance), [function, *arguments], keywords, direct)
+        raise Unsupported(f"a call of a {describe(function)}")
+
+    def _call_constant(
+        self, function: Any, arguments: Sequence[Abstract], keywords: Registers, direct: bool
+    ) -> Abstract:
+        if (folded := fold(self.ctx, function, arguments, keywords)) is not None:
+            return folded
+        if (meaning := MEANINGS.get(id(function))) is not None:
+            return self._split(meaning, arguments, keywords, direct)
+        if isinstance(function, FunctionType) and registry.is_library(function.__module__):
+            return self._call_function(Const(function), arguments, keywords, False)
+        if isinstance(function, type):
+            return self.call(Const(construct), [Const(function), *arguments], keywords, direct)
+        raise Unsupported(f"{registry.name_of(function)}()")
+
+    def _split(self, meaning: Meaning, arguments: Sequence[Abstract], keywords: Registers, direct: bool) -> Abstract:
+        values = [*arguments, *keywords.values()]
+        count = len(values) if meaning.splits is True else int(meaning.splits)
+
+        lists = self._lists_to_split(meaning, values)
+
+        def apply(options: Sequence[Abstract]) -> Abstract:
+            leading = options[len(lists) :]
+            for ref, content in zip(lists, options):
+                assert isinstance(content, Built)
+                self.ctx.update(ref, content)
+            narrowed = [*leading, *values[count:]]
+            positional, named = narrowed[: len(arguments)], dict(zip(keywords, narrowed[len(arguments) :]))
+            if any(x is not y for x, y in zip(leading, values)):
+                if (folded := fold(self.ctx, meaning.target, positional, named)) is not None:
+                    return folded
+            return self._apply(meaning, positional, named, direct)
+
+        return split(self.ctx, [*map(self.ctx.content, lists), *values[:count]], apply)
+
+    def _lists_to_split(self, meaning: Meaning, values: Sequence[Abstract]) -> list[Ref]:
+        """NumPy's functions take a list of arrays as they take a tuple, and need to know each one's type."""
+        lists = [x for x in values if isinstance(x, Ref) and x.cls is list]
+        if (
+            not lists
+            or not meaning.inlined
+            or not (getattr(meaning.target, "__module__", "") or "").startswith("numpy")
+        ):
+            return []
+        choices = {x: {item for item in self.ctx.content(x).items if isinstance(item, Choice)} for x in lists}
+        return [
+            ref
+            for ref, found in choices.items()
+            if 0 < len(found) <= _MAX_SPLIT_ITEMS and all(isinstance(choice.options[0], Array) for choice in found)
+        ]
+
+    def _apply(self, meaning: Meaning, arguments: Sequence[Abstract], keywords: Registers, direct: bool) -> Abstract:
+        if meaning.inlined:
+            try:
+                return self._call_function(Const(meaning.function), arguments, keywords, False)
+            except Unsupported as error:
+                if self.ctx.position.activation.library:
+                    raise
+                raise Unsupported(f"{registry.name_of(meaning.target)}() with {error}") from None
+        try:
+            result = meaning.function(self.ctx, *arguments, **keywords)
+        except TypeError:
+            try:
+                meaning.signature.bind(self.ctx, *arguments, **keywords)
+            except TypeError as error:
+                raise Unsupported(f"{registry.name_of(meaning.target)}(): {error}") from None
+            raise
+        return self.call(*result, direct) if isinstance(result, TailCall) else result
+
+    def _call_function(
+        self, function: Abstract, arguments: Sequence[Abstract], keywords: Registers, direct: bool
+    ) -> Abstract:
+        code = binding.code_of(self.ctx, function)
+        parameters = binding.bind(self.ctx, function, code, arguments, keywords)
+        if not code.co_flags & inspect.CO_GENERATOR:
+            return self.inline(self.ctx, function, code, parameters, direct)
+        if len(parameters) > code.co_argcount:
+            raise Unsupported("a generator with `*` or `**` parameters")
+        in_order = (parameters[name] for name in binding.parameter_names(code))
+        return iteration.new_iterator(self.ctx, Built(generator, (function, *in_order)))

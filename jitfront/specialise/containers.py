@@ -1,0 +1,398 @@
+"""Lists, dicts and cells, whether they exist only at compile time, as native lists, or as Python objects.
+
+A container starts out in the heap. When that cannot go on, the decision is noted for the place that creates it, and the
+function is specialised again.
+"""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from types import CellType
+from typing import Any, NoReturn
+
+from jitfront.frontend import protocol
+from jitfront.ir.builder import TRUE, as_value, known, reference
+from jitfront.ir.graph import Value
+from jitfront.ir.types import I64, MAX_SIZE
+from jitfront.specialise import outside, registry
+from jitfront.specialise.boxing import box
+from jitfront.specialise.context import Context
+from jitfront.specialise.control import cases, either
+from jitfront.specialise.expecting import MISSING, fetch, is_same, test
+from jitfront.specialise.forms import join, list_type, loosen, pack, restart_for
+from jitfront.specialise.leaving import fail_unbound, leave, leave_unless
+from jitfront.specialise.observing import observe
+from jitfront.specialise.outside import ABSENT, ANY_INDEX, ANY_KEY, LENGTH
+from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.slots import erased, filled, kind, slot_types
+from jitfront.specialise.values import (
+    UNBOUND,
+    Abstract,
+    Built,
+    Choice,
+    Const,
+    External,
+    NativeList,
+    Ref,
+    Scalar,
+    Site,
+    as_scalar,
+    class_of,
+    concrete,
+    describe,
+    is_data,
+    lift,
+    parts,
+    python_number,
+    tuple_items,
+)
+
+MAX_ITEMS = 256
+"""The most items that a container may have at compile time."""
+_SAMPLE = 64  # the items of a Python container from which its forms are guessed
+
+
+def creation_site(ctx: Context) -> Site:
+    ctx.note_use(site := ctx.decisions.list_site(ctx.site))
+    return site
+
+
+def real_container(ctx: Context, content: Built, empty: Any, held: Sequence[tuple[Hashable, Abstract]]) -> External:
+    ctx.escape(content.items)
+    made = External(box(ctx, content), ctx.decisions.stand_ins.setdefault(creation_site(ctx), empty), None)
+    for subject, value in held:
+        outside.note_written(ctx, made, subject, value)
+    return made
+
+
+# Lists and tuples
+
+
+def new_list(ctx: Context, items: Sequence[Abstract]) -> Abstract:
+    site, decisions = creation_site(ctx), ctx.decisions
+    content = Built(protocol.build_list, tuple(items))
+    if site in decisions.escaped:
+        return real_container(ctx, content, [], [(ANY_INDEX, item) for item in items])
+    if site not in decisions.list_items:
+        return ctx.allocate(list, content, site)
+    made = NativeList(ctx.b.emit("list_new", (), [list_type(ctx, site)]).result, site)
+    for item in items:
+        append(ctx, made, item)
+    return made
+
+
+def known_items(ctx: Context, value: Abstract) -> tuple[Abstract, ...] | None:
+    """The items of a tuple or list whose length is constant."""
+    if isinstance(value, Ref):
+        return ctx.content(value).items if value.cls is list else None
+    if isinstance(value, External) and class_of(value) in (list, tuple):
+        count = known(length(ctx, value))
+        return (
+            None if count is None or count > MAX_ITEMS else tuple(item(ctx, value, as_value(k)) for k in range(count))
+        )
+    return tuple_items(value)
+
+
+def length(ctx: Context, sequence: Abstract) -> Value:
+    if isinstance(sequence, NativeList):
+        return ctx.b.bounded(ctx.b.emit("list_length", [sequence.value], [I64]).result, 0, MAX_SIZE)
+    if isinstance(sequence, External):
+        count = outside.read_length(ctx, sequence)
+        if _holds_proxy(sequence.example):
+            with suppress(Unsupported):
+                ctx.constant(python_number(count), "the length")
+        return count
+    items = known_items(ctx, sequence)
+    assert items is not None
+    return as_value(len(items))
+
+
+def item(ctx: Context, sequence: Abstract, index: Value) -> Abstract:
+    """The item at an index that is in range and not negative."""
+    place = known(index)
+    if isinstance(sequence, NativeList):
+        if (form := ctx.decisions.list_items[sequence.site]) is None:
+            leave(ctx)  # not reached: nothing is ever added
+        return filled(ctx.b, form, iter(ctx.b.emit("list_get", [sequence.value, index], slot_types(form)).results))
+    if isinstance(sequence, External):
+        examples = sequence.example
+        if place is None and _holds_proxy(examples):
+            with suppress(Unsupported):  # only the entry can take one, so a short loop is unrolled
+                ctx.constant(python_number(index), "the index")
+        if place is not None and place < len(examples):
+            return outside.read(ctx, "index", sequence, place, examples[place], (*(sequence.path or ()), f"[{place}]"))
+        if sequence.path is not None and len(examples):  # so that a list of other things has a variant of its own
+            _guard_first_item(ctx, sequence)
+        sample = examples[:: max(len(examples) // _SAMPLE, 1)]
+        return outside.read_any(ctx, fetch(ctx.b, "index", sequence.value, index), sequence, ANY_INDEX, sample)
+    items = known_items(ctx, sequence)
+    assert items is not None
+    return items[place] if place is not None else _pick(ctx, sequence, items, index)
+
+
+def _holds_proxy(example: Any, depth: int = 2) -> bool:
+    if type(example) in (list, tuple) and depth:
+        return any(_holds_proxy(item, depth - 1) for item in example[:2])
+    return type(example) in registry.PROXIES
+
+
+def _guard_first_item(ctx: Context, sequence: External) -> None:
+    entry, first = ctx.entry, sequence.example[0]
+    if entry.recall(memo := ("first", sequence.value)) is None:
+        found = entry.remember(memo, fetch(entry, "index", sequence.value, as_value(0)))
+        alike = entry.any(is_same(entry, found, MISSING), test(entry, "has_type", found, reference(type(first))))
+        entry.guard(alike, f"{''.join(sequence.path or ())} holds {type(first).__name__}")
+
+
+def _pick(ctx: Context, sequence: Abstract, items: Sequence[Abstract], index: Value) -> Abstract:
+    numbers = [as_scalar(x) for x in items]
+    alike = len({kind(x) for x in items}) == 1
+    if isinstance(sequence, Ref) and (len(items) > 8 or not alike):
+        make_native(ctx, sequence)
+    if not alike:
+        try:
+            ctx.constant(python_number(index), "the index")
+        except Unsupported:
+            pass  # then the item is a choice
+    if not alike or not numbers[0]:
+        return cases(ctx, [(ctx.b.apply("equal", index, k), lambda x=x: x) for k, x in enumerate(items)])
+    value = numbers[0].value
+    for place, number in enumerate(filter(None, numbers)):
+        value = ctx.b.select(ctx.b.apply("equal", index, place), number.value, value)
+    return Scalar(value, numbers[0].python)
+
+
+def make_native(ctx: Context, sequence: Ref) -> NoReturn:
+    loosen(ctx, sequence, ctx.content(sequence).items)
+    restart_for(ctx, sequence.site)
+
+
+def _row(ctx: Context, rows: NativeList, value: Abstract) -> list[Value]:
+    """The fields for `value`, once the list's form covers it."""
+    if inner := [part for part in parts(value) if isinstance(part, Ref)]:
+        for ref in inner:
+            loosen(ctx, ref, ctx.content(ref).items)
+        restart_for(ctx, *(ref.site for ref in inner))
+    if any(isinstance(part, NativeList) and part.site == rows.site for part in parts(value)):
+        ctx.escape([rows])
+    form = ctx.decisions.list_items[rows.site]
+    wider = erased(value) if form is None else join(ctx, form, erased(value))
+    if wider != form:
+        ctx.decisions.list_items[rows.site] = wider
+        restart_for(ctx, rows.site)
+    return pack(ctx, wider, value)
+
+
+def set_items(ctx: Context, sequence: Ref, items: Sequence[Abstract]) -> None:
+    if len(items) > MAX_ITEMS:
+        make_native(ctx, sequence)
+    ctx.update(sequence, Built(protocol.build_list, tuple(items)))
+
+
+def append(ctx: Context, sequence: Abstract, value: Abstract) -> None:
+    if isinstance(sequence, Ref):
+        set_items(ctx, sequence, [*ctx.content(sequence).items, value])
+    elif isinstance(sequence, NativeList):
+        ctx.b.emit("list_append", [sequence.value, *_row(ctx, sequence, value)])
+        ctx.side_effect(sequence.value)
+    else:
+        outside.store(ctx, list.append, (sequence, value), ANY_INDEX, LENGTH)
+
+
+def set_item(ctx: Context, sequence: Abstract, index: Value, value: Abstract) -> None:
+    if isinstance(sequence, Ref):
+        if (place := known(index)) is None:
+            make_native(ctx, sequence)
+        items = ctx.content(sequence).items
+        set_items(ctx, sequence, [*items[:place], value, *items[place + 1 :]])
+    elif isinstance(sequence, NativeList):
+        ctx.b.emit("list_set", [sequence.value, index, *_row(ctx, sequence, value)])
+        ctx.side_effect(sequence.value)
+    else:
+        outside.store(ctx, operator.setitem, (sequence, python_number(index), value), ANY_INDEX)
+
+
+def truncate(ctx: Context, sequence: Abstract, count: Value) -> None:
+    if isinstance(sequence, Ref):
+        if known(count) is None:
+            make_native(ctx, sequence)
+        set_items(ctx, sequence, ctx.content(sequence).items[: known(count)])
+    elif isinstance(sequence, NativeList):
+        ctx.b.emit("list_truncate", [sequence.value, count])
+        ctx.side_effect(sequence.value)
+    else:
+        tail = Built(slice, (python_number(count), Const(None), Const(None)))
+        outside.write(ctx, operator.delitem, (sequence, tail), ANY_INDEX, LENGTH)
+
+
+# Dicts
+
+
+def new_dict(ctx: Context, pairs: Sequence[tuple[Abstract, Abstract]]) -> Abstract:
+    empty = Built(protocol.build_dict, ())
+    made = (
+        real_container(ctx, empty, {}, []) if ctx.site in ctx.decisions.escaped else ctx.allocate(dict, empty, ctx.site)
+    )
+    for key, value in pairs:
+        set_entry(ctx, made, key, value)
+    return made
+
+
+def _entries(ctx: Context, table: Ref, key: Abstract | None = None) -> dict[Any, Abstract]:
+    items = ctx.content(table).items
+    if key is not None and (not is_data(key) or len(items) > 2 * MAX_ITEMS):
+        try:
+            ctx.constant(key, "the key")
+        except Unsupported:
+            pass
+        ctx.escape([table])
+    return {concrete(name): value for name, value in zip(items[::2], items[1::2])}
+
+
+def _set_entries(ctx: Context, table: Ref, entries: dict[Any, Abstract]) -> None:
+    items = itertools.chain.from_iterable((lift(key), value) for key, value in entries.items())
+    ctx.update(table, Built(protocol.build_dict, tuple(items)))
+
+
+def _subject(key: Abstract) -> Hashable:
+    """Only keys that hash and compare without Python are looked up natively."""
+    plain = (is_data(part) or isinstance(part, Scalar | Choice) or tuple_items(part) for part in parts(key))
+    if not all(plain) or class_of(key) is slice:
+        raise Unsupported(f"a dict key that is a {describe(key)}")
+    return concrete(key) if is_data(key) else ANY_KEY
+
+
+def check_key(ctx: Context, key: Abstract) -> None:
+    """A NaN is found only by its identity, which a number in a register does not have."""
+    _subject(key)
+    for part in key.items if isinstance(key, Built) else ():
+        check_key(ctx, part)
+    if isinstance(key, Scalar) and key.type.kind in "fc":
+        leave_unless(ctx, ctx.b.invert(ctx.b.apply("isnan", key.value)))
+
+
+def key_holder(ctx: Context, table: External) -> External:
+    """What the forms of the keys of a dict or set are noted for, apart from those of its values."""
+    return External(table.value, ctx.decisions.stand_ins.setdefault(("keys", id(table.example)), object()), None)
+
+
+def entry(ctx: Context, table: Abstract, key: Abstract, missing: Callable[[], Abstract]) -> Abstract:
+    subject = _subject(key)
+    if isinstance(table, Ref):
+        return _entries(ctx, table, key).get(subject) or missing()
+    assert isinstance(table, External)
+    if subject is not ANY_KEY and not outside.may_have_changed(ctx, table, LENGTH):
+        example = table.example.get(subject, MISSING)
+        value = outside.read(ctx, "item", table, subject, example, (*(table.path or ()), f"[{subject!r}]"))
+        return present(ctx, value, ABSENT, missing)
+    check_key(ctx, key)
+    found = fetch(ctx.b, "item", table.value, box(ctx, key))
+    examples = (
+        [table.example[subject]] if subject in table.example else itertools.islice(table.example.values(), _SAMPLE)
+    )
+    return either(
+        ctx, is_same(ctx.b, found, MISSING), missing, lambda: outside.read_any(ctx, found, table, subject, examples)
+    )
+
+
+def has_entry(ctx: Context, table: Abstract, key: Abstract) -> Value:
+    subject = _subject(key)
+    if isinstance(table, Ref):
+        return as_value(subject in _entries(ctx, table, key))
+    assert isinstance(table, External)
+    if subject is ANY_KEY or outside.may_have_changed(ctx, table, LENGTH):
+        check_key(ctx, key)
+        return ctx.b.invert(is_same(ctx.b, fetch(ctx.b, "item", table.value, box(ctx, key)), MISSING))
+    there, guards = subject in table.example, ctx.entry
+    absent = is_same(guards, fetch(guards, "item", table.value, reference(subject)), MISSING)
+    guards.guard(guards.invert(absent) if there else absent, f"{subject!r} in {''.join(table.path or ())} is {there}")
+    return as_value(there)
+
+
+def set_entry(ctx: Context, table: Abstract, key: Abstract, value: Abstract) -> None:
+    subject = _subject(key)
+    if isinstance(table, Ref):
+        _set_entries(ctx, table, _entries(ctx, table, key) | {subject: value})
+    else:
+        assert isinstance(table, External)
+        outside.note_written(ctx, key_holder(ctx, table), ANY_KEY, key)
+        grows = () if has_entry(ctx, table, key) == TRUE else (LENGTH,)
+        outside.store(ctx, operator.setitem, (table, key, value), subject, *grows)
+
+
+def delete_entry(ctx: Context, table: Abstract, key: Abstract) -> None:
+    """The key is known to be there."""
+    subject = _subject(key)
+    if isinstance(table, Ref):
+        entries = _entries(ctx, table, key)
+        del entries[subject]
+        _set_entries(ctx, table, entries)
+    else:
+        outside.write(ctx, operator.delitem, (table, key), subject, LENGTH)
+
+
+def has_known_keys(ctx: Context, table: Abstract) -> bool:
+    if not isinstance(table, External):
+        return True
+    return not outside.may_have_changed(ctx, table, LENGTH) and len(table.example) <= _SAMPLE
+
+
+def keys(ctx: Context, table: Abstract) -> tuple[Abstract, ...]:
+    if isinstance(table, Ref):
+        return ctx.content(table).items[::2]
+    assert isinstance(table, External)
+    if not has_known_keys(ctx, table):
+        raise Unsupported("the keys of this dict are not known when compiling")
+    guards, path = ctx.entry, (*(table.path or ()), ".keys()")
+    if (found := guards.recall(memo := ("keys", table.value))) is None:
+        recipe = ("call", ("value", 0), ("value", 1))
+        found = guards.emit("box", [reference(tuple), table.value], [table.value.type], recipe=recipe).result
+        guards.observed[guards.remember(memo, found)] = observe(ctx, found, tuple(table.example), path)
+    if (items := tuple_items(guards.observed[found])) is None:
+        raise Unsupported("the keys of this dict change from call to call")
+    return items
+
+
+# Cells
+
+
+def new_cell(ctx: Context, value: Abstract) -> Abstract:
+    content = Built(protocol.make_cell, (value,))
+    if ctx.site in ctx.decisions.escaped:
+        return real_container(ctx, content, CellType(), [] if value == UNBOUND else [("cell_contents", value)])
+    return ctx.allocate(CellType, content, ctx.site)
+
+
+def load_cell(ctx: Context, cell: Abstract, name: str, free: bool) -> Abstract:
+    if isinstance(cell, Ref):
+        return present(ctx, ctx.content(cell).items[0], UNBOUND, lambda: fail_unbound(ctx, name, free))
+    if not isinstance(cell, External):
+        raise Unsupported("a closure that is not known when compiling")
+    value = outside.read_attribute(ctx, cell, "cell_contents", (name,))
+    return present(ctx, value, ABSENT, lambda: fail_unbound(ctx, name, free))
+
+
+def store_cell(ctx: Context, cell: Abstract, value: Abstract) -> None:
+    if isinstance(cell, Ref):
+        ctx.update(cell, Built(protocol.make_cell, (value,)))
+    elif isinstance(cell, External) and value != UNBOUND:
+        outside.store(ctx, setattr, (cell, Const("cell_contents"), value), "cell_contents")
+    else:
+        raise Unsupported("deleting a shared variable")
+
+
+def present(ctx: Context, value: Abstract, gap: Const, missing: Callable[[], Abstract]) -> Abstract:
+    """`value`, or what `missing` gives where it is the `gap`."""
+    if not isinstance(value, Choice) or gap not in value.options:
+        return missing() if value == gap else value
+    place = value.options.index(gap)
+    rest = value.options[:place] + value.options[place + 1 :]
+
+    def others() -> Abstract:
+        tag = ctx.b.subtract(value.tag, ctx.b.cast(ctx.b.apply("greater", value.tag, place), I64))
+        return Choice(tag, rest) if len(rest) > 1 else rest[0]
+
+    return either(ctx, ctx.b.apply("equal", value.tag, place), missing, others)

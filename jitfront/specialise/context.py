@@ -1,0 +1,359 @@
+"""The state of one attempt at specialising."""
+
+from __future__ import annotations
+
+import enum
+import itertools
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, NoReturn
+
+from jitfront.frontend import protocol
+from jitfront.frontend.flow import Flow
+from jitfront.frontend.structure import Structure
+from jitfront.ir.arrays import ArrayBuilder, underlying
+from jitfront.ir.builder import Scope
+from jitfront.ir.graph import Constant, Graph, Location, Op, Region, Value
+from jitfront.specialise.knowledge import Decisions, History, Policy
+from jitfront.specialise.signals import Restart, Unsupported
+from jitfront.specialise.values import (
+    Abstract,
+    Array,
+    Built,
+    NativeList,
+    Ref,
+    Scalar,
+    Site,
+    caught_error,
+    concrete,
+    describe,
+    is_data,
+    made_by,
+    parts,
+)
+
+Registers = dict[str, Abstract]
+Heap = dict[int, Built]
+
+EVERYTHING = "*"
+"""In `State.changed`: Python has run, and may have changed anything."""
+
+_MAX_RETRIES = 200
+
+USED_UP = Built(protocol.Unbound, ())
+"""The heap's content for an iterator that a loop has taken over."""
+
+
+@dataclass(eq=False)
+class Activation:
+    """One inlined call."""
+
+    function: Abstract
+    namespace: Abstract  # what globals are read through: a function of that module
+    flow: Flow
+    structure: Structure
+    caller: Position | None
+    site: Site
+    library: bool
+    resumable: bool
+    """Whether Python can take over here. If not, whatever is unsupported falls back in a caller."""
+    held: tuple[Ref, ...]
+    """What the callers refer to."""
+    labels: dict[int, Label] = field(default_factory=dict)
+    open_loops: dict[int, Label] = field(default_factory=dict)
+    on_yield: Callable[[Abstract], None] | None = None
+    start: State | None = None
+    """The state in which it was entered."""
+
+
+class Position(NamedTuple):
+    activation: Activation
+    block: int
+    step: int
+    registers: Registers
+    line: int
+
+    def chain(self) -> Iterator[Position]:
+        """This position and those of its callers, innermost first."""
+        position: Position | None = self
+        while position is not None:
+            yield position
+            position = position.activation.caller
+
+
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    """A point with no side effect between it and now, from which Python can take over."""
+
+    position: Position
+    heap: Heap
+    serial: int
+    is_callers: bool = False
+    """Whether it stands for the checkpoint that the caller of this outlined function has."""
+
+
+class State(NamedTuple):
+    """What differs from one path through the code to another. Its dicts are replaced, never changed."""
+
+    registers: Registers
+    heap: Heap
+    changed: frozenset[Hashable]
+    """The names and keys in outside objects that may no longer hold what they did at the entry."""
+    checkpoint: Checkpoint | None
+
+
+@dataclass(eq=False)
+class Label:
+    region: Region
+
+
+class Edge(NamedTuple):
+    """A jump whose operation is added once the label's other edges are known."""
+
+    label: Label
+    source: Region
+    state: State
+
+
+class Fallback(NamedTuple):
+    """A place that runs in Python."""
+
+    file: str
+    line: int
+    reason: str
+
+
+@dataclass(eq=False)
+class Outline:
+    """A function with a graph of its own, which is called rather than inlined."""
+
+    signature: Hashable
+    graph: Graph
+    parameters: Abstract
+    """The form of the function, its arguments and the heap that they reach."""
+    changed: frozenset[Hashable]
+    """`State.changed` at its entry."""
+    resumable: bool
+    under_handler: bool
+    summary: Summary = field(default_factory=lambda: Summary(None, frozenset(), False, False, False))
+    shared: tuple[Ref, ...] = ()
+    """What its callers can see of its heap."""
+    captured: Sequence[Value] = ()
+    """The values from the entry that it takes after its arguments."""
+    calls_left: Value | None = None
+    is_called: bool = False
+    has_exit: bool = False
+
+
+class Summary(NamedTuple):
+    """What a call of an outlined function does."""
+
+    result: Abstract | None  # the form of the shared heap and the result, if it ever returns
+    changed: frozenset[Hashable]
+    writes: bool
+    exits: bool
+    runs_python: bool
+
+
+class Verdict(enum.Enum):
+    """A decision about how to compile, which holds for all later attempts."""
+
+    OUTLINE = enum.auto()  # for recursive code, each of these three overrules those before it
+    INLINE = enum.auto()
+    RECURSE_IN_PYTHON = enum.auto()
+    HANDLE_IN_PYTHON = enum.auto()
+
+
+class Mark(NamedTuple):
+    builders: list[tuple[Region, int, Scope]]
+    edges: int
+    fallbacks: int
+    outlines: int
+    uses: int
+    progress: tuple[int, int]
+    state: State
+
+
+class EntryBuilder(ArrayBuilder):
+    """Builds the guards at the function's entry. Their values are in scope everywhere."""
+
+    def __init__(self, region: Region) -> None:
+        super().__init__(region)
+        self.values = set(region.arguments)
+        self.observed: dict[Value, Abstract] = {}
+        self.guards: list[str] = []
+
+    def emit(self, *arguments: Any, **attributes: Any) -> Op:
+        op = super().emit(*arguments, **attributes)
+        self.values.update(op.results)
+        return op
+
+    def guard(self, condition: Value, expectation: str) -> None:
+        if not isinstance(self.decided(condition), Constant):
+            self.emit("guard", [condition], number=len(self.guards))
+            self.guards.append(expectation)
+            self.assume(condition)
+
+
+class Context:
+    position: Position
+    call: Callable[..., Abstract]
+    """`call(function, *arguments, **keywords)`, all abstract, from inside a library rule."""
+
+    def __init__(self, entry: Region, policy: Policy, history: History, decisions: Decisions) -> None:
+        self.policy, self.history, self.decisions = policy, history, decisions
+        self.entry = EntryBuilder(entry)
+        self.b = ArrayBuilder(Region())
+        self.state = State({}, {}, frozenset(), None)
+        self.edges: list[Edge] = []
+        self.fallbacks: list[Fallback] = []
+        self.turns: tuple[int, ...] = ()  # of the unrolled loops around here
+        self.short_loops: tuple[Hashable, ...] = ()  # the loops around here that could be unrolled
+        self.origins: dict[Value, Hashable] = {}  # what to fix, to make a value constant
+        self.reread: set[Hashable] = set()  # the keys of `Decisions.written` that code already relies on
+        self.learning = False  # whether the code reports the types of objects when it runs
+        self.read_from_bytecode: set[str] = set()
+        self.outlines: list[Outline] = []
+        self.open_outlines: tuple[Outline, ...] = ()  # those being built, outermost first
+        self.settlements = 0  # how often code has picked up after Python
+        self.unsettled = False  # whether an outlined function has just run Python
+        self.shown: tuple[Abstract, ...] = ()  # to Python by the latest call; a list may hold them too
+        self.unrolled_calls = 0
+        self.differentiating = False  # so nothing is outlined, and the library keeps floats out of C calls
+        self.steps = 0
+        self._numbers = itertools.count()
+        self._first_uses: dict[Hashable, int] = {}
+        self._retries = 0
+
+    @property
+    def site(self) -> Site:
+        return self.position.activation.site, self.position.block, self.position.step, self.turns
+
+    def user_positions(self) -> list[Position]:
+        return [position for position in self.position.chain() if not position.activation.library]
+
+    def location(self) -> Location:
+        position = self.user_positions()[0]
+        return Location(position.activation.flow.code.co_filename, position.line)
+
+    def array(self, value: Value) -> Array:
+        return Array(value, tuple(self.b.shape(value)))
+
+    # Trying again
+
+    def mark(self) -> Mark:
+        builders = [(b.region, len(b.region.ops), b.scope()) for b in (self.b, self.entry)]
+        counts = len(self.edges), len(self.fallbacks), len(self.outlines), len(self._first_uses)
+        return Mark(builders, *counts, (self.steps, self.unrolled_calls), self.state)
+
+    def rewind(self, mark: Mark) -> None:
+        for builder, (region, length, scope) in zip((self.b, self.entry), mark.builders):
+            builder.region = region
+            del region.ops[length:]
+            builder.forget_after(scope)
+        del self.edges[mark.edges :], self.fallbacks[mark.fallbacks :], self.outlines[mark.outlines :]
+        self.state, self.shown = mark.state, ()
+
+    def constant(self, value: Abstract, what: str) -> Any:
+        """The value itself, which is needed now. Unrolls loops and pins ints if that makes it known."""
+        if is_data(value):
+            return concrete(value)
+        pending = [part.value for part in parts(value) if isinstance(part, Scalar)]
+        causes, seen = set(), set()
+        while pending:
+            if (source := pending.pop()) in seen or isinstance(source, Constant):
+                continue
+            seen.add(source)
+            if source in self.origins:
+                causes.add(self.origins[source])
+            elif source.op and source.op.operands and not source.op.region and source.op.name != "unbox":
+                pending.extend(source.op.operands)
+            else:
+                causes.clear()
+                break
+        self.fix(causes, f"{what} must be known when compiling, but is a run-time {describe(value)}")
+
+    def fix(self, causes: set[Hashable], otherwise: str) -> NoReturn:
+        if causes <= self.decisions.fixed:
+            raise Unsupported(otherwise)
+        self.decisions.fixed |= causes
+        if any(loops & causes for loops in self.decisions.list_loops.values()):  # lengths may now be constant
+            for table in (self.decisions.list_items, self.decisions.merged_lists, self.decisions.list_loops):
+                table.clear()
+        raise Restart
+
+    def has(self, verdict: Verdict, subject: Hashable = None) -> bool:
+        return (verdict, subject) in self.decisions.fixed
+
+    def decide(self, verdict: Verdict, subject: Hashable = None) -> NoReturn:
+        if self.has(verdict, subject):
+            raise Unsupported("this use of an exception or of recursion")
+        self.decisions.fixed.add((verdict, subject))
+        raise Restart(subject)
+
+    def note_use(self, subject: Hashable) -> None:
+        """Code now depends on what is decided for a site that makes containers, or for a function's code."""
+        self._first_uses.setdefault(subject, len(self._first_uses))
+
+    def retry_from(self, mark: Mark, restart: Restart) -> bool:
+        """Rewind, if nothing before the mark depends on what has changed."""
+        first = min((self._first_uses.get(subject, -1) for subject in restart.subjects), default=-1)
+        if first < mark.uses or self._retries == _MAX_RETRIES:
+            return False
+        self._retries += 1
+        self.rewind(mark)
+        self.steps, self.unrolled_calls = mark.progress
+        while len(self._first_uses) > mark.uses:
+            self._first_uses.popitem()
+        return True
+
+    # The heap
+
+    def new_number(self) -> int:
+        return next(self._numbers)
+
+    def allocate(self, cls: type, content: Built, site: Site) -> Ref:
+        self.note_use(site)
+        ref = Ref(self.new_number(), site, cls)
+        self.update(ref, content)
+        return ref
+
+    def content(self, ref: Ref) -> Built:
+        if (content := self.state.heap[ref.number]) is USED_UP:
+            self.escape([ref])
+        return content
+
+    def update(self, ref: Ref, content: Built) -> None:
+        self.state = self.state._replace(heap={**self.state.heap, ref.number: content})
+
+    def reachable(self, values: Sequence[Abstract], heap: Heap | None = None) -> list[Abstract]:
+        """Everything in the values, through the heap too. A `Ref` comes once per reference to it."""
+        heap = self.state.heap if heap is None else heap
+        found, pending, entered = [], list(values), set()
+        while pending:
+            for part in parts(pending.pop()):
+                found.append(part)
+                if isinstance(part, Ref) and part.number not in entered:
+                    entered.add(part.number)
+                    pending.append(heap[part.number])
+        return found
+
+    def escape(self, values: Sequence[Abstract]) -> None:
+        """Make real objects of any containers in the values, from their creation on."""
+        reached = self.reachable(values)
+        if any(made_by(part, caught_error) for part in reached):
+            self.decide(Verdict.HANDLE_IN_PYTHON)
+        sites = {part.site for part in reached if isinstance(part, Ref | NativeList)}
+        if sites <= self.decisions.escaped and sites:
+            raise Unsupported("a container cannot be handed to Python here")
+        if sites:
+            self.decisions.escaped |= sites
+            raise Restart(*sites)
+
+    def side_effect(self, target: Value | None = None) -> None:
+        """Note a write, after which Python cannot redo the work since the checkpoint, unless that made the target."""
+        if (checkpoint := self.state.checkpoint) is None:
+            return
+        root = underlying(target) if target is not None else None
+        if root is None or not root.made_by("alloc", "map", "list_new", "box") or root.serial < checkpoint.serial:
+            self.state = self.state._replace(checkpoint=None)

@@ -1,0 +1,229 @@
+"""Branches, labels and loops: where paths part, and where their states are merged."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import reduce
+from typing import NoReturn
+
+from jitfront.ir.builder import FALSE, TRUE
+from jitfront.ir.graph import Region, Value, next_serial
+from jitfront.specialise.context import Context, Edge, Label, State
+from jitfront.specialise.forms import as_tree, from_tree, join, pack
+from jitfront.specialise.signals import Diverged, Unsupported
+from jitfront.specialise.slots import erased, filled, hidden, slot_types
+from jitfront.specialise.values import (
+    UNBOUND,
+    Abstract,
+    Built,
+    Choice,
+    Site,
+    as_scalar,
+    make_tuple,
+    substitute,
+)
+
+RESULT = "$result"
+"""The register in which a branch hands over its value."""
+
+_MAX_LOOP_TRIES = 16
+
+
+def jump(ctx: Context, label: Label, result: Abstract | None = None) -> NoReturn:
+    state = ctx.state if result is None else ctx.state._replace(registers=ctx.state.registers | {RESULT: result})
+    ctx.edges.append(Edge(label, ctx.b.region, state))
+    raise Diverged
+
+
+@contextmanager
+def when(ctx: Context, condition: Value) -> Iterator[None]:
+    """A side path, which must diverge."""
+    if ctx.b.kernel is not None:
+        raise Unsupported("an operand whose type depends on the run")  # a kernel cannot branch on it
+    state, position, location = ctx.state, ctx.position, ctx.b.location
+    with ctx.b.when(condition), suppress(Diverged):
+        yield
+        raise AssertionError("a side path fell through")
+    ctx.state, ctx.position, ctx.b.location = state, position, location
+
+
+def block(ctx: Context, body: Callable[[Label], object]) -> None:
+    """Run `body`, which must diverge, and go on from its jumps to the label."""
+    b, label, position = ctx.b, Label(Region()), ctx.position
+    outer, scope, serial, first_edge = b.region, b.scope(), next_serial(), len(ctx.edges)
+    b.region = label.region
+    with suppress(Diverged):
+        body(label)
+    b.region, ctx.position = outer, position
+    edges = _take_edges(ctx, label, first_edge)
+    if all(edge.source is label.region for edge in edges):  # no need for a label
+        outer.ops += label.region.ops
+        ctx.edges[first_edge:] = [
+            edge._replace(source=outer) if edge.source is label.region else edge for edge in ctx.edges[first_edge:]
+        ]
+        if not edges:
+            raise Diverged
+        ctx.state = edges[0].state
+        return
+    b.forget_after(scope)
+    names = sorted({name for edge in edges for name in edge.state.registers})
+    trees = [_as_tree(ctx, edge.state, names) for edge in edges]
+    form = reduce(lambda x, y: join(ctx, x, y), (_outside(ctx, tree, serial) for tree in trees))
+    passed = [_finish_edge(ctx, "break", edge, form, tree) for edge, tree in zip(edges, trees)]
+    results = b.emit("block", (), slot_types(form), label.region).results
+    for result, sources in zip(results, zip(*passed)):
+        result.low, result.high = min(x.low for x in sources), max(x.high for x in sources)
+    merged = _merge_effects([edge.state for edge in edges])
+    if merged.checkpoint and merged.checkpoint.serial > serial:
+        merged = merged._replace(checkpoint=None)
+    ctx.state = _from_tree(filled(b, form, iter(results)), names, merged)
+
+
+def evaluate(ctx: Context, body: Callable[[Label], object]) -> Abstract:
+    """A `block` whose jumps each carry a value."""
+    block(ctx, body)
+    registers = dict(ctx.state.registers)
+    result = registers.pop(RESULT)
+    ctx.state = ctx.state._replace(registers=registers)
+    return result
+
+
+def cases(ctx: Context, arms: Sequence[tuple[Value, Callable[[], Abstract]]]) -> Abstract:
+    """The value of the first arm whose condition holds. One of them must."""
+
+    def body(label: Label) -> None:
+        for number, (condition, arm) in enumerate(arms, 1):
+            if (condition := ctx.b.decided(condition)) == TRUE or number == len(arms):
+                jump(ctx, label, arm())
+            if condition != FALSE:
+                with when(ctx, condition):
+                    jump(ctx, label, arm())
+
+    return evaluate(ctx, body)
+
+
+def either(ctx: Context, condition: Value, yes: Callable[[], Abstract], no: Callable[[], Abstract]) -> Abstract:
+    return cases(ctx, [(condition, yes), (TRUE, no)])
+
+
+def split(ctx: Context, values: Sequence[Abstract], then: Callable[[Sequence[Abstract]], Abstract]) -> Abstract:
+    """Call `then` once for each combination of the options in `values`."""
+    for value in values:
+        if isinstance(value, Built | Choice) and (choice := _first_choice(value)):
+            break
+    else:
+        return then(values)
+
+    def arm(option: Abstract) -> Callable[[], Abstract]:
+        def narrow(part: Abstract) -> Abstract:
+            return option if part == choice else part
+
+        return lambda: split(ctx, [substitute(value, narrow) for value in values], then)
+
+    return cases(ctx, [(ctx.b.apply("equal", choice.tag, k), arm(x)) for k, x in enumerate(choice.options)])
+
+
+def _first_choice(value: Abstract) -> Choice | None:
+    if isinstance(value, Built):
+        return next(filter(None, map(_first_choice, value.items)), None)
+    return value if isinstance(value, Choice) else None
+
+
+def loop(
+    ctx: Context,
+    site: Site,
+    body: Callable[[Label, Value | None], object],
+    count: Value | None = None,
+    assigned: Sequence[str] = (),
+    ignored: str | None = None,
+) -> None:
+    """Repeat `body`, which must diverge, on each jump to the label: `count` times and then go on, or without end.
+
+    The body is specialised again until the forms at its head cover what comes round to it. The register
+    `ignored` starts each turn as it started the first.
+    """
+    b, position, start = ctx.b, ctx.position, ctx.state
+    names = sorted(start.registers)
+    initial = _as_tree(ctx, start, names)
+    form = _first_guess(ctx, site, initial, names, assigned)
+    effects = start
+    for _ in range(_MAX_LOOP_TRIES):
+        mark = ctx.mark()
+        operands = pack(ctx, form, initial)
+        label, serial = Label(Region()), next_serial()
+        with b.inside(label.region):
+            index = None if count is None else b.index_below(count)
+            carried = [Value(type) for type in slot_types(form)]
+            label.region.arguments += carried
+            if ctx.short_loops[-1:] == (site,):
+                ctx.origins.update(dict.fromkeys(label.region.arguments, site))
+            ctx.state = _from_tree(filled(b, form, iter(carried)), names, effects)
+            with suppress(Diverged):
+                body(label, index)
+        ctx.position = position
+        edges = _take_edges(ctx, label, mark.edges)
+        reset = {ignored: start.registers[ignored]} if ignored else {}
+        trees = [_as_tree(ctx, edge.state._replace(registers=edge.state.registers | reset), names) for edge in edges]
+        wider = reduce(lambda x, y: join(ctx, x, y), (_outside(ctx, tree, serial) for tree in trees), form)
+        later = _merge_effects([effects, *(edge.state for edge in edges)])
+        if wider == form and (later.changed, later.checkpoint) == (effects.changed, effects.checkpoint):
+            break
+        form, effects = wider, later
+        ctx.rewind(mark)
+    else:
+        raise Unsupported("the types of the variables in this loop do not settle")
+    assert isinstance(form, Built)
+    for name, item in zip(names, form.items[len(form.items) - len(names) :]):
+        if isinstance(item, Choice) and all(map(as_scalar, item.options)):
+            ctx.decisions.loop_forms[site, name] = erased(item)
+    for edge, tree in zip(edges, trees):
+        _finish_edge(ctx, "continue", edge, form, tree)
+    if count is None:
+        b.emit("loop", operands, region=label.region)
+        raise Diverged
+    results = b.emit("for", [count, *operands], slot_types(form), label.region).results
+    if ctx.short_loops[-1:] == (site,):
+        ctx.origins.update(dict.fromkeys(results, site))
+    ctx.state = _from_tree(filled(b, form, iter(results)), names, effects)
+
+
+def _first_guess(ctx: Context, site: Site, initial: Built, names: list[str], assigned: Sequence[str]) -> Abstract:
+    """Numbers that the loop assigns nearly always change, so expecting that saves a try."""
+    items = list(initial.items)
+    for place, name in enumerate(names, len(items) - len(names)):
+        if name in assigned and as_scalar(items[place]):
+            earlier = ctx.decisions.loop_forms.get((site, name))
+            items[place] = join(ctx, erased(items[place]), earlier or erased(items[place]))
+    return make_tuple(items)
+
+
+def _take_edges(ctx: Context, label: Label, first: int) -> list[Edge]:
+    recent = ctx.edges[first:]
+    ctx.edges[first:] = [edge for edge in recent if edge.label is not label]
+    return [edge for edge in recent if edge.label is label]
+
+
+def _finish_edge(ctx: Context, name: str, edge: Edge, form: Abstract, tree: Abstract) -> list[Value]:
+    with ctx.b.inside(edge.source):
+        return ctx.b.emit(name, pack(ctx, form, tree), target=edge.label.region).operands
+
+
+def _outside(ctx: Context, tree: Abstract, serial: int) -> Abstract:
+    """The form of `tree` as seen from outside the region that began at `serial`."""
+    return hidden(tree, lambda value: value.serial < serial or value in ctx.entry.values)
+
+
+def _merge_effects(states: Sequence[State]) -> State:
+    checkpoints = {state.checkpoint for state in states}
+    changed = frozenset().union(*(state.changed for state in states))
+    return State({}, {}, changed, checkpoints.pop() if len(checkpoints) == 1 else None)
+
+
+def _as_tree(ctx: Context, state: State, names: Sequence[str]) -> Built:
+    return as_tree([*ctx.position.activation.held, *(state.registers.get(name, UNBOUND) for name in names)], state.heap)
+
+
+def _from_tree(tree: Abstract, names: Sequence[str], effects: State) -> State:
+    roots, heap = from_tree(tree)
+    return effects._replace(registers=dict(zip(names, roots[len(roots) - len(names) :])), heap=heap)

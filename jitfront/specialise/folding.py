@@ -1,0 +1,64 @@
+"""Makes the calls whose arguments are all constant while compiling."""
+
+from __future__ import annotations
+
+import builtins
+import operator
+from collections.abc import Sequence
+from types import MethodDescriptorType
+from typing import Any
+
+import numpy as np
+
+from jitfront.specialise.context import Context, Registers
+from jitfront.specialise.leaving import fail_with
+from jitfront.specialise.values import Abstract, concrete, is_data, lift
+
+_PURE_BUILTINS = """abs all any ascii bin bool chr complex divmod float format hex int len max min oct ord pow range
+repr round slice str sum tuple"""
+_PURE = {
+    id(function)
+    for function in (
+        *(getattr(builtins, name) for name in _PURE_BUILTINS.split()),
+        *(np.dtype, np.finfo, np.iinfo, np.result_type, np.promote_types, np.can_cast, np.issubdtype),
+    )
+}
+_PURE_MODULES = ("_operator", "math", "cmath")
+_GROWING = ("pow", "ipow", "lshift", "ilshift", "factorial", "comb", "perm")
+_LARGE = 4096
+
+
+def _is_pure(function: Any) -> bool:
+    if id(function) in _PURE:
+        return True
+    if isinstance(function, np.ufunc):
+        return getattr(np, function.__name__, None) is function
+    if isinstance(function, type):
+        return function.__module__ == "numpy" and issubclass(function, np.number | np.bool_)
+    if isinstance(function, MethodDescriptorType):
+        return function.__objclass__ in (str, bytes, int, float, complex, tuple, slice)
+    return isinstance(function, type(len)) and function.__module__ in _PURE_MODULES and function is not operator.call
+
+
+def _is_costly(name: str, values: Sequence[Any]) -> bool:
+    large = [type(value) is int and value > _LARGE for value in values]
+    if name in _GROWING:
+        return any(large[1:] or large)
+    if name in ("mul", "imul"):
+        return any(large) and any(isinstance(value, str | bytes | tuple) for value in values)
+    long_range = any(type(value) is range and value[_LARGE:] for value in values)
+    return long_range and name not in ("len", "getitem")
+
+
+def fold(ctx: Context, function: Any, arguments: Sequence[Abstract], keywords: Registers) -> Abstract | None:
+    if not (all(map(is_data, arguments)) and all(map(is_data, keywords.values())) and _is_pure(function)):
+        return None
+    values = [concrete(argument) for argument in arguments]
+    if _is_costly(function.__name__, values):
+        return None
+    try:
+        with np.errstate(all="ignore"):
+            result = lift(function(*values, **{name: concrete(value) for name, value in keywords.items()}))
+    except Exception as error:
+        fail_with(ctx, error)
+    return result if is_data(result) else None

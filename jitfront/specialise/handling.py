@@ -1,0 +1,159 @@
+"""Finds the handler for an error, and keeps track of the `except` and `with np.errstate` blocks that are open.
+
+Compiled code does not tell Python that it has entered such a block. The register that flow needs in order to leave the
+block holds a `Built` of an `OpenBlock`, and Python is told only if it takes over.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jitfront.frontend import protocol
+from jitfront.frontend.flow import Flow, Handler, Immediate, Jump
+from jitfront.specialise.context import Context, Position
+from jitfront.specialise.values import (
+    NONE,
+    Abstract,
+    Built,
+    Choice,
+    Const,
+    Scalar,
+    caught_error,
+    concrete,
+    made_by,
+    parts,
+)
+
+PARKED = "$frame"
+"""The only register of a frame whose own wait in the heap, while it runs a generator expression."""
+
+
+@dataclass(frozen=True, eq=False)
+class Handling:
+    depth: int
+    error: BaseException
+
+    def enter(self) -> object:
+        return protocol.push_exception(self.error)
+
+
+@dataclass(frozen=True, eq=False)
+class Quiet:
+    depth: int
+    settings: tuple[tuple[str, str], ...]
+    outer: Handler | None  # that of the code around the `with`
+
+    def enter(self) -> Any:
+        manager = errstate(self.settings)
+        manager.__enter__()
+        return manager.__exit__
+
+
+OpenBlock = Handling | Quiet
+
+
+def errstate(settings: Any) -> np.errstate:
+    return np.errstate(**dict(settings))
+
+
+def caused_by(error: BaseException | type[BaseException], cause: BaseException | None) -> BaseException:
+    try:
+        raise error from cause
+    except BaseException as raised:
+        return raised.with_traceback(None)
+
+
+def _handler_at(position: Position) -> Handler | None:
+    return position.activation.flow.blocks[position.block].handler
+
+
+def open_blocks(ctx: Context, *kinds: type[OpenBlock]) -> list[Built]:
+    """Outermost first."""
+    frames = (position for position in ctx.position.chain() if position.activation.structure.handlers)
+    held = [value for position in frames for value in position.registers.values()]
+    by_depth = {concrete(part.items[0]): part for part in ctx.reachable(held) if made_by(part, *kinds)}
+    return [by_depth[depth] for depth in sorted(by_depth)]
+
+
+def open_block(ctx: Context, kind: type[OpenBlock], *items: Abstract) -> Built:
+    around = open_blocks(ctx, Handling, Quiet)
+    return Built(kind, (Const(concrete(around[-1].items[0]) + 1 if around else 0), *items))
+
+
+def being_handled(ctx: Context) -> Abstract:
+    """The exception of the innermost `except` block, or None."""
+    return blocks[-1].items[1] if (blocks := open_blocks(ctx, Handling)) else NONE
+
+
+def find_handler(ctx: Context) -> tuple[Position, Handler] | None:
+    """Where an error goes. That of `with np.errstate` would only pass it on, and keep loops from being vectorised."""
+    for position in ctx.position.chain():
+        handler, live = _handler_at(position), position.activation.structure.live
+        while handler is not None:
+            manager = position.registers.get(_exit_method(position.activation.flow, handler), NONE)
+            if not made_by(manager, Quiet):
+                return position, handler
+            outer: Handler | None = concrete(manager.items[2])
+            if outer and not live[outer.block][0] - {outer.target} <= live[handler.block][0]:
+                return position, handler
+            handler = outer
+    return None
+
+
+def _exit_method(flow: Flow, handler: Handler) -> str:
+    """The register with the `__exit__` that the handler starts by calling, if it is that of a `with`."""
+    block, has_traceback = flow.blocks[handler.block], False
+    for _ in range(4):
+        for instruction in block.instructions:
+            match instruction.operands:
+                case (Immediate(function), _, Immediate("__traceback__")) if function is getattr:
+                    has_traceback = True
+                case (str(method), _, _, _) if has_traceback:
+                    return method
+                case (Immediate(function), _) if function is type or function is protocol.push_exception:
+                    pass
+                case _ if instruction.opcode != "move":
+                    return ""
+        if not isinstance(block.terminator, Jump):
+            break
+        block = flow.blocks[block.terminator.block]
+    return ""
+
+
+def as_caught(error: Abstract, places: Abstract, context: Abstract) -> Built | None:
+    """The exception for a compiled handler, if its class is known and building it can wait until it is needed."""
+    if made_by(error, caught_error):
+        return error
+    unchanging = all(isinstance(part, Const | Scalar | Built | Choice) for part in parts(error))
+    if not unchanging or (cls := error_class(error)) is None:
+        return None
+    return Built(caught_error, (Const(cls), error, places, context))
+
+
+def error_class(error: Abstract) -> type[BaseException] | None:
+    if made_by(error, caused_by):
+        cause = error.items[1]
+        valid = cause == NONE or made_by(cause, caught_error) or error_class(cause)
+        return error_class(error.items[0]) if valid else None
+    if made_by(error, copy.copy):
+        return type(concrete(error.items[0]))
+    if made_by(error, protocol.unbound_error):
+        return NameError if concrete(error.items[1]) else UnboundLocalError
+    cls = error.maker if isinstance(error, Built) else error.value if isinstance(error, Const) else None
+    if not isinstance(cls, type) or not issubclass(cls, BaseException):
+        return None
+    if issubclass(cls, OSError | UnicodeError | SyntaxError | BaseExceptionGroup):  # these look at their arguments
+        return None
+    return None if any(_own_constructors(cls)) else cls
+
+
+def _own_constructors(cls: type) -> Iterator[bool]:
+    """Those of NumPy's errors only store their arguments."""
+    for base in cls.__mro__:
+        if base.__module__.partition(".")[0] not in ("builtins", "numpy"):
+            yield any(name in vars(base) for name in ("__new__", "__init__", "__bool__", "__len__", "__del__"))

@@ -1,0 +1,345 @@
+"""Walks one function's flow, emitting IR for each instruction."""
+
+from __future__ import annotations
+
+import builtins
+import weakref
+from collections.abc import Callable, Sequence
+from types import CodeType
+from typing import NoReturn
+
+from jitfront.errors import CompileError
+from jitfront.frontend import protocol
+from jitfront.frontend.flow import Branch, Flow, Immediate, Instruction, Jump, Next, Operand, Raise, Return, Unreadable
+from jitfront.frontend.read import read_flow
+from jitfront.frontend.structure import Structure
+from jitfront.ir.builder import known
+from jitfront.ir.graph import Location
+from jitfront.specialise import binding, containers, handling, lingering, loops, outlining, outside
+from jitfront.specialise.boxing import box
+from jitfront.specialise.calls import Calls
+from jitfront.specialise.context import Activation, Context, Label, Outline, Position, Registers, Verdict
+from jitfront.specialise.control import block, evaluate, jump, loop, when
+from jitfront.specialise.expecting import MISSING, is_same
+from jitfront.specialise.fallback import call_python, expect_result, settle, watch_for_interrupt
+from jitfront.specialise.leaving import fail, fail_unbound, leave, take_checkpoint
+from jitfront.specialise.signals import Diverged, GiveUp, Restart, Unsupported
+from jitfront.specialise.values import (
+    NONE,
+    UNBOUND,
+    Abstract,
+    Built,
+    Const,
+    External,
+    Object,
+    Ref,
+    as_scalar,
+    home_of,
+    lift,
+    parts,
+    tuple_items,
+)
+
+MAX_STEPS = 200_000
+"""Instructions interpreted in one attempt, which bounds the size of a graph."""
+MAX_DEPTH = 32
+"""Inlined calls within one another, the library's included."""
+
+_structures: dict[int, Structure] = {}
+"""By the `id` of a flow's blocks, which last as long as its code does. The flow itself may not."""
+
+
+def _structure_of(flow: Flow) -> Structure:
+    if (key := id(flow.blocks)) not in _structures:
+        _structures[key] = Structure(flow)
+        weakref.finalize(flow.code, _structures.pop, key, None).atexit = False
+    return _structures[key]
+
+
+def activate(ctx: Context, function: Abstract, code: CodeType, caller: Position | None, direct: bool) -> Activation:
+    home = home_of(function)
+    library = isinstance(home, Const)
+    if caller and len(list(caller.chain())) >= MAX_DEPTH:
+        raise Unsupported(f"calls nested more than {MAX_DEPTH} deep")
+    try:
+        namespace = home.example.__globals__ if isinstance(home, External) else None
+        flow = read_flow(code, "PIJit" if library else ctx.policy.mode, namespace)
+        structure = _structure_of(flow)
+    except Unreadable as error:
+        raise Unsupported(f"{code.co_name}(): {error.reason}") from None
+    unseen = ("MemoryError", "KeyboardInterrupt") if ctx.policy.fullgraph else ("MemoryError",)
+    if structure.handlers and (awaited := set(unseen).intersection(code.co_names)):  # the run-time raises past handlers
+        raise Unsupported(f"a handler for {min(awaited)}")
+    if not library and flow.origin == "bytecode":
+        ctx.read_from_bytecode.add(code.co_qualname)
+    ctx.note_use(code)
+    resumable = direct and not library and (caller is None or caller.activation.resumable)
+    held: tuple[Ref, ...] = ()
+    if caller is not None:
+        refs = (part for value in (function, *caller.registers.values()) for part in parts(value))
+        held = (*caller.activation.held, *(ref for ref in refs if isinstance(ref, Ref)))
+    site = (ctx.site if caller else None, id(code))
+    return Activation(function, home, flow, structure, caller, site, library, resumable, tuple(dict.fromkeys(held)))
+
+
+def inline(ctx: Context, function: Abstract, code: CodeType, parameters: Registers, direct: bool) -> Abstract:
+    if isinstance(home_of(function), Const) or not outlining.is_outlined(ctx, function, code, parameters):
+        return run_inlined(ctx, activate(ctx, function, code, ctx.position, direct), parameters)
+
+    def body(function: Abstract, parameters: Registers, outline: Outline) -> Abstract:
+        activation = activate(ctx, function, code, None, outline.resumable)
+        activation.held = outline.shared
+        return run_inlined(ctx, activation, parameters)
+
+    return outlining.call(ctx, function, code, parameters, direct, body)
+
+
+def run_inlined(ctx: Context, activation: Activation, parameters: Registers) -> Abstract:
+    position, registers, location = ctx.position, ctx.state.registers, ctx.b.location
+
+    def body(label: Label) -> None:
+        def on_return(value: Abstract) -> NoReturn:
+            ctx.state = ctx.state._replace(registers={})
+            jump(ctx, label, value)
+
+        Interpreter(ctx, activation, on_return).run(parameters)
+
+    ctx.position = Position(activation, 0, 0, {}, activation.flow.code.co_firstlineno)  # whose `held` the merge keeps
+    try:
+        result = evaluate(ctx, body)
+    finally:
+        ctx.position, ctx.b.location = position, location
+    ctx.state = ctx.state._replace(registers=registers)
+    return result
+
+
+class Interpreter:
+    def __init__(self, ctx: Context, activation: Activation, on_return: Callable[[Abstract], NoReturn]) -> None:
+        self.ctx, self.activation, self.on_return = ctx, activation, on_return
+        self.blocks, self.structure = activation.flow.blocks, activation.structure
+        self.calls = Calls(ctx, inline)
+
+    def run(self, parameters: Registers) -> NoReturn:
+        ctx, activation = self.ctx, self.activation
+        ctx.state = activation.start = ctx.state._replace(registers=parameters)
+        self.move_to(0, 0)
+        if ctx.open_outlines and activation.caller is None and ctx.has(Verdict.OUTLINE, activation.flow.code):
+            outlining.check_depth(ctx, ctx.open_outlines[-1])
+        self.run_from(0)
+
+    # Blocks
+
+    def run_from(self, node: int) -> NoReturn:
+        """Emit a block and all that it dominates."""
+        while True:
+            if node in self.structure.loops:
+                node = self._before(self.structure.around.get(node, ()), lambda head=node: self._loop(head))  # type: ignore[misc]
+            else:
+                node = self.within(node, lambda start=node: self._run_block(start))  # type: ignore[misc]
+
+    def within(self, node: int, code: Callable[[], int]) -> int:
+        return self._before(self.structure.within.get(node, ()), code)
+
+    def _before(self, followers: Sequence[int], code: Callable[[], int]) -> int:
+        """Run `code` where it can jump to the followers. Returns the block to emit next."""
+        if not followers:
+            return code()
+
+        def body(label: Label) -> None:
+            self.activation.labels[followers[-1]] = label
+            self.run_from(self._before(followers[:-1], code))
+
+        block(self.ctx, body)
+        return followers[-1]
+
+    def go_to(self, node: int) -> int:
+        """Jump to a block that has a label; any other is emitted right here."""
+        self.assign(node, 0, None, NONE)
+        if node in self.structure.labelled or node in self.activation.open_loops:
+            jump(self.ctx, self.activation.open_loops.get(node) or self.activation.labels[node])
+        return node
+
+    def _loop(self, head: int) -> int:
+        ctx, end = self.ctx, self.blocks[head].terminator
+        self.move_to(head, 0)
+        assigned = [name for name in self.structure.assigned_in(head) if name]
+        may_linger = self.activation.resumable and not ctx.policy.fullgraph
+        live = self.structure.live[head][0]
+        carried = [name for name in assigned if name in live or (may_linger and lingering.is_variable(name))]
+        ctx.state = ctx.state._replace(registers=dict.fromkeys(carried, UNBOUND) | ctx.state.registers)
+        if isinstance(end, Next):
+            loops.for_loop(self, head, end, assigned, self._generator)
+            return self.go_to(end.done)
+        self.forget_checkpoint()
+
+        def start() -> int:
+            self.move_to(head, 0)
+            watch_for_interrupt(ctx)
+            return self._run_block(head)
+
+        loop(ctx, ctx.site, lambda label, _: self.turn(head, label, start), None, assigned)
+        raise Diverged
+
+    def turn(self, head: int, label: Label, start: Callable[[], int]) -> NoReturn:
+        """One turn of a loop, in which a jump to its head goes to `label`."""
+        self.activation.open_loops[head] = label
+        try:
+            self.run_from(self.within(head, start))
+        finally:
+            del self.activation.open_loops[head]
+
+    def forget_checkpoint(self) -> None:
+        """Before a loop, so that Python never has to redo more than a turn."""
+        if self.activation.resumable:
+            self.ctx.side_effect()
+
+    def _generator(self, function: Abstract, *parameters: Abstract) -> Callable[[Callable[[Abstract], None]], object]:
+        def run(on_yield: Callable[[Abstract], None]) -> object:
+            code = binding.code_of(self.ctx, function)
+            activation = activate(self.ctx, function, code, self.ctx.position, False)
+            activation.on_yield = on_yield
+            return run_inlined(self.ctx, activation, dict(zip(code.co_varnames, parameters)))
+
+        return run
+
+    # Instructions
+
+    def move_to(self, node: int, step: int) -> None:
+        ctx, instructions = self.ctx, self.blocks[node].instructions
+        line = (instructions[step] if step < len(instructions) else self.blocks[node].terminator).line
+        ctx.position = Position(self.activation, node, step, ctx.state.registers, line)
+        if not self.activation.library:
+            ctx.b.location = Location(self.activation.flow.code.co_filename, line)
+            take_checkpoint(ctx)
+
+    def assign(self, node: int, step: int, target: str | None, value: Abstract) -> None:
+        """Set a register on the way to an instruction, and drop those that are dead there."""
+        ctx, (registers, heap, *_) = self.ctx, self.ctx.state
+        if target is not None:
+            lingering.let_go(ctx, registers, [target])
+            registers = registers | {target: value}
+        needed = lingering.still_needed(ctx, registers, self.structure.live[node][step], heap)
+        ctx.state = ctx.state._replace(registers=needed)
+
+    def operand(self, operand: Operand) -> Abstract:
+        return lift(operand.value) if isinstance(operand, Immediate) else self.ctx.state.registers.get(operand, UNBOUND)
+
+    def _run_block(self, node: int) -> int:
+        ctx, instructions = self.ctx, self.blocks[node].instructions
+        ctx.steps += len(instructions) + 1
+        if ctx.steps > MAX_STEPS:
+            raise GiveUp(f"it takes more than {MAX_STEPS} steps to specialise")
+        for step, instruction in enumerate(instructions):
+            self.move_to(node, step)
+            if instruction.opcode == "call":
+                while not self._call(node, step, instruction):
+                    self.move_to(node, step)
+            else:
+                self.assign(node, step + 1, instruction.target, self._fetch(instruction))
+        self.move_to(node, len(instructions))
+        return self._terminate(node)
+
+    def _call(self, node: int, step: int, instruction: Instruction) -> bool:
+        """False if it has to be tried again."""
+        ctx, position = self.ctx, self.ctx.position
+        function, *arguments = operands = [self.operand(operand) for operand in instruction.operands]
+        if self.activation.on_yield and function == Const(protocol.yield_value):
+            self.activation.on_yield(arguments[0])
+            self.assign(node, step + 1, instruction.target, NONE)
+            return True
+        count = len(arguments) - len(instruction.keywords)
+        mark = ctx.mark() if self.activation.resumable else None
+        try:
+            result = self.calls.call(
+                function, arguments[:count], dict(zip(instruction.keywords, arguments[count:])), True
+            )
+        except Restart as restart:
+            if mark is None or not ctx.retry_from(mark, restart):
+                raise
+            return False
+        except Unsupported as reason:
+            if mark is None:
+                raise
+            ctx.rewind(mark)
+            ctx.position = position
+            found = Object(call_python(ctx, str(reason), operands, instruction.keywords))
+            self.receive(node, step + 1, instruction.target, found)
+        else:
+            self.assign(node, step + 1, instruction.target, result)
+            if ctx.unsettled:
+                ctx.unsettled = False
+                self.move_to(node, step + 1)
+                settle(ctx)
+        return True
+
+    def receive(self, node: int, step: int, target: str | None, found: Object) -> None:
+        """Go on at an instruction with what came back from Python."""
+        site = self.ctx.site
+        self.assign(node, step, target, found)
+        self.move_to(node, step)
+        settle(self.ctx)
+        if target in self.structure.live[node][step]:
+            self.assign(node, step, target, expect_result(self.ctx, site, found.value))
+
+    def _fetch(self, instruction: Instruction) -> Abstract:
+        ctx, name = self.ctx, instruction.name
+        match instruction.opcode:
+            case "move":
+                return self.operand(instruction.operands[0])
+            case "load_local":
+                value = self.operand(instruction.operands[0])
+                return containers.present(ctx, value, UNBOUND, lambda: fail_unbound(ctx, name, False))
+            case "globals":
+                return binding.globals_of(self.activation.namespace)
+            case "free_cell":
+                if (cells := tuple_items(binding.function_field(ctx, self.activation.function, "__closure__"))) is None:
+                    raise Unsupported("a closure of this many variables")
+                return cells[self.activation.flow.code.co_freevars.index(name)]
+        home = self.activation.namespace
+        if isinstance(home, Const):
+            return lift(home.value.__globals__[name] if name in home.value.__globals__ else getattr(builtins, name))
+        assert isinstance(home, External)
+        example = home.example.__globals__.get(name, home.example.__builtins__.get(name, MISSING))
+        value = outside.read(ctx, "global", home, name, example, (f"global {name}",))
+        undefined = Built(NameError, (Const(f"name {name!r} is not defined"),))
+        return containers.present(ctx, value, outside.ABSENT, lambda: fail(ctx, undefined))
+
+    def _terminate(self, node: int) -> int:
+        ctx, end = self.ctx, self.blocks[node].terminator
+        match end:
+            case Jump():
+                return self.go_to(end.block)
+            case Branch():
+                return self._branch(end)
+            case Return():
+                lingering.let_go(ctx, ctx.state.registers, ctx.state.registers.keys() - {end.value})
+                self.on_return(self.operand(end.value))
+            case Raise(operands=[error]):
+                fail(ctx, self.operand(error))
+            case Raise(operands=[error, cause]):
+                fail(ctx, Built(handling.caused_by, (self.operand(error), self.operand(cause))))
+        if (current := handling.being_handled(ctx)) != NONE:
+            fail(ctx, current)
+        if ctx.policy.fullgraph:
+            raise CompileError("cannot compile a bare raise outside `except`", *ctx.location())
+        leave(ctx)
+
+    def _branch(self, end: Branch) -> int:
+        ctx = self.ctx
+        value = self.operand(end.condition)
+        truth = as_scalar(value)
+        condition = ctx.b.decided(truth.value) if truth else is_same(ctx.b, box(ctx, value), True)
+        if known(condition) is not None:
+            return self.go_to(end.if_true if known(condition) else end.if_false)
+        # The lighter arm goes into the `if`, so that the main path stays flat.
+        side, main = end.if_true, end.if_false
+        if self._weight(side) > self._weight(main):
+            side, main, condition = main, side, ctx.b.invert(condition)
+        with when(ctx, condition):
+            self.run_from(self.go_to(side))
+        return self.go_to(main)
+
+    def _weight(self, node: int) -> int:
+        if node in self.structure.labelled or node in self.activation.open_loops:
+            return 0
+        return 0 if isinstance(self.blocks[node].terminator, Raise) else self.structure.weight[node]

@@ -1,0 +1,250 @@
+"""Iterators as values: a *cursor* is a `Built` that says how to make the iterator as it stands at some item."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+from jitfront.ir.builder import as_value, known
+from jitfront.ir.graph import Value
+from jitfront.ir.types import I64, MAX_SIZE
+from jitfront.specialise import containers, outside
+from jitfront.specialise.boxing import box
+from jitfront.specialise.context import USED_UP, Context
+from jitfront.specialise.control import split
+from jitfront.specialise.expecting import fetch
+from jitfront.specialise.leaving import check_overflow, fail_with, leave_unless
+from jitfront.specialise.outside import ANY_KEY
+from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.values import (
+    NONE,
+    Abstract,
+    Array,
+    Built,
+    Choice,
+    Const,
+    External,
+    Object,
+    Ref,
+    as_scalar,
+    class_of,
+    describe,
+    generator,
+    made_by,
+    make_tuple,
+    python_number,
+    tuple_items,
+)
+
+DICT_VIEWS = (dict.keys, dict.values, dict.items)
+
+
+def forwards(sequence: Any, position: int, length: int | None) -> Iterator[Any]:
+    """`iter(sequence)` after `position` items. A dict or set must keep its `length`."""
+    if length not in (None, len(sequence)):
+        return map(_changed_size, [sequence])
+    iterator = iter(sequence)
+    if hasattr(iterator, "__setstate__"):
+        iterator.__setstate__(position)
+    else:
+        collections.deque(itertools.islice(iterator, position), 0)
+    return iterator  # type: ignore[no-any-return]
+
+
+def _changed_size(container: Any) -> None:
+    raise RuntimeError(f"{'Set' if isinstance(container, set) else 'dictionary'} changed size during iteration")
+
+
+def listed(container: Any, _keys: tuple[Any, ...]) -> Any:
+    """A set or a view of a dict, with a copy of its keys that can be indexed."""
+    return container
+
+
+def backwards(sequence: Any, left: int) -> Iterator[Any]:
+    """`reversed(sequence)` with `left` items to go."""
+    if type(sequence) is range:
+        return reversed(sequence[:left])
+    iterator: Any = reversed(sequence)
+    iterator.__setstate__(left - 1)
+    return iterator  # type: ignore[no-any-return]
+
+
+def new_iterator(ctx: Context, content: Built) -> Ref:
+    if ctx.site in ctx.decisions.escaped:
+        raise Unsupported("this iterator is shared, or handed to Python")
+    return ctx.allocate(Iterator, content, ctx.site)
+
+
+def is_iterator(value: Abstract) -> bool:
+    return isinstance(value, Ref) and value.cls is Iterator
+
+
+def cursor(ctx: Context, iterable: Abstract, whole: bool = False) -> Built:
+    """A cursor at the start of `iterable`. An iterator is used up by this. A generator has to be run `whole`."""
+    if isinstance(iterable, Ref) and iterable.cls is Iterator:
+        content = ctx.content(iterable)
+        if content.maker is generator and not whole:
+            ctx.escape([iterable])
+        ctx.update(iterable, USED_UP)
+        return content
+    if class_of(iterable) is dict:
+        iterable = Built(dict.keys, (iterable,))
+    size, table = python_number(length(ctx, iterable)), _table_of(iterable)
+    if isinstance(table, External) and (class_of(table) is set or not containers.has_known_keys(ctx, table)):
+        iterable = Built(listed, (iterable, Object(box(ctx, Built(tuple, (table,))))))
+    return Built(forwards, (iterable, Const(0), NONE if table is None else size))
+
+
+def _table_of(value: Abstract) -> Abstract | None:
+    """The dict or set, for what goes over one."""
+    if made_by(value, listed):
+        return _table_of(value.items[0])
+    return value.items[0] if made_by(value, *DICT_VIEWS) else value if class_of(value) is set else None
+
+
+def _int(value: Abstract) -> Value:
+    if (number := as_scalar(value)) is None:
+        raise Unsupported("a range past 64 bits")
+    return number.value
+
+
+def length(ctx: Context, sequence: Abstract) -> Value:
+    if isinstance(sequence, Choice):
+        return _int(split(ctx, [sequence], lambda one: python_number(length(ctx, one[0]))))
+    if isinstance(sequence, Array) and sequence.rank:
+        return sequence.shape[0]
+    if isinstance(sequence, Const) and isinstance(sequence.value, str | bytes):
+        return as_value(len(sequence.value))
+    if isinstance(sequence, Built) and sequence.maker is range:
+        return range_length(ctx, *map(_int, sequence.items))
+    if (table := _table_of(sequence)) is not None:
+        return _table_size(ctx, table)
+    if sequence == NONE or as_scalar(sequence) or isinstance(sequence, Array):
+        fail_with(ctx, TypeError(f"{describe(sequence)!r} object is not iterable"))
+    if class_of(sequence) in (list, tuple) or tuple_items(sequence) is not None:
+        return containers.length(ctx, sequence)
+    raise Unsupported(f"iterating over a {describe(sequence)}")
+
+
+def _table_size(ctx: Context, table: Abstract) -> Value:
+    if class_of(table) is set:
+        size = ctx.b.emit("unbox", [box(ctx, Built(len, (table,)))], [I64], python=True, writeable=True).result
+        return ctx.b.bounded(size, 0, MAX_SIZE)
+    if isinstance(table, External) and not containers.has_known_keys(ctx, table):
+        return outside.read_length(ctx, table)
+    return as_value(len(containers.keys(ctx, table)))
+
+
+def range_length(ctx: Context, start: Value, stop: Value, step: Value) -> Value:
+    b = ctx.b
+    rising = b.apply("greater", step, 0)
+    low, high = b.select(rising, start, stop), b.select(rising, stop, start)
+    check_overflow(ctx, b.apply("subtract_overflows", high, low))
+    span, stride = b.subtract(high, low), b.apply("absolute", step)
+    if known(stride) != 1:
+        span = b.add(b.apply("floor_divide", b.subtract(b.apply("maximum", span, 0), 1), stride), 1)
+    return b.apply("maximum", span, 0)
+
+
+def item(ctx: Context, sequence: Abstract, index: Value) -> Abstract:
+    """The item at an index that is in range and not negative."""
+    if isinstance(sequence, Choice):
+        return split(ctx, [sequence], lambda one: item(ctx, one[0], index))
+    if isinstance(sequence, Built) and sequence.maker is range:
+        start, _, step = map(_int, sequence.items)
+        return python_number(ctx.b.add(start, ctx.b.multiply(index, step)))
+    if made_by(sequence, listed):
+        (view, keys), table = sequence.items, _table_of(sequence)
+        assert isinstance(table, External)
+        found, holder = fetch(ctx.b, "index", box(ctx, keys), index), containers.key_holder(ctx, table)
+        return _entry(ctx, view, outside.read_any(ctx, found, holder, ANY_KEY, itertools.islice(table.example, 64)))
+    if made_by(sequence, *DICT_VIEWS):
+        return _entry(ctx, sequence, containers.item(ctx, make_tuple(containers.keys(ctx, sequence.items[0])), index))
+    if isinstance(sequence, Array | Const):
+        return ctx.call(Const(operator.getitem), sequence, python_number(index))
+    return containers.item(ctx, sequence, index)
+
+
+def _entry(ctx: Context, view: Abstract, key: Abstract) -> Abstract:
+    if not made_by(view, dict.values, dict.items):
+        return key
+    value = ctx.call(Const(operator.getitem), view.items[0], key)
+    return value if view.maker is dict.values else make_tuple([key, value])
+
+
+def _sources(at: Built) -> list[Built]:
+    inner = at.items if at.maker is zip else at.items[1:] if at.maker is map else at.items[:1]
+    return [source for source in inner if isinstance(source, Built)]
+
+
+def sequences(at: Built) -> list[Abstract]:
+    if at.maker in (forwards, backwards):
+        return [at.items[0]]
+    return [sequence for source in _sources(at) for sequence in sequences(source)]
+
+
+def remaining(ctx: Context, at: Built) -> Value:
+    if at.maker is forwards:
+        sequence, position, size = at.items
+        now = length(ctx, sequence)
+        if made_by(sequence, listed):
+            leave_unless(ctx, ctx.b.apply("equal", now, _int(size)))
+        elif size not in (NONE, python_number(now)):
+            raise Unsupported("a dict changes size while it is iterated")
+        return ctx.b.subtract(now, _int(position))
+    if at.maker is backwards:
+        return _int(at.items[1])
+    counts = [remaining(ctx, source) for source in _sources(at)]
+    shortest = counts[0] if counts else as_value(0)
+    for count in counts[1:]:
+        shortest = ctx.b.apply("minimum", shortest, count)
+    return shortest
+
+
+def advanced(ctx: Context, at: Built, count: Value) -> Built:
+    if at.maker in (forwards, backwards):
+        move = ctx.b.add if at.maker is forwards else ctx.b.subtract
+        return Built(at.maker, (at.items[0], python_number(move(_int(at.items[1]), count)), *at.items[2:]))
+    sources = tuple(advanced(ctx, source, count) for source in _sources(at))
+    if at.maker is enumerate:
+        return Built(enumerate, (*sources, python_number(ctx.b.add(_int(at.items[1]), count))))
+    return Built(at.maker, (at.items[0], *sources) if at.maker is map else sources)
+
+
+def current(ctx: Context, at: Built) -> Abstract:
+    """The next item of a cursor that has one."""
+    if at.maker is forwards:
+        return item(ctx, at.items[0], _int(at.items[1]))
+    if at.maker is backwards:
+        sequence, left = at.items[0], _int(at.items[1])
+        if class_of(sequence) is list:
+            leave_unless(ctx, ctx.b.apply("less_equal", left, length(ctx, sequence)))
+        return item(ctx, sequence, ctx.b.subtract(left, 1))
+    items = [current(ctx, source) for source in _sources(at)]
+    if at.maker is map:
+        return ctx.call(at.items[0], *items)
+    return make_tuple([at.items[1], *items] if at.maker is enumerate else items)
+
+
+def has_fixed_length(at: Built) -> bool:
+    return all(
+        class_of(sequence) is not list and not isinstance(sequence, Choice) and _table_of(sequence) is None
+        for sequence in sequences(at)
+    )
+
+
+def wants_unrolling(at: Built, count: int) -> bool:
+    """Whether it goes over a container whose items are better known one by one."""
+
+    def limit(sequence: Abstract) -> int:
+        if isinstance(sequence, Array) or class_of(sequence) is range:
+            return 1
+        if isinstance(sequence, External) or isinstance(sequence, Ref):
+            return 16
+        items = tuple_items(sequence) or ()
+        return 16 if items and all(map(as_scalar, items)) else containers.MAX_ITEMS
+
+    return count <= max(map(limit, sequences(at)), default=0)

@@ -1,0 +1,163 @@
+"""The ways out of native code: raising, calling Python, and handing it the rest of the call."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+from jitfront.frontend import protocol
+from jitfront.frontend.resume import with_traceback_at
+from jitfront.ir.builder import FALSE, TRUE
+from jitfront.ir.graph import Value, next_serial
+from jitfront.specialise import handling, takeover
+from jitfront.specialise.boxing import emit_recipe
+from jitfront.specialise.context import Checkpoint, Context, Heap, Position, Registers, Verdict
+from jitfront.specialise.control import jump, when
+from jitfront.specialise.lingering import still_needed
+from jitfront.specialise.signals import Diverged, Unsupported
+from jitfront.specialise.values import (
+    NONE,
+    Abstract,
+    Built,
+    Const,
+    Object,
+    Ref,
+    caught_error,
+    made_by,
+    make_tuple,
+    python_number,
+)
+
+
+def take_checkpoint(ctx: Context) -> None:
+    if ctx.state.checkpoint is None and ctx.position.activation.resumable:
+        ctx.state = ctx.state._replace(checkpoint=Checkpoint(ctx.position, ctx.state.heap, next_serial()))
+
+
+def leave(ctx: Context, *lessons: Abstract, thrown: Abstract = NONE) -> NoReturn:
+    """Let Python take over from the checkpoint. The `lessons` are built first, for what that records."""
+    if (checkpoint := ctx.state.checkpoint) is None:
+        raise Unsupported("Python could not take over in the middle of this call")
+    if checkpoint.is_callers:
+        _exit(ctx, Built(takeover.give_up, lessons), checkpoint.heap)
+    _hand_over(ctx, checkpoint.position, checkpoint.heap, thrown, NONE, lessons)
+
+
+def leave_after_callee(ctx: Context, shared: Sequence[Ref]) -> NoReturn:
+    """The outlined call here has exited, with its own objects for the `shared` containers."""
+    inner = Object(emit_recipe(ctx, "pycall", Built(takeover.take_suspended, ())).result)
+    theirs = {ref.number: Built(takeover.shared_container, (inner, Const(k))) for k, ref in enumerate(shared)}
+    _hand_over(ctx, ctx.position, ctx.state.heap | theirs, NONE, inner, ())
+
+
+def _hand_over(
+    ctx: Context, innermost: Position, heap: Heap, thrown: Abstract, inner: Abstract, lessons: Sequence[Abstract]
+) -> NoReturn:
+    places, frames = [], []
+    for position in reversed(list(innermost.chain())):
+        activation = position.activation
+        in_call = position is not innermost or inner != NONE
+        registers = _needed_after_call(ctx, position, heap) if in_call else position.registers
+        names = tuple(sorted(registers))
+        places.append((activation.flow, position.block, position.step, names))
+        frames.append(Built(protocol.build_list, (activation.function, *(registers[name] for name in names))))
+    shared = make_tuple(ctx.open_outlines[-1].shared) if ctx.open_outlines else NONE
+    _exit(ctx, Built(takeover.Resumption(tuple(places)), (make_tuple(frames), thrown, inner, shared, *lessons)), heap)
+
+
+def _exit(ctx: Context, call: Built, heap: Heap) -> NoReturn:
+    for outline in ctx.open_outlines[-1:]:
+        outline.has_exit = True
+    emit_recipe(ctx, "exit", call, heap)
+    raise Diverged
+
+
+def _needed_after_call(ctx: Context, position: Position, heap: Heap) -> Registers:
+    """What a caller needs once its call returns or raises."""
+    block = position.activation.flow.blocks[position.block]
+    live = position.activation.structure.live[position.block][position.step + 1]
+    if not block.handler:
+        live = live - {block.instructions[position.step].target}
+    return still_needed(ctx, position.registers, live, heap)
+
+
+def unless(ctx: Context, condition: Value, otherwise: Callable[[], object]) -> None:
+    """Go on only where `condition` holds. `otherwise` must diverge."""
+    if (condition := ctx.b.decided(condition)) == FALSE:
+        otherwise()
+    elif condition != TRUE:
+        with when(ctx, ctx.b.invert(condition)):
+            otherwise()
+
+
+def leave_unless(ctx: Context, condition: Value) -> None:
+    """For the rare values that native code leaves to Python."""
+    unless(ctx, condition, lambda: leave(ctx))
+
+
+def under_handler(ctx: Context) -> bool:
+    return handling.find_handler(ctx) is not None or any(outline.under_handler for outline in ctx.open_outlines[-1:])
+
+
+def fail(ctx: Context, error: Abstract) -> NoReturn:
+    """Raise `error`. If a handler cannot be given it natively, Python takes over and meets it again."""
+    assert ctx.b.kernel is None, "a kernel cannot fail"
+    if handling.error_class(error) is StopIteration and any(at.activation.on_yield for at in ctx.position.chain()):
+        raise Unsupported("StopIteration inside a generator expression")  # which Python turns into a RuntimeError
+    places = Const(tuple((at.activation.flow.code, at.line) for at in reversed(ctx.user_positions())))
+    context = handling.being_handled(ctx)
+    if found := handling.find_handler(ctx):
+        position, handler = found
+        caught = handling.as_caught(error, places, context)
+        if caught and handling.PARKED not in position.registers and not ctx.has(Verdict.HANDLE_IN_PYTHON):
+            live = position.activation.structure.live[handler.block][0]
+            registers = still_needed(ctx, position.registers | {handler.target: caught}, live, ctx.state.heap)
+            ctx.state = ctx.state._replace(registers=registers)
+            jump(ctx, position.activation.labels[handler.block])
+        if ctx.policy.fullgraph and handling.PARKED not in position.registers:
+            raise Unsupported("an exception that only Python can build, inside `try` or `with`")
+    if under_handler(ctx):
+        leave(ctx)
+    if context != NONE and not made_by(error, caught_error):
+        error = Built(caught_error, (NONE, error, places, context))
+    elif not made_by(error, caught_error):
+        error = Built(with_traceback_at, (error, places))
+    emit_recipe(ctx, "raise", error)
+    raise Diverged
+
+
+def fail_with(ctx: Context, error: BaseException) -> NoReturn:
+    """Raise a copy of an error that was met while compiling."""
+    error.__traceback__ = error.__context__ = error.__cause__ = None
+    fail(ctx, Built(copy.copy, (Const(error),)))
+
+
+def check(ctx: Context, condition: Value, error: type[Exception], message: str, *fields: Abstract | Value) -> None:
+    """Raise `error(message.format(*fields))` unless `condition` holds."""
+
+    def otherwise() -> None:
+        values = (python_number(field) if isinstance(field, Value) else field for field in fields)
+        fail(ctx, Built(error, (Built(str.format, (Const(message), *values)) if fields else Const(message),)))
+
+    unless(ctx, condition, otherwise)
+
+
+def check_overflow(ctx: Context, overflows: Value) -> None:
+    """A Python int has outgrown 64 bits."""
+    if ctx.b.kernel is not None:
+        return  # the library's index arithmetic, which sizes bound
+    if ctx.policy.fullgraph or (ctx.state.checkpoint is None and _works_on_sizes(ctx)):
+        check(ctx, ctx.b.invert(overflows), OverflowError, "Python int too large for compiled code, which has 64 bits")
+    else:
+        leave_unless(ctx, ctx.b.invert(overflows))
+
+
+def _works_on_sizes(ctx: Context) -> bool:
+    """Whether this is the library's code for arrays, whose ints stay small, and not the user's or that for `sum`."""
+    home = ctx.position.activation.namespace
+    return isinstance(home, Const) and not home.value.__module__.startswith("jitfront.library.language.")
+
+
+def fail_unbound(ctx: Context, name: str, free: bool) -> NoReturn:
+    fail(ctx, Built(protocol.unbound_error, (Const(name), Const(free))))

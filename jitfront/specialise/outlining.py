@@ -1,0 +1,257 @@
+"""Compiles a recursive function, or one marked by `lazy_inline`, as a graph of its own that is called.
+
+The heap that its arguments reach goes in as further arguments, and comes back with the result. As in a loop, the body
+is specialised again until the forms of both cover every call.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from types import CodeType
+
+from jitfront.errors import CompileError
+from jitfront.ir.arrays import ArrayBuilder
+from jitfront.ir.graph import Constant, Graph, Region, Value, next_serial
+from jitfront.ir.types import BOOL, I64, OBJECT
+from jitfront.specialise import handling
+from jitfront.specialise.boxing import emit_recipe
+from jitfront.specialise.context import (
+    Checkpoint,
+    Context,
+    Heap,
+    Outline,
+    Registers,
+    State,
+    Summary,
+    Verdict,
+)
+from jitfront.specialise.control import either
+from jitfront.specialise.expecting import test
+from jitfront.specialise.forms import Place, as_tree, from_tree, join, pack, refs_in
+from jitfront.specialise.leaving import check, leave, leave_after_callee, leave_unless, under_handler, unless
+from jitfront.specialise.signals import Diverged, Unsupported
+from jitfront.specialise.slots import erased, filled, hidden, kind, slot_types
+from jitfront.specialise.values import (
+    NONE,
+    Abstract,
+    Array,
+    Built,
+    Choice,
+    Const,
+    External,
+    NativeList,
+    Ref,
+    as_scalar,
+    class_of,
+    make_tuple,
+)
+
+Body = Callable[[Abstract, Registers, Outline], Abstract]
+"""Specialises the function for these parameters, with no caller, and gives its result."""
+
+_MAX_TRIES = 24
+_MAX_NESTED = 6
+_MAX_UNROLLED_CALLS = 64
+_MAX_UNROLLED_DEPTH = 16
+_STACK_CHECK_MASK = 15  # the stack is looked at in every sixteenth frame
+
+
+class _Widened(Exception):
+    """A call needs more of an outlined function that is still being built."""
+
+    def __init__(self, outline: Outline) -> None:
+        self.outline = outline
+
+
+def is_outlined(ctx: Context, function: Abstract, code: CodeType, parameters: Registers) -> bool:
+    """A function that is entered again with arguments of other kinds, as a layer of a model is, is still inlined."""
+    entered = [at.activation for at in ctx.position.chain() if at.activation.flow.code is code]
+    if entered and ctx.has(Verdict.RECURSE_IN_PYTHON, code):
+        raise Unsupported(f"the recursive call of {code.co_name}()")
+    if ctx.b.kernel is None and not ctx.differentiating and not ctx.has(Verdict.INLINE, code):
+        marked = isinstance(function, External) and vars(function.example).get("__jitfront_outlined__")
+        if (marked and not entered) or ctx.has(Verdict.OUTLINE, code):
+            return True
+        for activation in entered:
+            assert activation.start is not None
+            before = _tree(activation.function, activation.start.registers, activation.start.heap)
+            if _signature(before, exact=False) == _signature(_tree(function, parameters, ctx.state.heap), exact=False):
+                ctx.decide(Verdict.OUTLINE, code)
+    if len(entered) > 1:
+        ctx.unrolled_calls += 1
+        if ctx.unrolled_calls > _MAX_UNROLLED_CALLS or len(entered) > _MAX_UNROLLED_DEPTH:
+            ctx.decide(Verdict.RECURSE_IN_PYTHON, code)
+    return False
+
+
+def _tree(function: Abstract, parameters: Registers, heap: Heap) -> Built:
+    return as_tree([function, *(parameters[name] for name in sorted(parameters))], heap)
+
+
+def _signature(value: Abstract, exact: bool) -> Hashable:
+    """Equal for arguments that can share a graph. Unless `exact`, that may cost a `Choice`."""
+    if isinstance(value, Choice):
+        options = frozenset(_signature(option, exact) for option in value.options)
+        return options if len(options) > 1 else next(iter(options))
+    if isinstance(value, Built):
+        if isinstance(value.maker, Place) and value.maker.ref.cls is list:
+            return list
+        return type(value.maker) is Place or value.maker, tuple(_signature(item, exact) for item in value.items)
+    if isinstance(value, NativeList):
+        return list
+    if not exact and (as_scalar(value) or value == NONE or class_of(value) is str):
+        return "simple"
+    return (value.element, value.rank) if isinstance(value, Array) and not exact else kind(value)
+
+
+def call(ctx: Context, function: Abstract, code: CodeType, parameters: Registers, direct: bool, body: Body) -> Abstract:
+    tree = _tree(_same_each_time(ctx, function), parameters, ctx.state.heap)
+    setting = (id(code), direct and ctx.position.activation.resumable, under_handler(ctx))
+    form, changed = _form(ctx, tree, (float, complex)), ctx.state.changed
+    loose, exact = ((setting, _signature(tree, exact)) for exact in (False, True))
+    outline = next((x for x in ctx.open_outlines if x.signature == loose), None)
+    outline = outline or next((x for x in reversed(ctx.outlines) if x.signature == exact), None)
+    if outline is not None:
+        form, changed = join(ctx, outline.parameters, form), outline.changed | changed
+        if (form, changed) == (outline.parameters, outline.changed):
+            return _emit_call(ctx, outline, tree)
+        if outline in ctx.open_outlines:
+            outline.parameters, outline.changed = form, changed
+            raise _Widened(outline)
+    outline = Outline(loose, Graph(code.co_name, Region()), form, changed, *setting[1:])
+    try:
+        _define(ctx, outline, code, sorted(parameters), body)
+    except (Unsupported, CompileError):
+        ctx.decide(Verdict.INLINE, code)  # it may need its arguments to be constant
+    outline.signature = exact
+    return _emit_call(ctx, outline, tree)
+
+
+def _same_each_time(ctx: Context, function: Abstract) -> Abstract:
+    """Each read of a function's name gives another value, and only the first keeps its globals at the entry."""
+    if not isinstance(function, External) or function.path is None:
+        return function
+    entry, memo = ctx.entry, ("outlined", id(function.example))
+    first = entry.recall(memo) or entry.remember(memo, function.value)
+    if first is not function.value:
+        entry.guard(entry.pure("same", [first, function.value], BOOL), f"{''.join(function.path)} is not redefined")
+    return entry.observed.setdefault(first, function)
+
+
+def _form(ctx: Context, tree: Built, varying: tuple[type, ...]) -> Abstract:
+    """Numbers of the `varying` classes are expected to differ from call to call, which saves a try."""
+    tree = make_tuple([erased(root) if class_of(root) in varying else root for root in tree.items])
+    return hidden(tree, lambda value: value.type in (OBJECT, I64) and value in ctx.entry.values)
+
+
+def _define(ctx: Context, outline: Outline, code: CodeType, names: Sequence[str], body: Body) -> None:
+    if len(ctx.open_outlines) >= _MAX_NESTED:
+        raise Unsupported("recursion whose arguments keep changing their kind")
+    mark = ctx.mark()
+    for _ in range(_MAX_TRIES):
+        ctx.outlines.append(outline)
+        assumed, outline.is_called = outline.summary, False
+        try:
+            _build(ctx, outline, ctx.has(Verdict.OUTLINE, code), names, body)
+            if outline.summary == assumed or not outline.is_called:
+                break
+        except _Widened as widened:
+            if widened.outline is not outline:
+                raise
+        ctx.rewind(mark)
+    else:
+        raise Unsupported("the types in this recursion do not settle")
+    if not ctx.open_outlines:
+        _pass_captured(ctx.outlines[mark.outlines :])
+
+
+def _build(ctx: Context, outline: Outline, is_recursive: bool, names: Sequence[str], body: Body) -> None:
+    outer = ctx.b, ctx.state, ctx.position, ctx.turns, ctx.short_loops, ctx.open_outlines
+    outline.calls_left = calls_left = Value(I64)
+    slots = [Value(type) for type in slot_types(outline.parameters)]
+    outline.graph.body = Region([calls_left, *slots])
+    ctx.b, ctx.turns, ctx.short_loops = ArrayBuilder(outline.graph.body), (), ()
+    ctx.open_outlines += (outline,)
+    (result, changed, writes, _, runs_python), settlements = outline.summary, ctx.settlements
+    try:
+        (function, *arguments), heap = from_tree(filled(ctx.b, outline.parameters, iter(slots)))
+        outline.shared = refs_in(outline.parameters)
+        callers = None if outline.resumable else Checkpoint(ctx.position, heap, next_serial(), is_callers=True)
+        ctx.state = State({}, heap, outline.changed, callers)
+        with suppress(Diverged):
+            returned = body(function, dict(zip(names, arguments)), outline)
+            tree = as_tree([*outline.shared, returned], ctx.state.heap)
+            form = _form(ctx, tree, (bool, int, float, complex) if is_recursive else ())
+            result = form if result is None else join(ctx, result, form)
+            ctx.b.emit("give", pack(ctx, result, tree))
+            changed |= ctx.state.changed
+            writes |= callers is None or ctx.state.checkpoint is not callers
+    finally:
+        ctx.b, ctx.state, ctx.position, ctx.turns, ctx.short_loops, ctx.open_outlines = outer
+    outline.summary = Summary(result, changed, writes, outline.has_exit, runs_python or ctx.settlements > settlements)
+
+
+def check_depth(ctx: Context, outline: Outline) -> None:
+    """At the start of a recursive function. Python calls need no C stack, so Python goes on where that ends."""
+    b, calls_left, message = ctx.b, outline.calls_left, "maximum recursion depth exceeded"
+    assert calls_left is not None
+    check(ctx, b.apply("greater", calls_left, 0), RecursionError, message)
+
+    def look_at_stack() -> Abstract:
+        enough = b.invert(test(b, "stack_is_low"))
+        leave_unless(ctx, enough) if outline.resumable else check(ctx, enough, RecursionError, message)
+        return NONE
+
+    either(ctx, b.apply("equal", b.apply("bitwise_and", calls_left, _STACK_CHECK_MASK), 0), look_at_stack, lambda: NONE)
+
+
+def _emit_call(ctx: Context, outline: Outline, tree: Built) -> Abstract:
+    b, summary, shared = ctx.b, outline.summary, refs_in(tree)
+    outline.is_called = True
+    if summary.runs_python and handling.being_handled(ctx) != NONE:
+        ctx.decide(Verdict.HANDLE_IN_PYTHON)
+    calls_left = ctx.open_outlines[-1].calls_left if ctx.open_outlines else None
+    calls_left = b.subtract(calls_left or b.emit("recursion_limit", (), [I64]).result, 1)
+    operands = [calls_left, *pack(ctx, outline.parameters, tree), *outline.captured]
+    types = slot_types(summary.result) if summary.result else []
+    gave, *results = b.emit("call", operands, [BOOL, *types], function=outline.graph).results
+    if summary.exits:
+        unless(ctx, gave, lambda: leave_after_callee(ctx, shared) if outline.resumable else leave(ctx))
+    if summary.result is None:
+        emit_recipe(ctx, "raise", Const(AssertionError))  # not reached
+        raise Diverged
+    if summary.writes:
+        ctx.side_effect()
+    ctx.unsettled |= summary.runs_python
+    refs = dict(zip((ref.number for ref in outline.shared), shared))
+
+    def own(place: Place) -> Ref:
+        if place.ref.number not in refs:
+            refs[place.ref.number] = replace(place.ref, number=ctx.new_number())
+        return refs[place.ref.number]
+
+    roots, heap = from_tree(filled(b, summary.result, iter(results)), own)
+    ctx.state = ctx.state._replace(heap=ctx.state.heap | heap, changed=ctx.state.changed | summary.changed)
+    return roots[-1]
+
+
+def _pass_captured(outlines: Sequence[Outline]) -> None:
+    """Make arguments of what these functions, which may call one another, use from the entry."""
+    ops = {outline: list(outline.graph.body.walk()) for outline in outlines}
+    everything = [op for own in ops.values() for op in own]
+    regions = [*(outline.graph.body for outline in outlines), *(op.region for op in everything if op.region)]
+    defined = {x for op in everything for x in op.results}.union(*(region.arguments for region in regions))
+    used = (x for op in everything for x in op.operands if not isinstance(x, Constant))
+    captured = list(dict.fromkeys(x for x in used if x not in defined))
+    graphs = {outline.graph for outline in outlines}
+    for outline in outlines:
+        outline.captured, arguments = captured, {x: Value(x.type) for x in captured}
+        for value, argument in arguments.items():
+            argument.low, argument.high = value.low, value.high
+        outline.graph.body.arguments += arguments.values()
+        for op in ops[outline]:
+            op.operands = [arguments.get(x, x) for x in op.operands]
+            if op.name == "call" and op.attributes["function"] in graphs:
+                op.operands += arguments.values()

@@ -1,0 +1,211 @@
+"""Reads and writes the state that Python can see too: globals, cells, attributes, dicts and lists.
+
+While nothing can have changed an object, it is read at the function's entry, under guards. After that it is read
+where the program reads it. Writes go straight through, so they survive errors and are seen by every alias.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable
+from types import ModuleType
+from typing import Any
+
+from jitfront.frontend.flow import Branch
+from jitfront.ir.arrays import ArrayBuilder
+from jitfront.ir.builder import as_value, reference
+from jitfront.ir.graph import Value
+from jitfront.ir.types import I64, MAX_SIZE
+from jitfront.mutability import has_dynamic_length
+from jitfront.specialise import registry
+from jitfront.specialise.boxing import emit_recipe, give_identity
+from jitfront.specialise.context import EVERYTHING, Context
+from jitfront.specialise.expecting import MISSING, distinct, expect, fetch, form_of, forms_of, is_same, lesson, test
+from jitfront.specialise.leaving import leave, leave_unless, unless
+from jitfront.specialise.observing import Parameter, observe, observe_length
+from jitfront.specialise.signals import Restart
+from jitfront.specialise.values import Abstract, Array, Built, Const, External, Path, as_scalar, is_data, lift, parts
+
+# What `State.changed` holds, besides names and keys.
+ANY_INDEX = ("any index",)
+ANY_KEY = ("any key",)
+LENGTH = ("length",)
+
+ABSENT = Const(MISSING)
+
+
+def may_have_changed(ctx: Context, holder: External, subject: Hashable) -> bool:
+    if holder.path is None:
+        return True
+    keyed = subject not in (ANY_INDEX, LENGTH)
+    concerns = {EVERYTHING, subject, ANY_KEY} if keyed else {EVERYTHING, subject}
+    return type(holder.example) is not tuple and not ctx.state.changed.isdisjoint(concerns)
+
+
+def read(ctx: Context, kind: str, holder: External, key: Any, example: Any, path: Path) -> Abstract:
+    """What a `read` of this kind finds at a constant key, or `ABSENT`. Now that is `example`."""
+    subject = ANY_INDEX if kind == "index" else key
+    operand = as_value(key) if kind == "index" else reference(key)
+    site = (ctx.site, kind, key)
+    immutable = key in ("__closure__", "__globals__") and kind == "attribute"
+    if _is_frozen(ctx, holder, subject):
+        example = _frozen(ctx, holder, (kind, key), example)
+        return _at_entry(ctx, kind, holder, operand, example, path, reference(example))[1]
+    any_length = kind == "index" and holder.path is not None and has_dynamic_length(holder.example)
+    unsettled = may_have_changed(ctx, holder, subject) or (type(example) is bool and _may_end_loop(ctx))
+    if holder.path is not None and not any_length and (immutable or not unsettled):
+        return _at_entry(ctx, kind, holder, operand, example, path)[1]
+    found = fetch(ctx.b, kind, holder.value, operand)
+    stored = written_forms(ctx, holder, subject)
+    if holder.path is None or any_length or stored or ctx.history.results.get(site):
+        return expect(ctx, site, found, [*stored, form_of(example)])
+    before, value = _at_entry(ctx, kind, holder, operand, example, path)
+    intact = [test(ctx.b, "unchanged", part.value) for part in parts(value) if isinstance(part, Array)]
+    same = is_same(ctx.b, found, value.value) if isinstance(value, Const) else test(ctx.b, "same", found, before)
+    unless(ctx, ctx.b.all(same, *intact), lambda: leave(ctx, lesson(ctx, site, found)))
+    return value
+
+
+def _may_end_loop(ctx: Context) -> bool:
+    """Whether a loop's end depends on what is read here: a flag that a thread or a signal handler may set."""
+    activation = ctx.position.activation
+    end = activation.flow.blocks[ctx.position.block].terminator
+    if not activation.resumable or not isinstance(end, Branch) or not activation.open_loops:
+        return False
+    members = activation.structure.loops[next(reversed(activation.open_loops))]
+    return ctx.position.block in members and not members.issuperset((end.if_true, end.if_false))
+
+
+def _at_entry(
+    ctx: Context, kind: str, holder: External, key: Value, example: Any, path: Path, frozen: Value | None = None
+) -> tuple[Value, Abstract]:
+    entry = ctx.entry
+    memo = ("read", kind, holder.value, key)
+    if (found := entry.recall(memo)) is None:
+        found = entry.remember(memo, frozen or fetch(entry, kind, holder.value, key))
+        if frozen and is_data(lift(example)):
+            entry.observed[found] = lift(example)
+        elif (
+            as_scalar(Const(example))
+            and isinstance(holder.example, ModuleType)
+            and registry.is_standard(holder.example.__name__)
+        ):
+            entry.guard(is_same(entry, found, example), f"{''.join(path)} is {example}")  # such as np.pi
+            entry.observed[found] = Const(example)
+        else:
+            entry.observed[found] = observe(ctx, found, example, path)
+    return found, entry.observed[found]
+
+
+def _is_frozen(ctx: Context, holder: External, subject: Hashable) -> bool:
+    """With `compile_once`, all that the function captured is, apart from what it writes itself."""
+    if ctx.policy.frozen is None or holder.path is None or isinstance(holder.path[0], Parameter):
+        return False
+    return not written_forms(ctx, holder, ANY_KEY if subject is LENGTH else subject)
+
+
+def _frozen(ctx: Context, holder: External, key: Hashable, example: Any) -> Any:
+    assert ctx.policy.frozen is not None
+    return ctx.policy.frozen.setdefault((id(holder.example), key), (example, holder.example))[0]
+
+
+def read_attribute(ctx: Context, holder: External, name: str, path: Path | None = None) -> Abstract:
+    try:
+        example = object.__getattribute__(holder.example, name)
+    except (AttributeError, ValueError):  # an empty cell raises ValueError
+        example = MISSING
+    return read(ctx, "attribute", holder, name, example, path or (*(holder.path or ()), f".{name}"))
+
+
+def class_attribute(cls: type, name: str) -> Any:
+    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), MISSING)
+
+
+def rely_on(
+    ctx: Context, holder: External, name: str, holds: Callable[[ArrayBuilder], Value], expectation: str
+) -> None:
+    """Make sure of something about an attribute: at the entry if it cannot have changed since, else here too."""
+    if holder.path is not None and ctx.entry.recall(memo := (holder.value, expectation)) is None:
+        ctx.entry.guard(ctx.entry.remember(memo, holds(ctx.entry)), expectation)
+    if (
+        holder.path is None
+        or EVERYTHING in ctx.state.changed
+        or (name in ctx.state.changed and callable(class_attribute(type(holder.example), name)))
+    ):
+        leave_unless(ctx, holds(ctx.b))
+
+
+def rely_on_identity(ctx: Context, holder: External) -> None:
+    same = test(ctx.entry, "same", holder.value, reference(holder.example))
+    ctx.entry.guard(same, f"{''.join(holder.path or ())} is the same object")
+
+
+def fixed_object(example: Any, path: Path) -> External:
+    """An object whose identity is already guarded, but whose attributes may change."""
+    return External(reference(example), example, path)
+
+
+def guard_class(ctx: Context, cls: type, name: str) -> Any:
+    """The class's attribute as it is, for deciding what an access means."""
+    held = class_attribute(cls, name)
+    if ctx.policy.frozen is not None:
+        return _frozen(ctx, fixed_object(cls, ()), name, held)
+    if not registry.is_standard(cls.__module__):
+
+        def holds(b: ArrayBuilder) -> Value:
+            return test(b, "same", fetch(b, "class", reference(cls), reference(name)), reference(held))
+
+        ctx.decisions.seen[f"{cls.__name__}.{name}"] = repr(held) if is_data(Const(held)) else f"at {id(held):#x}"
+        rely_on(ctx, fixed_object(cls, ()), name, holds, f"{cls.__name__}.{name} is not redefined")
+    return held
+
+
+def read_any(ctx: Context, found: Value, holder: External, subject: Hashable, examples: Iterable[Any]) -> Abstract:
+    """The object `found` at an index or key that is only known at run time."""
+    return expect(ctx, (ctx.site, subject), found, [*written_forms(ctx, holder, subject), *map(form_of, examples)])
+
+
+def read_length(ctx: Context, holder: External) -> Value:
+    if _is_frozen(ctx, holder, LENGTH):
+        return as_value(_frozen(ctx, holder, LENGTH, len(holder.example)))
+    if holder.path is None or may_have_changed(ctx, holder, LENGTH):
+        return ctx.b.bounded(ctx.b.emit("length", [holder.value], [I64]).result, 0, MAX_SIZE)
+    if (length := ctx.entry.recall(memo := ("length", holder.value))) is None:
+        length = ctx.entry.remember(memo, observe_length(ctx, holder.value, holder.example, holder.path))
+    return length
+
+
+def written_forms(ctx: Context, holder: External, subject: Hashable) -> list[Abstract | None]:
+    owner = id(holder.example)
+    ctx.reread.add(owner)
+    return [
+        form
+        for (target, key), forms in ctx.decisions.written.items()
+        if target == owner and (key == subject or ANY_KEY in (key, subject))
+        for form in forms
+    ]
+
+
+def note_written(ctx: Context, holder: External, subject: Hashable, value: Abstract) -> None:
+    key = (id(holder.example), subject)
+    before = ctx.decisions.written.get(key, [])
+    after = ctx.decisions.written[key] = distinct([*before, *forms_of(value)])
+    if len(after) > len(before) and key[0] in ctx.reread:
+        raise Restart
+
+
+def write(ctx: Context, setter: Callable[..., Any], operands: tuple[Abstract, ...], *subjects: Hashable) -> None:
+    """Call a builtin that changes its first operand and runs no Python."""
+    ctx.escape(operands)
+    for operand in operands:
+        give_identity(ctx, operand)
+    emit_recipe(ctx, "pycall", Built(setter, operands))
+    ctx.side_effect()
+    ctx.state = ctx.state._replace(changed=ctx.state.changed.union(subjects))
+
+
+def store(ctx: Context, setter: Callable[..., Any], operands: tuple[Abstract, ...], *subjects: Hashable) -> None:
+    """A `write` that puts its last operand at the first of the subjects."""
+    assert isinstance(operands[0], External)
+    ctx.escape(operands)
+    note_written(ctx, operands[0], subjects[0], operands[-1])
+    write(ctx, setter, operands, *subjects)

@@ -1,0 +1,112 @@
+"""Specialises a whole function for one call."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any, NoReturn
+
+from jitfront.errors import CompileError
+from jitfront.ir.builder import reference
+from jitfront.ir.graph import Graph, Op, Region, Value
+from jitfront.ir.ops import ELEMENTWISE, KERNELS
+from jitfront.ir.types import OBJECT
+from jitfront.specialise import binding
+from jitfront.specialise.boxing import box
+from jitfront.specialise.calls import Calls
+from jitfront.specialise.context import Context, Fallback
+from jitfront.specialise.expecting import fetch, is_same
+from jitfront.specialise.interpreter import Interpreter, activate, inline
+from jitfront.specialise.knowledge import Decisions, History, Policy
+from jitfront.specialise.observing import Parameter, observe
+from jitfront.specialise.signals import Diverged, GiveUp, Restart, Unsupported
+from jitfront.specialise.values import Abstract, External
+
+MAX_ATTEMPTS = 200
+
+
+@dataclass
+class Specialised:
+    graph: Graph
+    guards: list[str]
+    """What each guard expects, by its number."""
+    fallbacks: list[Fallback]
+    read_from_bytecode: set[str]
+    seen: dict[str, str]
+    """What the guards were made from, in words."""
+    learning: bool
+    """Whether running it may show the types of objects, and so lead to better code."""
+
+
+def specialise(bound: Sequence[Any], policy: Policy, history: History) -> Specialised:
+    """`bound` is the function, then an object for each of its parameters."""
+    function: FunctionType = bound[0]
+    decisions = Decisions()
+    for attempt in range(MAX_ATTEMPTS + 1):
+        entry = Region([Value(OBJECT) for _ in bound])
+        ctx = Context(entry, policy, history, decisions)
+        body = ctx.b.region
+        try:
+            if attempt == MAX_ATTEMPTS:
+                raise GiveUp("the types in it do not settle")
+            _run(ctx, bound)
+        except Restart:
+            continue
+        except (Unsupported, GiveUp, RecursionError) as error:
+            reason = "code nested this deeply" if isinstance(error, RecursionError) else str(error)
+            code = function.__code__
+            location = ctx.b.location or (code.co_filename, code.co_firstlineno)
+            if policy.fullgraph:
+                raise CompileError(f"cannot compile {reason}", *location) from None
+            ctx.fallbacks = [Fallback(*location, f"{reason} (the whole function runs in Python)")]
+            body, ctx.learning = Region(ops=[Op("plain")]), False
+        break
+    if not ctx.learning and not _is_worthwhile(body, len(ctx.fallbacks)):
+        body = Region(ops=[Op("plain")])
+    entry.ops += body.ops
+    return Specialised(
+        Graph(function.__name__, entry),
+        ctx.entry.guards,
+        ctx.fallbacks,
+        ctx.read_from_bytecode,
+        decisions.seen,
+        ctx.learning,
+    )
+
+
+def _is_worthwhile(body: Region, fallbacks: int) -> bool:
+    """A call to Python costs several times what the interpreter takes for it, which native work has to earn back."""
+    if not fallbacks or any(op.name in (*KERNELS, "gufunc", "call") for op in body.walk()):
+        return True
+    loops = (op.region for op in body.walk() if op.name in ("for", "loop") and op.region)
+    for names in (Counter(op.name for op in region.walk()) for region in loops):
+        native = sum(names[name] for name in (*ELEMENTWISE, "load", "store")) - names["invert"]
+        if names["pycall"] <= 1 or native > 2 * names["pycall"]:
+            return True
+    return False
+
+
+def _run(ctx: Context, bound: Sequence[Any]) -> None:
+    def on_return(value: Abstract) -> NoReturn:
+        ctx.b.emit("return", [box(ctx, value)])
+        raise Diverged
+
+    calls = Calls(ctx, inline)
+    ctx.call = lambda function, /, *arguments, **keywords: calls.call(function, arguments, keywords, False)
+    (itself, *inputs), code = ctx.entry.region.arguments, bound[0].__code__
+    own_code = fetch(ctx.entry, "attribute", itself, reference("__code__"))
+    ctx.entry.guard(is_same(ctx.entry, own_code, code), "its code is unchanged")
+    first = bound[0] if ctx.policy.frozen is None else ctx.policy.frozen.setdefault(id(code), bound[0])
+    function = External(itself if ctx.policy.frozen is None else reference(first), first, (first.__name__,))
+    parameters = {
+        name: observe(ctx, found, example, (Parameter(name),))
+        for name, found, example in zip(binding.parameter_names(code), inputs, bound[1:])
+    }
+    with suppress(Diverged):
+        activation = activate(ctx, function, code, None, True)
+        if ctx.decisions.proxy:
+            on_return(ctx.decisions.proxy.run(ctx, activation, parameters))
+        Interpreter(ctx, activation, on_return).run(parameters)

@@ -1,0 +1,114 @@
+"""The table through which the library says what a callable means."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+from jitfront.specialise.values import Abstract
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class TailCall(NamedTuple):
+    """What a rule returns to have another call take its place, which Python can then take over from."""
+
+    function: Abstract
+    arguments: tuple[Abstract, ...]
+    keywords: dict[str, Abstract]
+
+
+@dataclass(frozen=True)
+class Meaning:
+    target: Any
+    function: Callable[..., Any]
+    inlined: bool
+    """Whether `function` is Python to compile, not a rule that takes the context and abstract values."""
+    splits: bool | int
+    """Whether it is applied to each option of a `Choice`; a number limits that to so many leading arguments."""
+
+    @functools.cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.function)
+
+
+MEANINGS: dict[int, Meaning] = {}
+"""By `id`, since not every callable is hashable."""
+
+SUBSCRIPTS: dict[int, Callable[..., Any]] = {}
+"""For objects such as `np.mgrid`, by `id`: Python to compile in place of indexing them."""
+
+WRAPPERS: dict[type, str] = {}
+"""Classes whose instances do just what the function in this attribute does."""
+
+
+class Proxy(NamedTuple):
+    """For a class whose instances stand for arrays, in a function that is then compiled in another way."""
+
+    observe: Callable[..., Abstract]
+    """As `observing.observe`, once the class is guarded."""
+    run: Callable[..., Abstract]
+    """`run(ctx, activation, parameters)` gives the function's result."""
+
+
+PROXIES: dict[type, Proxy] = {}
+
+
+def _register(targets: tuple[Any, ...], inlined: bool, splits: bool | int) -> Callable[[F], F]:
+    def add(function: F) -> F:
+        for target in targets:
+            MEANINGS[id(target)] = Meaning(target, function, inlined, splits)
+        return function
+
+    return add
+
+
+def rule(*targets: Any, splits: bool | int = True) -> Callable[[F], F]:
+    """Give the targets a meaning as `function(ctx, *abstract arguments)`. A method is its descriptor."""
+    return _register(targets, False, splits)
+
+
+def overload(*targets: Any) -> Callable[[F], F]:
+    """Give the targets a meaning as Python, which is compiled in their place. A call that does not bind falls back."""
+    return _register(targets, True, True)
+
+
+def subscript(target: Any) -> Callable[[F], F]:
+    """Give `target[index]` a meaning as Python."""
+    return lambda function: SUBSCRIPTS.setdefault(id(target), function)  # type: ignore[return-value]
+
+
+def intrinsic(function: Callable[..., Any], splits: bool = True) -> Callable[..., Any]:
+    """Make a rule that the library's own Python can call."""
+
+    @functools.wraps(function)
+    def marker(*arguments: Any, **keywords: Any) -> Any:
+        raise RuntimeError(f"{function.__name__} only exists in compiled code")
+
+    rule(marker, splits=splits)(function)
+    return marker
+
+
+def is_library(module: str | None) -> bool:
+    return (module or "").startswith("jitfront.library.")
+
+
+def is_standard(module: str | None) -> bool:
+    """Whether the module belongs to Python, NumPy or SciPy, whose own code is never compiled."""
+    package = (module or "").partition(".")[0]
+    if package in ("numpy", "scipy", "jitfront"):
+        return module != "jitfront.amp"
+    file = getattr(sys.modules.get(package), "__file__", None)
+    return package in sys.stdlib_module_names and (file is None or file.startswith(os.path.dirname(os.__file__)))
+
+
+def name_of(target: Any) -> str:
+    name = getattr(target, "__qualname__", None) or getattr(target, "__name__", None) or type(target).__name__
+    module = getattr(target, "__module__", None)
+    shown = isinstance(module, str) and module.partition(".")[0] in ("numpy", "math", "cmath")
+    return f"{module}.{name}" if shown else str(name)

@@ -1,0 +1,132 @@
+"""Forms, and the IR values that fill them.
+
+A *form* is an abstract value in which some IR values are holes. It is what several values have in common: at a label,
+at the head of a loop, or as the items of a list. Each hole is a *slot* for one IR value.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import replace
+
+from jitfront.ir.arrays import ArrayBuilder
+from jitfront.ir.graph import Constant, Value
+from jitfront.ir.types import Type
+from jitfront.specialise.values import (
+    Abstract,
+    Array,
+    Built,
+    Choice,
+    Const,
+    External,
+    NativeList,
+    Object,
+    Ref,
+    Scalar,
+    as_scalar,
+)
+
+
+class Hole(Value):
+    __slots__ = ()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Hole) and self.type == other.type
+
+    def __hash__(self) -> int:
+        return hash(self.type)
+
+
+def kind(value: Abstract) -> Hashable:
+    """Values of one kind share a form; values of different kinds are options of a `Choice`."""
+    if number := as_scalar(value):
+        return number.type, number.python
+    match value:
+        case Array():
+            return value.element, value.type.order
+        case Built():
+            return value.maker, len(value.items)
+        case External():
+            return External, id(value.example)
+        case NativeList():
+            return NativeList
+        case Object():
+            return Object
+    return value
+
+
+def hidden(value: Abstract, keep: Callable[[Value], bool]) -> Abstract:
+    """The form of `value` in which only the IR values to `keep` are not holes."""
+
+    def leaf(held: Value) -> Value:
+        return held if isinstance(held, Constant | Hole) or keep(held) else Hole(held.type)
+
+    match value:
+        case Const() | Ref():
+            return value
+        case Array():
+            return Array(leaf(value.value), tuple(map(leaf, value.shape)))
+        case Built():
+            origin = value.origin if value.origin is not None and keep(value.origin) else None
+            return Built(value.maker, tuple(hidden(item, keep) for item in value.items), origin)
+        case Choice():
+            return Choice(leaf(value.tag), tuple(hidden(option, keep) for option in value.options))
+        case External() if not keep(value.value):
+            return External(Hole(value.value.type), value.example, None)
+    return replace(value, value=leaf(value.value))
+
+
+def erased(value: Abstract) -> Abstract:
+    """The form of `value` that holds no IR value and no particular number."""
+    if number := as_scalar(value):
+        return Scalar(Hole(number.type), number.python)
+    if isinstance(value, Built):
+        return Built(value.maker, tuple(map(erased, value.items)))
+    if isinstance(value, Choice):
+        return Choice(Hole(value.tag.type), tuple(map(erased, value.options)))
+    return hidden(value, lambda _: False)
+
+
+def filled(builder: ArrayBuilder | None, form: Abstract, values: Iterator[Value]) -> Abstract:
+    """`form` with its slots taken from `values`. Without a builder, the shapes of arrays are left open."""
+    return _fill(builder, form, lambda _: next(values))
+
+
+def slot_types(form: Abstract) -> list[Type]:
+    types: list[Type] = []
+
+    def note(hole: Value) -> Value:
+        types.append(hole.type)
+        return hole
+
+    _fill(None, form, note)
+    return types
+
+
+def is_pooled(option: Abstract) -> bool:
+    """Options such as `float` and `np.float64` share a slot, so that their branches compile to the same code."""
+    return isinstance(option, Scalar) and isinstance(option.value, Hole)
+
+
+def _fill(builder: ArrayBuilder | None, form: Abstract, take: Callable[[Value], Value]) -> Abstract:
+    match form:
+        case Const() | Ref():
+            return form
+        case Built():
+            return replace(form, items=tuple(_fill(builder, item, take) for item in form.items))
+        case Choice():
+            tag = take(form.tag) if isinstance(form.tag, Hole) else form.tag
+            pool: dict[Type, Value] = {}
+
+            def take_once(hole: Value) -> Value:
+                return pool.get(hole.type) or pool.setdefault(hole.type, take(hole))
+
+            options = tuple(_fill(builder, x, take_once if is_pooled(x) else take) for x in form.options)
+            return Choice(builder.bounded(tag, 0, len(options) - 1) if builder else tag, options)
+    if not isinstance(form.value, Hole):
+        return form
+    value = take(form.value)
+    if not isinstance(form, Array) or builder is None:
+        return replace(form, value=value)
+    shape = tuple(builder.dim(value, axis) if isinstance(n, Hole) else n for axis, n in enumerate(form.shape))
+    return Array(value if all(isinstance(n, Hole) for n in form.shape) else builder.sized(value, shape), shape)

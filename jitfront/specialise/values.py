@@ -1,0 +1,311 @@
+"""Abstract values: what the specialiser knows about a Python value."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from types import FunctionType, MethodType
+from typing import Any, TypeGuard
+
+import numpy as np
+
+from jitfront.frontend import protocol
+from jitfront.frontend.resume import with_traceback_at
+from jitfront.ir.builder import constant
+from jitfront.ir.graph import Constant, Value
+from jitfront.ir.types import I64, PYTHON_TYPES, ArrayType, ScalarType, scalar_type
+
+Site = tuple[Hashable, ...]
+"""An instruction, with the calls that led to it."""
+
+Path = tuple[str, ...]
+"""How an object is reached from the function's arguments or globals, as text to be joined."""
+
+_COMPARED_BY_VALUE = (int, float, complex, str, bytes, np.generic)
+
+
+@dataclass(frozen=True, eq=False)
+class Const:
+    """An object that is immutable, or of which only the identity is relied on."""
+
+    value: Any
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Const) or type(self.value) is not type(other.value):
+            return False
+        if self.value is other.value or not isinstance(self.value, _COMPARED_BY_VALUE):
+            return self.value is other.value
+        inexact = isinstance(self.value, float | complex | np.inexact)  # NaN and the sign of zero count
+        return repr(self.value) == repr(other.value) if inexact else bool(self.value == other.value)
+
+    def __hash__(self) -> int:
+        return hash(type(self.value))
+
+
+@dataclass(frozen=True)
+class Scalar:
+    """A Python number or, if not `python`, a NumPy scalar."""
+
+    value: Value
+    python: bool
+
+    @property
+    def type(self) -> ScalarType:
+        return self.value.scalar_type
+
+
+@dataclass(frozen=True)
+class Array:
+    value: Value
+    shape: tuple[Value, ...]
+
+    @property
+    def type(self) -> ArrayType:
+        return self.value.array_type
+
+    @property
+    def element(self) -> ScalarType:
+        return self.type.element
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+
+@dataclass(frozen=True)
+class Built:
+    """What `maker(*items)` would give: a tuple, slice, range, closure, method, message or exception.
+
+    The call is only made if Python comes to need the object, and not even then if `origin` is that object.
+    """
+
+    maker: Callable[..., Any]
+    items: tuple[Abstract, ...]
+    origin: Value | None = None
+
+
+@dataclass(frozen=True)
+class Ref:
+    """A list, dict, cell or iterator that exists only at compile time. The heap holds its content as a `Built`."""
+
+    number: int
+    site: Site
+    cls: type
+
+
+@dataclass(frozen=True)
+class NativeList:
+    """A list whose length is known only at run time. The form of its items is decided per `site`."""
+
+    value: Value
+    site: Site
+
+
+@dataclass(frozen=True, eq=False)
+class External:
+    """A mutable Python object of a known class. What is read from it is expected to be like `example`'s.
+
+    With a `path` it is at hand from the function's entry, where it can be guarded.
+    """
+
+    value: Value
+    example: Any
+    path: Path | None
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, External):
+            return False
+        return self.example is other.example and (self.value, self.path) == (other.value, other.path)
+
+    def __hash__(self) -> int:
+        return hash(self.value)
+
+
+@dataclass(frozen=True)
+class Object:
+    """A Python object of which nothing is known."""
+
+    value: Value
+
+
+@dataclass(frozen=True)
+class Choice:
+    """`options[tag]`. No option is a `Choice` or holds a `Ref`, and `UNBOUND` can only be the last."""
+
+    tag: Value
+    options: tuple[Abstract, ...]
+
+
+Abstract = Const | Scalar | Array | Built | Ref | NativeList | External | Object | Choice
+
+NONE, UNBOUND = Const(None), Const(protocol.UNBOUND)
+
+_PYTHON_CLASSES = {type: cls for cls, type in PYTHON_TYPES.items()}
+_MADE_CLASSES: dict[Any, type] = {
+    protocol.build_tuple: tuple,
+    protocol.make_function: FunctionType,
+    protocol.join_strings: str,
+    format: str,
+    repr: str,
+    ascii: str,
+}
+
+
+def lift(value: Any) -> Abstract:
+    """The abstract value of an object that cannot change."""
+    if type(value) is tuple:
+        return make_tuple([lift(item) for item in value])
+    if type(value) in (slice, range):
+        return Built(type(value), (lift(value.start), lift(value.stop), lift(value.step)))
+    return Const(value)
+
+
+def make_tuple(items: Sequence[Abstract]) -> Built:
+    return Built(protocol.build_tuple, tuple(items))
+
+
+def scalar(value: Value, python: bool) -> Scalar | Const:
+    if not isinstance(value, Constant):
+        return Scalar(value, python)
+    return Const(value.value if python else value.scalar_type.dtype.type(value.value))
+
+
+def python_number(value: Value) -> Scalar | Const:
+    return scalar(value, True)
+
+
+def as_scalar(value: Abstract) -> Scalar | None:
+    """A number of any kind as a `Scalar`. An int past 64 bits is none."""
+    if not isinstance(value, Const):
+        return value if isinstance(value, Scalar) else None
+    number = value.value
+    if (known := PYTHON_TYPES.get(type(number))) is not None:
+        fits = known is not I64 or I64.lowest <= number <= I64.highest
+        return Scalar(Constant(known, number), True) if fits else None
+    if isinstance(number, np.generic) and (known := scalar_type(number.dtype)) and type(number) is known.dtype.type:
+        return Scalar(constant(number, known), False)
+    return None
+
+
+def is_namedtuple(cls: Any) -> bool:
+    """Whether `cls(*items)` makes a tuple of just those items, with no other state."""
+    return (
+        isinstance(cls, type)
+        and issubclass(cls, tuple)
+        and hasattr(cls, "_fields")
+        and getattr(cls.__new__, "__module__", "").startswith("namedtuple_")
+        and cls.__init__ is tuple.__init__
+        and not cls.__dictoffset__
+        and all(getattr(cls, name) is getattr(tuple, name) for name in ("__getitem__", "__iter__", "__len__"))
+    )
+
+
+def class_of(value: Abstract) -> type | None:
+    match value:
+        case Const():
+            return type(value.value)
+        case Scalar():
+            return _PYTHON_CLASSES[value.type] if value.python else value.type.dtype.type
+        case Array():
+            return np.ndarray
+        case Built():
+            return value.maker if isinstance(value.maker, type) else _MADE_CLASSES.get(value.maker)
+        case Ref():
+            return value.cls
+        case NativeList():
+            return list
+        case External():
+            return type(value.example)
+    return None
+
+
+def tuple_items(value: Abstract) -> tuple[Abstract, ...] | None:
+    if isinstance(value, Built) and issubclass(class_of(value) or object, tuple):
+        return value.items
+    return None
+
+
+def is_data(value: Abstract) -> bool:
+    """Whether it is a constant on which Python's operators have no side effect and always give the same."""
+    if isinstance(value, Built):
+        return value.maker in (protocol.build_tuple, slice, range) and all(map(is_data, value.items))
+    if not isinstance(value, Const):
+        return False
+    held = value.value
+    if type(held) in (bool, int, float, complex, str, bytes, frozenset, type) or held is None or held is ...:
+        return True
+    return isinstance(held, np.number | np.bool_ | np.dtype | np.finfo | np.iinfo | enum.Enum)
+
+
+def concrete(value: Abstract) -> Any:
+    """The object for which `is_data` holds."""
+    if isinstance(value, Built):
+        return value.maker(*map(concrete, value.items))
+    assert isinstance(value, Const)
+    return value.value
+
+
+def bound_method(function: Abstract, receiver: Abstract) -> Built:
+    return Built(MethodType, (function, receiver))
+
+
+def parts(value: Abstract) -> Iterator[Abstract]:
+    """The value and all that it holds, apart from the heap."""
+    yield value
+    for item in value.items if isinstance(value, Built) else value.options if isinstance(value, Choice) else ():
+        yield from parts(item)
+
+
+def substitute(value: Abstract, change: Callable[[Abstract], Abstract]) -> Abstract:
+    """Apply `change` to everything in `value` that is not a `Built`."""
+    if not isinstance(value, Built):
+        return change(value)
+    return replace(value, items=tuple(substitute(item, change) for item in value.items))
+
+
+def describe(value: Abstract) -> str:
+    """For messages."""
+    if isinstance(value, Array):
+        return f"{value.rank}-d {value.element.dtype} array"
+    if isinstance(value, Choice):
+        return " or ".join(map(describe, value.options))
+    cls = class_of(value)
+    return cls.__name__ if cls else "Python object"
+
+
+def build_instance(cls: type, _: None, *names_and_values: Any) -> Any:
+    """An instance with these attributes. The gap keeps the class and the names at even places, like a dict's keys."""
+    instance: Any = object.__new__(cls)
+    for name, value in zip(names_and_values[::2], names_and_values[1::2]):
+        object.__setattr__(instance, name, value)
+    return instance
+
+
+def unwrapped(function: Any) -> Any:
+    """The maker for a wrapper, such as a jitted function, that does just what `function` does."""
+    return function
+
+
+def caught_error(_cls: type, error: Any, places: Any, context: BaseException | None) -> BaseException:
+    """The maker for an exception that a compiled handler has received."""
+    made = with_traceback_at(error, places)
+    if context is not None and context is not made:
+        made.__context__ = context
+    return made
+
+
+def made_by(value: Abstract, *makers: Any) -> TypeGuard[Built]:
+    return isinstance(value, Built) and value.maker in makers
+
+
+def home_of(function: Abstract) -> Abstract:
+    """A function that exists outside compiled code, and has the same globals."""
+    while isinstance(function, Built):
+        function = function.items[1 if function.maker is protocol.make_function else 0]
+    return function
+
+
+def generator(function: Any, *parameters: Any) -> Any:
+    """A generator that has not started."""
+    return function(*parameters)

@@ -1,0 +1,17 @@
+import os
+import tempfile
+
+import pytest
+
+# Before jitfront loads, and for child processes too: the tests never touch the user's own cache.
+_cache = tempfile.TemporaryDirectory(prefix="jitfront-tests-")
+os.environ["JITFRONT_CACHE_DIR"] = _cache.name
+
+from jitfront.dispatch import compiler  # noqa: E402
+
+compiler.checking = True
+
+
+@pytest.fixture(params=["PSJit", "PIJit"])
+def mode(request):
+    return request.param

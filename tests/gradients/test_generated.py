@@ -1,0 +1,116 @@
+"""Random programs with loops, branches, aliases and writes. JITFRONT_TEST_PROGRAMS sets how many."""
+
+import copy
+import os
+import random
+import runpy
+
+import numpy as np
+import pytest
+from gradients.differences import assert_gradients, check, sample
+
+from jitfront.autograd import vjp
+
+SIZE = 6
+VECTORS, SCALARS = ("x", "y", "u", "v"), ("s", "t")
+
+
+class Writer:
+    """Values stay small and smooth, so that differences are accurate; only integers decide a branch."""
+
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.counters = []
+
+    def pick(self, *options):
+        chosen = self.random.choice(options)
+        return chosen() if callable(chosen) else chosen
+
+    def index(self):
+        return self.pick(str(self.random.randrange(-SIZE, SIZE)), *(f"({i} + n) % {SIZE}" for i in self.counters))
+
+    def condition(self):
+        return f"({' + '.join(['n', *self.counters])}) % {self.pick(2, 3)} == {self.pick(0, 1)}"
+
+    def part(self, length):
+        start = self.random.randrange(SIZE - length + 1)
+        vector = self.pick(*VECTORS, "m[1]", f"m[({self.index()}) % 3]", "m.reshape(-1)[::3]")
+        stepped = [f"{vector}[{start % 2}::2]", "m[:, 2]", f"{vector}[picks]"] if length == 3 else []
+        whole = [vector] * 3 if length == SIZE else []
+        return self.pick(*(f"{vector}[{start}:{start + length}]{x}" for x in ("", "[::-1]")), *stepped, *whole)
+
+    def scalar(self, depth=2):
+        leaves = (*SCALARS, lambda: f"{self.pick(*VECTORS)}[{self.index()}]", lambda: f"m[1, {self.index()}]")
+        deeper = (
+            lambda: f"np.sin({self.scalar(depth - 1)} * {self.scalar(depth - 1)})",
+            lambda: f"({self.scalar(depth - 1)} - {self.scalar(depth - 1)}) / 2",
+            lambda: f"{self.vector(4, depth - 1)}.mean()",
+            lambda: f"np.tanh({self.part(3)} @ {self.part(3)})",
+        )
+        return self.pick(*leaves, *(deeper if depth else ()))
+
+    def vector(self, length, depth=2):
+        deeper = (
+            lambda: f"np.sin({self.vector(length, depth - 1)} * {self.vector(length, depth - 1)})",
+            lambda: f"(({self.vector(length, depth - 1)} + {self.scalar(depth - 1)}) / 2)",
+            lambda: f"(({self.vector(length, depth - 1)} - {self.vector(length, depth - 1)}) * 0.6)",
+            lambda: f"np.roll({self.vector(length, depth - 1)}, {self.pick('1', '-1', 'n')})",
+        )
+        return self.pick(lambda: self.part(length), *(deeper if depth else ()))
+
+    def simple(self):
+        length, (a, b) = self.pick(3, 4, SIZE), self.random.sample(VECTORS, 2)
+        return self.pick(
+            lambda: f"{self.pick(*SCALARS)} = {self.scalar()}",
+            lambda: f"{a} = {self.vector(SIZE)}",
+            lambda: f"{a} = {self.vector(SIZE)}.copy()",
+            lambda: f"{a}[{self.index()}] {self.pick('=', '*=')} {self.scalar()}",
+            lambda: f"{self.part(length)}[:] = {self.vector(length)}",
+            lambda: f"{self.part(length)}[:] {self.pick('+=', '*=', '-=')} 0.5 * {self.vector(length)}",
+            lambda: f"{a}[picks] = {self.vector(3)}",
+            lambda: f"m[1:] = np.sin(m[:-1] * {self.vector(SIZE)})",
+            f"{a}, {b} = {b}, {a}",
+            f"kept.append({a})",
+            f"{a} = kept[n % len(kept)]",
+        )
+
+    def statement(self, depth):
+        kind = self.pick("simple", "simple", *(("for", "while", "if", "if") if depth else ()))
+        if kind == "simple":
+            return [self.simple()]
+        if kind == "if":
+            jumps = ("break", "continue", f"return {self.scalar()}") if self.counters else ()
+            jump = [f"    {self.pick(*jumps)}"] if jumps and self.pick(True, False) else []
+            otherwise = ["else:", *self.block(depth - 1)] if self.pick(True, False) else []
+            return [f"if {self.condition()}:", *self.block(depth - 1), *jump, *otherwise]
+        self.counters.append(i := f"i{len(self.counters)}")
+        head = [f"for {i} in range({self.pick('2', '3', 'n')}):"]
+        lines = head if kind == "for" else [f"{i} = 0", f"while {i} < n:", f"    {i} += 1"]
+        lines += self.block(depth - 1)
+        self.counters.pop()
+        return lines
+
+    def block(self, depth, most=3):
+        return [f"    {line}" for _ in range(self.random.randint(1, most)) for line in self.statement(depth)]
+
+    def program(self):
+        head = ["import numpy as np", "def f(x, y, m, s, picks, n):", "    u, v, t = x * y, np.ones(6), 0.5"]
+        result = f"    return s * t + np.sin(x + 2 * y) @ {self.pick('(u * v)', 'u')}[::-1] + (m * m).mean()"
+        return "\n".join([*head, "    kept = [v * 2]", *self.block(2, 4), *self.block(2, 2), result, ""])
+
+
+@pytest.mark.filterwarnings("ignore::jitfront.RecompileWarning")
+@pytest.mark.parametrize("seed", range(int(os.environ.get("JITFRONT_TEST_PROGRAMS", 8))))
+def test_generated_program(seed, tmp_path):
+    (path := tmp_path / "generated.py").write_text(source := Writer(seed).program())
+    print(source)
+    namespace = runpy.run_path(str(path))
+    arguments = sample(SIZE), sample(SIZE, seed=1), sample(3, SIZE), 0.7, np.array([4, 1, 4])
+    if seed % 4 == 3:
+        call = *arguments, 3
+        _, pullback = vjp(lambda *floats: namespace["f"](*floats, np.array([4, 1, 4]), 3), *copy.deepcopy(call[:4]))
+        pullback(1.0)
+        assert_gradients(namespace["f"], call, range(4), pullback(1.0))
+        return
+    calls = [(*arguments, n) for n in (2, 3, 0)] if seed % 3 else [(*arguments, 3)]
+    check(namespace["f"], *calls, mode=("PSJit", "PIJit")[seed % 2], dynamic=len(calls) > 1)

@@ -1,0 +1,104 @@
+"""Each derivative rule, to first and second order."""
+
+import numpy as np
+import pytest
+from gradients.differences import assert_gradients, check, sample
+
+from jitfront.autograd import grad, value_and_grad
+from jitfront.ir.gradient.rules import SCALAR_RULES, STEPS
+from jitfront.ir.ops import ELEMENTWISE
+
+pytestmark = pytest.mark.filterwarnings("ignore::jitfront.RecompileWarning")  # the cases share inner functions
+
+X, Y = sample(5, low=-0.9, high=0.9), sample(5, seed=1, low=-0.9, high=0.9)
+SHIFTS = dict.fromkeys(("sqrt", "log", "log2", "log10", "power", "arccosh"), 2)
+UFUNCS = sorted({*SCALAR_RULES, *STEPS} - {"select", "cast"})
+
+
+def test_every_float_operation_is_accounted_for():
+    on_floats = {name for name, rule in ELEMENTWISE.items() if "f" in rule.kinds and rule.result != "bool"}
+    assert on_floats - {*SCALAR_RULES, *STEPS} == {"nextafter"}
+
+
+@pytest.mark.parametrize("name", [*UFUNCS, "logaddexp", "square", "reciprocal"])
+def test_ufunc(name):
+    ufunc, shift = getattr(np, name), SHIFTS.get(name, 0)
+
+    def f(x, y):
+        if ufunc.nin == 1:
+            return (ufunc(x + shift) * y).sum()
+        return (ufunc(x + shift, y) * y).sum()
+
+    check(f, (X, Y))
+
+
+def directional(f):
+    gradient = grad(f)
+    return lambda x, direction: (gradient(x) * direction).sum()
+
+
+def looped(x):
+    total = 1.0
+    for i in range(4):
+        x = np.sin(x) * x[i]
+        x[1:] *= x[:-1] + 1
+        if x[0] > 0.3:
+            total *= x.sum()
+    return total + x @ x
+
+
+SECOND = {
+    "elementwise": (lambda x: (np.exp(x) * np.tanh(x) / (2 + x**3) + np.sqrt(x * x + 1)).sum(), X),
+    "at a minimum": (lambda x: ((x * x - 1) ** 2).sum(), np.ones(3)),
+    "views": (lambda x: (x[1:] * x[:-1] ** 2).sum() * x[[0, 0, 2]].prod() + x.max() ** 3, X),
+    "a product with a zero": (lambda x: x.prod(), np.array([2.0, 0.0, 3.0])),
+    "a product with two": (lambda x: x.prod(), np.array([0.0, 0.0, 3.0])),
+    "matrices": (lambda a: np.tanh(a @ a.T / 9).sum(), sample(9, 9)),
+    "softplus at zero": (lambda x: np.logaddexp(0, x).sum(), np.zeros(2)),
+    "loops": (looped, X + 1),
+}
+
+
+@pytest.mark.parametrize("name", SECOND)
+def test_second_derivative(name):
+    f, x = SECOND[name]
+    slope, direction = directional(f), sample(*x.shape, seed=2)
+    assert_gradients(slope, (x, direction), [0], [grad(slope)(x, direction)])
+
+
+@pytest.mark.parametrize("stack", [(), (2,)])
+def test_the_logarithm_of_a_determinant_that_would_overflow(stack):
+    a = (sample(*stack, 4, 4) + np.eye(4)) * 1e200
+    value, gradient = value_and_grad(lambda a: np.linalg.slogdet(a)[1].sum())(a)
+    assert value == pytest.approx(np.linalg.slogdet(a)[1].sum(), rel=1e-14)
+    np.testing.assert_allclose(gradient, np.linalg.inv(a).mT, rtol=1e-9)
+
+
+def test_third_derivative():
+    assert grad(grad(grad(lambda x: np.sin(x) * x)))(0.5) == pytest.approx(-3 * np.sin(0.5) - 0.5 * np.cos(0.5))
+
+
+def test_an_inner_gradient_keeps_apart_what_it_captures():
+    assert grad(lambda x: x * grad(lambda y: x * y * y)(x))(3.0) == 6 * 3.0**2
+
+
+def test_ties_share_the_gradient():
+    x = np.array([1.0, 3.0, 3.0, 0.0])
+    assert grad(lambda x: x.max())(x).tolist() == [0, 0.5, 0.5, 0]
+    assert grad(lambda x: np.maximum(x, 1).sum() + np.abs(x).sum())(x).tolist() == [1.5, 2, 2, 0]
+
+
+def test_nan_is_not_hidden():
+    assert np.isnan(grad(lambda x: np.sqrt(x).sum() + x.max())(np.array([-1.0, np.nan]))).all()
+
+
+def test_powers_at_zero():
+    assert grad(lambda x, p: (x**p).sum(), (0, 1))(np.zeros(1), 2.5) == (0, 0)
+    assert grad(lambda x, p: x**p)(np.float64(0), 0.0) == 0
+
+
+def test_float32_keeps_its_type():
+    x = X.astype(np.float32)
+    by_x, by_c = grad(lambda x, c: np.sin(x.astype(np.float64) * c).sum(), (0, 1))(x, np.float32(2))
+    assert by_x.dtype == np.float32 and type(by_c) is np.float32
+    np.testing.assert_allclose(by_x, 2 * np.cos(2 * x), rtol=1e-5)

@@ -1,0 +1,36 @@
+"""Compares a jitted function with the plain one."""
+
+import copy
+import warnings
+
+import numpy as np
+from observe import difference, outcome
+
+from jitfront import jit
+
+MODES = ("PSJit", "PIJit")
+
+
+def behaviour(function, arguments):
+    """The result or the class of error, the arguments afterwards, and how the result lies in memory."""
+    arguments = copy.deepcopy(arguments) if not callable(arguments) else arguments()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        result = outcome(function, *arguments)
+    results = result if isinstance(result, tuple) else (result,)
+    inputs = [x for x in arguments if isinstance(x, np.ndarray)]
+    views = [[(r is x, np.shares_memory(r, x)) for x in inputs] for r in results if isinstance(r, np.ndarray)]
+    return result, list(arguments), views
+
+
+def agree(function, *calls, modes=MODES, fullgraph=True, **options):
+    """Assert that each call does the same plainly and compiled.
+
+    A call is a tuple of arguments, which are copied, or (to keep strides and aliasing) a function that makes one.
+    """
+    for mode in modes:
+        jitted = jit(function, mode=mode, fullgraph=fullgraph, **options)
+        for number, arguments in enumerate(calls):
+            found = difference(behaviour(function, arguments), behaviour(jitted, arguments))
+            assert found is None, f"{mode}, call {number}: {found}"
+        assert jitted.cache_info().compiles
