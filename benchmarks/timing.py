@@ -1,0 +1,58 @@
+"""What the benchmarks share. Import it before NumPy."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+for _pinned in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # these would hold NumPy's BLAS to an older CPU's code
+    os.environ.pop(_pinned, None)
+
+MODES = ("PSJit", "PIJit")
+
+
+def best_times(calls, rounds=15, seconds=0.02):
+    """The least time per call of each. They take turns, so that a noisy moment does not favour one."""
+    counts = {}
+    for name, call in calls.items():
+        call()
+        start = time.perf_counter()
+        call()
+        counts[name] = max(int(seconds / (time.perf_counter() - start)), 1)
+    best = dict.fromkeys(calls, float("inf"))
+    for _ in range(rounds):
+        for name, call in calls.items():
+            turns = range(counts[name])
+            start = time.perf_counter()
+            for _ in turns:
+                call()
+            best[name] = min(best[name], (time.perf_counter() - start) / counts[name])
+    return best
+
+
+def in_new_processes(scripts, rounds=5, warm=False):
+    """The median of the number that each script prints. With `warm`, an earlier run has filled the caches."""
+    results = {name: [] for name in scripts}
+    with tempfile.TemporaryDirectory() as folder:
+        for turn in range(rounds + warm):
+            for number, (name, source) in enumerate(scripts.items()):
+                script, cache = Path(folder, f"script{number}.py"), Path(folder, f"cache{number}-{0 if warm else turn}")
+                if not turn:
+                    script.write_text(source)
+                environment = {**os.environ, "JITFRONT_CACHE_DIR": str(cache), "NUMBA_CACHE_DIR": str(cache)}
+                environment.pop("PYTHONDONTWRITEBYTECODE", None)  # installed packages have their bytecode
+                output = subprocess.run([sys.executable, script], env=environment, stdout=subprocess.PIPE, check=True)
+                results[name].append(float(output.stdout))
+    return {name: statistics.median(values[warm:]) for name, values in results.items()}
+
+
+def report(work, figures, target, unit="x"):
+    cells = "".join(f"{figures[mode]:9.2f}{unit:3}" for mode in MODES)
+    print(f"{work:62}{cells}   {target}", flush=True)
+
+
+def heading():
+    print(f"{'':62}{''.join(f'{mode:>9}   ' for mode in MODES)}   target")
