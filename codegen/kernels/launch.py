@@ -13,6 +13,7 @@ from jitfront.codegen.kernels.plan import Linear, Plan, dense_strides
 from jitfront.codegen.kernels.schedule import Schedule
 from jitfront.codegen.kernels.totals import Total, keeps_order
 from jitfront.codegen.kernels.words import TRUE, ZERO, Words
+from jitfront.codegen.remarks import remark
 from jitfront.codegen.scalars import load_number, store_number
 from jitfront.ir.graph import Value
 from jitfront.ir.types import ArrayType, c_order
@@ -51,6 +52,7 @@ class Launch:
         }
         result = _RESULT if plan.destination is None else None
         self.kernel = outline(self.schedule, self.ranges, result, may_inline=not may_be_large)
+        remark(plan.kernel, threads=bool(self.grains))
 
     def run(self, result: Val | None) -> None:
         """`result` is where a `reduce` leaves its value."""

@@ -15,6 +15,7 @@ from jitfront.codegen.kernels.plan import region_of, yielded
 from jitfront.codegen.kernels.schedule import Schedule
 from jitfront.codegen.kernels.totals import BLOCK, Total
 from jitfront.codegen.kernels.words import TRUE, ZERO
+from jitfront.codegen.remarks import remark
 from jitfront.codegen.scalars import from_parts, load_number, parts, store_number
 from jitfront.ir.graph import Op, Value
 
@@ -101,6 +102,7 @@ class Loops:
             self.nest.bind(axis, Position(index, stretch.count, last_lane, stretch.unit_strides))
             return body(carried)
 
+        remark(self.plan.kernel, lanes=stretch.count)
         start, stop = stretch.start.number, stretch.stop.number
         if unroll and start is not None and stop is not None:
             return self.nest.unrolled(range(start, stop, stretch.count), state, step)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from jitfront.codegen import scalars
+from jitfront.codegen import remarks, scalars
 from jitfront.codegen.backend import Effort
 from jitfront.codegen.emit import Module, Val, integer
 from jitfront.codegen.host import Target
@@ -44,6 +44,7 @@ class LoweredGraph:
 def lower_graph(
     graph: Graph, target: Target, outermost: type[functions.Outermost] = functions.Outermost, symbol: str = GRAPH_SYMBOL
 ) -> LoweredGraph:
+    remarks.lowering(graph)
     graphs = graph.with_callees()
     unit = Unit(target, {each: f"{symbol}{number or ''}" for number, each in enumerate(graphs)})
     has_scalar_loops, may_vectorise = len(graphs) > 1, False
@@ -180,6 +181,7 @@ class _Control:
         index, *carried = region.arguments
         self.context.values[index] = registers[0]
         passed = self.turn(region, carried, registers[1:])
+        remarks.left_to_llvm(region, self.function)
         return [self.function.value("i64", f"add nuw nsw {registers[0]}, 1"), *passed]
 
     def strip(self, region: Region, head: Join, count: Val, cost: int) -> None:

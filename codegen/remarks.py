@@ -1,0 +1,58 @@
+"""How codegen tells `explain` what it decided. While nobody listens, a remark costs nothing and keeps nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from jitfront.codegen.emit import Function
+from jitfront.ir.graph import Graph, Op, Region
+
+LOOP_COMMENT = "; left to LLVM: "
+
+
+class Remark(NamedTuple):
+    op: Op
+    lanes: int
+    threads: bool
+
+
+@dataclass
+class Remarks:
+    graph: Graph | None = None
+    made: list[Remark] = field(default_factory=list)
+    left_to_llvm: list[Region] = field(default_factory=list)
+    """The bodies of loops, by the number in their `LOOP_COMMENT`."""
+
+
+_listener: ContextVar[Remarks | None] = ContextVar("remarks", default=None)
+
+
+@contextmanager
+def listening() -> Iterator[Remarks]:
+    token = _listener.set(remarks := Remarks())
+    try:
+        yield remarks
+    finally:
+        _listener.reset(token)
+
+
+def lowering(graph: Graph) -> None:
+    if remarks := _listener.get():
+        remarks.graph = graph
+
+
+def remark(op: Op, *, lanes: int = 1, threads: bool = False) -> None:
+    """`op`, a kernel or a loop, takes `lanes` elements a step, and may use threads. Remarks on one op add up."""
+    if remarks := _listener.get():
+        remarks.made.append(Remark(op, lanes, threads))
+
+
+def left_to_llvm(body: Region, function: Function) -> None:
+    """The current block ends a turn of a loop that LLVM may vectorise."""
+    if remarks := _listener.get():
+        function.do(f"{LOOP_COMMENT}{len(remarks.left_to_llvm)}")
+        remarks.left_to_llvm.append(body)
