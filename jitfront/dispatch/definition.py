@@ -7,6 +7,7 @@ import inspect
 import itertools
 import os
 import threading
+import traceback
 import warnings
 import weakref
 from collections.abc import Hashable, Sequence
@@ -109,8 +110,12 @@ class Cache:
         """Serve a call that no variant took, unless another thread has just compiled one."""
         tried: list[Variant] = []
         most = len(self.variants) + 2  # a new one can miss too, if another thread changes what its guards read
-        while len(tried) < most and (variant := self._next_variant(bound, tried)) is not None:
-            if (outcome := variant.executable.run(bound)) is PLAIN:
+        while len(tried) < most:
+            try:
+                variant = self._next_variant(bound, tried)
+            except (CompileError, SignatureError) as error:
+                raise error.with_traceback(None) from error.__cause__  # our frames would tell the user nothing
+            if variant is None or (outcome := variant.executable.run(bound)) is PLAIN:
                 break
             if not isinstance(outcome, Miss):
                 return outcome
@@ -157,13 +162,11 @@ class Cache:
             raise
         except Exception as error:
             if compiler.checking or self.definition.settings.config.fullgraph:
+                error.add_note("This is a fault in jitfront. Please report it, with the output of `jitfront info`")
                 raise
             logger.debug("the compiler failed", exc_info=True)
             self._faulty = True
-            advice = "Please report this, with the traceback that JITFRONT_LOG=DEBUG shows"
-            self.definition.warn_once(
-                "fault", f"runs in Python: the compiler failed with {error!r}. {advice}", RuntimeWarning
-            )
+            self.definition.warn_once("fault", _fault_message(error), RuntimeWarning)
             return None
 
     def compile(self, bound: tuple[Any, ...]) -> Variant:
@@ -230,6 +233,15 @@ class Cache:
                 history.compilations -= 1
                 self._relearning = True
                 self._install([variant for variant in self.variants if variant is not outdated])
+
+
+def _fault_message(error: Exception) -> str:
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return (
+        f"runs in Python, since the compiler failed with {error!r:.200} at {os.path.basename(place.filename)}:"
+        f"{place.lineno}. This is a fault in jitfront. Please report it with the function, the output of"
+        " `jitfront info`, and the traceback that JITFRONT_LOG=DEBUG shows"
+    )
 
 
 def _family(value: Any, depth: int = 0) -> object:

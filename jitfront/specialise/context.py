@@ -6,6 +6,7 @@ import enum
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
+from types import CodeType
 from typing import Any, NamedTuple, NoReturn
 
 from jitfront.frontend import protocol
@@ -170,6 +171,7 @@ class Mark(NamedTuple):
     fallbacks: int
     outlines: int
     uses: int
+    reached: int
     progress: tuple[int, int]
     state: State
 
@@ -213,6 +215,7 @@ class Context:
         self.reread: set[Hashable] = set()  # the keys of `Decisions.written` that code already relies on
         self.learning = False  # whether the code reports the types of objects when it runs
         self.read_from_bytecode: set[str] = set()
+        self.reached: dict[Location, CodeType] = {}
         self.outlines: list[Outline] = []
         self.open_outlines: tuple[Outline, ...] = ()  # those being built, outermost first
         self.settlements = 0  # how often code has picked up after Python
@@ -244,7 +247,7 @@ class Context:
     def mark(self) -> Mark:
         builders = [(b.region, len(b.region.ops), b.scope()) for b in (self.b, self.entry)]
         counts = len(self.edges), len(self.fallbacks), len(self.outlines), len(self._first_uses)
-        return Mark(builders, *counts, (self.steps, self.unrolled_calls), self.state)
+        return Mark(builders, *counts, len(self.reached), (self.steps, self.unrolled_calls), self.state)
 
     def rewind(self, mark: Mark) -> None:
         for builder, (region, length, scope) in zip((self.b, self.entry), mark.builders):
@@ -252,6 +255,8 @@ class Context:
             del region.ops[length:]
             builder.forget_after(scope)
         del self.edges[mark.edges :], self.fallbacks[mark.fallbacks :], self.outlines[mark.outlines :]
+        while len(self.reached) > mark.reached:
+            self.reached.popitem()
         self.state, self.shown = mark.state, ()
 
     def constant(self, value: Abstract, what: str) -> Any:

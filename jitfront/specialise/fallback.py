@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from jitfront.errors import CompileError
 from jitfront.frontend import protocol
 from jitfront.frontend.resume import caller_at
 from jitfront.ir.builder import reference
 from jitfront.ir.graph import Value
 from jitfront.specialise import handling
+from jitfront.specialise.blaming import blame, refusal
 from jitfront.specialise.boxing import emit_recipe, give_identity
 from jitfront.specialise.context import EVERYTHING, Context, Fallback, Label
 from jitfront.specialise.control import block, jump, when
@@ -75,8 +75,9 @@ def call_python(ctx: Context, reason: str, operands: Sequence[Abstract], keyword
     """Call the first operand with the others. `settle` must follow, at the next instruction."""
     location, activation = ctx.location(), ctx.position.activation
     if ctx.policy.fullgraph:
-        raise CompileError(f"cannot compile {reason}", *location)
-    ctx.fallbacks.append(Fallback(*location, reason))
+        raise refusal(ctx, reason, operands[0]) from None
+    reason, places = blame(ctx, reason, operands[0])
+    ctx.fallbacks.append(Fallback(*places[0], reason))
     harmless = _is_harmless(ctx, operands)
     ctx.shown = ()
     if not harmless:

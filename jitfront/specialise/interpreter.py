@@ -66,6 +66,9 @@ def activate(ctx: Context, function: Abstract, code: CodeType, caller: Position 
         flow = read_flow(code, "PIJit" if library else ctx.policy.mode, namespace)
         structure = _structure_of(flow)
     except Unreadable as error:
+        if ctx.b.location is None:  # the jitted function itself
+            ctx.b.location = Location(code.co_filename, error.line or code.co_firstlineno)
+            raise Unsupported(error.reason) from None
         raise Unsupported(f"{code.co_name}(): {error.reason}") from None
     unseen = ("MemoryError", "KeyboardInterrupt") if ctx.policy.fullgraph else ("MemoryError",)
     if structure.handlers and (awaited := set(unseen).intersection(code.co_names)):  # the run-time raises past handlers
@@ -210,6 +213,7 @@ class Interpreter:
         ctx.position = Position(self.activation, node, step, ctx.state.registers, line)
         if not self.activation.library:
             ctx.b.location = Location(self.activation.flow.code.co_filename, line)
+            ctx.reached.setdefault(ctx.b.location, self.activation.flow.code)
             take_checkpoint(ctx)
 
     def assign(self, node: int, step: int, target: str | None, value: Abstract) -> None:

@@ -17,6 +17,7 @@ from jitfront.ir.types import I64, MAX_SIZE, ArrayType, array_type
 from jitfront.mutability import has_dynamic_length, is_marked
 from jitfront.signature import Spec, Symbol
 from jitfront.specialise import registry
+from jitfront.specialise.blaming import kind_of
 from jitfront.specialise.context import Context
 from jitfront.specialise.expecting import MAX_TUPLE, fetch, is_constant, is_readable, is_same, test, unbox
 from jitfront.specialise.signals import Restart
@@ -83,7 +84,7 @@ def observe(ctx: Context, found: Value, example: Any, path: Path) -> Abstract:
         if is_readable(example):
             return External(found, example, path)
     _exclude_compilable(ctx, found, example, name)
-    return Object(found)
+    return Object(found, kind_of(example))
 
 
 def _note(ctx: Context, name: str, text: str) -> str:

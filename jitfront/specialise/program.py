@@ -6,15 +6,16 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any, NoReturn
 
 from jitfront.errors import CompileError
 from jitfront.ir.builder import reference
-from jitfront.ir.graph import Graph, Op, Region, Value
+from jitfront.ir.graph import Graph, Location, Op, Region, Value
 from jitfront.ir.ops import ELEMENTWISE, KERNELS
 from jitfront.ir.types import OBJECT
 from jitfront.specialise import binding
+from jitfront.specialise.blaming import reworded
 from jitfront.specialise.boxing import box
 from jitfront.specialise.calls import Calls
 from jitfront.specialise.context import Context, Fallback
@@ -39,6 +40,8 @@ class Specialised:
     """What the guards were made from, in words."""
     learning: bool
     """Whether running it may show the types of objects, and so lead to better code."""
+    reached: dict[Location, CodeType]
+    """The lines that were compiled, each with its function."""
 
 
 def specialise(bound: Sequence[Any], policy: Policy, history: History) -> Specialised:
@@ -56,7 +59,7 @@ def specialise(bound: Sequence[Any], policy: Policy, history: History) -> Specia
         except Restart:
             continue
         except (Unsupported, GiveUp, RecursionError) as error:
-            reason = "code nested this deeply" if isinstance(error, RecursionError) else str(error)
+            reason = "code nested this deeply" if isinstance(error, RecursionError) else reworded(str(error))
             code = function.__code__
             location = ctx.b.location or (code.co_filename, code.co_firstlineno)
             if policy.fullgraph:
@@ -74,6 +77,7 @@ def specialise(bound: Sequence[Any], policy: Policy, history: History) -> Specia
         ctx.read_from_bytecode,
         decisions.seen,
         ctx.learning,
+        ctx.reached,
     )
 
 

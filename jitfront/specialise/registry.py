@@ -110,5 +110,6 @@ def is_standard(module: str | None) -> bool:
 def name_of(target: Any) -> str:
     name = getattr(target, "__qualname__", None) or getattr(target, "__name__", None) or type(target).__name__
     module = getattr(target, "__module__", None)
-    shown = isinstance(module, str) and module.partition(".")[0] in ("numpy", "math", "cmath")
-    return f"{module}.{name}" if shown else str(name)
+    if not isinstance(module, str) or not is_standard(module) or module.startswith(("builtins", "jitfront")):
+        return str(name)
+    return str(name) if target is open else f"{module.lstrip('_').partition('._')[0]}.{name}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from types import FunctionType, MethodType
 from typing import Any, TypeGuard
 
@@ -127,6 +127,8 @@ class Object:
     """A Python object of which nothing is known."""
 
     value: Value
+    kind: str = field(default="Python object", compare=False)
+    """For messages."""
 
 
 @dataclass(frozen=True)
@@ -270,6 +272,8 @@ def describe(value: Abstract) -> str:
         return f"{value.rank}-d {value.element.dtype} array"
     if isinstance(value, Choice):
         return " or ".join(map(describe, value.options))
+    if isinstance(value, Object):
+        return value.kind
     cls = class_of(value)
     return cls.__name__ if cls else "Python object"
 

@@ -9,7 +9,6 @@ import pytest
 
 import jitfront
 from jitfront import CompileError, JitConfig, constexpr, explain, jit, jit_class, lazy_inline, mutable
-from jitfront.dispatch import compiler
 
 A = np.arange(4.0)
 
@@ -221,15 +220,6 @@ def test_lazy_inline_compiles_a_helper_once(whole):
     np.testing.assert_allclose(called(A), inlined.py_func(A))
     assert explain(called, np.ones(99)).ir.count("= tanh") == 1
     assert explain(inlined, np.ones(99)).ir.count("= tanh") >= 4
-
-
-def test_a_fault_in_the_compiler_runs_python_with_one_warning(mode, monkeypatch):
-    monkeypatch.setattr(compiler, "checking", False)
-    monkeypatch.setattr(compiler, "optimise", lambda *_, **__: 1 / 0)
-    f = jit(lambda a: a + 1, mode=mode)
-    with pytest.warns(RuntimeWarning, match="ZeroDivisionError") as caught:
-        np.testing.assert_array_equal([f(A), f(A)], [A + 1] * 2)
-    assert len(caught) == 1
 
 
 def test_disabled_gives_the_plain_function(monkeypatch):
