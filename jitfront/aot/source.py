@@ -16,6 +16,7 @@ from typing import Any
 
 from jitfront.aot.interfaces import RESERVED
 from jitfront.aot.outcomes import BuildError
+from jitfront.dispatch.internal import settings_of
 from jitfront.errors import SignatureError
 from jitfront.saving import extraction
 from jitfront.saving.program import Program
@@ -70,7 +71,7 @@ def _module_for(file: Path) -> Iterator[ModuleType]:
 def _is_exported(value: Any) -> bool:
     """It has a signature, and has not merely been imported."""
     jitted = extraction.jitted_in(value)
-    if jitted is None or extraction.settings_of(value).signature is None:
+    if jitted is None or settings_of(jitted).signature is None:
         return False
     home = jitted.py_func.__module__
     return home == _MODULE or getattr(sys.modules.get(home), jitted.py_func.__name__, None) is not value

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
-import weakref
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
@@ -16,16 +15,12 @@ import numpy as np
 
 from jitfront.autograd.errors import GradientError
 from jitfront.autograd.trees import leaves, leaves_like, map_leaves
-from jitfront.dispatch.config import JitConfig
-from jitfront.dispatch.decorator import Decorator
-from jitfront.dispatch.definition import Cache, Settings, definition_of
+from jitfront.dispatch.internal import jit_wrapper, settings_of
 from jitfront.dispatch.jitted import Jitted
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_first_wrapped: weakref.WeakKeyDictionary[Cache, weakref.ref[FunctionType]] = weakref.WeakKeyDictionary()
 _tried: ContextVar[tuple[int, ...]] = ContextVar("gradients under way", default=())
-_DEFAULTS = Settings("PSJit", JitConfig(), False, None)
 
 
 def grad(fn: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Callable[..., Any]:
@@ -52,7 +47,8 @@ def vjp(fn: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], tuple[
         return run_forward(function, args)
 
     result, backward, residuals = compiled(forward, fn)(*args)
-    config, inputs, outputs = _options(fn).config, map_leaves(type, args), map_leaves(lambda _: ..., result)
+    config = settings_of(function_in(fn)).config
+    inputs, outputs = map_leaves(type, args), map_leaves(lambda _: ..., result)
     shapes = [np.shape(leaf) for leaf in leaves(result)]
 
     def pullback(gradient: Any) -> tuple[Any, ...]:
@@ -129,21 +125,17 @@ def function_in(fn: Any) -> Any:
     return method if isinstance(method, FunctionType | Jitted) and not isinstance(fn, Jitted) else fn
 
 
-def _options(fn: Any) -> Settings:
-    inner = function_in(fn)
-    return replace(inner._cache.definition.settings, signature=None) if isinstance(inner, Jitted) else _DEFAULTS
-
-
 @functools.lru_cache(maxsize=1024)
 def _own_code(wrapper: CodeType, name: str, *_key: Any) -> CodeType:
     return wrapper.replace(co_qualname=name)
 
 
-def compiled(wrapper: Any, fn: Any, key: Hashable = None) -> Jitted:
+def compiled(wrapper: Any, fn: Any, key: Hashable = None, warns: bool = True) -> Jitted:
     """Compile a wrapper of `fn`, with variants and counts of its own, whatever `JITFRONT_DISABLE` says."""
     if not callable(fn):
         raise TypeError(f"a gradient needs a function, not a {type(fn).__name__}")
-    inner, options = function_in(fn), _options(fn)
+    inner = function_in(fn)
+    options = replace(settings_of(inner), signature=None)
     inner = inner.py_func if isinstance(inner, Jitted) else inner
     origin: Any = (
         inner.__code__ if isinstance(inner, FunctionType) else inner if isinstance(inner, Hashable) else type(inner)
@@ -153,9 +145,5 @@ def compiled(wrapper: Any, fn: Any, key: Hashable = None) -> Jitted:
     wrapper.__qualname__ = name
     if not options.config.fullgraph:  # past the limit there is no Python to run instead
         options = replace(options, config=replace(options.config, recompile_limit=sys.maxsize))
-    cache = definition_of(wrapper, options).cache_for(None)
-    if isinstance(inner, FunctionType) and _first_wrapped.setdefault(cache, weakref.ref(inner))() is inner:
-        cache._first_function = None  # only the wrapper was created again, which is no cause for a warning
-    decorate = Decorator(options.mode, options.config, False, None, None)
-    jitted = wrapper.compiled = Jitted(as_user_code(wrapper), cache, decorate)
+    jitted = wrapper.compiled = jit_wrapper(as_user_code(wrapper), inner, options, warns)
     return jitted

@@ -42,9 +42,7 @@ def _operation(function: Callable[..., Any], name: str | None) -> Callable[..., 
         only_compiled()
         return function(*arguments, **keywords)
 
-    jitted = compiled(operation, function, name)
-    jitted._cache.definition.warned.add("recompiling")  # all of the user's lines share it
-    return jitted
+    return compiled(operation, function, name, warns=False)  # all of the user's lines share it
 
 
 def _unwrapped(value: Any, found: list[Tensor], writeable: bool = True) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -42,11 +42,10 @@ class Detached:
         self,
         graph: Graph,
         inputs: Sequence[Parameter | Constant],
-        guards: Sequence[str],
         home: Location,
         must_be_writeable: bool,
     ) -> None:
-        self.guards, self.home, self.must_be_writeable = guards, home, must_be_writeable
+        self.home, self.must_be_writeable = home, must_be_writeable
         self.name = graph.name
         self.arrays: list[np.ndarray[Any, Any]] = []
         self.objects_passed: dict[Graph, list[Value]] = {}  # to each graph that is called
@@ -206,6 +205,15 @@ def _root(array: Value) -> Value:
     return array
 
 
+def _measured_objects(value: Value) -> Iterator[Value]:
+    """The objects of the arrays from whose sizes it is computed."""
+    if size := value.made_by("dim"):
+        yield from unboxing.operands if (unboxing := _root(size.operands[0]).made_by("unbox")) else ()
+    elif value.op is not None:
+        for operand in value.op.operands:
+            yield from _measured_objects(operand)
+
+
 class _Outermost(_Detacher):
     """The specialiser took the arguments to be writeable, so their checks are put back here."""
 
@@ -243,8 +251,10 @@ class _Outermost(_Detacher):
         return results
 
     def failed_guard(self, op: Op) -> Tree:
-        for old, parameter in self.declared.items():
-            if self.whole.guards[op.attributes["number"]] == f"{parameter.name} fits the signature":
+        """Only the signature puts a guard on a parameter's sizes. Of two that must agree, the later is to blame."""
+        measured = set(_measured_objects(op.operands[0]))
+        for old, parameter in reversed(self.declared.items()):
+            if old in measured:
                 shape = self.builder.shape(self.typed[old])
                 return self.mismatch(old, "has shape ", shape, f", but the signature says {parameter.shape}")
         return self.needs_python(op)

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 import jitfront.dispatch.compiler  # noqa: F401 - fills the registry
-from jitfront.dispatch.config import JitConfig
-from jitfront.dispatch.definition import Settings
+from jitfront.dispatch.internal import frozen_by, settings_of
 from jitfront.dispatch.jitted import Jitted, JittedInstance
 from jitfront.errors import CompileError, SignatureError
 from jitfront.ir.builder import reference
@@ -33,18 +32,14 @@ def jitted_in(target: Any) -> Jitted | None:
     return function if isinstance(function, Jitted) else None
 
 
-def settings_of(target: Any) -> Settings:
-    jitted = jitted_in(target)
-    return jitted._cache.definition.settings if jitted else Settings("PSJit", JitConfig(), False, None)
-
-
 def _unbound(target: Any) -> tuple[Any, tuple[Any, ...]]:
     target = target.func if type(target) is JittedInstance else target
     return (target.__func__, (target.__self__,)) if type(target) is MethodType else (target, ())
 
 
 def extract(target: Any, input_signature: Sequence[Any] | None = None, name: str | None = None) -> Program:
-    (function, receivers), jitted, settings = _unbound(target), jitted_in(target), settings_of(target)
+    (function, receivers), jitted = _unbound(target), jitted_in(target)
+    settings = settings_of(jitted)
     function = jitted.py_func if jitted else function
     if not isinstance(function, FunctionType):
         raise TypeError(f"expected a Python function or method, not a {type(target).__name__}")
@@ -57,7 +52,7 @@ def extract(target: Any, input_signature: Sequence[Any] | None = None, name: str
         refuse("a generator or coroutine", home)
     parameters, examples = _arguments(function, receivers, signature, home)
 
-    frozen = dict(jitted._cache._frozen or {}) if jitted else {}
+    frozen = frozen_by(jitted)
     policy = Policy(
         fullgraph=True,
         mode=settings.mode,
@@ -75,7 +70,7 @@ def extract(target: Any, input_signature: Sequence[Any] | None = None, name: str
     found.graph.name = name or function.__name__
     inputs: list[Parameter | Constant] = [parameters.get(key) or reference(x) for key, x in examples.items()]
     codes = [code, *(entry[0] for entry in frozen.values() if isinstance(entry, tuple))]
-    detached = Detached(found.graph, [reference(function), *inputs], found.guards, home, _mention(codes, "writeable"))
+    detached = Detached(found.graph, [reference(function), *inputs], home, _mention(codes, "writeable"))
 
     stored = zip(detached.graph.body.arguments[len(parameters) :], detached.arrays)
     blocks = [array.transpose(value.array_type.order).tobytes() for value, array in stored]

@@ -1,0 +1,36 @@
+"""All that gradients and saving need from dispatch beyond `jit` itself."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Hashable
+from types import FunctionType
+from typing import Any
+
+from jitfront.dispatch.config import JitConfig
+from jitfront.dispatch.decorator import Decorator
+from jitfront.dispatch.definition import Cache, Settings, definition_of
+from jitfront.dispatch.jitted import Jitted
+
+_DEFAULTS = Settings("PSJit", JitConfig(), False, None)
+_first_wrapped: weakref.WeakKeyDictionary[Cache, weakref.ref[FunctionType]] = weakref.WeakKeyDictionary()
+
+
+def settings_of(function: Any) -> Settings:
+    """The defaults, for one that is not jitted."""
+    return function._cache.definition.settings if isinstance(function, Jitted) else _DEFAULTS
+
+
+def frozen_by(function: Any) -> dict[Hashable, Any]:
+    """A copy of what `compile_once` has frozen so far."""
+    return dict(function._cache._frozen or {}) if isinstance(function, Jitted) else {}
+
+
+def jit_wrapper(wrapper: FunctionType, wrapped: Any, settings: Settings, warns: bool) -> Jitted:
+    """Compile whatever `JITFRONT_DISABLE` says. It only counts as created again if `wrapped` was."""
+    cache = definition_of(wrapper, settings).cache_for(None)
+    if not warns:
+        cache.definition.warned.add("recompiling")
+    if isinstance(wrapped, FunctionType) and _first_wrapped.setdefault(cache, weakref.ref(wrapped))() is wrapped:
+        cache._first_function = None
+    return Jitted(wrapper, cache, Decorator(settings.mode, settings.config, False, None, None))
