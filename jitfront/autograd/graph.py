@@ -7,6 +7,7 @@ import itertools
 import os
 import sys
 from collections.abc import Callable, Sequence
+from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,9 +23,13 @@ _OUR_FILES = os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirnam
 
 def user_line() -> tuple[str, int]:
     frame = sys._getframe(1)
-    while frame.f_back and frame.f_code.co_filename.startswith(_OUR_FILES):
+    while frame.f_back and (frame.f_code.co_filename.startswith(_OUR_FILES) or _is_standard(frame)):
         frame = frame.f_back
     return frame.f_code.co_filename, frame.f_lineno
+
+
+def _is_standard(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).partition(".")[0] in sys.stdlib_module_names
 
 
 class Memory:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -11,7 +12,8 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from jitfront.autograd import operations
-from jitfront.autograd.graph import Edge, Gradient, Leaf, Memory, Node, fitted, propagate
+from jitfront.autograd.conversions import is_deliberate
+from jitfront.autograd.graph import Edge, Gradient, Leaf, Memory, Node, fitted, propagate, user_line
 from jitfront.autograd.mode import state
 from jitfront.autograd.sparse import Array, SparseGrad, total
 
@@ -215,6 +217,13 @@ class Tensor(NDArrayOperatorsMixin):
         return bool(self._array)
 
     def __float__(self) -> float:
+        edge = None if state.pauses else self._history()
+        if edge is not None and not edge.node._freed and not is_deliberate(sys._getframe().f_back):
+            file, line = user_line()
+            raise RuntimeError(
+                f'a tensor that requires grad becomes a Python number in "{file}", line {line}, which loses its '
+                "gradient; use NumPy's functions and tensors, or tensor.item() where none is wanted"
+            )
         return float(self._array.item())
 
     def __int__(self) -> int:

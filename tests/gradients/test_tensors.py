@@ -2,7 +2,10 @@
 
 import copy
 import gc
+import logging
+import math
 import pickle
+import statistics
 import threading
 import weakref
 
@@ -283,3 +286,47 @@ def test_a_training_step_inside_jit(x, mode):
     assert_allclose(losses, (X @ X) / [1, 4, 16])
     with pytest.raises(CompileError, match="tensor"):
         jit(step, mode=mode, fullgraph=True)(x)
+
+
+def into_an_array(t):
+    out = np.zeros(2)
+    out[0] = t
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda t: math.sin(t),
+        lambda t: math.pow(t, float(len(X))),
+        lambda t: [*map(math.exp, [t])],
+        lambda t: math.sqrt(t) if math.isfinite(t) else 0.0,
+        lambda t: statistics.fmean([t, t]),
+        into_an_array,
+    ],
+)
+def test_python_cannot_take_a_number_unasked(convert, x):
+    t = x.sum()
+    with pytest.raises((RuntimeError, ValueError)) as caught:  # NumPy wraps the error
+        convert(t)
+    assert f'"{__file__}", line' in str(caught.value.__cause__ or caught.value)
+    with no_grad():
+        convert(t)
+    t.backward()
+    convert(t)  # no gradient can pass through it any more
+
+
+def log(loss, to_number=float):
+    texts = ["%.2f" % loss, f"{loss:.2f}", logging.makeLogRecord({"msg": "%.2f", "args": (loss,)}).getMessage()]  # noqa: UP031
+    numbers = [float(loss), loss.item(), to_number(loss), math.log(math.exp(float(loss)))]
+    return {*texts, *(f"{number:.2f}" for number in numbers)}, math.isnan(loss)
+
+
+def test_a_loss_can_be_logged(x, mode):
+    expected = {f"{X.sum():.2f}"}, False
+    assert log(x.sum()) == jit(log, mode=mode)(x.sum()) == expected
+    assert list(map(float, [x.sum()])) == [pytest.approx(X.sum())]
+    take = iter([x.sum()] * 4).__next__  # so that compiled code only sees an object
+    assert jit(lambda: (X.sum(), log(take())), mode=mode)()[1] == expected
+    assert jit(lambda n: n**9 and log(take()), mode=mode, dynamic=True)(10**5) == expected
+    with pytest.raises(RuntimeError, match="loses its gradient"):
+        jit(lambda: X.sum() * math.sin(take()), mode=mode)()
