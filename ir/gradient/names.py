@@ -143,7 +143,7 @@ class Names:
             return self._arrive(self.owners[op.target], op.operands, now)
         if op.name in ("reshape", "sized") and self.of(op.result) is op.result and op.result not in self.inputs:
             self._arrivals.append((op, op.results, op.operands[:1]))
-        elif op.name in DESCRIBING or op.name == "raise":
+        elif op.name in DESCRIBING or op.name in ("raise", "exit"):
             return None
         used = [self.of(x) for x in (*op.operands, *(load.operands[0] for load in loads_in(op))) if is_storage(x)]
         for name in used:

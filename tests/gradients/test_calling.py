@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import heapq
 import inspect
 import pickle
 import statistics
@@ -157,6 +158,51 @@ def test_the_result_of_python_beside_the_path(mode):
     np.testing.assert_allclose(gradient(X, X + 2), expected)
     np.testing.assert_allclose(jit(lambda x: gradient(x, x + 2), mode=mode)(X), expected)
     np.testing.assert_allclose(vjp(lambda x: f(x, X + 2), X)[1](1.0)[0], expected)
+
+
+class Problem:
+    def __init__(self):
+        self.calls, self.seen, self.rng, self.batches = 0, [], np.random.default_rng(0), iter([X, X + 1, 2.0, 3.0])
+
+    def loss(self, x):
+        turn, count = self.calls, len(self.seen)
+        self.calls += 1
+        self.seen.append(turn)
+        print("turn", turn)
+        noise = self.rng.normal(size=len(x)) + np.random.default_rng(1).random(len(x)) + self.rng.random()
+        for _ in range(2):
+            noise = noise * next(self.batches)
+        return (x * noise).sum() * statistics.fmean([turn, count, 1])
+
+
+def test_starting_again_for_a_new_type_does_nothing_twice(mode, capsys):
+    ours, theirs = Problem(), Problem()
+    gradient = value_and_grad(jit(ours.loss, mode=mode))
+    for turn in range(2):
+        value, by_x = gradient(X)
+        assert capsys.readouterr().out == f"turn {turn}\n"
+        np.testing.assert_allclose([value, by_x @ X], theirs.loss(X))
+        assert (ours.calls, ours.seen, ours.rng.random()) == (theirs.calls, theirs.seen, theirs.rng.random())
+        capsys.readouterr()
+
+
+def test_what_cannot_be_repeated_is_an_error():
+    rng, queue = np.random.default_rng(0), [1.0, 2.0]
+
+    def shuffles(x):
+        order = np.arange(20)
+        rng.shuffle(order)
+        return x * statistics.fmean([1, 2]) * order[0]
+
+    def pops(x):
+        return x * queue.pop() * statistics.fmean([1, 2])
+
+    def pushes(x):
+        return x * len(queue) * (heapq.heappush(queue, 0.0) is None) * statistics.fmean([1, 2])
+
+    for f in (shuffles, pops, pushes):
+        with pytest.raises(CompileError, match="start again"):
+            grad(f)(1.0)
 
 
 def test_recursion_to_a_fixed_depth_and_outlined_helpers(mode):

@@ -6,22 +6,21 @@ import copy
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 from jitfront.autograd.backward import Backward
 from jitfront.autograd.errors import GradientError
 from jitfront.ir.arrays import underlying
-from jitfront.ir.builder import known, reference
+from jitfront.ir.builder import reference
 from jitfront.ir.graph import Location, Op, Region, Value
-from jitfront.ir.structure import body, statements
+from jitfront.ir.structure import statements
 from jitfront.ir.types import BOOL, F64, OBJECT, ArrayType
+from jitfront.library.gradients import restarting
 from jitfront.library.gradients.trees import Tree
 from jitfront.specialise.calls import Calls
 from jitfront.specialise.context import Context, Registers
-from jitfront.specialise.expecting import Learner
 from jitfront.specialise.interpreter import inline
 from jitfront.specialise.signals import Diverged, Unsupported
 from jitfront.specialise.values import (
@@ -69,15 +68,20 @@ def trace(ctx: Context, inputs: list[Value], run: Callable[[], T], is_outermost:
         raise Unsupported("a gradient inside `try` or `with`")
     ctx.learning |= bool(ctx.fallbacks)  # so that it is never judged faster to leave it all to Python
     exits = [op for op in statements(region) if op.name == "exit"]
-    lessons = [op for op in exits if any(isinstance(known(x), Learner) for x in op.operands)]
+    lessons = [op for op in exits if restarting.learners_of(op)]
     if lessons:
         refuse_python(region, inputs)
         names = Names(region, inputs, ())
         if not is_outermost:
             raise Unsupported("a gradient of a function that uses the result of a call to Python")
-        if not any(names.is_reachable(name) and not name.made_by("alloc", "map") for _, name in names.writes):
-            _start_again_after(ctx, region, lessons)
-            exits = [op for op in exits if op not in lessons]
+        if any(names.is_reachable(name) and not name.made_by("alloc", "map") for _, name in names.writes):
+            lessons = []
+    if is_outermost and (lessons or any(ctx.history.results.values())):  # this may be the first run, or the second
+        journal = restarting.keep_journal(region)
+        for op in lessons:
+            error = GradientError(_LEAVES, *(op.location or ("?", 0)), HINT)
+            restarting.start_again(region, op, journal, ctx.entry.region.arguments, error)
+            exits.remove(op)
     for op in exits:
         _make_raise(op, _LEAVES, op.location, HINT)
     if not found:
@@ -93,33 +97,6 @@ def refuse_python(region: Region, inputs: Sequence[Value]) -> None:
     from jitfront.ir.gradient.names import Names
 
     Activity(Names(region, inputs, ()), inputs, ())
-
-
-def _start_again_after(ctx: Context, region: Region, lessons: Sequence[Op]) -> None:
-    """Each exit shows the type of what came from Python. It still does, and then the call is made anew."""
-    for holder in (region, *(body(op) for op in statements(region) if op.region)):
-        if holder.ops and (op := holder.ops[-1]) in lessons:
-            learners = [known(x) for x in op.operands if isinstance(known(x), Learner)]
-            error = GradientError(_LEAVES, *(op.location or ("?", 0)), HINT)
-            again = _Again(learners, sum(len(x.seen) for x in learners), error)
-            recipe = ("tuple", *op.attributes["recipe"][2:])
-            shown = Op("box", op.operands, [OBJECT], {"recipe": recipe}, location=op.location)
-            op.operands = [reference(again), shown.result, *ctx.entry.region.arguments]
-            op.attributes = {"recipe": ("call", *(("value", k) for k in range(len(op.operands))))}
-            holder.ops.insert(-1, shown)
-
-
-@dataclass(frozen=True, eq=False)
-class _Again:
-    learners: Sequence[Learner]
-    forms: int  # how many they had seen when this code was compiled
-    error: GradientError
-
-    def __call__(self, _shown: object, wrapper: Any, args: tuple[Any, ...], kwargs: Any = None) -> Any:
-        if sum(len(x.seen) for x in self.learners) == self.forms:
-            raise copy.copy(self.error)
-        self.learners[0].on_learning()
-        return wrapper.compiled(*args, **kwargs or {})
 
 
 def _make_raise(op: Op, reason: str, location: Location | None, hint: str) -> None:
