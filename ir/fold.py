@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -29,6 +30,8 @@ _NOT_IN_NUMPY: dict[str, Callable[..., Any]] = {
     "add_overflows": _overflows(operator.add),
     "subtract_overflows": _overflows(operator.sub),
     "multiply_overflows": _overflows(operator.mul),
+    "erf": np.vectorize(math.erf, [float]),
+    "erfc": np.vectorize(math.erfc, [float]),
     "cast": lambda x: x,
     "bounded": lambda x: x,
     "select": np.where,

@@ -79,6 +79,8 @@ ELEMENTWISE: dict[str, Elementwise] = {
     **_table("sin cos tan sinh cosh arcsin arccos arctan arcsinh arccosh arctanh", Elementwise(1, "fc", cost=60)),
     **_table("exp2 expm1 log2 log10 log1p cbrt", Elementwise(1, "f", cost=60)),
     **_table("arctan2 hypot nextafter", Elementwise(2, "f", cost=60)),
+    # Not ufuncs: as in Python's `math`.
+    **_table("erf erfc", Elementwise(1, "f", cost=60)),
     # Not ufuncs: whether the exact result of two i64 lies outside i64.
     **_table("add_overflows subtract_overflows multiply_overflows", Elementwise(2, "i", "bool")),
 }

@@ -97,7 +97,7 @@ def _contest_without_nan(g: Term, x: Term, y: Term, r: Term) -> tuple[Term, Term
     return where(_equal(x, r), share, 0), where(_equal(y, r), share, 0)
 
 
-_LN2, _LN10 = math.log(2), math.log(10)
+_LN2, _LN10, _ERF_SLOPE = math.log(2), math.log(10), 2 / math.sqrt(math.pi)
 
 STEPS = frozenset(("floor", "ceil", "trunc", "rint", "sign", "floor_divide"))
 """Constant between their jumps, so no gradient passes through them."""
@@ -127,6 +127,8 @@ SCALAR_RULES: dict[str, Callable[..., tuple[Term | None, ...]]] = {
     "sqrt": lambda g, x, r: (g / (r * 2),),
     "cbrt": lambda g, x, r: (g / (r * r * 3),),
     "exp": lambda g, x, r: (g * r,),
+    "erf": lambda g, x, r: (g * (call("exp", -(x * x)) * _ERF_SLOPE),),
+    "erfc": lambda g, x, r: (g * (call("exp", -(x * x)) * -_ERF_SLOPE),),
     "exp2": lambda g, x, r: (g * (r * _LN2),),
     "expm1": lambda g, x, r: (g * call("exp", x),),
     "log": lambda g, x, r: (g / x,),

@@ -1,5 +1,7 @@
 """Each derivative rule, to first and second order."""
 
+import math
+
 import numpy as np
 import pytest
 from gradients.differences import assert_gradients, check, sample
@@ -12,7 +14,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::jitfront.RecompileWarning")  # 
 
 X, Y = sample(5, low=-0.9, high=0.9), sample(5, seed=1, low=-0.9, high=0.9)
 SHIFTS = dict.fromkeys(("sqrt", "log", "log2", "log10", "power", "arccosh"), 2)
-UFUNCS = sorted({*SCALAR_RULES, *STEPS} - {"select", "cast"})
+UFUNCS = sorted({*SCALAR_RULES, *STEPS} - {"select", "cast", "erf", "erfc"})
 
 
 def test_every_float_operation_is_accounted_for():
@@ -30,6 +32,10 @@ def test_ufunc(name):
         return (ufunc(x + shift, y) * y).sum()
 
     check(f, (X, Y))
+
+
+def test_error_functions():
+    check(lambda x, y: math.erf(x[0] * y[1]) * math.erfc(x[2] + y[3]), (X, Y))
 
 
 def directional(f):
