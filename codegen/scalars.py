@@ -5,8 +5,9 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 
-from jitfront.codegen.arithmetic.complexes import COMPLEX, Complex, choose
-from jitfront.codegen.arithmetic.floats import FLOAT, INLINE, SMALL_POWERS
+from jitfront.codegen.arithmetic import powers
+from jitfront.codegen.arithmetic.complexes import COMPLEX, INLINE_COMPLEX, Complex, choose
+from jitfront.codegen.arithmetic.floats import FLOAT, INLINE
 from jitfront.codegen.arithmetic.integers import INTEGER, LOGICAL
 from jitfront.codegen.arithmetic.lanes import Lanes, Site, lane_count, shuffle, vector_type
 from jitfront.codegen.emit import Function, Number, Pair, Val, register_type
@@ -75,8 +76,8 @@ def has_vector_form(op: Op) -> bool:
     if op.name not in ELEMENTWISE or _is_multiplied_out(op):
         return True
     kind = op.operands[0].scalar_type.kind
-    if kind == "c" and op.name == "sqrt":
-        return False
+    if op.name in INLINE_COMPLEX or (kind in "iu" and op.name in ("floor_divide", "remainder")):
+        return True
     name = "fmod" if op.name in ("floor_divide", "remainder") else op.name
     return ELEMENTWISE[name].cost <= ELEMENTWISE["sqrt"].cost or (kind == "f" and name in INLINE)
 
@@ -88,7 +89,7 @@ def _is_multiplied_out(op: Op) -> bool:
         return False
     type = last.scalar_type
     if op.name == "power":
-        return type.is_integer or last.value in (SMALL_POWERS if type.kind == "f" else (1, 2, 3))
+        return type.is_integer or (powers.is_small(last.value) if type.kind == "f" else last.value in (1, 2, 3))
     divides = type.is_integer and op.name in ("floor_divide", "remainder", "fmod")
     return divides and (type.itemsize < 8 or last.value.bit_count() == 1)
 

@@ -8,8 +8,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
+from jitfront.codegen.arithmetic import exponential, trigonometric
 from jitfront.codegen.arithmetic.floats import FLOAT
-from jitfront.codegen.arithmetic.lanes import PURE, Lanes, libm, per_lane, repeat_while
+from jitfront.codegen.arithmetic.lanes import PURE, Lanes, per_lane, repaired, repeat_while
+from jitfront.codegen.arithmetic.series import bias
 
 _EXACT_POWERS = 100  # NumPy multiplies out whole exponents below this
 
@@ -18,6 +20,10 @@ _EXACT_POWERS = 100  # NumPy multiplies out whole exponents below this
 class Complex:
     real: Lanes
     imag: Lanes
+
+    @property
+    def parts(self) -> tuple[Lanes, Lanes]:
+        return self.real, self.imag
 
     def like(self, real: float, imag: float = 0.0) -> Complex:
         return Complex(self.real.like(real), self.real.like(imag))
@@ -63,9 +69,48 @@ def _libm(name: str, *operands: Complex) -> Complex:
     return Complex(*per_lane(call, *(part for z in operands for part in (z.real, z.imag))))
 
 
+def _exp(z: Complex) -> tuple[Complex, Lanes]:
+    size, (sine, cosine) = exponential.exp(z.real), trigonometric.sin_and_cos(z.imag)
+    rare = exponential.is_near_overflow(z.real) | trigonometric.is_far(z.imag) | z.is_nan()
+    return Complex(size * cosine, size * sine), rare
+
+
+def _sqrt(z: Complex) -> tuple[Complex, Lanes]:
+    x, y, limit = abs(z.real), abs(z.imag), 2.0 ** (bias(z.real) * 2 // 5)
+    larger = ((x.fma(x, y * y).sqrt() + x) * 0.5).sqrt()
+    smaller, left = y / (larger * 2), z.real < 0
+    root = Complex(left.where(smaller, larger), left.where(larger, smaller).with_sign_of(z.imag))
+    return root, ~((x + y < limit) & (x + y > 1 / limit))
+
+
+def _log(z: Complex) -> tuple[Complex, Lanes]:
+    """Near the unit circle the square of the size, less one, is found without cancelling."""
+    x, y, limit = abs(z.real), abs(z.imag), 2.0 ** (bias(z.real) * 2 // 5)
+    larger, smaller = x.at_least(y), x.at_most(y)
+    square = larger.fma(larger, smaller * smaller)
+    near = (square > 0.5) & (square < 2)
+    excess = (larger - 1).fma(larger + 1, smaller * smaller)
+    rounded = near.where(excess + 1, square)
+    size = exponential.log(rounded, near.where((excess - (rounded - 1)) / rounded, 0)) * 0.5
+    return Complex(size, trigonometric.arctan2(z.imag, z.real)), ~((x + y < limit) & (x + y > 1 / limit))
+
+
+INLINE_COMPLEX = {"exp": _exp, "sqrt": _sqrt, "log": _log}
+"""Each gives a result, and the lanes for which the C library is called after all."""
+
+
+def _math(name: str, z: Complex) -> Complex:
+    site, symbol = z.real.site, "c" + name.replace("arc", "a")
+    if name not in INLINE_COMPLEX or not site.in_kernel or not site.has_fma:
+        return _libm(symbol, z)
+    result, rare = INLINE_COMPLEX[name](z)
+    library = site.helper(f"{symbol}_by_lane", lambda *parts: _libm(symbol, Complex(*parts)).parts, *z.parts)
+    return Complex(*repaired(result.parts, rare, lambda: library(*z.parts)))
+
+
 def _absolute(z: Complex) -> Lanes:
     if not z.real.site.in_kernel:
-        return libm("hypot", z.real, z.imag)
+        return FLOAT["hypot"](z.real, z.imag)
     x, y = abs(z.real), abs(z.imag)
     wide = x > y
     larger, smaller = wide.where(x, y), wide.where(y, x)
@@ -164,7 +209,7 @@ COMPLEX: dict[str, Callable[..., Lanes | Complex]] = {
     "isinf": lambda z: z.real.is_infinite() | z.imag.is_infinite(),
     "isfinite": lambda z: (abs(z.real) < math.inf) & (abs(z.imag) < math.inf),
     **{
-        name: partial(_libm, "c" + name.replace("arc", "a"))
+        name: partial(_math, name)
         for name in "sqrt exp log sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh arctanh".split()
     },
 }

@@ -8,14 +8,13 @@ from fractions import Fraction
 
 from jitfront.codegen.arithmetic.lanes import Lanes
 from jitfront.codegen.arithmetic.series import LN2, LN10, Series, bias, nearest_whole, pieces, precision
+from jitfront.codegen.arithmetic.wide import Wide, wide_constant, wide_product, wide_sum
 
 _EXP = Series(lambda n: 1 / math.factorial(n + 2), -0.347, 0.347, 4, 9)  # (exp(r) - 1 - r) / r**2
 _FINE_EXP = replace(_EXP, double=10)
 _LOG = Series(lambda n: 2 / (2 * n + 3), 0, 0.0295, 2, 6)  # (2 atanh(s) - 2 s) / s**3, of s**2
 _FINE_LOG = Series(lambda n: 2 / (2 * n + 5), 0, 0.0295, 2, 7)  # the same without its first term, over s**2
-
-Wide = tuple[Lanes, Lanes]
-"""A number to twice the precision: a float, and a much smaller one to add to it."""
+_CBRT = Series(lambda n: math.prod((1 / 3 - k) / (k + 1) for k in range(n)), -0.293, 0.415, 4, 9)  # cbrt(1 + f)
 
 
 def _ln2(x: Lanes) -> list[float]:
@@ -118,20 +117,16 @@ def _in_domain(x: Lanes, logarithm: Lanes) -> Lanes:
     return (x > 0).where((x < math.inf).where(logarithm, x), x.equals(0).where(-math.inf, x.like(math.nan)))
 
 
-def _log(x: Lanes, correction: Lanes | None = None) -> Lanes:
+def log(x: Lanes, correction: Lanes | None = None) -> Lanes:
     exponent, m = _split(x)
     high, low = _ln2(x)
     rest = _log_near_one(m) if correction is None else _log_near_one(m) + correction
     return _in_domain(x, exponent.fma(high, exponent.fma(low, rest)))
 
 
-def log(x: Lanes) -> Lanes:
-    return _log(x)
-
-
 def log1p(x: Lanes) -> Lanes:
     rounded = x + 1
-    return _log(rounded, (x - (rounded - 1)) / rounded).with_sign_of(x)
+    return log(rounded, (x - (rounded - 1)) / rounded).with_sign_of(x)
 
 
 def log2(x: Lanes) -> Lanes:
@@ -144,44 +139,58 @@ def arctanh(x: Lanes) -> Lanes:
     return (log1p(size * 2 / (1 - size)) * 0.5).with_sign_of(x)
 
 
+def _log_of_sum(x: Lanes, excess: Lanes) -> Lanes:
+    """`log1p(excess)`; but `log(2 x)` for a huge x, whose square may have overflowed on the way to the excess."""
+    huge, rounded = x > 2.0 ** (precision(x) // 2 + 1), excess + 1
+    return log(huge.where(x, rounded), huge.where(float(LN2), (excess - (rounded - 1)) / rounded))
+
+
+def arcsinh(x: Lanes) -> Lanes:
+    size = abs(x)
+    return _log_of_sum(size, size + size * size / (size.fma(size, 1).sqrt() + 1)).with_sign_of(x)
+
+
+def arccosh(x: Lanes) -> Lanes:
+    above = (x < 1).where(math.nan, x - 1)
+    return _log_of_sum(x, above + above.fma(above, above * 2).sqrt())
+
+
 # The rest needs a fused multiply-add. It is accurate enough that a result which is a float, like 10 ** 2, is exact.
-
-
-def _wide_sum(larger: Lanes, smaller: Lanes) -> Wide:
-    total = larger + smaller
-    return total, smaller - (total - larger)
-
-
-def _wide_product(a: Wide, b: Wide) -> Wide:
-    product = a[0] * b[0]
-    return product, a[0].fma(b[1], a[1].fma(b[0], a[0].fma(b[0], -product)))
-
-
-def _wide_constant(x: Lanes, number: Fraction) -> Wide:
-    high, low = pieces(number, precision(x), precision(x))
-    return x.like(high), x.like(low)
 
 
 def _wide_log(x: Lanes) -> Wide:
     exponent, m = _split(x)
     f = m - 1
-    divisor, divisor_error = _wide_sum(x.like(2), f)
+    divisor, divisor_error = wide_sum(x.like(2), f)
     inverse = 1 / divisor
     near = f * inverse
     s = near, (-near).fma(divisor_error, (-near).fma(divisor, f)) * inverse
-    square = _wide_product(s, s)
-    third, third_error = _wide_constant(x, Fraction(2, 3))
-    factor, factor_error = _wide_sum(third, square[0] * _FINE_LOG(square[0]))
-    tail = _wide_product(_wide_product(square, s), (factor, factor_error + third_error))
+    square = wide_product(s, s)
+    third, third_error = wide_constant(x, Fraction(2, 3))
+    factor, factor_error = wide_sum(third, square[0] * _FINE_LOG(square[0]))
+    tail = wide_product(wide_product(square, s), (factor, factor_error + third_error))
     high, low = _ln2(x)
-    head, first_error = _wide_sum(exponent * high, near * 2)
-    total, second_error = _wide_sum(head, tail[0])
-    return _wide_sum(total, exponent.fma(low, s[1].fma(2, tail[1])) + (first_error + second_error))
+    head, first_error = wide_sum(exponent * high, near * 2)
+    total, second_error = wide_sum(head, tail[0])
+    return wide_sum(total, exponent.fma(low, s[1].fma(2, tail[1])) + (first_error + second_error))
 
 
 def log10(x: Lanes) -> Lanes:
-    high, low = _wide_product(_wide_log(x), _wide_constant(x, 1 / LN10))
+    high, low = wide_product(_wide_log(x), wide_constant(x, 1 / LN10))
     return _in_domain(x, high + low)
+
+
+def cbrt(x: Lanes) -> Lanes:
+    """A polynomial gives more than half of the bits, and a step of Newton's method the rest."""
+    exponent, m = _split(abs(x))
+    third, scale = nearest_whole(exponent, 1 / 3, bias(x))
+    rest = third.fma(-3, exponent)
+    cube, factor = ((rest > 0).where(by, (rest < 0).where(1 / by, x.like(1))) for by in (2, 2 ** (1 / 3)))
+    near = _CBRT(m - 1) * factor
+    square = near * near
+    excess = near.fma(near, -square).fma(near, square.fma(near, -(m * cube)))
+    size = (near - excess / (square * 3)) * _power_of_two(scale)
+    return ((abs(x) < math.inf) & x.differs(0)).where(size.with_sign_of(x), x)
 
 
 def _positive_power(x: Lanes, y: Lanes) -> Lanes:

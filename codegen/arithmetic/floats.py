@@ -5,24 +5,24 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
-from jitfront.codegen.arithmetic import exponential, trigonometric
-from jitfront.codegen.arithmetic.integers import power_by_squaring
+from jitfront.codegen.arithmetic import error_function, exponential, powers, trigonometric
 from jitfront.codegen.arithmetic.lanes import Lanes, libm
 from jitfront.codegen.arithmetic.series import precision
 
 _C_NAMES = {
     "power": "pow",
-    **{name: name for name in "exp exp2 expm1 log log2 log10 log1p cbrt hypot nextafter fmod".split()},
+    **{name: name for name in "exp exp2 expm1 log log2 log10 log1p cbrt erf erfc hypot nextafter fmod".split()},
     **{name: name.replace("arc", "a") for name in "sin cos tan arcsin arccos arctan arctan2".split()},
     **{name: name.replace("arc", "a") for name in "sinh cosh tanh arcsinh arccosh arctanh".split()},
 }
+_QUICK_IN_C = ("exp", "exp2", "log", "log2", "log10", "power", "cbrt", "arctan")  # for one number at a time
 
 
 class Inline(NamedTuple):
-    """A formula that kernels use in place of the C library."""
+    """A formula to use in place of the C library."""
 
     formula: Callable[..., Lanes]
     fails: Callable[..., Lanes] | None = None  # for which rare operands the library is called after all
@@ -56,6 +56,10 @@ INLINE = {
     "sinh": Inline(exponential.sinh, exponential.is_near_overflow),
     "cosh": Inline(exponential.cosh, exponential.is_near_overflow),
     "arctanh": Inline(exponential.arctanh),
+    "arcsinh": Inline(exponential.arcsinh),
+    "arccosh": Inline(exponential.arccosh),
+    "cbrt": Inline(exponential.cbrt, needs_fma=True),
+    "erf": Inline(error_function.erf),
     "sin": Inline(trigonometric.sin, trigonometric.is_far, needs_fma=True),
     "cos": Inline(trigonometric.cos, trigonometric.is_far, needs_fma=True),
     "tan": Inline(trigonometric.tan, trigonometric.is_far, needs_fma=True),
@@ -99,8 +103,15 @@ def _extreme(beats: Callable[[Lanes, Lanes], Lanes], keeps_nan: bool, a: Lanes, 
 
 def _math(name: str, *operands: Lanes) -> Lanes:
     site, inline = operands[0].site, INLINE.get(name)
-    if inline is None or not site.in_kernel or (inline.needs_fma and not site.has_fma):
+    if inline is None or (inline.needs_fma and not site.has_fma) or (name in _QUICK_IN_C and not site.in_kernel):
         return libm(_C_NAMES[name], *operands)
+    if site.in_kernel or inline.fails is None:
+        return _inline(name, *operands)
+    return site.helper(name, lambda *numbers: [_inline(name, *numbers)], *operands, inline=True)(*operands)[0]
+
+
+def _inline(name: str, *operands: Lanes) -> Lanes:
+    site, inline = operands[0].site, INLINE[name]
     result = inline.formula(*operands)
     if inline.fails is None:
         return result
@@ -108,31 +119,19 @@ def _math(name: str, *operands: Lanes) -> Lanes:
     return result.unless(inline.fails(*operands), lambda: library(*operands)[0])
 
 
-def _root(a: Lanes) -> Lanes:
-    """`a ** 0.5`, which differs from the square root at -0 and -inf."""
-    return a.equals(-math.inf).where(math.inf, abs(a.sqrt()))
-
-
-# At most three roundings each, and no step overflows or underflows unless the result does.
-SMALL_POWERS: dict[float, Callable[[Lanes], Lanes]] = {
-    0: lambda a: a.like(1),
-    1: lambda a: a,
-    2: lambda a: a * a,
-    3: lambda a: a * a * a,
-    4: lambda a: power_by_squaring(a, 4),
-    -1: lambda a: 1 / a,
-    -2: lambda a: power_by_squaring(1 / a, 2),
-    0.5: _root,
-    1.5: lambda a: _root(a) * abs(a),
-    -0.5: lambda a: 1 / _root(a),
-    -1.5: lambda a: 1 / _root(a) / abs(a),
-}
-
-
 def _power(a: Lanes, b: Lanes) -> Lanes:
-    if b.known in SMALL_POWERS and (a.site.in_kernel or b.known in (0, 1, 2)):
-        return SMALL_POWERS[b.known](a)
-    return _math("power", a, b)
+    if b.known in powers.ROUNDED_ONCE:
+        return powers.ROUNDED_ONCE[b.known](a)
+    if b.known is not None and powers.is_small(b.known) and a.site.has_fma:
+        return powers.small_power(a, b.known)
+    if b.known is not None or not a.site.in_kernel:
+        return _math("power", a, b)
+
+    # An exponent that is an argument is most often one of those, for which NumPy too has shortcuts.
+    result, tests = a.like(1), {exponent: b.equals(exponent) for exponent in powers.ROUNDED_ONCE}
+    for exponent, test in tests.items():
+        result = result.unless(test, partial(powers.ROUNDED_ONCE[exponent], a), rare=False)
+    return result.unless(~reduce(operator.or_, tests.values()), lambda: _math("power", a, b), rare=False)
 
 
 FLOAT: dict[str, Callable[..., Lanes]] = {

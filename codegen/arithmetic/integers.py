@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 
+from jitfront.codegen.arithmetic.division import EXACT_BELOW, vector_quotient
 from jitfront.codegen.arithmetic.lanes import Lanes, per_lane, repeat_while, vector_type
 
 
@@ -50,6 +51,26 @@ def fmod(a: Lanes, b: Lanes) -> Lanes:
 def floor_divide(a: Lanes, b: Lanes) -> Lanes:
     if (shift := _exact_log2(b)) is not None:
         return a >> shift
+    if _by_reciprocal(a, b):
+        return _unless_large(vector_quotient(a, b), _divided_quotient, a, b)
+    return _divided_quotient(a, b)
+
+
+def _by_reciprocal(a: Lanes, b: Lanes) -> bool:
+    """LLVM does better for a constant divisor, up to 32 bits."""
+    return a.count > 1 and (b.known is None or a.width == 64)
+
+
+def _unless_large(result: Lanes, exactly: Callable[[Lanes, Lanes], Lanes], a: Lanes, b: Lanes) -> Lanes:
+    doubtful = [x for x in (a, b) if max(map(abs, _bounds(x))) >= EXACT_BELOW]
+    if not doubtful:
+        return result
+    offset = EXACT_BELOW * a.signed
+    large = reduce(operator.or_, [x + offset for x in doubtful]).compare("uge", EXACT_BELOW + offset)
+    return result.unless(large, lambda: exactly(a, b), rare=False)
+
+
+def _divided_quotient(a: Lanes, b: Lanes) -> Lanes:
     divisor = _safe_divisor(a, b)
     if _natural(a, b):
         quotient = a.binary("udiv", divisor)
@@ -69,6 +90,8 @@ def remainder(a: Lanes, b: Lanes) -> Lanes:
         return _wrap_once(a, b)
     if a.count == 1 and a.signed and a.width == 64 and least != most:
         return a.site.helper("remainder", _remainder_of_near_index, a, b, inline=True)(a, b)[0]
+    if _by_reciprocal(a, b):
+        return _unless_large(b.equals(0).where(0, a - vector_quotient(a, b) * b), _divided_remainder, a, b)
     return _divided_remainder(a, b)
 
 

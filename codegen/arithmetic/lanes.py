@@ -39,6 +39,12 @@ def shuffle(function: Function, a: Val, picks: Sequence[int], b: Val | None = No
     return function.value(vector_type(element_type(a), len(picks)), f"shufflevector {a}, {other}, {mask}")
 
 
+class Splat(Val):
+    """A vector that is known to hold one scalar in every lane."""
+
+    scalar: Val
+
+
 def splat(function: Function, value: Val, count: int) -> Val:
     """`value` in every lane, unless it is a vector already."""
     if count == lane_count(value):
@@ -46,7 +52,10 @@ def splat(function: Function, value: Val, count: int) -> Val:
     type = vector_type(value.type, count)
     if not value.text.startswith("%"):
         return Val(type, f"splat ({value})")
-    return shuffle(function, function.value(type, f"insertelement {type} poison, {value}, i32 0"), [0] * count)
+    first = function.value(type, f"insertelement {type} poison, {value}, i32 0")
+    result = Splat(*shuffle(function, first, [0] * count))
+    result.scalar = value
+    return result
 
 
 def extract(function: Function, value: Val, lane: int) -> Val:
@@ -143,6 +152,13 @@ class Lanes:
 
     def lane(self, lane: int) -> Lanes:
         return self.holding(extract(self.site.function, self.val, lane))
+
+    def mapped(self, formula: Callable[[Lanes], Lanes]) -> Lanes:
+        """`formula(self)`, computed only once if all lanes are known to be equal."""
+        if not isinstance(self.val, Splat):
+            return formula(self)
+        result = formula(self.holding(self.val.scalar))
+        return result.holding(splat(self.site.function, result.val, self.count))
 
     # Arithmetic
 
@@ -273,22 +289,29 @@ class Lanes:
         assert isinstance(model, Lanes)
         return model.instruction(f"select {self.val}, {model.like(a).val}, {model.like(b).val}")
 
-    def unless(self, exceptional: Lanes, repair: Callable[[], Lanes]) -> Lanes:
+    def unless(self, exceptional: Lanes, repair: Callable[[], Lanes], rare: bool = True) -> Lanes:
         """This, but `repair()` in the exceptional lanes. It runs only if there are any."""
-        function = self.site.function
-        mask = exceptional.val
-        if self.count > 1:
-            mask = function.call("i1", f"llvm.vector.reduce.or.v{self.count}i1", mask)
-        before = function.block
-        with function.when(mask, unlikely=True):
-            repaired, source = exceptional.where(repair(), self), function.block
-        result = function.fresh(self.val.type)
-        function.phi(function.block, result, [(self.val, before), (repaired.val, source)])
-        return self.holding(result)
+        return repaired([self], exceptional, lambda: [repair()], rare)[0]
 
 
 Operand = Lanes | float
 Call = Callable[..., list[Lanes]]
+
+
+def repaired(
+    usual: Sequence[Lanes], exceptional: Lanes, repair: Callable[[], Sequence[Lanes]], rare: bool = True
+) -> list[Lanes]:
+    """`Lanes.unless` for several values at once."""
+    function, mask = exceptional.site.function, exceptional.val
+    if exceptional.count > 1:
+        mask = function.call("i1", f"llvm.vector.reduce.or.v{exceptional.count}i1", mask)
+    before = function.block
+    with function.when(mask, unlikely=rare):
+        mended, source = [exceptional.where(new, old) for new, old in zip(repair(), usual)], function.block
+    results = [old.holding(function.fresh(old.val.type)) for old in usual]
+    for result, old, new in zip(results, usual, mended):
+        function.phi(function.block, result.val, [(old.val, before), (new.val, source)])
+    return results
 
 
 def per_lane(call: Call, *operands: Lanes) -> list[Lanes]:

@@ -44,6 +44,11 @@ def cos(x: Lanes) -> Lanes:
     return _turned(turns + 1, sine, cosine)
 
 
+def sin_and_cos(x: Lanes) -> tuple[Lanes, Lanes]:
+    turns, sine, cosine = _quarter_turns(x)
+    return x.equals(0).where(x, _turned(turns, sine, cosine)), _turned(turns + 1, sine, cosine)
+
+
 def tan(x: Lanes) -> Lanes:
     turns, sine, cosine = _quarter_turns(x)
     odd = (turns & 1).differs(0)

@@ -115,6 +115,28 @@ def test_integer_operations_by_constants(dtype):
     Kernels(write, values, parallel=False).check(values)
 
 
+@pytest.mark.parametrize("type", [type for type in SCALAR_TYPES if type.is_integer], ids=str)
+def test_vectors_divide_exactly_around_every_multiple(type):
+    rng, bits = np.random.default_rng(0), type.itemsize * 8
+
+    def of_any_size():
+        return np.frombuffer(rng.bytes(20000 * type.itemsize), type.dtype) >> rng.integers(0, bits, 20000, type.dtype)
+
+    x, y = of_any_size(), of_any_size()
+    if bits == 8:
+        x, y = (axis.ravel().astype(type.dtype) for axis in np.indices((256, 256)))
+    multiples = x - compute("remainder", [x, y], type)
+    given = np.concatenate([x, multiples, multiples - 1]), np.tile(y, 3)
+
+    def write(b, *arrays):
+        return [elementwise(b, partial(b.apply, name), *arrays) for name in ("floor_divide", "remainder")]
+
+    run = Kernels(write, *given, parallel=False)
+    assert "fdiv <" in run.llvm
+    for name, actual in zip(("floor_divide", "remainder"), run(*given)):
+        assert_identical(actual, compute(name, given, type), name)
+
+
 @pytest.mark.parametrize(("low", "high"), [(0, 9), (-5, 9), (-6, 9), (-5, 10), (-40, 40)])
 @pytest.mark.parametrize(("least", "most"), [(5, 5), (5, 7), (1, 7), (0, 7), (-3, 7)])
 def test_division_is_right_for_whatever_ranges_are_known(low, high, least, most):

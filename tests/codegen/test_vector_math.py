@@ -7,13 +7,15 @@ import pytest
 from kernel_graphs import CONSTANT, Kernels, assert_identical, elementwise, like
 
 from jitfront.codegen import backend
-from jitfront.codegen.arithmetic.floats import INLINE, SMALL_POWERS
+from jitfront.codegen.arithmetic.complexes import INLINE_COMPLEX
+from jitfront.codegen.arithmetic.floats import INLINE
 from jitfront.ir.ops import ELEMENTWISE
 
 pytestmark = pytest.mark.skipif(np.finfo(np.longdouble).nmant < 63, reason="needs a wider type than float64")
 
 DTYPES = [np.float32, np.float64]
 COUNT = 6000
+SMALL_POWERS = [0, 1, 2, 3, 5, 12, 31, 32, -1, -2, -3, -32, 0.5, 1.5, 2.5, 31.5, -0.5, -1.5, -2.5]
 
 
 def arguments(dtype, arity):
@@ -70,11 +72,21 @@ def worst_error(actual, exact):
     return np.max(np.ldexp(np.abs(actual[~special] - exact[~special]), limits.nmant - exponent))
 
 
+def long_erf(x):
+    """By a series whose terms all have one sign."""
+    total = term = x = np.clip(x, -7, 7)
+    for n in range(1, 150):
+        term = term * (2 * x * x) / (2 * n + 1)
+        total = total + term
+    return total * np.exp(-x * x) / np.sqrt(np.arctan(np.longdouble(1)))
+
+
 def measure(name, dtype):
     with np.errstate(all="ignore"):
         given = arguments(dtype, ELEMENTWISE[name].arity)
         run = Kernels(lambda b, *xs: [elementwise(b, partial(b.apply, name), *xs)], *given, parallel=False)
-        return worst_error(run(*given)[0], getattr(np, name)(*(x.astype(np.longdouble) for x in given)))
+        exact = long_erf if name == "erf" else getattr(np, name)
+        return worst_error(run(*given)[0], exact(*(x.astype(np.longdouble) for x in given)))
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -106,6 +118,36 @@ def test_constant_powers(dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
+def test_run_time_exponents_that_have_shortcuts(dtype):
+    with np.errstate(all="ignore"):
+        (x,) = arguments(dtype, 1)
+        run = Kernels(lambda b, *xs: [elementwise(b, partial(b.apply, "power"), *xs)], x, x, parallel=False)
+        for exponents in ([2], [0.5], [-1], [0, 1, 2, -1, 0.5, 0.7, np.nan]):
+            y = np.resize(np.array(exponents, dtype), len(x))
+            assert worst_error(run(x, y)[0], np.power(x.astype(np.longdouble), y)) <= 4, exponents
+
+
+def measure_complex(name, dtype):
+    """In ULP of the magnitude."""
+    with np.errstate(all="ignore"):
+        x, y = arguments(dtype, 2)
+        z = np.empty(len(x), np.result_type(dtype, 1j))
+        z.real, z.imag = x, y
+        z = np.concatenate([z, np.exp(1j * x[np.isfinite(x)]), 1 + z * 2.0**-20])
+        (actual,) = Kernels(lambda b, z: [elementwise(b, partial(b.apply, name), z)], z, parallel=False)(z)
+        exact = getattr(np, name)(z.astype(np.clongdouble))
+        size = np.abs(exact).astype(dtype)
+        finite = np.isfinite(size)
+        return np.max(np.abs(actual - exact)[finite] / np.spacing(size[finite]))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("name", INLINE_COMPLEX)
+def test_complex_error_is_within_four_ulp(name, dtype):
+    assert measure_complex(name, dtype) <= 4
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
 def test_results_that_people_expect_to_be_exact(dtype):
     def apply(name, *operands):
         given = [np.array(x, dtype).ravel() for x in np.broadcast_arrays(*operands)]
@@ -117,6 +159,7 @@ def test_results_that_people_expect_to_be_exact(dtype):
     assert apply("log10", [10**k for k in range(11)]) == list(range(11))
     pairs = [(x, y) for x in range(-300, 300) for y in range(34) if abs(x**y) < 2 ** (np.finfo(dtype).nmant + 1)]
     assert apply("power", *zip(*pairs)) == [x**y for x, y in pairs]
+    assert apply("cbrt", [k**3 for k in whole]) == whole
     assert apply("hypot", [3, 5, 20], [4, 12, 21]) == [5, 13, 29]
     assert apply("exp", [0]) == apply("cos", [0]) == apply("sin", [np.pi / 2]) == apply("tanh", [50]) == [1]
 

@@ -14,13 +14,14 @@ from jitfront.library.primitives import unsupported, usually
 from jitfront.specialise.boxing import box
 from jitfront.specialise.context import Context
 from jitfront.specialise.registry import intrinsic, overload, rule
-from jitfront.specialise.values import Abstract, Built, Const, Object, make_tuple
+from jitfront.specialise.values import Abstract, Built, Const, Object, as_scalar, make_tuple, python_number
 
 _MAY_OVERFLOW = {"exp": np.exp, "exp2": np.exp2, "expm1": np.expm1, "sinh": np.sinh, "cosh": np.cosh}
 _OTHERS = {
     **{name: getattr(np, name) for name in "sqrt cbrt log2 log10 log1p sin cos tan tanh fabs fmod copysign".split()},
     **{name: getattr(np, f"arc{name[1:]}") for name in "asin acos atan asinh acosh atanh atan2".split()},
 }
+_NEVER_FAIL = (np.cbrt, np.tanh, np.fabs, np.copysign, np.arcsinh, np.arctan, np.arctan2)
 
 
 def real(x: Any) -> float:
@@ -29,11 +30,14 @@ def real(x: Any) -> float:
     return float(x)
 
 
-def _checked(ufunc: Any, overflows: bool, *arguments: Any) -> float:
+def _unchecked(ufunc: Any, *arguments: Any) -> float:
     if len(arguments) != ufunc.nin:
         unsupported("this number of arguments")
-    inputs = tuple([real(x) for x in arguments])
-    result = float(ufunc(*inputs))
+    return float(ufunc(*[real(x) for x in arguments]))
+
+
+def _checked(ufunc: Any, overflows: bool, *arguments: Any) -> float:
+    result, inputs = _unchecked(ufunc, *arguments), tuple([real(x) for x in arguments])
     if not np.isfinite(result):
         if result != result and not any([x != x for x in inputs]):
             raise ValueError("math domain error")
@@ -47,6 +51,8 @@ def _checked(ufunc: Any, overflows: bool, *arguments: Any) -> float:
 def _register(name: str, ufunc: np.ufunc) -> None:
     @rule(getattr(math, name))
     def call(ctx: Context, *arguments: Abstract) -> Abstract:
+        if ufunc in _NEVER_FAIL:
+            return ctx.call(Const(_unchecked), Const(ufunc), *arguments)
         return ctx.call(Const(_checked), Const(ufunc), Const(name in _MAY_OVERFLOW), *arguments)
 
 
@@ -194,22 +200,30 @@ def modf(x: Any, /) -> tuple[float, float]:
     return math.copysign(0.0 if isinf(value) else value - whole, value), whole
 
 
+@intrinsic
+def _apply(ctx: Context, name: Const, x: Abstract) -> Abstract:
+    """An operation of the IR that is no ufunc, on a float."""
+    number = as_scalar(x)
+    assert number is not None
+    return python_number(ctx.b.apply(name.value, number.value))
+
+
+@overload(math.erf)
+def erf(x: Any, /) -> Any:
+    return _apply("erf", real(x))
+
+
+@overload(math.erfc)
+def erfc(x: Any, /) -> Any:
+    return _apply("erfc", real(x))
+
+
 # The rest is left to Python's own C code, for arguments on which that cannot fail.
 
 
 @intrinsic
 def _by_python(ctx: Context, function: Const, *arguments: Abstract) -> Abstract:
     return by_python(ctx, function.value, F64, *arguments)
-
-
-@overload(math.erf)
-def erf(x: Any, /) -> Any:
-    return _by_python(math.erf, real(x))
-
-
-@overload(math.erfc)
-def erfc(x: Any, /) -> Any:
-    return _by_python(math.erfc, real(x))
 
 
 def _away_from_poles(x: Any, largest: float) -> float:
