@@ -13,6 +13,7 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from jitfront.codegen import process
+from jitfront.codegen.collector import collecting_rarely
 from jitfront.codegen.runtime import layout as at
 
 if TYPE_CHECKING:
@@ -135,6 +136,7 @@ def _state(function: FunctionType, variants: Variants, cache: bool) -> tuple[Any
 _native_entry = 0
 
 
+@collecting_rarely()
 def _load_native_entry(cache: bool) -> int:
     global _native_entry
     from jitfront.codegen import backend, linker

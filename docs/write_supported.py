@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
-import jitfront.library  # noqa: F401 - fills the registry
+from jitfront import library
 from jitfront.specialise import registry
 
 PAGE = Path(__file__).with_name("supported.md")
@@ -60,6 +60,7 @@ def entry(name, target):
 
 
 def rows():
+    library.load_all()
     for title, owner in OWNERS.items():
         members = {name: getattr(owner, name, None) for name in dir(owner) if not name.startswith("_")}
         for heading, wanted in ((f"`{title}` ufuncs", True), (f"`{title}`", False)):

@@ -1,4 +1,4 @@
-"""Takes one call through all the stages. Importing this loads the library and LLVM."""
+"""Takes one call through all the stages. Importing this loads the specialiser and LLVM."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import jitfront.library  # noqa: F401 - fills the registry
+import jitfront.library  # noqa: F401 - fills the registry on demand
 from jitfront.codegen.engine import Executable, compile_graph
 from jitfront.dispatch.config import JitConfig
 from jitfront.dispatch.jitted import Jitted

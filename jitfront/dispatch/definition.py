@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from jitfront.codegen.collector import collecting_rarely
 from jitfront.codegen.entry import Variants
 from jitfront.dispatch import recompiling
 from jitfront.dispatch.config import JitConfig, Mode, logger
@@ -151,6 +152,7 @@ class Cache:
         values = (value for name, value in zip(bound[0].__code__.co_varnames, bound[1:]) if name in specs)
         return all(array_type(value) for value in values if isinstance(value, np.ndarray))
 
+    @collecting_rarely()
     def _compile_or_give_up(self, bound: tuple[Any, ...]) -> Variant | None:
         from jitfront.dispatch import compiler
 
@@ -173,6 +175,7 @@ class Cache:
         with _compiling:
             return self._compile(bound)
 
+    @collecting_rarely()
     def _compile(self, bound: tuple[Any, ...]) -> Variant:
         from jitfront.dispatch import compiler
         from jitfront.specialise.knowledge import History, Policy

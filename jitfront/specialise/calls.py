@@ -14,7 +14,7 @@ from jitfront.specialise.context import Context, Registers
 from jitfront.specialise.control import split
 from jitfront.specialise.folding import fold
 from jitfront.specialise.handling import Quiet
-from jitfront.specialise.registry import MEANINGS, Meaning, TailCall
+from jitfront.specialise.registry import Meaning, TailCall
 from jitfront.specialise.signals import Unsupported
 from jitfront.specialise.values import (
     NONE,
@@ -92,7 +92,7 @@ class Calls:
     ) -> Abstract:
         if (folded := fold(self.ctx, function, arguments, keywords)) is not None:
             return folded
-        if (meaning := MEANINGS.get(id(function))) is not None:
+        if (meaning := registry.meaning_of(function)) is not None:
             return self._split(meaning, arguments, keywords, direct)
         if isinstance(function, FunctionType) and registry.is_library(function.__module__):
             return self._call_function(Const(function), arguments, keywords, False)

@@ -136,7 +136,7 @@ def item(ctx: Context, sequence: Abstract, index: Value) -> Abstract:
 def _holds_proxy(example: Any, depth: int = 2) -> bool:
     if type(example) in (list, tuple) and depth:
         return any(_holds_proxy(item, depth - 1) for item in example[:2])
-    return type(example) in registry.PROXIES
+    return registry.proxy_of(type(example)) is not None
 
 
 def _guard_first_item(ctx: Context, sequence: External) -> None:

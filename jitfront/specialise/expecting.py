@@ -61,9 +61,11 @@ _HEAP_TYPE = 1 << 9
 
 def is_constant(example: Any) -> bool:
     """Whether the object is best compiled in, and guarded by value or identity."""
-    if example is MISSING or id(example) in registry.MEANINGS or id(example) in registry.SUBSCRIPTS:
-        return True
-    if issubclass(type(example), type | np.ufunc):
+    return _is_constant_by_kind(example) or registry.is_known(example)
+
+
+def _is_constant_by_kind(example: Any) -> bool:
+    if example is MISSING or issubclass(type(example), type | np.ufunc):
         return True
     if not registry.is_standard(type(example).__module__) and not issubclass(type(example), enum.Enum):
         return False  # whatever its `__class__` claims

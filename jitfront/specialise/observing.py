@@ -67,7 +67,7 @@ def observe(ctx: Context, found: Value, example: Any, path: Path) -> Abstract:
         entry.guard(is_same(entry, found, example), f"{name} is {_note(ctx, name, _short(example))}")
         return bound_method(Const(Constexpr.__call__), Const(example)) if cls is Constexpr else Const(example)
     entry.guard(test(entry, "has_type", found, reference(cls)), f"{name} is {_note(ctx, name, _instance_of(cls))}")
-    if proxy := registry.PROXIES.get(cls):
+    if proxy := registry.proxy_of(cls):
         if ctx.decisions.proxy is None:
             ctx.decisions.proxy = proxy
             raise Restart

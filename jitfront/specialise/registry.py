@@ -8,6 +8,7 @@ import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import GetSetDescriptorType, MemberDescriptorType
 from typing import Any, NamedTuple, TypeVar
 
 from jitfront.specialise.values import Abstract
@@ -38,7 +39,7 @@ class Meaning:
 
 
 MEANINGS: dict[int, Meaning] = {}
-"""By `id`, since not every callable is hashable."""
+"""By `id`, since not every callable is hashable. `meaning_of` also finds those that are not loaded yet."""
 
 SUBSCRIPTS: dict[int, Callable[..., Any]] = {}
 """For objects such as `np.mgrid`, by `id`: Python to compile in place of indexing them."""
@@ -57,6 +58,45 @@ class Proxy(NamedTuple):
 
 
 PROXIES: dict[type, Proxy] = {}
+
+LOADERS: list[Callable[[Callable[[], bool], str], None]] = []
+"""`load_until(is_found, name)` adds to these tables, from modules that have not been imported yet."""
+
+
+def meaning_of(target: Any) -> Meaning | None:
+    return MEANINGS.get(id(target)) or (MEANINGS.get(id(target)) if is_known(target) else None)
+
+
+def is_known(target: Any) -> bool:
+    """Whether calling or indexing the object has a meaning."""
+
+    def is_found() -> bool:
+        return id(target) in MEANINGS or id(target) in SUBSCRIPTS
+
+    if not is_found() and _may_be_known(target):
+        for load_until in LOADERS:
+            load_until(is_found, getattr(target, "__name__", ""))
+    return is_found()
+
+
+def _may_be_known(target: Any) -> bool:
+    """False for what programs often use and the library never describes, as looking in vain loads all of it."""
+    cls = type(target)
+    if issubclass(cls, type):
+        return is_standard(str(target.__module__)) and not issubclass(target, BaseException)
+    if cls in WRAPPERS or not (is_standard(str(cls.__module__)) or cls.__name__.startswith("cython_")):
+        return False
+    if callable(target) or cls in (GetSetDescriptorType, MemberDescriptorType):
+        module = getattr(target, "__module__", None)
+        return not isinstance(module, str) or (is_standard(module) and not is_library(module))
+    return cls.__module__.startswith("numpy.lib")
+
+
+def proxy_of(cls: type) -> Proxy | None:
+    if cls not in PROXIES and str(cls.__module__).startswith("jitfront.autograd."):
+        for load_until in LOADERS:
+            load_until(lambda: cls in PROXIES, "PROXIES")
+    return PROXIES.get(cls)
 
 
 def _register(targets: tuple[Any, ...], inlined: bool, splits: bool | int) -> Callable[[F], F]:

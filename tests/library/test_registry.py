@@ -1,6 +1,11 @@
 import subprocess
 import sys
 
+import numpy as np
+
+from jitfront import library
+from jitfront.specialise import registry
+
 WATCH = """
 from jitfront.specialise import registry
 
@@ -11,7 +16,8 @@ class Once(dict):
         super().__setitem__(key, meaning)
 
 registry.MEANINGS = Once(registry.MEANINGS)
-import jitfront.library
+from jitfront import library
+library.load_all()
 assert len(registry.MEANINGS) > 500
 """
 
@@ -19,3 +25,39 @@ assert len(registry.MEANINGS) > 500
 def test_no_target_has_two_meanings():
     """Else the order of imports would decide."""
     assert subprocess.run([sys.executable, "-c", WATCH], capture_output=True, text=True, check=True).stdout == ""
+
+
+def test_every_meaning_is_looked_for():
+    library.load_all()
+    targets = [x.target for x in registry.MEANINGS.values() if registry.is_library(x.function.__module__)]
+    outside = [x for x in targets if not registry.is_library(getattr(x, "__module__", None))]
+    indexed = [x for x in vars(np).values() if id(x) in registry.SUBSCRIPTS]
+    assert len(indexed) == len(registry.SUBSCRIPTS)
+    assert [x for x in outside + indexed if not registry._may_be_known(x)] == []
+
+
+FEW_MODULES = """
+import sys
+import numpy as np
+from jitfront import jit
+
+def loaded(name):
+    return f"jitfront.library.{name}" in sys.modules
+
+@jit(fullgraph=True)
+def product(a):
+    if not a.size:
+        raise ValueError("empty")
+    return np.sum(a @ a)
+
+assert product(np.eye(3)) == 3
+assert loaded("numerics.products")
+assert not any(map(loaded, ["numerics.linalg", "numerics.distributions", "gradients.tracing"]))
+draw = np.random.rand
+assert 0 <= jit(lambda: draw(), fullgraph=True)() < 1
+assert loaded("numerics.distributions")
+"""
+
+
+def test_a_program_loads_only_what_it_uses():
+    subprocess.run([sys.executable, "-c", FEW_MODULES], check=True)

@@ -108,7 +108,7 @@ def _bind(ctx: Context, held: Any, receiver: Abstract | None, cls: type, name: s
             return TailCall(_guarded(ctx, held.fget, label), (receiver,), {})
     if isinstance(held, _tuplegetter) and isinstance(receiver, Built):
         return receiver.items[int(held.__reduce__()[1][0])]
-    if receiver and id(held) in registry.MEANINGS and hasattr(type(held), "__get__"):
+    if receiver and hasattr(type(held), "__get__") and registry.meaning_of(held):
         return bound_method(Const(held), receiver)
     is_descriptor = hasattr(type(held), "__get__")
     if held is MISSING or (is_descriptor and (receiver or not is_constant(held))):
@@ -163,7 +163,7 @@ def _attribute(ctx: Context, value: Abstract, name: str) -> Abstract | TailCall:
         return value.items[("start", "stop", "step").index(name)]
     if made_by(value, super):
         return _inherited(ctx, concrete(value.items[0]), value.items[1], name)
-    if modelled_method(value, name) or (cls in _GENERATORS and id(getattr(cls, name, None)) in registry.MEANINGS):
+    if modelled_method(value, name) or (cls in _GENERATORS and registry.meaning_of(getattr(cls, name, None))):
         return Built(getattr, (value, Const(name)))
     fields = getattr(cls, "_fields", ()) if is_namedtuple(cls) and not _user_class(value) else ()
     if isinstance(value, Built) and name in fields:  # one of NumPy's named results
@@ -202,7 +202,7 @@ def _of_standard_object(ctx: Context, value: External, name: str) -> Abstract | 
     if is_module and registry.is_standard(value.example.__name__):
         getattr(value.example, name, None)  # NumPy imports its submodules at their first use
     if (held := class_attribute(type(value.example), name)) is not MISSING:
-        return bound_method(Const(held), value) if callable(held) and id(held) in registry.MEANINGS else None
+        return bound_method(Const(held), value) if callable(held) and registry.meaning_of(held) else None
     found = outside.read_attribute(ctx, value, name)
     return None if found == ABSENT and is_module else found
 
@@ -219,7 +219,7 @@ def _of_builtin(ctx: Context, value: Abstract, cls: type, name: str) -> Abstract
         return ABSENT
     if callable(descriptor):
         return Built(getattr, (value, Const(name)))
-    return ctx.call(Const(descriptor), value) if id(descriptor) in registry.MEANINGS else None
+    return ctx.call(Const(descriptor), value) if registry.meaning_of(descriptor) else None
 
 
 @rule(super)

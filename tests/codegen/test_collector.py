@@ -1,0 +1,34 @@
+import gc
+
+import pytest
+
+from jitfront.codegen.collector import collecting_rarely
+
+
+@pytest.fixture(autouse=True)
+def own_thresholds():
+    before = gc.get_threshold()
+    gc.set_threshold(123, 4)
+    yield
+    gc.set_threshold(*before)
+
+
+def test_thresholds_come_back_after_nesting_and_errors():
+    with pytest.raises(KeyError), collecting_rarely():
+        with collecting_rarely():
+            pass
+        assert gc.get_threshold()[0] > 100_000
+        raise KeyError
+    assert gc.get_threshold()[:2] == (123, 4)
+
+
+def test_a_threshold_that_is_set_meanwhile_stays():
+    with collecting_rarely():
+        gc.set_threshold(77)
+    assert gc.get_threshold()[0] == 77
+
+
+def test_collection_that_is_off_stays_off():
+    gc.set_threshold(0)
+    with collecting_rarely():
+        assert gc.get_threshold()[0] == 0
