@@ -6,9 +6,9 @@ import itertools
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from jitfront.ir.records import dataclass
 from jitfront.ir.types import ScalarType
 
 

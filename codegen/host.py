@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from typing import Protocol
 
 from jitfront.codegen.emit import Function, Number, Strided, Val
 from jitfront.ir.graph import Value
+from jitfront.ir.records import dataclass
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
 from jitfront.codegen.emit import Function
 from jitfront.ir.graph import Graph, Op, Region
+from jitfront.ir.records import dataclass
 
 LOOP_COMMENT = "; left to LLVM: "
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from jitfront.ir.builder import FALSE, TRUE, Builder, Operand, as_value, known
 from jitfront.ir.graph import Op, Region, Value
+from jitfront.ir.records import dataclass
 from jitfront.ir.types import BOOL, I64, MAX_SIZE, ArrayType, ScalarType, c_order
 
 Body = Callable[[list[Value]], Value]

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple
 
+from jitfront.ir.records import dataclass
 from jitfront.ir.types import ArrayType, ScalarType, Type
 
 _serials = itertools.count()

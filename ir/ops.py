@@ -23,8 +23,9 @@ through jumps, lists and `sized`. Any other array becomes a new view of its buff
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass
 from typing import Any
+
+from jitfront.ir.records import dataclass
 
 Recipe = tuple[Any, ...]
 

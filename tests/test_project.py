@@ -80,7 +80,7 @@ def imported_by(folder):
     [
         ("ir", "ir"),
         ("codegen", "ir codegen"),
-        ("jitfront/frontend", "frontend"),
+        ("jitfront/frontend", "ir frontend"),
         ("jitfront/specialise", "ir frontend specialise errors helpers mutability signature"),
     ],
 )

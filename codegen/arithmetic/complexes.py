@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from jitfront.codegen.arithmetic import exponential, trigonometric
 from jitfront.codegen.arithmetic.floats import FLOAT
 from jitfront.codegen.arithmetic.lanes import PURE, Lanes, per_lane, repaired, repeat_while
 from jitfront.codegen.arithmetic.series import bias
+from jitfront.ir.records import dataclass
 
 _EXACT_POWERS = 100  # NumPy multiplies out whole exponents below this
 

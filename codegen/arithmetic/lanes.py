@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from jitfront.codegen.emit import Function, Val, floating, integer
 from jitfront.codegen.host import Target
+from jitfront.ir.records import dataclass
 
 _FLOAT_BITS = {"float": 32, "double": 64}
 PURE = "nounwind willreturn memory(none)"  # nothing reads errno

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from jitfront.codegen.arithmetic.lanes import Lanes, Site, splat, vector_constant
@@ -18,6 +18,7 @@ from jitfront.codegen.kernels.words import TRUE, ZERO
 from jitfront.codegen.remarks import remark
 from jitfront.codegen.scalars import from_parts, load_number, parts, store_number
 from jitfront.ir.graph import Op, Value
+from jitfront.ir.records import dataclass
 
 TILE = 1024  # how many totals a streamed reduction keeps at a time
 _STREAMS = 8  # how many rows it reads side by side

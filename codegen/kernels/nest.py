@@ -8,11 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence, Set
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, TypeVar
 
 from jitfront.codegen.emit import Function, Val, integer
 from jitfront.codegen.kernels.words import TRUE, Word, Words, word
+from jitfront.ir.records import dataclass
 
 T = TypeVar("T")
 State = Sequence[Val]

@@ -6,7 +6,6 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from jitfront.codegen.emit import Number, Strided, Val
@@ -16,6 +15,7 @@ from jitfront.codegen.scalars import cost
 from jitfront.ir.arrays import View
 from jitfront.ir.graph import Op, Region, Value
 from jitfront.ir.ranges import affine
+from jitfront.ir.records import dataclass
 from jitfront.ir.types import I64, ArrayType, ScalarType
 
 Needs = frozenset[Hashable]

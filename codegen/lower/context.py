@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from jitfront.codegen.emit import NULL, Function, Module, Number, Strided, Val, integer, number_constant
@@ -16,6 +16,7 @@ from jitfront.codegen.runtime import frames, pool, strides
 from jitfront.codegen.runtime import layout as at
 from jitfront.codegen.runtime.translate import symbol
 from jitfront.ir.graph import Constant, Graph, Op, Value
+from jitfront.ir.records import dataclass
 from jitfront.ir.types import OBJECT, ArrayType, ScalarType, Type
 
 UNCOUNTED_WORK = 64  # a kernel may do this much without asking; the loop around it accounts for that

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from jitfront.codegen import remarks, scalars
 from jitfront.codegen.backend import Effort
@@ -17,6 +16,7 @@ from jitfront.codegen.lower.values import from_registers, register_types, to_reg
 from jitfront.codegen.runtime import layout as at
 from jitfront.ir.graph import Graph, Op, Region, Value
 from jitfront.ir.ops import ELEMENTWISE, KERNELS
+from jitfront.ir.records import dataclass
 from jitfront.ir.types import ScalarType
 
 GRAPH_SYMBOL = "graph"

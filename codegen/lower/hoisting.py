@@ -7,11 +7,11 @@ as it is, so a check never fails early.
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass
 
 from jitfront.ir import ranges
 from jitfront.ir.graph import Op, Region, Value
 from jitfront.ir.ops import OPS, Effect
+from jitfront.ir.records import dataclass
 from jitfront.ir.types import BOOL, I64
 
 _ORDERS = ("less", "less_equal", "greater", "greater_equal")

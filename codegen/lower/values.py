@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from jitfront.codegen import scalars
 from jitfront.codegen.emit import NULL, Function, Number, Strided, Val, integer, register_type
 from jitfront.codegen.runtime import layout as at
+from jitfront.ir.records import dataclass
 from jitfront.ir.types import OBJECT, ArrayType, ScalarType, Type
 
 

@@ -7,8 +7,9 @@ Every value is a signed 64-bit word; addresses and Python objects are words too.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, TypeVar
+
+from jitfront.ir.records import dataclass
 
 Routine = TypeVar("Routine", bound=Callable[..., Any])
 

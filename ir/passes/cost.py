@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from jitfront.ir.arrays import underlying
 from jitfront.ir.graph import Constant, Graph, Op, Value
 from jitfront.ir.ops import ELEMENTWISE, KERNELS
+from jitfront.ir.records import dataclass
 from jitfront.ir.structure import body, kernel_sizes, statements
 
 UNKNOWN_SIZE = 1000.0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import jitfront.library  # noqa: F401 - fills the registry on demand
@@ -13,6 +13,7 @@ from jitfront.dispatch.config import JitConfig
 from jitfront.dispatch.jitted import Jitted
 from jitfront.errors import CompileError
 from jitfront.ir.passes import optimise
+from jitfront.ir.records import dataclass
 from jitfront.specialise.knowledge import History, Policy
 from jitfront.specialise.program import Specialised, specialise
 from jitfront.specialise.registry import WRAPPERS

@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from jitfront.frontend import protocol
 from jitfront.frontend.builder import NONE, UNBOUND, FlowBuilder, Variable, parameters
 from jitfront.frontend.flow import Block, Handler, Immediate, Operand, Raise, Register, Return, Unreadable
 from jitfront.frontend.versions import Catch, Decoded, decode
+from jitfront.ir.records import dataclass
 
 _REASONS = {
     "LOAD_BUILD_CLASS": "a class definition",

@@ -7,9 +7,11 @@ no function of its own calls one from `protocol.py`. So flow has one meaning, Py
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from types import CodeType
 from typing import Any, Literal
+
+from jitfront.ir.records import dataclass
 
 
 class Unreadable(Exception):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 import weakref
 from collections.abc import Iterator
-from dataclasses import dataclass
 from types import CodeType
 from typing import Any, Literal
 
@@ -14,6 +13,7 @@ from jitfront.frontend.bytecode import read_bytecode
 from jitfront.frontend.flow import Block, Flow, Immediate, Operand, Unreadable
 from jitfront.frontend.locate import find_definition
 from jitfront.frontend.source import read_source
+from jitfront.ir.records import dataclass
 
 Mode = Literal["PSJit", "PIJit"]
 

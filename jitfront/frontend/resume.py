@@ -7,7 +7,6 @@ import functools
 import sys
 import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from types import CodeType, FunctionType, TracebackType
 from typing import Any
 
@@ -15,6 +14,7 @@ from jitfront.frontend import protocol
 from jitfront.frontend.flow import Flow
 from jitfront.frontend.generate import Program, generate
 from jitfront.frontend.syntax import call, compile_function, define, item, load
+from jitfront.ir.records import dataclass
 
 
 @dataclass

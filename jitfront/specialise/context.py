@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from types import CodeType
 from typing import Any, NamedTuple, NoReturn
 
@@ -15,6 +15,7 @@ from jitfront.frontend.structure import Structure
 from jitfront.ir.arrays import ArrayBuilder, underlying
 from jitfront.ir.builder import Scope
 from jitfront.ir.graph import Constant, Graph, Location, Op, Region, Value
+from jitfront.ir.records import dataclass
 from jitfront.specialise.knowledge import Decisions, History, Policy
 from jitfront.specialise.signals import Restart, Unsupported
 from jitfront.specialise.values import (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from types import (
     BuiltinFunctionType,
     CellType,
@@ -24,6 +24,7 @@ from jitfront.frontend import protocol
 from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.builder import reference
 from jitfront.ir.graph import Value
+from jitfront.ir.records import dataclass
 from jitfront.ir.types import BOOL, I64, OBJECT, Type, array_type
 from jitfront.specialise import registry
 from jitfront.specialise.context import Context, Label

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from types import CodeType
 from typing import Any
 
@@ -14,6 +13,7 @@ from jitfront.frontend import protocol
 from jitfront.frontend.resume import caller_at
 from jitfront.ir.builder import reference
 from jitfront.ir.graph import Value
+from jitfront.ir.records import dataclass
 from jitfront.specialise import handling
 from jitfront.specialise.blaming import blame, refusal
 from jitfront.specialise.boxing import emit_recipe, give_identity

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import reduce
 from typing import Any, NoReturn
 
 from jitfront.frontend import protocol
 from jitfront.ir.builder import TRUE, as_value, placeholder
 from jitfront.ir.graph import Value
+from jitfront.ir.records import dataclass
 from jitfront.ir.types import I64, OBJECT, ListType, Type
 from jitfront.specialise.boxing import box
 from jitfront.specialise.context import USED_UP, Context, Heap

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from jitfront.frontend import protocol
 from jitfront.frontend.flow import Flow, Handler, Immediate, Jump
+from jitfront.ir.records import dataclass
 from jitfront.specialise.context import Context, Position
 from jitfront.specialise.values import (
     NONE,

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
+from jitfront.ir.records import dataclass
 from jitfront.signature import Spec
 from jitfront.specialise.registry import Proxy
 from jitfront.specialise.values import Abstract, Path, Site

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from types import CodeType, FunctionType
 from typing import Any, NoReturn
 
@@ -13,6 +12,7 @@ from jitfront.errors import CompileError
 from jitfront.ir.builder import reference
 from jitfront.ir.graph import Graph, Location, Op, Region, Value
 from jitfront.ir.ops import ELEMENTWISE, KERNELS
+from jitfront.ir.records import dataclass
 from jitfront.ir.types import OBJECT
 from jitfront.specialise import binding
 from jitfront.specialise.blaming import reworded

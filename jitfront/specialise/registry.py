@@ -7,10 +7,10 @@ import inspect
 import os
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
 from types import GetSetDescriptorType, MemberDescriptorType
 from typing import Any, NamedTuple, TypeVar
 
+from jitfront.ir.records import dataclass
 from jitfront.specialise.values import Abstract
 
 F = TypeVar("F", bound=Callable[..., Any])

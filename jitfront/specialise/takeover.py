@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from jitfront.frontend.flow import Flow
 from jitfront.frontend.resume import Frame, resume, resume_stacks
+from jitfront.ir.records import dataclass
 from jitfront.specialise.handling import OpenBlock
 
 

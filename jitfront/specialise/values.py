@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from types import FunctionType, MethodType
 from typing import Any, TypeGuard
 
@@ -14,6 +14,7 @@ from jitfront.frontend import protocol
 from jitfront.frontend.resume import with_traceback_at
 from jitfront.ir.builder import constant
 from jitfront.ir.graph import Constant, Value
+from jitfront.ir.records import dataclass
 from jitfront.ir.types import I64, PYTHON_TYPES, ArrayType, ScalarType, scalar_type
 
 Site = tuple[Hashable, ...]

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from jitfront.ir.arrays import View
 from jitfront.ir.builder import as_value, known
 from jitfront.ir.graph import Value
+from jitfront.ir.records import dataclass
 from jitfront.ir.types import I64, c_order
 from jitfront.library.arrays import operands as ops
 from jitfront.library.arrays.operands import element

@@ -7,11 +7,12 @@ use does, the selection is dead code.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from jitfront.ir.arrays import ArrayBuilder, Body, underlying
 from jitfront.ir.graph import Op, Value
 from jitfront.ir.ops import ELEMENTWISE, OPS, Effect
+from jitfront.ir.records import dataclass
 from jitfront.ir.types import MAX_SIZE
 from jitfront.library.arrays import compressing
 from jitfront.library.arrays.operands import integer
