@@ -26,7 +26,7 @@ def is_deliberate(frame: FrameType | None) -> bool:
 
 @functools.lru_cache(maxsize=256)
 def _names_in_use(code: CodeType, offset: int) -> frozenset[str]:
-    """The instruction's operator, or the names in its expression, but for those that an inner call has called."""
+    """The instruction's operator, or the names of the function that it calls or maps."""
     instructions = list(dis.get_instructions(code))
     running = [x for x in instructions if x.offset <= offset][-1]
     if running.argrepr in _FORMATTING:
@@ -34,7 +34,9 @@ def _names_in_use(code: CodeType, offset: int) -> frozenset[str]:
     start, end = whole = _span(running)
     inside = [x for x in instructions if start <= _span(x)[0] and _span(x)[1] <= end]
     called = {_span(x)[0] for x in inside if x.opname.startswith("CALL") and _span(x) != whole}
-    loaded = (x.argval for x in inside if "LOAD" in x.opname and "CONST" not in x.opname and _span(x)[0] not in called)
+    maps = any(x.argval == "map" for x in inside)  # any other `float` among the arguments is a dtype
+    used = (x for x in inside if _span(x)[0] not in called and (maps or _span(x)[0] == start))
+    loaded = (x.argval for x in used if "LOAD" in x.opname and "CONST" not in x.opname)
     return frozenset(name for x in loaded for name in (x if isinstance(x, tuple) else [x]) if isinstance(name, str))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import sys
 import weakref
@@ -242,6 +243,13 @@ class Tensor(NDArrayOperatorsMixin):
         name, node = type(self).__name__, self.grad_fn
         note = f", grad_fn=<{type(node).__name__}>" if node else ", requires_grad=True" * self.requires_grad
         return f"{name}({np.array2string(self._array, separator=', ', prefix=name + '(')}{note})"
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
+        if not state.pauses and self.grad_fn is not None:
+            raise RuntimeError("deepcopy would lose the history of a tensor that is no leaf; use clone() or detach()")
+        twin = memo[id(self)] = _restore(type(self), copy.deepcopy(self._array, memo), self.requires_grad)
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Without its history, hooks and `.grad`."""

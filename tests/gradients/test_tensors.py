@@ -107,6 +107,8 @@ def test_parameters_pickle_without_their_grad(x):
     x.sum().backward()
     for twin in (pickle.loads(pickle.dumps(x)), copy.deepcopy(x)):
         assert type(twin) is Parameter and twin.requires_grad and twin.grad is None and twin.tolist() == x.tolist()
+    with pytest.raises(RuntimeError, match="no leaf"):
+        copy.deepcopy(x * x)
     assert Parameter().shape == (0,) and Parameter(np.empty((0, 3))).requires_grad
 
 
@@ -260,10 +262,25 @@ def test_a_jitted_function_still_sees_a_tensor(x, mode):
     assert jit(g, mode=mode)(x, 0.0) is x and jit(g, mode=mode)(x, 1.0) is None
 
 
-@pytest.mark.parametrize("f", [lambda x: (x * float(x[0])).sum(), lambda x: (x * x[0].item()).sum()])
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: (x * float(x[0])).sum(),
+        lambda x: (x * x[0].item()).sum(),
+        lambda x: (x * sum(map(float, x[:1]))).sum(),
+        lambda x, number=float: (x * number(x[0])).sum(),
+        lambda x: (x * complex(x[0]).real).sum(),
+        lambda x: (x * copy.copy(x[0])).sum(),
+    ],
+)
 def test_a_python_number_has_no_history_under_jit_either(f, x, mode):
     jit(f, mode=mode)(x).backward()
     assert_allclose(x.grad, [X[0]] * 4)
+
+
+def test_float_as_a_dtype_is_no_conversion(x):
+    jit(lambda x: (x.astype(float) + np.ones(4, float)).sum(), fullgraph=True)(x).backward()
+    assert x.grad.tolist() == [1] * 4
 
 
 def test_several_views_from_one_operation(x):
@@ -301,6 +318,7 @@ def into_an_array(t):
         lambda t: [*map(math.exp, [t])],
         lambda t: math.sqrt(t) if math.isfinite(t) else 0.0,
         lambda t: statistics.fmean([t, t]),
+        lambda t: np.fromiter([t], float),
         into_an_array,
     ],
 )

@@ -5,7 +5,9 @@ That is only done where it cannot tell the two apart. Otherwise it runs in Pytho
 
 from __future__ import annotations
 
+import copy
 import dis
+from collections.abc import Iterator
 from types import CodeType
 from typing import TYPE_CHECKING, Any
 
@@ -29,7 +31,7 @@ from jitfront.specialise.values import NONE, Abstract, Array, Built, Const, Exte
 if TYPE_CHECKING:
     from jitfront.ir.gradient.names import Names
 
-_REVEALING = (isinstance, hasattr, type, id)
+_REVEALING = (isinstance, hasattr, type, id, copy.copy, copy.deepcopy)
 
 
 @registry.rule(operations.only_compiled)
@@ -135,21 +137,35 @@ def _refuse_what_shows(
             op.name, op.operands, op.attributes = "plain", [], {}
     guarded: list[Any] = [x.value for op in ctx.entry.region.ops for x in op.operands if isinstance(x, Constant)]
     families = [family for value in outputs if (family := names.family(names.of(value))) not in outside]
-    if differentiated and any(_detaches(code) for code in guarded if isinstance(code, CodeType)):
+    if differentiated and _detaches(guarded):
         raise GiveUp("a conversion to a Python number beside tensors")
-    if any(x is function for x in guarded for function in _REVEALING):
-        raise GiveUp("a test of types beside tensors")
+    if any(_among(function, guarded) for function in _REVEALING):
+        raise GiveUp("a test of types, or `copy`, beside tensors")
     if len(set(families)) < len(families) or any(isinstance(part, External) for part in ctx.reachable([result])):
         raise GiveUp("results that share memory, or are older than the call, beside tensors")
 
 
-def _detaches(code: CodeType) -> bool:
+def _detaches(guarded: list[Any]) -> bool:
     """Whether it may take a number out of the record, which on arrays would keep its gradient."""
-    calls_float = any(
-        x.opname == "LOAD_GLOBAL" and x.argval == "float" and "NULL" in x.argrepr for x in dis.get_instructions(code)
-    )
-    inner = (x for x in code.co_consts if isinstance(x, CodeType))
-    return calls_float or not {"item", "tolist"}.isdisjoint(code.co_names) or any(map(_detaches, inner))
+    instructions = [x for code in guarded if isinstance(code, CodeType) for x in _instructions(code)]
+    if any(x.opname in ("LOAD_ATTR", "LOAD_METHOD") and x.argval in ("item", "tolist") for x in instructions):
+        return True
+    for cls in (float, complex):  # harmless only as a dtype: named, not called, and not mapped
+        mentions = [x for x in instructions if x.opname == "LOAD_GLOBAL" and x.argval == cls.__name__]
+        is_dtype = mentions and not any("NULL" in x.argrepr for x in mentions) and not _among(map, guarded)
+        if _among(cls, guarded) and not is_dtype:
+            return True
+    return False
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
+    for inner in code.co_consts:
+        yield from _instructions(inner) if isinstance(inner, CodeType) else ()
+
+
+def _among(value: object, values: list[Any]) -> bool:
+    return any(x is value for x in values)
 
 
 registry.PROXIES.update(dict.fromkeys((Tensor, Parameter), registry.Proxy(observe_tensor, run_on_tensors)))
