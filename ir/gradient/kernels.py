@@ -75,7 +75,7 @@ class KernelReverser:
         if value not in self.depends:
             return self.tape.value(value)
         assert op is not None
-        if op.name == "load" and names.is_overwritten(op.operands[0], kernel):
+        if op.name == "load" and names.is_lost(op, kernel):
             indices = [index for index in self.around[op] if index in self.depends[value]]
             if value not in self.saved:
                 self.saved[value] = self.tape.insert(kernel, lambda b: self._tabulate(b, op, indices))

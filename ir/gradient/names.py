@@ -7,11 +7,13 @@ a write through one name is read through another. Names for which that may happe
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from jitfront.ir.gradient.footprints import Footprints
 from jitfront.ir.graph import Constant, Op, Region, Value
 from jitfront.ir.ops import KERNELS, OPS, Effect
 from jitfront.ir.structure import LOOPS, body, carried, initial, loads_in
@@ -34,7 +36,7 @@ def is_storage(value: Value) -> bool:
 
 class Names:
     def __init__(self, region: Region, inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
-        self.inputs = set(inputs)
+        self.inputs, self._region = set(inputs), region
         self.moments: dict[Op, Moment] = {}  # of each statement, except those that can only lead to an error
         self.escapes: dict[Op, set[Region]] = {}  # the labels outside each construct that it jumps to
         self.owners: dict[Region, Op] = {}
@@ -84,8 +86,10 @@ class Names:
         """Whether the caller can reach it once the forward pass is over."""
         return self.family(self.of(array)) in self._exposed
 
-    def is_overwritten(self, array: Value, reader: Op, by_itself: bool = True) -> bool:
-        """Whether what `reader` finds in the array may be gone at the end."""
+    def is_overwritten(
+        self, array: Value, reader: Op, by_itself: bool = True, indices: Sequence[Value] | None = None
+    ) -> bool:
+        """Whether what `reader` finds in the array, or just at the `indices`, may be gone at the end."""
         name, now = self.of(array), self.moments[reader]
         family = self.family(name)
         for op, target in self._family_writes[family]:
@@ -96,8 +100,38 @@ class Names:
             else:
                 life = _START
             if _may_follow(now, self.moments[op], life, by_itself):
-                return True
+                if target is not name or not self._misses(op, array, indices, now, life):
+                    return True
         return family in self._reachable and any(_may_follow(now, self.moments[op], _START) for op in self._unseen())
+
+    def is_lost(self, load: Op, reader: Op) -> bool:
+        """`is_overwritten` for a load, which is `reader` or lies in it."""
+        return self.is_overwritten(load.operands[0], reader, indices=load.operands[1:])
+
+    def _misses(self, write: Op, array: Value, indices: Sequence[Value] | None, now: Moment, life: Moment) -> bool:
+        """Whether a write through the same name never touches what is read `now`."""
+        name, then, footprints = self.of(array), self.moments[write], self._footprints
+        if not isinstance(name.type, ArrayType) or not name.type.dense or write.name not in ("store", "fill", "gufunc"):
+            return False
+        if len(self._born.get(name, _START).loops) > len(life.loops):  # it may be another view in each turn
+            return False
+        read = footprints.of(name, array, indices)
+        written = footprints.of(name, write.operands[0], write.operands[2:] if write.name == "store" else None)
+        if read is None or written is None:
+            return False
+        if then.position >= now.position and not footprints.are_apart(read, written):
+            return False
+
+        def is_inside(loop: Op, value: Value) -> bool:
+            return loop in self._born.get(value, _START).loops
+
+        common = [loop for loop in now.loops[len(life.loops) :] if loop in then.loops]
+        later = (footprints.in_a_later_turn(written, loop, functools.partial(is_inside, loop)) for loop in common)
+        return all(footprints.are_apart(read, each) for each in later)
+
+    @functools.cached_property
+    def _footprints(self) -> Footprints:
+        return Footprints(self._region)
 
     def _unseen(self) -> Iterator[Op]:
         """The statements that may write any array that Python can reach."""

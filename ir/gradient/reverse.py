@@ -11,7 +11,7 @@ from jitfront.ir.gradient.branches import merge_equal_arms
 from jitfront.ir.gradient.kernels import KernelReverser
 from jitfront.ir.gradient.matrices import MATRIX_RULES, Matrix
 from jitfront.ir.gradient.names import Names
-from jitfront.ir.gradient.rules import operand_gradient
+from jitfront.ir.gradient.rules import LastBuilder, operand_gradient
 from jitfront.ir.gradient.shadows import Shadows, gradient_type
 from jitfront.ir.gradient.tape import Stretch, Tape
 from jitfront.ir.gradient.twins import Twins
@@ -25,14 +25,17 @@ class Reversal:
     """Extends `forward`, a region with no terminator, by what `backward` needs from it.
 
     `backward` may run anywhere after it. It turns a seed for each output into the `gradients` of the inputs.
+    It `is_last` unless it will be differentiated too.
     """
 
-    def __init__(self, forward: Region, inputs: Sequence[Value], outputs: Sequence[Value], seeds: Sequence[Value]):
+    def __init__(
+        self, forward: Region, inputs: Sequence[Value], outputs: Sequence[Value], seeds: Sequence[Value], is_last: bool
+    ):
         merge_equal_arms(forward)
         self.names = Names(forward, inputs, outputs)
         self.activity = Activity(self.names, inputs, outputs)
         self.backward = Region()
-        self.b = ArrayBuilder(self.backward)
+        self.b = (LastBuilder if is_last else ArrayBuilder)(self.backward)
         self._relevant = self._relevant_statements()
         self._twins = Twins(forward, self.activity)
         self.tape = Tape(forward, self._twins)

@@ -6,15 +6,19 @@ for one that has none. All are `Term`s, so only what a gradient really reads is 
 
 from __future__ import annotations
 
-import cmath
 import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.builder import Builder, constant, known
 from jitfront.ir.graph import Op, Value
 from jitfront.ir.types import ScalarType
+
+
+class LastBuilder(ArrayBuilder):
+    """Builds a backward pass that is not differentiated in its turn."""
 
 
 class Term:
@@ -54,13 +58,15 @@ class Gradient(Term):
     def _scaled(self, name: str, other: Term | float) -> Term:
         def build(b: Builder, type: ScalarType) -> Value:
             g, factor, zero = self.build(b, type), _built(other, b, type), constant(0, type)
+            if known(factor) and 1e-30 < abs(known(factor)) < 1e30:
+                return b.apply("multiply", g, factor if name == "multiply" else constant(1 / known(factor), type))
             product = b.apply(name, g, factor)
-            if known(factor) and cmath.isfinite(known(factor)):
-                return product
-            # Not wherever g is zero, since a second derivative flows through the product there.
-            return b.select(b.all(b.apply("equal", g, zero), b.apply("isnan", product)), zero, product)
+            masked = b.apply("equal", g, zero)
+            if not isinstance(b, LastBuilder):  # a second derivative flows through the product where g is zero
+                masked = b.all(masked, b.apply("isnan", product))
+            return b.select(masked, zero, product)
 
-        return Term(build)
+        return Gradient(build)
 
 
 def lazily(make: Callable[[], Value]) -> Term:
@@ -106,7 +112,7 @@ SCALAR_RULES: dict[str, Callable[..., tuple[Term | None, ...]]] = {
     "add": lambda g, x, y, r: (g, g),
     "subtract": lambda g, x, y, r: (g, -g),
     "multiply": lambda g, x, y, r: (g * y, g * x),
-    "divide": lambda g, x, y, r: (g / y, -(g * (r / y))),
+    "divide": lambda g, x, y, r: (g / y, -(g / y * r)),
     "conjugate": lambda g, x, r: (g,),
     "negative": lambda g, x, r: (-g,),
     "power": lambda g, x, y, r: (
@@ -124,7 +130,7 @@ SCALAR_RULES: dict[str, Callable[..., tuple[Term | None, ...]]] = {
     "absolute": lambda g, x, r: (g * call("sign", x),),
     "copysign": lambda g, x, y, r: (g * (call("sign", x) * call("copysign", 1, y)), None),
     "hypot": lambda g, x, y, r: (g * where(_equal(r, 0), 0, x / r), g * where(_equal(r, 0), 0, y / r)),
-    "sqrt": lambda g, x, r: (g / (r * 2),),
+    "sqrt": lambda g, x, r: (g * (call("divide", 1, r) * 0.5),),
     "cbrt": lambda g, x, r: (g / (r * r * 3),),
     "exp": lambda g, x, r: (g * r,),
     "erf": lambda g, x, r: (g * (call("exp", -(x * x)) * _ERF_SLOPE),),

@@ -23,7 +23,7 @@ class Separation:
 
     def __init__(self, forward: Region, inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
         seeds = [Value(_seed_type(x.type)) for x in outputs]
-        self.reversal = reversal = Reversal(forward, inputs, outputs, seeds)
+        self.reversal = reversal = Reversal(forward, inputs, outputs, seeds, is_last=True)
         b = reversal.b
         b.emit("return", [_tuple(b, reversal.gradients, [("value", k) for k in range(len(inputs))])])
         # As arguments, or a write to an array of the forward pass could look dead.

@@ -149,9 +149,9 @@ class Tape:
         for inner in body(op).ops:
             if inner.name == "reduce" or (inner.name in ELEMENTWISE and ELEMENTWISE[inner.name].cost > 1):
                 return None
-            if inner.name == "load" and names.is_overwritten(array := inner.operands[0], op):
+            if inner.name == "load" and names.is_lost(inner, op):
                 return None
-            if inner.name == "load" and not self.is_at_hand(name := names.of(array)):
+            if inner.name == "load" and not self.is_at_hand(name := names.of(inner.operands[0])):
                 deeper = self._needed_for(maker, depth - 1) if (maker := name.made_by("map")) else None
                 needed |= deeper if deeper is not None and len(deeper) <= 1 else {name}
         return needed
@@ -163,7 +163,7 @@ class Tape:
         if (op := value.op) is None or not depth:
             return False
         if op.name == "load":
-            cheap = op in self.names.moments and not self.names.is_overwritten(op.operands[0], op)
+            cheap = op in self.names.moments and not self.names.is_lost(op, op)
         elif op.name in ELEMENTWISE:
             cheap = ELEMENTWISE[op.name].cost <= _CHEAP or op.operands[0].scalar_type.is_integer
         else:
