@@ -116,6 +116,11 @@ def compile_text(text: str, effort: Effort, seconds: dict[str, float], cpu: tupl
         return bytes(machine.emit_object(module))
 
 
+def optimised_text(text: str, effort: Effort) -> str:
+    with _optimised(text, effort, {}) as (_, module):
+        return str(module)
+
+
 def assembly(text: str, effort: Effort) -> str:
     with _optimised(text, effort, {}) as (machine, module):
         return str(machine.emit_assembly(module))

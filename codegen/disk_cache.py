@@ -107,6 +107,15 @@ def clear() -> None:
             _trim(shard, 0)
 
 
+def usage() -> tuple[int, int]:
+    """How many files there are, and their bytes."""
+    sizes: list[int] = []
+    for number in range(SHARDS):
+        with contextlib.suppress(OSError), _shard(f"{number:x}") as shard:
+            sizes += [size for _, size, _ in _files(shard)]
+    return len(sizes), sum(sizes)
+
+
 def _on_disk(size: int) -> int:
     return (size // _BLOCK + 1) * _BLOCK
 
@@ -116,13 +125,18 @@ def _remove(shard: int, file: str) -> None:
         os.unlink(file, dir_fd=shard)
 
 
-def _trim(shard: int, room: int) -> None:
+def _files(shard: int) -> list[tuple[float, int, str]]:
+    """When each was last used, its size and its name."""
     files = []
     for file in filter(_OUR_FILES.fullmatch, os.listdir(shard)):
         with contextlib.suppress(OSError):  # another process may be trimming too
             status = os.stat(file, dir_fd=shard, follow_symlinks=False)
             files.append((status.st_mtime, status.st_size, file))
-    for used, size, file in sorted(files, reverse=True):
+    return files
+
+
+def _trim(shard: int, room: int) -> None:
+    for used, size, file in sorted(_files(shard), reverse=True):
         room -= _on_disk(size)
         if room < 0 or (file.endswith(".partial") and used < time.time() - _ABANDONED_AFTER):
             _remove(shard, file)

@@ -64,6 +64,11 @@ class Executable:
         finally:
             _release(outcome)
 
+    def optimise_alike(self, text: str) -> str:
+        """What the passes that this code had make of other LLVM text."""
+        with backend.LOCK:
+            return backend.optimised_text(text, self._effort)
+
     def assembly(self) -> str:
         with backend.LOCK:
             return backend.assembly(self.llvm, self._effort)

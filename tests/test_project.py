@@ -22,7 +22,7 @@ ROOT = Path(__file__).parents[1]
     ("name", "text"),
     [
         ("demo", "same as NumPy's"),
-        ("from_source", "1 fallbacks"),
+        ("from_source", "1 fallback"),
         ("from_bytecode", "compiles=1"),
         ("serving", "input_signature: 200 requests, compiled 1x"),
     ],

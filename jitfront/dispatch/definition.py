@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import copy
 import inspect
 import itertools
 import os
@@ -10,10 +11,10 @@ import threading
 import traceback
 import warnings
 import weakref
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -64,6 +65,7 @@ class Definition:
         self.namespace = function.__globals__  # so that its id, which is in the key, stays taken
         self.caches: dict[Hashable, Cache] = {}
         self.compiles = 0
+        self.causes: list[str] = []  # of each compilation but the first
         self.warned: set[str] = set()
 
     def cache_for(self, key: Hashable) -> Cache:
@@ -78,6 +80,7 @@ class Definition:
             for cache in list(self.caches.values()):
                 cache.clear()
             self.compiles = 0
+            self.causes.clear()
             self.warned.clear()
 
     def warn_once(self, topic: str, message: str, category: type[Warning] = RecompileWarning) -> None:
@@ -92,6 +95,9 @@ class Definition:
 
 class Cache:
     """The variants of a definition for one value of `hash_args`, newest first."""
+
+    watcher: ClassVar[Callable[[Cache, tuple[Any, ...]], Variant] | None] = None
+    """Calls `compile` for every function, while `jitfront explain` runs a script."""
 
     def __init__(self, definition: Definition) -> None:
         self.definition = definition
@@ -157,6 +163,8 @@ class Cache:
         from jitfront.dispatch import compiler
 
         try:
+            if Cache.watcher:
+                return Cache.watcher(self, bound)
             variant = self.compile(bound)
             variant.found.graph.body.ops.clear()  # only `explain` needs them
             return variant
@@ -170,6 +178,21 @@ class Cache:
             self._faulty = True
             self.definition.warn_once("fault", _fault_message(error), RuntimeWarning)
             return None
+
+    def understudy(self, bound: tuple[Any, ...]) -> Cache:
+        """An empty cache, of another definition, that knows what this one did when it last compiled such a call."""
+        other, family = Definition(bound[0], self.definition.settings).cache_for(()), tuple(map(_family, bound[1:]))
+        with _compiling:
+            other._frozen = copy.copy(self._frozen)
+            if history := self._histories.get(family):
+                other._histories[family] = replace(
+                    history,
+                    compilations=max(history.compilations - bool(self.variants), 0),
+                    first_seen=dict(history.first_seen),
+                    changes=dict(history.changes),
+                    results={site: list(forms) for site, forms in history.results.items()},
+                )
+        return other
 
     def compile(self, bound: tuple[Any, ...]) -> Variant:
         with _compiling:
@@ -216,6 +239,8 @@ class Cache:
         )
         milliseconds = 1e3 * sum(variant.seconds.values())
         logger.info("compiled %s in %.0f ms%s", function.__qualname__, milliseconds, why and f", because {why}")
+        if why:
+            self.definition.causes.append(why)
         if before is None or relearning:
             return
         if self._first_function() is not function:

@@ -11,17 +11,17 @@ RECREATED_REMEDY = (
     " captured"
 )
 
-_SYMBOLIC = " (any)"
+SYMBOLIC = " (any)"
 
 
 def _changed(before: Seen, after: Seen) -> list[str]:
-    differing = (name for name in after if name in before and before[name] != after[name].removesuffix(_SYMBOLIC))
-    return [name for name in differing if not (before[name].endswith(_SYMBOLIC) and after[name].endswith(_SYMBOLIC))]
+    differing = (name for name in after if name in before and before[name] != after[name].removesuffix(SYMBOLIC))
+    return [name for name in differing if not (before[name].endswith(SYMBOLIC) and after[name].endswith(SYMBOLIC))]
 
 
 def changes(before: Seen, after: Seen) -> str:
     told = [
-        f"{name} changed from {before[name].removesuffix(_SYMBOLIC)} to {after[name].removesuffix(_SYMBOLIC)}"
+        f"{name} changed from {before[name].removesuffix(SYMBOLIC)} to {after[name].removesuffix(SYMBOLIC)}"
         for name in _changed(before, after)
     ]
     return " and ".join(told[:3]) or "something that it reads has changed"

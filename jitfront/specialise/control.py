@@ -144,6 +144,7 @@ def loop(
     `ignored` starts each turn as it started the first.
     """
     b, position, start = ctx.b, ctx.position, ctx.state
+    location = b.location
     names = sorted(start.registers)
     initial = _as_tree(ctx, start, names)
     form = _first_guess(ctx, site, initial, names, assigned)
@@ -179,6 +180,7 @@ def loop(
             ctx.decisions.loop_forms[site, name] = erased(item)
     for edge, tree in zip(edges, trees):
         _finish_edge(ctx, "continue", edge, form, tree)
+    b.location = location
     if count is None:
         b.emit("loop", operands, region=label.region)
         raise Diverged
