@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from jitfront.codegen.runtime import layout as at
-from jitfront.codegen.runtime.machine import atomic_swap, c, provided, static, word
+from jitfront.codegen.runtime.machine import atomic_swap, c, inline, provided, static, word
 
 ALIGNED_FROM = 1 << 10
-KEPT_FROM = 1 << 16  # malloc reuses smaller blocks well enough
+SPARE_FROM, KEPT_FROM = 1 << 10, 1 << 16
 HUGE_PAGES_FROM = 1 << 22
 LAZILY_ZEROED_FROM = 1 << 25
 MOST_KEPT_BLOCKS, MOST_KEPT_BYTES = 16, 1 << 28
+SPARE_CHAINS, MOST_SPARE_BYTES = 61, 1 << 26
 PAGE, MADV_HUGEPAGE = 4096, 14
 
 # Freed blocks, oldest first; each holds its capacity in its first word. Nobody waits for the lock: a thread that
@@ -19,13 +20,19 @@ kept_count = static(1)
 kept_bytes = static(1)
 lock = static(1)
 
+# Many blocks of one size, such as a list's arrays or a gradient's tape, are freed together. malloc would give their
+# pages back to the system, and the next call would fault each in again. So those that are too small or too many to be
+# kept wait in a chain for their exact capacity, linked by their second words.
+spares = static(SPARE_CHAINS)
+spare_bytes = static(1)
+
 
 def allocate(size: int, prefix: int, zeroed: int) -> int:
     """The header, counted once, of `size` new bytes with `prefix` more before the header; or 0."""
     alignment = 64 if size >= ALIGNED_FROM else 16
     capacity = prefix + at.HEADER + size + alignment
     block = 0
-    if capacity >= KEPT_FROM:
+    if capacity >= SPARE_FROM:
         block = _reuse(capacity, zeroed and size >= LAZILY_ZEROED_FROM)
     if block:
         capacity = word[block]
@@ -52,13 +59,17 @@ def _reuse(capacity: int, must_be_fresh: int) -> int:
     if atomic_swap(lock, 1):
         return 0
     block = 0
-    for index in range(word[kept_count] - 1, -1, -1):
+    for index in range(word[kept_count] - 1 if capacity >= KEPT_FROM else -1, -1, -1):
         spare = word[word[kept, index]] - capacity
         if spare >= 0 and spare <= capacity >> 3 and not must_be_fresh:
             block = _take(index)
             break
-    if not block:
-        _shrink(max(word[kept_bytes] - capacity, 0), MOST_KEPT_BLOCKS)
+    chain = _chain(capacity)
+    if not block and word[chain] and word[word[chain]] == capacity and not must_be_fresh:
+        block = _take_spare(chain)
+    if not block and capacity >= KEPT_FROM:
+        _shrink(max(word[kept_bytes] - capacity, 0))
+        _shrink_spares(max(word[spare_bytes] - capacity, 0), capacity)
     atomic_swap(lock, 0)
     return block
 
@@ -71,29 +82,67 @@ def _take(index: int) -> int:
     return block
 
 
-def _shrink(most_bytes: int, most_blocks: int) -> None:
-    while word[kept_bytes] > most_bytes or word[kept_count] > most_blocks:
+def _shrink(most_bytes: int) -> None:
+    while word[kept_bytes] > most_bytes:
         c.free(_take(0))
+
+
+@inline
+def _chain(capacity: int) -> int:
+    address: int = spares + 8 * (capacity % SPARE_CHAINS)
+    return address
+
+
+def _take_spare(chain: int) -> int:
+    block: int = word[chain]
+    word[chain] = word[block, 1]
+    word[spare_bytes] -= word[block]
+    return block
+
+
+def _add_spare(block: int) -> None:
+    chain = _chain(word[block])
+    while word[chain] and word[word[chain]] != word[block]:
+        c.free(_take_spare(chain))
+    word[block, 1] = word[chain]
+    word[chain] = block
+    word[spare_bytes] += word[block]
+    if word[spare_bytes] > MOST_SPARE_BYTES:
+        _shrink_spares(MOST_SPARE_BYTES, word[block])
+
+
+def _shrink_spares(most_bytes: int, in_use: int) -> None:
+    """The chain for the capacity `in_use` comes last."""
+    for step in range(SPARE_CHAINS):
+        chain = _chain(in_use + 1 + step)
+        while word[chain] and word[spare_bytes] > most_bytes:
+            c.free(_take_spare(chain))
 
 
 def free(header: int) -> None:
     block = word[header + at.BLOCK]
     capacity = word[header + at.CAPACITY]
-    if capacity < KEPT_FROM or capacity > MOST_KEPT_BYTES or atomic_swap(lock, 1):
+    if capacity < SPARE_FROM or capacity > MOST_KEPT_BYTES or atomic_swap(lock, 1):
         c.free(block)
         return
-    _shrink(MOST_KEPT_BYTES - capacity, MOST_KEPT_BLOCKS - 1)
     word[block] = capacity
-    word[kept, word[kept_count]] = block
-    word[kept_count] += 1
-    word[kept_bytes] += capacity
+    if capacity < KEPT_FROM:
+        _add_spare(block)
+    else:
+        _shrink(MOST_KEPT_BYTES - capacity)
+        if word[kept_count] == MOST_KEPT_BLOCKS:
+            _add_spare(_take(0))
+        word[kept, word[kept_count]] = block
+        word[kept_count] += 1
+        word[kept_bytes] += capacity
     atomic_swap(lock, 0)
 
 
 def free_kept() -> None:
     """For a library that is being unloaded."""
     if not atomic_swap(lock, 1):
-        _shrink(0, 0)
+        _shrink(0)
+        _shrink_spares(0, 0)
         atomic_swap(lock, 0)
 
 

@@ -2,6 +2,7 @@
 
 import os
 import random
+import resource
 
 import numpy as np
 import pytest
@@ -103,3 +104,17 @@ def test_generated_nests_of_loops(seed):
 def test_a_quotient_of_subnormal_numbers():
     tiny = np.full(2, 1e-310)
     np.testing.assert_allclose(grad(lambda p: (tiny * np.log(p) + p / tiny * tiny).sum())(tiny), [2, 2])
+
+
+@pytest.mark.parametrize("size", [2000, 10_000])
+def test_a_tape_reuses_the_pages_of_the_call_before(size):
+    def f(u):
+        for _ in range(200):
+            u = u * u
+        return u.sum()
+
+    gradient, u = grad(jit(f, parallel=False, dynamic=True)), np.ones(size)
+    for _ in range(3):
+        faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        assert gradient(u)[0] == 2.0**200
+    assert resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults < 200

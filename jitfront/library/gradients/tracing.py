@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, TypeVar
@@ -48,7 +47,6 @@ HINT = "write this with operations that compile, or use tensors and an autograd.
 @contextmanager
 def apart(ctx: Context) -> Iterator[Region]:
     """What is built inside is for differentiating, and stays apart for the caller to add."""
-    _keep_heap_for_tapes()
     outer, ctx.differentiating = ctx.differentiating, True
     try:
         with ctx.b.inside(Region()) as region:
@@ -127,12 +125,6 @@ def float_leaf(value: Abstract) -> Array | Scalar | None:
     if isinstance(leaf, Array | Scalar) and (leaf.element if isinstance(leaf, Array) else leaf.type).kind == "f":
         return leaf
     return None
-
-
-@functools.cache
-def _keep_heap_for_tapes() -> None:
-    """Once glibc has freed one large block, it keeps freed memory for reuse. Else each call faults its tape in anew."""
-    np.empty(30 << 20, np.uint8)
 
 
 def refuse_overlap(ctx: Context, names: Names) -> None:
