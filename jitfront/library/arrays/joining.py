@@ -23,6 +23,7 @@ from jitfront.library.primitives import (
     unsupported,
     upto,
     usually,
+    view,
     without,
 )
 from jitfront.specialise.registry import overload, subscript
@@ -66,8 +67,11 @@ def concatenate(arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = 
     if fixed and _fuses(parts, axis):
         return delivered(tabulate(shape, lambda i: _joined(parts, axis, dtype, i), parts), out)
     result, start = empty_in_order(shape, dtype, parts if fixed else (first,)), 0
+    links = tuple([(place, place, 1) for place in upto(first.ndim)])
     for part in parts:
-        along(result, axis, slice(start, start + part.shape[axis]))[...] = part
+        view(result, part.shape, replaced((0,) * part.ndim, axis, start), links)[...] = (
+            part  # a slice would hide its size
+        )
         start += part.shape[axis]
     return delivered(result, out)
 

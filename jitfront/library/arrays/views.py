@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from jitfront.ir.builder import TRUE, as_value, known
+from jitfront.ir.arrays import ArrayBuilder
+from jitfront.ir.builder import FALSE, TRUE, as_value, known
+from jitfront.ir.graph import Value
 from jitfront.ir.types import I64, MAX_SIZE
 from jitfront.library.arrays import operands as ops
 from jitfront.library.arrays.conversion import in_fortran_order_if
 from jitfront.library.arrays.creation import checked_shape
 from jitfront.library.primitives import constant, replaced, unsupported, upto, view, without
 from jitfront.specialise.context import Context
+from jitfront.specialise.control import either
 from jitfront.specialise.leaving import check, fail_with, leave_unless
 from jitfront.specialise.registry import intrinsic, overload, rule
 from jitfront.specialise.signals import Unsupported
@@ -246,7 +250,29 @@ def _reshaped(ctx: Context, a: Array, shape: Abstract) -> Abstract:
     if [a.shape[axis] for axis in own] == [sizes[axis] for axis in new]:  # only axes of size 1 come or go
         links = lift(tuple((axis, base, 1) for axis, base in zip(new, own)))
         return ctx.call(Const(view), a, ops.shape_tuple(sizes), lift((0,) * a.rank), links)
-    return ctx.array(b.reshape(a.value, sizes))
+
+    def copied() -> Abstract:  # by a kernel, which is much quicker than the copy that `reshape` would make
+        return ctx.array(b.reshape(b.map(a.shape, lambda at: b.load(a.value, at)), sizes))
+
+    return either(ctx, _must_copy(b, a, sizes), copied, lambda: ctx.array(b.reshape(a.value, sizes)))
+
+
+def _must_copy(b: ArrayBuilder, a: Array, sizes: Sequence[Value]) -> Value:
+    """Whether two neighbouring axes that do not run on in memory would have to merge."""
+    if a.type.c_contiguous:
+        return FALSE
+    if a.type.dense:
+        inner = [a.type.order[a.type.order.index(axis) + 1 :] for axis in range(a.rank)]
+        steps = [b.count([a.shape[axis] for axis in axes]) for axes in inner]
+    else:
+        steps = [b.pure("stride", [a.value], I64, axis=axis) for axis in range(a.rank)]
+    cuts, result = [b.count(sizes[:end]) for end in range(1, len(sizes))], as_value(False)
+    for axis in range(1, a.rank):
+        moving = [b.apply("greater", size, 1) for size in a.shape[axis - 1 : axis + 1]]
+        broken = b.apply("not_equal", steps[axis - 1], b.multiply(steps[axis], a.shape[axis]))
+        merged = [b.apply("not_equal", cut, b.count(a.shape[:axis])) for cut in cuts]
+        result = b.any(result, b.all(*moving, broken, *merged))
+    return b.all(result, b.apply("greater", b.count(a.shape), 0))
 
 
 @overload(np.reshape)
