@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from jitfront.library.numerics.searching import insertion_points
-from jitfront.library.primitives import at, cast, each_index, put, unsupported, usually
+from jitfront.library.primitives import at, cast, each_index, pick, put, unsupported, usually, zip_with
 from jitfront.specialise.registry import overload
+
+_BATCH = 2**16
 
 
 def _add(totals: Any, place: Any, weights: Any, index: Any) -> None:
@@ -47,6 +49,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
 
 
 def _equal_edges(a: Any, count: int, limits: Any) -> Any:
+    """The edges, and a function that computes any but the last from its number, which is quicker than loading it."""
     if count < 1:
         raise ValueError("`bins` must be positive, when an integer")
     if limits is None:
@@ -62,10 +65,14 @@ def _equal_edges(a: Any, count: int, limits: Any) -> Any:
     edges = np.linspace(low - margin, high + margin, count + 1, dtype=dtype)
     if not (edges[:-1] < edges[1:]).all():
         raise ValueError(f"Too many bins for data range. Cannot create {count} finite-sized bins.")
-    return edges
+    exact = np.add((low - margin) * 1.0, (high + margin) * 1.0).dtype  # the steps of `linspace`
+    start = cast(low - margin, exact)
+    step = (cast(high + margin, exact) - start) / cast(count, exact)
+    return edges, lambda place: cast(cast(place, exact) * step + start, dtype)
 
 
 def _edges(a: Any, bins: Any, limits: Any) -> Any:
+    """The edges and, if they are equally far apart, their formula."""
     if a.dtype.kind in "bc" or isinstance(bins, str) or np.ndim(bins) > 1:
         unsupported("this dtype or these bins")
     if not np.ndim(bins):
@@ -76,45 +83,59 @@ def _edges(a: Any, bins: Any, limits: Any) -> Any:
     if (edges[:-1] > edges[1:]).any():
         raise ValueError("`bins` must increase monotonically, when an array")
     usually((len(edges) > 1) & (edges == edges).all())
-    return edges
+    return edges, None
 
 
-def _count_in_equal_bins(a: Any, edges: Any, weights: Any) -> Any:
-    last = len(edges) - 2
-    low, high = at(edges, (0,)), at(edges, (last + 1,))
-    scale = (last + 1) / (np.float64(high) - np.float64(low))
-    usually(np.isfinite(scale) & (scale > 0))
-    totals = np.zeros(last + 1, np.intp if weights is None else np.float64)
-
-    def visit(index: Any) -> None:
-        x = cast(at(a, index), edges.dtype)
-        if (x >= low) & (x <= high):
-            # Rounding may put the estimate in a neighbouring bin. The edges decide.
-            place = np.minimum(cast((np.float64(x) - np.float64(low)) * scale, np.intp), last)
-            place -= x < at(edges, (place,))
-            place += (x >= at(edges, (place + 1,))) & (place < last)
-            _add(totals, place, weights, index)
-
-    each_index(a.shape, visit)
+def _counted(totals: Any, places_of: Any, weights: Any, *values: Any) -> Any:
+    """Kernels, with their vectors and threads, find the places of a batch of values. Only the adding is serial."""
+    values, weights = tuple([a.reshape(-1) for a in values]), None if weights is None else weights.reshape(-1)
+    for start in range(0, len(values[0]), _BATCH):
+        batch = slice(start, start + _BATCH)
+        places = places_of(*[a[batch] for a in values])
+        for k in range(len(places)):
+            _add(totals, cast(at(places, (k,)), np.intp), None if weights is None else weights[start:], (k,))
     return totals
+
+
+def _count_in_equal_bins(a: Any, edges: Any, edge: Any, weights: Any) -> Any:
+    count = len(edges) - 1
+    low, high = at(edges, (0,)), at(edges, (count,))
+    scale = count / (np.float64(high) - np.float64(low))
+    usually(np.isfinite(scale) & (scale > 0) & (count < 2**31))
+
+    def place_of(value: Any) -> Any:
+        """Rounding may put the estimate in a neighbouring bin. The edges decide."""
+        x = cast(value, edges.dtype)
+        place = np.floor(np.fmin((np.float64(x) - np.float64(low)) * scale, count - 1.0))
+        above = (x >= edge(place + 1)) & (place < count - 1.0)
+        place = pick(x < edge(place), place - 1, pick(above, place + 1, place))
+        return cast(pick((x >= low) & (x <= high), place, np.float64(count)), np.int32)
+
+    totals = np.zeros(count + 1, np.intp if weights is None else np.float64)
+    return _counted(totals, lambda batch: zip_with(place_of, batch), weights, a)[:-1].copy()
+
+
+def _bins_between(edges: Any, a: Any) -> Any:
+    """Each value's bin, counting from the one below the first edge. The last bin is closed."""
+    places = insertion_points(edges, a, True)
+    places -= a == edges[-1]
+    return places
 
 
 def _count_between(a: Any, edges: Any, weights: Any) -> Any:
     if weights is not None:
         usually(np.isfinite(weights).all())  # in NumPy, one that is not spoils the later bins too
     totals = np.zeros(len(edges) + 1, np.float64 if weights is not None and weights.dtype.kind == "f" else np.intp)
-    places = insertion_points(edges, a, True) - (a == edges[-1])  # the last bin is closed
-    each_index(a.shape, lambda i: _add(totals, at(places, i), weights, i))
-    return totals[1:-1].copy()
+    return _counted(totals, lambda batch: _bins_between(edges, batch), weights, a)[1:-1].copy()
 
 
 @overload(np.histogram)
 def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
     a = np.asarray(a)
-    weights, edges = _checked_weights(weights, a.shape), _edges(a, bins, range)
+    weights, (edges, edge) = _checked_weights(weights, a.shape), _edges(a, bins, range)
     if weights is not None and weights.dtype.kind == "b":
         unsupported("boolean weights")
-    totals = _count_between(a, edges, weights) if np.ndim(bins) else _count_in_equal_bins(a, edges, weights)
+    totals = _count_between(a, edges, weights) if np.ndim(bins) else _count_in_equal_bins(a, edges, edge, weights)
     totals = totals if weights is None else totals.astype(weights.dtype, copy=False)
     if density:
         return totals / (edges[1:] - edges[:-1]).astype(np.float64) / totals.sum(), edges
@@ -123,7 +144,7 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, we
 
 @overload(np.histogram_bin_edges)
 def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None) -> Any:
-    return _edges(np.asarray(a), bins, range)
+    return _edges(np.asarray(a), bins, range)[0]
 
 
 @overload(np.histogram2d)
@@ -134,23 +155,23 @@ def histogram2d(x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any 
         unsupported("these samples")
     usually((len(x) == len(y)) & (len(pair) == 2) & (range is None or len(range) == 2))
     weights, dtype = _checked_weights(weights, x.shape), np.result_type(x.dtype, y.dtype)
-    rows, x_edges = _bins_of(x.astype(dtype, copy=False), pair[0], None if range is None else range[0])
-    columns, y_edges = _bins_of(y.astype(dtype, copy=False), pair[1], None if range is None else range[1])
-    totals = np.zeros((len(x_edges) + 1, len(y_edges) + 1))
-    each_index(x.shape, lambda i: _add(totals[at(rows, i)], at(columns, i), weights, i))
+    x, y = x.astype(dtype, copy=False), y.astype(dtype, copy=False)
+    x_edges = _axis_edges(x, pair[0], None if range is None else range[0])
+    y_edges = _axis_edges(y, pair[1], None if range is None else range[1])
+    totals, width = np.zeros((len(x_edges) + 1, len(y_edges) + 1)), len(y_edges) + 1
+    _counted(
+        totals.reshape(-1), lambda u, v: _bins_between(x_edges, u) * width + _bins_between(y_edges, v), weights, x, y
+    )
     totals = totals[1:-1, 1:-1]
     if density:
         totals = totals / np.diff(x_edges)[:, None] / np.diff(y_edges) / totals.sum()
     return totals, x_edges, y_edges
 
 
-def _bins_of(a: Any, bins: Any, limits: Any) -> Any:
-    """Each value's bin, counting from the one below the first edge, and the edges."""
+def _axis_edges(a: Any, bins: Any, limits: Any) -> Any:
     if np.ndim(bins):
-        edges = _edges(a, bins, None)
-    else:
-        usually((a.size > 0) & (operator.index(bins) > 0))
-        low, high = (a.min(), a.max()) if limits is None else limits
-        usually((low < high) & np.isfinite(low) & np.isfinite(high))
-        edges = np.linspace(low, high, operator.index(bins) + 1)
-    return insertion_points(edges, a, True) - (a == edges[-1]), edges
+        return _edges(a, bins, None)[0]
+    usually((a.size > 0) & (operator.index(bins) > 0))
+    low, high = (a.min(), a.max()) if limits is None else limits
+    usually((low < high) & np.isfinite(low) & np.isfinite(high))
+    return np.linspace(low, high, operator.index(bins) + 1)

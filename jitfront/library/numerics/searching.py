@@ -11,7 +11,6 @@ from jitfront.library.numerics.shapes import NUMPY_VERSION, known_at_most, scala
 from jitfront.library.primitives import (
     at,
     cast,
-    each_index,
     pick,
     put,
     tabulate,
@@ -23,6 +22,8 @@ from jitfront.library.primitives import (
 from jitfront.specialise.registry import overload
 
 _SHORT_TABLE = 128  # up to here, a search is few enough steps to be a kernel
+_STEPS = 3  # of a longer search, in one kernel
+_BATCH = 256  # points that `interp` looks up at once
 _CHEAP_CHECK = 16  # entries per key that may be read to see that a table is sorted
 _NUMPY_BISECTS = NUMPY_VERSION < "2.5.0.dev0"  # later versions go as `_search` does
 _INTERP = vars(np._core.multiarray)["interp"]  # type: ignore[attr-defined]
@@ -38,32 +39,31 @@ def _is_before(table: Any, place: Any, key: Any, after_equals: bool) -> Any:
     return ~_precedes(key, entry) if after_equals else _precedes(entry, key)
 
 
+def _narrowed(table: Any, key: Any, after_equals: bool, start: Any, halves: Any) -> Any:
+    """Where the part of a sorted table starts that is left to search after some steps."""
+    for half in halves:
+        start = pick(_is_before(table, start + half, key, after_equals), start + half, start)
+    return start
+
+
+def _halves(span: int, steps: int) -> Any:
+    """How far each step may move, and the span that is left. Once that is 1, steps do nothing."""
+    halves: Any = ()
+    for _ in upto(steps):
+        halves, span = halves + (span // 2,), span - span // 2
+    return halves, span
+
+
 def _search(table: Any, key: Any, after_equals: bool) -> Any:
     """How many entries of a sorted table, which is not empty, come before the key."""
-
-    def halved(start: Any, span: int) -> Any:
-        middle = start + span // 2
-        return pick(_is_before(table, middle, key, after_equals), middle, start), span - span // 2
-
     start, span = np.intp(0), len(table)
     if known_at_most(span, _SHORT_TABLE):
-        for _ in upto((span - 1).bit_length()):
-            start, span = halved(start, span)
+        start = _narrowed(table, key, after_equals, start, _halves(span, (span - 1).bit_length())[0])
     else:
         while span > 1:
-            start, span = halved(start, span)
+            halves, span = _halves(span, 1)
+            start = _narrowed(table, key, after_equals, start, halves)
     return start + _is_before(table, start, key, after_equals)
-
-
-def _search_near(table: Any, key: Any, after_equals: bool, place: Any) -> Any:
-    """Keys often come in order, so look just past the last one's place first."""
-    lower, upper = np.maximum(place - 1, 0), np.minimum(place + 2, len(table) - 1)
-    if _is_before(table, lower, key, after_equals) & ~_is_before(table, upper, key, after_equals):
-        for _ in (0, 1):
-            place = np.minimum(place, upper)
-            place += _is_before(table, place, key, after_equals)
-        return place
-    return _search(table, key, after_equals)
 
 
 def insertion_points(table: Any, keys: Any, after_equals: bool) -> Any:
@@ -72,15 +72,17 @@ def insertion_points(table: Any, keys: Any, after_equals: bool) -> Any:
         return np.zeros(keys.shape, np.intp)
     if known_at_most(len(table), _SHORT_TABLE):
         return tabulate(keys.shape, lambda i: _search(table, cast(at(keys, i), dtype), after_equals))
-    result, place = np.empty(keys.shape, np.intp), np.intp(0)
+    # All keys take a few steps at a time, so that the processor waits for many entries at once.
+    starts, keys, span = np.zeros(keys.shape, np.intp), keys.astype(dtype, copy=False), len(table)
+    while span > 1:
+        halves, span = _halves(span, _STEPS)
+        _advance(table, keys, after_equals, starts, halves)
+    starts += tabulate(keys.shape, lambda i: _is_before(table, at(starts, i), at(keys, i), after_equals))
+    return starts
 
-    def visit(index: Any) -> None:
-        nonlocal place
-        place = _search_near(table, cast(at(keys, index), dtype), after_equals, place)
-        put(result, index, place)
 
-    each_index(keys.shape, visit)
-    return result
+def _advance(table: Any, keys: Any, after_equals: bool, starts: Any, halves: Any) -> None:
+    starts[...] = tabulate(keys.shape, lambda i: _narrowed(table, at(keys, i), after_equals, at(starts, i), halves))
 
 
 # In an unsorted table, what is found depends on how the search goes. So one key is sought by the steps that NumPy
@@ -181,15 +183,26 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any
         return call_for_array(np.float64, x.shape, _INTERP, x, xp, fp, below, above)
     if x.ndim:
         _expect_sorted(xp)
-    result, place = np.empty(x.shape), np.intp(0)
+    points = x.reshape(-1)
+    result, place = np.empty(len(points)), np.intp(0)
     x0 = x1 = y0 = slope = np.float64(0)  # of the last point's interval, which the next is likely to share
+    ahead, ahead_from = np.empty(_BATCH, np.intp), -_BATCH
 
-    def value(point: Any) -> Any:
+    def sought(k: int) -> Any:
+        """A point that is far from the last one is sought together with those after it."""
+        nonlocal ahead_from
+        if k >= ahead_from + _BATCH:
+            found, ahead_from = insertion_points(xp, points[k : k + _BATCH], True), k
+            ahead[: len(found)] = found
+        return at(ahead, (k - ahead_from,))
+
+    def value(k: int) -> Any:
         nonlocal place, x0, x1, y0, slope
+        point = at(points, (k,))
         y = slope * (point - x0) + y0
         if (x0 < point) & (point < x1) & (y == y):
             return y
-        place = _search_near(xp, point, True, place) if x.ndim else _sample_after(xp, point)
+        place = _search_near(xp, point, place, lambda: sought(k)) if x.ndim else _sample_after(xp, point)
         start = np.maximum(place - 1, 0)
         (x0, y0), (x1, y1) = sample(start), sample(np.minimum(start + 1, last))
         slope = (y1 - y0) / (x1 - x0)
@@ -203,5 +216,17 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any
             return pick((y != y) & (y0 == y1), y0, y)
         return y
 
-    each_index(x.shape, lambda i: put(result, i, value(at(x, i))))
-    return scalar_if_0d(result)
+    for k in range(len(points)):
+        put(result, (k,), value(k))
+    return scalar_if_0d(result.reshape(x.shape))
+
+
+def _search_near(xp: Any, point: Any, place: Any, otherwise: Any) -> Any:
+    """Points often come in order, so look just past the last one's place first."""
+    lower, upper = np.maximum(place - 1, 0), np.minimum(place + 2, len(xp) - 1)
+    if _is_before(xp, lower, point, True) & ~_is_before(xp, upper, point, True):
+        for _ in (0, 1):
+            place = np.minimum(place, upper)
+            place += _is_before(xp, place, point, True)
+        return place
+    return otherwise()
