@@ -9,6 +9,7 @@ from jitfront import jit
 from jitfront.library.numerics.sorting import _comparators
 
 S = sample
+SQUARE = ((-2, 2), (-2, 2))
 
 
 def in_place(a, b):
@@ -135,6 +136,48 @@ def test_values_on_the_edges_fall_in_the_same_bins(dtype):
         a = np.concatenate([edges, np.nextafter(edges, -np.inf), np.nextafter(edges, np.inf)])
         for got, want in zip(jitted(a, count, low, high), function(a, count, low, high)):
             assert got.dtype == want.dtype and (got == want).all()
+
+
+def assert_same(got, want):
+    np.testing.assert_array_equal(got, want, strict=True)
+
+
+def test_long_rows_are_ordered_by_keys(mode):
+    jitted = jit(lambda a: np.argsort(a, 0, stable=True), mode=mode, fullgraph=True, dynamic=True)
+    a = S(1500, 2)
+    close = np.where(a > 1.5, 1 + a * 1e-14, a * 1e3)
+    outlier = np.where(a == a.max(), 1e300, a)
+    zeros = np.where(abs(a) < 1, a * 0, a)
+    for given in (a, a.round(1), close, outlier, zeros, a * 1e-320, a * 4e307, with_nan(a, 7), np.sort(a, 0), a[:9]):
+        assert_same(jitted(given), np.argsort(given, 0, stable=True))
+    for given in ((a * 9).astype(int), (a * 1e18).astype(int), (a * 300).astype(int) + 2**60):
+        assert_same(jitted(given), np.argsort(given, 0, stable=True))
+
+
+def test_integers_that_must_tie_keep_numpys_order():
+    agree_natively(lambda a: a.argsort().argsort(), (S(3000, dtype=int),))
+
+
+def test_histograms_of_several_batches():
+    def function(a, w):
+        return (
+            np.histogram(a, 33, (-2, 2), weights=w),
+            np.histogram(a, [-1, 0, 2]),
+            np.histogram2d(w, a[::-1], 3, SQUARE),
+        )
+
+    agree_natively(function, (with_nan(S(140000).round(2), 70000), S(140000, dtype=int)))
+
+
+def test_interpolating_at_points_that_jump_now_and_then():
+    x = np.concatenate([np.linspace(-4, 4, 3000), with_nan(S(700), 300), np.linspace(0, 1, 900), S(5)])
+    agree_natively(lambda x, xp, fp: np.interp(x, xp, fp), (x, np.sort(S(300)), S(300, seed=1)))
+
+
+def test_medians_of_short_rows_of_any_length():
+    calls = [(with_nan(S(40, count).round(), 3),) for count in (2, 1, 3, 8, 11, 12, 13)]
+    calls += [(S(70, count, dtype="u1") * 30,) for count in (9, 34, 35, 36)]
+    agree_natively(lambda a: (np.median(a, 1), np.quantile(a, 0.9, 1)), *calls, dynamic=True)
 
 
 def test_what_is_left_to_numpy():

@@ -8,7 +8,18 @@ import numpy as np
 
 from jitfront.library.numerics.shapes import NUMPY_VERSION, as_rows, known_at_most, overload_with, scalar_if_0d
 from jitfront.library.numerics.sorting import reorder, sorted_row
-from jitfront.library.primitives import at, cast, pick, tabulate, unsupported, usually
+from jitfront.library.primitives import (
+    at,
+    cast,
+    is_constant,
+    pick,
+    reduce_over,
+    tabulate,
+    under_gradient,
+    unsupported,
+    usually,
+    zip_with,
+)
 from jitfront.specialise.registry import overload
 
 _SHORT_ROW = 27  # up to here, a median is a kernel
@@ -33,6 +44,38 @@ def _middle(lower: Any, upper: Any, last: Any, count: Any) -> Any:
     return pick(last != last, last, pick(count & 1, upper, (lower + upper) / 2))
 
 
+def _counted_up_to(rows: Any) -> int:
+    """The longest row for which comparing all pairs, in vectors, beats a partition."""
+    return int((1280 / rows.itemsize) ** 0.5)
+
+
+def _median_by_counting(rows: Any) -> Any:
+    """For short rows of any length. The value of rank k is the largest that has at most k values below it."""
+    count = rows.shape[-1]
+    columns = np.empty((count,) + rows.shape[:-1], rows.dtype)  # so that each lane of a vector has a row
+    np.moveaxis(columns, 0, -1)[...] = rows
+    lowest = columns.min(0)
+
+    def of_rank(rank: int) -> Any:
+        def candidate(k: Any, index: Any) -> Any:
+            value = at(columns, k + index)
+            below = reduce_over(np.add, (count,), lambda j: cast(at(columns, j + index) < value, np.uint8))
+            return pick(below <= cast(rank, np.uint8), value, at(lowest, index))
+
+        return tabulate(lowest.shape, lambda i: reduce_over(np.maximum, (count,), lambda k: candidate(k, i)))
+
+    upper = of_rank(count // 2)
+    lower = upper if count & 1 else of_rank(count // 2 - 1)
+    return zip_with(lambda x, y: _middle(x, y, y, count), lower, upper)
+
+
+def _partitioned(rows: Any, place: int) -> Any:
+    """A copy. NumPy partitions at one place much faster than at several, and sorts bytes faster still."""
+    rows = rows.copy()
+    reorder(rows, rows.ndim - 1, kth=None if rows.itemsize == 1 else place)
+    return rows
+
+
 @overload(np.median)
 def median(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     rows, kept = _real_rows(a, axis)
@@ -45,9 +88,10 @@ def median(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
             return _middle(values[(count - 1) // 2], values[half], values[-1], count)
 
         result = tabulate(rows.shape[:-1], of_row, (rows[..., 0],))
-    else:  # NumPy partitions at one place much faster than at several
-        rows = rows.copy()
-        reorder(rows, rows.ndim - 1, kth=half)
+    elif rows.ndim > 1 and not is_constant(count) and not under_gradient() and count <= _counted_up_to(rows):
+        result = _median_by_counting(rows)
+    else:
+        rows = _partitioned(rows, half)
         lower, last = np.asarray(rows[..., : max(half, 1)].max(-1)), np.asarray(rows[..., half:].max(-1))
         result = tabulate(lower.shape, lambda i: _middle(at(lower, i), at(rows, i + (half,)), at(last, i), count))
     return result.reshape(kept) if keepdims else scalar_if_0d(result)
@@ -57,6 +101,18 @@ def _sorted_rows(a: Any, axis: Any) -> Any:
     rows, kept = _real_rows(a, axis)
     rows = rows.copy()
     reorder(rows, rows.ndim - 1)
+    return rows, kept
+
+
+def _sorted_around(a: Any, axis: Any, q: Any) -> Any:
+    """Rows that are like sorted ones at the two places next to a quantile, and at the last."""
+    rows, kept = _real_rows(a, axis)
+    last = rows.shape[-1] - 1
+    place = min(int(cast(last, q.dtype) * q), last)
+    rows = _partitioned(rows, place)
+    if place < last:
+        following, largest = rows[..., place + 1 :].min(-1), rows[..., place + 1 :].max(-1)
+        rows[..., place + 1], rows[..., last] = following, largest
     return rows, kept
 
 
@@ -105,7 +161,7 @@ def _quantiles(
         unsupported("these dtypes, or a matrix of quantiles")
     if not ((q >= 0) & (q <= 1)).all():
         raise ValueError(f"Quantiles must be in the range [0, {whole}]")
-    rows, kept = _sorted_rows(a, axis)
+    rows, kept = _sorted_rows(a, axis) if q.ndim or skips_nan or under_gradient() else _sorted_around(a, axis, q[()])
     counts = _counts(rows, skips_nan)
 
     def value(index: Any) -> Any:

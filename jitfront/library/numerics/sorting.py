@@ -13,6 +13,7 @@ from jitfront.ir.builder import Builder
 from jitfront.ir.graph import Value
 from jitfront.library.arrays.views import normalized_axis
 from jitfront.library.numerics.c_calls import call_for_array, call_in_place
+from jitfront.library.numerics.keyed_order import order_of
 from jitfront.library.numerics.shapes import known_at_most
 from jitfront.library.primitives import (
     at,
@@ -127,7 +128,7 @@ def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any
 @overload(np.argsort, np.ndarray.argsort)
 def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
     a, axis = with_axis(a, axis)
-    return call_for_array(np.intp, a.shape, np.ndarray.argsort, a, axis, _kind(kind, stable))
+    return order_of(a, axis, _kind(kind, stable))
 
 
 def _checked_kth(kth: Any, count: int) -> Any:
