@@ -30,6 +30,11 @@ def _block_counts(mask: Any) -> Any:
     return tabulate(mask.shape[:-1] + (mask.shape[-1] // _BLOCK,), count)
 
 
+def _only_place(mask: Any, row: Any, start: int) -> Any:
+    """That of the one element that is set in a block."""
+    return reduce_over(np.maximum, (_BLOCK,), lambda k: cast(k[0], np.uint8) * at(mask, row + (start + k[0],)))
+
+
 def count_set(mask: Any) -> Any:
     (mask,) = _flattened(mask)
     blocked = mask.shape[-1] // _BLOCK * _BLOCK
@@ -53,6 +58,9 @@ def each_selected(mask: Any, total: int, visit: Any) -> None:
                     if place < total:
                         visit(place, row + (i,))
                     place += at(mask, row + (i,))
+            elif count == 1:
+                visit(place, row + (start + int(_only_place(mask, row, start)),))
+                place += 1
             elif count == _BLOCK:
                 for k in range(_BLOCK):
                     visit(place + k, row + (start + k,))

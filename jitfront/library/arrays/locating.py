@@ -10,10 +10,27 @@ from jitfront.library.arrays.averages import without_nan
 from jitfront.library.arrays.compressing import count_set, each_selected
 from jitfront.library.arrays.conversion import delivered
 from jitfront.library.arrays.views import normalized_axis
-from jitfront.library.primitives import at, pick, put, reduce_over, replaced, tabulate, unsupported, upto, view, without
+from jitfront.library.primitives import (
+    at,
+    cast,
+    each_index,
+    is_computed,
+    pick,
+    put,
+    reduce_over,
+    replaced,
+    surely,
+    tabulate,
+    unsupported,
+    upto,
+    usually,
+    view,
+    without,
+)
 from jitfront.specialise.registry import overload
 
 _BLOCK_BYTES = 4096  # only one block of this size is searched element by element
+_LONG_ROW_BYTES = 16 * _BLOCK_BYTES  # from here, reading a row twice costs more than searching a block
 _CACHED = 2**14  # values, beyond which a binary search misses the cache, and merging is faster
 _FEW = 16  # values to compare each element with, rather than to look it up
 
@@ -63,11 +80,19 @@ def _place_of(ufunc: Any, a: Any, axis: Any, keepdims: Any) -> Any:
             return at(a, index[:axis] + k + index[axis + 1 if keepdims else axis :])
 
         best = reduce_over(ufunc, (size,), element)
-        return reduce_over(
-            np.minimum, (size,), lambda k: pick((element(k) == best) | (element(k) != element(k)), k[0], size)
-        )
 
-    return tabulate(replaced(a.shape, axis, 1) if keepdims else without(a.shape, axis), place)
+        def if_found(k: Any) -> Any:  # in 32 bits, whose minimum is one instruction
+            return pick((element(k) == best) | (element(k) != element(k)), cast(k[0], np.int32), cast(size, np.int32))
+
+        return cast(reduce_over(np.minimum, (size,), if_found), np.intp)
+
+    shape = replaced(a.shape, axis, 1) if keepdims else without(a.shape, axis)
+    if is_computed(a) or axis < a.ndim - 1 or not surely(a.flags.c_contiguous) or size * a.itemsize < _LONG_ROW_BYTES:
+        usually(size < 2**31)
+        return tabulate(shape, place)
+    found = np.empty(a.shape[:-1], np.intp)
+    each_index(found.shape, lambda row: put(found, row, _flat_place(ufunc, a[row])))
+    return found.reshape(shape)
 
 
 @overload(np.argmax, np.ndarray.argmax)

@@ -25,6 +25,8 @@ from jitfront.library.primitives import (
 )
 from jitfront.specialise.registry import overload
 
+_AHEAD = 4
+
 
 def as_tuple(value: Any) -> Any:
     """One number, or a short sequence of them."""
@@ -138,6 +140,10 @@ def _runs(values: Any, counts: Any) -> Any:
     result, end = np.empty(int(counts.sum()), values.dtype), 0
     for k in range(len(values)):
         start, end, value = end, end + int(at(counts, (k,))), at(values, (k,))
+        if start + _AHEAD <= len(result):  # later runs overwrite the excess, and short ones need no branch
+            for place in upto(_AHEAD):
+                put(result, (start + place,), value)
+            start += _AHEAD
         for place in range(start, end):
             put(result, (place,), value)
     return result

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jitfront.library.numerics.products import conjugated
-from jitfront.library.primitives import at, is_constant, reduce_over, tabulate, unsupported, usually
+from jitfront.library.primitives import at, is_constant, reduce_over, tabulate, unsupported, usually, view
 from jitfront.specialise.registry import overload
 
 
@@ -25,8 +25,9 @@ def _slid(a: Any, window: Any, before: int, after: int) -> Any:
     """The window's dot product with `a` at each offset, from `before` places ahead of it to `after` past it."""
     width, inside = len(window), len(a) - len(window) + 1
     result = np.empty(before + inside + after, a.dtype)
-    result[before : before + inside] = tabulate(
-        (max(inside, 0),), lambda i: reduce_over(np.add, (width,), lambda k: at(a, (i[0] + k[0],)) * at(window, k))
+    middle = view(result, (max(inside, 0),), (before,), ((0, 0, 1),))  # a slice would hide its size, and so not fuse
+    middle[...] = tabulate(
+        middle.shape, lambda i: reduce_over(np.add, (width,), lambda k: at(a, (i[0] + k[0],)) * at(window, k))
     )
     # Padding with zeros would not do at the ends: an infinite weight times zero is NaN.
     for overhang in range(1, before + 1):

@@ -8,7 +8,7 @@ import numpy as np
 
 from jitfront.library.numerics.shapes import product
 from jitfront.library.numerics.sorting import argsort, lexsort, sort, with_axis
-from jitfront.library.primitives import at, put, unsupported, usually
+from jitfront.library.primitives import at, put, tabulate, unsupported, usually
 from jitfront.specialise.registry import overload
 
 
@@ -28,6 +28,8 @@ def unique(
     items, axis = with_axis(ar, axis)
     if items.ndim > 1:
         values, order, starts = _distinct_slices(items, axis)
+    elif not (return_index or return_inverse or return_counts):
+        return _without_repeats(sort(items), bool(equal_nan))
     else:
         order = argsort(items, stable=bool(return_index)) if return_index or return_inverse else None
         values, starts = _distinct_numbers(sort(items) if order is None else items[order], bool(equal_nan))
@@ -45,12 +47,19 @@ def unique(
     return results if len(results) > 1 else results[0]
 
 
-def _distinct_numbers(ordered: Any, equal_nan: bool) -> Any:
-    def differs(place: int) -> Any:
-        before = at(ordered, (place - 1,))
-        return (at(ordered, (place,)) != before) & ((before == before) | (not equal_nan))
+def _differs(ordered: Any, place: int, equal_nan: bool) -> Any:
+    before = at(ordered, (place - 1,))
+    return (at(ordered, (place,)) != before) & ((before == before) | (not equal_nan))
 
-    starts = _run_starts(len(ordered), differs)
+
+def _without_repeats(ordered: Any, equal_nan: bool) -> Any:
+    firsts = np.ones(len(ordered), np.bool_)
+    firsts[1:] = tabulate(firsts[1:].shape, lambda i: _differs(ordered, i[0] + 1, equal_nan))
+    return ordered[firsts]
+
+
+def _distinct_numbers(ordered: Any, equal_nan: bool) -> Any:
+    starts = _run_starts(len(ordered), lambda place: _differs(ordered, place, equal_nan))
     return ordered[starts[:-1]], starts
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jitfront.library.numerics.shapes import known_at_most
-from jitfront.library.primitives import at, constant, unsupported, upto, usually
+from jitfront.library.primitives import at, cast, constant, pick, put, unsupported, upto, usually
 from jitfront.specialise.registry import overload
 
 _SHORT_POLYNOMIAL = 24  # up to here, the steps of Horner's rule fuse into one kernel
@@ -27,10 +27,13 @@ def vander(x: Any, N: Any = None, increasing: Any = False) -> Any:
     x = np.asarray(x)
     if x.ndim != 1:
         raise ValueError("x must be a one-dimensional array or sequence.")
-    result = np.ones((len(x), len(x) if N is None else N), np.promote_types(x.dtype, int))
+    result = np.empty((len(x), len(x) if N is None else N), np.promote_types(x.dtype, int))
     powers = result if increasing else result[:, ::-1]
-    for column in range(1, result.shape[1]):
-        powers[:, column] = x if column == 1 else powers[:, column - 1] * x
+    for row in range(len(x)):
+        base, power = cast(at(x, (row,)), result.dtype), cast(1, result.dtype)
+        for column in range(result.shape[1]):
+            put(powers, (row, column), power)
+            power = pick(column == 0, base, power * base)
     return result
 
 

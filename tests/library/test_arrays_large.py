@@ -1,0 +1,42 @@
+"""The ways that library functions take only for large or unusual arrays."""
+
+import numpy as np
+import pytest
+from numerics_oracle import agree_at_any_size, agree_natively, sample, with_nan
+
+from jitfront import explain, jit
+
+
+def test_extremes_of_long_rows():
+    rows = with_nan(sample(3, 9000).round(), 17000, 17500)
+    agree_at_any_size(lambda a: (a.argmax(1), a.argmin(-1, keepdims=True)), (rows,), (rows[:, :900].copy(),))
+
+
+def test_sparse_masks():
+    a = sample(2, 3000)
+    agree_at_any_size(lambda a, mask: (a[mask], np.nonzero(mask)), (a, a > 2.2), (a, a > 9))
+
+
+def test_runs_of_any_length():
+    calls = [(sample(size), sample(size, dtype=int)) for size in (50, 1, 2)]
+    agree_at_any_size(lambda a, counts: np.repeat(a, counts), *calls, (sample(3), np.array([3, 1, 0])))
+
+
+def write_through_reshape(a, shape):
+    """Whether the write reaches `a` shows whether the result is a view."""
+    reshaped = a.reshape(shape)
+    reshaped += 1
+    return reshaped
+
+
+@pytest.mark.parametrize("turn", [lambda a: a.transpose(1, 0, 2), lambda a: a.transpose(0, 2, 1), lambda a: a[:, ::2]])
+def test_reshape_copies_only_where_numpy_does(turn):
+    cases = [((2, 4, 3), (2, -1)), ((2, 4, 3), (4, -1)), ((2, 4, 3), (-1, 3)), ((1, 4, 3), (1, -1))]
+    cases += [((2, 1, 3), (1, -1)), ((2, 4, 1), (-1, 1)), ((2, 0, 3), (0, 5)), ((4, 4, 4), (8, 8))]
+    calls = [(sample(*own), new) for own, new in cases]
+    agree_natively(lambda a, shape: write_through_reshape(turn(a), shape), *calls, dynamic=True)
+
+
+def test_a_reshape_that_must_copy_is_a_kernel():
+    assert explain(jit(lambda a: a.T.reshape(-1)), sample(30, 40)).kernels
+    assert not explain(jit(lambda a: a.T.reshape(4, 10, 30)), sample(30, 40)).kernels
