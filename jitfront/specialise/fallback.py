@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import re
 from collections.abc import Callable, Iterator, Sequence
 from types import CodeType
 from typing import Any
@@ -21,7 +22,7 @@ from jitfront.specialise.context import EVERYTHING, Context, Fallback, Label
 from jitfront.specialise.control import block, jump, when
 from jitfront.specialise.expecting import expect, fetch, lesson, test
 from jitfront.specialise.leaving import leave, leave_unless, take_checkpoint, under_handler, unless
-from jitfront.specialise.signals import GiveUp
+from jitfront.specialise.signals import GiveUp, Unsupported
 from jitfront.specialise.values import (
     NONE,
     Abstract,
@@ -71,12 +72,21 @@ def _quietly(settings: Any, thunk: Callable[..., Any], *arguments: Any) -> Any:
         return thunk(*arguments)
 
 
+def _installed_package(code: CodeType) -> str | None:
+    found = re.search(r"[/\\](?:site|dist)-packages[/\\](\w+)", code.co_filename)
+    return found[1] if found else None
+
+
 def call_python(ctx: Context, reason: str, operands: Sequence[Abstract], keywords: tuple[str, ...] = ()) -> Value:
     """Call the first operand with the others. `settle` must follow, at the next instruction."""
     location, activation = ctx.location(), ctx.position.activation
     if ctx.policy.fullgraph:
         raise refusal(ctx, reason, operands[0]) from None
     reason, places = blame(ctx, reason, operands[0])
+    *_, outermost = ctx.position.chain()
+    if _installed_package(activation.flow.code) not in (None, _installed_package(outermost.activation.flow.code)):
+        # Going on through the insides of a large library takes minutes, and gains nothing.
+        raise Unsupported(f"{activation.flow.code.co_qualname}(), of another package, which needs Python")
     ctx.fallbacks.append(Fallback(*places[0], reason))
     harmless = _is_harmless(ctx, operands)
     ctx.shown = ()

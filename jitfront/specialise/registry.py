@@ -139,9 +139,9 @@ def is_library(module: str | None) -> bool:
 
 
 def is_standard(module: str | None) -> bool:
-    """Whether the module belongs to Python, NumPy or SciPy, whose own code is never compiled."""
+    """Whether the module belongs to Python or to an array library, whose own code is never compiled."""
     package = (module or "").partition(".")[0]
-    if package in ("numpy", "scipy", "jitfront"):
+    if package in ("numpy", "scipy", "pandas", "xarray", "dask", "jitfront"):
         return module != "jitfront.amp"
     file = getattr(sys.modules.get(package), "__file__", None)
     return package in sys.stdlib_module_names and (file is None or file.startswith(os.path.dirname(os.__file__)))
