@@ -52,7 +52,7 @@ def _words(*words: int) -> int:
     return ctypes.addressof(forever((_ADDRESS * len(words))(*words)))
 
 
-def _numpy_api(index: int) -> int:
+def numpy_api(index: int) -> int:
     return peek(peek(id(_numpy._ARRAY_API) + at.CAPSULE_POINTER) + 8 * index)
 
 
@@ -96,8 +96,8 @@ def check_layouts() -> None:
         and peek(id(dtype) + at.DTYPE_METADATA)
         and peek(peek(id(items) + at.LIST_ITEMS)) == id(sample)
         and [peek(peek(id(array) + offset)) for offset in (at.ARRAY_SIZES, at.ARRAY_STRIDES)] == [3, 10]
-        and _numpy_api(NUMPY_API["ndarray"]) == id(np.ndarray)
-        and peek(id(array) + at.ARRAY_HANDLER) == id(ctypes.PYFUNCTYPE(ctypes.py_object)(_numpy_api(_GET_HANDLER))())
+        and numpy_api(NUMPY_API["ndarray"]) == id(np.ndarray)
+        and peek(id(array) + at.ARRAY_HANDLER) == id(ctypes.PYFUNCTYPE(ctypes.py_object)(numpy_api(_GET_HANDLER))())
         and not _errstate_modes(all="warn")
         and all(_errstate_modes(all="ignore", **{kind: "raise"}) for kind in ("divide", "over", "under", "invalid"))
     ):
@@ -109,7 +109,7 @@ def check_layouts() -> None:
 def provide(name: str, runtime_address: Callable[[str], int]) -> int:
     """The address of `provided.<name>` in the run-time subset."""
     if name in NUMPY_API:
-        return _numpy_api(NUMPY_API[name])
+        return numpy_api(NUMPY_API[name])
     match name:
         case "errstate":
             return id(forever(_numpy._extobj_contextvar))
@@ -151,14 +151,14 @@ def find_ufunc(name: str) -> np.ufunc:
 
 
 def _loop_index(ufunc: np.ufunc, codes: str) -> int:
-    wanted = f"{codes[:-1]}->{codes[-1]}"
+    wanted = f"{codes[: ufunc.nin]}->{codes[ufunc.nin :]}"
     if wanted not in ufunc.types:
         raise ValueError(f"{ufunc.__name__} has no loop for {wanted}")
     return ufunc.types.index(wanted)
 
 
 def loop_symbol(name: str, codes: str) -> str:
-    """The import that holds a ufunc's loop and its data, for the type codes of its inputs and then its output."""
+    """The import that holds a ufunc's loop and its data, for the type codes of its inputs and then its outputs."""
     _loop_index(find_ufunc(name), codes)
     return f"{LOOP}{name.replace(':', '.')}.{codes.replace('?', '_')}"
 
@@ -182,6 +182,9 @@ def thread_count() -> int:
             return min(int(setting), at.MOST_THREADS)
         warnings.warn(f"JITFRONT_NUM_THREADS={setting!r} is not a positive integer, and is ignored", stacklevel=1)
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    # Dask and joblib tell each worker its share of the cores in this way. A list is for nested levels.
+    if (share := os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()).isdecimal() and int(share):
+        cpus = min(cpus, int(share))
     return min(cpus, at.MOST_THREADS, *cpu_quotas(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")))
 
 

@@ -231,10 +231,11 @@ class _Evaluator:
         module, attribute = op.attributes["name"].split(":")
         assert not any(np.shares_memory(output.data, x.data) for x in inputs), "a gufunc's output overlaps an input"
         flags: list[str] = []
-        signature = tuple(x.data.dtype for x in (*inputs, output))
+        function = getattr(importlib.import_module(module), attribute)
+        outputs = tuple(output.data[row, ...] for row in range(function.nout)) if function.nout > 1 else (output.data,)
+        signature = (*(x.data.dtype for x in inputs), *(x.dtype for x in outputs))
         with np.errstate(all="ignore", invalid="call", call=lambda kind, _: flags.append(kind)):
-            function = getattr(importlib.import_module(module), attribute)
-            function(*(x.data for x in inputs), out=output.data, signature=signature)
+            function(*(x.data for x in inputs), out=outputs, signature=signature)
         return [np.bool_(flags != [])]
 
     # Lists

@@ -133,7 +133,9 @@ OPS: dict[str, Rule] = {
         _WRITES,
         "(output, *inputs) {name: 'module:attribute'} -> bool: runs NumPy's own inner loop for these element types"
         " once, on arrays that have exactly its core dimensions (optional ones included) and do not overlap the"
-        " output. The result says whether the loop raised the floating-point 'invalid' flag",
+        " output. The result says whether the loop raised the floating-point 'invalid' flag. A ufunc with no core"
+        " dimensions may run along an output of one axis, with inputs of that shape or of no axis. Several outputs"
+        " are the rows of `output`",
     ),
     # Lists. Indices are already checked.
     "list_new": Rule(_READS, "() -> an empty list"),

@@ -2,26 +2,41 @@
 
 from __future__ import annotations
 
-import errno
 import platform
 
 from jitfront.codegen.runtime import frames
 from jitfront.codegen.runtime import layout as at
-from jitfront.codegen.runtime.machine import c, c_int, call, int32, word
+from jitfront.codegen.runtime.machine import c, c_int, call, stack, static, word
 
 FE_INVALID = {"riscv64": 0x10, "ppc64le": 1 << 29, "s390x": 0x80}.get(platform.machine(), 1)
+STATE_WORDS = 20  # of a thread's state, among which every version of Python keeps the pending exception
+ERROR_PLACE = static(1)
 
 
 def run(frame: int, loop: int, pointers: int, sizes: int, strides: int) -> int:
     """Whether the loop, a function and its data, raised the 'invalid' flag; -1 if it raised an exception."""
     if c_int.fetestexcept(FE_INVALID):  # testing is much cheaper than clearing
         c.feclearexcept(FE_INVALID)
-    error = c.__errno_location() if at.LINUX else c.__error()
-    int32[error] = 0
+    if not word[ERROR_PLACE]:
+        _find_error_place(frame)
     call(word[loop], pointers, sizes, strides, word[loop, 1])
+    # A loop takes the GIL to raise. Waiting for the GIL after every loop, in order to ask, would be slow.
+    state = word[frame + at.THREAD_STATE]
+    if word[state, word[ERROR_PLACE]] if state else c.PyErr_Occurred():
+        frames.hold_gil(frame)
+        return -1
     invalid: int = c_int.fetestexcept(FE_INVALID) != 0
-    # A loop that runs out of memory takes the GIL to say so. Waiting for the GIL after every loop would be slow.
-    if word[frame + at.THREAD_STATE] and int32[error] != errno.ENOMEM:
-        return invalid
+    return invalid
+
+
+def _find_error_place(frame: int) -> None:
     frames.hold_gil(frame)
-    return -1 if c.PyErr_Occurred() else invalid
+    state = c.PyThreadState_Get()
+    before = stack(STATE_WORDS)
+    c.memcpy(before, state, 8 * STATE_WORDS)
+    c.PyErr_NoMemory()
+    place = STATE_WORDS - 1
+    while word[state, place] == word[before, place]:  # from the end, since other threads change the first words
+        place -= 1
+    c.PyErr_Clear()
+    word[ERROR_PLACE] = place

@@ -62,9 +62,21 @@ def loop_types(
         return [BOOL] * len(inputs)
     if ufunc in COMPARISONS and all(type_of(x).kind in "biu" for x in inputs) and dtype is None:
         return _exact_comparison(inputs)
-    dtypes = (*map(_promoted_as, inputs), out and out.element.dtype)
+    return resolved_types(ctx, ufunc, inputs, out, dtype, casting)[: ufunc.nin]
+
+
+def resolved_types(
+    ctx: Context,
+    ufunc: np.ufunc,
+    inputs: Sequence[Numeric],
+    out: Array | None = None,
+    dtype: ScalarType | None = None,
+    casting: str = "same_kind",
+) -> list[ScalarType]:
+    """Those of its inputs and then its outputs, as NumPy says."""
+    dtypes = (*map(_promoted_as, inputs), *[out and out.element.dtype] * ufunc.nout)
     try:
-        return [native_type(x) for x in _resolve(ufunc, dtypes, tuple(map(type, dtypes)), dtype, casting)][: ufunc.nin]
+        return [native_type(x) for x in _resolve(ufunc, dtypes, tuple(map(type, dtypes)), dtype, casting)]
     except TypeError as error:
         fail_with(ctx, error)
 

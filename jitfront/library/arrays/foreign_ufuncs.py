@@ -1,0 +1,107 @@
+"""The ufuncs of `scipy.special`, and those of NumPy that have no rule: native code calls their own loops."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Sequence
+
+import numpy as np
+
+from jitfront.codegen import process
+from jitfront.ir.graph import Value
+from jitfront.ir.types import BOOL, ArrayType, ScalarType, c_order
+from jitfront.library.arrays import operands as ops
+from jitfront.library.arrays.operands import Numeric
+from jitfront.library.arrays.ufuncs import elementwise, output_array, resolved_types
+from jitfront.specialise.context import Context
+from jitfront.specialise.leaving import under_handler
+from jitfront.specialise.registry import TailCall, meaning_of, name_of, rule
+from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.values import NONE, Abstract, Array, Const, Scalar, lift, make_tuple
+
+_HOMES = ("numpy._core._multiarray_umath", "scipy.special._ufuncs")
+"""Their loops are known to need no GIL, and to keep no state."""
+
+
+@rule(np.ufunc.__call__)
+def call_loop(ctx: Context, function: Abstract, /, *arguments: Abstract, **keywords: Abstract) -> Abstract | TailCall:
+    if not isinstance(function, Const) or not isinstance(ufunc := function.value, np.ufunc):
+        raise Unsupported("a ufunc that is not known when compiling")
+    if meaning_of(ufunc):
+        return TailCall(function, arguments, keywords)
+    name, title = _importable_name(ufunc), f"{name_of(ufunc)}()"
+    if name is None or ufunc.signature:
+        raise Unsupported(title)
+    outs = [out for out in (*arguments[ufunc.nin :], keywords.pop("out", NONE)) if out != NONE]
+    if keywords or len(arguments) < ufunc.nin or len(outs) > (ufunc.nout == 1):
+        raise Unsupported(f"{title} with these arguments")
+    if under_handler(ctx):  # an error from the loop would go past the handler
+        raise Unsupported(f"{title} inside `try` or `with`")
+
+    inputs = [ops.numeric(ctx, argument) for argument in arguments[: ufunc.nin]]
+    if (out := output_array(outs[0]) if outs else None) is not None:
+        ops.check_writeable(ctx, out, "output array is read-only")
+    types = resolved_types(ctx, ufunc, inputs, out)
+    if len(set(types[ufunc.nin :])) > 1 or not _has_loop(name, "".join(type.dtype.char for type in types)):
+        raise Unsupported(f"{title} on these dtypes")
+    results = _run(ctx, name, inputs, types)
+    if out is not None:
+        return elementwise(ctx, results, types[-1:], lambda value: value, out)
+    return make_tuple(results) if ufunc.nout > 1 else results[0]
+
+
+def _importable_name(ufunc: np.ufunc) -> str | None:
+    for home in _HOMES:
+        for attribute, value in getattr(sys.modules.get(home), "__dict__", {}).items():
+            if value is ufunc:
+                return f"{home}:{attribute}"
+    return None
+
+
+@functools.cache
+def _has_loop(name: str, codes: str) -> bool:
+    try:
+        return bool(process.loop_address(process.loop_symbol(name, codes)))
+    except ValueError:
+        return False
+
+
+def _run(ctx: Context, name: str, inputs: Sequence[Numeric], types: Sequence[ScalarType]) -> list[Numeric]:
+    """One call of the loop, over all elements in the order in which the result has them in memory."""
+    b, count = ctx.b, len(types) - len(inputs)
+    inputs = [Scalar(ops.converted(ctx, x, t), False) if isinstance(x, Scalar) else x for x, t in zip(inputs, types)]
+    shape = ops.broadcast_shape(ctx, inputs)
+    order = ops.result_order(inputs, len(shape))
+    operands = [_operand(ctx, x, type, shape, order) for x, type in zip(inputs, types)]
+    if count > 1:
+        rows_order = (0, *(axis + 1 for axis in order))
+        output = ctx.array(b.alloc(ArrayType(types[-1], rows_order), [ops.integer(ctx, Const(count)), *shape]))
+        target = _in_memory_order(ctx, output, rows_order, 1)
+    else:
+        output = ctx.array(b.alloc(ArrayType(types[-1], order), shape))
+        target = _in_memory_order(ctx, output, order)
+    b.emit("gufunc", [target, *operands], [BOOL], name=name)
+
+    def result(*row: Value) -> Numeric:
+        if not shape:
+            return Scalar(b.load(output.value, row), False)
+        return ctx.array(b.map(shape, lambda index: b.load(output.value, [*row, *index]), order)) if row else output
+
+    return [result(ops.integer(ctx, Const(row))) for row in range(count)] if count > 1 else [result()]
+
+
+def _operand(ctx: Context, x: Numeric, type: ScalarType, shape: Sequence[Value], order: tuple[int, ...]) -> Value:
+    b, own = ctx.b, shape if ops.shape_of(x) else ()
+    if not isinstance(x, Array) or x.element is not type or list(x.shape) != list(own):
+        x = ctx.array(b.map(own, lambda at: b.cast(ops.element(ctx, x, at, own), type), order if own else ()))
+    return _in_memory_order(ctx, x, order)
+
+
+def _in_memory_order(ctx: Context, array: Array, order: tuple[int, ...], kept: int = 0) -> Value:
+    """With one axis after the `kept` ones. It is a view if the array is dense in that order."""
+    if array.rank <= kept + 1:
+        return array.value
+    sizes = [*array.shape[:kept], functools.reduce(ctx.b.multiply, array.shape[kept:])]
+    turned = array if order == c_order(array.rank) else ctx.call(Const(np.transpose), array, lift(order))
+    return ops.as_array(ctx, ctx.call(Const(np.reshape), turned, ops.shape_tuple(sizes))).value
