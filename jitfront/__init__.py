@@ -8,6 +8,7 @@ from jitfront.dispatch.config import start_logging as _start_logging
 from jitfront.dispatch.decorator import jit
 from jitfront.errors import CompileError, RecompileWarning, SignatureError
 from jitfront.explaining import explain
+from jitfront.extending import overload, register_adapter
 from jitfront.helpers import constexpr, jit_class, lazy_inline
 from jitfront.mutability import mutable
 from jitfront.signature import Spec, Symbol
@@ -16,11 +17,13 @@ from jitfront.signature import Spec, Symbol
 _LATE_NAMES = {
     **dict.fromkeys(("grad", "value_and_grad", "vjp"), "autograd"),
     **dict.fromkeys(("load_ir", "save_ir"), "saving"),
+    "low_level_callable": "callbacks",
 }
 _LATE_MODULES = ("amp", "aot", "autograd")
 
 if TYPE_CHECKING:
     from jitfront.autograd import grad, value_and_grad, vjp
+    from jitfront.callbacks import low_level_callable
     from jitfront.saving import load_ir, save_ir
 else:
 
@@ -46,7 +49,10 @@ __all__ = [
     "jit_class",
     "lazy_inline",
     "load_ir",
+    "low_level_callable",
     "mutable",
+    "overload",
+    "register_adapter",
     "save_ir",
     "value_and_grad",
     "vjp",

@@ -5,10 +5,19 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from types import FunctionType, MethodType
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 F = TypeVar("F", bound=Callable[..., Any])
 C = TypeVar("C", bound=type)
+
+
+class Overload(NamedTuple):
+    target: Callable[..., Any]  # so that its id stays taken
+    implementation: FunctionType
+
+
+OVERLOADS: dict[int, Overload] = {}
+"""What users have registered, by the `id` of the target."""
 
 
 class Constexpr:

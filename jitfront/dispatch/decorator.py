@@ -10,7 +10,7 @@ from types import FunctionType, MethodType
 from typing import Any, TypeVar, overload
 
 from jitfront.dispatch.config import JitConfig, Mode, configure, is_disabled
-from jitfront.dispatch.definition import CacheInfo, Settings, definition_of
+from jitfront.dispatch.definition import Cache, CacheInfo, Settings, definition_of
 from jitfront.dispatch.jitted import Jitted, JittedInstance
 from jitfront.signature import Signature
 
@@ -75,7 +75,10 @@ class Decorator:
     input_signature: Sequence[Any] | None
     hash_args: Any
 
-    def __call__(self, target: Any) -> Any:
+    def __call__(self, target: Any, cache: Cache | None = None) -> Any:
+        """`cache` is that of the function of which `target` is a copy."""
+        if cache is not None:
+            return Jitted(target, cache, self)
         if isinstance(target, Jitted | FunctionType):
             return self._function(target.py_func if isinstance(target, Jitted) else target)
         if isinstance(target, staticmethod | classmethod):

@@ -102,9 +102,11 @@ class Cache:
     def __init__(self, definition: Definition) -> None:
         self.definition = definition
         self.table = Variants()
+        self.has_copies = False  # whether unpickled functions share it, which the user did not create again
         self.clear()
 
     def clear(self) -> None:
+        self.token = os.urandom(16)  # by which other processes know it
         self._histories: dict[Hashable, History] = {}
         self._latest: dict[Hashable, dict[str, str]] = {}  # what each family's last compilation saw; None's is the last
         self._frozen: dict[Hashable, Any] | None = {} if self.definition.settings.compile_once else None
@@ -243,7 +245,7 @@ class Cache:
             self.definition.causes.append(why)
         if before is None or relearning:
             return
-        if self._first_function() is not function:
+        if self._first_function() is not function and not self.has_copies:
             message = f"was created again and had to be compiled again, because {why}. {recompiling.RECREATED_REMEDY}"
             self.definition.warn_once("recompiling", message)
         elif count == WARN_AT:
@@ -298,3 +300,12 @@ def definition_of(function: FunctionType, settings: Settings) -> Definition:
             recent.remove(definition)
         recent.append(definition)
     return definition
+
+
+def clear_unfrozen() -> None:
+    """For when calls have come to mean something else."""
+    with _registering:
+        definitions = list(_definitions.values())
+    for definition in definitions:
+        if not definition.settings.compile_once:
+            definition.clear()

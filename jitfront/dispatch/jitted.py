@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import functools
-import pkgutil
 from collections.abc import Callable
-from contextlib import suppress
 from types import FunctionType, MethodType
-from typing import Any
+from typing import Any, SupportsIndex
 
 from jitfront.codegen.entry import Entry
+from jitfront.dispatch import adapters, pickling
 from jitfront.dispatch.definition import Cache, CacheInfo
 
 
@@ -19,10 +18,13 @@ class Jitted(Entry):
     def __init__(self, function: FunctionType, cache: Cache, decorate: Callable[[FunctionType], Any]) -> None:
         super().__init__(function, cache.table, cache.definition.settings.config.cache)
         functools.update_wrapper(self, function)
+        vars(self).pop("_twin", None)  # of a jitted function that `function` wraps
         self.py_func = function
         self._cache, self._decorate = cache, decorate
 
     def on_miss(self, bound: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if adapters.ADAPTERS and (adapter := adapters.adapter_for(self.py_func, args, kwargs)):
+            return adapters.call_adapted(self, adapter, args, kwargs)
         return self._cache.run_new(bound, args, kwargs)
 
     def cache_info(self) -> CacheInfo:
@@ -36,13 +38,15 @@ class Jitted(Entry):
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        """By name, like a function, if it has taken the function's name. Machine code never travels."""
-        name = self.py_func.__qualname__
-        with suppress(ImportError, AttributeError, ValueError):
-            if pkgutil.resolve_name(f"{self.__module__}:{name}") is self:
-                return name
-        return self._decorate, (self.py_func,)
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        return pickling.reduce(self, int(protocol))
+
+    @functools.cached_property
+    def _twin(self) -> Any:
+        return pickling.twin_of(self.py_func)
+
+    def __copy__(self) -> Jitted:
+        return self
 
     def __deepcopy__(self, memo: object) -> Jitted:
         return self
@@ -68,4 +72,8 @@ class JittedInstance(functools.partial[Any]):
         setattr(self.func.__self__, name, value)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self.func._decorate, (self.func.__self__,)
+        return _instance, (self.func.__func__, self.func.__self__)
+
+
+def _instance(method: Any, instance: Any) -> JittedInstance:
+    return JittedInstance(MethodType(method, instance))

@@ -8,8 +8,10 @@ from collections.abc import Callable, Sequence
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
+import numpy as np
+
 from jitfront.frontend import protocol
-from jitfront.specialise import binding, iteration, registry
+from jitfront.specialise import binding, iteration, overloads, registry
 from jitfront.specialise.context import Context, Registers
 from jitfront.specialise.control import split
 from jitfront.specialise.folding import fold
@@ -90,6 +92,8 @@ class Calls:
     def _call_constant(
         self, function: Any, arguments: Sequence[Abstract], keywords: Registers, direct: bool
     ) -> Abstract:
+        if (helper := overloads.stand_in(self.ctx, function, direct)) is not None:
+            return self._call_function(helper, arguments, keywords, direct)
         if (folded := fold(self.ctx, function, arguments, keywords)) is not None:
             return folded
         if (meaning := registry.meaning_of(function)) is not None:
@@ -98,6 +102,8 @@ class Calls:
             return self._call_function(Const(function), arguments, keywords, False)
         if isinstance(function, type):
             return self.call(Const(construct), [Const(function), *arguments], keywords, direct)
+        if isinstance(function, np.ufunc):
+            return self.call(Const(np.ufunc.__call__), [Const(function), *arguments], keywords, direct)
         raise Unsupported(f"{registry.name_of(function)}()")
 
     def _split(self, meaning: Meaning, arguments: Sequence[Abstract], keywords: Registers, direct: bool) -> Abstract:

@@ -21,6 +21,7 @@ from typing import Any
 import numpy as np
 
 from jitfront.frontend import protocol
+from jitfront.helpers import OVERLOADS
 from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.builder import reference
 from jitfront.ir.graph import Value
@@ -60,9 +61,19 @@ MISSING = protocol.Unbound()
 _HEAP_TYPE = 1 << 9
 
 
+class _ReadOnly(Hole):
+    """For an array such as those that pandas hands out."""
+
+    __slots__ = ()
+    __hash__ = Hole.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _ReadOnly) and self.type == other.type
+
+
 def is_constant(example: Any) -> bool:
     """Whether the object is best compiled in, and guarded by value or identity."""
-    return _is_constant_by_kind(example) or registry.is_known(example)
+    return _is_constant_by_kind(example) or id(example) in OVERLOADS or registry.is_known(example)
 
 
 def _is_constant_by_kind(example: Any) -> bool:
@@ -101,8 +112,8 @@ def form_of(example: Any, keep_examples: bool = True, depth: int = 0) -> Abstrac
     if number := as_scalar(Const(example)):
         return erased(number)
     if type(example) is np.ndarray:
-        layout = array_type(example) if example.flags.writeable else None
-        return Array(Hole(layout), (Hole(I64),) * example.ndim) if layout else None
+        layout, hole = array_type(example), Hole if example.flags.writeable else _ReadOnly
+        return Array(hole(layout), (Hole(I64),) * example.ndim) if layout else None
     if example is None or (keep_examples and is_constant(example)):
         return Const(example)
     if (type(example) is tuple or is_namedtuple(type(example))) and len(example) <= MAX_TUPLE and depth < 4:
@@ -187,7 +198,7 @@ def fetch(b: ArrayBuilder, kind: str, holder: Value, key: Value) -> Value:
 
 
 def is_same(b: ArrayBuilder, found: Value, expected: Any) -> Value:
-    by_value = isinstance(expected, str | bytes | np.dtype) or type(expected) is int
+    by_value = isinstance(expected, str | bytes | np.dtype | CodeType) or type(expected) is int
     same = test(b, "equals" if by_value else "same", found, reference(expected))
     if isinstance(expected, np.dtype):
         return b.all(same, is_same(b, fetch(b, "attribute", found, reference("metadata")), None))
@@ -209,7 +220,7 @@ def _take(b: ArrayBuilder, form: Abstract, found: Value, require: Callable[[Valu
         case Scalar():
             return Scalar(unbox(b, found, form.type, require, form.python), form.python)
         case Array():
-            array = unbox(b, found, form.type, require, False)
+            array = unbox(b, found, form.type, require, False, not isinstance(form.value, _ReadOnly))
             return Array(array, tuple(b.shape(array)))
         case Object():
             return Object(found)

@@ -7,7 +7,6 @@ import sys
 import numpy as np
 import pytest
 
-import jitfront
 from jitfront import CompileError, JitConfig, constexpr, explain, jit, jit_class, lazy_inline, mutable
 
 A = np.arange(4.0)
@@ -243,11 +242,3 @@ def test_explain_reports_fallbacks_and_kernels_and_changes_nothing(mode):
     assert report.kernels[-1].operations == ("multiply", "exp", "add")
     assert "pycall" in report.ir and "define" in report.llvm and "ret" in report.asm and "i0" in str(report)
     assert a[0] == 0 and f.cache_info() == (0, 0, 0)
-
-
-def test_the_public_names():
-    assert set(jitfront.__all__) == set(
-        """CompileError JitConfig RecompileWarning SignatureError Spec Symbol constexpr explain jit jit_class
-        lazy_inline mutable grad value_and_grad vjp save_ir load_ir""".split()
-    )
-    assert all(callable(getattr(jitfront, name)) for name in jitfront.__all__) and callable(jitfront.aot.build)

@@ -14,7 +14,7 @@ from jitfront.frontend import protocol
 from jitfront.ir.builder import reference
 from jitfront.library.arrays.operands import fixed_items, is_sequence
 from jitfront.library.primitives import constant, unsupported, upto, usually
-from jitfront.specialise import calls, containers, outside
+from jitfront.specialise import binding, calls, containers, outside
 from jitfront.specialise.context import Context
 from jitfront.specialise.expecting import fetch, is_same
 from jitfront.specialise.registry import TailCall, is_standard, overload, rule
@@ -36,6 +36,12 @@ from jitfront.specialise.values import (
 )
 
 _QUIET_PACKAGES = ("numpy", "math", "cmath", "itertools", "functools", "operator")
+
+
+@rule(globals)
+def globals_(ctx: Context) -> Abstract:
+    """Functions with equal code share a variant, so a call in Python could see those of the first."""
+    return binding.globals_of(ctx.position.activation.namespace)
 
 
 @rule(protocol.make_cell, splits=False)

@@ -1,0 +1,25 @@
+"""Finds what to compile for a call of a function that the user has overloaded."""
+
+from __future__ import annotations
+
+from types import FunctionType
+from typing import Any
+
+from jitfront.helpers import OVERLOADS
+from jitfront.specialise import outside, registry
+from jitfront.specialise.context import Context
+from jitfront.specialise.values import External
+
+
+def stand_in(ctx: Context, target: Any, direct: bool) -> External | None:
+    """A helper like any other, whose code and captured values are guarded. None if the target keeps its meaning."""
+    if (overload := OVERLOADS.get(id(target))) is None:
+        return None
+    if (not direct or ctx.position.activation.library) and registry.meaning_of(target):
+        return None  # the library relies on its own
+    function: Any = overload.implementation
+    if any(position.activation.flow.code is function.__code__ for position in ctx.position.chain()):
+        if not isinstance(target, FunctionType) or registry.is_standard(target.__module__):
+            return None
+        function = target  # as in Python, where the implementation's call reaches the original
+    return outside.fixed_object(function, (function.__name__,))
