@@ -1,0 +1,39 @@
+"""`low_level_callable`: a jitted function in the form that SciPy's C code takes."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from jitfront.codegen.callbacks import FORMS, function_pointer
+from jitfront.dispatch.decorator import jit
+
+
+def low_level_callable(fn: Callable[..., Any], signature: str | None = None) -> Any:
+    """A `scipy.LowLevelCallable` that calls `fn`, which is jitted if it is not yet.
+
+    `signature` is by default "double (double)" for a function of one parameter, and otherwise
+    "double (int, double *)", as `quad` and `nquad` take. For `ndimage.generic_filter` it is
+    "int (double *, intptr_t, double *, void *)", and `fn` takes an array.
+    """
+    try:
+        scipy = importlib.import_module("scipy")
+    except ImportError:
+        raise ImportError("low_level_callable needs SciPy: run `pip install scipy`") from None
+    if not callable(fn):
+        raise TypeError(f"low_level_callable takes a function, not {type(fn).__name__}")
+    jitted = fn if hasattr(fn, "py_func") else jit(fn)
+    if signature is None:
+        parameters = inspect.signature(fn).parameters.values()
+        has_one = [parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters] == [False]
+        signature = "double (double)" if has_one else "double (int, double *)"
+    for form in FORMS:
+        if _squeezed(form) == _squeezed(str(signature)):
+            return scipy.LowLevelCallable(function_pointer(jitted, form), signature=form)
+    raise ValueError(f"the signature must be one of {', '.join(map(repr, FORMS))}, not {signature!r}")
+
+
+def _squeezed(signature: str) -> str:
+    return "".join(signature.replace("npy_intp", "intptr_t").split())
