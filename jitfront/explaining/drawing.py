@@ -39,7 +39,7 @@ class _Box(NamedTuple):
 
 def draw(parent: Element, findings: Findings, anchors: Anchors) -> None:
     boxes: dict[Step, _Box] = {}
-    height = _stack(findings.steps, 0, 1, boxes)
+    height = _stack(_inputs_when_needed(findings.steps), 0, 1, boxes)
     readers = _readers(boxes)
     rails = _rails(boxes, readers)
     count = max(rails.values(), default=-1) + 1
@@ -67,6 +67,18 @@ def _arrival(box: _Box, rail: int, all_rails: Sequence[int]) -> int:
     """Lines arrive one below another, the nearest rail's first."""
     apart = min(6, (box.outlet - box.inlet - 3) / len(all_rails))
     return box.inlet + round(apart * sorted(all_rails).index(rail))
+
+
+def _inputs_when_needed(steps: Sequence[Step]) -> list[Step]:
+    """Each just before its first use, which keeps its rail short."""
+    waiting = [step for step in steps if step.kind == "input"]
+    ordered: list[Step] = []
+    for step in steps:
+        if step.kind != "input":
+            used = {source for inner in step.walk() for source in inner.inputs}
+            ordered += [*(x for x in waiting if x in used), step]
+            waiting = [x for x in waiting if x not in used]
+    return waiting + ordered
 
 
 def _stack(steps: Sequence[Step], depth: int, top: int, boxes: dict[Step, _Box]) -> int:

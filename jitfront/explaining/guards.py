@@ -31,7 +31,7 @@ def in_words(function: str, guards: Sequence[str], seen: Mapping[str, str]) -> l
 
 def _is_told_elsewhere(guard: str, guards: Sequence[str]) -> bool:
     name = guard.partition(" == ")[0]
-    return bool(re.search(r"\.shape\[\d+\]$|^abs\(|\.__closure__", name)) or f"{name} is int" in guards
+    return bool(re.search(r"\.shape\[\d+\]$|^abs\(|\.__(closure|defaults)__", name)) or f"{name} is int" in guards
 
 
 def _is_about_identity(subject: str, what: str) -> bool:

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from jitfront.explaining.steps import Kernel, Step
 from jitfront.ir.graph import Location
 from jitfront.remedies import remedy_for
-from jitfront.specialise.blaming import package_of
+from jitfront.specialise.blaming import is_ours, package_of
 from jitfront.specialise.context import Fallback
 
 NATIVE, PYTHON, SKIPPED = "native", "Python", "skipped"
@@ -63,8 +63,9 @@ def listings(
     """For the jitted function, then its helpers. Those from another's package are left out."""
     found: list[Listing] = []
     lines: dict[Location, Line] = {}
-    own = (None, package_of(root.co_filename))
-    codes = {id(code): code for code in (root, *reached.values())}.values()
+    every = {id(code): code for code in (root, *reached.values())}.values()
+    codes = [code for code in every if not is_ours(code.co_filename)] or [root]
+    own = (None, package_of(codes[0].co_filename))
     for code in codes:
         is_inner = any(other is not code and any(x is code for x in _with_inner(other)) for other in codes)
         if not is_inner and package_of(code.co_filename) in own:

@@ -10,6 +10,7 @@ from jitfront.explaining.findings import Findings
 from jitfront.explaining.listing import PYTHON, Listing
 
 _NARROWEST, _WIDEST = 60, 120
+_MOST_GUARDS = 24
 
 
 def render(findings: Findings, columns: int) -> str:
@@ -24,7 +25,11 @@ def render(findings: Findings, columns: int) -> str:
     for number, kernel, text in kernels:
         place = place_in(findings, kernel.file, kernel.line)
         rows += _wrapped(f"{number:>3}  {place} [{kernel._how}] {text}", "", width, hanging=5)
-    sections = {"Guards": findings.guards, "Compilations": findings.history(), "Time": [_times(findings.seconds)]}
+    sections = {
+        "Guards": _abridged(findings.guards),
+        "Compilations": findings.history(),
+        "Time": [_times(findings.seconds)],
+    }
     for title, entries in sections.items():
         rows += ["", title, *(row for entry in entries for row in _wrapped(entry, "  ", width))] if entries else []
     return "\n".join(map(printable, rows))
@@ -67,6 +72,11 @@ def _listing(listing: Listing, width: int) -> Iterator[str]:
         indent = " " * min(len(text) - len(text.lstrip()), room // 3)
         for note in [f"^ [{tags}]"] * (bool(tags) and not beside) + below:
             yield from (margin + row for row in _wrapped(note, indent, room))
+
+
+def _abridged(entries: list[str]) -> list[str]:
+    left_out = len(entries) - _MOST_GUARDS
+    return [*entries[: _MOST_GUARDS - 1], f"... {left_out} more ...", entries[-1]] if left_out > 1 else entries
 
 
 def _times(seconds: dict[str, float]) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 import re
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from jitfront.errors import CompileError
 from jitfront.ir.graph import Location
+from jitfront.ir.types import scalar_type
 from jitfront.specialise.context import Context
 from jitfront.specialise.registry import name_of
 from jitfront.specialise.values import Abstract, Const
@@ -28,7 +30,13 @@ _REWORDINGS = {
     r"__setitem__ of": "assigning to an item of",
     r"__(\w+)__ of": r"\1() of",
     r"(\w+)\.__getattr(ibute)?__": r"an attribute that a \1 computes",
+    r"to specialise": "to compile",
+    # Some reasons are whole clauses.
+    r"^(?=it takes|the (keys|types) |this iterator|what this loop|a dict changes|\w+ (\w+ )?c(an|ould )not)": (
+        "this, since "
+    ),
 }
+_OUR_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _INSTALLED = re.compile(r"(?:site|dist)-packages[/\\]([^/\\]+)")
 
 
@@ -37,9 +45,15 @@ def package_of(file: str) -> str | None:
     return found[1] if (found := _INSTALLED.search(file)) else None
 
 
+def is_ours(file: str) -> bool:
+    """Such as the wrapper that `grad` makes."""
+    return file.startswith(_OUR_FOLDER)
+
+
 def blame(ctx: Context, reason: str, called: Abstract | None = None) -> tuple[str, list[Location]]:
     """The reason, and the user's lines that led to it, innermost first. Another's package is not the user's."""
     places = [Location(at.activation.flow.code.co_filename, at.line) for at in ctx.user_positions()]
+    places = [place for place in places if not is_ours(place.file)] or places
     own = (None, package_of(places[-1].file))
     theirs = list(itertools.takewhile(lambda place: package_of(place.file) not in own, places))
     if theirs:
@@ -70,5 +84,7 @@ def kind_of(example: Any) -> str:
         return name_of(type(example))
     if not example.dtype.isnative or not example.flags.aligned:
         return "unaligned array" if example.dtype.isnative else "byte-swapped array"
+    if scalar_type(example.dtype):
+        return "writeable array whose elements overlap"
     kinds = {"V": "structured", "U": "string", "S": "string", "T": "string"}
     return f"{kinds.get(example.dtype.kind, example.dtype)} array"

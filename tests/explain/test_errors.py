@@ -72,6 +72,7 @@ CASES = [
     (lambda a: a + 1, [V.astype(">f8")], "byte-swapped array", "newbyteorder"),
     (lambda a: np.sqrt(a), [np.ma.array(V)], "numpy.sqrt() with a numpy.ma.MaskedArray", "the mask"),
     (lambda a, k: a.sum(axis=k[0]), [V, np.array([0])], "sum(): the axis must be known", "a constant"),
+    (lambda a: a + 1, [np.lib.stride_tricks.as_strided(V, (3,), (0,))], "elements overlap", "a copy"),
     (lambda x: x + 1, [Fraction(1, 2)], "`+` on a fractions.Fraction", "float()"),
     (lambda x: x + 1, [2**70], "an int past 64 bits", "use a float"),
     (lambda a: helper(a), [V], "helper() without its argument 'b'", "Python would refuse"),

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from jitfront import explain, jit
+from jitfront import explain, grad, jit
 
 SMALL, LARGE = np.arange(100.0), np.arange(300_000.0)
 
@@ -148,6 +148,16 @@ def test_it_fits_the_terminal(columns, monkeypatch, tmp_path):
     (file := tmp_path / f"{'long' * 40}.py").write_text(source)
     text = str(explain(runpy.run_path(str(file))["f"], SMALL))
     assert max(map(len, text.splitlines())) <= columns and "\x1b" not in text and r"\x1b[2J" in text
+
+
+def test_a_gradient_shows_the_users_function_and_not_our_wrapper():
+    text = str(explain(grad(lambda a: squared(a).sum()), SMALL))
+    assert "return a * a" in text and "kernel 1" in text and "autograd" not in text
+
+
+def test_only_the_printed_guards_are_abridged():
+    report = explain(lambda numbers: numbers, tuple(np.arange(40.0).tolist()))
+    assert "numbers[30] is any float" in report.guards and "numbers[30]" not in str(report) and "18 more" in str(report)
 
 
 def test_bad_calls_say_what_is_wrong():
