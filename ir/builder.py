@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jitfront.ir import ranges
-from jitfront.ir.fold import compute
+from jitfront.ir.fold import EXACT, compute
 from jitfront.ir.graph import Constant, Location, Op, Region, Value
 from jitfront.ir.ops import ELEMENTWISE, is_terminator
 from jitfront.ir.ranges import Affine, Facts, affine, difference
@@ -22,6 +22,16 @@ TRUE, FALSE = Constant(BOOL, True), Constant(BOOL, False)
 
 # An order between a and b as `sign * (a - b) - slack >= 0`.
 _ORDERS = {"less": (-1, 1), "less_equal": (-1, 0), "greater": (1, 1), "greater_equal": (1, 0)}
+
+
+def _fold_exactly(name: str, a: Value, b: Value) -> Constant | None:
+    """Most operations are on constant sizes, which need neither proofs nor NumPy."""
+    if type(a) is not Constant or type(b) is not Constant or a.type is not I64:
+        return None
+    result = EXACT[name](a.low, b.low)
+    if type(result) is bool:
+        return TRUE if result else FALSE
+    return Constant(I64, result) if I64.lowest <= result <= I64.highest else None
 
 
 def constant(value: Any, type: ScalarType) -> Constant:
@@ -44,7 +54,7 @@ def placeholder(type: Type) -> Constant:
 def as_value(operand: Operand) -> Value:
     if isinstance(operand, Value):
         return operand
-    return Constant(BOOL if isinstance(operand, bool) else I64, operand)
+    return TRUE if operand is True else FALSE if operand is False else Constant(I64, operand)
 
 
 def known(value: Value) -> Any:
@@ -128,6 +138,8 @@ class Builder:
     def apply(self, name: str, *operands: Operand) -> Value:
         """One of `ops.ELEMENTWISE`."""
         values = [self.decided(as_value(x)) for x in operands]
+        if name in EXACT and (folded := _fold_exactly(name, *values)):
+            return folded
         type = values[0].scalar_type
         result = {"same": type, "bool": BOOL, "real": type.real}[ELEMENTWISE[name].result]
         if type is I64 and (form := ranges.affine_result(name, values)) is not None:
@@ -152,15 +164,16 @@ class Builder:
         return self.apply("invert", a)
 
     def all(self, *conditions: Operand) -> Value:
-        result: Value = TRUE
-        for condition in conditions:
-            result = self.apply("bitwise_and", result, condition)
-        return result
+        return self._combine("bitwise_and", TRUE, conditions)
 
     def any(self, *conditions: Operand) -> Value:
-        result: Value = FALSE
+        return self._combine("bitwise_or", FALSE, conditions)
+
+    def _combine(self, name: str, neutral: Value, conditions: Sequence[Operand]) -> Value:
+        result = neutral
         for condition in conditions:
-            result = self.apply("bitwise_or", result, condition)
+            if condition is not neutral:
+                result = self.decided(as_value(condition)) if result is neutral else self.apply(name, result, condition)
         return result
 
     def cast(self, operand: Operand, type: ScalarType) -> Value:
@@ -245,6 +258,8 @@ class Builder:
         return a if name == "floor_divide" and known(b) == 1 else None
 
     def _simplify_logic(self, name: str, a: Value, b: Value | None = None) -> Value | None:
+        if name == "invert" and isinstance(a, Constant):
+            return as_value(not a.value)
         if name == "invert" and (inner := a.made_by("invert")):
             return inner.operands[0]
         if name in ("bitwise_and", "bitwise_or") and b is not None:
@@ -258,7 +273,7 @@ class Builder:
 
     def decided(self, value: Value) -> Value:
         """The constant that a condition is known to be here, else the value itself."""
-        return self._shared.get(value, value) if value.type is BOOL else value
+        return self._shared.get(value, value) if value.type is BOOL and type(value) is not Constant else value
 
     def assume(self, condition: Value, holds: bool = True) -> None:
         """Take `condition == holds` for granted until the current region ends."""

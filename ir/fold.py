@@ -41,6 +41,14 @@ _NOT_IN_NUMPY: dict[str, Callable[..., Any]] = {
 }
 
 
+EXACT: dict[str, Callable[..., Any]] = {
+    **{"add": operator.add, "subtract": operator.sub, "multiply": operator.mul, "maximum": max, "minimum": min},
+    **{"equal": operator.eq, "not_equal": operator.ne, "less": operator.lt, "less_equal": operator.le},
+    **{"greater": operator.gt, "greater_equal": operator.ge, "bitwise_and": operator.and_, "bitwise_or": operator.or_},
+}
+"""What Python's ints give more quickly, unless the result wraps."""
+
+
 def compute(name: str, operands: Sequence[Any], result: ScalarType) -> Any:
     """Apply a scalar operation to NumPy scalars, or to arrays of them."""
     with np.errstate(all="ignore"):

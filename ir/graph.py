@@ -65,9 +65,12 @@ class Constant(Value):
     def __init__(self, type: Type, value: Any) -> None:
         self.type, self.op, self.serial, self.affine = type, None, -1, None
         self.value = value
-        exact = isinstance(type, ScalarType) and type.kind in "biu"
-        self.low = self.high = int(value) if exact else 0
-        self.key = (type, value if exact else repr(value) if isinstance(type, ScalarType) else id(value))
+        if isinstance(type, ScalarType) and type.kind in "biu":
+            self.low = self.high = int(value)
+            self.key: tuple[Type, Any] = type, value
+        else:
+            self.low = self.high = 0
+            self.key = type, repr(value) if isinstance(type, ScalarType) else id(value)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Constant) and self.key == other.key

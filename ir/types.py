@@ -26,7 +26,7 @@ class ScalarType:
     @property
     def real(self) -> ScalarType:
         """The type of one part of a complex number; any other type itself."""
-        return {C64: F32, C128: F64}.get(self, self)
+        return F32 if self is C64 else F64 if self is C128 else self
 
     def __repr__(self) -> str:
         return self.name

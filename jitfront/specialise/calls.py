@@ -13,7 +13,7 @@ import numpy as np
 from jitfront.frontend import protocol
 from jitfront.specialise import binding, iteration, overloads, registry
 from jitfront.specialise.context import Context, Registers
-from jitfront.specialise.control import split
+from jitfront.specialise.control import first_choice, split
 from jitfront.specialise.folding import fold
 from jitfront.specialise.handling import Quiet
 from jitfront.specialise.registry import Meaning, TailCall
@@ -109,8 +109,9 @@ class Calls:
     def _split(self, meaning: Meaning, arguments: Sequence[Abstract], keywords: Registers, direct: bool) -> Abstract:
         values = [*arguments, *keywords.values()]
         count = len(values) if meaning.splits is True else int(meaning.splits)
-
-        lists = self._lists_to_split(meaning, values)
+        lists = self._lists_to_split(meaning, values) if meaning.inlined else []
+        if not lists and first_choice(values[:count]) is None:
+            return self._apply(meaning, arguments, keywords, direct)
 
         def apply(options: Sequence[Abstract]) -> Abstract:
             leading = options[len(lists) :]
@@ -129,11 +130,7 @@ class Calls:
     def _lists_to_split(self, meaning: Meaning, values: Sequence[Abstract]) -> list[Ref]:
         """NumPy's functions take a list of arrays as they take a tuple, and need to know each one's type."""
         lists = [x for x in values if isinstance(x, Ref) and x.cls is list]
-        if (
-            not lists
-            or not meaning.inlined
-            or not (getattr(meaning.target, "__module__", "") or "").startswith("numpy")
-        ):
+        if not lists or not (getattr(meaning.target, "__module__", "") or "").startswith("numpy"):
             return []
         choices = {x: {item for item in self.ctx.content(x).items if isinstance(item, Choice)} for x in lists}
         return [
@@ -143,6 +140,8 @@ class Calls:
         ]
 
     def _apply(self, meaning: Meaning, arguments: Sequence[Abstract], keywords: Registers, direct: bool) -> Abstract:
+        if meaning.shortcut and not keywords and (known := meaning.shortcut(self.ctx, arguments)):
+            return known
         if meaning.inlined:
             try:
                 return self._call_function(Const(meaning.function), arguments, keywords, False)

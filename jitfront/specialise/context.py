@@ -55,6 +55,7 @@ class Activation:
     flow: Flow
     structure: Structure
     caller: Position | None
+    depth: int
     site: Site
     library: bool
     resumable: bool
@@ -239,6 +240,10 @@ class Context:
     def location(self) -> Location:
         position = self.user_positions()[0]
         return Location(position.activation.flow.code.co_filename, position.line)
+
+    def set_registers(self, registers: Registers) -> None:
+        _, heap, changed, checkpoint = self.state
+        self.state = State(registers, heap, changed, checkpoint)
 
     def array(self, value: Value) -> Array:
         return Array(value, tuple(self.b.shape(value)))

@@ -31,8 +31,9 @@ _MAX_LOOP_TRIES = 16
 
 
 def jump(ctx: Context, label: Label, result: Abstract | None = None) -> NoReturn:
-    state = ctx.state if result is None else ctx.state._replace(registers=ctx.state.registers | {RESULT: result})
-    ctx.edges.append(Edge(label, ctx.b.region, state))
+    if result is not None:
+        ctx.set_registers(ctx.state.registers | {RESULT: result})
+    ctx.edges.append(Edge(label, ctx.b.region, ctx.state))
     raise Diverged
 
 
@@ -85,7 +86,7 @@ def evaluate(ctx: Context, body: Callable[[Label], object]) -> Abstract:
     block(ctx, body)
     registers = dict(ctx.state.registers)
     result = registers.pop(RESULT)
-    ctx.state = ctx.state._replace(registers=registers)
+    ctx.set_registers(registers)
     return result
 
 
@@ -109,10 +110,7 @@ def either(ctx: Context, condition: Value, yes: Callable[[], Abstract], no: Call
 
 def split(ctx: Context, values: Sequence[Abstract], then: Callable[[Sequence[Abstract]], Abstract]) -> Abstract:
     """Call `then` once for each combination of the options in `values`."""
-    for value in values:
-        if isinstance(value, Built | Choice) and (choice := _first_choice(value)):
-            break
-    else:
+    if (choice := first_choice(values)) is None:
         return then(values)
 
     def arm(option: Abstract) -> Callable[[], Abstract]:
@@ -124,10 +122,13 @@ def split(ctx: Context, values: Sequence[Abstract], then: Callable[[Sequence[Abs
     return cases(ctx, [(ctx.b.apply("equal", choice.tag, k), arm(x)) for k, x in enumerate(choice.options)])
 
 
-def _first_choice(value: Abstract) -> Choice | None:
-    if isinstance(value, Built):
-        return next(filter(None, map(_first_choice, value.items)), None)
-    return value if isinstance(value, Choice) else None
+def first_choice(values: Sequence[Abstract]) -> Choice | None:
+    for value in values:
+        if type(value) is Choice:
+            return value
+        if type(value) is Built and (inner := first_choice(value.items)):
+            return inner
+    return None
 
 
 def loop(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import operator
 from collections.abc import Sequence
-from types import MethodDescriptorType
+from types import BuiltinFunctionType, MethodDescriptorType
 from typing import Any
 
 import numpy as np
@@ -31,34 +31,35 @@ _LARGE = 4096
 def _is_pure(function: Any) -> bool:
     if id(function) in _PURE:
         return True
+    if type(function) is BuiltinFunctionType:
+        return function.__module__ in _PURE_MODULES and function is not operator.call
     if isinstance(function, np.ufunc):
         return getattr(np, function.__name__, None) is function
     if isinstance(function, type):
         return function.__module__ == "numpy" and issubclass(function, np.number | np.bool_)
-    if isinstance(function, MethodDescriptorType):
-        return function.__objclass__ in (str, bytes, int, float, complex, tuple, slice)
-    return isinstance(function, type(len)) and function.__module__ in _PURE_MODULES and function is not operator.call
+    owners = (str, bytes, int, float, complex, tuple, slice)
+    return isinstance(function, MethodDescriptorType) and function.__objclass__ in owners
 
 
 def _is_costly(name: str, values: Sequence[Any]) -> bool:
-    large = [type(value) is int and value > _LARGE for value in values]
-    if name in _GROWING:
-        return any(large[1:] or large)
-    if name in ("mul", "imul"):
+    if name in _GROWING or name in ("mul", "imul"):
+        large = [type(value) is int and value > _LARGE for value in values]
+        if name in _GROWING:
+            return any(large[1:] or large)
         return any(large) and any(isinstance(value, str | bytes | tuple) for value in values)
-    long_range = any(type(value) is range and value[_LARGE:] for value in values)
-    return long_range and name not in ("len", "getitem")
+    if range not in map(type, values) or name in ("len", "getitem"):
+        return False
+    return any(type(value) is range and value[_LARGE:] for value in values)
 
 
 def fold(ctx: Context, function: Any, arguments: Sequence[Abstract], keywords: Registers) -> Abstract | None:
-    if not (all(map(is_data, arguments)) and all(map(is_data, keywords.values())) and _is_pure(function)):
+    if not (_is_pure(function) and all(map(is_data, arguments)) and all(map(is_data, keywords.values()))):
         return None
     values = [concrete(argument) for argument in arguments]
     if _is_costly(function.__name__, values):
         return None
     try:
-        with np.errstate(all="ignore"):
-            result = lift(function(*values, **{name: concrete(value) for name, value in keywords.items()}))
+        result = lift(function(*values, **{name: concrete(value) for name, value in keywords.items()}))
     except Exception as error:
         fail_with(ctx, error)
     return result if is_data(result) else None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import weakref
 from collections.abc import Callable, Sequence
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import NoReturn
 
 from jitfront.errors import CompileError
@@ -29,6 +29,7 @@ from jitfront.specialise.values import (
     UNBOUND,
     Abstract,
     Built,
+    Choice,
     Const,
     External,
     Object,
@@ -36,7 +37,7 @@ from jitfront.specialise.values import (
     as_scalar,
     home_of,
     lift,
-    parts,
+    refs_held,
     tuple_items,
 )
 
@@ -59,7 +60,7 @@ def _structure_of(flow: Flow) -> Structure:
 def activate(ctx: Context, function: Abstract, code: CodeType, caller: Position | None, direct: bool) -> Activation:
     home = home_of(function)
     library = isinstance(home, Const)
-    if caller and len(list(caller.chain())) >= MAX_DEPTH:
+    if caller and caller.activation.depth >= MAX_DEPTH:
         raise Unsupported(f"calls nested more than {MAX_DEPTH} deep")
     try:
         namespace = home.example.__globals__ if isinstance(home, External) else None
@@ -79,10 +80,9 @@ def activate(ctx: Context, function: Abstract, code: CodeType, caller: Position 
     resumable = direct and not library and (caller is None or caller.activation.resumable)
     held: tuple[Ref, ...] = ()
     if caller is not None:
-        refs = (part for value in (function, *caller.registers.values()) for part in parts(value))
-        held = (*caller.activation.held, *(ref for ref in refs if isinstance(ref, Ref)))
-    site = (ctx.site if caller else None, id(code))
-    return Activation(function, home, flow, structure, caller, site, library, resumable, tuple(dict.fromkeys(held)))
+        held = tuple(dict.fromkeys([*caller.activation.held, *refs_held((function, *caller.registers.values()))]))
+    site, depth = (ctx.site if caller else None, id(code)), caller.activation.depth + 1 if caller else 1
+    return Activation(function, home, flow, structure, caller, depth, site, library, resumable, held)
 
 
 def inline(ctx: Context, function: Abstract, code: CodeType, parameters: Registers, direct: bool) -> Abstract:
@@ -102,7 +102,7 @@ def run_inlined(ctx: Context, activation: Activation, parameters: Registers) -> 
 
     def body(label: Label) -> None:
         def on_return(value: Abstract) -> NoReturn:
-            ctx.state = ctx.state._replace(registers={})
+            ctx.set_registers({})
             jump(ctx, label, value)
 
         Interpreter(ctx, activation, on_return).run(parameters)
@@ -112,7 +112,7 @@ def run_inlined(ctx: Context, activation: Activation, parameters: Registers) -> 
         result = evaluate(ctx, body)
     finally:
         ctx.position, ctx.b.location = position, location
-    ctx.state = ctx.state._replace(registers=registers)
+    ctx.set_registers(registers)
     return result
 
 
@@ -218,12 +218,11 @@ class Interpreter:
 
     def assign(self, node: int, step: int, target: str | None, value: Abstract) -> None:
         """Set a register on the way to an instruction, and drop those that are dead there."""
-        ctx, (registers, heap, *_) = self.ctx, self.ctx.state
+        ctx, registers = self.ctx, self.ctx.state.registers
         if target is not None:
             lingering.let_go(ctx, registers, [target])
             registers = registers | {target: value}
-        needed = lingering.still_needed(ctx, registers, self.structure.live[node][step], heap)
-        ctx.state = ctx.state._replace(registers=needed)
+        ctx.set_registers(lingering.still_needed(ctx, registers, self.structure.live[node][step], ctx.state.heap))
 
     def operand(self, operand: Operand) -> Abstract:
         return lift(operand.value) if isinstance(operand, Immediate) else self.ctx.state.registers.get(operand, UNBOUND)
@@ -233,6 +232,9 @@ class Interpreter:
         ctx.steps += len(instructions) + 1
         if ctx.steps > MAX_STEPS:
             raise GiveUp(f"it takes more than {MAX_STEPS} steps to specialise")
+        if self.activation.library and not self.activation.on_yield and not ctx.fallbacks:
+            self._run_library_instructions(node)
+            return self._terminate(node)
         for step, instruction in enumerate(instructions):
             self.move_to(node, step)
             if instruction.opcode == "call":
@@ -243,6 +245,42 @@ class Interpreter:
         self.move_to(node, len(instructions))
         return self._terminate(node)
 
+    def _run_library_instructions(self, node: int) -> None:
+        """Python never takes over here, so the state need not follow the many instructions that only copy a value."""
+        ctx, instructions, live = self.ctx, self.blocks[node].instructions, self.structure.live[node]
+        registers = dict(ctx.state.registers)
+        for step, instruction in enumerate(instructions):
+            operands = [registers.get(x, UNBOUND) if type(x) is str else lift(x.value) for x in instruction.operands]  # type: ignore[union-attr]
+            if (value := self._copied(instruction, operands)) is None:
+                ctx.set_registers({name: held for name, held in registers.items() if name in live[step]})
+                self.move_to(node, step)
+                is_call = instruction.opcode == "call"
+                value = self._result(instruction, operands) if is_call else self._fetch(instruction)
+                if ctx.unsettled:
+                    self._settle(node, step + 1, instruction.target, value)
+                registers = dict(ctx.state.registers)
+            if instruction.target is not None:
+                registers[instruction.target] = value
+        ctx.set_registers({name: held for name, held in registers.items() if name in live[-1]})
+        self.move_to(node, len(instructions))
+
+    def _copied(self, instruction: Instruction, operands: list[Abstract]) -> Abstract | None:
+        """The value of a library's variable or global, or of an attribute of a module that it has imported."""
+        match instruction.opcode, operands:
+            case "load_local", [value]:
+                return None if isinstance(value, Choice) or value == UNBOUND else value
+            case "move", [value]:
+                return value
+            case "load_global", _:
+                return self._fetch(instruction)
+            case "call", [Const(builtins.getattr), Const(ModuleType() as module), Const(str(name))]:
+                return lift(getattr(module, name))
+        return None
+
+    def _result(self, instruction: Instruction, operands: list[Abstract]) -> Abstract:
+        count = len(operands) - len(instruction.keywords)
+        return self.calls.call(operands[0], operands[1:count], dict(zip(instruction.keywords, operands[count:])), True)
+
     def _call(self, node: int, step: int, instruction: Instruction) -> bool:
         """False if it has to be tried again."""
         ctx, position = self.ctx, self.ctx.position
@@ -251,12 +289,9 @@ class Interpreter:
             self.activation.on_yield(arguments[0])
             self.assign(node, step + 1, instruction.target, NONE)
             return True
-        count = len(arguments) - len(instruction.keywords)
         mark = ctx.mark() if self.activation.resumable else None
         try:
-            result = self.calls.call(
-                function, arguments[:count], dict(zip(instruction.keywords, arguments[count:])), True
-            )
+            result = self._result(instruction, operands)
         except Restart as restart:
             if mark is None or not ctx.retry_from(mark, restart):
                 raise
@@ -269,12 +304,15 @@ class Interpreter:
             found = Object(call_python(ctx, str(reason), operands, instruction.keywords))
             self.receive(node, step + 1, instruction.target, found)
         else:
-            self.assign(node, step + 1, instruction.target, result)
-            if ctx.unsettled:
-                ctx.unsettled = False
-                self.move_to(node, step + 1)
-                settle(ctx)
+            (self._settle if ctx.unsettled else self.assign)(node, step + 1, instruction.target, result)
         return True
+
+    def _settle(self, node: int, step: int, target: str | None, value: Abstract) -> None:
+        """Go on at an instruction with the result of a call in which Python has run."""
+        self.assign(node, step, target, value)
+        self.ctx.unsettled = False
+        self.move_to(node, step)
+        settle(self.ctx)
 
     def receive(self, node: int, step: int, target: str | None, found: Object) -> None:
         """Go on at an instruction with what came back from Python."""
@@ -331,6 +369,8 @@ class Interpreter:
     def _branch(self, end: Branch) -> int:
         ctx = self.ctx
         value = self.operand(end.condition)
+        if isinstance(value, Const) and type(value.value) is bool:
+            return self.go_to(end.if_true if value.value else end.if_false)
         truth = as_scalar(value)
         condition = ctx.b.decided(truth.value) if truth else is_same(ctx.b, box(ctx, value), True)
         if known(condition) is not None:

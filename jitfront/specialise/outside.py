@@ -117,7 +117,10 @@ def read_attribute(ctx: Context, holder: External, name: str, path: Path | None 
 
 
 def class_attribute(cls: type, name: str) -> Any:
-    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), MISSING)
+    for base in cls.__mro__:
+        if name in (attributes := vars(base)):
+            return attributes[name]
+    return MISSING
 
 
 def rely_on(

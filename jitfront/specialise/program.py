@@ -8,6 +8,8 @@ from contextlib import suppress
 from types import CodeType, FunctionType
 from typing import Any, NoReturn
 
+import numpy as np
+
 from jitfront.errors import CompileError
 from jitfront.ir.builder import reference
 from jitfront.ir.graph import Graph, Location, Op, Region, Value
@@ -44,6 +46,7 @@ class Specialised:
     """The lines that were compiled, each with its function."""
 
 
+@np.errstate(all="ignore")  # for the calls that are folded
 def specialise(bound: Sequence[Any], policy: Policy, history: History) -> Specialised:
     """`bound` is the function, then an object for each of its parameters."""
     function: FunctionType = bound[0]
@@ -114,3 +117,8 @@ def _run(ctx: Context, bound: Sequence[Any]) -> None:
         if ctx.decisions.proxy:
             on_return(ctx.decisions.proxy.run(ctx, activation, parameters))
         Interpreter(ctx, activation, on_return).run(parameters)
+
+
+# CPython maps a 16 KB piece of its frame stack whenever a call does not fit, and unmaps it on return, which costs deep
+# recursion a tenth of its time. A frame this large gets a piece with as much room again for those that it calls.
+_run.__code__ = _run.__code__.replace(co_stacksize=1 << 15)

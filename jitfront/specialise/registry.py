@@ -7,11 +7,12 @@ import inspect
 import os
 import sys
 from collections.abc import Callable
-from types import GetSetDescriptorType, MemberDescriptorType
+from dataclasses import replace
+from types import FunctionType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any, NamedTuple, TypeVar
 
 from jitfront.ir.records import dataclass
-from jitfront.specialise.values import Abstract
+from jitfront.specialise.values import Abstract, is_namedtuple
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -32,6 +33,7 @@ class Meaning:
     """Whether `function` is Python to compile, not a rule that takes the context and abstract values."""
     splits: bool | int
     """Whether it is applied to each option of a `Choice`; a number limits that to so many leading arguments."""
+    shortcut: Callable[..., Abstract | None] | None = None
 
     @functools.cached_property
     def signature(self) -> inspect.Signature:
@@ -64,7 +66,9 @@ LOADERS: list[Callable[[Callable[[], bool], str], None]] = []
 
 
 def meaning_of(target: Any) -> Meaning | None:
-    return MEANINGS.get(id(target)) or (MEANINGS.get(id(target)) if is_known(target) else None)
+    if id(target) not in MEANINGS and not (type(target) is FunctionType and is_library(target.__module__)):
+        is_known(target)
+    return MEANINGS.get(id(target))
 
 
 def is_known(target: Any) -> bool:
@@ -83,12 +87,12 @@ def _may_be_known(target: Any) -> bool:
     """False for what programs often use and the library never describes, as looking in vain loads all of it."""
     cls = type(target)
     if issubclass(cls, type):
-        return is_standard(str(target.__module__)) and not issubclass(target, BaseException)
+        return is_standard(str(target.__module__)) and not (issubclass(target, BaseException) or is_namedtuple(target))
     if cls in WRAPPERS or not (is_standard(str(cls.__module__)) or cls.__name__.startswith("cython_")):
         return False
     if callable(target) or cls in (GetSetDescriptorType, MemberDescriptorType):
         module = getattr(target, "__module__", None)
-        return not isinstance(module, str) or (is_standard(module) and not is_library(module))
+        return not isinstance(module, str) or is_standard(module)
     return cls.__module__.startswith("numpy.lib")
 
 
@@ -116,6 +120,20 @@ def rule(*targets: Any, splits: bool | int = True) -> Callable[[F], F]:
 def overload(*targets: Any) -> Callable[[F], F]:
     """Give the targets a meaning as Python, which is compiled in their place. A call that does not bind falls back."""
     return _register(targets, True, True)
+
+
+def shortcut(*targets: Any) -> Callable[[F], F]:
+    """Spare the targets' commonest calls the interpreting of their overloads, which must be there already.
+
+    `function(ctx, arguments)` gives just what the overload would for a call without keywords, or else None.
+    """
+
+    def add(function: F) -> F:
+        for target in targets:
+            MEANINGS[id(target)] = replace(MEANINGS[id(target)], shortcut=function)
+        return function
+
+    return add
 
 
 def subscript(target: Any) -> Callable[[F], F]:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import field, replace
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import field
 from types import FunctionType, MethodType
 from typing import Any, TypeGuard
 
@@ -260,11 +260,22 @@ def parts(value: Abstract) -> Iterator[Abstract]:
         yield from parts(item)
 
 
+def refs_held(values: Iterable[Abstract]) -> list[Ref]:
+    """Those among the values' parts."""
+    found = []
+    for value in values:
+        if type(value) is Ref:
+            found.append(value)
+        elif type(value) is Built:
+            found += refs_held(value.items)
+    return found
+
+
 def substitute(value: Abstract, change: Callable[[Abstract], Abstract]) -> Abstract:
     """Apply `change` to everything in `value` that is not a `Built`."""
     if not isinstance(value, Built):
         return change(value)
-    return replace(value, items=tuple(substitute(item, change) for item in value.items))
+    return Built(value.maker, tuple([substitute(item, change) for item in value.items]), value.origin)
 
 
 def describe(value: Abstract) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from jitfront.library.arrays import operands as ops
 from jitfront.library.primitives import at, unsupported, usually
 from jitfront.specialise import containers, iteration
 from jitfront.specialise.context import Context
-from jitfront.specialise.registry import intrinsic, overload, rule
+from jitfront.specialise.registry import intrinsic, overload, rule, shortcut
 from jitfront.specialise.signals import Diverged, Unsupported
 from jitfront.specialise.values import Abstract, Array, Choice, Const, Scalar, as_scalar, describe, lift, scalar
 
@@ -158,6 +159,11 @@ def asarray(a: Any, dtype: Any = None, order: Any = None) -> Any:
     return (
         a if dtype is None and order is None and isinstance(a, np.ndarray) else array(a, dtype, copy=None, order=order)
     )
+
+
+@shortcut(np.asarray, np.asanyarray)
+def _already_array(ctx: Context, arguments: Sequence[Abstract]) -> Abstract | None:
+    return arguments[0] if len(arguments) == 1 and isinstance(arguments[0], Array) else None
 
 
 @overload(np.ascontiguousarray)

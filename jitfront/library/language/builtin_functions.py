@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import sys
 from collections.abc import Sequence
@@ -20,7 +21,7 @@ from jitfront.specialise.containers import present
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
 from jitfront.specialise.leaving import check_overflow, fail_with, leave_unless
-from jitfront.specialise.registry import intrinsic, overload, rule
+from jitfront.specialise.registry import intrinsic, overload, rule, shortcut
 from jitfront.specialise.signals import Unsupported
 from jitfront.specialise.slots import kind
 from jitfront.specialise.values import (
@@ -299,3 +300,13 @@ def min_(*arguments: Any, key: Any = None, default: Any = ABSENT) -> Any:
 @overload(max)
 def max_(*arguments: Any, key: Any = None, default: Any = ABSENT) -> Any:
     return _extreme(operator.gt, arguments, key, default)
+
+
+def _of_numbers(compare: Any, ctx: Context, arguments: Sequence[Abstract]) -> Abstract | None:
+    if len(arguments) < 2 or not all(map(as_scalar, arguments)):
+        return None
+    return functools.reduce(functools.partial(ctx.call, Const(_better), Const(compare)), arguments)
+
+
+shortcut(min)(functools.partial(_of_numbers, operator.lt))
+shortcut(max)(functools.partial(_of_numbers, operator.gt))

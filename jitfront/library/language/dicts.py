@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from jitfront.frontend import protocol
@@ -11,9 +12,9 @@ from jitfront.library.primitives import ABSENT
 from jitfront.specialise import containers, iteration, outside
 from jitfront.specialise.context import Context
 from jitfront.specialise.leaving import fail
-from jitfront.specialise.registry import intrinsic, overload, rule
+from jitfront.specialise.registry import intrinsic, overload, rule, shortcut
 from jitfront.specialise.signals import Unsupported
-from jitfront.specialise.values import NONE, Abstract, Built, External, class_of, describe
+from jitfront.specialise.values import NONE, Abstract, Built, External, Ref, class_of, describe
 
 
 def _require_dict(value: Abstract) -> None:
@@ -104,3 +105,12 @@ def merge_keywords(target: Any, mapping: Any) -> None:
         if key in target:
             raise TypeError(f"got multiple values for keyword argument {key!r}")
         target[key] = value
+
+
+@shortcut(protocol.merge_keywords)
+def _into_empty(ctx: Context, arguments: Sequence[Abstract]) -> Abstract | None:
+    target, mapping = arguments
+    if not (isinstance(target, Ref) and isinstance(mapping, Ref) and mapping.cls is dict) or ctx.content(target).items:
+        return None
+    ctx.update(target, ctx.content(mapping))
+    return NONE

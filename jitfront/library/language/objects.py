@@ -50,7 +50,11 @@ from jitfront.specialise.values import (
 )
 
 _CONTAINERS = (list, dict, tuple, set)
-_GENERATORS = (np.random.Generator, np.random.RandomState)
+
+
+def _is_generator(cls: type | None) -> bool:
+    """The test of the module comes first, since importing `np.random` takes as long as compiling a small function."""
+    return cls is not None and "random" in str(cls.__module__) and cls in (np.random.Generator, np.random.RandomState)
 
 
 def _user_class(value: Abstract) -> type | None:
@@ -163,7 +167,7 @@ def _attribute(ctx: Context, value: Abstract, name: str) -> Abstract | TailCall:
         return value.items[("start", "stop", "step").index(name)]
     if made_by(value, super):
         return _inherited(ctx, concrete(value.items[0]), value.items[1], name)
-    if modelled_method(value, name) or (cls in _GENERATORS and registry.meaning_of(getattr(cls, name, None))):
+    if modelled_method(value, name) or (_is_generator(cls) and registry.meaning_of(getattr(cls, name, None))):
         return Built(getattr, (value, Const(name)))
     fields = getattr(cls, "_fields", ()) if is_namedtuple(cls) and not _user_class(value) else ()
     if isinstance(value, Built) and name in fields:  # one of NumPy's named results
