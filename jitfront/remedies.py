@@ -17,6 +17,7 @@ _REMEDIES = {
     r"sys\.exit": "raise an exception, or return a status",
     r"numpy\.testing": "use an `assert` statement, as in `assert np.allclose(a, b)`",
     r"pandas|xarray|DataFrame|Series": f"take the arrays out with .to_numpy() {_OUTSIDE}, and pass those",
+    r"of another package|the code of": f"call it {_OUTSIDE}, or give it a version that compiles with @overload",
     r"scipy\.sparse": "pass the matrix's data, indices and indptr arrays, and loop over those",
     r"MaskedArray": "pass the data and the mask as two arrays",
     r"numpy\.(matrix|memmap|recarray)": "pass np.asarray() of it",
@@ -61,8 +62,8 @@ _REMEDIES = {
     r"\(\)(:| with) |the operator|as an index": (
         "check the arguments, and if Python takes them, use the usual types and options or write it as a loop"
     ),
-    r"numpy\.|scipy\.|ndarray\.": f"write it with the functions in docs/supported.md or a loop, or call it {_OUTSIDE}",
-    r"\(\)$": f"call it {_OUTSIDE} and pass the result in, or write it as a plain Python helper",
+    r"numpy\.|scipy\.|ndarray\.": f"write it with supported functions or a loop, or call it {_OUTSIDE}",
+    r"\(\)$": f"call it {_OUTSIDE} and pass the result in, or give it a Python version with @overload",
 }
 _OTHERWISE = f"do this {_OUTSIDE}, and pass numbers, arrays, or tuples, lists and dicts of them"
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 import inspect
 from collections.abc import Callable
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
+from jitfront.dispatch import adapters
 from jitfront.dispatch.decorator import jit
 from jitfront.dispatch.jitted import Jitted, JittedInstance
 
@@ -20,9 +22,6 @@ _MAX_RUNS = 3
 
 def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
     """Compile `fn` for these arguments and report on it. If types have to be seen, it runs on copies of them."""
-    from jitfront.codegen.remarks import listening
-    from jitfront.explaining.report import Report
-
     jitted: Any = fn if isinstance(getattr(fn, "__func__", fn), Jitted | JittedInstance) else jit(fn)
     if isinstance(jitted, JittedInstance):
         jitted = jitted.func
@@ -30,6 +29,17 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
         jitted, args = jitted.__func__, (jitted.__self__, *args)
     if not isinstance(jitted, Jitted):
         raise TypeError(f"{fn!r} is not compiled: it is a generator or a coroutine, or JITFRONT_DISABLE is set")
+    rehearse: Any = functools.partial(_rehearse, jitted)
+    rehearse.py_func = jitted.py_func
+    adapter = adapters.adapter_for(jitted.py_func, args, kwargs)
+    report: Report = adapters.call_adapted(rehearse, adapter, args, kwargs) if adapter else rehearse(*args, **kwargs)
+    return report
+
+
+def _rehearse(jitted: Jitted, /, *args: Any, **kwargs: Any) -> Report:
+    from jitfront.codegen.remarks import listening
+    from jitfront.explaining.report import Report
+
     function = jitted.py_func
     bound = _bind(function, args, kwargs)
     cache = jitted._cache.understudy(bound)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import re
 from collections.abc import Callable, Iterator, Sequence
 from types import CodeType
 from typing import Any
@@ -16,7 +15,7 @@ from jitfront.ir.builder import reference
 from jitfront.ir.graph import Value
 from jitfront.ir.records import dataclass
 from jitfront.specialise import handling
-from jitfront.specialise.blaming import blame, refusal
+from jitfront.specialise.blaming import blame, package_of, refusal
 from jitfront.specialise.boxing import emit_recipe, give_identity
 from jitfront.specialise.context import EVERYTHING, Context, Fallback, Label
 from jitfront.specialise.control import block, jump, when
@@ -72,11 +71,6 @@ def _quietly(settings: Any, thunk: Callable[..., Any], *arguments: Any) -> Any:
         return thunk(*arguments)
 
 
-def _installed_package(code: CodeType) -> str | None:
-    found = re.search(r"[/\\](?:site|dist)-packages[/\\](\w+)", code.co_filename)
-    return found[1] if found else None
-
-
 def call_python(ctx: Context, reason: str, operands: Sequence[Abstract], keywords: tuple[str, ...] = ()) -> Value:
     """Call the first operand with the others. `settle` must follow, at the next instruction."""
     location, activation = ctx.location(), ctx.position.activation
@@ -84,7 +78,10 @@ def call_python(ctx: Context, reason: str, operands: Sequence[Abstract], keyword
         raise refusal(ctx, reason, operands[0]) from None
     reason, places = blame(ctx, reason, operands[0])
     *_, outermost = ctx.position.chain()
-    if _installed_package(activation.flow.code) not in (None, _installed_package(outermost.activation.flow.code)):
+    if package_of(activation.flow.code.co_filename) not in (
+        None,
+        package_of(outermost.activation.flow.code.co_filename),
+    ):
         # Going on through the insides of a large library takes minutes, and gains nothing.
         raise Unsupported(f"{activation.flow.code.co_qualname}(), of another package, which needs Python")
     ctx.fallbacks.append(Fallback(*places[0], reason))

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from jitfront import explain, grad, jit
+from jitfront import explain, grad, jit, register_adapter
+from jitfront.dispatch import adapters
 
 SMALL, LARGE = np.arange(100.0), np.arange(300_000.0)
 
@@ -155,6 +156,17 @@ def test_a_gradient_shows_the_users_function_and_not_our_wrapper():
     assert "return a * a" in text and "kernel 1" in text and "autograd" not in text
 
 
+def test_a_registered_wrapper_is_explained_as_its_array(monkeypatch):
+    class Wrapper:
+        def __init__(self, array):
+            self.array = array
+
+    monkeypatch.setitem(adapters.ADAPTERS, Wrapper, None)  # so that it is removed afterwards
+    register_adapter(Wrapper, lambda wrapper: wrapper.array, Wrapper)
+    report = explain(squared, Wrapper(SMALL))
+    assert len(report.kernels) == 1 and not report.fallbacks
+
+
 def test_only_the_printed_guards_are_abridged():
     report = explain(lambda numbers: numbers, tuple(np.arange(40.0).tolist()))
     assert "numbers[30] is any float" in report.guards and "numbers[30]" not in str(report) and "18 more" in str(report)
@@ -172,7 +184,7 @@ def test_the_page_in_the_manual_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     Path("example.py").write_text("".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)))
     runpy.run_path("example.py")
-    machine = r"vectors of \d+|, threads|\s"
+    machine = r"vectors of \d+|, threads|[\s|^]"
     printed = re.sub(machine, "", capsys.readouterr().out)
     for shown in re.findall(r"```text\n(.*?)```", text, re.DOTALL):
         assert re.sub(machine, "", shown) in printed
