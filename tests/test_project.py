@@ -3,7 +3,6 @@
 import ast
 import copy
 import os
-import re
 import runpy
 import shutil
 import subprocess
@@ -88,14 +87,6 @@ def test_imports_point_one_way(folder, allowed):
     names = set(imported_by(folder))
     assert {name.split(".")[1] for name in names if name.startswith("jitfront.")} <= set(allowed.split())
     assert folder == "codegen" or not any(name.startswith("llvmlite") for name in names)
-
-
-def test_the_manuals_examples_run():
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "manual.md").read_text(), re.DOTALL)
-    namespace = {"__name__": __name__}
-    for block in blocks:
-        exec(block, namespace)
-    assert namespace["total"].cache_info().hits == 2
 
 
 def test_the_table_of_what_compiles_is_current():

@@ -98,3 +98,8 @@ def test_type_checkers_see_the_functions_own_signature(tmp_path):
     assert revealed == ["def (x: int, *, by: float =) -> str"] * 7, output
     wrong = {number for number, line in enumerate(TYPED.splitlines(), 1) if line.endswith("# wrong")}
     assert set(map(int, re.findall(r"user.py:(\d+): error", output))) == wrong, output
+
+
+def test_the_api_page_has_each_name_once():
+    listed = re.findall(r"^\| `(\w+)", (ROOT / "docs" / "api.md").read_text(encoding="utf-8"), re.MULTILINE)
+    assert sorted(listed) == sorted(set(" ".join(PUBLIC.values()).split()))

@@ -168,3 +168,9 @@ def test_a_worker_takes_its_share_of_the_cores(own, shared, expected, monkeypatc
     monkeypatch.setenv("JITFRONT_NUM_THREADS", own)
     monkeypatch.setenv("OMP_NUM_THREADS", shared)
     assert process.thread_count() == expected
+
+
+def test_the_example_says_what_to_install():
+    script = "import runpy, sys; sys.modules['dask'] = None; runpy.run_path('examples/on_dask.py')"
+    done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 1 and done.stderr.count("\n") == 1 and "pip install" in done.stderr
