@@ -33,6 +33,9 @@ class Host(Protocol):
     def array(self, value: Value) -> Strided:
         """An array defined outside the kernel. Sizes and strides that are known are constants."""
 
+    def may_overlap(self, a: Value, b: Value) -> bool:
+        """Whether two arrays, of which the graph writes one, may share a buffer."""
+
     def spend(self, work: Val) -> None:
         """Count work, in vector additions on one element, towards releasing the GIL and looking for Ctrl-C."""
 
@@ -42,8 +45,9 @@ class Host(Protocol):
     def copy(self, destination: Strided, source: Strided, itemsize: int) -> None:
         """Copy between two arrays of one shape that do not overlap."""
 
-    def run_parallel(self, task: str, environment: Val, count: Val, work: Val) -> None:
+    def run_parallel(self, task: str, environment: Val, count: Val, work: Val, pieces: int) -> None:
         """Call `void task(ptr environment, i64 start, i64 stop)` on disjoint ranges that cover `0..count`.
 
         It returns when all are done. It uses threads if `work` in all makes them pay, and implies `spend(work)`.
+        A thread takes its share in as many `pieces`, so that another can help it.
         """

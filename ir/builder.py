@@ -12,16 +12,13 @@ from jitfront.ir import ranges
 from jitfront.ir.fold import EXACT, compute
 from jitfront.ir.graph import Constant, Location, Op, Region, Value
 from jitfront.ir.ops import ELEMENTWISE, is_terminator
-from jitfront.ir.ranges import Affine, Facts, affine, difference
-from jitfront.ir.types import BOOL, C64, C128, F32, I64, OBJECT, ScalarType, Type
+from jitfront.ir.ranges import ORDERS, Affine, Facts, difference, order_form
+from jitfront.ir.types import BOOL, C64, C128, F32, I64, OBJECT, U64, ScalarType, Type
 
 Operand = Value | int
 """A plain int stands for an i64 constant, and a plain bool for a bool."""
 
 TRUE, FALSE = Constant(BOOL, True), Constant(BOOL, False)
-
-# An order between a and b as `sign * (a - b) - slack >= 0`.
-_ORDERS = {"less": (-1, 1), "less_equal": (-1, 0), "greater": (1, 1), "greater_equal": (1, 0)}
 
 
 def _fold_exactly(name: str, a: Value, b: Value) -> Constant | None:
@@ -145,6 +142,8 @@ class Builder:
         if type is I64 and (form := ranges.affine_result(name, values)) is not None:
             return self._affine(name, values, form)
         simpler = self._simplify_integer(name, *values) if type is I64 and len(values) == 2 else None
+        if type is U64 and (forms := ranges.index_test(name, values)) and all(map(self.facts.proves, forms)):
+            return TRUE
         if type is BOOL:
             simpler = self._simplify_logic(name, *values)
         if name in ("real", "imag") and (pair := values[0].made_by("complex")):
@@ -194,12 +193,16 @@ class Builder:
             return value
         result = self.pure("bounded", [value], I64, low=low, high=high)
         result.low, result.high = max(low, value.low), min(high, value.high)
+        self.facts.add(difference(result, value))
+        self.facts.add(difference(value, result))
         return result
 
     def broadcast(self, m: Value, n: Value) -> Value:
         for a, b in ((m, n), (n, m)):
             if known(b) == 1 or _sizes_in(b) <= _sizes_in(a) or self.apply("equal", a, 1) == FALSE:
                 return a
+        if self.apply("equal", m, n) == TRUE:
+            return m
         return self._scalar("broadcast", sorted((m, n), key=lambda size: size.serial), I64)
 
     def stretch(self, index: Value, size: Value) -> Value:
@@ -243,8 +246,10 @@ class Builder:
     def _simplify_integer(self, name: str, a: Value, b: Value) -> Value | None:
         if name.endswith("_overflows"):
             bounds = ranges.exact_bounds(name.removesuffix("_overflows"), (a, b))
+            if name == "add_overflows" and b.low >= 0 and self._holds("less_equal", a, as_value(I64.highest - b.high)):
+                return FALSE  # a counter that has just been compared
             return FALSE if bounds and ranges.fits(bounds) else None
-        if name in _ORDERS:
+        if name in ORDERS:
             return TRUE if self._holds(name, a, b) else FALSE if self._holds(name, a, b, False) else None
         if name in ("equal", "not_equal"):
             if self._holds("less", a, b) or self._holds("greater", a, b):
@@ -287,8 +292,8 @@ class Builder:
         elif op.name == ("bitwise_and" if holds else "bitwise_or"):
             for operand in op.operands:
                 self.assume(operand, holds)
-        elif op.name in _ORDERS and op.operands[0].type is I64:
-            self.facts.add(_order_form(op.name, op.operands[0], op.operands[1], holds))
+        elif op.name in ORDERS and op.operands[0].type is I64:
+            self.facts.add(order_form(op.name, op.operands[0], op.operands[1], holds))
         elif op.name in ("equal", "not_equal") and op.operands[0].type is I64:
             for a, b in (op.operands, op.operands[::-1]):
                 if holds == (op.name == "equal"):
@@ -297,7 +302,7 @@ class Builder:
                     self.facts.add(difference(a, b).shifted(-1))
 
     def _holds(self, order: str, a: Value, b: Value, holds: bool = True) -> bool:
-        return self.facts.proves(_order_form(order, a, b, holds))
+        return self.facts.proves(order_form(order, a, b, holds))
 
     # Control flow
 
@@ -320,13 +325,6 @@ class Builder:
         if (clamp := count.made_by("maximum")) and known(clamp.operands[1]) == 0:
             self.facts.add(difference(clamp.operands[0], index).shifted(-1))
         return index
-
-
-def _order_form(order: str, a: Value, b: Value, holds: bool) -> Affine:
-    sign, slack = _ORDERS[order]
-    if not holds:
-        sign, slack = -sign, 1 - slack
-    return ranges.ZERO.plus(affine(a).plus(affine(b), -1), sign).shifted(-slack)
 
 
 def _sizes_in(size: Value) -> set[Value]:

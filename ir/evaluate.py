@@ -103,7 +103,7 @@ class _Evaluator:
     def _for(self, op: Op, count: Any, *initial: Any) -> Any:
         assert count >= 0, f"a for loop of {count} turns"
         carried = list(initial)
-        for index in range(count):
+        for index in range(count)[:: -1 if op.attributes.get("independent") else 1]:
             leaving = self.run(body(op), [np.int64(index), *carried])
             if leaving.target is not op.region:
                 return leaving
@@ -218,6 +218,10 @@ class _Evaluator:
 
     def _writeable(self, op: Op, array: _Array) -> Any:
         return [np.bool_(array.data.flags.writeable)]
+
+    def _apart(self, op: Op, *arrays: _Array) -> Any:
+        pairs = ((a, b) for place, a in enumerate(arrays[: op.attributes["written"]]) for b in arrays[place + 1 :])
+        return [np.bool_(not any(np.may_share_memory(a.data, b.data) for a, b in pairs))]
 
     def _load(self, op: Op, array: _Array, *indices: Any) -> Any:
         _check_bounds(array.data, indices)

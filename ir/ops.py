@@ -127,6 +127,11 @@ OPS: dict[str, Rule] = {
     "dim": Rule(_PURE, "(array) {axis} -> its size"),
     "stride": Rule(_PURE, "(array) {axis} -> its stride in bytes"),
     "writeable": Rule(_PURE, "(array) -> whether it may be written"),
+    "apart": Rule(
+        _PURE,
+        "(*arrays) {written} -> whether the bytes spanned by each of the first `written` lie outside those of every"
+        " other",
+    ),
     "load": Rule(_READS, "(array, *indices) -> the element"),
     "store": Rule(_WRITES, "(array, value, *indices)"),
     "gufunc": Rule(
@@ -178,7 +183,8 @@ OPS: dict[str, Rule] = {
     "for": Rule(
         _CONTROL,
         "(count, *initial) region(index, *carried) -> the carried values after `count` (at least 0) turns, each ended"
-        " by `continue`",
+        " by `continue`. With {independent=True} the turns may run in any order or at once, and one that jumps out"
+        " leaves any of the others done, in part or in whole",
     ),
     "call": Rule(
         _PYTHON,

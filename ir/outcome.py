@@ -14,6 +14,10 @@ class Miss:
     number: int
 
 
+UNUSUAL: Final = Miss(2**30)
+"""The call is not the usual case that `passes.speculation` guards for."""
+
+
 class Plain(enum.Enum):
     """The graph reached `plain`: the caller runs the plain function."""
 

@@ -10,6 +10,9 @@ from jitfront.ir.types import I64
 
 _PROOF_STEPS = 48  # bounds the search, and so the compile time
 
+# An order between a and b as `sign * (a - b) - slack >= 0`.
+ORDERS = {"less": (-1, 1), "less_equal": (-1, 0), "greater": (1, 1), "greater_equal": (1, 0)}
+
 
 class Affine(NamedTuple):
     """`constant + sum(coefficient * value)`, exact: no step of it has wrapped."""
@@ -50,6 +53,21 @@ def affine(value: Value) -> Affine:
 
 def difference(a: Value, b: Value) -> Affine:
     return affine(a).plus(affine(b), -1)
+
+
+def order_form(order: str, a: Value, b: Value, holds: bool) -> Affine:
+    sign, slack = ORDERS[order]
+    if not holds:
+        sign, slack = -sign, 1 - slack
+    return ZERO.plus(affine(a).plus(affine(b), -1), sign).shifted(-slack)
+
+
+def index_test(name: str, operands: Sequence[Value]) -> list[Affine]:
+    """If this compares an index with a size as unsigned numbers, the forms that make it true if none is negative."""
+    signed = [x.op.operands[0] if x.op and x.op.name == "cast" else x for x in operands]
+    if name != "less" or not all(x.type is I64 or isinstance(x, Constant) for x in signed):
+        return []
+    return [affine(signed[0]), difference(signed[1], signed[0]).shifted(-1)]
 
 
 def fits(bounds: tuple[int, int]) -> bool:

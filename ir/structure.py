@@ -19,6 +19,16 @@ def body(op: Op) -> Region:
 
 
 LOOPS = ("loop", "for")
+FAILURES = ("raise", "exit")
+
+
+def is_check(op: Op) -> bool:
+    """Whether it is an `if` that can only end in `raise` or `exit`."""
+    if op.name != "if":
+        return False
+    inside = list(body(op).walk())
+    regions = {inner.region for inner in inside}
+    return all(x.target in regions if x.target else x.name not in ("return", "give", "plain") for x in inside)
 
 
 def statements(region: Region) -> Iterator[Op]:
@@ -49,6 +59,15 @@ def initial(op: Op) -> list[Value]:
 
 def kernel_sizes(op: Op) -> list[Value]:
     return op.operands[op.name == "fill" :]
+
+
+def index_counts(region: Region) -> dict[Value, Value]:
+    """What each index of a `for` or a kernel stays below."""
+    counts: dict[Value, Value] = {}
+    for op in region.walk():
+        if op.name == "for" or op.name in KERNELS:
+            counts.update(zip(body(op).arguments, op.operands[:1] if op.name == "for" else kernel_sizes(op)))
+    return counts
 
 
 def yielded(op: Op) -> Value:

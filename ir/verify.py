@@ -35,6 +35,7 @@ _ATTRIBUTES: dict[str, dict[str, type]] = {
     "part": {"imaginary": bool},
     "dim": {"axis": int},
     "stride": {"axis": int},
+    "apart": {"written": int},
     "gufunc": {"name": str},
     "read": {"kind": str},
     "matches": {"type": str, "python": bool, "writeable": bool},
@@ -155,7 +156,7 @@ class _Verifier:
         _require(
             (op.target is not None) == (op.name in ("break", "continue")), "it has a target to spare, or lacks one"
         )
-        wanted = _ATTRIBUTES.get(op.name, {})
+        wanted = {"independent": bool} if op.name == "for" and op.attributes else _ATTRIBUTES.get(op.name, {})
         if {key: type(value) for key, value in op.attributes.items()} != wanted:
             raise _Broken(
                 f"the attributes are {op.attributes}, not { {key: cls.__name__ for key, cls in wanted.items()} }"
@@ -300,6 +301,9 @@ def _array_signature(op: Op) -> Signature:
             return [array], [I64]
         case "writeable" | "unchanged":
             return [array], [BOOL]
+        case "apart":
+            _require(0 <= op.attributes["written"] <= len(op.operands), "it has too few operands")
+            return [_nth(op.operands, position, ArrayType) for position in range(len(op.operands))], [BOOL]
         case "gufunc":
             _require(op.attributes["name"].count(":") == 1, "its name must be 'module:attribute'")
             return [_nth(op.operands, position, ArrayType) for position in range(max(len(op.operands), 2))], [BOOL]

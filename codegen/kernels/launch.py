@@ -14,15 +14,16 @@ from jitfront.codegen.kernels.schedule import Schedule
 from jitfront.codegen.kernels.totals import Total, keeps_order
 from jitfront.codegen.kernels.words import TRUE, ZERO, Words
 from jitfront.codegen.remarks import remark
+from jitfront.codegen.runtime.pool import SHARED_FROM
 from jitfront.codegen.scalars import load_number, store_number
 from jitfront.ir.graph import Value
 from jitfront.ir.types import ArrayType, c_order
 
-CHUNK_WORK = 1 << 15  # less than two chunks are not offered to threads
-_MOST_CHUNKS = 128
+CHUNK_WORK = 1 << 15
+_MOST_CHUNKS = 128  # of a reduction, which keeps a result for each
 _ENOUGH_CHUNKS = 16  # an axis that gives as many is split, whatever the axes inside it would give
 _VECTOR_GRAIN = 64  # a multiple of every vector width
-_STREAMED_GRAIN = 512
+_PIECES = 4  # per thread; but a streamed reduction wants rows as long as they can be
 
 Arguments = Mapping[Val, Val]
 """The value of each stand-in: an argument of the kernel that differs from one call of it to another."""
@@ -43,16 +44,16 @@ class Launch:
         self.destination = self._free_destination() if self.direct != TRUE else None
         self.schedule = Schedule(plan)
         self.work, most_work = plan.work()
-        may_be_large = most_work >= 2 * CHUNK_WORK
-        splits = may_be_large and self.host.target.parallel and not keeps_order(plan.kernel)
+        may_be_large = most_work >= SHARED_FROM
+        splits = may_be_large and not keeps_order(plan.kernel)
         self.grains = self._grains() if splits else {}
         self.ranges = {
             axis: (_stand_in("i64", f"start{place}"), _stand_in("i64", f"stop{place}"))
             for place, axis in enumerate(self.grains)
         }
         result = _RESULT if plan.destination is None else None
-        self.kernel = outline(self.schedule, self.ranges, result, may_inline=not may_be_large)
-        remark(plan.kernel, threads=bool(self.grains))
+        self.kernel = outline(self.schedule, self.ranges, result, may_inline=most_work < 2 * CHUNK_WORK)
+        remark(plan.kernel, threads=bool(self.grains) and self.host.target.parallel)
 
     def run(self, result: Val | None) -> None:
         """`result` is where a `reduce` leaves its value."""
@@ -105,8 +106,7 @@ class Launch:
         for axis in self.axes:
             if self.schedule.reduces_before(axis):  # each chunk would do that again
                 break
-            in_vectors = _STREAMED_GRAIN if self.schedule.streamed else _VECTOR_GRAIN
-            grain = in_vectors if axis in self.schedule.vectors else 1
+            grain = _VECTOR_GRAIN if axis in self.schedule.vectors else 1
             if self.plan.most[axis] > grain:
                 grains[axis] = grain
             if (self.plan.size[axis].number or 0) >= _ENOUGH_CHUNKS * grain:
@@ -122,7 +122,7 @@ class Launch:
             self._call(self.function, everything)
             return []
 
-        small = self.nest.words.less(self.work, 2 * CHUNK_WORK) if self.grains else TRUE
+        small = self.nest.words.less(self.work, SHARED_FROM) if self.grains else TRUE
         return self.nest.choose(small, whole, lambda: self._in_chunks(arguments))
 
     def _call(self, function: Function, arguments: Arguments) -> None:
@@ -138,7 +138,8 @@ class Launch:
             better = words.less(best, offered) if place else TRUE
             old, new = (best, chosen, size, grain), (offered, integer(place), self.plan.size[axis], integer(each))
             best, chosen, size, grain = (words.select(better, a, b) for a, b in zip(new, old))
-        wanted = words.minimum(words.divide_up(self.work, CHUNK_WORK), _MOST_CHUNKS)
+        wanted = words.divide_up(self.work, CHUNK_WORK)
+        wanted = words.minimum(wanted, _MOST_CHUNKS) if _RESULT in arguments else wanted
         length = words.multiply(words.divide_up(words.divide_up(size, grain), wanted), grain)
         count = words.divide_up(size, length)
 
@@ -150,7 +151,7 @@ class Launch:
         environment = function.alloca(f"[{len(captured)} x i64]")
         for place, value in enumerate(captured):
             function.store(value, function.offset(environment, 8 * place))
-        self.host.run_parallel(task, environment, count, self.work)
+        self.host.run_parallel(task, environment, count, self.work, 1 if self.schedule.streamed else _PIECES)
         if _RESULT in arguments:
             function.do(f"call void @{self._define_merge()}({arguments[_RESULT]}, {shared[_RESULT]}, {count})")
         return []

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from jitfront.codegen.emit import Val
+from jitfront.codegen.host import Host
 from jitfront.codegen.kernels.nest import Nest
 from jitfront.codegen.kernels.plan import Access, Plan
 from jitfront.codegen.kernels.words import FALSE, TRUE, ZERO, Words
 from jitfront.ir.arrays import underlying
-from jitfront.ir.graph import Value
+from jitfront.ir.graph import Op, Value
 
 
 class Footprint(NamedTuple):
@@ -37,9 +38,20 @@ def may_write_directly(plan: Plan, nest: Nest) -> Val:
     return _Overlap(plan, nest).is_harmless()
 
 
-def _may_share_buffer(a: Value, b: Value) -> bool:
-    older, newer = sorted((underlying(a), underlying(b)), key=lambda root: root.serial)
-    return older is newer or not (newer.made_by("alloc", "map") and older.made_by("alloc", "map", "unbox"))
+def are_apart(host: Host, op: Op) -> Val:
+    """The result of `apart`."""
+    words, extents = Words(host.function), []
+    for value in op.operands:
+        array = host.array(value)
+        start = words.emit("i64", f"ptrtoint {array.data} to i64")
+        moves = list(zip(array.strides, array.sizes))
+        extents.append(Footprint(start, moves, value.array_type.element.itemsize).extent(words))
+    pairs = ((a, b) for place, a in enumerate(extents[: op.attributes["written"]]) for b in extents[place + 1 :])
+    return words.all(_do_not_meet(words, a, b) for a, b in pairs)
+
+
+def _do_not_meet(words: Words, a: tuple[Val, Val], b: tuple[Val, Val]) -> Val:
+    return words.any([words.at_most(a[1], b[0]), words.at_most(b[1], a[0])])
 
 
 class _Overlap:
@@ -53,7 +65,7 @@ class _Overlap:
         own, others = [], []
         by_array: dict[Value, list[Access]] = {}
         for load in self.plan.loads.values():
-            if _may_share_buffer(load.array, root) and self._is_in_place(load) != TRUE:
+            if self.plan.host.may_overlap(load.array, root) and self._is_in_place(load) != TRUE:
                 by_array.setdefault(load.array, []).append(load)
         for array, loads in by_array.items():
             if underlying(array) is root:
@@ -105,8 +117,7 @@ class _Overlap:
 
     def _is_apart(self, read: Footprint) -> Val:
         words = self.nest.words
-        (low, high), (first, end) = read.extent(words), self.written.extent(words)
-        return words.any([words.at_most(high, first), words.at_most(end, low)])
+        return _do_not_meet(words, read.extent(words), self.written.extent(words))
 
     def _periods(self) -> list[Val]:
         return [x for x, _ in self.written.moves if x.number is None or abs(x.number) > self.written.itemsize]

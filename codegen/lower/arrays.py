@@ -8,6 +8,7 @@ from dataclasses import replace
 from jitfront.codegen import scalars
 from jitfront.codegen.emit import NULL, Function, Val, integer
 from jitfront.codegen.kernels import emit_kernel
+from jitfront.codegen.kernels.overlap import are_apart
 from jitfront.codegen.lower.context import Context, Rules
 from jitfront.codegen.lower.lifetimes import is_free_reshape
 from jitfront.codegen.lower.values import (
@@ -145,6 +146,11 @@ def _measure(context: Context, op: Op) -> None:
 def _writeable(context: Context, op: Op) -> None:
     flag = _masked(context.function, context.array(op.operands[0]).flags, at.WRITEABLE)
     context.define(op.result, context.function.compare("ne", flag, 0))
+
+
+@RULES.of("apart")
+def _apart(context: Context, op: Op) -> None:
+    context.define(op.result, are_apart(context, op))
 
 
 def _element(context: Context, array: Value, indices: Sequence[Value]) -> Val:

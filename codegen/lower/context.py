@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import field
+from functools import cached_property
 from typing import Any
 
 from jitfront.codegen.emit import NULL, Function, Module, Number, Strided, Val, integer, number_constant
@@ -15,7 +16,9 @@ from jitfront.codegen.lower.values import Array, Lowered, counted, null_array, s
 from jitfront.codegen.runtime import frames, pool, strides
 from jitfront.codegen.runtime import layout as at
 from jitfront.codegen.runtime.translate import symbol
+from jitfront.ir.arrays import underlying
 from jitfront.ir.graph import Constant, Graph, Op, Value
+from jitfront.ir.passes.memory import Memory
 from jitfront.ir.records import dataclass
 from jitfront.ir.types import OBJECT, ArrayType, ScalarType, Type
 
@@ -63,8 +66,8 @@ class Context(ABC):
     table: Val  # of the object constants
     budget: Val
 
-    def __init__(self, unit: Unit, lifetimes: Lifetimes) -> None:
-        self.unit, self.target = unit, unit.target
+    def __init__(self, unit: Unit, graph: Graph, lifetimes: Lifetimes) -> None:
+        self.unit, self.target, self.graph = unit, unit.target, graph
         self.lifetimes = lifetimes
         self.function = function = Function(unit.module, "ptr")
         self.values: dict[Value, Lowered] = {}
@@ -232,6 +235,16 @@ class Context(ABC):
 
     # What kernels and loops need
 
+    def may_overlap(self, a: Value, b: Value) -> bool:
+        older, newer = sorted((underlying(a), underlying(b)), key=lambda root: root.serial)
+        if older is not newer and newer.made_by("alloc", "map") and older.made_by("alloc", "map", "unbox"):
+            return False  # the usual case, which needs no analysis
+        return bool(self._memory.buffers(a) & self._memory.buffers(b))
+
+    @cached_property
+    def _memory(self) -> Memory:
+        return Memory(self.graph)
+
     def spend(self, work: Val) -> None:
         if work.number is None or work.number > UNCOUNTED_WORK:
             self.charge(self._capped(work))
@@ -269,12 +282,12 @@ class Context(ABC):
         source_strides = self.function.offset(shape, 16 * rank)
         self.run("void", strides.copy, destination.data, source.data, shape, source_strides, rank, itemsize)
 
-    def run_parallel(self, task: str, environment: Val, count: Val, work: Val) -> None:
+    def run_parallel(self, task: str, environment: Val, count: Val, work: Val, pieces: int) -> None:
         self.spend(work)
         if count.number and work.number is not None and 0 <= work.number < pool.SHARED_FROM:
             self.function.do(f"call void @{task}({environment}, i64 0, {count})")
             return
-        arguments = (Val("ptr", f"@{task}"), environment, count, self._capped(work), int(self.target.parallel))
+        arguments = (Val("ptr", f"@{task}"), environment, count, self._capped(work), pieces * self.target.parallel)
         self.checked(self.run("i64", pool.run, self.frame, *arguments))
 
 

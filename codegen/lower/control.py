@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from jitfront.codegen import remarks, scalars
 from jitfront.codegen.backend import Effort
@@ -12,11 +12,13 @@ from jitfront.codegen.lower import arrays, functions, lists, python, ufuncs
 from jitfront.codegen.lower.context import UNCOUNTED_WORK, Context, Join, Unit, tagged
 from jitfront.codegen.lower.hoisting import hoist_checks
 from jitfront.codegen.lower.lifetimes import LOOPS
+from jitfront.codegen.lower.turns import Turns
 from jitfront.codegen.lower.values import from_registers, register_types, to_registers
 from jitfront.codegen.runtime import layout as at
 from jitfront.ir.graph import Graph, Op, Region, Value
 from jitfront.ir.ops import ELEMENTWISE, KERNELS
 from jitfront.ir.records import dataclass
+from jitfront.ir.structure import is_check
 from jitfront.ir.types import ScalarType
 
 GRAPH_SYMBOL = "graph"
@@ -84,6 +86,10 @@ class _Control:
         context = self.context
         if op.name in _RULES:
             _RULES[op.name](context, op)
+        elif op.target is not None and op.target not in self.targets:
+            context.leave(tagged(at.JUMPED_OUT))
+        elif op.region is not None and op.attributes.get("independent") and context.target.parallel:
+            self.independent_loop(op, op.region)
         elif op.target is not None:
             join, receivers = self.targets[op.target]
             join.jump(self.depart(op.operands, receivers, op.target))
@@ -118,13 +124,15 @@ class _Control:
     # Regions
 
     def condition(self, op: Op, region: Region) -> None:
-        if op in self.passed_checks:
-            return
+        if op not in self.passed_checks:
+            self.branch(self.context.register(op.operands[0]), is_check(op), lambda: self.region(region))
+
+    def branch(self, condition: Val, unlikely: bool, write: Callable[[], None]) -> None:
         function, held = self.function, set(self.context.held)
         then, after = function.new_block("then"), function.new_block("after")
-        function.branch(self.context.register(op.operands[0]), then, after, region.ops[-1].name in ("raise", "exit"))
+        function.branch(condition, then, after, unlikely)
         function.block = then
-        self.region(region)
+        write()
         function.block, self.context.held = after, held
 
     def block(self, op: Op, region: Region) -> None:
@@ -153,13 +161,26 @@ class _Control:
         self.function.block = latch.label
         return latch.registers
 
-    def counted_loop(self, op: Op, region: Region) -> None:
+    def independent_loop(self, op: Op, region: Region) -> None:
+        turns = Turns(self.context, op)
+        control = _Control(turns)
+        control.counted_loop(op, region, (turns.start, turns.stop))
+        self.may_vectorise |= control.may_vectorise
+        jumped_out = turns.launch(*self.turn_cost(region))
+        remarks.remark(op, threads=True)
+        if jump := next((x for x in region.walk() if x.target is not None and x.target not in control.targets), None):
+            self.branch(jumped_out, True, lambda: self.operation(jump))
+
+    def counted_loop(self, op: Op, region: Region, part: tuple[Val, Val] | None = None) -> None:
         """An innermost loop runs in strips, and is charged once for each; any other is charged for each turn."""
         function, context = self.function, self.context
-        count, (cost, innermost) = context.register(op.operands[0]), self.turn_cost(region)
+        (first, count), (cost, innermost) = (
+            part or (integer(0), context.register(op.operands[0])),
+            self.turn_cost(region),
+        )
         carried = region.arguments[1:]
         head, body, after = self.join("for", region.arguments), function.new_block("body"), function.new_block("after")
-        head.jump([integer(0), *self.depart(op.operands[1:], carried, region)])
+        head.jump([first, *self.depart(op.operands[1:], carried, region)])
         function.block = head.label
         function.branch(function.compare("slt", head.registers[0], count), body, after)
         function.block = body

@@ -11,7 +11,7 @@ from jitfront.ir.types import ScalarType
 Live = frozenset[Value]
 
 LOOPS = ("for", "loop")
-_USE_IN_PLACE = ("load", "store", "fill", "gufunc", "dim", "stride", "writeable")
+_USE_IN_PLACE = ("load", "store", "fill", "gufunc", "dim", "stride", "writeable", "apart")
 _SMALL_ARRAY_BYTES, _STACK_BYTES = 1 << 10, 1 << 14
 _LEAVE_FUNCTION = ("return", "give", "raise", "exit", "plain")
 
@@ -91,7 +91,7 @@ class Lifetimes:
     def _scan(self, region: Region) -> Live:
         """What is live where `region` starts, its arguments included."""
         last = region.ops[-1]
-        live = self.at_target[last.target] if last.target is not None else frozenset()
+        live = self.at_target.get(last.target, frozenset()) if last.target else frozenset()
         ending = last.name in _LEAVE_FUNCTION
         for op in reversed(region.ops):
             ending = ending and (op is last or op.name == "box" or OPS[op.name].effect is Effect.PURE)
@@ -119,6 +119,6 @@ class Lifetimes:
         live |= self._uses(inside) - defined
         if op.name in LOOPS:
             targets = {inner.target for inner in inside if inner.target is not None} - regions
-            live = self.at_target[region] = live.union(*(self.at_target[target] for target in targets))
+            live = self.at_target[region] = live.union(*(self.at_target.get(target, ()) for target in targets))
             self._scan(region)
         return live

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from jitfront.codegen.runtime import layout as at
 from jitfront.codegen.runtime import memory
-from jitfront.codegen.runtime.machine import byte, c, c_int, inline, provided, stack, word
+from jitfront.codegen.runtime.machine import atomic_add, atomic_load, byte, c, c_int, inline, provided, stack, word
 
 SIGNAL_INTERVAL = 100_000_000  # ns
 SIGNAL_PATIENCE = 700_000_000  # ns for which a graph that looks for signals itself may fail to
@@ -47,7 +47,12 @@ def release_mortal(value: int) -> None:
 
 
 def poll(frame: int, budget: int) -> int:
-    """Called when the work budget is overdrawn. Returns 0 if a signal handler raised."""
+    """Called when the work budget is overdrawn. Returns 0 if a signal handler raised, or another turn stopped."""
+    launcher = word[frame + at.LAUNCHER]
+    if launcher:
+        if atomic_load(launcher + at.STOPPED):
+            return 0
+        return poll(launcher, budget) if c.pthread_self() == word[launcher + at.THREAD] else 1
     time = now()
     released = word[frame + at.THREAD_STATE]
     if released and time - word[frame + at.SIGNALS_CHECKED_AT] < SIGNAL_INTERVAL:
@@ -57,6 +62,7 @@ def poll(frame: int, budget: int) -> int:
     if due == at.WATCHING:
         word[frame + at.SIGNALS_DUE] = time
     elif time - due > SIGNAL_PATIENCE and c_int.PyErr_CheckSignals():
+        atomic_add(frame + at.STOPPED, at.RAISED)
         return 0
     word[frame + at.SIGNALS_CHECKED_AT] = time
     # Code that needed the GIL a moment ago will need it again, and each time may have to wait for it.
@@ -66,6 +72,9 @@ def poll(frame: int, budget: int) -> int:
 
 
 def out_of_memory(frame: int) -> int:
+    if word[frame + at.LAUNCHER]:
+        atomic_add(word[frame + at.LAUNCHER] + at.STOPPED, at.HAD_NO_MEMORY)
+        return 0
     hold_gil(frame)
     c.PyErr_NoMemory()
     return 0
@@ -156,6 +165,13 @@ def finish_call(frame: int, slots: int, slot_kinds: int, slot_count: int, result
     outcome = call_items(result - at.PENDING_CALL)
     c.Py_DecRef(outcome)
     return at.EXITED if outcome else 0
+
+
+def finish_turns(frame: int, slot_kinds: int, slot_count: int, jumped_out: int) -> int:
+    _release_words(frame, frame + at.SLOTS, slot_kinds, slot_count)
+    if jumped_out:
+        atomic_add(word[frame + at.LAUNCHER] + at.STOPPED, at.JUMPED_OUT)
+    return 0
 
 
 def recursion_limit(frame: int) -> int:

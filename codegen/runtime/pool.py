@@ -16,16 +16,20 @@ from jitfront.codegen.runtime.machine import (
     word,
 )
 
-SHARED_FROM = 1 << 16  # work that pays for workers that are awake
-WAKES_FROM = 1 << 20  # and for waking them
+SHARED_FROM = 1 << 19  # work that pays for workers that are awake
+WAKES_FROM = 1 << 21  # and for waking them
 LEAST_CHUNK_WORK = 1 << 14
-CHUNKS_PER_THREAD = 4
+TURNS_PIECES = 16  # per thread: the turns of a loop may differ much in length
 SLAB_WORK = 1 << 28  # between two looks for Ctrl-C
-SPIN_TIME = 100_000  # ns
+SPIN_TIME, PATIENCE, CLOCK_NOISE = 100_000, 1_000_000, 2000  # ns
+OWNER_SPIN_TIME, WORKER_SPIN_TIME = 20_000, 3000  # ns before the first yield, which may cost a whole time slice
+WORK_PER_NANOSECOND = 25
 
-TASK, ENVIRONMENT, STOP, CHUNK = range(4)
-job = static(4)
-unclaimed = static(1)  # the first index that nobody has taken
+TASK, ENVIRONMENT, CHUNK = range(3)
+job = static(3)
+UNCLAIMED, STOP = range(2)  # the indices of a thread's share that nobody has taken
+SHARE = 128  # bytes, so that no two lie in one cache line
+shares = static(at.MOST_THREADS * SHARE // 8)
 open_job = static(1)  # its number, while workers may join it; else 0
 jobs_posted = static(1)
 joined = static(1)
@@ -41,30 +45,57 @@ wake = static(16)
 QUIT = -1  # as the open job
 
 
-def run(frame: int, task: int, environment: int, count: int, work: int, parallel: int) -> int:
-    """Returns 0 if a signal handler raised."""
-    if work < SHARED_FROM or count < 2:
-        if count > 0:
-            call(task, environment, 0, count)
-        return 1
-    team = word[provided.thread_count] if parallel else 1
-    each = max(work // count, 1)
+def run(frame: int, task: int, environment: int, count: int, work: int, pieces: int) -> int:
+    """Each thread takes its share in `pieces`; with 0 there are no threads. Returns 0 if a signal handler raised."""
+    each = max(work // max(count, 1), 1)
+    return _run(frame, task, environment, 0, count, each, pieces)
+
+
+def _run(frame: int, task: int, environment: int, first: int, count: int, each: int, pieces: int) -> int:
+    team = word[provided.thread_count] if pieces and (count - first) * each >= SHARED_FROM else 1
     slab = max(SLAB_WORK // each, 1) * team
-    start = 0
+    start = first
     while start < count:
-        if start and not frames.poll(frame, -at.WORK_BUDGET - 1):
+        if start > first and (atomic_load(frame + at.STOPPED) or not frames.poll(frame, -at.WORK_BUDGET - 1)):
             return 0
         stop = min(start + slab, count)
-        if team > 1 and not atomic_swap(owned, 1):
-            _share(task, environment, start, stop, each)
+        if team > 1 and stop - start > 1 and not atomic_swap(owned, 1):
+            _share(frame, task, environment, start, stop, each, pieces)
             atomic_swap(owned, 0)
         else:
             call(task, environment, start, stop)
         start = stop
-    return 1
+    return not atomic_load(frame + at.STOPPED)
 
 
-def _share(task: int, environment: int, start: int, stop: int, each: int) -> None:
+def run_turns(frame: int, task: int, environment: int, count: int, each: int, is_bound: int) -> int:
+    """Returns 0 if something raised, 1 if a turn jumped out, else 2. If `each` is only a bound from below, the clock
+    tells whether threads pay."""
+    word[frame + at.THREAD] = c.pthread_self()
+    start = 0
+    step = 1
+    while is_bound and start < count and (count - start) * each < SHARED_FROM:
+        stop = min(start + step, count)
+        began = frames.now()
+        call(task, environment, start, stop)
+        taken = frames.now() - began
+        if taken > CLOCK_NOISE:
+            each = taken * WORK_PER_NANOSECOND // (stop - start) + 1
+        start = stop
+        step *= 4
+    if (count - start) * each >= at.WORK_BUDGET and not atomic_load(frame + at.STOPPED):
+        frames.poll(frame, -at.WORK_BUDGET - 1)
+    if not atomic_load(frame + at.STOPPED):
+        _run(frame, task, environment, start, count, each, TURNS_PIECES)
+    stopped = atomic_swap(frame + at.STOPPED, 0)
+    if stopped >= at.RAISED:
+        return 0
+    if stopped >= at.HAD_NO_MEMORY:
+        return frames.out_of_memory(frame)
+    return 1 if stopped else 2
+
+
+def _share(frame: int, task: int, environment: int, start: int, stop: int, each: int, pieces: int) -> None:
     # Small jobs wake the workers only when they come in quick succession.
     worth_waking = (stop - start) * each >= WAKES_FROM or frames.now() - word[last_job_ended] < SPIN_TIME
     if worth_waking and not word[started]:
@@ -72,16 +103,23 @@ def _share(task: int, environment: int, start: int, stop: int, each: int) -> Non
     if worth_waking or atomic_load(sleepers) < word[thread_count]:
         word[job, TASK] = task
         word[job, ENVIRONMENT] = environment
-        word[job, STOP] = stop
-        chunks = CHUNKS_PER_THREAD * (word[thread_count] + 1)
-        word[job, CHUNK] = max((stop - start - 1) // chunks, LEAST_CHUNK_WORK // each) + 1
-        word[unclaimed] = start
+        team = word[thread_count] + 1
+        share = (stop - start - 1) // team + 1
+        word[job, CHUNK] = max((share - 1) // pieces, LEAST_CHUNK_WORK // each) + 1
+        for thread in range(team):
+            word[shares + SHARE * thread, UNCLAIMED] = start + thread * share
+            word[shares + SHARE * thread, STOP] = min(start + thread * share + share, stop)
         word[jobs_posted] += 1
         _post(word[jobs_posted], worth_waking)
-        _claim_chunks()
+        _claim_chunks(0)
         atomic_swap(open_job, 0)
+        waiting_since = frames.now()
         while atomic_load(joined):
-            c.sched_yield()
+            waited = frames.now() - waiting_since
+            if waited > OWNER_SPIN_TIME:
+                c.sched_yield()
+            if waited > PATIENCE and not atomic_load(frame + at.STOPPED):
+                frames.poll(frame, -at.WORK_BUDGET - 1)  # a worker's turn may be long, or never end
     else:
         call(task, environment, start, stop)
     word[last_job_ended] = frames.now()
@@ -95,15 +133,19 @@ def _post(number: int, wake_sleepers: int) -> None:
         c.pthread_mutex_unlock(mutex)
 
 
-def _claim_chunks() -> None:
+def _claim_chunks(thread: int) -> None:
+    """Its own share first, which the last job may have left in its cache."""
     chunk = word[job, CHUNK]
-    start = atomic_add(unclaimed, chunk)
-    while start < word[job, STOP]:
-        call(word[job, TASK], word[job, ENVIRONMENT], start, min(start + chunk, word[job, STOP]))
-        start = atomic_add(unclaimed, chunk)
+    team = word[thread_count] + 1
+    for turn in range(team):
+        share = shares + SHARE * ((thread + turn) % team)
+        while atomic_load(share) < word[share, STOP]:
+            start = atomic_add(share, chunk)
+            if start < word[share, STOP]:
+                call(word[job, TASK], word[job, ENVIRONMENT], start, min(start + chunk, word[share, STOP]))
 
 
-def _work(unused: int) -> None:
+def _work(thread: int) -> None:
     done = 0
     idle_since = frames.now()
     while atomic_load(open_job) != QUIT:
@@ -111,12 +153,13 @@ def _work(unused: int) -> None:
         if number > done:
             atomic_add(joined, 1)
             if atomic_load(open_job) == number:  # else its owner may already have left
-                _claim_chunks()
+                _claim_chunks(thread)
             atomic_add(joined, -1)
             done = number
             idle_since = frames.now()
         elif frames.now() - idle_since < SPIN_TIME:
-            c.sched_yield()
+            if frames.now() - idle_since > WORKER_SPIN_TIME:
+                c.sched_yield()
         else:
             c.pthread_mutex_lock(mutex)
             atomic_add(sleepers, 1)
@@ -133,7 +176,7 @@ def _start_workers() -> None:
     c.pthread_mutex_init(mutex, 0)
     c.pthread_cond_init(wake, 0)
     for index in range(word[provided.thread_count] - 1):
-        if c_int.pthread_create(threads + 8 * index, 0, _work, 0):
+        if c_int.pthread_create(threads + 8 * index, 0, _work, index + 1):
             break
         word[thread_count] += 1
 

@@ -5,18 +5,33 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from jitfront.ir.graph import Graph
+from jitfront.ir.passes.blocking import run_in_blocks
 from jitfront.ir.passes.dead_code import remove_dead_code
 from jitfront.ir.passes.fusion import fuse
 from jitfront.ir.passes.invariants import keep_invariants
+from jitfront.ir.passes.lifting import lift_loops
+from jitfront.ir.passes.operands import copy_small_operands
 from jitfront.ir.passes.reuse import reuse_arrays
 from jitfront.ir.passes.sharing import share
+from jitfront.ir.passes.spreading import spread_loops
 from jitfront.ir.passes.unrolling import unroll
 from jitfront.ir.verify import InvalidGraph, verify
 
 Pass = Callable[[Graph], Graph]
 
 # The first always makes a new graph, so the others are free to edit theirs.
-PASSES: tuple[Pass, ...] = (share, remove_dead_code, keep_invariants, fuse, reuse_arrays, unroll)
+PASSES: tuple[Pass, ...] = (
+    share,
+    remove_dead_code,
+    keep_invariants,
+    fuse,
+    reuse_arrays,
+    unroll,
+    lift_loops,
+    copy_small_operands,
+    spread_loops,
+    run_in_blocks,
+)
 
 
 def optimise(graph: Graph, check: bool = False, passes: Sequence[Pass] = PASSES) -> Graph:

@@ -1,7 +1,7 @@
 """Which arrays and lists may share memory, and when that memory may have been written last.
 
-A set of buffers is a bit mask. Each `alloc`, `map` and `list_new` has a bit, for all that it ever makes. One more
-stands for everything that comes from Python.
+A set of buffers is a bit mask. Each `alloc`, `map` and `list_new` has a bit, for all that it ever makes, and so has
+each array that a guard keeps `apart`. One more stands for everything else that comes from Python.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from jitfront.ir.ops import KERNELS, OPS, Effect
 from jitfront.ir.structure import LOOPS, body, carried, initial, loads_in
 from jitfront.ir.types import ArrayType, ListType
 
-_EXTERNAL = 1
+EXTERNAL = 1
 
 Writes = tuple[tuple[int, int], ...]
 """Positions, latest first, each with the buffers whose last possible write is there."""
@@ -28,19 +28,25 @@ class Memory:
         self.written = 0  # by any operation other than the one that makes them
         self.observed = 0  # those whose identity may show
         self._buffers: dict[Value, int] = defaultdict(int)
-        self._contents: dict[int, int] = {_EXTERNAL: _EXTERNAL}  # of each list
+        self._contents: dict[int, int] = {EXTERNAL: EXTERNAL}  # of each list
         self._writes_before: dict[Op, Writes] = {}
         self._per_turn: dict[Op, tuple[int, int]] = {}  # what a loop writes, and what Python can reach after it
         self._owners: dict[Region, Op] = {}
         self._ways_out: dict[Op, set[Region | None]] = {}
         self._next_bit = 2
+        self._separate: dict[Value, int] = {}
+        for test in (op.operands[0].op for op in graph.body.ops if op.name == "guard"):
+            if test is not None and test.name == "apart":
+                self._separate = dict.fromkeys(test.operands, self._new_bit())
+                self._separate.update((x, self._new_bit()) for x in test.operands[: test.attributes["written"]])
+        self._from_python = self._next_bit - 1
         self._survey(graph.body)
-        self._buffers.update((x, _EXTERNAL) for x in graph.body.arguments if _holds_memory(x))
+        self._buffers.update((x, self._from_python) for x in graph.body.arguments if _holds_memory(x))
         self._unsettled = True
         while self._unsettled:
             self._unsettled = False
             self._writes: Writes = ()
-            self._reachable = _EXTERNAL  # by Python
+            self._reachable = self._from_python  # by Python
             self._walk(graph.body, ())
 
     def buffers(self, value: Value) -> int:
@@ -68,14 +74,17 @@ class Memory:
         start = self.position[first]
         return [op for op in self.around[second] if self.position[op] > start]
 
+    def _new_bit(self) -> int:
+        self._next_bit *= 2
+        return self._next_bit // 2
+
     def _survey(self, region: Region) -> set[Region | None]:
         """Number the statements. Gives the regions outside that they jump to, and None if one returns."""
         ways: set[Region | None] = set()
         for op in region.ops:
             self.position[op] = len(self.position) + 1
             if op.name in ("alloc", "map", "list_new"):
-                self._buffers[op.result] = self._next_bit
-                self._next_bit *= 2
+                self._buffers[op.result] = self._new_bit()
             elif op.target is not None or op.name in ("return", "give"):
                 ways.add(op.target)
             elif op.region is not None and op.name not in KERNELS:
@@ -91,7 +100,7 @@ class Memory:
                 case "view" | "part" | "sized" | "reshape":
                     self._buffers[op.result] = self.buffers(op.operands[0])
                 case "unbox" if _holds_memory(op.result):
-                    self._buffers[op.result] = self._reachable
+                    self._buffers[op.result] = self._separate.get(op.result, self._reachable)
                 case "list_get":
                     contents = self._inside(self.buffers(op.operands[0]))
                     self._buffers.update((x, contents) for x in op.results if _holds_memory(x))
@@ -121,7 +130,7 @@ class Memory:
 
     def _loop(self, op: Op, around: tuple[Op, ...]) -> None:
         self._flow(initial(op), carried(op))
-        written, reachable = self._per_turn.get(op, (0, _EXTERNAL))
+        written, reachable = self._per_turn.get(op, (0, EXTERNAL))
         self._write(op, written)
         self._reachable |= reachable
         assumed = written, self._reachable
@@ -133,7 +142,7 @@ class Memory:
         self._flow(carried(op), op.results)
 
     def _show(self, op: Op) -> None:
-        shown = self._all(op.operands) | _EXTERNAL  # a caller sees what is put into its lists
+        shown = self._all(op.operands) | EXTERNAL  # a caller sees what is put into its lists
         while shown != (deeper := shown | self._inside(shown)):
             shown = deeper
         self.observed |= shown

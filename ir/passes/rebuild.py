@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from jitfront.ir.arrays import ArrayBuilder, View
-from jitfront.ir.builder import FALSE, TRUE, known
+from jitfront.ir.builder import FALSE, TRUE, as_value, known
 from jitfront.ir.graph import Constant, Graph, Op, Region, Value, next_serial
 from jitfront.ir.ops import ELEMENTWISE, KERNELS
+from jitfront.ir.ranges import Affine
 from jitfront.ir.structure import body, carried, initial, jumps_by_target, yielded
 from jitfront.ir.types import MAX_SIZE, ScalarType
 
@@ -19,6 +20,9 @@ def simplify(graph: Graph) -> Graph:
 
 
 class Rebuilder:
+    keeps_independence = False
+    """Whether a `for` that is marked independent stays so."""
+
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.builder = ArrayBuilder(Region())
@@ -36,6 +40,13 @@ class Rebuilder:
     def values(self, olds: Sequence[Value]) -> list[Value]:
         new = self.new
         return [old if type(old) is Constant else new[old] for old in olds]
+
+    def total(self, form: Affine) -> Value:
+        """Build here a form over old values."""
+        total = as_value(form.constant)
+        for old, factor in form.terms.items():
+            total = self.builder.add(total, self.builder.multiply(self.new[old], factor))
+        return total
 
     def copy(self, ops: Sequence[Op]) -> None:
         """Build `ops` here, as far as they can be reached."""
@@ -189,6 +200,7 @@ class Rebuilder:
         builder.location = op.location
         types = [values[slot].type for slot in slots] if counts else []
         loop = builder.emit(op.name, [*counts, *(values[slot] for slot in slots)], types, region)
+        loop.attributes = op.attributes if self.keeps_independence else {}
         for slot, result in zip(slots, loop.results):
             result.low, result.high = op.results[slot].low, op.results[slot].high
             values[slot] = result

@@ -26,7 +26,7 @@ def unroll(graph: Graph) -> Graph:
 
 
 def is_tiny(kernel: Op) -> bool:
-    return _work(kernel) <= _MOST_WORK
+    return _work(kernel) <= _MOST_WORK or (kernel.name == "map" and all(known(x) == 1 for x in kernel.operands))
 
 
 def _work(op: Op) -> float:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jitfront.library  # noqa: F401 - fills the registry on demand
@@ -12,7 +13,9 @@ from jitfront.codegen.engine import Executable, compile_graph
 from jitfront.dispatch.config import JitConfig
 from jitfront.dispatch.jitted import Jitted
 from jitfront.errors import CompileError
+from jitfront.ir.graph import Graph, Region
 from jitfront.ir.passes import optimise
+from jitfront.ir.passes.speculation import speculate
 from jitfront.ir.records import dataclass
 from jitfront.specialise.knowledge import History, Policy
 from jitfront.specialise.program import Specialised, specialise
@@ -29,16 +32,24 @@ class Variant:
     executable: Executable
     found: Specialised
     seconds: dict[str, float]
+    compile_general: Callable[[], Executable] | None = None
+    general: Executable | None = None
+    """The code for calls that `executable` finds `UNUSUAL`, once there has been one."""
 
 
 def compile_variant(bound: Sequence[Any], config: JitConfig, policy: Policy, history: History) -> Variant:
     start = time.perf_counter()
     found = _specialise(bound, policy, history)
     specialised = time.perf_counter()
+    general = Graph(found.graph.name, Region(found.graph.body.arguments, list(found.graph.body.ops)))
+    usual = speculate(general, None if policy.specs else bound)  # a signature promises one compilation
+    found.graph = usual or found.graph
     graph = optimise(found.graph, check=checking)
     seconds = {"specialise": specialised - start, "passes": time.perf_counter() - specialised}
-    executable = compile_graph(graph, parallel=config.parallel, fastmath=config.fastmath, cache=config.cache)
-    return Variant(executable, found, seconds | executable.seconds)
+    generate = partial(compile_graph, parallel=config.parallel, fastmath=config.fastmath, cache=config.cache)
+    executable = generate(graph)
+    compile_general = (lambda: generate(optimise(general, check=checking))) if usual else None
+    return Variant(executable, found, seconds | executable.seconds, compile_general)
 
 
 def _specialise(bound: Sequence[Any], policy: Policy, history: History) -> Specialised:

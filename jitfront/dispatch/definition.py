@@ -23,7 +23,7 @@ from jitfront.codegen.entry import Variants
 from jitfront.dispatch import recompiling
 from jitfront.dispatch.config import JitConfig, Mode, logger
 from jitfront.errors import CompileError, RecompileWarning, SignatureError
-from jitfront.ir.outcome import PLAIN, Miss
+from jitfront.ir.outcome import PLAIN, UNUSUAL, Miss
 from jitfront.ir.types import array_type
 from jitfront.signature import Signature
 
@@ -124,12 +124,22 @@ class Cache:
                 variant = self._next_variant(bound, tried)
             except (CompileError, SignatureError) as error:
                 raise error.with_traceback(None) from error.__cause__  # our frames would tell the user nothing
-            if variant is None or (outcome := variant.executable.run(bound)) is PLAIN:
+            if variant is None or (outcome := self._run(variant, bound)) is PLAIN:
                 break
             if not isinstance(outcome, Miss):
                 return outcome
             tried.append(variant)
         return bound[0](*args, **kwargs)
+
+    def _run(self, variant: Variant, bound: tuple[Any, ...]) -> Any:
+        outcome = variant.executable.run(bound)
+        if not (isinstance(outcome, Miss) and outcome == UNUSUAL and variant.compile_general):
+            return outcome
+        with _compiling:
+            if variant.general is None:
+                variant.general = variant.compile_general()
+                self._install(self.variants)
+        return variant.general.run(bound)
 
     def _next_variant(self, bound: tuple[Any, ...], tried: Sequence[Variant]) -> Variant | None:
         definition, config = self.definition, self.definition.settings.config
@@ -255,7 +265,7 @@ class Cache:
 
     def _install(self, variants: list[Variant]) -> None:
         self.variants = variants
-        self.table.replace(variant.executable for variant in variants)
+        self.table.replace(code for x in variants for code in (x.executable, x.general) if code is not None)
 
     def _retire(self, outdated: Variant, history: History) -> None:
         with _compiling:
