@@ -1,5 +1,7 @@
 """Maps against the evaluator, over the shapes, strides and indices that change how they are scheduled."""
 
+import re
+
 import numpy as np
 import pytest
 from kernel_graphs import (
@@ -190,11 +192,13 @@ def test_threads_cover_every_element_once(known):
         assert_identical(x, np.indices(shape).sum(axis=0).astype(float))
 
 
-def test_small_or_serial_kernels_have_no_task():
+def test_small_kernels_have_no_task_and_serial_ones_no_threads():
     small, large = sample(100), sample(10**6)
     assert "@task" in Kernels(add, large, large, known=CONSTANT).llvm
     assert "@task" not in Kernels(add, small, small, known=CONSTANT).llvm
-    assert "@task" not in Kernels(add, large, large, parallel=False).llvm
+    for parallel in (True, False):  # the chunks of a serial kernel are there for Ctrl-C
+        launch = re.search(r"call i64 @jf.pool.run\(.*", Kernels(add, large, large, parallel=parallel).llvm)[0]
+        assert launch.endswith("i64 0)") != parallel
 
 
 def test_a_very_long_expression():

@@ -54,7 +54,12 @@ def test_each_line_says_what_became_of_it(mode):
 def test_vectors_and_threads_are_those_of_the_code(array, parallel, threads):
     report = explain(jit(squared, parallel=parallel), array)
     (kernel,) = report.kernels
-    assert kernel.threads == threads == ("@task" in report.llvm) == ("threads" in row(report, "a * a"))
+    assert (
+        kernel.threads
+        == threads
+        == bool(re.search(r"@jf.pool.run\(.*i64 [1-9]\)", report.llvm))
+        == ("threads" in row(report, "a * a"))
+    )
     assert kernel.lanes == max(map(int, re.findall(r"fmul <(\d+) x double>", report.llvm)))
 
 

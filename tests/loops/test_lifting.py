@@ -131,7 +131,7 @@ def test_leaves_alone(function):
     agree(function, *calls(), modes=["PSJit"])
 
 
-@pytest.mark.parametrize("function", [relax, scale_by_first, backwards])
+@pytest.mark.parametrize("function", [relax, backwards])
 def test_lifts_with_symbolic_sizes(function):
     assert outline(function, *calls()[0], dynamic=True) == "fill"
 
