@@ -76,7 +76,7 @@ class Elements:
         )
 
     def _is_ready(self, value: Value) -> bool:
-        return value not in self.plan.needs or value in self.nest.home(self.plan.needs[value]).made
+        return value not in self.plan.needs or self.nest.has(value, self.plan.needs[value])
 
     def _compute(self, value: Value) -> Number:
         if (op := value.op) is None:

@@ -10,7 +10,7 @@ from jitfront.codegen.kernels.loops import outline
 from jitfront.codegen.kernels.nest import Nest, State
 from jitfront.codegen.kernels.overlap import may_write_directly
 from jitfront.codegen.kernels.plan import Linear, Plan, dense_strides
-from jitfront.codegen.kernels.schedule import Schedule
+from jitfront.codegen.kernels.schedule import JAM, Schedule
 from jitfront.codegen.kernels.totals import Total, keeps_order
 from jitfront.codegen.kernels.words import TRUE, ZERO, Words
 from jitfront.codegen.remarks import remark
@@ -106,7 +106,7 @@ class Launch:
         for axis in self.axes:
             if self.schedule.reduces_before(axis):  # each chunk would do that again
                 break
-            grain = _VECTOR_GRAIN if axis in self.schedule.vectors else 1
+            grain = _VECTOR_GRAIN if axis in self.schedule.vectors else JAM if axis is self.schedule.jammed else 1
             if self.plan.most[axis] > grain:
                 grains[axis] = grain
             if (self.plan.size[axis].number or 0) >= _ENOUGH_CHUNKS * grain:

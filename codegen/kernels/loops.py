@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from jitfront.codegen.arithmetic.lanes import Lanes, Site, splat, vector_constant
@@ -12,7 +14,7 @@ from jitfront.codegen.kernels.elements import Elements
 from jitfront.codegen.kernels.memory import Memory
 from jitfront.codegen.kernels.nest import Nest, Position, State, Test
 from jitfront.codegen.kernels.plan import region_of, yielded
-from jitfront.codegen.kernels.schedule import Schedule
+from jitfront.codegen.kernels.schedule import JAM, Schedule
 from jitfront.codegen.kernels.totals import BLOCK, Total
 from jitfront.codegen.kernels.words import TRUE, ZERO
 from jitfront.codegen.remarks import remark
@@ -24,7 +26,7 @@ TILE = 1024  # how many totals a streamed reduction keeps at a time
 _STREAMS = 8  # how many rows it reads side by side
 _STRIP = 64  # how many columns a transposing kernel walks down side by side
 _BOOL_BLOCK = 64  # vectors between two looks at whether `any` or `all` is settled
-_UNROLLED_OPS = 48
+_UNROLLED_OPS = 64
 
 Range = tuple[Val, Val]
 Body = Callable[[State], State]
@@ -41,7 +43,7 @@ class Stretch:
     ragged: bool = False  # the last vector may reach past `stop`
     unit_strides: bool = False
     may_be_empty: bool = False
-    is_rest: bool = False  # shorter than one of the widest vectors
+    is_rest: bool = False  # so short that it is added as one block
 
 
 class Outlined(NamedTuple):
@@ -62,7 +64,7 @@ def outline(schedule: Schedule, ranges: Mapping[Value, Range], result: Val | Non
 class Loops:
     def __init__(self, schedule: Schedule, site: Site, ranges: Mapping[Value, Range]) -> None:
         self.schedule, self.plan, self.site, self.function = schedule, schedule.plan, site, site.function
-        self.nest = Nest(site.function)
+        self.nest = Nest(site.function, schedule.jammed)
         self.elements = Elements(self.plan, site, self.nest, self._compound)
         self.memory = Memory(schedule, self.elements)
         self._ranges = ranges
@@ -71,7 +73,8 @@ class Loops:
     def write(self, result: Val | None) -> None:
         kernel = self.plan.kernel
         if result is not None:
-            store_number(self.function, self.elements.capture(result), self._reduce(kernel), kernel.result.scalar_type)
+            total = from_parts(self._reduce(kernel))
+            store_number(self.function, self.elements.capture(result), total, kernel.result.scalar_type)
         elif not (axes := self.plan.axes[kernel]):
             self._store(1)
         elif self.schedule.in_strips:
@@ -82,7 +85,10 @@ class Loops:
     def _compound(self, op: Op) -> Number:
         if op.name == "load":
             return self.memory.load(self.plan.loads[op])
-        return self._streamed[op]() if op in self._streamed else self._reduce(op)
+        if op in self._streamed:
+            return self._streamed[op]()
+        totals = self.nest.once(op, self.plan.needs[op.result], lambda: self._reduce(op), for_all_copies=True)
+        return from_parts(self.nest.own_part(totals, self.schedule.copies(op)))
 
     # Covering axes
 
@@ -100,14 +106,18 @@ class Loops:
         def step(index: Val, carried: State) -> State:
             words = self.nest.words
             last_lane = words.subtract(words.subtract(stretch.stop, 1), index) if stretch.ragged else None
-            self.nest.bind(axis, Position(index, stretch.count, last_lane, stretch.unit_strides))
+            indices = [words.add(index, copy) for copy in range(copies)] if copies > 1 else []
+            if (self.plan.size[axis].number or 1) % copies:  # the last ones repeat the last index
+                indices[1:] = [words.minimum(x, words.subtract(stretch.stop, 1)) for x in indices[1:]]
+            self.nest.bind(axis, Position(index, stretch.count, last_lane, stretch.unit_strides, tuple(indices)))
             return body(carried)
 
+        copies = JAM if axis is self.schedule.jammed else 1
         remark(self.plan.kernel, lanes=stretch.count)
         start, stop = stretch.start.number, stretch.stop.number
         if unroll and start is not None and stop is not None:
             return self.nest.unrolled(range(start, stop, stretch.count), state, step)
-        return self.nest.loop(stretch.start, stretch.stop, stretch.count, state, step, stretch.may_be_empty)
+        return self.nest.loop(stretch.start, stretch.stop, stretch.count * copies, state, step, stretch.may_be_empty)
 
     def _stretches(self, axis: Value, start: Val, stop: Val) -> list[Stretch]:
         if (vectors := self.schedule.vectors.get(axis)) is None:
@@ -167,23 +177,38 @@ class Loops:
         return self._over(outer, state, lambda x: tile(start, stop, x))
 
     def _store(self, count: int) -> None:
-        assert self.plan.destination is not None
-        self.memory.store(self.plan.destination, self.elements.in_lanes(yielded(self.plan.kernel), count))
+        """All copies load before any stores, since two of them may be at one index."""
+        destination, copies = self.plan.destination, 1 if self.schedule.jammed is None else JAM
+        assert destination is not None
+
+        def store(element: State) -> State:
+            self.memory.store(destination, from_parts(element))
+            return []
+
+        elements = self.nest.each_copy(copies, lambda: parts(self.elements.in_lanes(yielded(self.plan.kernel), count)))
+        self.nest.each_copy(copies, store, elements)
 
     # Reductions
 
-    def _reduce(self, reduce: Op) -> Number:
-        total, axes = Total(self.site, reduce, self.schedule.most_elements(reduce)), self.plan.axes[reduce]
-        count = self.elements.count(self.plan.needs_of(reduce.result))
+    def _reduce(self, reduce: Op) -> State:
+        """The total of each copy."""
+        total = Total(self.site, reduce, self.schedule.most_elements(reduce))
+        axes, short = self.schedule.split_axes(reduce)
+        count, each = self.elements.count(self.plan.needs_of(reduce.result)), self._copier(reduce)
 
         def row(state: State) -> State:
             if not axes:
-                return total.add(state, total.term(self.elements.in_lanes(yielded(reduce), count)))
+                return each(lambda x, term: total.add(x, from_parts(term)), state, self._subtotal(total, [], count))
             for stretch in self._stretches(axes[-1], *self._range(axes[-1])):
-                state = self._fold(total, stretch, count, state)
+                state = self._fold(total, axes[-1], short, stretch, count, state)
             return state
 
-        return total.finish(self._unless_empty(reduce, total.start(count), lambda x: self._over(axes[:-1], x, row)))
+        start = each(lambda: total.start(count))
+        state = self._unless_empty(reduce, start, lambda x: self._over(axes[:-1], x, row))
+        return each(lambda x: parts(total.finish(x)), state)
+
+    def _copier(self, reduce: Op) -> Callable[..., State]:
+        return partial(self.nest.each_copy, self.schedule.copies(reduce))
 
     def _unless_empty(self, reduce: Op, state: State, body: Body) -> State:
         guards = [op for op in self.plan.guards.get(reduce, []) if self.nest.position(op) is None]
@@ -197,28 +222,49 @@ class Loops:
         words = self.nest.words
         return self.nest.choose(words.all(words.less(0, size) for size in sizes), guarded, lambda: state)
 
-    def _fold(self, total: Total, stretch: Stretch, count: int, state: State, in_one_block: bool = False) -> State:
-        """Add a stretch of the innermost reduced axis to `state`, which has `count` lanes."""
-        reduce, width = total.kernel, max(count, stretch.count)
-        axis, in_lanes = self.plan.axes[reduce][-1], self.schedule.runs_in_lanes(reduce)
+    def _subtotal(self, total: Total, axes: Sequence[Value], width: int, stretch: Stretch | None = None) -> State:
+        """The terms over `axes`, or over a stretch of the first, combined with plain rounding."""
+        reduce, each = total.kernel, self._copier(total.kernel)
+        if not axes:
+            return each(lambda: parts(total.term(self.elements.in_lanes(yielded(reduce), width))))
+
+        def combine(so_far: State, term: State) -> State:
+            position, number = self.elements.position(axes[0]), from_parts(term)
+            number = number if position.last_lane is None else self._without_repeats(total, number, position)
+            return parts(total.combine(from_parts(so_far), number))
+
+        def step(state: State) -> State:
+            return each(combine, state, self._subtotal(total, axes[1:], width))
+
+        neutral, stretch = each(lambda: parts(total.neutral(width))), stretch or Stretch(*self._range(axes[0]))
+        return self._along(axes[0], stretch, neutral, step, self._unrolls(reduce, axes))
+
+    def _unrolls(self, reduce: Op, axes: Sequence[Value]) -> bool:
         ops = sum(op.result in self.plan.needs for op in region_of(reduce).walk() if op.results)
-        unroll = in_lanes and ops * self.plan.most[axis] <= _UNROLLED_OPS
+        turns = math.prod(self.plan.most[axis] for axis in axes)
+        return self.schedule.runs_in_lanes(reduce) and ops * turns * self.schedule.copies(reduce) <= _UNROLLED_OPS
 
-        def term() -> Number:
-            number = total.term(self.elements.in_lanes(yielded(reduce), width))
-            return self._without_repeats(total, number, self.elements.position(axis)) if stretch.ragged else number
+    def _fold(
+        self, total: Total, axis: Value, short: Sequence[Value], stretch: Stretch, count: int, state: State
+    ) -> State:
+        """Add a stretch of a reduced axis, with the `short` axes inside it, to `state`, which has `count` lanes."""
+        reduce, width, each = total.kernel, max(count, stretch.count), self._copier(total.kernel)
 
-        if stretch.count == 1 and not (total.precise and in_lanes):
-            return self._along(axis, stretch, state, lambda x: total.add(x, term()), unroll)
+        def add(carried: State, term: State) -> State:
+            return total.add(carried, total.across_lanes(from_parts(term)) if stretch.count > 1 else from_parts(term))
+
+        def step(carried: State) -> State:
+            return each(add, carried, self._subtotal(total, short, width))
+
+        if stretch.count == 1 and not (total.precise and self.schedule.runs_in_lanes(reduce)):
+            return self._along(axis, stretch, state, step, self._unrolls(reduce, [axis, *short]))
 
         def block(start: Val, stop: Val, carried: State) -> State:
             part = replace(stretch, start=start, stop=stop, may_be_empty=False)
-            neutral = parts(total.neutral(width))
-            sums = self._along(axis, part, neutral, lambda x: parts(total.combine(from_parts(x), term())), unroll)
-            return total.add(carried, total.across_lanes(from_parts(sums)) if stretch.count > 1 else from_parts(sums))
+            return each(add, carried, self._subtotal(total, [axis, *short], width, part))
 
         size = stretch.count * (_BOOL_BLOCK if total.logical else BLOCK)
-        if (total.precise or total.logical) and not (in_one_block or stretch.is_rest) and self.plan.most[axis] > size:
+        if (total.precise or total.logical) and not stretch.is_rest and self.plan.most[axis] > size:
             return self._blocks(stretch, size, state, block, total.is_open if total.logical else None)
         entered = self.nest.words.less(stretch.start, stretch.stop) if stretch.may_be_empty else TRUE
         return self.nest.choose(entered, lambda: block(stretch.start, stretch.stop, state), lambda: state)
@@ -255,7 +301,7 @@ class Loops:
 
         def rows(first: Val, end: Val, _: State) -> State:
             def update(count: int) -> None:
-                state = self._fold(total, Stretch(first, end), count, read(), in_one_block=True)
+                state = self._fold(total, inner, [], Stretch(first, end, is_rest=True), count, read())
                 write(self.elements.position(kept).index, state)
 
             return self._sweep(kept, start, stop, update)

@@ -30,6 +30,7 @@ class Position:
     count: int = 1
     last_lane: Val | None = None  # set if the axis may end sooner; the lanes past it repeat it
     unit_strides: bool = False  # whether the strides that are likely to be one element are known to be
+    copies: tuple[Val, ...] = ()  # on the jammed axis: the index of each copy of the body
 
 
 @dataclass(eq=False)
@@ -48,8 +49,9 @@ class Level:
 
 
 class Nest:
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, jammed: Hashable = None) -> None:
         self.function = function
+        self.jammed, self.copy = jammed, 0  # the axis that is at several indices at once, and which is meant now
         self.level = self.root = Level(None, Words(function), function.block)
 
     @property
@@ -60,15 +62,33 @@ class Nest:
         self.level.bound[name] = position
 
     def position(self, name: Hashable) -> Position | None:
-        return next((level.bound[name] for level in self.level.chain() if name in level.bound), None)
+        found = next((level.bound[name] for level in self.level.chain() if name in level.bound), None)
+        return Position(found.copies[self.copy]) if found and found.copies else found
+
+    def each_copy(self, count: int, make: Callable[..., State], *states: State) -> State:
+        """What `make` gives for each copy's part of the states, joined."""
+        if count == 1:
+            return make(*states)
+        before, joined = self.copy, list[Val]()
+        for self.copy in range(count):
+            joined += make(*(self.own_part(state, count) for state in states))
+        self.copy = before
+        return joined
+
+    def own_part(self, state: State, count: int) -> State:
+        length, copy = len(state) // count, self.copy % count
+        return state[copy * length : (copy + 1) * length]
+
+    def has(self, key: Hashable, needs: Set[Hashable]) -> bool:
+        return ((key, self.copy) if self.jammed in needs else key) in self.home(needs).made
 
     def home(self, needs: Set[Hashable]) -> Level:
         """The innermost level that binds one of `needs`."""
         return next((level for level in self.level.chain() if not needs.isdisjoint(level.bound)), self.root)
 
-    def once(self, key: Hashable, needs: Set[Hashable], make: Callable[[], T]) -> T:
+    def once(self, key: Hashable, needs: Set[Hashable], make: Callable[[], T], for_all_copies: bool = False) -> T:
         """`make()`, written at the home of `needs` unless it is there already."""
-        home = self.home(needs)
+        home, key = self.home(needs), (key, self.copy) if self.jammed in needs and not for_all_copies else key
         if key not in home.made:
             with self._inside(home):
                 home.made[key] = make()

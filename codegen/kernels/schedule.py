@@ -18,6 +18,8 @@ _HEAVY = 20  # the cost from which an operation dwarfs a test before each load
 _LONG_BODY = 40  # operations, from which a body keeps the CPU busy with one register per value
 _GATHER = 1.5  # the cost of one lane of a scattered access
 _ROWS_IN_REGISTERS = 16  # a reduction across more rows than the prefetcher follows is streamed
+JAM = 4
+_WORTH_JAMMING, _JAMMED_COST, _STAYS_IN_CACHE = 1 << 16, 16, 1 << 15
 _NO_WRAP = 2**62
 
 ORDERS = ("less", "less_equal", "greater", "greater_equal")
@@ -55,12 +57,26 @@ class Schedule:
                 axis = plan.axes[kernel][-1]
                 if not self._better_inside(axis) and (vectors := self._vectors(kernel, axis)):
                     self.vectors[axis] = vectors
-        self.streamed = [op for op in plan.reduces if self._streams(op)]
+        self.jammed = self._axis_to_jam()
+        self.streamed = [] if self.jammed else [op for op in plan.reduces if self._streams(op)]
         self.in_strips = self._transposes()
 
     def runs_in_lanes(self, reduce: Op) -> bool:
         """Whether each lane of an outer axis has a reduction of its own."""
         return reduce is not self.plan.kernel and not self.plan.needs[reduce.result].isdisjoint(self.vectors)
+
+    def copies(self, reduce: Op) -> int:
+        """How many totals it keeps side by side: one for each index that the jammed axis is at."""
+        return JAM if reduce is not self.plan.kernel and self.jammed in self.plan.needs[reduce.result] else 1
+
+    def split_axes(self, reduce: Op) -> tuple[list[Value], list[Value]]:
+        """Its outer axes, and the inner ones that are short enough to need no care for rounding."""
+        axes, cut = self.plan.axes[reduce], len(self.plan.axes[reduce])
+        while self.runs_in_lanes(reduce) and not keeps_order(reduce) and cut > 1:
+            if sum(self.plan.most[axis] for axis in axes[cut - 1 :]) > SHORT:
+                break
+            cut -= 1
+        return axes[:cut], axes[cut:]
 
     def reduces_before(self, axis: Value) -> bool:
         """Whether a long reduction runs outside the loop over one of the kernel's own axes."""
@@ -165,6 +181,27 @@ class Schedule:
         if kernel.name == "reduce" and not heavy:
             return Vectors((min(4 * lanes, 64), min(lanes, 16)), heavy)
         return Vectors((2 * lanes, lanes // 2) if lanes > 8 and not heavy else (2 * lanes,), heavy)
+
+    def _axis_to_jam(self) -> Value | None:
+        """Reducing for several indices of a kept axis at once shares loads, and hides the wait for each addition."""
+        plan = self.plan
+        kept = [axis for axis in plan.axes[plan.kernel] if axis not in self.vectors]
+        long = [op for op in plan.reduces if self.most_elements(op) >= SHORT]
+        if plan.destination is None or not kept or len(long) != 1 or plan.most[axis := kept[-1]] < JAM:
+            return None
+        (reduce,), repeated = long, (op for op in plan.ops if axis in plan.needs[op.result])
+        if axis not in plan.needs[reduce.result] or reduce.result.scalar_type.kind in "bc":
+            return None
+        if sum(map(cost, repeated)) > _JAMMED_COST or plan.work()[1] < _WORTH_JAMMING:
+            return None
+        loads = [op for op in region_of(reduce).walk() if op in plan.loads]
+        if any(self._is_scattered(plan.loads[op], x) for op in loads for x in self.vectors):
+            return None
+        is_shared = [axis not in needs for op in loads if (needs := plan.needs[op.result]) & self.vectors.keys()]
+        if self._streams(reduce):
+            elements = self.most_elements(reduce) * plan.most[plan.axes[plan.kernel][-1]]
+            return axis if all(is_shared) and elements <= _STAYS_IN_CACHE else None
+        return axis if any(is_shared) else None
 
     def _transposes(self) -> bool:
         """Whether a load walks down long columns, whose cache lines the next rows of the result will want."""
