@@ -1,4 +1,5 @@
 import os
+import signal
 import tempfile
 
 import pytest
@@ -6,6 +7,10 @@ import pytest
 # Before jitfront loads, and for child processes too: the tests never touch the user's own cache.
 _cache = tempfile.TemporaryDirectory(prefix="jitfront-tests-")
 os.environ["JITFRONT_CACHE_DIR"] = _cache.name
+
+# A shell starts background jobs with Ctrl-C ignored. Child processes would inherit that, and never be interrupted.
+if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 from jitfront.dispatch import compiler  # noqa: E402
 

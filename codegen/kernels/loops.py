@@ -18,7 +18,7 @@ from jitfront.codegen.kernels.schedule import JAM, Schedule
 from jitfront.codegen.kernels.totals import BLOCK, Total
 from jitfront.codegen.kernels.words import TRUE, ZERO
 from jitfront.codegen.remarks import remark
-from jitfront.codegen.scalars import from_parts, load_number, parts, store_number
+from jitfront.codegen.scalars import cost, from_parts, load_number, parts, store_number
 from jitfront.ir.graph import Op, Value
 from jitfront.ir.records import dataclass
 
@@ -44,6 +44,7 @@ class Stretch:
     unit_strides: bool = False
     may_be_empty: bool = False
     is_rest: bool = False  # so short that it is added as one block
+    turns: int | None = None  # if it is to be unrolled
 
 
 class Outlined(NamedTuple):
@@ -115,6 +116,10 @@ class Loops:
         copies = JAM if axis is self.schedule.jammed else 1
         remark(self.plan.kernel, lanes=stretch.count)
         start, stop = stretch.start.number, stretch.stop.number
+        if stretch.turns:
+            return self.nest.unrolled(
+                [self.nest.words.add(stretch.start, k) for k in range(stretch.turns)], state, step
+            )
         if unroll and start is not None and stop is not None:
             return self.nest.unrolled(range(start, stop, stretch.count), state, step)
         return self.nest.loop(stretch.start, stretch.stop, stretch.count * copies, state, step, stretch.may_be_empty)
@@ -240,9 +245,11 @@ class Loops:
         return self._along(axes[0], stretch, neutral, step, self._unrolls(reduce, axes))
 
     def _unrolls(self, reduce: Op, axes: Sequence[Value]) -> bool:
-        ops = sum(op.result in self.plan.needs for op in region_of(reduce).walk() if op.results)
         turns = math.prod(self.plan.most[axis] for axis in axes)
-        return self.schedule.runs_in_lanes(reduce) and ops * turns * self.schedule.copies(reduce) <= _UNROLLED_OPS
+        return self.schedule.runs_in_lanes(reduce) and self._is_light(reduce, turns * self.schedule.copies(reduce))
+
+    def _is_light(self, reduce: Op, times: int) -> bool:
+        return times * sum(cost(op) for op in region_of(reduce).walk() if op in self.plan.ops) <= _UNROLLED_OPS
 
     def _fold(
         self, total: Total, axis: Value, short: Sequence[Value], stretch: Stretch, count: int, state: State
@@ -299,15 +306,26 @@ class Loops:
                 store_number(function, slot, part, type)
             return []
 
-        def rows(first: Val, end: Val, _: State) -> State:
+        def rows(stretch: Stretch) -> State:
             def update(count: int) -> None:
-                state = self._fold(total, inner, [], Stretch(first, end, is_rest=True), count, read())
-                write(self.elements.position(kept).index, state)
+                written_out = stretch if count > 1 else replace(stretch, turns=None)
+                write(self.elements.position(kept).index, self._fold(total, inner, [], written_out, count, read()))
 
             return self._sweep(kept, start, stop, update)
 
         def plane(_: State) -> State:
-            return self._blocks(Stretch(*self._range(inner)), _STREAMS, [], rows)
+            words, (first, end) = self.nest.words, self._range(inner)
+            if not self._is_light(reduce, _STREAMS):
+                return self._blocks(
+                    Stretch(first, end), _STREAMS, [], lambda a, b, _: rows(Stretch(a, b, is_rest=True))
+                )
+
+            def whole(row: Val, _: State) -> State:
+                return rows(Stretch(row, self.nest.words.add(row, _STREAMS), is_rest=True, turns=_STREAMS))
+
+            middle = words.round_down(end, _STREAMS)
+            self.nest.loop(first, middle, _STREAMS, [], whole, may_be_empty=True)
+            return self.nest.choose(words.less(middle, end), lambda: rows(Stretch(middle, end, is_rest=True)), list)
 
         widest = self.schedule.vectors[kept].widths[0]
         self.nest.loop(start, stop, widest, [], lambda index, _: write(index, total.start(widest)), False)

@@ -6,12 +6,12 @@ level that knows all it depends on.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence, Set
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import field
 from typing import Any, TypeVar
 
-from jitfront.codegen.emit import Function, Val, integer
+from jitfront.codegen.emit import Function, Val
 from jitfront.codegen.kernels.words import TRUE, Word, Words, word
 from jitfront.ir.records import dataclass
 
@@ -154,9 +154,9 @@ class Nest:
         entered = self.words.less(start, stop) if may_be_empty else TRUE
         return self.choose(entered, lambda: self._repeat(start, stop, step, state, body, goes_on), lambda: state)
 
-    def unrolled(self, indices: range, state: State, body: Step) -> State:
+    def unrolled(self, indices: Iterable[Word], state: State, body: Step) -> State:
         for index in indices:
-            state = self._enclosed(lambda: body(integer(index), state))  # noqa: B023 (it is called at once)
+            state = self._enclosed(lambda: body(word(index), state))  # noqa: B023 (it is called at once)
         return state
 
     def _repeat(self, start: Val, stop: Val, step: int, state: State, body: Step, goes_on: Test | None) -> State:

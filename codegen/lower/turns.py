@@ -11,6 +11,7 @@ from jitfront.codegen.lower.values import Array, Lowered
 from jitfront.codegen.runtime import frames, pool
 from jitfront.codegen.runtime import layout as at
 from jitfront.ir.graph import Constant, Graph, Op, Region, Value
+from jitfront.ir.passes.cost import work_bounds
 from jitfront.ir.structure import body
 
 _WORD = 8
@@ -26,7 +27,7 @@ class Turns(Context):
         borrowed = {x: None for op in inside for x in op.operands if x not in defined}
         alone = Graph("turns", Region(list(borrowed), [loop, Op("give")]))
         super().__init__(launcher.unit, launcher.graph, Lifetimes(alone, called=True))
-        self._launcher, self._count, function = launcher, loop.operands[0], self.function
+        self._launcher, self._loop, function = launcher, loop, self.function
         self._environment, self.start, self.stop = (function.parameter(type) for type in ("ptr", "i64", "i64"))
         self.frame, self.budget = function.fresh("ptr"), function.alloca("i64")
         self._captured: dict[Val, Val] = {}
@@ -83,8 +84,8 @@ class Turns(Context):
         environment = function.alloca(f"[{len(self._captured)} x i64]")
         for place, value in enumerate(self._captured):
             function.store(value, function.offset(environment, _WORD * place))
-        count = launcher.register(self._count)
+        count = launcher.register(self._loop.operands[0])
         launcher.spend(function.multiply(count, turn_cost))
-        each = turn_cost * _WITHOUT_VECTORS
+        each = turn_cost * _WITHOUT_VECTORS if is_all else sum(work_bounds(op)[0] for op in body(self._loop).ops)
         status = launcher.run("i64", pool.run_turns, launcher.frame, task, environment, count, each, not is_all)
         return function.compare("eq", launcher.checked(status), 1)

@@ -18,6 +18,7 @@ from jitfront.codegen.runtime.machine import (
 
 SHARED_FROM = 1 << 19  # work that pays for workers that are awake
 WAKES_FROM = 1 << 21  # and for waking them
+FEW_THREADS, MANY_TURNS = 8, 64
 LEAST_CHUNK_WORK = 1 << 14
 TURNS_PIECES = 16  # per thread: the turns of a loop may differ much in length
 SLAB_WORK = 1 << 28  # between two looks for Ctrl-C
@@ -35,6 +36,7 @@ jobs_posted = static(1)
 joined = static(1)
 owned = static(1)
 last_job_ended = static(1)
+time_shared = static(1)  # by all jobs so far
 
 threads = static(at.MOST_THREADS)
 thread_count = static(1)
@@ -74,19 +76,25 @@ def run_turns(frame: int, task: int, environment: int, count: int, each: int, is
     word[frame + at.THREAD] = c.pthread_self()
     start = 0
     step = 1
-    while is_bound and start < count and (count - start) * each < SHARED_FROM:
+    pieces = TURNS_PIECES
+    is_known = not is_bound or (count < MANY_TURNS and count * each >= WAKES_FROM)
+    while start < count and not is_known:
         stop = min(start + step, count)
         began = frames.now()
+        shared_before = word[time_shared]
         call(task, environment, start, stop)
         taken = frames.now() - began
+        if (word[time_shared] - shared_before) * 4 > taken * 3 and word[thread_count] < FEW_THREADS:
+            pieces = 0  # its kernels keep the threads busy, and each then has only a part of the data in its cache
         if taken > CLOCK_NOISE:
             each = taken * WORK_PER_NANOSECOND // (stop - start) + 1
+            is_known = (count - stop) * each >= SHARED_FROM
         start = stop
-        step *= 4
+        step = min(4 * step, count)
     if (count - start) * each >= at.WORK_BUDGET and not atomic_load(frame + at.STOPPED):
         frames.poll(frame, -at.WORK_BUDGET - 1)
     if not atomic_load(frame + at.STOPPED):
-        _run(frame, task, environment, start, count, each, TURNS_PIECES)
+        _run(frame, task, environment, start, count, each, pieces)
     stopped = atomic_swap(frame + at.STOPPED, 0)
     if stopped >= at.RAISED:
         return 0
@@ -97,7 +105,8 @@ def run_turns(frame: int, task: int, environment: int, count: int, each: int, is
 
 def _share(frame: int, task: int, environment: int, start: int, stop: int, each: int, pieces: int) -> None:
     # Small jobs wake the workers only when they come in quick succession.
-    worth_waking = (stop - start) * each >= WAKES_FROM or frames.now() - word[last_job_ended] < SPIN_TIME
+    began = frames.now()
+    worth_waking = (stop - start) * each >= WAKES_FROM or began - word[last_job_ended] < SPIN_TIME
     if worth_waking and not word[started]:
         _start_workers()
     if worth_waking or atomic_load(sleepers) < word[thread_count]:
@@ -123,6 +132,7 @@ def _share(frame: int, task: int, environment: int, start: int, stop: int, each:
     else:
         call(task, environment, start, stop)
     word[last_job_ended] = frames.now()
+    word[time_shared] += word[last_job_ended] - began
 
 
 def _post(number: int, wake_sleepers: int) -> None:

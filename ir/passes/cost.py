@@ -16,6 +16,7 @@ UNKNOWN_SIZE = 1000.0
 ABOUT_ONCE = 1.25  # evaluations per element
 
 _EXPENSIVE = 20  # an operation, or a whole nested reduction, that is never worth repeating
+_ENDLESS = 1 << 40
 _FREE = frozenset(("yield", "stretch", "broadcast", "bounded", "complex"))
 
 
@@ -115,6 +116,16 @@ class Costs:
         work.sources[source] = work.sources.get(source, True) and aligned
         if sum(not isinstance(index, Constant) for index in indices) >= sum(size.high > 1 for size in sizes):
             work.streams.add(source)
+
+
+def work_bounds(op: Op) -> tuple[int, int]:
+    """The least and the most that a statement does, if it runs to its end."""
+    if op.region is None:
+        return (ELEMENTWISE[op.name].cost if op.name in ELEMENTWISE else 1,) * 2
+    least, most = map(sum, zip(*map(work_bounds, op.region.ops)))
+    for size in op.operands[:1] if op.name == "for" else kernel_sizes(op) if op.name in KERNELS else ():
+        least, most = least * max(size.low, 0), most * size.high
+    return 0 if op.name == "if" else min(least, _ENDLESS), _ENDLESS if op.name == "loop" else min(most, _ENDLESS)
 
 
 def unstretched(index: Value) -> Value:

@@ -6,16 +6,16 @@ from collections.abc import Iterator, Sequence
 
 from jitfront.ir.builder import constant
 from jitfront.ir.graph import Graph, Op, Region, Value
-from jitfront.ir.ops import ELEMENTWISE, KERNELS
+from jitfront.ir.ops import KERNELS
+from jitfront.ir.passes.cost import work_bounds
 from jitfront.ir.passes.dead_code import remove_dead_code
 from jitfront.ir.passes.dependence import Dependences, accesses
 from jitfront.ir.passes.rebuild import Rebuilder
-from jitfront.ir.structure import FAILURES, SCALAR_OPS, body, is_check, kernel_sizes, statements
+from jitfront.ir.structure import FAILURES, SCALAR_OPS, body, is_check, statements
 from jitfront.ir.types import ArrayType, ScalarType
 
 _LEAST_WORK = 1 << 16
 _FEW_TURNS = 8  # which leave the threads to large kernels inside
-_ENDLESS = 1 << 60
 
 _WITHOUT_PYTHON = frozenset(
     (*SCALAR_OPS, *KERNELS, *FAILURES, "alloc", "view", "part", "sized", "reshape", "dim", "stride", "writeable")
@@ -42,19 +42,10 @@ def spread_loops(graph: Graph) -> Graph:
 
 def _may_pay(loop: Op) -> bool:
     if loop.operands[0].high < _FEW_TURNS and any(
-        op.name in KERNELS and _most_work(op) >= _LEAST_WORK for op in statements(body(loop))
+        op.name in KERNELS and work_bounds(op)[1] >= _LEAST_WORK for op in statements(body(loop))
     ):
         return False
-    return loop.operands[0].high > 1 and _most_work(loop) >= _LEAST_WORK
-
-
-def _most_work(op: Op) -> int:
-    if op.region is None:
-        return ELEMENTWISE[op.name].cost if op.name in ELEMENTWISE else 1
-    work = _ENDLESS if op.name == "loop" else sum(map(_most_work, op.region.ops))
-    for size in op.operands[:1] if op.name == "for" else kernel_sizes(op) if op.name in KERNELS else ():
-        work = min(work * size.high, _ENDLESS)
-    return work
+    return loop.operands[0].high > 1 and work_bounds(loop)[1] >= _LEAST_WORK
 
 
 def _usual_statements(region: Region) -> Iterator[Op]:
