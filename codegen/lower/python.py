@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from jitfront.codegen import scalars
 from jitfront.codegen.emit import NULL, Val, integer
+from jitfront.codegen.lower.containers import call_directly
 from jitfront.codegen.lower.context import Context, Rules, tagged
 from jitfront.codegen.lower.recipes import encode
 from jitfront.codegen.lower.values import Array, byte_size, make_array, store_value, store_words
@@ -138,6 +139,8 @@ def _unchanged(context: Context, op: Op) -> None:
 @RULES.of("box", "pycall")
 def _build(context: Context, op: Op) -> None:
     recipe = op.attributes["recipe"]
+    if result := call_directly(context, op):
+        return context.define(op.result, result)
     if op.name == "pycall" and op in context.lifetimes.repeated:
         context.charge(integer(_PYCALL_WORK))
     only = op.operands[recipe[1]] if recipe[0] == "value" else None

@@ -36,6 +36,7 @@ from jitfront.specialise.values import (
     Const,
     External,
     NativeList,
+    Object,
     Ref,
     Scalar,
     Site,
@@ -274,6 +275,15 @@ def check_key(ctx: Context, key: Abstract) -> None:
         leave_unless(ctx, ctx.b.invert(ctx.b.apply("isnan", key.value)))
 
 
+def boxed_key(ctx: Context, key: Abstract) -> Object:
+    """One object for all lookups of a key: if possible the one it was read from, which a table finds at once."""
+    if isinstance(key, Scalar) and key.python and (op := key.value.made_by("unbox")) and op.attributes["python"]:
+        return Object(op.operands[0])
+    if not isinstance(key, Scalar) and tuple_items(key) is None:
+        return Object(box(ctx, key))
+    return Object(ctx.b.recall(("key", key)) or ctx.b.remember(("key", key), box(ctx, key)))
+
+
 def key_holder(ctx: Context, table: External) -> External:
     """What the forms of the keys of a dict or set are noted for, apart from those of its values."""
     return External(table.value, ctx.decisions.stand_ins.setdefault(("keys", id(table.example)), object()), None)
@@ -289,7 +299,7 @@ def entry(ctx: Context, table: Abstract, key: Abstract, missing: Callable[[], Ab
         value = outside.read(ctx, "item", table, subject, example, (*(table.path or ()), f"[{subject!r}]"))
         return present(ctx, value, ABSENT, missing)
     check_key(ctx, key)
-    found = fetch(ctx.b, "item", table.value, box(ctx, key))
+    found = fetch(ctx.b, "item", table.value, boxed_key(ctx, key).value)
     examples = (
         [table.example[subject]] if subject in table.example else itertools.islice(table.example.values(), _SAMPLE)
     )
@@ -305,7 +315,7 @@ def has_entry(ctx: Context, table: Abstract, key: Abstract) -> Value:
     assert isinstance(table, External)
     if subject is ANY_KEY or outside.may_have_changed(ctx, table, LENGTH):
         check_key(ctx, key)
-        return ctx.b.invert(is_same(ctx.b, fetch(ctx.b, "item", table.value, box(ctx, key)), MISSING))
+        return ctx.b.invert(is_same(ctx.b, fetch(ctx.b, "item", table.value, boxed_key(ctx, key).value), MISSING))
     there, guards = subject in table.example, ctx.entry
     absent = is_same(guards, fetch(guards, "item", table.value, reference(subject)), MISSING)
     guards.guard(guards.invert(absent) if there else absent, f"{subject!r} in {''.join(table.path or ())} is {there}")
@@ -320,7 +330,8 @@ def set_entry(ctx: Context, table: Abstract, key: Abstract, value: Abstract) -> 
         assert isinstance(table, External)
         outside.note_written(ctx, key_holder(ctx, table), ANY_KEY, key)
         grows = () if has_entry(ctx, table, key) == TRUE else (LENGTH,)
-        outside.store(ctx, operator.setitem, (table, key, value), subject, *grows)
+        stored = boxed_key(ctx, key) if subject is ANY_KEY else key
+        outside.store(ctx, operator.setitem, (table, stored, value), subject, *grows)
 
 
 def delete_entry(ctx: Context, table: Abstract, key: Abstract) -> None:

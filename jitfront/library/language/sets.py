@@ -71,13 +71,13 @@ def build_set(ctx: Context, *items: Abstract) -> Abstract:
 @rule(set.add)
 def add(ctx: Context, target: Abstract, key: Abstract, /) -> Abstract:
     containers.check_key(ctx, key)
-    return _change(ctx, set.add, _note(ctx, _own(target), [key]), key)
+    return _change(ctx, set.add, _note(ctx, _own(target), [key]), containers.boxed_key(ctx, key))
 
 
 @rule(set.discard)
 def discard(ctx: Context, target: Abstract, key: Abstract, /) -> Abstract:
     containers.check_key(ctx, key)
-    return _change(ctx, set.discard, target, key)
+    return _change(ctx, set.discard, target, containers.boxed_key(ctx, key))
 
 
 @rule(set.clear)
@@ -121,7 +121,7 @@ def set_(ctx: Context, iterable: Abstract | None = None, /) -> Abstract:
 
 def contains(ctx: Context, container: Abstract, key: Abstract) -> Abstract:
     containers.check_key(ctx, key)
-    return by_python(ctx, operator.contains, BOOL, container, key)
+    return by_python(ctx, operator.contains, BOOL, container, containers.boxed_key(ctx, key))
 
 
 def operate(ctx: Context, name: str, in_place: bool, a: Abstract, b: Abstract) -> Abstract:
