@@ -40,3 +40,18 @@ def test_reshape_copies_only_where_numpy_does(turn):
 def test_a_reshape_that_must_copy_is_a_kernel():
     assert explain(jit(lambda a: a.T.reshape(-1)), sample(30, 40)).kernels
     assert not explain(jit(lambda a: a.T.reshape(4, 10, 30)), sample(30, 40)).kernels
+
+
+def test_narrow_elements_are_padded_and_joined():
+    def function(a):
+        return np.pad(a, ((1, 0), (2, 3))), np.pad(a.T, 1, constant_values=7), np.concatenate((a, a[::-1]), 1)
+
+    agree_at_any_size(function, (sample(5, 70, dtype="u1"),), (sample(1, 1, dtype="u1"),))
+
+
+def test_extremes_of_long_runs():
+    agree_natively(lambda a: np.minimum.reduceat(a, [0, 3, 100, 200]), (with_nan(sample(300), 150),))
+
+
+def test_many_unsigned_members():
+    agree_natively(lambda a: np.isin(a, a[:30] + 3), (sample(200, dtype="u1") * 3,))

@@ -28,6 +28,7 @@ from jitfront.library.primitives import (
 )
 from jitfront.specialise.registry import overload, subscript
 
+INDEX_BYTES = 8  # for narrower elements, choosing by the index in each lane costs more than a copy
 _MAX_FUSED_PARTS = 3  # a kernel reads all of its parts for each element
 _SHORT_ROW = 16  # elements, too few to fill vectors
 _MAX_LISTED_PIECES = 32
@@ -79,7 +80,7 @@ def concatenate(arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = 
 def _fuses(parts: Any, axis: int) -> bool:
     """A kernel can fuse into what reads it. But parts that are computed are better computed right into place."""
     for part in parts:
-        if is_computed(part) or not surely(part.shape[axis] > 0):
+        if is_computed(part) or part.itemsize < INDEX_BYTES or not surely(part.shape[axis] > 0):
             return False
     return len(parts) <= _MAX_FUSED_PARTS and not surely(parts[0].ndim > 1 and parts[0].shape[-1] < _SHORT_ROW)
 

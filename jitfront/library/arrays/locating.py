@@ -170,7 +170,7 @@ def isin(element: Any, test_elements: Any, assume_unique: Any = False, invert: A
 
 
 def _looked_up(a: Any, known: Any) -> Any:
-    if a.dtype.kind == "i":
+    if a.dtype.kind in "iu" and np.can_cast(a.dtype, np.intp):
         low, high = int(known.min()), int(known.max())
         if float(high) - float(low) <= 8.0 * (a.size + known.size):  # a table takes no more room than the arrays do
             table = np.zeros(high - low + 2, np.bool_)

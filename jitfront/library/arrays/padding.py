@@ -1,4 +1,4 @@
-"""`pad`, as one kernel that can fuse into what reads it."""
+"""`pad`, mostly as one kernel that can fuse into what reads it."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ import numpy as np
 
 from jitfront.library.arrays.conversion import as_element, in_fortran_order_if
 from jitfront.library.arrays.creation import checked_shape
+from jitfront.library.arrays.joining import INDEX_BYTES
 from jitfront.library.arrays.rearranging import as_tuple
-from jitfront.library.primitives import ABSENT, at, pick, surely, tabulate, unsupported, usually
+from jitfront.library.primitives import ABSENT, at, pick, surely, tabulate, unsupported, upto, usually, view
 from jitfront.specialise.registry import overload
 
 
@@ -64,7 +65,15 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: 
         return value
 
     shape = checked_shape(tuple([width[0] + size + width[1] for width, size in zip(widths, a.shape)]))
+    if mode == "constant" and a.itemsize < INDEX_BYTES and (constant_values is ABSENT or np.isscalar(constant_values)):
+        return in_fortran_order_if(a, _framed(a, shape, widths, fills[0][0]))
     return in_fortran_order_if(a, tabulate(shape, element))
+
+
+def _framed(a: Any, shape: Any, widths: Any, fill: Any) -> Any:
+    result, links = np.full(shape, fill, a.dtype), tuple([(axis, axis, 1) for axis in upto(a.ndim)])
+    view(result, a.shape, tuple([before for before, _ in widths]), links)[...] = a
+    return result
 
 
 def _width(value: Any) -> int:

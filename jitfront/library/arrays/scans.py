@@ -14,7 +14,7 @@ from jitfront.library.arrays.views import along, normalized_axis
 from jitfront.library.primitives import at, cast, each_index, put, reduce_over, replaced, unsupported, usually
 from jitfront.specialise.registry import overload
 
-_LONG_RUN = 64  # terms, from which a sum is worth a kernel, and needs one to be as accurate as NumPy's
+_LONG_RUN = 64  # terms, from which a run is worth a kernel, and a sum needs one to be as accurate as NumPy's
 
 
 @overload(np.ufunc.accumulate)
@@ -89,8 +89,8 @@ def reduceat(ufunc: Any, array: Any, indices: Any, axis: Any = 0, dtype: Any = N
         def term(i: Any) -> Any:
             return cast(at(a, replaced(index, axis, i)), dtype)
 
-        if ufunc is np.add and stop - start >= _LONG_RUN:
-            total = reduce_over(np.add, (stop - start,), lambda k: term(start + k[0]))
+        if (ufunc is np.add or ufunc is np.maximum or ufunc is np.minimum) and stop - start >= _LONG_RUN:
+            total = reduce_over(ufunc, (stop - start,), lambda k: term(start + k[0]))
         else:
             total = term(start)
             for i in range(start + 1, stop):
