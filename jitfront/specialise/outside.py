@@ -7,7 +7,7 @@ where the program reads it. Writes go straight through, so they survive errors a
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from jitfront.frontend.flow import Branch
@@ -160,6 +160,21 @@ def guard_class(ctx: Context, cls: type, name: str) -> Any:
         ctx.decisions.seen[f"{cls.__name__}.{name}"] = repr(held) if is_data(Const(held)) else f"at {id(held):#x}"
         rely_on(ctx, fixed_object(cls, ()), name, holds, f"{cls.__name__}.{name} is not redefined")
     return held
+
+
+def read_class(ctx: Context, cls: type, name: str) -> Abstract | None:
+    """A class's method or number, guarded by what it does and not by identity. None for anything else.
+
+    A class that is sent to a worker by value gets new copies of these with every task.
+    """
+    held = class_attribute(cls, name)
+    if ctx.policy.frozen is not None or type(held) not in (FunctionType, *registry.WRAPPERS, int, float, str):
+        return None
+    holder = fixed_object(cls, ())
+    before, value = _at_entry(ctx, "class", holder, reference(name), held, (f"{cls.__name__}.{name}",))
+    if EVERYTHING in ctx.state.changed or (name in ctx.state.changed and callable(held)):
+        leave_unless(ctx, test(ctx.b, "same", fetch(ctx.b, "class", holder.value, reference(name)), before))
+    return value
 
 
 def read_any(ctx: Context, found: Value, holder: External, subject: Hashable, examples: Iterable[Any]) -> Abstract:

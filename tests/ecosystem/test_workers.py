@@ -73,30 +73,39 @@ def run_main(folder, body):
 def test_copies_sent_by_value_share_their_variants_but_not_their_globals(tmp_path):
     pytest.importorskip("cloudpickle")
     sender = """
-    import cloudpickle, pickle
+    import cloudpickle, dataclasses, pickle
     assert all(pickle.loads(pickle.dumps(from_source, protocol)) is from_source for protocol in (2, 5))
 
+    @dataclasses.dataclass
     class Model:
+        offset: float = 0.0
+
+        def __call__(self, a):
+            return self.shifted(a) * SCALE
+
+        def shifted(self, a):
+            return a + self.offset
+
         @jit
         def forward(self, a):
             return a * globals()["SCALE"] * SCALE
 
-    frozen, messages = jit(scaled, compile_once=True), []
+    frozen, model, messages = jit(scaled, compile_once=True), jit(Model(1.0), fullgraph=True), []
     for SCALE in (2.0, 3.0, 4.0):
         if SCALE == 4:
             frozen.cache_clear()
-        messages.append(cloudpickle.dumps((from_source, make("PIJit"), factorial, frozen, jit(Model.forward))))
+        messages.append(cloudpickle.dumps((from_source, make("PIJit"), factorial, frozen, model, Model.forward)))
     pickle.dump(messages, open("messages", "wb"))
     """
     receiver = """if True:
     import gc, pickle, numpy as np
     for message, scale, kept in zip(pickle.load(open("messages", "rb")), (2, 3, 4), (2, 2, 4)):
-        named, made, factorial, frozen, method = pickle.loads(message)
+        named, made, factorial, frozen, model, method = pickle.loads(message)
         assert named(np.ones(1)) == made(np.ones(1)) == scale + 1 and factorial(5) == 120
-        assert frozen(1.0) == kept and method(None, np.ones(1)) == scale**2
-        assert [f.cache_info().compiles for f in (named, made, factorial)] == [1, 1, 1]
+        assert frozen(1.0) == kept and model(1.0) == 2 * scale and method(None, np.ones(1)) == scale**2
+        assert [f.cache_info().compiles for f in (named, made, factorial, model)] == [1] * 4
         assert (named.__qualname__, named.py_func.__qualname__, named.__doc__) == ("from_source",) * 2 + ("Its text.",)
-        del named, made, factorial, frozen, method
+        del named, made, factorial, frozen, model, method
         gc.collect()
     named = pickle.loads(message)[0]
     assert named(np.ones(2)).sum() == 10

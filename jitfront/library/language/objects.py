@@ -80,6 +80,8 @@ def special_method(ctx: Context, receiver: Abstract, name: str) -> Abstract | No
     """A method such as `__len__` that a user's class defines in Python, or that the library models."""
     if (cls := _user_class(receiver)) is None:
         return modelled_method(receiver, name)
+    if _is_function(class_attribute(cls, name)) and (method := outside.read_class(ctx, cls, name)):
+        return method
     held = guard_class(ctx, cls, name)
     if held is MISSING or held is class_attribute(tuple if issubclass(cls, tuple) else object, name):
         return None
@@ -123,7 +125,8 @@ def _bind(ctx: Context, held: Any, receiver: Abstract | None, cls: type, name: s
 def _instance_attribute(ctx: Context, value: Abstract, cls: type, name: str) -> Abstract | TailCall:
     if guard_class(ctx, cls, "__getattribute__") not in (object.__getattribute__, tuple.__getattribute__):
         raise Unsupported(f"{cls.__name__}.__getattribute__")
-    held = guard_class(ctx, cls, name)
+    member = outside.read_class(ctx, cls, name) if isinstance(value, External) else None
+    held = class_attribute(cls, name) if member else guard_class(ctx, cls, name)
     described = hasattr(type(held), "__get__") and not isinstance(held, MemberDescriptorType)
     if isinstance(value, Ref) and not (described and hasattr(type(held), "__set__")):
         items = ctx.content(value).items
@@ -140,7 +143,7 @@ def _instance_attribute(ctx: Context, value: Abstract, cls: type, name: str) -> 
             return test(b, "same", own, reference(MISSING))
 
         outside.rely_on(ctx, value, name, not_hidden, f"{''.join(value.path or ())} has no {name} of its own")
-    return _bind(ctx, held, value, cls, name)
+    return bound_method(member, value) if member else _bind(ctx, held, value, cls, name)
 
 
 def _descriptor(cls: type, name: str) -> Any:
