@@ -10,6 +10,7 @@ from jitfront.codegen.runtime.machine import c, c_int, call, stack, static, word
 
 FE_INVALID = {"riscv64": 0x10, "ppc64le": 1 << 29, "s390x": 0x80}.get(platform.machine(), 1)
 STATE_WORDS = 20  # of a thread's state, among which every version of Python keeps the pending exception
+SHARED_WORDS = 6  # the first ones, which other threads may change
 ERROR_PLACE = static(1)
 
 
@@ -35,8 +36,8 @@ def _find_error_place(frame: int) -> None:
     before = stack(STATE_WORDS)
     c.memcpy(before, state, 8 * STATE_WORDS)
     c.PyErr_NoMemory()
-    place = STATE_WORDS - 1
-    while word[state, place] == word[before, place]:  # from the end, since other threads change the first words
-        place -= 1
+    place = SHARED_WORDS
+    while word[state, place] == word[before, place]:
+        place += 1
     c.PyErr_Clear()
     word[ERROR_PLACE] = place
