@@ -200,7 +200,12 @@ def flat(gradient):
 def race(name):
     function, arguments, port = PROGRAMS[name]
     forward, both = jit(function), value_and_grad(function)
-    calls = {"forward": lambda: forward(*arguments), "ours": lambda: both(*arguments)}
+    alone = grad(function)  # as JAX's gives no value either
+    calls = {
+        "forward": lambda: forward(*arguments),
+        "ours": lambda: both(*arguments),
+        "alone": lambda: alone(*arguments),
+    }
     times = best_times(calls, rounds=10)
     if HAS_JAX:
         theirs = jax.jit(jax.grad(port or type(function)(function.__code__, {"np": jnp})))
@@ -208,7 +213,12 @@ def race(name):
         expected, found = flat(theirs(*on_device)), flat(both(*arguments)[1])
         np.testing.assert_allclose(found, expected, atol=np.finfo(found.dtype).eps ** 0.5 * np.abs(expected).max())
         times |= best_times({"jax": lambda: jax.block_until_ready(theirs(*on_device))}, rounds=10)
-    return times["ours"], times["ours"] / times["forward"], times.get("jax", np.nan) / times["ours"]
+    return (
+        times["ours"],
+        times["ours"] / times["forward"],
+        times.get("jax", np.nan) / times["alone"],
+        times.get("jax", np.nan) / times["ours"],
+    )
 
 
 def training_step():
@@ -246,13 +256,15 @@ def peak_memory(steps):
 
 
 def main(names):
-    print(f"{'':22}{'value and gradient':>20}{'over forward':>14}{'JAX over ours':>15}")
+    print(f"{'':22}{'value and gradient':>20}{'over forward':>14}{'JAX over grad':>15}{'over both':>11}")
     rows = []
     for name in names or PROGRAMS:
         rows.append(row := race(name))
-        print(f"{name:22}{row[0] * 1e3:17.3f} ms{row[1]:13.2f}x{row[2]:14.2f}x", flush=True)
-    _, over_forward, against_jax = (statistics.geometric_mean(column) for column in zip(*rows))
-    print(f"{'geometric mean':42}{over_forward:13.2f}x{against_jax:14.2f}x   targets: at most 4x, at least 2x")
+        print(f"{name:22}{row[0] * 1e3:17.3f} ms{row[1]:13.2f}x{row[2]:14.2f}x{row[3]:10.2f}x", flush=True)
+    _, over_forward, against_jax, with_value = (statistics.geometric_mean(column) for column in zip(*rows))
+    print(
+        f"{'geometric mean':42}{over_forward:13.2f}x{against_jax:14.2f}x{with_value:10.2f}x   targets: at most 4x, at least 2x"
+    )
     if not names:
         print(f"peak memory of heat: {peak_memory(50):.0f} MB for 50 steps, {peak_memory(5000):.0f} MB for 5000")
     if importlib.util.find_spec("torch") and (not names or "mlp" in names):

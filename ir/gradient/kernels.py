@@ -148,7 +148,7 @@ class KernelReverser:
         if stale is not None:
             own = next((x for x in later if self._reads_its_destination(x)), None)
             if own is None:
-                shadows.clear(stale)
+                shadows.clear_later(self.tape.names.of(self.kernel.operands[0]), stale)
             elif not _passes_unchanged(own, users, yielded(owner)):
                 b.fill(stale, gradient_of(own))
             for source in later:

@@ -44,6 +44,7 @@ class Shadows:
         self.b, self.tape, self.twins, self.names = b, tape, twins, twins.names
         self.held: dict[Value, Value] = {}  # none for a gradient that is known to be zero; no array is held twice
         self._pending: dict[Value, list[Patch]] = {}  # still to be added to what is held
+        self._stale: dict[Value, Value] = {}  # a view of it that is to be cleared before that
         self.fixed: set[Value] = set()  # from outside the loop being reversed, so updated in place
         self.tables: dict[Value, tuple[ArrayType, Sequence[Value]]] = {}  # reductions in a kernel, seen as arrays
 
@@ -64,9 +65,21 @@ class Shadows:
     def settle(self, only: Value | None = None) -> None:
         """Add what is pending, as must be done before the backward pass branches or merges."""
         b = self.b
-        for name in list(self._pending) if only is None else [only]:
-            for starts, sizes, element in merged(b, self._pending.pop(name, ())):
+        for name in list(self._pending | self._stale) if only is None else [only]:
+            patches = merged(b, self._pending.pop(name, ()))
+            if (stale := self._stale.pop(name, None)) is not None:
+                self._replace(stale, patches)
+            for starts, sizes, element in patches:
                 self._add_to(b.view(View(self.require(name), sizes, starts, _straight(len(sizes)))), element)
+
+    def _replace(self, stale: Value, patches: list[Patch]) -> None:
+        """Clear a view, or put there at once the patch that covers it, as after `a[1:] = f(a[1:])`."""
+        view = View.of(op) if (op := stale.made_by("view")) else None
+        for patch in patches if view and list(view.links) == _straight(len(view.starts)) else ():
+            if view and (list(patch.starts), list(patch.sizes)) == (list(view.starts), list(view.sizes)):
+                patches.remove(patch)
+                return self.b.fill(stale, patch.element)
+        return self.clear(stale)
 
     def _so_far(self, name: Value) -> Value | None:
         if name in self.twins.of:
@@ -127,6 +140,12 @@ class Shadows:
 
     def clear(self, array: Value) -> None:
         self.b.fill(array, lambda _: constant(0, array.array_type.element))
+
+    def clear_later(self, name: Value, view: Value) -> None:
+        if name in self.twins.of:
+            self.clear(view)
+        else:
+            self._stale[name] = view
 
     # Adding
 
@@ -224,7 +243,8 @@ class Shadows:
 
     def _add_whole(self, name: Value, element: Body) -> None:
         """A new map rather than a write where possible, since maps fuse."""
-        b, old, (type, shape) = self.b, self._so_far(name), self.layout(name)
+        b, (type, shape) = self.b, self.layout(name)
+        old = self.get(name) if name in self._stale else self._so_far(name)
         total: Body = element if old is None else lambda at: b.add(b.load(old, at), element(at))
         if old is not None and self._in_place(name):
             b.fill(old, total)

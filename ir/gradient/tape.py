@@ -45,6 +45,7 @@ class Tape:
         self.rows: dict[Value, list[Value]] = {}  # each list, with the values in its fields
         self._homes: dict[Value | Op, Stretch] = {}
         self._known: dict[Value, Value] = {}
+        self._loads: dict[tuple[Stretch | Value, ...], Value] = {}
         self._sizes: dict[tuple[Value, int], Value] = {}
         self._before: dict[Op, list[Op]] = defaultdict(list)
         self._after: dict[Op, list[Op]] = defaultdict(list)
@@ -91,9 +92,11 @@ class Tape:
             return value
         if value not in self._known:
             op = value.op
+            if (first := self._first_load(value, stretch)) is not value:
+                return self._known.setdefault(value, self.value(first))
             if op and op.name == "map" and self._is_worth_recomputing(op):
                 equal = self._recomputed_map(op, stretch)
-            elif op and (op.name in ("view", "sized") or self.is_at_hand(value)):
+            elif op and (op.name in ("view", "sized") or self.is_at_hand(value) or self._lacks_one_load(op)):
                 copy = Op(op.name, [self.value(x) for x in op.operands], [value.type], op.attributes)
                 stretch.prologue.ops.append(copy)
                 copy.location, equal = op.location, copy.result
@@ -102,6 +105,20 @@ class Tape:
             equal.low, equal.high = value.low, value.high
             self._known[value] = equal
         return self._known[value]
+
+    def _first_load(self, value: Value, stretch: Stretch) -> Value:
+        """Loads of an element that never changes are saved once."""
+        op = value.made_by("load")
+        if op is None or op not in self.names.moments or self.names.is_lost(op, op):
+            return value
+        return self._loads.setdefault((stretch, *op.operands), value)
+
+    def _lacks_one_load(self, op: Op) -> bool:
+        """Then the load is saved in its place, since other rules tend to need that too."""
+        if op.name not in ELEMENTWISE or ELEMENTWISE[op.name].cost > 1:
+            return False
+        lacking = {x for x in op.operands if not self.is_at_hand(x)}
+        return len(lacking) == 1 and lacking.pop().made_by("load") is not None
 
     def _saved(self, value: Value, stretch: Stretch) -> Value:
         """A tiny array is saved as its elements, so that the optimiser can do without it."""

@@ -101,6 +101,28 @@ def test_generated_nests_of_loops(seed):
     check(namespace["f"], (sample(11, 11, low=0.9, high=1),), mode="PIJit", dynamic=seed % 3 == 0)
 
 
+def test_an_element_is_saved_once():
+    def f(x):
+        s = x * x
+        for _ in range(3):
+            s = np.array([x[0] * s[0] * s[1], x[1] * s[1] * s[0] - s[0] * s[0]])
+        return s.sum()
+
+    check(f, (sample(2),), fullgraph=True)
+    assert "list<f64, f64> = list_new" in explain(grad(f), sample(2)).ir
+
+
+def test_a_gradient_that_is_replaced_is_not_cleared_first():
+    def f(x):
+        u = x.copy()
+        for _ in range(3):
+            u[1:] = x[1:] - u[1:]
+        return u @ u
+
+    check(f, (sample(20),), fullgraph=True)
+    assert "yield 0.0" not in explain(grad(f), sample(20)).ir
+
+
 def test_a_quotient_of_subnormal_numbers():
     tiny = np.full(2, 1e-310)
     np.testing.assert_allclose(grad(lambda p: (tiny * np.log(p) + p / tiny * tiny).sum())(tiny), [2, 2])
