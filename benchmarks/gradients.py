@@ -262,9 +262,8 @@ def main(names):
         rows.append(row := race(name))
         print(f"{name:22}{row[0] * 1e3:17.3f} ms{row[1]:13.2f}x{row[2]:14.2f}x{row[3]:10.2f}x", flush=True)
     _, over_forward, against_jax, with_value = (statistics.geometric_mean(column) for column in zip(*rows))
-    print(
-        f"{'geometric mean':42}{over_forward:13.2f}x{against_jax:14.2f}x{with_value:10.2f}x   targets: at most 4x, at least 2x"
-    )
+    print(f"{'geometric mean':42}{over_forward:13.2f}x{against_jax:14.2f}x{with_value:10.2f}x")
+    print(f"{'target':42}{'at most 4x':>14}{'at least 2x':>15}")
     if not names:
         print(f"peak memory of heat: {peak_memory(50):.0f} MB for 50 steps, {peak_memory(5000):.0f} MB for 5000")
     if importlib.util.find_spec("torch") and (not names or "mlp" in names):

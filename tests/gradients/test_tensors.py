@@ -301,7 +301,7 @@ def test_a_training_step_inside_jit(x, mode):
 
     losses = [jit(step, mode=mode)(x) for _ in range(3)]
     assert_allclose(losses, (X @ X) / [1, 4, 16])
-    with pytest.raises(CompileError, match="tensor"):
+    with pytest.raises(CompileError, match=r"(?s)loss\.backward\(\).*jit the loss alone"):
         jit(step, mode=mode, fullgraph=True)(x)
 
 

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from jitfront.autograd import operations
 from jitfront.autograd.compiled_node import Recorder, needs_gradient
 from jitfront.autograd.tensor import Parameter, Tensor
+from jitfront.errors import CompileError
 from jitfront.ir.builder import as_value, reference
 from jitfront.ir.graph import Constant, Region, Value
 from jitfront.ir.structure import statements
@@ -31,6 +32,7 @@ from jitfront.specialise.values import NONE, Abstract, Array, Built, Const, Exte
 if TYPE_CHECKING:
     from jitfront.ir.gradient.names import Names
 
+_ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 _REVEALING = (isinstance, hasattr, type, id, copy.copy, copy.deepcopy)
 
 
@@ -74,8 +76,10 @@ def run_on_tensors(ctx: Context, activation: Activation, parameters: Registers) 
         with tracing.apart(ctx) as forward:
             result = run_inlined(ctx, activation, parameters)
             outputs = tracing.Outputs(ctx, result)
-    except Diverged:
-        raise GiveUp("this use of a tensor") from None
+    except (Diverged, CompileError) as error:
+        if ctx.policy.fullgraph:
+            _refuse_backward(ctx)
+        raise GiveUp("this use of a tensor") if isinstance(error, Diverged) else error from None
     numbers = dict(zip(outputs.places, outputs.values))
     leaves = [Scalar(numbers[k], False) if _is_mixed(x, k in numbers) else x for k, x in enumerate(outputs.tree.leaves)]
     values = {
@@ -118,6 +122,21 @@ def run_on_tensors(ctx: Context, activation: Activation, parameters: Registers) 
     return outputs.tree.rebuild(leaves, 0)
 
 
+def _refuse_backward(ctx: Context) -> None:
+    """A training step cannot be one graph, whatever else in it failed first."""
+    for code in (x for x in _guarded(ctx) if isinstance(x, CodeType)):
+        for x in _instructions(code):
+            if x.opname in _ATTRIBUTES and x.argval == "backward" and x.positions and x.positions.lineno:
+                hint = "jit the loss alone, or use value_and_grad on arrays, which compiles with the whole step"
+                reason = "cannot compile backward() of a tensor, which walks its record in Python"
+                raise CompileError(reason, code.co_filename, x.positions.lineno, hint) from None
+
+
+def _guarded(ctx: Context) -> list[Any]:
+    """The constants that the function was seen to use, with the code of its helpers."""
+    return [x.value for op in ctx.entry.region.ops for x in op.operands if isinstance(x, Constant)]
+
+
 def _is_mixed(leaf: Abstract, is_float: bool) -> bool:
     """Whether it is a float whose type differs from one path to another."""
     return is_float and not isinstance(leaf, Array | Scalar | Const)
@@ -135,7 +154,7 @@ def _refuse_what_shows(
             raise GiveUp("a side effect or a call to Python beside tensors")
         if op.name in ("raise", "exit"):
             op.name, op.operands, op.attributes = "plain", [], {}
-    guarded: list[Any] = [x.value for op in ctx.entry.region.ops for x in op.operands if isinstance(x, Constant)]
+    guarded = _guarded(ctx)
     families = [family for value in outputs if (family := names.family(names.of(value))) not in outside]
     if differentiated and _detaches(guarded):
         raise GiveUp("a conversion to a Python number beside tensors")
@@ -148,7 +167,7 @@ def _refuse_what_shows(
 def _detaches(guarded: list[Any]) -> bool:
     """Whether it may take a number out of the record, which on arrays would keep its gradient."""
     instructions = [x for code in guarded if isinstance(code, CodeType) for x in _instructions(code)]
-    if any(x.opname in ("LOAD_ATTR", "LOAD_METHOD") and x.argval in ("item", "tolist") for x in instructions):
+    if any(x.opname in _ATTRIBUTES and x.argval in ("item", "tolist") for x in instructions):
         return True
     for cls in (float, complex):  # harmless only as a dtype: named, not called, and not mapped
         mentions = [x for x in instructions if x.opname == "LOAD_GLOBAL" and x.argval == cls.__name__]
