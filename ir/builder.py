@@ -316,6 +316,15 @@ class Builder:
             yield region
         self.assume(condition, False)
 
+    @contextmanager
+    def block(self) -> Iterator[Region]:
+        """A `block` without results, which is left at its end unless the caller terminates it."""
+        with self.inside(Region()) as region:
+            yield region
+            if not self.terminated:
+                self.emit("break", target=region)
+        self.emit("block", region=region)
+
     def index_below(self, count: Value) -> Value:
         """A new argument of the current region that runs from 0 up to `count`."""
         index = Value(I64)

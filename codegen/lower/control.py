@@ -166,7 +166,7 @@ class _Control:
         control = _Control(turns)
         control.counted_loop(op, region, (turns.start, turns.stop))
         self.may_vectorise |= control.may_vectorise
-        jumped_out = turns.launch(*self.turn_cost(region))
+        jumped_out = turns.launch()
         remarks.remark(op, threads=True)
         if jump := next((x for x in region.walk() if x.target is not None and x.target not in control.targets), None):
             self.branch(jumped_out, True, lambda: self.operation(jump))

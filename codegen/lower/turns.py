@@ -11,11 +11,10 @@ from jitfront.codegen.lower.values import Array, Lowered
 from jitfront.codegen.runtime import frames, pool
 from jitfront.codegen.runtime import layout as at
 from jitfront.ir.graph import Constant, Graph, Op, Region, Value
-from jitfront.ir.passes.cost import work_bounds
+from jitfront.ir.passes.cost import turn_work
 from jitfront.ir.structure import body
 
 _WORD = 8
-_WITHOUT_VECTORS = 4  # how much longer an operation takes than in a kernel
 
 
 class Turns(Context):
@@ -75,7 +74,7 @@ class Turns(Context):
     def _slot_address(self, slot: int) -> Val:
         return self.function.offset(self.frame, at.SLOTS + _WORD * slot)
 
-    def launch(self, turn_cost: int, is_all: bool) -> Val:
+    def launch(self) -> Val:
         """End this function, and have the launcher run all turns. Gives whether one jumped out of the loop."""
         self.leave(NULL)
         self.close()
@@ -84,8 +83,14 @@ class Turns(Context):
         environment = function.alloca(f"[{len(self._captured)} x i64]")
         for place, value in enumerate(self._captured):
             function.store(value, function.offset(environment, _WORD * place))
-        count = launcher.register(self._loop.operands[0])
-        launcher.spend(function.multiply(count, turn_cost))
-        each = turn_cost * _WITHOUT_VECTORS if is_all else sum(work_bounds(op)[0] for op in body(self._loop).ops)
-        status = launcher.run("i64", pool.run_turns, launcher.frame, task, environment, count, each, not is_all)
+        count, each, costs = launcher.register(self._loop.operands[0]), integer(0), turn_work(self._loop)
+        for sizes, cost in costs.items():
+            term = integer(cost)
+            for size in filter(None, sizes):
+                term = function.multiply(term, launcher.register(size))
+            each = function.add(each, term)
+        each = function.call("i64", "llvm.umin.i64", function.add(each, 1), integer(pool.SLAB_WORK))  # it may wrap
+        launcher.spend(function.multiply(count, each))
+        is_guess = any(None in sizes for sizes in costs)
+        status = launcher.run("i64", pool.run_turns, launcher.frame, task, environment, count, each, is_guess)
         return function.compare("eq", launcher.checked(status), 1)

@@ -70,14 +70,17 @@ def _run(frame: int, task: int, environment: int, first: int, count: int, each: 
     return not atomic_load(frame + at.STOPPED)
 
 
-def run_turns(frame: int, task: int, environment: int, count: int, each: int, is_bound: int) -> int:
-    """Returns 0 if something raised, 1 if a turn jumped out, else 2. If `each` is only a bound from below, the clock
-    tells whether threads pay."""
+def run_turns(frame: int, task: int, environment: int, count: int, each: int, is_guess: int) -> int:
+    """Returns 0 if something raised, 1 if a turn jumped out, else 2. If the work in `each` turn is a guess, or is large
+    enough to be shared by itself, the first turns are timed."""
     word[frame + at.THREAD] = c.pthread_self()
     start = 0
     step = 1
     pieces = TURNS_PIECES
-    is_known = not is_bound or (count < MANY_TURNS and count * each >= WAKES_FROM)
+    if count < MANY_TURNS and count * each >= WAKES_FROM:
+        is_known = 1
+    else:
+        is_known = not is_guess and each < SHARED_FROM
     while start < count and not is_known:
         stop = min(start + step, count)
         began = frames.now()
@@ -91,7 +94,7 @@ def run_turns(frame: int, task: int, environment: int, count: int, each: int, is
             is_known = (count - stop) * each >= SHARED_FROM
         start = stop
         step = min(4 * step, count)
-    if (count - start) * each >= at.WORK_BUDGET and not atomic_load(frame + at.STOPPED):
+    if start and (count - start) * each >= at.WORK_BUDGET and not atomic_load(frame + at.STOPPED):
         frames.poll(frame, -at.WORK_BUDGET - 1)
     if not atomic_load(frame + at.STOPPED):
         _run(frame, task, environment, start, count, each, pieces)

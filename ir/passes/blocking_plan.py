@@ -10,7 +10,7 @@ from functools import cached_property
 
 from jitfront.ir.graph import Constant, Graph, Op, Region, Value
 from jitfront.ir.ops import KERNELS, OPS, Effect
-from jitfront.ir.passes.cost import UNKNOWN_SIZE, Costs
+from jitfront.ir.passes.cost import UNKNOWN_SIZE, Costs, repeats
 from jitfront.ir.passes.dependence import Access, accesses
 from jitfront.ir.passes.memory import Memory
 from jitfront.ir.ranges import affine
@@ -124,8 +124,7 @@ class BlockingPlan:
         return type.element.itemsize * (UNKNOWN_SIZE**type.rank if sizes is None else self._costs.elements(sizes))
 
     def _elements(self, op: Op) -> float:
-        sizes = op.operands[:1] if op.name == "for" else kernel_sizes(op) if op.name in KERNELS else ()
-        return self._costs.elements(sizes) * max((self._elements(x) for x in body(op).ops if x.region), default=1)
+        return self._costs.elements(repeats(op)) * max((self._elements(x) for x in body(op).ops if x.region), default=1)
 
     # Growing a run
 

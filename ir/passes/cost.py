@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import field
 
 from jitfront.ir.arrays import underlying
-from jitfront.ir.graph import Constant, Graph, Op, Value
+from jitfront.ir.graph import Constant, Graph, Op, Region, Value
 from jitfront.ir.ops import ELEMENTWISE, KERNELS
 from jitfront.ir.records import dataclass
-from jitfront.ir.structure import body, kernel_sizes, statements
+from jitfront.ir.structure import body, is_check, kernel_sizes, statements
 
 UNKNOWN_SIZE = 1000.0
 ABOUT_ONCE = 1.25  # evaluations per element
 
 _EXPENSIVE = 20  # an operation, or a whole nested reduction, that is never worth repeating
+_WITHOUT_VECTORS = 4  # how much longer an operation takes outside a kernel
 _ENDLESS = 1 << 40
 _FREE = frozenset(("yield", "stretch", "broadcast", "bounded", "complex"))
 
@@ -86,7 +88,7 @@ class Costs:
                 work.reduces = True
                 work.expensive |= work.cost - before >= _EXPENSIVE
             elif op.name not in _FREE and op.result.affine is None:  # index arithmetic ends up in addresses
-                cost = ELEMENTWISE[op.name].cost if op.name in ELEMENTWISE else 1
+                cost = _cost(op)
                 if op.name in ("floor_divide", "remainder") and op.result.low >= 0 and op.result.high:
                     cost = min(cost, 4) if isinstance(op.operands[1], Constant) else cost
                 work.cost += times * cost * (3 if op.operands[0].scalar_type.kind == "c" else 1)
@@ -118,14 +120,46 @@ class Costs:
             work.streams.add(source)
 
 
-def work_bounds(op: Op) -> tuple[int, int]:
-    """The least and the most that a statement does, if it runs to its end."""
+def most_work(op: Op) -> int:
+    """A bound on what a statement does."""
     if op.region is None:
-        return (ELEMENTWISE[op.name].cost if op.name in ELEMENTWISE else 1,) * 2
-    least, most = map(sum, zip(*map(work_bounds, op.region.ops)))
-    for size in op.operands[:1] if op.name == "for" else kernel_sizes(op) if op.name in KERNELS else ():
-        least, most = least * max(size.low, 0), most * size.high
-    return 0 if op.name == "if" else min(least, _ENDLESS), _ENDLESS if op.name == "loop" else min(most, _ENDLESS)
+        return _cost(op)
+    work = sum(map(most_work, op.region.ops)) * math.prod(size.high for size in repeats(op))
+    return _ENDLESS if op.name == "loop" else min(work, _ENDLESS)
+
+
+def turn_work(loop: Op) -> dict[tuple[Value | None, ...], int]:
+    """What a turn of a `for` does: costs, each by sizes that are known before the loop. None stands for any other."""
+    first_inside = body(loop).arguments[0].serial
+    costs: dict[tuple[Value | None, ...], int] = Counter()
+
+    def outside(size: Value) -> Value | None:
+        if size.serial < first_inside:
+            return size
+        if op := size.made_by("maximum", "minimum", "bounded", "add", "subtract"):
+            options = [x for x in op.operands if op.name == "minimum" or not isinstance(x, Constant)]
+            return outside(options[0]) if op.name == "minimum" or len(options) == 1 else None
+        return None
+
+    def count(region: Region, sizes: tuple[Value | None, ...]) -> None:
+        for op in region.ops:
+            if op.region is None:
+                costs[sizes] += _cost(op) * (1 if region in kernels else _WITHOUT_VECTORS)
+            elif not is_check(op):
+                count(op.region, (*sizes, *([None] if op.name == "loop" else map(outside, repeats(op)))))
+
+    kernels = {op.region for op in body(loop).walk() if op.name in KERNELS}
+    count(body(loop), ())
+    return costs
+
+
+def repeats(op: Op) -> Sequence[Value]:
+    """The sizes that say how often its region runs."""
+    return op.operands[:1] if op.name == "for" else kernel_sizes(op) if op.name in KERNELS else ()
+
+
+def _cost(op: Op) -> int:
+    return ELEMENTWISE[op.name].cost if op.name in ELEMENTWISE else 1
 
 
 def unstretched(index: Value) -> Value:

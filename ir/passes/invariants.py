@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-from jitfront.ir.graph import Graph, Op, Region, Value
+from jitfront.ir.graph import Graph, Op, Value
 from jitfront.ir.ops import KERNELS, OPS, Effect
 from jitfront.ir.passes.cost import Costs
 from jitfront.ir.passes.dead_code import remove_dead_code
@@ -82,11 +82,9 @@ class _Keeper(Rebuilder):
             self.lists[kernel] = builder.emit("list_new", [], [ListType((kernel.result.type,))]).result
         if (kept := self.lists.get(op)) is None:
             return super().build(op)
-        with builder.inside(Region()) as region:
+        with builder.block() as region:
             with builder.when(builder.apply("not_equal", builder.emit("list_length", [kept], [I64]).result, 0)):
                 builder.emit("break", target=region)
             builder.emit("list_append", [kept, *super().build(op)])
-            builder.emit("break", target=region)
-        builder.emit("block", region=region)
         result = builder.emit("list_get", [kept, 0], [op.result.type]).result
         return [builder.sized(result, self.values(op.operands)) if op.name == "map" else result]

@@ -2,24 +2,33 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
 
-from jitfront.ir.builder import constant
+from jitfront.ir.arrays import View
+from jitfront.ir.builder import as_value, constant
 from jitfront.ir.graph import Graph, Op, Region, Value
 from jitfront.ir.ops import KERNELS
-from jitfront.ir.passes.cost import work_bounds
+from jitfront.ir.passes.cost import most_work, turn_work
 from jitfront.ir.passes.dead_code import remove_dead_code
-from jitfront.ir.passes.dependence import Dependences, accesses
+from jitfront.ir.passes.dependence import Access, Dependences, accesses
 from jitfront.ir.passes.rebuild import Rebuilder
+from jitfront.ir.ranges import Affine
 from jitfront.ir.structure import FAILURES, SCALAR_OPS, body, is_check, statements
-from jitfront.ir.types import ArrayType, ScalarType
+from jitfront.ir.types import F64, I64, MAX_SIZE, ArrayType, ScalarType
 
-_LEAST_WORK = 1 << 16
+_LEAST_WORK, _WORTH_SAVING = 1 << 17, 1 << 21
+_LIKELY_TURNS, _MOST_TURNS = 64, 1 << 56
+_SLABS, _SMALL_SLAB = 16, 1 << 19  # what is saved is a sixteenth of what is written, or this many bytes
 _FEW_TURNS = 8  # which leave the threads to large kernels inside
 
 _WITHOUT_PYTHON = frozenset(
     (*SCALAR_OPS, *KERNELS, *FAILURES, "alloc", "view", "part", "sized", "reshape", "dim", "stride", "writeable")
 ) | {"load", "store", "block", "if", "loop", "for", "break", "continue"}
+
+Box = list[Affine | None]
+"""For each axis of an array, the one index that a turn writes at. None stands for any."""
 
 
 def spread_loops(graph: Graph) -> Graph:
@@ -27,25 +36,26 @@ def spread_loops(graph: Graph) -> Graph:
     if not candidates:
         return graph
     dependences = Dependences(graph)
-    chosen: dict[Op, list[Op] | None] = {}
+    chosen: dict[Op, dict[Value, Box]] = {}
     for loop in candidates:
         if any(outer in chosen for outer in dependences.memory.around[loop]):
             continue
         if not _needs_only_arrays(loop, dependences) or not dependences.are_independent(loop):
             continue
         if not any(op.name in FAILURES for op in statements(body(loop))):
-            chosen[loop] = None
-        elif makers := _makers(loop, dependences):
-            chosen[loop] = makers
+            chosen[loop] = {}
+        elif most_work(loop) >= _WORTH_SAVING and loop.operands[0].high < _MOST_TURNS:
+            if boxes := _written_boxes(loop, dependences):
+                chosen[loop] = boxes
     return remove_dead_code(_Spreader(graph, chosen).run()) if chosen else graph
 
 
 def _may_pay(loop: Op) -> bool:
     if loop.operands[0].high < _FEW_TURNS and any(
-        op.name in KERNELS and work_bounds(op)[1] >= _LEAST_WORK for op in statements(body(loop))
+        op.name in KERNELS and most_work(op) >= _LEAST_WORK for op in statements(body(loop))
     ):
         return False
-    return loop.operands[0].high > 1 and work_bounds(loop)[1] >= _LEAST_WORK
+    return loop.operands[0].high > 1 and most_work(loop) >= _LEAST_WORK
 
 
 def _usual_statements(region: Region) -> Iterator[Op]:
@@ -72,49 +82,43 @@ def _needs_only_arrays(loop: Op, dependences: Dependences) -> bool:
     return True
 
 
-def _makers(loop: Op, dependences: Dependences) -> list[Op] | None:
-    """What made each array that the loop writes, if doing that again undoes the loop."""
-    memory, private = dependences.memory, dependences.made_in(body(loop).ops)
-    arrays = dict.fromkeys(x.array for x in accesses([loop]) if x.writes and memory.buffers(x.array) & ~private)
-    written = sum(map(memory.buffers, arrays))
-    makers = []
-    for array in arrays:
-        if (maker := array.made_by("alloc", "map")) is None or (read := memory.read_by(maker)) & written:
+def _written_boxes(loop: Op, dependences: Dependences) -> dict[Value, Box] | None:
+    """None unless each is about as small as what a turn writes."""
+    index, private = body(loop).arguments[0], dependences.made_in(body(loop).ops)
+    writes: dict[Value, list[Access]] = defaultdict(list)
+    for access in accesses([loop]):
+        if access.writes and dependences.memory.buffers(access.array) & ~private:
+            writes[access.array].append(access)
+    boxes: dict[Value, Box] = {}
+    for array, found in writes.items():
+        box = boxes[array] = []
+        for forms in zip(*(access.indices for access in found)):
+            inner = {x for form in forms if form for x in form.terms if x.serial > index.serial}
+            if None in forms or not inner <= dependences.counts.keys():
+                return None
+            box.append(forms[0] if not inner and all(form == forms[0] for form in forms) else None)
+        if array.serial > index.serial or not any(form and index in form.terms for form in box):
             return None
-        if memory.last_write(read | memory.buffers(array), loop) > memory.position[maker]:
-            return None
-        makers.append(maker)
-    return makers
+    return boxes
 
 
 class _Spreader(Rebuilder):
-    """A loop that can fail is tried on threads. If a turn would fail, it is undone and run in order."""
+    """A loop that can fail is tried on threads, a slab at a time. A slab that fails is undone and run in order."""
 
-    def __init__(self, graph: Graph, chosen: dict[Op, list[Op] | None]) -> None:
+    def __init__(self, graph: Graph, chosen: dict[Op, dict[Value, Box]]) -> None:
         super().__init__(graph)
         self.chosen = chosen
-        self.failed: Region | None = None  # while a loop is being tried
+        self.failed: Region | None = None  # while a slab is being tried
 
     def build(self, op: Op) -> Sequence[Value]:
-        builder = self.builder
         if self.failed is not None and op.name in FAILURES:
-            builder.emit("break", target=self.failed)
+            self.builder.emit("break", target=self.failed)
         elif op not in self.chosen:
             return super().build(op)
-        elif (makers := self.chosen[op]) is None:
-            self._spread(op)
+        elif self.chosen[op]:
+            self._in_slabs(op)
         else:
-            with builder.inside(Region()) as done:
-                with builder.inside(Region()) as self.failed:
-                    self._spread(op)
-                    builder.emit("break", target=done)
-                builder.emit("block", region=self.failed)
-                self.failed = None
-                for maker in makers:
-                    self._make_again(maker)
-                super().build(op)
-                builder.emit("break", target=done)
-            builder.emit("block", region=done)
+            self._turns(op, as_value(0), *self.values(op.operands), independent=True)
         return []
 
     def branch(self, op: Op) -> None:
@@ -123,14 +127,76 @@ class _Spreader(Rebuilder):
         else:
             super().branch(op)
 
-    def _spread(self, loop: Op) -> None:
-        before = len(self.builder.region.ops)
-        super().build(loop)
-        for made in self.builder.region.ops[before:]:
-            made.attributes = {"independent": True}
+    def _turns(self, loop: Op, start: Value, count: Value, **attributes: bool) -> None:
+        builder = self.builder
+        with builder.inside(Region()) as region:
+            self._targets[body(loop)] = region, ()
+            self.new[body(loop).arguments[0]] = builder.add(start, builder.index_below(count))
+            self.copy(body(loop).ops)
+        builder.location = loop.location
+        builder.emit("for", [count], region=region, **attributes)
 
-    def _make_again(self, maker: Op) -> None:
-        if maker.name == "map":
-            super().build(Op("fill", [maker.result, *maker.operands], region=maker.region))
-        elif maker.attributes["zeroed"]:
-            self.builder.fill(self.new[maker.result], lambda _: constant(0, maker.result.array_type.element))
+    def _in_slabs(self, loop: Op) -> None:
+        builder, (count,) = self.builder, self.values(loop.operands)
+        pays = self._pays(loop, count)
+        slab = builder.select(pays, self._slab_length(loop, count), count)
+        with builder.block() as end:
+            with builder.inside(Region([Value(I64)])) as slabs:
+                start = builder.bounded(slabs.arguments[0], 0, count.high)
+                length = builder.apply("maximum", builder.apply("minimum", slab, builder.subtract(count, start)), 0)
+                with builder.block() as done:
+                    with builder.block() as in_order:
+                        with builder.when(builder.invert(pays)):
+                            builder.emit("break", target=in_order)
+                        self._try(loop, start, length, done)
+                    self._turns(loop, start, length)
+                following = builder.add(start, length)
+                with builder.when(builder.apply("greater_equal", following, count)):
+                    builder.emit("break", target=end)
+                builder.emit("continue", [following], target=slabs)
+            builder.emit("loop", [0], region=slabs)
+
+    def _try(self, loop: Op, start: Value, length: Value, done: Region) -> None:
+        builder = self.builder
+        parts = [self._part(loop, array, start, length) for array in self.chosen[loop]]
+        saved = [builder.map(builder.shape(x), partial(builder.load, x), x.array_type.order) for x in parts]
+        with builder.block() as self.failed:
+            self._turns(loop, start, length, independent=True)
+            builder.emit("break", target=done)
+        self.failed = None
+        for part, copy in zip(parts, saved):
+            builder.fill(part, partial(builder.load, copy))
+
+    def _part(self, loop: Op, old: Value, start: Value, length: Value) -> Value:
+        """A view of all that some turns may write."""
+        builder, array, index = self.builder, self.new[old], body(loop).arguments[0]
+        starts, sizes = [], []
+        for form, size in zip(self.chosen[loop][old], builder.shape(array)):
+            low, high = as_value(0), size
+            if form is not None:
+                ends = []
+                for self.new[index] in (start, builder.add(start, builder.subtract(length, 1))):
+                    ends.append(self.total(form))
+                low = builder.apply("maximum", builder.apply("minimum", *ends), 0)
+                high = builder.apply("minimum", builder.add(builder.apply("maximum", *ends), 1), size)
+            starts.append(low)
+            sizes.append(builder.bounded(builder.apply("maximum", builder.subtract(high, low), 0), 0, MAX_SIZE))
+        return builder.view(View(array, sizes, starts, [(axis, axis, as_value(1)) for axis in range(len(sizes))]))
+
+    def _slab_length(self, loop: Op, count: Value) -> Value:
+        builder, each = self.builder, as_value(1)
+        for old, box in self.chosen[loop].items():
+            elements = builder.count([size for form, size in zip(box, builder.shape(self.new[old])) if form is None])
+            each = builder.add(each, builder.multiply(elements, old.array_type.element.itemsize))
+        small = builder.apply("floor_divide", _SMALL_SLAB, each)
+        return builder.apply("maximum", small, builder.add(builder.apply("floor_divide", count, _SLABS), 1))
+
+    def _pays(self, loop: Op, count: Value) -> Value:
+        builder = self.builder
+        work: Value = constant(0, F64)
+        for sizes, cost in turn_work(loop).items():
+            term: Value = constant(cost, F64)
+            for size in (count, *(as_value(_LIKELY_TURNS) if x is None else self.values([x])[0] for x in sizes)):
+                term = builder.multiply(term, builder.cast(size, F64))
+            work = builder.add(work, term)
+        return builder.apply("greater_equal", work, constant(_WORTH_SAVING, F64))

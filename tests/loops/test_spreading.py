@@ -81,6 +81,12 @@ def roots_into_used_array(x, out):
     return total
 
 
+def roots_into_any_place(x, out):
+    for i in range(len(x)):
+        for j in range(x.shape[1]):
+            out[i, int(x[i, j] * 9) & 7] = math.sqrt(x[i, j])
+
+
 def stops_early(x, out):
     for i in range(len(x)):
         if x[i, 7] < 0:
@@ -117,14 +123,14 @@ def counts_references(x, out):
         out[i] = row
 
 
-def calls(size=200):
+def calls(size=300):
     good, bad, huge = random((size, size)), random((size, size)), random((size, size))
     bad[size // 2, 7], huge[size // 2, 0] = -1, 0
     same = lambda: (np.random.default_rng(2).random((size, size)) / size,) * 2  # noqa: E731
     return [*((x, random(x.shape)) for x in (good, bad, huge)), same]
 
 
-@pytest.mark.parametrize("function", [escapes, rows, roots])
+@pytest.mark.parametrize("function", [escapes, rows, roots, roots_into_argument, roots_into_used_array])
 def test_spreads(function):
     assert "spread" not in outline(function, *calls()[0], without=[spread_loops])
     assert "spread" in outline(function, *calls()[0])
@@ -146,8 +152,7 @@ def test_python_takes_over_from_the_turn_that_needs_it():
     "function",
     [
         roots_or_none,
-        roots_into_argument,
-        roots_into_used_array,
+        roots_into_any_place,
         stops_early,
         carries,
         reads_the_row_before,
