@@ -28,7 +28,7 @@ def stencil(a, b, out):
 
 
 def measure() -> dict[str, float]:
-    """Gigabytes a second, counting each array once. The first two rows are the C library's and NumPy's, on all cores."""
+    """Gigabytes a second, counting each array once. The first two rows are NumPy's, on all cores."""
     a, b, out = (np.full((SIDE, SIDE), value) for value in (1.0, 2.0, 3.0))
     cores = len(os.sched_getaffinity(0))
     parts = list(zip(np.array_split(a, cores), np.array_split(out, cores)))

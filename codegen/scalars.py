@@ -102,9 +102,9 @@ def from_parts(values: Sequence[Val]) -> Number:
     return Pair(*values) if len(values) == 2 else values[0]
 
 
-def load_number(function: Function, address: Val, type: ScalarType, count: int = 1) -> Number:
+def load_number(function: Function, address: Val, type: ScalarType, count: int = 1, tag: str = "") -> Number:
     """One element, or a vector of `count` adjacent ones."""
-    part, alignment = register_type(type), f", align {type.real.itemsize}"
+    part, alignment = register_type(type), f", align {type.real.itemsize}{tag}"
     if type.kind == "b":
         stored = function.load(vector_type("i8", count), address, alignment)
         return function.value(vector_type("i1", count), f"icmp ne {stored}, zeroinitializer")
@@ -116,9 +116,9 @@ def load_number(function: Function, address: Val, type: ScalarType, count: int =
     return Pair(*(shuffle(function, both, range(first, 2 * count, 2)) for first in (0, 1)))
 
 
-def store_number(function: Function, address: Val, number: Number, type: ScalarType) -> None:
+def store_number(function: Function, address: Val, number: Number, type: ScalarType, tag: str = "") -> None:
     """Store one element, or a vector of adjacent ones."""
-    count, alignment = lane_count(parts(number)[0]), f", align {type.real.itemsize}"
+    count, alignment = lane_count(parts(number)[0]), f", align {type.real.itemsize}{tag}"
     if isinstance(number, Val):
         if type.kind == "b":
             number = function.value(vector_type("i8", count), f"zext {number} to {vector_type('i8', count)}")

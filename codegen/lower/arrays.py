@@ -172,10 +172,12 @@ def _element(context: Context, array: Value, indices: Sequence[Value]) -> Val:
 @RULES.of("load")
 def _load(context: Context, op: Op) -> None:
     address = _element(context, op.operands[0], op.operands[1:])
-    context.define(op.result, scalars.load_number(context.function, address, op.result.scalar_type))
+    tag = context.alias_tag(op)
+    context.define(op.result, scalars.load_number(context.function, address, op.result.scalar_type, tag=tag))
 
 
 @RULES.of("store")
 def _store(context: Context, op: Op) -> None:
     array, value, *indices = op.operands
-    scalars.store_number(context.function, _element(context, array, indices), context.number(value), value.scalar_type)
+    address, tag = _element(context, array, indices), context.alias_tag(op)
+    scalars.store_number(context.function, address, context.number(value), value.scalar_type, tag)

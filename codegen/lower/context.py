@@ -6,19 +6,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import field
-from functools import cached_property
 from typing import Any
 
 from jitfront.codegen.emit import NULL, Function, Module, Number, Strided, Val, integer, number_constant
 from jitfront.codegen.host import Target
+from jitfront.codegen.lower.aliases import Aliases
 from jitfront.codegen.lower.lifetimes import Lifetimes, Live
 from jitfront.codegen.lower.values import Array, Lowered, counted, null_array, store_words, word_kinds
 from jitfront.codegen.runtime import frames, pool, strides
 from jitfront.codegen.runtime import layout as at
 from jitfront.codegen.runtime.translate import symbol
-from jitfront.ir.arrays import underlying
 from jitfront.ir.graph import Constant, Graph, Op, Value
-from jitfront.ir.passes.memory import Memory
 from jitfront.ir.records import dataclass
 from jitfront.ir.types import OBJECT, ArrayType, ScalarType, Type
 
@@ -66,8 +64,8 @@ class Context(ABC):
     table: Val  # of the object constants
     budget: Val
 
-    def __init__(self, unit: Unit, graph: Graph, lifetimes: Lifetimes) -> None:
-        self.unit, self.target, self.graph = unit, unit.target, graph
+    def __init__(self, unit: Unit, aliases: Aliases, lifetimes: Lifetimes) -> None:
+        self.unit, self.target, self.aliases = unit, unit.target, aliases
         self.lifetimes = lifetimes
         self.function = function = Function(unit.module, "ptr")
         self.values: dict[Value, Lowered] = {}
@@ -236,14 +234,10 @@ class Context(ABC):
     # What kernels and loops need
 
     def may_overlap(self, a: Value, b: Value) -> bool:
-        older, newer = sorted((underlying(a), underlying(b)), key=lambda root: root.serial)
-        if older is not newer and newer.made_by("alloc", "map") and older.made_by("alloc", "map", "unbox"):
-            return False  # the usual case, which needs no analysis
-        return bool(self._memory.buffers(a) & self._memory.buffers(b))
+        return self.aliases.may_overlap(a, b)
 
-    @cached_property
-    def _memory(self) -> Memory:
-        return Memory(self.graph)
+    def alias_tag(self, access: Op) -> str:
+        return self.aliases.tag(access, self.unit.module) if access in self.lifetimes.repeated else ""
 
     def spend(self, work: Val) -> None:
         if work.number is None or work.number > UNCOUNTED_WORK:

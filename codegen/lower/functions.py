@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from jitfront.codegen.emit import Val, integer
+from jitfront.codegen.lower.aliases import Aliases
 from jitfront.codegen.lower.context import Context, Rules, Unit, tagged
 from jitfront.codegen.lower.lifetimes import Lifetimes
 from jitfront.codegen.lower.values import (
@@ -26,7 +27,7 @@ class Outermost(Context):
     """`ptr graph(ptr first parameter, ptr other parameters, ptr constants)`; `layout.py` describes the result."""
 
     def __init__(self, unit: Unit, graph: Graph) -> None:
-        super().__init__(unit, graph, Lifetimes(graph))
+        super().__init__(unit, Aliases(graph, tags=True), Lifetimes(graph))
         function = self.function
         first, others, self.table = (function.parameter("ptr") for _ in range(3))
         self.frame, self.budget = function.fresh("ptr"), function.alloca("i64")
@@ -53,7 +54,7 @@ class Called(Context):
     """Borrows its caller's frame, constants, budget and arguments, and stores what it gives at `results`."""
 
     def __init__(self, unit: Unit, graph: Graph) -> None:
-        super().__init__(unit, graph, Lifetimes(graph, called=True))
+        super().__init__(unit, Aliases(graph, tags=False), Lifetimes(graph, called=True))
         function = self.function
         self.frame, self.table = function.parameter("ptr"), function.parameter("ptr")
         self.budget, self.results = function.parameter("ptr", "noalias"), function.parameter("ptr", "noalias")

@@ -25,7 +25,7 @@ class Turns(Context):
         defined = {x for op in (loop, *inside) for x in (*op.results, *(op.region.arguments if op.region else ()))}
         borrowed = {x: None for op in inside for x in op.operands if x not in defined}
         alone = Graph("turns", Region(list(borrowed), [loop, Op("give")]))
-        super().__init__(launcher.unit, launcher.graph, Lifetimes(alone, called=True))
+        super().__init__(launcher.unit, launcher.aliases, Lifetimes(alone, called=True))
         self._launcher, self._loop, function = launcher, loop, self.function
         self._environment, self.start, self.stop = (function.parameter(type) for type in ("ptr", "i64", "i64"))
         self.frame, self.budget = function.fresh("ptr"), function.alloca("i64")
@@ -51,9 +51,6 @@ class Turns(Context):
                     Pair(*map(self._capture, outer)) if isinstance(outer, Pair) else self._capture(outer)
                 )
         return super().lowered(value)
-
-    def may_overlap(self, a: Value, b: Value) -> bool:
-        return self._launcher.may_overlap(a, b)
 
     def _capture(self, value: Val) -> Val:
         if value.text.startswith("%") and value not in self._captured:

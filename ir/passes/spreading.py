@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Any
 
 from jitfront.ir.arrays import View
 from jitfront.ir.builder import as_value, constant
@@ -19,7 +20,7 @@ from jitfront.ir.structure import FAILURES, SCALAR_OPS, body, is_check, statemen
 from jitfront.ir.types import F64, I64, MAX_SIZE, ArrayType, ScalarType
 
 _LEAST_WORK, _WORTH_SAVING = 1 << 17, 1 << 21
-_LIKELY_TURNS, _MOST_TURNS = 64, 1 << 56
+_LIKELY_TURNS, _MOST_TURNS = 512, 1 << 56
 _SLABS, _SMALL_SLAB = 16, 1 << 19  # what is saved is a sixteenth of what is written, or this many bytes
 _FEW_TURNS = 8  # which leave the threads to large kernels inside
 
@@ -127,7 +128,7 @@ class _Spreader(Rebuilder):
         else:
             super().branch(op)
 
-    def _turns(self, loop: Op, start: Value, count: Value, **attributes: bool) -> None:
+    def _turns(self, loop: Op, start: Value, count: Value, **attributes: Any) -> None:
         builder = self.builder
         with builder.inside(Region()) as region:
             self._targets[body(loop)] = region, ()
@@ -138,7 +139,8 @@ class _Spreader(Rebuilder):
 
     def _in_slabs(self, loop: Op) -> None:
         builder, (count,) = self.builder, self.values(loop.operands)
-        pays = self._pays(loop, count)
+        writeable = (builder.writeable(self.new[array]) for array in self.chosen[loop])
+        pays = builder.all(self._pays(loop, count), *writeable)
         slab = builder.select(pays, self._slab_length(loop, count), count)
         with builder.block() as end:
             with builder.inside(Region([Value(I64)])) as slabs:

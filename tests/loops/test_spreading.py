@@ -143,7 +143,8 @@ def test_sums_keep_their_order():
     agree(product, *calls(50))
 
 
-def test_python_takes_over_from_the_turn_that_needs_it():
+def test_python_takes_over_from_the_turn_that_needs_it(monkeypatch):
+    monkeypatch.setattr("jitfront.ir.passes.spreading._WORTH_SAVING", 1)
     assert "spread" in outline(powers, *calls()[0])
     agree(powers, *calls(), fullgraph=False)
 
