@@ -184,7 +184,7 @@ OPS: dict[str, Rule] = {
         _CONTROL,
         "(count, *initial) region(index, *carried) -> the carried values after `count` (at least 0) turns, each ended"
         " by `continue`. With {independent=True} the turns may run in any order or at once, and one that jumps out"
-        " leaves any of the others done, in part or in whole",
+        " leaves any of the others done, in part or in whole. False marks a loop that is rarely reached",
     ),
     "call": Rule(
         _PYTHON,

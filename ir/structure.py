@@ -39,6 +39,14 @@ def statements(region: Region) -> Iterator[Op]:
             yield from statements(op.region)
 
 
+def usual_statements(region: Region) -> Iterator[Op]:
+    """The statements, but none from inside a check."""
+    for op in region.ops:
+        yield op
+        if op.region is not None and op.name not in KERNELS and not is_check(op):
+            yield from usual_statements(op.region)
+
+
 def jumps_by_target(region: Region) -> dict[Region, list[Op]]:
     jumps: dict[Region, list[Op]] = defaultdict(list)
     for op in statements(region):

@@ -22,7 +22,7 @@ def _outline(region):
         if op.name in (*KERNELS, "store", "gufunc"):
             words.append(op.name)
         elif op.name in ("for", "loop"):
-            words.append(f"{'spread' if op.attributes else op.name}({_outline(op.region)})")
+            words.append(f"{'spread' if op.attributes.get('independent') else op.name}({_outline(op.region)})")
         elif op.region is not None and not is_check(op):
             words.append(_outline(op.region))
     return " ".join(filter(None, words))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from jitfront.ir.graph import Graph
 from jitfront.ir.passes.blocking import run_in_blocks
 from jitfront.ir.passes.dead_code import remove_dead_code
+from jitfront.ir.passes.flattening import flatten_loops
 from jitfront.ir.passes.fusion import fuse
 from jitfront.ir.passes.invariants import keep_invariants
 from jitfront.ir.passes.lifting import lift_loops
@@ -27,6 +28,7 @@ PASSES: tuple[Pass, ...] = (
     fuse,
     reuse_arrays,
     unroll,
+    flatten_loops,
     lift_loops,
     copy_small_operands,
     spread_loops,

@@ -153,6 +153,11 @@ def turn_work(loop: Op) -> dict[tuple[Value | None, ...], int]:
     return costs
 
 
+def is_expensive(op: Op) -> bool:
+    """Whether it is a math function."""
+    return _cost(op) >= _EXPENSIVE and op.operands[0].scalar_type.kind == "f"
+
+
 def repeats(op: Op) -> Sequence[Value]:
     """The sizes that say how often its region runs."""
     return op.operands[:1] if op.name == "for" else kernel_sizes(op) if op.name in KERNELS else ()

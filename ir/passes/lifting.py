@@ -9,13 +9,14 @@ from jitfront.ir.arrays import View
 from jitfront.ir.builder import as_value
 from jitfront.ir.graph import Graph, Op, Value
 from jitfront.ir.ops import KERNELS
+from jitfront.ir.passes.cost import is_expensive
 from jitfront.ir.passes.dead_code import remove_dead_code
 from jitfront.ir.passes.dependence import Dependences, accesses, varying
 from jitfront.ir.passes.rebuild import Rebuilder
 from jitfront.ir.ranges import affine
 from jitfront.ir.structure import SCALAR_OPS, body, kernel_sizes, statements
 
-_LEAST_TURNS = 8
+_LEAST_TURNS, _MOST_REPEATS = 8, 3
 _WRITES = ("store", "fill")
 _STRAIGHT = frozenset((*SCALAR_OPS, *_WRITES, "dim", "view", "sized", "load", "reduce", "for", "continue"))
 
@@ -99,6 +100,8 @@ class _Nest:
             return False
         if len(self.writes) == 1:
             return True
+        if not any(op.name in KERNELS for op in self.statements):  # vectors repay computing a math function again
+            return len(self.writes) <= _MOST_REPEATS and not self.stored and any(map(is_expensive, self.statements))
         index = body(self.loops[0]).arguments[0]
         kernels = [op for op in self.statements if op.name in KERNELS]
         along_rows = [x.indices[x.array.array_type.order[-1]] for x in accesses(kernels) if len(x.indices) > 1]

@@ -200,7 +200,7 @@ class Rebuilder:
         builder.location = op.location
         types = [values[slot].type for slot in slots] if counts else []
         loop = builder.emit(op.name, [*counts, *(values[slot] for slot in slots)], types, region)
-        loop.attributes = op.attributes if self.keeps_independence else {}
+        loop.attributes = op.attributes if self.keeps_independence or not op.attributes.get("independent") else {}
         for slot, result in zip(slots, loop.results):
             result.low, result.high = op.results[slot].low, op.results[slot].high
             values[slot] = result

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -16,7 +16,7 @@ from jitfront.ir.passes.dead_code import remove_dead_code
 from jitfront.ir.passes.dependence import Access, Dependences, accesses
 from jitfront.ir.passes.rebuild import Rebuilder
 from jitfront.ir.ranges import Affine
-from jitfront.ir.structure import FAILURES, SCALAR_OPS, body, is_check, statements
+from jitfront.ir.structure import FAILURES, SCALAR_OPS, body, is_check, statements, usual_statements
 from jitfront.ir.types import F64, I64, MAX_SIZE, ArrayType, ScalarType
 
 _LEAST_WORK, _WORTH_SAVING = 1 << 17, 1 << 21
@@ -33,7 +33,11 @@ Box = list[Affine | None]
 
 
 def spread_loops(graph: Graph) -> Graph:
-    candidates = [op for op in statements(graph.body) if op.name == "for" and not op.results and _may_pay(op)]
+    candidates = [
+        op
+        for op in statements(graph.body)
+        if op.name == "for" and not op.results and not op.attributes and _may_pay(op)
+    ]
     if not candidates:
         return graph
     dependences = Dependences(graph)
@@ -59,16 +63,9 @@ def _may_pay(loop: Op) -> bool:
     return loop.operands[0].high > 1 and most_work(loop) >= _LEAST_WORK
 
 
-def _usual_statements(region: Region) -> Iterator[Op]:
-    for op in region.ops:
-        yield op
-        if op.region is not None and op.name not in KERNELS and not is_check(op):
-            yield from _usual_statements(op.region)
-
-
 def _needs_only_arrays(loop: Op, dependences: Dependences) -> bool:
     """Only the turn that made a buffer may count references to it, and no turn may jump out."""
-    usual = list(_usual_statements(body(loop)))
+    usual = list(usual_statements(body(loop)))
     regions = {body(loop), *(op.region for op in usual)}
     private, buffers = dependences.made_in(body(loop).ops), dependences.memory.buffers
     for op in usual:

@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 from oracle import agree
 
-from jitfront.ir.passes import blocking, blocking_plan, operands, spreading
+from jitfront.ir.passes import blocking, blocking_plan, flattening, operands, spreading
 
 SEEDS = range(int(os.environ.get("SEED", 0)), int(os.environ.get("SEED", 0)) + int(os.environ.get("NESTS", 24)))
 LOW = {
     blocking_plan: {"_OUTGROWS_CACHE": 64, "_WORTH_A_LOOK": 1, "_WORTH_THREADS": 1, "_LEAST_SUMMED_ROWS": 1},
     blocking: {"_CACHE": 1000, "_LEAST_BLOCK": 300, "_ROW_PIECE": 4, "_COLUMN_PIECE": 3, "_GROUP_ROWS": 8},
     spreading: {"_LEAST_WORK": 1, "_WORTH_SAVING": 1, "_SLABS": 3, "_SMALL_SLAB": 1},
+    flattening: {"_LEAST_WORK": 1},
     operands: {"_LEAST_ELEMENTS": 1},
 }
 
