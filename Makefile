@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench fuzz test-all
+.PHONY: demo test lint bench compare fuzz test-all
 .PRECIOUS: $(VENV)/has-%
 
 demo: $(VENV)/has-package
@@ -19,6 +19,9 @@ lint: $(VENV)/has-lint
 
 bench: $(VENV)/has-bench
 	$(BIN)/python benchmarks/core.py
+
+compare: $(VENV)/has-compare
+	$(BIN)/python benchmarks/compare.py $(NPBENCH)
 
 fuzz: $(VENV)/has-test
 	PROGRAMS=$(or $(PROGRAMS),20000) $(BIN)/python -m pytest -n auto -q tests/generated

@@ -48,14 +48,3 @@ def measure() -> dict[str, float]:
                 run()
                 best[name] = max(best[name], arrays * a.nbytes / (time.perf_counter() - start) / 1e9)
     return best
-
-
-def report() -> str:
-    speeds = measure()
-    available = max(speeds.pop("copying"), speeds.pop("reading"))
-    rows = (f"| {name} | {speed:.1f} GB/s | {speed / available:.0%} |" for name, speed in speeds.items())
-    return "\n".join([f"| kernel | speed | of {available:.1f} GB/s |", "| --- | --- | --- |", *rows])
-
-
-if __name__ == "__main__":
-    print(report())
