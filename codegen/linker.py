@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import importlib
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -46,7 +45,10 @@ def link(
                 disk_cache.store(name, entry)
     listed, _, code = entry.partition(b"\n")
     with timed(seconds, "run-time support"):
-        addresses = {symbol: address_of(symbol, cache) for symbol in listed.decode().split()}
+        symbols = listed.decode().split()
+        if missing := [symbol for symbol in symbols if symbol not in _addresses and translate.is_stateless(symbol)]:
+            _load_routines(sorted(missing), cache)  # together, since each module costs LLVM some milliseconds
+        addresses = {symbol: address_of(symbol, cache) for symbol in symbols}
     with timed(seconds, "link"):
         return backend.load(code, addresses, exports)
 
@@ -58,15 +60,16 @@ def address_of(symbol: str, cache: bool) -> int:
             _addresses.setdefault(symbol, process.provide(name, lambda needed: address_of(needed, cache)))
         elif symbol.startswith(process.LOOP):
             _addresses.setdefault(symbol, process.loop_address(symbol))
+        elif translate.is_stateless(symbol):
+            _load_routines([symbol], cache)
         else:
-            _load_unit(symbol.split(".")[1], cache)
+            _load_routines(translate.exports(translate.unit_of(symbol)), cache)
     return _addresses[symbol]
 
 
-def _load_unit(name: str, cache: bool) -> None:
-    unit = importlib.import_module(f"jitfront.codegen.runtime.{name}")
-    exports = translate.exports(unit)
-    library = process.forever(link(name, lambda: translate.translate(unit), Effort.NONE, exports, cache, {}))
+def _load_routines(exports: Sequence[str], cache: bool) -> None:
+    write = functools.partial(translate.translate_routines, exports)
+    library = process.forever(link(" ".join(exports), write, Effort.NONE, exports, cache, {}))
     for symbol in exports:
         _addresses.setdefault(symbol, library[symbol])  # a finaliser or signal handler may have got here first
 

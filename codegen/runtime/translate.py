@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import ast
 import functools
+import importlib
+import re
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
 from jitfront.codegen.emit import Function, Module, Val, integer
+from jitfront.codegen.process import LOOP
 from jitfront.codegen.runtime.machine import INLINED, Intrinsic, Static
 
 PROVIDED = "jf.provided."
@@ -38,22 +42,67 @@ def exports(unit: ModuleType) -> list[str]:
     return [symbol(function) for function in functions if not function.__name__.startswith("_")]
 
 
+def unit_of(name: str) -> ModuleType:
+    """The module that a routine's symbol belongs to."""
+    return importlib.import_module(f"{__package__}.{name.split('.')[1]}")
+
+
+def has_state(unit: ModuleType) -> bool:
+    """Whether it has memory of its own, so that a process must have just one copy of its code."""
+    return any(isinstance(value, Static) for value in vars(unit).values())
+
+
 @functools.cache
-def _definitions(unit: ModuleType) -> dict[str, ast.FunctionDef]:
+def _sources(unit: ModuleType) -> dict[str, str]:
+    """Each function's text, on its own lines. Parsing only what is needed saves a fifth of the run-time's cost."""
     source = Path(str(unit.__file__)).read_text(encoding="utf-8")
-    return {node.name: node for node in ast.parse(source).body if isinstance(node, ast.FunctionDef)}
+    found = re.finditer(r"^def (\w+).*\n(?:(?:[ )].*)?\n)*", source, re.MULTILINE)
+    return {match[1]: "\n" * source.count("\n", 0, match.start()) + match[0] for match in found}
+
+
+def _definition(routine: FunctionType) -> ast.FunctionDef:
+    (definition,) = ast.parse(_sources(sys.modules[routine.__module__])[routine.__name__]).body
+    assert isinstance(definition, ast.FunctionDef)
+    return definition
+
+
+_inlined_definition = functools.cache(_definition)
+
+
+def _define(module: Module, routine: FunctionType, private: bool, indirect: bool) -> None:
+    function, definition = Function(module, "i64"), _definition(routine)
+    arguments = [function.parameter("i64") for _ in definition.args.args]
+    translator = _Translator(function, sys.modules[routine.__module__], indirect)
+    function.do(f"ret {translator.routine(definition, arguments)}")
+    module.define(function, symbol(routine), private)
 
 
 def translate(unit: ModuleType, indirect: bool = False) -> Module:
     """If `indirect`, the symbol of what is `provided` is a word that holds its address, which no linker knows."""
     module = Module()
-    for name, definition in _definitions(unit).items():
+    for name in _sources(unit):
         routine = getattr(unit, name)
         if not (name.startswith("_") and routine in INLINED):
-            function = Function(module, "i64")
-            arguments = [function.parameter("i64") for _ in definition.args.args]
-            function.do(f"ret {_Translator(function, unit, indirect).routine(definition, arguments)}")
-            module.define(function, symbol(routine), private=name.startswith("_"))
+            _define(module, routine, name.startswith("_"), indirect)
+    return module
+
+
+def is_stateless(name: str) -> bool:
+    """Whether the symbol is that of a routine which any module may have a copy of."""
+    return name.startswith("jf.") and not name.startswith((PROVIDED, LOOP)) and not has_state(unit_of(name))
+
+
+def _is_private(name: str) -> bool:
+    return name.startswith("jf.") and not name.startswith(LOOP) and name.rpartition(".")[2].startswith("_")
+
+
+def translate_routines(names: Sequence[str]) -> Module:
+    """Routines by their symbols, with private copies of the stateless and private ones that they need."""
+    module, pending = Module(), names
+    while pending:
+        for name in pending:
+            _define(module, getattr(unit_of(name), name.rpartition(".")[2]), name not in names, False)
+        pending = [name for name in module.symbols() if is_stateless(name) or _is_private(name)]
     return module
 
 
@@ -253,6 +302,7 @@ class _Translator:
                     return self.function.load("i64", Val("ptr", f"@{name}"))
             case FunctionType() if found.__module__ == self.unit.__name__:
                 name = symbol(found)
+                module.declare(name, f"declare i64 @{name}()")
             case _:
                 raise self.refuse(node)
         return Val("i64", f"ptrtoint (ptr @{name} to i64)")
@@ -284,7 +334,7 @@ class _Translator:
             raise self.refuse(callee)
         if found in INLINED:
             home = sys.modules[found.__module__]
-            return _Translator(function, home, self.indirect).routine(_definitions(home)[found.__name__], arguments)
+            return _Translator(function, home, self.indirect).routine(_inlined_definition(found), arguments)
         return function.call("i64", symbol(found), *arguments)
 
     def intrinsic(self, name: str, first: Val, *rest: Val) -> Val:
