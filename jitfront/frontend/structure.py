@@ -5,10 +5,23 @@ The method is Norman Ramsey's, from "Beyond Relooper" (ICFP 2022), with the code
 
 from __future__ import annotations
 
+import enum
+import operator
 from collections import defaultdict
 
-from jitfront.frontend.flow import Flow, Next, Register, Unreadable, successors
+from jitfront.frontend import protocol
+from jitfront.frontend.flow import Flow, Immediate, Next, Register, Unreadable, successors
 from jitfront.frontend.liveness import live_registers
+
+_IN_PLACE = [function for name, function in vars(operator).items() if name.startswith("__i") and callable(function)]
+
+
+class Assignment(enum.Enum):
+    """How a loop changes a register."""
+
+    NEW = enum.auto()
+    IN_PLACE = enum.auto()  # only as by `+=`, which leaves an array the same object
+    CELL = enum.auto()  # only the content of the cell that it holds
 
 
 class Structure:
@@ -42,10 +55,20 @@ class Structure:
             if block in self.labelled:
                 self._place(block)
 
-    def assigned_in(self, head: int) -> set[Register | None]:
-        blocks = [self._blocks[block] for block in self.loops[head]]
-        targets = {block.terminator.target for block in blocks if isinstance(block.terminator, Next)}
-        return {instruction.target for block in blocks for instruction in block.instructions} | targets
+    def assigned_in(self, head: int) -> dict[Register, Assignment]:
+        blocks = [self._blocks[block] for block in sorted(self.loops[head])]
+        found = {block.terminator.target: Assignment.NEW for block in blocks if isinstance(block.terminator, Next)}
+        for instruction in (instruction for block in blocks for instruction in block.instructions):
+            match instruction.opcode, instruction.operands:
+                case "call", (Immediate(protocol.store_cell), str(cell), _):
+                    found.setdefault(cell, Assignment.CELL)
+                case "call", (Immediate(function), _, _) if function in _IN_PLACE and instruction.target:
+                    found.setdefault(instruction.target, Assignment.IN_PLACE)
+                case "move", (str(source),) if found.get(source) is Assignment.IN_PLACE and instruction.target:
+                    found.setdefault(instruction.target, Assignment.IN_PLACE)
+                case _ if instruction.target:
+                    found[instruction.target] = Assignment.NEW
+        return found
 
     def _targets(self, block: int) -> tuple[int, ...]:
         handler = self._blocks[block].handler

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import reduce
+from types import MappingProxyType
 from typing import NoReturn
 
+from jitfront.frontend.structure import Assignment
 from jitfront.ir.builder import FALSE, TRUE
 from jitfront.ir.graph import Region, Value, next_serial
 from jitfront.specialise.context import Context, Edge, Label, State
-from jitfront.specialise.forms import as_tree, from_tree, join, pack
+from jitfront.specialise.forms import Place, as_tree, from_tree, join, pack
 from jitfront.specialise.signals import Diverged, Unsupported
-from jitfront.specialise.slots import erased, filled, hidden, slot_types
+from jitfront.specialise.slots import Hole, erased, filled, hidden, slot_types
 from jitfront.specialise.values import (
     UNBOUND,
     Abstract,
+    Array,
     Built,
     Choice,
     Site,
@@ -28,6 +31,8 @@ RESULT = "$result"
 """The register in which a branch hands over its value."""
 
 _MAX_LOOP_TRIES = 16
+
+Assigned = Mapping[str, Assignment]
 
 
 def jump(ctx: Context, label: Label, result: Abstract | None = None) -> NoReturn:
@@ -136,7 +141,7 @@ def loop(
     site: Site,
     body: Callable[[Label, Value | None], object],
     count: Value | None = None,
-    assigned: Sequence[str] = (),
+    assigned: Assigned = MappingProxyType({}),
     ignored: str | None = None,
 ) -> None:
     """Repeat `body`, which must diverge, on each jump to the label: `count` times and then go on, or without end.
@@ -148,7 +153,7 @@ def loop(
     location = b.location
     names = sorted(start.registers)
     initial = _as_tree(ctx, start, names)
-    form = _first_guess(ctx, site, initial, names, assigned)
+    form: Abstract = (guess := _first_guess(ctx, site, initial, names, assigned))
     effects = start
     for _ in range(_MAX_LOOP_TRIES):
         mark = ctx.mark()
@@ -160,13 +165,18 @@ def loop(
             label.region.arguments += carried
             if ctx.short_loops[-1:] == (site,):
                 ctx.origins.update(dict.fromkeys(label.region.arguments, site))
-            ctx.state = _from_tree(filled(b, form, iter(carried)), names, effects)
+            ctx.state = _from_tree(head := filled(b, form, iter(carried)), names, effects)
             with suppress(Diverged):
                 body(label, index)
         ctx.position = position
         edges = _take_edges(ctx, label, mark.edges)
         reset = {ignored: start.registers[ignored]} if ignored else {}
         trees = [_as_tree(ctx, edge.state._replace(registers=edge.state.registers | reset), names) for edge in edges]
+        if form is guess and (kept := _kept_arrays(names, initial, head, trees)):
+            ctx.decisions.kept_arrays.update((site, name) for name in kept)
+            form = guess = _first_guess(ctx, site, initial, names, assigned)
+            ctx.rewind(mark)
+            continue
         wider = reduce(lambda x, y: join(ctx, x, y), (_outside(ctx, tree, serial) for tree in trees), form)
         later = _merge_effects([effects, *(edge.state for edge in edges)])
         if wider == form and (later.changed, later.checkpoint) == (effects.changed, effects.checkpoint):
@@ -191,14 +201,39 @@ def loop(
     ctx.state = _from_tree(filled(b, form, iter(results)), names, effects)
 
 
-def _first_guess(ctx: Context, site: Site, initial: Built, names: list[str], assigned: Sequence[str]) -> Abstract:
-    """Numbers that the loop assigns nearly always change, so expecting that saves a try."""
-    items = list(initial.items)
+def _first_guess(ctx: Context, site: Site, initial: Built, names: list[str], assigned: Assigned) -> Built:
+    """Numbers and arrays that the loop assigns nearly always change, so expecting that saves a try."""
+    items, cells = list(initial.items), set()
     for place, name in enumerate(names, len(items) - len(names)):
-        if name in assigned and as_scalar(items[place]):
-            earlier = ctx.decisions.loop_forms.get((site, name))
-            items[place] = join(ctx, erased(items[place]), earlier or erased(items[place]))
-    return make_tuple(items)
+        item, how = items[place], assigned.get(name)
+        if how is Assignment.CELL and isinstance(item, Built):
+            cells.add(item.maker)
+        elif how and as_scalar(item):
+            items[place] = join(ctx, erased(item), ctx.decisions.loop_forms.get((site, name)) or erased(item))
+        elif how is Assignment.NEW and isinstance(item, Array) and (site, name) not in ctx.decisions.kept_arrays:
+            items[place] = Array(Hole(item.type), item.shape)
+    return make_tuple([_with_open_cells(item, cells) for item in items] if cells else items)
+
+
+def _with_open_cells(tree: Abstract, cells: Container[object]) -> Abstract:
+    if not isinstance(tree, Built):
+        return tree
+    if isinstance(tree.maker, Place) and tree.maker in cells and tree.items:
+        (content,) = tree.items
+        return erased(tree) if isinstance(content, Built) and all(map(as_scalar, content.items)) else tree
+    return Built(tree.maker, tuple(_with_open_cells(item, cells) for item in tree.items), tree.origin)
+
+
+def _kept_arrays(names: list[str], initial: Built, head: Abstract, trees: Sequence[Built]) -> list[str]:
+    """Those that a guess has made unknown, and that come round as they were."""
+    assert isinstance(head, Built)
+    return [
+        name
+        for place, name in enumerate(names, len(initial.items) - len(names))
+        if isinstance(item := head.items[place], Array)
+        and item != initial.items[place]
+        and all(tree.items[place] == item for tree in trees)
+    ]
 
 
 def _take_edges(ctx: Context, label: Label, first: int) -> list[Edge]:

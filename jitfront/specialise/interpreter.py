@@ -12,7 +12,7 @@ from jitfront.errors import CompileError
 from jitfront.frontend import protocol
 from jitfront.frontend.flow import Branch, Flow, Immediate, Instruction, Jump, Next, Operand, Raise, Return, Unreadable
 from jitfront.frontend.read import read_flow
-from jitfront.frontend.structure import Structure
+from jitfront.frontend.structure import Assignment, Structure
 from jitfront.ir.builder import known
 from jitfront.ir.graph import Location
 from jitfront.specialise import binding, containers, handling, lingering, loops, outlining, outside
@@ -165,10 +165,11 @@ class Interpreter:
     def _loop(self, head: int) -> int:
         ctx, end = self.ctx, self.blocks[head].terminator
         self.move_to(head, 0)
-        assigned = [name for name in self.structure.assigned_in(head) if name]
+        assigned = self.structure.assigned_in(head)
         may_linger = self.activation.resumable and not ctx.policy.fullgraph
         live = self.structure.live[head][0]
-        carried = [name for name in assigned if name in live or (may_linger and lingering.is_variable(name))]
+        bound = (name for name, how in assigned.items() if how is not Assignment.CELL)
+        carried = [name for name in bound if name in live or (may_linger and lingering.is_variable(name))]
         ctx.state = ctx.state._replace(registers=dict.fromkeys(carried, UNBOUND) | ctx.state.registers)
         if isinstance(end, Next):
             loops.for_loop(self, head, end, assigned, self._generator)

@@ -37,6 +37,8 @@ class Decisions:
     """What the guards were made from, in words, for saying later what changed."""
     loop_forms: dict[tuple[Site, str], Abstract] = field(default_factory=dict)
     """Numbers known to change type in a loop, so that an outer loop's next try need not find that again."""
+    kept_arrays: set[tuple[Site, str]] = field(default_factory=set)
+    """Variables that a loop assigns, but only with the array that they hold already."""
     proxy: Proxy | None = None
     """How to compile the function, if it has met a tensor."""
 

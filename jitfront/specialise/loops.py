@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -12,7 +12,7 @@ from jitfront.ir.builder import as_value, known
 from jitfront.ir.graph import Value
 from jitfront.specialise import containers, iteration, values
 from jitfront.specialise.context import Activation, Label
-from jitfront.specialise.control import block, jump, loop
+from jitfront.specialise.control import Assigned, block, jump, loop
 from jitfront.specialise.expecting import MISSING, is_same
 from jitfront.specialise.fallback import call_python, settle, watch_for_interrupt
 from jitfront.specialise.handling import PARKED
@@ -29,7 +29,7 @@ MAX_UNROLLED = 32
 Generator = Callable[..., Callable[[Callable[[Abstract], None]], object]]
 
 
-def for_loop(interpreter: Interpreter, head: int, end: Next, assigned: Sequence[str], generator: Generator) -> None:
+def for_loop(interpreter: Interpreter, head: int, end: Next, assigned: Assigned, generator: Generator) -> None:
     """Emit the loop, and go on where its iterator has run out."""
     ctx, this = interpreter.ctx, ForLoop(interpreter, head, end, assigned)
     source = interpreter.operand(end.iterator)
@@ -62,7 +62,7 @@ def _without_python(activation: Activation) -> Iterator[None]:
 
 
 class ForLoop:
-    def __init__(self, interpreter: Interpreter, head: int, end: Next, assigned: Sequence[str]) -> None:
+    def __init__(self, interpreter: Interpreter, head: int, end: Next, assigned: Assigned) -> None:
         self.interpreter, self.ctx = interpreter, interpreter.ctx
         self.head, self.end, self.assigned = head, end, assigned
         self.site = self.ctx.site
