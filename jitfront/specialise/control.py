@@ -12,7 +12,7 @@ from jitfront.frontend.structure import Assignment
 from jitfront.ir.builder import FALSE, TRUE
 from jitfront.ir.graph import Region, Value, next_serial
 from jitfront.specialise.context import Context, Edge, Label, State
-from jitfront.specialise.forms import Place, as_tree, from_tree, join, pack
+from jitfront.specialise.forms import Place, as_tree, from_tree, join, loosen_grown_lists, pack
 from jitfront.specialise.signals import Diverged, Unsupported
 from jitfront.specialise.slots import Hole, erased, filled, hidden, slot_types
 from jitfront.specialise.values import (
@@ -172,6 +172,8 @@ def loop(
         edges = _take_edges(ctx, label, mark.edges)
         reset = {ignored: start.registers[ignored]} if ignored else {}
         trees = [_as_tree(ctx, edge.state._replace(registers=edge.state.registers | reset), names) for edge in edges]
+        for tree in trees:
+            loosen_grown_lists(ctx, form, tree)
         if form is guess and (kept := _kept_arrays(names, initial, head, trees)):
             ctx.decisions.kept_arrays.update((site, name) for name in kept)
             form = guess = _first_guess(ctx, site, initial, names, assigned)

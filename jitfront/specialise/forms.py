@@ -32,6 +32,7 @@ from jitfront.specialise.values import (
     Site,
     as_scalar,
     build_instance,
+    made_by,
     make_tuple,
     parts,
     substitute,
@@ -178,9 +179,35 @@ def loosen(ctx: Context, ref: Ref, items: Sequence[Abstract]) -> None:
         return
     ctx.decisions.list_loops.setdefault(ref.site, set()).update(ctx.short_loops[-1:])
     ctx.decisions.list_items.setdefault(ref.site, None)
-    simple = [erased(item) for item in items if isinstance(item, Scalar | Array) or as_scalar(item)]
+    simple = [erased(item) for item in items if _is_simple(item)]
     if simple and ctx.decisions.list_items[ref.site] is None:  # a head start, which saves an attempt
         ctx.decisions.list_items[ref.site] = reduce(lambda x, y: join(ctx, x, y), simple)
+
+
+def _is_simple(item: Abstract) -> bool:
+    if made_by(item, protocol.build_tuple):
+        return all(map(_is_simple, item.items))
+    return isinstance(item, Array) or as_scalar(item) is not None
+
+
+def _lists_in(tree: Abstract) -> dict[Ref, tuple[Abstract, ...]]:
+    found = {}
+    for part in parts(tree):
+        match part:
+            case Built(Place(ref=ref), (Built(items=items),)) if ref.cls is list:
+                found[ref] = items
+    return found
+
+
+def loosen_grown_lists(ctx: Context, before: Abstract, after: Abstract) -> None:
+    """`join` would find the lists whose lengths differ between two trees too, but with a restart for each."""
+    old, new = _lists_in(before), _lists_in(after)
+    grown = [ref for ref in old if ref in new and len(old[ref]) != len(new[ref])]
+    for ref in grown:
+        loosen(ctx, ref, old[ref])
+        loosen(ctx, ref, new[ref])
+    if grown:
+        restart_for(ctx, *(ref.site for ref in grown))
 
 
 def restart_for(ctx: Context, *sites: Site) -> NoReturn:

@@ -33,6 +33,14 @@ def counts_in_a_cell(a):
     return a + count
 
 
+def fills_lists(a):
+    arrays, pairs = [], []
+    for i in range(100):
+        arrays.append(a * i)
+        pairs.append((i, a[0]))
+    return arrays[7], pairs[9]
+
+
 def bumped(a):
     a += 1
     return a
@@ -46,7 +54,8 @@ def keeps_its_array(a):
 
 
 @pytest.mark.parametrize(
-    ("function", "tries"), [(renews, 1), (updates_in_place, 1), (counts_in_a_cell, 1), (keeps_its_array, 2)]
+    ("function", "tries"),
+    [(renews, 1), (updates_in_place, 1), (counts_in_a_cell, 1), (keeps_its_array, 2), (fills_lists, 2)],
 )
 def test_how_often_a_loop_is_specialised(function, tries, mode, monkeypatch):
     turns, run_body = [], loops.ForLoop._run_body
