@@ -3,10 +3,21 @@
 from __future__ import annotations
 
 import gc
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 _RARELY = 500_009  # new objects between collections; odd enough to be told from a threshold of the user's
+
+_usual = gc.get_threshold()[0]
+
+
+def _restore() -> None:
+    if gc.get_threshold()[0] == _RARELY:
+        gc.set_threshold(_usual)
+
+
+os.register_at_fork(after_in_child=_restore)  # the thread that was compiling does not come along
 
 
 @contextmanager
@@ -15,13 +26,13 @@ def collecting_rarely() -> Iterator[None]:
 
     The collector stays on, so other threads' garbage is still bounded, and a setting that they change is kept.
     """
-    usual = gc.get_threshold()[0]
-    if not 0 < usual < _RARELY:
+    global _usual
+    if not 0 < (threshold := gc.get_threshold()[0]) < _RARELY:
         yield
         return
-    gc.set_threshold(_RARELY)
+    _usual = threshold
     try:
+        gc.set_threshold(_RARELY)
         yield
     finally:
-        if gc.get_threshold()[0] == _RARELY:
-            gc.set_threshold(usual)
+        _restore()

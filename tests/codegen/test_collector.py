@@ -1,4 +1,5 @@
 import gc
+import os
 
 import pytest
 
@@ -32,3 +33,11 @@ def test_collection_that_is_off_stays_off():
     gc.set_threshold(0)
     with collecting_rarely():
         assert gc.get_threshold()[0] == 0
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_of_a_process_that_is_compiling_collects_as_usual():
+    with collecting_rarely():
+        if not (child := os.fork()):
+            os._exit(gc.get_threshold()[0])
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 123
