@@ -154,8 +154,10 @@ def test_long_rows_are_ordered_by_keys(mode):
         assert_same(jitted(given), np.argsort(given, 0, stable=True))
 
 
-def test_integers_that_must_tie_keep_numpys_order():
-    agree_natively(lambda a: a.argsort().argsort(), (S(3000, dtype=int),))
+def test_ties_keep_numpys_order():
+    a = S(3000)
+    one_tie = np.where(a == a[7], a[2000], a)
+    agree_natively(lambda a: a.argsort().argsort(), (a,), (one_tie,), (a.round(),), (np.sort(a),))
 
 
 def test_histograms_of_several_batches():
