@@ -22,7 +22,7 @@ _OPERATIONS = frozenset(
     """
     cast select complex bounded broadcast stretch alloc map fill reduce view reshape part sized dim stride writeable
     load store gufunc list_new list_length list_get list_set list_append list_truncate same box block if loop for call
-    stack_is_low break continue yield return give raise
+    apart stack_is_low break continue yield return give raise
     """.split()
 ).union(ELEMENTWISE)
 

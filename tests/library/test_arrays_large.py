@@ -55,3 +55,29 @@ def test_extremes_of_long_runs():
 
 def test_many_unsigned_members():
     agree_natively(lambda a: np.isin(a, a[:30] + 3), (sample(200, dtype="u1") * 3,))
+
+
+def test_scattering_copies_only_what_overlaps(mode):
+    def scatter(target, places, values):
+        np.add.at(target, places, values)
+        target[places] = values
+
+    jitted = jit(scatter, mode=mode, fullgraph=True)
+    for start in (0, 99, 100):
+        got, want = (np.arange(200)[::-1] % 100 for _ in range(2))
+        for function, whole in ((jitted, got), (scatter, want)):
+            function(whole[:100], np.arange(100)[::-1].copy(), whole[start : start + 100])
+        np.testing.assert_array_equal(got, want)
+    assert " apart " in explain(jitted, got[:100], got[100:] % 100, want[:100]).ir
+
+
+def test_first_true_and_false_of_rows():
+    agree_at_any_size(lambda a: ((a > 2).argmax(1), (a < 2).argmin(1), (a < 9).argmin(0)), (sample(30, 40),))
+
+
+def test_tall_stacks_of_matrices():
+    def function(a):
+        return np.linalg.det(a), np.linalg.inv(a), np.linalg.solve(a, a[0, 0]), np.linalg.solve(a[0], a)
+
+    a = sample(20, 3, 3)
+    agree_natively(function, (a,), (a * (np.arange(20) != 7)[:, None, None],))

@@ -17,6 +17,7 @@ from jitfront.library.arrays.gathering import Gathering, Selection, from_start
 from jitfront.library.arrays.operands import Numeric, element, shape_of, type_of
 from jitfront.library.primitives import nested_loops
 from jitfront.specialise.context import Context
+from jitfront.specialise.control import either
 from jitfront.specialise.iteration import range_length
 from jitfront.specialise.leaving import check, fail_with, leave_unless
 from jitfront.specialise.registry import intrinsic
@@ -35,6 +36,7 @@ from jitfront.specialise.values import (
 )
 
 ELLIPSIS, WHOLE = Const(...), Built(slice, (NONE, NONE, NONE))
+_CHEAP_COPY = 64  # elements
 
 Entry = Const | Built | Scalar | Array
 """None, a slice, an integer, an array of integers, or a mask."""
@@ -305,7 +307,15 @@ def apart_from(ctx: Context, array: Array, target: Array) -> Array:
     fresh = [x.made_by("alloc", "map") is not None for x in (a, b)]
     if a is not b and any(fresh) and all(new or x in ctx.entry.values for new, x in zip(fresh, (a, b))):
         return array
-    return ctx.array(ctx.b.map(array.shape, lambda at: ctx.b.load(array.value, at)))
+
+    def copied() -> Array:
+        return ctx.array(ctx.b.map(array.shape, lambda at: ctx.b.load(array.value, at)))
+
+    if any(fresh) or ctx.differentiating or ctx.b.count(array.shape).high <= _CHEAP_COPY:
+        return copied()
+    result = either(ctx, ctx.b.pure("apart", [target.value, array.value], BOOL, written=1), lambda: array, copied)
+    assert isinstance(result, Array)
+    return result
 
 
 def _scatter(ctx: Context, array: Array, selection: Selection, value: Abstract) -> None:

@@ -79,12 +79,13 @@ def _place_of(ufunc: Any, a: Any, axis: Any, keepdims: Any) -> Any:
         def element(k: Any) -> Any:
             return at(a, index[:axis] + k + index[axis + 1 if keepdims else axis :])
 
-        best = reduce_over(ufunc, (size,), element)
+        best = ufunc is np.maximum if a.dtype == np.bool_ else reduce_over(ufunc, (size,), element)
 
         def if_found(k: Any) -> Any:  # in 32 bits, whose minimum is one instruction
             return pick((element(k) == best) | (element(k) != element(k)), cast(k[0], np.int32), cast(size, np.int32))
 
-        return cast(reduce_over(np.minimum, (size,), if_found), np.intp)
+        first = cast(reduce_over(np.minimum, (size,), if_found), np.intp)
+        return pick(first == size, np.intp(0), first) if a.dtype == np.bool_ else first
 
     shape = replaced(a.shape, axis, 1) if keepdims else without(a.shape, axis)
     if is_computed(a) or axis < a.ndim - 1 or not surely(a.flags.c_contiguous) or size * a.itemsize < _LONG_ROW_BYTES:

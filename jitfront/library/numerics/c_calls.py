@@ -55,6 +55,12 @@ def number_result(ctx: Context, found: Value, cls: type) -> Scalar:
 
 
 @intrinsic
+def may_raise(ctx: Context) -> Abstract:
+    """Whether a call that may raise can be made here."""
+    return Const(not under_handler(ctx))
+
+
+@intrinsic
 def call_in_place(ctx: Context, function: Const, array: Array, *arguments: Abstract) -> Abstract:
     """A call that cannot fail, and changes the elements of its first argument."""
     emit_call(ctx, function.value, (array, *arguments), may_raise=False)

@@ -7,9 +7,16 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError, _linalg, _umath_linalg
 
-from jitfront.library.numerics.c_calls import call_for_array, call_ufunc
+from jitfront.library.numerics.c_calls import call_for_array, call_ufunc, may_raise
 from jitfront.library.numerics.products import conjugated
-from jitfront.library.numerics.shapes import NUMPY_VERSION, broadcast_sizes, scalar_if_0d, stacked
+from jitfront.library.numerics.shapes import (
+    NUMPY_VERSION,
+    broadcast_sizes,
+    known_at_most,
+    product,
+    scalar_if_0d,
+    stacked,
+)
 from jitfront.library.primitives import (
     at,
     constant,
@@ -24,6 +31,7 @@ from jitfront.library.primitives import (
 from jitfront.specialise.registry import overload
 
 _LOOPS = "numpy.linalg._umath_linalg:"
+_FEW = 16  # matrices in a stack
 _SCALE_STEPS = 1024
 _SINGULAR = "Singular matrix"
 _NO_EIGENVALUES = "Eigenvalues did not converge"
@@ -59,7 +67,10 @@ def _each_matrix(loop: str, failure: Any, core: Any, dtype: Any, *inputs: Any) -
         if run_gufunc(_LOOPS + loop, *[a[index + (...,)] for a in (result,) + inputs]) and failure:
             raise LinAlgError(failure)
 
-    each_index(stack, run)
+    if stack and not known_at_most(product(stack), _FEW) and not under_gradient() and may_raise():
+        call_ufunc(getattr(_umath_linalg, loop), failure, *inputs, result)  # which sets up its work space only once
+    else:
+        each_index(stack, run)
     return result
 
 
