@@ -24,10 +24,18 @@ def order_of(a: Any, axis: int, kind: Any) -> Any:
     count, stable = a.shape[axis], kind in ("stable", "mergesort")
     # Among many float32, some are nearly always equal.
     suitable = a.dtype.kind in "iuf" and a.itemsize > 2 and (stable or a.dtype != np.float32) and not under_gradient()
-    if suitable and count >= _SHORTEST_ROW and a.size >= _FEWEST:
+    if (
+        suitable
+        and count >= _SHORTEST_ROW
+        and a.size >= _FEWEST
+        and (stable or _seems_distinct(a, axis))
+        and _is_shuffled(a, axis)
+    ):
         low, high, bits = np.float64(a.min()), np.float64(a.max()), cast(np.log2(count), np.intp) + 1
         scale = np.exp2(62.0 - bits) / (high - low)
-        if np.isfinite(scale) & (scale > 0) & _is_shuffled(a, axis) & (stable or _seems_distinct(a, axis, high - low)):
+        # Integers from a narrow range will tie, unless they are a permutation.
+        roomy = stable or a.dtype.kind == "f" or (high - low + 1 == count) | (high - low > np.float64(count) * a.size)
+        if np.isfinite(scale) & (scale > 0) & roomy:
             keys = tabulate(a.shape, lambda i: (cast((np.float64(at(a, i)) - low) * scale, np.intp) << bits) | i[axis])
             call_in_place(np.ndarray.sort, keys, axis)
             exact = stable and a.dtype.kind != "f" and bool((scale > 2) & (max(-low, high) < 2.0**50))
@@ -42,15 +50,15 @@ def _is_shuffled(a: Any, axis: int) -> Any:
     return np.minimum(count, falls.size - count) * _RUN >= falls.size
 
 
-def _seems_distinct(a: Any, axis: int, spread: Any) -> Any:
-    """Going by the range of integers, which may be a permutation, and by a sample of the first row."""
+def _seems_distinct(a: Any, axis: int) -> Any:
+    """Going by a sample of the first row."""
     count, row = a.shape[axis], np.moveaxis(a, axis, -1)[(0,) * (a.ndim - 1)]
     size = min(count, _SAMPLE)
     step = count // max(size, 1)
     equal = reduce_over(
         np.add, (size, size), lambda k: cast(at(row, (k[0] * step,)) == at(row, (k[1] * step,)), np.intp)
     )
-    return (equal == size) & (a.dtype.kind == "f" or (spread + 1 == count) | (spread > np.float64(count) * a.size))
+    return equal == size
 
 
 def _to_indices(keys: Any, values: Any, bits: Any, exact: bool, stable: bool) -> Any:
