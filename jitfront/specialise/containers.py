@@ -131,6 +131,8 @@ def item(ctx: Context, sequence: Abstract, index: Value) -> Abstract:
         return outside.read_any(ctx, fetch(ctx.b, "index", sequence.value, index), sequence, ANY_INDEX, sample)
     items = known_items(ctx, sequence)
     assert items is not None
+    if (place or 0) >= len(items):
+        leave(ctx)  # not reached: the index is for a longer option of a choice
     return items[place] if place is not None else _pick(ctx, sequence, items, index)
 
 

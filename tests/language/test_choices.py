@@ -28,3 +28,11 @@ def test_a_keyword_default_after_a_list_has_grown():
         return scaled(x)
 
     agree(f, ([], 1.5))
+
+
+def test_a_loop_over_a_sequence_that_may_be_empty():
+    def f(table, key):
+        return sum(x for x in table.get(key[0], ())), [x for x in ((1, 2) if key[0] else (3,))]
+
+    table = {np.int64(1): [4, 5]}
+    agree(f, (table, np.array([1])), (table, np.array([0])))
