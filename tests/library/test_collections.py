@@ -10,6 +10,8 @@ import pytest
 from numerics_oracle import agree_natively, raises_alike
 from oracle import agree
 
+from jitfront import explain, jit
+
 EDGES = [(0, 1, 0.5), (1, 2, 0.25), (0, 2, 1.0), (2, 3, 0.5), (1, 3, 0.75)]
 
 
@@ -151,3 +153,18 @@ def test_a_generator_goes_on_after_next():
         return next(items), next(items), list(items)
 
     agree(in_parts, (np.arange(4),), fullgraph=False)
+
+
+def test_popping_a_heap_needs_no_fallback(mode):
+    """Under `fullgraph` an overflow is an error, so only the default shows whether Python could take over."""
+
+    def drain(costs):
+        heap, total = [(cost, place) for place, cost in enumerate(costs)], 0.0
+        heapq.heapify(heap)
+        while heap:
+            total = 0.5 * total + heapq.heappop(heap)[0]
+        return total
+
+    costs = np.array([3.0, 1.0, 2.0, 5.0, 0.5])
+    agree(drain, (costs,), modes=[mode], fullgraph=False)
+    assert not explain(jit(drain, mode=mode), costs).fallbacks

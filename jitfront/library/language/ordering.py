@@ -23,7 +23,7 @@ def _size(heap: Any) -> int:
 
 
 def _parent(place: int) -> int:
-    return (place - 1) >> 1
+    return (max(place, 0) - 1) >> 1  # `max` rules out an overflow, which only Python could go on from
 
 
 def _write_upwards(heap: Any, place: int, items: Any) -> None:
