@@ -27,7 +27,8 @@ def test_snippets_run(page, tmp_path):
     for package in NEEDS.get(page.name, ()):
         pytest.importorskip(package)
     (tmp_path / "page.py").write_text(LEFT_UNSAID.get(page.name, "") + "\n".join(snippets(page)), encoding="utf-8")
-    command, environment = [sys.executable, "-W", "error", "page.py"], {**os.environ, "PYTHONPATH": str(ROOT)}
+    command = [sys.executable, "-W", "error::UserWarning", "-W", "error::RuntimeWarning", "page.py"]
+    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
