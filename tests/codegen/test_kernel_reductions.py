@@ -8,7 +8,8 @@ import pytest
 from kernel_graphs import CONSTANT, KNOWLEDGE, STRIDED, Kernels, along, assert_identical, like, read_only, sample
 from native_graphs import output_of, start_python
 
-from jitfront.codegen.kernels.loops import TILE
+from jitfront.codegen.kernels.reducing import TILE
+from jitfront.codegen.kernels.schedule import JAM, Schedule
 from jitfront.ir.builder import as_value
 from jitfront.ir.ops import REDUCERS
 from jitfront.ir.types import SCALAR_TYPES
@@ -71,6 +72,28 @@ def test_only_tall_wide_column_sums_keep_totals_in_memory():
 
     assert streams((100, 100), 0)
     assert not (streams((100, 100), 1) or streams((4, 100), 0) or streams((100, 4), 0))
+
+
+def test_rows_that_share_a_vector_are_summed_side_by_side(monkeypatch):
+    def totals_side_by_side(rows, shares):
+        def write(b, x, y):
+            def row(i):
+                return b.reduce(
+                    "add", [b.dim(x, 1)], lambda k: b.multiply(b.load(x, i + k), b.load(y, (k if shares else i + k)))
+                )
+
+            return [b.map([b.dim(x, 0)], row)]
+
+        x, y = sample((rows, 300)), sample((300,) if shares else (rows, 300), seed=1)
+        run = Kernels(write, x, y, known=CONSTANT, parallel=False)
+        run.check(x, y)
+        return run.llvm.count("fmul")
+
+    cases = [(301, True), (301, False), (JAM - 1, True)]
+    after = [totals_side_by_side(*case) for case in cases]
+    monkeypatch.setattr(Schedule, "_axis_to_jam", lambda self: None)
+    before = [totals_side_by_side(*case) for case in cases]
+    assert after == [JAM * before[0], *before[1:]]
 
 
 @pytest.mark.parametrize("known", KNOWLEDGE[:2])

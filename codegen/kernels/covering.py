@@ -1,0 +1,114 @@
+"""The loops that cover an axis: vectors, tails, blocks and jammed copies."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+
+from jitfront.codegen.emit import Val
+from jitfront.codegen.kernels.elements import Elements
+from jitfront.codegen.kernels.memory import Memory
+from jitfront.codegen.kernels.nest import Nest, Position, State, Test
+from jitfront.codegen.kernels.schedule import JAM, Schedule
+from jitfront.codegen.kernels.words import TRUE, ZERO
+from jitfront.codegen.remarks import remark
+from jitfront.ir.graph import Value
+from jitfront.ir.records import dataclass
+
+Range = tuple[Val, Val]
+Body = Callable[[State], State]
+Part = Callable[[Val, Val, State], State]
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """A part of an axis that one loop covers, `count` indices at a time."""
+
+    start: Val
+    stop: Val
+    count: int = 1
+    ragged: bool = False  # the last vector may reach past `stop`
+    unit_strides: bool = False
+    may_be_empty: bool = False
+    is_rest: bool = False  # so short that it is added as one block
+    turns: int | None = None  # if it is to be unrolled
+
+
+class Cover:
+    def __init__(
+        self, schedule: Schedule, nest: Nest, elements: Elements, memory: Memory, ranges: Mapping[Value, Range]
+    ) -> None:
+        self.schedule, self.plan, self.nest, self.elements = schedule, schedule.plan, nest, elements
+        self._memory, self._ranges = memory, ranges
+
+    def bounds(self, axis: Value) -> Range:
+        start, stop = self._ranges.get(axis, (ZERO, self.plan.size[axis]))
+        return self.elements.capture(start), self.elements.capture(stop)
+
+    def over(self, axes: Sequence[Value], state: State, body: Body) -> State:
+        """Run `body` at every index of `axes`, one at a time."""
+        if not axes:
+            return body(state)
+        return self.along(axes[0], Stretch(*self.bounds(axes[0])), state, lambda x: self.over(axes[1:], x, body))
+
+    def along(self, axis: Value, stretch: Stretch, state: State, body: Body, unroll: bool = False) -> State:
+        def step(index: Val, carried: State) -> State:
+            words = self.nest.words
+            last_lane = words.subtract(words.subtract(stretch.stop, 1), index) if stretch.ragged else None
+            indices = [words.add(index, copy) for copy in range(copies)] if copies > 1 else []
+            if (self.plan.size[axis].number or 1) % copies:  # the last ones repeat the last index
+                indices[1:] = [words.minimum(x, words.subtract(stretch.stop, 1)) for x in indices[1:]]
+            self.nest.bind(axis, Position(index, stretch.count, last_lane, stretch.unit_strides, tuple(indices)))
+            return body(carried)
+
+        copies = JAM if axis is self.schedule.jammed else 1
+        remark(self.plan.kernel, lanes=stretch.count)
+        start, stop = stretch.start.number, stretch.stop.number
+        if stretch.turns:
+            return self.nest.unrolled(
+                [self.nest.words.add(stretch.start, k) for k in range(stretch.turns)], state, step
+            )
+        if unroll and start is not None and stop is not None:
+            return self.nest.unrolled(range(start, stop, stretch.count), state, step)
+        return self.nest.loop(stretch.start, stretch.stop, stretch.count * copies, state, step, stretch.may_be_empty)
+
+    def stretches(self, axis: Value, start: Val, stop: Val) -> list[Stretch]:
+        if (vectors := self.schedule.vectors.get(axis)) is None:
+            return [Stretch(start, stop)]
+        words, widest = self.nest.words, vectors.widths[0]
+        length = words.subtract(stop, start).number
+        no_tail = length is None and self.plan.divisor[axis] % widest == 0  # chunks and tiles are whole vectors too
+        if vectors.heavy:
+            count = min(widest, length or widest)
+            return [Stretch(start, stop, count, ragged=not no_tail and (length is None or length % count != 0))]
+        unit = self._memory.unit_strides(axis)
+        if no_tail and unit == TRUE:
+            return [Stretch(start, stop, widest)]
+        if unit == TRUE and (rest := self.schedule.last_vector(axis, length)) is not None:
+            middle = words.subtract(stop, rest)
+            stretches = [Stretch(start, middle, widest), Stretch(middle, stop, rest)]
+            return [stretch for stretch in stretches if stretch.start != stretch.stop]
+        stretches = []
+        for count in (width for width in vectors.widths[: 1 if no_tail else None] if width <= self.plan.most[axis]):
+            end = words.select(unit, words.add(start, words.round_down(words.subtract(stop, start), count)), start)
+            stretches.append(Stretch(start, end, count, False, True, may_be_empty=True, is_rest=count < widest))
+            start = end
+        return [*stretches, Stretch(start, stop, may_be_empty=bool(stretches))]
+
+    def sweep(self, axis: Value, start: Val, stop: Val, body: Callable[[int], None]) -> State:
+        """Run `body`, which takes the number of lanes, over a part of the innermost axis."""
+
+        def step(state: State) -> State:
+            body(self.elements.position(axis).count)
+            return state
+
+        for stretch in self.stretches(axis, start, stop):
+            self.along(axis, stretch, [], step)
+        return []
+
+    def blocks(self, stretch: Stretch, size: int, state: State, body: Part, goes_on: Test | None = None) -> State:
+        """Cut a stretch into parts of at most `size` indices, none of them empty."""
+
+        def block(start: Val, carried: State) -> State:
+            return body(start, self.nest.words.minimum(self.nest.words.add(start, size), stretch.stop), carried)
+
+        return self.nest.loop(stretch.start, stretch.stop, size, state, block, stretch.may_be_empty, goes_on)
