@@ -74,19 +74,22 @@ def imported_by(folder):
                 yield from (prefix + alias.name for alias in node.names)
 
 
-@pytest.mark.parametrize(
-    ("folder", "allowed"),
-    [
-        ("ir", "ir"),
-        ("codegen", "ir codegen"),
-        ("jitfront/frontend", "ir frontend"),
-        ("jitfront/specialise", "ir frontend specialise errors helpers mutability signature"),
-    ],
-)
-def test_imports_point_one_way(folder, allowed):
-    names = set(imported_by(folder))
-    assert {name.split(".")[1] for name in names if name.startswith("jitfront.")} <= set(allowed.split())
-    assert folder == "codegen" or not any(name.startswith("llvmlite") for name in names)
+LAYERS = "ir codegen frontend specialise dispatch autograd library explaining saving aot".split()
+WITHOUT_MACHINE_CODE = ("frontend", "specialise")
+
+
+def test_every_folder_is_a_layer():
+    assert {path.parent.name for path in ROOT.glob("jitfront/*/__init__.py")} == set(LAYERS)
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_imports_point_one_way(layer):
+    names = set(imported_by(f"jitfront/{layer}")) - {"jitfront.library"}  # the loader alone, which imports no rule
+    own = {name.split(".")[1] for name in names if name.startswith("jitfront.")}
+    assert layer in own and own.isdisjoint(LAYERS[LAYERS.index(layer) + 1 :])
+    assert layer not in ("ir", "codegen") or own <= set(LAYERS)
+    assert layer not in WITHOUT_MACHINE_CODE or "codegen" not in own
+    assert layer == "codegen" or not any(name.startswith("llvmlite") for name in names)
 
 
 def test_the_table_of_what_compiles_is_current():

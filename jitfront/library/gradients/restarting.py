@@ -10,12 +10,12 @@ from typing import Any
 
 from jitfront.autograd.errors import GradientError
 from jitfront.autograd.journal import Journal, Site
+from jitfront.codegen import samplers
 from jitfront.frontend.resume import caller_at
 from jitfront.ir.builder import FALSE, known, reference
 from jitfront.ir.graph import Op, Region, Value
 from jitfront.ir.structure import body, statements
 from jitfront.ir.types import OBJECT
-from jitfront.library.numerics import draws
 from jitfront.specialise.expecting import Learner
 
 
@@ -27,7 +27,7 @@ def keep_journal(region: Region) -> Value:
     """Have each call to Python go through a new `Journal`."""
     journal = Op("pycall", [reference(Journal)], [OBJECT], {"recipe": ("call", ("value", 0))})
     for op in statements(region):
-        if op.name == "gufunc" and op.attributes["name"].startswith(f"{draws.__name__}:"):
+        if op.name == "gufunc" and op.attributes["name"].startswith(f"{samplers.__name__}:"):
             op.name, op.operands, op.attributes = "invert", [FALSE], {}  # it declines, which leaves the draw to Python
         elif op.name == "pycall" and op.attributes["recipe"][0] == "call":
             site = Site(*(op.location or ("?", 0)), any(_is_caller(known(x)) for x in op.operands))

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator, RandomState
 
+from jitfront.codegen import samplers
 from jitfront.ir.builder import as_value, constant
 from jitfront.ir.graph import Value
 from jitfront.ir.types import F64, I64, U64
@@ -57,7 +58,7 @@ _SCALED: dict[type, dict[str, str]] = {
     },
     RandomState: dict.fromkeys(("random", "random_sample", "uniform"), "uniform"),
 }
-"""The methods that only shift and scale what one of the samplers in `draws` gives."""
+"""The methods that only shift and scale what one of the `samplers` gives."""
 
 _GLOBAL_STATE = np.random.mtrand._rand
 
@@ -138,7 +139,7 @@ def _one_integer(
     ctx: Context, generator: External, ends: list[Scalar], closed: bool, python: bool, by_method: Callable[[], Abstract]
 ) -> Abstract:
     b, sampler = ctx.b, "integer" if isinstance(generator.example, Generator) else "masked_integer"
-    if not all(end.type.is_integer and end.type is not U64 for end in ends) or not draws.is_available(sampler):
+    if not all(end.type.is_integer and end.type is not U64 for end in ends) or not samplers.is_available(sampler):
         return by_method()
     low, high = [as_value(0), *(b.cast(end.value, I64) for end in ends)][-2:]
 
@@ -152,7 +153,7 @@ def _one_integer(
 def _one_real(
     ctx: Context, sampler: str, generator: External, given: dict[str, Value], by_method: Callable[[], Abstract]
 ) -> Abstract:
-    if not draws.is_available(sampler):
+    if not samplers.is_available(sampler):
         return by_method()
     b, shift = ctx.b, given.get("loc") or given.get("low")
     scale = b.subtract(given["high"], given["low"]) if "high" in given else given.get("scale", constant(1, F64))

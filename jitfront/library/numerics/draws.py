@@ -1,99 +1,17 @@
-"""Single random numbers straight from NumPy's C samplers, without the cost of its methods.
-
-Each sampler is wrapped as a ufunc of this module, made at its first use, so that `gufunc` reaches it by name.
-"""
+"""Single random numbers straight from NumPy's C samplers, without the cost of its methods."""
 
 from __future__ import annotations
 
-import ctypes
-import functools
-import inspect
-import sys
 from collections.abc import Callable, Sequence
-from typing import Any
 
-import numpy as np
-from numpy.random import _generator
-
-from jitfront.codegen import backend, linker, process
-from jitfront.codegen.runtime import layout as at
-from jitfront.codegen.runtime import translate
+from jitfront.codegen import samplers
 from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.builder import as_value, reference
 from jitfront.ir.graph import Value
-from jitfront.ir.types import BOOL, F64, I64, OBJECT, ArrayType, ScalarType
-from jitfront.library.numerics import draw_loop
+from jitfront.ir.types import BOOL, I64, OBJECT, ArrayType
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
 from jitfront.specialise.values import Abstract, External
-
-_SAMPLERS = {
-    "uniform": "random_standard_uniform_fill",
-    "normal": "random_standard_normal_fill",
-    "exponential": "random_standard_exponential_fill",
-    "integer": "random_bounded_uint64_fill",
-    "masked_integer": "random_bounded_uint64_fill",
-}
-_NAMES = ("_bit_generator", "capsule", "lock")
-_CURRENT_THREAD_STATE = "PyThreadState_GetUnchecked" if sys.version_info >= (3, 13) else "_PyThreadState_UncheckedGet"
-_NEW_UFUNC = 1  # PyUFunc_FromFuncAndData, in NumPy's table
-_NO_IDENTITY = -1
-
-
-def _result_type(sampler: str) -> ScalarType:
-    return I64 if sampler.endswith("integer") else F64
-
-
-@functools.cache
-def _sampler_address(sampler: str) -> int | None:
-    function = getattr(ctypes.CDLL(_generator.__file__), _SAMPLERS[sampler], None)
-    return None if function is None else ctypes.cast(function, ctypes.c_void_p).value
-
-
-@functools.cache
-def _lock_layout() -> tuple[int, int] | None:
-    """The class of a generator's lock, and the word in it that is 0 only while it is free."""
-    lock = np.random.PCG64(0).lock
-    words = (ctypes.c_size_t * (type(lock).__basicsize__ // 8)).from_address(id(lock))
-    before = list(words)
-    with lock:
-        held = list(words)
-    places = [place for place, states in enumerate(zip(before, held, words)) if states == (0, 1, 0)]
-    return (id(type(lock)), places[0]) if places else None
-
-
-def is_available(sampler: str) -> bool:
-    return _sampler_address(sampler) is not None and _lock_layout() is not None
-
-
-@functools.cache
-def _loop_address() -> int:
-    name, source = translate.symbol(draw_loop.draw), inspect.getsource(draw_loop)
-    with backend.LOCK:
-        library = linker.link(source, lambda: translate.translate(draw_loop), backend.Effort.NONE, [name], False, {})
-    return int(process.forever(library)[name])
-
-
-def _words(*words: Any) -> Any:
-    return process.forever((ctypes.c_size_t * len(words))(*words))
-
-
-@functools.cache
-def __getattr__(sampler: str) -> np.ufunc:
-    if sampler not in _SAMPLERS or not is_available(sampler):
-        raise AttributeError(sampler)
-    result = _result_type(sampler)
-    thread_state = ctypes.cast(getattr(ctypes.pythonapi, _CURRENT_THREAD_STATE), ctypes.c_void_p).value
-    names = [id(process.forever(sys.intern(name))) for name in _NAMES]
-    how = _sampler_address(sampler), result is I64, sampler == "masked_integer"
-    data = _words(*how, thread_state, *(_lock_layout() or ()), *names)
-    table = process.peek(id(np._core._multiarray_umath._UFUNC_API) + at.CAPSULE_POINTER)  # type: ignore[attr-defined]
-    parameters = [ctypes.c_void_p] * 3 + [ctypes.c_int] * 4 + [ctypes.c_char_p] * 2 + [ctypes.c_int]
-    new_ufunc = ctypes.PYFUNCTYPE(ctypes.py_object, *parameters)(process.peek(table + 8 * _NEW_UFUNC))
-    types, name = process.forever((bytes([I64.dtype.num] * 3 + [result.dtype.num]), sampler.encode()))
-    loops = _words(_loop_address()), _words(ctypes.addressof(data))
-    ufunc: np.ufunc = new_ufunc(*loops, types, 1, 3, 1, _NO_IDENTITY, name, None, 0)
-    return ufunc
 
 
 def address_of(ctx: Context, generator: External) -> Value:
@@ -117,7 +35,7 @@ def draw(
     b = ctx.b
     values = (address_of(ctx, generator), *(bounds or [as_value(0)] * 2))
     inputs = [b.map([], lambda _, value=value: value) for value in values]  # type: ignore[misc]
-    output = b.alloc(ArrayType(_result_type(sampler), ()), [])
-    declined = b.emit("gufunc", [output, *inputs], [BOOL], name=f"{__name__}:{sampler}").result
+    output = b.alloc(ArrayType(samplers.result_type(sampler), ()), [])
+    declined = b.emit("gufunc", [output, *inputs], [BOOL], name=f"{samplers.__name__}:{sampler}").result
     ctx.side_effect()
     return either(ctx, declined, otherwise, lambda: then(b.load(output, [])))

@@ -1,4 +1,4 @@
-"""In the run-time subset: a ufunc's loop that draws one number from a NumPy generator."""
+"""A ufunc's loop that draws one number from a NumPy generator."""
 
 from __future__ import annotations
 
