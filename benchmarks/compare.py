@@ -46,7 +46,9 @@ def speedup(cell):
 
 
 def memory(row):
-    return times(max(row[mode].get("memory", float("inf")) for mode in MODES))
+    """The worse mode's peak over NumPy's, and the difference if that is more than a tenth."""
+    ratio, more = max((row[mode].get("memory", float("inf")), row[mode].get("more bytes", 0)) for mode in MODES)
+    return times(ratio) + (f" (+{more / 1e6:.2f} MB)" if ratio > 1.1 else "")
 
 
 def in_child(function, *arguments):

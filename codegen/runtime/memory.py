@@ -70,6 +70,8 @@ def _reuse(capacity: int, must_be_fresh: int) -> int:
     if not block and capacity >= KEPT_FROM:
         _shrink(max(word[kept_bytes] - capacity, 0))
         _shrink_spares(max(word[spare_bytes] - capacity, 0), capacity)
+    elif not block and word[spare_bytes] > KEPT_FROM:  # or sizes that never come again would pile up
+        _shrink_spares(word[spare_bytes] - capacity, capacity)
     atomic_swap(lock, 0)
     return block
 
@@ -114,6 +116,8 @@ def _add_spare(block: int) -> None:
 def _shrink_spares(most_bytes: int, in_use: int) -> None:
     """The chain for the capacity `in_use` comes last."""
     for step in range(SPARE_CHAINS):
+        if word[spare_bytes] <= most_bytes:
+            break
         chain = _chain(in_use + 1 + step)
         while word[chain] and word[spare_bytes] > most_bytes:
             c.free(_take_spare(chain))
