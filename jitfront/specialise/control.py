@@ -12,7 +12,7 @@ from jitfront.frontend.structure import Assignment
 from jitfront.ir.builder import FALSE, TRUE
 from jitfront.ir.graph import Region, Value, next_serial
 from jitfront.specialise.context import Context, Edge, Label, State
-from jitfront.specialise.forms import Place, as_tree, from_tree, join, loosen_grown_lists, pack
+from jitfront.specialise.forms import Place, as_tree, from_tree, join, loosen_grown_lists, narrowed, pack
 from jitfront.specialise.signals import Diverged, Unsupported
 from jitfront.specialise.slots import Hole, erased, filled, hidden, slot_types
 from jitfront.specialise.values import (
@@ -200,7 +200,8 @@ def loop(
     results = b.emit("for", [count, *operands], slot_types(form), label.region).results
     if ctx.short_loops[-1:] == (site,):
         ctx.origins.update(dict.fromkeys(results, site))
-    ctx.state = _from_tree(filled(b, form, iter(results)), names, effects)
+    after = filled(b, form, iter(results))
+    ctx.state = _from_tree(narrowed(after, trees) if count.low > 0 else after, names, effects)
 
 
 def _first_guess(ctx: Context, site: Site, initial: Built, names: list[str], assigned: Assigned) -> Built:

@@ -133,6 +133,21 @@ def _options(value: Abstract) -> tuple[Abstract, ...]:
     return value.options if isinstance(value, Choice) else (value,)
 
 
+def narrowed(value: Abstract, sources: Sequence[Abstract]) -> Abstract:
+    """`value`, which is one of the `sources`, without each `Choice` that they settle alike."""
+    if isinstance(value, Choice) and not any(isinstance(option, Object) for option in value.options):
+        kinds = {kind(option) for source in sources for option in _options(source)}
+        possible = [option for option in value.options if kind(option) in kinds]
+        return possible[0] if len(kinds) == len(possible) == 1 else value
+    if isinstance(value, Built):
+        alike = [source.items for source in sources if isinstance(source, Built)]
+        if len(alike) == len(sources):
+            return replace(
+                value, items=tuple(narrowed(item, each) for item, *each in zip(value.items, *alike, strict=True))
+            )
+    return value
+
+
 def _join_alike(ctx: Context, a: Abstract, b: Abstract) -> Abstract:
     if as_scalar(a):
         return erased(a)

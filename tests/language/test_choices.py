@@ -36,3 +36,26 @@ def test_a_loop_over_a_sequence_that_may_be_empty():
 
     table = {np.int64(1): [4, 5]}
     agree(f, (table, np.array([1])), (table, np.array([0])))
+
+
+def test_a_sum_that_starts_at_zero_is_an_array_after_a_turn():
+    def f(a):
+        total = 0
+        for k in range(1, 40):
+            total = total + k * a
+        return np.pad(total, 1, mode="edge"), np.pad(sum(k * a for k in range(40)), 1, mode="edge")
+
+    agree(f, (np.arange(4.0),))
+
+
+def test_a_loop_that_may_leave_its_variable_as_it_was():
+    def f(a, turns, limit):
+        total, last = 0, None
+        for k in range(turns):
+            total = total + a
+            if a[0] * k > limit:
+                last = 0.5 * k
+        return total, last
+
+    agree(f, *[(np.ones(3), turns, limit) for turns in (40, 0, 3) for limit in (1.0, 99.0)])
+    agree(f, (np.ones(3), 40, 99.0), (np.ones(3), 40, 1.0), dynamic=False)
