@@ -197,12 +197,18 @@ def test_what_cannot_be_repeated_is_an_error():
     def pops(x):
         return x * queue.pop() * statistics.fmean([1, 2])
 
+    for f in (shuffles, pops):
+        with pytest.raises(CompileError, match="start again"):
+            grad(f)(1.0)
+
+
+def test_a_push_onto_a_heap_is_not_repeated():
+    queue = [1.0, 2.0]
+
     def pushes(x):
         return x * len(queue) * (heapq.heappush(queue, 0.0) is None) * statistics.fmean([1, 2])
 
-    for f in (shuffles, pops, pushes):
-        with pytest.raises(CompileError, match="start again"):
-            grad(f)(1.0)
+    assert grad(pushes)(1.0) == 3 and queue == [0, 2, 1]
 
 
 def test_recursion_to_a_fixed_depth_and_outlined_helpers(mode):

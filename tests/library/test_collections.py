@@ -168,3 +168,25 @@ def test_popping_a_heap_needs_no_fallback(mode):
     costs = np.array([3.0, 1.0, 2.0, 5.0, 0.5])
     agree(drain, (costs,), modes=[mode], fullgraph=False)
     assert not explain(jit(drain, mode=mode), costs).fallbacks
+
+
+@pytest.mark.parametrize("count", [1, 2, 4])
+def test_python_can_take_over_a_loop_over_combinations(count, mode):
+    def f(a):
+        total = 1
+        for places in itertools.combinations(range(len(a)), count):
+            a[places[0]] += 1
+            total = total * 7 + sum(places)  # which outgrows 64 bits
+        return total
+
+    agree(f, *[(np.ones(size),) for size in (0, 1, 4, 30 // count + 2)], modes=[mode], fullgraph=False)
+    agree(f, (np.ones(5),), modes=[mode])
+    assert not explain(jit(f, mode=mode), np.ones(5)).fallbacks
+
+
+def test_sorting_needs_no_fallback(mode):
+    def f(a):
+        return sorted(enumerate(a), key=lambda pair: -pair[1])
+
+    agree(f, (np.array([2.0, 5.0, 2.0, 1.0, 7.0]),), modes=[mode])
+    assert not explain(jit(f, mode=mode), np.ones(5)).fallbacks

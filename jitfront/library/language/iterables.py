@@ -13,7 +13,7 @@ import numpy as np
 from jitfront.library.arrays.consumers import goes_only_to
 from jitfront.library.arrays.creation import checked_shape
 from jitfront.library.arrays.grids import unravelled
-from jitfront.library.primitives import ABSENT, constant, fixed_items, is_constant, unsupported, usually
+from jitfront.library.primitives import ABSENT, constant, fixed_items, is_constant, unsupported, upto, usually
 from jitfront.specialise.context import Context
 from jitfront.specialise.leaving import fail_with
 from jitfront.specialise.registry import intrinsic, overload
@@ -43,9 +43,11 @@ def is_ordered(key: Any) -> Any:
 def _stable_order(keys: Any, reverse: bool) -> Any:
     """A merge sort of the places, from the bottom up."""
     usually(all(is_ordered(key) for key in keys))
-    count, width = len(keys), 1
-    order, merged = np.arange(count), np.empty(count, np.int64)
+    count, width, side = len(keys), 1, 0
+    both = np.empty((2, count), np.int64)  # one array, since Python cannot take over after a write to one of two
+    both[0] = np.arange(count)
     while width < count:
+        order, merged = both[side], both[1 - side]
         for start in range(0, count, 2 * width):
             middle, stop = min(start + width, count), min(start + 2 * width, count)
             left, right = start, middle
@@ -54,8 +56,8 @@ def _stable_order(keys: Any, reverse: bool) -> Any:
                     merged[place], left = order[left], left + 1
                 else:
                     merged[place], right = order[right], right + 1
-        order, merged, width = merged, order, 2 * width
-    return order
+        side, width = 1 - side, 2 * width
+    return both[side]
 
 
 def _precedes(a: Any, b: Any, reverse: bool) -> Any:
@@ -148,7 +150,25 @@ def _combinations(pools: Any) -> Any:
 @overload(itertools.combinations)
 def combinations(iterable: Any, r: Any) -> Any:
     pool = _pool(iterable, r)
-    return (tuple([pool[place] for place in places]) for places in _rising(len(pool), r))
+    if not r or not _is_for_a_loop() or not _holds_numbers(pool):
+        return (tuple([pool[place] for place in places]) for places in _rising(len(pool), r))
+    size, places = len(pool), upto(r - 1) + (r - 2,)
+
+    def advance(_: int) -> Any:
+        nonlocal places
+        places = _following(places, size)
+        return _chosen((pool,) * len(places), places)
+
+    return map(advance, range(math.comb(size, r)))
+
+
+def _following(places: Any, size: int) -> Any:
+    """The rising tuple that comes next. There must be one."""
+    head, last = places[:-1], places[-1]
+    if head and last >= size - 1:
+        head = _following(head, size - 1)
+        last = head[-1]
+    return head + (min(last, size) + 1,)
 
 
 def _pool(iterable: Any, count: Any) -> Any:
