@@ -27,7 +27,7 @@ def test_a_mark_does_not_keep_its_value():
     alive = weakref.ref(array)
     mutable([array])
     del array
-    for _ in range(40):
+    for _ in range(1000):
         mutable([1.0])
     gc.collect()
     assert alive() is None
