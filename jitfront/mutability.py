@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from types import FrameType
 from typing import Any, NamedTuple, TypeVar
 
@@ -93,16 +93,19 @@ def _references(mark: _Mark) -> int:
     return sys.getrefcount(mark.value)
 
 
-def _frames() -> Iterator[FrameType]:
-    for innermost in sys._current_frames().values():
-        frame: FrameType | None = innermost
+def _running_frames() -> set[Hashable]:
+    """No variable is left holding this frame: that cycle would keep those of all its callers."""
+    keys: set[Hashable] = set()
+    frame: FrameType | None
+    for frame in sys._current_frames().values():
         while frame is not None:
-            yield frame
+            keys.add(_frame_key(frame))
             frame = frame.f_back
+    return keys
 
 
 def _lasts(mark: _Mark) -> bool:
-    return mark.frame is None or mark.frame in map(_frame_key, _frames())
+    return mark.frame is None or mark.frame in _running_frames()
 
 
 def is_marked(value: Any) -> bool:
