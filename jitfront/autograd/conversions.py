@@ -36,7 +36,10 @@ def _names_in_use(code: CodeType, offset: int) -> frozenset[str]:
     called = {_span(x)[0] for x in inside if x.opname.startswith("CALL") and _span(x) != whole}
     maps = any(x.argval == "map" for x in inside)  # any other `float` among the arguments is a dtype
     used = (x for x in inside if _span(x)[0] not in called and (maps or _span(x)[0] == start))
-    loaded = (x.argval for x in used if "LOAD" in x.opname and "CONST" not in x.opname)
+    loaded = [x.argval for x in used if "LOAD" in x.opname and "CONST" not in x.opname]
+    before = instructions[instructions.index(inside[0]) - 1]
+    if inside[0].opname == "PUSH_NULL" and "LOAD_FAST" in before.opname and isinstance(before.argval, tuple):
+        loaded.append(before.argval[1])  # two variables in one instruction have the position of the first
     return frozenset(name for x in loaded for name in (x if isinstance(x, tuple) else [x]) if isinstance(name, str))
 
 
