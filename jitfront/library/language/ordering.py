@@ -80,8 +80,9 @@ def heappushpop(heap: Any, item: Any, /) -> Any:
 
 @overload(heapq.heapify)
 def heapify(heap: Any, /) -> None:
-    size, items = _size(heap), list(heap)
-    usually(all(is_ordered(item) for item in items))
+    size = _size(heap)
+    usually(all(is_ordered(item) for item in heap))
+    items = list(heap)
     for top in range(size // 2 - 1, -1, -1):
         _write_upwards(items, *_sinking(items, size, top, items[top], precedes))
     for place, item in enumerate(items):
