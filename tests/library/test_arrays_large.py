@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numerics_oracle import agree_at_any_size, agree_natively, sample, with_nan
+from oracle import agree
 
 from jitfront import explain, jit
 
@@ -81,3 +82,17 @@ def test_tall_stacks_of_matrices():
 
     a = sample(20, 3, 3)
     agree_natively(function, (a,), (a * (np.arange(20) != 7)[:, None, None],))
+
+
+def test_scattering_what_may_overlap_the_target_in_any_memory_order():
+    def f(a, mask, rows, values):
+        a[mask] -= 2
+        a[rows] = values
+        np.add.at(a, rows, values)
+
+    def arguments(overlap):
+        a, rows = np.arange(400.0).reshape(4, 10, 10).T, np.arange(100).reshape(10, 10).T % 10
+        values = np.broadcast_to(a[::-1], (10, 10, 10, 4)) if overlap else np.ones((4, 10, 10, 10)).T
+        return a, a % 3 == 0, rows, values
+
+    agree(f, lambda: arguments(False), lambda: arguments(True))

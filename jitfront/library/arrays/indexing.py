@@ -309,7 +309,7 @@ def apart_from(ctx: Context, array: Array, target: Array) -> Array:
         return array
 
     def copied() -> Array:
-        return ctx.array(ctx.b.map(array.shape, lambda at: ctx.b.load(array.value, at)))
+        return ctx.array(ctx.b.map(array.shape, lambda at: ctx.b.load(array.value, at), array.type.order))
 
     if any(fresh) or ctx.differentiating or ctx.b.count(array.shape).high <= _CHEAP_COPY:
         return copied()
