@@ -1,4 +1,4 @@
-"""Repeats the comparison in docs/performance.md, and writes its tables and its chart. It takes about half an hour.
+"""Repeats the comparison in docs/performance.md, and writes its tables and its chart. It takes about an hour.
 
 usage: python benchmarks/compare.py NPBENCH_CHECKOUT [-o FOLDER] [--only PART ...] [-k TEXT]
 """
@@ -19,6 +19,7 @@ import chart
 import race
 
 PORTS = ("numba-port", "numba-parallel-port", "jax-port")
+PROBLEMS = {"no port": "", "WRONG": "differs", "timeout": "timeout"}
 CLOSE = 1.15  # a speed-up below this is within the noise between two processes
 ROOT_OF_TEN = 10**0.5
 TEN_TIMES = {  # factors for the sizes of preset M
@@ -40,9 +41,7 @@ def times(ratio):
 
 
 def speedup(cell):
-    return (
-        times(cell["speedup"]) if "speedup" in cell else "" if cell["problem"] == "no port" else cell["problem"].lower()
-    )
+    return times(cell["speedup"]) if "speedup" in cell else PROBLEMS.get(cell["problem"], "fails")
 
 
 def memory(row):
