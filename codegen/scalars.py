@@ -116,9 +116,13 @@ def load_number(function: Function, address: Val, type: ScalarType, count: int =
     return Pair(*(shuffle(function, both, range(first, 2 * count, 2)) for first in (0, 1)))
 
 
-def store_number(function: Function, address: Val, number: Number, type: ScalarType, tag: str = "") -> None:
-    """Store one element, or a vector of adjacent ones."""
+def store_number(
+    function: Function, address: Val, number: Number, type: ScalarType, tag: str = "", bypasses_cache: bool = False
+) -> None:
+    """Store one element, or a vector of adjacent ones. One that bypasses the cache must be aligned as a whole."""
     count, alignment = lane_count(parts(number)[0]), f", align {type.real.itemsize}{tag}"
+    if bypasses_cache:
+        alignment = f", align {type.itemsize * count}{tag}, !nontemporal !{{i32 1}}"
     if isinstance(number, Val):
         if type.kind == "b":
             number = function.value(vector_type("i8", count), f"zext {number} to {vector_type('i8', count)}")

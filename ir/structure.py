@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 from jitfront.ir.graph import Op, Region, Value
 from jitfront.ir.ops import ELEMENTWISE, KERNELS
@@ -87,3 +87,18 @@ def loads_in(op: Op) -> list[Op]:
     if op.name in KERNELS:
         return [inner for inner in body(op).walk() if inner.name == "load"]
     return [op] if op.name == "load" else []
+
+
+def inputs_of(op: Op) -> list[Value]:
+    """Its operands, and those of all operations in its region."""
+    return [x for part in (op, *(op.region.walk() if op.region else ())) for x in part.operands]
+
+
+def needed_for(values: Iterable[Value], ops: Sequence[Op], leaves: Container[Op] = ()) -> list[Op]:
+    """Those of `ops` that the values come from, in order, but no further back than the `leaves`."""
+    wanted, found = set(values), []
+    for op in reversed(ops):
+        if not wanted.isdisjoint(op.results):
+            found.append(op)
+            wanted.update(() if op in leaves else inputs_of(op))
+    return found[::-1]

@@ -9,7 +9,7 @@ from jitfront.codegen.kernels.elements import Elements
 from jitfront.codegen.kernels.memory import Memory
 from jitfront.codegen.kernels.nest import Nest, Position, State, Test
 from jitfront.codegen.kernels.schedule import JAM, Schedule
-from jitfront.codegen.kernels.words import TRUE, ZERO
+from jitfront.codegen.kernels.words import TRUE, ZERO, Word
 from jitfront.codegen.remarks import remark
 from jitfront.ir.graph import Value
 from jitfront.ir.records import dataclass
@@ -76,7 +76,8 @@ class Cover:
             return [Stretch(start, stop)]
         words, widest = self.nest.words, vectors.widths[0]
         length = words.subtract(stop, start).number
-        no_tail = length is None and self.plan.divisor[axis] % widest == 0  # chunks and tiles are whole vectors too
+        # Chunks and tiles are whole vectors too, but not what is left after aligning the stores.
+        no_tail = length is None and self.plan.divisor[axis] % widest == 0 and not self.schedule.bypasses_cache
         if vectors.heavy:
             count = min(widest, length or widest)
             return [Stretch(start, stop, count, ragged=not no_tail and (length is None or length % count != 0))]
@@ -101,11 +102,15 @@ class Cover:
             body(self.elements.position(axis).count)
             return state
 
+        if self.schedule.bypasses_cache:
+            aligned = self.nest.words.minimum(self._memory.next_aligned(axis, start), stop)
+            self.along(axis, Stretch(start, aligned, may_be_empty=True), [], step)
+            start = aligned
         for stretch in self.stretches(axis, start, stop):
             self.along(axis, stretch, [], step)
         return []
 
-    def blocks(self, stretch: Stretch, size: int, state: State, body: Part, goes_on: Test | None = None) -> State:
+    def blocks(self, stretch: Stretch, size: Word, state: State, body: Part, goes_on: Test | None = None) -> State:
         """Cut a stretch into parts of at most `size` indices, none of them empty."""
 
         def block(start: Val, carried: State) -> State:

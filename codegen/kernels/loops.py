@@ -12,12 +12,11 @@ from jitfront.codegen.kernels.elements import Elements
 from jitfront.codegen.kernels.memory import Memory
 from jitfront.codegen.kernels.nest import Nest, State
 from jitfront.codegen.kernels.plan import yielded
-from jitfront.codegen.kernels.reducing import TILE, Reductions
+from jitfront.codegen.kernels.reducing import Reductions
 from jitfront.codegen.kernels.schedule import JAM, Schedule
+from jitfront.codegen.kernels.strips import strip_width
 from jitfront.codegen.scalars import from_parts, parts, store_number
 from jitfront.ir.graph import Op, Value
-
-_STRIP = 64  # how many columns a transposing kernel walks down side by side
 
 
 class Outlined(NamedTuple):
@@ -31,6 +30,8 @@ def outline(schedule: Schedule, ranges: Mapping[Value, Range], result: Val | Non
     function = Function(host.function.module, attributes="nounwind" if may_inline else "nounwind noinline")
     loops = Loops(schedule, Site(function, host.target, in_kernel=True), ranges)
     loops.write(result)
+    if schedule.bypasses_cache:  # or another thread might not see the last stores
+        function.call("void", "llvm.x86.sse.sfence")
     function.do("ret void")
     return Outlined(function.module.define_private(function, "kernel"), list(loops.elements.captured))
 
@@ -51,8 +52,8 @@ class Loops:
             store_number(self.function, self.elements.capture(result), total, kernel.result.scalar_type)
         elif not (axes := self.plan.axes[kernel]):
             self._store(1)
-        elif self.schedule.in_strips:
-            self.cover.blocks(Stretch(*self.cover.bounds(axes[-1])), _STRIP, [], self._rows)
+        elif strip := strip_width(self.schedule):
+            self.cover.blocks(Stretch(*self.cover.bounds(axes[-1])), self.elements.capture(strip), [], self._rows)
         else:
             self._rows(*self.cover.bounds(axes[-1]), [])
 
@@ -74,7 +75,8 @@ class Loops:
             return self.cover.sweep(axis, first, end, self._store)
 
         if self.schedule.streamed:
-            return self.cover.over(outer, state, lambda x: self.cover.blocks(Stretch(start, stop), TILE, x, tile))
+            row, columns = Stretch(start, stop), self.schedule.tile
+            return self.cover.over(outer, state, lambda x: self.cover.blocks(row, columns, x, tile))
         return self.cover.over(outer, state, lambda x: tile(start, stop, x))
 
     def _store(self, count: int) -> None:

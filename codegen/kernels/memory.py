@@ -62,7 +62,8 @@ class Memory:
 
         def whole() -> State:
             vector = from_parts(_reversed(function, number)) if motion is Motion.BACKWARD else number
-            store_number(function, self._lowest_address(access, axis), vector, type)
+            bypasses = self.schedule.bypasses_cache and position.count == self.schedule.vectors[axis].widths[0]
+            store_number(function, self._lowest_address(access, axis), vector, type, bypasses_cache=bypasses)
             return []
 
         def by_lanes() -> State:
@@ -72,6 +73,14 @@ class Memory:
 
         self.nest.choose(self._is_whole(access, axis), whole, by_lanes)
         return None
+
+    def next_aligned(self, axis: Value, start: Val) -> Val:
+        """The first index from `start` on at which the destination has a multiple of the widest vector as address."""
+        access, words = self.plan.destination, self.nest.words
+        assert access is not None
+        row = words.emit("i64", f"ptrtoint {self._address(access, {axis: ZERO})} to i64")
+        place = words.add(words.divide_up(row, access.element.itemsize), start)
+        return words.add(start, words.modulo(words.subtract(0, place), self.schedule.vectors[axis].widths[0]))
 
     def _load_piecewise(self, access: Access, axis: Value) -> Number:
         function, nest, type, position = self.function, self.nest, access.element, self.elements.position(axis)

@@ -141,16 +141,16 @@ class Nest:
         self,
         start: Word,
         stop: Word,
-        step: int,
+        step: Word,
         state: State,
         body: Step,
         may_be_empty: bool,
         goes_on: Test | None = None,
     ) -> State:
         """Count up from `start` while below `stop` (and while a turn's state `goes_on`), and return the last state."""
-        start, stop = word(start), word(stop)
-        if start.number is not None and stop.number is not None and stop.number - start.number <= step:
-            return self.unrolled(range(start.number, stop.number, step), state, body)
+        start, stop, step = word(start), word(stop), word(step)
+        if start.number is not None and stop.number is not None and stop.number - start.number <= (step.number or 0):
+            return self.unrolled([start] * (start.number < stop.number), state, body)
         entered = self.words.less(start, stop) if may_be_empty else TRUE
         return self.choose(entered, lambda: self._repeat(start, stop, step, state, body, goes_on), lambda: state)
 
@@ -159,7 +159,7 @@ class Nest:
             state = self._enclosed(lambda: body(word(index), state))  # noqa: B023 (it is called at once)
         return state
 
-    def _repeat(self, start: Val, stop: Val, step: int, state: State, body: Step, goes_on: Test | None) -> State:
+    def _repeat(self, start: Val, stop: Val, step: Val, state: State, body: Step, goes_on: Test | None) -> State:
         function, level = self.function, self._inner("loop")
         head, after = level.block, function.new_block("after")
         index, carried = function.fresh("i64"), [function.fresh(value.type) for value in state]

@@ -17,8 +17,7 @@ from jitfront.codegen.kernels.words import TRUE, ZERO
 from jitfront.codegen.scalars import cost, from_parts, load_number, parts, store_number
 from jitfront.ir.graph import Op, Value
 
-TILE = 1024  # how many totals a streamed reduction keeps at a time
-_STREAMS = 8  # how many rows it reads side by side
+_STREAMS = 8  # how many rows a streamed reduction reads side by side
 _BOOL_BLOCK = 64  # vectors between two looks at whether `any` or `all` is settled
 _UNROLLED_OPS = 64
 
@@ -123,7 +122,9 @@ class Reductions:
         """Reduce for a whole tile of the kept axis, a few rows at a time, with the totals in memory."""
         function, (*outer, inner) = self.function, self.plan.axes[reduce]
         total = Total(self.site, reduce, self.schedule.most_elements(reduce))
-        buffers = [(function.alloca(f"[{TILE * x.itemsize} x i8], align 64"), x) for x in total.state_types]
+        copies = self.schedule.copies(reduce)
+        types = total.state_types * copies
+        buffers = [(function.alloca(f"[{self.schedule.tile * x.itemsize} x i8], align 64"), x) for x in types]
 
         def slots(index: Val) -> list[Val]:
             words = self.nest.words
@@ -132,11 +133,11 @@ class Reductions:
 
         def read() -> State:
             at = self.elements.position(kept)
-            pairs = zip(slots(at.index), total.state_types)
+            pairs = zip(slots(at.index), types)
             return [parts(load_number(function, slot, type, at.count))[0] for slot, type in pairs]
 
         def write(index: Val, state: State) -> State:
-            for slot, part, type in zip(slots(index), state, total.state_types):
+            for slot, part, type in zip(slots(index), state, types):
                 store_number(function, slot, part, type)
             return []
 
@@ -162,6 +163,6 @@ class Reductions:
             return self.nest.choose(words.less(middle, end), lambda: rows(Stretch(middle, end, is_rest=True)), list)
 
         widest = self.schedule.vectors[kept].widths[0]
-        self.nest.loop(start, stop, widest, [], lambda index, _: write(index, total.start(widest)), False)
+        self.nest.loop(start, stop, widest, [], lambda index, _: write(index, [*total.start(widest)] * copies), False)
         self._unless_empty(reduce, [], lambda _: self.cover.over(outer, [], plane))
-        self.streamed[reduce] = lambda: total.finish(read())
+        self.streamed[reduce] = lambda: total.finish(self.nest.own_part(read(), copies))

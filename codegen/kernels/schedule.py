@@ -13,13 +13,15 @@ from jitfront.ir.graph import Op, Value
 from jitfront.ir.types import BOOL, I64
 
 SHORT = 8  # a reduction with fewer elements is not worth vectors of its own
-_LONG = 256  # elements, from which a reduction is too costly to repeat, or a column leaves the cache
+LONG = 256  # elements, from which a reduction is too costly to repeat, or a column leaves the cache
 _HEAVY = 20  # the cost from which an operation dwarfs a test before each load
 _LONG_BODY = 40  # operations, from which a body keeps the CPU busy with one register per value
 _GATHER = 1.5  # the cost of one lane of a scattered access
 _ROWS_IN_REGISTERS = 16  # a reduction across more rows than the prefetcher follows is streamed
+TILE = 1024  # how many totals it then keeps at a time
 JAM = 4
 _WORTH_JAMMING, _JAMMED_COST, _STAYS_IN_CACHE = 1 << 16, 16, 1 << 15
+_HALF_LINE, _OUTGROWS_ANY_CACHE = 32, 1 << 26  # bytes
 _NO_WRAP = 2**62
 
 ORDERS = ("less", "less_equal", "greater", "greater_equal")
@@ -58,8 +60,9 @@ class Schedule:
                 if not self._better_inside(axis) and (vectors := self._vectors(kernel, axis)):
                     self.vectors[axis] = vectors
         self.jammed = self._axis_to_jam()
-        self.streamed = [] if self.jammed else [op for op in plan.reduces if self._streams(op)]
-        self.in_strips = self._transposes()
+        self.streamed = [op for op in plan.reduces if self._streams(op) and not self._is_jammed_in_cache(op)]
+        self.tile = TILE // JAM if self.jammed else TILE  # the columns that they do at a time
+        self.bypasses_cache = self._bypasses_cache()
 
     def runs_in_lanes(self, reduce: Op) -> bool:
         """Whether each lane of an outer axis has a reduction of its own."""
@@ -82,7 +85,7 @@ class Schedule:
         """Whether a long reduction runs outside the loop over one of the kernel's own axes."""
         plan, axes = self.plan, self.plan.axes[self.plan.kernel]
         within = set(plan.size).difference(axes[: axes.index(axis)])
-        return any(plan.needs[op.result].isdisjoint(within) and self.most_elements(op) > _LONG for op in plan.reduces)
+        return any(plan.needs[op.result].isdisjoint(within) and self.most_elements(op) > LONG for op in plan.reduces)
 
     def most_elements(self, reduce: Op) -> int:
         return math.prod(self.plan.most[axis] for axis in self.plan.axes[reduce])
@@ -198,18 +201,26 @@ class Schedule:
         if any(self._is_scattered(plan.loads[op], x) for op in loads for x in self.vectors):
             return None
         is_shared = [axis not in needs for op in loads if (needs := plan.needs[op.result]) & self.vectors.keys()]
-        if self._streams(reduce):
-            elements = self.most_elements(reduce) * plan.most[plan.axes[plan.kernel][-1]]
-            return axis if all(is_shared) and elements <= _STAYS_IN_CACHE else None
-        return axis if any(is_shared) else None
+        return axis if (all if self._streams(reduce) else any)(is_shared) else None
 
-    def _transposes(self) -> bool:
-        """Whether a load walks down long columns, whose cache lines the next rows of the result will want."""
-        plan, axes = self.plan, self.plan.axes[self.plan.kernel]
-        if plan.destination is None or plan.reduces or not axes or plan.most[axes[-1]] <= _LONG:
+    def _is_jammed_in_cache(self, reduce: Op) -> bool:
+        elements = self.most_elements(reduce) * self.plan.most[self.plan.axes[self.plan.kernel][-1]]
+        return self.jammed is not None and (self.copies(reduce) == 1 or elements <= _STAYS_IN_CACHE)
+
+    def _bypasses_cache(self) -> bool:
+        """Whether it overwrites so much that fetching the old contents, as an ordinary store does, is only a waste."""
+        plan, axes, destination = self.plan, self.plan.axes[self.plan.kernel], self.plan.destination
+        if plan.kernel.name != "fill" or plan.reduces or not axes or not plan.host.target.has("sse2"):
             return False
-        strided = (load for load in plan.loads.values() if self.motion(load, axes[-1]) is Motion.STRIDED)
-        return any(axes[-1] not in load.along_rows and load.along_rows.intersection(axes[:-1]) for load in strided)
+        assert destination is not None
+        vectors, element = self.vectors.get(axes[-1]), destination.element
+        if not vectors or vectors.heavy or element.kind == "c" or vectors.widths[0] * element.itemsize < _HALF_LINE:
+            return False
+        if any(load.array is destination.array or self._is_scattered(load, axes[-1]) for load in plan.loads.values()):
+            return False
+        *rows, row = (plan.size[axis].number or 0 for axis in axes)
+        is_large = row >= LONG and math.prod(rows) * row * element.itemsize >= _OUTGROWS_ANY_CACHE
+        return is_large and self.motion(destination, axes[-1]) is Motion.FORWARD
 
     def _streams(self, reduce: Op) -> bool:
         plan, kept = self.plan, self.plan.axes[self.plan.kernel]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from jitfront.ir.graph import Graph
+from jitfront.ir.passes.batching import batch_turns
 from jitfront.ir.passes.blocking import run_in_blocks
 from jitfront.ir.passes.dead_code import remove_dead_code
 from jitfront.ir.passes.flattening import flatten_loops
@@ -33,6 +34,7 @@ PASSES: tuple[Pass, ...] = (
     copy_small_operands,
     spread_loops,
     run_in_blocks,
+    batch_turns,
 )
 
 

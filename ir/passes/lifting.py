@@ -14,7 +14,7 @@ from jitfront.ir.passes.dead_code import remove_dead_code
 from jitfront.ir.passes.dependence import Dependences, accesses, varying
 from jitfront.ir.passes.rebuild import Rebuilder
 from jitfront.ir.ranges import affine
-from jitfront.ir.structure import SCALAR_OPS, body, kernel_sizes, statements
+from jitfront.ir.structure import SCALAR_OPS, body, inputs_of, kernel_sizes, needed_for, statements
 
 _LEAST_TURNS, _MOST_REPEATS = 8, 3
 _WRITES = ("store", "fill")
@@ -58,13 +58,7 @@ class _Nest:
 
     def needed_by(self, values: Sequence[Value]) -> list[Op]:
         """The statements of the nest that these values come from, in order, as far back as the stored ones."""
-        wanted, found = set(values), []
-        for op in reversed(self.statements):
-            if not wanted.isdisjoint(op.results):
-                found.append(op)
-                if op not in self.stored:
-                    wanted.update(_inputs(op))
-        return found[::-1]
+        return needed_for(values, self.statements, self.stored)
 
     def can_lift(self) -> bool:
         if not self._has_fixed_shapes() or not all(map(self._writes_a_view, self.writes)):
@@ -110,8 +104,7 @@ class _Nest:
 
 def _inputs(op: Op) -> list[Value]:
     """What it computes from; for a write, what its elements do."""
-    inner = [x for part in body(op).walk() for x in part.operands] if op.region else []
-    return op.operands[1:2] if op.name == "store" else inner if op.name == "fill" else op.operands + inner
+    return op.operands[1:2] if op.name == "store" else inputs_of(op)[len(op.operands) if op.name == "fill" else 0 :]
 
 
 def _destination(write: Op) -> tuple[Value, Sequence[Value], Sequence[tuple[int, int, Value]]]:

@@ -8,8 +8,7 @@ import pytest
 from kernel_graphs import CONSTANT, KNOWLEDGE, STRIDED, Kernels, along, assert_identical, like, read_only, sample
 from native_graphs import output_of, start_python
 
-from jitfront.codegen.kernels.reducing import TILE
-from jitfront.codegen.kernels.schedule import JAM, Schedule
+from jitfront.codegen.kernels.schedule import JAM, TILE, Schedule
 from jitfront.ir.builder import as_value
 from jitfront.ir.ops import REDUCERS
 from jitfront.ir.types import SCALAR_TYPES

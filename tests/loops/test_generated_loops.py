@@ -8,10 +8,14 @@ import numpy as np
 import pytest
 from oracle import agree
 
-from jitfront.ir.passes import blocking, blocking_plan, flattening, operands, spreading
+from jitfront.codegen.kernels import schedule, strips
+from jitfront.ir.passes import batching_plan, blocking, blocking_plan, flattening, operands, spreading
 
 SEEDS = range(int(os.environ.get("SEED", 0)), int(os.environ.get("SEED", 0)) + int(os.environ.get("NESTS", 24)))
 LOW = {
+    batching_plan: {"_OUTGROWS_CACHE": 500, "_LEAST_TERMS": 1},
+    schedule: {"LONG": 4, "_OUTGROWS_ANY_CACHE": 1, "_WORTH_JAMMING": 1, "_STAYS_IN_CACHE": 1},
+    strips: {"_FIRST_CACHE": 1000, "_SECOND_CACHE": 1},
     blocking_plan: {"_OUTGROWS_CACHE": 64, "_WORTH_A_LOOK": 1, "_WORTH_THREADS": 1, "_LEAST_SUMMED_ROWS": 1},
     blocking: {"_CACHE": 1000, "_LEAST_BLOCK": 300, "_ROW_PIECE": 4, "_COLUMN_PIECE": 3, "_GROUP_ROWS": 8},
     spreading: {"_LEAST_WORK": 1, "_WORTH_SAVING": 1, "_SLABS": 3, "_SMALL_SLAB": 1},
@@ -59,8 +63,14 @@ class Writer:
             reduced = f"{self.array()}.{self.pick('sum', 'max')}({self.pick(0, 1)}, keepdims=True)"
             column = f"{self.line(loops, ':')}[:, None]"
             return self.pick(*[self.array()] * 5, f"{self.array()}.T", reduced, reduced, column, self.line(loops, ":"))
-        product = self.pick(f"({self.array()} @ v)", f"(v @ {self.array()})")
-        return self.pick(*[self.line(loops, part)] * 4, f"v[{part}]", f"{product}[{part}] % 5", self.element(loops))
+        vector, matrix = self.pick("v", self.line(loops, ":")), self.array()
+        products = [
+            f"({matrix} @ {vector})[{part}]",
+            f"({matrix}[{part}] @ {vector})",
+            f"({vector} @ {matrix}[:, {part}])",
+        ]
+        product = f"{self.pick(*products)} % 5"
+        return self.pick(*[self.line(loops, part)] * 4, f"v[{part}]", product, product, self.element(loops))
 
     def statement(self, loops, indent):
         assign = self.pick("=", "=", "+=", "-=")
@@ -79,7 +89,7 @@ class Writer:
             case "element":
                 return f"{indent}{self.element(loops)} {assign} {self.value(loops, None)} % 7"
             case "line":
-                part = self.pick(":", ":", "1:-1", f":{self.pick('n', *loops)}")
+                part = self.pick(":", ":", "1:-1", f":{self.pick('n', *loops)}", f"{self.pick('2', *loops)}:")
                 return f"{indent}{self.line(loops, part)} {assign} {self.value(loops, part)} % 7"
             case "matrix":
                 return f"{indent}{self.array()}[:] {assign} {self.value(loops, ...)} % 7"

@@ -1,0 +1,100 @@
+"""The schedules that spare the memory: shared passes over a matrix, strips, and stores that bypass the cache."""
+
+import platform
+
+import numpy as np
+import pytest
+from kernel_graphs import CONSTANT, KNOWLEDGE, Kernels, elementwise, sample, window
+
+from jitfront.codegen.kernels import loops, schedule, strips
+from jitfront.codegen.kernels.schedule import JAM, TILE
+
+
+def product(transposed):
+    def write(b, x, y):
+        terms = b.dim(x, 1)
+
+        def element(at):
+            def term(k):
+                return b.multiply(b.load(x, [at[0], *k]), b.load(y, [at[1], *k] if transposed else [*k, at[1]]))
+
+            return b.reduce("add", [terms], term)
+
+        return [b.map([b.dim(x, 0), b.dim(y, 0 if transposed else 1)], element)]
+
+    return write
+
+
+def whole_numbers(*shape):
+    return np.random.default_rng(shape).integers(-5, 6, shape).astype(float)
+
+
+@pytest.mark.parametrize("known", KNOWLEDGE)
+def test_rows_of_a_product_share_a_pass_over_the_matrix(known):
+    x, y = whole_numbers(7, 70), whole_numbers(70, 2 * TILE // JAM + 13)
+    run = Kernels(product(False), x, y, known=known)
+    assert f"alloca [{TILE // JAM * 8} x i8]" in run.llvm
+    np.testing.assert_array_equal(run(x, y)[0], x @ y)
+
+
+def test_a_matrix_in_the_cache_needs_no_totals_in_memory():
+    run = Kernels(product(False), whole_numbers(70, 70), whole_numbers(70, 70), known=CONSTANT)
+    assert f"alloca [{TILE // JAM * 8} x i8]" not in run.llvm
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "width"), [(9, 403, 20), (9, 100, None), (500, 403, None)], ids=["large", "cached", "tall"]
+)
+def test_strips_keep_some_rows_of_a_large_matrix_in_the_cache(rows, columns, width, monkeypatch):
+    widths = []
+    monkeypatch.setattr(loops, "strip_width", lambda x: widths.append(strips.strip_width(x)) or widths[-1])
+    x, y = whole_numbers(rows, 205), whole_numbers(columns, 205)
+    np.testing.assert_array_equal(Kernels(product(True), x, y, known=CONSTANT)(x, y)[0], x @ y.T)
+    assert [each and each.number for each in widths] == [width]
+
+
+def test_strips_for_any_sizes():
+    run = Kernels(product(True), whole_numbers(9, 20), whole_numbers(30, 20))
+    for rows, columns, terms in [(9, 403, 205), (403, 9, 205), (3, 5, 0), (1, 1, 1), (2, 9, 5000), (0, 4, 4)]:
+        x, y = whole_numbers(rows, terms), whole_numbers(columns, terms)
+        np.testing.assert_array_equal(run(x, y)[0], x @ y.T)
+
+
+def overwrite(b, x, out):
+    inner = window(b, out, (1, 5, 1), (1, 300, 1))
+    b.fill(inner, lambda at: b.add(b.load(x, at), b.load(x, at)))
+    return []
+
+
+def update(b, x, out):
+    b.fill(out, lambda at: b.add(b.load(x, at), b.load(out, at)))
+    return []
+
+
+def make_new(b, x, out):
+    return [elementwise(b, b.add, x, x)]
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only done there")
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int16, np.uint8, bool])
+def test_large_stores_bypass_the_cache_at_any_alignment(dtype, monkeypatch):
+    monkeypatch.setattr(schedule, "_OUTGROWS_ANY_CACHE", 1000)
+    x = sample((7, 303), dtype)
+    run = Kernels(overwrite, x, x.copy(), known=CONSTANT)
+    assert "nontemporal" in run.llvm and "sfence" in run.llvm
+    for offset in range(65):
+        memory = np.zeros(x.size + 65, dtype)
+        run(x, memory[offset : offset + x.size].reshape(x.shape))
+        expected = np.zeros_like(memory)
+        expected[offset : offset + x.size].reshape(x.shape)[1:6, 1:301] = (x + x)[:5, :300]
+        np.testing.assert_array_equal(memory, expected)
+    same, expected = x.copy(), x.copy()
+    expected[1:6, 1:301] = (x + x)[:5, :300]
+    run(same, same)
+    np.testing.assert_array_equal(same, expected)
+
+
+@pytest.mark.parametrize(("write", "limit"), [(overwrite, 1 << 26), (update, 1000), (make_new, 1000)])
+def test_other_stores_use_the_cache(write, limit, monkeypatch):
+    monkeypatch.setattr(schedule, "_OUTGROWS_ANY_CACHE", limit)
+    assert "nontemporal" not in Kernels(write, sample((7, 303)), sample((7, 303)), known=CONSTANT).llvm
