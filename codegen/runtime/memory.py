@@ -5,7 +5,7 @@ from __future__ import annotations
 from jitfront.codegen.runtime import layout as at
 from jitfront.codegen.runtime.machine import atomic_swap, c, inline, provided, static, word
 
-ALIGNED_FROM = 1 << 10
+MALLOC_ALIGNMENT, ALIGNED_FROM = 16, 1 << 10
 SPARE_FROM, KEPT_FROM = 1 << 10, 1 << 16
 HUGE_PAGES_FROM = 1 << 22
 LAZILY_ZEROED_FROM = 1 << 25
@@ -28,11 +28,14 @@ spare_bytes = static(1)
 
 
 def allocate(size: int, prefix: int, zeroed: int) -> int:
-    """The header, counted once, of `size` new bytes with `prefix` more before the header; or 0."""
-    alignment = 64 if size >= ALIGNED_FROM else 16
-    capacity = prefix + at.HEADER + size + alignment
+    """The header, counted once, of `size` new bytes with `prefix`, a multiple of 16, before it; or 0."""
+    alignment = 64 if size >= ALIGNED_FROM else MALLOC_ALIGNMENT
+    capacity = prefix + at.HEADER + size + alignment - MALLOC_ALIGNMENT
     block = 0
     if capacity >= SPARE_FROM:
+        if capacity < KEPT_FROM:
+            grain = _grain(capacity)
+            capacity = (capacity + grain - 1) & -grain
         block = _reuse(capacity, zeroed and size >= LAZILY_ZEROED_FROM)
     if block:
         capacity = word[block]
@@ -54,6 +57,14 @@ def allocate(size: int, prefix: int, zeroed: int) -> int:
     return header
 
 
+def _grain(capacity: int) -> int:
+    """What a small capacity is rounded up to a multiple of, so that a slowly changing size finds its last block."""
+    grain = SPARE_FROM >> 5
+    while capacity >= grain << 5:
+        grain <<= 1
+    return grain
+
+
 def _reuse(capacity: int, must_be_fresh: int) -> int:
     """A kept block that fits. If there is none, as much is freed as the caller is about to ask malloc for."""
     if atomic_swap(lock, 1):
@@ -70,8 +81,11 @@ def _reuse(capacity: int, must_be_fresh: int) -> int:
     if not block and capacity >= KEPT_FROM:
         _shrink(max(word[kept_bytes] - capacity, 0))
         _shrink_spares(max(word[spare_bytes] - capacity, 0), capacity)
-    elif not block and word[spare_bytes] > KEPT_FROM:  # or sizes that never come again would pile up
-        _shrink_spares(word[spare_bytes] - capacity, capacity)
+    elif not block:  # or sizes that never come again would pile up
+        _free_spare(capacity - _grain(capacity - 1))
+        _free_spare(capacity + _grain(capacity))
+        if word[spare_bytes] > KEPT_FROM:
+            _shrink_spares(word[spare_bytes] - capacity, capacity)
     atomic_swap(lock, 0)
     return block
 
@@ -100,6 +114,12 @@ def _take_spare(chain: int) -> int:
     word[chain] = word[block, 1]
     word[spare_bytes] -= word[block]
     return block
+
+
+def _free_spare(capacity: int) -> None:
+    chain = _chain(capacity)
+    if word[chain] and word[word[chain]] == capacity:
+        c.free(_take_spare(chain))
 
 
 def _add_spare(block: int) -> None:

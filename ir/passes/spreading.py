@@ -14,6 +14,7 @@ from jitfront.ir.ops import KERNELS
 from jitfront.ir.passes.cost import most_work, turn_work
 from jitfront.ir.passes.dead_code import remove_dead_code
 from jitfront.ir.passes.dependence import Access, Dependences, accesses
+from jitfront.ir.passes.memory import Memory
 from jitfront.ir.passes.rebuild import Rebuilder
 from jitfront.ir.ranges import Affine
 from jitfront.ir.structure import FAILURES, SCALAR_OPS, body, is_check, statements, usual_statements
@@ -52,7 +53,7 @@ def spread_loops(graph: Graph) -> Graph:
         elif most_work(loop) >= _WORTH_SAVING and loop.operands[0].high < _MOST_TURNS:
             if boxes := _written_boxes(loop, dependences):
                 chosen[loop] = boxes
-    return remove_dead_code(_Spreader(graph, chosen).run()) if chosen else graph
+    return remove_dead_code(_Spreader(graph, chosen, dependences.memory).run()) if chosen else graph
 
 
 def _may_pay(loop: Op) -> bool:
@@ -100,12 +101,16 @@ def _written_boxes(loop: Op, dependences: Dependences) -> dict[Value, Box] | Non
     return boxes
 
 
+def _zero(array: Value, _: list[Value]) -> Value:
+    return constant(0, array.array_type.element)
+
+
 class _Spreader(Rebuilder):
     """A loop that can fail is tried on threads, a slab at a time. A slab that fails is undone and run in order."""
 
-    def __init__(self, graph: Graph, chosen: dict[Op, dict[Value, Box]]) -> None:
+    def __init__(self, graph: Graph, chosen: dict[Op, dict[Value, Box]], memory: Memory) -> None:
         super().__init__(graph)
-        self.chosen = chosen
+        self.chosen, self.memory = chosen, memory
         self.failed: Region | None = None  # while a slab is being tried
 
     def build(self, op: Op) -> Sequence[Value]:
@@ -157,14 +162,23 @@ class _Spreader(Rebuilder):
 
     def _try(self, loop: Op, start: Value, length: Value, done: Region) -> None:
         builder = self.builder
-        parts = [self._part(loop, array, start, length) for array in self.chosen[loop]]
-        saved = [builder.map(builder.shape(x), partial(builder.load, x), x.array_type.order) for x in parts]
+        parts = {array: self._part(loop, array, start, length) for array in self.chosen[loop]}
+        saved = {
+            array: builder.map(builder.shape(part), partial(builder.load, part), part.array_type.order)
+            for array, part in parts.items()
+            if not self._is_blank(array, loop)
+        }
         with builder.block() as self.failed:
             self._turns(loop, start, length, independent=True)
             builder.emit("break", target=done)
         self.failed = None
-        for part, copy in zip(parts, saved):
-            builder.fill(part, partial(builder.load, copy))
+        for array, part in parts.items():
+            builder.fill(part, partial(builder.load, saved[array]) if array in saved else partial(_zero, array))
+
+    def _is_blank(self, array: Value, loop: Op) -> bool:
+        """Whether nothing has been written to it yet, so that zeros undo a slab."""
+        memory, made = self.memory, array.made_by("alloc")
+        return made is not None and memory.last_write(memory.buffers(array), loop) < memory.position[made]
 
     def _part(self, loop: Op, old: Value, start: Value, length: Value) -> Value:
         """A view of all that some turns may write."""
@@ -186,7 +200,8 @@ class _Spreader(Rebuilder):
         builder, each = self.builder, as_value(1)
         for old, box in self.chosen[loop].items():
             elements = builder.count([size for form, size in zip(box, builder.shape(self.new[old])) if form is None])
-            each = builder.add(each, builder.multiply(elements, old.array_type.element.itemsize))
+            itemsize = 0 if self._is_blank(old, loop) else old.array_type.element.itemsize
+            each = builder.add(each, builder.multiply(elements, itemsize))
         small = builder.apply("floor_divide", _SMALL_SLAB, each)
         return builder.apply("maximum", small, builder.add(builder.apply("floor_divide", count, _SLABS), 1))
 

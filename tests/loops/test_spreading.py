@@ -208,3 +208,21 @@ def test_a_turn_without_memory_raises():
     for mode in ("PSJit", "PIJit"):
         with pytest.raises(MemoryError):
             jit(allocate, mode=mode, fullgraph=True)(sizes, np.zeros(64))
+
+
+def roots_into_new(x, out):
+    roots = np.zeros(x.shape)
+    for i in range(len(x)):
+        for j in range(x.shape[1]):
+            roots[i, j] += 1
+            while roots[i, j] < 50:
+                roots[i, j] *= 1.01
+            roots[i, j] += int(x[i, j]) * int(x[i, j]) % 7
+    return roots
+
+
+def test_a_new_array_is_not_saved_for_undoing():
+    x = np.ones((100, 100))
+    huge = np.where(np.arange(100)[:, None] == 70, 2.0**40, x)  # Python takes over, with what has been written
+    assert outline(roots_into_new, x, x).startswith("loop(spread(")
+    agree(roots_into_new, (x, x), (huge, x), fullgraph=False)
