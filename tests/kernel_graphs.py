@@ -1,8 +1,11 @@
 """Compiles kernels that are written with the IR's builder."""
 
+import re
+
 import numpy as np
 
 from jitfront.codegen.engine import compile_graph
+from jitfront.codegen.kernels.reducing import TILE
 from jitfront.ir.arrays import ArrayBuilder, View
 from jitfront.ir.builder import as_value, constant
 from jitfront.ir.evaluate import evaluate
@@ -113,3 +116,8 @@ def sample(shape, dtype=np.float64, seed=0):
     """Small whole numbers, whose sums are exact in any order."""
     numbers = np.random.default_rng(seed).integers(0, 9, (2, *np.atleast_1d(shape)))
     return (numbers[0] + 1j * numbers[1] if np.dtype(dtype).kind == "c" else numbers[0]).astype(dtype)
+
+
+def totals_in_memory(run):
+    """How many buffers its streamed reductions have."""
+    return sum(int(size) >= 8 * TILE for size in re.findall(r"alloca \[(\d+) x i8\]", run.llvm))

@@ -11,6 +11,7 @@ from jitfront.codegen.kernels.nest import Nest, State
 from jitfront.codegen.kernels.overlap import may_write_directly
 from jitfront.codegen.kernels.plan import Linear, Plan, dense_strides
 from jitfront.codegen.kernels.schedule import JAM, Schedule
+from jitfront.codegen.kernels.strips import strip_width
 from jitfront.codegen.kernels.totals import Total, keeps_order
 from jitfront.codegen.kernels.words import TRUE, ZERO, Words
 from jitfront.codegen.remarks import remark
@@ -23,6 +24,7 @@ CHUNK_WORK = 1 << 15
 _MOST_CHUNKS = 128  # of a reduction, which keeps a result for each
 _ENOUGH_CHUNKS = 16  # an axis that gives as many is split, whatever the axes inside it would give
 _VECTOR_GRAIN = 64  # a multiple of every vector width
+_STRIP_ROWS = 16  # in a chunk, to find a strip in the cache
 _PIECES = 4  # per thread; but a streamed reduction wants rows as long as they can be
 
 Arguments = Mapping[Val, Val]
@@ -43,6 +45,7 @@ class Launch:
         self.direct = may_write_directly(plan, nest)
         self.destination = self._free_destination() if self.direct != TRUE else None
         self.schedule = Schedule(plan)
+        self.strip = strip_width(self.schedule)
         self.work, most_work = plan.work()
         may_be_large = most_work >= SHARED_FROM
         splits = may_be_large and not keeps_order(plan.kernel)
@@ -52,7 +55,7 @@ class Launch:
             for place, axis in enumerate(self.grains)
         }
         result = _RESULT if plan.destination is None else None
-        self.kernel = outline(self.schedule, self.ranges, result, may_inline=most_work < 2 * CHUNK_WORK)
+        self.kernel = outline(self.schedule, self.ranges, self.strip, result, may_inline=most_work < 2 * CHUNK_WORK)
         remark(plan.kernel, threads=bool(self.grains) and self.host.target.parallel)
 
     def run(self, result: Val | None) -> None:
@@ -107,6 +110,8 @@ class Launch:
             if self.schedule.reduces_before(axis):  # each chunk would do that again
                 break
             grain = _VECTOR_GRAIN if axis in self.schedule.vectors else JAM if axis is self.schedule.jammed else 1
+            if self.strip and axis is self.axes[-2]:
+                grain = _STRIP_ROWS
             if self.plan.most[axis] > grain:
                 grains[axis] = grain
             if (self.plan.size[axis].number or 0) >= _ENOUGH_CHUNKS * grain:

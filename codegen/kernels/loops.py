@@ -12,9 +12,8 @@ from jitfront.codegen.kernels.elements import Elements
 from jitfront.codegen.kernels.memory import Memory
 from jitfront.codegen.kernels.nest import Nest, State
 from jitfront.codegen.kernels.plan import yielded
-from jitfront.codegen.kernels.reducing import Reductions
+from jitfront.codegen.kernels.reducing import TILE, Reductions
 from jitfront.codegen.kernels.schedule import JAM, Schedule
-from jitfront.codegen.kernels.strips import strip_width
 from jitfront.codegen.scalars import from_parts, parts, store_number
 from jitfront.ir.graph import Op, Value
 
@@ -24,12 +23,14 @@ class Outlined(NamedTuple):
     arguments: list[Val]  # the launcher's values, and the stand-ins that `outline` was given
 
 
-def outline(schedule: Schedule, ranges: Mapping[Value, Range], result: Val | None, may_inline: bool) -> Outlined:
+def outline(
+    schedule: Schedule, ranges: Mapping[Value, Range], strip: Val | None, result: Val | None, may_inline: bool
+) -> Outlined:
     """Define a function that runs the kernel over `ranges` and all of its other axes. None of them may be empty."""
     host = schedule.plan.host
     function = Function(host.function.module, attributes="nounwind" if may_inline else "nounwind noinline")
     loops = Loops(schedule, Site(function, host.target, in_kernel=True), ranges)
-    loops.write(result)
+    loops.write(strip, result)
     if schedule.bypasses_cache:  # or another thread might not see the last stores
         function.call("void", "llvm.x86.sse.sfence")
     function.do("ret void")
@@ -45,14 +46,14 @@ class Loops:
         self.cover = Cover(schedule, self.nest, self.elements, self.memory, ranges)
         self.reductions = Reductions(self.cover, site)
 
-    def write(self, result: Val | None) -> None:
+    def write(self, strip: Val | None, result: Val | None) -> None:
         kernel = self.plan.kernel
         if result is not None:
             total = from_parts(self.reductions.totals(kernel))
             store_number(self.function, self.elements.capture(result), total, kernel.result.scalar_type)
         elif not (axes := self.plan.axes[kernel]):
             self._store(1)
-        elif strip := strip_width(self.schedule):
+        elif strip is not None:
             self.cover.blocks(Stretch(*self.cover.bounds(axes[-1])), self.elements.capture(strip), [], self._rows)
         else:
             self._rows(*self.cover.bounds(axes[-1]), [])
@@ -75,8 +76,7 @@ class Loops:
             return self.cover.sweep(axis, first, end, self._store)
 
         if self.schedule.streamed:
-            row, columns = Stretch(start, stop), self.schedule.tile
-            return self.cover.over(outer, state, lambda x: self.cover.blocks(row, columns, x, tile))
+            return self.cover.over(outer, state, lambda x: self.cover.blocks(Stretch(start, stop), TILE, x, tile))
         return self.cover.over(outer, state, lambda x: tile(start, stop, x))
 
     def _store(self, count: int) -> None:

@@ -17,7 +17,9 @@ from jitfront.codegen.kernels.words import TRUE, ZERO
 from jitfront.codegen.scalars import cost, from_parts, load_number, parts, store_number
 from jitfront.ir.graph import Op, Value
 
-_STREAMS = 8  # how many rows a streamed reduction reads side by side
+TILE = 1024  # how many columns a streamed reduction does at a time
+_STREAMS = 8  # how many rows it reads side by side
+_LINE = 64  # bytes between two buffers of totals, so that they fall into different sets of the cache
 _BOOL_BLOCK = 64  # vectors between two looks at whether `any` or `all` is settled
 _UNROLLED_OPS = 64
 
@@ -124,7 +126,7 @@ class Reductions:
         total = Total(self.site, reduce, self.schedule.most_elements(reduce))
         copies = self.schedule.copies(reduce)
         types = total.state_types * copies
-        buffers = [(function.alloca(f"[{self.schedule.tile * x.itemsize} x i8], align 64"), x) for x in types]
+        buffers = [(function.alloca(f"[{TILE * x.itemsize + _LINE} x i8], align 64"), x) for x in types]
 
         def slots(index: Val) -> list[Val]:
             words = self.nest.words
@@ -150,16 +152,17 @@ class Reductions:
 
         def plane(_: State) -> State:
             words, (first, end) = self.nest.words, self.cover.bounds(inner)
+            step = _STREAMS if copies == 1 else BLOCK  # more totals take longer to update
             if not self._is_light(reduce, _STREAMS):
                 return self.cover.blocks(
-                    Stretch(first, end), _STREAMS, [], lambda a, b, _: rows(Stretch(a, b, is_rest=True))
+                    Stretch(first, end), step, [], lambda a, b, _: rows(Stretch(a, b, is_rest=True))
                 )
 
             def whole(row: Val, _: State) -> State:
-                return rows(Stretch(row, self.nest.words.add(row, _STREAMS), is_rest=True, turns=_STREAMS))
+                return rows(Stretch(row, self.nest.words.add(row, step), is_rest=True, turns=step))
 
-            middle = words.round_down(end, _STREAMS)
-            self.nest.loop(first, middle, _STREAMS, [], whole, may_be_empty=True)
+            middle = words.round_down(end, step)
+            self.nest.loop(first, middle, step, [], whole, may_be_empty=True)
             return self.nest.choose(words.less(middle, end), lambda: rows(Stretch(middle, end, is_rest=True)), list)
 
         widest = self.schedule.vectors[kept].widths[0]

@@ -18,7 +18,6 @@ _HEAVY = 20  # the cost from which an operation dwarfs a test before each load
 _LONG_BODY = 40  # operations, from which a body keeps the CPU busy with one register per value
 _GATHER = 1.5  # the cost of one lane of a scattered access
 _ROWS_IN_REGISTERS = 16  # a reduction across more rows than the prefetcher follows is streamed
-TILE = 1024  # how many totals it then keeps at a time
 JAM = 4
 _WORTH_JAMMING, _JAMMED_COST, _STAYS_IN_CACHE = 1 << 16, 16, 1 << 15
 _HALF_LINE, _OUTGROWS_ANY_CACHE = 32, 1 << 26  # bytes
@@ -61,7 +60,6 @@ class Schedule:
                     self.vectors[axis] = vectors
         self.jammed = self._axis_to_jam()
         self.streamed = [op for op in plan.reduces if self._streams(op) and not self._is_jammed_in_cache(op)]
-        self.tile = TILE // JAM if self.jammed else TILE  # the columns that they do at a time
         self.bypasses_cache = self._bypasses_cache()
 
     def runs_in_lanes(self, reduce: Op) -> bool:

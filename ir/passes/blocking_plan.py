@@ -53,8 +53,7 @@ class Run:
     @property
     def along_rows(self) -> bool:
         """Whether a block is a piece of each row, rather than whole rows."""
-        wide = [(array, axis) for array, axis in self.blocked.items() if array.array_type.rank > 1]
-        return all(axis == array.array_type.order[-1] for array, axis in wide)
+        return all(_moving_axes(array)[-1:] in ([], [axis]) for array, axis in self.blocked.items())
 
 
 class BlockingPlan:
@@ -202,6 +201,12 @@ class BlockingPlan:
         moving = {x for form in access.indices if form for x in form.terms if x.serial >= start}
         elements = self._costs.elements([self._counts[x] for x in moving if x in self._counts])
         return min(elements * access.array.array_type.element.itemsize, self._bytes(access.array))
+
+
+def _moving_axes(array: Value) -> list[int]:
+    """From the slowest to the fastest, but not one that `keepdims` has left."""
+    maker = array.made_by("map")
+    return [axis for axis in array.array_type.order if not (maker and maker.operands[axis].high <= 1)]
 
 
 def _indices(kernel: Op) -> Iterator[tuple[Value, Value, Op | None]]:

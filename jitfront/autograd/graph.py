@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import heapq
 import itertools
 import os
 import sys
 from collections.abc import Callable, Sequence
-from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,13 +23,14 @@ _OUR_FILES = os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirnam
 
 def user_line() -> tuple[str, int]:
     frame = sys._getframe(1)
-    while frame.f_back and (frame.f_code.co_filename.startswith(_OUR_FILES) or _is_standard(frame)):
+    while frame.f_back and _is_library(frame.f_code.co_filename, str(frame.f_globals.get("__name__"))):
         frame = frame.f_back
     return frame.f_code.co_filename, frame.f_lineno
 
 
-def _is_standard(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).partition(".")[0] in sys.stdlib_module_names
+@functools.lru_cache(maxsize=256)  # each write to a tensor asks
+def _is_library(file: str, module: str) -> bool:
+    return file.startswith(_OUR_FILES) or module.partition(".")[0] in sys.stdlib_module_names
 
 
 class Memory:

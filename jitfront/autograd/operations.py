@@ -56,16 +56,20 @@ def _unwrapped(value: Any, found: list[Tensor], writeable: bool = True) -> Any:
     return value
 
 
+def _unwrapped_call(arguments: Sequence[Any], keywords: dict[str, Any], found: list[Tensor]) -> tuple[Any, Any]:
+    return [_unwrapped(x, found) for x in arguments], keywords and _unwrapped(keywords, found)
+
+
 def _records(operands: Sequence[Tensor]) -> bool:
     return not state.pauses and any(x._history() for x in operands)
 
 
 def wrapped(value: Any, operands: Sequence[Tensor]) -> Any:
     """Arrays and NumPy scalars as tensors with no history, which know if they are views of the operands."""
-    if isinstance(value, tuple | list):
+    if isinstance(value, (tuple, list)):
         items = [wrapped(item, operands) for item in value]
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    if not isinstance(value, np.ndarray | np.generic) or value.dtype.kind not in "biufc":
+    if not isinstance(value, (np.ndarray, np.generic)) or value.dtype.kind not in "biufc":
         return value
     result = tensors.Tensor(value)
     for operand in operands:
@@ -81,7 +85,7 @@ def wrapped(value: Any, operands: Sequence[Tensor]) -> Any:
 def apply(function: Callable[..., Any], name: str | None, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
     """`name` keeps apart the code for calls that differ in a string."""
     operands: list[Tensor] = []
-    plain, named = _unwrapped(tuple(arguments), operands), _unwrapped(keywords, operands) if keywords else keywords
+    plain, named = _unwrapped_call(arguments, keywords, operands)
     if not _records(operands) or function.__name__ in _CONSTANT:
         return wrapped(function(*plain, **named), operands)
     try:
@@ -182,7 +186,7 @@ def apply_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], keywords: d
         return apply(ufunc, None, inputs, keywords)
     del keywords["out"]
     operands = [target]
-    plain, named = _unwrapped((inputs, keywords), operands)
+    plain, named = _unwrapped_call(inputs, keywords, operands)
     if _records(operands):
         _overwrite(target, lambda: apply(_updated, ufunc.__name__, (target, ufunc, *inputs), keywords))
     else:

@@ -5,10 +5,22 @@ import re
 
 import numpy as np
 import pytest
-from kernel_graphs import CONSTANT, KNOWLEDGE, STRIDED, Kernels, along, assert_identical, like, read_only, sample
+from kernel_graphs import (
+    CONSTANT,
+    KNOWLEDGE,
+    STRIDED,
+    Kernels,
+    along,
+    assert_identical,
+    like,
+    read_only,
+    sample,
+    totals_in_memory,
+)
 from native_graphs import output_of, start_python
 
-from jitfront.codegen.kernels.schedule import JAM, TILE, Schedule
+from jitfront.codegen.kernels.reducing import TILE
+from jitfront.codegen.kernels.schedule import JAM, Schedule
 from jitfront.ir.builder import as_value
 from jitfront.ir.ops import REDUCERS
 from jitfront.ir.types import SCALAR_TYPES
@@ -67,7 +79,7 @@ def test_several_axes(known):
 def test_only_tall_wide_column_sums_keep_totals_in_memory():
     def streams(shape, axis):
         run = Kernels(lambda b, x: [along(b, "add", x, (axis,))], sample(shape), known=CONSTANT)
-        return f"alloca [{TILE * 8} x i8]" in run.llvm
+        return totals_in_memory(run) > 0
 
     assert streams((100, 100), 0)
     assert not (streams((100, 100), 1) or streams((4, 100), 0) or streams((100, 4), 0))

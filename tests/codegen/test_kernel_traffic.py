@@ -4,10 +4,11 @@ import platform
 
 import numpy as np
 import pytest
-from kernel_graphs import CONSTANT, KNOWLEDGE, Kernels, elementwise, sample, window
+from kernel_graphs import CONSTANT, KNOWLEDGE, Kernels, elementwise, sample, totals_in_memory, window
 
-from jitfront.codegen.kernels import loops, schedule, strips
-from jitfront.codegen.kernels.schedule import JAM, TILE
+from jitfront.codegen.kernels import launch, schedule, strips
+from jitfront.codegen.kernels.reducing import TILE
+from jitfront.codegen.kernels.schedule import JAM
 
 
 def product(transposed):
@@ -31,15 +32,15 @@ def whole_numbers(*shape):
 
 @pytest.mark.parametrize("known", KNOWLEDGE)
 def test_rows_of_a_product_share_a_pass_over_the_matrix(known):
-    x, y = whole_numbers(7, 70), whole_numbers(70, 2 * TILE // JAM + 13)
+    x, y = whole_numbers(7, 70), whole_numbers(70, TILE + 13)
     run = Kernels(product(False), x, y, known=known)
-    assert f"alloca [{TILE // JAM * 8} x i8]" in run.llvm
+    assert totals_in_memory(run) == 2 * JAM  # each with its rounding error
     np.testing.assert_array_equal(run(x, y)[0], x @ y)
 
 
 def test_a_matrix_in_the_cache_needs_no_totals_in_memory():
     run = Kernels(product(False), whole_numbers(70, 70), whole_numbers(70, 70), known=CONSTANT)
-    assert f"alloca [{TILE // JAM * 8} x i8]" not in run.llvm
+    assert not totals_in_memory(run)
 
 
 @pytest.mark.parametrize(
@@ -47,7 +48,7 @@ def test_a_matrix_in_the_cache_needs_no_totals_in_memory():
 )
 def test_strips_keep_some_rows_of_a_large_matrix_in_the_cache(rows, columns, width, monkeypatch):
     widths = []
-    monkeypatch.setattr(loops, "strip_width", lambda x: widths.append(strips.strip_width(x)) or widths[-1])
+    monkeypatch.setattr(launch, "strip_width", lambda x: widths.append(strips.strip_width(x)) or widths[-1])
     x, y = whole_numbers(rows, 205), whole_numbers(columns, 205)
     np.testing.assert_array_equal(Kernels(product(True), x, y, known=CONSTANT)(x, y)[0], x @ y.T)
     assert [each and each.number for each in widths] == [width]
