@@ -36,6 +36,7 @@ def peak_bytes(kernel, arguments, exact=False):
         _fill_holes()
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    _bytes("smaps_rollup", "Rss")  # so that the memory for reading it is there already
     before = _bytes("smaps_rollup", "Rss") if exact else _bytes("status", "VmRSS")
     kernel(*arguments)
     after = _bytes("smaps_rollup", "Rss") if exact else _bytes("status", "VmHWM")

@@ -81,8 +81,10 @@ def _remember(mark: _Mark) -> None:
     if len(_marks) >= _sweep_at and _lock.acquire(blocking=False):
         try:
             alone = _references(_Mark([], False, None))
+            frames = {old.frame for old in list(_marks.values())} - {None, mark.frame}
+            ended = frames and frames - _running_frames()
             for key, old in list(_marks.items()):
-                if _references(old) <= alone or (old.frame is not None and old.frame != mark.frame and not _lasts(old)):
+                if _references(old) <= alone or old.frame in ended:
                     del _marks[key]
             _sweep_at = len(_marks) * 3 // 2 if len(_marks) > 16 else 0
         finally:
@@ -104,12 +106,8 @@ def _running_frames() -> set[Hashable]:
     return keys
 
 
-def _lasts(mark: _Mark) -> bool:
-    return mark.frame is None or mark.frame in _running_frames()
-
-
 def is_marked(value: Any) -> bool:
-    return (mark := _marks.get(id(value))) is not None and _lasts(mark)
+    return (mark := _marks.get(id(value))) is not None and (mark.frame is None or mark.frame in _running_frames())
 
 
 def has_dynamic_length(value: Any) -> bool:

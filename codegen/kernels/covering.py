@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
 
 from jitfront.codegen.emit import Val
 from jitfront.codegen.kernels.elements import Elements
@@ -84,10 +85,12 @@ class Cover:
         unit = self._memory.unit_strides(axis)
         if no_tail and unit == TRUE:
             return [Stretch(start, stop, widest)]
-        if unit == TRUE and (rest := self.schedule.last_vector(axis, length)) is not None:
-            middle = words.subtract(stop, rest)
-            stretches = [Stretch(start, middle, widest), Stretch(middle, stop, rest)]
-            return [stretch for stretch in stretches if stretch.start != stretch.stop]
+        if unit == TRUE and length is not None:
+            widths = self.schedule.last_vectors(axis, length)
+            cuts = [start, *(words.subtract(stop, sum(widths[place:])) for place in range(len(widths) + 1))]
+            return [
+                Stretch(*ends, count) for ends, count in zip(pairwise(cuts), [widest, *widths]) if len(set(ends)) > 1
+            ]
         stretches = []
         for count in (width for width in vectors.widths[: 1 if no_tail else None] if width <= self.plan.most[axis]):
             end = words.select(unit, words.add(start, words.round_down(words.subtract(stop, start), count)), start)

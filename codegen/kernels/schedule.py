@@ -88,14 +88,15 @@ class Schedule:
     def most_elements(self, reduce: Op) -> int:
         return math.prod(self.plan.most[axis] for axis in self.plan.axes[reduce])
 
-    def last_vector(self, axis: Value, length: int | None) -> int | None:
-        """The width of one vector that can finish a light loop of a known length, in place of a scalar tail."""
-        if length is None:
-            return None
+    def last_vectors(self, axis: Value, length: int) -> list[int]:
+        """The widths of the vectors that finish a light loop of a known length, in place of a scalar tail."""
         widest = self.vectors[axis].widths[0]
-        rest = length if length <= 2 * widest else length % widest
-        # LLVM takes a vector of an odd width apart to carry it around a loop.
-        return rest if rest <= 4 or rest.bit_count() == 1 or not self._reduces_along(axis) else None
+        rest, widths = length if length <= 2 * widest else length % widest, []
+        while rest:
+            # LLVM takes a vector of an odd width apart to carry it around a loop.
+            widths.append(rest if rest <= 4 or not self._reduces_along(axis) else 1 << rest.bit_length() - 1)
+            rest -= widths[-1]
+        return widths
 
     def motion(self, access: Access, axis: Value) -> Motion | None:
         moving = [term for term in access.address.terms if axis in self.plan.needs[term]]
@@ -163,7 +164,10 @@ class Schedule:
         types = [yielded(kernel).scalar_type, *(access.element for access in accesses)]
         types += [op.result.scalar_type for op in ops if op.result.type is not I64]
         register = 32 if plan.host.target.has("avx") else 16
-        lanes = max(register // max(type.itemsize for type in types), 2)
+        # A complex number has a vector for each part, but only AVX-512 has the registers for two wide ones.
+        by_parts = plan.host.target.has("avx512f") and kernel.name != "reduce"
+        itemsize = max((type.real if by_parts else type).itemsize for type in types)
+        lanes = max(register // itemsize, 2)
         scattered = sum(self._is_scattered(access, axis) for access in accesses)
 
         # A scalar loop also pays for counting, and a scalar reduction waits for each step in turn.
@@ -225,4 +229,4 @@ class Schedule:
         if plan.destination is None or not self.runs_in_lanes(reduce) or not plan.needs[reduce.result] <= set(kept):
             return False
         columns = plan.most[kept[-1]]
-        return self.last_vector(kept[-1], columns) != columns and self.most_elements(reduce) > _ROWS_IN_REGISTERS
+        return self.last_vectors(kept[-1], columns) != [columns] and self.most_elements(reduce) > _ROWS_IN_REGISTERS

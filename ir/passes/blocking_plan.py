@@ -22,6 +22,7 @@ _LONGEST_ROW = 1 << 23
 _LEAST_ROWS = 16
 _LEAST_SUMMED_ROWS = 512  # to repay the partial sums
 _LEAST_TURNS = 4
+_FEW_COLUMNS, _WORTH_SHARING = 256, 1 << 18
 _WORTH_A_LOOK, _WORTH_THREADS = 1 << 16, 1 << 20  # elements
 _LONGEST_RUN = 64  # statements; it bounds the compile time
 
@@ -104,10 +105,17 @@ class BlockingPlan:
             run = longer
         return best
 
+    def _is_tall(self, kernel: Op, total: Op) -> bool:
+        """Whether it sums so few columns that threads can only share it by rows."""
+        columns, rows = (self._costs.elements(kernel_sizes(op)) for op in (kernel, total))
+        return kernel is not total and columns <= _FEW_COLUMNS and rows * columns >= _WORTH_SHARING
+
     def _pays(self, run: Run) -> bool:
         total = sum(map(self._bytes, run.blocked))
         if total > _LONGEST_ROW * self._costs.size(run.size):
             return False
+        if any(self._is_tall(kernel, total) for kernel, total in run.sums.items()):
+            return True
         repeated = [x for x in run.index if self._turns(x, run) >= _LEAST_TURNS]
         work = sum(self._turns(x, run) * self._costs.elements(kernel_sizes(x)) for x in repeated)
         return work >= _WORTH_THREADS or (run.reused >= _OUTGROWS_CACHE and (len(run.index) > 1 or bool(repeated)))

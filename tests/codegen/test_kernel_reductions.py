@@ -85,6 +85,15 @@ def test_only_tall_wide_column_sums_keep_totals_in_memory():
     assert not (streams((100, 100), 1) or streams((4, 100), 0) or streams((100, 4), 0))
 
 
+@pytest.mark.parametrize("columns", [5, 7, 13, 16, 23, 31, 47])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex64])
+def test_a_known_number_of_columns_is_summed_in_vectors(columns, dtype):
+    x = np.arange(40 * columns).reshape(40, columns).astype(dtype)
+    run = Kernels(lambda b, x: [along(b, "add", x, (0,))], x, known=CONSTANT)
+    np.testing.assert_array_equal(run(x)[0], x.sum(0), strict=True)
+    assert ("fadd double" in run.llvm) == (columns % 4 == 1)  # for the one that is left over
+
+
 def test_rows_that_share_a_vector_are_summed_side_by_side(monkeypatch):
     def totals_side_by_side(rows, shares):
         def write(b, x, y):

@@ -110,6 +110,18 @@ def test_leaves_alone(function):
     agree(function, *calls(), modes=["PSJit"])
 
 
+def weighted_rows(a, b):
+    return b[:, 0] @ a
+
+
+def test_threads_share_a_sum_of_few_columns_by_rows(monkeypatch):
+    assert outline(weighted_rows, *calls()[0]) == "fill map"
+    monkeypatch.setattr(blocking_plan, "_WORTH_SHARING", 1000)
+    assert outline(weighted_rows, *calls()[0]) == "spread(for(fill fill)) map"
+    assert outline(weighted_rows, random((20, 300)), random((20, 300))) == "fill map"
+    agree(weighted_rows, *calls())
+
+
 def shortest_paths(a):
     for k in range(len(a)):
         a[:] = np.minimum(a, a[:, k, None] + a[k] - 0.3)
