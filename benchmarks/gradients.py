@@ -222,7 +222,7 @@ def race(name):
 
 
 def training_step():
-    """PyTorch's time for one step of gradient descent on the MLP, over ours."""
+    """PyTorch's time for one step of gradient descent on the MLP, at the better of one thread and all, over ours."""
     import torch
 
     layers = [(Parameter(weights.copy()), Parameter(bias.copy())) for weights, bias in LAYERS]
@@ -245,8 +245,11 @@ def training_step():
 
     # One after the other, since each library's idle threads spin.
     ours = best_times({"ours": lambda: step(loss(layers, *BATCH), layers, no_grad)}, rounds=40)["ours"]
-    theirs = best_times({"torch": lambda: step(their_loss(), their_layers, torch.no_grad)}, rounds=40)["torch"]
-    return theirs / ours
+    theirs, most = [], torch.get_num_threads()
+    for threads in (1, most):
+        torch.set_num_threads(threads)
+        theirs += best_times({"torch": lambda: step(their_loss(), their_layers, torch.no_grad)}, rounds=40).values()
+    return min(theirs) / ours
 
 
 def peak_memory(steps):

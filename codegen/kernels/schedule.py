@@ -215,6 +215,8 @@ class Schedule:
         if plan.kernel.name != "fill" or plan.reduces or not axes or not plan.host.target.has("sse2"):
             return False
         assert destination is not None
+        if destination.array.made_by("alloc", "map"):  # the system may just have cleared its pages, through the cache
+            return False
         vectors, element = self.vectors.get(axes[-1]), destination.element
         if not vectors or vectors.heavy or element.kind == "c" or vectors.widths[0] * element.itemsize < _HALF_LINE:
             return False

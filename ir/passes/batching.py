@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jitfront.ir.builder import as_value
+from jitfront.ir.builder import TRUE, as_value
 from jitfront.ir.graph import Graph, Op, Region, Value
-from jitfront.ir.passes.batching_plan import Follows, LoopPlan, Total, inner_reductions
+from jitfront.ir.passes.batching_plan import LEAST_TERMS, Follows, LoopPlan, Total, inner_reductions
 from jitfront.ir.passes.cost import Costs
 from jitfront.ir.passes.dead_code import remove_dead_code
 from jitfront.ir.passes.memory import Memory
@@ -61,7 +62,7 @@ class _Batcher(Rebuilder):
     def build(self, op: Op) -> Sequence[Value]:
         builder, batch = self.builder, self.ahead
         if plan := self.plans.get(op):
-            return self._in_batches(op, plan)
+            return self._loop_that_pays(op, plan)
         if done := self.totals.get(op):
             turn, index = self.values([done.turn, done.total.axis])
             place = builder.add(index, builder.multiply(turn, done.total.shift))
@@ -76,6 +77,24 @@ class _Batcher(Rebuilder):
             return super().element(kernel, indices)
         array, batch = self.arrays[kernel]
         return self.builder.load(array, [self.builder.subtract(self.new[batch.plan.turn], batch.first), *indices])
+
+    def _loop_that_pays(self, loop: Op, plan: LoopPlan) -> Sequence[Value]:
+        """If only the run shows how long the reductions are, the loop is also kept as it is."""
+        builder, is_long = self.builder, []
+        for reduce in plan.totals:
+            if all(size.serial < plan.turn.serial for size in reduce.operands):
+                terms = functools.reduce(builder.multiply, self.values(reduce.operands))
+                is_long.append(builder.apply("greater_equal", terms, LEAST_TERMS))
+        if (pays := builder.all(*is_long)) == TRUE:
+            return self._in_batches(loop, plan)
+        with builder.inside(Region()) as either:
+            with builder.when(builder.invert(pays)):
+                builder.emit("break", super().build(loop), target=either)
+            builder.emit("break", self._in_batches(loop, plan), target=either)
+        results = builder.emit("block", (), [x.type for x in loop.results], either).results
+        for new, old in zip(results, loop.results):
+            new.low, new.high = old.low, old.high
+        return results
 
     def _in_batches(self, loop: Op, plan: LoopPlan) -> Sequence[Value]:
         builder, (count, *initial) = self.builder, self.values(loop.operands)
@@ -95,6 +114,9 @@ class _Batcher(Rebuilder):
             results = self._verbatim(loop, [length, *outer.arguments[1:]], inner)
             builder.region.ops[-1].attributes = {}  # it is the batches that may be independent
             builder.emit("continue", results, target=outer)
+        for op in (*plan.totals, *plan.statements):  # a loop around this one may be built twice
+            self.totals.pop(op, None)
+            self.arrays.pop(op, None)
         return self._verbatim(loop, [batches, *initial], outer)
 
     def _set_turn(self, plan: LoopPlan, turn: Value) -> None:

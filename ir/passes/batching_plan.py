@@ -16,7 +16,7 @@ from jitfront.ir.ranges import Affine, affine
 from jitfront.ir.structure import SCALAR_OPS, body, kernel_sizes, loads_in, usual_statements, yielded
 
 _OUTGROWS_CACHE = 1 << 20  # bytes
-_LEAST_TERMS = 64  # so that a batch's totals are small beside the array
+LEAST_TERMS = 64  # so that a batch's totals are small beside the array
 _STEPS = (0, 1, -1)  # with no larger step, the parts that neighbouring turns read have no gap between them
 
 
@@ -133,7 +133,7 @@ class LoopPlan:
         self._shifts.pop(index, None)
 
     def _pays(self, reduce: Op, size: Value) -> bool:
-        if self._costs.elements(reduce.operands) < _LEAST_TERMS or any(map(is_expensive, body(reduce).walk())):
+        if self._costs.elements(reduce.operands) < LEAST_TERMS or any(map(is_expensive, body(reduce).walk())):
             return False
         is_shared = any(self.follows.get(op.result) is Follows.PLACE for op in loads_in(reduce))
         return is_shared and self._bytes(reduce) * self._costs.size(size) >= _OUTGROWS_CACHE

@@ -16,6 +16,7 @@ from jitfront.autograd import operations
 from jitfront.autograd.conversions import is_deliberate
 from jitfront.autograd.graph import Edge, Gradient, Leaf, Memory, Node, fitted, propagate, user_line
 from jitfront.autograd.mode import state
+from jitfront.autograd.shortcuts import add_shortcuts
 from jitfront.autograd.sparse import Array, SparseGrad, total
 
 _DESCRIPTIONS = ("shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides", "item", "tolist")
@@ -263,6 +264,9 @@ class Parameter(Tensor):
 
     def __init__(self, data: Any = None, requires_grad: bool = True) -> None:
         super().__init__(np.empty(0) if data is None else data, requires_grad)
+
+
+add_shortcuts(Tensor, Parameter)
 
 
 def zero_grad(tensors: Iterable[Tensor] | Tensor) -> None:

@@ -73,7 +73,9 @@ def update(b, x, out):
 
 
 def make_new(b, x, out):
-    return [elementwise(b, b.add, x, x)]
+    new = b.alloc(x.array_type, b.shape(x))
+    b.fill(new, lambda at: b.load(x, at))
+    return [new, elementwise(b, b.add, x, x)]
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="only done there")

@@ -4,6 +4,7 @@ import copy
 import gc
 import logging
 import math
+import operator
 import pickle
 import statistics
 import threading
@@ -177,6 +178,22 @@ def test_eager_operations(function, x):
     loss.backward()
     assert loss.item() == pytest.approx(function(X))
     assert_allclose(x.grad, central_differences(function, [X], 0), rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["add", "sub", "mul", "truediv", "iadd", "isub", "imul", "itruediv"])
+@pytest.mark.parametrize("shape", [(), (300, 300)])
+def test_arithmetic_that_records_nothing_is_that_of_arrays(name, shape):
+    apply, a, b = getattr(operator, name), np.full(shape, 3, np.float32), np.full(shape, 7.0)
+    for left, right in [(a, b), (a, 0.1), (0.1, a)]:
+        operands = [x if type(x) is float else Parameter(x.copy()) for x in (left, right)]
+        with no_grad():
+            result = apply(*operands)
+        plain = [copy.copy(left), right]
+        np.testing.assert_array_equal(result.detach().numpy(), apply(*plain), strict=True)
+        for found, expected in zip(operands, plain):
+            np.testing.assert_array_equal(found if type(found) is float else found.detach().numpy(), expected)
+        in_place = name[0] == "i" and left is a
+        assert (result is operands[0]) == result.requires_grad == in_place
 
 
 def test_joining_any_number_of_tensors(x):

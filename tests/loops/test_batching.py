@@ -6,14 +6,15 @@ from optimised import outline
 from oracle import agree
 
 from jitfront.codegen.kernels import schedule, strips
-from jitfront.ir.passes import batching_plan
+from jitfront.ir.passes import batching, batching_plan
 from jitfront.ir.passes.batching import batch_turns
 
 
 @pytest.fixture(autouse=True)
 def small_caches(monkeypatch):
     monkeypatch.setattr(batching_plan, "_OUTGROWS_CACHE", 1000)
-    monkeypatch.setattr(batching_plan, "_LEAST_TERMS", 4)
+    for module in (batching, batching_plan):
+        monkeypatch.setattr(module, "LEAST_TERMS", 12)
     monkeypatch.setattr(schedule, "_WORTH_JAMMING", 1)
     monkeypatch.setattr(schedule, "_STAYS_IN_CACHE", 1)
     monkeypatch.setattr(strips, "_SECOND_CACHE", 1000)
@@ -135,6 +136,19 @@ def test_batches(function, before, after):
 def test_batches_with_symbolic_sizes(function):
     assert "map for(" not in outline(function, *CALLS[0](), dynamic=True, without=[batch_turns])
     assert "map for(" in outline(function, *CALLS[0](), dynamic=True)
+
+
+def test_short_reductions_of_unknown_length_keep_their_loop():
+    def project(x, w):
+        state = np.zeros(w.shape[1])
+        for _ in range(2):
+            for row in x:
+                np.maximum(row @ w, state - 1, out=state)
+        return state
+
+    calls = [(np.arange(20.0 * n).reshape(20, n) % 7, np.arange(30.0 * n).reshape(n, 30) % 5) for n in (15, 3, 12, 11)]
+    assert outline(project, *calls[0], dynamic=True) == "spread(for(for(fill) for(map for(fill))))"
+    agree(project, *calls, dynamic=True)
 
 
 @pytest.mark.parametrize(

@@ -9,11 +9,12 @@ import pytest
 from oracle import agree
 
 from jitfront.codegen.kernels import schedule, strips
-from jitfront.ir.passes import batching_plan, blocking, blocking_plan, flattening, operands, spreading
+from jitfront.ir.passes import batching, batching_plan, blocking, blocking_plan, flattening, operands, spreading
 
 SEEDS = range(int(os.environ.get("SEED", 0)), int(os.environ.get("SEED", 0)) + int(os.environ.get("NESTS", 24)))
 LOW = {
-    batching_plan: {"_OUTGROWS_CACHE": 500, "_LEAST_TERMS": 1},
+    batching_plan: {"_OUTGROWS_CACHE": 500, "LEAST_TERMS": 1},
+    batching: {"LEAST_TERMS": 18},
     schedule: {"LONG": 4, "_OUTGROWS_ANY_CACHE": 1, "_WORTH_JAMMING": 1, "_STAYS_IN_CACHE": 1},
     strips: {"_FIRST_CACHE": 1000, "_SECOND_CACHE": 1},
     blocking_plan: {
