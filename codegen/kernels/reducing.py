@@ -71,7 +71,7 @@ class Reductions:
         def combine(so_far: State, term: State) -> State:
             position, number = self.elements.position(axes[0]), from_parts(term)
             number = number if position.last_lane is None else self._without_repeats(total, number, position)
-            return parts(total.combine(from_parts(so_far), number))
+            return parts((total.combine_unordered if position.count > 1 else total.combine)(from_parts(so_far), number))
 
         def step(state: State) -> State:
             return each(combine, state, self._subtotal(total, axes[1:], width))

@@ -63,6 +63,14 @@ class Total:
     def combine(self, a: Number, b: Number) -> Number:
         return apply(self.site, self.kind, self.type, a, b)
 
+    def combine_unordered(self, so_far: Number, term: Number) -> Number:
+        """Where the terms are dealt out to lanes, either of two zeros will do, and an extreme waits for no test."""
+        if self.type.kind != "f" or self.kind not in ("minimum", "maximum"):
+            return self.combine(so_far, term)
+        best, new = self._lanes([*parts(so_far), *parts(term)])
+        beats = new < best if self.kind == "minimum" else new > best
+        return new.is_nan().where(new.like(math.nan), beats.where(new, best)).val
+
     def across_lanes(self, vector: Number) -> Number:
         function, count = self.site.function, lane_count(parts(vector)[0])
         if count < _SEQUENTIAL:

@@ -13,6 +13,36 @@ def test_extremes_of_long_rows():
     agree_at_any_size(lambda a: (a.argmax(1), a.argmin(-1, keepdims=True)), (rows,), (rows[:, :900].copy(),))
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i2", "?"])
+def test_the_first_extreme_wins_in_any_block(dtype):
+    def ones_at(size, *places):
+        a = np.zeros(size, dtype)
+        a[list(places)] = 1
+        return (a,)
+
+    calls = [ones_at(5000, 4999), ones_at(5000, 2048, 4999), ones_at(5000), ones_at(4096, 4095), ones_at(1)]
+    calls += [ones_at(2049, place, 2048) for place in (0, 255, 256, 2047)]
+    agree_at_any_size(lambda a: (a.argmax(), (a == 0).argmin(), a[::-1].argmax(), a.argmin()), *calls)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_nan_is_the_extreme_in_any_lane(dtype):
+    calls = [(with_nan(sample(2100, dtype=dtype), place),) for place in (*range(0, 70, 3), 2047, 2048, 2099)]
+    agree_at_any_size(lambda a: (a.max(), a.min(), a.argmax(), a.argmin(), a.reshape(21, -1).max(1)), *calls)
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i4", "i8", "u8"])
+def test_distinct_integers_in_a_narrow_or_wide_range(dtype):
+    limits, rng = np.iinfo(dtype), np.random.default_rng(0)
+    ranges = (limits.min, limits.min + 99), (limits.max - 99, limits.max), (limits.min, limits.max), (7, 7)
+    calls = [(rng.integers(*ends, (size, 3), dtype, endpoint=True),) for ends in ranges for size in (900, 90, 0)]
+
+    def distinct(a):
+        return np.unique(a), np.unique(a, True, True, True), np.unique(a[:, 1], return_inverse=True)
+
+    agree_at_any_size(distinct, *calls)
+
+
 def test_sparse_masks():
     a = sample(2, 3000)
     agree_at_any_size(lambda a, mask: (a[mask], np.nonzero(mask)), (a, a > 2.2), (a, a > 9))

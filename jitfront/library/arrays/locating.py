@@ -24,42 +24,53 @@ from jitfront.library.primitives import (
     unsupported,
     upto,
     usually,
-    view,
     without,
 )
 from jitfront.specialise.registry import overload
 
-_BLOCK_BYTES = 4096  # only one block of this size is searched element by element
-_LONG_ROW_BYTES = 16 * _BLOCK_BYTES  # from here, reading a row twice costs more than searching a block
+_BLOCK_BYTES = 4096  # only the block that holds the extreme is read twice
+_BOOL_BLOCK = 256  # shorter, since the search ends at the first hit
+_LONG_ROW = 4  # blocks
 _CACHED = 2**14  # values, beyond which a binary search misses the cache, and merging is faster
 _FEW = 16  # values to compare each element with, rather than to look it up
 
 
-def _beats(ufunc: Any, x: Any, best: Any) -> Any:
-    """Also true of NaN."""
-    return not (x <= best if ufunc is np.maximum else x >= best)
+def _first_place(size: Any, element: Any, best: Any) -> Any:
+    """That of `best` or a NaN among fewer than 2**31 elements, or else `size`."""
+
+    def if_found(k: Any) -> Any:  # in 32 bits, whose minimum is one instruction
+        return pick((element(k) == best) | (element(k) != element(k)), cast(k[0], np.int32), cast(size, np.int32))
+
+    return cast(reduce_over(np.minimum, (size,), if_found), np.intp)
 
 
 def _flat_place(ufunc: Any, a: Any) -> Any:
-    size, width = len(a), _BLOCK_BYTES // a.itemsize
+    size = len(a)
     if not size:
         raise ValueError("attempt to get argmax or argmin of an empty sequence")
-    best, start = at(a, (0,)), 0
-    for block in range((size + width - 1) // width if size > width else 0):
-        first = min(block * width, size - width)
-        peak = ufunc.reduce(view(a, (width,), (first,), ((0, 0, 1),)))
-        if _beats(ufunc, peak, best):
-            best, start = peak, first
-        if best != best or (a.dtype == np.bool_ and best == (ufunc is np.maximum)):  # nothing can beat it
-            break
-    best, place = at(a, (start,)), start
-    for i in range(start, min(start + width, size)):
-        x = at(a, (i,))
-        if _beats(ufunc, x, best):
-            best, place = x, i
-            if x != x:
-                break
-    return np.intp(place)
+    width = min(_block_length(a), size)
+    start, last = 0, size - width  # the last block overlaps the one before it
+
+    def peak(first: Any) -> Any:
+        return reduce_over(ufunc, (width,), lambda k: at(a, (first + k[0],)))
+
+    if a.dtype == np.bool_:
+        best = ufunc is np.maximum
+        while peak(start) != best:
+            if start == last:
+                return np.intp(0)
+            start = min(start + width, last)
+    else:
+        best = peak(last)
+        if last:
+            peaks = tabulate((size // width,), lambda block: peak(block[0] * width))
+            best = ufunc(best, ufunc.reduce(peaks))
+            start = min(int(_first_place(len(peaks), lambda k: at(peaks, k), best)) * width, last)
+    return start + _first_place(width, lambda k: at(a, (start + k[0],)), best)
+
+
+def _block_length(a: Any) -> int:
+    return int(_BOOL_BLOCK if a.dtype == np.bool_ else _BLOCK_BYTES // a.itemsize)
 
 
 def _place_of(ufunc: Any, a: Any, axis: Any, keepdims: Any) -> Any:
@@ -80,15 +91,11 @@ def _place_of(ufunc: Any, a: Any, axis: Any, keepdims: Any) -> Any:
             return at(a, index[:axis] + k + index[axis + 1 if keepdims else axis :])
 
         best = ufunc is np.maximum if a.dtype == np.bool_ else reduce_over(ufunc, (size,), element)
-
-        def if_found(k: Any) -> Any:  # in 32 bits, whose minimum is one instruction
-            return pick((element(k) == best) | (element(k) != element(k)), cast(k[0], np.int32), cast(size, np.int32))
-
-        first = cast(reduce_over(np.minimum, (size,), if_found), np.intp)
+        first = _first_place(size, element, best)
         return pick(first == size, np.intp(0), first) if a.dtype == np.bool_ else first
 
     shape = replaced(a.shape, axis, 1) if keepdims else without(a.shape, axis)
-    if is_computed(a) or axis < a.ndim - 1 or not surely(a.flags.c_contiguous) or size * a.itemsize < _LONG_ROW_BYTES:
+    if is_computed(a) or axis < a.ndim - 1 or not surely(a.flags.c_contiguous) or size < _LONG_ROW * _block_length(a):
         usually(size < 2**31)
         return tabulate(shape, place)
     found = np.empty(a.shape[:-1], np.intp)

@@ -8,8 +8,10 @@ import numpy as np
 
 from jitfront.library.numerics.shapes import product
 from jitfront.library.numerics.sorting import argsort, lexsort, sort, with_axis
-from jitfront.library.primitives import at, put, tabulate, unsupported, usually
+from jitfront.library.primitives import at, cast, put, replaced, tabulate, unsupported, usually
 from jitfront.specialise.registry import overload
+
+_WORTH_A_TABLE = 256  # integers
 
 
 @overload(np.unique)
@@ -26,25 +28,65 @@ def unique(
     if ar.dtype.kind == "c" or not ar.ndim or (axis is not None and ar.ndim == 1 and ar.dtype.kind == "f"):
         unsupported("complex numbers, a scalar, or the axis of a vector")
     items, axis = with_axis(ar, axis)
+    if items.ndim == 1 and items.dtype.kind in "iu" and np.can_cast(items.dtype, np.intp) and _is_narrow(items):
+        results = _by_counting(items, return_index, return_inverse, return_counts)
+    else:
+        results = _by_sorting(items, axis, return_index, return_inverse, return_counts, bool(equal_nan))
+    if return_inverse and items.ndim == 1:
+        place = 2 if return_index else 1
+        results = replaced(results, place, results[place].reshape(ar.shape))
+    return results if len(results) > 1 else results[0]
+
+
+def _is_narrow(items: Any) -> bool:
+    """Whether a table of their range takes no more room than a sorted copy."""
+    if len(items) < _WORTH_A_TABLE:
+        return False
+    return bool(float(items.max()) - float(items.min()) < len(items) * items.itemsize / 8)
+
+
+def _by_counting(items: Any, with_index: Any, with_inverse: Any, with_counts: Any) -> Any:
+    low = np.intp(items.min())
+
+    def slot(index: Any) -> Any:
+        return (cast(at(items, index), np.intp) - low,)
+
+    table = np.zeros(np.intp(items.max()) - low + 1, np.intp)
+    for place in range(len(items)):
+        put(table, slot((place,)), at(table, slot((place,))) + 1 if with_counts else 1)
+    used = np.flatnonzero(table)
+    results: Any = ((used + low).astype(items.dtype),)
+    counts = (table[used],) if with_counts else ()
+    if with_index:
+        for place in range(len(items) - 1, -1, -1):
+            put(table, slot((place,)), place)
+        results += (table[used],)
+    if with_inverse:
+        table[used] = np.arange(len(used))
+        results += (tabulate(items.shape, lambda i: at(table, slot(i))),)
+    return results + counts
+
+
+def _by_sorting(items: Any, axis: int, with_index: Any, with_inverse: Any, with_counts: Any, equal_nan: bool) -> Any:
     if items.ndim > 1:
         values, order, starts = _distinct_slices(items, axis)
-    elif not (return_index or return_inverse or return_counts):
-        return _without_repeats(sort(items), bool(equal_nan))
+    elif not (with_index or with_inverse or with_counts):
+        return (_without_repeats(sort(items), equal_nan),)
     else:
-        order = argsort(items, stable=bool(return_index)) if return_index or return_inverse else None
-        values, starts = _distinct_numbers(sort(items) if order is None else items[order], bool(equal_nan))
+        order = argsort(items, stable=bool(with_index)) if with_index or with_inverse else None
+        values, starts = _distinct_numbers(sort(items) if order is None else items[order], equal_nan)
     results: Any = (values,)
-    if return_index:
+    if with_index:
         results += (order[starts[:-1]],)
-    if return_inverse:
+    if with_inverse:
         inverse = np.empty(len(order), np.intp)
         for run in range(len(starts) - 1):
             for place in range(at(starts, (run,)), at(starts, (run + 1,))):
                 put(inverse, (at(order, (place,)),), run)
-        results += (inverse if items.ndim > 1 else inverse.reshape(ar.shape),)
-    if return_counts:
+        results += (inverse,)
+    if with_counts:
         results += (starts[1:] - starts[:-1],)
-    return results if len(results) > 1 else results[0]
+    return results
 
 
 def _differs(ordered: Any, place: int, equal_nan: bool) -> Any:
