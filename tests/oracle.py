@@ -2,11 +2,14 @@
 
 import copy
 import warnings
+from contextlib import nullcontext
+from unittest import mock
 
 import numpy as np
 from observe import difference, outcome
 
 from jitfront import jit
+from jitfront.dispatch import compiler
 
 MODES = ("PSJit", "PIJit")
 
@@ -23,6 +26,10 @@ def behaviour(function, arguments):
     return result, list(arguments), views
 
 
+def _no_retry_with_fixed_sizes():
+    return mock.patch.object(compiler, "_specialise", compiler.specialise)
+
+
 def agree(function, *calls, modes=MODES, fullgraph=True, **options):
     """Assert that each call does the same plainly and compiled.
 
@@ -31,6 +38,7 @@ def agree(function, *calls, modes=MODES, fullgraph=True, **options):
     for mode in modes:
         jitted = jit(function, mode=mode, fullgraph=fullgraph, **options)
         for number, arguments in enumerate(calls):
-            found = difference(behaviour(function, arguments), behaviour(jitted, arguments))
+            with _no_retry_with_fixed_sizes() if options.get("dynamic") else nullcontext():
+                found = difference(behaviour(function, arguments), behaviour(jitted, arguments))
             assert found is None, f"{mode}, call {number}: {found}"
         assert jitted.cache_info().compiles

@@ -205,7 +205,7 @@ def imports(n, a):
 def setting_the_shape(n, a):
     grid = np.outer(a, np.arange(n))
     same, holder, row = grid, [grid], grid[0]
-    grid.shape = -1 if n else 0
+    grid.shape = -1
     same[:1] = 9
     return same.shape, holder[0], row, holder[0] is grid
 

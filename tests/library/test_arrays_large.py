@@ -6,6 +6,7 @@ from numerics_oracle import agree_at_any_size, agree_natively, sample, with_nan
 from oracle import agree
 
 from jitfront import explain, jit
+from jitfront.library.numerics.shapes import NUMPY_VERSION
 
 
 def test_extremes_of_long_rows():
@@ -41,6 +42,30 @@ def test_distinct_integers_in_a_narrow_or_wide_range(dtype):
         return np.unique(a), np.unique(a, True, True, True), np.unique(a[:, 1], return_inverse=True)
 
     agree_at_any_size(distinct, *calls)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "i2"])
+def test_quantiles_of_rows_that_are_long_enough_to_sample(dtype):
+    size, rng = 30_000, np.random.default_rng(0)
+    noise = rng.normal(0, 900, size)
+    misleading = np.where(np.arange(size) % 31, noise, 9000)  # the sample holds every 31st
+    rows = [noise, np.sort(noise), noise.round(-3), np.ones(size), misleading, -misleading]
+    if dtype == "f8":
+        rows += [np.where(noise > limit, np.nan, noise) for limit in (3000, 0, -3000, -9000)]
+    rows = np.array(rows).astype(dtype)
+
+    def quantiles(a):
+        shares = np.array([0, 0.001, 0.3, 0.99999, 1])
+        return np.median(a, 1), np.nanmedian(a, 1), np.nanquantile(a, shares, 1), np.percentile(a[0], [5, 95])
+
+    agree_at_any_size(quantiles, (rows,), (rows[:, 1:],), (rows[:, :50],))
+
+
+@pytest.mark.skipif(NUMPY_VERSION < "2.4.2", reason="older versions round float32 quantiles in other ways")
+def test_sampling_lets_python_take_over_for_a_row_of_nan():
+    rows = sample(2, 9000, dtype="f4")
+    calls = (rows,), (with_nan(rows, *range(9000)),)
+    agree(lambda a: np.nanquantile(a, [0.2, 0.7], 1), *calls, dynamic=True)
 
 
 def test_sparse_masks():

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.library.numerics.selection import exact_place, last_places, neighbours
 from jitfront.library.numerics.shapes import NUMPY_VERSION, as_rows, known_at_most, overload_with, scalar_if_0d
-from jitfront.library.numerics.sorting import reorder, sorted_row
+from jitfront.library.numerics.sorting import sorted_row
 from jitfront.library.primitives import (
     at,
     cast,
@@ -38,10 +39,10 @@ def _real_rows(a: Any, axis: Any) -> Any:
 
 
 def _middle(lower: Any, upper: Any, last: Any, count: Any) -> Any:
-    """The mean of the two middle values, which for an odd count are one. NaN if the last value is."""
+    """The mean of the two middle values, or the lower for an odd count. NaN if the last value is."""
     dtype = upper.dtype if upper.dtype.kind == "f" else np.float64
     lower, upper, last = cast(lower, dtype), cast(upper, dtype), cast(last, dtype)
-    return pick(last != last, last, pick(count & 1, upper, (lower + upper) / 2))
+    return pick(last != last, last, pick(count & 1, lower, (lower + upper) / 2))
 
 
 def _counted_up_to(rows: Any) -> int:
@@ -69,71 +70,38 @@ def _median_by_counting(rows: Any) -> Any:
     return zip_with(lambda x, y: _middle(x, y, y, count), lower, upper)
 
 
-def _partitioned(rows: Any, place: int) -> Any:
-    """A copy. NumPy partitions at one place much faster than at several, and sorts bytes faster still."""
-    rows = rows.copy()
-    reorder(rows, rows.ndim - 1, kth=None if rows.itemsize == 1 else place)
-    return rows
+def _median_by_selection(rows: Any, skips_nan: bool) -> Any:
+    lasts = last_places(rows, skips_nan)
+    lower, upper, largest = neighbours(rows, lasts, np.full(1, 0.5), skips_nan)
+
+    def of_row(index: Any) -> Any:
+        return _middle(at(lower, (0,) + index), at(upper, (0,) + index), at(largest, index), at(lasts, index) + 1)
+
+    return tabulate(lasts.shape, of_row)
 
 
 @overload(np.median)
 def median(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     rows, kept = _real_rows(a, axis)
     count = rows.shape[-1]
-    half = count // 2
     if known_at_most(count, _SHORT_ROW):
 
         def of_row(index: Any) -> Any:
             values = sorted_row(rows, index)
-            return _middle(values[(count - 1) // 2], values[half], values[-1], count)
+            return _middle(values[(count - 1) // 2], values[count // 2], values[-1], count)
 
         result = tabulate(rows.shape[:-1], of_row, (rows[..., 0],))
     elif rows.ndim > 1 and not is_constant(count) and not under_gradient() and count <= _counted_up_to(rows):
         result = _median_by_counting(rows)
     else:
-        rows = _partitioned(rows, half)
-        lower, last = np.asarray(rows[..., : max(half, 1)].max(-1)), np.asarray(rows[..., half:].max(-1))
-        result = tabulate(lower.shape, lambda i: _middle(at(lower, i), at(rows, i + (half,)), at(last, i), count))
+        result = _median_by_selection(rows, False)
     return result.reshape(kept) if keepdims else scalar_if_0d(result)
-
-
-def _sorted_rows(a: Any, axis: Any) -> Any:
-    rows, kept = _real_rows(a, axis)
-    rows = rows.copy()
-    reorder(rows, rows.ndim - 1)
-    return rows, kept
-
-
-def _sorted_around(a: Any, axis: Any, q: Any) -> Any:
-    """Rows that are like sorted ones at the two places next to a quantile, and at the last."""
-    rows, kept = _real_rows(a, axis)
-    last = rows.shape[-1] - 1
-    place = min(int(cast(last, q.dtype) * q), last)
-    rows = _partitioned(rows, place)
-    if place < last:
-        following, largest = rows[..., place + 1 :].min(-1), rows[..., place + 1 :].max(-1)
-        rows[..., place + 1], rows[..., last] = following, largest
-    return rows, kept
-
-
-def _counts(rows: Any, skips_nan: bool) -> Any:
-    """How many values at the start of each sorted row count. A row of NaN keeps one."""
-    if skips_nan:
-        return np.asarray(np.maximum((rows == rows).sum(-1), 1))
-    return np.full(rows.shape[:-1], rows.shape[-1])
 
 
 @overload(np.nanmedian)
 def nanmedian(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-    rows, kept = _sorted_rows(a, axis)
-    counts = _counts(rows, True)
-
-    def of_row(index: Any) -> Any:
-        count = at(counts, index)
-        upper = at(rows, index + (count >> 1,))
-        return _middle(at(rows, index + ((count - 1) >> 1,)), upper, upper, count)
-
-    result = tabulate(counts.shape, of_row)
+    rows, kept = _real_rows(a, axis)
+    result = _median_by_selection(rows, True)
     return result.reshape(kept) if keepdims else scalar_if_0d(result)
 
 
@@ -161,29 +129,27 @@ def _quantiles(
         unsupported("these dtypes, or a matrix of quantiles")
     if not ((q >= 0) & (q <= 1)).all():
         raise ValueError(f"Quantiles must be in the range [0, {whole}]")
-    rows, kept = _sorted_rows(a, axis) if q.ndim or skips_nan or under_gradient() else _sorted_around(a, axis, q[()])
-    counts = _counts(rows, skips_nan)
+    rows, kept = _real_rows(a, axis)
+    lasts = last_places(rows, skips_nan)
+    lower, upper, largest = neighbours(rows, lasts, q.reshape(-1), skips_nan)
 
     def value(index: Any) -> Any:
-        row = index[q.ndim :]
-        last = at(counts, row) - 1
-        place = cast(last, q.dtype) * at(q, index[: q.ndim])
-
-        def entry(whole_place: Any) -> Any:
-            return at(rows, row + (np.minimum(cast(whole_place, np.intp), last),))
-
+        row, both = index[q.ndim :], index if q.ndim else (0,) + index
+        place, below, above = exact_place(at(lasts, row), at(q, index[: q.ndim])), at(lower, both), at(upper, both)
         if method == "midpoint" or (method == "linear" and q.dtype.kind == "f"):
             weight = place - np.floor(place) if method == "linear" else (np.ceil(place) - np.floor(place)) / 2
-            found = _interpolated(entry(place), entry(cast(place, np.intp) + 1), float(weight) if weak else weight)
+            found = _interpolated(below, above, float(weight) if weak else weight)
+        elif method in ("higher", "nearest"):
+            found = pick((np.ceil(place) if method == "higher" else np.rint(place)) > place, above, below)
         else:
-            found = entry(np.ceil(place) if method == "higher" else np.rint(place) if method == "nearest" else place)
-        largest = cast(entry(last), found.dtype)
-        return pick(largest != largest, largest, found)
+            found = below
+        last = cast(at(largest, row), found.dtype)
+        return pick(last != last, last, found)
 
     if skips_nan and q.ndim:  # NumPy goes row by row, so a row's quantiles lie together
-        result = np.moveaxis(tabulate(counts.shape + q.shape, lambda i: value(i[-1:] + i[:-1])), -1, 0)
+        result = np.moveaxis(tabulate(lasts.shape + q.shape, lambda i: value(i[-1:] + i[:-1])), -1, 0)
     else:
-        result = tabulate(q.shape + counts.shape, value)
+        result = tabulate(q.shape + lasts.shape, value)
     if a.dtype != result.dtype and a.dtype.kind == "f" and (skips_nan or not result.ndim):
         usually((result == result).all())  # NumPy's NaN keeps the dtype of the data
     return result.reshape(q.shape + kept) if keepdims else scalar_if_0d(result)
