@@ -7,6 +7,7 @@ import importlib.util
 import statistics
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 from timing import best_times  # isort: skip
@@ -236,20 +237,23 @@ def training_step():
         return torch.nn.functional.cross_entropy(torch.addmm(their_layers[-1][1], x, their_layers[-1][0]), targets)
 
     def step(loss, layers, paused):
-        loss.backward()
+        loss().backward()
         with paused():
             for layer in layers:
                 for parameter in layer:
                     parameter -= 0.01 * parameter.grad
                     parameter.grad = None
 
-    # One after the other, since each library's idle threads spin.
-    ours = best_times({"ours": lambda: step(loss(layers, *BATCH), layers, no_grad)}, rounds=40)["ours"]
-    theirs, most = [], torch.get_num_threads()
-    for threads in (1, most):
+    def best(threads, *arguments):
         torch.set_num_threads(threads)
-        theirs += best_times({"torch": lambda: step(their_loss(), their_layers, torch.no_grad)}, rounds=40).values()
-    return min(theirs) / ours
+        time.sleep(0.2)  # each library's idle threads spin for a while
+        return best_times({"step": lambda: step(*arguments)})["step"]
+
+    ours, theirs, most = [], [], torch.get_num_threads()
+    for _ in range(5):
+        ours.append(best(1, lambda: loss(layers, *BATCH), layers, no_grad))
+        theirs += (best(threads, their_loss, their_layers, torch.no_grad) for threads in (1, most))
+    return min(theirs) / min(ours)
 
 
 def peak_memory(steps):
