@@ -93,8 +93,11 @@ class Launch:
     def _through_scratch(self, destination: Strided) -> State:
         assert self.plan.destination is not None
         words, element, sizes = self.nest.words, self.plan.destination.element, destination.sizes
-        strides = dense_strides(words, sizes, ArrayType(element, c_order(len(sizes))))
-        with self.host.scratch(words.product([*sizes, element.itemsize])) as data:
+        padded = list(sizes)
+        if self.schedule.bypasses_cache:  # so that the rows are aligned alike
+            padded[-1] = words.multiply(words.divide_up(sizes[-1], _VECTOR_GRAIN), _VECTOR_GRAIN)
+        strides = dense_strides(words, padded, ArrayType(element, c_order(len(sizes))))
+        with self.host.scratch(words.product([*padded, element.itemsize])) as data:
             scratch = Strided(data, sizes, strides)
             # One way to launch is enough here, and less to compile.
             (self._in_chunks if self.grains else self._run)(self._aimed_at(scratch))

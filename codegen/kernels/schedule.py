@@ -58,9 +58,9 @@ class Schedule:
                 axis = plan.axes[kernel][-1]
                 if not self._better_inside(axis) and (vectors := self._vectors(kernel, axis)):
                     self.vectors[axis] = vectors
-        self.jammed = self._axis_to_jam()
-        self.streamed = [op for op in plan.reduces if self._streams(op) and not self._is_jammed_in_cache(op)]
         self.bypasses_cache = self._bypasses_cache()
+        self.jammed = self._rows_to_jam() if self.bypasses_cache else self._axis_to_jam()
+        self.streamed = [op for op in plan.reduces if self._streams(op) and not self._is_jammed_in_cache(op)]
 
     def runs_in_lanes(self, reduce: Op) -> bool:
         """Whether each lane of an outer axis has a reduction of its own."""
@@ -225,6 +225,16 @@ class Schedule:
         *rows, row = (plan.size[axis].number or 0 for axis in axes)
         is_large = row >= LONG and math.prod(rows) * row * element.itemsize >= _OUTGROWS_ANY_CACHE
         return is_large and self.motion(destination, axes[-1]) is Motion.FORWARD
+
+    def _rows_to_jam(self) -> Value | None:
+        """Several rows at once keep more reads from memory under way. They must all be aligned where the first is."""
+        plan, destination, (*outer, last) = self.plan, self.plan.destination, self.plan.axes[self.plan.kernel]
+        assert destination is not None
+        itemsize, strides = destination.element.itemsize, [x.number for x in plan.strided(destination.array).strides]
+        if any(x is None or (x != itemsize and x % (self.vectors[last].widths[0] * itemsize)) for x in strides):
+            return None
+        fits = strides.count(itemsize) == 1 and len(plan.ops) <= _JAMMED_COST
+        return outer[-1] if fits and outer and plan.most[outer[-1]] >= JAM else None
 
     def _streams(self, reduce: Op) -> bool:
         plan, kept = self.plan, self.plan.axes[self.plan.kernel]

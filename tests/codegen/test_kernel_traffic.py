@@ -80,11 +80,12 @@ def make_new(b, x, out):
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="only done there")
 @pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int16, np.uint8, bool])
-def test_large_stores_bypass_the_cache_at_any_alignment(dtype, monkeypatch):
+@pytest.mark.parametrize(("columns", "rows_at_once"), [(303, 1), (320, schedule.JAM)])
+def test_large_stores_bypass_the_cache_at_any_alignment(dtype, columns, rows_at_once, monkeypatch):
     monkeypatch.setattr(schedule, "_OUTGROWS_ANY_CACHE", 1000)
-    x = sample((7, 303), dtype)
+    x = sample((7, columns), dtype)
     run = Kernels(overwrite, x, x.copy(), known=CONSTANT)
-    assert "nontemporal" in run.llvm and "sfence" in run.llvm
+    assert run.llvm.count("nontemporal") == rows_at_once and "sfence" in run.llvm
     for offset in range(65):
         memory = np.zeros(x.size + 65, dtype)
         run(x, memory[offset : offset + x.size].reshape(x.shape))
