@@ -36,13 +36,17 @@ from jitfront.library.primitives import (
 from jitfront.specialise.registry import overload
 
 _SMALL = 512  # multiplications, below which a call to BLAS costs more than it saves
-_TINY = 4
+_TINY, _LONG = 4, 8192
 _FEW_USES = 8
 
 
 def is_small(rows: int, inner: int, columns: int) -> bool:
     """Whether a kernel is known to beat BLAS at this product."""
     if (is_constant(rows) and rows == 1) or (is_constant(columns) and columns == 1):
+        return True
+    if known_at_most(inner, _TINY):  # as in turning points by a 3 x 3 matrix
+        return True
+    if known_at_most(rows, _TINY) and known_at_most(columns, _TINY) and not known_at_most(inner, _LONG):
         return True
     return bool(is_constant((rows, inner, columns)) and rows * inner * columns <= _SMALL)
 
@@ -61,12 +65,12 @@ def _is_column(b: Any) -> bool:
     return bool(b.ndim == 1 or (b.ndim == 2 and is_constant(b.shape[1]) and b.shape[1] == 1))
 
 
-def _packed(vector: Any, uses: int) -> Any:
-    """A strided vector that is read many times is worth a copy. This kind of copy is not fused away."""
-    if known_at_most(uses, _FEW_USES) or (is_constant(vector.flags.c_contiguous) and vector.flags.c_contiguous):
-        return vector
-    copy = np.empty(vector.shape, vector.dtype)
-    copy[...] = vector
+def _packed(operand: Any, uses: int) -> Any:
+    """A strided operand that is read many times is worth a copy. This kind of copy is not fused away."""
+    if known_at_most(uses, _FEW_USES) or (is_constant(operand.flags.c_contiguous) and operand.flags.c_contiguous):
+        return operand
+    copy = np.empty(operand.shape, operand.dtype)
+    copy[...] = operand
     return copy
 
 
@@ -93,6 +97,7 @@ def _multiply(a: Any, b: Any) -> Any:
     stack = broadcast_sizes(a.shape[:-2], b.shape[:-2])
     shape = stack + (a.shape[-2], b.shape[-1])
     if dtype.kind not in "fc" or is_small(shape[-2], inner, shape[-1]) or _is_tiny(shape[-2], inner, shape[-1]):
+        b = _packed(b, shape[-2]) if b.ndim == 2 and known_at_most(inner, _TINY) else b
         a, b = stacked(a, stack, 2), stacked(b, stack, 2)
         return tabulate(shape, lambda i: dot(i[:-1], i[:-2], i[-1:]))
     left, right = stacked(a.astype(dtype, copy=False), stack, 2), stacked(b.astype(dtype, copy=False), stack, 2)
