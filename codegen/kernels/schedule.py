@@ -183,6 +183,9 @@ class Schedule:
             return Vectors((lanes,), heavy)
         if scattered:
             return Vectors((min(2 * lanes, 8),), heavy)
+        is_long_chain = sum(cost(op) >= _HEAVY for op in ops) > 1 and len(plan.size) == 1 and plan.most[axis] > LONG
+        if is_long_chain and plan.host.target.has("avx512f") and all(type.kind != "c" for type in types):
+            return Vectors((min(4 * lanes, 64),), heavy)  # two registers, so that one is busy while the other waits
         if kernel.name == "reduce" and not heavy:
             return Vectors((min(4 * lanes, 64), min(lanes, 16)), heavy)
         return Vectors((2 * lanes, lanes // 2) if lanes > 8 and not heavy else (2 * lanes,), heavy)

@@ -151,3 +151,14 @@ def test_scattering_what_may_overlap_the_target_in_any_memory_order():
         return a, a % 3 == 0, rows, values
 
     agree(f, lambda: arguments(False), lambda: arguments(True))
+
+
+@pytest.mark.filterwarnings("ignore::jitfront.RecompileWarning")
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_chain_of_math_gives_the_same_bits_in_vectors_of_any_width(dtype):
+    def chain(x):
+        return np.tanh(np.log(1 + np.exp(x)))
+
+    x, jitted = sample(1037, dtype=dtype), jit(chain, fullgraph=True, dynamic=False)
+    agree_at_any_size(chain, (x,), (x[::-3],), (x[:1],))
+    np.testing.assert_array_equal(jitted(x)[-100:], jitted(x[-100:]))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.library.arrays.compressing import selected
 from jitfront.library.numerics.sorting import reorder
 from jitfront.library.primitives import at, cast, each_index, is_constant, put, tabulate, under_gradient
 
@@ -36,7 +37,7 @@ def neighbours(rows: Any, lasts: Any, shares: Any, skips_nan: bool) -> Any:
         return _by_sampling(rows, lasts, shares, skips_nan)
     # NumPy partitions at one place much faster than at several, and sorts bytes faster still.
     if is_constant(len(shares)) and len(shares) == 1 and not skips_nan and rows.itemsize > 1:
-        lower, upper, largest = _by_partition(rows, _place_below(rows.shape[-1] - 1, at(shares, (0,))))
+        lower, upper, largest = _by_partition(rows.copy(), _place_below(rows.shape[-1] - 1, at(shares, (0,))))
         return lower[None].copy(), upper[None].copy(), largest
     return _by_sorting(rows, lasts, shares)
 
@@ -54,7 +55,7 @@ def _by_sorting(rows: Any, lasts: Any, shares: Any) -> Any:
 
 
 def _by_partition(rows: Any, place: Any) -> Any:
-    rows = rows.copy()
+    """It reorders the rows."""
     reorder(rows, rows.ndim - 1, kth=int(place))
     rest = rows[..., min(int(place) + 1, rows.shape[-1] - 1) :]
     return rows[..., place], np.asarray(rest.min(-1)), np.asarray(rest.max(-1))
@@ -89,8 +90,9 @@ def _pair_at(row: Any, place: int, sample: Any, middle: int, highest: Any) -> An
     while True:
         low = at(sample, (middle - margin,)) if margin <= middle else _lowest(row.dtype)
         high = np.fmin(at(sample, (middle + margin,)), highest) if middle + margin < len(sample) else highest
-        before, near = int(np.count_nonzero(row < low)), row[(row >= low) & (row <= high)]
-        if before <= place < before + len(near) - 1 or margin == len(sample):
-            lower, upper, _ = _by_partition(near, place - before)
+        is_near = (row >= low) & (row <= high)
+        before, count = int(np.count_nonzero(row < low)), int(np.count_nonzero(is_near))
+        if before <= place < before + count - 1 or margin == len(sample):
+            lower, upper, _ = _by_partition(selected(row, is_near, count), place - before)
             return at(lower, ()), at(upper, ())
         margin = len(sample)
