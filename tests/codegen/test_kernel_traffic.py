@@ -80,7 +80,7 @@ def make_new(b, x, out):
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="only done there")
 @pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int16, np.uint8, bool])
-@pytest.mark.parametrize(("columns", "rows_at_once"), [(303, 1), (320, schedule.JAM)])
+@pytest.mark.parametrize(("columns", "rows_at_once"), [(303, 1), (320, JAM)])
 def test_large_stores_bypass_the_cache_at_any_alignment(dtype, columns, rows_at_once, monkeypatch):
     monkeypatch.setattr(schedule, "_OUTGROWS_ANY_CACHE", 1000)
     x = sample((7, columns), dtype)

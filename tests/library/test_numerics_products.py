@@ -104,6 +104,28 @@ def test_products(case):
     agree_at_any_size(*case)
 
 
+@pytest.mark.filterwarnings("ignore::jitfront.RecompileWarning")
+@pytest.mark.parametrize("dtype", ["f8", "f4", "c16"])
+@pytest.mark.parametrize(
+    ("rows", "inner", "columns", "uses_blas"),
+    [
+        (900, 3, 3, False),
+        (2, 2, 901, False),
+        (50, 4, 61, False),
+        (3, 9000, 4, False),
+        (50, 5, 61, True),
+        (3, 900, 4, True),
+    ],
+)
+def test_thin_products_are_kernels(rows, inner, columns, uses_blas, dtype):
+    def products(a, b, turned):
+        return a @ b, a @ turned.T, np.einsum("ik,jk->ij", a, turned)
+
+    a, b = S(rows, inner, dtype=int).astype(dtype), S(inner, columns, dtype=int).astype(dtype)
+    agree_natively(products, (a, b, b.T.copy()))
+    assert ("gufunc" in explain(jit(products, fullgraph=True, dynamic=False), a, b, b.T.copy()).ir) == uses_blas
+
+
 def test_einsum_broadcasts_sizes_of_one():
     def function(a, b):
         return np.einsum("...j,...j->...", a, b), np.einsum("ij,ij->j", a, b)
