@@ -12,7 +12,7 @@ from typing import NamedTuple
 from jitfront.ir.arrays import View, underlying
 from jitfront.ir.graph import Constant, Graph, Op, Value
 from jitfront.ir.ops import KERNELS
-from jitfront.ir.passes.cost import ABOUT_ONCE, Costs, Work
+from jitfront.ir.passes.cost import ABOUT_ONCE, Costs, Work, is_expensive
 from jitfront.ir.passes.memory import Memory
 from jitfront.ir.passes.unrolling import is_tiny
 from jitfront.ir.structure import body, kernel_sizes, loads_in
@@ -26,6 +26,7 @@ _SCALAR = 4  # the factor for work outside a kernel, which has no vectors
 _GATHER_REPEATS = 4  # how often an element is taken to be read through indices that are data
 _KERNEL_LIMIT = 600  # operations; LLVM's time grows faster than their number
 _COLD_COPIES = 4  # each is one more kernel to compile
+_WORTH_A_KERNEL = 64  # calls of a math function
 
 _DERIVED = ("view", "part", "sized")
 
@@ -52,6 +53,7 @@ class FusionPlan:
         self._needed: set[Op] = set()  # as an array, on a path that is not cold
         self._needed_in: dict[Op, dict[Op, None]] = defaultdict(dict)  # as an array, in these cold `if`s
         self._kernel_size: Counter[Op] = Counter()
+        self._math: dict[Op, float] = defaultdict(float)  # how often each statement evaluates a math function
         self._expressions: dict[Hashable, int] = {}
         self._stretched: dict[Index, tuple[Index, Value]] = {}
         self._extents: dict[Index, Value] = {}  # of the indices that kernels run over
@@ -106,6 +108,8 @@ class FusionPlan:
                 known.update((x, self._expression(x, copy)) for x in body(op).arguments)
                 self._extents.update(zip((known[x] for x in body(op).arguments), op.operands))
                 self._visit(op, site, known, copy, evaluations * self._costs.elements(op.operands))
+            elif is_expensive(op):
+                self._math[site] = max(self._math[site], evaluations)
 
     def _use(self, load: Op, site: Op, known: dict[Value, Index], evaluations: float) -> None:
         array, *indices = load.operands
@@ -206,6 +210,9 @@ class FusionPlan:
         indices = [index for use in uses for index in use.load.operands[1:]]
         if work.reduces and any(index.made_by("stretch") for index in indices):
             return False  # should the axis be broadcast after all, the repeats would have no bound
+        if any(_WORTH_A_KERNEL <= use.evaluations <= self._math[use.site] for use in uses):
+            if self._costs.reduces_rows(op):
+                return False  # its rows would take the vectors, and leave the math to go one number at a time
         if work.cost > 1 and any(map(_is_data, indices)):
             evaluations *= _GATHER_REPEATS
         once = evaluations <= ABOUT_ONCE * elements

@@ -304,3 +304,18 @@ def test_operations_keep_their_locations():
 
     lines = {op.name: op.location.line for op in transformed(trace(function), fuse).body.walk()}
     assert (lines["exp"], lines["add"], lines["map"]) == (10, 11, 11)
+
+
+@pytest.mark.parametrize(
+    ("function", "shape", "expected"),
+    [
+        (lambda p, a: a.reduce_rows("add").exp(), (100, 8), "map map"),
+        (lambda p, a: (a * a).reduce_rows("add", keepdims=True).exp().reduce("add"), (100, 8), "map reduce"),
+        (lambda p, a: a.reduce_rows("add").exp(), 2, "map map"),
+        (lambda p, a: a.reduce_rows("add").exp(), (100, 3), "map"),
+        (lambda p, a: a.reduce_rows("add").exp(), (20, 8), "map"),
+        (lambda p, a: a.exp().reduce_rows("add") * 2.0, (100, 8), "map"),
+    ],
+)
+def test_sums_of_rows_do_not_take_the_vectors_from_a_math_function(function, shape, expected):
+    assert fused(function, shape) == expected
