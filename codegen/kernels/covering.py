@@ -32,6 +32,7 @@ class Stretch:
     may_be_empty: bool = False
     is_rest: bool = False  # so short that it is added as one block
     turns: int | None = None  # if it is to be unrolled
+    spacing: Word = 1  # between those turns
 
 
 class Cover:
@@ -65,9 +66,8 @@ class Cover:
         remark(self.plan.kernel, lanes=stretch.count)
         start, stop = stretch.start.number, stretch.stop.number
         if stretch.turns:
-            return self.nest.unrolled(
-                [self.nest.words.add(stretch.start, k) for k in range(stretch.turns)], state, step
-            )
+            offsets = [self.nest.words.multiply(stretch.spacing, k) for k in range(stretch.turns)]
+            return self.nest.unrolled([self.nest.words.add(stretch.start, x) for x in offsets], state, step)
         if unroll and start is not None and stop is not None:
             return self.nest.unrolled(range(start, stop, stretch.count), state, step)
         return self.nest.loop(stretch.start, stretch.stop, stretch.count * copies, state, step, stretch.may_be_empty)

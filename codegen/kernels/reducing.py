@@ -18,7 +18,7 @@ from jitfront.codegen.scalars import cost, from_parts, load_number, parts, store
 from jitfront.ir.graph import Op, Value
 
 TILE = 1024  # how many columns a streamed reduction does at a time
-_STREAMS = 8  # how many rows it reads side by side
+_STREAMS = 8  # how many rows, or parts of a huge one, it reads side by side
 _LINE = 64  # bytes between two buffers of totals, so that they fall into different sets of the cache
 _BOOL_BLOCK = 64  # vectors between two looks at whether `any` or `all` is settled
 _UNROLLED_OPS = 64
@@ -105,11 +105,26 @@ class Reductions:
             part = replace(stretch, start=start, stop=stop, may_be_empty=False)
             return each(add, carried, self._subtotal(total, [axis, *short], width, part))
 
+        if self.schedule.reads_in_parts(axis, stretch.count) and not total.logical and self._is_light(reduce, _STREAMS):
+            state, stretch = self._in_parts(total, axis, stretch, state)
         size = stretch.count * (_BOOL_BLOCK if total.logical else BLOCK)
         if (total.precise or total.logical) and not stretch.is_rest and self.plan.most[axis] > size:
             return self.cover.blocks(stretch, size, state, block, total.is_open if total.logical else None)
         entered = self.nest.words.less(stretch.start, stretch.stop) if stretch.may_be_empty else TRUE
         return self.nest.choose(entered, lambda: block(stretch.start, stretch.stop, state), lambda: state)
+
+    def _in_parts(self, total: Total, axis: Value, stretch: Stretch, state: State) -> tuple[State, Stretch]:
+        """Add equal parts of a stretch, a vector of each at a time. Also gives what is left over."""
+        words, start, count = self.nest.words, stretch.start, stretch.count
+        covered = words.round_down(words.subtract(stretch.stop, start), _STREAMS * count)
+        length = words.divide_up(covered, _STREAMS)
+
+        def step(index: Val, carried: State) -> State:
+            vector = self._subtotal(total, [axis], count, replace(stretch, start=index, turns=_STREAMS, spacing=length))
+            return total.add(carried, total.across_lanes(from_parts(vector)))
+
+        state = self.nest.loop(start, words.add(start, length), count, state, step, may_be_empty=True)
+        return state, replace(stretch, start=words.add(start, covered), may_be_empty=True)
 
     def _without_repeats(self, total: Total, vector: Number, position: Position) -> Number:
         assert position.last_lane is not None

@@ -88,6 +88,16 @@ class Schedule:
     def most_elements(self, reduce: Op) -> int:
         return math.prod(self.plan.most[axis] for axis in self.plan.axes[reduce])
 
+    def reads_in_parts(self, axis: Value, count: int) -> bool:
+        """Whether a `reduce` over one huge row reads several parts at once, which keeps more reads under way."""
+        plan, vectors = self.plan, self.vectors.get(axis)
+        if plan.kernel.name != "reduce" or plan.axes[plan.kernel] != [axis] or plan.reduces:
+            return False
+        if not vectors or vectors.heavy or count != vectors.widths[0]:
+            return False
+        itemsizes = sum(load.element.itemsize for load in plan.loads.values() if self.motion(load, axis))
+        return (plan.size[axis].number or 0) * itemsizes >= _OUTGROWS_ANY_CACHE
+
     def last_vectors(self, axis: Value, length: int) -> list[int]:
         """The widths of the vectors that finish a light loop of a known length, in place of a scalar tail."""
         widest = self.vectors[axis].widths[0]

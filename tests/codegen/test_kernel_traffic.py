@@ -1,4 +1,4 @@
-"""The schedules that spare the memory: shared passes over a matrix, strips, and stores that bypass the cache."""
+"""The schedules that spare the memory: shared passes, strips, reads in parts, and stores that bypass the cache."""
 
 import platform
 
@@ -102,3 +102,21 @@ def test_large_stores_bypass_the_cache_at_any_alignment(dtype, columns, rows_at_
 def test_other_stores_use_the_cache(write, limit, monkeypatch):
     monkeypatch.setattr(schedule, "_OUTGROWS_ANY_CACHE", limit)
     assert "nontemporal" not in Kernels(write, sample((7, 303)), sample((7, 303)), known=CONSTANT).llvm
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int64, np.complex128])
+@pytest.mark.parametrize("shape", [(700,), (1024,), (37, 41), (1_000_003,)])
+@pytest.mark.parametrize("kind", ["add", "maximum"])
+def test_a_huge_reduction_reads_several_parts_at_once(kind, shape, dtype, monkeypatch):
+    def write(b, x):
+        return [b.reduce(kind, b.shape(x), lambda at: b.load(x, at))]
+
+    x = sample(shape, dtype)
+    in_order = Kernels(write, x, known=CONSTANT)
+    monkeypatch.setattr(schedule, "_OUTGROWS_ANY_CACHE", 1000)
+    in_parts = Kernels(write, x, known=CONSTANT)
+    if (kind, dtype) != ("maximum", np.complex128):  # which has no vectors
+        assert in_parts.llvm.count("load <") >= 8 > in_order.llvm.count("load <")
+    for place in range(0, x.size, x.size // 50):
+        x.flat[place] = 9 + place % 1000
+        assert in_parts(x)[0] == getattr(np, kind).reduce(x, axis=None)
