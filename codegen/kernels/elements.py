@@ -96,6 +96,14 @@ class Elements:
             lanes = lanes.at_most(lanes.holding(splat(function, position.last_lane, position.count)))
         return (lanes + lanes.holding(splat(function, position.index, position.count))).val
 
+    def own_lanes(self, position: Position) -> Val:
+        """Which lanes do not merely repeat the last one."""
+        assert position.last_lane is not None
+        function, last = self.site.function, self.nest.words.minimum(position.last_lane, position.count)
+        limit = splat(function, function.value("i32", f"trunc {last} to i32"), position.count)
+        lanes = Lanes(self.site, vector_constant([integer(lane, "i32") for lane in range(position.count)]))
+        return (lanes <= lanes.holding(limit)).val
+
     # Indices that wrap or are clamped
 
     def piece(self, value: Value, axis: Value) -> Piece:

@@ -42,13 +42,22 @@ class Memory:
             vector = load_number(function, self._lowest_address(access, axis), type, position.count)
             return _reversed(function, vector) if motion is Motion.BACKWARD else parts(vector)
 
+        def masked() -> State:
+            assert position.last_lane is not None
+            first, lanes = self._address(access), self.elements.own_lanes(position)
+            span = self.nest.words.multiply(position.last_lane, type.itemsize)
+            (last,) = parts(load_number(function, function.offset(first, span), type))
+            rest = splat(function, last, position.count)
+            return [function.call(rest.type, _masked("load", type, position.count), first, lanes, rest)]
+
         def by_lanes() -> State:
             name, returns = _define_strided_load(function.module, type, position.count)
             packed = function.value(returns, f"call {returns} @{name}({self._lane_arguments(access, axis)})")
             part = vector_type(register_type(type), position.count)
             return [function.value(part, f"extractvalue {packed}, {place}") for place in range(1 + (type.kind == "c"))]
 
-        return from_parts(self.nest.choose(self._is_whole(access, axis), whole, by_lanes))
+        partly = masked if self._can_mask(access, axis) else by_lanes
+        return from_parts(self.nest.choose(self._is_whole(access, axis), whole, partly))
 
     def store(self, access: Access, number: Number) -> None:
         function, type = self.function, access.element
@@ -66,12 +75,17 @@ class Memory:
             store_number(function, self._lowest_address(access, axis), vector, type, bypasses_cache=bypasses)
             return []
 
+        def masked() -> State:
+            first, lanes = self._address(access), self.elements.own_lanes(position)
+            function.call("void", _masked("store", type, position.count), *parts(number), first, lanes)
+            return []
+
         def by_lanes() -> State:
             name, vector = _define_strided_store(function.module, type, position.count), map(str, parts(number))
             function.do(f"call void @{name}({self._lane_arguments(access, axis)}, {', '.join(vector)})")
             return []
 
-        self.nest.choose(self._is_whole(access, axis), whole, by_lanes)
+        self.nest.choose(self._is_whole(access, axis), whole, masked if self._can_mask(access, axis) else by_lanes)
         return None
 
     def next_aligned(self, axis: Value, start: Val) -> Val:
@@ -126,6 +140,11 @@ class Memory:
         unit = self._is_unit(access, axis) if self.schedule.motion(access, axis) is Motion.LIKELY_FORWARD else TRUE
         return self.nest.words.all([unit, self._is_full(self.elements.position(axis))])
 
+    def _can_mask(self, access: Access, axis: Value) -> bool:
+        """Whether the CPU can access the first lanes of a vector alone."""
+        is_plain = access.element.kind != "c" and access.element.itemsize >= 4
+        return is_plain and self.plan.host.target.has("avx") and self.schedule.motion(access, axis) is Motion.FORWARD
+
     def _address(self, access: Access, given: Mapping[Value, Val] | None = None) -> Val:
         """The address of the first lane. Its terms are added from the outermost loop in, each in its own loop."""
         nest, needs = self.nest, NOTHING
@@ -172,6 +191,10 @@ class Memory:
         position = self.elements.position(axis)
         last_lane = position.last_lane or integer(position.count - 1)
         return f"{self._address(access)}, {self._stride(access, axis)}, {last_lane}"
+
+
+def _masked(verb: str, type: ScalarType, count: int) -> str:
+    return f"llvm.masked.{verb}.v{count}{'f' if type.kind == 'f' else 'i'}{8 * type.itemsize}.p0"
 
 
 # The slow paths of heavy bodies are calls, so that LLVM compiles each once for all accesses.

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from jitfront.codegen.arithmetic.lanes import Lanes, Site, splat, vector_constant
-from jitfront.codegen.emit import Number, Val, integer
+from jitfront.codegen.arithmetic.lanes import Site
+from jitfront.codegen.emit import Number, Val
 from jitfront.codegen.kernels.covering import Body, Cover, Stretch
 from jitfront.codegen.kernels.nest import Position, State
 from jitfront.codegen.kernels.plan import region_of, yielded
@@ -127,11 +127,7 @@ class Reductions:
         return state, replace(stretch, start=words.add(start, covered), may_be_empty=True)
 
     def _without_repeats(self, total: Total, vector: Number, position: Position) -> Number:
-        assert position.last_lane is not None
-        last = self.nest.words.minimum(position.last_lane, position.count)
-        limit = splat(self.function, self.function.value("i32", f"trunc {last} to i32"), position.count)
-        lanes = Lanes(self.site, vector_constant([integer(lane, "i32") for lane in range(position.count)]))
-        real = (lanes <= lanes.holding(limit)).val
+        real = self.elements.own_lanes(position)
         pairs = zip(parts(vector), parts(total.neutral(position.count)))
         return from_parts([self.function.select(real, part, neutral) for part, neutral in pairs])
 

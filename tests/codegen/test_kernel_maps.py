@@ -1,5 +1,7 @@
 """Maps against the evaluator, over the shapes, strides and indices that change how they are scheduled."""
 
+import ctypes
+import mmap
 import re
 
 import numpy as np
@@ -17,6 +19,8 @@ from kernel_graphs import (
     window,
 )
 
+from jitfront.codegen import backend
+from jitfront.codegen.host import Target
 from jitfront.ir.types import F64
 
 LENGTHS = (0, 1, 2, 3, 7, 8, 9, 16, 31, 64, 65, 131)
@@ -219,3 +223,23 @@ def test_a_transposing_kernel(known):
     for shape in ((331, 7), (5, 300), (700, 150)):
         x = sample(shape)
         Kernels(write, x, known=known).check(x)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int64, np.uint32, np.int16])
+def test_the_last_vector_of_a_heavy_body_stays_inside_the_arrays(dtype):
+    def write(b, x, out):
+        b.fill(out, lambda at: b.apply("remainder", like(number := b.load(x, at), 100), number))
+        return []
+
+    pages = np.frombuffer(mmap.mmap(-1, 4 * mmap.PAGESIZE), dtype).reshape(4, -1)
+    for forbidden in pages[1::2]:
+        assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(forbidden.ctypes.data), mmap.PAGESIZE, 0)
+    x, out = pages[::2]
+    x[:] = sample(len(x), dtype) + 3
+    run = Kernels(write, x, out)
+    for size in range(1, 70):
+        out[:] = 0
+        run(x[-size:], out[-size:])
+        run(x[:size], out[:size])
+        assert_identical(out, np.concatenate([100 % x[:size], np.zeros_like(x[size:-size]), 100 % x[-size:]]))
+    assert ("llvm.masked" in run.llvm) == (Target(*backend.host()).has("avx") and x.itemsize >= 4)
