@@ -88,8 +88,8 @@ def calls():
     ("function", "after"),
     [
         (softmax, "spread(map fill map fill)"),
-        (both_products, "spread(for(map fill)) fill"),
-        (gradient_and_loss, "spread(for(fill reduce store fill)) reduce map"),
+        (both_products, "spread(for(map fill fill)) fill"),
+        (gradient_and_loss, "spread(for(fill fill reduce store fill)) reduce map"),
         (along_columns, "spread(for(map fill fill))"),
         (over_time, "spread(for(fill fill))"),
     ],
