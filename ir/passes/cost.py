@@ -10,9 +10,8 @@ from dataclasses import field
 from jitfront.ir.arrays import underlying
 from jitfront.ir.graph import Constant, Graph, Op, Region, Value
 from jitfront.ir.ops import ELEMENTWISE, KERNELS
-from jitfront.ir.ranges import affine
 from jitfront.ir.records import dataclass
-from jitfront.ir.structure import body, is_check, kernel_sizes, loads_in, statements
+from jitfront.ir.structure import body, is_check, kernel_sizes, statements
 
 UNKNOWN_SIZE = 1000.0
 ABOUT_ONCE = 1.25  # evaluations per element
@@ -78,17 +77,8 @@ class Costs:
             size = size if size > UNKNOWN_SIZE / 100 else UNKNOWN_SIZE / 2  # `n - i` is not small for all we know
         return self._sizes.setdefault(value, min(size, value.high))
 
-    def reduces_rows(self, producer: Op) -> bool:
-        """Whether neighbouring elements of a map each reduce a row of their own, long enough for vectors."""
-        axes = [axis for axis in producer.result.array_type.order if producer.operands[axis].high > 1]
-        for reduce in (op for op in body(producer).ops if axes and op.name == "reduce"):
-            for load in loads_in(reduce) if self.elements(reduce.operands) >= _FILLS_VECTORS else ():
-                array, *indices = load.operands
-                moving = [set(map(unstretched, affine(indices[axis]).terms)) for axis in array.array_type.order]
-                picks_row = any(body(producer).arguments[axes[-1]] in terms for terms in moving[:-1])
-                if picks_row and not moving[-1].isdisjoint(body(reduce).arguments):
-                    return True
-        return False
+    def has_long_reduction(self, kernel: Op) -> bool:
+        return any(op.name == "reduce" and self.elements(op.operands) >= _FILLS_VECTORS for op in body(kernel).ops)
 
     def _add(self, work: Work, kernel: Op, owner: Op, times: float) -> None:
         """Count the region of `owner`, which runs `times` per element of `kernel`."""

@@ -211,8 +211,8 @@ class FusionPlan:
         if work.reduces and any(index.made_by("stretch") for index in indices):
             return False  # should the axis be broadcast after all, the repeats would have no bound
         if any(_WORTH_A_KERNEL <= use.evaluations <= self._math[use.site] for use in uses):
-            if self._costs.reduces_rows(op):
-                return False  # its rows would take the vectors, and leave the math to go one number at a time
+            if self._costs.has_long_reduction(op):
+                return False  # the two want different vectors, and one would go a number at a time or test each load
         if work.cost > 1 and any(map(_is_data, indices)):
             evaluations *= _GATHER_REPEATS
         once = evaluations <= ABOUT_ONCE * elements

@@ -317,5 +317,5 @@ def test_operations_keep_their_locations():
         (lambda p, a: a.exp().reduce_rows("add") * 2.0, (100, 8), "map"),
     ],
 )
-def test_sums_of_rows_do_not_take_the_vectors_from_a_math_function(function, shape, expected):
+def test_a_long_reduction_and_a_math_function_get_a_kernel_each(function, shape, expected):
     assert fused(function, shape) == expected
