@@ -166,10 +166,14 @@ class Lanes:
     def binary(self, opcode: str, other: Operand) -> Lanes:
         return self.instruction(f"{opcode} {self.val}, {self.like(other).val.text}")
 
+    @property
+    def suffix(self) -> str:
+        """Its type, as the name of an intrinsic has it."""
+        return f"{f'v{self.count}' if self.count > 1 else ''}{'f' if self.is_float else 'i'}{self.width}"
+
     def intrinsic(self, name: str, *others: Operand) -> Lanes:
-        suffix = f"{f'v{self.count}' if self.count > 1 else ''}{'f' if self.is_float else 'i'}{self.width}"
         arguments = [self.val, *(self.like(x).val for x in others)]
-        return self.holding(self.site.function.call(self.val.type, f"llvm.{name}.{suffix}", *arguments))
+        return self.holding(self.site.function.call(self.val.type, f"llvm.{name}.{self.suffix}", *arguments))
 
     def __add__(self, other: Operand) -> Lanes:
         return self.binary("fadd" if self.is_float else "add", other)

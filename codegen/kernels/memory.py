@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
-from jitfront.codegen.arithmetic.lanes import assemble, extract, lane_count, shuffle, splat, vector_type
+from jitfront.codegen.arithmetic.lanes import Lanes, assemble, extract, lane_count, shuffle, splat, vector_type
 from jitfront.codegen.emit import Function, Module, Number, Val, integer, register_type
 from jitfront.codegen.kernels.elements import Elements
 from jitfront.codegen.kernels.nest import Position, State
@@ -48,7 +48,7 @@ class Memory:
             span = self.nest.words.multiply(position.last_lane, type.itemsize)
             (last,) = parts(load_number(function, function.offset(first, span), type))
             rest = splat(function, last, position.count)
-            return [function.call(rest.type, _masked("load", type, position.count), first, lanes, rest)]
+            return [function.call(rest.type, self._masked("load", rest), first, lanes, rest)]
 
         def by_lanes() -> State:
             name, returns = _define_strided_load(function.module, type, position.count)
@@ -76,8 +76,8 @@ class Memory:
             return []
 
         def masked() -> State:
-            first, lanes = self._address(access), self.elements.own_lanes(position)
-            function.call("void", _masked("store", type, position.count), *parts(number), first, lanes)
+            (vector,), first, lanes = parts(number), self._address(access), self.elements.own_lanes(position)
+            function.call("void", self._masked("store", vector), vector, first, lanes)
             return []
 
         def by_lanes() -> State:
@@ -145,6 +145,9 @@ class Memory:
         is_plain = access.element.kind != "c" and access.element.itemsize >= 4
         return is_plain and self.plan.host.target.has("avx") and self.schedule.motion(access, axis) is Motion.FORWARD
 
+    def _masked(self, verb: str, vector: Val) -> str:
+        return f"llvm.masked.{verb}.{Lanes(self.elements.site, vector).suffix}.p0"
+
     def _address(self, access: Access, given: Mapping[Value, Val] | None = None) -> Val:
         """The address of the first lane. Its terms are added from the outermost loop in, each in its own loop."""
         nest, needs = self.nest, NOTHING
@@ -191,10 +194,6 @@ class Memory:
         position = self.elements.position(axis)
         last_lane = position.last_lane or integer(position.count - 1)
         return f"{self._address(access)}, {self._stride(access, axis)}, {last_lane}"
-
-
-def _masked(verb: str, type: ScalarType, count: int) -> str:
-    return f"llvm.masked.{verb}.v{count}{'f' if type.kind == 'f' else 'i'}{8 * type.itemsize}.p0"
 
 
 # The slow paths of heavy bodies are calls, so that LLVM compiles each once for all accesses.
