@@ -4,7 +4,7 @@ import platform
 
 import numpy as np
 import pytest
-from kernel_graphs import CONSTANT, KNOWLEDGE, Kernels, elementwise, sample, totals_in_memory, window
+from kernel_graphs import CONSTANT, KNOWLEDGE, SYMBOLIC, Kernels, elementwise, sample, totals_in_memory, window
 
 from jitfront.codegen.kernels import launch, schedule, strips
 from jitfront.codegen.kernels.reducing import TILE
@@ -120,3 +120,23 @@ def test_a_huge_reduction_reads_several_parts_at_once(kind, shape, dtype, monkey
     for place in range(0, x.size, x.size // 50):
         x.flat[place] = 9 + place % 1000
         assert in_parts(x)[0] == getattr(np, kind).reduce(x, axis=None)
+
+
+@pytest.mark.parametrize(
+    ("term", "known"),
+    [
+        (lambda b, x: b.apply("less", x, b.multiply(x, x)), CONSTANT),  # `any` stops early
+        (lambda b, x: b.apply("exp", x), CONSTANT),
+        (lambda b, x: x, SYMBOLIC),
+    ],
+)
+def test_other_reductions_read_in_order(term, known, monkeypatch):
+    def write(b, x):
+        return [b.reduce("add", b.shape(x), lambda at: term(b, b.load(x, at)))]
+
+    x = sample(1500)
+    usual = Kernels(write, x, known=known)
+    monkeypatch.setattr(schedule, "_OUTGROWS_ANY_CACHE", 1000)
+    run = Kernels(write, x, known=known)
+    assert run.llvm.count("load <") == usual.llvm.count("load <") > 0
+    run.check(x, rtol=1e-12)
