@@ -151,9 +151,8 @@ def _shift(shift: Callable[[Lanes, Lanes], Lanes], a: Lanes, b: Lanes) -> Lanes:
 
 
 def _overflows(name: str, a: Lanes, b: Lanes) -> Lanes:
-    suffix = f"{f'v{a.count}' if a.count > 1 else ''}i{a.width}"
     returns = f"{{{a.val.type}, {vector_type('i1', a.count)}}}"
-    both = a.site.function.call(returns, f"llvm.{name}.with.overflow.{suffix}", a.val, b.val)
+    both = a.site.function.call(returns, f"llvm.{name}.with.overflow.{a.suffix}", a.val, b.val)
     return a.instruction(f"extractvalue {both}, 1", "i1")
 
 

@@ -309,7 +309,7 @@ def repaired(
     """`Lanes.unless` for several values at once."""
     function, mask = exceptional.site.function, exceptional.val
     if exceptional.count > 1:
-        mask = function.call("i1", f"llvm.vector.reduce.or.v{exceptional.count}i1", mask)
+        mask = function.call("i1", f"llvm.vector.reduce.or.{exceptional.suffix}", mask)
     before = function.block
     with function.when(mask, unlikely=rare):
         mended, source = [exceptional.where(new, old) for new, old in zip(repair(), usual)], function.block
