@@ -86,6 +86,13 @@ ELEMENTWISE: dict[str, Elementwise] = {
     **_table("add_overflows subtract_overflows multiply_overflows", Elementwise(2, "i", "bool")),
 }
 
+_STRICT_ON_BOTH = "power exp log sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh arctanh"
+_STRICT_ON_REALS = "square exp2 expm1 log2 log10 log1p cbrt arctan2 hypot erf erfc"
+_STRICT_ON_COMPLEX = "multiply divide absolute sqrt"
+
+STRICT = {f"strict_{name}": name for name in f"{_STRICT_ON_BOTH} {_STRICT_ON_REALS} {_STRICT_ON_COMPLEX}".split()}
+"""Each strict operation, and the function that it computes, whose derivative it has."""
+
 REDUCERS = ("add", "multiply", "maximum", "minimum")
 
 
