@@ -64,7 +64,7 @@ def _machine(level: int, other_cpu: tuple[str, str] | None = None) -> Any:
 
 @functools.cache
 def _jit() -> Any:
-    return forever(llvm.create_lljit_compiler(_machine(0), suppress_errors=True))
+    return forever(llvm.create_lljit_compiler(_machine(0), use_jit_link=True, suppress_errors=True))
 
 
 @contextmanager
