@@ -19,6 +19,7 @@ from jitfront.codegen.runtime import translate
 from jitfront.ir.types import MAX_SIZE
 
 _OURS = "jf."
+_LOST_WORK = "jf.pool.raise_lost_work"
 
 _addresses: dict[str, int] = {}  # of what is loaded for good
 
@@ -70,6 +71,8 @@ def address_of(symbol: str, cache: bool) -> int:
 def _load_routines(exports: Sequence[str], cache: bool) -> None:
     write = functools.partial(translate.translate_routines, exports)
     library = process.forever(link(" ".join(exports), write, Effort.NONE, exports, cache, {}))
+    if _LOST_WORK in exports:
+        _prepare_pool_for_forks(library)
     for symbol in exports:
         _addresses.setdefault(symbol, library[symbol])  # a finaliser or signal handler may have got here first
 
@@ -84,19 +87,15 @@ def _versions() -> str:
     )
 
 
-def _signal_pool(routine: str) -> None:
-    if address := _addresses.get(f"jf.pool.{routine}"):
-        ctypes.CFUNCTYPE(None)(address)()
+def _prepare_pool_for_forks(library: Any) -> None:
+    """The hooks run no Python code, which Ctrl-C could cut short."""
+    before, in_parent, in_child = (
+        functools.partial(ctypes.CFUNCTYPE(None, ctypes.c_size_t)(library[f"jf.pool.{name}"]), library[_LOST_WORK])
+        for name in ("before_fork", "after_fork_in_parent", "after_fork_in_child")
+    )
+    os.register_at_fork(before=before, after_in_parent=in_parent, after_in_child=in_child)
 
 
-def _before_fork() -> None:
-    backend.LOCK.acquire()
-    _signal_pool("suspend")
-
-
-def _after_fork() -> None:
-    _signal_pool("resume")
-    backend.LOCK.release()
-
-
-os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+os.register_at_fork(
+    before=backend.LOCK.acquire, after_in_parent=backend.LOCK.release, after_in_child=backend.LOCK.release
+)

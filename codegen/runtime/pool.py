@@ -24,10 +24,12 @@ TURNS_PIECES = 16  # per thread: the turns of a loop may differ much in length
 SLAB_WORK = 1 << 28  # between two looks for Ctrl-C
 SPIN_TIME, PATIENCE, CLOCK_NOISE = 100_000, 1_000_000, 2000  # ns
 OWNER_SPIN_TIME, WORKER_SPIN_TIME = 20_000, 3000  # ns before the first yield, which may cost a whole time slice
+FORK_PATIENCE = 1_000_000_000  # ns for which a fork inside a job waits for the workers' current chunks
 WORK_PER_NANOSECOND = 25
 
 TASK, ENVIRONMENT, CHUNK = range(3)
 job = static(3)
+float_mode = static(8)  # the owner's fenv_t: its rounding, and whether it flushes subnormal numbers to zero
 UNCLAIMED, STOP = range(2)  # the indices of a thread's share that nobody has taken
 SHARE = 128  # bytes, so that no two lie in one cache line
 shares = static(at.MOST_THREADS * SHARE // 8)
@@ -35,6 +37,7 @@ open_job = static(1)  # its number, while workers may join it; else 0
 jobs_posted = static(1)
 joined = static(1)
 owned = static(1)
+owner = static(1)  # its thread, while it shares a job
 last_job_ended = static(1)
 time_shared = static(1)  # by all jobs so far
 
@@ -45,6 +48,11 @@ sleepers = static(1)
 mutex = static(16)
 wake = static(16)
 QUIT = -1  # as the open job
+
+forking = static(1)  # 0, unless the owner forks in the middle of its job
+WAITING, GAVE_UP = 1, 2
+paused = static(1)  # how many workers wait for that between two chunks
+on_lost_work = static(1)  # the routine that fails the job, in a child whose workers were in the middle of a chunk
 
 
 def run(frame: int, task: int, environment: int, count: int, work: int, pieces: int) -> int:
@@ -62,7 +70,9 @@ def _run(frame: int, task: int, environment: int, first: int, count: int, each: 
             return 0
         stop = min(start + slab, count)
         if team > 1 and stop - start > 1 and not atomic_swap(owned, 1):
+            word[owner] = c.pthread_self()
             _share(frame, task, environment, start, stop, each, pieces)
+            word[owner] = 0
             atomic_swap(owned, 0)
         else:
             call(task, environment, start, stop)
@@ -115,6 +125,7 @@ def _share(frame: int, task: int, environment: int, start: int, stop: int, each:
     if worth_waking or atomic_load(sleepers) < word[thread_count]:
         word[job, TASK] = task
         word[job, ENVIRONMENT] = environment
+        c.fegetenv(float_mode)
         team = word[thread_count] + 1
         share = (stop - start - 1) // team + 1
         word[job, CHUNK] = max((share - 1) // pieces, LEAST_CHUNK_WORK // each) + 1
@@ -132,6 +143,8 @@ def _share(frame: int, task: int, environment: int, start: int, stop: int, each:
                 c.sched_yield()
             if waited > PATIENCE and not atomic_load(frame + at.STOPPED):
                 frames.poll(frame, -at.WORK_BUDGET - 1)  # a worker's turn may be long, or never end
+        if word[on_lost_work]:
+            call(atomic_swap(on_lost_work, 0), frame)
     else:
         call(task, environment, start, stop)
     word[last_job_ended] = frames.now()
@@ -153,9 +166,19 @@ def _claim_chunks(thread: int) -> None:
     for turn in range(team):
         share = shares + SHARE * ((thread + turn) % team)
         while atomic_load(share) < word[share, STOP]:
+            if thread and atomic_load(forking):
+                _pause()
+                continue
             start = atomic_add(share, chunk)
             if start < word[share, STOP]:
                 call(word[job, TASK], word[job, ENVIRONMENT], start, min(start + chunk, word[share, STOP]))
+
+
+def _pause() -> None:
+    atomic_add(paused, 1)
+    while atomic_load(forking):
+        c.sched_yield()
+    atomic_add(paused, -1)
 
 
 def _work(thread: int) -> None:
@@ -166,6 +189,7 @@ def _work(thread: int) -> None:
         if number > done:
             atomic_add(joined, 1)
             if atomic_load(open_job) == number:  # else its owner may already have left
+                c.fesetenv(float_mode)
                 _claim_chunks(thread)
             atomic_add(joined, -1)
             done = number
@@ -194,17 +218,65 @@ def _start_workers() -> None:
         word[thread_count] += 1
 
 
-def suspend() -> None:
-    """Before a fork: wait for the current job and end the workers. They start again when they are needed."""
-    while atomic_swap(owned, 1):
-        c.sched_yield()
+def stop_workers() -> None:
+    """End the workers, unless they are in use. They start again when they are needed."""
+    if atomic_swap(owned, 1):
+        return
     _post(QUIT, 1)
     for index in range(word[thread_count]):
         c.pthread_join(word[threads, index], 0)
+    _forget_workers()
+    atomic_swap(owned, 0)
+
+
+def _forget_workers() -> None:
     word[open_job] = 0
     word[thread_count] = 0
     word[started] = 0
+    word[sleepers] = 0
+    word[joined] = 0
+    word[paused] = 0
 
 
-def resume() -> None:
-    atomic_swap(owned, 0)
+def before_fork(fail: int) -> None:
+    """Idle workers end, since Python warns of a fork with threads. Another thread's job is left to run.
+
+    The owner itself forks only from a signal handler. Its child may go on with the job, so the workers pause between
+    chunks. If that takes long, the child's job ends in `fail(frame)`; with no such routine, the fork waits.
+    """
+    if word[owner] != c.pthread_self():
+        stop_workers()
+        return
+    atomic_swap(forking, WAITING)
+    began = frames.now()
+    while atomic_load(paused) != atomic_load(joined):
+        if fail and frames.now() - began > FORK_PATIENCE:
+            word[on_lost_work] = fail
+            word[forking] = GAVE_UP
+            return
+        c.usleep(100)
+
+
+def after_fork_in_parent() -> None:
+    if word[owner] == c.pthread_self() and atomic_swap(forking, 0) == GAVE_UP:
+        word[on_lost_work] = 0
+
+
+def after_fork_in_child() -> None:
+    """Only the thread that forked has come along. If it owns a job, it takes the chunks that are left."""
+    _forget_workers()
+    word[forking] = 0
+    if word[owner] != c.pthread_self():
+        word[on_lost_work] = 0
+        word[owner] = 0
+        word[owned] = 0
+
+
+def raise_lost_work(frame: int) -> None:
+    while word[frame + at.LAUNCHER]:
+        frame = word[frame + at.LAUNCHER]
+    if atomic_load(frame + at.STOPPED) < at.RAISED:
+        frames.hold_gil(frame)
+        message = "this process was forked while other threads ran iterations of this loop, which it cannot finish"
+        c.PyErr_SetString(word[c.PyExc_RuntimeError], message)
+        atomic_add(frame + at.STOPPED, at.RAISED)

@@ -16,8 +16,10 @@ typedef intptr_t word;
 #define AT(address, offset) (*(word *)((word)(address) + (offset)))
 #define LEVELS 5
 
-word suspend_pool(void) RUNTIME("pool.suspend");
-word resume_pool(void) RUNTIME("pool.resume");
+word stop_workers(void) RUNTIME("pool.stop_workers");
+word pool_before_fork(word fail) RUNTIME("pool.before_fork");
+word pool_in_parent(void) RUNTIME("pool.after_fork_in_parent");
+word pool_in_child(void) RUNTIME("pool.after_fork_in_child");
 word free_kept(void) RUNTIME("memory.free_kept");
 
 static word thread_count, huge_pages = 1, stack_floor_key;
@@ -68,8 +70,9 @@ static word count_threads(void) {
     return count < 1 ? 1 : count > AT_MOST_THREADS ? AT_MOST_THREADS : count;
 }
 
-static void before_fork(void) { suspend_pool(); }
-static void after_fork(void) { resume_pool(); }
+static void before_fork(void) { pool_before_fork(0); }
+static void in_parent(void) { pool_in_parent(); }
+static void in_child(void) { pool_in_child(); }
 
 __attribute__((constructor)) static void start(void) {
     pthread_key_t key;
@@ -80,7 +83,7 @@ __attribute__((constructor)) static void start(void) {
         unusable = "no thread-local key is left";
     } else {
         stack_floor_key = key;
-        thread_count = pthread_atfork(before_fork, after_fork, after_fork) ? 1 : count_threads();
+        thread_count = pthread_atfork(before_fork, in_parent, in_child) ? 1 : count_threads();
         choose_code(level);
     }
 }
@@ -88,9 +91,8 @@ __attribute__((constructor)) static void start(void) {
 /* The workers must be gone before their code is. A call that comes later still works, alone. */
 __attribute__((destructor)) static void stop(void) {
     if (unusable) return;
-    suspend_pool();
     thread_count = 1;
-    resume_pool();
+    stop_workers();
     free_kept();
     pthread_key_delete((pthread_key_t)stack_floor_key);
 }
