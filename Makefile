@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench compare fuzz test-all
+.PHONY: demo test lint bench compare fuzz fuzz-library test-all
 .PRECIOUS: $(VENV)/has-%
 
 demo: $(VENV)/has-package
@@ -25,6 +25,9 @@ compare: $(VENV)/has-compare
 
 fuzz: $(VENV)/has-test
 	PROGRAMS=$(or $(PROGRAMS),20000) $(BIN)/python -m pytest -n auto -q tests/generated
+
+fuzz-library: $(VENV)/has-test
+	PYTHONPATH=tests $(BIN)/python -m generated_calls --calls $(or $(CALLS),200) --seed $(or $(SEED),0) --native 10
 
 test-all:
 	$(PYTHON) tests/all_versions.py

@@ -49,12 +49,20 @@ OWNERS = {
 }
 
 
+def optional_parameters(meaning):
+    return [x.name for x in meaning.signature.parameters.values() if x.default is not inspect.Parameter.empty]
+
+
+def members(owner):
+    return {name: getattr(owner, name, None) for name in dir(owner) if not name.startswith("_")}
+
+
 def entry(name, target):
     if id(target) in registry.SUBSCRIPTS:
         return f"`{name}[...]`"
     if (meaning := registry.MEANINGS.get(id(target))) is None:
         return None
-    optional = [x.name for x in meaning.signature.parameters.values() if x.default is not inspect.Parameter.empty]
+    optional = optional_parameters(meaning)
     shown = optional and not isinstance(target, np.ufunc)
     return f"`{name}`" + (f" ({', '.join(optional)})" if shown else "")
 
@@ -62,9 +70,8 @@ def entry(name, target):
 def rows():
     library.load_all()
     for title, owner in OWNERS.items():
-        members = {name: getattr(owner, name, None) for name in dir(owner) if not name.startswith("_")}
         for heading, wanted in ((f"`{title}` ufuncs", True), (f"`{title}`", False)):
-            found = (entry(name, x) for name, x in members.items() if isinstance(x, np.ufunc) == wanted)
+            found = (entry(name, x) for name, x in members(owner).items() if isinstance(x, np.ufunc) == wanted)
             if entries := list(filter(None, found)):
                 yield heading, entries
 

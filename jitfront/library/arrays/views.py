@@ -47,12 +47,17 @@ def ndim(ctx: Context, a: Abstract) -> Abstract:
     return Const(len(ops.shape_of(ops.numeric(ctx, a))))
 
 
-@rule(np.size, np.ndarray.size)
+@rule(np.size)
 def size(ctx: Context, a: Abstract, axis: Abstract = Const(None)) -> Abstract:
     sizes = ops.shape_of(ops.numeric(ctx, a))
     if axis == Const(None):
         return python_number(ctx.b.count(sizes))
     return python_number(sizes[ops.axis_of(ctx, axis, len(sizes))])
+
+
+@rule(np.ndarray.size)
+def size_attribute(ctx: Context, a: Abstract) -> Abstract:
+    return size(ctx, a)
 
 
 @rule(np.ndarray.strides)
