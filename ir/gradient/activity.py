@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from jitfront.ir.gradient.names import DESCRIBING, Names
-from jitfront.ir.gradient.rules import COMPLEX_RULES, SCALAR_RULES, STEPS
+from jitfront.ir.gradient.rules import COMPLEX_RULES, SCALAR_RULES, STEPS, rule_name
+from jitfront.ir.gradient.surrogates import differentiated_places
 from jitfront.ir.graph import Constant, Location, Op, Value
 from jitfront.ir.ops import KERNELS, OPS, Effect
 from jitfront.ir.structure import SCALAR_OPS, body, carried, yielded
@@ -54,7 +55,7 @@ class Dependence:
             elif OPS[op.name].effect is Effect.WRITES:
                 self._flow(op.operands[1:], op.operands[:1])
             else:
-                self._flow(op.operands, [*op.results, *written[op]])
+                self._flow(self._passing(op), [*op.results, *written[op]])
 
     def holder(self, value: Value) -> Value:
         """What holds the value's gradient."""
@@ -65,6 +66,9 @@ class Dependence:
         """A test for whether a value depends on any of these."""
         found = _reach(map(self.holder, sources), self._later)
         return lambda value: self._counts(value.type) and self.holder(value) in found
+
+    def _passing(self, op: Op) -> Sequence[Value]:
+        return op.operands
 
     def _operations(self) -> Iterator[Op]:
         for op in self.names.moments:
@@ -89,6 +93,9 @@ class Activity(Dependence):
     def __contains__(self, value: Value) -> bool:
         return self._varies(value) and self.holder(value) in self._useful
 
+    def _passing(self, op: Op) -> Sequence[Value]:
+        return [op.operands[place] for place in differentiated_places(op)]
+
     def _refuse_what_has_no_rule(self) -> None:
         names = self.names
         for op in self._operations():
@@ -100,8 +107,8 @@ class Activity(Dependence):
                 continue
             if op.name in ("box", "unbox", "read"):
                 raise NoDerivative("this operation has no derivative", op)
-            if op.name in SCALAR_OPS and op.name not in SCALAR_RULES | COMPLEX_RULES:
-                raise NoDerivative(f"numpy.{op.name} has no derivative", op)
+            if op.name in SCALAR_OPS and rule_name(op) not in SCALAR_RULES | COMPLEX_RULES:
+                raise NoDerivative(f"numpy.{rule_name(op)} has no derivative", op)
         if names.meddlers:
             for op, name in names.writes:  # Python may read it, or hand it back under another name
                 if names.is_reachable(name) and self._varies(name):

@@ -14,6 +14,7 @@ from jitfront.ir.builder import as_value, constant, known
 from jitfront.ir.gradient.elements import Element
 from jitfront.ir.gradient.rules import REDUCER_RULES, Term, by_rule, lazily, operand_gradient
 from jitfront.ir.gradient.shadows import Access, Shadows
+from jitfront.ir.gradient.surrogates import differentiated_places
 from jitfront.ir.graph import Op, Value
 from jitfront.ir.ops import ELEMENTWISE
 from jitfront.ir.ranges import affine, difference
@@ -164,8 +165,8 @@ class KernelReverser:
             if value not in self.depends or op is None or op.name not in SCALAR_OPS:
                 sources.append(value)
                 continue
-            for place, operand in enumerate(op.operands):
-                if operand in self.activity:
+            for place in differentiated_places(op):
+                if (operand := op.operands[place]) in self.activity:
                     pending += [] if operand in users else [operand]
                     users[operand].append((op, place))
         return users, sources

@@ -13,6 +13,7 @@ from jitfront.ir.gradient.matrices import MATRIX_RULES, Matrix
 from jitfront.ir.gradient.names import Names
 from jitfront.ir.gradient.rules import LastBuilder, operand_gradient
 from jitfront.ir.gradient.shadows import Shadows, gradient_type
+from jitfront.ir.gradient.surrogates import differentiated_places
 from jitfront.ir.gradient.tape import Stretch, Tape
 from jitfront.ir.gradient.twins import Twins
 from jitfront.ir.graph import Constant, Op, Region, Value
@@ -235,7 +236,8 @@ class Reversal:
         elif op.name == "sized":
             shadows.add(op.operands[0], gradient, owned=True)
         elif op.name != "alloc":
-            for place, operand in enumerate(op.operands):
+            for place in differentiated_places(op):
+                operand = op.operands[place]
                 if operand in self.activity and (part := operand_gradient(b, op, place, gradient, tape.value)):
                     shadows.add(operand, part)
 

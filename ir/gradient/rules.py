@@ -13,7 +13,9 @@ from typing import NamedTuple
 
 from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.builder import Builder, constant, known
+from jitfront.ir.gradient.surrogates import has_surrogate, with_surrogate
 from jitfront.ir.graph import Op, Value
+from jitfront.ir.ops import STRICT
 from jitfront.ir.types import ScalarType
 
 
@@ -47,7 +49,10 @@ class Term:
 
 
 class Gradient(Term):
-    """Where it is zero it stays zero, even times NaN or infinity: an element that is masked out has no effect."""
+    """Its products are zero where either factor is, even if the other is NaN or infinite.
+
+    So an element that is masked out has no effect, and neither has an infinite slope of something that does not move.
+    """
 
     def __mul__(self, other: Term | float) -> Term:
         return self._scaled("multiply", other)
@@ -56,17 +61,18 @@ class Gradient(Term):
         return self._scaled("divide", other)
 
     def _scaled(self, name: str, other: Term | float) -> Term:
-        def build(b: Builder, type: ScalarType) -> Value:
-            g, factor, zero = self.build(b, type), _built(other, b, type), constant(0, type)
-            if known(factor) and 1e-30 < abs(known(factor)) < 1e30:
-                return b.apply("multiply", g, factor if name == "multiply" else constant(1 / known(factor), type))
-            product = b.apply(name, g, factor)
-            masked = b.apply("equal", g, zero)
-            if not isinstance(b, LastBuilder):  # a second derivative flows through the product where g is zero
-                masked = b.all(masked, b.apply("isnan", product))
-            return b.select(masked, zero, product)
+        return Gradient(lambda b, type: scaled(b, self.build(b, type), _built(other, b, type), name))
 
-        return Gradient(build)
+
+def scaled(b: Builder, g: Value, factor: Value, name: str = "multiply") -> Value:
+    """The product or quotient that a `Gradient` has."""
+    if known(factor) and 1e-30 < abs(known(factor)) < 1e30:
+        return b.apply("multiply", g, factor if name == "multiply" else constant(1 / known(factor), g.scalar_type))
+    product, zero = b.apply(name, g, factor), constant(0, g.scalar_type)
+    masked = b.any(*(b.apply("equal", x, zero) for x in ((g, factor) if name == "multiply" else (g,))))
+    if not isinstance(b, LastBuilder):  # a second derivative flows through a product that is zero
+        masked = b.all(masked, b.apply("isnan", product))
+    return b.select(masked, zero, product)
 
 
 def lazily(make: Callable[[], Value]) -> Term:
@@ -89,6 +95,18 @@ def _equal(x: Term, y: Term | float) -> Term:
     return call("equal", x, y)
 
 
+def _by_kind(real: Term, complex: Term) -> Term:
+    return Term(lambda b, type: (complex if type.kind == "c" else real).build(b, type))
+
+
+def _differentiated_as(value: Term, surrogate: Term) -> Term:
+    def build(b: Builder, type: ScalarType) -> Value:
+        own = value.build(b, type)
+        return own if isinstance(b, LastBuilder) else with_surrogate(b, own, surrogate.build(b, type))
+
+    return Term(build)
+
+
 def _contest(loses: str) -> Callable[..., tuple[Term, Term]]:
     """The operand that wins gets the gradient, and a tie shares it."""
 
@@ -103,6 +121,51 @@ def _contest_without_nan(g: Term, x: Term, y: Term, r: Term) -> tuple[Term, Term
     return where(_equal(x, r), share, 0), where(_equal(y, r), share, 0)
 
 
+def _cosine(side: Term, length: Term) -> Term:
+    """It is 0 for a length of 0."""
+    return Gradient(side.build) / length
+
+
+def _one_less_square(x: Term) -> Term:
+    """The product does not cancel near 1, and the derivative of the difference does not near 0."""
+    return _differentiated_as((1 - x) * (x + 1), 1 - x * x)
+
+
+def _root_of_one_less_square(x: Term) -> Term:
+    return _by_kind(call("sqrt", _one_less_square(x)), call("sqrt", 1 - x) * call("sqrt", x + 1))
+
+
+def _is_large(x: Term) -> Term:
+    """Whether 1 is nothing beside its square, which may overflow."""
+    return call("greater", call("absolute", x), 1e9)
+
+
+def _times_i(z: Term) -> Term:
+    return z * Term(lambda b, type: constant(1j, type))
+
+
+def _tanh_slope(x: Term, r: Term) -> Term:
+    """`1 - r * r` cancels in the tails, and the derivative of the other formula does near 0."""
+    decay = call("exp", where(call("less", x, 0), x, -x) * 2)
+    slope = decay * 4 / ((decay + 1) * (decay + 1))
+    return _by_kind(_differentiated_as(slope, where(call("less", r * r, 0.25), 1 - r * r, slope)), slope)
+
+
+def _arctan(g: Term, x: Term, r: Term) -> tuple[Term]:
+    real = g / where(_is_large(x), x, x * x + 1) / where(_is_large(x), x, 1)
+    return (_by_kind(real, g / (_times_i(x) + 1) / (1 - _times_i(x))),)
+
+
+def _arctan2(g: Term, y: Term, x: Term, r: Term) -> tuple[Term, Term]:
+    length = call("hypot", x, y)
+    return g / length * (x / length), -(g / length * (y / length))
+
+
+def _arcsinh(g: Term, x: Term, r: Term) -> tuple[Term]:
+    real = where(_is_large(x), call("absolute", x), call("sqrt", x * x + 1))
+    return (g / _by_kind(real, _root_of_one_less_square(_times_i(x))),)
+
+
 _LN2, _LN10, _ERF_SLOPE = math.log(2), math.log(10), 2 / math.sqrt(math.pi)
 
 STEPS = frozenset(("floor", "ceil", "trunc", "rint", "sign", "floor_divide"))
@@ -115,10 +178,8 @@ SCALAR_RULES: dict[str, Callable[..., tuple[Term | None, ...]]] = {
     "divide": lambda g, x, y, r: (g / y, -(g / y * r)),
     "conjugate": lambda g, x, r: (g,),
     "negative": lambda g, x, r: (-g,),
-    "power": lambda g, x, y, r: (
-        g * where(_equal(y, 0), 0, y * call("power", x, y - 1)),
-        g * where(_equal(x, 0), 0, r * call("log", x)),
-    ),
+    "square": lambda g, x, r: (g * x * 2,),
+    "power": lambda g, x, y, r: (g * y * call("power", x, y - 1), g * r * call("log", where(_equal(x, 0), 1, x))),
     "remainder": lambda g, x, y, r: (g, -(g * call("floor_divide", x, y))),
     "fmod": lambda g, x, y, r: (g, -(g * call("rint", (x - r) / y))),
     "select": lambda g, c, x, y, r: (None, where(c, g, 0), where(c, 0, g)),
@@ -128,8 +189,8 @@ SCALAR_RULES: dict[str, Callable[..., tuple[Term | None, ...]]] = {
     "fmax": _contest_without_nan,
     "fmin": _contest_without_nan,
     "absolute": lambda g, x, r: (g * call("sign", x),),
-    "copysign": lambda g, x, y, r: (g * (call("sign", x) * call("copysign", 1, y)), None),
-    "hypot": lambda g, x, y, r: (g * where(_equal(r, 0), 0, x / r), g * where(_equal(r, 0), 0, y / r)),
+    "copysign": lambda g, x, y, r: (g * where(_equal(x, y), 1, call("sign", x) * call("copysign", 1, y)), None),
+    "hypot": lambda g, *sides: tuple(g * _cosine(side, sides[-1]) for side in sides[:-1]),
     "sqrt": lambda g, x, r: (g * (call("divide", 1, r) * 0.5),),
     "cbrt": lambda g, x, r: (g / (r * r * 3),),
     "exp": lambda g, x, r: (g * r,),
@@ -138,22 +199,22 @@ SCALAR_RULES: dict[str, Callable[..., tuple[Term | None, ...]]] = {
     "exp2": lambda g, x, r: (g * (r * _LN2),),
     "expm1": lambda g, x, r: (g * call("exp", x),),
     "log": lambda g, x, r: (g / x,),
-    "log2": lambda g, x, r: (g / (x * _LN2),),
-    "log10": lambda g, x, r: (g / (x * _LN10),),
+    "log2": lambda g, x, r: (g / _LN2 / x,),
+    "log10": lambda g, x, r: (g / _LN10 / x,),
     "log1p": lambda g, x, r: (g / (x + 1),),
     "sin": lambda g, x, r: (g * call("cos", x),),
     "cos": lambda g, x, r: (-(g * call("sin", x)),),
-    "tan": lambda g, x, r: (g * (r * r + 1),),
+    "tan": lambda g, x, r: (g * _by_kind(r * r + 1, _tanh_slope(_times_i(x), _times_i(r))),),
     "sinh": lambda g, x, r: (g * call("cosh", x),),
     "cosh": lambda g, x, r: (g * call("sinh", x),),
-    "tanh": lambda g, x, r: (g * (1 - r * r),),
-    "arcsin": lambda g, x, r: (g / call("sqrt", (1 - x) * (x + 1)),),
-    "arccos": lambda g, x, r: (-(g / call("sqrt", (1 - x) * (x + 1))),),
-    "arctan": lambda g, x, r: (g / (x * x + 1),),
-    "arctan2": lambda g, y, x, r: (g * (x / (x * x + y * y)), -(g * (y / (x * x + y * y)))),
-    "arcsinh": lambda g, x, r: (g / call("sqrt", x * x + 1),),
+    "tanh": lambda g, x, r: (g * _tanh_slope(x, r),),
+    "arcsin": lambda g, x, r: (g / _root_of_one_less_square(x),),
+    "arccos": lambda g, x, r: (-(g / _root_of_one_less_square(x)),),
+    "arctan": _arctan,
+    "arctan2": _arctan2,
+    "arcsinh": _arcsinh,
     "arccosh": lambda g, x, r: (g / (call("sqrt", x - 1) * call("sqrt", x + 1)),),
-    "arctanh": lambda g, x, r: (g / ((1 - x) * (x + 1)),),
+    "arctanh": lambda g, x, r: (g / _one_less_square(x),),
 }
 
 
@@ -167,8 +228,13 @@ COMPLEX_RULES: dict[str, Callable[..., tuple[Term | None, ...]]] = {
     "real": lambda g, x, r: (_from_parts(g, 0),),
     "imag": lambda g, x, r: (_from_parts(0, g),),
     "conjugate": lambda g, x, r: (call("conjugate", g),),
-    "absolute": lambda g, x, r: (_from_parts(*(g * call(part, call("sign", x)) for part in ("real", "imag"))),),
+    "absolute": lambda g, x, r: (_from_parts(*(g * _cosine(call(part, x), r) for part in ("real", "imag"))),),
 }
+
+
+def rule_name(op: Op) -> str:
+    """An operation that rounds as CPython does has the derivative of NumPy's."""
+    return STRICT.get(op.name, op.name)
 
 
 def is_complex(op: Op) -> bool:
@@ -187,11 +253,14 @@ def by_rule(b: Builder, type: ScalarType, gradient: Value, rule: Callable[[Term]
 
 def operand_gradient(b: Builder, op: Op, place: int, gradient: Value, primal: Callable[[Value], Value]) -> Value | None:
     """What the gradient of a scalar operation's result gives to its operand at `place`."""
+    if has_surrogate(op):
+        return gradient
+    name = rule_name(op)
     values, type = [lazily(functools.partial(primal, x)) for x in (*op.operands, op.result)], op.result.scalar_type
-    if op.name in COMPLEX_RULES and is_complex(op):
-        term = COMPLEX_RULES[op.name](Gradient(lambda b, type: gradient), *values)[place]
+    if name in COMPLEX_RULES and is_complex(op):
+        term = COMPLEX_RULES[name](Gradient(lambda b, type: gradient), *values)[place]
         return None if term is None else term.build(b, type)
-    found = by_rule(b, type, gradient, lambda g: SCALAR_RULES[op.name](g, *values)[place])
+    found = by_rule(b, type, gradient, lambda g: SCALAR_RULES[name](g, *values)[place])
     return found and b.cast(found, op.operands[place].scalar_type)
 
 

@@ -8,7 +8,7 @@ from gradients.differences import assert_gradients, check, sample
 
 from jitfront.autograd import grad, value_and_grad
 from jitfront.ir.gradient.rules import SCALAR_RULES, STEPS
-from jitfront.ir.ops import ELEMENTWISE
+from jitfront.ir.ops import ELEMENTWISE, STRICT
 
 pytestmark = pytest.mark.filterwarnings("ignore::jitfront.RecompileWarning")  # the cases share inner functions
 
@@ -19,10 +19,10 @@ UFUNCS = sorted({*SCALAR_RULES, *STEPS} - {"select", "cast", "erf", "erfc"})
 
 def test_every_float_operation_is_accounted_for():
     on_floats = {name for name, rule in ELEMENTWISE.items() if "f" in rule.kinds and rule.result != "bool"}
-    assert on_floats - {*SCALAR_RULES, *STEPS} == {"nextafter"}
+    assert {STRICT.get(name, name) for name in on_floats} - {*SCALAR_RULES, *STEPS} == {"nextafter"}
 
 
-@pytest.mark.parametrize("name", [*UFUNCS, "logaddexp", "square", "reciprocal"])
+@pytest.mark.parametrize("name", [*UFUNCS, "logaddexp", "reciprocal"])
 def test_ufunc(name):
     ufunc, shift = getattr(np, name), SHIFTS.get(name, 0)
 
