@@ -214,6 +214,7 @@ class Context:
         self.turns: tuple[int, ...] = ()  # of the unrolled loops around here
         self.short_loops: tuple[Hashable, ...] = ()  # the loops around here that could be unrolled
         self.origins: dict[Value, Hashable] = {}  # what to fix, to make a value constant
+        self.examples: dict[Value, Any] = {}  # the array that each `unbox` at the entry gives in this call
         self.reread: set[Hashable] = set()  # the keys of `Decisions.written` that code already relies on
         self.learning = False  # whether the code reports the types of objects when it runs
         self.read_from_bytecode: set[str] = set()

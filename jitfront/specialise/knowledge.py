@@ -80,3 +80,5 @@ class Policy:
     """With `compile_once`: what was read from captured objects, by the holder's `id` and the key."""
     config: Any = None
     """The `JitConfig`, for code that is compiled later on this function's behalf."""
+    standalone: bool = False
+    """Whether the graph will run where no Python can take over: saved, or built ahead of time."""

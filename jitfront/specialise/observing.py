@@ -130,6 +130,7 @@ def _observe_array(ctx: Context, found: Value, example: Any, layout: ArrayType, 
         layout = replace(layout, dense=False)  # so that slices share its compilation
     text = _note(ctx, name, f"a {'' if writeable else 'read-only '}{_layout_text(layout)}")
     array = unbox(entry, found, layout, lambda condition: entry.guard(condition, f"{name} is {text}"), False, writeable)
+    ctx.examples[array] = example
     actual = entry.shape(array)
     if isinstance(spec, Spec):
         shape = [_specified_size(ctx, size, wanted, name) for size, wanted in zip(actual, spec.shape)]
