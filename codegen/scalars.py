@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 
-from jitfront.codegen.arithmetic import powers
+from jitfront.codegen.arithmetic import powers, strict, strict_complexes
 from jitfront.codegen.arithmetic.complexes import COMPLEX, INLINE_COMPLEX, Complex, choose
 from jitfront.codegen.arithmetic.floats import FLOAT, INLINE
 from jitfront.codegen.arithmetic.integers import INTEGER, LOGICAL
@@ -13,7 +13,7 @@ from jitfront.codegen.arithmetic.lanes import Lanes, Site, lane_count, shuffle, 
 from jitfront.codegen.emit import Function, Number, Pair, Val, register_type
 from jitfront.codegen.host import Target
 from jitfront.ir.graph import Constant, Op, Value
-from jitfront.ir.ops import ELEMENTWISE
+from jitfront.ir.ops import ELEMENTWISE, STRICT
 from jitfront.ir.types import ScalarType
 
 Wrapped = Lanes | Complex
@@ -33,8 +33,8 @@ _RULES: dict[str, dict[str, Callable[..., Wrapped]]] = {
     "b": {**LOGICAL, **_COMPARISONS},
     "i": {**INTEGER, **_COMPARISONS},
     "u": {**INTEGER, **_COMPARISONS},
-    "f": {**FLOAT, **_COMPARISONS, "complex": Complex},
-    "c": COMPLEX,
+    "f": {**FLOAT, **strict.STRICT_FLOAT, **_COMPARISONS, "complex": Complex},
+    "c": {**COMPLEX, **strict_complexes.STRICT_COMPLEX},
 }
 
 
@@ -66,7 +66,8 @@ def cost(op: Op) -> int:
         return 1
     if rule.cost > _MULTIPLIED_OUT and _is_multiplied_out(op):
         return _MULTIPLIED_OUT
-    return rule.cost * (3 if last.scalar_type.kind == "c" and op.name in ("multiply", "divide") else 1)
+    is_product = STRICT.get(op.name, op.name) in ("multiply", "divide")
+    return rule.cost * (3 if last.scalar_type.kind == "c" and is_product else 1)
 
 
 def has_vector_form(op: Op) -> bool:
@@ -75,6 +76,8 @@ def has_vector_form(op: Op) -> bool:
         return op.name != "multiply_overflows"
     if op.name not in ELEMENTWISE or _is_multiplied_out(op):
         return True
+    if op.name in STRICT:
+        return STRICT[op.name] in ("multiply", "divide", "square", "hypot")
     kind = op.operands[0].scalar_type.kind
     if op.name in INLINE_COMPLEX or (kind in "iu" and op.name in ("floor_divide", "remainder")):
         return True
@@ -88,6 +91,9 @@ def _is_multiplied_out(op: Op) -> bool:
     if not isinstance(last, Constant):
         return False
     type = last.scalar_type
+    if op.name == "strict_power":
+        is_small = strict.is_multiplied_out if type.kind == "f" else strict_complexes.is_multiplied_out
+        return is_small(last.value)
     if op.name == "power":
         return type.is_integer or (powers.is_small(last.value) if type.kind == "f" else last.value in (1, 2, 3))
     divides = type.is_integer and op.name in ("floor_divide", "remainder", "fmod")

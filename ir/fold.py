@@ -1,7 +1,9 @@
-"""The value of each scalar operation, by NumPy: for constant folding and for the evaluator."""
+"""The value of each scalar operation, by NumPy or by Python: for constant folding and for the evaluator."""
 
 from __future__ import annotations
 
+import cmath
+import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -9,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.ir.ops import STRICT
 from jitfront.ir.types import I64, ScalarType
 
 
@@ -26,7 +29,32 @@ def _complex(real: Any, imaginary: Any) -> Any:
     return result
 
 
+_OPERATORS: dict[str, Callable[..., Any]] = {
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "power": operator.pow,
+    "absolute": abs,
+    "square": lambda x: x**2,
+}
+
+
+def _in_python(function: str, *numbers: Any) -> Any:
+    """A strict operation, on Python's own numbers."""
+    is_complex, name = isinstance(numbers[0], complex), function.replace("arc", "a")
+    python = _OPERATORS.get(function) or getattr(cmath if is_complex else math, name)
+    try:
+        return (math.pow if function == "power" and not is_complex else python)(*numbers)
+    except (ArithmeticError, ValueError):
+        is_real = not is_complex or function == "absolute"
+        return getattr(np, function)(*numbers) if is_real else complex(math.nan, math.nan)
+
+
+def _strictly(function: str, *operands: Any) -> Any:
+    return np.frompyfunc(functools.partial(_in_python, function), len(operands), 1)(*map(np.asarray, operands))
+
+
 _NOT_IN_NUMPY: dict[str, Callable[..., Any]] = {
+    **{name: functools.partial(_strictly, function) for name, function in STRICT.items()},
     "add_overflows": _overflows(operator.add),
     "subtract_overflows": _overflows(operator.sub),
     "multiply_overflows": _overflows(operator.mul),

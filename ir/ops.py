@@ -47,7 +47,7 @@ class Elementwise:
     exponent.
     """
 
-    arity: int
+    arity: int  # 0 stands for two or more
     kinds: str  # the dtype kinds it takes
     result: str = "same"  # or "bool", or "real": the operand's type, or that of its parts
     cost: int = 1  # roughly, in vector additions
@@ -86,12 +86,30 @@ ELEMENTWISE: dict[str, Elementwise] = {
     **_table("add_overflows subtract_overflows multiply_overflows", Elementwise(2, "i", "bool")),
 }
 
-_STRICT_ON_BOTH = "power exp log sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh arctanh"
-_STRICT_ON_REALS = "square exp2 expm1 log2 log10 log1p cbrt arctan2 hypot erf erfc"
-_STRICT_ON_COMPLEX = "multiply divide absolute sqrt"
+_STRICT_RULES = {
+    **_table("multiply", Elementwise(2, "c")),
+    **_table("divide", Elementwise(2, "c", cost=6)),
+    **_table("absolute", Elementwise(1, "c", "real", cost=60)),
+    **_table("square", Elementwise(1, "f", cost=4)),
+    **_table("power", Elementwise(2, "fc", cost=80)),
+    **_table("sqrt", Elementwise(1, "c", cost=60)),
+    **_table("exp log tanh", Elementwise(1, "fc", cost=60)),
+    **_table("sin cos tan sinh cosh arcsin arccos arctan arcsinh arccosh arctanh", Elementwise(1, "fc", cost=60)),
+    **_table("exp2 expm1 log2 log10 log1p cbrt erf erfc", Elementwise(1, "f", cost=60)),
+    **_table("arctan2", Elementwise(2, "f", cost=60)),
+    **_table("hypot", Elementwise(0, "f", cost=60)),
+}
 
-STRICT = {f"strict_{name}": name for name in f"{_STRICT_ON_BOTH} {_STRICT_ON_REALS} {_STRICT_ON_COMPLEX}".split()}
-"""Each strict operation, and the function that it computes, whose derivative it has."""
+STRICT = {f"strict_{name}": name for name in _STRICT_RULES}
+"""Each strict operation, and the function that it computes, whose derivative it has.
+
+It takes f64 or c128, and gives the very bits that the running CPython does: by the operator, or by `math` or `cmath`.
+`strict_square` is `x ** 2`, which is not always `x * x`. Where CPython raises, a real result is NumPy's and a complex
+one is not finite. `cmath`'s functions of a number that is not finite may give anything, and a complex power may give
+any number that is not finite if one of its steps does.
+"""
+
+ELEMENTWISE.update({name: _STRICT_RULES[function] for name, function in STRICT.items()})
 
 REDUCERS = ("add", "multiply", "maximum", "minimum")
 
@@ -105,7 +123,8 @@ class Rule:
 _PURE, _READS, _WRITES, _PYTHON, _CONTROL, _TERMINATOR = Effect
 
 OPS: dict[str, Rule] = {
-    **{name: Rule(_PURE, f"numpy.{name}") for name in ELEMENTWISE},
+    **{name: Rule(_PURE, f"numpy.{name}") for name in ELEMENTWISE if name not in STRICT},
+    **{name: Rule(_PURE, f"{function}, as CPython computes it") for name, function in STRICT.items()},
     # Scalars
     "cast": Rule(_PURE, "(x) -> x.astype(the result's type). A float out of an integer's range gives some integer"),
     "select": Rule(_PURE, "(condition, a, b) -> a if condition else b, for scalars"),

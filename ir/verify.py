@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from jitfront.ir.graph import Constant, Graph, Op, Region, Value
-from jitfront.ir.ops import ELEMENTWISE, KERNELS, OPS, REDUCERS, is_terminator
+from jitfront.ir.ops import ELEMENTWISE, KERNELS, OPS, REDUCERS, STRICT, is_terminator
 from jitfront.ir.structure import SCALAR_OPS, body
 from jitfront.ir.text import parse_type
 from jitfront.ir.types import (
@@ -258,7 +258,10 @@ def _scalar_signature(op: Op) -> Signature:
             return [type, type], [C64 if type is F32 else C128]
     rule = ELEMENTWISE[op.name]
     _require(type is I64 if op.name.endswith("_overflows") else type.kind in rule.kinds, f"it does not take {type}")
-    return [type] * rule.arity, [{"same": type, "bool": BOOL, "real": type.real}[rule.result]]
+    _require(op.name not in STRICT or type in PYTHON_TYPES.values(), f"no Python number is a {type}")
+    return [type] * (rule.arity or max(len(op.operands), 2)), [
+        {"same": type, "bool": BOOL, "real": type.real}[rule.result]
+    ]
 
 
 def _list_signature(op: Op) -> Signature:

@@ -32,6 +32,12 @@ class Complex:
     def is_nan(self) -> Lanes:
         return self.real.compare("uno", self.imag)
 
+    def is_infinite(self) -> Lanes:
+        return self.real.is_infinite() | self.imag.is_infinite()
+
+    def is_finite(self) -> Lanes:
+        return (abs(self.real) < math.inf) & (abs(self.imag) < math.inf)
+
     def is_zero(self) -> Lanes:
         return self.real.equals(0) & self.imag.equals(0)
 
@@ -207,8 +213,8 @@ COMPLEX: dict[str, Callable[..., Lanes | Complex]] = {
     "fmax": partial(_extreme, "greater_equal", False),
     "fmin": partial(_extreme, "less_equal", False),
     "isnan": Complex.is_nan,
-    "isinf": lambda z: z.real.is_infinite() | z.imag.is_infinite(),
-    "isfinite": lambda z: (abs(z.real) < math.inf) & (abs(z.imag) < math.inf),
+    "isinf": Complex.is_infinite,
+    "isfinite": Complex.is_finite,
     **{
         name: partial(_math, name)
         for name in "sqrt exp log sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh arctanh".split()

@@ -12,7 +12,7 @@ from jitfront.codegen.arithmetic import error_function, exponential, powers, tri
 from jitfront.codegen.arithmetic.lanes import Lanes, libm
 from jitfront.codegen.arithmetic.series import precision
 
-_C_NAMES = {
+C_NAMES = {
     "power": "pow",
     **{name: name for name in "exp exp2 expm1 log log2 log10 log1p cbrt erf erfc hypot nextafter fmod".split()},
     **{name: name.replace("arc", "a") for name in "sin cos tan arcsin arccos arctan arctan2".split()},
@@ -104,7 +104,7 @@ def _extreme(beats: Callable[[Lanes, Lanes], Lanes], keeps_nan: bool, a: Lanes, 
 def _math(name: str, *operands: Lanes) -> Lanes:
     site, inline = operands[0].site, INLINE.get(name)
     if inline is None or (inline.needs_fma and not site.has_fma) or (name in _QUICK_IN_C and not site.in_kernel):
-        return libm(_C_NAMES[name], *operands)
+        return libm(C_NAMES[name], *operands)
     if site.in_kernel or inline.fails is None:
         return _inline(name, *operands)
     return site.helper(name, lambda *numbers: [_inline(name, *numbers)], *operands, inline=True)(*operands)[0]
@@ -115,7 +115,7 @@ def _inline(name: str, *operands: Lanes) -> Lanes:
     result = inline.formula(*operands)
     if inline.fails is None:
         return result
-    library = site.helper(f"{name}_by_lane", lambda *numbers: [libm(_C_NAMES[name], *numbers)], *operands)
+    library = site.helper(f"{name}_by_lane", lambda *numbers: [libm(C_NAMES[name], *numbers)], *operands)
     return result.unless(inline.fails(*operands), lambda: library(*operands)[0])
 
 
@@ -135,7 +135,7 @@ def _power(a: Lanes, b: Lanes) -> Lanes:
 
 
 FLOAT: dict[str, Callable[..., Lanes]] = {
-    **{name: partial(_math, name) for name in _C_NAMES},
+    **{name: partial(_math, name) for name in C_NAMES},
     "add": partial(_basic, "fadd"),
     "subtract": partial(_basic, "fsub"),
     "multiply": partial(_basic, "fmul"),

@@ -30,15 +30,20 @@ def is_small(exponent: float) -> bool:
 
 
 def small_power(x: Lanes, exponent: float) -> Lanes:
-    """In twice the precision, so that `10.0 ** -2` is 0.01. No step overflows or underflows unless the result does."""
+    """In twice the precision, so that `10.0 ** -2` is 0.01."""
+    high, low = wide_power(x, exponent)
+    result = ((abs(high) < math.inf) & (abs(low) > 0)).where(high + low, high)
+    return result if exponent == int(exponent) else abs(result)
+
+
+def wide_power(x: Lanes, exponent: float) -> Wide:
+    """No step overflows or underflows unless the result does."""
     whole, halved = int(abs(exponent)), exponent != int(exponent)
     factors = [_to_the(_reciprocal((x, x.like(0))) if exponent < 0 else (x, x.like(0)), whole)] if whole else []
     if halved:
         half = _root(x)
         factors = [*factors, _reciprocal(half) if exponent < 0 else half]
-    high, low = wide_product(*factors) if len(factors) == 2 else factors[0]
-    result = ((abs(high) < math.inf) & (abs(low) > 0)).where(high + low, high)
-    return abs(result) if halved else result
+    return wide_product(*factors) if len(factors) == 2 else factors[0]
 
 
 def _reciprocal(x: Wide) -> Wide:

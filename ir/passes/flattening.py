@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from jitfront.ir.builder import FALSE, TRUE, placeholder
 from jitfront.ir.graph import Graph, Location, Op, Region, Value
+from jitfront.ir.ops import STRICT
 from jitfront.ir.passes.cost import is_expensive, most_work
 from jitfront.ir.passes.dead_code import remove_dead_code
 from jitfront.ir.passes.dependence import Dependences, accesses
@@ -45,7 +46,13 @@ def _may_pay(loop: Op) -> bool:
     if not written or any(written[x.array] != (x.op.operands[0], x.indices) for x in found if x.array in written):
         return False
     branches = any(op.name == "if" for op in ops)
-    return branches and any(map(is_expensive, ops)) and most_work(loop) >= _LEAST_WORK
+    return branches and vectors_repay_repeating(ops) and most_work(loop) >= _LEAST_WORK
+
+
+def vectors_repay_repeating(ops: Sequence[Op]) -> bool:
+    """Whether there are math functions, and all have vector forms. A strict one is a call for each lane."""
+    functions = list(filter(is_expensive, ops))
+    return bool(functions) and not any(op.name in STRICT for op in functions)
 
 
 def _needs_its_check(op: Op) -> bool:

@@ -9,9 +9,9 @@ from jitfront.ir.arrays import View
 from jitfront.ir.builder import as_value
 from jitfront.ir.graph import Graph, Op, Value
 from jitfront.ir.ops import KERNELS
-from jitfront.ir.passes.cost import is_expensive
 from jitfront.ir.passes.dead_code import remove_dead_code
 from jitfront.ir.passes.dependence import Dependences, accesses, varying
+from jitfront.ir.passes.flattening import vectors_repay_repeating
 from jitfront.ir.passes.rebuild import Rebuilder
 from jitfront.ir.ranges import affine
 from jitfront.ir.structure import SCALAR_OPS, body, inputs_of, kernel_sizes, needed_for, statements
@@ -94,8 +94,8 @@ class _Nest:
             return False
         if len(self.writes) == 1:
             return True
-        if not any(op.name in KERNELS for op in self.statements):  # vectors repay computing a math function again
-            return len(self.writes) <= _MOST_REPEATS and not self.stored and any(map(is_expensive, self.statements))
+        if not any(op.name in KERNELS for op in self.statements):
+            return len(self.writes) <= _MOST_REPEATS and not self.stored and vectors_repay_repeating(self.statements)
         index = body(self.loops[0]).arguments[0]
         kernels = [op for op in self.statements if op.name in KERNELS]
         along_rows = [x.indices[x.array.array_type.order[-1]] for x in accesses(kernels) if len(x.indices) > 1]

@@ -8,8 +8,8 @@ import pytest
 from kernel_graphs import Kernels, assert_identical, elementwise, like, one_by_one
 
 from jitfront.ir.fold import compute
-from jitfront.ir.ops import ELEMENTWISE
-from jitfront.ir.types import BOOL, I64, SCALAR_TYPES, scalar_type
+from jitfront.ir.ops import ELEMENTWISE, STRICT
+from jitfront.ir.types import BOOL, C128, F64, I64, SCALAR_TYPES, scalar_type
 
 APPROXIMATE = {name for name, rule in ELEMENTWISE.items() if rule.cost in (25, 60, 80)} - {"nextafter"}
 APPROXIMATE_IF_COMPLEX = {"multiply", "divide", "absolute", "sign", "sqrt"}
@@ -54,7 +54,7 @@ def in_both_places(b, operation, type, arrays):
 
 @pytest.mark.parametrize("type", SCALAR_TYPES, ids=str)
 def test_operations_match_numpy(type):
-    names = [name for name, rule in ELEMENTWISE.items() if type.kind in rule.kinds]
+    names = [name for name, rule in ELEMENTWISE.items() if type.kind in rule.kinds and name not in STRICT]
     names = [name for name in names if type is I64 or not name.endswith("_overflows")]
     operands = {name: operands_for(name, type) for name in names}
     flat = [x for name in names for x in operands[name]]
@@ -79,6 +79,25 @@ def test_operations_match_numpy(type):
                 assert_near(actual, expected, f"{name}, in a kernel: {in_kernel}")
         else:
             assert_identical(actual, expected, f"{name}, in a kernel: {in_kernel}")
+
+
+@pytest.mark.parametrize("type", [F64, C128], ids=str)
+def test_strict_operations_match_their_folding(type):
+    names = [name for name in STRICT if type.kind in ELEMENTWISE[name].kinds]
+    x, y = operands_for("add", type)
+
+    def operands(name, *both):
+        return both[: ELEMENTWISE[name].arity or 2]
+
+    def write(b, *both):
+        places = (in_both_places(b, partial(b.apply, n), result_type(n, type), operands(n, *both)) for n in names)
+        return [result for pair in places for result in pair]
+
+    results = iter(Kernels(write, x, y, parallel=False)(x, y))
+    for name, in_kernel in itertools.product(names, (True, False)):
+        actual, expected = next(results), compute(name, operands(name, x, y), result_type(name, type))
+        defined = np.isfinite(x) & np.isfinite(y) & np.isfinite(expected) if type is C128 else ...
+        assert_identical(actual[defined], expected[defined], f"{name}, in a kernel: {in_kernel}")
 
 
 @pytest.mark.parametrize("source", SCALAR_TYPES, ids=str)

@@ -25,6 +25,13 @@ def checked(x, out):
     for i in range(len(x)):
         if x[i] > 0.9:
             continue
+        if x[i] < 0:
+            raise ValueError("negative")
+        out[i] = np.log(x[i]) + np.exp(x[i])
+
+
+def calls_the_c_library(x, out):
+    for i in range(len(x)):
         out[i] = math.log(x[i]) + math.exp(x[i])
 
 
@@ -79,7 +86,9 @@ def test_flattens(function, after):
     agree(function, *calls())
 
 
-@pytest.mark.parametrize("function", [guards_its_load, guards_its_store, depends_on_the_last_turn, stops_early])
+@pytest.mark.parametrize(
+    "function", [calls_the_c_library, guards_its_load, guards_its_store, depends_on_the_last_turn, stops_early]
+)
 def test_leaves_alone(function):
     assert "for(" in outline(function, *calls()[0])
     agree(function, *calls(), modes=["PSJit"])

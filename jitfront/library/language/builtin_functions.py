@@ -15,7 +15,8 @@ from jitfront.ir.types import BOOL, C128, F64
 from jitfront.library.arrays.operands import integer
 from jitfront.library.language import numbers
 from jitfront.library.language.collections_module import modelled_method
-from jitfront.library.primitives import ABSENT, unsupported
+from jitfront.library.language.integers import receiver
+from jitfront.library.primitives import ABSENT, unsupported, usually
 from jitfront.specialise import iteration
 from jitfront.specialise.containers import present
 from jitfront.specialise.context import Context
@@ -89,23 +90,35 @@ def round_(number: Any, ndigits: Any = None) -> Any:
         return int(number if isinstance(number, (int, np.integer)) else np.rint(number))
     if isinstance(number, np.generic):
         return np.round(number, ndigits)
+    digits = operator.index(ndigits)
     if isinstance(number, int):
-        if ndigits >= 0:
+        if digits >= 0:
             return int(number)
-        unit = 10**-ndigits
+        unit = 10**-digits
         units, rest = divmod(number, unit)
         return (units + (2 * rest > unit or (2 * rest == unit and units % 2 == 1))) * unit
-    return _round_digits(number, operator.index(ndigits))
+    usually((digits > -290) | (abs(number) < 1e307))  # else it may round up to infinity, which is an error
+    return _round_digits(number, digits)
 
 
-@overload(complex.conjugate, float.conjugate, int.conjugate)
-def conjugate(number: Any, /) -> Any:
-    return complex(number.real, -number.imag) if isinstance(number, complex) else +number
+@overload(complex.conjugate)
+def conjugate_complex(number: Any, /) -> complex:
+    return complex(receiver(number, complex).real, -number.imag)
+
+
+@overload(float.conjugate)
+def conjugate_float(number: Any, /) -> float:
+    return float(receiver(number, float))
+
+
+@overload(int.conjugate)
+def conjugate_int(number: Any, /) -> int:
+    return int(receiver(number, int))
 
 
 @overload(float.is_integer)
 def is_integer(number: Any, /) -> bool:
-    return bool(np.isfinite(number) & (np.floor(number) == number))
+    return bool(np.isfinite(receiver(number, float)) & (np.floor(number) == number))
 
 
 # Iterators
@@ -204,37 +217,62 @@ def next_(ctx: Context, iterator: Abstract, default: Abstract | None = None, /) 
 # Consumers
 
 
+_SUM_COMPENSATES, _SUM_COMPENSATES_ALL = sys.version_info >= (3, 12), sys.version_info >= (3, 14)
+
+
 @overload(sum)
 def sum_(iterable: Any, /, start: Any = 0) -> Any:
+    if isinstance(start, (str, bytes, bytearray)):
+        raise TypeError("sum() can't sum strings or bytes; use join instead")
     if not _SUM_COMPENSATES:
         for item in iterable:
             start = start + item
         return start
-    # From 3.12, a run of Python floats is added with Neumaier's compensation.
-    total, error, fast = start, 0.0, type(start) is int or type(start) is float
+    # CPython has a loop for ints, then one for floats, then from 3.14 one for complex numbers. All but the first
+    # compensate. A total that is not taken up by a later loop is added to plainly from then on.
+    total, error, imaginary_error, in_a_loop = start, 0.0, 0.0, type(start) is int or _is_compensated(start)
     for item in iterable:
-        if type(total) is float and type(item) is float and fast:
-            new = total + item
-            error += (total - new) + item if abs(total) >= abs(item) else (item - new) + total
-            total = new
-            continue
-        if isinstance(item, complex) and _SUM_COMPENSATES_COMPLEX and type(item) is complex:
-            unsupported("Python's complex numbers")
-        if type(total) is float and not isinstance(item, int):
-            total, error = _corrected(total, error), 0.0
-        if type(total) is float and isinstance(item, int) and fast and _SUM_COMPENSATES_COMPLEX:
-            new = total + item
-            error += (total - new) + item if abs(total) >= abs(item) else (item - new) + total
-        fast = fast and (isinstance(item, int) or type(item) is float)
-        total = total + item
-    return _corrected(total, error) if type(total) is float else total
+        if type(total) is int and isinstance(item, int):
+            total = total + item
+        elif type(total) is float and (type(item) is float or isinstance(item, int)):
+            if type(item) is float or _SUM_COMPENSATES_ALL:
+                error += _rounding_error(total, float(item))
+            total = total + item
+        elif (
+            _is_compensated(total)
+            and type(total) is complex
+            and (type(item) is complex or isinstance(item, (int, float)))
+        ):
+            error += _rounding_error(total.real, float(item.real))
+            if type(item) is complex:
+                imaginary_error += _rounding_error(total.imag, item.imag)
+            total = total + item
+        else:
+            later = _corrected(total, error, imaginary_error, in_a_loop) + item
+            in_a_loop = in_a_loop and _is_compensated(later) and type(later) is not type(total)
+            total, error, imaginary_error = later, 0.0, 0.0
+    return _corrected(total, error, imaginary_error, in_a_loop)
 
 
-def _corrected(total: float, error: float) -> float:
+def _is_compensated(total: Any) -> bool:
+    return type(total) is float or (type(total) is complex and _SUM_COMPENSATES_ALL)
+
+
+def _rounding_error(x: float, y: float) -> float:
+    """Of their sum, by Neumaier's method."""
+    return (x - (x + y)) + y if abs(x) >= abs(y) else (y - (x + y)) + x
+
+
+def _corrected(total: Any, error: float, imaginary_error: float, applies: bool) -> Any:
+    if not _is_compensated(total) or not applies:
+        return total
+    if type(total) is complex:
+        return complex(_plus_error(total.real, error), _plus_error(total.imag, imaginary_error))
+    return _plus_error(total, error)
+
+
+def _plus_error(total: float, error: float) -> float:
     return total + error if error and np.isfinite(error) else total
-
-
-_SUM_COMPENSATES, _SUM_COMPENSATES_COMPLEX = sys.version_info >= (3, 12), sys.version_info >= (3, 14)
 
 
 @overload(any)

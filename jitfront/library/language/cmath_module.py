@@ -1,4 +1,4 @@
-"""`cmath`: NumPy's functions where arguments and results are finite. Python decides the rest."""
+"""`cmath`: native where arguments and results are finite. Python decides the rest."""
 
 from __future__ import annotations
 
@@ -8,16 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from jitfront.library.language.math_module import real
+from jitfront.library.language.math_module import operation_for, real
+from jitfront.library.language.strict import computed
 from jitfront.library.primitives import unsupported, usually
 from jitfront.specialise.context import Context
 from jitfront.specialise.registry import overload, rule
 from jitfront.specialise.values import Abstract, Const
 
-_UFUNCS = {
-    **{name: getattr(np, name) for name in "sqrt exp sin cos tan sinh cosh tanh".split()},
-    **{name: getattr(np, f"arc{name[1:]}") for name in "asin acos atan asinh acosh atanh".split()},
-}
+_FUNCTIONS = "sqrt exp log sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh".split()
 
 
 def _number(z: Any) -> complex:
@@ -26,41 +24,40 @@ def _number(z: Any) -> complex:
     return complex(z)
 
 
-def _where_finite(ufunc: Any, z: Any) -> complex:
-    result = ufunc(_number(z))
+def _where_finite(operation: str, z: Any) -> Any:
+    result = computed(operation, _number(z))
     usually(np.isfinite(_number(z)) & np.isfinite(result))
-    return complex(result)
+    return result
 
 
-def _register(name: str, ufunc: np.ufunc) -> None:
+def _register(name: str) -> None:
     @rule(getattr(cmath, name))
     def call(ctx: Context, z: Abstract, /) -> Abstract:
-        return ctx.call(Const(_where_finite), Const(ufunc), z)
+        return ctx.call(Const(_where_finite), Const(operation_for(name)), z)
 
 
-for _name, _ufunc in _UFUNCS.items():
-    _register(_name, _ufunc)
-
-
-@overload(cmath.log)
-def log(z: Any, /) -> complex:
-    return _where_finite(np.log, z)
+for _name in _FUNCTIONS:
+    _register(_name)
 
 
 @overload(cmath.log10)
 def log10(z: Any, /) -> complex:
-    natural = log(z)
+    natural = cmath.log(z)
     return complex(natural.real / math.log(10), natural.imag / math.log(10))
 
 
 @overload(cmath.phase)
 def phase(z: Any, /) -> float:
-    return math.atan2(_number(z).imag, _number(z).real)
+    number = _number(z)
+    angle = math.atan2(number.imag, number.real)
+    usually((angle != 0) | (number.imag == 0) | math.isinf(number.real))  # CPython may take an underflow for an error
+    return angle
 
 
 @overload(cmath.polar)
 def polar(z: Any, /) -> tuple[float, float]:
-    return abs(_number(z)), phase(z)
+    number = _number(z)
+    return abs(number), math.atan2(number.imag, number.real)
 
 
 @overload(cmath.rect)

@@ -14,9 +14,16 @@ from jitfront.specialise.registry import intrinsic, overload
 from jitfront.specialise.values import Abstract
 
 
+def receiver(number: Any, cls: Any) -> Any:
+    """What a method of `cls` was called on, which may be anything in `int.bit_length(x)`."""
+    if not isinstance(number, cls):
+        raise TypeError("the method does not apply to an object of this class")
+    return number
+
+
 @overload(int.bit_length)
 def bit_length(n: Any, /) -> int:
-    rest, length = abs(n), 0
+    rest, length = abs(receiver(n, int)), 0
     for shift in (32, 16, 8, 4, 2, 1):
         step = shift * (rest >> shift != 0)
         rest, length = rest >> step, length + step
@@ -26,7 +33,7 @@ def bit_length(n: Any, /) -> int:
 @overload(int.bit_count)
 def bit_count(n: Any, /) -> int:
     """Adds neighbouring fields of 1, 2 and 4 bits, and then the bytes."""
-    bits = np.int64(abs(n))
+    bits = np.int64(abs(receiver(n, int)))
     bits = bits - (bits >> 1 & 0x5555555555555555)
     bits = (bits & 0x3333333333333333) + (bits >> 2 & 0x3333333333333333)
     bits = (bits + (bits >> 4)) & 0x0F0F0F0F0F0F0F0F

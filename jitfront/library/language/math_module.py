@@ -1,4 +1,4 @@
-"""`math`: NumPy's functions on floats, with Python's errors."""
+"""`math`: the C library's functions on floats, with Python's errors."""
 
 from __future__ import annotations
 
@@ -8,20 +8,20 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.ir.ops import ELEMENTWISE
 from jitfront.ir.types import F64, I64
 from jitfront.library.language.numbers import by_python
-from jitfront.library.primitives import unsupported, usually
+from jitfront.library.language.strict import computed
+from jitfront.library.primitives import ABSENT, unsupported, usually
 from jitfront.specialise.boxing import box
 from jitfront.specialise.context import Context
 from jitfront.specialise.registry import intrinsic, overload, rule
-from jitfront.specialise.values import Abstract, Built, Const, Object, as_scalar, make_tuple, python_number
+from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.values import Abstract, Built, Const, Object, make_tuple
 
-_MAY_OVERFLOW = {"exp": np.exp, "exp2": np.exp2, "expm1": np.expm1, "sinh": np.sinh, "cosh": np.cosh}
-_OTHERS = {
-    **{name: getattr(np, name) for name in "sqrt cbrt log2 log10 log1p sin cos tan tanh fabs fmod copysign".split()},
-    **{name: getattr(np, f"arc{name[1:]}") for name in "asin acos atan asinh acosh atanh atan2".split()},
-}
-_NEVER_FAIL = (np.cbrt, np.tanh, np.fabs, np.copysign, np.arcsinh, np.arctan, np.arctan2)
+_MAY_OVERFLOW = "exp exp2 expm1 sinh cosh".split()
+_HAVE_A_DOMAIN = "sqrt log2 log10 log1p sin cos tan fmod asin acos acosh atanh".split()
+_NEVER_FAIL = "cbrt tanh fabs copysign asinh atan atan2 erf erfc".split()
 
 
 def real(x: Any) -> float:
@@ -30,14 +30,13 @@ def real(x: Any) -> float:
     return float(x)
 
 
-def _unchecked(ufunc: Any, *arguments: Any) -> float:
-    if len(arguments) != ufunc.nin:
-        unsupported("this number of arguments")
-    return float(ufunc(*[real(x) for x in arguments]))
+def operation_for(function: str) -> str:
+    """The IR's name for a function of `math` or `cmath`."""
+    return "absolute" if function == "fabs" else f"arc{function[1:]}" if function[0] == "a" else function
 
 
-def _checked(ufunc: Any, overflows: bool, *arguments: Any) -> float:
-    result, inputs = _unchecked(ufunc, *arguments), tuple([real(x) for x in arguments])
+def _checked(operation: str, overflows: bool, *inputs: float) -> Any:
+    result = computed(operation, *inputs)
     if not np.isfinite(result):
         if result != result and not any([x != x for x in inputs]):
             raise ValueError("math domain error")
@@ -48,34 +47,38 @@ def _checked(ufunc: Any, overflows: bool, *arguments: Any) -> float:
     return result
 
 
-def _register(name: str, ufunc: np.ufunc) -> None:
+def _register(name: str) -> None:
+    operation = operation_for(name)
+
     @rule(getattr(math, name))
     def call(ctx: Context, *arguments: Abstract) -> Abstract:
-        if ufunc in _NEVER_FAIL:
-            return ctx.call(Const(_unchecked), Const(ufunc), *arguments)
-        return ctx.call(Const(_checked), Const(ufunc), Const(name in _MAY_OVERFLOW), *arguments)
+        if len(arguments) != ELEMENTWISE[operation].arity:
+            raise Unsupported(f"math.{name}() with this number of arguments")
+        inputs = [ctx.call(Const(real), x) for x in arguments]
+        if name in _NEVER_FAIL:
+            return ctx.call(Const(computed), Const(operation), *inputs)
+        return ctx.call(Const(_checked), Const(operation), Const(name in _MAY_OVERFLOW), *inputs)
 
 
-for _name, _ufunc in (_MAY_OVERFLOW | _OTHERS).items():
-    _register(_name, _ufunc)
+for _name in (*_MAY_OVERFLOW, *_HAVE_A_DOMAIN, *_NEVER_FAIL):
+    _register(_name)
 
 
 @overload(math.hypot)
-def hypot(*coordinates: Any) -> float:
-    length = 0.0
-    for x in coordinates:
-        length = float(np.hypot(length, real(x)))
-    return length
+def hypot(*coordinates: Any) -> Any:
+    if len(coordinates) < 2:
+        return abs(real(coordinates[0])) if coordinates else 0.0
+    return computed("hypot", *[real(x) for x in coordinates])
 
 
 @overload(math.log)
-def log(x: Any, base: Any = None, /) -> float:
-    return _checked(np.log, False, x) if base is None else log(x) / log(base)
+def log(x: Any, base: Any = ABSENT, /) -> Any:
+    return _checked("log", False, real(x)) if base is ABSENT else math.log(x) / math.log(base)
 
 
 @overload(math.pow)
-def pow_(x: Any, y: Any, /) -> float:
-    return _checked(np.power, real(x) != 0, x, y)
+def pow_(x: Any, y: Any, /) -> Any:
+    return _checked("power", real(x) != 0, real(x), real(y))
 
 
 @overload(math.floor)
@@ -150,7 +153,8 @@ def isqrt(n: Any, /) -> int:
 
 @overload(math.factorial)
 def factorial(n: Any, /) -> int:
-    if operator.index(n) < 0:
+    n = operator.index(n)
+    if n < 0:
         raise ValueError("factorial() not defined for negative values")
     return prod(range(2, n + 1))  # type: ignore[no-any-return]
 
@@ -198,24 +202,6 @@ def modf(x: Any, /) -> tuple[float, float]:
     value = real(x)
     whole = float(np.trunc(value))
     return math.copysign(0.0 if isinf(value) else value - whole, value), whole
-
-
-@intrinsic
-def _apply(ctx: Context, name: Const, x: Abstract) -> Abstract:
-    """An operation of the IR that is no ufunc, on a float."""
-    number = as_scalar(x)
-    assert number is not None
-    return python_number(ctx.b.apply(name.value, number.value))
-
-
-@overload(math.erf)
-def erf(x: Any, /) -> Any:
-    return _apply("erf", real(x))
-
-
-@overload(math.erfc)
-def erfc(x: Any, /) -> Any:
-    return _apply("erfc", real(x))
 
 
 # The rest is left to Python's own C code, for arguments on which that cannot fail.

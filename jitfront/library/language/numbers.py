@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
-from jitfront.ir.builder import FALSE, TRUE, constant, known
+from jitfront.ir.builder import FALSE, TRUE, Builder, constant, known
 from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL, C128, F64, I64, ScalarType
 from jitfront.library.arrays.elementwise import like, multiplied
+from jitfront.library.language import strict
 from jitfront.specialise.boxing import box
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
@@ -19,6 +21,7 @@ from jitfront.specialise.values import Abstract, Built, Const, Scalar, describe,
 _LADDER = (BOOL, I64, F64, C128)
 _EXACT = 2**53  # ints up to here are floats too
 _BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor")
+_KEEPS_REALS = sys.version_info >= (3, 14)  # before, a real operand first became a complex number
 _ORDERS = ("less", "less_equal", "greater", "greater_equal")
 
 
@@ -44,9 +47,42 @@ def binary(ctx: Context, name: str, left: Scalar, right: Scalar) -> Abstract:
         return _integer(ctx, name, x, y)
     if name == "power":
         return _inexact_power(ctx, x, y, right)
-    if name == "divide" and type is C128:  # by another formula than NumPy's
-        return by_python(ctx, operator.truediv, C128, left, right)
-    return python_number(b.apply(name, x, y))
+    if type is C128 and left.type is not right.type and _KEEPS_REALS:
+        return python_number(
+            _mixed(ctx, name, *(n.value if n.type is C128 else b.cast(n.value, F64) for n in (left, right)))
+        )
+    return python_number(strict.apply(ctx, name, x, y))
+
+
+def _mixed(ctx: Context, name: str, x: Value, y: Value) -> Value:
+    """Arithmetic on a complex number and a float, which has no imaginary zero to spoil a sign or an infinity."""
+    b = ctx.b
+    z, other = (x, y) if x.type is C128 else (y, x)
+    real, imaginary = b.apply("real", z), b.apply("imag", z)
+    if z is y and name == "divide":
+        return _real_over_complex(b, other, real, imaginary)
+    if z is y and name == "subtract":
+        return b.complex(b.subtract(other, real), b.apply("negative", imaginary))
+    scales = name in ("multiply", "divide")
+    return b.complex(b.apply(name, real, other), b.apply(name, imaginary, other) if scales else imaginary)
+
+
+def _real_over_complex(b: Builder, x: Value, real: Value, imaginary: Value) -> Value:
+    """Smith's method. A finite number over one with an infinite part is zero, even if the other part is NaN."""
+    wide = b.apply("greater_equal", b.apply("absolute", real), b.apply("absolute", imaginary))
+    larger, smaller = b.select(wide, real, imaginary), b.select(wide, imaginary, real)
+    ratio = b.apply("divide", smaller, larger)
+    divisor, scaled = b.add(larger, b.multiply(smaller, ratio)), b.multiply(x, ratio)
+    infinite = b.any(b.apply("isinf", real), b.apply("isinf", imaginary))
+    vanishes = b.all(b.apply("isnan", ratio), b.apply("isfinite", x), infinite)
+
+    def part(dividend: Value, sign: Value) -> Value:
+        zero = b.multiply(x, b.apply("copysign", like(x, 0), sign))
+        return b.select(vanishes, zero, b.apply("divide", dividend, divisor))
+
+    return b.complex(
+        part(b.select(wide, x, scaled), real), b.apply("negative", part(b.select(wide, scaled, x), imaginary))
+    )
 
 
 def _compare(ctx: Context, name: str, x: Value, y: Value, type: ScalarType) -> Value:
@@ -113,25 +149,23 @@ def _integer_power(ctx: Context, x: Value, y: Value) -> Abstract:
 
 
 def _inexact_power(ctx: Context, x: Value, y: Value, exponent: Scalar) -> Abstract:
-    b, zero, count = ctx.b, like(x, 0), known(y)
-    if count in (1, 2) or (x.type is C128 and count in range(1, 101)):
-        result = multiplied(b.multiply, x, int(count.real))
-    elif x.type is C128:
-        leave_unless(ctx, b.apply("not_equal", x, zero))
-        result = b.apply("power", x, y)
-    else:
+    b, zero = ctx.b, like(x, 0)
+    if x.type is C128:
+        twists, divides = b.cast(b.apply("imag", y), BOOL), b.apply("less", b.apply("real", y), constant(0, F64))
+        leave_unless(ctx, b.invert(b.all(b.apply("equal", x, zero), b.any(twists, divides))))
+        result = strict.apply(ctx, "power", x, y)
+        leave_unless(ctx, b.apply("isfinite", result))
+        return python_number(result)
+    if known(y) not in (1, 2):
         pole = b.all(b.apply("equal", x, zero), b.apply("less", y, zero), b.apply("isfinite", y))
         check(ctx, b.invert(pole), ZeroDivisionError, "zero to a negative power")
         fraction = b.apply("not_equal", b.apply("floor", y), y) if exponent.type is F64 else FALSE
         leave_unless(
             ctx, b.invert(b.all(b.apply("less", x, zero), b.apply("isfinite", x), b.apply("isfinite", y), fraction))
         )
-        result = b.apply("power", x, y)
-    if x.type is C128:
-        leave_unless(ctx, b.apply("isfinite", result))
-    else:
-        too_large = b.all(b.apply("isinf", result), b.apply("isfinite", x), b.apply("isfinite", y))
-        check(ctx, b.invert(too_large), OverflowError, "Numerical result out of range")
+    result = strict.apply(ctx, "power", x, y)
+    too_large = b.all(b.apply("isinf", result), b.apply("isfinite", x), b.apply("isfinite", y))
+    check(ctx, b.invert(too_large), OverflowError, "Numerical result out of range")
     return python_number(result)
 
 
@@ -142,7 +176,7 @@ def unary(ctx: Context, name: str, number: Scalar) -> Abstract:
         fail_with(ctx, TypeError(f"bad operand type for unary ~: {describe(number)!r}"))
     if x.type is I64 and name in ("negative", "absolute"):
         check_overflow(ctx, b.apply("equal", x, I64.lowest))
-    result = x if name == "positive" else b.apply(name, x)
+    result = x if name == "positive" else strict.apply(ctx, name, x)
     if x.type is C128 and name == "absolute":
         check(
             ctx,

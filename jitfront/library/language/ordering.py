@@ -10,6 +10,8 @@ import heapq
 import operator
 from typing import Any
 
+import numpy as np
+
 from jitfront.library.language.iterables import is_ordered, precedes
 from jitfront.library.language.sequences import truncate
 from jitfront.library.primitives import unsupported, usually
@@ -89,16 +91,23 @@ def heapify(heap: Any, /) -> None:
         heap[place] = item
 
 
+def _count(n: Any) -> Any:
+    if not isinstance(n, (int, np.integer)):
+        unsupported("a count that is not an integer")
+    usually(n > 0)  # else nothing is looked at
+    return n
+
+
 @overload(heapq.nsmallest)
 def nsmallest(n: Any, iterable: Any, key: Any = None) -> Any:
-    usually(n > 0)  # else nothing is looked at
-    return sorted(iterable, key=key)[:n]
+    count = _count(n)
+    return sorted(iterable, key=key)[:count]
 
 
 @overload(heapq.nlargest)
 def nlargest(n: Any, iterable: Any, key: Any = None) -> Any:
-    usually(n > 0)
-    return sorted(iterable, key=key, reverse=True)[:n]
+    count = _count(n)
+    return sorted(iterable, key=key, reverse=True)[:count]
 
 
 def _boundary(a: Any, lo: Any, hi: Any, is_before: Any) -> int:
