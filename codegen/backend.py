@@ -6,19 +6,29 @@ import enum
 import functools
 import itertools
 import time
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import llvmlite
 import llvmlite.binding as llvm
 
+# After an interrupted import of the package, these are modules but not attributes of it.
+from llvmlite.binding import ffi, newpassmanagers
+
+from jitfront.codegen import interruptions, system
 from jitfront.codegen.process import forever
 
-# llvmlite's own lock, which is reentrant. Compiling needs it anyway, and with one lock there is no order to get wrong.
-LOCK = llvm.ffi.lib._lock._lock
+P = ParamSpec("P")
+T = TypeVar("T")
+
+LOCK = interruptions.LOCK
+
+_llvmlite_lock = ffi.lib._lock._lock
+interruptions.INNER_LOCKS.append(_llvmlite_lock)
 
 _library_numbers = itertools.count()
+_unclosed: dict[int, list[Any]] = {}
 
 
 class Effort(enum.Enum):
@@ -37,7 +47,43 @@ def timed(seconds: dict[str, float], stage: str) -> Iterator[None]:
     seconds[stage] = seconds.get(stage, 0.0) + time.perf_counter() - start
 
 
+def _calls_llvm(function: Callable[P, T]) -> Callable[P, T]:
+    """llvmlite takes and releases its lock in Python, so Ctrl-C can leave it held."""
+
+    @functools.wraps(function)
+    def releasing(*args: P.args, **kwargs: P.kwargs) -> T:
+        was_held = _llvmlite_lock._is_owned()
+        try:
+            return function(*args, **kwargs)
+        finally:
+            while not was_held and _llvmlite_lock._is_owned():
+                _llvmlite_lock.release()
+
+    return releasing
+
+
+@contextmanager
+def _closing() -> Iterator[Callable[[Any], Any]]:
+    """Gives a function that takes objects of LLVM's, and closes them, last first, if all goes well.
+
+    Else they are kept for good. After Ctrl-C nobody knows which of them LLVM has freed, and freeing one twice, or after
+    its context, would crash.
+    """
+    objects: list[Any] = []
+    _unclosed[id(objects)] = objects
+
+    def own(made: Any) -> Any:
+        objects.append(made)
+        return made
+
+    yield own
+    for each in reversed(objects):
+        each.close()
+    del _unclosed[id(objects)]
+
+
 @functools.cache
+@_calls_llvm
 def host() -> tuple[str, str]:
     """The CPU's name and features."""
     llvm.initialize_native_target()
@@ -49,6 +95,7 @@ def host() -> tuple[str, str]:
     return llvm.get_host_cpu_name(), features
 
 
+@_calls_llvm
 def identity() -> str:
     """All that shapes object code, besides its text and the effort."""
     return repr((llvm.get_process_triple(), host(), llvmlite.__version__, llvm.llvm_version_info))
@@ -64,6 +111,7 @@ def _machine(level: int, other_cpu: tuple[str, str] | None = None) -> Any:
 
 @functools.cache
 def _jit() -> Any:
+    # The older linker maps code and data apart, and aborts if a large array lies between them.
     return forever(llvm.create_lljit_compiler(_machine(0), use_jit_link=True, suppress_errors=True))
 
 
@@ -73,7 +121,8 @@ def _optimised(
 ) -> Iterator[tuple[Any, Any]]:
     machine = _machine(0 if effort is Effort.NONE else 2, cpu)
     # A context of its own takes the module's constants and types with it. It must be closed last.
-    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+    with _closing() as own:
+        module = own(llvm.parse_assembly(text, own(llvm.create_context())))
         with timed(seconds, "optimise"):
             module.triple, module.data_layout = machine.triple, str(machine.target_data)
             module.verify()  # LLVM would abort the process on what this refuses
@@ -85,49 +134,58 @@ def _optimised(
 def _run_passes(machine: Any, module: Any, effort: Effort) -> None:
     options = llvm.create_pipeline_tuning_options(speed_level=2)
     options.loop_vectorization = options.loop_interleaving = effort is Effort.VECTORS
-    with llvm.create_pass_builder(machine, options) as builder:
+    with _closing() as own:
+        builder = own(llvm.create_pass_builder(machine, own(options)))
         if effort is Effort.TIDY:
-            passes = llvm.create_new_module_pass_manager()
+            passes = own(llvm.create_new_module_pass_manager())
             passes.add_always_inliner_pass()
             passes.add_sroa_pass()
             passes.add_instruction_combine_pass()
             passes.add_simplify_cfg_pass()
         else:
-            passes = builder.getModulePassManager()
+            passes = own(builder.getModulePassManager())
         passes.run(module, builder)
-        llvm.newpassmanagers.NewPassManager._dispose(passes)  # `close` frees nothing, and would leave 80 KB behind
+        newpassmanagers.NewPassManager._dispose(passes)  # `close` frees nothing, and would leave 80 KB behind
         passes.detach()
 
 
+@_calls_llvm
 def merge(texts: Sequence[str], exports: Container[str]) -> str:
     """One module of several, in which every function but the `exports` is private, and so dropped unless it is used."""
-    with llvm.create_context() as context, llvm.parse_assembly("", context) as merged:
+    with _closing() as own:
+        context = own(llvm.create_context())
+        merged = own(llvm.parse_assembly("", context))
         for text in texts:
-            merged.link_in(llvm.parse_assembly(text, context))
+            merged.link_in(own(llvm.parse_assembly(text, context)))
         for function in merged.functions:
             if not function.is_declaration and function.name not in exports:
                 function.linkage = "internal"
         return str(merged)
 
 
+@_calls_llvm
 def compile_text(text: str, effort: Effort, seconds: dict[str, float], cpu: tuple[str, str] | None = None) -> bytes:
     """`cpu` is a name and features, as from `host`."""
     with _optimised(text, effort, seconds, cpu) as (machine, module), timed(seconds, "machine code"):
         return bytes(machine.emit_object(module))
 
 
+@_calls_llvm
 def optimised_text(text: str, effort: Effort) -> str:
     with _optimised(text, effort, {}) as (_, module):
         return str(module)
 
 
+@_calls_llvm
 def assembly(text: str, effort: Effort) -> str:
     with _optimised(text, effort, {}) as (machine, module):
         return str(machine.emit_assembly(module))
 
 
+@_calls_llvm
 def load(code: bytes, imports: Mapping[str, int], exports: Iterable[str]) -> Any:
     """A library that maps each export to its address, and unloads the code when it is dropped."""
+    system.require_native_code()
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
     for name, address in imports.items():
         builder.import_symbol(name, address)

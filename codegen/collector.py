@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -12,12 +11,9 @@ _RARELY = 500_009  # new objects between collections; odd enough to be told from
 _usual = gc.get_threshold()[0]
 
 
-def _restore() -> None:
+def restore_threshold() -> None:
     if gc.get_threshold()[0] == _RARELY:
         gc.set_threshold(_usual)
-
-
-os.register_at_fork(after_in_child=_restore)  # the thread that was compiling does not come along
 
 
 @contextmanager
@@ -35,4 +31,4 @@ def collecting_rarely() -> Iterator[None]:
         gc.set_threshold(_RARELY)
         yield
     finally:
-        _restore()
+        restore_threshold()

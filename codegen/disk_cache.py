@@ -12,6 +12,9 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from jitfront.codegen import system
+from jitfront.codegen.interruptions import reraise_from_handler
+
 MOST_BYTES = 256 << 20
 SHARDS = 16
 """Each holds an equal share of MOST_BYTES, so a writer has only a few files to look through."""
@@ -39,6 +42,15 @@ def name_for(*contents: str) -> str:
     return digest.hexdigest()
 
 
+@contextlib.contextmanager
+def _if_possible() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno is None:  # such as the TimeoutError of an alarm
+            reraise_from_handler(error)
+
+
 def _checksum(name: str, payload: bytes) -> bytes:
     return hashlib.sha256(name.encode() + payload).digest()
 
@@ -52,8 +64,8 @@ def _is_private(status: os.stat_result) -> bool:
 def _shard(digit: str, create: bool = False) -> Iterator[int]:
     """A descriptor of the private folder for names that start with `digit`. Raises OSError if there is none."""
     root = folder()
-    if root is None:
-        raise FileNotFoundError("the user has no home folder")
+    if root is None or system.UNSUPPORTED:
+        raise FileNotFoundError("there is no folder for machine code")
     path = root / f"code-{os.geteuid()}-{digit}"
     if create:
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -68,7 +80,7 @@ def _shard(digit: str, create: bool = False) -> Iterator[int]:
 
 
 def load(name: str) -> bytes | None:
-    with contextlib.suppress(OSError), _shard(name[0]) as shard:
+    with _if_possible(), _shard(name[0]) as shard:
 
         def opener(path: str, flags: int) -> int:
             return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=shard)
@@ -79,7 +91,7 @@ def load(name: str) -> bytes | None:
                 return None
             checksum, payload = file.read(_CHECKSUM_BYTES), file.read()
             if checksum == _checksum(name, payload):
-                with contextlib.suppress(OSError):
+                with _if_possible():
                     os.utime(file.fileno())  # the least recently used go first
                 return payload
     return None
@@ -89,7 +101,7 @@ def store(name: str, payload: bytes) -> None:
     room = MOST_BYTES // SHARDS - _on_disk(_CHECKSUM_BYTES + len(payload))
     if room < 0:
         return
-    with contextlib.suppress(OSError), _shard(name[0], create=True) as shard:
+    with _if_possible(), _shard(name[0], create=True) as shard:
         _trim(shard, room)
         partial = f"{name}.{os.urandom(8).hex()}.partial"
         try:
@@ -103,7 +115,7 @@ def store(name: str, payload: bytes) -> None:
 def clear() -> None:
     """Remove all cached code, and nothing else that the folder holds."""
     for number in range(SHARDS):
-        with contextlib.suppress(OSError), _shard(f"{number:x}") as shard:
+        with _if_possible(), _shard(f"{number:x}") as shard:
             _trim(shard, 0)
 
 
@@ -111,7 +123,7 @@ def usage() -> tuple[int, int]:
     """How many files there are, and their bytes."""
     sizes: list[int] = []
     for number in range(SHARDS):
-        with contextlib.suppress(OSError), _shard(f"{number:x}") as shard:
+        with _if_possible(), _shard(f"{number:x}") as shard:
             sizes += [size for _, size, _ in _files(shard)]
     return len(sizes), sum(sizes)
 
@@ -121,7 +133,7 @@ def _on_disk(size: int) -> int:
 
 
 def _remove(shard: int, file: str) -> None:
-    with contextlib.suppress(OSError):
+    with _if_possible():
         os.unlink(file, dir_fd=shard)
 
 
@@ -129,7 +141,7 @@ def _files(shard: int) -> list[tuple[float, int, str]]:
     """When each was last used, its size and its name."""
     files = []
     for file in filter(_OUR_FILES.fullmatch, os.listdir(shard)):
-        with contextlib.suppress(OSError):  # another process may be trimming too
+        with _if_possible():  # another process may be trimming too
             status = os.stat(file, dir_fd=shard, follow_symlinks=False)
             files.append((status.st_mtime, status.st_size, file))
     return files

@@ -5,70 +5,30 @@ LLVM is not imported until the first call.
 
 from __future__ import annotations
 
-import ctypes
 import inspect
 import struct
 from collections.abc import Iterable
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
-from jitfront.codegen import process
-from jitfront.codegen.collector import collecting_rarely
-from jitfront.codegen.runtime import layout as at
+from jitfront.codegen import system
+from jitfront.codegen.interruptions import compilation, may_compile
 
 if TYPE_CHECKING:
     from jitfront.codegen.engine import Executable
 
-_MEMBERS_SLOT, _BASE_TYPE, _SSIZE_MEMBER, _READ_ONLY = 72, 1 << 10, 19, 1
+if not system.UNSUPPORTED:
+    from jitfront.codegen import entry_types
 
+if TYPE_CHECKING or system.UNSUPPORTED:
 
-class _Member(ctypes.Structure):
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        ("type", ctypes.c_int),
-        ("offset", ctypes.c_ssize_t),
-        ("flags", ctypes.c_int),
-        ("doc", ctypes.c_char_p),
-    )
-
-
-class _Slot(ctypes.Structure):
-    _fields_ = (("number", ctypes.c_int), ("value", ctypes.c_void_p))
-
-
-class _Spec(ctypes.Structure):
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        ("size", ctypes.c_int),
-        ("itemsize", ctypes.c_int),
-        ("flags", ctypes.c_uint),
-        ("slots", ctypes.POINTER(_Slot)),
-    )
-
-
-def _type_with_raw_word(name: bytes, *members: tuple[bytes, int]) -> Any:
-    """A base class whose instances hold a machine word, which each member (a name and flags) stands for."""
-    if object.__basicsize__ != at.RAW_WORD:
-        raise RuntimeError("jitfront needs a 64-bit CPython with the GIL")
-    table = (_Member * (len(members) + 1))(
-        *(_Member(text, _SSIZE_MEMBER, at.RAW_WORD, flags) for text, flags in members)
-    )
-    slots = (_Slot * 2)(_Slot(_MEMBERS_SLOT, ctypes.addressof(process.forever(table))))
-    spec = process.forever(_Spec(b"jitfront." + name, at.FIRST_SLOT, 0, _BASE_TYPE, slots))
-    return process.python_api("PyType_FromSpec", ctypes.py_object, ctypes.POINTER(_Spec))(spec)
-
-
-if TYPE_CHECKING:
-
-    class _Counter: ...
+    class _Counter:
+        __slots__ = ()
 
     class _Vectorcall: ...
 
 else:
-    _Counter = _type_with_raw_word(b"Counter", (b"hits", 0))
-    _Vectorcall = _type_with_raw_word(b"Vectorcall", (b"__vectorcalloffset__", _READ_ONLY), (b"_vectorcall", 0))
-
-_call_natively = process.python_api("PyVectorcall_Call", *[ctypes.py_object] * 4)
+    _Counter, _Vectorcall = entry_types.Counter, entry_types.Vectorcall
 
 
 class Variants(_Counter):
@@ -99,9 +59,8 @@ class Entry(_Vectorcall):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         # Python gives this flag to no class with a `__call__` of Python's. Ours is only for while there is no pointer.
-        flags = ctypes.c_ulong.from_address(id(cls) + at.TYPE_FLAGS)
-        if cls.__call__ is Entry.__call__ and flags.value == cls.__flags__:
-            flags.value |= at.HAS_VECTORCALL
+        if cls.__call__ is Entry.__call__ and not system.UNSUPPORTED:
+            entry_types.allow_vectorcall(cls)
 
     def __init__(self, function: FunctionType, variants: Variants, cache: bool = True) -> None:
         """`cache` says whether the first call may use the disk cache for the code that binds arguments."""
@@ -114,10 +73,17 @@ class Entry(_Vectorcall):
         """The result of a call that no variant took. `bound` holds the function and a value for each parameter."""
         return bound[0](*args, **kwargs)
 
+    def without_native_code(self, obstacle: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """The result of a call that cannot even be bound natively. With no `obstacle`, a later call can."""
+        return self._native_state[0](*args, **kwargs)
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        cache = self._native_state[-1]
-        self._vectorcall = _native_entry or _load_native_entry(cache)
-        return _call_natively(self, args, kwargs)
+        if not (_native_entry or _obstacle) and may_compile():
+            _load_native_entry(self._native_state[-1])
+        if not _native_entry:
+            return self.without_native_code(_obstacle, args, kwargs)
+        self._vectorcall = _native_entry
+        return entry_types.call_natively(self, args, kwargs)
 
     def _read_signature(self) -> None:
         """Native code calls this when the function has another `__code__`."""
@@ -133,14 +99,17 @@ def _state(function: FunctionType, variants: Variants, cache: bool) -> tuple[Any
     return function, variants, code, code.co_varnames, signature, cache
 
 
-_native_entry = 0
+_native_entry, _obstacle = 0, ""
 
 
-@collecting_rarely()
-def _load_native_entry(cache: bool) -> int:
-    global _native_entry
-    from jitfront.codegen import backend, linker
+@compilation
+def _load_native_entry(cache: bool) -> None:
+    global _native_entry, _obstacle
+    try:
+        system.require_native_code()
+        with system.needed("loading the run-time"):
+            from jitfront.codegen import linker
 
-    with backend.LOCK:
-        _native_entry = linker.address_of("jf.calls.enter", cache)
-    return _native_entry
+            _native_entry = linker.address_of("jf.calls.enter", cache)
+    except system.NoNativeCode as error:
+        _obstacle = str(error)

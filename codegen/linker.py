@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from jitfront.codegen import backend, disk_cache, process
+from jitfront.codegen import backend, disk_cache, process, system
 from jitfront.codegen.backend import Effort, timed
 from jitfront.codegen.emit import Module
 from jitfront.codegen.runtime import translate
@@ -22,6 +22,7 @@ _OURS = "jf."
 _LOST_WORK = "jf.pool.raise_lost_work"
 
 _addresses: dict[str, int] = {}  # of what is loaded for good
+_libraries: dict[tuple[str, ...], Any] = {}  # by their exports
 
 
 def link(
@@ -33,7 +34,7 @@ def link(
     seconds: dict[str, float],
 ) -> Any:
     """Load the module that `write` gives, which `key` must determine. `write` is not called if the code is on disk."""
-    process.check_layouts()
+    system.require_native_code()
     name = disk_cache.name_for(backend.identity(), _versions(), effort.name, key) if cache else ""
     with timed(seconds, "disk cache"):
         entry = disk_cache.load(name) if cache else None
@@ -70,11 +71,14 @@ def address_of(symbol: str, cache: bool) -> int:
 
 def _load_routines(exports: Sequence[str], cache: bool) -> None:
     write = functools.partial(translate.translate_routines, exports)
-    library = process.forever(link(" ".join(exports), write, Effort.NONE, exports, cache, {}))
+    # A signal handler may get here first, or Ctrl-C cut the loop short. Routines that share memory must not be mixed.
+    library = _libraries.setdefault(
+        tuple(exports), process.forever(link(" ".join(exports), write, Effort.NONE, exports, cache, {}))
+    )
     if _LOST_WORK in exports:
         _prepare_pool_for_forks(library)
     for symbol in exports:
-        _addresses.setdefault(symbol, library[symbol])  # a finaliser or signal handler may have got here first
+        _addresses.setdefault(symbol, library[symbol])
 
 
 @functools.cache
@@ -94,8 +98,3 @@ def _prepare_pool_for_forks(library: Any) -> None:
         for name in ("before_fork", "after_fork_in_parent", "after_fork_in_child")
     )
     os.register_at_fork(before=before, after_in_parent=in_parent, after_in_child=in_child)
-
-
-os.register_at_fork(
-    before=backend.LOCK.acquire, after_in_parent=backend.LOCK.release, after_in_child=backend.LOCK.release
-)

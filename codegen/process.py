@@ -6,18 +6,16 @@ import builtins
 import ctypes
 import functools
 import importlib
-import math
-import os
 import sys
-import warnings
 from collections.abc import Callable
-from pathlib import Path
 from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 from jitfront.codegen.runtime import layout as at
+from jitfront.codegen.system import NoNativeCode
+from jitfront.codegen.threads import thread_count
 from jitfront.ir.types import SCALAR_TYPES
 
 LOOP = "jf.loop."
@@ -101,7 +99,7 @@ def check_layouts() -> None:
         and not _errstate_modes(all="warn")
         and all(_errstate_modes(all="ignore", **{kind: "raise"}) for kind in ("divide", "over", "under", "invalid"))
     ):
-        raise RuntimeError(
+        raise NoNativeCode(
             f"jitfront does not know the memory layout of Python {sys.version} with NumPy {np.__version__}"
         )
 
@@ -171,41 +169,3 @@ def loop_address(symbol: str) -> int:
     if peek(id(ufunc) + at.UFUNC_LOOP_COUNT, ctypes.c_int) != ufunc.ntypes or not (loops and peek(loops + 8 * index)):
         raise ValueError(f"{ufunc.__name__} does not offer its loop for {codes}")
     return _words(peek(loops + 8 * index), peek(data + 8 * index) if data else 0)
-
-
-# Threads
-
-
-def thread_count() -> int:
-    if setting := os.environ.get("JITFRONT_NUM_THREADS", "").strip():
-        if setting.isdecimal() and int(setting) > 0:
-            return min(int(setting), at.MOST_THREADS)
-        warnings.warn(f"JITFRONT_NUM_THREADS={setting!r} is not a positive integer, and is ignored", stacklevel=1)
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    # Dask and joblib tell each worker its share of the cores in this way. A list is for nested levels.
-    if (share := os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()).isdecimal() and int(share):
-        cpus = min(cpus, int(share))
-    return min(cpus, at.MOST_THREADS, *cpu_quotas(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")))
-
-
-def cpu_quotas(membership: Path, mount: Path) -> list[int]:
-    """The CPUs that each control group around this process allows, rounded up, under cgroup v2 or v1."""
-
-    def read(path: Path) -> str:
-        try:
-            return path.read_text(errors="replace")
-        except OSError:
-            return ""
-
-    quotas = []
-    for line in read(membership).splitlines():
-        controllers, _, group = line.partition(":")[2].partition(":")
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-        inner = Path(group.lstrip("/"))
-        for folder in (inner, *inner.parents):
-            match " ".join(read(mount / controllers / folder / file) for file in files).split():
-                case [quota, period] if quota.isdecimal() and period.isdecimal() and int(period):
-                    quotas.append(max(math.ceil(int(quota) / int(period)), 1))
-    return quotas

@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from jitfront.codegen.interruptions import LOCK as _LOCK
 from jitfront.dispatch.config import JitConfig
 from jitfront.dispatch.config import start_logging as _start_logging
 from jitfront.dispatch.decorator import jit
@@ -28,11 +29,11 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> Any:
-        if name in _LATE_MODULES:
-            return importlib.import_module(f"jitfront.{name}")
-        if name not in _LATE_NAMES:
+        if name not in _LATE_NAMES and name not in _LATE_MODULES:
             raise AttributeError(f"module 'jitfront' has no attribute {name!r}")
-        return globals().setdefault(name, getattr(importlib.import_module(f"jitfront.{_LATE_NAMES[name]}"), name))
+        with _LOCK:
+            module = importlib.import_module(f"jitfront.{_LATE_NAMES.get(name, name)}")
+        return globals().setdefault(name, getattr(module, name) if name in _LATE_NAMES else module)
 
 
 __all__ = [

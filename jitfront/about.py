@@ -10,6 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
+from jitfront.codegen import disk_cache, system
+
 
 def version() -> str:
     """That of the checkout, if it runs from one."""
@@ -26,21 +28,31 @@ def version() -> str:
 
 
 def facts() -> dict[str, str]:
-    import llvmlite.binding
-
-    from jitfront.codegen import backend, disk_cache, process
-
-    cpu, features = backend.host()
-    vectors = [name for name in ("sse2", "avx", "avx2", "fma", "avx512f", "neon") if f"+{name}" in features.split(",")]
     files, size = disk_cache.usage()
     settings = [f"{name}={value}" for name, value in sorted(os.environ.items()) if name.startswith("JITFRONT_")]
     return {
         "jitfront": f"{version()}, in {Path(__file__).parent}",
         "Python": f"{platform.python_version()}, on {platform.platform()}",
         "NumPy": np.__version__,
-        "llvmlite": f"{llvmlite.__version__}, with LLVM {'.'.join(map(str, llvmlite.binding.llvm_version_info))}",
-        "CPU": f"{cpu} ({', '.join(vectors)})",
-        "threads": str(process.thread_count()),
+        **_of_native_code(),
         "disk cache": f"{disk_cache.folder() or 'no folder'}: {files} files, {size / 2**20:.1f} MB",
         "settings": " ".join(settings) or "none",
+    }
+
+
+def _of_native_code() -> dict[str, str]:
+    try:
+        system.require_native_code()
+    except system.NoNativeCode as obstacle:
+        return {"native code": f"none, since {obstacle}; jitted functions run in Python"}
+    import llvmlite.binding
+
+    from jitfront.codegen import backend, threads
+
+    cpu, features = backend.host()
+    vectors = [name for name in ("sse2", "avx", "avx2", "fma", "avx512f", "neon") if f"+{name}" in features.split(",")]
+    return {
+        "llvmlite": f"{llvmlite.__version__}, with LLVM {'.'.join(map(str, llvmlite.binding.llvm_version_info))}",
+        "CPU": f"{cpu} ({', '.join(vectors)})",
+        "threads": str(threads.thread_count()),
     }

@@ -7,7 +7,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from jitfront.codegen.callbacks import FORMS, function_pointer
+from jitfront.codegen import system
+from jitfront.codegen.interruptions import LOCK
 from jitfront.dispatch.decorator import jit
 
 
@@ -16,7 +17,8 @@ def low_level_callable(fn: Callable[..., Any], signature: str | None = None) -> 
 
     `signature` is by default "double (double)" for a function of one parameter, and otherwise
     "double (int, double *)", as `quad` and `nquad` take. For `ndimage.generic_filter` it is
-    "int (double *, intptr_t, double *, void *)", and `fn` takes an array.
+    "int (double *, intptr_t, double *, void *)", and `fn` takes an array. Where native code cannot run, the result
+    is the jitted function itself, which SciPy takes too.
     """
     try:
         scipy = importlib.import_module("scipy")
@@ -25,6 +27,12 @@ def low_level_callable(fn: Callable[..., Any], signature: str | None = None) -> 
     if not callable(fn):
         raise TypeError(f"low_level_callable takes a function, not {type(fn).__name__}")
     jitted = fn if hasattr(fn, "py_func") else jit(fn)
+    try:
+        system.require_native_code()
+    except system.NoNativeCode:
+        return jitted
+    with LOCK:
+        from jitfront.codegen.callbacks import FORMS, function_pointer
     if signature is None:
         parameters = inspect.signature(fn).parameters.values()
         has_one = [parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters] == [False]

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from jitfront import about
-from jitfront.codegen import disk_cache
+from jitfront.codegen import disk_cache, system
 from jitfront.dispatch.config import is_disabled
 from jitfront.errors import CompileError
 
@@ -93,6 +93,10 @@ def _parser() -> _Parser:
 
 
 def _explain(options: argparse.Namespace) -> None:
+    try:
+        system.require_native_code()
+    except system.NoNativeCode as obstacle:
+        raise _Refusal(f"nothing would be compiled, since {obstacle}") from None
     from jitfront.explaining import page, terminal
     from jitfront.explaining.script import run_script
 

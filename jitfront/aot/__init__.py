@@ -6,6 +6,8 @@ import os
 from pathlib import Path
 
 from jitfront.aot.outcomes import BuildError, Built
+from jitfront.codegen import system
+from jitfront.codegen.interruptions import LOCK
 
 __all__ = ["BuildError", "Built", "build"]
 
@@ -16,6 +18,11 @@ def build(file: str | os.PathLike[str], directory: str | os.PathLike[str], cpu: 
     With no `cpu` the code runs on any machine of this architecture, and picks its vectors when it is loaded. Code that
     needs Python is a `CompileError`, and any other cause a `BuildError`. An earlier build then stays whole.
     """
-    from jitfront.aot import building
+    try:
+        system.require_compiler()
+    except system.NoNativeCode as obstacle:
+        raise BuildError(f"cannot build {os.fspath(file)}, since {obstacle}") from None
+    with LOCK:
+        from jitfront.aot import building
 
     return building.build(Path(file), Path(directory), cpu)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import platform
 import shutil
 import subprocess
-import sys
 import sysconfig
 import tempfile
 from collections.abc import Sequence
@@ -24,8 +23,6 @@ _BASELINE = ("-march=x86-64",) if platform.machine() == "x86_64" else ()  # what
 
 
 def build(file: Path, directory: Path, cpu: str | None) -> Built:
-    if sys.platform != "linux":
-        raise BuildError("ahead-of-time builds need Linux")
     try:
         targets = cpus.choose(cpu)
     except ValueError as error:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import jitfront.library  # noqa: F401 - fills the registry on demand
+import jitfront.library
 from jitfront.codegen.engine import Executable, compile_graph
 from jitfront.dispatch.config import JitConfig
 from jitfront.dispatch.jitted import Jitted
@@ -39,6 +39,7 @@ class Variant:
 
 def compile_variant(bound: Sequence[Any], config: JitConfig, policy: Policy, history: History) -> Variant:
     start = time.perf_counter()
+    jitfront.library.finish_loading()
     found = _specialise(bound, policy, history)
     specialised = time.perf_counter()
     general = Graph(found.graph.name, Region(found.graph.body.arguments, list(found.graph.body.ops)))

@@ -18,9 +18,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from jitfront.codegen.collector import collecting_rarely
+from jitfront.codegen import system
 from jitfront.codegen.entry import Variants
-from jitfront.dispatch import recompiling
+from jitfront.codegen.interruptions import INNER_LOCKS, LOCK, compilation, may_compile, reraise_from_handler
+from jitfront.dispatch import recompiling, unavailable
 from jitfront.dispatch.config import JitConfig, Mode, logger
 from jitfront.errors import CompileError, RecompileWarning, SignatureError
 from jitfront.ir.outcome import PLAIN, UNUSUAL, Miss
@@ -34,15 +35,8 @@ if TYPE_CHECKING:
 WARN_AT = 5
 """The compilation, for one set of dtypes and ranks, that is worth a warning."""
 
-_compiling, _registering = threading.RLock(), threading.RLock()
-
-
-def _after_fork() -> None:
-    global _compiling, _registering
-    _compiling, _registering = threading.RLock(), threading.RLock()
-
-
-os.register_at_fork(after_in_child=_after_fork)
+_registering = threading.RLock()
+INNER_LOCKS.append(_registering)
 
 
 class CacheInfo(NamedTuple):
@@ -76,7 +70,7 @@ class Definition:
         return CacheInfo(sum(x.table.hits for x in caches), self.compiles, sum(len(x.variants) for x in caches))
 
     def clear(self) -> None:
-        with _compiling:
+        with LOCK:
             for cache in list(self.caches.values()):
                 cache.clear()
             self.compiles = 0
@@ -135,24 +129,30 @@ class Cache:
         outcome = variant.executable.run(bound)
         if not (isinstance(outcome, Miss) and outcome == UNUSUAL and variant.compile_general):
             return outcome
-        with _compiling:
+        with LOCK:
             if variant.general is None:
-                variant.general = variant.compile_general()
+                if not may_compile():
+                    return PLAIN
+                try:
+                    variant.general = compilation(variant.compile_general)()
+                except system.NoNativeCode as obstacle:
+                    unavailable.report(bound[0], str(obstacle), self.definition.settings.config)
+                    return PLAIN
                 self._install(self.variants)
         return variant.general.run(bound)
 
     def _next_variant(self, bound: tuple[Any, ...], tried: Sequence[Variant]) -> Variant | None:
         definition, config = self.definition, self.definition.settings.config
-        with _compiling:
+        with LOCK:
             if "limit" not in definition.warned:
                 for variant in self.variants:
                     if variant not in tried:
                         return variant
-            self._check_signature(bound)
+            self.check_signature(bound)
             if self._faulty or not (config.fullgraph or self._guards_can_check(bound)):
                 return None
             if definition.compiles < config.recompile_limit:
-                return self._compile_or_give_up(bound)
+                return self._compile_or_give_up(bound) if may_compile() else None
         limit = f"has reached its recompile_limit of {config.recompile_limit} compilations"
         if config.fullgraph:
             code, hint = definition.code, "raise the limit, or vary the calls less"
@@ -160,7 +160,7 @@ class Cache:
         definition.warn_once("limit", f"{limit}, so new variants run in Python")
         return None
 
-    def _check_signature(self, bound: tuple[Any, ...]) -> None:
+    def check_signature(self, bound: tuple[Any, ...]) -> None:
         if signature := self.definition.settings.signature:
             signature.check(dict(zip(bound[0].__code__.co_varnames, bound[1:])))
 
@@ -170,10 +170,7 @@ class Cache:
         values = (value for name, value in zip(bound[0].__code__.co_varnames, bound[1:]) if name in specs)
         return all(array_type(value) for value in values if isinstance(value, np.ndarray))
 
-    @collecting_rarely()
     def _compile_or_give_up(self, bound: tuple[Any, ...]) -> Variant | None:
-        from jitfront.dispatch import compiler
-
         try:
             if Cache.watcher:
                 return Cache.watcher(self, bound)
@@ -182,7 +179,14 @@ class Cache:
             return variant
         except (CompileError, SignatureError, Warning, MemoryError):
             raise
+        except system.NoNativeCode as obstacle:
+            unavailable.report(bound[0], str(obstacle), self.definition.settings.config)
+            self._faulty = True
+            return None
         except Exception as error:
+            reraise_from_handler(error)
+            from jitfront.dispatch import compiler
+
             if compiler.checking or self.definition.settings.config.fullgraph:
                 error.add_note("This is a fault in jitfront. Please report it, with the output of `jitfront info`")
                 raise
@@ -194,7 +198,7 @@ class Cache:
     def understudy(self, bound: tuple[Any, ...]) -> Cache:
         """An empty cache, of another definition, that knows what this one did when it last compiled such a call."""
         other, family = Definition(bound[0], self.definition.settings).cache_for(()), tuple(map(_family, bound[1:]))
-        with _compiling:
+        with LOCK:
             other._frozen = copy.copy(self._frozen)
             if history := self._histories.get(family):
                 other._histories[family] = replace(
@@ -206,16 +210,13 @@ class Cache:
                 )
         return other
 
+    @compilation
     def compile(self, bound: tuple[Any, ...]) -> Variant:
-        with _compiling:
-            return self._compile(bound)
-
-    @collecting_rarely()
-    def _compile(self, bound: tuple[Any, ...]) -> Variant:
+        system.require_native_code()
         from jitfront.dispatch import compiler
         from jitfront.specialise.knowledge import History, Policy
 
-        self._check_signature(bound)
+        self.check_signature(bound)
         definition, settings, family = self.definition, self.definition.settings, tuple(map(_family, bound[1:]))
         history = self._histories.setdefault(family, History())
         made: list[Variant] = []
@@ -264,11 +265,11 @@ class Cache:
             self.definition.warn_once("recompiling", message)
 
     def _install(self, variants: list[Variant]) -> None:
-        self.variants = variants
         self.table.replace(code for x in variants for code in (x.executable, x.general) if code is not None)
+        self.variants = variants  # last, so that Ctrl-C cannot leave a variant that only a miss would find
 
     def _retire(self, outdated: Variant, history: History) -> None:
-        with _compiling:
+        with LOCK:
             if outdated in self.variants and self.definition.compiles < self.definition.settings.config.recompile_limit:
                 history.compilations -= 1
                 self._relearning = True

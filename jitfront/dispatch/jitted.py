@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any, SupportsIndex
 
 from jitfront.codegen.entry import Entry
-from jitfront.dispatch import adapters, pickling
+from jitfront.dispatch import adapters, pickling, unavailable
 from jitfront.dispatch.definition import Cache, CacheInfo
 
 
@@ -26,6 +27,21 @@ class Jitted(Entry):
         if adapters.ADAPTERS and (adapter := adapters.adapter_for(self.py_func, args, kwargs)):
             return adapters.call_adapted(self, adapter, args, kwargs)
         return self._cache.run_new(bound, args, kwargs)
+
+    def without_native_code(self, obstacle: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        function, settings = self.py_func, self._cache.definition.settings
+        if adapters.ADAPTERS and (adapter := adapters.adapter_for(function, args, kwargs)):
+            return adapters.call_adapted(self, adapter, args, kwargs)
+        if settings.signature:
+            try:
+                bound = bind(function, args, kwargs)
+            except TypeError:
+                pass  # the call says what is wrong, in Python's words
+            else:
+                self._cache.check_signature(bound)
+        if obstacle:
+            unavailable.report(function, obstacle, settings.config)
+        return function(*args, **kwargs)
 
     def cache_info(self) -> CacheInfo:
         """Calls served by existing code, compilations (also from the disk cache), and variants in use."""
@@ -53,6 +69,13 @@ class Jitted(Entry):
 
     def __repr__(self) -> str:
         return f"<jitted function {self.py_func.__qualname__}>"
+
+
+def bind(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    """The function and a value for each parameter, as the native entry would give them to `on_miss`."""
+    bound = inspect.signature(function, follow_wrapped=False).bind(*args, **kwargs)
+    bound.apply_defaults()
+    return function, *(bound.arguments[name] for name in function.__code__.co_varnames[: len(bound.arguments)])
 
 
 class JittedInstance(functools.partial[Any]):

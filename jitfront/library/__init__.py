@@ -13,6 +13,8 @@ from jitfront.specialise import registry
 
 _FIRST = "language.operators"  # which every program needs, with all that it imports
 
+_unfinished: set[str] = set()
+
 
 @functools.cache
 def _unloaded() -> dict[str, str]:
@@ -23,8 +25,16 @@ def _unloaded() -> dict[str, str]:
 
 
 def _load(module: str) -> None:
+    _unfinished.add(module)
     importlib.import_module(f"{__name__}.{module}")
+    _unfinished.discard(module)
     _unloaded().pop(module, None)
+
+
+def finish_loading() -> None:
+    """Import again what Ctrl-C cut short. The meanings that it had registered may need what it had not yet defined."""
+    for module in sorted(_unfinished):
+        _load(module)
 
 
 def _promise(source: str, name: str) -> int:

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from jitfront.codegen import system
+from jitfront.codegen.interruptions import LOCK
 
 __all__ = ["load_ir", "save_ir"]
 
@@ -15,20 +19,34 @@ def save_ir(fn: Callable[..., Any], path: str | os.PathLike[str], input_signatur
 
     Code that needs Python is a `CompileError`. If anything fails, an earlier file stays whole.
     """
-    from jitfront.saving import extraction, files, format
+    with _saying(f"cannot save {os.fspath(path)}"):
+        system.require_compiler()
+    with LOCK:
+        from jitfront.saving import extraction, files, format
 
     files.replace({Path(path): format.encode(extraction.extract(fn, input_signature))})
 
 
 def load_ir(path: str | os.PathLike[str]) -> Callable[..., Any]:
     """Compile a file that `save_ir` wrote. One that is damaged, too large or too new is a `ValueError`."""
-    from jitfront.saving import format
+    with LOCK:
+        from jitfront.saving import format
 
     with open(os.fspath(path), "rb") as file:
         try:
             program = format.read(file)
-            from jitfront.saving import running  # only a sound file is worth loading LLVM for
+            with _saying(f"cannot load {os.fspath(path)}"), LOCK:
+                system.require_native_code()  # only a sound file is worth loading LLVM for
+                from jitfront.saving import running
 
-            return running.compile_program(program)
+                return running.compile_program(program)
         except ValueError as error:
             raise ValueError(f"cannot load {os.fspath(path)}: {error}") from None
+
+
+@contextmanager
+def _saying(failure: str) -> Iterator[None]:
+    try:
+        yield
+    except system.NoNativeCode as obstacle:
+        raise RuntimeError(f"{failure}, since {obstacle}") from None

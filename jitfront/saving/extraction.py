@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-import jitfront.dispatch.compiler  # noqa: F401 - fills the registry
+import jitfront.dispatch.compiler
+from jitfront.codegen.interruptions import compilation
 from jitfront.dispatch.internal import frozen_by, settings_of
 from jitfront.dispatch.jitted import Jitted, JittedInstance
 from jitfront.errors import CompileError, SignatureError
@@ -37,6 +38,7 @@ def _unbound(target: Any) -> tuple[Any, tuple[Any, ...]]:
     return (target.__func__, (target.__self__,)) if type(target) is MethodType else (target, ())
 
 
+@compilation
 def extract(target: Any, input_signature: Sequence[Any] | None = None, name: str | None = None) -> Program:
     (function, receivers), jitted = _unbound(target), jitted_in(target)
     settings = settings_of(jitted)
@@ -52,6 +54,7 @@ def extract(target: Any, input_signature: Sequence[Any] | None = None, name: str
         refuse("a generator or coroutine", home)
     parameters, examples = _arguments(function, receivers, signature, home)
 
+    jitfront.library.finish_loading()
     frozen = frozen_by(jitted)
     policy = Policy(
         fullgraph=True,

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 from native_graphs import ADD, ARRAY, CALL, build, graph_of, output_of, returning, start_python
 
-from jitfront.codegen import process
 from jitfront.codegen.engine import compile_graph
 from jitfront.codegen.entry import Entry, Variants
+from jitfront.codegen.threads import cpu_quotas, thread_count
 
 ENDLESS = {
     "loop": "loop ^again {\ncontinue ^again\n}",
@@ -120,10 +120,10 @@ def test_the_pool_works_on_both_sides_of_a_fork():
 
 def test_thread_count_follows_the_environment(monkeypatch):
     monkeypatch.setenv("JITFRONT_NUM_THREADS", "5")
-    assert process.thread_count() == 5
+    assert thread_count() == 5
     monkeypatch.setenv("JITFRONT_NUM_THREADS", "-1")
     with pytest.warns(UserWarning, match="JITFRONT_NUM_THREADS"):
-        assert 1 <= process.thread_count() <= os.cpu_count()
+        assert 1 <= thread_count() <= os.cpu_count()
 
 
 def test_quotas_of_control_groups(tmp_path):
@@ -139,8 +139,8 @@ def test_quotas_of_control_groups(tmp_path):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert process.cpu_quotas(tmp_path / "membership", tmp_path) == [3, 1]
-    assert process.cpu_quotas(tmp_path / "missing", tmp_path) == []
+    assert cpu_quotas(tmp_path / "membership", tmp_path) == [3, 1]
+    assert cpu_quotas(tmp_path / "missing", tmp_path) == []
 
 
 def test_a_fork_while_another_thread_compiles_and_works():

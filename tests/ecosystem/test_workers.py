@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from jitfront import jit
-from jitfront.codegen import process
+from jitfront.codegen import threads
 
 ROOT = Path(__file__).parents[2]
 
@@ -173,10 +173,10 @@ def test_a_function_of_a_module_goes_by_name():
 )
 def test_a_worker_takes_its_share_of_the_cores(own, shared, expected, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
-    monkeypatch.setattr(process, "cpu_quotas", lambda *_: [])
+    monkeypatch.setattr(threads, "cpu_quotas", lambda *_: [])
     monkeypatch.setenv("JITFRONT_NUM_THREADS", own)
-    monkeypatch.setenv("OMP_NUM_THREADS", shared)
-    assert process.thread_count() == expected
+    monkeypatch.setattr(threads, "_share_at_import", shared)
+    assert threads.thread_count() == expected
 
 
 def test_the_example_says_what_to_install():
