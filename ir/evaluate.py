@@ -207,7 +207,7 @@ class _Evaluator:
         return [_checked(op, array.data.imag if op.attributes["imaginary"] else array.data.real)]
 
     def _sized(self, op: Op, array: _Array, *sizes: Any) -> Any:
-        assert array.data.shape == _shape(sizes), f"{array.data.shape} is sized as {_shape(sizes)}"
+        assert array is None or array.data.shape == _shape(sizes), f"{array.data.shape} is sized as {_shape(sizes)}"
         return [array]
 
     def _dim(self, op: Op, array: _Array) -> Any:
@@ -260,6 +260,9 @@ class _Evaluator:
 
     def _list_append(self, op: Op, rows: list[Any], *fields: Any) -> None:
         rows.append(fields)
+
+    def _list_reserve(self, op: Op, rows: list[Any], count: Any) -> None:
+        _allocate(ArrayType(I64, (0,)), [max(count, 0)], zeroed=False)
 
     def _list_truncate(self, op: Op, rows: list[Any], length: Any) -> None:
         assert 0 <= length <= len(rows), f"{len(rows)} rows are truncated to {length}"

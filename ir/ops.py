@@ -174,6 +174,7 @@ OPS: dict[str, Rule] = {
     "list_get": Rule(_READS, "(list, index) -> the row's fields"),
     "list_set": Rule(_WRITES, "(list, index, *fields)"),
     "list_append": Rule(_WRITES, "(list, *fields). May raise MemoryError"),
+    "list_reserve": Rule(_WRITES, "(list, count): makes room for `count` rows in all, or raises MemoryError at once"),
     "list_truncate": Rule(_WRITES, "(list, length): drops the rows from length on"),
     # Python objects
     "same": Rule(_PURE, "(a, b) -> a is b, for two objects, lists or arrays (views: if all their parts agree)"),

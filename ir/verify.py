@@ -273,6 +273,7 @@ def _list_signature(op: Op) -> Signature:
         "list_get": ([rows, I64], rows.fields),
         "list_set": ([rows, I64, *rows.fields], []),
         "list_append": ([rows, *rows.fields], []),
+        "list_reserve": ([rows, I64], []),
         "list_truncate": ([rows, I64], []),
     }
     return signatures[op.name]

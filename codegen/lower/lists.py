@@ -85,6 +85,11 @@ def _append(context: Context, op: Op) -> None:
     function.store(function.add(length, 1), function.offset(header, at.ROW_COUNT))
 
 
+@RULES.of("list_reserve")
+def _reserve(context: Context, op: Op) -> None:
+    context.checked(context.run("i64", lists.reserve, context.frame, *map(context.register, op.operands)))
+
+
 @RULES.of("list_truncate")
 def _truncate(context: Context, op: Op) -> None:
     context.run("void", lists.truncate, context.frame, *map(context.register, op.operands))

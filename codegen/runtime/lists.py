@@ -6,6 +6,8 @@ from jitfront.codegen.runtime import frames
 from jitfront.codegen.runtime import layout as at
 from jitfront.codegen.runtime.machine import c, word
 
+_MOST_ROWS = 1 << 44  # more than any memory holds, and few enough that their size in bytes cannot overflow
+
 
 def new(frame: int, kinds: int, width: int, holds_references: int) -> int:
     rows: int = c.calloc(at.HEADER, 1)
@@ -19,9 +21,18 @@ def new(frame: int, kinds: int, width: int, holds_references: int) -> int:
 
 
 def grow(frame: int, rows: int) -> int:
+    return reserve(frame, rows, word[rows + at.ROW_ROOM] + 1)
+
+
+def reserve(frame: int, rows: int, count: int) -> int:
+    """Rows without fields get a word too, so that no list is longer than Python's could be."""
     room = word[rows + at.ROW_ROOM]
-    room += (room >> 1) + 8
-    moved = c.realloc(word[rows + at.ROWS], max(8 * word[rows + at.ROW_WORDS] * room, 8))
+    if count <= room:
+        return 1
+    if count > _MOST_ROWS:
+        return frames.out_of_memory(frame)
+    room = max(count, room + (room >> 1) + 8)
+    moved = c.realloc(word[rows + at.ROWS], 8 * max(word[rows + at.ROW_WORDS], 1) * room)
     if not moved:
         return frames.out_of_memory(frame)
     word[rows + at.ROWS] = moved
