@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import importlib.util
+import marshal
 import os
+import pkgutil
 import sys
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from jitfront.codegen import backend, disk_cache, process, system
+from jitfront.codegen import backend, disk_cache, process, runtime, system
 from jitfront.codegen.backend import Effort, timed
 from jitfront.codegen.emit import Module
 from jitfront.codegen.runtime import translate
@@ -84,11 +86,22 @@ def _load_routines(exports: Sequence[str], cache: bool) -> None:
 @functools.cache
 def _versions() -> str:
     """Stands for Python, NumPy and the source from which the run-time is made and all code is compiled."""
-    folder = Path(__file__).parent
-    files = [folder / "emit.py", folder / "backend.py", folder / "linker.py", *sorted(folder.glob("runtime/*.py"))]
+    units = sorted(f"runtime.{found.name}" for found in pkgutil.iter_modules(runtime.__path__))
+    modules = (f"{__package__}.{name}" for name in ("emit", "backend", "linker", *units))
+    # If the units cannot be listed, no other process may take this one's code.
     return disk_cache.name_for(
-        sys.version, np.__version__, str(MAX_SIZE), *(file.read_text(encoding="utf-8") for file in files)
+        sys.version, np.__version__, str(MAX_SIZE), *map(_contents, modules), str(units or os.urandom(16))
     )
+
+
+def _contents(module: str) -> str:
+    """Its source or its bytecode, whichever is installed, be it in a folder, a zip or a frozen program."""
+    spec: Any = importlib.util.find_spec(module)
+    try:
+        data: bytes = spec.loader.get_data(spec.origin)
+    except (AttributeError, OSError):
+        data = marshal.dumps(spec.loader.get_code(module), 2)  # later versions depend on reference counts
+    return data.decode("latin-1")
 
 
 def _prepare_pool_for_forks(library: Any) -> None:

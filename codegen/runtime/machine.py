@@ -1,7 +1,7 @@
 """The intrinsics of the run-time subset. They mean something only to `translate`, and cannot be run.
 
-Every value is a signed 64-bit word; addresses and Python objects are words too. `//` and `%` truncate, as in C, and
-`and`, `or` and `not` give 0 or 1. A string stands for the address of its bytes, and a function for its address.
+Every value is a signed 64-bit word; addresses and Python objects are words too. `//` and `%` truncate, as in C.
+A string stands for the address of its bytes, and a function for its address.
 """
 
 from __future__ import annotations

@@ -1,45 +1,41 @@
-"""Compiles a module of the run-time subset (see `machine.py`) to LLVM text."""
+"""Compiles a module of the run-time subset (see `machine.py`) to LLVM text.
+
+It reads bytecode, since an installation may have no source.
+"""
 
 from __future__ import annotations
 
-import ast
 import functools
 import importlib
-import re
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from jitfront.codegen.emit import Function, Module, Val, integer
 from jitfront.codegen.process import LOOP
+from jitfront.codegen.runtime.decode import JUMPS, decode
 from jitfront.codegen.runtime.machine import INLINED, Intrinsic, Static
 
 PROVIDED = "jf.provided."
 
-_ARITHMETIC = {
-    ast.Sub: "sub",
-    ast.Mult: "mul",
-    ast.FloorDiv: "sdiv",
-    ast.Mod: "srem",
-    ast.BitAnd: "and",
-    ast.BitOr: "or",
-    ast.LShift: "shl",
-    ast.RShift: "ashr",
-}
-_COMPARISONS = {ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "slt", ast.LtE: "sle", ast.Gt: "sgt", ast.GtE: "sge"}
+_ARITHMETIC = {"-": "sub", "*": "mul", "//": "sdiv", "%": "srem", "&": "and", "|": "or", "<<": "shl", ">>": "ashr"}
+_COMPARISONS = {"==": "eq", "!=": "ne", "<": "slt", "<=": "sle", ">": "sgt", ">=": "sge"}
 _MEMORY_BITS = {"word": 64, "int32": 32, "byte": 8}
 _ATOMIC_UPDATES = {"atomic_add": "add", "atomic_swap": "xchg"}
+_BUILTINS = {name: Intrinsic(name) for name in ("min", "max", "abs", "range")}
 
 
 def symbol(function: Any) -> str:
     return f"jf.{function.__module__.rpartition('.')[2]}.{function.__name__}"
 
 
+def _routines(unit: ModuleType) -> list[FunctionType]:
+    return [x for x in vars(unit).values() if isinstance(x, FunctionType) and x.__module__ == unit.__name__]
+
+
 def exports(unit: ModuleType) -> list[str]:
-    functions = (x for x in vars(unit).values() if isinstance(x, FunctionType) and x.__module__ == unit.__name__)
-    return [symbol(function) for function in functions if not function.__name__.startswith("_")]
+    return [symbol(routine) for routine in _routines(unit) if not routine.__name__.startswith("_")]
 
 
 def unit_of(name: str) -> ModuleType:
@@ -52,38 +48,19 @@ def has_state(unit: ModuleType) -> bool:
     return any(isinstance(value, Static) for value in vars(unit).values())
 
 
-@functools.cache
-def _sources(unit: ModuleType) -> dict[str, str]:
-    """Each function's text, on its own lines. Parsing only what is needed saves a fifth of the run-time's cost."""
-    source = Path(str(unit.__file__)).read_text(encoding="utf-8")
-    found = re.finditer(r"^def (\w+).*\n(?:(?:[ )].*)?\n)*", source, re.MULTILINE)
-    return {match[1]: "\n" * source.count("\n", 0, match.start()) + match[0] for match in found}
-
-
-def _definition(routine: FunctionType) -> ast.FunctionDef:
-    (definition,) = ast.parse(_sources(sys.modules[routine.__module__])[routine.__name__]).body
-    assert isinstance(definition, ast.FunctionDef)
-    return definition
-
-
-_inlined_definition = functools.cache(_definition)
-
-
 def _define(module: Module, routine: FunctionType, private: bool, indirect: bool) -> None:
-    function, definition = Function(module, "i64"), _definition(routine)
-    arguments = [function.parameter("i64") for _ in definition.args.args]
-    translator = _Translator(function, sys.modules[routine.__module__], indirect)
-    function.do(f"ret {translator.routine(definition, arguments)}")
+    function = Function(module, "i64")
+    arguments = [function.parameter("i64") for _ in range(routine.__code__.co_argcount)]
+    function.do(f"ret {_Translator(function, routine, indirect).body(arguments)}")
     module.define(function, symbol(routine), private)
 
 
 def translate(unit: ModuleType, indirect: bool = False) -> Module:
     """If `indirect`, the symbol of what is `provided` is a word that holds its address, which no linker knows."""
     module = Module()
-    for name in _sources(unit):
-        routine = getattr(unit, name)
-        if not (name.startswith("_") and routine in INLINED):
-            _define(module, routine, name.startswith("_"), indirect)
+    for routine in _routines(unit):
+        if not ((private := routine.__name__.startswith("_")) and routine in INLINED):
+            _define(module, routine, private, indirect)
     return module
 
 
@@ -106,236 +83,268 @@ def translate_routines(names: Sequence[str]) -> Module:
     return module
 
 
-class _Translator:
-    """LLVM compiles the run-time without optimising, which is five times quicker. So this emits little that is idle."""
+_decode_inlined = functools.cache(decode)
 
-    def __init__(self, function: Function, unit: ModuleType, indirect: bool) -> None:
-        self.function = function
-        self.indirect = indirect
-        self.unit = unit
+
+class _Foreign(NamedTuple):
+    """A symbol of C's, or one that is provided."""
+
+    name: str
+    returns: str
+
+
+class _Range(NamedTuple):
+    counter: str  # the variable that holds the next index
+    stop: Val
+    step: int
+
+
+class _Translator:
+    """Runs bytecode over a stack of LLVM values, and of modules, routines and the like, which exist only now.
+
+    The stack leaves out the NULL that Python keeps beside a callee. LLVM compiles the run-time without optimising,
+    which is five times quicker, so this emits little that is idle.
+    """
+
+    def __init__(self, function: Function, routine: FunctionType, indirect: bool) -> None:
+        self.function, self.routine, self.indirect = function, routine, indirect
+        self.stack: list[Any] = []
         self.variables: dict[str, Val] = {}  # their addresses
         self.latest: dict[str, tuple[str, Val]] = {}  # what each holds, and in which block that is at hand
-        self.loops: list[tuple[str, str]] = []  # where `continue` and `break` go
-        self.results: list[tuple[Val, str]] = []
-        self.end = ""
+        self.labels: dict[int, str] = {}  # by the offset of an instruction
+        self.edges: dict[int, list[tuple[list[Any], str]]] = {}  # the stack and block of each jump to an offset
+        self.results: list[tuple[Val, str]] = []  # with their blocks, which are not ended yet
+        self.is_reached = True
 
-    def routine(self, definition: ast.FunctionDef, arguments: list[Val]) -> Val:
-        """Write a function's body here, and return its result."""
+    def body(self, arguments: list[Val]) -> Val:
+        """Write the routine's body here, and return its result."""
+        for name, argument in zip(self.routine.__code__.co_varnames, arguments):
+            self.assign(name, argument)
+        instructions = (_decode_inlined if self.routine in INLINED else decode)(self.routine.__code__)
+        heads = {target for offset, name, target in instructions if name in JUMPS and target <= offset}
+        for offset, name, argument in instructions:
+            if offset in self.edges or (self.is_reached and offset in heads):
+                self.enter(offset)
+            if self.is_reached and name != "NOP":
+                self.run(name, argument)
         function = self.function
-        for parameter, argument in zip(definition.args.args, arguments):
-            self.assign(parameter.arg, argument)
-        *body, last = definition.body[ast.get_docstring(definition, clean=False) is not None :]
-        self.statements(body if isinstance(last, ast.Return) else [*body, last])
-        result = self.value(last.value) if isinstance(last, ast.Return) and last.value else integer(0)
-        if not self.results:
+        if len(self.results) == 1:
+            ((result, function.block),) = self.results
             return result
-        self.results.append((result, function.block))
-        function.jump(self.end)
-        function.block, result = self.end, function.fresh("i64")
-        function.phi(self.end, result, self.results)
+        end, result = function.new_block(), function.fresh("i64")
+        for _, function.block in self.results:
+            function.jump(end)
+        function.block = end
+        function.phi(end, result, self.results)
         return result
 
-    def refuse(self, node: ast.stmt | ast.expr) -> SyntaxError:
-        return SyntaxError(f"{self.unit.__name__}, line {node.lineno}: not in the subset: {ast.unparse(node)}")
+    def refuse(self, what: object) -> SyntaxError:
+        return SyntaxError(f"{symbol(self.routine)}: not in the subset: {what}")
 
-    # Statements. Each tells whether control goes on after it.
-
-    def statements(self, nodes: list[ast.stmt]) -> bool:
-        return all(self.statement(node) for node in nodes)
-
-    def statement(self, node: ast.stmt) -> bool:
-        function = self.function
-        match node:
-            case ast.Assign([target], value) | ast.AnnAssign(target, _, ast.expr() as value):
-                self.store(target, self.value(value))
-            case ast.AugAssign(target, operator, value):
-                self.store(target, self.value(ast.BinOp(target, operator, value)))
-            case ast.Expr(value):
-                self.value(value)
-            case ast.If(test, body, otherwise):
-                then, after = function.new_block(), function.new_block()
-                other = function.new_block() if otherwise else after
-                self.branch(test, then, other)
-                self.arm(then, body, after)
-                if otherwise:
-                    self.arm(other, otherwise, after)
-                function.block = after
-            case ast.While(test, body, []):
-                head = function.new_block()
-                function.jump(head)
-                self.loop(head, test, body, head)
-            case ast.For(ast.Name() as index, ast.Call(ast.Name("range"), bounds), body, []):
-                self.count(index, bounds, body)
-            case ast.Return(result):
-                self.end = self.end or function.new_block()
-                self.results.append((self.value(result) if result else integer(0), function.block))
-                function.jump(self.end)
-                return False
-            case ast.Continue() | ast.Break():
-                function.jump(self.loops[-1][isinstance(node, ast.Break)])
-                return False
+    def run(self, name: str, argument: Any) -> None:
+        stack = self.stack
+        if "_FAST" in name:  # perhaps two in one, as STORE_FAST_LOAD_FAST
+            actions = [word for word in name.split("_") if word in ("LOAD", "STORE")]
+            for action, variable in zip(actions, argument):
+                if action == "LOAD":
+                    stack.append(self.variable(variable))
+                else:
+                    self.assign(variable, self.word(stack.pop()))
+            return
+        if name in JUMPS:
+            return self.transfer(name, argument)
+        match name:
+            case "LOAD_CONST" | "LOAD_SMALL_INT":
+                stack.append(self.known(argument))
+            case "LOAD_GLOBAL":
+                stack.append(self.known(self.routine.__globals__.get(argument, _BUILTINS.get(argument, ...)), argument))
+            case "LOAD_ATTR" | "LOAD_METHOD":
+                stack.append(self.attribute(stack.pop(), argument))
+            case "BINARY_OP" | "BINARY_SUBSCR":
+                stack.append(self.binary(argument, *self.take(2)))
+            case "COMPARE_OP":
+                stack.append(self.function.compare(_COMPARISONS[argument], *map(self.word, self.take(2))))
+            case "UNARY_NEGATIVE":
+                stack.append(self.function.subtract(0, self.word(stack.pop())))
+            case "UNARY_NOT":
+                stack.append(self.function.compare("eq", self.word(stack.pop()), 0))
+            case "TO_BOOL":
+                stack.append(self.truth(stack.pop()))
+            case "STORE_SUBSCR":
+                value, (type, address) = self.word(stack[-3]), self.place(*self.take(3)[1:])
+                self.function.store(value if type == "i64" else self.convert("trunc", value, type), address)
+            case "BUILD_TUPLE":
+                stack.append(self.take(argument))
+            case "CALL":
+                callee, *arguments = self.take(argument + 1)
+                stack.append(self.call(callee, [self.word(each) for each in arguments]))
+            case "COPY":
+                stack.append(stack[-argument])
+            case "SWAP":
+                stack[-1], stack[-argument] = stack[-argument], stack[-1]
+            case "POP_TOP" | "POP_ITER" | "END_FOR":
+                self.take(2 if name == "END_FOR" and sys.version_info < (3, 13) else 1)
+            case "RETURN_VALUE" | "RETURN_CONST":
+                result = self.word(stack.pop() if name == "RETURN_VALUE" else self.known(argument))
+                self.results.append((result, self.function.block))
+                self.is_reached = False
             case _:
-                raise self.refuse(node)
-        return True
+                raise self.refuse(name)
 
-    def arm(self, label: str, body: list[ast.stmt], following: str) -> None:
-        self.function.block = label
-        if self.statements(body):
-            self.function.jump(following)
+    def take(self, count: int) -> list[Any]:
+        return [self.stack.pop() for _ in range(count)][::-1]
 
-    def loop(self, head: str, test: ast.expr, body: list[ast.stmt], following: str) -> None:
-        inside, after = self.function.new_block(), self.function.new_block()
-        self.function.block = head
-        self.branch(test, inside, after)
-        self.loops.append((following, after))
-        self.arm(inside, body, following)
-        self.loops.pop()
-        self.function.block = after
+    # Control flow
 
-    def count(self, index: ast.Name, bounds: list[ast.expr], body: list[ast.stmt]) -> None:
-        start, stop, step, *_ = [ast.Constant(0)] * (len(bounds) == 1) + bounds + [ast.Constant(1)]
-        head, following = self.function.new_block(), self.function.new_block()
-        self.assign(head, self.value(stop))
-        self.store(index, self.value(start))
-        self.function.jump(head)
-        self.arm(following, [ast.AugAssign(index, ast.Add(), step)], head)
-        order = ast.Lt() if ast.literal_eval(step) > 0 else ast.Gt()
-        self.loop(head, ast.Compare(index, [order], [ast.Name(head)]), body, following)
+    def edge(self, offset: int, stack: list[Any]) -> str:
+        """The label for a jump from the current block."""
+        widened = [self.word(x) if isinstance(x, Val) else x for x in stack]
+        self.edges.setdefault(offset, []).append((widened, self.function.block))
+        return self.labels.get(offset) or self.labels.setdefault(offset, self.function.new_block())
+
+    def enter(self, offset: int) -> None:
+        """Jumps backwards need no phi, since between two statements the stack holds only ranges."""
+        function = self.function
+        if self.is_reached:
+            function.jump(self.edge(offset, self.stack))
+        stacks, sources = zip(*self.edges[offset])
+        function.block, self.is_reached, self.stack = self.labels[offset], True, []
+        for options in zip(*stacks):
+            if options.count(options[0]) == len(options):
+                self.stack.append(options[0])
+            else:
+                self.stack.append(merged := function.fresh("i64"))
+                function.phi(function.block, merged, list(zip(map(self.word, options), sources)))
+
+    def transfer(self, name: str, target: int) -> None:
+        function, stack = self.function, self.stack
+        if name == "FOR_ITER":
+            counter, stop, step = stack[-1]
+            index = self.variable(counter)
+            ended = function.compare("sge" if step > 0 else "sle", index, stop)
+            self.branch(ended, True, target, [*stack, None] if sys.version_info >= (3, 12) else stack[:-1])
+            self.assign(counter, function.add(index, step))
+            stack.append(index)
+        elif "_TRUE" in name or "_FALSE" in name:
+            kept = stack.copy() if name.endswith("_OR_POP") else stack[:-1]
+            self.branch(self.truth(stack.pop()), "_TRUE" in name, target, kept)
+        elif name.startswith("JUMP_") and "_IF_" not in name:
+            self.jump(target, stack)
+        else:
+            raise self.refuse(name)
+
+    def jump(self, target: int, stack: list[Any]) -> None:
+        self.function.jump(self.edge(target, stack))
+        self.is_reached = False
+
+    def branch(self, condition: Val, when: bool, target: int, stack: list[Any]) -> None:
+        """Go to `target` with that stack if the condition is `when`."""
+        if condition.number is None:
+            labels = [self.function.new_block(), self.edge(target, stack)]
+            self.function.branch(condition, labels[when], labels[not when])
+            self.function.block = labels[0]
+        elif bool(condition.number) == when:
+            self.jump(target, stack)
+
+    # Values
 
     def assign(self, name: str, value: Val) -> None:
-        if name not in self.variables:
-            self.variables[name] = self.function.alloca("i64")
-        self.function.store(value, self.variables[name])
+        self.function.store(value, self.address_of(name))
         self.latest[name] = self.function.block, value
 
     def variable(self, name: str) -> Val:
-        if self.latest[name][0] != self.function.block:
-            self.latest[name] = self.function.block, self.function.load("i64", self.variables[name])
+        if name not in self.latest or self.latest[name][0] != self.function.block:
+            self.latest[name] = self.function.block, self.function.load("i64", self.address_of(name))
         return self.latest[name][1]
 
-    def store(self, target: ast.expr, value: Val) -> None:
-        if isinstance(target, ast.Name):
-            return self.assign(target.id, value)
-        type, address = self.place(target)
-        self.function.store(value if type == "i64" else self.convert("trunc", value, type), address)
+    def address_of(self, name: str) -> Val:
+        return self.variables.get(name) or self.variables.setdefault(name, self.function.alloca("i64"))
 
-    # Expressions
-
-    def branch(self, test: ast.expr, if_true: str, if_false: str) -> None:
-        function = self.function
-        match test:
-            case ast.UnaryOp(ast.Not(), operand):
-                self.branch(operand, if_false, if_true)
-            case ast.BoolOp(operator, [*leading, last]):
-                for operand in leading:
-                    undecided = function.new_block()
-                    targets = (undecided, if_false) if isinstance(operator, ast.And) else (if_true, undecided)
-                    self.branch(operand, *targets)
-                    function.block = undecided
-                self.branch(last, if_true, if_false)
-            case ast.Compare(left, [comparison], [right]):
-                holds = function.compare(_COMPARISONS[type(comparison)], self.value(left), self.value(right))
-                function.branch(holds, if_true, if_false)
-            case _:
-                value = self.value(test)
-                if value.number is None:
-                    function.branch(function.compare("ne", value, 0), if_true, if_false)
-                else:
-                    function.jump(if_true if value.number else if_false)
-
-    def value(self, node: ast.expr) -> Val:
-        function = self.function
-        match node:
-            case ast.Name(name) if name in self.variables:
-                return self.variable(name)
-            case ast.Name() | ast.Attribute():
-                return self.outer(node)
-            case ast.Constant(int() as number):
-                return integer(int(number))
-            case ast.Constant(str() as text):
-                return self.convert("ptrtoint", function.module.table("i8", [*text.encode(), 0]), "i64")
-            case ast.BinOp(left, operator, right):
-                a, b = self.value(left), self.value(right)
-                if isinstance(operator, ast.Add):
-                    return function.add(a, b)
-                return function.value("i64", f"{_ARITHMETIC[type(operator)]} {a}, {b.text}")
-            case ast.UnaryOp(ast.USub(), operand):
-                return function.subtract(0, self.value(operand))
-            case ast.Compare(left, [comparison], [right]):
-                holds = function.compare(_COMPARISONS[type(comparison)], self.value(left), self.value(right))
-                return self.convert("zext", holds, "i64")
-            case ast.BoolOp() | ast.UnaryOp(ast.Not()):
-                return self.value(ast.IfExp(node, ast.Constant(1), ast.Constant(0)))
-            case ast.IfExp(test, if_true, if_false):
-                result = ast.Name(function.fresh("i64").text)
-                arms: list[list[ast.stmt]] = [[ast.Assign([result], arm)] for arm in (if_true, if_false)]
-                self.statement(ast.If(test, *arms))
-                return self.value(result)
-            case ast.Subscript():
-                return self.widen(function.load(*self.place(node)))
-            case ast.Call(callee, arguments, []):
-                return self.call(callee, arguments)
-        raise self.refuse(node)
-
-    def resolve(self, node: ast.expr) -> Any:
-        """What a global name, or an attribute of one, stands for. A foreign symbol is a string."""
-        if isinstance(node, ast.Name):
-            return vars(self.unit).get(node.id) if node.id not in ("min", "max", "abs") else Intrinsic(node.id)
-        if not isinstance(node, ast.Attribute):
-            raise self.refuse(node)
-        holder = self.resolve(node.value)
-        if isinstance(holder, Intrinsic):
-            return PROVIDED + node.attr if holder.name == "provided" else node.attr
-        return getattr(holder, node.attr)
-
-    def outer(self, node: ast.expr) -> Val:
-        module = self.function.module
-        match found := self.resolve(node):
-            case int():
-                return integer(int(found))
+    def known(self, found: Any, name: str = "") -> Any:
+        """What a constant or a global stands for."""
+        match found:
+            case int() | None:
+                return integer(int(found or 0))
+            case str(text):
+                return _address(self.function.module.table("i8", [*text.encode(), 0]).text)
             case Static(words):
-                name = ast.unparse(node)
-                module.declare(name, f"@{name} = internal global [{words} x i64] zeroinitializer, align 64")
-            case str(name):
+                text = f"@{name} = internal global [{words} x i64] zeroinitializer, align 64"
+                self.function.module.declare(name, text)
+                return _address(f"@{name}")
+            case Intrinsic() | ModuleType() | FunctionType():
+                return found
+        raise self.refuse(name or repr(found))
+
+    def attribute(self, holder: Any, name: str) -> Any:
+        if isinstance(holder, Intrinsic):
+            return _Foreign(PROVIDED * (holder.name == "provided") + name, "i32" if holder.name == "c_int" else "i64")
+        return self.known(getattr(holder, name), name)
+
+    def word(self, item: Any) -> Val:
+        module = self.function.module
+        match item:
+            case Val("i64" | "double"):
+                return item
+            case Val(type):
+                return self.convert("zext" if type == "i1" else "sext", item, "i64")
+            case _Foreign(name):
                 module.declare(name, f"@{name} = external global i8")
                 if self.is_indirect(name):
                     return self.function.load("i64", Val("ptr", f"@{name}"))
-            case FunctionType() if found.__module__ == self.unit.__name__:
-                name = symbol(found)
-                module.declare(name, f"declare i64 @{name}()")
-            case _:
-                raise self.refuse(node)
-        return Val("i64", f"ptrtoint (ptr @{name} to i64)")
+                return _address(f"@{name}")
+            case FunctionType() if item.__module__ == self.routine.__module__:
+                module.declare(symbol(item), f"declare i64 @{symbol(item)}()")
+                return _address(f"@{symbol(item)}")
+        raise self.refuse(item)
+
+    def truth(self, item: Any) -> Val:
+        if isinstance(item, Val) and item.type == "i1":
+            return item
+        value = self.word(item)
+        return self.function.compare("ne", value, 0) if value.number is None else integer(value.number != 0, "i1")
+
+    def binary(self, operator: str, left: Any, right: Any) -> Val:
+        function = self.function
+        if operator == "[]":
+            return self.word(function.load(*self.place(left, right)))
+        a, b = self.word(left), self.word(right)
+        if operator == "+":
+            return function.add(a, b)
+        if operator not in _ARITHMETIC:
+            raise self.refuse(operator)
+        return function.value("i64", f"{_ARITHMETIC[operator]} {a}, {b.text}")
 
     def is_indirect(self, name: str) -> bool:
         return self.indirect and name.startswith(PROVIDED)
 
-    def place(self, node: ast.expr) -> tuple[str, Val]:
-        if not isinstance(node, ast.Subscript):
-            raise self.refuse(node)
-        type = f"i{_MEMORY_BITS[self.resolve(node.value).name]}"
-        if not isinstance(node.slice, ast.Tuple):
-            return type, self.pointer(self.value(node.slice))
-        base, index = map(self.value, node.slice.elts)
+    def place(self, memory: Intrinsic, where: Any) -> tuple[str, Val]:
+        type = f"i{_MEMORY_BITS[memory.name]}"
+        if not isinstance(where, list):
+            return type, self.pointer(self.word(where))
+        base, index = map(self.word, where)
         return type, self.function.value("ptr", f"getelementptr {type}, {self.pointer(base)}, {index}")
 
-    def call(self, callee: ast.expr, nodes: list[ast.expr]) -> Val:
-        function, found = self.function, self.resolve(callee)
-        arguments = [self.value(node) for node in nodes]
-        if isinstance(found, Intrinsic):
-            return self.intrinsic(found.name, *arguments)
-        if isinstance(found, str) and self.is_indirect(found):
-            return self.intrinsic("call", self.outer(callee), *arguments)
-        if isinstance(found, str) and isinstance(callee, ast.Attribute):
-            returns = "i32" if self.resolve(callee.value).name == "c_int" else "i64"
-            # C's prototypes have pointers where ours have words, so LLVM must not reason from the names.
-            return self.widen(function.call(returns, found, *arguments, attributes="nounwind nobuiltin"))
-        if not isinstance(found, FunctionType) or found.__code__.co_argcount != len(arguments):
-            raise self.refuse(callee)
-        if found in INLINED:
-            home = sys.modules[found.__module__]
-            return _Translator(function, home, self.indirect).routine(_inlined_definition(found), arguments)
-        return function.call("i64", symbol(found), *arguments)
+    def call(self, callee: Any, arguments: list[Val]) -> Val | _Range:
+        function = self.function
+        match callee:
+            case Intrinsic("range"):
+                start, stop, step, *_ = [integer(0)] * (len(arguments) == 1) + arguments + [integer(1)]
+                if not step.number:
+                    raise self.refuse("a step that is not constant")
+                self.assign(counter := function.fresh("i64").text, start)
+                return _Range(counter, stop, step.number)
+            case Intrinsic(name):
+                return self.intrinsic(name, *arguments)
+            case _Foreign(name) if self.is_indirect(name):
+                return self.intrinsic("call", self.word(callee), *arguments)
+            case _Foreign(name, returns):
+                # C's prototypes have pointers where ours have words, so LLVM must not reason from the names.
+                return self.word(function.call(returns, name, *arguments, attributes="nounwind nobuiltin"))
+            case FunctionType() if callee.__code__.co_argcount == len(arguments):
+                if callee in INLINED:
+                    return _Translator(function, callee, self.indirect).body(arguments)
+                return function.call("i64", symbol(callee), *arguments)
+        raise self.refuse(callee)
 
     def intrinsic(self, name: str, first: Val, *rest: Val) -> Val:
         function = self.function
@@ -360,5 +369,6 @@ class _Translator:
     def pointer(self, address: Val) -> Val:
         return self.convert("inttoptr", address, "ptr")
 
-    def widen(self, value: Val) -> Val:
-        return value if value.type == "i64" else self.convert("sext", value, "i64")
+
+def _address(name: str) -> Val:
+    return Val("i64", f"ptrtoint (ptr {name} to i64)")
