@@ -5,30 +5,30 @@ A program needs few of the modules, so each is imported only when a meaning is b
 
 import functools
 import importlib
-import re
+import pkgutil
 from collections.abc import Callable
-from pathlib import Path
 
+from jitfront.library.index import INDEX
 from jitfront.specialise import registry
 
 _FIRST = "language.operators"  # which every program needs, with all that it imports
 
+_loaded: set[str] = set()
 _unfinished: set[str] = set()
 
 
 @functools.cache
-def _unloaded() -> dict[str, str]:
-    """The source of each module that has not been asked for yet."""
-    root = Path(__file__).parent
-    files = sorted(file for file in root.rglob("*.py") if file.stem.isidentifier() and file.stem != "__init__")
-    return {".".join(file.relative_to(root).with_suffix("").parts): file.read_text(encoding="utf-8") for file in files}
+def modules() -> list[str]:
+    found = pkgutil.walk_packages(__path__, f"{__name__}.")
+    return sorted(module.name.removeprefix(f"{__name__}.") for module in found if not module.ispkg)
 
 
 def _load(module: str) -> None:
-    _unfinished.add(module)
-    importlib.import_module(f"{__name__}.{module}")
-    _unfinished.discard(module)
-    _unloaded().pop(module, None)
+    if module not in _loaded:
+        _unfinished.add(module)
+        importlib.import_module(f"{__name__}.{module}")
+        _unfinished.discard(module)
+        _loaded.add(module)
 
 
 def finish_loading() -> None:
@@ -37,27 +37,15 @@ def finish_loading() -> None:
         _load(module)
 
 
-def _promise(source: str, name: str) -> int:
-    """2 if the source seems to register something of this name, 1 if it mentions the name, else 0."""
-    best = 0
-    for mention in re.finditer(rf"{re.escape(name)}\b", source) if name in source else ():
-        before = source[source.rfind("\n", 0, mention.start()) + 1 : mention.start()]
-        if before.startswith(("@", "overload", "rule")) and before.endswith((".", "(", " ")):
-            return 2
-        best = best or not before[-1:].isidentifier()
-    return best
-
-
 def load_until(is_found: Callable[[], bool], name: str = "") -> None:
     """Import modules until `is_found()` or none is left. The name of what is sought only decides their order."""
     _load(_FIRST)
-    if is_found():
-        return
-    sources = _unloaded().copy()
-    for module in sorted(sources, key=lambda module: -_promise(sources[module], name)) if name else sources:
-        _load(module)
-        if is_found():
-            return
+    likely = [module for module, names in INDEX.items() if f" {name} " in f" {names} "]
+    for candidates in (lambda: likely, lambda: INDEX, modules):
+        for module in () if is_found() else candidates():
+            _load(module)
+            if is_found():
+                return
 
 
 def load_all() -> None:

@@ -1,0 +1,119 @@
+"""What each module of the library gives a meaning, by name. Written by tests/write_library_index.py."""
+
+INDEX = {
+    "arrays.applying": "apply_along_axis fromiter piecewise",
+    "arrays.averages": "average mean nanmax nanmean nanmin nanprod nanstd nansum nanvar std var",
+    "arrays.conversion": (
+        "array asanyarray asarray ascontiguousarray asfortranarray astype bool complex128 complex64 copy float32"
+        " float64 int16 int32 int64 int8 item tolist uint16 uint32 uint64 uint8"
+    ),
+    "arrays.creation": (
+        "arange blackman empty empty_like eye fill full full_like geomspace hamming hanning identity linspace ndarray"
+        " ones ones_like zeros zeros_like"
+    ),
+    "arrays.foreign_ufuncs": "__call__",
+    "arrays.grids": (
+        "flat fromfunction indices ix_ logspace meshgrid ndenumerate ndindex ravel_multi_index unravel_index"
+    ),
+    "arrays.joining": (
+        "append array_split block column_stack concatenate delete dstack hsplit hstack insert split stack vsplit vstack"
+    ),
+    "arrays.locating": "argmax argmin argwhere flatnonzero isin nanargmax nanargmin nonzero",
+    "arrays.numerics": (
+        "allclose angle around array_equal clip conj conjugate divmod frexp isclose isneginf isposinf isreal ldexp"
+        " modf nan_to_num round sinc"
+    ),
+    "arrays.padding": "pad",
+    "arrays.rearranging": "diff fliplr flipud repeat resize roll rot90 tile",
+    "arrays.reductions": "all amax amin any count_nonzero max min prod ptp reduce sum trace",
+    "arrays.scans": "accumulate at cumprod cumsum nancumprod nancumsum reduceat",
+    "arrays.selecting": "choose compress copyto extract place put put_along_axis putmask select take take_along_axis",
+    "arrays.shapes": (
+        "atleast_1d atleast_2d atleast_3d broadcast_arrays broadcast_shapes mT matrix_transpose sliding_window_view"
+        " view"
+    ),
+    "arrays.triangles": (
+        "diag diag_indices diag_indices_from diagflat fill_diagonal tri tril tril_indices tril_indices_from triu"
+        " triu_indices triu_indices_from"
+    ),
+    "arrays.ufuncs": (
+        "absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh bitwise_and bitwise_count bitwise_or"
+        " bitwise_xor cbrt ceil clip conjugate copysign cos cosh deg2rad degrees divide equal exp exp2 expm1 fabs"
+        " float_power floor floor_divide fmax fmin fmod gcd greater greater_equal heaviside hypot invert isfinite"
+        " isinf isnan lcm left_shift less less_equal log log10 log1p log2 logaddexp logaddexp2 logical_and logical_not"
+        " logical_or logical_xor maximum minimum multiply negative nextafter not_equal positive power rad2deg radians"
+        " reciprocal remainder right_shift rint sign signbit sin sinh spacing sqrt square subtract tan tanh trunc"
+        " where"
+    ),
+    "arrays.views": (
+        "T broadcast_to can_cast diagonal dtype expand_dims finfo flags flatten flip iinfo imag iscomplexobj"
+        " isrealobj isscalar itemsize moveaxis nbytes ndim ravel real reshape result_type shape size squeeze strides"
+        " swapaxes transpose"
+    ),
+    "declarations": "__call__ mutable",
+    "gradients.functional": "differentiate differentiating grad run_forward value_and_grad",
+    "gradients.recording": "only_compiled",
+    "gradients.trees": "leaves map_leaves",
+    "language.builtin_functions": (
+        "all any complex conjugate enumerate float index int is_integer iter map max min next reversed round sum zip"
+    ),
+    "language.classes": "__init__ construct isinstance issubclass replace type",
+    "language.cmath_module": (
+        "acos acosh asin asinh atan atanh cos cosh exp isfinite isinf isnan log log10 phase polar rect sin sinh sqrt"
+        " tan tanh"
+    ),
+    "language.collections_module": "Counter defaultdict deque",
+    "language.dicts": "build_dict copy dict get items keys merge_keywords merge_mapping pop setdefault update values",
+    "language.exceptions": "enter_context errstate exception_matches exit_method pop_exception push_exception throw",
+    "language.functions": (
+        "call_unpacked globals import_from import_name load_cell make_cell make_function partial store_cell"
+    ),
+    "language.integers": "bit_count bit_length pow",
+    "language.iterables": "accumulate chain combinations filter pairwise permutations product reduce sort sorted",
+    "language.math_module": (
+        "acos acosh asin asinh atan atan2 atanh cbrt ceil comb copysign cos cosh degrees dist erf erfc exp exp2 expm1"
+        " fabs factorial floor fmod frexp fsum gamma gcd hypot isclose isfinite isinf isnan isqrt lcm ldexp lgamma log"
+        " log10 log1p log2 modf perm pow prod radians sin sinh sqrt tan tanh trunc"
+    ),
+    "language.objects": "__setattr__ call_instance getattr hasattr method_of setattr super",
+    "language.operators": (
+        "abs add and_ bool contains delitem divmod eq floordiv ge getitem gt iadd iand ifloordiv ilshift imod imul"
+        " invert ior ipow irshift is_ is_not isub itruediv ixor le len lshift lt matmul mod mul ne neg not_ or_ pos"
+        " pow rshift setitem sub truediv truth xor"
+    ),
+    "language.ordering": (
+        "bisect_left bisect_right heapify heappop heappush heappushpop heapreplace insort_right nlargest nsmallest"
+    ),
+    "language.sequences": (
+        "append build_list build_tuple clear copy count deepcopy extend index indices insert list pop range remove"
+        " reverse slice tuple unpack unpack_starred"
+    ),
+    "language.sets": (
+        "add build_set clear copy difference discard intersection issubset issuperset remove set symmetric_difference"
+        " union update"
+    ),
+    "language.text": "ascii format join join_strings repr split str",
+    "numerics.calculus": "ediff1d gradient trapezoid unwrap",
+    "numerics.correlation": "convolve corrcoef correlate cov",
+    "numerics.distinct": "intersect1d setdiff1d setxor1d union1d unique",
+    "numerics.distributions": (
+        "RandomState beta binomial chisquare choice default_rng dirichlet exponential f gamma geometric gumbel"
+        " hypergeometric integers laplace logistic lognormal logseries multinomial multivariate_normal"
+        " negative_binomial noncentral_chisquare noncentral_f normal pareto permutation poisson power rand randint"
+        " randn random random_sample rayleigh seed shuffle standard_cauchy standard_exponential standard_gamma"
+        " standard_normal standard_t triangular uniform vonmises wald weibull zipf"
+    ),
+    "numerics.einsum": "einsum",
+    "numerics.fourier": (
+        "fft fft2 fftfreq fftn fftshift ifft ifft2 ifftn ifftshift irfft irfft2 irfftn rfft rfft2 rfftfreq rfftn"
+    ),
+    "numerics.histograms": "bincount histogram histogram2d histogram_bin_edges",
+    "numerics.linalg": "cholesky det eig eigh eigvals eigvalsh inv lstsq matrix_rank pinv qr slogdet solve svd svdvals",
+    "numerics.norms": "cond matrix_norm norm vector_norm",
+    "numerics.polynomials": "polyder polyfit polyval vander",
+    "numerics.products": "cross dot imatmul inner kron matmul matrix_power multi_dot outer tensordot vdot vecdot",
+    "numerics.python_random": "choice expovariate gauss normalvariate randint random randrange seed shuffle uniform",
+    "numerics.quantiles": "median nanmedian nanpercentile nanquantile percentile quantile",
+    "numerics.searching": "digitize interp searchsorted",
+    "numerics.sorting": "argpartition argsort lexsort partition sort",
+}
