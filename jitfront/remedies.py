@@ -26,7 +26,7 @@ _REMEDIES = {
     r"structured array": 'pass each field as an array of its own, as in a["x"]',
     r"unaligned|byte-swapped": 'pass a copy, as from a.astype(a.dtype.newbyteorder("="))',
     r"elements overlap": "pass a copy, or a read-only view as from np.broadcast_to",
-    r"tensor": "keep side effects and conversions out of functions that take tensors, or pass tensor.data",
+    r"\b[Tt]ensors?\b": "keep side effects and conversions out of functions that take tensors, or pass tensor.data",
     r"this iterator is shared": "make a list of it first, or loop over it where it is made",
     r"keys of this dict": "give the dict the same keys in every call, or pass keys and values as arrays",
     r"(object|string) array|the dtype": f"compiled arrays hold {_NATIVE_DTYPES}: convert to one of those",

@@ -7,10 +7,11 @@ import ast
 import dis
 import functools
 import linecache
-import warnings
 from collections.abc import Iterator
 from types import CodeType
 from typing import Any, NamedTuple
+
+from jitfront.frontend.quietly import compile_quietly, parse_quietly
 
 Def = ast.FunctionDef | ast.AsyncFunctionDef
 Function = Def | ast.Lambda | ast.GeneratorExp
@@ -75,8 +76,7 @@ def _find_in(text: str, code: CodeType) -> Definition | None:
 @functools.lru_cache(maxsize=16)
 def _parse(text: str) -> ast.Module | None:
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(text) if text else None
+        return parse_quietly(text) if text else None
     except (SyntaxError, ValueError, MemoryError):
         return None
 
@@ -85,8 +85,7 @@ def _parse(text: str) -> ast.Module | None:
 def _compile(statements: tuple[ast.stmt, ...], flags: int) -> CodeType | None:
     module, flags = ast.Module(list(statements), []), flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return compile(module, "<source>", "exec", flags, dont_inherit=True)  # type: ignore[no-any-return]
+        return compile_quietly(module, flags)  # type: ignore[no-any-return]
     except (SyntaxError, ValueError):
         return None
 
