@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from jitfront import about
+from jitfront import about, files
 from jitfront.codegen import disk_cache, system
 from jitfront.dispatch.config import is_disabled
 from jitfront.errors import CompileError
@@ -114,7 +114,7 @@ def _explain(options: argparse.Namespace) -> None:
     reports, error = run_script(script, [*arguments, *options.verbatim])
     if output and reports:
         try:
-            output.write_bytes(page.document(reports))
+            files.replace({output: page.document(reports)})
         except OSError as failure:
             raise _Refusal(f"cannot write {output}: {failure.strerror}; give --html another file") from None
         print(f"wrote {output}")
@@ -160,11 +160,11 @@ def _info(_: argparse.Namespace) -> None:
 
 
 def _clear_cache(_: argparse.Namespace) -> None:
-    files, size = disk_cache.usage()
+    count, size = disk_cache.usage()
     disk_cache.clear()
-    if files and (left := disk_cache.usage()[0]) >= files:
+    if count and (left := disk_cache.usage()[0]) >= count:
         raise _Refusal(f"cannot remove the {left} files in {disk_cache.folder()}; check that you may write there")
-    print(f"removed {files} files, {size / 2**20:.1f} MB, from {disk_cache.folder()}")
+    print(f"removed {count} files, {size / 2**20:.1f} MB, from {disk_cache.folder()}")
 
 
 def _build(options: argparse.Namespace) -> None:

@@ -10,13 +10,13 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from jitfront.aot import glue, interfaces, results, source
+from jitfront import files
+from jitfront.aot import glue, interfaces, results, source, stamps
 from jitfront.aot.interfaces import Export
 from jitfront.aot.outcomes import BuildError, Built
 from jitfront.aot.products import expand_products
 from jitfront.codegen.standalone import cpus, objects
 from jitfront.ir.passes import optimise
-from jitfront.saving import files
 
 _OPTIONS = ("-shared", "-fPIC", "-O1", "-std=gnu11", "-fno-strict-aliasing", "-pthread", "-s", "-Wl,-z,noexecstack")
 _BASELINE = ("-march=x86-64",) if platform.machine() == "x86_64" else ()  # whatever this compiler's default is
@@ -52,8 +52,12 @@ def build(file: Path, directory: Path, cpu: str | None) -> Built:
     except OSError as error:
         raise BuildError(f"cannot link with {compiler}: {error}") from None
     try:
+        for path in built:
+            stamps.check_replaceable(path)
         directory.mkdir(parents=True, exist_ok=True)
-        files.replace(dict(zip(built, (library, header.encode(), module, interfaces.stub(programs).encode()))))
+        texts = {built.header: header, built.stub: interfaces.stub(programs)}
+        stamped = {path: stamps.stamped(path, text.encode()) for path, text in texts.items()}
+        files.replace({built.library: library, built.module: module, **stamped})
     except OSError as error:
         reason = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
         raise BuildError(f"cannot write {error.filename or directory}: {reason}") from None

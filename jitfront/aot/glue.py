@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-import inspect
+import importlib.util
+import marshal
 import re
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from types import CodeType
+from typing import Any, NamedTuple
 
 from jitfront.aot import interfaces
 from jitfront.aot.interfaces import Export, c_source
@@ -118,10 +120,22 @@ def _object(held: object) -> str:
     return _braced(["ERROR", _string(held.name), f"JITFRONT_{_STATUSES.get(held.name, 'EXCEPTION')}"])
 
 
+def _binding_script() -> str:
+    """Runs `binding.py` from its bytecode. There may be no source, and a module is for one version of Python anyway."""
+
+    def without_path(code: CodeType) -> CodeType:
+        constants = tuple(without_path(x) if isinstance(x, CodeType) else x for x in code.co_consts)
+        return code.replace(co_filename="<jitfront>", co_consts=constants)
+
+    spec: Any = importlib.util.find_spec(binding.__name__)
+    data = marshal.dumps(without_path(spec.loader.get_code(spec.name)), 2)  # later versions depend on reference counts
+    return f"import marshal\nexec(marshal.loads({data!r}))\n"
+
+
 def module(name: str, functions: Sequence[Function], cpus: Sequence[Cpu]) -> str:
     of_numpy = " ".join(f"DO({routine}, {index})" for routine, index in process.NUMPY_API.items())
     descriptions = [export.program.description(compiled.objects) for export, _, compiled in functions]
-    script = f"{inspect.getsource(binding)}{_PREPARE}\nDESCRIPTIONS = {descriptions!a}\n"
+    script = f"{_binding_script()}{_PREPARE}\nDESCRIPTIONS = {descriptions!a}\n"
     states = (
         _braced([f"plan{k}", f"sizeof plan{k}", f"data{k}", len(function.export.program.data), "NULL"])
         for k, function in enumerate(functions)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from importlib import resources
 
 from jitfront.aot import results
+from jitfront.aot.outcomes import BuildError
 from jitfront.aot.results import Output
 from jitfront.ir.types import ArrayType, ScalarType
 from jitfront.saving.program import Parameter, Program
@@ -58,7 +59,10 @@ class Export:
 
 
 def c_source(name: str) -> str:
-    return resources.files(__package__).joinpath("c", name).read_text(encoding="ascii")
+    try:
+        return resources.files(__package__).joinpath("c", name).read_text(encoding="ascii")
+    except FileNotFoundError:
+        raise BuildError(f"this installation of jitfront lacks its data file aot/c/{name}") from None
 
 
 def _parts(parameter: Parameter) -> tuple[ScalarType, int | None]:

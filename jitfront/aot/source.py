@@ -2,31 +2,27 @@
 
 from __future__ import annotations
 
-import ctypes
-import keyword
 import os
-import re
 import sys
 import traceback
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from jitfront.aot.interfaces import RESERVED
+from jitfront.aot import names
 from jitfront.aot.outcomes import BuildError
+from jitfront.dispatch.config import building
 from jitfront.dispatch.internal import settings_of
 from jitfront.errors import SignatureError
 from jitfront.saving import extraction
 from jitfront.saving.program import Program
 
 _MODULE = "__jitfront_build__"  # its own name could be that of a module which it imports
-_C_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
 def programs_in(file: Path) -> list[Program]:
-    name = file.stem
     try:
         code = compile(file.read_bytes(), os.path.abspath(file), "exec", dont_inherit=True, optimize=0)
     except OSError as error:
@@ -34,8 +30,7 @@ def programs_in(file: Path) -> list[Program]:
     except (SyntaxError, ValueError) as error:
         line = f", line {error.lineno}" if isinstance(error, SyntaxError) and error.lineno else ""
         raise BuildError(f"{file}{line}: syntax error: {getattr(error, 'msg', error)}") from None
-    if not _C_NAME.fullmatch(name) or keyword.iskeyword(name):
-        raise BuildError(f"{name!r} cannot name a C library and a Python module: rename {file} to a plain identifier")
+    names.check_library(file)
     with _module_for(file) as module:
         try:
             exec(code, vars(module))
@@ -46,7 +41,7 @@ def programs_in(file: Path) -> list[Program]:
         if not exported:
             raise BuildError(f"{file} has no function with an input_signature: use @jit(input_signature=[...])")
         for key in exported:
-            _check_name(name, key)
+            names.check_function(file.stem, key)
         try:
             return [extraction.extract(value, name=key) for key, value in exported.items()]
         except SignatureError as error:
@@ -55,17 +50,24 @@ def programs_in(file: Path) -> list[Program]:
 
 @contextmanager
 def _module_for(file: Path) -> Iterator[ModuleType]:
-    """As for a script, the file's neighbours can be imported."""
+    """As for a script, the file's neighbours can be imported. If it changes the working folder, that is undone."""
     module = ModuleType(_MODULE)
     module.__file__ = os.path.abspath(file)
     with ExitStack() as undo:
         sys.modules[_MODULE] = module
         undo.callback(sys.modules.pop, _MODULE, None)
-        undo.callback(sys.path.__setitem__, slice(None), list(sys.path))
-        sys.path.insert(0, os.path.dirname(module.__file__))
-        if (disabled := os.environ.pop("JITFRONT_DISABLE", None)) is not None:  # `jit` would drop the signatures
-            undo.callback(os.environ.__setitem__, "JITFRONT_DISABLE", disabled)
+        sys.path.insert(0, folder := os.path.dirname(module.__file__))
+        undo.callback(_remove_from_path, folder)
+        undo.callback(building.reset, building.set(True))
+        with suppress(FileNotFoundError):  # the working folder may have been removed
+            undo.callback(os.chdir, os.getcwd())
         yield module
+
+
+def _remove_from_path(folder: str) -> None:
+    """Only our own entry, since other threads may have added theirs."""
+    with suppress(ValueError):
+        sys.path.remove(folder)
 
 
 def _is_exported(value: Any) -> bool:
@@ -75,13 +77,3 @@ def _is_exported(value: Any) -> bool:
         return False
     home = jitted.py_func.__module__
     return home == _MODULE or getattr(sys.modules.get(home), jitted.py_func.__name__, None) is not value
-
-
-def _check_name(library: str, function: str) -> None:
-    symbol = f"{library}_{function}"
-    if not _C_NAME.fullmatch(function):
-        raise BuildError(f"C cannot take the name {function!r}: use ASCII letters, digits and underscores")
-    if symbol in RESERVED or symbol.lower().startswith("jitfront_") or hasattr(ctypes.CDLL("libc.so.6"), symbol):
-        raise BuildError(f"C cannot take the name {symbol!r} for {function}(), since it already has a meaning")
-    if function == "SignatureError" or (function.startswith("__") and function.endswith("__")):
-        raise BuildError(f"the module needs the name {function!r} for itself")

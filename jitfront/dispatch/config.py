@@ -6,11 +6,15 @@ import dataclasses
 import logging
 import os
 from collections.abc import Mapping
+from contextvars import ContextVar
 from typing import Any, Literal
 
 Mode = Literal["PSJit", "PIJit"]
 
 logger = logging.getLogger("jitfront")
+
+building = ContextVar("building", default=False)
+"""Whether `aot` is running a file. It needs the signatures, which `JITFRONT_DISABLE` would have `jit` drop."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -55,7 +59,8 @@ def configure(jit_config: JitConfig | Mapping[str, Any] | None, options: Mapping
 
 
 def is_disabled() -> bool:
-    return os.environ.get("JITFRONT_DISABLE", "").strip().lower() not in ("", "0", "false", "no", "off")
+    setting = os.environ.get("JITFRONT_DISABLE", "").strip().lower()
+    return setting not in ("", "0", "false", "no", "off") and not building.get()
 
 
 def start_logging() -> None:

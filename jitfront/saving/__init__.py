@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from jitfront import files
 from jitfront.codegen import system
 from jitfront.codegen.interruptions import LOCK
 
@@ -22,7 +23,7 @@ def save_ir(fn: Callable[..., Any], path: str | os.PathLike[str], input_signatur
     with _saying(f"cannot save {os.fspath(path)}"):
         system.require_compiler()
     with LOCK:
-        from jitfront.saving import extraction, files, format
+        from jitfront.saving import extraction, format
 
     files.replace({Path(path): format.encode(extraction.extract(fn, input_signature))})
 

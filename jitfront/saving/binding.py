@@ -1,6 +1,6 @@
 """The Python side of a program: its objects, and the calls that native code does not take as they are.
 
-Built modules carry this file's text, so it imports nothing of jitfront.
+Built modules carry this file's code, so it imports nothing of jitfront.
 """
 
 import builtins

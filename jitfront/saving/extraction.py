@@ -65,6 +65,7 @@ def extract(target: Any, input_signature: Sequence[Any] | None = None, name: str
         config=settings.config,
         specs=signature.specs,
         frozen=frozen,
+        standalone=True,
     )
     try:
         found = specialise([function, *examples.values()], policy, History())

@@ -214,7 +214,11 @@ def assert_fails(arguments, cause, capsys, earlier):
         ("mine.py", GOOD.replace("(x)", "(x, *, y)"), "neither a spec nor a default"),
         ("mine.py", GOOD.replace("def f", "def größe"), "C cannot take the name 'größe'"),
         ("my-kernels.py", GOOD, "'my-kernels' cannot name a C library"),
-        ("sched.py", GOOD.replace("def f", "def getcpu"), "C cannot take the name 'sched_getcpu'"),
+        ("numpy.py", GOOD, "would shadow the module numpy"),
+        ("random.py", GOOD, "would shadow the module random"),
+        ("stdint.py", GOOD, "would shadow <stdint.h>"),
+        ("__init__.py", GOOD, "'__init__' cannot name a C library"),
+        ("inet.py", GOOD.replace("def f", "def addr"), "C cannot take the name 'inet_addr'"),
         ("static.py", GOOD.replace("def f", "def cast"), "C cannot take the name 'static_cast'"),
     ],
 )

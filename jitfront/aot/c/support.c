@@ -80,7 +80,7 @@ __attribute__((constructor)) static void start(void) {
     if (level < LEAST_LEVEL) {
         unusable = "this code was built for the CPU level " LEAST_CPU ", which this machine does not reach";
     } else if (pthread_key_create(&key, NULL)) {
-        unusable = "no thread-local key is left";
+        unusable = "no thread-local key is left"; /* stamps.py knows a built file by these words */
     } else {
         stack_floor_key = key;
         thread_count = pthread_atfork(before_fork, in_parent, in_child) ? 1 : count_threads();
