@@ -16,7 +16,7 @@ from jitfront.specialise.boxing import box
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
 from jitfront.specialise.leaving import check, check_overflow, fail_with, leave_unless, unless
-from jitfront.specialise.values import Abstract, Built, Const, Scalar, describe, python_number
+from jitfront.specialise.values import NONE, Abstract, Built, Const, Scalar, describe, python_number
 
 _LADDER = (BOOL, I64, F64, C128)
 _EXACT = 2**53  # ints up to here are floats too
@@ -87,7 +87,7 @@ def _real_over_complex(b: Builder, x: Value, real: Value, imaginary: Value) -> V
 
 def _compare(ctx: Context, name: str, x: Value, y: Value, type: ScalarType) -> Value:
     b = ctx.b
-    rounded = b.apply(name, b.cast(x, type), b.cast(y, type))
+    rounded = strict.compare(ctx, name, b.cast(x, type), b.cast(y, type))
     whole, other = (x, y) if x.type is I64 else (y, x)
     if type is I64 or whole.type is not I64 or max(-whole.low, whole.high) <= _EXACT:
         return rounded
@@ -178,13 +178,21 @@ def unary(ctx: Context, name: str, number: Scalar) -> Abstract:
         check_overflow(ctx, b.apply("equal", x, I64.lowest))
     result = x if name == "positive" else strict.apply(ctx, name, x)
     if x.type is C128 and name == "absolute":
-        check(
-            ctx,
-            b.any(b.apply("isfinite", result), b.invert(b.apply("isfinite", x))),
-            OverflowError,
-            "absolute value too large",
-        )
+        _check_size(ctx, x, result)
     return python_number(result)
+
+
+def _check_size(ctx: Context, z: Value, size: Value) -> None:
+    """Most often nothing here needs the size itself, which a comparison can do without too."""
+    b = ctx.b
+
+    def check_exactly() -> Abstract:
+        fits = b.any(b.apply("isfinite", strict.afresh(b, size)), b.invert(b.apply("isfinite", z)))
+        check(ctx, fits, OverflowError, "absolute value too large")
+        return NONE
+
+    bound = b.add(*(b.apply("absolute", b.apply(part, z)) for part in ("real", "imag")))
+    either(ctx, b.apply("greater", bound, like(bound, 1e308)), check_exactly, lambda: NONE)
 
 
 def to_int(ctx: Context, value: Value) -> Value:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
 import numpy as np
@@ -9,12 +10,15 @@ import numpy as np
 from jitfront.ir.builder import Builder, known
 from jitfront.ir.graph import Value
 from jitfront.ir.ops import ELEMENTWISE
-from jitfront.ir.types import C128, F64
-from jitfront.library.arrays.elementwise import multiplied
+from jitfront.ir.types import C128, F64, ScalarType
+from jitfront.library.arrays.elementwise import COMPARISONS, like, multiplied
 from jitfront.library.arrays.ufuncs import apply_ufunc, elementwise, loop_types
 from jitfront.specialise.context import Context
+from jitfront.specialise.control import either
 from jitfront.specialise.registry import intrinsic
 from jitfront.specialise.values import Abstract, Const, Scalar, as_scalar, python_number
+
+_ROUND_OTHERWISE = (np.power, np.multiply, np.absolute, *COMPARISONS)
 
 
 def is_strict(ctx: Context) -> bool:
@@ -44,23 +48,72 @@ def _relaxed(b: Builder, name: str, *operands: Value) -> Value:
 @intrinsic
 def computed(ctx: Context, name: Const, *numbers: Abstract) -> Abstract:
     """`apply`, for the library's own Python."""
-    return python_number(apply(ctx, name.value, *(x.value for x in filter(None, map(as_scalar, numbers)))))
+    return python_number(apply(ctx, name.value, *_values(numbers)))
+
+
+def afresh(b: Builder, size: Value) -> Value:
+    """Compute here what `abs` of a complex number gave, so that only this rare path pays for the call."""
+    op = size.made_by("strict_absolute")
+    # The conjugate has the same size, and keeps the builder from sharing the two.
+    return b.apply(op.name, b.apply("conjugate", op.operands[0])) if op else size
+
+
+def compare(ctx: Context, name: str, x: Value, y: Value) -> Value:
+    """Compare two floats. In `abs(z) > limit` the squares decide, unless they are too close."""
+    b = ctx.b
+    size, limit = (x, y) if x.made_by("strict_absolute") else (y, x)
+    if not (op := size.made_by("strict_absolute")) or ctx.b.kernel is not None:
+        return b.apply(name, x, y)
+    square = b.add(*(b.multiply(part, part) for part in _parts(b, op.operands[0])))
+    signed = b.multiply(limit, b.apply("absolute", limit))
+    margin = b.add(b.multiply(b.multiply(limit, limit), like(x, 1e-14)), like(x, 1e-300))
+    is_clear = b.apply("greater", b.apply("absolute", b.subtract(square, signed)), margin)
+    is_clear = b.all(is_clear, b.apply("less", margin, like(x, 1e280)))  # or an overflow could decide
+    squares = (square, signed) if size is x else (signed, square)
+    answer = either(
+        ctx,
+        is_clear,
+        lambda: python_number(b.apply(name, *squares)),
+        lambda: python_number(b.apply(name, afresh(b, x), afresh(b, y))),
+    )
+    return _values([answer])[0]
 
 
 def numpy_operator(ctx: Context, ufunc: np.ufunc, operands: list[Abstract]) -> Abstract:
     """An operator with a NumPy operand. On scalars it is plain C, which rounds as Python does and not as the ufunc."""
     numbers: list[Scalar] = list(filter(None, map(as_scalar, operands)))
-    if ufunc in (np.power, np.multiply, np.absolute) and len(numbers) == len(operands) and is_strict(ctx):
+    if ufunc in _ROUND_OTHERWISE and len(numbers) == len(operands) and is_strict(ctx):
         types = loop_types(ctx, ufunc, numbers)
-        if (ufunc, types[0]) in ((np.power, F64), (np.absolute, C128)):
-            return elementwise(ctx, numbers, types, partial(apply, ctx, ufunc.__name__))
-        if types[0].kind == "c" and ufunc is not np.absolute:
-            # The ufunc's own rule makes a product of a square, and a kernel fuses a product.
-            compute = partial(ctx.b.apply, "power") if ufunc is np.power else partial(_unfused_product, ctx.b)
+        if compute := _scalar_rule(ctx, ufunc, types[0]):
             return elementwise(ctx, numbers, types, compute)
     return apply_ufunc(ctx, ufunc, operands)
 
 
+def _scalar_rule(ctx: Context, ufunc: np.ufunc, type: ScalarType) -> Callable[..., Value] | None:
+    if type is F64 and ufunc in COMPARISONS:
+        return partial(compare, ctx, ufunc.__name__)
+    if type is F64 and ufunc is np.power:
+        return partial(_float_power, ctx)
+    if type is C128 and ufunc is np.absolute:
+        return partial(apply, ctx, "absolute")
+    if type.kind == "c" and ufunc is np.power:
+        return partial(ctx.b.apply, "power")  # the ufunc's rule makes a product of a square, which a kernel fuses
+    return partial(_unfused_product, ctx.b) if type.kind == "c" and ufunc is np.multiply else None
+
+
+def _float_power(ctx: Context, x: Value, y: Value) -> Value:
+    """A square is left for `ir.passes.squares` to settle, unless a gradient comes first."""
+    return ctx.b.apply("power", x, y) if known(y) == 2 and not ctx.differentiating else apply(ctx, "power", x, y)
+
+
+def _parts(b: Builder, z: Value) -> tuple[Value, Value]:
+    return b.apply("real", z), b.apply("imag", z)
+
+
+def _values(numbers: Sequence[Abstract]) -> list[Value]:
+    return [number.value for number in filter(None, map(as_scalar, numbers))]
+
+
 def _unfused_product(b: Builder, z: Value, w: Value) -> Value:
-    (p, q), (r, s) = ((b.apply("real", x), b.apply("imag", x)) for x in (z, w))
+    (p, q), (r, s) = _parts(b, z), _parts(b, w)
     return b.complex(b.subtract(b.multiply(p, r), b.multiply(q, s)), b.add(b.multiply(p, s), b.multiply(q, r)))
