@@ -28,6 +28,13 @@ def _parent(place: int) -> int:
     return (max(place, 0) - 1) >> 1  # `max` rules out an overflow, which only Python could go on from
 
 
+def _less(x: Any, y: Any) -> Any:
+    try:
+        return x < y
+    except TypeError:
+        usually(False)  # Python has changed the heap by the time that it fails
+
+
 def _write_upwards(heap: Any, place: int, items: Any) -> None:
     for item in items:
         heap[place], place = item, _parent(place)
@@ -37,7 +44,7 @@ def _write_upwards(heap: Any, place: int, items: Any) -> None:
 def heappush(heap: Any, item: Any, /) -> None:
     end = place = _size(heap)
     path = []
-    while place and item < heap[_parent(place)]:
+    while place and _less(item, heap[_parent(place)]):
         place = _parent(place)
         path.append(heap[place])
     path.append(item)
@@ -62,7 +69,7 @@ def _sinking(heap: Any, size: int, top: int, item: Any, less: Any) -> Any:
 @overload(heapq.heappop)
 def heappop(heap: Any, /) -> Any:
     size, least = _size(heap) - 1, heap[0]
-    place, path = _sinking(heap, size, 0, heap[-1], operator.lt)
+    place, path = _sinking(heap, size, 0, heap[-1], _less)
     _write_upwards(heap, place, path)
     truncate(heap, size)
     return least
@@ -71,7 +78,7 @@ def heappop(heap: Any, /) -> Any:
 @overload(heapq.heapreplace)
 def heapreplace(heap: Any, item: Any, /) -> Any:
     size, least = _size(heap), heap[0]
-    _write_upwards(heap, *_sinking(heap, size, 0, item, operator.lt))
+    _write_upwards(heap, *_sinking(heap, size, 0, item, _less))
     return least
 
 
@@ -111,6 +118,8 @@ def nlargest(n: Any, iterable: Any, key: Any = None) -> Any:
 
 
 def _boundary(a: Any, lo: Any, hi: Any, is_before: Any) -> int:
+    if isinstance(a, dict):
+        unsupported("a dict")
     low, high = operator.index(lo), len(a) if hi is None else operator.index(hi)
     usually((low >= 0) & (high >= 0))
     while low < high:

@@ -28,6 +28,7 @@ from jitfront.specialise.values import (
     describe,
     is_data,
     make_tuple,
+    tuple_items,
 )
 
 _MAX_ALPHABET = 8  # as many as a choice has options
@@ -43,18 +44,35 @@ def _register_text(function: Any) -> None:
                     raise Unsupported(f"{function.__name__}() of a {describe(argument)}")
             if not all(map(is_data, arguments[1:])) and function is not protocol.join_strings:
                 raise Unsupported("a format that is not known when compiling")
-            if function is not protocol.join_strings:
-                _try_out(ctx, function, arguments)
-        if function is protocol.join_strings and all(map(is_data, arguments)):
+        if function is not protocol.join_strings:
+            _try_out(ctx, function, arguments)
+        elif all(map(is_data, arguments)):
             return Const(function(*map(concrete, arguments)))
         return Built(function, arguments)
 
 
 def _try_out(ctx: Context, function: Any, arguments: tuple[Abstract, ...]) -> None:
+    """A format that does not suit the types must fail here, since the text may never be built."""
+    example = _example(arguments[0]) if arguments else None
+    if example is None or not all(map(is_data, arguments[1:])):
+        return
+    if function is format and arguments[1:] and as_scalar(arguments[0]) and str(concrete(arguments[1])).endswith("c"):
+        raise Unsupported("the character of a code that is not known when compiling")
     try:
-        function(*(concrete(x) if is_data(x) else (class_of(x) or str)(1) for x in arguments))
+        function(*map(concrete, (example, *arguments[1:])))
     except (TypeError, ValueError) as error:
         fail_with(ctx, error)
+
+
+def _example(value: Abstract) -> Abstract | None:
+    """A constant of its type, if it is text, a number or a tuple of them."""
+    if is_data(value):
+        return value
+    if (items := tuple_items(value)) is not None:
+        examples = list(filter(None, map(_example, items)))
+        return make_tuple(examples) if len(examples) == len(items) else None
+    cls = class_of(value)
+    return Const(cls(1)) if cls and (cls is str or as_scalar(value)) else None
 
 
 for _function in (format, str, repr, ascii, protocol.join_strings):
@@ -65,6 +83,11 @@ def message(ctx: Context, function: Any, *arguments: Abstract) -> Abstract:
     """Text from `%`, `+` or `format`, for an exception."""
     if not about_to_raise(ctx):
         raise Unsupported("building a string, other than for an exception")
+    if is_data(arguments[0]) and (examples := _example(make_tuple(arguments))):
+        try:
+            function(*concrete(examples))
+        except (TypeError, ValueError, LookupError, AttributeError) as error:
+            raise Unsupported(f"a message that may fail to build ({error})") from None
     return Built(str, (Built(function, arguments),))  # `str` tells its class
 
 
