@@ -5,13 +5,14 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 
-from jitfront.codegen.arithmetic import powers, strict, strict_complexes
+from jitfront.codegen.arithmetic import strict, strict_complexes
 from jitfront.codegen.arithmetic.complexes import COMPLEX, INLINE_COMPLEX, Complex, choose
 from jitfront.codegen.arithmetic.floats import FLOAT, INLINE
 from jitfront.codegen.arithmetic.integers import INTEGER, LOGICAL
 from jitfront.codegen.arithmetic.lanes import Lanes, Site, lane_count, shuffle, vector_type
 from jitfront.codegen.emit import Function, Number, Pair, Val, register_type
 from jitfront.codegen.host import Target
+from jitfront.ir.fold import is_small_exponent
 from jitfront.ir.graph import Constant, Op, Value
 from jitfront.ir.ops import ELEMENTWISE, STRICT
 from jitfront.ir.types import ScalarType
@@ -95,7 +96,7 @@ def _is_multiplied_out(op: Op) -> bool:
         is_small = strict.is_multiplied_out if type.kind == "f" else strict_complexes.is_multiplied_out
         return is_small(last.value)
     if op.name == "power":
-        return type.is_integer or (powers.is_small(last.value) if type.kind == "f" else last.value in (1, 2, 3))
+        return type.is_integer or (is_small_exponent(last.value) if type.kind == "f" else last.value in (1, 2, 3))
     divides = type.is_integer and op.name in ("floor_divide", "remainder", "fmod")
     return divides and (type.itemsize < 8 or last.value.bit_count() == 1)
 

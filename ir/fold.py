@@ -77,6 +77,11 @@ EXACT: dict[str, Callable[..., Any]] = {
 """What Python's ints give more quickly, unless the result wraps."""
 
 
+def is_small_exponent(exponent: float) -> bool:
+    """Whether a real power with this constant exponent is multiplied out."""
+    return abs(exponent) <= 32 and exponent * 2 == int(exponent * 2)
+
+
 def compute(name: str, operands: Sequence[Any], result: ScalarType) -> Any:
     """Apply a scalar operation to NumPy scalars, or to arrays of them."""
     with np.errstate(all="ignore"):

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from jitfront.codegen.arithmetic import error_function, exponential, powers, trigonometric
 from jitfront.codegen.arithmetic.lanes import Lanes, libm
 from jitfront.codegen.arithmetic.series import precision
+from jitfront.ir.fold import is_small_exponent
 
 C_NAMES = {
     "power": "pow",
@@ -122,7 +123,7 @@ def _inline(name: str, *operands: Lanes) -> Lanes:
 def _power(a: Lanes, b: Lanes) -> Lanes:
     if b.known in powers.ROUNDED_ONCE:
         return powers.ROUNDED_ONCE[b.known](a)
-    if b.known is not None and powers.is_small(b.known) and a.site.has_fma:
+    if b.known is not None and is_small_exponent(b.known) and a.site.has_fma:
         return powers.small_power(a, b.known)
     if b.known is not None or not a.site.in_kernel:
         return _math("power", a, b)

@@ -8,8 +8,6 @@ from collections.abc import Callable
 from jitfront.codegen.arithmetic.lanes import Lanes
 from jitfront.codegen.arithmetic.wide import Wide, wide_product
 
-_LARGEST = 32
-
 
 def root(x: Lanes) -> Lanes:
     """`x ** 0.5`, which differs from the square root at -0 and -inf."""
@@ -23,10 +21,6 @@ ROUNDED_ONCE: dict[float, Callable[[Lanes], Lanes]] = {
     -1: lambda x: 1 / x,
     0.5: root,
 }
-
-
-def is_small(exponent: float) -> bool:
-    return abs(exponent) <= _LARGEST and exponent * 2 == int(exponent * 2)
 
 
 def small_power(x: Lanes, exponent: float) -> Lanes:

@@ -12,6 +12,7 @@ from jitfront.codegen.arithmetic import powers
 from jitfront.codegen.arithmetic.floats import C_NAMES
 from jitfront.codegen.arithmetic.lanes import Lanes, libm, per_lane
 from jitfront.codegen.arithmetic.wide import Wide, wide_sum
+from jitfront.ir.fold import is_small_exponent
 from jitfront.ir.ops import STRICT
 
 # With a small exponent, `pow` of glibc and of musl is at most 0.511 ULP out. So it gives the nearest float, unless the
@@ -33,7 +34,7 @@ def branching(stem: str, formula: Callable[..., list[Lanes]], *operands: Lanes) 
 
 
 def is_multiplied_out(exponent: float) -> bool:
-    return _POW_IS_BOUNDED and powers.is_small(exponent)
+    return _POW_IS_BOUNDED and is_small_exponent(exponent)
 
 
 def _power(x: Lanes, y: Lanes) -> Lanes:

@@ -8,7 +8,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-from jitfront.ir.builder import FALSE, TRUE, placeholder
+from jitfront.ir.builder import FALSE, TRUE, known, placeholder
+from jitfront.ir.fold import is_small_exponent
 from jitfront.ir.graph import Graph, Location, Op, Region, Value
 from jitfront.ir.ops import STRICT
 from jitfront.ir.passes.cost import is_expensive, most_work
@@ -50,9 +51,14 @@ def _may_pay(loop: Op) -> bool:
 
 
 def vectors_repay_repeating(ops: Sequence[Op]) -> bool:
-    """Whether there are math functions, and all have vector forms. A strict one is a call for each lane."""
+    """Whether there are math functions, and all have vector forms."""
     functions = list(filter(is_expensive, ops))
-    return bool(functions) and not any(op.name in STRICT for op in functions)
+    return bool(functions) and not any(map(_is_called_by_lane, functions))
+
+
+def _is_called_by_lane(op: Op) -> bool:
+    exponent = known(op.operands[1]) if op.name == "strict_power" else None
+    return op.name in STRICT and (exponent is None or not is_small_exponent(exponent))
 
 
 def _needs_its_check(op: Op) -> bool:

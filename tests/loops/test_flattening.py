@@ -27,7 +27,7 @@ def checked(x, out):
             continue
         if x[i] < 0:
             raise ValueError("negative")
-        out[i] = np.log(x[i]) + np.exp(x[i])
+        out[i] = np.log(x[i]) + np.exp(x[i]) * x[i] ** 3
 
 
 def calls_the_c_library(x, out):
