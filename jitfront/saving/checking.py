@@ -21,8 +21,8 @@ MOST_AXES = 64
 _OPERATIONS = frozenset(
     """
     cast select complex bounded broadcast stretch alloc map fill reduce view reshape part sized dim stride writeable
-    load store gufunc list_new list_length list_get list_set list_append list_truncate same box block if loop for call
-    apart stack_is_low break continue yield return give raise
+    load store gufunc list_new list_length list_get list_set list_append list_reserve list_truncate same box block if
+    loop for call apart stack_is_low break continue yield return give raise
     """.split()
 ).union(ELEMENTWISE)
 
