@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 
 from jitfront.ir.arrays import ArrayBuilder, Link, View
 from jitfront.ir.builder import as_value, constant, known
+from jitfront.ir.gradient.cofactors import other_factors
 from jitfront.ir.gradient.elements import Element
 from jitfront.ir.gradient.rules import REDUCER_RULES, Term, by_rule, lazily, operand_gradient
 from jitfront.ir.gradient.shadows import Access, Shadows
@@ -122,6 +123,10 @@ class KernelReverser:
 
         results = [once_per_result(lambda element: element.value(op.result))] if rule.totals else []
         totals = [once_per_result(total(*each)) for each in rule.totals]
+        if op.attributes["kind"] == "multiply":
+            indices = outer + body(op).arguments
+            factors = b.map(self._extents(indices), lambda at: self._element(indices, at).value(yielded(op)))
+            totals.append(self._reader(other_factors(b, factors, len(outer)), indices))
         self._region(op, seed)
 
     def _region(self, owner: Op, seed: Seed, stale: Value | None = None) -> None:

@@ -13,6 +13,7 @@ from jitfront.ir.gradient.matrices import MATRIX_RULES, Matrix
 from jitfront.ir.gradient.names import Names
 from jitfront.ir.gradient.rules import LastBuilder, operand_gradient
 from jitfront.ir.gradient.shadows import Shadows, gradient_type
+from jitfront.ir.gradient.squares import cancel_roots
 from jitfront.ir.gradient.surrogates import differentiated_places
 from jitfront.ir.gradient.tape import Stretch, Tape
 from jitfront.ir.gradient.twins import Twins
@@ -33,6 +34,8 @@ class Reversal:
         self, forward: Region, inputs: Sequence[Value], outputs: Sequence[Value], seeds: Sequence[Value], is_last: bool
     ):
         merge_equal_arms(forward)
+        if not is_last:
+            cancel_roots(forward, Names(forward, inputs, outputs))
         self.names = Names(forward, inputs, outputs)
         self.activity = Activity(self.names, inputs, outputs)
         self.backward = Region()

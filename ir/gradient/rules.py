@@ -268,20 +268,13 @@ class Reducer(NamedTuple):
     """The derivative of a reduction with the result `r`, for its element `x`."""
 
     share: Callable[..., Term]
-    """`share(g, x, r, *totals)` is the gradient of `x`."""
+    """`share(g, x, r, *totals)` is the gradient of `x`. A product gets that of the other factors as a total."""
     totals: tuple[tuple[str, Callable[[Term, Term], Term]], ...] = ()
     """Other reductions that it needs: the kind of each, and its element as a function of `x` and `r`."""
 
 
 def _attains(x: Term, r: Term) -> Term:
     return call("bitwise_or", _equal(x, r), call("isnan", x))
-
-
-def _factor_share(g: Term, x: Term, r: Term, product: Term, zeros: Term, zero_sum: Term) -> Term:
-    """The product of the other factors. `zero_sum` is 0, but carries the second derivative of the factors that are."""
-    at_zero = where(_equal(zeros, 1), product, where(_equal(zeros, 2), product * (zero_sum - x), 0))
-    elsewhere = product / x * where(_equal(zeros, 0), 1, where(_equal(zeros, 1), zero_sum, 0))
-    return g * where(_equal(x, 0), at_zero, elsewhere)
 
 
 _EXTREME = Reducer(
@@ -292,12 +285,5 @@ REDUCER_RULES: dict[str, Reducer] = {
     "add": Reducer(lambda g, x, r: g),
     "maximum": _EXTREME,
     "minimum": _EXTREME,
-    "multiply": Reducer(
-        _factor_share,
-        (
-            ("multiply", lambda x, r: where(_equal(x, 0), 1, x)),
-            ("add", lambda x, r: where(_equal(x, 0), 1, 0)),
-            ("add", lambda x, r: where(_equal(x, 0), x, 0)),
-        ),
-    ),
+    "multiply": Reducer(lambda g, x, r, others: g * others),
 }

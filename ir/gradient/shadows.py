@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 
 from jitfront.ir.arrays import ArrayBuilder, Body, Link, View
 from jitfront.ir.builder import TRUE, as_value, constant, known
+from jitfront.ir.gradient.control import repeat
 from jitfront.ir.gradient.patches import Patch, merged
 from jitfront.ir.gradient.tape import Tape
 from jitfront.ir.gradient.twins import Twins
-from jitfront.ir.graph import Region, Value
+from jitfront.ir.graph import Value
 from jitfront.ir.types import I64, ArrayType, ScalarType, Type
 
 _TYPICAL_SIZE = 1000
@@ -257,9 +258,5 @@ class Shadows:
             return turn([])
         if known(counts[0]) == 1:
             return self._loops(counts[1:], lambda inner: turn([as_value(0), *inner]))
-        with b.inside(Region()) as region:
-            index = b.index_below(counts[0])
-            self._loops(counts[1:], lambda inner: turn([index, *inner]))
-            b.emit("continue", target=region)
-        b.emit("for", counts[:1], region=region)
+        repeat(b, counts[0], [], lambda index: self._loops(counts[1:], lambda inner: turn([index, *inner])))
         return None

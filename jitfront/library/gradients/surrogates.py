@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from jitfront.ir.builder import Builder, constant, known
 from jitfront.ir.gradient.surrogates import with_surrogate
-from jitfront.ir.graph import Value
-from jitfront.library.arrays.elementwise import CLIP, ScalarRule
-from jitfront.library.arrays.operands import numeric, shape_of, type_of
+from jitfront.library.arrays.operands import numeric, type_of
+from jitfront.library.arrays.ufuncs import elementwise
 from jitfront.library.arrays.views import normalized_axes
 from jitfront.specialise.context import Context
 from jitfront.specialise.registry import intrinsic
@@ -24,36 +21,10 @@ _SINC_SERIES = tuple((-1) ** k / math.factorial(2 * k + 1) for k in reversed(ran
 @intrinsic
 def differentiated_as(ctx: Context, value: Abstract, surrogate: Abstract) -> Abstract:
     """A scalar or a new array that equals `value` and has the derivatives of `surrogate`, which broadcasts to it."""
-    from jitfront.library.arrays.ufuncs import elementwise
-
     own = numeric(ctx, value)
     operands, type = [own, numeric(ctx, surrogate)], type_of(own)
     result = elementwise(ctx, operands, [type, type], lambda x, y: with_surrogate(ctx.b, x, y))
     return scalar(result.value, own.python) if isinstance(own, Scalar) and isinstance(result, Scalar) else result
-
-
-def _clip(b: Builder, x: Value, low: Value, high: Value) -> Value:
-    """So that a tie shares the gradient."""
-    return b.select(b.apply("less", low, high), b.apply("minimum", b.apply("maximum", x, low), high), high)
-
-
-def _power(b: Builder, x: Value, y: Value) -> Value | None:
-    """An exponent that turns out to be 0.5 selects a square root, which does not depend on it."""
-    return b.apply("power", x, y) if known(y) is None else None
-
-
-_OF_UFUNCS: dict[np.ufunc, Callable[..., Value | None]] = {CLIP: _clip, np.power: _power}
-
-
-def differentiable(ufunc: np.ufunc, compute: ScalarRule) -> ScalarRule:
-    """The rule of a ufunc for code that is differentiated."""
-
-    def rule(b: Builder, *operands: Value) -> Value:
-        value = compute(b, *operands)
-        surrogate = _OF_UFUNCS[ufunc](b, *operands) if value.scalar_type.kind in "fc" else None
-        return value if surrogate is None or surrogate is value else with_surrogate(b, value, surrogate)
-
-    return rule if ufunc in _OF_UFUNCS else compute
 
 
 def smooth_sinc(value: Any, angle: Any) -> Any:
@@ -67,10 +38,14 @@ def smooth_sinc(value: Any, angle: Any) -> Any:
 def rescaled_length(value: Any, x: Any, axes: Any) -> Any:
     """`value` is the Euclidean norm of `x`. Its derivatives are in range even where the squares are not."""
     least, step, one = _limits(value.dtype)
-    lengths = np.reshape(value, _kept(x.shape, normalized_axes(axes, x.ndim)))
+    lengths = np.asarray(value).reshape(_kept(x.shape, normalized_axes(axes, x.ndim)))
     factor = np.where(lengths < least, 1 / step, np.where(lengths == np.inf, step, one))
     scaled = (x.real * factor) ** 2 + (x.imag * factor) ** 2 if x.dtype.kind == "c" else (x * factor) ** 2
-    return differentiated_as(value, np.reshape(np.sqrt(scaled.sum(axes, keepdims=True)) / factor, np.shape(value)))
+    return _with_kept_axes(value, np.sqrt(scaled.sum(axes, keepdims=True)) / factor)
+
+
+def _with_kept_axes(value: Any, surrogate: Any) -> Any:
+    return differentiated_as(value, np.asarray(surrogate).reshape(np.shape(value)))
 
 
 def _limits(dtype: Any) -> Any:
@@ -89,4 +64,4 @@ def rescaled_norm(value: Any, sizes: Any, power: Any, axes: Any) -> Any:
     unit = sizes.max(axes, keepdims=True, initial=0) if power > 0 else sizes.min(axes, keepdims=True, initial=np.inf)
     unit = differentiated_as(np.where((unit > 0) & (unit < np.inf), unit, 1), 0)
     norm = ((sizes / unit) ** power).sum(axes, keepdims=True) ** (1 / power) * unit
-    return differentiated_as(value, np.reshape(norm, np.shape(value)))
+    return _with_kept_axes(value, norm)
