@@ -6,22 +6,22 @@ run-time values, write or fail. `pick`, `min`, `max` and NumPy's ufuncs on scala
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from jitfront.ir.arrays import View, underlying
-from jitfront.ir.builder import FALSE, TRUE
+from jitfront.ir.builder import TRUE
 from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL
-from jitfront.library.arrays.operands import element_type, integer, integers, numeric, result_order, type_of
+from jitfront.library.arrays.operands import element_type, integer, integers, numeric, type_of
+from jitfront.library.arrays.orders import result_order
+from jitfront.library.arrays.side_exits import warn
 from jitfront.library.arrays.ufuncs import elementwise
 from jitfront.specialise import containers, control
-from jitfront.specialise.boxing import emit_recipe
 from jitfront.specialise.context import Context, Label
-from jitfront.specialise.leaving import leave_unless, under_handler
+from jitfront.specialise.leaving import leave_unless
 from jitfront.specialise.registry import intrinsic
 from jitfront.specialise.signals import Unsupported
 from jitfront.specialise.values import (
@@ -102,22 +102,9 @@ def usually(ctx: Context, condition: Abstract) -> Abstract:
 
 @intrinsic
 def warns_if(ctx: Context, condition: Abstract, message: Const, category: Const = Const(RuntimeWarning)) -> Abstract:
-    """NumPy warns if the condition holds. Comes before any write, and the code after it must still be right then.
-
-    A side exit has NumPy redo the call, so the warning has its place and wording, and a filter can make it an error.
-    """
-    b, holds = ctx.b, ctx.b.decided(ctx.b.cast(_number(condition).value, BOOL))
-    if ctx.differentiating or holds == FALSE:
-        return NONE
-    if ctx.state.checkpoint is not None or under_handler(ctx):
-        leave_unless(ctx, b.invert(holds))
-        return NONE
-
-    def warn() -> Abstract:
-        emit_recipe(ctx, "pycall", Built(warnings.warn_explicit, (message, category, *map(Const, ctx.location()))))
-        return NONE
-
-    return control.either(ctx, holds, warn, lambda: NONE)
+    """Issue one of NumPy's warnings. It may be a side exit, so it comes before any write."""
+    warn(ctx, message.value, category.value, ctx.b.cast(_number(condition).value, BOOL))
+    return NONE
 
 
 @intrinsic
@@ -155,10 +142,12 @@ def put(ctx: Context, array: Array, indices: Abstract, value: Abstract) -> Abstr
 
 
 @intrinsic
-def tabulate(ctx: Context, shape: Abstract, function: Abstract, like: Built | None = None) -> Abstract:
-    """A new array of `function(index)`, in the memory order of the arrays in the tuple `like`, else C's."""
-    sizes = integers(ctx, shape)
-    order = result_order([x for x in like.items if isinstance(x, Array)], len(sizes)) if like else None
+def tabulate(
+    ctx: Context, shape: Abstract, function: Abstract, like: Built | None = None, copying: Const = Const(False)
+) -> Abstract:
+    """A new array of `function(index)`, in the order that `result_order` gives for the tuple `like`, else C's."""
+    sizes, models = integers(ctx, shape), [x for x in like.items if isinstance(x, Array)] if like else []
+    order = result_order(ctx, models, len(sizes), copying.value)
     return ctx.array(ctx.b.map(sizes, _body(ctx, function), order))
 
 

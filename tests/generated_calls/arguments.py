@@ -16,17 +16,23 @@ ALL, REAL = "biiuffffc", "biiuffff"  # a kind is as likely as it is frequent her
 LAYOUTS = ("C", "C", "C", "F", "F", "permuted", "strided", "reversed", "broadcast", "read-only")
 
 
+def _rank_of(a):
+    """A Python int may be the operand itself, for which any axis makes as good an invalid call."""
+    return min(abs(a), 6) if type(a) is int else np.ndim(a)
+
+
 class Arguments:
     """The form of a call (ranks, dtypes, keywords) comes from one stream, and its data from another.
 
     So one compilation can be run on several sets of data. Symbolic sizes count as data.
     """
 
-    def __init__(self, seed, run, symbolic):
+    def __init__(self, seed, run, symbolic, mended):
         self.form, self.data = random.Random(f"form {seed}"), random.Random(f"data {seed} {run}")
         self.sizes = self.data if symbolic else random.Random(f"sizes {seed}")
         self.rng = np.random.default_rng(self.data.getrandbits(32))
-        self.invalid = self.form.random() < 0.25
+        self.invalid = self.form.random() < 0.3
+        self.mended = mended  # the same call, without what made it invalid
 
     def one(self, *options):
         return self.form.choice(options)
@@ -36,7 +42,14 @@ class Arguments:
 
     def unless_invalid(self, valid, *invalid):
         """The first argument, or now and then one of the others."""
-        return self.one(*invalid) if self.invalid and self.chance(0.35) else valid
+        spoiled = self.one(*invalid)
+        return spoiled if self._spoils(0.35) else valid
+
+    def _spoils(self, probability):
+        """At most once for a call, since which of two errors comes first does not matter."""
+        spoils = self.invalid and self.chance(probability)
+        self.invalid &= not spoils
+        return spoils and not self.mended
 
     def flag(self):
         return self.unless_invalid(self.one(True, True, False), 0, 1, None, np.True_)
@@ -50,7 +63,7 @@ class Arguments:
         return self.sizes.choice((0, 1, 1, 1, 2, 2, 2, 3, 3, 3, 3, 3, 4, 4, 5))
 
     def rank(self, low=0, high=4):
-        if self.invalid and self.chance(0.2):
+        if self._spoils(0.2):
             low, high = max(low - 1, 0), min(high + 1, 4)
         return self.form.choice([rank for rank in (0, 1, 1, 2, 2, 2, 3, 3, 4) if low <= rank <= high])
 
@@ -88,17 +101,17 @@ class Arguments:
         return self.unless_invalid(self.one("C", "F", "F", "K", "A"), "X", None, "f")
 
     def axis(self, a, none=True):
-        """An axis of an array, or of that rank."""
-        rank = a if isinstance(a, int) else np.ndim(a)
+        """An axis of an array, or of one of that rank."""
+        rank = _rank_of(a)
         valid = self.form.randrange(-rank, rank) if rank else self.one(0, -1)
         valid = self.one(valid, valid, valid, valid, np.int64(valid), None if none else valid)
         return self.unless_invalid(valid, rank, -rank - 1, True, 0.0, None, (0,))
 
     def axes(self, a, count=None):
         """One axis, None, or a tuple of them."""
-        rank = a if isinstance(a, int) else np.ndim(a)
+        rank = _rank_of(a)
         if count is None and self.chance(0.6):
-            return self.axis(rank)
+            return self.axis(a)
         chosen = self.form.sample(range(rank), self.form.randint(0, rank) if count is None else min(count, rank))
         valid = tuple(axis - rank * self.chance(0.3) for axis in chosen)
         return self.unless_invalid(valid, list(valid), (*valid, 0), (rank, *valid[1:]), (0, -rank), (True, *valid[1:]))
@@ -133,6 +146,9 @@ class Arguments:
         """An array of these values, in any order in memory. A broadcast one repeats some of them."""
         values = np.asarray(values)
         layout, rank = layout or self.form.choice(LAYOUTS), values.ndim
+        if layout == "windows":  # whose elements overlap
+            line = np.resize(values, sum(values.shape) + 1)
+            return np.lib.stride_tricks.as_strided(line, values.shape, line.strides * rank)
         order = list(range(rank))[:: -1 if layout == "F" else 1]
         if layout == "permuted" or (layout in ("strided", "reversed", "broadcast") and self.chance(0.5)):
             self.form.shuffle(order)
@@ -152,7 +168,7 @@ class Arguments:
 
     def target(self, *ranks, **options):
         """An array to write to."""
-        layout = self.unless_invalid(self.form.choice(LAYOUTS[:-2]), "read-only")
+        layout = self.unless_invalid(self.form.choice(LAYOUTS[:-2]), "read-only", "windows")
         return self.array(*ranks, layout=layout, **options)
 
     def number(self, kinds=ALL, *, dtype=None, between=None, special=True):

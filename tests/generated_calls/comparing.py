@@ -40,7 +40,16 @@ def difference(want, got, options):
         _values(view(want.result), view(got.result), "result", options)
         or _values(want.inputs, got.inputs, "arguments", options)
         or _values(_memory(want), _memory(got), "memory", {})
+        or _ownership(want, got)
     )
+
+
+def _ownership(want, got):
+    """Only an array that owns its data can be resized."""
+    for x, y in zip(_arrays(want.result), _arrays(got.result)):
+        if x.flags.owndata and x.flags.writeable and x.ndim < 3 and not y.flags.owndata:  # the evaluator owns no others
+            return "owndata: want True, got False"
+    return None
 
 
 def _arrays(value):

@@ -91,6 +91,10 @@ def _compare(function, compiled, call, make, run, counts):
     if "too large for compiled code" in str(got.error):  # `fullgraph` forbids the side exit
         return None
     counts["side exit" if resume.called else "raised" if got.error else "returned"] += 1
+    if want.error and got.error and type(want.error) is not type(got.error):
+        mended = make(run, mended=True)
+        if repr(mended) != repr(make(run)) and outcome(mended.function(), mended.inputs).error:
+            return None  # the call has two faults, and either may be reported
     return difference(want, got, call.options)
 
 

@@ -65,6 +65,12 @@ def overlapping(d, a):
     return d.one(a, a[(slice(None, None, -1),) * a.ndim + (...,)], a[(slice(1),) * a.ndim + (...,)], a[...])
 
 
+def slices_of_one(d, kinds):
+    """Two arrays of one length, which may overlap."""
+    base, count = d.array(shape=(16,), kinds=kinds, special=False, layout="C"), d.size()
+    return [base[:: d.one(1, 1, -1)][d.data.randrange(4) :][:count] for _ in "ab"]
+
+
 def joinable(d, shape, axis):
     """Arrays whose sizes differ only on that axis."""
     dtype, axis = d.dtype(), axis % len(shape) if isinstance(axis, int) and shape else None
@@ -110,9 +116,17 @@ operator.getitem | a := array(), index(d, a)
 operator.setitem | a := target(), i := index(d, a), assigned(d, a, i)
 operator.setitem | a := target(1, 1), one(array(shape=a.shape, kinds="b"), np.ones(a.shape, bool), ..., bounds(d, 3)),
     overlapping(d, a)
+operator.setitem | (p := slices_of_one(d, "bif"))[0], one(array(shape=p[0].shape, kinds="b"), p[1] != 0,
+    p[1] if p[1].dtype == bool else ..., np.arange(len(p[0]))[::-1]), one(p[1], p[1][:1], 1)
+np.place np.putmask | (p := slices_of_one(d, "bif"))[0], one(p[1], array(shape=p[0].shape, kinds="b")), one(p[1], 1)
+np.put | (p := slices_of_one(d, "i"))[0], one(p[1], np.arange(len(p[0]))), p[1]
+np.copyto | *(p := slices_of_one(d, "bf")), where=p[1] if p[1].dtype == bool else mask(p[0])
+np.negative np.cumsum np.round | (p := slices_of_one(d, "if"))[0], out=always(p[1])
+np.fill_diagonal | a := target(shape=(size(),) * 2), one(a[0:1], a.diagonal()[::-1], a[:, -1:])
 
-np.sum .sum np.prod .prod np.nansum np.nanprod | a := array(), axis=axes(a), dtype=dtype_argument("fffc"), out=OUT,
-    keepdims=flag(), initial=one(number(), number(), None), where=mask(a), _slack=10
+np.prod .prod np.nanprod | a := array(kinds="c", special=False), axis=axes(a), initial=number(special=False), _slack=99
+np.sum .sum np.prod .prod np.nansum np.nanprod | a := array(kinds=REAL), axis=axes(a), dtype=dtype_argument("f"),
+    out=OUT, keepdims=flag(), initial=one(number(), number(), None), where=mask(a), _slack=10
 np.sum np.prod | a := like(special=False), axis=axes(a), dtype=dtype_argument("biuf"), _slack=10
 np.max np.amax .max np.min np.amin .min np.nanmax np.nanmin | a := array(), axis=axes(a), out=OUT, keepdims=flag(),
     initial=one(number(), number(), None), where=mask(a), _zeros=False

@@ -86,9 +86,9 @@ class Call:
         return namespace["call"]
 
 
-def make_call(rows, seed, run=0, symbolic=False):
+def make_call(rows, seed, run=0, symbolic=False, mended=False):
     """The same seed and run give an equal call, with arrays of its own."""
-    d = Arguments(seed, run, symbolic)
+    d = Arguments(seed, run, symbolic, mended)
     row = d.one(*rows)
     scope = {name: getattr(d, name) for name in dir(Arguments) if not name.startswith("_")}
     scope |= {"d": d, "OUT": OUT, "always": Always, "Source": Source}
@@ -158,6 +158,9 @@ def _written(d, row, positional, keywords, options):
     else:
         expression = f"{row.name}({', '.join(items)})"
     expression = options.get("then", "{}").format(expression)
+    if not {"then", "view"} & options.keys() and d.chance(0.25):  # the order that the compiler believes it to have
+        setup.append(f"    y = {expression}\n")
+        expression = "(y, np.zeros_like(y), y != y) if isinstance(y, np.ndarray) else y"
     parameters = ", ".join(f"x{place}" for place in range(len(inputs)))
-    source = f"def call({parameters}):\n{''.join(setup)}    return {expression}, [{parameters}]\n"
+    source = f"def call({parameters}):\n{''.join(setup)}    return ({expression}), [{parameters}]\n"
     return Call(source, inputs, positional, keywords, options)

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from jitfront.library.arrays.conversion import delivered
-from jitfront.library.arrays.reductions import count_along, overload_reduction
-from jitfront.library.arrays.views import normalized_axis
-from jitfront.library.primitives import surely, unsupported, zip_with
+from jitfront.library.arrays.reductions import count_along, nan_extreme, overload_reduction, without_nan
+from jitfront.library.arrays.views import normalized_axes, normalized_axis
+from jitfront.library.primitives import replaced, surely, unsupported, warns_if, zip_with
 from jitfront.specialise.registry import overload
+
+_EMPTY, _NO_FREEDOM = "Mean of empty slice", "Degrees of freedom <= 0 for slice"
 
 
 def _count(a: Any, axis: Any, keepdims: Any, where: Any) -> Any:
@@ -25,7 +27,10 @@ def _count(a: Any, axis: Any, keepdims: Any, where: Any) -> Any:
 def mean(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
 ) -> Any:
-    a = np.asarray(a)
+    return delivered(_mean(np.asarray(a), axis, dtype, keepdims, where, True), out)
+
+
+def _mean(a: Any, axis: Any, dtype: Any, keepdims: Any, where: Any, warns: bool) -> Any:
     if dtype is None and a.dtype.kind in "biu":
         dtype = np.float64
     if (
@@ -36,15 +41,18 @@ def mean(
     ):
         # One pass gives both: the sum as the real part, and the count as the imaginary part.
         both = zip_with(lambda x: np.complex128(complex(float(x), 1.0)), a).sum(axis, keepdims=keepdims, where=where)
-        return delivered(both.real / both.imag, out)
+        warns_if(warns and np.any(both.imag == 0), _EMPTY)
+        return both.real / both.imag
+    count = _count(a, axis, keepdims, where)
+    warns_if(warns and (count == 0 if where is True else np.any(count == 0)), _EMPTY)
     total = a.sum(axis, dtype, keepdims=keepdims, where=where)
-    return delivered((total / _count(a, axis, keepdims, where)).astype(total.dtype, copy=False), out)
+    return (total / count).astype(total.dtype, copy=False)
 
 
 def _squared_gaps(a: Any, axis: Any, dtype: Any, where: Any) -> Any:
     if dtype is not None and (np.dtype(dtype).kind != "f" or a.dtype.kind == "c"):
         unsupported("this dtype")
-    gap = a - mean(a, axis, dtype, keepdims=True, where=where)
+    gap = a - _mean(a, axis, dtype, True, where, False)
     return gap.real * gap.real + gap.imag * gap.imag if a.dtype.kind == "c" else gap * gap
 
 
@@ -60,8 +68,9 @@ def var(
     where: Any = True,
 ) -> Any:
     a = np.asarray(a)
-    total = _squared_gaps(a, axis, dtype, where).sum(axis, dtype, keepdims=keepdims, where=where)
     freedom = np.maximum(_count(a, axis, keepdims, where) - ddof, 0)
+    warns_if(freedom == 0 if where is True else np.any(freedom == 0), _NO_FREEDOM)
+    total = _squared_gaps(a, axis, dtype, where).sum(axis, dtype, keepdims=keepdims, where=where)
     divisor = float(freedom) if where is True else freedom  # a Python float keeps float32 as it is
     return delivered((total / divisor).astype(total.dtype, copy=False), out)
 
@@ -74,6 +83,10 @@ def std(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *arguments
 @overload(np.average)
 def average(a: Any, axis: Any = None, weights: Any = None, returned: Any = False, *, keepdims: Any = False) -> Any:
     a = np.asarray(a)
+    if isinstance(axis, list) or type(axis) is bool:
+        unsupported("this axis")
+    if axis is not None:
+        normalized_axes(axis, a.ndim)
     if weights is None:
         result = mean(a, axis, keepdims=keepdims)
         if not returned:
@@ -98,7 +111,7 @@ def _aligned(weights: Any, a: Any, axis: Any) -> Any:
     elif isinstance(axis, tuple):
         unsupported("weights and several axes")
     elif axis is not None and weights.shape == (a.shape[normalized_axis(axis, a.ndim)],):
-        return weights[(slice(None),) + (None,) * (a.ndim - 1 - normalized_axis(axis, a.ndim))]
+        return weights[replaced((None,) * a.ndim, normalized_axis(axis, a.ndim), slice(None))]
     if axis is None:
         raise TypeError("Axis must be specified when shapes of a and weights differ.")
     raise ValueError("Shape of weights must be consistent with shape of a along specified axis.")
@@ -107,11 +120,6 @@ def _aligned(weights: Any, a: Any, axis: Any) -> Any:
 def _numbers(a: Any) -> Any:
     """A `where` for the elements that are not NaN."""
     return np.asarray(~np.isnan(a)) if a.dtype.kind in "fc" else True
-
-
-def without_nan(a: Any, value: Any) -> Any:
-    a = np.asarray(a)
-    return np.where(np.isnan(a), value, a) if a.dtype.kind in "fc" else a
 
 
 @overload(np.nansum)
@@ -144,6 +152,7 @@ def nanvar(a: Any, axis: Any = None, *, out: Any = None, ddof: Any = 0, keepdims
         return var(a, axis, None, out, ddof, keepdims)
     total = _squared_gaps(a, axis, None, where).sum(axis, keepdims=keepdims, where=where)
     freedom = where.sum(axis, keepdims=keepdims) - ddof
+    warns_if(np.any(freedom <= 0), _NO_FREEDOM)
     return delivered((total / np.where(freedom > 0, freedom, np.nan)).astype(total.dtype, copy=False), out)
 
 
@@ -152,22 +161,11 @@ def nanstd(a: Any, axis: Any = None, *, out: Any = None, ddof: Any = 0, keepdims
     return delivered(np.sqrt(nanvar(a, axis, ddof=ddof, keepdims=keepdims)), out)
 
 
-def _nan_extreme(ufunc: Any, beyond: float, a: Any, axis: Any, keepdims: Any) -> Any:
-    a = np.asarray(a)
-    if a.dtype.kind == "c":
-        unsupported("complex numbers")
-    result = ufunc.reduce(without_nan(a, beyond), axis, keepdims=keepdims)
-    if a.dtype.kind != "f" or not np.any(result == beyond):
-        return result
-    fixed = np.where(np.isnan(a).all(axis, keepdims=keepdims), np.nan, result)
-    return fixed if fixed.ndim else fixed[()]
-
-
 @overload(np.nanmax)
 def nanmax(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
-    return delivered(_nan_extreme(np.maximum, -np.inf, a, axis, keepdims), out)
+    return delivered(nan_extreme(True, a, axis, keepdims, True), out)
 
 
 @overload(np.nanmin)
 def nanmin(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
-    return delivered(_nan_extreme(np.minimum, np.inf, a, axis, keepdims), out)
+    return delivered(nan_extreme(False, a, axis, keepdims, True), out)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from jitfront.library.primitives import at, cast, each_index, pick, put, reduce_over, surely, tabulate
+from jitfront.library.primitives import at, cast, each_index, pick, put, reduce_over, surely, tabulate, upto
 
 _BLOCK = 64
 
@@ -42,8 +42,12 @@ def count_set(mask: Any) -> Any:
     return rest if surely(blocked == 0) else _block_counts(mask).sum(dtype=np.intp) + rest
 
 
-def each_selected(mask: Any, total: int, visit: Any) -> None:
-    """Call `visit(place, index)` in C order. The last call for each place has the index that is selected there."""
+def each_selected(mask: Any, total: int, visit: Any) -> Any:
+    """Call `visit(place, index)` in C order. The last call for each place has the index that is selected there.
+
+    Another thread may have changed the mask since it was counted. So every place is below `total`, and this gives the
+    number that were reached.
+    """
     counts, size, place = _block_counts(mask), mask.shape[-1], np.intp(0)
 
     def over_row(row: Any) -> None:
@@ -71,6 +75,7 @@ def each_selected(mask: Any, total: int, visit: Any) -> None:
                     place += at(mask, row + (start + k,))
 
     each_index(mask.shape[:-1], over_row)
+    return place
 
 
 def selected(array: Any, mask: Any, total: int) -> Any:
@@ -87,3 +92,23 @@ def spread(array: Any, mask: Any, values: Any) -> None:
         put(array, index, pick(at(mask, index), cast(at(values, (place,)), array.dtype), at(array, index)))
 
     each_selected(mask, len(values), store)
+
+
+def coordinates(a: Any, order: str = "C") -> Any:
+    """A row per axis, and a column per element that is not zero."""
+    mask = a.astype(np.bool_, copy=False)
+    total = int(count_set(mask))
+    found = np.empty((a.ndim, total), np.intp, order)  # type: ignore[call-overload]
+
+    def note(place: Any, index: Any) -> None:
+        for axis, i in enumerate(index):
+            put(found, (axis, place), i)
+
+    for place in range(min(int(each_selected(mask, total, note)), total), total):
+        note(place, (0,) * a.ndim)  # these are used as indices without a check
+    return found
+
+
+def coordinate_rows(a: Any, order: str = "C") -> Any:
+    found = coordinates(a, order)
+    return tuple([found[axis] for axis in upto(a.ndim)])

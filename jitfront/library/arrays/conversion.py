@@ -11,6 +11,7 @@ from jitfront.ir.builder import known
 from jitfront.ir.graph import Value
 from jitfront.ir.types import F64, I64, SCALAR_TYPES, ScalarType, c_order
 from jitfront.library.arrays import operands as ops
+from jitfront.library.arrays.orders import result_order
 from jitfront.library.primitives import at, unsupported, usually
 from jitfront.specialise import containers, iteration
 from jitfront.specialise.context import Context
@@ -24,7 +25,7 @@ _MAX_RANK = 32
 def memory_order(ctx: Context, order: Abstract, like: Array | None, rank: int) -> tuple[int, ...]:
     letter = ctx.constant(order, "the order")
     if letter == "K" and like is not None and like.rank == rank:
-        return ops.result_order([like], rank)
+        return result_order(ctx, [like], rank, copying=True)
     if letter not in ("C", "F", "K" if like else "C"):
         raise Unsupported(f"order={letter!r}")
     return c_order(rank)[:: -1 if letter == "F" else 1]
@@ -226,8 +227,20 @@ def delivered(result: Any, out: Any) -> Any:
     return out
 
 
+def reshaped_copy(values: Any, shape: Any) -> Any:
+    """Unlike `reshape`, it gives an array that owns its data. A kernel that makes the values writes straight to it."""
+    result = np.empty(shape, values.dtype)
+    result.reshape(values.shape)[...] = values
+    return result
+
+
 @overload(np.ndarray.item)
 def item(a: Any, *index: Any) -> Any:
+    for place in index:
+        if type(place) is not int and not isinstance(place, np.integer):
+            unsupported("an index that is not an integer")
+    if len(index) not in (0, 1, a.ndim):
+        unsupported("this number of indices")
     if index:
         return item(a[index] if len(index) > 1 else a.ravel()[index[0]])
     if a.size != 1:

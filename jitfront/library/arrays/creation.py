@@ -13,19 +13,23 @@ from jitfront.ir.graph import Value
 from jitfront.ir.types import F64, MAX_SIZE, ArrayType
 from jitfront.library.arrays import operands as ops
 from jitfront.library.arrays.conversion import as_element, memory_order
+from jitfront.library.arrays.orders import result_order
 from jitfront.library.primitives import cast, pick, tabulate, unsupported, usually
 from jitfront.specialise.context import Context
 from jitfront.specialise.leaving import check, leave_unless
 from jitfront.specialise.registry import intrinsic, overload
 from jitfront.specialise.signals import Unsupported
-from jitfront.specialise.values import NONE, Abstract, Array, Built, Const, as_scalar, class_of
+from jitfront.specialise.values import NONE, Abstract, Array, Built, Const, as_scalar
+
+with np.errstate(invalid="ignore"):
+    _EQUAL_ENDS_HAVE_NO_GAP = bool(np.linspace(np.inf, np.inf, 2)[0] == np.inf)  # since NumPy 2.6
 
 
 @intrinsic
 def checked_shape(ctx: Context, shape: Abstract) -> Abstract:
     """The user's shape for a new array, as a tuple of sizes."""
-    b, sizes = ctx.b, ops.integers(ctx, shape)
-    if class_of(shape) is bool or len(sizes) > 32:
+    b, sizes = ctx.b, ops.sizes_of(ctx, shape)
+    if len(sizes) > 32:
         raise Unsupported("this shape")
     check(
         ctx, b.all(*(b.apply("greater_equal", n, 0) for n in sizes)), ValueError, "negative dimensions are not allowed"
@@ -58,7 +62,7 @@ def _new(
 def empty_in_order(ctx: Context, shape: Abstract, dtype: Abstract, like: Built) -> Abstract:
     """An empty array in the memory order of the arrays in the tuple `like`."""
     sizes = ops.integers(ctx, ctx.call(Const(checked_shape), shape))
-    order = ops.result_order([x for x in like.items if isinstance(x, Array)], len(sizes))
+    order = result_order(ctx, [x for x in like.items if isinstance(x, Array)], len(sizes), copying=True)
     return ctx.array(ctx.b.alloc(ArrayType(ops.element_type(ctx, dtype), order), sizes))
 
 
@@ -96,19 +100,21 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> An
     return _filled(shape, np.asarray(fill_value).dtype if dtype is None else dtype, order, None, fill_value)
 
 
-def _like(a: Any, dtype: Any, order: Any, shape: Any) -> Any:
+def _like(a: Any, dtype: Any, order: Any, subok: Any, shape: Any) -> Any:
+    if not isinstance(subok, int):
+        unsupported("this `subok`")
     a = np.asarray(a)
     return a.shape if shape is None else shape, a.dtype if dtype is None else dtype, order, a
 
 
 @overload(np.empty_like)
 def empty_like(prototype: Any, dtype: Any = None, order: Any = "K", subok: Any = True, shape: Any = None) -> Any:
-    return _new(*_like(prototype, dtype, order, shape), None)
+    return _new(*_like(prototype, dtype, order, subok, shape), None)
 
 
 @overload(np.zeros_like)
 def zeros_like(a: Any, dtype: Any = None, order: Any = "K", subok: Any = True, shape: Any = None) -> Any:
-    return _new(*_like(a, dtype, order, shape), 0)
+    return _new(*_like(a, dtype, order, subok, shape), 0)
 
 
 @overload(np.ones_like)
@@ -120,7 +126,7 @@ def ones_like(a: Any, dtype: Any = None, order: Any = "K", subok: Any = True, sh
 def full_like(
     a: Any, fill_value: Any, dtype: Any = None, order: Any = "K", subok: Any = True, shape: Any = None
 ) -> Any:
-    sizes, dtype, order, like = _like(a, dtype, order, shape)
+    sizes, dtype, order, like = _like(a, dtype, order, subok, shape)
     return _filled(sizes, dtype, order, like, fill_value)
 
 
@@ -142,6 +148,9 @@ def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) ->
         unsupported("these types")
     usually(step != 0)
     if natural.kind == "i":
+        for end in (start, stop):
+            if isinstance(end, np.unsignedinteger):  # NumPy subtracts in its type
+                usually((start >= 0) & (stop >= start))
         count = len(range(start, stop, step))
         usually((abs(int(start)) <= 2**52) & (abs(int(stop)) <= 2**52))  # NumPy divides in floats
         if not isinstance(start, (int, np.int64)) or not isinstance(stop, (int, np.int64)):
@@ -174,7 +183,7 @@ def linspace(
     low, high = cast(start * 1.0, inexact), cast(stop * 1.0, inexact)
     parts = shape[0] - 1 if endpoint else shape[0]
     last, count = parts if endpoint and parts > 0 else -1, cast(max(parts, 1), inexact)
-    step = (high - low) / count
+    step = _gap(low, high) / count
     usually((step != 0) | (high == low))  # else NumPy divides first
     result = tabulate(shape, lambda i: pick(i[0] == last, high, cast(i[0], inexact) * step + low))
     if dtype is not None:
@@ -182,10 +191,15 @@ def linspace(
     return (result, step if parts > 0 else math.nan) if retstep else result
 
 
+def _gap(low: Any, high: Any) -> Any:
+    both_infinite = _EQUAL_ENDS_HAVE_NO_GAP and (high == low) & np.isinf(low)
+    return pick(both_infinite, cast(0, low.dtype), high - low)
+
+
 @overload(np.geomspace)
 def geomspace(start: Any, stop: Any, num: Any = 50) -> Any:
-    if not isinstance(start, (int, float)) or not isinstance(stop, (int, float)):
-        unsupported("ends other than ints and floats")
+    if not isinstance(start, (int, float)) or not isinstance(stop, (int, float)) or num is None:
+        unsupported("ends other than ints and floats, or no count")
     usually((start > 0) & (stop > 0) & (num > 1))
     result = np.power(10.0, np.linspace(np.log10(float(start)), np.log10(float(stop)), num))
     result[0], result[-1] = start, stop

@@ -76,7 +76,10 @@ def _power(b: Builder, x: Value, y: Value) -> Value:
 def _reciprocal(b: Builder, x: Value) -> Value:
     if x.scalar_type.is_integer:  # never of 0, whose result depends on the machine
         return b.select(b.apply("equal", b.apply("absolute", x), like(x, 1)), x, like(x, 0))
-    return b.apply("divide", like(x, 1), x)
+    inverse = b.apply("divide", like(x, 1), x)
+    if x.scalar_type.kind == "c":  # unlike 1 / 0, this has no infinite part
+        return b.select(b.apply("equal", x, like(x, 0)), constant(complex(math.nan, math.nan), x.scalar_type), inverse)
+    return inverse
 
 
 def clip(b: Builder, x: Value, low: Value, high: Value, ties: str = "_equal") -> Value:

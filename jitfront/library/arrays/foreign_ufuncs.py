@@ -13,6 +13,8 @@ from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL, ArrayType, ScalarType, c_order
 from jitfront.library.arrays import operands as ops
 from jitfront.library.arrays.operands import Numeric
+from jitfront.library.arrays.orders import result_order
+from jitfront.library.arrays.overlap import check_writeable
 from jitfront.library.arrays.ufuncs import elementwise, output_array, resolved_types
 from jitfront.specialise.context import Context
 from jitfront.specialise.leaving import under_handler
@@ -41,7 +43,7 @@ def call_loop(ctx: Context, function: Abstract, /, *arguments: Abstract, **keywo
 
     inputs = [ops.numeric(ctx, argument) for argument in arguments[: ufunc.nin]]
     if (out := output_array(outs[0]) if outs else None) is not None:
-        ops.check_writeable(ctx, out, "output array is read-only")
+        check_writeable(ctx, out, "output array is read-only")
     types = resolved_types(ctx, ufunc, inputs, out)
     if len(set(types[ufunc.nin :])) > 1 or not _has_loop(name, "".join(type.dtype.char for type in types)):
         raise Unsupported(f"{title} on these dtypes")
@@ -53,7 +55,7 @@ def call_loop(ctx: Context, function: Abstract, /, *arguments: Abstract, **keywo
 
 def _importable_name(ufunc: np.ufunc) -> str | None:
     for home in _HOMES:
-        for attribute, value in getattr(sys.modules.get(home), "__dict__", {}).items():
+        for attribute, value in getattr(sys.modules.get(home), "__dict__", {}).copy().items():  # it may be importing
             if value is ufunc:
                 return f"{home}:{attribute}"
     return None
@@ -72,7 +74,7 @@ def _run(ctx: Context, name: str, inputs: Sequence[Numeric], types: Sequence[Sca
     b, count = ctx.b, len(types) - len(inputs)
     inputs = [Scalar(ops.converted(ctx, x, t), False) if isinstance(x, Scalar) else x for x, t in zip(inputs, types)]
     shape = ops.broadcast_shape(ctx, inputs)
-    order = ops.result_order(inputs, len(shape))
+    order = result_order(ctx, inputs, len(shape))
     operands = [_operand(ctx, x, type, shape, order) for x, type in zip(inputs, types)]
     if count > 1:
         rows_order = (0, *(axis + 1 for axis in order))

@@ -11,6 +11,7 @@ from jitfront.ir.records import dataclass
 from jitfront.ir.types import I64, c_order
 from jitfront.library.arrays import operands as ops
 from jitfront.library.arrays.operands import element
+from jitfront.library.arrays.orders import result_order
 from jitfront.specialise.context import Context
 from jitfront.specialise.leaving import check
 from jitfront.specialise.registry import intrinsic
@@ -76,7 +77,7 @@ class Gathering:
     def order(self) -> tuple[int, ...]:
         """NumPy puts the axes of the index arrays outermost in memory, wherever they stand."""
         rank, rest = len(self.common), [axis for axis in range(len(self.sizes)) if axis not in self.arrays]
-        outer = c_order(rank) if rest else ops.result_order(list(self.arrays.values()), rank)
+        outer = c_order(rank) if rest else result_order(self.ctx, list(self.arrays.values()), rank)
         inner = [rest.index(axis) for axis in self.view.array_type.order if axis in rest]
         return (*(self.place + axis for axis in outer), *(axis + rank * (axis >= self.place) for axis in inner))
 

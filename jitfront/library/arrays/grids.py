@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from jitfront.library.arrays.consumers import goes_only_to
-from jitfront.library.arrays.creation import checked_shape
+from jitfront.library.arrays.creation import checked_shape, empty_in_order
 from jitfront.library.arrays.joining import spanned
+from jitfront.library.arrays.overlap import usually_apart
 from jitfront.library.arrays.rearranging import as_tuple
 from jitfront.library.primitives import at, cast, pick, replaced, tabulate, unsupported, upto, usually
 from jitfront.specialise.context import Context
@@ -198,6 +199,7 @@ def write_flat(a: Any, index: Any, value: Any) -> None:
         unsupported("values that may not fit `flat`")
     place = _flat_place(a, index)
     usually(a.flags.writeable and (not np.ndim(value) or np.shape(value) == place[0].shape))  # else they repeat
+    usually_apart(value, a)
     a[place] = value
 
 
@@ -205,7 +207,7 @@ def _as_places(values: Any) -> Any:
     places = np.asarray(values)
     if not np.can_cast(places.dtype, np.intp):
         unsupported("indices that are not integers")
-    return places.astype(np.intp, order="C")
+    return places.astype(np.intp, copy=False)
 
 
 @overload(np.unravel_index)
@@ -217,7 +219,14 @@ def unravel_index(indices: Any, shape: Any, order: Any = "C") -> Any:
         raise ValueError(f"an index is out of bounds for array with size {_count(sizes)}")
     usually(_count(sizes) > 0)
     flat = flat if flat.ndim else flat[()]
-    return unravelled(flat, sizes) if order == "C" else unravelled(flat, sizes[::-1])[::-1]
+    found = unravelled(flat, sizes) if order == "C" else unravelled(flat, sizes[::-1])[::-1]
+    if not flat.ndim:
+        return found
+    # NumPy gives views of one array.
+    rows = empty_in_order(flat.shape + (len(sizes),), np.intp, ((flat + 0)[..., None],))
+    for axis, values in enumerate(found):
+        rows[..., axis] = values
+    return tuple([rows[..., axis] for axis in upto(len(sizes))])
 
 
 @overload(np.ravel_multi_index)

@@ -15,9 +15,9 @@ from jitfront.library.arrays import operands as ops
 from jitfront.library.arrays.conversion import holds_only_ints
 from jitfront.library.arrays.gathering import Gathering, Selection, from_start
 from jitfront.library.arrays.operands import Numeric, element, shape_of, type_of
+from jitfront.library.arrays.overlap import apart_from, check_writeable, leave_if_overlapping, leave_if_self_overlapping
 from jitfront.library.primitives import nested_loops
 from jitfront.specialise.context import Context
-from jitfront.specialise.control import either
 from jitfront.specialise.iteration import range_length
 from jitfront.specialise.leaving import check, fail_with, leave_unless
 from jitfront.specialise.registry import intrinsic
@@ -36,7 +36,6 @@ from jitfront.specialise.values import (
 )
 
 ELLIPSIS, WHOLE = Const(...), Built(slice, (NONE, NONE, NONE))
-_CHEAP_COPY = 64  # elements
 
 Entry = Const | Built | Scalar | Array
 """None, a slice, an integer, an array of integers, or a mask."""
@@ -172,7 +171,7 @@ def _check_mask(ctx: Context, array: Array, axis: int, mask: Array) -> None:
 
 def _mask_indices(ctx: Context, array: Array, axis: int, mask: Array) -> list[Array]:
     _check_mask(ctx, array, axis, mask)
-    found = [x for x in tuple_items(ctx.call(Const(np.nonzero), mask)) or () if isinstance(x, Array)]
+    found = [x for x in tuple_items(ctx.call(Const(compressing.coordinate_rows), mask)) or () if isinstance(x, Array)]
     for indices in found:
         ctx.b.remember(("in range", indices.value), indices.value)
     return found
@@ -205,7 +204,7 @@ def get_item(ctx: Context, array: Array, index: Abstract) -> Abstract:
 
 def set_item(ctx: Context, array: Array, index: Abstract, value: Abstract) -> Abstract:
     b = ctx.b
-    ops.check_writeable(ctx, array)
+    check_writeable(ctx, array)
     entries = _entries(ctx, array, index)
     if (mask := _leading_mask(entries)) and (len(entries) == 1 or as_scalar(value)):
         _check_mask(ctx, array, 0, mask)
@@ -242,6 +241,8 @@ def _fill_where(ctx: Context, array: Array, mask: Array, new: Body) -> None:
 
 def _set_masked(ctx: Context, array: Array, mask: Array, value: Abstract) -> None:
     b, type = ctx.b, array.element
+    if type is BOOL and mask.value is not array.value:
+        leave_if_overlapping(ctx, mask, array)
     if number := as_scalar(value):
         stored = _as_indexed_value(ctx, number, type)
         return _fill_where(ctx, array, mask, lambda _: stored)
@@ -256,6 +257,7 @@ def _set_masked(ctx: Context, array: Array, mask: Array, value: Abstract) -> Non
     elif underlying(source.value) is underlying(array.value):
         raise Unsupported("assigning a view of an array to itself through a mask")  # NumPy reads what it has written
     else:
+        leave_if_overlapping(ctx, source, array)
         values = apart_from(ctx, source, array)
         step = b.cast(b.apply("equal", values.shape[0], total), I64)
         stretched = ctx.array(b.view(View(values.value, [total], [as_value(0)], [(0, 0, step)], True)))
@@ -301,23 +303,6 @@ def _as_indexed_value(ctx: Context, number: Scalar, type: ScalarType) -> Value:
     return ops.stored_as(ctx, number, type) if number.python else ctx.b.cast(number.value, type)
 
 
-def apart_from(ctx: Context, array: Array, target: Array) -> Array:
-    """`array`, or a copy of it if writing to `target` could change it."""
-    a, b = underlying(array.value), underlying(target.value)
-    fresh = [x.made_by("alloc", "map") is not None for x in (a, b)]
-    if a is not b and any(fresh) and all(new or x in ctx.entry.values for new, x in zip(fresh, (a, b))):
-        return array
-
-    def copied() -> Array:
-        return ctx.array(ctx.b.map(array.shape, lambda at: ctx.b.load(array.value, at), array.type.order))
-
-    if any(fresh) or ctx.differentiating or ctx.b.count(array.shape).high <= _CHEAP_COPY:
-        return copied()
-    result = either(ctx, ctx.b.pure("apart", [target.value, array.value], BOOL, written=1), lambda: array, copied)
-    assert isinstance(result, Array)
-    return result
-
-
 def _scatter(ctx: Context, array: Array, selection: Selection, value: Abstract) -> None:
     b = ctx.b
     gathering = Gathering(ctx, selection, {axis: apart_from(ctx, x, array) for axis, x in selection.arrays.items()})
@@ -338,9 +323,11 @@ def update_each(ctx: Context, ufunc: Const, array: Array, index: Abstract, opera
     """`ufunc.at`: one element after another, so that repeated indices add up."""
     b = ctx.b
     leave_unless(ctx, b.writeable(array.value))
+    leave_if_self_overlapping(ctx, array)
     selection = _select(ctx, array, _entries(ctx, array, index))
     gathering = Gathering(ctx, selection, {axis: apart_from(ctx, x, array) for axis, x in selection.arrays.items()})
     others = [apart_from(ctx, operand, array)] if isinstance(operand, Array) else []
+    weak = [] if others or operand == NONE else [operand]
     for other in others:
         ops.check_broadcasts_to(ctx, other, gathering.shape, "an operand of shape {} does not broadcast to shape {}")
     gathering.check()
@@ -348,11 +335,13 @@ def update_each(ctx: Context, ufunc: Const, array: Array, index: Abstract, opera
     def update(at: list[Value]) -> None:
         place = gathering.source(at)
         inputs = [b.load(gathering.view, place), *(element(ctx, x, at, gathering.shape) for x in others)]
-        result = as_scalar(ctx.call(ufunc, *(Scalar(x, False) for x in inputs)))
+        result = as_scalar(ctx.call(ufunc, *(Scalar(x, False) for x in inputs), *weak))
         if result is None or (result.type.kind == "c" and array.element.kind != "c"):
             raise Unsupported("results that do not fit the array")
         b.store(gathering.view, b.cast(result.value, array.element), place)
 
+    if weak:  # so that one that does not fit is an error even if nothing is selected
+        ctx.call(ufunc, Const(array.element.dtype.type(1)), operand)
     ctx.side_effect(array.value)  # Python cannot take over once the loop has begun
     nested_loops(ctx, gathering.shape, update)
     return NONE

@@ -9,6 +9,7 @@ import numpy as np
 
 from jitfront.library.arrays.conversion import delivered, in_fortran_order_if
 from jitfront.library.arrays.creation import empty_in_order
+from jitfront.library.arrays.operands import NUMPY
 from jitfront.library.arrays.views import along, normalized_axis
 from jitfront.library.primitives import (
     at,
@@ -24,6 +25,7 @@ from jitfront.library.primitives import (
     upto,
     usually,
     view,
+    warns_if,
     without,
 )
 from jitfront.specialise.registry import overload, subscript
@@ -32,6 +34,7 @@ INDEX_BYTES = 8  # for narrower elements, choosing by the index in each lane cos
 _MAX_FUSED_PARTS = 3  # a kernel reads all of its parts for each element
 _SHORT_ROW = 16  # elements, too few to fill vectors
 _MAX_LISTED_PIECES = 32
+_APPEND_WILL_CHANGE = "np.append converted Python numeric scalars to arrays before choosing the result dtype"
 
 
 def converted_each(arrays: Any, convert: Any) -> Any:
@@ -66,7 +69,7 @@ def concatenate(arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = 
         unsupported("a dtype of another kind")
     shape, dtype = replaced(first.shape, axis, total), common if dtype is None else dtype
     if fixed and _fuses(parts, axis):
-        return delivered(tabulate(shape, lambda i: _joined(parts, axis, dtype, i), parts), out)
+        return delivered(tabulate(shape, lambda i: _joined(parts, axis, dtype, i), parts, True), out)
     result, start = empty_in_order(shape, dtype, parts if fixed else (first,)), 0
     links = tuple([(place, place, 1) for place in upto(first.ndim)])
     for part in parts:
@@ -180,7 +183,11 @@ def column_wise(key: Any) -> Any:
 
 @overload(np.append)
 def append(arr: Any, values: Any, axis: Any = None) -> Any:
-    return concatenate((np.asarray(arr), np.asarray(values)), axis)
+    parts = np.asarray(arr), np.asarray(values)
+    if axis is None and NUMPY >= (2, 6):
+        weak = [x if type(x) in (int, float, complex) else part for x, part in zip((arr, values), parts)]
+        warns_if(np.result_type(*weak) != np.result_type(*parts), _APPEND_WILL_CHANGE, FutureWarning)
+    return concatenate(parts, axis)
 
 
 def _on_axis(arr: Any, axis: Any) -> Any:
@@ -254,6 +261,8 @@ def _sections(count: Any) -> int:
 def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
     if not isinstance(ary, np.ndarray):
         unsupported("something other than an array")
+    if isinstance(indices_or_sections, np.ndarray) and not indices_or_sections.ndim:
+        unsupported("a 0-d array as the number of sections")
     size, axis = ary.shape[axis], normalized_axis(axis, ary.ndim)
     if np.isscalar(indices_or_sections):
         count = _sections(indices_or_sections)
@@ -265,6 +274,9 @@ def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
             return k * each + min(k, extra)
     else:
         count = len(indices_or_sections) + 1
+        for place in fixed_items(indices_or_sections) or ():
+            if place is None:
+                unsupported("None as an index")
 
         def edge(k: int) -> Any:
             return 0 if k == 0 else size if k == count else operator.index(indices_or_sections[k - 1])

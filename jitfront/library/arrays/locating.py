@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from jitfront.library.arrays.averages import without_nan
-from jitfront.library.arrays.compressing import count_set, each_selected
+from jitfront.library.arrays.compressing import coordinate_rows, coordinates
 from jitfront.library.arrays.conversion import delivered
+from jitfront.library.arrays.reductions import without_nan
 from jitfront.library.arrays.views import normalized_axis
 from jitfront.library.primitives import (
     at,
@@ -22,7 +22,6 @@ from jitfront.library.primitives import (
     surely,
     tabulate,
     unsupported,
-    upto,
     usually,
     without,
 )
@@ -130,38 +129,23 @@ def nanargmin(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = Fals
     return argmin(_searchable(a, np.inf, axis), axis, out, keepdims=keepdims)
 
 
-def _coordinates(a: Any) -> Any:
-    """A row per axis, and a column per element that is not zero."""
-    mask = a.astype(np.bool_, copy=False)
-    total = int(count_set(mask))
-    found = np.empty((a.ndim, total), np.intp)
-
-    def note(place: Any, index: Any) -> None:
-        for axis, i in enumerate(index):
-            put(found, (axis, place), i)
-
-    each_selected(mask, total, note)
-    return found
-
-
 @overload(np.nonzero, np.ndarray.nonzero)
 def nonzero(a: Any) -> Any:
     a = np.asarray(a)
     if not a.ndim:
         raise ValueError("calling nonzero on 0d arrays is not allowed")
-    found = _coordinates(a)
-    return tuple([found[axis] for axis in upto(a.ndim)])
+    return coordinate_rows(a, "F" if a.ndim > 1 else "C")
 
 
 @overload(np.flatnonzero)
 def flatnonzero(a: Any) -> Any:
-    return _coordinates(np.asarray(a).reshape(-1))[0]
+    return coordinates(np.asarray(a).reshape(-1))[0]
 
 
 @overload(np.argwhere)
 def argwhere(a: Any) -> Any:
     a = np.asarray(a)
-    return _coordinates(a).T if a.ndim else _coordinates(a[None]).T[:, :0]
+    return coordinates(a).T if a.ndim else coordinates(a[None]).T[:, :0]
 
 
 @overload(np.isin)

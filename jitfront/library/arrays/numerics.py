@@ -8,7 +8,8 @@ import numpy as np
 
 from jitfront.library.arrays.conversion import delivered, in_fortran_order_if
 from jitfront.library.arrays.elementwise import CLIP
-from jitfront.library.primitives import ABSENT, cast, constant, pick, unsupported, usually, zip_with
+from jitfront.library.arrays.operands import NUMPY
+from jitfront.library.primitives import ABSENT, cast, constant, pick, unsupported, usually, warns_if, zip_with
 from jitfront.specialise.registry import overload
 
 _WHOLE = np.zeros(1, int)
@@ -29,8 +30,8 @@ def clip_method(a: Any, min: Any = None, max: Any = None, out: Any = None) -> An
         min = pick(min < limits.min, limits.min, min) if type(min) is int else min
         max = pick(max > limits.max, limits.max, max) if type(max) is int and a.itemsize < 8 else max
     if min is None:
-        return np.positive(a, out) if max is None else np.minimum(a, max, out)
-    return np.maximum(a, min, out) if max is None else CLIP(a, min, max, out)
+        return np.positive(a, out) if max is None else np.minimum(a, max, out=out)
+    return np.maximum(a, min, out=out) if max is None else CLIP(a, min, max, out)
 
 
 @overload(np.clip)
@@ -52,7 +53,7 @@ def round_(a: Any, decimals: Any = 0, out: Any = None) -> Any:
     if a.dtype.kind in "iu" and decimals >= 0:
         return delivered(_unwrapped(a.copy("K") if _ROUNDING_COPIES_INTEGERS else a), out)
     if a.dtype.kind == "c":
-        result = a.copy()
+        result = a.copy("K")
         result.real[...], result.imag[...] = round_(a.real, decimals), round_(a.imag, decimals)
         return delivered(_unwrapped(result), out)
     scale = 10.0 ** abs(decimals)
@@ -123,6 +124,8 @@ def _is_weak(value: Any) -> bool:
 def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: Any = False) -> Any:
     x = a if _is_weak(a) else np.asarray(a)
     y = b * 1.0 if _is_weak(b) else np.asarray(b, np.result_type(np.asarray(b).dtype, 1.0))
+    if NUMPY >= (2, 3):
+        warns_if(not (np.all(np.isfinite(atol)) & np.all(np.isfinite(rtol))), "One of rtol or atol is not valid")
     bound = (atol if _is_weak(atol) else np.asarray(atol)) + (rtol if _is_weak(rtol) else np.asarray(rtol)) * abs(y)
     close = (np.less_equal(abs(x - y), bound) & np.isfinite(y)) | np.equal(x, y)
     return close | (np.isnan(x) & np.isnan(y)) if equal_nan else close

@@ -35,6 +35,9 @@ from jitfront.specialise.values import (
 
 Numeric = Scalar | Array
 
+NUMPY = tuple(int(number) for number in np.__version__.split(".")[:2])
+"""For its warnings, since asking NumPy about those would mean changing the filters of every thread."""
+
 
 def is_sequence(value: Abstract) -> bool:
     return class_of(value) in (list, tuple, range) or tuple_items(value) is not None
@@ -80,6 +83,8 @@ def element_type(ctx: Context, dtype: Abstract) -> ScalarType:
     try:
         return native_type(np.dtype(ctx.constant(dtype, "the dtype")))
     except (TypeError, ValueError) as error:
+        if ctx.b.kernel is not None:
+            raise Unsupported("this dtype") from None
         fail_with(ctx, error)
 
 
@@ -127,6 +132,13 @@ def integers(ctx: Context, value: Abstract) -> list[Value]:
         value = ctx.call(Const(tuple), value)
     items = fixed_items(ctx, value, "a shape") if is_sequence(value) else [value]
     return [integer(ctx, item) for item in items]
+
+
+def sizes_of(ctx: Context, shape: Abstract) -> list[Value]:
+    """A shape that the user gave. Most of NumPy refuses a bool in it, though that is an int."""
+    if any(class_of(item) is bool for item in containers.known_items(ctx, shape) or [shape]):
+        raise Unsupported("a bool as a size")
+    return integers(ctx, shape)
 
 
 def axis_of(ctx: Context, axis: Abstract, rank: int) -> int:
@@ -215,10 +227,6 @@ def check_broadcasts_to(ctx: Context, operand: Numeric, shape: Sequence[Value], 
     for m, n in zip(reversed(own), reversed(shape)):
         fits = b.all(fits, b.any(b.apply("equal", m, n), b.apply("equal", m, 1)))
     check(ctx, fits, ValueError, message, shape_tuple(own), shape_tuple(shape))
-
-
-def check_writeable(ctx: Context, array: Array, message: str = "assignment destination is read-only") -> None:
-    check(ctx, ctx.b.writeable(array.value), ValueError, message)
 
 
 def element(ctx: Context, operand: Numeric, indices: Sequence[Value], shape: Sequence[Value]) -> Value:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.library.arrays.conversion import reshaped_copy
 from jitfront.library.arrays.creation import checked_shape
 from jitfront.library.arrays.joining import concatenate
 from jitfront.library.arrays.views import along, normalized_axes, normalized_axis
@@ -56,7 +57,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     def element(index: Any) -> Any:
         return at(a, tuple([pick(i < t, i + (n - t), i - t) for i, t, n in zip(index, turns, a.shape)]))
 
-    return tabulate(a.shape, element, (a,))
+    return tabulate(a.shape, element, (a,), True)
 
 
 @overload(np.diff)
@@ -84,17 +85,27 @@ def _edge(value: Any, a: Any, axis: int) -> Any:
 
 @overload(np.fliplr)
 def fliplr(m: Any) -> Any:
+    if np.ndim(m) < 2:
+        raise ValueError("Input must be >= 2-d.")
     return np.flip(m, 1)
 
 
 @overload(np.flipud)
 def flipud(m: Any) -> Any:
+    if not np.ndim(m):
+        raise ValueError("Input must be >= 1-d.")
     return np.flip(m, 0)
 
 
 @overload(np.rot90)
 def rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
     m = np.asarray(m)
+    if not isinstance(axes, (list, tuple)) or not isinstance(k, (int, np.integer)):
+        unsupported("axes that are no sequence, or a `k` that is no integer")
+    if len(axes) != 2:
+        raise ValueError("len(axes) must be 2.")
+    if min(axes) < -m.ndim or max(axes) >= m.ndim:
+        raise ValueError(f"Axes={axes} out of range for array of ndim={m.ndim}.")
     first, second = normalized_axes(axes, m.ndim)
     quarters = operator.index(k) % 4
     if quarters == 0:
@@ -126,7 +137,7 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     if not counts.ndim:
         shape = checked_shape(a.shape[: axis + 1] + (int(counts),) + a.shape[axis + 1 :])
         copies = tabulate(shape, lambda i: at(a, i[: axis + 1] + i[axis + 2 :]))
-        return copies.reshape(replaced(a.shape, axis, size * shape[axis + 1]))
+        return reshaped_copy(copies, replaced(a.shape, axis, size * shape[axis + 1]))
     counts = np.broadcast_to(counts, (size,))
     usually(counts.min() >= 0 and counts.sum(dtype=np.float64) < 2.0**48)
     if a.ndim == 1:
@@ -137,9 +148,11 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
 
 
 def _runs(values: Any, counts: Any) -> Any:
+    """Every place is written, and no other, even if another thread changes the counts after they are summed."""
     result, end = np.empty(int(counts.sum()), values.dtype), 0
     for k in range(len(values)):
-        start, end, value = end, end + int(at(counts, (k,))), at(values, (k,))
+        start, value, room = end, at(values, (k,)), len(result) - end
+        end += pick(k == len(values) - 1, room, min(max(int(at(counts, (k,))), 0), room))
         if start + _AHEAD <= len(result):  # later runs overwrite the excess, and short ones need no branch
             for place in upto(_AHEAD):
                 put(result, (start + place,), value)

@@ -11,13 +11,14 @@ import numpy as np
 
 from jitfront.ir.builder import as_value, constant
 from jitfront.ir.graph import Value
-from jitfront.ir.types import BOOL, ScalarType
+from jitfront.ir.types import ScalarType
 from jitfront.library.arrays import masks
 from jitfront.library.arrays import operands as ops
 from jitfront.library.arrays.compressing import count_set
 from jitfront.library.arrays.conversion import as_element, delivered
+from jitfront.library.arrays.orders import result_order
 from jitfront.library.arrays.views import normalized_axes, normalized_axis
-from jitfront.library.primitives import ABSENT, at, cast, is_computed, replaced, unsupported
+from jitfront.library.primitives import ABSENT, at, cast, is_computed, replaced, unsupported, warns_if
 from jitfront.specialise.context import Context
 from jitfront.specialise.leaving import check
 from jitfront.specialise.registry import intrinsic, name_of, overload, rule
@@ -76,8 +77,8 @@ def _kernel(
 ) -> Abstract:
     b, a, type, kind = ctx.b, ops.as_array(ctx, operand), ops.element_type(ctx, dtype), _KINDS[ufunc.value]
     mask = ops.numeric(ctx, where)
-    if (not a.rank and axis != NONE) or ops.type_of(mask) is not BOOL:
-        raise Unsupported("an axis of a 0-d array, or a `where` that is no mask")
+    if not a.rank and axis != NONE:
+        raise Unsupported("an axis of a 0-d array")
     chosen = ops.axes_of(ctx, axis, a.rank)
     ops.check_broadcasts_to(ctx, mask, a.shape, "a `where` of shape {} does not broadcast to the operand's shape {}")
     reduced = [axis for axis in a.type.order if axis in chosen]
@@ -93,12 +94,15 @@ def _kernel(
             value = b.cast(b.load(a.value, indices), type)
             return b.select(ops.element(ctx, mask, indices, a.shape), value, _neutral(kind, type))
 
-        return b.reduce(kind, sizes, term) if reduced else term([])
+        if reduced:
+            return b.reduce(kind, sizes, term)
+        return b.add(constant(0, type), term([])) if kind == "add" else term([])  # which turns -0 into 0
 
     if not kept:
         return Scalar(element([]), False)
     shape = [as_value(1) if axis in chosen else a.shape[axis] for axis in kept]
-    return ctx.array(b.map(shape, element, tuple(kept.index(axis) for axis in a.type.order if axis in kept)))
+    order = result_order(ctx, [a, mask], a.rank) if a.rank - len(chosen) > 1 else a.type.order
+    return ctx.array(b.map(shape, element, tuple(kept.index(axis) for axis in order if axis in kept)))
 
 
 def _in_turn(ufunc: Any, a: Any, axis: Any, dtype: Any, keepdims: Any, initial: Any) -> Any:
@@ -136,18 +140,39 @@ def reduce(
     where: Any = True,
 ) -> Any:
     a = np.asarray(array)
+    if not isinstance(keepdims, (int, np.integer)) or (where is not True and np.asarray(where).dtype != np.bool_):
+        unsupported("this `keepdims`, or a `where` that is no mask")
     dtype = reduced_type(ufunc, a.dtype, dtype)
     if not _is_kernel(ufunc):
         if where is not True:
             unsupported("`where`")
         if (ufunc is np.fmax or ufunc is np.fmin) and initial is ABSENT:
-            return (np.nanmax if ufunc is np.fmax else np.nanmin)(a.astype(dtype, copy=False), axis, out, keepdims)
+            return delivered(nan_extreme(ufunc is np.fmax, a.astype(dtype, copy=False), axis, keepdims, False), out)
         return delivered(_in_turn(ufunc, a, axis, dtype, keepdims, initial), out)
     needs_one = ufunc.identity is None and initial is ABSENT
     if needs_one and where is not True:
         raise ValueError("a reduction without an identity needs `initial` to use a `where` mask")
     result = _kernel(ufunc, a, axis, dtype, keepdims, where, needs_one)
     return delivered(result if initial is ABSENT else ufunc(as_element(initial, dtype), result), out)
+
+
+def without_nan(a: Any, value: Any) -> Any:
+    a = np.asarray(a)
+    return np.where(np.isnan(a), value, a) if a.dtype.kind in "fc" else a
+
+
+def nan_extreme(greatest: bool, a: Any, axis: Any, keepdims: Any, warns: bool) -> Any:
+    ufunc, beyond = (np.maximum, -np.inf) if greatest else (np.minimum, np.inf)
+    a = np.asarray(a)
+    if a.dtype.kind == "c":
+        unsupported("complex numbers")
+    result = reduce(ufunc, without_nan(a, beyond), axis, keepdims=keepdims)
+    if a.dtype.kind != "f" or not np.any(result == beyond):
+        return result
+    all_nan = np.isnan(a).all(axis, keepdims=keepdims)
+    warns_if(warns and all_nan.any(), "All-NaN slice encountered")
+    fixed = np.where(all_nan, np.nan, result)
+    return fixed if fixed.ndim else fixed[()]
 
 
 def overload_reduction(*targets: Any, extreme: str | None = None) -> Callable[[F], F]:
@@ -195,14 +220,25 @@ def min_(a: Any, axis: Any = None, *arguments: Any, **keywords: Any) -> Any:
     return reduce(np.minimum, a, axis, None, *arguments, **keywords)
 
 
-@overload_reduction(np.any, np.ndarray.any)
+@overload_reduction(np.any)
 def any_(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True) -> Any:
     return reduce(np.logical_or, a, axis, None, out, keepdims, where=where)
 
 
-@overload_reduction(np.all, np.ndarray.all)
+@overload_reduction(np.all)
 def all_(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True) -> Any:
     return reduce(np.logical_and, a, axis, None, out, keepdims, where=where)
+
+
+@overload_reduction(np.ndarray.any)
+def any_method(a: Any, axis: Any = None, **keywords: Any) -> Any:
+    """The methods take a dtype where the functions take `out`."""
+    return any_(a, axis, **keywords)
+
+
+@overload_reduction(np.ndarray.all)
+def all_method(a: Any, axis: Any = None, **keywords: Any) -> Any:
+    return all_(a, axis, **keywords)
 
 
 @overload(np.ptp)

@@ -6,15 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from jitfront.library.arrays.averages import without_nan
 from jitfront.library.arrays.conversion import delivered
 from jitfront.library.arrays.indexing import update_each
-from jitfront.library.arrays.reductions import reduced_type
+from jitfront.library.arrays.reductions import reduced_type, without_nan
 from jitfront.library.arrays.views import along, normalized_axis
 from jitfront.library.primitives import at, cast, each_index, put, reduce_over, replaced, unsupported, usually
 from jitfront.specialise.registry import overload
 
 _LONG_RUN = 64  # terms, from which a run is worth a kernel, and a sum needs one to be as accurate as NumPy's
+
+
+def _at_takes_weak_scalars() -> bool:
+    """It does since NumPy 2.6. Before, a uint64 and an int were added as floats."""
+    large = np.array([2**63], np.uint64)
+    np.add.at(large, 0, 1)
+    return bool(large[0] & 1)
+
+
+_AT_TAKES_WEAK_SCALARS = _at_takes_weak_scalars()
 
 
 @overload(np.ufunc.accumulate)
@@ -105,4 +114,5 @@ def reduceat(ufunc: Any, array: Any, indices: Any, axis: Any = 0, dtype: Any = N
 def ufunc_at(ufunc: Any, a: Any, indices: Any, b: Any = None, /) -> None:
     if not isinstance(a, np.ndarray) or ufunc.nin != (1 if b is None else 2) or ufunc is np.power:
         unsupported("these operands")
-    update_each(ufunc, a, indices, None if b is None else np.asarray(b))
+    is_weak = _AT_TAKES_WEAK_SCALARS and type(b) in (int, float, complex)
+    update_each(ufunc, a, indices, b if b is None or is_weak else np.asarray(b))

@@ -8,6 +8,7 @@ import numpy as np
 
 from jitfront.library.arrays.conversion import as_element, delivered
 from jitfront.library.arrays.gathering import positions
+from jitfront.library.arrays.overlap import usually_apart
 from jitfront.library.arrays.views import normalized_axis
 from jitfront.library.primitives import at, fixed_items, pick, surely, tabulate, unsupported, upto, usually
 from jitfront.specialise.registry import overload
@@ -112,6 +113,11 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     return np.asarray(result, order="C")
 
 
+def _clamped(index: Any, size: int) -> int:
+    """One that was checked may since have been changed by another thread."""
+    return min(max(int(index), 0), size - 1)
+
+
 @overload(np.choose, np.ndarray.choose)
 def choose(a: Any, choices: Any) -> Any:
     index = np.asarray(a)
@@ -122,7 +128,7 @@ def choose(a: Any, choices: Any) -> Any:
         shape = np.broadcast_shapes(index.shape, choices.shape[1:])
         stacked = choices[(slice(None),) + (None,) * (len(shape) + 1 - choices.ndim)]
         rows, chosen = np.broadcast_to(stacked, (len(choices),) + shape), np.broadcast_to(index, shape)
-        result = tabulate(shape, lambda i: at(rows, (at(chosen, i),) + i))
+        result = tabulate(shape, lambda i: at(rows, (_clamped(at(chosen, i), len(choices)),) + i))
     else:
         options = _operands(choices)
         dtype = np.result_type(*options)
@@ -136,6 +142,8 @@ def choose(a: Any, choices: Any) -> Any:
 def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     if not isinstance(dst, np.ndarray) or np.asarray(where).dtype != np.bool_:
         unsupported("a destination that is no array, or a `where` that is no mask")
+    if not dst.flags.writeable and isinstance(src, np.ndarray):
+        usually_apart(src, dst)  # NumPy lets a read-only array be copied to itself
     weak = type(src) in (int, float, complex)
     if not np.can_cast(np.result_type(dst, src) if weak else np.asarray(src).dtype, dst.dtype, casting):
         unsupported("a cast that is not allowed")
@@ -180,6 +188,7 @@ def putmask(a: Any, /, mask: Any, values: Any) -> None:
 @overload(np.place)
 def place(arr: Any, mask: Any, vals: Any) -> None:
     flat, mask = _repeating(arr, vals), _mask_for(arr, mask)
+    usually_apart(flat, arr)
     arr[mask] = _cycled(flat, int(mask.sum())) if np.ndim(vals) else flat[0]
 
 

@@ -10,12 +10,15 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from jitfront.library.arrays import operands as ops
 from jitfront.library.arrays.creation import checked_shape
+from jitfront.library.arrays.overlap import STRETCHED_VIEWS
 from jitfront.library.arrays.rearranging import as_tuple
-from jitfront.library.arrays.views import normalized_axis
+from jitfront.library.arrays.side_exits import has_python
+from jitfront.library.arrays.views import normalized_axis, stretched
 from jitfront.library.primitives import replaced, unsupported, upto, view
+from jitfront.specialise.boxing import box
 from jitfront.specialise.context import Context
 from jitfront.specialise.registry import intrinsic, overload
-from jitfront.specialise.values import Abstract
+from jitfront.specialise.values import Abstract, Array, Built, Const
 
 
 def _at_least(arrays: Any, indices: Any) -> Any:
@@ -51,22 +54,39 @@ def broadcast_shapes(*args: Any) -> Any:
 
 @overload(np.broadcast_arrays)
 def broadcast_arrays(*args: Any) -> Any:
-    """Those that are stretched are read-only, where NumPy only warns of a write."""
-    arrays = [np.asarray(x) for x in args]
-    shape = broadcast_shapes(*[a.shape for a in arrays])
-    return tuple([a if a.shape == shape else np.broadcast_to(a, shape) for a in arrays])
+    arrays = tuple([np.asarray(x) for x in args])
+    shape, readonly = broadcast_shapes(*[a.shape for a in arrays]), not _allow_stretched_writes()
+    return _as_numpy_gives(tuple([a if a.shape == shape else stretched(a, shape, readonly) for a in arrays]), arrays)
+
+
+@intrinsic
+def _allow_stretched_writes(ctx: Context) -> Abstract:
+    """A write to such a view is a side exit."""
+    if has_python(ctx):
+        ctx.decisions.fixed.add(STRETCHED_VIEWS)
+    return Const(has_python(ctx))
+
+
+@intrinsic
+def _as_numpy_gives(ctx: Context, results: Built, arrays: Built) -> Abstract:
+    """Only NumPy can make an array that warns when it is written. So it makes the objects, if Python needs them."""
+    for place, (result, array) in enumerate(zip(results.items, arrays.items) if has_python(ctx) else ()):
+        if isinstance(result, Array) and result != array:
+            made = Built(operator.getitem, (Built(np.broadcast_arrays, arrays.items), Const(place)))
+            ctx.b.remember(("object", result), box(ctx, made))
+    return results
 
 
 @overload(sliding_window_view)
 def windows(x: Any, window_shape: Any, axis: Any = None) -> Any:
-    x, widths = np.asarray(x), tuple([operator.index(width) for width in as_tuple(window_shape)])
+    x, widths = np.asarray(x), checked_shape(as_tuple(window_shape))
     axes = upto(x.ndim) if axis is None else tuple([normalized_axis(place, x.ndim) for place in as_tuple(axis)])
     if len(axes) != len(widths):
         raise ValueError("Must provide matching length window_shape and axis")
     shape = x.shape
     for place, width in zip(axes, widths):
-        if width < 0 or width > shape[place]:
-            raise ValueError("window shape cannot be negative, or larger than input array shape")
+        if width > shape[place]:
+            raise ValueError("window shape cannot be larger than input array shape")
         shape = replaced(shape, place, shape[place] - width + 1)
     links = tuple([(place, source, 1) for place, source in enumerate(upto(x.ndim) + axes)])
     return view(x, checked_shape(shape + widths), (0,) * x.ndim, links, True)

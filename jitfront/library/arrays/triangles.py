@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.library.arrays.compressing import coordinate_rows
 from jitfront.library.arrays.creation import checked_shape
+from jitfront.library.arrays.overlap import usually_apart
 from jitfront.library.primitives import cast, tabulate, unsupported, upto, usually, view
 from jitfront.specialise.registry import overload
 
@@ -40,14 +42,16 @@ def fill_diagonal(a: Any, val: Any) -> None:
     if a.ndim > 2 and count != max(a.shape):
         raise ValueError("All dimensions of input must be of equal length")
     usually(not values.ndim or values.size == count)  # else they repeat, or are cut short
+    usually_apart(values, a)
     links = tuple([(0, axis, 1) for axis in upto(a.ndim)])
     view(a, (count,), (0,) * a.ndim, links)[...] = values.reshape(-1) if values.ndim else values
 
 
 @overload(np.tri)
 def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
-    if not isinstance(N + (M or 0) + k, (int, np.integer)):
-        unsupported("sizes that are not integers")
+    for number in (N, N if M is None else M, k):
+        if not isinstance(number, (int, np.signedinteger)):
+            unsupported("sizes that are not signed integers")
     shape, offset = checked_shape((max(int(N), 0), max(int(N if M is None else M), 0))), int(k)
     return tabulate(shape, lambda i: cast(i[1] - i[0] <= offset, dtype))
 
@@ -70,14 +74,18 @@ def triu(m: Any, k: Any = 0) -> Any:
     return _triangle(m, k, False)
 
 
+def _indices_of(mask: Any) -> Any:
+    return tuple([row.copy() for row in coordinate_rows(mask)])
+
+
 @overload(np.tril_indices)
 def tril_indices(n: Any, k: Any = 0, m: Any = None) -> Any:
-    return np.nonzero(tri(n, m, k, np.bool_))
+    return _indices_of(tri(n, m, k, np.bool_))
 
 
 @overload(np.triu_indices)
 def triu_indices(n: Any, k: Any = 0, m: Any = None) -> Any:
-    return np.nonzero(~tri(n, m, k - 1, np.bool_))
+    return _indices_of(~tri(n, m, k - 1, np.bool_))
 
 
 def _matrix_shape(arr: Any) -> Any:

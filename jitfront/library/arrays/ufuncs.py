@@ -14,6 +14,9 @@ from jitfront.ir.types import BOOL, I64, U64, ScalarType
 from jitfront.library.arrays import operands as ops
 from jitfront.library.arrays.elementwise import CLIP, COMPARISONS, LOGICAL, RULES, ScalarRule, array_power, clip
 from jitfront.library.arrays.operands import Numeric, element, native_type, numeric, shape_of, type_of
+from jitfront.library.arrays.orders import result_order
+from jitfront.library.arrays.overlap import check_writeable
+from jitfront.library.arrays.side_exits import leave_if_possible_unless, warn
 from jitfront.specialise.context import Context
 from jitfront.specialise.leaving import check, fail_with, leave_unless
 from jitfront.specialise.registry import rule
@@ -32,6 +35,7 @@ from jitfront.specialise.values import (
 )
 
 ALWAYS = Const(True)
+_POSITIONAL_OUT = "Passing more than 2 positional arguments to np.maximum and np.minimum is deprecated. Use `out=`."
 
 
 def _promoted_as(operand: Numeric) -> Any:
@@ -134,7 +138,7 @@ def elementwise(
     if out is None:
         shape: Sequence[Value] = ops.broadcast_shape(ctx, inputs)
     else:
-        ops.check_writeable(ctx, out, "output array is read-only")
+        check_writeable(ctx, out, "output array is read-only")
         shape = out.shape
         for x in [*inputs, *([where] if where else [])]:
             ops.check_broadcasts_to(ctx, x, shape, "operand of shape {} does not broadcast to the output's shape {}")
@@ -150,7 +154,7 @@ def elementwise(
         b.fill(out.value, body)
         ctx.side_effect(out.value)
         return out
-    return ctx.array(b.map(shape, body, ops.result_order(inputs, len(shape)))) if shape else scalar(body([]), False)
+    return ctx.array(b.map(shape, body, result_order(ctx, inputs, len(shape)))) if shape else scalar(body([]), False)
 
 
 def apply_ufunc(
@@ -164,11 +168,13 @@ def apply_ufunc(
 ) -> Abstract:
     inputs = [numeric(ctx, argument) for argument in arguments]
     if out is not None:  # NumPy looks at this before the types
-        ops.check_writeable(ctx, out, "output array is read-only")
+        check_writeable(ctx, out, "output array is read-only")
     types = loop_types(ctx, ufunc, inputs, out, dtype, casting)
+    if where is not None and out is not None and out.element.kind == "c" and all(x.kind != "c" for x in types):
+        raise Unsupported("`where` and a complex `out` for real results")  # NumPy casts `out` down, with a warning
     compute: ScalarRule = RULES[ufunc]
     if ufunc is np.power and types[1].kind == "i":
-        _check_exponent(ctx, inputs)
+        _check_exponent(ctx, inputs, out)
     elif ufunc is np.power and shape_of(inputs[0]) and not shape_of(inputs[1]):
         compute = array_power
     elif ufunc is CLIP and not shape_of(inputs[1]) and not shape_of(inputs[2]):
@@ -188,13 +194,16 @@ def _holds_anywhere(ctx: Context, comparison: str, operand: Numeric, type: Scala
     return b.reduce("maximum", sizes, holds) if sizes else holds([])
 
 
-def _check_exponent(ctx: Context, inputs: Sequence[Numeric]) -> None:
+def _check_exponent(ctx: Context, inputs: Sequence[Numeric], out: Array | None) -> None:
     b, exponent = ctx.b, inputs[1]
     if type_of(exponent).kind != "i" or (isinstance(exponent, Scalar) and exponent.value.low >= 0):
         return
     negative = _holds_anywhere(ctx, "less", exponent, I64)
     used = b.all(*(b.apply("greater", size, 0) for size in shape_of(inputs[0])))
-    check(ctx, b.invert(b.all(negative, used)), ValueError, "Integers to negative integer powers are not allowed.")
+    allowed = b.invert(b.all(negative, used))
+    if out is not None and shape_of(exponent):  # NumPy writes up to the error
+        leave_if_possible_unless(ctx, allowed)
+    check(ctx, allowed, ValueError, "Integers to negative integer powers are not allowed.")
 
 
 def output_array(out: Abstract) -> Array | None:
@@ -228,6 +237,8 @@ def _register(ufunc: np.ufunc) -> None:
             has_complex = any(type_of(numeric(ctx, x)).kind == "c" for x in inputs)
             if strictness != "unsafe" or has_complex or type is not None:
                 raise Unsupported(f"numpy.{ufunc.__name__}() with this casting")
+        if extra and ufunc in (np.maximum, np.minimum) and ops.NUMPY >= (2, 4):
+            warn(ctx, _POSITIONAL_OUT, DeprecationWarning)
         return apply_ufunc(ctx, ufunc, inputs, target, mask, type, strictness)
 
 

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from jitfront.ir.arrays import ArrayBuilder
+from jitfront.ir.arrays import ArrayBuilder, Link, View
 from jitfront.ir.builder import FALSE, TRUE, as_value, known
 from jitfront.ir.graph import Value
-from jitfront.ir.types import I64, MAX_SIZE
+from jitfront.ir.types import I64, MAX_SIZE, c_order
 from jitfront.library.arrays import operands as ops
-from jitfront.library.arrays.conversion import in_fortran_order_if
+from jitfront.library.arrays.conversion import in_fortran_order_if, reshaped_copy
 from jitfront.library.arrays.creation import checked_shape
-from jitfront.library.primitives import constant, replaced, unsupported, upto, view, without
+from jitfront.library.arrays.side_exits import leave_if_possible_unless
+from jitfront.library.primitives import constant, replaced, surely, unsupported, upto, view, without
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
 from jitfront.specialise.leaving import check, fail_with, leave_unless
@@ -122,8 +124,11 @@ def read_flag(ctx: Context, array: Abstract, name: str) -> Abstract:
     if name == "writeable":
         return python_number(b.writeable(array.value))
     axes = [axis for axis in range(array.rank) if known(array.shape[axis]) != 1][:: 1 if name == "f_contiguous" else -1]
-    if array.type.dense and axes == [axis for axis in reversed(array.type.order) if axis in axes]:
-        return Const(True)
+    if array.type.dense:
+        depth = array.type.order.index
+        pairs = [(inner, outer) for inner, outer in itertools.combinations(axes, 2) if depth(inner) < depth(outer)]
+        ordered = b.all(*(b.any(*(b.apply("equal", array.shape[axis], 1) for axis in pair)) for pair in pairs))
+        return python_number(b.any(ordered, b.apply("equal", b.count(array.shape), 0)) if pairs else ordered)
     expected, packed = as_value(array.element.itemsize), as_value(True)
     for axis in axes:
         stride, length = b.pure("stride", [array.value], I64, axis=axis), array.shape[axis]
@@ -201,7 +206,9 @@ def along(a: Any, axis: int, index: Any) -> Any:
 
 @overload(np.transpose)
 def transpose(a: Any, axes: Any = None) -> Any:
-    if isinstance(a, np.generic) and axes is None:
+    if isinstance(a, np.generic):
+        if axes is not None:
+            unsupported("the axes of a scalar")
         return a
     a = np.asarray(a)
     order = upto(a.ndim)[::-1] if axes is None else normalized_axes(axes, a.ndim)
@@ -224,8 +231,8 @@ def swapaxes(a: Any, axis1: Any, axis2: Any) -> Any:
 
 @overload(np.moveaxis)
 def moveaxis(a: Any, source: Any, destination: Any) -> Any:
-    if isinstance(a, np.generic):
-        unsupported("a scalar")
+    if isinstance(a, np.generic) or source is None or destination is None:
+        unsupported("a scalar, or no axes")
     a = np.asarray(a)
     sources, destinations = normalized_axes(source, a.ndim), normalized_axes(destination, a.ndim)
     if len(sources) != len(destinations):
@@ -237,7 +244,7 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Any:
 
 @intrinsic
 def _reshaped(ctx: Context, a: Array, shape: Abstract) -> Abstract:
-    b, sizes, total = ctx.b, ops.integers(ctx, shape), ctx.b.count(a.shape)
+    b, sizes, total = ctx.b, ops.sizes_of(ctx, shape), ctx.b.count(a.shape)
     product, unknown, too_large = as_value(1), as_value(0), as_value(False)
     for size in sizes:
         inferred = b.apply("less", size, 0)
@@ -251,15 +258,42 @@ def _reshaped(ctx: Context, a: Array, shape: Abstract) -> Abstract:
     fits = TRUE if known(product) == 1 and known(unknown) == 1 else b.all(fits, b.invert(too_large))
     check(ctx, fits, ValueError, "cannot reshape array of size {} into shape {}", total, ops.shape_tuple(sizes))
     sizes = [b.bounded(b.select(b.apply("less", size, 0), rest, size), 0, MAX_SIZE) for size in sizes]
-    own, new = ([axis for axis, n in enumerate(shape) if known(n) != 1] for shape in (a.shape, sizes))
-    if [a.shape[axis] for axis in own] == [sizes[axis] for axis in new]:  # only axes of size 1 come or go
-        links = lift(tuple((axis, base, 1) for axis, base in zip(new, own)))
-        return ctx.call(Const(view), a, ops.shape_tuple(sizes), lift((0,) * a.rank), links)
+    if (links := _links(b, a, sizes)) is not None:
+        return ctx.array(b.view(View(a.value, sizes, [as_value(0)] * a.rank, links)))
 
     def copied() -> Abstract:  # by a kernel, which is much quicker than the copy that `reshape` would make
         return ctx.array(b.reshape(b.map(a.shape, lambda at: b.load(a.value, at)), sizes))
 
-    return either(ctx, _must_copy(b, a, sizes), copied, lambda: ctx.array(b.reshape(a.value, sizes)))
+    def viewed() -> Abstract:
+        result = b.reshape(a.value, sizes)
+        if a.type.order != c_order(a.rank):  # the result's type claims C's order
+            leave_if_possible_unless(ctx, _strides_fall(b, result))
+        return ctx.array(result)
+
+    return either(ctx, _must_copy(b, a, sizes), copied, viewed)
+
+
+def _links(b: ArrayBuilder, a: Array, sizes: Sequence[Value]) -> list[Link] | None:
+    """Those of a view, if only axes of size 1 come or go. Out of C's order, one axis may also be split."""
+    own, new = ([axis for axis, n in enumerate(shape) if known(n) != 1] for shape in (a.shape, sizes))
+    if [a.shape[axis] for axis in own] == [sizes[axis] for axis in new]:
+        return [(axis, base, as_value(1)) for axis, base in zip(new, own)]
+    for place in range(len(own)) if a.type.order != c_order(a.rank) and len(new) >= len(own) else ():
+        end = place + len(new) - len(own) + 1
+        kept = list(zip(new[:place] + new[end:], without(tuple(own), place)))
+        if all(sizes[axis] == a.shape[base] for axis, base in kept):
+            steps = {axis: b.count([sizes[inner] for inner in new[k + 1 : end]]) for k, axis in enumerate(new)}
+            return [(axis, own[place], steps[axis]) for axis in new[place:end]] + [(*x, as_value(1)) for x in kept]
+    return None
+
+
+def _strides_fall(b: ArrayBuilder, array: Value) -> Value:
+    holds, sizes = as_value(True), b.shape(array)
+    for pair in itertools.combinations(range(len(sizes)), 2):
+        outer, inner = (b.apply("absolute", b.pure("stride", [array], I64, axis=axis)) for axis in pair)
+        unused = (b.apply("less_equal", sizes[axis], 1) for axis in pair)
+        holds = b.all(holds, b.any(b.apply("greater_equal", outer, inner), *unused))
+    return b.any(holds, b.apply("equal", b.count(sizes), 0))
 
 
 def _must_copy(b: ArrayBuilder, a: Array, sizes: Sequence[Value]) -> Value:
@@ -296,14 +330,20 @@ def reshape_method(a: Any, first: Any, *rest: Any, order: Any = "C") -> Any:
 
 @overload(np.ravel, np.ndarray.ravel)
 def ravel(a: Any, order: Any = "C") -> Any:
-    if order not in ("C", "F"):
-        unsupported("this order")
-    return _reshaped(np.asarray(np.asarray(a).T if order == "F" else a, order="C"), -1)
+    a = _in_order(a, order)
+    return _reshaped(a, -1) if a.flags.c_contiguous else reshaped_copy(a, a.size)
 
 
 @overload(np.ndarray.flatten)
 def flatten(a: Any, order: Any = "C") -> Any:
-    return ravel(a, order).copy()
+    a = _in_order(a, order)
+    return _reshaped(a, -1).copy() if surely(a.flags.c_contiguous) else reshaped_copy(a, a.size)
+
+
+def _in_order(a: Any, order: Any) -> Any:
+    if order not in ("C", "F"):
+        unsupported("this order")
+    return np.asarray(a).T if order == "F" else np.asarray(a)
 
 
 @overload(np.expand_dims)
@@ -316,8 +356,8 @@ def expand_dims(a: Any, axis: Any) -> Any:
 
 @overload(np.squeeze, np.ndarray.squeeze)
 def squeeze(a: Any, axis: Any = None) -> Any:
-    if not isinstance(a, np.ndarray):
-        unsupported("something other than an array")
+    if not isinstance(a, np.ndarray) or isinstance(axis, list) or (axis is not None and not a.ndim):
+        unsupported("something other than an array, or these axes")
     if axis is None:
         dropped = tuple([place for place, n in enumerate(a.shape) if constant(n == 1, "which sizes are 1")])
     else:
@@ -337,6 +377,10 @@ def flip(m: Any, axis: Any = None) -> Any:
 
 @overload(np.broadcast_to)
 def broadcast_to(array: Any, shape: Any) -> Any:
+    return stretched(array, shape, True)
+
+
+def stretched(array: Any, shape: Any, readonly: bool) -> Any:
     array, sizes = np.asarray(array), checked_shape(shape)
     extra = len(sizes) - array.ndim
     if extra < 0:
@@ -345,12 +389,12 @@ def broadcast_to(array: Any, shape: Any) -> Any:
         if (own != wanted) & (own != 1):
             raise ValueError(f"cannot broadcast shape {array.shape} to {sizes}")
     links = tuple([(axis + extra, axis, int(n != 1)) for axis, n in enumerate(array.shape)])
-    return view(array, sizes, (0,) * array.ndim, links, True)
+    return view(array, sizes, (0,) * array.ndim, links, readonly)
 
 
 @overload(np.diagonal, np.ndarray.diagonal)
 def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Any:
-    a, offset = np.asarray(a), operator.index(offset)
+    a, offset, _ = np.asarray(a), operator.index(offset), (operator.index(axis1), operator.index(axis2))
     if a.ndim < 2:
         raise ValueError("diag requires an array of at least two dimensions")
     rows, columns = normalized_axis(axis1, a.ndim), normalized_axis(axis2, a.ndim)

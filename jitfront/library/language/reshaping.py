@@ -6,8 +6,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from jitfront.ir.graph import Op
+from jitfront.ir.graph import Op, Value
 from jitfront.ir.ops import KERNELS
+from jitfront.library.arrays.conversion import reshaped_copy
+from jitfront.library.arrays.operands import NUMPY
+from jitfront.library.arrays.side_exits import has_python, warn
 from jitfront.specialise.boxing import without_sizes
 from jitfront.specialise.context import Context
 from jitfront.specialise.signals import Unsupported
@@ -26,11 +29,22 @@ def set_shape(ctx: Context, array: Array, sizes: Abstract) -> Abstract:
     maker = whole.made_by("alloc", "map", "view", "reshape")
     if maker is None or maker not in ops or not array.type.c_contiguous or ctx.position.activation.library:
         raise Unsupported("setting the shape of an array that is not new")
-    passed_on = (x for op in _lasting(ops[ops.index(maker) :]) if op.name not in _MAKE_NO_ALIAS for x in op.operands)
-    choices = (x for x in ctx.reachable(list(state.registers.values())) if isinstance(x, Choice))
+    passed_on = [x for op in _lasting(ops[ops.index(maker) :]) if op.name not in _MAKE_NO_ALIAS for x in op.operands]
+    live = ctx.reachable(
+        [x for at in ctx.position.chain() for x in at.registers.values()] + [*state.registers.values()]
+    )
+    choices = (x for x in live if isinstance(x, Choice))
     if any(without_sizes(x) is whole for x in passed_on) or any(is_alias(x) for one in choices for x in parts(one)):
         raise Unsupported("setting the shape of an array that has other names")
+    if NUMPY >= (2, 5):
+        warn(ctx, "Setting the shape on a NumPy array has been deprecated in NumPy 2.5.", DeprecationWarning)
     reshaped = ctx.call(Const(np.reshape), array, sizes)
+    if maker.name in ("alloc", "map"):  # it owns its data, and a reshaped view would not
+        others = [*passed_on, *(x.value for x in live if isinstance(x, Array) and not is_alias(x))]
+        if not any(_is_view_of(x, whole) for x in others):
+            reshaped = ctx.call(Const(reshaped_copy), array, ctx.call(Const(np.shape), reshaped))
+        elif has_python(ctx) and not ctx.policy.fullgraph:
+            raise Unsupported("setting the shape of an array that has views")
 
     def rebound(value: Abstract) -> Abstract:
         return substitute(value, lambda part: reshaped if is_alias(part) else part)
@@ -43,6 +57,12 @@ def set_shape(ctx: Context, array: Array, sizes: Abstract) -> Abstract:
         heap={number: rebound_content(content) for number, content in ctx.state.heap.items()},
     )
     return NONE
+
+
+def _is_view_of(array: Value, whole: Value) -> bool:
+    while op := array.made_by("view", "part", "reshape", "sized"):
+        array = op.operands[0]
+    return array is whole
 
 
 def _lasting(ops: Sequence[Op]) -> Iterator[Op]:

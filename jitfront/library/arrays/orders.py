@@ -1,0 +1,182 @@
+"""The memory order of a new array, which NumPy takes from the strides of the operands.
+
+An order is part of an array's type. But an axis of size 1 has no say in it, and a stride of 0 has another say, and
+those may show only at run time. So the order is chosen for the call at hand, under a guard that it still holds.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from jitfront.ir.arrays import ArrayBuilder, View
+from jitfront.ir.builder import FALSE, TRUE, as_value, known
+from jitfront.ir.graph import Constant, Value
+from jitfront.ir.types import I64, c_order
+from jitfront.library.arrays.side_exits import can_leave
+from jitfront.specialise.context import Context
+from jitfront.specialise.leaving import leave_unless
+from jitfront.specialise.values import Array, Scalar
+
+
+class _Unknown(NamedTuple):
+    """That a size is not 1 or, with an axis, that an array's stride is not 0."""
+
+    value: Value
+    axis: int | None = None
+
+    def test(self, b: ArrayBuilder) -> Value:
+        if self.axis is None:
+            return b.apply("not_equal", self.value, 1)
+        return b.apply("not_equal", b.pure("stride", [self.value], I64, axis=self.axis), 0)
+
+    def in_example(self, ctx: Context) -> bool | None:
+        if self.axis is not None:
+            return bool(ctx.examples[self.value].strides[self.axis]) if self.value in ctx.examples else None
+        if (op := self.value.made_by("dim")) and op.operands[0] in ctx.examples and self.value in ctx.entry.values:
+            return bool(ctx.examples[op.operands[0]].shape[op.attributes["axis"]] != 1)
+        return None
+
+
+class _Votes:
+    """What the operands say about each pair of axes, given an answer to each unknown."""
+
+    def __init__(
+        self, b: ArrayBuilder, arrays: Sequence[Array], rank: int, copying: bool, answer: Callable[[_Unknown], Value]
+    ) -> None:
+        self.b, self.arrays, self.rank, self.copying, self.answer = b, arrays, rank, copying, answer
+
+    def is_long(self, size: Value) -> Value:
+        if isinstance(size, Constant) or size.low > 1:
+            return as_value(known(size) != 1)
+        if op := size.made_by("broadcast"):
+            return self.b.any(*map(self.is_long, op.operands))
+        return self.is_long(op.operands[0]) if (op := size.made_by("bounded")) else self.answer(_Unknown(size))
+
+    def moves(self, array: Value, axis: int) -> Value:
+        """Whether the stride of an axis of more than one element is not 0."""
+        if _has_no_zero_stride(array):
+            return TRUE
+        if op := array.made_by("part", "sized"):
+            return self.moves(op.operands[0], axis)
+        if not (op := array.made_by("view")):
+            return self.answer(_Unknown(array, axis))
+        view, result = View.of(op), as_value(False)
+        for own, base_axis, step in view.links:
+            if own == axis and known(step) != 0:
+                stretched = step.made_by("cast") is not None  # `broadcast_to` steps by whether the size is not 1
+                long = self.is_long(self.b.dim(view.base, base_axis)) if stretched else TRUE
+                result = self.b.any(result, self.b.all(long, self.moves(view.base, base_axis)))
+        return result
+
+    def on(self, first: int, second: int) -> tuple[Value, Value]:
+        """Whether any operand has a say on two axes, and whether all that do have the second outside the first."""
+        b, voted, agreed = self.b, as_value(False), as_value(True)
+        for x in self.arrays:
+            i, j = (axis - self.rank + x.rank for axis in (first, second))
+            if i < 0 or (says := b.all(self.is_long(x.shape[i]), self.is_long(x.shape[j]))) == FALSE:
+                continue
+            order, moves = _by_stride(x), (self.moves(x.value, i), self.moves(x.value, j))
+            turned: Value = as_value(order.index(j) < order.index(i))
+            if self.copying:
+                turned = b.all(moves[1], b.any(turned, b.invert(moves[0])))
+            else:
+                says = b.all(says, *moves)
+            voted, agreed = b.any(voted, says), b.all(agreed, b.any(turned, b.invert(says)))
+        return voted, b.all(voted, agreed)
+
+    def matter(self, *axes: int) -> Value:
+        """Whether the result has more than one element along each."""
+        sizes = ([x.shape[axis - self.rank] for x in self.arrays if self.rank - axis <= x.rank] for axis in axes)
+        return self.b.all(*(self.b.any(*map(self.is_long, each)) for each in sizes))
+
+
+def _has_no_zero_stride(array: Value) -> bool:
+    if array.array_type.dense:
+        return True
+    if op := array.made_by("part", "sized", "reshape"):
+        return _has_no_zero_stride(op.operands[0])
+    if op := array.made_by("view"):
+        view = View.of(op)
+        linked = {axis for axis, _, step in view.links if known(step) != 0 and not step.made_by("cast")}
+        whole = all(axis in linked or known(size) == 1 for axis, size in enumerate(view.sizes))
+        return whole and _has_no_zero_stride(view.base)
+    return (op := array.made_by("unbox")) is not None and bool(op.attributes["writeable"])
+
+
+def _by_stride(array: Array) -> Sequence[int]:
+    """The type's order, corrected for diagonals and for windows that are taken in steps."""
+    if array.type.dense or not (op := array.value.made_by("view")):
+        return array.type.order
+    view, keys = View.of(op), {}
+    for axis, base_axis, step in sorted(view.links, key=lambda link: -view.base.array_type.order.index(link[1])):
+        keys[axis] = view.base.array_type.order.index(base_axis), -abs(known(step) or 1), axis
+    linked = iter(sorted(keys, key=keys.__getitem__))
+    return [next(linked) if axis in keys else axis for axis in range(array.rank)]
+
+
+def _sorted(votes: dict[tuple[int, int], tuple[Value, Value]], axes: Sequence[int]) -> list[int]:
+    """NumPy's insertion sort. It passes over an axis on which no operand has a say."""
+    result: list[int] = []
+    for axis in axes:
+        place = len(result)
+        for earlier in reversed(range(place)):
+            voted, turned = votes[min(axis, result[earlier]), max(axis, result[earlier])]
+            if voted == TRUE and turned == FALSE:
+                break
+            place = earlier if turned == TRUE else place
+        result.insert(place, axis)
+    return result
+
+
+def result_order(ctx: Context, operands: Sequence[Array | Scalar], rank: int, copying: bool = False) -> tuple[int, ...]:
+    """That of a ufunc's result or, if `copying`, that of `concatenate` and of order "K", where 0 is a short stride."""
+    arrays = [x for x in operands if isinstance(x, Array) and x.rank > 0]
+    if all(
+        x.rank < 2 or (list(_by_stride(x)) == list(range(x.rank)) and (not copying or _has_no_zero_stride(x.value)))
+        for x in arrays
+    ):
+        return c_order(rank)
+    assumed: dict[_Unknown, bool | None] = {}
+
+    def assume(unknown: _Unknown) -> Value:
+        return as_value(assumed.setdefault(unknown, unknown.in_example(ctx)) is not False)
+
+    example, pairs = _Votes(ctx.b, arrays, rank, copying, assume), list(itertools.combinations(range(rank), 2))
+    votes = {pair: example.on(*pair) for pair in pairs}
+    order = _sorted(votes, range(rank)) if copying else _sorted(votes, range(rank)[::-1])[::-1]
+    turned = {(i, j): as_value(order.index(j) < order.index(i)) for i, j in pairs}
+    by_pairs = all(example.matter(*pair) == FALSE or votes[pair][1] == turned[pair] for pair in pairs)
+    if not assumed or _agree_at_any_size(arrays, order) or not can_leave(ctx):
+        return tuple(order)
+
+    at_entry = None not in assumed.values() and not ctx.policy.specs  # a signature promises one compilation
+    b = ctx.entry if at_entry else ctx.b
+    if by_pairs:
+        actual, holds = _Votes(b, arrays, rank, copying, lambda unknown: unknown.test(b)), as_value(True)
+        for pair in pairs:
+            is_turned = actual.on(*pair)[1]
+            agrees = is_turned if turned[pair] == TRUE else b.invert(is_turned)
+            holds = b.all(holds, b.any(agrees, b.invert(actual.matter(*pair))))
+    else:  # the operands conflict, so the order is only sure for the very same answers
+        holds = b.all(*(x.test(b) if value is not False else b.invert(x.test(b)) for x, value in assumed.items()))
+    if at_entry:
+        subject = f"the memory order of an array made at line {ctx.location().line}"
+        ctx.decisions.seen[subject] = text = f"the axis order {tuple(order)}"
+        ctx.entry.guard(holds, f"{subject} is {text}")
+    else:
+        leave_unless(ctx, holds)
+    return tuple(order)
+
+
+def _agree_at_any_size(arrays: Sequence[Array], order: Sequence[int]) -> bool:
+    """Whether all that have a say are of the result's shape, and in this order."""
+    voters = [x for x in arrays if sum(known(size) != 1 for size in x.shape) > 1]
+    if not voters or any(x.rank != len(order) or x.shape != voters[0].shape for x in voters):
+        return False
+    shape = voters[0].shape
+    fits = all(known(own) == 1 or own == full for x in arrays for own, full in zip(x.shape[::-1], shape[::-1]))
+    long = [axis for axis in order if known(shape[axis]) != 1]
+    orders = ([axis for axis in _by_stride(x) if axis in long] for x in voters)
+    return fits and all(_has_no_zero_stride(x.value) for x in voters) and all(own == long for own in orders)

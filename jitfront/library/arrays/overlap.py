@@ -1,0 +1,123 @@
+"""Writes to memory that something else in the operation also uses: another operand, or another of its own elements."""
+
+from __future__ import annotations
+
+from jitfront.ir.arrays import ArrayBuilder, View, underlying
+from jitfront.ir.builder import TRUE, as_value, known
+from jitfront.ir.graph import Value
+from jitfront.ir.types import BOOL, I64
+from jitfront.library.arrays.side_exits import can_leave, has_python, leave_if_possible_unless
+from jitfront.specialise.context import Context
+from jitfront.specialise.control import either
+from jitfront.specialise.leaving import check, leave, leave_unless
+from jitfront.specialise.registry import intrinsic
+from jitfront.specialise.values import NONE, Abstract, Array
+
+_CHEAP_COPY = 64  # elements
+
+STRETCHED_VIEWS = "there are writeable views with a stride of 0"
+"""In `Decisions.fixed`."""
+
+
+def _is_fresh(array: Value) -> bool:
+    return underlying(array).made_by("alloc", "map") is not None
+
+
+def _surely_apart(ctx: Context, array: Array, target: Array) -> bool:
+    roots = underlying(array.value), underlying(target.value)
+    known_origins = all(_is_fresh(x) or x in ctx.entry.values for x in roots)
+    return roots[0] is not roots[1] and any(map(_is_fresh, roots)) and known_origins
+
+
+def _apart(ctx: Context, array: Array, target: Array) -> Value:
+    return ctx.b.pure("apart", [target.value, array.value], BOOL, written=1)
+
+
+def apart_from(ctx: Context, array: Array, target: Array) -> Array:
+    """`array`, or a copy of it if writing to `target` could change it."""
+    if _surely_apart(ctx, array, target):
+        return array
+
+    def copied() -> Array:
+        return ctx.array(ctx.b.map(array.shape, lambda at: ctx.b.load(array.value, at), array.type.order))
+
+    is_cheap = ctx.b.count(array.shape).high <= _CHEAP_COPY
+    if _is_fresh(array.value) or _is_fresh(target.value) or ctx.differentiating or is_cheap:
+        return copied()
+    result = either(ctx, _apart(ctx, array, target), lambda: array, copied)
+    assert isinstance(result, Array)
+    return result
+
+
+def leave_if_overlapping(ctx: Context, array: Abstract, target: Array) -> Abstract:
+    """For the writes in which NumPy reads an operand as it goes, and so may read what it has written."""
+    if isinstance(array, Array) and can_leave(ctx) and not _surely_apart(ctx, array, target):
+        leave_unless(ctx, _apart(ctx, array, target))
+    return NONE
+
+
+usually_apart = intrinsic(leave_if_overlapping)
+
+
+def check_writeable(ctx: Context, array: Array, message: str = "assignment destination is read-only") -> None:
+    """The passes take it that different elements of an array that is written have different addresses."""
+    check(ctx, ctx.b.writeable(array.value), ValueError, message)
+    leave_if_self_overlapping(ctx, array)
+
+
+def leave_if_self_overlapping(ctx: Context, array: Array) -> None:
+    if not has_python(ctx):
+        return
+    root, stretched = array.value, STRETCHED_VIEWS in ctx.decisions.fixed
+    while not root.array_type.dense and (op := root.made_by("view", "part", "sized", "reshape")):
+        if stretched and op.name == "view" and _may_repeat(View.of(op)):
+            break
+        root = op.operands[0]
+    if root.array_type.dense or not root.array_type.rank:
+        return
+    if root in ctx.examples:
+        if not _guard_distinct(ctx, root):
+            leave(ctx)
+        return
+    if root.made_by("unbox") is None:  # it may be any array
+        stretched |= not all([_guard_distinct(ctx, x) for x in ctx.examples if _is_strided_argument(ctx, x)])
+    if stretched or (root.array_type.rank > 1 and (root.made_by("unbox") or ctx.fallbacks)):
+        leave_if_possible_unless(ctx, _distinct(ctx.b, root))
+
+
+def _is_strided_argument(ctx: Context, array: Value) -> bool:
+    return not array.array_type.dense and array.op in ctx.entry.region.ops  # an attempt that was rewound leaves others
+
+
+def _may_repeat(view: View) -> bool:
+    moving = {axis for axis, _, step in view.links if known(step) != 0 and not step.made_by("cast")}
+    return any(axis not in moving and known(size) != 1 for axis, size in enumerate(view.sizes))
+
+
+def _guard_distinct(ctx: Context, argument: Value) -> bool:
+    """Whether the elements of an argument are apart from each other, as they then are in every call."""
+    type, example = argument.array_type, ctx.examples[argument]
+    if type.dense or type.rank < 2 or not example.flags.writeable:
+        return True
+    sizes, strides = ([as_value(n) for n in numbers] for numbers in (example.shape, example.strides))
+    distinct = _nested(ctx.b, argument, sizes, strides) == TRUE
+    subject = "the elements of an array that it writes"
+    ctx.decisions.seen[subject] = text = "apart" if distinct else "overlapping"
+    holds = _distinct(ctx.entry, argument)
+    ctx.entry.guard(holds if distinct else ctx.entry.invert(holds), f"{subject} are {text}")
+    return distinct
+
+
+def _distinct(b: ArrayBuilder, array: Value) -> Value:
+    strides = [b.pure("stride", [array], I64, axis=axis) for axis in range(array.array_type.rank)]
+    return _nested(b, array, b.shape(array), strides)
+
+
+def _nested(b: ArrayBuilder, array: Value, sizes: list[Value], strides: list[Value]) -> Value:
+    """Whether each stride clears all that the axes inside it span."""
+    span, holds, empty = as_value(array.array_type.element.itemsize), as_value(True), as_value(False)
+    for axis in reversed(array.array_type.order):
+        stride, steps = b.apply("absolute", strides[axis]), b.subtract(sizes[axis], 1)
+        holds = b.all(holds, b.any(b.apply("equal", steps, 0), b.apply("greater_equal", stride, span)))
+        span, empty = b.add(span, b.multiply(stride, steps)), b.any(empty, b.apply("less", steps, 0))
+    return b.any(holds, empty)

@@ -1,0 +1,63 @@
+"""Leaves to NumPy what only it gets exactly right, where there is a NumPy to leave it to."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+
+from jitfront.frontend.resume import caller_at
+from jitfront.ir.builder import FALSE, TRUE, reference
+from jitfront.ir.graph import Value
+from jitfront.specialise.boxing import box, emit_recipe
+from jitfront.specialise.context import Context
+from jitfront.specialise.control import either
+from jitfront.specialise.expecting import test
+from jitfront.specialise.leaving import leave_unless, under_handler
+from jitfront.specialise.values import NONE, Abstract, Built, Const, External, home_of
+
+
+def has_python(ctx: Context) -> bool:
+    """Not so in a saved graph, an ahead-of-time build or a gradient, where a side exit is an error."""
+    return not ctx.policy.standalone and not ctx.differentiating
+
+
+def can_leave(ctx: Context) -> bool:
+    return has_python(ctx) and ctx.state.checkpoint is not None and ctx.b.kernel is None
+
+
+def leave_if_possible_unless(ctx: Context, condition: Value) -> None:
+    """The code that follows must be sound, and nearly right, without the condition."""
+    if can_leave(ctx):
+        leave_unless(ctx, condition)
+
+
+def warn(ctx: Context, message: str, category: type[Warning], condition: Value = TRUE) -> None:
+    """Warn from the user's line if the condition holds, at the cost of one branch if it does not."""
+    if (condition := ctx.b.decided(condition)) == FALSE or not has_python(ctx):
+        return
+    in_loop = any(position.activation.open_loops for position in ctx.position.chain())
+    if in_loop and condition != TRUE and can_leave(ctx):  # a loop with a call to Python in it gets no threads
+        return leave_unless(ctx, ctx.b.invert(condition))
+    position = ctx.user_positions()[0]
+    home = home_of(position.activation.function)
+    assert isinstance(home, External)
+    thunk = caller_at(position.activation.flow.code, position.line, home.example.__globals__, ())
+    arguments = Const(warnings.warn), Const(message), Const(category)
+
+    def issue() -> Abstract:
+        if can_leave(ctx) or under_handler(ctx):  # if a filter makes it an error, NumPy raises that
+            issued = box(ctx, Built(_is_issued, (Const(thunk), *arguments)))
+            leave_unless(ctx, test(ctx.b, "same", issued, reference(True)))
+        else:
+            emit_recipe(ctx, "pycall", Built(thunk, arguments))
+        return NONE
+
+    either(ctx, condition, issue, lambda: NONE)
+
+
+def _is_issued(thunk: Callable[..., object], *arguments: object) -> bool:
+    try:
+        thunk(*arguments)
+    except Warning:
+        return False
+    return True
