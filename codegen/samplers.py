@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import inspect
 import sys
 from typing import Any
 
@@ -57,9 +56,9 @@ def is_available(sampler: str) -> bool:
 
 @functools.cache
 def _loop_address() -> int:
-    name, source = translate.symbol(draw_loop.draw), inspect.getsource(draw_loop)
+    name = translate.symbol(draw_loop.draw)
     with backend.LOCK:
-        library = linker.link(source, lambda: translate.translate(draw_loop), backend.Effort.NONE, [name], False, {})
+        library = linker.link(name, lambda: translate.translate(draw_loop), backend.Effort.NONE, [name], False, {})
     return int(process.forever(library)[name])
 
 

@@ -30,7 +30,7 @@ CASES = {
         (S(20, 30, dtype="f4"), S(30, 17, dtype="i1"), S(30, 9, dtype="c8")),
     ),
     "stacks": (
-        lambda a, b: (a @ b, a @ b[0], a[0, 0] @ b, a[0, 0, 0] @ b, np.dot(a, b)),
+        lambda a, b: (a @ b, a @ b[0], a[0, 0] @ b, a[0, 0, 0] @ b, np.dot(a, b[0])),
         (S(2, 1, 3, 4), S(5, 4, 2)),
         (S(2, 5, 13, 14), S(1, 14, 12)),
     ),

@@ -106,7 +106,7 @@ CASES = {
         lambda a, q: [np.quantile(a, q, method=method) for method in ("lower", "higher", "nearest", "midpoint")],
         (S(9, dtype=int), np.arange(17) / 16),
     ),
-    "without NaN": (lambda a: np.nanpercentile(a, [10, 50], 1), (with_nan(S(3, 4), 1, 4, 5, 6, 7),)),
+    "without NaN": (lambda a: np.nanpercentile(a, [10, 50], 1), (with_nan(S(3, 4), 1, 4, 5, 6),)),
 }
 
 

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
 
 from jitfront.library.arrays.views import along, normalized_axes, normalized_axis
+from jitfront.library.numerics.shapes import NUMPY_VERSION, gufunc_order, in_order, others, picked
 from jitfront.library.primitives import constant, unsupported
 from jitfront.specialise.registry import overload
+
+_SINCE_2_6 = NUMPY_VERSION >= "2.6.0.dev0"
 
 
 @overload(np.gradient)
@@ -21,23 +25,37 @@ def gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: Any = 1) -> A
         spacings = (spacings or (1.0,)) * len(axes)
     if len(spacings) != len(axes):
         raise TypeError("invalid number of arguments")
-    slopes = tuple([_slope(f, place, spacing, edge_order) for place, spacing in zip(axes, spacings)])
+    steps = tuple([_steps(spacing, f.shape[place]) for place, spacing in zip(axes, spacings)])
+    slopes = tuple([_slope(f, place, step, edge_order) for place, step in zip(axes, steps)])
     return slopes[0] if len(slopes) == 1 else slopes
 
 
-def _slope(f: Any, axis: int, spacing: Any, edge_order: int) -> Any:
+def _steps(spacing: Any, count: int) -> Any:
+    if not np.ndim(spacing):
+        return spacing
+    x = np.asarray(spacing)
+    if x.ndim != 1 or len(x) != count:
+        raise ValueError("distances must be scalars, or vectors as long as their axis")
+    if count < 2:
+        raise IndexError("there is no distance between fewer than two points")
+    if x.dtype.kind == "b":
+        unsupported("boolean coordinates")
+    if x.dtype.kind not in "iu":
+        return np.diff(x)
+    if not _SINCE_2_6:
+        return np.diff(x.astype(np.float64))
+    gaps = np.diff(x.astype(np.uint64))
+    return np.where(x[1:] < x[:-1], -(-gaps).astype(np.float64), gaps.astype(np.float64))
+
+
+def _slope(f: Any, axis: int, steps: Any, edge_order: int) -> Any:
     if f.shape[axis] <= edge_order:
         raise ValueError("Shape of array too small to calculate a numerical gradient")
     result = np.empty_like(f)
     y, slope = np.moveaxis(f, axis, -1), np.moveaxis(result, axis, -1)
-    if not np.ndim(spacing):
-        _evenly_spaced(slope, y, spacing, edge_order)
-        return result
-    x = np.asarray(spacing)
-    if x.ndim != 1 or len(x) != f.shape[axis]:
-        raise ValueError("distances must be scalars, or vectors as long as their axis")
-    steps = np.diff(x.astype(np.float64) if x.dtype.kind in "iu" else x)
-    if (steps == steps[0]).all():
+    if not np.ndim(steps):
+        _evenly_spaced(slope, y, steps, edge_order)
+    elif (steps == steps[0]).all():
         _evenly_spaced(slope, y, steps[0], edge_order)
     else:
         _unevenly_spaced(slope, y, steps, edge_order)
@@ -76,25 +94,33 @@ def _unevenly_spaced(slope: Any, y: Any, steps: Any, edge_order: int) -> None:
 @overload(np.trapezoid)
 def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
     y = np.asarray(y)
-    if not -y.ndim <= axis < y.ndim:
+    if x is not None:
+        dx = np.diff(x, axis=-1 if np.ndim(x) == 1 else axis)
+    if not -y.ndim <= operator.index(axis) < y.ndim:
         raise IndexError("trapezoid: the axis is out of range")
     place = normalized_axis(axis, y.ndim)
-    if x is not None:
-        dx = np.diff(x)[(...,) + (None,) * (y.ndim - 1 - place)] if np.ndim(x) == 1 else np.diff(x, axis=axis)
+    if x is not None and np.ndim(x) == 1:
+        dx = dx[(...,) + (None,) * (y.ndim - 1 - place)]
     return (dx * (along(y, place, slice(1, None)) + along(y, place, slice(None, -1))) / 2.0).sum(axis)
 
 
 @overload(np.unwrap)
 def unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * np.pi) -> Any:
     p = np.asarray(p)
-    steps = np.diff(p, axis=axis)
-    if np.ndim(period) or (dtype := (steps + period).dtype).kind != "f":
+    if np.ndim(period) or np.ndim(discont) or not p.ndim or (dtype := (p + period).dtype).kind != "f":
         unsupported("these types")
+    if _SINCE_2_6:  # it is a gufunc, which converts its operands first
+        discont = dtype.type(period / 2 if discont is None else discont)
+        p, period = p.astype(dtype, copy=False), dtype.type(period)
+    steps = np.diff(p, axis=axis)
     half = period / 2
     wrapped = np.mod(steps + half, period) - half
     wrapped[(wrapped == -half) & (steps > 0)] = half
     jumps = np.where(np.abs(steps) < (half if discont is None else discont), 0, wrapped - steps)
     result, place = p.astype(dtype), normalized_axis(axis, p.ndim)
+    if _SINCE_2_6:
+        outer = gufunc_order(p.ndim - 1, (1,), np.moveaxis(p, place, -1))
+        result = in_order(result, picked(others((place,), p.ndim), outer) + (place,))
     along(result, place, slice(1, None))[...] += jumps.cumsum(axis)
     return result
 

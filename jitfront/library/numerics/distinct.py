@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from jitfront.library.numerics.shapes import product
+from jitfront.library.numerics.shapes import NUMPY_VERSION, kept_below, product
 from jitfront.library.numerics.sorting import argsort, lexsort, sort, with_axis
 from jitfront.library.primitives import at, cast, put, replaced, tabulate, unsupported, usually
 from jitfront.specialise.registry import overload
 
 _WORTH_A_TABLE = 256  # integers
+_INTERSECTS_EXACTLY = NUMPY_VERSION >= "2.6.0.dev0"  # signed integers and uint64, which used to meet as floats
 
 
 @overload(np.unique)
@@ -28,8 +29,9 @@ def unique(
     if ar.dtype.kind == "c" or not ar.ndim or (axis is not None and ar.ndim == 1 and ar.dtype.kind == "f"):
         unsupported("complex numbers, a scalar, or the axis of a vector")
     items, axis = with_axis(ar, axis)
-    if items.ndim == 1 and items.dtype.kind in "iu" and np.can_cast(items.dtype, np.intp) and _is_narrow(items):
-        results = _by_counting(items, return_index, return_inverse, return_counts)
+    low, span = _narrow_range(items)
+    if span:
+        results = _by_counting(items, low, span, return_index, return_inverse, return_counts)
     else:
         results = _by_sorting(items, axis, return_index, return_inverse, return_counts, bool(equal_nan))
     if return_inverse and items.ndim == 1:
@@ -38,22 +40,24 @@ def unique(
     return results if len(results) > 1 else results[0]
 
 
-def _is_narrow(items: Any) -> bool:
-    """Whether a table of their range takes no more room than a sorted copy."""
-    if len(items) < _WORTH_A_TABLE:
-        return False
-    return bool(float(items.max()) - float(items.min()) < len(items) * items.itemsize / 8)
-
-
-def _by_counting(items: Any, with_index: Any, with_inverse: Any, with_counts: Any) -> Any:
+def _narrow_range(items: Any) -> Any:
+    """The lowest integer and the length of a table from there, which is 0 if a sorted copy takes less room."""
+    suitable = items.ndim == 1 and items.dtype.kind in "iu" and np.can_cast(items.dtype, np.intp)
+    if not suitable or len(items) < _WORTH_A_TABLE:
+        return np.intp(0), 0
     low = np.intp(items.min())
+    width = cast(items.max(), np.uintp) - cast(low, np.uintp)
+    return low, int(cast(width, np.intp)) + 1 if width < cast(len(items) * items.itemsize // 8, np.uintp) else 0
 
+
+def _by_counting(items: Any, low: Any, span: int, with_index: Any, with_inverse: Any, with_counts: Any) -> Any:
     def slot(index: Any) -> Any:
-        return (cast(at(items, index), np.intp) - low,)
+        return (kept_below(cast(at(items, index), np.intp) - low, span),)
 
-    table = np.zeros(np.intp(items.max()) - low + 1, np.intp)
+    table = np.zeros(span, np.intp)
     for place in range(len(items)):
-        put(table, slot((place,)), at(table, slot((place,))) + 1 if with_counts else 1)
+        entry = slot((place,))
+        put(table, entry, at(table, entry) + 1 if with_counts else 1)
     used = np.flatnonzero(table)
     results: Any = ((used + low).astype(items.dtype),)
     counts = (table[used],) if with_counts else ()
@@ -129,16 +133,21 @@ def _run_starts(size: int, differs: Any) -> Any:
 
 @overload(np.union1d)
 def union1d(ar1: Any, ar2: Any) -> Any:
-    return unique(np.concatenate((np.ravel(ar1), np.ravel(ar2))))
+    return unique(np.concatenate((ar1, ar2), axis=None))
 
 
 def _merged(ar1: Any, ar2: Any, assume_unique: Any) -> Any:
     """The members of both in order, so that those they share come twice."""
-    return sort(np.concatenate([np.ravel(x) if assume_unique else unique(np.ravel(x)) for x in (ar1, ar2)]))
+    return sort(np.concatenate([x if assume_unique else unique(np.ravel(x)) for x in (ar1, ar2)], axis=None))
 
 
 @overload(np.intersect1d)
 def intersect1d(ar1: Any, ar2: Any, assume_unique: Any = False) -> Any:
+    ar1, ar2 = np.asarray(ar1), np.asarray(ar2)
+    integers = ar1.dtype.kind in "iu" and ar2.dtype.kind in "iu"
+    if _INTERSECTS_EXACTLY and integers and np.result_type(ar1.dtype, ar2.dtype).kind == "f":
+        shared = intersect1d(ar1.astype(np.int64), ar2.astype(np.int64), assume_unique)
+        return shared[shared >= 0]
     merged = _merged(ar1, ar2, assume_unique)
     return merged[:-1][merged[:-1] == merged[1:]]
 

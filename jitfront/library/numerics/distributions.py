@@ -85,7 +85,11 @@ def _call(ctx: Context, method: Any, bound: Arguments) -> Value:
 def _size(ctx: Context, bound: Arguments) -> list[Value] | None:
     if bound["size"] == NONE:
         return None
-    if not (sizes := ops.integers(ctx, bound["size"])):
+    size = bound["size"]
+    for item in ops.fixed_items(ctx, size, "a shape") if ops.is_sequence(size) else [size]:
+        if item == NONE or ((number := as_scalar(item)) and not number.type.is_integer):
+            raise Unsupported("a size that is not an integer")  # NumPy may find fault with a parameter first
+    if not (sizes := ops.integers(ctx, size)):
         raise Unsupported("an empty size")
     return sizes
 

@@ -10,8 +10,18 @@ import numpy as np
 
 from jitfront.ir.types import BOOL, ArrayType
 from jitfront.library.arrays import operands as ops
+from jitfront.library.numerics.einsum_paths import SUMS_ALONE_FIRST, planned
 from jitfront.library.numerics.products import is_small
-from jitfront.library.numerics.shapes import picked, product, scalar_if_0d, written_to
+from jitfront.library.numerics.shapes import (
+    check_out,
+    in_order,
+    memory_order,
+    others,
+    picked,
+    product,
+    scalar_if_0d,
+    written_to,
+)
 from jitfront.library.primitives import (
     at,
     cast,
@@ -89,18 +99,11 @@ def _best_pair(ctx: Context, terms: Abstract, output: Const) -> Abstract:
 
 
 @intrinsic
-def _template(ctx: Context, shape: Abstract, views: Built) -> Abstract:
+def _template(ctx: Context, shape: Abstract, views: Built, given: Abstract) -> Abstract:
     """An array that only lends its memory order to the result. The summed axes have a say in that too."""
     sizes, arrays = ops.integers(ctx, shape), [x for x in views.items if isinstance(x, Array)]
     order = tuple(axis for axis in ops.result_order(arrays, arrays[0].rank) if axis < len(sizes))
-    return ctx.array(ctx.b.alloc(ArrayType(BOOL, order), sizes))
-
-
-@intrinsic
-def _in_order_of(ctx: Context, array: Array, like: Array) -> Abstract:
-    if like.type.order == array.type.order:
-        return array
-    return ctx.array(ctx.b.map(array.shape, lambda index: ctx.b.load(array.value, index), like.type.order))
+    return ctx.array(ctx.b.alloc(ArrayType(BOOL, concrete(given) or order), sizes))
 
 
 def _is_one(size: int) -> bool:
@@ -128,7 +131,7 @@ def _aligned(a: Any, term: str, labels: str, sizes: Any) -> Any:
     return view(a, sizes, (0,) * a.ndim, tuple(links))
 
 
-def _contracted(operands: Any, terms: Any, output: str, dtype: Any) -> Any:
+def _contracted(operands: Any, terms: Any, output: str, dtype: Any, order: Any = None) -> Any:
     joined = "".join(terms)
     labels = output + _among(joined, joined, output)
     sizes, rank = _sizes(operands, terms, labels), len(output)
@@ -136,7 +139,7 @@ def _contracted(operands: Any, terms: Any, output: str, dtype: Any) -> Any:
         return _aligned(operands[0], joined, labels, sizes)
     views = tuple([_aligned(a, term, labels, sizes) for a, term in zip(operands, terms)])
     own = tuple([_aligned(a, term, labels, _own_sizes(term, labels, sizes)) for a, term in zip(operands, terms)])
-    like = _template(sizes[:rank], own)
+    like = _template(sizes[:rank], own, order)
     if len(operands) == 2 and dtype.kind in "fc":
         left, right = terms
         groups = (_among(output, _among(left, right)), _among(output, left, right), _among(output, right, left))
@@ -148,7 +151,8 @@ def _contracted(operands: Any, terms: Any, output: str, dtype: Any) -> Any:
             y = _aligned(operands[1], right, groups[0] + summed + groups[2], stack + sizes[rank:] + columns)
             x, y = x.astype(dtype, copy=False), y.astype(dtype, copy=False)
             flat = x.reshape(stack + (product(rows), inner)) @ y.reshape(stack + (inner, product(columns)))
-            return _in_order_of(flat.reshape(stack + rows + columns).transpose(_places(output, "".join(groups))), like)
+            result = flat.reshape(stack + rows + columns).transpose(_places(output, "".join(groups)))
+            return in_order(result, memory_order(rank, like))
 
     def term_at(index: Any) -> Any:
         total = cast(at(views[0], index), dtype)
@@ -165,12 +169,42 @@ def _own_sizes(term: str, labels: str, sizes: Any) -> Any:
     return tuple([sizes[axis] if labels[axis] in term else 1 for axis in upto(len(labels))])
 
 
-def _in_pairs(operands: Any, terms: Any, output: str, dtype: Any) -> Any:
+def _in_pairs(operands: Any, terms: Any, output: str, dtype: Any, order: Any) -> Any:
     for _ in upto(len(operands) - 2):
         pair, rest, labels = _best_pair(terms, output)
         made = _contracted(picked(operands, pair), picked(terms, pair), labels, dtype)
         operands, terms = picked(operands, rest) + (made,), picked(terms, rest) + (labels,)
-    return _contracted(operands, terms, output, dtype)
+    return _contracted(operands, terms, output, dtype, order)
+
+
+def _summed_alone(a: Any, term: str, needed: str) -> Any:
+    """An operand and its labels, once the axes that nothing else needs are summed in its own dtype."""
+    kept = _among(term, needed)
+    return (a, term) if kept == _among(term, term) else (_contracted((a,), (term,), kept, a.dtype), kept)
+
+
+def _step(operands: Any, terms: Any, output: str, order: Any) -> Any:
+    if SUMS_ALONE_FIRST and len(operands) == 2:
+        a, left = _summed_alone(operands[0], terms[0], output + terms[1])
+        b, right = _summed_alone(operands[1], terms[1], output + terms[0])
+        operands, terms = (a, b), (left, right)
+    return _in_pairs(operands, terms, output, np.result_type(*[a.dtype for a in operands]), order)
+
+
+def _optimised(operands: Any, terms: Any, output: str, optimize: Any) -> Any:
+    labels = _among("".join(terms), "".join(terms))
+    sizes = _sizes(operands, terms, labels)
+    steps, order, is_array, not_one = planned(operands, terms, output, labels, sizes, optimize)
+    for size in picked(sizes, _places(not_one, labels)):
+        usually(size != 1)
+    if len(operands) > 2 and not is_constant(sizes):  # NumPy's steps are not known, so lose precision in none
+        dtype = np.result_type(*[a.dtype for a in operands])
+        operands = tuple([a.astype(dtype, copy=False) for a in operands])
+    for places, made in steps:
+        rest = others(places, len(operands))
+        result = _step(picked(operands, places), picked(terms, places), made, None if rest else order)
+        operands, terms = picked(operands, rest) + (result,), picked(terms, rest) + (made,)
+    return result if is_array else scalar_if_0d(result)
 
 
 @overload(np.einsum)
@@ -178,9 +212,11 @@ def einsum(subscripts: Any, *operands: Any, out: Any = None, optimize: Any = Fal
     arrays = tuple([np.asarray(a) for a in operands])
     terms, output = _parsed(subscripts, tuple([a.ndim for a in arrays]))
     dtype = np.result_type(*[a.dtype for a in arrays])
-    if constant(optimize, "optimize") not in (False, True, "greedy", "optimal"):
+    if type(constant(optimize, "optimize")) not in (bool, str) or optimize not in (False, True, "greedy", "optimal"):
         unsupported("this way to optimize")
+    check_out(out)
     if out is not None and out.dtype != dtype:
         unsupported("an `out` of another dtype")
-    result = _in_pairs(arrays, terms, output, dtype) if optimize else _contracted(arrays, terms, output, dtype)
-    return written_to(out, scalar_if_0d(result))
+    if optimize:
+        return written_to(out, _optimised(arrays, terms, output, optimize))
+    return written_to(out, scalar_if_0d(_contracted(arrays, terms, output, dtype)))

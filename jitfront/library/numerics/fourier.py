@@ -8,14 +8,28 @@ import numpy as np
 from numpy.fft import _pocketfft_umath  # type: ignore[attr-defined]
 
 from jitfront.library.arrays.creation import checked_shape
-from jitfront.library.arrays.views import normalized_axes, normalized_axis
+from jitfront.library.arrays.views import normalized_axis
 from jitfront.library.numerics.c_calls import call_ufunc
 from jitfront.library.numerics.shapes import overload_with
-from jitfront.library.primitives import fixed_items, pick, replaced, run_gufunc, tabulate, unsupported, upto, usually
+from jitfront.library.primitives import (
+    fixed_items,
+    pick,
+    replaced,
+    run_gufunc,
+    surely,
+    tabulate,
+    unsupported,
+    upto,
+    usually,
+)
 from jitfront.specialise.registry import overload
 
 # NumPy passes an int for no scaling, which makes it pick the loop in double precision.
 _UNSCALED_IS_DOUBLE = _pocketfft_umath.fft.resolve_dtypes((np.dtype("c8"), int, np.dtype("c8")))[0].itemsize == 16
+
+
+def _is_integer(n: Any) -> bool:
+    return isinstance(n, (int, np.integer)) and not isinstance(n, bool)
 
 
 def _run(loop: str, a: Any, scale: Any, result: Any) -> None:
@@ -27,17 +41,19 @@ def _run(loop: str, a: Any, scale: Any, result: Any) -> None:
 
 def _transform(name: str, /, a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
     a = np.asarray(a)
-    if name == "rfft" and a.dtype.kind == "c":
-        raise TypeError("rfft does not take complex input")
-    if not isinstance(n, (int, np.integer)) and n is not None:
+    if not _is_integer(n) and n is not None:
         unsupported("a length that is not an integer")
     n = int(n) if n is not None else 2 * (a.shape[axis] - 1) if name == "irfft" else a.shape[axis]
-    axis = normalized_axis(axis, a.ndim)
     if n < 1:
         raise ValueError(f"Invalid number of FFT data points ({n}) specified.")
     if norm not in (None, "backward", "ortho", "forward"):
         raise ValueError(f'Invalid norm value {norm}; should be "backward", "ortho" or "forward".')
+    axis = normalized_axis(axis, a.ndim)
+    if name == "rfft" and a.dtype.kind == "c":
+        raise TypeError("rfft does not take complex input")
     usually(a.shape[axis] > 0)
+    if a.ndim > 1 and not surely(a.flags.c_contiguous):
+        usually((a.shape[axis] > 1) | (n == 1))  # else the result's order depends on a stride that we do not track
     scaled = norm == "ortho" or (name in ("ifft", "irfft")) != (norm == "forward")
     precision = np.finfo(a.dtype if a.dtype.kind in "fc" else np.float64).dtype
     real = precision if scaled or not _UNSCALED_IS_DOUBLE else np.dtype(np.float64)
@@ -63,6 +79,10 @@ def _transform_axes(name: str, /, a: Any, s: Any = None, axes: Any = None, norm:
     axes = upto(a.ndim) if axes is None else fixed_items(axes)
     if not axes:
         unsupported("these axes")
+    for axis in axes:
+        if not _is_integer(axis):
+            unsupported("these axes")
+        usually(-a.ndim <= axis < a.ndim)  # the class of the error depends on the other arguments
     if s is None:
         lengths = tuple([a.shape[axis] for axis in axes[:-1]]) + (None,)
     else:
@@ -70,7 +90,9 @@ def _transform_axes(name: str, /, a: Any, s: Any = None, axes: Any = None, norm:
         if lengths is None or len(lengths) != len(axes):
             unsupported("these lengths")
         for n in lengths:
-            usually(int(n) >= 0)
+            if not _is_integer(n):
+                unsupported("these lengths")  # None is taken, with a warning
+            usually(n >= 0)
     if name == "irfft":
         for n, axis in zip(lengths[:-1], axes):
             a = _transform("ifft", a, n, axis, norm)
@@ -92,6 +114,8 @@ for _name in ("fft", "ifft", "rfft", "irfft"):
 def _frequency_step(n: Any, d: Any) -> Any:
     if not isinstance(n, (int, np.integer)):
         raise ValueError("n should be an integer")
+    if isinstance(n, bool) or not isinstance(d, (int, float, complex, np.generic, np.ndarray)):
+        unsupported("these types")
     usually(n > 0)
     return 1.0 / (n * d)
 
@@ -99,6 +123,7 @@ def _frequency_step(n: Any, d: Any) -> Any:
 @overload(np.fft.fftfreq)
 def fftfreq(n: Any, d: Any = 1.0) -> Any:
     step, count = _frequency_step(n, d), int(n)
+    usually(not isinstance(n, np.unsignedinteger))  # NumPy negates it
     return tabulate(checked_shape(count), lambda i: pick(2 * i[0] < count, i[0], i[0] - count)) * step
 
 
@@ -110,7 +135,9 @@ def rfftfreq(n: Any, d: Any = 1.0) -> Any:
 
 def _shifted(x: Any, axes: Any, direction: int) -> Any:
     x = np.asarray(x)
-    axes = normalized_axes(axes, x.ndim)
+    axes = upto(x.ndim) if axes is None else (axes,) if _is_integer(axes) else fixed_items(axes)
+    if not axes:
+        unsupported("these axes")
     return np.roll(x, tuple([direction * (x.shape[axis] // 2) for axis in axes]), axes)
 
 

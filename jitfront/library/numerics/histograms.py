@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from jitfront.library.numerics.searching import insertion_points
+from jitfront.library.numerics.shapes import NUMPY_VERSION, kept_below
 from jitfront.library.primitives import at, cast, each_index, pick, put, unsupported, usually, zip_with
 from jitfront.specialise.registry import overload
 
 _BATCH = 2**16
+_EDGES_ARE_APART = NUMPY_VERSION >= "2.6.0.dev0"  # `histogram2d` used to make one array of a list, for both axes
 
 
 def _add(totals: Any, place: Any, weights: Any, index: Any) -> None:
@@ -40,11 +42,9 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
         usually(weights is None)  # NumPy ignores them here, and gives integers
     elif x.dtype.kind == "i" and x.min() < 0:
         raise ValueError("'list' argument must have no negative elements")
-    count, weights = int(x.max()) + 1 if len(x) else 0, _checked_weights(weights, x.shape)
+    count, weights = max(int(x.max()), 0) + 1 if len(x) else 0, _checked_weights(weights, x.shape)
     totals = np.zeros(max(count, operator.index(minlength)), np.intp if weights is None else np.float64)
-    # Another thread may change `x` meanwhile, which must not make this write out of bounds.
-    last = cast(count - 1, np.uintp)
-    each_index(x.shape, lambda i: _add(totals, cast(np.minimum(cast(at(x, i), np.uintp), last), np.intp), weights, i))
+    each_index(x.shape, lambda i: _add(totals, kept_below(at(x, i), count), weights, i))
     return totals
 
 
@@ -60,6 +60,10 @@ def _equal_edges(a: Any, count: int, limits: Any) -> Any:
             unsupported("this range")
     if low > high or not (np.isfinite(low) and np.isfinite(high)):
         raise ValueError(f"the range [{low}, {high}] is reversed or not finite")
+    if limits is not None and a.dtype.kind in "iu" and a.itemsize == 8:
+        usually(max(-float(low), float(high)) < 2.0**53)  # else NumPy tells apart values that are equal as floats
+    if a.dtype == np.float32 and (isinstance(low, np.integer) or isinstance(high, np.integer)):
+        usually(low != high)  # else the margin widens the edges' dtype
     margin = 0.5 if low == high else 0.0
     dtype = (a.dtype.type(0) + low + high).dtype if a.dtype.kind == "f" else np.float64
     edges = np.linspace(low - margin, high + margin, count + 1, dtype=dtype)
@@ -118,7 +122,7 @@ def _count_in_equal_bins(a: Any, edges: Any, edge: Any, weights: Any) -> Any:
 def _bins_between(edges: Any, a: Any) -> Any:
     """Each value's bin, counting from the one below the first edge. The last bin is closed."""
     places = insertion_points(edges, a, True)
-    places -= a == edges[-1]
+    places -= (a == edges[-1]) & (places > 0)  # which holds anyway, unless another thread changes either
     return places
 
 
@@ -150,7 +154,7 @@ def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None) -> Any:
 @overload(np.histogram2d)
 def histogram2d(x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
     x, y = np.asarray(x), np.asarray(y)
-    pair = (bins, bins) if isinstance(bins, (int, np.integer)) or len(bins) > 2 else bins
+    pair = _bins_of_each(bins)
     if x.ndim != 1 or y.ndim != 1 or np.result_type(x.dtype, y.dtype).kind not in "iuf":
         unsupported("these samples")
     usually((len(x) == len(y)) & (len(pair) == 2) & (range is None or len(range) == 2))
@@ -168,10 +172,19 @@ def histogram2d(x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any 
     return totals, x_edges, y_edges
 
 
+def _bins_of_each(bins: Any) -> Any:
+    if not isinstance(bins, (list, tuple, range)) and not np.ndim(bins):
+        return bins, bins
+    if len(bins) <= 2:
+        return bins
+    edges = bins if _EDGES_ARE_APART else np.asarray(bins)
+    return edges, edges
+
+
 def _axis_edges(a: Any, bins: Any, limits: Any) -> Any:
     if np.ndim(bins):
         return _edges(a, bins, None)[0]
-    usually((a.size > 0) & (operator.index(bins) > 0))
+    usually((a.size > 0) & (bins >= 1))
     low, high = (a.min(), a.max()) if limits is None else limits
     usually((low < high) & np.isfinite(low) & np.isfinite(high))
     return np.linspace(low, high, operator.index(bins) + 1)

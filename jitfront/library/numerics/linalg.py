@@ -12,6 +12,8 @@ from jitfront.library.numerics.products import conjugated
 from jitfront.library.numerics.shapes import (
     NUMPY_VERSION,
     broadcast_sizes,
+    empty_in_order,
+    gufunc_order,
     known_at_most,
     product,
     scalar_if_0d,
@@ -21,9 +23,7 @@ from jitfront.library.primitives import (
     at,
     constant,
     each_index,
-    pick,
     run_gufunc,
-    tabulate,
     under_gradient,
     unsupported,
     usually,
@@ -58,10 +58,14 @@ def _matrices(a: Any, square: bool, other: Any = None) -> Any:
     return a.astype(np.result_type(dtype, np.float64), copy=False), dtype
 
 
-def _each_matrix(loop: str, failure: Any, core: Any, dtype: Any, *inputs: Any) -> Any:
-    """A stack of results of the shape `core`, from a loop with one output."""
+def _output(a: Any, core: Any, dtype: Any = np.float64) -> Any:
+    """Room for a result of the shape `core` for each of the matrices."""
+    return empty_in_order(a.shape[:-2] + core, dtype, gufunc_order(a.ndim - 2 + len(core), (2,), a))
+
+
+def _each_matrix(loop: str, failure: Any, result: Any, *inputs: Any) -> Any:
+    """Run a loop with one output."""
     stack = inputs[0].shape[:-2]
-    result = np.empty(stack + core, dtype)
 
     def run(index: Any) -> None:
         if run_gufunc(_LOOPS + loop, *[a[index + (...,)] for a in (result,) + inputs]) and failure:
@@ -86,20 +90,21 @@ def solve(a: Any, b: Any) -> Any:
     if not core or b.shape[-core] != a.shape[-1]:
         raise ValueError("solve: the right-hand side does not have as many rows as the matrix")
     stack, loop = broadcast_sizes(a.shape[:-2], b.shape[:-core]), "solve1" if core == 1 else "solve"
+    x = empty_in_order(stack + b.shape[-core:], a.dtype, gufunc_order(len(stack) + core, (2, core), a, b))
     b = stacked(b.astype(a.dtype, copy=False), stack, core)
-    return _narrowed(_each_matrix(loop, _SINGULAR, b.shape[-core:], a.dtype, stacked(a, stack, 2), b), dtype)
+    return _narrowed(_each_matrix(loop, _SINGULAR, x, stacked(a, stack, 2), b), dtype)
 
 
 @overload(np.linalg.inv)
 def inv(a: Any) -> Any:
     a, dtype = _matrices(a, True)
-    return _narrowed(_each_matrix("inv", _SINGULAR, a.shape[-2:], a.dtype, a), dtype)
+    return _narrowed(_each_matrix("inv", _SINGULAR, _output(a, a.shape[-2:], a.dtype), a), dtype)
 
 
 @overload(np.linalg.det)
 def det(a: Any) -> Any:
     a, dtype = _matrices(a, True)
-    return _narrowed(_each_matrix("det", None, (), a.dtype, a), dtype)
+    return _narrowed(_each_matrix("det", None, _output(a, (), a.dtype), a), dtype)
 
 
 def _scale_exponents(a: Any) -> Any:
@@ -117,7 +122,7 @@ def slogdet(a: Any) -> Any:
         scaled = det(a * np.asarray(np.exp2(-shift))[..., None, None])
         sign, logarithm = np.asarray(np.sign(scaled)), np.asarray(np.log(abs(scaled)) + a.shape[-1] * shift * np.log(2))
     else:
-        sign, logarithm = np.empty(a.shape[:-2], a.dtype), np.empty(a.shape[:-2])
+        sign, logarithm = _output(a, (), a.dtype), _output(a, ())
         call_ufunc(_umath_linalg.slogdet, None, a, sign, logarithm)
     return _linalg.SlogdetResult(_narrowed(sign, dtype), _narrowed(logarithm, _real(dtype)))
 
@@ -126,7 +131,8 @@ def slogdet(a: Any) -> Any:
 def cholesky(a: Any, /, *, upper: Any = False) -> Any:
     a, dtype = _matrices(a, True)
     loop = "cholesky_up" if constant(upper, "upper") else "cholesky_lo"
-    return _narrowed(_each_matrix(loop, "Matrix is not positive definite", a.shape[-2:], a.dtype, a), dtype)
+    factor = _each_matrix(loop, "Matrix is not positive definite", _output(a, a.shape[-2:], a.dtype), a)
+    return _narrowed(factor, dtype)
 
 
 def _is_lower(triangle: Any) -> bool:
@@ -139,14 +145,14 @@ def _is_lower(triangle: Any) -> bool:
 def eigvalsh(a: Any, UPLO: Any = "L") -> Any:
     loop = "eigvalsh_lo" if _is_lower(UPLO) else "eigvalsh_up"
     a, dtype = _matrices(a, True)
-    return _narrowed(_each_matrix(loop, _NO_EIGENVALUES, a.shape[-1:], np.float64, a), _real(dtype))
+    return _narrowed(_each_matrix(loop, _NO_EIGENVALUES, _output(a, a.shape[-1:]), a), _real(dtype))
 
 
 @overload(np.linalg.eigh)
 def eigh(a: Any, UPLO: Any = "L") -> Any:
     loop = _umath_linalg.eigh_lo if _is_lower(UPLO) else _umath_linalg.eigh_up
     a, dtype = _matrices(a, True)
-    values, vectors = np.empty(a.shape[:-1]), np.empty(a.shape, a.dtype)
+    values, vectors = _output(a, a.shape[-1:]), _output(a, a.shape[-2:], a.dtype)
     call_ufunc(loop, _NO_EIGENVALUES, a, values, vectors)
     return _linalg.EighResult(_narrowed(values, _real(dtype)), _narrowed(vectors, dtype))
 
@@ -165,7 +171,7 @@ def _are_real(values: Any, dtype: Any) -> bool:
 @overload(np.linalg.eigvals)
 def eigvals(a: Any) -> Any:
     a, dtype = _finite_matrices(a)
-    values = _each_matrix("eigvals", _NO_EIGENVALUES, a.shape[-1:], np.complex128, a)
+    values = _each_matrix("eigvals", _NO_EIGENVALUES, _output(a, a.shape[-1:], np.complex128), a)
     if _are_real(values, dtype):
         return _narrowed(values.real, dtype)
     return _narrowed(values, np.result_type(dtype, np.complex64))
@@ -174,7 +180,7 @@ def eigvals(a: Any) -> Any:
 @overload(np.linalg.eig)
 def eig(a: Any) -> Any:
     a, dtype = _finite_matrices(a)
-    values, vectors = np.empty(a.shape[:-1], np.complex128), np.empty(a.shape, np.complex128)
+    values, vectors = _output(a, a.shape[-1:], np.complex128), _output(a, a.shape[-2:], np.complex128)
     call_ufunc(_umath_linalg.eig, _NO_EIGENVALUES, a, values, vectors)
     if _are_real(values, dtype):
         return _linalg.EigResult(_narrowed(values.real, dtype), _narrowed(vectors.real, dtype))
@@ -185,7 +191,7 @@ def eig(a: Any) -> Any:
 @overload(np.linalg.svdvals)
 def svdvals(x: Any, /) -> Any:
     a, dtype = _matrices(x, False)
-    return _narrowed(_each_matrix("svd", _NO_SVD, (min(a.shape[-2:]),), np.float64, a), _real(dtype))
+    return _narrowed(_each_matrix("svd", _NO_SVD, _output(a, (min(a.shape[-2:]),)), a), _real(dtype))
 
 
 @overload(np.linalg.svd)
@@ -193,11 +199,11 @@ def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True) -> Any:
     if not compute_uv:
         return svdvals(a)
     a, dtype = _matrices(a, False)
-    stack, (rows, columns), count = a.shape[:-2], a.shape[-2:], min(a.shape[-2:])
+    (rows, columns), count = a.shape[-2:], min(a.shape[-2:])
     full = constant(full_matrices, "full_matrices")
-    left = np.empty(stack + (rows, rows if full else count), a.dtype)
-    right = np.empty(stack + (columns if full else count, columns), a.dtype)
-    values = np.empty(stack + (count,))
+    left = _output(a, (rows, rows if full else count), a.dtype)
+    right = _output(a, (columns if full else count, columns), a.dtype)
+    values = _output(a, (count,))
     call_ufunc(_umath_linalg.svd_f if full else _umath_linalg.svd_s, _NO_SVD, a, left, values, right)
     return _linalg.SVDResult(_narrowed(left, dtype), _narrowed(values, _real(dtype)), _narrowed(right, dtype))
 
@@ -231,15 +237,15 @@ def qr(a: Any, mode: Any = "reduced") -> Any:
     if mode not in ("reduced", "complete", "r"):
         unsupported("this mode")
     a, dtype = _matrices(a, False)
-    stack, (rows, columns) = a.shape[:-2], a.shape[-2:]
-    packed, scales = np.copy(a), np.empty(stack + (min(rows, columns),), a.dtype)
+    rows, columns = a.shape[-2:]
+    packed, scales = np.copy(a), _output(a, (min(rows, columns),), a.dtype)
     failure = "Incorrect argument found while performing QR factorization"
     call_ufunc(_umath_linalg.qr_r_raw, failure, packed, scales)  # which overwrites its input too
-    count, zero = rows if mode == "complete" else min(rows, columns), a.dtype.type(0)
-    r = tabulate(stack + (count, columns), lambda i: pick(i[-2] <= i[-1], at(packed, i), zero))
+    count = rows if mode == "complete" else min(rows, columns)
+    r = np.triu(packed[..., :count, :])
     if mode == "r":
         return _narrowed(r, dtype)
-    q = np.empty(stack + (rows, count), a.dtype)
+    q = _output(a, (rows, count), a.dtype)
     if count > columns:
         call_ufunc(_umath_linalg.qr_complete, failure, packed, scales, q)
     else:

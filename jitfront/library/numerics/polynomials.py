@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from typing import Any
 
 import numpy as np
@@ -58,17 +57,17 @@ def polyval(p: Any, x: Any) -> Any:
 
 @overload(np.polyfit)
 def polyfit(x: Any, y: Any, deg: Any, *, w: Any = None) -> Any:
-    x, y, count = np.asarray(x) + 0.0, np.asarray(y) + 0.0, operator.index(deg) + 1
+    x, y, count = np.asarray(x) + 0.0, np.asarray(y) + 0.0, int(deg) + 1
     if np.ndim(x) != 1 or np.ndim(y) not in (1, 2) or x.dtype != np.float64:
         unsupported("samples of these shapes, or not in double precision")
-    usually((count > 0) & (len(x) > 0) & (len(x) == len(y)))
+    usually((deg >= 0) & (len(x) > 0) & (len(x) == len(y)))
     powers = vander(x, count)
     if w is not None:
         w = np.asarray(w) + 0.0
         if np.ndim(w) != 1 or w.dtype != np.float64:
             unsupported("these weights")
         usually(len(w) == len(x))
-        powers, y = powers * w[:, None], (y.T * w).T
+        powers, y = powers * w[:, None], (y.T * w).T.astype(y.dtype, copy=False)
     lengths = np.linalg.norm(powers, axis=0)  # columns of equal length make the fit better conditioned
     fitted, _, rank, _ = np.linalg.lstsq(powers / lengths, y, len(x) * np.finfo(np.float64).eps)
     usually(rank == count)  # else NumPy warns

@@ -9,7 +9,11 @@ import numpy as np
 
 from jitfront.library.arrays.views import normalized_axes, normalized_axis
 from jitfront.library.numerics.shapes import (
+    NUMPY_VERSION,
     broadcast_sizes,
+    check_out,
+    gufunc_order,
+    in_order,
     known_at_most,
     others,
     picked,
@@ -31,6 +35,7 @@ from jitfront.library.primitives import (
     unsupported,
     upto,
     usually,
+    warns_if,
     without,
 )
 from jitfront.specialise.registry import overload
@@ -38,6 +43,7 @@ from jitfront.specialise.registry import overload
 _SMALL = 512  # multiplications, below which a call to BLAS costs more than it saves
 _TINY, _LONG = 4, 8192
 _FEW_USES = 8
+_DOT_OF_STACKS_WARNS = _OUTER_KEEPS_SCALARS_WEAK = NUMPY_VERSION >= "2.6.0.dev0"
 
 
 def is_small(rows: int, inner: int, columns: int) -> bool:
@@ -111,7 +117,10 @@ def matmul(a: Any, b: Any, /, out: Any = None) -> Any:
     a, b = np.asarray(a), np.asarray(b)
     if not a.ndim or not b.ndim:
         raise ValueError("matmul: an operand does not have enough dimensions")
-    return written_to(out, _multiply(a, b))
+    result = _multiply(a, b)
+    if max(a.ndim, b.ndim) > 3:
+        result = in_order(result, gufunc_order(result.ndim, (2, 2), a, b))
+    return written_to(out, result)
 
 
 @overload(np.linalg.matmul)
@@ -126,18 +135,42 @@ def matmul_in_place(a: Any, b: Any, /) -> Any:
     return matmul(a, b, a)
 
 
+def _factor(x: Any) -> Any:
+    a = np.asarray(x)
+    if isinstance(x, (list, tuple)):
+        usually(a.size > 0)  # else it has no say in the dtype
+    return a
+
+
+def _scaled(a: Any, b: Any) -> Any:
+    """A product with a scalar. NumPy gives a matrix of floats to BLAS, whose result is in C order."""
+    result = a * b
+    return in_order(result, (0, 1)) if result.ndim == 2 and result.dtype.kind in "fc" else result
+
+
 @overload(np.dot, np.ndarray.dot)
 def dot(a: Any, b: Any, out: Any = None) -> Any:
-    a, b = np.asarray(a), np.asarray(b)
+    a, b = _factor(a), _factor(b)
+    check_out(out)
     if not a.ndim or not b.ndim:
-        result = a * b
+        result = _scaled(a, b)
     elif a.ndim > 1 and b.ndim > 2:
+        warns_if(_DOT_OF_STACKS_WARNS, "numpy.dot with a.ndim >= 2 and b.ndim > 2 is deprecated", DeprecationWarning)
         result = tensordot(a, b, (-1, -2))
     else:
         result = _multiply(a, b)
     if out is not None:
         usually(out.dtype == result.dtype and out.flags.c_contiguous)
     return written_to(out, result)
+
+
+def _summed_axes(axes: Any, rank: int) -> Any:
+    listed = (axes,) if isinstance(axes, (int, np.integer)) else fixed_items(axes)
+    if listed is None:
+        unsupported("these axes")
+    for axis in listed:
+        usually(-rank <= axis < rank)  # the class of the error depends on the other axes
+    return normalized_axes(listed, rank)
 
 
 @overload(np.tensordot)
@@ -150,7 +183,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
         of_a, of_b = upto(a.ndim)[a.ndim - count :], upto(count)
     else:
         of_a, of_b = axes
-        of_a, of_b = normalized_axes(of_a, a.ndim), normalized_axes(of_b, b.ndim)
+        of_a, of_b = _summed_axes(of_a, a.ndim), _summed_axes(of_b, b.ndim)
     if picked(a.shape, of_a) != picked(b.shape, of_b):
         raise ValueError("shape-mismatch for sum")
     rows, columns, inner = others(of_a, a.ndim), others(of_b, b.ndim), product(picked(a.shape, of_a))
@@ -161,8 +194,8 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
 
 @overload(np.inner)
 def inner(a: Any, b: Any, /) -> Any:
-    a, b = np.asarray(a), np.asarray(b)
-    return scalar_if_0d(tensordot(a, b, (-1, -1))) if a.ndim and b.ndim else a * b
+    a, b = _factor(a), _factor(b)
+    return scalar_if_0d(tensordot(a, b, (-1, -1))) if a.ndim and b.ndim else _scaled(a, b)
 
 
 def conjugated(a: Any) -> Any:
@@ -171,7 +204,7 @@ def conjugated(a: Any) -> Any:
 
 @overload(np.vdot)
 def vdot(a: Any, b: Any, /) -> Any:
-    return _multiply(conjugated(_flat(a)), _flat(b))
+    return _multiply(conjugated(_flat(_factor(a))), _flat(_factor(b)))
 
 
 @overload(np.vecdot, np.linalg.vecdot)
@@ -179,10 +212,14 @@ def vecdot(a: Any, b: Any, /, *, axis: Any = -1) -> Any:
     a, b = np.asarray(a), np.asarray(b)
     if not a.ndim or not b.ndim:
         raise ValueError("vecdot: an operand does not have enough dimensions")
-    a, b = np.moveaxis(a, axis, -1), np.moveaxis(b, axis, -1)
+    a, b = _axis_last(a, axis), _axis_last(b, axis)
     _check_inner(a.shape[-1], b.shape[-1])
     terms = conjugated(a) * b
     return terms.sum(-1, terms.dtype)
+
+
+def _axis_last(a: Any, axis: Any) -> Any:
+    return np.moveaxis(a, normalized_axis(axis, a.ndim), -1)
 
 
 def _flat(a: Any) -> Any:
@@ -196,8 +233,14 @@ def outer(a: Any, b: Any, out: Any = None) -> Any:
 
 @overload(np.ufunc.outer)
 def ufunc_outer(ufunc: Any, a: Any, b: Any, /) -> Any:
-    a, b = np.asarray(a), np.asarray(b)
-    return ufunc(a[(...,) + (None,) * b.ndim], b)
+    if ufunc.nin != 2 or ufunc.signature is not None:
+        unsupported("a ufunc that does not take two numbers")
+    a, b = _outer_operand(a), _outer_operand(b)
+    return ufunc(a[(...,) + (None,) * np.ndim(b)] if np.ndim(a) else a, b)
+
+
+def _outer_operand(x: Any) -> Any:
+    return x if _OUTER_KEEPS_SCALARS_WEAK and type(x) in (int, float, complex) else np.asarray(x)
 
 
 @overload(np.kron)
@@ -215,7 +258,7 @@ def cross(a: Any, b: Any, *, axis: Any = None) -> Any:
     a, b, axis = np.asarray(a), np.asarray(b), -1 if axis is None else axis
     if not a.ndim or not b.ndim or np.result_type(a.dtype, b.dtype).kind == "b":
         unsupported("scalars or booleans")
-    a, b = np.moveaxis(a, axis, -1), np.moveaxis(b, axis, -1)
+    a, b = _axis_last(a, axis), _axis_last(b, axis)
     usually((a.shape[-1] == 3) & (b.shape[-1] == 3))  # versions of NumPy differ on plane vectors
     stack = broadcast_sizes(a.shape[:-1], b.shape[:-1])
     result = np.empty(stack + (3,), np.result_type(a.dtype, b.dtype))
@@ -226,10 +269,10 @@ def cross(a: Any, b: Any, *, axis: Any = None) -> Any:
 
 @overload(np.linalg.matrix_power)
 def matrix_power(a: Any, n: Any) -> Any:
-    a, n = np.asarray(a), operator.index(n)
+    a = np.asarray(a)
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square")
-    if n == 0:
+    if (n := operator.index(n)) == 0:
         result = np.empty_like(a)
         result[...] = np.eye(a.shape[-1], dtype=a.dtype)
         return result
@@ -238,12 +281,12 @@ def matrix_power(a: Any, n: Any) -> Any:
     elif n < 0:
         a, n = np.linalg.inv(a), -n
     while not n & 1:
-        a, n = _multiply(a, a), n >> 1
+        a, n = a @ a, n >> 1
     result = a
     while n > 1:
-        a, n = _multiply(a, a), n >> 1
+        a, n = a @ a, n >> 1
         if n & 1:
-            result = _multiply(result, a)
+            result = result @ a
     return result
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import random
+import sys
 from random import getrandbits
 from random import random as next_float
 from typing import Any
@@ -17,6 +18,9 @@ from jitfront.specialise.context import Context
 from jitfront.specialise.registry import intrinsic, overload, rule
 from jitfront.specialise.signals import Unsupported
 from jitfront.specialise.values import NONE, Abstract, class_of, python_number
+
+_TAKES_FLOATS = sys.version_info < (3, 12)
+_CONVERTS_FIRST = sys.version_info >= (3, 14)  # before that, a NumPy integer may wrap around in `randint`
 
 
 def _drawn(ctx: Context, function: Any, cls: type, *arguments: Abstract, may_raise: bool = False) -> Abstract:
@@ -68,9 +72,15 @@ def _below(limit: int) -> Any:
             return number
 
 
+def _bound(end: Any) -> int:
+    if _TAKES_FLOATS and not isinstance(end, int) and np.asarray(end).dtype.kind not in "iu":
+        unsupported("a bound that is not an integer")  # a whole number is taken, with a warning
+    return operator.index(end)
+
+
 @overload(random.randrange)
 def randrange(start: Any, stop: Any = None) -> Any:
-    low, high = (0, operator.index(start)) if stop is None else (operator.index(start), operator.index(stop))
+    low, high = (0, _bound(start)) if stop is None else (_bound(start), _bound(stop))
     if low >= high:
         raise ValueError("empty range for randrange()")
     usually((low > -(2**62)) & (high < 2**62))
@@ -85,6 +95,9 @@ def _moved(ctx: Context, low: Abstract, offset: Abstract) -> Abstract:
 
 @overload(random.randint)
 def randint(a: Any, b: Any) -> Any:
+    if _CONVERTS_FIRST:
+        a, b = operator.index(a), operator.index(b)
+    usually(type(b) is not int or b < 2**62)
     return randrange(a, b + 1)
 
 

@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 
 from jitfront.library.numerics.selection import exact_place, last_places, neighbours
-from jitfront.library.numerics.shapes import NUMPY_VERSION, as_rows, known_at_most, overload_with, scalar_if_0d
+from jitfront.library.numerics.shapes import (
+    NUMPY_VERSION,
+    as_rows,
+    gufunc_order,
+    in_order,
+    known_at_most,
+    overload_with,
+    scalar_if_0d,
+)
 from jitfront.library.numerics.sorting import sorted_row
 from jitfront.library.primitives import (
     at,
@@ -42,6 +50,7 @@ def _middle(lower: Any, upper: Any, last: Any, count: Any) -> Any:
     """The mean of the two middle values, or the lower for an odd count. NaN if the last value is."""
     dtype = upper.dtype if upper.dtype.kind == "f" else np.float64
     lower, upper, last = cast(lower, dtype), cast(upper, dtype), cast(last, dtype)
+    lower += 0  # as in any sum, which starts from 0, there is no -0
     return pick(last != last, last, pick(count & 1, lower, (lower + upper) / 2))
 
 
@@ -95,6 +104,7 @@ def median(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
         result = _median_by_counting(rows)
     else:
         result = _median_by_selection(rows, False)
+    result = in_order(result, gufunc_order(result.ndim, (1,), rows))
     return result.reshape(kept) if keepdims else scalar_if_0d(result)
 
 

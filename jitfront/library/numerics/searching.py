@@ -26,6 +26,7 @@ _STEPS = 3  # of a longer search, in one kernel
 _BATCH = 256  # points that `interp` looks up at once
 _CHEAP_CHECK = 16  # entries per key that may be read to see that a table is sorted
 _NUMPY_BISECTS = NUMPY_VERSION < "2.5.0.dev0"  # later versions go as `_search` does
+_COMPARES_BINS_AS_FLOATS = NUMPY_VERSION < "2.6.0.dev0"
 _INTERP = vars(np._core.multiarray)["interp"]  # type: ignore[attr-defined]
 
 
@@ -155,9 +156,10 @@ def digitize(x: Any, bins: Any, right: Any = False) -> Any:
     if bins.ndim != 1 or "c" in (x.dtype.kind, bins.dtype.kind):
         unsupported("these bins, or complex numbers")
     usually((bins == bins).all())
-    if (bins[:-1] <= bins[1:]).all():
+    levels = bins.astype(np.float64, copy=False) if _COMPARES_BINS_AS_FLOATS else bins
+    if (levels[:-1] <= levels[1:]).all():
         return scalar_if_0d(insertion_points(bins, x, not right))
-    if not (bins[:-1] >= bins[1:]).all():
+    if not (levels[:-1] >= levels[1:]).all():
         raise ValueError("bins must be monotonically increasing or decreasing")
     return len(bins) - insertion_points(bins[::-1], x, not right)
 
@@ -167,6 +169,8 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any
     x, xp, fp = np.asarray(x), np.asarray(xp), np.asarray(fp)
     if xp.ndim != 1 or fp.ndim != 1 or "c" in (x.dtype.kind, xp.dtype.kind, fp.dtype.kind):
         unsupported("complex numbers, or samples that are not vectors")
+    if isinstance(left, str) or isinstance(right, str):
+        unsupported("text in place of a number")
     if len(xp) != len(fp):
         raise ValueError("fp and xp are not of the same length.")
     usually(len(xp) > 0)

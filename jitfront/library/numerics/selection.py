@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from jitfront.library.arrays.compressing import selected
+from jitfront.library.numerics.shapes import kept_below
 from jitfront.library.numerics.sorting import reorder
-from jitfront.library.primitives import at, cast, each_index, is_constant, put, tabulate, under_gradient
+from jitfront.library.primitives import at, cast, each_index, is_constant, put, tabulate, under_gradient, warns_if
 
 _LONG_ROW = 4096  # per quantile, from which sampling pays
 _MOST_SAMPLED = 16  # quantiles, each of which reads the row
@@ -17,7 +18,9 @@ _MOST_SAMPLED = 16  # quantiles, each of which reads the row
 def last_places(rows: Any, skips_nan: bool) -> Any:
     """The place of the last value that counts in each sorted row. A row of NaN keeps one."""
     if skips_nan:
-        return np.asarray(np.maximum((rows == rows).sum(-1) - 1, 0))
+        counts = (rows == rows).sum(-1)
+        warns_if(rows.dtype.kind == "f" and (counts == 0).any(), "All-NaN slice encountered")
+        return np.asarray(np.maximum(counts - 1, 0))
     return np.full(rows.shape[:-1], rows.shape[-1] - 1)
 
 
@@ -26,7 +29,7 @@ def exact_place(last: Any, share: Any) -> Any:
 
 
 def _place_below(last: Any, share: Any) -> Any:
-    return np.minimum(cast(exact_place(last, share), np.intp), last)
+    return kept_below(cast(exact_place(last, share), np.intp), last + 1)
 
 
 def neighbours(rows: Any, lasts: Any, shares: Any, skips_nan: bool) -> Any:
@@ -92,7 +95,9 @@ def _pair_at(row: Any, place: int, sample: Any, middle: int, highest: Any) -> An
         high = np.fmin(at(sample, (middle + margin,)), highest) if middle + margin < len(sample) else highest
         is_near = (row >= low) & (row <= high)
         before, count = int(np.count_nonzero(row < low)), int(np.count_nonzero(is_near))
-        if before <= place < before + count - 1 or margin == len(sample):
+        if before <= place < before + count - 1:
             lower, upper, _ = _by_partition(selected(row, is_near, count), place - before)
             return at(lower, ()), at(upper, ())
+        if margin == len(sample):  # another thread has changed the row
+            return highest, highest
         margin = len(sample)

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.ir.types import BOOL, ArrayType, c_order
 from jitfront.library.arrays import operands as ops
 from jitfront.library.arrays.views import normalized_axes
-from jitfront.library.primitives import at, is_constant, unsupported, upto, usually
+from jitfront.library.primitives import at, cast, is_constant, unsupported, upto, usually
 from jitfront.specialise.context import Context
 from jitfront.specialise.registry import intrinsic, rule
-from jitfront.specialise.values import Abstract, Const, lift, python_number
+from jitfront.specialise.values import Abstract, Array, Const, concrete, lift, python_number
 
 NUMPY_VERSION = np.lib.NumpyVersion(np.__version__)
 
@@ -42,6 +43,11 @@ def known_at_most(size: int, limit: int) -> bool:
     return bool(is_constant(size) and size <= limit)
 
 
+def kept_below(place: Any, count: Any) -> Any:
+    """An index that an earlier pass found in range, which stays so even if another thread has changed the input."""
+    return cast(np.minimum(cast(place, np.uintp), cast(count - 1, np.uintp)), np.intp)
+
+
 def broadcast_sizes(left: Any, right: Any) -> Any:
     padding = len(left) - len(right)
     return tuple([_broadcast_size(m, n) for m, n in zip((1,) * -padding + left, (1,) * padding + right)])
@@ -62,12 +68,52 @@ def as_rows(a: Any, axis: Any) -> Any:
     """`a` with the axes of a reduction merged into one at the end, and the shape that `keepdims` asks for."""
     axes = normalized_axes(axis, a.ndim)
     kept = others(axes, a.ndim)
-    rows = a.transpose(kept + axes).reshape(picked(a.shape, kept) + (product(picked(a.shape, axes)),))
+    rows = a.transpose(kept + others(kept, a.ndim)).reshape(picked(a.shape, kept) + (product(picked(a.shape, axes)),))
     return rows, tuple([1 if place in axes else size for place, size in enumerate(a.shape)])
+
+
+@intrinsic
+def memory_order(ctx: Context, rank: Const, *arrays: Array) -> Abstract:
+    """The axes from the longest stride to the shortest, in the result of a ufunc on these arrays."""
+    return lift(ops.result_order(arrays, rank.value))
+
+
+@intrinsic
+def in_order(ctx: Context, array: Array, order: Abstract) -> Abstract:
+    """A result that is not the caller's yet, with this order in memory."""
+    if (wanted := tuple(concrete(order))) == array.type.order:
+        return array
+    return ctx.array(ctx.b.map(array.shape, lambda index: ctx.b.load(array.value, index), wanted))
+
+
+@intrinsic
+def empty_in_order(ctx: Context, shape: Abstract, dtype: Abstract, order: Abstract) -> Abstract:
+    return ctx.array(ctx.b.alloc(ArrayType(ops.element_type(ctx, dtype), concrete(order)), ops.integers(ctx, shape)))
+
+
+@intrinsic
+def gufunc_order(ctx: Context, rank: Const, cores: Abstract, *arrays: Array) -> Abstract:
+    """The memory order of a gufunc's result: the stack as in the operands, and inside it the core in C order.
+
+    `cores` says how many of each operand's last axes are not part of the stack.
+    """
+    depths = [max(array.rank - core, 0) for array, core in zip(arrays, concrete(cores))]
+    if (depth := max(depths)) < 2:
+        return lift(c_order(rank.value))
+    stacks = [
+        ctx.array(ctx.b.alloc(ArrayType(BOOL, tuple(x for x in a.type.order if x < own)), a.shape[:own]))
+        for a, own in zip(arrays, depths)
+    ]
+    return lift((*ops.result_order(stacks, depth), *range(depth, rank.value)))
 
 
 def scalar_if_0d(a: Any) -> Any:
     return a if a.ndim or not isinstance(a, np.ndarray) else at(a, ())
+
+
+def check_out(out: Any) -> None:
+    if out is not None and not isinstance(out, np.ndarray):
+        unsupported("this `out`")
 
 
 def written_to(out: Any, result: Any) -> Any:

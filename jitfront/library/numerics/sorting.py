@@ -72,7 +72,7 @@ def reorder(a: Any, axis: int, kind: Any = None, kth: Any = None) -> None:
     """Sort in place or, given `kth`, partition. All that moves values by their order comes through here."""
     if under_gradient() and a.dtype.kind == "f":  # which can follow a gather, but not a call
         values = a.copy()
-        order = argsort(values.copy(), axis, kind) if kth is None else argpartition(values.copy(), kth, axis)
+        order = argsort(values.copy(), axis, kind) if kth is None else _partitioning(values.copy(), kth, axis)
         a[...] = tabulate(a.shape, lambda i: at(values, replaced(i, axis, at(order, i))))
     elif kth is not None:
         call_in_place(np.ndarray.partition, a, kth, axis)
@@ -86,6 +86,17 @@ def reorder(a: Any, axis: int, kind: Any = None, kth: Any = None) -> None:
         each_index(rows.shape[:-1], sort_row)
     else:
         call_in_place(np.ndarray.sort, a, axis, "stable" if a.itemsize == 1 else kind)  # bytes get a radix sort
+
+
+def _partitioning(a: Any, kth: Any, axis: int) -> Any:
+    return call_for_array(np.intp, a.shape, _sources_of_partition, a, kth, axis)
+
+
+def _sources_of_partition(a: Any, kth: Any, axis: int) -> Any:
+    """Where `np.partition` takes each value from. `np.argpartition` arranges either side in another way."""
+    sources = np.empty(a.shape, np.intp)
+    np.put_along_axis(sources, np.partition(a, kth, axis).argsort(axis), a.argsort(axis), axis)
+    return sources
 
 
 def _kind(kind: Any, stable: Any) -> Any:
@@ -106,9 +117,10 @@ def with_axis(a: Any, axis: Any) -> Any:
 def _writeable_with_axis(a: Any, axis: Any) -> Any:
     if not isinstance(a, np.ndarray) or axis is None:
         unsupported("a scalar, or no axis")
+    a, axis = with_axis(a, axis)
     if not a.flags.writeable:
         raise ValueError("sort array is read-only")
-    return with_axis(a, axis)
+    return a, axis
 
 
 @overload(np.ndarray.sort)
@@ -161,6 +173,8 @@ def argpartition(a: Any, kth: Any, axis: Any = -1) -> Any:
 
 @overload(np.lexsort)
 def lexsort(keys: Any, axis: Any = -1) -> Any:
+    if not isinstance(axis, (int, np.integer)):
+        unsupported("this axis")
     if isinstance(keys, np.ndarray):
         usually(len(keys) > 0)
         shape = keys.shape[1:]
