@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import re
+import sys
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,7 @@ _REWORDINGS = {
         "this, since "
     ),
 }
-_OUR_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_OUR_FOLDER = os.path.dirname(os.path.dirname(sys._getframe().f_code.co_filename)) + os.sep
 _INSTALLED = re.compile(r"(?:site|dist)-packages[/\\]([^/\\]+)")
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from types import CellType
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 from jitfront.frontend import protocol
 from jitfront.frontend.flow import Return
 from jitfront.ir.builder import FALSE, reference
-from jitfront.ir.graph import Op, Value
+from jitfront.ir.graph import Constant, Op, Value
 from jitfront.ir.ops import Recipe
 from jitfront.ir.types import OBJECT, ListType
 from jitfront.specialise import slots
@@ -19,6 +19,7 @@ from jitfront.specialise.context import USED_UP, Context, Heap
 from jitfront.specialise.signals import Restart
 from jitfront.specialise.values import (
     Abstract,
+    Allocation,
     Array,
     Built,
     Choice,
@@ -28,14 +29,17 @@ from jitfront.specialise.values import (
     Object,
     Ref,
     Scalar,
+    allocation_of,
     caught_error,
     generator,
     home_of,
     is_namedtuple,
     made_by,
+    options_of,
 )
 
 _DISPLAYS: dict[Any, str] = {protocol.build_tuple: "tuple", protocol.build_list: "list", protocol.build_dict: "dict"}
+_BOXED_AT_ONCE = "boxed at once"  # with a site, in `Decisions.fixed`
 
 
 def box(ctx: Context, value: Abstract) -> Value:
@@ -46,13 +50,23 @@ def box(ctx: Context, value: Abstract) -> Value:
         return value.value
     if isinstance(value, Built) and value.origin is not None:
         return value.origin
+    if made := _object_for(ctx, value):
+        return made
     return emit_recipe(ctx, "box", value).result
 
 
 def emit_recipe(ctx: Context, name: str, value: Abstract, heap: Heap | None = None) -> Op:
     """Emit an operation whose recipe builds `value`."""
     heap = ctx.state.heap if heap is None else heap
-    uses = Counter(_identity(part) for part in ctx.reachable([value], heap))
+    reached = ctx.reachable([value], heap)
+    if name == "pycall" and not ctx.differentiating:  # even a call that changes nothing may give an array back
+        for item in value.items if isinstance(value, Built) else ():
+            if isinstance(item, Array):
+                give_identity(ctx, item)
+    for part in reached if name not in ("exit", "raise") else ():
+        if (allocation := allocation_of(part)) and allocation.is_boxed and _object_for(ctx, part) is None:
+            _box_where_made(ctx, allocation)
+    uses = Counter(map(_identity, reached))
     shared = {identity for identity, count in uses.items() if identity is not None and count > 1}
     # What is shared, and the frames of each outlined call, get recipes of their own. They must agree on lists.
     rows = "last_rows" if (shared or ctx.outlines) and (name == "exit" or _is_returning(ctx)) else "rows"
@@ -66,25 +80,79 @@ def _is_returning(ctx: Context) -> bool:
     return at_end and outermost and isinstance(activation.flow.blocks[block].terminator, Return)
 
 
+def allocated(ctx: Context, value: Array | Built) -> Abstract:
+    """`value` as a new object, which the user's current instruction has made."""
+    value = replace(value, allocation=Allocation(ctx.site, _open_loops(ctx)))
+    if (_BOXED_AT_ONCE, ctx.site) not in ctx.decisions.fixed:
+        return value
+    ctx.escape([value])
+    give_identity(ctx, value)
+    if isinstance(value, Built):
+        return replace(value, origin=box(ctx, value))
+    if not isinstance(ctx.b.writeable(value.value), Constant):  # which `unbox` would have to state
+        return value
+    return Array(ctx.b.sized(root_of(ctx, value), value.shape), value.shape)
+
+
+def _open_loops(ctx: Context) -> frozenset[object]:
+    return frozenset(label for at in ctx.position.chain() for label in at.activation.open_loops.values())
+
+
 def give_identity(ctx: Context, value: Abstract) -> None:
-    """Have a closure or a view, which is otherwise made anew for each recipe, be one object from here on."""
-    made_anew = not is_root(value) if isinstance(value, Array) else made_by(value, protocol.make_function)
-    if made_anew and _object_for(ctx, value) is None:
-        boxed = ctx.b.remember(("object", value), box(ctx, value))
-        if isinstance(value, Array):
-            type, writeable = replace(value.type, dense=not value.rank), ctx.b.writeable(value.value) != FALSE
-            root = ctx.b.emit("unbox", [boxed], [type], python=False, writeable=writeable).result
-            ctx.b.remember(("root", value), root)
+    """Have a view, a tuple or a closure, which is otherwise made anew for each recipe, be one object from here on."""
+    if _object_for(ctx, value) is not None or (isinstance(value, Built) and value.origin is not None):
+        return
+    for item in value.items if isinstance(value, Built) else ():
+        give_identity(ctx, item)
+    if (key := _object_key(value)) is None:
+        return
+    if isinstance(key, Allocation) and not _open_loops(ctx) <= key.loops:
+        _box_where_made(ctx, key)
+    boxed = ctx.b.remember(("object", key), box(ctx, value))
+    if isinstance(key, Allocation):
+        key.is_boxed = True
+    if isinstance(value, Array):
+        type, writeable = replace(value.type, dense=not value.rank), ctx.b.writeable(value.value) != FALSE
+        root = ctx.b.emit("unbox", [boxed], [type], python=False, writeable=writeable).result
+        ctx.b.remember(("root", key), ctx.b.remember(("root", value), root))
+
+
+def _box_where_made(ctx: Context, allocation: Allocation) -> None:
+    """For an object that Python may be given more than once, on paths that do not share one `box`."""
+    if (decision := (_BOXED_AT_ONCE, allocation.site)) not in ctx.decisions.fixed:
+        ctx.decisions.fixed.add(decision)
+        raise Restart
+
+
+def _object_key(value: Abstract) -> Hashable | None:
+    """What the object is remembered by. Where its allocation is not known, that has to be the value itself."""
+    if allocation := allocation_of(value):
+        return allocation
+    for option in options_of(value):
+        if not is_root(option) if isinstance(option, Array) else made_by(option, protocol.make_function):
+            return value
+    return None
 
 
 def _object_for(ctx: Context, value: Abstract) -> Value | None:
-    lasting = isinstance(value, Array) or made_by(value, protocol.make_function)
-    return ctx.b.recall(("object", value)) if lasting else None
+    return None if (key := _object_key(value)) is None else ctx.b.recall(("object", key))
+
+
+def root_of(ctx: Context, array: Array) -> Value:
+    """What `same` has to compare: a view that Python has been given is the array that is read back from its object."""
+    root = ctx.b.recall(("root", array.allocation or array))
+    if root is None and array.allocation and array.allocation.is_boxed:
+        _box_where_made(ctx, array.allocation)
+    return root or array.value
 
 
 def is_root(array: Array) -> bool:
     """Whether it is known to always become the same object."""
     return without_sizes(array.value).made_by("alloc", "map", "unbox") is not None
+
+
+def is_view(array: Array) -> bool:
+    return without_sizes(array.value).made_by("view", "reshape", "part") is not None
 
 
 def without_sizes(array: Value) -> Value:
@@ -95,7 +163,9 @@ def without_sizes(array: Value) -> Value:
 
 def _identity(value: Abstract) -> object:
     """A key for a value that a recipe would build anew at each mention."""
-    if isinstance(value, Array) and value.value.made_by("view", "reshape", "part"):
+    if allocation := allocation_of(value):
+        return allocation
+    if isinstance(value, Array) and is_view(value):
         return value.value
     if made_by(value, caught_error):
         return value
@@ -121,7 +191,9 @@ class _Writer:
     def _write(self, value: Abstract, own: object = None) -> Recipe:
         if made := _object_for(self.ctx, value):
             return "value", self._number(made)
-        if (identity := _identity(value)) in self.shared and identity != own:
+        identity = _identity(value)
+        is_inside_itself = isinstance(identity, Allocation) and self.boxed.get(identity, identity) is None
+        if identity in self.shared and identity != own and not is_inside_itself:
             return "value", self._number(self._box_once(value, identity))
         match value:
             case Const():

@@ -12,6 +12,7 @@ import numpy as np
 
 from jitfront.frontend import protocol
 from jitfront.specialise import binding, iteration, overloads, registry
+from jitfront.specialise.boxing import allocated, is_view
 from jitfront.specialise.context import Context, Registers
 from jitfront.specialise.control import first_choice, split
 from jitfront.specialise.folding import fold
@@ -19,6 +20,7 @@ from jitfront.specialise.handling import Quiet
 from jitfront.specialise.registry import Meaning, TailCall
 from jitfront.specialise.signals import Unsupported
 from jitfront.specialise.values import (
+    DICT_VIEWS,
     NONE,
     Abstract,
     Array,
@@ -27,14 +29,18 @@ from jitfront.specialise.values import (
     Const,
     External,
     Ref,
+    allocation_of,
     class_of,
     concrete,
     describe,
     generator,
+    is_data,
+    tuple_items,
     unwrapped,
 )
 
 _MAX_SPLIT_ITEMS = 3  # the code doubles with each
+_MAKERS = {id(x) for x in (protocol.build_tuple, protocol.make_function, functools.partial, *DICT_VIEWS)}
 
 Inliner = Callable[[Context, Abstract, CodeType, Registers, bool], Abstract]
 
@@ -97,7 +103,8 @@ class Calls:
         if (folded := fold(self.ctx, function, arguments, keywords)) is not None:
             return folded
         if (meaning := registry.meaning_of(function)) is not None:
-            return self._split(meaning, arguments, keywords, direct)
+            result = self._split(meaning, arguments, keywords, direct)
+            return self._with_identity(result, function, [*arguments, *keywords.values()]) if direct else result
         if isinstance(function, FunctionType) and registry.is_library(function.__module__):
             return self._call_function(Const(function), arguments, keywords, False)
         if isinstance(function, type):
@@ -105,6 +112,17 @@ class Calls:
         if isinstance(function, np.ufunc):
             return self.call(Const(np.ufunc.__call__), [Const(function), *arguments], keywords, direct)
         raise Unsupported(f"{registry.name_of(function)}()")
+
+    def _with_identity(self, result: Abstract, function: Any, operands: Sequence[Abstract]) -> Abstract:
+        """Mark a view, a tuple or a closure that the user's call has just made."""
+        ctx = self.ctx
+        if ctx.position.activation.library or ctx.differentiating or allocation_of(result):
+            return result
+        if isinstance(result, Array) and is_view(result):
+            given = (part for part in ctx.reachable(operands) if isinstance(part, Array) and not part.allocation)
+            return result if result in given else allocated(ctx, result)
+        is_display = id(function) in _MAKERS or (function is construct and tuple_items(result))
+        return allocated(ctx, result) if is_display and isinstance(result, Built) and not is_data(result) else result
 
     def _split(self, meaning: Meaning, arguments: Sequence[Abstract], keywords: Registers, direct: bool) -> Abstract:
         values = [*arguments, *keywords.values()]

@@ -17,8 +17,8 @@ from jitfront.frontend import protocol
 from jitfront.ir.builder import TRUE, as_value, known, reference
 from jitfront.ir.graph import Value
 from jitfront.ir.types import I64, MAX_SIZE
-from jitfront.specialise import outside, registry
-from jitfront.specialise.boxing import box
+from jitfront.specialise import key_changes, outside, registry
+from jitfront.specialise.boxing import box, emit_recipe
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import cases, either
 from jitfront.specialise.expecting import MISSING, fetch, is_same, test
@@ -27,8 +27,9 @@ from jitfront.specialise.leaving import fail_unbound, leave, leave_unless
 from jitfront.specialise.observing import observe
 from jitfront.specialise.outside import ABSENT, ANY_INDEX, ANY_KEY, LENGTH
 from jitfront.specialise.signals import Unsupported
-from jitfront.specialise.slots import erased, filled, kind, slot_types
+from jitfront.specialise.slots import anonymous, erased, filled, kind, slot_types
 from jitfront.specialise.values import (
+    NONE,
     UNBOUND,
     Abstract,
     Built,
@@ -53,6 +54,7 @@ from jitfront.specialise.values import (
 
 MAX_ITEMS = 256
 """The most items that a container may have at compile time."""
+_ALWAYS_FITS = 1 << 20  # items
 _SAMPLE = 64  # the items of a Python container from which its forms are guessed
 
 
@@ -205,6 +207,26 @@ def append(ctx: Context, sequence: Abstract, value: Abstract) -> None:
         outside.store(ctx, list.append, (sequence, value), ANY_INDEX, LENGTH)
 
 
+def reserve(ctx: Context, sequence: Abstract, count: Value) -> None:
+    """Make room for `count` items in all, so that a list that cannot fit is refused before it fills the memory."""
+    if count.high <= _ALWAYS_FITS or ctx.differentiating or ctx.policy.standalone:  # which have no such operation
+        return
+    if isinstance(sequence, NativeList):
+        ctx.b.emit("list_reserve", [sequence.value, count])
+    elif isinstance(sequence, External):
+
+        def try_room() -> Abstract:
+            emit_recipe(ctx, "pycall", Built(_try_room, (python_number(count),)))
+            return NONE
+
+        either(ctx, ctx.b.apply("greater", count, _ALWAYS_FITS), try_room, lambda: NONE)
+
+
+def _try_room(count: int) -> None:
+    """Python's list cannot be asked for room, so as much is allocated beside it, and never touched."""
+    bytes(8 * min(count, MAX_SIZE))
+
+
 def set_item(ctx: Context, sequence: Abstract, index: Value, value: Abstract) -> None:
     if isinstance(sequence, Ref):
         if (place := known(index)) is None:
@@ -283,7 +305,8 @@ def boxed_key(ctx: Context, key: Abstract) -> Object:
         return Object(op.operands[0])
     if not isinstance(key, Scalar) and tuple_items(key) is None:
         return Object(box(ctx, key))
-    return Object(ctx.b.recall(("key", key)) or ctx.b.remember(("key", key), box(ctx, key)))
+    memo = ("key", anonymous(key))
+    return Object(ctx.b.recall(memo) or ctx.b.remember(memo, box(ctx, key)))
 
 
 def key_holder(ctx: Context, table: External) -> External:
@@ -332,6 +355,8 @@ def set_entry(ctx: Context, table: Abstract, key: Abstract, value: Abstract) -> 
         assert isinstance(table, External)
         outside.note_written(ctx, key_holder(ctx, table), ANY_KEY, key)
         grows = () if has_entry(ctx, table, key) == TRUE else (LENGTH,)
+        if grows:
+            key_changes.note(ctx, table, key_changes.ADDED)
         stored = boxed_key(ctx, key) if subject is ANY_KEY else key
         outside.store(ctx, operator.setitem, (table, stored, value), subject, *grows)
 
@@ -339,6 +364,7 @@ def set_entry(ctx: Context, table: Abstract, key: Abstract, value: Abstract) -> 
 def delete_entry(ctx: Context, table: Abstract, key: Abstract) -> None:
     """The key is known to be there."""
     subject = _subject(key)
+    key_changes.note(ctx, table, key_changes.REMOVED)
     if isinstance(table, Ref):
         entries = _entries(ctx, table, key)
         del entries[subject]

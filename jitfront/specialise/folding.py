@@ -24,6 +24,7 @@ _PURE = {
     )
 }
 _PURE_MODULES = ("_operator", "math", "cmath")
+_TAKE_COMPLEX = (abs, bool, complex, pow, repr, str, format, np.complex64, np.complex128, np.result_type)
 _GROWING = ("pow", "ipow", "lshift", "ilshift", "factorial", "comb", "perm")
 _LARGE = 4096
 
@@ -52,11 +53,19 @@ def _is_costly(name: str, values: Sequence[Any]) -> bool:
     return any(type(value) is range and value[_LARGE:] for value in values)
 
 
+def _may_warn(function: Any, values: Sequence[Any], keywords: Registers) -> bool:
+    """A warning has to come on each run, and not once while compiling."""
+    if isinstance(function, np.ufunc):
+        return bool(keywords.keys() - {"dtype"})
+    keeps_complex = function in _TAKE_COMPLEX or getattr(function, "__module__", None) in ("_operator", "cmath")
+    return not keeps_complex and any(isinstance(value, np.complexfloating) for value in values)
+
+
 def fold(ctx: Context, function: Any, arguments: Sequence[Abstract], keywords: Registers) -> Abstract | None:
     if not (_is_pure(function) and all(map(is_data, arguments)) and all(map(is_data, keywords.values()))):
         return None
     values = [concrete(argument) for argument in arguments]
-    if _is_costly(function.__name__, values):
+    if _is_costly(function.__name__, values) or _may_warn(function, values, keywords):
         return None
     try:
         result = lift(function(*values, **{name: concrete(value) for name, value in keywords.items()}))

@@ -15,11 +15,12 @@ from jitfront.ir.types import I64, OBJECT, ListType, Type
 from jitfront.specialise.boxing import box
 from jitfront.specialise.context import USED_UP, Context, Heap
 from jitfront.specialise.signals import Restart, Unsupported
-from jitfront.specialise.slots import Hole, erased, is_pooled, kind, slot_types
+from jitfront.specialise.slots import Hole, anonymous, erased, is_pooled, kind, slot_types
 from jitfront.specialise.values import (
     NONE,
     UNBOUND,
     Abstract,
+    Allocation,
     Array,
     Built,
     Choice,
@@ -34,6 +35,7 @@ from jitfront.specialise.values import (
     build_instance,
     made_by,
     make_tuple,
+    options_of,
     parts,
     substitute,
 )
@@ -82,7 +84,7 @@ def from_tree(
             return value
         items = tuple(map(collapse, value.items))
         if not isinstance(value.maker, Place):
-            return Built(value.maker, items, value.origin)
+            return Built(value.maker, items, value.origin, value.allocation)
         ref = ref_at(value.maker)
         for content in items:
             assert isinstance(content, Built)
@@ -115,28 +117,24 @@ def join(ctx: Context, a: Abstract, b: Abstract) -> Abstract:
     if not isinstance(a, Choice) and not isinstance(b, Choice) and kind(a) == kind(b):
         return _join_alike(ctx, a, b)
     _loosen_containers(ctx, a, b)
-    options = {kind(option): option for option in _options(a)}
-    for option in _options(b):
+    options = {kind(option): option for option in options_of(a)}
+    for option in options_of(b):
         key = kind(option)
         options[key] = join(ctx, options[key], option) if key in options else option
     unbound = [options.pop(UNBOUND)] if UNBOUND in options else []
     if len(options) > MAX_OPTIONS or Object in options:
         ctx.escape(list(options.values()))
         options = {Object: Object(Hole(OBJECT))}
-    merged = (*options.values(), *unbound)
+    merged = (*map(anonymous, options.values()), *unbound)  # an option may hold placeholders, and so cannot be boxed
     form = merged[0] if len(merged) == 1 else Choice(Hole(I64), merged)
     _require_shallow(form)
     return form
 
 
-def _options(value: Abstract) -> tuple[Abstract, ...]:
-    return value.options if isinstance(value, Choice) else (value,)
-
-
 def narrowed(value: Abstract, sources: Sequence[Abstract]) -> Abstract:
     """`value`, which is one of the `sources`, without each `Choice` that they settle alike."""
     if isinstance(value, Choice) and not any(isinstance(option, Object) for option in value.options):
-        kinds = {kind(option) for source in sources for option in _options(source)}
+        kinds = {kind(option) for source in sources for option in options_of(source)}
         possible = [option for option in value.options if kind(option) in kinds]
         return possible[0] if len(kinds) == len(possible) == 1 else value
     if isinstance(value, Built):
@@ -154,18 +152,24 @@ def _join_alike(ctx: Context, a: Abstract, b: Abstract) -> Abstract:
     match a, b:
         case Array(), Array():
             shape = tuple(m if m == n else Hole(I64) for m, n in zip(a.shape, b.shape))
-            return Array(Hole(replace(a.type, dense=a.type.dense and b.type.dense)), shape)
+            return Array(Hole(replace(a.type, dense=a.type.dense and b.type.dense)), shape, _common_allocation(a, b))
         case Built(maker=Place(), items=(Built() as x,)), Built(items=(Built() as y,)) if _layout(x) != _layout(y):
             _loosen_containers(ctx, a, b, outermost=True)
         case Built(), Built():
             items = tuple(join(ctx, x, y) for x, y in zip(a.items, b.items))
-            return Built(a.maker, items, a.origin if a.origin is b.origin else None)
+            if allocation := _common_allocation(a, b):
+                return Built(a.maker, items, a.origin if a.origin == b.origin else Hole(OBJECT), allocation)
+            return Built(a.maker, items, a.origin if a.origin is b.origin and not a.allocation else None)
         case NativeList(), NativeList() if a.site != b.site:
             _merge_lists(ctx, a, b)
         case External(), _:
             return External(Hole(OBJECT), a.example, None)
     assert isinstance(a, NativeList | Object)
     return replace(a, value=Hole(a.value.type))
+
+
+def _common_allocation(a: Array | Built, b: Array | Built) -> Allocation | None:
+    return a.allocation if a.allocation is b.allocation else None
 
 
 def _layout(content: Built) -> tuple[Any, ...]:
@@ -262,7 +266,8 @@ def pack(ctx: Context, form: Abstract, value: Abstract, present: Value = TRUE) -
             return []
         case Built():
             assert isinstance(value, Built)
-            return [slot for x, y in zip(form.items, value.items) for slot in pack(ctx, x, y, present)]
+            slots = [slot for x, y in zip(form.items, value.items) for slot in pack(ctx, x, y, present)]
+            return [*slots, box(ctx, value)] if isinstance(form.origin, Hole) else slots
         case Choice():
             return _pack_choice(ctx, form, value, present)
     if not isinstance(form.value, Hole):
@@ -280,7 +285,7 @@ def _pack_choice(ctx: Context, form: Choice, value: Abstract, present: Value) ->
     b = ctx.b
     places = {kind(option): place for place, option in enumerate(form.options)}
     own_tag = value.tag if isinstance(value, Choice) else as_value(0)
-    targets = [places.get(kind(option), places.get(Object, 0)) for option in _options(value)]
+    targets = [places.get(kind(option), places.get(Object, 0)) for option in options_of(value)]
     tag = own_tag
     if targets != list(range(len(targets))):
         tag = as_value(targets[0])
@@ -297,11 +302,11 @@ def _pack_choice(ctx: Context, form: Choice, value: Abstract, present: Value) ->
             slots = pack(
                 ctx,
                 option,
-                value if targets.count(place) > 1 else _options(value)[targets.index(place)],
+                value if targets.count(place) > 1 else options_of(value)[targets.index(place)],
                 b.all(present, chosen),
             )
         else:
-            slots = pack(ctx, option, _options(value)[targets.index(place)], b.all(present, chosen))
+            slots = pack(ctx, option, options_of(value)[targets.index(place)], b.all(present, chosen))
         if not is_pooled(option):
             result += slots
             continue

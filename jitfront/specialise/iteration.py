@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import collections
+import functools
 import itertools
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from jitfront.ir.builder import as_value, known
 from jitfront.ir.graph import Value
 from jitfront.ir.types import I64, MAX_SIZE
-from jitfront.specialise import containers, outside
+from jitfront.specialise import containers, key_changes, outside
 from jitfront.specialise.boxing import box
 from jitfront.specialise.context import USED_UP, Context
-from jitfront.specialise.control import split
+from jitfront.specialise.control import cases
 from jitfront.specialise.expecting import fetch
 from jitfront.specialise.leaving import check_overflow, fail_with, leave_unless
 from jitfront.specialise.outside import ANY_KEY
 from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.values import DICT_VIEWS as DICT_VIEWS
 from jitfront.specialise.values import (
     NONE,
     Abstract,
@@ -33,18 +35,18 @@ from jitfront.specialise.values import (
     class_of,
     describe,
     generator,
+    listed,
     made_by,
     make_tuple,
+    options_of,
     python_number,
     tuple_items,
 )
 
-DICT_VIEWS = (dict.keys, dict.values, dict.items)
-
 
 def forwards(sequence: Any, position: int, length: int | None) -> Iterator[Any]:
     """`iter(sequence)` after `position` items. A dict or set must keep its `length`."""
-    if length not in (None, len(sequence)):
+    if length not in (None, len(sequence)) and not isinstance(sequence, list):
         return map(_changed_size, [sequence])
     iterator = iter(sequence)
     if hasattr(iterator, "__setstate__"):
@@ -58,11 +60,6 @@ def _changed_size(container: Any) -> None:
     raise RuntimeError(f"{'Set' if isinstance(container, set) else 'dictionary'} changed size during iteration")
 
 
-def listed(container: Any, _keys: tuple[Any, ...]) -> Any:
-    """A set or a view of a dict, with a copy of its keys that can be indexed."""
-    return container
-
-
 def backwards(sequence: Any, left: int) -> Iterator[Any]:
     """`reversed(sequence)` with `left` items to go."""
     if type(sequence) is range:
@@ -73,6 +70,8 @@ def backwards(sequence: Any, left: int) -> Iterator[Any]:
 
 
 def new_iterator(ctx: Context, content: Built) -> Ref:
+    if content.maker is backwards and _may_be_table(content.items[0]):
+        raise Unsupported("reversed() of a dict or set")
     if ctx.site in ctx.decisions.escaped:
         raise Unsupported("this iterator is shared, or handed to Python")
     return ctx.allocate(Iterator, content, ctx.site)
@@ -90,12 +89,36 @@ def cursor(ctx: Context, iterable: Abstract, whole: bool = False) -> Built:
             ctx.escape([iterable])
         ctx.update(iterable, USED_UP)
         return content
+    if not _may_be_table(iterable):
+        length(ctx, iterable)  # for its errors
+        return Built(forwards, (iterable, Const(0), NONE))
+    sequence = each_option(ctx, iterable, lambda one: _indexable(ctx, one, isinstance(iterable, Choice)))
+    return Built(forwards, (sequence, Const(0), python_number(length(ctx, sequence))))
+
+
+def each_option(ctx: Context, value: Abstract, then: Callable[[Abstract], Abstract]) -> Abstract:
+    """Unlike `split`, it leaves the items of a tuple alone."""
+    if not isinstance(value, Choice):
+        return then(value)
+    arms = [(ctx.b.apply("equal", value.tag, k), functools.partial(then, x)) for k, x in enumerate(value.options)]
+    return cases(ctx, arms)
+
+
+def _indexable(ctx: Context, iterable: Abstract, is_option: bool) -> Abstract:
+    """A dict's keys are copied unless they, and the size that it has to keep, are known when compiling."""
     if class_of(iterable) is dict:
         iterable = Built(dict.keys, (iterable,))
-    size, table = python_number(length(ctx, iterable)), _table_of(iterable)
-    if isinstance(table, External) and (class_of(table) is set or not containers.has_known_keys(ctx, table)):
-        iterable = Built(listed, (iterable, Object(box(ctx, Built(tuple, (table,))))))
-    return Built(forwards, (iterable, Const(0), NONE if table is None else size))
+    table = _table_of(iterable)
+    if isinstance(table, External):
+        if is_option or class_of(table) is set or not containers.has_known_keys(ctx, table):
+            iterable = Built(listed, (iterable, Object(box(ctx, Built(tuple, (table,))))))
+    if table is not None:
+        key_changes.forget(ctx, table)
+    return iterable
+
+
+def _may_be_table(value: Abstract) -> bool:
+    return any(class_of(option) is dict or _table_of(option) is not None for option in options_of(value))
 
 
 def _table_of(value: Abstract) -> Abstract | None:
@@ -113,7 +136,7 @@ def _int(value: Abstract) -> Value:
 
 def length(ctx: Context, sequence: Abstract) -> Value:
     if isinstance(sequence, Choice):
-        return _int(split(ctx, [sequence], lambda one: python_number(length(ctx, one[0]))))
+        return _int(each_option(ctx, sequence, lambda one: python_number(length(ctx, one))))
     if isinstance(sequence, Array) and sequence.rank:
         return sequence.shape[0]
     if isinstance(sequence, Const) and isinstance(sequence.value, str | bytes):
@@ -122,11 +145,16 @@ def length(ctx: Context, sequence: Abstract) -> Value:
         return range_length(ctx, *map(_int, sequence.items))
     if (table := _table_of(sequence)) is not None:
         return _table_size(ctx, table)
-    if sequence == NONE or as_scalar(sequence) or isinstance(sequence, Array):
-        fail_with(ctx, TypeError(f"{describe(sequence)!r} object is not iterable"))
+    _require_iterable(ctx, sequence)
     if class_of(sequence) in (list, tuple) or tuple_items(sequence) is not None:
         return containers.length(ctx, sequence)
     raise Unsupported(f"iterating over a {describe(sequence)}")
+
+
+def _require_iterable(ctx: Context, value: Abstract) -> Abstract:
+    if value == NONE or as_scalar(value) or (isinstance(value, Array) and not value.rank):
+        fail_with(ctx, TypeError(f"{describe(value)!r} object is not iterable"))
+    return value
 
 
 def _table_size(ctx: Context, table: Abstract) -> Value:
@@ -152,7 +180,7 @@ def range_length(ctx: Context, start: Value, stop: Value, step: Value) -> Value:
 def item(ctx: Context, sequence: Abstract, index: Value) -> Abstract:
     """The item at an index that is in range and not negative."""
     if isinstance(sequence, Choice):
-        return split(ctx, [sequence], lambda one: item(ctx, one[0], index))
+        return each_option(ctx, sequence, lambda one: item(ctx, _require_iterable(ctx, one), index))
     if isinstance(sequence, Built) and sequence.maker is range:
         start, _, step = map(_int, sequence.items)
         return python_number(ctx.b.add(start, ctx.b.multiply(index, step)))
@@ -189,12 +217,8 @@ def sequences(at: Built) -> list[Abstract]:
 def remaining(ctx: Context, at: Built) -> Value:
     if at.maker is forwards:
         sequence, position, size = at.items
-        now = length(ctx, sequence)
-        if made_by(sequence, listed):
-            leave_unless(ctx, ctx.b.apply("equal", now, _int(size)))
-        elif size not in (NONE, python_number(now)):
-            raise Unsupported("a dict changes size while it is iterated")
-        return ctx.b.subtract(now, _int(position))
+        now = each_option(ctx, sequence, lambda one: python_number(_checked_length(ctx, one, size)))
+        return ctx.b.subtract(_int(now), _int(position))
     if at.maker is backwards:
         return _int(at.items[1])
     counts = [remaining(ctx, source) for source in _sources(at)]
@@ -202,6 +226,20 @@ def remaining(ctx: Context, at: Built) -> Value:
     for count in counts[1:]:
         shortest = ctx.b.apply("minimum", shortest, count)
     return shortest
+
+
+def _checked_length(ctx: Context, sequence: Abstract, size: Abstract) -> Value:
+    """A dict or set must still have the `size`, and the keys, that it had when the cursor was made."""
+    now = length(ctx, sequence)
+    if (table := _table_of(sequence)) is None:
+        return now
+    if key_changes.may_have_replaced(ctx, table):
+        raise Unsupported(f"a {describe(table)} that gains and loses keys while it is iterated")
+    if made_by(sequence, listed):
+        leave_unless(ctx, ctx.b.apply("equal", now, _int(size)))
+    elif size != python_number(now):
+        raise Unsupported("a dict changes size while it is iterated")
+    return now
 
 
 def advanced(ctx: Context, at: Built, count: Value) -> Built:
@@ -220,7 +258,7 @@ def current(ctx: Context, at: Built) -> Abstract:
         return item(ctx, at.items[0], _int(at.items[1]))
     if at.maker is backwards:
         sequence, left = at.items[0], _int(at.items[1])
-        if class_of(sequence) is list:
+        if list in map(class_of, options_of(sequence)):
             leave_unless(ctx, ctx.b.apply("less_equal", left, length(ctx, sequence)))
         return item(ctx, sequence, ctx.b.subtract(left, 1))
     items = [current(ctx, source) for source in _sources(at)]
@@ -247,4 +285,6 @@ def wants_unrolling(at: Built, count: int) -> bool:
         items = tuple_items(sequence) or ()
         return 16 if items and all(map(as_scalar, items)) else containers.MAX_ITEMS
 
+    if any(made_by(option, listed) for sequence in sequences(at) for option in options_of(sequence)):
+        return False
     return count <= max(map(limit, sequences(at)), default=0)

@@ -8,11 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
+from typing import TypeVar
 
 from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.graph import Constant, Value
-from jitfront.ir.types import Type
+from jitfront.ir.types import OBJECT, Type
 from jitfront.specialise.values import (
+    DICT_VIEWS,
     Abstract,
     Array,
     Built,
@@ -24,7 +26,10 @@ from jitfront.specialise.values import (
     Ref,
     Scalar,
     as_scalar,
+    listed,
 )
+
+_V = TypeVar("_V", bound=Value)
 
 
 class Hole(Value):
@@ -44,6 +49,8 @@ def kind(value: Abstract) -> Hashable:
     match value:
         case Array():
             return value.element, value.type.order
+        case Built() if value.maker in (*DICT_VIEWS, listed):  # so that what it goes over is never a `Choice`
+            return value.maker, kind(value.items[0])
         case Built():
             return value.maker, len(value.items)
         case External():
@@ -61,19 +68,32 @@ def hidden(value: Abstract, keep: Callable[[Value], bool]) -> Abstract:
     def leaf(held: Value) -> Value:
         return held if isinstance(held, Constant | Hole) or keep(held) else Hole(held.type)
 
+    def kept(held: _V | None) -> _V | None:
+        return held if held is not None and keep(held) else None
+
     match value:
         case Const() | Ref():
             return value
         case Array():
-            return Array(leaf(value.value), tuple(map(leaf, value.shape)))
+            return Array(leaf(value.value), tuple(map(leaf, value.shape)), kept(value.allocation))
         case Built():
-            origin = value.origin if value.origin is not None and keep(value.origin) else None
-            return Built(value.maker, tuple(hidden(item, keep) for item in value.items), origin)
+            items = tuple(hidden(item, keep) for item in value.items)
+            origin, allocation = kept(value.origin), kept(value.allocation)
+            if allocation and value.origin and not origin:  # it was boxed so as to stay one object
+                origin = Hole(OBJECT)
+            return Built(value.maker, items, origin, allocation)
         case Choice():
             return Choice(leaf(value.tag), tuple(hidden(option, keep) for option in value.options))
         case External() if not keep(value.value):
             return External(Hole(value.value.type), value.example, None)
     return replace(value, value=leaf(value.value))
+
+
+def anonymous(value: Abstract) -> Abstract:
+    """Without the identities of its views, tuples and closures."""
+    if isinstance(value, Built):
+        return Built(value.maker, tuple(map(anonymous, value.items)), None if value.allocation else value.origin)
+    return Array(value.value, value.shape) if isinstance(value, Array) and value.allocation else value
 
 
 def erased(value: Abstract) -> Abstract:
@@ -113,7 +133,9 @@ def _fill(builder: ArrayBuilder | None, form: Abstract, take: Callable[[Value], 
         case Const() | Ref():
             return form
         case Built():
-            return replace(form, items=tuple(_fill(builder, item, take) for item in form.items))
+            items = tuple(_fill(builder, item, take) for item in form.items)
+            origin = take(form.origin) if isinstance(form.origin, Hole) else form.origin
+            return Built(form.maker, items, origin, form.allocation)
         case Choice():
             tag = take(form.tag) if isinstance(form.tag, Hole) else form.tag
             pool: dict[Type, Value] = {}
@@ -129,4 +151,5 @@ def _fill(builder: ArrayBuilder | None, form: Abstract, take: Callable[[Value], 
     if not isinstance(form, Array) or builder is None:
         return replace(form, value=value)
     shape = tuple(builder.dim(value, axis) if isinstance(n, Hole) else n for axis, n in enumerate(form.shape))
-    return Array(value if all(isinstance(n, Hole) for n in form.shape) else builder.sized(value, shape), shape)
+    sized = value if all(isinstance(n, Hole) for n in form.shape) else builder.sized(value, shape)
+    return Array(sized, shape, form.allocation)

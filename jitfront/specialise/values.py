@@ -15,7 +15,7 @@ from jitfront.frontend.resume import with_traceback_at
 from jitfront.ir.builder import constant
 from jitfront.ir.graph import Constant, Value
 from jitfront.ir.records import dataclass
-from jitfront.ir.types import I64, PYTHON_TYPES, ArrayType, ScalarType, scalar_type
+from jitfront.ir.types import I64, OBJECT, PYTHON_TYPES, ArrayType, ScalarType, scalar_type
 
 Site = tuple[Hashable, ...]
 """An instruction, with the calls that led to it."""
@@ -56,10 +56,24 @@ class Scalar:
         return self.value.scalar_type
 
 
+class Allocation(Value):
+    """Stands for one run of an instruction that makes a view, a tuple or a closure, and so for that object's identity.
+
+    It is no operand of anything, and so is in scope everywhere. It is forgotten where paths that disagree on it meet.
+    """
+
+    __slots__ = ("is_boxed", "loops", "site")
+
+    def __init__(self, site: Site, loops: frozenset[object]) -> None:
+        super().__init__(OBJECT)
+        self.site, self.loops, self.is_boxed, self.serial = site, loops, False, -1
+
+
 @dataclass(frozen=True)
 class Array:
     value: Value
     shape: tuple[Value, ...]
+    allocation: Allocation | None = None
 
     @property
     def type(self) -> ArrayType:
@@ -84,6 +98,7 @@ class Built:
     maker: Callable[..., Any]
     items: tuple[Abstract, ...]
     origin: Value | None = None
+    allocation: Allocation | None = None
 
 
 @dataclass(frozen=True)
@@ -143,6 +158,8 @@ class Choice:
 Abstract = Const | Scalar | Array | Built | Ref | NativeList | External | Object | Choice
 
 NONE, UNBOUND = Const(None), Const(protocol.UNBOUND)
+
+DICT_VIEWS = (dict.keys, dict.values, dict.items)
 
 _PYTHON_CLASSES = {type: cls for cls, type in PYTHON_TYPES.items()}
 _MADE_CLASSES: dict[Any, type] = {
@@ -260,6 +277,14 @@ def parts(value: Abstract) -> Iterator[Abstract]:
         yield from parts(item)
 
 
+def options_of(value: Abstract) -> tuple[Abstract, ...]:
+    return value.options if isinstance(value, Choice) else (value,)
+
+
+def allocation_of(value: Abstract) -> Allocation | None:
+    return value.allocation if isinstance(value, Array | Built) else None
+
+
 def refs_held(values: Iterable[Abstract]) -> list[Ref]:
     """Those among the values' parts."""
     found = []
@@ -275,7 +300,7 @@ def substitute(value: Abstract, change: Callable[[Abstract], Abstract]) -> Abstr
     """Apply `change` to everything in `value` that is not a `Built`."""
     if not isinstance(value, Built):
         return change(value)
-    return Built(value.maker, tuple([substitute(item, change) for item in value.items]), value.origin)
+    return Built(value.maker, tuple([substitute(item, change) for item in value.items]), value.origin, value.allocation)
 
 
 def describe(value: Abstract) -> str:
@@ -320,6 +345,11 @@ def home_of(function: Abstract) -> Abstract:
     while isinstance(function, Built):
         function = function.items[1 if function.maker is protocol.make_function else 0]
     return function
+
+
+def listed(container: Any, _keys: tuple[Any, ...]) -> Any:
+    """A set or a view of a dict, with a copy of its keys that can be indexed."""
+    return container
 
 
 def generator(function: Any, *parameters: Any) -> Any:

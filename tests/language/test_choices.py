@@ -59,3 +59,57 @@ def test_a_loop_that_may_leave_its_variable_as_it_was():
 
     agree(f, *[(np.ones(3), turns, limit) for turns in (40, 0, 3) for limit in (1.0, 99.0)])
     agree(f, (np.ones(3), 40, 99.0), (np.ones(3), 40, 1.0), dynamic=False)
+
+
+def test_a_loop_over_what_may_be_a_number_or_an_array():
+    def f(a):
+        return [x for x in (a if a[0] else 2)], [x for x in reversed(a if a[1] else None)]
+
+    agree(f, (np.array([1, 1]),), (np.array([0, 1]),), (np.array([1, 0]),))
+
+
+def test_a_loop_over_one_of_several_containers():
+    def f(a, first, second, members, items):
+        table = first if a[0] else second
+        views = next(iter(table.keys())), list(first.items() if a[0] else second.items())
+        return views, list(table), [x for x in (members if a[0] else items if a[1] else first.values())]
+
+    agree(f, *[(np.array(a), {1: 2.0}, {3: 4.0, 5: 6.0}, {7, 8}, [9]) for a in ([1, 0], [0, 1], [0, 0])])
+
+
+def test_only_a_dict_among_the_options_has_to_keep_its_size():
+    def f(a, table, items):
+        for key in table if a[0] else items:
+            if key < 5:
+                table[key + 5] = 0
+                items.append(key + 5)
+
+    agree(f, *[(np.array([a]), {1: 2}, [3]) for a in (0, 1)])
+
+
+def test_one_of_two_lists_shrinks_under_a_reversed_loop():
+    def f(a):
+        items, seen = [x for x in a], []
+        for x in reversed(items if a[0] else (1.5,)):
+            seen.append(x)
+            items.clear()
+        return seen
+
+    agree(f, (np.ones(40),))
+
+
+def test_keys_are_replaced_while_they_are_iterated():
+    def renamed(table):
+        for key in table:
+            if key < 20:
+                table[key + 10] = table.pop(key)
+
+    def moved(members):
+        for key in members:
+            if key < 20:
+                members.discard(key)
+                members.add(key + 1)
+
+    agree(renamed, (dict.fromkeys(range(3), 0),), (dict.fromkeys(range(100), 0),), fullgraph=False)
+    agree(lambda: renamed({0: 1, 1: 2}), (), fullgraph=False)
+    agree(moved, ({0, 4},), fullgraph=False)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 import sys
 from importlib import import_module
@@ -122,6 +123,10 @@ def import_name(ctx: Context, _namespace: Abstract, name: Const, members: Abstra
     modules = outside.fixed_object(sys.modules, ("sys.modules",))
     if outside.may_have_changed(ctx, modules, name.value) and not is_standard(name.value):
         raise Unsupported(f"the import of {name.value}, after a call to Python")
+    prefixes = itertools.accumulate(name.value.split("."), "{}.{}".format)
+    for needed in (*prefixes, *(f"{name.value}.{member}" for member in concrete(members) or ())):
+        if getattr(getattr(sys.modules.get(needed), "__spec__", None), "_initializing", False):
+            raise Unsupported(f"the import of {needed}, which is still under way")  # and which Python waits for
     found = [_loaded(ctx, x) for x in (name.value, name.value.partition(".")[0])]
     return found[members == NONE]
 

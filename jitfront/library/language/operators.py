@@ -15,18 +15,18 @@ from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL, I64
 from jitfront.library.arrays import grids, indexing, ufuncs
 from jitfront.library.arrays.operands import integer, is_sequence, without_enum
-from jitfront.library.language import dicts, functions, numbers, sequences, sets, text
+from jitfront.library.language import dicts, functions, numbers, sequences, sets, strict, text
 from jitfront.library.language.objects import special_method
 from jitfront.library.primitives import ABSENT
 from jitfront.specialise import binding, containers, iteration
-from jitfront.specialise.boxing import box
+from jitfront.specialise.boxing import box, root_of
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
 from jitfront.specialise.expecting import MISSING, test
 from jitfront.specialise.folding import fold
 from jitfront.specialise.leaving import check, fail_with
 from jitfront.specialise.registry import SUBSCRIPTS, TailCall, rule
-from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.signals import GiveUp, Unsupported
 from jitfront.specialise.values import (
     NONE,
     Abstract,
@@ -39,6 +39,7 @@ from jitfront.specialise.values import (
     Object,
     Ref,
     Scalar,
+    allocation_of,
     as_scalar,
     class_of,
     describe,
@@ -109,7 +110,9 @@ def _binary(ctx: Context, name: str, ufunc: np.ufunc, in_place: bool, a: Abstrac
     if (_is_numpy(a) or _is_numpy(b)) and _is_array_like(a) and _is_array_like(b):
         if name == "pow" and isinstance(a, Array) and a.element is BOOL:
             raise Unsupported("a power of a bool array")  # its dtype depends on the exponent's value
-        return ufuncs.apply_ufunc(ctx, ufunc, [a, b], a if in_place and isinstance(a, Array) else None)
+        if in_place and isinstance(a, Array):
+            return ufuncs.apply_ufunc(ctx, ufunc, [a, b], a)
+        return strict.numpy_operator(ctx, ufunc, [a, b])
     if sets.is_set(a) and sets.is_set(b):
         return sets.operate(ctx, name, in_place, a, b)
     if (x or y) and {class_of(a), class_of(b)} & {type(None), str} and name in ("eq", "ne"):
@@ -144,7 +147,7 @@ def _register_unary(name: str, ufunc: np.ufunc) -> None:
         if (number := as_scalar(a)) and number.python:
             return numbers.unary(ctx, ufunc.__name__, number)
         if number or isinstance(a, Array):
-            return ufuncs.apply_ufunc(ctx, ufunc, [a])
+            return strict.numpy_operator(ctx, ufunc, [a])
         return _dispatch(ctx, f"__{name}__", a)
 
 
@@ -226,17 +229,31 @@ def _identical(ctx: Context, a: Abstract, b: Abstract) -> Value:
     x, y = as_scalar(a), as_scalar(b)
     if x and y and x.type is BOOL:
         return ctx.b.apply("equal", x.value, y.value)
+    if allocation_of(a) and allocation_of(b):
+        return as_value(allocation_of(a) is allocation_of(b))
     if isinstance(a, Array | NativeList) and isinstance(b, Array | NativeList):
         if a.value is b.value or (a.value.type != b.value.type and isinstance(a, NativeList)):
             return as_value(a.value is b.value)
         if all(x.value.made_by("view", "part", "reshape", "alloc", "map") for x in (a, b)):
             return as_value(False)
-        return test(ctx.b, "same", a.value, b.value)
+        return test(ctx.b, "same", *(root_of(ctx, x) if isinstance(x, Array) else x.value for x in (a, b)))
     if isinstance(a, Built) and b in (NONE, Const(ABSENT), Const(MISSING)):
         return as_value(False)
     if _has_object(a) and _has_object(b):
         return test(ctx.b, "same", box(ctx, a), box(ctx, b))
-    raise Unsupported(f"`is` on a {describe(a)} and a {describe(b)}")
+    reason = f"`is` on a {describe(a)} and a {describe(b)}"
+    if None not in classes and not ctx.position.activation.library and _identity_is_lost(a, b):
+        raise GiveUp(reason)
+    raise Unsupported(reason)
+
+
+def _identity_is_lost(a: Abstract, b: Abstract) -> bool:
+    """Whether Python might be given two copies of what is one object in the plain function."""
+    if any(isinstance(x, Const) and type(x.value) is int and -5 <= x.value <= 256 for x in (a, b)):
+        return False  # of which Python has one each
+    if class_of(a) is FunctionType and not (isinstance(a, Built) and isinstance(b, Built)):
+        return False
+    return not all(_has_object(x) or allocation_of(x) or isinstance(x, NativeList) for x in (a, b))
 
 
 @rule(operator.is_, splits=False)

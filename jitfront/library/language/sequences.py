@@ -11,6 +11,7 @@ import numpy as np
 from jitfront.frontend import protocol
 from jitfront.ir.builder import as_value
 from jitfront.ir.graph import Value
+from jitfront.ir.types import MAX_SIZE
 from jitfront.library.arrays.indexing import checked_index, slice_range
 from jitfront.library.arrays.operands import fixed_items, integer, is_sequence
 from jitfront.library.primitives import unsupported, usually
@@ -37,6 +38,7 @@ from jitfront.specialise.values import (
     concrete,
     describe,
     is_data,
+    made_by,
     make_tuple,
     python_number,
     tuple_items,
@@ -169,7 +171,29 @@ def extend(ctx: Context, sequence: Abstract, iterable: Abstract, /) -> Abstract:
         return NONE
     if isinstance(sequence, External) and isinstance(iterable, External) and is_sequence(iterable):
         iterable = ctx.call(Const(list), iterable)  # reading may leave to Python, which it cannot after a write
+    if (count := _length_hint(ctx, iterable)) is not None:
+        containers.reserve(ctx, sequence, ctx.b.add(containers.length(ctx, sequence), _at_most_huge(ctx, count)))
     return ctx.call(Const(_extend), sequence, iterable)
+
+
+def _length_hint(ctx: Context, iterable: Abstract) -> Value | None:
+    """The number of items, for what may have far more of them than it takes memory."""
+    if class_of(iterable) is range or (isinstance(iterable, Array) and iterable.rank):
+        return iteration.length(ctx, iterable)
+    if isinstance(iterable, Ref) and made_by(at := ctx.content(iterable), iteration.forwards, iteration.backwards):
+        return iteration.remaining(ctx, at)
+    return None
+
+
+def _at_most_huge(ctx: Context, count: Value) -> Value:
+    """No memory holds this many items, and arithmetic on the number does not overflow."""
+    return ctx.b.apply("minimum", count, MAX_SIZE)
+
+
+@intrinsic
+def _reserve(ctx: Context, sequence: Abstract, count: Abstract) -> Abstract:
+    containers.reserve(ctx, sequence, integer(ctx, count))
+    return NONE
 
 
 def _extend(items: Any, iterable: Any) -> None:
@@ -328,8 +352,10 @@ def _joined(a: Any, b: Any) -> Any:
 
 def _repeated(items: Any, count: int) -> Any:
     result: list[Any] = []
-    for _ in range(count):
-        result.extend(items)
+    if items:
+        _reserve(result, min(max(count, 0), MAX_SIZE // len(items)) * len(items))
+        for _ in range(count):
+            result.extend(items)
     return result
 
 

@@ -8,11 +8,12 @@ from typing import Any
 from jitfront.frontend import protocol
 from jitfront.ir.types import BOOL
 from jitfront.library.language.numbers import by_python
-from jitfront.specialise import containers, outside
+from jitfront.specialise import containers, key_changes, outside
 from jitfront.specialise.boxing import emit_recipe
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
 from jitfront.specialise.expecting import form_of
+from jitfront.specialise.key_changes import ADDED, REMOVED
 from jitfront.specialise.outside import ANY_KEY
 from jitfront.specialise.registry import overload, rule
 from jitfront.specialise.signals import Unsupported
@@ -20,6 +21,7 @@ from jitfront.specialise.values import NONE, Abstract, Built, Const, External, c
 
 _OPERATORS = {"or": "union", "and": "intersection", "sub": "difference", "xor": "symmetric_difference"}
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+_CHANGES: dict[Any, list[object]] = {set.add: [ADDED], set.discard: [REMOVED], set.clear: [REMOVED]}
 
 
 def is_set(value: Abstract) -> bool:
@@ -52,6 +54,7 @@ def _note(ctx: Context, target: External, members: list[Abstract]) -> External:
 def _change(ctx: Context, method: Any, target: Abstract, *arguments: Abstract) -> Abstract:
     emit_recipe(ctx, "pycall", Built(method, (target, *arguments)))
     ctx.side_effect(_own(target).value)
+    key_changes.note(ctx, target, *_CHANGES.get(method, (ADDED, REMOVED)))
     return NONE
 
 

@@ -1,0 +1,91 @@
+"""A view, a tuple or a closure is one object, however often Python is given it."""
+
+import numpy as np
+import pytest
+from oracle import agree
+
+from jitfront import CompileError, jit
+
+
+def python(value):
+    return locals()["value"]
+
+
+def test_a_view_that_a_numpy_fallback_gives_back():
+    def f(z):
+        head = z[:4]
+        return np.fft.fft(z, n=4, out=head) is head
+
+    agree(f, *[(np.arange(8) * 1j,)] * 3, fullgraph=False)
+
+
+def is_one_object(items):
+    return [item is items[0] for item in items]
+
+
+pytestmark = pytest.mark.filterwarnings("ignore::jitfront.RecompileWarning")
+
+MAKERS = {
+    "view": lambda a: a[1:],
+    "tuple": lambda a: (a[0], 1),
+    "closure": lambda a: lambda: a,
+    "dict view": lambda a: {1: a}.values(),
+}
+
+
+@pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
+def test_stored_in_a_loop_and_in_a_branch_and_returned(make, mode):
+    def f(a, log):
+        made = make(a)
+        for _ in range(40):
+            log.append(made)
+        if a[1] > 0:
+            log.append((made,))
+        return made, made
+
+    results = jit(f, mode=mode, fullgraph=True)(np.arange(3.0), log := [])
+    assert all(is_one_object([*results, *log.pop(), *log]))
+
+
+@pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
+def test_each_making_gives_another_object(make):
+    def f(a):
+        first, second = make(a), make(a)
+        alias = first
+        return first is second, first is alias
+
+    agree(f, (np.arange(3.0),))
+
+
+@pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
+def test_back_from_python_in_a_branch(make):
+    def f(a):
+        made, found = make(a), None
+        if a[1] > 0:
+            found = python(made)
+        return found is made, (a * 2).sum()
+
+    agree(f, *[(np.arange(3.0),)] * 3, fullgraph=False)
+
+
+def test_a_closure_is_one_object_when_python_takes_over():
+    def f(a):
+        def callback():
+            return a
+
+        callbacks = [callback]
+        huge = int(a[1]) << 70
+        callbacks.remove(callback)
+        return callbacks, huge
+
+    agree(f, (np.arange(3),), fullgraph=False)
+
+
+def test_is_on_items_that_compiled_code_keeps_no_objects_for():
+    def f(a):
+        points = [(x, 1.0) for x in a.tolist()]
+        return sum(p is q for p in points for q in points), sum(p[0] is q[0] for p in points for q in points)
+
+    agree(f, (np.zeros(40),), fullgraph=False)
+    with pytest.raises(CompileError, match="`is` on a tuple"):
+        jit(f, fullgraph=True)(np.zeros(40))
