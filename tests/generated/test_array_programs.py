@@ -6,10 +6,10 @@ import os
 
 import numpy as np
 import pytest
+from array_programs import programs
 from hypothesis import HealthCheck, given, note, seed, settings
 from observe import difference
 from oracle import MODES, behaviour
-from program_generator import programs
 
 from jitfront import CompileError, jit
 
