@@ -60,11 +60,15 @@ def needed(step: str) -> Iterator[None]:
         raise NoNativeCode(f"{step} failed with {error!r:.300}") from error
 
 
+def require_support() -> None:
+    if UNSUPPORTED:
+        raise NoNativeCode(f"jitfront does not support {UNSUPPORTED} yet")
+
+
 @functools.cache
 def require_compiler() -> None:
     """Raise `NoNativeCode` unless the compiler can be imported and LLVM loads."""
-    if UNSUPPORTED:
-        raise NoNativeCode(f"jitfront does not support {UNSUPPORTED} yet")
+    require_support()
     with LOCK:
         with needed("checking the layout of Python's and NumPy's objects"):
             from jitfront.codegen import process

@@ -30,7 +30,8 @@ def save_ir(fn: Callable[..., Any], path: str | os.PathLike[str], input_signatur
 
 def load_ir(path: str | os.PathLike[str]) -> Callable[..., Any]:
     """Compile a file that `save_ir` wrote. One that is damaged, too large or too new is a `ValueError`."""
-    with LOCK:
+    with _saying(f"cannot load {os.fspath(path)}"), LOCK:
+        system.require_support()
         from jitfront.saving import format
 
     with open(os.fspath(path), "rb") as file:

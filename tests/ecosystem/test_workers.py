@@ -43,7 +43,7 @@ def factorial(n, one=1):
 
 def observed(function, a):
     import os
-    from jitfront.codegen.process import thread_count
+    from jitfront.codegen.threads import thread_count
     return function(a), os.getpid(), function.cache_info().compiles, thread_count()
 
 def check(found, expected):
@@ -56,10 +56,10 @@ import os
 """
 
 
-def run(*arguments, folder=None):
+def run(*arguments, folder=None, **settings):
     environment = {key: value for key, value in os.environ.items() if not key.endswith("_NUM_THREADS")}
     command = [sys.executable, "-W", "error::UserWarning", *arguments]
-    environment["PYTHONPATH"] = str(ROOT)
+    environment.update(settings, PYTHONPATH=str(ROOT))
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=240)
     assert done.returncode == 0 and "RecompileWarning" not in done.stderr, done.stderr
     return done.stdout
@@ -137,6 +137,23 @@ def test_dask_on_worker_processes(tmp_path):
         assert from_source.cache_info().compiles == 0
     """
     run_main(tmp_path, body)
+
+
+@pytest.mark.parametrize(
+    ("early", "late", "own"), [("import jitfront", "", ""), ("", "import jitfront", ""), ("", "import jitfront", "1")]
+)
+def test_a_dask_client_keeps_the_share_that_it_had(early, late, own):
+    pytest.importorskip("distributed")
+    script = f"""
+import os
+from distributed import LocalCluster
+{early}
+with LocalCluster(n_workers=1, host="127.0.0.1", dashboard_address=None):
+    {late}
+    from jitfront.codegen import threads
+    print(repr(threads._share_of_cores()), os.environ["OMP_NUM_THREADS"])"""
+    settings = {"OMP_NUM_THREADS": own} if own else {}
+    assert run("-c", script, **settings).split() == [repr(own), "1"]
 
 
 def test_joblib_with_no_source_file():

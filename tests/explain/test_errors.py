@@ -130,3 +130,9 @@ def test_no_error_reaches_twelve_lines():
 def test_the_traceback_of_an_error_leaves_out_the_compiler(mode):
     text = "".join(traceback.format_exception(refusal(lambda a: print(a), V, mode=mode)))
     assert text.count("Traceback") == 1 and "specialise" not in text and text.count("  File ") <= 5
+
+
+def test_a_function_with_tensor_in_its_name_gets_no_hint_about_tensors():
+    with pytest.raises(CompileError, match="tensorinv") as caught:
+        jit(lambda a: np.linalg.tensorinv(a, 1), fullgraph=True)(np.eye(2))
+    assert "tensor.data" not in caught.value.hint
