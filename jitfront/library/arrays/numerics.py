@@ -9,7 +9,18 @@ import numpy as np
 from jitfront.library.arrays.conversion import delivered, in_fortran_order_if
 from jitfront.library.arrays.elementwise import CLIP
 from jitfront.library.arrays.operands import NUMPY
-from jitfront.library.primitives import ABSENT, cast, constant, pick, unsupported, usually, warns_if, zip_with
+from jitfront.library.gradients.surrogates import smooth_sinc
+from jitfront.library.primitives import (
+    ABSENT,
+    cast,
+    constant,
+    pick,
+    under_gradient,
+    unsupported,
+    usually,
+    warns_if,
+    zip_with,
+)
 from jitfront.specialise.registry import overload
 
 _WHOLE = np.zeros(1, int)
@@ -82,7 +93,8 @@ def angle(z: Any, deg: Any = False) -> Any:
 @overload(np.sinc)
 def sinc(x: Any) -> Any:
     turned = np.pi * np.asarray(x)
-    return _unwrapped(np.where(turned == 0, 1, np.sin(turned) / turned))
+    result = np.where(turned == 0, 1, np.sin(turned) / turned)
+    return _unwrapped(smooth_sinc(result, turned) if under_gradient() else result)
 
 
 @overload(np.nan_to_num)

@@ -17,6 +17,7 @@ from jitfront.library.arrays.operands import Numeric, element, native_type, nume
 from jitfront.library.arrays.orders import result_order
 from jitfront.library.arrays.overlap import check_writeable
 from jitfront.library.arrays.side_exits import leave_if_possible_unless, warn
+from jitfront.library.gradients.ufuncs import differentiable
 from jitfront.specialise.context import Context
 from jitfront.specialise.leaving import check, fail_with, leave_unless
 from jitfront.specialise.registry import rule
@@ -181,6 +182,8 @@ def apply_ufunc(
         compute = functools.partial(clip, ties="")
     elif ufunc is np.reciprocal and types[0].is_integer:
         leave_unless(ctx, ctx.b.invert(_holds_anywhere(ctx, "equal", inputs[0], types[0])))
+    if ctx.differentiating:
+        compute = differentiable(ufunc, compute)
     return elementwise(ctx, inputs, types, functools.partial(compute, ctx.b), out, where)
 
 
