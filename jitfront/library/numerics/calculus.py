@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from jitfront.library.arrays.views import along, normalized_axes, normalized_axis
+from jitfront.library.gradients.surrogates import differentiated_as
 from jitfront.library.numerics.shapes import NUMPY_VERSION, gufunc_order, in_order, others, picked
-from jitfront.library.primitives import constant, unsupported
+from jitfront.library.primitives import constant, under_gradient, unsupported
 from jitfront.specialise.registry import overload
 
 _SINCE_2_6 = NUMPY_VERSION >= "2.6.0.dev0"
@@ -57,6 +58,10 @@ def _slope(f: Any, axis: int, steps: Any, edge_order: int) -> Any:
         _evenly_spaced(slope, y, steps, edge_order)
     elif (steps == steps[0]).all():
         _evenly_spaced(slope, y, steps[0], edge_order)
+        if under_gradient():  # each coordinate has a derivative of its own
+            general = np.empty_like(slope)
+            _unevenly_spaced(general, y, steps, edge_order)
+            slope[...] = differentiated_as(slope, general)
     else:
         _unevenly_spaced(slope, y, steps, edge_order)
     return result
@@ -107,9 +112,11 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
 @overload(np.unwrap)
 def unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * np.pi) -> Any:
     p = np.asarray(p)
-    if np.ndim(period) or np.ndim(discont) or not p.ndim or (dtype := (p + period).dtype).kind != "f":
+    if np.ndim(period) or not p.ndim or (dtype := (p + period).dtype).kind != "f":
         unsupported("these types")
     if _SINCE_2_6:  # it is a gufunc, which converts its operands first
+        if discont is not None and np.ndim(discont):
+            unsupported("several discontinuities")
         discont = dtype.type(period / 2 if discont is None else discont)
         p, period = p.astype(dtype, copy=False), dtype.type(period)
     steps = np.diff(p, axis=axis)

@@ -7,8 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.library.gradients.surrogates import differentiated_as
 from jitfront.library.numerics.products import conjugated
-from jitfront.library.primitives import at, is_constant, reduce_over, tabulate, unsupported, usually, view
+from jitfront.library.primitives import (
+    at,
+    is_constant,
+    reduce_over,
+    tabulate,
+    under_gradient,
+    unsupported,
+    usually,
+    view,
+)
 from jitfront.specialise.registry import overload
 
 
@@ -110,7 +120,8 @@ def cov(m: Any, y: Any = None, rowvar: Any = True, bias: Any = False, ddof: Any 
 
 
 def _clipped(x: Any) -> Any:
-    return np.minimum(np.maximum(x, -1.0), 1.0)
+    clipped = np.minimum(np.maximum(x, -1.0), 1.0)
+    return differentiated_as(clipped, x) if under_gradient() else clipped  # only rounding is clipped away
 
 
 @overload(np.corrcoef)

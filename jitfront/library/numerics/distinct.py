@@ -133,12 +133,25 @@ def _run_starts(size: int, differs: Any) -> Any:
 
 @overload(np.union1d)
 def union1d(ar1: Any, ar2: Any) -> Any:
-    return unique(np.concatenate((ar1, ar2), axis=None))
+    return unique(_joined(ar1, ar2))
+
+
+def _joined(a: Any, b: Any) -> Any:
+    return np.concatenate((_members(a, b), _members(b, a)))
+
+
+def _members(x: Any, other: Any) -> Any:
+    """A Python number takes the other's dtype, if that is of its kind."""
+    if type(x) not in (int, float, complex):
+        return np.ravel(x)
+    dtype = np.add(np.asarray(other).dtype.type(0), type(x)(0)).dtype
+    usually(dtype.kind not in "iu" or np.iinfo(dtype).min <= x <= min(np.iinfo(dtype).max, 2**63 - 1))
+    return np.full(1, x, dtype)
 
 
 def _merged(ar1: Any, ar2: Any, assume_unique: Any) -> Any:
     """The members of both in order, so that those they share come twice."""
-    return sort(np.concatenate([x if assume_unique else unique(np.ravel(x)) for x in (ar1, ar2)], axis=None))
+    return sort(_joined(ar1, ar2) if assume_unique else _joined(unique(np.ravel(ar1)), unique(np.ravel(ar2))))
 
 
 @overload(np.intersect1d)

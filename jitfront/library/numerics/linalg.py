@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError, _linalg, _umath_linalg
 
-from jitfront.library.numerics.c_calls import call_for_array, call_ufunc, may_raise
+from jitfront.library.numerics.c_calls import call_ufunc, may_raise
 from jitfront.library.numerics.products import conjugated
 from jitfront.library.numerics.shapes import (
     NUMPY_VERSION,
@@ -32,7 +32,6 @@ from jitfront.specialise.registry import overload
 
 _LOOPS = "numpy.linalg._umath_linalg:"
 _FEW = 16  # matrices in a stack
-_SCALE_STEPS = 1024
 _SINGULAR = "Singular matrix"
 _NO_EIGENVALUES = "Eigenvalues did not converge"
 _NO_SVD = "SVD did not converge"
@@ -107,20 +106,12 @@ def det(a: Any) -> Any:
     return _narrowed(_each_matrix("det", None, _output(a, (), a.dtype), a), dtype)
 
 
-def _scale_exponents(a: Any) -> Any:
-    """The power of 2 that each matrix's pivots average, in steps. No gradient passes through integers."""
-    with np.errstate(all="ignore"):
-        exponents = np.linalg.slogdet(a)[1] / (a.shape[-1] * np.log(2))
-        return np.array(np.where(np.isfinite(exponents), exponents * _SCALE_STEPS, 0), np.int64, order="C")
-
-
 @overload(np.linalg.slogdet)
 def slogdet(a: Any) -> Any:
     a, dtype = _matrices(a, True)
-    if under_gradient() and a.dtype.kind == "f":  # by `det`, after a scaling that keeps it in range
-        shift = call_for_array(np.int64, a.shape[:-2], _scale_exponents, a) / _SCALE_STEPS
-        scaled = det(a * np.asarray(np.exp2(-shift))[..., None, None])
-        sign, logarithm = np.asarray(np.sign(scaled)), np.asarray(np.log(abs(scaled)) + a.shape[-1] * shift * np.log(2))
+    if under_gradient() and a.dtype.kind == "f":  # which can follow a loop, but not a call
+        both = _each_matrix("slogdet", None, np.empty(a.shape[:-2] + (2,)), a)
+        sign, logarithm = both[..., 0].copy(), both[..., 1].copy()
     else:
         sign, logarithm = _output(a, (), a.dtype), _output(a, ())
         call_ufunc(_umath_linalg.slogdet, None, a, sign, logarithm)

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from jitfront.library.arrays.views import normalized_axes
-from jitfront.library.primitives import unsupported, usually
+from jitfront.library.gradients.surrogates import rescaled_length, rescaled_norm
+from jitfront.library.primitives import under_gradient, unsupported, usually
 from jitfront.specialise.registry import overload
 
 
@@ -33,7 +34,8 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> An
 
 def _euclidean(x: Any, axes: Any, keepdims: Any) -> Any:
     squares = x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
-    return np.sqrt(squares.sum(axes, keepdims=keepdims))
+    result = np.sqrt(squares.sum(axes, keepdims=keepdims))
+    return rescaled_length(result, x, axes) if under_gradient() else result
 
 
 def _of_vectors(x: Any, ord: Any, axes: Any, keepdims: Any) -> Any:
@@ -50,7 +52,8 @@ def _of_vectors(x: Any, ord: Any, axes: Any, keepdims: Any) -> Any:
     if ord == 1:
         return sizes.sum(axes, keepdims=keepdims)
     power = sizes.dtype.type(ord)
-    return (sizes**power).sum(axes, keepdims=keepdims) ** (1 / power)
+    result = (sizes**power).sum(axes, keepdims=keepdims) ** (1 / power)
+    return rescaled_norm(result, sizes, power, axes) if under_gradient() else result
 
 
 def _of_matrices(x: Any, ord: Any) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.library.gradients.surrogates import differentiated_as
 from jitfront.library.numerics.c_calls import call_for_array
 from jitfront.library.numerics.shapes import NUMPY_VERSION, known_at_most, scalar_if_0d
 from jitfront.library.primitives import (
@@ -200,6 +201,11 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any
             ahead[: len(found)] = found
         return at(ahead, (k - ahead_from,))
 
+    def on_line(y: Any, point: Any, start: Any) -> Any:
+        """A sample's value, with the derivatives of the line from `start` to the next sample."""
+        (u0, v0), (u1, v1) = sample(start), sample(np.minimum(start + 1, last))
+        return differentiated_as(y, pick(u0 < u1, v0 + (v1 - v0) * ((point - u0) / (u1 - u0)), y))
+
     def value(k: int) -> Any:
         nonlocal place, x0, x1, y0, slope
         point = at(points, (k,))
@@ -213,7 +219,8 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any
         if (point != point) & (last > 0):
             return point
         if (point <= x0) | (start == last):
-            return pick(point > last_x, above, pick(point < first_x, below, y0))
+            y = on_line(y0, point, np.maximum(np.minimum(start, last - 1), 0)) if under_gradient() else y0
+            return pick(point > last_x, above, pick(point < first_x, below, y))
         y = slope * (point - x0) + y0
         if y != y:  # an infinite sample may spoil only one way to get there
             y = slope * (point - x1) + y1
