@@ -45,9 +45,10 @@ class Host(Protocol):
     def copy(self, destination: Strided, source: Strided, itemsize: int) -> None:
         """Copy between two arrays of one shape that do not overlap."""
 
-    def run_parallel(self, task: str, environment: Val, count: Val, work: Val, pieces: int) -> None:
+    def run_parallel(self, task: str, environment: Val, count: Val, work: Val, pieces: int, atomic: bool) -> None:
         """Call `void task(ptr environment, i64 start, i64 stop)` on disjoint ranges that cover `0..count`.
 
         It returns when all are done. It uses threads if `work` in all makes them pay, and implies `spend(work)`.
-        A thread takes its share in as many `pieces`, so that another can help it.
+        A thread takes its share in as many `pieces`, so that another can help it. Ctrl-C can end it between two
+        ranges, unless it is `atomic`.
         """

@@ -6,7 +6,7 @@ import builtins
 import importlib
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -24,6 +24,7 @@ from jitfront.ir.types import I64, PYTHON_TYPES, ArrayType, ScalarType, array_ty
 
 NDArray = np.ndarray[Any, Any]
 
+_TRY_NESTING = {"try_begin": 1, "try_end": -1}
 _POISON_LIMIT = 1 << 20  # elements; touching more would commit memory that the program may never use
 
 
@@ -64,6 +65,7 @@ class _Evaluator:
     def __init__(self) -> None:
         self.values: dict[Value, Any] = {}
         self.grid_rank = 0  # inside a kernel a scalar is an array of at most this rank; inner axes come first
+        self.error: BaseException | None = None
 
     def get(self, value: Value) -> Any:
         if not isinstance(value, Constant):
@@ -72,16 +74,25 @@ class _Evaluator:
 
     def run(self, region: Region, arguments: Sequence[Any] = ()) -> _Leaving:
         self.values.update(zip(region.arguments, arguments, strict=True))
-        for op in region.ops:
-            operands = [self.get(x) for x in op.operands]
-            if op.name in SCALAR_OPS:
-                self.values[op.result] = _scalar(op, operands)
-                continue
-            outcome = getattr(self, f"_{op.name}")(op, *operands)
-            if isinstance(outcome, _Leaving):
-                return outcome
-            self.values.update(zip(op.results, outcome or (), strict=True))
+        ops, depth = iter(region.ops), 0
+        for op in ops:
+            depth += _TRY_NESTING.get(op.name, 0)
+            try:
+                if leaving := self.step(op):
+                    return leaving
+            except BaseException as error:
+                if not depth or isinstance(error, AssertionError) or (end := _try_end(ops)) is None:
+                    raise
+                self.values[end.result], self.error, depth = np.True_, error, depth - 1
         raise AssertionError("a region has no terminator")
+
+    def step(self, op: Op) -> _Leaving | None:
+        operands = [self.get(x) for x in op.operands]
+        outcome = [_scalar(op, operands)] if op.name in SCALAR_OPS else getattr(self, f"_{op.name}")(op, *operands)
+        if isinstance(outcome, _Leaving):
+            return outcome
+        self.values.update(zip(op.results, outcome or (), strict=True))
+        return None
 
     # Each method below is the operation of its name. It gives a list of results, None, or a _Leaving.
 
@@ -129,8 +140,16 @@ class _Evaluator:
     def _recursion_limit(self, op: Op) -> Any:
         return [np.int64(sys.getrecursionlimit())]
 
-    def _signals_due(self, op: Op) -> Any:
+    def _try_begin(self, op: Op) -> Any:
+        return None
+
+    _poll = _check_signals = _defer_signals = _resume_signals = _try_begin  # Python runs signal handlers itself
+
+    def _try_end(self, op: Op, *arrays: Any) -> Any:
         return [np.False_]
+
+    def _take_error(self, op: Op) -> Any:
+        return [self.error]
 
     def _stack_is_low(self, op: Op) -> Any:
         return [np.False_]
@@ -305,6 +324,15 @@ class _Evaluator:
 
     def _float_errors_ignored(self, op: Op) -> Any:
         return [np.bool_(set(np.geterr().values()) <= {"ignore", "warn"})]
+
+
+def _try_end(ops: Iterator[Op]) -> Op | None:
+    """Skip to the end of the innermost open `try_begin`."""
+    depth = 1
+    for op in ops:
+        if not (depth := depth + _TRY_NESTING.get(op.name, 0)):
+            return op
+    return None
 
 
 def _scalar(op: Op, operands: Sequence[Any]) -> Any:

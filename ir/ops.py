@@ -219,13 +219,21 @@ OPS: dict[str, Rule] = {
         " graph sees only its arguments, and ends in `give`, `raise` or `exit`",
     ),
     "recursion_limit": Rule(_READS, "() -> sys.getrecursionlimit()"),
-    "signals_due": Rule(
-        _READS,
-        "() -> whether it is time to call Python, which runs signal handlers. While a graph keeps asking, the run-time"
-        " leaves that to it",
-    ),
     "stack_is_low": Rule(_READS, "() -> whether the thread is in the last quarter of its stack"),
     "guard": Rule(_CONTROL, "(condition) {number}: unless it holds, the call misses. Comes before any side effect"),
+    # Errors that the run-time raises: a failed allocation, a call to Python, or a signal handler such as Ctrl-C's
+    "try_begin": Rule(_CONTROL, "(): an error up to the next `try_end` of this region goes there. They nest"),
+    "try_end": Rule(
+        _CONTROL,
+        "(*arrays) -> whether there was an error. An `if` on that follows, its landing pad, which starts with"
+        " `take_error` and uses nothing from after the `try_begin`. The arrays must exist here, and not be fused away",
+    ),
+    "take_error": Rule(_READS, "() -> the exception that led to this landing pad"),
+    "poll": Rule(_CONTROL, "(): the place in a loop's own region where signal handlers run, in place of its head"),
+    "check_signals": Rule(_CONTROL, "(): runs the handlers of the signals that have arrived"),
+    "defer_signals": Rule(_CONTROL, "(): no signal handler runs up to the next `resume_signals` of this region"),
+    "resume_signals": Rule(_CONTROL, "(): see `defer_signals`. A `fill` needs neither: it is never left half done"),
+    # Jumps and ways out
     "break": Rule(_TERMINATOR, "(*values) target: leaves an enclosing block"),
     "continue": Rule(_TERMINATOR, "(*values) target: ends this turn of an enclosing loop or for"),
     "yield": Rule(_TERMINATOR, "(value): ends a kernel's region"),

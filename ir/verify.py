@@ -57,7 +57,8 @@ _FIXED: dict[str, Signature] = {
     "length": ([OBJECT], [I64]),
     "float_errors_ignored": ([], [BOOL]),
     "recursion_limit": ([], [I64]),
-    "signals_due": ([], [BOOL]),
+    "take_error": ([], [OBJECT]),
+    **dict.fromkeys(("try_begin", "poll", "check_signals", "defer_signals", "resume_signals"), ([], [])),
     "stack_is_low": ([], [BOOL]),
     "if": ([BOOL], []),
     "guard": ([BOOL], []),
@@ -215,6 +216,8 @@ def _signature(op: Op) -> Signature:
                 if end.name == "give":
                     _agree("values given", end.operands, results[1:])
             return _types(callee.arguments), [BOOL, *results[1:]]
+        case "try_end":
+            return operands, [BOOL]
         case "for":
             return [I64, *results], results
         case "yield":

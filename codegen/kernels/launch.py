@@ -18,10 +18,11 @@ from jitfront.codegen.remarks import remark
 from jitfront.codegen.runtime.pool import SHARED_FROM
 from jitfront.codegen.scalars import load_number, store_number
 from jitfront.ir.graph import Value
+from jitfront.ir.passes.cost import LONG_WORK
 from jitfront.ir.types import ArrayType, c_order
 
 CHUNK_WORK = 1 << 15
-_MOST_CHUNKS = 128  # of a reduction, which keeps a result for each
+_MOST_CHUNKS, _MOST_LONG_CHUNKS = 128, 1 << 20  # of a reduction, which keeps a result for each
 _ENOUGH_CHUNKS = 16  # an axis that gives as many is split, whatever the axes inside it would give
 _VECTOR_GRAIN = 64  # a multiple of every vector width
 _STRIP_ROWS = 16  # in a chunk, to find a strip in the cache
@@ -42,13 +43,17 @@ class Launch:
     def __init__(self, plan: Plan, nest: Nest) -> None:
         self.plan, self.nest, self.host, self.function = plan, nest, plan.host, nest.function
         self.axes = plan.axes[plan.kernel]
+        self.work, most_work = plan.work()
+        self.may_be_long = most_work >= LONG_WORK
         self.direct = may_write_directly(plan, nest)
+        if plan.kernel.name == "fill" and self.may_be_long and any(op.name == "reduce" for op in plan.ops):
+            # Ctrl-C has to wait for a direct `fill`, so long reductions go into scratch.
+            self.direct = nest.words.all([self.direct, nest.words.less(self.work, LONG_WORK)])
         self.destination = self._free_destination() if self.direct != TRUE else None
         self.schedule = Schedule(plan)
         self.strip = strip_width(self.schedule)
-        self.work, most_work = plan.work()
-        may_be_large = most_work >= SHARED_FROM
-        splits = may_be_large and not keeps_order(plan.kernel)
+        self.in_order = keeps_order(plan.kernel)  # then each chunk goes on from the result so far
+        splits = self.may_be_long if self.in_order else most_work >= SHARED_FROM
         self.grains = self._grains() if splits else {}
         self.ranges = {
             axis: (_stand_in("i64", f"start{place}"), _stand_in("i64", f"stop{place}"))
@@ -56,7 +61,7 @@ class Launch:
         }
         result = _RESULT if plan.destination is None else None
         self.kernel = outline(self.schedule, self.ranges, self.strip, result, may_inline=most_work < 2 * CHUNK_WORK)
-        remark(plan.kernel, threads=bool(self.grains) and self.host.target.parallel)
+        remark(plan.kernel, threads=bool(self.grains) and not self.in_order and self.host.target.parallel)
 
     def run(self, result: Val | None) -> None:
         """`result` is where a `reduce` leaves its value."""
@@ -100,7 +105,10 @@ class Launch:
         with self.host.scratch(words.product([*padded, element.itemsize])) as data:
             scratch = Strided(data, sizes, strides)
             # One way to launch is enough here, and less to compile.
-            (self._in_chunks if self.grains else self._run)(self._aimed_at(scratch))
+            if self.grains:
+                self._in_chunks(self._aimed_at(scratch), atomic=False)
+            else:
+                self._run(self._aimed_at(scratch))
             self.host.copy(destination, scratch, element.itemsize)
         return []
 
@@ -109,7 +117,7 @@ class Launch:
     def _grains(self) -> dict[Value, int]:
         """The axes that might be the one to split, each with the number that a chunk's length is a multiple of."""
         grains = {}
-        for axis in self.axes:
+        for axis in self.axes[: 1 if self.in_order else None]:
             if self.schedule.reduces_before(axis):  # each chunk would do that again
                 break
             grain = _VECTOR_GRAIN if axis in self.schedule.vectors else JAM if axis is self.schedule.jammed else 1
@@ -117,7 +125,7 @@ class Launch:
                 grain = _STRIP_ROWS
             if self.plan.most[axis] > grain:
                 grains[axis] = grain
-            if (self.plan.size[axis].number or 0) >= _ENOUGH_CHUNKS * grain:
+            if (self.plan.size[axis].number or 0) >= max(_ENOUGH_CHUNKS, (self.work.number or 0) // LONG_WORK) * grain:
                 break
         return grains
 
@@ -131,37 +139,44 @@ class Launch:
             return []
 
         small = self.nest.words.less(self.work, SHARED_FROM) if self.grains else TRUE
-        return self.nest.choose(small, whole, lambda: self._in_chunks(arguments))
+        return self.nest.choose(small, whole, lambda: self._in_chunks(arguments, self.plan.kernel.name == "fill"))
 
     def _call(self, function: Function, arguments: Arguments) -> None:
         listed = ", ".join(str(arguments.get(x, x)) for x in self.kernel.arguments)
         function.do(f"call void @{self.kernel.name}({listed})")
 
-    def _in_chunks(self, arguments: Arguments) -> State:
+    def _in_chunks(self, arguments: Arguments, atomic: bool) -> State:
         """The chunks follow from the sizes alone, so a sum is the same on any number of threads."""
         function, words = self.function, self.nest.words
+        short_chunks = words.divide_up(self.work, LONG_WORK // 4) if self.may_be_long else ZERO
+        enough = words.maximum(short_chunks, _ENOUGH_CHUNKS)
         best = chosen = size = grain = ZERO
         for place, (axis, each) in enumerate(self.grains.items()):
-            offered = words.minimum(words.divide_up(self.plan.size[axis], each), _ENOUGH_CHUNKS)
+            offered = words.minimum(words.divide_up(self.plan.size[axis], each), enough)
             better = words.less(best, offered) if place else TRUE
             old, new = (best, chosen, size, grain), (offered, integer(place), self.plan.size[axis], integer(each))
             best, chosen, size, grain = (words.select(better, a, b) for a, b in zip(new, old))
         wanted = words.divide_up(self.work, CHUNK_WORK)
-        wanted = words.minimum(wanted, _MOST_CHUNKS) if _RESULT in arguments else wanted
+        if _RESULT in arguments:
+            wanted = words.minimum(wanted, words.minimum(words.maximum(short_chunks, _MOST_CHUNKS), _MOST_LONG_CHUNKS))
         length = words.multiply(words.divide_up(words.divide_up(size, grain), wanted), grain)
         count = words.divide_up(size, length)
 
-        shared = dict(arguments)
-        if _RESULT in arguments:
-            itemsize = self.plan.kernel.result.scalar_type.itemsize
-            shared[_RESULT] = function.alloca(f"[{_MOST_CHUNKS * itemsize} x i8], align 16")
-        task, captured = self._define_task(shared, chosen, length)
-        environment = function.alloca(f"[{len(captured)} x i64]")
-        for place, value in enumerate(captured):
-            function.store(value, function.offset(environment, 8 * place))
-        self.host.run_parallel(task, environment, count, self.work, 1 if self.schedule.streamed else _PIECES)
-        if _RESULT in arguments:
-            function.do(f"call void @{self._define_merge()}({arguments[_RESULT]}, {shared[_RESULT]}, {count})")
+        def run(shared: Arguments) -> None:
+            task, captured = self._define_task(shared, chosen, length)
+            environment = function.alloca(f"[{len(captured)} x i64]")
+            for place, value in enumerate(captured):
+                function.store(value, function.offset(environment, 8 * place))
+            pieces = 0 if self.in_order else 1 if self.schedule.streamed else _PIECES
+            self.host.run_parallel(task, environment, count, self.work, pieces, atomic)
+
+        if _RESULT not in arguments or self.in_order:
+            run(arguments)
+            return []
+        most = count if self.may_be_long else integer(_MOST_CHUNKS)
+        with self.host.scratch(words.multiply(most, self.plan.kernel.result.scalar_type.itemsize)) as partial:
+            run({**arguments, _RESULT: partial})
+            function.do(f"call void @{self._define_merge()}({arguments[_RESULT]}, {partial}, {count})")
         return []
 
     def _define_task(self, arguments: Arguments, chosen: Val, length: Val) -> tuple[str, list[Val]]:
@@ -186,7 +201,7 @@ class Launch:
                 passed[stop] = words.select(split, words.minimum(words.multiply(end, length), size), size)
             self._call(task, passed)
 
-        if _RESULT in passed:
+        if _RESULT in passed and not self.in_order:
             with task.loop(first, end) as loop:
                 itemsize = self.plan.kernel.result.scalar_type.itemsize
                 passed[_RESULT] = task.offset(passed[_RESULT], task.multiply(loop.index, itemsize))

@@ -14,7 +14,8 @@ from jitfront.codegen.kernels.nest import Nest, State
 from jitfront.codegen.kernels.plan import yielded
 from jitfront.codegen.kernels.reducing import TILE, Reductions
 from jitfront.codegen.kernels.schedule import JAM, Schedule
-from jitfront.codegen.scalars import from_parts, parts, store_number
+from jitfront.codegen.kernels.totals import keeps_order
+from jitfront.codegen.scalars import from_parts, load_number, parts, store_number
 from jitfront.ir.graph import Op, Value
 
 
@@ -49,8 +50,9 @@ class Loops:
     def write(self, strip: Val | None, result: Val | None) -> None:
         kernel = self.plan.kernel
         if result is not None:
-            total = from_parts(self.reductions.totals(kernel))
-            store_number(self.function, self.elements.capture(result), total, kernel.result.scalar_type)
+            address, type = self.elements.capture(result), kernel.result.scalar_type
+            so_far = list(parts(load_number(self.function, address, type))) if keeps_order(kernel) else None
+            store_number(self.function, address, from_parts(self.reductions.totals(kernel, so_far)), type)
         elif not (axes := self.plan.axes[kernel]):
             self._store(1)
         elif strip is not None:

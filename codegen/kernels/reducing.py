@@ -30,8 +30,8 @@ class Reductions:
         self.schedule, self.plan, self.nest, self.elements = cover.schedule, cover.plan, cover.nest, cover.elements
         self.streamed: dict[Op, Callable[[], Number]] = {}  # how to read each one's total
 
-    def totals(self, reduce: Op) -> State:
-        """The total of each copy."""
+    def totals(self, reduce: Op, so_far: State | None = None) -> State:
+        """The total of each copy, which may go on from an earlier one."""
         total = Total(self.site, reduce, self.schedule.most_elements(reduce))
         axes, short = self.schedule.split_axes(reduce)
         count, each = self.elements.count(self.plan.needs_of(reduce.result)), self._copier(reduce)
@@ -43,7 +43,7 @@ class Reductions:
                 state = self._fold(total, axes[-1], short, stretch, count, state)
             return state
 
-        start = each(lambda: total.start(count))
+        start = so_far or each(lambda: total.start(count))
         state = self._unless_empty(reduce, start, lambda x: self.cover.over(axes[:-1], x, row))
         return each(lambda x: parts(total.finish(x)), state)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from jitfront.codegen.emit import NULL, Val, integer
+from jitfront.codegen.emit import Val, integer
 from jitfront.codegen.lower.context import Context
 from jitfront.codegen.runtime import frames
 from jitfront.ir.builder import reference
@@ -43,7 +43,7 @@ def call_directly(context: Context, op: Op) -> Val | None:
     status = function.call("i32", name, *map(context.register, objects), boxed)
     if is_number:
         function.call("void", "Py_DecRef", boxed)
-    context.leave_if(function.compare("slt", status, integer(0, "i32")), NULL)
+    context.fail_if(function.compare("slt", status, integer(0, "i32")))
     result = context.register(reference(None))
     if name == _C_NAMES[operator.contains]:
         yes, no = (context.register(reference(answer)) for answer in (True, False))

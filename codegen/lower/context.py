@@ -12,6 +12,7 @@ from jitfront.codegen.emit import NULL, Function, Module, Number, Strided, Val, 
 from jitfront.codegen.host import Target
 from jitfront.codegen.lower.aliases import Aliases
 from jitfront.codegen.lower.lifetimes import Lifetimes, Live
+from jitfront.codegen.lower.unwinding import Unwinding
 from jitfront.codegen.lower.values import Array, Lowered, counted, null_array, store_words, word_kinds
 from jitfront.codegen.runtime import frames, pool, strides
 from jitfront.codegen.runtime import layout as at
@@ -22,7 +23,7 @@ from jitfront.ir.types import OBJECT, ArrayType, ScalarType, Type
 
 UNCOUNTED_WORK = 64  # a kernel may do this much without asking; the loop around it accounts for that
 _MOST_WORK = 1 << 60
-_STACK_SCRATCH = 1024
+_STACK_SCRATCH = 2048
 
 
 class Join:
@@ -71,6 +72,9 @@ class Context(ABC):
         self.values: dict[Value, Lowered] = {}
         self.held: set[Value] = set()  # owners whose slots are in use here
         self.slots: dict[Value, int] = {}
+        self.unwinding = Unwinding(self.function, lambda: self.leave(NULL))
+        self.deferrals = 0  # how many `defer_signals` are open
+        self.overdue: Val | None = None  # while signals are deferred: a flag that is set if a poll was passed over
         self._slot_kinds: list[int] = []
         self._words, self._word_bytes = function.fresh("ptr"), 0
         self._end = Join(function, "end", ["ptr"])
@@ -162,8 +166,15 @@ class Context(ABC):
 
     def checked(self, result: Val) -> Val:
         """A routine's result, which is 0 if it raised."""
-        self.leave_if(self.function.compare("eq", result, NULL if result.type == "ptr" else 0), NULL)
+        self.fail_if(self.function.compare("eq", result, NULL if result.type == "ptr" else 0))
         return result
+
+    def fail_if(self, condition: Val) -> None:
+        """Where the condition holds, an exception has been raised."""
+        if self.unwinding.depth:
+            self.unwinding.branch(condition, self.held)
+        else:
+            self.leave_if(condition, NULL)
 
     def leave(self, outcome: Val) -> None:
         self._end.jump([outcome])
@@ -254,8 +265,22 @@ class Context(ABC):
         left = function.subtract(function.load("i64", self.budget), work)
         function.store(left, self.budget)
         with function.when(function.compare("slt", left, 0), unlikely=True):
-            self.checked(self.run("i64", frames.poll, self.frame, left, cold=True))
+            self.run_polling(frames.poll, left, cold=True)
             function.store(integer(at.WORK_BUDGET), self.budget)
+            if self.overdue:
+                function.store(integer(1, "i1"), self.overdue)
+
+    def run_polling(
+        self, routine: Callable[..., Any], *arguments: Val | int, cold: bool = False, atomic: bool = False
+    ) -> Val:
+        """Call a routine that takes the frame and may run signal handlers, unless it is to be `atomic`."""
+        if not atomic and not self.overdue:
+            return self.checked(self.run("i64", routine, self.frame, *arguments, cold=cold))
+        deferred_until = self.function.offset(self.frame, at.DEFERRED_UNTIL)
+        self.function.store(integer(at.NEVER), deferred_until)
+        result = self.run("i64", routine, self.frame, *arguments, cold=cold)
+        self.function.store(integer(0), deferred_until)
+        return self.checked(result)
 
     @contextmanager
     def scratch(self, size: Val) -> Iterator[Val]:
@@ -276,13 +301,13 @@ class Context(ABC):
         source_strides = self.function.offset(shape, 16 * rank)
         self.run("void", strides.copy, destination.data, source.data, shape, source_strides, rank, itemsize)
 
-    def run_parallel(self, task: str, environment: Val, count: Val, work: Val, pieces: int) -> None:
+    def run_parallel(self, task: str, environment: Val, count: Val, work: Val, pieces: int, atomic: bool) -> None:
         self.spend(work)
         if count.number and work.number is not None and 0 <= work.number < pool.SHARED_FROM:
             self.function.do(f"call void @{task}({environment}, i64 0, {count})")
             return
         arguments = (Val("ptr", f"@{task}"), environment, count, self._capped(work), pieces * self.target.parallel)
-        self.checked(self.run("i64", pool.run, self.frame, *arguments))
+        self.run_polling(pool.run, *arguments, atomic=atomic)
 
 
 def tagged(tag: int, number: int = 0) -> Val:

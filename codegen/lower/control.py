@@ -8,7 +8,7 @@ from jitfront.codegen import remarks, scalars
 from jitfront.codegen.backend import Effort
 from jitfront.codegen.emit import Module, Val, integer
 from jitfront.codegen.host import Target
-from jitfront.codegen.lower import arrays, functions, lists, python, ufuncs
+from jitfront.codegen.lower import arrays, functions, lists, python, signals, ufuncs
 from jitfront.codegen.lower.context import UNCOUNTED_WORK, Context, Join, Unit, tagged
 from jitfront.codegen.lower.hoisting import hoist_checks
 from jitfront.codegen.lower.lifetimes import LOOPS
@@ -23,7 +23,7 @@ from jitfront.ir.types import ScalarType
 
 GRAPH_SYMBOL = "graph"
 
-_RULES = {**arrays.RULES, **functions.RULES, **lists.RULES, **python.RULES, **ufuncs.RULES}
+_RULES = {**arrays.RULES, **functions.RULES, **lists.RULES, **python.RULES, **signals.RULES, **ufuncs.RULES}
 _LONG_FUNCTION = 400  # instructions
 _SHORT_LOOP = 1 << 12  # work that the enclosing loop accounts for
 _STRIP_WORK = at.WORK_BUDGET // 4
@@ -64,6 +64,10 @@ def lower_graph(
     return LoweredGraph(unit.module, constants, has_scalar_loops, may_vectorise)
 
 
+def _polls(loop: Region) -> bool:
+    return any(op.name == "poll" for op in loop.ops)
+
+
 class _Control:
     def __init__(self, context: Context) -> None:
         self.context = context
@@ -75,12 +79,20 @@ class _Control:
         self.may_vectorise = False
 
     def region(self, region: Region) -> None:
-        live = self.lifetimes.at_start[region]
+        context, live = self.context, self.lifetimes.at_start[region]
+        tries, deferring = context.unwinding.depth, (context.deferrals, context.overdue)
         for op in region.ops:
-            if op not in self.lifetimes.ending and not self.context.held <= live and op.target is None:
-                self.context.keep_only(live)
-            self.operation(op)
+            if op not in self.lifetimes.ending and not context.held <= live and op.target is None:
+                context.keep_only(live)
+            if op.name == "poll":
+                context.charge(integer(self.turn_cost(region)[0]))
+            else:
+                self.operation(op)
             live = self.lifetimes.after[op]
+        # A pass may have cut the region short, and the ends with it.
+        context.deferrals, context.overdue = deferring
+        while context.unwinding.depth > tries:
+            context.unwinding.end(None)
 
     def operation(self, op: Op) -> None:
         context = self.context
@@ -124,8 +136,18 @@ class _Control:
     # Regions
 
     def condition(self, op: Op, region: Region) -> None:
-        if op not in self.passed_checks:
+        if op.operands[0].made_by("try_end"):
+            self.landing_pad(region)
+        elif op not in self.passed_checks:
             self.branch(self.context.register(op.operands[0]), is_check(op), lambda: self.region(region))
+
+    def landing_pad(self, region: Region) -> None:
+        function, context = self.function, self.context
+        if pad := context.unwinding.end(self.lifetimes.at_start[region]):
+            here, held = function.block, context.held
+            function.block, context.held = pad, set()  # that differs from error to error, so the way out releases it
+            self.region(region)
+            function.block, context.held = here, held
 
     def branch(self, condition: Val, unlikely: bool, write: Callable[[], None]) -> None:
         function, held = self.function, set(self.context.held)
@@ -147,7 +169,7 @@ class _Control:
         head = self.join("loop", region.arguments)
         head.jump(self.depart(op.operands, region.arguments, region))
         self.function.block = head.label
-        self.context.charge(integer(self.turn_cost(region)[0]))
+        self.charge_turn(region)
         head.jump(self.turn(region, region.arguments, head.registers))
         head.close()
 
@@ -184,11 +206,11 @@ class _Control:
         function.block = head.label
         function.branch(function.compare("slt", head.registers[0], count), body, after)
         function.block = body
-        if innermost and not self.is_short(op):
+        if innermost and not self.is_short(op) and not _polls(region):
             self.strip(region, head, count, cost)
         else:
             if not innermost:
-                context.charge(integer(cost))
+                self.charge_turn(region)
             self.may_vectorise |= innermost and op.operands[0].high >= _LEAST_VECTORISED and bool(hoist_checks(region))
             head.jump(self.counted_turn(region, head.registers))
         head.close()
@@ -237,6 +259,10 @@ class _Control:
         top.close()
 
     # Work
+
+    def charge_turn(self, region: Region) -> None:
+        if not _polls(region):
+            self.context.charge(integer(self.turn_cost(region)[0]))
 
     def is_innermost(self, loop: Op) -> bool:
         assert loop.region is not None

@@ -117,14 +117,6 @@ def _recursion_limit(context: Context, op: Op) -> None:
     context.define(op.result, context.run("i64", frames.recursion_limit, context.frame))
 
 
-@RULES.of("signals_due")
-def _signals_due(context: Context, op: Op) -> None:
-    function = context.function
-    address = function.offset(context.frame, at.SIGNALS_DUE)
-    context.define(op.result, function.compare("sgt", function.load("i64", address), at.WATCHING))
-    function.store(integer(at.WATCHING), address)
-
-
 @RULES.of("stack_is_low")
 def _stack_is_low(context: Context, op: Op) -> None:
     context.define(op.result, context.ask(frames.stack_is_low, context.frame))

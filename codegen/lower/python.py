@@ -147,7 +147,8 @@ def _build(context: Context, op: Op) -> None:
     if only is not None and isinstance(only.type, ArrayType):
         result = context.run("ptr", arrays.box, *_described(context, only))
     else:
-        result = context.run("ptr", getattr(recipes, op.name), context.frame, *encode(context, recipe, op.operands))
+        routine = recipes.pycall if op.name == "pycall" and not context.deferrals else recipes.box
+        result = context.run("ptr", routine, context.frame, *encode(context, recipe, op.operands))
     context.define(op.result, context.checked(result))
 
 

@@ -89,5 +89,5 @@ class Turns(Context):
         each = function.call("i64", "llvm.umin.i64", function.add(each, 1), integer(pool.SLAB_WORK))  # it may wrap
         launcher.spend(function.multiply(count, each))
         is_guess = any(None in sizes for sizes in costs)
-        status = launcher.run("i64", pool.run_turns, launcher.frame, task, environment, count, each, is_guess)
-        return function.compare("eq", launcher.checked(status), 1)
+        status = launcher.run_polling(pool.run_turns, task, environment, count, each, is_guess)
+        return function.compare("eq", status, 1)

@@ -7,7 +7,6 @@ from jitfront.codegen.runtime import memory
 from jitfront.codegen.runtime.machine import atomic_add, atomic_load, byte, c, c_int, inline, provided, stack, word
 
 SIGNAL_INTERVAL = 100_000_000  # ns
-SIGNAL_PATIENCE = 700_000_000  # ns for which a graph that looks for signals itself may fail to
 # A waiting thread asks for the GIL only after 5 ms in which nobody dropped it, so dropping it more often starves it.
 SWITCH_INTERVAL = 12_000_000  # ns
 OWN_STACK_WITHIN = 1 << 20  # further below the floor lies another stack, such as a coroutine's
@@ -50,25 +49,47 @@ def poll(frame: int, budget: int) -> int:
     """Called when the work budget is overdrawn. Returns 0 if a signal handler raised, or another turn stopped."""
     launcher = word[frame + at.LAUNCHER]
     if launcher:
+        if word[frame + at.DEFERRED_UNTIL]:
+            return 1
         if atomic_load(launcher + at.STOPPED):
             return 0
         return poll(launcher, budget) if c.pthread_self() == word[launcher + at.THREAD] else 1
     time = now()
     released = word[frame + at.THREAD_STATE]
-    if released and time - word[frame + at.SIGNALS_CHECKED_AT] < SIGNAL_INTERVAL:
+    deferred = time < word[frame + at.DEFERRED_UNTIL]
+    if released and (deferred or time - word[frame + at.SIGNALS_CHECKED_AT] < SIGNAL_INTERVAL):
         return 1
-    hold_gil(frame)
-    due = word[frame + at.SIGNALS_DUE]
-    if due == at.WATCHING:
-        word[frame + at.SIGNALS_DUE] = time
-    elif time - due > SIGNAL_PATIENCE and c_int.PyErr_CheckSignals():
-        atomic_add(frame + at.STOPPED, at.RAISED)
-        return 0
-    word[frame + at.SIGNALS_CHECKED_AT] = time
+    if not deferred:
+        if not check_signals(frame):
+            return 0
+        word[frame + at.SIGNALS_CHECKED_AT] = time
     # Code that needed the GIL a moment ago will need it again, and each time may have to wait for it.
     if released or budget < -at.WORK_BUDGET or time - word[frame + at.GIL_TAKEN_AT] > SWITCH_INTERVAL:
         word[frame + at.THREAD_STATE] = c.PyEval_SaveThread()
     return 1
+
+
+def check_signals(frame: int) -> int:
+    """Returns 0 if a signal handler raised."""
+    hold_gil(frame)
+    if c_int.PyErr_CheckSignals():
+        atomic_add(frame + at.STOPPED, at.RAISED)
+        return 0
+    return 1
+
+
+def take_error(frame: int) -> int:
+    """The exception that has been raised. The graph goes on as if there were none."""
+    word[frame + at.STOPPED] = 0
+    parts = stack(3)
+    c.PyErr_Fetch(parts, parts + 8, parts + 16)
+    c.PyErr_NormalizeException(parts, parts + 8, parts + 16)
+    error: int = word[parts, 1]
+    if word[parts, 2]:
+        c.PyException_SetTraceback(error, word[parts, 2])
+    c.Py_DecRef(word[parts])
+    c.Py_DecRef(word[parts, 2])
+    return error
 
 
 def out_of_memory(frame: int) -> int:

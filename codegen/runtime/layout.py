@@ -27,12 +27,12 @@ UFUNC_LOOPS, UFUNC_LOOP_DATA, UFUNC_LOOP_COUNT = 32, 40, 48
 ERRSTATE_MODES, ERRSTATE_BEYOND_WARN = 0, 0o6666  # three bits for each kind of error: 0 ignores, 1 warns
 
 # The frame of a running graph. THREAD_STATE is 0 while it holds the GIL.
-THREAD_STATE, GIL_TAKEN_AT, SIGNALS_CHECKED_AT, CONSTANTS, SHARED_OBJECTS, SIGNALS_DUE = range(0, 48, 8)
+THREAD_STATE, GIL_TAKEN_AT, SIGNALS_CHECKED_AT, CONSTANTS, SHARED_OBJECTS, DEFERRED_UNTIL = range(0, 48, 8)
 # Some turns of an independent loop have a frame of their own, whose LAUNCHER is the graph's. That one notes its
 # THREAD, and in STOPPED counts the turns that stopped early, by cause.
 LAUNCHER, THREAD, STOPPED, SLOTS = range(48, 80, 8)
 JUMPED_OUT, HAD_NO_MEMORY, RAISED = 1, 1 << 20, 1 << 40
-WATCHING = 1  # in SIGNALS_DUE: the graph looks for signals itself. A larger value is the time since when it should
+NEVER = 1 << 62  # in DEFERRED_UNTIL, the time before which no signal handler runs
 WORK_BUDGET = 1 << 18  # between two polls, in vector additions on one element: about 0.1 ms
 
 # What a word in a slot or a row holds

@@ -22,6 +22,7 @@ FEW_THREADS, MANY_TURNS = 8, 64
 LEAST_CHUNK_WORK = 1 << 14
 TURNS_PIECES = 16  # per thread: the turns of a loop may differ much in length
 SLAB_WORK = 1 << 28  # between two looks for Ctrl-C
+SLAB_GRACE = 500_000_000  # ns for a slab of a loop to end, so that the iterations done before Ctrl-C are its first
 SPIN_TIME, PATIENCE, CLOCK_NOISE = 100_000, 1_000_000, 2000  # ns
 OWNER_SPIN_TIME, WORKER_SPIN_TIME = 20_000, 3000  # ns before the first yield, which may cost a whole time slice
 FORK_PATIENCE = 1_000_000_000  # ns for which a fork inside a job waits for the workers' current chunks
@@ -58,10 +59,12 @@ on_lost_work = static(1)  # the routine that fails the job, in a child whose wor
 def run(frame: int, task: int, environment: int, count: int, work: int, pieces: int) -> int:
     """Each thread takes its share in `pieces`; with 0 there are no threads. Returns 0 if a signal handler raised."""
     each = max(work // max(count, 1), 1)
-    return _run(frame, task, environment, 0, count, each, pieces)
+    return _run(frame, task, environment, 0, count, each, pieces, 0)
 
 
-def _run(frame: int, task: int, environment: int, first: int, count: int, each: int, pieces: int) -> int:
+def _run(frame: int, task: int, environment: int, first: int, count: int, each: int, pieces: int, grace: int) -> int:
+    """Signal handlers run between two slabs, and within one only after `grace`."""
+    deferred_until = word[frame + at.DEFERRED_UNTIL]
     team = word[provided.thread_count] if pieces and (count - first) * each >= SHARED_FROM else 1
     slab = max(SLAB_WORK // each, 1) * team
     start = first
@@ -69,6 +72,8 @@ def _run(frame: int, task: int, environment: int, first: int, count: int, each: 
         if start > first and (atomic_load(frame + at.STOPPED) or not frames.poll(frame, -at.WORK_BUDGET - 1)):
             return 0
         stop = min(start + slab, count)
+        if grace:
+            word[frame + at.DEFERRED_UNTIL] = max(deferred_until, frames.now() + grace)
         if team > 1 and stop - start > 1 and not atomic_swap(owned, 1):
             word[owner] = c.pthread_self()
             _share(frame, task, environment, start, stop, each, pieces)
@@ -76,6 +81,7 @@ def _run(frame: int, task: int, environment: int, first: int, count: int, each: 
             atomic_swap(owned, 0)
         else:
             call(task, environment, start, stop)
+        word[frame + at.DEFERRED_UNTIL] = deferred_until
         start = stop
     return not atomic_load(frame + at.STOPPED)
 
@@ -107,7 +113,7 @@ def run_turns(frame: int, task: int, environment: int, count: int, each: int, is
     if start and (count - start) * each >= at.WORK_BUDGET and not atomic_load(frame + at.STOPPED):
         frames.poll(frame, -at.WORK_BUDGET - 1)
     if not atomic_load(frame + at.STOPPED):
-        _run(frame, task, environment, start, count, each, pieces)
+        _run(frame, task, environment, start, count, each, pieces, SLAB_GRACE)
     stopped = atomic_swap(frame + at.STOPPED, 0)
     if stopped >= at.RAISED:
         return 0

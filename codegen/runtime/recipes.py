@@ -17,11 +17,8 @@ def box(frame: int, recipe: int, words: int) -> int:
 
 
 def pycall(frame: int, recipe: int, words: int) -> int:
-    frames.hold_gil(frame)
     # A function written in C may take any time, and never look for signals itself.
-    if not word[frame + at.SIGNALS_DUE] and c_int.PyErr_CheckSignals():
-        return 0
-    return box(frame, recipe, words)
+    return box(frame, recipe, words) if frames.check_signals(frame) else 0
 
 
 def prepare_call(frame: int, recipe: int, words: int) -> int:

@@ -7,13 +7,14 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 from jitfront.ir.arrays import Body, View
-from jitfront.ir.builder import Operand, as_value, known
+from jitfront.ir.builder import Operand, as_value, constant, known
 from jitfront.ir.graph import Graph, Op, Region, Value
 from jitfront.ir.passes.blocking_plan import BlockingPlan, Run
+from jitfront.ir.passes.cost import LONG_WORK
 from jitfront.ir.passes.dead_code import remove_dead_code
 from jitfront.ir.passes.rebuild import Rebuilder
 from jitfront.ir.structure import body, kernel_sizes
-from jitfront.ir.types import MAX_SIZE, ArrayType, c_order
+from jitfront.ir.types import F64, I64, MAX_SIZE, ArrayType, c_order
 
 _CACHE, _LEAST_BLOCK = 1 << 18, 1 << 14  # bytes for one block
 _ENOUGH_BLOCKS = 8
@@ -86,12 +87,21 @@ class _Blocker(Rebuilder):
             parts = builder.alloc(ArrayType(total.result.scalar_type, c_order(len(sizes))), sizes, zeroed=True)
             self.partial[total] = parts, [] if kernel is total else body(kernel).arguments
         with ExitStack() as loops:
+            strip = loops.enter_context(self._strips(run.ops[0])) if self.plan.may_be_long(run.ops[0]) else None
+            if any(op.name == "fill" for op in inside):  # which Ctrl-C must not leave done in only some blocks
+                builder.emit("defer_signals")
+                loops.callback(builder.emit, "resume_signals")
             number = group = loops.enter_context(self._repeat(groups, independent=True))
             if has_groups:
                 first, count = self._piece(group, per_group, blocks)
                 number = builder.add(first, loops.enter_context(self._repeat(count)))
             self.block = _Block(run, number, group, *self._piece(number, rows, size))
-            self.copy([op for op in run.ops if op.region is not None])
+            if strip:
+                with self._repeat(strip[1]) as step:
+                    self.new[body(run.ops[0]).arguments[0]] = builder.add(strip[0], step)
+                    self.copy(body(run.ops[0]).ops[:-1])
+            else:
+                self.copy([op for op in run.ops if op.region is not None])
             self.block, builder.location = None, location
         for kernel in run.sums:
             builder.location = kernel.location
@@ -135,6 +145,17 @@ class _Blocker(Rebuilder):
         builder = self.builder
         start = builder.bounded(builder.multiply(number, length), 0, MAX_SIZE)
         return start, builder.bounded(builder.apply("minimum", length, builder.subtract(total, start)), 1, MAX_SIZE)
+
+    @contextmanager
+    def _strips(self, loop: Op) -> Iterator[tuple[Value, Value]]:
+        """Strip-mine a long loop, so that Ctrl-C need not wait for all of it. Gives a strip's start and length."""
+        builder, (count,) = self.builder, self.values(loop.operands)
+        fitting = builder.cast(builder.apply("divide", constant(LONG_WORK, F64), self.work_of_turn(loop)), I64)
+        length = builder.apply("minimum", builder.apply("maximum", fitting, 1), MAX_SIZE)
+        strips = builder.add(builder.apply("floor_divide", builder.subtract(count, 1), length), 1)
+        with self._repeat(builder.apply("maximum", strips, 0)) as number:
+            start = builder.bounded(builder.multiply(number, length), 0, max(count.high - 1, 0))
+            yield start, builder.bounded(builder.apply("minimum", length, builder.subtract(count, start)), 1, MAX_SIZE)
 
     @contextmanager
     def _repeat(self, count: Value, **attributes: Any) -> Iterator[Value]:

@@ -10,7 +10,7 @@ from functools import cached_property
 
 from jitfront.ir.graph import Constant, Graph, Op, Region, Value
 from jitfront.ir.ops import KERNELS, OPS, Effect
-from jitfront.ir.passes.cost import UNKNOWN_SIZE, Costs, repeats
+from jitfront.ir.passes.cost import LONG_WORK, UNKNOWN_SIZE, Costs, most_work, repeats
 from jitfront.ir.passes.dependence import Access, accesses
 from jitfront.ir.passes.memory import Memory
 from jitfront.ir.ranges import affine
@@ -24,6 +24,7 @@ _LEAST_SUMMED_ROWS = 512  # to repay the partial sums
 _LEAST_TURNS = 4
 _FEW_COLUMNS, _WORTH_SHARING = 256, 1 << 18
 _WORTH_A_LOOK, _WORTH_THREADS = 1 << 16, 1 << 20  # elements
+_MANY_ELEMENTS = 1 << 30
 _LONGEST_RUN = 64  # statements; it bounds the compile time
 
 Place = tuple[int, int]
@@ -62,6 +63,7 @@ class BlockingPlan:
         self._graph, self._costs, self._counts = graph, Costs(graph), index_counts(graph.body)
         self.runs: list[Run] = []
         self.fixed_shapes: dict[Value, list[Value]] = {}  # where `dim` would not show them
+        self._long: dict[Op, bool] = {}
         self._users: dict[Value, list[Op]] = defaultdict(list)  # of each map
         for op in graph.body.walk():
             if op.name == "sized" and all(isinstance(size, Constant) for size in op.operands[1:]):
@@ -133,10 +135,28 @@ class BlockingPlan:
     def _elements(self, op: Op) -> float:
         return self._costs.elements(repeats(op)) * max((self._elements(x) for x in body(op).ops if x.region), default=1)
 
+    def may_be_long(self, op: Op) -> bool:
+        """Whether it is a loop that looks long, or whose count no array's size bounds, such as one over time steps."""
+        if op not in self._long:
+            self._long[op] = (
+                op.name == "for"
+                and most_work(op) >= LONG_WORK
+                and (
+                    self._elements(op) >= _MANY_ELEMENTS
+                    or not any(
+                        form and body(op).arguments[0] in form.terms for x in accesses([op]) for form in x.indices
+                    )
+                )
+            )
+        return self._long[op]
+
     # Growing a run
 
     def _with(self, run: Run, op: Op, given: dict[Op, Value]) -> Run | None:
         grown: Run | None = replace(run, ops=(*run.ops, op))
+        loops = [x for x in statements(Region(ops=[op])) if x.name == "for" and self.may_be_long(x)]
+        if any(x is not op or run.ops for x in loops) or (run.ops and self.may_be_long(run.ops[0])):
+            return None  # Ctrl-C waits for all blocks, so a long loop must be alone, where it can be cut into strips
         unfinished = {x for kernel in run.sums for x in kernel.results}
         if any(x in unfinished for part in Region(ops=[op]).walk() for x in part.operands):
             return None

@@ -16,6 +16,8 @@ from jitfront.ir.structure import body, is_check, kernel_sizes, statements
 UNKNOWN_SIZE = 1000.0
 ABOUT_ONCE = 1.25  # evaluations per element
 
+LONG_WORK = 1 << 33  # about half a second, for which Ctrl-C may have to wait
+
 _EXPENSIVE = 20  # an operation, or a whole nested reduction, that is never worth repeating
 _FILLS_VECTORS = 8  # elements
 _WITHOUT_VECTORS = 4  # how much longer an operation takes outside a kernel

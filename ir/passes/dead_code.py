@@ -10,7 +10,12 @@ from jitfront.ir.ops import KERNELS, OPS, Effect
 from jitfront.ir.structure import LOOPS, body, carried, initial
 
 # A `loop` may never end, which shows.
-_ALWAYS_LIVE = frozenset(("pycall", "call", "guard", "loop", "return", "give", "plain", "raise", "exit"))
+_ALWAYS_LIVE = frozenset(
+    """
+    pycall call guard loop return give plain raise exit try_begin try_end poll check_signals defer_signals
+    resume_signals
+    """.split()
+)
 _WRITES = frozenset(name for name, rule in OPS.items() if rule.effect is Effect.WRITES)
 _JUMPED_TO = ("block", *LOOPS)
 

@@ -7,12 +7,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from jitfront.ir.arrays import ArrayBuilder, View
-from jitfront.ir.builder import FALSE, TRUE, as_value, known
+from jitfront.ir.builder import FALSE, TRUE, as_value, constant, known
 from jitfront.ir.graph import Constant, Graph, Op, Region, Value, next_serial
 from jitfront.ir.ops import ELEMENTWISE, KERNELS
+from jitfront.ir.passes.cost import turn_work
 from jitfront.ir.ranges import Affine
 from jitfront.ir.structure import body, carried, initial, jumps_by_target, yielded
-from jitfront.ir.types import MAX_SIZE, ScalarType
+from jitfront.ir.types import F64, MAX_SIZE, ScalarType
+
+_LIKELY_TURNS = 512
 
 
 def simplify(graph: Graph) -> Graph:
@@ -47,6 +50,17 @@ class Rebuilder:
         for old, factor in form.terms.items():
             total = self.builder.add(total, self.builder.multiply(self.new[old], factor))
         return total
+
+    def work_of_turn(self, loop: Op) -> Value:
+        """Build here, as an f64, an estimate of what one iteration of an old `for` does."""
+        builder = self.builder
+        work: Value = constant(0, F64)
+        for sizes, cost in turn_work(loop).items():
+            term: Value = constant(cost, F64)
+            for size in (as_value(_LIKELY_TURNS) if x is None else self.values([x])[0] for x in sizes):
+                term = builder.multiply(term, builder.cast(size, F64))
+            work = builder.add(work, term)
+        return work
 
     def copy(self, ops: Sequence[Op]) -> None:
         """Build `ops` here, as far as they can be reached."""

@@ -11,7 +11,7 @@ from jitfront.ir.arrays import View
 from jitfront.ir.builder import as_value, constant
 from jitfront.ir.graph import Graph, Op, Region, Value
 from jitfront.ir.ops import KERNELS
-from jitfront.ir.passes.cost import most_work, turn_work
+from jitfront.ir.passes.cost import most_work
 from jitfront.ir.passes.dead_code import remove_dead_code
 from jitfront.ir.passes.dependence import Access, Dependences, accesses
 from jitfront.ir.passes.memory import Memory
@@ -21,13 +21,13 @@ from jitfront.ir.structure import FAILURES, SCALAR_OPS, body, is_check, statemen
 from jitfront.ir.types import F64, I64, MAX_SIZE, ArrayType, ScalarType
 
 _LEAST_WORK, _WORTH_SAVING = 1 << 17, 1 << 21
-_LIKELY_TURNS, _MOST_TURNS = 512, 1 << 56
+_MOST_TURNS = 1 << 56
 _SLABS, _SMALL_SLAB = 16, 1 << 19  # what is saved is a sixteenth of what is written, or this many bytes
 _FEW_TURNS = 8  # which leave the threads to large kernels inside
 
 _WITHOUT_PYTHON = frozenset(
     (*SCALAR_OPS, *KERNELS, *FAILURES, "alloc", "view", "part", "sized", "reshape", "dim", "stride", "writeable")
-) | {"load", "store", "block", "if", "loop", "for", "break", "continue"}
+) | {"load", "store", "block", "if", "loop", "for", "break", "continue", "defer_signals", "resume_signals"}
 
 Box = list[Affine | None]
 """For each axis of an array, the one index that a turn writes at. None stands for any."""
@@ -207,10 +207,5 @@ class _Spreader(Rebuilder):
 
     def _pays(self, loop: Op, count: Value) -> Value:
         builder = self.builder
-        work: Value = constant(0, F64)
-        for sizes, cost in turn_work(loop).items():
-            term: Value = constant(cost, F64)
-            for size in (count, *(as_value(_LIKELY_TURNS) if x is None else self.values([x])[0] for x in sizes)):
-                term = builder.multiply(term, builder.cast(size, F64))
-            work = builder.add(work, term)
+        work = builder.multiply(self.work_of_turn(loop), builder.cast(count, F64))
         return builder.apply("greater_equal", work, constant(_WORTH_SAVING, F64))

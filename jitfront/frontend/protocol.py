@@ -157,14 +157,14 @@ def import_from(module: Any, name: str) -> Any:
 
 def exit_method(manager: Any) -> Any:
     """The bound `__exit__`. A `with` statement asks for it before it calls `enter_context`."""
-    return _context_method(manager, "__exit__")
+    return context_method(manager, "__exit__")
 
 
 def enter_context(manager: Any) -> Any:
-    return _context_method(manager, "__enter__")()
+    return context_method(manager, "__enter__")()
 
 
-def _context_method(manager: Any, name: str) -> Any:
+def context_method(manager: Any, name: str) -> Any:
     """Special methods are looked up on the type, never on the instance or the metaclass."""
     for owner in type(manager).__mro__:
         if name in vars(owner):

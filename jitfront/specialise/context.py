@@ -67,6 +67,11 @@ class Activation:
     on_yield: Callable[[Abstract], None] | None = None
     start: State | None = None
     """The state in which it was entered."""
+    inlined_iterators: list[str] = field(default_factory=list)
+    """Of the loops over generators that it is in. Python cannot go on with those, so it is not resumable there."""
+
+    def __post_init__(self) -> None:
+        self.direct = self.resumable  # whether Python can at least throw an exception into it
 
 
 class Position(NamedTuple):
@@ -199,6 +204,14 @@ class EntryBuilder(ArrayBuilder):
             self.assume(condition)
 
 
+class BodyBuilder(ArrayBuilder):
+    def as_of(self, scope: Scope) -> BodyBuilder:
+        """Another builder, which shares only the values that this one had at an earlier point."""
+        earlier = BodyBuilder(self.region)
+        earlier.location, earlier._shared = self.location, dict(itertools.islice(self._shared.items(), scope.shared))
+        return earlier
+
+
 class Context:
     position: Position
     call: Callable[..., Abstract]
@@ -207,7 +220,7 @@ class Context:
     def __init__(self, entry: Region, policy: Policy, history: History, decisions: Decisions) -> None:
         self.policy, self.history, self.decisions = policy, history, decisions
         self.entry = EntryBuilder(entry)
-        self.b = ArrayBuilder(Region())
+        self.b = BodyBuilder(Region())
         self.state = State({}, {}, frozenset(), None)
         self.edges: list[Edge] = []
         self.fallbacks: list[Fallback] = []
@@ -227,6 +240,7 @@ class Context:
         self.unrolled_calls = 0
         self.differentiating = False  # so nothing is outlined, and the library keeps floats out of C calls
         self.steps = 0
+        self.user_steps = 0  # how many of the user's instructions have been begun
         self._numbers = itertools.count()
         self._first_uses: dict[Hashable, int] = {}
         self._retries = 0

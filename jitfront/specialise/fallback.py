@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import builtins
+import operator
 from collections.abc import Callable, Iterator, Sequence
-from types import CodeType
+from types import BuiltinMethodType
 from typing import Any
 
 import numpy as np
@@ -13,14 +14,13 @@ from jitfront.frontend import protocol
 from jitfront.frontend.resume import caller_at
 from jitfront.ir.builder import reference
 from jitfront.ir.graph import Value
-from jitfront.ir.records import dataclass
-from jitfront.specialise import handling
+from jitfront.specialise import handling, unwinding
 from jitfront.specialise.blaming import blame, package_of, refusal
 from jitfront.specialise.boxing import emit_recipe, give_identity
-from jitfront.specialise.context import EVERYTHING, Context, Fallback, Label
-from jitfront.specialise.control import block, jump, when
-from jitfront.specialise.expecting import expect, fetch, lesson, test
-from jitfront.specialise.leaving import leave, leave_unless, take_checkpoint, under_handler, unless
+from jitfront.specialise.context import EVERYTHING, Context, Fallback
+from jitfront.specialise.control import either
+from jitfront.specialise.expecting import expect, lesson, test
+from jitfront.specialise.leaving import leave_unless, take_checkpoint
 from jitfront.specialise.signals import GiveUp, Unsupported
 from jitfront.specialise.values import (
     NONE,
@@ -42,28 +42,6 @@ from jitfront.specialise.values import (
 
 _READING_BUILTINS = {id(getattr(builtins, name)) for name in "print repr str format sorted sum min max len".split()}
 _RESHAPING = [Const(name) for name in ("resize", "setflags", "__setstate__")]
-
-
-@dataclass
-class Caught:
-    error: BaseException
-
-
-def _catching(thunk: Callable[..., Any], *arguments: Any) -> Any:
-    try:
-        return thunk(*arguments)
-    except BaseException as error:
-        return Caught(error)
-
-
-def _covering_entry(code: CodeType) -> CodeType:
-    """A pending Ctrl-C is raised on entering a function, so the first handler is made to start there."""
-    start, length, *rest = code.co_exceptiontable
-    return code.replace(co_exceptiontable=bytes([_TABLE_ENTRY, start - _TABLE_ENTRY + length, *rest]))
-
-
-_TABLE_ENTRY = 0x80  # marks the first byte of an entry
-_catching.__code__ = _covering_entry(_catching.__code__)
 
 
 def _quietly(settings: Any, thunk: Callable[..., Any], *arguments: Any) -> Any:
@@ -95,12 +73,26 @@ def call_python(ctx: Context, reason: str, operands: Sequence[Abstract], keyword
     home = home_of(activation.function)
     assert isinstance(home, External)
     thunk = caller_at(activation.flow.code, location.line, home.example.__globals__, keywords)
-    call = Built(thunk, tuple(operands))
-    for quiet in reversed(handling.open_blocks(ctx, handling.Quiet)):
-        if operands[0] in (Const(np.seterr), Const(np.seterrcall)):
-            raise GiveUp("np.seterr() inside np.errstate()")
-        call = Built(_quietly, (quiet.items[1], Const(call.maker), *call.items))
-    result = _call(ctx, call)
+    quiet_blocks = handling.open_blocks(ctx, handling.Quiet)
+    if quiet_blocks and operands[0] in (Const(np.seterr), Const(np.seterrcall)):
+        raise GiveUp("np.seterr() inside np.errstate()")
+
+    def placed(*operands: Abstract) -> Built:
+        call = Built(thunk, operands)
+        for quiet in reversed(quiet_blocks):
+            call = Built(_quietly, (quiet.items[1], Const(call.maker), *call.items))
+        return call
+
+    function, *arguments = operands
+    if function == Const(protocol.enter_context):
+        method = _call(ctx, placed(Const(protocol.context_method), *arguments, Const("__enter__")))
+        result = _call_uninterrupted(ctx, method, (), placed(Object(method)))
+    elif isinstance(function, Object) and ctx.b.recall(("exit method", function.value)):
+        result = _call_uninterrupted(ctx, function.value, arguments, placed(*operands))
+    else:
+        result = _call(ctx, placed(*operands))
+    if function == Const(protocol.exit_method):
+        ctx.b.remember(("exit method", result), result)
     ctx.side_effect()
     if not harmless:
         ctx.state = ctx.state._replace(changed=ctx.state.changed | {EVERYTHING})
@@ -108,15 +100,24 @@ def call_python(ctx: Context, reason: str, operands: Sequence[Abstract], keyword
 
 
 def _call(ctx: Context, call: Built) -> Value:
-    """If the call raises where a handler is waiting, Python takes over here with that error."""
-    if not under_handler(ctx):
-        return emit_recipe(ctx, "pycall", call).result
-    result = emit_recipe(ctx, "pycall", Built(_catching, (Const(call.maker), *call.items))).result
-    ctx.side_effect()
-    take_checkpoint(ctx)
-    returned = ctx.b.invert(test(ctx.b, "has_type", result, reference(Caught)))
-    unless(ctx, returned, lambda: leave(ctx, thrown=Object(fetch(ctx.b, "attribute", result, reference("error")))))
-    return result
+    return unwinding.protected(ctx, lambda: emit_recipe(ctx, "pycall", call).result)
+
+
+def _call_uninterrupted(ctx: Context, method: Value, arguments: Sequence[Abstract], otherwise: Built) -> Value:
+    """A `with` lets no signal in between it and a built-in `__enter__` or `__exit__`, as a Python frame would."""
+
+    def directly() -> Value:
+        ctx.b.emit("defer_signals")
+        result = emit_recipe(ctx, "pycall", Built(operator.call, (Object(method), *arguments))).result
+        ctx.b.emit("resume_signals")
+        return result
+
+    is_builtin = test(ctx.b, "has_type", method, reference(BuiltinMethodType))
+    result = either(
+        ctx, is_builtin, lambda: Object(unwinding.protected(ctx, directly)), lambda: Object(_call(ctx, otherwise))
+    )
+    assert isinstance(result, Object)
+    return result.value
 
 
 def expect_result(ctx: Context, site: Site, found: Value) -> Abstract:
@@ -126,22 +127,6 @@ def expect_result(ctx: Context, site: Site, found: Value) -> Abstract:
     ctx.learning = True
     _call(ctx, lesson(ctx, site, found, first=True))
     return Object(found)
-
-
-def watch_for_interrupt(ctx: Context) -> None:
-    """At the head of a loop: the run-time would raise Ctrl-C straight past a `finally` or a `with` around it."""
-    if ctx.policy.fullgraph or not ctx.position.activation.resumable or not under_handler(ctx):
-        return
-
-    def look(done: Label) -> None:
-        with when(ctx, test(ctx.b, "signals_due")):
-            _call(ctx, Built(tuple, ()))
-            jump(ctx, done)
-        jump(ctx, done)
-
-    checkpoint = ctx.state.checkpoint
-    block(ctx, look)
-    ctx.state = ctx.state._replace(checkpoint=checkpoint)
 
 
 def _certain_parts(value: Abstract) -> Iterator[Abstract]:

@@ -15,13 +15,14 @@ import numpy as np
 from jitfront.frontend import protocol
 from jitfront.frontend.flow import Flow, Handler, Immediate, Jump
 from jitfront.ir.records import dataclass
-from jitfront.specialise.context import Context, Position
+from jitfront.specialise.context import Context, Heap, Position, Registers
 from jitfront.specialise.values import (
     NONE,
     Abstract,
     Built,
     Choice,
     Const,
+    Ref,
     Scalar,
     caught_error,
     concrete,
@@ -29,8 +30,8 @@ from jitfront.specialise.values import (
     parts,
 )
 
-PARKED = "$frame"
-"""The only register of a frame whose own wait in the heap, while it runs a generator expression."""
+PARKED, PARKED_NAMES = "$frame", "$names"
+"""The only registers of a frame whose own wait in the heap, while it runs a generator expression."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,18 +92,29 @@ def being_handled(ctx: Context) -> Abstract:
 
 
 def find_handler(ctx: Context) -> tuple[Position, Handler] | None:
-    """Where an error goes. That of `with np.errstate` would only pass it on, and keep loops from being vectorised."""
-    for position in ctx.position.chain():
-        handler, live = _handler_at(position), position.activation.structure.live
-        while handler is not None:
-            manager = position.registers.get(_exit_method(position.activation.flow, handler), NONE)
-            if not made_by(manager, Quiet):
-                return position, handler
-            outer: Handler | None = concrete(manager.items[2])
-            if outer and not live[outer.block][0] - {outer.target} <= live[handler.block][0]:
-                return position, handler
-            handler = outer
-    return None
+    """Where an error goes."""
+    return next(((at, handler) for at in ctx.position.chain() if (handler := handler_in(at))), None)
+
+
+def handler_in(position: Position) -> Handler | None:
+    """In one frame. That of `with np.errstate` would only pass an error on, and keep loops from being vectorised."""
+    handler, live = _handler_at(position), position.activation.structure.live
+    while handler is not None:
+        manager = position.registers.get(_exit_method(position.activation.flow, handler), NONE)
+        if not made_by(manager, Quiet):
+            break
+        outer: Handler | None = concrete(manager.items[2])
+        if outer and not live[outer.block][0] - {outer.target} <= live[handler.block][0]:
+            break
+        handler = outer
+    return handler
+
+
+def unparked(position: Position, heap: Heap) -> Registers:
+    """A frame's own registers."""
+    if not isinstance(frame := position.registers.get(PARKED), Ref):
+        return position.registers
+    return dict(zip(concrete(position.registers[PARKED_NAMES]), heap[frame.number].items))
 
 
 def _exit_method(flow: Flow, handler: Handler) -> str:

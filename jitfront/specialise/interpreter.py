@@ -15,13 +15,13 @@ from jitfront.frontend.read import read_flow
 from jitfront.frontend.structure import Assignment, Structure
 from jitfront.ir.builder import known
 from jitfront.ir.graph import Location
-from jitfront.specialise import binding, containers, handling, lingering, loops, outlining, outside
+from jitfront.specialise import binding, containers, handling, lingering, loops, outlining, outside, unwinding
 from jitfront.specialise.boxing import box
 from jitfront.specialise.calls import Calls
 from jitfront.specialise.context import Activation, Context, Label, Outline, Position, Registers, Verdict
 from jitfront.specialise.control import block, evaluate, jump, loop, when
 from jitfront.specialise.expecting import MISSING, is_same
-from jitfront.specialise.fallback import call_python, expect_result, settle, watch_for_interrupt
+from jitfront.specialise.fallback import call_python, expect_result, settle
 from jitfront.specialise.leaving import fail, fail_unbound, leave, take_checkpoint
 from jitfront.specialise.signals import Diverged, GiveUp, Restart, Unsupported
 from jitfront.specialise.values import (
@@ -71,9 +71,6 @@ def activate(ctx: Context, function: Abstract, code: CodeType, caller: Position 
             ctx.b.location = Location(code.co_filename, error.line or code.co_firstlineno)
             raise Unsupported(error.reason) from None
         raise Unsupported(f"{code.co_name}(): {error.reason}") from None
-    unseen = ("MemoryError", "KeyboardInterrupt") if ctx.policy.fullgraph else ("MemoryError",)
-    if structure.handlers and (awaited := set(unseen).intersection(code.co_names)):  # the run-time raises past handlers
-        raise Unsupported(f"a handler for {min(awaited)}")
     if not library and flow.origin == "bytecode":
         ctx.read_from_bytecode.add(code.co_qualname)
     ctx.note_use(code)
@@ -157,6 +154,9 @@ class Interpreter:
 
     def go_to(self, node: int) -> int:
         """Jump to a block that has a label; any other is emitted right here."""
+        if self.structure.handlers and unwinding.leaves_handler(self.ctx, node):
+            self.ctx.position = self.ctx.position._replace(registers=self.ctx.state.registers)
+            unwinding.protected(self.ctx, lambda: self.ctx.b.emit("check_signals"))
         self.assign(node, 0, None, NONE)
         if node in self.structure.labelled or node in self.activation.open_loops:
             jump(self.ctx, self.activation.open_loops.get(node) or self.activation.labels[node])
@@ -176,13 +176,18 @@ class Interpreter:
             return self.go_to(end.done)
         self.forget_checkpoint()
 
-        def start() -> int:
+        def body(label: Label, _: object) -> None:
             self.move_to(head, 0)
-            watch_for_interrupt(ctx)
-            return self._run_block(head)
+            self.poll()
+            self.turn(head, label, lambda: self._run_block(head))
 
-        loop(ctx, ctx.site, lambda label, _: self.turn(head, label, start), None, assigned)
+        loop(ctx, ctx.site, body, None, assigned)
         raise Diverged
+
+    def poll(self) -> None:
+        """The library's other loops lie inside one instruction, and share its landing pad."""
+        if not self.activation.library or self.activation.on_yield:
+            unwinding.poll(self.ctx)
 
     def turn(self, head: int, label: Label, start: Callable[[], int]) -> NoReturn:
         """One turn of a loop, in which a jump to its head goes to `label`."""
@@ -282,6 +287,18 @@ class Interpreter:
         count = len(operands) - len(instruction.keywords)
         return self.calls.call(operands[0], operands[1:count], dict(zip(instruction.keywords, operands[count:])), True)
 
+    def _whole_step(self, instruction: Instruction, operands: list[Abstract]) -> Abstract:
+        """The result of a call that is one step to Ctrl-C and to the program's handlers."""
+        ctx = self.ctx
+        if self.activation.library and not self.activation.on_yield:
+            return self._result(instruction, operands)
+        ctx.user_steps += not self.activation.library
+        start = unwinding.start_here(ctx)
+        result = self._result(instruction, operands)
+        unwinding.make_atomic(ctx, start)
+        unwinding.add_landing_pad(ctx, start, result)
+        return result
+
     def _call(self, node: int, step: int, instruction: Instruction) -> bool:
         """False if it has to be tried again."""
         ctx, position = self.ctx, self.ctx.position
@@ -292,7 +309,7 @@ class Interpreter:
             return True
         mark = ctx.mark() if self.activation.resumable else None
         try:
-            result = self._result(instruction, operands)
+            result = self._whole_step(instruction, operands)
         except Restart as restart:
             if mark is None or not ctx.retry_from(mark, restart):
                 raise

@@ -35,30 +35,38 @@ def take_checkpoint(ctx: Context) -> None:
         ctx.state = ctx.state._replace(checkpoint=Checkpoint(ctx.position, ctx.state.heap, next_serial()))
 
 
-def leave(ctx: Context, *lessons: Abstract, thrown: Abstract = NONE) -> NoReturn:
+def leave(ctx: Context, *lessons: Abstract) -> NoReturn:
     """Let Python take over from the checkpoint. The `lessons` are built first, for what that records."""
     if (checkpoint := ctx.state.checkpoint) is None:
         raise Unsupported("Python could not take over in the middle of this call")
     if checkpoint.is_callers:
         _exit(ctx, Built(takeover.give_up, lessons), checkpoint.heap)
-    _hand_over(ctx, checkpoint.position, checkpoint.heap, thrown, NONE, lessons)
+    position, *callers = checkpoint.position.chain()
+    frames = [(position, position.registers), *((at, needed_after_call(ctx, at, checkpoint.heap)) for at in callers)]
+    hand_over(ctx, frames, checkpoint.heap, lessons=lessons)
 
 
 def leave_after_callee(ctx: Context, shared: Sequence[Ref]) -> NoReturn:
     """The outlined call here has exited, with its own objects for the `shared` containers."""
     inner = Object(emit_recipe(ctx, "pycall", Built(takeover.take_suspended, ())).result)
     theirs = {ref.number: Built(takeover.shared_container, (inner, Const(k))) for k, ref in enumerate(shared)}
-    _hand_over(ctx, ctx.position, ctx.state.heap | theirs, NONE, inner, ())
+    heap = ctx.state.heap | theirs
+    hand_over(ctx, [(at, needed_after_call(ctx, at, heap)) for at in ctx.position.chain()], heap, inner=inner)
 
 
-def _hand_over(
-    ctx: Context, innermost: Position, heap: Heap, thrown: Abstract, inner: Abstract, lessons: Sequence[Abstract]
+def hand_over(
+    ctx: Context,
+    stack: Sequence[tuple[Position, Registers]],
+    heap: Heap,
+    *,
+    thrown: Abstract = NONE,
+    inner: Abstract = NONE,
+    lessons: Sequence[Abstract] = (),
 ) -> NoReturn:
+    """Resume the frames, which come innermost first, in Python."""
     places, frames = [], []
-    for position in reversed(list(innermost.chain())):
+    for position, registers in reversed(stack):
         activation = position.activation
-        in_call = position is not innermost or inner != NONE
-        registers = _needed_after_call(ctx, position, heap) if in_call else position.registers
         names = tuple(sorted(registers))
         places.append((activation.flow, position.block, position.step, names))
         frames.append(Built(protocol.build_list, (activation.function, *(registers[name] for name in names))))
@@ -73,7 +81,7 @@ def _exit(ctx: Context, call: Built, heap: Heap) -> NoReturn:
     raise Diverged
 
 
-def _needed_after_call(ctx: Context, position: Position, heap: Heap) -> Registers:
+def needed_after_call(ctx: Context, position: Position, heap: Heap) -> Registers:
     """What a caller needs once its call returns or raises."""
     block = position.activation.flow.blocks[position.block]
     live = position.activation.structure.live[position.block][position.step + 1]

@@ -14,8 +14,8 @@ from jitfront.specialise import containers, iteration, values
 from jitfront.specialise.context import Activation, Label
 from jitfront.specialise.control import Assigned, block, jump, loop
 from jitfront.specialise.expecting import MISSING, is_same
-from jitfront.specialise.fallback import call_python, settle, watch_for_interrupt
-from jitfront.specialise.handling import PARKED
+from jitfront.specialise.fallback import call_python, settle
+from jitfront.specialise.handling import PARKED, PARKED_NAMES
 from jitfront.specialise.leaving import unless
 from jitfront.specialise.signals import Unsupported
 from jitfront.specialise.values import NONE, UNBOUND, Abstract, Built, Const, Object, Ref, make_tuple, parts
@@ -40,7 +40,7 @@ def for_loop(interpreter: Interpreter, head: int, end: Next, assigned: Assigned,
     try:
         at = iteration.cursor(ctx, source, whole=True)
         if at.maker is values.generator:
-            with _without_python(interpreter.activation):
+            with _without_python(interpreter.activation, end.iterator):
                 this.over_generator(generator(*at.items))
         else:
             this.over_cursor(at)
@@ -52,12 +52,14 @@ def for_loop(interpreter: Interpreter, head: int, end: Next, assigned: Assigned,
 
 
 @contextmanager
-def _without_python(activation: Activation) -> Iterator[None]:
+def _without_python(activation: Activation, iterator: str) -> Iterator[None]:
     """Python cannot take over a generator that has started, so a body that needs Python gets a real generator."""
     resumable, activation.resumable = activation.resumable, False
+    activation.inlined_iterators.append(iterator)
     try:
         yield
     finally:
+        activation.inlined_iterators.pop()
         activation.resumable = resumable
 
 
@@ -98,7 +100,7 @@ class ForLoop:
         self._set_iterator(at)
         interpreter.move_to(self.head, 0)
         if watched:
-            watch_for_interrupt(ctx)
+            interpreter.poll()
         item = iteration.current(ctx, at)
         self._set_iterator(iteration.advanced(ctx, at, as_value(1)))
         self._run_body(label, item)
@@ -142,7 +144,7 @@ class ForLoop:
         block(ctx, lambda done: loop(ctx, self.site, lambda label, _: body(label, done), None, self.assigned))
 
     def _finish(self, done: Label) -> None:
-        self.interpreter.assign(self.end.done, 0, None, NONE)
+        self._set_iterator(NONE)
         jump(self.ctx, done)
 
     def over_object(self) -> None:
@@ -152,7 +154,7 @@ class ForLoop:
 
         def body(label: Label, done: Label) -> None:
             interpreter.move_to(self.head, 0)
-            watch_for_interrupt(ctx)
+            interpreter.poll()
             operands = [Const(next), interpreter.operand(end.iterator), Const(MISSING)]
             found = call_python(ctx, "a loop over a Python object", operands)
             unless(ctx, ctx.b.invert(is_same(ctx.b, found, MISSING)), lambda: self._finish(done))
@@ -191,7 +193,7 @@ class ForLoop:
             ctx.state = ctx.state._replace(registers=registers)
 
         frame = ctx.allocate(tuple, parked(), self.site)
-        ctx.position = position._replace(registers={PARKED: frame})
+        ctx.position = position._replace(registers={PARKED: frame, PARKED_NAMES: Const(tuple(names))})
         run(on_yield)
         ctx.position = position
         unpark()

@@ -1,0 +1,62 @@
+"""Which exceptions a handler may act on."""
+
+from __future__ import annotations
+
+import builtins
+
+from jitfront.frontend import protocol
+from jitfront.frontend.flow import Branch, Flow, Handler, Immediate, Jump, Operand
+
+_BOOKKEEPING = (protocol.push_exception, protocol.pop_exception, protocol.build_tuple)
+_OWN_FAULTS = (ArithmeticError, AssertionError, AttributeError, LookupError, StopIteration, TypeError, ValueError)
+
+
+def is_narrow(flow: Flow, handler: Handler | None) -> bool:
+    """Whether this handler and those around it pass on what a signal or a failed allocation raises, and do no more.
+
+    It follows the path on which no `except` clause matches.
+    """
+    if handler is None:
+        return True
+    block = flow.blocks[handler.block]
+    names: dict[Operand | None, str] = {}  # of the classes in the next clause, by register
+    for _ in flow.blocks:
+        tested = False
+        for step in block.instructions:
+            match step.opcode, step.operands:
+                case "load_global", _:
+                    names[step.target] = step.name
+                case "call", (Immediate(function), owner, Immediate(str(name))) if function is getattr:
+                    names.pop(owner, None)
+                    names[step.target] = name
+                case "call", (Immediate(protocol.exception_matches), *_) if all(map(_is_own_fault, names.values())):
+                    tested = True
+                case "call", (Immediate(protocol.reraise), _):
+                    return is_narrow(flow, block.handler)
+                case "call", (Immediate(function), *_) if any(function is known for known in _BOOKKEEPING):
+                    pass
+                case opcode, _ if opcode != "move":
+                    return False
+        if tested and isinstance(block.terminator, Branch):
+            block, names = flow.blocks[block.terminator.if_false], {}
+        elif isinstance(block.terminator, Jump):
+            block = flow.blocks[block.terminator.block]
+        else:
+            break
+    return False
+
+
+def _is_own_fault(name: str) -> bool:
+    cls = ValueError if name == "LinAlgError" else getattr(builtins, name, None)
+    return isinstance(cls, type) and issubclass(cls, _OWN_FAULTS)
+
+
+def may_catch_memory_error(flow: Flow, handler: Handler) -> bool:
+    """By the names in the function, or because the handler never passes its exception on, like a bare `except`."""
+    if not {"MemoryError", "Exception", "BaseException"}.isdisjoint(flow.code.co_names):
+        return True
+    for step in (step for block in flow.blocks for step in block.instructions):
+        match step.operands:
+            case (Immediate(protocol.reraise), handler.target):
+                return False
+    return True
