@@ -65,6 +65,7 @@ class _Evaluator:
     def __init__(self) -> None:
         self.values: dict[Value, Any] = {}
         self.grid_rank = 0  # inside a kernel a scalar is an array of at most this rank; inner axes come first
+        self.finalised = False
         self.error: BaseException | None = None
 
     def get(self, value: Value) -> Any:
@@ -321,6 +322,13 @@ class _Evaluator:
 
     def _unchanged(self, op: Op, array: _Array) -> Any:
         return [np.bool_(array.root is None or _parts(array.root) == _parts(array.data))]
+
+    def _may_finalise(self, op: Op, value: Any) -> Any:
+        self.finalised |= hasattr(type(value), "__del__")
+        return [np.bool_(self.finalised)]
+
+    def _outdated(self, op: Op, *values: Any) -> Any:
+        return [np.False_]
 
     def _float_errors_ignored(self, op: Op) -> Any:
         return [np.bool_(set(np.geterr().values()) <= {"ignore", "warn"})]

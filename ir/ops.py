@@ -202,6 +202,16 @@ OPS: dict[str, Rule] = {
         _READS,
         "(array) -> False if it is a root whose object no longer has its data, dtype, shape, strides and writeability",
     ),
+    "may_finalise": Rule(
+        _CONTROL,
+        "(object) -> whether dropping it from its holder may run Python code, as a `__del__` or a weak reference's"
+        " callback does, or whether that held for any object that this call has asked about",
+    ),
+    "outdated": Rule(
+        _READS,
+        "(*values) {recipe, number, optional} -> False, but now and then in a long call whether the recipe gives True."
+        " It looks for changes by other threads. If it is `optional`, a pass may make it False",
+    ),
     "float_errors_ignored": Rule(_READS, "() -> whether numpy.errstate is 'ignore' or 'warn' for every kind of error"),
     # Control
     "block": Rule(_CONTROL, "() region -> the values of the `break` that leaves it"),

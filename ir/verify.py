@@ -41,6 +41,7 @@ _ATTRIBUTES: dict[str, dict[str, type]] = {
     "matches": {"type": str, "python": bool, "writeable": bool},
     "unbox": {"python": bool, "writeable": bool},
     "guard": {"number": int},
+    "outdated": {"recipe": tuple, "number": int, "optional": bool},
     "call": {"function": Graph},
     **{name: {"recipe": tuple} for name in ("box", "pycall", "raise", "exit")},
 }
@@ -55,6 +56,7 @@ _FIXED: dict[str, Signature] = {
     "has_type": ([OBJECT, OBJECT], [BOOL]),
     "equals": ([OBJECT, OBJECT], [BOOL]),
     "length": ([OBJECT], [I64]),
+    "may_finalise": ([OBJECT], [BOOL]),
     "float_errors_ignored": ([], [BOOL]),
     "recursion_limit": ([], [I64]),
     "take_error": ([], [OBJECT]),
@@ -216,6 +218,9 @@ def _signature(op: Op) -> Signature:
                 if end.name == "give":
                     _agree("values given", end.operands, results[1:])
             return _types(callee.arguments), [BOOL, *results[1:]]
+        case "outdated":
+            _check_recipe(op.attributes["recipe"], operands)
+            return operands, [BOOL]
         case "try_end":
             return operands, [BOOL]
         case "for":

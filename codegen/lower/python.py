@@ -5,10 +5,10 @@ from __future__ import annotations
 from jitfront.codegen import scalars
 from jitfront.codegen.emit import NULL, Val, integer
 from jitfront.codegen.lower.containers import call_directly
-from jitfront.codegen.lower.context import Context, Rules, tagged
+from jitfront.codegen.lower.context import Context, Join, Rules, tagged
 from jitfront.codegen.lower.recipes import encode
 from jitfront.codegen.lower.values import Array, byte_size, make_array, store_value, store_words
-from jitfront.codegen.runtime import arrays, frames, objects, recipes
+from jitfront.codegen.runtime import arrays, finalisers, frames, objects, recipes
 from jitfront.codegen.runtime import layout as at
 from jitfront.ir.builder import reference
 from jitfront.ir.graph import Op, Value
@@ -49,6 +49,28 @@ def _length(context: Context, op: Op) -> None:
 def _test(context: Context, op: Op) -> None:
     operands = map(context.register, op.operands)
     context.define(op.result, context.ask(getattr(objects, op.name), context.frame, *operands))
+
+
+@RULES.of("may_finalise")
+def _may_finalise(context: Context, op: Op) -> None:
+    context.define(op.result, context.ask(finalisers.may_finalise, context.frame, context.register(op.operands[0])))
+
+
+@RULES.of("outdated")
+def _outdated(context: Context, op: Op) -> None:
+    function, bit = context.function, 1 << op.attributes["number"] % 63
+    address, answer = function.offset(context.frame, at.RECHECKS), Join(function, "rechecked", ["i1"])
+    due, look = function.load("i64", address), function.new_block("recheck")
+    is_due = function.compare("ne", function.value("i64", f"and {due}, {bit}"), 0)
+    function.branch(is_due, look, answer.add_source([integer(0, "i1")]), unlikely=True)
+    function.block = look
+    function.store(function.value("i64", f"xor {due}, {bit}"), address)
+    encoded = encode(context, op.attributes["recipe"], op.operands)
+    outcome = context.checked(context.run("i64", recipes.recheck, context.frame, *encoded, cold=True))
+    answer.jump([function.compare("eq", outcome, 2)])
+    answer.close()
+    function.block = answer.label
+    context.define(op.result, *answer.registers)
 
 
 @RULES.of("same")

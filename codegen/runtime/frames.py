@@ -59,6 +59,7 @@ def poll(frame: int, budget: int) -> int:
     deferred = time < word[frame + at.DEFERRED_UNTIL]
     if released and (deferred or time - word[frame + at.SIGNALS_CHECKED_AT] < SIGNAL_INTERVAL):
         return 1
+    is_first = not word[frame + at.SIGNALS_CHECKED_AT]
     if not deferred:
         if not check_signals(frame):
             return 0
@@ -66,6 +67,8 @@ def poll(frame: int, budget: int) -> int:
     # Code that needed the GIL a moment ago will need it again, and each time may have to wait for it.
     if released or budget < -at.WORK_BUDGET or time - word[frame + at.GIL_TAKEN_AT] > SWITCH_INTERVAL:
         word[frame + at.THREAD_STATE] = c.PyEval_SaveThread()
+        if not is_first:  # other threads and signal handlers have had their turn
+            word[frame + at.RECHECKS] = -1
     return 1
 
 

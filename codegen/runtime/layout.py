@@ -13,13 +13,15 @@ MOST_THREADS = 256
 TYPE, LENGTH, NUMBER = 8, 16, 16
 TUPLE_ITEMS, LIST_ITEMS, BYTES_DATA, CAPSULE_POINTER = tuple.__basicsize__, 24, bytes.__basicsize__ - 1, 16
 FUNCTION_GLOBALS, FUNCTION_BUILTINS, FUNCTION_CODE, FUNCTION_DEFAULTS, FUNCTION_KEYWORD_DEFAULTS = 16, 24, 48, 56, 64
-TYPE_FLAGS = 168
+TYPE_FLAGS, TYPE_WEAK_REFERENCES = 168, 208
+TRAVERSE_SLOT, FINALISE_SLOT = 71, 80
 HAS_VECTORCALL, IS_LIST, IS_TUPLE, IS_STR, IS_DICT, IS_EXCEPTION, IS_TYPE = (
     1 << bit for bit in (11, 25, 26, 28, 29, 30, 31)
 )
 
 # NumPy's objects
 ARRAY_DATA, ARRAY_RANK, ARRAY_SIZES, ARRAY_STRIDES, ARRAY_DTYPE, ARRAY_FLAGS, ARRAY_HANDLER = 16, 24, 32, 40, 56, 64, 88
+ARRAY_BASE, OBJECT_DTYPE = 48, 17
 NUMPY_C_ORDER, NUMPY_F_ORDER, NUMPY_OWNS_DATA, NUMPY_ALIGNED, NUMPY_WRITEABLE = 0x1, 0x2, 0x4, 0x100, 0x400
 DTYPE_BYTE_ORDER, DTYPE_NUMBER, DTYPE_METADATA = 26, 28, 56
 SWAPPED = ord(">" if sys.byteorder == "little" else "<")
@@ -30,7 +32,9 @@ ERRSTATE_MODES, ERRSTATE_BEYOND_WARN = 0, 0o6666  # three bits for each kind of 
 THREAD_STATE, GIL_TAKEN_AT, SIGNALS_CHECKED_AT, CONSTANTS, SHARED_OBJECTS, DEFERRED_UNTIL = range(0, 48, 8)
 # Some turns of an independent loop have a frame of their own, whose LAUNCHER is the graph's. That one notes its
 # THREAD, and in STOPPED counts the turns that stopped early, by cause.
-LAUNCHER, THREAD, STOPPED, SLOTS = range(48, 80, 8)
+LAUNCHER, THREAD, STOPPED = range(48, 72, 8)
+# RECHECKS has a bit for each `outdated` that is due. FINALISED is what `may_finalise` gives.
+RECHECKS, FINALISED, SLOTS = range(72, 96, 8)
 JUMPED_OUT, HAD_NO_MEMORY, RAISED = 1, 1 << 20, 1 << 40
 NEVER = 1 << 62  # in DEFERRED_UNTIL, the time before which no signal handler runs
 WORK_BUDGET = 1 << 18  # between two polls, in vector additions on one element: about 0.1 ms

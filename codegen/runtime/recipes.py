@@ -21,6 +21,19 @@ def pycall(frame: int, recipe: int, words: int) -> int:
     return box(frame, recipe, words) if frames.check_signals(frame) else 0
 
 
+def recheck(frame: int, recipe: int, words: int) -> int:
+    """1 more than the truth of what the recipe builds. The GIL is left as it was."""
+    released = word[frame + at.THREAD_STATE]
+    answer = box(frame, recipe, words)
+    if not answer:
+        return 0
+    outcome: int = 1 + c_int.PyObject_IsTrue(answer)
+    c.Py_DecRef(answer)
+    if released:
+        word[frame + at.THREAD_STATE] = c.PyEval_SaveThread()
+    return outcome
+
+
 def prepare_call(frame: int, recipe: int, words: int) -> int:
     """From a tuple's recipe, the result that has `frames.finish` make the call."""
     items = box(frame, recipe, words)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from jitfront.ir.graph import Graph
 from jitfront.ir.passes.batching import batch_turns
 from jitfront.ir.passes.blocking import run_in_blocks
+from jitfront.ir.passes.clamping import clamp_indices
 from jitfront.ir.passes.dead_code import remove_dead_code
 from jitfront.ir.passes.flattening import flatten_loops
 from jitfront.ir.passes.fusion import fuse
@@ -35,6 +36,7 @@ PASSES: tuple[Pass, ...] = (
     spread_loops,
     run_in_blocks,
     batch_turns,
+    clamp_indices,
 )
 
 

@@ -13,7 +13,7 @@ from jitfront.ir.structure import LOOPS, body, carried, initial
 _ALWAYS_LIVE = frozenset(
     """
     pycall call guard loop return give plain raise exit try_begin try_end poll check_signals defer_signals
-    resume_signals
+    resume_signals may_finalise
     """.split()
 )
 _WRITES = frozenset(name for name, rule in OPS.items() if rule.effect is Effect.WRITES)

@@ -39,14 +39,14 @@ class Memory:
             if test is not None and test.name == "apart":
                 self._separate = dict.fromkeys(test.operands, self._new_bit())
                 self._separate.update((x, self._new_bit()) for x in test.operands[: test.attributes["written"]])
-        self._from_python = self._next_bit - 1
+        self.from_python = self._next_bit - 1
         self._survey(graph.body)
-        self._buffers.update((x, self._from_python) for x in graph.body.arguments if _holds_memory(x))
+        self._buffers.update((x, self.from_python) for x in graph.body.arguments if _holds_memory(x))
         self._unsettled = True
         while self._unsettled:
             self._unsettled = False
             self._writes: Writes = ()
-            self._reachable = self._from_python  # by Python
+            self._reachable = self.from_python  # by Python
             self._walk(graph.body, ())
 
     def buffers(self, value: Value) -> int:
@@ -68,6 +68,13 @@ class Memory:
             if written & buffers:
                 return position
         return 0
+
+    def waiting_loop(self, load: Op) -> Op | None:
+        """The innermost loop around it that has no fixed end. That may wait for another thread to store there."""
+        if not self.buffers(load.operands[0]) & self.from_python:
+            return None
+        loops = (op for op in reversed(self.around[load]) if op.name in LOOPS)
+        return next((op for op in loops if op.name == "loop" or self._ways_out[op]), None)
 
     def between(self, first: Op, second: Op) -> list[Op]:
         """The loops and cold `if`s that hold `second` but not `first`, which dominates it."""

@@ -55,6 +55,8 @@ class _Sharer(Rebuilder):
         if not is_statement and array not in self.seen:
             return [self.builder.load(array, indices)]
         version = self._version(op.operands[0])
+        if is_statement and (waiting := self.memory.waiting_loop(op)):
+            version = max(version, self.memory.position[waiting])
         if (element := self.builder.recall(("element", array, tuple(indices), version))) is None:
             element = self.builder.load(array, indices)
             if is_statement:

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from jitfront.ir.arrays import View
-from jitfront.ir.builder import as_value, constant
+from jitfront.ir.builder import FALSE, as_value, constant
 from jitfront.ir.graph import Graph, Op, Region, Value
 from jitfront.ir.ops import KERNELS
 from jitfront.ir.passes.cost import most_work
@@ -48,7 +48,7 @@ def spread_loops(graph: Graph) -> Graph:
             continue
         if not _needs_only_arrays(loop, dependences) or not dependences.are_independent(loop):
             continue
-        if not any(op.name in FAILURES for op in statements(body(loop))):
+        if not _can_fail(body(loop)):
             chosen[loop] = {}
         elif most_work(loop) >= _WORTH_SAVING and loop.operands[0].high < _MOST_TURNS:
             if boxes := _written_boxes(loop, dependences):
@@ -64,13 +64,25 @@ def _may_pay(loop: Op) -> bool:
     return loop.operands[0].high > 1 and most_work(loop) >= _LEAST_WORK
 
 
+def _is_optional(op: Op | None) -> bool:
+    return op is not None and op.name == "outdated" and op.attributes["optional"]
+
+
+def _can_fail(region: Region) -> bool:
+    return any(
+        _can_fail(op.region) if op.region else op.name in FAILURES
+        for op in region.ops
+        if not (op.name == "if" and _is_optional(op.operands[0].op))
+    )
+
+
 def _needs_only_arrays(loop: Op, dependences: Dependences) -> bool:
     """Only the turn that made a buffer may count references to it, and no turn may jump out."""
     usual = list(usual_statements(body(loop)))
     regions = {body(loop), *(op.region for op in usual)}
     private, buffers = dependences.made_in(body(loop).ops), dependences.memory.buffers
     for op in usual:
-        if op.name not in _WITHOUT_PYTHON or (op.target is not None and op.target not in regions):
+        if not (op.name in _WITHOUT_PYTHON or _is_optional(op)) or (op.target is not None and op.target not in regions):
             return False
         counts = op.target is not None or op.name in ("for", "loop")
         counts |= op.name == "reshape" and not op.operands[0].array_type.c_contiguous
@@ -116,6 +128,8 @@ class _Spreader(Rebuilder):
     def build(self, op: Op) -> Sequence[Value]:
         if self.failed is not None and op.name in FAILURES:
             self.builder.emit("break", target=self.failed)
+        elif _is_optional(op) and not self.chosen.keys().isdisjoint(self.memory.around[op]):
+            return [FALSE]
         elif op not in self.chosen:
             return super().build(op)
         elif self.chosen[op]:

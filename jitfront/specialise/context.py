@@ -40,6 +40,12 @@ Heap = dict[int, Built]
 EVERYTHING = "*"
 """In `State.changed`: Python has run, and may have changed anything."""
 
+DROPPED = "-"
+"""In `State.changed`: an object may have been freed since the last instruction, and its finaliser may have run."""
+
+FINALISERS = "no finaliser runs"
+"""In `History.refuted`: a write has freed an object whose finaliser ran Python code."""
+
 _MAX_RETRIES = 200
 
 USED_UP = Built(protocol.Unbound, ())
@@ -64,6 +70,10 @@ class Activation:
     """What the callers refer to."""
     labels: dict[int, Label] = field(default_factory=dict)
     open_loops: dict[int, Label] = field(default_factory=dict)
+    first_watched: dict[int, int] = field(default_factory=dict)
+    """For each open loop that is not unrolled: where in `Context.watched` its iteration begins."""
+    line_start: tuple[int, int] = (0, 0)
+    """The current line, and where in `Context.watched` that begins."""
     on_yield: Callable[[Abstract], None] | None = None
     start: State | None = None
     """The state in which it was entered."""
@@ -151,6 +161,7 @@ class Outline:
     calls_left: Value | None = None
     is_called: bool = False
     has_exit: bool = False
+    first_watched: int = 0
 
 
 class Summary(NamedTuple):
@@ -172,6 +183,22 @@ class Verdict(enum.Enum):
     HANDLE_IN_PYTHON = enum.auto()
 
 
+class Read(NamedTuple):
+    """Something that the code reads from an outside object, and has taken from the function's entry."""
+
+    kind: str  # as for the operation `read`, or "length"
+    holder: Value
+    key: Value
+    found: Value
+
+
+class Stop(enum.Enum):
+    """A branch that depends on nothing but such reads and constants, and may end the work around it."""
+
+    EXIT = enum.auto()
+    RAISE = enum.auto()
+
+
 class Mark(NamedTuple):
     builders: list[tuple[Region, int, Scope]]
     edges: int
@@ -179,6 +206,7 @@ class Mark(NamedTuple):
     outlines: int
     uses: int
     reached: int
+    watched: int
     progress: tuple[int, int]
     state: State
 
@@ -232,6 +260,8 @@ class Context:
         self.learning = False  # whether the code reports the types of objects when it runs
         self.read_from_bytecode: set[str] = set()
         self.reached: dict[Location, CodeType] = {}
+        self.watched: list[Read | Stop] = []  # in the order of the code
+        self.holds_finalisers = False  # whether it has read an instance of a class with a `__del__`
         self.outlines: list[Outline] = []
         self.open_outlines: tuple[Outline, ...] = ()  # those being built, outermost first
         self.settlements = 0  # how often code has picked up after Python
@@ -268,7 +298,9 @@ class Context:
     def mark(self) -> Mark:
         builders = [(b.region, len(b.region.ops), b.scope()) for b in (self.b, self.entry)]
         counts = len(self.edges), len(self.fallbacks), len(self.outlines), len(self._first_uses)
-        return Mark(builders, *counts, len(self.reached), (self.steps, self.unrolled_calls), self.state)
+        return Mark(
+            builders, *counts, len(self.reached), len(self.watched), (self.steps, self.unrolled_calls), self.state
+        )
 
     def rewind(self, mark: Mark) -> None:
         for builder, (region, length, scope) in zip((self.b, self.entry), mark.builders):
@@ -276,6 +308,7 @@ class Context:
             del region.ops[length:]
             builder.forget_after(scope)
         del self.edges[mark.edges :], self.fallbacks[mark.fallbacks :], self.outlines[mark.outlines :]
+        del self.watched[mark.watched :]
         while len(self.reached) > mark.reached:
             self.reached.popitem()
         self.state, self.shown = mark.state, ()

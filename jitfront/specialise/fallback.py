@@ -14,13 +14,13 @@ from jitfront.frontend import protocol
 from jitfront.frontend.resume import caller_at
 from jitfront.ir.builder import reference
 from jitfront.ir.graph import Value
-from jitfront.specialise import handling, unwinding
+from jitfront.specialise import handling, introspection, unwinding
 from jitfront.specialise.blaming import blame, package_of, refusal
 from jitfront.specialise.boxing import emit_recipe, give_identity
-from jitfront.specialise.context import EVERYTHING, Context, Fallback
+from jitfront.specialise.context import DROPPED, EVERYTHING, FINALISERS, Context, Fallback
 from jitfront.specialise.control import either
 from jitfront.specialise.expecting import expect, lesson, test
-from jitfront.specialise.leaving import leave_unless, take_checkpoint
+from jitfront.specialise.leaving import leave_unless, speculate, take_checkpoint
 from jitfront.specialise.signals import GiveUp, Unsupported
 from jitfront.specialise.values import (
     NONE,
@@ -63,7 +63,9 @@ def call_python(ctx: Context, reason: str, operands: Sequence[Abstract], keyword
         # Going on through the insides of a large library takes minutes, and gains nothing.
         raise Unsupported(f"{activation.flow.code.co_qualname}(), of another package, which needs Python")
     ctx.fallbacks.append(Fallback(*places[0], reason))
+    introspection.refuse_observers(ctx, operands, keywords)
     harmless = _is_harmless(ctx, operands)
+    variables = {} if harmless else introspection.variables_for(ctx, operands)
     ctx.shown = ()
     if not harmless:
         ctx.escape([*operands, handling.being_handled(ctx)])
@@ -79,6 +81,9 @@ def call_python(ctx: Context, reason: str, operands: Sequence[Abstract], keyword
 
     def placed(*operands: Abstract) -> Built:
         call = Built(thunk, operands)
+        if variables:
+            frame = introspection.FrameWithVariables(activation.flow.code, location.line, home.example, keywords)
+            call = Built(frame, (introspection.as_dict(variables), *operands))
         for quiet in reversed(quiet_blocks):
             call = Built(_quietly, (quiet.items[1], Const(call.maker), *call.items))
         return call
@@ -140,6 +145,7 @@ def _certain_parts(value: Abstract) -> Iterator[Abstract]:
 def settle(ctx: Context) -> None:
     """Check what a call to Python may have changed behind the backs of the values in hand."""
     ctx.settlements += 1
+    ctx.state = ctx.state._replace(changed=ctx.state.changed - {DROPPED})
     take_checkpoint(ctx)
     conditions = [test(ctx.b, "float_errors_ignored")]
     if EVERYTHING in ctx.state.changed:
@@ -150,6 +156,15 @@ def settle(ctx: Context) -> None:
         arrays = dict.fromkeys(ctx.b.recall(("root", x)) or x.value for x in live + inner if isinstance(x, Array))
         conditions += [test(ctx.b, "unchanged", array) for array in arrays if not array.made_by("view", "part")]
     leave_unless(ctx, ctx.b.all(*conditions))
+
+
+def after_dropping(ctx: Context) -> None:
+    """At the instruction after one that may have freed an object. A finaliser is Python, and may change anything."""
+    if EVERYTHING in ctx.state.changed:
+        return settle(ctx)
+    ctx.state = ctx.state._replace(changed=ctx.state.changed - {DROPPED})
+    quiet = ctx.b.invert(test(ctx.b, "may_finalise", reference(None)))
+    leave_unless(ctx, quiet) if ctx.policy.fullgraph else speculate(ctx, quiet, FINALISERS)
 
 
 def _is_harmless(ctx: Context, operands: Sequence[Abstract]) -> bool:

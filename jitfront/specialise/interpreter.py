@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import copy
 import weakref
 from collections.abc import Callable, Sequence
 from types import CodeType, ModuleType
@@ -15,13 +16,13 @@ from jitfront.frontend.read import read_flow
 from jitfront.frontend.structure import Assignment, Structure
 from jitfront.ir.builder import known
 from jitfront.ir.graph import Location
-from jitfront.specialise import binding, containers, handling, lingering, loops, outlining, outside, unwinding
+from jitfront.specialise import binding, containers, handling, lingering, loops, outlining, outside, unwinding, watching
 from jitfront.specialise.boxing import box
 from jitfront.specialise.calls import Calls
-from jitfront.specialise.context import Activation, Context, Label, Outline, Position, Registers, Verdict
+from jitfront.specialise.context import DROPPED, Activation, Context, Label, Outline, Position, Registers, Verdict
 from jitfront.specialise.control import block, evaluate, jump, loop, when
 from jitfront.specialise.expecting import MISSING, is_same
-from jitfront.specialise.fallback import call_python, expect_result, settle
+from jitfront.specialise.fallback import after_dropping, call_python, expect_result, settle
 from jitfront.specialise.leaving import fail, fail_unbound, leave, take_checkpoint
 from jitfront.specialise.signals import Diverged, GiveUp, Restart, Unsupported
 from jitfront.specialise.values import (
@@ -71,6 +72,9 @@ def activate(ctx: Context, function: Abstract, code: CodeType, caller: Position 
             ctx.b.location = Location(code.co_filename, error.line or code.co_firstlineno)
             raise Unsupported(error.reason) from None
         raise Unsupported(f"{code.co_name}(): {error.reason}") from None
+    if exposed := ctx.decisions.exposed.get(code):
+        structure = copy.copy(structure)
+        structure.live = [[live | exposed for live in block] for block in structure.live]
     if not library and flow.origin == "bytecode":
         ctx.read_from_bytecode.add(code.co_qualname)
     ctx.note_use(code)
@@ -159,6 +163,7 @@ class Interpreter:
             unwinding.protected(self.ctx, lambda: self.ctx.b.emit("check_signals"))
         self.assign(node, 0, None, NONE)
         if node in self.structure.labelled or node in self.activation.open_loops:
+            watching.before_next_iteration(self.ctx, node)
             jump(self.ctx, self.activation.open_loops.get(node) or self.activation.labels[node])
         return node
 
@@ -185,8 +190,9 @@ class Interpreter:
         raise Diverged
 
     def poll(self) -> None:
-        """The library's other loops lie inside one instruction, and share its landing pad."""
+        """Begin an iteration. The library's other loops lie inside one instruction, and share its landing pad."""
         if not self.activation.library or self.activation.on_yield:
+            self.activation.first_watched[self.ctx.position.block] = len(self.ctx.watched)
             unwinding.poll(self.ctx)
 
     def turn(self, head: int, label: Label, start: Callable[[], int]) -> NoReturn:
@@ -196,6 +202,7 @@ class Interpreter:
             self.run_from(self.within(head, start))
         finally:
             del self.activation.open_loops[head]
+            self.activation.first_watched.pop(head, None)
 
     def forget_checkpoint(self) -> None:
         """Before a loop, so that Python never has to redo more than a turn."""
@@ -221,6 +228,10 @@ class Interpreter:
             ctx.b.location = Location(self.activation.flow.code.co_filename, line)
             ctx.reached.setdefault(ctx.b.location, self.activation.flow.code)
             take_checkpoint(ctx)
+            if line != self.activation.line_start[0]:
+                self.activation.line_start = line, len(ctx.watched)
+            if DROPPED in ctx.state.changed and self.activation.resumable:
+                after_dropping(ctx)
 
     def assign(self, node: int, step: int, target: str | None, value: Abstract) -> None:
         """Set a register on the way to an instruction, and drop those that are dead there."""
@@ -388,9 +399,11 @@ class Interpreter:
         ctx = self.ctx
         value = self.operand(end.condition)
         if isinstance(value, Const) and type(value.value) is bool:
+            watching.note_branch(ctx, end, None)
             return self.go_to(end.if_true if value.value else end.if_false)
         truth = as_scalar(value)
         condition = ctx.b.decided(truth.value) if truth else is_same(ctx.b, box(ctx, value), True)
+        watching.note_branch(ctx, end, condition)
         if known(condition) is not None:
             return self.go_to(end.if_true if known(condition) else end.if_false)
         # The lighter arm goes into the `if`, so that the main path stays flat.

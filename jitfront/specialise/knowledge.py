@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import field
+from types import CodeType
 from typing import Any
 
 from jitfront.ir.records import dataclass
@@ -39,6 +40,8 @@ class Decisions:
     """Numbers known to change type in a loop, so that an outer loop's next try need not find that again."""
     kept_arrays: set[tuple[Site, str]] = field(default_factory=set)
     """Variables that a loop assigns, but only with the array that they hold already."""
+    exposed: dict[CodeType, frozenset[str]] = field(default_factory=dict)
+    """The variables of each function that something which it calls may read from its frame."""
     proxy: Proxy | None = None
     """How to compile the function, if it has met a tensor."""
 
@@ -57,6 +60,9 @@ class History:
     changes: dict[Path, int] = field(default_factory=dict)
     results: dict[Site, list[Abstract | None]] = field(default_factory=dict)
     """The forms of objects that came back from Python. None stands for one that native code cannot take."""
+
+    refuted: set[str] = field(default_factory=set)
+    """What compiled code took for granted, and a run has shown to be false."""
 
     def times_changed(self, path: Path, value: Any) -> int:
         """How many compilations, this one included, have met the value at `path` since it first differed."""

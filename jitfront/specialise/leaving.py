@@ -10,6 +10,7 @@ from jitfront.frontend import protocol
 from jitfront.frontend.resume import with_traceback_at
 from jitfront.ir.builder import FALSE, TRUE
 from jitfront.ir.graph import Value, next_serial
+from jitfront.ir.records import dataclass
 from jitfront.specialise import handling, takeover
 from jitfront.specialise.boxing import emit_recipe
 from jitfront.specialise.context import Checkpoint, Context, Heap, Position, Registers, Verdict
@@ -102,6 +103,23 @@ def unless(ctx: Context, condition: Value, otherwise: Callable[[], object]) -> N
 def leave_unless(ctx: Context, condition: Value) -> None:
     """For the rare values that native code leaves to Python."""
     unless(ctx, condition, lambda: leave(ctx))
+
+
+def speculate(ctx: Context, condition: Value, assumption: str) -> None:
+    """Leave unless the condition holds. Later compilations then do without the assumption."""
+    refutation = Built(Refutation(ctx.history.refuted, assumption, ctx.policy.on_learning), ())
+    unless(ctx, condition, lambda: leave(ctx, refutation))
+
+
+@dataclass(frozen=True, eq=False)
+class Refutation:
+    refuted: set[str]
+    assumption: str
+    on_learning: Callable[[], None]
+
+    def __call__(self) -> None:
+        self.refuted.add(self.assumption)
+        self.on_learning()
 
 
 def under_handler(ctx: Context) -> bool:

@@ -14,7 +14,7 @@ from types import CodeType
 from jitfront.errors import CompileError
 from jitfront.ir.graph import Constant, Graph, Region, Value, next_serial
 from jitfront.ir.types import BOOL, I64, OBJECT
-from jitfront.specialise import handling
+from jitfront.specialise import handling, watching
 from jitfront.specialise.boxing import emit_recipe
 from jitfront.specialise.context import (
     BodyBuilder,
@@ -169,6 +169,7 @@ def _define(ctx: Context, outline: Outline, code: CodeType, names: Sequence[str]
 
 def _build(ctx: Context, outline: Outline, is_recursive: bool, names: Sequence[str], body: Body) -> None:
     outer = ctx.b, ctx.state, ctx.position, ctx.turns, ctx.short_loops, ctx.open_outlines
+    outline.first_watched = len(ctx.watched)
     outline.calls_left = calls_left = Value(I64)
     slots = [Value(type) for type in slot_types(outline.parameters)]
     outline.graph.body = Region([calls_left, *slots])
@@ -210,6 +211,8 @@ def check_depth(ctx: Context, outline: Outline) -> None:
 def _emit_call(ctx: Context, outline: Outline, tree: Built) -> Abstract:
     b, summary, shared = ctx.b, outline.summary, refs_in(tree)
     outline.is_called = True
+    if outline in ctx.open_outlines:
+        watching.before_recursive_call(ctx, outline.first_watched)
     if summary.runs_python and handling.being_handled(ctx) != NONE:
         ctx.decide(Verdict.HANDLE_IN_PYTHON)
     calls_left = ctx.open_outlines[-1].calls_left if ctx.open_outlines else None

@@ -6,24 +6,37 @@ where the program reads it. Writes go straight through, so they survive errors a
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Hashable, Iterable
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from jitfront.frontend.flow import Branch
 from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.builder import as_value, reference
 from jitfront.ir.graph import Value
 from jitfront.ir.types import I64, MAX_SIZE
 from jitfront.mutability import has_dynamic_length
 from jitfront.specialise import registry
-from jitfront.specialise.boxing import emit_recipe, give_identity
-from jitfront.specialise.context import EVERYTHING, Context
+from jitfront.specialise.boxing import box, emit_recipe, give_identity
+from jitfront.specialise.context import DROPPED, EVERYTHING, FINALISERS, Context, Read
 from jitfront.specialise.expecting import MISSING, distinct, expect, fetch, form_of, forms_of, is_same, lesson, test
 from jitfront.specialise.leaving import leave, leave_unless, unless
+from jitfront.specialise.lingering import has_finaliser
 from jitfront.specialise.observing import Parameter, observe, observe_length
 from jitfront.specialise.signals import Restart
-from jitfront.specialise.values import Abstract, Array, Built, Const, External, Path, as_scalar, is_data, lift, parts
+from jitfront.specialise.values import (
+    Abstract,
+    Array,
+    Built,
+    Const,
+    External,
+    Path,
+    as_scalar,
+    class_of,
+    is_data,
+    lift,
+    parts,
+)
 
 # What `State.changed` holds, besides names and keys.
 ANY_INDEX = ("any index",)
@@ -51,9 +64,9 @@ def read(ctx: Context, kind: str, holder: External, key: Any, example: Any, path
         example = _frozen(ctx, holder, (kind, key), example)
         return _at_entry(ctx, kind, holder, operand, example, path, reference(example))[1]
     any_length = kind == "index" and holder.path is not None and has_dynamic_length(holder.example)
-    unsettled = may_have_changed(ctx, holder, subject) or (type(example) is bool and _may_end_loop(ctx))
-    if holder.path is not None and not any_length and (immutable or not unsettled):
-        return _at_entry(ctx, kind, holder, operand, example, path)[1]
+    _note_finalisers(ctx, [example])
+    if holder.path is not None and not any_length and (immutable or not may_have_changed(ctx, holder, subject)):
+        return _watched(ctx, kind, holder, operand, example, path)[1]
     found = fetch(ctx.b, kind, holder.value, operand)
     stored = written_forms(ctx, holder, subject)
     if holder.path is None or any_length or stored or ctx.history.results.get(site):
@@ -65,14 +78,29 @@ def read(ctx: Context, kind: str, holder: External, key: Any, example: Any, path
     return value
 
 
-def _may_end_loop(ctx: Context) -> bool:
-    """Whether a loop's end depends on what is read here: a flag that a thread or a signal handler may set."""
-    activation = ctx.position.activation
-    end = activation.flow.blocks[ctx.position.block].terminator
-    if not activation.resumable or not isinstance(end, Branch) or not activation.open_loops:
-        return False
-    members = activation.structure.loops[next(reversed(activation.open_loops))]
-    return ctx.position.block in members and not members.issuperset((end.if_true, end.if_false))
+def _note_finalisers(ctx: Context, examples: Iterable[Any]) -> None:
+    ctx.holds_finalisers = ctx.holds_finalisers or any(map(has_finaliser, examples))
+
+
+def _watched(ctx: Context, kind: str, holder: External, key: Value, example: Any, path: Path) -> tuple[Value, Abstract]:
+    """A read at the entry, noted for the loops around here if it may be a flag."""
+    found, value = _at_entry(ctx, kind, holder, key, example, path)
+    is_code = callable(example) or isinstance(example, ModuleType | CodeType)
+    is_fixed = isinstance(holder.example, tuple) or (kind == "attribute" and type(holder.example) is FunctionType)
+    is_standard = isinstance(holder.example, ModuleType) and registry.is_standard(holder.example.__name__)
+    if not (is_code or is_fixed or is_standard):
+        ctx.watched.append(Read(kind, holder.value, key, found))
+    return found, value
+
+
+def watch_length(ctx: Context, holder: External) -> None:
+    """The code here relies on what a list or dict held at the entry."""
+    if type(holder.example) is not tuple:
+        memo = ("watched length", holder.value)
+        length = ctx.entry.recall(memo) or ctx.entry.remember(
+            memo, ctx.entry.emit("length", [holder.value], [I64]).result
+        )
+        ctx.watched.append(Read("length", holder.value, reference(None), length))
 
 
 def _at_entry(
@@ -159,6 +187,8 @@ def guard_class(ctx: Context, cls: type, name: str) -> Any:
 
         ctx.decisions.seen[f"{cls.__name__}.{name}"] = repr(held) if is_data(Const(held)) else f"at {id(held):#x}"
         rely_on(ctx, fixed_object(cls, ()), name, holds, f"{cls.__name__}.{name} is not redefined")
+        if is_data(Const(held)) and not callable(held):
+            ctx.watched.append(Read("class", reference(cls), reference(name), reference(held)))
     return held
 
 
@@ -171,7 +201,7 @@ def read_class(ctx: Context, cls: type, name: str) -> Abstract | None:
     if ctx.policy.frozen is not None or type(held) not in (FunctionType, *registry.WRAPPERS, int, float, str):
         return None
     holder = fixed_object(cls, ())
-    before, value = _at_entry(ctx, "class", holder, reference(name), held, (f"{cls.__name__}.{name}",))
+    before, value = _watched(ctx, "class", holder, reference(name), held, (f"{cls.__name__}.{name}",))
     if EVERYTHING in ctx.state.changed or (name in ctx.state.changed and callable(held)):
         leave_unless(ctx, test(ctx.b, "same", fetch(ctx.b, "class", holder.value, reference(name)), before))
     return value
@@ -179,6 +209,7 @@ def read_class(ctx: Context, cls: type, name: str) -> Abstract | None:
 
 def read_any(ctx: Context, found: Value, holder: External, subject: Hashable, examples: Iterable[Any]) -> Abstract:
     """The object `found` at an index or key that is only known at run time."""
+    _note_finalisers(ctx, examples := list(examples))
     return expect(ctx, (ctx.site, subject), found, [*written_forms(ctx, holder, subject), *map(form_of, examples)])
 
 
@@ -189,6 +220,7 @@ def read_length(ctx: Context, holder: External) -> Value:
         return ctx.b.bounded(ctx.b.emit("length", [holder.value], [I64]).result, 0, MAX_SIZE)
     if (length := ctx.entry.recall(memo := ("length", holder.value))) is None:
         length = ctx.entry.remember(memo, observe_length(ctx, holder.value, holder.example, holder.path))
+    watch_length(ctx, holder)
     return length
 
 
@@ -216,9 +248,29 @@ def write(ctx: Context, setter: Callable[..., Any], operands: tuple[Abstract, ..
     ctx.escape(operands)
     for operand in operands:
         give_identity(ctx, operand)
+    if (dropped := _overwritten(ctx, setter, operands)) is not None:
+        subjects += (DROPPED,)
+        if FINALISERS in ctx.history.refuted:
+            subjects += (EVERYTHING,)
+        else:
+            test(ctx.b, "may_finalise", dropped)
     emit_recipe(ctx, "pycall", Built(setter, operands))
     ctx.side_effect()
     ctx.state = ctx.state._replace(changed=ctx.state.changed.union(subjects))
+
+
+def _overwritten(ctx: Context, setter: Callable[..., Any], operands: tuple[Abstract, ...]) -> Value | None:
+    """The object that the holder is about to drop."""
+    holder, key = box(ctx, operands[0]), operands[1 if len(operands) > 1 else 0]
+    if setter.__name__ in ("setattr", "__setattr__"):
+        return fetch(ctx.b, "attribute", holder, box(ctx, key))
+    if setter not in (operator.setitem, operator.delitem):
+        return None
+    if class_of(key) is slice:
+        return box(ctx, Built(operator.getitem, operands[:2]))
+    if class_of(operands[0]) is list and (index := as_scalar(key)):
+        return fetch(ctx.b, "index", holder, index.value)
+    return fetch(ctx.b, "item", holder, box(ctx, key))
 
 
 def store(ctx: Context, setter: Callable[..., Any], operands: tuple[Abstract, ...], *subjects: Hashable) -> None:

@@ -147,7 +147,7 @@ def test_short_reductions_of_unknown_length_keep_their_loop():
         return state
 
     calls = [(np.arange(20.0 * n).reshape(20, n) % 7, np.arange(30.0 * n).reshape(n, 30) % 5) for n in (15, 3, 12, 11)]
-    assert outline(project, *calls[0], dynamic=True) == "spread(for(for(fill) for(map for(fill))))"
+    assert outline(project, *calls[0], dynamic=True) == "for(spread(for(for(fill) for(map for(fill)))))"
     agree(project, *calls, dynamic=True)
 
 

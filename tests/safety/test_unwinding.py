@@ -16,16 +16,18 @@ HUGE, ENDLESS = 2**45, 10**13
 
 @contextmanager
 def ctrl_c_after(seconds, error=KeyboardInterrupt):
+    """After so much of this process's own time, which a busy machine does not shorten."""
+
     def handler(*_):
         raise error
 
-    before = signal.signal(signal.SIGALRM, handler)
-    signal.setitimer(signal.ITIMER_REAL, seconds)
+    before = signal.signal(signal.SIGPROF, handler)
+    signal.setitimer(signal.ITIMER_PROF, seconds)
     try:
         yield
     finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, before)
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        signal.signal(signal.SIGPROF, before)
 
 
 class Guard:
@@ -333,8 +335,9 @@ def test_ctrl_c_leaves_the_first_iterations_of_a_loop_on_threads_done(mode):
             out[i] = x
 
     function(np.zeros(8), 10)
+    out = np.zeros(4_000_000)
     with pytest.raises(KeyboardInterrupt), ctrl_c_after(0.05):
-        function(out := np.zeros(4_000_000), 50_000)
+        function(out, 2000)
     assert np.all(np.diff((out > 0).astype(int)) <= 0)
 
 
@@ -352,6 +355,7 @@ def test_ctrl_c_ends_a_kernel_that_would_take_hours(mode, function, parallel):
     jitted = jit(function, mode=mode, fullgraph=True, dynamic=True, parallel=parallel)
     a = np.linspace(0, 0.01, 900)[: 30 if function is LONG_KERNELS["few rows"] else None]
     np.testing.assert_allclose(jitted(a, np.zeros(len(a))), function(a, np.zeros(len(a))), rtol=1e-9)
+    a, out = np.linspace(0, 1, 3_000_000), np.zeros(3_000_000)
     with pytest.raises(KeyboardInterrupt), ctrl_c_after(0.05):
-        jitted(np.linspace(0, 1, 3_000_000), out := np.zeros(3_000_000))
+        jitted(a, out)
     assert not out.any()

@@ -1,0 +1,126 @@
+"""Callees that can tell a compiled caller from a plain one: by its variables, or by counts of references."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from types import CellType, CodeType, FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from jitfront.frontend import protocol
+from jitfront.ir.builder import reference
+from jitfront.ir.records import dataclass
+from jitfront.specialise.blaming import package_of
+from jitfront.specialise.context import Context, Registers
+from jitfront.specialise.expecting import test
+from jitfront.specialise.leaving import leave_unless
+from jitfront.specialise.registry import is_standard
+from jitfront.specialise.signals import GiveUp, Restart
+from jitfront.specialise.values import Abstract, Array, Built, Const, External, Object, made_by
+
+_DEEPEST_SEARCH = 3  # calls
+_WORD = re.compile(r"[^\W\d]\w*")
+_MARKED_WORD = re.compile(r"@([^\W\d]\w*)")  # as pandas names a variable
+_CALL = compile("function(*positional, **named)", "", "eval")
+
+
+def refuse_observers(ctx: Context, operands: Sequence[Abstract], keywords: Sequence[str]) -> None:
+    """Compiled code holds other references than Python does, and `ndarray.resize` counts them."""
+    function, *arguments = operands
+    if made_by(function, getattr) and function.items[1] == Const("resize") and isinstance(function.items[0], Array):
+        if dict(zip(reversed(keywords), reversed(arguments))).get("refcheck") != Const(False):
+            raise GiveUp("ndarray.resize(), which counts the references to the array")
+    elif function == Const(getattr) and isinstance(arguments[0], Object) and arguments[1] == Const("resize"):
+        leave_unless(ctx, ctx.b.invert(test(ctx.b, "has_type", arguments[0].value, reference(np.ndarray))))
+    for callee in _reached_from(function.items[0] if made_by(function, MethodType) else function):
+        names = callee.__code__.co_names
+        if "f_locals" in names:
+            raise GiveUp(f"{callee.__name__}(), which reads the variables of its callers")
+        if "resize" in names and package_of(callee.__code__.co_filename) is None:
+            raise GiveUp(f"{callee.__name__}(), which may resize an array that compiled code refers to")
+
+
+def _reached_from(function: Abstract) -> Iterator[FunctionType]:
+    """The function, and those that it calls by a global name."""
+    found = [function.example] if isinstance(function, External) else []
+    seen: set[int] = set()
+    for _ in range(_DEEPEST_SEARCH):
+        level = {id(x): x for x in found if type(x) is FunctionType and id(x) not in seen}
+        level = {key: x for key, x in level.items() if not is_standard(x.__module__)}
+        yield from level.values()
+        seen |= level.keys()
+        found = [x.__globals__.get(name) for x in level.values() for name in x.__code__.co_names]
+
+
+def variables_for(ctx: Context, operands: Sequence[Abstract]) -> Registers:
+    """Those that a call's text may name, as in `df.query("x > @limit")`. The callee can look them up in our frame."""
+    function, activation = operands[0], ctx.position.activation
+    is_syntax = isinstance(function, Const) and getattr(function.value, "__module__", "") in _SYNTAX
+    if is_syntax and function != Const(protocol.call_unpacked):
+        return {}
+    code, given = activation.flow.code, ctx.reachable(operands[1:])
+    own = {*code.co_varnames, *code.co_cellvars, *code.co_freevars}
+    texts = [x.value for x in given if isinstance(x, Const) and type(x.value) is str]
+    named = {word for text in texts for word in _WORD.findall(text)}
+    if any(isinstance(x, Object) or made_by(x, protocol.join_strings, str.format) for x in given):  # any text
+        named.update(word for text in code.co_consts if type(text) is str for word in _MARKED_WORD.findall(text))
+        if not {"query", "eval", "evaluate"}.isdisjoint(code.co_names):
+            named = own
+    named &= own
+    if not named <= (exposed := ctx.decisions.exposed.get(code, frozenset())):
+        ctx.decisions.exposed[code] = exposed | named
+        raise Restart(code)
+    variables = {name: ctx.state.registers[name] for name in sorted(named) if name in ctx.state.registers}
+    for name in sorted(named.intersection(code.co_freevars)):
+        variables[name] = Built(_free_cell, (activation.function, Const(code.co_freevars.index(name))))
+    return variables
+
+
+_SYNTAX = ("_operator", "builtins", protocol.__name__)
+
+
+def _free_cell(function: FunctionType, place: int) -> CellType:
+    return (function.__closure__ or ())[place]
+
+
+def _content(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return protocol.UNBOUND
+
+
+def as_dict(variables: Registers) -> Built:
+    return Built(protocol.build_dict, tuple(x for name, value in variables.items() for x in (Const(name), value)))
+
+
+@dataclass(frozen=True, eq=False)
+class FrameWithVariables:
+    """Makes a call from a frame that stands for a line of the user's function, and has some of its variables."""
+
+    code: CodeType
+    line: int
+    home: FunctionType
+    keywords: tuple[str, ...]
+
+    def __call__(self, variables: dict[str, Any], function: Any, *arguments: Any) -> Any:
+        code, count = self.code, len(arguments) - len(self.keywords)
+        for name in variables.keys() & {*code.co_cellvars, *code.co_freevars}:
+            if type(cell := variables[name]) is CellType:
+                variables[name] = _content(cell)
+        own = {
+            "$function": function,
+            "$positional": arguments[:count],
+            "$named": dict(zip(self.keywords, arguments[count:])),
+        }
+        placed = _CALL.replace(
+            co_names=tuple(own),
+            co_filename=code.co_filename,
+            co_name=code.co_name,
+            co_qualname=code.co_qualname,
+            co_firstlineno=self.line,
+        )
+        bound = {name: value for name, value in variables.items() if value is not protocol.UNBOUND}
+        return eval(placed, self.home.__globals__, bound | own)

@@ -1,0 +1,123 @@
+"""Lets a loop see a flag that another thread or a signal handler sets.
+
+What a loop reads from outside objects is taken from the function's entry, and often compiled in. So a loop that such a
+value may end looks now and then whether it has changed. If so, Python takes over.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from jitfront.frontend.flow import Branch, Next, Raise, Return, successors
+from jitfront.ir.graph import Constant, Value
+from jitfront.ir.structure import SCALAR_OPS
+from jitfront.ir.types import BOOL, OBJECT
+from jitfront.specialise import unwinding
+from jitfront.specialise.boxing import emit_recipe
+from jitfront.specialise.context import Activation, Context, Read, Stop
+from jitfront.specialise.control import when
+from jitfront.specialise.expecting import MISSING
+from jitfront.specialise.leaving import fail, leave, take_checkpoint
+from jitfront.specialise.outside import class_attribute
+from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.values import Abstract, Built, Const, Object, make_tuple, python_number
+
+_READERS: dict[str, Callable[[Any, Any], Any]] = {
+    "global": lambda function, name: function.__globals__.get(name, function.__builtins__.get(name, MISSING)),
+    "attribute": object.__getattribute__,
+    "class": class_attribute,
+    "item": lambda table, key: table[key],
+    "index": lambda items, place: items[place],
+    "length": lambda items, _: len(items),
+}
+
+
+def _has_changed(*reads: tuple[str, Any, Any, Any]) -> bool:
+    for kind, holder, key, before in reads:
+        try:
+            now = _READERS[kind](holder, key)
+        except (AttributeError, LookupError, ValueError):
+            now = MISSING
+        if now is not before and not (type(now) is type(before) in (int, float, str) and now == before):
+            return True
+    return False
+
+
+def note_branch(ctx: Context, branch: Branch, condition: Value | None) -> None:
+    """`condition` is None for a constant."""
+    activation = ctx.position.activation
+    if activation.library or not ctx.watched or not (condition is None or _is_invariant(ctx, condition)):
+        return
+    arms = (branch.if_true, branch.if_false)
+    ends = [activation.flow.blocks[arm].terminator for arm in arms]
+    is_recursive = activation.caller is None and bool(ctx.open_outlines)
+    if any(isinstance(end, Raise) for end in ends):
+        if len(ctx.watched) > activation.line_start[1]:  # most such branches only check the arguments
+            ctx.watched.append(Stop.RAISE)
+    elif any(not activation.structure.loops[head].issuperset(arms) for head in activation.open_loops) or (
+        is_recursive and any(isinstance(end, Return) for end in ends)
+    ):
+        ctx.watched.append(Stop.EXIT)
+
+
+def _is_invariant(ctx: Context, value: Value, depth: int = 8) -> bool:
+    if isinstance(value, Constant) or value in ctx.entry.values:
+        return True
+    op = value.made_by(*SCALAR_OPS)
+    return op is not None and depth > 0 and all(_is_invariant(ctx, x, depth - 1) for x in op.operands)
+
+
+def before_next_iteration(ctx: Context, head: int) -> None:
+    position, activation = ctx.position, ctx.position.activation
+    if head not in activation.first_watched:
+        return
+    watched = ctx.watched[activation.first_watched[head] :]
+    if Stop.EXIT in watched or (activation.resumable and (Stop.RAISE in watched or _may_end_early(activation, head))):
+        ctx.position = position._replace(block=head, step=0, registers=ctx.state.registers)
+        _recheck(ctx, watched, afresh=activation.resumable)
+        ctx.position = position
+
+
+def before_recursive_call(ctx: Context, first_watched: int) -> None:
+    watched = ctx.watched[first_watched:]
+    if ctx.state.checkpoint and (Stop.EXIT in watched or Stop.RAISE in watched):
+        _recheck(ctx, watched, afresh=False)
+
+
+def _may_end_early(activation: Activation, head: int) -> bool:
+    blocks, members = activation.flow.blocks, activation.structure.loops[head]
+    if not isinstance(blocks[head].terminator, Next):
+        return True
+    outside = {arm for member in members - {head} for arm in successors(blocks[member].terminator)} - members
+    return any(not isinstance(blocks[arm].terminator, Raise) for arm in outside)
+
+
+def _recheck(ctx: Context, watched: Sequence[Read | Stop], afresh: bool) -> None:
+    """Python goes on from this very place if `afresh`, and else from the last checkpoint."""
+    reads = dict.fromkeys(read for read in watched if isinstance(read, Read))
+    if not reads or ctx.policy.standalone or ctx.differentiating or ctx.b.kernel is not None:
+        return
+    fields = ([Const(kind), *map(_abstract, values)] for kind, *values in reads)
+    question = Built(_has_changed, tuple(map(make_tuple, fields)))
+
+    def ask() -> Value:
+        box = emit_recipe(ctx, "box", question)
+        ctx.b.region.ops.pop()  # only its recipe is wanted
+        attributes = {"number": ctx.new_number(), "optional": not any(isinstance(x, Stop) for x in watched)}
+        return ctx.b.emit("outdated", box.operands, [BOOL], **box.attributes, **attributes).result
+
+    with when(ctx, unwinding.protected(ctx, ask)):
+        if afresh:
+            ctx.side_effect()
+            take_checkpoint(ctx)
+        if ctx.state.checkpoint:
+            leave(ctx)
+        if not ctx.policy.fullgraph:
+            raise Unsupported("a loop that another thread may end, in a generator or in a function that is passed on")
+        message = "a value that ends this loop changed during the call, and fullgraph=True cannot follow that here"
+        fail(ctx, Built(RuntimeError, (Const(message),)))
+
+
+def _abstract(value: Value) -> Abstract:
+    return Object(value) if value.type == OBJECT else python_number(value)
