@@ -6,7 +6,6 @@ import ast
 import functools
 import linecache
 import textwrap
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,6 +13,7 @@ from types import CodeType
 from typing import NamedTuple
 
 from jitfront.explaining.steps import Kernel, Step
+from jitfront.frontend.quietly import parse_quietly
 from jitfront.ir.graph import Location
 from jitfront.remedies import remedy_for
 from jitfront.specialise.blaming import is_ours, package_of
@@ -165,8 +165,7 @@ def _statements(function: ast.AST) -> Iterator[ast.stmt]:
 def _definitions(source: str) -> dict[tuple[str, int], ast.FunctionDef | ast.Lambda]:
     """By name and first line, as their code objects have them. A file that has changed since will lack them."""
     try:
-        with warnings.catch_warnings(action="ignore"):  # the user saw them when the file was loaded
-            nodes = [node for node in ast.walk(ast.parse(source)) if isinstance(node, _FUNCTIONS)]
+        nodes = [node for node in ast.walk(parse_quietly(source)) if isinstance(node, _FUNCTIONS)]
     except (SyntaxError, ValueError, RecursionError):
         return {}
     return {

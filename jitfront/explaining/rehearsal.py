@@ -5,14 +5,14 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
-import inspect
 from collections.abc import Callable
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
-from jitfront.dispatch import adapters
+from jitfront.codegen.interruptions import LOCK
+from jitfront.dispatch import adapters, unavailable
 from jitfront.dispatch.decorator import jit
-from jitfront.dispatch.jitted import Jitted, JittedInstance
+from jitfront.dispatch.jitted import Jitted, JittedInstance, bind
 
 if TYPE_CHECKING:
     from jitfront.explaining.report import Report
@@ -37,10 +37,11 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
 
 
 def _rehearse(jitted: Jitted, /, *args: Any, **kwargs: Any) -> Report:
-    from jitfront.codegen.remarks import listening
-    from jitfront.explaining.report import Report
-
     function = jitted.py_func
+    unavailable.require(function)
+    with LOCK:
+        from jitfront.codegen.remarks import listening
+        from jitfront.explaining.report import Report
     bound = _bind(function, args, kwargs)
     cache = jitted._cache.understudy(bound)
     for _ in range(_MAX_RUNS):
@@ -57,8 +58,6 @@ def _rehearse(jitted: Jitted, /, *args: Any, **kwargs: Any) -> Report:
 
 def _bind(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
     try:
-        bound = inspect.signature(function, follow_wrapped=False).bind(*args, **kwargs)
+        return bind(function, args, kwargs)
     except TypeError as error:
         raise TypeError(f"explain takes {function.__qualname__} and then the arguments of a call: {error}") from None
-    bound.apply_defaults()
-    return function, *(bound.arguments[name] for name in function.__code__.co_varnames[: len(bound.arguments)])

@@ -7,6 +7,7 @@ import os
 import shutil
 from pathlib import Path
 
+from jitfront import files
 from jitfront.codegen.remarks import Remarks
 from jitfront.dispatch.compiler import Variant
 from jitfront.dispatch.definition import Definition
@@ -43,7 +44,7 @@ class Report:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one HTML page that needs no other file, no network and no script."""
-        Path(path).write_bytes(page.document([self._findings]))
+        files.replace({Path(path): page.document([self._findings])})
 
     def __str__(self) -> str:
         return terminal.render(self._findings, shutil.get_terminal_size((120, 0)).columns)

@@ -138,7 +138,12 @@ def shortcut(*targets: Any) -> Callable[[F], F]:
 
 def subscript(target: Any) -> Callable[[F], F]:
     """Give `target[index]` a meaning as Python."""
-    return lambda function: SUBSCRIPTS.setdefault(id(target), function)  # type: ignore[return-value]
+
+    def add(function: F) -> F:
+        SUBSCRIPTS[id(target)] = function  # an import that Ctrl-C cut short is run again
+        return function
+
+    return add
 
 
 def intrinsic(function: Callable[..., Any], splits: bool = True) -> Callable[..., Any]:
