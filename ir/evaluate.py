@@ -231,10 +231,10 @@ class _Evaluator:
         return [array]
 
     def _dim(self, op: Op, array: _Array) -> Any:
-        return [np.int64(array.data.shape[op.attributes["axis"]])]
+        return [np.int64(0 if array is None else array.data.shape[op.attributes["axis"]])]
 
     def _stride(self, op: Op, array: _Array) -> Any:
-        return [np.int64(array.data.strides[op.attributes["axis"]])]
+        return [np.int64(0 if array is None else array.data.strides[op.attributes["axis"]])]
 
     def _writeable(self, op: Op, array: _Array) -> Any:
         return [np.bool_(array.data.flags.writeable)]

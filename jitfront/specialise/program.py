@@ -14,6 +14,7 @@ from jitfront.errors import CompileError
 from jitfront.ir.builder import reference
 from jitfront.ir.graph import Graph, Location, Op, Region, Value
 from jitfront.ir.ops import ELEMENTWISE, KERNELS
+from jitfront.ir.passes.squares import round_squares
 from jitfront.ir.records import dataclass
 from jitfront.ir.types import OBJECT
 from jitfront.specialise import binding
@@ -73,8 +74,10 @@ def specialise(bound: Sequence[Any], policy: Policy, history: History) -> Specia
     if not ctx.learning and not _is_worthwhile(body, len(ctx.fallbacks)):
         body = Region(ops=[Op("plain")])
     entry.ops += body.ops
+    graph = Graph(function.__name__, entry)
+    round_squares(graph)
     return Specialised(
-        Graph(function.__name__, entry),
+        graph,
         ctx.entry.guards,
         ctx.fallbacks,
         ctx.read_from_bytecode,
