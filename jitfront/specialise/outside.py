@@ -79,7 +79,8 @@ def read(ctx: Context, kind: str, holder: External, key: Any, example: Any, path
 
 
 def _note_finalisers(ctx: Context, examples: Iterable[Any]) -> None:
-    ctx.holds_finalisers = ctx.holds_finalisers or any(map(has_finaliser, examples))
+    if not ctx.policy.standalone and not ctx.differentiating:
+        ctx.holds_finalisers = ctx.holds_finalisers or any(map(has_finaliser, examples))
 
 
 def _watched(ctx: Context, kind: str, holder: External, key: Value, example: Any, path: Path) -> tuple[Value, Abstract]:
@@ -254,6 +255,8 @@ def write(ctx: Context, setter: Callable[..., Any], operands: tuple[Abstract, ..
             subjects += (EVERYTHING,)
         else:
             test(ctx.b, "may_finalise", dropped)
+    elif ctx.holds_finalisers and setter is not list.append:  # a deque drops what has just been read
+        subjects += (DROPPED, EVERYTHING)
     emit_recipe(ctx, "pycall", Built(setter, operands))
     ctx.side_effect()
     ctx.state = ctx.state._replace(changed=ctx.state.changed.union(subjects))
@@ -264,9 +267,9 @@ def _overwritten(ctx: Context, setter: Callable[..., Any], operands: tuple[Abstr
     holder, key = box(ctx, operands[0]), operands[1 if len(operands) > 1 else 0]
     if setter.__name__ in ("setattr", "__setattr__"):
         return fetch(ctx.b, "attribute", holder, box(ctx, key))
-    if setter not in (operator.setitem, operator.delitem):
+    if setter not in (operator.setitem, operator.delitem, list.pop):
         return None
-    if class_of(key) is slice:
+    if class_of(key) is slice or setter is list.pop:
         return box(ctx, Built(operator.getitem, operands[:2]))
     if class_of(operands[0]) is list and (index := as_scalar(key)):
         return fetch(ctx.b, "index", holder, index.value)

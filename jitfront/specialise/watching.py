@@ -104,7 +104,10 @@ def _recheck(ctx: Context, watched: Sequence[Read | Stop], afresh: bool) -> None
     def ask() -> Value:
         box = emit_recipe(ctx, "box", question)
         ctx.b.region.ops.pop()  # only its recipe is wanted
-        attributes = {"number": ctx.new_number(), "optional": not any(isinstance(x, Stop) for x in watched)}
+        attributes: dict[str, Any] = {
+            "number": ctx.new_number(),
+            "optional": not any(isinstance(x, Stop) for x in watched),
+        }
         return ctx.b.emit("outdated", box.operands, [BOOL], **box.attributes, **attributes).result
 
     with when(ctx, unwinding.protected(ctx, ask)):

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from observe import outcome
 from oracle import agree
 
 from jitfront import explain, jit
@@ -363,4 +364,5 @@ def test_resize_counts_the_references_that_python_would(mode):
         return a
 
     for function in (by_a_helper, with_a_forgotten_view):
-        agree(function, lambda: (Log(),), lambda: (Log(),), modes=[mode], fullgraph=False)
+        jitted = jit(function, mode=mode)
+        assert [outcome(jitted, Log()) for _ in range(2)] == [outcome(function, Log())] * 2
