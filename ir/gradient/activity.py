@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from jitfront.ir.gradient.names import DESCRIBING, Names
-from jitfront.ir.gradient.rules import COMPLEX_RULES, SCALAR_RULES, STEPS, rule_name
+from jitfront.ir.gradient.rules import COMPLEX_RULES, SCALAR_RULES, STEPS, has_infinite_slope, rule_name
 from jitfront.ir.gradient.surrogates import differentiated_places
 from jitfront.ir.graph import Constant, Location, Op, Value
 from jitfront.ir.ops import KERNELS, OPS, Effect
@@ -84,14 +84,28 @@ class Dependence:
 
 
 class Activity(Dependence):
-    def __init__(self, names: Names, inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
+    def __init__(
+        self, names: Names, inputs: Sequence[Value], outputs: Sequence[Value], steep: Sequence[Value] = ()
+    ) -> None:
+        """The seeds of the `steep` outputs may be infinite."""
         super().__init__(names, can_vary, lambda op: op.name in STEPS and number_kind(op.result.type) != "c")
         self._varies = self.following(inputs)
         self._useful = _reach(map(self.holder, outputs), self._earlier)
+        roots = [op.operands[0] for op in self._operations() if has_infinite_slope(op) and op.result in self]
+        self._steep = _reach(map(self.holder, (*filter(self._may_stay_zero, roots), *steep)), self._earlier)
         self._refuse_what_has_no_rule()
 
     def __contains__(self, value: Value) -> bool:
         return self._varies(value) and self.holder(value) in self._useful
+
+    def is_steep(self, value: Value) -> bool:
+        """Whether its gradient may have passed an infinite slope."""
+        return self.holder(value) in self._steep
+
+    def _may_stay_zero(self, value: Value) -> bool:
+        """False for a sum with a positive constant, which is how programs keep a root away from 0."""
+        op = (yielded(maker) if (maker := self.names.maker_of(value)) else value).made_by("add")
+        return op is None or not any(isinstance(x, Constant) and x.value.real > 0 for x in op.operands)
 
     def _passing(self, op: Op) -> Sequence[Value]:
         return [op.operands[place] for place in differentiated_places(op)]

@@ -117,7 +117,9 @@ class KernelReverser:
 
         def seed(element: Element) -> Value:
             others = *terms(element), *(lazily(functools.partial(each, element)) for each in totals)
-            share = by_rule(b, type, gradient(element), lambda g: rule.share(g, *others))
+            share = by_rule(
+                b, type, gradient(element), self.activity.is_steep(op.result), lambda g: rule.share(g, *others)
+            )
             assert share is not None
             return share
 
@@ -182,7 +184,8 @@ class KernelReverser:
         if value not in found:
             total = None
             for op, place in users[value]:
-                if part := operand_gradient(self.b, op, place, self._pull(op.result, users, at, found), at.value):
+                gradient, is_steep = self._pull(op.result, users, at, found), self.activity.is_steep(op.result)
+                if part := operand_gradient(self.b, op, place, gradient, is_steep, at.value):
                     total = self.b.add(total, part) if total else part
             found[value] = total or constant(0, value.scalar_type)
         return found[value]

@@ -108,6 +108,11 @@ class Names:
         """`is_overwritten` for a load, which is `reader` or lies in it."""
         return self.is_overwritten(load.operands[0], reader, indices=load.operands[1:])
 
+    def maker_of(self, value: Value) -> Op | None:
+        """For a load, the map in this region that gave the element, if nothing writes to its array."""
+        maker = self.of(load.operands[0]).made_by("map") if (load := value.made_by("load")) else None
+        return maker if maker and maker in self.moments and not self.is_overwritten(maker.result, maker) else None
+
     def _misses(self, write: Op, array: Value, indices: Sequence[Value] | None, now: Moment, life: Moment) -> bool:
         """Whether a write through the same name never touches what is read `now`."""
         name, then, footprints = self.of(array), self.moments[write], self._footprints

@@ -37,7 +37,9 @@ class Reversal:
         if not is_last:
             cancel_roots(forward, Names(forward, inputs, outputs))
         self.names = Names(forward, inputs, outputs)
-        self.activity = Activity(self.names, inputs, outputs)
+        # The seed of a lone scalar is finite: `Backward` sees to that.
+        is_loss = len(outputs) == 1 and not isinstance(outputs[0].type, ArrayType)
+        self.activity = Activity(self.names, inputs, outputs, () if is_loss else outputs)
         self.backward = Region()
         self.b = (LastBuilder if is_last else ArrayBuilder)(self.backward)
         self._relevant = self._relevant_statements()
@@ -239,9 +241,12 @@ class Reversal:
         elif op.name == "sized":
             shadows.add(op.operands[0], gradient, owned=True)
         elif op.name != "alloc":
+            is_steep = self.activity.is_steep(op.result)
             for place in differentiated_places(op):
                 operand = op.operands[place]
-                if operand in self.activity and (part := operand_gradient(b, op, place, gradient, tape.value)):
+                if operand in self.activity and (
+                    part := operand_gradient(b, op, place, gradient, is_steep, tape.value)
+                ):
                     shadows.add(operand, part)
 
     def _write(self, op: Op) -> None:

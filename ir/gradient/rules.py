@@ -49,10 +49,15 @@ class Term:
 
 
 class Gradient(Term):
-    """Its products are zero where either factor is, even if the other is NaN or infinite.
+    """Where it is zero it stays zero, even times NaN or infinity: an element that is masked out has no effect.
 
-    So an element that is masked out has no effect, and neither has an infinite slope of something that does not move.
+    One that `is_steep` may be infinite where the function is finite. It gives zero for a factor of zero too, since what
+    does not move has no effect either.
     """
+
+    def __init__(self, build: Callable[[Builder, ScalarType], Value], is_steep: bool = False) -> None:
+        super().__init__(build)
+        self.is_steep = is_steep
 
     def __mul__(self, other: Term | float) -> Term:
         return self._scaled("multiply", other)
@@ -61,15 +66,18 @@ class Gradient(Term):
         return self._scaled("divide", other)
 
     def _scaled(self, name: str, other: Term | float) -> Term:
-        return Gradient(lambda b, type: scaled(b, self.build(b, type), _built(other, b, type), name))
+        def build(b: Builder, type: ScalarType) -> Value:
+            return scaled(b, self.build(b, type), _built(other, b, type), name, self.is_steep)
+
+        return Gradient(build, self.is_steep)
 
 
-def scaled(b: Builder, g: Value, factor: Value, name: str = "multiply") -> Value:
+def scaled(b: Builder, g: Value, factor: Value, name: str = "multiply", is_steep: bool = True) -> Value:
     """The product or quotient that a `Gradient` has."""
     if known(factor) and 1e-30 < abs(known(factor)) < 1e30:
         return b.apply("multiply", g, factor if name == "multiply" else constant(1 / known(factor), g.scalar_type))
     product, zero = b.apply(name, g, factor), constant(0, g.scalar_type)
-    masked = b.any(*(b.apply("equal", x, zero) for x in ((g, factor) if name == "multiply" else (g,))))
+    masked = b.any(*(b.apply("equal", x, zero) for x in ((g, factor) if is_steep and name == "multiply" else (g,))))
     if not isinstance(b, LastBuilder):  # a second derivative flows through a product that is zero
         masked = b.all(masked, b.apply("isnan", product))
     return b.select(masked, zero, product)
@@ -158,7 +166,8 @@ def _arctan(g: Term, x: Term, r: Term) -> tuple[Term]:
 
 def _arctan2(g: Term, y: Term, x: Term, r: Term) -> tuple[Term, Term]:
     length = call("hypot", x, y)
-    return g / length * (x / length), -(g / length * (y / length))
+    turn = Gradient(g.build, is_steep=True) / length  # so it gives 0 at the origin, as the length does
+    return turn * _cosine(x, length), -(turn * _cosine(y, length))
 
 
 def _arcsinh(g: Term, x: Term, r: Term) -> tuple[Term]:
@@ -170,6 +179,14 @@ _LN2, _LN10, _ERF_SLOPE = math.log(2), math.log(10), 2 / math.sqrt(math.pi)
 
 STEPS = frozenset(("floor", "ceil", "trunc", "rint", "sign", "floor_divide"))
 """Constant between their jumps, so no gradient passes through them."""
+
+
+def has_infinite_slope(op: Op) -> bool:
+    """Whether it has one at a point where it is finite itself."""
+    if (name := rule_name(op)) == "power":
+        return (exponent := known(op.operands[1])) is None or 0 < exponent.real < 1
+    return name in ("sqrt", "cbrt", "arcsin", "arccos", "arccosh")
+
 
 SCALAR_RULES: dict[str, Callable[..., tuple[Term | None, ...]]] = {
     "add": lambda g, x, y, r: (g, g),
@@ -241,26 +258,30 @@ def is_complex(op: Op) -> bool:
     return any(x.scalar_type.kind == "c" for x in (*op.operands, op.result))
 
 
-def by_rule(b: Builder, type: ScalarType, gradient: Value, rule: Callable[[Term], Term | None]) -> Value | None:
+def by_rule(
+    b: Builder, type: ScalarType, gradient: Value, is_steep: bool, rule: Callable[[Term], Term | None]
+) -> Value | None:
     """Apply a rule for real numbers. For complex ones, the derivative counts as its conjugate."""
 
     def conjugated(x: Value) -> Value:
         return b.apply("conjugate", x) if x.scalar_type.kind == "c" else x
 
-    term = rule(Gradient(lambda b, type: conjugated(gradient)))
+    term = rule(Gradient(lambda b, type: conjugated(gradient), is_steep))
     return None if term is None else conjugated(term.build(b, type))
 
 
-def operand_gradient(b: Builder, op: Op, place: int, gradient: Value, primal: Callable[[Value], Value]) -> Value | None:
+def operand_gradient(
+    b: Builder, op: Op, place: int, gradient: Value, is_steep: bool, primal: Callable[[Value], Value]
+) -> Value | None:
     """What the gradient of a scalar operation's result gives to its operand at `place`."""
     if has_surrogate(op):
         return gradient
     name = rule_name(op)
     values, type = [lazily(functools.partial(primal, x)) for x in (*op.operands, op.result)], op.result.scalar_type
     if name in COMPLEX_RULES and is_complex(op):
-        term = COMPLEX_RULES[name](Gradient(lambda b, type: gradient), *values)[place]
+        term = COMPLEX_RULES[name](Gradient(lambda b, type: gradient, is_steep), *values)[place]
         return None if term is None else term.build(b, type)
-    found = by_rule(b, type, gradient, lambda g: SCALAR_RULES[name](g, *values)[place])
+    found = by_rule(b, type, gradient, is_steep, lambda g: SCALAR_RULES[name](g, *values)[place])
     return found and b.cast(found, op.operands[place].scalar_type)
 
 

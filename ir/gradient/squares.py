@@ -68,10 +68,8 @@ class _Canceller:
         return self._distances[value]
 
     def _factors(self, op: Op) -> list[Value]:
-        if op.name == "load":
-            maker = self._names.of(op.operands[0]).made_by("map")
-            is_intact = maker and maker in self._names.moments and not self._names.is_overwritten(maker.result, maker)
-            return [yielded(maker)] if maker and is_intact else []
+        if maker := self._names.maker_of(op.result):
+            return [yielded(maker)]
         if _is_square(op):
             return []
         if has_surrogate(op):
@@ -97,8 +95,8 @@ class _Canceller:
         name, operands = rule_name(op), op.operands
         if name == "sqrt":
             return here(operands[0])
-        if name == "load":
-            return b.load(self._squares_of(operands[0]), [here(index) for index in operands[1:]])
+        if maker := self._names.maker_of(value):
+            return b.load(self._squares_of(maker), [here(index) for index in operands[1:]])
         if name == "select":
             return self._square(b, operands[1], here)
         if operands[0].scalar_type.kind == "c":
@@ -109,9 +107,7 @@ class _Canceller:
             total = b.apply("add" if name == "hypot" else name, total, other)
         return b.cast(total, value.scalar_type)
 
-    def _squares_of(self, array: Value) -> Value:
-        maker = self._names.of(array).op
-        assert maker is not None
+    def _squares_of(self, maker: Op) -> Value:
         if maker not in self._squared:
             b, inside = ArrayBuilder(Region()), set(body(maker).walk())
             b.location = maker.location

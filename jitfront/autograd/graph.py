@@ -18,7 +18,8 @@ from jitfront.autograd.sparse import Array, SparseGrad, total
 Gradient = Array | SparseGrad | None
 
 _numbers = itertools.count()
-_OUR_FILES = os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(np.__file__) + os.sep
+_HERE = sys._getframe().f_code.co_filename  # as frames name it, which for a .pyc file alone is not `__file__`
+_OUR_FILES = os.path.dirname(os.path.dirname(_HERE)) + os.sep, os.path.dirname(np.__file__) + os.sep
 
 
 def user_line() -> tuple[str, int]:

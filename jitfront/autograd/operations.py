@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import operator
-import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -95,7 +94,7 @@ def apply(function: Callable[..., Any], name: str | None, arguments: Sequence[An
     # What gives no floats needs no derivative. It must not write, which would go unrecorded.
     plain, named = _unwrapped((tuple(arguments), keywords), [], writeable=False)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with np.errstate(all="ignore"):
             result = function(*plain, **named)
     except ValueError as error:
         if "read-only" not in str(error):

@@ -60,6 +60,10 @@ SECOND = {
     "a product with a zero": (lambda x: x.prod(), np.array([2.0, 0.0, 3.0])),
     "a product with two": (lambda x: x.prod(), np.array([0.0, 0.0, 3.0])),
     "matrices": (lambda a: np.tanh(a @ a.T / 9).sum(), sample(9, 9)),
+    "factorisations": (
+        lambda a: np.linalg.cholesky(a).sum() * np.linalg.slogdet(a)[1] + np.linalg.inv(a)[0].sum() * np.linalg.det(a),
+        sample(3, 3) + 3 * np.eye(3),
+    ),
     "softplus at zero": (lambda x: np.logaddexp(0, x).sum(), np.zeros(2)),
     "loops": (looped, X + 1),
 }

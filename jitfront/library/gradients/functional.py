@@ -57,7 +57,8 @@ class Call:
         self.leaves: list[Array | Scalar] = []
         self.inputs: list[Value] = []
         positions = list(ctx.position.chain())
-        self.is_outermost = len(positions) == 1 and positions[0].activation.flow.code.co_filename == functional.__file__
+        wrappers = functional.differentiate.__code__.co_filename
+        self.is_outermost = len(positions) == 1 and positions[0].activation.flow.code.co_filename == wrappers
 
     def location(self) -> Location:
         function = self.function
