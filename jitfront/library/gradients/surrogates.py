@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from jitfront.ir.gradient.surrogates import with_surrogate
-from jitfront.library.arrays.operands import numeric, type_of
+from jitfront.library.arrays.operands import as_array, numeric, type_of
 from jitfront.library.arrays.ufuncs import elementwise
 from jitfront.library.arrays.views import normalized_axes
 from jitfront.specialise.context import Context
 from jitfront.specialise.registry import intrinsic
-from jitfront.specialise.values import Abstract, Scalar, scalar
+from jitfront.specialise.values import Abstract, Scalar
 
 _SINC_SERIES = tuple((-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(9)))
 
@@ -24,7 +24,7 @@ def differentiated_as(ctx: Context, value: Abstract, surrogate: Abstract) -> Abs
     own = numeric(ctx, value)
     operands, type = [own, numeric(ctx, surrogate)], type_of(own)
     result = elementwise(ctx, operands, [type, type], lambda x, y: with_surrogate(ctx.b, x, y))
-    return scalar(result.value, own.python) if isinstance(own, Scalar) and isinstance(result, Scalar) else result
+    return Scalar(numeric(ctx, result).value, own.python) if isinstance(own, Scalar) else as_array(ctx, result)
 
 
 def smooth_sinc(value: Any, angle: Any) -> Any:
