@@ -16,7 +16,8 @@ INDEX = {
         "flat fromfunction indices ix_ logspace meshgrid ndenumerate ndindex ravel_multi_index unravel_index"
     ),
     "arrays.joining": (
-        "append array_split block column_stack concatenate delete dstack hsplit hstack insert split stack vsplit vstack"
+        "append array_split block column_stack concatenate delete dstack hsplit hstack insert split stack vsplit"
+        " vstack"
     ),
     "arrays.locating": "argmax argmin argwhere flatnonzero isin nanargmax nanargmin nonzero",
     "arrays.numerics": (
