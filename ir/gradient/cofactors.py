@@ -41,6 +41,8 @@ def fill_cofactors(b: ArrayBuilder, output: Value, matrix: Value) -> None:
     kept times the negated determinant so far, so it becomes the adjugate, and is never divided by a pivot.
     """
     n, type = b.dim(matrix, 0), matrix.array_type.element
+    if not n.high:
+        return
     zero, one, last = constant(0, type), constant(1, type), b.subtract(n, 1)
 
     def bordered(at: list[Value]) -> Value:

@@ -63,12 +63,14 @@ class _Canceller:
         ):
             return math.inf
         if value not in self._distances:
-            distances = [-1] if rule_name(op) in _ROOTS else [self._distance(x) for x in self._factors(op)]
+            distances = [-1] if rule_name(op) in _ROOTS else [self._distance(x) for x in self._factors(value, op)]
             self._distances[value] = min(distances, default=math.inf) + 1
         return self._distances[value]
 
-    def _factors(self, op: Op) -> list[Value]:
-        if maker := self._names.maker_of(op.result):
+    def _factors(self, value: Value, op: Op) -> list[Value]:
+        if op.name == "block":  # as around the checks of `math.sqrt`
+            return self._names.sources[value][:1] if len(set(self._names.sources[value])) == 1 else []
+        if maker := self._names.maker_of(value):
             return [yielded(maker)]
         if _is_square(op):
             return []
@@ -95,6 +97,8 @@ class _Canceller:
         name, operands = rule_name(op), op.operands
         if name == "sqrt":
             return here(operands[0])
+        if name == "block":
+            return self._carried_square(op, self._factors(value, op)[0])
         if maker := self._names.maker_of(value):
             return b.load(self._squares_of(maker), [here(index) for index in operands[1:]])
         if name == "select":
@@ -106,6 +110,15 @@ class _Canceller:
         for other in others:
             total = b.apply("add" if name == "hypot" else name, total, other)
         return b.cast(total, value.scalar_type)
+
+    def _carried_square(self, block: Op, root: Value) -> Value:
+        """One more result of the block."""
+        for jump in (op for op in body(block).walk() if op.target is block.region):
+            b = ArrayBuilder(Region())
+            jump.operands.append(self._square(b, root, lambda x: x))
+            self.before[jump] += b.region.ops
+        block.results.append(Value(root.type, block))
+        return block.results[-1]
 
     def _squares_of(self, maker: Op) -> Value:
         if maker not in self._squared:
