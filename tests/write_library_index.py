@@ -11,6 +11,7 @@ FILE = Path(__file__).parents[1] / "jitfront" / "library" / "index.py"
 PREFIX = "jitfront.library."
 HEAD = '''"""What each module of the library gives a meaning, by name. Written by tests/write_library_index.py."""
 
+# fmt: off
 INDEX = {
 '''
 

@@ -149,8 +149,6 @@ class _Detacher(Rebuilder):
                 raise NeedsPython("a write to a captured array, which becomes a constant,")
             case "unchanged" | "float_errors_ignored":
                 return [TRUE]
-            case "signals_due":  # the run-time looks for them instead
-                return [FALSE]
             case "recursion_limit":
                 return [constant(RECURSION_LIMIT, I64)]
             case name if name in QUESTIONS and (answer := Captured(builder, self.constant_array).answer(op, operands)):
