@@ -1,5 +1,6 @@
 """What each module of the library gives a meaning, by name. Written by tests/write_library_index.py."""
 
+# fmt: off
 INDEX = {
     "arrays.applying": "apply_along_axis fromiter piecewise",
     "arrays.averages": "average mean nanmax nanmean nanmin nanprod nanstd nansum nanvar std var",
