@@ -16,7 +16,7 @@ from jitfront.ir.builder import TRUE
 from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL
 from jitfront.library.arrays.operands import element_type, integer, integers, numeric, type_of
-from jitfront.library.arrays.orders import result_order
+from jitfront.library.arrays.orders import copy_order, result_order
 from jitfront.library.arrays.side_exits import warn
 from jitfront.library.arrays.ufuncs import elementwise
 from jitfront.specialise import containers, control
@@ -147,7 +147,7 @@ def tabulate(
 ) -> Abstract:
     """A new array of `function(index)`, in the order that `result_order` gives for the tuple `like`, else C's."""
     sizes, models = integers(ctx, shape), [x for x in like.items if isinstance(x, Array)] if like else []
-    order = result_order(ctx, models, len(sizes), copying.value)
+    order = copy_order(ctx, models, sizes) if copying.value else result_order(ctx, models, len(sizes))
     return ctx.array(ctx.b.map(sizes, _body(ctx, function), order))
 
 

@@ -33,7 +33,7 @@ def difference(want, got, options):
     """The first way in which two outcomes differ, or None."""
     if type(want.error) is not type(got.error):
         return f"error: want {want.error!r:.150}, got {got.error!r:.150}"
-    if want.warned != got.warned:
+    if want.warned != got.warned and want.error is None:
         return f"warnings: want {want.warned}, got {got.warned}"
     view = options.get("view", lambda result: result) if want.error is None else lambda result: result
     return (

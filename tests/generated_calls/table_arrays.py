@@ -100,8 +100,8 @@ def pairs(d, rank, make):
 
 
 TABLE = f"""
-{UNARY} | a := like(), out=OUT, where=mask(a), dtype=dtype_argument("fffic"), _slack=4
-{BINARY} | a := like(), beside(a), out=OUT, where=mask(a), dtype=dtype_argument("fffic"),
+{UNARY} | a := like(), out=OUT, where=mask(a), dtype=dtype_argument("fffc"), _slack=4
+{BINARY} | a := like(), beside(a), out=OUT, where=mask(a), dtype=dtype_argument("fffc"),
     casting=one("unsafe", "same_kind", "safe"), _slack=4
 {BINARY} | beside(a := array()), beside(a), _slack=4
 np.maximum np.minimum np.fmax np.fmin | a := like(), beside(a), out=OUT, where=mask(a), _zeros=False
@@ -122,6 +122,7 @@ np.place np.putmask | (p := slices_of_one(d, "bif"))[0], one(p[1], array(shape=p
 np.put | (p := slices_of_one(d, "i"))[0], one(p[1], np.arange(len(p[0]))), p[1]
 np.copyto | *(p := slices_of_one(d, "bf")), where=p[1] if p[1].dtype == bool else mask(p[0])
 np.negative np.cumsum np.round | (p := slices_of_one(d, "if"))[0], out=always(p[1])
+np.concatenate | [(p := slices_of_one(d, "f"))[0][1:], p[0][:1]], out=always(p[1])
 np.fill_diagonal | a := target(shape=(size(),) * 2), one(a[0:1], a.diagonal()[::-1], a[:, -1:])
 
 np.prod .prod np.nanprod | a := array(kinds="c", special=False), axis=axes(a), initial=number(special=False), _slack=99

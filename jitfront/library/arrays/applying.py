@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -13,14 +14,26 @@ from jitfront.specialise.registry import overload
 
 @overload(np.fromiter)
 def fromiter(iter: Any, dtype: Any, count: Any = -1) -> Any:
-    items = list(iter)
-    usually((count < 0) | (count == len(items)))
+    items = list(iter) if operator.index(count) < 0 else _first_items(iter, count)
     result = np.empty(len(items), dtype)
     for place, item in enumerate(items):
         if np.ndim(item):
             unsupported("items that are not numbers")
         result[place] = item
+    if len(items) < count:
+        raise ValueError(f"iterator too short: Expected {count} but iterator had only {len(items)} items.")
     return result
+
+
+def _first_items(iterable: Any, count: Any) -> Any:
+    """It asks for no more, as there may be no end to them."""
+    items: list[Any] = []
+    if count:
+        for item in iterable:
+            items.append(item)
+            if len(items) == count:
+                break
+    return items
 
 
 @overload(np.apply_along_axis)

@@ -11,7 +11,7 @@ from jitfront.ir.builder import known
 from jitfront.ir.graph import Value
 from jitfront.ir.types import F64, I64, SCALAR_TYPES, ScalarType, c_order
 from jitfront.library.arrays import operands as ops
-from jitfront.library.arrays.orders import result_order
+from jitfront.library.arrays.orders import copy_order
 from jitfront.library.primitives import at, unsupported, usually
 from jitfront.specialise import containers, iteration
 from jitfront.specialise.context import Context
@@ -22,10 +22,10 @@ from jitfront.specialise.values import Abstract, Array, Choice, Const, Scalar, a
 _MAX_RANK = 32
 
 
-def memory_order(ctx: Context, order: Abstract, like: Array | None, rank: int) -> tuple[int, ...]:
-    letter = ctx.constant(order, "the order")
+def memory_order(ctx: Context, order: Abstract, like: Array | None, shape: Sequence[Value]) -> tuple[int, ...]:
+    letter, rank = ctx.constant(order, "the order"), len(shape)
     if letter == "K" and like is not None and like.rank == rank:
-        return result_order(ctx, [like], rank, copying=True)
+        return copy_order(ctx, [like], shape)
     if letter not in ("C", "F", "K" if like else "C"):
         raise Unsupported(f"order={letter!r}")
     return c_order(rank)[:: -1 if letter == "F" else 1]
@@ -36,7 +36,7 @@ def copied(ctx: Context, array: Array, dtype: Abstract, order: Abstract) -> Abst
     type = ops.element_type(ctx, dtype)
     if array.element.kind == "c" and type.kind not in "bc":
         raise Unsupported("a cast from complex to real")
-    layout = memory_order(ctx, order, array, array.rank)
+    layout = memory_order(ctx, order, array, array.shape)
     return ctx.array(ctx.b.map(array.shape, lambda index: ctx.b.cast(ctx.b.load(array.value, index), type), layout))
 
 
@@ -229,9 +229,17 @@ def delivered(result: Any, out: Any) -> Any:
 
 def reshaped_copy(values: Any, shape: Any) -> Any:
     """Unlike `reshape`, it gives an array that owns its data. A kernel that makes the values writes straight to it."""
+    if _differ_by_ones(values, shape):
+        return values.reshape(shape).copy()  # which can also fuse into what reads it
     result = np.empty(shape, values.dtype)
     result.reshape(values.shape)[...] = values
     return result
+
+
+@intrinsic
+def _differ_by_ones(ctx: Context, array: Array, shape: Abstract) -> Abstract:
+    own, new = ([n for n in sizes if known(n) != 1] for sizes in (array.shape, ops.integers(ctx, shape)))
+    return Const(own == new)
 
 
 @overload(np.ndarray.item)
@@ -255,12 +263,13 @@ def tolist(a: Any) -> Any:
 
 
 @intrinsic
-def as_element(ctx: Context, value: Abstract, dtype: Abstract) -> Abstract:
-    """A scalar in a dtype. A Python number has to fit."""
+def as_element(ctx: Context, value: Abstract, dtype: Abstract, stored: Const = Const(False)) -> Abstract:
+    """A scalar in a dtype. A Python number has to fit, and so does NumPy's if it is `stored` as by `a[i] = value`."""
     number, type = ops.numeric(ctx, value), ops.element_type(ctx, dtype)
     if not isinstance(number, Scalar) or (number.type.kind == "c" and type.kind not in "bc"):
         raise Unsupported(f"a {describe(value)} as {type.dtype}")
-    return scalar(ops.stored_as(ctx, number, type) if number.python else ctx.b.cast(number.value, type), False)
+    is_checked = number.python or stored.value
+    return scalar(ops.stored_as(ctx, number, type) if is_checked else ctx.b.cast(number.value, type), False)
 
 
 def _convert(dtype: Any, value: Any) -> Any:

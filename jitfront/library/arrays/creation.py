@@ -13,7 +13,7 @@ from jitfront.ir.graph import Value
 from jitfront.ir.types import F64, MAX_SIZE, ArrayType
 from jitfront.library.arrays import operands as ops
 from jitfront.library.arrays.conversion import as_element, memory_order
-from jitfront.library.arrays.orders import result_order
+from jitfront.library.arrays.orders import copy_order
 from jitfront.library.primitives import cast, pick, tabulate, unsupported, usually
 from jitfront.specialise.context import Context
 from jitfront.specialise.leaving import check, leave_unless
@@ -52,7 +52,7 @@ def _new(
     """`content` is None for none, 0 for zeros, or a NumPy scalar."""
     sizes = ops.integers(ctx, ctx.call(Const(checked_shape), shape))
     type = ops.element_type(ctx, dtype)
-    layout = memory_order(ctx, order, like if isinstance(like, Array) else None, len(sizes))
+    layout = memory_order(ctx, order, like if isinstance(like, Array) else None, sizes)
     if (number := as_scalar(content)) and not number.python:
         return ctx.array(ctx.b.map(sizes, lambda _: number.value, layout))
     return ctx.array(ctx.b.alloc(ArrayType(type, layout), sizes, zeroed=content != NONE))
@@ -62,7 +62,7 @@ def _new(
 def empty_in_order(ctx: Context, shape: Abstract, dtype: Abstract, like: Built) -> Abstract:
     """An empty array in the memory order of the arrays in the tuple `like`."""
     sizes = ops.integers(ctx, ctx.call(Const(checked_shape), shape))
-    order = result_order(ctx, [x for x in like.items if isinstance(x, Array)], len(sizes), copying=True)
+    order = copy_order(ctx, [x for x in like.items if isinstance(x, Array)], sizes)
     return ctx.array(ctx.b.alloc(ArrayType(ops.element_type(ctx, dtype), order), sizes))
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from jitfront.library.arrays.conversion import delivered, in_fortran_order_if
 from jitfront.library.arrays.creation import empty_in_order
 from jitfront.library.arrays.operands import NUMPY
+from jitfront.library.arrays.overlap import usually_apart
 from jitfront.library.arrays.views import along, normalized_axis
 from jitfront.library.primitives import (
     at,
@@ -54,6 +55,8 @@ def _flattened(a: Any) -> Any:
 @overload(np.concatenate)
 def concatenate(arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Any:
     parts = converted_each(arrays, _flattened if axis is None else np.asarray)
+    if out is not None and dtype is not None:
+        raise TypeError("concatenate() only takes `out` or `dtype` as an argument, but both were provided.")
     if not parts:
         raise ValueError("need at least one array to concatenate")
     first, fixed = parts[0], isinstance(parts, tuple)
@@ -64,8 +67,10 @@ def concatenate(arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = 
         if part.ndim != first.ndim or without(part.shape, axis) != without(first.shape, axis):
             raise ValueError("all the input array dimensions except for the concatenation axis must match exactly")
         common, total = np.result_type(common, part.dtype), total + part.shape[axis]
+        if isinstance(out, np.ndarray):
+            usually_apart(part, out)
     common = np.result_type(*parts) if fixed else common  # promotion in pairs can give a wider type
-    if dtype is not None and (out is not None or not np.can_cast(common, dtype, "same_kind")):
+    if dtype is not None and not np.can_cast(common, dtype, "same_kind"):
         unsupported("a dtype of another kind")
     shape, dtype = replaced(first.shape, axis, total), common if dtype is None else dtype
     if fixed and _fuses(parts, axis):

@@ -130,8 +130,13 @@ def _sorted(votes: dict[tuple[int, int], tuple[Value, Value]], axes: Sequence[in
     return result
 
 
-def result_order(ctx: Context, operands: Sequence[Array | Scalar], rank: int, copying: bool = False) -> tuple[int, ...]:
-    """That of a ufunc's result or, if `copying`, that of `concatenate` and of order "K", where 0 is a short stride."""
+def result_order(
+    ctx: Context, operands: Sequence[Array | Scalar], rank: int, copying: bool = False, resized: bool = False
+) -> tuple[int, ...]:
+    """That of a ufunc's result or, if `copying`, that of a copy, for which 0 is just a short stride.
+
+    `resized` says that the result's shape is not the one that the operands broadcast to.
+    """
     arrays = [x for x in operands if isinstance(x, Array) and x.rank > 0]
     if all(
         x.rank < 2 or (list(_by_stride(x)) == list(range(x.rank)) and (not copying or _has_no_zero_stride(x.value)))
@@ -147,8 +152,8 @@ def result_order(ctx: Context, operands: Sequence[Array | Scalar], rank: int, co
     votes = {pair: example.on(*pair) for pair in pairs}
     order = _sorted(votes, range(rank)) if copying else _sorted(votes, range(rank)[::-1])[::-1]
     turned = {(i, j): as_value(order.index(j) < order.index(i)) for i, j in pairs}
-    by_pairs = all(example.matter(*pair) == FALSE or votes[pair][1] == turned[pair] for pair in pairs)
-    if not assumed or _agree_at_any_size(arrays, order) or not can_leave(ctx):
+    by_pairs = all(votes[pair][1] == turned[pair] for pair in pairs if resized or example.matter(*pair) == TRUE)
+    if not assumed or not can_leave(ctx) or (not resized and _agree_at_any_size(arrays, order)):
         return tuple(order)
 
     at_entry = None not in assumed.values() and not ctx.policy.specs  # a signature promises one compilation
@@ -158,7 +163,7 @@ def result_order(ctx: Context, operands: Sequence[Array | Scalar], rank: int, co
         for pair in pairs:
             is_turned = actual.on(*pair)[1]
             agrees = is_turned if turned[pair] == TRUE else b.invert(is_turned)
-            holds = b.all(holds, b.any(agrees, b.invert(actual.matter(*pair))))
+            holds = b.all(holds, agrees if resized else b.any(agrees, b.invert(actual.matter(*pair))))
     else:  # the operands conflict, so the order is only sure for the very same answers
         holds = b.all(*(x.test(b) if value is not False else b.invert(x.test(b)) for x, value in assumed.items()))
     if at_entry:
@@ -168,6 +173,11 @@ def result_order(ctx: Context, operands: Sequence[Array | Scalar], rank: int, co
     else:
         leave_unless(ctx, holds)
     return tuple(order)
+
+
+def copy_order(ctx: Context, arrays: Sequence[Array], shape: Sequence[Value]) -> tuple[int, ...]:
+    """That of `concatenate`, and of order "K"."""
+    return result_order(ctx, arrays, len(shape), True, any(list(x.shape) != list(shape) for x in arrays))
 
 
 def _agree_at_any_size(arrays: Sequence[Array], order: Sequence[int]) -> bool:

@@ -50,6 +50,8 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: 
     if constant_values is not ABSENT and not np.isscalar(constant_values):
         common = np.asarray(constant_values).dtype
         values = tuple([(common.type(before), common.type(after)) for before, after in values])
+        if np.ndim(constant_values) == 2 and len(constant_values) > 1:  # NumPy makes Python's numbers of these
+            values = tuple([(as_element(x.item(), a.dtype), as_element(y.item(), a.dtype)) for x, y in values])
     fills = tuple([(_as_fill(before, a.dtype), _as_fill(after, a.dtype)) for before, after in values])
     usually(a.size > 0)
     short = tuple([not surely(max(width) >= size) for width, size in zip(widths, a.shape)])

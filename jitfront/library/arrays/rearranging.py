@@ -123,7 +123,7 @@ def tile(A: Any, reps: Any) -> Any:
     usually(a.size > 0 and (a.flags.c_contiguous or counts != (1,) * a.ndim))  # else NumPy has other rules
     shape = checked_shape(tuple([size for pair in zip(counts, a.shape) for size in pair]))
     tiles = tabulate(shape, lambda i: at(a, i[1::2]))
-    return tiles.reshape(tuple([count * size for count, size in zip(counts, a.shape)]))
+    return reshaped_copy(tiles, tuple([count * size for count, size in zip(counts, a.shape)]))
 
 
 @overload(np.repeat, np.ndarray.repeat)

@@ -107,7 +107,7 @@ def _kernel(
 
 def _in_turn(ufunc: Any, a: Any, axis: Any, dtype: Any, keepdims: Any, initial: Any) -> Any:
     """For the ufuncs that no kernel reduces by."""
-    start = _identity(ufunc, dtype) if initial is ABSENT else as_element(initial, dtype)
+    start = _identity(ufunc, dtype) if initial is ABSENT else as_element(initial, dtype, True)
     if axis is None and a.ndim > 1 and ufunc.identity is None:
         unsupported("several axes")
     if not a.ndim or isinstance(axis, tuple):
@@ -153,7 +153,7 @@ def reduce(
     if needs_one and where is not True:
         raise ValueError("a reduction without an identity needs `initial` to use a `where` mask")
     result = _kernel(ufunc, a, axis, dtype, keepdims, where, needs_one)
-    return delivered(result if initial is ABSENT else ufunc(as_element(initial, dtype), result), out)
+    return delivered(result if initial is ABSENT else ufunc(as_element(initial, dtype, True), result), out)
 
 
 def without_nan(a: Any, value: Any) -> Any:

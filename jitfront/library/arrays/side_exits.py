@@ -8,6 +8,7 @@ from collections.abc import Callable
 from jitfront.frontend.resume import caller_at
 from jitfront.ir.builder import FALSE, TRUE, reference
 from jitfront.ir.graph import Value
+from jitfront.ir.structure import SCALAR_OPS
 from jitfront.specialise.boxing import box, emit_recipe
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
@@ -32,11 +33,15 @@ def leave_if_possible_unless(ctx: Context, condition: Value) -> None:
 
 
 def warn(ctx: Context, message: str, category: type[Warning], condition: Value = TRUE) -> None:
-    """Warn from the user's line if the condition holds, at the cost of one branch if it does not."""
+    """Warn from the user's line if the condition holds.
+
+    A side exit costs the passes least: a loop with a call to Python in it gets no threads. But rows of NaN are common
+    enough in data that, outside loops, the code stays native.
+    """
     if (condition := ctx.b.decided(condition)) == FALSE or not has_python(ctx):
         return
     in_loop = any(position.activation.open_loops for position in ctx.position.chain())
-    if in_loop and condition != TRUE and can_leave(ctx):  # a loop with a call to Python in it gets no threads
+    if condition != TRUE and can_leave(ctx) and (in_loop or _is_about_sizes(condition)):
         return leave_unless(ctx, ctx.b.invert(condition))
     position = ctx.user_positions()[0]
     home = home_of(position.activation.function)
@@ -53,6 +58,17 @@ def warn(ctx: Context, message: str, category: type[Warning], condition: Value =
         return NONE
 
     either(ctx, condition, issue, lambda: NONE)
+
+
+def _is_about_sizes(condition: Value) -> bool:
+    pending, seen = [condition], set()
+    while pending:
+        if (op := pending.pop().op) is not None and op not in seen and op.name not in ("dim", "unbox"):
+            if op.name not in SCALAR_OPS:
+                return False
+            seen.add(op)
+            pending += op.operands
+    return True
 
 
 def _is_issued(thunk: Callable[..., object], *arguments: object) -> bool:
