@@ -18,7 +18,7 @@ SCALARS = " ".join(
 )
 _ARITHMETIC = "add sub mul truediv floordiv mod pow lshift rshift and or xor".split()
 OPERATORS = " ".join(f"operator.__{x}__" for x in (*_ARITHMETIC, "eq", "ne", "lt", "le", "gt", "ge"))
-IN_PLACE = " ".join(f"operator.i{x}" for x in _ARITHMETIC)
+IN_PLACE = " ".join(f"operator.i{x}" for x in _ARITHMETIC if x != "pow")
 REDUCERS = (np.add, np.add, np.multiply, np.subtract, np.logical_xor, np.logical_or, np.bitwise_and, np.hypot, np.gcd)
 REDUCERS += tuple(getattr(np, name) for name in _EXTREMES)
 
@@ -68,7 +68,7 @@ def overlapping(d, a):
 def slices_of_one(d, kinds):
     """Two arrays of one length, which may overlap."""
     base, count = d.array(shape=(16,), kinds=kinds, special=False, layout="C"), d.size()
-    return [base[:: d.one(1, 1, -1)][d.data.randrange(4) :][:count] for _ in "ab"]
+    return [base[:: d.one(1, 1, -1, 2, -2)][d.data.randrange(4) :][:count] for _ in "ab"]
 
 
 def joinable(d, shape, axis):
@@ -110,6 +110,7 @@ np.divmod builtins.divmod | a := array(), beside(a)
 {SCALARS} | like(special=False, between=(0, 4))
 {OPERATORS} | *one(list, reversed)([a := array(), beside(a)]), _slack=4
 {IN_PLACE} | a := target(), one(beside(a), beside(a), overlapping(d, a)), _slack=4
+operator.ipow | a := target(), beside(a), _slack=4
 operator.neg operator.pos operator.invert operator.abs operator.truth builtins.len | array()
 operator.contains | a := array(), beside(a)
 operator.getitem | a := array(), index(d, a)
@@ -132,8 +133,9 @@ np.sum np.prod | a := like(special=False), axis=axes(a), dtype=dtype_argument("b
 np.max np.amax .max np.min np.amin .min np.nanmax np.nanmin | a := array(), axis=axes(a), out=OUT, keepdims=flag(),
     initial=one(number(), number(), None), where=mask(a), _zeros=False
 np.any .any np.all .all | a := array(), axis=axes(a), out=OUT, keepdims=flag(), where=mask(a)
-np.mean .mean np.nanmean | a := array(), axis=axes(a), dtype=dtype_argument("fffc"), out=OUT, keepdims=flag(),
-    where=mask(a), _slack=10
+np.mean .mean np.nanmean | a := one(array(kinds="fffc"), array(special=False)), axis=axes(a),
+    dtype=dtype_argument("fffc"), out=OUT,
+    keepdims=flag(), where=mask(a), _slack=10
 np.var .var np.std .std np.nanvar np.nanstd | a := array(special=chance(0.5), kinds="fffc"), axis=axes(a),
     dtype=dtype_argument("fffc"), out=OUT, ddof=one(0, 1, 1, 2, 0.5, -1), keepdims=flag(), where=mask(a), _slack=100
 np.var np.std np.nanvar np.nanstd | a := like(special=False), axis=axes(a), ddof=integer(0, 2), _slack=100

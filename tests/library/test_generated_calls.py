@@ -20,7 +20,7 @@ CALLS, MOST_CALLS = 2, 40  # for each function; it gets more until one has retur
 NATIVE_EVERY = 24  # calls
 
 
-@pytest.mark.parametrize("name", [x for x in ROWS if "arrays" not in ROWS[x][0].module.__name__])
+@pytest.mark.parametrize("name", ROWS)
 def test_a_function_does_what_numpys_does(name):
     total = collections.Counter()
     for number in range(MOST_CALLS):

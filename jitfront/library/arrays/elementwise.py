@@ -26,6 +26,9 @@ LOGICAL = {
 
 _MAX_MULTIPLIED_POWER = 4  # x**n by multiplying stays within 4 ULP
 
+with np.errstate(all="ignore"):
+    _RECIPROCAL_OF_ZERO = np.reciprocal(np.zeros(1, complex))[0]  # versions differ on whether it is 1 / 0j
+
 
 def like(x: Value, number: float) -> Value:
     return constant(number, x.scalar_type)
@@ -77,8 +80,8 @@ def _reciprocal(b: Builder, x: Value) -> Value:
     if x.scalar_type.is_integer:  # never of 0, whose result depends on the machine
         return b.select(b.apply("equal", b.apply("absolute", x), like(x, 1)), x, like(x, 0))
     inverse = b.apply("divide", like(x, 1), x)
-    if x.scalar_type.kind == "c":  # unlike 1 / 0, this has no infinite part
-        return b.select(b.apply("equal", x, like(x, 0)), constant(complex(math.nan, math.nan), x.scalar_type), inverse)
+    if x.scalar_type.kind == "c":
+        return b.select(b.apply("equal", x, like(x, 0)), constant(_RECIPROCAL_OF_ZERO, x.scalar_type), inverse)
     return inverse
 
 

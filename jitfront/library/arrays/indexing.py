@@ -14,6 +14,7 @@ from jitfront.library.arrays import compressing, masks
 from jitfront.library.arrays import operands as ops
 from jitfront.library.arrays.conversion import holds_only_ints
 from jitfront.library.arrays.gathering import Gathering, Selection, from_start
+from jitfront.library.arrays.line_copies import copied_in_turn
 from jitfront.library.arrays.operands import Numeric, element, shape_of, type_of
 from jitfront.library.arrays.overlap import apart_from, check_writeable, leave_if_overlapping, leave_if_self_overlapping
 from jitfront.library.primitives import nested_loops
@@ -266,6 +267,8 @@ def _set_masked(ctx: Context, array: Array, mask: Array, value: Abstract) -> Non
 
 def assign(ctx: Context, target: Array, value: Abstract) -> None:
     source = _source(ctx, value, target.element, target.shape)
+    if isinstance(source, Array) and copied_in_turn(ctx, source, target):
+        return
     if not _is_same_view(source, target):  # as after `a[i:j] += b`
         ctx.b.fill(target.value, lambda at: ctx.b.cast(element(ctx, source, at, target.shape), target.element))
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from jitfront.library.arrays.conversion import delivered, in_fortran_order_if
 from jitfront.library.arrays.elementwise import CLIP
-from jitfront.library.arrays.operands import NUMPY
+from jitfront.library.arrays.side_exits import preferably
 from jitfront.library.gradients.surrogates import smooth_sinc
 from jitfront.library.primitives import (
     ABSENT,
@@ -18,7 +18,6 @@ from jitfront.library.primitives import (
     under_gradient,
     unsupported,
     usually,
-    warns_if,
     zip_with,
 )
 from jitfront.specialise.registry import overload
@@ -136,8 +135,7 @@ def _is_weak(value: Any) -> bool:
 def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: Any = False) -> Any:
     x = a if _is_weak(a) else np.asarray(a)
     y = b * 1.0 if _is_weak(b) else np.asarray(b, np.result_type(np.asarray(b).dtype, 1.0))
-    if NUMPY >= (2, 3):
-        warns_if(not (np.all(np.isfinite(atol)) & np.all(np.isfinite(rtol))), "One of rtol or atol is not valid")
+    preferably(np.all(np.isfinite(atol)) & np.all(np.isfinite(rtol)))  # else NumPy may warn
     bound = (atol if _is_weak(atol) else np.asarray(atol)) + (rtol if _is_weak(rtol) else np.asarray(rtol)) * abs(y)
     close = (np.less_equal(abs(x - y), bound) & np.isfinite(y)) | np.equal(x, y)
     return close | (np.isnan(x) & np.isnan(y)) if equal_nan else close

@@ -14,7 +14,8 @@ from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
 from jitfront.specialise.expecting import test
 from jitfront.specialise.leaving import leave_unless, under_handler
-from jitfront.specialise.values import NONE, Abstract, Built, Const, External, home_of
+from jitfront.specialise.registry import intrinsic
+from jitfront.specialise.values import NONE, Abstract, Built, Const, External, as_scalar, home_of
 
 
 def has_python(ctx: Context) -> bool:
@@ -30,6 +31,15 @@ def leave_if_possible_unless(ctx: Context, condition: Value) -> None:
     """The code that follows must be sound, and nearly right, without the condition."""
     if can_leave(ctx):
         leave_unless(ctx, condition)
+
+
+@intrinsic
+def preferably(ctx: Context, condition: Abstract) -> Abstract:
+    """`leave_if_possible_unless`, for the library's own Python."""
+    number = as_scalar(condition)
+    assert number is not None
+    leave_if_possible_unless(ctx, number.value)
+    return NONE
 
 
 def warn(ctx: Context, message: str, category: type[Warning], condition: Value = TRUE) -> None:

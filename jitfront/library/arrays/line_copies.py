@@ -1,0 +1,59 @@
+"""Assignment between two overlapping arrays of one axis, for which NumPy makes no temporary."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from jitfront.ir.arrays import View
+from jitfront.ir.builder import as_value, known
+from jitfront.ir.types import BOOL, I64
+from jitfront.library.arrays.side_exits import leave_if_possible_unless
+from jitfront.library.primitives import at, pick, put
+from jitfront.specialise.context import Context
+from jitfront.specialise.values import Array, Const, python_number
+
+
+def copied_in_turn(ctx: Context, source: Array, target: Array) -> bool:
+    """Do `target[:] = source` if NumPy would read what it has written, and say so.
+
+    It makes no copy of one axis whose strides have the same sign. It only picks a direction, which is not enough if
+    they differ, as in `a[::2] = a[:n]` or `a[i] = a[:, j]`.
+    """
+    if source.rank != 1 or target.rank != 1 or source.element is not target.element:
+        return False
+    b, (own, other) = ctx.b, (_as_view(x) for x in (source, target))
+    if own.base is not other.base:
+        both_dense = source.type.dense and target.type.dense
+        if not both_dense and all(x.base in ctx.entry.values and x.base.array_type.rank == 1 for x in (own, other)):
+            strides = (b.pure("stride", [x.value], I64, axis=0) for x in (source, target))
+            apart = b.pure("apart", [other.base, own.base], BOOL, written=1)
+            leave_if_possible_unless(ctx, b.any(apart, b.apply("equal", *strides)))
+        return False
+    if len(own.links) != 1 or len(other.links) != 1 or own.links == other.links or known(source.shape[0]) == 1:
+        return False
+    base_strides = [b.pure("stride", [own.base], I64, axis=axis) for axis in range(len(own.starts))]
+    starts = (functools.reduce(b.add, map(b.multiply, x.starts, base_strides)) for x in (own, other))
+    steps = (b.multiply(x.links[0][2], base_strides[x.links[0][1]]) for x in (own, other))
+    ctx.call(Const(_copy_in_turn), source, target, *map(python_number, (*starts, *steps)))
+    return True
+
+
+def _as_view(line: Array) -> View:
+    op = line.value.made_by("view")
+    return View.of(op) if op else View(line.value, line.shape, [as_value(0)], [(0, 0, as_value(1))])
+
+
+def _copy_in_turn(source: Any, target: Any, start: int, target_start: int, step: int, target_step: int) -> None:
+    count = len(target)
+    if len(source) != count or (step < 0) != (target_step < 0):
+        target[:] = source.copy()
+        return
+    backwards = step < 0
+    if backwards:  # NumPy first turns both round
+        start, target_start = start + (count - 1) * step, target_start + (count - 1) * target_step
+    if start < target_start < start + count * abs(step):
+        backwards = not backwards
+    for k in range(count):
+        place = pick(backwards, count - 1 - k, k)
+        put(target, (place,), at(source, (place,)))
