@@ -1,6 +1,7 @@
 """Calls of the functions in `jitfront/library/arrays/`."""
 
 import math
+import operator
 
 import numpy as np
 
@@ -17,7 +18,8 @@ SCALARS = " ".join(
     for x in "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64 complex64 complex128".split()
 )
 _ARITHMETIC = "add sub mul truediv floordiv mod pow lshift rshift and or xor".split()
-OPERATORS = " ".join(f"operator.__{x}__" for x in (*_ARITHMETIC, "eq", "ne", "lt", "le", "gt", "ge"))
+_COMPARISONS = "eq ne lt le gt ge".split()
+OPERATORS = " ".join(f"operator.{getattr(operator, f'__{x}__').__name__}" for x in _ARITHMETIC + _COMPARISONS)
 IN_PLACE = " ".join(f"operator.i{x}" for x in _ARITHMETIC if x != "pow")
 REDUCERS = (np.add, np.add, np.multiply, np.subtract, np.logical_xor, np.logical_or, np.bitwise_and, np.hypot, np.gcd)
 REDUCERS += tuple(getattr(np, name) for name in _EXTREMES)

@@ -110,9 +110,9 @@ def test_masked_assignment_reads_what_it_has_written():
 
     def arguments(start):
         base = np.arange(16.0)
-        return lambda: (lambda x: (x[1:7], np.arange(6) != 1, x[start : start + 5]))(base.copy())
+        return base[1:7], np.arange(6) != 1, base[start : start + 5]
 
-    agree(assign, arguments(10), arguments(0))
+    agree(assign, lambda: arguments(10), lambda: arguments(0))
 
 
 def test_stretched_arrays_warn_when_written(mode):

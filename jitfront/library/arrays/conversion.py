@@ -9,7 +9,7 @@ import numpy as np
 
 from jitfront.ir.builder import known
 from jitfront.ir.graph import Value
-from jitfront.ir.types import F64, I64, SCALAR_TYPES, ScalarType, c_order
+from jitfront.ir.types import F64, I64, MAX_SIZE, SCALAR_TYPES, ArrayType, ScalarType, c_order
 from jitfront.library.arrays import operands as ops
 from jitfront.library.arrays.orders import copy_order
 from jitfront.library.primitives import at, unsupported, usually
@@ -227,19 +227,15 @@ def delivered(result: Any, out: Any) -> Any:
     return out
 
 
-def reshaped_copy(values: Any, shape: Any) -> Any:
-    """Unlike `reshape`, it gives an array that owns its data. A kernel that makes the values writes straight to it."""
-    if _differ_by_ones(values, shape):
-        return values.reshape(shape).copy()  # which can also fuse into what reads it
-    result = np.empty(shape, values.dtype)
-    result.reshape(values.shape)[...] = values
-    return result
-
-
 @intrinsic
-def _differ_by_ones(ctx: Context, array: Array, shape: Abstract) -> Abstract:
-    own, new = ([n for n in sizes if known(n) != 1] for sizes in (array.shape, ops.integers(ctx, shape)))
-    return Const(own == new)
+def reshaped_copy(ctx: Context, values: Array, shape: Abstract) -> Abstract:
+    """Unlike `reshape`, it gives an array that owns its data. A kernel that makes the values writes straight to it."""
+    b, sizes = ctx.b, [ctx.b.bounded(size, 0, MAX_SIZE) for size in ops.integers(ctx, shape)]
+    if [n for n in sizes if known(n) != 1] == [n for n in values.shape if known(n) != 1]:
+        return ctx.call(Const(copy_method), ctx.call(Const(np.reshape), values, shape))  # which fuses into its readers
+    result = b.alloc(ArrayType(values.element, c_order(len(sizes))), sizes)
+    b.fill(b.reshape(result, values.shape), lambda index: b.load(values.value, index))
+    return ctx.array(result)
 
 
 @overload(np.ndarray.item)

@@ -75,8 +75,9 @@ class _Votes:
         b, voted, agreed = self.b, as_value(False), as_value(True)
         for x in self.arrays:
             i, j = (axis - self.rank + x.rank for axis in (first, second))
-            if i < 0 or (says := b.all(self.is_long(x.shape[i]), self.is_long(x.shape[j]))) == FALSE:
+            if i < 0 or 1 in (known(x.shape[i]), known(x.shape[j])):
                 continue
+            says = b.all(self.is_long(x.shape[i]), self.is_long(x.shape[j]))
             order, moves = _by_stride(x), (self.moves(x.value, i), self.moves(x.value, j))
             turned: Value = as_value(order.index(j) < order.index(i))
             if self.copying:

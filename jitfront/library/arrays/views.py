@@ -211,9 +211,9 @@ def transpose(a: Any, axes: Any = None) -> Any:
             unsupported("the axes of a scalar")
         return a
     a = np.asarray(a)
-    order = upto(a.ndim)[::-1] if axes is None else normalized_axes(axes, a.ndim)
-    if len(order) != a.ndim:
+    if axes is not None and (1 if np.isscalar(axes) else len(axes)) != a.ndim:
         raise ValueError("axes don't match array")
+    order = upto(a.ndim)[::-1] if axes is None else normalized_axes(axes, a.ndim)
     return _permuted(a, order)
 
 
