@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numerics_oracle import agree_natively, raises_alike, with_nan
 from numerics_oracle import sample as S
-from oracle import agree
+from oracle import MODES, agree
 
 from jitfront import jit
 from jitfront.autograd import value_and_grad
@@ -62,6 +62,24 @@ def test_numbers_that_numpy_converts_in_its_own_way():
         (large, S(3, dtype="f4")),
     )
     agree(lambda a: np.histogram(a, 1, (0, 2**62)), (large,))
+
+
+def test_integers_are_counted_only_in_a_narrow_range():
+    narrow, limits = S(300, dtype=int), np.iinfo(int)
+    calls = narrow - 4, narrow + limits.min, limits.max - narrow, np.where(narrow > 4, limits.max, limits.min)
+    agree_natively(lambda a: np.unique(a, True, True, True), *[(a,) for a in calls], modes=MODES[:1])
+
+
+def test_zeros_of_both_signs_are_sorted_as_numpy_sorts_them():
+    def by_rows(a):
+        for row in a:
+            row.sort()
+        return np.signbit(a)
+
+    a = (S(40, 9) / 2).round()
+    agree_natively(lambda a: np.signbit(np.sort(a)), (a,))
+    agree(by_rows, (a,))
+    agree_natively(by_rows, (abs(a),))
 
 
 def test_outer_of_a_unary_ufunc_writes_nothing():

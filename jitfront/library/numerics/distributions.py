@@ -17,7 +17,7 @@ from jitfront.ir.types import F64, I64, U64
 from jitfront.library.arrays import operands as ops
 from jitfront.library.numerics import draws
 from jitfront.library.numerics.c_calls import array_result, emit_call, number_result
-from jitfront.library.numerics.shapes import scalar_if_0d
+from jitfront.library.numerics.shapes import gufunc_order, in_order, scalar_if_0d
 from jitfront.library.primitives import at, tabulate
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
@@ -186,9 +186,9 @@ def _permutation(ctx: Context, method: Any, bound: Arguments) -> Abstract:
     if bound.get("axis", Const(0)) != Const(0):
         raise Unsupported("a permutation along another axis")
     if (count := as_scalar(bound["x"])) is None:
-        return ctx.call(
-            Const(_drawn_rows), bound["x"], _permutation(ctx, method, bound | {"x": _length(ctx, bound["x"])})
-        )
+        length, order = _length(ctx, bound["x"]), ctx.call(Const(_order_of_rows), bound["x"])
+        drawn = ctx.call(Const(_drawn_rows), bound["x"], _permutation(ctx, method, bound | {"x": length}))
+        return ctx.call(Const(in_order), drawn, order)
     if not count.python or count.type is not I64:
         count = Scalar(ops.integer(ctx, count), True) if count.type.kind == "i" else None
     if count is None:
@@ -234,6 +234,12 @@ def _drawn_rows(population: Any, places: Any) -> Any:
     rank = places.ndim
     drawn = tabulate(places.shape + rows.shape[1:], lambda i: at(rows, (at(places, i[:rank]),) + i[rank:]))
     return scalar_if_0d(drawn)
+
+
+def _order_of_rows(population: Any) -> Any:
+    """In a permutation the rows lie one after another, and each keeps its order in memory."""
+    rows = np.moveaxis(np.asarray(population), 0, -1)
+    return (0,) + tuple([axis + 1 for axis in gufunc_order(rows.ndim - 1, (1,), rows)])
 
 
 def _reorder(items: Any, before: Any, places: Any) -> None:

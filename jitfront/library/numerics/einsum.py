@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from jitfront.ir.types import BOOL, ArrayType
-from jitfront.library.arrays import operands as ops
+from jitfront.library.arrays.orders import result_order
 from jitfront.library.numerics.einsum_paths import SUMS_ALONE_FIRST, planned
 from jitfront.library.numerics.products import is_small
 from jitfront.library.numerics.shapes import (
     check_out,
+    empty_in_order,
     in_order,
-    memory_order,
     others,
     picked,
     product,
@@ -99,11 +98,11 @@ def _best_pair(ctx: Context, terms: Abstract, output: Const) -> Abstract:
 
 
 @intrinsic
-def _template(ctx: Context, shape: Abstract, views: Built, given: Abstract) -> Abstract:
-    """An array that only lends its memory order to the result. The summed axes have a say in that too."""
-    sizes, arrays = ops.integers(ctx, shape), [x for x in views.items if isinstance(x, Array)]
-    order = tuple(axis for axis in ops.result_order(arrays, arrays[0].rank) if axis < len(sizes))
-    return ctx.array(ctx.b.alloc(ArrayType(BOOL, concrete(given) or order), sizes))
+def _result_order(ctx: Context, rank: Const, views: Built) -> Abstract:
+    """The result's order in memory. The summed axes have a say in it too."""
+    arrays = [x for x in views.items if isinstance(x, Array)]
+    order = result_order(ctx, arrays, arrays[0].rank) if rank.value > 1 else range(rank.value)
+    return lift(tuple(axis for axis in order if axis < rank.value))
 
 
 def _is_one(size: int) -> bool:
@@ -138,8 +137,9 @@ def _contracted(operands: Any, terms: Any, output: str, dtype: Any, order: Any =
     if len(operands) == 1 and len(labels) == rank:
         return _aligned(operands[0], joined, labels, sizes)
     views = tuple([_aligned(a, term, labels, sizes) for a, term in zip(operands, terms)])
-    own = tuple([_aligned(a, term, labels, _own_sizes(term, labels, sizes)) for a, term in zip(operands, terms)])
-    like = _template(sizes[:rank], own, order)
+    if order is None:
+        own = tuple([_aligned(a, term, labels, _own_sizes(term, labels, sizes)) for a, term in zip(operands, terms)])
+        order = _result_order(rank, own)
     if len(operands) == 2 and dtype.kind in "fc":
         left, right = terms
         groups = (_among(output, _among(left, right)), _among(output, left, right), _among(output, right, left))
@@ -151,8 +151,10 @@ def _contracted(operands: Any, terms: Any, output: str, dtype: Any, order: Any =
             y = _aligned(operands[1], right, groups[0] + summed + groups[2], stack + sizes[rank:] + columns)
             x, y = x.astype(dtype, copy=False), y.astype(dtype, copy=False)
             flat = x.reshape(stack + (product(rows), inner)) @ y.reshape(stack + (inner, product(columns)))
+            if len(rows) == len(columns) == 1 and output == "".join(groups):
+                return in_order(flat, order)  # which owns its data
             result = flat.reshape(stack + rows + columns).transpose(_places(output, "".join(groups)))
-            return in_order(result, memory_order(rank, like))
+            return in_order(result, order)
 
     def term_at(index: Any) -> Any:
         total = cast(at(views[0], index), dtype)
@@ -160,6 +162,7 @@ def _contracted(operands: Any, terms: Any, output: str, dtype: Any, order: Any =
             total = total * cast(at(a, index), dtype)
         return total
 
+    like = empty_in_order(sizes[:rank], np.bool_, order)
     if len(labels) == rank:
         return tabulate(sizes, term_at, (like,))
     return tabulate(sizes[:rank], lambda i: reduce_over(np.add, sizes[rank:], lambda k: term_at(i + k)), (like,))

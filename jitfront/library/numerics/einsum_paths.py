@@ -14,6 +14,7 @@ import numpy as np
 
 from jitfront.ir.builder import known
 from jitfront.library.arrays import operands as ops
+from jitfront.library.arrays.side_exits import can_leave
 from jitfront.specialise.context import Context
 from jitfront.specialise.registry import intrinsic
 from jitfront.specialise.values import Abstract, Array, Built, Const, concrete, lift
@@ -83,6 +84,5 @@ def planned(
     steps = _steps(terms, output.value, likely, optimize.value)
     form = _form(arrays, terms, steps, "")
     summed = "".join(label for label, size in sizes.items() if size is None and label not in output.value)
-    can_leave = not ctx.differentiating and not ctx.policy.standalone
-    matters = summed and can_leave and _form(arrays, terms, steps, summed) != form
+    matters = summed and can_leave(ctx) and _form(arrays, terms, steps, summed) != form
     return lift((tuple(steps), *form, summed if matters else ""))

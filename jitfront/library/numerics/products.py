@@ -18,7 +18,6 @@ from jitfront.library.numerics.shapes import (
     others,
     picked,
     product,
-    scalar_if_0d,
     stacked,
     written_to,
 )
@@ -195,7 +194,9 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
 @overload(np.inner)
 def inner(a: Any, b: Any, /) -> Any:
     a, b = _factor(a), _factor(b)
-    return scalar_if_0d(tensordot(a, b, (-1, -1))) if a.ndim and b.ndim else _scaled(a, b)
+    if not a.ndim or not b.ndim:
+        return _scaled(a, b)
+    return _multiply(a, b.T) if b.ndim <= 2 else tensordot(a, b, (-1, -1))
 
 
 def conjugated(a: Any) -> Any:

@@ -32,6 +32,7 @@ from jitfront.library.primitives import (
 from jitfront.specialise.registry import overload
 
 _SHORT_ROW = 27  # up to here, a median is a kernel
+_MASKED_ROW = 600  # below this, NumPy's `nanmedian` takes all rows at once, which keeps their order in memory
 
 # How a Python number as `q` meets float32 data has changed twice.
 _Q_TAKES_THE_DTYPE = NUMPY_VERSION < "2.4.0.dev0"
@@ -112,6 +113,8 @@ def median(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
 def nanmedian(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     rows, kept = _real_rows(a, axis)
     result = _median_by_selection(rows, True)
+    if result.ndim > 1 and rows.shape[-1] < _MASKED_ROW:
+        result = in_order(result, gufunc_order(result.ndim, (1,), rows))
     return result.reshape(kept) if keepdims else scalar_if_0d(result)
 
 
@@ -156,7 +159,7 @@ def _quantiles(
         last = cast(at(largest, row), found.dtype)
         return pick(last != last, last, found)
 
-    if skips_nan and q.ndim:  # NumPy goes row by row, so a row's quantiles lie together
+    if skips_nan and q.ndim and lasts.ndim:  # NumPy goes row by row, so a row's quantiles lie together
         result = np.moveaxis(tabulate(lasts.shape + q.shape, lambda i: value(i[-1:] + i[:-1])), -1, 0)
     else:
         result = tabulate(q.shape + lasts.shape, value)

@@ -189,7 +189,7 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any
     if x.ndim:
         _expect_sorted(xp)
     points = x.reshape(-1)
-    result, place = np.empty(len(points)), np.intp(0)
+    result, place = np.empty(x.shape), np.intp(0)
     x0 = x1 = y0 = slope = np.float64(0)  # of the last point's interval, which the next is likely to share
     ahead, ahead_from = np.empty(_BATCH, np.intp), -_BATCH
 
@@ -227,9 +227,10 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any
             return pick((y != y) & (y0 == y1), y0, y)
         return y
 
+    values = result.reshape(-1)
     for k in range(len(points)):
-        put(result, (k,), value(k))
-    return scalar_if_0d(result.reshape(x.shape))
+        put(values, (k,), value(k))
+    return scalar_if_0d(result)
 
 
 def _search_near(xp: Any, point: Any, place: Any, otherwise: Any) -> Any:

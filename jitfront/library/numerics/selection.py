@@ -19,7 +19,8 @@ def last_places(rows: Any, skips_nan: bool) -> Any:
     """The place of the last value that counts in each sorted row. A row of NaN keeps one."""
     if skips_nan:
         counts = (rows == rows).sum(-1)
-        warns_if(rows.dtype.kind == "f" and (counts == 0).any(), "All-NaN slice encountered")
+        for _ in range(np.count_nonzero(counts == 0)) if rows.dtype.kind == "f" else ():
+            warns_if(True, "All-NaN slice encountered")
         return np.asarray(np.maximum(counts - 1, 0))
     return np.full(rows.shape[:-1], rows.shape[-1] - 1)
 

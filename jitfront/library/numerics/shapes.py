@@ -6,8 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from jitfront.ir.types import BOOL, ArrayType, c_order
+from jitfront.ir.arrays import View
+from jitfront.ir.builder import as_value
+from jitfront.ir.types import ArrayType, c_order
 from jitfront.library.arrays import operands as ops
+from jitfront.library.arrays.orders import result_order
+from jitfront.library.arrays.side_exits import leave_if_possible_unless
 from jitfront.library.arrays.views import normalized_axes
 from jitfront.library.primitives import at, cast, is_constant, unsupported, upto, usually
 from jitfront.specialise.context import Context
@@ -73,14 +77,8 @@ def as_rows(a: Any, axis: Any) -> Any:
 
 
 @intrinsic
-def memory_order(ctx: Context, rank: Const, *arrays: Array) -> Abstract:
-    """The axes from the longest stride to the shortest, in the result of a ufunc on these arrays."""
-    return lift(ops.result_order(arrays, rank.value))
-
-
-@intrinsic
 def in_order(ctx: Context, array: Array, order: Abstract) -> Abstract:
-    """A result that is not the caller's yet, with this order in memory."""
+    """A result that is not the caller's yet, with its axes in this order from the longest stride to the shortest."""
     if (wanted := tuple(concrete(order))) == array.type.order:
         return array
     return ctx.array(ctx.b.map(array.shape, lambda index: ctx.b.load(array.value, index), wanted))
@@ -100,11 +98,18 @@ def gufunc_order(ctx: Context, rank: Const, cores: Abstract, *arrays: Array) -> 
     depths = [max(array.rank - core, 0) for array, core in zip(arrays, concrete(cores))]
     if (depth := max(depths)) < 2:
         return lift(c_order(rank.value))
-    stacks = [
-        ctx.array(ctx.b.alloc(ArrayType(BOOL, tuple(x for x in a.type.order if x < own)), a.shape[:own]))
-        for a, own in zip(arrays, depths)
-    ]
-    return lift((*ops.result_order(stacks, depth), *range(depth, rank.value)))
+    stacks = [_stack(ctx, array, own) for array, own in zip(arrays, depths)]
+    order = [axis for axis in result_order(ctx, stacks, depth + 1) if axis < depth]
+    if order != sorted(order):  # all strides of an empty array are 0
+        sizes = [size for array, own in zip(arrays, depths) for size in array.shape[own:]]
+        leave_if_possible_unless(ctx, ctx.b.all(*(ctx.b.apply("greater", size, 0) for size in sizes)))
+    return lift((*order, *range(depth, rank.value)))
+
+
+def _stack(ctx: Context, array: Array, depth: int) -> Array:
+    """A view of the first axes. An empty one follows them, since the core may have no element to start from."""
+    zero, links = as_value(0), [(axis, axis, as_value(1)) for axis in range(depth)]
+    return ctx.array(ctx.b.view(View(array.value, [*array.shape[:depth], zero], [zero] * array.rank, links, True)))
 
 
 def scalar_if_0d(a: Any) -> Any:

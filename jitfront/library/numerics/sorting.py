@@ -11,6 +11,7 @@ import numpy as np
 
 from jitfront.ir.builder import Builder
 from jitfront.ir.graph import Value
+from jitfront.library.arrays.side_exits import can_leave, has_python
 from jitfront.library.arrays.views import normalized_axis
 from jitfront.library.numerics.c_calls import call_for_array, call_in_place
 from jitfront.library.numerics.keyed_order import order_of
@@ -28,8 +29,9 @@ from jitfront.library.primitives import (
     usually,
 )
 from jitfront.specialise.context import Context
+from jitfront.specialise.leaving import leave_unless
 from jitfront.specialise.registry import intrinsic, overload
-from jitfront.specialise.values import Abstract, Built, Scalar, make_tuple
+from jitfront.specialise.values import Abstract, Built, Const, Scalar, make_tuple
 
 _SHORT_ROW = 12
 _LEXSORT = inspect.unwrap(np.lexsort)
@@ -76,7 +78,7 @@ def reorder(a: Any, axis: int, kind: Any = None, kth: Any = None) -> None:
         a[...] = tabulate(a.shape, lambda i: at(values, replaced(i, axis, at(order, i))))
     elif kth is not None:
         call_in_place(np.ndarray.partition, a, kth, axis)
-    elif kind is None and a.dtype.kind != "c" and known_at_most(a.shape[axis], _SHORT_ROW):
+    elif kind is None and a.dtype.kind != "c" and known_at_most(a.shape[axis], _SHORT_ROW) and _ties_are_alike(a):
         rows = np.moveaxis(a, axis, -1)
 
         def sort_row(index: Any) -> None:
@@ -86,6 +88,29 @@ def reorder(a: Any, axis: int, kind: Any = None, kth: Any = None) -> None:
         each_index(rows.shape[:-1], sort_row)
     else:
         call_in_place(np.ndarray.sort, a, axis, "stable" if a.itemsize == 1 else kind)  # bytes get a radix sort
+
+
+def _ties_are_alike(a: Any) -> Any:
+    """Not so for 0.0 and -0.0, which only NumPy's own sort is sure to order as it does."""
+    if a.dtype.kind != "f" or not _has_python():
+        return True
+    return _assumed_in_loops(not (((a == 0) & np.signbit(a)).any() and ((a == 0) & ~np.signbit(a)).any()))
+
+
+@intrinsic
+def _has_python(ctx: Context) -> Abstract:
+    return Const(has_python(ctx))
+
+
+@intrinsic
+def _assumed_in_loops(ctx: Context, condition: Abstract) -> Abstract:
+    """The condition. In a loop, which a call to NumPy would cost its threads, a side exit makes it true."""
+    if not isinstance(condition, Scalar) or not (
+        any(place.activation.open_loops for place in ctx.position.chain()) and can_leave(ctx)
+    ):
+        return condition
+    leave_unless(ctx, condition.value)
+    return Const(True)
 
 
 def _partitioning(a: Any, kth: Any, axis: int) -> Any:
