@@ -7,6 +7,7 @@ import ctypes
 import functools
 import importlib
 import sys
+import warnings
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
@@ -75,6 +76,8 @@ def check_layouts() -> None:
         (sample, at.FUNCTION_CODE, _ADDRESS, id(sample.__code__)),
         (sample, at.FUNCTION_DEFAULTS, _ADDRESS, id(sample.__defaults__)),
         (sample, at.FUNCTION_KEYWORD_DEFAULTS, _ADDRESS, id(sample.__kwdefaults__)),
+        (set, at.TYPE_WEAK_REFERENCES, _ADDRESS, set.__weakrefoffset__),
+        (array[1:], at.ARRAY_BASE, _ADDRESS, id(array)),
         (list, at.TYPE_FLAGS, ctypes.c_ulong, list.__flags__),
         (pair, at.TUPLE_ITEMS, _ADDRESS, id(sample)),
         *((sized, at.LENGTH, _ADDRESS, len(sized)) for sized in (pair, items, "abc", {1: 2, 3: 4})),
@@ -111,6 +114,10 @@ def provide(name: str, runtime_address: Callable[[str], int]) -> int:
     match name:
         case "errstate":
             return id(forever(_numpy._extobj_contextvar))
+        case "filters":
+            always = {"filters": [("always", None, Warning, None, 0)]}  # for filters that may differ from task to task
+            namespace = always if getattr(sys.flags, "context_aware_warnings", False) else vars(warnings)
+            return _words(*(id(forever(x)) for x in (namespace, "filters", ())), 0)
         case "dtypes":
             dtypes = forever({type.dtype.num: np.dtype(type.dtype.char) for type in SCALAR_TYPES})
             return _words(*(id(dtypes.get(number)) for number in range(max(dtypes) + 1)))

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from jitfront.ir.builder import placeholder
+from jitfront.ir.float_errors import float_warnings_wanted
 from jitfront.ir.fold import compute
 from jitfront.ir.graph import Constant, Graph, Op, Region, Value
 from jitfront.ir.ops import Recipe
@@ -329,6 +330,9 @@ class _Evaluator:
 
     def _outdated(self, op: Op, *values: Any) -> Any:
         return [np.False_]
+
+    def _float_warnings_wanted(self, op: Op) -> Any:
+        return [np.bool_(float_warnings_wanted())]
 
     def _float_errors_ignored(self, op: Op) -> Any:
         return [np.bool_(set(np.geterr().values()) <= {"ignore", "warn"})]

@@ -18,6 +18,10 @@ UNUSUAL: Final = Miss(2**30)
 """The call is not the usual case that `passes.speculation` guards for."""
 
 
+OTHER_FILTERS: Final = Miss(2**30 + 1)
+"""The graph fits the call, but was compiled for the other answer of `float_warnings_wanted`."""
+
+
 class Plain(enum.Enum):
     """The graph reached `plain`: the caller runs the plain function."""
 

@@ -58,6 +58,7 @@ _FIXED: dict[str, Signature] = {
     "length": ([OBJECT], [I64]),
     "may_finalise": ([OBJECT], [BOOL]),
     "float_errors_ignored": ([], [BOOL]),
+    "float_warnings_wanted": ([], [BOOL]),
     "recursion_limit": ([], [I64]),
     "take_error": ([], [OBJECT]),
     **dict.fromkeys(("try_begin", "poll", "check_signals", "defer_signals", "resume_signals"), ([], [])),

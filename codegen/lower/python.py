@@ -8,7 +8,7 @@ from jitfront.codegen.lower.containers import call_directly
 from jitfront.codegen.lower.context import Context, Join, Rules, tagged
 from jitfront.codegen.lower.recipes import encode
 from jitfront.codegen.lower.values import Array, byte_size, make_array, store_value, store_words
-from jitfront.codegen.runtime import arrays, finalisers, frames, objects, recipes
+from jitfront.codegen.runtime import arrays, filters, finalisers, frames, objects, recipes
 from jitfront.codegen.runtime import layout as at
 from jitfront.ir.builder import reference
 from jitfront.ir.graph import Op, Value
@@ -49,6 +49,11 @@ def _length(context: Context, op: Op) -> None:
 def _test(context: Context, op: Op) -> None:
     operands = map(context.register, op.operands)
     context.define(op.result, context.ask(getattr(objects, op.name), context.frame, *operands))
+
+
+@RULES.of("float_warnings_wanted")
+def _float_warnings_wanted(context: Context, op: Op) -> None:
+    context.define(op.result, context.ask(filters.float_warnings_wanted, context.frame))
 
 
 @RULES.of("may_finalise")

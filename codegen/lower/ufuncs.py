@@ -7,7 +7,7 @@ import re
 import numpy as np
 
 from jitfront.codegen import process
-from jitfront.codegen.emit import NULL, Function, Strided, Val, integer
+from jitfront.codegen.emit import Function, Strided, Val, integer
 from jitfront.codegen.lower.context import Context, Rules
 from jitfront.codegen.runtime import ufuncs
 from jitfront.ir.graph import Op
@@ -35,7 +35,7 @@ def _gufunc(context: Context, op: Op) -> None:
     words = context.pass_words(*(array.data for array in arrays), *sizes, *strides)
     sizes_at, strides_at = (function.offset(words, 8 * (len(arrays) + skip)) for skip in (0, len(sizes)))
     status = context.run("i64", ufuncs.run, context.frame, Val("ptr", f"@{loop}"), words, sizes_at, strides_at)
-    context.leave_if(function.compare("slt", status, 0), NULL)
+    context.fail_if(function.compare("slt", status, 0))
     context.define(op.result, function.compare("ne", status, 0))
 
 

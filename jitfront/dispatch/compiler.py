@@ -5,12 +5,13 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import jitfront.library
 from jitfront.codegen.engine import Executable, compile_graph
 from jitfront.dispatch.config import JitConfig
+from jitfront.dispatch.ephemerons import classes_among
 from jitfront.dispatch.jitted import Jitted
 from jitfront.errors import CompileError
 from jitfront.ir.graph import Graph, Region
@@ -19,7 +20,7 @@ from jitfront.ir.passes.speculation import speculate
 from jitfront.ir.records import dataclass
 from jitfront.specialise.knowledge import History, Policy
 from jitfront.specialise.program import Specialised, specialise
-from jitfront.specialise.registry import WRAPPERS
+from jitfront.specialise.registry import WRAPPERS, is_standard
 
 WRAPPERS[Jitted] = "py_func"
 
@@ -35,6 +36,12 @@ class Variant:
     compile_general: Callable[[], Executable] | None = None
     general: Executable | None = None
     """The code for calls that `executable` finds `UNUSUAL`, once there has been one."""
+    is_twin: bool = False
+
+    @cached_property
+    def classes(self) -> list[type]:
+        """The users' own, among its constants."""
+        return [cls for cls in classes_among(self.executable.record) if not is_standard(str(cls.__module__))]
 
 
 def compile_variant(bound: Sequence[Any], config: JitConfig, policy: Policy, history: History) -> Variant:

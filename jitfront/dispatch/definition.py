@@ -21,10 +21,10 @@ import numpy as np
 from jitfront.codegen import system
 from jitfront.codegen.entry import Variants
 from jitfront.codegen.interruptions import INNER_LOCKS, LOCK, compilation, may_compile, reraise_from_handler
-from jitfront.dispatch import recompiling, unavailable
+from jitfront.dispatch import ephemerons, recompiling, unavailable
 from jitfront.dispatch.config import JitConfig, Mode, logger
 from jitfront.errors import CompileError, RecompileWarning, SignatureError
-from jitfront.ir.outcome import PLAIN, UNUSUAL, Miss
+from jitfront.ir.outcome import OTHER_FILTERS, PLAIN, UNUSUAL, Miss
 from jitfront.ir.types import array_type
 from jitfront.signature import Signature
 
@@ -67,7 +67,8 @@ class Definition:
 
     def info(self) -> CacheInfo:
         caches = list(self.caches.values())
-        return CacheInfo(sum(x.table.hits for x in caches), self.compiles, sum(len(x.variants) for x in caches))
+        entries = sum(not variant.is_twin for cache in caches for variant in cache.variants)
+        return CacheInfo(sum(x.table.hits for x in caches), self.compiles, entries)
 
     def clear(self) -> None:
         with LOCK:
@@ -106,16 +107,17 @@ class Cache:
         self._frozen: dict[Hashable, Any] | None = {} if self.definition.settings.compile_once else None
         self._first_function: weakref.ref[FunctionType] | None = None
         self._relearning = self._faulty = False
-        self._install([])
+        self.install([])
         self.table.hits = 0
 
     def run_new(self, bound: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Serve a call that no variant took, unless another thread has just compiled one."""
         tried: list[Variant] = []
+        is_twin = False
         most = len(self.variants) + 2  # a new one can miss too, if another thread changes what its guards read
         while len(tried) < most:
             try:
-                variant = self._next_variant(bound, tried)
+                variant = self._next_variant(bound, tried, is_twin)
             except (CompileError, SignatureError) as error:
                 raise error.with_traceback(None) from error.__cause__  # our frames would tell the user nothing
             if variant is None or (outcome := self._run(variant, bound)) is PLAIN:
@@ -123,6 +125,7 @@ class Cache:
             if not isinstance(outcome, Miss):
                 return outcome
             tried.append(variant)
+            is_twin |= outcome == OTHER_FILTERS
         return bound[0](*args, **kwargs)
 
     def _run(self, variant: Variant, bound: tuple[Any, ...]) -> Any:
@@ -138,12 +141,13 @@ class Cache:
                 except system.NoNativeCode as obstacle:
                     unavailable.report(bound[0], str(obstacle), self.definition.settings.config)
                     return PLAIN
-                self._install(self.variants)
+                self.install(self.variants)
         return variant.general.run(bound)
 
-    def _next_variant(self, bound: tuple[Any, ...], tried: Sequence[Variant]) -> Variant | None:
+    def _next_variant(self, bound: tuple[Any, ...], tried: Sequence[Variant], is_twin: bool) -> Variant | None:
         definition, config = self.definition, self.definition.settings.config
         with LOCK:
+            ephemerons.take_back()
             if "limit" not in definition.warned:
                 for variant in self.variants:
                     if variant not in tried:
@@ -151,8 +155,8 @@ class Cache:
             self.check_signature(bound)
             if self._faulty or not (config.fullgraph or self._guards_can_check(bound)):
                 return None
-            if definition.compiles < config.recompile_limit:
-                return self._compile_or_give_up(bound) if may_compile() else None
+            if definition.compiles < config.recompile_limit or is_twin:
+                return self._compile_or_give_up(bound, is_twin) if may_compile() else None
         limit = f"has reached its recompile_limit of {config.recompile_limit} compilations"
         if config.fullgraph:
             code, hint = definition.code, "raise the limit, or vary the calls less"
@@ -170,11 +174,11 @@ class Cache:
         values = (value for name, value in zip(bound[0].__code__.co_varnames, bound[1:]) if name in specs)
         return all(array_type(value) for value in values if isinstance(value, np.ndarray))
 
-    def _compile_or_give_up(self, bound: tuple[Any, ...]) -> Variant | None:
+    def _compile_or_give_up(self, bound: tuple[Any, ...], is_twin: bool) -> Variant | None:
         try:
-            if Cache.watcher:
+            if Cache.watcher and not is_twin:
                 return Cache.watcher(self, bound)
-            variant = self.compile(bound)
+            variant = self.compile(bound, is_twin)
             variant.found.graph.body.ops.clear()  # only `explain` needs them
             return variant
         except (CompileError, SignatureError, Warning, MemoryError):
@@ -206,12 +210,14 @@ class Cache:
                     compilations=max(history.compilations - bool(self.variants), 0),
                     first_seen=dict(history.first_seen),
                     changes=dict(history.changes),
+                    refuted=set(history.refuted),
                     results={site: list(forms) for site, forms in history.results.items()},
                 )
         return other
 
     @compilation
-    def compile(self, bound: tuple[Any, ...]) -> Variant:
+    def compile(self, bound: tuple[Any, ...], is_twin: bool = False) -> Variant:
+        """A twin is a variant that exists already, for other warning filters. It is not counted."""
         system.require_native_code()
         from jitfront.dispatch import compiler
         from jitfront.specialise.knowledge import History, Policy
@@ -232,10 +238,14 @@ class Cache:
             frozen=self._frozen,
         )
         made.append(variant := compiler.compile_variant(bound, settings.config, policy, history))
-        history.compilations += 1
-        definition.compiles += 1
-        self._install([variant, *self.variants])
-        self._report(bound[0], variant, family, history.compilations)
+        variant.is_twin = is_twin
+        if variant.classes:
+            ephemerons.watch(self)
+        self.install([variant, *self.variants])
+        if not is_twin:
+            history.compilations += 1
+            definition.compiles += 1
+            self._report(bound[0], variant, family, history.compilations)
         return variant
 
     def _report(self, function: FunctionType, variant: Variant, family: Hashable, count: int) -> None:
@@ -264,16 +274,16 @@ class Cache:
             message = f"has been compiled {count} times for the same dtypes and ranks, now because {why}. {remedy}"
             self.definition.warn_once("recompiling", message)
 
-    def _install(self, variants: list[Variant]) -> None:
+    def install(self, variants: list[Variant]) -> None:
         self.table.replace(code for x in variants for code in (x.executable, x.general) if code is not None)
         self.variants = variants  # last, so that Ctrl-C cannot leave a variant that only a miss would find
 
     def _retire(self, outdated: Variant, history: History) -> None:
         with LOCK:
             if outdated in self.variants and self.definition.compiles < self.definition.settings.config.recompile_limit:
-                history.compilations -= 1
-                self._relearning = True
-                self._install([variant for variant in self.variants if variant is not outdated])
+                history.compilations -= not outdated.is_twin
+                self._relearning = not outdated.is_twin
+                self.install([variant for variant in self.variants if variant is not outdated])
 
 
 def _fault_message(error: Exception) -> str:
@@ -291,8 +301,8 @@ def _family(value: Any, depth: int = 0) -> object:
         return value.dtype.str, value.ndim
     if depth < 3 and (cls in (list, dict) or (issubclass(cls, tuple) and cls.__iter__ is tuple.__iter__)):
         items = itertools.islice(value.values() if isinstance(value, dict) else value, 16)
-        return cls, frozenset(_family(item, depth + 1) for item in items)
-    return cls
+        return weakref.ref(cls), frozenset(_family(item, depth + 1) for item in items)
+    return weakref.ref(cls)  # which may be dropped
 
 
 _definitions: weakref.WeakValueDictionary[Hashable, Definition] = weakref.WeakValueDictionary()

@@ -12,10 +12,11 @@ from typing import Any, NamedTuple, NoReturn
 from jitfront.frontend import protocol
 from jitfront.frontend.flow import Flow
 from jitfront.frontend.structure import Structure
-from jitfront.ir.arrays import ArrayBuilder, underlying
+from jitfront.ir.arrays import underlying
 from jitfront.ir.builder import Scope
-from jitfront.ir.graph import Constant, Graph, Location, Op, Region, Value
+from jitfront.ir.graph import Constant, Graph, Location, Region, Value
 from jitfront.ir.records import dataclass
+from jitfront.specialise.builders import BodyBuilder, CheckingBuilder, EntryBuilder
 from jitfront.specialise.knowledge import Decisions, History, Policy
 from jitfront.specialise.signals import Restart, Unsupported
 from jitfront.specialise.values import (
@@ -43,8 +44,9 @@ EVERYTHING = "*"
 DROPPED = "-"
 """In `State.changed`: an object may have been freed since the last instruction, and its finaliser may have run."""
 
-FINALISERS = "no finaliser runs"
-"""In `History.refuted`: a write has freed an object whose finaliser ran Python code."""
+# What `History.refuted` may hold.
+FINALISERS = "no write frees an object whose finaliser runs Python code"
+FILTERS = "the call does not make floating-point warnings matter"
 
 _MAX_RETRIES = 200
 
@@ -211,44 +213,18 @@ class Mark(NamedTuple):
     state: State
 
 
-class EntryBuilder(ArrayBuilder):
-    """Builds the guards at the function's entry. Their values are in scope everywhere."""
-
-    def __init__(self, region: Region) -> None:
-        super().__init__(region)
-        self.values = set(region.arguments)
-        self.observed: dict[Value, Abstract] = {}
-        self.guards: list[str] = []
-
-    def emit(self, *arguments: Any, **attributes: Any) -> Op:
-        op = super().emit(*arguments, **attributes)
-        self.values.update(op.results)
-        return op
-
-    def guard(self, condition: Value, expectation: str) -> None:
-        if not isinstance(self.decided(condition), Constant):
-            self.emit("guard", [condition], number=len(self.guards))
-            self.guards.append(expectation)
-            self.assume(condition)
-
-
-class BodyBuilder(ArrayBuilder):
-    def as_of(self, scope: Scope) -> BodyBuilder:
-        """Another builder, which shares only the values that this one had at an earlier point."""
-        earlier = BodyBuilder(self.region)
-        earlier.location, earlier._shared = self.location, dict(itertools.islice(self._shared.items(), scope.shared))
-        return earlier
-
-
 class Context:
     position: Position
     call: Callable[..., Abstract]
     """`call(function, *arguments, **keywords)`, all abstract, from inside a library rule."""
 
-    def __init__(self, entry: Region, policy: Policy, history: History, decisions: Decisions) -> None:
+    def __init__(
+        self, entry: Region, policy: Policy, history: History, decisions: Decisions, checks_floats: bool = False
+    ) -> None:
         self.policy, self.history, self.decisions = policy, history, decisions
+        self.checks_floats = checks_floats
         self.entry = EntryBuilder(entry)
-        self.b = BodyBuilder(Region())
+        self.b = self.new_builder(Region())
         self.state = State({}, {}, frozenset(), None)
         self.edges: list[Edge] = []
         self.fallbacks: list[Fallback] = []
@@ -274,6 +250,9 @@ class Context:
         self._numbers = itertools.count()
         self._first_uses: dict[Hashable, int] = {}
         self._retries = 0
+
+    def new_builder(self, region: Region) -> BodyBuilder:
+        return CheckingBuilder(region) if self.checks_floats else BodyBuilder(region)
 
     @property
     def site(self) -> Site:

@@ -17,7 +17,7 @@ from jitfront.ir.graph import Value
 from jitfront.specialise import handling, introspection, unwinding
 from jitfront.specialise.blaming import blame, package_of, refusal
 from jitfront.specialise.boxing import emit_recipe, give_identity
-from jitfront.specialise.context import DROPPED, EVERYTHING, FINALISERS, Context, Fallback
+from jitfront.specialise.context import DROPPED, EVERYTHING, FILTERS, FINALISERS, Context, Fallback
 from jitfront.specialise.control import either
 from jitfront.specialise.expecting import expect, lesson, test
 from jitfront.specialise.leaving import leave_unless, speculate, take_checkpoint
@@ -74,7 +74,8 @@ def call_python(ctx: Context, reason: str, operands: Sequence[Abstract], keyword
             give_identity(ctx, part)
     home = home_of(activation.function)
     assert isinstance(home, External)
-    thunk = caller_at(activation.flow.code, location.line, home.example.__globals__, keywords)
+    namespace = home.example.__globals__
+    thunk = caller_at(activation.flow.code, location.line, namespace, keywords)
     quiet_blocks = handling.open_blocks(ctx, handling.Quiet)
     if quiet_blocks and operands[0] in (Const(np.seterr), Const(np.seterrcall)):
         raise GiveUp("np.seterr() inside np.errstate()")
@@ -82,7 +83,7 @@ def call_python(ctx: Context, reason: str, operands: Sequence[Abstract], keyword
     def placed(*operands: Abstract) -> Built:
         call = Built(thunk, operands)
         if variables:
-            frame = introspection.FrameWithVariables(activation.flow.code, location.line, home.example, keywords)
+            frame = introspection.FrameWithVariables(activation.flow.code, location.line, namespace, keywords)
             call = Built(frame, (introspection.as_dict(variables), *operands))
         for quiet in reversed(quiet_blocks):
             call = Built(_quietly, (quiet.items[1], Const(call.maker), *call.items))
@@ -156,6 +157,8 @@ def settle(ctx: Context) -> None:
         arrays = dict.fromkeys(ctx.b.recall(("root", x)) or x.value for x in live + inner if isinstance(x, Array))
         conditions += [test(ctx.b, "unchanged", array) for array in arrays if not array.made_by("view", "part")]
     leave_unless(ctx, ctx.b.all(*conditions))
+    if EVERYTHING in ctx.state.changed and not ctx.checks_floats:
+        speculate(ctx, ctx.b.invert(test(ctx.b, "float_warnings_wanted")), FILTERS)
 
 
 def after_dropping(ctx: Context) -> None:

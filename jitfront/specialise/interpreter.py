@@ -16,7 +16,18 @@ from jitfront.frontend.read import read_flow
 from jitfront.frontend.structure import Assignment, Structure
 from jitfront.ir.builder import known
 from jitfront.ir.graph import Location
-from jitfront.specialise import binding, containers, handling, lingering, loops, outlining, outside, unwinding, watching
+from jitfront.specialise import (
+    binding,
+    containers,
+    float_warnings,
+    handling,
+    lingering,
+    loops,
+    outlining,
+    outside,
+    unwinding,
+    watching,
+)
 from jitfront.specialise.boxing import box
 from jitfront.specialise.calls import Calls
 from jitfront.specialise.context import DROPPED, Activation, Context, Label, Outline, Position, Registers, Verdict
@@ -305,7 +316,11 @@ class Interpreter:
             return self._result(instruction, operands)
         ctx.user_steps += not self.activation.library
         start = unwinding.start_here(ctx)
-        result = self._result(instruction, operands)
+        if ctx.checks_floats and not self.activation.library:
+            with float_warnings.checking(ctx, operands, instruction.keywords):
+                result = self._result(instruction, operands)
+        else:
+            result = self._result(instruction, operands)
         unwinding.make_atomic(ctx, start)
         unwinding.add_landing_pad(ctx, start, result)
         return result

@@ -102,7 +102,7 @@ class FrameWithVariables:
 
     code: CodeType
     line: int
-    home: FunctionType
+    namespace: dict[str, Any]
     keywords: tuple[str, ...]
 
     def __call__(self, variables: dict[str, Any], function: Any, *arguments: Any) -> Any:
@@ -123,4 +123,4 @@ class FrameWithVariables:
             co_firstlineno=self.line,
         )
         bound = {name: value for name, value in variables.items() if value is not protocol.UNBOUND}
-        return eval(placed, self.home.__globals__, bound | own)
+        return eval(placed, self.namespace, bound | own)

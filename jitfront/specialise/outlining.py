@@ -17,7 +17,6 @@ from jitfront.ir.types import BOOL, I64, OBJECT
 from jitfront.specialise import handling, watching
 from jitfront.specialise.boxing import emit_recipe
 from jitfront.specialise.context import (
-    BodyBuilder,
     Checkpoint,
     Context,
     Heap,
@@ -173,7 +172,7 @@ def _build(ctx: Context, outline: Outline, is_recursive: bool, names: Sequence[s
     outline.calls_left = calls_left = Value(I64)
     slots = [Value(type) for type in slot_types(outline.parameters)]
     outline.graph.body = Region([calls_left, *slots])
-    ctx.b, ctx.turns, ctx.short_loops = BodyBuilder(outline.graph.body), (), ()
+    ctx.b, ctx.turns, ctx.short_loops = ctx.new_builder(outline.graph.body), (), ()
     ctx.open_outlines += (outline,)
     (result, changed, writes, _, runs_python), settlements = outline.summary, ctx.settlements
     try:

@@ -12,8 +12,10 @@ import numpy as np
 
 from jitfront.errors import CompileError
 from jitfront.ir.builder import reference
+from jitfront.ir.float_errors import float_warnings_wanted
 from jitfront.ir.graph import Graph, Location, Op, Region, Value
 from jitfront.ir.ops import ELEMENTWISE, KERNELS
+from jitfront.ir.outcome import OTHER_FILTERS
 from jitfront.ir.passes.squares import round_squares
 from jitfront.ir.records import dataclass
 from jitfront.ir.types import OBJECT
@@ -21,8 +23,8 @@ from jitfront.specialise import binding
 from jitfront.specialise.blaming import reworded
 from jitfront.specialise.boxing import box
 from jitfront.specialise.calls import Calls
-from jitfront.specialise.context import Context, Fallback
-from jitfront.specialise.expecting import fetch, is_same
+from jitfront.specialise.context import FILTERS, Context, Fallback
+from jitfront.specialise.expecting import fetch, is_same, test
 from jitfront.specialise.interpreter import Interpreter, activate, inline
 from jitfront.specialise.knowledge import Decisions, History, Policy
 from jitfront.specialise.observing import Parameter, observe
@@ -52,9 +54,11 @@ def specialise(bound: Sequence[Any], policy: Policy, history: History) -> Specia
     """`bound` is the function, then an object for each of its parameters."""
     function: FunctionType = bound[0]
     decisions = Decisions()
+    is_guarded = not policy.standalone and FILTERS not in history.refuted
+    checks_floats = float_warnings_wanted() if is_guarded else not policy.standalone
     for attempt in range(MAX_ATTEMPTS + 1):
         entry = Region([Value(OBJECT) for _ in bound])
-        ctx = Context(entry, policy, history, decisions)
+        ctx = Context(entry, policy, history, decisions, checks_floats)
         body = ctx.b.region
         try:
             if attempt == MAX_ATTEMPTS:
@@ -73,6 +77,9 @@ def specialise(bound: Sequence[Any], policy: Policy, history: History) -> Specia
         break
     if not ctx.learning and not _is_worthwhile(body, len(ctx.fallbacks)):
         body = Region(ops=[Op("plain")])
+    if is_guarded and body.ops[0].name != "plain":
+        wanted = test(ctx.entry, "float_warnings_wanted")
+        ctx.entry.emit("guard", [wanted if checks_floats else ctx.entry.invert(wanted)], number=OTHER_FILTERS.number)
     entry.ops += body.ops
     graph = Graph(function.__name__, entry)
     round_squares(graph)

@@ -1,0 +1,86 @@
+"""The builders of a graph's two parts: the guards at its entry, and its body."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from jitfront.ir.arrays import ArrayBuilder
+from jitfront.ir.builder import FALSE, Operand, Scope, as_value
+from jitfront.ir.float_errors import Conditions
+from jitfront.ir.graph import Constant, Op, Region, Value
+from jitfront.ir.ops import KERNELS
+from jitfront.ir.types import ScalarType
+from jitfront.specialise.values import Abstract
+
+
+class EntryBuilder(ArrayBuilder):
+    """Builds the guards at the function's entry. Their values are in scope everywhere."""
+
+    def __init__(self, region: Region) -> None:
+        super().__init__(region)
+        self.values = set(region.arguments)
+        self.observed: dict[Value, Abstract] = {}
+        self.guards: list[str] = []
+
+    def emit(self, *arguments: Any, **attributes: Any) -> Op:
+        op = super().emit(*arguments, **attributes)
+        self.values.update(op.results)
+        return op
+
+    def guard(self, condition: Value, expectation: str) -> None:
+        if not isinstance(self.decided(condition), Constant):
+            self.emit("guard", [condition], number=len(self.guards))
+            self.guards.append(expectation)
+            self.assume(condition)
+
+
+class BodyBuilder(ArrayBuilder):
+    def as_of(self, scope: Scope) -> BodyBuilder:
+        """Another builder, which shares only the values that this one had at an earlier point."""
+        earlier = BodyBuilder(self.region)
+        earlier.location, earlier._shared = self.location, dict(itertools.islice(self._shared.items(), scope.shared))
+        return earlier
+
+
+class Checks(NamedTuple):
+    conditions: Conditions
+    report: Callable[[Value], None]
+
+
+class CheckingBuilder(BodyBuilder):
+    """While it has `checks`, it follows each piece of arithmetic with a test for floating-point errors."""
+
+    checks: Checks | None = None
+
+    def _check(self, build: Callable[[Conditions], Value]) -> None:
+        if (checks := self.checks) is not None and self.kernel is None:
+            self.checks = None
+            try:
+                if (condition := self.decided(build(checks.conditions))) != FALSE:
+                    checks.report(condition)
+            finally:
+                self.checks = checks
+
+    def apply(self, name: str, *operands: Operand) -> Value:
+        result = super().apply(name, *operands)
+        self._check(lambda conditions: conditions.of_scalar(name, [as_value(x) for x in operands], result))
+        return result
+
+    def cast(self, operand: Operand, type: ScalarType) -> Value:
+        result = super().cast(operand, type)
+        self._check(lambda conditions: conditions.of_scalar("cast", [as_value(operand)], result))
+        return result
+
+    def emit(self, name: str, /, *arguments: Any, **attributes: Any) -> Op:
+        op = super().emit(name, *arguments, **attributes)
+        if name == "fill":
+            self.region.ops.pop()
+            self._check(lambda conditions: conditions.of_kernel(op))
+            self.region.ops.append(op)
+        elif name in KERNELS:
+            self._check(lambda conditions: conditions.of_kernel(op))
+        elif name == "gufunc":
+            self._check(lambda conditions: conditions.of_arrays(op.operands[1:], op.operands[0]))
+        return op

@@ -1,0 +1,114 @@
+"""NumPy's floating-point warnings, for when a filter makes them errors or asks to see each one.
+
+Such a call gets code of its own that tests its arithmetic. Where a test finds something, NumPy does the operation, and
+warns or raises as it would have.
+"""
+
+from __future__ import annotations
+
+import builtins
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from jitfront.frontend.resume import caller_at
+from jitfront.ir.builder import TRUE
+from jitfront.ir.float_errors import Conditions
+from jitfront.ir.graph import Value
+from jitfront.specialise import handling
+from jitfront.specialise.boxing import emit_recipe
+from jitfront.specialise.builders import CheckingBuilder, Checks
+from jitfront.specialise.context import Context
+from jitfront.specialise.control import either
+from jitfront.specialise.leaving import leave_unless
+from jitfront.specialise.values import (
+    NONE,
+    Abstract,
+    Array,
+    Built,
+    Choice,
+    Const,
+    External,
+    Scalar,
+    as_scalar,
+    concrete,
+    home_of,
+    is_data,
+    parts,
+)
+
+_KINDS = ("divide", "over", "invalid")
+
+
+@contextmanager
+def checking(ctx: Context, operands: Sequence[Abstract], keywords: tuple[str, ...]) -> Iterator[None]:
+    """Test what one of the user's instructions computes."""
+    b, (function, *arguments), position = ctx.b, operands, ctx.position
+    assert isinstance(b, CheckingBuilder)
+    called = function.value if isinstance(function, Const) else None
+    given = [part for argument in arguments for part in parts(argument)]
+    is_numpys = str(getattr(called, "__module__", "numpy")).startswith("numpy")
+    kinds = _kinds_that_warn(ctx) if (is_numpys or not all(map(_is_pythons, given))) and not ctx.differentiating else []
+
+    def report(condition: Value) -> None:
+        if ctx.state.checkpoint is not None:
+            leave_unless(ctx, b.invert(condition))
+        elif all(map(_can_copy, (part for operand in operands for part in parts(operand)))):
+            home = home_of(position.activation.function)
+            assert isinstance(home, External)
+            thunk = caller_at(position.activation.flow.code, position.line, home.example.__globals__, keywords)
+            ignored = Const({kind: "ignore" for kind in _KINDS if kind not in kinds})
+
+            def rehearse() -> Abstract:
+                emit_recipe(ctx, "pycall", Built(_rehearse, (ignored, Const(thunk), *operands)))
+                return NONE
+
+            either(ctx, condition, rehearse, lambda: NONE)
+
+    # NumPy reports an integer's overflow only in an operator on scalars.
+    is_operator = getattr(called, "__module__", None) == operator.add.__module__
+    wrapping = called is builtins.sum or (is_operator and not any(isinstance(part, Array) for part in given))
+    outer, b.checks = b.checks, Checks(Conditions(b, kinds, wrapping), report) if kinds else None
+    while_folding: list[str] = []
+    modes: dict[str, Any] = dict.fromkeys(kinds, "call")
+    try:
+        with np.errstate(all="ignore", call=lambda kind, _: while_folding.append(kind), **modes):
+            yield
+        if while_folding and b.kernel is None:
+            report(TRUE)
+    finally:
+        b.checks = outer
+
+
+def _is_pythons(value: Abstract) -> bool:
+    number = as_scalar(value)
+    return number.python if number else isinstance(value, Built | Choice) or is_data(value)
+
+
+def _can_copy(value: Abstract) -> bool:
+    return isinstance(value, Const | Scalar | Array | Built | Choice)
+
+
+def _kinds_that_warn(ctx: Context) -> list[str]:
+    modes: dict[str, str] = {}
+    for block in handling.open_blocks(ctx, handling.Quiet):
+        settings = dict(concrete(block.items[1]))
+        modes.update((kind, mode) for kind in _KINDS if (mode := settings.get(kind) or settings.get("all")))
+    return [kind for kind in _KINDS if modes.get(kind) != "ignore"]
+
+
+def _rehearse(ignored: dict[str, Any], thunk: Callable[..., object], *operands: object) -> None:
+    """Make the call on copies, for its warnings alone, where Python cannot take over."""
+    with np.errstate(**ignored):
+        thunk(*map(_copied, operands))
+
+
+def _copied(value: Any) -> Any:
+    if isinstance(owner := getattr(value, "__self__", None), np.ndarray):
+        return getattr(owner.copy(), value.__name__)
+    if type(value) is tuple:
+        return tuple(map(_copied, value))
+    return value.copy() if isinstance(value, np.ndarray) else value
