@@ -7,12 +7,15 @@ from __future__ import annotations
 
 import sys
 import warnings
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from functools import reduce
 
+import numpy as np
+
 from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.builder import FALSE, TRUE, constant
-from jitfront.ir.graph import Graph, Op, Region, Value
+from jitfront.ir.graph import Graph, Op, Value
 from jitfront.ir.ops import ELEMENTWISE, STRICT
 from jitfront.ir.passes.rebuild import Rebuilder
 from jitfront.ir.structure import body, kernel_sizes, yielded
@@ -27,6 +30,8 @@ _WRAPPING = ("add", "subtract", "multiply", "negative", "absolute")
 
 def float_warnings_wanted() -> bool:
     """The operation of this name."""
+    if set(np.geterr().values()) == {"ignore"}:
+        return False
     if getattr(sys.flags, "context_aware_warnings", False):
         return True  # the filters may then differ from task to task
     for action, message, category, module, line in warnings.filters:
@@ -42,7 +47,7 @@ class Conditions:
     """`kinds` are those of `numpy.errstate` that count. With `wrapping`, an integer's overflow does too."""
 
     def __init__(self, builder: ArrayBuilder, kinds: Collection[str], wrapping: bool) -> None:
-        self.b, self.wrapping = builder, wrapping
+        self.b, self.kinds, self.wrapping = builder, kinds, wrapping
         self.divide, self.over, self.invalid = (TRUE if x in kinds else FALSE for x in ("divide", "over", "invalid"))
 
     def of_scalar(self, name: str, operands: Sequence[Value], result: Value) -> Value:
@@ -59,8 +64,13 @@ class Conditions:
         if name in (*_DIVISIONS, "power"):
             zero = operands[name != "power"]
             at_pole = b.apply("equal", zero, constant(0, zero.scalar_type))
-        worst = self._worst([self._level(x) for x in operands])
-        return self._worsens(worst, self._level(result), b.select(at_pole, self.divide, self.over))
+        return self._of_floats(operands, result, b.select(at_pole, self.divide, self.over))
+
+    def _of_floats(self, operands: Sequence[Value], result: Value, infinity_counts: Value) -> Value:
+        b = self.b
+        from_finite = b.all(infinity_counts, *(b.apply("isfinite", x) for x in operands))
+        from_numbers = b.all(self.invalid, *(b.invert(b.apply("isnan", x)) for x in operands))
+        return b.any(b.all(b.apply("isinf", result), from_finite), b.all(b.apply("isnan", result), from_numbers))
 
     def _of_cast(self, number: Value, result: Value) -> Value:
         b, source, type = self.b, number.scalar_type, result.scalar_type
@@ -68,7 +78,7 @@ class Conditions:
             return FALSE
         if not type.is_integer:
             narrows = type.real.itemsize < source.real.itemsize
-            return self._worsens(self._level(number), self._level(result), self.over) if narrows else FALSE
+            return self._of_floats([number], result, self.over) if narrows else FALSE
         real, limit = b.cast(number, F64), 2.0**31 if type.highest < 2**31 else 2.0**63  # as the processor converts
         above = b.apply("greater_equal", real, constant(-limit, F64))
         below = b.apply("less", real, constant(max(limit, type.highest + 1), F64))
@@ -99,9 +109,9 @@ class Conditions:
     def _worst(self, levels: Sequence[Value]) -> Value:
         return reduce(lambda x, y: self.b.apply("maximum", x, y), levels)
 
-    def _worsens(self, before: Value, after: Value, infinity_counts: Value) -> Value:
+    def _worsens(self, before: Value, after: Value) -> Value:
         b = self.b
-        counts = b.select(b.apply("equal", after, _NAN), self.invalid, infinity_counts)
+        counts = b.select(b.apply("equal", after, _NAN), self.invalid, self.over)
         return b.all(b.apply("greater", after, before), counts)
 
     def of_arrays(self, inputs: Sequence[Value], output: Value) -> Value:
@@ -116,34 +126,48 @@ class Conditions:
             return b.apply("maximum", b.reduce("maximum", shape, level), _FINITE) if shape else level([])
 
         before = self._worst([_FINITE, *map(worst, inputs)])
-        return self._worsens(before, worst(output), self.over)
+        return self._worsens(before, worst(output))
 
-    def of_kernel(self, kernel: Op) -> Value:
-        """It computes the elements again, so it comes before a `fill`, and after a `reduce`."""
-        if not any(op.name in ELEMENTWISE or op.name in ("cast", "reduce") for op in Region(ops=[kernel]).walk()):
-            return FALSE
-        return self._of_elements(kernel, _Copier(self.b, kernel), kernel.results[0] if kernel.results else None)
+    def of_elements(self, kernels: Sequence[Op]) -> Value:
+        """For maps and fills, before any has been stored. Those of one shape are computed again in one pass."""
+        groups: dict[tuple[Value, ...], list[Op]] = defaultdict(list)
+        for kernel in kernels:
+            groups[tuple(kernel_sizes(kernel))].append(kernel)
+        return self.b.any(*map(self._of_group, groups.values()))
 
-    def _of_elements(self, kernel: Op, copier: _Copier, result: Value | None) -> Value:
-        b, sizes = self.b, copier.values(kernel_sizes(kernel))
-        accumulates = kernel.attributes.get("kind") in ("add", "multiply") and kernel.result.scalar_type.kind in "fc"
+    def _of_group(self, kernels: Sequence[Op]) -> Value:
+        b, last = self.b, kernels[-1]
+        sizes, order = kernel_sizes(last), (last.results or last.operands)[0].array_type.order
+
+        def anywhere(in_order: list[Value]) -> Value:
+            indices = [in_order[order.index(axis)] for axis in range(len(order))]
+            return b.any(*(self._of_element(kernel, _Copier(b, kernel), indices) for kernel in kernels))
+
+        found = b.reduce("maximum", [sizes[axis] for axis in order], anywhere) if sizes else anywhere([])
+        return FALSE if (made := found.made_by("reduce")) and yielded(made) == FALSE else found
+
+    def of_reduction(self, reduction: Op, result: Value, copier: _Copier | None = None) -> Value:
+        b, copies = self.b, copier or _Copier(self.b, reduction)
+        sizes = copies.values(reduction.operands)
+        accumulates = reduction.attributes["kind"] in ("add", "multiply") and result.scalar_type.kind in "fc"
 
         def level(indices: list[Value]) -> Value:
-            copier.new.update(zip(body(kernel).arguments, indices))
-            suspect: dict[Value, Value] = {}
-            for op in body(kernel).ops[:-1]:
-                copier.copy([op])
-                suspect[op.result] = self._of_step(op, copier, suspect)
-            own = self._level(copier.new[yielded(kernel)]) if accumulates else _FINITE
-            return b.select(suspect.get(yielded(kernel), FALSE), _ERROR, own)
+            is_suspect = self._of_element(reduction, copies, indices)
+            return b.select(is_suspect, _ERROR, self._level(copies.new[yielded(reduction)]) if accumulates else _FINITE)
 
-        worst = b.reduce("maximum", sizes, level) if sizes else level([])
+        worst = b.reduce("maximum", sizes, level)
         if (made := worst.made_by("reduce")) and yielded(made) == _FINITE:
             return FALSE
-        found = b.apply("equal", worst, _ERROR)
-        if not accumulates or result is None:
-            return found
-        return b.any(found, self._worsens(b.apply("maximum", worst, _FINITE), self._level(result), self.over))
+        grew = self._worsens(self._worst([worst, _FINITE]), self._level(result)) if accumulates else FALSE
+        return b.any(b.apply("equal", worst, _ERROR), grew)
+
+    def _of_element(self, kernel: Op, copier: _Copier, indices: Sequence[Value]) -> Value:
+        copier.new.update(zip(body(kernel).arguments, indices))
+        suspect: dict[Value, Value] = {}
+        for op in body(kernel).ops[:-1]:
+            copier.copy([op])
+            suspect[op.result] = self._of_step(op, copier, suspect)
+        return suspect.get(yielded(kernel), FALSE)
 
     def _of_step(self, op: Op, copier: _Copier, suspect: dict[Value, Value]) -> Value:
         """Whether an error goes into this value. One in the arm that a `select` does not take is none."""
@@ -153,7 +177,7 @@ class Conditions:
             return b.any(earlier[0], b.select(operands[0], earlier[1], earlier[2]))
         if op.name == "reduce":
             used = (suspect[x] for inner in body(op).walk() for x in inner.operands if x in suspect)
-            return b.any(self._of_elements(op, copier, result), *used)
+            return b.any(self.of_reduction(op, result, copier), *used)
         return b.any(*earlier, FALSE if op.name == "load" else self.of_scalar(op.name, operands, result))
 
 

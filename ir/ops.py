@@ -213,7 +213,11 @@ OPS: dict[str, Rule] = {
         " It looks for changes by other threads. If it is `optional`, a pass may make it False",
     ),
     "float_errors_ignored": Rule(_READS, "() -> whether numpy.errstate is 'ignore' or 'warn' for every kind of error"),
-    "float_warnings_wanted": Rule(_READS, "() -> whether a filter makes a RuntimeWarning an error, or always shows it"),
+    "float_warnings_wanted": Rule(
+        _READS,
+        "() -> whether a filter makes a RuntimeWarning an error or always shows it, and numpy.errstate does not ignore"
+        " everything",
+    ),
     # Control
     "block": Rule(_CONTROL, "() region -> the values of the `break` that leaves it"),
     "if": Rule(_CONTROL, "(condition) region: runs the region, which never falls through, if condition holds"),

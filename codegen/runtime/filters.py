@@ -18,8 +18,8 @@ def float_warnings_wanted(frame: int) -> int:
         return 0
     count, seen = word[filters + at.LENGTH], word[memo, SEEN]
     if count != word[seen + at.LENGTH] or c_int.memcmp(word[filters + at.LIST_ITEMS], seen + at.TUPLE_ITEMS, 8 * count):
-        return _read_again(filters)
-    answer: int = word[memo, ANSWER]
+        return _read_again(filters) and objects.errstate_modes()
+    answer: int = word[memo, ANSWER] and objects.errstate_modes()
     return answer
 
 

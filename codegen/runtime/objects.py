@@ -90,8 +90,13 @@ def float_errors_ignored(frame: int) -> int:
 
 @inline
 def errstate_is_quiet() -> int:
+    return not errstate_modes() & at.ERRSTATE_BEYOND_WARN
+
+
+@inline
+def errstate_modes() -> int:
     found = stack(1)
     c.PyContextVar_Get(provided.errstate, 0, found)
-    modes = int32[word[word[found] + at.CAPSULE_POINTER] + at.ERRSTATE_MODES]
+    modes: int = int32[word[word[found] + at.CAPSULE_POINTER] + at.ERRSTATE_MODES]
     frames.release_mortal(word[found])
-    return not modes & at.ERRSTATE_BEYOND_WARN
+    return modes

@@ -49,7 +49,7 @@ def _lend(number: int) -> None:
     for holder in list(_holders):
         kept = []
         for variant in holder.variants:
-            if nameless := [cls for cls in variant.classes if not _has_a_name(cls)]:
+            if nameless := sorted((cls for cls in variant.classes if not _has_a_name(cls)), key=id):
                 owner = nameless[number % len(nameless)]  # any of them may be the one that was dropped
                 _owners.append(weakref.ref(owner))
                 _attributes(owner).setdefault(_KEY, []).append(variant)

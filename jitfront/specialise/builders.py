@@ -10,7 +10,7 @@ from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.builder import FALSE, Operand, Scope, as_value
 from jitfront.ir.float_errors import Conditions
 from jitfront.ir.graph import Constant, Op, Region, Value
-from jitfront.ir.ops import KERNELS
+from jitfront.ir.ops import OPS, Effect
 from jitfront.ir.types import ScalarType
 from jitfront.specialise.values import Abstract
 
@@ -37,6 +37,11 @@ class EntryBuilder(ArrayBuilder):
 
 
 class BodyBuilder(ArrayBuilder):
+    unchecked: tuple[tuple[Op, Checks], ...] = ()
+
+    def flush(self) -> None:
+        """Before control flow parts or meets."""
+
     def as_of(self, scope: Scope) -> BodyBuilder:
         """Another builder, which shares only the values that this one had at an earlier point."""
         earlier = BodyBuilder(self.region)
@@ -47,21 +52,38 @@ class BodyBuilder(ArrayBuilder):
 class Checks(NamedTuple):
     conditions: Conditions
     report: Callable[[Value], None]
+    may_wait: Callable[[], bool]
+    """Whether a test may come after later instructions, as long as those have no side effect."""
 
 
 class CheckingBuilder(BodyBuilder):
-    """While it has `checks`, it follows each piece of arithmetic with a test for floating-point errors."""
+    """While it has `checks`, it follows each piece of arithmetic with a test for floating-point errors.
+
+    The tests of maps wait while they can, so that a whole expression needs only one more pass over its arrays.
+    """
 
     checks: Checks | None = None
 
-    def _check(self, build: Callable[[Conditions], Value]) -> None:
-        if (checks := self.checks) is not None and self.kernel is None:
-            self.checks = None
+    def _check(self, build: Callable[[Conditions], Value], checks: Checks | None = None) -> None:
+        if (checks := checks or self.checks) is not None and self.kernel is None:
+            current, waiting = self.checks, self.unchecked
+            self.checks, self.unchecked = None, ()  # Python would redo those too
             try:
                 if (condition := self.decided(build(checks.conditions))) != FALSE:
                     checks.report(condition)
             finally:
-                self.checks = checks
+                self.checks, self.unchecked = current, waiting
+
+    def flush(self) -> None:
+        if self.unchecked and self.kernel is None:
+            (kernels, checks), self.unchecked = zip(*self.unchecked), ()
+            self._check(lambda conditions: conditions.of_elements(kernels), checks[-1])
+
+    def _add_elements(self, kernel: Op) -> None:
+        if self.checks is not None:
+            self.unchecked += ((kernel, self.checks),)
+        if kernel.name == "fill" or not (self.checks is None or self.checks.may_wait()):
+            self.flush()
 
     def apply(self, name: str, *operands: Operand) -> Value:
         result = super().apply(name, *operands)
@@ -74,13 +96,19 @@ class CheckingBuilder(BodyBuilder):
         return result
 
     def emit(self, name: str, /, *arguments: Any, **attributes: Any) -> Op:
+        if self.kernel is not None or name == "yield":
+            return super().emit(name, *arguments, **attributes)
+        if OPS[name].effect not in (Effect.PURE, Effect.READS) and name != "fill":
+            self.flush()
         op = super().emit(name, *arguments, **attributes)
         if name == "fill":
             self.region.ops.pop()
-            self._check(lambda conditions: conditions.of_kernel(op))
+            self._add_elements(op)
             self.region.ops.append(op)
-        elif name in KERNELS:
-            self._check(lambda conditions: conditions.of_kernel(op))
+        elif name == "map":
+            self._add_elements(op)
+        elif name == "reduce":
+            self._check(lambda conditions: conditions.of_reduction(op, op.result))
         elif name == "gufunc":
             self._check(lambda conditions: conditions.of_arrays(op.operands[1:], op.operands[0]))
         return op

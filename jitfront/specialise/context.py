@@ -14,9 +14,9 @@ from jitfront.frontend.flow import Flow
 from jitfront.frontend.structure import Structure
 from jitfront.ir.arrays import underlying
 from jitfront.ir.builder import Scope
-from jitfront.ir.graph import Constant, Graph, Location, Region, Value
+from jitfront.ir.graph import Constant, Graph, Location, Op, Region, Value
 from jitfront.ir.records import dataclass
-from jitfront.specialise.builders import BodyBuilder, CheckingBuilder, EntryBuilder
+from jitfront.specialise.builders import BodyBuilder, CheckingBuilder, Checks, EntryBuilder
 from jitfront.specialise.knowledge import Decisions, History, Policy
 from jitfront.specialise.signals import Restart, Unsupported
 from jitfront.specialise.values import (
@@ -125,6 +125,7 @@ class State(NamedTuple):
 @dataclass(eq=False)
 class Label:
     region: Region
+    repeats: bool = False
 
 
 class Edge(NamedTuple):
@@ -211,6 +212,7 @@ class Mark(NamedTuple):
     watched: int
     progress: tuple[int, int]
     state: State
+    unchecked: tuple[tuple[Op, Checks], ...]
 
 
 class Context:
@@ -277,9 +279,8 @@ class Context:
     def mark(self) -> Mark:
         builders = [(b.region, len(b.region.ops), b.scope()) for b in (self.b, self.entry)]
         counts = len(self.edges), len(self.fallbacks), len(self.outlines), len(self._first_uses)
-        return Mark(
-            builders, *counts, len(self.reached), len(self.watched), (self.steps, self.unrolled_calls), self.state
-        )
+        logs, progress = (len(self.reached), len(self.watched)), (self.steps, self.unrolled_calls)
+        return Mark(builders, *counts, *logs, progress, self.state, self.b.unchecked)
 
     def rewind(self, mark: Mark) -> None:
         for builder, (region, length, scope) in zip((self.b, self.entry), mark.builders):
@@ -290,7 +291,7 @@ class Context:
         del self.watched[mark.watched :]
         while len(self.reached) > mark.reached:
             self.reached.popitem()
-        self.state, self.shown = mark.state, ()
+        self.state, self.shown, self.b.unchecked = mark.state, (), mark.unchecked
 
     def constant(self, value: Abstract, what: str) -> Any:
         """The value itself, which is needed now. Unrolls loops and pins ints if that makes it known."""
@@ -392,6 +393,7 @@ class Context:
         """Note a write, after which Python cannot redo the work since the checkpoint, unless that made the target."""
         if (checkpoint := self.state.checkpoint) is None:
             return
+        self.b.flush()
         root = underlying(target) if target is not None else None
         if root is None or not root.made_by("alloc", "map", "list_new", "box") or root.serial < checkpoint.serial:
             self.state = self.state._replace(checkpoint=None)

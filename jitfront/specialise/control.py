@@ -36,10 +36,17 @@ Assigned = Mapping[str, Assignment]
 
 
 def jump(ctx: Context, label: Label, result: Abstract | None = None) -> NoReturn:
+    if ctx.b.unchecked and not _falls_through(ctx, label):
+        ctx.b.flush()
     if result is not None:
         ctx.set_registers(ctx.state.registers | {RESULT: result})
     ctx.edges.append(Edge(label, ctx.b.region, ctx.state))
     raise Diverged
+
+
+def _falls_through(ctx: Context, label: Label) -> bool:
+    """Whether a jump from here is the only way to the label, and so leaves no trace."""
+    return ctx.b.region is label.region and not label.repeats and all(edge.label is not label for edge in ctx.edges)
 
 
 @contextmanager
@@ -150,6 +157,7 @@ def loop(
     `ignored` starts each turn as it started the first.
     """
     b, position, start = ctx.b, ctx.position, ctx.state
+    b.flush()
     location = b.location
     names = sorted(start.registers)
     initial = _as_tree(ctx, start, names)
@@ -158,7 +166,7 @@ def loop(
     for _ in range(_MAX_LOOP_TRIES):
         mark = ctx.mark()
         operands = pack(ctx, form, initial)
-        label, serial = Label(Region()), next_serial()
+        label, serial = Label(Region(), repeats=True), next_serial()
         with b.inside(label.region):
             index = None if count is None else b.index_below(count)
             carried = [Value(type) for type in slot_types(form)]

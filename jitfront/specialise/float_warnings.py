@@ -71,7 +71,11 @@ def checking(ctx: Context, operands: Sequence[Abstract], keywords: tuple[str, ..
     # NumPy reports an integer's overflow only in an operator on scalars.
     is_operator = getattr(called, "__module__", None) == operator.add.__module__
     wrapping = called is builtins.sum or (is_operator and not any(isinstance(part, Array) for part in given))
-    outer, b.checks = b.checks, Checks(Conditions(b, kinds, wrapping), report) if kinds else None
+    checks = Checks(Conditions(b, kinds, wrapping), report, lambda: ctx.state.checkpoint is not None)
+    may_differentiate = str(getattr(called, "__module__", "")).startswith(("jitfront.autograd", "jitfront.library"))
+    if b.unchecked and (may_differentiate or kinds not in ([], b.unchecked[-1][1].conditions.kinds)):
+        b.flush()
+    outer, b.checks = b.checks, checks if kinds else None
     while_folding: list[str] = []
     modes: dict[str, Any] = dict.fromkeys(kinds, "call")
     try:

@@ -49,7 +49,6 @@ class Specialised:
     """The lines that were compiled, each with its function."""
 
 
-@np.errstate(all="ignore")  # for the calls that are folded
 def specialise(bound: Sequence[Any], policy: Policy, history: History) -> Specialised:
     """`bound` is the function, then an object for each of its parameters."""
     function: FunctionType = bound[0]
@@ -63,7 +62,8 @@ def specialise(bound: Sequence[Any], policy: Policy, history: History) -> Specia
         try:
             if attempt == MAX_ATTEMPTS:
                 raise GiveUp("the types in it do not settle")
-            _run(ctx, bound)
+            with np.errstate(all="ignore"):  # for the calls that are folded
+                _run(ctx, bound)
         except Restart:
             continue
         except (Unsupported, GiveUp, RecursionError) as error:
