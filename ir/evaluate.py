@@ -322,7 +322,7 @@ class _Evaluator:
         return [_unbox(value, op.result)]
 
     def _unchanged(self, op: Op, array: _Array) -> Any:
-        return [np.bool_(array.root is None or _parts(array.root) == _parts(array.data))]
+        return [np.bool_(array is None or array.root is None or _parts(array.root) == _parts(array.data))]
 
     def _may_finalise(self, op: Op, value: Any) -> Any:
         self.finalised |= hasattr(type(value), "__del__")

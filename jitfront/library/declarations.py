@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.codegen.interruptions import reraise_from_handler
 from jitfront.errors import CompileError
 from jitfront.helpers import Constexpr
 from jitfront.ir.builder import reference
@@ -39,6 +40,7 @@ def call_now(ctx: Context, helper: Const, /, *arguments: Abstract, **keywords: A
         try:
             results[key] = helper.value.function(*values, **named)
         except Exception as error:
+            reraise_from_handler(error)
             fail_with(ctx, error)
     return _fresh(ctx, results[key], f"{name}()")
 

@@ -246,6 +246,7 @@ class Context:
         self.unsettled = False  # whether an outlined function has just run Python
         self.shown: tuple[Abstract, ...] = ()  # to Python by the latest call; a list may hold them too
         self.unrolled_calls = 0
+        self.mapping = False  # whether this is inside the function of a `map`
         self.differentiating = False  # so nothing is outlined, and the library keeps floats out of C calls
         self.steps = 0
         self.user_steps = 0  # how many of the user's instructions have been begun

@@ -263,7 +263,11 @@ def current(ctx: Context, at: Built) -> Abstract:
         return item(ctx, sequence, ctx.b.subtract(left, 1))
     items = [current(ctx, source) for source in _sources(at)]
     if at.maker is map:
-        return ctx.call(at.items[0], *items)
+        outer, ctx.mapping = ctx.mapping, True
+        try:
+            return ctx.call(at.items[0], *items)
+        finally:
+            ctx.mapping = outer
     return make_tuple([at.items[1], *items] if at.maker is enumerate else items)
 
 

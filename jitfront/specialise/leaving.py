@@ -131,6 +131,8 @@ def fail(ctx: Context, error: Abstract) -> NoReturn:
     assert ctx.b.kernel is None, "a kernel cannot fail"
     if handling.error_class(error) is StopIteration and any(at.activation.on_yield for at in ctx.position.chain()):
         raise Unsupported("StopIteration inside a generator expression")  # which Python turns into a RuntimeError
+    if ctx.mapping and handling.error_class(error) is StopIteration:
+        raise Unsupported("StopIteration inside the function of map()")  # which ends the iteration
     places = Const(tuple((at.activation.flow.code, at.line) for at in reversed(ctx.user_positions())))
     context = handling.being_handled(ctx)
     if found := handling.find_handler(ctx):

@@ -96,3 +96,15 @@ def test_a_generator_is_compiled_into_the_loop_that_consumes_it(function):
 @pytest.mark.parametrize("function", [closes, needs_python, overflows])
 def test_python_runs_the_generators_that_it_has_to_see(function):
     agree(function, *CALLS, fullgraph=False)
+
+
+def test_stop_iteration_in_the_function_of_a_map_ends_it():
+    def small(x):
+        if x > 1:
+            raise StopIteration
+        return x
+
+    def f(items):
+        return list(map(small, items)), list(filter(small, items)), [x for x in map(small, items)]
+
+    agree(f, ([1, 2, 1],), fullgraph=False)
