@@ -15,7 +15,7 @@ from jitfront.ir.passes.cost import Costs
 from jitfront.ir.passes.dead_code import remove_dead_code
 from jitfront.ir.passes.memory import Memory
 from jitfront.ir.passes.rebuild import Rebuilder
-from jitfront.ir.structure import LOOPS, body, statements
+from jitfront.ir.structure import LOOPS, body, is_check, needed_for, statements
 from jitfront.ir.types import I64, ListType
 
 _WORTH_KEEPING = 500  # the work that repays making the list
@@ -33,7 +33,7 @@ def _invariant_kernels(graph: Graph) -> dict[Op, Op]:
     """Each map or reduce that is the same in every turn of some loop, with the outermost such loop."""
     memory = Memory(graph)
     depths: dict[Value, int] = {}  # how many of the loops around it, from the outermost, a value may vary with
-    invariants = {}
+    invariants, tests = {}, []
     for op in memory.position:
         loops = [outer for outer in memory.around[op] if outer.name in LOOPS]
         depth = len(loops)
@@ -49,7 +49,13 @@ def _invariant_kernels(graph: Graph) -> dict[Op, Op]:
                 depth = max([sum(memory.position[loop] <= written for loop in loops), *used])
             if depth < len(loops) and op.name != "load":
                 invariants[op] = loops[depth]
+        elif op.name == "if" and depths.get(op.operands[0], 0) < depth and not is_check(op):
+            tests.append(op.operands[0])
         depths.update(dict.fromkeys(op.results, depth))
+    for test in tests if invariants else ():  # one that seems settled for good may wait for another thread
+        steps = needed_for([test], list(memory.position))
+        if any(map(memory.waiting_loop, steps)):
+            invariants = {op: loop for op, loop in invariants.items() if op not in steps}
     return invariants
 
 

@@ -69,11 +69,11 @@ class Memory:
                 return position
         return 0
 
-    def waiting_loop(self, load: Op) -> Op | None:
-        """The innermost loop around it that has no fixed end. That may wait for another thread to store there."""
-        if not self.buffers(load.operands[0]) & self.from_python:
+    def waiting_loop(self, reader: Op) -> Op | None:
+        """The innermost loop around a load or kernel that has no fixed end. It may wait for another thread's store."""
+        if not self.read_by(reader) & self.from_python:
             return None
-        loops = (op for op in reversed(self.around[load]) if op.name in LOOPS)
+        loops = (op for op in reversed(self.around[reader]) if op.name in LOOPS)
         return next((op for op in loops if op.name == "loop" or self._ways_out[op]), None)
 
     def between(self, first: Op, second: Op) -> list[Op]:

@@ -78,7 +78,7 @@ class _Sharer(Rebuilder):
         own = memory.buffers(op.result)
         if own & memory.written:
             return super().build(op)
-        key = (self._shape_of(op, {}), memory.last_write(memory.read_by(op), op))
+        key = (self._shape_of(op, {}), memory.waiting_loop(op), memory.last_write(memory.read_by(op), op))
         if not own & memory.observed and (found := self.builder.recall(key)) is not None:
             return [found]
         (result,) = super().build(op)

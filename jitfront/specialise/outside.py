@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Hashable, Iterable
-from types import CodeType, FunctionType, ModuleType
+from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 from jitfront.ir.arrays import ArrayBuilder
@@ -86,7 +86,8 @@ def _note_finalisers(ctx: Context, examples: Iterable[Any]) -> None:
 def _watched(ctx: Context, kind: str, holder: External, key: Value, example: Any, path: Path) -> tuple[Value, Abstract]:
     """A read at the entry, noted for the loops around here if it may be a flag."""
     found, value = _at_entry(ctx, kind, holder, key, example, path)
-    is_code = callable(example) or isinstance(example, ModuleType | CodeType)
+    in_namespace = kind in ("global", "class") or isinstance(holder.example, ModuleType | CellType)
+    is_code = in_namespace and (callable(example) or isinstance(example, ModuleType))
     is_fixed = isinstance(holder.example, tuple) or (kind == "attribute" and type(holder.example) is FunctionType)
     is_standard = isinstance(holder.example, ModuleType) and registry.is_standard(holder.example.__name__)
     if not (is_code or is_fixed or is_standard):

@@ -27,11 +27,13 @@ class Job:
     def __init__(self):
         self.result, self.state, self.count, self.inbox, self.limit = None, "running", 0, [], np.inf
         self.settings, self.flag, self.steps = {"stop": False}, np.zeros(1, bool), np.zeros(1)
+        self.board, self.action = np.zeros(10_000), abs
 
     def end(self):
         global stop_now
         self.result, self.state, self.count, self.limit, self.flag[0], stop_now = 1, "done", 1, -1.0, True, 1
         self.inbox.append(0)
+        self.board[5], self.action, self.settings["extra"] = 1, None, 1
         self.settings["stop"] = Job.halted = True
 
     @property
@@ -98,7 +100,8 @@ def clears_the_flag_first(job):
 
 
 CONDITIONS = """job.result is not None; not job.is_running; job.count; job.inbox; job.settings['stop']; stop_now
-job.steps[0] > job.limit; job.flag[0]; Job.halted; job.halted""".replace("\n", "; ").split("; ")
+job.steps[0] > job.limit; job.flag[0]; Job.halted; job.halted; job.action is None; 'extra' in job.settings
+np.sin(job.board).max() > 0""".replace("\n", "; ").split("; ")
 LOOPS = [breaks_out, is_cancelled, in_an_inner_loop, over_a_generator, in_recursion, clears_the_flag_first]
 
 
