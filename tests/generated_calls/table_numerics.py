@@ -62,6 +62,13 @@ def contraction(d):
     return subscripts, *operands(d, *shapes[:-1], d.about(shapes[-1]))
 
 
+def coarsest(arrays):
+    """How much more than the result's precision a step in single precision may lose."""
+    dtypes = [np.asarray(a).dtype for a in arrays]
+    single = [dtype in (np.float32, np.complex64) for dtype in (*dtypes, np.result_type(*dtypes))]
+    return 1e6 if any(single) and not single[-1] else 1
+
+
 def summed_over(d):
     """The operands and axes of `tensordot`."""
     shared = d.shape(0, 2)
@@ -204,8 +211,8 @@ np.linalg.matrix_power | squares(d, between=(0, 2)), integer(0, 6), _slack=30, _
 np.linalg.matrix_power | well_posed(d), integer(-3, 3), _slack=30, _zeros=False
 np.linalg.multi_dot | chain(d), out=OUT, _slack=30, _zeros=False
 np.einsum | *contraction(d), out=OUT, _slack=100, _zeros=False
-np.einsum | *contraction(d), out=OUT, optimize=always(unless_invalid(one(True, "greedy", "optimal"), 1, None, "x")),
-    _slack=100, _zeros=False
+np.einsum | *(c := contraction(d)), out=OUT, _slack=100 * coarsest(c[1:]), _zeros=False,
+    optimize=always(unless_invalid(one(True, "greedy", "optimal"), 1, None, "x"))
 
 np.linalg.inv np.linalg.det np.linalg.slogdet np.linalg.eig np.linalg.eigvals | one(squares(d), well_posed(d))
 np.linalg.cholesky | one(squares(d), well_posed(d), well_posed(d)), upper=flag()

@@ -1,5 +1,6 @@
 """Differences from NumPy that generated calls seldom meet."""
 
+import itertools
 import random
 import warnings
 
@@ -34,6 +35,18 @@ def test_an_optimised_einsum_wraps_around_where_numpys_steps_do():
         return np.einsum("ij,jk,kl->il", a, a, x, optimize=True), np.einsum("ij,k->ik", a, x[0], optimize=True)
 
     agree_natively(function, (BYTES, S(3, 50)))
+    agree_natively(function, (BYTES, S(3, 50)), (BYTES, S(3, 2)), dynamic=True)
+
+
+def test_a_chain_of_products_follows_numpys_path_for_each_size():
+    def function(a, b, c):
+        return [np.einsum("ij,jk,kl->il", a, b, c, optimize=True)]
+
+    jitted = jit(function, fullgraph=True, dynamic=True)
+    for sizes in itertools.permutations((2, 3, 5, 9)):
+        chain = [S(*shape) for shape in itertools.pairwise(sizes)]
+        assert layouts(jitted(*chain)) == layouts(function(*chain))
+    assert jitted.cache_info().compiles <= 2
 
 
 def test_stacks_keep_their_order_in_memory():

@@ -197,17 +197,16 @@ def _step(operands: Any, terms: Any, output: str, order: Any) -> Any:
 def _optimised(operands: Any, terms: Any, output: str, optimize: Any) -> Any:
     labels = _among("".join(terms), "".join(terms))
     sizes = _sizes(operands, terms, labels)
-    steps, order, is_array, not_one = planned(operands, terms, output, labels, sizes, optimize)
-    for size in picked(sizes, _places(not_one, labels)):
-        usually(size != 1)
-    if len(operands) > 2 and not is_constant(sizes):  # NumPy's steps are not known, so lose precision in none
+    steps, order, is_array, is_sure = planned(operands, terms, output, labels, sizes, optimize)
+    if not is_sure:  # NumPy may take other steps, so lose precision in none
         dtype = np.result_type(*[a.dtype for a in operands])
         operands = tuple([a.astype(dtype, copy=False) for a in operands])
     for places, made in steps:
         rest = others(places, len(operands))
         result = _step(picked(operands, places), picked(terms, places), made, None if rest else order)
         operands, terms = picked(operands, rest) + (result,), picked(terms, rest) + (made,)
-    return result if is_array else scalar_if_0d(result)
+    result = scalar_if_0d(result)
+    return np.asarray(result) if is_array else result
 
 
 @overload(np.einsum)

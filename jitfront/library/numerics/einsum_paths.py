@@ -5,17 +5,21 @@ Its steps decide the dtype that each product and sum is made in, and how the res
 
 from __future__ import annotations
 
+import functools
 import itertools
 import string
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitfront.ir.builder import known
+from jitfront.ir.builder import known, reference
+from jitfront.ir.graph import Value
+from jitfront.ir.types import OBJECT
 from jitfront.library.arrays import operands as ops
-from jitfront.library.arrays.side_exits import can_leave
+from jitfront.library.arrays.side_exits import has_python
 from jitfront.specialise.context import Context
+from jitfront.specialise.expecting import test
 from jitfront.specialise.registry import intrinsic
 from jitfront.specialise.values import Abstract, Array, Built, Const, concrete, lift
 
@@ -23,9 +27,25 @@ SUMS_ALONE_FIRST = hasattr(np._core.einsumfunc, "bmm_einsum")  # type: ignore[at
 """Whether each of a pair of operands is first summed over the axes that it alone has."""
 
 _TYPICAL_SIZE = 64
+_REMEMBERED = 1024
 
 Step = tuple[tuple[int, ...], str]
 """The places of the operands to contract, and the labels of their product, which becomes the last operand."""
+
+
+class _Operand(NamedTuple):
+    term: str
+    is_one: tuple[bool, ...]
+    """For each axis, whether it is known to have one element."""
+    order: tuple[int, ...]
+    dense: bool
+
+
+class _Plan(NamedTuple):
+    steps: tuple[Step, ...]
+    order: tuple[int, ...]
+    is_array: bool
+    """Not a scalar, even if it has no axes."""
 
 
 def _subscripts(terms: Sequence[str], output: str) -> str:
@@ -35,7 +55,7 @@ def _subscripts(terms: Sequence[str], output: str) -> str:
     return text.translate({ord(label): next(spare) for label in dict.fromkeys(text) if not label.isascii()})
 
 
-def _steps(terms: list[str], output: str, sizes: dict[str, int], optimize: Any) -> list[Step]:
+def _steps(terms: Sequence[str], output: str, sizes: dict[str, int], optimize: Any) -> tuple[Step, ...]:
     operands = [np.broadcast_to(False, [sizes[label] for label in term]) for term in terms]
     steps = []
     for places in np.einsum_path(_subscripts(terms, output), *operands, optimize=optimize)[0][1:]:
@@ -44,45 +64,90 @@ def _steps(terms: list[str], output: str, sizes: dict[str, int], optimize: Any) 
         made = "".join(sorted(kept, key=lambda label: (sizes[label], label))) if rest else output
         steps.append((tuple(sorted(places)), made))
         terms = [*rest, made]
-    return steps
+    return tuple(steps)
 
 
-def _tiny(array: Array, term: str, ones: str) -> Any:
-    """An array with the same layout, whose sizes are 1 or 2."""
-    order, gap = array.type.order, 1 if array.type.dense else 2
-    shape = [1 if known(size) == 1 or label in ones else 2 for size, label in zip(array.shape, term)]
-    return np.zeros([*(shape[axis] for axis in order), gap])[..., 0].transpose(np.argsort(order))
+def _tiny(operand: _Operand, ones: str) -> Any:
+    shape = [1 if is_one or label in ones else 2 for is_one, label in zip(operand.is_one, operand.term)]
+    spaced = np.zeros([*(shape[axis] for axis in operand.order), 1 if operand.dense else 2])
+    return spaced[..., 0].transpose(np.argsort(operand.order))
 
 
-def _form(arrays: list[Array], terms: list[str], steps: list[Step], ones: str) -> tuple[tuple[int, ...], bool]:
+@functools.lru_cache(_REMEMBERED)
+def _form(operands: tuple[_Operand, ...], steps: tuple[Step, ...], ones: str) -> tuple[tuple[int, ...], bool]:
     """The result's memory order, and whether it is an array, if the labels `ones` have the size 1."""
-    pending = [(_tiny(array, term, ones), term) for array, term in zip(arrays, terms)]
+    pending = [(_tiny(operand, ones), operand.term) for operand in operands]
     for places, made in steps:
-        operands, labels = zip(*(pending[place] for place in places))
-        result = np.einsum(_subscripts(labels, made), *operands, optimize=["einsum_path", tuple(range(len(places)))])
+        arrays, terms = zip(*(pending[place] for place in places))
+        result = np.einsum(_subscripts(terms, made), *arrays, optimize=["einsum_path", tuple(range(len(places)))])
         pending = [*(item for place, item in enumerate(pending) if place not in places), (result, made)]
     return tuple(sorted(range(result.ndim), key=lambda axis: -result.strides[axis])), isinstance(result, np.ndarray)
 
 
-def _may_wrap(arrays: list[Array]) -> bool:
-    """Whether some step could work in integers or booleans that are narrower than the result."""
-    dtypes = [array.element.dtype for array in arrays]
-    partial = [np.result_type(*pair) for pair in itertools.combinations_with_replacement(dtypes, 2)]
-    return any(dtype.kind in "biu" and dtype.itemsize < 8 and dtype != np.result_type(*dtypes) for dtype in partial)
+class _Problem(NamedTuple):
+    operands: tuple[_Operand, ...]
+    output: str
+    labels: str
+    optimize: bool | str
+    steps_matter: bool
+    """Whether some step could work in a narrower dtype than the result's, and so wrap around or round."""
+
+    def plan(self, sizes: Sequence[int]) -> _Plan:
+        by_label = dict(zip(self.labels, sizes))
+        steps = _steps([operand.term for operand in self.operands], self.output, by_label, self.optimize)
+        return _Plan(steps, *_form(self.operands, steps, "".join(x for x in self.labels if by_label[x] == 1)))
+
+    def agrees(self, plan: _Plan, *sizes: int) -> bool:
+        """Whether a plan for other sizes gives what NumPy gives for these."""
+        own, long = self.plan(sizes), [sizes[self.labels.index(label)] > 1 for label in self.output]
+        if self.steps_matter and own.steps != plan.steps:
+            return False
+        return own.is_array == plan.is_array and [x for x in own.order if long[x]] == [x for x in plan.order if long[x]]
+
+
+def _steps_matter(arrays: Sequence[Array], terms: Sequence[str], output: str) -> bool:
+    dtypes, used = [array.element.dtype for array in arrays], "".join(terms) + output
+    partial = [np.result_type(*pair) for pair in itertools.combinations(dtypes, 2)]
+    partial += [dtype for dtype, term in zip(dtypes, terms) if any(used.count(x) == term.count(x) for x in term)]
+    return any(dtype != np.result_type(*dtypes) for dtype in partial)
+
+
+def _in_example(ctx: Context, size: Value) -> int | None:
+    if (op := size.made_by("dim")) and op.operands[0] in ctx.examples and size in ctx.entry.values:
+        return int(ctx.examples[op.operands[0]].shape[op.attributes["axis"]])
+    return None if known(size) is None else int(known(size))
+
+
+def _guard(ctx: Context, problem: _Problem, plan: _Plan, sizes: Sequence[Value]) -> None:
+    """Each call asks whether the plan suits its sizes. For two operands it only matters which of those are 1."""
+    b, agrees = ctx.entry, functools.lru_cache(_REMEMBERED)(functools.partial(problem.agrees, plan))
+    sizes = sizes if len(problem.operands) > 2 else [b.apply("minimum", size, 2) for size in sizes]
+    recipe = ("call", ("value", 0), *(("python", place + 1) for place in range(len(sizes))))
+    answer = b.emit("box", [reference(agrees), *sizes], [OBJECT], recipe=recipe).result
+    subject = f"the plan of the einsum at line {ctx.location().line}"
+    ctx.decisions.seen[subject] = text = f"the axis order {plan.order}"
+    b.guard(test(b, "same", answer, reference(True)), f"{subject} is {text}")
 
 
 @intrinsic
 def planned(
     ctx: Context, operands: Built, inputs: Abstract, output: Const, labels: Const, shape: Abstract, optimize: Const
 ) -> Abstract:
-    """The steps, the result's `_form`, and the summed labels whose symbolic size would change that form by being 1."""
-    arrays, terms = [x for x in operands.items if isinstance(x, Array)], list(concrete(inputs))
-    if len(arrays) > 2 and _may_wrap(arrays):
-        ctx.constant(shape, "the sizes of operands of several dtypes")
-    sizes = dict(zip(labels.value, map(known, ops.integers(ctx, shape))))
-    likely = {label: _TYPICAL_SIZE if size is None else int(size) for label, size in sizes.items()}
-    steps = _steps(terms, output.value, likely, optimize.value)
-    form = _form(arrays, terms, steps, "")
-    summed = "".join(label for label, size in sizes.items() if size is None and label not in output.value)
-    matters = summed and can_leave(ctx) and _form(arrays, terms, steps, summed) != form
-    return lift((tuple(steps), *form, summed if matters else ""))
+    """The fields of a `_Plan`, and whether its steps are sure to be NumPy's."""
+    arrays, terms = [x for x in operands.items if isinstance(x, Array)], concrete(inputs)
+    described = tuple(
+        _Operand(term, tuple(known(size) == 1 for size in a.shape), a.type.order, a.type.dense)
+        for a, term in zip(arrays, terms)
+    )
+    problem = _Problem(
+        described, output.value, labels.value, optimize.value, _steps_matter(arrays, terms, output.value)
+    )
+    sizes = ops.integers(ctx, shape)
+    fixed, examples = all(known(size) is not None for size in sizes), [_in_example(ctx, size) for size in sizes]
+    # A signature promises one compilation.
+    guarded = not fixed and None not in examples and has_python(ctx) and not ctx.policy.specs
+    likely = examples if guarded else map(known, sizes)
+    plan = problem.plan([_TYPICAL_SIZE if size is None else int(size) for size in likely])
+    if guarded:
+        _guard(ctx, problem, plan, sizes)
+    return lift((*plan, fixed or len(arrays) < 3 or (guarded and problem.steps_matter)))
