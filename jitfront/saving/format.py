@@ -14,11 +14,13 @@ from jitfront.saving import binding, checking
 from jitfront.saving.program import Name, Parameter, Program
 
 MAGIC = b"JITFRONT"
-VERSION = 1
+VERSION = 2
 MOST_DESCRIPTION_BYTES = 1 << 22
 MOST_DATA_BYTES = 1 << 30
 
-MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {}
+MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {
+    1: lambda description: description,  # version 2 only has more operations
+}
 """For each earlier version, what turns its description (with the graph still as text) into the next version's."""
 
 _HEAD = struct.Struct("<8sIIQ")  # the magic, the version, and the sizes of the description and the data

@@ -36,6 +36,12 @@ def reloaded(function, signature, path, mode="PSJit"):
     return load_ir(path)
 
 
+def test_version_2_still_opens():
+    """Never write this file again."""
+    function = load_ir(VERSION_1.with_name("version2.jfir"))
+    assert function(0.5, 3) == math.sin(0.5) * 3 + math.hypot(0.5, 3) ** 0.3
+
+
 def test_version_1_still_opens():
     """Never write this file again. The loaded function's docstring holds its source."""
     assert hashlib.sha256(VERSION_1.read_bytes()).hexdigest()[:16] == "c5e74e978e285086"
@@ -241,7 +247,7 @@ BAD_FILES = {
     "not a saved graph": lambda: b"\x80\x04cos\nsystem\n",
     "cut short": lambda: VERSION_1.read_bytes()[:-1],
     "checksum": lambda: VERSION_1.read_bytes() + b"\0",
-    "version 2": lambda: sealed(b"{}", b"", version=2),
+    "version 3": lambda: sealed(b"{}", b"", version=3),
     "too large.*graph": lambda: struct.pack("<8sIIQ", b"JITFRONT", 1, 2**22 + 1, 0),
     "too large.*constants": lambda: struct.pack("<8sIIQ", b"JITFRONT", 1, 0, 2**63),
     "nested too deeply": lambda: sealed(b"[" * 1_000_000, b""),
