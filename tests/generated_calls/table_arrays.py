@@ -277,8 +277,9 @@ np.compress | like(shape=along(d, a := array(), k := axis(a)), kinds="bbi"), a, 
 np.extract | like(shape=about(s := shape()), kinds="bbf"), like(shape=s)
 np.select | [mask(a := array()), mask(a)], [beside(a), beside(a)], default=one(number(), beside(a))
 np.choose .choose | a := array(kinds="biiu", between=(0, 1)), one([beside(a), beside(a)], array(shape=(2, *a.shape)))
-np.copyto | a := target(), one(beside(a, special=False), overlapping(d, a)),
+np.copyto | a := target(), beside(a, special=False),
     casting=one("no", "safe", "same_kind", "unsafe"), where=mask(a)
+np.copyto | a := target(), overlapping(d, a), where=array(shape=a.shape, kinds="b")
 np.putmask np.place | a := target(), like(shape=about(a.shape), kinds="bbi"),
     like(0, 2, dtype=one(a.dtype, dtype()), special=False)
 np.put .put | a := target(), places(a.size, 0, 2), like(0, 2, dtype=one(a.dtype, dtype()), special=False)

@@ -11,8 +11,10 @@ from jitfront.ir.builder import known
 from jitfront.ir.graph import Value
 from jitfront.ir.types import F64, I64, MAX_SIZE, SCALAR_TYPES, ArrayType, ScalarType, c_order
 from jitfront.library.arrays import operands as ops
+from jitfront.library.arrays.operands import NUMPY
 from jitfront.library.arrays.orders import copy_order
-from jitfront.library.primitives import at, unsupported, usually
+from jitfront.library.arrays.side_exits import preferably
+from jitfront.library.primitives import at, tabulate, unsupported, usually
 from jitfront.specialise import containers, iteration
 from jitfront.specialise.context import Context
 from jitfront.specialise.registry import intrinsic, overload, rule, shortcut
@@ -204,6 +206,11 @@ def copy(a: Any, order: Any = "K") -> Any:
     return array(a, order=order)
 
 
+def copy_with(function: Any, a: Any) -> Any:
+    """`function` of each element, in the memory order of `np.copy(a)`, which is not always a ufunc's."""
+    return tabulate(a.shape, lambda index: function(at(a, index)), (a,), True)
+
+
 def in_fortran_order_if(model: Any, result: Any) -> Any:
     """The memory order of the functions that follow their operand only if it is in Fortran's and not in C's."""
     if _may_be_fortran(model) and model.flags.f_contiguous and not model.flags.c_contiguous:
@@ -241,7 +248,7 @@ def reshaped_copy(ctx: Context, values: Array, shape: Abstract) -> Abstract:
 @overload(np.ndarray.item)
 def item(a: Any, *index: Any) -> Any:
     for place in index:
-        if type(place) is not int and not isinstance(place, np.integer):
+        if np.ndim(place) or np.asarray(place).dtype.kind not in "iu":
             unsupported("an index that is not an integer")
     if len(index) not in (0, 1, a.ndim):
         unsupported("this number of indices")
@@ -271,6 +278,8 @@ def as_element(ctx: Context, value: Abstract, dtype: Abstract, stored: Const = C
 def _convert(dtype: Any, value: Any) -> Any:
     if not isinstance(value, np.ndarray) and not _is_nested(value):
         return as_element(value, dtype)
+    if NUMPY < (2, 4) and dtype == np.float64 and isinstance(value, np.ndarray) and value.ndim:
+        preferably(value.size != 1)  # which gave a scalar, with a warning
     result = np.asarray(value, dtype)
     return result if result.ndim else at(result, ())
 

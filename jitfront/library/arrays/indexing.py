@@ -343,8 +343,8 @@ def update_each(ctx: Context, ufunc: Const, array: Array, index: Abstract, opera
             raise Unsupported("results that do not fit the array")
         b.store(gathering.view, b.cast(result.value, array.element), place)
 
-    if weak:  # so that one that does not fit is an error even if nothing is selected
-        ctx.call(ufunc, Const(array.element.dtype.type(1)), operand)
+    ones = (Const(x.element.dtype.type(1)) for x in (array, *others))
+    ctx.call(ufunc, *ones, *weak)  # operands that do not suit are an error even if nothing is selected
     ctx.side_effect(array.value)  # Python cannot take over once the loop has begun
     nested_loops(ctx, gathering.shape, update)
     return NONE

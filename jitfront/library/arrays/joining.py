@@ -104,9 +104,10 @@ def _joined(parts: Any, axis: int, dtype: Any, index: Any) -> Any:
 
 @overload(np.stack)
 def stack(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Any:
-    return concatenate(
-        converted_each(arrays, lambda a: np.expand_dims(a, operator.index(axis))), axis, out, dtype=dtype
-    )
+    parts = converted_each(arrays, lambda a: np.expand_dims(a, operator.index(axis)))
+    if not parts:
+        raise ValueError("need at least one array to stack")
+    return concatenate(parts, axis, out, dtype=dtype)
 
 
 @overload(np.vstack)

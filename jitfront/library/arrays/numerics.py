@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jitfront.library.arrays.conversion import delivered, in_fortran_order_if
+from jitfront.library.arrays.conversion import copy_with, delivered, in_fortran_order_if
 from jitfront.library.arrays.elementwise import CLIP
 from jitfront.library.arrays.side_exits import preferably
 from jitfront.library.gradients.surrogates import smooth_sinc
@@ -98,17 +98,17 @@ def sinc(x: Any) -> Any:
 
 @overload(np.nan_to_num)
 def nan_to_num(x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
-    x = np.asarray(x)
-    if x.dtype.kind == "c" or type(copy) is not bool:
+    if np.iscomplexobj(x) or type(copy) is not bool or not (copy or isinstance(x, np.ndarray)):
         unsupported("complex numbers, or this `copy`")
+    x = np.asarray(x)
     if x.dtype.kind != "f":
         return _unwrapped(x.copy("K") if copy else x)
     limits = np.finfo(x.dtype)
     high = cast(limits.max if posinf is None else posinf, x.dtype)
     low = cast(limits.min if neginf is None else neginf, x.dtype)
     gap = cast(nan, x.dtype)
-    result = zip_with(lambda v: pick(v != v, gap, pick(v == np.inf, high, pick(v == -np.inf, low, v))), x)
-    return result if copy else _unwrapped(delivered(result, x))
+    result = copy_with(lambda v: pick(v != v, gap, pick(v == np.inf, high, pick(v == -np.inf, low, v))), x)
+    return _unwrapped(result if copy else delivered(result, x))
 
 
 @overload(np.isposinf)

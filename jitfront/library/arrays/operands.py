@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jitfront.ir.builder import TRUE, as_value, constant, known
+from jitfront.ir.builder import TRUE, as_value, constant
 from jitfront.ir.graph import Constant, Value
 from jitfront.ir.types import F64, I64, U64, ScalarType, scalar_type
 from jitfront.specialise import containers
@@ -236,23 +236,3 @@ def element(ctx: Context, operand: Numeric, indices: Sequence[Value], shape: Seq
     extra = len(shape) - operand.rank
     triples = zip(indices[extra:], operand.shape, shape[extra:])
     return ctx.b.load(operand.value, [i if own == full else ctx.b.stretch(i, own) for i, own, full in triples])
-
-
-def result_order(operands: Sequence[Numeric], rank: int) -> tuple[int, ...]:
-    """NumPy's order 'K': an axis goes inside another only if every operand that has both says so."""
-    depths = [
-        {axis + rank - x.rank: depth for depth, axis in enumerate(x.type.order) if known(x.shape[axis]) != 1}
-        for x in operands
-        if isinstance(x, Array)
-    ]
-    inner_first: list[int] = []
-    for axis in reversed(range(rank)):
-        place = len(inner_first)
-        for earlier in reversed(range(place)):
-            other = inner_first[earlier]
-            votes = [depth[axis] > depth[other] for depth in depths if axis in depth and other in depth]
-            if votes and not all(votes):
-                break
-            place = earlier if votes else place
-        inner_first.insert(place, axis)
-    return tuple(reversed(inner_first))

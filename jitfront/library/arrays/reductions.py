@@ -15,10 +15,10 @@ from jitfront.ir.types import ScalarType
 from jitfront.library.arrays import masks
 from jitfront.library.arrays import operands as ops
 from jitfront.library.arrays.compressing import count_set
-from jitfront.library.arrays.conversion import as_element, delivered
+from jitfront.library.arrays.conversion import as_element, copy_with, delivered
 from jitfront.library.arrays.orders import result_order
 from jitfront.library.arrays.views import normalized_axes, normalized_axis
-from jitfront.library.primitives import ABSENT, at, cast, is_computed, replaced, unsupported, warns_if
+from jitfront.library.primitives import ABSENT, at, cast, is_computed, pick, replaced, unsupported, warns_if
 from jitfront.specialise.context import Context
 from jitfront.specialise.leaving import check
 from jitfront.specialise.registry import intrinsic, name_of, overload, rule
@@ -158,7 +158,7 @@ def reduce(
 
 def without_nan(a: Any, value: Any) -> Any:
     a = np.asarray(a)
-    return np.where(np.isnan(a), value, a) if a.dtype.kind in "fc" else a
+    return copy_with(lambda x: pick(np.isnan(x), cast(value, a.dtype), x), a) if a.dtype.kind in "fc" else a
 
 
 def nan_extreme(greatest: bool, a: Any, axis: Any, keepdims: Any, warns: bool) -> Any:
@@ -166,7 +166,7 @@ def nan_extreme(greatest: bool, a: Any, axis: Any, keepdims: Any, warns: bool) -
     a = np.asarray(a)
     if a.dtype.kind == "c":
         unsupported("complex numbers")
-    result = reduce(ufunc, without_nan(a, beyond), axis, keepdims=keepdims)
+    result = reduce(ufunc, np.where(np.isnan(a), beyond, a) if a.dtype.kind == "f" else a, axis, keepdims=keepdims)
     if a.dtype.kind != "f" or not np.any(result == beyond):
         return result
     all_nan = np.isnan(a).all(axis, keepdims=keepdims)

@@ -50,7 +50,7 @@ def fill_diagonal(a: Any, val: Any) -> None:
 @overload(np.tri)
 def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
     for number in (N, N if M is None else M, k):
-        if not isinstance(number, (int, np.signedinteger)):
+        if not isinstance(number + 0, (int, np.signedinteger)):
             unsupported("sizes that are not signed integers")
     shape, offset = checked_shape((max(int(N), 0), max(int(N if M is None else M), 0))), int(k)
     return tabulate(shape, lambda i: cast(i[1] - i[0] <= offset, dtype))

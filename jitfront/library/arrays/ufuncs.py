@@ -170,6 +170,8 @@ def apply_ufunc(
     inputs = [numeric(ctx, argument) for argument in arguments]
     if out is not None:  # NumPy looks at this before the types
         check_writeable(ctx, out, "output array is read-only")
+        if ufunc is np.power and out.element.is_integer and class_of(arguments[1]) is float and ops.NUMPY < (2, 3):
+            raise Unsupported("a float power of integers in place")  # which was allowed for 2.0
     types = loop_types(ctx, ufunc, inputs, out, dtype, casting)
     if where is not None and out is not None and out.element.kind == "c" and all(x.kind != "c" for x in types):
         raise Unsupported("`where` and a complex `out` for real results")  # NumPy casts `out` down, with a warning

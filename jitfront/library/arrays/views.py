@@ -54,6 +54,10 @@ def size(ctx: Context, a: Abstract, axis: Abstract = Const(None)) -> Abstract:
     sizes = ops.shape_of(ops.numeric(ctx, a))
     if axis == Const(None):
         return python_number(ctx.b.count(sizes))
+    try:
+        np.size(np.empty((1,) * len(sizes)), ctx.constant(python_number(ops.integer(ctx, axis)), "the axis"))
+    except IndexError as error:  # whose class depends on the version
+        fail_with(ctx, error)
     return python_number(sizes[ops.axis_of(ctx, axis, len(sizes))])
 
 
@@ -356,7 +360,7 @@ def expand_dims(a: Any, axis: Any) -> Any:
 
 @overload(np.squeeze, np.ndarray.squeeze)
 def squeeze(a: Any, axis: Any = None) -> Any:
-    if not isinstance(a, np.ndarray) or isinstance(axis, list) or (axis is not None and not a.ndim):
+    if not isinstance(a, np.ndarray) or isinstance(axis, list) or (np.isscalar(axis) and not a.ndim):
         unsupported("something other than an array, or these axes")
     if axis is None:
         dropped = tuple([place for place, n in enumerate(a.shape) if constant(n == 1, "which sizes are 1")])
