@@ -1,9 +1,12 @@
 """What a call did, and how that differs from what NumPy did."""
 
 import warnings
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
+
+from jitfront import RecompileWarning
 
 TOLERANCE = {2: 4e-3, 4: 1e-5, 8: 1e-12}  # by the size of one real component
 
@@ -16,10 +19,17 @@ class Outcome(NamedTuple):
     warned: set
 
 
-def outcome(function, inputs):
-    """Floating-point warnings are left out."""
-    np.random.seed(0)
+@contextmanager
+def observing():
+    """Gives a list of the warnings, without the floating-point ones and jitfront's own."""
     with warnings.catch_warnings(record=True, action="always") as caught, np.errstate(all="ignore"):
+        warnings.simplefilter("ignore", RecompileWarning)
+        yield caught
+
+
+def outcome(function, inputs):
+    np.random.seed(0)
+    with observing() as caught:
         try:
             (result, variables), error = function(*inputs), None
         except AssertionError:  # the evaluator has found the graph wrong

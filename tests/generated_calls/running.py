@@ -4,12 +4,11 @@ import collections
 import functools
 import random
 import traceback
-import warnings
 from unittest import mock
 
 import numpy as np
 
-from generated_calls.comparing import difference, outcome
+from generated_calls.comparing import difference, observing, outcome
 from generated_calls.tables import make_call
 from jitfront import CompileError, jit
 from jitfront.dispatch import compiler
@@ -63,13 +62,12 @@ def check(name, rows, number, native=False):
     call, run = make(0), 0
     function, source = call.function(), call.source
     try:
-        with warnings.catch_warnings(action="error"):  # compiling is silent
+        with observing() as caught:
             arguments = function, call.inputs, mode, symbolic
             compiled = _native(*arguments) if native else _evaluated(*arguments, optimised)
+        assert not caught, f"compiling gave the warning {caught[0]}"
         for run in range(RUNS):
-            if (call := make(run)).source == source and (
-                found := _compare(function, compiled, call, make, run, counts)
-            ):
+            if found := _compare(source, function, compiled, make, run, counts):
                 break
     except CompileError:
         return collections.Counter(["fell back"]), None
@@ -81,13 +79,15 @@ def check(name, rows, number, native=False):
     return counts, f"{name} {number}{' symbolic' * symbolic}{' native' * native} run {run}: {found}\n{source}{shown}"
 
 
-def _compare(function, compiled, call, make, run, counts):
+def _compare(source, function, compiled, make, run, counts):
+    if (call := make(run)).source != source:
+        return None
     want = outcome(function, call.inputs)
     try:
         with mock.patch.object(takeover, "resume", wraps=takeover.resume) as resume:
             got = outcome(compiled, make(run).inputs)
     except Missed:
-        return None
+        return None if run else "fault: the guards refuse the call that they were made for"
     if "too large for compiled code" in str(got.error):  # `fullgraph` forbids the side exit
         return None
     counts["side exit" if resume.called else "raised" if got.error else "returned"] += 1

@@ -64,7 +64,8 @@ def test_a_handler_gets_a_warning_that_is_an_error(mode):
 def test_rows_of_nan_stay_native_and_warn_from_the_users_line(mode):
     jitted = jit(lambda a: np.nanmean(a, 1), mode=mode, fullgraph=True)
     with mock.patch.object(takeover, "resume") as resume, pytest.warns(RuntimeWarning) as caught:
-        jitted(HOLES)
+        with np.errstate(all="ignore"):
+            jitted(HOLES)
     assert not resume.called
     assert [x.filename for x in caught] == [__file__]
 
