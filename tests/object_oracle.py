@@ -3,6 +3,7 @@
 import collections
 import itertools
 import linecache
+import re
 import warnings
 
 import numpy as np
@@ -23,15 +24,21 @@ def compiled(source):
 _PRELUDE = compiled(PRELUDE)
 
 
+def _text(value):
+    return re.sub(r" at 0x\w+", "", repr(value))
+
+
 def snapshot(value, seen):
     """A value that compares by `==`, in which a mutable object that is met again is the number of its first meeting."""
     name = type(value).__name__
     if isinstance(value, np.ndarray):
-        return name, str(value.dtype), repr(value.tolist())
-    if isinstance(value, (tuple, *_VIEWS)):
+        return name, str(value.dtype), _text(value.tolist())
+    if isinstance(value, tuple):
         return name, [snapshot(item, seen) for item in value]
+    if isinstance(value, _VIEWS):
+        return name, _text(value)  # it may hold itself
     if not isinstance(value, list | dict | set | collections.deque) and name not in ("Node", "Leaf", "Point"):
-        return name, repr(value) if " at 0x" not in repr(value) else ""
+        return name, _text(value)
     if id(value) in seen:
         return "object", list(seen).index(id(value))
     seen[id(value)] = value

@@ -106,7 +106,7 @@ def count(value):
     return value
 """
 
-_PARAMETERS = "n, x, a, xs, d, e, s, p, o, log"
+HEADER = "def f(n, x, a, xs, d, e, s, p, o, log):\n"
 
 _LOCALS = {
     "m": "<int>",
@@ -151,7 +151,7 @@ _EXPRESSIONS = {
     "list": (
         "xs ; ys ; ys ; [] ; [1, 2] ; [x] ; p.items",
         "[<number>, <number>] ; list(<iterable>) ; [i + <number> for i in <iterable>] ; <list>[<int>:]"
-        " ; [i for i in <iterable> if i > <number>] ; (<list> + <list>)[:5] ; [<number>] * (<int> % 3) ; <node>.items"
+        " ; [i for i in <iterable> if i > <number>] ; (<list> + <list>)[:5] ; ([<number>] * (<int> % 3)) ; <node>.items"
         " ; sorted(<iterable>) ; <list>.copy() ; [*<iterable>, <number>] ; sorted(<iterable>, key=<function>)"
         " ; [<list>, <list>][<int> % 2] ; <array>.tolist() ; heapq.nsmallest(2, <iterable>)",
     ),
@@ -289,7 +289,7 @@ class _Writer:
         lines += [self.statement(2, False) for _ in range(self.random.randint(1, 3))]
         shown = [name for name in self.bound if name not in "zg" and self.random.random() < 0.7]
         lines.append(f"return [{', '.join([*shown, self.expression('any', 2)])}]")
-        return f"def f({_PARAMETERS}):\n" + _indented("\n".join(lines)) + "\n"
+        return HEADER + _indented("\n".join(lines)) + "\n"
 
 
 def _indented(text):

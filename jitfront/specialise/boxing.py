@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from types import CellType
+from types import CellType, MethodType
 from typing import Any
 
 from jitfront.frontend import protocol
@@ -18,6 +18,7 @@ from jitfront.specialise import slots
 from jitfront.specialise.context import USED_UP, Context, Heap
 from jitfront.specialise.signals import Restart
 from jitfront.specialise.values import (
+    DICT_VIEWS,
     Abstract,
     Allocation,
     Array,
@@ -35,10 +36,12 @@ from jitfront.specialise.values import (
     home_of,
     is_namedtuple,
     made_by,
-    options_of,
+    tuple_items,
 )
 
 _DISPLAYS: dict[Any, str] = {protocol.build_tuple: "tuple", protocol.build_list: "list", protocol.build_dict: "dict"}
+_WITH_IDENTITY = (protocol.make_function, MethodType, getattr, *DICT_VIEWS)
+_BOXED_BY_VALUE = "boxed by value"  # remembered with the first such tuple, so that until then none need be hashed
 _BOXED_AT_ONCE = "boxed at once"  # with a site, in `Decisions.fixed`
 
 
@@ -50,7 +53,7 @@ def box(ctx: Context, value: Abstract) -> Value:
         return value.value
     if isinstance(value, Built) and value.origin is not None:
         return value.origin
-    if made := _object_for(ctx, value):
+    if made := object_for(ctx, value):
         return made
     return emit_recipe(ctx, "box", value).result
 
@@ -64,7 +67,7 @@ def emit_recipe(ctx: Context, name: str, value: Abstract, heap: Heap | None = No
             if isinstance(item, Array):
                 give_identity(ctx, item)
     for part in reached if name not in ("exit", "raise") else ():
-        if (allocation := allocation_of(part)) and allocation.is_boxed and _object_for(ctx, part) is None:
+        if (allocation := allocation_of(part)) and allocation.is_boxed and object_for(ctx, part) is None:
             _box_where_made(ctx, allocation)
     uses = Counter(map(_identity, reached))
     shared = {identity for identity, count in uses.items() if identity is not None and count > 1}
@@ -100,10 +103,12 @@ def _open_loops(ctx: Context) -> frozenset[object]:
 
 def give_identity(ctx: Context, value: Abstract) -> None:
     """Have a view, a tuple or a closure, which is otherwise made anew for each recipe, be one object from here on."""
-    if _object_for(ctx, value) is not None or (isinstance(value, Built) and value.origin is not None):
+    if object_for(ctx, value) is not None or (isinstance(value, Built) and value.origin is not None):
         return
     for item in value.items if isinstance(value, Built) else ():
         give_identity(ctx, item)
+    if _is_immutable(value) and not allocation_of(value):
+        ctx.b.remember(_BOXED_BY_VALUE, ctx.b.remember(("object", value), box(ctx, value)))
     if (key := _object_key(value)) is None:
         return
     if isinstance(key, Allocation) and not _open_loops(ctx) <= key.loops:
@@ -128,14 +133,20 @@ def _object_key(value: Abstract) -> Hashable | None:
     """What the object is remembered by. Where its allocation is not known, that has to be the value itself."""
     if allocation := allocation_of(value):
         return allocation
-    for option in options_of(value):
-        if not is_root(option) if isinstance(option, Array) else made_by(option, protocol.make_function):
-            return value
-    return None
+    if isinstance(value, Choice):
+        return value if any(isinstance(x, Built) or _object_key(x) for x in value.options) else None
+    is_made_anew = not is_root(value) if isinstance(value, Array) else made_by(value, *_WITH_IDENTITY)
+    return value if is_made_anew else None
 
 
-def _object_for(ctx: Context, value: Abstract) -> Value | None:
-    return None if (key := _object_key(value)) is None else ctx.b.recall(("object", key))
+def object_for(ctx: Context, value: Abstract) -> Value | None:
+    """The one that Python has been given for it, if any."""
+    key = _object_key(value) or (ctx.b.recall(_BOXED_BY_VALUE) and _is_immutable(value) and value)
+    return ctx.b.recall(("object", key)) if key else None
+
+
+def _is_immutable(value: Abstract) -> bool:
+    return isinstance(value, Built) and (value.maker in (range, slice) or tuple_items(value) is not None)
 
 
 def root_of(ctx: Context, array: Array) -> Value:
@@ -167,7 +178,7 @@ def _identity(value: Abstract) -> object:
         return allocation
     if isinstance(value, Array) and is_view(value):
         return value.value
-    if made_by(value, caught_error):
+    if made_by(value, caught_error) or (not isinstance(value, Array) and _object_key(value)):
         return value
     return value.number if isinstance(value, Ref) else None
 
@@ -179,6 +190,7 @@ class _Writer:
         self.ctx, self.heap, self.shared, self.boxed, self.rows = ctx, heap, shared, boxed, rows
         self.operands: dict[Value, int] = {}
         self.fields: dict[Value, int] = {}  # of the list rows being described, numbered from -1 down
+        self.in_option = False
 
     def emit(self, name: str, value: Abstract, own: object = None) -> Op:
         recipe = _renumber(self._write(value, own), len(self.operands))
@@ -189,11 +201,10 @@ class _Writer:
         return self.fields.get(value) or self.operands.setdefault(value, len(self.operands))
 
     def _write(self, value: Abstract, own: object = None) -> Recipe:
-        if made := _object_for(self.ctx, value):
+        if made := object_for(self.ctx, value):
             return "value", self._number(made)
         identity = _identity(value)
-        is_inside_itself = isinstance(identity, Allocation) and self.boxed.get(identity, identity) is None
-        if identity in self.shared and identity != own and not is_inside_itself:
+        if identity in self.shared and identity != own and self._can_box_first(value, identity):
             return "value", self._number(self._box_once(value, identity))
         match value:
             case Const():
@@ -217,10 +228,19 @@ class _Writer:
                     _escape(self.ctx, value)
                 return self._write(self.heap[value.number])
             case Choice():
-                return "choice", self._number(value.tag), *self._each(value.options)
+                outer, self.in_option = self.in_option, True
+                recipe = "choice", self._number(value.tag), *self._each(value.options)
+                self.in_option = outer
+                return recipe
             case NativeList():
                 return self._rows(value)
         return "value", self._number(value.value)
+
+    def _can_box_first(self, value: Abstract, identity: object) -> bool:
+        """Not a closure inside itself, nor what is in an option that may hold placeholders."""
+        if isinstance(value, Ref | Array) or made_by(value, caught_error):
+            return True
+        return not self.in_option and self.boxed.get(identity, identity) is not None
 
     def _each(self, values: Sequence[Abstract]) -> list[Recipe]:
         return [self._write(value) for value in values]

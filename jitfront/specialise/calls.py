@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
@@ -12,13 +12,14 @@ import numpy as np
 
 from jitfront.frontend import protocol
 from jitfront.specialise import binding, iteration, overloads, registry
-from jitfront.specialise.boxing import allocated, is_view
-from jitfront.specialise.context import Context, Registers
+from jitfront.specialise.boxing import allocated, is_root, is_view
+from jitfront.specialise.context import Context, Heap, Registers
 from jitfront.specialise.control import first_choice, split
 from jitfront.specialise.folding import fold
 from jitfront.specialise.handling import Quiet
 from jitfront.specialise.registry import Meaning, TailCall
-from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.signals import GiveUp, Unsupported
+from jitfront.specialise.slots import kind
 from jitfront.specialise.values import (
     DICT_VIEWS,
     NONE,
@@ -29,12 +30,15 @@ from jitfront.specialise.values import (
     Const,
     External,
     Ref,
+    Scalar,
     allocation_of,
     class_of,
     concrete,
     describe,
     generator,
+    home_of,
     is_data,
+    options_of,
     tuple_items,
     unwrapped,
 )
@@ -60,6 +64,28 @@ def method_of(receiver: Any, name: str) -> Any:
 def partial(function: Any, arguments: tuple[Any, ...], keywords: tuple[tuple[str, Any], ...]) -> Any:
     """The maker for a `functools.partial`."""
     return functools.partial(function, *arguments, **dict(keywords))
+
+
+def _lacks_object(value: Abstract) -> bool:
+    return any(
+        not is_root(x) if isinstance(x, Array) else isinstance(x, Scalar) or (isinstance(x, Built) and not x.origin)
+        for x in options_of(value)
+    )
+
+
+def _recurs_without_end(ctx: Context, code: CodeType, parameters: Registers) -> bool:
+    """A generator can only be inlined, which ends only if each level knows something else about its arguments."""
+
+    def known(value: Abstract, heap: Heap) -> Hashable:
+        if isinstance(value, Ref):
+            return value.cls, len(heap[value.number].items)
+        if isinstance(value, Built | Choice):
+            return tuple(known(part, heap) for part in (value.items if isinstance(value, Built) else value.options))
+        return value if isinstance(value, Const) else kind(value)
+
+    starts = (at.activation.start for at in ctx.position.chain() if at.activation.flow.code is code)
+    now = {name: known(value, ctx.state.heap) for name, value in parameters.items()}
+    return any(start and now == {name: known(start.registers[name], start.heap) for name in now} for start in starts)
 
 
 class Calls:
@@ -111,6 +137,8 @@ class Calls:
             return self.call(Const(construct), [Const(function), *arguments], keywords, direct)
         if isinstance(function, np.ufunc):
             return self.call(Const(np.ufunc.__call__), [Const(function), *arguments], keywords, direct)
+        if function is id and any(map(_lacks_object, arguments)):  # each call would see a copy, which is then freed
+            raise GiveUp(f"id() of a {describe(arguments[0])}")
         raise Unsupported(f"{registry.name_of(function)}()")
 
     def _with_identity(self, result: Abstract, function: Any, operands: Sequence[Abstract]) -> Abstract:
@@ -121,8 +149,11 @@ class Calls:
         if isinstance(result, Array) and is_view(result):
             given = (part for part in ctx.reachable(operands) if isinstance(part, Array) and not part.allocation)
             return result if result in given else allocated(ctx, result)
-        is_display = id(function) in _MAKERS or (function is construct and tuple_items(result))
-        return allocated(ctx, result) if is_display and isinstance(result, Built) and not is_data(result) else result
+        if not isinstance(result, Built) or result.origin or is_data(result):
+            return result
+        is_method = function is getattr and result.maker in (getattr, MethodType)
+        is_new = is_method or id(function) in _MAKERS or (function is construct and tuple_items(result))
+        return allocated(ctx, result) if is_new else result
 
     def _split(self, meaning: Meaning, arguments: Sequence[Abstract], keywords: Registers, direct: bool) -> Abstract:
         values = [*arguments, *keywords.values()]
@@ -186,5 +217,7 @@ class Calls:
             return self.inline(self.ctx, function, code, parameters, direct)
         if len(parameters) > code.co_argcount:
             raise Unsupported("a generator with `*` or `**` parameters")
+        if not isinstance(home_of(function), Const) and _recurs_without_end(self.ctx, code, parameters):
+            raise Unsupported(f"the recursive generator {code.co_name}()")
         in_order = (parameters[name] for name in binding.parameter_names(code))
         return iteration.new_iterator(self.ctx, Built(generator, (function, *in_order)))

@@ -18,7 +18,7 @@ from jitfront.ir.builder import TRUE, as_value, known, reference
 from jitfront.ir.graph import Value
 from jitfront.ir.types import I64, MAX_SIZE
 from jitfront.specialise import key_changes, outside, registry
-from jitfront.specialise.boxing import box, emit_recipe
+from jitfront.specialise.boxing import box, emit_recipe, give_identity
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import cases, either
 from jitfront.specialise.expecting import MISSING, fetch, is_same, test
@@ -65,6 +65,7 @@ def creation_site(ctx: Context) -> Site:
 
 def real_container(ctx: Context, content: Built, empty: Any, held: Sequence[tuple[Hashable, Abstract]]) -> External:
     ctx.escape(content.items)
+    give_identity(ctx, content)
     made = External(box(ctx, content), ctx.decisions.stand_ins.setdefault(creation_site(ctx), empty), None)
     for subject, value in held:
         outside.note_written(ctx, made, subject, value)
@@ -285,7 +286,7 @@ def _set_entries(ctx: Context, table: Ref, entries: dict[Any, Abstract]) -> None
 def _subject(key: Abstract) -> Hashable:
     """Only keys that hash and compare without Python are looked up natively."""
     plain = (is_data(part) or isinstance(part, Scalar | Choice) or tuple_items(part) for part in parts(key))
-    if not all(plain) or class_of(key) is slice:
+    if not all(plain) or slice in map(class_of, parts(key)):
         raise Unsupported(f"a dict key that is a {describe(key)}")
     return concrete(key) if is_data(key) else ANY_KEY
 
@@ -341,6 +342,7 @@ def has_entry(ctx: Context, table: Abstract, key: Abstract) -> Value:
     if subject is ANY_KEY or outside.may_have_changed(ctx, table, LENGTH):
         check_key(ctx, key)
         return ctx.b.invert(is_same(ctx.b, fetch(ctx.b, "item", table.value, boxed_key(ctx, key).value), MISSING))
+    outside.watch_length(ctx, table)
     there, guards = subject in table.example, ctx.entry
     absent = is_same(guards, fetch(guards, "item", table.value, reference(subject)), MISSING)
     guards.guard(guards.invert(absent) if there else absent, f"{subject!r} in {''.join(table.path or ())} is {there}")
@@ -385,6 +387,7 @@ def keys(ctx: Context, table: Abstract) -> tuple[Abstract, ...]:
     assert isinstance(table, External)
     if not has_known_keys(ctx, table):
         raise Unsupported("the keys of this dict are not known when compiling")
+    outside.watch_length(ctx, table)
     guards, path = ctx.entry, (*(table.path or ()), ".keys()")
     if (found := guards.recall(memo := ("keys", table.value))) is None:
         recipe = ("call", ("value", 0), ("value", 1))

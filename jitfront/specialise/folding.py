@@ -25,6 +25,7 @@ _PURE = {
 }
 _PURE_MODULES = ("_operator", "math", "cmath")
 _TAKE_COMPLEX = (abs, bool, complex, pow, repr, str, format, np.complex64, np.complex128, np.result_type)
+_NOT_OF_VALUES = (operator.call, operator.is_, operator.is_not)
 _GROWING = ("pow", "ipow", "lshift", "ilshift", "factorial", "comb", "perm")
 _LARGE = 4096
 
@@ -33,7 +34,7 @@ def _is_pure(function: Any) -> bool:
     if id(function) in _PURE:
         return True
     if type(function) is BuiltinFunctionType:
-        return function.__module__ in _PURE_MODULES and function is not operator.call
+        return function.__module__ in _PURE_MODULES and function not in _NOT_OF_VALUES
     if isinstance(function, np.ufunc):
         return getattr(np, function.__name__, None) is function
     if isinstance(function, type):

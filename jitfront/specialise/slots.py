@@ -51,6 +51,8 @@ def kind(value: Abstract) -> Hashable:
             return value.element, value.type.order
         case Built() if value.maker in (*DICT_VIEWS, listed):  # so that what it goes over is never a `Choice`
             return value.maker, kind(value.items[0])
+        case Built() if value.maker is getattr:  # a builtin method, whose name has to stay known
+            return getattr, value.items[1]
         case Built():
             return value.maker, len(value.items)
         case External():

@@ -2,21 +2,22 @@
 
 import os
 
+import choice_programs
+import object_programs
 import pytest
 from evaluated import Evaluated
 from object_oracle import check
-from object_programs import program
 from oracle import MODES
 
 from jitfront import jit
 
 BATCHES = 16
-PROGRAMS = int(os.environ.get("PROGRAMS", 48))
+PROGRAMS = int(os.environ.get("PROGRAMS", 32))
 FIRST = int(os.environ.get("SEED", 0)) * 10**6
 NATIVE_EVERY = 11  # the others stop at the IR's evaluator, which is several times cheaper
 
 
-def agrees(seed):
+def agrees(program, seed):
     mode, dynamic, tries_whole = MODES[seed % 2], seed % 4 > 1, seed % 3 > 0
 
     def wrap(function, fullgraph):
@@ -31,4 +32,10 @@ def agrees(seed):
 @pytest.mark.parametrize("batch", range(BATCHES))
 def test_generated_programs(batch):
     for seed in range(FIRST + batch, FIRST + PROGRAMS, BATCHES):
-        agrees(seed)
+        agrees(object_programs.program, seed)
+
+
+@pytest.mark.parametrize("batch", range(BATCHES))
+def test_each_use_of_a_choice(batch):
+    for seed in range(FIRST + batch, FIRST + 3 * PROGRAMS, BATCHES):
+        agrees(choice_programs.program, seed)

@@ -113,3 +113,10 @@ def test_keys_are_replaced_while_they_are_iterated():
     agree(renamed, (dict.fromkeys(range(3), 0),), (dict.fromkeys(range(100), 0),), fullgraph=False)
     agree(lambda: renamed({0: 1, 1: 2}), (), fullgraph=False)
     agree(moved, ({0, 4},), fullgraph=False)
+
+
+def test_a_call_of_one_of_two_builtin_methods():
+    def f(a, table, items):
+        return (table.get if a[0] else items.count)(1)
+
+    agree(f, *[(np.array([a]), {1: 2}, [1]) for a in (0, 1)])

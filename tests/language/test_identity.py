@@ -89,3 +89,26 @@ def test_is_on_items_that_compiled_code_keeps_no_objects_for():
     agree(f, (np.zeros(40),), fullgraph=False)
     with pytest.raises(CompileError, match="`is` on a tuple"):
         jit(f, fullgraph=True)(np.zeros(40))
+
+
+def test_values_whose_making_is_not_known():
+    def f(a, log):
+        constant, parts, either = (1, 2), divmod(a[1], 2), (lambda: a) if a[1] else None
+        for made in (constant, parts, either):
+            log.append(made)
+            log.append(made)
+        return [log[k] is log[k + 1] for k in (0, 2, 4)], log.clear()
+
+    agree(f, (np.arange(3.0), []), fullgraph=False)
+
+
+def test_a_float_that_is_numpys_nan():
+    agree(lambda x: x is np.nan, (np.nan,), (float("nan"),), (1.0,))
+
+
+def test_ids_of_items_that_compiled_code_keeps_no_objects_for():
+    def f(a):
+        points = [(x, 1) for x in a * 2]
+        return len({id(point) for point in points})
+
+    agree(f, (np.zeros(40),), fullgraph=False)

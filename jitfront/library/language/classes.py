@@ -9,7 +9,7 @@ from types import UnionType
 from typing import Any
 
 from jitfront.library.language.objects import about_to_raise
-from jitfront.specialise import calls, containers, iteration, registry
+from jitfront.specialise import calls, iteration, registry
 from jitfront.specialise.boxing import box
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
@@ -72,7 +72,10 @@ def _new_instance(ctx: Context, cls: Const) -> Abstract:
     if ctx.site in ctx.decisions.escaped:
         if not is_readable(example := object.__new__(cls.value)):
             raise Unsupported(f"an instance of {cls.value.__name__} that Python gets to see")
-        stand_in = ctx.decisions.stand_ins.setdefault((containers.creation_site(ctx), cls.value), example)
+        # As a set, so that the levels of a recursion share a stand-in, and with it a graph.
+        calls_here = frozenset((id(at.activation.flow.code), at.block, at.step) for at in ctx.position.chain())
+        ctx.note_use(ctx.site)
+        stand_in = ctx.decisions.stand_ins.setdefault((calls_here, ctx.turns, cls.value), example)
         return External(box(ctx, Built(object.__new__, (cls,))), stand_in, None)
     return ctx.allocate(cls.value, Built(build_instance, (cls, NONE)), ctx.site)
 

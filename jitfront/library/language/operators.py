@@ -15,18 +15,24 @@ from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL, I64
 from jitfront.library.arrays import grids, indexing, ufuncs
 from jitfront.library.arrays.operands import integer, is_sequence, without_enum
-from jitfront.library.language import dicts, functions, numbers, sequences, sets, strict, text
+from jitfront.library.language import (
+    dicts,
+    functions,
+    identity,  # noqa: F401 - every program needs `is`
+    numbers,
+    sequences,
+    sets,
+    strict,
+    text,
+)
 from jitfront.library.language.objects import special_method
-from jitfront.library.primitives import ABSENT
 from jitfront.specialise import binding, containers, iteration
-from jitfront.specialise.boxing import box, root_of
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
-from jitfront.specialise.expecting import MISSING, test
 from jitfront.specialise.folding import fold
 from jitfront.specialise.leaving import check, fail_with
 from jitfront.specialise.registry import SUBSCRIPTS, TailCall, rule
-from jitfront.specialise.signals import GiveUp, Unsupported
+from jitfront.specialise.signals import Unsupported
 from jitfront.specialise.values import (
     NONE,
     Abstract,
@@ -35,11 +41,9 @@ from jitfront.specialise.values import (
     Choice,
     Const,
     External,
-    NativeList,
     Object,
     Ref,
     Scalar,
-    allocation_of,
     as_scalar,
     class_of,
     describe,
@@ -89,8 +93,8 @@ def _sequence_decides(name: str, in_place: bool, a: Abstract, b: Abstract) -> bo
     """Whether a list or tuple gives the operator its own meaning, rather than being converted by NumPy."""
     if not is_sequence(a) and not is_sequence(b):
         return False
-    repeats = name == "mul" and not isinstance(a, Array) and not isinstance(b, Array)
-    return repeats or (in_place and class_of(a) is list) or not (_is_numpy(a) or _is_numpy(b))
+    repeats = name == "mul" and ((in_place and is_sequence(a)) or not any(isinstance(x, Array) for x in (a, b)))
+    return repeats or not (_is_numpy(a) or _is_numpy(b))
 
 
 def _binary(ctx: Context, name: str, ufunc: np.ufunc, in_place: bool, a: Abstract, b: Abstract) -> Abstract:
@@ -213,63 +217,6 @@ def not_(ctx: Context, value: Abstract, /) -> Abstract:
     return python_number(ctx.b.invert(truth_of(ctx, value)))
 
 
-def _has_object(value: Abstract) -> bool:
-    """Whether boxing it gives the very object that Python would have."""
-    if isinstance(value, Built):
-        return value.origin is not None
-    return isinstance(value, Object | External) or (isinstance(value, Const) and class_of(value) not in (int, float))
-
-
-def _identical(ctx: Context, a: Abstract, b: Abstract) -> Value:
-    if isinstance(a, Const) and isinstance(b, Const) and not (as_scalar(a) and as_scalar(b) and a == b):
-        return as_value(a.value is b.value)
-    classes = {class_of(a), class_of(b)}
-    if (len(classes) == 2 and None not in classes) or isinstance(a, Ref) or isinstance(b, Ref):
-        return as_value(isinstance(a, Ref) and a == b)
-    x, y = as_scalar(a), as_scalar(b)
-    if x and y and x.type is BOOL:
-        return ctx.b.apply("equal", x.value, y.value)
-    if allocation_of(a) and allocation_of(b):
-        return as_value(allocation_of(a) is allocation_of(b))
-    if isinstance(a, Array | NativeList) and isinstance(b, Array | NativeList):
-        if a.value is b.value or (a.value.type != b.value.type and isinstance(a, NativeList)):
-            return as_value(a.value is b.value)
-        if all(x.value.made_by("view", "part", "reshape", "alloc", "map") for x in (a, b)):
-            return as_value(False)
-        return test(ctx.b, "same", *(root_of(ctx, x) if isinstance(x, Array) else x.value for x in (a, b)))
-    if isinstance(a, Built) and b in (NONE, Const(ABSENT), Const(MISSING)):
-        return as_value(False)
-    if _has_object(a) and _has_object(b):
-        return test(ctx.b, "same", box(ctx, a), box(ctx, b))
-    reason = f"`is` on a {describe(a)} and a {describe(b)}"
-    if None not in classes and not ctx.position.activation.library and _identity_is_lost(a, b):
-        raise GiveUp(reason)
-    raise Unsupported(reason)
-
-
-def _identity_is_lost(a: Abstract, b: Abstract) -> bool:
-    """Whether Python might be given two copies of what is one object in the plain function."""
-    if any(isinstance(x, Const) and type(x.value) is int and -5 <= x.value <= 256 for x in (a, b)):
-        return False  # of which Python has one each
-    if class_of(a) is FunctionType and not (isinstance(a, Built) and isinstance(b, Built)):
-        return False
-    return not all(_has_object(x) or allocation_of(x) or isinstance(x, NativeList) for x in (a, b))
-
-
-@rule(operator.is_, splits=False)
-def is_(ctx: Context, a: Abstract, b: Abstract, /) -> Abstract:
-    if isinstance(a, Choice) and b in (NONE, Const(ABSENT)) and not any(isinstance(x, Object) for x in a.options):
-        return python_number(ctx.b.apply("equal", a.tag, a.options.index(b)) if b in a.options else as_value(False))
-    if isinstance(a, Choice) or isinstance(b, Choice):
-        return split(ctx, [a, b], lambda pair: python_number(_identical(ctx, *pair)))
-    return python_number(_identical(ctx, a, b))
-
-
-@rule(operator.is_not, splits=False)
-def is_not(ctx: Context, a: Abstract, b: Abstract, /) -> Abstract:
-    return not_(ctx, is_(ctx, a, b))
-
-
 @rule(operator.contains)
 def contains(ctx: Context, container: Abstract, value: Abstract, /) -> Abstract:
     if isinstance(container, Built) and container.maker is dict.keys:
@@ -281,6 +228,8 @@ def contains(ctx: Context, container: Abstract, value: Abstract, /) -> Abstract:
     if method := special_method(ctx, container, "__contains__"):
         return ctx.call(Const(bool), ctx.call(method, container, value))
     if isinstance(container, Const) and isinstance(container.value, frozenset):
+        if any(isinstance(part, Array) or class_of(part) in (list, dict, set) for part in parts(value)):
+            raise Unsupported(f"a {describe(value)} as a member of a set")
         container = make_tuple([Const(member) for member in container.value])
     if is_sequence(container):
         return ctx.call(Const(sequences.contains), container, value)
@@ -375,7 +324,9 @@ def set_item(ctx: Context, container: Abstract, index: Abstract, value: Abstract
 def delete_item(ctx: Context, container: Abstract, index: Abstract, /) -> Abstract:
     if class_of(container) not in (list, dict):
         raise Unsupported(f"`del` on a {describe(container)}")
-    if class_of(container) is list and made_by(index, slice) and index.items[2] == NONE:
+    if class_of(container) is list and made_by(index, slice):
+        if index.items[2] != NONE:
+            raise Unsupported("`del` on a slice with a step")
         sequences.set_item(ctx, container, index, make_tuple([]))
         return NONE
     ctx.call(Const(dict.pop if class_of(container) is dict else list.pop), container, index)

@@ -234,8 +234,9 @@ def _done_by_python(ctx: Context, method: Const, items: Abstract, *arguments: Ab
 
 @overload(list.pop)
 def pop(items: Any, index: Any = -1, /) -> Any:
+    index = operator.index(index)
     value, last = items[index], len(items) - 1
-    if _done_by_python(list.pop, items, operator.index(index)):
+    if _done_by_python(list.pop, items, index):
         return value
     for place in range(index + (last + 1) * (index < 0), last):
         items[place] = items[place + 1]
@@ -292,7 +293,7 @@ def unpack(ctx: Context, iterable: Abstract, count: Const) -> Abstract:
     if isinstance(iterable, Choice):
         return split(ctx, [iterable], lambda one: unpack(ctx, one[0], count))
     if iteration.is_iterator(iterable) or class_of(iterable) in (dict, set):
-        iterable = ctx.call(Const(list), iterable)
+        iterable = ctx.call(Const(_first_items), iterable, Const(count.value + 1))
     b, length = ctx.b, iteration.length(ctx, iterable)
     check(
         ctx,
@@ -303,6 +304,15 @@ def unpack(ctx: Context, iterable: Abstract, count: Const) -> Abstract:
     message = f"not enough values to unpack (expected {count.value}, got {{}})"
     check(ctx, b.apply("greater_equal", length, count.value), ValueError, message, length)
     return make_tuple([iteration.item(ctx, iterable, b.add(place, 0)) for place in range(count.value)])
+
+
+def _first_items(iterable: Any, most: int) -> Any:
+    items = []
+    for item in iterable:
+        items.append(item)
+        if len(items) == most:
+            break
+    return items
 
 
 @overload(protocol.unpack_starred)

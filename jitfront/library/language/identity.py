@@ -1,0 +1,116 @@
+"""`is`, for values that compiled code may keep no object for."""
+
+from __future__ import annotations
+
+import math
+import operator
+from types import FunctionType
+
+import numpy as np
+
+from jitfront.ir.builder import as_value
+from jitfront.ir.graph import Value
+from jitfront.ir.types import BOOL, F64
+from jitfront.library.primitives import ABSENT
+from jitfront.specialise.boxing import box, is_root, object_for, root_of
+from jitfront.specialise.context import Context
+from jitfront.specialise.control import split
+from jitfront.specialise.expecting import MISSING, test
+from jitfront.specialise.registry import rule
+from jitfront.specialise.signals import GiveUp, Unsupported
+from jitfront.specialise.values import (
+    NONE,
+    Abstract,
+    Array,
+    Built,
+    Choice,
+    Const,
+    External,
+    NativeList,
+    Object,
+    Ref,
+    Scalar,
+    allocation_of,
+    as_scalar,
+    class_of,
+    describe,
+    options_of,
+    python_number,
+)
+
+
+def _has_object(value: Abstract) -> bool:
+    """Whether boxing it gives the very object that Python would have."""
+    if isinstance(value, Built):
+        return value.origin is not None
+    return isinstance(value, Object | External) or (isinstance(value, Const) and class_of(value) not in (int, float))
+
+
+def _own_object(ctx: Context, value: Abstract) -> Value | None:
+    """A float has one if it was read from it, or is a module's constant such as `np.nan`."""
+    if isinstance(value, Scalar) and value.python and value.type is F64:
+        return op.operands[0] if (op := value.value.made_by("unbox")) and op.attributes["python"] else None
+    is_nan = isinstance(value, Const) and any(value.value is nan for nan in (np.nan, math.nan))
+    return box(ctx, value) if is_nan or _has_object(value) else None
+
+
+def _identical(ctx: Context, a: Abstract, b: Abstract) -> Value:
+    if isinstance(a, Const) and isinstance(b, Const):
+        return as_value(a.value is b.value)
+    classes = {class_of(a), class_of(b)}
+    if (len(classes) == 2 and None not in classes) or isinstance(a, Ref) or isinstance(b, Ref):
+        return as_value(isinstance(a, Ref) and a == b)
+    x, y = as_scalar(a), as_scalar(b)
+    if x and y and x.type is BOOL:
+        return ctx.b.apply("equal", x.value, y.value)
+    if allocation_of(a) and allocation_of(b):
+        return as_value(allocation_of(a) is allocation_of(b))
+    if isinstance(a, Array | NativeList) and isinstance(b, Array | NativeList):
+        if a.value is b.value or (a.value.type != b.value.type and isinstance(a, NativeList)):
+            return as_value(a.value is b.value)
+        if all(x.value.made_by("view", "part", "reshape", "alloc", "map") for x in (a, b)):
+            return as_value(False)
+        return test(ctx.b, "same", *(root_of(ctx, x) if isinstance(x, Array) else x.value for x in (a, b)))
+    if isinstance(a, Built) and b in (NONE, Const(ABSENT), Const(MISSING)):
+        return as_value(False)
+    if (first := _own_object(ctx, a)) and (second := _own_object(ctx, b)):
+        return test(ctx.b, "same", first, second)
+    reason = f"`is` on a {describe(a)} and a {describe(b)}"
+    if None not in classes and not ctx.position.activation.library and _identity_is_lost(a, b):
+        raise GiveUp(reason)
+    raise Unsupported(reason)
+
+
+def _identity_is_lost(a: Abstract, b: Abstract) -> bool:
+    """Whether Python might be given two copies of what is one object in the plain function."""
+    if any(isinstance(x, Const) and type(x.value) is int and -5 <= x.value <= 256 for x in (a, b)):
+        return False  # of which Python has one each
+    if class_of(a) is FunctionType and not (isinstance(a, Built) and isinstance(b, Built)):
+        return False
+    return not all(_has_object(x) or allocation_of(x) or isinstance(x, NativeList) for x in (a, b))
+
+
+def _is_boxed_alike(ctx: Context, value: Abstract) -> bool:
+    """Whether it gives one object each time that it is boxed."""
+    if object_for(ctx, value):
+        return True
+    return all(is_root(x) if isinstance(x, Array) else _has_object(x) for x in options_of(value))
+
+
+@rule(operator.is_, splits=False)
+def is_(ctx: Context, a: Abstract, b: Abstract, /) -> Abstract:
+    if a is b:
+        return Const(True)
+    if isinstance(a, Choice) and b in (NONE, Const(ABSENT)) and not any(isinstance(x, Object) for x in a.options):
+        return python_number(ctx.b.apply("equal", a.tag, a.options.index(b)) if b in a.options else as_value(False))
+    for one, other in ((a, b), (b, a)):
+        if isinstance(one, Choice) and (given := object_for(ctx, one)) and _is_boxed_alike(ctx, other):
+            return python_number(test(ctx.b, "same", given, box(ctx, other)))
+    if isinstance(a, Choice) or isinstance(b, Choice):
+        return split(ctx, [a, b], lambda pair: python_number(_identical(ctx, *pair)))
+    return python_number(_identical(ctx, a, b))
+
+
+@rule(operator.is_not, splits=False)
+def is_not(ctx: Context, a: Abstract, b: Abstract, /) -> Abstract:
+    return ctx.call(Const(operator.not_), is_(ctx, a, b))
