@@ -11,10 +11,9 @@ from jitfront.ir.graph import Graph, Op, Value
 from jitfront.ir.ops import KERNELS
 from jitfront.ir.passes.memory import Memory
 from jitfront.ir.passes.rebuild import Rebuilder
+from jitfront.ir.ranges import affine
 from jitfront.ir.structure import SCALAR_OPS, body, statements
 from jitfront.ir.types import BOOL
-
-_KEEP_IN_BOUNDS = ("minimum", "maximum", "remainder")  # as far as the index that is made from them needs it
 
 
 def clamp_indices(graph: Graph) -> Graph:
@@ -24,7 +23,7 @@ def clamp_indices(graph: Graph) -> Graph:
         inside = set(body(statement).walk()) if statement.name in KERNELS else None
         for access in (op for op in inside or [statement] if op.name in ("load", "store")):
             for place in _index_places(access):
-                loads = _sources([access.operands[place]], through=SCALAR_OPS.difference(_KEEP_IN_BOUNDS), bools=False)
+                loads = _loads_behind(access.operands[place])
                 # What is loaded outside a kernel is loaded once, so a check of it holds.
                 if unchecked := [load for load in loads if (inside and load in inside) or load not in tested]:
                     found[statement, access, place] = unchecked
@@ -41,6 +40,12 @@ def clamp_indices(graph: Graph) -> Graph:
 
 def _index_places(access: Op) -> range:
     return range(2 if access.name == "store" else 1, len(access.operands))
+
+
+def _loads_behind(index: Value) -> set[Op]:
+    """A slice's bounds are clamped already, and its index runs on from them. A clamp would hide that from vectors."""
+    runs_on = any(term.op is None for term in affine(index).terms)
+    return _sources([index], SCALAR_OPS - {"minimum", "maximum"} if runs_on else SCALAR_OPS, bools=False)
 
 
 def _sources(values: list[Value], through: frozenset[str], bools: bool = True) -> set[Op]:

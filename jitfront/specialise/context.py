@@ -41,7 +41,7 @@ Heap = dict[int, Built]
 EVERYTHING = "*"
 """In `State.changed`: Python has run, and may have changed anything."""
 
-DROPPED = "-"
+DROPPED = ("dropped",)
 """In `State.changed`: an object may have been freed since the last instruction, and its finaliser may have run."""
 
 # What `History.refuted` may hold.

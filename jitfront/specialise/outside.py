@@ -6,6 +6,7 @@ where the program reads it. Writes go straight through, so they survive errors a
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Callable, Hashable, Iterable
 from types import CellType, FunctionType, ModuleType
@@ -252,7 +253,7 @@ def write(ctx: Context, setter: Callable[..., Any], operands: tuple[Abstract, ..
         give_identity(ctx, operand)
     if (dropped := _overwritten(ctx, setter, operands)) is not None:
         subjects += (DROPPED,)
-        if FINALISERS in ctx.history.refuted:
+        if FINALISERS in ctx.history.refuted or _would_notice_late(ctx, operands[0]):
             subjects += (EVERYTHING,)
         else:
             test(ctx.b, "may_finalise", dropped)
@@ -261,6 +262,14 @@ def write(ctx: Context, setter: Callable[..., Any], operands: tuple[Abstract, ..
     emit_recipe(ctx, "pycall", Built(setter, operands))
     ctx.side_effect()
     ctx.state = ctx.state._replace(changed=ctx.state.changed.union(subjects))
+
+
+def _would_notice_late(ctx: Context, holder: Abstract) -> bool:
+    """Where Python cannot take over, the test for a finaliser has to wait. So what the holder has now must decide."""
+    if ctx.user_positions()[0].activation.resumable or not isinstance(holder, External):
+        return False
+    held = holder.example if type(holder.example) in (list, dict) else getattr(holder.example, "__dict__", ())
+    return any(map(has_finaliser, itertools.islice(held.values() if isinstance(held, dict) else held, 64)))
 
 
 def _overwritten(ctx: Context, setter: Callable[..., Any], operands: tuple[Abstract, ...]) -> Value | None:

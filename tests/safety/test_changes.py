@@ -156,7 +156,7 @@ def counted(a, index):
     np.add.at(a, index + 0, 1)
 
 
-@pytest.mark.parametrize("function", [gathered, scattered, counted, lambda a, index: np.take(a, index)])
+@pytest.mark.parametrize("function", [gathered, scattered, counted, lambda a, index: np.take(a, index.clip(0))])
 def test_an_index_that_changes_after_its_check_stays_in_bounds(mode, function):
     jitted, index, done = jit(function, mode=mode, fullgraph=True), np.zeros(1_000_000, np.int64), threading.Event()
     jitted(np.ones(100), index)
@@ -266,6 +266,17 @@ def test_code_after_an_object_is_freed_sees_what_its_finaliser_did(mode, drop, m
     jitted.cache_clear()
     assert [run(jitted) for _ in range(3)] == [run(function)] * 3
     assert jitted.cache_info().compiles
+
+
+def test_a_loop_over_a_generator_sees_what_a_finaliser_did(mode):
+    def function(items):
+        before, seen = live, 0
+        for place in (k for k in range(len(items))):
+            items[place] = None
+            seen += live - before
+        return seen
+
+    assert jit(function, mode=mode)([Handle(), Handle()]) == function([Handle(), Handle()]) == -3
 
 
 def test_a_finaliser_may_resize_an_array_that_is_in_use(mode):
