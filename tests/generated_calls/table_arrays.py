@@ -226,7 +226,8 @@ np.lib.stride_tricks.sliding_window_view | a := like(1), *one([integer(0, 3), ax
 
 np.concatenate | joinable(d, s := shape(1), k := axis(len(s))), axis=always(k), out=OUT, dtype=dtype_argument("fffc")
 np.concatenate np.vstack np.hstack np.dstack np.column_stack | one(array(1), joinable(d, shape(), None))
-np.stack | joinable(d, s := shape(0, 3), None), axis=axis(len(s) + 1, False), out=OUT, dtype=dtype_argument()
+np.stack | joinable(d, s := shape(0, 3), None), axis=axis(len(s) + 1, False),
+    **one(dict(out=OUT), dict(dtype=dtype_argument()))
 np.vstack np.hstack | joinable(d, shape(), one(0, 1)), dtype=dtype_argument()
 np.block | one(list(joinable(d, s := shape(0, 2), -1)), [[like(shape=s) for _ in "ab"] for _ in "ab"])
 np.r_[...] np.c_[...] | *several(lambda: one(like(0, 1), like(shape=(3,)), like(shape=(3, 3)), span(d))) or [1]

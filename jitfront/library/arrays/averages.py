@@ -89,9 +89,7 @@ def average(a: Any, axis: Any = None, weights: Any = None, returned: Any = False
         normalized_axes(axis, a.ndim)
     if weights is None:
         result = mean(a, axis, keepdims=keepdims)
-        if not returned:
-            return result
-        scale = result.dtype.type(a.size / result.size)
+        scale = result.dtype.type(a.size / result.size)  # NumPy divides even if it is not returned
     else:
         weights = _aligned(np.asarray(weights), a, axis)
         dtype = np.result_type(a.dtype, weights.dtype, np.float64 if a.dtype.kind in "biu" else a.dtype)

@@ -13,7 +13,7 @@ from jitfront.ir.graph import Value
 from jitfront.ir.types import F64, MAX_SIZE, ArrayType
 from jitfront.library.arrays import operands as ops
 from jitfront.library.arrays.conversion import as_element, memory_order
-from jitfront.library.arrays.orders import copy_order
+from jitfront.library.arrays.orders import copy_order, result_order
 from jitfront.library.primitives import cast, pick, tabulate, unsupported, usually
 from jitfront.specialise.context import Context
 from jitfront.specialise.leaving import check, leave_unless
@@ -59,10 +59,13 @@ def _new(
 
 
 @intrinsic
-def empty_in_order(ctx: Context, shape: Abstract, dtype: Abstract, like: Built) -> Abstract:
-    """An empty array in the memory order of the arrays in the tuple `like`."""
+def empty_in_order(
+    ctx: Context, shape: Abstract, dtype: Abstract, like: Built, copying: Const = Const(True)
+) -> Abstract:
+    """An empty array in the memory order of a copy of the arrays in the tuple `like`, or else of a ufunc's result."""
     sizes = ops.integers(ctx, ctx.call(Const(checked_shape), shape))
-    order = copy_order(ctx, [x for x in like.items if isinstance(x, Array)], sizes)
+    models = [x for x in like.items if isinstance(x, Array)]
+    order = copy_order(ctx, models, sizes) if copying.value else result_order(ctx, models, len(sizes))
     return ctx.array(ctx.b.alloc(ArrayType(ops.element_type(ctx, dtype), order), sizes))
 
 
@@ -142,6 +145,8 @@ def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) ->
     if stop is None:
         start, stop = 0, start
     step = 1 if step is None else step
+    if np.bool_ in (type(start), type(stop), type(step)):
+        unsupported("NumPy's bools")
     natural = np.result_type(np.intp, np.asarray(start).dtype, np.asarray(stop).dtype, np.asarray(step).dtype)
     dtype = natural if dtype is None else np.dtype(dtype)
     if natural.kind == "c" or dtype.kind not in "iuf" or (natural.kind == "f" and dtype.kind != "f"):

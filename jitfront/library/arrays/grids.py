@@ -13,6 +13,7 @@ from jitfront.library.arrays.creation import checked_shape, empty_in_order
 from jitfront.library.arrays.joining import spanned
 from jitfront.library.arrays.overlap import usually_apart
 from jitfront.library.arrays.rearranging import as_tuple
+from jitfront.library.arrays.side_exits import preferably
 from jitfront.library.primitives import at, cast, pick, replaced, tabulate, unsupported, upto, usually
 from jitfront.specialise.context import Context
 from jitfront.specialise.registry import overload, rule, subscript
@@ -95,6 +96,8 @@ def ogrid(key: Any) -> Any:
 def indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
     if not isinstance(dimensions, (list, tuple)):
         unsupported("dimensions that are no sequence")
+    if sparse and len(dimensions):
+        preferably(min(dimensions) >= 0)  # else NumPy gives an empty line
     lines = tuple([np.arange(size, dtype=dtype) for size in checked_shape(dimensions)])
     if sparse:
         return tuple([_laid_along(line, axis, len(lines)) for axis, line in enumerate(lines)])
@@ -223,7 +226,7 @@ def unravel_index(indices: Any, shape: Any, order: Any = "C") -> Any:
     if not flat.ndim:
         return found
     # NumPy gives views of one array.
-    rows = empty_in_order(flat.shape + (len(sizes),), np.intp, ((flat + 0)[..., None],))
+    rows = empty_in_order(flat.shape + (len(sizes),), np.intp, (np.asarray(indices)[..., None],), False)
     for axis, values in enumerate(found):
         rows[..., axis] = values
     return tuple([rows[..., axis] for axis in upto(len(sizes))])

@@ -166,4 +166,5 @@ def _runs(values: Any, counts: Any) -> Any:
 def resize(a: Any, new_shape: Any) -> Any:
     flat, shape = np.ravel(a), checked_shape(new_shape)
     usually(len(flat) > 0)
-    return tabulate(checked_shape(math.prod(shape)), lambda i: at(flat, (i[0] % max(len(flat), 1),))).reshape(shape)
+    cycled = tabulate(checked_shape(math.prod(shape)), lambda i: at(flat, (i[0] % max(len(flat), 1),)))
+    return reshaped_copy(cycled, shape)

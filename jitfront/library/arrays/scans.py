@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jitfront.library.arrays.conversion import delivered
+from jitfront.library.arrays.creation import empty_in_order
 from jitfront.library.arrays.indexing import update_each
 from jitfront.library.arrays.reductions import reduced_type, without_nan
 from jitfront.library.arrays.views import along, normalized_axis
@@ -32,7 +33,7 @@ def accumulate(ufunc: Any, array: Any, axis: Any = 0, dtype: Any = None, out: An
     if not a.ndim or axis is None:
         unsupported("no axis")
     axis, dtype = normalized_axis(axis, a.ndim), reduced_type(ufunc, a.dtype, dtype)
-    result, count = np.empty_like(a, dtype), a.shape[axis]
+    result, count = empty_in_order(a.shape, dtype, (a,), False), a.shape[axis]
 
     def scan_row(row: Any) -> None:
         total = cast(at(a, row + (0,)), dtype)
