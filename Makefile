@@ -27,7 +27,7 @@ fuzz: $(VENV)/has-test
 	PROGRAMS=$(or $(PROGRAMS),20000) $(BIN)/python -m pytest -n auto -q tests/generated
 
 fuzz-library: $(VENV)/has-test
-	PYTHONPATH=tests $(BIN)/python -m generated_calls --calls $(or $(CALLS),200) --seed $(or $(SEED),0) --native 10
+	PYTHONPATH=tests $(BIN)/python -m generated_calls --calls $(or $(CALLS),200) --seed $(or $(SEED),0) --native 9
 
 test-all:
 	$(PYTHON) tests/all_versions.py
