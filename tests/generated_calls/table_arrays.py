@@ -158,7 +158,8 @@ np.ufunc.accumulate | one(*REDUCERS), a := like(1), axis=axis(a), dtype=dtype_ar
     _slack=10
 np.ufunc.reduceat | one(*REDUCERS), a := like(1), like(1, 1, kinds="iiu", between=(0, 2)), axis=axis(a, False),
     dtype=dtype_argument("fffc"), out=OUT, _zeros=False, _slack=10
-np.ufunc.at | one(np.add, np.add, np.multiply, np.maximum, np.fmin, np.logical_or), a := target(1, special=False), i := index(d, a),
+np.ufunc.at | one(np.add, np.add, np.multiply, np.maximum, np.fmin, np.logical_or),
+    a := target(1, special=False), i := index(d, a),
     assigned(d, a, i), _zeros=False
 np.ufunc.at | one(np.negative, np.square), a := target(1), index(d, a)
 
