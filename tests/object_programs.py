@@ -203,7 +203,7 @@ _EXPRESSIONS = {
         "n > 1 ; x > 0 ; a[0] > 0 ; a[1] > 0 ; k % 2 ; o is None ; w is None",
         "<number> < <number> ; <optional> is None ; <link> is not None ; <sized> ; not <any> ; <key> in <dict>"
         " ; <number> in <iterable> ; <key> in <set> ; <node> is <node> ; <list> is <list> ; <dict> is <dict>"
-        " ; <array> is <array> ; u is v ; isinstance(<any>, (int, list)) ; <list> == <list> ; <optional> == <number>"
+        " ; <array> is a ; u is v ; isinstance(<any>, (int, list)) ; <list> == <list> ; <optional> == <number>"
         " ; (<condition> and <condition>) ; any(i > <number> for i in <iterable>) ; <node> in [<node>, None]"
         " ; isinstance(<node>, Leaf) ; hasattr(<any>, 'items') ; <function> is g ; <any> == <any>",
     ),

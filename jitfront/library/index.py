@@ -70,6 +70,7 @@ INDEX = {
     "language.functions": (
         "call_unpacked globals import_from import_name load_cell make_cell make_function partial store_cell"
     ),
+    "language.identity": "is_ is_not",
     "language.integers": "bit_count bit_length pow",
     "language.iterables": "accumulate chain combinations filter pairwise permutations product reduce sort sorted",
     "language.math_module": (
@@ -80,8 +81,8 @@ INDEX = {
     "language.objects": "__setattr__ call_instance getattr hasattr method_of setattr super",
     "language.operators": (
         "abs add and_ bool contains delitem divmod eq floordiv ge getitem gt iadd iand ifloordiv ilshift imod imul"
-        " invert ior ipow irshift is_ is_not isub itruediv ixor le len lshift lt matmul mod mul ne neg not_ or_ pos"
-        " pow rshift setitem sub truediv truth xor"
+        " invert ior ipow irshift isub itruediv ixor le len lshift lt matmul mod mul ne neg not_ or_ pos pow rshift"
+        " setitem sub truediv truth xor"
     ),
     "language.ordering": (
         "bisect_left bisect_right heapify heappop heappush heappushpop heapreplace insort_right nlargest nsmallest"

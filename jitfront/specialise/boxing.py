@@ -36,11 +36,12 @@ from jitfront.specialise.values import (
     home_of,
     is_namedtuple,
     made_by,
+    partial,
     tuple_items,
 )
 
 _DISPLAYS: dict[Any, str] = {protocol.build_tuple: "tuple", protocol.build_list: "list", protocol.build_dict: "dict"}
-_WITH_IDENTITY = (protocol.make_function, MethodType, getattr, *DICT_VIEWS)
+_WITH_IDENTITY = (protocol.make_function, partial, MethodType, getattr, *DICT_VIEWS)
 _BOXED_BY_VALUE = "boxed by value"  # remembered with the first such tuple, so that until then none need be hashed
 _BOXED_AT_ONCE = "boxed at once"  # with a site, in `Decisions.fixed`
 

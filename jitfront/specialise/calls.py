@@ -39,6 +39,7 @@ from jitfront.specialise.values import (
     home_of,
     is_data,
     options_of,
+    partial,
     tuple_items,
     unwrapped,
 )
@@ -61,9 +62,12 @@ def method_of(receiver: Any, name: str) -> Any:
     """Stands for finding the descriptor behind a builtin method."""
 
 
-def partial(function: Any, arguments: tuple[Any, ...], keywords: tuple[tuple[str, Any], ...]) -> Any:
-    """The maker for a `functools.partial`."""
-    return functools.partial(function, *arguments, **dict(keywords))
+@functools.cache
+def _constant_places(rule: Callable[..., Any]) -> list[int]:
+    """Those of the arguments, after the context, that the rule's annotations say are `Const`."""
+    code, annotations = getattr(rule, "__code__", None), getattr(rule, "__annotations__", {})
+    names = code.co_varnames[1 : code.co_argcount] if code else ()
+    return [place for place, name in enumerate(names) if annotations.get(name) == "Const"]
 
 
 def _lacks_object(value: Abstract) -> bool:
@@ -198,6 +202,9 @@ class Calls:
                 if self.ctx.position.activation.library:
                     raise
                 raise Unsupported(f"{registry.name_of(meaning.target)}() with {error}") from None
+        for place in _constant_places(meaning.function):  # a rank, say, is a run-time value after a `Choice` of arrays
+            if place < len(arguments) and isinstance(arguments[place], Scalar | Choice):
+                self.ctx.constant(arguments[place], f"an argument of {registry.name_of(meaning.target)}()")
         try:
             result = meaning.function(self.ctx, *arguments, **keywords)
         except TypeError:

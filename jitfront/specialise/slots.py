@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
-from typing import TypeVar
+from types import MethodType
+from typing import Any, TypeVar
 
 from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.graph import Constant, Value
@@ -31,6 +32,9 @@ from jitfront.specialise.values import (
 
 _V = TypeVar("_V", bound=Value)
 
+_NEVER_A_CHOICE: dict[Any, int] = {**dict.fromkeys((*DICT_VIEWS, listed, MethodType), 0), getattr: 1, super: 1}
+"""For each of these makers, the item that decides what the value means: a view's dict, a method's function or name."""
+
 
 class Hole(Value):
     __slots__ = ()
@@ -49,10 +53,8 @@ def kind(value: Abstract) -> Hashable:
     match value:
         case Array():
             return value.element, value.type.order
-        case Built() if value.maker in (*DICT_VIEWS, listed):  # so that what it goes over is never a `Choice`
-            return value.maker, kind(value.items[0])
-        case Built() if value.maker is getattr:  # a builtin method, whose name has to stay known
-            return getattr, value.items[1]
+        case Built() if value.maker in _NEVER_A_CHOICE:
+            return value.maker, kind(value.items[_NEVER_A_CHOICE[value.maker]])
         case Built():
             return value.maker, len(value.items)
         case External():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import field
 from types import FunctionType, MethodType
@@ -62,11 +63,12 @@ class Allocation(Value):
     It is no operand of anything, and so is in scope everywhere. It is forgotten where paths that disagree on it meet.
     """
 
-    __slots__ = ("is_boxed", "loops", "site")
+    __slots__ = ("is_boxed", "loops", "moment", "site")
 
     def __init__(self, site: Site, loops: frozenset[object]) -> None:
         super().__init__(OBJECT)
-        self.site, self.loops, self.is_boxed, self.serial = site, loops, False, -1
+        self.site, self.loops, self.is_boxed = site, loops, False
+        self.moment, self.serial = self.serial, -1
 
 
 @dataclass(frozen=True)
@@ -326,6 +328,11 @@ def build_instance(cls: type, _: None, *names_and_values: Any) -> Any:
 def unwrapped(function: Any) -> Any:
     """The maker for a wrapper, such as a jitted function, that does just what `function` does."""
     return function
+
+
+def partial(function: Any, arguments: tuple[Any, ...], keywords: tuple[tuple[str, Any], ...]) -> Any:
+    """The maker for a `functools.partial`."""
+    return functools.partial(function, *arguments, **dict(keywords))
 
 
 def caught_error(_cls: type, error: Any, places: Any, context: BaseException | None) -> BaseException:

@@ -120,3 +120,39 @@ def test_a_call_of_one_of_two_builtin_methods():
         return (table.get if a[0] else items.count)(1)
 
     agree(f, *[(np.array([a]), {1: 2}, [1]) for a in (0, 1)])
+
+
+class Shape:
+    def area(self):
+        return 1
+
+
+class Square(Shape):
+    def area(self):
+        return super().area() * 2.0
+
+
+class Tile(Square):
+    pass
+
+
+def test_a_method_that_calls_super_of_one_of_several_classes():
+    def f(a, shape, square, tile):
+        return (shape if a[0] == 0 else square if a[0] == 1 else tile).area()
+
+    agree(lambda a: f(a, Shape(), Square(), Tile()), *[(np.array([choice]),) for choice in range(3)])
+
+
+def test_joining_what_may_be_numbers_or_matrices():
+    def f(a):
+        part = np.zeros((2, 2)) if a[0] else a[0]
+        return np.stack([part, part])
+
+    agree(f, (np.array([0.0]),), (np.array([1.0]),), fullgraph=False)
+
+
+def test_sorting_what_may_be_constant():
+    def f(a):
+        return sorted([a[1] if a[0] else True, 2])
+
+    agree(f, (np.array([0.0, 5]),), (np.array([1.0, 5]),))

@@ -112,3 +112,7 @@ def test_ids_of_items_that_compiled_code_keeps_no_objects_for():
         return len({id(point) for point in points})
 
     agree(f, (np.zeros(40),), fullgraph=False)
+
+
+def test_a_new_view_is_not_an_older_one_of_the_same_elements():
+    agree(lambda a: (a[:1] if a[0] else a[1:]) is a[1:], (np.arange(3),))

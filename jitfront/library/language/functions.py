@@ -15,7 +15,7 @@ from jitfront.frontend import protocol
 from jitfront.ir.builder import reference
 from jitfront.library.arrays.operands import fixed_items, is_sequence
 from jitfront.library.primitives import constant, unsupported, upto, usually
-from jitfront.specialise import binding, calls, containers, outside
+from jitfront.specialise import binding, containers, outside, values
 from jitfront.specialise.context import Context
 from jitfront.specialise.expecting import fetch, is_same
 from jitfront.specialise.registry import TailCall, is_standard, overload, rule
@@ -96,11 +96,11 @@ def _columns(rows: Any) -> Any:
 
 @rule(functools.partial, splits=False)
 def partial(ctx: Context, function: Abstract, /, *arguments: Abstract, **keywords: Abstract) -> Abstract:
-    is_function = class_of(function) in (FunctionType, MethodType) or made_by(function, calls.partial, unwrapped)
+    is_function = class_of(function) in (FunctionType, MethodType) or made_by(function, values.partial, unwrapped)
     if not is_function and not (isinstance(function, Const) and callable(function.value)):
         raise Unsupported(f"partial() of a {describe(function)}")
     pairs = [make_tuple([Const(name), value]) for name, value in keywords.items()]
-    return Built(calls.partial, (function, make_tuple(arguments), make_tuple(pairs)))
+    return Built(values.partial, (function, make_tuple(arguments), make_tuple(pairs)))
 
 
 def store_global(ctx: Context, home: Abstract, name: Abstract, value: Abstract) -> None:

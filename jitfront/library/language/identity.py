@@ -54,6 +54,11 @@ def _own_object(ctx: Context, value: Abstract) -> Value | None:
     return box(ctx, value) if is_nan or _has_object(value) else None
 
 
+def _is_older(array: Array | NativeList, view: Abstract) -> bool:
+    """Whether it was there before the view was made, whatever elements the two share."""
+    return (made := allocation_of(view)) is not None and array.value.serial < made.moment
+
+
 def _identical(ctx: Context, a: Abstract, b: Abstract) -> Value:
     if isinstance(a, Const) and isinstance(b, Const):
         return as_value(a.value is b.value)
@@ -68,6 +73,8 @@ def _identical(ctx: Context, a: Abstract, b: Abstract) -> Value:
     if isinstance(a, Array | NativeList) and isinstance(b, Array | NativeList):
         if a.value is b.value or (a.value.type != b.value.type and isinstance(a, NativeList)):
             return as_value(a.value is b.value)
+        if _is_older(a, b) or _is_older(b, a):
+            return as_value(False)
         if all(x.value.made_by("view", "part", "reshape", "alloc", "map") for x in (a, b)):
             return as_value(False)
         return test(ctx.b, "same", *(root_of(ctx, x) if isinstance(x, Array) else x.value for x in (a, b)))

@@ -13,20 +13,24 @@ import numpy as np
 from jitfront.library.arrays.consumers import goes_only_to
 from jitfront.library.arrays.creation import checked_shape
 from jitfront.library.arrays.grids import unravelled
-from jitfront.library.primitives import ABSENT, constant, fixed_items, is_constant, unsupported, upto, usually
+from jitfront.library.primitives import ABSENT, constant, fixed_items, unsupported, upto, usually
+from jitfront.specialise import containers
 from jitfront.specialise.context import Context
 from jitfront.specialise.leaving import fail_with
 from jitfront.specialise.registry import intrinsic, overload
-from jitfront.specialise.values import Abstract, Const, concrete, lift
+from jitfront.specialise.values import NONE, Abstract, Const, concrete, is_data, lift
 
 _MAX_CHOSEN = 4  # each item of a combination nests calls deeper
 
 
-@intrinsic
-def _sorted_now(ctx: Context, keys: Abstract, reverse: Const) -> Abstract:
-    values = concrete(keys)
+@functools.partial(intrinsic, splits=False)
+def _known_order(ctx: Context, keys: Abstract, reverse: Abstract) -> Abstract:
+    """The places in sorted order, or None unless all is known when compiling."""
+    if (items := containers.known_items(ctx, keys)) is None or not all(map(is_data, (*items, reverse))):
+        return NONE
+    values = [concrete(item) for item in items]
     try:
-        return lift(tuple(sorted(range(len(values)), key=values.__getitem__, reverse=reverse.value)))
+        return lift(tuple(sorted(range(len(values)), key=values.__getitem__, reverse=concrete(reverse))))
     except TypeError as error:
         fail_with(ctx, error)
 
@@ -80,9 +84,9 @@ def precedes(a: Any, b: Any) -> Any:
 def sorted_(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
     items = list(iterable)
     keys = items if key is None else [key(item) for item in items]
-    known, backwards = fixed_items(keys), bool(operator.index(reverse))
-    if known is not None and is_constant((known, backwards)):
-        return [items[place] for place in _sorted_now(known, backwards)]
+    backwards = bool(operator.index(reverse))
+    if (order := _known_order(keys, backwards)) is not None:
+        return [items[place] for place in order]
     return [items[place] for place in _stable_order(keys, backwards)]
 
 
