@@ -23,7 +23,7 @@ from jitfront.ir.types import F64, I8, I64, ScalarType
 
 _FINITE, _INFINITE, _NAN, _ERROR = (constant(level, I8) for level in range(4))
 _EXACT = frozenset("maximum minimum fmax fmin negative sign conjugate real imag floor ceil trunc rint copysign".split())
-_DIVISIONS = ("divide", "floor_divide", "remainder", "fmod")
+DIVISIONS = ("divide", "floor_divide", "remainder", "fmod")
 _POLES = ("log", "log2", "log10", "log1p", "arctanh")
 _WRAPPING = ("add", "subtract", "multiply", "negative", "absolute")
 
@@ -61,7 +61,7 @@ class Conditions:
         if name == "absolute" and operands[0].type is type:
             return FALSE
         at_pole: Value = TRUE if name in _POLES else FALSE
-        if name in (*_DIVISIONS, "power"):
+        if name in (*DIVISIONS, "power"):
             zero = operands[name != "power"]
             at_pole = b.apply("equal", zero, constant(0, zero.scalar_type))
         return self._of_floats(operands, result, b.select(at_pole, self.divide, self.over))
@@ -86,7 +86,7 @@ class Conditions:
 
     def _of_integers(self, name: str, operands: Sequence[Value], type: ScalarType) -> Value:
         b = self.b
-        if name in _DIVISIONS:
+        if name in DIVISIONS:
             by_zero = b.all(self.divide, b.apply("equal", operands[1], constant(0, type)))
             if type.kind == "u" or name != "floor_divide":
                 return by_zero
@@ -114,9 +114,9 @@ class Conditions:
         counts = b.select(b.apply("equal", after, _NAN), self.invalid, self.over)
         return b.all(b.apply("greater", after, before), counts)
 
-    def of_arrays(self, inputs: Sequence[Value], output: Value) -> Value:
-        """For a routine that is not looked into."""
-        b = self.b
+    def of_routine(self, gufunc: Op) -> Value:
+        """For one of NumPy's own, which is not looked into."""
+        b, (output, *inputs) = self.b, gufunc.operands
 
         def worst(array: Value) -> Value:
             def level(indices: list[Value]) -> Value:
@@ -126,7 +126,7 @@ class Conditions:
             return b.apply("maximum", b.reduce("maximum", shape, level), _FINITE) if shape else level([])
 
         before = self._worst([_FINITE, *map(worst, inputs)])
-        return self._worsens(before, worst(output))
+        return b.any(self._worsens(before, worst(output)), b.all(self.invalid, gufunc.result))
 
     def of_elements(self, kernels: Sequence[Op]) -> Value:
         """For maps and fills, before any has been stored. Those of one shape are computed again in one pass."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.builder import FALSE, Operand, Scope, as_value
-from jitfront.ir.float_errors import Conditions
+from jitfront.ir.float_errors import DIVISIONS, Conditions
 from jitfront.ir.graph import Constant, Op, Region, Value
 from jitfront.ir.ops import OPS, Effect
 from jitfront.ir.types import ScalarType
@@ -87,6 +87,8 @@ class CheckingBuilder(BodyBuilder):
 
     def apply(self, name: str, *operands: Operand) -> Value:
         result = super().apply(name, *operands)
+        if self.kernel is not None and self.checks and name in DIVISIONS and not result.made_by(name):
+            result = self.emit(name, operands, [result.type]).result  # the kernel's test has to find it
         self._check(lambda conditions: conditions.of_scalar(name, [as_value(x) for x in operands], result))
         return result
 
@@ -110,5 +112,5 @@ class CheckingBuilder(BodyBuilder):
         elif name == "reduce":
             self._check(lambda conditions: conditions.of_reduction(op, op.result))
         elif name == "gufunc":
-            self._check(lambda conditions: conditions.of_arrays(op.operands[1:], op.operands[0]))
+            self._check(lambda conditions: conditions.of_routine(op))
         return op
