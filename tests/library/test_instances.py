@@ -48,3 +48,28 @@ def test_python_sees_the_same_instance():
         return walker.place
 
     agree(walk, (1,), (1,), (2.0,), fullgraph=False)
+
+
+def test_changing_an_instances_class_or_a_functions_defaults():
+    class Idle:
+        def speed(self):
+            return 0
+
+    class Running(Idle):
+        def speed(self):
+            return 5
+
+    def started(a):
+        machine = Idle()
+        machine.__class__ = Running
+        return a * machine.speed()
+
+    def redefaulted(a):
+        def scaled(by=1):
+            return a * by
+
+        scaled.__defaults__ = (5,)
+        return scaled()
+
+    agree(started, (np.ones(2),), fullgraph=False)
+    agree(redefaulted, (np.ones(2),), fullgraph=False)

@@ -27,7 +27,7 @@ from jitfront.specialise.lingering import is_variable
 from jitfront.specialise.observing import observe
 from jitfront.specialise.outside import ABSENT, class_attribute, guard_class
 from jitfront.specialise.registry import TailCall, rule
-from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.signals import GiveUp, Unsupported
 from jitfront.specialise.values import (
     NONE,
     Abstract,
@@ -290,6 +290,8 @@ def method_of(ctx: Context, receiver: Abstract, name: Const) -> Abstract:
 @rule(object.__setattr__, splits=2)
 def store_attribute(ctx: Context, target: Abstract, name: Abstract, value: Abstract, /) -> Abstract | TailCall:
     text, cls = _name(ctx, name), class_of(target)
+    if text == "__class__" or (cls is FunctionType and text in ("__code__", "__defaults__", "__kwdefaults__")):
+        raise GiveUp(f"setting {text}")  # which the code from here on takes for granted
     if cls is None or not (isinstance(target, External | Ref) and cls not in (*_CONTAINERS, FunctionType)):
         raise Unsupported(f"setting the attribute {text!r} of a {describe(target)}")
     held = guard_class(ctx, cls, text)
