@@ -114,9 +114,9 @@ class Conditions:
         counts = b.select(b.apply("equal", after, _NAN), self.invalid, self.over)
         return b.all(b.apply("greater", after, before), counts)
 
-    def of_routine(self, gufunc: Op) -> Value:
+    def of_routine(self, inputs: Sequence[Value], output: Value) -> Value:
         """For one of NumPy's own, which is not looked into."""
-        b, (output, *inputs) = self.b, gufunc.operands
+        b = self.b
 
         def worst(array: Value) -> Value:
             def level(indices: list[Value]) -> Value:
@@ -126,7 +126,7 @@ class Conditions:
             return b.apply("maximum", b.reduce("maximum", shape, level), _FINITE) if shape else level([])
 
         before = self._worst([_FINITE, *map(worst, inputs)])
-        return b.any(self._worsens(before, worst(output)), b.all(self.invalid, gufunc.result))
+        return self._worsens(before, worst(output))
 
     def of_elements(self, kernels: Sequence[Op]) -> Value:
         """For maps and fills, before any has been stored. Those of one shape are computed again in one pass."""

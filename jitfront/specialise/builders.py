@@ -42,6 +42,9 @@ class BodyBuilder(ArrayBuilder):
     def flush(self) -> None:
         """Before control flow parts or meets."""
 
+    def ran_routine(self, inputs: Sequence[Value], output: Value) -> None:
+        """One of NumPy's loops has computed an array from others, and was told to report nothing."""
+
     def as_of(self, scope: Scope) -> BodyBuilder:
         """Another builder, which shares only the values that this one had at an earlier point."""
         earlier = BodyBuilder(self.region)
@@ -79,6 +82,9 @@ class CheckingBuilder(BodyBuilder):
             (kernels, checks), self.unchecked = zip(*self.unchecked), ()
             self._check(lambda conditions: conditions.of_elements(kernels), checks[-1])
 
+    def ran_routine(self, inputs: Sequence[Value], output: Value) -> None:
+        self._check(lambda conditions: conditions.of_routine(inputs, output))
+
     def _add_elements(self, kernel: Op) -> None:
         if self.checks is not None:
             self.unchecked += ((kernel, self.checks),)
@@ -112,5 +118,5 @@ class CheckingBuilder(BodyBuilder):
         elif name == "reduce":
             self._check(lambda conditions: conditions.of_reduction(op, op.result))
         elif name == "gufunc":
-            self._check(lambda conditions: conditions.of_routine(op))
+            self.ran_routine(op.operands[1:], op.operands[0])
         return op

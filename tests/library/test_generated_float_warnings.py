@@ -25,9 +25,11 @@ def warning_of(function, inputs):
 
 
 def is_incidental(warning, inputs):
-    """Whether NumPy calls work on a NaN invalid depends on the order of a sum, or on the steps of its formula."""
+    """Whether NumPy calls work on a NaN or a complex infinity invalid depends on the steps that it takes."""
     numbers = (x for x in inputs if isinstance(x, np.ndarray | np.inexact | float | complex))
-    return str(warning).startswith("invalid value") and any(np.any(x != x) for x in numbers)
+    return str(warning).startswith("invalid value") and any(
+        np.any(~np.isfinite(x) if np.iscomplexobj(x) else x != x) for x in numbers
+    )
 
 
 @pytest.mark.parametrize("name", ROWS)

@@ -13,7 +13,7 @@ from jitfront.specialise.boxing import box, emit_recipe
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
 from jitfront.specialise.expecting import test
-from jitfront.specialise.leaving import leave_unless, under_handler
+from jitfront.specialise.leaving import leave_unless
 from jitfront.specialise.registry import intrinsic
 from jitfront.specialise.values import NONE, Abstract, Built, Const, External, as_scalar, home_of
 
@@ -60,7 +60,7 @@ def warn(ctx: Context, message: str, category: type[Warning], condition: Value =
     arguments = Const(warnings.warn), Const(message), Const(category)
 
     def issue() -> Abstract:
-        if can_leave(ctx) or under_handler(ctx):  # if a filter makes it an error, NumPy raises that
+        if can_leave(ctx):  # if a filter makes it an error, NumPy raises that
             issued = box(ctx, Built(_is_issued, (Const(thunk), *arguments)))
             leave_unless(ctx, test(ctx.b, "same", issued, reference(True)))
         else:
