@@ -148,12 +148,9 @@ def generator(d):
 
 
 def parameters(d, *ranges, kinds="iff"):
-    """Those of a distribution, and then its `size`."""
+    """Those of a distribution, and then its `size`. They are finite, since some of NumPy's samplers hang otherwise."""
     shape = d.one((), (), d.shape(0, 3))
-    given = [
-        d.like(shape=d.broadcastable(shape), kinds=kinds, between=d.unless_invalid(between, (-1, 0), None))
-        for between in ranges
-    ]
+    given = [d.like(shape=d.broadcastable(shape), kinds=kinds, between=d.unless_invalid(x, (-1, 0))) for x in ranges]
     return *given, *d.one((), (), [None], [d.new_shape(shape)], [d.new_shape((2, *shape))])
 
 
@@ -196,7 +193,7 @@ operator.imatmul | a := target(1, special=False), array(shape=about(a.shape[-1:]
 np.dot | *one(factors(d), factors(d), operands(d, (), shape()), operands(d, shape(), ())), out=OUT, _slack=30,
     _zeros=False
 .dot | np.asarray((pair := factors(d))[0]), pair[1], out=OUT, _slack=30, _zeros=False
-np.inner | *operands(d, one((), s := shape(1, 3), s, s), about((*stack(d), s[-1]))), _slack=30, _zeros=False
+np.inner | *operands(d, one((), s := shape(1, 3), s, s), about((*stack(d), *s[-1:]))), _slack=30, _zeros=False
 np.vdot | *operands(d, s := shape(), about(s[::-1])), _slack=30, _zeros=False
 np.vecdot np.linalg.vecdot | *operands(d, s := shape(1), one(s, broadcastable(s))), axis=axis(len(s), False),
     _slack=30, _zeros=False
@@ -204,7 +201,7 @@ np.tensordot | *summed_over(d), _slack=30, _zeros=False
 np.outer | *operands(d, shape(0, 2)[:1], stack(d)), out=OUT
 np.ufunc.outer | unless_invalid(one(np.add, np.multiply, np.less, np.subtract), np.negative, np.matmul),
     *operands(d, stack(d), stack(d))
-np.kron | *operands(d, stack(d) + stack(d), stack(d))
+np.kron | *operands(d, one((size(),), (size(), size()), (*stack(d), size())), (*stack(d), size()))
 np.cross | *operands(d, s := (*stack(d), 3), about((*broadcastable(s[:-1]), unless_invalid(3, 2)))), _slack=10
 np.cross | *operands(d, s := (3, *stack(d)), s), axis=always(one(0, axis(len(s)))), _slack=10
 np.linalg.matrix_power | squares(d, between=(0, 2)), integer(0, 6), _slack=30, _zeros=False
@@ -313,6 +310,7 @@ np.random.Generator.shuffle np.random.Generator.permutation | generator(d),
 """
 TABLE += "".join(_draws(names, f"*parameters(d, {ranges})") for names, ranges in DISTRIBUTIONS.items())
 TABLE += _draws("binomial negative_binomial", "integer(1, 9), *parameters(d, (0.25, 1), kinds='f')")
+TABLE += _draws("normal uniform", "number('iff'), number('iff')") + _draws("exponential", "number('iff')")
 TABLE += _draws("dirichlet", "like(1, 1, kinds='if', between=POSITIVE), size=new_shape(stack(d))")
 TABLE += _draws("multinomial", "integer(0, 9), chances(d, size()), size=new_shape(stack(d))")
 TABLE += _draws(

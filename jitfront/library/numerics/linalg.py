@@ -14,6 +14,7 @@ from jitfront.library.numerics.shapes import (
     broadcast_sizes,
     empty_in_order,
     gufunc_order,
+    in_order,
     known_at_most,
     product,
     scalar_if_0d,
@@ -54,7 +55,10 @@ def _matrices(a: Any, square: bool, other: Any = None) -> Any:
     if square and a.shape[-1] != a.shape[-2]:
         raise LinAlgError("Last 2 dimensions of the array must be square")
     dtype = _inexact(a) if other is None else np.result_type(_inexact(a), _inexact(other))
-    return a.astype(np.result_type(dtype, np.float64), copy=False), dtype
+    wide = a.astype(np.result_type(dtype, np.float64), copy=False)
+    if a.ndim > 3 and wide.dtype != a.dtype:  # a gufunc takes its order from the operand, and not from the copy
+        wide = in_order(wide, gufunc_order(a.ndim, (2,), a))
+    return wide, dtype
 
 
 def _output(a: Any, core: Any, dtype: Any = np.float64) -> Any:
@@ -227,16 +231,16 @@ def matrix_rank(A: Any, tol: Any = None) -> Any:
 def qr(a: Any, mode: Any = "reduced") -> Any:
     if mode not in ("reduced", "complete", "r"):
         unsupported("this mode")
-    a, dtype = _matrices(a, False)
-    rows, columns = a.shape[-2:]
-    packed, scales = np.copy(a), _output(a, (min(rows, columns),), a.dtype)
+    wide, dtype = _matrices(a, False)
+    packed, (rows, columns) = np.asarray(a).astype(wide.dtype), wide.shape[-2:]
+    scales = _output(packed, (min(rows, columns),), wide.dtype)
     failure = "Incorrect argument found while performing QR factorization"
     call_ufunc(_umath_linalg.qr_r_raw, failure, packed, scales)  # which overwrites its input too
     count = rows if mode == "complete" else min(rows, columns)
     r = np.triu(packed[..., :count, :])
     if mode == "r":
         return _narrowed(r, dtype)
-    q = _output(a, (rows, count), a.dtype)
+    q = _output(packed, (rows, count), wide.dtype)
     if count > columns:
         call_ufunc(_umath_linalg.qr_complete, failure, packed, scales, q)
     else:

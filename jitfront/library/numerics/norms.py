@@ -12,12 +12,14 @@ from jitfront.library.gradients.surrogates import rescaled_length, rescaled_norm
 from jitfront.library.primitives import under_gradient, unsupported, usually
 from jitfront.specialise.registry import overload
 
+_ODD_AXES = (list, float, np.floating, np.bool_)  # NumPy calls `int` on any axis that is not a tuple
+
 
 @overload(np.linalg.norm)
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
     x = np.asarray(x)
     x = x if x.dtype.kind in "fc" else x.astype(np.float64)
-    if isinstance(axis, list) or (keepdims and not x.ndim):
+    if isinstance(axis, _ODD_AXES) or (keepdims and not x.ndim):
         unsupported("these axes")
     if ord is None and axis is None:
         return _euclidean(x, None, keepdims)
@@ -77,7 +79,7 @@ def _extreme(values: Any, ord: Any) -> Any:
 @overload(np.linalg.vector_norm)
 def vector_norm(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Any:
     x = np.asarray(x)
-    if not x.ndim or isinstance(axis, list):
+    if not x.ndim or isinstance(axis, _ODD_AXES):
         unsupported("these axes")
     return _of_vectors(x if x.dtype.kind in "fc" else x.astype(np.float64), ord, axis, keepdims)
 

@@ -196,7 +196,9 @@ def inner(a: Any, b: Any, /) -> Any:
     a, b = _factor(a), _factor(b)
     if not a.ndim or not b.ndim:
         return _scaled(a, b)
-    return _multiply(a, b.T) if b.ndim <= 2 else tensordot(a, b, (-1, -1))
+    if b.ndim <= 2:
+        return _multiply(a, b.T)
+    return _multiply(b, a) if a.ndim == 1 else tensordot(a, b, (-1, -1))
 
 
 def conjugated(a: Any) -> Any:

@@ -19,7 +19,6 @@ from jitfront.specialise.registry import intrinsic, overload, rule
 from jitfront.specialise.signals import Unsupported
 from jitfront.specialise.values import NONE, Abstract, class_of, python_number
 
-_TAKES_FLOATS = sys.version_info < (3, 12)
 _CONVERTS_FIRST = sys.version_info >= (3, 14)  # before that, a NumPy integer may wrap around in `randint`
 
 
@@ -73,8 +72,8 @@ def _below(limit: int) -> Any:
 
 
 def _bound(end: Any) -> int:
-    if _TAKES_FLOATS and not isinstance(end, int) and np.asarray(end).dtype.kind not in "iu":
-        unsupported("a bound that is not an integer")  # a whole number is taken, with a warning
+    if not isinstance(end, int) and np.asarray(end).dtype.kind not in "iu":
+        unsupported("a bound that is not an integer")  # which some versions take, with a warning
     return operator.index(end)
 
 
@@ -96,7 +95,7 @@ def _moved(ctx: Context, low: Abstract, offset: Abstract) -> Abstract:
 @overload(random.randint)
 def randint(a: Any, b: Any) -> Any:
     if _CONVERTS_FIRST:
-        a, b = operator.index(a), operator.index(b)
+        a, b = _bound(a), _bound(b)
     usually(type(b) is not int or b < 2**62)
     return randrange(a, b + 1)
 

@@ -50,8 +50,8 @@ def _real_rows(a: Any, axis: Any) -> Any:
 def _middle(lower: Any, upper: Any, last: Any, count: Any) -> Any:
     """The mean of the two middle values, or the lower for an odd count. NaN if the last value is."""
     dtype = upper.dtype if upper.dtype.kind == "f" else np.float64
+    lower = lower + 0 if lower.dtype.kind == "f" else lower  # a sum starts from 0, so it is never -0
     lower, upper, last = cast(lower, dtype), cast(upper, dtype), cast(last, dtype)
-    lower += 0  # as in any sum, which starts from 0, there is no -0
     return pick(last != last, last, pick(count & 1, lower, (lower + upper) / 2))
 
 
