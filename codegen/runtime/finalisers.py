@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from jitfront.codegen.runtime import frames, objects
 from jitfront.codegen.runtime import layout as at
-from jitfront.codegen.runtime.machine import c, call, int32, provided, stack, word
+from jitfront.codegen.runtime.machine import c, call, provided, stack, word
 
 VISITS_LEFT, DEPTH = range(2)
 QUIET, NOISY, ENOUGH = range(3)
@@ -34,7 +34,7 @@ def _inspect(value: int, search: int) -> int:
     if c.PyType_GetSlot(cls, at.FINALISE_SLOT) or (weak_references and word[value + weak_references]):
         return NOISY
     if cls == provided.ndarray:
-        if int32[word[value + at.ARRAY_DTYPE] + at.DTYPE_NUMBER] == at.OBJECT_DTYPE:
+        if word[word[value + at.ARRAY_DTYPE] + at.DTYPE_FLAGS] & at.HOLDS_OBJECTS:
             return NOISY
         return _visit(word[value + at.ARRAY_BASE], search) if word[value + at.ARRAY_BASE] else QUIET
     traverse = c.PyType_GetSlot(cls, at.TRAVERSE_SLOT)

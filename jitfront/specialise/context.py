@@ -76,6 +76,8 @@ class Activation:
     """For each open loop that is not unrolled: where in `Context.watched` its iteration begins."""
     line_start: tuple[int, int] = (0, 0)
     """The current line, and where in `Context.watched` that begins."""
+    flags: set[str] = field(default_factory=set)
+    """The variables that were set by a line that read from outside objects."""
     on_yield: Callable[[Abstract], None] | None = None
     start: State | None = None
     """The state in which it was entered."""
@@ -247,6 +249,7 @@ class Context:
         self.shown: tuple[Abstract, ...] = ()  # to Python by the latest call; a list may hold them too
         self.unrolled_calls = 0
         self.mapping = False  # whether this is inside the function of a `map`
+        self.being_sorted: tuple[Abstract, ...] = ()  # the lists whose key functions this is inside
         self.differentiating = False  # so nothing is outlined, and the library keeps floats out of C calls
         self.steps = 0
         self.user_steps = 0  # how many of the user's instructions have been begun

@@ -14,7 +14,7 @@ from jitfront.frontend import protocol
 from jitfront.frontend.resume import caller_at
 from jitfront.ir.builder import reference
 from jitfront.ir.graph import Value
-from jitfront.specialise import handling, introspection, unwinding
+from jitfront.specialise import handling, introspection, lingering, unwinding
 from jitfront.specialise.blaming import blame, package_of, refusal
 from jitfront.specialise.boxing import emit_recipe, give_identity
 from jitfront.specialise.context import DROPPED, EVERYTHING, FILTERS, FINALISERS, Context, Fallback
@@ -64,8 +64,9 @@ def call_python(ctx: Context, reason: str, operands: Sequence[Abstract], keyword
         raise Unsupported(f"{activation.flow.code.co_qualname}(), of another package, which needs Python")
     ctx.fallbacks.append(Fallback(*places[0], reason))
     introspection.refuse_observers(ctx, operands, keywords)
+    lingering.note_lending(ctx, operands)
     harmless = _is_harmless(ctx, operands)
-    variables = {} if harmless else introspection.variables_for(ctx, operands)
+    variables = {} if harmless and operands[0] != Const(np.bmat) else introspection.variables_for(ctx, operands)
     ctx.shown = ()
     if not harmless:
         ctx.escape([*operands, handling.being_handled(ctx)])

@@ -249,6 +249,7 @@ class Interpreter:
         ctx, registers = self.ctx, self.ctx.state.registers
         if target is not None:
             lingering.let_go(ctx, registers, [target])
+            watching.note_assignment(ctx, target)
             registers = registers | {target: value}
         ctx.set_registers(lingering.still_needed(ctx, registers, self.structure.live[node][step], ctx.state.heap))
 
@@ -323,6 +324,7 @@ class Interpreter:
             result = self._result(instruction, operands)
         unwinding.make_atomic(ctx, start)
         unwinding.add_landing_pad(ctx, start, result)
+        lingering.let_go_of_items(ctx, start.heap)
         return result
 
     def _call(self, node: int, step: int, instruction: Instruction) -> bool:
@@ -373,6 +375,7 @@ class Interpreter:
             case "move":
                 return self.operand(instruction.operands[0])
             case "load_local":
+                watching.note_use(ctx, name)
                 value = self.operand(instruction.operands[0])
                 return containers.present(ctx, value, UNBOUND, lambda: fail_unbound(ctx, name, False))
             case "globals":

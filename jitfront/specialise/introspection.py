@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from types import CellType, CodeType, FunctionType, MethodType
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -16,9 +16,10 @@ from jitfront.specialise.blaming import package_of
 from jitfront.specialise.context import Context, Registers
 from jitfront.specialise.expecting import test
 from jitfront.specialise.leaving import leave_unless
+from jitfront.specialise.outside import class_attribute
 from jitfront.specialise.registry import is_standard
 from jitfront.specialise.signals import GiveUp, Restart
-from jitfront.specialise.values import Abstract, Array, Built, Const, External, Object, made_by
+from jitfront.specialise.values import Abstract, Array, Built, Const, External, Object, made_by, parts
 
 _DEEPEST_SEARCH = 3  # calls
 _WORD = re.compile(r"[^\W\d]\w*")
@@ -29,22 +30,40 @@ _CALL = compile("function(*positional, **named)", "", "eval")
 def refuse_observers(ctx: Context, operands: Sequence[Abstract], keywords: Sequence[str]) -> None:
     """Compiled code holds other references than Python does, and `ndarray.resize` counts them."""
     function, *arguments = operands
-    if made_by(function, getattr) and function.items[1] == Const("resize") and isinstance(function.items[0], Array):
+    is_bound = made_by(function, getattr) and function.items[1] == Const("resize")
+    if function == Const(np.ndarray.resize) or (is_bound and any(isinstance(x, Array) for x in parts(function))):
         if dict(zip(reversed(keywords), reversed(arguments))).get("refcheck") != Const(False):
             raise GiveUp("ndarray.resize(), which counts the references to the array")
     elif function == Const(getattr) and isinstance(arguments[0], Object) and arguments[1] == Const("resize"):
         leave_unless(ctx, ctx.b.invert(test(ctx.b, "has_type", arguments[0].value, reference(np.ndarray))))
-    for callee in _reached_from(function.items[0] if made_by(function, MethodType) else function):
+    for callee in _reached_from(_callees(function, arguments)):
         names = callee.__code__.co_names
-        if "f_locals" in names:
+        if "f_locals" in names or "getargvalues" in names:
             raise GiveUp(f"{callee.__name__}(), which reads the variables of its callers")
         if "resize" in names and package_of(callee.__code__.co_filename) is None:
             raise GiveUp(f"{callee.__name__}(), which may resize an array that compiled code refers to")
 
 
-def _reached_from(function: Abstract) -> Iterator[FunctionType]:
-    """The function, and those that it calls by a global name."""
-    found = [function.example] if isinstance(function, External) else []
+def _callees(function: Abstract, arguments: Sequence[Abstract]) -> list[object]:
+    """What a call may run first: its function, those that it is given, and the method behind a piece of syntax."""
+    examples = [_example(part) for x in (function, *arguments) for part in parts(x)]
+    callee, owner = _example(function), type(_example(arguments[0])) if arguments else object
+    if callee is getattr and isinstance(name := _example(arguments[1]), str):
+        method = class_attribute(owner, name)
+        examples.append(method.fget if isinstance(method, property) else class_attribute(owner, "__getattr__"))
+    elif type(callee) is BuiltinFunctionType:
+        examples.append(class_attribute(owner, f"__{callee.__name__}__"))
+    elif issubclass(type(callee), type):
+        examples += (class_attribute(callee, name) for name in ("__init__", "__post_init__"))
+    return [*examples, class_attribute(type(callee), "__call__")]
+
+
+def _example(value: Abstract) -> Any:
+    return value.example if isinstance(value, External) else value.value if isinstance(value, Const) else None
+
+
+def _reached_from(found: list[Any]) -> Iterator[FunctionType]:
+    """The functions, and those that they call by a global name."""
     seen: set[int] = set()
     for _ in range(_DEEPEST_SEARCH):
         level = {id(x): x for x in found if type(x) is FunctionType and id(x) not in seen}

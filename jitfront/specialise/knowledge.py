@@ -7,6 +7,7 @@ from dataclasses import field
 from types import CodeType
 from typing import Any
 
+from jitfront.ir.graph import Location
 from jitfront.ir.records import dataclass
 from jitfront.signature import Spec
 from jitfront.specialise.registry import Proxy
@@ -42,6 +43,8 @@ class Decisions:
     """Variables that a loop assigns, but only with the array that they hold already."""
     exposed: dict[CodeType, frozenset[str]] = field(default_factory=dict)
     """The variables of each function that something which it calls may read from its frame."""
+    lent: set[Location | None] = field(default_factory=set)
+    """Where arrays are made that Python knows of without holding them."""
     proxy: Proxy | None = None
     """How to compile the function, if it has met a tensor."""
 

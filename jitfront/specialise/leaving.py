@@ -105,6 +105,21 @@ def leave_unless(ctx: Context, condition: Value) -> None:
     unless(ctx, condition, lambda: leave(ctx))
 
 
+def has_python(ctx: Context) -> bool:
+    """Not so in a saved graph, an ahead-of-time build or a gradient, where a side exit is an error."""
+    return not ctx.policy.standalone and not ctx.differentiating
+
+
+def can_leave(ctx: Context) -> bool:
+    return has_python(ctx) and ctx.state.checkpoint is not None and ctx.b.kernel is None
+
+
+def leave_if_possible_unless(ctx: Context, condition: Value) -> None:
+    """The code that follows must be sound, and nearly right, without the condition."""
+    if can_leave(ctx):
+        leave_unless(ctx, condition)
+
+
 def speculate(ctx: Context, condition: Value, assumption: str) -> None:
     """Leave unless the condition holds. Later compilations then do without the assumption."""
     refutation = Built(Refutation(ctx.history.refuted, assumption, ctx.policy.on_learning), ())

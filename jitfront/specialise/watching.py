@@ -19,6 +19,7 @@ from jitfront.specialise.context import Activation, Context, Read, Stop
 from jitfront.specialise.control import when
 from jitfront.specialise.expecting import MISSING
 from jitfront.specialise.leaving import fail, leave, take_checkpoint
+from jitfront.specialise.lingering import is_variable
 from jitfront.specialise.outside import class_attribute
 from jitfront.specialise.signals import Unsupported
 from jitfront.specialise.values import Abstract, Built, Const, Object, make_tuple, python_number
@@ -42,6 +43,19 @@ def _has_changed(*reads: tuple[str, Any, Any, Any]) -> bool:
         if now is not before and not (type(now) is type(before) in (int, float, str) and now == before):
             return True
     return False
+
+
+def note_assignment(ctx: Context, register: str) -> None:
+    activation = ctx.position.activation
+    if not activation.library and len(ctx.watched) > activation.line_start[1] and is_variable(register):
+        activation.flags.add(register)
+
+
+def note_use(ctx: Context, variable: str) -> None:
+    """A line that uses such a variable counts as one that reads the flag itself."""
+    activation = ctx.position.activation
+    if variable in activation.flags:
+        activation.line_start = activation.line_start[0], 0
 
 
 def note_branch(ctx: Context, branch: Branch, condition: Value | None) -> None:

@@ -1,5 +1,6 @@
 """Compiled code sees what other threads, signal handlers and finalisers change, and callees see its variables."""
 
+import ctypes
 import sys
 import threading
 import time
@@ -69,6 +70,14 @@ def is_cancelled(job):
         job.check()
 
 
+def raises_a_line_later(job):
+    for _ in range(ENDLESS):
+        cancelled = job.count
+        job.steps[0] += 1
+        if cancelled:
+            raise Cancelled
+
+
 def in_an_inner_loop(job):
     for _ in range(2):
         for _ in range(ENDLESS):
@@ -103,6 +112,7 @@ CONDITIONS = """job.result is not None; not job.is_running; job.count; job.inbox
 job.steps[0] > job.limit; job.flag[0]; Job.halted; job.halted; job.action is None; 'extra' in job.settings
 np.sin(job.board).max() > 0""".replace("\n", "; ").split("; ")
 LOOPS = [breaks_out, is_cancelled, in_an_inner_loop, over_a_generator, in_recursion, clears_the_flag_first]
+LOOPS += [raises_a_line_later]
 
 
 @pytest.mark.parametrize("loop", [*CONDITIONS, *LOOPS])
@@ -377,6 +387,73 @@ def test_resize_counts_the_references_that_python_would(mode):
         a.resize(100)
         return a
 
-    for function in (by_a_helper, with_a_forgotten_view):
+    def through_the_class(_):
+        a = np.arange(4.0) * 2
+        np.ndarray.resize(a, 100)
+        return (a + 1).tolist()
+
+    for function in (by_a_helper, with_a_forgotten_view, through_the_class):
         jitted = jit(function, mode=mode)
         assert [outcome(jitted, Log()) for _ in range(2)] == [outcome(function, Log())] * 2
+
+
+def test_a_variable_holds_an_array_that_python_knows_of_only_weakly():
+    def by_address(a):
+        doubled = a * 2
+        address = doubled.ctypes.data
+        other = np.sort(a * 3)
+        return ctypes.c_double.from_address(address).value, other[0]
+
+    def by_reference(a):
+        doubled = a * 2
+        reference = weakref.ref(doubled)
+        return np.sort(a * 3)[0], reference() is None
+
+    for function in (by_address, by_reference):
+        agree(function, *[(np.ones(100),)] * 3, fullgraph=False)
+
+
+def test_an_object_is_freed_when_a_local_container_drops_it():
+    def function(a, make):
+        before, handles, table = live, [make()], {1: make()}
+        handles.pop()
+        between = live
+        table[1] = None
+        return a * (between - before), a * (live - before)
+
+    agree(function, *[(np.ones(3), Handle)] * 3, fullgraph=False)
+
+
+def test_the_methods_of_an_object_with_a_finaliser_stay_native(mode):
+    class Table(Handle):
+        def at(self, place):
+            return place % 7
+
+    def function(box, n):
+        table, total = box.table, 0
+        for place in range(n):
+            total += table.at(place) + box.table.at(place)
+            box.steps = place
+        return total
+
+    jitted, box = jit(function, mode=mode, fullgraph=True), SimpleNamespace(table=Table())
+    assert jitted(box, 1000) == function(box, 1000)
+    assert "call_items" not in jitted._cache.variants[0].executable.llvm
+
+
+class Peeker:
+    def __init__(self):
+        self.found = sys._getframe(1).f_locals.get("total")
+
+    def __call__(self, *_):
+        return sys._getframe(1).f_locals["total"]
+
+    __getitem__, value = __call__, property(__call__)
+
+
+@pytest.mark.parametrize("use", ["peeker()", "peeker[0]", "peeker.value", "Peeker().found", "[*map(look_up, names)]"])
+def test_any_kind_of_callee_sees_its_callers_variables(use):
+    namespace = {}
+    exec(f"def function(a, peeker, names):\n    total = a.sum()\n    return a * {use}", globals(), namespace)
+    peeker = Peeker()
+    agree(namespace["function"], lambda: (np.ones(3), peeker, ["total"]), fullgraph=False)
