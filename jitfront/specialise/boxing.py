@@ -37,6 +37,7 @@ from jitfront.specialise.values import (
     is_namedtuple,
     made_by,
     partial,
+    parts,
     tuple_items,
 )
 
@@ -44,6 +45,7 @@ _DISPLAYS: dict[Any, str] = {protocol.build_tuple: "tuple", protocol.build_list:
 _WITH_IDENTITY = (protocol.make_function, partial, MethodType, getattr, *DICT_VIEWS)
 _BOXED_BY_VALUE = "boxed by value"  # remembered with the first such tuple, so that until then none need be hashed
 _BOXED_AT_ONCE = "boxed at once"  # with a site, in `Decisions.fixed`
+_MERGED = "merged with other arrays"  # likewise
 
 
 def box(ctx: Context, value: Abstract) -> Value:
@@ -127,6 +129,21 @@ def _box_where_made(ctx: Context, allocation: Allocation) -> None:
     """For an object that Python may be given more than once, on paths that do not share one `box`."""
     if (decision := (_BOXED_AT_ONCE, allocation.site)) not in ctx.decisions.fixed:
         ctx.decisions.fixed.add(decision)
+        raise Restart
+
+
+def note_merged(ctx: Context, value: Abstract) -> None:
+    """The views in it lose their allocations here, in a list or where paths meet."""
+    views = (part.allocation for part in parts(value) if isinstance(part, Array))
+    ctx.decisions.fixed.update((_MERGED, allocation.site) for allocation in views if allocation)
+
+
+def box_merged_views(ctx: Context) -> None:
+    """Only as objects can two such views of the same elements be told apart."""
+    fixed = ctx.decisions.fixed
+    wanted = {(_BOXED_AT_ONCE, x[1]) for x in fixed if isinstance(x, tuple) and x and x[0] is _MERGED}
+    if not wanted <= fixed:
+        fixed |= wanted
         raise Restart
 
 

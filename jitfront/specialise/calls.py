@@ -11,12 +11,16 @@ from typing import Any
 import numpy as np
 
 from jitfront.frontend import protocol
+from jitfront.ir.builder import reference
+from jitfront.ir.types import I64
 from jitfront.specialise import binding, iteration, overloads, registry
-from jitfront.specialise.boxing import allocated, is_root, is_view
-from jitfront.specialise.context import Context, Heap, Registers
+from jitfront.specialise.boxing import allocated, box, is_root, is_view, object_for
+from jitfront.specialise.context import EVERYTHING, Context, Heap, Registers
 from jitfront.specialise.control import first_choice, split
+from jitfront.specialise.expecting import fetch, test, unbox
 from jitfront.specialise.folding import fold
 from jitfront.specialise.handling import Quiet
+from jitfront.specialise.leaving import can_leave, leave_unless
 from jitfront.specialise.registry import Meaning, TailCall
 from jitfront.specialise.signals import GiveUp, Unsupported
 from jitfront.specialise.slots import kind
@@ -70,6 +74,10 @@ def _constant_places(rule: Callable[..., Any]) -> list[int]:
     return [place for place, name in enumerate(names) if annotations.get(name) == "Const"]
 
 
+def _is_numpys(function: Any) -> bool:
+    return (getattr(function, "__module__", "") or "").startswith("numpy")
+
+
 def _lacks_object(value: Abstract) -> bool:
     return any(
         not is_root(x) if isinstance(x, Array) else isinstance(x, Scalar) or (isinstance(x, Built) and not x.origin)
@@ -92,6 +100,23 @@ def _recurs_without_end(ctx: Context, code: CodeType, parameters: Registers) -> 
     return any(start and now == {name: known(start.registers[name], start.heap) for name in now} for start in starts)
 
 
+def _check_keywords(ctx: Context, function: Built, keywords: Registers) -> None:
+    """Python may have changed the keywords of a `partial` that it has been given."""
+    if EVERYTHING not in ctx.state.changed or not can_leave(ctx):
+        return
+    if (given := function.origin or object_for(ctx, function)) is None:
+        return
+    b, table = ctx.b, fetch(ctx.b, "attribute", given, reference("keywords"))
+    leave_unless(ctx, b.apply("equal", b.emit("length", [table], [I64]).result, len(keywords)))
+    for name, value in keywords.items():
+        found = fetch(b, "item", table, reference(name))
+        if isinstance(value, Scalar):  # which has no one object
+            number = unbox(b, found, value.type, functools.partial(leave_unless, ctx), value.python)
+            leave_unless(ctx, b.apply("equal", number, value.value))
+        else:
+            leave_unless(ctx, test(b, "same", found, box(ctx, value)))
+
+
 class Calls:
     def __init__(self, ctx: Context, inline: Inliner) -> None:
         self.ctx, self.inline = ctx, inline
@@ -110,6 +135,7 @@ class Calls:
                 return self.call(function.items[0], arguments, keywords, direct)
             case Built(items=(inner, Built(items=leading), Built(items=pairs))) if function.maker is partial:
                 named = {concrete(pair.items[0]): pair.items[1] for pair in pairs if isinstance(pair, Built)}
+                _check_keywords(ctx, function, named)
                 return self.call(inner, [*leading, *arguments], named | keywords, direct)
             case Built() if function.maker is Quiet:
                 return NONE  # the `__exit__` of an errstate that Python was never told of
@@ -153,6 +179,9 @@ class Calls:
         if isinstance(result, Array) and is_view(result):
             given = (part for part in ctx.reachable(operands) if isinstance(part, Array) and not part.allocation)
             return result if result in given else allocated(ctx, result)
+        if isinstance(result, Ref) and result.cls is list and _is_numpys(function):  # as from `np.split`
+            views = (self._with_identity(item, function, operands) for item in ctx.content(result).items)
+            ctx.update(result, Built(protocol.build_list, tuple(views)))
         if not isinstance(result, Built) or result.origin or is_data(result):
             return result
         is_method = function is getattr and result.maker in (getattr, MethodType)
@@ -183,7 +212,7 @@ class Calls:
     def _lists_to_split(self, meaning: Meaning, values: Sequence[Abstract]) -> list[Ref]:
         """NumPy's functions take a list of arrays as they take a tuple, and need to know each one's type."""
         lists = [x for x in values if isinstance(x, Ref) and x.cls is list]
-        if not lists or not (getattr(meaning.target, "__module__", "") or "").startswith("numpy"):
+        if not lists or not _is_numpys(meaning.target):
             return []
         choices = {x: {item for item in self.ctx.content(x).items if isinstance(item, Choice)} for x in lists}
         return [

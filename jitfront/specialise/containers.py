@@ -17,7 +17,7 @@ from jitfront.frontend import protocol
 from jitfront.ir.builder import TRUE, as_value, known, reference
 from jitfront.ir.graph import Value
 from jitfront.ir.types import I64, MAX_SIZE
-from jitfront.specialise import key_changes, outside, registry
+from jitfront.specialise import key_changes, nans, outside, registry
 from jitfront.specialise.boxing import box, emit_recipe, give_identity
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import cases, either
@@ -28,6 +28,7 @@ from jitfront.specialise.observing import observe
 from jitfront.specialise.outside import ABSENT, ANY_INDEX, ANY_KEY, LENGTH
 from jitfront.specialise.signals import Unsupported
 from jitfront.specialise.slots import anonymous, erased, filled, kind, slot_types
+from jitfront.specialise.sorting import require_not_being_sorted
 from jitfront.specialise.values import (
     NONE,
     UNBOUND,
@@ -90,6 +91,7 @@ def new_list(ctx: Context, items: Sequence[Abstract]) -> Abstract:
 
 def known_items(ctx: Context, value: Abstract) -> tuple[Abstract, ...] | None:
     """The items of a tuple or list whose length is constant."""
+    require_not_being_sorted(ctx, value)
     if isinstance(value, Ref):
         return ctx.content(value).items if value.cls is list else None
     if isinstance(value, External) and class_of(value) in (list, tuple):
@@ -101,6 +103,7 @@ def known_items(ctx: Context, value: Abstract) -> tuple[Abstract, ...] | None:
 
 
 def length(ctx: Context, sequence: Abstract) -> Value:
+    require_not_being_sorted(ctx, sequence)
     if isinstance(sequence, NativeList):
         return ctx.b.bounded(ctx.b.emit("list_length", [sequence.value], [I64]).result, 0, MAX_SIZE)
     if isinstance(sequence, External):
@@ -193,12 +196,15 @@ def _row(ctx: Context, rows: NativeList, value: Abstract) -> list[Value]:
 
 
 def set_items(ctx: Context, sequence: Ref, items: Sequence[Abstract]) -> None:
+    require_not_being_sorted(ctx, sequence)
     if len(items) > MAX_ITEMS:
         make_native(ctx, sequence)
     ctx.update(sequence, Built(protocol.build_list, tuple(items)))
 
 
 def append(ctx: Context, sequence: Abstract, value: Abstract) -> None:
+    require_not_being_sorted(ctx, sequence)
+    nans.before_storing(ctx, sequence, value)
     if isinstance(sequence, Ref):
         set_items(ctx, sequence, [*ctx.content(sequence).items, value])
     elif isinstance(sequence, NativeList):
@@ -229,6 +235,7 @@ def _try_room(count: int) -> None:
 
 
 def set_item(ctx: Context, sequence: Abstract, index: Value, value: Abstract) -> None:
+    nans.before_storing(ctx, sequence, value)
     if isinstance(sequence, Ref):
         if (place := known(index)) is None:
             make_native(ctx, sequence)

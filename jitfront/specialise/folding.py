@@ -58,6 +58,8 @@ def _may_warn(function: Any, values: Sequence[Any], keywords: Registers) -> bool
     """A warning has to come on each run, and not once while compiling."""
     if isinstance(function, np.ufunc):
         return bool(keywords.keys() - {"dtype"})
+    if function is operator.invert and bool in map(type, values):
+        return True
     keeps_complex = function in _TAKE_COMPLEX or getattr(function, "__module__", None) in ("_operator", "cmath")
     return not keeps_complex and any(isinstance(value, np.complexfloating) for value in values)
 

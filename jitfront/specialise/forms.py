@@ -12,7 +12,7 @@ from jitfront.ir.builder import TRUE, as_value, placeholder
 from jitfront.ir.graph import Value
 from jitfront.ir.records import dataclass
 from jitfront.ir.types import I64, OBJECT, ListType, Type
-from jitfront.specialise.boxing import box
+from jitfront.specialise.boxing import box, note_merged
 from jitfront.specialise.context import USED_UP, Context, Heap
 from jitfront.specialise.signals import Restart, Unsupported
 from jitfront.specialise.slots import Hole, anonymous, erased, is_pooled, kind, slot_types
@@ -276,6 +276,8 @@ def pack(ctx: Context, form: Abstract, value: Abstract, present: Value = TRUE) -
         return [box(ctx, value if present == TRUE else Choice(ctx.b.cast(present, I64), (NONE, value)))]
     value = as_scalar(value) or value
     assert isinstance(value, Scalar | Array | NativeList | External)
+    if isinstance(form, Array) and not form.allocation:
+        note_merged(ctx, value)
     if isinstance(form, Array) and isinstance(value, Array) and form.type != value.type:
         return [ctx.b.sized(value.value, value.shape, form.type)]
     return [value.value]

@@ -43,17 +43,37 @@ from jitfront.specialise.values import (
     tuple_items,
 )
 
+_ENDED = MAX_SIZE
+"""The position of a cursor that has run out, and so stays at its end if the container grows."""
+
 
 def forwards(sequence: Any, position: int, length: int | None) -> Iterator[Any]:
     """`iter(sequence)` after `position` items. A dict or set must keep its `length`."""
+    if position == _ENDED:
+        return _drained(iter([] if isinstance(sequence, list) else sequence))
     if length not in (None, len(sequence)) and not isinstance(sequence, list):
         return map(_changed_size, [sequence])
     iterator = iter(sequence)
     if hasattr(iterator, "__setstate__"):
-        iterator.__setstate__(position)
+        _move(iterator, sequence, position, position)
     else:
         collections.deque(itertools.islice(iterator, position), 0)
     return iterator  # type: ignore[no-any-return]
+
+
+def _drained(iterator: Iterator[Any]) -> Iterator[Any]:
+    collections.deque(iterator, 0)
+    return iterator
+
+
+def _move(iterator: Any, sequence: Any, index: int, length: int) -> None:
+    """`__setstate__` stops at the end of a list, so one that has shrunk gets its former `length` for a moment."""
+    missing = length - len(sequence) if type(sequence) is list else 0
+    if missing > 0:
+        sequence.extend([None] * missing)
+    iterator.__setstate__(index)
+    if missing > 0:
+        del sequence[-missing:]
 
 
 def _changed_size(container: Any) -> None:
@@ -64,8 +84,8 @@ def backwards(sequence: Any, left: int) -> Iterator[Any]:
     """`reversed(sequence)` with `left` items to go."""
     if type(sequence) is range:
         return reversed(sequence[:left])
-    iterator: Any = reversed(sequence)
-    iterator.__setstate__(left - 1)
+    iterator = reversed(sequence)
+    _move(iterator, sequence, left - 1, left)
     return iterator  # type: ignore[no-any-return]
 
 
@@ -250,6 +270,16 @@ def advanced(ctx: Context, at: Built, count: Value) -> Built:
     if at.maker is enumerate:
         return Built(enumerate, (*sources, python_number(ctx.b.add(_int(at.items[1]), count))))
     return Built(at.maker, (at.items[0], *sources) if at.maker is map else sources)
+
+
+def ended(at: Built) -> Built:
+    """A cursor that has been asked for an item after its last."""
+    if has_fixed_length(at) or at.maker is backwards:
+        return at
+    if at.maker is forwards:
+        return Built(forwards, (at.items[0], Const(_ENDED), at.items[2]))
+    sources = _sources(at)
+    return Built(at.maker, tuple(ended(x) if isinstance(x, Built) and x in sources else x for x in at.items))
 
 
 def current(ctx: Context, at: Built) -> Abstract:

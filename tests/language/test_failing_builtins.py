@@ -2,9 +2,13 @@
 
 import bisect
 import heapq
+import warnings
 
+import numpy as np
 import pytest
 from oracle import agree
+
+from jitfront import jit
 
 
 def push(n):
@@ -68,3 +72,24 @@ def test_the_message_of_an_error_that_is_caught():
             return x
 
     agree(caught, (1.5, 0), (1.5, 1), (1.5, 2), fullgraph=False)
+
+
+@pytest.mark.parametrize("template", ["%d", "%c", "%s"])
+def test_a_message_that_fails_to_build_though_nothing_reads_it(template):
+    def f(x):
+        try:
+            raise KeyError(template % x)
+        except KeyError:
+            return 1
+
+    agree(f, *[(x,) for x in ((65, -1, 2**40) if template == "%c" else (1.5, np.inf, np.nan))])
+
+
+@pytest.mark.parametrize("function", [lambda flag: ~flag, lambda flag: ~(flag > 0.5)])
+def test_inverting_a_bool_warns_where_python_does(function, mode):
+    def outcome(function):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            return function(True), function(False), [warning.category for warning in caught]
+
+    assert outcome(jit(function, mode=mode, fullgraph=True)) == outcome(function)

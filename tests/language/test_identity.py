@@ -116,3 +116,54 @@ def test_ids_of_items_that_compiled_code_keeps_no_objects_for():
 
 def test_a_new_view_is_not_an_older_one_of_the_same_elements():
     agree(lambda a: (a[:1] if a[0] else a[1:]) is a[1:], (np.arange(3),))
+
+
+def test_views_of_the_same_elements_in_a_list_of_run_time_length():
+    def f(a, count):
+        view, views = a[1:], []
+        for _ in range(count):
+            views.append(view)
+            views.append(a[1:])
+        return views[0] is view, views[0] is views[2], views[1] is view, views[1] is views[3]
+
+    agree(f, (np.arange(3.0), 40), (np.arange(3.0), 41))
+
+
+def test_views_of_the_same_elements_after_a_branch():
+    def f(a):
+        first, second = a[1:], a[1:]
+        chosen = first if a[1] > 0 else second
+        return chosen is first, chosen is second
+
+    agree(f, (np.arange(3.0),), (-np.arange(3.0),))
+
+
+def test_each_split_gives_other_views():
+    def f(a):
+        first, second = np.split(a, [2]), np.split(a, [2])
+        return first[0] is second[0], first[0] is first[0]
+
+    agree(f, (np.ones((4, 2)),))
+
+
+@pytest.mark.parametrize("wrap", [lambda x: x, lambda x: (x, 1), lambda x: None if x == 5 else x])
+def test_a_search_finds_the_nan_that_was_stored(wrap):
+    def f(x, count, log):
+        item, items = wrap(x - x), []
+        for _ in range(count):
+            items.append(item)
+        log.append(item)
+        return item in items, items.count(item), items == items[:], log.index(item)
+
+    agree(f, (1.0, 40, []), (np.inf, 40, []), (np.inf, 41, []))
+
+
+def test_a_search_for_numpys_nan():
+    def f(a, log):
+        last = 0.0
+        for x in a:
+            last = np.nan if x > 1 else float(x)
+            log.append(1)
+        return last in (np.nan, 5.0)
+
+    assert jit(f)(np.arange(40.0), []) is True

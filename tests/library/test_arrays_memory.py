@@ -175,3 +175,15 @@ def test_masks_and_counts_that_change_between_counting_and_filling():
     finally:
         done.set()
         thread.join()
+
+
+def test_a_copy_between_rows_of_arguments_that_overlap():
+    def f(x, y):
+        for row in range(len(x)):
+            x[row] = y[row]
+
+    def arguments(shared):
+        a, b = np.arange(16.0).reshape(2, 8), np.arange(16.0).reshape(2, 8)
+        return a[:, ::2], (a if shared else b)[:, :4]
+
+    agree(f, lambda: arguments(False), lambda: arguments(True), lambda: arguments(False))

@@ -5,12 +5,15 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from jitfront.ir.arrays import View
+import numpy as np
+
+from jitfront.ir.arrays import View, underlying
 from jitfront.ir.builder import as_value, known
+from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL, I64
-from jitfront.library.arrays.side_exits import leave_if_possible_unless
 from jitfront.library.primitives import at, pick, put
 from jitfront.specialise.context import Context
+from jitfront.specialise.leaving import can_leave, leave_unless
 from jitfront.specialise.values import Array, Const, python_number
 
 
@@ -25,10 +28,14 @@ def copied_in_turn(ctx: Context, source: Array, target: Array) -> bool:
     b, (own, other) = ctx.b, (_as_view(x) for x in (source, target))
     if own.base is not other.base:
         both_dense = source.type.dense and target.type.dense
-        if not both_dense and all(x.base in ctx.entry.values and x.base.array_type.rank == 1 for x in (own, other)):
+        if (
+            not both_dense
+            and can_leave(ctx)
+            and _arguments_may_overlap(ctx, underlying(own.base), underlying(other.base))
+        ):
             strides = (b.pure("stride", [x.value], I64, axis=0) for x in (source, target))
-            apart = b.pure("apart", [other.base, own.base], BOOL, written=1)
-            leave_if_possible_unless(ctx, b.any(apart, b.apply("equal", *strides)))
+            apart = b.pure("apart", [target.value, source.value], BOOL, written=1)
+            leave_unless(ctx, b.any(apart, b.apply("equal", *strides)))
         return False
     if len(own.links) != 1 or len(other.links) != 1 or own.links == other.links or known(source.shape[0]) == 1:
         return False
@@ -37,6 +44,17 @@ def copied_in_turn(ctx: Context, source: Array, target: Array) -> bool:
     steps = (b.multiply(x.links[0][2], base_strides[x.links[0][1]]) for x in (own, other))
     ctx.call(Const(_copy_in_turn), source, target, *map(python_number, (*starts, *steps)))
     return True
+
+
+def _arguments_may_overlap(ctx: Context, first: Value, second: Value) -> bool:
+    """Arguments that are apart in this call are guarded to be so, which keeps the test out of loops."""
+    if first not in ctx.examples or second not in ctx.examples:
+        return False
+    examples = ctx.examples[first], ctx.examples[second]
+    if np.may_share_memory(*examples) or not all(x.size for x in examples):  # NumPy takes an empty one to be apart
+        return True
+    ctx.entry.guard(ctx.entry.pure("apart", [first, second], BOOL, written=1), "the arrays of a copy are apart")
+    return False
 
 
 def _as_view(line: Array) -> View:

@@ -13,24 +13,12 @@ from jitfront.specialise.boxing import box, emit_recipe
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
 from jitfront.specialise.expecting import test
+from jitfront.specialise.leaving import can_leave as can_leave
+from jitfront.specialise.leaving import has_python as has_python
+from jitfront.specialise.leaving import leave_if_possible_unless as leave_if_possible_unless
 from jitfront.specialise.leaving import leave_unless
 from jitfront.specialise.registry import intrinsic
 from jitfront.specialise.values import NONE, Abstract, Built, Const, External, as_scalar, home_of
-
-
-def has_python(ctx: Context) -> bool:
-    """Not so in a saved graph, an ahead-of-time build or a gradient, where a side exit is an error."""
-    return not ctx.policy.standalone and not ctx.differentiating
-
-
-def can_leave(ctx: Context) -> bool:
-    return has_python(ctx) and ctx.state.checkpoint is not None and ctx.b.kernel is None
-
-
-def leave_if_possible_unless(ctx: Context, condition: Value) -> None:
-    """The code that follows must be sound, and nearly right, without the condition."""
-    if can_leave(ctx):
-        leave_unless(ctx, condition)
 
 
 @intrinsic

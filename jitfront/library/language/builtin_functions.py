@@ -210,8 +210,11 @@ def next_(ctx: Context, iterator: Abstract, default: Abstract | None = None, /) 
         ctx.update(iterator, iteration.advanced(ctx, at, as_value(1)))
         return iteration.current(ctx, at)
 
-    more = ctx.b.apply("greater", iteration.remaining(ctx, at), 0)
-    return either(ctx, more, advance, lambda: default or fail_with(ctx, StopIteration()))
+    def stop() -> Abstract:
+        ctx.update(iterator, iteration.ended(at))
+        return default or fail_with(ctx, StopIteration())
+
+    return either(ctx, ctx.b.apply("greater", iteration.remaining(ctx, at), 0), advance, stop)
 
 
 # Consumers

@@ -8,7 +8,7 @@ import inspect
 from types import UnionType
 from typing import Any
 
-from jitfront.library.language.objects import about_to_raise
+from jitfront.library.language.objects import about_to_raise, check_class
 from jitfront.specialise import calls, iteration, registry
 from jitfront.specialise.boxing import box
 from jitfront.specialise.context import Context
@@ -108,6 +108,7 @@ def type_(ctx: Context, value: Abstract, /) -> Abstract:
         return value.items[0]
     if (cls := class_of(value)) is None or iteration.is_iterator(value):
         raise Unsupported(f"the type of a {describe(value)}")
+    check_class(ctx, value)
     return Const(cls)
 
 

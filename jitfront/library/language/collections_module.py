@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import operator
 from collections import Counter, defaultdict, deque
+from collections.abc import Hashable
 from typing import Any
 
 from jitfront.ir.graph import Value
@@ -49,8 +50,33 @@ def deque_(iterable: Any = (), maxlen: Any = None) -> Any:
     return queue
 
 
+def _changes(queue: External) -> set[Hashable]:
+    """In `State.changed`: the deque has changed since an iterator over it was last made."""
+    return {(deque, id(queue.example))}
+
+
+@intrinsic
+def _begin_iteration(ctx: Context, queue: External) -> Abstract:
+    ctx.state = ctx.state._replace(changed=ctx.state.changed - _changes(queue))
+    return NONE
+
+
+@intrinsic
+def _require_unchanged(ctx: Context, queue: External) -> Abstract:
+    if _changes(queue) <= ctx.state.changed:
+        raise Unsupported("a deque that changes while it is iterated")
+    return NONE
+
+
+def _items_of(queue: Any, items: Any) -> Any:
+    _require_unchanged(queue)
+    for item in items:
+        yield item
+        _require_unchanged(queue)
+
+
 def _put(ctx: Context, method: Const, queue: External, item: Abstract) -> Abstract:
-    outside.store(ctx, method.value, (queue, item), ANY_INDEX)
+    outside.store(ctx, method.value, (queue, item), ANY_INDEX, *_changes(queue))
     return NONE
 
 
@@ -59,7 +85,7 @@ _add = intrinsic(_put, splits=False)
 
 @intrinsic
 def _remove(ctx: Context, method: Const, queue: External) -> Abstract:
-    outside.write(ctx, method.value, (queue,), ANY_INDEX)
+    outside.write(ctx, method.value, (queue,), ANY_INDEX, *_changes(queue))
     return NONE
 
 
@@ -93,7 +119,8 @@ class _Deque:
     def __iter__(self) -> Any:
         if not _is_for_library():  # the body of the loop may change the deque, which is an error
             unsupported("a loop over a deque")
-        return iter([_peek(self, place) for place in range(len(self))])
+        _begin_iteration(self)
+        return _items_of(self, [_peek(self, place) for place in range(len(self))])
 
     def append(self, item: Any, /) -> None:
         _add(deque.append, self, item)

@@ -12,11 +12,13 @@ from jitfront.ir.builder import as_value
 from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL, F64
 from jitfront.library.primitives import ABSENT
-from jitfront.specialise.boxing import box, is_root, object_for, root_of
+from jitfront.specialise import nans
+from jitfront.specialise.boxing import box, box_merged_views, is_root, is_view, object_for, root_of
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
 from jitfront.specialise.expecting import MISSING, test
-from jitfront.specialise.registry import rule
+from jitfront.specialise.leaving import has_python
+from jitfront.specialise.registry import intrinsic, rule
 from jitfront.specialise.signals import GiveUp, Unsupported
 from jitfront.specialise.values import (
     NONE,
@@ -54,6 +56,19 @@ def _own_object(ctx: Context, value: Abstract) -> Value | None:
     return box(ctx, value) if is_nan or _has_object(value) else None
 
 
+@intrinsic
+def comparing_floats(ctx: Context, a: Abstract, b: Abstract) -> Abstract:
+    """Before a container compares two items, which if they are NaN are equal only if they are one object."""
+    constants = [x for x in (a, b) if isinstance(x, Const)]
+    if class_of(a) is class_of(b) and has_python(ctx) and all(x.value != x.value for x in constants):
+        nans.note_search(ctx)
+        for one, other in ((a, b), (b, a)):
+            is_named = isinstance(one, Const) and _own_object(ctx, one)
+            if is_named and isinstance(other, Scalar) and not _own_object(ctx, other) and not ctx.policy.fullgraph:
+                raise GiveUp("a search for np.nan among numbers that compiled code keeps no objects for")
+    return NONE
+
+
 def _is_older(array: Array | NativeList, view: Abstract) -> bool:
     """Whether it was there before the view was made, whatever elements the two share."""
     return (made := allocation_of(view)) is not None and array.value.serial < made.moment
@@ -70,6 +85,9 @@ def _identical(ctx: Context, a: Abstract, b: Abstract) -> Value:
         return ctx.b.apply("equal", x.value, y.value)
     if allocation_of(a) and allocation_of(b):
         return as_value(allocation_of(a) is allocation_of(b))
+    if isinstance(a, Array) and isinstance(b, Array) and has_python(ctx):
+        if not any(map(is_root, (a, b))) and not all(map(is_view, (a, b))):
+            box_merged_views(ctx)
     if isinstance(a, Array | NativeList) and isinstance(b, Array | NativeList):
         if a.value is b.value or (a.value.type != b.value.type and isinstance(a, NativeList)):
             return as_value(a.value is b.value)

@@ -10,13 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.ir.builder import FALSE
 from jitfront.library.arrays.consumers import goes_only_to
 from jitfront.library.arrays.creation import checked_shape
 from jitfront.library.arrays.grids import unravelled
+from jitfront.library.arrays.side_exits import preferably
 from jitfront.library.primitives import ABSENT, constant, fixed_items, unsupported, upto, usually
-from jitfront.specialise import containers
+from jitfront.specialise import containers, sorting
 from jitfront.specialise.context import Context
-from jitfront.specialise.leaving import fail_with
+from jitfront.specialise.leaving import fail_with, leave_if_possible_unless
 from jitfront.specialise.registry import intrinsic, overload
 from jitfront.specialise.values import NONE, Abstract, Const, concrete, is_data, lift
 
@@ -32,6 +34,7 @@ def _known_order(ctx: Context, keys: Abstract, reverse: Abstract) -> Abstract:
     try:
         return lift(tuple(sorted(range(len(values)), key=values.__getitem__, reverse=concrete(reverse))))
     except TypeError as error:
+        leave_if_possible_unless(ctx, FALSE)  # as in `precedes`
         fail_with(ctx, error)
 
 
@@ -69,9 +72,13 @@ def _precedes(a: Any, b: Any, reverse: bool) -> Any:
 
 
 def precedes(a: Any, b: Any) -> Any:
-    """`a < b` for keys that are ordered. Unlike that of tuples, it never leaves to Python."""
+    """`a < b` for keys that are ordered. Unlike that of tuples, it works where Python cannot take over."""
     if not isinstance(a, (tuple, list)) or type(a) is not type(b) or type(a) not in (tuple, list):
-        return a < b
+        try:
+            return a < b
+        except TypeError:
+            preferably(False)  # Python has moved some of the items by the time that it fails
+            raise
     for x, y in zip(a, b):
         if precedes(x, y):
             return True
@@ -90,9 +97,13 @@ def sorted_(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
     return [items[place] for place in _stable_order(keys, backwards)]
 
 
+_call_key = intrinsic(sorting.call_key, splits=False)
+
+
 @overload(list.sort)
 def sort(items: Any, /, *, key: Any = None, reverse: Any = False) -> None:
-    for place, item in enumerate(sorted(items, key=key, reverse=reverse)):
+    key_of = None if key is None else lambda item: _call_key(items, key, item)
+    for place, item in enumerate(sorted(items, key=key_of, reverse=reverse)):
         items[place] = item
 
 

@@ -7,10 +7,12 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from jitfront.frontend.flow import Immediate
 from jitfront.ir.builder import FALSE, TRUE, Builder, constant, known
 from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL, C128, F64, I64, ScalarType
 from jitfront.library.arrays.elementwise import like, multiplied
+from jitfront.library.arrays.side_exits import warn
 from jitfront.library.language import strict
 from jitfront.specialise.boxing import box
 from jitfront.specialise.context import Context
@@ -174,12 +176,25 @@ def unary(ctx: Context, name: str, number: Scalar) -> Abstract:
     x = b.cast(number.value, max(number.type, I64, key=_LADDER.index))
     if name == "invert" and x.type is not I64:
         fail_with(ctx, TypeError(f"bad operand type for unary ~: {describe(number)!r}"))
+    if name == "invert" and number.type is BOOL and _warns_of_inversion(ctx):
+        warn(ctx, "Bitwise inversion '~' on bool is deprecated.", DeprecationWarning)
     if x.type is I64 and name in ("negative", "absolute"):
         check_overflow(ctx, b.apply("equal", x, I64.lowest))
     result = x if name == "positive" else strict.apply(ctx, name, x)
     if x.type is C128 and name == "absolute":
         _check_size(ctx, x, result)
     return python_number(result)
+
+
+def _warns_of_inversion(ctx: Context) -> bool:
+    """Python does from 3.12, but before 3.14 it folds `~True` itself."""
+    activation, block, step, *_ = ctx.position
+    if sys.version_info < (3, 12) or activation.library:
+        return False
+    operands = [
+        x for instruction in activation.flow.blocks[block].instructions[step : step + 1] for x in instruction.operands
+    ]
+    return sys.version_info >= (3, 14) or not all(isinstance(x, Immediate) for x in operands)
 
 
 def _check_size(ctx: Context, z: Value, size: Value) -> None:

@@ -19,10 +19,10 @@ from jitfront.library.language.reshaping import set_shape
 from jitfront.library.primitives import unsupported
 from jitfront.specialise import calls, outside, registry
 from jitfront.specialise.containers import present
-from jitfront.specialise.context import Context
+from jitfront.specialise.context import EVERYTHING, Context
 from jitfront.specialise.control import split
 from jitfront.specialise.expecting import MISSING, fetch, is_constant, test
-from jitfront.specialise.leaving import fail_with
+from jitfront.specialise.leaving import can_leave, fail_with, leave_unless
 from jitfront.specialise.lingering import is_variable
 from jitfront.specialise.observing import observe
 from jitfront.specialise.outside import ABSENT, class_attribute, guard_class
@@ -64,6 +64,12 @@ def _user_class(value: Abstract) -> type | None:
     )
 
 
+def check_class(ctx: Context, value: Abstract) -> None:
+    """Python may have given an instance another `__class__`."""
+    if EVERYTHING in ctx.state.changed and isinstance(value, External) and _user_class(value) and can_leave(ctx):
+        leave_unless(ctx, test(ctx.b, "has_type", value.value, reference(class_of(value))))
+
+
 def _guarded(ctx: Context, held: Any, name: str) -> Abstract:
     """The abstract value of an object whose identity a guard has fixed."""
     if (known := ctx.entry.recall(memo := ("fixed", id(held)))) is None:
@@ -80,6 +86,7 @@ def special_method(ctx: Context, receiver: Abstract, name: str) -> Abstract | No
     """A method such as `__len__` that a user's class defines in Python, or that the library models."""
     if (cls := _user_class(receiver)) is None:
         return modelled_method(receiver, name)
+    check_class(ctx, receiver)
     if _is_function(class_attribute(cls, name)) and (method := outside.read_class(ctx, cls, name)):
         return method
     held = guard_class(ctx, cls, name)
@@ -123,6 +130,7 @@ def _bind(ctx: Context, held: Any, receiver: Abstract | None, cls: type, name: s
 
 
 def _instance_attribute(ctx: Context, value: Abstract, cls: type, name: str) -> Abstract | TailCall:
+    check_class(ctx, value)
     if guard_class(ctx, cls, "__getattribute__") not in (object.__getattribute__, tuple.__getattribute__):
         raise Unsupported(f"{cls.__name__}.__getattribute__")
     member = outside.read_class(ctx, cls, name) if isinstance(value, External) else None

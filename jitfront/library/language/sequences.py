@@ -14,6 +14,7 @@ from jitfront.ir.graph import Value
 from jitfront.ir.types import MAX_SIZE
 from jitfront.library.arrays.indexing import checked_index, slice_range
 from jitfront.library.arrays.operands import fixed_items, integer, is_sequence
+from jitfront.library.language.identity import comparing_floats
 from jitfront.library.primitives import unsupported, usually
 from jitfront.specialise import containers, iteration, outside
 from jitfront.specialise.boxing import box
@@ -369,11 +370,13 @@ def _repeated(items: Any, count: int) -> Any:
     return result
 
 
-def _equal(a: Any, b: Any) -> Any:
+def _equal(a: Any, b: Any, for_order: bool = False) -> Any:
     """As containers compare their items, for which being the same object is enough."""
     if isinstance(a, np.ndarray) and a is b:
         return True
     if isinstance(a, (float, complex, np.inexact)) and isinstance(b, (float, complex, np.inexact)):
+        if not for_order:
+            comparing_floats(a, b)
         usually(a == a or b == b)
     return bool(a == b)
 
@@ -383,7 +386,7 @@ def _compared(compare: Any, a: Any, b: Any) -> Any:
     if equality and isinstance(a, list) and len(a) != len(b):
         return compare is operator.ne
     for x, y in zip(a, b):
-        if not _equal(x, y):
+        if not _equal(x, y, not equality):
             return compare is operator.ne if equality else compare(x, y)
     return compare(len(a), len(b))
 

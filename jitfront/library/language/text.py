@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -15,19 +17,22 @@ from jitfront.library.language.objects import about_to_raise
 from jitfront.specialise import containers
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import cases
-from jitfront.specialise.leaving import fail_with
+from jitfront.specialise.leaving import fail_with, leave_if_possible_unless
 from jitfront.specialise.registry import rule
 from jitfront.specialise.signals import Unsupported
 from jitfront.specialise.values import (
     Abstract,
     Built,
     Const,
+    Scalar,
     as_scalar,
     class_of,
     concrete,
     describe,
     is_data,
     make_tuple,
+    parts,
+    substitute,
     tuple_items,
 )
 
@@ -88,7 +93,29 @@ def message(ctx: Context, function: Any, *arguments: Abstract) -> Abstract:
             function(*concrete(examples))
         except (TypeError, ValueError, LookupError, AttributeError) as error:
             raise Unsupported(f"a message that may fail to build ({error})") from None
+        _require_formattable(ctx, function, arguments)
     return Built(str, (Built(function, arguments),))  # `str` tells its class
+
+
+def _require_formattable(ctx: Context, function: Any, arguments: tuple[Abstract, ...]) -> None:
+    """`%d` fails for a float that is not finite, and `%c` for an int that is no character."""
+    b, whole = ctx.b, make_tuple(arguments)
+    for number in dict.fromkeys(part for part in parts(whole) if isinstance(part, Scalar)):
+        cls = class_of(number)
+        if number.type.kind not in "fi" or cls is None:
+            continue
+        worst = Const(cls(math.inf if number.type.kind == "f" else -1))
+        examples = _example(substitute(whole, lambda part: worst if part == number else part))  # noqa: B023
+        try:
+            function(*concrete(examples or whole))
+        except OverflowError:
+            if number.type.kind == "f":
+                leave_if_possible_unless(ctx, b.apply("isfinite", number.value))
+            else:
+                code = b.cast(number.value, I64)
+                leave_if_possible_unless(
+                    ctx, b.all(b.apply("greater_equal", code, 0), b.apply("less_equal", code, sys.maxunicode))
+                )
 
 
 @rule(str.format, splits=False)
