@@ -142,3 +142,19 @@ def test_a_class_that_python_has_set(look):
         return first, look(instance)
 
     agree(f, *[([Before()],)] * 3, fullgraph=False)
+
+
+class Counted:
+    def __init__(self, counts):
+        self.counts = counts
+
+    def __del__(self):
+        self.counts["freed"] += 1
+
+
+def test_clearing_a_set_runs_finalisers():
+    def f(members, counts):
+        members.clear()
+        return counts["freed"]
+
+    agree(f, lambda: ({Counted(counts := {"freed": 0})}, counts), fullgraph=False)

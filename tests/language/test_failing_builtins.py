@@ -93,3 +93,12 @@ def test_inverting_a_bool_warns_where_python_does(function, mode):
             return function(True), function(False), [warning.category for warning in caught]
 
     assert outcome(jit(function, mode=mode, fullgraph=True)) == outcome(function)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_message_with_a_constant_that_is_no_character(mode):
+    def f(x):
+        raise ValueError("%c %s" % (-3, x))  # noqa: UP031
+
+    with pytest.raises(OverflowError):
+        jit(f, mode=mode)(2.5)

@@ -14,6 +14,7 @@ from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
 from jitfront.specialise.expecting import form_of
 from jitfront.specialise.key_changes import ADDED, REMOVED
+from jitfront.specialise.lingering import has_finaliser
 from jitfront.specialise.outside import ANY_KEY
 from jitfront.specialise.registry import overload, rule
 from jitfront.specialise.signals import Unsupported
@@ -85,6 +86,8 @@ def discard(ctx: Context, target: Abstract, key: Abstract, /) -> Abstract:
 
 @rule(set.clear)
 def clear(ctx: Context, target: Abstract, /) -> Abstract:
+    if any(map(has_finaliser, _own(target).example)):
+        raise Unsupported("clearing a set of objects that have finalisers")
     return _change(ctx, set.clear, target)
 
 

@@ -91,7 +91,7 @@ def message(ctx: Context, function: Any, *arguments: Abstract) -> Abstract:
     if is_data(arguments[0]) and (examples := _example(make_tuple(arguments))):
         try:
             function(*concrete(examples))
-        except (TypeError, ValueError, LookupError, AttributeError) as error:
+        except (TypeError, ValueError, LookupError, AttributeError, OverflowError) as error:
             raise Unsupported(f"a message that may fail to build ({error})") from None
         _require_formattable(ctx, function, arguments)
     return Built(str, (Built(function, arguments),))  # `str` tells its class
