@@ -12,12 +12,17 @@ from jitfront.codegen.kernels.nest import Nest, Position, State, Test
 from jitfront.codegen.kernels.schedule import JAM, Schedule
 from jitfront.codegen.kernels.words import TRUE, ZERO, Word
 from jitfront.codegen.remarks import remark
-from jitfront.ir.graph import Value
+from jitfront.codegen.runtime import pool
+from jitfront.codegen.runtime.translate import symbol
+from jitfront.ir.graph import Op, Value
 from jitfront.ir.records import dataclass
 
 Range = tuple[Val, Val]
 Body = Callable[[State], State]
 Part = Callable[[Val, Val, State], State]
+
+FRAME = Val("ptr", "%launching_frame")  # a stand-in, as the launcher has others
+_POLLED_ELEMENTS = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,35 @@ class Cover:
     def bounds(self, axis: Value) -> Range:
         start, stop = self._ranges.get(axis, (ZERO, self.plan.size[axis]))
         return self.elements.capture(start), self.elements.capture(stop)
+
+    def over_rows(self, reduce: Op, axes: Sequence[Value], state: State, body: Body) -> State:
+        """Like `over`, for a reduction's outer axes. A very long one is given up if a signal handler raises."""
+        if not axes or not self.schedule.polls(reduce):
+            return self.over(axes, state, body)
+        axis, function = axes[0], self.nest.function
+        inner = self.plan.axes[reduce][self.plan.axes[reduce].index(axis) + 1 :]
+
+        def rows_between_polls() -> Val:
+            """As a mask: one less than a power of two."""
+            elements = self.nest.words.product(self.elements.capture(self.plan.size[x]) for x in inner)
+            zeros = function.call("i64", "llvm.ctlz.i64", self.nest.words.maximum(elements, 1), TRUE)
+            return function.value("i64", f"lshr i64 {_POLLED_ELEMENTS - 1}, {function.subtract(63, zeros).text}")
+
+        def poll() -> State:
+            frame = self.elements.capture(FRAME)
+            answer = function.call("i64", symbol(pool.poll_in_task), frame, attributes="nounwind cold")
+            return [function.compare("ne", answer, 0)]
+
+        def goes_on(_: State) -> Val:
+            mask = self.nest.once((axis, "mask"), set(), rows_between_polls)
+            low_bits = function.value("i64", f"and {mask}, {self.elements.position(axis).index.text}")
+            return self.nest.choose(self.nest.words.less(low_bits, mask), lambda: [TRUE], poll)[0]
+
+        def row(index: Val, carried: State) -> State:
+            self.nest.bind(axis, Position(index))
+            return self.over_rows(reduce, axes[1:], carried, body)
+
+        return self.nest.loop(*self.bounds(axis), 1, state, row, False, goes_on)
 
     def over(self, axes: Sequence[Value], state: State, body: Body) -> State:
         """Run `body` at every index of `axes`, one at a time."""

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from jitfront.codegen.arithmetic.lanes import Site
-from jitfront.codegen.emit import Function, Strided, Val, integer
+from jitfront.codegen.emit import NULL, Function, Strided, Val, integer
+from jitfront.codegen.kernels.covering import FRAME
 from jitfront.codegen.kernels.loops import outline
 from jitfront.codegen.kernels.nest import Nest, State
 from jitfront.codegen.kernels.overlap import may_write_directly
@@ -13,7 +14,7 @@ from jitfront.codegen.kernels.plan import Linear, Plan, dense_strides
 from jitfront.codegen.kernels.schedule import JAM, Schedule
 from jitfront.codegen.kernels.strips import strip_width
 from jitfront.codegen.kernels.totals import Total, keeps_order
-from jitfront.codegen.kernels.words import TRUE, ZERO, Words
+from jitfront.codegen.kernels.words import ONE, TRUE, ZERO, Words
 from jitfront.codegen.remarks import remark
 from jitfront.codegen.runtime.pool import SHARED_FROM
 from jitfront.codegen.scalars import load_number, store_number
@@ -61,6 +62,7 @@ class Launch:
         }
         result = _RESULT if plan.destination is None else None
         self.kernel = outline(self.schedule, self.ranges, self.strip, result, may_inline=most_work < 2 * CHUNK_WORK)
+        self.uses_pool = bool(self.grains) or FRAME in self.kernel.arguments
         remark(plan.kernel, threads=bool(self.grains) and not self.in_order and self.host.target.parallel)
 
     def run(self, result: Val | None) -> None:
@@ -105,7 +107,7 @@ class Launch:
         with self.host.scratch(words.product([*padded, element.itemsize])) as data:
             scratch = Strided(data, sizes, strides)
             # One way to launch is enough here, and less to compile.
-            if self.grains:
+            if self.uses_pool:
                 self._in_chunks(self._aimed_at(scratch), atomic=False)
             else:
                 self._run(self._aimed_at(scratch))
@@ -132,13 +134,13 @@ class Launch:
     def _run(self, arguments: Arguments) -> State:
         def whole() -> State:
             self.host.spend(self.work)
-            everything = dict(arguments)
+            everything = {**arguments, FRAME: NULL}
             for axis, (start, stop) in self.ranges.items():
                 everything.update({start: ZERO, stop: self.plan.size[axis]})
             self._call(self.function, everything)
             return []
 
-        small = self.nest.words.less(self.work, SHARED_FROM) if self.grains else TRUE
+        small = self.nest.words.less(self.work, SHARED_FROM) if self.uses_pool else TRUE
         return self.nest.choose(small, whole, lambda: self._in_chunks(arguments, self.plan.kernel.name == "fill"))
 
     def _call(self, function: Function, arguments: Arguments) -> None:
@@ -150,7 +152,7 @@ class Launch:
         function, words = self.function, self.nest.words
         short_chunks = words.divide_up(self.work, LONG_WORK // 4) if self.may_be_long else ZERO
         enough = words.maximum(short_chunks, _ENOUGH_CHUNKS)
-        best = chosen = size = grain = ZERO
+        best, chosen, size, grain = ZERO, ZERO, ONE, ONE
         for place, (axis, each) in enumerate(self.grains.items()):
             offered = words.minimum(words.divide_up(self.plan.size[axis], each), enough)
             better = words.less(best, offered) if place else TRUE
@@ -158,14 +160,15 @@ class Launch:
             best, chosen, size, grain = (words.select(better, a, b) for a, b in zip(new, old))
         wanted = words.divide_up(self.work, CHUNK_WORK)
         if _RESULT in arguments:
-            wanted = words.minimum(wanted, words.minimum(words.maximum(short_chunks, _MOST_CHUNKS), _MOST_LONG_CHUNKS))
+            slabs = words.divide_up(self.work, LONG_WORK // _MOST_CHUNKS) if self.may_be_long else ZERO
+            wanted = words.minimum(wanted, words.minimum(words.maximum(slabs, _MOST_CHUNKS), _MOST_LONG_CHUNKS))
         length = words.multiply(words.divide_up(words.divide_up(size, grain), wanted), grain)
         count = words.divide_up(size, length)
 
         def run(shared: Arguments) -> None:
             task, captured = self._define_task(shared, chosen, length)
-            environment = function.alloca(f"[{len(captured)} x i64]")
-            for place, value in enumerate(captured):
+            environment = function.alloca(f"[{1 + len(captured)} x i64]")
+            for place, value in enumerate(captured, 1):
                 function.store(value, function.offset(environment, 8 * place))
             pieces = 0 if self.in_order else 1 if self.schedule.streamed else _PIECES
             self.host.run_parallel(task, environment, count, self.work, pieces, atomic)
@@ -186,11 +189,13 @@ class Launch:
 
         def fetch(value: Val) -> Val:
             if value.text.startswith("%") and value not in captured:
-                captured[value] = task.load(value.type, task.offset(environment, 8 * len(captured)))
+                captured[value] = task.load(value.type, task.offset(environment, 8 + 8 * len(captured)))
             return captured.get(value, value)
 
         bounds = {bound for pair in self.ranges.values() for bound in pair}
-        passed = {x: fetch(arguments.get(x, x)) for x in self.kernel.arguments if x not in bounds}
+        passed = {x: fetch(arguments.get(x, x)) for x in self.kernel.arguments if x not in bounds and x != FRAME}
+        if FRAME in self.kernel.arguments:
+            passed[FRAME] = task.load("ptr", environment)
         chosen, length, *sizes = map(fetch, (chosen, length, *(self.plan.size[axis] for axis in self.ranges)))
 
         def run_chunks(first: Val, end: Val) -> None:

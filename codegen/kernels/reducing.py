@@ -44,7 +44,7 @@ class Reductions:
             return state
 
         start = so_far or each(lambda: total.start(count))
-        state = self._unless_empty(reduce, start, lambda x: self.cover.over(axes[:-1], x, row))
+        state = self._unless_empty(reduce, start, lambda x: self.cover.over_rows(reduce, axes[:-1], x, row))
         return each(lambda x: parts(total.finish(x)), state)
 
     def _copier(self, reduce: Op) -> Callable[..., State]:
@@ -178,5 +178,5 @@ class Reductions:
 
         widest = self.schedule.vectors[kept].widths[0]
         self.nest.loop(start, stop, widest, [], lambda index, _: write(index, [*total.start(widest)] * copies), False)
-        self._unless_empty(reduce, [], lambda _: self.cover.over(outer, [], plane))
+        self._unless_empty(reduce, [], lambda _: self.cover.over_rows(reduce, outer, [], plane))
         self.streamed[reduce] = lambda: total.finish(self.nest.own_part(read(), copies))

@@ -21,6 +21,7 @@ _ROWS_IN_REGISTERS = 16  # a reduction across more rows than the prefetcher foll
 JAM = 4
 _WORTH_JAMMING, _JAMMED_COST, _STAYS_IN_CACHE = 1 << 16, 16, 1 << 15
 _HALF_LINE, _OUTGROWS_ANY_CACHE = 32, 1 << 26  # bytes
+_ENDLESS = 1 << 28  # elements
 _NO_WRAP = 2**62
 
 ORDERS = ("less", "less_equal", "greater", "greater_equal")
@@ -87,6 +88,10 @@ class Schedule:
 
     def most_elements(self, reduce: Op) -> int:
         return math.prod(self.plan.most[axis] for axis in self.plan.axes[reduce])
+
+    def polls(self, reduce: Op) -> bool:
+        """Whether it looks for Ctrl-C between its rows. A chunk may be long, or far slower than its estimate."""
+        return len(self.plan.axes[reduce]) > 1 and self.most_elements(reduce) >= _ENDLESS
 
     def reads_in_parts(self, axis: Value, count: int) -> bool:
         """Whether a `reduce` over one huge row reads several parts at once, which keeps more reads under way."""

@@ -57,9 +57,24 @@ on_lost_work = static(1)  # the routine that fails the job, in a child whose wor
 
 
 def run(frame: int, task: int, environment: int, count: int, work: int, pieces: int) -> int:
-    """Each thread takes its share in `pieces`; with 0 there are no threads. Returns 0 if a signal handler raised."""
+    """Each thread takes its share in `pieces`; with 0 there are no threads. Returns 0 if a signal handler raised.
+
+    The first word of the environment gets the frame, for `poll_in_task`.
+    """
+    word[environment] = frame
+    word[frame + at.THREAD] = c.pthread_self()
     each = max(work // max(count, 1), 1)
     return _run(frame, task, environment, 0, count, each, pieces, 0)
+
+
+def poll_in_task(frame: int) -> int:
+    """Whether a kernel is to go on. Only the thread that launched it runs signal handlers."""
+    if not frame:
+        return 1
+    if not atomic_load(frame + at.STOPPED) and c.pthread_self() == word[frame + at.THREAD]:
+        if not frames.poll(frame, -at.WORK_BUDGET - 1):
+            atomic_swap(frame + at.STOPPED, at.RAISED)  # a turn's own frame does not say so yet
+    return not atomic_load(frame + at.STOPPED)
 
 
 def _run(frame: int, task: int, environment: int, first: int, count: int, each: int, pieces: int, grace: int) -> int:

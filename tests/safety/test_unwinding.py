@@ -344,6 +344,9 @@ def test_ctrl_c_leaves_the_first_iterations_of_a_loop_on_threads_done(mode):
 LONG_KERNELS = {
     "sum": lambda a, out: np.sin(a[:, None] * a).sum(),
     "few rows": lambda a, out: np.sin(a[:16, None, None] * a[:, None] * a).max(),
+    "few results": lambda a, out: np.sin(a[:3, None, None] * a[:, None] * a).sum(axis=(1, 2)),
+    "planes": lambda a, out: np.sin(a[:, None, None] * a[:40, None] * a).max(axis=(0, 2)),
+    "slow elements": lambda a, out: ((a[:, None] + 1j) ** a).sum(),
     "product": lambda a, out: np.cos(a[:, None] * a).prod(),
     "assigned": lambda a, out: np.sin(a[:, None] * a).sum(axis=1, out=out),
 }
@@ -353,9 +356,24 @@ LONG_KERNELS = {
 @pytest.mark.parametrize("function", LONG_KERNELS.values(), ids=LONG_KERNELS)
 def test_ctrl_c_ends_a_kernel_that_would_take_hours(mode, function, parallel):
     jitted = jit(function, mode=mode, fullgraph=True, dynamic=True, parallel=parallel)
-    a = np.linspace(0, 0.01, 900)[: 30 if function is LONG_KERNELS["few rows"] else None]
+    a = np.linspace(0, 0.01, 900)[: 30 if function in map(LONG_KERNELS.get, ("few rows", "planes")) else None]
     np.testing.assert_allclose(jitted(a, np.zeros(len(a))), function(a, np.zeros(len(a))), rtol=1e-9)
     a, out = np.linspace(0, 1, 3_000_000), np.zeros(3_000_000)
     with pytest.raises(KeyboardInterrupt), ctrl_c_after(0.05):
         jitted(a, out)
     assert not out.any()
+
+
+def test_a_brief_try_in_a_loop_does_not_look_for_signals(mode):
+    def function(n):
+        total = 0.0
+        for i in range(n):
+            try:
+                total += 1 / (i % 5)
+            except Exception:
+                total += 1
+        return total
+
+    jitted = jit(function, mode=mode, fullgraph=True, dynamic=True)
+    assert jitted(100) == function(100)
+    assert "check_signals" not in jitted._cache.variants[0].executable.llvm
