@@ -11,10 +11,10 @@ _BOOKKEEPING = (protocol.push_exception, protocol.pop_exception, protocol.build_
 _OWN_FAULTS = (ArithmeticError, AssertionError, AttributeError, LookupError, StopIteration, TypeError, ValueError)
 
 
-def is_narrow(flow: Flow, handler: Handler | None) -> bool:
+def is_narrow(flow: Flow, handler: Handler | None, any_class: bool = False) -> bool:
     """Whether this handler and those around it pass on what a signal or a failed allocation raises, and do no more.
 
-    It follows the path on which no `except` clause matches.
+    It follows the path on which no `except` clause matches. With `any_class`, a clause may catch those errors too.
     """
     if handler is None:
         return True
@@ -29,10 +29,12 @@ def is_narrow(flow: Flow, handler: Handler | None) -> bool:
                 case "call", (Immediate(function), owner, Immediate(str(name))) if function is getattr:
                     names.pop(owner, None)
                     names[step.target] = name
-                case "call", (Immediate(protocol.exception_matches), *_) if all(map(_is_own_fault, names.values())):
+                case "call", (Immediate(protocol.exception_matches), *_):
+                    if not any_class and not all(map(_is_own_fault, names.values())):
+                        return False
                     tested = True
                 case "call", (Immediate(protocol.reraise), _):
-                    return is_narrow(flow, block.handler)
+                    return is_narrow(flow, block.handler, any_class)
                 case "call", (Immediate(function), *_) if any(function is known for known in _BOOKKEEPING):
                     pass
                 case opcode, _ if opcode != "move":

@@ -10,7 +10,7 @@ from types import CodeType
 from typing import Any, NamedTuple, NoReturn
 
 from jitfront.frontend import protocol
-from jitfront.frontend.flow import Flow
+from jitfront.frontend.flow import Flow, Handler
 from jitfront.frontend.structure import Structure
 from jitfront.ir.arrays import underlying
 from jitfront.ir.builder import Scope
@@ -77,7 +77,9 @@ class Activation:
     line_start: tuple[int, int] = (0, 0)
     """The current line, and where in `Context.watched` that begins."""
     flags: set[str] = field(default_factory=set)
-    """The variables that were set by a line that read from outside objects."""
+    """The variables that were set inside a loop, by a line that read from outside objects."""
+    padded: set[Handler] = field(default_factory=set)
+    """The handlers that a landing pad leads to or through."""
     on_yield: Callable[[Abstract], None] | None = None
     start: State | None = None
     """The state in which it was entered."""

@@ -69,6 +69,7 @@ def add_landing_pad(ctx: Context, start: Start, result: Abstract | None = None) 
         return
     if not (frames := _frames(ctx, start)):
         return
+    _note_handlers(start.position)
     trials = [_try_allocating(ctx, result)] if _may_vanish(result, start) and _awaits_memory_error(start) else []
     pad, ctx.b = Region(), b.as_of(start.scope)  # it must not share a value that an error would leave undefined
     try:
@@ -80,6 +81,14 @@ def add_landing_pad(ctx: Context, start: Start, result: Abstract | None = None) 
     arrays = dict.fromkeys(x for op in pad.ops for x in op.operands if isinstance(x.type, ArrayType))
     b.region.ops.insert(start.place, Op("try_begin", location=b.location))
     b.emit("if", [b.emit("try_end", [*arrays, *trials], [BOOL]).result], region=pad)
+
+
+def _note_handlers(innermost: Position) -> None:
+    for position in innermost.chain():
+        blocks, block = position.activation.flow.blocks, position.block
+        while handler := blocks[block].handler:
+            position.activation.padded.add(handler)
+            block = handler.block
 
 
 def _frames(ctx: Context, start: Start) -> list[tuple[Position, Registers]]:
@@ -141,7 +150,8 @@ def leaves_handler(ctx: Context, target: int) -> bool:
     here, there = (activation.flow.blocks[block].handler for block in (ctx.position.block, target))
     if here == there or not activation.resumable or not handling.handler_in(ctx.position):
         return False
-    return has_handler(ctx) and not is_narrow(activation.flow, here)
+    is_brief = here not in activation.padded  # then the signal might as well have come just after it
+    return has_handler(ctx) and not is_narrow(activation.flow, here, any_class=is_brief)
 
 
 def make_atomic(ctx: Context, start: Start) -> None:

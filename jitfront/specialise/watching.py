@@ -47,7 +47,7 @@ def _has_changed(*reads: tuple[str, Any, Any, Any]) -> bool:
 
 def note_assignment(ctx: Context, register: str) -> None:
     activation = ctx.position.activation
-    if not activation.library and len(ctx.watched) > activation.line_start[1] and is_variable(register):
+    if activation.first_watched and len(ctx.watched) > activation.line_start[1] and is_variable(register):
         activation.flags.add(register)
 
 
