@@ -6,6 +6,7 @@ such reference. So for the time of a full collection the class owns the variant,
 
 from __future__ import annotations
 
+import enum
 import gc
 import itertools
 import sys
@@ -30,7 +31,8 @@ _collections = itertools.count()
 
 
 def classes_among(constants: Iterable[object]) -> list[type]:
-    return [x for x in constants if issubclass(type(x), type) and isinstance(x, type) and x.__flags__ & _HEAP_TYPE]
+    found = (type(x) if issubclass(type(x), enum.Enum) else x for x in constants)  # a member holds its class
+    return [x for x in found if issubclass(type(x), type) and isinstance(x, type) and x.__flags__ & _HEAP_TYPE]
 
 
 def watch(holder: Holder) -> None:

@@ -1,6 +1,7 @@
 """Compiled code does not keep a class alive, nor all that its methods refer to."""
 
 import collections
+import enum
 import gc
 import weakref
 
@@ -45,6 +46,15 @@ def test_a_dropped_namedtuple_class_is_freed(mode):
     assert norm(Point(1.0, 2.0)) == 3
     reference = weakref.ref(Point)
     del Point
+    gc.collect()
+    assert reference() is None
+
+
+def test_a_dropped_enum_is_freed(mode):
+    scaled, Size = jit(lambda size, x: x * size.value, mode=mode, fullgraph=True), enum.Enum("Size", "SMALL LARGE")
+    assert scaled(Size.LARGE, 3.0) == 6
+    reference = weakref.ref(Size)
+    del Size
     gc.collect()
     assert reference() is None
 
