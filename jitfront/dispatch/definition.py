@@ -59,8 +59,13 @@ class Definition:
         self.namespace = function.__globals__  # so that its id, which is in the key, stays taken
         self.caches: dict[Hashable, Cache] = {}
         self.compiles = 0
+        self.freed = 0  # variants that went with their classes, and so do not count against the limit
         self.causes: list[str] = []  # of each compilation but the first
         self.warned: set[str] = set()
+
+    @property
+    def may_compile_more(self) -> bool:
+        return self.compiles - self.freed < self.settings.config.recompile_limit
 
     def cache_for(self, key: Hashable) -> Cache:
         return self.caches.get(key) or self.caches.setdefault(key, Cache(self))
@@ -74,7 +79,7 @@ class Definition:
         with LOCK:
             for cache in list(self.caches.values()):
                 cache.clear()
-            self.compiles = 0
+            self.compiles = self.freed = 0
             self.causes.clear()
             self.warned.clear()
 
@@ -155,7 +160,7 @@ class Cache:
             self.check_signature(bound)
             if self._faulty or not (config.fullgraph or self._guards_can_check(bound)):
                 return None
-            if definition.compiles < config.recompile_limit or is_twin:
+            if definition.may_compile_more or is_twin:
                 return self._compile_or_give_up(bound, is_twin) if may_compile() else None
         limit = f"has reached its recompile_limit of {config.recompile_limit} compilations"
         if config.fullgraph:
@@ -239,7 +244,7 @@ class Cache:
         )
         made.append(variant := compiler.compile_variant(bound, settings.config, policy, history))
         variant.is_twin = is_twin
-        if variant.classes:
+        if variant.classes and not self.has_copies:  # the next copy to be unpickled finds its class again
             ephemerons.watch(self)
         self.install([variant, *self.variants])
         if not is_twin:
@@ -278,9 +283,12 @@ class Cache:
         self.table.replace(code for x in variants for code in (x.executable, x.general) if code is not None)
         self.variants = variants  # last, so that Ctrl-C cannot leave a variant that only a miss would find
 
+    def note_freed(self, count: int) -> None:
+        self.definition.freed += count
+
     def _retire(self, outdated: Variant, history: History) -> None:
         with LOCK:
-            if outdated in self.variants and self.definition.compiles < self.definition.settings.config.recompile_limit:
+            if outdated in self.variants and self.definition.may_compile_more:
                 history.compilations -= not outdated.is_twin
                 self._relearning = not outdated.is_twin
                 self.install([variant for variant in self.variants if variant is not outdated])

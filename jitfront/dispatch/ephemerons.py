@@ -23,6 +23,8 @@ class Holder(Protocol):
 
     def install(self, variants: list[Any]) -> None: ...
 
+    def note_freed(self, count: int) -> None: ...
+
 
 _holders: weakref.WeakSet[Holder] = weakref.WeakSet()
 _lent: list[tuple[Holder, list[weakref.ref[Any]]]] = []  # with all the variants that each had, in order
@@ -67,6 +69,7 @@ def take_back() -> None:
     while _lent:
         holder, before = _lent.pop()
         survivors = [variant for reference in before if (variant := reference())]
+        holder.note_freed(len(before) - len(survivors))
         holder.install([*(variant for variant in holder.variants if variant not in survivors), *survivors])
     while _owners:
         if (owner := _owners.pop()()) is not None:

@@ -72,7 +72,9 @@ INDEX = {
     ),
     "language.identity": "is_ is_not",
     "language.integers": "bit_count bit_length pow",
-    "language.iterables": "accumulate chain combinations filter pairwise permutations product reduce sort sorted",
+    "language.iterables": (
+        "accumulate call_key chain combinations filter pairwise permutations product reduce sort sorted"
+    ),
     "language.math_module": (
         "acos acosh asin asinh atan atan2 atanh cbrt ceil comb copysign cos cosh degrees dist erf erfc exp exp2 expm1"
         " fabs factorial floor fmod frexp fsum gamma gcd hypot isclose isfinite isinf isnan isqrt lcm ldexp lgamma log"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import string
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,14 +17,14 @@ from jitfront.ir.ops import Recipe
 from jitfront.ir.types import I64, OBJECT, PYTHON_TYPES, ListType, array_type, scalar_type
 from jitfront.saving import binding
 from jitfront.saving.program import Name
-from jitfront.specialise.handling import caused_by
+from jitfront.specialise.handling import caused_by, copied_error
 from jitfront.specialise.registry import name_of
 from jitfront.specialise.values import caught_error
 
 _TEXTS: dict[int, str] = {id(function): name for name, function in binding.TEXTS.items()}
 _TEXTS[id(protocol.join_strings)] = "join"
 # What gives back one of its arguments, with a traceback, cause or context that programs do without.
-_WRAPPERS = {id(with_traceback_at): 0, id(copy.copy): 0, id(caused_by): 0, id(caught_error): 1}
+_WRAPPERS = {id(with_traceback_at): 0, id(copied_error): 0, id(caused_by): 0, id(caught_error): 1}
 _CONVERSIONS = {"s": "str", "r": "repr", "a": "ascii"}
 _ERRORS = {binding.error_class(name, type(None)): name for name in binding.ERRORS if name != "NeedsPython"}
 

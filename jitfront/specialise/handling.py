@@ -6,7 +6,6 @@ block holds a `Built` of an `OpenBlock`, and Python is told only if it takes ove
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterator
 from typing import Any
 
@@ -60,6 +59,14 @@ OpenBlock = Handling | Quiet
 
 def errstate(settings: Any) -> np.errstate:
     return np.errstate(**dict(settings))
+
+
+def copied_error(error: BaseException) -> BaseException:
+    """Not `copy.copy`, which follows what other packages register for pickling, and may then lose attributes."""
+    cls, arguments, *state = error.__reduce__()
+    made: BaseException = cls(*arguments)  # type: ignore[operator]
+    made.__setstate__(state[0] if state else None)  # type: ignore[arg-type]
+    return made
 
 
 def caused_by(error: BaseException | type[BaseException], cause: BaseException | None) -> BaseException:
@@ -152,7 +159,7 @@ def error_class(error: Abstract) -> type[BaseException] | None:
         cause = error.items[1]
         valid = cause == NONE or made_by(cause, caught_error) or error_class(cause)
         return error_class(error.items[0]) if valid else None
-    if made_by(error, copy.copy):
+    if made_by(error, copied_error):
         return type(concrete(error.items[0]))
     if made_by(error, protocol.unbound_error):
         return NameError if concrete(error.items[1]) else UnboundLocalError

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
@@ -173,7 +172,7 @@ def fail(ctx: Context, error: Abstract) -> NoReturn:
 def fail_with(ctx: Context, error: BaseException) -> NoReturn:
     """Raise a copy of an error that was met while compiling."""
     error.__traceback__ = error.__context__ = error.__cause__ = None
-    fail(ctx, Built(copy.copy, (Const(error),)))
+    fail(ctx, Built(handling.copied_error, (Const(error),)))
 
 
 def check(ctx: Context, condition: Value, error: type[Exception], message: str, *fields: Abstract | Value) -> None:

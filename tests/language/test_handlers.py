@@ -1,3 +1,4 @@
+import copyreg
 import math
 import sys
 import warnings
@@ -254,3 +255,11 @@ def test_a_handler_for_running_out_of_memory_is_not_skipped():
             return None
 
     agree(function, (3,), (2**47,), fullgraph=False, dynamic=True)
+
+
+def test_an_error_keeps_its_attributes_whatever_is_registered_for_pickling(mode, monkeypatch):
+    error = np.exceptions.AxisError
+    monkeypatch.setitem(copyreg.dispatch_table, error, lambda _: (error.__new__, (error,)))
+    with pytest.raises(error) as caught:
+        jit(lambda a: a.sum(axis=3), mode=mode, fullgraph=True)(np.ones(2))
+    assert (caught.value.axis, caught.value.ndim) == (3, 1)

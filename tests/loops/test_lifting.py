@@ -142,5 +142,5 @@ def test_rows_that_share_memory_stay_in_order():
             a[i] += 1
 
     windows = lambda: (np.lib.stride_tricks.sliding_window_view(np.zeros(40), 20, writeable=True),)  # noqa: E731
-    assert outline(increment, *windows()) == "for(fill)"
+    assert outline(increment, *windows()) == "for()"  # the write is left to NumPy
     agree(increment, windows)

@@ -72,3 +72,10 @@ def test_a_finaliser_may_call_the_function_during_a_collection(mode):
     del cycle
     gc.collect()
     assert results == [1000] and score.cache_info()[1:] == (1, 1)
+
+
+def test_variants_that_are_freed_do_not_use_up_the_limit(mode):
+    score = jit(lambda model: model.predict(1.0).sum(), mode=mode, fullgraph=True, recompile_limit=2)
+    for _ in range(4):
+        assert score(new_model()[0]) == 1000
+        gc.collect()

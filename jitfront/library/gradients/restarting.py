@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from types import FunctionType
@@ -17,6 +16,7 @@ from jitfront.ir.graph import Op, Region, Value
 from jitfront.ir.structure import body, statements
 from jitfront.ir.types import OBJECT
 from jitfront.specialise.expecting import Learner
+from jitfront.specialise.handling import copied_error
 
 
 def learners_of(op: Op) -> list[Learner]:
@@ -73,6 +73,6 @@ class _Again:
         self, _shown: object, journal: Journal, wrapper: Any, args: tuple[Any, ...], kwargs: Any = None
     ) -> Any:
         if sum(len(x.seen) for x in self.learners) == self.forms:
-            raise copy.copy(self.error)
+            raise copied_error(self.error)
         self.learners[0].on_learning()
         return journal.start_again(lambda: wrapper.compiled(*args, **kwargs or {}))

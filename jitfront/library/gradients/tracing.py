@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, TypeVar
@@ -20,6 +19,7 @@ from jitfront.library.gradients import restarting
 from jitfront.library.gradients.trees import Tree
 from jitfront.specialise.calls import Calls
 from jitfront.specialise.context import Context, Registers
+from jitfront.specialise.handling import copied_error
 from jitfront.specialise.interpreter import inline
 from jitfront.specialise.signals import Diverged, Unsupported
 from jitfront.specialise.values import (
@@ -99,7 +99,7 @@ def refuse_python(region: Region, inputs: Sequence[Value]) -> None:
 
 def _make_raise(op: Op, reason: str, location: Location | None, hint: str) -> None:
     error = GradientError(reason, *(location or ("?", 0)), hint)
-    op.name, op.operands = "raise", [reference(copy.copy), reference(error)]
+    op.name, op.operands = "raise", [reference(copied_error), reference(error)]
     op.attributes = {"recipe": ("call", ("value", 0), ("value", 1))}
 
 

@@ -83,6 +83,9 @@ def call_ufunc(ctx: Context, ufunc: Const, failure: Const, *operands: Abstract) 
     """
     state = Built(contextvars.Context.copy, (Const(_error_state(failure.value)),))  # one thread may enter each
     emit_call(ctx, contextvars.Context.run, (state, ufunc, *operands), may_raise=failure != NONE)
+    if failure == NONE:
+        arrays = [x.value for x in operands if isinstance(x, Array)]
+        ctx.b.ran_routine(arrays[:1], arrays[-1])
     return NONE
 
 
