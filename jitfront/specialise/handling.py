@@ -63,9 +63,9 @@ def errstate(settings: Any) -> np.errstate:
 
 def copied_error(error: BaseException) -> BaseException:
     """Not `copy.copy`, which follows what other packages register for pickling, and may then lose attributes."""
-    cls, arguments, *state = error.__reduce__()
-    made: BaseException = cls(*arguments)  # type: ignore[operator]
-    made.__setstate__(state[0] if state else None)  # type: ignore[arg-type]
+    reduced: Any = error.__reduce__()
+    made: BaseException = reduced[0](*reduced[1])
+    made.__setstate__(reduced[2] if len(reduced) > 2 else None)
     return made
 
 

@@ -129,11 +129,10 @@ class FrameWithVariables:
         for name in variables.keys() & {*code.co_cellvars, *code.co_freevars}:
             if type(cell := variables[name]) is CellType:
                 variables[name] = _content(cell)
-        own = {
-            "$function": function,
-            "$positional": arguments[:count],
-            "$named": dict(zip(self.keywords, arguments[count:])),
-        }
+        positional, named = arguments[:count], dict(zip(self.keywords, arguments[count:]))
+        if function is protocol.call_unpacked:  # whose own frame would come in between
+            function, positional, named = arguments
+        own = {"$function": function, "$positional": positional, "$named": named}
         placed = _CALL.replace(
             co_names=tuple(own),
             co_filename=code.co_filename,

@@ -345,6 +345,7 @@ def test_a_callee_sees_the_variables_that_its_text_names():
         limit = a.mean()  # noqa: F841
         wanted = [1.0, 3.0]  # noqa: F841
         counts = [len(table.query("x > @limit")), len(table.query(f"x > @limit + {a[0]}")), len(table.query(text))]
+        counts.append(len(table.query(*["x < @limit + 2"], **{"inplace": False})))
         for step in range(2):  # noqa: B007
             counts.append(table.eval("x * @step + @shift").sum() * shift)
         return counts, (a * 2).sum()
