@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitfront.codegen import backend, process
+from jitfront.codegen import process
 from jitfront.codegen.engine import unseen
+from jitfront.codegen.llvm import backend
 from jitfront.codegen.runtime import layout as at
 
 _DOUBLES = ctypes.POINTER(ctypes.c_double)

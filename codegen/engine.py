@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from jitfront.codegen import backend, linker, process
-from jitfront.codegen.backend import Effort, timed
-from jitfront.codegen.host import Target
-from jitfront.codegen.lower.control import GRAPH_SYMBOL, lower_graph
+from jitfront.codegen import linker, process
+from jitfront.codegen.llvm import backend
+from jitfront.codegen.llvm.backend import Effort, timed
+from jitfront.codegen.llvm.host import Target
+from jitfront.codegen.llvm.lower.control import GRAPH_SYMBOL, lower_graph
 from jitfront.codegen.runtime import layout as at
 from jitfront.ir.graph import Graph
 from jitfront.ir.outcome import PLAIN, Miss

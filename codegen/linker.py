@@ -14,9 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from jitfront.codegen import backend, disk_cache, process, runtime, system
-from jitfront.codegen.backend import Effort, timed
-from jitfront.codegen.emit import Module
+from jitfront.codegen import disk_cache, process, runtime, system
+from jitfront.codegen.llvm import backend
+from jitfront.codegen.llvm.backend import Effort, timed
+from jitfront.codegen.llvm.emit import Module
 from jitfront.codegen.runtime import translate
 from jitfront.ir.types import MAX_SIZE
 
@@ -87,7 +88,7 @@ def _load_routines(exports: Sequence[str], cache: bool) -> None:
 def _versions() -> str:
     """Stands for Python, NumPy and the source from which the run-time is made and all code is compiled."""
     units = sorted(f"runtime.{found.name}" for found in pkgutil.iter_modules(runtime.__path__))
-    modules = (f"{__package__}.{name}" for name in ("emit", "backend", "linker", *units))
+    modules = (f"{__package__}.{name}" for name in ("llvm.emit", "llvm.backend", "linker", *units))
     # If the units cannot be listed, no other process may take this one's code.
     return disk_cache.name_for(
         sys.version, np.__version__, str(MAX_SIZE), *map(_contents, modules), str(units or os.urandom(16))

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from dataclasses import field
 from typing import NamedTuple
 
-from jitfront.codegen.emit import Function
+from jitfront.codegen.llvm.emit import Function
 from jitfront.ir.graph import Graph, Op, Region
 from jitfront.ir.records import dataclass
 

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.random import _generator
 
-from jitfront.codegen import backend, linker, process
+from jitfront.codegen import linker, process
+from jitfront.codegen.llvm import backend
 from jitfront.codegen.runtime import draw_loop, translate
 from jitfront.codegen.runtime import layout as at
 from jitfront.ir.types import F64, I64, ScalarType

@@ -75,7 +75,7 @@ def require_compiler() -> None:
 
             process.check_layouts()
         with needed("loading llvmlite"):
-            from jitfront.codegen import backend
+            from jitfront.codegen.llvm import backend
 
             backend.host()
 

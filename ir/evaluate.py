@@ -17,7 +17,7 @@ from jitfront.ir.builder import placeholder
 from jitfront.ir.float_errors import float_warnings_wanted
 from jitfront.ir.fold import compute
 from jitfront.ir.graph import Constant, Graph, Op, Region, Value
-from jitfront.ir.ops import Recipe
+from jitfront.ir.ops import Materialisation
 from jitfront.ir.outcome import PLAIN, Miss
 from jitfront.ir.structure import SCALAR_OPS, body
 from jitfront.ir.text import parse_type
@@ -51,7 +51,7 @@ class _Array:
 
 
 class _Rows(list[Any]):
-    last: list[Any] | None = None  # the object that a "last_rows" recipe made of it
+    last: list[Any] | None = None  # the object that a "last_rows" materialisation made of it
 
 
 class _Leaving(NamedTuple):
@@ -160,11 +160,11 @@ class _Evaluator:
         return _Leaving("return", None, [PLAIN])
 
     def _raise(self, op: Op, *values: Any) -> Any:
-        raise _build(op.attributes["recipe"], values, {})
+        raise _build(op.attributes["materialisation"], values, {})
 
     def _exit(self, op: Op, *values: Any) -> Any:
         made: dict[int, Any] = {}
-        return _Leaving("exit", None, [_build(item, values, made) for item in op.attributes["recipe"][1:]])
+        return _Leaving("exit", None, [_build(item, values, made) for item in op.attributes["materialisation"][1:]])
 
     # Kernels
 
@@ -297,7 +297,7 @@ class _Evaluator:
         return [np.bool_(a.root is b.root and (a.root is not None or _parts(a.data) == _parts(b.data)))]
 
     def _box(self, op: Op, *values: Any) -> Any:
-        return [_build(op.attributes["recipe"], values, {})]
+        return [_build(op.attributes["materialisation"], values, {})]
 
     _pycall = _box
 
@@ -438,9 +438,9 @@ def _read(kind: str, holder: Any, key: Any, default: Any) -> Any:
     return base.__getitem__(holder, int(key)) if base and key < base.__len__(holder) else default
 
 
-def _build(recipe: Recipe, values: Sequence[Any], made: dict[int, Any]) -> Any:
-    """`made` holds the object for each list and view so far: within a recipe there is only one."""
-    kind, *rest = recipe
+def _build(materialisation: Materialisation, values: Sequence[Any], made: dict[int, Any]) -> Any:
+    """`made` holds the object for each list and view so far: within a materialisation there is only one."""
+    kind, *rest = materialisation
     match kind:
         case "value":
             value = values[rest[0]]

@@ -17,8 +17,8 @@ from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.builder import FALSE, TRUE, constant
 from jitfront.ir.graph import Graph, Op, Value
 from jitfront.ir.ops import ELEMENTWISE, STRICT
-from jitfront.ir.passes.rebuild import Rebuilder
 from jitfront.ir.structure import body, kernel_sizes, yielded
+from jitfront.ir.transforms.rebuild import Rebuilder
 from jitfront.ir.types import F64, I8, I64, ScalarType
 
 _FINITE, _INFINITE, _NAN, _ERROR = (constant(level, I8) for level in range(4))

@@ -5,7 +5,7 @@ A *kernel* is a `map`, `fill` or `reduce`. Its region takes one i64 index per ax
 `load` and nested `reduce`s, ends in `yield`, and cannot fail: every load in it is in bounds, and the size of a
 nested `reduce` is defined outside the outermost kernel.
 
-A *recipe* says how to build a Python object from an operation's operands, counted from 0:
+A *materialisation* says how to build a Python object from an operation's operands, counted from 0:
 
     ("value", k)           operand k as a NumPy scalar, an array, or the object that it is
     ("python", k)          operand k, a bool, i64, f64 or c128, as a Python number
@@ -13,7 +13,7 @@ A *recipe* says how to build a Python object from an operation's operands, count
     ("call", f, *items)    the result of calling f; it may raise
     ("choice", k, *items)  only the item that operand k, an i64, selects
     ("rows", k, item)      a list with an item per row of operand k; in `item`, the row's fields are numbered on from
-                           the last operand (or enclosing field). One list gives one object within a recipe.
+                           the last operand (or enclosing field). One list gives one object within a materialisation.
     ("last_rows", k, item) likewise, for a list that is never written again: it gives that object from now on
 
 An array that came from `unbox`, `alloc` or `map` is a *root*: it always becomes the same object, also after passing
@@ -27,7 +27,7 @@ from typing import Any
 
 from jitfront.ir.records import dataclass
 
-Recipe = tuple[Any, ...]
+Materialisation = tuple[Any, ...]
 
 
 class Effect(enum.Enum):
@@ -178,8 +178,10 @@ OPS: dict[str, Rule] = {
     "list_truncate": Rule(_WRITES, "(list, length): drops the rows from length on"),
     # Python objects
     "same": Rule(_PURE, "(a, b) -> a is b, for two objects, lists or arrays (views: if all their parts agree)"),
-    "box": Rule(_READS, "(*values) {recipe} -> the object, from a recipe whose calls have no side effect"),
-    "pycall": Rule(_PYTHON, "(*values) {recipe} -> the object, from a recipe that may do anything"),
+    "box": Rule(
+        _READS, "(*values) {materialisation} -> the object, whose calls have no side effect"
+    ),
+    "pycall": Rule(_PYTHON, "(*values) {materialisation} -> the object, from a materialisation that may do anything"),
     "read": Rule(
         _READS,
         "(holder, key, default) {kind} -> an object, or default if there is none. It runs no Python code. Kinds:"
@@ -209,7 +211,7 @@ OPS: dict[str, Rule] = {
     ),
     "outdated": Rule(
         _READS,
-        "(*values) {recipe, number, optional} -> False, but now and then in a long call whether the recipe gives True."
+        "(*values) {materialisation, number, optional} -> False, but now and then in a long call whether that gives True."
         " It looks for changes by other threads. If it is `optional`, a pass may make it False",
     ),
     "float_errors_ignored": Rule(_READS, "() -> whether numpy.errstate is 'ignore' or 'warn' for every kind of error"),
@@ -255,11 +257,14 @@ OPS: dict[str, Rule] = {
     "return": Rule(_TERMINATOR, "(object): the function's result"),
     "give": Rule(_TERMINATOR, "(*values): the results of a `call`"),
     "plain": Rule(_TERMINATOR, "(): the call runs the plain function instead. Comes before any side effect"),
-    "raise": Rule(_TERMINATOR, "(*values) {recipe}: raises the exception that the recipe builds, with its traceback"),
+    "raise": Rule(
+        _TERMINATOR,
+        "(*values) {materialisation}: raises that exception",
+    ),
     "exit": Rule(
         _TERMINATOR,
-        "(*values) {recipe: a call}: builds the function and its arguments, releases all native values, and returns"
-        " what the call returns",
+        "(*values) {materialisation: a call}: builds the function and its arguments, releases all native values, and"
+        " returns what the call returns",
     ),
 }
 

@@ -41,9 +41,9 @@ _ATTRIBUTES: dict[str, dict[str, type]] = {
     "matches": {"type": str, "python": bool, "writeable": bool},
     "unbox": {"python": bool, "writeable": bool},
     "guard": {"number": int},
-    "outdated": {"recipe": tuple, "number": int, "optional": bool},
+    "outdated": {"materialisation": tuple, "number": int, "optional": bool},
     "call": {"function": Graph},
-    **{name: {"recipe": tuple} for name in ("box", "pycall", "raise", "exit")},
+    **{name: {"materialisation": tuple} for name in ("box", "pycall", "raise", "exit")},
 }
 
 Signature = tuple[Sequence[Type], Sequence[Type]]
@@ -220,7 +220,7 @@ def _signature(op: Op) -> Signature:
                     _agree("values given", end.operands, results[1:])
             return _types(callee.arguments), [BOOL, *results[1:]]
         case "outdated":
-            _check_recipe(op.attributes["recipe"], operands)
+            _check_materialisation(op.attributes["materialisation"], operands)
             return operands, [BOOL]
         case "try_end":
             return operands, [BOOL]
@@ -232,8 +232,10 @@ def _signature(op: Op) -> Signature:
             _require(operands and not isinstance(operands[0], ScalarType), "it compares objects, lists or arrays")
             return [operands[0], _nth(op.operands, 1, type(operands[0]))], [BOOL]
         case "box" | "pycall" | "raise" | "exit":
-            _check_recipe(op.attributes["recipe"], operands)
-            _require(op.name != "exit" or op.attributes["recipe"][0] == "call", "its recipe must be a call")
+            _check_materialisation(op.attributes["materialisation"], operands)
+            _require(
+                op.name != "exit" or op.attributes["materialisation"][0] == "call", "its materialisation must be a call"
+            )
             return operands, [OBJECT] if op.name in ("box", "pycall") else []
         case "read":
             _require(op.attributes["kind"] in _READ_KINDS, f"its kind must be one of {_READ_KINDS}")
@@ -333,14 +335,14 @@ def _array_signature(op: Op) -> Signature:
     return [array, *rest], [ArrayType(array.element, result.order, result.dense)]
 
 
-def _check_recipe(recipe: Any, types: Sequence[Type]) -> None:
-    if type(recipe) is not tuple or not recipe:
-        raise _Broken(f"{recipe!r} is no recipe")
-    kind, *items = recipe
+def _check_materialisation(materialisation: Any, types: Sequence[Type]) -> None:
+    if type(materialisation) is not tuple or not materialisation:
+        raise _Broken(f"{materialisation!r} is no materialisation")
+    kind, *items = materialisation
     kind = "rows" if kind == "last_rows" else kind
     if kind in ("value", "python", "choice", "rows"):
         position = items.pop(0) if items else None
-        _require(type(position) is int and 0 <= position < len(types), f"a '{kind}' recipe names no operand")
+        _require(type(position) is int and 0 <= position < len(types), f"a '{kind}' materialisation names no operand")
         assert position is not None
         given = types[position]
         fits = {
@@ -349,7 +351,7 @@ def _check_recipe(recipe: Any, types: Sequence[Type]) -> None:
             "choice": given is I64,
             "rows": isinstance(given, ListType),
         }
-        _require(fits[kind], f"a '{kind}' recipe does not take {given}")
+        _require(fits[kind], f"a '{kind}' materialisation does not take {given}")
         types = [*types, *given.fields] if isinstance(given, ListType) else types
     counted = {
         **dict.fromkeys(("value", "python"), not items),
@@ -358,7 +360,7 @@ def _check_recipe(recipe: Any, types: Sequence[Type]) -> None:
         "rows": len(items) == 1,
         "dict": len(items) % 2 == 0,
     }
-    _require(kind in counted, f"{kind!r} is no kind of recipe")
-    _require(counted[kind], f"a '{kind}' recipe cannot have {len(items)} items")
+    _require(kind in counted, f"{kind!r} is no kind of materialisation")
+    _require(counted[kind], f"a '{kind}' materialisation cannot have {len(items)} items")
     for item in items:
-        _check_recipe(item, types)
+        _check_materialisation(item, types)

@@ -4,11 +4,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from jitfront.codegen.interruptions import LOCK as _LOCK
+from jitfront.diagnostics.report import explain
 from jitfront.dispatch.config import JitConfig
 from jitfront.dispatch.config import start_logging as _start_logging
 from jitfront.dispatch.decorator import jit
 from jitfront.errors import CompileError, RecompileWarning, SignatureError
-from jitfront.explaining import explain
 from jitfront.extending import overload, register_adapter
 from jitfront.helpers import constexpr, jit_class, lazy_inline
 from jitfront.mutability import mutable
@@ -17,7 +17,7 @@ from jitfront.signature import Spec, Symbol
 # These load at their first use, to keep `import jitfront` quick.
 _LATE_NAMES = {
     **dict.fromkeys(("grad", "value_and_grad", "vjp"), "autograd"),
-    **dict.fromkeys(("load_ir", "save_ir"), "saving"),
+    **dict.fromkeys(("load_ir", "save_ir"), "export.saved"),
     "low_level_callable": "callbacks",
 }
 _LATE_MODULES = ("amp", "aot", "autograd")
@@ -25,7 +25,7 @@ _LATE_MODULES = ("amp", "aot", "autograd")
 if TYPE_CHECKING:
     from jitfront.autograd import grad, value_and_grad, vjp
     from jitfront.callbacks import low_level_callable
-    from jitfront.saving import load_ir, save_ir
+    from jitfront.export.saved import load_ir, save_ir
 else:
 
     def __getattr__(name: str) -> Any:

@@ -97,8 +97,8 @@ def _explain(options: argparse.Namespace) -> None:
         system.require_native_code()
     except system.NoNativeCode as obstacle:
         raise _Refusal(f"nothing would be compiled, since {obstacle}") from None
-    from jitfront.explaining import page, terminal
-    from jitfront.explaining.script import run_script
+    from jitfront.diagnostics.report import page, terminal
+    from jitfront.diagnostics.report.script import run_script
 
     late = _Parser(prog="jitfront explain", add_help=False)
     late.add_argument("--html", default=options.html)

@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
-from jitfront.remedies import remedy_for
+from jitfront.diagnostics.reasons import remedy_for
 
 _WIDTH = 116
 _MOST_CALLERS = 2

@@ -14,7 +14,7 @@ from observe import difference, outcome
 from oracle import MODES
 
 from jitfront import jit
-from jitfront.specialise import takeover
+from jitfront.specialise import deoptimisation
 
 MODULES = {name: importlib.import_module(name) for name in "bisect collections copy heapq itertools random".split()}
 
@@ -86,7 +86,7 @@ def check(rows, sizes=((4, 5),), raises=False, modes=MODES, **options):
     for mode in modes:
         jitted = jit(function, mode=mode, fullgraph=True, **options)
         for size in sizes:
-            with mock.patch.object(takeover, "resume", wraps=takeover.resume) as resume:
+            with mock.patch.object(deoptimisation, "resume", wraps=deoptimisation.resume) as resume:
                 (want, want_after), (got, got_after) = (_behaviour(f, names, size, rows) for f in (function, jitted))
             assert not resume.called or raises or size != sizes[0], "Python took over"
             assert size != sizes[0] or isinstance(want, str) == raises, want

@@ -3,7 +3,7 @@
 from jitfront.dispatch.config import JitConfig
 from jitfront.ir.evaluate import evaluate
 from jitfront.ir.outcome import PLAIN, Miss
-from jitfront.ir.passes import optimise
+from jitfront.ir.transforms import optimise
 from jitfront.specialise import program
 from jitfront.specialise.knowledge import History, Policy
 

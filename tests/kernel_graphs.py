@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from jitfront.codegen.engine import compile_graph
-from jitfront.codegen.kernels.reducing import TILE
+from jitfront.codegen.llvm.kernels.reducing import TILE
 from jitfront.ir.arrays import ArrayBuilder, View
 from jitfront.ir.builder import as_value, constant
 from jitfront.ir.evaluate import evaluate
@@ -31,8 +31,8 @@ def graph_of(write, examples, known):
         array = b.emit("unbox", [parameter], [type], python=False, writeable=example.flags.writeable).result
         arguments.append(b.sized(array, example.shape) if known == CONSTANT else array)
     results = write(b, *arguments) or []
-    recipe = ("tuple", *(("value", k) for k in range(len(results))))
-    b.emit("return", [b.emit("box", results, [OBJECT], recipe=recipe).result])
+    materialisation = ("tuple", *(("value", k) for k in range(len(results))))
+    b.emit("return", [b.emit("box", results, [OBJECT], materialisation=materialisation).result])
     graph = Graph("kernels", b.region)
     verify(graph)
     return graph

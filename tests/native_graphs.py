@@ -19,10 +19,10 @@ from jitfront.ir.verify import verify
 
 ROOT = Path(__file__).parents[1]
 
-VALUE = '[recipe=("value", 0)]'
-PYTHON = '[recipe=("python", 0)]'
-CALL = '[recipe=("call", ("value", 0))]'
-CALL_WITH = '[recipe=("call", ("value", 0), ("value", 1))]'
+VALUE = '[materialisation=("value", 0)]'
+PYTHON = '[materialisation=("python", 0)]'
+CALL = '[materialisation=("call", ("value", 0))]'
+CALL_WITH = '[materialisation=("call", ("value", 0), ("value", 1))]'
 ARRAY = "[python=False, writeable=True]"
 NUMBER = "[python=True, writeable=False]"
 EMPTY = "[zeroed=False]"
@@ -42,8 +42,8 @@ def build(parameters, text, *objects, cache=False):
 def returning(*names):
     """Boxes one value, or a tuple of several."""
     items = ", ".join(f'("value", {k})' for k in range(len(names)))
-    recipe = items if len(names) == 1 else f'("tuple", {items})'
-    return f"%result: object = box {', '.join(names)} [recipe={recipe}]\nreturn %result"
+    materialisation = items if len(names) == 1 else f'("tuple", {items})'
+    return f"%result: object = box {', '.join(names)} [materialisation={materialisation}]\nreturn %result"
 
 
 def entry_for(function, *executables):

@@ -6,7 +6,7 @@ import numpy as np
 from oracle import MODES, agree
 
 from jitfront import jit
-from jitfront.specialise.takeover import Resumption
+from jitfront.specialise.deoptimisation import Resumption
 
 
 def sample(*shape, dtype=float, seed=0):

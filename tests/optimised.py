@@ -2,8 +2,8 @@
 
 from jitfront.dispatch import compiler
 from jitfront.ir.ops import KERNELS
-from jitfront.ir.passes import PASSES, optimise
 from jitfront.ir.structure import is_check
+from jitfront.ir.transforms import PASSES, optimise
 from jitfront.specialise.knowledge import History, Policy
 
 

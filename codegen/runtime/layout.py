@@ -54,7 +54,7 @@ ROOT, WRITEABLE = 1, 2
 # What `matches` asks of an array. WANTED_FLAGS are those of NumPy's that spare a look at the strides.
 WANTED_ELEMENT, WANTED_RANK, WANTED_WRITEABLE, WANTED_DENSE, WANTED_FLAGS, WANTED_ORDER = range(0, 48, 8)
 
-# A node of a recipe. Its items follow it, and NODE_BYTES includes them.
+# A node of a materialisation. Its items follow it, and NODE_BYTES includes them.
 NODE_KIND, NODE_BYTES, NODE_PLACE, NODE_DETAIL, NODE_RANK, NODE_ITEMS = range(0, 48, 8)
 (
     MAKE_ARRAY,

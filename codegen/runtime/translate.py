@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from jitfront.codegen.emit import Function, Module, Val, integer
+from jitfront.codegen.llvm.emit import Function, Module, Val, integer
 from jitfront.codegen.process import LOOP
 from jitfront.codegen.runtime.decode import JUMPS, decode
 from jitfront.codegen.runtime.machine import INLINED, Intrinsic, Static

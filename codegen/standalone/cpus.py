@@ -5,7 +5,7 @@ from __future__ import annotations
 import platform
 from typing import NamedTuple
 
-from jitfront.codegen import backend
+from jitfront.codegen.llvm import backend
 
 _ADDED_FEATURES = (
     "sse2",

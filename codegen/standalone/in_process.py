@@ -9,10 +9,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from jitfront.codegen import backend, linker, process
+from jitfront.codegen import linker, process
 from jitfront.codegen.engine import unseen
-from jitfront.codegen.host import Target
-from jitfront.codegen.lower.control import GRAPH_SYMBOL, LoweredGraph
+from jitfront.codegen.llvm import backend
+from jitfront.codegen.llvm.host import Target
+from jitfront.codegen.llvm.lower.control import GRAPH_SYMBOL, LoweredGraph
 from jitfront.codegen.runtime import arguments
 from jitfront.codegen.runtime.translate import symbol
 from jitfront.codegen.standalone import lowering, plans

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from jitfront.codegen.emit import Val
-from jitfront.codegen.host import Target
-from jitfront.codegen.lower.control import LoweredGraph, lower_graph
-from jitfront.codegen.lower.functions import Outermost
-from jitfront.codegen.lower.values import Array, load_value
+from jitfront.codegen.llvm.emit import Val
+from jitfront.codegen.llvm.host import Target
+from jitfront.codegen.llvm.lower.control import LoweredGraph, lower_graph
+from jitfront.codegen.llvm.lower.functions import Outermost
+from jitfront.codegen.llvm.lower.values import Array, load_value
 from jitfront.codegen.runtime import arguments
 from jitfront.codegen.standalone.plans import input_bytes
 from jitfront.ir.graph import Graph

@@ -7,8 +7,9 @@ import importlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from jitfront.codegen import backend, process
-from jitfront.codegen.host import Target
+from jitfront.codegen import process
+from jitfront.codegen.llvm import backend
+from jitfront.codegen.llvm.host import Target
 from jitfront.codegen.runtime import translate
 from jitfront.codegen.standalone import lowering
 from jitfront.codegen.standalone.cpus import Cpu

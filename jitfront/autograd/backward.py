@@ -37,7 +37,7 @@ class Backward:
     def _compile(self, config: JitConfig) -> Executable:
         from jitfront.codegen.engine import compile_graph
         from jitfront.dispatch import compiler
-        from jitfront.ir.passes import optimise
+        from jitfront.ir.transforms import optimise
 
         graph = optimise(self.graph, check=compiler.checking)
         self._executable = compile_graph(graph, parallel=config.parallel, fastmath=config.fastmath, cache=config.cache)

@@ -15,9 +15,9 @@ from jitfront.dispatch.ephemerons import classes_among
 from jitfront.dispatch.jitted import Jitted
 from jitfront.errors import CompileError
 from jitfront.ir.graph import Graph, Region
-from jitfront.ir.passes import optimise
-from jitfront.ir.passes.speculation import speculate
 from jitfront.ir.records import dataclass
+from jitfront.ir.transforms import optimise
+from jitfront.ir.transforms.speculation import speculate
 from jitfront.specialise.knowledge import History, Policy
 from jitfront.specialise.program import Specialised, specialise
 from jitfront.specialise.registry import WRAPPERS, is_standard

@@ -1,1 +1,1 @@
-"""Internal: source and bytecode to flow, and flow back to Python."""
+"""Internal: source and bytecode to a CFG, and a CFG back to Python."""

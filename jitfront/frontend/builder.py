@@ -1,4 +1,4 @@
-"""Writes flow for both front ends, so that a construct they share is lowered once."""
+"""Writes a CFG for both front ends, so that a construct they share is lowered once."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from jitfront.frontend import protocol
-from jitfront.frontend.flow import (
+from jitfront.frontend.cfg import (
     Block,
     Branch,
     Handler,
@@ -52,7 +52,7 @@ def parameters(code: CodeType) -> tuple[str, ...]:
     return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + starred]
 
 
-class FlowBuilder:
+class CFGBuilder:
     """Appends to one block at a time, on the current `line` and under the current `handler`."""
 
     def __init__(self, code: CodeType) -> None:

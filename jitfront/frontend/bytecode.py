@@ -10,8 +10,8 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from jitfront.frontend import protocol
-from jitfront.frontend.builder import NONE, UNBOUND, FlowBuilder, Variable, parameters
-from jitfront.frontend.flow import Block, Handler, Immediate, Operand, Raise, Register, Return, Unreadable
+from jitfront.frontend.builder import NONE, UNBOUND, CFGBuilder, Variable, parameters
+from jitfront.frontend.cfg import Block, Handler, Immediate, Operand, Raise, Register, Return, Unreadable
 from jitfront.frontend.versions import Catch, Decoded, decode
 from jitfront.ir.records import dataclass
 
@@ -67,7 +67,7 @@ class _Reader:
     """Each instruction is the method of its name in lower case, after `op_`."""
 
     def __init__(self, code: CodeType) -> None:
-        self.code, self.out = code, FlowBuilder(code)
+        self.code, self.out = code, CFGBuilder(code)
         own = code.co_varnames + tuple(name for name in code.co_cellvars if name not in code.co_varnames)
         self.variables = [Variable(name, name) for name in own]
         # The variable of an inlined comprehension can have the name of a free one.

@@ -5,22 +5,22 @@ from __future__ import annotations
 import builtins
 
 from jitfront.frontend import protocol
-from jitfront.frontend.flow import Branch, Flow, Handler, Immediate, Jump, Operand
+from jitfront.frontend.cfg import CFG, Branch, Handler, Immediate, Jump, Operand
 
 _BOOKKEEPING = (protocol.push_exception, protocol.pop_exception, protocol.build_tuple)
 _OWN_FAULTS = (ArithmeticError, AssertionError, AttributeError, LookupError, StopIteration, TypeError, ValueError)
 
 
-def is_narrow(flow: Flow, handler: Handler | None, any_class: bool = False) -> bool:
+def is_narrow(cfg: CFG, handler: Handler | None, any_class: bool = False) -> bool:
     """Whether this handler and those around it pass on what a signal or a failed allocation raises, and do no more.
 
     It follows the path on which no `except` clause matches. With `any_class`, a clause may catch those errors too.
     """
     if handler is None:
         return True
-    block = flow.blocks[handler.block]
+    block = cfg.blocks[handler.block]
     names: dict[Operand | None, str] = {}  # of the classes in the next clause, by register
-    for _ in flow.blocks:
+    for _ in cfg.blocks:
         tested = False
         for step in block.instructions:
             match step.opcode, step.operands:
@@ -34,15 +34,15 @@ def is_narrow(flow: Flow, handler: Handler | None, any_class: bool = False) -> b
                         return False
                     tested = True
                 case "call", (Immediate(protocol.reraise), _):
-                    return is_narrow(flow, block.handler, any_class)
+                    return is_narrow(cfg, block.handler, any_class)
                 case "call", (Immediate(function), *_) if any(function is known for known in _BOOKKEEPING):
                     pass
                 case opcode, _ if opcode != "move":
                     return False
         if tested and isinstance(block.terminator, Branch):
-            block, names = flow.blocks[block.terminator.if_false], {}
+            block, names = cfg.blocks[block.terminator.if_false], {}
         elif isinstance(block.terminator, Jump):
-            block = flow.blocks[block.terminator.block]
+            block = cfg.blocks[block.terminator.block]
         else:
             break
     return False
@@ -53,11 +53,11 @@ def _is_own_fault(name: str) -> bool:
     return isinstance(cls, type) and issubclass(cls, _OWN_FAULTS)
 
 
-def may_catch_memory_error(flow: Flow, handler: Handler) -> bool:
+def may_catch_memory_error(cfg: CFG, handler: Handler) -> bool:
     """By the names in the function, or because the handler never passes its exception on, like a bare `except`."""
-    if not {"MemoryError", "Exception", "BaseException"}.isdisjoint(flow.code.co_names):
+    if not {"MemoryError", "Exception", "BaseException"}.isdisjoint(cfg.code.co_names):
         return True
-    for step in (step for block in flow.blocks for step in block.instructions):
+    for step in (step for block in cfg.blocks for step in block.instructions):
         match step.operands:
             case (Immediate(protocol.reraise), handler.target):
                 return False

@@ -11,8 +11,8 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from jitfront.frontend import protocol
-from jitfront.frontend.builder import NONE, FlowBuilder
-from jitfront.frontend.flow import Immediate, Operand, Register, Unreadable
+from jitfront.frontend.builder import NONE, CFGBuilder
+from jitfront.frontend.cfg import Immediate, Operand, Register, Unreadable
 from jitfront.frontend.locate import Definition, Function, code_name
 from jitfront.frontend.scope import Scope
 from jitfront.frontend.syntax import BINARY, COMPARISONS, UNARY
@@ -41,7 +41,7 @@ class _Place(NamedTuple):
 
 class ExpressionReader:
     def __init__(self, code: CodeType, definition: Definition) -> None:
-        self.code, self.out = code, FlowBuilder(code)
+        self.code, self.out = code, CFGBuilder(code)
         self.scope = Scope(code, definition, self.out)
 
     @contextlib.contextmanager

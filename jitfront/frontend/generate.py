@@ -1,4 +1,4 @@
-"""Generates a Python function that runs flow from a given place.
+"""Generates a Python function that runs a CFG from a given place.
 
 Python has no goto. A block with one way in is nested where it is reached; any other is a *section*, guarded by a test
 of the label variable. Sections follow each other in block order, and a `while` surrounds the span of each backward
@@ -16,7 +16,7 @@ from types import CellType, CodeType
 from typing import NamedTuple
 
 from jitfront.frontend import protocol
-from jitfront.frontend.flow import Block, Branch, Flow, Instruction, Jump, Next, Raise, Register, Return, successors
+from jitfront.frontend.cfg import CFG, Block, Branch, Instruction, Jump, Next, Raise, Register, Return, successors
 from jitfront.frontend.liveness import Live, live_registers
 from jitfront.frontend.statements import FUNCTION, Names, StatementWriter
 from jitfront.frontend.syntax import (
@@ -47,16 +47,16 @@ class Program(NamedTuple):
     closure: tuple[CellType, ...]
 
 
-def generate(flow: Flow, block: int, index: int, suspended: bool) -> Program:
+def generate(cfg: CFG, block: int, index: int, suspended: bool) -> Program:
     """If `suspended`, the step at `index` is replaced by a call of the program's third argument."""
-    first = flow.blocks[block]
+    first = cfg.blocks[block]
     instructions = first.instructions[index:]
     if suspended:
         target, line = (instructions[0].target, instructions[0].line) if instructions else (None, first.terminator.line)
         instructions[:1] = [Instruction("call", target, (_CALLEE,), line)]
-    live = live_registers(flow)
+    live = live_registers(cfg)
     at_entry = live[block][index:] + live[block][-1:]  # One more, for a call made in place of the terminator.
-    return _Generator(flow, replace(first, instructions=instructions), [*live, at_entry]).program()
+    return _Generator(cfg, replace(first, instructions=instructions), [*live, at_entry]).program()
 
 
 def _repeat(condition: ast.expr, body: list[ast.stmt]) -> ast.stmt:
@@ -65,9 +65,9 @@ def _repeat(condition: ast.expr, body: list[ast.stmt]) -> ast.stmt:
 
 
 class _Generator:
-    def __init__(self, flow: Flow, entry: Block, live: list[list[Live]]) -> None:
-        self.code, self.names = flow.code, Names(flow)
-        self.blocks = [*flow.blocks, entry]
+    def __init__(self, cfg: CFG, entry: Block, live: list[list[Live]]) -> None:
+        self.code, self.names = cfg.code, Names(cfg)
+        self.blocks = [*cfg.blocks, entry]
         self.order = reverse_postorder(self.blocks, _ENTRY)
         self.handlers = {handler.block: handler for n in self.order if (handler := self.blocks[n].handler)}
         self.entries = Counter(following for n in self.order for following in successors(self.blocks[n].terminator))

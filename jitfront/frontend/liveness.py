@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from jitfront.frontend.flow import Block, Flow, Next, Register, registers_read, successors
+from jitfront.frontend.cfg import CFG, Block, Next, Register, registers_read, successors
 
 Live = frozenset[Register]
 
 
-def live_registers(flow: Flow) -> list[list[Live]]:
+def live_registers(cfg: CFG) -> list[list[Live]]:
     """Per block, the registers live before each instruction and, last, before the terminator."""
-    live: list[list[Live]] = [[frozenset()] for _ in flow.blocks]
+    live: list[list[Live]] = [[frozenset()] for _ in cfg.blocks]
     changed = True
     while changed:
         changed = False
-        for number in reversed(range(len(flow.blocks))):
-            before = _live_in(flow.blocks[number], live)
+        for number in reversed(range(len(cfg.blocks))):
+            before = _live_in(cfg.blocks[number], live)
             changed |= before[0] != live[number][0]
             live[number] = before
     return live

@@ -1,6 +1,6 @@
-"""Functions for the syntax that has none in `operator` or `builtins`. Flow calls them; the library types them.
+"""Functions for the syntax that has none in `operator` or `builtins`. CFG calls them; the library types them.
 
-Flow also calls `list.append`, `list.extend`, `set.add`, `set.update`, `operator.setitem` and `tuple` to fill
+CFG also calls `list.append`, `list.extend`, `set.add`, `set.update`, `operator.setitem` and `tuple` to fill
 displays and comprehensions, `iter` before a loop, and `slice`, `getattr`, `setattr` and `delattr`.
 """
 
@@ -59,7 +59,7 @@ def call_unpacked(function: Callable[..., Any], arguments: Iterable[Any], keywor
 
 
 def unpack(iterable: Iterable[Any], count: int) -> tuple[Any, ...]:
-    """`a, b = iterable`. Flow then takes the items with `operator.getitem`."""
+    """`a, b = iterable`. CFG then takes the items with `operator.getitem`."""
     items = tuple(itertools.islice(iterable, count + 1))
     if len(items) > count:
         raise ValueError(f"too many values to unpack (expected {count})")
@@ -128,8 +128,8 @@ def make_function(
 
 
 def yield_value(value: Any) -> None:
-    """Marks the `yield` of a generator, whose flow is only ever compiled into its consumer."""
-    raise RuntimeError("the flow of a generator cannot run in Python")
+    """Marks the `yield` of a generator, whose cfg is only ever compiled into its consumer."""
+    raise RuntimeError("the cfg of a generator cannot run in Python")
 
 
 def delete_global(namespace: dict[str, Any], name: str) -> None:
@@ -182,7 +182,7 @@ def exception_matches(error: BaseException, expected: Any) -> bool:
     return any(type.__subclasscheck__(cls, type(error)) for cls in classes)
 
 
-# Python has no way to set `sys.exception()` other than an `except` block, and flow has no blocks to nest.
+# Python has no way to set `sys.exception()` other than an `except` block, and a CFG has no blocks to nest.
 _set_handled = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyErr_SetHandledException", ctypes.pythonapi))
 
 

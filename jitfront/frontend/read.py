@@ -1,4 +1,4 @@
-"""Reads a code object into flow, by whichever front end the mode asks for."""
+"""Reads a code object into a CFG, by whichever front end the mode asks for."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from jitfront.frontend import protocol
 from jitfront.frontend.bytecode import read_bytecode
-from jitfront.frontend.flow import Block, Flow, Immediate, Operand, Unreadable
+from jitfront.frontend.cfg import CFG, Block, Immediate, Operand, Unreadable
 from jitfront.frontend.locate import find_definition
 from jitfront.frontend.source import read_source
 from jitfront.ir.records import dataclass
@@ -26,28 +26,28 @@ _MEMBER_READERS = (getattr, protocol.import_from)
 
 @dataclass
 class _Reading:
-    """What is kept for as long as a code object lives. A `Flow` would keep its code alive, so that is held weakly."""
+    """What is kept for as long as a code object lives. A `CFG` would keep its code alive, so that is held weakly."""
 
     origin: Literal["source", "bytecode"]
     blocks: list[Block]
-    flow: weakref.ref[Flow] | None = None
+    cfg: weakref.ref[CFG] | None = None
 
 
 _readings: dict[tuple[int, Mode], _Reading] = {}
 
 
-def read_flow(code: CodeType, mode: Mode, namespace: dict[str, Any] | None = None) -> Flow:
+def read_cfg(code: CodeType, mode: Mode, namespace: dict[str, Any] | None = None) -> CFG:
     """Raises `Unreadable`. `namespace` is the function's globals, whose loader may have the source."""
     key = id(code), mode
     reading = _readings.get(key)
     if reading is None:
         reading = _readings[key] = _read(code, mode, namespace)
         weakref.finalize(code, _readings.pop, key, None).atexit = False
-    flow = reading.flow() if reading.flow else None
-    if flow is None:
-        flow = Flow(code, reading.origin, reading.blocks)
-        reading.flow = weakref.ref(flow)
-    return flow
+    cfg = reading.cfg() if reading.cfg else None
+    if cfg is None:
+        cfg = CFG(code, reading.origin, reading.blocks)
+        reading.cfg = weakref.ref(cfg)
+    return cfg
 
 
 def _read(code: CodeType, mode: Mode, namespace: dict[str, Any] | None) -> _Reading:

@@ -11,7 +11,7 @@ from types import CodeType, FunctionType, TracebackType
 from typing import Any
 
 from jitfront.frontend import protocol
-from jitfront.frontend.flow import Flow
+from jitfront.frontend.cfg import CFG
 from jitfront.frontend.generate import Program, generate
 from jitfront.frontend.syntax import call, compile_function, define, item, load
 from jitfront.ir.records import dataclass
@@ -22,7 +22,7 @@ class Frame:
     """A call in progress. `index == len(instructions)` is the terminator; registers that are not given are unbound."""
 
     function: FunctionType
-    flow: Flow
+    cfg: CFG
     block: int
     index: int
     registers: dict[str, object]
@@ -30,7 +30,7 @@ class Frame:
 
 _CALLER_PARAMETERS = ("$function", "$arguments")
 
-_programs: weakref.WeakKeyDictionary[Flow, dict[tuple[int, int, bool], Program]] = weakref.WeakKeyDictionary()
+_programs: weakref.WeakKeyDictionary[CFG, dict[tuple[int, int, bool], Program]] = weakref.WeakKeyDictionary()
 
 
 def resume(frames: Sequence[Frame], thrown: BaseException | None = None) -> object:
@@ -58,9 +58,9 @@ def resume_stacks(stacks: Sequence[Sequence[Frame]], thrown: BaseException | Non
 
 def _chained(frames: Sequence[Frame], rest: Callable[[], object] | None) -> Callable[[], object]:
     for frame in reversed(frames):
-        programs, place = _programs.setdefault(frame.flow, {}), (frame.block, frame.index, rest is not None)
+        programs, place = _programs.setdefault(frame.cfg, {}), (frame.block, frame.index, rest is not None)
         if place not in programs:
-            programs[place] = generate(frame.flow, *place)
+            programs[place] = generate(frame.cfg, *place)
         code, closure = programs[place]
         run = FunctionType(code, frame.function.__globals__, closure=closure)
         bound = {register: value for register, value in frame.registers.items() if value is not protocol.UNBOUND}
@@ -74,7 +74,7 @@ def _as_raised_in(frame: Frame, error: BaseException) -> BaseException:
     entry = error.__traceback__
     while entry is not None and entry.tb_frame.f_code.co_varnames != _CALLER_PARAMETERS:
         entry = entry.tb_next
-    if entry is not None and entry.tb_frame.f_code.co_qualname == frame.flow.code.co_qualname:
+    if entry is not None and entry.tb_frame.f_code.co_qualname == frame.cfg.code.co_qualname:
         # The resumed frame takes the place of its stand-in, and of whatever caught the error on its way here.
         BaseException.with_traceback(error, entry.tb_next)
     if error.__context__ is None and sys.exception() is not error:

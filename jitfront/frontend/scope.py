@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
-from jitfront.frontend.builder import UNBOUND, FlowBuilder, Variable, parameters
-from jitfront.frontend.flow import Unreadable
+from jitfront.frontend.builder import UNBOUND, CFGBuilder, Variable, parameters
+from jitfront.frontend.cfg import Unreadable
 from jitfront.frontend.locate import Definition, Span, placed_children, span
 
 _INLINED = ("<listcomp>", "<setcomp>", "<dictcomp>")
@@ -24,7 +24,7 @@ class Scope:
     variables it uses, and from 3.12 its own are listed with the function's.
     """
 
-    def __init__(self, code: CodeType, definition: Definition, out: FlowBuilder) -> None:
+    def __init__(self, code: CodeType, definition: Definition, out: CFGBuilder) -> None:
         self._out, self._class_name = out, definition.class_name.lstrip("_")
         self._nested: dict[tuple[Span, str], CodeType] = {}
         self._constants: dict[bytes, Any] = {}

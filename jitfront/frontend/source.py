@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from jitfront.frontend import protocol
 from jitfront.frontend.builder import NONE
+from jitfront.frontend.cfg import Block, Handler, Immediate, Jump, Operand, Raise, Return, Unreadable
 from jitfront.frontend.expressions import ExpressionReader
-from jitfront.frontend.flow import Block, Handler, Immediate, Jump, Operand, Raise, Return, Unreadable
 from jitfront.frontend.locate import Def, Definition
 from jitfront.frontend.syntax import IN_PLACE
 from jitfront.frontend.versions import ANNOTATIONS_ARE_LAZY

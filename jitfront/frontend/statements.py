@@ -9,7 +9,7 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from jitfront.frontend import protocol
-from jitfront.frontend.flow import Flow, Immediate, Instruction, Next, Operand, Register
+from jitfront.frontend.cfg import CFG, Immediate, Instruction, Next, Operand, Register
 from jitfront.frontend.liveness import Live
 from jitfront.frontend.syntax import (
     EVALUATION_ORDER,
@@ -35,14 +35,14 @@ _AUGMENTED = {function: node for node, function in IN_PLACE.items()}
 class Names:
     """What generated code calls its registers and constants."""
 
-    def __init__(self, flow: Flow) -> None:
-        instructions = (instruction for block in flow.blocks for instruction in block.instructions)
+    def __init__(self, cfg: CFG) -> None:
+        instructions = (instruction for block in cfg.blocks for instruction in block.instructions)
         self._globals = {instruction.name for instruction in instructions if instruction.opcode == "load_global"}
-        self.iterators = {end.iterator for block in flow.blocks if isinstance(end := block.terminator, Next)}
+        self.iterators = {end.iterator for block in cfg.blocks if isinstance(end := block.terminator, Next)}
         self.constants: dict[str, Any] = {}
 
     def is_temporary(self, register: Register) -> bool:
-        """Iterators and the variables of comprehensions are not: they outlive their last use, until flow drops them."""
+        """Iterators and the variables of comprehensions are not: they outlive their last use, until cfg drops them."""
         return register.startswith("$") and "." not in register and register not in self.iterators
 
     def register(self, register: Register) -> str:

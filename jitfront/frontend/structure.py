@@ -1,4 +1,4 @@
-"""Nests a flow's blocks by its dominator tree, so that every jump goes to an enclosing label.
+"""Nests a CFG's blocks by its dominator tree, so that every jump goes to an enclosing label.
 
 The method is Norman Ramsey's, from "Beyond Relooper" (ICFP 2022), with the code after a loop kept outside it.
 """
@@ -10,7 +10,7 @@ import operator
 from collections import defaultdict
 
 from jitfront.frontend import protocol
-from jitfront.frontend.flow import Flow, Immediate, Next, Register, Unreadable, successors
+from jitfront.frontend.cfg import CFG, Immediate, Next, Register, Unreadable, successors
 from jitfront.frontend.liveness import live_registers
 
 _IN_PLACE = [function for name, function in vars(operator).items() if name.startswith("__i") and callable(function)]
@@ -27,9 +27,9 @@ class Assignment(enum.Enum):
 class Structure:
     """A block that is not `labelled` is placed where its only jump is."""
 
-    def __init__(self, flow: Flow) -> None:
-        self._blocks = flow.blocks
-        self.live = live_registers(flow)
+    def __init__(self, cfg: CFG) -> None:
+        self._blocks = cfg.blocks
+        self.live = live_registers(cfg)
         order = self._reverse_postorder()
         self._rank = {block: rank for rank, block in enumerate(order)}
         self._sources: dict[int, list[int]] = defaultdict(list)
@@ -37,7 +37,7 @@ class Structure:
             for target in self._targets(block):
                 self._sources[target].append(block)
         self._parent = self._dominators(order)
-        self.weight = {block: len(flow.blocks[block].instructions) + 1 for block in order}
+        self.weight = {block: len(cfg.blocks[block].instructions) + 1 for block in order}
         """Instructions in all that a block dominates."""
         for block in reversed(order[1:]):
             self.weight[self._parent[block]] += self.weight[block]
@@ -48,7 +48,7 @@ class Structure:
         self.within: dict[int, list[int]] = defaultdict(list)
         """Per block, the blocks that follow it (inside its loop, if it heads one), in order."""
         ends = {self._main_exit(head) for head in self.loops}
-        self.handlers = {block.handler.block for block in flow.blocks if block.handler}
+        self.handlers = {block.handler.block for block in cfg.blocks if block.handler}
         ends |= self.handlers
         self.labelled = {block for block in order if block in ends or len(self._forward_sources(block)) > 1}
         for block in order:

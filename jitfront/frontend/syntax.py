@@ -1,4 +1,4 @@
-"""Python syntax for the functions that flow calls, and helpers for building syntax trees.
+"""Python syntax for the functions that cfg calls, and helpers for building syntax trees.
 
 Generated code is never text, so no name or string of the user's can change its meaning.
 """
@@ -89,7 +89,7 @@ def on_line(node: Node, line: int) -> Node:
 
 def compile_function(definition: ast.stmt, line: int) -> CodeType:
     module = ast.Module([on_line(definition, line)], [])
-    return inner_code(compile(module, "<flow>", "exec", dont_inherit=True))
+    return inner_code(compile(module, "<cfg>", "exec", dont_inherit=True))
 
 
 def inner_code(code: CodeType) -> CodeType:

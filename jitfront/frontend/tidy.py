@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
-from jitfront.frontend.flow import Block, Branch, Handler, Jump, Next, Unreadable, successors
+from jitfront.frontend.cfg import Block, Branch, Handler, Jump, Next, Unreadable, successors
 
 
 def tidy(blocks: list[Block]) -> list[Block]:

@@ -13,8 +13,8 @@ from jitfront.ir.builder import reference
 from jitfront.mutability import mutable
 from jitfront.specialise import containers, outside, registry
 from jitfront.specialise.context import Context
-from jitfront.specialise.leaving import fail_with
-from jitfront.specialise.observing import observe
+from jitfront.specialise.entry_guards import observe
+from jitfront.specialise.side_exits import fail_with
 from jitfront.specialise.signals import Unsupported
 from jitfront.specialise.values import Abstract, Array, Const, External, class_of, is_data, lift, make_tuple
 

@@ -21,16 +21,16 @@ from jitfront.library.arrays.side_exits import warn
 from jitfront.library.arrays.ufuncs import elementwise
 from jitfront.specialise import containers, control
 from jitfront.specialise.context import Context, Label
-from jitfront.specialise.leaving import leave_unless
 from jitfront.specialise.registry import intrinsic
+from jitfront.specialise.side_exits import exit_unless
 from jitfront.specialise.signals import Unsupported
 from jitfront.specialise.values import (
     NONE,
     Abstract,
     Array,
-    Built,
     Const,
     Scalar,
+    Virtual,
     as_scalar,
     concrete,
     is_data,
@@ -50,7 +50,7 @@ def _number(value: Abstract) -> Scalar:
     return number
 
 
-def _indices(indices: Sequence[Value]) -> Built:
+def _indices(indices: Sequence[Value]) -> Virtual:
     return make_tuple([python_number(index) for index in indices])
 
 
@@ -82,7 +82,7 @@ def is_computed(ctx: Context, array: Array) -> Abstract:
 
 
 @intrinsic
-def surely(ctx: Context, condition: Abstract) -> Abstract:
+def statically_known(ctx: Context, condition: Abstract) -> Abstract:
     """Whether the condition is known to hold when compiling."""
     return Const(ctx.b.decided(_number(condition).value) == TRUE)
 
@@ -94,9 +94,9 @@ def under_gradient(ctx: Context) -> Abstract:
 
 
 @intrinsic
-def usually(ctx: Context, condition: Abstract) -> Abstract:
+def guard(ctx: Context, condition: Abstract) -> Abstract:
     """Leave the rest of the call to Python unless the condition holds. Comes before any write."""
-    leave_unless(ctx, _number(condition).value)
+    exit_unless(ctx, _number(condition).value)
     return NONE
 
 
@@ -143,7 +143,7 @@ def put(ctx: Context, array: Array, indices: Abstract, value: Abstract) -> Abstr
 
 @intrinsic
 def tabulate(
-    ctx: Context, shape: Abstract, function: Abstract, like: Built | None = None, copying: Const = Const(False)
+    ctx: Context, shape: Abstract, function: Abstract, like: Virtual | None = None, copying: Const = Const(False)
 ) -> Abstract:
     """A new array of `function(index)`, in the order that `result_order` gives for the tuple `like`, else C's."""
     sizes, models = integers(ctx, shape), [x for x in like.items if isinstance(x, Array)] if like else []
@@ -191,10 +191,10 @@ def each_index(ctx: Context, shape: Abstract, function: Abstract) -> Abstract:
 
 @intrinsic
 def view(
-    ctx: Context, array: Array, shape: Abstract, starts: Abstract, links: Built, readonly: Const = Const(False)
+    ctx: Context, array: Array, shape: Abstract, starts: Abstract, links: Virtual, readonly: Const = Const(False)
 ) -> Abstract:
     """A view that starts at `array[starts]`. Each link is (axis of the view, axis of `array`, step)."""
-    triples = (link.items for link in links.items if isinstance(link, Built))
+    triples = (link.items for link in links.items if isinstance(link, Virtual))
     moves = [(concrete(axis), concrete(base_axis), integer(ctx, step)) for axis, base_axis, step in triples]
     made = View(array.value, integers(ctx, shape), integers(ctx, starts), moves, readonly.value)
     return ctx.array(ctx.b.view(made))

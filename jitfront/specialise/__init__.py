@@ -1,1 +1,1 @@
-"""Internal: runs flow over abstract values and emits IR. `program.specialise` is the way in."""
+"""Internal: runs a CFG over abstract values and emits IR. `program.specialise` is the way in."""

@@ -8,16 +8,16 @@ from types import CodeType, FunctionType
 
 from jitfront.specialise import containers, outside
 from jitfront.specialise.context import Context, Registers
-from jitfront.specialise.leaving import leave
+from jitfront.specialise.side_exits import side_exit
 from jitfront.specialise.signals import Unsupported
-from jitfront.specialise.values import NONE, Abstract, Built, Const, External, lift, make_tuple, tuple_items
+from jitfront.specialise.values import NONE, Abstract, Const, External, Virtual, lift, make_tuple, tuple_items
 
 _FIELDS = ("__code__", "__globals__", "__defaults__", "__kwdefaults__", "__closure__")  # as make_function takes them
 
 
 def function_field(ctx: Context, function: Abstract, name: str) -> Abstract:
     """A field of one of the library's functions, of one made in compiled code, or of a Python object."""
-    if isinstance(function, Built):
+    if isinstance(function, Virtual):
         return function.items[_FIELDS.index(name)]
     if isinstance(function, External):
         return outside.read_attribute(ctx, function, name)
@@ -35,7 +35,7 @@ def code_of(ctx: Context, function: Abstract) -> CodeType:
 
 def globals_of(function: Abstract) -> Abstract:
     """The maker for a function's globals, which keeps the function itself at hand, and with it the builtins."""
-    return Built(namespace, (function,))
+    return Virtual(namespace, (function,))
 
 
 def namespace(function: FunctionType) -> dict[str, object]:
@@ -83,4 +83,4 @@ def _default(ctx: Context, function: Abstract, code: CodeType, place: int, name:
     table = function_field(ctx, function, "__kwdefaults__")
     if isinstance(table, Const):
         return lift(table.value[name]) if table != NONE and name in table.value else missing()
-    return containers.entry(ctx, table, Const(name), lambda: leave(ctx))  # where Python reports the call
+    return containers.entry(ctx, table, Const(name), lambda: side_exit(ctx))  # where Python reports the call

@@ -14,27 +14,27 @@ from jitfront.frontend import protocol
 from jitfront.ir.builder import reference
 from jitfront.ir.types import I64
 from jitfront.specialise import binding, iteration, overloads, registry
-from jitfront.specialise.boxing import allocated, box, is_root, is_view, object_for
 from jitfront.specialise.context import EVERYTHING, Context, Heap, Registers
 from jitfront.specialise.control import first_choice, split
-from jitfront.specialise.expecting import fetch, test, unbox
 from jitfront.specialise.folding import fold
 from jitfront.specialise.handling import Quiet
-from jitfront.specialise.leaving import can_leave, leave_unless
+from jitfront.specialise.materialise import allocated, box, is_root, is_view, object_for
+from jitfront.specialise.phis import kind
 from jitfront.specialise.registry import Meaning, TailCall
+from jitfront.specialise.side_exits import can_exit, exit_unless
 from jitfront.specialise.signals import GiveUp, Unsupported
-from jitfront.specialise.slots import kind
+from jitfront.specialise.type_feedback import fetch, test, unbox
 from jitfront.specialise.values import (
     DICT_VIEWS,
     NONE,
     Abstract,
     Array,
-    Built,
     Choice,
     Const,
     External,
-    Ref,
     Scalar,
+    Virtual,
+    VirtualContainer,
     allocation_of,
     class_of,
     concrete,
@@ -80,7 +80,7 @@ def _is_numpys(function: Any) -> bool:
 
 def _lacks_object(value: Abstract) -> bool:
     return any(
-        not is_root(x) if isinstance(x, Array) else isinstance(x, Scalar) or (isinstance(x, Built) and not x.origin)
+        not is_root(x) if isinstance(x, Array) else isinstance(x, Scalar) or (isinstance(x, Virtual) and not x.origin)
         for x in options_of(value)
     )
 
@@ -89,32 +89,32 @@ def _recurs_without_end(ctx: Context, code: CodeType, parameters: Registers) -> 
     """A generator can only be inlined, which ends only if each level knows something else about its arguments."""
 
     def known(value: Abstract, heap: Heap) -> Hashable:
-        if isinstance(value, Ref):
+        if isinstance(value, VirtualContainer):
             return value.cls, len(heap[value.number].items)
-        if isinstance(value, Built | Choice):
-            return tuple(known(part, heap) for part in (value.items if isinstance(value, Built) else value.options))
+        if isinstance(value, Virtual | Choice):
+            return tuple(known(part, heap) for part in (value.items if isinstance(value, Virtual) else value.options))
         return value if isinstance(value, Const) else kind(value)
 
-    starts = (at.activation.start for at in ctx.position.chain() if at.activation.flow.code is code)
+    starts = (at.activation.start for at in ctx.position.chain() if at.activation.cfg.code is code)
     now = {name: known(value, ctx.state.heap) for name, value in parameters.items()}
     return any(start and now == {name: known(start.registers[name], start.heap) for name in now} for start in starts)
 
 
-def _check_keywords(ctx: Context, function: Built, keywords: Registers) -> None:
+def _check_keywords(ctx: Context, function: Virtual, keywords: Registers) -> None:
     """Python may have changed the keywords of a `partial` that it has been given."""
-    if EVERYTHING not in ctx.state.changed or not can_leave(ctx):
+    if EVERYTHING not in ctx.state.changed or not can_exit(ctx):
         return
     if (given := function.origin or object_for(ctx, function)) is None:
         return
     b, table = ctx.b, fetch(ctx.b, "attribute", given, reference("keywords"))
-    leave_unless(ctx, b.apply("equal", b.emit("length", [table], [I64]).result, len(keywords)))
+    exit_unless(ctx, b.apply("equal", b.emit("length", [table], [I64]).result, len(keywords)))
     for name, value in keywords.items():
         found = fetch(b, "item", table, reference(name))
         if isinstance(value, Scalar):  # which has no one object
-            number = unbox(b, found, value.type, functools.partial(leave_unless, ctx), value.python)
-            leave_unless(ctx, b.apply("equal", number, value.value))
+            number = unbox(b, found, value.type, functools.partial(exit_unless, ctx), value.python)
+            exit_unless(ctx, b.apply("equal", number, value.value))
         else:
-            leave_unless(ctx, test(b, "same", found, box(ctx, value)))
+            exit_unless(ctx, test(b, "same", found, box(ctx, value)))
 
 
 class Calls:
@@ -129,25 +129,25 @@ class Calls:
                 return split(ctx, [function], lambda one: self.call(one[0], arguments, keywords, direct))
             case Const():
                 return self._call_constant(function.value, arguments, keywords, direct)
-            case Built() if function.maker is MethodType:
+            case Virtual() if function.maker is MethodType:
                 return self.call(function.items[0], [function.items[1], *arguments], keywords, direct)
-            case Built() if function.maker is unwrapped:
+            case Virtual() if function.maker is unwrapped:
                 return self.call(function.items[0], arguments, keywords, direct)
-            case Built(items=(inner, Built(items=leading), Built(items=pairs))) if function.maker is partial:
-                named = {concrete(pair.items[0]): pair.items[1] for pair in pairs if isinstance(pair, Built)}
+            case Virtual(items=(inner, Virtual(items=leading), Virtual(items=pairs))) if function.maker is partial:
+                named = {concrete(pair.items[0]): pair.items[1] for pair in pairs if isinstance(pair, Virtual)}
                 _check_keywords(ctx, function, named)
                 return self.call(inner, [*leading, *arguments], named | keywords, direct)
-            case Built() if function.maker is Quiet:
+            case Virtual() if function.maker is Quiet:
                 return NONE  # the `__exit__` of an errstate that Python was never told of
-            case Built() if function.maker is getattr:
+            case Virtual() if function.maker is getattr:
                 receiver, name = function.items
                 descriptor = self.call(Const(method_of), [receiver, name], {}, False)
                 return self.call(descriptor, [receiver, *arguments], keywords, direct)
-            case Built() if function.maker is protocol.make_function:
+            case Virtual() if function.maker is protocol.make_function:
                 return self._call_function(function, arguments, keywords, direct)
             case External(example=FunctionType() as example) if not registry.is_standard(example.__module__):
                 return self._call_function(function, arguments, keywords, direct)
-            case External() | Ref() if not registry.is_standard((class_of(function) or object).__module__):
+            case External() | VirtualContainer() if not registry.is_standard((class_of(function) or object).__module__):
                 return self.call(Const(call_instance), [function, *arguments], keywords, direct)
         raise Unsupported(f"a call of a {describe(function)}")
 
@@ -179,10 +179,10 @@ class Calls:
         if isinstance(result, Array) and is_view(result):
             given = (part for part in ctx.reachable(operands) if isinstance(part, Array) and not part.allocation)
             return result if result in given else allocated(ctx, result)
-        if isinstance(result, Ref) and result.cls is list and _is_numpys(function):  # as from `np.split`
+        if isinstance(result, VirtualContainer) and result.cls is list and _is_numpys(function):  # as from `np.split`
             views = (self._with_identity(item, function, operands) for item in ctx.content(result).items)
-            ctx.update(result, Built(protocol.build_list, tuple(views)))
-        if not isinstance(result, Built) or result.origin or is_data(result):
+            ctx.update(result, Virtual(protocol.build_list, tuple(views)))
+        if not isinstance(result, Virtual) or result.origin or is_data(result):
             return result
         is_method = function is getattr and result.maker in (getattr, MethodType)
         is_new = is_method or id(function) in _MAKERS or (function is construct and tuple_items(result))
@@ -198,7 +198,7 @@ class Calls:
         def apply(options: Sequence[Abstract]) -> Abstract:
             leading = options[len(lists) :]
             for ref, content in zip(lists, options):
-                assert isinstance(content, Built)
+                assert isinstance(content, Virtual)
                 self.ctx.update(ref, content)
             narrowed = [*leading, *values[count:]]
             positional, named = narrowed[: len(arguments)], dict(zip(keywords, narrowed[len(arguments) :]))
@@ -209,9 +209,9 @@ class Calls:
 
         return split(self.ctx, [*map(self.ctx.content, lists), *values[:count]], apply)
 
-    def _lists_to_split(self, meaning: Meaning, values: Sequence[Abstract]) -> list[Ref]:
+    def _lists_to_split(self, meaning: Meaning, values: Sequence[Abstract]) -> list[VirtualContainer]:
         """NumPy's functions take a list of arrays as they take a tuple, and need to know each one's type."""
-        lists = [x for x in values if isinstance(x, Ref) and x.cls is list]
+        lists = [x for x in values if isinstance(x, VirtualContainer) and x.cls is list]
         if not lists or not _is_numpys(meaning.target):
             return []
         choices = {x: {item for item in self.ctx.content(x).items if isinstance(item, Choice)} for x in lists}
@@ -256,4 +256,4 @@ class Calls:
         if not isinstance(home_of(function), Const) and _recurs_without_end(self.ctx, code, parameters):
             raise Unsupported(f"the recursive generator {code.co_name}()")
         in_order = (parameters[name] for name in binding.parameter_names(code))
-        return iteration.new_iterator(self.ctx, Built(generator, (function, *in_order)))
+        return iteration.new_iterator(self.ctx, Virtual(generator, (function, *in_order)))

@@ -18,30 +18,30 @@ from jitfront.ir.builder import TRUE, as_value, known, reference
 from jitfront.ir.graph import Value
 from jitfront.ir.types import I64, MAX_SIZE
 from jitfront.specialise import key_changes, nans, outside, registry
-from jitfront.specialise.boxing import box, emit_recipe, give_identity
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import cases, either
-from jitfront.specialise.expecting import MISSING, fetch, is_same, test
-from jitfront.specialise.forms import join, list_type, loosen, pack, restart_for
-from jitfront.specialise.leaving import fail_unbound, leave, leave_unless
-from jitfront.specialise.observing import observe
+from jitfront.specialise.entry_guards import observe
+from jitfront.specialise.lattice import join, list_type, loosen, pack, restart_for
+from jitfront.specialise.materialise import box, emit_materialised, give_identity
 from jitfront.specialise.outside import ABSENT, ANY_INDEX, ANY_KEY, LENGTH
+from jitfront.specialise.phis import anonymous, erased, filled, kind, slot_types
+from jitfront.specialise.side_exits import exit_unless, fail_unbound, side_exit
 from jitfront.specialise.signals import Unsupported
-from jitfront.specialise.slots import anonymous, erased, filled, kind, slot_types
 from jitfront.specialise.sorting import require_not_being_sorted
+from jitfront.specialise.type_feedback import MISSING, fetch, is_same, test
 from jitfront.specialise.values import (
     NONE,
     UNBOUND,
     Abstract,
-    Built,
     Choice,
     Const,
     External,
     NativeList,
     Object,
-    Ref,
     Scalar,
     Site,
+    Virtual,
+    VirtualContainer,
     as_scalar,
     class_of,
     concrete,
@@ -64,7 +64,7 @@ def creation_site(ctx: Context) -> Site:
     return site
 
 
-def real_container(ctx: Context, content: Built, empty: Any, held: Sequence[tuple[Hashable, Abstract]]) -> External:
+def real_container(ctx: Context, content: Virtual, empty: Any, held: Sequence[tuple[Hashable, Abstract]]) -> External:
     ctx.escape(content.items)
     give_identity(ctx, content)
     made = External(box(ctx, content), ctx.decisions.stand_ins.setdefault(creation_site(ctx), empty), None)
@@ -78,7 +78,7 @@ def real_container(ctx: Context, content: Built, empty: Any, held: Sequence[tupl
 
 def new_list(ctx: Context, items: Sequence[Abstract]) -> Abstract:
     site, decisions = creation_site(ctx), ctx.decisions
-    content = Built(protocol.build_list, tuple(items))
+    content = Virtual(protocol.build_list, tuple(items))
     if site in decisions.escaped:
         return real_container(ctx, content, [], [(ANY_INDEX, item) for item in items])
     if site not in decisions.list_items:
@@ -92,7 +92,7 @@ def new_list(ctx: Context, items: Sequence[Abstract]) -> Abstract:
 def known_items(ctx: Context, value: Abstract) -> tuple[Abstract, ...] | None:
     """The items of a tuple or list whose length is constant."""
     require_not_being_sorted(ctx, value)
-    if isinstance(value, Ref):
+    if isinstance(value, VirtualContainer):
         return ctx.content(value).items if value.cls is list else None
     if isinstance(value, External) and class_of(value) in (list, tuple):
         count = known(length(ctx, value))
@@ -122,7 +122,7 @@ def item(ctx: Context, sequence: Abstract, index: Value) -> Abstract:
     place = known(index)
     if isinstance(sequence, NativeList):
         if (form := ctx.decisions.list_items[sequence.site]) is None:
-            leave(ctx)  # not reached: nothing is ever added
+            side_exit(ctx)  # not reached: nothing is ever added
         return filled(ctx.b, form, iter(ctx.b.emit("list_get", [sequence.value, index], slot_types(form)).results))
     if isinstance(sequence, External):
         examples = sequence.example
@@ -138,7 +138,7 @@ def item(ctx: Context, sequence: Abstract, index: Value) -> Abstract:
     items = known_items(ctx, sequence)
     assert items is not None
     if (place or 0) >= len(items):
-        leave(ctx)  # not reached: the index is for a longer option of a choice
+        side_exit(ctx)  # not reached: the index is for a longer option of a choice
     return items[place] if place is not None else _pick(ctx, sequence, items, index)
 
 
@@ -159,7 +159,7 @@ def _guard_first_item(ctx: Context, sequence: External) -> None:
 def _pick(ctx: Context, sequence: Abstract, items: Sequence[Abstract], index: Value) -> Abstract:
     numbers = [as_scalar(x) for x in items]
     alike = len({kind(x) for x in items}) == 1
-    if isinstance(sequence, Ref) and (len(items) > 8 or not alike):
+    if isinstance(sequence, VirtualContainer) and (len(items) > 8 or not alike):
         make_native(ctx, sequence)
     if not alike:
         try:
@@ -174,14 +174,14 @@ def _pick(ctx: Context, sequence: Abstract, items: Sequence[Abstract], index: Va
     return Scalar(value, numbers[0].python)
 
 
-def make_native(ctx: Context, sequence: Ref) -> NoReturn:
+def make_native(ctx: Context, sequence: VirtualContainer) -> NoReturn:
     loosen(ctx, sequence, ctx.content(sequence).items)
     restart_for(ctx, sequence.site)
 
 
 def _row(ctx: Context, rows: NativeList, value: Abstract) -> list[Value]:
     """The fields for `value`, once the list's form covers it."""
-    if inner := [part for part in parts(value) if isinstance(part, Ref)]:
+    if inner := [part for part in parts(value) if isinstance(part, VirtualContainer)]:
         for ref in inner:
             loosen(ctx, ref, ctx.content(ref).items)
         restart_for(ctx, *(ref.site for ref in inner))
@@ -195,17 +195,17 @@ def _row(ctx: Context, rows: NativeList, value: Abstract) -> list[Value]:
     return pack(ctx, wider, value)
 
 
-def set_items(ctx: Context, sequence: Ref, items: Sequence[Abstract]) -> None:
+def set_items(ctx: Context, sequence: VirtualContainer, items: Sequence[Abstract]) -> None:
     require_not_being_sorted(ctx, sequence)
     if len(items) > MAX_ITEMS:
         make_native(ctx, sequence)
-    ctx.update(sequence, Built(protocol.build_list, tuple(items)))
+    ctx.update(sequence, Virtual(protocol.build_list, tuple(items)))
 
 
 def append(ctx: Context, sequence: Abstract, value: Abstract) -> None:
     require_not_being_sorted(ctx, sequence)
     nans.before_storing(ctx, sequence, value)
-    if isinstance(sequence, Ref):
+    if isinstance(sequence, VirtualContainer):
         set_items(ctx, sequence, [*ctx.content(sequence).items, value])
     elif isinstance(sequence, NativeList):
         ctx.b.emit("list_append", [sequence.value, *_row(ctx, sequence, value)])
@@ -223,7 +223,7 @@ def reserve(ctx: Context, sequence: Abstract, count: Value) -> None:
     elif isinstance(sequence, External):
 
         def try_room() -> Abstract:
-            emit_recipe(ctx, "pycall", Built(_try_room, (python_number(count),)))
+            emit_materialised(ctx, "pycall", Virtual(_try_room, (python_number(count),)))
             return NONE
 
         either(ctx, ctx.b.apply("greater", count, _ALWAYS_FITS), try_room, lambda: NONE)
@@ -236,7 +236,7 @@ def _try_room(count: int) -> None:
 
 def set_item(ctx: Context, sequence: Abstract, index: Value, value: Abstract) -> None:
     nans.before_storing(ctx, sequence, value)
-    if isinstance(sequence, Ref):
+    if isinstance(sequence, VirtualContainer):
         if (place := known(index)) is None:
             make_native(ctx, sequence)
         items = ctx.content(sequence).items
@@ -249,7 +249,7 @@ def set_item(ctx: Context, sequence: Abstract, index: Value, value: Abstract) ->
 
 
 def truncate(ctx: Context, sequence: Abstract, count: Value) -> None:
-    if isinstance(sequence, Ref):
+    if isinstance(sequence, VirtualContainer):
         if known(count) is None:
             make_native(ctx, sequence)
         set_items(ctx, sequence, ctx.content(sequence).items[: known(count)])
@@ -257,7 +257,7 @@ def truncate(ctx: Context, sequence: Abstract, count: Value) -> None:
         ctx.b.emit("list_truncate", [sequence.value, count])
         ctx.side_effect(sequence.value)
     else:
-        tail = Built(slice, (python_number(count), Const(None), Const(None)))
+        tail = Virtual(slice, (python_number(count), Const(None), Const(None)))
         outside.write(ctx, operator.delitem, (sequence, tail), ANY_INDEX, LENGTH)
 
 
@@ -265,7 +265,7 @@ def truncate(ctx: Context, sequence: Abstract, count: Value) -> None:
 
 
 def new_dict(ctx: Context, pairs: Sequence[tuple[Abstract, Abstract]]) -> Abstract:
-    empty = Built(protocol.build_dict, ())
+    empty = Virtual(protocol.build_dict, ())
     made = (
         real_container(ctx, empty, {}, []) if ctx.site in ctx.decisions.escaped else ctx.allocate(dict, empty, ctx.site)
     )
@@ -274,7 +274,7 @@ def new_dict(ctx: Context, pairs: Sequence[tuple[Abstract, Abstract]]) -> Abstra
     return made
 
 
-def _entries(ctx: Context, table: Ref, key: Abstract | None = None) -> dict[Any, Abstract]:
+def _entries(ctx: Context, table: VirtualContainer, key: Abstract | None = None) -> dict[Any, Abstract]:
     items = ctx.content(table).items
     if key is not None and (not is_data(key) or len(items) > 2 * MAX_ITEMS):
         try:
@@ -285,9 +285,9 @@ def _entries(ctx: Context, table: Ref, key: Abstract | None = None) -> dict[Any,
     return {concrete(name): value for name, value in zip(items[::2], items[1::2])}
 
 
-def _set_entries(ctx: Context, table: Ref, entries: dict[Any, Abstract]) -> None:
+def _set_entries(ctx: Context, table: VirtualContainer, entries: dict[Any, Abstract]) -> None:
     items = itertools.chain.from_iterable((lift(key), value) for key, value in entries.items())
-    ctx.update(table, Built(protocol.build_dict, tuple(items)))
+    ctx.update(table, Virtual(protocol.build_dict, tuple(items)))
 
 
 def _subject(key: Abstract) -> Hashable:
@@ -301,10 +301,10 @@ def _subject(key: Abstract) -> Hashable:
 def check_key(ctx: Context, key: Abstract) -> None:
     """A NaN is found only by its identity, which a number in a register does not have."""
     _subject(key)
-    for part in key.items if isinstance(key, Built) else ():
+    for part in key.items if isinstance(key, Virtual) else ():
         check_key(ctx, part)
     if isinstance(key, Scalar) and key.type.kind in "fc":
-        leave_unless(ctx, ctx.b.invert(ctx.b.apply("isnan", key.value)))
+        exit_unless(ctx, ctx.b.invert(ctx.b.apply("isnan", key.value)))
 
 
 def boxed_key(ctx: Context, key: Abstract) -> Object:
@@ -324,7 +324,7 @@ def key_holder(ctx: Context, table: External) -> External:
 
 def entry(ctx: Context, table: Abstract, key: Abstract, missing: Callable[[], Abstract]) -> Abstract:
     subject = _subject(key)
-    if isinstance(table, Ref):
+    if isinstance(table, VirtualContainer):
         return _entries(ctx, table, key).get(subject) or missing()
     assert isinstance(table, External)
     if subject is not ANY_KEY and not outside.may_have_changed(ctx, table, LENGTH):
@@ -343,7 +343,7 @@ def entry(ctx: Context, table: Abstract, key: Abstract, missing: Callable[[], Ab
 
 def has_entry(ctx: Context, table: Abstract, key: Abstract) -> Value:
     subject = _subject(key)
-    if isinstance(table, Ref):
+    if isinstance(table, VirtualContainer):
         return as_value(subject in _entries(ctx, table, key))
     assert isinstance(table, External)
     if subject is ANY_KEY or outside.may_have_changed(ctx, table, LENGTH):
@@ -358,7 +358,7 @@ def has_entry(ctx: Context, table: Abstract, key: Abstract) -> Value:
 
 def set_entry(ctx: Context, table: Abstract, key: Abstract, value: Abstract) -> None:
     subject = _subject(key)
-    if isinstance(table, Ref):
+    if isinstance(table, VirtualContainer):
         _set_entries(ctx, table, _entries(ctx, table, key) | {subject: value})
     else:
         assert isinstance(table, External)
@@ -374,7 +374,7 @@ def delete_entry(ctx: Context, table: Abstract, key: Abstract) -> None:
     """The key is known to be there."""
     subject = _subject(key)
     key_changes.note(ctx, table, key_changes.REMOVED)
-    if isinstance(table, Ref):
+    if isinstance(table, VirtualContainer):
         entries = _entries(ctx, table, key)
         del entries[subject]
         _set_entries(ctx, table, entries)
@@ -389,7 +389,7 @@ def has_known_keys(ctx: Context, table: Abstract) -> bool:
 
 
 def keys(ctx: Context, table: Abstract) -> tuple[Abstract, ...]:
-    if isinstance(table, Ref):
+    if isinstance(table, VirtualContainer):
         return ctx.content(table).items[::2]
     assert isinstance(table, External)
     if not has_known_keys(ctx, table):
@@ -397,8 +397,10 @@ def keys(ctx: Context, table: Abstract) -> tuple[Abstract, ...]:
     outside.watch_length(ctx, table)
     guards, path = ctx.entry, (*(table.path or ()), ".keys()")
     if (found := guards.recall(memo := ("keys", table.value))) is None:
-        recipe = ("call", ("value", 0), ("value", 1))
-        found = guards.emit("box", [reference(tuple), table.value], [table.value.type], recipe=recipe).result
+        materialisation = ("call", ("value", 0), ("value", 1))
+        found = guards.emit(
+            "box", [reference(tuple), table.value], [table.value.type], materialisation=materialisation
+        ).result
         guards.observed[guards.remember(memo, found)] = observe(ctx, found, tuple(table.example), path)
     if (items := tuple_items(guards.observed[found])) is None:
         raise Unsupported("the keys of this dict change from call to call")
@@ -409,14 +411,14 @@ def keys(ctx: Context, table: Abstract) -> tuple[Abstract, ...]:
 
 
 def new_cell(ctx: Context, value: Abstract) -> Abstract:
-    content = Built(protocol.make_cell, (value,))
+    content = Virtual(protocol.make_cell, (value,))
     if ctx.site in ctx.decisions.escaped:
         return real_container(ctx, content, CellType(), [] if value == UNBOUND else [("cell_contents", value)])
     return ctx.allocate(CellType, content, ctx.site)
 
 
 def load_cell(ctx: Context, cell: Abstract, name: str, free: bool) -> Abstract:
-    if isinstance(cell, Ref):
+    if isinstance(cell, VirtualContainer):
         return present(ctx, ctx.content(cell).items[0], UNBOUND, lambda: fail_unbound(ctx, name, free))
     if not isinstance(cell, External):
         raise Unsupported("a closure that is not known when compiling")
@@ -425,8 +427,8 @@ def load_cell(ctx: Context, cell: Abstract, name: str, free: bool) -> Abstract:
 
 
 def store_cell(ctx: Context, cell: Abstract, value: Abstract) -> None:
-    if isinstance(cell, Ref):
-        ctx.update(cell, Built(protocol.make_cell, (value,)))
+    if isinstance(cell, VirtualContainer):
+        ctx.update(cell, Virtual(protocol.make_cell, (value,)))
     elif isinstance(cell, External) and value != UNBOUND:
         outside.store(ctx, setattr, (cell, Const("cell_contents"), value), "cell_contents")
     else:

@@ -10,7 +10,7 @@ from types import CodeType
 from typing import Any, NamedTuple, NoReturn
 
 from jitfront.frontend import protocol
-from jitfront.frontend.flow import Flow, Handler
+from jitfront.frontend.cfg import CFG, Handler
 from jitfront.frontend.structure import Structure
 from jitfront.ir.arrays import underlying
 from jitfront.ir.builder import Scope
@@ -22,11 +22,11 @@ from jitfront.specialise.signals import Restart, Unsupported
 from jitfront.specialise.values import (
     Abstract,
     Array,
-    Built,
     NativeList,
-    Ref,
     Scalar,
     Site,
+    Virtual,
+    VirtualContainer,
     caught_error,
     concrete,
     describe,
@@ -36,7 +36,7 @@ from jitfront.specialise.values import (
 )
 
 Registers = dict[str, Abstract]
-Heap = dict[int, Built]
+Heap = dict[int, Virtual]
 
 EVERYTHING = "*"
 """In `State.changed`: Python has run, and may have changed anything."""
@@ -50,7 +50,7 @@ FILTERS = "the call does not make floating-point warnings matter"
 
 _MAX_RETRIES = 200
 
-USED_UP = Built(protocol.Unbound, ())
+USED_UP = Virtual(protocol.Unbound, ())
 """The heap's content for an iterator that a loop has taken over."""
 
 
@@ -60,7 +60,7 @@ class Activation:
 
     function: Abstract
     namespace: Abstract  # what globals are read through: a function of that module
-    flow: Flow
+    cfg: CFG
     structure: Structure
     caller: Position | None
     depth: int
@@ -68,7 +68,7 @@ class Activation:
     library: bool
     resumable: bool
     """Whether Python can take over here. If not, whatever is unsupported falls back in a caller."""
-    held: tuple[Ref, ...]
+    held: tuple[VirtualContainer, ...]
     """What the callers refer to."""
     labels: dict[int, Label] = field(default_factory=dict)
     open_loops: dict[int, Label] = field(default_factory=dict)
@@ -106,14 +106,14 @@ class Position(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Checkpoint:
+class Snapshot:
     """A point with no side effect between it and now, from which Python can take over."""
 
     position: Position
     heap: Heap
     serial: int
     is_callers: bool = False
-    """Whether it stands for the checkpoint that the caller of this outlined function has."""
+    """Whether it stands for the snapshot that the caller of this outlined function has."""
 
 
 class State(NamedTuple):
@@ -123,7 +123,7 @@ class State(NamedTuple):
     heap: Heap
     changed: frozenset[Hashable]
     """The names and keys in outside objects that may no longer hold what they did at the entry."""
-    checkpoint: Checkpoint | None
+    snapshot: Snapshot | None
 
 
 @dataclass(eq=False)
@@ -161,7 +161,7 @@ class Outline:
     resumable: bool
     under_handler: bool
     summary: Summary = field(default_factory=lambda: Summary(None, frozenset(), False, False, False))
-    shared: tuple[Ref, ...] = ()
+    shared: tuple[VirtualContainer, ...] = ()
     """What its callers can see of its heap."""
     captured: Sequence[Value] = ()
     """The values from the entry that it takes after its arguments."""
@@ -271,11 +271,11 @@ class Context:
 
     def location(self) -> Location:
         position = self.user_positions()[0]
-        return Location(position.activation.flow.code.co_filename, position.line)
+        return Location(position.activation.cfg.code.co_filename, position.line)
 
     def set_registers(self, registers: Registers) -> None:
-        _, heap, changed, checkpoint = self.state
-        self.state = State(registers, heap, changed, checkpoint)
+        _, heap, changed, snapshot = self.state
+        self.state = State(registers, heap, changed, snapshot)
 
     def array(self, value: Value) -> Array:
         return Array(value, tuple(self.b.shape(value)))
@@ -357,28 +357,28 @@ class Context:
     def new_number(self) -> int:
         return next(self._numbers)
 
-    def allocate(self, cls: type, content: Built, site: Site) -> Ref:
+    def allocate(self, cls: type, content: Virtual, site: Site) -> VirtualContainer:
         self.note_use(site)
-        ref = Ref(self.new_number(), site, cls)
+        ref = VirtualContainer(self.new_number(), site, cls)
         self.update(ref, content)
         return ref
 
-    def content(self, ref: Ref) -> Built:
+    def content(self, ref: VirtualContainer) -> Virtual:
         if (content := self.state.heap[ref.number]) is USED_UP:
             self.escape([ref])
         return content
 
-    def update(self, ref: Ref, content: Built) -> None:
+    def update(self, ref: VirtualContainer, content: Virtual) -> None:
         self.state = self.state._replace(heap={**self.state.heap, ref.number: content})
 
     def reachable(self, values: Sequence[Abstract], heap: Heap | None = None) -> list[Abstract]:
-        """Everything in the values, through the heap too. A `Ref` comes once per reference to it."""
+        """Everything in the values, through the heap too. A `VirtualContainer` comes once per reference to it."""
         heap = self.state.heap if heap is None else heap
         found, pending, entered = [], list(values), set()
         while pending:
             for part in parts(pending.pop()):
                 found.append(part)
-                if isinstance(part, Ref) and part.number not in entered:
+                if isinstance(part, VirtualContainer) and part.number not in entered:
                     entered.add(part.number)
                     pending.append(heap[part.number])
         return found
@@ -388,7 +388,7 @@ class Context:
         reached = self.reachable(values)
         if any(made_by(part, caught_error) for part in reached):
             self.decide(Verdict.HANDLE_IN_PYTHON)
-        sites = {part.site for part in reached if isinstance(part, Ref | NativeList)}
+        sites = {part.site for part in reached if isinstance(part, VirtualContainer | NativeList)}
         if sites <= self.decisions.escaped and sites:
             raise Unsupported("a container cannot be handed to Python here")
         if sites:
@@ -396,10 +396,10 @@ class Context:
             raise Restart(*sites)
 
     def side_effect(self, target: Value | None = None) -> None:
-        """Note a write, after which Python cannot redo the work since the checkpoint, unless that made the target."""
-        if (checkpoint := self.state.checkpoint) is None:
+        """Note a write, after which Python cannot redo the work since the snapshot, unless that made the target."""
+        if (snapshot := self.state.snapshot) is None:
             return
         self.b.flush()
         root = underlying(target) if target is not None else None
-        if root is None or not root.made_by("alloc", "map", "list_new", "box") or root.serial < checkpoint.serial:
-            self.state = self.state._replace(checkpoint=None)
+        if root is None or not root.made_by("alloc", "map", "list_new", "box") or root.serial < snapshot.serial:
+            self.state = self.state._replace(snapshot=None)

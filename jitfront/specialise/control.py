@@ -12,16 +12,16 @@ from jitfront.frontend.structure import Assignment
 from jitfront.ir.builder import FALSE, TRUE
 from jitfront.ir.graph import Region, Value, next_serial
 from jitfront.specialise.context import Context, Edge, Label, State
-from jitfront.specialise.forms import Place, as_tree, from_tree, join, loosen_grown_lists, narrowed, pack
+from jitfront.specialise.lattice import Place, as_tree, from_tree, join, loosen_grown_lists, narrowed, pack
+from jitfront.specialise.phis import Phi, erased, filled, hidden, slot_types
 from jitfront.specialise.signals import Diverged, Unsupported
-from jitfront.specialise.slots import Hole, erased, filled, hidden, slot_types
 from jitfront.specialise.values import (
     UNBOUND,
     Abstract,
     Array,
-    Built,
     Choice,
     Site,
+    Virtual,
     as_scalar,
     make_tuple,
     substitute,
@@ -88,8 +88,8 @@ def block(ctx: Context, body: Callable[[Label], object]) -> None:
     for result, sources in zip(results, zip(*passed)):
         result.low, result.high = min(x.low for x in sources), max(x.high for x in sources)
     merged = _merge_effects([edge.state for edge in edges])
-    if merged.checkpoint and merged.checkpoint.serial > serial:
-        merged = merged._replace(checkpoint=None)
+    if merged.snapshot and merged.snapshot.serial > serial:
+        merged = merged._replace(snapshot=None)
     ctx.state = _from_tree(filled(b, form, iter(results)), names, merged)
 
 
@@ -138,7 +138,7 @@ def first_choice(values: Sequence[Abstract]) -> Choice | None:
     for value in values:
         if type(value) is Choice:
             return value
-        if type(value) is Built and (inner := first_choice(value.items)):
+        if type(value) is Virtual and (inner := first_choice(value.items)):
             return inner
     return None
 
@@ -189,13 +189,13 @@ def loop(
             continue
         wider = reduce(lambda x, y: join(ctx, x, y), (_outside(ctx, tree, serial) for tree in trees), form)
         later = _merge_effects([effects, *(edge.state for edge in edges)])
-        if wider == form and (later.changed, later.checkpoint) == (effects.changed, effects.checkpoint):
+        if wider == form and (later.changed, later.snapshot) == (effects.changed, effects.snapshot):
             break
         form, effects = wider, later
         ctx.rewind(mark)
     else:
         raise Unsupported("the types of the variables in this loop do not settle")
-    assert isinstance(form, Built)
+    assert isinstance(form, Virtual)
     for name, item in zip(names, form.items[len(form.items) - len(names) :]):
         if isinstance(item, Choice) and all(map(as_scalar, item.options)):
             ctx.decisions.loop_forms[site, name] = erased(item)
@@ -212,32 +212,32 @@ def loop(
     ctx.state = _from_tree(narrowed(after, trees) if count.low > 0 else after, names, effects)
 
 
-def _first_guess(ctx: Context, site: Site, initial: Built, names: list[str], assigned: Assigned) -> Built:
+def _first_guess(ctx: Context, site: Site, initial: Virtual, names: list[str], assigned: Assigned) -> Virtual:
     """Numbers and arrays that the loop assigns nearly always change, so expecting that saves a try."""
     items, cells = list(initial.items), set()
     for place, name in enumerate(names, len(items) - len(names)):
         item, how = items[place], assigned.get(name)
-        if how is Assignment.CELL and isinstance(item, Built):
+        if how is Assignment.CELL and isinstance(item, Virtual):
             cells.add(item.maker)
         elif how and as_scalar(item):
             items[place] = join(ctx, erased(item), ctx.decisions.loop_forms.get((site, name)) or erased(item))
         elif how is Assignment.NEW and isinstance(item, Array) and (site, name) not in ctx.decisions.kept_arrays:
-            items[place] = Array(Hole(item.type), item.shape)
+            items[place] = Array(Phi(item.type), item.shape)
     return make_tuple([_with_open_cells(item, cells) for item in items] if cells else items)
 
 
 def _with_open_cells(tree: Abstract, cells: Container[object]) -> Abstract:
-    if not isinstance(tree, Built):
+    if not isinstance(tree, Virtual):
         return tree
     if isinstance(tree.maker, Place) and tree.maker in cells and tree.items:
         (content,) = tree.items
-        return erased(tree) if isinstance(content, Built) and all(map(as_scalar, content.items)) else tree
-    return Built(tree.maker, tuple(_with_open_cells(item, cells) for item in tree.items), tree.origin)
+        return erased(tree) if isinstance(content, Virtual) and all(map(as_scalar, content.items)) else tree
+    return Virtual(tree.maker, tuple(_with_open_cells(item, cells) for item in tree.items), tree.origin)
 
 
-def _kept_arrays(names: list[str], initial: Built, head: Abstract, trees: Sequence[Built]) -> list[str]:
+def _kept_arrays(names: list[str], initial: Virtual, head: Abstract, trees: Sequence[Virtual]) -> list[str]:
     """Those that a guess has made unknown, and that come round as they were."""
-    assert isinstance(head, Built)
+    assert isinstance(head, Virtual)
     return [
         name
         for place, name in enumerate(names, len(initial.items) - len(names))
@@ -264,12 +264,12 @@ def _outside(ctx: Context, tree: Abstract, serial: int) -> Abstract:
 
 
 def _merge_effects(states: Sequence[State]) -> State:
-    checkpoints = {state.checkpoint for state in states}
+    snapshots = {state.snapshot for state in states}
     changed = frozenset().union(*(state.changed for state in states))
-    return State({}, {}, changed, checkpoints.pop() if len(checkpoints) == 1 else None)
+    return State({}, {}, changed, snapshots.pop() if len(snapshots) == 1 else None)
 
 
-def _as_tree(ctx: Context, state: State, names: Sequence[str]) -> Built:
+def _as_tree(ctx: Context, state: State, names: Sequence[str]) -> Virtual:
     return as_tree([*ctx.position.activation.held, *(state.registers.get(name, UNBOUND) for name in names)], state.heap)
 
 

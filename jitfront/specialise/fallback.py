@@ -14,25 +14,25 @@ from jitfront.frontend import protocol
 from jitfront.frontend.resume import caller_at
 from jitfront.ir.builder import reference
 from jitfront.ir.graph import Value
-from jitfront.specialise import handling, introspection, lingering, unwinding
-from jitfront.specialise.blaming import blame, package_of, refusal
-from jitfront.specialise.boxing import emit_recipe, give_identity
+from jitfront.specialise import handling, introspection, keep_alive, unwinding
 from jitfront.specialise.context import DROPPED, EVERYTHING, FILTERS, FINALISERS, Context, Fallback
 from jitfront.specialise.control import either
-from jitfront.specialise.expecting import expect, lesson, test
-from jitfront.specialise.leaving import leave_unless, speculate, take_checkpoint
+from jitfront.specialise.materialise import emit_materialised, give_identity
+from jitfront.specialise.reporting import blame, package_of, refusal
+from jitfront.specialise.side_exits import exit_unless, speculate, take_snapshot
 from jitfront.specialise.signals import GiveUp, Unsupported
+from jitfront.specialise.type_feedback import expect, lesson, test
 from jitfront.specialise.values import (
     NONE,
     Abstract,
     Array,
-    Built,
     Const,
     External,
     NativeList,
     Object,
-    Ref,
     Site,
+    Virtual,
+    VirtualContainer,
     class_of,
     home_of,
     is_data,
@@ -56,15 +56,15 @@ def call_python(ctx: Context, reason: str, operands: Sequence[Abstract], keyword
         raise refusal(ctx, reason, operands[0]) from None
     reason, places = blame(ctx, reason, operands[0])
     *_, outermost = ctx.position.chain()
-    if package_of(activation.flow.code.co_filename) not in (
+    if package_of(activation.cfg.code.co_filename) not in (
         None,
-        package_of(outermost.activation.flow.code.co_filename),
+        package_of(outermost.activation.cfg.code.co_filename),
     ):
         # Going on through the insides of a large library takes minutes, and gains nothing.
-        raise Unsupported(f"{activation.flow.code.co_qualname}(), of another package, which needs Python")
+        raise Unsupported(f"{activation.cfg.code.co_qualname}(), of another package, which needs Python")
     ctx.fallbacks.append(Fallback(*places[0], reason))
     introspection.refuse_observers(ctx, operands, keywords)
-    lingering.note_lending(ctx, operands)
+    keep_alive.note_lending(ctx, operands)
     harmless = _is_harmless(ctx, operands)
     variables = {} if harmless and operands[0] != Const(np.bmat) else introspection.variables_for(ctx, operands)
     ctx.shown = ()
@@ -76,18 +76,18 @@ def call_python(ctx: Context, reason: str, operands: Sequence[Abstract], keyword
     home = home_of(activation.function)
     assert isinstance(home, External)
     namespace = home.example.__globals__
-    thunk = caller_at(activation.flow.code, location.line, namespace, keywords)
+    thunk = caller_at(activation.cfg.code, location.line, namespace, keywords)
     quiet_blocks = handling.open_blocks(ctx, handling.Quiet)
     if quiet_blocks and operands[0] in (Const(np.seterr), Const(np.seterrcall)):
         raise GiveUp("np.seterr() inside np.errstate()")
 
-    def placed(*operands: Abstract) -> Built:
-        call = Built(thunk, operands)
+    def placed(*operands: Abstract) -> Virtual:
+        call = Virtual(thunk, operands)
         if variables:
-            frame = introspection.FrameWithVariables(activation.flow.code, location.line, namespace, keywords)
-            call = Built(frame, (introspection.as_dict(variables), *operands))
+            frame = introspection.FrameWithVariables(activation.cfg.code, location.line, namespace, keywords)
+            call = Virtual(frame, (introspection.as_dict(variables), *operands))
         for quiet in reversed(quiet_blocks):
-            call = Built(_quietly, (quiet.items[1], Const(call.maker), *call.items))
+            call = Virtual(_quietly, (quiet.items[1], Const(call.maker), *call.items))
         return call
 
     function, *arguments = operands
@@ -106,16 +106,16 @@ def call_python(ctx: Context, reason: str, operands: Sequence[Abstract], keyword
     return result
 
 
-def _call(ctx: Context, call: Built) -> Value:
-    return unwinding.protected(ctx, lambda: emit_recipe(ctx, "pycall", call).result)
+def _call(ctx: Context, call: Virtual) -> Value:
+    return unwinding.protected(ctx, lambda: emit_materialised(ctx, "pycall", call).result)
 
 
-def _call_uninterrupted(ctx: Context, method: Value, arguments: Sequence[Abstract], otherwise: Built) -> Value:
+def _call_uninterrupted(ctx: Context, method: Value, arguments: Sequence[Abstract], otherwise: Virtual) -> Value:
     """A `with` lets no signal in between it and a built-in `__enter__` or `__exit__`, as a Python frame would."""
 
     def directly() -> Value:
         ctx.b.emit("defer_signals")
-        result = emit_recipe(ctx, "pycall", Built(operator.call, (Object(method), *arguments))).result
+        result = emit_materialised(ctx, "pycall", Virtual(operator.call, (Object(method), *arguments))).result
         ctx.b.emit("resume_signals")
         return result
 
@@ -139,7 +139,7 @@ def expect_result(ctx: Context, site: Site, found: Value) -> Abstract:
 def _certain_parts(value: Abstract) -> Iterator[Abstract]:
     """Without the options of a `Choice`, which may be placeholders."""
     yield value
-    if isinstance(value, Built) and value.origin is None:
+    if isinstance(value, Virtual) and value.origin is None:
         for item in value.items:
             yield from _certain_parts(item)
 
@@ -148,16 +148,16 @@ def settle(ctx: Context) -> None:
     """Check what a call to Python may have changed behind the backs of the values in hand."""
     ctx.settlements += 1
     ctx.state = ctx.state._replace(changed=ctx.state.changed - {DROPPED})
-    take_checkpoint(ctx)
+    take_snapshot(ctx)
     conditions = [test(ctx.b, "float_errors_ignored")]
     if EVERYTHING in ctx.state.changed:
         held = [value for position in ctx.position.chain() for value in position.registers.values()]
         held, ctx.shown = [*held, *ctx.shown], ()
-        live = [part for value in held for part in parts(value) if not isinstance(part, Ref)]
+        live = [part for value in held for part in parts(value) if not isinstance(part, VirtualContainer)]
         inner = [part for content in ctx.state.heap.values() for part in parts(content)]
         arrays = dict.fromkeys(ctx.b.recall(("root", x)) or x.value for x in live + inner if isinstance(x, Array))
         conditions += [test(ctx.b, "unchanged", array) for array in arrays if not array.made_by("view", "part")]
-    leave_unless(ctx, ctx.b.all(*conditions))
+    exit_unless(ctx, ctx.b.all(*conditions))
     if EVERYTHING in ctx.state.changed and not ctx.checks_floats:
         speculate(ctx, ctx.b.invert(test(ctx.b, "float_warnings_wanted")), FILTERS)
 
@@ -168,7 +168,7 @@ def after_dropping(ctx: Context) -> None:
         return settle(ctx)
     ctx.state = ctx.state._replace(changed=ctx.state.changed - {DROPPED})
     quiet = ctx.b.invert(test(ctx.b, "may_finalise", reference(None)))
-    leave_unless(ctx, quiet) if ctx.policy.fullgraph else speculate(ctx, quiet, FINALISERS)
+    exit_unless(ctx, quiet) if ctx.policy.fullgraph else speculate(ctx, quiet, FINALISERS)
 
 
 def _is_harmless(ctx: Context, operands: Sequence[Abstract]) -> bool:
@@ -186,9 +186,9 @@ def _is_inert(ctx: Context, value: Abstract, outermost: bool) -> bool:
     match value:
         case Const():
             return is_data(value)
-        case Built():
+        case Virtual():
             return value.maker is not protocol.make_function
-        case Ref():
+        case VirtualContainer():
             return outermost and value.cls is list
         case NativeList():
             items = parts(ctx.decisions.list_items[value.site] or NONE)

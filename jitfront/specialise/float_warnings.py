@@ -19,20 +19,20 @@ from jitfront.ir.builder import TRUE
 from jitfront.ir.float_errors import Conditions
 from jitfront.ir.graph import Value
 from jitfront.specialise import handling
-from jitfront.specialise.boxing import emit_recipe
 from jitfront.specialise.builders import CheckingBuilder, Checks
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
-from jitfront.specialise.leaving import leave_unless
+from jitfront.specialise.materialise import emit_materialised
+from jitfront.specialise.side_exits import exit_unless
 from jitfront.specialise.values import (
     NONE,
     Abstract,
     Array,
-    Built,
     Choice,
     Const,
     External,
     Scalar,
+    Virtual,
     as_scalar,
     concrete,
     home_of,
@@ -54,16 +54,16 @@ def checking(ctx: Context, operands: Sequence[Abstract], keywords: tuple[str, ..
     kinds = _kinds_that_warn(ctx) if (is_numpys or not all(map(_is_pythons, given))) and not ctx.differentiating else []
 
     def report(condition: Value) -> None:
-        if ctx.state.checkpoint is not None:
-            leave_unless(ctx, b.invert(condition))
+        if ctx.state.snapshot is not None:
+            exit_unless(ctx, b.invert(condition))
         elif all(map(_can_copy, (part for operand in operands for part in parts(operand)))):
             home = home_of(position.activation.function)
             assert isinstance(home, External)
-            thunk = caller_at(position.activation.flow.code, position.line, home.example.__globals__, keywords)
+            thunk = caller_at(position.activation.cfg.code, position.line, home.example.__globals__, keywords)
             ignored = Const({kind: "ignore" for kind in _KINDS if kind not in kinds})
 
             def rehearse() -> Abstract:
-                emit_recipe(ctx, "pycall", Built(_rehearse, (ignored, Const(thunk), *operands)))
+                emit_materialised(ctx, "pycall", Virtual(_rehearse, (ignored, Const(thunk), *operands)))
                 return NONE
 
             either(ctx, condition, rehearse, lambda: NONE)
@@ -71,7 +71,7 @@ def checking(ctx: Context, operands: Sequence[Abstract], keywords: tuple[str, ..
     # NumPy reports an integer's overflow only in an operator on scalars.
     is_operator = getattr(called, "__module__", None) == operator.add.__module__
     wrapping = called is builtins.sum or (is_operator and not any(isinstance(part, Array) for part in given))
-    checks = Checks(Conditions(b, kinds, wrapping), report, lambda: ctx.state.checkpoint is not None)
+    checks = Checks(Conditions(b, kinds, wrapping), report, lambda: ctx.state.snapshot is not None)
     may_differentiate = str(getattr(called, "__module__", "")).startswith(("jitfront.autograd", "jitfront.library"))
     if b.unchecked and (may_differentiate or kinds not in ([], b.unchecked[-1][1].conditions.kinds)):
         b.flush()
@@ -89,11 +89,11 @@ def checking(ctx: Context, operands: Sequence[Abstract], keywords: tuple[str, ..
 
 def _is_pythons(value: Abstract) -> bool:
     number = as_scalar(value)
-    return number.python if number else isinstance(value, Built | Choice) or is_data(value)
+    return number.python if number else isinstance(value, Virtual | Choice) or is_data(value)
 
 
 def _can_copy(value: Abstract) -> bool:
-    return isinstance(value, Const | Scalar | Array | Built | Choice)
+    return isinstance(value, Const | Scalar | Array | Virtual | Choice)
 
 
 def _kinds_that_warn(ctx: Context) -> list[str]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from jitfront.specialise.context import Context, Registers
-from jitfront.specialise.leaving import fail_with
+from jitfront.specialise.side_exits import fail_with
 from jitfront.specialise.values import Abstract, concrete, is_data, lift
 
 _PURE_BUILTINS = """abs all any ascii bin bool chr complex divmod float format hex int len max min oct ord pow range

@@ -1,7 +1,7 @@
 """Finds the handler for an error, and keeps track of the `except` and `with np.errstate` blocks that are open.
 
-Compiled code does not tell Python that it has entered such a block. The register that flow needs in order to leave the
-block holds a `Built` of an `OpenBlock`, and Python is told only if it takes over.
+Compiled code does not tell Python that it has entered such a block. The register that cfg needs in order to leave the
+block holds a `Virtual` of an `OpenBlock`, and Python is told only if it takes over.
 """
 
 from __future__ import annotations
@@ -12,17 +12,17 @@ from typing import Any
 import numpy as np
 
 from jitfront.frontend import protocol
-from jitfront.frontend.flow import Flow, Handler, Immediate, Jump
+from jitfront.frontend.cfg import CFG, Handler, Immediate, Jump
 from jitfront.ir.records import dataclass
 from jitfront.specialise.context import Context, Heap, Position, Registers
 from jitfront.specialise.values import (
     NONE,
     Abstract,
-    Built,
     Choice,
     Const,
-    Ref,
     Scalar,
+    Virtual,
+    VirtualContainer,
     caught_error,
     concrete,
     made_by,
@@ -77,10 +77,10 @@ def caused_by(error: BaseException | type[BaseException], cause: BaseException |
 
 
 def _handler_at(position: Position) -> Handler | None:
-    return position.activation.flow.blocks[position.block].handler
+    return position.activation.cfg.blocks[position.block].handler
 
 
-def open_blocks(ctx: Context, *kinds: type[OpenBlock]) -> list[Built]:
+def open_blocks(ctx: Context, *kinds: type[OpenBlock]) -> list[Virtual]:
     """Outermost first."""
     frames = (position for position in ctx.position.chain() if position.activation.structure.handlers)
     held = [value for position in frames for value in position.registers.values()]
@@ -88,9 +88,9 @@ def open_blocks(ctx: Context, *kinds: type[OpenBlock]) -> list[Built]:
     return [by_depth[depth] for depth in sorted(by_depth)]
 
 
-def open_block(ctx: Context, kind: type[OpenBlock], *items: Abstract) -> Built:
+def open_block(ctx: Context, kind: type[OpenBlock], *items: Abstract) -> Virtual:
     around = open_blocks(ctx, Handling, Quiet)
-    return Built(kind, (Const(concrete(around[-1].items[0]) + 1 if around else 0), *items))
+    return Virtual(kind, (Const(concrete(around[-1].items[0]) + 1 if around else 0), *items))
 
 
 def being_handled(ctx: Context) -> Abstract:
@@ -107,7 +107,7 @@ def handler_in(position: Position) -> Handler | None:
     """In one frame. That of `with np.errstate` would only pass an error on, and keep loops from being vectorised."""
     handler, live = _handler_at(position), position.activation.structure.live
     while handler is not None:
-        manager = position.registers.get(_exit_method(position.activation.flow, handler), NONE)
+        manager = position.registers.get(_exit_method(position.activation.cfg, handler), NONE)
         if not made_by(manager, Quiet):
             break
         outer: Handler | None = concrete(manager.items[2])
@@ -119,14 +119,14 @@ def handler_in(position: Position) -> Handler | None:
 
 def unparked(position: Position, heap: Heap) -> Registers:
     """A frame's own registers."""
-    if not isinstance(frame := position.registers.get(PARKED), Ref):
+    if not isinstance(frame := position.registers.get(PARKED), VirtualContainer):
         return position.registers
     return dict(zip(concrete(position.registers[PARKED_NAMES]), heap[frame.number].items))
 
 
-def _exit_method(flow: Flow, handler: Handler) -> str:
+def _exit_method(cfg: CFG, handler: Handler) -> str:
     """The register with the `__exit__` that the handler starts by calling, if it is that of a `with`."""
-    block, has_traceback = flow.blocks[handler.block], False
+    block, has_traceback = cfg.blocks[handler.block], False
     for _ in range(4):
         for instruction in block.instructions:
             match instruction.operands:
@@ -140,18 +140,18 @@ def _exit_method(flow: Flow, handler: Handler) -> str:
                     return ""
         if not isinstance(block.terminator, Jump):
             break
-        block = flow.blocks[block.terminator.block]
+        block = cfg.blocks[block.terminator.block]
     return ""
 
 
-def as_caught(error: Abstract, places: Abstract, context: Abstract) -> Built | None:
+def as_caught(error: Abstract, places: Abstract, context: Abstract) -> Virtual | None:
     """The exception for a compiled handler, if its class is known and building it can wait until it is needed."""
     if made_by(error, caught_error):
         return error
-    unchanging = all(isinstance(part, Const | Scalar | Built | Choice) for part in parts(error))
+    unchanging = all(isinstance(part, Const | Scalar | Virtual | Choice) for part in parts(error))
     if not unchanging or (cls := error_class(error)) is None:
         return None
-    return Built(caught_error, (Const(cls), error, places, context))
+    return Virtual(caught_error, (Const(cls), error, places, context))
 
 
 def error_class(error: Abstract) -> type[BaseException] | None:
@@ -163,7 +163,7 @@ def error_class(error: Abstract) -> type[BaseException] | None:
         return type(concrete(error.items[0]))
     if made_by(error, protocol.unbound_error):
         return NameError if concrete(error.items[1]) else UnboundLocalError
-    cls = error.maker if isinstance(error, Built) else error.value if isinstance(error, Const) else None
+    cls = error.maker if isinstance(error, Virtual) else error.value if isinstance(error, Const) else None
     if not isinstance(cls, type) or not issubclass(cls, BaseException):
         return None
     if issubclass(cls, OSError | UnicodeError | SyntaxError | BaseExceptionGroup):  # these look at their arguments

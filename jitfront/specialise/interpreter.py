@@ -1,4 +1,4 @@
-"""Walks one function's flow, emitting IR for each instruction."""
+"""Walks one function's cfg, emitting IR for each instruction."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from typing import NoReturn
 
 from jitfront.errors import CompileError
 from jitfront.frontend import protocol
-from jitfront.frontend.flow import Branch, Flow, Immediate, Instruction, Jump, Next, Operand, Raise, Return, Unreadable
-from jitfront.frontend.read import read_flow
+from jitfront.frontend.cfg import CFG, Branch, Immediate, Instruction, Jump, Next, Operand, Raise, Return, Unreadable
+from jitfront.frontend.read import read_cfg
 from jitfront.frontend.structure import Assignment, Structure
 from jitfront.ir.builder import known
 from jitfront.ir.graph import Location
@@ -21,31 +21,31 @@ from jitfront.specialise import (
     containers,
     float_warnings,
     handling,
-    lingering,
+    keep_alive,
     loops,
     outlining,
     outside,
     unwinding,
     watching,
 )
-from jitfront.specialise.boxing import box
 from jitfront.specialise.calls import Calls
 from jitfront.specialise.context import DROPPED, Activation, Context, Label, Outline, Position, Registers, Verdict
 from jitfront.specialise.control import block, evaluate, jump, loop, when
-from jitfront.specialise.expecting import MISSING, is_same
 from jitfront.specialise.fallback import after_dropping, call_python, expect_result, settle
-from jitfront.specialise.leaving import fail, fail_unbound, leave, take_checkpoint
+from jitfront.specialise.materialise import box
+from jitfront.specialise.side_exits import fail, fail_unbound, side_exit, take_snapshot
 from jitfront.specialise.signals import Diverged, GiveUp, Restart, Unsupported
+from jitfront.specialise.type_feedback import MISSING, is_same
 from jitfront.specialise.values import (
     NONE,
     UNBOUND,
     Abstract,
-    Built,
     Choice,
     Const,
     External,
     Object,
-    Ref,
+    Virtual,
+    VirtualContainer,
     as_scalar,
     home_of,
     lift,
@@ -59,13 +59,13 @@ MAX_DEPTH = 32
 """Inlined calls within one another, the library's included."""
 
 _structures: dict[int, Structure] = {}
-"""By the `id` of a flow's blocks, which last as long as its code does. The flow itself may not."""
+"""By the `id` of a CFG's blocks, which last as long as its code does. The CFG itself may not."""
 
 
-def _structure_of(flow: Flow) -> Structure:
-    if (key := id(flow.blocks)) not in _structures:
-        _structures[key] = Structure(flow)
-        weakref.finalize(flow.code, _structures.pop, key, None).atexit = False
+def _structure_of(cfg: CFG) -> Structure:
+    if (key := id(cfg.blocks)) not in _structures:
+        _structures[key] = Structure(cfg)
+        weakref.finalize(cfg.code, _structures.pop, key, None).atexit = False
     return _structures[key]
 
 
@@ -76,8 +76,8 @@ def activate(ctx: Context, function: Abstract, code: CodeType, caller: Position 
         raise Unsupported(f"calls nested more than {MAX_DEPTH} deep")
     try:
         namespace = home.example.__globals__ if isinstance(home, External) else None
-        flow = read_flow(code, "PIJit" if library else ctx.policy.mode, namespace)
-        structure = _structure_of(flow)
+        cfg = read_cfg(code, "PIJit" if library else ctx.policy.mode, namespace)
+        structure = _structure_of(cfg)
     except Unreadable as error:
         if ctx.b.location is None:  # the jitted function itself
             ctx.b.location = Location(code.co_filename, error.line or code.co_firstlineno)
@@ -86,15 +86,15 @@ def activate(ctx: Context, function: Abstract, code: CodeType, caller: Position 
     if exposed := ctx.decisions.exposed.get(code):
         structure = copy.copy(structure)
         structure.live = [[live | exposed for live in block] for block in structure.live]
-    if not library and flow.origin == "bytecode":
+    if not library and cfg.origin == "bytecode":
         ctx.read_from_bytecode.add(code.co_qualname)
     ctx.note_use(code)
     resumable = direct and not library and (caller is None or caller.activation.resumable)
-    held: tuple[Ref, ...] = ()
+    held: tuple[VirtualContainer, ...] = ()
     if caller is not None:
         held = tuple(dict.fromkeys([*caller.activation.held, *refs_held((function, *caller.registers.values()))]))
     site, depth = (ctx.site if caller else None, id(code)), caller.activation.depth + 1 if caller else 1
-    return Activation(function, home, flow, structure, caller, depth, site, library, resumable, held)
+    return Activation(function, home, cfg, structure, caller, depth, site, library, resumable, held)
 
 
 def inline(ctx: Context, function: Abstract, code: CodeType, parameters: Registers, direct: bool) -> Abstract:
@@ -119,7 +119,7 @@ def run_inlined(ctx: Context, activation: Activation, parameters: Registers) -> 
 
         Interpreter(ctx, activation, on_return).run(parameters)
 
-    ctx.position = Position(activation, 0, 0, {}, activation.flow.code.co_firstlineno)  # whose `held` the merge keeps
+    ctx.position = Position(activation, 0, 0, {}, activation.cfg.code.co_firstlineno)  # whose `held` the merge keeps
     try:
         result = evaluate(ctx, body)
     finally:
@@ -131,14 +131,14 @@ def run_inlined(ctx: Context, activation: Activation, parameters: Registers) -> 
 class Interpreter:
     def __init__(self, ctx: Context, activation: Activation, on_return: Callable[[Abstract], NoReturn]) -> None:
         self.ctx, self.activation, self.on_return = ctx, activation, on_return
-        self.blocks, self.structure = activation.flow.blocks, activation.structure
+        self.blocks, self.structure = activation.cfg.blocks, activation.structure
         self.calls = Calls(ctx, inline)
 
     def run(self, parameters: Registers) -> NoReturn:
         ctx, activation = self.ctx, self.activation
         ctx.state = activation.start = ctx.state._replace(registers=parameters)
         self.move_to(0, 0)
-        if ctx.open_outlines and activation.caller is None and ctx.has(Verdict.OUTLINE, activation.flow.code):
+        if ctx.open_outlines and activation.caller is None and ctx.has(Verdict.OUTLINE, activation.cfg.code):
             outlining.check_depth(ctx, ctx.open_outlines[-1])
         self.run_from(0)
 
@@ -185,12 +185,12 @@ class Interpreter:
         may_linger = self.activation.resumable and not ctx.policy.fullgraph
         live = self.structure.live[head][0]
         bound = (name for name, how in assigned.items() if how is not Assignment.CELL)
-        carried = [name for name in bound if name in live or (may_linger and lingering.is_variable(name))]
+        carried = [name for name in bound if name in live or (may_linger and keep_alive.is_variable(name))]
         ctx.state = ctx.state._replace(registers=dict.fromkeys(carried, UNBOUND) | ctx.state.registers)
         if isinstance(end, Next):
             loops.for_loop(self, head, end, assigned, self._generator)
             return self.go_to(end.done)
-        self.forget_checkpoint()
+        self.forget_snapshot()
 
         def body(label: Label, _: object) -> None:
             self.move_to(head, 0)
@@ -215,7 +215,7 @@ class Interpreter:
             del self.activation.open_loops[head]
             self.activation.first_watched.pop(head, None)
 
-    def forget_checkpoint(self) -> None:
+    def forget_snapshot(self) -> None:
         """Before a loop, so that Python never has to redo more than a turn."""
         if self.activation.resumable:
             self.ctx.side_effect()
@@ -236,9 +236,9 @@ class Interpreter:
         line = (instructions[step] if step < len(instructions) else self.blocks[node].terminator).line
         ctx.position = Position(self.activation, node, step, ctx.state.registers, line)
         if not self.activation.library:
-            ctx.b.location = Location(self.activation.flow.code.co_filename, line)
-            ctx.reached.setdefault(ctx.b.location, self.activation.flow.code)
-            take_checkpoint(ctx)
+            ctx.b.location = Location(self.activation.cfg.code.co_filename, line)
+            ctx.reached.setdefault(ctx.b.location, self.activation.cfg.code)
+            take_snapshot(ctx)
             if line != self.activation.line_start[0]:
                 self.activation.line_start = line, len(ctx.watched)
             if DROPPED in ctx.state.changed and self.activation.resumable:
@@ -248,10 +248,10 @@ class Interpreter:
         """Set a register on the way to an instruction, and drop those that are dead there."""
         ctx, registers = self.ctx, self.ctx.state.registers
         if target is not None:
-            lingering.let_go(ctx, registers, [target])
+            keep_alive.let_go(ctx, registers, [target])
             watching.note_assignment(ctx, target)
             registers = registers | {target: value}
-        ctx.set_registers(lingering.still_needed(ctx, registers, self.structure.live[node][step], ctx.state.heap))
+        ctx.set_registers(keep_alive.still_needed(ctx, registers, self.structure.live[node][step], ctx.state.heap))
 
     def operand(self, operand: Operand) -> Abstract:
         return lift(operand.value) if isinstance(operand, Immediate) else self.ctx.state.registers.get(operand, UNBOUND)
@@ -324,7 +324,7 @@ class Interpreter:
             result = self._result(instruction, operands)
         unwinding.make_atomic(ctx, start)
         unwinding.add_landing_pad(ctx, start, result)
-        lingering.let_go_of_items(ctx, start.heap)
+        keep_alive.let_go_of_items(ctx, start.heap)
         return result
 
     def _call(self, node: int, step: int, instruction: Instruction) -> bool:
@@ -383,14 +383,14 @@ class Interpreter:
             case "free_cell":
                 if (cells := tuple_items(binding.function_field(ctx, self.activation.function, "__closure__"))) is None:
                     raise Unsupported("a closure of this many variables")
-                return cells[self.activation.flow.code.co_freevars.index(name)]
+                return cells[self.activation.cfg.code.co_freevars.index(name)]
         home = self.activation.namespace
         if isinstance(home, Const):
             return lift(home.value.__globals__[name] if name in home.value.__globals__ else getattr(builtins, name))
         assert isinstance(home, External)
         example = home.example.__globals__.get(name, home.example.__builtins__.get(name, MISSING))
         value = outside.read(ctx, "global", home, name, example, (f"global {name}",))
-        undefined = Built(NameError, (Const(f"name {name!r} is not defined"),))
+        undefined = Virtual(NameError, (Const(f"name {name!r} is not defined"),))
         return containers.present(ctx, value, outside.ABSENT, lambda: fail(ctx, undefined))
 
     def _terminate(self, node: int) -> int:
@@ -401,17 +401,17 @@ class Interpreter:
             case Branch():
                 return self._branch(end)
             case Return():
-                lingering.let_go(ctx, ctx.state.registers, ctx.state.registers.keys() - {end.value})
+                keep_alive.let_go(ctx, ctx.state.registers, ctx.state.registers.keys() - {end.value})
                 self.on_return(self.operand(end.value))
             case Raise(operands=[error]):
                 fail(ctx, self.operand(error))
             case Raise(operands=[error, cause]):
-                fail(ctx, Built(handling.caused_by, (self.operand(error), self.operand(cause))))
+                fail(ctx, Virtual(handling.caused_by, (self.operand(error), self.operand(cause))))
         if (current := handling.being_handled(ctx)) != NONE:
             fail(ctx, current)
         if ctx.policy.fullgraph:
             raise CompileError("cannot compile a bare raise outside `except`", *ctx.location())
-        leave(ctx)
+        side_exit(ctx)
 
     def _branch(self, end: Branch) -> int:
         ctx = self.ctx

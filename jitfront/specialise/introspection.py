@@ -12,14 +12,14 @@ import numpy as np
 from jitfront.frontend import protocol
 from jitfront.ir.builder import reference
 from jitfront.ir.records import dataclass
-from jitfront.specialise.blaming import package_of
 from jitfront.specialise.context import Context, Registers
-from jitfront.specialise.expecting import test
-from jitfront.specialise.leaving import leave_unless
 from jitfront.specialise.outside import class_attribute
 from jitfront.specialise.registry import is_standard
+from jitfront.specialise.reporting import package_of
+from jitfront.specialise.side_exits import exit_unless
 from jitfront.specialise.signals import GiveUp, Restart
-from jitfront.specialise.values import Abstract, Array, Built, Const, External, Object, made_by, parts
+from jitfront.specialise.type_feedback import test
+from jitfront.specialise.values import Abstract, Array, Const, External, Object, Virtual, made_by, parts
 
 _DEEPEST_SEARCH = 3  # calls
 _WORD = re.compile(r"[^\W\d]\w*")
@@ -35,7 +35,7 @@ def refuse_observers(ctx: Context, operands: Sequence[Abstract], keywords: Seque
         if dict(zip(reversed(keywords), reversed(arguments))).get("refcheck") != Const(False):
             raise GiveUp("ndarray.resize(), which counts the references to the array")
     elif function == Const(getattr) and isinstance(arguments[0], Object) and arguments[1] == Const("resize"):
-        leave_unless(ctx, ctx.b.invert(test(ctx.b, "has_type", arguments[0].value, reference(np.ndarray))))
+        exit_unless(ctx, ctx.b.invert(test(ctx.b, "has_type", arguments[0].value, reference(np.ndarray))))
     for callee in _reached_from(_callees(function, arguments)):
         names = callee.__code__.co_names
         if "f_locals" in names or "getargvalues" in names:
@@ -79,7 +79,7 @@ def variables_for(ctx: Context, operands: Sequence[Abstract]) -> Registers:
     is_syntax = isinstance(function, Const) and getattr(function.value, "__module__", "") in _SYNTAX
     if is_syntax and function != Const(protocol.call_unpacked):
         return {}
-    code, given = activation.flow.code, ctx.reachable(operands[1:])
+    code, given = activation.cfg.code, ctx.reachable(operands[1:])
     own = {*code.co_varnames, *code.co_cellvars, *code.co_freevars}
     texts = [x.value for x in given if isinstance(x, Const) and type(x.value) is str]
     named = {word for text in texts for word in _WORD.findall(text)}
@@ -93,7 +93,7 @@ def variables_for(ctx: Context, operands: Sequence[Abstract]) -> Registers:
         raise Restart(code)
     variables = {name: ctx.state.registers[name] for name in sorted(named) if name in ctx.state.registers}
     for name in sorted(named.intersection(code.co_freevars)):
-        variables[name] = Built(_free_cell, (activation.function, Const(code.co_freevars.index(name))))
+        variables[name] = Virtual(_free_cell, (activation.function, Const(code.co_freevars.index(name))))
     return variables
 
 
@@ -111,8 +111,8 @@ def _content(cell: CellType) -> Any:
         return protocol.UNBOUND
 
 
-def as_dict(variables: Registers) -> Built:
-    return Built(protocol.build_dict, tuple(x for name, value in variables.items() for x in (Const(name), value)))
+def as_dict(variables: Registers) -> Virtual:
+    return Virtual(protocol.build_dict, tuple(x for name, value in variables.items() for x in (Const(name), value)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,4 @@
-"""Iterators as values: a *cursor* is a `Built` that says how to make the iterator as it stands at some item."""
+"""Iterators as values: a *cursor* is a `Virtual` that says how to make the iterator as it stands at some item."""
 
 from __future__ import annotations
 
@@ -13,24 +13,24 @@ from jitfront.ir.builder import as_value, known
 from jitfront.ir.graph import Value
 from jitfront.ir.types import I64, MAX_SIZE
 from jitfront.specialise import containers, key_changes, outside
-from jitfront.specialise.boxing import box
 from jitfront.specialise.context import USED_UP, Context
 from jitfront.specialise.control import cases
-from jitfront.specialise.expecting import fetch
-from jitfront.specialise.leaving import check_overflow, fail_with, leave_unless
+from jitfront.specialise.materialise import box
 from jitfront.specialise.outside import ANY_KEY
+from jitfront.specialise.side_exits import check_overflow, exit_unless, fail_with
 from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.type_feedback import fetch
 from jitfront.specialise.values import DICT_VIEWS as DICT_VIEWS
 from jitfront.specialise.values import (
     NONE,
     Abstract,
     Array,
-    Built,
     Choice,
     Const,
     External,
     Object,
-    Ref,
+    Virtual,
+    VirtualContainer,
     as_scalar,
     class_of,
     describe,
@@ -89,7 +89,7 @@ def backwards(sequence: Any, left: int) -> Iterator[Any]:
     return iterator  # type: ignore[no-any-return]
 
 
-def new_iterator(ctx: Context, content: Built) -> Ref:
+def new_iterator(ctx: Context, content: Virtual) -> VirtualContainer:
     if content.maker is backwards and _may_be_table(content.items[0]):
         raise Unsupported("reversed() of a dict or set")
     if ctx.site in ctx.decisions.escaped:
@@ -98,12 +98,12 @@ def new_iterator(ctx: Context, content: Built) -> Ref:
 
 
 def is_iterator(value: Abstract) -> bool:
-    return isinstance(value, Ref) and value.cls is Iterator
+    return isinstance(value, VirtualContainer) and value.cls is Iterator
 
 
-def cursor(ctx: Context, iterable: Abstract, whole: bool = False) -> Built:
+def cursor(ctx: Context, iterable: Abstract, whole: bool = False) -> Virtual:
     """A cursor at the start of `iterable`. An iterator is used up by this. A generator has to be run `whole`."""
-    if isinstance(iterable, Ref) and iterable.cls is Iterator:
+    if isinstance(iterable, VirtualContainer) and iterable.cls is Iterator:
         content = ctx.content(iterable)
         if content.maker is generator and not whole:
             ctx.escape([iterable])
@@ -111,9 +111,9 @@ def cursor(ctx: Context, iterable: Abstract, whole: bool = False) -> Built:
         return content
     if not _may_be_table(iterable):
         length(ctx, iterable)  # for its errors
-        return Built(forwards, (iterable, Const(0), NONE))
+        return Virtual(forwards, (iterable, Const(0), NONE))
     sequence = each_option(ctx, iterable, lambda one: _indexable(ctx, one, isinstance(iterable, Choice)))
-    return Built(forwards, (sequence, Const(0), python_number(length(ctx, sequence))))
+    return Virtual(forwards, (sequence, Const(0), python_number(length(ctx, sequence))))
 
 
 def each_option(ctx: Context, value: Abstract, then: Callable[[Abstract], Abstract]) -> Abstract:
@@ -127,11 +127,11 @@ def each_option(ctx: Context, value: Abstract, then: Callable[[Abstract], Abstra
 def _indexable(ctx: Context, iterable: Abstract, is_option: bool) -> Abstract:
     """A dict's keys are copied unless they, and the size that it has to keep, are known when compiling."""
     if class_of(iterable) is dict:
-        iterable = Built(dict.keys, (iterable,))
+        iterable = Virtual(dict.keys, (iterable,))
     table = _table_of(iterable)
     if isinstance(table, External):
         if is_option or class_of(table) is set or not containers.has_known_keys(ctx, table):
-            iterable = Built(listed, (iterable, Object(box(ctx, Built(tuple, (table,))))))
+            iterable = Virtual(listed, (iterable, Object(box(ctx, Virtual(tuple, (table,))))))
     if table is not None:
         key_changes.forget(ctx, table)
     return iterable
@@ -161,7 +161,7 @@ def length(ctx: Context, sequence: Abstract) -> Value:
         return sequence.shape[0]
     if isinstance(sequence, Const) and isinstance(sequence.value, str | bytes):
         return as_value(len(sequence.value))
-    if isinstance(sequence, Built) and sequence.maker is range:
+    if isinstance(sequence, Virtual) and sequence.maker is range:
         return range_length(ctx, *map(_int, sequence.items))
     if (table := _table_of(sequence)) is not None:
         return _table_size(ctx, table)
@@ -179,7 +179,7 @@ def _require_iterable(ctx: Context, value: Abstract) -> Abstract:
 
 def _table_size(ctx: Context, table: Abstract) -> Value:
     if class_of(table) is set:
-        size = ctx.b.emit("unbox", [box(ctx, Built(len, (table,)))], [I64], python=True, writeable=True).result
+        size = ctx.b.emit("unbox", [box(ctx, Virtual(len, (table,)))], [I64], python=True, writeable=True).result
         return ctx.b.bounded(size, 0, MAX_SIZE)
     if isinstance(table, External) and not containers.has_known_keys(ctx, table):
         return outside.read_length(ctx, table)
@@ -201,7 +201,7 @@ def item(ctx: Context, sequence: Abstract, index: Value) -> Abstract:
     """The item at an index that is in range and not negative."""
     if isinstance(sequence, Choice):
         return each_option(ctx, sequence, lambda one: item(ctx, _require_iterable(ctx, one), index))
-    if isinstance(sequence, Built) and sequence.maker is range:
+    if isinstance(sequence, Virtual) and sequence.maker is range:
         start, _, step = map(_int, sequence.items)
         return python_number(ctx.b.add(start, ctx.b.multiply(index, step)))
     if made_by(sequence, listed):
@@ -223,18 +223,18 @@ def _entry(ctx: Context, view: Abstract, key: Abstract) -> Abstract:
     return value if view.maker is dict.values else make_tuple([key, value])
 
 
-def _sources(at: Built) -> list[Built]:
+def _sources(at: Virtual) -> list[Virtual]:
     inner = at.items if at.maker is zip else at.items[1:] if at.maker is map else at.items[:1]
-    return [source for source in inner if isinstance(source, Built)]
+    return [source for source in inner if isinstance(source, Virtual)]
 
 
-def sequences(at: Built) -> list[Abstract]:
+def sequences(at: Virtual) -> list[Abstract]:
     if at.maker in (forwards, backwards):
         return [at.items[0]]
     return [sequence for source in _sources(at) for sequence in sequences(source)]
 
 
-def remaining(ctx: Context, at: Built) -> Value:
+def remaining(ctx: Context, at: Virtual) -> Value:
     if at.maker is forwards:
         sequence, position, size = at.items
         now = each_option(ctx, sequence, lambda one: python_number(_checked_length(ctx, one, size)))
@@ -256,40 +256,40 @@ def _checked_length(ctx: Context, sequence: Abstract, size: Abstract) -> Value:
     if key_changes.may_have_replaced(ctx, table):
         raise Unsupported(f"a {describe(table)} that gains and loses keys while it is iterated")
     if made_by(sequence, listed):
-        leave_unless(ctx, ctx.b.apply("equal", now, _int(size)))
+        exit_unless(ctx, ctx.b.apply("equal", now, _int(size)))
     elif size != python_number(now):
         raise Unsupported("a dict changes size while it is iterated")
     return now
 
 
-def advanced(ctx: Context, at: Built, count: Value) -> Built:
+def advanced(ctx: Context, at: Virtual, count: Value) -> Virtual:
     if at.maker in (forwards, backwards):
         move = ctx.b.add if at.maker is forwards else ctx.b.subtract
-        return Built(at.maker, (at.items[0], python_number(move(_int(at.items[1]), count)), *at.items[2:]))
+        return Virtual(at.maker, (at.items[0], python_number(move(_int(at.items[1]), count)), *at.items[2:]))
     sources = tuple(advanced(ctx, source, count) for source in _sources(at))
     if at.maker is enumerate:
-        return Built(enumerate, (*sources, python_number(ctx.b.add(_int(at.items[1]), count))))
-    return Built(at.maker, (at.items[0], *sources) if at.maker is map else sources)
+        return Virtual(enumerate, (*sources, python_number(ctx.b.add(_int(at.items[1]), count))))
+    return Virtual(at.maker, (at.items[0], *sources) if at.maker is map else sources)
 
 
-def ended(at: Built) -> Built:
+def ended(at: Virtual) -> Virtual:
     """A cursor that has been asked for an item after its last."""
     if has_fixed_length(at) or at.maker is backwards:
         return at
     if at.maker is forwards:
-        return Built(forwards, (at.items[0], Const(_ENDED), at.items[2]))
+        return Virtual(forwards, (at.items[0], Const(_ENDED), at.items[2]))
     sources = _sources(at)
-    return Built(at.maker, tuple(ended(x) if isinstance(x, Built) and x in sources else x for x in at.items))
+    return Virtual(at.maker, tuple(ended(x) if isinstance(x, Virtual) and x in sources else x for x in at.items))
 
 
-def current(ctx: Context, at: Built) -> Abstract:
+def current(ctx: Context, at: Virtual) -> Abstract:
     """The next item of a cursor that has one."""
     if at.maker is forwards:
         return item(ctx, at.items[0], _int(at.items[1]))
     if at.maker is backwards:
         sequence, left = at.items[0], _int(at.items[1])
         if list in map(class_of, options_of(sequence)):
-            leave_unless(ctx, ctx.b.apply("less_equal", left, length(ctx, sequence)))
+            exit_unless(ctx, ctx.b.apply("less_equal", left, length(ctx, sequence)))
         return item(ctx, sequence, ctx.b.subtract(left, 1))
     items = [current(ctx, source) for source in _sources(at)]
     if at.maker is map:
@@ -301,20 +301,20 @@ def current(ctx: Context, at: Built) -> Abstract:
     return make_tuple([at.items[1], *items] if at.maker is enumerate else items)
 
 
-def has_fixed_length(at: Built) -> bool:
+def has_fixed_length(at: Virtual) -> bool:
     return all(
         class_of(sequence) is not list and not isinstance(sequence, Choice) and _table_of(sequence) is None
         for sequence in sequences(at)
     )
 
 
-def wants_unrolling(at: Built, count: int) -> bool:
+def wants_unrolling(at: Virtual, count: int) -> bool:
     """Whether it goes over a container whose items are better known one by one."""
 
     def limit(sequence: Abstract) -> int:
         if isinstance(sequence, Array) or class_of(sequence) is range:
             return 1
-        if isinstance(sequence, External) or isinstance(sequence, Ref):
+        if isinstance(sequence, External) or isinstance(sequence, VirtualContainer):
             return 16
         items = tuple_items(sequence) or ()
         return 16 if items and all(map(as_scalar, items)) else containers.MAX_ITEMS

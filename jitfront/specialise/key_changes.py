@@ -8,13 +8,19 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from jitfront.specialise.context import Context
-from jitfront.specialise.values import DICT_VIEWS, Abstract, External, Ref, listed, made_by
+from jitfront.specialise.values import DICT_VIEWS, Abstract, External, VirtualContainer, listed, made_by
 
 ADDED, REMOVED = object(), object()
 
 
 def _name(table: Abstract) -> Hashable:
-    return id(table.example) if isinstance(table, External) else table.site if isinstance(table, Ref) else None
+    return (
+        id(table.example)
+        if isinstance(table, External)
+        else table.site
+        if isinstance(table, VirtualContainer)
+        else None
+    )
 
 
 def _marks(table: Abstract) -> set[Hashable]:
@@ -26,7 +32,7 @@ def note(ctx: Context, table: Abstract, *changes: object) -> None:
     held = [value for at in ctx.position.chain() for value in (*at.registers.values(), *at.activation.held)]
     views = (part for part in ctx.reachable(held) if made_by(part, listed, *DICT_VIEWS))
     if any(_name(view.items[0]) == _name(table) for view in views):
-        marks = _marks(table) if isinstance(table, Ref) else {(change, _name(table)) for change in changes}
+        marks = _marks(table) if isinstance(table, VirtualContainer) else {(change, _name(table)) for change in changes}
         ctx.state = ctx.state._replace(changed=ctx.state.changed | marks)
 
 

@@ -7,18 +7,28 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from jitfront.frontend import protocol
-from jitfront.frontend.flow import Next
+from jitfront.frontend.cfg import Next
 from jitfront.ir.builder import as_value, known
 from jitfront.ir.graph import Value
 from jitfront.specialise import containers, iteration, values
 from jitfront.specialise.context import Activation, Label
 from jitfront.specialise.control import Assigned, block, jump, loop
-from jitfront.specialise.expecting import MISSING, is_same
 from jitfront.specialise.fallback import call_python, settle
 from jitfront.specialise.handling import PARKED, PARKED_NAMES
-from jitfront.specialise.leaving import unless
+from jitfront.specialise.side_exits import unless
 from jitfront.specialise.signals import Unsupported
-from jitfront.specialise.values import NONE, UNBOUND, Abstract, Built, Const, Object, Ref, make_tuple, parts
+from jitfront.specialise.type_feedback import MISSING, is_same
+from jitfront.specialise.values import (
+    NONE,
+    UNBOUND,
+    Abstract,
+    Const,
+    Object,
+    Virtual,
+    VirtualContainer,
+    make_tuple,
+    parts,
+)
 
 if TYPE_CHECKING:
     from jitfront.specialise.interpreter import Interpreter
@@ -35,7 +45,7 @@ def for_loop(interpreter: Interpreter, head: int, end: Next, assigned: Assigned,
     source = interpreter.operand(end.iterator)
     if not iteration.is_iterator(source):
         return this.over_object()
-    assert isinstance(source, Ref)
+    assert isinstance(source, VirtualContainer)
     mark = ctx.mark()
     try:
         at = iteration.cursor(ctx, source, whole=True)
@@ -69,13 +79,13 @@ class ForLoop:
         self.head, self.end, self.assigned = head, end, assigned
         self.site = self.ctx.site
 
-    def over_cursor(self, at: Built) -> None:
+    def over_cursor(self, at: Virtual) -> None:
         ctx = self.ctx
         count = iteration.remaining(ctx, at)
         turns = known(count)
         if turns is not None and (self.site in ctx.decisions.fixed or iteration.wants_unrolling(at, turns)):
             return self._unrolled(at)
-        self.interpreter.forget_checkpoint()
+        self.interpreter.forget_snapshot()
         if not iteration.has_fixed_length(at):
             return self._while_items_remain(at)
         outer = ctx.short_loops
@@ -95,7 +105,7 @@ class ForLoop:
     def _set_iterator(self, value: Abstract) -> None:
         self.ctx.state = self.ctx.state._replace(registers=self.ctx.state.registers | {self.end.iterator: value})
 
-    def _turn(self, label: Label, at: Built, watched: bool = False) -> None:
+    def _turn(self, label: Label, at: Virtual, watched: bool = False) -> None:
         ctx, interpreter = self.ctx, self.interpreter
         self._set_iterator(at)
         interpreter.move_to(self.head, 0)
@@ -109,13 +119,13 @@ class ForLoop:
         self.interpreter.assign(self.end.body, 0, self.end.target, item)
         self.interpreter.turn(self.head, label, lambda: self.interpreter.go_to(self.end.body))
 
-    def _cursor(self) -> Built:
+    def _cursor(self) -> Virtual:
         at = self.interpreter.operand(self.end.iterator)
-        if not isinstance(at, Built):
+        if not isinstance(at, Virtual):
             raise Unsupported("what this loop goes over changes its kind")
         return at
 
-    def _unrolled(self, at: Built) -> None:
+    def _unrolled(self, at: Virtual) -> None:
         ctx, outer = self.ctx, self.ctx.turns
         self._set_iterator(at)
         try:
@@ -130,7 +140,7 @@ class ForLoop:
             ctx.turns = outer
         raise Unsupported("a list that grows while it is iterated")
 
-    def _while_items_remain(self, at: Built) -> None:
+    def _while_items_remain(self, at: Virtual) -> None:
         ctx = self.ctx
 
         def body(label: Label, done: Label) -> None:
@@ -140,7 +150,7 @@ class ForLoop:
             self._turn(label, at, watched=True)
 
         self._set_iterator(at)
-        self.interpreter.forget_checkpoint()
+        self.interpreter.forget_snapshot()
         block(ctx, lambda done: loop(ctx, self.site, lambda label, _: body(label, done), None, self.assigned))
 
     def _finish(self, done: Label) -> None:
@@ -161,7 +171,7 @@ class ForLoop:
             interpreter.receive(end.body, 0, end.target, Object(found))
             interpreter.turn(self.head, label, lambda: interpreter.go_to(end.body))
 
-        interpreter.forget_checkpoint()
+        interpreter.forget_snapshot()
         block(ctx, lambda done: loop(ctx, self.site, lambda label, _: body(label, done), None, self.assigned))
         interpreter.move_to(end.done, 0)
         settle(ctx)
@@ -172,8 +182,8 @@ class ForLoop:
         self._set_iterator(NONE)
         names = sorted(ctx.state.registers)
 
-        def parked() -> Built:
-            return Built(protocol.build_list, tuple(ctx.state.registers.get(name, UNBOUND) for name in names))
+        def parked() -> Virtual:
+            return Virtual(protocol.build_list, tuple(ctx.state.registers.get(name, UNBOUND) for name in names))
 
         def unpark() -> None:
             ctx.state = ctx.state._replace(registers=dict(zip(names, ctx.content(frame).items)))
@@ -182,7 +192,7 @@ class ForLoop:
             inner, registers = ctx.position, ctx.state.registers
             activation, held = position.activation, position.activation.held
             unpark()
-            refs = (part for part in parts(make_tuple(list(registers.values()))) if isinstance(part, Ref))
+            refs = (part for part in parts(make_tuple(list(registers.values()))) if isinstance(part, VirtualContainer))
             activation.held = (*inner.activation.held, *refs)
             ctx.position = position
             try:

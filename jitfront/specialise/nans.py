@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from jitfront.ir.graph import Value
 from jitfront.specialise.context import Context
-from jitfront.specialise.leaving import has_python, leave_if_possible_unless
+from jitfront.specialise.side_exits import exit_if_possible_unless, has_python
 from jitfront.specialise.signals import Restart
-from jitfront.specialise.values import Abstract, Choice, Ref, as_scalar, tuple_items
+from jitfront.specialise.values import Abstract, Choice, VirtualContainer, as_scalar, tuple_items
 
 # In `Decisions.fixed`.
 _STORED, _SEARCHED = "floats are stored in lists", "lists are searched for floats"
@@ -26,14 +26,14 @@ def _floats(value: Abstract) -> list[tuple[Value, list[tuple[Value, int]]]]:
 
 
 def before_storing(ctx: Context, sequence: Abstract, value: Abstract) -> None:
-    if isinstance(sequence, Ref) or not has_python(ctx):
+    if isinstance(sequence, VirtualContainer) or not has_python(ctx):
         return
     b = ctx.b
     for number, tags in _floats(value):
         ctx.decisions.fixed.add(_STORED)
         if _SEARCHED in ctx.decisions.fixed:
             is_nan = b.all(b.apply("isnan", number), *(b.apply("equal", *tag) for tag in tags))
-            leave_if_possible_unless(ctx, b.invert(is_nan))
+            exit_if_possible_unless(ctx, b.invert(is_nan))
 
 
 def note_search(ctx: Context) -> None:

@@ -15,33 +15,33 @@ from jitfront.errors import CompileError
 from jitfront.ir.graph import Constant, Graph, Region, Value, next_serial
 from jitfront.ir.types import BOOL, I64, OBJECT
 from jitfront.specialise import handling, watching
-from jitfront.specialise.boxing import emit_recipe
 from jitfront.specialise.context import (
-    Checkpoint,
     Context,
     Heap,
     Outline,
     Registers,
+    Snapshot,
     State,
     Summary,
     Verdict,
 )
 from jitfront.specialise.control import either
-from jitfront.specialise.expecting import test
-from jitfront.specialise.forms import Place, as_tree, from_tree, join, pack, refs_in
-from jitfront.specialise.leaving import check, leave, leave_after_callee, leave_unless, under_handler, unless
+from jitfront.specialise.lattice import Place, as_tree, from_tree, join, pack, refs_in
+from jitfront.specialise.materialise import emit_materialised
+from jitfront.specialise.phis import erased, filled, hidden, kind, slot_types
+from jitfront.specialise.side_exits import check, exit_after_callee, exit_unless, side_exit, under_handler, unless
 from jitfront.specialise.signals import Diverged, Unsupported
-from jitfront.specialise.slots import erased, filled, hidden, kind, slot_types
+from jitfront.specialise.type_feedback import test
 from jitfront.specialise.values import (
     NONE,
     Abstract,
     Array,
-    Built,
     Choice,
     Const,
     External,
     NativeList,
-    Ref,
+    Virtual,
+    VirtualContainer,
     as_scalar,
     class_of,
     make_tuple,
@@ -66,7 +66,7 @@ class _Widened(Exception):
 
 def is_outlined(ctx: Context, function: Abstract, code: CodeType, parameters: Registers) -> bool:
     """A function that is entered again with arguments of other kinds, as a layer of a model is, is still inlined."""
-    entered = [at.activation for at in ctx.position.chain() if at.activation.flow.code is code]
+    entered = [at.activation for at in ctx.position.chain() if at.activation.cfg.code is code]
     if entered and ctx.has(Verdict.RECURSE_IN_PYTHON, code):
         raise Unsupported(f"the recursive call of {code.co_name}()")
     if ctx.b.kernel is None and not ctx.differentiating and not ctx.has(Verdict.INLINE, code):
@@ -85,7 +85,7 @@ def is_outlined(ctx: Context, function: Abstract, code: CodeType, parameters: Re
     return False
 
 
-def _tree(function: Abstract, parameters: Registers, heap: Heap) -> Built:
+def _tree(function: Abstract, parameters: Registers, heap: Heap) -> Virtual:
     return as_tree([function, *(parameters[name] for name in sorted(parameters))], heap)
 
 
@@ -94,7 +94,7 @@ def _signature(value: Abstract, exact: bool) -> Hashable:
     if isinstance(value, Choice):
         options = frozenset(_signature(option, exact) for option in value.options)
         return options if len(options) > 1 else next(iter(options))
-    if isinstance(value, Built):
+    if isinstance(value, Virtual):
         if isinstance(value.maker, Place) and value.maker.ref.cls is list:
             return list
         return type(value.maker) is Place or value.maker, tuple(_signature(item, exact) for item in value.items)
@@ -139,7 +139,7 @@ def _same_each_time(ctx: Context, function: Abstract) -> Abstract:
     return entry.observed.setdefault(first, function)
 
 
-def _form(ctx: Context, tree: Built, varying: tuple[type, ...]) -> Abstract:
+def _form(ctx: Context, tree: Virtual, varying: tuple[type, ...]) -> Abstract:
     """Numbers of the `varying` classes are expected to differ from call to call, which saves a try."""
     tree = make_tuple([erased(root) if class_of(root) in varying else root for root in tree.items])
     return hidden(tree, lambda value: value.type in (OBJECT, I64) and value in ctx.entry.values)
@@ -178,7 +178,7 @@ def _build(ctx: Context, outline: Outline, is_recursive: bool, names: Sequence[s
     try:
         (function, *arguments), heap = from_tree(filled(ctx.b, outline.parameters, iter(slots)))
         outline.shared = refs_in(outline.parameters)
-        callers = None if outline.resumable else Checkpoint(ctx.position, heap, next_serial(), is_callers=True)
+        callers = None if outline.resumable else Snapshot(ctx.position, heap, next_serial(), is_callers=True)
         ctx.state = State({}, heap, outline.changed, callers)
         with suppress(Diverged):
             returned = body(function, dict(zip(names, arguments)), outline)
@@ -187,7 +187,7 @@ def _build(ctx: Context, outline: Outline, is_recursive: bool, names: Sequence[s
             result = form if result is None else join(ctx, result, form)
             ctx.b.emit("give", pack(ctx, result, tree))
             changed |= ctx.state.changed
-            writes |= callers is None or ctx.state.checkpoint is not callers
+            writes |= callers is None or ctx.state.snapshot is not callers
     finally:
         ctx.b, ctx.state, ctx.position, ctx.turns, ctx.short_loops, ctx.open_outlines = outer
     outline.summary = Summary(result, changed, writes, outline.has_exit, runs_python or ctx.settlements > settlements)
@@ -201,13 +201,13 @@ def check_depth(ctx: Context, outline: Outline) -> None:
 
     def look_at_stack() -> Abstract:
         enough = b.invert(test(b, "stack_is_low"))
-        leave_unless(ctx, enough) if outline.resumable else check(ctx, enough, RecursionError, message)
+        exit_unless(ctx, enough) if outline.resumable else check(ctx, enough, RecursionError, message)
         return NONE
 
     either(ctx, b.apply("equal", b.apply("bitwise_and", calls_left, _STACK_CHECK_MASK), 0), look_at_stack, lambda: NONE)
 
 
-def _emit_call(ctx: Context, outline: Outline, tree: Built) -> Abstract:
+def _emit_call(ctx: Context, outline: Outline, tree: Virtual) -> Abstract:
     b, summary, shared = ctx.b, outline.summary, refs_in(tree)
     outline.is_called = True
     if outline in ctx.open_outlines:
@@ -220,16 +220,16 @@ def _emit_call(ctx: Context, outline: Outline, tree: Built) -> Abstract:
     types = slot_types(summary.result) if summary.result else []
     gave, *results = b.emit("call", operands, [BOOL, *types], function=outline.graph).results
     if summary.exits:
-        unless(ctx, gave, lambda: leave_after_callee(ctx, shared) if outline.resumable else leave(ctx))
+        unless(ctx, gave, lambda: exit_after_callee(ctx, shared) if outline.resumable else side_exit(ctx))
     if summary.result is None:
-        emit_recipe(ctx, "raise", Const(AssertionError))  # not reached
+        emit_materialised(ctx, "raise", Const(AssertionError))  # not reached
         raise Diverged
     if summary.writes:
         ctx.side_effect()
     ctx.unsettled |= summary.runs_python
     refs = dict(zip((ref.number for ref in outline.shared), shared))
 
-    def own(place: Place) -> Ref:
+    def own(place: Place) -> VirtualContainer:
         if place.ref.number not in refs:
             refs[place.ref.number] = replace(place.ref, number=ctx.new_number())
         return refs[place.ref.number]

@@ -18,20 +18,20 @@ from jitfront.ir.graph import Value
 from jitfront.ir.types import I64, MAX_SIZE
 from jitfront.mutability import has_dynamic_length
 from jitfront.specialise import registry
-from jitfront.specialise.boxing import box, emit_recipe, give_identity
 from jitfront.specialise.context import DROPPED, EVERYTHING, FINALISERS, Context, Read
-from jitfront.specialise.expecting import MISSING, distinct, expect, fetch, form_of, forms_of, is_same, lesson, test
-from jitfront.specialise.leaving import leave, leave_unless, unless
-from jitfront.specialise.lingering import has_finaliser
-from jitfront.specialise.observing import Parameter, observe, observe_length
+from jitfront.specialise.entry_guards import Parameter, observe, observe_length
+from jitfront.specialise.keep_alive import has_finaliser
+from jitfront.specialise.materialise import box, emit_materialised, give_identity
+from jitfront.specialise.side_exits import exit_unless, side_exit, unless
 from jitfront.specialise.signals import Restart
+from jitfront.specialise.type_feedback import MISSING, distinct, expect, fetch, form_of, forms_of, is_same, lesson, test
 from jitfront.specialise.values import (
     Abstract,
     Array,
-    Built,
     Const,
     External,
     Path,
+    Virtual,
     as_scalar,
     class_of,
     is_data,
@@ -75,7 +75,7 @@ def read(ctx: Context, kind: str, holder: External, key: Any, example: Any, path
     before, value = _at_entry(ctx, kind, holder, operand, example, path)
     intact = [test(ctx.b, "unchanged", part.value) for part in parts(value) if isinstance(part, Array)]
     same = is_same(ctx.b, found, value.value) if isinstance(value, Const) else test(ctx.b, "same", found, before)
-    unless(ctx, ctx.b.all(same, *intact), lambda: leave(ctx, lesson(ctx, site, found)))
+    unless(ctx, ctx.b.all(same, *intact), lambda: side_exit(ctx, lesson(ctx, site, found)))
     return value
 
 
@@ -165,7 +165,7 @@ def rely_on(
         or EVERYTHING in ctx.state.changed
         or (name in ctx.state.changed and callable(class_attribute(type(holder.example), name)))
     ):
-        leave_unless(ctx, holds(ctx.b))
+        exit_unless(ctx, holds(ctx.b))
 
 
 def rely_on_identity(ctx: Context, holder: External) -> None:
@@ -206,7 +206,7 @@ def read_class(ctx: Context, cls: type, name: str) -> Abstract | None:
     holder = fixed_object(cls, ())
     before, value = _watched(ctx, "class", holder, reference(name), held, (f"{cls.__name__}.{name}",))
     if EVERYTHING in ctx.state.changed or (name in ctx.state.changed and callable(held)):
-        leave_unless(ctx, test(ctx.b, "same", fetch(ctx.b, "class", holder.value, reference(name)), before))
+        exit_unless(ctx, test(ctx.b, "same", fetch(ctx.b, "class", holder.value, reference(name)), before))
     return value
 
 
@@ -259,7 +259,7 @@ def write(ctx: Context, setter: Callable[..., Any], operands: tuple[Abstract, ..
             test(ctx.b, "may_finalise", dropped)
     elif ctx.holds_finalisers and setter is not list.append:  # a deque drops what has just been read
         subjects += (DROPPED, EVERYTHING)
-    emit_recipe(ctx, "pycall", Built(setter, operands))
+    emit_materialised(ctx, "pycall", Virtual(setter, operands))
     ctx.side_effect()
     ctx.state = ctx.state._replace(changed=ctx.state.changed.union(subjects))
 
@@ -280,7 +280,7 @@ def _overwritten(ctx: Context, setter: Callable[..., Any], operands: tuple[Abstr
     if setter not in (operator.setitem, operator.delitem, list.pop):
         return None
     if class_of(key) is slice or setter is list.pop:
-        return box(ctx, Built(operator.getitem, operands[:2]))
+        return box(ctx, Virtual(operator.getitem, operands[:2]))
     if class_of(operands[0]) is list and (index := as_scalar(key)):
         return fetch(ctx.b, "index", holder, index.value)
     return fetch(ctx.b, "item", holder, box(ctx, key))

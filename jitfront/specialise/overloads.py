@@ -18,7 +18,7 @@ def stand_in(ctx: Context, target: Any, direct: bool) -> External | None:
     if (not direct or ctx.position.activation.library) and registry.meaning_of(target):
         return None  # the library relies on its own
     function: Any = overload.implementation
-    if any(position.activation.flow.code is function.__code__ for position in ctx.position.chain()):
+    if any(position.activation.cfg.code is function.__code__ for position in ctx.position.chain()):
         if not isinstance(target, FunctionType) or registry.is_standard(target.__module__):
             return None
         function = target  # as in Python, where the implementation's call reaches the original

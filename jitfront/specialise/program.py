@@ -16,19 +16,19 @@ from jitfront.ir.float_errors import float_warnings_wanted
 from jitfront.ir.graph import Graph, Location, Op, Region, Value
 from jitfront.ir.ops import ELEMENTWISE, KERNELS
 from jitfront.ir.outcome import OTHER_FILTERS
-from jitfront.ir.passes.squares import round_squares
 from jitfront.ir.records import dataclass
+from jitfront.ir.transforms.squares import round_squares
 from jitfront.ir.types import OBJECT
 from jitfront.specialise import binding
-from jitfront.specialise.blaming import reworded
-from jitfront.specialise.boxing import box
 from jitfront.specialise.calls import Calls
 from jitfront.specialise.context import FILTERS, Context, Fallback
-from jitfront.specialise.expecting import fetch, is_same, test
+from jitfront.specialise.entry_guards import Parameter, observe
 from jitfront.specialise.interpreter import Interpreter, activate, inline
 from jitfront.specialise.knowledge import Decisions, History, Policy
-from jitfront.specialise.observing import Parameter, observe
+from jitfront.specialise.materialise import box
+from jitfront.specialise.reporting import reworded
 from jitfront.specialise.signals import Diverged, GiveUp, Restart, Unsupported
+from jitfront.specialise.type_feedback import fetch, is_same, test
 from jitfront.specialise.values import Abstract, External
 
 MAX_ATTEMPTS = 200

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from jitfront.specialise.context import Context
-from jitfront.specialise.expecting import test
-from jitfront.specialise.leaving import can_leave, leave_unless
+from jitfront.specialise.side_exits import can_exit, exit_unless
 from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.type_feedback import test
 from jitfront.specialise.values import Abstract, External, NativeList, class_of
 
 
@@ -25,5 +25,5 @@ def require_not_being_sorted(ctx: Context, sequence: Abstract) -> None:
         if items == sequence:
             raise Unsupported("a key that uses the list being sorted")
         if isinstance(items, External | NativeList) and isinstance(sequence, External | NativeList):
-            if items.value.type == sequence.value.type and can_leave(ctx):
-                leave_unless(ctx, ctx.b.invert(test(ctx.b, "same", items.value, sequence.value)))
+            if items.value.type == sequence.value.type and can_exit(ctx):
+                exit_unless(ctx, ctx.b.invert(test(ctx.b, "same", items.value, sequence.value)))

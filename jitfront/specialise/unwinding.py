@@ -19,8 +19,8 @@ from jitfront.ir.structure import LOOPS, statements, usual_statements
 from jitfront.ir.types import BOOL, F64, OBJECT, ArrayType
 from jitfront.specialise import handling
 from jitfront.specialise.context import Context, Heap, Position, Registers
-from jitfront.specialise.leaving import hand_over, needed_after_call, under_handler
-from jitfront.specialise.lingering import is_variable, still_needed
+from jitfront.specialise.keep_alive import is_variable, still_needed
+from jitfront.specialise.side_exits import hand_over, needed_after_call, under_handler
 from jitfront.specialise.signals import Diverged, Unsupported
 from jitfront.specialise.values import NONE, Abstract, Array, Object
 
@@ -85,7 +85,7 @@ def add_landing_pad(ctx: Context, start: Start, result: Abstract | None = None) 
 
 def _note_handlers(innermost: Position) -> None:
     for position in innermost.chain():
-        blocks, block = position.activation.flow.blocks, position.block
+        blocks, block = position.activation.cfg.blocks, position.block
         while handler := blocks[block].handler:
             position.activation.padded.add(handler)
             block = handler.block
@@ -97,10 +97,10 @@ def _frames(ctx: Context, start: Start) -> list[tuple[Position, Registers]]:
     handled = False
     for position in start.position.chain():
         activation = position.activation
-        handler = activation.flow.blocks[position.block].handler
+        handler = activation.cfg.blocks[position.block].handler
         live = activation.structure.live[handler.block][0] - {handler.target} if handler else frozenset()
         if not activation.direct or not live.isdisjoint(activation.inlined_iterators):
-            if handling.handler_in(position) and not is_narrow(activation.flow, handler):
+            if handling.handler_in(position) and not is_narrow(activation.cfg, handler):
                 raise Unsupported("`try` or `with` in a loop over a generator, or in a function that is passed on")
         if handled:
             frames.append((position, needed_after_call(ctx, position, start.heap)))
@@ -123,8 +123,8 @@ def _may_vanish(result: Abstract | None, start: Start) -> bool:
 
 
 def _awaits_memory_error(start: Start) -> bool:
-    found = ((position.activation.flow, handling.handler_in(position)) for position in start.position.chain())
-    return any(handler and may_catch_memory_error(flow, handler) for flow, handler in found)
+    found = ((position.activation.cfg, handling.handler_in(position)) for position in start.position.chain())
+    return any(handler and may_catch_memory_error(cfg, handler) for cfg, handler in found)
 
 
 def _try_allocating(ctx: Context, array: Abstract | None) -> Value:
@@ -147,11 +147,11 @@ def poll(ctx: Context) -> None:
 def leaves_handler(ctx: Context, target: int) -> bool:
     """Whether a jump may leave a `try`. A signal that arrived inside it must not break off the `finally` instead."""
     activation = ctx.position.activation
-    here, there = (activation.flow.blocks[block].handler for block in (ctx.position.block, target))
+    here, there = (activation.cfg.blocks[block].handler for block in (ctx.position.block, target))
     if here == there or not activation.resumable or not handling.handler_in(ctx.position):
         return False
     is_brief = here not in activation.padded  # then the signal might as well have come just after it
-    return has_handler(ctx) and not is_narrow(activation.flow, here, any_class=is_brief)
+    return has_handler(ctx) and not is_narrow(activation.cfg, here, any_class=is_brief)
 
 
 def make_atomic(ctx: Context, start: Start) -> None:

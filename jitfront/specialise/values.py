@@ -91,7 +91,7 @@ class Array:
 
 
 @dataclass(frozen=True)
-class Built:
+class Virtual:
     """What `maker(*items)` would give: a tuple, slice, range, closure, method, message or exception.
 
     The call is only made if Python comes to need the object, and not even then if `origin` is that object.
@@ -104,8 +104,8 @@ class Built:
 
 
 @dataclass(frozen=True)
-class Ref:
-    """A list, dict, cell or iterator that exists only at compile time. The heap holds its content as a `Built`."""
+class VirtualContainer:
+    """A list, dict, cell or iterator that exists only at compile time. The heap holds its content as a `Virtual`."""
 
     number: int
     site: Site
@@ -151,13 +151,13 @@ class Object:
 
 @dataclass(frozen=True)
 class Choice:
-    """`options[tag]`. No option is a `Choice` or holds a `Ref`, and `UNBOUND` can only be the last."""
+    """`options[tag]`. No option is a `Choice` or holds a `VirtualContainer`, and `UNBOUND` can only be the last."""
 
     tag: Value
     options: tuple[Abstract, ...]
 
 
-Abstract = Const | Scalar | Array | Built | Ref | NativeList | External | Object | Choice
+Abstract = Const | Scalar | Array | Virtual | VirtualContainer | NativeList | External | Object | Choice
 
 NONE, UNBOUND = Const(None), Const(protocol.UNBOUND)
 
@@ -179,12 +179,12 @@ def lift(value: Any) -> Abstract:
     if type(value) is tuple:
         return make_tuple([lift(item) for item in value])
     if type(value) in (slice, range):
-        return Built(type(value), (lift(value.start), lift(value.stop), lift(value.step)))
+        return Virtual(type(value), (lift(value.start), lift(value.stop), lift(value.step)))
     return Const(value)
 
 
-def make_tuple(items: Sequence[Abstract]) -> Built:
-    return Built(protocol.build_tuple, tuple(items))
+def make_tuple(items: Sequence[Abstract]) -> Virtual:
+    return Virtual(protocol.build_tuple, tuple(items))
 
 
 def scalar(value: Value, python: bool) -> Scalar | Const:
@@ -231,9 +231,9 @@ def class_of(value: Abstract) -> type | None:
             return _PYTHON_CLASSES[value.type] if value.python else value.type.dtype.type
         case Array():
             return np.ndarray
-        case Built():
+        case Virtual():
             return value.maker if isinstance(value.maker, type) else _MADE_CLASSES.get(value.maker)
-        case Ref():
+        case VirtualContainer():
             return value.cls
         case NativeList():
             return list
@@ -243,14 +243,14 @@ def class_of(value: Abstract) -> type | None:
 
 
 def tuple_items(value: Abstract) -> tuple[Abstract, ...] | None:
-    if isinstance(value, Built) and issubclass(class_of(value) or object, tuple):
+    if isinstance(value, Virtual) and issubclass(class_of(value) or object, tuple):
         return value.items
     return None
 
 
 def is_data(value: Abstract) -> bool:
     """Whether it is a constant on which Python's operators have no side effect and always give the same."""
-    if isinstance(value, Built):
+    if isinstance(value, Virtual):
         return value.maker in (protocol.build_tuple, slice, range) and all(map(is_data, value.items))
     if not isinstance(value, Const):
         return False
@@ -262,20 +262,20 @@ def is_data(value: Abstract) -> bool:
 
 def concrete(value: Abstract) -> Any:
     """The object for which `is_data` holds."""
-    if isinstance(value, Built):
+    if isinstance(value, Virtual):
         return value.maker(*map(concrete, value.items))
     assert isinstance(value, Const)
     return value.value
 
 
-def bound_method(function: Abstract, receiver: Abstract) -> Built:
-    return Built(MethodType, (function, receiver))
+def bound_method(function: Abstract, receiver: Abstract) -> Virtual:
+    return Virtual(MethodType, (function, receiver))
 
 
 def parts(value: Abstract) -> Iterator[Abstract]:
     """The value and all that it holds, apart from the heap."""
     yield value
-    for item in value.items if isinstance(value, Built) else value.options if isinstance(value, Choice) else ():
+    for item in value.items if isinstance(value, Virtual) else value.options if isinstance(value, Choice) else ():
         yield from parts(item)
 
 
@@ -284,25 +284,27 @@ def options_of(value: Abstract) -> tuple[Abstract, ...]:
 
 
 def allocation_of(value: Abstract) -> Allocation | None:
-    return value.allocation if isinstance(value, Array | Built) else None
+    return value.allocation if isinstance(value, Array | Virtual) else None
 
 
-def refs_held(values: Iterable[Abstract]) -> list[Ref]:
+def refs_held(values: Iterable[Abstract]) -> list[VirtualContainer]:
     """Those among the values' parts."""
     found = []
     for value in values:
-        if type(value) is Ref:
+        if type(value) is VirtualContainer:
             found.append(value)
-        elif type(value) is Built:
+        elif type(value) is Virtual:
             found += refs_held(value.items)
     return found
 
 
 def substitute(value: Abstract, change: Callable[[Abstract], Abstract]) -> Abstract:
-    """Apply `change` to everything in `value` that is not a `Built`."""
-    if not isinstance(value, Built):
+    """Apply `change` to everything in `value` that is not a `Virtual`."""
+    if not isinstance(value, Virtual):
         return change(value)
-    return Built(value.maker, tuple([substitute(item, change) for item in value.items]), value.origin, value.allocation)
+    return Virtual(
+        value.maker, tuple([substitute(item, change) for item in value.items]), value.origin, value.allocation
+    )
 
 
 def describe(value: Abstract) -> str:
@@ -343,13 +345,13 @@ def caught_error(_cls: type, error: Any, places: Any, context: BaseException | N
     return made
 
 
-def made_by(value: Abstract, *makers: Any) -> TypeGuard[Built]:
-    return isinstance(value, Built) and value.maker in makers
+def made_by(value: Abstract, *makers: Any) -> TypeGuard[Virtual]:
+    return isinstance(value, Virtual) and value.maker in makers
 
 
 def home_of(function: Abstract) -> Abstract:
     """A function that exists outside compiled code, and has the same globals."""
-    while isinstance(function, Built):
+    while isinstance(function, Virtual):
         function = function.items[1 if function.maker is protocol.make_function else 0]
     return function
 

@@ -9,20 +9,20 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jitfront.frontend.flow import Branch, Next, Raise, Return, successors
+from jitfront.frontend.cfg import Branch, Next, Raise, Return, successors
 from jitfront.ir.graph import Constant, Value
 from jitfront.ir.structure import SCALAR_OPS
 from jitfront.ir.types import BOOL, OBJECT
 from jitfront.specialise import unwinding
-from jitfront.specialise.boxing import emit_recipe
 from jitfront.specialise.context import Activation, Context, Read, Stop
 from jitfront.specialise.control import when
-from jitfront.specialise.expecting import MISSING
-from jitfront.specialise.leaving import fail, leave, take_checkpoint
-from jitfront.specialise.lingering import is_variable
+from jitfront.specialise.keep_alive import is_variable
+from jitfront.specialise.materialise import emit_materialised
 from jitfront.specialise.outside import class_attribute
+from jitfront.specialise.side_exits import fail, side_exit, take_snapshot
 from jitfront.specialise.signals import Unsupported
-from jitfront.specialise.values import Abstract, Built, Const, Object, make_tuple, python_number
+from jitfront.specialise.type_feedback import MISSING
+from jitfront.specialise.values import Abstract, Const, Object, Virtual, make_tuple, python_number
 
 _READERS: dict[str, Callable[[Any, Any], Any]] = {
     "global": lambda function, name: function.__globals__.get(name, function.__builtins__.get(name, MISSING)),
@@ -64,7 +64,7 @@ def note_branch(ctx: Context, branch: Branch, condition: Value | None) -> None:
     if activation.library or not ctx.watched or not (condition is None or _is_invariant(ctx, condition)):
         return
     arms = (branch.if_true, branch.if_false)
-    ends = [activation.flow.blocks[arm].terminator for arm in arms]
+    ends = [activation.cfg.blocks[arm].terminator for arm in arms]
     is_recursive = activation.caller is None and bool(ctx.open_outlines)
     if any(isinstance(end, Raise) for end in ends):
         if len(ctx.watched) > activation.line_start[1]:  # most such branches only check the arguments
@@ -95,12 +95,12 @@ def before_next_iteration(ctx: Context, head: int) -> None:
 
 def before_recursive_call(ctx: Context, first_watched: int) -> None:
     watched = ctx.watched[first_watched:]
-    if ctx.state.checkpoint and (Stop.EXIT in watched or Stop.RAISE in watched):
+    if ctx.state.snapshot and (Stop.EXIT in watched or Stop.RAISE in watched):
         _recheck(ctx, watched, afresh=False)
 
 
 def _may_end_early(activation: Activation, head: int) -> bool:
-    blocks, members = activation.flow.blocks, activation.structure.loops[head]
+    blocks, members = activation.cfg.blocks, activation.structure.loops[head]
     if not isinstance(blocks[head].terminator, Next):
         return True
     outside = {arm for member in members - {head} for arm in successors(blocks[member].terminator)} - members
@@ -108,16 +108,16 @@ def _may_end_early(activation: Activation, head: int) -> bool:
 
 
 def _recheck(ctx: Context, watched: Sequence[Read | Stop], afresh: bool) -> None:
-    """Python goes on from this very place if `afresh`, and else from the last checkpoint."""
+    """Python goes on from this very place if `afresh`, and else from the last snapshot."""
     reads = dict.fromkeys(read for read in watched if isinstance(read, Read))
     if not reads or ctx.policy.standalone or ctx.differentiating or ctx.b.kernel is not None:
         return
     fields = ([Const(kind), *map(_abstract, values)] for kind, *values in reads)
-    question = Built(_has_changed, tuple(map(make_tuple, fields)))
+    question = Virtual(_has_changed, tuple(map(make_tuple, fields)))
 
     def ask() -> Value:
-        box = emit_recipe(ctx, "box", question)
-        ctx.b.region.ops.pop()  # only its recipe is wanted
+        box = emit_materialised(ctx, "box", question)
+        ctx.b.region.ops.pop()  # only its materialisation is wanted
         attributes: dict[str, Any] = {
             "number": ctx.new_number(),
             "optional": not any(isinstance(x, Stop) for x in watched),
@@ -127,13 +127,13 @@ def _recheck(ctx: Context, watched: Sequence[Read | Stop], afresh: bool) -> None
     with when(ctx, unwinding.protected(ctx, ask)):
         if afresh:
             ctx.side_effect()
-            take_checkpoint(ctx)
-        if ctx.state.checkpoint:
-            leave(ctx)
+            take_snapshot(ctx)
+        if ctx.state.snapshot:
+            side_exit(ctx)
         if not ctx.policy.fullgraph:
             raise Unsupported("a loop that another thread may end, in a generator or in a function that is passed on")
         message = "a value that ends this loop changed during the call, and fullgraph=True cannot follow that here"
-        fail(ctx, Built(RuntimeError, (Const(message),)))
+        fail(ctx, Virtual(RuntimeError, (Const(message),)))
 
 
 def _abstract(value: Value) -> Abstract:

@@ -12,7 +12,7 @@ from observe import difference
 from oracle import behaviour
 
 from jitfront import jit
-from jitfront.saving import load_ir, save_ir
+from jitfront.export.saved import load_ir, save_ir
 
 IN_C = [name for name, (*_, in_c) in CASES.items() if in_c]
 

@@ -10,7 +10,7 @@ from observe import difference
 from oracle import behaviour
 
 from jitfront import load_ir
-from jitfront.saving import format
+from jitfront.export.saved import format
 
 FOLDER = Path(__file__).with_name("format1")
 CASES = aot_corpus.CASES | format1_programs.CASES

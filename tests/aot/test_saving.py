@@ -18,9 +18,9 @@ import pytest
 from aot_corpus import CASES, MATRIX, VECTOR, grid, read_only
 
 from jitfront import CompileError, SignatureError, Spec, jit
+from jitfront.export.saved import format, load_ir, save_ir
 from jitfront.ir import text
 from jitfront.ir.verify import verify
-from jitfront.saving import format, load_ir, save_ir
 
 VERSION_1 = Path(__file__).with_name("version1.jfir")
 TABLE = np.arange(3.0)
@@ -68,7 +68,7 @@ def test_it_loads_in_a_process_without_the_source(path, mode):
     namespace = {"np": np, "TABLE": TABLE}
     exec("def f(a): return (a * TABLE).sum()", namespace)
     save_ir(jit(namespace["f"], mode, [VECTOR]), path)
-    script = f"import numpy, jitfront.saving as s; print(s.load_ir({str(path)!r})(numpy.ones(3)))"
+    script = f"import numpy, jitfront.export.saved as s; print(s.load_ir({str(path)!r})(numpy.ones(3)))"
     root = Path(__file__).parents[2]
     assert subprocess.run([sys.executable, "-c", script], cwd=root, capture_output=True).stdout == b"3.0\n"
 
@@ -237,8 +237,8 @@ def alone(body, *objects):
     return sealed({"graph": f"graph f() {{\n{body}\n}}", "objects": objects, **fields}, b"")
 
 
-def returning(operands, recipe):
-    return f"%r: object = box {operands} [recipe={recipe}]\nreturn %r"
+def returning(operands, materialisation):
+    return f"%r: object = box {operands} [materialisation={materialisation}]\nreturn %r"
 
 
 CALL = '("call", ("value", 0), ("value", 1))'
@@ -260,13 +260,15 @@ BAD_FILES = {
     "does not take the parameters": lambda: edited(parameters=[]),
     "only gufunc": lambda: edited(graph=lambda old: old.replace("numpy:matmul", "os:getcwd")),
     "'eval'.* is not allowed": lambda: alone(returning("@0, @1", CALL), ["text", "eval"], "1"),
-    "'SystemExit'.* is not allowed": lambda: alone(f"raise @0, @1 [recipe={CALL}]", ["error", "SystemExit"], "1"),
+    "'SystemExit'.* is not allowed": lambda: alone(
+        f"raise @0, @1 [materialisation={CALL}]", ["error", "SystemExit"], "1"
+    ),
     "calls what is not allowed": lambda: alone(returning("@0, @1", CALL), ["error", "KeyError"], "1"),
     "class or function is out of place": lambda: alone(returning("@0", '("value", 0)'), ["text", "str"]),
-    "pycall is not allowed": lambda: alone('%0: object = pycall @0 [recipe=("value", 0)]\nreturn %0', None),
+    "pycall is not allowed": lambda: alone('%0: object = pycall @0 [materialisation=("value", 0)]\nreturn %0', None),
     "read is not allowed": lambda: alone('%0: object = read @0, @0, @0 [kind="attribute"]\nreturn %0', "__class__"),
     "cannot be called": lambda: alone(
-        f"%0: bool = call [function=0]\nraise @0, 1 [recipe={CALL}]", ["error", "OSError"]
+        f"%0: bool = call [function=0]\nraise @0, 1 [materialisation={CALL}]", ["error", "OSError"]
     ),
     "operands are": lambda: alone("%0: i64 = add 1, 1.0\n" + returning("%0", '("python", 0)')),
 }

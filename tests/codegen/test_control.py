@@ -21,7 +21,7 @@ from native_graphs import (
 from jitfront.codegen.engine import compile_graph
 from jitfront.ir.evaluate import evaluate
 from jitfront.ir.outcome import PLAIN, Miss
-from jitfront.ir.passes.rebuild import simplify
+from jitfront.ir.transforms.rebuild import simplify
 
 
 @pytest.mark.parametrize("count", [0, 1, 5, 16384, 1_000_003])
@@ -91,7 +91,7 @@ def test_an_object_is_released_after_its_last_use():
     [
         ("guard False [number=70000]\nplain", Miss(70000)),
         ("plain", PLAIN),
-        ('exit @0, %x, %held [recipe=("call", ("value", 0), ("tuple", ("value", 1), ("value", 2)))]', 2),
+        ('exit @0, %x, %held [materialisation=("call", ("value", 0), ("tuple", ("value", 1), ("value", 2)))]', 2),
         (f"raise @1, %x {CALL_WITH}", KeyError),
         (f"raise @1 {VALUE}", KeyError),
         (f"raise %x {VALUE}", TypeError),
@@ -101,7 +101,7 @@ def test_an_object_is_released_after_its_last_use():
 def test_every_way_out_releases_everything(ending, expected):
     text = f"""
         %x: array<f64, 0> = alloc 30 [zeroed=True]
-        %held: object = box %a [recipe=("list", ("value", 0))]
+        %held: object = box %a [materialisation=("list", ("value", 0))]
         {ending}"""
     executable, token = build("a", text, len, KeyError), Token()
 
@@ -168,8 +168,10 @@ class RandomProgram:
             jump, types = self.random.choice(targets)
             self.lines.append(f"{jump} {', '.join(self.pick(scope, types))}")
             return
-        recipe = '("tuple", ("value", 0), ("value", 1), ("rows", 2, ("tuple", ("value", 3), ("value", 4))))'
-        self.lines.append(f"return {self.add('object', f'box {self.joined(scope, self.TYPES)} [recipe={recipe}]')}")
+        materialisation = '("tuple", ("value", 0), ("value", 1), ("rows", 2, ("tuple", ("value", 3), ("value", 4))))'
+        self.lines.append(
+            f"return {self.add('object', f'box {self.joined(scope, self.TYPES)} [materialisation={materialisation}]')}"
+        )
 
     def joined(self, scope, types):
         return ", ".join(self.pick(scope, types))
@@ -185,7 +187,9 @@ class RandomProgram:
             elif kind == 1:
                 scope.append((self.add(array, f"view {some_array}, 1, 0, 1 [links=((0, 0)), readonly=False]"), array))
             elif kind == 2:
-                scope.append((self.add(boxed, f'box {some_object}, %token [recipe=("list", ("value", 1))]'), boxed))
+                scope.append(
+                    (self.add(boxed, f'box {some_object}, %token [materialisation=("list", ("value", 1))]'), boxed)
+                )
             elif kind == 3:
                 scope.append((self.add(array, f"unbox {self.add(boxed, f'box {some_array} {VALUE}')} {ARRAY}"), array))
             elif kind == 4:

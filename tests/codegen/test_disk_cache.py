@@ -4,7 +4,8 @@ import stat
 import pytest
 from native_graphs import build, output_of, returning, start_python
 
-from jitfront.codegen import backend, disk_cache
+from jitfront.codegen import disk_cache
+from jitfront.codegen.llvm import backend
 
 COUNT_COMPILATIONS = """
     from jitfront.codegen import backend

@@ -19,8 +19,8 @@ from kernel_graphs import (
     window,
 )
 
-from jitfront.codegen import backend
-from jitfront.codegen.host import Target
+from jitfront.codegen.llvm import backend
+from jitfront.codegen.llvm.host import Target
 from jitfront.ir.types import F64
 
 LENGTHS = (0, 1, 2, 3, 7, 8, 9, 16, 31, 64, 65, 131)

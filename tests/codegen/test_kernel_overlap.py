@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from kernel_graphs import CONSTANT, KNOWLEDGE, STRIDED, Kernels, along, assert_identical, elementwise, like, window
 
-from jitfront.codegen.lower.context import Context
+from jitfront.codegen.llvm.lower.context import Context
 from jitfront.ir.evaluate import evaluate
 from jitfront.ir.types import F64
 

@@ -19,8 +19,8 @@ from kernel_graphs import (
 )
 from native_graphs import output_of, start_python
 
-from jitfront.codegen.kernels.reducing import TILE
-from jitfront.codegen.kernels.schedule import JAM, Schedule
+from jitfront.codegen.llvm.kernels.reducing import TILE
+from jitfront.codegen.llvm.kernels.schedule import JAM, Schedule
 from jitfront.ir.builder import as_value
 from jitfront.ir.ops import REDUCERS
 from jitfront.ir.types import SCALAR_TYPES

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from kernel_graphs import CONSTANT, KNOWLEDGE, SYMBOLIC, Kernels, elementwise, sample, totals_in_memory, window
 
-from jitfront.codegen.kernels import launch, schedule, strips
-from jitfront.codegen.kernels.reducing import TILE
-from jitfront.codegen.kernels.schedule import JAM
+from jitfront.codegen.llvm.kernels import launch, schedule, strips
+from jitfront.codegen.llvm.kernels.reducing import TILE
+from jitfront.codegen.llvm.kernels.schedule import JAM
 
 
 def product(transposed):

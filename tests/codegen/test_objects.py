@@ -70,10 +70,14 @@ def test_python_numbers_come_and_go_unchanged(type):
     assert sum(result == "numpy" for result in results) == 1 and any(r == v for r, v in zip(results, values))
 
 
-def test_recipes_nest():
-    recipe = """("dict", ("python", 0), ("choice", 0, ("list"), ("tuple", ("value", 0)), \
+def test_materialisations_nest():
+    materialisation = """("dict", ("python", 0), ("choice", 0, ("list"), ("tuple", ("value", 0)), \
 ("call", ("value", 1), ("python", 0))), ("value", 2), ("tuple"))"""
-    run = Twin("a key", f"%k: i64 = unbox %a {NUMBER}\n%r: object = box %k, @0, %key [recipe={recipe}]\nreturn %r", str)
+    run = Twin(
+        "a key",
+        f"%k: i64 = unbox %a {NUMBER}\n%r: object = box %k, @0, %key [materialisation={materialisation}]\nreturn %r",
+        str,
+    )
     assert [run(k, "x")[k] for k in range(3)] == [[], (1,), "2"]
 
     def unhashable():
@@ -100,7 +104,7 @@ def test_lists_grow_nest_and_become_one_object_each():
         list_truncate %outer, 2
         %length: i64 = list_length %outer
         %r: object = box %outer, %inner, %length \
-[recipe=("tuple", ("rows", 0, {row}), ("rows", 1, ("python", 3)), ("python", 2))]
+[materialisation=("tuple", ("rows", 0, {row}), ("rows", 1, ("python", 3)), ("python", 2))]
         return %r"""
     run = Twin("count", text)
     outer, inner, length = run(100)

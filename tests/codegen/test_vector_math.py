@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from kernel_graphs import CONSTANT, Kernels, assert_identical, elementwise, like
 
-from jitfront.codegen import backend
-from jitfront.codegen.arithmetic.complexes import INLINE_COMPLEX
-from jitfront.codegen.arithmetic.floats import INLINE
+from jitfront.codegen.llvm import backend
+from jitfront.codegen.llvm.arithmetic.complexes import INLINE_COMPLEX
+from jitfront.codegen.llvm.arithmetic.floats import INLINE
 from jitfront.ir.ops import ELEMENTWISE
 
 pytestmark = pytest.mark.skipif(np.finfo(np.longdouble).nmant < 63, reason="needs a wider type than float64")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from jitfront import jit
-from jitfront.codegen import backend
+from jitfront.codegen.llvm import backend
 from jitfront.dispatch import compiler
 
 V = np.arange(5.0)

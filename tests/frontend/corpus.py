@@ -1,4 +1,4 @@
-"""Programs that take a list to log to. Together they use all the syntax that flow can say, except handlers."""
+"""Programs that take a list to log to. Together they use all the syntax that cfg can say, except handlers."""
 # ruff: noqa
 
 import math

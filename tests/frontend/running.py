@@ -1,37 +1,37 @@
-"""Runs flow, and reduces what a call did to something that can be compared."""
+"""Runs cfg, and reduces what a call did to something that can be compared."""
 
 import inspect
 import itertools
 import sys
 
-from jitfront.frontend.flow import Branch, Immediate, Jump, Next, Raise, Return
+from jitfront.frontend.cfg import Branch, Immediate, Jump, Next, Raise, Return
 from jitfront.frontend.protocol import UNBOUND, unbound_error
-from jitfront.frontend.read import read_flow
+from jitfront.frontend.read import read_cfg
 from jitfront.frontend.resume import Frame, resume
 
 MODES = ("PSJit", "PIJit")
 
 
-def flow_of(function, mode="PSJit"):
-    return read_flow(function.__code__, mode, function.__globals__)
+def cfg_of(function, mode="PSJit"):
+    return read_cfg(function.__code__, mode, function.__globals__)
 
 
 def start(function, mode, *arguments):
     bound = inspect.signature(function, follow_wrapped=False).bind(*arguments)
     bound.apply_defaults()
-    return Frame(function, flow_of(function, mode), 0, 0, dict(bound.arguments))
+    return Frame(function, cfg_of(function, mode), 0, 0, dict(bound.arguments))
 
 
 def run(function, mode, *arguments):
     return resume([start(function, mode, *arguments)])
 
 
-def instructions(flow):
-    return [instruction for block in flow.blocks for instruction in block.instructions]
+def instructions(cfg):
+    return [instruction for block in cfg.blocks for instruction in block.instructions]
 
 
-def functions_called(flow):
-    heads = (instruction.operands[0] for instruction in instructions(flow) if instruction.opcode == "call")
+def functions_called(cfg):
+    heads = (instruction.operands[0] for instruction in instructions(cfg) if instruction.opcode == "call")
     return [head.value for head in heads if isinstance(head, Immediate)]
 
 
@@ -52,7 +52,7 @@ def observe(action):
 
 
 class Stepper:
-    """Takes flow at its word, one call at a time, as the specialiser does. It shares no code with `resume`."""
+    """Takes cfg at its word, one call at a time, as the specialiser does. It shares no code with `resume`."""
 
     def __init__(self, frame):
         self.frame, self.steps, self.result = frame, 0, UNBOUND
@@ -67,7 +67,7 @@ class Stepper:
 
     def advance_to_call_of(self, function):
         while True:
-            match self.frame.flow.blocks[self.frame.block].instructions[self.frame.index :]:
+            match self.frame.cfg.blocks[self.frame.block].instructions[self.frame.index :]:
                 case [next_one, *_] if next_one.opcode == "call" and self.read(next_one.operands[0]) is function:
                     return self.frame
             self.step()
@@ -80,7 +80,7 @@ class Stepper:
 
     def step(self):
         frame = self.frame
-        block = frame.flow.blocks[frame.block]
+        block = frame.cfg.blocks[frame.block]
         self.steps += 1
         try:
             if frame.index < len(block.instructions):

@@ -1,12 +1,12 @@
-"""Flow from either front end does what plain Python does, however much of it `resume` runs."""
+"""CFG from either front end does what plain Python does, however much of it `resume` runs."""
 
 import contextlib
 
 import pytest
 from frontend import corpus, corpus_of_handlers
-from frontend.running import MODES, Stepper, flow_of, observe, run, start
+from frontend.running import MODES, Stepper, cfg_of, observe, run, start
 
-from jitfront.frontend.flow import Next, registers_read, successors
+from jitfront.frontend.cfg import Next, registers_read, successors
 
 PROGRAMS = {
     name.removeprefix("program_"): function
@@ -22,7 +22,7 @@ each_program = pytest.mark.parametrize("program", PROGRAMS.values(), ids=PROGRAM
 
 @each_program
 def test_from_the_start(program, mode):
-    assert flow_of(program, mode).origin == ("source" if mode == "PSJit" else "bytecode")
+    assert cfg_of(program, mode).origin == ("source" if mode == "PSJit" else "bytecode")
     assert observe(lambda log: run(program, mode, log)) == observe(program)
 
 
@@ -37,7 +37,7 @@ def test_suspended_midway(program, mode):
 
 @each_program
 def test_shape_of_the_graph(program, mode):
-    blocks = flow_of(program, mode).blocks
+    blocks = cfg_of(program, mode).blocks
     reached = {number for block in blocks for number in successors(block.terminator)}
     reached |= {block.handler.block for block in blocks if block.handler}
     assert reached == set(range(1, len(blocks)))
@@ -50,7 +50,7 @@ def test_shape_of_the_graph(program, mode):
 
 def test_super_and_private_names(mode):
     method = corpus._Derived.describe
-    assert flow_of(method, mode).origin == ("source" if mode == "PSJit" else "bytecode")
+    assert cfg_of(method, mode).origin == ("source" if mode == "PSJit" else "bytecode")
     assert run(method, mode, corpus._Derived(), []) == corpus._Derived().describe([])
 
 

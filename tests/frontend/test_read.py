@@ -12,12 +12,12 @@ import zipimport
 from importlib.util import module_from_spec
 
 import pytest
-from frontend.running import MODES, Stepper, flow_of, functions_called, run
+from frontend.running import MODES, Stepper, cfg_of, functions_called, run
 
 import jitfront
 from jitfront.frontend import protocol
-from jitfront.frontend.flow import Unreadable
-from jitfront.frontend.read import read_flow
+from jitfront.frontend.cfg import Unreadable
+from jitfront.frontend.read import read_cfg
 from jitfront.frontend.resume import Frame
 
 each_mode = pytest.mark.parametrize("mode", MODES)
@@ -71,7 +71,7 @@ SOURCES = {
 @pytest.mark.parametrize("source", SOURCES.values(), ids=SOURCES)
 def test_awkward_files(load, source, mode):
     f = load(source)["f"]
-    assert flow_of(f, mode).origin == ("source" if mode == "PSJit" else "bytecode")
+    assert cfg_of(f, mode).origin == ("source" if mode == "PSJit" else "bytecode")
     assert run(f, mode, 2) == f(2)
 
 
@@ -79,21 +79,21 @@ def test_awkward_files(load, source, mode):
 def test_file_edited_since_import(load, tmp_path, edited):
     f = load("def f(x): return x + 1\n")["f"]
     (tmp_path / "module.py").write_text(edited)
-    assert flow_of(f).origin == "bytecode"
+    assert cfg_of(f).origin == "bytecode"
     assert repr(run(f, "PSJit", 1)) == "2"
 
 
 def test_file_edited_and_reloaded(load):
     old = load("def f(x): return x + 1\n")["f"]
-    assert flow_of(old).origin == "source"
+    assert cfg_of(old).origin == "source"
     new = load("def f(x): return x + 100\n")["f"]
-    assert flow_of(new).origin == "source"
+    assert cfg_of(new).origin == "source"
     assert (run(old, "PSJit", 1), run(new, "PSJit", 1)) == (2, 101)
 
 
 def test_no_source():
     f = eval("lambda x: x + 1")
-    assert flow_of(f).origin == "bytecode"
+    assert cfg_of(f).origin == "bytecode"
     assert run(f, "PSJit", 1) == 2
 
 
@@ -102,7 +102,7 @@ def test_notebook_cell_compiled_one_statement_at_a_time(monkeypatch):
     monkeypatch.setitem(linecache.cache, name, (0, None, lines, name))
     for number, line in enumerate(lines):
         exec(compile("\n" * number + line, name, "exec"), namespace)
-    assert flow_of(namespace["f"]).origin == "source"
+    assert cfg_of(namespace["f"]).origin == "source"
     assert run(namespace["f"], "PSJit", 4) == 2
 
 
@@ -112,17 +112,17 @@ def test_module_in_a_zip(tmp_path):
     spec = zipimport.zipimporter(str(tmp_path / "library.zip")).find_spec("zipped")
     module = module_from_spec(spec)
     spec.loader.exec_module(module)
-    assert flow_of(module.f).origin == "source"
+    assert cfg_of(module.f).origin == "source"
 
 
 def test_optimised_interpreter_drops_assertions(tmp_path):
     script = tmp_path / "script.py"
     script.write_text(
-        "from jitfront.frontend.read import read_flow\n"
+        "from jitfront.frontend.read import read_cfg\n"
         "from jitfront.frontend.resume import Frame, resume\n"
         "def f():\n    assert False\n    return __debug__\n"
-        "flow = read_flow(f.__code__, 'PSJit', None)\n"
-        "print(flow.origin, resume([Frame(f, flow, 0, 0, {})]))\n"
+        "cfg = read_cfg(f.__code__, 'PSJit', None)\n"
+        "print(cfg.origin, resume([Frame(f, cfg, 0, 0, {})]))\n"
     )
     environment = {**os.environ, "PYTHONPATH": os.path.dirname(jitfront.__path__[0])}
     assert subprocess.check_output([sys.executable, "-O", script], text=True, env=environment).split() == [
@@ -134,7 +134,7 @@ def test_optimised_interpreter_drops_assertions(tmp_path):
 def test_reading_does_not_repeat_the_compilers_warnings(load, recwarn):
     f = load("def f(x): return x is 1\n")["f"]
     recwarn.clear()
-    assert (flow_of(f).origin, run(f, "PSJit", 2), list(recwarn)) == ("source", False, [])
+    assert (cfg_of(f).origin, run(f, "PSJit", 2), list(recwarn)) == ("source", False, [])
 
 
 def test_match_on_constants_is_read_from_bytecode(load):
@@ -164,7 +164,7 @@ REFUSED = [
 @pytest.mark.parametrize(("body", "reason"), REFUSED)
 def test_refusals(load, body, reason, mode):
     with pytest.raises(Unreadable, match=reason) as caught:
-        flow_of(load(f"def f(x):\n    {body}\n")["f"], mode)
+        cfg_of(load(f"def f(x):\n    {body}\n")["f"], mode)
     assert 1 <= caught.value.line <= 3
 
 
@@ -177,13 +177,13 @@ def test_lookalikes_of_frame_inspection_are_read(load, mode):
 @each_mode
 def test_generator_expression_yields_by_a_call(mode):
     generator = (n * m for n in range(4) if n != 1 for m in (1, 10))
-    flow = read_flow(generator.gi_code, mode, None)
-    assert flow.origin == ("source" if mode == "PSJit" else "bytecode")
-    assert not any(block.handler for block in flow.blocks)
-    stepper = Stepper(Frame(lambda: None, flow, 0, 0, {".0": iter(range(4))}))
+    cfg = read_cfg(generator.gi_code, mode, None)
+    assert cfg.origin == ("source" if mode == "PSJit" else "bytecode")
+    assert not any(block.handler for block in cfg.blocks)
+    stepper = Stepper(Frame(lambda: None, cfg, 0, 0, {".0": iter(range(4))}))
     for expected in generator:
         frame = stepper.advance_to_call_of(protocol.yield_value)
-        assert stepper.read(flow.blocks[frame.block].instructions[frame.index].operands[1]) == expected
+        assert stepper.read(cfg.blocks[frame.block].instructions[frame.index].operands[1]) == expected
         frame.index += 1
     assert stepper.finish() is None
 
@@ -194,29 +194,29 @@ def test_vocabulary(mode):
         with a:
             a[1:i, i] += a.method(f"{i!r}!")
 
-    assert set(functions_called(flow_of(f, mode))) >= {
+    assert set(functions_called(cfg_of(f, mode))) >= {
         *(protocol.exit_method, protocol.enter_context, slice, protocol.build_tuple, operator.getitem, getattr),
         *(repr, format, protocol.join_strings, operator.iadd, operator.setitem),
     }
 
 
 def test_source_inlines_comprehensions_without_cells():
-    flow = flow_of(lambda scale: [scale * n for n in range(3)])
-    assert not {protocol.make_function, protocol.make_cell} & set(functions_called(flow))
+    cfg = cfg_of(lambda scale: [scale * n for n in range(3)])
+    assert not {protocol.make_function, protocol.make_cell} & set(functions_called(cfg))
 
 
-def test_equal_code_objects_get_their_own_flow():
+def test_equal_code_objects_get_their_own_cfg():
     first, second = (eval(compile("lambda: 1", name, "eval")) for name in ("first.py", "second.py"))
     assert first.__code__ == second.__code__
-    assert flow_of(first) is flow_of(first)
-    assert [flow_of(f).code.co_filename for f in (first, second)] == ["first.py", "second.py"]
+    assert cfg_of(first) is cfg_of(first)
+    assert [cfg_of(f).code.co_filename for f in (first, second)] == ["first.py", "second.py"]
 
 
 @each_mode
 def test_caches_let_go_of_dropped_functions(load, mode):
     f = load("def f(x): return (lambda: x)()\n")["f"]
     assert run(f, mode, 1) == 1
-    references = [weakref.ref(f), weakref.ref(f.__code__), weakref.ref(flow_of(f, mode))]
+    references = [weakref.ref(f), weakref.ref(f.__code__), weakref.ref(cfg_of(f, mode))]
     del f
     gc.collect()
     assert [reference() for reference in references] == [None] * 3

@@ -89,7 +89,7 @@ def test_thrown_at_the_head_of_a_loop(mode):
             return "interrupted"
 
     stepper = Stepper(start(f, mode))
-    while not hasattr(stepper.frame.flow.blocks[stepper.frame.block].terminator, "iterator"):
+    while not hasattr(stepper.frame.cfg.blocks[stepper.frame.block].terminator, "iterator"):
         stepper.step()
     assert resume([stepper.frame], KeyboardInterrupt()) == "interrupted"
 

@@ -14,8 +14,8 @@ from jitfront import CompileError, jit
 from jitfront.dispatch import compiler
 from jitfront.ir.evaluate import evaluate
 from jitfront.ir.outcome import Miss
-from jitfront.ir.passes import optimise
-from jitfront.specialise import takeover
+from jitfront.ir.transforms import optimise
+from jitfront.specialise import deoptimisation
 from jitfront.specialise.knowledge import History, Policy
 
 RUNS = 5  # sets of data for each compilation
@@ -84,7 +84,7 @@ def _compare(source, function, compiled, make, run, counts):
         return None
     want = outcome(function, call.inputs)
     try:
-        with mock.patch.object(takeover, "resume", wraps=takeover.resume) as resume:
+        with mock.patch.object(deoptimisation, "resume", wraps=deoptimisation.resume) as resume:
             got = outcome(compiled, make(run).inputs)
     except Missed:
         return None if run else "fault: the guards refuse the call that they were made for"

@@ -7,7 +7,7 @@ import pytest
 from gradients.differences import assert_gradients, check, sample
 
 from jitfront.autograd import grad, value_and_grad
-from jitfront.ir.gradient.rules import SCALAR_RULES, STEPS
+from jitfront.ir.autodiff.rules import SCALAR_RULES, STEPS
 from jitfront.ir.ops import ELEMENTWISE, STRICT
 
 pytestmark = pytest.mark.filterwarnings("ignore::jitfront.RecompileWarning")  # the cases share inner functions

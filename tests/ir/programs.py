@@ -10,10 +10,10 @@ from jitfront.ir.builder import FALSE, as_value, constant, known, reference
 from jitfront.ir.evaluate import evaluate
 from jitfront.ir.graph import Graph, Location, Region, Value
 from jitfront.ir.ops import KERNELS
-from jitfront.ir.passes.dead_code import remove_dead_code
-from jitfront.ir.passes.rebuild import simplify
 from jitfront.ir.structure import statements
 from jitfront.ir.text import objects, parse, to_text
+from jitfront.ir.transforms.dead_code import remove_dead_code
+from jitfront.ir.transforms.rebuild import simplify
 from jitfront.ir.types import F64, OBJECT, ArrayType, ListType, c_order
 from jitfront.ir.verify import verify
 
@@ -139,8 +139,10 @@ class Program:
 
     def call(self, name, function, *arguments):
         operands = [reference(function), *map(_unwrap, arguments)]
-        recipe = ("call", *(("value", k) for k in range(len(operands))))
-        return self.builder.emit(name, operands, [OBJECT] * (name in ("box", "pycall")), recipe=recipe)
+        materialisation = ("call", *(("value", k) for k in range(len(operands))))
+        return self.builder.emit(
+            name, operands, [OBJECT] * (name in ("box", "pycall")), materialisation=materialisation
+        )
 
     def through_python(self, array):
         """The same array, after Python has handled it without writing anything."""
@@ -195,8 +197,8 @@ def trace(function, *ranks):
         arrays.append(Array(program, builder.sized(builder.region.arguments[-1], shape)))
     results = function(program, *arrays)
     results = [_unwrap(x) for x in (results if isinstance(results, tuple | list) else [results]) if x is not None]
-    recipe = ("tuple", *(("value", k) for k in range(len(results))))
-    builder.emit("return", [builder.emit("box", results, [OBJECT], recipe=recipe).result])
+    materialisation = ("tuple", *(("value", k) for k in range(len(results))))
+    builder.emit("return", [builder.emit("box", results, [OBJECT], materialisation=materialisation).result])
     return Graph("f", builder.region)
 
 

@@ -1,7 +1,7 @@
 import pytest
 
-from jitfront.ir.passes.dead_code import remove_dead_code
 from jitfront.ir.text import parse, to_text
+from jitfront.ir.transforms.dead_code import remove_dead_code
 
 from .programs import assert_becomes, outline, trace, transformed
 
@@ -29,7 +29,7 @@ def test_unused_values_cycles_blocks_and_containers_go():
           for %n ^idle (%j: i64) {
             continue ^idle
           }
-          %r: object = box %sum [recipe=("value", 0)]
+          %r: object = box %sum [materialisation=("value", 0)]
           return %r
         }"""
     after = """
@@ -40,7 +40,7 @@ def test_unused_values_cycles_blocks_and_containers_go():
             %6: f64 = add %4, %5
             continue ^0 %6
           }
-          %7: object = box %2 [recipe=("value", 0)]
+          %7: object = box %2 [materialisation=("value", 0)]
           return %7
         }"""
     assert_becomes(before, after, remove_dead_code)

@@ -14,7 +14,7 @@ def run(parameters, text, *arguments, objects=()):
 
 
 def returning(name):
-    return f'%result: object = box {name} [recipe=("value", 0)]\nreturn %result'
+    return f'%result: object = box {name} [materialisation=("value", 0)]\nreturn %result'
 
 
 @pytest.mark.parametrize("shape", [(3, 4), (1, 1), (0, 2), (2, 0)])
@@ -97,7 +97,7 @@ def test_guards_identity_and_plain():
         assert run("%o: object", text, other) == Miss(7)
 
 
-def test_loops_lists_and_recipes():
+def test_loops_lists_and_materialisations():
     text = """
         %rows: list<i64, f64> = list_new
         %last: i64 = block ^done {
@@ -115,8 +115,9 @@ def test_loops_lists_and_recipes():
             continue ^again %next
           }
         }
-        exit @0, %rows, %last [recipe=("call", ("value", 0), {rows}, {rows}, ("choice", 2, {no}, {no}, ("python", 2)))]
+        exit @0, %rows, %last [materialisation=("call", ("value", 0), {rows}, {rows}, {choice})]
     """
+    text = text.replace("{choice}", '("choice", 2, {no}, {no}, ("python", 2))')
     text = text.replace("{rows}", '("rows", 1, ("tuple", ("python", 3), ("value", 4)))').replace("{no}", '("list")')
     first, second, last = run("", text, objects=[lambda *items: items])
     assert first is second and first == [(0, 1.5), (1, 1.5)]
@@ -125,7 +126,7 @@ def test_loops_lists_and_recipes():
 
 def test_raise_keeps_earlier_writes():
     a = np.zeros(2)
-    text = 'store %a, 1.0, 0\nraise @0 [recipe=("call", ("value", 0))]'
+    text = 'store %a, 1.0, 0\nraise @0 [materialisation=("call", ("value", 0))]'
     with pytest.raises(KeyError):
         run("%a: array<f64, 0>", text, a, objects=[KeyError])
     assert a.tolist() == [1, 0]
@@ -151,7 +152,7 @@ def test_read(kind, holder, key, expected):
 
 def test_unchanged_sees_python_reshape_a_root():
     text = f"""
-        %ignored: object = pycall @0, %a [recipe=("call", ("value", 0), ("value", 1))]
+        %ignored: object = pycall @0, %a [materialisation=("call", ("value", 0), ("value", 1))]
         %same: bool = unchanged %a
         {returning("%same")}"""
     assert run("%a: array<f64, 0>", text, np.zeros(4), objects=[len])

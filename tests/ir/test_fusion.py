@@ -3,10 +3,10 @@ import pytest
 
 from jitfront.ir.builder import as_value
 from jitfront.ir.graph import Location
-from jitfront.ir.passes.dead_code import remove_dead_code
-from jitfront.ir.passes.fusion import fuse
-from jitfront.ir.passes.rebuild import simplify
 from jitfront.ir.structure import yielded
+from jitfront.ir.transforms.dead_code import remove_dead_code
+from jitfront.ir.transforms.fusion import fuse
+from jitfront.ir.transforms.rebuild import simplify
 from jitfront.ir.types import I64
 
 from .programs import WRITES, assert_becomes, outline, trace, transformed
@@ -33,7 +33,7 @@ def test_a_map_moves_into_its_consumer_at_the_loaded_indices():
             %w: f64 = multiply %u, %v
             yield %w
           }
-          %r: object = box %s [recipe=("value", 0)]
+          %r: object = box %s [materialisation=("value", 0)]
           return %r
         }"""
     after = """
@@ -47,7 +47,7 @@ def test_a_map_moves_into_its_consumer_at_the_loaded_indices():
             %8: f64 = multiply %7, %7
             yield %8
           }
-          %9: object = box %3 [recipe=("value", 0)]
+          %9: object = box %3 [materialisation=("value", 0)]
           return %9
         }"""
     assert_becomes(before, after, simplify, remove_dead_code, fuse)

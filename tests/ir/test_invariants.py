@@ -1,8 +1,8 @@
 import pytest
 
-from jitfront.ir.passes.invariants import keep_invariants
 from jitfront.ir.structure import yielded
 from jitfront.ir.text import to_text
+from jitfront.ir.transforms.licm import keep_invariants
 
 from .programs import WRITES, assert_becomes, trace, transformed
 
@@ -23,7 +23,7 @@ def test_the_first_turn_keeps_the_result():
             %t: f64 = add %s, %top
             continue ^turn %t
           }
-          %r: object = box %total [recipe=("value", 0)]
+          %r: object = box %total [materialisation=("value", 0)]
           return %r
         }"""
     after = """
@@ -48,7 +48,7 @@ def test_the_first_turn_keeps_the_result():
             %12: f64 = add %5, %11
             continue ^0 %12
           }
-          %13: object = box %3 [recipe=("value", 0)]
+          %13: object = box %3 [materialisation=("value", 0)]
           return %13
         }"""
     assert_becomes(before, after, keep_invariants)

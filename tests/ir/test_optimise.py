@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from jitfront.ir import passes
-from jitfront.ir.passes import optimise
+from jitfront.ir import transforms
 from jitfront.ir.text import to_text
+from jitfront.ir.transforms import optimise
 from jitfront.ir.verify import InvalidGraph
 
 from .programs import argument_sets, assert_same_outcome, trace
@@ -95,4 +95,4 @@ def test_check_names_the_pass_that_broke_the_graph():
         return graph
 
     with pytest.raises(InvalidGraph, match="after truncate"):
-        optimise(trace(lambda p, a: a + 1.0), check=True, passes=(*passes.PASSES, truncate))
+        optimise(trace(lambda p, a: a + 1.0), check=True, passes=(*transforms.PASSES, truncate))

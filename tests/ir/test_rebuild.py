@@ -1,6 +1,6 @@
-from jitfront.ir.passes.dead_code import remove_dead_code
-from jitfront.ir.passes.rebuild import simplify
 from jitfront.ir.text import parse
+from jitfront.ir.transforms.dead_code import remove_dead_code
+from jitfront.ir.transforms.rebuild import simplify
 
 from .programs import assert_becomes
 
@@ -53,12 +53,12 @@ def test_constant_branches_and_what_they_cut_off_disappear():
           %z: i64 = for 0, %x ^never (%i: i64, %c: i64) {
             continue ^never %i
           }
-          %r: object = box %z [recipe=("python", 0)]
+          %r: object = box %z [materialisation=("python", 0)]
           return %r
         }"""
     after = """
         graph f(%0: array<f64, 0>) {
-          %1: object = box 5 [recipe=("python", 0)]
+          %1: object = box 5 [materialisation=("python", 0)]
           return %1
         }"""
     assert_becomes(before, after, simplify)
@@ -80,7 +80,7 @@ def test_a_value_that_every_jump_agrees_on_is_not_passed():
             %next: i64 = add %moving, %size
             continue ^turn %fixed, %next
           }
-          %r: object = box %p, %q [recipe=("tuple", ("python", 0), ("python", 1))]
+          %r: object = box %p, %q [materialisation=("tuple", ("python", 0), ("python", 1))]
           return %r
         }"""
     after = """
@@ -98,7 +98,7 @@ def test_a_value_that_every_jump_agrees_on_is_not_passed():
             %8: i64 = add %4, %7
             continue ^0 %8
           }
-          %9: object = box %1, %2 [recipe=("tuple", ("python", 0), ("python", 1))]
+          %9: object = box %1, %2 [materialisation=("tuple", ("python", 0), ("python", 1))]
           return %9
         }"""
     assert_becomes(before, after, simplify, remove_dead_code)
@@ -119,12 +119,12 @@ def test_what_one_branch_knows_does_not_hold_after_the_join():
           if %2 {
             plain
           }
-          %3: object = box %0 [recipe=("value", 0)]
+          %3: object = box %0 [materialisation=("value", 0)]
           return %3
         }"""
     assert_becomes(text, text, simplify)
 
 
 def test_a_power_that_a_check_rules_out_is_not_folded():
-    graph = parse('graph f() {\n%0: i64 = power 2, -1\nraise %0 [recipe=("value", 0)]\n}')
+    graph = parse('graph f() {\n%0: i64 = power 2, -1\nraise %0 [materialisation=("value", 0)]\n}')
     assert [op.name for op in simplify(graph).body.ops] == ["power", "raise"]

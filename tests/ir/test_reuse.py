@@ -1,6 +1,6 @@
 import pytest
 
-from jitfront.ir.passes.reuse import reuse_arrays
+from jitfront.ir.transforms.reuse import reuse_arrays
 
 from .programs import assert_becomes, outline, trace, transformed
 
@@ -19,7 +19,7 @@ def test_a_map_overwrites_the_temporary_that_it_reads_last():
             %y: f64 = exp %x
             yield %y
           }
-          %r: object = box %u [recipe=("value", 0)]
+          %r: object = box %u [materialisation=("value", 0)]
           return %r
         }"""
     after = """
@@ -31,7 +31,7 @@ def test_a_map_overwrites_the_temporary_that_it_reads_last():
             %5: f64 = exp %4
             yield %5
           }
-          %6: object = box %2 [recipe=("value", 0)]
+          %6: object = box %2 [materialisation=("value", 0)]
           return %6
         }"""
     assert_becomes(before, after, reuse_arrays)

@@ -1,7 +1,7 @@
 import pytest
 
-from jitfront.ir.passes.dead_code import remove_dead_code
-from jitfront.ir.passes.sharing import share
+from jitfront.ir.transforms.cse import share
+from jitfront.ir.transforms.dead_code import remove_dead_code
 
 from .programs import WRITES, assert_becomes, outline, trace, transformed
 

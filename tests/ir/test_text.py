@@ -25,7 +25,7 @@ TEXT = r"""graph "f.<locals>.g"(%0: object, %1: strided<c64, 1, 0>) {
     yield 255:u8
   }
   %8: object = read %0, @0<'a # b'>, @1<None> [kind="a\22;\5c;\a;\e9; # b"]
-  raise @2<KeyError>, @0<'a # b'> [recipe=("call", ("value", 0), ("tuple"))]
+  raise @2<KeyError>, @0<'a # b'> [materialisation=("call", ("value", 0), ("tuple"))]
 }
 """
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from jitfront.ir.evaluate import evaluate
-from jitfront.ir.passes import optimise
-from jitfront.ir.passes.unrolling import unroll
+from jitfront.ir.transforms import optimise
+from jitfront.ir.transforms.unrolling import unroll
 
 from .programs import assert_becomes, outline, trace, transformed
 
@@ -21,7 +21,7 @@ def test_a_tiny_temporary_becomes_scalars():
             %z: f64 = load %t, %j
             yield %z
           }
-          %r: object = box %s [recipe=("value", 0)]
+          %r: object = box %s [materialisation=("value", 0)]
           return %r
         }"""
     after = """
@@ -32,7 +32,7 @@ def test_a_tiny_temporary_becomes_scalars():
           %4: f64 = load %1, 1
           %5: f64 = exp %4
           %6: f64 = maximum %3, %5
-          %7: object = box %6 [recipe=("value", 0)]
+          %7: object = box %6 [materialisation=("value", 0)]
           return %7
         }"""
     assert_becomes(before, after, unroll)

@@ -23,7 +23,7 @@ def partly(function):
 
 
 def opaque(*values):
-    """Flow has no `match`, so only Python can run this."""
+    """CFG has no `match`, so only Python can run this."""
     match values:
         case (value,):
             return value

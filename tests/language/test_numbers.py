@@ -18,7 +18,7 @@ import pytest
 from observe import outcome
 
 from jitfront import explain, jit, load_ir, save_ir
-from jitfront.codegen import backend
+from jitfront.codegen.llvm import backend
 
 COUNT, SEED = int(os.environ.get("NUMBERS", 400)), int(os.environ.get("SEED", 0))
 

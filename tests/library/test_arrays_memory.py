@@ -11,12 +11,12 @@ from numpy.lib.stride_tricks import as_strided, sliding_window_view
 from oracle import agree
 
 from jitfront import jit
-from jitfront.specialise import takeover
+from jitfront.specialise import deoptimisation
 
 
 @pytest.fixture
 def side_exits():
-    with mock.patch.object(takeover, "resume", wraps=takeover.resume) as resume:
+    with mock.patch.object(deoptimisation, "resume", wraps=deoptimisation.resume) as resume:
         yield resume
 
 

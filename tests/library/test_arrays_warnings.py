@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from jitfront import Spec, grad, jit, load_ir, save_ir
-from jitfront.specialise import takeover
+from jitfront.specialise import deoptimisation
 
 NUMBERS = np.arange(6.0).reshape(2, 3)
 HOLES = np.array([[np.nan] * 3, [1, 2, np.nan]])
@@ -37,7 +37,7 @@ def _row_means(a):
 )
 def test_a_warning_comes_just_when_numpys_does(function, odd, mode):
     jitted = jit(function, mode=mode, fullgraph=True, dynamic=True)
-    with mock.patch.object(takeover, "resume") as resume, warnings.catch_warnings(action="error"):
+    with mock.patch.object(deoptimisation, "resume") as resume, warnings.catch_warnings(action="error"):
         jitted(NUMBERS)
     assert not resume.called
     assert _warned(jitted, odd) == _warned(function, odd)
@@ -63,7 +63,7 @@ def test_a_handler_gets_a_warning_that_is_an_error(mode):
 
 def test_rows_of_nan_stay_native_and_warn_from_the_users_line(mode):
     jitted = jit(lambda a: np.nanmean(a, 1), mode=mode, fullgraph=True)
-    with mock.patch.object(takeover, "resume") as resume, pytest.warns(RuntimeWarning) as caught:
+    with mock.patch.object(deoptimisation, "resume") as resume, pytest.warns(RuntimeWarning) as caught:
         with np.errstate(all="ignore"):
             jitted(HOLES)
     assert not resume.called

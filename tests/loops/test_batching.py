@@ -5,15 +5,15 @@ import pytest
 from optimised import outline
 from oracle import agree
 
-from jitfront.codegen.kernels import schedule, strips
-from jitfront.ir.passes import batching, batching_plan
-from jitfront.ir.passes.batching import batch_turns
+from jitfront.codegen.llvm.kernels import schedule, strips
+from jitfront.ir.transforms import unroll_and_jam, unroll_and_jam_plan
+from jitfront.ir.transforms.unroll_and_jam import batch_turns
 
 
 @pytest.fixture(autouse=True)
 def small_caches(monkeypatch):
-    monkeypatch.setattr(batching_plan, "_OUTGROWS_CACHE", 1000)
-    for module in (batching, batching_plan):
+    monkeypatch.setattr(unroll_and_jam_plan, "_OUTGROWS_CACHE", 1000)
+    for module in (unroll_and_jam, unroll_and_jam_plan):
         monkeypatch.setattr(module, "LEAST_TERMS", 12)
     monkeypatch.setattr(schedule, "_WORTH_JAMMING", 1)
     monkeypatch.setattr(schedule, "_STAYS_IN_CACHE", 1)

@@ -5,8 +5,8 @@ import pytest
 from optimised import outline
 from oracle import agree
 
-from jitfront.ir.passes import blocking, blocking_plan
-from jitfront.ir.passes.operands import copy_small_operands
+from jitfront.ir.transforms import tiling, tiling_plan
+from jitfront.ir.transforms.operands import copy_small_operands
 
 random = np.random.default_rng(0).random
 
@@ -15,10 +15,10 @@ random = np.random.default_rng(0).random
 def small_cache(monkeypatch):
     """So that small arrays make many blocks."""
     for name in ("_WORTH_A_LOOK", "_WORTH_THREADS", "_LEAST_SUMMED_ROWS"):
-        monkeypatch.setattr(blocking_plan, name, 16)
-    monkeypatch.setattr(blocking_plan, "_OUTGROWS_CACHE", 5000)
+        monkeypatch.setattr(tiling_plan, name, 16)
+    monkeypatch.setattr(tiling_plan, "_OUTGROWS_CACHE", 5000)
     for name, value in {"_CACHE": 2000, "_LEAST_BLOCK": 500, "_ROW_PIECE": 8, "_GROUP_ROWS": 16}.items():
-        monkeypatch.setattr(blocking, name, value)
+        monkeypatch.setattr(tiling, name, value)
 
 
 def softmax(a, b):
@@ -95,7 +95,7 @@ def calls():
     ],
 )
 def test_runs_in_blocks(function, after):
-    assert "spread" not in outline(function, *calls()[0], without=[blocking.run_in_blocks])
+    assert "spread" not in outline(function, *calls()[0], without=[tiling.run_in_blocks])
     assert outline(function, *calls()[0]) == after
     assert "spread" in outline(function, *calls()[0], dynamic=True)
     agree(function, *calls())
@@ -116,7 +116,7 @@ def weighted_rows(a, b):
 
 def test_threads_share_a_sum_of_few_columns_by_rows(monkeypatch):
     assert outline(weighted_rows, *calls()[0]) == "fill map"
-    monkeypatch.setattr(blocking_plan, "_WORTH_SHARING", 1000)
+    monkeypatch.setattr(tiling_plan, "_WORTH_SHARING", 1000)
     assert outline(weighted_rows, *calls()[0]) == "spread(for(fill fill)) map"
     assert outline(weighted_rows, random((20, 300)), random((20, 300))) == "fill map"
     agree(weighted_rows, *calls())

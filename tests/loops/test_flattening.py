@@ -7,7 +7,7 @@ import pytest
 from optimised import outline
 from oracle import agree
 
-from jitfront.ir.passes.flattening import flatten_loops
+from jitfront.ir.transforms.if_conversion import flatten_loops
 
 random = np.random.default_rng(0).random
 

@@ -5,7 +5,7 @@ import pytest
 from optimised import outline
 from oracle import agree
 
-from jitfront.ir.passes.lifting import lift_loops
+from jitfront.ir.transforms.loop_vectorisation import lift_loops
 
 random = np.random.default_rng(0).random
 

@@ -9,7 +9,7 @@ from optimised import outline
 from oracle import agree
 
 from jitfront import jit
-from jitfront.ir.passes.spreading import spread_loops
+from jitfront.ir.transforms.parallelisation import spread_loops
 
 random = np.random.default_rng(0).random
 
@@ -144,7 +144,7 @@ def test_sums_keep_their_order():
 
 
 def test_python_takes_over_from_the_turn_that_needs_it(monkeypatch):
-    monkeypatch.setattr("jitfront.ir.passes.spreading._WORTH_SAVING", 1)
+    monkeypatch.setattr("jitfront.ir.transforms.parallelisation._WORTH_SAVING", 1)
     assert "spread" in outline(powers, *calls()[0])
     agree(powers, *calls(), fullgraph=False)
 

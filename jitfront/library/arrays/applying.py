@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jitfront.library.arrays.views import normalized_axis
-from jitfront.library.primitives import fixed_items, unsupported, upto, usually
+from jitfront.library.primitives import fixed_items, guard, unsupported, upto
 from jitfront.specialise.registry import overload
 
 
@@ -42,7 +42,7 @@ def apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any
     axis = normalized_axis(axis, a.ndim)
     rows = np.moveaxis(a, axis, -1)
     outer = rows.shape[:-1]
-    usually(0 not in outer)
+    guard(0 not in outer)
     found = [np.array(func1d(rows[index], *args, **kwargs)) for index in np.ndindex(outer)]
     result = np.empty(outer + found[0].shape, found[0].dtype)
     for index, value in zip(np.ndindex(outer), found):
@@ -59,7 +59,7 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any) -> Any:
     for mask in masks:
         if not isinstance(mask, np.ndarray) or mask.dtype != np.bool_ or mask.ndim != x.ndim:
             unsupported("conditions that are not masks")
-        usually(mask.shape == x.shape)
+        guard(mask.shape == x.shape)
     rows, result = np.array(masks), np.zeros_like(x)
     chosen = tuple([rows[place] for place in upto(len(masks))])
     for mask, piece in zip(chosen + (~rows.any(0),) * (len(pieces) - len(masks)), pieces):

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from jitfront.library.primitives import at, cast, each_index, pick, put, reduce_over, surely, tabulate, upto
+from jitfront.library.primitives import at, cast, each_index, pick, put, reduce_over, statically_known, tabulate, upto
 
 _BLOCK = 64
 
@@ -18,7 +18,7 @@ _BLOCK = 64
 def _flattened(*arrays: Any) -> Any:
     """With one axis, if that takes no copy."""
     for a in arrays:
-        if a.ndim == 1 or not surely(a.flags.c_contiguous):
+        if a.ndim == 1 or not statically_known(a.flags.c_contiguous):
             return arrays
     return tuple([a.reshape(-1) for a in arrays])
 
@@ -39,7 +39,7 @@ def count_set(mask: Any) -> Any:
     (mask,) = _flattened(mask)
     blocked = mask.shape[-1] // _BLOCK * _BLOCK
     rest = mask[..., blocked:].sum()
-    return rest if surely(blocked == 0) else _block_counts(mask).sum(dtype=np.intp) + rest
+    return rest if statically_known(blocked == 0) else _block_counts(mask).sum(dtype=np.intp) + rest
 
 
 def each_selected(mask: Any, total: int, visit: Any) -> Any:

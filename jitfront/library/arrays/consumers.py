@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
-from jitfront.frontend.flow import Immediate
+from jitfront.frontend.cfg import Immediate
 from jitfront.specialise.context import Position
-from jitfront.specialise.lingering import is_variable
+from jitfront.specialise.keep_alive import is_variable
 from jitfront.specialise.values import Const
 
 
@@ -17,7 +17,7 @@ def goes_only_to(position: Position, functions: Collection[Any], once: bool = Fa
     With `once`, in one call that has no other argument.
     """
     activation, block, step, registers, _ = position
-    instructions, live = activation.flow.blocks[block].instructions, activation.structure.live[block]
+    instructions, live = activation.cfg.blocks[block].instructions, activation.structure.live[block]
     if step == len(instructions):  # a loop is taking its next item
         return False
     target, uses, known = instructions[step].target, 0, dict(registers)

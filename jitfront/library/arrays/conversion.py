@@ -14,7 +14,7 @@ from jitfront.library.arrays import operands as ops
 from jitfront.library.arrays.operands import NUMPY
 from jitfront.library.arrays.orders import copy_order
 from jitfront.library.arrays.side_exits import preferably
-from jitfront.library.primitives import at, tabulate, unsupported, usually
+from jitfront.library.primitives import at, guard, tabulate, unsupported
 from jitfront.specialise import containers, iteration
 from jitfront.specialise.context import Context
 from jitfront.specialise.registry import intrinsic, overload, rule, shortcut
@@ -101,7 +101,7 @@ def _shape(value: Any, rank: int) -> Any:
         return np.shape(value)
     if rank == 1:
         return (len(value),)
-    usually(len(value) > 0)  # else the rank is lower
+    guard(len(value) > 0)  # else the rank is lower
     return (len(value),) + _shape(value[0], rank - 1)
 
 
@@ -132,9 +132,9 @@ def _from_sequence(value: Any, dtype: Any) -> Any:
     widest, rank, mixed = _survey(value)
     result = np.empty(_shape(value, rank), widest if dtype is None else dtype)
     if dtype is None and mixed:
-        usually(_holds(value, widest))
+        guard(_holds(value, widest))
     elif dtype is None and widest != np.float64:
-        usually(result.size > 0)  # else it may be float64
+        guard(result.size > 0)  # else it may be float64
     _write(result, value)
     return result
 
@@ -229,7 +229,7 @@ def delivered(result: Any, out: Any) -> Any:
         return result
     if not isinstance(out, np.ndarray) or out.dtype != result.dtype or out.ndim != result.ndim:
         unsupported("an `out` of another dtype or rank")
-    usually(out.shape == result.shape)  # some functions broadcast to it, and others raise
+    guard(out.shape == result.shape)  # some functions broadcast to it, and others raise
     out[...] = result
     return out
 

@@ -14,12 +14,12 @@ from jitfront.ir.types import F64, MAX_SIZE, ArrayType
 from jitfront.library.arrays import operands as ops
 from jitfront.library.arrays.conversion import as_element, memory_order
 from jitfront.library.arrays.orders import copy_order, result_order
-from jitfront.library.primitives import cast, pick, tabulate, unsupported, usually
+from jitfront.library.primitives import cast, guard, pick, tabulate, unsupported
 from jitfront.specialise.context import Context
-from jitfront.specialise.leaving import check, leave_unless
 from jitfront.specialise.registry import intrinsic, overload
+from jitfront.specialise.side_exits import check, exit_unless
 from jitfront.specialise.signals import Unsupported
-from jitfront.specialise.values import NONE, Abstract, Array, Built, Const, as_scalar
+from jitfront.specialise.values import NONE, Abstract, Array, Const, Virtual, as_scalar
 
 with np.errstate(invalid="ignore"):
     _EQUAL_ENDS_HAVE_NO_GAP = bool(np.linspace(np.inf, np.inf, 2)[0] == np.inf)  # since NumPy 2.6
@@ -39,9 +39,9 @@ def checked_shape(ctx: Context, shape: Abstract) -> Abstract:
         for size in sizes:
             total = b.multiply(total, b.cast(b.apply("maximum", size, 1), F64))
         small = b.apply("less_equal", total, constant(MAX_SIZE, F64))
-        if ctx.state.checkpoint is None:
+        if ctx.state.snapshot is None:
             check(ctx, small, MemoryError, "unable to allocate the array")
-        leave_unless(ctx, small)  # NumPy allows it if it is empty or broadcast
+        exit_unless(ctx, small)  # NumPy allows it if it is empty or broadcast
     return ops.shape_tuple([b.bounded(size, 0, MAX_SIZE) for size in sizes])
 
 
@@ -60,7 +60,7 @@ def _new(
 
 @intrinsic
 def empty_in_order(
-    ctx: Context, shape: Abstract, dtype: Abstract, like: Built, copying: Const = Const(True)
+    ctx: Context, shape: Abstract, dtype: Abstract, like: Virtual, copying: Const = Const(True)
 ) -> Abstract:
     """An empty array in the memory order of a copy of the arrays in the tuple `like`, or else of a ufunc's result."""
     sizes = ops.integers(ctx, ctx.call(Const(checked_shape), shape))
@@ -151,21 +151,21 @@ def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) ->
     dtype = natural if dtype is None else np.dtype(dtype)
     if natural.kind == "c" or dtype.kind not in "iuf" or (natural.kind == "f" and dtype.kind != "f"):
         unsupported("these types")
-    usually(step != 0)
+    guard(step != 0)
     if natural.kind == "i":
         for end in (start, stop):
             if isinstance(end, np.unsignedinteger):  # NumPy subtracts in its type
-                usually((start >= 0) & (stop >= start))
+                guard((start >= 0) & (stop >= start))
         count = len(range(start, stop, step))
-        usually((abs(int(start)) <= 2**52) & (abs(int(stop)) <= 2**52))  # NumPy divides in floats
+        guard((abs(int(start)) <= 2**52) & (abs(int(stop)) <= 2**52))  # NumPy divides in floats
         if not isinstance(start, (int, np.int64)) or not isinstance(stop, (int, np.int64)):
-            usually(int(stop - start) == int(stop) - int(start))
+            guard(int(stop - start) == int(stop) - int(start))
     else:
         span = float((stop - start) / step)
-        usually(math.isfinite(span) & ((span != 0) | bool(start == stop)))
+        guard(math.isfinite(span) & ((span != 0) | bool(start == stop)))
         count = max(math.ceil(span), 0)
     if dtype.kind != "f" and dtype != natural:
-        usually((int(cast(start, dtype)) == int(start)) & (int(cast(start + step, dtype)) == int(start + step)))
+        guard((int(cast(start, dtype)) == int(start)) & (int(cast(start + step, dtype)) == int(start + step)))
     first, second = cast(start, dtype), cast(start + step, dtype)
     delta = second - first
     if dtype.kind != "f":
@@ -189,7 +189,7 @@ def linspace(
     parts = shape[0] - 1 if endpoint else shape[0]
     last, count = parts if endpoint and parts > 0 else -1, cast(max(parts, 1), inexact)
     step = _gap(low, high) / count
-    usually((step != 0) | (high == low))  # else NumPy divides first
+    guard((step != 0) | (high == low))  # else NumPy divides first
     result = tabulate(shape, lambda i: pick(i[0] == last, high, cast(i[0], inexact) * step + low))
     if dtype is not None:
         result = (np.floor(result) if np.dtype(dtype).kind in "iu" else result).astype(dtype, copy=False)
@@ -205,7 +205,7 @@ def _gap(low: Any, high: Any) -> Any:
 def geomspace(start: Any, stop: Any, num: Any = 50) -> Any:
     if not isinstance(start, (int, float)) or not isinstance(stop, (int, float)) or num is None:
         unsupported("ends other than ints and floats, or no count")
-    usually((start > 0) & (stop > 0) & (num > 1))
+    guard((start > 0) & (stop > 0) & (num > 1))
     result = np.power(10.0, np.linspace(np.log10(float(start)), np.log10(float(stop)), num))
     result[0], result[-1] = start, stop
     return result

@@ -11,14 +11,14 @@ import numpy as np
 from jitfront.library.arrays.consumers import goes_only_to
 from jitfront.library.arrays.creation import checked_shape, empty_in_order
 from jitfront.library.arrays.joining import spanned
-from jitfront.library.arrays.overlap import usually_apart
+from jitfront.library.arrays.overlap import guard_apart
 from jitfront.library.arrays.rearranging import as_tuple
 from jitfront.library.arrays.side_exits import preferably
-from jitfront.library.primitives import at, cast, pick, replaced, tabulate, unsupported, upto, usually
+from jitfront.library.primitives import at, cast, guard, pick, replaced, tabulate, unsupported, upto
 from jitfront.specialise.context import Context
 from jitfront.specialise.registry import overload, rule, subscript
 from jitfront.specialise.signals import Unsupported
-from jitfront.specialise.values import Abstract, Array, Built, Const
+from jitfront.specialise.values import Abstract, Array, Const, Virtual
 
 _ITERATING = (iter, enumerate, list, sum, min, max)
 
@@ -69,7 +69,7 @@ def _grid_line(bounds: Any, dtype: Any) -> Any:
         step = (bounds.stop - start) / float(count - 1) if count != 1 else 1.0
     else:
         count = math.ceil((bounds.stop - start) / (step * 1.0))
-    usually(count >= 0)
+    guard(count >= 0)
     return tabulate(checked_shape(count), lambda i: cast(i[0], dtype) * cast(step, dtype) + cast(start, dtype))
 
 
@@ -119,7 +119,7 @@ def ix(*sequences: Any) -> Any:
         line = np.asarray(sequence)
         if line.ndim != 1:
             raise ValueError("Cross index must be 1 dimensional")
-        usually(isinstance(sequence, np.ndarray) or line.size > 0)  # an empty list gives integers
+        guard(isinstance(sequence, np.ndarray) or line.size > 0)  # an empty list gives integers
         lines.append(np.flatnonzero(line) if line.dtype == np.bool_ else line)
     return tuple([_laid_along(line, axis, len(lines)) for axis, line in enumerate(lines)])
 
@@ -169,7 +169,7 @@ def flat_iterator(ctx: Context, a: Abstract) -> Abstract:
     if isinstance(a, Array) and goes_only_to(ctx.position, _ITERATING, once=True):
         return ctx.call(Const(_elements), a)
     if isinstance(a, Array) and goes_only_to(ctx.position, (operator.getitem, operator.setitem)):
-        return Built(flat_of, (a,))
+        return Virtual(flat_of, (a,))
     raise Unsupported("`flat`, other than to index it or loop over it")
 
 
@@ -180,7 +180,7 @@ def flat_of(a: Any) -> Any:
 def _flat_place(a: Any, index: Any) -> Any:
     if type(index) is not int and not isinstance(index, (slice, np.integer)):
         unsupported("an index into `flat` other than an int or a slice")
-    usually(a.size > 0)
+    guard(a.size > 0)
     places = np.arange(*index.indices(a.size)) if isinstance(index, slice) else range(a.size)[index]
     return unravelled(places, a.shape)
 
@@ -201,8 +201,8 @@ def write_flat(a: Any, index: Any, value: Any) -> None:
     if a.dtype.kind not in "fc" and not np.can_cast(np.asarray(value).dtype, a.dtype):  # it fails in other ways
         unsupported("values that may not fit `flat`")
     place = _flat_place(a, index)
-    usually(a.flags.writeable and (not np.ndim(value) or np.shape(value) == place[0].shape))  # else they repeat
-    usually_apart(value, a)
+    guard(a.flags.writeable and (not np.ndim(value) or np.shape(value) == place[0].shape))  # else they repeat
+    guard_apart(value, a)
     a[place] = value
 
 
@@ -220,7 +220,7 @@ def unravel_index(indices: Any, shape: Any, order: Any = "C") -> Any:
         unsupported("this order, or no axes")
     if ((flat < 0) | (flat >= _count(sizes))).any():
         raise ValueError(f"an index is out of bounds for array with size {_count(sizes)}")
-    usually(_count(sizes) > 0)
+    guard(_count(sizes) > 0)
     flat = flat if flat.ndim else flat[()]
     found = unravelled(flat, sizes) if order == "C" else unravelled(flat, sizes[::-1])[::-1]
     if not flat.ndim:
@@ -239,11 +239,11 @@ def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: A
         unsupported("this order or mode, or no axes")
     if len(places) != len(sizes):
         raise ValueError("parameter multi_index must be a sequence of the length of dims")
-    usually(_count(sizes) > 0)
+    guard(_count(sizes) > 0)
     flat: Any = np.intp(0)
     for axis in upto(len(sizes))[:: 1 if order == "C" else -1]:
         place, size = places[axis], sizes[axis]
-        usually(mode != "raise" or not ((place < 0) | (place >= size)).any())
+        guard(mode != "raise" or not ((place < 0) | (place >= size)).any())
         flat = flat * size + (place % size if mode == "wrap" else place.clip(0, size - 1) if mode == "clip" else place)
     return flat
 

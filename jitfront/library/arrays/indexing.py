@@ -16,33 +16,33 @@ from jitfront.library.arrays.conversion import holds_only_ints
 from jitfront.library.arrays.gathering import Gathering, Selection, from_start
 from jitfront.library.arrays.line_copies import copied_in_turn
 from jitfront.library.arrays.operands import Numeric, element, shape_of, type_of
-from jitfront.library.arrays.overlap import apart_from, check_writeable, leave_if_overlapping, leave_if_self_overlapping
+from jitfront.library.arrays.overlap import apart_from, check_writeable, exit_if_overlapping, exit_if_self_overlapping
 from jitfront.library.primitives import nested_loops
 from jitfront.specialise.context import Context
 from jitfront.specialise.iteration import range_length
-from jitfront.specialise.leaving import check, fail_with, leave_unless
 from jitfront.specialise.registry import intrinsic
+from jitfront.specialise.side_exits import check, exit_unless, fail_with
 from jitfront.specialise.signals import Unsupported
 from jitfront.specialise.values import (
     NONE,
     Abstract,
     Array,
-    Built,
     Const,
     Scalar,
+    Virtual,
     as_scalar,
     class_of,
     describe,
     tuple_items,
 )
 
-ELLIPSIS, WHOLE = Const(...), Built(slice, (NONE, NONE, NONE))
+ELLIPSIS, WHOLE = Const(...), Virtual(slice, (NONE, NONE, NONE))
 
-Entry = Const | Built | Scalar | Array
+Entry = Const | Virtual | Scalar | Array
 """None, a slice, an integer, an array of integers, or a mask."""
 
 
-def slice_range(ctx: Context, bounds: Built, size: Value) -> tuple[Value, Value, Value]:
+def slice_range(ctx: Context, bounds: Virtual, size: Value) -> tuple[Value, Value, Value]:
     """The start, step and length of a slice of `size` items. The start of an empty one is arbitrary."""
     b = ctx.b
     start, stop, stride = (None if bound == NONE else ops.integer(ctx, bound) for bound in bounds.items)
@@ -89,7 +89,7 @@ def checked_index(ctx: Context, index: Value, size: Value, message: str) -> Valu
 def _entry(ctx: Context, index: Abstract) -> Entry:
     if isinstance(index, Const) and index in (NONE, ELLIPSIS):
         return index
-    if isinstance(index, Built) and index.maker is slice:
+    if isinstance(index, Virtual) and index.maker is slice:
         return index
     if ops.is_sequence(index):
         index = ctx.call(Const(_index_array), index)
@@ -151,7 +151,7 @@ def _select(ctx: Context, array: Array, entries: Sequence[Entry]) -> Selection:
             for indices in _mask_indices(ctx, array, axis, entry) if _is_mask(entry) else [entry]:
                 arrays[len(sizes)] = indices
                 keep(as_value(0), as_value(1), array.shape[len(starts)])
-        elif isinstance(entry, Built):
+        elif isinstance(entry, Virtual):
             keep(*slice_range(ctx, entry, array.shape[axis]))
         elif entry == NONE:
             sizes.append(as_value(1))
@@ -166,7 +166,7 @@ def _check_mask(ctx: Context, array: Array, axis: int, mask: Array) -> None:
         message = f"boolean index did not match indexed array along axis {axis + offset}; size of axis is {{}}"
         message += " but size of corresponding boolean axis is {}"
         fits = ctx.b.apply("equal", own, size)
-        leave_unless(ctx, ctx.b.any(fits, ctx.b.apply("greater", size, 0)))  # NumPy lets some empty masks pass
+        exit_unless(ctx, ctx.b.any(fits, ctx.b.apply("greater", size, 0)))  # NumPy lets some empty masks pass
         check(ctx, fits, IndexError, message, own, size)
 
 
@@ -243,7 +243,7 @@ def _fill_where(ctx: Context, array: Array, mask: Array, new: Body) -> None:
 def _set_masked(ctx: Context, array: Array, mask: Array, value: Abstract) -> None:
     b, type = ctx.b, array.element
     if type is BOOL and mask.value is not array.value:
-        leave_if_overlapping(ctx, mask, array)
+        exit_if_overlapping(ctx, mask, array)
     if number := as_scalar(value):
         stored = _as_indexed_value(ctx, number, type)
         return _fill_where(ctx, array, mask, lambda _: stored)
@@ -258,7 +258,7 @@ def _set_masked(ctx: Context, array: Array, mask: Array, value: Abstract) -> Non
     elif underlying(source.value) is underlying(array.value):
         raise Unsupported("assigning a view of an array to itself through a mask")  # NumPy reads what it has written
     else:
-        leave_if_overlapping(ctx, source, array)
+        exit_if_overlapping(ctx, source, array)
         values = apart_from(ctx, source, array)
         step = b.cast(b.apply("equal", values.shape[0], total), I64)
         stretched = ctx.array(b.view(View(values.value, [total], [as_value(0)], [(0, 0, step)], True)))
@@ -325,8 +325,8 @@ def _scatter(ctx: Context, array: Array, selection: Selection, value: Abstract) 
 def update_each(ctx: Context, ufunc: Const, array: Array, index: Abstract, operand: Abstract) -> Abstract:
     """`ufunc.at`: one element after another, so that repeated indices add up."""
     b = ctx.b
-    leave_unless(ctx, b.writeable(array.value))
-    leave_if_self_overlapping(ctx, array)
+    exit_unless(ctx, b.writeable(array.value))
+    exit_if_self_overlapping(ctx, array)
     selection = _select(ctx, array, _entries(ctx, array, index))
     gathering = Gathering(ctx, selection, {axis: apart_from(ctx, x, array) for axis, x in selection.arrays.items()})
     others = [apart_from(ctx, operand, array)] if isinstance(operand, Array) else []

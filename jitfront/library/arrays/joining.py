@@ -10,21 +10,21 @@ import numpy as np
 from jitfront.library.arrays.conversion import delivered, in_fortran_order_if
 from jitfront.library.arrays.creation import empty_in_order
 from jitfront.library.arrays.operands import NUMPY
-from jitfront.library.arrays.overlap import usually_apart
+from jitfront.library.arrays.overlap import guard_apart
 from jitfront.library.arrays.views import along, normalized_axis
 from jitfront.library.primitives import (
     at,
     cast,
     fixed_items,
+    guard,
     is_computed,
     is_constant,
     pick,
     replaced,
-    surely,
+    statically_known,
     tabulate,
     unsupported,
     upto,
-    usually,
     view,
     warns_if,
     without,
@@ -68,7 +68,7 @@ def concatenate(arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = 
             raise ValueError("all the input array dimensions except for the concatenation axis must match exactly")
         common, total = np.result_type(common, part.dtype), total + part.shape[axis]
         if isinstance(out, np.ndarray):
-            usually_apart(part, out)
+            guard_apart(part, out)
     common = np.result_type(*parts) if fixed else common  # promotion in pairs can give a wider type
     if dtype is not None and not np.can_cast(common, dtype, "same_kind"):
         unsupported("a dtype of another kind")
@@ -88,9 +88,11 @@ def concatenate(arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = 
 def _fuses(parts: Any, axis: int) -> bool:
     """A kernel can fuse into what reads it. But parts that are computed are better computed right into place."""
     for part in parts:
-        if is_computed(part) or part.itemsize < INDEX_BYTES or not surely(part.shape[axis] > 0):
+        if is_computed(part) or part.itemsize < INDEX_BYTES or not statically_known(part.shape[axis] > 0):
             return False
-    return len(parts) <= _MAX_FUSED_PARTS and not surely(parts[0].ndim > 1 and parts[0].shape[-1] < _SHORT_ROW)
+    return len(parts) <= _MAX_FUSED_PARTS and not statically_known(
+        parts[0].ndim > 1 and parts[0].shape[-1] < _SHORT_ROW
+    )
 
 
 def _joined(parts: Any, axis: int, dtype: Any, index: Any) -> Any:
@@ -208,7 +210,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     if places.dtype.kind != "i" or places.ndim > 1:
         unsupported("these indices")
     if places.ndim:
-        usually(len(places) != 1 and bool(((places >= -size) & (places <= size)).all()))
+        guard(len(places) != 1 and bool(((places >= -size) & (places <= size)).all()))
         places = np.where(places < 0, places + np.intp(size), places)
         places[np.argsort(places, kind="stable")] += np.arange(len(places))
         result = np.empty(replaced(a.shape, axis, size + len(places)), a.dtype)
@@ -253,7 +255,7 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     if places.dtype.kind == "b" and places.shape != (size,):
         raise ValueError("boolean array argument obj to delete must be one dimensional and match the axis length")
     keep[places] = False
-    usually(a.ndim == 1 or places.size != 1 or places.dtype.kind == "b")  # else NumPy picks another memory order
+    guard(a.ndim == 1 or places.size != 1 or places.dtype.kind == "b")  # else NumPy picks another memory order
     return along(a, axis, keep)
 
 

@@ -13,7 +13,7 @@ from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL, I64
 from jitfront.library.primitives import at, pick, put
 from jitfront.specialise.context import Context
-from jitfront.specialise.leaving import can_leave, leave_unless
+from jitfront.specialise.side_exits import can_exit, exit_unless
 from jitfront.specialise.values import Array, Const, python_number
 
 
@@ -30,12 +30,12 @@ def copied_in_turn(ctx: Context, source: Array, target: Array) -> bool:
         both_dense = source.type.dense and target.type.dense
         if (
             not both_dense
-            and can_leave(ctx)
+            and can_exit(ctx)
             and _arguments_may_overlap(ctx, underlying(own.base), underlying(other.base))
         ):
             strides = (b.pure("stride", [x.value], I64, axis=0) for x in (source, target))
             apart = b.pure("apart", [target.value, source.value], BOOL, written=1)
-            leave_unless(ctx, b.any(apart, b.apply("equal", *strides)))
+            exit_unless(ctx, b.any(apart, b.apply("equal", *strides)))
         return False
     if len(own.links) != 1 or len(other.links) != 1 or own.links == other.links or known(source.shape[0]) == 1:
         return False

@@ -14,15 +14,15 @@ from jitfront.library.primitives import (
     at,
     cast,
     each_index,
+    guard,
     is_computed,
     pick,
     put,
     reduce_over,
     replaced,
-    surely,
+    statically_known,
     tabulate,
     unsupported,
-    usually,
     without,
 )
 from jitfront.specialise.registry import overload
@@ -94,8 +94,13 @@ def _place_of(ufunc: Any, a: Any, axis: Any, keepdims: Any) -> Any:
         return pick(first == size, np.intp(0), first) if a.dtype == np.bool_ else first
 
     shape = replaced(a.shape, axis, 1) if keepdims else without(a.shape, axis)
-    if is_computed(a) or axis < a.ndim - 1 or not surely(a.flags.c_contiguous) or size < _LONG_ROW * _block_length(a):
-        usually(size < 2**31)
+    if (
+        is_computed(a)
+        or axis < a.ndim - 1
+        or not statically_known(a.flags.c_contiguous)
+        or size < _LONG_ROW * _block_length(a)
+    ):
+        guard(size < 2**31)
         return tabulate(shape, place)
     found = np.empty(a.shape[:-1], np.intp)
     each_index(found.shape, lambda row: put(found, row, _flat_place(ufunc, a[row])))

@@ -14,10 +14,10 @@ from jitfront.library.primitives import (
     ABSENT,
     cast,
     constant,
+    guard,
     pick,
     under_gradient,
     unsupported,
-    usually,
     zip_with,
 )
 from jitfront.specialise.registry import overload
@@ -204,5 +204,5 @@ def ldexp(x1: Any, x2: Any, /) -> Any:
     if not np.can_cast(np.asarray(x2).dtype, np.int64) or type(x1) in (bool, int):
         unsupported("these types")
     if _is_weak(x2):
-        usually(abs(x2) < 2**31)
+        guard(abs(x2) < 2**31)
     return zip_with(_scaled, np.copysign(x1, x1), x2)

@@ -14,15 +14,15 @@ from jitfront.ir.graph import Constant, Value
 from jitfront.ir.types import F64, I64, U64, ScalarType, scalar_type
 from jitfront.specialise import containers
 from jitfront.specialise.context import Context
-from jitfront.specialise.leaving import check, check_overflow, fail_with
+from jitfront.specialise.side_exits import check, check_overflow, fail_with
 from jitfront.specialise.signals import Unsupported
 from jitfront.specialise.values import (
     Abstract,
     Array,
-    Built,
     Const,
     NativeList,
     Scalar,
+    Virtual,
     as_scalar,
     class_of,
     concrete,
@@ -69,7 +69,7 @@ def type_of(operand: Numeric) -> ScalarType:
     return operand.element if isinstance(operand, Array) else operand.type
 
 
-def shape_tuple(sizes: Sequence[Value]) -> Built:
+def shape_tuple(sizes: Sequence[Value]) -> Virtual:
     return make_tuple([python_number(size) for size in sizes])
 
 

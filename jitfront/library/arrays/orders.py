@@ -14,9 +14,9 @@ from jitfront.ir.arrays import ArrayBuilder, View
 from jitfront.ir.builder import FALSE, TRUE, as_value, known
 from jitfront.ir.graph import Constant, Value
 from jitfront.ir.types import I64, c_order
-from jitfront.library.arrays.side_exits import can_leave
+from jitfront.library.arrays.side_exits import can_exit
 from jitfront.specialise.context import Context
-from jitfront.specialise.leaving import leave_unless
+from jitfront.specialise.side_exits import exit_unless
 from jitfront.specialise.values import Array, Scalar
 
 
@@ -154,7 +154,7 @@ def result_order(
     order = _sorted(votes, range(rank)) if copying else _sorted(votes, range(rank)[::-1])[::-1]
     turned = {(i, j): as_value(order.index(j) < order.index(i)) for i, j in pairs}
     by_pairs = all(votes[pair][1] == turned[pair] for pair in pairs if resized or example.matter(*pair) == TRUE)
-    if not assumed or not can_leave(ctx) or (not resized and _agree_at_any_size(arrays, order)):
+    if not assumed or not can_exit(ctx) or (not resized and _agree_at_any_size(arrays, order)):
         return tuple(order)
 
     at_entry = None not in assumed.values() and not ctx.policy.specs  # a signature promises one compilation
@@ -172,7 +172,7 @@ def result_order(
         ctx.decisions.seen[subject] = text = f"the axis order {tuple(order)}"
         ctx.entry.guard(holds, f"{subject} is {text}")
     else:
-        leave_unless(ctx, holds)
+        exit_unless(ctx, holds)
     return tuple(order)
 
 

@@ -6,11 +6,11 @@ from jitfront.ir.arrays import ArrayBuilder, View, underlying
 from jitfront.ir.builder import TRUE, as_value, known
 from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL, I64
-from jitfront.library.arrays.side_exits import can_leave, has_python, leave_if_possible_unless
+from jitfront.library.arrays.side_exits import can_exit, exit_if_possible_unless, has_python
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
-from jitfront.specialise.leaving import check, leave, leave_unless
 from jitfront.specialise.registry import intrinsic
+from jitfront.specialise.side_exits import check, exit_unless, side_exit
 from jitfront.specialise.values import NONE, Abstract, Array
 
 _CHEAP_COPY = 64  # elements
@@ -23,7 +23,7 @@ def _is_fresh(array: Value) -> bool:
     return underlying(array).made_by("alloc", "map") is not None
 
 
-def _surely_apart(ctx: Context, array: Array, target: Array) -> bool:
+def _known_apart(ctx: Context, array: Array, target: Array) -> bool:
     roots = underlying(array.value), underlying(target.value)
     known_origins = all(_is_fresh(x) or x in ctx.entry.values for x in roots)
     return roots[0] is not roots[1] and any(map(_is_fresh, roots)) and known_origins
@@ -35,7 +35,7 @@ def _apart(ctx: Context, array: Array, target: Array) -> Value:
 
 def apart_from(ctx: Context, array: Array, target: Array) -> Array:
     """`array`, or a copy of it if writing to `target` could change it."""
-    if _surely_apart(ctx, array, target):
+    if _known_apart(ctx, array, target):
         return array
 
     def copied() -> Array:
@@ -49,23 +49,23 @@ def apart_from(ctx: Context, array: Array, target: Array) -> Array:
     return result
 
 
-def leave_if_overlapping(ctx: Context, array: Abstract, target: Array) -> Abstract:
+def exit_if_overlapping(ctx: Context, array: Abstract, target: Array) -> Abstract:
     """For the writes in which NumPy reads an operand as it goes, and so may read what it has written."""
-    if isinstance(array, Array) and can_leave(ctx) and not _surely_apart(ctx, array, target):
-        leave_unless(ctx, _apart(ctx, array, target))
+    if isinstance(array, Array) and can_exit(ctx) and not _known_apart(ctx, array, target):
+        exit_unless(ctx, _apart(ctx, array, target))
     return NONE
 
 
-usually_apart = intrinsic(leave_if_overlapping)
+guard_apart = intrinsic(exit_if_overlapping)
 
 
 def check_writeable(ctx: Context, array: Array, message: str = "assignment destination is read-only") -> None:
     """The passes take it that different elements of an array that is written have different addresses."""
     check(ctx, ctx.b.writeable(array.value), ValueError, message)
-    leave_if_self_overlapping(ctx, array)
+    exit_if_self_overlapping(ctx, array)
 
 
-def leave_if_self_overlapping(ctx: Context, array: Array) -> None:
+def exit_if_self_overlapping(ctx: Context, array: Array) -> None:
     if not has_python(ctx):
         return
     root, stretched = array.value, STRETCHED_VIEWS in ctx.decisions.fixed
@@ -77,12 +77,12 @@ def leave_if_self_overlapping(ctx: Context, array: Array) -> None:
         return
     if root in ctx.examples:
         if not _guard_distinct(ctx, root):
-            leave(ctx)
+            side_exit(ctx)
         return
     if root.made_by("unbox") is None:  # it may be any array
         stretched |= not all([_guard_distinct(ctx, x) for x in ctx.examples if _is_strided_argument(ctx, x)])
     if stretched or (root.array_type.rank > 1 and (root.made_by("unbox") or ctx.fallbacks)):
-        leave_if_possible_unless(ctx, _distinct(ctx.b, root))
+        exit_if_possible_unless(ctx, _distinct(ctx.b, root))
 
 
 def _is_strided_argument(ctx: Context, array: Value) -> bool:

@@ -10,7 +10,7 @@ from jitfront.library.arrays.conversion import as_element, in_fortran_order_if
 from jitfront.library.arrays.creation import checked_shape
 from jitfront.library.arrays.joining import INDEX_BYTES
 from jitfront.library.arrays.rearranging import as_tuple
-from jitfront.library.primitives import ABSENT, at, pick, surely, tabulate, unsupported, upto, usually, view
+from jitfront.library.primitives import ABSENT, at, guard, pick, statically_known, tabulate, unsupported, upto, view
 from jitfront.specialise.registry import overload
 
 
@@ -53,10 +53,10 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: 
         if np.ndim(constant_values) == 2 and len(constant_values) > 1:  # NumPy makes Python's numbers of these
             values = tuple([(as_element(x.item(), a.dtype), as_element(y.item(), a.dtype)) for x, y in values])
     fills = tuple([(_as_fill(before, a.dtype), _as_fill(after, a.dtype)) for before, after in values])
-    usually(a.size > 0)
-    short = tuple([not surely(max(width) >= size) for width, size in zip(widths, a.shape)])
+    guard(a.size > 0)
+    short = tuple([not statically_known(max(width) >= size) for width, size in zip(widths, a.shape)])
     for width, size, is_short in zip(widths, a.shape, short):
-        usually(mode in ("constant", "edge") or not is_short or max(width) < size)
+        guard(mode in ("constant", "edge") or not is_short or max(width) < size)
 
     def element(index: Any) -> Any:
         places = tuple([i - width[0] for i, width in zip(index, widths)])
@@ -88,7 +88,11 @@ def _width(value: Any) -> int:
 
 def _as_fill(value: Any, dtype: Any) -> Any:
     """NumPy makes an array of the values, and assigns its elements."""
-    if np.asarray(value).dtype == dtype or (dtype.kind in "fc" and type(value) in (int, float)) or surely(value == 0):
+    if (
+        np.asarray(value).dtype == dtype
+        or (dtype.kind in "fc" and type(value) in (int, float))
+        or statically_known(value == 0)
+    ):
         return as_element(value, dtype)
     cell = np.empty(1, dtype)
     cell[:] = np.asarray(value)[()]

@@ -16,13 +16,13 @@ from jitfront.library.primitives import (
     ABSENT,
     at,
     constant,
+    guard,
     pick,
     put,
     replaced,
     tabulate,
     unsupported,
     upto,
-    usually,
 )
 from jitfront.specialise.registry import overload
 
@@ -120,7 +120,7 @@ def tile(A: Any, reps: Any) -> Any:
     counts, a = checked_shape(as_tuple(reps)), np.asarray(A)
     a = a[(None,) * (len(counts) - a.ndim) + (...,)]
     counts = (1,) * (a.ndim - len(counts)) + counts
-    usually(a.size > 0 and (a.flags.c_contiguous or counts != (1,) * a.ndim))  # else NumPy has other rules
+    guard(a.size > 0 and (a.flags.c_contiguous or counts != (1,) * a.ndim))  # else NumPy has other rules
     shape = checked_shape(tuple([size for pair in zip(counts, a.shape) for size in pair]))
     tiles = tabulate(shape, lambda i: at(a, i[1::2]))
     return reshaped_copy(tiles, tuple([count * size for count, size in zip(counts, a.shape)]))
@@ -133,13 +133,13 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
         unsupported("these repeats, or an axis of a 0-d array")
     a, axis = (a.reshape(-1), 0) if axis is None else (a, normalized_axis(axis, a.ndim))
     size = a.shape[axis]
-    usually(size > 0)  # else NumPy may not look at the counts
+    guard(size > 0)  # else NumPy may not look at the counts
     if not counts.ndim:
         shape = checked_shape(a.shape[: axis + 1] + (int(counts),) + a.shape[axis + 1 :])
         copies = tabulate(shape, lambda i: at(a, i[: axis + 1] + i[axis + 2 :]))
         return reshaped_copy(copies, replaced(a.shape, axis, size * shape[axis + 1]))
     counts = np.broadcast_to(counts, (size,))
-    usually(counts.min() >= 0 and counts.sum(dtype=np.float64) < 2.0**48)
+    guard(counts.min() >= 0 and counts.sum(dtype=np.float64) < 2.0**48)
     if a.ndim == 1:
         return _runs(a, counts)
     sources = _runs(np.arange(size), counts)
@@ -165,6 +165,6 @@ def _runs(values: Any, counts: Any) -> Any:
 @overload(np.resize)
 def resize(a: Any, new_shape: Any) -> Any:
     flat, shape = np.ravel(a), checked_shape(new_shape)
-    usually(len(flat) > 0)
+    guard(len(flat) > 0)
     cycled = tabulate(checked_shape(math.prod(shape)), lambda i: at(flat, (i[0] % max(len(flat), 1),)))
     return reshaped_copy(cycled, shape)

@@ -11,7 +11,7 @@ from jitfront.library.arrays.creation import empty_in_order
 from jitfront.library.arrays.indexing import update_each
 from jitfront.library.arrays.reductions import reduced_type, without_nan
 from jitfront.library.arrays.views import along, normalized_axis
-from jitfront.library.primitives import at, cast, each_index, put, reduce_over, replaced, unsupported, usually
+from jitfront.library.primitives import at, cast, each_index, guard, put, reduce_over, replaced, unsupported
 from jitfront.specialise.registry import overload
 
 _LONG_RUN = 64  # terms, from which a run is worth a kernel, and a sum needs one to be as accurate as NumPy's
@@ -88,7 +88,7 @@ def reduceat(ufunc: Any, array: Any, indices: Any, axis: Any = 0, dtype: Any = N
     size, count = a.shape[axis], len(starts)
     if ((starts < 0) | (starts >= size)).any():
         raise IndexError(f"an index is out of bounds in reduceat [0, {size})")
-    usually(a.ndim == 1 or a.flags.c_contiguous)  # else NumPy has a memory order of its own
+    guard(a.ndim == 1 or a.flags.c_contiguous)  # else NumPy has a memory order of its own
     result = np.empty(replaced(a.shape, axis, count), dtype)
 
     def combine(index: Any) -> None:

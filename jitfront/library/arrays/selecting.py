@@ -8,9 +8,9 @@ import numpy as np
 
 from jitfront.library.arrays.conversion import as_element, delivered
 from jitfront.library.arrays.gathering import positions
-from jitfront.library.arrays.overlap import usually_apart
+from jitfront.library.arrays.overlap import guard_apart
 from jitfront.library.arrays.views import normalized_axis
-from jitfront.library.primitives import at, fixed_items, pick, surely, tabulate, unsupported, upto, usually
+from jitfront.library.primitives import at, fixed_items, guard, pick, statically_known, tabulate, unsupported, upto
 from jitfront.specialise.registry import overload
 
 
@@ -27,7 +27,7 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "r
     if not np.can_cast(chosen.dtype, np.intp) or mode not in ("raise", "wrap", "clip"):
         unsupported("these indices, or this mode")
     size, end = a.shape[axis], axis + chosen.ndim
-    usually(a.size > 0)  # else NumPy may not look at the indices
+    guard(a.size > 0)  # else NumPy may not look at the indices
     if mode == "raise" and ((chosen < -size) | (chosen >= size)).any():
         raise IndexError(f"an index is out of bounds for axis {axis} with size {size}")
 
@@ -74,7 +74,7 @@ def compress(condition: Any, a: Any, axis: Any = None, out: Any = None) -> Any:
     condition = np.asarray(condition)
     if condition.ndim != 1:
         raise ValueError("condition must be a 1-d array")
-    if np.ndim(a) == 1 and axis is None and surely(len(condition) == len(a)):
+    if np.ndim(a) == 1 and axis is None and statically_known(len(condition) == len(a)):
         return delivered(np.asarray(a)[condition.astype(np.bool_, copy=False)], out)
     return take(a, np.flatnonzero(condition), axis, out)
 
@@ -123,7 +123,7 @@ def choose(a: Any, choices: Any) -> Any:
     index = np.asarray(a)
     if not np.can_cast(index.dtype, np.intp):
         unsupported("these indices")
-    usually(len(choices) > 0 and not ((index < 0) | (index >= len(choices))).any())
+    guard(len(choices) > 0 and not ((index < 0) | (index >= len(choices))).any())
     if isinstance(choices, np.ndarray):
         shape = np.broadcast_shapes(index.shape, choices.shape[1:])
         stacked = choices[(slice(None),) + (None,) * (len(shape) + 1 - choices.ndim)]
@@ -143,7 +143,7 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
     if not isinstance(dst, np.ndarray) or np.asarray(where).dtype != np.bool_:
         unsupported("a destination that is no array, or a `where` that is no mask")
     if not dst.flags.writeable and isinstance(src, np.ndarray):
-        usually_apart(src, dst)  # NumPy lets a read-only array be copied to itself
+        guard_apart(src, dst)  # NumPy lets a read-only array be copied to itself
     weak = type(src) in (int, float, complex)
     if not np.can_cast(np.result_type(dst, src) if weak else np.asarray(src).dtype, dst.dtype, casting):
         unsupported("a cast that is not allowed")
@@ -162,7 +162,7 @@ def _repeating(target: Any, values: Any) -> Any:
     if isinstance(values, (np.ndarray, np.generic)) and not np.can_cast(values.dtype, target.dtype):
         unsupported("values of a wider dtype")
     flat = np.asarray(values, target.dtype).reshape(-1)
-    usually(len(flat) > 0)
+    guard(len(flat) > 0)
     return flat
 
 
@@ -188,7 +188,7 @@ def putmask(a: Any, /, mask: Any, values: Any) -> None:
 @overload(np.place)
 def place(arr: Any, mask: Any, vals: Any) -> None:
     flat, mask = _repeating(arr, vals), _mask_for(arr, mask)
-    usually_apart(flat, arr)
+    guard_apart(flat, arr)
     arr[mask] = _cycled(flat, int(mask.sum())) if np.ndim(vals) else flat[0]
 
 
@@ -197,5 +197,5 @@ def put(a: Any, ind: Any, v: Any, /) -> None:
     flat, places = _repeating(a, v), np.asarray(ind).reshape(-1)
     if places.dtype.kind != "i":
         unsupported("these indices")
-    usually(a.flags.c_contiguous and not ((places < -a.size) | (places >= a.size)).any())  # NumPy writes up to an error
+    guard(a.flags.c_contiguous and not ((places < -a.size) | (places >= a.size)).any())  # NumPy writes up to an error
     a.reshape(-1)[places] = _cycled(flat, len(places))

@@ -15,10 +15,10 @@ from jitfront.library.arrays.rearranging import as_tuple
 from jitfront.library.arrays.side_exits import has_python
 from jitfront.library.arrays.views import normalized_axis, stretched
 from jitfront.library.primitives import replaced, unsupported, upto, view
-from jitfront.specialise.boxing import box
 from jitfront.specialise.context import Context
+from jitfront.specialise.materialise import box
 from jitfront.specialise.registry import intrinsic, overload
-from jitfront.specialise.values import Abstract, Array, Built, Const
+from jitfront.specialise.values import Abstract, Array, Const, Virtual
 
 
 def _at_least(arrays: Any, indices: Any) -> Any:
@@ -68,11 +68,11 @@ def _allow_stretched_writes(ctx: Context) -> Abstract:
 
 
 @intrinsic
-def _as_numpy_gives(ctx: Context, results: Built, arrays: Built) -> Abstract:
+def _as_numpy_gives(ctx: Context, results: Virtual, arrays: Virtual) -> Abstract:
     """Only NumPy can make an array that warns when it is written. So it makes the objects, if Python needs them."""
     for place, (result, array) in enumerate(zip(results.items, arrays.items) if has_python(ctx) else ()):
         if isinstance(result, Array) and result != array:
-            made = Built(operator.getitem, (Built(np.broadcast_arrays, arrays.items), Const(place)))
+            made = Virtual(operator.getitem, (Virtual(np.broadcast_arrays, arrays.items), Const(place)))
             ctx.b.remember(("object", result), box(ctx, made))
     return results
 

@@ -9,24 +9,24 @@ from jitfront.frontend.resume import caller_at
 from jitfront.ir.builder import FALSE, TRUE, reference
 from jitfront.ir.graph import Value
 from jitfront.ir.structure import SCALAR_OPS
-from jitfront.specialise.boxing import box, emit_recipe
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
-from jitfront.specialise.expecting import test
-from jitfront.specialise.leaving import can_leave as can_leave
-from jitfront.specialise.leaving import has_python as has_python
-from jitfront.specialise.leaving import leave_if_possible_unless as leave_if_possible_unless
-from jitfront.specialise.leaving import leave_unless
+from jitfront.specialise.materialise import box, emit_materialised
 from jitfront.specialise.registry import intrinsic
-from jitfront.specialise.values import NONE, Abstract, Built, Const, External, as_scalar, home_of
+from jitfront.specialise.side_exits import can_exit as can_exit
+from jitfront.specialise.side_exits import exit_if_possible_unless as exit_if_possible_unless
+from jitfront.specialise.side_exits import exit_unless
+from jitfront.specialise.side_exits import has_python as has_python
+from jitfront.specialise.type_feedback import test
+from jitfront.specialise.values import NONE, Abstract, Const, External, Virtual, as_scalar, home_of
 
 
 @intrinsic
 def preferably(ctx: Context, condition: Abstract) -> Abstract:
-    """`leave_if_possible_unless`, for the library's own Python."""
+    """`exit_if_possible_unless`, for the library's own Python."""
     number = as_scalar(condition)
     assert number is not None
-    leave_if_possible_unless(ctx, number.value)
+    exit_if_possible_unless(ctx, number.value)
     return NONE
 
 
@@ -39,20 +39,20 @@ def warn(ctx: Context, message: str, category: type[Warning], condition: Value =
     if (condition := ctx.b.decided(condition)) == FALSE or not has_python(ctx):
         return
     in_loop = any(position.activation.open_loops for position in ctx.position.chain())
-    if condition != TRUE and can_leave(ctx) and (in_loop or _is_about_sizes(condition)):
-        return leave_unless(ctx, ctx.b.invert(condition))
+    if condition != TRUE and can_exit(ctx) and (in_loop or _is_about_sizes(condition)):
+        return exit_unless(ctx, ctx.b.invert(condition))
     position = ctx.user_positions()[0]
     home = home_of(position.activation.function)
     assert isinstance(home, External)
-    thunk = caller_at(position.activation.flow.code, position.line, home.example.__globals__, ())
+    thunk = caller_at(position.activation.cfg.code, position.line, home.example.__globals__, ())
     arguments = Const(warnings.warn), Const(message), Const(category)
 
     def issue() -> Abstract:
-        if can_leave(ctx):  # if a filter makes it an error, NumPy raises that
-            issued = box(ctx, Built(_is_issued, (Const(thunk), *arguments)))
-            leave_unless(ctx, test(ctx.b, "same", issued, reference(True)))
+        if can_exit(ctx):  # if a filter makes it an error, NumPy raises that
+            issued = box(ctx, Virtual(_is_issued, (Const(thunk), *arguments)))
+            exit_unless(ctx, test(ctx.b, "same", issued, reference(True)))
         else:
-            emit_recipe(ctx, "pycall", Built(thunk, arguments))
+            emit_materialised(ctx, "pycall", Virtual(thunk, arguments))
         return NONE
 
     either(ctx, condition, issue, lambda: NONE)

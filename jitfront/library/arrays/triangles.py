@@ -9,8 +9,8 @@ import numpy as np
 
 from jitfront.library.arrays.compressing import coordinate_rows
 from jitfront.library.arrays.creation import checked_shape
-from jitfront.library.arrays.overlap import usually_apart
-from jitfront.library.primitives import cast, tabulate, unsupported, upto, usually, view
+from jitfront.library.arrays.overlap import guard_apart
+from jitfront.library.primitives import cast, guard, tabulate, unsupported, upto, view
 from jitfront.specialise.registry import overload
 
 
@@ -41,8 +41,8 @@ def fill_diagonal(a: Any, val: Any) -> None:
     count, values = min(a.shape), np.asarray(val, a.dtype)
     if a.ndim > 2 and count != max(a.shape):
         raise ValueError("All dimensions of input must be of equal length")
-    usually(not values.ndim or values.size == count)  # else they repeat, or are cut short
-    usually_apart(values, a)
+    guard(not values.ndim or values.size == count)  # else they repeat, or are cut short
+    guard_apart(values, a)
     links = tuple([(0, axis, 1) for axis in upto(a.ndim)])
     view(a, (count,), (0,) * a.ndim, links)[...] = values.reshape(-1) if values.ndim else values
 

@@ -16,11 +16,11 @@ from jitfront.library.arrays.elementwise import CLIP, COMPARISONS, LOGICAL, RULE
 from jitfront.library.arrays.operands import Numeric, element, native_type, numeric, shape_of, type_of
 from jitfront.library.arrays.orders import result_order
 from jitfront.library.arrays.overlap import check_writeable
-from jitfront.library.arrays.side_exits import leave_if_possible_unless, warn
+from jitfront.library.arrays.side_exits import exit_if_possible_unless, warn
 from jitfront.library.gradients.ufuncs import differentiable
 from jitfront.specialise.context import Context
-from jitfront.specialise.leaving import check, fail_with, leave_unless
 from jitfront.specialise.registry import rule
+from jitfront.specialise.side_exits import check, exit_unless, fail_with
 from jitfront.specialise.signals import Unsupported
 from jitfront.specialise.values import (
     NONE,
@@ -183,7 +183,7 @@ def apply_ufunc(
     elif ufunc is CLIP and not shape_of(inputs[1]) and not shape_of(inputs[2]):
         compute = functools.partial(clip, ties="")
     elif ufunc is np.reciprocal and types[0].is_integer:
-        leave_unless(ctx, ctx.b.invert(_holds_anywhere(ctx, "equal", inputs[0], types[0])))
+        exit_unless(ctx, ctx.b.invert(_holds_anywhere(ctx, "equal", inputs[0], types[0])))
     if ctx.differentiating:
         compute = differentiable(ufunc, compute)
     return elementwise(ctx, inputs, types, functools.partial(compute, ctx.b), out, where)
@@ -207,7 +207,7 @@ def _check_exponent(ctx: Context, inputs: Sequence[Numeric], out: Array | None) 
     used = b.all(*(b.apply("greater", size, 0) for size in shape_of(inputs[0])))
     allowed = b.invert(b.all(negative, used))
     if out is not None and shape_of(exponent):  # NumPy writes up to the error
-        leave_if_possible_unless(ctx, allowed)
+        exit_if_possible_unless(ctx, allowed)
     check(ctx, allowed, ValueError, "Integers to negative integer powers are not allowed.")
 
 
@@ -269,7 +269,7 @@ def where_(ctx: Context, condition: Abstract, *values: Abstract) -> Abstract:
                 raise Unsupported("numpy.where() with an int that does not fit the dtype")
             if known(x.value) is None and type is not I64:
                 value = ctx.b.cast(x.value, I64)
-                leave_unless(
+                exit_unless(
                     ctx,
                     ctx.b.apply(
                         "equal", ctx.b.cast(ctx.b.cast(value, type), I64), ctx.b.apply("maximum", value, type.lowest)

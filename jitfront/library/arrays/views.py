@@ -16,19 +16,19 @@ from jitfront.ir.types import I64, MAX_SIZE, c_order
 from jitfront.library.arrays import operands as ops
 from jitfront.library.arrays.conversion import in_fortran_order_if, reshaped_copy
 from jitfront.library.arrays.creation import checked_shape
-from jitfront.library.arrays.side_exits import leave_if_possible_unless
-from jitfront.library.primitives import constant, replaced, surely, unsupported, upto, view, without
+from jitfront.library.arrays.side_exits import exit_if_possible_unless
+from jitfront.library.primitives import constant, replaced, statically_known, unsupported, upto, view, without
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
-from jitfront.specialise.leaving import check, fail_with, leave_unless
 from jitfront.specialise.registry import intrinsic, overload, rule
+from jitfront.specialise.side_exits import check, exit_unless, fail_with
 from jitfront.specialise.signals import Unsupported
 from jitfront.specialise.values import (
     Abstract,
     Array,
-    Built,
     Const,
     Scalar,
+    Virtual,
     class_of,
     concrete,
     describe,
@@ -69,7 +69,7 @@ def size_attribute(ctx: Context, a: Abstract) -> Abstract:
 @rule(np.ndarray.strides)
 def strides(ctx: Context, a: Abstract) -> Abstract:
     b, array = ctx.b, ops.as_array(ctx, a)
-    leave_unless(ctx, b.all(*(b.apply("greater", size, 1) for size in array.shape)))  # else a stride is arbitrary
+    exit_unless(ctx, b.all(*(b.apply("greater", size, 1) for size in array.shape)))  # else a stride is arbitrary
     return ops.shape_tuple([b.pure("stride", [array.value], I64, axis=axis) for axis in range(array.rank)])
 
 
@@ -118,7 +118,7 @@ def array_flags(array: Any) -> Any:
 
 @rule(np.ndarray.flags)
 def flags(ctx: Context, a: Abstract) -> Abstract:
-    return Built(array_flags, (a,))
+    return Virtual(array_flags, (a,))
 
 
 def read_flag(ctx: Context, array: Abstract, name: str) -> Abstract:
@@ -271,7 +271,7 @@ def _reshaped(ctx: Context, a: Array, shape: Abstract) -> Abstract:
     def viewed() -> Abstract:
         result = b.reshape(a.value, sizes)
         if a.type.order != c_order(a.rank):  # the result's type claims C's order
-            leave_if_possible_unless(ctx, _strides_fall(b, result))
+            exit_if_possible_unless(ctx, _strides_fall(b, result))
         return ctx.array(result)
 
     return either(ctx, _must_copy(b, a, sizes), copied, viewed)
@@ -341,7 +341,7 @@ def ravel(a: Any, order: Any = "C") -> Any:
 @overload(np.ndarray.flatten)
 def flatten(a: Any, order: Any = "C") -> Any:
     a = _in_order(a, order)
-    return _reshaped(a, -1).copy() if surely(a.flags.c_contiguous) else reshaped_copy(a, a.size)
+    return _reshaped(a, -1).copy() if statically_known(a.flags.c_contiguous) else reshaped_copy(a, a.size)
 
 
 def _in_order(a: Any, order: Any) -> Any:

@@ -23,10 +23,10 @@ from jitfront.specialise.values import (
     NONE,
     Abstract,
     Array,
-    Built,
     Const,
     Object,
     Scalar,
+    Virtual,
     class_of,
     concrete,
     describe,
@@ -58,11 +58,11 @@ class Call:
         self.inputs: list[Value] = []
         positions = list(ctx.position.chain())
         wrappers = functional.differentiate.__code__.co_filename
-        self.is_outermost = len(positions) == 1 and positions[0].activation.flow.code.co_filename == wrappers
+        self.is_outermost = len(positions) == 1 and positions[0].activation.cfg.code.co_filename == wrappers
 
     def location(self) -> Location:
         function = self.function
-        while isinstance(function, Built) and function.maker in (unwrapped, MethodType):
+        while isinstance(function, Virtual) and function.maker in (unwrapped, MethodType):
             function = function.items[0]
         if class_of(function) is not type(grad):
             return self.ctx.location()
@@ -75,7 +75,7 @@ class Call:
     @contextmanager
     def reporting(self) -> Iterator[None]:
         """Nothing can fall back from here, unless there is a caller that is the user's own."""
-        from jitfront.ir.gradient.activity import NoDerivative
+        from jitfront.ir.autodiff.activity import NoDerivative
 
         try:
             yield
@@ -155,7 +155,7 @@ def _gradient(
     has_aux: bool,
     with_value: Const,
 ) -> Abstract:
-    from jitfront.ir.gradient.reverse import Reversal
+    from jitfront.ir.autodiff.reverse import Reversal
 
     ctx = call.ctx
     trees = [Tree(ctx, arguments[place]) for place in places]
@@ -188,7 +188,7 @@ def _gradient(
 
 @rule(functional.run_forward, splits=False)
 def run_forward(ctx: Context, fn: Abstract, args: Abstract) -> Abstract:
-    from jitfront.ir.gradient.separate import Separation
+    from jitfront.ir.autodiff.separate import Separation
 
     call = Call(ctx, fn)
     with call.reporting():

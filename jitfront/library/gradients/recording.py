@@ -21,16 +21,16 @@ from jitfront.ir.structure import statements
 from jitfront.ir.types import OBJECT
 from jitfront.library.gradients import tracing
 from jitfront.specialise import registry
-from jitfront.specialise.boxing import box
 from jitfront.specialise.context import Activation, Context, Position, Registers
-from jitfront.specialise.expecting import fetch, is_same
+from jitfront.specialise.entry_guards import observe
 from jitfront.specialise.interpreter import run_inlined
-from jitfront.specialise.observing import observe
+from jitfront.specialise.materialise import box
 from jitfront.specialise.signals import Diverged, GiveUp
-from jitfront.specialise.values import NONE, Abstract, Array, Built, Const, External, Object, Path, Scalar, make_tuple
+from jitfront.specialise.type_feedback import fetch, is_same
+from jitfront.specialise.values import NONE, Abstract, Array, Const, External, Object, Path, Scalar, Virtual, make_tuple
 
 if TYPE_CHECKING:
-    from jitfront.ir.gradient.names import Names
+    from jitfront.ir.autodiff.names import Names
 
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 _REVEALING = (isinstance, hasattr, type, id, copy.copy, copy.deepcopy)
@@ -46,8 +46,8 @@ def observe_tensor(ctx: Context, found: Value, example: Tensor, path: Path) -> A
     array = observe(ctx, fetch(entry, "attribute", found, reference("_array")), example._array, (*path, ".data"))
     if not isinstance(array, Array):
         raise GiveUp(f"a tensor of {example.dtype}")
-    needed, recipe = needs_gradient(example), ("call", ("value", 0), ("value", 1))
-    actual = entry.emit("box", [reference(needs_gradient), found], [OBJECT], recipe=recipe).result
+    needed, materialisation = needs_gradient(example), ("call", ("value", 0), ("value", 1))
+    actual = entry.emit("box", [reference(needs_gradient), found], [OBJECT], materialisation=materialisation).result
     ctx.decisions.seen[f"whether {name} needs a gradient"] = str(needed)
     entry.guard(is_same(entry, actual, needed), f"whether {name} needs a gradient is {needed}")
     own = entry.emit("sized", [array.value, *array.shape], [array.type]).result
@@ -67,11 +67,11 @@ def _tensors(ctx: Context) -> list[Value]:
 
 
 def run_on_tensors(ctx: Context, activation: Activation, parameters: Registers) -> Abstract:
-    from jitfront.ir.gradient.activity import Dependence, NoDerivative, can_vary
-    from jitfront.ir.gradient.names import Names
-    from jitfront.ir.gradient.separate import Separation
+    from jitfront.ir.autodiff.activity import Dependence, NoDerivative, can_vary
+    from jitfront.ir.autodiff.names import Names
+    from jitfront.ir.autodiff.separate import Separation
 
-    ctx.position = Position(activation, 0, 0, {}, activation.flow.code.co_firstlineno)
+    ctx.position = Position(activation, 0, 0, {}, activation.cfg.code.co_firstlineno)
     try:
         with tracing.apart(ctx) as forward:
             result = run_inlined(ctx, activation, parameters)
@@ -116,7 +116,7 @@ def run_on_tensors(ctx: Context, activation: Activation, parameters: Registers) 
     if floats:
         residuals = Object(separation.box_residuals(ctx.b))
     operands = make_tuple([Object(ctx.entry.recall(("its object", x)) or x) for x in used])
-    made = box(ctx, Built(recorder, (operands, make_tuple([leaves[k] for k in places]), residuals or NONE)))
+    made = box(ctx, Virtual(recorder, (operands, make_tuple([leaves[k] for k in places]), residuals or NONE)))
     for number, place in enumerate(places):
         leaves[place] = Object(fetch(ctx.b, "index", made, as_value(number)))
     return outputs.tree.rebuild(leaves, 0)

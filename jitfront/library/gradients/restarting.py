@@ -15,26 +15,35 @@ from jitfront.ir.builder import FALSE, known, reference
 from jitfront.ir.graph import Op, Region, Value
 from jitfront.ir.structure import body, statements
 from jitfront.ir.types import OBJECT
-from jitfront.specialise.expecting import Learner
 from jitfront.specialise.handling import copied_error
+from jitfront.specialise.type_feedback import TypeFeedback
 
 
-def learners_of(op: Op) -> list[Learner]:
-    return [learner for x in op.operands if isinstance(learner := known(x), Learner)]
+def learners_of(op: Op) -> list[TypeFeedback]:
+    return [learner for x in op.operands if isinstance(learner := known(x), TypeFeedback)]
 
 
 def keep_journal(region: Region) -> Value:
     """Have each call to Python go through a new `Journal`."""
-    journal = Op("pycall", [reference(Journal)], [OBJECT], {"recipe": ("call", ("value", 0))})
+    journal = Op("pycall", [reference(Journal)], [OBJECT], {"materialisation": ("call", ("value", 0))})
     for op in statements(region):
         if op.name == "gufunc" and op.attributes["name"].startswith(f"{samplers.__name__}:"):
             op.name, op.operands, op.attributes = "invert", [FALSE], {}  # it declines, which leaves the draw to Python
-        elif op.name == "pycall" and op.attributes["recipe"][0] == "call":
+        elif op.name == "pycall" and op.attributes["materialisation"][0] == "call":
             site = Site(*(op.location or ("?", 0)), any(_is_caller(known(x)) for x in op.operands))
             added = [journal.result, *map(reference, (site, Journal.prepare, Journal.keep))]
             own, where, prepare, keep = (("value", len(op.operands) + k) for k in range(len(added)))
-            call = ("call", prepare, own, where, *_with_fields_moved(op.attributes["recipe"], op, len(added))[1:])
-            op.operands, op.attributes = [*op.operands, *added], {"recipe": ("call", keep, own, ("call", call))}
+            call = (
+                "call",
+                prepare,
+                own,
+                where,
+                *_with_fields_moved(op.attributes["materialisation"], op, len(added))[1:],
+            )
+            op.operands, op.attributes = (
+                [*op.operands, *added],
+                {"materialisation": ("call", keep, own, ("call", call))},
+            )
     region.ops.insert(0, journal)
     return journal.result
 
@@ -45,27 +54,31 @@ def _is_caller(function: object) -> bool:
     return isinstance(function, FunctionType) and function.__code__.co_varnames == parameters
 
 
-def _with_fields_moved(recipe: Any, op: Op, by: int) -> Any:
+def _with_fields_moved(materialisation: Any, op: Op, by: int) -> Any:
     """The fields of a list's rows are numbered on from the last operand."""
-    if isinstance(recipe, tuple):
-        return tuple(_with_fields_moved(part, op, by) for part in recipe)
-    return recipe + by if isinstance(recipe, int) and recipe >= len(op.operands) else recipe
+    if isinstance(materialisation, tuple):
+        return tuple(_with_fields_moved(part, op, by) for part in materialisation)
+    return (
+        materialisation + by
+        if isinstance(materialisation, int) and materialisation >= len(op.operands)
+        else materialisation
+    )
 
 
 def start_again(region: Region, op: Op, journal: Value, parameters: Sequence[Value], error: GradientError) -> None:
     """The exit still shows the type of what came from Python, and then the call is made anew."""
     holder = next(x for x in (region, *(body(x) for x in statements(region) if x.region)) if x.ops and x.ops[-1] is op)
     again = _Again(learners := learners_of(op), sum(len(x.seen) for x in learners), error)
-    recipe = ("tuple", *op.attributes["recipe"][2:])
-    shown = Op("box", op.operands, [OBJECT], {"recipe": recipe}, location=op.location)
+    materialisation = ("tuple", *op.attributes["materialisation"][2:])
+    shown = Op("box", op.operands, [OBJECT], {"materialisation": materialisation}, location=op.location)
     op.operands = [reference(again), shown.result, journal, *parameters]
-    op.attributes = {"recipe": ("call", *(("value", k) for k in range(len(op.operands))))}
+    op.attributes = {"materialisation": ("call", *(("value", k) for k in range(len(op.operands))))}
     holder.ops.insert(-1, shown)
 
 
 @dataclass(frozen=True, eq=False)
 class _Again:
-    learners: Sequence[Learner]
+    learners: Sequence[TypeFeedback]
     forms: int  # how many they had seen when this code was compiled
     error: GradientError
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jitfront.ir.gradient.surrogates import with_surrogate
+from jitfront.ir.autodiff.surrogates import with_surrogate
 from jitfront.library.arrays.operands import as_array, numeric, type_of
 from jitfront.library.arrays.ufuncs import elementwise
 from jitfront.library.arrays.views import normalized_axes

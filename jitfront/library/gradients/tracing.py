@@ -35,8 +35,8 @@ from jitfront.specialise.values import (
 )
 
 if TYPE_CHECKING:
-    from jitfront.ir.gradient.names import Names
-    from jitfront.ir.gradient.separate import Separation
+    from jitfront.ir.autodiff.names import Names
+    from jitfront.ir.autodiff.separate import Separation
 
 T = TypeVar("T")
 
@@ -57,7 +57,7 @@ def apart(ctx: Context) -> Iterator[Region]:
 
 def trace(ctx: Context, inputs: list[Value], run: Callable[[], T], is_outermost: bool) -> tuple[Region, T]:
     """`run` in a region with no way into Python. It fills `inputs`. A region that can only fail is added here."""
-    from jitfront.ir.gradient.names import Names
+    from jitfront.ir.autodiff.names import Names
 
     edges, found = len(ctx.edges), []
     with apart(ctx) as region, suppress(Diverged):
@@ -91,8 +91,8 @@ def trace(ctx: Context, inputs: list[Value], run: Callable[[], T], is_outermost:
 
 def refuse_python(region: Region, inputs: Sequence[Value]) -> None:
     """Raise `NoDerivative` if anything that depends on the inputs goes to Python."""
-    from jitfront.ir.gradient.activity import Activity
-    from jitfront.ir.gradient.names import Names
+    from jitfront.ir.autodiff.activity import Activity
+    from jitfront.ir.autodiff.names import Names
 
     Activity(Names(region, inputs, ()), inputs, ())
 
@@ -100,7 +100,7 @@ def refuse_python(region: Region, inputs: Sequence[Value]) -> None:
 def _make_raise(op: Op, reason: str, location: Location | None, hint: str) -> None:
     error = GradientError(reason, *(location or ("?", 0)), hint)
     op.name, op.operands = "raise", [reference(copied_error), reference(error)]
-    op.attributes = {"recipe": ("call", ("value", 0), ("value", 1))}
+    op.attributes = {"materialisation": ("call", ("value", 0), ("value", 1))}
 
 
 def call_as_written(ctx: Context, function: Abstract, arguments: Sequence[Abstract], keywords: Registers) -> Abstract:
@@ -142,8 +142,10 @@ def refuse_overlap(ctx: Context, names: Names) -> None:
                 first, second = map(underlying, pair)
                 if first is not second and _is_apart(ctx, first, second):
                     continue
-                recipe = ("call", ("value", 0), ("value", 1), ("value", 2))
-                shares = b.emit("box", [reference(np.shares_memory), *pair], [OBJECT], recipe=recipe).result
+                materialisation = ("call", ("value", 0), ("value", 1), ("value", 2))
+                shares = b.emit(
+                    "box", [reference(np.shares_memory), *pair], [OBJECT], materialisation=materialisation
+                ).result
                 with b.when(b.emit("same", [shares, reference(True)], [BOOL]).result):
                     reason = "this writes to an array that overlaps another which the function uses"
                     _make_raise(b.emit("plain"), reason, op.location, "pass a copy of one of them")

@@ -16,11 +16,11 @@ from jitfront.specialise.values import (
     NONE,
     Abstract,
     Array,
-    Built,
     Choice,
     Const,
     External,
-    Ref,
+    Virtual,
+    VirtualContainer,
     as_scalar,
     build_instance,
     class_of,
@@ -71,8 +71,8 @@ class Tree:
 
     def _open(self, value: Abstract) -> tuple[Sequence[Abstract], Callable[[list[Abstract]], Abstract]] | None:
         ctx, cls = self.ctx, class_of(value)
-        if isinstance(value, Built) and tuple_items(value) is not None:
-            return value.items, lambda items: Built(value.maker, tuple(items))
+        if isinstance(value, Virtual) and tuple_items(value) is not None:
+            return value.items, lambda items: Virtual(value.maker, tuple(items))
         if cls in (list, tuple):
             items = fixed_items(ctx, value, "a sequence of arrays")
             return items, make_tuple if cls is tuple else lambda items: containers.new_list(ctx, items)
@@ -80,7 +80,7 @@ class Tree:
             keys = containers.keys(ctx, value)
             entries = [containers.entry(ctx, value, key, lambda: NONE) for key in keys]
             return entries, lambda items: containers.new_dict(ctx, list(zip(keys, items)))
-        if cls is None or not dataclasses.is_dataclass(cls) or not isinstance(value, External | Ref):
+        if cls is None or not dataclasses.is_dataclass(cls) or not isinstance(value, External | VirtualContainer):
             return None
         names = [Const(field.name) for field in dataclasses.fields(cls)]
 
@@ -88,7 +88,7 @@ class Tree:
             maker = Const(cls), NONE, *itertools.chain.from_iterable(zip(names, items))
             if ctx.site in ctx.decisions.escaped:
                 raise Unsupported(f"a {cls.__name__} that Python gets to see")
-            return ctx.allocate(cls, Built(build_instance, maker), ctx.site)
+            return ctx.allocate(cls, Virtual(build_instance, maker), ctx.site)
 
         return [ctx.call(Const(getattr), value, name) for name in names], make_record
 

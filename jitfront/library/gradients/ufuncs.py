@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from jitfront.ir.autodiff.surrogates import with_surrogate
 from jitfront.ir.builder import Builder, known
-from jitfront.ir.gradient.surrogates import with_surrogate
 from jitfront.ir.graph import Value
 from jitfront.library.arrays.elementwise import CLIP, ScalarRule
 

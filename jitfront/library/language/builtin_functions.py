@@ -16,22 +16,22 @@ from jitfront.library.arrays.operands import integer
 from jitfront.library.language import numbers
 from jitfront.library.language.collections_module import modelled_method
 from jitfront.library.language.integers import receiver
-from jitfront.library.primitives import ABSENT, unsupported, usually
+from jitfront.library.primitives import ABSENT, guard, unsupported
 from jitfront.specialise import iteration
 from jitfront.specialise.containers import present
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
-from jitfront.specialise.leaving import check_overflow, fail_with, leave_unless
+from jitfront.specialise.phis import kind
 from jitfront.specialise.registry import intrinsic, overload, rule, shortcut
+from jitfront.specialise.side_exits import check_overflow, exit_unless, fail_with
 from jitfront.specialise.signals import Unsupported
-from jitfront.specialise.slots import kind
 from jitfront.specialise.values import (
     Abstract,
     Array,
-    Built,
     Const,
-    Ref,
     Scalar,
+    Virtual,
+    VirtualContainer,
     as_scalar,
     class_of,
     describe,
@@ -97,7 +97,7 @@ def round_(number: Any, ndigits: Any = None) -> Any:
         unit = 10**-digits
         units, rest = divmod(number, unit)
         return (units + (2 * rest > unit or (2 * rest == unit and units % 2 == 1))) * unit
-    usually((digits > -290) | (abs(number) < 1e307))  # else it may round up to infinity, which is an error
+    guard((digits > -290) | (abs(number) < 1e307))  # else it may round up to infinity, which is an error
     return _round_digits(number, digits)
 
 
@@ -135,7 +135,9 @@ def iter_(ctx: Context, iterable: Abstract, /) -> Abstract:
 
 def _is_generator(ctx: Context, value: Abstract) -> bool:
     """One of those can only be run whole, by a loop."""
-    return isinstance(value, Ref) and iteration.is_iterator(value) and ctx.content(value).maker is generator
+    return (
+        isinstance(value, VirtualContainer) and iteration.is_iterator(value) and ctx.content(value).maker is generator
+    )
 
 
 def _numbered(items: Any, start: int) -> Any:
@@ -155,13 +157,13 @@ def _first(items: Any, *default: Any) -> Any:
     return default[0]
 
 
-def _in_step(ctx: Context, iterables: Sequence[Abstract]) -> tuple[Built, ...]:
+def _in_step(ctx: Context, iterables: Sequence[Abstract]) -> tuple[Virtual, ...]:
     """Python takes an item from each before it finds that a later one has ended, which shows if that makes a call."""
     cursors = tuple(iteration.cursor(ctx, iterable) for iterable in iterables)
     for place, at in enumerate(cursors[:-1]):
-        if any(isinstance(part, Built) and part.maker is map for part in parts(at)):
-            own, later = (iteration.remaining(ctx, x) for x in (at, Built(zip, cursors[place + 1 :])))
-            leave_unless(ctx, ctx.b.apply("less_equal", own, later))
+        if any(isinstance(part, Virtual) and part.maker is map for part in parts(at)):
+            own, later = (iteration.remaining(ctx, x) for x in (at, Virtual(zip, cursors[place + 1 :])))
+            exit_unless(ctx, ctx.b.apply("less_equal", own, later))
     return cursors
 
 
@@ -170,8 +172,8 @@ def zip_(ctx: Context, *iterables: Abstract, strict: Abstract = Const(False)) ->
     cursors = _in_step(ctx, iterables)
     if ctx.constant(strict, "strict"):
         counts = [iteration.remaining(ctx, at) for at in cursors]
-        leave_unless(ctx, ctx.b.all(*(ctx.b.apply("equal", counts[0], count) for count in counts)))
-    return iteration.new_iterator(ctx, Built(zip, cursors))
+        exit_unless(ctx, ctx.b.all(*(ctx.b.apply("equal", counts[0], count) for count in counts)))
+    return iteration.new_iterator(ctx, Virtual(zip, cursors))
 
 
 @rule(enumerate, splits=False)
@@ -180,14 +182,14 @@ def enumerate_(ctx: Context, iterable: Abstract, start: Abstract = Const(0)) -> 
     if _is_generator(ctx, iterable):
         return ctx.call(Const(_numbered), iterable, python_number(first))
     check_overflow(ctx, ctx.b.apply("greater", first, 2**62))
-    return iteration.new_iterator(ctx, Built(enumerate, (iteration.cursor(ctx, iterable), python_number(first))))
+    return iteration.new_iterator(ctx, Virtual(enumerate, (iteration.cursor(ctx, iterable), python_number(first))))
 
 
 @rule(map, splits=False)
 def map_(ctx: Context, function: Abstract, first: Abstract, /, *others: Abstract) -> Abstract:
     if _is_generator(ctx, first) and not others:
         return ctx.call(Const(_mapped), function, first)
-    return iteration.new_iterator(ctx, Built(map, (function, *_in_step(ctx, (first, *others)))))
+    return iteration.new_iterator(ctx, Virtual(map, (function, *_in_step(ctx, (first, *others)))))
 
 
 @rule(reversed, splits=False)
@@ -195,12 +197,12 @@ def reversed_(ctx: Context, sequence: Abstract, /) -> Abstract:
     if class_of(sequence) in (dict, set) or made_by(sequence, *iteration.DICT_VIEWS):
         raise Unsupported("reversed() of a dict or set")
     size = python_number(iteration.length(ctx, sequence))
-    return iteration.new_iterator(ctx, Built(iteration.backwards, (sequence, size)))
+    return iteration.new_iterator(ctx, Virtual(iteration.backwards, (sequence, size)))
 
 
 @rule(next, splits=1)
 def next_(ctx: Context, iterator: Abstract, default: Abstract | None = None, /) -> Abstract:
-    if not isinstance(iterator, Ref) or not iteration.is_iterator(iterator):
+    if not isinstance(iterator, VirtualContainer) or not iteration.is_iterator(iterator):
         raise Unsupported(f"next() of a {describe(iterator)}")
     if _is_generator(ctx, iterator):
         return ctx.call(Const(_first), iterator, *([default] if default else []))

@@ -10,22 +10,22 @@ from typing import Any
 
 from jitfront.library.language.objects import about_to_raise, check_class
 from jitfront.specialise import calls, iteration, registry
-from jitfront.specialise.boxing import box
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
-from jitfront.specialise.expecting import MISSING, is_readable
-from jitfront.specialise.leaving import fail_with
+from jitfront.specialise.materialise import box
 from jitfront.specialise.outside import guard_class
 from jitfront.specialise.registry import intrinsic, rule
+from jitfront.specialise.side_exits import fail_with
 from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.type_feedback import MISSING, is_readable
 from jitfront.specialise.values import (
     NONE,
     Abstract,
-    Built,
     Choice,
     Const,
     External,
     Object,
+    Virtual,
     build_instance,
     caught_error,
     class_of,
@@ -44,7 +44,7 @@ from jitfront.specialise.values import (
 def construct(ctx: Context, made: Const, /, *arguments: Abstract, **keywords: Abstract) -> Abstract:
     cls = made.value
     if issubclass(cls, BaseException) and not keywords and about_to_raise(ctx):
-        return Built(cls, arguments)
+        return Virtual(cls, arguments)
     if is_namedtuple(cls):
         try:
             bound = inspect.signature(cls).bind(*arguments, **keywords).arguments
@@ -52,7 +52,7 @@ def construct(ctx: Context, made: Const, /, *arguments: Abstract, **keywords: Ab
             fail_with(ctx, error)
         defaults = {name: lift(value) for name, value in cls._field_defaults.items()}
         if all(name in bound or is_data(defaults[name]) for name in cls._fields):
-            return Built(cls, tuple((defaults | bound)[name] for name in cls._fields))
+            return Virtual(cls, tuple((defaults | bound)[name] for name in cls._fields))
     elif _is_plain_class(ctx, cls):
         if guard_class(ctx, cls, "__init__") is not object.__init__:
             return ctx.call(Const(_initialised), made, *arguments, **keywords)
@@ -73,11 +73,11 @@ def _new_instance(ctx: Context, cls: Const) -> Abstract:
         if not is_readable(example := object.__new__(cls.value)):
             raise Unsupported(f"an instance of {cls.value.__name__} that Python gets to see")
         # As a set, so that the levels of a recursion share a stand-in, and with it a graph.
-        calls_here = frozenset((id(at.activation.flow.code), at.block, at.step) for at in ctx.position.chain())
+        calls_here = frozenset((id(at.activation.cfg.code), at.block, at.step) for at in ctx.position.chain())
         ctx.note_use(ctx.site)
         stand_in = ctx.decisions.stand_ins.setdefault((calls_here, ctx.turns, cls.value), example)
-        return External(box(ctx, Built(object.__new__, (cls,))), stand_in, None)
-    return ctx.allocate(cls.value, Built(build_instance, (cls, NONE)), ctx.site)
+        return External(box(ctx, Virtual(object.__new__, (cls,))), stand_in, None)
+    return ctx.allocate(cls.value, Virtual(build_instance, (cls, NONE)), ctx.site)
 
 
 def _initialised(cls: Any, /, *arguments: Any, **keywords: Any) -> Any:

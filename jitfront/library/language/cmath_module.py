@@ -10,7 +10,7 @@ import numpy as np
 
 from jitfront.library.language.math_module import operation_for, real
 from jitfront.library.language.strict import computed
-from jitfront.library.primitives import unsupported, usually
+from jitfront.library.primitives import guard, unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.registry import overload, rule
 from jitfront.specialise.values import Abstract, Const
@@ -26,7 +26,7 @@ def _number(z: Any) -> complex:
 
 def _where_finite(operation: str, z: Any) -> Any:
     result = computed(operation, _number(z))
-    usually(np.isfinite(_number(z)) & np.isfinite(result))
+    guard(np.isfinite(_number(z)) & np.isfinite(result))
     return result
 
 
@@ -50,7 +50,7 @@ def log10(z: Any, /) -> complex:
 def phase(z: Any, /) -> float:
     number = _number(z)
     angle = math.atan2(number.imag, number.real)
-    usually((angle != 0) | (number.imag == 0) | math.isinf(number.real))  # CPython may take an underflow for an error
+    guard((angle != 0) | (number.imag == 0) | math.isinf(number.real))  # CPython may take an underflow for an error
     return angle
 
 
@@ -63,7 +63,7 @@ def polar(z: Any, /) -> tuple[float, float]:
 @overload(cmath.rect)
 def rect(r: Any, phi: Any, /) -> complex:
     length, angle = real(r), real(phi)
-    usually(np.isfinite(length) & np.isfinite(angle))
+    guard(np.isfinite(length) & np.isfinite(angle))
     return complex(length * math.cos(angle), length * math.sin(angle))
 
 

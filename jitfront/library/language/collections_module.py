@@ -13,14 +13,14 @@ from typing import Any
 from jitfront.ir.graph import Value
 from jitfront.ir.types import I64
 from jitfront.library.language.numbers import by_python
-from jitfront.library.primitives import unsupported, usually
+from jitfront.library.primitives import guard, unsupported
 from jitfront.specialise import containers, outside
-from jitfront.specialise.boxing import box
 from jitfront.specialise.context import Context
+from jitfront.specialise.materialise import box
 from jitfront.specialise.outside import ANY_INDEX, ANY_KEY
 from jitfront.specialise.registry import intrinsic, overload, rule
 from jitfront.specialise.signals import Unsupported
-from jitfront.specialise.values import NONE, Abstract, Built, Const, External, Scalar, as_scalar, class_of, make_tuple
+from jitfront.specialise.values import NONE, Abstract, Const, External, Scalar, Virtual, as_scalar, class_of, make_tuple
 
 _FACTORIES = tuple(map(Const, (int, float, list, set, dict)))
 
@@ -36,14 +36,14 @@ def modelled_method(receiver: Abstract, name: str) -> Const | None:
 
 @intrinsic
 def _new_deque(ctx: Context, maxlen: Abstract) -> Abstract:
-    return containers.real_container(ctx, Built(deque, (make_tuple([]), maxlen)), deque(), [])
+    return containers.real_container(ctx, Virtual(deque, (make_tuple([]), maxlen)), deque(), [])
 
 
 @overload(deque)
 def deque_(iterable: Any = (), maxlen: Any = None) -> Any:
     if maxlen is not None and type(maxlen) is not int:
         unsupported("this maxlen")
-    usually(maxlen is None or maxlen >= 0)
+    guard(maxlen is None or maxlen >= 0)
     items, queue = list(iterable), _new_deque(maxlen)
     for item in items:
         queue.append(item)
@@ -91,7 +91,7 @@ def _remove(ctx: Context, method: Const, queue: External) -> Abstract:
 
 @intrinsic
 def _peek(ctx: Context, queue: External, index: Abstract) -> Abstract:
-    return outside.read_any(ctx, box(ctx, Built(operator.getitem, (queue, index))), queue, ANY_INDEX, ())
+    return outside.read_any(ctx, box(ctx, Virtual(operator.getitem, (queue, index))), queue, ANY_INDEX, ())
 
 
 @intrinsic
@@ -161,7 +161,7 @@ _entries = intrinsic(_as_dict)
 def defaultdict_(ctx: Context, factory: Abstract, /) -> Abstract:
     if not isinstance(factory, Const) or factory not in _FACTORIES:
         raise Unsupported("defaultdict() of something other than int, float, list, set or dict")
-    return containers.real_container(ctx, Built(defaultdict, (factory,)), defaultdict(factory.value), [])
+    return containers.real_container(ctx, Virtual(defaultdict, (factory,)), defaultdict(factory.value), [])
 
 
 @intrinsic
@@ -173,13 +173,13 @@ def _default(ctx: Context, table: External) -> Abstract:
     if as_scalar(empty := Const(factory.value())):
         return empty
     example = ctx.decisions.stand_ins.setdefault(("default", id(table.example), factory.value), empty.value)
-    return External(box(ctx, Built(factory.value, ())), example, None)
+    return External(box(ctx, Virtual(factory.value, ())), example, None)
 
 
 @intrinsic
 def _counter(ctx: Context, keys: Abstract) -> Abstract:
     example = ctx.decisions.stand_ins.setdefault(containers.creation_site(ctx), Counter())
-    table = External(box(ctx, Built(Counter, (keys,))), example, None)
+    table = External(box(ctx, Virtual(Counter, (keys,))), example, None)
     outside.note_written(ctx, _as_dict(ctx, table), ANY_KEY, Scalar(Value(I64), True))
     return table
 

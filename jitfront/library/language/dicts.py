@@ -11,10 +11,10 @@ from jitfront.ir.graph import Value
 from jitfront.library.primitives import ABSENT
 from jitfront.specialise import containers, iteration, outside
 from jitfront.specialise.context import Context
-from jitfront.specialise.leaving import fail
 from jitfront.specialise.registry import intrinsic, overload, rule, shortcut
+from jitfront.specialise.side_exits import fail
 from jitfront.specialise.signals import Unsupported
-from jitfront.specialise.values import NONE, Abstract, Built, External, Ref, class_of, describe
+from jitfront.specialise.values import NONE, Abstract, External, Virtual, VirtualContainer, class_of, describe
 
 
 def _require_dict(value: Abstract) -> None:
@@ -29,7 +29,7 @@ def size(ctx: Context, table: Abstract) -> Value:
 
 
 def fail_missing(ctx: Context, key: Abstract) -> NoReturn:
-    fail(ctx, Built(KeyError, (key,)))
+    fail(ctx, Virtual(KeyError, (key,)))
 
 
 @rule(protocol.build_dict, splits=False)
@@ -41,7 +41,7 @@ def _register_view(method: Any) -> None:
     @rule(method)
     def view(ctx: Context, table: Abstract, /) -> Abstract:
         _require_dict(table)
-        return Built(method, (table,))
+        return Virtual(method, (table,))
 
 
 for _method in iteration.DICT_VIEWS:
@@ -110,7 +110,10 @@ def merge_keywords(target: Any, mapping: Any) -> None:
 @shortcut(protocol.merge_keywords)
 def _into_empty(ctx: Context, arguments: Sequence[Abstract]) -> Abstract | None:
     target, mapping = arguments
-    if not (isinstance(target, Ref) and isinstance(mapping, Ref) and mapping.cls is dict) or ctx.content(target).items:
+    if (
+        not (isinstance(target, VirtualContainer) and isinstance(mapping, VirtualContainer) and mapping.cls is dict)
+        or ctx.content(target).items
+    ):
         return None
     ctx.update(target, ctx.content(mapping))
     return NONE

@@ -11,14 +11,14 @@ from jitfront.library.language.objects import special_method
 from jitfront.specialise import handling
 from jitfront.specialise.context import Context, Verdict
 from jitfront.specialise.control import split
-from jitfront.specialise.leaving import fail
 from jitfront.specialise.registry import TailCall, rule
+from jitfront.specialise.side_exits import fail
 from jitfront.specialise.signals import Unsupported
 from jitfront.specialise.values import (
     NONE,
     Abstract,
-    Built,
     Const,
+    Virtual,
     bound_method,
     caught_error,
     concrete,
@@ -31,7 +31,7 @@ from jitfront.specialise.values import (
 _FLOAT_ERRORS = ("all", "divide", "over", "under", "invalid")
 
 
-def _caught(ctx: Context, error: Abstract) -> Built:
+def _caught(ctx: Context, error: Abstract) -> Virtual:
     if not made_by(error, caught_error):
         ctx.decide(Verdict.HANDLE_IN_PYTHON)
     return error
@@ -66,7 +66,7 @@ def errstate(ctx: Context, **settings: Abstract) -> Abstract:
     modes = {name: ctx.constant(mode, "the mode") for name, mode in settings.items()}
     if not all(name in _FLOAT_ERRORS and mode in ("ignore", "warn", None) for name, mode in modes.items()):
         raise Unsupported("np.errstate() with anything but 'ignore' and 'warn'")
-    return Built(handling.errstate, (lift(tuple(modes.items())),))
+    return Virtual(handling.errstate, (lift(tuple(modes.items())),))
 
 
 def _method(ctx: Context, manager: Abstract, name: str) -> Abstract:
@@ -78,7 +78,7 @@ def _method(ctx: Context, manager: Abstract, name: str) -> Abstract:
 @rule(protocol.exit_method)
 def exit_method(ctx: Context, manager: Abstract) -> Abstract:
     if made_by(manager, handling.errstate):
-        around = ctx.position.activation.flow.blocks[ctx.position.block].handler
+        around = ctx.position.activation.cfg.blocks[ctx.position.block].handler
         return handling.open_block(ctx, handling.Quiet, manager.items[0], Const(around))
     return bound_method(_method(ctx, manager, "__exit__"), manager)
 

@@ -14,20 +14,20 @@ from typing import Any
 from jitfront.frontend import protocol
 from jitfront.ir.builder import reference
 from jitfront.library.arrays.operands import fixed_items, is_sequence
-from jitfront.library.primitives import constant, unsupported, upto, usually
+from jitfront.library.primitives import constant, guard, unsupported, upto
 from jitfront.specialise import binding, containers, outside, values
 from jitfront.specialise.context import Context
-from jitfront.specialise.expecting import fetch, is_same
 from jitfront.specialise.registry import TailCall, is_standard, overload, rule
 from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.type_feedback import fetch, is_same
 from jitfront.specialise.values import (
     NONE,
     Abstract,
-    Built,
     Const,
     External,
     Object,
-    Ref,
+    Virtual,
+    VirtualContainer,
     class_of,
     concrete,
     describe,
@@ -65,12 +65,14 @@ def store_cell(ctx: Context, cell: Abstract, value: Abstract) -> Abstract:
 def make_function(ctx: Context, *fields: Abstract) -> Abstract:
     if ctx.position.activation.library:
         fields = (*fields[:-1], Const(None))  # annotations
-    return Built(protocol.make_function, fields)
+    return Virtual(protocol.make_function, fields)
 
 
 @rule(protocol.call_unpacked, splits=False)
 def call_unpacked(ctx: Context, function: Abstract, arguments: Abstract, keywords: Abstract) -> TailCall:
-    if not isinstance(keywords, Ref) or not all(class_of(key) is str for key in containers.keys(ctx, keywords)):
+    if not isinstance(keywords, VirtualContainer) or not all(
+        class_of(key) is str for key in containers.keys(ctx, keywords)
+    ):
         raise Unsupported("keywords that are not known when compiling")
     if function == Const(zip) and not containers.keys(ctx, keywords) and _is_growing(ctx, arguments):
         return TailCall(Const(_columns), (arguments,), {})
@@ -86,11 +88,11 @@ def _is_growing(ctx: Context, rows: Abstract) -> bool:
 
 def _columns(rows: Any) -> Any:
     """`zip(*rows)` for any number of tuples."""
-    usually(len(rows) > 0)
+    guard(len(rows) > 0)
     if not isinstance(rows[0], tuple):
         unsupported("rows that are not tuples")
     width = constant(len(rows[0]), "the length of a row")
-    usually(all(len(row) == width for row in rows))
+    guard(all(len(row) == width for row in rows))
     return iter(tuple([tuple([row[place] for row in rows]) for place in upto(width)]))
 
 
@@ -100,7 +102,7 @@ def partial(ctx: Context, function: Abstract, /, *arguments: Abstract, **keyword
     if not is_function and not (isinstance(function, Const) and callable(function.value)):
         raise Unsupported(f"partial() of a {describe(function)}")
     pairs = [make_tuple([Const(name), value]) for name, value in keywords.items()]
-    return Built(values.partial, (function, make_tuple(arguments), make_tuple(pairs)))
+    return Virtual(values.partial, (function, make_tuple(arguments), make_tuple(pairs)))
 
 
 def store_global(ctx: Context, home: Abstract, name: Abstract, value: Abstract) -> None:

@@ -13,25 +13,25 @@ from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL, F64
 from jitfront.library.primitives import ABSENT
 from jitfront.specialise import nans
-from jitfront.specialise.boxing import box, box_merged_views, is_root, is_view, object_for, root_of
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
-from jitfront.specialise.expecting import MISSING, test
-from jitfront.specialise.leaving import has_python
+from jitfront.specialise.materialise import box, box_merged_views, is_root, is_view, object_for, root_of
 from jitfront.specialise.registry import intrinsic, rule
+from jitfront.specialise.side_exits import has_python
 from jitfront.specialise.signals import GiveUp, Unsupported
+from jitfront.specialise.type_feedback import MISSING, test
 from jitfront.specialise.values import (
     NONE,
     Abstract,
     Array,
-    Built,
     Choice,
     Const,
     External,
     NativeList,
     Object,
-    Ref,
     Scalar,
+    Virtual,
+    VirtualContainer,
     allocation_of,
     as_scalar,
     class_of,
@@ -43,7 +43,7 @@ from jitfront.specialise.values import (
 
 def _has_object(value: Abstract) -> bool:
     """Whether boxing it gives the very object that Python would have."""
-    if isinstance(value, Built):
+    if isinstance(value, Virtual):
         return value.origin is not None
     return isinstance(value, Object | External) or (isinstance(value, Const) and class_of(value) not in (int, float))
 
@@ -78,8 +78,12 @@ def _identical(ctx: Context, a: Abstract, b: Abstract) -> Value:
     if isinstance(a, Const) and isinstance(b, Const):
         return as_value(a.value is b.value)
     classes = {class_of(a), class_of(b)}
-    if (len(classes) == 2 and None not in classes) or isinstance(a, Ref) or isinstance(b, Ref):
-        return as_value(isinstance(a, Ref) and a == b)
+    if (
+        (len(classes) == 2 and None not in classes)
+        or isinstance(a, VirtualContainer)
+        or isinstance(b, VirtualContainer)
+    ):
+        return as_value(isinstance(a, VirtualContainer) and a == b)
     x, y = as_scalar(a), as_scalar(b)
     if x and y and x.type is BOOL:
         return ctx.b.apply("equal", x.value, y.value)
@@ -96,7 +100,7 @@ def _identical(ctx: Context, a: Abstract, b: Abstract) -> Value:
         if all(x.value.made_by("view", "part", "reshape", "alloc", "map") for x in (a, b)):
             return as_value(False)
         return test(ctx.b, "same", *(root_of(ctx, x) if isinstance(x, Array) else x.value for x in (a, b)))
-    if isinstance(a, Built) and b in (NONE, Const(ABSENT), Const(MISSING)):
+    if isinstance(a, Virtual) and b in (NONE, Const(ABSENT), Const(MISSING)):
         return as_value(False)
     if (first := _own_object(ctx, a)) and (second := _own_object(ctx, b)):
         return test(ctx.b, "same", first, second)
@@ -110,7 +114,7 @@ def _identity_is_lost(a: Abstract, b: Abstract) -> bool:
     """Whether Python might be given two copies of what is one object in the plain function."""
     if any(isinstance(x, Const) and type(x.value) is int and -5 <= x.value <= 256 for x in (a, b)):
         return False  # of which Python has one each
-    if class_of(a) is FunctionType and not (isinstance(a, Built) and isinstance(b, Built)):
+    if class_of(a) is FunctionType and not (isinstance(a, Virtual) and isinstance(b, Virtual)):
         return False
     return not all(_has_object(x) or allocation_of(x) or isinstance(x, NativeList) for x in (a, b))
 

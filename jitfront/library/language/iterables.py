@@ -15,11 +15,11 @@ from jitfront.library.arrays.consumers import goes_only_to
 from jitfront.library.arrays.creation import checked_shape
 from jitfront.library.arrays.grids import unravelled
 from jitfront.library.arrays.side_exits import preferably
-from jitfront.library.primitives import ABSENT, constant, fixed_items, unsupported, upto, usually
+from jitfront.library.primitives import ABSENT, constant, fixed_items, guard, unsupported, upto
 from jitfront.specialise import containers, sorting
 from jitfront.specialise.context import Context
-from jitfront.specialise.leaving import fail_with, leave_if_possible_unless
 from jitfront.specialise.registry import intrinsic, overload
+from jitfront.specialise.side_exits import exit_if_possible_unless, fail_with
 from jitfront.specialise.values import NONE, Abstract, Const, concrete, is_data, lift
 
 _MAX_CHOSEN = 4  # each item of a combination nests calls deeper
@@ -34,7 +34,7 @@ def _known_order(ctx: Context, keys: Abstract, reverse: Abstract) -> Abstract:
     try:
         return lift(tuple(sorted(range(len(values)), key=values.__getitem__, reverse=concrete(reverse))))
     except TypeError as error:
-        leave_if_possible_unless(ctx, FALSE)  # as in `precedes`
+        exit_if_possible_unless(ctx, FALSE)  # as in `precedes`
         fail_with(ctx, error)
 
 
@@ -49,7 +49,7 @@ def is_ordered(key: Any) -> Any:
 
 def _stable_order(keys: Any, reverse: bool) -> Any:
     """A merge sort of the places, from the bottom up."""
-    usually(all(is_ordered(key) for key in keys))
+    guard(all(is_ordered(key) for key in keys))
     count, width, side = len(keys), 1, 0
     both = np.empty((2, count), np.int64)  # one array, since Python cannot take over after a write to one of two
     both[0] = np.arange(count)

@@ -12,12 +12,12 @@ from jitfront.ir.ops import ELEMENTWISE
 from jitfront.ir.types import F64, I64
 from jitfront.library.language.numbers import by_python
 from jitfront.library.language.strict import computed
-from jitfront.library.primitives import ABSENT, unsupported, usually
-from jitfront.specialise.boxing import box
+from jitfront.library.primitives import ABSENT, guard, unsupported
 from jitfront.specialise.context import Context
+from jitfront.specialise.materialise import box
 from jitfront.specialise.registry import intrinsic, overload, rule
 from jitfront.specialise.signals import Unsupported
-from jitfront.specialise.values import Abstract, Built, Const, Object, make_tuple
+from jitfront.specialise.values import Abstract, Const, Object, Virtual, make_tuple
 
 _MAY_OVERFLOW = "exp exp2 expm1 sinh cosh".split()
 _HAVE_A_DOMAIN = "sqrt log2 log10 log1p sin cos tan fmod asin acos acosh atanh".split()
@@ -214,7 +214,7 @@ def _by_python(ctx: Context, function: Const, *arguments: Abstract) -> Abstract:
 
 def _away_from_poles(x: Any, largest: float) -> float:
     value = real(x)
-    usually(1e-300 < abs(value) < largest and (value > 0 or value != np.floor(value)))
+    guard(1e-300 < abs(value) < largest and (value > 0 or value != np.floor(value)))
     return value
 
 
@@ -231,7 +231,7 @@ def lgamma(x: Any, /) -> Any:
 @overload(math.fsum)
 def fsum(iterable: Any, /) -> Any:
     terms = [real(x) for x in iterable]
-    usually(not any(abs(x) > 1e280 for x in terms))
+    guard(not any(abs(x) > 1e280 for x in terms))
     return _by_python(math.fsum, terms)
 
 
@@ -245,7 +245,7 @@ def dist(p: Any, q: Any, /) -> Any:
 
 @rule(math.frexp)
 def frexp(ctx: Context, x: Abstract, /) -> Abstract:
-    pair = Object(box(ctx, Built(math.frexp, (ctx.call(Const(real), x),))))
+    pair = Object(box(ctx, Virtual(math.frexp, (ctx.call(Const(real), x),))))
     return make_tuple([by_python(ctx, operator.getitem, type, pair, Const(k)) for k, type in enumerate((F64, I64))])
 
 

@@ -7,18 +7,18 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from jitfront.frontend.flow import Immediate
+from jitfront.frontend.cfg import Immediate
 from jitfront.ir.builder import FALSE, TRUE, Builder, constant, known
 from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL, C128, F64, I64, ScalarType
 from jitfront.library.arrays.elementwise import like, multiplied
 from jitfront.library.arrays.side_exits import warn
 from jitfront.library.language import strict
-from jitfront.specialise.boxing import box
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
-from jitfront.specialise.leaving import check, check_overflow, fail_with, leave_unless, unless
-from jitfront.specialise.values import NONE, Abstract, Built, Const, Scalar, describe, python_number
+from jitfront.specialise.materialise import box
+from jitfront.specialise.side_exits import check, check_overflow, exit_unless, fail_with, unless
+from jitfront.specialise.values import NONE, Abstract, Const, Scalar, Virtual, describe, python_number
 
 _LADDER = (BOOL, I64, F64, C128)
 _EXACT = 2**53  # ints up to here are floats too
@@ -29,7 +29,7 @@ _ORDERS = ("less", "less_equal", "greater", "greater_equal")
 
 def by_python(ctx: Context, function: Callable[..., Any], type: ScalarType, *arguments: Abstract) -> Abstract:
     """The result of a builtin that has no side effect and no Python frame, and cannot fail here."""
-    made = box(ctx, Built(function, arguments))
+    made = box(ctx, Virtual(function, arguments))
     return Scalar(ctx.b.emit("unbox", [made], [type], python=True, writeable=True).result, True)
 
 
@@ -141,7 +141,7 @@ def _integer_power(ctx: Context, x: Value, y: Value) -> Abstract:
             if exponent
             else Const(1)
         )
-    leave_unless(ctx, b.apply("greater_equal", y, 0))  # else it is a float
+    exit_unless(ctx, b.apply("greater_equal", y, 0))  # else it is a float
     result = b.apply("power", x, y)
     estimate = b.apply("power", b.cast(x, F64), b.cast(y, F64))
     # A result that has wrapped is off by a multiple of 2**64. Powers of 0, 1 and -1 cannot wrap.
@@ -154,15 +154,15 @@ def _inexact_power(ctx: Context, x: Value, y: Value, exponent: Scalar) -> Abstra
     b, zero = ctx.b, like(x, 0)
     if x.type is C128:
         twists, divides = b.cast(b.apply("imag", y), BOOL), b.apply("less", b.apply("real", y), constant(0, F64))
-        leave_unless(ctx, b.invert(b.all(b.apply("equal", x, zero), b.any(twists, divides))))
+        exit_unless(ctx, b.invert(b.all(b.apply("equal", x, zero), b.any(twists, divides))))
         result = strict.apply(ctx, "power", x, y)
-        leave_unless(ctx, b.apply("isfinite", result))
+        exit_unless(ctx, b.apply("isfinite", result))
         return python_number(result)
     if known(y) not in (1, 2):
         pole = b.all(b.apply("equal", x, zero), b.apply("less", y, zero), b.apply("isfinite", y))
         check(ctx, b.invert(pole), ZeroDivisionError, "zero to a negative power")
         fraction = b.apply("not_equal", b.apply("floor", y), y) if exponent.type is F64 else FALSE
-        leave_unless(
+        exit_unless(
             ctx, b.invert(b.all(b.apply("less", x, zero), b.apply("isfinite", x), b.apply("isfinite", y), fraction))
         )
     result = strict.apply(ctx, "power", x, y)
@@ -192,7 +192,7 @@ def _warns_of_inversion(ctx: Context) -> bool:
     if sys.version_info < (3, 12) or activation.library:
         return False
     operands = [
-        x for instruction in activation.flow.blocks[block].instructions[step : step + 1] for x in instruction.operands
+        x for instruction in activation.cfg.blocks[block].instructions[step : step + 1] for x in instruction.operands
     ]
     return sys.version_info >= (3, 14) or not all(isinstance(x, Immediate) for x in operands)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jitfront.frontend.flow import Raise
+from jitfront.frontend.cfg import Raise
 from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.builder import reference
 from jitfront.ir.graph import Value
@@ -21,22 +21,22 @@ from jitfront.specialise import calls, outside, registry
 from jitfront.specialise.containers import present
 from jitfront.specialise.context import EVERYTHING, Context
 from jitfront.specialise.control import split
-from jitfront.specialise.expecting import MISSING, fetch, is_constant, test
-from jitfront.specialise.leaving import can_leave, fail_with, leave_unless
-from jitfront.specialise.lingering import is_variable
-from jitfront.specialise.observing import observe
+from jitfront.specialise.entry_guards import observe
+from jitfront.specialise.keep_alive import is_variable
 from jitfront.specialise.outside import ABSENT, class_attribute, guard_class
 from jitfront.specialise.registry import TailCall, rule
+from jitfront.specialise.side_exits import can_exit, exit_unless, fail_with
 from jitfront.specialise.signals import GiveUp, Unsupported
+from jitfront.specialise.type_feedback import MISSING, fetch, is_constant, test
 from jitfront.specialise.values import (
     NONE,
     Abstract,
     Array,
-    Built,
     Choice,
     Const,
     External,
-    Ref,
+    Virtual,
+    VirtualContainer,
     bound_method,
     build_instance,
     caught_error,
@@ -60,14 +60,16 @@ def _is_generator(cls: type | None) -> bool:
 def _user_class(value: Abstract) -> type | None:
     cls = class_of(value)
     return (
-        cls if cls and isinstance(value, External | Ref | Built) and not registry.is_standard(cls.__module__) else None
+        cls
+        if cls and isinstance(value, External | VirtualContainer | Virtual) and not registry.is_standard(cls.__module__)
+        else None
     )
 
 
 def check_class(ctx: Context, value: Abstract) -> None:
     """Python may have given an instance another `__class__`."""
-    if EVERYTHING in ctx.state.changed and isinstance(value, External) and _user_class(value) and can_leave(ctx):
-        leave_unless(ctx, test(ctx.b, "has_type", value.value, reference(class_of(value))))
+    if EVERYTHING in ctx.state.changed and isinstance(value, External) and _user_class(value) and can_exit(ctx):
+        exit_unless(ctx, test(ctx.b, "has_type", value.value, reference(class_of(value))))
 
 
 def _guarded(ctx: Context, held: Any, name: str) -> Abstract:
@@ -119,7 +121,7 @@ def _bind(ctx: Context, held: Any, receiver: Abstract | None, cls: type, name: s
     if type(held) is property and receiver and held.fget:
         if class_attribute(cls, "__getattr__") is MISSING:  # which an AttributeError in the getter would lead to
             return TailCall(_guarded(ctx, held.fget, label), (receiver,), {})
-    if isinstance(held, _tuplegetter) and isinstance(receiver, Built):
+    if isinstance(held, _tuplegetter) and isinstance(receiver, Virtual):
         return receiver.items[int(held.__reduce__()[1][0])]
     if receiver and hasattr(type(held), "__get__") and registry.meaning_of(held):
         return bound_method(Const(held), receiver)
@@ -136,7 +138,7 @@ def _instance_attribute(ctx: Context, value: Abstract, cls: type, name: str) -> 
     member = outside.read_class(ctx, cls, name) if isinstance(value, External) else None
     held = class_attribute(cls, name) if member else guard_class(ctx, cls, name)
     described = hasattr(type(held), "__get__") and not isinstance(held, MemberDescriptorType)
-    if isinstance(value, Ref) and not (described and hasattr(type(held), "__set__")):
+    if isinstance(value, VirtualContainer) and not (described and hasattr(type(held), "__set__")):
         items = ctx.content(value).items
         if Const(name) in items[::2]:
             return items[2 * items[::2].index(Const(name)) + 1]
@@ -171,7 +173,7 @@ def _attribute(ctx: Context, value: Abstract, name: str) -> Abstract | TailCall:
     if isinstance(value, Const) and isinstance(value.value, ModuleType):  # the library's own, which needs no guard
         return lift(getattr(value.value, name))
     if made_by(value, caught_error) and name == "__traceback__":
-        return Built(_traceback_of, (value,))
+        return Virtual(_traceback_of, (value,))
     if made_by(value, views.array_flags):
         return views.read_flag(ctx, value.items[0], name)
     if made_by(value, slice, range) and name in ("start", "stop", "step"):
@@ -179,9 +181,9 @@ def _attribute(ctx: Context, value: Abstract, name: str) -> Abstract | TailCall:
     if made_by(value, super):
         return _inherited(ctx, concrete(value.items[0]), value.items[1], name)
     if modelled_method(value, name) or (_is_generator(cls) and registry.meaning_of(getattr(cls, name, None))):
-        return Built(getattr, (value, Const(name)))
+        return Virtual(getattr, (value, Const(name)))
     fields = getattr(cls, "_fields", ()) if is_namedtuple(cls) and not _user_class(value) else ()
-    if isinstance(value, Built) and name in fields:  # one of NumPy's named results
+    if isinstance(value, Virtual) and name in fields:  # one of NumPy's named results
         return value.items[fields.index(name)]
     if isinstance(value, Const) and isinstance(value.value, type):
         found = _of_class(ctx, value.value, name)
@@ -233,7 +235,7 @@ def _of_builtin(ctx: Context, value: Abstract, cls: type, name: str) -> Abstract
     if descriptor is MISSING and not cls.__dictoffset__:
         return ABSENT
     if callable(descriptor):
-        return Built(getattr, (value, Const(name)))
+        return Virtual(getattr, (value, Const(name)))
     return ctx.call(Const(descriptor), value) if registry.meaning_of(descriptor) else None
 
 
@@ -242,7 +244,7 @@ def super_(ctx: Context, cls: Abstract, receiver: Abstract, /) -> Abstract:
     own = _user_class(receiver)
     if not isinstance(cls, Const) or own is None or cls.value not in own.__mro__:
         raise Unsupported(f"super() of a {describe(receiver)}")
-    return Built(super, (cls, receiver))
+    return Virtual(super, (cls, receiver))
 
 
 def _inherited(ctx: Context, after: type, receiver: Abstract, name: str) -> Abstract | TailCall:
@@ -300,17 +302,17 @@ def store_attribute(ctx: Context, target: Abstract, name: Abstract, value: Abstr
     text, cls = _name(ctx, name), class_of(target)
     if text == "__class__" or (cls is FunctionType and text in ("__code__", "__defaults__", "__kwdefaults__")):
         raise GiveUp(f"setting {text}")  # which the code from here on takes for granted
-    if cls is None or not (isinstance(target, External | Ref) and cls not in (*_CONTAINERS, FunctionType)):
+    if cls is None or not (isinstance(target, External | VirtualContainer) and cls not in (*_CONTAINERS, FunctionType)):
         raise Unsupported(f"setting the attribute {text!r} of a {describe(target)}")
     held = guard_class(ctx, cls, text)
     if type(held) is property and held.fset:
         return TailCall(_guarded(ctx, held.fset, f"{cls.__name__}.{text}"), (target, value), {})
     if not isinstance(held, MemberDescriptorType) and (hasattr(type(held), "__set__") or not cls.__dictoffset__):
         raise Unsupported(f"setting the attribute {cls.__name__}.{text}")
-    if isinstance(target, Ref):
+    if isinstance(target, VirtualContainer):
         items = ctx.content(target).items
         fields = dict(zip(items[::2], items[1::2])) | {name: value}
-        ctx.update(target, Built(build_instance, tuple(x for pair in fields.items() for x in pair)))
+        ctx.update(target, Virtual(build_instance, tuple(x for pair in fields.items() for x in pair)))
     else:
         setter = cls.__setattr__ if registry.is_standard(cls.__module__) else object.__setattr__
         outside.store(ctx, setter, (target, name, value), text)
@@ -336,7 +338,7 @@ def call_instance(ctx: Context, instance: Abstract, /, *arguments: Abstract, **k
 def about_to_raise(ctx: Context) -> bool:
     """Whether what is being computed goes into a `raise`, so that building it can wait until then."""
     position = ctx.position
-    block, live = position.activation.flow.blocks[position.block], position.activation.structure.live[position.block]
+    block, live = position.activation.cfg.blocks[position.block], position.activation.structure.live[position.block]
     rest = list(enumerate(block.instructions))[position.step :]
     in_one_statement = all(x.target in live[step + 1] and not is_variable(x.target or "") for step, x in rest)
     return isinstance(block.terminator, Raise) and (in_one_statement or position.activation.library)

@@ -30,20 +30,20 @@ from jitfront.specialise import binding, containers, iteration
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
 from jitfront.specialise.folding import fold
-from jitfront.specialise.leaving import check, fail_with
 from jitfront.specialise.registry import SUBSCRIPTS, TailCall, rule
+from jitfront.specialise.side_exits import check, fail_with
 from jitfront.specialise.signals import Unsupported
 from jitfront.specialise.values import (
     NONE,
     Abstract,
     Array,
-    Built,
     Choice,
     Const,
     External,
     Object,
-    Ref,
     Scalar,
+    Virtual,
+    VirtualContainer,
     as_scalar,
     class_of,
     describe,
@@ -131,7 +131,7 @@ def _by_method(ctx: Context, name: str, in_place: bool, a: Abstract, b: Abstract
     method, operands = None, (a, b)
     if as_scalar(a) and not _is_numpy(a) and name not in _COMPARISONS:
         method, operands = special_method(ctx, b, f"__r{name}__"), (b, a)
-    elif class_of(a) is class_of(b) or not isinstance(b, External | Ref | Object):
+    elif class_of(a) is class_of(b) or not isinstance(b, External | VirtualContainer | Object):
         method = (in_place and special_method(ctx, a, f"__i{name}__")) or special_method(ctx, a, f"__{name}__")
     if method and class_of(result := ctx.call(method, *operands)) not in (None, type(NotImplemented)):
         return result
@@ -198,7 +198,7 @@ def truth_of(ctx: Context, value: Abstract) -> Value:
         return as_value(True)
     if cls in (dict, set) or is_sequence(value):
         return b.apply("greater", integer(ctx, length(ctx, value)), 0)
-    if isinstance(value, External | Ref):
+    if isinstance(value, External | VirtualContainer):
         if method := special_method(ctx, value, "__bool__"):
             if class_of(result := ctx.call(method, value)) is bool:
                 return truth_of(ctx, result)
@@ -219,7 +219,7 @@ def not_(ctx: Context, value: Abstract, /) -> Abstract:
 
 @rule(operator.contains)
 def contains(ctx: Context, container: Abstract, value: Abstract, /) -> Abstract:
-    if isinstance(container, Built) and container.maker is dict.keys:
+    if isinstance(container, Virtual) and container.maker is dict.keys:
         container = container.items[0]
     if class_of(container) is dict:
         return python_number(containers.has_entry(ctx, container, value))

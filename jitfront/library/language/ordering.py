@@ -14,7 +14,7 @@ import numpy as np
 
 from jitfront.library.language.iterables import is_ordered, precedes
 from jitfront.library.language.sequences import truncate
-from jitfront.library.primitives import unsupported, usually
+from jitfront.library.primitives import guard, unsupported
 from jitfront.specialise.registry import overload
 
 
@@ -32,7 +32,7 @@ def _less(x: Any, y: Any) -> Any:
     try:
         return x < y
     except TypeError:
-        usually(False)  # Python has changed the heap by the time that it fails
+        guard(False)  # Python has changed the heap by the time that it fails
 
 
 def _write_upwards(heap: Any, place: int, items: Any) -> None:
@@ -90,7 +90,7 @@ def heappushpop(heap: Any, item: Any, /) -> Any:
 @overload(heapq.heapify)
 def heapify(heap: Any, /) -> None:
     size = _size(heap)
-    usually(all(is_ordered(item) for item in heap))
+    guard(all(is_ordered(item) for item in heap))
     items = list(heap)
     for top in range(size // 2 - 1, -1, -1):
         _write_upwards(items, *_sinking(items, size, top, items[top], precedes))
@@ -101,7 +101,7 @@ def heapify(heap: Any, /) -> None:
 def _count(n: Any) -> Any:
     if not isinstance(n, (int, np.integer)):
         unsupported("a count that is not an integer")
-    usually(n > 0)  # else nothing is looked at
+    guard(n > 0)  # else nothing is looked at
     return n
 
 
@@ -121,7 +121,7 @@ def _boundary(a: Any, lo: Any, hi: Any, is_before: Any) -> int:
     if isinstance(a, dict):
         unsupported("a dict")
     low, high = operator.index(lo), len(a) if hi is None else operator.index(hi)
-    usually((low >= 0) & (high >= 0))
+    guard((low >= 0) & (high >= 0))
     while low < high:
         middle = (low + high) // 2
         low, high = (middle + 1, high) if is_before(a[middle]) else (low, middle)

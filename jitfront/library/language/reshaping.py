@@ -11,10 +11,10 @@ from jitfront.ir.ops import KERNELS
 from jitfront.library.arrays.conversion import reshaped_copy
 from jitfront.library.arrays.operands import NUMPY
 from jitfront.library.arrays.side_exits import has_python, warn
-from jitfront.specialise.boxing import without_sizes
 from jitfront.specialise.context import Context
+from jitfront.specialise.materialise import without_sizes
 from jitfront.specialise.signals import Unsupported
-from jitfront.specialise.values import NONE, Abstract, Array, Built, Choice, Const, parts, substitute
+from jitfront.specialise.values import NONE, Abstract, Array, Choice, Const, Virtual, parts, substitute
 
 _MAKE_NO_ALIAS = ("load", "store", "fill", "gufunc", "view", "part", "reshape", "sized", "dim", "stride", "writeable")
 
@@ -49,8 +49,8 @@ def set_shape(ctx: Context, array: Array, sizes: Abstract) -> Abstract:
     def rebound(value: Abstract) -> Abstract:
         return substitute(value, lambda part: reshaped if is_alias(part) else part)
 
-    def rebound_content(content: Built) -> Built:
-        return Built(content.maker, tuple(map(rebound, content.items))) if content.items else content
+    def rebound_content(content: Virtual) -> Virtual:
+        return Virtual(content.maker, tuple(map(rebound, content.items))) if content.items else content
 
     ctx.state = ctx.state._replace(
         registers={name: rebound(value) for name, value in ctx.state.registers.items()},

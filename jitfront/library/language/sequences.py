@@ -15,25 +15,25 @@ from jitfront.ir.types import MAX_SIZE
 from jitfront.library.arrays.indexing import checked_index, slice_range
 from jitfront.library.arrays.operands import fixed_items, integer, is_sequence
 from jitfront.library.language.identity import comparing_floats
-from jitfront.library.primitives import unsupported, usually
+from jitfront.library.primitives import guard, unsupported
 from jitfront.specialise import containers, iteration, outside
-from jitfront.specialise.boxing import box
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
-from jitfront.specialise.leaving import check
+from jitfront.specialise.materialise import box
 from jitfront.specialise.outside import ANY_INDEX, LENGTH
 from jitfront.specialise.registry import intrinsic, overload, rule
+from jitfront.specialise.side_exits import check
 from jitfront.specialise.signals import Unsupported
 from jitfront.specialise.values import (
     NONE,
     Abstract,
     Array,
-    Built,
     Choice,
     Const,
     External,
     NativeList,
-    Ref,
+    Virtual,
+    VirtualContainer,
     as_scalar,
     class_of,
     concrete,
@@ -58,14 +58,14 @@ def build_list(ctx: Context, *items: Abstract) -> Abstract:
 
 @rule(slice, splits=False)
 def slice_(ctx: Context, first: Abstract, second: Abstract | None = None, step: Abstract = NONE, /) -> Abstract:
-    return Built(slice, (NONE, first, NONE) if second is None else (first, second, step))
+    return Virtual(slice, (NONE, first, NONE) if second is None else (first, second, step))
 
 
 @rule(range)
 def range_(ctx: Context, first: Abstract, second: Abstract | None = None, third: Abstract = Const(1), /) -> Abstract:
     bounds = [integer(ctx, x) for x in ((Const(0), first, third) if second is None else (first, second, third))]
     check(ctx, ctx.b.apply("not_equal", bounds[2], 0), ValueError, "range() arg 3 must not be zero")
-    return Built(range, tuple(map(python_number, bounds)))
+    return Virtual(range, tuple(map(python_number, bounds)))
 
 
 def _require_list(value: Abstract) -> None:
@@ -79,15 +79,15 @@ def _place(ctx: Context, sequence: Abstract, index: Abstract) -> Value:
 
 
 def get_item(ctx: Context, sequence: Abstract, index: Abstract) -> Abstract:
-    if not isinstance(index, Built) or index.maker is not slice:
+    if not isinstance(index, Virtual) or index.maker is not slice:
         return iteration.item(ctx, sequence, _place(ctx, sequence, index))
     b = ctx.b
     start, step, count = slice_range(ctx, index, iteration.length(ctx, sequence))
-    if isinstance(sequence, Built) and sequence.maker is range:
+    if isinstance(sequence, Virtual) and sequence.maker is range:
         return _sliced_range(ctx, sequence, index)
     if class_of(sequence) is not list:
         return make_tuple(fixed_items(ctx, sequence, "a tuple")[ctx.constant(index, "a slice of a tuple")])
-    if isinstance(sequence, Ref) and is_data(index):
+    if isinstance(sequence, VirtualContainer) and is_data(index):
         return containers.new_list(ctx, ctx.content(sequence).items[concrete(index)])
     return ctx.call(
         Const(_sliced),
@@ -98,7 +98,7 @@ def get_item(ctx: Context, sequence: Abstract, index: Abstract) -> Abstract:
     )
 
 
-def _sliced_range(ctx: Context, whole: Built, index: Built) -> Abstract:
+def _sliced_range(ctx: Context, whole: Virtual, index: Virtual) -> Abstract:
     size = python_number(iteration.length(ctx, whole))
     return ctx.call(Const(_range_between), whole, ctx.call(Const(slice.indices), index, size))
 
@@ -167,7 +167,7 @@ def truncate(ctx: Context, sequence: Abstract, count: Abstract) -> Abstract:
 @rule(list.extend, splits=1)
 def extend(ctx: Context, sequence: Abstract, iterable: Abstract, /) -> Abstract:
     _require_list(sequence)
-    if isinstance(sequence, Ref) and (items := containers.known_items(ctx, iterable)) is not None:
+    if isinstance(sequence, VirtualContainer) and (items := containers.known_items(ctx, iterable)) is not None:
         containers.set_items(ctx, sequence, [*ctx.content(sequence).items, *items])
         return NONE
     if isinstance(sequence, External) and isinstance(iterable, External) and is_sequence(iterable):
@@ -181,7 +181,9 @@ def _length_hint(ctx: Context, iterable: Abstract) -> Value | None:
     """The number of items, for what may have far more of them than it takes memory."""
     if class_of(iterable) is range or (isinstance(iterable, Array) and iterable.rank):
         return iteration.length(ctx, iterable)
-    if isinstance(iterable, Ref) and made_by(at := ctx.content(iterable), iteration.forwards, iteration.backwards):
+    if isinstance(iterable, VirtualContainer) and made_by(
+        at := ctx.content(iterable), iteration.forwards, iteration.backwards
+    ):
         return iteration.remaining(ctx, at)
     return None
 
@@ -279,7 +281,7 @@ def tuple_(ctx: Context, iterable: Abstract, /) -> Abstract:
     except Unsupported:
         if not isinstance(sequence, NativeList) or (example := _example_numbers(ctx, sequence)) is None:
             raise
-    return External(box(ctx, Built(tuple, (sequence,))), example, None)
+    return External(box(ctx, Virtual(tuple, (sequence,))), example, None)
 
 
 def _example_numbers(ctx: Context, items: NativeList) -> tuple[Any, ...] | None:
@@ -377,7 +379,7 @@ def _equal(a: Any, b: Any, for_order: bool = False) -> Any:
     if isinstance(a, (float, complex, np.inexact)) and isinstance(b, (float, complex, np.inexact)):
         if not for_order:
             comparing_floats(a, b)
-        usually(a == a or b == b)
+        guard(a == a or b == b)
     return bool(a == b)
 
 

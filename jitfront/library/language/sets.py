@@ -9,16 +9,16 @@ from jitfront.frontend import protocol
 from jitfront.ir.types import BOOL
 from jitfront.library.language.numbers import by_python
 from jitfront.specialise import containers, key_changes, outside
-from jitfront.specialise.boxing import emit_recipe
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
-from jitfront.specialise.expecting import form_of
+from jitfront.specialise.keep_alive import has_finaliser
 from jitfront.specialise.key_changes import ADDED, REMOVED
-from jitfront.specialise.lingering import has_finaliser
+from jitfront.specialise.materialise import emit_materialised
 from jitfront.specialise.outside import ANY_KEY
 from jitfront.specialise.registry import overload, rule
 from jitfront.specialise.signals import Unsupported
-from jitfront.specialise.values import NONE, Abstract, Built, Const, External, class_of, describe, lift
+from jitfront.specialise.type_feedback import form_of
+from jitfront.specialise.values import NONE, Abstract, Const, External, Virtual, class_of, describe, lift
 
 _OPERATORS = {"or": "union", "and": "intersection", "sub": "difference", "xor": "symmetric_difference"}
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
@@ -53,7 +53,7 @@ def _note(ctx: Context, target: External, members: list[Abstract]) -> External:
 
 
 def _change(ctx: Context, method: Any, target: Abstract, *arguments: Abstract) -> Abstract:
-    emit_recipe(ctx, "pycall", Built(method, (target, *arguments)))
+    emit_materialised(ctx, "pycall", Virtual(method, (target, *arguments)))
     ctx.side_effect(_own(target).value)
     key_changes.note(ctx, target, *_CHANGES.get(method, (ADDED, REMOVED)))
     return NONE
@@ -61,7 +61,7 @@ def _change(ctx: Context, method: Any, target: Abstract, *arguments: Abstract) -
 
 def _new(ctx: Context, maker: Any, *sources: Abstract) -> External:
     members = [member for source in sources for member in _members(ctx, source)]
-    return _note(ctx, containers.real_container(ctx, Built(maker, sources), set(), []), members)
+    return _note(ctx, containers.real_container(ctx, Virtual(maker, sources), set(), []), members)
 
 
 @rule(protocol.build_set, splits=False)

@@ -17,14 +17,14 @@ from jitfront.library.language.objects import about_to_raise
 from jitfront.specialise import containers
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import cases
-from jitfront.specialise.leaving import fail_with, leave_if_possible_unless
 from jitfront.specialise.registry import rule
+from jitfront.specialise.side_exits import exit_if_possible_unless, fail_with
 from jitfront.specialise.signals import Unsupported
 from jitfront.specialise.values import (
     Abstract,
-    Built,
     Const,
     Scalar,
+    Virtual,
     as_scalar,
     class_of,
     concrete,
@@ -53,7 +53,7 @@ def _register_text(function: Any) -> None:
             _try_out(ctx, function, arguments)
         elif all(map(is_data, arguments)):
             return Const(function(*map(concrete, arguments)))
-        return Built(function, arguments)
+        return Virtual(function, arguments)
 
 
 def _try_out(ctx: Context, function: Any, arguments: tuple[Abstract, ...]) -> None:
@@ -94,7 +94,7 @@ def message(ctx: Context, function: Any, *arguments: Abstract) -> Abstract:
         except (TypeError, ValueError, LookupError, AttributeError, OverflowError) as error:
             raise Unsupported(f"a message that may fail to build ({error})") from None
         _require_formattable(ctx, function, arguments)
-    return Built(str, (Built(function, arguments),))  # `str` tells its class
+    return Virtual(str, (Virtual(function, arguments),))  # `str` tells its class
 
 
 def _require_formattable(ctx: Context, function: Any, arguments: tuple[Abstract, ...]) -> None:
@@ -110,10 +110,10 @@ def _require_formattable(ctx: Context, function: Any, arguments: tuple[Abstract,
             function(*concrete(examples or whole))
         except OverflowError:
             if number.type.kind == "f":
-                leave_if_possible_unless(ctx, b.apply("isfinite", number.value))
+                exit_if_possible_unless(ctx, b.apply("isfinite", number.value))
             else:
                 code = b.cast(number.value, I64)
-                leave_if_possible_unless(
+                exit_if_possible_unless(
                     ctx, b.all(b.apply("greater_equal", code, 0), b.apply("less_equal", code, sys.maxunicode))
                 )
 

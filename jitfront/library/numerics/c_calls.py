@@ -15,27 +15,27 @@ import numpy as np
 from jitfront.ir.graph import Value
 from jitfront.ir.types import MAX_SIZE, PYTHON_TYPES, ArrayType, ScalarType, c_order
 from jitfront.library.arrays import operands as ops
-from jitfront.specialise.boxing import box, emit_recipe
 from jitfront.specialise.context import Context
-from jitfront.specialise.expecting import unbox
-from jitfront.specialise.leaving import under_handler, unless
+from jitfront.specialise.materialise import box, emit_materialised
 from jitfront.specialise.registry import intrinsic
+from jitfront.specialise.side_exits import under_handler, unless
 from jitfront.specialise.signals import Diverged, Unsupported
-from jitfront.specialise.values import NONE, Abstract, Array, Built, Const, Scalar
+from jitfront.specialise.type_feedback import unbox
+from jitfront.specialise.values import NONE, Abstract, Array, Const, Scalar, Virtual
 
 
 def emit_call(ctx: Context, function: Any, arguments: Sequence[Abstract], may_raise: bool) -> Value:
     """The caller notes any side effect. An error goes straight to the jitted function's caller."""
     if may_raise and under_handler(ctx):
         raise Unsupported("a call that may raise inside `try` or `with`")
-    return emit_recipe(ctx, "pycall", Built(function, tuple(arguments))).result
+    return emit_materialised(ctx, "pycall", Virtual(function, tuple(arguments))).result
 
 
 def _as_expected(ctx: Context, condition: Value) -> None:
     """A result of another type would mean that NumPy has changed. No handler is meant for that."""
 
     def otherwise() -> None:
-        emit_recipe(ctx, "raise", Built(SystemError, (Const("NumPy returned a result of an unexpected type"),)))
+        emit_materialised(ctx, "raise", Virtual(SystemError, (Const("NumPy returned a result of an unexpected type"),)))
         raise Diverged
 
     unless(ctx, condition, otherwise)
@@ -71,7 +71,7 @@ def call_in_place(ctx: Context, function: Const, array: Array, *arguments: Abstr
 @intrinsic
 def call_for_array(ctx: Context, dtype: Abstract, shape: Abstract, function: Const, *arguments: Abstract) -> Abstract:
     """The new array from a call that cannot fail and changes nothing."""
-    found = box(ctx, Built(function.value, arguments))
+    found = box(ctx, Virtual(function.value, arguments))
     return array_result(ctx, found, ops.element_type(ctx, dtype), ops.integers(ctx, shape))
 
 
@@ -81,7 +81,7 @@ def call_ufunc(ctx: Context, ufunc: Const, failure: Const, *operands: Abstract) 
 
     If it meets an invalid operation and `failure` is a message, that is a `LinAlgError`.
     """
-    state = Built(contextvars.Context.copy, (Const(_error_state(failure.value)),))  # one thread may enter each
+    state = Virtual(contextvars.Context.copy, (Const(_error_state(failure.value)),))  # one thread may enter each
     emit_call(ctx, contextvars.Context.run, (state, ufunc, *operands), may_raise=failure != NONE)
     if failure == NONE:
         arrays = [x.value for x in operands if isinstance(x, Array)]

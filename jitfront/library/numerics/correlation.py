@@ -11,12 +11,12 @@ from jitfront.library.gradients.surrogates import differentiated_as
 from jitfront.library.numerics.products import conjugated
 from jitfront.library.primitives import (
     at,
+    guard,
     is_constant,
     reduce_over,
     tabulate,
     under_gradient,
     unsupported,
-    usually,
     view,
 )
 from jitfront.specialise.registry import overload
@@ -82,18 +82,18 @@ def _variables(m: Any, rowvar: Any) -> Any:
     if m.ndim < 2:
         return m.reshape(1, m.size)
     if not rowvar:
-        usually(len(m) != 1)  # versions of NumPy differ
+        guard(len(m) != 1)  # versions of NumPy differ
     return m if rowvar else m.T
 
 
 def _covariances(m: Any, y: Any, rowvar: Any, ddof: int, weights: Any = None) -> Any:
     rows = _variables(m, rowvar)
     if y is not None:
-        usually(len(rows) > 0)
+        guard(len(rows) > 0)
         rows = np.concatenate((rows, _variables(y, rowvar)))
     rows = rows.astype(np.result_type(rows.dtype, np.float64), copy=False)
     # A single variable gives a result with no axes. With symbolic sizes, only a vector is expected to be one.
-    usually((rows.shape[1] > max(ddof, 0)) & (is_constant(len(rows)) or len(rows) > 1) & (len(rows) > 0))
+    guard((rows.shape[1] > max(ddof, 0)) & (is_constant(len(rows)) or len(rows) > 1) & (len(rows) > 0))
     if weights is None:
         centred = rows - rows.mean(1, keepdims=True)
         result = (centred @ conjugated(centred.T)) * (1 / (rows.shape[1] - ddof))
@@ -107,7 +107,7 @@ def _weighted_covariances(rows: Any, weights: Any, ddof: int) -> Any:
         unsupported("weights that are not a vector")
     total = weights.sum()
     freedom = total - ddof * (weights * weights).sum() / total if ddof else total
-    usually((len(weights) == rows.shape[1]) & (weights >= 0).all() & (freedom > 0))
+    guard((len(weights) == rows.shape[1]) & (weights >= 0).all() & (freedom > 0))
     centred = rows - (rows * weights).sum(1, keepdims=True) / total
     return (centred @ conjugated((centred * weights).T)) * (1 / freedom)
 

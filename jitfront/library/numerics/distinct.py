@@ -8,7 +8,7 @@ import numpy as np
 
 from jitfront.library.numerics.shapes import NUMPY_VERSION, kept_below, product
 from jitfront.library.numerics.sorting import argsort, lexsort, sort, with_axis
-from jitfront.library.primitives import at, cast, put, replaced, tabulate, unsupported, usually
+from jitfront.library.primitives import at, cast, guard, put, replaced, tabulate, unsupported
 from jitfront.specialise.registry import overload
 
 _WORTH_A_TABLE = 256  # integers
@@ -112,7 +112,7 @@ def _distinct_numbers(ordered: Any, equal_nan: bool) -> Any:
 def _distinct_slices(a: Any, axis: int) -> Any:
     slices = np.moveaxis(a, axis, 0)
     rows = slices.reshape(len(slices), product(slices.shape[1:]))
-    usually((a.size > 0) & (rows == rows).all())
+    guard((a.size > 0) & (rows == rows).all())
     order = lexsort(rows.T[::-1])
     ordered = rows[order]
     starts = _run_starts(len(rows), lambda place: (ordered[place] != ordered[place - 1]).any())
@@ -145,7 +145,7 @@ def _members(x: Any, other: Any) -> Any:
     if type(x) not in (int, float, complex):
         return np.ravel(x)
     dtype = np.add(np.asarray(other).dtype.type(0), type(x)(0)).dtype
-    usually(dtype.kind not in "iu" or np.iinfo(dtype).min <= x <= min(np.iinfo(dtype).max, 2**63 - 1))
+    guard(dtype.kind not in "iu" or np.iinfo(dtype).min <= x <= min(np.iinfo(dtype).max, 2**63 - 1))
     return np.full(1, x, dtype)
 
 

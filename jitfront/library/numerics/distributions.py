@@ -15,7 +15,7 @@ from jitfront.ir.builder import as_value, constant
 from jitfront.ir.graph import Value
 from jitfront.ir.types import F64, I64, U64
 from jitfront.library.arrays import operands as ops
-from jitfront.library.arrays.side_exits import leave_if_possible_unless
+from jitfront.library.arrays.side_exits import exit_if_possible_unless
 from jitfront.library.numerics import draws
 from jitfront.library.numerics.c_calls import array_result, emit_call, number_result
 from jitfront.library.numerics.shapes import gufunc_order, in_order, scalar_if_0d
@@ -188,7 +188,7 @@ def _permutation(ctx: Context, method: Any, bound: Arguments) -> Abstract:
         raise Unsupported("a permutation along another axis")
     if (count := as_scalar(bound["x"])) is None:
         length, order = _length(ctx, bound["x"]), ctx.call(Const(_order_of_rows), bound["x"])
-        leave_if_possible_unless(ctx, ctx.b.apply("greater", length.value, 0))  # else NumPy makes no copy
+        exit_if_possible_unless(ctx, ctx.b.apply("greater", length.value, 0))  # else NumPy makes no copy
         drawn = ctx.call(Const(_drawn_rows), bound["x"], _permutation(ctx, method, bound | {"x": length}))
         return ctx.call(Const(in_order), drawn, order)
     if not count.python or count.type is not I64:

@@ -25,18 +25,18 @@ from jitfront.library.primitives import (
     at,
     cast,
     constant,
+    guard,
     is_constant,
     reduce_over,
     tabulate,
     unsupported,
     upto,
-    usually,
     view,
 )
 from jitfront.specialise.context import Context
 from jitfront.specialise.registry import intrinsic, overload
 from jitfront.specialise.signals import Unsupported
-from jitfront.specialise.values import Abstract, Array, Built, Const, concrete, lift
+from jitfront.specialise.values import Abstract, Array, Const, Virtual, concrete, lift
 
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 _BROADCAST = 0x100  # the axes of an ellipsis get the characters from here on as labels
@@ -98,7 +98,7 @@ def _best_pair(ctx: Context, terms: Abstract, output: Const) -> Abstract:
 
 
 @intrinsic
-def _result_order(ctx: Context, rank: Const, views: Built) -> Abstract:
+def _result_order(ctx: Context, rank: Const, views: Virtual) -> Abstract:
     """The result's order in memory. The summed axes have a say in it too."""
     arrays = [x for x in views.items if isinstance(x, Array)]
     order = result_order(ctx, arrays, arrays[0].rank) if rank.value > 1 else range(rank.value)
@@ -113,11 +113,11 @@ def _sizes(operands: Any, terms: Any, labels: str) -> Any:
     sizes = (1,) * len(labels)
     for a, term in zip(operands, terms):
         for size, place, first in zip(a.shape, _places(term, labels), _places(term, term)):
-            usually(size == a.shape[first])
+            guard(size == a.shape[first])
             if _is_one(sizes[place]):
                 sizes = sizes[:place] + (size,) + sizes[place + 1 :]
             elif not _is_one(size):
-                usually(size == sizes[place])  # a symbolic size rarely broadcasts
+                guard(size == sizes[place])  # a symbolic size rarely broadcasts
     return sizes
 
 

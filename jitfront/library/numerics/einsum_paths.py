@@ -19,9 +19,9 @@ from jitfront.ir.types import OBJECT
 from jitfront.library.arrays import operands as ops
 from jitfront.library.arrays.side_exits import has_python
 from jitfront.specialise.context import Context
-from jitfront.specialise.expecting import test
 from jitfront.specialise.registry import intrinsic
-from jitfront.specialise.values import Abstract, Array, Built, Const, concrete, lift
+from jitfront.specialise.type_feedback import test
+from jitfront.specialise.values import Abstract, Array, Const, Virtual, concrete, lift
 
 SUMS_ALONE_FIRST = hasattr(np._core.einsumfunc, "bmm_einsum")  # type: ignore[attr-defined]
 """Whether each of a pair of operands is first summed over the axes that it alone has."""
@@ -122,8 +122,8 @@ def _guard(ctx: Context, problem: _Problem, plan: _Plan, sizes: Sequence[Value])
     """Each call asks whether the plan suits its sizes. For two operands it only matters which of those are 1."""
     b, agrees = ctx.entry, functools.lru_cache(_REMEMBERED)(functools.partial(problem.agrees, plan))
     sizes = sizes if len(problem.operands) > 2 else [b.apply("minimum", size, 2) for size in sizes]
-    recipe = ("call", ("value", 0), *(("python", place + 1) for place in range(len(sizes))))
-    answer = b.emit("box", [reference(agrees), *sizes], [OBJECT], recipe=recipe).result
+    materialisation = ("call", ("value", 0), *(("python", place + 1) for place in range(len(sizes))))
+    answer = b.emit("box", [reference(agrees), *sizes], [OBJECT], materialisation=materialisation).result
     subject = f"the plan of the einsum at line {ctx.location().line}"
     ctx.decisions.seen[subject] = text = f"the axis order {plan.order}"
     b.guard(test(b, "same", answer, reference(True)), f"{subject} is {text}")
@@ -131,7 +131,7 @@ def _guard(ctx: Context, problem: _Problem, plan: _Plan, sizes: Sequence[Value])
 
 @intrinsic
 def planned(
-    ctx: Context, operands: Built, inputs: Abstract, output: Const, labels: Const, shape: Abstract, optimize: Const
+    ctx: Context, operands: Virtual, inputs: Abstract, output: Const, labels: Const, shape: Abstract, optimize: Const
 ) -> Abstract:
     """The fields of a `_Plan`, and whether its steps are sure to be NumPy's."""
     arrays, terms = [x for x in operands.items if isinstance(x, Array)], concrete(inputs)

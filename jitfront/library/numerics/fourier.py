@@ -13,14 +13,14 @@ from jitfront.library.numerics.c_calls import call_ufunc
 from jitfront.library.numerics.shapes import overload_with
 from jitfront.library.primitives import (
     fixed_items,
+    guard,
     pick,
     replaced,
     run_gufunc,
-    surely,
+    statically_known,
     tabulate,
     unsupported,
     upto,
-    usually,
 )
 from jitfront.specialise.registry import overload
 
@@ -51,9 +51,9 @@ def _transform(name: str, /, a: Any, n: Any = None, axis: Any = -1, norm: Any = 
     axis = normalized_axis(axis, a.ndim)
     if name == "rfft" and a.dtype.kind == "c":
         raise TypeError("rfft does not take complex input")
-    usually(a.shape[axis] > 0)
-    if a.ndim > 1 and not surely(a.flags.c_contiguous):
-        usually((a.shape[axis] > 1) | (n == 1))  # else the result's order depends on a stride that we do not track
+    guard(a.shape[axis] > 0)
+    if a.ndim > 1 and not statically_known(a.flags.c_contiguous):
+        guard((a.shape[axis] > 1) | (n == 1))  # else the result's order depends on a stride that we do not track
     scaled = norm == "ortho" or (name in ("ifft", "irfft")) != (norm == "forward")
     precision = np.finfo(a.dtype if a.dtype.kind in "fc" else np.float64).dtype
     real = precision if scaled or not _UNSCALED_IS_DOUBLE else np.dtype(np.float64)
@@ -82,7 +82,7 @@ def _transform_axes(name: str, /, a: Any, s: Any = None, axes: Any = None, norm:
     for axis in axes:
         if not _is_integer(axis):
             unsupported("these axes")
-        usually(-a.ndim <= axis < a.ndim)  # the class of the error depends on the other arguments
+        guard(-a.ndim <= axis < a.ndim)  # the class of the error depends on the other arguments
     if s is None:
         lengths = tuple([a.shape[axis] for axis in axes[:-1]]) + (None,)
     else:
@@ -92,7 +92,7 @@ def _transform_axes(name: str, /, a: Any, s: Any = None, axes: Any = None, norm:
         for n in lengths:
             if not _is_integer(n):
                 unsupported("these lengths")  # None is taken, with a warning
-            usually(n >= 0)
+            guard(n >= 0)
     if name == "irfft":
         for n, axis in zip(lengths[:-1], axes):
             a = _transform("ifft", a, n, axis, norm)
@@ -116,14 +116,14 @@ def _frequency_step(n: Any, d: Any) -> Any:
         raise ValueError("n should be an integer")
     if isinstance(n, bool) or not isinstance(d, (int, float, complex, np.generic, np.ndarray)):
         unsupported("these types")
-    usually(n > 0)
+    guard(n > 0)
     return 1.0 / (n * d)
 
 
 @overload(np.fft.fftfreq)
 def fftfreq(n: Any, d: Any = 1.0) -> Any:
     step, count = _frequency_step(n, d), int(n)
-    usually(not isinstance(n, np.unsignedinteger))  # NumPy negates it
+    guard(not isinstance(n, np.unsignedinteger))  # NumPy negates it
     return tabulate(checked_shape(count), lambda i: pick(2 * i[0] < count, i[0], i[0] - count)) * step
 
 

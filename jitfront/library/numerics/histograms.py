@@ -9,7 +9,7 @@ import numpy as np
 
 from jitfront.library.numerics.searching import insertion_points
 from jitfront.library.numerics.shapes import NUMPY_VERSION, kept_below
-from jitfront.library.primitives import at, cast, each_index, pick, put, unsupported, usually, zip_with
+from jitfront.library.primitives import at, cast, each_index, guard, pick, put, unsupported, zip_with
 from jitfront.specialise.registry import overload
 
 _BATCH = 2**16
@@ -39,7 +39,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     if operator.index(minlength) < 0:
         raise ValueError("'minlength' must not be negative")
     if not len(x):
-        usually(weights is None)  # NumPy ignores them here, and gives integers
+        guard(weights is None)  # NumPy ignores them here, and gives integers
     elif x.dtype.kind == "i" and x.min() < 0:
         raise ValueError("'list' argument must have no negative elements")
     count, weights = max(int(x.max()), 0) + 1 if len(x) else 0, _checked_weights(weights, x.shape)
@@ -53,7 +53,7 @@ def _equal_edges(a: Any, count: int, limits: Any) -> Any:
     if count < 1:
         raise ValueError("`bins` must be positive, when an integer")
     if limits is None:
-        usually(a.size > 0)
+        guard(a.size > 0)
     low, high = (a.min(), a.max()) if limits is None else limits
     for end in (low, high):
         if not isinstance(end, (int, float, np.integer)) and not (isinstance(end, np.floating) and a.dtype.kind == "f"):
@@ -61,9 +61,9 @@ def _equal_edges(a: Any, count: int, limits: Any) -> Any:
     if low > high or not (np.isfinite(low) and np.isfinite(high)):
         raise ValueError(f"the range [{low}, {high}] is reversed or not finite")
     if limits is not None and a.dtype.kind in "iu" and a.itemsize == 8:
-        usually(max(-float(low), float(high)) < 2.0**53)  # else NumPy tells apart values that are equal as floats
+        guard(max(-float(low), float(high)) < 2.0**53)  # else NumPy tells apart values that are equal as floats
     if a.dtype == np.float32 and (isinstance(low, np.integer) or isinstance(high, np.integer)):
-        usually(low != high)  # else the margin widens the edges' dtype
+        guard(low != high)  # else the margin widens the edges' dtype
     margin = 0.5 if low == high else 0.0
     dtype = (a.dtype.type(0) + low + high).dtype if a.dtype.kind == "f" else np.float64
     edges = np.linspace(low - margin, high + margin, count + 1, dtype=dtype)
@@ -86,7 +86,7 @@ def _edges(a: Any, bins: Any, limits: Any) -> Any:
         unsupported("edges of this dtype")
     if (edges[:-1] > edges[1:]).any():
         raise ValueError("`bins` must increase monotonically, when an array")
-    usually((len(edges) > 1) & (edges == edges).all())
+    guard((len(edges) > 1) & (edges == edges).all())
     return edges, None
 
 
@@ -105,7 +105,7 @@ def _count_in_equal_bins(a: Any, edges: Any, edge: Any, weights: Any) -> Any:
     count = len(edges) - 1
     low, high = at(edges, (0,)), at(edges, (count,))
     scale = count / (np.float64(high) - np.float64(low))
-    usually(np.isfinite(scale) & (scale > 0) & (count < 2**31))
+    guard(np.isfinite(scale) & (scale > 0) & (count < 2**31))
 
     def place_of(value: Any) -> Any:
         """Rounding may put the estimate in a neighbouring bin. The edges decide."""
@@ -128,7 +128,7 @@ def _bins_between(edges: Any, a: Any) -> Any:
 
 def _count_between(a: Any, edges: Any, weights: Any) -> Any:
     if weights is not None:
-        usually(np.isfinite(weights).all())  # in NumPy, one that is not spoils the later bins too
+        guard(np.isfinite(weights).all())  # in NumPy, one that is not spoils the later bins too
     totals = np.zeros(len(edges) + 1, np.float64 if weights is not None and weights.dtype.kind == "f" else np.intp)
     return _counted(totals, lambda batch: _bins_between(edges, batch), weights, a)[1:-1].copy()
 
@@ -157,7 +157,7 @@ def histogram2d(x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any 
     pair = _bins_of_each(bins)
     if x.ndim != 1 or y.ndim != 1 or np.result_type(x.dtype, y.dtype).kind not in "iuf":
         unsupported("these samples")
-    usually((len(x) == len(y)) & (len(pair) == 2) & (range is None or len(range) == 2))
+    guard((len(x) == len(y)) & (len(pair) == 2) & (range is None or len(range) == 2))
     weights, dtype = _checked_weights(weights, x.shape), np.result_type(x.dtype, y.dtype)
     x, y = x.astype(dtype, copy=False), y.astype(dtype, copy=False)
     x_edges = _axis_edges(x, pair[0], None if range is None else range[0])
@@ -184,7 +184,7 @@ def _bins_of_each(bins: Any) -> Any:
 def _axis_edges(a: Any, bins: Any, limits: Any) -> Any:
     if np.ndim(bins):
         return _edges(a, bins, None)[0]
-    usually((a.size > 0) & (bins >= 1))
+    guard((a.size > 0) & (bins >= 1))
     low, high = (a.min(), a.max()) if limits is None else limits
-    usually((low < high) & np.isfinite(low) & np.isfinite(high))
+    guard((low < high) & np.isfinite(low) & np.isfinite(high))
     return np.linspace(low, high, operator.index(bins) + 1)

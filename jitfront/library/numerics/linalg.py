@@ -24,10 +24,10 @@ from jitfront.library.primitives import (
     at,
     constant,
     each_index,
+    guard,
     run_gufunc,
     under_gradient,
     unsupported,
-    usually,
 )
 from jitfront.specialise.registry import overload
 
@@ -210,7 +210,7 @@ def _adjoint(a: Any) -> Any:
 @overload(np.linalg.pinv)
 def pinv(a: Any, rcond: Any = None) -> Any:
     a = np.asarray(a)
-    usually(a.size > 0)  # else it keeps the dtype
+    guard(a.size > 0)  # else it keeps the dtype
     left, values, right = svd(a, False)
     cutoff = np.asarray(1e-15 if rcond is None else rcond)[..., None] * values[..., :1]
     return _adjoint(right) @ (np.where(values > cutoff, 1 / values, 0)[..., None] * _adjoint(left))
@@ -220,7 +220,7 @@ def pinv(a: Any, rcond: Any = None) -> Any:
 def matrix_rank(A: Any, tol: Any = None) -> Any:
     if np.ndim(A) < 2:
         unsupported("a vector")
-    usually(np.size(A) > 0)
+    guard(np.size(A) > 0)
     values = svdvals(A)
     if tol is None:
         return (values > values[..., :1] * (max(np.shape(A)[-2:]) * np.finfo(values.dtype).eps)).sum(-1)
@@ -254,7 +254,7 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     a, dtype = _matrices(a, False, b)
     if a.ndim != 2 or b.ndim not in (1, 2) or len(a) != len(b):
         raise LinAlgError("Incompatible dimensions")
-    usually((a.size > 0) & (b.size > 0))
+    guard((a.size > 0) & (b.size > 0))
     (rows, columns), targets = a.shape, (b if b.ndim == 2 else b[:, None]).astype(a.dtype, copy=False)
     cutoff = np.finfo(np.float64).eps * max(rows, columns) if rcond is None else np.float64(rcond)
     x, residuals = np.empty((columns, targets.shape[1]), a.dtype), np.empty(targets.shape[1])

@@ -9,7 +9,7 @@ import numpy as np
 
 from jitfront.library.arrays.views import normalized_axes
 from jitfront.library.gradients.surrogates import rescaled_length, rescaled_norm
-from jitfront.library.primitives import under_gradient, unsupported, usually
+from jitfront.library.primitives import guard, under_gradient, unsupported
 from jitfront.specialise.registry import overload
 
 _ODD_AXES = (list, float, np.floating, np.bool_)  # NumPy calls `int` on any axis that is not a tuple
@@ -47,7 +47,7 @@ def _of_vectors(x: Any, ord: Any, axes: Any, keepdims: Any) -> Any:
         return _euclidean(x, axes, keepdims)
     sizes = np.abs(x)
     if abs(ord) == math.inf:
-        usually(x.size > 0)  # versions of NumPy differ
+        guard(x.size > 0)  # versions of NumPy differ
         return sizes.max(axes, keepdims=keepdims) if ord > 0 else sizes.min(axes, keepdims=keepdims)
     if ord == 0:
         return (x != 0).sum(axes, sizes.dtype, keepdims=keepdims)
@@ -59,7 +59,7 @@ def _of_vectors(x: Any, ord: Any, axes: Any, keepdims: Any) -> Any:
 
 
 def _of_matrices(x: Any, ord: Any) -> Any:
-    usually(x.size > 0)
+    guard(x.size > 0)
     if isinstance(ord, str):
         if ord == "nuc":
             return np.linalg.svdvals(x).sum(-1)
@@ -93,7 +93,7 @@ def matrix_norm(x: Any, /, *, keepdims: Any = False, ord: Any = "fro") -> Any:
 def cond(x: Any, p: Any = None) -> Any:
     if p not in (None, 2):
         unsupported("this norm")
-    usually((np.size(x) > 0) & np.isfinite(x).all())
+    guard((np.size(x) > 0) & np.isfinite(x).all())
     values = np.linalg.svdvals(x)
-    usually((values[..., 0] > 0).all())
+    guard((values[..., 0] > 0).all())
     return values[..., 0] / values[..., -1]

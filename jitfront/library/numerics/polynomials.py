@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jitfront.library.numerics.shapes import known_at_most
-from jitfront.library.primitives import at, cast, constant, pick, put, unsupported, upto, usually
+from jitfront.library.primitives import at, cast, constant, guard, pick, put, unsupported, upto
 from jitfront.specialise.registry import overload
 
 _SHORT_POLYNOMIAL = 24  # up to here, the steps of Horner's rule fuse into one kernel
@@ -17,7 +17,7 @@ def _coefficients(p: Any) -> Any:
     p = np.asarray(p)
     if p.ndim != 1:
         unsupported("coefficients that are not a vector")
-    usually(len(p) > 0)
+    guard(len(p) > 0)
     return p
 
 
@@ -60,15 +60,15 @@ def polyfit(x: Any, y: Any, deg: Any, *, w: Any = None) -> Any:
     x, y, count = np.asarray(x) + 0.0, np.asarray(y) + 0.0, int(deg) + 1
     if np.ndim(x) != 1 or np.ndim(y) not in (1, 2) or x.dtype != np.float64:
         unsupported("samples of these shapes, or not in double precision")
-    usually((deg >= 0) & (len(x) > 0) & (len(x) == len(y)))
+    guard((deg >= 0) & (len(x) > 0) & (len(x) == len(y)))
     powers = vander(x, count)
     if w is not None:
         w = np.asarray(w) + 0.0
         if np.ndim(w) != 1 or w.dtype != np.float64:
             unsupported("these weights")
-        usually(len(w) == len(x))
+        guard(len(w) == len(x))
         powers, y = powers * w[:, None], (y.T * w).T.astype(y.dtype, copy=False)
     lengths = np.linalg.norm(powers, axis=0)  # columns of equal length make the fit better conditioned
     fitted, _, rank, _ = np.linalg.lstsq(powers / lengths, y, len(x) * np.finfo(np.float64).eps)
-    usually(rank == count)  # else NumPy warns
+    guard(rank == count)  # else NumPy warns
     return (fitted.T / lengths).T

@@ -27,13 +27,13 @@ from jitfront.library.primitives import (
     constant,
     each_index,
     fixed_items,
+    guard,
     is_constant,
     reduce_over,
     run_gufunc,
     tabulate,
     unsupported,
     upto,
-    usually,
     warns_if,
     without,
 )
@@ -137,7 +137,7 @@ def matmul_in_place(a: Any, b: Any, /) -> Any:
 def _factor(x: Any) -> Any:
     a = np.asarray(x)
     if isinstance(x, (list, tuple)):
-        usually(a.size > 0)  # else it has no say in the dtype
+        guard(a.size > 0)  # else it has no say in the dtype
     return a
 
 
@@ -159,7 +159,7 @@ def dot(a: Any, b: Any, out: Any = None) -> Any:
     else:
         result = _multiply(a, b)
     if out is not None:
-        usually(out.dtype == result.dtype and out.flags.c_contiguous)
+        guard(out.dtype == result.dtype and out.flags.c_contiguous)
     return written_to(out, result)
 
 
@@ -168,7 +168,7 @@ def _summed_axes(axes: Any, rank: int) -> Any:
     if listed is None:
         unsupported("these axes")
     for axis in listed:
-        usually(-rank <= axis < rank)  # the class of the error depends on the other axes
+        guard(-rank <= axis < rank)  # the class of the error depends on the other axes
     return normalized_axes(listed, rank)
 
 
@@ -262,7 +262,7 @@ def cross(a: Any, b: Any, *, axis: Any = None) -> Any:
     if not a.ndim or not b.ndim or np.result_type(a.dtype, b.dtype).kind == "b":
         unsupported("scalars or booleans")
     a, b = _axis_last(a, axis), _axis_last(b, axis)
-    usually((a.shape[-1] == 3) & (b.shape[-1] == 3))  # versions of NumPy differ on plane vectors
+    guard((a.shape[-1] == 3) & (b.shape[-1] == 3))  # versions of NumPy differ on plane vectors
     stack = broadcast_sizes(a.shape[:-1], b.shape[:-1])
     result = np.empty(stack + (3,), np.result_type(a.dtype, b.dtype))
     for i, j, k in ((0, 1, 2), (1, 2, 0), (2, 0, 1)):
@@ -280,7 +280,7 @@ def matrix_power(a: Any, n: Any) -> Any:
         result[...] = np.eye(a.shape[-1], dtype=a.dtype)
         return result
     if a.dtype.kind not in "fc":
-        usually(n > 0)  # else the result has another dtype
+        guard(n > 0)  # else the result has another dtype
     elif n < 0:
         a, n = np.linalg.inv(a), -n
     while not n & 1:

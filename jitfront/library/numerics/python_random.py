@@ -13,7 +13,7 @@ import numpy as np
 
 from jitfront.library.arrays.operands import integer
 from jitfront.library.numerics.c_calls import emit_call, number_result
-from jitfront.library.primitives import unsupported, usually
+from jitfront.library.primitives import guard, unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.registry import intrinsic, overload, rule
 from jitfront.specialise.signals import Unsupported
@@ -82,7 +82,7 @@ def randrange(start: Any, stop: Any = None) -> Any:
     low, high = (0, _bound(start)) if stop is None else (_bound(start), _bound(stop))
     if low >= high:
         raise ValueError("empty range for randrange()")
-    usually((low > -(2**62)) & (high < 2**62))
+    guard((low > -(2**62)) & (high < 2**62))
     return _moved(low, _below(high - low))
 
 
@@ -96,7 +96,7 @@ def _moved(ctx: Context, low: Abstract, offset: Abstract) -> Abstract:
 def randint(a: Any, b: Any) -> Any:
     if _CONVERTS_FIRST:
         a, b = _bound(a), _bound(b)
-    usually(type(b) is not int or b < 2**62)
+    guard(type(b) is not int or b < 2**62)
     return randrange(a, b + 1)
 
 
@@ -114,7 +114,7 @@ def shuffle(x: Any) -> None:
     if not isinstance(x, list) and not (isinstance(x, np.ndarray) and x.ndim == 1):
         unsupported("something other than a list or a vector")
     items = list(x)  # reading may leave to Python, which it cannot after a draw
-    usually(len(items) > 1 and (isinstance(x, list) or x.flags.writeable))
+    guard(len(items) > 1 and (isinstance(x, list) or x.flags.writeable))
     for place in range(len(items) - 1, 0, -1):
         other = _below(place + 1)
         items[place], items[other] = items[other], items[place]

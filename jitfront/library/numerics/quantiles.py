@@ -20,13 +20,13 @@ from jitfront.library.numerics.sorting import sorted_row
 from jitfront.library.primitives import (
     at,
     cast,
+    guard,
     is_constant,
     pick,
     reduce_over,
     tabulate,
     under_gradient,
     unsupported,
-    usually,
     zip_with,
 )
 from jitfront.specialise.registry import overload
@@ -43,7 +43,7 @@ def _real_rows(a: Any, axis: Any) -> Any:
     a = np.asarray(a)
     if a.dtype.kind == "c" or not a.ndim:
         unsupported("complex numbers, or no axes")
-    usually(a.size > 0)
+    guard(a.size > 0)
     return as_rows(a, axis)
 
 
@@ -164,7 +164,7 @@ def _quantiles(
     else:
         result = tabulate(q.shape + lasts.shape, value)
     if a.dtype != result.dtype and a.dtype.kind == "f" and (skips_nan or not result.ndim):
-        usually((result == result).all())  # NumPy's NaN keeps the dtype of the data
+        guard((result == result).all())  # NumPy's NaN keeps the dtype of the data
     return result.reshape(q.shape + kept) if keepdims else scalar_if_0d(result)
 
 

@@ -12,13 +12,13 @@ from jitfront.library.numerics.shapes import NUMPY_VERSION, known_at_most, scala
 from jitfront.library.primitives import (
     at,
     cast,
+    guard,
     pick,
     put,
     tabulate,
     under_gradient,
     unsupported,
     upto,
-    usually,
 )
 from jitfront.specialise.registry import overload
 
@@ -99,7 +99,7 @@ def _are_few(keys: Any, table: Any) -> bool:
 
 def _expect_sorted(table: Any) -> None:
     pairs = (max(len(table) - 1, 0),)
-    usually(not tabulate(pairs, lambda i: _precedes(at(table, (i[0] + 1,)), at(table, i))).any())
+    guard(not tabulate(pairs, lambda i: _precedes(at(table, (i[0] + 1,)), at(table, i))).any())
 
 
 def _bisected(low: int, high: int, is_before: Any) -> Any:
@@ -141,7 +141,7 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
         sorter = np.asarray(sorter)
         if sorter.ndim != 1 or sorter.dtype.kind != "i":
             unsupported("this sorter")
-        usually((len(sorter) == len(a)) & ((sorter >= 0) & (sorter < len(a))).all())
+        guard((len(sorter) == len(a)) & ((sorter >= 0) & (sorter < len(a))).all())
         a = a[sorter]
     if not v.ndim:
         return _insertion_point(a, cast(at(v, ()), np.result_type(a.dtype, v.dtype)), side == "right")
@@ -156,7 +156,7 @@ def digitize(x: Any, bins: Any, right: Any = False) -> Any:
     x, bins = np.asarray(x), np.asarray(bins)
     if bins.ndim != 1 or "c" in (x.dtype.kind, bins.dtype.kind):
         unsupported("these bins, or complex numbers")
-    usually((bins == bins).all())
+    guard((bins == bins).all())
     levels = bins.astype(np.float64, copy=False) if _COMPARES_BINS_AS_FLOATS else bins
     if (levels[:-1] <= levels[1:]).all():
         return scalar_if_0d(insertion_points(bins, x, not right))
@@ -174,7 +174,7 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any
         unsupported("text in place of a number")
     if len(xp) != len(fp):
         raise ValueError("fp and xp are not of the same length.")
-    usually(len(xp) > 0)
+    guard(len(xp) > 0)
     last, x = len(xp) - 1, x.astype(np.float64, copy=False)
 
     def sample(place: Any) -> Any:
@@ -183,7 +183,7 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any
     (first_x, below), (last_x, above) = sample(0), sample(last)
     below = below if left is None else np.float64(float(left))
     above = above if right is None else np.float64(float(right))
-    usually((last_x == last_x) & (bool(x.ndim) or last > 3 or (xp == xp).all()))
+    guard((last_x == last_x) & (bool(x.ndim) or last > 3 or (xp == xp).all()))
     if x.ndim and _are_few(x, xp):
         return call_for_array(np.float64, x.shape, _INTERP, x, xp, fp, below, above)
     if x.ndim:

@@ -11,9 +11,9 @@ from jitfront.ir.builder import as_value
 from jitfront.ir.types import ArrayType, c_order
 from jitfront.library.arrays import operands as ops
 from jitfront.library.arrays.orders import result_order
-from jitfront.library.arrays.side_exits import leave_if_possible_unless
+from jitfront.library.arrays.side_exits import exit_if_possible_unless
 from jitfront.library.arrays.views import normalized_axes
-from jitfront.library.primitives import at, cast, is_constant, unsupported, upto, usually
+from jitfront.library.primitives import at, cast, guard, is_constant, unsupported, upto
 from jitfront.specialise.context import Context
 from jitfront.specialise.registry import intrinsic, rule
 from jitfront.specialise.values import Abstract, Array, Const, concrete, lift, python_number
@@ -102,7 +102,7 @@ def gufunc_order(ctx: Context, rank: Const, cores: Abstract, *arrays: Array) -> 
     order = [axis for axis in result_order(ctx, stacks, depth + 1) if axis < depth]
     if order != sorted(order):  # all strides of an empty array are 0
         sizes = [size for array, own in zip(arrays, depths) for size in array.shape[own:]]
-        leave_if_possible_unless(ctx, ctx.b.all(*(ctx.b.apply("greater", size, 0) for size in sizes)))
+        exit_if_possible_unless(ctx, ctx.b.all(*(ctx.b.apply("greater", size, 0) for size in sizes)))
     return lift((*order, *range(depth, rank.value)))
 
 
@@ -129,6 +129,6 @@ def written_to(out: Any, result: Any) -> Any:
         unsupported("this `out`")
     if not np.can_cast(result.dtype, out.dtype, "same_kind"):
         unsupported("an `out` of another kind")
-    usually(out.shape == result.shape)
+    guard(out.shape == result.shape)
     out[...] = result
     return out

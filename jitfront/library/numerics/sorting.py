@@ -11,7 +11,7 @@ import numpy as np
 
 from jitfront.ir.builder import Builder
 from jitfront.ir.graph import Value
-from jitfront.library.arrays.side_exits import can_leave, has_python
+from jitfront.library.arrays.side_exits import can_exit, has_python
 from jitfront.library.arrays.views import normalized_axis
 from jitfront.library.numerics.c_calls import call_for_array, call_in_place
 from jitfront.library.numerics.keyed_order import order_of
@@ -20,18 +20,18 @@ from jitfront.library.primitives import (
     at,
     each_index,
     fixed_items,
+    guard,
     put,
     replaced,
     tabulate,
     under_gradient,
     unsupported,
     upto,
-    usually,
 )
 from jitfront.specialise.context import Context
-from jitfront.specialise.leaving import leave_unless
 from jitfront.specialise.registry import intrinsic, overload
-from jitfront.specialise.values import Abstract, Built, Const, Scalar, make_tuple
+from jitfront.specialise.side_exits import exit_unless
+from jitfront.specialise.values import Abstract, Const, Scalar, Virtual, make_tuple
 
 _SHORT_ROW = 12
 _LEXSORT = inspect.unwrap(np.lexsort)
@@ -58,7 +58,7 @@ def _in_order(b: Builder, x: Value, y: Value) -> tuple[Value, Value]:
 
 
 @intrinsic
-def _sorted_scalars(ctx: Context, scalars: Built) -> Abstract:
+def _sorted_scalars(ctx: Context, scalars: Virtual) -> Abstract:
     values = [item.value for item in scalars.items if isinstance(item, Scalar)]
     for low, high in _comparators(len(values)):
         values[low], values[high] = _in_order(ctx.b, values[low], values[high])
@@ -106,10 +106,10 @@ def _has_python(ctx: Context) -> Abstract:
 def _assumed_in_loops(ctx: Context, condition: Abstract) -> Abstract:
     """The condition. In a loop, which a call to NumPy would cost its threads, a side exit makes it true."""
     if not isinstance(condition, Scalar) or not (
-        any(place.activation.open_loops for place in ctx.position.chain()) and can_leave(ctx)
+        any(place.activation.open_loops for place in ctx.position.chain()) and can_exit(ctx)
     ):
         return condition
-    leave_unless(ctx, condition.value)
+    exit_unless(ctx, condition.value)
     return Const(True)
 
 
@@ -172,7 +172,7 @@ def _checked_kth(kth: Any, count: int) -> Any:
     places = np.asarray(kth)
     if places.dtype.kind != "i" or places.ndim > 1:
         unsupported("this `kth`")
-    usually(((places >= -count) & (places < count)).all())
+    guard(((places >= -count) & (places < count)).all())
     return places if places.ndim else operator.index(kth)
 
 
@@ -201,7 +201,7 @@ def lexsort(keys: Any, axis: Any = -1) -> Any:
     if not isinstance(axis, (int, np.integer)):
         unsupported("this axis")
     if isinstance(keys, np.ndarray):
-        usually(len(keys) > 0)
+        guard(len(keys) > 0)
         shape = keys.shape[1:]
     else:
         items = fixed_items(keys)

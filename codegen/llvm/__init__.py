@@ -1,0 +1,1 @@
+"""Writes LLVM text, and runs LLVM on it."""

@@ -1,0 +1,48 @@
+"""Which arrays of a graph cannot share memory, for kernels and for LLVM."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from jitfront.codegen.llvm.emit import Module
+from jitfront.ir.analysis.alias import Memory
+from jitfront.ir.arrays import underlying
+from jitfront.ir.graph import Graph, Op, Value
+
+_FIRST_NODE = 10_000
+
+
+class Aliases:
+    def __init__(self, graph: Graph, tags: bool) -> None:
+        """A graph that is called has no `tags`: what one call makes, another may be given, and LLVM may inline both."""
+        self._graph, self._tags = graph, tags
+
+    @cached_property
+    def _memory(self) -> Memory:
+        return Memory(self._graph)
+
+    def may_overlap(self, a: Value, b: Value) -> bool:
+        older, newer = sorted((underlying(a), underlying(b)), key=lambda root: root.serial)
+        if older is not newer and newer.made_by("alloc", "map") and older.made_by("alloc", "map", "unbox"):
+            return False  # the usual case, which needs no analysis
+        return bool(self._memory.buffers(a) & self._memory.buffers(b))
+
+    @cached_property
+    def _classes(self) -> list[int]:
+        """Sets of buffers, such that each scalar access stays within one."""
+        classes: list[int] = []
+        for op in self._memory.position:
+            if op.name in ("load", "store"):
+                own = self._memory.buffers(op.operands[0])
+                classes = [x for x in classes if not x & own] + [own | sum(x for x in classes if x & own)]
+        return classes
+
+    def tag(self, access: Op, module: Module) -> str:
+        """Metadata for a `load` or `store`: each class is a type of its own to LLVM."""
+        own = self._memory.buffers(access.operands[0]) if self._tags else 0
+        if not own:
+            return ""
+        node = _FIRST_NODE + next(place for place, buffers in enumerate(self._classes) if buffers & own)
+        type = f'!{{!"buffers{node}", !{{!"jitfront"}}, i64 0}}'
+        module.declare(f"!{node}", f"!{node} = !{{{type}, {type}, i64 0}}")
+        return f", !tbaa !{node}"

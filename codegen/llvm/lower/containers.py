@@ -1,0 +1,52 @@
+"""Lowers the commonest calls on Python's dicts, lists and sets to its C API, in place of a materialisation."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from jitfront.codegen.llvm.emit import Val, integer
+from jitfront.codegen.llvm.lower.context import Context
+from jitfront.codegen.runtime import frames
+from jitfront.ir.builder import reference
+from jitfront.ir.graph import Constant, Op
+from jitfront.ir.types import F64, I64, OBJECT, Type
+
+# Each returns a negative int if it raised. The library calls these only where they run no Python.
+_C_NAMES: dict[Any, str] = {
+    operator.setitem: "PyObject_SetItem",
+    operator.contains: "PySequence_Contains",
+    set.add: "PySet_Add",
+    set.discard: "PySet_Discard",
+    list.append: "PyList_Append",
+}
+_BOXERS: dict[Type, str] = {I64: "PyLong_FromLongLong", F64: "PyFloat_FromDouble"}
+_WORK = 128
+
+
+def call_directly(context: Context, op: Op) -> Val | None:
+    """The result of a `box` or `pycall`, if it is such a call on objects, of which the last may be a number."""
+    kind, *items = op.attributes["materialisation"]
+    if kind != "call" or len(items) < 3 or any(item[0] not in ("value", "python") for item in items):
+        return None
+    callee, *objects, last = (op.operands[item[1]] for item in items)
+    name = next((name for f, name in _C_NAMES.items() if isinstance(callee, Constant) and callee.value is f), None)
+    is_number = items[-1][0] == "python" and last.type in _BOXERS
+    if name is None or any(x.type != OBJECT for x in objects) or not (is_number or last.type == OBJECT):
+        return None
+
+    function, boxed = context.function, context.register(last)
+    context.spend(integer(_WORK))
+    context.run("void", frames.hold_gil, context.frame)
+    if is_number:
+        boxed = context.checked(function.call("ptr", _BOXERS[last.type], boxed))
+    status = function.call("i32", name, *map(context.register, objects), boxed)
+    if is_number:
+        function.call("void", "Py_DecRef", boxed)
+    context.fail_if(function.compare("slt", status, integer(0, "i32")))
+    result = context.register(reference(None))
+    if name == _C_NAMES[operator.contains]:
+        yes, no = (context.register(reference(answer)) for answer in (True, False))
+        result = function.select(function.compare("ne", status, integer(0, "i32")), yes, no)
+    function.call("void", "Py_IncRef", result)
+    return result

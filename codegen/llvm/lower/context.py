@@ -1,0 +1,329 @@
+"""The state of the function being written: its values, frame and work budget. It is the kernels' `Host`."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import field
+from typing import Any
+
+from jitfront.codegen.llvm.emit import NULL, Function, Module, Number, Strided, Val, integer, number_constant
+from jitfront.codegen.llvm.host import Target
+from jitfront.codegen.llvm.lower.aliases import Aliases
+from jitfront.codegen.llvm.lower.lifetimes import Lifetimes, Live
+from jitfront.codegen.llvm.lower.unwinding import Unwinding
+from jitfront.codegen.llvm.lower.values import Array, Lowered, counted, null_array, store_words, word_kinds
+from jitfront.codegen.runtime import frames, pool, strides
+from jitfront.codegen.runtime import layout as at
+from jitfront.codegen.runtime.translate import symbol
+from jitfront.ir.graph import Constant, Graph, Op, Value
+from jitfront.ir.records import dataclass
+from jitfront.ir.types import OBJECT, ArrayType, ScalarType, Type
+
+UNCOUNTED_WORK = 64  # a kernel may do this much without asking; the loop around it accounts for that
+_MOST_WORK = 1 << 60
+_STACK_SCRATCH = 2048
+
+
+class Join:
+    """A block with a phi for each of the registers that jumps pass to it."""
+
+    def __init__(self, function: Function, stem: str, types: Sequence[str]) -> None:
+        self.function = function
+        self.label = function.new_block(stem)
+        self.registers = [function.fresh(type) for type in types]
+        self.sources: list[tuple[Sequence[Val], str]] = []
+
+    def add_source(self, registers: Sequence[Val]) -> str:
+        """Note what the current block passes, and return the label that it must branch to."""
+        self.sources.append((registers, self.function.block))
+        return self.label
+
+    def jump(self, registers: Sequence[Val]) -> None:
+        self.function.jump(self.add_source(registers))
+
+    def close(self) -> None:
+        for index, register in enumerate(self.registers):
+            self.function.phi(self.label, register, [(passed[index], block) for passed, block in self.sources])
+
+
+@dataclass
+class Unit:
+    """What is compiled together: a graph, and those that it calls."""
+
+    target: Target
+    symbols: dict[Graph, str]
+    module: Module = field(default_factory=Module)
+    constants: dict[Constant, int] = field(default_factory=dict)
+
+
+class Context(ABC):
+    """The part that the graph called by Python has in common with the graphs that it calls."""
+
+    frame: Val
+    table: Val  # of the object constants
+    budget: Val
+
+    def __init__(self, unit: Unit, aliases: Aliases, lifetimes: Lifetimes) -> None:
+        self.unit, self.target, self.aliases = unit, unit.target, aliases
+        self.lifetimes = lifetimes
+        self.function = function = Function(unit.module, "ptr")
+        self.values: dict[Value, Lowered] = {}
+        self.held: set[Value] = set()  # owners whose slots are in use here
+        self.slots: dict[Value, int] = {}
+        self.unwinding = Unwinding(self.function, lambda: self.leave(NULL))
+        self.deferrals = 0  # how many `defer_signals` are open
+        self.overdue: Val | None = None  # while signals are deferred: a flag that is set if a poll was passed over
+        self._slot_kinds: list[int] = []
+        self._words, self._word_bytes = function.fresh("ptr"), 0
+        self._end = Join(function, "end", ["ptr"])
+        self._start = function.block = function.new_block("start")
+
+    def close(self) -> None:
+        """Write the function's first and last blocks, now that the frame's size is known."""
+        function = self.function
+        function.block = "entry"
+        function.do(f"{self._words.text} = alloca [{self._word_bytes} x i8], align 8")
+        self._begin()
+        function.jump(self._start)
+        function.block = self._end.label
+        self._end.close()
+        function.do(f"ret {self._finish(function.module.table('i8', self._slot_kinds), *self._end.registers)}")
+
+    @abstractmethod
+    def _begin(self) -> None: ...
+
+    @abstractmethod
+    def _finish(self, kinds: Val, outcome: Val) -> Val: ...
+
+    def _allocate_cleared(self, address: Val, size: int) -> None:
+        self.function.do(f"{address.text} = alloca [{size} x i8], align 8")
+        self.clear(address, size)
+
+    # Values
+
+    def lowered(self, value: Value) -> Lowered:
+        if not isinstance(value, Constant):
+            return self.values[value]
+        if isinstance(value.type, ScalarType):
+            return number_constant(value.value, value.type)
+        if value.type == OBJECT:
+            address = self.function.offset(self.table, 8 * self.constant_index(value))
+            return self.function.load("ptr", address, ", !invariant.load !{}")
+        return null_array(value.type) if isinstance(value.type, ArrayType) else NULL
+
+    def constant_index(self, value: Constant) -> int:
+        return self.unit.constants.setdefault(value, len(self.unit.constants))
+
+    def number(self, value: Value) -> Number:
+        number = self.lowered(value)
+        assert not isinstance(number, Array)
+        return number
+
+    def register(self, value: Value) -> Val:
+        register = self.lowered(value)
+        assert isinstance(register, Val)
+        return register
+
+    def array(self, value: Value) -> Array:
+        array = self.lowered(value)
+        assert isinstance(array, Array)
+        return array
+
+    def define(self, value: Value, lowered: Lowered) -> None:
+        """Give a result its meaning. Unless it is borrowed, its slot takes over a reference."""
+        self.values[value] = lowered
+        if not isinstance(value.type, ScalarType) and value not in self.lifetimes.borrowed:
+            self.function.store(counted(lowered), self._slot_address(self.slot(value)))
+            if self.lifetimes.owner(value) is value:
+                self.held.add(value)
+
+    def words(self, size: int) -> Val:
+        """Memory for the operands of the next call to the run-time."""
+        self._word_bytes = max(self._word_bytes, size)
+        return self._words
+
+    def pass_words(self, *words: Val) -> Val:
+        store_words(self.function, self.words(8 * len(words)), words)
+        return self._words
+
+    def clear(self, address: Val, size: int) -> None:
+        self.function.call("void", "llvm.memset.p0.i64", address, integer(0, "i8"), integer(size), integer(0, "i1"))
+
+    # The run-time
+
+    def run(self, returns: str, routine: Callable[..., Any], *arguments: Val | int, cold: bool = False) -> Val:
+        words = [integer(x) if isinstance(x, int) else x for x in arguments]
+        assert len(words) == routine.__code__.co_argcount, routine
+        result = self.function.call(
+            returns, symbol(routine), *words, attributes="nounwind cold" if cold else "nounwind"
+        )
+        return result._replace(type=returns.removeprefix("noalias "))
+
+    def ask(self, routine: Callable[..., Any], *arguments: Val | int) -> Val:
+        return self.function.compare("ne", self.run("i64", routine, *arguments), 0)
+
+    def checked(self, result: Val) -> Val:
+        """A routine's result, which is 0 if it raised."""
+        self.fail_if(self.function.compare("eq", result, NULL if result.type == "ptr" else 0))
+        return result
+
+    def fail_if(self, condition: Val) -> None:
+        """Where the condition holds, an exception has been raised."""
+        if self.unwinding.depth:
+            self.unwinding.branch(condition, self.held)
+        else:
+            self.leave_if(condition, NULL)
+
+    def leave(self, outcome: Val) -> None:
+        self._end.jump([outcome])
+
+    def leave_if(self, condition: Val, outcome: Val) -> None:
+        following = self.function.new_block()
+        self.function.branch(condition, self._end.add_source([outcome]), following, unlikely=True)
+        self.function.block = following
+
+    # Ownership
+
+    def slot(self, value: Value) -> int:
+        if value not in self.slots:
+            self.slots[value] = self._new_slot(word_kinds(value.type)[0])
+        return self.slots[value]
+
+    def _new_slot(self, kind: int) -> int:
+        self._slot_kinds.append(kind)
+        return len(self._slot_kinds) - 1
+
+    @abstractmethod
+    def _slot_address(self, slot: int) -> Val: ...
+
+    def retain(self, value: Lowered, type: Type) -> None:
+        if type == OBJECT:
+            self.run("void", frames.retain_object, self.frame, counted(value))
+        elif not isinstance(type, ScalarType) and counted(value) != NULL:
+            self.run("void", frames.retain, counted(value))
+
+    def _release(self, owner: Value) -> None:
+        routine = frames.release_object if owner.type == OBJECT else frames.release
+        self.run("void", routine, self.frame, counted(self.values[owner]))
+
+    def keep_only(self, live: Live) -> None:
+        self.hand_over([], [], live)
+
+    def hand_over(self, values: Sequence[Value], receivers: Sequence[Value], live: Live) -> None:
+        """Put a reference to each value into its receiver's slot, and release the owners that are not `live`."""
+        dying = dict.fromkeys(sorted(self.held - live, key=self.slot), True)  # True until its reference has moved
+        self.held -= dying.keys()
+        stores = {self.slot(owner): NULL for owner in dying}
+        for value, receiver in zip(values, receivers):
+            if isinstance(value.type, ScalarType):
+                continue
+            owner, lowered = self.lifetimes.owner(value), self.lowered(value)
+            stores[self.slot(receiver)] = counted(lowered)
+            if owner is not None and dying.get(owner):
+                dying[owner] = False
+                if self.slot(owner) == self.slot(receiver):
+                    del stores[self.slot(owner)]
+            else:
+                self.retain(lowered, value.type)
+        for slot, reference in stores.items():
+            self.function.store(reference, self._slot_address(slot))
+        for owner, still_owns in dying.items():
+            if still_owns:
+                self._release(owner)
+
+    def take(self, value: Value) -> Val:
+        """A reference of the caller's own to an object, just before the function ends."""
+        result = self.register(value)
+        if value in self.slots:
+            self.function.store(NULL, self._slot_address(self.slot(value)))
+        else:
+            self.retain(result, OBJECT)
+        return result
+
+    # What kernels and loops need
+
+    def may_overlap(self, a: Value, b: Value) -> bool:
+        return self.aliases.may_overlap(a, b)
+
+    def alias_tag(self, access: Op) -> str:
+        return self.aliases.tag(access, self.unit.module) if access in self.lifetimes.repeated else ""
+
+    def spend(self, work: Val) -> None:
+        if work.number is None or work.number > UNCOUNTED_WORK:
+            self.charge(self._capped(work))
+
+    def _capped(self, work: Val) -> Val:
+        """An estimate of work may have overflowed."""
+        if work.number is not None:
+            return work if 0 <= work.number < _MOST_WORK else integer(_MOST_WORK)
+        return self.function.call("i64", "llvm.umin.i64", work, integer(_MOST_WORK))
+
+    def charge(self, work: Val) -> None:
+        function = self.function
+        left = function.subtract(function.load("i64", self.budget), work)
+        function.store(left, self.budget)
+        with function.when(function.compare("slt", left, 0), unlikely=True):
+            self.run_polling(frames.poll, left, cold=True)
+            function.store(integer(at.WORK_BUDGET), self.budget)
+            if self.overdue:
+                function.store(integer(1, "i1"), self.overdue)
+
+    def run_polling(
+        self, routine: Callable[..., Any], *arguments: Val | int, cold: bool = False, atomic: bool = False
+    ) -> Val:
+        """Call a routine that takes the frame and may run signal handlers, unless it is to be `atomic`."""
+        if not atomic and not self.overdue:
+            return self.checked(self.run("i64", routine, self.frame, *arguments, cold=cold))
+        deferred_until = self.function.offset(self.frame, at.DEFERRED_UNTIL)
+        self.function.store(integer(at.NEVER), deferred_until)
+        result = self.run("i64", routine, self.frame, *arguments, cold=cold)
+        self.function.store(integer(0), deferred_until)
+        return self.checked(result)
+
+    @contextmanager
+    def scratch(self, size: Val) -> Iterator[Val]:
+        function = self.function
+        if size.number is not None and size.number <= _STACK_SCRATCH:
+            yield function.alloca(f"[{size.number} x i8], align 16")
+            return
+        slot = self._new_slot(at.COUNTED_WORD)
+        header = self.checked(self.run("ptr", frames.scratch, self.frame, size))
+        function.store(header, self._slot_address(slot))
+        yield function.offset(header, at.HEADER)
+        function.store(NULL, self._slot_address(slot))
+        self.run("void", frames.release, self.frame, header)
+
+    def copy(self, destination: Strided, source: Strided, itemsize: int) -> None:
+        rank = len(source.sizes)
+        shape = self.pass_words(*destination.sizes, *destination.strides, *source.strides)
+        source_strides = self.function.offset(shape, 16 * rank)
+        self.run("void", strides.copy, destination.data, source.data, shape, source_strides, rank, itemsize)
+
+    def run_parallel(self, task: str, environment: Val, count: Val, work: Val, pieces: int, atomic: bool) -> None:
+        self.spend(work)
+        if count.number and work.number is not None and 0 <= work.number < pool.SHARED_FROM:
+            self.function.do(f"call void @{task}({environment}, i64 0, {count})")
+            return
+        arguments = (Val("ptr", f"@{task}"), environment, count, self._capped(work), pieces * self.target.parallel)
+        self.run_polling(pool.run, *arguments, atomic=atomic)
+
+
+def tagged(tag: int, number: int = 0) -> Val:
+    """An outcome that is no object."""
+    return Val("ptr", f"inttoptr (i64 {number << at.TAG_BITS | tag} to ptr)")
+
+
+Rule = Callable[[Context, Op], None]
+
+
+class Rules(dict[str, Rule]):
+    """How to lower operations, by name."""
+
+    def of(self, *names: str) -> Callable[[Rule], Rule]:
+        def add(rule: Rule) -> Rule:
+            self.update(dict.fromkeys(names, rule))
+            return rule
+
+        return add

@@ -1,0 +1,122 @@
+"""How a graph is entered and left, whether Python calls it or another graph does."""
+
+from __future__ import annotations
+
+from jitfront.codegen.llvm.emit import Val, integer
+from jitfront.codegen.llvm.lower.aliases import Aliases
+from jitfront.codegen.llvm.lower.context import Context, Rules, Unit, tagged
+from jitfront.codegen.llvm.lower.lifetimes import Lifetimes
+from jitfront.codegen.llvm.lower.values import (
+    byte_size,
+    from_registers,
+    load_value,
+    register_types,
+    store_value,
+    to_registers,
+)
+from jitfront.codegen.runtime import frames
+from jitfront.codegen.runtime import layout as at
+from jitfront.ir.graph import Graph, Op
+
+RULES = Rules()
+
+_CALL_WORK = 32
+
+
+class Outermost(Context):
+    """`ptr graph(ptr first parameter, ptr other parameters, ptr constants)`; `layout.py` describes the result."""
+
+    def __init__(self, unit: Unit, graph: Graph) -> None:
+        super().__init__(unit, Aliases(graph, tags=True), Lifetimes(graph))
+        function = self.function
+        first, others, self.table = (function.parameter("ptr") for _ in range(3))
+        self.frame, self.budget = function.fresh("ptr"), function.alloca("i64")
+        self._receive(graph, first, others)
+
+    def _receive(self, graph: Graph, first: Val, others: Val) -> None:
+        function = self.function
+        for index, parameter in enumerate(graph.body.arguments):
+            self.values[parameter] = function.load("ptr", function.offset(others, 8 * index - 8)) if index else first
+
+    def _begin(self) -> None:
+        self._allocate_cleared(self.frame, at.SLOTS + 8 * len(self._slot_kinds))
+        self.function.store(self.table, self.function.offset(self.frame, at.CONSTANTS))
+        self.function.store(integer(at.WORK_BUDGET), self.budget)
+
+    def _finish(self, kinds: Val, outcome: Val) -> Val:
+        return self.run("ptr", frames.finish, self.frame, kinds, len(self._slot_kinds), outcome)
+
+    def _slot_address(self, slot: int) -> Val:
+        return self.function.offset(self.frame, at.SLOTS + 8 * slot)
+
+
+class Called(Context):
+    """Borrows its caller's frame, constants, budget and arguments, and stores what it gives at `results`."""
+
+    def __init__(self, unit: Unit, graph: Graph) -> None:
+        super().__init__(unit, Aliases(graph, tags=False), Lifetimes(graph, called=True))
+        function = self.function
+        self.frame, self.table = function.parameter("ptr"), function.parameter("ptr")
+        self.budget, self.results = function.parameter("ptr", "noalias"), function.parameter("ptr", "noalias")
+        self._slots = function.fresh("ptr")
+        for parameter in graph.body.arguments:
+            registers = [function.parameter(type) for type in register_types(parameter.type)]
+            self.values[parameter] = from_registers(function, registers, parameter.type)
+        self.charge(integer(_CALL_WORK))
+
+    def _begin(self) -> None:
+        self._allocate_cleared(self._slots, 8 * len(self._slot_kinds))
+
+    def _finish(self, kinds: Val, outcome: Val) -> Val:
+        function = self.function
+        holding = function.compare("ne", outcome, tagged(at.GAVE))
+        for slot in range(len(self._slot_kinds)):
+            taken = function.compare("ne", function.load("i64", self._slot_address(slot)), 0)
+            holding = function.value("i1", f"or {holding}, {taken.text}")
+        quick, thorough = function.new_block("quick"), function.new_block("thorough")
+        function.branch(holding, thorough, quick)
+        function.block = quick
+        function.do(f"ret {outcome}")
+        function.block = thorough
+        return self.run("ptr", frames.finish_call, self.frame, self._slots, kinds, len(self._slot_kinds), outcome)
+
+    def _slot_address(self, slot: int) -> Val:
+        return self.function.offset(self._slots, 8 * slot)
+
+
+@RULES.of("call")
+def _call(context: Context, op: Op) -> None:
+    function, callee, (gave, *results) = context.function, op.attributes["function"], op.results
+    size = byte_size(*(result.type for result in results))
+    address = function.alloca(f"[{size} x i8], align 8")
+    context.clear(address, size)
+    arguments = [context.frame, context.table, context.budget, address]
+    for value, parameter in zip(op.operands, callee.body.arguments):
+        arguments += to_registers(context.lowered(value), parameter.type)
+    outcome = function.value("ptr", f"call ptr @{context.unit.symbols[callee]}({', '.join(map(str, arguments))})")
+    context.define(gave, function.compare("eq", context.checked(outcome), tagged(at.GAVE)))
+    for result in results:
+        context.define(result, load_value(function, address, result.type))
+        address = function.offset(address, byte_size(result.type))
+
+
+@RULES.of("give")
+def _give(context: Context, op: Op) -> None:
+    assert isinstance(context, Called)
+    address = context.results
+    for value in op.operands:
+        lowered = context.lowered(value)
+        context.retain(lowered, value.type)
+        store_value(context.function, address, lowered, value.type)
+        address = context.function.offset(address, byte_size(value.type))
+    context.leave(tagged(at.GAVE))
+
+
+@RULES.of("recursion_limit")
+def _recursion_limit(context: Context, op: Op) -> None:
+    context.define(op.result, context.run("i64", frames.recursion_limit, context.frame))
+
+
+@RULES.of("stack_is_low")
+def _stack_is_low(context: Context, op: Op) -> None:
+    context.define(op.result, context.ask(frames.stack_is_low, context.frame))

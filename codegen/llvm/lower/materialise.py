@@ -1,0 +1,86 @@
+"""Encodes a materialisation as a constant table and the words of its operands, for `runtime/materialise.py`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from jitfront.codegen.llvm.emit import Val
+from jitfront.codegen.llvm.lower.context import Context
+from jitfront.codegen.llvm.lower.values import byte_size, store_value
+from jitfront.codegen.runtime import layout as at
+from jitfront.ir.graph import Constant, Value
+from jitfront.ir.ops import Materialisation
+from jitfront.ir.types import BOOL, C128, F64, I64, OBJECT, ArrayType, ListType, ScalarType, Type
+
+_PYTHON_NUMBERS: dict[Type, int] = {BOOL: at.MAKE_BOOL, I64: at.MAKE_INT, F64: at.MAKE_FLOAT, C128: at.MAKE_COMPLEX}
+_COLLECTIONS = {"tuple": at.MAKE_TUPLE, "list": at.MAKE_LIST, "dict": at.MAKE_DICT, "call": at.MAKE_CALL}
+
+
+class _Operand(NamedTuple):
+    type: Type
+    place: int  # among the words, in bytes
+    constant: int | None = None  # an object's index among the constants, in which case it has no words
+    shared: bool = False  # an array that is mentioned twice, and must be one object
+
+
+def encode(context: Context, materialisation: Materialisation, values: Sequence[Value]) -> tuple[Val, Val]:
+    """Store the operands, and return the addresses of the table and the words."""
+    encoder = _Encoder()
+    mentions = Counter(values[index] for index in _mentioned(materialisation) if index < len(values))
+    operands: dict[Value, _Operand] = {}
+    for value in dict.fromkeys(values):
+        if isinstance(value, Constant) and value.type == OBJECT:
+            operands[value] = _Operand(OBJECT, 0, context.constant_index(value))
+        else:
+            operands[value] = operand = encoder.reserve(value.type)._replace(shared=mentions[value] > 1)
+            address = context.function.offset(context.words(encoder.size), operand.place)
+            store_value(context.function, address, context.lowered(value), value.type)
+    table = encoder.node(materialisation, [operands[value] for value in values])
+    return context.function.module.table("i64", table), context.words(encoder.size)
+
+
+def _mentioned(materialisation: Materialisation) -> Iterator[int]:
+    if materialisation[0] == "value":
+        yield materialisation[1]
+    for item in materialisation[1:]:
+        if isinstance(item, tuple):
+            yield from _mentioned(item)
+
+
+def _node(kind: int, place: int = 0, detail: int = 0, rank: int = 0, items: Sequence[int] = ()) -> list[int]:
+    return [kind, at.NODE_ITEMS + 8 * len(items), place, detail, rank, *items]
+
+
+class _Encoder:
+    def __init__(self) -> None:
+        self.size = 0
+
+    def reserve(self, type: Type) -> _Operand:
+        place, self.size = self.size, self.size + byte_size(type)
+        return _Operand(type, place)
+
+    def nodes(self, materialisations: Sequence[Materialisation], operands: Sequence[_Operand]) -> list[int]:
+        return [word for materialisation in materialisations for word in self.node(materialisation, operands)]
+
+    def node(self, materialisation: Materialisation, operands: Sequence[_Operand]) -> list[int]:
+        kind, *rest = materialisation
+        if kind in _COLLECTIONS:
+            return _node(_COLLECTIONS[kind], detail=len(rest), items=self.nodes(rest, operands))
+        type, place, constant, shared = operands[rest[0]]
+        if kind == "choice":
+            return _node(at.MAKE_CHOICE, place, items=self.nodes(rest[1:], operands))
+        if kind == "python":
+            return _node(_PYTHON_NUMBERS[type], place)
+        if isinstance(type, ListType):
+            row = self.size
+            item = self.node(rest[1], [*operands, *map(self.reserve, type.fields)])
+            rows = _node(at.MAKE_ROWS, place, row, int(kind == "last_rows"), item)
+            return _node(at.MAKE_SHARED, place, 1, items=rows)
+        if isinstance(type, ArrayType):
+            array = _node(at.MAKE_ARRAY, place, type.element.dtype.num, type.rank)
+            return _node(at.MAKE_SHARED, place, items=array) if shared else array
+        if isinstance(type, ScalarType):
+            return _node(at.MAKE_SCALAR, place, type.dtype.num)
+        return _node(at.MAKE_OBJECT, place) if constant is None else _node(at.MAKE_CONSTANT, detail=constant)

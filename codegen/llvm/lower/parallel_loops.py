@@ -1,0 +1,93 @@
+"""A function that runs some turns of an independent loop on any thread, and the code that launches it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from jitfront.codegen.llvm.emit import NULL, Pair, Val, integer
+from jitfront.codegen.llvm.lower.context import Context
+from jitfront.codegen.llvm.lower.lifetimes import Lifetimes
+from jitfront.codegen.llvm.lower.values import Array, Lowered
+from jitfront.codegen.runtime import frames, pool
+from jitfront.codegen.runtime import layout as at
+from jitfront.ir.analysis.cost import turn_work
+from jitfront.ir.graph import Constant, Graph, Op, Region, Value
+from jitfront.ir.structure import body
+
+_WORD = 8
+
+
+class Turns(Context):
+    """`task(ptr environment, i64 start, i64 stop)`. It borrows the launcher's values, and never needs Python."""
+
+    def __init__(self, launcher: Context, loop: Op) -> None:
+        inside = list(body(loop).walk())
+        defined = {x for op in (loop, *inside) for x in (*op.results, *(op.region.arguments if op.region else ()))}
+        borrowed = {x: None for op in inside for x in op.operands if x not in defined}
+        alone = Graph("turns", Region(list(borrowed), [loop, Op("give")]))
+        super().__init__(launcher.unit, launcher.aliases, Lifetimes(alone, called=True))
+        self._launcher, self._loop, function = launcher, loop, self.function
+        self._environment, self.start, self.stop = (function.parameter(type) for type in ("ptr", "i64", "i64"))
+        self.frame, self.budget = function.fresh("ptr"), function.alloca("i64")
+        self._captured: dict[Val, Val] = {}
+        self._launcher_frame = self._capture(launcher.frame)
+        with function.when(function.compare("ne", self._stopped(), 0), unlikely=True):
+            self.leave(NULL)
+            function.block = function.new_block()
+
+    def _stopped(self) -> Val:
+        address = self.function.offset(self._launcher_frame, at.STOPPED)
+        return self.function.value("i64", f"load atomic i64, {address} monotonic, align 8")
+
+    def lowered(self, value: Value) -> Lowered:
+        if not isinstance(value, Constant) and value not in self.values:
+            outer = self._launcher.lowered(value)
+            if isinstance(outer, Array):
+                sizes, strides = (tuple(map(self._capture, words)) for words in (outer.sizes, outer.strides))
+                data, flags = self._capture(outer.data), self._capture(outer.flags)
+                self.values[value] = replace(outer, data=data, sizes=sizes, strides=strides, header=NULL, flags=flags)
+            else:
+                self.values[value] = (
+                    Pair(*map(self._capture, outer)) if isinstance(outer, Pair) else self._capture(outer)
+                )
+        return super().lowered(value)
+
+    def _capture(self, value: Val) -> Val:
+        if value.text.startswith("%") and value not in self._captured:
+            function, block = self.function, self.function.block
+            function.block = "entry"
+            address = function.offset(self._environment, _WORD * len(self._captured))
+            self._captured[value], function.block = function.load(value.type, address), block
+        return self._captured.get(value, value)
+
+    def _begin(self) -> None:
+        self._allocate_cleared(self.frame, at.SLOTS + _WORD * len(self._slot_kinds))
+        self.function.store(self._launcher_frame, self.function.offset(self.frame, at.LAUNCHER))
+        self.function.store(integer(at.WORK_BUDGET), self.budget)
+
+    def _finish(self, kinds: Val, outcome: Val) -> Val:
+        return self.run("ptr", frames.finish_turns, self.frame, kinds, len(self._slot_kinds), outcome)
+
+    def _slot_address(self, slot: int) -> Val:
+        return self.function.offset(self.frame, at.SLOTS + _WORD * slot)
+
+    def launch(self) -> Val:
+        """End this function, and have the launcher run all turns. Gives whether one jumped out of the loop."""
+        self.leave(NULL)
+        self.close()
+        launcher, function = self._launcher, self._launcher.function
+        task = Val("ptr", f"@{function.module.define_private(self.function, 'turns')}")
+        environment = function.alloca(f"[{len(self._captured)} x i64]")
+        for place, value in enumerate(self._captured):
+            function.store(value, function.offset(environment, _WORD * place))
+        count, each, costs = launcher.register(self._loop.operands[0]), integer(0), turn_work(self._loop)
+        for sizes, cost in costs.items():
+            term = integer(cost)
+            for size in filter(None, sizes):
+                term = function.multiply(term, launcher.register(size))
+            each = function.add(each, term)
+        each = function.call("i64", "llvm.umin.i64", function.add(each, 1), integer(pool.SLAB_WORK))  # it may wrap
+        launcher.spend(function.multiply(count, each))
+        is_guess = any(None in sizes for sizes in costs)
+        status = launcher.run_polling(pool.run_turns, task, environment, count, each, is_guess)
+        return function.compare("eq", status, 1)

@@ -1,0 +1,74 @@
+"""Lowers `gufunc` to a call of NumPy's own inner loop."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from jitfront.codegen import process
+from jitfront.codegen.llvm.emit import Function, Strided, Val, integer
+from jitfront.codegen.llvm.lower.context import Context, Rules
+from jitfront.codegen.runtime import ufuncs
+from jitfront.ir.graph import Op
+
+RULES = Rules()
+
+_CALL_WORK = 256
+_ELEMENT_WORK = 32
+
+_Walk = tuple[list[Val], list[Val], Val]
+"""The sizes and the strides that a loop is given, and its work."""
+
+
+@RULES.of("gufunc")
+def _gufunc(context: Context, op: Op) -> None:
+    function, name = context.function, op.attributes["name"]
+    ufunc, (output, *inputs) = process.find_ufunc(name), op.operands
+    arrays = [*map(context.array, inputs), *_outputs(function, context.array(output), ufunc.nout)]
+    sizes, strides, work = _core(function, ufunc, arrays) if ufunc.signature else _along(function, arrays)
+    context.spend(function.add(work, _CALL_WORK))
+
+    codes = "".join(value.array_type.element.dtype.char for value in (*inputs, *[output] * ufunc.nout))
+    loop = process.loop_symbol(name, codes)
+    function.module.declare(loop, f"@{loop} = external global i8")
+    words = context.pass_words(*(array.data for array in arrays), *sizes, *strides)
+    sizes_at, strides_at = (function.offset(words, 8 * (len(arrays) + skip)) for skip in (0, len(sizes)))
+    status = context.run("i64", ufuncs.run, context.frame, Val("ptr", f"@{loop}"), words, sizes_at, strides_at)
+    context.fail_if(function.compare("slt", status, 0))
+    context.define(op.result, function.compare("ne", status, 0))
+
+
+def _outputs(function: Function, output: Strided, count: int) -> list[Strided]:
+    """Several are the rows of one array."""
+    if count == 1:
+        return [output]
+    starts = (function.offset(output.data, function.multiply(output.strides[0], integer(row))) for row in range(count))
+    return [Strided(start, output.sizes[1:], output.strides[1:]) for start in starts]
+
+
+def _along(function: Function, arrays: list[Strided]) -> _Walk:
+    """An elementwise loop runs along its operands' only axis, if they have one."""
+    if any(len(array.sizes) > min(len(arrays[-1].sizes), 1) for array in arrays):
+        raise ValueError("the operands of an elementwise loop have at most one axis, which its output has too")
+    count = arrays[-1].sizes[0] if arrays[-1].sizes else integer(1)
+    strides = [array.strides[0] if array.sizes else integer(0) for array in arrays]
+    return [count], strides, function.multiply(count, integer(_ELEMENT_WORK))
+
+
+def _core(function: Function, ufunc: np.ufunc, arrays: list[Strided]) -> _Walk:
+    cores = [re.findall(r"\w+", core) for core in re.findall(r"\(([^)]*)\)", ufunc.signature or "")]
+    if [len(core) for core in cores] != [len(array.sizes) for array in arrays]:
+        raise ValueError(f"the operands of {ufunc.__name__} do not have the ranks of {ufunc.signature}")
+    sizes: dict[str, Val] = {}  # NumPy numbers the core dimensions as they first appear
+    for core, array in zip(cores, arrays):
+        for dimension, size in zip(core, array.sizes):
+            sizes.setdefault(dimension, size)
+
+    work = integer(1)
+    for size in sizes.values():
+        work = function.multiply(work, size)
+    if len(sizes) < 3 and any(len(core) == 2 for core in cores):  # a factorisation takes cubic time
+        work = function.multiply(work, next(iter(sizes.values())))
+    strides = [integer(0)] * len(arrays) + [stride for array in arrays for stride in array.strides]
+    return [integer(1), *sizes.values()], strides, work

@@ -1,0 +1,119 @@
+"""IR values in registers, and as words in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from jitfront.codegen.llvm import scalars
+from jitfront.codegen.llvm.emit import NULL, Function, Number, Strided, Val, integer, register_type
+from jitfront.codegen.runtime import layout as at
+from jitfront.ir.records import dataclass
+from jitfront.ir.types import OBJECT, ArrayType, ScalarType, Type
+
+
+@dataclass(frozen=True)
+class Array(Strided):
+    header: Val  # of its buffer
+    flags: Val  # layout.ROOT and layout.WRITEABLE
+
+
+Lowered = Number | Array
+"""A list is the address of its header, and an object its own address."""
+
+
+def dense_strides(function: Function, type: ArrayType, sizes: Sequence[Val]) -> tuple[Val, ...]:
+    strides: dict[int, Val] = {}
+    faster = None
+    for axis in reversed(type.order):
+        strides[axis] = (
+            integer(type.element.itemsize) if faster is None else function.multiply(strides[faster], sizes[faster])
+        )
+        faster = axis
+    return tuple(strides[axis] for axis in range(type.rank))
+
+
+def make_array(
+    function: Function,
+    type: ArrayType,
+    header: Val,
+    data: Val,
+    flags: Val,
+    sizes: Sequence[Val],
+    strides: Sequence[Val],
+) -> Array:
+    """A dense type ignores `strides`: those that follow from the sizes are more often constants."""
+    strides = dense_strides(function, type, sizes) if type.dense else strides
+    return Array(data, tuple(sizes), tuple(strides), header, flags)
+
+
+def null_array(type: ArrayType) -> Array:
+    zeros = (integer(0),) * type.rank
+    return Array(NULL, zeros, zeros, NULL, integer(0))
+
+
+def counted(value: Lowered) -> Val:
+    """What is retained and released for an array, list or object."""
+    reference = value.header if isinstance(value, Array) else value
+    assert isinstance(reference, Val)
+    return reference
+
+
+# In registers
+
+
+def register_types(type: Type) -> list[str]:
+    if isinstance(type, ScalarType):
+        return [register_type(type)] * (2 if type.kind == "c" else 1)
+    if isinstance(type, ArrayType):
+        return ["ptr", "ptr", "i64"] + ["i64"] * type.rank * (1 if type.dense else 2)
+    return ["ptr"]
+
+
+def to_registers(value: Lowered, type: Type) -> list[Val]:
+    if isinstance(value, Array):
+        return [value.header, value.data, value.flags, *value.sizes, *value.strides][: len(register_types(type))]
+    return list(scalars.parts(value))
+
+
+def from_registers(function: Function, registers: Sequence[Val], type: Type) -> Lowered:
+    if isinstance(type, ArrayType):
+        header, data, flags, *shape = registers
+        return make_array(function, type, header, data, flags, shape[: type.rank], shape[type.rank :])
+    return scalars.from_parts(registers)
+
+
+# In memory
+
+
+def word_kinds(type: Type) -> list[int]:
+    """What each of a value's words holds."""
+    if isinstance(type, ScalarType):
+        return [at.PLAIN_WORD] * -(-type.itemsize // 8)
+    if isinstance(type, ArrayType):
+        return [at.COUNTED_WORD] + [at.PLAIN_WORD] * (2 + 2 * type.rank)
+    return [at.OBJECT_WORD if type == OBJECT else at.COUNTED_WORD]
+
+
+def byte_size(*types: Type) -> int:
+    return 8 * sum(len(word_kinds(type)) for type in types)
+
+
+def store_words(function: Function, address: Val, words: Sequence[Val]) -> None:
+    for index, word in enumerate(words):
+        function.store(word, function.offset(address, 8 * index))
+
+
+def store_value(function: Function, address: Val, value: Lowered, type: Type) -> None:
+    if isinstance(value, Array):
+        store_words(function, address, [value.header, value.data, value.flags, *value.sizes, *value.strides])
+    elif isinstance(type, ScalarType):
+        scalars.store_number(function, address, value, type)
+    else:
+        function.store(counted(value), address)
+
+
+def load_value(function: Function, address: Val, type: Type) -> Lowered:
+    if isinstance(type, ScalarType):
+        return scalars.load_number(function, address, type)
+    words = [function.load(part, function.offset(address, 8 * k)) for k, part in enumerate(register_types(type))]
+    return from_registers(function, words, type)

@@ -1,0 +1,195 @@
+"""Lowers scalar operations, loads and stores, for one number or a vector of them."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+
+from jitfront.codegen.llvm.arithmetic import strict, strict_complexes
+from jitfront.codegen.llvm.arithmetic.complexes import COMPLEX, INLINE_COMPLEX, Complex, choose
+from jitfront.codegen.llvm.arithmetic.floats import FLOAT, INLINE
+from jitfront.codegen.llvm.arithmetic.integers import INTEGER, LOGICAL
+from jitfront.codegen.llvm.arithmetic.lanes import Lanes, Site, lane_count, shuffle, vector_type
+from jitfront.codegen.llvm.emit import Function, Number, Pair, Val, register_type
+from jitfront.codegen.llvm.host import Target
+from jitfront.ir.fold import is_small_exponent
+from jitfront.ir.graph import Constant, Op, Value
+from jitfront.ir.ops import ELEMENTWISE, STRICT
+from jitfront.ir.types import ScalarType
+
+Wrapped = Lanes | Complex
+
+_MULTIPLIED_OUT = 4
+
+_COMPARISONS: dict[str, Callable[..., Lanes]] = {
+    "equal": Lanes.equals,
+    "not_equal": Lanes.differs,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+}
+
+_RULES: dict[str, dict[str, Callable[..., Wrapped]]] = {
+    "b": {**LOGICAL, **_COMPARISONS},
+    "i": {**INTEGER, **_COMPARISONS},
+    "u": {**INTEGER, **_COMPARISONS},
+    "f": {**FLOAT, **strict.STRICT_FLOAT, **_COMPARISONS, "complex": Complex},
+    "c": {**COMPLEX, **strict_complexes.STRICT_COMPLEX},
+}
+
+
+def emit_scalar(
+    function: Function, target: Target, op: Op, operands: Sequence[Number], in_kernel: bool = False
+) -> Number:
+    """The result of `op`. All operands have the same number of lanes. Outside a kernel no block is added."""
+    site = Site(function, target, in_kernel)
+    numbers = [_wrap(site, number, value.scalar_type, value) for number, value in zip(operands, op.operands)]
+    first = numbers[0]
+    if op.name == "cast":
+        return _unwrap(_cast(first, op.result.scalar_type))
+    if op.name == "select":
+        assert isinstance(first, Lanes)
+        select: Callable[..., Wrapped] = choose if op.result.scalar_type.kind == "c" else Lanes.where
+        return _unwrap(select(*numbers))
+    return _unwrap(_RULES[op.operands[0].scalar_type.kind][op.name](*numbers))
+
+
+def apply(site: Site, name: str, type: ScalarType, *operands: Number) -> Number:
+    """One of `ops.ELEMENTWISE`, on numbers of `type` about which nothing is known."""
+    return _unwrap(_RULES[type.kind][name](*(_wrap(site, number, type) for number in operands)))
+
+
+def cost(op: Op) -> int:
+    """Roughly, in additions, inside a kernel."""
+    rule, last = ELEMENTWISE.get(op.name), op.operands[-1] if op.operands else None
+    if rule is None or last is None:
+        return 1
+    if rule.cost > _MULTIPLIED_OUT and _is_multiplied_out(op):
+        return _MULTIPLIED_OUT
+    is_product = STRICT.get(op.name, op.name) in ("multiply", "divide")
+    return rule.cost * (3 if last.scalar_type.kind == "c" and is_product else 1)
+
+
+def has_vector_form(op: Op) -> bool:
+    """Whether, inside a kernel, all lanes are computed at once."""
+    if op.name.endswith("_overflows"):
+        return op.name != "multiply_overflows"
+    if op.name not in ELEMENTWISE or _is_multiplied_out(op):
+        return True
+    if op.name in STRICT:
+        return STRICT[op.name] in ("multiply", "divide", "square", "hypot")
+    kind = op.operands[0].scalar_type.kind
+    if op.name in INLINE_COMPLEX or (kind in "iu" and op.name in ("floor_divide", "remainder")):
+        return True
+    name = "fmod" if op.name in ("floor_divide", "remainder") else op.name
+    return ELEMENTWISE[name].cost <= ELEMENTWISE["sqrt"].cost or (kind == "f" and name in INLINE)
+
+
+def _is_multiplied_out(op: Op) -> bool:
+    """Whether a constant operand turns a power or an integer division into a few cheap instructions."""
+    last = op.operands[-1]
+    if not isinstance(last, Constant):
+        return False
+    type = last.scalar_type
+    if op.name == "strict_power":
+        is_small = strict.is_multiplied_out if type.kind == "f" else strict_complexes.is_multiplied_out
+        return is_small(last.value)
+    if op.name == "power":
+        return type.is_integer or (is_small_exponent(last.value) if type.kind == "f" else last.value in (1, 2, 3))
+    divides = type.is_integer and op.name in ("floor_divide", "remainder", "fmod")
+    return divides and (type.itemsize < 8 or last.value.bit_count() == 1)
+
+
+def parts(number: Number) -> tuple[Val, ...]:
+    return (number.real, number.imag) if isinstance(number, Pair) else (number,)
+
+
+def from_parts(values: Sequence[Val]) -> Number:
+    return Pair(*values) if len(values) == 2 else values[0]
+
+
+def load_number(function: Function, address: Val, type: ScalarType, count: int = 1, tag: str = "") -> Number:
+    """One element, or a vector of `count` adjacent ones."""
+    part, alignment = register_type(type), f", align {type.real.itemsize}{tag}"
+    if type.kind == "b":
+        stored = function.load(vector_type("i8", count), address, alignment)
+        return function.value(vector_type("i1", count), f"icmp ne {stored}, zeroinitializer")
+    if type.kind != "c":
+        return function.load(vector_type(part, count), address, alignment)
+    if count == 1:
+        return Pair(*(function.load(part, function.offset(address, at), alignment) for at in (0, type.real.itemsize)))
+    both = function.load(vector_type(part, 2 * count), address, alignment)
+    return Pair(*(shuffle(function, both, range(first, 2 * count, 2)) for first in (0, 1)))
+
+
+def store_number(
+    function: Function, address: Val, number: Number, type: ScalarType, tag: str = "", bypasses_cache: bool = False
+) -> None:
+    """Store one element, or a vector of adjacent ones. One that bypasses the cache must be aligned as a whole."""
+    count, alignment = lane_count(parts(number)[0]), f", align {type.real.itemsize}{tag}"
+    if bypasses_cache:
+        alignment = f", align {type.itemsize * count}{tag}, !nontemporal !{{i32 1}}"
+    if isinstance(number, Val):
+        if type.kind == "b":
+            number = function.value(vector_type("i8", count), f"zext {number} to {vector_type('i8', count)}")
+        function.store(number, address, alignment)
+    elif count == 1:
+        function.store(number.real, address, alignment)
+        function.store(number.imag, function.offset(address, type.real.itemsize), alignment)
+    else:
+        picks = [lane + half for lane in range(count) for half in (0, count)]
+        function.store(shuffle(function, number.real, picks, number.imag), address, alignment)
+
+
+def _wrap(site: Site, number: Number, type: ScalarType, value: Value | None = None) -> Wrapped:
+    known = value.value if isinstance(value, Constant) else None
+    if isinstance(number, Pair):
+        real, imag = (None, None) if known is None else (known.real, known.imag)
+        return Complex(Lanes(site, number.real, known=real), Lanes(site, number.imag, known=imag))
+    bounds = (value.low, value.high) if value is not None and type.is_integer else None
+    return Lanes(site, number, type.kind not in "bu", bounds, known)
+
+
+def _unwrap(number: Wrapped) -> Number:
+    return Pair(number.real.val, number.imag.val) if isinstance(number, Complex) else number.val
+
+
+def _cast(x: Wrapped, type: ScalarType) -> Wrapped:
+    if isinstance(x, Complex):
+        if type.kind == "c":
+            return Complex(_cast_real(x.real, type.real), _cast_real(x.imag, type.real))
+        return ~x.is_zero() if type.kind == "b" else _cast_real(x.real, type)
+    real = _cast_real(x, type.real)
+    return Complex(real, real.like(0)) if type.kind == "c" else real
+
+
+def _cast_real(x: Lanes, type: ScalarType) -> Lanes:
+    element, wider = register_type(type), type.itemsize * 8 > x.width
+    if element == x.element:
+        return x
+    if type.kind == "b":
+        return x.differs(0)
+    if type.kind == "f":
+        if x.is_float:
+            return x.convert("fpext" if wider else "fptrunc", element)
+        if x.width == 64 and x.bounds and -(2**31) <= x.bounds[0] and x.bounds[1] < 2**31:
+            return x.convert("trunc", "i32").convert("sitofp", element)  # AVX2 converts only 32-bit lanes
+        return x.convert("sitofp" if x.signed else "uitofp", element)
+    if x.is_float:
+        return _float_to_integer(x, type)
+    return x.convert(("sext" if x.signed else "zext") if wider else "trunc", element)
+
+
+def _float_to_integer(x: Lanes, type: ScalarType) -> Lanes:
+    """As x86 does it: through the narrowest signed integer that holds the type, whose lowest value means failure."""
+
+    def truncated(number: Lanes, width: int) -> Lanes:
+        return (abs(number) < 2.0 ** (width - 1)).where(number.convert("fptosi", f"i{width}"), 1 << width - 1)
+
+    if type.highest >= 2**63:
+        high = x >= 2.0**63
+        low_bits = truncated(high.where(x - 2.0**63, x), 64)
+        return high.where(low_bits ^ 1 << 63, low_bits)
+    whole = truncated(x, 32 if type.highest < 2**31 else 64)
+    return whole if whole.width == type.itemsize * 8 else whole.convert("trunc", register_type(type))

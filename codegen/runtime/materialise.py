@@ -1,0 +1,163 @@
+"""Builds Python objects from a materialisation's table and the words of its operands. 0 stands for an exception."""
+
+from __future__ import annotations
+
+from jitfront.codegen.runtime import arrays, frames, objects
+from jitfront.codegen.runtime import layout as at
+from jitfront.codegen.runtime.machine import as_double, byte, c, c_int, provided, word
+
+
+def box(frame: int, materialisation: int, words: int) -> int:
+    frames.hold_gil(frame)
+    result = _build(frame, materialisation, words)
+    if word[frame + at.SHARED_OBJECTS]:
+        c.Py_DecRef(word[frame + at.SHARED_OBJECTS])
+        word[frame + at.SHARED_OBJECTS] = 0
+    return result
+
+
+def pycall(frame: int, materialisation: int, words: int) -> int:
+    # A function written in C may take any time, and never look for signals itself.
+    return box(frame, materialisation, words) if frames.check_signals(frame) else 0
+
+
+def recheck(frame: int, materialisation: int, words: int) -> int:
+    """1 more than the truth of what the materialisation builds. The GIL is left as it was."""
+    released = word[frame + at.THREAD_STATE]
+    answer = box(frame, materialisation, words)
+    if not answer:
+        return 0
+    outcome: int = 1 + c_int.PyObject_IsTrue(answer)
+    c.Py_DecRef(answer)
+    if released:
+        word[frame + at.THREAD_STATE] = c.PyEval_SaveThread()
+    return outcome
+
+
+def prepare_call(frame: int, materialisation: int, words: int) -> int:
+    """From a tuple's materialisation, the result that has `frames.finish` make the call."""
+    items = box(frame, materialisation, words)
+    return items + at.PENDING_CALL if items else 0
+
+
+def throw(frame: int, materialisation: int, words: int) -> int:
+    error = box(frame, materialisation, words)
+    if not error:
+        return 0
+    if objects.type_flags(error) & at.IS_EXCEPTION:
+        c.PyErr_SetObject(word[error + at.TYPE], error)
+    elif objects.type_flags(error) & at.IS_TYPE and word[error + at.TYPE_FLAGS] & at.IS_EXCEPTION:
+        c.PyErr_SetNone(error)
+    else:
+        c.PyErr_SetString(word[c.PyExc_TypeError], "exceptions must derive from BaseException")
+    c.Py_DecRef(error)
+    return 0
+
+
+def _build(frame: int, node: int, words: int) -> int:
+    kind = word[node + at.NODE_KIND]
+    place = words + word[node + at.NODE_PLACE]
+    detail = word[node + at.NODE_DETAIL]
+    result: int = c._Py_NoneStruct  # what a placeholder becomes
+    if kind >= at.MAKE_TUPLE:
+        return _collect(frame, node, words)
+    if kind == at.MAKE_ARRAY:
+        return arrays.box(frame, place, detail, word[node + at.NODE_RANK])
+    if kind == at.MAKE_CONSTANT:
+        result = word[word[frame + at.CONSTANTS], detail]
+    elif kind == at.MAKE_OBJECT:
+        result = word[place]
+    elif kind < at.MAKE_CHOICE:
+        return _number(kind, place, detail)
+    elif kind == at.MAKE_CHOICE:
+        node += at.NODE_ITEMS
+        for _ in range(word[place]):
+            node += word[node + at.NODE_BYTES]
+        return _build(frame, node, words)
+    elif kind == at.MAKE_SHARED:
+        return _shared(frame, word[place] if detail else place, node + at.NODE_ITEMS, words)
+    elif word[place]:
+        result = word[word[place] + at.ROWS_OBJECT]
+        if not result:
+            result = _rows(frame, word[place], words + detail, node + at.NODE_ITEMS, words)
+            if not word[node + at.NODE_RANK]:  # which says whether the list is to keep its object
+                return result
+            word[word[place] + at.ROWS_OBJECT] = result
+    c.Py_IncRef(result)
+    return result
+
+
+def _number(kind: int, place: int, element: int) -> int:
+    if kind == at.MAKE_SCALAR:
+        result: int = provided.PyArray_Scalar(place, word[provided.dtypes, element], 0)
+    elif kind == at.MAKE_BOOL:
+        result = c.PyBool_FromLong(byte[place])
+    elif kind == at.MAKE_INT:
+        result = c.PyLong_FromLongLong(word[place])
+    elif kind == at.MAKE_FLOAT:
+        result = c.PyFloat_FromDouble(as_double(word[place]))
+    else:
+        result = c.PyComplex_FromDoubles(as_double(word[place]), as_double(word[place, 1]))
+    return result
+
+
+def _collect(frame: int, node: int, words: int) -> int:
+    kind = word[node + at.NODE_KIND]
+    count = word[node + at.NODE_DETAIL]
+    items: int = c.PyTuple_New(count)
+    if not items:
+        return 0
+    first = items + at.TUPLE_ITEMS
+    node += at.NODE_ITEMS
+    for index in range(count):
+        item = _build(frame, node, words)
+        if not item:
+            c.Py_DecRef(items)
+            return 0
+        word[first, index] = item
+        node += word[node + at.NODE_BYTES]
+    if kind == at.MAKE_TUPLE:
+        return items
+    if kind == at.MAKE_CALL:
+        return frames.call_items(items)
+    result: int = c.PySequence_List(items) if kind == at.MAKE_LIST else c.PyDict_New()
+    if kind == at.MAKE_DICT:
+        for index in range(0, count, 2):
+            if result and c_int.PyDict_SetItem(result, word[first, index], word[first, index + 1]):
+                c.Py_DecRef(result)
+                result = 0
+    c.Py_DecRef(items)
+    return result
+
+
+def _rows(frame: int, rows: int, fields: int, node: int, words: int) -> int:
+    result: int = c.PyList_New(0)
+    size = 8 * word[rows + at.ROW_WORDS]
+    for row in range(word[rows + at.ROW_COUNT] if result else 0):
+        c.memcpy(fields, word[rows + at.ROWS] + size * row, size)
+        item = _build(frame, node, words)
+        failed = not item or c_int.PyList_Append(result, item)
+        c.Py_DecRef(item)
+        if failed:
+            c.Py_DecRef(result)
+            return 0
+    return result
+
+
+def _shared(frame: int, address: int, node: int, words: int) -> int:
+    """What `node` builds, once for each address within a materialisation."""
+    if not word[frame + at.SHARED_OBJECTS]:
+        word[frame + at.SHARED_OBJECTS] = c.PyDict_New()
+    known = word[frame + at.SHARED_OBJECTS]
+    key = c.PyLong_FromLongLong(address) if known else 0
+    if not key:
+        return 0
+    result: int = c.PyDict_GetItem(known, key)
+    c.Py_IncRef(result)
+    if not result:
+        result = _build(frame, node, words)
+        if result and c_int.PyDict_SetItem(known, key, result):
+            c.Py_DecRef(result)
+            result = 0
+    c.Py_DecRef(key)
+    return result

@@ -1,0 +1,28 @@
+"""Ahead-of-time builds: a C library and a Python module from the functions of a file. See docs/aot.md."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from jitfront.codegen import system
+from jitfront.codegen.interruptions import LOCK
+from jitfront.export.aot.outcomes import BuildError, Built
+
+__all__ = ["BuildError", "Built", "build"]
+
+
+def build(file: str | os.PathLike[str], directory: str | os.PathLike[str], cpu: str | None = None) -> Built:
+    """Run `file`, and compile each of its functions that has an `input_signature` into `directory`.
+
+    With no `cpu` the code runs on any machine of this architecture, and picks its vectors when it is loaded. Code that
+    needs Python is a `CompileError`, and any other cause a `BuildError`. An earlier build then stays whole.
+    """
+    try:
+        system.require_compiler()
+    except system.NoNativeCode as obstacle:
+        raise BuildError(f"cannot build {os.fspath(file)}, since {obstacle}") from None
+    with LOCK:
+        from jitfront.export.aot import building
+
+    return building.build(Path(file), Path(directory), cpu)

@@ -1,0 +1,1 @@
+"""What jitfront tells its users: the table of reasons, and the reports of `explain`."""

@@ -1,0 +1,113 @@
+"""Reports as HTML, for a notebook or as a page that stands alone."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from xml.etree.ElementTree import Element, tostring
+
+from jitfront.diagnostics.report.drawing import draw
+from jitfront.diagnostics.report.findings import Findings
+from jitfront.diagnostics.report.listing import Listing
+from jitfront.diagnostics.report.markup import Anchors, add
+from jitfront.diagnostics.report.style import STYLE
+from jitfront.diagnostics.report.terminal import place_in, short_path
+from jitfront.ir.graph import Location
+
+
+def fragment(reports: Sequence[Findings]) -> str:
+    return _text(_fill(Element("div"), reports))
+
+
+def document(reports: Sequence[Findings]) -> bytes:
+    html = Element("html", lang="en")
+    head = add(html, "head")
+    add(head, "meta", charset="utf-8")
+    add(head, "meta", name="viewport", content="width=device-width, initial-scale=1")
+    add(head, "meta", http_equiv="Content-Security-Policy", content="default-src 'none'; style-src 'unsafe-inline'")
+    add(head, "title", text=f"{', '.join(report.name for report in reports)}: jitfront explain")
+    _fill(add(html, "body", style="margin: 0"), reports)
+    return f"<!DOCTYPE html>\n{_text(html)}\n".encode()
+
+
+def _text(element: Element) -> str:
+    return tostring(element, encoding="unicode", method="html")
+
+
+def _fill(root: Element, reports: Sequence[Findings]) -> Element:
+    root.set("class", "jitfront tex2jax_ignore mathjax_ignore")  # a notebook would take $...$ for mathematics
+    add(root, "style").text = STYLE
+    anchors = [Anchors(f"jf{os.urandom(4).hex()}", [x.file for x in report.listings]) for report in reports]
+    if len(reports) > 1:
+        contents = add(root, "nav")
+        for report, names in zip(reports, anchors):
+            add(
+                add(contents, "a", text=f"{report.name} ", href=f"#{names.step('top')}"), "small", "", report.headline()
+            )
+    for report, names in zip(reports, anchors):
+        _report(add(root, "article", id=names.step("top")), report, names)
+    return root
+
+
+def _report(article: Element, findings: Findings, anchors: Anchors) -> None:
+    add(add(article, "h1", text=f"{findings.name} "), "small", text=f"{findings.mode}: {findings.headline()}")
+    for note in findings.notes:
+        add(article, "p", "quiet", note)
+    columns = add(article, "div", "columns")
+    source, graph = add(columns, "div", "source"), add(columns, "div", "graph")
+    for listing in findings.listings:
+        _listing(source, listing, anchors)
+    add(add(graph, "h2", text="Graph "), "small", text="in program order; a line carries a result to its uses")
+    draw(add(graph, "div", "drawing"), findings, anchors)
+    if findings.kernels:
+        _kernels(source, findings, anchors)
+    facts = add(source, "div", "facts")
+    for title, entries in (("Guards", findings.guards), ("Compilations", findings.history())):
+        add(section := add(facts, "section"), "h2", text=title)
+        items = add(section, "ul")
+        for entry in entries:
+            add(items, "li", text=entry)
+    _times(add(facts, "section"), findings.seconds)
+
+
+def _listing(parent: Element, listing: Listing, anchors: Anchors) -> None:
+    where = short_path(listing.file) + ("" if listing.has_source else " (no source)")
+    add(add(parent, "h2", text=f"{listing.name} "), "small", text=where)
+    rows = add(parent, "div", "listing")
+    for line in listing.lines:
+        row = add(rows, "div", f"line {line.status.lower()}", id=anchors.line(Location(listing.file, line.number)))
+        add(row, "span", "number", str(line.number))
+        add(row, "span", "status", line.status)
+        indent = len(line.text) - len(line.text.lstrip())
+        content = add(row, "div", "content", style=f"--indent: {indent}ch")
+        add(content, "span", "code", line.text)
+        tags = add(content, "span", "tags")
+        for tag in line.tags:
+            link = (
+                {"href": f"#{anchors.step(f'kernel {tag.kernel}')}"}
+                if tag.kernel and "unrolled" not in tag.text
+                else {}
+            )
+            add(tags, "a", "tag main" if tag.is_main else "tag", tag.text, **link)
+        for reason, remedy in line.reasons.items():
+            add(add(content, "div", "reason", f"Cannot compile {reason}. "), "span", "quiet", f"Hint: {remedy}")
+
+
+def _kernels(parent: Element, findings: Findings, anchors: Anchors) -> None:
+    add(add(parent, "h2", text="Kernels "), "small", text="? is a size that is known at run time")
+    rows = add(parent, "div", "kernels")
+    for number, kernel, text in findings.kernel_rows():
+        place = Location(kernel.file, kernel.line)
+        add(rows, "span", "name", str(number))
+        add(rows, "a", text=place_in(findings, *place), href=f"#{anchors.line(place)}")
+        add(rows, "span", "how", kernel._how)
+        add(rows, "span", text=text)
+
+
+def _times(section: Element, seconds: dict[str, float]) -> None:
+    add(add(section, "h2", text="Time "), "small", text=f"{1e3 * sum(seconds.values()):.1f} ms")
+    rows, longest = add(section, "div", "times"), max(seconds.values(), default=0) or 1
+    for stage, time in seconds.items():
+        add(rows, "span", text=stage)
+        add(rows, "span", "number", f"{1e3 * time:.1f}")
+        add(rows, "span", "bar", style=f"width: {100 * time / longest:.0f}%")

@@ -1,0 +1,51 @@
+"""Runs a script as Python would, and explains the jitted functions that it compiles."""
+
+from __future__ import annotations
+
+import os
+import runpy
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+from jitfront.codegen.remarks import Remarks, listening
+from jitfront.diagnostics.report.findings import Findings, gather
+from jitfront.dispatch.compiler import Variant
+from jitfront.dispatch.definition import Cache, Definition
+
+
+class Run(NamedTuple):
+    reports: list[Findings]
+    """On the latest variant of each function."""
+    error: BaseException | None
+    """What ended the script early."""
+
+
+def run_script(path: str, arguments: Sequence[str]) -> Run:
+    latest: dict[Definition, tuple[Variant, Remarks]] = {}
+
+    def watch(cache: Cache, bound: tuple[Any, ...]) -> Variant:
+        with listening() as remarks:
+            variant = cache.compile(bound)
+        latest[cache.definition] = variant, remarks
+        return variant
+
+    error: BaseException | None = None
+    with ExitStack() as undo:
+        for holder, name, value in (
+            (Cache, "watcher", watch),
+            (sys, "argv", [path, *arguments]),
+            (sys, "path", [os.path.dirname(os.path.realpath(path)), *sys.path]),
+            (sys, "stdout", sys.stdout),
+            (sys, "stderr", sys.stderr),
+        ):
+            undo.callback(setattr, holder, name, getattr(holder, name))
+            setattr(holder, name, value)
+        try:
+            runpy.run_path(os.path.abspath(path), run_name="__main__")
+        except SystemExit as stop:
+            error = None if stop.code in (None, 0) else stop
+        except BaseException as raised:
+            error = raised
+    return Run([gather(definition, *compiled) for definition, compiled in list(latest.items())], error)

@@ -1,0 +1,1 @@
+"""Builds a C library and a Python module. `jitfront.aot` is the way in."""

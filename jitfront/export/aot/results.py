@@ -1,0 +1,106 @@
+"""What a program returns: as a fixed list of outputs for C, and as an annotation for Python."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jitfront.errors import CompileError
+from jitfront.export.saved.materialise import Tree, tree_of
+from jitfront.export.saved.program import Program
+from jitfront.ir.graph import Op
+from jitfront.ir.types import PYTHON_TYPES, ArrayType, ScalarType, Type, scalar_type
+
+_HINT = "C needs the same numbers and arrays from every return, alone or in tuples, dicts or lists of a fixed length"
+_PYTHON_NAMES = {type: cls.__name__ for cls, type in PYTHON_TYPES.items()}
+
+
+class Output(NamedTuple):
+    path: str  # from Python's result, such as "[0]['loss']"
+    element: ScalarType
+    rank: int | None  # None for a number
+
+
+class _Unfit(Exception):
+    pass
+
+
+def _tree(box: Op) -> Tree:
+    return tree_of(box.attributes["materialisation"], box.operands)
+
+
+def outputs(program: Program) -> list[Output]:
+    found: list[Output] | None = None
+    for box in program.returns():
+        try:
+            found = _flattened(_tree(box), "") if found is None else _common(found, _flattened(_tree(box), ""))
+        except _Unfit as error:
+            raise CompileError(f"{program.graph.name}() {error}", *(box.location or ("", 0)), _HINT) from None
+    return found or []
+
+
+def _flattened(tree: Tree, path: str) -> list[Output]:
+    if tree.kind in ("tuple", "list"):
+        return [x for place, item in enumerate(tree.items) for x in _flattened(item, f"{path}[{place}]")]
+    if tree.kind == "dict":
+        keys = [key.held if key.held is not key else getattr(key.value, "value", key) for key in tree.items[::2]]
+        if any(isinstance(key, Tree) for key in keys):
+            raise _Unfit("returns a dict whose keys vary, or are not strings or numbers")
+        return [x for key, item in zip(keys, tree.items[1::2]) for x in _flattened(item, f"{path}[{key!r}]")]
+    if tree.kind == "choice":
+        found, *others = (_flattened(item, path) for item in tree.items)
+        for other in others:
+            found = _common(found, other)
+        return found
+    type = tree.value.type if tree.value else None
+    if isinstance(type, ArrayType):
+        return [Output(path, type.element, type.rank)]
+    if isinstance(type, ScalarType):
+        return [Output(path, type, None)]
+    if tree.held is None:
+        return []
+    raise _Unfit(f"returns {'a list whose length varies' if tree.kind.endswith('rows') else 'a string'}")
+
+
+def _common(first: Sequence[Output], second: Sequence[Output]) -> list[Output]:
+    def outline(found: Sequence[Output]) -> list[object]:
+        return [x.path if x.rank is None else x for x in found]
+
+    if outline(first) != outline(second):
+        raise _Unfit("returns results of different kinds")
+    common = (scalar_type(np.promote_types(a.element.dtype, b.element.dtype)) for a, b in zip(first, second))
+    return [x._replace(element=element or x.element) for x, element in zip(first, common)]
+
+
+def annotation(program: Program) -> str:
+    """In the names that the stub imports."""
+    return _union([_tree(box) for box in program.returns()])
+
+
+def type_annotation(type: Type, python: bool) -> str:
+    if isinstance(type, ArrayType):
+        return f"_NDArray[{type_annotation(type.element, False)}]"
+    assert isinstance(type, ScalarType)
+    return f"_builtins.{_PYTHON_NAMES[type]}" if python else f"_numpy.{type.dtype.name}"
+
+
+def _union(trees: Sequence[Tree]) -> str:
+    return " | ".join(dict.fromkeys(map(_annotation, trees))) or "_typing.Never"
+
+
+def _annotation(tree: Tree) -> str:
+    match tree.kind:
+        case "tuple":
+            return f"_builtins.tuple[{', '.join(map(_annotation, tree.items)) or '()'}]"
+        case "list":
+            return f"_builtins.list[{_union(tree.items)}]"
+        case "dict":
+            return f"_builtins.dict[{_union(tree.items[::2])}, {_union(tree.items[1::2])}]"
+        case "choice":
+            return _union(tree.items)
+    if tree.held is not tree:
+        return "None" if tree.held is None else "_builtins.str"
+    assert tree.value is not None
+    return type_annotation(tree.value.type, tree.kind == "python")

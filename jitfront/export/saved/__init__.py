@@ -1,0 +1,54 @@
+"""Saves a function's graph to a file, and runs such a file. docs/aot.md describes the format."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from jitfront import files
+from jitfront.codegen import system
+from jitfront.codegen.interruptions import LOCK
+
+__all__ = ["load_ir", "save_ir"]
+
+
+def save_ir(fn: Callable[..., Any], path: str | os.PathLike[str], input_signature: Sequence[Any] | None = None) -> None:
+    """Write the graph of `fn`, with all that it captured as it is now, for `input_signature` or else its own.
+
+    Code that needs Python is a `CompileError`. If anything fails, an earlier file stays whole.
+    """
+    with _saying(f"cannot save {os.fspath(path)}"):
+        system.require_compiler()
+    with LOCK:
+        from jitfront.export.saved import extraction, format
+
+    files.replace({Path(path): format.encode(extraction.extract(fn, input_signature))})
+
+
+def load_ir(path: str | os.PathLike[str]) -> Callable[..., Any]:
+    """Compile a file that `save_ir` wrote. One that is damaged, too large or too new is a `ValueError`."""
+    with _saying(f"cannot load {os.fspath(path)}"), LOCK:
+        system.require_support()
+        from jitfront.export.saved import format
+
+    with open(os.fspath(path), "rb") as file:
+        try:
+            program = format.read(file)
+            with _saying(f"cannot load {os.fspath(path)}"), LOCK:
+                system.require_native_code()  # only a sound file is worth loading LLVM for
+                from jitfront.export.saved import running
+
+                return running.compile_program(program)
+        except ValueError as error:
+            raise ValueError(f"cannot load {os.fspath(path)}: {error}") from None
+
+
+@contextmanager
+def _saying(failure: str) -> Iterator[None]:
+    try:
+        yield
+    except system.NoNativeCode as obstacle:
+        raise RuntimeError(f"{failure}, since {obstacle}") from None

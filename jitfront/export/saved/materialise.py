@@ -1,0 +1,164 @@
+"""Rewrites materialisations in a saved program's terms: numbers, arrays, containers, text and errors."""
+
+from __future__ import annotations
+
+import string
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jitfront.export.saved import binding
+from jitfront.export.saved.program import Name
+from jitfront.frontend import protocol
+from jitfront.frontend.resume import with_traceback_at
+from jitfront.ir.builder import constant, reference
+from jitfront.ir.graph import Constant, Value
+from jitfront.ir.ops import Materialisation
+from jitfront.ir.types import I64, OBJECT, PYTHON_TYPES, ListType, array_type, scalar_type
+from jitfront.specialise.handling import caused_by, copied_error
+from jitfront.specialise.registry import name_of
+from jitfront.specialise.values import caught_error
+
+_TEXTS: dict[int, str] = {id(function): name for name, function in binding.TEXTS.items()}
+_TEXTS[id(protocol.join_strings)] = "join"
+# What gives back one of its arguments, with a traceback, cause or context that programs do without.
+_WRAPPERS = {id(with_traceback_at): 0, id(copied_error): 0, id(caused_by): 0, id(caught_error): 1}
+_CONVERSIONS = {"s": "str", "r": "repr", "a": "ascii"}
+_ERRORS = {binding.error_class(name, type(None)): name for name in binding.ERRORS if name != "NeedsPython"}
+
+
+class NeedsPython(Exception):
+    """Says what does."""
+
+
+@dataclass(eq=False)
+class Tree:
+    """A materialisation that holds its operands, not their numbers. As a constant it stands for a `box`'s result."""
+
+    kind: str
+    value: Value | None = None
+    items: Sequence[Tree] = ()
+    fields: Sequence[Value] = ()  # of the rows
+
+    @property
+    def held(self) -> Any:
+        """The object of a constant. Anything else stands for itself."""
+        return self.value.value if isinstance(self.value, Constant) and self.value.type == OBJECT else self
+
+
+def tree_of(materialisation: Materialisation, operands: Sequence[Value]) -> Tree:
+    kind, *rest = materialisation
+    value = operands[rest.pop(0)] if rest and isinstance(rest[0], int) else None
+    if isinstance(value, Constant) and isinstance(value.value, Tree):
+        return value.value
+    fields = [Value(type) for type in value.type.fields] if value and isinstance(value.type, ListType) else []
+    return Tree(kind, value, [tree_of(item, [*operands, *fields]) for item in rest], fields)
+
+
+def materialisation_of(tree: Tree) -> tuple[Materialisation, list[Value]]:
+    def gather(node: Tree, fields: Sequence[Value]) -> list[Value]:
+        own = [node.value] if node.value and node.value not in fields else []
+        return own + [value for item in node.items for value in gather(item, [*fields, *node.fields])]
+
+    def write(node: Tree, known: Sequence[Value]) -> Materialisation:
+        own = [known.index(node.value)] if node.value else []
+        return node.kind, *own, *(write(item, [*known, *node.fields]) for item in node.items)
+
+    operands = list(dict.fromkeys(gather(tree, [])))
+    return write(tree, operands), operands
+
+
+class Translator:
+    def __init__(self, constant_array: Callable[[Any], Value]) -> None:
+        self._constant_array = constant_array
+        self._objects: dict[object, object] = {}  # one for equal ones, so that equal functions give equal files
+
+    def result(self, tree: Tree) -> Tree:
+        return self._data(tree, set())
+
+    def error(self, tree: Tree) -> Tree:
+        """The call of a listed class, or a choice between such trees."""
+        maker, *arguments = tree.items if tree.kind == "call" else [tree]
+        if maker.kind == "choice":
+            options = (x if maker is tree else Tree("call", None, [x, *arguments]) for x in maker.items)
+            return Tree("choice", maker.value, [self.error(option) for option in options])
+        found = maker.held
+        if id(found) in _WRAPPERS:
+            return self.error(arguments[_WRAPPERS[id(found)]])
+        if found is protocol.unbound_error:
+            found = found(*(argument.held for argument in arguments))
+        if isinstance(found, BaseException):
+            one_text = len(found.args) == 1 and type(found.args[0]) is str
+            arguments = [self._leaf(found.args[0] if one_text else str(found))] if found.args else []
+            found = type(found)
+        name = (
+            next((_ERRORS[cls] for cls in found.__mro__ if cls in _ERRORS), None) if isinstance(found, type) else None
+        )
+        if name is None:
+            raise NeedsPython("raising anything but a known subclass of Exception")
+        return self._call(Name("error", name), [self._data(argument, None) for argument in arguments])
+
+    def failure(self, error: str, *parts: str | Sequence[Value]) -> Tree:
+        """An error whose message is made of texts and shapes."""
+        items = [
+            self._leaf(part)
+            if isinstance(part, str)
+            else self._text("str", Tree("tuple", None, [Tree("python", size) for size in part]))
+            for part in parts
+        ]
+        return self._call(Name("error", error), [self._text("join", *items) if len(items) > 1 else items[0]])
+
+    def _data(self, tree: Tree, containers: set[Tree] | None) -> Tree:
+        """`containers` are those met so far in a result; in an error's message there is no need to be exact."""
+        if tree.kind == "call":
+            maker, *arguments = tree.items
+            if maker.held is str.format:
+                return self._formatted(arguments[0].held, [self._data(x, containers) for x in arguments[1:]])
+            if id(maker.held) not in _TEXTS:
+                what = "a named tuple" if maker.held is tuple.__new__ else f"what {name_of(maker.held)}() gives"
+                raise NeedsPython(f"{what} as a result or in an error")
+            return self._text(_TEXTS[id(maker.held)], *(self._data(x, containers) for x in arguments))
+        if tree.held is not tree:
+            return self._constant(tree.held, containers is not None)
+        if containers is not None and tree.kind in ("list", "dict"):
+            if tree in containers:
+                raise NeedsPython(f"a {tree.kind} that is twice in the result")
+            containers.add(tree)
+        return Tree(tree.kind, tree.value, [self._data(item, containers) for item in tree.items], tree.fields)
+
+    def _constant(self, held: Any, exact: bool) -> Tree:
+        cls = type(held)
+        if held is None or cls in (str, Name):
+            return self._leaf(held)
+        if cls in PYTHON_TYPES and (cls is not int or I64.lowest <= held <= I64.highest):
+            return Tree("python", constant(held, PYTHON_TYPES[cls]))
+        if isinstance(held, np.generic) and (element := scalar_type(held.dtype)):
+            return Tree("value", constant(held, element))
+        if cls is tuple:
+            return Tree("tuple", None, [self._constant(item, exact) for item in held])
+        if cls is np.ndarray and array_type(held):
+            return Tree("value", self._constant_array(held))
+        if exact:
+            raise NeedsPython(f"a result of type {cls.__name__}" + " past 64 bits" * (cls is int))
+        return self._leaf(str(held))
+
+    def _formatted(self, template: str, arguments: Sequence[Tree]) -> Tree:
+        parts, unnumbered = [], iter(arguments)
+        for literal, field, spec, conversion in string.Formatter().parse(template):
+            parts.append(self._leaf(literal))
+            if field is not None:
+                value = arguments[int(field)] if field else next(unnumbered)
+                value = self._text(_CONVERSIONS[conversion], value) if conversion else value
+                parts.append(self._text("format", value, self._leaf(spec)))
+        return self._text("join", *parts)
+
+    def _text(self, name: str, *items: Tree) -> Tree:
+        return self._call(Name("text", name), items)
+
+    def _call(self, name: Name, items: Sequence[Tree]) -> Tree:
+        return Tree("call", None, [self._leaf(name), *items])
+
+    def _leaf(self, held: object) -> Tree:
+        return Tree("value", reference(self._objects.setdefault(held, held)))

@@ -1,0 +1,152 @@
+"""CFG: the untyped register control-flow graph that both front ends produce.
+
+Nearly every instruction is a `call`: `a + b` calls `operator.add`, `a.b` calls `getattr`, and syntax with
+no function of its own calls one from `protocol.py`. So cfg has one meaning, Python's.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import field
+from types import CodeType
+from typing import Any, Literal
+
+from jitfront.ir.records import dataclass
+
+
+class Unreadable(Exception):
+    """The function uses something that cfg cannot say, so it has to run as it is."""
+
+    def __init__(self, reason: str, line: int | None = None) -> None:
+        super().__init__(reason)
+        self.reason, self.line = reason, line
+
+
+@dataclass(frozen=True, eq=False)
+class Immediate:
+    """An operand whose value is in the code."""
+
+    value: Any
+
+
+Register = str
+"""A local variable by its own name, or a temporary, whose name starts with `$`."""
+
+Operand = Register | Immediate
+
+Opcode = Literal[
+    "move",  # (value): a copy that may carry `protocol.UNBOUND`; `del x` moves that into x
+    "load_local",  # (variable): a copy that raises UnboundLocalError for `name`
+    "load_global",  # (): `name` from the function's globals, then its builtins
+    "globals",  # (): the function's globals, for stores, imports and new functions
+    "free_cell",  # (): the function's closure cell for the free variable `name`
+    "call",  # (function, *arguments): the last `len(keywords)` arguments are passed by name
+]
+
+
+@dataclass(frozen=True, eq=False)
+class Instruction:
+    """Only `move` and `load_local` may read a register that is unbound."""
+
+    opcode: Opcode
+    target: Register | None
+    operands: tuple[Operand, ...]
+    line: int
+    name: str = ""
+    keywords: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Jump:
+    block: int
+    line: int
+
+
+@dataclass(frozen=True, eq=False)
+class Branch:
+    """`condition` is exactly a `bool`: a call of `operator.truth`, `is_` or the like comes first."""
+
+    condition: Operand
+    if_true: int
+    if_false: int
+    line: int
+
+
+@dataclass(frozen=True, eq=False)
+class Next:
+    """The head of a `for` loop, alone in its block. Nothing else reads or writes `iterator` inside the loop."""
+
+    iterator: Register
+    target: Register
+    body: int
+    done: int
+    line: int
+
+
+@dataclass(frozen=True, eq=False)
+class Return:
+    value: Operand
+    line: int
+
+
+@dataclass(frozen=True, eq=False)
+class Raise:
+    """`raise`, `raise exception` or `raise exception from cause`."""
+
+    operands: tuple[Operand, ...]
+    line: int
+
+
+Terminator = Jump | Branch | Next | Return | Raise
+
+
+@dataclass(frozen=True)
+class Handler:
+    """Where an exception goes, and the register that receives it."""
+
+    block: int
+    target: Register
+
+
+@dataclass(eq=False)
+class Block:
+    instructions: list[Instruction]
+    terminator: Terminator
+    handler: Handler | None = None
+
+
+@dataclass(eq=False)
+class CFG:
+    """A function's body. It starts at block 0, which nothing jumps to.
+
+    At the start each parameter is in the register of its name and every other register is unbound.
+    """
+
+    code: CodeType
+    origin: Literal["source", "bytecode"]
+    blocks: list[Block] = field(default_factory=list)
+
+
+def successors(terminator: Terminator) -> tuple[int, ...]:
+    match terminator:
+        case Jump():
+            return (terminator.block,)
+        case Branch():
+            return terminator.if_true, terminator.if_false
+        case Next():
+            return terminator.body, terminator.done
+    return ()
+
+
+def registers_read(step: Instruction | Terminator) -> Iterator[Register]:
+    operands: tuple[Operand, ...] = ()
+    match step:
+        case Instruction() | Raise():
+            operands = step.operands
+        case Branch():
+            operands = (step.condition,)
+        case Next():
+            operands = (step.iterator,)
+        case Return():
+            operands = (step.value,)
+    return (operand for operand in operands if isinstance(operand, str))

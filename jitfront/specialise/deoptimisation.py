@@ -1,0 +1,84 @@
+"""What an `exit` calls, once the graph has released its values."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from dataclasses import field
+from typing import Any
+
+from jitfront.frontend.cfg import CFG
+from jitfront.frontend.resume import Frame, resume, resume_stacks
+from jitfront.ir.records import dataclass
+from jitfront.specialise.handling import OpenBlock
+
+
+@dataclass
+class Suspended:
+    """The outlined calls that have exited so far. Each caller adds its own frames, and the outermost resumes all."""
+
+    thrown: BaseException | None
+    stacks: list[list[Frame]] = field(default_factory=list)  # innermost first
+    shared: Sequence[object] = ()  # the containers that the latest was given by its caller
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.suspended: list[Suspended] = []  # a stack, since a finaliser may run other compiled code
+
+
+_thread = _PerThread()
+
+
+def take_suspended() -> Suspended:
+    return _thread.suspended.pop()
+
+
+def shared_container(suspended: Suspended, number: int) -> object:
+    return suspended.shared[number]
+
+
+def give_up(*_lessons: None) -> None:
+    """For an outlined call that Python is going to make again."""
+
+
+@dataclass(frozen=True, eq=False)
+class Resumption:
+    """Called with the values of each frame: its function, then its registers."""
+
+    places: tuple[tuple[CFG, int, int, tuple[str, ...]], ...]
+
+    def __call__(
+        self,
+        values: Sequence[list[Any]],
+        thrown: BaseException | None,
+        inner: Suspended | None,
+        shared: Sequence[object] | None,
+        *_lessons: None,
+    ) -> Any:
+        """`shared` is None unless the graph was called by another."""
+        frames = [
+            Frame(function, cfg, block, step, dict(zip(names, registers)))
+            for (cfg, block, step, names), (function, *registers) in zip(self.places, values)
+        ]
+        for held in values:  # so that the resumed code can release its objects
+            held.clear()
+        if inner is None and shared is None:
+            _enter_blocks(frames)
+            return resume(frames, thrown)
+        suspended = inner or Suspended(thrown)
+        suspended.stacks.append(frames)
+        if shared is not None:
+            suspended.shared = shared
+            return _thread.suspended.append(suspended)
+        for stack in reversed(suspended.stacks):
+            _enter_blocks(stack)
+        return resume_stacks(suspended.stacks, suspended.thrown)
+
+
+def _enter_blocks(frames: Sequence[Frame]) -> None:
+    for frame in frames:
+        blocks: dict[str, Any] = {name: x for name, x in frame.registers.items() if issubclass(type(x), OpenBlock)}
+        by_depth = {block.depth: block for block in blocks.values()}
+        entered = {depth: by_depth[depth].enter() for depth in sorted(by_depth)}
+        frame.registers.update((name, entered[block.depth]) for name, block in blocks.items())

@@ -1,0 +1,98 @@
+"""Keeps Python objects for as long as the variables that hold them, since their finalisers may show."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Collection, Iterable, Sequence
+
+from jitfront.ir.arrays import underlying
+from jitfront.specialise.context import DROPPED, EVERYTHING, Context, Heap, Registers
+from jitfront.specialise.materialise import emit_materialised
+from jitfront.specialise.signals import Restart
+from jitfront.specialise.values import NONE, Abstract, Array, Const, External, NativeList, Object, make_tuple, parts
+
+_ADDRESSES = [Const(name) for name in ("ctypes", "__array_interface__", "__array_struct__")]
+
+
+def is_variable(register: str) -> bool:
+    return not register.startswith(("$", "."))
+
+
+def has_finaliser(example: object) -> bool:
+    return hasattr(type(example), "__del__")
+
+
+def still_needed(ctx: Context, registers: Registers, live: Collection[str], heap: Heap) -> Registers:
+    if not _holds_any(ctx):
+        return {name: value for name, value in registers.items() if name in live}
+    return {
+        name: value
+        for name, value in registers.items()
+        if name in live or (is_variable(name) and _objects(ctx, [value], heap))
+    }
+
+
+def note_lending(ctx: Context, operands: Sequence[Abstract]) -> None:
+    """A call to Python that takes an array's address, or a weak reference to it, counts on a variable to hold it."""
+    function, *arguments = operands
+    callee = function.example if isinstance(function, External) else function.value if type(function) is Const else None
+    is_weak = callee is weakref.ref or callee is weakref.proxy or callee is weakref.finalize
+    if is_weak or (callee is getattr and arguments[1] in _ADDRESSES):
+        roots = [underlying(x.value) for x in arguments[:1] if isinstance(x, Array)]
+        lines = {root.op.location for root in roots if root.op and root not in ctx.entry.values}
+        if not lines <= ctx.decisions.lent:
+            ctx.decisions.lent |= lines
+            raise Restart
+
+
+def _holds_any(ctx: Context) -> bool:
+    """If not, there is no object that the caller does not hold."""
+    return bool(ctx.fallbacks or ctx.holds_finalisers or ctx.decisions.lent)
+
+
+def let_go(ctx: Context, registers: Registers, names: Iterable[str]) -> None:
+    """The variables end here."""
+    if _holds_any(ctx):
+        values = [registers[name] for name in names if name in registers and is_variable(name)]
+        _keep_until_now(ctx, _objects(ctx, values, ctx.state.heap))
+
+
+def let_go_of_items(ctx: Context, before: Heap) -> None:
+    """Those that an instruction has taken out of containers."""
+    if _holds_any(ctx) and (heap := ctx.state.heap) is not before:
+        changed = [number for number in before if heap.get(number, before[number]) is not before[number]]
+        staying = _objects(ctx, [heap[number] for number in changed], heap)
+        _keep_until_now(ctx, [x for x in _objects(ctx, [before[n] for n in changed], before) if x not in staying])
+
+
+def _keep_until_now(ctx: Context, objects: list[Abstract]) -> None:
+    """By using them once more, unless something else is sure to hold them."""
+    _, *callers = ctx.position.chain()
+    held = [value for at in callers for name, value in at.registers.items() if is_variable(name)]
+    is_intact = EVERYTHING not in ctx.state.changed  # a write that drops such an object is a side exit until then
+    if objects := [x for x in objects if x not in held and not (is_intact and _is_from_entry(ctx, x))]:
+        ctx.b.emit("defer_signals")  # no landing pad is around this
+        emit_materialised(ctx, "pycall", make_tuple(objects))
+        ctx.b.emit("resume_signals")
+        if ctx.position.activation.resumable and EVERYTHING in ctx.state.changed:
+            ctx.state = ctx.state._replace(changed=ctx.state.changed | {DROPPED}, snapshot=None)
+
+
+def _is_from_entry(ctx: Context, value: Abstract) -> bool:
+    return isinstance(value, Object | External) and value.value in ctx.entry.values
+
+
+def _objects(ctx: Context, values: list[Abstract], heap: Heap) -> list[Abstract]:
+    return [part for part in ctx.reachable(values, heap) if _must_linger(ctx, part)]
+
+
+def _must_linger(ctx: Context, value: Abstract) -> bool:
+    if isinstance(value, NativeList):
+        return any(isinstance(item, Object) for item in parts(ctx.decisions.list_items[value.site] or NONE))
+    if isinstance(value, External):
+        is_local = any(value.example is empty for empty in ctx.decisions.stand_ins.values())
+        return is_local or (ctx.holds_finalisers and has_finaliser(value.example))
+    if isinstance(value, Array):
+        root = underlying(value.value)
+        return root.op is not None and root.op.location in ctx.decisions.lent and root not in ctx.entry.values
+    return isinstance(value, Object) and (ctx.holds_finalisers or value.value not in ctx.entry.values)

@@ -1,0 +1,315 @@
+"""Turns abstract values into materialisations for the Python objects that they stand for."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from types import CellType, MethodType
+from typing import Any
+
+from jitfront.frontend import protocol
+from jitfront.frontend.cfg import Return
+from jitfront.ir.builder import FALSE, reference
+from jitfront.ir.graph import Constant, Op, Value
+from jitfront.ir.ops import Materialisation
+from jitfront.ir.types import OBJECT, ListType
+from jitfront.specialise import phis
+from jitfront.specialise.context import USED_UP, Context, Heap
+from jitfront.specialise.signals import Restart
+from jitfront.specialise.values import (
+    DICT_VIEWS,
+    Abstract,
+    Allocation,
+    Array,
+    Choice,
+    Const,
+    External,
+    NativeList,
+    Object,
+    Scalar,
+    Virtual,
+    VirtualContainer,
+    allocation_of,
+    caught_error,
+    generator,
+    home_of,
+    is_namedtuple,
+    made_by,
+    partial,
+    parts,
+    tuple_items,
+)
+
+_DISPLAYS: dict[Any, str] = {protocol.build_tuple: "tuple", protocol.build_list: "list", protocol.build_dict: "dict"}
+_WITH_IDENTITY = (protocol.make_function, partial, MethodType, getattr, *DICT_VIEWS)
+_BOXED_BY_VALUE = "boxed by value"  # remembered with the first such tuple, so that until then none need be hashed
+_BOXED_AT_ONCE = "boxed at once"  # with a site, in `Decisions.fixed`
+_MERGED = "merged with other arrays"  # likewise
+
+
+def box(ctx: Context, value: Abstract) -> Value:
+    """The object. A container becomes a copy: call `ctx.escape` first if it lives on."""
+    if isinstance(value, Const):
+        return reference(value.value)
+    if isinstance(value, Object | External):
+        return value.value
+    if isinstance(value, Virtual) and value.origin is not None:
+        return value.origin
+    if made := object_for(ctx, value):
+        return made
+    return emit_materialised(ctx, "box", value).result
+
+
+def emit_materialised(ctx: Context, name: str, value: Abstract, heap: Heap | None = None) -> Op:
+    """Emit an operation whose materialisation builds `value`."""
+    heap = ctx.state.heap if heap is None else heap
+    reached = ctx.reachable([value], heap)
+    if name == "pycall" and not ctx.differentiating:  # even a call that changes nothing may give an array back
+        for item in value.items if isinstance(value, Virtual) else ():
+            if isinstance(item, Array):
+                give_identity(ctx, item)
+    for part in reached if name not in ("exit", "raise") else ():
+        if (allocation := allocation_of(part)) and allocation.is_boxed and object_for(ctx, part) is None:
+            _box_where_made(ctx, allocation)
+    uses = Counter(map(_identity, reached))
+    shared = {identity for identity, count in uses.items() if identity is not None and count > 1}
+    # What is shared, and the frames of each outlined call, get materialisations of their own. They must agree on lists.
+    rows = "last_rows" if (shared or ctx.outlines) and (name == "exit" or _is_returning(ctx)) else "rows"
+    return _Writer(ctx, heap, shared, {}, rows).emit(name, value)
+
+
+def _is_returning(ctx: Context) -> bool:
+    activation, block, step, *_ = ctx.position
+    at_end = step == len(activation.cfg.blocks[block].instructions)
+    outermost = activation.caller is None and not ctx.open_outlines
+    return at_end and outermost and isinstance(activation.cfg.blocks[block].terminator, Return)
+
+
+def allocated(ctx: Context, value: Array | Virtual) -> Abstract:
+    """`value` as a new object, which the user's current instruction has made."""
+    value = replace(value, allocation=Allocation(ctx.site, _open_loops(ctx)))
+    if (_BOXED_AT_ONCE, ctx.site) not in ctx.decisions.fixed:
+        return value
+    ctx.escape([value])
+    give_identity(ctx, value)
+    if isinstance(value, Virtual):
+        return replace(value, origin=box(ctx, value))
+    if not isinstance(ctx.b.writeable(value.value), Constant):  # which `unbox` would have to state
+        return value
+    return Array(ctx.b.sized(root_of(ctx, value), value.shape), value.shape)
+
+
+def _open_loops(ctx: Context) -> frozenset[object]:
+    return frozenset(label for at in ctx.position.chain() for label in at.activation.open_loops.values())
+
+
+def give_identity(ctx: Context, value: Abstract) -> None:
+    """Make a view, tuple or closure one object from here on. Otherwise each materialisation makes a new one."""
+    if object_for(ctx, value) is not None or (isinstance(value, Virtual) and value.origin is not None):
+        return
+    for item in value.items if isinstance(value, Virtual) else ():
+        give_identity(ctx, item)
+    if _is_immutable(value) and not allocation_of(value):
+        ctx.b.remember(_BOXED_BY_VALUE, ctx.b.remember(("object", value), box(ctx, value)))
+    if (key := _object_key(value)) is None:
+        return
+    if isinstance(key, Allocation) and not _open_loops(ctx) <= key.loops:
+        _box_where_made(ctx, key)
+    boxed = ctx.b.remember(("object", key), box(ctx, value))
+    if isinstance(key, Allocation):
+        key.is_boxed = True
+    if isinstance(value, Array):
+        type, writeable = replace(value.type, dense=not value.rank), ctx.b.writeable(value.value) != FALSE
+        root = ctx.b.emit("unbox", [boxed], [type], python=False, writeable=writeable).result
+        ctx.b.remember(("root", key), ctx.b.remember(("root", value), root))
+
+
+def _box_where_made(ctx: Context, allocation: Allocation) -> None:
+    """For an object that Python may be given more than once, on paths that do not share one `box`."""
+    if (decision := (_BOXED_AT_ONCE, allocation.site)) not in ctx.decisions.fixed:
+        ctx.decisions.fixed.add(decision)
+        raise Restart
+
+
+def note_merged(ctx: Context, value: Abstract) -> None:
+    """The views in it lose their allocations here, in a list or where paths meet."""
+    views = (part.allocation for part in parts(value) if isinstance(part, Array))
+    ctx.decisions.fixed.update((_MERGED, allocation.site) for allocation in views if allocation)
+
+
+def box_merged_views(ctx: Context) -> None:
+    """Only as objects can two such views of the same elements be told apart."""
+    fixed = ctx.decisions.fixed
+    wanted = {(_BOXED_AT_ONCE, x[1]) for x in fixed if isinstance(x, tuple) and x and x[0] is _MERGED}
+    if not wanted <= fixed:
+        fixed |= wanted
+        raise Restart
+
+
+def _object_key(value: Abstract) -> Hashable | None:
+    """What the object is remembered by. Where its allocation is not known, that has to be the value itself."""
+    if allocation := allocation_of(value):
+        return allocation
+    if isinstance(value, Choice):
+        return value if any(isinstance(x, Virtual) or _object_key(x) for x in value.options) else None
+    is_made_anew = not is_root(value) if isinstance(value, Array) else made_by(value, *_WITH_IDENTITY)
+    return value if is_made_anew else None
+
+
+def object_for(ctx: Context, value: Abstract) -> Value | None:
+    """The one that Python has been given for it, if any."""
+    key = _object_key(value) or (ctx.b.recall(_BOXED_BY_VALUE) and _is_immutable(value) and value)
+    return ctx.b.recall(("object", key)) if key else None
+
+
+def _is_immutable(value: Abstract) -> bool:
+    return isinstance(value, Virtual) and (value.maker in (range, slice) or tuple_items(value) is not None)
+
+
+def root_of(ctx: Context, array: Array) -> Value:
+    """What `same` has to compare: a view that Python has been given is the array that is read back from its object."""
+    root = ctx.b.recall(("root", array.allocation or array))
+    if root is None and array.allocation and array.allocation.is_boxed:
+        _box_where_made(ctx, array.allocation)
+    return root or array.value
+
+
+def is_root(array: Array) -> bool:
+    """Whether it is known to always become the same object."""
+    return without_sizes(array.value).made_by("alloc", "map", "unbox") is not None
+
+
+def is_view(array: Array) -> bool:
+    return without_sizes(array.value).made_by("view", "reshape", "part") is not None
+
+
+def without_sizes(array: Value) -> Value:
+    while op := array.made_by("sized"):
+        array = op.operands[0]
+    return array
+
+
+def _identity(value: Abstract) -> object:
+    """A key for a value that a materialisation would build anew at each mention."""
+    if allocation := allocation_of(value):
+        return allocation
+    if isinstance(value, Array) and is_view(value):
+        return value.value
+    if made_by(value, caught_error) or (not isinstance(value, Array) and _object_key(value)):
+        return value
+    return value.number if isinstance(value, VirtualContainer) else None
+
+
+class _Writer:
+    def __init__(
+        self, ctx: Context, heap: Heap, shared: set[object], boxed: dict[object, Value | None], rows: str
+    ) -> None:
+        self.ctx, self.heap, self.shared, self.boxed, self.rows = ctx, heap, shared, boxed, rows
+        self.operands: dict[Value, int] = {}
+        self.fields: dict[Value, int] = {}  # of the list rows being described, numbered from -1 down
+        self.in_option = False
+
+    def emit(self, name: str, value: Abstract, own: object = None) -> Op:
+        materialisation = _renumber(self._write(value, own), len(self.operands))
+        types = [OBJECT] if name in ("box", "pycall") else []
+        return self.ctx.b.emit(name, list(self.operands), types, materialisation=materialisation)
+
+    def _number(self, value: Value) -> int:
+        return self.fields.get(value) or self.operands.setdefault(value, len(self.operands))
+
+    def _write(self, value: Abstract, own: object = None) -> Materialisation:
+        if made := object_for(self.ctx, value):
+            return "value", self._number(made)
+        identity = _identity(value)
+        if identity in self.shared and identity != own and self._can_box_first(value, identity):
+            return "value", self._number(self._box_once(value, identity))
+        match value:
+            case Const():
+                return "value", self._number(reference(value.value))
+            case Scalar():
+                return "python" if value.python else "value", self._number(value.value)
+            case Virtual(origin=Value() as origin):
+                return "value", self._number(origin)
+            case Virtual() if value.maker in _DISPLAYS:
+                return _DISPLAYS[value.maker], *self._each(value.items)
+            case Virtual() if is_namedtuple(value.maker):  # without the frame of its __new__
+                return (
+                    "call",
+                    *self._each([Const(tuple.__new__), Const(value.maker)]),
+                    ("tuple", *self._each(value.items)),
+                )
+            case Virtual():
+                return "call", *self._each([Const(value.maker), *value.items])
+            case VirtualContainer():
+                if self.heap[value.number] is USED_UP or _imitates_iterator(self.heap[value.number]):
+                    _escape(self.ctx, value)
+                return self._write(self.heap[value.number])
+            case Choice():
+                outer, self.in_option = self.in_option, True
+                materialisation = "choice", self._number(value.tag), *self._each(value.options)
+                self.in_option = outer
+                return materialisation
+            case NativeList():
+                return self._rows(value)
+        return "value", self._number(value.value)
+
+    def _can_box_first(self, value: Abstract, identity: object) -> bool:
+        """Not a closure inside itself, nor what is in an option that may hold placeholders."""
+        if isinstance(value, VirtualContainer | Array) or made_by(value, caught_error):
+            return True
+        return not self.in_option and self.boxed.get(identity, identity) is not None
+
+    def _each(self, values: Sequence[Abstract]) -> list[Materialisation]:
+        return [self._write(value) for value in values]
+
+    def _box_once(self, value: Abstract, identity: object) -> Value:
+        def emit(name: str, part: Abstract, own: object = None) -> Value:
+            return _Writer(self.ctx, self.heap, self.shared, self.boxed, self.rows).emit(name, part, own).result
+
+        if identity not in self.boxed and (content := self._own_closure(value)):
+            self.boxed[identity] = cell = emit("box", Virtual(CellType, ()))
+            emit("pycall", Virtual(setattr, (Object(cell), Const("cell_contents"), content)))
+        elif identity not in self.boxed:
+            self.boxed[identity] = None
+            self.boxed[identity] = emit("box", value, identity)
+        if (boxed := self.boxed[identity]) is None:  # it holds itself
+            assert isinstance(value, VirtualContainer)
+            _escape(self.ctx, value)
+        assert boxed is not None
+        return boxed
+
+    def _own_closure(self, cell: Abstract) -> Abstract | None:
+        """What a cell holds, if that is a function that refers to the cell: an inner function that is recursive."""
+        if not isinstance(cell, VirtualContainer) or self.heap[cell.number].maker is not protocol.make_cell:
+            return None
+        (content,) = self.heap[cell.number].items
+        is_function = made_by(content, protocol.make_function)
+        return content if is_function and cell in self.ctx.reachable([content], self.heap) else None
+
+    def _rows(self, rows: NativeList) -> Materialisation:
+        form = self.ctx.decisions.list_items[rows.site]
+        assert isinstance(rows.value.type, ListType)
+        number, outer = self._number(rows.value), self.fields
+        fields = [Value(type) for type in rows.value.type.fields]
+        self.fields = outer | {value: -len(outer) - 1 - place for place, value in enumerate(fields)}
+        item = self._write(Const(None) if form is None else phis.filled(None, form, iter(fields)))
+        self.fields = outer
+        return self.rows, number, item
+
+
+def _imitates_iterator(content: Virtual) -> bool:
+    """The library stands in for `filter` and the like with generator expressions, which Python must not see."""
+    return content.maker is generator and isinstance(home_of(content.items[0]), Const)
+
+
+def _escape(ctx: Context, ref: VirtualContainer) -> None:
+    ctx.decisions.escaped.add(ref.site)
+    raise Restart(ref.site)
+
+
+def _renumber(materialisation: Materialisation, operands: int) -> Materialisation:
+    """Number the fields of rows on from the operands, now that those are counted."""
+    kind, *rest = materialisation
+    items = (_renumber(x, operands) if isinstance(x, tuple) else x if x >= 0 else operands - x - 1 for x in rest)
+    return kind, *items

@@ -1,0 +1,238 @@
+"""Gives a type to an object that turns up while the code runs, and learns when that was wrong."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Iterable
+from dataclasses import field
+from types import (
+    BuiltinFunctionType,
+    CellType,
+    CodeType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+    WrapperDescriptorType,
+)
+from typing import Any
+
+import numpy as np
+
+from jitfront.frontend import protocol
+from jitfront.helpers import OVERLOADS
+from jitfront.ir.arrays import ArrayBuilder
+from jitfront.ir.builder import reference
+from jitfront.ir.graph import Value
+from jitfront.ir.records import dataclass
+from jitfront.ir.types import BOOL, I64, OBJECT, Type, array_type
+from jitfront.specialise import registry
+from jitfront.specialise.context import Context, Label
+from jitfront.specialise.control import block, evaluate, jump
+from jitfront.specialise.phis import Phi, erased
+from jitfront.specialise.side_exits import side_exit, unless
+from jitfront.specialise.values import (
+    Abstract,
+    Array,
+    Choice,
+    Const,
+    External,
+    Object,
+    Scalar,
+    Site,
+    Virtual,
+    as_scalar,
+    bound_method,
+    class_of,
+    is_data,
+    is_namedtuple,
+    tuple_items,
+)
+
+MAX_FORMS = 4
+"""An object that comes in more forms than this stays an object."""
+MAX_TUPLE = 64
+"""A longer tuple is read item by item, like a list."""
+
+MISSING = protocol.Unbound()
+"""What `read` gives where there is nothing."""
+
+_HEAP_TYPE = 1 << 9
+
+
+class _ReadOnly(Phi):
+    """For an array such as those that pandas hands out."""
+
+    __slots__ = ()
+    __hash__ = Phi.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _ReadOnly) and self.type == other.type
+
+
+def is_constant(example: Any) -> bool:
+    """Whether the object is best compiled in, and guarded by value or identity."""
+    return _is_constant_by_kind(example) or id(example) in OVERLOADS or registry.is_known(example)
+
+
+def _is_constant_by_kind(example: Any) -> bool:
+    if example is MISSING or issubclass(type(example), type | np.ufunc):
+        return True
+    if not registry.is_standard(type(example).__module__) and not issubclass(type(example), enum.Enum):
+        return False  # whatever its `__class__` claims
+    if isinstance(example, np.dtype):
+        return example.metadata is None and example.names is None  # equality ignores the one, and the other can change
+    if isinstance(example, FunctionType):
+        return registry.is_standard(example.__module__) and "<locals>" not in example.__qualname__
+    if isinstance(example, BuiltinFunctionType):
+        return example.__self__ is None or isinstance(example.__self__, ModuleType)
+    if isinstance(example, type(np.sum) | CodeType | MethodDescriptorType | WrapperDescriptorType):
+        return True
+    return is_data(Const(example)) and not isinstance(example, int | float | complex | np.generic | frozenset)
+
+
+def is_readable(example: Any) -> bool:
+    """Whether what the object holds can be read without running Python."""
+    cls = type(example)
+    if cls in (list, tuple, dict, set, FunctionType, CellType, ModuleType, SimpleNamespace):
+        return True
+    if cls.__module__.startswith("numpy.random") and cls.__name__ in ("Generator", "RandomState"):
+        return True
+    own = all(base.__flags__ & _HEAP_TYPE and not registry.is_standard(base.__module__) for base in _bases(cls))
+    return own and cls is not object and cls.__getattribute__ is object.__getattribute__  # type: ignore[comparison-overlap]
+
+
+def _bases(cls: type) -> list[type]:
+    return [base for base in cls.__mro__[:-1] if base.__module__ not in ("abc", "typing")]
+
+
+def form_of(example: Any, keep_examples: bool = True, depth: int = 0) -> Abstract | None:
+    """The form in which native code takes an object like `example`, if there is one."""
+    if number := as_scalar(Const(example)):
+        return erased(number)
+    if type(example) is np.ndarray:
+        layout, phi = array_type(example), Phi if example.flags.writeable else _ReadOnly
+        return Array(phi(layout), (Phi(I64),) * example.ndim) if layout else None
+    if example is None or (keep_examples and is_constant(example)):
+        return Const(example)
+    if (type(example) is tuple or is_namedtuple(type(example))) and len(example) <= MAX_TUPLE and depth < 4:
+        items = (form_of(item, keep_examples, depth + 1) or Object(Phi(OBJECT)) for item in example)
+        return Virtual(protocol.build_tuple if type(example) is tuple else type(example), tuple(items))
+    if keep_examples and type(example) is MethodType and is_readable(example.__self__):
+        return bound_method(*(External(Phi(OBJECT), part, None) for part in (example.__func__, example.__self__)))
+    return External(Phi(OBJECT), example, None) if keep_examples and is_readable(example) else None
+
+
+def forms_of(value: Abstract) -> list[Abstract | None]:
+    """The forms in which native code can take `value` back, once it has become an object."""
+    if isinstance(value, Choice):
+        return [form for option in value.options for form in forms_of(option)]
+    if (items := tuple_items(value)) is not None:
+        assert isinstance(value, Virtual)
+        inner = (forms_of(item) for item in items)
+        return [Virtual(value.maker, tuple((len(x) == 1 and x[0]) or Object(Phi(OBJECT)) for x in inner))]
+    return [erased(value) if isinstance(value, Const | Scalar | Array | External) else None]
+
+
+def _key(form: Abstract | None) -> object:
+    return type(form.example) if isinstance(form, External) else form
+
+
+def distinct(forms: Iterable[Abstract | None]) -> list[Abstract | None]:
+    return list({_key(form): form for form in forms}.values())
+
+
+@dataclass(frozen=True, eq=False)
+class TypeFeedback:
+    """Called by compiled code with an object that it has no form for."""
+
+    seen: list[Abstract | None]
+    on_learning: Callable[[], None]
+    first: bool
+    """Whether the code that calls it has no form at all, and so is right for an object that has none."""
+    classes: set[type] = field(default_factory=set)
+
+    def __call__(self, example: Any) -> None:
+        if self.first:  # which may be on every turn of a long loop, so one look at each class has to do
+            if type(example) in self.classes:
+                return
+            self.classes.add(type(example))
+        if len(self.seen) <= MAX_FORMS and (form := form_of(example, keep_examples=False)) not in self.seen:
+            self.seen.append(form)
+            if form is not None or not self.first:
+                self.on_learning()
+
+
+def lesson(ctx: Context, site: Site, found: Value, first: bool = False) -> Virtual:
+    return Virtual(
+        TypeFeedback(ctx.history.results.setdefault(site, []), ctx.policy.on_learning, first), (Object(found),)
+    )
+
+
+def expect(ctx: Context, site: Site, found: Value, likely: Iterable[Abstract | None]) -> Abstract:
+    """The object `found` in one of the forms that are likely or were seen here. Any other is left to Python."""
+    forms = distinct([*likely, *ctx.history.results.get(site, ())])
+    if None in forms or len(forms) > MAX_FORMS:
+        return Object(found)
+
+    def give_up() -> None:
+        side_exit(ctx, lesson(ctx, site, found))
+
+    def attempt(done: Label, form: Abstract | None, otherwise: Callable[[], object]) -> None:
+        assert form is not None
+        jump(ctx, done, _take(ctx.b, form, found, lambda condition: unless(ctx, condition, otherwise)))
+
+    def body(done: Label) -> None:
+        for form in forms[:-1]:
+            block(ctx, lambda skip, form=form: attempt(done, form, lambda: jump(ctx, skip)))  # type: ignore[misc]
+        attempt(done, forms[-1], give_up) if forms else give_up()
+
+    return evaluate(ctx, body)
+
+
+def test(b: ArrayBuilder, name: str, *operands: Value, **attributes: Any) -> Value:
+    return b.emit(name, operands, [BOOL], **attributes).result
+
+
+def fetch(b: ArrayBuilder, kind: str, holder: Value, key: Value) -> Value:
+    return b.emit("read", [holder, key, reference(MISSING)], [OBJECT], kind=kind).result
+
+
+def is_same(b: ArrayBuilder, found: Value, expected: Any) -> Value:
+    by_value = isinstance(expected, str | bytes | np.dtype | CodeType) or type(expected) is int
+    same = test(b, "equals" if by_value else "same", found, reference(expected))
+    if isinstance(expected, np.dtype):
+        return b.all(same, is_same(b, fetch(b, "attribute", found, reference("metadata")), None))
+    return same
+
+
+def unbox(
+    b: ArrayBuilder, found: Value, type: Type, require: Callable[[Value], None], python: bool, writeable: bool = True
+) -> Value:
+    require(test(b, "matches", found, type=str(type), python=python, writeable=writeable))
+    return b.emit("unbox", [found], [type], python=python, writeable=writeable).result
+
+
+def _take(b: ArrayBuilder, form: Abstract, found: Value, require: Callable[[Value], None]) -> Abstract:
+    match form:
+        case Const():
+            require(is_same(b, found, form.value))
+            return form
+        case Scalar():
+            return Scalar(unbox(b, found, form.type, require, form.python), form.python)
+        case Array():
+            array = unbox(b, found, form.type, require, False, not isinstance(form.value, _ReadOnly))
+            return Array(array, tuple(b.shape(array)))
+        case Object():
+            return Object(found)
+    require(test(b, "has_type", found, reference(class_of(form))))
+    if isinstance(form, External):
+        return External(found, form.example, None)
+    assert isinstance(form, Virtual)
+    if form.maker is MethodType:
+        parts = [fetch(b, "attribute", found, reference(name)) for name in ("__func__", "__self__")]
+    else:
+        require(b.apply("equal", b.emit("length", [found], [I64]).result, len(form.items)))
+        parts = [fetch(b, "index", found, b.add(place, 0)) for place in range(len(form.items))]
+    return Virtual(form.maker, tuple(_take(b, item, part, require) for item, part in zip(form.items, parts)), found)
