@@ -74,7 +74,7 @@ def imported_by(folder):
                 yield from (prefix + alias.name for alias in node.names)
 
 
-LAYERS = "ir codegen frontend specialise dispatch autograd library diagnostics export".split()
+LAYERS = "ir codegen frontend specialise dispatch library autograd diagnostics export".split()
 WITHOUT_MACHINE_CODE = ("frontend", "specialise")
 
 

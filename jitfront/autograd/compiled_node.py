@@ -1,4 +1,4 @@
-"""The node for a jitted call on tensors. `library.gradients.recording` compiles the calls of what is here."""
+"""The node for a jitted call on tensors. `compiled.recording` compiles the calls of what is here."""
 
 from __future__ import annotations
 

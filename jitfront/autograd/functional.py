@@ -1,4 +1,4 @@
-"""`grad`, `value_and_grad` and `vjp`. Each compiles a small wrapper, whose one call `library.gradients` expands."""
+"""`grad`, `value_and_grad` and `vjp`. Each compiles a small wrapper around one call, which `compiled` expands."""
 
 from __future__ import annotations
 

@@ -11,7 +11,11 @@ from collections.abc import Callable
 from jitfront.library.index import INDEX
 from jitfront.specialise import registry
 
-_FIRST = "language.operators"  # which every program needs, with all that it imports
+_FIRST = f"{__name__}.language.operators"  # which every program needs, with all that it imports
+_INDEX = {f"{__name__}.{module}": names for module, names in INDEX.items()}
+
+EXTENSIONS: list[str] = []
+"""The full names of other packages' modules of rules. A package lists its own when it is imported."""
 
 _loaded: set[str] = set()
 _unfinished: set[str] = set()
@@ -19,14 +23,13 @@ _unfinished: set[str] = set()
 
 @functools.cache
 def modules() -> list[str]:
-    found = pkgutil.walk_packages(__path__, f"{__name__}.")
-    return sorted(module.name.removeprefix(f"{__name__}.") for module in found if not module.ispkg)
+    return sorted(module.name for module in pkgutil.walk_packages(__path__, f"{__name__}.") if not module.ispkg)
 
 
 def _load(module: str) -> None:
     if module not in _loaded:
         _unfinished.add(module)
-        importlib.import_module(f"{__name__}.{module}")
+        importlib.import_module(module)
         _unfinished.discard(module)
         _loaded.add(module)
 
@@ -40,8 +43,8 @@ def finish_loading() -> None:
 def load_until(is_found: Callable[[], bool], name: str = "") -> None:
     """Import modules until `is_found()` or none is left. The name of what is sought only decides their order."""
     _load(_FIRST)
-    likely = [module for module, names in INDEX.items() if f" {name} " in f" {names} "]
-    for candidates in (lambda: likely, lambda: INDEX, modules):
+    likely = [module for module, names in _INDEX.items() if f" {name} " in f" {names} "]
+    for candidates in (lambda: likely, lambda: EXTENSIONS, lambda: _INDEX, modules):
         for module in () if is_found() else candidates():
             _load(module)
             if is_found():

@@ -53,9 +53,6 @@ INDEX = {
         " swapaxes transpose"
     ),
     "declarations": "__call__ mutable",
-    "gradients.functional": "differentiate differentiating grad run_forward value_and_grad",
-    "gradients.recording": "only_compiled",
-    "gradients.trees": "leaves map_leaves",
     "language.builtin_functions": (
         "all any complex conjugate enumerate float index int is_integer iter map max min next reversed round sum zip"
     ),

@@ -3,7 +3,7 @@ import sys
 
 import numpy as np
 
-from jitfront import library
+from jitfront import autograd, library
 from jitfront.specialise import registry
 
 WATCH = """
@@ -16,7 +16,7 @@ class Once(dict):
         super().__setitem__(key, meaning)
 
 registry.MEANINGS = Once(registry.MEANINGS)
-from jitfront import library
+from jitfront import autograd, library
 library.load_all()
 assert len(registry.MEANINGS) > 500
 """
@@ -29,7 +29,8 @@ def test_no_target_has_two_meanings():
 
 def test_every_meaning_is_looked_for():
     library.load_all()
-    targets = [x.target for x in registry.MEANINGS.values() if registry.is_library(x.function.__module__)]
+    own = (library.__name__, autograd.__name__)
+    targets = [x.target for x in registry.MEANINGS.values() if x.function.__module__.startswith(own)]
     outside = [x for x in targets if not registry.is_library(getattr(x, "__module__", None))]
     indexed = [x for x in vars(np).values() if id(x) in registry.SUBSCRIPTS]
     assert len(indexed) == len(registry.SUBSCRIPTS)
@@ -52,7 +53,8 @@ def product(a):
 
 assert product(np.eye(3)) == 3
 assert loaded("numerics.products")
-assert not any(map(loaded, ["numerics.linalg", "numerics.distributions", "gradients.tracing"]))
+assert not any(map(loaded, ["numerics.linalg", "numerics.distributions"]))
+assert "jitfront.autograd.compiled" not in sys.modules
 draw = np.random.rand
 assert 0 <= jit(lambda: draw(), fullgraph=True)() < 1
 assert loaded("numerics.distributions")

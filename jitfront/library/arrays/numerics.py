@@ -9,7 +9,6 @@ import numpy as np
 from jitfront.library.arrays.conversion import copy_with, delivered, in_fortran_order_if
 from jitfront.library.arrays.elementwise import CLIP
 from jitfront.library.arrays.side_exits import preferably
-from jitfront.library.gradients.surrogates import smooth_sinc
 from jitfront.library.primitives import (
     ABSENT,
     cast,
@@ -20,6 +19,7 @@ from jitfront.library.primitives import (
     unsupported,
     zip_with,
 )
+from jitfront.library.surrogates import smooth_sinc
 from jitfront.specialise.registry import overload
 
 _WHOLE = np.zeros(1, int)

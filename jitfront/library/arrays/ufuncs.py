@@ -17,7 +17,7 @@ from jitfront.library.arrays.operands import Numeric, element, native_type, nume
 from jitfront.library.arrays.orders import result_order
 from jitfront.library.arrays.overlap import check_writeable
 from jitfront.library.arrays.side_exits import exit_if_possible_unless, warn
-from jitfront.library.gradients.ufuncs import differentiable
+from jitfront.library.arrays.ufunc_surrogates import differentiable
 from jitfront.specialise.context import Context
 from jitfront.specialise.registry import rule
 from jitfront.specialise.side_exits import check, exit_unless, fail_with

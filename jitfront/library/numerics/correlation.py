@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from jitfront.library.gradients.surrogates import differentiated_as
 from jitfront.library.numerics.products import conjugated
 from jitfront.library.primitives import (
     at,
@@ -19,6 +18,7 @@ from jitfront.library.primitives import (
     unsupported,
     view,
 )
+from jitfront.library.surrogates import differentiated_as
 from jitfront.specialise.registry import overload
 
 

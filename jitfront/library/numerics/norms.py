@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from jitfront.library.arrays.views import normalized_axes
-from jitfront.library.gradients.surrogates import rescaled_length, rescaled_norm
 from jitfront.library.primitives import guard, under_gradient, unsupported
+from jitfront.library.surrogates import rescaled_length, rescaled_norm
 from jitfront.specialise.registry import overload
 
 _ODD_AXES = (list, float, np.floating, np.bool_)  # NumPy calls `int` on any axis that is not a tuple

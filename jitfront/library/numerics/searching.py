@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from jitfront.library.gradients.surrogates import differentiated_as
 from jitfront.library.numerics.c_calls import call_for_array
 from jitfront.library.numerics.shapes import NUMPY_VERSION, known_at_most, scalar_if_0d
 from jitfront.library.primitives import (
@@ -20,6 +19,7 @@ from jitfront.library.primitives import (
     unsupported,
     upto,
 )
+from jitfront.library.surrogates import differentiated_as
 from jitfront.specialise.registry import overload
 
 _SHORT_TABLE = 128  # up to here, a search is few enough steps to be a kernel

@@ -12,6 +12,7 @@ from types import CodeType
 from typing import TYPE_CHECKING, Any
 
 from jitfront.autograd import operations
+from jitfront.autograd.compiled import tracing
 from jitfront.autograd.compiled_node import Recorder, needs_gradient
 from jitfront.autograd.tensor import Parameter, Tensor
 from jitfront.errors import CompileError
@@ -19,7 +20,6 @@ from jitfront.ir.builder import as_value, reference
 from jitfront.ir.graph import Constant, Region, Value
 from jitfront.ir.structure import statements
 from jitfront.ir.types import OBJECT
-from jitfront.library.gradients import tracing
 from jitfront.specialise import registry
 from jitfront.specialise.context import Activation, Context, Position, Registers
 from jitfront.specialise.entry_guards import observe

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 
 from jitfront.autograd.backward import Backward
+from jitfront.autograd.compiled import restarting
+from jitfront.autograd.compiled.trees import Tree
 from jitfront.autograd.errors import GradientError
 from jitfront.ir.arrays import underlying
 from jitfront.ir.builder import reference
 from jitfront.ir.graph import Location, Op, Region, Value
 from jitfront.ir.structure import statements
 from jitfront.ir.types import BOOL, F64, OBJECT, ArrayType
-from jitfront.library.gradients import restarting
-from jitfront.library.gradients.trees import Tree
 from jitfront.specialise.calls import Calls
 from jitfront.specialise.context import Context, Registers
 from jitfront.specialise.handling import copied_error

@@ -8,12 +8,12 @@ from types import MethodType
 from typing import Any, NoReturn
 
 from jitfront.autograd import functional
+from jitfront.autograd.compiled import tracing
+from jitfront.autograd.compiled.trees import Tree
 from jitfront.autograd.errors import GradientError
 from jitfront.ir.builder import constant
 from jitfront.ir.graph import Location, Value
 from jitfront.library.arrays.operands import fixed_items
-from jitfront.library.gradients import tracing
-from jitfront.library.gradients.trees import Tree
 from jitfront.specialise import binding, containers
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import split

@@ -1,1 +1,0 @@
-"""What `jitfront.autograd` means in compiled code. The transform itself is only imported when it is first needed."""
