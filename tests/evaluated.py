@@ -5,7 +5,7 @@ from jitfront.ir.evaluate import evaluate
 from jitfront.ir.outcome import PLAIN, Miss
 from jitfront.ir.transforms import optimise
 from jitfront.specialise import program
-from jitfront.specialise.knowledge import History, Policy
+from jitfront.specialise.policy import History, Policy
 
 
 class Evaluated:

@@ -4,7 +4,7 @@ from jitfront.dispatch import compiler
 from jitfront.ir.ops import KERNELS
 from jitfront.ir.structure import is_check
 from jitfront.ir.transforms import PASSES, optimise
-from jitfront.specialise.knowledge import History, Policy
+from jitfront.specialise.policy import History, Policy
 
 
 def outline(function, *arguments, without=(), dynamic=False):

@@ -18,7 +18,7 @@ from jitfront.ir.graph import Graph, Region
 from jitfront.ir.records import dataclass
 from jitfront.ir.transforms import optimise
 from jitfront.ir.transforms.speculation import speculate
-from jitfront.specialise.knowledge import History, Policy
+from jitfront.specialise.policy import History, Policy
 from jitfront.specialise.program import Specialised, specialise
 from jitfront.specialise.registry import WRAPPERS, is_standard
 

@@ -30,7 +30,7 @@ from jitfront.signature import Signature
 
 if TYPE_CHECKING:
     from jitfront.dispatch.compiler import Variant
-    from jitfront.specialise.knowledge import History
+    from jitfront.specialise.policy import History
 
 WARN_AT = 5
 """The compilation, for one set of dtypes and ranks, that is worth a warning."""
@@ -225,7 +225,7 @@ class Cache:
         """A twin is a variant that exists already, for other warning filters. It is not counted."""
         system.require_native_code()
         from jitfront.dispatch import compiler
-        from jitfront.specialise.knowledge import History, Policy
+        from jitfront.specialise.policy import History, Policy
 
         self.check_signature(bound)
         definition, settings, family = self.definition, self.definition.settings, tuple(map(_family, bound[1:]))

@@ -25,7 +25,7 @@ from jitfront.frontend.cfg import (
     Return,
     Terminator,
 )
-from jitfront.frontend.tidy import tidy
+from jitfront.frontend.simplify import tidy
 
 NONE = Immediate(None)
 UNBOUND = Immediate(protocol.UNBOUND)

@@ -11,8 +11,8 @@ from typing import Any, Literal
 from jitfront.frontend import protocol
 from jitfront.frontend.bytecode import read_bytecode
 from jitfront.frontend.cfg import CFG, Block, Immediate, Operand, Unreadable
-from jitfront.frontend.locate import find_definition
-from jitfront.frontend.source import read_source
+from jitfront.frontend.find_source import find_definition
+from jitfront.frontend.source_statements import read_source
 from jitfront.ir.records import dataclass
 
 Mode = Literal["PSJit", "PIJit"]

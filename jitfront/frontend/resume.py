@@ -12,7 +12,7 @@ from typing import Any
 
 from jitfront.frontend import protocol
 from jitfront.frontend.cfg import CFG
-from jitfront.frontend.generate import Program, generate
+from jitfront.frontend.continuation import Program, generate
 from jitfront.frontend.syntax import call, compile_function, define, item, load
 from jitfront.ir.records import dataclass
 

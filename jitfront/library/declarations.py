@@ -11,11 +11,11 @@ from jitfront.errors import CompileError
 from jitfront.helpers import Constexpr
 from jitfront.ir.builder import reference
 from jitfront.mutability import mutable
-from jitfront.specialise import containers, outside, registry
+from jitfront.specialise import containers, externals, registry
+from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.entry_guards import observe
-from jitfront.specialise.side_exits import fail_with
-from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.raising import fail_with
 from jitfront.specialise.values import Abstract, Array, Const, External, class_of, is_data, lift, make_tuple
 
 
@@ -51,7 +51,7 @@ def _known(ctx: Context, value: Abstract) -> Any:
     if (items := containers.known_items(ctx, value)) is not None and (cls := class_of(value)) in (list, tuple):
         return cls(_known(ctx, item) for item in items)
     if isinstance(value, External) and value.path is not None and not isinstance(value.example, list | tuple | dict):
-        outside.rely_on_identity(ctx, value)
+        externals.rely_on_identity(ctx, value)
         return value.example
     return ctx.constant(value, "its argument")
 

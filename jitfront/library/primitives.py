@@ -20,10 +20,11 @@ from jitfront.library.arrays.orders import copy_order, result_order
 from jitfront.library.arrays.side_exits import warn
 from jitfront.library.arrays.ufuncs import elementwise
 from jitfront.specialise import containers, control
-from jitfront.specialise.context import Context, Label
+from jitfront.specialise.aborts import Unsupported
+from jitfront.specialise.context import Context
 from jitfront.specialise.registry import intrinsic
 from jitfront.specialise.side_exits import exit_unless
-from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.state import Label
 from jitfront.specialise.values import (
     NONE,
     Abstract,

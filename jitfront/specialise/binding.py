@@ -6,10 +6,11 @@ import inspect
 from collections.abc import Sequence
 from types import CodeType, FunctionType
 
-from jitfront.specialise import containers, outside
-from jitfront.specialise.context import Context, Registers
+from jitfront.specialise import containers, externals
+from jitfront.specialise.aborts import Unsupported
+from jitfront.specialise.context import Context
 from jitfront.specialise.side_exits import side_exit
-from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.state import Registers
 from jitfront.specialise.values import NONE, Abstract, Const, External, Virtual, lift, make_tuple, tuple_items
 
 _FIELDS = ("__code__", "__globals__", "__defaults__", "__kwdefaults__", "__closure__")  # as make_function takes them
@@ -20,7 +21,7 @@ def function_field(ctx: Context, function: Abstract, name: str) -> Abstract:
     if isinstance(function, Virtual):
         return function.items[_FIELDS.index(name)]
     if isinstance(function, External):
-        return outside.read_attribute(ctx, function, name)
+        return externals.read_attribute(ctx, function, name)
     assert isinstance(function, Const)
     return lift(getattr(function.value, name))
 

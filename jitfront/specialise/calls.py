@@ -13,16 +13,17 @@ import numpy as np
 from jitfront.frontend import protocol
 from jitfront.ir.builder import reference
 from jitfront.ir.types import I64
-from jitfront.specialise import binding, iteration, overloads, registry
-from jitfront.specialise.context import EVERYTHING, Context, Heap, Registers
+from jitfront.specialise import binding, iterators, overloads, registry
+from jitfront.specialise.aborts import GiveUp, Unsupported
+from jitfront.specialise.context import Context
 from jitfront.specialise.control import first_choice, split
 from jitfront.specialise.folding import fold
-from jitfront.specialise.handling import Quiet
+from jitfront.specialise.handlers import ErrstateBlock
 from jitfront.specialise.materialise import allocated, box, is_root, is_view, object_for
-from jitfront.specialise.phis import kind
 from jitfront.specialise.registry import Meaning, TailCall
 from jitfront.specialise.side_exits import can_exit, exit_unless
-from jitfront.specialise.signals import GiveUp, Unsupported
+from jitfront.specialise.state import EVERYTHING, Heap, Registers
+from jitfront.specialise.templates import kind
 from jitfront.specialise.type_feedback import fetch, test, unbox
 from jitfront.specialise.values import (
     DICT_VIEWS,
@@ -137,7 +138,7 @@ class Calls:
                 named = {concrete(pair.items[0]): pair.items[1] for pair in pairs if isinstance(pair, Virtual)}
                 _check_keywords(ctx, function, named)
                 return self.call(inner, [*leading, *arguments], named | keywords, direct)
-            case Virtual() if function.maker is Quiet:
+            case Virtual() if function.maker is ErrstateBlock:
                 return NONE  # the `__exit__` of an errstate that Python was never told of
             case Virtual() if function.maker is getattr:
                 receiver, name = function.items
@@ -256,4 +257,4 @@ class Calls:
         if not isinstance(home_of(function), Const) and _recurs_without_end(self.ctx, code, parameters):
             raise Unsupported(f"the recursive generator {code.co_name}()")
         in_order = (parameters[name] for name in binding.parameter_names(code))
-        return iteration.new_iterator(self.ctx, Virtual(generator, (function, *in_order)))
+        return iterators.new_iterator(self.ctx, Virtual(generator, (function, *in_order)))

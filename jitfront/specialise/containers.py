@@ -17,17 +17,18 @@ from jitfront.frontend import protocol
 from jitfront.ir.builder import TRUE, as_value, known, reference
 from jitfront.ir.graph import Value
 from jitfront.ir.types import I64, MAX_SIZE
-from jitfront.specialise import key_changes, nans, outside, registry
+from jitfront.specialise import externals, hazards, registry
+from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import cases, either
 from jitfront.specialise.entry_guards import observe
+from jitfront.specialise.externals import ABSENT, ANY_INDEX, ANY_KEY, LENGTH
+from jitfront.specialise.hazards import require_not_being_sorted
 from jitfront.specialise.lattice import join, list_type, loosen, pack, restart_for
 from jitfront.specialise.materialise import box, emit_materialised, give_identity
-from jitfront.specialise.outside import ABSENT, ANY_INDEX, ANY_KEY, LENGTH
-from jitfront.specialise.phis import anonymous, erased, filled, kind, slot_types
-from jitfront.specialise.side_exits import exit_unless, fail_unbound, side_exit
-from jitfront.specialise.signals import Unsupported
-from jitfront.specialise.sorting import require_not_being_sorted
+from jitfront.specialise.raising import fail_unbound
+from jitfront.specialise.side_exits import exit_unless, side_exit
+from jitfront.specialise.templates import anonymous, filled, kind, slot_types, widened
 from jitfront.specialise.type_feedback import MISSING, fetch, is_same, test
 from jitfront.specialise.values import (
     NONE,
@@ -56,7 +57,7 @@ from jitfront.specialise.values import (
 MAX_ITEMS = 256
 """The most items that a container may have at compile time."""
 _ALWAYS_FITS = 1 << 20  # items
-_SAMPLE = 64  # the items of a Python container from which its forms are guessed
+_SAMPLE = 64  # the items of a Python container from which its templates are guessed
 
 
 def creation_site(ctx: Context) -> Site:
@@ -69,7 +70,7 @@ def real_container(ctx: Context, content: Virtual, empty: Any, held: Sequence[tu
     give_identity(ctx, content)
     made = External(box(ctx, content), ctx.decisions.stand_ins.setdefault(creation_site(ctx), empty), None)
     for subject, value in held:
-        outside.note_written(ctx, made, subject, value)
+        externals.note_written(ctx, made, subject, value)
     return made
 
 
@@ -107,7 +108,7 @@ def length(ctx: Context, sequence: Abstract) -> Value:
     if isinstance(sequence, NativeList):
         return ctx.b.bounded(ctx.b.emit("list_length", [sequence.value], [I64]).result, 0, MAX_SIZE)
     if isinstance(sequence, External):
-        count = outside.read_length(ctx, sequence)
+        count = externals.read_length(ctx, sequence)
         if _holds_proxy(sequence.example):
             with suppress(Unsupported):
                 ctx.constant(python_number(count), "the length")
@@ -121,20 +122,24 @@ def item(ctx: Context, sequence: Abstract, index: Value) -> Abstract:
     """The item at an index that is in range and not negative."""
     place = known(index)
     if isinstance(sequence, NativeList):
-        if (form := ctx.decisions.list_items[sequence.site]) is None:
+        if (template := ctx.decisions.list_items[sequence.site]) is None:
             side_exit(ctx)  # not reached: nothing is ever added
-        return filled(ctx.b, form, iter(ctx.b.emit("list_get", [sequence.value, index], slot_types(form)).results))
+        return filled(
+            ctx.b, template, iter(ctx.b.emit("list_get", [sequence.value, index], slot_types(template)).results)
+        )
     if isinstance(sequence, External):
         examples = sequence.example
         if place is None and _holds_proxy(examples):
             with suppress(Unsupported):  # only the entry can take one, so a short loop is unrolled
                 ctx.constant(python_number(index), "the index")
         if place is not None and place < len(examples):
-            return outside.read(ctx, "index", sequence, place, examples[place], (*(sequence.path or ()), f"[{place}]"))
+            return externals.read(
+                ctx, "index", sequence, place, examples[place], (*(sequence.path or ()), f"[{place}]")
+            )
         if sequence.path is not None and len(examples):  # so that a list of other things has a variant of its own
             _guard_first_item(ctx, sequence)
         sample = examples[:: max(len(examples) // _SAMPLE, 1)]
-        return outside.read_any(ctx, fetch(ctx.b, "index", sequence.value, index), sequence, ANY_INDEX, sample)
+        return externals.read_any(ctx, fetch(ctx.b, "index", sequence.value, index), sequence, ANY_INDEX, sample)
     items = known_items(ctx, sequence)
     assert items is not None
     if (place or 0) >= len(items):
@@ -180,16 +185,16 @@ def make_native(ctx: Context, sequence: VirtualContainer) -> NoReturn:
 
 
 def _row(ctx: Context, rows: NativeList, value: Abstract) -> list[Value]:
-    """The fields for `value`, once the list's form covers it."""
+    """The fields for `value`, once the list's template covers it."""
     if inner := [part for part in parts(value) if isinstance(part, VirtualContainer)]:
         for ref in inner:
             loosen(ctx, ref, ctx.content(ref).items)
         restart_for(ctx, *(ref.site for ref in inner))
     if any(isinstance(part, NativeList) and part.site == rows.site for part in parts(value)):
         ctx.escape([rows])
-    form = ctx.decisions.list_items[rows.site]
-    wider = erased(value) if form is None else join(ctx, form, erased(value))
-    if wider != form:
+    template = ctx.decisions.list_items[rows.site]
+    wider = widened(value) if template is None else join(ctx, template, widened(value))
+    if wider != template:
         ctx.decisions.list_items[rows.site] = wider
         restart_for(ctx, rows.site)
     return pack(ctx, wider, value)
@@ -204,14 +209,14 @@ def set_items(ctx: Context, sequence: VirtualContainer, items: Sequence[Abstract
 
 def append(ctx: Context, sequence: Abstract, value: Abstract) -> None:
     require_not_being_sorted(ctx, sequence)
-    nans.before_storing(ctx, sequence, value)
+    hazards.before_storing(ctx, sequence, value)
     if isinstance(sequence, VirtualContainer):
         set_items(ctx, sequence, [*ctx.content(sequence).items, value])
     elif isinstance(sequence, NativeList):
         ctx.b.emit("list_append", [sequence.value, *_row(ctx, sequence, value)])
         ctx.side_effect(sequence.value)
     else:
-        outside.store(ctx, list.append, (sequence, value), ANY_INDEX, LENGTH)
+        externals.store(ctx, list.append, (sequence, value), ANY_INDEX, LENGTH)
 
 
 def reserve(ctx: Context, sequence: Abstract, count: Value) -> None:
@@ -235,7 +240,7 @@ def _try_room(count: int) -> None:
 
 
 def set_item(ctx: Context, sequence: Abstract, index: Value, value: Abstract) -> None:
-    nans.before_storing(ctx, sequence, value)
+    hazards.before_storing(ctx, sequence, value)
     if isinstance(sequence, VirtualContainer):
         if (place := known(index)) is None:
             make_native(ctx, sequence)
@@ -245,7 +250,7 @@ def set_item(ctx: Context, sequence: Abstract, index: Value, value: Abstract) ->
         ctx.b.emit("list_set", [sequence.value, index, *_row(ctx, sequence, value)])
         ctx.side_effect(sequence.value)
     else:
-        outside.store(ctx, operator.setitem, (sequence, python_number(index), value), ANY_INDEX)
+        externals.store(ctx, operator.setitem, (sequence, python_number(index), value), ANY_INDEX)
 
 
 def truncate(ctx: Context, sequence: Abstract, count: Value) -> None:
@@ -258,7 +263,7 @@ def truncate(ctx: Context, sequence: Abstract, count: Value) -> None:
         ctx.side_effect(sequence.value)
     else:
         tail = Virtual(slice, (python_number(count), Const(None), Const(None)))
-        outside.write(ctx, operator.delitem, (sequence, tail), ANY_INDEX, LENGTH)
+        externals.write(ctx, operator.delitem, (sequence, tail), ANY_INDEX, LENGTH)
 
 
 # Dicts
@@ -318,7 +323,7 @@ def boxed_key(ctx: Context, key: Abstract) -> Object:
 
 
 def key_holder(ctx: Context, table: External) -> External:
-    """What the forms of the keys of a dict or set are noted for, apart from those of its values."""
+    """What the templates of the keys of a dict or set are noted for, apart from those of its values."""
     return External(table.value, ctx.decisions.stand_ins.setdefault(("keys", id(table.example)), object()), None)
 
 
@@ -327,9 +332,9 @@ def entry(ctx: Context, table: Abstract, key: Abstract, missing: Callable[[], Ab
     if isinstance(table, VirtualContainer):
         return _entries(ctx, table, key).get(subject) or missing()
     assert isinstance(table, External)
-    if subject is not ANY_KEY and not outside.may_have_changed(ctx, table, LENGTH):
+    if subject is not ANY_KEY and not externals.may_have_changed(ctx, table, LENGTH):
         example = table.example.get(subject, MISSING)
-        value = outside.read(ctx, "item", table, subject, example, (*(table.path or ()), f"[{subject!r}]"))
+        value = externals.read(ctx, "item", table, subject, example, (*(table.path or ()), f"[{subject!r}]"))
         return present(ctx, value, ABSENT, missing)
     check_key(ctx, key)
     found = fetch(ctx.b, "item", table.value, boxed_key(ctx, key).value)
@@ -337,7 +342,7 @@ def entry(ctx: Context, table: Abstract, key: Abstract, missing: Callable[[], Ab
         [table.example[subject]] if subject in table.example else itertools.islice(table.example.values(), _SAMPLE)
     )
     return either(
-        ctx, is_same(ctx.b, found, MISSING), missing, lambda: outside.read_any(ctx, found, table, subject, examples)
+        ctx, is_same(ctx.b, found, MISSING), missing, lambda: externals.read_any(ctx, found, table, subject, examples)
     )
 
 
@@ -346,10 +351,10 @@ def has_entry(ctx: Context, table: Abstract, key: Abstract) -> Value:
     if isinstance(table, VirtualContainer):
         return as_value(subject in _entries(ctx, table, key))
     assert isinstance(table, External)
-    if subject is ANY_KEY or outside.may_have_changed(ctx, table, LENGTH):
+    if subject is ANY_KEY or externals.may_have_changed(ctx, table, LENGTH):
         check_key(ctx, key)
         return ctx.b.invert(is_same(ctx.b, fetch(ctx.b, "item", table.value, boxed_key(ctx, key).value), MISSING))
-    outside.watch_length(ctx, table)
+    externals.watch_length(ctx, table)
     there, guards = subject in table.example, ctx.entry
     absent = is_same(guards, fetch(guards, "item", table.value, reference(subject)), MISSING)
     guards.guard(guards.invert(absent) if there else absent, f"{subject!r} in {''.join(table.path or ())} is {there}")
@@ -362,30 +367,30 @@ def set_entry(ctx: Context, table: Abstract, key: Abstract, value: Abstract) -> 
         _set_entries(ctx, table, _entries(ctx, table, key) | {subject: value})
     else:
         assert isinstance(table, External)
-        outside.note_written(ctx, key_holder(ctx, table), ANY_KEY, key)
+        externals.note_written(ctx, key_holder(ctx, table), ANY_KEY, key)
         grows = () if has_entry(ctx, table, key) == TRUE else (LENGTH,)
         if grows:
-            key_changes.note(ctx, table, key_changes.ADDED)
+            hazards.note_key_change(ctx, table, hazards.ADDED)
         stored = boxed_key(ctx, key) if subject is ANY_KEY else key
-        outside.store(ctx, operator.setitem, (table, stored, value), subject, *grows)
+        externals.store(ctx, operator.setitem, (table, stored, value), subject, *grows)
 
 
 def delete_entry(ctx: Context, table: Abstract, key: Abstract) -> None:
     """The key is known to be there."""
     subject = _subject(key)
-    key_changes.note(ctx, table, key_changes.REMOVED)
+    hazards.note_key_change(ctx, table, hazards.REMOVED)
     if isinstance(table, VirtualContainer):
         entries = _entries(ctx, table, key)
         del entries[subject]
         _set_entries(ctx, table, entries)
     else:
-        outside.write(ctx, operator.delitem, (table, key), subject, LENGTH)
+        externals.write(ctx, operator.delitem, (table, key), subject, LENGTH)
 
 
 def has_known_keys(ctx: Context, table: Abstract) -> bool:
     if not isinstance(table, External):
         return True
-    return not outside.may_have_changed(ctx, table, LENGTH) and len(table.example) <= _SAMPLE
+    return not externals.may_have_changed(ctx, table, LENGTH) and len(table.example) <= _SAMPLE
 
 
 def keys(ctx: Context, table: Abstract) -> tuple[Abstract, ...]:
@@ -394,7 +399,7 @@ def keys(ctx: Context, table: Abstract) -> tuple[Abstract, ...]:
     assert isinstance(table, External)
     if not has_known_keys(ctx, table):
         raise Unsupported("the keys of this dict are not known when compiling")
-    outside.watch_length(ctx, table)
+    externals.watch_length(ctx, table)
     guards, path = ctx.entry, (*(table.path or ()), ".keys()")
     if (found := guards.recall(memo := ("keys", table.value))) is None:
         materialisation = ("call", ("value", 0), ("value", 1))
@@ -422,7 +427,7 @@ def load_cell(ctx: Context, cell: Abstract, name: str, free: bool) -> Abstract:
         return present(ctx, ctx.content(cell).items[0], UNBOUND, lambda: fail_unbound(ctx, name, free))
     if not isinstance(cell, External):
         raise Unsupported("a closure that is not known when compiling")
-    value = outside.read_attribute(ctx, cell, "cell_contents", (name,))
+    value = externals.read_attribute(ctx, cell, "cell_contents", (name,))
     return present(ctx, value, ABSENT, lambda: fail_unbound(ctx, name, free))
 
 
@@ -430,7 +435,7 @@ def store_cell(ctx: Context, cell: Abstract, value: Abstract) -> None:
     if isinstance(cell, VirtualContainer):
         ctx.update(cell, Virtual(protocol.make_cell, (value,)))
     elif isinstance(cell, External) and value != UNBOUND:
-        outside.store(ctx, setattr, (cell, Const("cell_contents"), value), "cell_contents")
+        externals.store(ctx, setattr, (cell, Const("cell_contents"), value), "cell_contents")
     else:
         raise Unsupported("deleting a shared variable")
 

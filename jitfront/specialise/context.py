@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import enum
 import itertools
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import field
 from types import CodeType
 from typing import Any, NamedTuple, NoReturn
 
-from jitfront.frontend import protocol
-from jitfront.frontend.cfg import CFG, Handler
-from jitfront.frontend.structure import Structure
 from jitfront.ir.arrays import underlying
 from jitfront.ir.builder import Scope
 from jitfront.ir.graph import Constant, Graph, Location, Op, Region, Value
 from jitfront.ir.records import dataclass
+from jitfront.specialise.aborts import Restart, Unsupported
 from jitfront.specialise.builders import BodyBuilder, CheckingBuilder, Checks, EntryBuilder
-from jitfront.specialise.knowledge import Decisions, History, Policy
-from jitfront.specialise.signals import Restart, Unsupported
+from jitfront.specialise.decisions import Decisions, Verdict
+from jitfront.specialise.policy import History, Policy
+from jitfront.specialise.state import USED_UP, Edge, Heap, Position, Registers, State
 from jitfront.specialise.values import (
     Abstract,
     Array,
@@ -35,109 +34,11 @@ from jitfront.specialise.values import (
     parts,
 )
 
-Registers = dict[str, Abstract]
-Heap = dict[int, Virtual]
-
-EVERYTHING = "*"
-"""In `State.changed`: Python has run, and may have changed anything."""
-
-DROPPED = ("dropped",)
-"""In `State.changed`: an object may have been freed since the last instruction, and its finaliser may have run."""
-
 # What `History.refuted` may hold.
 FINALISERS = "no write frees an object whose finaliser runs Python code"
 FILTERS = "the call does not make floating-point warnings matter"
 
 _MAX_RETRIES = 200
-
-USED_UP = Virtual(protocol.Unbound, ())
-"""The heap's content for an iterator that a loop has taken over."""
-
-
-@dataclass(eq=False)
-class Activation:
-    """One inlined call."""
-
-    function: Abstract
-    namespace: Abstract  # what globals are read through: a function of that module
-    cfg: CFG
-    structure: Structure
-    caller: Position | None
-    depth: int
-    site: Site
-    library: bool
-    resumable: bool
-    """Whether Python can take over here. If not, whatever is unsupported falls back in a caller."""
-    held: tuple[VirtualContainer, ...]
-    """What the callers refer to."""
-    labels: dict[int, Label] = field(default_factory=dict)
-    open_loops: dict[int, Label] = field(default_factory=dict)
-    first_watched: dict[int, int] = field(default_factory=dict)
-    """For each open loop that is not unrolled: where in `Context.watched` its iteration begins."""
-    line_start: tuple[int, int] = (0, 0)
-    """The current line, and where in `Context.watched` that begins."""
-    flags: set[str] = field(default_factory=set)
-    """The variables that were set inside a loop, by a line that read from outside objects."""
-    padded: set[Handler] = field(default_factory=set)
-    """The handlers that a landing pad leads to or through."""
-    on_yield: Callable[[Abstract], None] | None = None
-    start: State | None = None
-    """The state in which it was entered."""
-    inlined_iterators: list[str] = field(default_factory=list)
-    """Of the loops over generators that it is in. Python cannot go on with those, so it is not resumable there."""
-
-    def __post_init__(self) -> None:
-        self.direct = self.resumable  # whether Python can at least throw an exception into it
-
-
-class Position(NamedTuple):
-    activation: Activation
-    block: int
-    step: int
-    registers: Registers
-    line: int
-
-    def chain(self) -> Iterator[Position]:
-        """This position and those of its callers, innermost first."""
-        position: Position | None = self
-        while position is not None:
-            yield position
-            position = position.activation.caller
-
-
-@dataclass(frozen=True, eq=False)
-class Snapshot:
-    """A point with no side effect between it and now, from which Python can take over."""
-
-    position: Position
-    heap: Heap
-    serial: int
-    is_callers: bool = False
-    """Whether it stands for the snapshot that the caller of this outlined function has."""
-
-
-class State(NamedTuple):
-    """What differs from one path through the code to another. Its dicts are replaced, never changed."""
-
-    registers: Registers
-    heap: Heap
-    changed: frozenset[Hashable]
-    """The names and keys in outside objects that may no longer hold what they did at the entry."""
-    snapshot: Snapshot | None
-
-
-@dataclass(eq=False)
-class Label:
-    region: Region
-    repeats: bool = False
-
-
-class Edge(NamedTuple):
-    """A jump whose operation is added once the label's other edges are known."""
-
-    label: Label
-    source: Region
-    state: State
 
 
 class Fallback(NamedTuple):
@@ -155,7 +56,7 @@ class Outline:
     signature: Hashable
     graph: Graph
     parameters: Abstract
-    """The form of the function, its arguments and the heap that they reach."""
+    """The template of the function, its arguments and the heap that they reach."""
     changed: frozenset[Hashable]
     """`State.changed` at its entry."""
     resumable: bool
@@ -174,20 +75,11 @@ class Outline:
 class Summary(NamedTuple):
     """What a call of an outlined function does."""
 
-    result: Abstract | None  # the form of the shared heap and the result, if it ever returns
+    result: Abstract | None  # the template of the shared heap and the result, if it ever returns
     changed: frozenset[Hashable]
     writes: bool
     exits: bool
     runs_python: bool
-
-
-class Verdict(enum.Enum):
-    """A decision about how to compile, which holds for all later attempts."""
-
-    OUTLINE = enum.auto()  # for recursive code, each of these three overrules those before it
-    INLINE = enum.auto()
-    RECURSE_IN_PYTHON = enum.auto()
-    HANDLE_IN_PYTHON = enum.auto()
 
 
 class Read(NamedTuple):

@@ -11,10 +11,11 @@ from typing import NoReturn
 from jitfront.frontend.structure import Assignment
 from jitfront.ir.builder import FALSE, TRUE
 from jitfront.ir.graph import Region, Value, next_serial
-from jitfront.specialise.context import Context, Edge, Label, State
+from jitfront.specialise.aborts import Diverged, Unsupported
+from jitfront.specialise.context import Context
 from jitfront.specialise.lattice import Place, as_tree, from_tree, join, loosen_grown_lists, narrowed, pack
-from jitfront.specialise.phis import Phi, erased, filled, hidden, slot_types
-from jitfront.specialise.signals import Diverged, Unsupported
+from jitfront.specialise.state import Edge, Label, State
+from jitfront.specialise.templates import Phi, filled, hidden, slot_types, widened
 from jitfront.specialise.values import (
     UNBOUND,
     Abstract,
@@ -82,15 +83,15 @@ def block(ctx: Context, body: Callable[[Label], object]) -> None:
     b.forget_after(scope)
     names = sorted({name for edge in edges for name in edge.state.registers})
     trees = [_as_tree(ctx, edge.state, names) for edge in edges]
-    form = reduce(lambda x, y: join(ctx, x, y), (_outside(ctx, tree, serial) for tree in trees))
-    passed = [_finish_edge(ctx, "break", edge, form, tree) for edge, tree in zip(edges, trees)]
-    results = b.emit("block", (), slot_types(form), label.region).results
+    template = reduce(lambda x, y: join(ctx, x, y), (_outside(ctx, tree, serial) for tree in trees))
+    passed = [_finish_edge(ctx, "break", edge, template, tree) for edge, tree in zip(edges, trees)]
+    results = b.emit("block", (), slot_types(template), label.region).results
     for result, sources in zip(results, zip(*passed)):
         result.low, result.high = min(x.low for x in sources), max(x.high for x in sources)
     merged = _merge_effects([edge.state for edge in edges])
     if merged.snapshot and merged.snapshot.serial > serial:
         merged = merged._replace(snapshot=None)
-    ctx.state = _from_tree(filled(b, form, iter(results)), names, merged)
+    ctx.state = _from_tree(filled(b, template, iter(results)), names, merged)
 
 
 def evaluate(ctx: Context, body: Callable[[Label], object]) -> Abstract:
@@ -153,7 +154,7 @@ def loop(
 ) -> None:
     """Repeat `body`, which must diverge, on each jump to the label: `count` times and then go on, or without end.
 
-    The body is specialised again until the forms at its head cover what comes round to it. The register
+    The body is specialised again until the templates at its head cover what comes round to it. The register
     `ignored` starts each turn as it started the first.
     """
     b, position, start = ctx.b, ctx.position, ctx.state
@@ -161,19 +162,19 @@ def loop(
     location = b.location
     names = sorted(start.registers)
     initial = _as_tree(ctx, start, names)
-    form: Abstract = (guess := _first_guess(ctx, site, initial, names, assigned))
+    template: Abstract = (guess := _first_guess(ctx, site, initial, names, assigned))
     effects = start
     for _ in range(_MAX_LOOP_TRIES):
         mark = ctx.mark()
-        operands = pack(ctx, form, initial)
+        operands = pack(ctx, template, initial)
         label, serial = Label(Region(), repeats=True), next_serial()
         with b.inside(label.region):
             index = None if count is None else b.index_below(count)
-            carried = [Value(type) for type in slot_types(form)]
+            carried = [Value(type) for type in slot_types(template)]
             label.region.arguments += carried
             if ctx.short_loops[-1:] == (site,):
                 ctx.origins.update(dict.fromkeys(label.region.arguments, site))
-            ctx.state = _from_tree(head := filled(b, form, iter(carried)), names, effects)
+            ctx.state = _from_tree(head := filled(b, template, iter(carried)), names, effects)
             with suppress(Diverged):
                 body(label, index)
         ctx.position = position
@@ -181,34 +182,34 @@ def loop(
         reset = {ignored: start.registers[ignored]} if ignored else {}
         trees = [_as_tree(ctx, edge.state._replace(registers=edge.state.registers | reset), names) for edge in edges]
         for tree in trees:
-            loosen_grown_lists(ctx, form, tree)
-        if form is guess and (kept := _kept_arrays(names, initial, head, trees)):
+            loosen_grown_lists(ctx, template, tree)
+        if template is guess and (kept := _kept_arrays(names, initial, head, trees)):
             ctx.decisions.kept_arrays.update((site, name) for name in kept)
-            form = guess = _first_guess(ctx, site, initial, names, assigned)
+            template = guess = _first_guess(ctx, site, initial, names, assigned)
             ctx.rewind(mark)
             continue
-        wider = reduce(lambda x, y: join(ctx, x, y), (_outside(ctx, tree, serial) for tree in trees), form)
+        wider = reduce(lambda x, y: join(ctx, x, y), (_outside(ctx, tree, serial) for tree in trees), template)
         later = _merge_effects([effects, *(edge.state for edge in edges)])
-        if wider == form and (later.changed, later.snapshot) == (effects.changed, effects.snapshot):
+        if wider == template and (later.changed, later.snapshot) == (effects.changed, effects.snapshot):
             break
-        form, effects = wider, later
+        template, effects = wider, later
         ctx.rewind(mark)
     else:
         raise Unsupported("the types of the variables in this loop do not settle")
-    assert isinstance(form, Virtual)
-    for name, item in zip(names, form.items[len(form.items) - len(names) :]):
+    assert isinstance(template, Virtual)
+    for name, item in zip(names, template.items[len(template.items) - len(names) :]):
         if isinstance(item, Choice) and all(map(as_scalar, item.options)):
-            ctx.decisions.loop_forms[site, name] = erased(item)
+            ctx.decisions.loop_templates[site, name] = widened(item)
     for edge, tree in zip(edges, trees):
-        _finish_edge(ctx, "continue", edge, form, tree)
+        _finish_edge(ctx, "continue", edge, template, tree)
     b.location = location
     if count is None:
         b.emit("loop", operands, region=label.region)
         raise Diverged
-    results = b.emit("for", [count, *operands], slot_types(form), label.region).results
+    results = b.emit("for", [count, *operands], slot_types(template), label.region).results
     if ctx.short_loops[-1:] == (site,):
         ctx.origins.update(dict.fromkeys(results, site))
-    after = filled(b, form, iter(results))
+    after = filled(b, template, iter(results))
     ctx.state = _from_tree(narrowed(after, trees) if count.low > 0 else after, names, effects)
 
 
@@ -220,7 +221,7 @@ def _first_guess(ctx: Context, site: Site, initial: Virtual, names: list[str], a
         if how is Assignment.CELL and isinstance(item, Virtual):
             cells.add(item.maker)
         elif how and as_scalar(item):
-            items[place] = join(ctx, erased(item), ctx.decisions.loop_forms.get((site, name)) or erased(item))
+            items[place] = join(ctx, widened(item), ctx.decisions.loop_templates.get((site, name)) or widened(item))
         elif how is Assignment.NEW and isinstance(item, Array) and (site, name) not in ctx.decisions.kept_arrays:
             items[place] = Array(Phi(item.type), item.shape)
     return make_tuple([_with_open_cells(item, cells) for item in items] if cells else items)
@@ -231,7 +232,7 @@ def _with_open_cells(tree: Abstract, cells: Container[object]) -> Abstract:
         return tree
     if isinstance(tree.maker, Place) and tree.maker in cells and tree.items:
         (content,) = tree.items
-        return erased(tree) if isinstance(content, Virtual) and all(map(as_scalar, content.items)) else tree
+        return widened(tree) if isinstance(content, Virtual) and all(map(as_scalar, content.items)) else tree
     return Virtual(tree.maker, tuple(_with_open_cells(item, cells) for item in tree.items), tree.origin)
 
 
@@ -253,13 +254,13 @@ def _take_edges(ctx: Context, label: Label, first: int) -> list[Edge]:
     return [edge for edge in recent if edge.label is label]
 
 
-def _finish_edge(ctx: Context, name: str, edge: Edge, form: Abstract, tree: Abstract) -> list[Value]:
+def _finish_edge(ctx: Context, name: str, edge: Edge, template: Abstract, tree: Abstract) -> list[Value]:
     with ctx.b.inside(edge.source):
-        return ctx.b.emit(name, pack(ctx, form, tree), target=edge.label.region).operands
+        return ctx.b.emit(name, pack(ctx, template, tree), target=edge.label.region).operands
 
 
 def _outside(ctx: Context, tree: Abstract, serial: int) -> Abstract:
-    """The form of `tree` as seen from outside the region that began at `serial`."""
+    """The template of `tree` as seen from outside the region that began at `serial`."""
     return hidden(tree, lambda value: value.serial < serial or value in ctx.entry.values)
 
 
@@ -276,3 +277,12 @@ def _as_tree(ctx: Context, state: State, names: Sequence[str]) -> Virtual:
 def _from_tree(tree: Abstract, names: Sequence[str], effects: State) -> State:
     roots, heap = from_tree(tree)
     return effects._replace(registers=dict(zip(names, roots[len(roots) - len(names) :])), heap=heap)
+
+
+def unless(ctx: Context, condition: Value, otherwise: Callable[[], object]) -> None:
+    """Go on only where `condition` holds. `otherwise` must diverge."""
+    if (condition := ctx.b.decided(condition)) == FALSE:
+        otherwise()
+    elif condition != TRUE:
+        with when(ctx, ctx.b.invert(condition)):
+            otherwise()

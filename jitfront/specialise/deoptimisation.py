@@ -10,7 +10,7 @@ from typing import Any
 from jitfront.frontend.cfg import CFG
 from jitfront.frontend.resume import Frame, resume, resume_stacks
 from jitfront.ir.records import dataclass
-from jitfront.specialise.handling import OpenBlock
+from jitfront.specialise.handlers import OpenBlock
 
 
 @dataclass

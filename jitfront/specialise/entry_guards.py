@@ -17,9 +17,9 @@ from jitfront.ir.types import I64, MAX_SIZE, ArrayType, array_type
 from jitfront.mutability import has_dynamic_length, is_marked
 from jitfront.signature import Spec, Symbol
 from jitfront.specialise import registry
+from jitfront.specialise.aborts import Restart
 from jitfront.specialise.context import Context
 from jitfront.specialise.reporting import kind_of
-from jitfront.specialise.signals import Restart
 from jitfront.specialise.type_feedback import MAX_TUPLE, fetch, is_constant, is_readable, is_same, test, unbox
 from jitfront.specialise.values import (
     Abstract,

@@ -14,13 +14,14 @@ from jitfront.frontend import protocol
 from jitfront.frontend.resume import caller_at
 from jitfront.ir.builder import reference
 from jitfront.ir.graph import Value
-from jitfront.specialise import handling, introspection, keep_alive, unwinding
-from jitfront.specialise.context import DROPPED, EVERYTHING, FILTERS, FINALISERS, Context, Fallback
+from jitfront.specialise import handlers, introspection, keep_alive, unwinding
+from jitfront.specialise.aborts import GiveUp, Unsupported
+from jitfront.specialise.context import FILTERS, FINALISERS, Context, Fallback
 from jitfront.specialise.control import either
 from jitfront.specialise.materialise import emit_materialised, give_identity
 from jitfront.specialise.reporting import blame, package_of, refusal
 from jitfront.specialise.side_exits import exit_unless, speculate, take_snapshot
-from jitfront.specialise.signals import GiveUp, Unsupported
+from jitfront.specialise.state import DROPPED, EVERYTHING
 from jitfront.specialise.type_feedback import expect, lesson, test
 from jitfront.specialise.values import (
     NONE,
@@ -45,7 +46,7 @@ _RESHAPING = [Const(name) for name in ("resize", "setflags", "__setstate__")]
 
 
 def _quietly(settings: Any, thunk: Callable[..., Any], *arguments: Any) -> Any:
-    with handling.errstate(settings):
+    with handlers.errstate(settings):
         return thunk(*arguments)
 
 
@@ -69,7 +70,7 @@ def call_python(ctx: Context, reason: str, operands: Sequence[Abstract], keyword
     variables = {} if harmless and operands[0] != Const(np.bmat) else introspection.variables_for(ctx, operands)
     ctx.shown = ()
     if not harmless:
-        ctx.escape([*operands, handling.being_handled(ctx)])
+        ctx.escape([*operands, handlers.being_handled(ctx)])
         ctx.shown = tuple(part for operand in operands for part in _certain_parts(operand))
         for part in ctx.shown:
             give_identity(ctx, part)
@@ -77,7 +78,7 @@ def call_python(ctx: Context, reason: str, operands: Sequence[Abstract], keyword
     assert isinstance(home, External)
     namespace = home.example.__globals__
     thunk = caller_at(activation.cfg.code, location.line, namespace, keywords)
-    quiet_blocks = handling.open_blocks(ctx, handling.Quiet)
+    quiet_blocks = handlers.open_blocks(ctx, handlers.ErrstateBlock)
     if quiet_blocks and operands[0] in (Const(np.seterr), Const(np.seterrcall)):
         raise GiveUp("np.seterr() inside np.errstate()")
 

@@ -18,7 +18,7 @@ from jitfront.frontend.resume import caller_at
 from jitfront.ir.builder import TRUE
 from jitfront.ir.float_errors import Conditions
 from jitfront.ir.graph import Value
-from jitfront.specialise import handling
+from jitfront.specialise import handlers
 from jitfront.specialise.builders import CheckingBuilder, Checks
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
@@ -98,7 +98,7 @@ def _can_copy(value: Abstract) -> bool:
 
 def _kinds_that_warn(ctx: Context) -> list[str]:
     modes: dict[str, str] = {}
-    for block in handling.open_blocks(ctx, handling.Quiet):
+    for block in handlers.open_blocks(ctx, handlers.ErrstateBlock):
         settings = dict(concrete(block.items[1]))
         modes.update((kind, mode) for kind in _KINDS if (mode := settings.get(kind) or settings.get("all")))
     return [kind for kind in _KINDS if modes.get(kind) != "ignore"]

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from jitfront.specialise.context import Context, Registers
-from jitfront.specialise.side_exits import fail_with
+from jitfront.specialise.context import Context
+from jitfront.specialise.raising import fail_with
+from jitfront.specialise.state import Registers
 from jitfront.specialise.values import Abstract, concrete, is_data, lift
 
 _PURE_BUILTINS = """abs all any ascii bin bool chr complex divmod float format hex int len max min oct ord pow range

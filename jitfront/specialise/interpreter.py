@@ -19,22 +19,25 @@ from jitfront.ir.graph import Location
 from jitfront.specialise import (
     binding,
     containers,
+    externals,
     float_warnings,
-    handling,
+    handlers,
     keep_alive,
     loops,
     outlining,
-    outside,
     unwinding,
     watching,
 )
+from jitfront.specialise.aborts import Diverged, GiveUp, Restart, Unsupported
 from jitfront.specialise.calls import Calls
-from jitfront.specialise.context import DROPPED, Activation, Context, Label, Outline, Position, Registers, Verdict
+from jitfront.specialise.context import Context, Outline
 from jitfront.specialise.control import block, evaluate, jump, loop, when
+from jitfront.specialise.decisions import Verdict
 from jitfront.specialise.fallback import after_dropping, call_python, expect_result, settle
 from jitfront.specialise.materialise import box
-from jitfront.specialise.side_exits import fail, fail_unbound, side_exit, take_snapshot
-from jitfront.specialise.signals import Diverged, GiveUp, Restart, Unsupported
+from jitfront.specialise.raising import fail, fail_unbound
+from jitfront.specialise.side_exits import side_exit, take_snapshot
+from jitfront.specialise.state import DROPPED, Activation, Label, Position, Registers
 from jitfront.specialise.type_feedback import MISSING, is_same
 from jitfront.specialise.values import (
     NONE,
@@ -389,9 +392,9 @@ class Interpreter:
             return lift(home.value.__globals__[name] if name in home.value.__globals__ else getattr(builtins, name))
         assert isinstance(home, External)
         example = home.example.__globals__.get(name, home.example.__builtins__.get(name, MISSING))
-        value = outside.read(ctx, "global", home, name, example, (f"global {name}",))
+        value = externals.read(ctx, "global", home, name, example, (f"global {name}",))
         undefined = Virtual(NameError, (Const(f"name {name!r} is not defined"),))
-        return containers.present(ctx, value, outside.ABSENT, lambda: fail(ctx, undefined))
+        return containers.present(ctx, value, externals.ABSENT, lambda: fail(ctx, undefined))
 
     def _terminate(self, node: int) -> int:
         ctx, end = self.ctx, self.blocks[node].terminator
@@ -406,8 +409,8 @@ class Interpreter:
             case Raise(operands=[error]):
                 fail(ctx, self.operand(error))
             case Raise(operands=[error, cause]):
-                fail(ctx, Virtual(handling.caused_by, (self.operand(error), self.operand(cause))))
-        if (current := handling.being_handled(ctx)) != NONE:
+                fail(ctx, Virtual(handlers.caused_by, (self.operand(error), self.operand(cause))))
+        if (current := handlers.being_handled(ctx)) != NONE:
             fail(ctx, current)
         if ctx.policy.fullgraph:
             raise CompileError("cannot compile a bare raise outside `except`", *ctx.location())

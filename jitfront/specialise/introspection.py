@@ -12,12 +12,13 @@ import numpy as np
 from jitfront.frontend import protocol
 from jitfront.ir.builder import reference
 from jitfront.ir.records import dataclass
-from jitfront.specialise.context import Context, Registers
-from jitfront.specialise.outside import class_attribute
+from jitfront.specialise.aborts import GiveUp, Restart
+from jitfront.specialise.context import Context
+from jitfront.specialise.externals import class_attribute
 from jitfront.specialise.registry import is_standard
 from jitfront.specialise.reporting import package_of
 from jitfront.specialise.side_exits import exit_unless
-from jitfront.specialise.signals import GiveUp, Restart
+from jitfront.specialise.state import Registers
 from jitfront.specialise.type_feedback import test
 from jitfront.specialise.values import Abstract, Array, Const, External, Object, Virtual, made_by, parts
 

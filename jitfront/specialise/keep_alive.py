@@ -6,9 +6,10 @@ import weakref
 from collections.abc import Collection, Iterable, Sequence
 
 from jitfront.ir.arrays import underlying
-from jitfront.specialise.context import DROPPED, EVERYTHING, Context, Heap, Registers
+from jitfront.specialise.aborts import Restart
+from jitfront.specialise.context import Context
 from jitfront.specialise.materialise import emit_materialised
-from jitfront.specialise.signals import Restart
+from jitfront.specialise.state import DROPPED, EVERYTHING, Heap, Registers
 from jitfront.specialise.values import NONE, Abstract, Array, Const, External, NativeList, Object, make_tuple, parts
 
 _ADDRESSES = [Const(name) for name in ("ctypes", "__array_interface__", "__array_struct__")]

@@ -1,4 +1,4 @@
-"""Finds the form that values have in common, and takes a value apart into that form's slots."""
+"""Finds the template that values have in common, and takes a value apart into that template's slots."""
 
 from __future__ import annotations
 
@@ -12,10 +12,11 @@ from jitfront.ir.builder import TRUE, as_value, placeholder
 from jitfront.ir.graph import Value
 from jitfront.ir.records import dataclass
 from jitfront.ir.types import I64, OBJECT, ListType, Type
-from jitfront.specialise.context import USED_UP, Context, Heap
+from jitfront.specialise.aborts import Restart, Unsupported
+from jitfront.specialise.context import Context
 from jitfront.specialise.materialise import box, note_merged
-from jitfront.specialise.phis import Phi, anonymous, erased, is_pooled, kind, slot_types
-from jitfront.specialise.signals import Restart, Unsupported
+from jitfront.specialise.state import USED_UP, Heap
+from jitfront.specialise.templates import Phi, anonymous, is_pooled, kind, slot_types, widened
 from jitfront.specialise.values import (
     NONE,
     UNBOUND,
@@ -96,12 +97,14 @@ def from_tree(
     return roots.items, heap
 
 
-def _require_shallow(form: Abstract, depth: int = 0) -> None:
-    """The form of a tree that is built at run time would grow with every try, and may double."""
+def _require_shallow(template: Abstract, depth: int = 0) -> None:
+    """The template of a tree that is built at run time would grow with every try, and may double."""
     if depth > _MAX_NESTED_CHOICES:
         raise Unsupported("a value that is nested more deeply each time")
-    for item in form.items if isinstance(form, Virtual) else form.options if isinstance(form, Choice) else ():
-        _require_shallow(item, depth + isinstance(form, Choice))
+    for item in (
+        template.items if isinstance(template, Virtual) else template.options if isinstance(template, Choice) else ()
+    ):
+        _require_shallow(item, depth + isinstance(template, Choice))
 
 
 def refs_in(tree: Abstract) -> tuple[VirtualContainer, ...]:
@@ -111,7 +114,7 @@ def refs_in(tree: Abstract) -> tuple[VirtualContainer, ...]:
 
 
 def join(ctx: Context, a: Abstract, b: Abstract) -> Abstract:
-    """The narrowest form that covers two forms."""
+    """The narrowest template that covers two templates."""
     if a == b:
         return a
     if not isinstance(a, Choice) and not isinstance(b, Choice) and kind(a) == kind(b):
@@ -126,9 +129,9 @@ def join(ctx: Context, a: Abstract, b: Abstract) -> Abstract:
         ctx.escape(list(options.values()))
         options = {Object: Object(Phi(OBJECT))}
     merged = (*map(anonymous, options.values()), *unbound)  # an option may hold placeholders, and so cannot be boxed
-    form = merged[0] if len(merged) == 1 else Choice(Phi(I64), merged)
-    _require_shallow(form)
-    return form
+    template = merged[0] if len(merged) == 1 else Choice(Phi(I64), merged)
+    _require_shallow(template)
+    return template
 
 
 def narrowed(value: Abstract, sources: Sequence[Abstract]) -> Abstract:
@@ -148,7 +151,7 @@ def narrowed(value: Abstract, sources: Sequence[Abstract]) -> Abstract:
 
 def _join_alike(ctx: Context, a: Abstract, b: Abstract) -> Abstract:
     if as_scalar(a):
-        return erased(a)
+        return widened(a)
     match a, b:
         case Array(), Array():
             shape = tuple(m if m == n else Phi(I64) for m, n in zip(a.shape, b.shape))
@@ -200,7 +203,7 @@ def loosen(ctx: Context, ref: VirtualContainer, items: Sequence[Abstract]) -> No
         return
     ctx.decisions.list_loops.setdefault(ref.site, set()).update(ctx.short_loops[-1:])
     ctx.decisions.list_items.setdefault(ref.site, None)
-    simple = [erased(item) for item in items if _is_simple(item)]
+    simple = [widened(item) for item in items if _is_simple(item)]
     if simple and ctx.decisions.list_items[ref.site] is None:  # a head start, which saves an attempt
         ctx.decisions.list_items[ref.site] = reduce(lambda x, y: join(ctx, x, y), simple)
 
@@ -233,24 +236,24 @@ def loosen_grown_lists(ctx: Context, before: Abstract, after: Abstract) -> None:
 
 def restart_for(ctx: Context, *sites: Site) -> NoReturn:
     """The layout of the lists from these sites may have changed, and with it that of the lists that hold them."""
-    forms, changed = ctx.decisions.list_items, list(sites)
+    templates, changed = ctx.decisions.list_items, list(sites)
     for site in changed:
-        for outer, form in forms.items():
-            if form and any(_is_outdated(ctx, part, site) for part in parts(form)):
-                forms[outer] = None
+        for outer, template in templates.items():
+            if template and any(_is_outdated(ctx, part, site) for part in parts(template)):
+                templates[outer] = None
                 changed.append(outer)
     raise Restart(*changed)
 
 
-def _is_outdated(ctx: Context, form: Abstract, site: Site) -> bool:
-    if not isinstance(form, NativeList) or form.site != site:
+def _is_outdated(ctx: Context, template: Abstract, site: Site) -> bool:
+    if not isinstance(template, NativeList) or template.site != site:
         return False
-    return ctx.decisions.list_site(site) != site or form.value.type != list_type(ctx, site)
+    return ctx.decisions.list_site(site) != site or template.value.type != list_type(ctx, site)
 
 
 def list_type(ctx: Context, site: Site) -> ListType:
-    form = ctx.decisions.list_items[site]
-    return ListType(tuple(slot_types(form)) if form else ())
+    template = ctx.decisions.list_items[site]
+    return ListType(tuple(slot_types(template)) if template else ())
 
 
 def _merge_lists(ctx: Context, a: NativeList, b: NativeList) -> NoReturn:
@@ -261,33 +264,33 @@ def _merge_lists(ctx: Context, a: NativeList, b: NativeList) -> NoReturn:
     restart_for(ctx, kept, dropped)
 
 
-def pack(ctx: Context, form: Abstract, value: Abstract, present: Value = TRUE) -> list[Value]:
-    """The IR values for the slots of `form`, which covers `value`. Unless `present`, `value` holds placeholders."""
-    match form:
+def pack(ctx: Context, template: Abstract, value: Abstract, present: Value = TRUE) -> list[Value]:
+    """The IR values for the slots of `template`, which covers `value`. Unless `present`, `value` holds placeholders."""
+    match template:
         case Const() | VirtualContainer():
             return []
         case Virtual():
             assert isinstance(value, Virtual)
-            slots = [slot for x, y in zip(form.items, value.items) for slot in pack(ctx, x, y, present)]
-            return [*slots, box(ctx, value)] if isinstance(form.origin, Phi) else slots
+            slots = [slot for x, y in zip(template.items, value.items) for slot in pack(ctx, x, y, present)]
+            return [*slots, box(ctx, value)] if isinstance(template.origin, Phi) else slots
         case Choice():
-            return _pack_choice(ctx, form, value, present)
-    if not isinstance(form.value, Phi):
+            return _pack_choice(ctx, template, value, present)
+    if not isinstance(template.value, Phi):
         return []
-    if isinstance(form, Object):
+    if isinstance(template, Object):
         return [box(ctx, value if present == TRUE else Choice(ctx.b.cast(present, I64), (NONE, value)))]
     value = as_scalar(value) or value
     assert isinstance(value, Scalar | Array | NativeList | External)
-    if isinstance(form, Array) and not form.allocation:
+    if isinstance(template, Array) and not template.allocation:
         note_merged(ctx, value)
-    if isinstance(form, Array) and isinstance(value, Array) and form.type != value.type:
-        return [ctx.b.sized(value.value, value.shape, form.type)]
+    if isinstance(template, Array) and isinstance(value, Array) and template.type != value.type:
+        return [ctx.b.sized(value.value, value.shape, template.type)]
     return [value.value]
 
 
-def _pack_choice(ctx: Context, form: Choice, value: Abstract, present: Value) -> list[Value]:
+def _pack_choice(ctx: Context, template: Choice, value: Abstract, present: Value) -> list[Value]:
     b = ctx.b
-    places = {kind(option): place for place, option in enumerate(form.options)}
+    places = {kind(option): place for place, option in enumerate(template.options)}
     own_tag = value.tag if isinstance(value, Choice) else as_value(0)
     targets = [places.get(kind(option), places.get(Object, 0)) for option in options_of(value)]
     tag = own_tag
@@ -295,10 +298,10 @@ def _pack_choice(ctx: Context, form: Choice, value: Abstract, present: Value) ->
         tag = as_value(targets[0])
         for number, target in enumerate(targets[1:], 1):
             tag = b.select(b.apply("equal", own_tag, number), target, tag)
-    result = [tag] if isinstance(form.tag, Phi) else []
+    result = [tag] if isinstance(template.tag, Phi) else []
     pool: dict[Type, int] = {}
     supplied: set[Type] = set()
-    for place, option in enumerate(form.options):
+    for place, option in enumerate(template.options):
         chosen = b.apply("equal", tag, place)
         if place not in targets:
             slots: list[Value] = [placeholder(type) for type in slot_types(option)]

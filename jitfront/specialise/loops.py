@@ -10,13 +10,12 @@ from jitfront.frontend import protocol
 from jitfront.frontend.cfg import Next
 from jitfront.ir.builder import as_value, known
 from jitfront.ir.graph import Value
-from jitfront.specialise import containers, iteration, values
-from jitfront.specialise.context import Activation, Label
-from jitfront.specialise.control import Assigned, block, jump, loop
+from jitfront.specialise import containers, iterators, values
+from jitfront.specialise.aborts import Unsupported
+from jitfront.specialise.control import Assigned, block, jump, loop, unless
 from jitfront.specialise.fallback import call_python, settle
-from jitfront.specialise.handling import PARKED, PARKED_NAMES
-from jitfront.specialise.side_exits import unless
-from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.handlers import PARKED, PARKED_NAMES
+from jitfront.specialise.state import Activation, Label
 from jitfront.specialise.type_feedback import MISSING, is_same
 from jitfront.specialise.values import (
     NONE,
@@ -43,12 +42,12 @@ def for_loop(interpreter: Interpreter, head: int, end: Next, assigned: Assigned,
     """Emit the loop, and go on where its iterator has run out."""
     ctx, this = interpreter.ctx, ForLoop(interpreter, head, end, assigned)
     source = interpreter.operand(end.iterator)
-    if not iteration.is_iterator(source):
+    if not iterators.is_iterator(source):
         return this.over_object()
     assert isinstance(source, VirtualContainer)
     mark = ctx.mark()
     try:
-        at = iteration.cursor(ctx, source, whole=True)
+        at = iterators.cursor(ctx, source, whole=True)
         if at.maker is values.generator:
             with _without_python(interpreter.activation, end.iterator):
                 this.over_generator(generator(*at.items))
@@ -81,12 +80,12 @@ class ForLoop:
 
     def over_cursor(self, at: Virtual) -> None:
         ctx = self.ctx
-        count = iteration.remaining(ctx, at)
+        count = iterators.remaining(ctx, at)
         turns = known(count)
-        if turns is not None and (self.site in ctx.decisions.fixed or iteration.wants_unrolling(at, turns)):
+        if turns is not None and (self.site in ctx.decisions.fixed or iterators.wants_unrolling(at, turns)):
             return self._unrolled(at)
         self.interpreter.forget_snapshot()
-        if not iteration.has_fixed_length(at):
+        if not iterators.has_fixed_length(at):
             return self._while_items_remain(at)
         outer = ctx.short_loops
         if turns is not None and turns <= MAX_UNROLLED:
@@ -94,7 +93,7 @@ class ForLoop:
 
         def body(label: Label, index: Value | None) -> None:
             assert index is not None
-            self._turn(label, iteration.advanced(ctx, at, index), watched=True)
+            self._turn(label, iterators.advanced(ctx, at, index), watched=True)
 
         self._set_iterator(at)  # it keeps what it refers to alive
         try:
@@ -111,8 +110,8 @@ class ForLoop:
         interpreter.move_to(self.head, 0)
         if watched:
             interpreter.poll()
-        item = iteration.current(ctx, at)
-        self._set_iterator(iteration.advanced(ctx, at, as_value(1)))
+        item = iterators.current(ctx, at)
+        self._set_iterator(iterators.advanced(ctx, at, as_value(1)))
         self._run_body(label, item)
 
     def _run_body(self, label: Label, item: Abstract) -> None:
@@ -130,7 +129,7 @@ class ForLoop:
         self._set_iterator(at)
         try:
             for turn in range(containers.MAX_ITEMS + 1):
-                if (left := known(iteration.remaining(ctx, at := self._cursor()))) is None:
+                if (left := known(iterators.remaining(ctx, at := self._cursor()))) is None:
                     return self._while_items_remain(at)
                 if left <= 0:
                     return None
@@ -146,7 +145,7 @@ class ForLoop:
         def body(label: Label, done: Label) -> None:
             self.interpreter.move_to(self.head, 0)
             at = self._cursor()
-            unless(ctx, ctx.b.apply("greater", iteration.remaining(ctx, at), 0), lambda: self._finish(done))
+            unless(ctx, ctx.b.apply("greater", iterators.remaining(ctx, at), 0), lambda: self._finish(done))
             self._turn(label, at, watched=True)
 
         self._set_iterator(at)

@@ -14,9 +14,10 @@ from jitfront.ir.builder import FALSE, reference
 from jitfront.ir.graph import Constant, Op, Value
 from jitfront.ir.ops import Materialisation
 from jitfront.ir.types import OBJECT, ListType
-from jitfront.specialise import phis
-from jitfront.specialise.context import USED_UP, Context, Heap
-from jitfront.specialise.signals import Restart
+from jitfront.specialise import templates
+from jitfront.specialise.aborts import Restart
+from jitfront.specialise.context import Context
+from jitfront.specialise.state import USED_UP, Heap
 from jitfront.specialise.values import (
     DICT_VIEWS,
     Abstract,
@@ -288,12 +289,12 @@ class _Writer:
         return content if is_function and cell in self.ctx.reachable([content], self.heap) else None
 
     def _rows(self, rows: NativeList) -> Materialisation:
-        form = self.ctx.decisions.list_items[rows.site]
+        template = self.ctx.decisions.list_items[rows.site]
         assert isinstance(rows.value.type, ListType)
         number, outer = self._number(rows.value), self.fields
         fields = [Value(type) for type in rows.value.type.fields]
         self.fields = outer | {value: -len(outer) - 1 - place for place, value in enumerate(fields)}
-        item = self._write(Const(None) if form is None else phis.filled(None, form, iter(fields)))
+        item = self._write(Const(None) if template is None else templates.filled(None, template, iter(fields)))
         self.fields = outer
         return self.rows, number, item
 

@@ -1,7 +1,7 @@
 """Compiles a recursive function, or one marked by `lazy_inline`, as a graph of its own that is called.
 
 The heap that its arguments reach goes in as further arguments, and comes back with the result. As in a loop, the body
-is specialised again until the forms of both cover every call.
+is specialised again until the templates of both cover every call.
 """
 
 from __future__ import annotations
@@ -14,23 +14,17 @@ from types import CodeType
 from jitfront.errors import CompileError
 from jitfront.ir.graph import Constant, Graph, Region, Value, next_serial
 from jitfront.ir.types import BOOL, I64, OBJECT
-from jitfront.specialise import handling, watching
-from jitfront.specialise.context import (
-    Context,
-    Heap,
-    Outline,
-    Registers,
-    Snapshot,
-    State,
-    Summary,
-    Verdict,
-)
-from jitfront.specialise.control import either
+from jitfront.specialise import handlers, watching
+from jitfront.specialise.aborts import Diverged, Unsupported
+from jitfront.specialise.context import Context, Outline, Summary
+from jitfront.specialise.control import either, unless
+from jitfront.specialise.decisions import Verdict
 from jitfront.specialise.lattice import Place, as_tree, from_tree, join, pack, refs_in
 from jitfront.specialise.materialise import emit_materialised
-from jitfront.specialise.phis import erased, filled, hidden, kind, slot_types
-from jitfront.specialise.side_exits import check, exit_after_callee, exit_unless, side_exit, under_handler, unless
-from jitfront.specialise.signals import Diverged, Unsupported
+from jitfront.specialise.raising import check, under_handler
+from jitfront.specialise.side_exits import exit_after_callee, exit_unless, side_exit
+from jitfront.specialise.state import Heap, Registers, Snapshot, State
+from jitfront.specialise.templates import filled, hidden, kind, slot_types, widened
 from jitfront.specialise.type_feedback import test
 from jitfront.specialise.values import (
     NONE,
@@ -108,18 +102,18 @@ def _signature(value: Abstract, exact: bool) -> Hashable:
 def call(ctx: Context, function: Abstract, code: CodeType, parameters: Registers, direct: bool, body: Body) -> Abstract:
     tree = _tree(_same_each_time(ctx, function), parameters, ctx.state.heap)
     setting = (id(code), direct and ctx.position.activation.resumable, under_handler(ctx))
-    form, changed = _form(ctx, tree, (float, complex)), ctx.state.changed
+    template, changed = _form(ctx, tree, (float, complex)), ctx.state.changed
     loose, exact = ((setting, _signature(tree, exact)) for exact in (False, True))
     outline = next((x for x in ctx.open_outlines if x.signature == loose), None)
     outline = outline or next((x for x in reversed(ctx.outlines) if x.signature == exact), None)
     if outline is not None:
-        form, changed = join(ctx, outline.parameters, form), outline.changed | changed
-        if (form, changed) == (outline.parameters, outline.changed):
+        template, changed = join(ctx, outline.parameters, template), outline.changed | changed
+        if (template, changed) == (outline.parameters, outline.changed):
             return _emit_call(ctx, outline, tree)
         if outline in ctx.open_outlines:
-            outline.parameters, outline.changed = form, changed
+            outline.parameters, outline.changed = template, changed
             raise _Widened(outline)
-    outline = Outline(loose, Graph(code.co_name, Region()), form, changed, *setting[1:])
+    outline = Outline(loose, Graph(code.co_name, Region()), template, changed, *setting[1:])
     try:
         _define(ctx, outline, code, sorted(parameters), body)
     except (Unsupported, CompileError):
@@ -141,7 +135,7 @@ def _same_each_time(ctx: Context, function: Abstract) -> Abstract:
 
 def _form(ctx: Context, tree: Virtual, varying: tuple[type, ...]) -> Abstract:
     """Numbers of the `varying` classes are expected to differ from call to call, which saves a try."""
-    tree = make_tuple([erased(root) if class_of(root) in varying else root for root in tree.items])
+    tree = make_tuple([widened(root) if class_of(root) in varying else root for root in tree.items])
     return hidden(tree, lambda value: value.type in (OBJECT, I64) and value in ctx.entry.values)
 
 
@@ -183,8 +177,8 @@ def _build(ctx: Context, outline: Outline, is_recursive: bool, names: Sequence[s
         with suppress(Diverged):
             returned = body(function, dict(zip(names, arguments)), outline)
             tree = as_tree([*outline.shared, returned], ctx.state.heap)
-            form = _form(ctx, tree, (bool, int, float, complex) if is_recursive else ())
-            result = form if result is None else join(ctx, result, form)
+            template = _form(ctx, tree, (bool, int, float, complex) if is_recursive else ())
+            result = template if result is None else join(ctx, result, template)
             ctx.b.emit("give", pack(ctx, result, tree))
             changed |= ctx.state.changed
             writes |= callers is None or ctx.state.snapshot is not callers
@@ -212,7 +206,7 @@ def _emit_call(ctx: Context, outline: Outline, tree: Virtual) -> Abstract:
     outline.is_called = True
     if outline in ctx.open_outlines:
         watching.before_recursive_call(ctx, outline.first_watched)
-    if summary.runs_python and handling.being_handled(ctx) != NONE:
+    if summary.runs_python and handlers.being_handled(ctx) != NONE:
         ctx.decide(Verdict.HANDLE_IN_PYTHON)
     calls_left = ctx.open_outlines[-1].calls_left if ctx.open_outlines else None
     calls_left = b.subtract(calls_left or b.emit("recursion_limit", (), [I64]).result, 1)

@@ -6,7 +6,7 @@ from types import FunctionType
 from typing import Any
 
 from jitfront.helpers import OVERLOADS
-from jitfront.specialise import outside, registry
+from jitfront.specialise import externals, registry
 from jitfront.specialise.context import Context
 from jitfront.specialise.values import External
 
@@ -22,4 +22,4 @@ def stand_in(ctx: Context, target: Any, direct: bool) -> External | None:
         if not isinstance(target, FunctionType) or registry.is_standard(target.__module__):
             return None
         function = target  # as in Python, where the implementation's call reaches the original
-    return outside.fixed_object(function, (function.__name__,))
+    return externals.fixed_object(function, (function.__name__,))

@@ -20,14 +20,15 @@ from jitfront.ir.records import dataclass
 from jitfront.ir.transforms.squares import round_squares
 from jitfront.ir.types import OBJECT
 from jitfront.specialise import binding
+from jitfront.specialise.aborts import Diverged, GiveUp, Restart, Unsupported
 from jitfront.specialise.calls import Calls
 from jitfront.specialise.context import FILTERS, Context, Fallback
+from jitfront.specialise.decisions import Decisions
 from jitfront.specialise.entry_guards import Parameter, observe
 from jitfront.specialise.interpreter import Interpreter, activate, inline
-from jitfront.specialise.knowledge import Decisions, History, Policy
 from jitfront.specialise.materialise import box
+from jitfront.specialise.policy import History, Policy
 from jitfront.specialise.reporting import reworded
-from jitfront.specialise.signals import Diverged, GiveUp, Restart, Unsupported
 from jitfront.specialise.type_feedback import fetch, is_same, test
 from jitfront.specialise.values import Abstract, External
 

@@ -28,10 +28,11 @@ from jitfront.ir.graph import Value
 from jitfront.ir.records import dataclass
 from jitfront.ir.types import BOOL, I64, OBJECT, Type, array_type
 from jitfront.specialise import registry
-from jitfront.specialise.context import Context, Label
-from jitfront.specialise.control import block, evaluate, jump
-from jitfront.specialise.phis import Phi, erased
-from jitfront.specialise.side_exits import side_exit, unless
+from jitfront.specialise.context import Context
+from jitfront.specialise.control import block, evaluate, jump, unless
+from jitfront.specialise.side_exits import side_exit
+from jitfront.specialise.state import Label
+from jitfront.specialise.templates import Phi, widened
 from jitfront.specialise.values import (
     Abstract,
     Array,
@@ -50,8 +51,8 @@ from jitfront.specialise.values import (
     tuple_items,
 )
 
-MAX_FORMS = 4
-"""An object that comes in more forms than this stays an object."""
+MAX_TEMPLATES = 4
+"""An object that comes in more templates than this stays an object."""
 MAX_TUPLE = 64
 """A longer tuple is read item by item, like a list."""
 
@@ -107,50 +108,50 @@ def _bases(cls: type) -> list[type]:
     return [base for base in cls.__mro__[:-1] if base.__module__ not in ("abc", "typing")]
 
 
-def form_of(example: Any, keep_examples: bool = True, depth: int = 0) -> Abstract | None:
-    """The form in which native code takes an object like `example`, if there is one."""
+def template_of(example: Any, keep_examples: bool = True, depth: int = 0) -> Abstract | None:
+    """The template in which native code takes an object like `example`, if there is one."""
     if number := as_scalar(Const(example)):
-        return erased(number)
+        return widened(number)
     if type(example) is np.ndarray:
         layout, phi = array_type(example), Phi if example.flags.writeable else _ReadOnly
         return Array(phi(layout), (Phi(I64),) * example.ndim) if layout else None
     if example is None or (keep_examples and is_constant(example)):
         return Const(example)
     if (type(example) is tuple or is_namedtuple(type(example))) and len(example) <= MAX_TUPLE and depth < 4:
-        items = (form_of(item, keep_examples, depth + 1) or Object(Phi(OBJECT)) for item in example)
+        items = (template_of(item, keep_examples, depth + 1) or Object(Phi(OBJECT)) for item in example)
         return Virtual(protocol.build_tuple if type(example) is tuple else type(example), tuple(items))
     if keep_examples and type(example) is MethodType and is_readable(example.__self__):
         return bound_method(*(External(Phi(OBJECT), part, None) for part in (example.__func__, example.__self__)))
     return External(Phi(OBJECT), example, None) if keep_examples and is_readable(example) else None
 
 
-def forms_of(value: Abstract) -> list[Abstract | None]:
-    """The forms in which native code can take `value` back, once it has become an object."""
+def templates_of(value: Abstract) -> list[Abstract | None]:
+    """The templates in which native code can take `value` back, once it has become an object."""
     if isinstance(value, Choice):
-        return [form for option in value.options for form in forms_of(option)]
+        return [template for option in value.options for template in templates_of(option)]
     if (items := tuple_items(value)) is not None:
         assert isinstance(value, Virtual)
-        inner = (forms_of(item) for item in items)
+        inner = (templates_of(item) for item in items)
         return [Virtual(value.maker, tuple((len(x) == 1 and x[0]) or Object(Phi(OBJECT)) for x in inner))]
-    return [erased(value) if isinstance(value, Const | Scalar | Array | External) else None]
+    return [widened(value) if isinstance(value, Const | Scalar | Array | External) else None]
 
 
-def _key(form: Abstract | None) -> object:
-    return type(form.example) if isinstance(form, External) else form
+def _key(template: Abstract | None) -> object:
+    return type(template.example) if isinstance(template, External) else template
 
 
-def distinct(forms: Iterable[Abstract | None]) -> list[Abstract | None]:
-    return list({_key(form): form for form in forms}.values())
+def distinct(templates: Iterable[Abstract | None]) -> list[Abstract | None]:
+    return list({_key(template): template for template in templates}.values())
 
 
 @dataclass(frozen=True, eq=False)
 class TypeFeedback:
-    """Called by compiled code with an object that it has no form for."""
+    """Called by compiled code with an object that it has no template for."""
 
     seen: list[Abstract | None]
     on_learning: Callable[[], None]
     first: bool
-    """Whether the code that calls it has no form at all, and so is right for an object that has none."""
+    """Whether the code that calls it has no template at all, and so is right for an object that has none."""
     classes: set[type] = field(default_factory=set)
 
     def __call__(self, example: Any) -> None:
@@ -158,9 +159,9 @@ class TypeFeedback:
             if type(example) in self.classes:
                 return
             self.classes.add(type(example))
-        if len(self.seen) <= MAX_FORMS and (form := form_of(example, keep_examples=False)) not in self.seen:
-            self.seen.append(form)
-            if form is not None or not self.first:
+        if len(self.seen) <= MAX_TEMPLATES and (template := template_of(example, keep_examples=False)) not in self.seen:
+            self.seen.append(template)
+            if template is not None or not self.first:
                 self.on_learning()
 
 
@@ -171,22 +172,22 @@ def lesson(ctx: Context, site: Site, found: Value, first: bool = False) -> Virtu
 
 
 def expect(ctx: Context, site: Site, found: Value, likely: Iterable[Abstract | None]) -> Abstract:
-    """The object `found` in one of the forms that are likely or were seen here. Any other is left to Python."""
-    forms = distinct([*likely, *ctx.history.results.get(site, ())])
-    if None in forms or len(forms) > MAX_FORMS:
+    """The object `found` in one of the templates that are likely or were seen here. Any other is left to Python."""
+    templates = distinct([*likely, *ctx.history.results.get(site, ())])
+    if None in templates or len(templates) > MAX_TEMPLATES:
         return Object(found)
 
     def give_up() -> None:
         side_exit(ctx, lesson(ctx, site, found))
 
-    def attempt(done: Label, form: Abstract | None, otherwise: Callable[[], object]) -> None:
-        assert form is not None
-        jump(ctx, done, _take(ctx.b, form, found, lambda condition: unless(ctx, condition, otherwise)))
+    def attempt(done: Label, template: Abstract | None, otherwise: Callable[[], object]) -> None:
+        assert template is not None
+        jump(ctx, done, _take(ctx.b, template, found, lambda condition: unless(ctx, condition, otherwise)))
 
     def body(done: Label) -> None:
-        for form in forms[:-1]:
-            block(ctx, lambda skip, form=form: attempt(done, form, lambda: jump(ctx, skip)))  # type: ignore[misc]
-        attempt(done, forms[-1], give_up) if forms else give_up()
+        for template in templates[:-1]:
+            block(ctx, lambda skip, template=template: attempt(done, template, lambda: jump(ctx, skip)))  # type: ignore[misc]
+        attempt(done, templates[-1], give_up) if templates else give_up()
 
     return evaluate(ctx, body)
 
@@ -214,25 +215,27 @@ def unbox(
     return b.emit("unbox", [found], [type], python=python, writeable=writeable).result
 
 
-def _take(b: ArrayBuilder, form: Abstract, found: Value, require: Callable[[Value], None]) -> Abstract:
-    match form:
+def _take(b: ArrayBuilder, template: Abstract, found: Value, require: Callable[[Value], None]) -> Abstract:
+    match template:
         case Const():
-            require(is_same(b, found, form.value))
-            return form
+            require(is_same(b, found, template.value))
+            return template
         case Scalar():
-            return Scalar(unbox(b, found, form.type, require, form.python), form.python)
+            return Scalar(unbox(b, found, template.type, require, template.python), template.python)
         case Array():
-            array = unbox(b, found, form.type, require, False, not isinstance(form.value, _ReadOnly))
+            array = unbox(b, found, template.type, require, False, not isinstance(template.value, _ReadOnly))
             return Array(array, tuple(b.shape(array)))
         case Object():
             return Object(found)
-    require(test(b, "has_type", found, reference(class_of(form))))
-    if isinstance(form, External):
-        return External(found, form.example, None)
-    assert isinstance(form, Virtual)
-    if form.maker is MethodType:
+    require(test(b, "has_type", found, reference(class_of(template))))
+    if isinstance(template, External):
+        return External(found, template.example, None)
+    assert isinstance(template, Virtual)
+    if template.maker is MethodType:
         parts = [fetch(b, "attribute", found, reference(name)) for name in ("__func__", "__self__")]
     else:
-        require(b.apply("equal", b.emit("length", [found], [I64]).result, len(form.items)))
-        parts = [fetch(b, "index", found, b.add(place, 0)) for place in range(len(form.items))]
-    return Virtual(form.maker, tuple(_take(b, item, part, require) for item, part in zip(form.items, parts)), found)
+        require(b.apply("equal", b.emit("length", [found], [I64]).result, len(template.items)))
+        parts = [fetch(b, "index", found, b.add(place, 0)) for place in range(len(template.items))]
+    return Virtual(
+        template.maker, tuple(_take(b, item, part, require) for item, part in zip(template.items, parts)), found
+    )

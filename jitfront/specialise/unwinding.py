@@ -10,18 +10,20 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
-from jitfront.frontend.clauses import is_narrow, may_catch_memory_error
+from jitfront.frontend.except_clauses import is_narrow, may_catch_memory_error
 from jitfront.ir.arrays import underlying
 from jitfront.ir.builder import Scope, constant
 from jitfront.ir.graph import Op, Region, Value, next_serial
 from jitfront.ir.ops import KERNELS
 from jitfront.ir.structure import LOOPS, statements, usual_statements
 from jitfront.ir.types import BOOL, F64, OBJECT, ArrayType
-from jitfront.specialise import handling
-from jitfront.specialise.context import Context, Heap, Position, Registers
+from jitfront.specialise import handlers
+from jitfront.specialise.aborts import Diverged, Unsupported
+from jitfront.specialise.context import Context
 from jitfront.specialise.keep_alive import is_variable, still_needed
-from jitfront.specialise.side_exits import hand_over, needed_after_call, under_handler
-from jitfront.specialise.signals import Diverged, Unsupported
+from jitfront.specialise.raising import under_handler
+from jitfront.specialise.side_exits import hand_over, needed_after_call
+from jitfront.specialise.state import Heap, Position, Registers
 from jitfront.specialise.values import NONE, Abstract, Array, Object
 
 T = TypeVar("T")
@@ -100,15 +102,15 @@ def _frames(ctx: Context, start: Start) -> list[tuple[Position, Registers]]:
         handler = activation.cfg.blocks[position.block].handler
         live = activation.structure.live[handler.block][0] - {handler.target} if handler else frozenset()
         if not activation.direct or not live.isdisjoint(activation.inlined_iterators):
-            if handling.handler_in(position) and not is_narrow(activation.cfg, handler):
+            if handlers.handler_in(position) and not is_narrow(activation.cfg, handler):
                 raise Unsupported("`try` or `with` in a loop over a generator, or in a function that is passed on")
         if handled:
             frames.append((position, needed_after_call(ctx, position, start.heap)))
         elif activation.direct:
-            registers = handling.unparked(position, start.heap)
+            registers = handlers.unparked(position, start.heap)
             loaded: Registers = {name: NONE for name in registers if not is_variable(name)}  # but never used
             frames.append((position, loaded | still_needed(ctx, registers, live, start.heap)))
-            handled = handling.handler_in(position) is not None
+            handled = handlers.handler_in(position) is not None
     return frames if handled or any(outline.under_handler for outline in ctx.open_outlines[-1:]) else []
 
 
@@ -123,7 +125,7 @@ def _may_vanish(result: Abstract | None, start: Start) -> bool:
 
 
 def _awaits_memory_error(start: Start) -> bool:
-    found = ((position.activation.cfg, handling.handler_in(position)) for position in start.position.chain())
+    found = ((position.activation.cfg, handlers.handler_in(position)) for position in start.position.chain())
     return any(handler and may_catch_memory_error(cfg, handler) for cfg, handler in found)
 
 
@@ -148,7 +150,7 @@ def leaves_handler(ctx: Context, target: int) -> bool:
     """Whether a jump may leave a `try`. A signal that arrived inside it must not break off the `finally` instead."""
     activation = ctx.position.activation
     here, there = (activation.cfg.blocks[block].handler for block in (ctx.position.block, target))
-    if here == there or not activation.resumable or not handling.handler_in(ctx.position):
+    if here == there or not activation.resumable or not handlers.handler_in(ctx.position):
         return False
     is_brief = here not in activation.padded  # then the signal might as well have come just after it
     return has_handler(ctx) and not is_narrow(activation.cfg, here, any_class=is_brief)

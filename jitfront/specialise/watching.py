@@ -14,13 +14,15 @@ from jitfront.ir.graph import Constant, Value
 from jitfront.ir.structure import SCALAR_OPS
 from jitfront.ir.types import BOOL, OBJECT
 from jitfront.specialise import unwinding
-from jitfront.specialise.context import Activation, Context, Read, Stop
+from jitfront.specialise.aborts import Unsupported
+from jitfront.specialise.context import Context, Read, Stop
 from jitfront.specialise.control import when
+from jitfront.specialise.externals import class_attribute
 from jitfront.specialise.keep_alive import is_variable
 from jitfront.specialise.materialise import emit_materialised
-from jitfront.specialise.outside import class_attribute
-from jitfront.specialise.side_exits import fail, side_exit, take_snapshot
-from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.raising import fail
+from jitfront.specialise.side_exits import side_exit, take_snapshot
+from jitfront.specialise.state import Activation
 from jitfront.specialise.type_feedback import MISSING
 from jitfront.specialise.values import Abstract, Const, Object, Virtual, make_tuple, python_number
 

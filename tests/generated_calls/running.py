@@ -16,7 +16,7 @@ from jitfront.ir.evaluate import evaluate
 from jitfront.ir.outcome import Miss
 from jitfront.ir.transforms import optimise
 from jitfront.specialise import deoptimisation
-from jitfront.specialise.knowledge import History, Policy
+from jitfront.specialise.policy import History, Policy
 
 RUNS = 5  # sets of data for each compilation
 

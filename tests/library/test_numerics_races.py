@@ -10,7 +10,7 @@ from numerics_oracle import sample as S
 
 from jitfront.dispatch import compiler
 from jitfront.ir import evaluate
-from jitfront.specialise.knowledge import History, Policy
+from jitfront.specialise.policy import History, Policy
 
 COUNTS, EDGES, LONG, ORDERED = S(300, dtype=int), np.arange(4.0), S(4200), np.sort(S(200))
 

@@ -15,10 +15,10 @@ from jitfront.ir.builder import constant
 from jitfront.ir.graph import Location, Value
 from jitfront.library.arrays.operands import fixed_items
 from jitfront.specialise import binding, containers
+from jitfront.specialise.aborts import GiveUp, Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
 from jitfront.specialise.registry import overload, rule
-from jitfront.specialise.signals import GiveUp, Unsupported
 from jitfront.specialise.values import (
     NONE,
     Abstract,

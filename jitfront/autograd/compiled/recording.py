@@ -21,11 +21,12 @@ from jitfront.ir.graph import Constant, Region, Value
 from jitfront.ir.structure import statements
 from jitfront.ir.types import OBJECT
 from jitfront.specialise import registry
-from jitfront.specialise.context import Activation, Context, Position, Registers
+from jitfront.specialise.aborts import Diverged, GiveUp
+from jitfront.specialise.context import Context
 from jitfront.specialise.entry_guards import observe
 from jitfront.specialise.interpreter import run_inlined
 from jitfront.specialise.materialise import box
-from jitfront.specialise.signals import Diverged, GiveUp
+from jitfront.specialise.state import Activation, Position, Registers
 from jitfront.specialise.type_feedback import fetch, is_same
 from jitfront.specialise.values import NONE, Abstract, Array, Const, External, Object, Path, Scalar, Virtual, make_tuple
 

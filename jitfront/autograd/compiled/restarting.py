@@ -15,7 +15,7 @@ from jitfront.ir.builder import FALSE, known, reference
 from jitfront.ir.graph import Op, Region, Value
 from jitfront.ir.structure import body, statements
 from jitfront.ir.types import OBJECT
-from jitfront.specialise.handling import copied_error
+from jitfront.specialise.handlers import copied_error
 from jitfront.specialise.type_feedback import TypeFeedback
 
 

@@ -17,11 +17,12 @@ from jitfront.ir.builder import reference
 from jitfront.ir.graph import Location, Op, Region, Value
 from jitfront.ir.structure import statements
 from jitfront.ir.types import BOOL, F64, OBJECT, ArrayType
+from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.calls import Calls
-from jitfront.specialise.context import Context, Registers
-from jitfront.specialise.handling import copied_error
+from jitfront.specialise.context import Context
+from jitfront.specialise.handlers import copied_error
 from jitfront.specialise.interpreter import inline
-from jitfront.specialise.signals import Diverged, Unsupported
+from jitfront.specialise.state import Registers
 from jitfront.specialise.values import (
     Abstract,
     Array,

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator, Sequence
 from jitfront.autograd import trees
 from jitfront.library.arrays.operands import fixed_items
 from jitfront.specialise import containers
+from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.registry import rule
-from jitfront.specialise.signals import Unsupported
 from jitfront.specialise.values import (
     NONE,
     Abstract,

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from jitfront.diagnostics.reasons import remedy_for
 from jitfront.diagnostics.report.steps import Kernel, Step
-from jitfront.frontend.quietly import parse_quietly
+from jitfront.frontend.find_source import parse_quietly
 from jitfront.ir.graph import Location
 from jitfront.specialise.context import Fallback
 from jitfront.specialise.reporting import is_ours, package_of

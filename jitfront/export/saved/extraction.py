@@ -22,7 +22,7 @@ from jitfront.ir.graph import Constant, Location
 from jitfront.ir.types import PYTHON_TYPES, ArrayType, c_order, scalar_type
 from jitfront.signature import Signature, Spec, Symbol
 from jitfront.specialise.binding import parameter_names
-from jitfront.specialise.knowledge import History, Policy
+from jitfront.specialise.policy import History, Policy
 from jitfront.specialise.program import specialise
 
 _KINDS: dict[object, str] = {kind: name for name, kind in binding.KINDS.items()}

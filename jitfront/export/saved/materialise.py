@@ -17,7 +17,7 @@ from jitfront.ir.builder import constant, reference
 from jitfront.ir.graph import Constant, Value
 from jitfront.ir.ops import Materialisation
 from jitfront.ir.types import I64, OBJECT, PYTHON_TYPES, ListType, array_type, scalar_type
-from jitfront.specialise.handling import caused_by, copied_error
+from jitfront.specialise.handlers import caused_by, copied_error
 from jitfront.specialise.registry import name_of
 from jitfront.specialise.values import caught_error
 

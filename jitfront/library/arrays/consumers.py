@@ -6,8 +6,8 @@ from collections.abc import Collection
 from typing import Any
 
 from jitfront.frontend.cfg import Immediate
-from jitfront.specialise.context import Position
 from jitfront.specialise.keep_alive import is_variable
+from jitfront.specialise.state import Position
 from jitfront.specialise.values import Const
 
 

@@ -15,10 +15,10 @@ from jitfront.library.arrays.operands import NUMPY
 from jitfront.library.arrays.orders import copy_order
 from jitfront.library.arrays.side_exits import preferably
 from jitfront.library.primitives import at, guard, tabulate, unsupported
-from jitfront.specialise import containers, iteration
+from jitfront.specialise import containers, iterators
+from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.registry import intrinsic, overload, rule, shortcut
-from jitfront.specialise.signals import Diverged, Unsupported
 from jitfront.specialise.values import Abstract, Array, Choice, Const, Scalar, as_scalar, describe, lift, scalar
 
 _MAX_RANK = 32
@@ -52,8 +52,8 @@ def _leaves(ctx: Context, value: Abstract, depth: int = 0) -> set[tuple[ScalarTy
         raise Unsupported(f"a {describe(value)} in place of a number")
     mark = ctx.mark()
     try:
-        listed = containers.known_items(ctx, value) if (known(iteration.length(ctx, value)) or 0) <= 64 else None
-        items = (iteration.item(ctx, value, Value(I64)),) if listed is None else listed
+        listed = containers.known_items(ctx, value) if (known(iterators.length(ctx, value)) or 0) <= 64 else None
+        items = (iterators.item(ctx, value, Value(I64)),) if listed is None else listed
         return set().union(*(_leaves(ctx, item, depth + 1) for item in items)) or {(None, depth + 1)}
     except Diverged:  # nothing is ever in it
         return {(None, depth + 1)}

@@ -15,10 +15,11 @@ from jitfront.library.arrays import operands as ops
 from jitfront.library.arrays.conversion import as_element, memory_order
 from jitfront.library.arrays.orders import copy_order, result_order
 from jitfront.library.primitives import cast, guard, pick, tabulate, unsupported
+from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
+from jitfront.specialise.raising import check
 from jitfront.specialise.registry import intrinsic, overload
-from jitfront.specialise.side_exits import check, exit_unless
-from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.side_exits import exit_unless
 from jitfront.specialise.values import NONE, Abstract, Array, Const, Virtual, as_scalar
 
 with np.errstate(invalid="ignore"):

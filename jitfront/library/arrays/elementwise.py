@@ -11,7 +11,7 @@ from jitfront.ir.builder import FALSE, TRUE, Builder, constant, known
 from jitfront.ir.graph import Value
 from jitfront.ir.ops import ELEMENTWISE
 from jitfront.ir.types import I64, U8, U16, U32, U64
-from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.aborts import Unsupported
 
 ScalarRule = Callable[..., Value]
 

@@ -16,10 +16,10 @@ from jitfront.library.arrays.operands import Numeric
 from jitfront.library.arrays.orders import result_order
 from jitfront.library.arrays.overlap import check_writeable
 from jitfront.library.arrays.ufuncs import elementwise, output_array, resolved_types
+from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
+from jitfront.specialise.raising import under_handler
 from jitfront.specialise.registry import TailCall, meaning_of, name_of, rule
-from jitfront.specialise.side_exits import under_handler
-from jitfront.specialise.signals import Unsupported
 from jitfront.specialise.values import NONE, Abstract, Array, Const, Scalar, lift, make_tuple
 
 _HOMES = ("numpy._core._multiarray_umath", "scipy.special._ufuncs")

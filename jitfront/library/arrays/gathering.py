@@ -13,8 +13,8 @@ from jitfront.library.arrays import operands as ops
 from jitfront.library.arrays.operands import element
 from jitfront.library.arrays.orders import result_order
 from jitfront.specialise.context import Context
+from jitfront.specialise.raising import check
 from jitfront.specialise.registry import intrinsic
-from jitfront.specialise.side_exits import check
 from jitfront.specialise.values import Abstract, Array, Const
 
 

@@ -15,9 +15,9 @@ from jitfront.library.arrays.overlap import guard_apart
 from jitfront.library.arrays.rearranging import as_tuple
 from jitfront.library.arrays.side_exits import preferably
 from jitfront.library.primitives import at, cast, guard, pick, replaced, tabulate, unsupported, upto
+from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.registry import overload, rule, subscript
-from jitfront.specialise.signals import Unsupported
 from jitfront.specialise.values import Abstract, Array, Const, Virtual
 
 _ITERATING = (iter, enumerate, list, sum, min, max)

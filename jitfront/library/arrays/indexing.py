@@ -18,11 +18,12 @@ from jitfront.library.arrays.line_copies import copied_in_turn
 from jitfront.library.arrays.operands import Numeric, element, shape_of, type_of
 from jitfront.library.arrays.overlap import apart_from, check_writeable, exit_if_overlapping, exit_if_self_overlapping
 from jitfront.library.primitives import nested_loops
+from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
-from jitfront.specialise.iteration import range_length
+from jitfront.specialise.iterators import range_length
+from jitfront.specialise.raising import check, fail_with
 from jitfront.specialise.registry import intrinsic
-from jitfront.specialise.side_exits import check, exit_unless, fail_with
-from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.side_exits import exit_unless
 from jitfront.specialise.values import (
     NONE,
     Abstract,

@@ -13,9 +13,9 @@ from jitfront.ir.builder import TRUE, as_value, constant
 from jitfront.ir.graph import Constant, Value
 from jitfront.ir.types import F64, I64, U64, ScalarType, scalar_type
 from jitfront.specialise import containers
+from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
-from jitfront.specialise.side_exits import check, check_overflow, fail_with
-from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.raising import check, check_overflow, fail_with
 from jitfront.specialise.values import (
     Abstract,
     Array,

@@ -9,8 +9,9 @@ from jitfront.ir.types import BOOL, I64
 from jitfront.library.arrays.side_exits import can_exit, exit_if_possible_unless, has_python
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
+from jitfront.specialise.raising import check
 from jitfront.specialise.registry import intrinsic
-from jitfront.specialise.side_exits import check, exit_unless, side_exit
+from jitfront.specialise.side_exits import exit_unless, side_exit
 from jitfront.specialise.values import NONE, Abstract, Array
 
 _CHEAP_COPY = 64  # elements

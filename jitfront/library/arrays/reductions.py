@@ -19,10 +19,10 @@ from jitfront.library.arrays.conversion import as_element, copy_with, delivered
 from jitfront.library.arrays.orders import result_order
 from jitfront.library.arrays.views import normalized_axes, normalized_axis
 from jitfront.library.primitives import ABSENT, at, cast, is_computed, pick, replaced, unsupported, warns_if
+from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
+from jitfront.specialise.raising import check
 from jitfront.specialise.registry import intrinsic, name_of, overload, rule
-from jitfront.specialise.side_exits import check
-from jitfront.specialise.signals import Unsupported
 from jitfront.specialise.values import NONE, Abstract, Const, Scalar, scalar
 
 F = TypeVar("F", bound=Callable[..., Any])

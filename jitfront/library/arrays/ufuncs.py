@@ -18,10 +18,11 @@ from jitfront.library.arrays.orders import result_order
 from jitfront.library.arrays.overlap import check_writeable
 from jitfront.library.arrays.side_exits import exit_if_possible_unless, warn
 from jitfront.library.arrays.ufunc_surrogates import differentiable
+from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
+from jitfront.specialise.raising import check, fail_with
 from jitfront.specialise.registry import rule
-from jitfront.specialise.side_exits import check, exit_unless, fail_with
-from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.side_exits import exit_unless
 from jitfront.specialise.values import (
     NONE,
     Abstract,

@@ -18,11 +18,12 @@ from jitfront.library.arrays.conversion import in_fortran_order_if, reshaped_cop
 from jitfront.library.arrays.creation import checked_shape
 from jitfront.library.arrays.side_exits import exit_if_possible_unless
 from jitfront.library.primitives import constant, replaced, statically_known, unsupported, upto, view, without
+from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
+from jitfront.specialise.raising import check, fail_with
 from jitfront.specialise.registry import intrinsic, overload, rule
-from jitfront.specialise.side_exits import check, exit_unless, fail_with
-from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.side_exits import exit_unless
 from jitfront.specialise.values import (
     Abstract,
     Array,

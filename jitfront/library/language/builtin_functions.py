@@ -17,14 +17,15 @@ from jitfront.library.language import numbers
 from jitfront.library.language.collections_module import modelled_method
 from jitfront.library.language.integers import receiver
 from jitfront.library.primitives import ABSENT, guard, unsupported
-from jitfront.specialise import iteration
+from jitfront.specialise import iterators
+from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.containers import present
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
-from jitfront.specialise.phis import kind
+from jitfront.specialise.raising import check_overflow, fail_with
 from jitfront.specialise.registry import intrinsic, overload, rule, shortcut
-from jitfront.specialise.side_exits import check_overflow, exit_unless, fail_with
-from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.side_exits import exit_unless
+from jitfront.specialise.templates import kind
 from jitfront.specialise.values import (
     Abstract,
     Array,
@@ -126,17 +127,17 @@ def is_integer(number: Any, /) -> bool:
 
 @rule(iter, splits=False)
 def iter_(ctx: Context, iterable: Abstract, /) -> Abstract:
-    if iteration.is_iterator(iterable):
+    if iterators.is_iterator(iterable):
         return iterable
     if method := modelled_method(iterable, "__iter__"):
         return ctx.call(method, iterable)
-    return iteration.new_iterator(ctx, iteration.cursor(ctx, iterable))
+    return iterators.new_iterator(ctx, iterators.cursor(ctx, iterable))
 
 
 def _is_generator(ctx: Context, value: Abstract) -> bool:
     """One of those can only be run whole, by a loop."""
     return (
-        isinstance(value, VirtualContainer) and iteration.is_iterator(value) and ctx.content(value).maker is generator
+        isinstance(value, VirtualContainer) and iterators.is_iterator(value) and ctx.content(value).maker is generator
     )
 
 
@@ -159,10 +160,10 @@ def _first(items: Any, *default: Any) -> Any:
 
 def _in_step(ctx: Context, iterables: Sequence[Abstract]) -> tuple[Virtual, ...]:
     """Python takes an item from each before it finds that a later one has ended, which shows if that makes a call."""
-    cursors = tuple(iteration.cursor(ctx, iterable) for iterable in iterables)
+    cursors = tuple(iterators.cursor(ctx, iterable) for iterable in iterables)
     for place, at in enumerate(cursors[:-1]):
         if any(isinstance(part, Virtual) and part.maker is map for part in parts(at)):
-            own, later = (iteration.remaining(ctx, x) for x in (at, Virtual(zip, cursors[place + 1 :])))
+            own, later = (iterators.remaining(ctx, x) for x in (at, Virtual(zip, cursors[place + 1 :])))
             exit_unless(ctx, ctx.b.apply("less_equal", own, later))
     return cursors
 
@@ -171,9 +172,9 @@ def _in_step(ctx: Context, iterables: Sequence[Abstract]) -> tuple[Virtual, ...]
 def zip_(ctx: Context, *iterables: Abstract, strict: Abstract = Const(False)) -> Abstract:
     cursors = _in_step(ctx, iterables)
     if ctx.constant(strict, "strict"):
-        counts = [iteration.remaining(ctx, at) for at in cursors]
+        counts = [iterators.remaining(ctx, at) for at in cursors]
         exit_unless(ctx, ctx.b.all(*(ctx.b.apply("equal", counts[0], count) for count in counts)))
-    return iteration.new_iterator(ctx, Virtual(zip, cursors))
+    return iterators.new_iterator(ctx, Virtual(zip, cursors))
 
 
 @rule(enumerate, splits=False)
@@ -182,41 +183,41 @@ def enumerate_(ctx: Context, iterable: Abstract, start: Abstract = Const(0)) -> 
     if _is_generator(ctx, iterable):
         return ctx.call(Const(_numbered), iterable, python_number(first))
     check_overflow(ctx, ctx.b.apply("greater", first, 2**62))
-    return iteration.new_iterator(ctx, Virtual(enumerate, (iteration.cursor(ctx, iterable), python_number(first))))
+    return iterators.new_iterator(ctx, Virtual(enumerate, (iterators.cursor(ctx, iterable), python_number(first))))
 
 
 @rule(map, splits=False)
 def map_(ctx: Context, function: Abstract, first: Abstract, /, *others: Abstract) -> Abstract:
     if _is_generator(ctx, first) and not others:
         return ctx.call(Const(_mapped), function, first)
-    return iteration.new_iterator(ctx, Virtual(map, (function, *_in_step(ctx, (first, *others)))))
+    return iterators.new_iterator(ctx, Virtual(map, (function, *_in_step(ctx, (first, *others)))))
 
 
 @rule(reversed, splits=False)
 def reversed_(ctx: Context, sequence: Abstract, /) -> Abstract:
-    if class_of(sequence) in (dict, set) or made_by(sequence, *iteration.DICT_VIEWS):
+    if class_of(sequence) in (dict, set) or made_by(sequence, *iterators.DICT_VIEWS):
         raise Unsupported("reversed() of a dict or set")
-    size = python_number(iteration.length(ctx, sequence))
-    return iteration.new_iterator(ctx, Virtual(iteration.backwards, (sequence, size)))
+    size = python_number(iterators.length(ctx, sequence))
+    return iterators.new_iterator(ctx, Virtual(iterators.backwards, (sequence, size)))
 
 
 @rule(next, splits=1)
 def next_(ctx: Context, iterator: Abstract, default: Abstract | None = None, /) -> Abstract:
-    if not isinstance(iterator, VirtualContainer) or not iteration.is_iterator(iterator):
+    if not isinstance(iterator, VirtualContainer) or not iterators.is_iterator(iterator):
         raise Unsupported(f"next() of a {describe(iterator)}")
     if _is_generator(ctx, iterator):
         return ctx.call(Const(_first), iterator, *([default] if default else []))
     at = ctx.content(iterator)
 
     def advance() -> Abstract:
-        ctx.update(iterator, iteration.advanced(ctx, at, as_value(1)))
-        return iteration.current(ctx, at)
+        ctx.update(iterator, iterators.advanced(ctx, at, as_value(1)))
+        return iterators.current(ctx, at)
 
     def stop() -> Abstract:
-        ctx.update(iterator, iteration.ended(at))
+        ctx.update(iterator, iterators.ended(at))
         return default or fail_with(ctx, StopIteration())
 
-    return either(ctx, ctx.b.apply("greater", iteration.remaining(ctx, at), 0), advance, stop)
+    return either(ctx, ctx.b.apply("greater", iterators.remaining(ctx, at), 0), advance, stop)
 
 
 # Consumers

@@ -9,14 +9,14 @@ from types import UnionType
 from typing import Any
 
 from jitfront.library.language.objects import about_to_raise, check_class
-from jitfront.specialise import calls, iteration, registry
+from jitfront.specialise import calls, iterators, registry
+from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
+from jitfront.specialise.externals import guard_class
 from jitfront.specialise.materialise import box
-from jitfront.specialise.outside import guard_class
+from jitfront.specialise.raising import fail_with
 from jitfront.specialise.registry import intrinsic, rule
-from jitfront.specialise.side_exits import fail_with
-from jitfront.specialise.signals import Unsupported
 from jitfront.specialise.type_feedback import MISSING, is_readable
 from jitfront.specialise.values import (
     NONE,
@@ -106,7 +106,7 @@ def replace(ctx: Context, instance: Abstract, /, **changes: Abstract) -> Abstrac
 def type_(ctx: Context, value: Abstract, /) -> Abstract:
     if made_by(value, caught_error):
         return value.items[0]
-    if (cls := class_of(value)) is None or iteration.is_iterator(value):
+    if (cls := class_of(value)) is None or iterators.is_iterator(value):
         raise Unsupported(f"the type of a {describe(value)}")
     check_class(ctx, value)
     return Const(cls)
@@ -121,7 +121,7 @@ def is_instance(ctx: Context, value: Abstract, classes: Abstract, /) -> Abstract
         return ctx.call(Const(issubclass), value.items[0], classes)
     if class_of(value) is None and not isinstance(value, Object) and ctx.position.activation.library:
         return Const(False)  # a view of a dict, or a method
-    if iteration.is_iterator(value) and ctx.position.activation.library:
+    if iterators.is_iterator(value) and ctx.position.activation.library:
         return Const(False)
     return Const(issubclass(concrete(type_(ctx, value)), wanted))
 

@@ -14,12 +14,12 @@ from jitfront.ir.graph import Value
 from jitfront.ir.types import I64
 from jitfront.library.language.numbers import by_python
 from jitfront.library.primitives import guard, unsupported
-from jitfront.specialise import containers, outside
+from jitfront.specialise import containers, externals
+from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
+from jitfront.specialise.externals import ANY_INDEX, ANY_KEY
 from jitfront.specialise.materialise import box
-from jitfront.specialise.outside import ANY_INDEX, ANY_KEY
 from jitfront.specialise.registry import intrinsic, overload, rule
-from jitfront.specialise.signals import Unsupported
 from jitfront.specialise.values import NONE, Abstract, Const, External, Scalar, Virtual, as_scalar, class_of, make_tuple
 
 _FACTORIES = tuple(map(Const, (int, float, list, set, dict)))
@@ -76,7 +76,7 @@ def _items_of(queue: Any, items: Any) -> Any:
 
 
 def _put(ctx: Context, method: Const, queue: External, item: Abstract) -> Abstract:
-    outside.store(ctx, method.value, (queue, item), ANY_INDEX, *_changes(queue))
+    externals.store(ctx, method.value, (queue, item), ANY_INDEX, *_changes(queue))
     return NONE
 
 
@@ -85,13 +85,13 @@ _add = intrinsic(_put, splits=False)
 
 @intrinsic
 def _remove(ctx: Context, method: Const, queue: External) -> Abstract:
-    outside.write(ctx, method.value, (queue,), ANY_INDEX, *_changes(queue))
+    externals.write(ctx, method.value, (queue,), ANY_INDEX, *_changes(queue))
     return NONE
 
 
 @intrinsic
 def _peek(ctx: Context, queue: External, index: Abstract) -> Abstract:
-    return outside.read_any(ctx, box(ctx, Virtual(operator.getitem, (queue, index))), queue, ANY_INDEX, ())
+    return externals.read_any(ctx, box(ctx, Virtual(operator.getitem, (queue, index))), queue, ANY_INDEX, ())
 
 
 @intrinsic
@@ -167,7 +167,7 @@ def defaultdict_(ctx: Context, factory: Abstract, /) -> Abstract:
 @intrinsic
 def _default(ctx: Context, table: External) -> Abstract:
     """All of a table's lists, say, share a stand-in, so that each is expected to hold what any of them was given."""
-    factory = outside.read_attribute(ctx, table, "default_factory")
+    factory = externals.read_attribute(ctx, table, "default_factory")
     if not isinstance(factory, Const) or factory not in _FACTORIES:
         raise Unsupported("this default_factory")
     if as_scalar(empty := Const(factory.value())):
@@ -180,7 +180,7 @@ def _default(ctx: Context, table: External) -> Abstract:
 def _counter(ctx: Context, keys: Abstract) -> Abstract:
     example = ctx.decisions.stand_ins.setdefault(containers.creation_site(ctx), Counter())
     table = External(box(ctx, Virtual(Counter, (keys,))), example, None)
-    outside.note_written(ctx, _as_dict(ctx, table), ANY_KEY, Scalar(Value(I64), True))
+    externals.note_written(ctx, _as_dict(ctx, table), ANY_KEY, Scalar(Value(I64), True))
     return table
 
 
@@ -192,7 +192,7 @@ def _check_key(ctx: Context, key: Abstract) -> Abstract:
 
 @intrinsic
 def _note_key(ctx: Context, table: External, key: Abstract) -> Abstract:
-    outside.note_written(ctx, containers.key_holder(ctx, table), ANY_KEY, key)
+    externals.note_written(ctx, containers.key_holder(ctx, table), ANY_KEY, key)
     return NONE
 
 

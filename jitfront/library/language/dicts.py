@@ -9,11 +9,11 @@ from jitfront.frontend import protocol
 from jitfront.ir.builder import as_value
 from jitfront.ir.graph import Value
 from jitfront.library.primitives import ABSENT
-from jitfront.specialise import containers, iteration, outside
+from jitfront.specialise import containers, externals, iterators
+from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
+from jitfront.specialise.raising import fail
 from jitfront.specialise.registry import intrinsic, overload, rule, shortcut
-from jitfront.specialise.side_exits import fail
-from jitfront.specialise.signals import Unsupported
 from jitfront.specialise.values import NONE, Abstract, External, Virtual, VirtualContainer, class_of, describe
 
 
@@ -24,7 +24,7 @@ def _require_dict(value: Abstract) -> None:
 
 def size(ctx: Context, table: Abstract) -> Value:
     return (
-        outside.read_length(ctx, table) if isinstance(table, External) else as_value(len(containers.keys(ctx, table)))
+        externals.read_length(ctx, table) if isinstance(table, External) else as_value(len(containers.keys(ctx, table)))
     )
 
 
@@ -44,7 +44,7 @@ def _register_view(method: Any) -> None:
         return Virtual(method, (table,))
 
 
-for _method in iteration.DICT_VIEWS:
+for _method in iterators.DICT_VIEWS:
     _register_view(_method)
 
 

@@ -8,12 +8,13 @@ import numpy as np
 
 from jitfront.frontend import protocol
 from jitfront.library.language.objects import special_method
-from jitfront.specialise import handling
-from jitfront.specialise.context import Context, Verdict
+from jitfront.specialise import handlers
+from jitfront.specialise.aborts import Unsupported
+from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
+from jitfront.specialise.decisions import Verdict
+from jitfront.specialise.raising import fail
 from jitfront.specialise.registry import TailCall, rule
-from jitfront.specialise.side_exits import fail
-from jitfront.specialise.signals import Unsupported
 from jitfront.specialise.values import (
     NONE,
     Abstract,
@@ -39,7 +40,7 @@ def _caught(ctx: Context, error: Abstract) -> Virtual:
 
 @rule(protocol.push_exception, splits=False)
 def push_exception(ctx: Context, error: Abstract) -> Abstract:
-    return handling.open_block(ctx, handling.Handling, _caught(ctx, error))
+    return handlers.open_block(ctx, handlers.ExceptBlock, _caught(ctx, error))
 
 
 @rule(protocol.pop_exception, splits=False)
@@ -66,7 +67,7 @@ def errstate(ctx: Context, **settings: Abstract) -> Abstract:
     modes = {name: ctx.constant(mode, "the mode") for name, mode in settings.items()}
     if not all(name in _FLOAT_ERRORS and mode in ("ignore", "warn", None) for name, mode in modes.items()):
         raise Unsupported("np.errstate() with anything but 'ignore' and 'warn'")
-    return Virtual(handling.errstate, (lift(tuple(modes.items())),))
+    return Virtual(handlers.errstate, (lift(tuple(modes.items())),))
 
 
 def _method(ctx: Context, manager: Abstract, name: str) -> Abstract:
@@ -77,12 +78,12 @@ def _method(ctx: Context, manager: Abstract, name: str) -> Abstract:
 
 @rule(protocol.exit_method)
 def exit_method(ctx: Context, manager: Abstract) -> Abstract:
-    if made_by(manager, handling.errstate):
+    if made_by(manager, handlers.errstate):
         around = ctx.position.activation.cfg.blocks[ctx.position.block].handler
-        return handling.open_block(ctx, handling.Quiet, manager.items[0], Const(around))
+        return handlers.open_block(ctx, handlers.ErrstateBlock, manager.items[0], Const(around))
     return bound_method(_method(ctx, manager, "__exit__"), manager)
 
 
 @rule(protocol.enter_context)
 def enter_context(ctx: Context, manager: Abstract) -> Abstract | TailCall:
-    return NONE if made_by(manager, handling.errstate) else TailCall(_method(ctx, manager, "__enter__"), (manager,), {})
+    return NONE if made_by(manager, handlers.errstate) else TailCall(_method(ctx, manager, "__enter__"), (manager,), {})

@@ -15,10 +15,10 @@ from jitfront.frontend import protocol
 from jitfront.ir.builder import reference
 from jitfront.library.arrays.operands import fixed_items, is_sequence
 from jitfront.library.primitives import constant, guard, unsupported, upto
-from jitfront.specialise import binding, containers, outside, values
+from jitfront.specialise import binding, containers, externals, values
+from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.registry import TailCall, is_standard, overload, rule
-from jitfront.specialise.signals import Unsupported
 from jitfront.specialise.type_feedback import fetch, is_same
 from jitfront.specialise.values import (
     NONE,
@@ -112,9 +112,9 @@ def store_global(ctx: Context, home: Abstract, name: Abstract, value: Abstract) 
     for position in ctx.user_positions():
         reader = position.activation.namespace
         if isinstance(reader, External) and reader.example.__globals__ is home.example.__globals__:
-            outside.note_written(ctx, reader, concrete(name), value)
+            externals.note_written(ctx, reader, concrete(name), value)
     namespace = Object(fetch(ctx.b, "attribute", home.value, reference("__globals__")))
-    outside.write(ctx, operator.setitem, (namespace, name, value), concrete(name), outside.LENGTH)
+    externals.write(ctx, operator.setitem, (namespace, name, value), concrete(name), externals.LENGTH)
 
 
 @rule(protocol.import_name)
@@ -122,8 +122,8 @@ def import_name(ctx: Context, _namespace: Abstract, name: Const, members: Abstra
     """Only importing a module for the first time does anything, and Python's and NumPy's do nothing that shows."""
     if level.value or (name.value not in sys.modules and not _imports_quietly(name.value)):
         raise Unsupported(f"the import of {name.value}")
-    modules = outside.fixed_object(sys.modules, ("sys.modules",))
-    if outside.may_have_changed(ctx, modules, name.value) and not is_standard(name.value):
+    modules = externals.fixed_object(sys.modules, ("sys.modules",))
+    if externals.may_have_changed(ctx, modules, name.value) and not is_standard(name.value):
         raise Unsupported(f"the import of {name.value}, after a call to Python")
     prefixes = itertools.accumulate(name.value.split("."), "{}.{}".format)
     for needed in (*prefixes, *(f"{name.value}.{member}" for member in concrete(members) or ())):
@@ -142,7 +142,7 @@ def _loaded(ctx: Context, name: str) -> Abstract:
         raise Unsupported(f"the import of {name}")
     entry, found = ctx.entry, fetch(ctx.entry, "item", reference(sys.modules), reference(name))
     entry.guard(is_same(entry, found, module), f"the module {name} is not replaced")
-    return outside.fixed_object(module, (name,))
+    return externals.fixed_object(module, (name,))
 
 
 @overload(protocol.import_from)

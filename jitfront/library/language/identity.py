@@ -12,13 +12,13 @@ from jitfront.ir.builder import as_value
 from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL, F64
 from jitfront.library.primitives import ABSENT
-from jitfront.specialise import nans
+from jitfront.specialise import hazards
+from jitfront.specialise.aborts import GiveUp, Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
 from jitfront.specialise.materialise import box, box_merged_views, is_root, is_view, object_for, root_of
 from jitfront.specialise.registry import intrinsic, rule
 from jitfront.specialise.side_exits import has_python
-from jitfront.specialise.signals import GiveUp, Unsupported
 from jitfront.specialise.type_feedback import MISSING, test
 from jitfront.specialise.values import (
     NONE,
@@ -61,7 +61,7 @@ def comparing_floats(ctx: Context, a: Abstract, b: Abstract) -> Abstract:
     """Before a container compares two items, which if they are NaN are equal only if they are one object."""
     constants = [x for x in (a, b) if isinstance(x, Const)]
     if class_of(a) is class_of(b) and has_python(ctx) and all(x.value != x.value for x in constants):
-        nans.note_search(ctx)
+        hazards.note_search(ctx)
         for one, other in ((a, b), (b, a)):
             is_named = isinstance(one, Const) and _own_object(ctx, one)
             if is_named and isinstance(other, Scalar) and not _own_object(ctx, other) and not ctx.policy.fullgraph:

@@ -16,10 +16,11 @@ from jitfront.library.arrays.creation import checked_shape
 from jitfront.library.arrays.grids import unravelled
 from jitfront.library.arrays.side_exits import preferably
 from jitfront.library.primitives import ABSENT, constant, fixed_items, guard, unsupported, upto
-from jitfront.specialise import containers, sorting
+from jitfront.specialise import containers, hazards
 from jitfront.specialise.context import Context
+from jitfront.specialise.raising import fail_with
 from jitfront.specialise.registry import intrinsic, overload
-from jitfront.specialise.side_exits import exit_if_possible_unless, fail_with
+from jitfront.specialise.side_exits import exit_if_possible_unless
 from jitfront.specialise.values import NONE, Abstract, Const, concrete, is_data, lift
 
 _MAX_CHOSEN = 4  # each item of a combination nests calls deeper
@@ -97,7 +98,7 @@ def sorted_(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
     return [items[place] for place in _stable_order(keys, backwards)]
 
 
-_call_key = intrinsic(sorting.call_key, splits=False)
+_call_key = intrinsic(hazards.call_key, splits=False)
 
 
 @overload(list.sort)

@@ -13,10 +13,10 @@ from jitfront.ir.types import F64, I64
 from jitfront.library.language.numbers import by_python
 from jitfront.library.language.strict import computed
 from jitfront.library.primitives import ABSENT, guard, unsupported
+from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.materialise import box
 from jitfront.specialise.registry import intrinsic, overload, rule
-from jitfront.specialise.signals import Unsupported
 from jitfront.specialise.values import Abstract, Const, Object, Virtual, make_tuple
 
 _MAY_OVERFLOW = "exp exp2 expm1 sinh cosh".split()

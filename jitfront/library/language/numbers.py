@@ -15,9 +15,10 @@ from jitfront.library.arrays.elementwise import like, multiplied
 from jitfront.library.arrays.side_exits import warn
 from jitfront.library.language import strict
 from jitfront.specialise.context import Context
-from jitfront.specialise.control import either
+from jitfront.specialise.control import either, unless
 from jitfront.specialise.materialise import box
-from jitfront.specialise.side_exits import check, check_overflow, exit_unless, fail_with, unless
+from jitfront.specialise.raising import check, check_overflow, fail_with
+from jitfront.specialise.side_exits import exit_unless
 from jitfront.specialise.values import NONE, Abstract, Const, Scalar, Virtual, describe, python_number
 
 _LADDER = (BOOL, I64, F64, C128)

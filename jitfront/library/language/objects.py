@@ -17,16 +17,18 @@ from jitfront.library.arrays import views
 from jitfront.library.language.collections_module import modelled_method
 from jitfront.library.language.reshaping import set_shape
 from jitfront.library.primitives import unsupported
-from jitfront.specialise import calls, outside, registry
+from jitfront.specialise import calls, externals, registry
+from jitfront.specialise.aborts import GiveUp, Unsupported
 from jitfront.specialise.containers import present
-from jitfront.specialise.context import EVERYTHING, Context
+from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
 from jitfront.specialise.entry_guards import observe
+from jitfront.specialise.externals import ABSENT, class_attribute, guard_class
 from jitfront.specialise.keep_alive import is_variable
-from jitfront.specialise.outside import ABSENT, class_attribute, guard_class
+from jitfront.specialise.raising import fail_with
 from jitfront.specialise.registry import TailCall, rule
-from jitfront.specialise.side_exits import can_exit, exit_unless, fail_with
-from jitfront.specialise.signals import GiveUp, Unsupported
+from jitfront.specialise.side_exits import can_exit, exit_unless
+from jitfront.specialise.state import EVERYTHING
 from jitfront.specialise.type_feedback import MISSING, fetch, is_constant, test
 from jitfront.specialise.values import (
     NONE,
@@ -89,7 +91,7 @@ def special_method(ctx: Context, receiver: Abstract, name: str) -> Abstract | No
     if (cls := _user_class(receiver)) is None:
         return modelled_method(receiver, name)
     check_class(ctx, receiver)
-    if _is_function(class_attribute(cls, name)) and (method := outside.read_class(ctx, cls, name)):
+    if _is_function(class_attribute(cls, name)) and (method := externals.read_class(ctx, cls, name)):
         return method
     held = guard_class(ctx, cls, name)
     if held is MISSING or held is class_attribute(tuple if issubclass(cls, tuple) else object, name):
@@ -135,7 +137,7 @@ def _instance_attribute(ctx: Context, value: Abstract, cls: type, name: str) -> 
     check_class(ctx, value)
     if guard_class(ctx, cls, "__getattribute__") not in (object.__getattribute__, tuple.__getattribute__):
         raise Unsupported(f"{cls.__name__}.__getattribute__")
-    member = outside.read_class(ctx, cls, name) if isinstance(value, External) else None
+    member = externals.read_class(ctx, cls, name) if isinstance(value, External) else None
     held = class_attribute(cls, name) if member else guard_class(ctx, cls, name)
     described = hasattr(type(held), "__get__") and not isinstance(held, MemberDescriptorType)
     if isinstance(value, VirtualContainer) and not (described and hasattr(type(held), "__set__")):
@@ -143,7 +145,7 @@ def _instance_attribute(ctx: Context, value: Abstract, cls: type, name: str) -> 
         if Const(name) in items[::2]:
             return items[2 * items[::2].index(Const(name)) + 1]
     if isinstance(value, External) and not described:
-        return outside.read_attribute(ctx, value, name)
+        return externals.read_attribute(ctx, value, name)
     if isinstance(value, External) and not hasattr(type(held), "__set__") and cls.__dictoffset__:
         if name in vars(value.example):
             raise Unsupported(f"an attribute that hides {cls.__name__}.{name}")
@@ -152,7 +154,7 @@ def _instance_attribute(ctx: Context, value: Abstract, cls: type, name: str) -> 
             own = fetch(b, "item", fetch(b, "attribute", value.value, reference("__dict__")), reference(name))
             return test(b, "same", own, reference(MISSING))
 
-        outside.rely_on(ctx, value, name, not_hidden, f"{''.join(value.path or ())} has no {name} of its own")
+        externals.rely_on(ctx, value, name, not_hidden, f"{''.join(value.path or ())} has no {name} of its own")
     return bound_method(member, value) if member else _bind(ctx, held, value, cls, name)
 
 
@@ -220,7 +222,7 @@ def _of_standard_object(ctx: Context, value: External, name: str) -> Abstract | 
         getattr(value.example, name, None)  # NumPy imports its submodules at their first use
     if (held := class_attribute(type(value.example), name)) is not MISSING:
         return bound_method(Const(held), value) if callable(held) and registry.meaning_of(held) else None
-    found = outside.read_attribute(ctx, value, name)
+    found = externals.read_attribute(ctx, value, name)
     return None if found == ABSENT and is_module else found
 
 
@@ -315,7 +317,7 @@ def store_attribute(ctx: Context, target: Abstract, name: Abstract, value: Abstr
         ctx.update(target, Virtual(build_instance, tuple(x for pair in fields.items() for x in pair)))
     else:
         setter = cls.__setattr__ if registry.is_standard(cls.__module__) else object.__setattr__
-        outside.store(ctx, setter, (target, name, value), text)
+        externals.store(ctx, setter, (target, name, value), text)
     return NONE
 
 

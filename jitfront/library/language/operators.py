@@ -26,13 +26,13 @@ from jitfront.library.language import (
     text,
 )
 from jitfront.library.language.objects import special_method
-from jitfront.specialise import binding, containers, iteration
+from jitfront.specialise import binding, containers, iterators
+from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
 from jitfront.specialise.folding import fold
+from jitfront.specialise.raising import check, fail_with
 from jitfront.specialise.registry import SUBSCRIPTS, TailCall, rule
-from jitfront.specialise.side_exits import check, fail_with
-from jitfront.specialise.signals import Unsupported
 from jitfront.specialise.values import (
     NONE,
     Abstract,
@@ -194,7 +194,7 @@ def truth_of(ctx: Context, value: Abstract) -> Value:
         return b.cast(b.load(value.value, [0] * value.rank), BOOL)
     if isinstance(value, Const) and (is_data(value) or (callable(value.value) and not isinstance(value.value, type))):
         return as_value(bool(value.value))
-    if cls in (FunctionType, MethodType, ModuleType, slice) or iteration.is_iterator(value):
+    if cls in (FunctionType, MethodType, ModuleType, slice) or iterators.is_iterator(value):
         return as_value(True)
     if cls in (dict, set) or is_sequence(value):
         return b.apply("greater", integer(ctx, length(ctx, value)), 0)
@@ -248,7 +248,7 @@ def length(ctx: Context, value: Abstract, /) -> Abstract:
         count = integer(ctx, ctx.call(method, value))
         check(ctx, ctx.b.apply("greater_equal", count, 0), ValueError, "__len__() should return >= 0")
         return python_number(count)
-    return python_number(iteration.length(ctx, value))
+    return python_number(iterators.length(ctx, value))
 
 
 def _split_index(ctx: Context, container: Abstract, index: Abstract, then: Callable[[Abstract, Abstract], Any]) -> Any:

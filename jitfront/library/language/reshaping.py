@@ -11,9 +11,9 @@ from jitfront.ir.ops import KERNELS
 from jitfront.library.arrays.conversion import reshaped_copy
 from jitfront.library.arrays.operands import NUMPY
 from jitfront.library.arrays.side_exits import has_python, warn
+from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.materialise import without_sizes
-from jitfront.specialise.signals import Unsupported
 from jitfront.specialise.values import NONE, Abstract, Array, Choice, Const, Virtual, parts, substitute
 
 _MAKE_NO_ALIAS = ("load", "store", "fill", "gufunc", "view", "part", "reshape", "sized", "dim", "stride", "writeable")

@@ -16,14 +16,14 @@ from jitfront.library.arrays.indexing import checked_index, slice_range
 from jitfront.library.arrays.operands import fixed_items, integer, is_sequence
 from jitfront.library.language.identity import comparing_floats
 from jitfront.library.primitives import guard, unsupported
-from jitfront.specialise import containers, iteration, outside
+from jitfront.specialise import containers, externals, iterators
+from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
+from jitfront.specialise.externals import ANY_INDEX, LENGTH
 from jitfront.specialise.materialise import box
-from jitfront.specialise.outside import ANY_INDEX, LENGTH
+from jitfront.specialise.raising import check
 from jitfront.specialise.registry import intrinsic, overload, rule
-from jitfront.specialise.side_exits import check
-from jitfront.specialise.signals import Unsupported
 from jitfront.specialise.values import (
     NONE,
     Abstract,
@@ -75,14 +75,14 @@ def _require_list(value: Abstract) -> None:
 
 def _place(ctx: Context, sequence: Abstract, index: Abstract) -> Value:
     message = f"{describe(sequence)} index out of range"
-    return checked_index(ctx, integer(ctx, index), iteration.length(ctx, sequence), message)
+    return checked_index(ctx, integer(ctx, index), iterators.length(ctx, sequence), message)
 
 
 def get_item(ctx: Context, sequence: Abstract, index: Abstract) -> Abstract:
     if not isinstance(index, Virtual) or index.maker is not slice:
-        return iteration.item(ctx, sequence, _place(ctx, sequence, index))
+        return iterators.item(ctx, sequence, _place(ctx, sequence, index))
     b = ctx.b
-    start, step, count = slice_range(ctx, index, iteration.length(ctx, sequence))
+    start, step, count = slice_range(ctx, index, iterators.length(ctx, sequence))
     if isinstance(sequence, Virtual) and sequence.maker is range:
         return _sliced_range(ctx, sequence, index)
     if class_of(sequence) is not list:
@@ -99,7 +99,7 @@ def get_item(ctx: Context, sequence: Abstract, index: Abstract) -> Abstract:
 
 
 def _sliced_range(ctx: Context, whole: Virtual, index: Virtual) -> Abstract:
-    size = python_number(iteration.length(ctx, whole))
+    size = python_number(iterators.length(ctx, whole))
     return ctx.call(Const(_range_between), whole, ctx.call(Const(slice.indices), index, size))
 
 
@@ -180,11 +180,11 @@ def extend(ctx: Context, sequence: Abstract, iterable: Abstract, /) -> Abstract:
 def _length_hint(ctx: Context, iterable: Abstract) -> Value | None:
     """The number of items, for what may have far more of them than it takes memory."""
     if class_of(iterable) is range or (isinstance(iterable, Array) and iterable.rank):
-        return iteration.length(ctx, iterable)
+        return iterators.length(ctx, iterable)
     if isinstance(iterable, VirtualContainer) and made_by(
-        at := ctx.content(iterable), iteration.forwards, iteration.backwards
+        at := ctx.content(iterable), iterators.forwards, iterators.backwards
     ):
-        return iteration.remaining(ctx, at)
+        return iterators.remaining(ctx, at)
     return None
 
 
@@ -230,7 +230,7 @@ def _done_by_python(ctx: Context, method: Const, items: Abstract, *arguments: Ab
     """Python's own list moves its items itself. False for any other."""
     if isinstance(items, External):
         _require_list(items)
-        change = outside.store if method.value is list.insert else outside.write
+        change = externals.store if method.value is list.insert else externals.write
         change(ctx, method.value, (items, *arguments), ANY_INDEX, LENGTH)
     return Const(isinstance(items, External))
 
@@ -274,7 +274,7 @@ def tuple_(ctx: Context, iterable: Abstract, /) -> Abstract:
     if isinstance(iterable, Array) and iterable.rank:
         count = ctx.constant(python_number(iterable.shape[0]), "the length of a tuple")
         if count <= containers.MAX_ITEMS:
-            return make_tuple([iteration.item(ctx, iterable, as_value(place)) for place in range(count)])
+            return make_tuple([iterators.item(ctx, iterable, as_value(place)) for place in range(count)])
     sequence = iterable if is_sequence(iterable) else ctx.call(Const(list), iterable)
     try:
         return make_tuple(fixed_items(ctx, sequence, "a tuple"))
@@ -286,8 +286,8 @@ def tuple_(ctx: Context, iterable: Abstract, /) -> Abstract:
 
 def _example_numbers(ctx: Context, items: NativeList) -> tuple[Any, ...] | None:
     """One of each type that the list may hold, if it holds only numbers."""
-    form = ctx.decisions.list_items[items.site] or NONE
-    options = form.options if isinstance(form, Choice) else (form,)
+    template = ctx.decisions.list_items[items.site] or NONE
+    options = template.options if isinstance(template, Choice) else (template,)
     return tuple((class_of(option) or int)(0) for option in options) if all(map(as_scalar, options)) else None
 
 
@@ -295,9 +295,9 @@ def _example_numbers(ctx: Context, items: NativeList) -> tuple[Any, ...] | None:
 def unpack(ctx: Context, iterable: Abstract, count: Const) -> Abstract:
     if isinstance(iterable, Choice):
         return split(ctx, [iterable], lambda one: unpack(ctx, one[0], count))
-    if iteration.is_iterator(iterable) or class_of(iterable) in (dict, set):
+    if iterators.is_iterator(iterable) or class_of(iterable) in (dict, set):
         iterable = ctx.call(Const(_first_items), iterable, Const(count.value + 1))
-    b, length = ctx.b, iteration.length(ctx, iterable)
+    b, length = ctx.b, iterators.length(ctx, iterable)
     check(
         ctx,
         b.apply("less_equal", length, count.value),
@@ -306,7 +306,7 @@ def unpack(ctx: Context, iterable: Abstract, count: Const) -> Abstract:
     )
     message = f"not enough values to unpack (expected {count.value}, got {{}})"
     check(ctx, b.apply("greater_equal", length, count.value), ValueError, message, length)
-    return make_tuple([iteration.item(ctx, iterable, b.add(place, 0)) for place in range(count.value)])
+    return make_tuple([iterators.item(ctx, iterable, b.add(place, 0)) for place in range(count.value)])
 
 
 def _first_items(iterable: Any, most: int) -> Any:

@@ -8,16 +8,16 @@ from typing import Any
 from jitfront.frontend import protocol
 from jitfront.ir.types import BOOL
 from jitfront.library.language.numbers import by_python
-from jitfront.specialise import containers, key_changes, outside
+from jitfront.specialise import containers, externals, hazards
+from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
+from jitfront.specialise.externals import ANY_KEY
+from jitfront.specialise.hazards import ADDED, REMOVED
 from jitfront.specialise.keep_alive import has_finaliser
-from jitfront.specialise.key_changes import ADDED, REMOVED
 from jitfront.specialise.materialise import emit_materialised
-from jitfront.specialise.outside import ANY_KEY
 from jitfront.specialise.registry import overload, rule
-from jitfront.specialise.signals import Unsupported
-from jitfront.specialise.type_feedback import form_of
+from jitfront.specialise.type_feedback import template_of
 from jitfront.specialise.values import NONE, Abstract, Const, External, Virtual, class_of, describe, lift
 
 _OPERATORS = {"or": "union", "and": "intersection", "sub": "difference", "xor": "symmetric_difference"}
@@ -36,26 +36,26 @@ def _own(value: Abstract) -> External:
 
 
 def _members(ctx: Context, value: Abstract) -> list[Abstract]:
-    """A value of each form that the set may hold."""
+    """A value of each template that the set may hold."""
     if isinstance(value, Const) and is_set(value):
         return [lift(member) for member in value.value]
     holder = containers.key_holder(ctx, _own(value))
-    forms = [*outside.written_forms(ctx, holder, ANY_KEY), *map(form_of, _own(value).example)]
-    if any(form is None or isinstance(form, External) for form in forms):
+    templates = [*externals.written_templates(ctx, holder, ANY_KEY), *map(template_of, _own(value).example)]
+    if any(template is None or isinstance(template, External) for template in templates):
         raise Unsupported("a set of Python objects")
-    return [form for form in forms if form is not None]
+    return [template for template in templates if template is not None]
 
 
 def _note(ctx: Context, target: External, members: list[Abstract]) -> External:
     for member in members:
-        outside.note_written(ctx, containers.key_holder(ctx, target), ANY_KEY, member)
+        externals.note_written(ctx, containers.key_holder(ctx, target), ANY_KEY, member)
     return target
 
 
 def _change(ctx: Context, method: Any, target: Abstract, *arguments: Abstract) -> Abstract:
     emit_materialised(ctx, "pycall", Virtual(method, (target, *arguments)))
     ctx.side_effect(_own(target).value)
-    key_changes.note(ctx, target, *_CHANGES.get(method, (ADDED, REMOVED)))
+    hazards.note_key_change(ctx, target, *_CHANGES.get(method, (ADDED, REMOVED)))
     return NONE
 
 

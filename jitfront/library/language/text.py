@@ -15,11 +15,12 @@ from jitfront.library.arrays.indexing import checked_index
 from jitfront.library.arrays.operands import fixed_items, integer
 from jitfront.library.language.objects import about_to_raise
 from jitfront.specialise import containers
+from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import cases
+from jitfront.specialise.raising import fail_with
 from jitfront.specialise.registry import rule
-from jitfront.specialise.side_exits import exit_if_possible_unless, fail_with
-from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.side_exits import exit_if_possible_unless
 from jitfront.specialise.values import (
     Abstract,
     Const,

@@ -15,11 +15,12 @@ import numpy as np
 from jitfront.ir.graph import Value
 from jitfront.ir.types import MAX_SIZE, PYTHON_TYPES, ArrayType, ScalarType, c_order
 from jitfront.library.arrays import operands as ops
+from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.context import Context
+from jitfront.specialise.control import unless
 from jitfront.specialise.materialise import box, emit_materialised
+from jitfront.specialise.raising import under_handler
 from jitfront.specialise.registry import intrinsic
-from jitfront.specialise.side_exits import under_handler, unless
-from jitfront.specialise.signals import Diverged, Unsupported
 from jitfront.specialise.type_feedback import unbox
 from jitfront.specialise.values import NONE, Abstract, Array, Const, Scalar, Virtual
 

@@ -20,11 +20,11 @@ from jitfront.library.numerics import draws
 from jitfront.library.numerics.c_calls import array_result, emit_call, number_result
 from jitfront.library.numerics.shapes import gufunc_order, in_order, scalar_if_0d
 from jitfront.library.primitives import at, tabulate
+from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
-from jitfront.specialise.outside import fixed_object
+from jitfront.specialise.externals import fixed_object
 from jitfront.specialise.registry import overload, rule
-from jitfront.specialise.signals import Unsupported
 from jitfront.specialise.values import (
     NONE,
     Abstract,

@@ -33,9 +33,9 @@ from jitfront.library.primitives import (
     upto,
     view,
 )
+from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.registry import intrinsic, overload
-from jitfront.specialise.signals import Unsupported
 from jitfront.specialise.values import Abstract, Array, Const, Virtual, concrete, lift
 
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")

@@ -14,9 +14,9 @@ import numpy as np
 from jitfront.library.arrays.operands import integer
 from jitfront.library.numerics.c_calls import emit_call, number_result
 from jitfront.library.primitives import guard, unsupported
+from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.registry import intrinsic, overload, rule
-from jitfront.specialise.signals import Unsupported
 from jitfront.specialise.values import NONE, Abstract, class_of, python_number
 
 _CONVERTS_FIRST = sys.version_info >= (3, 14)  # before that, a NumPy integer may wrap around in `randint`

@@ -12,7 +12,7 @@ from typing import Any
 
 from jitfront.frontend.builder import UNBOUND, CFGBuilder, Variable, parameters
 from jitfront.frontend.cfg import Unreadable
-from jitfront.frontend.locate import Definition, Span, placed_children, span
+from jitfront.frontend.find_source import Definition, Span, placed_children, span
 
 _INLINED = ("<listcomp>", "<setcomp>", "<dictcomp>")
 

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 from jitfront.frontend import protocol
 from jitfront.frontend.builder import NONE, CFGBuilder
 from jitfront.frontend.cfg import Immediate, Operand, Register, Unreadable
-from jitfront.frontend.locate import Definition, Function, code_name
-from jitfront.frontend.scope import Scope
+from jitfront.frontend.find_source import Definition, Function, code_name
+from jitfront.frontend.symbols import Scope
 from jitfront.frontend.syntax import BINARY, COMPARISONS, UNARY
 from jitfront.frontend.versions import CONVERSIONS, CONVERTS_BEFORE_FORMAT_SPEC
 

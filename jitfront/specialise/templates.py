@@ -1,7 +1,7 @@
-"""Forms, and the IR values that fill them.
+"""Templates: abstract values in which some IR values are phis.
 
-A *form* is an abstract value in which some IR values are phis. It is what several values have in common: at a label,
-at the head of a loop, or as the items of a list. Each phi is a *slot* for one IR value.
+A template is what several values have in common: at a label, at the head of a loop, or as the items of a list. Each
+phi in it is a *slot*, which takes one IR value when the template is instantiated.
 """
 
 from __future__ import annotations
@@ -47,7 +47,7 @@ class Phi(Value):
 
 
 def kind(value: Abstract) -> Hashable:
-    """Values of one kind share a form; values of different kinds are options of a `Choice`."""
+    """Values of one kind share a template; values of different kinds are options of a `Choice`."""
     if number := as_scalar(value):
         return number.type, number.python
     match value:
@@ -67,7 +67,7 @@ def kind(value: Abstract) -> Hashable:
 
 
 def hidden(value: Abstract, keep: Callable[[Value], bool]) -> Abstract:
-    """The form of `value` in which only the IR values to `keep` are not phis."""
+    """The template of `value` in which only the IR values to `keep` are not phis."""
 
     def leaf(held: Value) -> Value:
         return held if isinstance(held, Constant | Phi) or keep(held) else Phi(held.type)
@@ -100,30 +100,30 @@ def anonymous(value: Abstract) -> Abstract:
     return Array(value.value, value.shape) if isinstance(value, Array) and value.allocation else value
 
 
-def erased(value: Abstract) -> Abstract:
-    """The form of `value` that holds no IR value and no particular number."""
+def widened(value: Abstract) -> Abstract:
+    """The template of `value` that holds no IR value and no particular number."""
     if number := as_scalar(value):
         return Scalar(Phi(number.type), number.python)
     if isinstance(value, Virtual):
-        return Virtual(value.maker, tuple(map(erased, value.items)))
+        return Virtual(value.maker, tuple(map(widened, value.items)))
     if isinstance(value, Choice):
-        return Choice(Phi(value.tag.type), tuple(map(erased, value.options)))
+        return Choice(Phi(value.tag.type), tuple(map(widened, value.options)))
     return hidden(value, lambda _: False)
 
 
-def filled(builder: ArrayBuilder | None, form: Abstract, values: Iterator[Value]) -> Abstract:
-    """`form` with its slots taken from `values`. Without a builder, the shapes of arrays are left open."""
-    return _fill(builder, form, lambda _: next(values))
+def filled(builder: ArrayBuilder | None, template: Abstract, values: Iterator[Value]) -> Abstract:
+    """`template` with its slots taken from `values`. Without a builder, the shapes of arrays are left open."""
+    return _fill(builder, template, lambda _: next(values))
 
 
-def slot_types(form: Abstract) -> list[Type]:
+def slot_types(template: Abstract) -> list[Type]:
     types: list[Type] = []
 
     def note(phi: Value) -> Value:
         types.append(phi.type)
         return phi
 
-    _fill(None, form, note)
+    _fill(None, template, note)
     return types
 
 
@@ -132,28 +132,28 @@ def is_pooled(option: Abstract) -> bool:
     return isinstance(option, Scalar) and isinstance(option.value, Phi)
 
 
-def _fill(builder: ArrayBuilder | None, form: Abstract, take: Callable[[Value], Value]) -> Abstract:
-    match form:
+def _fill(builder: ArrayBuilder | None, template: Abstract, take: Callable[[Value], Value]) -> Abstract:
+    match template:
         case Const() | VirtualContainer():
-            return form
+            return template
         case Virtual():
-            items = tuple(_fill(builder, item, take) for item in form.items)
-            origin = take(form.origin) if isinstance(form.origin, Phi) else form.origin
-            return Virtual(form.maker, items, origin, form.allocation)
+            items = tuple(_fill(builder, item, take) for item in template.items)
+            origin = take(template.origin) if isinstance(template.origin, Phi) else template.origin
+            return Virtual(template.maker, items, origin, template.allocation)
         case Choice():
-            tag = take(form.tag) if isinstance(form.tag, Phi) else form.tag
+            tag = take(template.tag) if isinstance(template.tag, Phi) else template.tag
             pool: dict[Type, Value] = {}
 
             def take_once(phi: Value) -> Value:
                 return pool.get(phi.type) or pool.setdefault(phi.type, take(phi))
 
-            options = tuple(_fill(builder, x, take_once if is_pooled(x) else take) for x in form.options)
+            options = tuple(_fill(builder, x, take_once if is_pooled(x) else take) for x in template.options)
             return Choice(builder.bounded(tag, 0, len(options) - 1) if builder else tag, options)
-    if not isinstance(form.value, Phi):
-        return form
-    value = take(form.value)
-    if not isinstance(form, Array) or builder is None:
-        return replace(form, value=value)
-    shape = tuple(builder.dim(value, axis) if isinstance(n, Phi) else n for axis, n in enumerate(form.shape))
-    sized = value if all(isinstance(n, Phi) for n in form.shape) else builder.sized(value, shape)
-    return Array(sized, shape, form.allocation)
+    if not isinstance(template.value, Phi):
+        return template
+    value = take(template.value)
+    if not isinstance(template, Array) or builder is None:
+        return replace(template, value=value)
+    shape = tuple(builder.dim(value, axis) if isinstance(n, Phi) else n for axis, n in enumerate(template.shape))
+    sized = value if all(isinstance(n, Phi) for n in template.shape) else builder.sized(value, shape)
+    return Array(sized, shape, template.allocation)

@@ -12,13 +12,15 @@ from typing import Any
 from jitfront.ir.builder import as_value, known
 from jitfront.ir.graph import Value
 from jitfront.ir.types import I64, MAX_SIZE
-from jitfront.specialise import containers, key_changes, outside
-from jitfront.specialise.context import USED_UP, Context
+from jitfront.specialise import containers, externals, hazards
+from jitfront.specialise.aborts import Unsupported
+from jitfront.specialise.context import Context
 from jitfront.specialise.control import cases
+from jitfront.specialise.externals import ANY_KEY
 from jitfront.specialise.materialise import box
-from jitfront.specialise.outside import ANY_KEY
-from jitfront.specialise.side_exits import check_overflow, exit_unless, fail_with
-from jitfront.specialise.signals import Unsupported
+from jitfront.specialise.raising import check_overflow, fail_with
+from jitfront.specialise.side_exits import exit_unless
+from jitfront.specialise.state import USED_UP
 from jitfront.specialise.type_feedback import fetch
 from jitfront.specialise.values import DICT_VIEWS as DICT_VIEWS
 from jitfront.specialise.values import (
@@ -133,7 +135,7 @@ def _indexable(ctx: Context, iterable: Abstract, is_option: bool) -> Abstract:
         if is_option or class_of(table) is set or not containers.has_known_keys(ctx, table):
             iterable = Virtual(listed, (iterable, Object(box(ctx, Virtual(tuple, (table,))))))
     if table is not None:
-        key_changes.forget(ctx, table)
+        hazards.forget_key_changes(ctx, table)
     return iterable
 
 
@@ -182,7 +184,7 @@ def _table_size(ctx: Context, table: Abstract) -> Value:
         size = ctx.b.emit("unbox", [box(ctx, Virtual(len, (table,)))], [I64], python=True, writeable=True).result
         return ctx.b.bounded(size, 0, MAX_SIZE)
     if isinstance(table, External) and not containers.has_known_keys(ctx, table):
-        return outside.read_length(ctx, table)
+        return externals.read_length(ctx, table)
     return as_value(len(containers.keys(ctx, table)))
 
 
@@ -208,7 +210,7 @@ def item(ctx: Context, sequence: Abstract, index: Value) -> Abstract:
         (view, keys), table = sequence.items, _table_of(sequence)
         assert isinstance(table, External)
         found, holder = fetch(ctx.b, "index", box(ctx, keys), index), containers.key_holder(ctx, table)
-        return _entry(ctx, view, outside.read_any(ctx, found, holder, ANY_KEY, itertools.islice(table.example, 64)))
+        return _entry(ctx, view, externals.read_any(ctx, found, holder, ANY_KEY, itertools.islice(table.example, 64)))
     if made_by(sequence, *DICT_VIEWS):
         return _entry(ctx, sequence, containers.item(ctx, make_tuple(containers.keys(ctx, sequence.items[0])), index))
     if isinstance(sequence, Array | Const):
@@ -253,7 +255,7 @@ def _checked_length(ctx: Context, sequence: Abstract, size: Abstract) -> Value:
     now = length(ctx, sequence)
     if (table := _table_of(sequence)) is None:
         return now
-    if key_changes.may_have_replaced(ctx, table):
+    if hazards.may_have_replaced_keys(ctx, table):
         raise Unsupported(f"a {describe(table)} that gains and loses keys while it is iterated")
     if made_by(sequence, listed):
         exit_unless(ctx, ctx.b.apply("equal", now, _int(size)))

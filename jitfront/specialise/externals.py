@@ -18,13 +18,25 @@ from jitfront.ir.graph import Value
 from jitfront.ir.types import I64, MAX_SIZE
 from jitfront.mutability import has_dynamic_length
 from jitfront.specialise import registry
-from jitfront.specialise.context import DROPPED, EVERYTHING, FINALISERS, Context, Read
+from jitfront.specialise.aborts import Restart
+from jitfront.specialise.context import FINALISERS, Context, Read
+from jitfront.specialise.control import unless
 from jitfront.specialise.entry_guards import Parameter, observe, observe_length
 from jitfront.specialise.keep_alive import has_finaliser
 from jitfront.specialise.materialise import box, emit_materialised, give_identity
-from jitfront.specialise.side_exits import exit_unless, side_exit, unless
-from jitfront.specialise.signals import Restart
-from jitfront.specialise.type_feedback import MISSING, distinct, expect, fetch, form_of, forms_of, is_same, lesson, test
+from jitfront.specialise.side_exits import exit_unless, side_exit
+from jitfront.specialise.state import DROPPED, EVERYTHING
+from jitfront.specialise.type_feedback import (
+    MISSING,
+    distinct,
+    expect,
+    fetch,
+    is_same,
+    lesson,
+    template_of,
+    templates_of,
+    test,
+)
 from jitfront.specialise.values import (
     Abstract,
     Array,
@@ -69,9 +81,9 @@ def read(ctx: Context, kind: str, holder: External, key: Any, example: Any, path
     if holder.path is not None and not any_length and (immutable or not may_have_changed(ctx, holder, subject)):
         return _watched(ctx, kind, holder, operand, example, path)[1]
     found = fetch(ctx.b, kind, holder.value, operand)
-    stored = written_forms(ctx, holder, subject)
+    stored = written_templates(ctx, holder, subject)
     if holder.path is None or any_length or stored or ctx.history.results.get(site):
-        return expect(ctx, site, found, [*stored, form_of(example)])
+        return expect(ctx, site, found, [*stored, template_of(example)])
     before, value = _at_entry(ctx, kind, holder, operand, example, path)
     intact = [test(ctx.b, "unchanged", part.value) for part in parts(value) if isinstance(part, Array)]
     same = is_same(ctx.b, found, value.value) if isinstance(value, Const) else test(ctx.b, "same", found, before)
@@ -131,7 +143,7 @@ def _is_frozen(ctx: Context, holder: External, subject: Hashable) -> bool:
     """With `compile_once`, all that the function captured is, apart from what it writes itself."""
     if ctx.policy.frozen is None or holder.path is None or isinstance(holder.path[0], Parameter):
         return False
-    return not written_forms(ctx, holder, ANY_KEY if subject is LENGTH else subject)
+    return not written_templates(ctx, holder, ANY_KEY if subject is LENGTH else subject)
 
 
 def _frozen(ctx: Context, holder: External, key: Hashable, example: Any) -> Any:
@@ -213,7 +225,9 @@ def read_class(ctx: Context, cls: type, name: str) -> Abstract | None:
 def read_any(ctx: Context, found: Value, holder: External, subject: Hashable, examples: Iterable[Any]) -> Abstract:
     """The object `found` at an index or key that is only known at run time."""
     _note_finalisers(ctx, examples := list(examples))
-    return expect(ctx, (ctx.site, subject), found, [*written_forms(ctx, holder, subject), *map(form_of, examples)])
+    return expect(
+        ctx, (ctx.site, subject), found, [*written_templates(ctx, holder, subject), *map(template_of, examples)]
+    )
 
 
 def read_length(ctx: Context, holder: External) -> Value:
@@ -227,21 +241,21 @@ def read_length(ctx: Context, holder: External) -> Value:
     return length
 
 
-def written_forms(ctx: Context, holder: External, subject: Hashable) -> list[Abstract | None]:
+def written_templates(ctx: Context, holder: External, subject: Hashable) -> list[Abstract | None]:
     owner = id(holder.example)
     ctx.reread.add(owner)
     return [
-        form
-        for (target, key), forms in ctx.decisions.written.items()
+        template
+        for (target, key), templates in ctx.decisions.written.items()
         if target == owner and (key == subject or ANY_KEY in (key, subject))
-        for form in forms
+        for template in templates
     ]
 
 
 def note_written(ctx: Context, holder: External, subject: Hashable, value: Abstract) -> None:
     key = (id(holder.example), subject)
     before = ctx.decisions.written.get(key, [])
-    after = ctx.decisions.written[key] = distinct([*before, *forms_of(value)])
+    after = ctx.decisions.written[key] = distinct([*before, *templates_of(value)])
     if len(after) > len(before) and key[0] in ctx.reread:
         raise Restart
 

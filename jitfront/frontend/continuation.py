@@ -18,7 +18,8 @@ from typing import NamedTuple
 from jitfront.frontend import protocol
 from jitfront.frontend.cfg import CFG, Block, Branch, Instruction, Jump, Next, Raise, Register, Return, successors
 from jitfront.frontend.liveness import Live, live_registers
-from jitfront.frontend.statements import FUNCTION, Names, StatementWriter
+from jitfront.frontend.simplify import exits, reverse_postorder
+from jitfront.frontend.statement_writer import FUNCTION, Names, StatementWriter
 from jitfront.frontend.syntax import (
     assign,
     call,
@@ -32,7 +33,6 @@ from jitfront.frontend.syntax import (
     on_line,
     store,
 )
-from jitfront.frontend.tidy import exits, reverse_postorder
 
 _REGISTERS, _CALLEE, _LABEL, _HANDLER = "$registers", "$callee", "$label", "$handler"
 _ENTRY = _NO_HANDLER = -1

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from jitfront.frontend import protocol
 from jitfront.frontend.builder import NONE
 from jitfront.frontend.cfg import Block, Handler, Immediate, Jump, Operand, Raise, Return, Unreadable
-from jitfront.frontend.expressions import ExpressionReader
-from jitfront.frontend.locate import Def, Definition
+from jitfront.frontend.find_source import Def, Definition
+from jitfront.frontend.source_expressions import ExpressionReader
 from jitfront.frontend.syntax import IN_PLACE
 from jitfront.frontend.versions import ANNOTATIONS_ARE_LAZY
 

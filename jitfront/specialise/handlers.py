@@ -14,7 +14,8 @@ import numpy as np
 from jitfront.frontend import protocol
 from jitfront.frontend.cfg import CFG, Handler, Immediate, Jump
 from jitfront.ir.records import dataclass
-from jitfront.specialise.context import Context, Heap, Position, Registers
+from jitfront.specialise.context import Context
+from jitfront.specialise.state import Heap, Position, Registers
 from jitfront.specialise.values import (
     NONE,
     Abstract,
@@ -34,7 +35,7 @@ PARKED, PARKED_NAMES = "$frame", "$names"
 
 
 @dataclass(frozen=True, eq=False)
-class Handling:
+class ExceptBlock:
     depth: int
     error: BaseException
 
@@ -43,7 +44,7 @@ class Handling:
 
 
 @dataclass(frozen=True, eq=False)
-class Quiet:
+class ErrstateBlock:
     depth: int
     settings: tuple[tuple[str, str], ...]
     outer: Handler | None  # that of the code around the `with`
@@ -54,7 +55,7 @@ class Quiet:
         return manager.__exit__
 
 
-OpenBlock = Handling | Quiet
+OpenBlock = ExceptBlock | ErrstateBlock
 
 
 def errstate(settings: Any) -> np.errstate:
@@ -89,13 +90,13 @@ def open_blocks(ctx: Context, *kinds: type[OpenBlock]) -> list[Virtual]:
 
 
 def open_block(ctx: Context, kind: type[OpenBlock], *items: Abstract) -> Virtual:
-    around = open_blocks(ctx, Handling, Quiet)
+    around = open_blocks(ctx, ExceptBlock, ErrstateBlock)
     return Virtual(kind, (Const(concrete(around[-1].items[0]) + 1 if around else 0), *items))
 
 
 def being_handled(ctx: Context) -> Abstract:
     """The exception of the innermost `except` block, or None."""
-    return blocks[-1].items[1] if (blocks := open_blocks(ctx, Handling)) else NONE
+    return blocks[-1].items[1] if (blocks := open_blocks(ctx, ExceptBlock)) else NONE
 
 
 def find_handler(ctx: Context) -> tuple[Position, Handler] | None:
@@ -108,7 +109,7 @@ def handler_in(position: Position) -> Handler | None:
     handler, live = _handler_at(position), position.activation.structure.live
     while handler is not None:
         manager = position.registers.get(_exit_method(position.activation.cfg, handler), NONE)
-        if not made_by(manager, Quiet):
+        if not made_by(manager, ErrstateBlock):
             break
         outer: Handler | None = concrete(manager.items[2])
         if outer and not live[outer.block][0] - {outer.target} <= live[handler.block][0]:

@@ -1,0 +1,112 @@
+"""A search of a list finds a NaN only by its identity, which a number loses when it is stored at run time.
+
+So a function that both stores and searches for floats leaves to Python before it stores a NaN.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from jitfront.ir.graph import Value
+from jitfront.specialise.aborts import Restart, Unsupported
+from jitfront.specialise.context import Context
+from jitfront.specialise.side_exits import can_exit, exit_if_possible_unless, exit_unless, has_python
+from jitfront.specialise.type_feedback import test
+from jitfront.specialise.values import (
+    DICT_VIEWS,
+    Abstract,
+    Choice,
+    External,
+    NativeList,
+    VirtualContainer,
+    as_scalar,
+    class_of,
+    listed,
+    made_by,
+    tuple_items,
+)
+
+# In `Decisions.fixed`.
+_STORED, _SEARCHED = "floats are stored in lists", "lists are searched for floats"
+
+
+def _floats(value: Abstract) -> list[tuple[Value, list[tuple[Value, int]]]]:
+    """Each with the tags under which it is there."""
+    if isinstance(value, Choice):
+        options = enumerate(value.options)
+        return [(x, [*tags, (value.tag, k)]) for k, option in options for x, tags in _floats(option)]
+    if (number := as_scalar(value)) and number.type.kind in "fc":
+        return [(number.value, [])]
+    return [found for item in tuple_items(value) or () for found in _floats(item)]
+
+
+def before_storing(ctx: Context, sequence: Abstract, value: Abstract) -> None:
+    if isinstance(sequence, VirtualContainer) or not has_python(ctx):
+        return
+    b = ctx.b
+    for number, tags in _floats(value):
+        ctx.decisions.fixed.add(_STORED)
+        if _SEARCHED in ctx.decisions.fixed:
+            is_nan = b.all(b.apply("isnan", number), *(b.apply("equal", *tag) for tag in tags))
+            exit_if_possible_unless(ctx, b.invert(is_nan))
+
+
+def note_search(ctx: Context) -> None:
+    if _SEARCHED not in (fixed := ctx.decisions.fixed):
+        fixed.add(_SEARCHED)
+        if _STORED in fixed:
+            raise Restart
+
+
+def call_key(ctx: Context, items: Abstract, key: Abstract, item: Abstract) -> Abstract:
+    outer = ctx.being_sorted
+    ctx.being_sorted += (items,)
+    try:
+        return ctx.call(key, item)
+    finally:
+        ctx.being_sorted = outer
+
+
+def require_not_being_sorted(ctx: Context, sequence: Abstract) -> None:
+    for items in ctx.being_sorted:
+        if class_of(sequence) is not list or type(items) is not type(sequence):
+            continue
+        if items == sequence:
+            raise Unsupported("a key that uses the list being sorted")
+        if isinstance(items, External | NativeList) and isinstance(sequence, External | NativeList):
+            if items.value.type == sequence.value.type and can_exit(ctx):
+                exit_unless(ctx, ctx.b.invert(test(ctx.b, "same", items.value, sequence.value)))
+
+
+ADDED, REMOVED = object(), object()
+
+
+def _name(table: Abstract) -> Hashable:
+    return (
+        id(table.example)
+        if isinstance(table, External)
+        else table.site
+        if isinstance(table, VirtualContainer)
+        else None
+    )
+
+
+def _marks(table: Abstract) -> set[Hashable]:
+    return {(ADDED, _name(table)), (REMOVED, _name(table))}
+
+
+def note_key_change(ctx: Context, table: Abstract, *changes: object) -> None:
+    """Only while a cursor may be going over the table, since whatever is noted in a loop costs it another try."""
+    held = [value for at in ctx.position.chain() for value in (*at.registers.values(), *at.activation.held)]
+    views = (part for part in ctx.reachable(held) if made_by(part, listed, *DICT_VIEWS))
+    if any(_name(view.items[0]) == _name(table) for view in views):
+        marks = _marks(table) if isinstance(table, VirtualContainer) else {(change, _name(table)) for change in changes}
+        ctx.state = ctx.state._replace(changed=ctx.state.changed | marks)
+
+
+def forget_key_changes(ctx: Context, table: Abstract) -> None:
+    ctx.state = ctx.state._replace(changed=ctx.state.changed - _marks(table))
+
+
+def may_have_replaced_keys(ctx: Context, table: Abstract) -> bool:
+    return _marks(table) <= ctx.state.changed

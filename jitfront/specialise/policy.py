@@ -1,0 +1,50 @@
+"""What outlasts one attempt at specialising."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import field
+from typing import Any
+
+from jitfront.ir.records import dataclass
+from jitfront.signature import Spec
+from jitfront.specialise.values import Abstract, Path, Site
+
+
+@dataclass
+class History:
+    """What earlier compilations of a function saw, for one set of argument types."""
+
+    compilations: int = 0
+    first_seen: dict[Path, Any] = field(default_factory=dict)
+    changes: dict[Path, int] = field(default_factory=dict)
+    results: dict[Site, list[Abstract | None]] = field(default_factory=dict)
+    """The templates of objects that came back from Python. None stands for one that native code cannot take."""
+
+    refuted: set[str] = field(default_factory=set)
+    """What compiled code took for granted, and a run has shown to be false."""
+
+    def times_changed(self, path: Path, value: Any) -> int:
+        """How many compilations, this one included, have met the value at `path` since it first differed."""
+        if self.first_seen.setdefault(path, value) != value:
+            self.changes.setdefault(path, self.compilations)
+        return self.compilations - self.changes[path] + 1 if path in self.changes else 0
+
+
+@dataclass(frozen=True)
+class Policy:
+    fullgraph: bool
+    mode: Any
+    generalise: bool
+    """Whether sizes and ints that have changed become symbolic."""
+    generalise_all: bool
+    """Whether all of the arguments' do."""
+    on_learning: Callable[[], None]
+    """Called while the code runs, when a new compilation would know better."""
+    specs: Mapping[str, Spec | type] = field(default_factory=dict)
+    frozen: dict[Hashable, Any] | None = None
+    """With `compile_once`: what was read from captured objects, by the holder's `id` and the key."""
+    config: Any = None
+    """The `JitConfig`, for code that is compiled later on this function's behalf."""
+    standalone: bool = False
+    """Whether the graph will run where no Python can take over: saved, or built ahead of time."""
