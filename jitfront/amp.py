@@ -12,8 +12,11 @@ import numpy as np
 from jitfront.autograd.sparse import SparseGrad
 from jitfront.autograd.trees import leaves, map_leaves
 from jitfront.dispatch.decorator import jit
+from jitfront.specialise.registry import INLINED_MODULES
 
 __all__ = ["DynamicLossScaler", "LossScaler", "StaticLossScaler", "all_finite"]
+
+INLINED_MODULES.add(__name__)
 
 _LARGEST = float(np.finfo(np.float32).max)
 

@@ -37,7 +37,6 @@ def registered():
         return not is_own and getattr(meaning.target, "__name__", "")
 
     registry.MEANINGS = watched(registry.MEANINGS, outside_name)
-    registry.PROXIES = watched(registry.PROXIES, lambda _: "PROXIES")
     from jitfront import library
 
     library.load_all()

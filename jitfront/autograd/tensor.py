@@ -18,6 +18,7 @@ from jitfront.autograd.graph import Edge, Gradient, Leaf, Memory, Node, fitted, 
 from jitfront.autograd.mode import state
 from jitfront.autograd.shortcuts import add_shortcuts
 from jitfront.autograd.sparse import Array, SparseGrad, total
+from jitfront.specialise.registry import UNWRAPPERS
 
 _DESCRIPTIONS = ("shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides", "item", "tolist")
 
@@ -266,7 +267,13 @@ class Parameter(Tensor):
         super().__init__(np.empty(0) if data is None else data, requires_grad)
 
 
+def array_of(tensor: Tensor) -> Array:
+    """What compiled code sees of a tensor."""
+    return tensor._array
+
+
 add_shortcuts(Tensor, Parameter)
+UNWRAPPERS.update(dict.fromkeys((Tensor, Parameter), array_of))
 
 
 def zero_grad(tensors: Iterable[Tensor] | Tensor) -> None:

@@ -18,6 +18,7 @@ from jitfront.ir.types import BOOL
 from jitfront.library.arrays.operands import element_type, integer, integers, numeric, type_of
 from jitfront.library.arrays.orders import copy_order, result_order
 from jitfront.library.arrays.side_exits import warn
+from jitfront.library.arrays.ufunc_surrogates import GRADIENT
 from jitfront.library.arrays.ufuncs import elementwise
 from jitfront.specialise import containers, control
 from jitfront.specialise.aborts import Unsupported
@@ -91,7 +92,7 @@ def statically_known(ctx: Context, condition: Abstract) -> Abstract:
 @intrinsic
 def under_gradient(ctx: Context) -> Abstract:
     """Whether a gradient will be taken of this code. None passes through a call of a C function."""
-    return Const(ctx.differentiating)
+    return Const(GRADIENT in ctx.transforms)
 
 
 @intrinsic

@@ -37,6 +37,7 @@ class EntryBuilder(ArrayBuilder):
 
 
 class BodyBuilder(ArrayBuilder):
+    checks: Checks | None = None
     unchecked: tuple[tuple[Op, Checks], ...] = ()
 
     def flush(self) -> None:
@@ -64,8 +65,6 @@ class CheckingBuilder(BodyBuilder):
 
     The tests of maps wait while they can, so that a whole expression needs only one more pass over its arrays.
     """
-
-    checks: Checks | None = None
 
     def _check(self, build: Callable[[Conditions], Value], checks: Checks | None = None) -> None:
         if (checks := checks or self.checks) is not None and self.kernel is None:

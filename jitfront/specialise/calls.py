@@ -175,7 +175,7 @@ class Calls:
     def _with_identity(self, result: Abstract, function: Any, operands: Sequence[Abstract]) -> Abstract:
         """Mark a view, a tuple or a closure that the user's call has just made."""
         ctx = self.ctx
-        if ctx.position.activation.library or ctx.differentiating or allocation_of(result):
+        if ctx.position.activation.library or ctx.transforms or allocation_of(result):
             return result
         if isinstance(result, Array) and is_view(result):
             given = (part for part in ctx.reachable(operands) if isinstance(part, Array) and not part.allocation)

@@ -27,7 +27,7 @@ from jitfront.specialise.hazards import require_not_being_sorted
 from jitfront.specialise.lattice import join, list_type, loosen, pack, restart_for
 from jitfront.specialise.materialise import box, emit_materialised, give_identity
 from jitfront.specialise.raising import fail_unbound
-from jitfront.specialise.side_exits import exit_unless, side_exit
+from jitfront.specialise.side_exits import exit_unless, has_python, side_exit
 from jitfront.specialise.templates import anonymous, filled, kind, slot_types, widened
 from jitfront.specialise.type_feedback import MISSING, fetch, is_same, test
 from jitfront.specialise.values import (
@@ -109,7 +109,7 @@ def length(ctx: Context, sequence: Abstract) -> Value:
         return ctx.b.bounded(ctx.b.emit("list_length", [sequence.value], [I64]).result, 0, MAX_SIZE)
     if isinstance(sequence, External):
         count = externals.read_length(ctx, sequence)
-        if _holds_proxy(sequence.example):
+        if _holds_unwrapped(sequence.example):
             with suppress(Unsupported):
                 ctx.constant(python_number(count), "the length")
         return count
@@ -129,7 +129,7 @@ def item(ctx: Context, sequence: Abstract, index: Value) -> Abstract:
         )
     if isinstance(sequence, External):
         examples = sequence.example
-        if place is None and _holds_proxy(examples):
+        if place is None and _holds_unwrapped(examples):
             with suppress(Unsupported):  # only the entry can take one, so a short loop is unrolled
                 ctx.constant(python_number(index), "the index")
         if place is not None and place < len(examples):
@@ -147,10 +147,10 @@ def item(ctx: Context, sequence: Abstract, index: Value) -> Abstract:
     return items[place] if place is not None else _pick(ctx, sequence, items, index)
 
 
-def _holds_proxy(example: Any, depth: int = 2) -> bool:
+def _holds_unwrapped(example: Any, depth: int = 2) -> bool:
     if type(example) in (list, tuple) and depth:
-        return any(_holds_proxy(item, depth - 1) for item in example[:2])
-    return registry.proxy_of(type(example)) is not None
+        return any(_holds_unwrapped(item, depth - 1) for item in example[:2])
+    return type(example) in registry.UNWRAPPERS
 
 
 def _guard_first_item(ctx: Context, sequence: External) -> None:
@@ -221,7 +221,7 @@ def append(ctx: Context, sequence: Abstract, value: Abstract) -> None:
 
 def reserve(ctx: Context, sequence: Abstract, count: Value) -> None:
     """Make room for `count` items in all, so that a list that cannot fit is refused before it fills the memory."""
-    if count.high <= _ALWAYS_FITS or ctx.differentiating or ctx.policy.standalone:  # which have no such operation
+    if count.high <= _ALWAYS_FITS or not has_python(ctx):
         return
     if isinstance(sequence, NativeList):
         ctx.b.emit("list_reserve", [sequence.value, count])

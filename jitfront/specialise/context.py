@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import enum
 import itertools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import field
 from types import CodeType
 from typing import Any, NamedTuple, NoReturn
@@ -144,7 +145,7 @@ class Context:
         self.unrolled_calls = 0
         self.mapping = False  # whether this is inside the function of a `map`
         self.being_sorted: tuple[Abstract, ...] = ()  # the lists whose key functions this is inside
-        self.differentiating = False  # so nothing is outlined, and the library keeps floats out of C calls
+        self.transforms: tuple[Hashable, ...] = ()  # see `transformed_by`; the outermost first
         self.steps = 0
         self.user_steps = 0  # how many of the user's instructions have been begun
         self._numbers = itertools.count()
@@ -153,6 +154,22 @@ class Context:
 
     def new_builder(self, region: Region) -> BodyBuilder:
         return CheckingBuilder(region) if self.checks_floats else BodyBuilder(region)
+
+    @contextmanager
+    def transformed_by(self, transform: Hashable) -> Iterator[Region]:
+        """Build a region apart, which the caller will transform and then add to the graph.
+
+        Python cannot resume in the middle of transformed code, so `has_python` is false inside. The region also has no
+        outlined calls, no identities of objects and no tests for floating-point errors.
+        """
+        self.b.flush()
+        outer = self.transforms, self.b.checks
+        self.transforms, self.b.checks = (*self.transforms, transform), None
+        try:
+            with self.b.inside(Region()) as region:
+                yield region
+        finally:
+            self.transforms, self.b.checks = outer
 
     @property
     def site(self) -> Site:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import field
 from types import CodeType
 from typing import Any
 
 from jitfront.ir.graph import Location
 from jitfront.ir.records import dataclass
-from jitfront.specialise.registry import Proxy
 from jitfront.specialise.values import Abstract, Path, Site
 
 
@@ -45,8 +44,8 @@ class Decisions:
     """The variables of each function that something which it calls may read from its frame."""
     lent: set[Location | None] = field(default_factory=set)
     """Where arrays are made that Python knows of without holding them."""
-    proxy: Proxy | None = None
-    """How to compile the function, if it has met a tensor."""
+    run_body: Callable[..., Abstract] | None = None
+    """Set by a rule that has to transform the whole function: `run_body(ctx, activation, parameters)` is its result."""
 
     def list_site(self, site: Site) -> Site:
         while site in self.merged_lists:

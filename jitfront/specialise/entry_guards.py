@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from types import MethodType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from jitfront.ir.types import I64, MAX_SIZE, ArrayType, array_type
 from jitfront.mutability import has_dynamic_length, is_marked
 from jitfront.signature import Spec, Symbol
 from jitfront.specialise import registry
-from jitfront.specialise.aborts import Restart
 from jitfront.specialise.context import Context
 from jitfront.specialise.reporting import kind_of
 from jitfront.specialise.type_feedback import MAX_TUPLE, fetch, is_constant, is_readable, is_same, test, unbox
@@ -67,11 +66,8 @@ def observe(ctx: Context, found: Value, example: Any, path: Path) -> Abstract:
         entry.guard(is_same(entry, found, example), f"{name} is {_note(ctx, name, _short(example))}")
         return bound_method(Const(Constexpr.__call__), Const(example)) if cls is Constexpr else Const(example)
     entry.guard(test(entry, "has_type", found, reference(cls)), f"{name} is {_note(ctx, name, _instance_of(cls))}")
-    if proxy := registry.proxy_of(cls):
-        if ctx.decisions.proxy is None:
-            ctx.decisions.proxy = proxy
-            raise Restart
-        return proxy.observe(ctx, found, example, path)
+    if cls in registry.UNWRAPPERS and (meaning := registry.meaning_of(registry.UNWRAPPERS[cls])):
+        return cast(Abstract, meaning.function(ctx, External(found, example, path)))
     if len(path) < MAX_NESTING and len(entry.values) < 8 * MAX_OBSERVED:
         if (cls is tuple or is_namedtuple(cls)) and len(example) <= MAX_TUPLE and not _is_restless(ctx, example, path):
             return _observe_tuple(ctx, found, example, path)

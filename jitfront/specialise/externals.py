@@ -24,7 +24,7 @@ from jitfront.specialise.control import unless
 from jitfront.specialise.entry_guards import Parameter, observe, observe_length
 from jitfront.specialise.keep_alive import has_finaliser
 from jitfront.specialise.materialise import box, emit_materialised, give_identity
-from jitfront.specialise.side_exits import exit_unless, side_exit
+from jitfront.specialise.side_exits import exit_unless, has_python, side_exit
 from jitfront.specialise.state import DROPPED, EVERYTHING
 from jitfront.specialise.type_feedback import (
     MISSING,
@@ -92,7 +92,7 @@ def read(ctx: Context, kind: str, holder: External, key: Any, example: Any, path
 
 
 def _note_finalisers(ctx: Context, examples: Iterable[Any]) -> None:
-    if not ctx.policy.standalone and not ctx.differentiating:
+    if has_python(ctx):
         ctx.holds_finalisers = ctx.holds_finalisers or any(map(has_finaliser, examples))
 
 

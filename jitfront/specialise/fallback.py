@@ -130,7 +130,7 @@ def _call_uninterrupted(ctx: Context, method: Value, arguments: Sequence[Abstrac
 
 def expect_result(ctx: Context, site: Site, found: Value) -> Abstract:
     """The result of a call to Python, which stays an object until its type has been seen."""
-    if ctx.history.results.get(site) or ctx.differentiating:  # a gradient cannot go on with an object
+    if ctx.history.results.get(site) or ctx.transforms:  # transformed code needs the type at once
         return expect(ctx, site, found, ())
     ctx.learning = True
     _call(ctx, lesson(ctx, site, found, first=True))

@@ -51,7 +51,7 @@ def checking(ctx: Context, operands: Sequence[Abstract], keywords: tuple[str, ..
     called = function.value if isinstance(function, Const) else None
     given = [part for argument in arguments for part in parts(argument)]
     is_numpys = str(getattr(called, "__module__", "numpy")).startswith("numpy")
-    kinds = _kinds_that_warn(ctx) if (is_numpys or not all(map(_is_pythons, given))) and not ctx.differentiating else []
+    kinds = _kinds_that_warn(ctx) if (is_numpys or not all(map(_is_pythons, given))) and not ctx.transforms else []
 
     def report(condition: Value) -> None:
         if ctx.state.snapshot is not None:
@@ -72,8 +72,7 @@ def checking(ctx: Context, operands: Sequence[Abstract], keywords: tuple[str, ..
     is_operator = getattr(called, "__module__", None) == operator.add.__module__
     wrapping = called is builtins.sum or (is_operator and not any(isinstance(part, Array) for part in given))
     checks = Checks(Conditions(b, kinds, wrapping), report, lambda: ctx.state.snapshot is not None)
-    may_differentiate = str(getattr(called, "__module__", "")).startswith(("jitfront.autograd", "jitfront.library"))
-    if b.unchecked and (may_differentiate or kinds not in ([], b.unchecked[-1][1].conditions.kinds)):
+    if b.unchecked and kinds not in ([], b.unchecked[-1][1].conditions.kinds):
         b.flush()
     outer, b.checks = b.checks, checks if kinds else None
     while_folding: list[str] = []

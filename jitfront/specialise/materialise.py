@@ -66,7 +66,7 @@ def emit_materialised(ctx: Context, name: str, value: Abstract, heap: Heap | Non
     """Emit an operation whose materialisation builds `value`."""
     heap = ctx.state.heap if heap is None else heap
     reached = ctx.reachable([value], heap)
-    if name == "pycall" and not ctx.differentiating:  # even a call that changes nothing may give an array back
+    if name == "pycall" and not ctx.transforms:  # even a call that changes nothing may give an array back
         for item in value.items if isinstance(value, Virtual) else ():
             if isinstance(item, Array):
                 give_identity(ctx, item)

@@ -63,7 +63,7 @@ def is_outlined(ctx: Context, function: Abstract, code: CodeType, parameters: Re
     entered = [at.activation for at in ctx.position.chain() if at.activation.cfg.code is code]
     if entered and ctx.has(Verdict.RECURSE_IN_PYTHON, code):
         raise Unsupported(f"the recursive call of {code.co_name}()")
-    if ctx.b.kernel is None and not ctx.differentiating and not ctx.has(Verdict.INLINE, code):
+    if ctx.b.kernel is None and not ctx.transforms and not ctx.has(Verdict.INLINE, code):
         marked = isinstance(function, External) and vars(function.example).get("__jitfront_outlined__")
         if (marked and not entered) or ctx.has(Verdict.OUTLINE, code):
             return True

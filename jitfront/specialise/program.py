@@ -125,8 +125,8 @@ def _run(ctx: Context, bound: Sequence[Any]) -> None:
     }
     with suppress(Diverged):
         activation = activate(ctx, function, code, None, True)
-        if ctx.decisions.proxy:
-            on_return(ctx.decisions.proxy.run(ctx, activation, parameters))
+        if ctx.decisions.run_body:
+            on_return(ctx.decisions.run_body(ctx, activation, parameters))
         Interpreter(ctx, activation, on_return).run(parameters)
 
 

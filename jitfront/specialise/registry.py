@@ -49,17 +49,11 @@ SUBSCRIPTS: dict[int, Callable[..., Any]] = {}
 WRAPPERS: dict[type, str] = {}
 """Classes whose instances do just what the function in this attribute does."""
 
+UNWRAPPERS: dict[type, Callable[[Any], Any]] = {}
+"""Classes whose instances stand for another value, such as an array. The entry applies the function's rule to each."""
 
-class Proxy(NamedTuple):
-    """For a class whose instances stand for arrays, in a function that is then compiled in another way."""
-
-    observe: Callable[..., Abstract]
-    """As `observing.observe`, once the class is guarded."""
-    run: Callable[..., Abstract]
-    """`run(ctx, activation, parameters)` gives the function's result."""
-
-
-PROXIES: dict[type, Proxy] = {}
+INLINED_MODULES: set[str] = set()
+"""Modules of a standard package whose code is compiled all the same, as the user's is."""
 
 LOADERS: list[Callable[[Callable[[], bool], str], None]] = []
 """`load_until(is_found, name)` adds to these tables, from modules that have not been imported yet."""
@@ -94,13 +88,6 @@ def _may_be_known(target: Any) -> bool:
         module = getattr(target, "__module__", None)
         return not isinstance(module, str) or is_standard(module)
     return cls.__module__.startswith("numpy.lib")
-
-
-def proxy_of(cls: type) -> Proxy | None:
-    if cls not in PROXIES and str(cls.__module__).startswith("jitfront.autograd."):
-        for load_until in LOADERS:
-            load_until(lambda: cls in PROXIES, "PROXIES")
-    return PROXIES.get(cls)
 
 
 def _register(targets: tuple[Any, ...], inlined: bool, splits: bool | int) -> Callable[[F], F]:
@@ -165,7 +152,7 @@ def is_standard(module: str | None) -> bool:
     """Whether the module belongs to Python or to an array library, whose own code is never compiled."""
     package = (module or "").partition(".")[0]
     if package in ("numpy", "scipy", "pandas", "xarray", "dask", "jitfront"):
-        return module != "jitfront.amp"
+        return module not in INLINED_MODULES
     file = getattr(sys.modules.get(package), "__file__", None)
     return package in sys.stdlib_module_names and (file is None or file.startswith(os.path.dirname(os.__file__)))
 

@@ -96,8 +96,8 @@ def exit_unless(ctx: Context, condition: Value) -> None:
 
 
 def has_python(ctx: Context) -> bool:
-    """Not so in a saved graph, an ahead-of-time build or a gradient, where a side exit is an error."""
-    return not ctx.policy.standalone and not ctx.differentiating
+    """Not so in a saved graph, an ahead-of-time build or transformed code, where a side exit is an error."""
+    return not ctx.policy.standalone and not ctx.transforms
 
 
 def can_exit(ctx: Context) -> bool:

@@ -22,7 +22,7 @@ from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.keep_alive import is_variable, still_needed
 from jitfront.specialise.raising import under_handler
-from jitfront.specialise.side_exits import hand_over, needed_after_call
+from jitfront.specialise.side_exits import hand_over, has_python, needed_after_call
 from jitfront.specialise.state import Heap, Position, Registers
 from jitfront.specialise.values import NONE, Abstract, Array, Object
 
@@ -51,8 +51,8 @@ def start_here(ctx: Context) -> Start:
 
 
 def has_handler(ctx: Context) -> bool:
-    """Whether a landing pad is of use here. Saved graphs and derivatives have no Python to take over."""
-    return not ctx.policy.standalone and not ctx.differentiating and under_handler(ctx)
+    """Whether a landing pad is of use here."""
+    return has_python(ctx) and under_handler(ctx)
 
 
 def protected(ctx: Context, emit: Callable[[], T]) -> T:
@@ -159,7 +159,7 @@ def leaves_handler(ctx: Context, target: int) -> bool:
 def make_atomic(ctx: Context, start: Start) -> None:
     """Ctrl-C does not break off one of NumPy's functions halfway through writing, nor the sorting of a list."""
     ops = ctx.b.region.ops
-    if ctx.user_steps != start.user_steps or ctx.differentiating or ctx.policy.standalone or len(ops) == start.place:
+    if ctx.user_steps != start.user_steps or not has_python(ctx) or len(ops) == start.place:
         return
     writers = [place for place in range(start.place, len(ops)) if _writes_older(ops[place], start.serial)]
     if writers and _takes_several_steps(ops[writers[0] : writers[-1] + 1]):

@@ -21,7 +21,7 @@ from jitfront.specialise.externals import class_attribute
 from jitfront.specialise.keep_alive import is_variable
 from jitfront.specialise.materialise import emit_materialised
 from jitfront.specialise.raising import fail
-from jitfront.specialise.side_exits import side_exit, take_snapshot
+from jitfront.specialise.side_exits import has_python, side_exit, take_snapshot
 from jitfront.specialise.state import Activation
 from jitfront.specialise.type_feedback import MISSING
 from jitfront.specialise.values import Abstract, Const, Object, Virtual, make_tuple, python_number
@@ -112,7 +112,7 @@ def _may_end_early(activation: Activation, head: int) -> bool:
 def _recheck(ctx: Context, watched: Sequence[Read | Stop], afresh: bool) -> None:
     """Python goes on from this very place if `afresh`, and else from the last snapshot."""
     reads = dict.fromkeys(read for read in watched if isinstance(read, Read))
-    if not reads or ctx.policy.standalone or ctx.differentiating or ctx.b.kernel is not None:
+    if not reads or not has_python(ctx) or ctx.b.kernel is not None:
         return
     fields = ([Const(kind), *map(_abstract, values)] for kind, *values in reads)
     question = Virtual(_has_changed, tuple(map(make_tuple, fields)))

@@ -353,3 +353,20 @@ def test_bad_options():
         grad(square, has_aux=True)(X)
     with pytest.raises(TypeError, match="function"):
         grad(X)
+
+
+@pytest.mark.filterwarnings("error")
+def test_arithmetic_before_a_gradient_still_warns(mode):
+    @jit(mode=mode, fullgraph=True)
+    def step(a, b):
+        slope = grad(lambda x: (x * x).sum())
+        return a / b, slope(a)
+
+    assert step(np.ones(2), np.ones(2))[1].tolist() == [2, 2]
+    with pytest.raises(RuntimeWarning, match="divide by zero"):
+        step(np.ones(2), np.zeros(2))
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_gradient_of_a_bare_ufunc_does_not_warn_either():
+    assert grad(np.log)(np.float64(0)) == grad(lambda x: np.log(x))(np.float64(0)) == np.inf

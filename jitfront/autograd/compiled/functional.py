@@ -170,9 +170,7 @@ def _gradient(
         return result, parts[1], call.scalar_result(parts[0])
 
     forward, (result, aux, output) = tracing.trace(ctx, call.inputs, run, call.is_outermost)
-    reversal = Reversal(
-        forward, call.inputs, [output], [constant(1, output.scalar_type)], is_last=not ctx.differentiating
-    )
+    reversal = Reversal(forward, call.inputs, [output], [constant(1, output.scalar_type)], is_last=not ctx.transforms)
     tracing.refuse_overlap(ctx, reversal.names)
     ctx.b.region.ops += forward.ops + reversal.backward.ops
     found = iter(

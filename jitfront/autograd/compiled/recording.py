@@ -14,21 +14,22 @@ from typing import TYPE_CHECKING, Any
 from jitfront.autograd import operations
 from jitfront.autograd.compiled import tracing
 from jitfront.autograd.compiled_node import Recorder, needs_gradient
-from jitfront.autograd.tensor import Parameter, Tensor
+from jitfront.autograd.tensor import array_of
 from jitfront.errors import CompileError
 from jitfront.ir.builder import as_value, reference
 from jitfront.ir.graph import Constant, Region, Value
 from jitfront.ir.structure import statements
 from jitfront.ir.types import OBJECT
+from jitfront.library.arrays.ufunc_surrogates import GRADIENT
 from jitfront.specialise import registry
-from jitfront.specialise.aborts import Diverged, GiveUp
+from jitfront.specialise.aborts import Diverged, GiveUp, Restart
 from jitfront.specialise.context import Context
 from jitfront.specialise.entry_guards import observe
 from jitfront.specialise.interpreter import run_inlined
 from jitfront.specialise.materialise import box
 from jitfront.specialise.state import Activation, Position, Registers
 from jitfront.specialise.type_feedback import fetch, is_same
-from jitfront.specialise.values import NONE, Abstract, Array, Const, External, Object, Path, Scalar, Virtual, make_tuple
+from jitfront.specialise.values import NONE, Abstract, Array, Const, External, Object, Scalar, Virtual, make_tuple
 
 if TYPE_CHECKING:
     from jitfront.ir.autodiff.names import Names
@@ -42,7 +43,12 @@ def only_compiled(ctx: Context) -> Abstract:
     return NONE
 
 
-def observe_tensor(ctx: Context, found: Value, example: Tensor, path: Path) -> Abstract:
+@registry.rule(array_of)
+def observe_tensor(ctx: Context, tensor: External) -> Abstract:
+    if ctx.decisions.run_body is None:
+        ctx.decisions.run_body = run_on_tensors
+        raise Restart
+    found, example, path = tensor.value, tensor.example, tensor.path or ()
     entry, name = ctx.entry, "".join(path)
     array = observe(ctx, fetch(entry, "attribute", found, reference("_array")), example._array, (*path, ".data"))
     if not isinstance(array, Array):
@@ -74,7 +80,7 @@ def run_on_tensors(ctx: Context, activation: Activation, parameters: Registers) 
 
     ctx.position = Position(activation, 0, 0, {}, activation.cfg.code.co_firstlineno)
     try:
-        with tracing.apart(ctx) as forward:
+        with ctx.transformed_by(GRADIENT) as forward:
             result = run_inlined(ctx, activation, parameters)
             outputs = tracing.Outputs(ctx, result)
     except (Diverged, CompileError) as error:
@@ -186,6 +192,3 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
 
 def _among(value: object, values: list[Any]) -> bool:
     return any(x is value for x in values)
-
-
-registry.PROXIES.update(dict.fromkeys((Tensor, Parameter), registry.Proxy(observe_tensor, run_on_tensors)))

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
@@ -17,6 +17,7 @@ from jitfront.ir.builder import reference
 from jitfront.ir.graph import Location, Op, Region, Value
 from jitfront.ir.structure import statements
 from jitfront.ir.types import BOOL, F64, OBJECT, ArrayType
+from jitfront.library.arrays.ufunc_surrogates import GRADIENT
 from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.calls import Calls
 from jitfront.specialise.context import Context
@@ -45,23 +46,12 @@ _LEAVES = "the function goes on in Python from here, where there is no gradient"
 HINT = "write this with operations that compile, or use tensors and an autograd.Function"
 
 
-@contextmanager
-def apart(ctx: Context) -> Iterator[Region]:
-    """What is built inside is for differentiating, and stays apart for the caller to add."""
-    outer, ctx.differentiating = ctx.differentiating, True
-    try:
-        with ctx.b.inside(Region()) as region:
-            yield region
-    finally:
-        ctx.differentiating = outer
-
-
 def trace(ctx: Context, inputs: list[Value], run: Callable[[], T], is_outermost: bool) -> tuple[Region, T]:
     """`run` in a region with no way into Python. It fills `inputs`. A region that can only fail is added here."""
     from jitfront.ir.autodiff.names import Names
 
     edges, found = len(ctx.edges), []
-    with apart(ctx) as region, suppress(Diverged):
+    with ctx.transformed_by(GRADIENT) as region, suppress(Diverged):
         found.append(run())
     if len(ctx.edges) > edges:
         raise Unsupported("a gradient inside `try` or `with`")

@@ -43,7 +43,7 @@ def apart_from(ctx: Context, array: Array, target: Array) -> Array:
         return ctx.array(ctx.b.map(array.shape, lambda at: ctx.b.load(array.value, at), array.type.order))
 
     is_cheap = ctx.b.count(array.shape).high <= _CHEAP_COPY
-    if _is_fresh(array.value) or _is_fresh(target.value) or ctx.differentiating or is_cheap:
+    if _is_fresh(array.value) or _is_fresh(target.value) or ctx.transforms or is_cheap:
         return copied()
     result = either(ctx, _apart(ctx, array, target), lambda: array, copied)
     assert isinstance(result, Array)

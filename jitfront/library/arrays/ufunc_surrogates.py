@@ -11,6 +11,9 @@ from jitfront.ir.builder import Builder, known
 from jitfront.ir.graph import Value
 from jitfront.library.arrays.elementwise import CLIP, ScalarRule
 
+GRADIENT = "gradient"
+"""Among `Context.transforms` while the code being built is to be differentiated."""
+
 
 def _clip(b: Builder, x: Value, low: Value, high: Value) -> Value:
     """So that a tie shares the gradient."""

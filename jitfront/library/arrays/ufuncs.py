@@ -17,7 +17,7 @@ from jitfront.library.arrays.operands import Numeric, element, native_type, nume
 from jitfront.library.arrays.orders import result_order
 from jitfront.library.arrays.overlap import check_writeable
 from jitfront.library.arrays.side_exits import exit_if_possible_unless, warn
-from jitfront.library.arrays.ufunc_surrogates import differentiable
+from jitfront.library.arrays.ufunc_surrogates import GRADIENT, differentiable
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.raising import check, fail_with
@@ -185,7 +185,7 @@ def apply_ufunc(
         compute = functools.partial(clip, ties="")
     elif ufunc is np.reciprocal and types[0].is_integer:
         exit_unless(ctx, ctx.b.invert(_holds_anywhere(ctx, "equal", inputs[0], types[0])))
-    if ctx.differentiating:
+    if GRADIENT in ctx.transforms:
         compute = differentiable(ufunc, compute)
     return elementwise(ctx, inputs, types, functools.partial(compute, ctx.b), out, where)
 

@@ -102,8 +102,8 @@ def _scalar_rule(ctx: Context, ufunc: np.ufunc, type: ScalarType) -> Callable[..
 
 
 def _float_power(ctx: Context, x: Value, y: Value) -> Value:
-    """A square is left for `ir.passes.squares` to settle, unless a gradient comes first."""
-    return ctx.b.apply("power", x, y) if known(y) == 2 and not ctx.differentiating else apply(ctx, "power", x, y)
+    """A square is left for `ir.passes.squares` to settle, unless a transform comes first."""
+    return ctx.b.apply("power", x, y) if known(y) == 2 and not ctx.transforms else apply(ctx, "power", x, y)
 
 
 def _parts(b: Builder, z: Value) -> tuple[Value, Value]:
