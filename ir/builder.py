@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 
 from jitfront.ir import ranges
 from jitfront.ir.fold import EXACT, compute
-from jitfront.ir.graph import Constant, Location, Op, Region, Value
+from jitfront.ir.graph import Constant, Location, Op, Region, SomeOp, Value
 from jitfront.ir.ops import ELEMENTWISE, is_terminator
 from jitfront.ir.ranges import ORDERS, Affine, Facts, difference, order_form
 from jitfront.ir.types import BOOL, C64, C128, F32, I64, OBJECT, U64, ScalarType, Type
@@ -108,6 +108,14 @@ class Builder:
 
     # Any operation
 
+    def append(self, op: Op) -> None:
+        op.location = self.location
+        self.region.ops.append(op)
+
+    @overload
+    def emit(self, op: SomeOp, /, *types: Type) -> SomeOp: ...
+
+    @overload
     def emit(
         self,
         name: str,
@@ -117,18 +125,32 @@ class Builder:
         region: Region | None = None,
         target: Region | None = None,
         **attributes: Any,
-    ) -> Op:
-        """Append an operation as it is."""
-        op = Op(name, [as_value(x) for x in operands], types, attributes, region, target, self.location)
-        self.region.ops.append(op)
+    ) -> Op: ...  # TRANSITIONAL
+
+    def emit(self, op: Any, /, *result_types: Any, **named: Any) -> Any:
+        """Append an operation as it is, with results of these types."""
+        if isinstance(op, str):  # TRANSITIONAL
+            named.update(zip(("operands", "types", "region", "target"), result_types))
+            operands, result_types = [as_value(x) for x in named.pop("operands", ())], named.pop("types", ())
+            region, target = named.pop("region", None), named.pop("target", None)
+            op = Op(op, operands, (), named, region, target)
+        self.append(op.giving(*result_types))
         return op
 
-    def pure(self, name: str, operands: Sequence[Value], type: Type, **attributes: Any) -> Value:
+    @overload
+    def pure(self, op: Op, type: Type, /) -> Value: ...
+
+    @overload
+    def pure(self, name: str, operands: Sequence[Value], type: Type, /, **attributes: Any) -> Value: ...  # TRANSITIONAL
+
+    def pure(self, op: Any, type: Any, old: Any = None, /, **attributes: Any) -> Value:
         """Append a pure operation, unless an equal one is at hand."""
-        key = (name, type, *operands, *attributes.values())
+        if isinstance(op, str):  # TRANSITIONAL
+            op, type = Op(op, type, (), attributes), old
+        key = (op.name, type, *op.operands, *op.attributes.values())
         if (found := self.recall(key)) is not None:
             return found
-        return self.remember(key, self.emit(name, operands, [type], **attributes).result)
+        return self.remember(key, self.emit(op, type).result)
 
     # Scalars
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import builtins
+import enum
 import itertools
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import field
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform, overload
 
 from jitfront.ir.records import dataclass
 from jitfront.ir.types import ArrayType, ScalarType, Type
@@ -45,9 +48,17 @@ class Value:
         assert isinstance(self.type, ArrayType), self.type
         return self.type
 
-    def made_by(self, *names: str) -> Op | None:
-        """The defining operation, if it has one of these names."""
-        return self.op if self.op is not None and self.op.name in names else None
+    @overload
+    def made_by(self, kind: builtins.type[SomeOp], /) -> SomeOp | None: ...
+
+    @overload
+    def made_by(self, *names: str) -> Op | None: ...  # TRANSITIONAL
+
+    def made_by(self, *kinds: Any) -> Any:
+        """The defining operation, if it is of this kind."""
+        if kinds and not isinstance(kinds[0], str):
+            return self.op if isinstance(self.op, kinds) else None
+        return self.op if self.op is not None and self.op.name in kinds else None
 
     def __repr__(self) -> str:
         return f"%{self.serial}: {self.type}"
@@ -97,28 +108,106 @@ class Region:
                 yield from op.region.walk()
 
 
+class Effect(enum.Enum):
+    PURE = enum.auto()  # depends on its operands alone: may be shared or dropped
+    READS = enum.auto()  # reads memory, or makes something with an identity: may be dropped if unused
+    WRITES = enum.auto()  # writes to the array or list that is its first operand
+    PYTHON = enum.auto()  # may raise, and read or write any array that Python can reach
+    CONTROL = enum.auto()  # has the effects of its region, or leaves the function
+    TERMINATOR = enum.auto()
+
+
+@dataclass_transform(eq_default=False)
 class Op:
-    """One operation; `ops.py` says what each name means. `target` is the region that a jump leaves or restarts."""
+    """An operation. `ops.py` has a subclass for each kind, whose annotated fields are its constructor's parameters.
 
-    __slots__ = ("attributes", "location", "name", "operands", "region", "results", "target")
+    A field is a view of the storage that all operations share, which generic code uses directly:
 
-    def __init__(
-        self,
-        name: str,
-        operands: Sequence[Value] = (),
-        types: Sequence[Type] = (),
-        attributes: dict[str, Any] | None = None,
-        region: Region | None = None,
-        target: Region | None = None,
-        location: Location | None = None,
-    ) -> None:
-        self.name = name
-        self.operands = list(operands)
+    - a `Value` is one of the `operands`, and a `Sequence[Value]` is all those that follow the single ones;
+    - `body` is the `region`, and `target` is the region that a jump leaves or restarts;
+    - any other field is one of the `attributes`. None is not stored.
+    """
+
+    name: str  # in the text form
+    effect: ClassVar[Effect]
+    fields: ClassVar[dict[str, str]] = {}  # each with its annotation
+    region: Region | None = None
+    target: Region | None = None
+    location: Location | None = None
+
+    def __init_subclass__(cls, effect: Effect | None = None) -> None:
+        cls.name = "".join(f"_{x.lower()}" if x.isupper() else x for x in cls.__name__).removeprefix("_")
+        cls.fields = {**cls.fields, **cls.__annotations__}
+        if effect is not None:
+            cls.effect = effect
+        singles = [field for field, annotation in cls.fields.items() if annotation == "Value"]
+        for field_name, annotation in cls.fields.items():
+            if annotation == "Value":
+                setattr(cls, field_name, _operands_at(singles.index(field_name)))
+            elif annotation == "Sequence[Value]":
+                setattr(cls, field_name, _operands_at(slice(len(singles), None)))
+            elif field_name == "body":
+                setattr(cls, field_name, property(operator.attrgetter("region")))
+            elif field_name != "target":
+                setattr(cls, field_name, _attribute(field_name))
+
+    def __init__(self, *positional: Any, **named: Any) -> None:
+        self.operands: list[Value] = []
+        self.results: list[Value] = []
+        self.attributes: dict[str, Any] = {}
+        if type(self) is Op:  # TRANSITIONAL
+            given = dict(zip(("name", "operands", "types", "attributes", "region", "target", "location"), positional))
+            given.update(named)
+            from jitfront.ir import ops
+
+            self.__class__ = ops.BY_NAME.get(given["name"], Op)
+            if type(self) in (Op, ops.Elementwise):
+                self.name = given["name"]
+            self.operands, self.attributes = list(given.get("operands", ())), given.get("attributes") or {}
+            self.region, self.target, self.location = map(given.get, ("region", "target", "location"))
+            self.giving(*given.get("types", ()))
+            return
+        named.update(zip(self.fields, positional))
+        rest: Sequence[Value] = ()
+        for field_name, annotation in self.fields.items():
+            value = named.get(field_name)
+            if value is None:
+                continue
+            if annotation == "Value":
+                self.operands.append(value)
+            elif annotation == "Sequence[Value]":
+                rest = value
+            elif field_name == "body":
+                self.region = value
+            elif field_name == "target":
+                self.target = value
+            else:
+                self.attributes["name" if field_name == "ufunc" else field_name] = value
+        self.operands += rest
+
+    @classmethod
+    def from_parts(cls, operands: Sequence[Value], attributes: dict[str, Any]) -> Self:
+        """For code that handles operations of any kind."""
+        op = cls.__new__(cls)
+        op.operands, op.results, op.attributes = list(operands), [], attributes
+        return op
+
+    def copy(self, operands: Sequence[Value], region: Region | None = None) -> Self:
+        """The same operation on other operands, with no results or target yet."""
+        op = self.from_parts(operands, self.attributes.copy())
+        op.name, op.region = self.name, region
+        return op
+
+    def giving(self, *types: Type) -> Self:
+        """Give it new results of these types."""
         self.results = [Value(type, self) for type in types]
-        self.attributes = attributes or {}
-        self.region = region
-        self.target = target
-        self.location = location
+        return self
+
+    def become(self, other: Op) -> None:
+        """Change into another operation in place. The results and the location stay."""
+        self.__class__, self.name = type(other), other.name
+        self.operands, self.attributes = other.operands, other.attributes
+        self.region, self.target = other.region, other.target
 
     @property
     def result(self) -> Value:
@@ -127,6 +216,24 @@ class Op:
 
     def __repr__(self) -> str:
         return f"<{self.name} {self.operands} -> {self.results}>"
+
+
+SomeOp = TypeVar("SomeOp", bound=Op)
+
+
+def _operands_at(place: int | slice) -> property:
+    return property(lambda op: op.operands[place], lambda op, value: op.operands.__setitem__(place, value))
+
+
+def _attribute(key: str) -> property:
+    key = "name" if key == "ufunc" else key  # TRANSITIONAL
+
+    def assign(op: Op, value: Any) -> None:
+        op.attributes[key] = value
+        if value is None:
+            del op.attributes[key]
+
+    return property(lambda op: op.attributes.get(key), assign)
 
 
 @dataclass(eq=False)

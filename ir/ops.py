@@ -1,5 +1,7 @@
-"""What each operation means. Attributes are literals: None, bool, int, str, and tuples of them. The one exception is
-the `function` of a `call`, which is a graph.
+"""A class for each operation, with its meaning. Use them through the module, as in `isinstance(op, ops.Load)`.
+
+In the text form `ListGet` is `list_get`. Attributes are literals: bool, int, str, and tuples of them. The one exception
+is the `function` of a `call`, which is a graph.
 
 A *kernel* is a `map`, `fill` or `reduce`. Its region takes one i64 index per axis, holds only scalar operations,
 `load` and nested `reduce`s, ends in `yield`, and cannot fail: every load in it is in bounds, and the size of a
@@ -22,25 +24,22 @@ through jumps, lists and `sized`. Any other array becomes a new view of its buff
 
 from __future__ import annotations
 
-import enum
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Literal
 
+from jitfront.ir.graph import Effect as Effect
+from jitfront.ir.graph import Graph, Op, Region, Value
 from jitfront.ir.records import dataclass
 
 Materialisation = tuple[Any, ...]
+Reducer = Literal["add", "multiply", "maximum", "minimum"]
+ReadKind = Literal["global", "attribute", "class", "item", "index"]
 
-
-class Effect(enum.Enum):
-    PURE = enum.auto()  # depends on its operands alone: may be shared or dropped
-    READS = enum.auto()  # reads memory, or makes something with an identity: may be dropped if unused
-    WRITES = enum.auto()  # writes to the array or list that is its first operand
-    PYTHON = enum.auto()  # may raise, and read or write any array that Python can reach
-    CONTROL = enum.auto()  # has the effects of its region, or leaves the function
-    TERMINATOR = enum.auto()
+_PURE, _READS, _WRITES, _PYTHON, _CONTROL, _TERMINATOR = Effect
 
 
 @dataclass(frozen=True)
-class Elementwise:
+class ScalarFunction:
     """A scalar operation that means what NumPy's ufunc of its name means, on operands of one type.
 
     It never fails: integers wrap, integer division by zero gives 0, and `power` is never given a negative integer
@@ -53,51 +52,51 @@ class Elementwise:
     cost: int = 1  # roughly, in vector additions
 
 
-def _table(names: str, rule: Elementwise) -> dict[str, Elementwise]:
+def _table(names: str, rule: ScalarFunction) -> dict[str, ScalarFunction]:
     return dict.fromkeys(names.split(), rule)
 
 
-ELEMENTWISE: dict[str, Elementwise] = {
-    **_table("add multiply maximum minimum fmax fmin", Elementwise(2, "biufc")),
-    **_table("subtract", Elementwise(2, "iufc")),
-    **_table("divide", Elementwise(2, "fc", cost=6)),
-    **_table("floor_divide remainder fmod", Elementwise(2, "iuf", cost=30)),
-    **_table("power", Elementwise(2, "iufc", cost=80)),
-    **_table("negative sign conjugate", Elementwise(1, "iufc")),
-    **_table("absolute", Elementwise(1, "biufc", "real")),
-    **_table("real imag", Elementwise(1, "c", "real", cost=0)),
-    **_table("bitwise_and bitwise_or bitwise_xor", Elementwise(2, "biu")),
-    **_table("invert", Elementwise(1, "biu")),
-    **_table("left_shift right_shift", Elementwise(2, "iu")),
-    **_table("gcd", Elementwise(2, "iu", cost=200)),
-    **_table("equal not_equal less less_equal greater greater_equal", Elementwise(2, "biufc", "bool")),
-    **_table("isnan isinf isfinite", Elementwise(1, "fc", "bool")),
-    **_table("signbit", Elementwise(1, "f", "bool")),
-    **_table("floor ceil trunc rint", Elementwise(1, "f")),
-    **_table("copysign", Elementwise(2, "f")),
-    **_table("sqrt", Elementwise(1, "fc", cost=8)),
-    **_table("exp log tanh", Elementwise(1, "fc", cost=25)),
-    **_table("sin cos tan sinh cosh arcsin arccos arctan arcsinh arccosh arctanh", Elementwise(1, "fc", cost=60)),
-    **_table("exp2 expm1 log2 log10 log1p cbrt", Elementwise(1, "f", cost=60)),
-    **_table("arctan2 hypot nextafter", Elementwise(2, "f", cost=60)),
+ELEMENTWISE: dict[str, ScalarFunction] = {
+    **_table("add multiply maximum minimum fmax fmin", ScalarFunction(2, "biufc")),
+    **_table("subtract", ScalarFunction(2, "iufc")),
+    **_table("divide", ScalarFunction(2, "fc", cost=6)),
+    **_table("floor_divide remainder fmod", ScalarFunction(2, "iuf", cost=30)),
+    **_table("power", ScalarFunction(2, "iufc", cost=80)),
+    **_table("negative sign conjugate", ScalarFunction(1, "iufc")),
+    **_table("absolute", ScalarFunction(1, "biufc", "real")),
+    **_table("real imag", ScalarFunction(1, "c", "real", cost=0)),
+    **_table("bitwise_and bitwise_or bitwise_xor", ScalarFunction(2, "biu")),
+    **_table("invert", ScalarFunction(1, "biu")),
+    **_table("left_shift right_shift", ScalarFunction(2, "iu")),
+    **_table("gcd", ScalarFunction(2, "iu", cost=200)),
+    **_table("equal not_equal less less_equal greater greater_equal", ScalarFunction(2, "biufc", "bool")),
+    **_table("isnan isinf isfinite", ScalarFunction(1, "fc", "bool")),
+    **_table("signbit", ScalarFunction(1, "f", "bool")),
+    **_table("floor ceil trunc rint", ScalarFunction(1, "f")),
+    **_table("copysign", ScalarFunction(2, "f")),
+    **_table("sqrt", ScalarFunction(1, "fc", cost=8)),
+    **_table("exp log tanh", ScalarFunction(1, "fc", cost=25)),
+    **_table("sin cos tan sinh cosh arcsin arccos arctan arcsinh arccosh arctanh", ScalarFunction(1, "fc", cost=60)),
+    **_table("exp2 expm1 log2 log10 log1p cbrt", ScalarFunction(1, "f", cost=60)),
+    **_table("arctan2 hypot nextafter", ScalarFunction(2, "f", cost=60)),
     # Not ufuncs: as in Python's `math`.
-    **_table("erf erfc", Elementwise(1, "f", cost=60)),
+    **_table("erf erfc", ScalarFunction(1, "f", cost=60)),
     # Not ufuncs: whether the exact result of two i64 lies outside i64.
-    **_table("add_overflows subtract_overflows multiply_overflows", Elementwise(2, "i", "bool")),
+    **_table("add_overflows subtract_overflows multiply_overflows", ScalarFunction(2, "i", "bool")),
 }
 
 _STRICT_RULES = {
-    **_table("multiply", Elementwise(2, "c")),
-    **_table("divide", Elementwise(2, "c", cost=6)),
-    **_table("absolute", Elementwise(1, "c", "real", cost=60)),
-    **_table("square", Elementwise(1, "f", cost=4)),
-    **_table("power", Elementwise(2, "fc", cost=80)),
-    **_table("sqrt", Elementwise(1, "c", cost=60)),
-    **_table("exp log tanh", Elementwise(1, "fc", cost=60)),
-    **_table("sin cos tan sinh cosh arcsin arccos arctan arcsinh arccosh arctanh", Elementwise(1, "fc", cost=60)),
-    **_table("exp2 expm1 log2 log10 log1p cbrt erf erfc", Elementwise(1, "f", cost=60)),
-    **_table("arctan2", Elementwise(2, "f", cost=60)),
-    **_table("hypot", Elementwise(0, "f", cost=60)),
+    **_table("multiply", ScalarFunction(2, "c")),
+    **_table("divide", ScalarFunction(2, "c", cost=6)),
+    **_table("absolute", ScalarFunction(1, "c", "real", cost=60)),
+    **_table("square", ScalarFunction(1, "f", cost=4)),
+    **_table("power", ScalarFunction(2, "fc", cost=80)),
+    **_table("sqrt", ScalarFunction(1, "c", cost=60)),
+    **_table("exp log tanh", ScalarFunction(1, "fc", cost=60)),
+    **_table("sin cos tan sinh cosh arcsin arccos arctan arcsinh arccosh arctanh", ScalarFunction(1, "fc", cost=60)),
+    **_table("exp2 expm1 log2 log10 log1p cbrt erf erfc", ScalarFunction(1, "f", cost=60)),
+    **_table("arctan2", ScalarFunction(2, "f", cost=60)),
+    **_table("hypot", ScalarFunction(0, "f", cost=60)),
 }
 
 STRICT = {f"strict_{name}": name for name in _STRICT_RULES}
@@ -113,161 +112,549 @@ ELEMENTWISE.update({name: _STRICT_RULES[function] for name, function in STRICT.i
 
 REDUCERS = ("add", "multiply", "maximum", "minimum")
 
-
-@dataclass(frozen=True)
-class Rule:
-    effect: Effect
-    meaning: str
+# Scalars
 
 
-_PURE, _READS, _WRITES, _PYTHON, _CONTROL, _TERMINATOR = Effect
+class ScalarOp(Op, effect=_PURE):
+    """The operations from scalars to one scalar."""
 
-OPS: dict[str, Rule] = {
-    **{name: Rule(_PURE, f"numpy.{name}") for name in ELEMENTWISE if name not in STRICT},
-    **{name: Rule(_PURE, f"{function}, as CPython computes it") for name, function in STRICT.items()},
-    # Scalars
-    "cast": Rule(_PURE, "(x) -> x.astype(the result's type). A float out of an integer's range gives some integer"),
-    "select": Rule(_PURE, "(condition, a, b) -> a if condition else b, for scalars"),
-    "complex": Rule(_PURE, "(real, imaginary) -> the complex number"),
-    "bounded": Rule(_PURE, "(x) {low, high} -> x, an i64 that is known to lie in low..high"),
-    "broadcast": Rule(_PURE, "(m, n) -> n if m == 1 else m, for sizes that are known to broadcast"),
-    "stretch": Rule(_PURE, "(index, size) -> 0 if size == 1 else index: where a broadcast operand is read"),
-    # Arrays. Sizes and indices are i64 and already checked.
-    "alloc": Rule(_READS, "(*sizes) {zeroed} -> a new dense array. May raise MemoryError, as may `map`"),
-    "map": Rule(_READS, "(*sizes) kernel -> a new dense array of what the region yields"),
-    "fill": Rule(_WRITES, "(array, *its sizes) kernel: stores what the region yields, as if all loads came first"),
-    "reduce": Rule(
-        _READS,
-        "(*sizes) {kind: one of REDUCERS} kernel -> the yields combined in any fixed order; the last axis is the"
-        " innermost. With no elements: 0, 1, the type's lowest or its highest value. maximum and minimum keep NaN",
-    ),
-    "view": Rule(
-        _PURE,
-        "(base, *sizes, *starts, *steps) {links, readonly} -> a view. There is a size per axis of the result, a start"
-        " per axis of base, and a step per link (result axis, base axis), which adds step * index to that base axis."
-        " The starts of an empty view may lie outside base",
-    ),
-    "reshape": Rule(_READS, "(array, *sizes) -> the elements in C order: a view where NumPy gives one, else a copy"),
-    "part": Rule(_PURE, "(array) {imaginary} -> a view of the real or imaginary parts"),
-    "sized": Rule(_PURE, "(array, *sizes) -> the same array, known to have these sizes. Its type may drop `dense`"),
-    "dim": Rule(_PURE, "(array) {axis} -> its size"),
-    "stride": Rule(_PURE, "(array) {axis} -> its stride in bytes"),
-    "writeable": Rule(_PURE, "(array) -> whether it may be written"),
-    "apart": Rule(
-        _PURE,
-        "(*arrays) {written} -> whether the bytes spanned by each of the first `written` lie outside those of every"
-        " other",
-    ),
-    "load": Rule(_READS, "(array, *indices) -> the element"),
-    "store": Rule(_WRITES, "(array, value, *indices)"),
-    "gufunc": Rule(
-        _WRITES,
-        "(output, *inputs) {name: 'module:attribute'} -> bool: runs NumPy's own inner loop for these element types"
-        " once, on arrays that have exactly its core dimensions (optional ones included) and do not overlap the"
-        " output. The result says whether the loop raised the floating-point 'invalid' flag. A ufunc with no core"
-        " dimensions may run along an output of one axis, with inputs of that shape or of no axis. Several outputs"
-        " are the rows of `output`",
-    ),
-    # Lists. Indices are already checked.
-    "list_new": Rule(_READS, "() -> an empty list"),
-    "list_length": Rule(_READS, "(list) -> its number of rows"),
-    "list_get": Rule(_READS, "(list, index) -> the row's fields"),
-    "list_set": Rule(_WRITES, "(list, index, *fields)"),
-    "list_append": Rule(_WRITES, "(list, *fields). May raise MemoryError"),
-    "list_reserve": Rule(_WRITES, "(list, count): makes room for `count` rows in all, or raises MemoryError at once"),
-    "list_truncate": Rule(_WRITES, "(list, length): drops the rows from length on"),
-    # Python objects
-    "same": Rule(_PURE, "(a, b) -> a is b, for two objects, lists or arrays (views: if all their parts agree)"),
-    "box": Rule(
-        _READS, "(*values) {materialisation} -> the object, whose calls have no side effect"
-    ),
-    "pycall": Rule(_PYTHON, "(*values) {materialisation} -> the object, from a materialisation that may do anything"),
-    "read": Rule(
-        _READS,
-        "(holder, key, default) {kind} -> an object, or default if there is none. It runs no Python code. Kinds:"
-        " 'global': from the globals, then the builtins, of a function; 'attribute': as object.__getattribute__;"
-        " 'class': from the dict of a class or its bases, with no descriptor applied; 'item': from a dict; 'index':"
-        " from a list or tuple (or subclass), at key, an i64 that is not negative",
-    ),
-    "has_type": Rule(_READS, "(object, class) -> type(object) is class"),
-    "length": Rule(_READS, "(object) -> the length of a list, tuple, dict or str"),
-    "equals": Rule(_READS, "(object, constant) -> whether it has the constant's exact type and equals it"),
-    "matches": Rule(
-        _READS,
-        "(object) {type: as text, python, writeable} -> whether `unbox` can give that type. A scalar must be of exactly"
-        " the Python (an int: within i64) or NumPy class. An array must be one that `types.array_type` accepts, of that"
-        " element, rank and writeability, and dense in that order if the type is dense; if not, the strides of its"
-        " axes that move must not grow along the order",
-    ),
-    "unbox": Rule(_READS, "(object) {python, writeable} -> the scalar or array, from an object that `matches`"),
-    "unchanged": Rule(
-        _READS,
-        "(array) -> False if it is a root whose object no longer has its data, dtype, shape, strides and writeability",
-    ),
-    "may_finalise": Rule(
-        _CONTROL,
-        "(object) -> whether dropping it from its holder may run Python code, as a `__del__` or a weak reference's"
-        " callback does, or whether that held for any object that this call has asked about",
-    ),
-    "outdated": Rule(
-        _READS,
-        "(*values) {materialisation, number, optional} -> False, but now and then in a long call whether that gives True."
-        " It looks for changes by other threads. If it is `optional`, a pass may make it False",
-    ),
-    "float_errors_ignored": Rule(_READS, "() -> whether numpy.errstate is 'ignore' or 'warn' for every kind of error"),
-    "float_warnings_wanted": Rule(
-        _READS,
-        "() -> whether a filter makes a RuntimeWarning an error or always shows it, and numpy.errstate does not ignore"
-        " everything",
-    ),
-    # Control
-    "block": Rule(_CONTROL, "() region -> the values of the `break` that leaves it"),
-    "if": Rule(_CONTROL, "(condition) region: runs the region, which never falls through, if condition holds"),
-    "loop": Rule(_CONTROL, "(*initial) region(*carried): repeats on `continue`. It is a terminator"),
-    "for": Rule(
-        _CONTROL,
-        "(count, *initial) region(index, *carried) -> the carried values after `count` (at least 0) turns, each ended"
-        " by `continue`. With {independent=True} the turns may run in any order or at once, and one that jumps out"
-        " leaves any of the others done, in part or in whole. False marks a loop that is rarely reached",
-    ),
-    "call": Rule(
-        _PYTHON,
-        "(*arguments) {function} -> (True, *what the graph gives), or False and placeholders if it ends in `exit`. The"
-        " graph sees only its arguments, and ends in `give`, `raise` or `exit`",
-    ),
-    "recursion_limit": Rule(_READS, "() -> sys.getrecursionlimit()"),
-    "stack_is_low": Rule(_READS, "() -> whether the thread is in the last quarter of its stack"),
-    "guard": Rule(_CONTROL, "(condition) {number}: unless it holds, the call misses. Comes before any side effect"),
-    # Errors that the run-time raises: a failed allocation, a call to Python, or a signal handler such as Ctrl-C's
-    "try_begin": Rule(_CONTROL, "(): an error up to the next `try_end` of this region goes there. They nest"),
-    "try_end": Rule(
-        _CONTROL,
-        "(*arrays) -> whether there was an error. An `if` on that follows, its landing pad, which starts with"
-        " `take_error` and uses nothing from after the `try_begin`. The arrays must exist here, and not be fused away",
-    ),
-    "take_error": Rule(_READS, "() -> the exception that led to this landing pad"),
-    "poll": Rule(_CONTROL, "(): the place in a loop's own region where signal handlers run, in place of its head"),
-    "check_signals": Rule(_CONTROL, "(): runs the handlers of the signals that have arrived"),
-    "defer_signals": Rule(_CONTROL, "(): no signal handler runs up to the next `resume_signals` of this region"),
-    "resume_signals": Rule(_CONTROL, "(): see `defer_signals`. A `fill` needs neither: it is never left half done"),
-    # Jumps and ways out
-    "break": Rule(_TERMINATOR, "(*values) target: leaves an enclosing block"),
-    "continue": Rule(_TERMINATOR, "(*values) target: ends this turn of an enclosing loop or for"),
-    "yield": Rule(_TERMINATOR, "(value): ends a kernel's region"),
-    "return": Rule(_TERMINATOR, "(object): the function's result"),
-    "give": Rule(_TERMINATOR, "(*values): the results of a `call`"),
-    "plain": Rule(_TERMINATOR, "(): the call runs the plain function instead. Comes before any side effect"),
-    "raise": Rule(
-        _TERMINATOR,
-        "(*values) {materialisation}: raises that exception",
-    ),
-    "exit": Rule(
-        _TERMINATOR,
-        "(*values) {materialisation: a call}: builds the function and its arguments, releases all native values, and"
-        " returns what the call returns",
-    ),
+
+class Elementwise(ScalarOp):
+    """One of the functions of `ELEMENTWISE`, which is also its name in the text form."""
+
+    inputs: Sequence[Value]
+
+    def __init__(self, function: str, inputs: Sequence[Value]) -> None:
+        self.name, self.operands, self.results, self.attributes = function, list(inputs), [], {}
+
+    @property
+    def function(self) -> str:
+        return self.name
+
+
+class Cast(ScalarOp):
+    """As `astype` to the result's type. A float out of an integer's range gives some integer."""
+
+    value: Value
+
+
+class Select(ScalarOp):
+    condition: Value
+    if_true: Value
+    if_false: Value
+
+
+class Complex(ScalarOp):
+    real: Value
+    imaginary: Value
+
+
+class Bounded(ScalarOp):
+    """The value, an i64 that is known to lie in `low..high`."""
+
+    value: Value
+    low: int
+    high: int
+
+
+class Broadcast(ScalarOp):
+    """`second if first == 1 else first`, for sizes that are known to broadcast."""
+
+    first: Value
+    second: Value
+
+
+class Stretch(ScalarOp):
+    """`0 if size == 1 else index`: where a broadcast operand is read."""
+
+    index: Value
+    size: Value
+
+
+# Arrays. Sizes and indices are i64, and already checked.
+
+
+class Alloc(Op, effect=_READS):
+    """A new dense array. It may raise MemoryError, as may `map`."""
+
+    sizes: Sequence[Value]
+    zeroed: bool
+
+
+class Kernel(Op, effect=_READS):
+    sizes: Sequence[Value]
+    body: Region
+
+    @property
+    def yielded(self) -> Value:
+        return self.body.ops[-1].operands[0]
+
+
+class Map(Kernel):
+    """A new dense array of what the body yields."""
+
+
+class Fill(Kernel, effect=_WRITES):
+    """Stores what the body yields in an array of these sizes, as if all loads came first."""
+
+    array: Value
+
+
+class Reduce(Kernel):
+    """The yields, combined in any fixed order; the last axis is the innermost. `maximum` and `minimum` keep NaN.
+
+    With no elements it gives 0, 1, or the type's lowest or highest value.
+    """
+
+    kind: Reducer
+
+
+class Alias(Op, effect=_PURE):
+    """The operations whose result is certain to share the buffer of `base`."""
+
+    base: Value
+
+
+class View(Alias):
+    """`geometry` is a size per axis of the result, a start per axis of the base, and a step per link.
+
+    A link (result axis, base axis) adds step * index to that axis of the base. An empty view may start outside it.
+    """
+
+    geometry: Sequence[Value]
+    links: tuple[tuple[int, int], ...]
+    readonly: bool
+
+    @property
+    def sizes(self) -> Sequence[Value]:
+        return self.geometry[: self.result.array_type.rank]
+
+    @property
+    def starts(self) -> Sequence[Value]:
+        return self.geometry[self.result.array_type.rank :][: self.base.array_type.rank]
+
+    @property
+    def steps(self) -> Sequence[Value]:
+        return self.geometry[self.result.array_type.rank + self.base.array_type.rank :]
+
+
+class Part(Alias):
+    """A view of the real or imaginary parts."""
+
+    imaginary: bool
+
+
+class Sized(Alias):
+    """The same array, known to have these sizes. Its type may drop `dense`."""
+
+    sizes: Sequence[Value]
+
+
+class Reshape(Op, effect=_READS):
+    """The elements in C order: a view where NumPy gives one, else a copy."""
+
+    array: Value
+    sizes: Sequence[Value]
+
+
+class Dim(Op, effect=_PURE):
+    array: Value
+    axis: int
+
+
+class Stride(Op, effect=_PURE):
+    """In bytes."""
+
+    array: Value
+    axis: int
+
+
+class Writeable(Op, effect=_PURE):
+    array: Value
+
+
+class Apart(Op, effect=_PURE):
+    """Whether the bytes spanned by each of the first `written` arrays lie outside those of every other."""
+
+    arrays: Sequence[Value]
+    written: int
+
+
+class Load(Op, effect=_READS):
+    array: Value
+    indices: Sequence[Value]
+
+
+class Store(Op, effect=_WRITES):
+    array: Value
+    value: Value
+    indices: Sequence[Value]
+
+
+class Gufunc(Op, effect=_WRITES):
+    """Runs NumPy's own inner loop once, and gives whether it raised the floating-point 'invalid' flag.
+
+    The arrays have exactly the core dimensions (optional ones included), and no input overlaps the output `array`. A
+    ufunc with no core dimensions may run along an output of one axis, with inputs of that shape or of no axis. Several
+    outputs are the rows of `array`.
+    """
+
+    array: Value
+    inputs: Sequence[Value]
+    ufunc: str  # "module:attribute"
+
+
+# Lists. Indices are already checked.
+
+
+class ListNew(Op, effect=_READS):
+    """An empty list."""
+
+
+class ListOp(Op, effect=_WRITES):
+    """The operations on a list that exists."""
+
+    rows: Value
+
+
+class ListLength(ListOp, effect=_READS):
+    """The number of rows."""
+
+
+class ListGet(ListOp, effect=_READS):
+    """The fields of a row."""
+
+    index: Value
+
+
+class ListSet(ListOp):
+    index: Value
+    row: Sequence[Value]
+
+
+class ListAppend(ListOp):
+    """It may raise MemoryError."""
+
+    row: Sequence[Value]
+
+
+class ListReserve(ListOp):
+    """Makes room for `count` rows in all, or raises MemoryError at once."""
+
+    count: Value
+
+
+class ListTruncate(ListOp):
+    """Drops the rows from `length` on."""
+
+    length: Value
+
+
+# Python objects
+
+
+class Materialise(Op):
+    """The operations that build an object from their values."""
+
+    values: Sequence[Value]
+    materialisation: Materialisation
+
+
+class Box(Materialise, effect=_READS):
+    """The object. The calls that build it have no side effect."""
+
+
+class Pycall(Materialise, effect=_PYTHON):
+    """The object. The calls that build it may do anything."""
+
+
+class Outdated(Materialise, effect=_READS):
+    """Looks for changes by other threads: False, but now and then in a long call whether the object is True.
+
+    If it is `optional`, a pass may make it False.
+    """
+
+    number: int
+    optional: bool
+
+
+class Same(Op, effect=_PURE):
+    """`first is second`, for two objects, lists or arrays. Views are the same if all their parts agree."""
+
+    first: Value
+    second: Value
+
+
+class Read(Op, effect=_READS):
+    """An object, or `default` if there is none. It runs no Python code. The kind says where it looks:
+
+    global     in the globals, then the builtins, of a function
+    attribute  where `object.__getattribute__` does
+    class      in the dict of a class or its bases, with no descriptor applied
+    item       in a dict
+    index      in a list or tuple (or subclass), at `key`, an i64 that is not negative
+    """
+
+    holder: Value
+    key: Value
+    default: Value
+    kind: ReadKind
+
+
+class HasType(Op, effect=_READS):
+    """`type(value) is cls`."""
+
+    value: Value
+    cls: Value
+
+
+class Length(Op, effect=_READS):
+    """Of a list, tuple, dict or str."""
+
+    value: Value
+
+
+class Equals(Op, effect=_READS):
+    """Whether an object has the constant's exact type, and equals it."""
+
+    value: Value
+    constant: Value
+
+
+class Matches(Op, effect=_READS):
+    """Whether `unbox` can give this type.
+
+    A scalar must be of exactly the Python (an int: within i64) or NumPy class. An array must be one that
+    `types.array_type` accepts, of that element, rank and writeability, and dense in that order if the type is dense.
+    If not, the strides of its axes that move must not grow along the order.
+    """
+
+    value: Value
+    type: str  # as text
+    python: bool
+    writeable: bool
+
+
+class Unbox(Op, effect=_READS):
+    """The scalar or array in an object that `matches`."""
+
+    value: Value
+    python: bool
+    writeable: bool
+
+
+class Unchanged(Op, effect=_READS):
+    """False for a root whose object no longer has its data, dtype, shape, strides and writeability."""
+
+    array: Value
+
+
+class MayFinalise(Op, effect=_CONTROL):
+    """Whether dropping an object from its holder may run Python code, such as a `__del__` or a weak reference's
+    callback, or whether that held for any object that this call has asked about."""
+
+    value: Value
+
+
+# The state of the interpreter
+
+
+class FloatErrorsIgnored(Op, effect=_READS):
+    """Whether `numpy.errstate` is 'ignore' or 'warn' for every kind of error."""
+
+
+class FloatWarningsWanted(Op, effect=_READS):
+    """Whether a filter makes a RuntimeWarning an error or always shows it, and `numpy.errstate` does not ignore all."""
+
+
+class RecursionLimit(Op, effect=_READS):
+    """`sys.getrecursionlimit()`."""
+
+
+class StackIsLow(Op, effect=_READS):
+    """Whether the thread is in the last quarter of its stack."""
+
+
+# Control flow
+
+
+class Block(Op, effect=_CONTROL):
+    """Gives the values of the `break` that leaves it."""
+
+    body: Region
+
+    @property
+    def carried(self) -> list[Value]:
+        return self.results
+
+
+class If(Op, effect=_CONTROL):
+    """Runs its body, which never falls through, if the condition holds."""
+
+    condition: Value
+    body: Region
+
+
+class AnyLoop(Op, effect=_CONTROL):
+    """The body's last arguments are carried: they start as `initial`, and each `continue` sets them."""
+
+    initial: Sequence[Value]
+    body: Region
+
+    @property
+    def carried(self) -> list[Value]:
+        return self.body.arguments
+
+
+class Loop(AnyLoop):
+    """Repeats until a jump leaves it, so it is a terminator."""
+
+
+class For(AnyLoop):
+    """Gives the carried values after `count` (at least 0) iterations, each ended by `continue`.
+
+    If `independent`, the iterations may run in any order or at once, and one that jumps out leaves any of the others
+    done, in part or in whole. False marks a loop that is rarely reached.
+    """
+
+    count: Value
+    independent: bool | None = None
+
+    @property
+    def index(self) -> Value:
+        return self.body.arguments[0]
+
+    @property
+    def carried(self) -> list[Value]:
+        return self.body.arguments[1:]
+
+
+class Call(Op, effect=_PYTHON):
+    """(True, *what the graph gives), or False and placeholders if it ends in `exit`.
+
+    The graph sees only its arguments, and ends in `give`, `raise` or `exit`.
+    """
+
+    arguments: Sequence[Value]
+    function: Graph
+
+
+class Guard(Op, effect=_CONTROL):
+    """Unless the condition holds, the call misses. It comes before any side effect."""
+
+    condition: Value
+    number: int
+
+
+# Errors that the run-time raises: a failed allocation, a call to Python, or a signal handler such as Ctrl-C's
+
+
+class TryBegin(Op, effect=_CONTROL):
+    """An error up to the next `try_end` of this region goes there. They nest."""
+
+
+class TryEnd(Op, effect=_CONTROL):
+    """Whether there was an error. The arrays must exist here, and not be fused away.
+
+    An `if` on that follows, its landing pad, which starts with `take_error` and uses nothing from after `try_begin`.
+    """
+
+    arrays: Sequence[Value]
+
+
+class TakeError(Op, effect=_READS):
+    """The exception that led to this landing pad."""
+
+
+class Poll(Op, effect=_CONTROL):
+    """The place in a loop's own region where signal handlers run, in place of its head."""
+
+
+class CheckSignals(Op, effect=_CONTROL):
+    """Runs the handlers of the signals that have arrived."""
+
+
+class DeferSignals(Op, effect=_CONTROL):
+    """No signal handler runs up to the next `resume_signals` of this region. A `fill` needs neither."""
+
+
+class ResumeSignals(Op, effect=_CONTROL):
+    """Ends a `defer_signals`."""
+
+
+# Terminators
+
+
+class Jump(Op, effect=_TERMINATOR):
+    values: Sequence[Value]
+    target: Region
+
+
+class Break(Jump):
+    """Leaves an enclosing `block`."""
+
+
+class Continue(Jump):
+    """Ends this iteration of an enclosing loop."""
+
+
+class Yield(Op, effect=_TERMINATOR):
+    """Ends a kernel's body."""
+
+    value: Value
+
+
+class Return(Op, effect=_TERMINATOR):
+    """The function's result, an object."""
+
+    value: Value
+
+
+class Give(Op, effect=_TERMINATOR):
+    """The results of a `call`."""
+
+    values: Sequence[Value]
+
+
+class Plain(Op, effect=_TERMINATOR):
+    """The call runs the plain function instead. It comes before any side effect."""
+
+
+class Failure(Materialise, effect=_TERMINATOR):
+    """The ways out of compiled code that are not expected to be taken."""
+
+
+class Raise(Failure):
+    """Raises the exception that it builds, with its traceback."""
+
+
+class Exit(Failure):
+    """A side exit. Builds a function and its arguments, releases all native values, and returns what that call does."""
+
+
+def _leaves(kind: type[Op]) -> list[type[Op]]:
+    return [leaf for subclass in kind.__subclasses__() for leaf in _leaves(subclass)] or [kind]
+
+
+BY_NAME: dict[str, type[Op]] = {
+    **{kind.name: kind for kind in _leaves(Op) if kind is not Elementwise},
+    **dict.fromkeys(ELEMENTWISE, Elementwise),
 }
 
+ArrayWrite = Store | Fill | Gufunc
+
+
+def computing(value: Value, *functions: str) -> Elementwise | None:
+    """The operation that defines a value, if it is one of these scalar functions."""
+    return value.op if isinstance(value.op, Elementwise) and value.op.function in functions else None
+
+
+def ends_region(op: Op) -> bool:
+    return op.effect is _TERMINATOR or isinstance(op, Loop)
+
+
+# TRANSITIONAL
+OPS = BY_NAME
 KERNELS = ("map", "fill", "reduce")
 
 

@@ -16,6 +16,7 @@ from jitfront.ir.autodiff.rules import rule_name
 from jitfront.ir.autodiff.surrogates import has_surrogate, with_surrogate
 from jitfront.ir.builder import constant, known
 from jitfront.ir.graph import Op, Region, Value
+from jitfront.ir.ops import Select
 from jitfront.ir.structure import body, yielded
 from jitfront.ir.types import F32, F64
 
@@ -29,7 +30,7 @@ def cancel_roots(region: Region, names: Names) -> None:
     roots = {x for op in ops for x in op.results if canceller.is_root(x)}  # in order, so the recursion stays shallow
     choices = {op: canceller.choice(op) for op in ops if _is_square(op) and op.operands[0] in roots}
     for op, operands in choices.items():
-        op.name, op.operands = "select", operands
+        op.become(Select(*operands))
     for each in (region, *(op.region for op in ops if op.region)):
         each.ops = [x for op in each.ops for x in (*canceller.before.get(op, ()), op)]
 

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from jitfront.ir.builder import known
 from jitfront.ir.graph import Graph, Op, Value
-from jitfront.ir.ops import STRICT
+from jitfront.ir.ops import STRICT, Elementwise
 from jitfront.ir.structure import LOOPS, SCALAR_OPS, body, carried, initial, statements
 from jitfront.ir.types import F64
 
@@ -25,7 +25,7 @@ def round_squares(graph: Graph) -> None:
         sensitive = _sensitive(ops)
         for op in squares:
             x, is_strict = op.operands[0], op not in repeated or op.result in sensitive
-            op.name, op.operands = ("strict_square", [x]) if is_strict else ("multiply", [x, x])
+            op.become(Elementwise("strict_square", [x]) if is_strict else Elementwise("multiply", [x, x]))
 
 
 def _is_square(op: Op) -> bool:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.builder import FALSE, Operand, Scope, as_value
 from jitfront.ir.float_errors import DIVISIONS, Conditions
-from jitfront.ir.graph import Constant, Op, Region, Value
-from jitfront.ir.ops import OPS, Effect
+from jitfront.ir.graph import Constant, Effect, Op, Region, Value
 from jitfront.ir.types import ScalarType
 from jitfront.specialise.values import Abstract
 
@@ -24,10 +24,9 @@ class EntryBuilder(ArrayBuilder):
         self.observed: dict[Value, Abstract] = {}
         self.guards: list[str] = []
 
-    def emit(self, *arguments: Any, **attributes: Any) -> Op:
-        op = super().emit(*arguments, **attributes)
+    def append(self, op: Op) -> None:
+        super().append(op)
         self.values.update(op.results)
-        return op
 
     def guard(self, condition: Value, expectation: str) -> None:
         if not isinstance(self.decided(condition), Constant):
@@ -102,20 +101,17 @@ class CheckingBuilder(BodyBuilder):
         self._check(lambda conditions: conditions.of_scalar("cast", [as_value(operand)], result))
         return result
 
-    def emit(self, name: str, /, *arguments: Any, **attributes: Any) -> Op:
-        if self.kernel is not None or name == "yield":
-            return super().emit(name, *arguments, **attributes)
-        if OPS[name].effect not in (Effect.PURE, Effect.READS) and name != "fill":
+    def append(self, op: Op) -> None:
+        if self.kernel is not None or isinstance(op, ops.Yield):
+            return super().append(op)
+        if isinstance(op, ops.Fill):
+            self._add_elements(op)  # before it overwrites what the test reads
+        elif op.effect not in (Effect.PURE, Effect.READS):
             self.flush()
-        op = super().emit(name, *arguments, **attributes)
-        if name == "fill":
-            self.region.ops.pop()
+        super().append(op)
+        if isinstance(op, ops.Map):
             self._add_elements(op)
-            self.region.ops.append(op)
-        elif name == "map":
-            self._add_elements(op)
-        elif name == "reduce":
+        elif isinstance(op, ops.Reduce):
             self._check(lambda conditions: conditions.of_reduction(op, op.result))
-        elif name == "gufunc":
-            self.ran_routine(op.operands[1:], op.operands[0])
-        return op
+        elif isinstance(op, ops.Gufunc):
+            self.ran_routine(op.inputs, op.array)

@@ -17,7 +17,7 @@ from jitfront.autograd.compiled_node import Recorder, needs_gradient
 from jitfront.autograd.tensor import array_of
 from jitfront.errors import CompileError
 from jitfront.ir.builder import as_value, reference
-from jitfront.ir.graph import Constant, Region, Value
+from jitfront.ir.graph import Constant, Op, Region, Value
 from jitfront.ir.structure import statements
 from jitfront.ir.types import OBJECT
 from jitfront.library.arrays.ufunc_surrogates import GRADIENT
@@ -160,7 +160,7 @@ def _refuse_what_shows(
             ctx.b.location = op.location
             raise GiveUp("a side effect or a call to Python beside tensors")
         if op.name in ("raise", "exit"):
-            op.name, op.operands, op.attributes = "plain", [], {}
+            op.become(Op("plain"))
     guarded = _guarded(ctx)
     families = [family for value in outputs if (family := names.family(names.of(value))) not in outside]
     if differentiated and _detaches(guarded):

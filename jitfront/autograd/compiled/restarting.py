@@ -28,7 +28,7 @@ def keep_journal(region: Region) -> Value:
     journal = Op("pycall", [reference(Journal)], [OBJECT], {"materialisation": ("call", ("value", 0))})
     for op in statements(region):
         if op.name == "gufunc" and op.attributes["name"].startswith(f"{samplers.__name__}:"):
-            op.name, op.operands, op.attributes = "invert", [FALSE], {}  # it declines, which leaves the draw to Python
+            op.become(Op("invert", [FALSE]))  # it declines, which leaves the draw to Python
         elif op.name == "pycall" and op.attributes["materialisation"][0] == "call":
             site = Site(*(op.location or ("?", 0)), any(_is_caller(known(x)) for x in op.operands))
             added = [journal.result, *map(reference, (site, Journal.prepare, Journal.keep))]

@@ -90,7 +90,7 @@ def refuse_python(region: Region, inputs: Sequence[Value]) -> None:
 
 def _make_raise(op: Op, reason: str, location: Location | None, hint: str) -> None:
     error = GradientError(reason, *(location or ("?", 0)), hint)
-    op.name, op.operands = "raise", [reference(copied_error), reference(error)]
+    op.become(Op("raise", [reference(copied_error), reference(error)]))
     op.attributes = {"materialisation": ("call", ("value", 0), ("value", 1))}
 
 
