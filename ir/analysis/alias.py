@@ -8,8 +8,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from jitfront.ir.graph import Graph, Op, Region, Value
-from jitfront.ir.ops import KERNELS, OPS, Effect
+from jitfront.ir.analysis.control_flow import ControlFlow
+from jitfront.ir.graph import Op, Region, Value
+from jitfront.ir.ops import OPS, Effect
 from jitfront.ir.structure import LOOPS, body, carried, initial, loads_in
 from jitfront.ir.types import ArrayType, ListType
 
@@ -19,35 +20,33 @@ Writes = tuple[tuple[int, int], ...]
 """Positions, latest first, each with the buffers whose last possible write is there."""
 
 
-class Memory:
+class AliasAnalysis:
     """Facts about the statements of a graph: its operations outside kernels."""
 
-    def __init__(self, graph: Graph) -> None:
-        self.position: dict[Op, int] = {}  # in the order of the text, from 1
-        self.around: dict[Op, tuple[Op, ...]] = {}  # the loops and cold `if`s that hold each, outermost first
+    def __init__(self, region: Region) -> None:
+        self.region, self.control = region, ControlFlow(region)
         self.written = 0  # by any operation other than the one that makes them
         self.observed = 0  # those whose identity may show
         self._buffers: dict[Value, int] = defaultdict(int)
         self._contents: dict[int, int] = {EXTERNAL: EXTERNAL}  # of each list
         self._writes_before: dict[Op, Writes] = {}
         self._per_turn: dict[Op, tuple[int, int]] = {}  # what a loop writes, and what Python can reach after it
-        self._owners: dict[Region, Op] = {}
-        self._ways_out: dict[Op, set[Region | None]] = {}
         self._next_bit = 2
         self._separate: dict[Value, int] = {}
-        for test in (op.operands[0].op for op in graph.body.ops if op.name == "guard"):
+        for test in (op.operands[0].op for op in region.ops if op.name == "guard"):
             if test is not None and test.name == "apart":
                 self._separate = dict.fromkeys(test.operands, self._new_bit())
                 self._separate.update((x, self._new_bit()) for x in test.operands[: test.attributes["written"]])
         self.from_python = self._next_bit - 1
-        self._survey(graph.body)
-        self._buffers.update((x, self.from_python) for x in graph.body.arguments if _holds_memory(x))
+        made = (op.result for op in self.control.position if op.name in ("alloc", "map", "list_new"))
+        self._buffers.update((x, self._new_bit()) for x in made)
+        self._buffers.update((x, self.from_python) for x in region.arguments if _holds_memory(x))
         self._unsettled = True
         while self._unsettled:
             self._unsettled = False
             self._writes: Writes = ()
             self._reachable = self.from_python  # by Python
-            self._walk(graph.body, ())
+            self._walk(region)
 
     def buffers(self, value: Value) -> int:
         return self._buffers.get(value, 0)
@@ -73,36 +72,16 @@ class Memory:
         """The innermost loop around a load or kernel that has no fixed end. It may wait for another thread's store."""
         if not self.read_by(reader) & self.from_python:
             return None
-        loops = (op for op in reversed(self.around[reader]) if op.name in LOOPS)
-        return next((op for op in loops if op.name == "loop" or self._ways_out[op]), None)
-
-    def between(self, first: Op, second: Op) -> list[Op]:
-        """The loops and cold `if`s that hold `second` but not `first`, which dominates it."""
-        start = self.position[first]
-        return [op for op in self.around[second] if self.position[op] > start]
+        loops = (op for op in reversed(self.control.around[reader]) if op.name in LOOPS)
+        return next((op for op in loops if op.name == "loop" or self.control.ways_out[op]), None)
 
     def _new_bit(self) -> int:
         self._next_bit *= 2
         return self._next_bit // 2
 
-    def _survey(self, region: Region) -> set[Region | None]:
-        """Number the statements. Gives the regions outside that they jump to, and None if one returns."""
-        ways: set[Region | None] = set()
+    def _walk(self, region: Region) -> None:
         for op in region.ops:
-            self.position[op] = len(self.position) + 1
-            if op.name in ("alloc", "map", "list_new"):
-                self._buffers[op.result] = self._new_bit()
-            elif op.target is not None or op.name in ("return", "give"):
-                ways.add(op.target)
-            elif op.region is not None and op.name not in KERNELS:
-                self._owners[op.region] = op
-                self._ways_out[op] = self._survey(op.region) - {op.region}
-                ways |= self._ways_out[op]
-        return ways
-
-    def _walk(self, region: Region, around: tuple[Op, ...]) -> None:
-        for op in region.ops:
-            self.around[op], self._writes_before[op] = around, self._writes
+            self._writes_before[op] = self._writes
             match op.name:
                 case "view" | "part" | "sized" | "reshape":
                     self._buffers[op.result] = self.buffers(op.operands[0])
@@ -119,31 +98,31 @@ class Memory:
                     self._buffers.update((x, self._reachable) for x in op.results if _holds_memory(x))
                 case "break" | "continue":
                     assert op.target is not None
-                    grew = self._flow(op.operands, carried(self._owners[op.target]))
+                    grew = self._flow(op.operands, carried(self.control.owners[op.target]))
                     self._unsettled |= grew and op.name == "continue"
                 case "block":
-                    self._walk(body(op), around)
+                    self._walk(body(op))
                 case "if":
                     before = self._writes, self._reachable
-                    self._walk(body(op), around if self._ways_out[op] else (*around, op))
-                    if self._ways_out[op] <= {None}:
+                    self._walk(body(op))
+                    if self.control.ways_out[op] <= {None}:
                         self._writes, self._reachable = before
                 case name if name in LOOPS:
-                    self._loop(op, around)
+                    self._loop(op)
                 case name if OPS[name].effect is Effect.WRITES:
                     self._write(op, self.buffers(op.operands[0]))
                     if name in ("list_append", "list_set"):
                         self._put(self.buffers(op.operands[0]), self._all(op.operands[1:]))
 
-    def _loop(self, op: Op, around: tuple[Op, ...]) -> None:
+    def _loop(self, op: Op) -> None:
         self._flow(initial(op), carried(op))
         written, reachable = self._per_turn.get(op, (0, EXTERNAL))
         self._write(op, written)
         self._reachable |= reachable
         assumed = written, self._reachable
-        self._walk(body(op), (*around, op))
+        self._walk(body(op))
         for position, buffers in self._writes:
-            written |= buffers if position > self.position[op] else 0
+            written |= buffers if position > self.control.position[op] else 0
         self._per_turn[op] = written, self._reachable
         self._unsettled |= self._per_turn[op] != assumed
         self._flow(carried(op), op.results)
@@ -160,10 +139,10 @@ class Memory:
 
     def _write(self, op: Op, buffers: int) -> None:
         if self._writes and self._writes[0][1] == buffers:  # the usual case, in a run of stores
-            self._writes = ((self.position[op], buffers), *self._writes[1:])
+            self._writes = ((self.control.position[op], buffers), *self._writes[1:])
         elif buffers:
             older = ((position, rest) for position, written in self._writes if (rest := written & ~buffers))
-            self._writes = ((self.position[op], buffers), *older)
+            self._writes = ((self.control.position[op], buffers), *older)
             self.written |= buffers
 
     def _flow(self, sources: list[Value], slots: list[Value]) -> bool:

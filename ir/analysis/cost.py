@@ -41,7 +41,7 @@ class Work:
         return not self.sources and self.cost <= 3
 
 
-class Costs:
+class CostModel:
     def __init__(self, graph: Graph) -> None:
         self.users: dict[Value, list[Op]] = {}  # of each map: the statements, once per use
         self.work: dict[Op, Work] = {}
@@ -134,7 +134,7 @@ def most_work(op: Op) -> int:
     return _ENDLESS if op.name == "loop" else min(work, _ENDLESS)
 
 
-def turn_work(loop: Op) -> dict[tuple[Value | None, ...], int]:
+def iteration_work(loop: Op) -> dict[tuple[Value | None, ...], int]:
     """What a turn of a `for` does: costs, each by sizes that are known before the loop. None stands for any other."""
     first_inside = body(loop).arguments[0].serial
     costs: dict[tuple[Value | None, ...], int] = Counter()

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from jitfront.ir.analysis.alias import Memory
+from jitfront.ir.analysis.alias import AliasAnalysis
 from jitfront.ir.arrays import View
-from jitfront.ir.graph import Constant, Graph, Op, Region, Value
+from jitfront.ir.graph import Constant, Op, Region, Value
 from jitfront.ir.ops import OPS, Effect
 from jitfront.ir.ranges import ZERO, Affine, Facts, affine
 from jitfront.ir.structure import body, index_counts
@@ -58,18 +58,20 @@ def varying(sources: Iterable[Value], ops: Iterable[Op]) -> set[Value]:
     return found
 
 
-class Dependences:
-    def __init__(self, graph: Graph) -> None:
-        self.memory = Memory(graph)
-        self.counts = index_counts(graph.body)
+class DependenceAnalysis:
+    def __init__(self, aliases: AliasAnalysis) -> None:
+        self.aliases = aliases
+        self.counts = index_counts(aliases.region)
 
     def made_in(self, ops: Iterable[Op]) -> int:
         """The buffers that these statements make."""
-        return sum(self.memory.buffers(op.result) for op in Region(ops=list(ops)).walk() if op.name in ("alloc", "map"))
+        return sum(
+            self.aliases.buffers(op.result) for op in Region(ops=list(ops)).walk() if op.name in ("alloc", "map")
+        )
 
-    def are_independent(self, loop: Op) -> bool:
+    def is_parallel(self, loop: Op) -> bool:
         """Whether a `for` carries nothing, and no turn loads or stores an element that another stores."""
-        region, buffers = body(loop), self.memory.buffers
+        region, buffers = body(loop), self.aliases.buffers
         if loop.results:
             return False
         private = self.made_in(region.ops)
@@ -84,10 +86,10 @@ class Dependences:
 class _TwoTurns:
     """Reasons about one turn of a loop and any later one, in which every value that varies has a twin."""
 
-    def __init__(self, dependences: Dependences, loop: Op) -> None:
+    def __init__(self, dependences: DependenceAnalysis, loop: Op) -> None:
         self.index = body(loop).arguments[0]
         self.varying = varying([self.index], body(loop).ops)
-        self._counts, self._around = dependences.counts, dependences.memory.around[loop]
+        self._counts, self._around = dependences.counts, dependences.aliases.control.around[loop]
         self._twins: dict[Value, Value] = {}
         self._facts = Facts()
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from jitfront.ir.analysis.alias import Memory
+from jitfront.ir.analysis.alias import AliasAnalysis
 from jitfront.ir.graph import Graph, Op, Value
 from jitfront.ir.ops import KERNELS
 from jitfront.ir.ranges import affine
@@ -29,12 +29,12 @@ def clamp_indices(graph: Graph) -> Graph:
                     found[statement, access, place] = unchecked
     if not found:
         return graph
-    memory = Memory(graph)
-    unstable = memory.from_python
-    for op in memory.position:
-        if op.name in ("map", "fill") and memory.read_by(op) & unstable:
-            unstable |= memory.buffers(op.result if op.name == "map" else op.operands[0])
-    risky = [key for key, loads in found.items() if any(memory.read_by(load) & unstable for load in loads)]
+    aliases = AliasAnalysis(graph.body)
+    unstable = aliases.from_python
+    for op in aliases.control.position:
+        if op.name in ("map", "fill") and aliases.read_by(op) & unstable:
+            unstable |= aliases.buffers(op.result if op.name == "map" else op.operands[0])
+    risky = [key for key, loads in found.items() if any(aliases.read_by(load) & unstable for load in loads)]
     return _Clamper(graph, risky).run() if risky else graph
 
 

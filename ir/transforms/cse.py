@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
-from jitfront.ir.analysis.alias import Memory
+from jitfront.ir.analysis.alias import AliasAnalysis
 from jitfront.ir.graph import Constant, Graph, Op, Value
 from jitfront.ir.ranges import difference
 from jitfront.ir.structure import body
@@ -23,7 +23,7 @@ class _Sharer(Rebuilder):
 
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
-        self.memory = Memory(graph)
+        self.aliases = AliasAnalysis(graph.body)
         self.statement: Op | None = None
         self.seen: dict[Value, dict[tuple[Value, ...], None]] = defaultdict(dict)  # the indices used on each array
 
@@ -41,7 +41,7 @@ class _Sharer(Rebuilder):
 
     def _version(self, array: Value) -> int:
         assert self.statement is not None
-        return self.memory.last_write(self.memory.buffers(array), self.statement)
+        return self.aliases.last_write(self.aliases.buffers(array), self.statement)
 
     def _note(self, array: Value, indices: tuple[Value, ...], version: int, element: Value) -> None:
         self.builder.remember(("element", array, indices, version), element)
@@ -55,8 +55,8 @@ class _Sharer(Rebuilder):
         if not is_statement and array not in self.seen:
             return [self.builder.load(array, indices)]
         version = self._version(op.operands[0])
-        if is_statement and (waiting := self.memory.waiting_loop(op)):
-            version = max(version, self.memory.position[waiting])
+        if is_statement and (waiting := self.aliases.waiting_loop(op)):
+            version = max(version, self.aliases.control.position[waiting])
         if (element := self.builder.recall(("element", array, tuple(indices), version))) is None:
             element = self.builder.load(array, indices)
             if is_statement:
@@ -65,7 +65,7 @@ class _Sharer(Rebuilder):
 
     def _store(self, op: Op) -> None:
         array, element, *indices = self.values(op.operands)
-        before, after = self._version(op.operands[0]), self.memory.position[op]
+        before, after = self._version(op.operands[0]), self.aliases.control.position[op]
         if array.array_type.dense:  # so other indices are other memory
             for others in self.seen[array]:
                 kept = self.builder.recall(("element", array, others, before))
@@ -74,12 +74,12 @@ class _Sharer(Rebuilder):
         self._note(array, tuple(indices), after, element)
 
     def _kernel(self, op: Op) -> Sequence[Value]:
-        memory = self.memory
-        own = memory.buffers(op.result)
-        if own & memory.written:
+        aliases = self.aliases
+        own = aliases.buffers(op.result)
+        if own & aliases.written:
             return super().build(op)
-        key = (self._shape_of(op, {}), memory.waiting_loop(op), memory.last_write(memory.read_by(op), op))
-        if not own & memory.observed and (found := self.builder.recall(key)) is not None:
+        key = (self._shape_of(op, {}), aliases.waiting_loop(op), aliases.last_write(aliases.read_by(op), op))
+        if not own & aliases.observed and (found := self.builder.recall(key)) is not None:
             return [found]
         (result,) = super().build(op)
         self.builder.remember(key, result)

@@ -9,8 +9,8 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
-from jitfront.ir.analysis.alias import Memory
-from jitfront.ir.analysis.cost import ABOUT_ONCE, Costs, Work, is_expensive
+from jitfront.ir.analysis.alias import AliasAnalysis
+from jitfront.ir.analysis.cost import ABOUT_ONCE, CostModel, Work, is_expensive
 from jitfront.ir.arrays import View, underlying
 from jitfront.ir.graph import Constant, Graph, Op, Value
 from jitfront.ir.ops import KERNELS
@@ -48,7 +48,7 @@ class FusionPlan:
         self.inlined: set[Op] = set()  # loads
         self.omitted: set[Op] = set()  # maps and views that are not built where they stand
         self.deferred: dict[Op, list[Op]] = defaultdict(list)  # those that each cold `if` builds instead, last first
-        self._memory, self._costs = Memory(graph), Costs(graph)
+        self._aliases, self._costs = AliasAnalysis(graph.body), CostModel(graph)
         self._uses: dict[Op, list[_Use]] = defaultdict(list)
         self._needed: set[Op] = set()  # as an array, on a path that is not cold
         self._needed_in: dict[Op, dict[Op, None]] = defaultdict(dict)  # as an array, in these cold `if`s
@@ -57,7 +57,7 @@ class FusionPlan:
         self._expressions: dict[Hashable, int] = {}
         self._stretched: dict[Index, tuple[Index, Value]] = {}
         self._extents: dict[Index, Value] = {}  # of the indices that kernels run over
-        for op in reversed(self._memory.position):
+        for op in reversed(self._aliases.control.position):
             if op.name == "map":
                 self._decide(op)
             elif op.name in _DERIVED and op not in self._needed and underlying(op.result).made_by("map"):
@@ -93,7 +93,7 @@ class FusionPlan:
                 self._needed.add(producer)
 
     def _cold_branch(self, producer: Op, user: Op) -> Op | None:
-        return next((op for op in self._memory.between(producer, user) if op.name == "if"), None)
+        return next((op for op in self._aliases.control.between(producer, user) if op.name == "if"), None)
 
     def _place(self, kernel: Op, site: Op, indices: tuple[Index, ...], evaluations: float) -> None:
         """Note that the region of `kernel` will be built in `site`."""
@@ -170,16 +170,16 @@ class FusionPlan:
     # The decision
 
     def _decide(self, op: Op) -> None:
-        memory, work, uses = self._memory, self._costs.work[op], self._uses.pop(op, [])
-        buffers = memory.read_by(op) | memory.buffers(op.result)
+        aliases, work, uses = self._aliases, self._costs.work[op], self._uses.pop(op, [])
+        buffers = aliases.read_by(op) | aliases.buffers(op.result)
 
         def unchanged_at(site: Op) -> bool:
-            return memory.last_write(buffers, site) < memory.position[op]
+            return aliases.last_write(buffers, site) < aliases.control.position[op]
 
         refused = {
             use.load
             for use in uses
-            if not unchanged_at(use.site) or (not work.trivial and memory.between(op, use.site))
+            if not unchanged_at(use.site) or (not work.trivial and aliases.control.between(op, use.site))
         }
         copies: dict[tuple[Op, tuple[Index, ...]], float] = {}
         for use in uses:

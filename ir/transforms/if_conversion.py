@@ -8,8 +8,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
+from jitfront.ir.analysis.alias import AliasAnalysis
 from jitfront.ir.analysis.cost import is_expensive, most_work
-from jitfront.ir.analysis.dependence import Dependences, accesses
+from jitfront.ir.analysis.dependence import DependenceAnalysis, accesses
 from jitfront.ir.builder import FALSE, TRUE, known, placeholder
 from jitfront.ir.fold import is_small_exponent
 from jitfront.ir.graph import Graph, Location, Op, Region, Value
@@ -28,7 +29,7 @@ def flatten_loops(graph: Graph) -> Graph:
     loops = [op for op in statements(graph.body) if op.name == "for" and not op.attributes and _may_pay(op)]
     if not loops:
         return graph
-    chosen = set(filter(Dependences(graph).are_independent, loops))
+    chosen = set(filter(DependenceAnalysis(AliasAnalysis(graph.body)).is_parallel, loops))
     return remove_dead_code(_Flattener(graph, chosen).run()) if chosen else graph
 
 

@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-from jitfront.ir.analysis.alias import Memory
-from jitfront.ir.analysis.cost import Costs
+from jitfront.ir.analysis.alias import AliasAnalysis
+from jitfront.ir.analysis.cost import CostModel
 from jitfront.ir.graph import Graph, Op, Value
 from jitfront.ir.ops import KERNELS, OPS, Effect
 from jitfront.ir.structure import LOOPS, body, is_check, needed_for, statements
@@ -31,37 +31,37 @@ def keep_invariants(graph: Graph) -> Graph:
 
 def _invariant_kernels(graph: Graph) -> dict[Op, Op]:
     """Each map or reduce that is the same in every turn of some loop, with the outermost such loop."""
-    memory = Memory(graph)
+    aliases = AliasAnalysis(graph.body)
     depths: dict[Value, int] = {}  # how many of the loops around it, from the outermost, a value may vary with
     invariants, tests = {}, []
-    for op in memory.position:
-        loops = [outer for outer in memory.around[op] if outer.name in LOOPS]
+    for op in aliases.control.position:
+        loops = [outer for outer in aliases.control.around[op] if outer.name in LOOPS]
         depth = len(loops)
         if op.name in LOOPS:
             depths.update(dict.fromkeys(body(op).arguments, depth + 1))
         elif loops and OPS[op.name].effect is Effect.PURE:
             depth = max(depths.get(x, 0) for x in op.operands)
         elif loops and op.name in ("map", "reduce", "load"):
-            if not memory.buffers(op.result) & (memory.written | memory.observed):
-                written = memory.last_write(memory.read_by(op), op)
+            if not aliases.buffers(op.result) & (aliases.written | aliases.observed):
+                written = aliases.last_write(aliases.read_by(op), op)
                 parts = [op, *op.region.walk()] if op.region else [op]
                 used = [depths.get(x, 0) for part in parts for x in part.operands]
-                depth = max([sum(memory.position[loop] <= written for loop in loops), *used])
+                depth = max([sum(aliases.control.position[loop] <= written for loop in loops), *used])
             if depth < len(loops) and op.name != "load":
                 invariants[op] = loops[depth]
         elif op.name == "if" and depths.get(op.operands[0], 0) < depth and not is_check(op):
             tests.append(op.operands[0])
         depths.update(dict.fromkeys(op.results, depth))
     for test in tests if invariants else ():  # one that seems settled for good may wait for another thread
-        steps = needed_for([test], list(memory.position))
-        if any(map(memory.waiting_loop, steps)):
+        steps = needed_for([test], list(aliases.control.position))
+        if any(map(aliases.waiting_loop, steps)):
             invariants = {op: loop for op, loop in invariants.items() if op not in steps}
     return invariants
 
 
 def _worth_keeping(graph: Graph, invariants: dict[Op, Op]) -> dict[Op, Op]:
     """A cheap map is better fused into what reads it than stored."""
-    costs = Costs(graph)
+    costs = CostModel(graph)
     kept, once = {}, set()
     for op, loop in reversed(invariants.items()):
         work, users = costs.work[op], costs.users.get(op.result, [])

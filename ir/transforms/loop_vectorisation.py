@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from jitfront.ir.analysis.dependence import Dependences, accesses, varying
+from jitfront.ir.analysis.alias import AliasAnalysis
+from jitfront.ir.analysis.dependence import DependenceAnalysis, accesses, varying
 from jitfront.ir.arrays import View
 from jitfront.ir.builder import as_value
 from jitfront.ir.graph import Graph, Op, Value
@@ -25,7 +26,7 @@ def lift_loops(graph: Graph) -> Graph:
     loops = [op for op in statements(graph.body) if op.name == "for" and _is_straight(op)]
     if not loops:
         return graph
-    dependences = Dependences(graph)
+    dependences = DependenceAnalysis(AliasAnalysis(graph.body))
     nests: dict[Op, _Nest] = {}
     for loop in reversed(loops):
         nest = _Nest(loop, dependences)
@@ -43,7 +44,7 @@ def _is_straight(loop: Op) -> bool:
 class _Nest:
     """A loop with those inside it. Each of its writes becomes a `fill` that computes all that the write needs."""
 
-    def __init__(self, loop: Op, dependences: Dependences) -> None:
+    def __init__(self, loop: Op, dependences: DependenceAnalysis) -> None:
         self.statements = list(statements(body(loop)))
         self.loops = [loop, *(op for op in self.statements if op.name == "for")]
         self.writes = [op for op in self.statements if op.name in _WRITES]
@@ -51,7 +52,7 @@ class _Nest:
         self.stored: list[Op] = []  # loads and reductions that are done first, into an array
 
     def loops_around(self, op: Op) -> list[Op]:
-        return [loop for loop in self._dependences.memory.around[op] if loop in self.loops]
+        return [loop for loop in self._dependences.aliases.control.around[op] if loop in self.loops]
 
     def is_fixed(self, op: Op) -> bool:
         return bool(op.results) and self._varying.isdisjoint(op.results)
@@ -63,15 +64,19 @@ class _Nest:
     def can_lift(self) -> bool:
         if not self._has_fixed_shapes() or not all(map(self._writes_a_view, self.writes)):
             return False
-        if not self._dependences.are_independent(self.loops[0]):
+        if not self._dependences.is_parallel(self.loops[0]):
             return False
-        memory, needs = self._dependences.memory, {write: self.needed_by(_inputs(write)) for write in self.writes}
+        aliases, needs = self._dependences.aliases, {write: self.needed_by(_inputs(write)) for write in self.writes}
         uses = Counter(op for ops in needs.values() for op in ops)
         for write, ops in needs.items():
             for op in (op for op in ops if op.name in ("load", "reduce") and op not in self.stored):
                 repeated = uses[op] > 1 or write.name == "fill" or self.loops_around(op) != self.loops_around(write)
-                between = (x for x in self.writes if memory.position[op] < memory.position[x] < memory.position[write])
-                overwritten = any(memory.buffers(x.operands[0]) & memory.read_by(op) for x in between)
+                between = (
+                    x
+                    for x in self.writes
+                    if aliases.control.position[op] < aliases.control.position[x] < aliases.control.position[write]
+                )
+                overwritten = any(aliases.buffers(x.operands[0]) & aliases.read_by(op) for x in between)
                 if overwritten or (op.name == "reduce" and repeated):
                     self.stored.append(op)
         return len(self.loops) == 1 or (len(self.writes) == 1 and not self.stored)

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from jitfront.ir.analysis.alias import Memory
+from jitfront.ir.analysis.alias import AliasAnalysis
 from jitfront.ir.analysis.cost import most_work
-from jitfront.ir.analysis.dependence import Access, Dependences, accesses
+from jitfront.ir.analysis.dependence import Access, DependenceAnalysis, accesses
 from jitfront.ir.arrays import View
 from jitfront.ir.builder import FALSE, as_value, constant
 from jitfront.ir.graph import Graph, Op, Region, Value
@@ -41,19 +41,19 @@ def spread_loops(graph: Graph) -> Graph:
     ]
     if not candidates:
         return graph
-    dependences = Dependences(graph)
+    dependences = DependenceAnalysis(AliasAnalysis(graph.body))
     chosen: dict[Op, dict[Value, Box]] = {}
     for loop in candidates:
-        if any(outer in chosen for outer in dependences.memory.around[loop]):
+        if any(outer in chosen for outer in dependences.aliases.control.around[loop]):
             continue
-        if not _needs_only_arrays(loop, dependences) or not dependences.are_independent(loop):
+        if not _needs_only_arrays(loop, dependences) or not dependences.is_parallel(loop):
             continue
         if not _can_fail(body(loop)):
             chosen[loop] = {}
         elif most_work(loop) >= _WORTH_SAVING and loop.operands[0].high < _MOST_TURNS:
             if boxes := _written_boxes(loop, dependences):
                 chosen[loop] = boxes
-    return remove_dead_code(_Spreader(graph, chosen, dependences.memory).run()) if chosen else graph
+    return remove_dead_code(_Spreader(graph, chosen, dependences.aliases).run()) if chosen else graph
 
 
 def _may_pay(loop: Op) -> bool:
@@ -76,11 +76,11 @@ def _can_fail(region: Region) -> bool:
     )
 
 
-def _needs_only_arrays(loop: Op, dependences: Dependences) -> bool:
+def _needs_only_arrays(loop: Op, dependences: DependenceAnalysis) -> bool:
     """Only the turn that made a buffer may count references to it, and no turn may jump out."""
     usual = list(usual_statements(body(loop)))
     regions = {body(loop), *(op.region for op in usual)}
-    private, buffers = dependences.made_in(body(loop).ops), dependences.memory.buffers
+    private, buffers = dependences.made_in(body(loop).ops), dependences.aliases.buffers
     for op in usual:
         if not (op.name in _WITHOUT_PYTHON or _is_optional(op)) or (op.target is not None and op.target not in regions):
             return False
@@ -93,12 +93,12 @@ def _needs_only_arrays(loop: Op, dependences: Dependences) -> bool:
     return True
 
 
-def _written_boxes(loop: Op, dependences: Dependences) -> dict[Value, Box] | None:
+def _written_boxes(loop: Op, dependences: DependenceAnalysis) -> dict[Value, Box] | None:
     """None unless each is about as small as what a turn writes."""
     index, private = body(loop).arguments[0], dependences.made_in(body(loop).ops)
     writes: dict[Value, list[Access]] = defaultdict(list)
     for access in accesses([loop]):
-        if access.writes and dependences.memory.buffers(access.array) & ~private:
+        if access.writes and dependences.aliases.buffers(access.array) & ~private:
             writes[access.array].append(access)
     boxes: dict[Value, Box] = {}
     for array, found in writes.items():
@@ -120,15 +120,15 @@ def _zero(array: Value, _: list[Value]) -> Value:
 class _Spreader(Rebuilder):
     """A loop that can fail is tried on threads, a slab at a time. A slab that fails is undone and run in order."""
 
-    def __init__(self, graph: Graph, chosen: dict[Op, dict[Value, Box]], memory: Memory) -> None:
+    def __init__(self, graph: Graph, chosen: dict[Op, dict[Value, Box]], aliases: AliasAnalysis) -> None:
         super().__init__(graph)
-        self.chosen, self.memory = chosen, memory
+        self.chosen, self.aliases = chosen, aliases
         self.failed: Region | None = None  # while a slab is being tried
 
     def build(self, op: Op) -> Sequence[Value]:
         if self.failed is not None and op.name in FAILURES:
             self.builder.emit("break", target=self.failed)
-        elif _is_optional(op) and not self.chosen.keys().isdisjoint(self.memory.around[op]):
+        elif _is_optional(op) and not self.chosen.keys().isdisjoint(self.aliases.control.around[op]):
             return [FALSE]
         elif op not in self.chosen:
             return super().build(op)
@@ -191,8 +191,8 @@ class _Spreader(Rebuilder):
 
     def _is_blank(self, array: Value, loop: Op) -> bool:
         """Whether nothing has been written to it yet, so that zeros undo a slab."""
-        memory, made = self.memory, array.made_by("alloc")
-        return made is not None and memory.last_write(memory.buffers(array), loop) < memory.position[made]
+        aliases, made = self.aliases, array.made_by("alloc")
+        return made is not None and aliases.last_write(aliases.buffers(array), loop) < aliases.control.position[made]
 
     def _part(self, loop: Op, old: Value, start: Value, length: Value) -> Value:
         """A view of all that some turns may write."""

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from jitfront.ir.analysis.cost import turn_work
+from jitfront.ir.analysis.cost import iteration_work
 from jitfront.ir.arrays import ArrayBuilder, View
 from jitfront.ir.builder import FALSE, TRUE, as_value, constant, known
 from jitfront.ir.graph import Constant, Graph, Op, Region, Value, next_serial
@@ -55,7 +55,7 @@ class Rebuilder:
         """Build here, as an f64, an estimate of what one iteration of an old `for` does."""
         builder = self.builder
         work: Value = constant(0, F64)
-        for sizes, cost in turn_work(loop).items():
+        for sizes, cost in iteration_work(loop).items():
             term: Value = constant(cost, F64)
             for size in (as_value(_LIKELY_TURNS) if x is None else self.values([x])[0] for x in sizes):
                 term = builder.multiply(term, builder.cast(size, F64))

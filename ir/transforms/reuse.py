@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-from jitfront.ir.analysis.alias import Memory
+from jitfront.ir.analysis.alias import AliasAnalysis
 from jitfront.ir.analysis.cost import unstretched
 from jitfront.ir.arrays import underlying
 from jitfront.ir.graph import Graph, Op, Value
@@ -59,12 +59,12 @@ def _has_shape(array: Value, sizes: list[Value]) -> bool:
 
 class _Ownership:
     def __init__(self, graph: Graph) -> None:
-        self.memory = Memory(graph)
+        self.aliases = AliasAnalysis(graph.body)
         self.jumps = jumps_by_target(graph.body)
-        self.owners = {op.region: op for op in self.memory.position if op.region is not None}
+        self.owners = {op.region: op for op in self.aliases.control.position if op.region is not None}
         self.loops = {value: op for op in self.owners.values() if op.name in LOOPS for value in carried(op)}
         self.users: dict[Value, list[Op]] = defaultdict(list)  # once per use
-        for op in self.memory.position:
+        for op in self.aliases.control.position:
             for part in (op, *loads_in(op)) if op.name in KERNELS else (op,):
                 for operand in part.operands:
                     if isinstance(operand.type, ArrayType):
@@ -89,7 +89,7 @@ class _Ownership:
 
     def _unshared_until(self, array: Value, first: Op, last: Op) -> bool:
         """Whether `last` is its last use, and no use on the way there from `first` lets it be reached later."""
-        position, between = self.memory.position, self.memory.between
+        position, between = self.aliases.control.position, self.aliases.control.between
 
         def harmless(user: Op) -> bool:
             if position[user] >= position[last]:

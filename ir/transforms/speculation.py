@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from jitfront.ir.analysis.alias import EXTERNAL, Memory
+from jitfront.ir.analysis.alias import EXTERNAL, AliasAnalysis
 from jitfront.ir.builder import as_value, known
 from jitfront.ir.graph import Graph, Op, Region, Value
 from jitfront.ir.ops import KERNELS, OPS, Effect
@@ -53,14 +53,14 @@ def _guard_overlap(graph: Graph) -> Graph | None:
     guard = Op("guard", [test.result], attributes={"number": UNUSUAL.number})
     guarded = Graph(graph.name, Region(graph.body.arguments, [*entry, test, guard, *graph.body.ops[len(entry) :]]))
 
-    memory, written, repeats = Memory(guarded), 0, 0
-    for op in memory.position:
-        if OPS[op.name].effect is Effect.WRITES and not (buffers := memory.buffers(op.operands[0])) & EXTERNAL:
+    aliases, written, repeats = AliasAnalysis(guarded.body), 0, 0
+    for op in aliases.control.position:
+        if OPS[op.name].effect is Effect.WRITES and not (buffers := aliases.buffers(op.operands[0])) & EXTERNAL:
             written |= buffers
-            if any(buffers & memory.buffers(array) for array in arrays):
-                repeats += 1 + any(outer.name in LOOPS for outer in memory.around[op])
-    test.operands.sort(key=lambda array: not memory.buffers(array) & written)
-    test.attributes["written"] = count = sum(bool(memory.buffers(array) & written) for array in arrays)
+            if any(buffers & aliases.buffers(array) for array in arrays):
+                repeats += 1 + any(outer.name in LOOPS for outer in aliases.control.around[op])
+    test.operands.sort(key=lambda array: not aliases.buffers(array) & written)
+    test.attributes["written"] = count = sum(bool(aliases.buffers(array) & written) for array in arrays)
     return guarded if repeats > 1 and count * len(arrays) <= _MOST_PAIRS else None
 
 

@@ -8,8 +8,8 @@ from collections.abc import Container, Iterator, Sequence
 from dataclasses import field, replace
 from functools import cached_property
 
-from jitfront.ir.analysis.alias import Memory
-from jitfront.ir.analysis.cost import LONG_WORK, UNKNOWN_SIZE, Costs, most_work, repeats
+from jitfront.ir.analysis.alias import AliasAnalysis
+from jitfront.ir.analysis.cost import LONG_WORK, UNKNOWN_SIZE, CostModel, most_work, repeats
 from jitfront.ir.analysis.dependence import Access, accesses
 from jitfront.ir.graph import Constant, Graph, Op, Region, Value
 from jitfront.ir.ops import KERNELS, OPS, Effect
@@ -60,7 +60,7 @@ class Run:
 
 class BlockingPlan:
     def __init__(self, graph: Graph) -> None:
-        self._graph, self._costs, self._counts = graph, Costs(graph), index_counts(graph.body)
+        self._graph, self._costs, self._counts = graph, CostModel(graph), index_counts(graph.body)
         self.runs: list[Run] = []
         self.fixed_shapes: dict[Value, list[Value]] = {}  # where `dim` would not show them
         self._long: dict[Op, bool] = {}
@@ -74,8 +74,8 @@ class BlockingPlan:
         self._search(graph.body)
 
     @cached_property
-    def _memory(self) -> Memory:
-        return Memory(self._graph)
+    def _aliases(self) -> AliasAnalysis:
+        return AliasAnalysis(self._graph.body)
 
     def _search(self, region: Region) -> None:
         place = 0
@@ -123,8 +123,8 @@ class BlockingPlan:
         return work >= _WORTH_THREADS or (run.reused >= _OUTGROWS_CACHE and (len(run.index) > 1 or bool(repeated)))
 
     def _turns(self, kernel: Op, run: Run) -> float:
-        start = self._memory.position[run.ops[0]]
-        loops = [x for x in self._memory.around[kernel] if self._memory.position[x] >= start]
+        start = self._aliases.control.position[run.ops[0]]
+        loops = [x for x in self._aliases.control.around[kernel] if self._aliases.control.position[x] >= start]
         return math.prod(self._costs.size(loop.operands[0]) for loop in loops)
 
     def _bytes(self, array: Value) -> float:
@@ -207,7 +207,7 @@ class BlockingPlan:
         return is_vector and bool(down) and all(down) and self._costs.size(size) >= _LEAST_SUMMED_ROWS
 
     def _touching(self, run: Run, touched: Sequence[tuple[Access, frozenset[Place]]]) -> Run | None:
-        buffers, places = self._memory.buffers, dict(run.places)
+        buffers, places = self._aliases.buffers, dict(run.places)
         for access, own in touched:
             places[access.array] = places.get(access.array, own) & own
         written = run.written.union(x.array for x, _ in touched if x.writes)

@@ -6,8 +6,8 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jitfront.ir.analysis.alias import Memory
-from jitfront.ir.analysis.cost import Costs
+from jitfront.ir.analysis.alias import AliasAnalysis
+from jitfront.ir.analysis.cost import CostModel
 from jitfront.ir.builder import TRUE, as_value
 from jitfront.ir.graph import Graph, Op, Region, Value
 from jitfront.ir.structure import body, carried, inputs_of, kernel_sizes, loads_in, needed_for, statements
@@ -23,8 +23,8 @@ def batch_turns(graph: Graph) -> Graph:
     loops = [op for op in statements(graph.body) if op.name == "for" and _may_pay(op)]
     if not loops:
         return graph
-    memory, costs = Memory(graph), Costs(graph)
-    plans = {loop: plan for loop in loops if (plan := LoopPlan(loop, memory, costs)).totals}
+    aliases, costs = AliasAnalysis(graph.body), CostModel(graph)
+    plans = {loop: plan for loop in loops if (plan := LoopPlan(loop, aliases, costs)).totals}
     return remove_dead_code(_Batcher(graph, plans).run()) if plans else graph
 
 

@@ -6,8 +6,8 @@ import enum
 import itertools
 from typing import NamedTuple
 
-from jitfront.ir.analysis.alias import Memory
-from jitfront.ir.analysis.cost import Costs, is_expensive
+from jitfront.ir.analysis.alias import AliasAnalysis
+from jitfront.ir.analysis.cost import CostModel, is_expensive
 from jitfront.ir.analysis.dependence import accesses
 from jitfront.ir.builder import known
 from jitfront.ir.graph import Op, Value
@@ -40,8 +40,8 @@ class Total(NamedTuple):
 class LoopPlan:
     """A value is *known ahead* if it is in `follows`, or from before the loop."""
 
-    def __init__(self, loop: Op, memory: Memory, costs: Costs) -> None:
-        self._loop, self._memory, self._costs = loop, memory, costs
+    def __init__(self, loop: Op, aliases: AliasAnalysis, costs: CostModel) -> None:
+        self._loop, self._aliases, self._costs = loop, aliases, costs
         self.turn = body(loop).arguments[0]
         self.statements = list(itertools.takewhile(_is_straight, body(loop).ops))  # so no check keeps a load safe
         self.follows = {self.turn: Follows.TURN}
@@ -93,12 +93,12 @@ class LoopPlan:
             self.follows[op.result] = found
 
     def _contents(self, load: Op, statement: Op) -> Follows | None:
-        array, memory = load.operands[0], self._memory
-        written = memory.last_write(memory.buffers(array), statement)
-        if (maker := self._made.get(array)) and written <= memory.position[maker]:
+        array, aliases = load.operands[0], self._aliases
+        written = aliases.last_write(aliases.buffers(array), statement)
+        if (maker := self._made.get(array)) and written <= aliases.control.position[maker]:
             self.makers[load] = maker
             return Follows.TURN
-        return self._of(array) if written < memory.position[self._loop] else None
+        return self._of(array) if written < aliases.control.position[self._loop] else None
 
     def _element(self, kernel: Op, statement: Op, index: Value | None = None) -> Follows | None:
         """What the kernel yields, if `index` stands for the place."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 
 from jitfront.codegen.llvm.emit import Module
-from jitfront.ir.analysis.alias import Memory
+from jitfront.ir.analysis.alias import AliasAnalysis
 from jitfront.ir.arrays import underlying
 from jitfront.ir.graph import Graph, Op, Value
 
@@ -18,28 +18,28 @@ class Aliases:
         self._graph, self._tags = graph, tags
 
     @cached_property
-    def _memory(self) -> Memory:
-        return Memory(self._graph)
+    def _aliases(self) -> AliasAnalysis:
+        return AliasAnalysis(self._graph.body)
 
     def may_overlap(self, a: Value, b: Value) -> bool:
         older, newer = sorted((underlying(a), underlying(b)), key=lambda root: root.serial)
         if older is not newer and newer.made_by("alloc", "map") and older.made_by("alloc", "map", "unbox"):
             return False  # the usual case, which needs no analysis
-        return bool(self._memory.buffers(a) & self._memory.buffers(b))
+        return bool(self._aliases.buffers(a) & self._aliases.buffers(b))
 
     @cached_property
     def _classes(self) -> list[int]:
         """Sets of buffers, such that each scalar access stays within one."""
         classes: list[int] = []
-        for op in self._memory.position:
+        for op in self._aliases.control.position:
             if op.name in ("load", "store"):
-                own = self._memory.buffers(op.operands[0])
+                own = self._aliases.buffers(op.operands[0])
                 classes = [x for x in classes if not x & own] + [own | sum(x for x in classes if x & own)]
         return classes
 
     def tag(self, access: Op, module: Module) -> str:
         """Metadata for a `load` or `store`: each class is a type of its own to LLVM."""
-        own = self._memory.buffers(access.operands[0]) if self._tags else 0
+        own = self._aliases.buffers(access.operands[0]) if self._tags else 0
         if not own:
             return ""
         node = _FIRST_NODE + next(place for place, buffers in enumerate(self._classes) if buffers & own)

@@ -10,7 +10,7 @@ from jitfront.codegen.llvm.lower.lifetimes import Lifetimes
 from jitfront.codegen.llvm.lower.values import Array, Lowered
 from jitfront.codegen.runtime import frames, pool
 from jitfront.codegen.runtime import layout as at
-from jitfront.ir.analysis.cost import turn_work
+from jitfront.ir.analysis.cost import iteration_work
 from jitfront.ir.graph import Constant, Graph, Op, Region, Value
 from jitfront.ir.structure import body
 
@@ -80,7 +80,7 @@ class Turns(Context):
         environment = function.alloca(f"[{len(self._captured)} x i64]")
         for place, value in enumerate(self._captured):
             function.store(value, function.offset(environment, _WORD * place))
-        count, each, costs = launcher.register(self._loop.operands[0]), integer(0), turn_work(self._loop)
+        count, each, costs = launcher.register(self._loop.operands[0]), integer(0), iteration_work(self._loop)
         for sizes, cost in costs.items():
             term = integer(cost)
             for size in filter(None, sizes):
