@@ -27,7 +27,7 @@ class Backward:
         """The inputs' gradients. The caller has checked that each seed has the shape of its output."""
         arrays = [np.asarray(seed, dtype, "C") for seed, dtype in zip(seeds, self.dtypes)]
         if len(arrays) == 1 and not arrays[0].ndim and math.isinf(seed := arrays[0].item()):
-            # As after a root of 0. The pass takes a lone scalar to be finite, which spares it a test in each product.
+            # The pass assumes that a lone scalar seed is finite, which spares it a test in each product.
             return tuple(np.where(x == 0, 1, seed).astype(x.dtype) * x for x in self(residuals, [1.0], config))
         aligned = [array if array.flags.aligned else array.copy() for array in arrays]
         gradients: tuple[Any, ...] = (self._executable or self._compile(config)).run((residuals, aligned))

@@ -1,4 +1,4 @@
-"""The node for a jitted call on tensors. `compiled.recording` compiles the calls of what is here."""
+"""The node for a jitted call on tensors. The code that `compiled.recording` builds calls into this module."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from jitfront.autograd.backward import Backward
-from jitfront.autograd.graph import Edge, Gradient, Node
+from jitfront.autograd.gradients import Gradient, dense
+from jitfront.autograd.graph import GradientEdge, Node
 from jitfront.autograd.mode import state
 from jitfront.autograd.operations import wrapped
-from jitfront.autograd.sparse import dense
 from jitfront.autograd.tensor import Tensor
 from jitfront.dispatch.config import JitConfig
 
@@ -36,10 +36,10 @@ class Recorder:
             outputs = [made[place]._array for place in self.backward.places]
             node = CompiledBackward([operands[place]._edge for place in self.inputs], outputs)
             node._recorder, node._residuals, both = self, residuals, operands + made
-            node._watched = [(both[place]._memory, both[place]._memory.version) for place in self.saved]
+            node._watched = [(both[place]._counter, both[place]._counter.version) for place in self.saved]
             for number, place in enumerate(self.backward.places):
                 if not any(made[place] is operand for operand in operands):
-                    made[place]._edge = Edge(node, number)
+                    made[place]._edge = GradientEdge(node, number)
         return made
 
 

@@ -10,7 +10,7 @@ import functools
 from types import BuiltinFunctionType, CodeType, FrameType
 
 _HARMLESS = frozenset("float complex mod isfinite isinf isnan isclose floor ceil".split())
-"""They ask for a Python number, format it, or give something that has no gradient anyway."""
+"""These functions ask for a Python number, format it, or give something that has no gradient anyway."""
 _FORMATTING = frozenset(("%", "%="))
 
 
@@ -20,7 +20,9 @@ def is_deliberate(frame: FrameType | None) -> bool:
     names = _names_in_use(frame.f_code, frame.f_lasti)
     if not names.isdisjoint(_HARMLESS | _FORMATTING):
         return True
-    held = (frame.f_locals.get(name, frame.f_globals.get(name)) for name in names)  # under another name
+    held = (
+        frame.f_locals.get(name, frame.f_globals.get(name)) for name in names
+    )  # it may have been imported as another name
     return any(isinstance(x, type | BuiltinFunctionType) and x.__name__ in _HARMLESS for x in held)
 
 

@@ -9,9 +9,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from jitfront.autograd import operations
-from jitfront.autograd.graph import Edge, Gradient, Node, fitted, user_line
+from jitfront.autograd.gradients import Array, Gradient, dense, fitted
+from jitfront.autograd.graph import GradientEdge, Node, user_line
 from jitfront.autograd.mode import no_grad, state
-from jitfront.autograd.sparse import Array, dense
 from jitfront.autograd.tensor import Tensor, as_gradient
 
 _NEW_STYLE = """{0} is used in the old instance style. Give it static methods, and call {0}.apply(x):
@@ -24,7 +24,7 @@ _NEW_STYLE = """{0} is used in the old instance style. Give it static methods, a
         def backward(ctx, gradient): ..."""
 
 
-class Context(Node):
+class FunctionCtx(Node):
     """The `ctx` of a `Function`, and the `grad_fn` of its outputs. Any other attribute may be set on it."""
 
     _function: ClassVar[type[Function]]
@@ -71,12 +71,12 @@ class Context(Node):
     def _record(self, outputs: Sequence[Any], results: Sequence[Any]) -> None:
         """Give a history to `results`, the tensors for what `forward` returned."""
         self._outputs = [(x.shape, x.dtype) if isinstance(x, Tensor) else None for x in results]
-        self._watched = [(x._memory, x._memory.version) for x in self._saved if x is not None]
+        self._watched = [(x._counter, x._counter.version) for x in self._saved if x is not None]
         self._copies = [None if x is None else x._array.copy() for x in self._saved]  # arrays have no versions
         for place, (output, result) in enumerate(zip(outputs, results)):
             if isinstance(result, Tensor) and result.dtype.kind == "f":
                 new = Tensor(result)
-                new._edge = None if _among(output, self._constant) else Edge(self, place)
+                new._edge = None if _among(output, self._constant) else GradientEdge(self, place)
                 operations.take_history(result, new)
         self._dirty = self._constant = ()
 
@@ -91,9 +91,11 @@ class Context(Node):
         for place, (value, edge) in enumerate(zip(values, self._inputs)):
             if value is not None and not self._is_tensor[place]:
                 raise RuntimeError(f"{source} gave a gradient for input {place}, which is no tensor")
-            output = edge and edge.node._outputs[edge.place]
-            gradient = as_gradient(value) if output else None
-            results.append(None if gradient is None or not output else fitted(gradient, *output, source))
+            output = edge.node._outputs[edge.place] if edge else None
+            if output and (gradient := as_gradient(value)) is not None:
+                results.append(fitted(gradient, *output, source))
+            else:
+                results.append(None)
         return results
 
 
@@ -104,11 +106,11 @@ def _among(value: Any, values: Sequence[Any]) -> bool:
 class Function:
     """Subclass it with the static methods `forward(ctx, *inputs)` and `backward(ctx, *gradients)`, and call `apply`."""
 
-    _context: ClassVar[type[Context]]
+    _context: ClassVar[type[FunctionCtx]]
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
-        cls._context = type(f"{cls.__name__}Backward", (Context,), {"_function": cls})
+        cls._context = type(f"{cls.__name__}Backward", (FunctionCtx,), {"_function": cls})
 
     @staticmethod
     def forward(ctx: Any, /, *inputs: Any) -> Any:
@@ -138,7 +140,7 @@ class Function:
         )
         records = any(ctx.needs_input_grad) and not state.pauses
         for tensor in ctx._dirty:
-            tensor._memory.note_write()
+            tensor._counter.note_write()
             if records:
                 operations.check_overwritable(tensor)
         if records:

@@ -63,6 +63,8 @@ def vjp(fn: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], tuple[
 
 
 def differentiating(fn: Any, argnums: Any, has_aux: bool, with_value: bool) -> Any:
+    """The wrapper that is compiled for `grad` and `value_and_grad`."""
+
     def gradient(*args: Any, **kwargs: Any) -> Any:
         return differentiate(fn, argnums, has_aux, with_value, args, kwargs)
 
@@ -81,6 +83,7 @@ def differentiate(fn: Any, argnums: Any, has_aux: bool, with_value: bool, args: 
 
 
 def run_forward(fn: Any, args: Any) -> Any:
+    """In compiled code: the result, its `Backward`, and the residuals that that needs."""
     raise _not_compiled(fn)
 
 
@@ -127,6 +130,7 @@ def function_in(fn: Any) -> Any:
 
 @functools.lru_cache(maxsize=1024)
 def _own_code(wrapper: CodeType, name: str, *_key: Any) -> CodeType:
+    """A copy of the code for each key, since variants are kept by code object."""
     return wrapper.replace(co_qualname=name)
 
 
@@ -137,9 +141,9 @@ def compiled(wrapper: Any, fn: Any, key: Hashable = None, warns: bool = True) ->
     inner = function_in(fn)
     options = replace(settings_of(inner), signature=None)
     inner = inner.py_func if isinstance(inner, Jitted) else inner
-    origin: Any = (
-        inner.__code__ if isinstance(inner, FunctionType) else inner if isinstance(inner, Hashable) else type(inner)
-    )
+    origin: Any = inner if isinstance(inner, Hashable) else type(inner)
+    if isinstance(inner, FunctionType):
+        origin = inner.__code__
     name = f"{wrapper.__name__} of {getattr(inner, '__qualname__', type(inner).__name__)}"
     wrapper.__code__ = _own_code(wrapper.__code__, name, id(origin), origin, key)
     wrapper.__qualname__ = name

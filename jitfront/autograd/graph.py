@@ -1,4 +1,4 @@
-"""The record of what was done to tensors, and the walk back through it."""
+"""The graph of what was done to tensors, and the walk back through it."""
 
 from __future__ import annotations
 
@@ -12,13 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jitfront.autograd.gradients import Array, Gradient, total
 from jitfront.autograd.mode import no_grad
-from jitfront.autograd.sparse import Array, SparseGrad, total
-
-Gradient = Array | SparseGrad | None
 
 _numbers = itertools.count()
-_HERE = sys._getframe().f_code.co_filename  # as frames name it, which for a .pyc file alone is not `__file__`
+_HERE = sys._getframe().f_code.co_filename  # as frames name it, which differs from `__file__` if there is no source
 _OUR_FILES = os.path.dirname(os.path.dirname(_HERE)) + os.sep, os.path.dirname(np.__file__) + os.sep
 
 
@@ -29,12 +27,12 @@ def user_line() -> tuple[str, int]:
     return frame.f_code.co_filename, frame.f_lineno
 
 
-@functools.lru_cache(maxsize=256)  # each write to a tensor asks
+@functools.lru_cache(maxsize=256)  # each write to a tensor calls this
 def _is_library(file: str, module: str) -> bool:
     return file.startswith(_OUR_FILES) or module.partition(".")[0] in sys.stdlib_module_names
 
 
-class Memory:
+class VersionCounter:
     """Shared by a tensor and its views, so that a node can tell whether what it saved has been written."""
 
     version = 0
@@ -45,7 +43,7 @@ class Memory:
         self.written_at = user_line()
 
 
-class Edge(NamedTuple):
+class GradientEdge(NamedTuple):
     """One output of a node."""
 
     node: Node
@@ -57,13 +55,13 @@ class Node:
 
     _gives_new_arrays = False
 
-    def __init__(self, inputs: Sequence[Edge | None], outputs: Sequence[Array | None]) -> None:
+    def __init__(self, inputs: Sequence[GradientEdge | None], outputs: Sequence[Array | None]) -> None:
         self._number = next(_numbers)  # so a node comes after all that it depends on
         self._inputs = inputs
         self._outputs = [None if x is None else (x.shape, x.dtype) for x in outputs]
-        self._watched: list[tuple[Memory, int]] = []
+        self._watched: list[tuple[VersionCounter, int]] = []
         self._hooks: dict[int, dict[object, Callable[[Gradient], Gradient]]] = {}
-        self._keepers: dict[int, Callable[[Gradient, bool], None]] = {}  # they see a gradient after the hooks
+        self._keepers: dict[int, Callable[[Gradient, bool], None]] = {}  # they fill `.grad`, after the hooks
         self._freed = False
 
     def _run(self, gradients: list[Gradient]) -> Sequence[Gradient]:
@@ -78,9 +76,9 @@ class Node:
             raise RuntimeError(
                 "backward has already run through this graph and freed it; pass retain_graph=True the first time"
             )
-        for memory, version in self._watched:
-            if memory.version != version:
-                file, line = memory.written_at
+        for counter, version in self._watched:
+            if counter.version != version:
+                file, line = counter.written_at
                 raise RuntimeError(
                     f'a value saved for the backward pass has been modified in place, in "{file}", line {line}'
                 )
@@ -98,32 +96,13 @@ class Leaf(Node):
         pass
 
 
-def fitted(gradient: Array | SparseGrad, shape: tuple[int, ...], dtype: Any, source: str) -> Array | SparseGrad:
-    """In a tensor's dtype, and summed down if it is a broadcast of its shape."""
-    if gradient.dtype.kind not in "biuf":
-        raise RuntimeError(f"{source} gave a gradient of the dtype {gradient.dtype}")
-    extra = len(gradient.shape) - len(shape)
-    if gradient.shape != shape:
-        broadcasts = extra >= 0 and all(n in (1, m) for m, n in zip(gradient.shape[extra:], shape))
-        if isinstance(gradient, SparseGrad) or not broadcasts:
-            raise RuntimeError(
-                f"{source} gave a gradient of the shape {gradient.shape} for a tensor of the shape {shape}"
-            )
-        axes = (*range(extra), *(extra + axis for axis, size in enumerate(shape) if size == 1))
-        gradient = np.asarray(gradient.sum(axes)).reshape(shape)
-    if isinstance(gradient, SparseGrad):
-        return SparseGrad(gradient.indices, gradient.values.astype(dtype), shape)
-    return gradient.astype(dtype, copy=False)
-
-
-def propagate(start: Edge, seed: Array, retain_graph: bool) -> None:
+def propagate(start: GradientEdge, seed: Array, retain_graph: bool) -> None:
     """Visit every node that `start` depends on, each after all that use it, even if no gradient reaches it."""
     arrived: dict[Node, list[Any]] = {}
     queue: list[tuple[int, Node]] = []
+    borrowed: set[Node] = set()  # nodes that were sent an array that its sender may still hold
 
-    borrowed: set[Node] = set()  # they were sent an array that its sender may still hold
-
-    def send(edge: Edge, gradient: Gradient) -> None:
+    def send(edge: GradientEdge, gradient: Gradient) -> None:
         node, place = edge
         if (sums := arrived.get(node)) is None:
             sums = arrived[node] = [None] * len(node._outputs)

@@ -1,23 +1,20 @@
-"""NumPy on tensors. One that needs a gradient is a jitted call like any other, and so has no rule here."""
+"""NumPy on tensors. An operation that needs a gradient is a jitted call like any other, so no derivative is here."""
 
 from __future__ import annotations
 
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, ClassVar
 
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from jitfront.autograd import tensor as tensors
 from jitfront.autograd.functional import as_user_code, compiled
-from jitfront.autograd.graph import Edge, Gradient, Node, fitted, user_line
+from jitfront.autograd.gradients import Array, Gradient, fitted
+from jitfront.autograd.graph import GradientEdge, Leaf, Node, VersionCounter, user_line
 from jitfront.autograd.mode import state
-from jitfront.autograd.sparse import Array
 from jitfront.autograd.trees import leaves, map_leaves
-
-if TYPE_CHECKING:
-    from jitfront.autograd.tensor import Tensor
 
 _CONSTANT = frozenset(
     """equal not_equal less less_equal greater greater_equal isfinite isnan isinf all any allclose isclose array_equal
@@ -26,12 +23,42 @@ _CONSTANT = frozenset(
 """Their results do not follow their operands' values smoothly, so they need no compiling."""
 
 
+class TensorBase(NDArrayOperatorsMixin):
+    """The part of a tensor that the operations work on. `Tensor` adds the public methods."""
+
+    __slots__ = ("_array", "_base", "_counter", "_edge", "_seen")
+
+    _of: ClassVar[Callable[[Any], TensorBase]]
+    """Makes a tensor of an array. It is the class `Tensor`."""
+    _array: Array
+    _counter: VersionCounter
+    _edge: GradientEdge | None
+    _base: TensorBase | None
+    """What it is a view of. A write to either changes the history of both."""
+    _seen: GradientEdge | None
+    """The edge of `_base` that its own `_edge` is up to date with."""
+
+    def _history(self) -> GradientEdge | None:
+        """Where its gradient goes, if it needs one."""
+        if self._base is not None and self._base._edge is not self._seen:
+            self._seen = self._base._edge
+            self._move_to(None if self._seen is None else _history_of_view(self, self._base))
+        return self._edge
+
+    def _move_to(self, edge: GradientEdge | None) -> None:
+        """Take another history. A `retain_grad` comes along."""
+        keeper = None if self._edge is None else self._edge.node._keepers.pop(self._edge.place, None)
+        if edge and keeper:
+            edge.node._keepers[edge.place] = keeper
+        self._edge = edge
+
+
 class NotCompiled(Exception):
-    pass
+    """An operation ran in Python, where it would record nothing."""
 
 
 def only_compiled() -> None:
-    """Does nothing in compiled code."""
+    """Raises in Python, and does nothing in compiled code."""
     raise NotCompiled
 
 
@@ -44,10 +71,10 @@ def _operation(function: Callable[..., Any], name: str | None) -> Callable[..., 
     return compiled(operation, function, name, warns=False)  # all of the user's lines share it
 
 
-def _unwrapped(value: Any, found: list[Tensor], writeable: bool = True) -> Any:
-    if isinstance(value, tensors.Tensor):
+def _unwrapped(value: Any, found: list[TensorBase], writeable: bool = True) -> Any:
+    if isinstance(value, TensorBase):
         found.append(value)
-        return value._array if writeable else np.broadcast_to(value._array, value.shape)
+        return value._array if writeable else np.broadcast_to(value._array, value._array.shape)
     if type(value) in (tuple, list):
         return type(value)([_unwrapped(item, found, writeable) for item in value])
     if type(value) is dict:
@@ -55,35 +82,35 @@ def _unwrapped(value: Any, found: list[Tensor], writeable: bool = True) -> Any:
     return value
 
 
-def _unwrapped_call(arguments: Sequence[Any], keywords: dict[str, Any], found: list[Tensor]) -> tuple[Any, Any]:
-    return [_unwrapped(x, found) for x in arguments], keywords and _unwrapped(keywords, found)
+def _unwrapped_call(arguments: Sequence[Any], keywords: dict[str, Any], found: list[TensorBase]) -> tuple[Any, Any]:
+    return [_unwrapped(x, found) for x in arguments], _unwrapped(keywords, found) if keywords else keywords
 
 
-def _records(operands: Sequence[Tensor]) -> bool:
+def _records(operands: Sequence[TensorBase]) -> bool:
     return not state.pauses and any(x._history() for x in operands)
 
 
-def wrapped(value: Any, operands: Sequence[Tensor]) -> Any:
+def wrapped(value: Any, operands: Sequence[TensorBase]) -> Any:
     """Arrays and NumPy scalars as tensors with no history, which know if they are views of the operands."""
     if isinstance(value, (tuple, list)):
         items = [wrapped(item, operands) for item in value]
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
     if not isinstance(value, (np.ndarray, np.generic)) or value.dtype.kind not in "biufc":
         return value
-    result = tensors.Tensor(value)
+    result = TensorBase._of(value)
     for operand in operands:
         if value is operand._array:
             return operand
         if value.base is not None and np.may_share_memory(value, operand._array):
-            result._memory, base = operand._memory, operand if operand._base is None else operand._base
-            if not (state.pauses and base.requires_grad) and value.dtype == base.dtype:
+            result._counter, base = operand._counter, operand if operand._base is None else operand._base
+            if not (state.pauses and base._history()) and value.dtype == base._array.dtype:
                 result._base, result._seen = base, base._edge
     return result
 
 
 def apply(function: Callable[..., Any], name: str | None, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
     """`name` keeps apart the code for calls that differ in a string."""
-    operands: list[Tensor] = []
+    operands: list[TensorBase] = []
     plain, named = _unwrapped_call(arguments, keywords, operands)
     if not _records(operands) or function.__name__ in _CONSTANT:
         return wrapped(function(*plain, **named), operands)
@@ -100,11 +127,8 @@ def apply(function: Callable[..., Any], name: str | None, arguments: Sequence[An
         if "read-only" not in str(error):
             raise
         result = None
-    if (
-        isinstance(result, np.ndarray | np.generic)
-        and result.dtype.kind == "f"
-        and any(map(_is_half, leaves((plain, named))))
-    ):
+    is_float = isinstance(result, np.ndarray | np.generic) and result.dtype.kind == "f"
+    if is_float and any(map(_is_half, leaves((plain, named)))):  # compiled code lacks float16, so record it in float32
         wide = apply(function, name, *_widened((tuple(arguments), keywords)))
         return _converted(wide, wrapped(function(*_unwrapped(tuple(arguments), []), **named), operands), operands)
     parts = result if isinstance(result, tuple | list) else [result]
@@ -121,15 +145,15 @@ class CastBackward(Node):
 
     def _run(self, gradients: list[Gradient]) -> Sequence[Gradient]:
         (edge,), (gradient,) = self._inputs, gradients
-        source = edge and edge.node._outputs[edge.place]
+        source = edge.node._outputs[edge.place] if edge else None
         assert source
-        with np.errstate(over="ignore"):  # a loss scaler looks for that
+        with np.errstate(over="ignore"):  # an overflow is expected, and a loss scaler looks for it
             return [None if gradient is None else fitted(gradient, *source, "a cast")]
 
 
-def _converted(source: Tensor, result: Tensor, operands: Sequence[Tensor] = ()) -> Tensor:
+def _converted(source: TensorBase, result: TensorBase, operands: Sequence[TensorBase] = ()) -> TensorBase:
     if (edge := source._history()) is not None and not any(result is operand for operand in operands):
-        result._edge = Edge(CastBackward([edge], [result._array]), 0)
+        result._edge = GradientEdge(CastBackward([edge], [result._array]), 0)
     return result
 
 
@@ -142,8 +166,8 @@ def _widened(value: Any) -> Any:
     def widen(leaf: Any) -> Any:
         if not _is_half(leaf):
             return leaf
-        if isinstance(leaf, tensors.Tensor):
-            return _converted(leaf, tensors.Tensor(leaf._array.astype(np.float32)))
+        if isinstance(leaf, TensorBase):
+            return _converted(leaf, TensorBase._of(leaf._array.astype(np.float32)))
         return leaf.astype(np.float32) if isinstance(leaf, np.ndarray | np.generic) else np.float32
 
     return map_leaves(widen, value)
@@ -181,7 +205,7 @@ def _scattered(base: Any, places: Any, value: Any) -> Any:
 def apply_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], keywords: dict[str, Any]) -> Any:
     if method != "__call__":
         return apply(_ufunc_method, f"{ufunc.__name__}.{method}", (ufunc, method, *inputs), keywords)
-    if len(targets := keywords.get("out", ())) != 1 or not isinstance(target := targets[0], tensors.Tensor):
+    if len(targets := keywords.get("out", ())) != 1 or not isinstance(target := targets[0], TensorBase):
         return apply(ufunc, None, inputs, keywords)
     del keywords["out"]
     operands = [target]
@@ -190,53 +214,53 @@ def apply_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], keywords: d
         _overwrite(target, lambda: apply(_updated, ufunc.__name__, (target, ufunc, *inputs), keywords))
     else:
         ufunc(*plain, out=target._array, **named)
-        target._memory.note_write()
+        target._counter.note_write()
     return target
 
 
-def get_item(tensor: Tensor, index: Any) -> Any:
+def get_item(tensor: TensorBase, index: Any) -> Any:
     return apply(operator.getitem, None, (tensor, _unwrapped(index, [])), {})
 
 
-def set_item(target: Tensor, index: Any, value: Any) -> None:
+def set_item(target: TensorBase, index: Any, value: Any) -> None:
     operands = [target]
     index, plain = _unwrapped(index, []), _unwrapped(value, operands)
     if _records(operands):
         _overwrite(target, lambda: apply(_assigned, "item assignment", (target, index, value), {}))
     else:
         target._array[index] = plain
-        target._memory.note_write()
+        target._counter.note_write()
 
 
-def check_overwritable(target: Tensor) -> None:
+def check_overwritable(target: TensorBase) -> None:
     base = target if target._base is None else target._base
-    if base.requires_grad and base.is_leaf:
+    if (edge := base._history()) and isinstance(edge.node, Leaf):
         raise RuntimeError("a leaf that requires grad, or a view of one, can only be written in place under no_grad()")
 
 
-def _overwrite(target: Tensor, compute: Callable[[], Tensor]) -> None:
+def _overwrite(target: TensorBase, compute: Callable[[], TensorBase]) -> None:
     """A recorded write is a copy with the change, whose values and history the target then takes."""
     check_overwritable(target)
     new = compute()
     target._array[...] = new._array
-    target._memory.note_write()
+    target._counter.note_write()
     if new._edge is not None:  # it has its own copy of what it saved from the target
         node = new._edge.node
-        node._watched = [watched for watched in node._watched if watched[0] is not target._memory]
+        node._watched = [watched for watched in node._watched if watched[0] is not target._counter]
     take_history(target, new)
 
 
-def take_history(target: Tensor, new: Tensor) -> None:
+def take_history(target: TensorBase, new: TensorBase) -> None:
     if (base := target._base) is not None:
         base._move_to(apply(_scattered, None, (base, _places(target._array, base._array), new), {})._edge)
         target._seen = base._edge
     target._move_to(new._edge)
 
 
-def history_of_view(view: Tensor, base: Tensor) -> Edge | None:
+def _history_of_view(view: TensorBase, base: TensorBase) -> GradientEdge | None:
     pauses, state.pauses = state.pauses, 0
     try:
-        edge: Edge | None = apply(_gathered, None, (base, _places(view._array, base._array)), {})._edge
+        edge: GradientEdge | None = apply(_gathered, None, (base, _places(view._array, base._array)), {})._edge
     finally:
         state.pauses = pauses
     return edge

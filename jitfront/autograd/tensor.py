@@ -10,14 +10,13 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
-from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from jitfront.autograd import operations
 from jitfront.autograd.conversions import is_deliberate
-from jitfront.autograd.graph import Edge, Gradient, Leaf, Memory, Node, fitted, propagate, user_line
+from jitfront.autograd.gradients import Array, Gradient, SparseArray, fitted, total
+from jitfront.autograd.graph import GradientEdge, Leaf, Node, VersionCounter, propagate, user_line
 from jitfront.autograd.mode import state
 from jitfront.autograd.shortcuts import add_shortcuts
-from jitfront.autograd.sparse import Array, SparseGrad, total
 from jitfront.specialise.registry import UNWRAPPERS
 
 _DESCRIPTIONS = ("shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides", "item", "tolist")
@@ -31,24 +30,17 @@ class Handle:
         self._hooks.pop(self, None)
 
 
-class Tensor(NDArrayOperatorsMixin):
+class Tensor(operations.TensorBase):
     """An array whose uses are recorded if it `requires_grad`. It shares the memory of `data` where it can."""
 
-    __slots__ = ("__dict__", "__weakref__", "_array", "_base", "_edge", "_grad", "_memory", "_seen")
-
-    _array: Array
-    _base: Tensor | None
-    """What it is a view of. A write to either changes the history of both."""
-    _seen: Edge | None
-    """The edge of `_base` that its own `_edge` is up to date with."""
+    __slots__ = ("__dict__", "__weakref__", "_grad")
 
     def __init__(self, data: Any, requires_grad: bool = False) -> None:
         shared = isinstance(data, Tensor)
         self._array = data._array if shared else np.asarray(data)
-        self._memory: Memory = data._memory if shared else Memory()
-        self._edge: Edge | None = None
-        self._grad: Tensor | SparseGrad | None = None
-        self._base = self._seen = None
+        self._counter = data._counter if shared else VersionCounter()
+        self._grad: Tensor | SparseArray | None = None
+        self._edge = self._base = self._seen = None
         if self._array.dtype.kind not in "biufc":
             raise TypeError(f"a tensor holds numbers, not {self._array.dtype}")
         if requires_grad:
@@ -56,19 +48,7 @@ class Tensor(NDArrayOperatorsMixin):
 
     # Its place in the record
 
-    def _history(self) -> Edge | None:
-        if self._base is not None and self._base._edge is not self._seen:
-            self._seen = self._base._edge
-            self._move_to(self._seen and operations.history_of_view(self, self._base))
-        return self._edge
-
-    def _move_to(self, edge: Edge | None) -> None:
-        keeper = self._edge and self._edge.node._keepers.pop(self._edge.place, None)
-        if edge and keeper:
-            edge.node._keepers[edge.place] = keeper
-        self._edge = edge
-
-    def _needed_history(self, action: str) -> Edge:
+    def _needed_history(self, action: str) -> GradientEdge:
         if (edge := self._history()) is None:
             raise RuntimeError(f"cannot {action} a tensor that does not require grad")
         return edge
@@ -85,7 +65,7 @@ class Tensor(NDArrayOperatorsMixin):
             raise RuntimeError("requires_grad can only be changed on a leaf; use detach()")
         if self._array.dtype.kind != "f":
             raise RuntimeError(f"only tensors of a floating-point dtype can require grad, not those of {self.dtype}")
-        self._base, self._edge = None, Edge(Leaf(self._array), 0) if wanted else None
+        self._base, self._edge = None, GradientEdge(Leaf(self._array), 0) if wanted else None
         if wanted:
             self.retain_grad()
 
@@ -109,7 +89,7 @@ class Tensor(NDArrayOperatorsMixin):
 
     @grad.setter
     def grad(self, value: Any) -> None:
-        gradient = value if value is None or isinstance(value, Tensor | SparseGrad) else Tensor(value)
+        gradient = value if value is None or isinstance(value, Tensor | SparseArray) else Tensor(value)
         if gradient is not None and (gradient.shape, gradient.dtype) != (self.shape, self.dtype):
             raise RuntimeError(f"the grad must have the tensor's shape {self.shape} and dtype {self.dtype}")
         self._grad = gradient
@@ -166,11 +146,11 @@ class Tensor(NDArrayOperatorsMixin):
                 raise RuntimeError(f"this tensor's data cannot become {new.dtype} of the shape {new.shape}")
             self._grad = None
             if self._edge is not None:
-                hooks, self._edge = self._edge.node._hooks, Edge(Leaf(new._array), 0)
+                hooks, self._edge = self._edge.node._hooks, GradientEdge(Leaf(new._array), 0)
                 self._edge.node._hooks = hooks
                 self.retain_grad()
         if new._array is not old:
-            self._array, self._memory, self._base = new._array, new._memory, None
+            self._array, self._counter, self._base = new._array, new._counter, None
 
     def numpy(self) -> Array:
         """The array itself, not a copy."""
@@ -242,16 +222,17 @@ class Tensor(NDArrayOperatorsMixin):
         return format(self._array, spec) if spec else str(self)
 
     def __repr__(self) -> str:
-        name, node = type(self).__name__, self.grad_fn
-        note = f", grad_fn=<{type(node).__name__}>" if node else ", requires_grad=True" * self.requires_grad
+        name, note = type(self).__name__, ""
+        if self.requires_grad:
+            note = ", requires_grad=True" if self.is_leaf else f", grad_fn=<{type(self.grad_fn).__name__}>"
         return f"{name}({np.array2string(self._array, separator=', ', prefix=name + '(')}{note})"
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
         if not state.pauses and self.grad_fn is not None:
             raise RuntimeError("deepcopy would lose the history of a tensor that is no leaf; use clone() or detach()")
-        twin = memo[id(self)] = _restore(type(self), copy.deepcopy(self._array, memo), self.requires_grad)
-        vars(twin).update(copy.deepcopy(vars(self), memo))
-        return twin
+        copied = memo[id(self)] = _restore(type(self), copy.deepcopy(self._array, memo), self.requires_grad)
+        vars(copied).update(copy.deepcopy(vars(self), memo))
+        return copied
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Without its history, hooks and `.grad`."""
@@ -272,20 +253,21 @@ def array_of(tensor: Tensor) -> Array:
     return tensor._array
 
 
+operations.TensorBase._of = Tensor
 add_shortcuts(Tensor, Parameter)
 UNWRAPPERS.update(dict.fromkeys((Tensor, Parameter), array_of))
 
 
 def zero_grad(tensors: Iterable[Tensor] | Tensor) -> None:
     """Set each `.grad` to None."""
-    for tensor in (
-        [tensors] if isinstance(tensors, Tensor) else tensors.values() if isinstance(tensors, dict) else tensors
-    ):
+    if isinstance(tensors, Tensor):
+        tensors = [tensors]
+    for tensor in tensors.values() if isinstance(tensors, dict) else tensors:
         tensor.grad = None
 
 
 def as_gradient(value: Any) -> Gradient:
-    return value if value is None or isinstance(value, SparseGrad) else Tensor(value)._array
+    return value if value is None or isinstance(value, SparseArray) else Tensor(value)._array
 
 
 def _restore(cls: type[Tensor], array: Array, requires_grad: bool) -> Tensor:
@@ -302,4 +284,4 @@ def _accumulate(reference: weakref.ref[Tensor], gradient: Gradient, fresh: bool)
         gradient = total(earlier, gradient)
     elif not fresh and isinstance(gradient, np.ndarray):
         gradient = gradient.copy()
-    tensor._grad = gradient if isinstance(gradient, SparseGrad) else Tensor(gradient)
+    tensor._grad = gradient if isinstance(gradient, SparseArray) else Tensor(gradient)
