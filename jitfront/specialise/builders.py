@@ -45,6 +45,11 @@ class BodyBuilder(ArrayBuilder):
     def ran_routine(self, inputs: Sequence[Value], output: Value) -> None:
         """One of NumPy's loops has computed an array from others, and was told to report nothing."""
 
+    def insert(self, place: int, op: Op) -> None:
+        """Put an operation that has no operands among those of the current region."""
+        op.location = self.location
+        self.region.ops.insert(place, op)
+
     def as_of(self, scope: Scope) -> BodyBuilder:
         """Another builder, which shares only the values that this one had at an earlier point."""
         earlier = BodyBuilder(self.region)

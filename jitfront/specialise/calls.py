@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from jitfront.frontend import protocol
+from jitfront.ir import ops
 from jitfront.ir.builder import reference
 from jitfront.ir.types import I64
 from jitfront.specialise import binding, iterators, overloads, registry
@@ -108,14 +109,14 @@ def _check_keywords(ctx: Context, function: Virtual, keywords: Registers) -> Non
     if (given := function.origin or object_for(ctx, function)) is None:
         return
     b, table = ctx.b, fetch(ctx.b, "attribute", given, reference("keywords"))
-    exit_unless(ctx, b.apply("equal", b.emit("length", [table], [I64]).result, len(keywords)))
+    exit_unless(ctx, b.apply("equal", b.emit(ops.Length(table), I64).result, len(keywords)))
     for name, value in keywords.items():
         found = fetch(b, "item", table, reference(name))
         if isinstance(value, Scalar):  # which has no one object
             number = unbox(b, found, value.type, functools.partial(exit_unless, ctx), value.python)
             exit_unless(ctx, b.apply("equal", number, value.value))
         else:
-            exit_unless(ctx, test(b, "same", found, box(ctx, value)))
+            exit_unless(ctx, test(b, ops.Same(found, box(ctx, value))))
 
 
 class Calls:

@@ -14,9 +14,10 @@ from types import CellType
 from typing import Any, NoReturn
 
 from jitfront.frontend import protocol
+from jitfront.ir import ops
 from jitfront.ir.builder import TRUE, as_value, known, reference
 from jitfront.ir.graph import Value
-from jitfront.ir.types import I64, MAX_SIZE
+from jitfront.ir.types import I64, MAX_SIZE, OBJECT
 from jitfront.specialise import externals, hazards, registry
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
@@ -25,7 +26,7 @@ from jitfront.specialise.entry_guards import observe
 from jitfront.specialise.externals import ABSENT, ANY_INDEX, ANY_KEY, LENGTH
 from jitfront.specialise.hazards import require_not_being_sorted
 from jitfront.specialise.lattice import join, list_type, loosen, pack, restart_for
-from jitfront.specialise.materialise import box, emit_materialised, give_identity
+from jitfront.specialise.materialise import box, give_identity, pycall
 from jitfront.specialise.raising import fail_unbound
 from jitfront.specialise.side_exits import exit_unless, has_python, side_exit
 from jitfront.specialise.templates import anonymous, filled, kind, slot_types, widened
@@ -84,7 +85,7 @@ def new_list(ctx: Context, items: Sequence[Abstract]) -> Abstract:
         return real_container(ctx, content, [], [(ANY_INDEX, item) for item in items])
     if site not in decisions.list_items:
         return ctx.allocate(list, content, site)
-    made = NativeList(ctx.b.emit("list_new", (), [list_type(ctx, site)]).result, site)
+    made = NativeList(ctx.b.emit(ops.ListNew(), list_type(ctx, site)).result, site)
     for item in items:
         append(ctx, made, item)
     return made
@@ -106,7 +107,7 @@ def known_items(ctx: Context, value: Abstract) -> tuple[Abstract, ...] | None:
 def length(ctx: Context, sequence: Abstract) -> Value:
     require_not_being_sorted(ctx, sequence)
     if isinstance(sequence, NativeList):
-        return ctx.b.bounded(ctx.b.emit("list_length", [sequence.value], [I64]).result, 0, MAX_SIZE)
+        return ctx.b.bounded(ctx.b.emit(ops.ListLength(sequence.value), I64).result, 0, MAX_SIZE)
     if isinstance(sequence, External):
         count = externals.read_length(ctx, sequence)
         if _holds_unwrapped(sequence.example):
@@ -124,9 +125,8 @@ def item(ctx: Context, sequence: Abstract, index: Value) -> Abstract:
     if isinstance(sequence, NativeList):
         if (template := ctx.decisions.list_items[sequence.site]) is None:
             side_exit(ctx)  # not reached: nothing is ever added
-        return filled(
-            ctx.b, template, iter(ctx.b.emit("list_get", [sequence.value, index], slot_types(template)).results)
-        )
+        row = ctx.b.emit(ops.ListGet(sequence.value, index), *slot_types(template)).results
+        return filled(ctx.b, template, iter(row))
     if isinstance(sequence, External):
         examples = sequence.example
         if place is None and _holds_unwrapped(examples):
@@ -157,7 +157,7 @@ def _guard_first_item(ctx: Context, sequence: External) -> None:
     entry, first = ctx.entry, sequence.example[0]
     if entry.recall(memo := ("first", sequence.value)) is None:
         found = entry.remember(memo, fetch(entry, "index", sequence.value, as_value(0)))
-        alike = entry.any(is_same(entry, found, MISSING), test(entry, "has_type", found, reference(type(first))))
+        alike = entry.any(is_same(entry, found, MISSING), test(entry, ops.HasType(found, reference(type(first)))))
         entry.guard(alike, f"{''.join(sequence.path or ())} holds {type(first).__name__}")
 
 
@@ -213,7 +213,7 @@ def append(ctx: Context, sequence: Abstract, value: Abstract) -> None:
     if isinstance(sequence, VirtualContainer):
         set_items(ctx, sequence, [*ctx.content(sequence).items, value])
     elif isinstance(sequence, NativeList):
-        ctx.b.emit("list_append", [sequence.value, *_row(ctx, sequence, value)])
+        ctx.b.emit(ops.ListAppend(sequence.value, _row(ctx, sequence, value)))
         ctx.side_effect(sequence.value)
     else:
         externals.store(ctx, list.append, (sequence, value), ANY_INDEX, LENGTH)
@@ -224,11 +224,11 @@ def reserve(ctx: Context, sequence: Abstract, count: Value) -> None:
     if count.high <= _ALWAYS_FITS or not has_python(ctx):
         return
     if isinstance(sequence, NativeList):
-        ctx.b.emit("list_reserve", [sequence.value, count])
+        ctx.b.emit(ops.ListReserve(sequence.value, count))
     elif isinstance(sequence, External):
 
         def try_room() -> Abstract:
-            emit_materialised(ctx, "pycall", Virtual(_try_room, (python_number(count),)))
+            pycall(ctx, Virtual(_try_room, (python_number(count),)))
             return NONE
 
         either(ctx, ctx.b.apply("greater", count, _ALWAYS_FITS), try_room, lambda: NONE)
@@ -247,7 +247,7 @@ def set_item(ctx: Context, sequence: Abstract, index: Value, value: Abstract) ->
         items = ctx.content(sequence).items
         set_items(ctx, sequence, [*items[:place], value, *items[place + 1 :]])
     elif isinstance(sequence, NativeList):
-        ctx.b.emit("list_set", [sequence.value, index, *_row(ctx, sequence, value)])
+        ctx.b.emit(ops.ListSet(sequence.value, index, _row(ctx, sequence, value)))
         ctx.side_effect(sequence.value)
     else:
         externals.store(ctx, operator.setitem, (sequence, python_number(index), value), ANY_INDEX)
@@ -259,7 +259,7 @@ def truncate(ctx: Context, sequence: Abstract, count: Value) -> None:
             make_native(ctx, sequence)
         set_items(ctx, sequence, ctx.content(sequence).items[: known(count)])
     elif isinstance(sequence, NativeList):
-        ctx.b.emit("list_truncate", [sequence.value, count])
+        ctx.b.emit(ops.ListTruncate(sequence.value, count))
         ctx.side_effect(sequence.value)
     else:
         tail = Virtual(slice, (python_number(count), Const(None), Const(None)))
@@ -314,8 +314,8 @@ def check_key(ctx: Context, key: Abstract) -> None:
 
 def boxed_key(ctx: Context, key: Abstract) -> Object:
     """One object for all lookups of a key: if possible the one it was read from, which a table finds at once."""
-    if isinstance(key, Scalar) and key.python and (op := key.value.made_by("unbox")) and op.attributes["python"]:
-        return Object(op.operands[0])
+    if isinstance(key, Scalar) and key.python and (op := key.value.made_by(ops.Unbox)) and op.python:
+        return Object(op.value)
     if not isinstance(key, Scalar) and tuple_items(key) is None:
         return Object(box(ctx, key))
     memo = ("key", anonymous(key))
@@ -402,10 +402,8 @@ def keys(ctx: Context, table: Abstract) -> tuple[Abstract, ...]:
     externals.watch_length(ctx, table)
     guards, path = ctx.entry, (*(table.path or ()), ".keys()")
     if (found := guards.recall(memo := ("keys", table.value))) is None:
-        materialisation = ("call", ("value", 0), ("value", 1))
-        found = guards.emit(
-            "box", [reference(tuple), table.value], [table.value.type], materialisation=materialisation
-        ).result
+        as_tuple = ops.Box([reference(tuple), table.value], ("call", ("value", 0), ("value", 1)))
+        found = guards.emit(as_tuple, OBJECT).result
         guards.observed[guards.remember(memo, found)] = observe(ctx, found, tuple(table.example), path)
     if (items := tuple_items(guards.observed[found])) is None:
         raise Unsupported("the keys of this dict change from call to call")

@@ -10,6 +10,7 @@ from dataclasses import field
 from types import CodeType
 from typing import Any, NamedTuple, NoReturn
 
+from jitfront.ir import ops
 from jitfront.ir.arrays import underlying
 from jitfront.ir.builder import Scope
 from jitfront.ir.graph import Constant, Graph, Location, Op, Region, Value
@@ -40,6 +41,7 @@ FINALISERS = "no write frees an object whose finaliser runs Python code"
 FILTERS = "the call does not make floating-point warnings matter"
 
 _MAX_RETRIES = 200
+_ALLOCATIONS = (ops.Alloc, ops.Map, ops.ListNew, ops.Box)
 
 
 class Fallback(NamedTuple):
@@ -220,7 +222,7 @@ class Context:
             seen.add(source)
             if source in self.origins:
                 causes.add(self.origins[source])
-            elif source.op and source.op.operands and not source.op.region and source.op.name != "unbox":
+            elif source.op and source.op.operands and not source.op.region and not isinstance(source.op, ops.Unbox):
                 pending.extend(source.op.operands)
             else:
                 causes.clear()
@@ -310,5 +312,6 @@ class Context:
             return
         self.b.flush()
         root = underlying(target) if target is not None else None
-        if root is None or not root.made_by("alloc", "map", "list_new", "box") or root.serial < snapshot.serial:
+        is_fresh = root and root.serial >= snapshot.serial and isinstance(root.op, _ALLOCATIONS)
+        if not is_fresh:
             self.state = self.state._replace(snapshot=None)

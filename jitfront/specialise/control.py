@@ -9,6 +9,7 @@ from types import MappingProxyType
 from typing import NoReturn
 
 from jitfront.frontend.structure import Assignment
+from jitfront.ir import ops
 from jitfront.ir.builder import FALSE, TRUE
 from jitfront.ir.graph import Region, Value, next_serial
 from jitfront.specialise.aborts import Diverged, Unsupported
@@ -84,8 +85,8 @@ def block(ctx: Context, body: Callable[[Label], object]) -> None:
     names = sorted({name for edge in edges for name in edge.state.registers})
     trees = [_as_tree(ctx, edge.state, names) for edge in edges]
     template = reduce(lambda x, y: join(ctx, x, y), (_outside(ctx, tree, serial) for tree in trees))
-    passed = [_finish_edge(ctx, "break", edge, template, tree) for edge, tree in zip(edges, trees)]
-    results = b.emit("block", (), slot_types(template), label.region).results
+    passed = [_finish_edge(ctx, ops.Break, edge, template, tree) for edge, tree in zip(edges, trees)]
+    results = b.emit(ops.Block(label.region), *slot_types(template)).results
     for result, sources in zip(results, zip(*passed)):
         result.low, result.high = min(x.low for x in sources), max(x.high for x in sources)
     merged = _merge_effects([edge.state for edge in edges])
@@ -201,12 +202,12 @@ def loop(
         if isinstance(item, Choice) and all(map(as_scalar, item.options)):
             ctx.decisions.loop_templates[site, name] = widened(item)
     for edge, tree in zip(edges, trees):
-        _finish_edge(ctx, "continue", edge, template, tree)
+        _finish_edge(ctx, ops.Continue, edge, template, tree)
     b.location = location
     if count is None:
-        b.emit("loop", operands, region=label.region)
+        b.emit(ops.Loop(operands, label.region))
         raise Diverged
-    results = b.emit("for", [count, *operands], slot_types(template), label.region).results
+    results = b.emit(ops.For(operands, label.region, count), *slot_types(template)).results
     if ctx.short_loops[-1:] == (site,):
         ctx.origins.update(dict.fromkeys(results, site))
     after = filled(b, template, iter(results))
@@ -254,9 +255,9 @@ def _take_edges(ctx: Context, label: Label, first: int) -> list[Edge]:
     return [edge for edge in recent if edge.label is label]
 
 
-def _finish_edge(ctx: Context, name: str, edge: Edge, template: Abstract, tree: Abstract) -> list[Value]:
+def _finish_edge(ctx: Context, kind: type[ops.Jump], edge: Edge, template: Abstract, tree: Abstract) -> Sequence[Value]:
     with ctx.b.inside(edge.source):
-        return ctx.b.emit(name, pack(ctx, template, tree), target=edge.label.region).operands
+        return ctx.b.emit(kind(pack(ctx, template, tree), edge.label.region)).values
 
 
 def _outside(ctx: Context, tree: Abstract, serial: int) -> Abstract:

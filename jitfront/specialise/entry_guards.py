@@ -11,6 +11,7 @@ import numpy as np
 
 from jitfront.frontend import protocol
 from jitfront.helpers import Constexpr
+from jitfront.ir import ops
 from jitfront.ir.builder import as_value, reference
 from jitfront.ir.graph import Value
 from jitfront.ir.types import I64, MAX_SIZE, ArrayType, array_type
@@ -65,7 +66,7 @@ def observe(ctx: Context, found: Value, example: Any, path: Path) -> Abstract:
     if (cls in (bool, Constexpr) or is_constant(example)) and not restless:
         entry.guard(is_same(entry, found, example), f"{name} is {_note(ctx, name, _short(example))}")
         return bound_method(Const(Constexpr.__call__), Const(example)) if cls is Constexpr else Const(example)
-    entry.guard(test(entry, "has_type", found, reference(cls)), f"{name} is {_note(ctx, name, _instance_of(cls))}")
+    entry.guard(test(entry, ops.HasType(found, reference(cls))), f"{name} is {_note(ctx, name, _instance_of(cls))}")
     if cls in registry.UNWRAPPERS and (meaning := registry.meaning_of(registry.UNWRAPPERS[cls])):
         return cast(Abstract, meaning.function(ctx, External(found, example, path)))
     if len(path) < MAX_NESTING and len(entry.values) < 8 * MAX_OBSERVED:
@@ -186,12 +187,12 @@ def _exclude_compilable(ctx: Context, found: Value, example: Any, name: str) -> 
     """Code for an odd array or a huge int must not also catch the ordinary ones."""
     entry = ctx.entry
     if type(example) is int:
-        fits = test(entry, "matches", found, type=str(I64), python=True, writeable=True)
+        fits = test(entry, ops.Matches(found, type=str(I64), python=True, writeable=True))
         entry.guard(entry.invert(fits), f"{name} needs more than 64 bits")
     elif type(example) is np.ndarray:
         dtype, flags = (fetch(entry, "attribute", found, reference(key)) for key in ("dtype", "flags"))
         expectation = f"{name} is {_note(ctx, name, f'an array of {example.dtype} that only Python can take')}"
-        entry.guard(test(entry, "has_type", dtype, reference(type(example.dtype))), expectation)
+        entry.guard(test(entry, ops.HasType(dtype, reference(type(example.dtype)))), expectation)
         for holder, own, key in ((dtype, example.dtype, "isnative"), (flags, example.flags, "aligned")):
             held = fetch(entry, "attribute", holder, reference(key))
             entry.guard(is_same(entry, held, getattr(own, key)), expectation)

@@ -12,6 +12,7 @@ from collections.abc import Callable, Hashable, Iterable
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
+from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.builder import as_value, reference
 from jitfront.ir.graph import Value
@@ -23,7 +24,7 @@ from jitfront.specialise.context import FINALISERS, Context, Read
 from jitfront.specialise.control import unless
 from jitfront.specialise.entry_guards import Parameter, observe, observe_length
 from jitfront.specialise.keep_alive import has_finaliser
-from jitfront.specialise.materialise import box, emit_materialised, give_identity
+from jitfront.specialise.materialise import box, give_identity, pycall
 from jitfront.specialise.side_exits import exit_unless, has_python, side_exit
 from jitfront.specialise.state import DROPPED, EVERYTHING
 from jitfront.specialise.type_feedback import (
@@ -85,8 +86,8 @@ def read(ctx: Context, kind: str, holder: External, key: Any, example: Any, path
     if holder.path is None or any_length or stored or ctx.history.results.get(site):
         return expect(ctx, site, found, [*stored, template_of(example)])
     before, value = _at_entry(ctx, kind, holder, operand, example, path)
-    intact = [test(ctx.b, "unchanged", part.value) for part in parts(value) if isinstance(part, Array)]
-    same = is_same(ctx.b, found, value.value) if isinstance(value, Const) else test(ctx.b, "same", found, before)
+    intact = [test(ctx.b, ops.Unchanged(part.value)) for part in parts(value) if isinstance(part, Array)]
+    same = is_same(ctx.b, found, value.value) if isinstance(value, Const) else test(ctx.b, ops.Same(found, before))
     unless(ctx, ctx.b.all(same, *intact), lambda: side_exit(ctx, lesson(ctx, site, found)))
     return value
 
@@ -181,7 +182,7 @@ def rely_on(
 
 
 def rely_on_identity(ctx: Context, holder: External) -> None:
-    same = test(ctx.entry, "same", holder.value, reference(holder.example))
+    same = test(ctx.entry, ops.Same(holder.value, reference(holder.example)))
     ctx.entry.guard(same, f"{''.join(holder.path or ())} is the same object")
 
 
@@ -198,7 +199,7 @@ def guard_class(ctx: Context, cls: type, name: str) -> Any:
     if not registry.is_standard(cls.__module__):
 
         def holds(b: ArrayBuilder) -> Value:
-            return test(b, "same", fetch(b, "class", reference(cls), reference(name)), reference(held))
+            return test(b, ops.Same(fetch(b, "class", reference(cls), reference(name)), reference(held)))
 
         ctx.decisions.seen[f"{cls.__name__}.{name}"] = repr(held) if is_data(Const(held)) else f"at {id(held):#x}"
         rely_on(ctx, fixed_object(cls, ()), name, holds, f"{cls.__name__}.{name} is not redefined")
@@ -218,7 +219,7 @@ def read_class(ctx: Context, cls: type, name: str) -> Abstract | None:
     holder = fixed_object(cls, ())
     before, value = _watched(ctx, "class", holder, reference(name), held, (f"{cls.__name__}.{name}",))
     if EVERYTHING in ctx.state.changed or (name in ctx.state.changed and callable(held)):
-        exit_unless(ctx, test(ctx.b, "same", fetch(ctx.b, "class", holder.value, reference(name)), before))
+        exit_unless(ctx, test(ctx.b, ops.Same(fetch(ctx.b, "class", holder.value, reference(name)), before)))
     return value
 
 
@@ -270,10 +271,10 @@ def write(ctx: Context, setter: Callable[..., Any], operands: tuple[Abstract, ..
         if FINALISERS in ctx.history.refuted or _would_notice_late(ctx, operands[0]):
             subjects += (EVERYTHING,)
         else:
-            test(ctx.b, "may_finalise", dropped)
+            test(ctx.b, ops.MayFinalise(dropped))
     elif ctx.holds_finalisers and setter is not list.append:  # a deque drops what has just been read
         subjects += (DROPPED, EVERYTHING)
-    emit_materialised(ctx, "pycall", Virtual(setter, operands))
+    pycall(ctx, Virtual(setter, operands))
     ctx.side_effect()
     ctx.state = ctx.state._replace(changed=ctx.state.changed.union(subjects))
 

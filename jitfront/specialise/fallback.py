@@ -12,13 +12,14 @@ import numpy as np
 
 from jitfront.frontend import protocol
 from jitfront.frontend.resume import caller_at
+from jitfront.ir import ops
 from jitfront.ir.builder import reference
 from jitfront.ir.graph import Value
 from jitfront.specialise import handlers, introspection, keep_alive, unwinding
 from jitfront.specialise.aborts import GiveUp, Unsupported
 from jitfront.specialise.context import FILTERS, FINALISERS, Context, Fallback
 from jitfront.specialise.control import either
-from jitfront.specialise.materialise import emit_materialised, give_identity
+from jitfront.specialise.materialise import give_identity, pycall
 from jitfront.specialise.reporting import blame, package_of, refusal
 from jitfront.specialise.side_exits import exit_unless, speculate, take_snapshot
 from jitfront.specialise.state import DROPPED, EVERYTHING
@@ -108,19 +109,19 @@ def call_python(ctx: Context, reason: str, operands: Sequence[Abstract], keyword
 
 
 def _call(ctx: Context, call: Virtual) -> Value:
-    return unwinding.protected(ctx, lambda: emit_materialised(ctx, "pycall", call).result)
+    return unwinding.protected(ctx, lambda: pycall(ctx, call))
 
 
 def _call_uninterrupted(ctx: Context, method: Value, arguments: Sequence[Abstract], otherwise: Virtual) -> Value:
     """A `with` lets no signal in between it and a built-in `__enter__` or `__exit__`, as a Python frame would."""
 
     def directly() -> Value:
-        ctx.b.emit("defer_signals")
-        result = emit_materialised(ctx, "pycall", Virtual(operator.call, (Object(method), *arguments))).result
-        ctx.b.emit("resume_signals")
+        ctx.b.emit(ops.DeferSignals())
+        result = pycall(ctx, Virtual(operator.call, (Object(method), *arguments)))
+        ctx.b.emit(ops.ResumeSignals())
         return result
 
-    is_builtin = test(ctx.b, "has_type", method, reference(BuiltinMethodType))
+    is_builtin = test(ctx.b, ops.HasType(method, reference(BuiltinMethodType)))
     result = either(
         ctx, is_builtin, lambda: Object(unwinding.protected(ctx, directly)), lambda: Object(_call(ctx, otherwise))
     )
@@ -150,17 +151,19 @@ def settle(ctx: Context) -> None:
     ctx.settlements += 1
     ctx.state = ctx.state._replace(changed=ctx.state.changed - {DROPPED})
     take_snapshot(ctx)
-    conditions = [test(ctx.b, "float_errors_ignored")]
+    conditions = [test(ctx.b, ops.FloatErrorsIgnored())]
     if EVERYTHING in ctx.state.changed:
         held = [value for position in ctx.position.chain() for value in position.registers.values()]
         held, ctx.shown = [*held, *ctx.shown], ()
         live = [part for value in held for part in parts(value) if not isinstance(part, VirtualContainer)]
         inner = [part for content in ctx.state.heap.values() for part in parts(content)]
         arrays = dict.fromkeys(ctx.b.recall(("root", x)) or x.value for x in live + inner if isinstance(x, Array))
-        conditions += [test(ctx.b, "unchanged", array) for array in arrays if not array.made_by("view", "part")]
+        conditions += [
+            test(ctx.b, ops.Unchanged(array)) for array in arrays if not isinstance(array.op, (ops.View, ops.Part))
+        ]
     exit_unless(ctx, ctx.b.all(*conditions))
     if EVERYTHING in ctx.state.changed and not ctx.checks_floats:
-        speculate(ctx, ctx.b.invert(test(ctx.b, "float_warnings_wanted")), FILTERS)
+        speculate(ctx, ctx.b.invert(test(ctx.b, ops.FloatWarningsWanted())), FILTERS)
 
 
 def after_dropping(ctx: Context) -> None:
@@ -168,7 +171,7 @@ def after_dropping(ctx: Context) -> None:
     if EVERYTHING in ctx.state.changed:
         return settle(ctx)
     ctx.state = ctx.state._replace(changed=ctx.state.changed - {DROPPED})
-    quiet = ctx.b.invert(test(ctx.b, "may_finalise", reference(None)))
+    quiet = ctx.b.invert(test(ctx.b, ops.MayFinalise(reference(None))))
     exit_unless(ctx, quiet) if ctx.policy.fullgraph else speculate(ctx, quiet, FINALISERS)
 
 

@@ -22,7 +22,7 @@ from jitfront.specialise import handlers
 from jitfront.specialise.builders import CheckingBuilder, Checks
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
-from jitfront.specialise.materialise import emit_materialised
+from jitfront.specialise.materialise import pycall
 from jitfront.specialise.side_exits import exit_unless
 from jitfront.specialise.values import (
     NONE,
@@ -63,7 +63,7 @@ def checking(ctx: Context, operands: Sequence[Abstract], keywords: tuple[str, ..
             ignored = Const({kind: "ignore" for kind in _KINDS if kind not in kinds})
 
             def rehearse() -> Abstract:
-                emit_materialised(ctx, "pycall", Virtual(_rehearse, (ignored, Const(thunk), *operands)))
+                pycall(ctx, Virtual(_rehearse, (ignored, Const(thunk), *operands)))
                 return NONE
 
             either(ctx, condition, rehearse, lambda: NONE)

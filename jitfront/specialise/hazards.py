@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
+from jitfront.ir import ops
 from jitfront.ir.graph import Value
 from jitfront.specialise.aborts import Restart, Unsupported
 from jitfront.specialise.context import Context
@@ -75,7 +76,7 @@ def require_not_being_sorted(ctx: Context, sequence: Abstract) -> None:
             raise Unsupported("a key that uses the list being sorted")
         if isinstance(items, External | NativeList) and isinstance(sequence, External | NativeList):
             if items.value.type == sequence.value.type and can_exit(ctx):
-                exit_unless(ctx, ctx.b.invert(test(ctx.b, "same", items.value, sequence.value)))
+                exit_unless(ctx, ctx.b.invert(test(ctx.b, ops.Same(items.value, sequence.value))))
 
 
 ADDED, REMOVED = object(), object()

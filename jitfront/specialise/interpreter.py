@@ -22,6 +22,7 @@ from jitfront.specialise import (
     externals,
     float_warnings,
     handlers,
+    interrupts,
     keep_alive,
     loops,
     outlining,
@@ -172,9 +173,8 @@ class Interpreter:
 
     def go_to(self, node: int) -> int:
         """Jump to a block that has a label; any other is emitted right here."""
-        if self.structure.handlers and unwinding.leaves_handler(self.ctx, node):
-            self.ctx.position = self.ctx.position._replace(registers=self.ctx.state.registers)
-            unwinding.protected(self.ctx, lambda: self.ctx.b.emit("check_signals"))
+        if self.structure.handlers:
+            interrupts.before_jump(self.ctx, node)
         self.assign(node, 0, None, NONE)
         if node in self.structure.labelled or node in self.activation.open_loops:
             watching.before_next_iteration(self.ctx, node)
@@ -207,7 +207,7 @@ class Interpreter:
         """Begin an iteration. The library's other loops lie inside one instruction, and share its landing pad."""
         if not self.activation.library or self.activation.on_yield:
             self.activation.first_watched[self.ctx.position.block] = len(self.ctx.watched)
-            unwinding.poll(self.ctx)
+            interrupts.poll(self.ctx)
 
     def turn(self, head: int, label: Label, start: Callable[[], int]) -> NoReturn:
         """One turn of a loop, in which a jump to its head goes to `label`."""
@@ -325,7 +325,7 @@ class Interpreter:
                 result = self._result(instruction, operands)
         else:
             result = self._result(instruction, operands)
-        unwinding.make_atomic(ctx, start)
+        interrupts.make_atomic(ctx, start)
         unwinding.add_landing_pad(ctx, start, result)
         keep_alive.let_go_of_items(ctx, start.heap)
         return result

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from jitfront.frontend import protocol
+from jitfront.ir import ops
 from jitfront.ir.builder import reference
 from jitfront.ir.records import dataclass
 from jitfront.specialise.aborts import GiveUp, Restart
@@ -36,7 +37,7 @@ def refuse_observers(ctx: Context, operands: Sequence[Abstract], keywords: Seque
         if dict(zip(reversed(keywords), reversed(arguments))).get("refcheck") != Const(False):
             raise GiveUp("ndarray.resize(), which counts the references to the array")
     elif function == Const(getattr) and isinstance(arguments[0], Object) and arguments[1] == Const("resize"):
-        exit_unless(ctx, ctx.b.invert(test(ctx.b, "has_type", arguments[0].value, reference(np.ndarray))))
+        exit_unless(ctx, ctx.b.invert(test(ctx.b, ops.HasType(arguments[0].value, reference(np.ndarray)))))
     for callee in _reached_from(_callees(function, arguments)):
         names = callee.__code__.co_names
         if "f_locals" in names or "getargvalues" in names:

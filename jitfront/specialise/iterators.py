@@ -9,6 +9,7 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from jitfront.ir import ops
 from jitfront.ir.builder import as_value, known
 from jitfront.ir.graph import Value
 from jitfront.ir.types import I64, MAX_SIZE
@@ -181,7 +182,7 @@ def _require_iterable(ctx: Context, value: Abstract) -> Abstract:
 
 def _table_size(ctx: Context, table: Abstract) -> Value:
     if class_of(table) is set:
-        size = ctx.b.emit("unbox", [box(ctx, Virtual(len, (table,)))], [I64], python=True, writeable=True).result
+        size = ctx.b.emit(ops.Unbox(box(ctx, Virtual(len, (table,))), python=True, writeable=True), I64).result
         return ctx.b.bounded(size, 0, MAX_SIZE)
     if isinstance(table, External) and not containers.has_known_keys(ctx, table):
         return externals.read_length(ctx, table)

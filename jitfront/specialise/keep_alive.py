@@ -5,10 +5,11 @@ from __future__ import annotations
 import weakref
 from collections.abc import Collection, Iterable, Sequence
 
+from jitfront.ir import ops
 from jitfront.ir.arrays import underlying
 from jitfront.specialise.aborts import Restart
 from jitfront.specialise.context import Context
-from jitfront.specialise.materialise import emit_materialised
+from jitfront.specialise.materialise import pycall
 from jitfront.specialise.state import DROPPED, EVERYTHING, Heap, Registers
 from jitfront.specialise.values import NONE, Abstract, Array, Const, External, NativeList, Object, make_tuple, parts
 
@@ -72,9 +73,9 @@ def _keep_until_now(ctx: Context, objects: list[Abstract]) -> None:
     held = [value for at in callers for name, value in at.registers.items() if is_variable(name)]
     is_intact = EVERYTHING not in ctx.state.changed  # a write that drops such an object is a side exit until then
     if objects := [x for x in objects if x not in held and not (is_intact and _is_from_entry(ctx, x))]:
-        ctx.b.emit("defer_signals")  # no landing pad is around this
-        emit_materialised(ctx, "pycall", make_tuple(objects))
-        ctx.b.emit("resume_signals")
+        ctx.b.emit(ops.DeferSignals())  # no landing pad is around this
+        pycall(ctx, make_tuple(objects))
+        ctx.b.emit(ops.ResumeSignals())
         if ctx.position.activation.resumable and EVERYTHING in ctx.state.changed:
             ctx.state = ctx.state._replace(changed=ctx.state.changed | {DROPPED}, snapshot=None)
 

@@ -10,8 +10,9 @@ from typing import Any
 
 from jitfront.frontend import protocol
 from jitfront.frontend.cfg import Return
+from jitfront.ir import ops
 from jitfront.ir.builder import FALSE, reference
-from jitfront.ir.graph import Constant, Op, Value
+from jitfront.ir.graph import Constant, Value
 from jitfront.ir.ops import Materialisation
 from jitfront.ir.types import OBJECT, ListType
 from jitfront.specialise import templates
@@ -59,25 +60,32 @@ def box(ctx: Context, value: Abstract) -> Value:
         return value.origin
     if made := object_for(ctx, value):
         return made
-    return emit_materialised(ctx, "box", value).result
+    return emit_materialised(ctx, ops.Box, value).result
 
 
-def emit_materialised(ctx: Context, name: str, value: Abstract, heap: Heap | None = None) -> Op:
+def pycall(ctx: Context, call: Virtual) -> Value:
+    """Have Python make the call, which may do anything."""
+    if not ctx.transforms:  # even a call that changes nothing may give an array back
+        for item in call.items:
+            if isinstance(item, Array):
+                give_identity(ctx, item)
+    return emit_materialised(ctx, ops.Pycall, call).result
+
+
+def emit_materialised(
+    ctx: Context, kind: type[ops.Materialise], value: Abstract, heap: Heap | None = None
+) -> ops.Materialise:
     """Emit an operation whose materialisation builds `value`."""
     heap = ctx.state.heap if heap is None else heap
     reached = ctx.reachable([value], heap)
-    if name == "pycall" and not ctx.transforms:  # even a call that changes nothing may give an array back
-        for item in value.items if isinstance(value, Virtual) else ():
-            if isinstance(item, Array):
-                give_identity(ctx, item)
-    for part in reached if name not in ("exit", "raise") else ():
+    for part in reached if not issubclass(kind, ops.Failure) else ():
         if (allocation := allocation_of(part)) and allocation.is_boxed and object_for(ctx, part) is None:
             _box_where_made(ctx, allocation)
     uses = Counter(map(_identity, reached))
     shared = {identity for identity, count in uses.items() if identity is not None and count > 1}
     # What is shared, and the frames of each outlined call, get materialisations of their own. They must agree on lists.
-    rows = "last_rows" if (shared or ctx.outlines) and (name == "exit" or _is_returning(ctx)) else "rows"
-    return _Writer(ctx, heap, shared, {}, rows).emit(name, value)
+    rows = "last_rows" if (shared or ctx.outlines) and (kind is ops.Exit or _is_returning(ctx)) else "rows"
+    return _Writer(ctx, heap, shared, {}, rows).emit(kind, value)
 
 
 def _is_returning(ctx: Context) -> bool:
@@ -122,7 +130,7 @@ def give_identity(ctx: Context, value: Abstract) -> None:
         key.is_boxed = True
     if isinstance(value, Array):
         type, writeable = replace(value.type, dense=not value.rank), ctx.b.writeable(value.value) != FALSE
-        root = ctx.b.emit("unbox", [boxed], [type], python=False, writeable=writeable).result
+        root = ctx.b.emit(ops.Unbox(boxed, python=False, writeable=writeable), type).result
         ctx.b.remember(("root", key), ctx.b.remember(("root", value), root))
 
 
@@ -178,16 +186,16 @@ def root_of(ctx: Context, array: Array) -> Value:
 
 def is_root(array: Array) -> bool:
     """Whether it is known to always become the same object."""
-    return without_sizes(array.value).made_by("alloc", "map", "unbox") is not None
+    return isinstance(without_sizes(array.value).op, (ops.Alloc, ops.Map, ops.Unbox))
 
 
 def is_view(array: Array) -> bool:
-    return without_sizes(array.value).made_by("view", "reshape", "part") is not None
+    return isinstance(without_sizes(array.value).op, (ops.View, ops.Reshape, ops.Part))
 
 
 def without_sizes(array: Value) -> Value:
-    while op := array.made_by("sized"):
-        array = op.operands[0]
+    while op := array.made_by(ops.Sized):
+        array = op.base
     return array
 
 
@@ -211,10 +219,10 @@ class _Writer:
         self.fields: dict[Value, int] = {}  # of the list rows being described, numbered from -1 down
         self.in_option = False
 
-    def emit(self, name: str, value: Abstract, own: object = None) -> Op:
+    def emit(self, kind: type[ops.Materialise], value: Abstract, own: object = None) -> ops.Materialise:
         materialisation = _renumber(self._write(value, own), len(self.operands))
-        types = [OBJECT] if name in ("box", "pycall") else []
-        return self.ctx.b.emit(name, list(self.operands), types, materialisation=materialisation)
+        types = [] if issubclass(kind, ops.Failure) else [OBJECT]
+        return self.ctx.b.emit(kind(list(self.operands), materialisation), *types)
 
     def _number(self, value: Value) -> int:
         return self.fields.get(value) or self.operands.setdefault(value, len(self.operands))
@@ -265,15 +273,15 @@ class _Writer:
         return [self._write(value) for value in values]
 
     def _box_once(self, value: Abstract, identity: object) -> Value:
-        def emit(name: str, part: Abstract, own: object = None) -> Value:
-            return _Writer(self.ctx, self.heap, self.shared, self.boxed, self.rows).emit(name, part, own).result
+        def emit(kind: type[ops.Materialise], part: Abstract, own: object = None) -> Value:
+            return _Writer(self.ctx, self.heap, self.shared, self.boxed, self.rows).emit(kind, part, own).result
 
         if identity not in self.boxed and (content := self._own_closure(value)):
-            self.boxed[identity] = cell = emit("box", Virtual(CellType, ()))
-            emit("pycall", Virtual(setattr, (Object(cell), Const("cell_contents"), content)))
+            self.boxed[identity] = cell = emit(ops.Box, Virtual(CellType, ()))
+            emit(ops.Pycall, Virtual(setattr, (Object(cell), Const("cell_contents"), content)))
         elif identity not in self.boxed:
             self.boxed[identity] = None
-            self.boxed[identity] = emit("box", value, identity)
+            self.boxed[identity] = emit(ops.Box, value, identity)
         if (boxed := self.boxed[identity]) is None:  # it holds itself
             assert isinstance(value, VirtualContainer)
             _escape(self.ctx, value)

@@ -12,6 +12,7 @@ from dataclasses import replace
 from types import CodeType
 
 from jitfront.errors import CompileError
+from jitfront.ir import ops
 from jitfront.ir.graph import Constant, Graph, Region, Value, next_serial
 from jitfront.ir.types import BOOL, I64, OBJECT
 from jitfront.specialise import handlers, watching
@@ -129,7 +130,7 @@ def _same_each_time(ctx: Context, function: Abstract) -> Abstract:
     entry, memo = ctx.entry, ("outlined", id(function.example))
     first = entry.recall(memo) or entry.remember(memo, function.value)
     if first is not function.value:
-        entry.guard(entry.pure("same", [first, function.value], BOOL), f"{''.join(function.path)} is not redefined")
+        entry.guard(entry.pure(ops.Same(first, function.value), BOOL), f"{''.join(function.path)} is not redefined")
     return entry.observed.setdefault(first, function)
 
 
@@ -179,7 +180,7 @@ def _build(ctx: Context, outline: Outline, is_recursive: bool, names: Sequence[s
             tree = as_tree([*outline.shared, returned], ctx.state.heap)
             template = _form(ctx, tree, (bool, int, float, complex) if is_recursive else ())
             result = template if result is None else join(ctx, result, template)
-            ctx.b.emit("give", pack(ctx, result, tree))
+            ctx.b.emit(ops.Give(pack(ctx, result, tree)))
             changed |= ctx.state.changed
             writes |= callers is None or ctx.state.snapshot is not callers
     finally:
@@ -194,7 +195,7 @@ def check_depth(ctx: Context, outline: Outline) -> None:
     check(ctx, b.apply("greater", calls_left, 0), RecursionError, message)
 
     def look_at_stack() -> Abstract:
-        enough = b.invert(test(b, "stack_is_low"))
+        enough = b.invert(test(b, ops.StackIsLow()))
         exit_unless(ctx, enough) if outline.resumable else check(ctx, enough, RecursionError, message)
         return NONE
 
@@ -209,14 +210,14 @@ def _emit_call(ctx: Context, outline: Outline, tree: Virtual) -> Abstract:
     if summary.runs_python and handlers.being_handled(ctx) != NONE:
         ctx.decide(Verdict.HANDLE_IN_PYTHON)
     calls_left = ctx.open_outlines[-1].calls_left if ctx.open_outlines else None
-    calls_left = b.subtract(calls_left or b.emit("recursion_limit", (), [I64]).result, 1)
+    calls_left = b.subtract(calls_left or b.emit(ops.RecursionLimit(), I64).result, 1)
     operands = [calls_left, *pack(ctx, outline.parameters, tree), *outline.captured]
     types = slot_types(summary.result) if summary.result else []
-    gave, *results = b.emit("call", operands, [BOOL, *types], function=outline.graph).results
+    gave, *results = b.emit(ops.Call(operands, outline.graph), BOOL, *types).results
     if summary.exits:
         unless(ctx, gave, lambda: exit_after_callee(ctx, shared) if outline.resumable else side_exit(ctx))
     if summary.result is None:
-        emit_materialised(ctx, "raise", Const(AssertionError))  # not reached
+        emit_materialised(ctx, ops.Raise, Const(AssertionError))  # not reached
         raise Diverged
     if summary.writes:
         ctx.side_effect()
@@ -235,8 +236,8 @@ def _emit_call(ctx: Context, outline: Outline, tree: Virtual) -> Abstract:
 
 def _pass_captured(outlines: Sequence[Outline]) -> None:
     """Make arguments of what these functions, which may call one another, use from the entry."""
-    ops = {outline: list(outline.graph.body.walk()) for outline in outlines}
-    everything = [op for own in ops.values() for op in own]
+    owned = {outline: list(outline.graph.body.walk()) for outline in outlines}
+    everything = [op for own in owned.values() for op in own]
     regions = [*(outline.graph.body for outline in outlines), *(op.region for op in everything if op.region)]
     defined = {x for op in everything for x in op.results}.union(*(region.arguments for region in regions))
     used = (x for op in everything for x in op.operands if not isinstance(x, Constant))
@@ -247,7 +248,7 @@ def _pass_captured(outlines: Sequence[Outline]) -> None:
         for value, argument in arguments.items():
             argument.low, argument.high = value.low, value.high
         outline.graph.body.arguments += arguments.values()
-        for op in ops[outline]:
+        for op in owned[outline]:
             op.operands = [arguments.get(x, x) for x in op.operands]
-            if op.name == "call" and op.attributes["function"] in graphs:
+            if isinstance(op, ops.Call) and op.function in graphs:
                 op.operands += arguments.values()

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from jitfront.errors import CompileError
+from jitfront.ir import ops
 from jitfront.ir.builder import reference
 from jitfront.ir.float_errors import float_warnings_wanted
 from jitfront.ir.graph import Graph, Location, Op, Region, Value
@@ -79,7 +80,7 @@ def specialise(bound: Sequence[Any], policy: Policy, history: History) -> Specia
     if not ctx.learning and not _is_worthwhile(body, len(ctx.fallbacks)):
         body = Region(ops=[Op("plain")])
     if is_guarded and body.ops[0].name != "plain":
-        wanted = test(ctx.entry, "float_warnings_wanted")
+        wanted = test(ctx.entry, ops.FloatWarningsWanted())
         ctx.entry.emit("guard", [wanted if checks_floats else ctx.entry.invert(wanted)], number=OTHER_FILTERS.number)
     entry.ops += body.ops
     graph = Graph(function.__name__, entry)

@@ -6,6 +6,7 @@ from typing import NoReturn
 
 from jitfront.frontend import protocol
 from jitfront.frontend.resume import with_traceback_at
+from jitfront.ir import ops
 from jitfront.ir.graph import Value
 from jitfront.specialise import handlers
 from jitfront.specialise.aborts import Diverged, Unsupported
@@ -15,15 +16,7 @@ from jitfront.specialise.decisions import Verdict
 from jitfront.specialise.keep_alive import still_needed
 from jitfront.specialise.materialise import emit_materialised
 from jitfront.specialise.side_exits import exit_unless, side_exit
-from jitfront.specialise.values import (
-    NONE,
-    Abstract,
-    Const,
-    Virtual,
-    caught_error,
-    made_by,
-    python_number,
-)
+from jitfront.specialise.values import NONE, Abstract, Const, Virtual, caught_error, made_by, python_number
 
 
 def under_handler(ctx: Context) -> bool:
@@ -55,7 +48,7 @@ def fail(ctx: Context, error: Abstract) -> NoReturn:
         error = Virtual(caught_error, (NONE, error, places, context))
     elif not made_by(error, caught_error):
         error = Virtual(with_traceback_at, (error, places))
-    emit_materialised(ctx, "raise", error)
+    emit_materialised(ctx, ops.Raise, error)
     raise Diverged
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from jitfront.frontend import protocol
+from jitfront.ir import ops
 from jitfront.ir.graph import Value, next_serial
 from jitfront.ir.records import dataclass
 from jitfront.specialise import deoptimisation
@@ -13,17 +14,9 @@ from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import unless
 from jitfront.specialise.keep_alive import still_needed
-from jitfront.specialise.materialise import emit_materialised
+from jitfront.specialise.materialise import emit_materialised, pycall
 from jitfront.specialise.state import Heap, Position, Registers, Snapshot
-from jitfront.specialise.values import (
-    NONE,
-    Abstract,
-    Const,
-    Object,
-    Virtual,
-    VirtualContainer,
-    make_tuple,
-)
+from jitfront.specialise.values import NONE, Abstract, Const, Object, Virtual, VirtualContainer, make_tuple
 
 
 def take_snapshot(ctx: Context) -> None:
@@ -44,7 +37,7 @@ def side_exit(ctx: Context, *lessons: Abstract) -> NoReturn:
 
 def exit_after_callee(ctx: Context, shared: Sequence[VirtualContainer]) -> NoReturn:
     """The outlined call here has exited, with its own objects for the `shared` containers."""
-    inner = Object(emit_materialised(ctx, "pycall", Virtual(deoptimisation.take_suspended, ())).result)
+    inner = Object(pycall(ctx, Virtual(deoptimisation.take_suspended, ())))
     theirs = {ref.number: Virtual(deoptimisation.shared_container, (inner, Const(k))) for k, ref in enumerate(shared)}
     heap = ctx.state.heap | theirs
     hand_over(ctx, [(at, needed_after_call(ctx, at, heap)) for at in ctx.position.chain()], heap, inner=inner)
@@ -77,7 +70,7 @@ def hand_over(
 def _exit(ctx: Context, call: Virtual, heap: Heap) -> NoReturn:
     for outline in ctx.open_outlines[-1:]:
         outline.has_exit = True
-    emit_materialised(ctx, "exit", call, heap)
+    emit_materialised(ctx, ops.Exit, call, heap)
     raise Diverged
 
 

@@ -22,9 +22,10 @@ import numpy as np
 
 from jitfront.frontend import protocol
 from jitfront.helpers import OVERLOADS
+from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.builder import reference
-from jitfront.ir.graph import Value
+from jitfront.ir.graph import Op, Value
 from jitfront.ir.records import dataclass
 from jitfront.ir.types import BOOL, I64, OBJECT, Type, array_type
 from jitfront.specialise import registry
@@ -192,8 +193,8 @@ def expect(ctx: Context, site: Site, found: Value, likely: Iterable[Abstract | N
     return evaluate(ctx, body)
 
 
-def test(b: ArrayBuilder, name: str, *operands: Value, **attributes: Any) -> Value:
-    return b.emit(name, operands, [BOOL], **attributes).result
+def test(b: ArrayBuilder, question: Op) -> Value:
+    return b.emit(question, BOOL).result
 
 
 def fetch(b: ArrayBuilder, kind: str, holder: Value, key: Value) -> Value:
@@ -202,7 +203,7 @@ def fetch(b: ArrayBuilder, kind: str, holder: Value, key: Value) -> Value:
 
 def is_same(b: ArrayBuilder, found: Value, expected: Any) -> Value:
     by_value = isinstance(expected, str | bytes | np.dtype | CodeType) or type(expected) is int
-    same = test(b, "equals" if by_value else "same", found, reference(expected))
+    same = test(b, (ops.Equals if by_value else ops.Same)(found, reference(expected)))
     if isinstance(expected, np.dtype):
         return b.all(same, is_same(b, fetch(b, "attribute", found, reference("metadata")), None))
     return same
@@ -211,7 +212,7 @@ def is_same(b: ArrayBuilder, found: Value, expected: Any) -> Value:
 def unbox(
     b: ArrayBuilder, found: Value, type: Type, require: Callable[[Value], None], python: bool, writeable: bool = True
 ) -> Value:
-    require(test(b, "matches", found, type=str(type), python=python, writeable=writeable))
+    require(test(b, ops.Matches(found, type=str(type), python=python, writeable=writeable)))
     return b.emit("unbox", [found], [type], python=python, writeable=writeable).result
 
 
@@ -227,7 +228,7 @@ def _take(b: ArrayBuilder, template: Abstract, found: Value, require: Callable[[
             return Array(array, tuple(b.shape(array)))
         case Object():
             return Object(found)
-    require(test(b, "has_type", found, reference(class_of(template))))
+    require(test(b, ops.HasType(found, reference(class_of(template)))))
     if isinstance(template, External):
         return External(found, template.example, None)
     assert isinstance(template, Virtual)

@@ -6,16 +6,15 @@ the frames as they were before the instruction, so it needs only what their hand
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
 from jitfront.frontend.except_clauses import is_narrow, may_catch_memory_error
-from jitfront.ir.arrays import underlying
+from jitfront.ir import ops
 from jitfront.ir.builder import Scope, constant
-from jitfront.ir.graph import Op, Region, Value, next_serial
-from jitfront.ir.ops import KERNELS
-from jitfront.ir.structure import LOOPS, statements, usual_statements
+from jitfront.ir.graph import Region, Value, next_serial
+from jitfront.ir.structure import usual_statements
 from jitfront.ir.types import BOOL, F64, OBJECT, ArrayType
 from jitfront.specialise import handlers
 from jitfront.specialise.aborts import Diverged, Unsupported
@@ -28,10 +27,8 @@ from jitfront.specialise.values import NONE, Abstract, Array, Object
 
 T = TypeVar("T")
 
-_MAY_FAIL = frozenset(
-    (*KERNELS, *LOOPS, "alloc", "gufunc", "reshape", "box", "pycall", "call", "poll", "check_signals")
-).union(("list_new", "list_append", "list_reserve", "outdated"))
-_WRITES = ("store", "fill", "gufunc", "list_set")
+_ALLOCATE = (ops.Kernel, ops.Alloc, ops.Gufunc, ops.Reshape, ops.Box, ops.ListNew, ops.ListAppend, ops.ListReserve)
+_RUN_PYTHON = (ops.Pycall, ops.Call, ops.Outdated, ops.AnyLoop, ops.Poll, ops.CheckSignals)  # or a signal handler
 _LARGE_ARRAY = 1 << 26  # bytes, from which an allocation is tried even if nothing needs the array
 
 
@@ -67,7 +64,8 @@ def add_landing_pad(ctx: Context, start: Start, result: Abstract | None = None) 
     b = ctx.b
     if len(b.region.ops) == start.place or b.kernel is not None or not has_handler(ctx):
         return
-    if not any(op.name in _MAY_FAIL for op in usual_statements(Region(ops=b.region.ops[start.place :]))):
+    emitted = usual_statements(Region(ops=b.region.ops[start.place :]))
+    if not any(isinstance(op, (*_ALLOCATE, *_RUN_PYTHON)) for op in emitted):
         return
     if not (frames := _frames(ctx, start)):
         return
@@ -76,13 +74,13 @@ def add_landing_pad(ctx: Context, start: Start, result: Abstract | None = None) 
     pad, ctx.b = Region(), b.as_of(start.scope)  # it must not share a value that an error would leave undefined
     try:
         with ctx.b.inside(pad), suppress(Diverged):
-            error = Object(ctx.b.emit("take_error", (), [OBJECT]).result)
+            error = Object(ctx.b.emit(ops.TakeError(), OBJECT).result)
             hand_over(ctx, frames, start.heap, thrown=error)
     finally:
         ctx.b = b
     arrays = dict.fromkeys(x for op in pad.ops for x in op.operands if isinstance(x.type, ArrayType))
-    b.region.ops.insert(start.place, Op("try_begin", location=b.location))
-    b.emit("if", [b.emit("try_end", [*arrays, *trials], [BOOL]).result], region=pad)
+    b.insert(start.place, ops.TryBegin())
+    b.emit(ops.If(b.emit(ops.TryEnd([*arrays, *trials]), BOOL).result, pad))
 
 
 def _note_handlers(innermost: Position) -> None:
@@ -116,12 +114,12 @@ def _frames(ctx: Context, start: Start) -> list[tuple[Position, Registers]]:
 
 def _may_vanish(result: Abstract | None, start: Start) -> bool:
     """Whether it is a new array that may be large. Fusion could do away with it, and so with its MemoryError."""
-    if not isinstance(result, Array) or not result.value.made_by("alloc", "map") or result.value.serial < start.serial:
+    if not isinstance(result, Array) or not isinstance(result.value.op, (ops.Alloc, ops.Map)):
         return False
     most = result.element.itemsize
     for size in result.shape:
         most *= size.high
-    return most >= _LARGE_ARRAY
+    return result.value.serial >= start.serial and most >= _LARGE_ARRAY
 
 
 def _awaits_memory_error(start: Start) -> bool:
@@ -138,42 +136,3 @@ def _try_allocating(ctx: Context, array: Abstract | None) -> Value:
         size = b.multiply(size, b.cast(length, F64))
     large = b.apply("greater_equal", size, constant(_LARGE_ARRAY, F64))
     return b.alloc(array.type, [b.select(large, length, 0) for length in array.shape])
-
-
-def poll(ctx: Context) -> None:
-    """At the head of a loop, whose own polls would raise Ctrl-C straight past a handler around it."""
-    if has_handler(ctx) and ctx.b.kernel is None:
-        protected(ctx, lambda: ctx.b.emit("poll"))
-
-
-def leaves_handler(ctx: Context, target: int) -> bool:
-    """Whether a jump may leave a `try`. A signal that arrived inside it must not break off the `finally` instead."""
-    activation = ctx.position.activation
-    here, there = (activation.cfg.blocks[block].handler for block in (ctx.position.block, target))
-    if here == there or not activation.resumable or not handlers.handler_in(ctx.position):
-        return False
-    is_brief = here not in activation.padded  # then the signal might as well have come just after it
-    return has_handler(ctx) and not is_narrow(activation.cfg, here, any_class=is_brief)
-
-
-def make_atomic(ctx: Context, start: Start) -> None:
-    """Ctrl-C does not break off one of NumPy's functions halfway through writing, nor the sorting of a list."""
-    ops = ctx.b.region.ops
-    if ctx.user_steps != start.user_steps or not has_python(ctx) or len(ops) == start.place:
-        return
-    writers = [place for place in range(start.place, len(ops)) if _writes_older(ops[place], start.serial)]
-    if writers and _takes_several_steps(ops[writers[0] : writers[-1] + 1]):
-        ops.insert(writers[-1] + 1, Op("resume_signals", location=ctx.b.location))
-        ops.insert(writers[0], Op("defer_signals", location=ctx.b.location))
-
-
-def _writes_older(op: Op, serial: int) -> bool:
-    return any(
-        x.name == "pycall" or (x.name in _WRITES and underlying(x.operands[0]).serial < serial)
-        for x in usual_statements(Region(ops=[op]))
-    )
-
-
-def _takes_several_steps(ops: Sequence[Op]) -> bool:
-    names = [op.name for op in statements(Region(ops=list(ops))) if op.name in (*LOOPS, *KERNELS, "gufunc")]
-    return len(names) > 1 or any(name in LOOPS for name in names)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from jitfront.frontend.cfg import Branch, Next, Raise, Return, successors
+from jitfront.ir import ops
 from jitfront.ir.graph import Constant, Value
 from jitfront.ir.structure import SCALAR_OPS
 from jitfront.ir.types import BOOL, OBJECT
@@ -118,7 +119,7 @@ def _recheck(ctx: Context, watched: Sequence[Read | Stop], afresh: bool) -> None
     question = Virtual(_has_changed, tuple(map(make_tuple, fields)))
 
     def ask() -> Value:
-        box = emit_materialised(ctx, "box", question)
+        box = emit_materialised(ctx, ops.Box, question)
         ctx.b.region.ops.pop()  # only its materialisation is wanted
         attributes: dict[str, Any] = {
             "number": ctx.new_number(),

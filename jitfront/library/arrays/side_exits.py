@@ -6,12 +6,13 @@ import warnings
 from collections.abc import Callable
 
 from jitfront.frontend.resume import caller_at
+from jitfront.ir import ops
 from jitfront.ir.builder import FALSE, TRUE, reference
 from jitfront.ir.graph import Value
 from jitfront.ir.structure import SCALAR_OPS
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
-from jitfront.specialise.materialise import box, emit_materialised
+from jitfront.specialise.materialise import box, pycall
 from jitfront.specialise.registry import intrinsic
 from jitfront.specialise.side_exits import can_exit as can_exit
 from jitfront.specialise.side_exits import exit_if_possible_unless as exit_if_possible_unless
@@ -50,9 +51,9 @@ def warn(ctx: Context, message: str, category: type[Warning], condition: Value =
     def issue() -> Abstract:
         if can_exit(ctx):  # if a filter makes it an error, NumPy raises that
             issued = box(ctx, Virtual(_is_issued, (Const(thunk), *arguments)))
-            exit_unless(ctx, test(ctx.b, "same", issued, reference(True)))
+            exit_unless(ctx, test(ctx.b, ops.Same(issued, reference(True))))
         else:
-            emit_materialised(ctx, "pycall", Virtual(thunk, arguments))
+            pycall(ctx, Virtual(thunk, arguments))
         return NONE
 
     either(ctx, condition, issue, lambda: NONE)

@@ -8,6 +8,7 @@ from types import FunctionType
 
 import numpy as np
 
+from jitfront.ir import ops
 from jitfront.ir.builder import as_value
 from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL, F64
@@ -99,11 +100,11 @@ def _identical(ctx: Context, a: Abstract, b: Abstract) -> Value:
             return as_value(False)
         if all(x.value.made_by("view", "part", "reshape", "alloc", "map") for x in (a, b)):
             return as_value(False)
-        return test(ctx.b, "same", *(root_of(ctx, x) if isinstance(x, Array) else x.value for x in (a, b)))
+        return test(ctx.b, ops.Same(*(root_of(ctx, x) if isinstance(x, Array) else x.value for x in (a, b))))
     if isinstance(a, Virtual) and b in (NONE, Const(ABSENT), Const(MISSING)):
         return as_value(False)
     if (first := _own_object(ctx, a)) and (second := _own_object(ctx, b)):
-        return test(ctx.b, "same", first, second)
+        return test(ctx.b, ops.Same(first, second))
     reason = f"`is` on a {describe(a)} and a {describe(b)}"
     if None not in classes and not ctx.position.activation.library and _identity_is_lost(a, b):
         raise GiveUp(reason)
@@ -134,7 +135,7 @@ def is_(ctx: Context, a: Abstract, b: Abstract, /) -> Abstract:
         return python_number(ctx.b.apply("equal", a.tag, a.options.index(b)) if b in a.options else as_value(False))
     for one, other in ((a, b), (b, a)):
         if isinstance(one, Choice) and (given := object_for(ctx, one)) and _is_boxed_alike(ctx, other):
-            return python_number(test(ctx.b, "same", given, box(ctx, other)))
+            return python_number(test(ctx.b, ops.Same(given, box(ctx, other))))
     if isinstance(a, Choice) or isinstance(b, Choice):
         return split(ctx, [a, b], lambda pair: python_number(_identical(ctx, *pair)))
     return python_number(_identical(ctx, a, b))

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from jitfront.frontend.cfg import Raise
+from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.builder import reference
 from jitfront.ir.graph import Value
@@ -71,7 +72,7 @@ def _user_class(value: Abstract) -> type | None:
 def check_class(ctx: Context, value: Abstract) -> None:
     """Python may have given an instance another `__class__`."""
     if EVERYTHING in ctx.state.changed and isinstance(value, External) and _user_class(value) and can_exit(ctx):
-        exit_unless(ctx, test(ctx.b, "has_type", value.value, reference(class_of(value))))
+        exit_unless(ctx, test(ctx.b, ops.HasType(value.value, reference(class_of(value)))))
 
 
 def _guarded(ctx: Context, held: Any, name: str) -> Abstract:
@@ -152,7 +153,7 @@ def _instance_attribute(ctx: Context, value: Abstract, cls: type, name: str) -> 
 
         def not_hidden(b: ArrayBuilder) -> Value:
             own = fetch(b, "item", fetch(b, "attribute", value.value, reference("__dict__")), reference(name))
-            return test(b, "same", own, reference(MISSING))
+            return test(b, ops.Same(own, reference(MISSING)))
 
         externals.rely_on(ctx, value, name, not_hidden, f"{''.join(value.path or ())} has no {name} of its own")
     return bound_method(member, value) if member else _bind(ctx, held, value, cls, name)

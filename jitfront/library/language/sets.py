@@ -15,7 +15,7 @@ from jitfront.specialise.control import split
 from jitfront.specialise.externals import ANY_KEY
 from jitfront.specialise.hazards import ADDED, REMOVED
 from jitfront.specialise.keep_alive import has_finaliser
-from jitfront.specialise.materialise import emit_materialised
+from jitfront.specialise.materialise import pycall
 from jitfront.specialise.registry import overload, rule
 from jitfront.specialise.type_feedback import template_of
 from jitfront.specialise.values import NONE, Abstract, Const, External, Virtual, class_of, describe, lift
@@ -53,7 +53,7 @@ def _note(ctx: Context, target: External, members: list[Abstract]) -> External:
 
 
 def _change(ctx: Context, method: Any, target: Abstract, *arguments: Abstract) -> Abstract:
-    emit_materialised(ctx, "pycall", Virtual(method, (target, *arguments)))
+    pycall(ctx, Virtual(method, (target, *arguments)))
     ctx.side_effect(_own(target).value)
     hazards.note_key_change(ctx, target, *_CHANGES.get(method, (ADDED, REMOVED)))
     return NONE

@@ -13,12 +13,13 @@ from typing import Any
 import numpy as np
 
 from jitfront.ir.graph import Value
+from jitfront.ir.ops import Raise
 from jitfront.ir.types import MAX_SIZE, PYTHON_TYPES, ArrayType, ScalarType, c_order
 from jitfront.library.arrays import operands as ops
 from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import unless
-from jitfront.specialise.materialise import box, emit_materialised
+from jitfront.specialise.materialise import box, emit_materialised, pycall
 from jitfront.specialise.raising import under_handler
 from jitfront.specialise.registry import intrinsic
 from jitfront.specialise.type_feedback import unbox
@@ -29,14 +30,14 @@ def emit_call(ctx: Context, function: Any, arguments: Sequence[Abstract], may_ra
     """The caller notes any side effect. An error goes straight to the jitted function's caller."""
     if may_raise and under_handler(ctx):
         raise Unsupported("a call that may raise inside `try` or `with`")
-    return emit_materialised(ctx, "pycall", Virtual(function, tuple(arguments))).result
+    return pycall(ctx, Virtual(function, tuple(arguments)))
 
 
 def _as_expected(ctx: Context, condition: Value) -> None:
     """A result of another type would mean that NumPy has changed. No handler is meant for that."""
 
     def otherwise() -> None:
-        emit_materialised(ctx, "raise", Virtual(SystemError, (Const("NumPy returned a result of an unexpected type"),)))
+        emit_materialised(ctx, Raise, Virtual(SystemError, (Const("NumPy returned a result of an unexpected type"),)))
         raise Diverged
 
     unless(ctx, condition, otherwise)

@@ -15,6 +15,7 @@ import numpy as np
 
 from jitfront.ir.builder import known, reference
 from jitfront.ir.graph import Value
+from jitfront.ir.ops import Same
 from jitfront.ir.types import OBJECT
 from jitfront.library.arrays import operands as ops
 from jitfront.library.arrays.side_exits import has_python
@@ -126,7 +127,7 @@ def _guard(ctx: Context, problem: _Problem, plan: _Plan, sizes: Sequence[Value])
     answer = b.emit("box", [reference(agrees), *sizes], [OBJECT], materialisation=materialisation).result
     subject = f"the plan of the einsum at line {ctx.location().line}"
     ctx.decisions.seen[subject] = text = f"the axis order {plan.order}"
-    b.guard(test(b, "same", answer, reference(True)), f"{subject} is {text}")
+    b.guard(test(b, Same(answer, reference(True))), f"{subject} is {text}")
 
 
 @intrinsic
