@@ -25,7 +25,7 @@ through jumps, lists and `sized`. Any other array becomes a new view of its buff
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from jitfront.ir.graph import Effect as Effect
 from jitfront.ir.graph import Graph, Op, Region, Value
@@ -358,6 +358,11 @@ class Materialise(Op):
 
     values: Sequence[Value]
     materialisation: Materialisation
+
+    @classmethod
+    def of_call(cls, *values: Value) -> Self:
+        """For the result of calling the first value with the others."""
+        return cls(values, ("call", *(("value", k) for k in range(len(values)))))
 
 
 class Box(Materialise, effect=_READS):

@@ -36,9 +36,10 @@ def reloaded(function, signature, path, mode="PSJit"):
     return load_ir(path)
 
 
-def test_version_2_still_opens():
-    """Never write this file again."""
-    function = load_ir(VERSION_1.with_name("version2.jfir"))
+@pytest.mark.parametrize("version", range(2, format.VERSION + 1))
+def test_later_versions_still_open(version):
+    """Never write these files again."""
+    function = load_ir(VERSION_1.with_name(f"version{version}.jfir"))
     assert function(0.5, 3) == math.sin(0.5) * 3 + math.hypot(0.5, 3) ** 0.3
 
 
@@ -247,7 +248,7 @@ BAD_FILES = {
     "not a saved graph": lambda: b"\x80\x04cos\nsystem\n",
     "cut short": lambda: VERSION_1.read_bytes()[:-1],
     "checksum": lambda: VERSION_1.read_bytes() + b"\0",
-    "version 3": lambda: sealed(b"{}", b"", version=3),
+    "version 4": lambda: sealed(b"{}", b"", version=4),
     "too large.*graph": lambda: struct.pack("<8sIIQ", b"JITFRONT", 1, 2**22 + 1, 0),
     "too large.*constants": lambda: struct.pack("<8sIIQ", b"JITFRONT", 1, 0, 2**63),
     "nested too deeply": lambda: sealed(b"[" * 1_000_000, b""),
@@ -270,6 +271,12 @@ BAD_FILES = {
     "cannot be called": lambda: alone(
         f"%0: bool = call [function=0]\nraise @0, 1 [materialisation={CALL}]", ["error", "OSError"]
     ),
+    "a return must follow its box": lambda: alone("return @0", None),
+    "a box must be just before its return": lambda: alone(
+        f'%0: object = box @0 [materialisation=("value", 0)]\nraise @0, 1 [materialisation={CALL}]',
+        ["error", "OSError"],
+    ),
+    "too many arguments": lambda: alone(returning("@0, @1", CALL[:-1] + ', ("value", 1))'), ["text", "str"], "1"),
     "operands are": lambda: alone("%0: i64 = add 1, 1.0\n" + returning("%0", '("python", 0)')),
 }
 
@@ -374,10 +381,10 @@ def test_fuzzing_the_loader_behind_a_right_checksum(path):
     """Some of what is accepted is compiled too. None of it is called: nothing proves its indices."""
     rng, accepted = random.Random(2), []
     for description, data in list(samples(path)):
-        for turn in range(ROUNDS):
+        for attempt in range(ROUNDS):
             changed = (
                 mutated_json(description, rng)
-                if turn % 3 == 0
+                if attempt % 3 == 0
                 else description | {"graph": mutated(description["graph"], rng)}
             )
             path.write_bytes(sealed(changed, data))

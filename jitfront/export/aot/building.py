@@ -37,7 +37,7 @@ def build(file: Path, directory: Path, cpu: str | None) -> Built:
         program = export.program
         graph = optimise(expand_products(program.graph))
         compiled = objects.compile_graph(graph, f"graph{number}", targets, program.parallel, program.fastmath)
-        functions.append(glue.Function(export, graph, compiled))
+        functions.append(glue.CompiledExport(export, graph, compiled))
 
     header = interfaces.header(name, exports)
     names = f"lib{name}.so", f"{name}.h", f"{name}{sysconfig.get_config_var('EXT_SUFFIX')}", f"{name}.pyi"
@@ -67,7 +67,7 @@ def build(file: Path, directory: Path, cpu: str | None) -> Built:
 class _Linker:
     """It names every file relative to its folder, so that no path gets into the output."""
 
-    def __init__(self, compiler: str, folder: Path, functions: Sequence[glue.Function], cpu: cpus.Cpu) -> None:
+    def __init__(self, compiler: str, folder: Path, functions: Sequence[glue.CompiledExport], cpu: cpus.Cpu) -> None:
         self.compiler, self.folder, self.cpu = Path(compiler).absolute(), folder, cpu
         self.imports = {symbol for function in functions for symbol in function.compiled.imports}
         codes = [code for function in functions for code in function.compiled.files]

@@ -33,7 +33,7 @@ def prepare(module, number, plan, data):
 """
 
 
-class Function(NamedTuple):
+class CompiledExport(NamedTuple):
     export: Export
     graph: Graph  # as it was compiled
     compiled: Compiled
@@ -61,7 +61,7 @@ def _braced(items: Iterable[object], empty: str = "0") -> str:
     return "{" + (", ".join(map(str, items)) or empty) + "}"
 
 
-def _shared(functions: Sequence[Function], cpus: Sequence[Cpu]) -> list[str]:
+def _shared(functions: Sequence[CompiledExport], cpus: Sequence[Cpu]) -> list[str]:
     numbers = {name: x for unit in (layout, arguments) for name, x in vars(unit).items() if type(x) is int}
     lines = [
         "#define _GNU_SOURCE",
@@ -86,7 +86,7 @@ def _shared(functions: Sequence[Function], cpus: Sequence[Cpu]) -> list[str]:
     return [*lines, f"static void choose_code(int level) {{{filling} }}"]
 
 
-def library(header: str, functions: Sequence[Function], cpus: Sequence[Cpu]) -> str:
+def library(header: str, functions: Sequence[CompiledExport], cpus: Sequence[Cpu]) -> str:
     lines = [*_shared(functions, cpus), header, c_source("messages.c"), c_source("library.c")]
     for number, (export, _, compiled) in enumerate(functions):
         program, names = export.program, [f"argument{k}" for k in range(len(export.program.parameters))]
@@ -121,18 +121,18 @@ def _object(held: object) -> str:
 
 
 def _binding_script() -> str:
-    """Runs `binding.py` from its bytecode. There may be no source, and a module is for one version of Python anyway."""
+    """Python that runs `binding.py` from bytecode: its source may be missing, and a module suits one Python anyway."""
 
     def without_path(code: CodeType) -> CodeType:
         constants = tuple(without_path(x) if isinstance(x, CodeType) else x for x in code.co_consts)
         return code.replace(co_filename="<jitfront>", co_consts=constants)
 
     spec: Any = importlib.util.find_spec(binding.__name__)
-    data = marshal.dumps(without_path(spec.loader.get_code(spec.name)), 2)  # later versions depend on reference counts
+    data = marshal.dumps(without_path(spec.loader.get_code(spec.name)), 2)  # 2 gives the same bytes each time
     return f"import marshal\nexec(marshal.loads({data!r}))\n"
 
 
-def module(name: str, functions: Sequence[Function], cpus: Sequence[Cpu]) -> str:
+def module(name: str, functions: Sequence[CompiledExport], cpus: Sequence[Cpu]) -> str:
     of_numpy = " ".join(f"DO({routine}, {index})" for routine, index in process.NUMPY_API.items())
     descriptions = [export.program.description(compiled.objects) for export, _, compiled in functions]
     script = f"{_binding_script()}{_PREPARE}\nDESCRIPTIONS = {descriptions!a}\n"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import re
 from collections.abc import Sequence
@@ -11,8 +12,9 @@ from importlib import resources
 from jitfront.export.aot import results
 from jitfront.export.aot.outcomes import BuildError
 from jitfront.export.aot.results import Output
-from jitfront.export.saved.program import Parameter, Program
-from jitfront.ir.types import ArrayType, ScalarType
+from jitfront.export.saved.binding import KINDS
+from jitfront.export.saved.program import Program
+from jitfront.ir.types import ScalarType
 
 # The lower-case keywords and macros of C, C++ and their standard headers that are not Python's keywords too.
 RESERVED = """
@@ -50,7 +52,7 @@ class Export:
 
     def prototype(self, names: Sequence[str]) -> str:
         """With these `names` for the parameters, and `result` or `resultN` and `error` for the rest."""
-        inputs = [f"{c_type(*_parts(x))} {name}" for x, name in zip(self.program.parameters, names)]
+        inputs = [f"{c_type(x.element, x.rank)} {name}" for x, name in zip(self.program.parameters, names)]
         outputs = [f"{c_type(x.element, x.rank)} *{name}" for x, name in zip(self.outputs, self.result_names())]
         return f"jitfront_status {self.symbol}(\n    " + ",\n    ".join([*inputs, *outputs, "jitfront_error *error)"])
 
@@ -65,12 +67,6 @@ def c_source(name: str) -> str:
         raise BuildError(f"this installation of jitfront lacks its data file aot/c/{name}") from None
 
 
-def _parts(parameter: Parameter) -> tuple[ScalarType, int | None]:
-    type = parameter.type
-    assert isinstance(type, ArrayType | ScalarType)
-    return (type.element, type.rank) if isinstance(type, ArrayType) else (type, None)
-
-
 def c_type(element: ScalarType, rank: int | None = None) -> str:
     if rank is not None:
         return f"jitfront_{element.name}_{rank}d"
@@ -80,7 +76,7 @@ def c_type(element: ScalarType, rank: int | None = None) -> str:
 
 
 def header(name: str, exports: Sequence[Export]) -> str:
-    used = [_parts(x) for export in exports for x in export.program.parameters]
+    used = [(x.element, x.rank) for export in exports for x in export.program.parameters]
     used += [(x.element, x.rank) for export in exports for x in export.outputs]
     parts = [
         _comment([f"The functions of lib{name}.so, which jitfront built. Link with -l{name}."]),
@@ -110,13 +106,12 @@ def _array_type(element: ScalarType, rank: int) -> str:
 def _declaration(export: Export) -> str:
     program = export.program
     names = [_parameter_name(x.name, place) for place, x in enumerate(program.parameters)]
-    lines = [
-        f"{program.graph.name}{python_parameters(program)}",
-        *(["", *program.doc.splitlines()] * bool(program.doc)),
-    ]
     notes = [f"{name}: shape {x.shape}" for name, x in zip(names, program.parameters) if x.shape]
     notes += [f"{name}: Python's result{x.path}" for name, x in zip(export.result_names(), export.outputs) if x.path]
-    return f"{_comment([*lines, *[''] * bool(notes), *notes])}{export.prototype(names)};\n"
+    lines = [f"{program.graph.name}{python_parameters(program)}"]
+    for paragraph in filter(None, [program.doc.splitlines(), notes]):
+        lines += ["", *paragraph]
+    return f"{_comment(lines)}{export.prototype(names)};\n"
 
 
 def _parameter_name(name: str, place: int) -> str:
@@ -132,15 +127,22 @@ def _comment(lines: Sequence[str]) -> str:
     return "/*\n" + "".join(f" * {line}".rstrip() + "\n" for line in safe) + " */\n"
 
 
+class _Code(str):
+    """Text that a signature prints without quotes."""
+
+    __repr__ = str.__str__
+
+
 def python_parameters(program: Program, annotated: bool = False) -> str:
-    words, kinds = [], [x.kind for x in program.parameters]
-    for place, x in enumerate(program.parameters):
-        word = f"{x.name}: {results.type_annotation(x.type, True)}" if annotated else x.name
+    parameters = []
+    for x in program.parameters:
+        parameter = inspect.Parameter(x.name, KINDS[x.kind])
         if x.default is not None:
-            word += f"{' = ' if annotated else '='}{x.default if math.isfinite(x.default) else '...'}"
-        words += ["*"] * (x.kind == "keyword" and "keyword" not in kinds[:place])
-        words += [word, *["/"] * (x.kind == "positional" and "positional" not in kinds[place + 1 :])]
-    return f"({', '.join(words)})"
+            parameter = parameter.replace(default=x.default if math.isfinite(x.default) else _Code("..."))
+        if annotated:
+            parameter = parameter.replace(annotation=_Code(results.type_annotation(x.type, True)))
+        parameters.append(parameter)
+    return str(inspect.Signature(parameters))
 
 
 def stub(programs: Sequence[Program]) -> str:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from jitfront.errors import CompileError
-from jitfront.export.saved.materialise import Tree, tree_of
+from jitfront.export.saved.materialise import ObjectTree, tree_of
 from jitfront.export.saved.program import Program
-from jitfront.ir.graph import Op
+from jitfront.ir.graph import Constant
 from jitfront.ir.types import PYTHON_TYPES, ArrayType, ScalarType, Type, scalar_type
 
 _HINT = "C needs the same numbers and arrays from every return, alone or in tuples, dicts or lists of a fixed length"
@@ -24,36 +25,30 @@ class Output(NamedTuple):
 
 
 class _Unfit(Exception):
-    pass
-
-
-def _tree(box: Op) -> Tree:
-    return tree_of(box.attributes["materialisation"], box.operands)
+    """Why C cannot take a result."""
 
 
 def outputs(program: Program) -> list[Output]:
     found: list[Output] | None = None
     for box in program.returns():
         try:
-            found = _flattened(_tree(box), "") if found is None else _common(found, _flattened(_tree(box), ""))
+            given = _outputs_in(tree_of(box), "")
+            found = given if found is None else _common(found, given)
         except _Unfit as error:
             raise CompileError(f"{program.graph.name}() {error}", *(box.location or ("", 0)), _HINT) from None
     return found or []
 
 
-def _flattened(tree: Tree, path: str) -> list[Output]:
+def _outputs_in(tree: ObjectTree, path: str) -> list[Output]:
     if tree.kind in ("tuple", "list"):
-        return [x for place, item in enumerate(tree.items) for x in _flattened(item, f"{path}[{place}]")]
+        return [x for place, item in enumerate(tree.items) for x in _outputs_in(item, f"{path}[{place}]")]
     if tree.kind == "dict":
-        keys = [key.held if key.held is not key else getattr(key.value, "value", key) for key in tree.items[::2]]
-        if any(isinstance(key, Tree) for key in keys):
+        keys = [key.value.value for key in tree.items[::2] if isinstance(key.value, Constant)]
+        if 2 * len(keys) < len(tree.items):
             raise _Unfit("returns a dict whose keys vary, or are not strings or numbers")
-        return [x for key, item in zip(keys, tree.items[1::2]) for x in _flattened(item, f"{path}[{key!r}]")]
+        return [x for key, item in zip(keys, tree.items[1::2]) for x in _outputs_in(item, f"{path}[{key!r}]")]
     if tree.kind == "choice":
-        found, *others = (_flattened(item, path) for item in tree.items)
-        for other in others:
-            found = _common(found, other)
-        return found
+        return functools.reduce(_common, [_outputs_in(item, path) for item in tree.items])
     type = tree.value.type if tree.value else None
     if isinstance(type, ArrayType):
         return [Output(path, type.element, type.rank)]
@@ -65,6 +60,8 @@ def _flattened(tree: Tree, path: str) -> list[Output]:
 
 
 def _common(first: Sequence[Output], second: Sequence[Output]) -> list[Output]:
+    """Only the types of numbers may differ."""
+
     def outline(found: Sequence[Output]) -> list[object]:
         return [x.path if x.rank is None else x for x in found]
 
@@ -76,7 +73,7 @@ def _common(first: Sequence[Output], second: Sequence[Output]) -> list[Output]:
 
 def annotation(program: Program) -> str:
     """In the names that the stub imports."""
-    return _union([_tree(box) for box in program.returns()])
+    return _union([tree_of(box) for box in program.returns()])
 
 
 def type_annotation(type: Type, python: bool) -> str:
@@ -86,11 +83,11 @@ def type_annotation(type: Type, python: bool) -> str:
     return f"_builtins.{_PYTHON_NAMES[type]}" if python else f"_numpy.{type.dtype.name}"
 
 
-def _union(trees: Sequence[Tree]) -> str:
+def _union(trees: Sequence[ObjectTree]) -> str:
     return " | ".join(dict.fromkeys(map(_annotation, trees))) or "_typing.Never"
 
 
-def _annotation(tree: Tree) -> str:
+def _annotation(tree: ObjectTree) -> str:
     match tree.kind:
         case "tuple":
             return f"_builtins.tuple[{', '.join(map(_annotation, tree.items)) or '()'}]"

@@ -9,32 +9,40 @@ from collections.abc import Sequence
 from jitfront.codegen.standalone import plans
 from jitfront.export.saved import binding
 from jitfront.export.saved.program import PRODUCT, Name, Program
-from jitfront.ir.graph import Constant, Op, Region, Value
-from jitfront.ir.ops import ELEMENTWISE, Materialisation
+from jitfront.ir import ops
+from jitfront.ir.builder import known
+from jitfront.ir.graph import Constant, Region, Value
 from jitfront.ir.types import BOOL, F64, I64, MAX_SIZE, OBJECT, PYTHON_TYPES, ArrayType, ListType, Type, c_order
 from jitfront.ir.verify import verify
 
 MOST_NESTING = 256
 MOST_AXES = 64
+_MOST_ARGUMENTS = {"format": 2, "str": 1, "repr": 1, "ascii": 1}
 
-# With the elementwise ones, these are part of the file format.
+# The operations that a file may hold, by their names in the text form. This list is part of the file format.
 _OPERATIONS = frozenset(
     """
     cast select complex bounded broadcast stretch alloc map fill reduce view reshape part sized dim stride writeable
     load store gufunc list_new list_length list_get list_set list_append list_reserve list_truncate same box block if
     loop for call apart stack_is_low break continue yield return give raise
     """.split()
-).union(ELEMENTWISE)
+).union(ops.ELEMENTWISE)
 
 
 def check(program: Program) -> None:
-    """Raise `ValueError` unless it is."""
+    """Raise `ValueError` unless the program is fit to compile."""
     graphs = program.graph.with_callees()
-    for graph in graphs:
+    for graph in graphs:  # first, so that the verifier meets nothing huge
         _check_region(graph.body, 0, graph is program.graph)
-        called = (op.attributes["function"] for op in graph.body.walk() if op.name == "call")
-        _require(program.graph not in called, "the first graph cannot be called")
     verify(program.graph)
+    for op in (op for graph in graphs for op in graph.body.walk()):
+        match op:
+            case ops.Call():
+                _require(op.function is not program.graph, "the first graph cannot be called")
+            case ops.Gufunc():
+                _check_product(op)
+            case ops.Materialise():
+                _check_calls(op.materialisation, op.values, isinstance(op, ops.Raise), 0)
     _check_parameters(program)
 
 
@@ -72,27 +80,18 @@ def _check_region(region: Region, depth: int, outermost: bool) -> None:
         _check_type(value.type, 0)
     for before, op in zip([None, *region.ops], region.ops):
         _require(op.name in _OPERATIONS, f"the operation {op.name} is not allowed")
-        _require(op.name != ("give" if outermost else "return"), f"the operation {op.name} is out of place")
-        if op.name == "return":
-            _require(before and before.name == "box" and before.results == op.operands, "a return must follow its box")
-        elif op.name in ("box", "raise"):
-            _require(op.name == "raise" or region.ops[-2:-1] == [op], "a box must be just before its return")
-            _require(op.name == "raise" or region.ops[-1].name == "return", "a box must be just before its return")
-            for value in op.operands:
-                if not _is_object(value):
-                    _check_type(value.type, 0)
-            _check_materialisation(op.attributes.get("materialisation"), op.operands, op.name == "raise", 0)
-        else:
-            for value in (*op.operands, *op.results):
-                _check_type(value.type, 0)
-        if op.name == "gufunc":
-            _check_product(op)
+        _require(not isinstance(op, ops.Give if outermost else ops.Return), f"the operation {op.name} is out of place")
+        if isinstance(op, ops.Return):
+            _require(isinstance(before, ops.Box) and before.results == op.operands, "a return must follow its box")
+            continue
+        _require(not isinstance(before, ops.Box), "a box must be just before its return")
+        values = [*op.operands, *op.results]
+        if isinstance(op, ops.Materialise):
+            values = [x for x in op.values if not (isinstance(x, Constant) and x.type == OBJECT)]
+        for value in values:
+            _check_type(value.type, 0)
         if op.region is not None:
             _check_region(op.region, depth + 1, outermost)
-
-
-def _is_object(value: Value) -> bool:
-    return isinstance(value, Constant) and value.type == OBJECT
 
 
 def _check_type(given: Type, depth: int) -> None:
@@ -102,37 +101,29 @@ def _check_type(given: Type, depth: int) -> None:
         _check_type(field, depth + 1)
 
 
-def _check_product(op: Op) -> None:
-    _require(op.attributes.get("name") == PRODUCT, f"the only gufunc allowed is {PRODUCT}")
-    kinds = {(x.type.element, x.type.rank) if isinstance(x.type, ArrayType) else (BOOL, 0) for x in op.operands}
-    fits = len(op.operands) == 3 and len(kinds) == 1 and all(x.kind in "fc" and rank == 2 for x, rank in kinds)
+def _check_product(op: ops.Gufunc) -> None:
+    _require(op.ufunc == PRODUCT, f"the only gufunc allowed is {PRODUCT}")
+    element, kinds = op.array.array_type.element, [(x.array_type.element, x.array_type.rank) for x in op.operands]
+    fits = element.kind in "fc" and kinds == [(element, 2)] * 3
     _require(fits, "a product takes three real or complex matrices of one type")
 
 
-def _named(materialisation: object, operands: Sequence[Value]) -> Name | None:
-    match materialisation:
-        case ("value", int(index)) if 0 <= index < len(operands):
-            held = getattr(operands[index], "value", None)
-            return held if isinstance(held, Name) else None
-    return None
+def _named(item: ops.Materialisation, operands: Sequence[Value]) -> Name | None:
+    held = known(operands[item[1]]) if item[0] == "value" and item[1] < len(operands) else None  # else a row's field
+    return held if isinstance(held, Name) else None
 
 
-def _check_materialisation(
-    materialisation: Materialisation | None, operands: Sequence[Value], is_error: bool, depth: int
-) -> None:
-    """Its form is for `verify` to check."""
+def _check_calls(materialisation: ops.Materialisation, operands: Sequence[Value], is_error: bool, depth: int) -> None:
     _require(depth <= MOST_NESTING, "a materialisation is nested too deeply")
     _require(not _named(materialisation, operands), "a class or function is out of place")
-    kind, *items = materialisation if isinstance(materialisation, tuple) and materialisation else ("",)
+    kind, *items = materialisation
     _require(kind == "call" or not is_error, "an error must be a call of its class")
     if kind == "call":
-        called = _named(items.pop(0), operands) if items else None
-        wanted, known = ("error", binding.ERRORS) if is_error else ("text", list(binding.TEXTS))
-        _require(
-            called and called.kind == wanted and called.name in known, "a materialisation calls what is not allowed"
-        )
-        most = len(items) if is_error or called == ("text", "join") else 2 if called == ("text", "format") else 1
+        called = _named(items.pop(0), operands)
+        if called is None or called.kind != ("error" if is_error else "text") or not called.is_listed:
+            raise ValueError("a materialisation calls what is not allowed")
+        most = _MOST_ARGUMENTS.get(called.name, len(items))
         _require(len(items) <= most, "a materialisation's call has too many arguments")
     for item in items:
         if isinstance(item, tuple):
-            _check_materialisation(item, operands, False, depth + 1)
+            _check_calls(item, operands, False, depth + 1)

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
 from jitfront.errors import CompileError
-from jitfront.export.saved.captured import QUESTIONS, Captured, is_known
-from jitfront.export.saved.materialise import NeedsPython, Translator, Tree, materialisation_of, tree_of
-from jitfront.export.saved.program import PRODUCT, Parameter, rebuilt
+from jitfront.export.saved.captured import Captured, Question, is_known
+from jitfront.export.saved.materialise import NeedsPython, ObjectTree, Translator, flattened, leaf_of, tree_of
+from jitfront.export.saved.program import PRODUCT, TypedParameter, rebuilt
+from jitfront.ir import ops
+from jitfront.ir.arrays import underlying
 from jitfront.ir.builder import FALSE, TRUE, constant, known, placeholder, reference
 from jitfront.ir.graph import Constant, Graph, Location, Op, Value
-from jitfront.ir.ops import OPS, Effect
 from jitfront.ir.transforms.dead_code import remove_dead_code
 from jitfront.ir.transforms.rebuild import Rebuilder
 from jitfront.ir.types import I64, OBJECT, ArrayType, array_type
@@ -25,7 +26,7 @@ HINT = "change this line: saved and ahead-of-time code runs without Python"
 RECURSION_LIMIT = 1000
 
 _RUN_TIME_OBJECT = "the use of a Python object that is only known when running"
-_UNKNOWN = reference(Tree("value", Value(OBJECT)))  # an object that nothing may look at
+_UNKNOWN = reference(ObjectTree("value", Value(OBJECT)))  # an object that nothing may look at
 
 
 def refuse(what: str, location: Location) -> NoReturn:
@@ -39,22 +40,16 @@ class Detached:
     """
 
     def __init__(
-        self,
-        graph: Graph,
-        inputs: Sequence[Parameter | Constant],
-        home: Location,
-        must_be_writeable: bool,
+        self, graph: Graph, inputs: Sequence[TypedParameter | Constant], home: Location, must_be_writeable: bool
     ) -> None:
-        self.home, self.must_be_writeable = home, must_be_writeable
-        self.name = graph.name
+        self.name, self.home, self.must_be_writeable = graph.name, home, must_be_writeable
         self.arrays: list[np.ndarray[Any, Any]] = []
         self.objects_passed: dict[Graph, list[Value]] = {}  # to each graph that is called
         self.translator = Translator(lambda array: self._detachers[-1].constant_array(array))
         self._detachers: list[_Detacher] = []
 
         def detach(each: Graph) -> Graph:
-            declared = dict(zip(graph.body.arguments, inputs))
-            self._detachers.append(_Outermost(each, self, declared) if each is graph else _Detacher(each, self))
+            self._detachers.append(_Outermost(each, self, inputs) if each is graph else _Detacher(each, self))
             return remove_dead_code(self._detachers[-1].run())
 
         self.graph = rebuilt(graph, detach)
@@ -70,18 +65,21 @@ class Detached:
         for detacher in self._detachers:
             body = detacher.builder.region
             body.arguments += map(detacher.constant_array, self.arrays if body is self.graph.body else shared)
-            for call in (op for op in body.walk() if op.name == "call"):
-                call.operands += map(detacher.constant_array, shared)
+            for call in (op for op in body.walk() if isinstance(op, ops.Call)):
+                call.arguments = [*call.arguments, *map(detacher.constant_array, shared)]
 
 
 def _need_of_python(op: Op) -> str | None:
-    if op.name == "gufunc" and op.attributes["name"] != PRODUCT:
-        return f"NumPy's own routine '{op.attributes['name'].partition(':')[2]}'"
-    if op.name in ("box", "raise", "return"):
-        unknown = op.name != "return" and any(x.type == OBJECT and not isinstance(x, Constant) for x in op.operands)
-    else:
-        unknown = any(value.type == OBJECT for value in (*op.operands, *op.results))
-    return _RUN_TIME_OBJECT if unknown else None
+    match op:
+        case ops.Gufunc() if op.ufunc != PRODUCT:
+            return f"NumPy's own routine '{op.ufunc.partition(':')[2]}'"
+        case ops.Return():
+            return None
+        case ops.Box() | ops.Raise():
+            values = [x for x in op.values if not isinstance(x, Constant)]
+        case _:
+            values = [*op.operands, *op.results]
+    return _RUN_TIME_OBJECT if any(value.type == OBJECT for value in values) else None
 
 
 class _Detacher(Rebuilder):
@@ -89,10 +87,11 @@ class _Detacher(Rebuilder):
         super().__init__(graph)
         self.whole = whole
         self.constants: dict[int, Value] = {}  # the arrays, by their objects' ids
-        self.for_exits: set[Op] = set()  # calls that only prepare Python's taking over
+        self.captured = Captured(self.builder, self.constant_array)
+        self.for_exits: set[Op] = set()  # what only prepares a side exit, which becomes an error
         for region in (graph.body, *(op.region for op in graph.body.walk() if op.region)):
-            for op in reversed(region.ops[:-1]) if region.ops[-1].name == "exit" else ():
-                if op.name not in ("box", "pycall") and OPS[op.name].effect is not Effect.PURE:
+            for op in reversed(region.ops[:-1]) if isinstance(region.ops[-1], ops.Exit) else ():
+                if not isinstance(op, ops.Box | ops.Pycall) and op.effect is not ops.Effect.PURE:
                     break
                 self.for_exits.add(op)
 
@@ -115,81 +114,77 @@ class _Detacher(Rebuilder):
 
     def build(self, op: Op) -> Sequence[Value]:
         try:
-            return self.translate(op, self.values(op.operands))
+            return self.translate(op, op.copy(self.values(op.operands)))
         except NeedsPython as error:
             refuse(str(error), op.location or self.whole.home)
 
-    def translate(self, op: Op, operands: list[Value]) -> Sequence[Value]:
+    def translate(self, old: Op, op: Op) -> Sequence[Value]:
+        """`op` is a copy of `old` on the new operands."""
         builder, translator = self.builder, self.whole.translator
-        match op.name:
-            case "pycall" if op in self.for_exits:
+        match op:
+            case ops.Pycall() if old in self.for_exits:
                 return [_UNKNOWN]
-            case "box":
-                return [reference(tree_of(op.attributes["materialisation"], operands))]
-            case "return":
-                result = self.emit("box", translator.result(tree_of(("value", 0), operands)))
-                builder.emit("return", result.results)
-            case "raise":
-                self.raise_one_of(translator.error(tree_of(op.attributes["materialisation"], operands)))
-            case "exit" | "plain":
-                self.emit("raise", self.needs_python(op))
-            case "call":
-                objects = [x if is_known(x) else _UNKNOWN for x in operands if x.type == OBJECT]
-                if self.whole.objects_passed.setdefault(op.attributes["function"], objects) != objects:
+            case ops.Pycall():
+                raise NeedsPython(_call_text(tree_of(op)))
+            case ops.Box():
+                return [reference(tree_of(op))]
+            case ops.Return():
+                box = ops.Box(*flattened(translator.result(leaf_of(op.value))))
+                builder.emit(ops.Return(builder.emit(box, OBJECT).result))
+            case ops.Raise():
+                self.throw(translator.error(tree_of(op)))
+            case ops.Exit() | ops.Plain():
+                self.throw(self.needs_python(old))
+            case ops.Call():
+                objects = [x if is_known(x) else _UNKNOWN for x in op.arguments if x.type == OBJECT]
+                if self.whole.objects_passed.setdefault(op.function, objects) != objects:
                     raise NeedsPython("a recursive function that is given different Python objects")
-                return self._verbatim(op, [value for value in operands if value.type != OBJECT])
-            case "pycall":
-                raise NeedsPython(_call_text(tree_of(op.attributes["materialisation"], operands)))
-            case "matches" | "unbox" if isinstance(made := known(operands[0]), Tree) and made.kind == "call":
-                if op.name == "matches" or not _is_wide_arithmetic(made):
+                return self._verbatim(old, [x for x in op.arguments if x.type != OBJECT])
+            case ops.Matches() | ops.Unbox() if isinstance(made := known(op.value), ObjectTree) and made.kind == "call":
+                if isinstance(op, ops.Matches) or not _is_wide_arithmetic(made):
                     raise NeedsPython(_call_text(made))
-                self.require(FALSE, self.needs_python(op))
-                return [placeholder(op.result.type)]
-            case "store" | "fill" | "gufunc" if _root(operands[0]) in self.constants.values():
-                raise NeedsPython("a write to a captured array, which becomes a constant,")
-            case "unchanged" | "float_errors_ignored":
+                self.require(FALSE, self.needs_python(old))
+                return [placeholder(old.result.type)]
+            case ops.Unchanged() | ops.FloatErrorsIgnored():
                 return [TRUE]
-            case "recursion_limit":
+            case ops.RecursionLimit():
                 return [constant(RECURSION_LIMIT, I64)]
-            case name if name in QUESTIONS and (answer := Captured(builder, self.constant_array).answer(op, operands)):
-                return [answer]
             case _:
-                return super().build(op)
+                if isinstance(op, ops.ArrayWrite) and _root(op.array) in self.constants.values():
+                    raise NeedsPython("a write to a captured array, which becomes a constant,")
+                answer = self.captured.answer(op, old.result.type) if isinstance(op, Question) else None
+                return super().build(old) if answer is None else [answer]
         return []
 
-    def needs_python(self, op: Op) -> Tree:
+    def needs_python(self, op: Op) -> ObjectTree:
         file, line = op.location or self.whole.home
         where = f"{os.path.basename(file)}, line {line}"
         return self.whole.translator.failure("NeedsPython", f"{self.whole.name}(): these values need Python at {where}")
 
-    def emit(self, name: str, tree: Tree) -> Op:
-        materialisation, operands = materialisation_of(tree)
-        return self.builder.emit(name, operands, [OBJECT] if name == "box" else [], materialisation=materialisation)
-
-    def raise_one_of(self, error: Tree) -> None:
+    def throw(self, error: ObjectTree) -> None:
         if error.kind != "choice":
-            self.emit("raise", error)
+            self.builder.emit(ops.Raise(*flattened(error)))
             return
         assert error.value is not None
         for number, option in enumerate(error.items[:-1]):
             with self.builder.when(self.builder.apply("equal", error.value, number)):
-                self.raise_one_of(option)
-        self.raise_one_of(error.items[-1])
+                self.throw(option)
+        self.throw(error.items[-1])
 
-    def require(self, condition: Value, error: Tree) -> None:
+    def require(self, condition: Value, error: ObjectTree) -> None:
         if self.builder.decided(condition) != TRUE:
             with self.builder.when(self.builder.invert(condition)):
-                self.emit("raise", error)
+                self.throw(error)
 
 
-def _is_wide_arithmetic(call: Tree) -> bool:
+def _is_wide_arithmetic(call: ObjectTree) -> bool:
     """The library leaves these to Python only for integers that are rarely so large."""
     function, *arguments = call.items
     on_integers = all(type(x.held) is int or (x.value and x.value.type is I64) for x in arguments)
     return on_integers and (function.held is operator.truediv or function.held is pow)
 
 
-def _call_text(call: Tree) -> str:
+def _call_text(call: ObjectTree) -> str:
     held = [item.held for item in call.items if item.held is not item] if call.kind == "call" else []
     if not held:
         return _RUN_TIME_OBJECT
@@ -198,27 +193,27 @@ def _call_text(call: Tree) -> str:
 
 
 def _root(array: Value) -> Value:
-    while maker := array.made_by("view", "part", "sized", "reshape"):
-        array = maker.operands[0]
-    return array
+    array = underlying(array)
+    return _root(array.op.array) if isinstance(array.op, ops.Reshape) else array
 
 
 def _measured_objects(value: Value) -> Iterator[Value]:
     """The objects of the arrays from whose sizes it is computed."""
-    if size := value.made_by("dim"):
-        yield from unboxing.operands if (unboxing := _root(size.operands[0]).made_by("unbox")) else ()
+    if isinstance(value.op, ops.Dim):
+        if unboxing := _root(value.op.array).made_by(ops.Unbox):
+            yield unboxing.value
     elif value.op is not None:
         for operand in value.op.operands:
             yield from _measured_objects(operand)
 
 
 class _Outermost(_Detacher):
-    """The specialiser took the arguments to be writeable, so their checks are put back here."""
+    """Also turns the entry guards into errors, and checks each write, since any argument may be read-only."""
 
-    def __init__(self, graph: Graph, whole: Detached, inputs: Mapping[Value, Parameter | Constant]) -> None:
+    def __init__(self, graph: Graph, whole: Detached, inputs: Sequence[TypedParameter | Constant]) -> None:
         super().__init__(graph, whole)
-        self.new.update({old: x if isinstance(x, Constant) else _UNKNOWN for old, x in inputs.items()})
-        self.declared = {old: x for old, x in inputs.items() if isinstance(x, Parameter)}
+        self.new.update(zip(graph.body.arguments, (x if isinstance(x, Constant) else _UNKNOWN for x in inputs)))
+        self.declared = {old: x for old, x in zip(graph.body.arguments, inputs) if isinstance(x, TypedParameter)}
         self.typed = {old: Value(x.type) for old, x in self.declared.items()}
 
     def parameters(self) -> list[Value]:
@@ -229,28 +224,27 @@ class _Outermost(_Detacher):
                     self.require(writeable, self.mismatch(old, "must be writeable, since the function reads that flag"))
         return list(self.typed.values())
 
-    def mismatch(self, old: Value, *parts: str | Sequence[Value]) -> Tree:
+    def mismatch(self, old: Value, *parts: str | Sequence[Value]) -> ObjectTree:
         where = f"{self.whole.name}(): argument {self.declared[old].name!r} "
         return self.whole.translator.failure("SignatureError", where, *parts)
 
-    def translate(self, op: Op, operands: list[Value]) -> Sequence[Value]:
-        builder = self.builder
-        if op.name in ("matches", "unbox") and op.operands[0] in self.typed:
-            return [TRUE if op.name == "matches" else self.typed[op.operands[0]]]
-        if op.name == "guard":
-            self.require(operands[0], self.failed_guard(op))
+    def translate(self, old: Op, op: Op) -> Sequence[Value]:
+        if isinstance(old, ops.Matches | ops.Unbox) and old.value in self.typed:
+            return [TRUE if isinstance(old, ops.Matches) else self.typed[old.value]]
+        if isinstance(old, ops.Guard):
+            self.require(self.values([old.condition])[0], self.failed_guard(old))
             return []
-        if op.name in ("store", "fill", "gufunc") and _root(operands[0]) in self.typed.values():
+        if isinstance(op, ops.ArrayWrite) and _root(op.array) in self.typed.values():
             error = self.whole.translator.failure("ValueError", "assignment destination is read-only")
-            self.require(builder.writeable(operands[0]), error)
-        results = super().translate(op, operands)
-        if op.name == "reshape":
-            builder.writeable(results[0])
+            self.require(self.builder.writeable(op.array), error)
+        results = super().translate(old, op)
+        if isinstance(op, ops.Reshape):
+            self.builder.writeable(results[0])  # computed here, so that later writes in loops share it
         return results
 
-    def failed_guard(self, op: Op) -> Tree:
+    def failed_guard(self, op: ops.Guard) -> ObjectTree:
         """Only the signature puts a guard on a parameter's sizes. Of two that must agree, the later is to blame."""
-        measured = set(_measured_objects(op.operands[0]))
+        measured = set(_measured_objects(op.condition))
         for old, parameter in reversed(self.declared.items()):
             if old in measured:
                 shape = self.builder.shape(self.typed[old])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
@@ -16,7 +17,7 @@ from jitfront.dispatch.jitted import Jitted, JittedInstance
 from jitfront.errors import CompileError, SignatureError
 from jitfront.export.saved import binding, checking
 from jitfront.export.saved.detaching import HINT, Detached, refuse
-from jitfront.export.saved.program import ALIGNMENT, Parameter, Program
+from jitfront.export.saved.program import ALIGNMENT, Program, TypedParameter
 from jitfront.ir.builder import reference
 from jitfront.ir.graph import Constant, Location
 from jitfront.ir.types import PYTHON_TYPES, ArrayType, c_order, scalar_type
@@ -72,7 +73,7 @@ def extract(target: Any, input_signature: Sequence[Any] | None = None, name: str
     except CompileError as error:
         raise CompileError(error.reason, error.file, error.line, HINT) from None
     found.graph.name = name or function.__name__
-    inputs: list[Parameter | Constant] = [parameters.get(key) or reference(x) for key, x in examples.items()]
+    inputs: list[TypedParameter | Constant] = [parameters.get(key) or reference(x) for key, x in examples.items()]
     codes = [code, *(entry[0] for entry in frozen.values() if isinstance(entry, tuple))]
     detached = Detached(found.graph, [reference(function), *inputs], home, _mention(codes, "writeable"))
 
@@ -100,14 +101,14 @@ def _mention(objects: Iterable[Any], name: str) -> bool:
 
 def _arguments(
     function: FunctionType, receivers: tuple[Any, ...], signature: Signature, home: Location
-) -> tuple[dict[str, Parameter], dict[str, Any]]:
+) -> tuple[dict[str, TypedParameter], dict[str, Any]]:
     """The program's parameters, and an object for each of the function's. Those without a spec keep that object."""
     code = function.__code__
     bare = FunctionType(code, {}, None, function.__defaults__, function.__closure__)  # with no `__wrapped__` to follow
     bare.__kwdefaults__ = function.__kwdefaults__
     declared = inspect.signature(bare).parameters
     examples = dict(zip(parameter_names(code), receivers))
-    parameters: dict[str, Parameter] = {}
+    parameters: dict[str, TypedParameter] = {}
     symbols: dict[Symbol, str] = {}
     if not signature.specs.keys().isdisjoint(examples):
         raise SignatureError(f"the first parameter of the method {signature.name} must be called self or cls")
@@ -119,21 +120,21 @@ def _arguments(
             sizes = [n._smallest if isinstance(n, Symbol) else 1 if n is None else n for n in spec.shape]
             examples[name] = np.zeros(sizes, spec.dtype)
             layout = ArrayType(element, c_order(len(sizes)), dense=not sizes)
-            parameters[name] = Parameter(name, _KINDS[kind], layout, _shape_text(spec, symbols))
+            parameters[name] = TypedParameter(name, _KINDS[kind], layout, _shape_text(spec, symbols))
         elif spec is not None:
             examples[name] = spec()
             usual: Any = default if type(default) is spec else None
-            parameters[name] = Parameter(name, _KINDS[kind], PYTHON_TYPES[spec], default=usual)
+            parameters[name] = TypedParameter(name, _KINDS[kind], PYTHON_TYPES[spec], default=usual)
         elif kind not in _KINDS:
             examples[name] = () if kind is inspect.Parameter.VAR_POSITIONAL else {}
         elif default is inspect.Parameter.empty:
             raise SignatureError(f"the parameter {name!r} of {signature.name} has neither a spec nor a default")
         else:
             examples[name] = default
-    required = False  # a default that could not be kept takes those before it along
+    required = False  # a positional parameter cannot keep its default if a later one has lost its own
     for name, x in reversed(parameters.items()):
         if x.kind != "keyword" and (required := required or x.default is None):
-            parameters[name] = Parameter(name, x.kind, x.type, x.shape)
+            parameters[name] = replace(x, default=None)
     return parameters, examples
 
 
@@ -144,8 +145,9 @@ def _shape_text(spec: Spec, symbols: dict[Symbol, str]) -> str:
             sizes.append("any" if size is None else str(size))
             continue
         rule = f"{size._smallest} to {size.max}" if size.max else f"{size._smallest} or more"
-        rule += f" in steps of {size.divisor}" * (size.divisor > 1)
+        if size.divisor > 1:
+            rule += f" in steps of {size.divisor}"
         sizes.append(symbols.setdefault(size, f"n{len(symbols) + 1}") if size.unique else rule)
         if size.unique:
             rules[size] = f", where {symbols[size]} is {rule} and the same in all its uses"
-    return f"({', '.join(sizes)}{',' * (len(sizes) == 1)}){''.join(rules.values())}"
+    return f"({', '.join(sizes)}{',' if len(sizes) == 1 else ''}){''.join(rules.values())}"

@@ -9,18 +9,19 @@ import sys
 from collections.abc import Callable
 from typing import Any, BinaryIO
 
-from jitfront.export.saved import binding, checking
-from jitfront.export.saved.program import Name, Parameter, Program
+from jitfront.export.saved import checking
+from jitfront.export.saved.program import Name, Program, TypedParameter
 from jitfront.ir import text
+from jitfront.ir.types import ArrayType, ScalarType
 
 MAGIC = b"JITFRONT"
-VERSION = 2
+VERSION = 3
 MOST_DESCRIPTION_BYTES = 1 << 22
 MOST_DATA_BYTES = 1 << 30
 
 MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {
-    # Version 2 has more operations, and another name for one attribute.
-    1: lambda description: {**description, "graph": description["graph"].replace("[recipe=", "[materialisation=")},
+    1: lambda description: description,  # version 2 only has more operations
+    2: lambda description: {**description, "graph": description["graph"].replace("[recipe=", "[materialisation=")},
 }
 """For each earlier version, what turns its description (with the graph still as text) into the next version's."""
 
@@ -114,23 +115,24 @@ def _program(description: dict[str, Any], data: bytes) -> Program:
     parameters = []
     for entry, value in zip(description["parameters"], graph.body.arguments):
         fields, default = _record(entry, _PARAMETER_FIELDS), None
+        if not isinstance(value.type, ScalarType | ArrayType):
+            raise ValueError(f"a parameter cannot be of type {value.type}")
         if fields["default"]:
             if (read_number := _READ_NUMBER.get(str(value.type))) is None:
                 raise ValueError("only a number can have a default")
             default = read_number(fields["default"])
-        parameters.append(Parameter(fields["name"], fields["kind"], value.type, fields["shape"], default))
+        parameters.append(TypedParameter(fields["name"], fields["kind"], value.type, fields["shape"], default))
     if not all(type(shape) is list and all(type(n) is int for n in shape) for shape in description["constants"]):
         raise ValueError("a constant's shape is not a list of integers")
     shapes = tuple(map(tuple, description["constants"]))
-    return Program(
-        graph, tuple(parameters), shapes, data, *(description[key] for key in ("doc", "parallel", "fastmath"))
-    )
+    options = {key: description[key] for key in ("doc", "parallel", "fastmath")}
+    return Program(graph, tuple(parameters), shapes, data, **options)
 
 
 def _object(entry: Any) -> object:
     match entry:
         case None | str():
             return entry
-        case ["error" | "text" as kind, str(name)] if name in (binding.ERRORS if kind == "error" else binding.TEXTS):
+        case ["error" | "text" as kind, str(name)] if Name(kind, name).is_listed:
             return Name(kind, name)
     raise ValueError(f"the object {entry!r:.80} is not allowed")

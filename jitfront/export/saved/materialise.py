@@ -13,9 +13,9 @@ from jitfront.export.saved import binding
 from jitfront.export.saved.program import Name
 from jitfront.frontend import protocol
 from jitfront.frontend.resume import with_traceback_at
-from jitfront.ir.builder import constant, reference
+from jitfront.ir import ops
+from jitfront.ir.builder import constant, known, reference
 from jitfront.ir.graph import Constant, Value
-from jitfront.ir.ops import Materialisation
 from jitfront.ir.types import I64, OBJECT, PYTHON_TYPES, ListType, array_type, scalar_type
 from jitfront.specialise.handlers import caused_by, copied_error
 from jitfront.specialise.registry import name_of
@@ -23,24 +23,24 @@ from jitfront.specialise.values import caught_error
 
 _TEXTS: dict[int, str] = {id(function): name for name, function in binding.TEXTS.items()}
 _TEXTS[id(protocol.join_strings)] = "join"
-# What gives back one of its arguments, with a traceback, cause or context that programs do without.
+# Functions that add a traceback, cause or context, which programs do without, to the error at this argument.
 _WRAPPERS = {id(with_traceback_at): 0, id(copied_error): 0, id(caused_by): 0, id(caught_error): 1}
 _CONVERSIONS = {"s": "str", "r": "repr", "a": "ascii"}
 _ERRORS = {binding.error_class(name, type(None)): name for name in binding.ERRORS if name != "NeedsPython"}
 
 
 class NeedsPython(Exception):
-    """Says what does."""
+    """Its message is the thing that needs Python."""
 
 
 @dataclass(eq=False)
-class Tree:
+class ObjectTree:
     """A materialisation that holds its operands, not their numbers. As a constant it stands for a `box`'s result."""
 
     kind: str
     value: Value | None = None
-    items: Sequence[Tree] = ()
-    fields: Sequence[Value] = ()  # of the rows
+    items: Sequence[ObjectTree] = ()
+    fields: Sequence[Value] = ()  # what the items of a "rows" call the fields of a row
 
     @property
     def held(self) -> Any:
@@ -48,42 +48,54 @@ class Tree:
         return self.value.value if isinstance(self.value, Constant) and self.value.type == OBJECT else self
 
 
-def tree_of(materialisation: Materialisation, operands: Sequence[Value]) -> Tree:
-    kind, *rest = materialisation
-    value = operands[rest.pop(0)] if rest and isinstance(rest[0], int) else None
-    if isinstance(value, Constant) and isinstance(value.value, Tree):
-        return value.value
-    fields = [Value(type) for type in value.type.fields] if value and isinstance(value.type, ListType) else []
-    return Tree(kind, value, [tree_of(item, [*operands, *fields]) for item in rest], fields)
+def tree_of(op: ops.Materialise) -> ObjectTree:
+    def read(materialisation: ops.Materialisation, operands: Sequence[Value]) -> ObjectTree:
+        kind, *rest = materialisation
+        value = operands[rest.pop(0)] if rest and isinstance(rest[0], int) else None
+        if kind == "value" and value:
+            return leaf_of(value)
+        fields = [Value(type) for type in value.type.fields] if value and isinstance(value.type, ListType) else []
+        return ObjectTree(kind, value, [read(item, [*operands, *fields]) for item in rest], fields)
+
+    return read(op.materialisation, op.values)
 
 
-def materialisation_of(tree: Tree) -> tuple[Materialisation, list[Value]]:
-    def gather(node: Tree, fields: Sequence[Value]) -> list[Value]:
+def leaf_of(value: Value) -> ObjectTree:
+    """For a constant that holds a tree, that tree."""
+    return held if isinstance(held := known(value), ObjectTree) else ObjectTree("value", value)
+
+
+def flattened(tree: ObjectTree) -> tuple[list[Value], ops.Materialisation]:
+    """The fields of an `ops.Materialise`."""
+
+    def gather(node: ObjectTree, fields: Sequence[Value]) -> list[Value]:
         own = [node.value] if node.value and node.value not in fields else []
         return own + [value for item in node.items for value in gather(item, [*fields, *node.fields])]
 
-    def write(node: Tree, known: Sequence[Value]) -> Materialisation:
-        own = [known.index(node.value)] if node.value else []
-        return node.kind, *own, *(write(item, [*known, *node.fields]) for item in node.items)
+    def write(node: ObjectTree, values: Sequence[Value]) -> ops.Materialisation:
+        own = [values.index(node.value)] if node.value else []
+        return node.kind, *own, *(write(item, [*values, *node.fields]) for item in node.items)
 
     operands = list(dict.fromkeys(gather(tree, [])))
-    return write(tree, operands), operands
+    return operands, write(tree, operands)
 
 
 class Translator:
+    """Rewrites trees so that their only objects are None, strings and `Name`s."""
+
     def __init__(self, constant_array: Callable[[Any], Value]) -> None:
         self._constant_array = constant_array
-        self._objects: dict[object, object] = {}  # one for equal ones, so that equal functions give equal files
+        self._objects: dict[object, object] = {}  # equal objects become one, so that equal functions give equal files
 
-    def result(self, tree: Tree) -> Tree:
+    def result(self, tree: ObjectTree) -> ObjectTree:
         return self._data(tree, set())
 
-    def error(self, tree: Tree) -> Tree:
+    def error(self, tree: ObjectTree) -> ObjectTree:
         """The call of a listed class, or a choice between such trees."""
         maker, *arguments = tree.items if tree.kind == "call" else [tree]
         if maker.kind == "choice":
-            options = (x if maker is tree else Tree("call", None, [x, *arguments]) for x in maker.items)
-            return Tree("choice", maker.value, [self.error(option) for option in options])
+            options = (x if maker is tree else ObjectTree("call", None, [x, *arguments]) for x in maker.items)
+            return ObjectTree("choice", maker.value, [self.error(option) for option in options])
         found = maker.held
         if id(found) in _WRAPPERS:
             return self.error(arguments[_WRAPPERS[id(found)]])
@@ -93,25 +105,21 @@ class Translator:
             one_text = len(found.args) == 1 and type(found.args[0]) is str
             arguments = [self._leaf(found.args[0] if one_text else str(found))] if found.args else []
             found = type(found)
-        name = (
-            next((_ERRORS[cls] for cls in found.__mro__ if cls in _ERRORS), None) if isinstance(found, type) else None
-        )
-        if name is None:
+        if not (isinstance(found, type) and issubclass(found, Exception)):
             raise NeedsPython("raising anything but a known subclass of Exception")
+        name = next(_ERRORS[cls] for cls in found.__mro__ if cls in _ERRORS)
         return self._call(Name("error", name), [self._data(argument, None) for argument in arguments])
 
-    def failure(self, error: str, *parts: str | Sequence[Value]) -> Tree:
+    def failure(self, error: str, *parts: str | Sequence[Value]) -> ObjectTree:
         """An error whose message is made of texts and shapes."""
-        items = [
-            self._leaf(part)
-            if isinstance(part, str)
-            else self._text("str", Tree("tuple", None, [Tree("python", size) for size in part]))
-            for part in parts
-        ]
+        items = [self._leaf(part) if isinstance(part, str) else self._shape(part) for part in parts]
         return self._call(Name("error", error), [self._text("join", *items) if len(items) > 1 else items[0]])
 
-    def _data(self, tree: Tree, containers: set[Tree] | None) -> Tree:
-        """`containers` are those met so far in a result; in an error's message there is no need to be exact."""
+    def _shape(self, sizes: Sequence[Value]) -> ObjectTree:
+        return self._text("str", ObjectTree("tuple", None, [ObjectTree("python", size) for size in sizes]))
+
+    def _data(self, tree: ObjectTree, containers: set[ObjectTree] | None) -> ObjectTree:
+        """`containers` are those met so far in a result. It is None in an error, where any object may become text."""
         if tree.kind == "call":
             maker, *arguments = tree.items
             if maker.held is str.format:
@@ -126,25 +134,25 @@ class Translator:
             if tree in containers:
                 raise NeedsPython(f"a {tree.kind} that is twice in the result")
             containers.add(tree)
-        return Tree(tree.kind, tree.value, [self._data(item, containers) for item in tree.items], tree.fields)
+        return ObjectTree(tree.kind, tree.value, [self._data(item, containers) for item in tree.items], tree.fields)
 
-    def _constant(self, held: Any, exact: bool) -> Tree:
+    def _constant(self, held: Any, exact: bool) -> ObjectTree:
         cls = type(held)
         if held is None or cls in (str, Name):
             return self._leaf(held)
         if cls in PYTHON_TYPES and (cls is not int or I64.lowest <= held <= I64.highest):
-            return Tree("python", constant(held, PYTHON_TYPES[cls]))
+            return ObjectTree("python", constant(held, PYTHON_TYPES[cls]))
         if isinstance(held, np.generic) and (element := scalar_type(held.dtype)):
-            return Tree("value", constant(held, element))
+            return ObjectTree("value", constant(held, element))
         if cls is tuple:
-            return Tree("tuple", None, [self._constant(item, exact) for item in held])
+            return ObjectTree("tuple", None, [self._constant(item, exact) for item in held])
         if cls is np.ndarray and array_type(held):
-            return Tree("value", self._constant_array(held))
+            return ObjectTree("value", self._constant_array(held))
         if exact:
-            raise NeedsPython(f"a result of type {cls.__name__}" + " past 64 bits" * (cls is int))
+            raise NeedsPython("a result of type int past 64 bits" if cls is int else f"a result of type {cls.__name__}")
         return self._leaf(str(held))
 
-    def _formatted(self, template: str, arguments: Sequence[Tree]) -> Tree:
+    def _formatted(self, template: str, arguments: Sequence[ObjectTree]) -> ObjectTree:
         parts, unnumbered = [], iter(arguments)
         for literal, field, spec, conversion in string.Formatter().parse(template):
             parts.append(self._leaf(literal))
@@ -154,11 +162,11 @@ class Translator:
                 parts.append(self._text("format", value, self._leaf(spec)))
         return self._text("join", *parts)
 
-    def _text(self, name: str, *items: Tree) -> Tree:
+    def _text(self, name: str, *items: ObjectTree) -> ObjectTree:
         return self._call(Name("text", name), items)
 
-    def _call(self, name: Name, items: Sequence[Tree]) -> Tree:
-        return Tree("call", None, [self._leaf(name), *items])
+    def _call(self, name: Name, items: Sequence[ObjectTree]) -> ObjectTree:
+        return ObjectTree("call", None, [self._leaf(name), *items])
 
-    def _leaf(self, held: object) -> Tree:
-        return Tree("value", reference(self._objects.setdefault(held, held)))
+    def _leaf(self, held: object) -> ObjectTree:
+        return ObjectTree("value", reference(self._objects.setdefault(held, held)))

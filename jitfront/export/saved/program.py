@@ -7,8 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from jitfront.ir.graph import Graph, Op
-from jitfront.ir.types import ArrayType, ScalarType, Type
+from jitfront.export.saved import binding
+from jitfront.ir import ops
+from jitfront.ir.graph import Graph
+from jitfront.ir.types import ArrayType, ScalarType
 
 ALIGNMENT = 64
 PRODUCT = "numpy:matmul"
@@ -21,14 +23,26 @@ class Name(NamedTuple):
     kind: str  # "error" or "text"
     name: str
 
+    @property
+    def is_listed(self) -> bool:
+        return self.name in (binding.ERRORS if self.kind == "error" else binding.TEXTS)
+
 
 @dataclass(frozen=True)
-class Parameter:
+class TypedParameter:
     name: str
     kind: str  # one of `binding.KINDS`
-    type: Type
-    shape: str = ""  # in words, for people: the graph does the checking
+    type: ScalarType | ArrayType
+    shape: str = ""  # in words, for headers and messages: the graph itself checks shapes
     default: bool | int | float | None = None
+
+    @property
+    def element(self) -> ScalarType:
+        return self.type.element if isinstance(self.type, ArrayType) else self.type
+
+    @property
+    def rank(self) -> int | None:
+        return self.type.rank if isinstance(self.type, ArrayType) else None
 
 
 @dataclass(frozen=True)
@@ -36,7 +50,7 @@ class Program:
     """Its graph takes the parameters and then the constant arrays. Objects appear only in results and errors."""
 
     graph: Graph
-    parameters: tuple[Parameter, ...]
+    parameters: tuple[TypedParameter, ...]
     shapes: tuple[tuple[int, ...], ...]  # of the constant arrays
     data: bytes  # their elements, each array's padded to `ALIGNMENT`
     doc: str = ""
@@ -47,9 +61,9 @@ class Program:
     def positional(self) -> int:
         return sum(parameter.kind != "keyword" for parameter in self.parameters)
 
-    def returns(self) -> list[Op]:
+    def returns(self) -> list[ops.Box]:
         """The `box` of each `return`."""
-        return [op for op in self.graph.body.walk() if op.name == "box"]
+        return [op for op in self.graph.body.walk() if isinstance(op, ops.Box)]
 
     def constants(self) -> Iterator[Stored]:
         offset = 0
@@ -61,7 +75,7 @@ class Program:
         """What `binding.state_for` needs, as literals."""
         return {
             "name": self.graph.name,
-            "parameters": [(x.name, x.kind, *element_and_rank(x.type), x.default) for x in self.parameters],
+            "parameters": [(x.name, x.kind, x.element.dtype.name, x.rank, x.default) for x in self.parameters],
             "arrays": [(x.type.element.dtype.name, x.shape, x.strides(), x.offset) for x in self.constants()],
             "objects": [tuple(x) if isinstance(x, Name) else x for x in objects],
         }
@@ -85,16 +99,9 @@ class Stored(NamedTuple):
         return tuple(count * self.type.element.itemsize for count in counts)
 
 
-def element_and_rank(type: Type) -> tuple[str, int | None]:
-    if isinstance(type, ArrayType):
-        return type.element.dtype.name, type.rank
-    assert isinstance(type, ScalarType)
-    return type.dtype.name, None
-
-
 def rebuilt(graph: Graph, rebuild: Callable[[Graph], Graph]) -> Graph:
     """A copy of `graph` and of those that it calls, each made by `rebuild`."""
     copies = {each: rebuild(each) for each in graph.with_callees()}
-    for call in (op for copy in copies.values() for op in copy.body.walk() if op.name == "call"):
-        call.attributes["function"] = copies[call.attributes["function"]]
+    for call in (op for copy in copies.values() for op in copy.body.walk() if isinstance(op, ops.Call)):
+        call.function = copies[call.function]
     return copies[graph]
