@@ -24,7 +24,7 @@ _ABSENT = object()
 _CONTAINERS = (list, dict, set, collections.deque)
 
 
-class Site(NamedTuple):
+class CallSite(NamedTuple):
     file: str
     line: int
     is_users: bool
@@ -35,7 +35,7 @@ class Site(NamedTuple):
         return GradientError(reason, self.file, self.line, "do this, or that call to Python, outside the function")
 
 
-class _Call:
+class _RecordedCall:
     result: Any
 
     def __init__(self, items: Sequence[Any]) -> None:
@@ -55,17 +55,17 @@ class Journal:
     """Compiled code makes each call as `keep(prepare(site, function, *arguments)())`, which adds no frame."""
 
     def __init__(self) -> None:
-        self._calls: dict[Site, collections.deque[_Call]] = collections.defaultdict(collections.deque)
-        self._undoings: list[Callable[[], object] | Site] = []
-        self._open: _Call | None = None
+        self._calls: dict[CallSite, collections.deque[_RecordedCall]] = collections.defaultdict(collections.deque)
+        self._undoings: list[Callable[[], object] | CallSite] = []
+        self._open: _RecordedCall | None = None
         earlier = _earlier.get()
         self._replayed = {} if earlier is None else earlier._calls
         if earlier is not None:
             _earlier.set(None)
 
-    def prepare(self, site: Site, *call: Any) -> Callable[[], Any]:
+    def prepare(self, site: CallSite, *call: Any) -> Callable[[], Any]:
         generator = None if site.is_users else _generator_in(call)
-        self._open = _Call(call) if site.is_users or generator is not None else None
+        self._open = _RecordedCall(call) if site.is_users or generator is not None else None
         if self._open is not None:
             self._calls[site].append(self._open)
             before = waiting.popleft() if (waiting := self._replayed.get(site)) else None
@@ -84,10 +84,10 @@ class Journal:
 
     def start_again(self, call: Callable[[], Any]) -> Any:
         for undoing in self._undoings:
-            if isinstance(undoing, Site):
+            if isinstance(undoing, CallSite):
                 raise undoing.refusal()
         for undoing in reversed(self._undoings):
-            assert not isinstance(undoing, Site)
+            assert not isinstance(undoing, CallSite)
             undoing()
         token = _earlier.set(self)
         try:
@@ -102,8 +102,8 @@ def _generator_in(call: Sequence[Any]) -> object:
 
 
 def _undoing(
-    site: Site, function: Any, target: Any = None, key: Any = None, *_: Any
-) -> Callable[[], Any] | Site | None:
+    site: CallSite, function: Any, target: Any = None, key: Any = None, *_: Any
+) -> Callable[[], Any] | CallSite | None:
     """How to take back a call of the library's; the site if there is no way, and None if there is no need."""
     if function is list.append:
         return functools.partial(list.pop, target)

@@ -9,8 +9,11 @@ from typing import Any, NoReturn
 
 from jitfront.autograd import functional
 from jitfront.autograd.compiled import tracing
-from jitfront.autograd.compiled.trees import Tree
+from jitfront.autograd.compiled.trees import AbstractTree
 from jitfront.autograd.errors import GradientError
+from jitfront.ir.autodiff.activity import NoDerivative
+from jitfront.ir.autodiff.reverse import Reversal
+from jitfront.ir.autodiff.separate import Separation
 from jitfront.ir.builder import constant
 from jitfront.ir.graph import Location, Value
 from jitfront.library.arrays.operands import fixed_items
@@ -49,7 +52,7 @@ def value_and_grad(fn: Any, argnums: Any = 0, has_aux: Any = False) -> Any:
     return functional.differentiating(fn, argnums, has_aux, True)
 
 
-class Call:
+class TracedCall:
     """A call of the function that is differentiated."""
 
     def __init__(self, ctx: Context, function: Abstract) -> None:
@@ -75,8 +78,6 @@ class Call:
     @contextmanager
     def reporting(self) -> Iterator[None]:
         """Nothing can fall back from here, unless there is a caller that is the user's own."""
-        from jitfront.ir.autodiff.activity import NoDerivative
-
         try:
             yield
         except NoDerivative as error:
@@ -88,7 +89,7 @@ class Call:
                 raise
             raise GradientError(f"no gradient can be compiled: {error}", *self.location(), tracing.HINT) from None
 
-    def mark(self, tree: Tree, number: int) -> Abstract:
+    def mark(self, tree: AbstractTree, number: int) -> Abstract:
         """The argument, with new values for its leaves."""
         first = len(self.leaves)
         for leaf in tree.leaves:
@@ -124,7 +125,7 @@ def differentiate(
     args: Abstract,
     kwargs: Abstract,
 ) -> Abstract:
-    call = Call(ctx, fn)
+    call = TracedCall(ctx, fn)
     with call.reporting():
         chosen, arguments = ctx.constant(argnums, "argnums"), list(fixed_items(ctx, args, "the arguments"))
         numbers = chosen if isinstance(chosen, tuple) else (chosen,)
@@ -140,14 +141,14 @@ def differentiate(
 
         def run(narrowed: Sequence[Abstract]) -> Abstract:
             return _gradient(
-                Call(ctx, fn), list(narrowed), keywords, places, isinstance(chosen, tuple), paired, with_value
+                TracedCall(ctx, fn), list(narrowed), keywords, places, isinstance(chosen, tuple), paired, with_value
             )
 
         return split(ctx, arguments, run)
 
 
 def _gradient(
-    call: Call,
+    call: TracedCall,
     arguments: list[Abstract],
     keywords: dict[str, Abstract],
     places: Sequence[int],
@@ -155,10 +156,8 @@ def _gradient(
     has_aux: bool,
     with_value: Const,
 ) -> Abstract:
-    from jitfront.ir.autodiff.reverse import Reversal
-
     ctx = call.ctx
-    trees = [Tree(ctx, arguments[place]) for place in places]
+    trees = [AbstractTree(ctx, arguments[place]) for place in places]
 
     def run() -> tuple[Abstract, Abstract, Value]:
         for place, tree in zip(places, trees):
@@ -186,11 +185,9 @@ def _gradient(
 
 @rule(functional.run_forward, splits=False)
 def run_forward(ctx: Context, fn: Abstract, args: Abstract) -> Abstract:
-    from jitfront.ir.autodiff.separate import Separation
-
-    call = Call(ctx, fn)
+    call = TracedCall(ctx, fn)
     with call.reporting():
-        trees = [Tree(ctx, argument) for argument in tuple_items(args) or ()]
+        trees = [AbstractTree(ctx, argument) for argument in tuple_items(args) or ()]
 
         def run() -> tuple[Abstract, tracing.Outputs]:
             result = call.run([call.mark(tree, place) for place, tree in enumerate(trees)], {})

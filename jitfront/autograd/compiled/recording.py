@@ -9,15 +9,19 @@ import copy
 import dis
 from collections.abc import Iterator
 from types import CodeType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jitfront.autograd import operations
 from jitfront.autograd.compiled import tracing
 from jitfront.autograd.compiled_node import Recorder, needs_gradient
 from jitfront.autograd.tensor import array_of
 from jitfront.errors import CompileError
+from jitfront.ir import ops
+from jitfront.ir.autodiff.activity import Dependence, NoDerivative, can_vary
+from jitfront.ir.autodiff.names import Names
+from jitfront.ir.autodiff.separate import Separation
 from jitfront.ir.builder import as_value, reference
-from jitfront.ir.graph import Constant, Op, Region, Value
+from jitfront.ir.graph import Constant, Region, Value
 from jitfront.ir.structure import statements
 from jitfront.ir.types import OBJECT
 from jitfront.library.arrays.ufunc_surrogates import GRADIENT
@@ -31,10 +35,8 @@ from jitfront.specialise.state import Activation, Position, Registers
 from jitfront.specialise.type_feedback import fetch, is_same
 from jitfront.specialise.values import NONE, Abstract, Array, Const, External, Object, Scalar, Virtual, make_tuple
 
-if TYPE_CHECKING:
-    from jitfront.ir.autodiff.names import Names
-
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
+_DESCRIPTIONS = (ops.Dim, ops.Stride, ops.Writeable)
 _REVEALING = (isinstance, hasattr, type, id, copy.copy, copy.deepcopy)
 
 
@@ -53,11 +55,11 @@ def observe_tensor(ctx: Context, tensor: External) -> Abstract:
     array = observe(ctx, fetch(entry, "attribute", found, reference("_array")), example._array, (*path, ".data"))
     if not isinstance(array, Array):
         raise GiveUp(f"a tensor of {example.dtype}")
-    needed, materialisation = needs_gradient(example), ("call", ("value", 0), ("value", 1))
-    actual = entry.emit("box", [reference(needs_gradient), found], [OBJECT], materialisation=materialisation).result
+    needed = needs_gradient(example)
+    actual = entry.emit(ops.Box.of_call(reference(needs_gradient), found), OBJECT).result
     ctx.decisions.seen[f"whether {name} needs a gradient"] = str(needed)
     entry.guard(is_same(entry, actual, needed), f"whether {name} needs a gradient is {needed}")
-    own = entry.emit("sized", [array.value, *array.shape], [array.type]).result
+    own = entry.emit(ops.Sized(array.value, array.shape), array.type).result
     number = len(_tensors(ctx))
     entry.remember(("tensor", number), own)
     entry.remember(("its object", own), found)
@@ -74,10 +76,6 @@ def _tensors(ctx: Context) -> list[Value]:
 
 
 def run_on_tensors(ctx: Context, activation: Activation, parameters: Registers) -> Abstract:
-    from jitfront.ir.autodiff.activity import Dependence, NoDerivative, can_vary
-    from jitfront.ir.autodiff.names import Names
-    from jitfront.ir.autodiff.separate import Separation
-
     ctx.position = Position(activation, 0, 0, {}, activation.cfg.code.co_firstlineno)
     try:
         with ctx.transformed_by(GRADIENT) as forward:
@@ -97,9 +95,7 @@ def run_on_tensors(ctx: Context, activation: Activation, parameters: Registers) 
     used = [x for x in tensors if names.is_used(x)]
     inputs = [x for x in used if ctx.entry.recall(("its need", x)) == as_value(True)]
     _refuse_what_shows(ctx, forward, names, result, list(values.values()), bool(inputs))
-    derived = Dependence(names, lambda type: True, lambda op: op.name in ("dim", "stride", "writeable")).following(
-        tensors
-    )
+    derived = Dependence(names, lambda type: True, lambda op: isinstance(op, _DESCRIPTIONS)).following(tensors)
     varying = Dependence(names, can_vary, lambda op: False).following(inputs)
     places = [place for place, value in values.items() if derived(value) or not can_vary(value.type)]  # as from argmax
     results = [values[place] for place in places]
@@ -154,13 +150,13 @@ def _refuse_what_shows(
 ) -> None:
     """With no side effect left in it, Python can also start the call again wherever it raises or exits."""
     outside = {names.family(name) for name in names.outside}
-    writers = {op for op, name in names.writes if names.family(name) in outside and not name.made_by("alloc", "map")}
+    writers = {op for op, x in names.writes if names.family(x) in outside and not isinstance(x.op, ops.Alloc | ops.Map)}
     for op in statements(forward):
-        if op.name == "pycall" or op in writers:
+        if isinstance(op, ops.Pycall) or op in writers:
             ctx.b.location = op.location
             raise GiveUp("a side effect or a call to Python beside tensors")
-        if op.name in ("raise", "exit"):
-            op.become(Op("plain"))
+        if isinstance(op, ops.Failure):
+            op.become(ops.Plain())
     guarded = _guarded(ctx)
     families = [family for value in outputs if (family := names.family(names.of(value))) not in outside]
     if differentiated and _detaches(guarded):

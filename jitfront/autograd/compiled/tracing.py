@@ -4,19 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from jitfront.autograd.backward import Backward
 from jitfront.autograd.compiled import restarting
-from jitfront.autograd.compiled.trees import Tree
+from jitfront.autograd.compiled.trees import AbstractTree
 from jitfront.autograd.errors import GradientError
+from jitfront.ir import ops
 from jitfront.ir.arrays import underlying
+from jitfront.ir.autodiff.activity import Activity
+from jitfront.ir.autodiff.names import Names
+from jitfront.ir.autodiff.separate import Separation
 from jitfront.ir.builder import reference
-from jitfront.ir.graph import Location, Op, Region, Value
+from jitfront.ir.graph import Location, Region, Value
 from jitfront.ir.structure import statements
 from jitfront.ir.types import BOOL, F64, OBJECT, ArrayType
+from jitfront.library.arrays.operands import type_of
 from jitfront.library.arrays.ufunc_surrogates import GRADIENT
 from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.calls import Calls
@@ -36,43 +41,40 @@ from jitfront.specialise.values import (
     describe,
 )
 
-if TYPE_CHECKING:
-    from jitfront.ir.autodiff.names import Names
-    from jitfront.ir.autodiff.separate import Separation
-
 T = TypeVar("T")
 
-_LEAVES = "the function goes on in Python from here, where there is no gradient"
+_SIDE_EXIT = "the function goes on in Python from here, where there is no gradient"
 HINT = "write this with operations that compile, or use tensors and an autograd.Function"
 
 
 def trace(ctx: Context, inputs: list[Value], run: Callable[[], T], is_outermost: bool) -> tuple[Region, T]:
-    """`run` in a region with no way into Python. It fills `inputs`. A region that can only fail is added here."""
-    from jitfront.ir.autodiff.names import Names
+    """Build `run`, which fills `inputs`, in a region without side exits: each raises, or starts the call again.
 
+    A region that can only fail is added to the graph here.
+    """
     edges, found = len(ctx.edges), []
     with ctx.transformed_by(GRADIENT) as region, suppress(Diverged):
         found.append(run())
     if len(ctx.edges) > edges:
         raise Unsupported("a gradient inside `try` or `with`")
     ctx.learning |= bool(ctx.fallbacks)  # so that it is never judged faster to leave it all to Python
-    exits = [op for op in statements(region) if op.name == "exit"]
-    lessons = [op for op in exits if restarting.learners_of(op)]
-    if lessons:
+    exits = [op for op in statements(region) if isinstance(op, ops.Exit)]
+    restarts = [op for op in exits if restarting.feedback_of(op)]
+    if restarts:
         refuse_python(region, inputs)
-        names = Names(region, inputs, ())
         if not is_outermost:
             raise Unsupported("a gradient of a function that uses the result of a call to Python")
-        if any(names.is_reachable(name) and not name.made_by("alloc", "map") for _, name in names.writes):
-            lessons = []
-    if is_outermost and (lessons or any(ctx.history.results.values())):  # this may be the first run, or the second
+        names = Names(region, inputs, ())
+        if any(names.is_reachable(x) and not isinstance(x.op, ops.Alloc | ops.Map) for _, x in names.writes):
+            restarts = []  # a write to an array from outside cannot be taken back
+    if is_outermost and (restarts or any(ctx.history.results.values())):  # it may have to record, or to replay
         journal = restarting.keep_journal(region)
-        for op in lessons:
-            error = GradientError(_LEAVES, *(op.location or ("?", 0)), HINT)
+        for op in restarts:
+            error = GradientError(_SIDE_EXIT, *(op.location or ("?", 0)), HINT)
             restarting.start_again(region, op, journal, ctx.entry.region.arguments, error)
-            exits.remove(op)
     for op in exits:
-        _make_raise(op, _LEAVES, op.location, HINT)
+        if op not in restarts:
+            op.become(_raising(_SIDE_EXIT, op.location, HINT))
     if not found:
         ctx.b.region.ops += region.ops
         raise Diverged
@@ -82,16 +84,12 @@ def trace(ctx: Context, inputs: list[Value], run: Callable[[], T], is_outermost:
 
 def refuse_python(region: Region, inputs: Sequence[Value]) -> None:
     """Raise `NoDerivative` if anything that depends on the inputs goes to Python."""
-    from jitfront.ir.autodiff.activity import Activity
-    from jitfront.ir.autodiff.names import Names
-
     Activity(Names(region, inputs, ()), inputs, ())
 
 
-def _make_raise(op: Op, reason: str, location: Location | None, hint: str) -> None:
+def _raising(reason: str, location: Location | None, hint: str) -> ops.Raise:
     error = GradientError(reason, *(location or ("?", 0)), hint)
-    op.become(Op("raise", [reference(copied_error), reference(error)]))
-    op.attributes = {"materialisation": ("call", ("value", 0), ("value", 1))}
+    return ops.Raise.of_call(reference(copied_error), reference(error))
 
 
 def call_as_written(ctx: Context, function: Abstract, arguments: Sequence[Abstract], keywords: Registers) -> Abstract:
@@ -105,17 +103,15 @@ def call_as_written(ctx: Context, function: Abstract, arguments: Sequence[Abstra
 
 
 def marked(ctx: Context, leaf: Array | Scalar) -> Array | Scalar:
-    """The same number or array as a new value, through which the builder does not look."""
+    """The same number or array as a new value, which the builder will not replace by the old one."""
     if isinstance(leaf, Array):
-        return Array(ctx.b.emit("sized", [leaf.value, *leaf.shape], [leaf.type]).result, leaf.shape)
-    return Scalar(ctx.b.emit("cast", [leaf.value], [leaf.type]).result, leaf.python)
+        return Array(ctx.b.emit(ops.Sized(leaf.value, leaf.shape), leaf.type).result, leaf.shape)
+    return Scalar(ctx.b.emit(ops.Cast(leaf.value), leaf.type).result, leaf.python)
 
 
 def float_leaf(value: Abstract) -> Array | Scalar | None:
     leaf = as_scalar(value) or value
-    if isinstance(leaf, Array | Scalar) and (leaf.element if isinstance(leaf, Array) else leaf.type).kind == "f":
-        return leaf
-    return None
+    return leaf if isinstance(leaf, Array | Scalar) and type_of(leaf).kind == "f" else None
 
 
 def refuse_overlap(ctx: Context, names: Names) -> None:
@@ -133,17 +129,14 @@ def refuse_overlap(ctx: Context, names: Names) -> None:
                 first, second = map(underlying, pair)
                 if first is not second and _is_apart(ctx, first, second):
                     continue
-                materialisation = ("call", ("value", 0), ("value", 1), ("value", 2))
-                shares = b.emit(
-                    "box", [reference(np.shares_memory), *pair], [OBJECT], materialisation=materialisation
-                ).result
-                with b.when(b.emit("same", [shares, reference(True)], [BOOL]).result):
+                shares = b.emit(ops.Box.of_call(reference(np.shares_memory), *pair), OBJECT).result
+                with b.when(b.emit(ops.Same(shares, reference(True)), BOOL).result):
                     reason = "this writes to an array that overlaps another which the function uses"
-                    _make_raise(b.emit("plain"), reason, op.location, "pass a copy of one of them")
+                    b.emit(_raising(reason, op.location, "pass a copy of one of them"))
 
 
 def _is_apart(ctx: Context, *roots: Value) -> bool:
-    made = [x.made_by("alloc", "map") for x in roots]
+    made = [isinstance(x.op, ops.Alloc | ops.Map) for x in roots]
     return any(made) and all(op or x in ctx.entry.values for op, x in zip(made, roots))
 
 
@@ -163,10 +156,10 @@ def real_number(ctx: Context, value: Abstract) -> Value | None:
 
 
 class Outputs:
-    """The leaves of a result that can have a gradient."""
+    """The leaves of a result that can have a gradient: their places among all its leaves, and their values."""
 
     def __init__(self, ctx: Context, result: Abstract) -> None:
-        self.tree = Tree(ctx, result)
+        self.tree = AbstractTree(ctx, result)
         self.places: list[int] = []
         self.values: list[Value] = []
         for place, leaf in enumerate(self.tree.leaves):
@@ -185,5 +178,5 @@ def later_backward(separation: Separation, places: Sequence[int], outputs: Seque
 
 def _may_hold_floats(value: Abstract) -> bool:
     if isinstance(value, Array | Scalar):
-        return (value.element if isinstance(value, Array) else value.type).kind in "fc"
+        return type_of(value).kind in "fc"
     return isinstance(value, NativeList | Object | External)

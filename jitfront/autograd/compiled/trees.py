@@ -31,10 +31,10 @@ from jitfront.specialise.values import (
 
 _DEEPEST = 32
 
-Builder = Callable[[Iterator[Abstract]], Abstract]
+_Rebuild = Callable[[Iterator[Abstract]], Abstract]
 
 
-class Tree:
+class AbstractTree:
     """The leaves of a nesting, and a way to nest others like them."""
 
     def __init__(self, ctx: Context, value: Abstract) -> None:
@@ -51,7 +51,7 @@ class Tree:
         finally:
             self.ctx.turns = outer
 
-    def _visit(self, value: Abstract, depth: int) -> Builder:
+    def _visit(self, value: Abstract, depth: int) -> _Rebuild:
         if value == NONE:
             return lambda _: NONE
         if depth > _DEEPEST:
@@ -99,8 +99,8 @@ def is_numeric(value: Abstract) -> bool:
     return isinstance(value, Array) or as_scalar(value) is not None
 
 
-def _numeric_tree(ctx: Context, value: Abstract) -> Tree:
-    tree = Tree(ctx, value)
+def _numeric_tree(ctx: Context, value: Abstract) -> AbstractTree:
+    tree = AbstractTree(ctx, value)
     if odd := [leaf for leaf in tree.leaves if not is_numeric(leaf)]:
         raise Unsupported(f"a {describe(odd[0])} in a nesting of arrays")
     return tree
