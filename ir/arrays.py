@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
-from jitfront.ir.builder import FALSE, TRUE, Builder, Operand, as_value, known
+from jitfront.ir import ops
+from jitfront.ir.builder import FALSE, TRUE, Builder, Operand, as_value, as_values, known
 from jitfront.ir.graph import Op, Region, Value
 from jitfront.ir.records import dataclass
 from jitfront.ir.types import BOOL, I64, MAX_SIZE, ArrayType, ScalarType, c_order
@@ -18,7 +20,7 @@ Link = tuple[int, int, Value]
 
 @dataclass(frozen=True)
 class View:
-    """The operands of a `view` by name."""
+    """Where the elements of a view lie in its base."""
 
     base: Value
     sizes: Sequence[Value]
@@ -28,16 +30,15 @@ class View:
 
     @staticmethod
     def of(op: Op) -> View:
-        base, *rest = op.operands
-        rank, end = op.result.array_type.rank, op.result.array_type.rank + base.array_type.rank
-        links = [(axis, base_axis, step) for (axis, base_axis), step in zip(op.attributes["links"], rest[end:])]
-        return View(base, rest[:rank], rest[rank:end], links, op.attributes["readonly"])
+        assert isinstance(op, ops.View)  # TRANSITIONAL
+        links = [(axis, base_axis, step) for (axis, base_axis), step in zip(op.links, op.steps)]
+        return View(op.base, op.sizes, op.starts, links, op.readonly)
 
 
 def underlying(array: Value) -> Value:
     """The array whose buffer `array` is certain to share, as far back as that can be followed."""
-    while op := array.made_by("view", "part", "sized"):
-        array = op.operands[0]
+    while isinstance(array.op, ops.Alias):
+        array = array.op.base
     return array
 
 
@@ -50,13 +51,12 @@ class ArrayBuilder(Builder):
         return [self.dim(array, axis) for axis in range(array.array_type.rank)]
 
     def dim(self, array: Value, axis: int) -> Value:
-        if op := array.made_by("alloc", "map"):
-            return op.operands[axis]
-        if op := array.made_by("view", "reshape", "sized"):
-            return op.operands[1 + axis]
-        if op := array.made_by("part"):
-            return self.dim(op.operands[0], axis)
-        size = self.pure("dim", [array], I64, axis=axis)
+        op = array.op
+        if isinstance(op, (ops.Alloc, ops.Map, ops.View, ops.Reshape, ops.Sized)):
+            return op.sizes[axis]
+        if isinstance(op, ops.Part):
+            return self.dim(op.base, axis)
+        size = self.pure(ops.Dim(array, axis), I64)
         size.low, size.high = 0, MAX_SIZE
         return size
 
@@ -68,33 +68,36 @@ class ArrayBuilder(Builder):
         return total
 
     def writeable(self, array: Value) -> Value:
-        if array.made_by("alloc", "map"):
-            return TRUE
-        if op := array.made_by("unbox"):
-            return as_value(op.attributes["writeable"])
-        if op := array.made_by("view", "part", "sized"):
-            return FALSE if op.attributes.get("readonly") else self.writeable(op.operands[0])
-        if (op := array.made_by("reshape")) and self.writeable(op.operands[0]) == TRUE:
-            return TRUE
-        return self.decided(self.pure("writeable", [array], BOOL))
+        match array.op:
+            case ops.Alloc() | ops.Map():
+                return TRUE
+            case ops.Unbox(writeable=writeable):
+                return as_value(writeable)
+            case ops.View(readonly=True):
+                return FALSE
+            case ops.Alias(base=base):
+                return self.writeable(base)
+            case ops.Reshape(array=source) if self.writeable(source) == TRUE:
+                return TRUE
+        return self.decided(self.pure(ops.Writeable(array), BOOL))
 
     def sized(self, array: Value, sizes: Sequence[Operand], type: ArrayType | None = None) -> Value:
-        return self.pure("sized", [array, *map(as_value, sizes)], type or array.type) if sizes else array
+        return self.pure(ops.Sized(array, as_values(sizes)), type or array.type) if sizes else array
 
     def alloc(self, type: ArrayType, sizes: Sequence[Operand], zeroed: bool = False) -> Value:
-        return self.emit("alloc", sizes, [type], zeroed=zeroed).result
+        return self.emit(ops.Alloc(as_values(sizes), zeroed), type).result
 
     def reshape(self, array: Value, sizes: Sequence[Operand]) -> Value:
         type = ArrayType(array.array_type.element, c_order(len(sizes)), array.array_type.c_contiguous or not sizes)
-        return self.emit("reshape", [array, *sizes], [type]).result
+        return self.emit(ops.Reshape(array, as_values(sizes)), type).result
 
     def part(self, array: Value, imaginary: bool) -> Value:
         type = ArrayType(array.array_type.element.real, array.array_type.order, not array.array_type.rank)
-        return self.pure("part", [array], type, imaginary=imaginary)
+        return self.pure(ops.Part(array, imaginary), type)
 
     def view(self, view: View) -> Value:
         """A new view. It is never shared with an equal one, since each is an object of its own to Python."""
-        if op := view.base.made_by("view"):
+        if op := view.base.made_by(ops.View):
             inner = View.of(op)
             links = [
                 (axis, base_axis, self.multiply(step, inner_step))
@@ -104,9 +107,9 @@ class ArrayBuilder(Builder):
             ]
             starts = self._base_indices(inner, view.starts)
             view = View(inner.base, view.sizes, starts, links, view.readonly or inner.readonly)
-        operands = [view.base, *view.sizes, *view.starts, *(step for _, _, step in view.links)]
+        geometry = as_values([*view.sizes, *view.starts, *(step for _, _, step in view.links)])
         pairs = tuple((axis, base_axis) for axis, base_axis, _ in view.links)
-        return self.emit("view", operands, [self._view_type(view)], links=pairs, readonly=view.readonly).result
+        return self.emit(ops.View(view.base, geometry, pairs, view.readonly), self._view_type(view)).result
 
     def _view_type(self, view: View) -> ArrayType:
         base = view.base.array_type
@@ -134,37 +137,38 @@ class ArrayBuilder(Builder):
         return result
 
     def _through_views(self, array: Value, indices: Sequence[Operand]) -> tuple[Value, list[Value]]:
-        values = [as_value(index) for index in indices]
-        if op := array.made_by("view"):
-            return op.operands[0], self._base_indices(View.of(op), values)
+        values = as_values(indices)
+        if op := array.made_by(ops.View):
+            return op.base, self._base_indices(View.of(op), values)
         return array, values
 
     def load(self, array: Value, indices: Sequence[Operand]) -> Value:
         array, at = self._through_views(array, indices)
-        if op := array.made_by("part"):
-            return self.apply("imag" if op.attributes["imaginary"] else "real", self.load(op.operands[0], at))
+        if op := array.made_by(ops.Part):
+            return self.apply("imag" if op.imaginary else "real", self.load(op.base, at))
         key = ("load", self.kernel, array, *at)
         if self.kernel is not None and (found := self.recall(key)) is not None:
             return found  # nothing is written while a kernel reads
-        element = self.emit("load", [array, *at], [array.array_type.element]).result
+        element = self.emit(ops.Load(array, at), array.array_type.element).result
         return element if self.kernel is None else self.remember(key, element)
 
     def store(self, array: Value, value: Value, indices: Sequence[Operand]) -> None:
         array, at = self._through_views(array, indices)
-        self.emit("store", [array, value, *at])
+        self.emit(ops.Store(array, value, at))
 
     def map(self, sizes: Sequence[Value], body: Body, order: tuple[int, ...] | None = None) -> Value:
         region, element = self._kernel_region(sizes, body)
         type = ArrayType(element, c_order(len(sizes)) if order is None else order)
-        return self.emit("map", sizes, [type], region).result
+        return self.emit(ops.Map(sizes, region), type).result
 
     def fill(self, array: Value, body: Body) -> None:
         sizes = self.shape(array)
-        self.emit("fill", [array, *sizes], region=self._kernel_region(sizes, body)[0])
+        region, _ = self._kernel_region(sizes, body)
+        self.emit(ops.Fill(sizes, region, array))
 
-    def reduce(self, kind: str, sizes: Sequence[Value], body: Body) -> Value:
+    def reduce(self, kind: Any, sizes: Sequence[Value], body: Body) -> Value:
         region, element = self._kernel_region(sizes, body)
-        return self.emit("reduce", sizes, [element], region, kind=kind).result
+        return self.emit(ops.Reduce(sizes, region, kind), element).result
 
     def _kernel_region(self, sizes: Sequence[Value], body: Body) -> tuple[Region, ScalarType]:
         outer = self.kernel
@@ -174,5 +178,5 @@ class ArrayBuilder(Builder):
                 element = body([self.index_below(size) for size in sizes])
             finally:
                 self.kernel = outer
-            self.emit("yield", [element])
+            self.emit(ops.Yield(element))
         return region, element.scalar_type

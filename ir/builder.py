@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, overload
 
 import numpy as np
 
-from jitfront.ir import ranges
+from jitfront.ir import ops, ranges
 from jitfront.ir.fold import EXACT, compute
 from jitfront.ir.graph import Constant, Location, Op, Region, SomeOp, Value
-from jitfront.ir.ops import ELEMENTWISE, is_terminator
+from jitfront.ir.ops import ELEMENTWISE
 from jitfront.ir.ranges import ORDERS, Affine, Facts, difference, order_form
 from jitfront.ir.types import BOOL, C64, C128, F32, I64, OBJECT, U64, ScalarType, Type
 
@@ -54,6 +54,10 @@ def as_value(operand: Operand) -> Value:
     return TRUE if operand is True else FALSE if operand is False else Constant(I64, operand)
 
 
+def as_values(operands: Sequence[Operand]) -> list[Value]:
+    return [as_value(operand) for operand in operands]
+
+
 def known(value: Value) -> Any:
     """The value of a constant, else None."""
     return value.value if isinstance(value, Constant) else None
@@ -77,7 +81,7 @@ class Builder:
 
     @property
     def terminated(self) -> bool:
-        return bool(self.region.ops) and is_terminator(self.region.ops[-1].name)
+        return bool(self.region.ops) and ops.ends_region(self.region.ops[-1])
 
     def scope(self) -> Scope:
         return Scope(len(self._shared), len(self.facts))
@@ -160,7 +164,6 @@ class Builder:
         if name in EXACT and (folded := _fold_exactly(name, *values)):
             return folded
         type = values[0].scalar_type
-        result = {"same": type, "bool": BOOL, "real": type.real}[ELEMENTWISE[name].result]
         if type is I64 and (form := ranges.affine_result(name, values)) is not None:
             return self._affine(name, values, form)
         simpler = self._simplify_integer(name, *values) if type is I64 and len(values) == 2 else None
@@ -168,9 +171,9 @@ class Builder:
             return TRUE
         if type is BOOL:
             simpler = self._simplify_logic(name, *values)
-        if name in ("real", "imag") and (pair := values[0].made_by("complex")):
-            simpler = pair.operands[name == "imag"]
-        return simpler or self._scalar(name, values, result)
+        if name in ("real", "imag") and (pair := values[0].made_by(ops.Complex)):
+            simpler = pair.real if name == "real" else pair.imaginary
+        return simpler or self._fold(ops.Elementwise(name, values), ELEMENTWISE[name].result_type(type))
 
     def add(self, a: Operand, b: Operand) -> Value:
         return self.apply("add", a, b)
@@ -199,21 +202,21 @@ class Builder:
 
     def cast(self, operand: Operand, type: ScalarType) -> Value:
         value = as_value(operand)
-        return value if value.type is type else self._scalar("cast", [value], type)
+        return value if value.type is type else self._fold(ops.Cast(value), type)
 
     def select(self, condition: Value, if_true: Operand, if_false: Operand) -> Value:
         condition, a, b = self.decided(condition), as_value(if_true), as_value(if_false)
         if isinstance(condition, Constant) or a == b:
             return b if condition == FALSE else a
-        return self._scalar("select", [condition, a, b], a.scalar_type)
+        return self._fold(ops.Select(condition, a, b), a.scalar_type)
 
     def complex(self, real: Value, imaginary: Value) -> Value:
-        return self._scalar("complex", [real, imaginary], C64 if real.type is F32 else C128)
+        return self._fold(ops.Complex(real, imaginary), C64 if real.type is F32 else C128)
 
     def bounded(self, value: Value, low: int, high: int) -> Value:
         if low <= value.low and value.high <= high:
             return value
-        result = self.pure("bounded", [value], I64, low=low, high=high)
+        result = self.pure(ops.Bounded(value, low, high), I64)
         result.low, result.high = max(low, value.low), min(high, value.high)
         self.facts.add(difference(result, value))
         self.facts.add(difference(value, result))
@@ -225,32 +228,35 @@ class Builder:
                 return a
         if self.apply("equal", m, n) == TRUE:
             return m
-        return self._scalar("broadcast", sorted((m, n), key=lambda size: size.serial), I64)
+        return self._fold(ops.Broadcast(m, n) if m.serial <= n.serial else ops.Broadcast(n, m), I64)
 
     def stretch(self, index: Value, size: Value) -> Value:
-        if (inner := index.made_by("stretch")) and _sizes_in(size) <= _sizes_in(inner.operands[1]):
-            index = inner.operands[0]
+        if (inner := index.made_by(ops.Stretch)) and _sizes_in(size) <= _sizes_in(inner.size):
+            index = inner.index
         if known(size) == 1:
             return as_value(0)
         inside = index.low >= 0 and self.facts.proves(difference(size, index).shifted(-1))
         if inside or not size.low <= 1 <= size.high:
             return index
-        return self._scalar("stretch", [index, size], I64)
+        return self._fold(ops.Stretch(index, size), I64)
 
-    def _scalar(self, name: str, operands: Sequence[Value], type: ScalarType) -> Value:
+    def _fold(self, op: ops.ScalarOp, type: ScalarType) -> Value:
+        """Fold it to a constant if its operands or their ranges allow, else emit it with its result's range."""
+        operands = op.operands
         if all(isinstance(x, Constant) for x in operands):
             numbers = [x.scalar_type.dtype.type(known(x)) for x in operands]
-            return Constant(type, compute(name, numbers, type).item())
-        bounds = ranges.exact_bounds(name, operands) if type.is_integer else None
+            return Constant(type, compute(op.name, numbers, type).item())
+        bounds = ranges.exact_bounds(op.name, operands) if type.is_integer else None
         if bounds is not None and not type.lowest <= bounds[0] <= bounds[1] <= type.highest:
             bounds = None
         if bounds is not None and bounds[0] == bounds[1]:
             return Constant(type, bounds[0])
-        result = self.pure(name, operands, type)
+        result = self.pure(op, type)
         if bounds is not None:
             result.low, result.high = bounds
-        if name == "remainder" and type is I64 and self.apply("greater", operands[1], 0) == TRUE:
-            self.facts.add(difference(operands[1], result).shifted(-1))
+        if type is I64 and isinstance(op, ops.Elementwise) and op.function == "remainder":
+            if self.apply("greater", op.right, 0) == TRUE:
+                self.facts.add(difference(op.right, result).shifted(-1))
         return self.decided(result)
 
     def _affine(self, name: str, operands: Sequence[Value], form: Affine) -> Value:
@@ -260,7 +266,7 @@ class Builder:
             return next(iter(form.terms))
         key = (frozenset(form.terms.items()), form.constant)
         if (result := self.recall(key)) is None:
-            result = self.remember(key, self.emit(name, operands, [I64]).result)
+            result = self.remember(key, self.emit(ops.Elementwise(name, operands), I64).result)
             result.affine = form
             result.low, result.high = form.bounds()
         return result
@@ -287,8 +293,8 @@ class Builder:
     def _simplify_logic(self, name: str, a: Value, b: Value | None = None) -> Value | None:
         if name == "invert" and isinstance(a, Constant):
             return as_value(not a.value)
-        if name == "invert" and (inner := a.made_by("invert")):
-            return inner.operands[0]
+        if name == "invert" and (inner := ops.computing(a, "invert")):
+            return inner.left
         if name in ("bitwise_and", "bitwise_or") and b is not None:
             neutral = TRUE if name == "bitwise_and" else FALSE
             for x, y in ((a, b), (b, a)):
@@ -304,21 +310,20 @@ class Builder:
 
     def assume(self, condition: Value, holds: bool = True) -> None:
         """Take `condition == holds` for granted until the current region ends."""
-        if (op := condition.op) is None:
-            if not isinstance(condition, Constant):
-                self.remember(condition, as_value(holds))
+        if not isinstance(condition, Constant):
+            self.remember(condition, as_value(holds))
+        if not isinstance(op := condition.op, ops.Elementwise):
             return
-        self.remember(condition, as_value(holds))
-        if op.name == "invert":
-            self.assume(op.operands[0], not holds)
-        elif op.name == ("bitwise_and" if holds else "bitwise_or"):
-            for operand in op.operands:
+        if op.function == "invert":
+            self.assume(op.left, not holds)
+        elif op.function == ("bitwise_and" if holds else "bitwise_or"):
+            for operand in op.inputs:
                 self.assume(operand, holds)
-        elif op.name in ORDERS and op.operands[0].type is I64:
-            self.facts.add(order_form(op.name, op.operands[0], op.operands[1], holds))
-        elif op.name in ("equal", "not_equal") and op.operands[0].type is I64:
-            for a, b in (op.operands, op.operands[::-1]):
-                if holds == (op.name == "equal"):
+        elif op.function in ORDERS and op.left.type is I64:
+            self.facts.add(order_form(op.function, op.left, op.right, holds))
+        elif op.function in ("equal", "not_equal") and op.left.type is I64:
+            for a, b in ((op.left, op.right), (op.right, op.left)):
+                if holds == (op.function == "equal"):
                     self.facts.add(difference(a, b))
                 elif self.facts.proves(difference(a, b)):
                     self.facts.add(difference(a, b).shifted(-1))
@@ -332,7 +337,7 @@ class Builder:
     def when(self, condition: Value) -> Iterator[Region]:
         """An `if`, whose region the caller must terminate. What follows knows that the condition failed."""
         region = Region()
-        self.emit("if", [condition], region=region)
+        self.emit(ops.If(condition, region))
         with self.inside(region):
             self.assume(condition)
             yield region
@@ -344,8 +349,8 @@ class Builder:
         with self.inside(Region()) as region:
             yield region
             if not self.terminated:
-                self.emit("break", target=region)
-        self.emit("block", region=region)
+                self.emit(ops.Break((), region))
+        self.emit(ops.Block(region))
 
     def index_below(self, count: Value) -> Value:
         """A new argument of the current region that runs from 0 up to `count`."""
@@ -353,12 +358,12 @@ class Builder:
         index.low, index.high = 0, max(count.high - 1, 0)
         self.region.arguments.append(index)
         self.facts.add(difference(count, index).shifted(-1))
-        if (clamp := count.made_by("maximum")) and known(clamp.operands[1]) == 0:
-            self.facts.add(difference(clamp.operands[0], index).shifted(-1))
+        if (clamp := ops.computing(count, "maximum")) and known(clamp.right) == 0:
+            self.facts.add(difference(clamp.left, index).shifted(-1))
         return index
 
 
 def _sizes_in(size: Value) -> set[Value]:
     """The sizes that were broadcast to give `size`."""
-    op = size.made_by("broadcast")
-    return _sizes_in(op.operands[0]) | _sizes_in(op.operands[1]) if op else {size}
+    op = size.made_by(ops.Broadcast)
+    return _sizes_in(op.first) | _sizes_in(op.second) if op else {size}

@@ -13,19 +13,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from jitfront.ir import ops
 from jitfront.ir.builder import placeholder
 from jitfront.ir.float_errors import float_warnings_wanted
 from jitfront.ir.fold import compute
 from jitfront.ir.graph import Constant, Graph, Op, Region, Value
 from jitfront.ir.ops import Materialisation
 from jitfront.ir.outcome import PLAIN, Miss
-from jitfront.ir.structure import SCALAR_OPS, body
 from jitfront.ir.text import parse_type
 from jitfront.ir.types import I64, PYTHON_TYPES, ArrayType, ScalarType, array_type
 
 NDArray = np.ndarray[Any, Any]
 
-_TRY_NESTING = {"try_begin": 1, "try_end": -1}
+_TRY_NESTING: dict[type[Op], int] = {ops.TryBegin: 1, ops.TryEnd: -1}
 _POISON_LIMIT = 1 << 20  # elements; touching more would commit memory that the program may never use
 
 
@@ -34,12 +34,12 @@ def evaluate(graph: Graph, *arguments: Any) -> Any:
     parameters = graph.body.arguments
     if len(arguments) != len(parameters):
         raise TypeError(f"{graph.name} takes {len(parameters)} arguments, not {len(arguments)}")
-    leaving = _Evaluator().run(graph.body, [_unbox(x, parameter) for x, parameter in zip(arguments, parameters)])
-    assert leaving.target is None, "a jump has no enclosing target"
-    if leaving.name == "exit":
-        function, *rest = leaving.values
+    transfer = _Evaluator().run(graph.body, [_unbox(x, parameter) for x, parameter in zip(arguments, parameters)])
+    assert transfer.target is None, "a jump has no enclosing target"
+    if transfer.kind is ops.Exit:
+        function, *rest = transfer.values
         return function(*rest)
-    return leaving.values[0]
+    return transfer.values[0]
 
 
 @dataclass(eq=False)
@@ -54,10 +54,10 @@ class _Rows(list[Any]):
     last: list[Any] | None = None  # the object that a "last_rows" materialisation made of it
 
 
-class _Leaving(NamedTuple):
+class _Transfer(NamedTuple):
     """Control on its way to `target`, or (with none) out of a kernel or the function."""
 
-    name: str
+    kind: type[Op]
     target: Region | None
     values: list[Any]
 
@@ -74,122 +74,124 @@ class _Evaluator:
             return self.values[value]
         return value.type.dtype.type(value.value) if isinstance(value.type, ScalarType) else value.value
 
-    def run(self, region: Region, arguments: Sequence[Any] = ()) -> _Leaving:
+    def run(self, region: Region, arguments: Sequence[Any] = ()) -> _Transfer:
         self.values.update(zip(region.arguments, arguments, strict=True))
-        ops, depth = iter(region.ops), 0
-        for op in ops:
-            depth += _TRY_NESTING.get(op.name, 0)
+        rest, depth = iter(region.ops), 0
+        for op in rest:
+            depth += _TRY_NESTING.get(type(op), 0)
             try:
-                if leaving := self.step(op):
-                    return leaving
+                if transfer := self.step(op):
+                    return transfer
             except BaseException as error:
-                if not depth or isinstance(error, AssertionError) or (end := _try_end(ops)) is None:
+                if not depth or isinstance(error, AssertionError) or (end := _try_end(rest)) is None:
                     raise
                 self.values[end.result], self.error, depth = np.True_, error, depth - 1
         raise AssertionError("a region has no terminator")
 
-    def step(self, op: Op) -> _Leaving | None:
+    def step(self, op: Op) -> _Transfer | None:
         operands = [self.get(x) for x in op.operands]
-        outcome = [_scalar(op, operands)] if op.name in SCALAR_OPS else getattr(self, f"_{op.name}")(op, *operands)
-        if isinstance(outcome, _Leaving):
+        outcome = (
+            [_scalar(op, operands)] if isinstance(op, ops.ScalarOp) else getattr(self, f"_{op.name}")(op, *operands)
+        )
+        if isinstance(outcome, _Transfer):
             return outcome
         self.values.update(zip(op.results, outcome or (), strict=True))
         return None
 
-    # Each method below is the operation of its name. It gives a list of results, None, or a _Leaving.
+    # Each method below is the operation of its name. It gives a list of results, None, or a _Transfer.
 
     # Control
 
-    def _block(self, op: Op) -> Any:
-        leaving = self.run(body(op))
-        return leaving.values if leaving.target is op.region else leaving
+    def _block(self, op: ops.Block) -> Any:
+        transfer = self.run(op.body)
+        return transfer.values if transfer.target is op.region else transfer
 
-    def _if(self, op: Op, condition: Any) -> Any:
-        return self.run(body(op)) if condition else None
+    def _if(self, op: ops.If, condition: Any) -> Any:
+        return self.run(op.body) if condition else None
 
-    def _loop(self, op: Op, *carried: Any) -> Any:
-        leaving = self.run(body(op), carried)
-        while leaving.target is op.region:
-            leaving = self.run(body(op), leaving.values)
-        return leaving
+    def _loop(self, op: ops.Loop, *carried: Any) -> Any:
+        transfer = self.run(op.body, carried)
+        while transfer.target is op.region:
+            transfer = self.run(op.body, transfer.values)
+        return transfer
 
-    def _for(self, op: Op, count: Any, *initial: Any) -> Any:
-        assert count >= 0, f"a for loop of {count} turns"
+    def _for(self, op: ops.For, count: Any, *initial: Any) -> Any:
+        assert count >= 0, f"a for loop of {count} iterations"
         carried = list(initial)
-        for index in range(count)[:: -1 if op.attributes.get("independent") else 1]:
-            leaving = self.run(body(op), [np.int64(index), *carried])
-            if leaving.target is not op.region:
-                return leaving
-            carried = leaving.values
+        for index in reversed(range(count)) if op.independent else range(count):  # so that a false claim shows
+            transfer = self.run(op.body, [np.int64(index), *carried])
+            if transfer.target is not op.region:
+                return transfer
+            carried = transfer.values
         return carried
 
-    def _guard(self, op: Op, condition: Any) -> Any:
-        return None if condition else _Leaving("return", None, [Miss(op.attributes["number"])])
+    def _guard(self, op: ops.Guard, condition: Any) -> Any:
+        return None if condition else _Transfer(ops.Return, None, [Miss(op.number)])
 
     def _break(self, op: Op, *values: Any) -> Any:
-        return _Leaving(op.name, op.target, list(values))
+        return _Transfer(type(op), op.target, list(values))
 
     _continue = _yield = _return = _give = _break
 
-    def _call(self, op: Op, *arguments: Any) -> Any:
-        leaving = _Evaluator().run(op.attributes["function"].body, arguments)
-        if leaving.name == "give":
-            return [np.True_, *leaving.values]
-        function, *rest = leaving.values
+    def _call(self, op: ops.Call, *arguments: Any) -> Any:
+        transfer = _Evaluator().run(op.function.body, arguments)
+        if transfer.kind is ops.Give:
+            return [np.True_, *transfer.values]
+        function, *rest = transfer.values
         function(*rest)
         return [np.False_, *(self.get(placeholder(result.type)) for result in op.results[1:])]
 
-    def _recursion_limit(self, op: Op) -> Any:
+    def _recursion_limit(self, op: ops.RecursionLimit) -> Any:
         return [np.int64(sys.getrecursionlimit())]
 
-    def _try_begin(self, op: Op) -> Any:
+    def _try_begin(self, op: ops.TryBegin) -> Any:
         return None
 
     _poll = _check_signals = _defer_signals = _resume_signals = _try_begin  # Python runs signal handlers itself
 
-    def _try_end(self, op: Op, *arrays: Any) -> Any:
+    def _try_end(self, op: ops.TryEnd, *arrays: Any) -> Any:
         return [np.False_]
 
-    def _take_error(self, op: Op) -> Any:
+    def _take_error(self, op: ops.TakeError) -> Any:
         return [self.error]
 
-    def _stack_is_low(self, op: Op) -> Any:
+    def _stack_is_low(self, op: ops.StackIsLow) -> Any:
         return [np.False_]
 
-    def _plain(self, op: Op) -> Any:
-        return _Leaving("return", None, [PLAIN])
+    def _plain(self, op: ops.Plain) -> Any:
+        return _Transfer(ops.Return, None, [PLAIN])
 
-    def _raise(self, op: Op, *values: Any) -> Any:
-        raise _build(op.attributes["materialisation"], values, {})
+    def _raise(self, op: ops.Raise, *values: Any) -> Any:
+        raise _build(op.materialisation, values, {})
 
-    def _exit(self, op: Op, *values: Any) -> Any:
+    def _exit(self, op: ops.Exit, *values: Any) -> Any:
         made: dict[int, Any] = {}
-        return _Leaving("exit", None, [_build(item, values, made) for item in op.attributes["materialisation"][1:]])
+        return _Transfer(ops.Exit, None, [_build(item, values, made) for item in op.materialisation[1:]])
 
     # Kernels
 
-    def _grid(self, op: Op, sizes: Sequence[Any]) -> NDArray:
+    def _grid(self, op: ops.Kernel, sizes: Sequence[Any]) -> NDArray:
         """What the region yields at every index; the axes of the enclosing kernels follow."""
         shape, outer = _shape(sizes), (1,) * self.grid_rank
         if 0 in shape:
-            return np.empty(shape + outer, body(op).ops[-1].operands[0].scalar_type.dtype)
+            return np.empty(shape + outer, op.yielded.scalar_type.dtype)
         self.grid_rank += len(shape)
         indices = [np.arange(n).reshape(n, *(1,) * (self.grid_rank - axis - 1)) for axis, n in enumerate(shape)]
-        (element,) = self.run(body(op), indices).values
+        (element,) = self.run(op.body, indices).values
         self.grid_rank -= len(shape)
         return np.broadcast_to(element, np.broadcast_shapes(shape + outer, np.shape(element)))
 
-    def _map(self, op: Op, *sizes: Any) -> Any:
+    def _map(self, op: ops.Map, *sizes: Any) -> Any:
         array = _allocate(op.result.array_type, sizes, zeroed=True)
         array.data[...] = self._grid(op, sizes)
         return [array]
 
-    def _fill(self, op: Op, array: _Array, *sizes: Any) -> None:
+    def _fill(self, op: ops.Fill, array: _Array, *sizes: Any) -> None:
         assert array.data.shape == _shape(sizes), f"fill of {_shape(sizes)} into {array.data.shape}"
         array.data[...] = self._grid(op, sizes)
 
-    def _reduce(self, op: Op, *sizes: Any) -> Any:
-        type, kind = op.result.scalar_type, op.attributes["kind"]
+    def _reduce(self, op: ops.Reduce, *sizes: Any) -> Any:
+        type, kind = op.result.scalar_type, op.kind
         grid = self._grid(op, sizes)
         rows = grid.reshape(math.prod(_shape(sizes)), *grid.shape[len(sizes) :])
         rows = np.ascontiguousarray(np.moveaxis(rows, 0, -1))  # so that NumPy adds pairwise
@@ -199,18 +201,18 @@ class _Evaluator:
 
     # Arrays
 
-    def _alloc(self, op: Op, *sizes: Any) -> Any:
-        zeroed = op.attributes["zeroed"]
+    def _alloc(self, op: ops.Alloc, *sizes: Any) -> Any:
+        zeroed = op.zeroed
         array = _allocate(op.result.array_type, sizes, zeroed)
         if not zeroed and array.data.size <= _POISON_LIMIT:
             array.data[...] = 113  # repeatable, and unlike the zeros that fresh memory often holds
         return [array]
 
-    def _view(self, op: Op, base: _Array, *rest: Any) -> Any:
+    def _view(self, op: ops.View, base: _Array, *rest: Any) -> Any:
         data, rank = base.data, op.result.array_type.rank
         shape, starts = _shape(rest[:rank]), [int(start) for start in rest[rank : rank + data.ndim]]
         strides, first, last = [0] * rank, list(starts), list(starts)
-        for (axis, base_axis), step in zip(op.attributes["links"], rest[rank + data.ndim :], strict=True):
+        for (axis, base_axis), step in zip(op.links, rest[rank + data.ndim :], strict=True):
             stride = int(step) * data.strides[base_axis]
             strides[axis] += stride if I64.lowest <= stride <= I64.highest else 0  # only one element can be in reach
             (last if step > 0 else first)[base_axis] += int(step) * (shape[axis] - 1)
@@ -219,41 +221,41 @@ class _Evaluator:
             _check_bounds(data, last)
             corner: Any = (*(slice(start, None) for start in starts), ...)
             data = data[corner]
-        return [_checked(op, as_strided(data, shape, strides, writeable=not op.attributes["readonly"]))]
+        return [_checked(op, as_strided(data, shape, strides, writeable=not op.readonly))]
 
-    def _reshape(self, op: Op, array: _Array, *sizes: Any) -> Any:
+    def _reshape(self, op: ops.Reshape, array: _Array, *sizes: Any) -> Any:
         return [_checked(op, array.data.reshape(_shape(sizes)))]
 
-    def _part(self, op: Op, array: _Array) -> Any:
-        return [_checked(op, array.data.imag if op.attributes["imaginary"] else array.data.real)]
+    def _part(self, op: ops.Part, array: _Array) -> Any:
+        return [_checked(op, array.data.imag if op.imaginary else array.data.real)]
 
-    def _sized(self, op: Op, array: _Array, *sizes: Any) -> Any:
+    def _sized(self, op: ops.Sized, array: _Array, *sizes: Any) -> Any:
         assert array is None or array.data.shape == _shape(sizes), f"{array.data.shape} is sized as {_shape(sizes)}"
         return [array]
 
-    def _dim(self, op: Op, array: _Array) -> Any:
-        return [np.int64(0 if array is None else array.data.shape[op.attributes["axis"]])]
+    def _dim(self, op: ops.Dim, array: _Array) -> Any:
+        return [np.int64(0 if array is None else array.data.shape[op.axis])]
 
-    def _stride(self, op: Op, array: _Array) -> Any:
-        return [np.int64(0 if array is None else array.data.strides[op.attributes["axis"]])]
+    def _stride(self, op: ops.Stride, array: _Array) -> Any:
+        return [np.int64(0 if array is None else array.data.strides[op.axis])]
 
-    def _writeable(self, op: Op, array: _Array) -> Any:
+    def _writeable(self, op: ops.Writeable, array: _Array) -> Any:
         return [np.bool_(array.data.flags.writeable)]
 
-    def _apart(self, op: Op, *arrays: _Array) -> Any:
-        pairs = ((a, b) for place, a in enumerate(arrays[: op.attributes["written"]]) for b in arrays[place + 1 :])
+    def _apart(self, op: ops.Apart, *arrays: _Array) -> Any:
+        pairs = ((a, b) for place, a in enumerate(arrays[: op.written]) for b in arrays[place + 1 :])
         return [np.bool_(not any(np.may_share_memory(a.data, b.data) for a, b in pairs))]
 
-    def _load(self, op: Op, array: _Array, *indices: Any) -> Any:
+    def _load(self, op: ops.Load, array: _Array, *indices: Any) -> Any:
         _check_bounds(array.data, indices)
         return [array.data[indices]]
 
-    def _store(self, op: Op, array: _Array, value: Any, *indices: Any) -> None:
+    def _store(self, op: ops.Store, array: _Array, value: Any, *indices: Any) -> None:
         _check_bounds(array.data, indices)
         array.data[indices] = value
 
-    def _gufunc(self, op: Op, output: _Array, *inputs: _Array) -> Any:
-        module, attribute = op.attributes["name"].split(":")
+    def _gufunc(self, op: ops.Gufunc, output: _Array, *inputs: _Array) -> Any:
+        module, attribute = op.ufunc.split(":")
         assert not any(np.shares_memory(output.data, x.data) for x in inputs), "a gufunc's output overlaps an input"
         flags: list[str] = []
         function = getattr(importlib.import_module(module), attribute)
@@ -265,84 +267,84 @@ class _Evaluator:
 
     # Lists
 
-    def _list_new(self, op: Op) -> Any:
+    def _list_new(self, op: ops.ListNew) -> Any:
         return [_Rows()]
 
-    def _list_length(self, op: Op, rows: list[Any]) -> Any:
+    def _list_length(self, op: ops.ListLength, rows: list[Any]) -> Any:
         return [np.int64(len(rows))]
 
-    def _list_get(self, op: Op, rows: list[Any], index: Any) -> Any:
+    def _list_get(self, op: ops.ListGet, rows: list[Any], index: Any) -> Any:
         assert 0 <= index < len(rows), f"row {index} of {len(rows)}"
         return list(rows[index])
 
-    def _list_set(self, op: Op, rows: list[Any], index: Any, *fields: Any) -> None:
+    def _list_set(self, op: ops.ListSet, rows: list[Any], index: Any, *fields: Any) -> None:
         assert 0 <= index < len(rows), f"row {index} of {len(rows)}"
         rows[index] = fields
 
-    def _list_append(self, op: Op, rows: list[Any], *fields: Any) -> None:
+    def _list_append(self, op: ops.ListAppend, rows: list[Any], *fields: Any) -> None:
         rows.append(fields)
 
-    def _list_reserve(self, op: Op, rows: list[Any], count: Any) -> None:
+    def _list_reserve(self, op: ops.ListReserve, rows: list[Any], count: Any) -> None:
         _allocate(ArrayType(I64, (0,)), [max(count, 0)], zeroed=False)
 
-    def _list_truncate(self, op: Op, rows: list[Any], length: Any) -> None:
+    def _list_truncate(self, op: ops.ListTruncate, rows: list[Any], length: Any) -> None:
         assert 0 <= length <= len(rows), f"{len(rows)} rows are truncated to {length}"
         del rows[length:]
 
     # Python objects
 
-    def _same(self, op: Op, a: Any, b: Any) -> Any:
-        if not isinstance(op.operands[0].type, ArrayType):
+    def _same(self, op: ops.Same, a: Any, b: Any) -> Any:
+        if not isinstance(op.first.type, ArrayType):
             return [np.bool_(a is b)]
         return [np.bool_(a.root is b.root and (a.root is not None or _parts(a.data) == _parts(b.data)))]
 
-    def _box(self, op: Op, *values: Any) -> Any:
-        return [_build(op.attributes["materialisation"], values, {})]
+    def _box(self, op: ops.Materialise, *values: Any) -> Any:
+        return [_build(op.materialisation, values, {})]
 
     _pycall = _box
 
-    def _read(self, op: Op, holder: Any, key: Any, default: Any) -> Any:
-        return [_read(op.attributes["kind"], holder, key, default)]
+    def _read(self, op: ops.Read, holder: Any, key: Any, default: Any) -> Any:
+        return [_read(op.kind, holder, key, default)]
 
-    def _has_type(self, op: Op, value: Any, cls: Any) -> Any:
+    def _has_type(self, op: ops.HasType, value: Any, cls: Any) -> Any:
         return [np.bool_(type(value) is cls)]
 
-    def _length(self, op: Op, value: Any) -> Any:
+    def _length(self, op: ops.Length, value: Any) -> Any:
         base: Any = next(cls for cls in (list, tuple, dict, str) if issubclass(type(value), cls))
         return [np.int64(base.__len__(value))]
 
-    def _equals(self, op: Op, value: Any, constant: Any) -> Any:
+    def _equals(self, op: ops.Equals, value: Any, constant: Any) -> Any:
         return [np.bool_(type(value) is type(constant) and bool(value == constant))]
 
-    def _matches(self, op: Op, value: Any) -> Any:
-        return [np.bool_(_matches(value, parse_type(op.attributes["type"]), op.attributes))]
+    def _matches(self, op: ops.Matches, value: Any) -> Any:
+        return [np.bool_(_matches(value, parse_type(op.type), op))]
 
-    def _unbox(self, op: Op, value: Any) -> Any:
-        assert _matches(value, op.result.type, op.attributes), f"{type(value)} is unboxed as {op.result.type}"
+    def _unbox(self, op: ops.Unbox, value: Any) -> Any:
+        assert _matches(value, op.result.type, op), f"{type(value)} is unboxed as {op.result.type}"
         return [_unbox(value, op.result)]
 
-    def _unchanged(self, op: Op, array: _Array) -> Any:
+    def _unchanged(self, op: ops.Unchanged, array: _Array) -> Any:
         return [np.bool_(array is None or array.root is None or _parts(array.root) == _parts(array.data))]
 
-    def _may_finalise(self, op: Op, value: Any) -> Any:
+    def _may_finalise(self, op: ops.MayFinalise, value: Any) -> Any:
         self.finalised |= hasattr(type(value), "__del__")
         return [np.bool_(self.finalised)]
 
-    def _outdated(self, op: Op, *values: Any) -> Any:
+    def _outdated(self, op: ops.Outdated, *values: Any) -> Any:
         return [np.False_]
 
-    def _float_warnings_wanted(self, op: Op) -> Any:
+    def _float_warnings_wanted(self, op: ops.FloatWarningsWanted) -> Any:
         return [np.bool_(float_warnings_wanted())]
 
-    def _float_errors_ignored(self, op: Op) -> Any:
+    def _float_errors_ignored(self, op: ops.FloatErrorsIgnored) -> Any:
         return [np.bool_(set(np.geterr().values()) <= {"ignore", "warn"})]
 
 
-def _try_end(ops: Iterator[Op]) -> Op | None:
+def _try_end(rest: Iterator[Op]) -> Op | None:
     """Skip to the end of the innermost open `try_begin`."""
     depth = 1
-    for op in ops:
-        if not (depth := depth + _TRY_NESTING.get(op.name, 0)):
+    for op in rest:
+        if not (depth := depth + _TRY_NESTING.get(type(op), 0)):
             return op
     return None
 
@@ -351,7 +353,7 @@ def _scalar(op: Op, operands: Sequence[Any]) -> Any:
     value, type = op.result, op.result.scalar_type
     result = compute(op.name, operands, type)
     if type.is_integer:
-        low, high = op.attributes.get("low", value.low), op.attributes.get("high", value.high)
+        low, high = (op.low, op.high) if isinstance(op, ops.Bounded) else (value.low, value.high)
         least, most = (result.min(), result.max()) if result.ndim else (result, result)
         assert low <= int(least) and int(most) <= high, f"{op.name} gave {least}..{most}, outside {low}..{high}"
     return result
@@ -368,7 +370,7 @@ def _check_bounds(data: NDArray, indices: Sequence[Any]) -> None:
         assert np.all((index >= 0) & (index < size)), f"index {index} on axis {axis} of shape {data.shape}"
 
 
-def _extreme(type: ScalarType, kind: str) -> Any:
+def _extreme(type: ScalarType, kind: ops.Reducer) -> Any:
     if type.kind in "biu":
         return type.lowest if kind == "maximum" else type.highest
     infinity = -math.inf if kind == "maximum" else math.inf
@@ -404,9 +406,9 @@ def _unbox(value: Any, like: Value) -> Any:
     return like.type.dtype.type(value) if isinstance(like.type, ScalarType) else value
 
 
-def _matches(value: Any, wanted: Any, attributes: dict[str, Any]) -> bool:
+def _matches(value: Any, wanted: Any, op: ops.Matches | ops.Unbox) -> bool:
     if isinstance(wanted, ScalarType):
-        if not attributes["python"]:
+        if not op.python:
             return type(value) is wanted.dtype.type
         fits = type(value) is not int or I64.lowest <= value <= I64.highest
         return PYTHON_TYPES.get(type(value)) is wanted and fits
@@ -416,10 +418,10 @@ def _matches(value: Any, wanted: Any, attributes: dict[str, Any]) -> bool:
     ordered = value.transpose(wanted.order)
     moving = [abs(stride) for stride, size in zip(ordered.strides, ordered.shape) if size > 1 and stride]
     laid_out = ordered.flags.c_contiguous if wanted.dense else moving == sorted(moving, reverse=True)
-    return bool(laid_out and value.flags.writeable == attributes["writeable"])
+    return bool(laid_out and value.flags.writeable == op.writeable)
 
 
-def _read(kind: str, holder: Any, key: Any, default: Any) -> Any:
+def _read(kind: ops.ReadKind, holder: Any, key: Any, default: Any) -> Any:
     match kind:
         case "global":
             names = getattr(holder, "__builtins__", vars(builtins))

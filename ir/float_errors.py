@@ -13,11 +13,11 @@ from functools import reduce
 
 import numpy as np
 
+from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.builder import FALSE, TRUE, constant
 from jitfront.ir.graph import Graph, Op, Value
 from jitfront.ir.ops import ELEMENTWISE, STRICT
-from jitfront.ir.structure import body, kernel_sizes, yielded
 from jitfront.ir.transforms.rebuild import Rebuilder
 from jitfront.ir.types import F64, I8, I64, ScalarType
 
@@ -62,7 +62,7 @@ class Conditions:
             return FALSE
         at_pole: Value = TRUE if name in _POLES else FALSE
         if name in (*DIVISIONS, "power"):
-            zero = operands[name != "power"]
+            zero = operands[0] if name == "power" else operands[1]
             at_pole = b.apply("equal", zero, constant(0, zero.scalar_type))
         return self._of_floats(operands, result, b.select(at_pole, self.divide, self.over))
 
@@ -128,57 +128,58 @@ class Conditions:
         before = self._worst([_FINITE, *map(worst, inputs)])
         return self._worsens(before, worst(output))
 
-    def of_elements(self, kernels: Sequence[Op]) -> Value:
+    def of_elements(self, kernels: Sequence[ops.Map | ops.Fill]) -> Value:
         """For maps and fills, before any has been stored. Those of one shape are computed again in one pass."""
-        groups: dict[tuple[Value, ...], list[Op]] = defaultdict(list)
+        groups: dict[tuple[Value, ...], list[ops.Map | ops.Fill]] = defaultdict(list)
         for kernel in kernels:
-            groups[tuple(kernel_sizes(kernel))].append(kernel)
+            groups[tuple(kernel.sizes)].append(kernel)
         return self.b.any(*map(self._of_group, groups.values()))
 
-    def _of_group(self, kernels: Sequence[Op]) -> Value:
+    def _of_group(self, kernels: Sequence[ops.Map | ops.Fill]) -> Value:
         b, last = self.b, kernels[-1]
-        sizes, order = kernel_sizes(last), (last.results or last.operands)[0].array_type.order
+        sizes, order = last.sizes, (last.array if isinstance(last, ops.Fill) else last.result).array_type.order
 
         def anywhere(in_order: list[Value]) -> Value:
             indices = [in_order[order.index(axis)] for axis in range(len(order))]
-            return b.any(*(self._of_element(kernel, _Copier(b, kernel), indices) for kernel in kernels))
+            return b.any(*(self._of_element(kernel, _KernelCopier(b, kernel), indices) for kernel in kernels))
 
         found = b.reduce("maximum", [sizes[axis] for axis in order], anywhere) if sizes else anywhere([])
-        return FALSE if (made := found.made_by("reduce")) and yielded(made) == FALSE else found
+        return FALSE if (made := found.made_by(ops.Reduce)) and made.yielded == FALSE else found
 
-    def of_reduction(self, reduction: Op, result: Value, copier: _Copier | None = None) -> Value:
-        b, copies = self.b, copier or _Copier(self.b, reduction)
-        sizes = copies.values(reduction.operands)
-        accumulates = reduction.attributes["kind"] in ("add", "multiply") and result.scalar_type.kind in "fc"
+    def of_reduction(self, reduction: ops.Reduce, result: Value, copier: _KernelCopier | None = None) -> Value:
+        b, copies = self.b, copier or _KernelCopier(self.b, reduction)
+        sizes = copies.values(reduction.sizes)
+        accumulates = reduction.kind in ("add", "multiply") and result.scalar_type.kind in "fc"
 
         def level(indices: list[Value]) -> Value:
             is_suspect = self._of_element(reduction, copies, indices)
-            return b.select(is_suspect, _ERROR, self._level(copies.new[yielded(reduction)]) if accumulates else _FINITE)
+            return b.select(is_suspect, _ERROR, self._level(copies.new[reduction.yielded]) if accumulates else _FINITE)
 
         worst = b.reduce("maximum", sizes, level)
-        if (made := worst.made_by("reduce")) and yielded(made) == _FINITE:
+        if (made := worst.made_by(ops.Reduce)) and made.yielded == _FINITE:
             return FALSE
         grew = self._worsens(self._worst([worst, _FINITE]), self._level(result)) if accumulates else FALSE
         return b.any(b.apply("equal", worst, _ERROR), grew)
 
-    def _of_element(self, kernel: Op, copier: _Copier, indices: Sequence[Value]) -> Value:
-        copier.new.update(zip(body(kernel).arguments, indices))
+    def _of_element(self, kernel: ops.Kernel, copier: _KernelCopier, indices: Sequence[Value]) -> Value:
+        copier.new.update(zip(kernel.body.arguments, indices))
         suspect: dict[Value, Value] = {}
-        for op in body(kernel).ops[:-1]:
+        for op in kernel.body.ops[:-1]:
             copier.copy([op])
             suspect[op.result] = self._of_step(op, copier, suspect)
-        return suspect.get(yielded(kernel), FALSE)
+        return suspect.get(kernel.yielded, FALSE)
 
-    def _of_step(self, op: Op, copier: _Copier, suspect: dict[Value, Value]) -> Value:
+    def _of_step(self, op: Op, copier: _KernelCopier, suspect: dict[Value, Value]) -> Value:
         """Whether an error goes into this value. One in the arm that a `select` does not take is none."""
         b, operands, result = self.b, copier.values(op.operands), copier.new[op.result]
         earlier = [suspect.get(x, FALSE) for x in op.operands]
-        if op.name == "select":
-            return b.any(earlier[0], b.select(operands[0], earlier[1], earlier[2]))
-        if op.name == "reduce":
-            used = (suspect[x] for inner in body(op).walk() for x in inner.operands if x in suspect)
+        if isinstance(op, ops.Select):
+            in_condition, if_true, if_false = earlier
+            return b.any(in_condition, b.select(copier.values([op.condition])[0], if_true, if_false))
+        if isinstance(op, ops.Reduce):
+            used = (suspect[x] for inner in op.body.walk() for x in inner.operands if x in suspect)
             return b.any(self.of_reduction(op, result, copier), *used)
-        return b.any(*earlier, FALSE if op.name == "load" else self.of_scalar(op.name, operands, result))
+        return b.any(*earlier, FALSE if isinstance(op, ops.Load) else self.of_scalar(op.name, operands, result))
 
 
 class _Unchanged(dict[Value, Value]):
@@ -186,9 +187,9 @@ class _Unchanged(dict[Value, Value]):
         return value
 
 
-class _Copier(Rebuilder):
+class _KernelCopier(Rebuilder):
     """Builds a kernel's operations again in the graph that holds it."""
 
-    def __init__(self, builder: ArrayBuilder, kernel: Op) -> None:
-        super().__init__(Graph("", body(kernel)))
+    def __init__(self, builder: ArrayBuilder, kernel: ops.Kernel) -> None:
+        super().__init__(Graph("", kernel.body))
         self.builder, self.new = builder, _Unchanged()

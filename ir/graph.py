@@ -248,6 +248,6 @@ class Graph:
         graphs = [self]
         for graph in graphs:
             for op in graph.body.walk():
-                if op.name == "call" and op.attributes["function"] not in graphs:
-                    graphs.append(op.attributes["function"])
+                if op.effect is Effect.PYTHON:
+                    graphs += [x for x in op.attributes.values() if isinstance(x, Graph) and x not in graphs]
         return graphs

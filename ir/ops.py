@@ -30,8 +30,10 @@ from typing import Any, Literal, Self
 from jitfront.ir.graph import Effect as Effect
 from jitfront.ir.graph import Graph, Op, Region, Value
 from jitfront.ir.records import dataclass
+from jitfront.ir.types import BOOL, ScalarType
 
 Materialisation = tuple[Any, ...]
+Links = tuple[tuple[int, int], ...]
 Reducer = Literal["add", "multiply", "maximum", "minimum"]
 ReadKind = Literal["global", "attribute", "class", "item", "index"]
 
@@ -50,6 +52,9 @@ class ScalarFunction:
     kinds: str  # the dtype kinds it takes
     result: str = "same"  # or "bool", or "real": the operand's type, or that of its parts
     cost: int = 1  # roughly, in vector additions
+
+    def result_type(self, operand: ScalarType) -> ScalarType:
+        return operand if self.result == "same" else BOOL if self.result == "bool" else operand.real
 
 
 def _table(names: str, rule: ScalarFunction) -> dict[str, ScalarFunction]:
@@ -130,6 +135,15 @@ class Elementwise(ScalarOp):
     @property
     def function(self) -> str:
         return self.name
+
+    @property
+    def left(self) -> Value:
+        """The first input, which is the only one of a unary function."""
+        return self.operands[0]
+
+    @property
+    def right(self) -> Value:
+        return self.operands[1]
 
 
 class Cast(ScalarOp):
@@ -222,7 +236,7 @@ class View(Alias):
     """
 
     geometry: Sequence[Value]
-    links: tuple[tuple[int, int], ...]
+    links: Links
     readonly: bool
 
     @property

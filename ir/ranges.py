@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from jitfront.ir import ops
 from jitfront.ir.graph import Constant, Value
 from jitfront.ir.types import I64
 
@@ -64,7 +65,7 @@ def order_form(order: str, a: Value, b: Value, holds: bool) -> Affine:
 
 def index_test(name: str, operands: Sequence[Value]) -> list[Affine]:
     """If this compares an index with a size as unsigned numbers, the forms that make it true if none is negative."""
-    signed = [x.op.operands[0] if x.op and x.op.name == "cast" else x for x in operands]
+    signed = [x.op.value if isinstance(x.op, ops.Cast) else x for x in operands]
     if name != "less" or not all(x.type is I64 or isinstance(x, Constant) for x in signed):
         return []
     return [affine(signed[0]), difference(signed[1], signed[0]).shifted(-1)]
@@ -165,9 +166,9 @@ class Facts:
             if factor > 0 and not rest and self._search(form.plus(fact, -factor)):
                 return True
         others = form.plus(Affine({value: 1}, 0), -coefficient)
-        if op := value.made_by("maximum", "minimum"):
-            either_will_do = (op.name == "maximum") == (coefficient > 0)
-            cases = (self._search(others.plus(affine(operand), coefficient)) for operand in op.operands)
+        if op := ops.computing(value, "maximum", "minimum"):
+            either_will_do = (op.function == "maximum") == (coefficient > 0)
+            cases = (self._search(others.plus(affine(operand), coefficient)) for operand in op.inputs)
             if any(cases) if either_will_do else all(cases):
                 return True
         return self._search(others.shifted(coefficient * (value.low if coefficient > 0 else value.high)))

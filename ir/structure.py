@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence
 
+from jitfront.ir import ops
 from jitfront.ir.graph import Op, Region, Value
-from jitfront.ir.ops import ELEMENTWISE, KERNELS
+from jitfront.ir.ops import ELEMENTWISE
 
 SCALAR_OPS = frozenset((*ELEMENTWISE, "cast", "select", "complex", "bounded", "broadcast", "stretch"))
 """The pure operations from scalars to one scalar."""
@@ -24,18 +25,19 @@ FAILURES = ("raise", "exit")
 
 def is_check(op: Op) -> bool:
     """Whether it is an `if` that can only end in `raise` or `exit`."""
-    if op.name != "if":
+    if not isinstance(op, ops.If):
         return False
-    inside = list(body(op).walk())
+    inside = list(op.body.walk())
     regions = {inner.region for inner in inside}
-    return all(x.target in regions if x.target else x.name not in ("return", "give", "plain") for x in inside)
+    returns = (ops.Return, ops.Give, ops.Plain)
+    return all(x.target in regions if x.target else not isinstance(x, returns) for x in inside)
 
 
 def statements(region: Region) -> Iterator[Op]:
     """Every operation in order, each before those in its own region, but none from inside a kernel."""
     for op in region.ops:
         yield op
-        if op.region is not None and op.name not in KERNELS:
+        if op.region is not None and not isinstance(op, ops.Kernel):
             yield from statements(op.region)
 
 
@@ -43,7 +45,7 @@ def usual_statements(region: Region) -> Iterator[Op]:
     """The statements, but none from inside a check."""
     for op in region.ops:
         yield op
-        if op.region is not None and op.name not in KERNELS and not is_check(op):
+        if op.region is not None and not isinstance(op, ops.Kernel) and not is_check(op):
             yield from usual_statements(op.region)
 
 
@@ -73,8 +75,10 @@ def index_counts(region: Region) -> dict[Value, Value]:
     """What each index of a `for` or a kernel stays below."""
     counts: dict[Value, Value] = {}
     for op in region.walk():
-        if op.name == "for" or op.name in KERNELS:
-            counts.update(zip(body(op).arguments, op.operands[:1] if op.name == "for" else kernel_sizes(op)))
+        if isinstance(op, ops.For):
+            counts[op.index] = op.count
+        elif isinstance(op, ops.Kernel):
+            counts.update(zip(op.body.arguments, op.sizes))
     return counts
 
 
@@ -82,11 +86,9 @@ def yielded(op: Op) -> Value:
     return body(op).ops[-1].operands[0]
 
 
-def loads_in(op: Op) -> list[Op]:
+def loads_in(op: Op) -> list[ops.Load]:
     """The loads of a kernel, or a load itself."""
-    if op.name in KERNELS:
-        return [inner for inner in body(op).walk() if inner.name == "load"]
-    return [op] if op.name == "load" else []
+    return [x for x in (op.body.walk() if isinstance(op, ops.Kernel) else [op]) if isinstance(x, ops.Load)]
 
 
 def inputs_of(op: Op) -> list[Value]:
@@ -94,10 +96,10 @@ def inputs_of(op: Op) -> list[Value]:
     return [x for part in (op, *(op.region.walk() if op.region else ())) for x in part.operands]
 
 
-def needed_for(values: Iterable[Value], ops: Sequence[Op], leaves: Container[Op] = ()) -> list[Op]:
-    """Those of `ops` that the values come from, in order, but no further back than the `leaves`."""
+def needed_for(values: Iterable[Value], candidates: Sequence[Op], leaves: Container[Op] = ()) -> list[Op]:
+    """The candidates that the values come from, in order, but no further back than the `leaves`."""
     wanted, found = set(values), []
-    for op in reversed(ops):
+    for op in reversed(candidates):
         if not wanted.isdisjoint(op.results):
             found.append(op)
             wanted.update(() if op in leaves else inputs_of(op))

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_args
 
+from jitfront.ir import ops
 from jitfront.ir.graph import Constant, Graph, Op, Region, Value
-from jitfront.ir.ops import ELEMENTWISE, KERNELS, OPS, REDUCERS, STRICT, is_terminator
-from jitfront.ir.structure import SCALAR_OPS, body
 from jitfront.ir.text import parse_type
 from jitfront.ir.types import (
     BOOL,
@@ -24,49 +23,32 @@ from jitfront.ir.types import (
     c_order,
 )
 
-_READ_KINDS = ("global", "attribute", "class", "item", "index")
-_WITH_REGION = (*KERNELS, "block", "if", "loop", "for")
-_IN_KERNEL = {*SCALAR_OPS, "load", "reduce", "yield"}
-_ATTRIBUTES: dict[str, dict[str, type]] = {
-    "bounded": {"low": int, "high": int},
-    "alloc": {"zeroed": bool},
-    "reduce": {"kind": str},
-    "view": {"links": tuple, "readonly": bool},
-    "part": {"imaginary": bool},
-    "dim": {"axis": int},
-    "stride": {"axis": int},
-    "apart": {"written": int},
-    "gufunc": {"name": str},
-    "read": {"kind": str},
-    "matches": {"type": str, "python": bool, "writeable": bool},
-    "unbox": {"python": bool, "writeable": bool},
-    "guard": {"number": int},
-    "outdated": {"materialisation": tuple, "number": int, "optional": bool},
-    "call": {"function": Graph},
-    **{name: {"materialisation": tuple} for name in ("box", "pycall", "raise", "exit")},
+_IN_KERNEL = (ops.ScalarOp, ops.Load, ops.Reduce, ops.Yield)
+_CHOICES = {"Reducer": get_args(ops.Reducer), "ReadKind": get_args(ops.ReadKind)}
+_ATTRIBUTE_CLASSES: dict[str, type] = {
+    **{cls.__name__: cls for cls in (bool, int, str, Graph)},
+    **dict.fromkeys(_CHOICES, str),
+    **dict.fromkeys(("Materialisation", "Links"), tuple),
+    "bool | None": bool,
 }
+"""By the annotation of an attribute's field."""
 
 Signature = tuple[Sequence[Type], Sequence[Type]]
 """The types of an operation's operands and of its results."""
 
-_FIXED: dict[str, Signature] = {
-    "bounded": ([I64], [I64]),
-    "broadcast": ([I64, I64], [I64]),
-    "stretch": ([I64, I64], [I64]),
-    "has_type": ([OBJECT, OBJECT], [BOOL]),
-    "equals": ([OBJECT, OBJECT], [BOOL]),
-    "length": ([OBJECT], [I64]),
-    "may_finalise": ([OBJECT], [BOOL]),
-    "float_errors_ignored": ([], [BOOL]),
-    "float_warnings_wanted": ([], [BOOL]),
-    "recursion_limit": ([], [I64]),
-    "take_error": ([], [OBJECT]),
-    **dict.fromkeys(("try_begin", "poll", "check_signals", "defer_signals", "resume_signals"), ([], [])),
-    "stack_is_low": ([], [BOOL]),
-    "if": ([BOOL], []),
-    "guard": ([BOOL], []),
-    "return": ([OBJECT], []),
-    "plain": ([], []),
+_FIXED: dict[type[Op], Signature] = {
+    ops.Bounded: ([I64], [I64]),
+    **dict.fromkeys((ops.Broadcast, ops.Stretch), ([I64, I64], [I64])),
+    **dict.fromkeys((ops.HasType, ops.Equals), ([OBJECT, OBJECT], [BOOL])),
+    ops.Length: ([OBJECT], [I64]),
+    ops.MayFinalise: ([OBJECT], [BOOL]),
+    **dict.fromkeys((ops.FloatErrorsIgnored, ops.FloatWarningsWanted, ops.StackIsLow), ([], [BOOL])),
+    ops.RecursionLimit: ([], [I64]),
+    ops.TakeError: ([], [OBJECT]),
+    **dict.fromkeys((ops.TryBegin, ops.Poll, ops.CheckSignals, ops.DeferSignals, ops.ResumeSignals), ([], [])),
+    **dict.fromkeys((ops.If, ops.Guard), ([BOOL], [])),
+    ops.Return: ([OBJECT], []),
+    ops.Plain: ([], []),
 }
 
 
@@ -129,11 +111,11 @@ class _Verifier:
         self.define(region.arguments, None, in_kernel)
         for op in region.ops:
             self.path.append(op)
-            _require(op.name in OPS, "there is no such operation")
-            _require(op is region.ops[-1] or not is_terminator(op.name), "a terminator must end its region")
+            _require(ops.BY_NAME.get(op.name) is type(op), "there is no such operation")
+            _require(op is region.ops[-1] or not ops.ends_region(op), "a terminator must end its region")
             self.op(op, in_kernel)
             self.path.pop()
-        _require(region.ops and is_terminator(region.ops[-1].name), "the region does not end in a terminator")
+        _require(region.ops and ops.ends_region(region.ops[-1]), "the region does not end in a terminator")
         while len(self.visible) > count:
             self.visible.popitem()
 
@@ -150,24 +132,18 @@ class _Verifier:
                 _check_constant(operand)
             elif operand not in self.visible:
                 raise _Broken(f"operand {position}, of type {operand.type}, is not in scope")
-        _require(
-            op.name in _IN_KERNEL if in_kernel else op.name != "yield",
-            f"it is {'in' if in_kernel else 'outside'} a kernel",
-        )
-        if op.name == "reduce":
-            _require(not any(self.visible.get(size) for size in op.operands), "its size is defined inside a kernel")
-        _require((op.region is not None) == (op.name in _WITH_REGION), "it has a region to spare, or lacks one")
-        _require(
-            (op.target is not None) == (op.name in ("break", "continue")), "it has a target to spare, or lacks one"
-        )
-        wanted = {"independent": bool} if op.name == "for" and op.attributes else _ATTRIBUTES.get(op.name, {})
-        if {key: type(value) for key, value in op.attributes.items()} != wanted:
-            raise _Broken(
-                f"the attributes are {op.attributes}, not { {key: cls.__name__ for key, cls in wanted.items()} }"
-            )
+        if in_kernel:
+            _require(isinstance(op, _IN_KERNEL), "it is in a kernel")
+        else:
+            _require(not isinstance(op, ops.Yield), "it is outside a kernel")
+        if isinstance(op, ops.Reduce):
+            _require(not any(self.visible.get(size) for size in op.sizes), "its size is defined inside a kernel")
+        _require((op.region is not None) == ("body" in op.fields), "it has a region to spare, or lacks one")
+        _require((op.target is not None) == ("target" in op.fields), "it has a target to spare, or lacks one")
+        _check_attributes(op)
         if op.region is not None:
             _agree("region's arguments", op.region.arguments, _arguments(op))
-            self.region(op.region, op.name in KERNELS)
+            self.region(op.region, isinstance(op, ops.Kernel))
         operands, results = (self.jumped(op), []) if op.target is not None else _signature(op)
         _agree("operands", op.operands, operands)
         _agree("results", op.results, results)
@@ -175,10 +151,25 @@ class _Verifier:
 
     def jumped(self, jump: Op) -> list[Type]:
         owner = next((op for op in self.path if op.region is jump.target), None)
-        kinds = ("block",) if jump.name == "break" else ("loop", "for")
-        if owner is None or owner.name not in kinds:
-            raise _Broken(f"its target is no enclosing {' or '.join(kinds)}")
-        return _types(owner.operands if owner.name == "loop" else owner.results)
+        if isinstance(jump, ops.Break):
+            _require(isinstance(owner, ops.Block), "its target is no enclosing block")
+        else:
+            _require(isinstance(owner, ops.AnyLoop), "its target is no enclosing loop or for")
+        assert owner is not None
+        return _types(owner.initial if isinstance(owner, ops.Loop) else owner.results)
+
+
+def _check_attributes(op: Op) -> None:
+    wanted = {
+        "name" if key == "ufunc" else key: _ATTRIBUTE_CLASSES[annotation]  # TRANSITIONAL
+        for key, annotation in op.fields.items()
+        if annotation in _ATTRIBUTE_CLASSES and (key in op.attributes or not annotation.endswith("| None"))
+    }
+    if {key: type(value) for key, value in op.attributes.items()} != wanted:
+        raise _Broken(f"the attributes are {op.attributes}, not { {key: cls.__name__ for key, cls in wanted.items()} }")
+    for key, value in op.attributes.items():
+        if (choices := _CHOICES.get(op.fields.get(key, ""))) and value not in choices:
+            raise _Broken(f"its {key} must be one of {choices}")
 
 
 def _check_constant(constant: Constant) -> None:
@@ -192,147 +183,143 @@ def _check_constant(constant: Constant) -> None:
 
 
 def _arguments(op: Op) -> Sequence[Type]:
-    if op.name in ("loop", "for"):
-        return _types(op.operands)
-    return [I64] * (len(op.operands) - (op.name == "fill")) if op.name in KERNELS else []
+    if isinstance(op, ops.Kernel):
+        return [I64] * len(op.sizes)
+    return _types(op.operands) if isinstance(op, ops.AnyLoop) else []
 
 
 def _signature(op: Op) -> Signature:
     """What the types must be, given those that are free."""
-    if op.name in _FIXED:
-        _require(op.name != "bounded" or op.attributes["low"] <= op.attributes["high"], "its range is empty")
-        return _FIXED[op.name]
-    if op.name in SCALAR_OPS:
-        return _scalar_signature(op)
-    if op.name.startswith("list_"):
-        return _list_signature(op)
+    if isinstance(op, ops.Bounded):
+        _require(op.low <= op.high, "its range is empty")
+    if isinstance(op, ops.Materialise):
+        _check_materialisation(op.materialisation, _types(op.values))
+    if type(op) in _FIXED:
+        return _FIXED[type(op)]
     operands, results = _types(op.operands), _types(op.results)
-    match op.name:
-        case "block":
+    match op:
+        case ops.ScalarOp():
+            return _scalar_signature(op)
+        case ops.ListNew():
+            return [], [_nth(op.results, 0, ListType, "result")]
+        case ops.ListOp():
+            return _list_signature(op)
+        case ops.Block():
             return [], results
-        case "loop" | "give":
+        case ops.Loop() | ops.Give() | ops.Raise():
             return operands, []
-        case "call":
-            callee: Region = op.attributes["function"].body
+        case ops.Call(function=Graph(body=callee)):
             for end in callee.walk():
-                _require(end.name not in ("return", "plain", "guard"), f"the graph that it calls holds a {end.name}")
-                if end.name == "give":
-                    _agree("values given", end.operands, results[1:])
+                ends_the_call = isinstance(end, (ops.Return, ops.Plain, ops.Guard))
+                _require(not ends_the_call, f"the graph that it calls holds a {end.name}")
+                if isinstance(end, ops.Give):
+                    _agree("values given", end.values, results[1:])
             return _types(callee.arguments), [BOOL, *results[1:]]
-        case "outdated":
-            _check_materialisation(op.attributes["materialisation"], operands)
+        case ops.Outdated() | ops.TryEnd():
             return operands, [BOOL]
-        case "try_end":
-            return operands, [BOOL]
-        case "for":
+        case ops.For():
             return [I64, *results], results
-        case "yield":
+        case ops.Yield():
             return [_nth(op.operands, 0, ScalarType)], []
-        case "same":
+        case ops.Same():
             _require(operands and not isinstance(operands[0], ScalarType), "it compares objects, lists or arrays")
             return [operands[0], _nth(op.operands, 1, type(operands[0]))], [BOOL]
-        case "box" | "pycall" | "raise" | "exit":
-            _check_materialisation(op.attributes["materialisation"], operands)
-            _require(
-                op.name != "exit" or op.attributes["materialisation"][0] == "call", "its materialisation must be a call"
-            )
-            return operands, [OBJECT] if op.name in ("box", "pycall") else []
-        case "read":
-            _require(op.attributes["kind"] in _READ_KINDS, f"its kind must be one of {_READ_KINDS}")
-            return [OBJECT, I64 if op.attributes["kind"] == "index" else OBJECT, OBJECT], [OBJECT]
-        case "matches":
+        case ops.Box() | ops.Pycall():
+            return operands, [OBJECT]
+        case ops.Exit():
+            _require(op.materialisation[0] == "call", "its materialisation must be a call")
+            return operands, []
+        case ops.Read():
+            return [OBJECT, I64 if op.kind == "index" else OBJECT, OBJECT], [OBJECT]
+        case ops.Matches():
             try:
-                _check_unboxed(op, parse_type(op.attributes["type"]))
+                _check_unboxed(op, parse_type(op.type))
             except ValueError as error:
                 raise _Broken(f"its type does not parse: {error}") from None
             return [OBJECT], [BOOL]
-        case "unbox":
+        case ops.Unbox():
             _check_unboxed(op, _nth(op.results, 0, object, "result"))
             return [OBJECT], results[:1]
     return _array_signature(op)
 
 
-def _check_unboxed(op: Op, type: Type) -> None:
+def _check_unboxed(op: ops.Matches | ops.Unbox, type: Type) -> None:
     _require(isinstance(type, ScalarType | ArrayType), f"nothing unboxes to {type}")
-    _require(not op.attributes["python"] or type in PYTHON_TYPES.values(), f"no Python number is a {type}")
+    _require(not op.python or type in PYTHON_TYPES.values(), f"no Python number is a {type}")
 
 
-def _scalar_signature(op: Op) -> Signature:
-    type: ScalarType = _nth(op.operands, 1 if op.name == "select" else 0, ScalarType)
-    match op.name:
-        case "cast":
+def _scalar_signature(op: ops.ScalarOp) -> Signature:
+    type: ScalarType = _nth(op.operands, 1 if isinstance(op, ops.Select) else 0, ScalarType)
+    match op:
+        case ops.Cast():
             return [type], [_nth(op.results, 0, ScalarType, "result")]
-        case "select":
+        case ops.Select():
             return [BOOL, type, type], [type]
-        case "complex":
+        case ops.Complex():
             _require(type.kind == "f", f"it does not take {type}")
             return [type, type], [C64 if type is F32 else C128]
-    rule = ELEMENTWISE[op.name]
-    _require(type is I64 if op.name.endswith("_overflows") else type.kind in rule.kinds, f"it does not take {type}")
-    _require(op.name not in STRICT or type in PYTHON_TYPES.values(), f"no Python number is a {type}")
-    return [type] * (rule.arity or max(len(op.operands), 2)), [
-        {"same": type, "bool": BOOL, "real": type.real}[rule.result]
-    ]
+    assert isinstance(op, ops.Elementwise)
+    rule = ops.ELEMENTWISE[op.function]
+    _require(type is I64 if op.function.endswith("_overflows") else type.kind in rule.kinds, f"it does not take {type}")
+    _require(op.function not in ops.STRICT or type in PYTHON_TYPES.values(), f"no Python number is a {type}")
+    return [type] * (rule.arity or max(len(op.inputs), 2)), [rule.result_type(type)]
 
 
-def _list_signature(op: Op) -> Signature:
-    if op.name == "list_new":
-        return [], [_nth(op.results, 0, ListType, "result")]
+def _list_signature(op: ops.ListOp) -> Signature:
     rows: ListType = _nth(op.operands, 0, ListType)
-    signatures: dict[str, Signature] = {
-        "list_length": ([rows], [I64]),
-        "list_get": ([rows, I64], rows.fields),
-        "list_set": ([rows, I64, *rows.fields], []),
-        "list_append": ([rows, *rows.fields], []),
-        "list_reserve": ([rows, I64], []),
-        "list_truncate": ([rows, I64], []),
+    signatures: dict[type[Op], Signature] = {
+        ops.ListLength: ([rows], [I64]),
+        ops.ListGet: ([rows, I64], rows.fields),
+        ops.ListSet: ([rows, I64, *rows.fields], []),
+        ops.ListAppend: ([rows, *rows.fields], []),
+        ops.ListReserve: ([rows, I64], []),
+        ops.ListTruncate: ([rows, I64], []),
     }
-    return signatures[op.name]
+    return signatures[type(op)]
 
 
 def _array_signature(op: Op) -> Signature:
-    yielded = body(op).ops[-1].operands[0].scalar_type if op.name in KERNELS else None
-    if op.name == "reduce" and yielded:
-        _require(op.attributes["kind"] in REDUCERS, f"its kind must be one of {REDUCERS}")
-        return [I64] * len(op.operands), [yielded]
-    if op.name in ("alloc", "map"):
+    if isinstance(op, ops.Reduce):
+        return [I64] * len(op.sizes), [op.yielded.type]
+    if isinstance(op, (ops.Alloc, ops.Map)):
         new: ArrayType = _nth(op.results, 0, ArrayType, "result")
-        return [I64] * new.rank, [ArrayType(yielded or new.element, new.order)]
+        element = op.yielded.scalar_type if isinstance(op, ops.Map) else new.element
+        return [I64] * new.rank, [ArrayType(element, new.order)]
     array: ArrayType = _nth(op.operands, 0, ArrayType)
     indices = [I64] * array.rank
-    match op.name:
-        case "fill":
-            _require(yielded is array.element, f"it yields {yielded} into an array of {array.element}")
+    match op:
+        case ops.Fill():
+            _require(op.yielded.type is array.element, f"it yields {op.yielded.type} into an array of {array.element}")
             return [array, *indices], []
-        case "load":
+        case ops.Load():
             return [array, *indices], [array.element]
-        case "store":
+        case ops.Store():
             return [array, array.element, *indices], []
-        case "sized":
+        case ops.Sized():
             dense = array.dense and _nth(op.results, 0, ArrayType, "result").dense
             return [array, *indices], [ArrayType(array.element, array.order, dense)]
-        case "dim" | "stride":
-            _require(0 <= op.attributes["axis"] < array.rank, f"{array} has no axis {op.attributes['axis']}")
+        case ops.Dim() | ops.Stride():
+            _require(0 <= op.axis < array.rank, f"{array} has no axis {op.axis}")
             return [array], [I64]
-        case "writeable" | "unchanged":
+        case ops.Writeable() | ops.Unchanged():
             return [array], [BOOL]
-        case "apart":
-            _require(0 <= op.attributes["written"] <= len(op.operands), "it has too few operands")
-            return [_nth(op.operands, position, ArrayType) for position in range(len(op.operands))], [BOOL]
-        case "gufunc":
-            _require(op.attributes["name"].count(":") == 1, "its name must be 'module:attribute'")
+        case ops.Apart():
+            _require(0 <= op.written <= len(op.arrays), "it has too few operands")
+            return [_nth(op.arrays, position, ArrayType) for position in range(len(op.arrays))], [BOOL]
+        case ops.Gufunc():
+            _require(op.ufunc.count(":") == 1, "its name must be 'module:attribute'")
             return [_nth(op.operands, position, ArrayType) for position in range(max(len(op.operands), 2))], [BOOL]
     result: ArrayType = _nth(op.results, 0, ArrayType, "result")
-    if op.name == "part":
+    if isinstance(op, ops.Part):
         _require(array.element.kind == "c", f"{array} is not complex")
         return [array], [ArrayType(array.element.real, array.order, result.dense and not array.rank)]
-    if op.name == "reshape":
+    if isinstance(op, ops.Reshape):
         return [array, *[I64] * result.rank], [ArrayType(array.element, c_order(result.rank), result.dense)]
-    links = op.attributes["links"]
+    assert isinstance(op, ops.View)
     pairs = [(axis, base_axis) for axis in range(result.rank) for base_axis in range(array.rank)]
-    _require(all(link in pairs for link in links), "a link must be an axis of the result and one of the base")
-    rest = [I64] * (result.rank + array.rank + len(links))
-    return [array, *rest], [ArrayType(array.element, result.order, result.dense)]
+    _require(all(link in pairs for link in op.links), "a link must be an axis of the result and one of the base")
+    geometry = [I64] * (result.rank + array.rank + len(op.links))
+    return [array, *geometry], [ArrayType(array.element, result.order, result.dense)]
 
 
 def _check_materialisation(materialisation: Any, types: Sequence[Type]) -> None:

@@ -9,9 +9,9 @@ from collections import ChainMap
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from jitfront.ir import ops
 from jitfront.ir.builder import constant
-from jitfront.ir.graph import Constant, Graph, Op, Region, Value
-from jitfront.ir.ops import OPS
+from jitfront.ir.graph import Constant, Graph, Region, Value
 from jitfront.ir.types import BOOL, F64, I64, OBJECT, SCALAR_TYPES, ArrayType, ListType, ScalarType, Type
 
 T = TypeVar("T")
@@ -142,10 +142,10 @@ class _Parser:
     def finish(self) -> Graph:
         if not self.graphs or self.open:
             raise ValueError("expected }" if self.open else "expected graph")
-        for call in (op for graph in self.graphs for op in graph.body.walk() if op.name == "call"):
+        for call in (op for graph in self.graphs for op in graph.body.walk() if isinstance(op, ops.Call)):
             if type(number := call.attributes.get("function")) is not int or number not in range(len(self.graphs)):
                 raise ValueError(f"there is no graph number {number} to call")
-            call.attributes["function"] = self.graphs[number]
+            call.function = self.graphs[number]
         return self.graphs[0]
 
     def line(self, tokens: _Tokens) -> None:
@@ -169,14 +169,14 @@ class _Parser:
         if tokens.peek().startswith("%"):
             results = self.definitions(tokens, "=")
         name = tokens.word()
-        if name not in OPS:
+        if name not in ops.BY_NAME:
             raise ValueError(f"there is no operation named {name}")
-        op = Op(name)
-        op.results = list(results.values())
+        op = ops.BY_NAME[name].from_parts((), {})
+        op.name, op.results = name, list(results.values())
         for result in op.results:
             result.op = op
         self.open[-1][0].ops.append(op)
-        if name in ("break", "continue"):
+        if isinstance(op, ops.Jump):
             op.target = self.named(tokens.take(), "^")
         if tokens.peek() != _END and tokens.peek()[0] not in "[({^":
             op.operands = tokens.separated(lambda: self.operand(tokens))

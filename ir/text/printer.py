@@ -12,10 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.ir import ops
 from jitfront.ir.graph import Constant, Graph, Location, Op, Region, Value
 from jitfront.ir.types import BOOL, F64, I64, OBJECT, ScalarType
-
-LABELLED = ("block", "loop", "for")
 
 _DESCRIPTION_LIMIT = 40
 _NAMED = (types.FunctionType, types.BuiltinFunctionType, np.ufunc)
@@ -72,12 +71,12 @@ class _Printer:
             words.append(self.labels.get(op.target, "^?"))
         if op.operands:
             words.append(", ".join(map(self.operand, op.operands)))
-        if op.name == "call":
-            words.append(f"[function={self.graphs.index(op.attributes['function'])}]")
+        if isinstance(op, ops.Call):
+            words.append(f"[function={self.graphs.index(op.function)}]")
         elif op.attributes:
             words.append(f"[{', '.join(f'{key}={_literal(value)}' for key, value in sorted(op.attributes.items()))}]")
         if op.region is not None:
-            if op.name in LABELLED:
+            if isinstance(op, (ops.Block, ops.AnyLoop)):
                 words.append(self.labels.setdefault(op.region, f"^{len(self.labels)}"))
             if op.region.arguments:
                 words.append(f"({self.define(op.region.arguments)})")
