@@ -53,7 +53,7 @@ def remark(op: Op, *, lanes: int = 1, threads: bool = False) -> None:
 
 
 def left_to_llvm(body: Region, function: Function) -> None:
-    """The current block ends a turn of a loop that LLVM may vectorise."""
+    """The current block ends an iteration of a loop that LLVM may vectorise."""
     if remarks := _listener.get():
         function.do(f"{LOOP_COMMENT}{len(remarks.left_to_llvm)}")
         remarks.left_to_llvm.append(body)

@@ -46,7 +46,7 @@ def release_mortal(value: int) -> None:
 
 
 def poll(frame: int, budget: int) -> int:
-    """Called when the work budget is overdrawn. Returns 0 if a signal handler raised, or another turn stopped."""
+    """Called when the work budget is overdrawn. Returns 0 if a signal handler raised, or another iteration stopped."""
     launcher = word[frame + at.LAUNCHER]
     if launcher:
         if word[frame + at.DEFERRED_UNTIL]:
@@ -191,7 +191,7 @@ def finish_call(frame: int, slots: int, slot_kinds: int, slot_count: int, result
     return at.EXITED if outcome else 0
 
 
-def finish_turns(frame: int, slot_kinds: int, slot_count: int, jumped_out: int) -> int:
+def finish_task(frame: int, slot_kinds: int, slot_count: int, jumped_out: int) -> int:
     _release_words(frame, frame + at.SLOTS, slot_kinds, slot_count)
     if jumped_out:
         atomic_add(word[frame + at.LAUNCHER] + at.STOPPED, at.JUMPED_OUT)

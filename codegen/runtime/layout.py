@@ -30,8 +30,8 @@ ERRSTATE_MODES, ERRSTATE_BEYOND_WARN = 0, 0o6666  # three bits for each kind of 
 
 # The frame of a running graph. THREAD_STATE is 0 while it holds the GIL.
 THREAD_STATE, GIL_TAKEN_AT, SIGNALS_CHECKED_AT, CONSTANTS, SHARED_OBJECTS, DEFERRED_UNTIL = range(0, 48, 8)
-# Some turns of an independent loop have a frame of their own, whose LAUNCHER is the graph's. That one notes its
-# THREAD, and in STOPPED counts the turns that stopped early, by cause.
+# Some iterations of an independent loop have a frame of their own, whose LAUNCHER is the graph's. That one notes its
+# THREAD, and in STOPPED counts the iterations that stopped early, by cause.
 LAUNCHER, THREAD, STOPPED = range(48, 72, 8)
 # RECHECKS has a bit for each `outdated` that is due. FINALISED is what `may_finalise` gives.
 RECHECKS, FINALISED, SLOTS = range(72, 96, 8)

@@ -20,7 +20,7 @@ SHARED_FROM = 1 << 19  # work that pays for workers that are awake
 WAKES_FROM = 1 << 21  # and for waking them
 FEW_THREADS, MANY_TURNS = 8, 64
 LEAST_CHUNK_WORK = 1 << 14
-TURNS_PIECES = 16  # per thread: the turns of a loop may differ much in length
+LOOP_PIECES = 16  # per thread: the iterations of a loop may differ much in length
 SLAB_WORK = 1 << 28  # between two looks for Ctrl-C
 SLAB_GRACE = 500_000_000  # ns for a slab of a loop to end, so that the iterations done before Ctrl-C are its first
 SPIN_TIME, PATIENCE, CLOCK_NOISE = 100_000, 1_000_000, 2000  # ns
@@ -73,7 +73,7 @@ def poll_in_task(frame: int) -> int:
         return 1
     if not atomic_load(frame + at.STOPPED) and c.pthread_self() == word[frame + at.THREAD]:
         if not frames.poll(frame, -at.WORK_BUDGET - 1):
-            atomic_swap(frame + at.STOPPED, at.RAISED)  # a turn's own frame does not say so yet
+            atomic_swap(frame + at.STOPPED, at.RAISED)  # an iteration's own frame does not say so yet
     return not atomic_load(frame + at.STOPPED)
 
 
@@ -101,13 +101,15 @@ def _run(frame: int, task: int, environment: int, first: int, count: int, each: 
     return not atomic_load(frame + at.STOPPED)
 
 
-def run_turns(frame: int, task: int, environment: int, count: int, each: int, is_guess: int) -> int:
-    """Returns 0 if something raised, 1 if a turn jumped out, else 2. If the work in `each` turn is a guess, or is large
-    enough to be shared by itself, the first turns are timed."""
+def run_iterations(frame: int, task: int, environment: int, count: int, each: int, is_guess: int) -> int:
+    """Returns 0 if something raised, 1 if an iteration jumped out, else 2.
+
+    If the work in `each` iteration is a guess, or is enough to be shared by itself, the first iterations are timed.
+    """
     word[frame + at.THREAD] = c.pthread_self()
     start = 0
     step = 1
-    pieces = TURNS_PIECES
+    pieces = LOOP_PIECES
     if count < MANY_TURNS and count * each >= WAKES_FROM:
         is_known = 1
     else:
@@ -163,7 +165,7 @@ def _share(frame: int, task: int, environment: int, start: int, stop: int, each:
             if waited > OWNER_SPIN_TIME:
                 c.sched_yield()
             if waited > PATIENCE and not atomic_load(frame + at.STOPPED):
-                frames.poll(frame, -at.WORK_BUDGET - 1)  # a worker's turn may be long, or never end
+                frames.poll(frame, -at.WORK_BUDGET - 1)  # a worker's iteration may be long, or never end
         if word[on_lost_work]:
             call(atomic_swap(on_lost_work, 0), frame)
     else:

@@ -8,7 +8,7 @@ from jitfront.codegen.llvm.emit import Val
 from jitfront.codegen.llvm.host import Target
 from jitfront.codegen.llvm.lower.control import LoweredGraph, lower_graph
 from jitfront.codegen.llvm.lower.functions import Outermost
-from jitfront.codegen.llvm.lower.values import Array, load_value
+from jitfront.codegen.llvm.lower.values import LoweredArray, load_value
 from jitfront.codegen.runtime import arguments
 from jitfront.codegen.standalone.plans import input_bytes
 from jitfront.ir.graph import Graph
@@ -22,7 +22,7 @@ class _Strided(Outermost):
             type = parameter.type
             start = function.offset(place, arguments.VIEW if isinstance(type, ArrayType) else 0)
             value = self.values[parameter] = load_value(function, start, self._as_given(type))
-            for size in value.sizes if isinstance(value, Array) else ():
+            for size in value.sizes if isinstance(value, LoweredArray) else ():
                 function.call("void", "llvm.assume", function.compare("ule", size, MAX_SIZE))
             place = function.offset(place, input_bytes(type))
 

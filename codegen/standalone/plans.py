@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from jitfront.codegen.runtime import arguments
 from jitfront.codegen.runtime import layout as at
+from jitfront.ir import ops
 from jitfront.ir.graph import Graph
 from jitfront.ir.types import ArrayType, Type
 
@@ -18,7 +19,7 @@ def fits_the_stack(graph: Graph) -> bool:
 
 def plan(graph: Graph, positional: int, parameters: int) -> list[int]:
     """The plan's words after the two addresses of code."""
-    is_recursive = any(op.name == "stack_is_low" for each in graph.with_callees() for op in each.body.walk())
+    is_recursive = any(isinstance(op, ops.StackIsLow) for each in graph.with_callees() for op in each.body.walk())
     words = [positional, parameters, len(graph.body.arguments), int(is_recursive)]
     for value in graph.body.arguments:
         element, rank = (

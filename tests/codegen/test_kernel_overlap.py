@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from kernel_graphs import CONSTANT, KNOWLEDGE, STRIDED, Kernels, along, assert_identical, elementwise, like, window
 
-from jitfront.codegen.llvm.lower.context import Context
+from jitfront.codegen.llvm.lower.context import LoweringContext
 from jitfront.ir.evaluate import evaluate
 from jitfront.ir.types import F64
 
@@ -96,7 +96,7 @@ def test_patterns(name, known):
 @pytest.mark.parametrize("name", [*HARMLESS, "shifted"])
 def test_harmless_patterns_need_no_copy(name, monkeypatch):
     copies = []
-    monkeypatch.setattr(Context, "copy", lambda *arguments: copies.append(arguments))
+    monkeypatch.setattr(LoweringContext, "copy", lambda *arguments: copies.append(arguments))
     Kernels({**HARMLESS, **HARMFUL}[name], np.ones((20, 20)), known=CONSTANT)
     assert bool(copies) == (name in HARMFUL)
 

@@ -5,10 +5,12 @@ from __future__ import annotations
 from functools import cached_property
 
 from jitfront.codegen.llvm.emit import Module
+from jitfront.ir import ops
 from jitfront.ir.analysis.alias import AliasAnalysis
 from jitfront.ir.arrays import underlying
-from jitfront.ir.graph import Graph, Op, Value
+from jitfront.ir.graph import Graph, Value
 
+_NEW = (ops.Alloc, ops.Map)
 _FIRST_NODE = 10_000
 
 
@@ -23,7 +25,7 @@ class Aliases:
 
     def may_overlap(self, a: Value, b: Value) -> bool:
         older, newer = sorted((underlying(a), underlying(b)), key=lambda root: root.serial)
-        if older is not newer and newer.made_by("alloc", "map") and older.made_by("alloc", "map", "unbox"):
+        if older is not newer and isinstance(newer.op, _NEW) and isinstance(older.op, (*_NEW, ops.Unbox)):
             return False  # the usual case, which needs no analysis
         return bool(self._aliases.buffers(a) & self._aliases.buffers(b))
 
@@ -32,14 +34,14 @@ class Aliases:
         """Sets of buffers, such that each scalar access stays within one."""
         classes: list[int] = []
         for op in self._aliases.control.position:
-            if op.name in ("load", "store"):
-                own = self._aliases.buffers(op.operands[0])
+            if isinstance(op, (ops.Load, ops.Store)):
+                own = self._aliases.buffers(op.array)
                 classes = [x for x in classes if not x & own] + [own | sum(x for x in classes if x & own)]
         return classes
 
-    def tag(self, access: Op, module: Module) -> str:
+    def tag(self, access: ops.Load | ops.Store, module: Module) -> str:
         """Metadata for a `load` or `store`: each class is a type of its own to LLVM."""
-        own = self._aliases.buffers(access.operands[0]) if self._tags else 0
+        own = self._aliases.buffers(access.array) if self._tags else 0
         if not own:
             return ""
         node = _FIRST_NODE + next(place for place, buffers in enumerate(self._classes) if buffers & own)

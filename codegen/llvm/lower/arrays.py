@@ -9,10 +9,10 @@ from jitfront.codegen.llvm import scalars
 from jitfront.codegen.llvm.emit import NULL, Function, Val, integer
 from jitfront.codegen.llvm.kernels import emit_kernel
 from jitfront.codegen.llvm.kernels.overlap import are_apart
-from jitfront.codegen.llvm.lower.context import Context, Rules
+from jitfront.codegen.llvm.lower.context import LoweringContext, lower
 from jitfront.codegen.llvm.lower.lifetimes import is_free_reshape
 from jitfront.codegen.llvm.lower.values import (
-    Array,
+    LoweredArray,
     byte_size,
     dense_strides,
     load_value,
@@ -22,13 +22,11 @@ from jitfront.codegen.llvm.lower.values import (
 )
 from jitfront.codegen.runtime import arrays, strides
 from jitfront.codegen.runtime import layout as at
-from jitfront.ir.arrays import View
-from jitfront.ir.graph import Op, Value
-
-RULES = Rules()
+from jitfront.ir import ops
+from jitfront.ir.graph import Value
 
 
-def _registers(context: Context, values: Sequence[Value]) -> list[Val]:
+def _registers(context: LoweringContext, values: Sequence[Value]) -> list[Val]:
     return [context.register(value) for value in values]
 
 
@@ -38,19 +36,19 @@ def _masked(function: Function, flags: Val, mask: int) -> Val:
     return function.value("i64", f"and {flags}, {mask}")
 
 
-def _spend_on_elements(context: Context, sizes: Sequence[Val]) -> None:
+def _spend_on_elements(context: LoweringContext, sizes: Sequence[Val]) -> None:
     count = integer(1)
     for size in sizes:
         count = context.function.multiply(count, size)
     context.spend(count)
 
 
-@RULES.of("alloc", "map")
-def _new(context: Context, op: Op) -> None:
+@lower.register
+def _new(op: ops.Alloc | ops.Map, context: LoweringContext) -> None:
     function, type = context.function, op.result.array_type
-    sizes = tuple(_registers(context, op.operands))
+    sizes = tuple(_registers(context, op.sizes))
     steps = dense_strides(function, type, sizes)
-    zeroed = bool(op.attributes.get("zeroed"))
+    zeroed = isinstance(op, ops.Alloc) and op.zeroed
     if size := context.lifetimes.on_stack.get(op):
         data, header = function.alloca(f"[{size} x i8], align 16"), NULL
         if zeroed:
@@ -61,63 +59,62 @@ def _new(context: Context, op: Op) -> None:
         described = (context.pass_words(*sizes, *steps), type.rank, type.element.dtype.num, type.element.itemsize)
         data = context.checked(context.run("noalias ptr", arrays.new, context.frame, *described, zeroed))
         header = function.offset(data, -at.HEADER)
-    array = Array(data, sizes, steps, header, integer(at.ROOT | at.WRITEABLE))
+    array = LoweredArray(data, sizes, steps, header, integer(at.ROOT | at.WRITEABLE))
     context.define(op.result, array)
-    if op.name == "map":
+    if isinstance(op, ops.Map):
         emit_kernel(context, op, array)
 
 
-@RULES.of("fill")
-def _fill(context: Context, op: Op) -> None:
-    array, sizes = context.array(op.operands[0]), _registers(context, op.operands[1:])
-    type = op.operands[0].array_type
-    emit_kernel(
-        context, op, make_array(context.function, type, array.header, array.data, array.flags, sizes, array.strides)
-    )
+def _resized(context: LoweringContext, array: Value, sizes: Sequence[Value]) -> LoweredArray:
+    """The same array with equal sizes, which are more often constants."""
+    old = context.array(array)
+    new_sizes = _registers(context, sizes)
+    return make_array(context.function, array.array_type, old.header, old.data, old.flags, new_sizes, old.strides)
 
 
-@RULES.of("reduce")
-def _reduce(context: Context, op: Op) -> None:
+@lower.register
+def _fill(op: ops.Fill, context: LoweringContext) -> None:
+    emit_kernel(context, op, _resized(context, op.array, op.sizes))
+
+
+@lower.register
+def _reduce(op: ops.Reduce, context: LoweringContext) -> None:
     result = emit_kernel(context, op, None)
     assert result is not None
     context.define(op.result, result)
 
 
-@RULES.of("view")
-def _view(context: Context, op: Op) -> None:
-    function, view, type = context.function, View.of(op), op.result.array_type
-    base = context.array(view.base)
+@lower.register
+def _view(op: ops.View, context: LoweringContext) -> None:
+    function, base, type = context.function, context.array(op.base), op.result.array_type
     offset = integer(0)
-    for start, stride in zip(_registers(context, view.starts), base.strides):
+    for start, stride in zip(_registers(context, op.starts), base.strides):
         offset = function.add(offset, function.multiply(start, stride))
     steps = [integer(0)] * type.rank
-    for axis, base_axis, step in () if type.dense else view.links:
-        steps[axis] = function.add(steps[axis], function.multiply(context.register(step), base.strides[base_axis]))
-    flags = _masked(function, base.flags, 0 if view.readonly else at.WRITEABLE)
-    data, sizes = function.offset(base.data, offset), _registers(context, view.sizes)
+    if not type.dense:
+        for (axis, base_axis), step in zip(op.links, _registers(context, op.steps)):
+            steps[axis] = function.add(steps[axis], function.multiply(step, base.strides[base_axis]))
+    flags = _masked(function, base.flags, 0 if op.readonly else at.WRITEABLE)
+    data, sizes = function.offset(base.data, offset), _registers(context, op.sizes)
     context.define(op.result, make_array(function, type, base.header, data, flags, sizes, steps))
 
 
-@RULES.of("part")
-def _part(context: Context, op: Op) -> None:
-    function, base = context.function, context.array(op.operands[0])
-    data = function.offset(base.data, op.result.array_type.element.itemsize if op.attributes["imaginary"] else 0)
+@lower.register
+def _part(op: ops.Part, context: LoweringContext) -> None:
+    function, base = context.function, context.array(op.base)
+    data = function.offset(base.data, op.result.array_type.element.itemsize if op.imaginary else 0)
     context.define(op.result, replace(base, data=data, flags=_masked(function, base.flags, at.WRITEABLE)))
 
 
-@RULES.of("sized")
-def _sized(context: Context, op: Op) -> None:
-    base, sizes = context.array(op.operands[0]), _registers(context, op.operands[1:])
-    type = op.operands[0].array_type
-    context.define(
-        op.result, make_array(context.function, type, base.header, base.data, base.flags, sizes, base.strides)
-    )
+@lower.register
+def _sized(op: ops.Sized, context: LoweringContext) -> None:
+    context.define(op.result, _resized(context, op.base, op.sizes))
 
 
-@RULES.of("reshape")
-def _reshape(context: Context, op: Op) -> None:
-    function, type, source_type = context.function, op.result.array_type, op.operands[0].array_type
-    source, sizes = context.array(op.operands[0]), tuple(_registers(context, op.operands[1:]))
+@lower.register
+def _reshape(op: ops.Reshape, context: LoweringContext) -> None:
+    function, type, source_type = context.function, op.result.array_type, op.array.array_type
+    source, sizes = context.array(op.array), tuple(_registers(context, op.sizes))
     if is_free_reshape(op):
         flags = _masked(function, source.flags, at.WRITEABLE)
         context.define(
@@ -132,29 +129,29 @@ def _reshape(context: Context, op: Op) -> None:
     arguments = (words, source_type.rank, result, type.rank, type.element.dtype.num, type.element.itemsize)
     context.checked(context.run("i64", strides.reshape, context.frame, *arguments))
     reshaped = load_value(function, result, type)
-    assert isinstance(reshaped, Array)
+    assert isinstance(reshaped, LoweredArray)
     context.define(op.result, replace(reshaped, sizes=sizes))
 
 
-@RULES.of("dim", "stride")
-def _measure(context: Context, op: Op) -> None:
-    array = context.array(op.operands[0])
-    context.define(op.result, (array.sizes if op.name == "dim" else array.strides)[op.attributes["axis"]])
+@lower.register
+def _measure(op: ops.Dim | ops.Stride, context: LoweringContext) -> None:
+    array = context.array(op.array)
+    context.define(op.result, (array.sizes if isinstance(op, ops.Dim) else array.strides)[op.axis])
 
 
-@RULES.of("writeable")
-def _writeable(context: Context, op: Op) -> None:
-    flag = _masked(context.function, context.array(op.operands[0]).flags, at.WRITEABLE)
+@lower.register
+def _writeable(op: ops.Writeable, context: LoweringContext) -> None:
+    flag = _masked(context.function, context.array(op.array).flags, at.WRITEABLE)
     context.define(op.result, context.function.compare("ne", flag, 0))
 
 
-@RULES.of("apart")
-def _apart(context: Context, op: Op) -> None:
+@lower.register
+def _apart(op: ops.Apart, context: LoweringContext) -> None:
     context.define(op.result, are_apart(context, op))
 
 
-def _element(context: Context, array: Value, indices: Sequence[Value]) -> Val:
-    """An address for each axis, slowest first, so that a loop over the last index adds only to the last."""
+def _element_address(context: LoweringContext, array: Value, indices: Sequence[Value]) -> Val:
+    """It adds one axis at a time, slowest first, so that LLVM can hoist all but the last out of an inner loop."""
     function, lowered = context.function, context.array(array)
     address = lowered.data
     for axis in array.array_type.order:
@@ -169,15 +166,14 @@ def _element(context: Context, array: Value, indices: Sequence[Value]) -> Val:
     return address
 
 
-@RULES.of("load")
-def _load(context: Context, op: Op) -> None:
-    address = _element(context, op.operands[0], op.operands[1:])
+@lower.register
+def _load(op: ops.Load, context: LoweringContext) -> None:
+    address = _element_address(context, op.array, op.indices)
     tag = context.alias_tag(op)
     context.define(op.result, scalars.load_number(context.function, address, op.result.scalar_type, tag=tag))
 
 
-@RULES.of("store")
-def _store(context: Context, op: Op) -> None:
-    array, value, *indices = op.operands
-    address, tag = _element(context, array, indices), context.alias_tag(op)
-    scalars.store_number(context.function, address, context.number(value), value.scalar_type, tag)
+@lower.register
+def _store(op: ops.Store, context: LoweringContext) -> None:
+    address, tag = _element_address(context, op.array, op.indices), context.alias_tag(op)
+    scalars.store_number(context.function, address, context.number(op.value), op.value.scalar_type, tag)

@@ -6,10 +6,11 @@ import operator
 from typing import Any
 
 from jitfront.codegen.llvm.emit import Val, integer
-from jitfront.codegen.llvm.lower.context import Context
+from jitfront.codegen.llvm.lower.context import LoweringContext
 from jitfront.codegen.runtime import frames
+from jitfront.ir import ops
 from jitfront.ir.builder import reference
-from jitfront.ir.graph import Constant, Op
+from jitfront.ir.graph import Constant
 from jitfront.ir.types import F64, I64, OBJECT, Type
 
 # Each returns a negative int if it raised. The library calls these only where they run no Python.
@@ -24,12 +25,12 @@ _BOXERS: dict[Type, str] = {I64: "PyLong_FromLongLong", F64: "PyFloat_FromDouble
 _WORK = 128
 
 
-def call_directly(context: Context, op: Op) -> Val | None:
+def call_directly(context: LoweringContext, op: ops.Materialise) -> Val | None:
     """The result of a `box` or `pycall`, if it is such a call on objects, of which the last may be a number."""
-    kind, *items = op.attributes["materialisation"]
+    kind, *items = op.materialisation
     if kind != "call" or len(items) < 3 or any(item[0] not in ("value", "python") for item in items):
         return None
-    callee, *objects, last = (op.operands[item[1]] for item in items)
+    callee, *objects, last = (op.values[item[1]] for item in items)
     name = next((name for f, name in _C_NAMES.items() if isinstance(callee, Constant) and callee.value is f), None)
     is_number = items[-1][0] == "python" and last.type in _BOXERS
     if name is None or any(x.type != OBJECT for x in objects) or not (is_number or last.type == OBJECT):

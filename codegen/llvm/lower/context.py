@@ -1,7 +1,8 @@
-"""The state of the function being written: its values, frame and work budget. It is the kernels' `Host`."""
+"""The state of the LLVM function being written: its values, frame and work budget."""
 
 from __future__ import annotations
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,10 +14,11 @@ from jitfront.codegen.llvm.host import Target
 from jitfront.codegen.llvm.lower.aliases import Aliases
 from jitfront.codegen.llvm.lower.lifetimes import Lifetimes, Live
 from jitfront.codegen.llvm.lower.unwinding import Unwinding
-from jitfront.codegen.llvm.lower.values import Array, Lowered, counted, null_array, store_words, word_kinds
+from jitfront.codegen.llvm.lower.values import Lowered, LoweredArray, counted, null_array, store_words, word_kinds
 from jitfront.codegen.runtime import frames, pool, strides
 from jitfront.codegen.runtime import layout as at
 from jitfront.codegen.runtime.translate import symbol
+from jitfront.ir import ops
 from jitfront.ir.graph import Constant, Graph, Op, Value
 from jitfront.ir.records import dataclass
 from jitfront.ir.types import OBJECT, ArrayType, ScalarType, Type
@@ -58,8 +60,8 @@ class Unit:
     constants: dict[Constant, int] = field(default_factory=dict)
 
 
-class Context(ABC):
-    """The part that the graph called by Python has in common with the graphs that it calls."""
+class LoweringContext(ABC):
+    """Subclasses say how the function is entered and left: from Python, from another graph, or by a worker thread."""
 
     frame: Val
     table: Val  # of the object constants
@@ -72,7 +74,7 @@ class Context(ABC):
         self.values: dict[Value, Lowered] = {}
         self.held: set[Value] = set()  # owners whose slots are in use here
         self.slots: dict[Value, int] = {}
-        self.unwinding = Unwinding(self.function, lambda: self.leave(NULL))
+        self.unwinding = Unwinding(self.function, lambda: self.finish_with(NULL))
         self.deferrals = 0  # how many `defer_signals` are open
         self.overdue: Val | None = None  # while signals are deferred: a flag that is set if a poll was passed over
         self._slot_kinds: list[int] = []
@@ -118,7 +120,7 @@ class Context(ABC):
 
     def number(self, value: Value) -> Number:
         number = self.lowered(value)
-        assert not isinstance(number, Array)
+        assert not isinstance(number, LoweredArray)
         return number
 
     def register(self, value: Value) -> Val:
@@ -126,9 +128,9 @@ class Context(ABC):
         assert isinstance(register, Val)
         return register
 
-    def array(self, value: Value) -> Array:
+    def array(self, value: Value) -> LoweredArray:
         array = self.lowered(value)
-        assert isinstance(array, Array)
+        assert isinstance(array, LoweredArray)
         return array
 
     def define(self, value: Value, lowered: Lowered) -> None:
@@ -161,7 +163,12 @@ class Context(ABC):
         )
         return result._replace(type=returns.removeprefix("noalias "))
 
+    def call(self, returns: str, routine: Callable[..., Any], *values: Value) -> Val:
+        """Run a routine on the frame and some values."""
+        return self.run(returns, routine, self.frame, *map(self.register, values))
+
     def ask(self, routine: Callable[..., Any], *arguments: Val | int) -> Val:
+        """Whether a routine returns anything but 0."""
         return self.function.compare("ne", self.run("i64", routine, *arguments), 0)
 
     def checked(self, result: Val) -> Val:
@@ -174,12 +181,12 @@ class Context(ABC):
         if self.unwinding.depth:
             self.unwinding.branch(condition, self.held)
         else:
-            self.leave_if(condition, NULL)
+            self.finish_if(condition, NULL)
 
-    def leave(self, outcome: Val) -> None:
+    def finish_with(self, outcome: Val) -> None:
         self._end.jump([outcome])
 
-    def leave_if(self, condition: Val, outcome: Val) -> None:
+    def finish_if(self, condition: Val, outcome: Val) -> None:
         following = self.function.new_block()
         self.function.branch(condition, self._end.add_source([outcome]), following, unlikely=True)
         self.function.block = following
@@ -247,7 +254,7 @@ class Context(ABC):
     def may_overlap(self, a: Value, b: Value) -> bool:
         return self.aliases.may_overlap(a, b)
 
-    def alias_tag(self, access: Op) -> str:
+    def alias_tag(self, access: ops.Load | ops.Store) -> str:
         return self.aliases.tag(access, self.unit.module) if access in self.lifetimes.repeated else ""
 
     def spend(self, work: Val) -> None:
@@ -315,15 +322,7 @@ def tagged(tag: int, number: int = 0) -> Val:
     return Val("ptr", f"inttoptr (i64 {number << at.TAG_BITS | tag} to ptr)")
 
 
-Rule = Callable[[Context, Op], None]
-
-
-class Rules(dict[str, Rule]):
-    """How to lower operations, by name."""
-
-    def of(self, *names: str) -> Callable[[Rule], Rule]:
-        def add(rule: Rule) -> Rule:
-            self.update(dict.fromkeys(names, rule))
-            return rule
-
-        return add
+@functools.singledispatch
+def lower(op: Op, context: LoweringContext) -> None:
+    """Write the code of an operation without control flow. The other modules here register one function per class."""
+    raise TypeError(f"{op.name} has no lowering")

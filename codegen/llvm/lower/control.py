@@ -9,27 +9,25 @@ from jitfront.codegen.llvm import scalars
 from jitfront.codegen.llvm.backend import Effort
 from jitfront.codegen.llvm.emit import Module, Val, integer
 from jitfront.codegen.llvm.host import Target
-from jitfront.codegen.llvm.lower import arrays, functions, lists, python, signals, ufuncs
-from jitfront.codegen.llvm.lower.context import UNCOUNTED_WORK, Context, Join, Unit, tagged
-from jitfront.codegen.llvm.lower.hoisting import hoist_checks
-from jitfront.codegen.llvm.lower.lifetimes import LOOPS
-from jitfront.codegen.llvm.lower.parallel_loops import Turns
+from jitfront.codegen.llvm.lower import arrays, functions, lists, python, signals, ufuncs  # noqa: F401 - they register
+from jitfront.codegen.llvm.lower.context import UNCOUNTED_WORK, Join, LoweringContext, Unit, lower, tagged
+from jitfront.codegen.llvm.lower.parallel_loops import LoopTask
+from jitfront.codegen.llvm.lower.predication import hoist_checks
 from jitfront.codegen.llvm.lower.values import from_registers, register_types, to_registers
 from jitfront.codegen.runtime import layout as at
+from jitfront.ir import ops
 from jitfront.ir.graph import Graph, Op, Region, Value
-from jitfront.ir.ops import ELEMENTWISE, KERNELS
 from jitfront.ir.records import dataclass
 from jitfront.ir.structure import is_check
 from jitfront.ir.types import ScalarType
 
 GRAPH_SYMBOL = "graph"
 
-_RULES = {**arrays.RULES, **functions.RULES, **lists.RULES, **python.RULES, **signals.RULES, **ufuncs.RULES}
 _LONG_FUNCTION = 400  # instructions
 _SHORT_LOOP = 1 << 12  # work that the enclosing loop accounts for
 _STRIP_WORK = at.WORK_BUDGET // 4
 _LEAST_STRIP = 64
-_LEAST_VECTORISED = 16  # turns
+_LEAST_VECTORISED = 16  # iterations
 
 
 @dataclass(frozen=True)
@@ -59,23 +57,23 @@ def lower_graph(
         if function.size > _LONG_FUNCTION and not context.lifetimes.repeated:
             function.attributes += " noinline optnone"  # each instruction runs once; its kernels are still optimised
         unit.module.define(function, unit.symbols[each], private=each is not graph)
-        has_scalar_loops |= any(op.name in LOOPS and control.is_innermost(op) for op in each.body.walk())
+        has_scalar_loops |= any(isinstance(op, ops.AnyLoop) and control.is_innermost(op) for op in each.body.walk())
         may_vectorise |= control.may_vectorise
     constants = tuple(constant.value for constant in unit.constants)
     return LoweredGraph(unit.module, constants, has_scalar_loops, may_vectorise)
 
 
 def _polls(loop: Region) -> bool:
-    return any(op.name == "poll" for op in loop.ops)
+    return any(isinstance(op, ops.Poll) for op in loop.ops)
 
 
 class _Control:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: LoweringContext) -> None:
         self.context = context
         self.function = context.function
         self.lifetimes = context.lifetimes
         self.targets: dict[Region, tuple[Join, Sequence[Value]]] = {}
-        self.turn_costs: dict[Region, tuple[int, bool]] = {}
+        self.iteration_costs: dict[Region, tuple[int, bool]] = {}
         self.passed_checks: set[Op] = set()
         self.may_vectorise = False
 
@@ -85,36 +83,42 @@ class _Control:
         for op in region.ops:
             if op not in self.lifetimes.ending and not context.held <= live and op.target is None:
                 context.keep_only(live)
-            if op.name == "poll":
-                context.charge(integer(self.turn_cost(region)[0]))
+            if isinstance(op, ops.Poll):
+                context.charge(integer(self.iteration_cost(region)[0]))
             else:
                 self.operation(op)
             live = self.lifetimes.after[op]
-        # A pass may have cut the region short, and the ends with it.
+        # A pass may have cut the region short, and dropped its `try_end` or `resume_signals`.
         context.deferrals, context.overdue = deferring
         while context.unwinding.depth > tries:
             context.unwinding.end(None)
 
     def operation(self, op: Op) -> None:
         context = self.context
-        if op.name in _RULES:
-            _RULES[op.name](context, op)
-        elif op.target is not None and op.target not in self.targets:
-            context.leave(tagged(at.JUMPED_OUT))
-        elif op.region is not None and op.attributes.get("independent") and context.target.parallel:
-            self.independent_loop(op, op.region)
-        elif op.target is not None:
-            join, receivers = self.targets[op.target]
-            join.jump(self.depart(op.operands, receivers, op.target))
-        elif op.region is not None:
-            lower = {"if": self.condition, "block": self.block, "loop": self.loop, "for": self.counted_loop}[op.name]
-            lower(op, op.region)
-        elif op.name == "guard":
-            failed = self.function.value("i1", f"xor {context.register(op.operands[0])}, true")
-            context.leave_if(failed, tagged(at.MISSED, op.attributes["number"]))
-        else:
-            operands = [context.number(value) for value in op.operands]
-            context.values[op.result] = scalars.emit_scalar(self.function, context.target, op, operands)
+        match op:
+            case ops.ScalarOp():
+                operands = [context.number(value) for value in op.operands]
+                context.values[op.result] = scalars.emit_scalar(self.function, context.target, op, operands)
+            case ops.Jump() if op.target not in self.targets:
+                context.finish_with(tagged(at.JUMPED_OUT))  # of a loop on threads, whose launcher makes the jump
+            case ops.Jump():
+                join, receivers = self.targets[op.target]
+                join.jump(self.depart(op.values, receivers, op.target))
+            case ops.If():
+                self.condition(op)
+            case ops.Block():
+                self.block(op)
+            case ops.Loop():
+                self.loop(op)
+            case ops.For(independent=True) if context.target.parallel:
+                self.parallel_loop(op)
+            case ops.For():
+                self.counted_loop(op)
+            case ops.Guard():
+                failed = self.function.value("i1", f"xor {context.register(op.condition)}, true")
+                context.finish_if(failed, tagged(at.MISSED, op.number))
+            case _:
+                lower(op, context)
 
     # Jumps
 
@@ -136,11 +140,11 @@ class _Control:
 
     # Regions
 
-    def condition(self, op: Op, region: Region) -> None:
-        if op.operands[0].made_by("try_end"):
-            self.landing_pad(region)
+    def condition(self, op: ops.If) -> None:
+        if op.condition.made_by(ops.TryEnd):
+            self.landing_pad(op.body)
         elif op not in self.passed_checks:
-            self.branch(self.context.register(op.operands[0]), is_check(op), lambda: self.region(region))
+            self.branch(self.context.register(op.condition), is_check(op), lambda: self.region(op.body))
 
     def landing_pad(self, region: Region) -> None:
         function, context = self.function, self.context
@@ -158,24 +162,24 @@ class _Control:
         write()
         function.block, self.context.held = after, held
 
-    def block(self, op: Op, region: Region) -> None:
-        end = self.join("joined", op.results)
+    def block(self, op: ops.Block) -> None:
+        region, end = op.body, self.join("joined", op.results)
         self.targets[region] = end, op.results
         self.region(region)
         end.close()
         self.function.block = end.label
         self.arrive(op.results, end.registers, region)
 
-    def loop(self, op: Op, region: Region) -> None:
-        head = self.join("loop", region.arguments)
-        head.jump(self.depart(op.operands, region.arguments, region))
+    def loop(self, op: ops.Loop) -> None:
+        region, head = op.body, self.join("loop", op.carried)
+        head.jump(self.depart(op.initial, op.carried, region))
         self.function.block = head.label
-        self.charge_turn(region)
-        head.jump(self.turn(region, region.arguments, head.registers))
+        self.charge_iteration(region)
+        head.jump(self.iteration(region, region.arguments, head.registers))
         head.close()
 
-    def turn(self, region: Region, carried: Sequence[Value], registers: Sequence[Val]) -> list[Val]:
-        """One turn of a loop. Returns what it passes to the next."""
+    def iteration(self, region: Region, carried: Sequence[Value], registers: Sequence[Val]) -> list[Val]:
+        """One iteration of a loop. Returns what it passes to the next."""
         latch = self.join("latch", carried)
         self.targets[region] = latch, carried
         self.arrive(carried, registers, region)
@@ -184,26 +188,23 @@ class _Control:
         self.function.block = latch.label
         return latch.registers
 
-    def independent_loop(self, op: Op, region: Region) -> None:
-        turns = Turns(self.context, op)
-        control = _Control(turns)
-        control.counted_loop(op, region, (turns.start, turns.stop))
+    def parallel_loop(self, op: ops.For) -> None:
+        task = LoopTask(self.context, op)
+        control = _Control(task)
+        control.counted_loop(op, (task.start, task.stop))
         self.may_vectorise |= control.may_vectorise
-        jumped_out = turns.launch()
+        jumped_out = task.launch()
         remarks.remark(op, threads=True)
-        if jump := next((x for x in region.walk() if x.target is not None and x.target not in control.targets), None):
+        if jump := next((x for x in op.body.walk() if x.target is not None and x.target not in control.targets), None):
             self.branch(jumped_out, True, lambda: self.operation(jump))
 
-    def counted_loop(self, op: Op, region: Region, part: tuple[Val, Val] | None = None) -> None:
-        """An innermost loop runs in strips, and is charged once for each; any other is charged for each turn."""
-        function, context = self.function, self.context
-        (first, count), (cost, innermost) = (
-            part or (integer(0), context.register(op.operands[0])),
-            self.turn_cost(region),
-        )
-        carried = region.arguments[1:]
+    def counted_loop(self, op: ops.For, part: tuple[Val, Val] | None = None) -> None:
+        """An innermost loop runs in strips, and is charged once for each; any other is charged for each iteration."""
+        function, context, region, carried = self.function, self.context, op.body, op.carried
+        first, count = part or (integer(0), context.register(op.count))
+        cost, innermost = self.iteration_cost(region)
         head, body, after = self.join("for", region.arguments), function.new_block("body"), function.new_block("after")
-        head.jump([first, *self.depart(op.operands[1:], carried, region)])
+        head.jump([first, *self.depart(op.initial, carried, region)])
         function.block = head.label
         function.branch(function.compare("slt", head.registers[0], count), body, after)
         function.block = body
@@ -211,9 +212,9 @@ class _Control:
             self.strip(region, head, count, cost)
         else:
             if not innermost:
-                self.charge_turn(region)
-            self.may_vectorise |= innermost and op.operands[0].high >= _LEAST_VECTORISED and bool(hoist_checks(region))
-            head.jump(self.counted_turn(region, head.registers))
+                self.charge_iteration(region)
+            self.may_vectorise |= innermost and op.count.high >= _LEAST_VECTORISED and bool(hoist_checks(region))
+            head.jump(self.counted_iteration(region, head.registers))
         head.close()
         function.block = after
         for result, argument in zip(op.results, carried):
@@ -221,10 +222,10 @@ class _Control:
                 context.slots[result] = context.slot(argument)
         self.arrive(op.results, head.registers[1:], region)
 
-    def counted_turn(self, region: Region, registers: Sequence[Val]) -> list[Val]:
+    def counted_iteration(self, region: Region, registers: Sequence[Val]) -> list[Val]:
         index, *carried = region.arguments
         self.context.values[index] = registers[0]
-        passed = self.turn(region, carried, registers[1:])
+        passed = self.iteration(region, carried, registers[1:])
         remarks.left_to_llvm(region, self.function)
         return [self.function.value("i64", f"add nuw nsw {registers[0]}, 1"), *passed]
 
@@ -244,52 +245,50 @@ class _Control:
                     self.operation(step)
                 for check in hoisted.checks:
                     passed = function.new_block()
-                    function.branch(self.context.register(check.operands[0]), checked, passed, unlikely=True)
+                    function.branch(self.context.register(check.condition), checked, passed, unlikely=True)
                     function.block = passed
             self.passed_checks = set(hoisted.checks)
-            self.turns(region, head, stop)
+            self.strip_loop(region, head, stop)
             self.passed_checks, function.block = set(), checked
-        self.turns(region, head, stop)
+        self.strip_loop(region, head, stop)
 
-    def turns(self, region: Region, head: Join, stop: Val) -> None:
+    def strip_loop(self, region: Region, head: Join, stop: Val) -> None:
         function, top = self.function, self.join("strip", region.arguments)
         top.jump(head.registers)
         function.block = top.label
-        passed = self.counted_turn(region, top.registers)
+        passed = self.counted_iteration(region, top.registers)
         function.branch(function.compare("slt", passed[0], stop), top.add_source(passed), head.add_source(passed))
         top.close()
 
     # Work
 
-    def charge_turn(self, region: Region) -> None:
+    def charge_iteration(self, region: Region) -> None:
         if not _polls(region):
-            self.context.charge(integer(self.turn_cost(region)[0]))
+            self.context.charge(integer(self.iteration_cost(region)[0]))
 
-    def is_innermost(self, loop: Op) -> bool:
-        assert loop.region is not None
-        return self.turn_cost(loop.region)[1]
+    def is_innermost(self, loop: ops.AnyLoop) -> bool:
+        return self.iteration_cost(loop.body)[1]
 
-    def is_short(self, loop: Op) -> bool:
-        assert loop.region is not None
-        cost, innermost = self.turn_cost(loop.region)
-        return loop.name == "for" and innermost and cost * loop.operands[0].high <= _SHORT_LOOP
+    def is_short(self, loop: ops.For) -> bool:
+        cost, innermost = self.iteration_cost(loop.body)
+        return innermost and cost * loop.count.high <= _SHORT_LOOP
 
-    def turn_cost(self, region: Region) -> tuple[int, bool]:
+    def iteration_cost(self, region: Region) -> tuple[int, bool]:
         """The work in a region that nothing inside charges for, and whether that is all of its work."""
-        if region in self.turn_costs:
-            return self.turn_costs[region]
+        if region in self.iteration_costs:
+            return self.iteration_costs[region]
         total, complete = 1, True
         for op in region.ops:
             if op.region is None:
-                total += ELEMENTWISE[op.name].cost if op.name in ELEMENTWISE else 1
-            elif op.name in KERNELS:
+                total += ops.ELEMENTWISE[op.function].cost if isinstance(op, ops.Elementwise) else 1
+            elif isinstance(op, ops.Kernel):
                 total, complete = total + UNCOUNTED_WORK, False
-            elif op.name not in LOOPS:
-                cost, all_of_it = self.turn_cost(op.region)
+            elif not isinstance(op, ops.AnyLoop):
+                cost, all_of_it = self.iteration_cost(op.region)
                 total, complete = total + cost, complete and all_of_it
-            elif self.is_short(op):
-                total += self.turn_cost(op.region)[0] * max(op.operands[0].high, 0)
+            elif isinstance(op, ops.For) and self.is_short(op):
+                total += self.iteration_cost(op.region)[0] * max(op.count.high, 0)
             else:
                 complete = False
-        self.turn_costs[region] = total, complete
+        self.iteration_costs[region] = total, complete
         return total, complete

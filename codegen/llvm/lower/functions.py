@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from jitfront.codegen.llvm.emit import Val, integer
 from jitfront.codegen.llvm.lower.aliases import Aliases
-from jitfront.codegen.llvm.lower.context import Context, Rules, Unit, tagged
+from jitfront.codegen.llvm.lower.context import LoweringContext, Unit, lower, tagged
 from jitfront.codegen.llvm.lower.lifetimes import Lifetimes
 from jitfront.codegen.llvm.lower.values import (
     byte_size,
@@ -16,14 +16,13 @@ from jitfront.codegen.llvm.lower.values import (
 )
 from jitfront.codegen.runtime import frames
 from jitfront.codegen.runtime import layout as at
-from jitfront.ir.graph import Graph, Op
-
-RULES = Rules()
+from jitfront.ir import ops
+from jitfront.ir.graph import Graph
 
 _CALL_WORK = 32
 
 
-class Outermost(Context):
+class Outermost(LoweringContext):
     """`ptr graph(ptr first parameter, ptr other parameters, ptr constants)`; `layout.py` describes the result."""
 
     def __init__(self, unit: Unit, graph: Graph) -> None:
@@ -36,7 +35,7 @@ class Outermost(Context):
     def _receive(self, graph: Graph, first: Val, others: Val) -> None:
         function = self.function
         for index, parameter in enumerate(graph.body.arguments):
-            self.values[parameter] = function.load("ptr", function.offset(others, 8 * index - 8)) if index else first
+            self.values[parameter] = function.load("ptr", function.offset(others, 8 * (index - 1))) if index else first
 
     def _begin(self) -> None:
         self._allocate_cleared(self.frame, at.SLOTS + 8 * len(self._slot_kinds))
@@ -50,7 +49,7 @@ class Outermost(Context):
         return self.function.offset(self.frame, at.SLOTS + 8 * slot)
 
 
-class Called(Context):
+class Called(LoweringContext):
     """Borrows its caller's frame, constants, budget and arguments, and stores what it gives at `results`."""
 
     def __init__(self, unit: Unit, graph: Graph) -> None:
@@ -84,14 +83,14 @@ class Called(Context):
         return self.function.offset(self._slots, 8 * slot)
 
 
-@RULES.of("call")
-def _call(context: Context, op: Op) -> None:
-    function, callee, (gave, *results) = context.function, op.attributes["function"], op.results
+@lower.register
+def _call(op: ops.Call, context: LoweringContext) -> None:
+    function, callee, (gave, *results) = context.function, op.function, op.results
     size = byte_size(*(result.type for result in results))
     address = function.alloca(f"[{size} x i8], align 8")
     context.clear(address, size)
     arguments = [context.frame, context.table, context.budget, address]
-    for value, parameter in zip(op.operands, callee.body.arguments):
+    for value, parameter in zip(op.arguments, callee.body.arguments):
         arguments += to_registers(context.lowered(value), parameter.type)
     outcome = function.value("ptr", f"call ptr @{context.unit.symbols[callee]}({', '.join(map(str, arguments))})")
     context.define(gave, function.compare("eq", context.checked(outcome), tagged(at.GAVE)))
@@ -100,23 +99,23 @@ def _call(context: Context, op: Op) -> None:
         address = function.offset(address, byte_size(result.type))
 
 
-@RULES.of("give")
-def _give(context: Context, op: Op) -> None:
+@lower.register
+def _give(op: ops.Give, context: LoweringContext) -> None:
     assert isinstance(context, Called)
     address = context.results
-    for value in op.operands:
+    for value in op.values:
         lowered = context.lowered(value)
         context.retain(lowered, value.type)
         store_value(context.function, address, lowered, value.type)
         address = context.function.offset(address, byte_size(value.type))
-    context.leave(tagged(at.GAVE))
+    context.finish_with(tagged(at.GAVE))
 
 
-@RULES.of("recursion_limit")
-def _recursion_limit(context: Context, op: Op) -> None:
+@lower.register
+def _recursion_limit(op: ops.RecursionLimit, context: LoweringContext) -> None:
     context.define(op.result, context.run("i64", frames.recursion_limit, context.frame))
 
 
-@RULES.of("stack_is_low")
-def _stack_is_low(context: Context, op: Op) -> None:
+@lower.register
+def _stack_is_low(op: ops.StackIsLow, context: LoweringContext) -> None:
     context.define(op.result, context.ask(frames.stack_is_low, context.frame))

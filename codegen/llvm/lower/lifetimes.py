@@ -1,39 +1,42 @@
-"""Which values own a reference, and until when."""
+"""Liveness and escape analysis: which values own a reference, and until when."""
 
 from __future__ import annotations
 
 import math
 
-from jitfront.ir.graph import Constant, Graph, Op, Region, Value
-from jitfront.ir.ops import OPS, Effect
+from jitfront.ir import ops
+from jitfront.ir.graph import Constant, Effect, Graph, Op, Region, Value
 from jitfront.ir.types import ScalarType
 
 Live = frozenset[Value]
 
-LOOPS = ("for", "loop")
-_USE_IN_PLACE = ("load", "store", "fill", "gufunc", "dim", "stride", "writeable", "apart")
+_USE_IN_PLACE = (ops.Load, ops.Store, ops.Fill, ops.Gufunc, ops.Dim, ops.Stride, ops.Writeable, ops.Apart)
+_END_FUNCTION = (ops.Return, ops.Give, ops.Failure, ops.Plain)
 _SMALL_ARRAY_BYTES, _STACK_BYTES = 1 << 10, 1 << 14
-_LEAVE_FUNCTION = ("return", "give", "raise", "exit", "plain")
 
 
-def is_free_reshape(op: Op) -> bool:
-    return op.operands[0].array_type.c_contiguous or not op.result.array_type.rank
+def is_free_reshape(op: ops.Reshape) -> bool:
+    return op.array.array_type.c_contiguous or not op.result.array_type.rank
 
 
-def _is_view(op: Op) -> bool:
-    return op.name in ("view", "part", "sized") or (op.name == "reshape" and is_free_reshape(op))
+def _base_of(op: Op) -> Value | None:
+    """The array that it gives a view of, if it does."""
+    if isinstance(op, ops.Reshape):
+        return op.array if is_free_reshape(op) else None
+    return op.base if isinstance(op, ops.Alias) else None
 
 
-def _stack_arrays(ops: list[Op]) -> dict[Op, int]:
+def _stack_arrays(everything: list[Op]) -> dict[Op, int]:
     """The bytes of each small new array that never needs a header, since nothing passes it on or boxes it."""
     escaping: set[Value] = set()
-    for op in reversed(ops):
-        if op.result in escaping if _is_view(op) else op.name not in _USE_IN_PLACE:
+    for op in reversed(everything):
+        if op.result in escaping if _base_of(op) else not isinstance(op, _USE_IN_PLACE):
             escaping.update(op.operands)
-    found, room = {}, _STACK_BYTES
-    for op in ops:
-        if op.name in ("alloc", "map") and op.result not in escaping:
-            size = math.prod(max(size.high, 1) for size in op.operands) * op.result.array_type.element.itemsize
+    found: dict[Op, int] = {}
+    room = _STACK_BYTES
+    for op in everything:
+        if isinstance(op, (ops.Alloc, ops.Map)) and op.result not in escaping:
+            size = math.prod(max(size.high, 1) for size in op.sizes) * op.result.array_type.element.itemsize
             if size <= min(room, _SMALL_ARRAY_BYTES):
                 found[op], room = size, room - size
     return found
@@ -42,11 +45,11 @@ def _stack_arrays(ops: list[Op]) -> dict[Op, int]:
 class Lifetimes:
     """A value that holds a reference is *borrowed* from the caller, the stack or another value, or else has a slot.
 
-    A slot is released after its value's last use, unless it *lingers* until the function ends.
+    A slot is released after its value's last use, or else when the function ends.
     """
 
     def __init__(self, graph: Graph, called: bool = False) -> None:
-        """What a `called` graph makes may outlive its frame, as what a loop makes outlives its turn."""
+        """A `called` graph counts as the body of a loop, since what it makes may outlive its frame."""
         self.borrowed: set[Value] = set(graph.body.arguments)
         self.repeated: set[Op] = set()  # those in loops
         self.after: dict[Op, Live] = {}
@@ -54,9 +57,9 @@ class Lifetimes:
         self.at_target: dict[Region, Live] = {}  # where a jump arrives, besides what it passes
         self.ending: set[Op] = set()  # from these on, the function does next to nothing but end
         self._owners: dict[Value, Value | None] = dict.fromkeys(graph.body.arguments)
-        ops = list(graph.body.walk())
-        self.on_stack = _stack_arrays(ops)
-        self._runs_python = any(op.name in ("pycall", "call") for op in ops)
+        everything = list(graph.body.walk())
+        self.on_stack = _stack_arrays(everything)
+        self._runs_python = any(op.effect is Effect.PYTHON for op in everything)
         self._find_owners(graph.body, called)
         self._scan(graph.body)
 
@@ -73,28 +76,28 @@ class Lifetimes:
             if op in self.on_stack:
                 self._owners[op.result] = None
                 self.borrowed.add(op.result)
-            elif _is_view(op):
-                self._owners[op.result] = self.owner(op.operands[0])
+            elif base := _base_of(op):
+                self._owners[op.result] = self.owner(base)
                 self.borrowed.add(op.result)
-            elif op.name == "unbox" and (op.operands[0] in self.borrowed or isinstance(op.operands[0], Constant)):
+            elif isinstance(op, ops.Unbox) and (op.value in self.borrowed or isinstance(op.value, Constant)):
                 if not in_loop:  # its header is on the stack, and so can stand for one array only
                     self._owners[op.result] = None
                     self.borrowed.add(op.result)
-            elif op.name == "read" and not in_loop and not self._runs_python:
-                self._owners[op.result] = None  # it lingers: its holder keeps the object alive anyway
-            elif op.region is not None and OPS[op.name].effect is Effect.CONTROL:
-                self._find_owners(op.region, in_loop or op.name in LOOPS)
+            elif isinstance(op, ops.Read) and not in_loop and not self._runs_python:
+                self._owners[op.result] = None  # released at the end, since its holder keeps the object alive anyway
+            elif op.region is not None and op.effect is Effect.CONTROL:
+                self._find_owners(op.region, in_loop or isinstance(op, ops.AnyLoop))
 
-    def _uses(self, ops: list[Op]) -> set[Value]:
-        return {owner for op in ops for value in op.operands if (owner := self.owner(value)) is not None}
+    def _uses(self, users: list[Op]) -> set[Value]:
+        return {owner for op in users for value in op.operands if (owner := self.owner(value)) is not None}
 
     def _scan(self, region: Region) -> Live:
         """What is live where `region` starts, its arguments included."""
         last = region.ops[-1]
         live = self.at_target.get(last.target, frozenset()) if last.target else frozenset()
-        ending = last.name in _LEAVE_FUNCTION
+        ending = isinstance(last, _END_FUNCTION)
         for op in reversed(region.ops):
-            ending = ending and (op is last or op.name == "box" or OPS[op.name].effect is Effect.PURE)
+            ending = ending and (op is last or isinstance(op, ops.Box) or op.effect is Effect.PURE)
             if ending:
                 self.ending.add(op)
             self.after[op] = live
@@ -108,16 +111,16 @@ class Lifetimes:
         return live
 
     def _through(self, op: Op, region: Region, live: Live) -> Live:
-        if op.name == "if":
+        if isinstance(op, ops.If):
             return live | self._scan(region)
-        if op.name == "block":
+        if isinstance(op, ops.Block):
             self.at_target[region] = live
             return self._scan(region)
         inside = list(region.walk())
         regions = {region, *(inner.region for inner in inside if inner.region is not None)}
         defined = {value for inner in inside for value in inner.results}.union(*(r.arguments for r in regions))
         live |= self._uses(inside) - defined
-        if op.name in LOOPS:
+        if isinstance(op, ops.AnyLoop):
             targets = {inner.target for inner in inside if inner.target is not None} - regions
             live = self.at_target[region] = live.union(*(self.at_target.get(target, ()) for target in targets))
             self._scan(region)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from jitfront.codegen.llvm.emit import Val
-from jitfront.codegen.llvm.lower.context import Context
+from jitfront.codegen.llvm.lower.context import LoweringContext
 from jitfront.codegen.llvm.lower.values import byte_size, store_value
 from jitfront.codegen.runtime import layout as at
 from jitfront.ir.graph import Constant, Value
@@ -25,7 +25,7 @@ class _Operand(NamedTuple):
     shared: bool = False  # an array that is mentioned twice, and must be one object
 
 
-def encode(context: Context, materialisation: Materialisation, values: Sequence[Value]) -> tuple[Val, Val]:
+def encode(context: LoweringContext, materialisation: Materialisation, values: Sequence[Value]) -> tuple[Val, Val]:
     """Store the operands, and return the addresses of the table and the words."""
     encoder = _Encoder()
     mentions = Counter(values[index] for index in _mentioned(materialisation) if index < len(values))

@@ -1,30 +1,30 @@
-"""A function that runs some turns of an independent loop on any thread, and the code that launches it."""
+"""A function that runs some iterations of an independent loop on any thread, and the code that launches it."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
 from jitfront.codegen.llvm.emit import NULL, Pair, Val, integer
-from jitfront.codegen.llvm.lower.context import Context
+from jitfront.codegen.llvm.lower.context import LoweringContext
 from jitfront.codegen.llvm.lower.lifetimes import Lifetimes
-from jitfront.codegen.llvm.lower.values import Array, Lowered
+from jitfront.codegen.llvm.lower.values import Lowered, LoweredArray
 from jitfront.codegen.runtime import frames, pool
 from jitfront.codegen.runtime import layout as at
+from jitfront.ir import ops
 from jitfront.ir.analysis.cost import iteration_work
-from jitfront.ir.graph import Constant, Graph, Op, Region, Value
-from jitfront.ir.structure import body
+from jitfront.ir.graph import Constant, Graph, Region, Value
 
 _WORD = 8
 
 
-class Turns(Context):
+class LoopTask(LoweringContext):
     """`task(ptr environment, i64 start, i64 stop)`. It borrows the launcher's values, and never needs Python."""
 
-    def __init__(self, launcher: Context, loop: Op) -> None:
-        inside = list(body(loop).walk())
+    def __init__(self, launcher: LoweringContext, loop: ops.For) -> None:
+        inside = list(loop.body.walk())
         defined = {x for op in (loop, *inside) for x in (*op.results, *(op.region.arguments if op.region else ()))}
         borrowed = {x: None for op in inside for x in op.operands if x not in defined}
-        alone = Graph("turns", Region(list(borrowed), [loop, Op("give")]))
+        alone = Graph("task", Region(list(borrowed), [loop, ops.Give(())]))
         super().__init__(launcher.unit, launcher.aliases, Lifetimes(alone, called=True))
         self._launcher, self._loop, function = launcher, loop, self.function
         self._environment, self.start, self.stop = (function.parameter(type) for type in ("ptr", "i64", "i64"))
@@ -32,7 +32,7 @@ class Turns(Context):
         self._captured: dict[Val, Val] = {}
         self._launcher_frame = self._capture(launcher.frame)
         with function.when(function.compare("ne", self._stopped(), 0), unlikely=True):
-            self.leave(NULL)
+            self.finish_with(NULL)
             function.block = function.new_block()
 
     def _stopped(self) -> Val:
@@ -42,7 +42,7 @@ class Turns(Context):
     def lowered(self, value: Value) -> Lowered:
         if not isinstance(value, Constant) and value not in self.values:
             outer = self._launcher.lowered(value)
-            if isinstance(outer, Array):
+            if isinstance(outer, LoweredArray):
                 sizes, strides = (tuple(map(self._capture, words)) for words in (outer.sizes, outer.strides))
                 data, flags = self._capture(outer.data), self._capture(outer.flags)
                 self.values[value] = replace(outer, data=data, sizes=sizes, strides=strides, header=NULL, flags=flags)
@@ -66,21 +66,21 @@ class Turns(Context):
         self.function.store(integer(at.WORK_BUDGET), self.budget)
 
     def _finish(self, kinds: Val, outcome: Val) -> Val:
-        return self.run("ptr", frames.finish_turns, self.frame, kinds, len(self._slot_kinds), outcome)
+        return self.run("ptr", frames.finish_task, self.frame, kinds, len(self._slot_kinds), outcome)
 
     def _slot_address(self, slot: int) -> Val:
         return self.function.offset(self.frame, at.SLOTS + _WORD * slot)
 
     def launch(self) -> Val:
-        """End this function, and have the launcher run all turns. Gives whether one jumped out of the loop."""
-        self.leave(NULL)
+        """End this function, and have the launcher run all iterations. Gives whether one jumped out of the loop."""
+        self.finish_with(NULL)
         self.close()
         launcher, function = self._launcher, self._launcher.function
-        task = Val("ptr", f"@{function.module.define_private(self.function, 'turns')}")
+        task = Val("ptr", f"@{function.module.define_private(self.function, 'task')}")
         environment = function.alloca(f"[{len(self._captured)} x i64]")
         for place, value in enumerate(self._captured):
             function.store(value, function.offset(environment, _WORD * place))
-        count, each, costs = launcher.register(self._loop.operands[0]), integer(0), iteration_work(self._loop)
+        count, each, costs = launcher.register(self._loop.count), integer(0), iteration_work(self._loop)
         for sizes, cost in costs.items():
             term = integer(cost)
             for size in filter(None, sizes):
@@ -89,5 +89,5 @@ class Turns(Context):
         each = function.call("i64", "llvm.umin.i64", function.add(each, 1), integer(pool.SLAB_WORK))  # it may wrap
         launcher.spend(function.multiply(count, each))
         is_guess = any(None in sizes for sizes in costs)
-        status = launcher.run_polling(pool.run_turns, task, environment, count, each, is_guess)
+        status = launcher.run_polling(pool.run_iterations, task, environment, count, each, is_guess)
         return function.compare("eq", status, 1)

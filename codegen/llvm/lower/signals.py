@@ -3,43 +3,41 @@
 from __future__ import annotations
 
 from jitfront.codegen.llvm.emit import integer
-from jitfront.codegen.llvm.lower.context import Context, Rules
+from jitfront.codegen.llvm.lower.context import LoweringContext, lower
 from jitfront.codegen.runtime import frames
-from jitfront.ir.graph import Op
-
-RULES = Rules()
+from jitfront.ir import ops
 
 
-@RULES.of("try_begin")
-def _try_begin(context: Context, op: Op) -> None:
+@lower.register
+def _try_begin(op: ops.TryBegin, context: LoweringContext) -> None:
     context.unwinding.begin()
 
 
-@RULES.of("try_end")
-def _try_end(context: Context, op: Op) -> None:
+@lower.register
+def _try_end(op: ops.TryEnd, context: LoweringContext) -> None:
     """Errors jump straight into the `if` that follows, so there is nothing to compute."""
 
 
-@RULES.of("take_error")
-def _take_error(context: Context, op: Op) -> None:
+@lower.register
+def _take_error(op: ops.TakeError, context: LoweringContext) -> None:
     context.define(op.result, context.run("ptr", frames.take_error, context.frame, cold=True))
 
 
-@RULES.of("check_signals")
-def _check_signals(context: Context, op: Op) -> None:
+@lower.register
+def _check_signals(op: ops.CheckSignals, context: LoweringContext) -> None:
     context.run_polling(frames.check_signals)
 
 
-@RULES.of("defer_signals")
-def _defer_signals(context: Context, op: Op) -> None:
+@lower.register
+def _defer_signals(op: ops.DeferSignals, context: LoweringContext) -> None:
     context.deferrals += 1
     if context.overdue is None:
         context.overdue = context.function.alloca("i1")
         context.function.store(integer(0, "i1"), context.overdue)
 
 
-@RULES.of("resume_signals")
-def _resume_signals(context: Context, op: Op) -> None:
+@lower.register
+def _resume_signals(op: ops.ResumeSignals, context: LoweringContext) -> None:
     """An empty budget makes up for the polls that were passed over, or a loop might never get one."""
     function, overdue = context.function, context.overdue
     context.deferrals -= 1

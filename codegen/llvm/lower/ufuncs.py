@@ -8,23 +8,21 @@ import numpy as np
 
 from jitfront.codegen import process
 from jitfront.codegen.llvm.emit import Function, Strided, Val, integer
-from jitfront.codegen.llvm.lower.context import Context, Rules
+from jitfront.codegen.llvm.lower.context import LoweringContext, lower
 from jitfront.codegen.runtime import ufuncs
-from jitfront.ir.graph import Op
-
-RULES = Rules()
+from jitfront.ir import ops
 
 _CALL_WORK = 256
 _ELEMENT_WORK = 32
 
-_Walk = tuple[list[Val], list[Val], Val]
+_LoopArguments = tuple[list[Val], list[Val], Val]
 """The sizes and the strides that a loop is given, and its work."""
 
 
-@RULES.of("gufunc")
-def _gufunc(context: Context, op: Op) -> None:
-    function, name = context.function, op.attributes["name"]
-    ufunc, (output, *inputs) = process.find_ufunc(name), op.operands
+@lower.register
+def _gufunc(op: ops.Gufunc, context: LoweringContext) -> None:
+    function, name = context.function, op.ufunc
+    ufunc, output, inputs = process.find_ufunc(name), op.array, op.inputs
     arrays = [*map(context.array, inputs), *_outputs(function, context.array(output), ufunc.nout)]
     sizes, strides, work = _core(function, ufunc, arrays) if ufunc.signature else _along(function, arrays)
     context.spend(function.add(work, _CALL_WORK))
@@ -40,14 +38,14 @@ def _gufunc(context: Context, op: Op) -> None:
 
 
 def _outputs(function: Function, output: Strided, count: int) -> list[Strided]:
-    """Several are the rows of one array."""
+    """Several outputs are the rows of one array."""
     if count == 1:
         return [output]
     starts = (function.offset(output.data, function.multiply(output.strides[0], integer(row))) for row in range(count))
     return [Strided(start, output.sizes[1:], output.strides[1:]) for start in starts]
 
 
-def _along(function: Function, arrays: list[Strided]) -> _Walk:
+def _along(function: Function, arrays: list[Strided]) -> _LoopArguments:
     """An elementwise loop runs along its operands' only axis, if they have one."""
     if any(len(array.sizes) > min(len(arrays[-1].sizes), 1) for array in arrays):
         raise ValueError("the operands of an elementwise loop have at most one axis, which its output has too")
@@ -56,7 +54,7 @@ def _along(function: Function, arrays: list[Strided]) -> _Walk:
     return [count], strides, function.multiply(count, integer(_ELEMENT_WORK))
 
 
-def _core(function: Function, ufunc: np.ufunc, arrays: list[Strided]) -> _Walk:
+def _core(function: Function, ufunc: np.ufunc, arrays: list[Strided]) -> _LoopArguments:
     cores = [re.findall(r"\w+", core) for core in re.findall(r"\(([^)]*)\)", ufunc.signature or "")]
     if [len(core) for core in cores] != [len(array.sizes) for array in arrays]:
         raise ValueError(f"the operands of {ufunc.__name__} do not have the ranks of {ufunc.signature}")

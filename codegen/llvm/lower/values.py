@@ -12,12 +12,12 @@ from jitfront.ir.types import OBJECT, ArrayType, ScalarType, Type
 
 
 @dataclass(frozen=True)
-class Array(Strided):
+class LoweredArray(Strided):
     header: Val  # of its buffer
     flags: Val  # layout.ROOT and layout.WRITEABLE
 
 
-Lowered = Number | Array
+Lowered = Number | LoweredArray
 """A list is the address of its header, and an object its own address."""
 
 
@@ -40,20 +40,20 @@ def make_array(
     flags: Val,
     sizes: Sequence[Val],
     strides: Sequence[Val],
-) -> Array:
+) -> LoweredArray:
     """A dense type ignores `strides`: those that follow from the sizes are more often constants."""
     strides = dense_strides(function, type, sizes) if type.dense else strides
-    return Array(data, tuple(sizes), tuple(strides), header, flags)
+    return LoweredArray(data, tuple(sizes), tuple(strides), header, flags)
 
 
-def null_array(type: ArrayType) -> Array:
+def null_array(type: ArrayType) -> LoweredArray:
     zeros = (integer(0),) * type.rank
-    return Array(NULL, zeros, zeros, NULL, integer(0))
+    return LoweredArray(NULL, zeros, zeros, NULL, integer(0))
 
 
 def counted(value: Lowered) -> Val:
     """What is retained and released for an array, list or object."""
-    reference = value.header if isinstance(value, Array) else value
+    reference = value.header if isinstance(value, LoweredArray) else value
     assert isinstance(reference, Val)
     return reference
 
@@ -70,7 +70,7 @@ def register_types(type: Type) -> list[str]:
 
 
 def to_registers(value: Lowered, type: Type) -> list[Val]:
-    if isinstance(value, Array):
+    if isinstance(value, LoweredArray):
         return [value.header, value.data, value.flags, *value.sizes, *value.strides][: len(register_types(type))]
     return list(scalars.parts(value))
 
@@ -104,7 +104,7 @@ def store_words(function: Function, address: Val, words: Sequence[Val]) -> None:
 
 
 def store_value(function: Function, address: Val, value: Lowered, type: Type) -> None:
-    if isinstance(value, Array):
+    if isinstance(value, LoweredArray):
         store_words(function, address, [value.header, value.data, value.flags, *value.sizes, *value.strides])
     elif isinstance(type, ScalarType):
         scalars.store_number(function, address, value, type)
