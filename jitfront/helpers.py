@@ -19,6 +19,9 @@ class Overload(NamedTuple):
 OVERLOADS: dict[int, Overload] = {}
 """What users have registered, by the `id` of the target."""
 
+WRAPPERS: dict[type, str] = {}
+"""Classes whose instances do just what the function in this attribute does."""
+
 
 class Constexpr:
     def __init__(self, function: Callable[..., Any]) -> None:

@@ -12,7 +12,6 @@ import jitfront.library
 from jitfront.codegen.engine import Executable, compile_graph
 from jitfront.dispatch.config import JitConfig
 from jitfront.dispatch.ephemerons import classes_among
-from jitfront.dispatch.jitted import Jitted
 from jitfront.errors import CompileError
 from jitfront.ir.graph import Graph, Region
 from jitfront.ir.records import dataclass
@@ -20,9 +19,7 @@ from jitfront.ir.transforms import optimise
 from jitfront.ir.transforms.speculation import speculate
 from jitfront.specialise.policy import History, Policy
 from jitfront.specialise.program import Specialised, specialise
-from jitfront.specialise.registry import WRAPPERS, is_standard
-
-WRAPPERS[Jitted] = "py_func"
+from jitfront.specialise.registry import is_standard
 
 checking = False
 """Whether to verify each graph, and to raise the compiler's own faults. The tests turn it on."""

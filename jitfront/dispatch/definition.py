@@ -21,7 +21,7 @@ import numpy as np
 from jitfront.codegen import system
 from jitfront.codegen.entry import Variants
 from jitfront.codegen.interruptions import INNER_LOCKS, LOCK, compilation, may_compile, reraise_from_handler
-from jitfront.dispatch import ephemerons, recompiling, unavailable
+from jitfront.dispatch import ephemerons, unavailable
 from jitfront.dispatch.config import JitConfig, Mode, logger
 from jitfront.errors import CompileError, RecompileWarning, SignatureError
 from jitfront.ir.outcome import OTHER_FILTERS, PLAIN, UNUSUAL, Miss
@@ -30,6 +30,7 @@ from jitfront.signature import Signature
 
 if TYPE_CHECKING:
     from jitfront.dispatch.compiler import Variant
+    from jitfront.specialise.guards import Guard
     from jitfront.specialise.policy import History
 
 WARN_AT = 5
@@ -108,7 +109,7 @@ class Cache:
     def clear(self) -> None:
         self.token = os.urandom(16)  # by which other processes know it
         self._histories: dict[Hashable, History] = {}
-        self._latest: dict[Hashable, dict[str, str]] = {}  # what each family's last compilation saw; None's is the last
+        self._latest: dict[Hashable, Sequence[Guard]] = {}  # each family's last guards, and under None the very last
         self._frozen: dict[Hashable, Any] | None = {} if self.definition.settings.compile_once else None
         self._first_function: weakref.ref[FunctionType] | None = None
         self._relearning = self._faulty = False
@@ -254,20 +255,18 @@ class Cache:
         return variant
 
     def _report(self, function: FunctionType, variant: Variant, family: Hashable, count: int) -> None:
-        before, after = self._latest.get(family) or self._latest.get(None), variant.found.seen
+        from jitfront.dispatch import recompiling
+
+        before, after = self._latest.get(family) or self._latest.get(None), variant.found.guards
         self._latest[family] = self._latest[None] = after
         self._first_function = self._first_function or weakref.ref(function)
         relearning, self._relearning = self._relearning, False
-        why = (
-            ""
-            if before is None
-            else "a call to Python showed its type"
-            if relearning
-            else recompiling.changes(before, after)
-        )
+        changed = [] if before is None else recompiling.changes(before, after)
+        why = "a call to Python showed its type" if relearning else recompiling.cause(changed)
         milliseconds = 1e3 * sum(variant.seconds.values())
-        logger.info("compiled %s in %.0f ms%s", function.__qualname__, milliseconds, why and f", because {why}")
-        if why:
+        because = "" if before is None else f", because {why}"
+        logger.info("compiled %s in %.0f ms%s", function.__qualname__, milliseconds, because)
+        if before is not None:
             self.definition.causes.append(why)
         if before is None or relearning:
             return
@@ -275,7 +274,7 @@ class Cache:
             message = f"was created again and had to be compiled again, because {why}. {recompiling.RECREATED_REMEDY}"
             self.definition.warn_once("recompiling", message)
         elif count == WARN_AT:
-            remedy = recompiling.remedy(before, after, self.definition.settings.config)
+            remedy = recompiling.remedy(changed, self.definition.settings.config)
             message = f"has been compiled {count} times for the same dtypes and ranks, now because {why}. {remedy}"
             self.definition.warn_once("recompiling", message)
 

@@ -11,6 +11,7 @@ from typing import Any, SupportsIndex
 from jitfront.codegen.entry import Entry
 from jitfront.dispatch import adapters, pickling, unavailable
 from jitfront.dispatch.definition import Cache, CacheInfo
+from jitfront.helpers import WRAPPERS
 
 
 class Jitted(Entry):
@@ -69,6 +70,9 @@ class Jitted(Entry):
 
     def __repr__(self) -> str:
         return f"<jitted function {self.py_func.__qualname__}>"
+
+
+WRAPPERS[Jitted] = "py_func"
 
 
 def bind(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:

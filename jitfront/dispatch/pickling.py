@@ -10,12 +10,9 @@ import pkgutil
 import weakref
 from contextlib import suppress
 from types import FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from jitfront.dispatch.decorator import Decorator
-    from jitfront.dispatch.definition import Cache
-    from jitfront.dispatch.jitted import Jitted
+from jitfront.dispatch.definition import Cache
 
 _FIELDS = ("__module__", "__name__", "__qualname__", "__doc__", "__defaults__", "__kwdefaults__")
 _DOTTED_NAMES = 4  # the first protocol that has them
@@ -25,12 +22,12 @@ _recent: collections.OrderedDict[bytes, Cache] = collections.OrderedDict()  # no
 _MOST_RECENT = 128
 
 
-def reduce(jitted: Jitted, protocol: int) -> str | tuple[Any, ...]:
+def reduce(jitted: Any, protocol: int) -> str | tuple[Any, ...]:
     function, cache = jitted.py_func, jitted._cache
     fields = {name: getattr(function, name) for name in _FIELDS}
     named = _named(fields)
     if named is jitted and (function.__module__ != "__main__" or protocol < _DOTTED_NAMES):
-        return function.__qualname__
+        return str(function.__qualname__)
     if type(named) is type(jitted) and named.py_func is function:
         function = named._twin
         for name in ("__code__", "__defaults__", "__kwdefaults__", "__dict__"):
@@ -55,7 +52,7 @@ def _named(fields: dict[str, Any]) -> Any:
         return pkgutil.resolve_name(f"{fields['__module__']}:{fields['__qualname__']}")
 
 
-def restore(function: FunctionType, fields: dict[str, Any], decorate: Decorator, token: bytes, is_named: bool) -> Any:
+def restore(function: FunctionType, fields: dict[str, Any], decorate: Any, token: bytes, is_named: bool) -> Any:
     if getattr(named := _named(fields), "__dict__", {}).get("_twin") is function:
         if is_named:
             return named

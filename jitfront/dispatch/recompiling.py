@@ -1,40 +1,40 @@
-"""Says why a function was compiled again, from what the guards of two compilations were made of."""
+"""Says why a function was compiled again, from the guards of two compilations."""
 
 from __future__ import annotations
 
-from jitfront.dispatch.config import JitConfig
+from collections.abc import Sequence
 
-Seen = dict[str, str]
+from jitfront.dispatch.config import JitConfig
+from jitfront.specialise.guards import Expects, Guard
 
 RECREATED_REMEDY = (
     "Define and decorate it once and pass what changes as an argument, or use compile_once=True to keep what it first"
     " captured"
 )
 
-SYMBOLIC = " (any)"
+Change = tuple[Guard, Guard]
 
 
-def _changed(before: Seen, after: Seen) -> list[str]:
-    differing = (name for name in after if name in before and before[name] != after[name].removesuffix(SYMBOLIC))
-    return [name for name in differing if not (before[name].endswith(SYMBOLIC) and after[name].endswith(SYMBOLIC))]
+def changes(before: Sequence[Guard], after: Sequence[Guard]) -> list[Change]:
+    """The last guard on a subject says the most about it. A symbolic int may change with no compilation."""
+    old, new = ({guard.subject: guard for guard in guards if guard.state} for guards in (before, after))
+    pairs = ((old[subject], guard) for subject, guard in new.items() if subject in old)
+    return [(a, b) for a, b in pairs if a.state != b.state and not (a.kind is b.kind is Expects.SYMBOLIC_INT)]
 
 
-def changes(before: Seen, after: Seen) -> str:
-    told = [
-        f"{name} changed from {before[name].removesuffix(SYMBOLIC)} to {after[name].removesuffix(SYMBOLIC)}"
-        for name in _changed(before, after)
-    ]
-    return " and ".join(told[:3]) or "something that it reads has changed"
+def cause(changed: Sequence[Change]) -> str:
+    told = (f"{old.subject} changed from {old.state} to {new.state}" for old, new in changed[:3])
+    return " and ".join(told) or "something that it reads has changed"
 
 
-def remedy(before: Seen, after: Seen, config: JitConfig) -> str:
-    values = [after[name] for name in _changed(before, after)]
-    if any(value.lstrip("-").isdecimal() for value in values):
-        if config.dynamic is False:
-            return "Remove dynamic=False, or use mutable() or an input_signature"
+def remedy(changed: Sequence[Change], config: JitConfig) -> str:
+    kinds = {new.kind for _, new in changed}
+    if Expects.INT in kinds and config.dynamic is False:
+        return "Remove dynamic=False, or use mutable() or an input_signature"
+    if Expects.INT in kinds:
         return "It is needed when compiling (as an axis, say): use fewer values, or a function for each"
-    if any(value.endswith("array") or "axis order" in value for value in values):
+    if kinds & {Expects.ARRAY, Expects.MEMORY_ORDER, Expects.EINSUM_PLAN}:
         return "Pass arrays of one layout, for instance through np.ascontiguousarray"
-    if any(value in ("True", "False") for value in values):
+    if any(new.kind is Expects.VALUE and type(new.expected) is bool for _, new in changed):
         return "Wrap flags in mutable() to make them run-time inputs"
     return "Keep it the same between calls, pass a number in its place, or freeze it with compile_once=True"

@@ -16,6 +16,7 @@ from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.entry_guards import observe
 from jitfront.specialise.raising import fail_with
+from jitfront.specialise.sources import Transient
 from jitfront.specialise.values import Abstract, Array, Const, External, class_of, is_data, lift, make_tuple
 
 
@@ -35,6 +36,8 @@ def call_now(ctx: Context, helper: Const, /, *arguments: Abstract, **keywords: A
     except Unsupported as error:
         hint = "pass constants, shapes or dtypes, or remove @constexpr"
         raise CompileError(f"cannot call the constexpr function {name}: {error}", *ctx.location(), hint) from None
+    # Nothing guards what the helper reads, so only this process can trust its result.
+    ctx.entry.provenance.pin(helper.value, Transient(f"the result of {name}()"))
     results, key = ctx.decisions.constexpr_results, (id(helper.value), repr(values), repr(named))
     if key not in results:
         try:
@@ -42,7 +45,7 @@ def call_now(ctx: Context, helper: Const, /, *arguments: Abstract, **keywords: A
         except Exception as error:
             reraise_from_handler(error)
             fail_with(ctx, error)
-    return _fresh(ctx, results[key], f"{name}()")
+    return _fresh(ctx, results[key], name)
 
 
 def _known(ctx: Context, value: Abstract) -> Any:
@@ -50,7 +53,7 @@ def _known(ctx: Context, value: Abstract) -> Any:
         return value.value
     if (items := containers.known_items(ctx, value)) is not None and (cls := class_of(value)) in (list, tuple):
         return cls(_known(ctx, item) for item in items)
-    if isinstance(value, External) and value.path is not None and not isinstance(value.example, list | tuple | dict):
+    if isinstance(value, External) and value.source is not None and not isinstance(value.example, list | tuple | dict):
         externals.rely_on_identity(ctx, value)
         return value.example
     return ctx.constant(value, "its argument")
@@ -66,5 +69,5 @@ def _fresh(ctx: Context, result: Any, name: str) -> Abstract:
         return containers.new_dict(ctx, [(lift(key), _fresh(ctx, item, name)) for key, item in result.items()])
     if is_data(lift(result)):
         return lift(result)
-    value = observe(ctx, reference(result), result, (name, f" at {id(result):#x}"))
+    value = observe(ctx, reference(result), result, Transient(f"{name}() at {id(result):#x}"))
     return ctx.call(Const(np.copy), value) if isinstance(value, Array) else value

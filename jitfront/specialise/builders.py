@@ -12,6 +12,8 @@ from jitfront.ir.builder import FALSE, Operand, Scope, as_value
 from jitfront.ir.float_errors import DIVISIONS, Conditions
 from jitfront.ir.graph import Constant, Effect, Op, Region, Value
 from jitfront.ir.types import ScalarType
+from jitfront.specialise.guards import Guard
+from jitfront.specialise.sources import Provenance
 from jitfront.specialise.values import Abstract
 
 
@@ -22,16 +24,17 @@ class EntryBuilder(ArrayBuilder):
         super().__init__(region)
         self.values = set(region.arguments)
         self.observed: dict[Value, Abstract] = {}
-        self.guards: list[str] = []
+        self.guards: list[Guard] = []
+        self.provenance = Provenance()
 
     def append(self, op: Op) -> None:
         super().append(op)
         self.values.update(op.results)
 
-    def guard(self, condition: Value, expectation: str) -> None:
+    def guard(self, condition: Value, expected: Guard) -> None:
         if not isinstance(self.decided(condition), Constant):
-            self.emit("guard", [condition], number=len(self.guards))
-            self.guards.append(expectation)
+            self.emit(ops.Guard(condition, len(self.guards)))
+            self.guards.append(expected)
             self.assume(condition)
 
 
@@ -91,13 +94,14 @@ class CheckingBuilder(BodyBuilder):
     def _add_elements(self, kernel: Op) -> None:
         if self.checks is not None:
             self.unchecked += ((kernel, self.checks),)
-        if kernel.name == "fill" or not (self.checks is None or self.checks.may_wait()):
+        if isinstance(kernel, ops.Fill) or not (self.checks is None or self.checks.may_wait()):
             self.flush()
 
     def apply(self, name: str, *operands: Operand) -> Value:
         result = super().apply(name, *operands)
-        if self.kernel is not None and self.checks and name in DIVISIONS and not result.made_by(name):
-            result = self.emit(name, operands, [result.type]).result  # the kernel's test has to find it
+        # The test of a kernel has to find each division, even one that the builder would simplify.
+        if self.kernel is not None and self.checks and name in DIVISIONS and not ops.computing(result, name):
+            result = self.emit(ops.Elementwise(name, [as_value(x) for x in operands]), result.type).result
         self._check(lambda conditions: conditions.of_scalar(name, [as_value(x) for x in operands], result))
         return result
 

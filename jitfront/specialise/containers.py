@@ -24,11 +24,13 @@ from jitfront.specialise.context import Context
 from jitfront.specialise.control import cases, either
 from jitfront.specialise.entry_guards import observe
 from jitfront.specialise.externals import ABSENT, ANY_INDEX, ANY_KEY, LENGTH
+from jitfront.specialise.guards import Expects, Guard
 from jitfront.specialise.hazards import require_not_being_sorted
 from jitfront.specialise.lattice import join, list_type, loosen, pack, restart_for
 from jitfront.specialise.materialise import box, give_identity, pycall
 from jitfront.specialise.raising import fail_unbound
 from jitfront.specialise.side_exits import exit_unless, has_python, side_exit
+from jitfront.specialise.sources import FreeVariable, Item, Keys, Source, TypeOf
 from jitfront.specialise.templates import anonymous, filled, kind, slot_types, widened
 from jitfront.specialise.type_feedback import MISSING, fetch, is_same, test
 from jitfront.specialise.values import (
@@ -133,11 +135,9 @@ def item(ctx: Context, sequence: Abstract, index: Value) -> Abstract:
             with suppress(Unsupported):  # only the entry can take one, so a short loop is unrolled
                 ctx.constant(python_number(index), "the index")
         if place is not None and place < len(examples):
-            return externals.read(
-                ctx, "index", sequence, place, examples[place], (*(sequence.path or ()), f"[{place}]")
-            )
-        if sequence.path is not None and len(examples):  # so that a list of other things has a variant of its own
-            _guard_first_item(ctx, sequence)
+            return externals.read(ctx, "index", sequence, place, examples[place])
+        if sequence.source is not None and len(examples):  # so that a list of other things has a variant of its own
+            _guard_first_item(ctx, sequence, sequence.source)
         sample = examples[:: max(len(examples) // _SAMPLE, 1)]
         return externals.read_any(ctx, fetch(ctx.b, "index", sequence.value, index), sequence, ANY_INDEX, sample)
     items = known_items(ctx, sequence)
@@ -153,12 +153,13 @@ def _holds_unwrapped(example: Any, depth: int = 2) -> bool:
     return type(example) in registry.UNWRAPPERS
 
 
-def _guard_first_item(ctx: Context, sequence: External) -> None:
+def _guard_first_item(ctx: Context, sequence: External, source: Source) -> None:
     entry, first = ctx.entry, sequence.example[0]
     if entry.recall(memo := ("first", sequence.value)) is None:
         found = entry.remember(memo, fetch(entry, "index", sequence.value, as_value(0)))
         alike = entry.any(is_same(entry, found, MISSING), test(entry, ops.HasType(found, reference(type(first)))))
-        entry.guard(alike, f"{''.join(sequence.path or ())} holds {type(first).__name__}")
+        entry.guard(alike, Guard(Expects.FIRST_ITEM, source, type(first).__name__))
+        entry.provenance.pin(type(first), TypeOf(Item(source, 0)))
 
 
 def _pick(ctx: Context, sequence: Abstract, items: Sequence[Abstract], index: Value) -> Abstract:
@@ -334,7 +335,7 @@ def entry(ctx: Context, table: Abstract, key: Abstract, missing: Callable[[], Ab
     assert isinstance(table, External)
     if subject is not ANY_KEY and not externals.may_have_changed(ctx, table, LENGTH):
         example = table.example.get(subject, MISSING)
-        value = externals.read(ctx, "item", table, subject, example, (*(table.path or ()), f"[{subject!r}]"))
+        value = externals.read(ctx, "item", table, subject, example)
         return present(ctx, value, ABSENT, missing)
     check_key(ctx, key)
     found = fetch(ctx.b, "item", table.value, boxed_key(ctx, key).value)
@@ -357,7 +358,8 @@ def has_entry(ctx: Context, table: Abstract, key: Abstract) -> Value:
     externals.watch_length(ctx, table)
     there, guards = subject in table.example, ctx.entry
     absent = is_same(guards, fetch(guards, "item", table.value, reference(subject)), MISSING)
-    guards.guard(guards.invert(absent) if there else absent, f"{subject!r} in {''.join(table.path or ())} is {there}")
+    expected = Guard(Expects.PRESENCE, externals.source_at(ctx, "item", table, subject), there)
+    guards.guard(guards.invert(absent) if there else absent, expected)
     return as_value(there)
 
 
@@ -400,11 +402,12 @@ def keys(ctx: Context, table: Abstract) -> tuple[Abstract, ...]:
     if not has_known_keys(ctx, table):
         raise Unsupported("the keys of this dict are not known when compiling")
     externals.watch_length(ctx, table)
-    guards, path = ctx.entry, (*(table.path or ()), ".keys()")
+    assert table.source is not None
+    guards = ctx.entry
     if (found := guards.recall(memo := ("keys", table.value))) is None:
         as_tuple = ops.Box([reference(tuple), table.value], ("call", ("value", 0), ("value", 1)))
         found = guards.emit(as_tuple, OBJECT).result
-        guards.observed[guards.remember(memo, found)] = observe(ctx, found, tuple(table.example), path)
+        guards.observed[guards.remember(memo, found)] = observe(ctx, found, tuple(table.example), Keys(table.source))
     if (items := tuple_items(guards.observed[found])) is None:
         raise Unsupported("the keys of this dict change from call to call")
     return items
@@ -425,7 +428,7 @@ def load_cell(ctx: Context, cell: Abstract, name: str, free: bool) -> Abstract:
         return present(ctx, ctx.content(cell).items[0], UNBOUND, lambda: fail_unbound(ctx, name, free))
     if not isinstance(cell, External):
         raise Unsupported("a closure that is not known when compiling")
-    value = externals.read_attribute(ctx, cell, "cell_contents", (name,))
+    value = externals.read_attribute(ctx, cell, "cell_contents", cell.source and FreeVariable(cell.source, name))
     return present(ctx, value, ABSENT, lambda: fail_unbound(ctx, name, free))
 
 

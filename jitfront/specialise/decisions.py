@@ -10,7 +10,8 @@ from typing import Any
 
 from jitfront.ir.graph import Location
 from jitfront.ir.records import dataclass
-from jitfront.specialise.values import Abstract, Path, Site
+from jitfront.specialise.sources import Source
+from jitfront.specialise.values import Abstract, Site
 
 
 @dataclass
@@ -30,12 +31,10 @@ class Decisions:
     written: dict[tuple[int, Hashable], list[Abstract | None]] = field(default_factory=dict)
     """The templates of what is stored into Python objects, by the `id` of the example and the key."""
     fixed: set[Hashable] = field(default_factory=set)
-    """Loops to unroll and paths to keep constant, since something needs their values now."""
-    declared: set[Path] = field(default_factory=set)
+    """Loops to unroll and sources to keep constant, since something needs their values now."""
+    declared: set[Source] = field(default_factory=set)
     """What `mutable` has marked."""
     constexpr_results: dict[Hashable, Any] = field(default_factory=dict)
-    seen: dict[str, str] = field(default_factory=dict)
-    """What the guards were made from, in words, for saying later what changed."""
     loop_templates: dict[tuple[Site, str], Abstract] = field(default_factory=dict)
     """Numbers known to change type in a loop, so that an outer loop's next try need not find that again."""
     kept_arrays: set[tuple[Site, str]] = field(default_factory=set)

@@ -6,34 +6,40 @@ where the program reads it. Writes go straight through, so they survive errors a
 
 from __future__ import annotations
 
+import enum
 import itertools
 import operator
 from collections.abc import Callable, Hashable, Iterable
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
+from jitfront.frontend.resume import caller_at
+from jitfront.helpers import WRAPPERS
 from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.builder import as_value, reference
 from jitfront.ir.graph import Value
-from jitfront.ir.types import I64, MAX_SIZE
+from jitfront.ir.types import MAX_SIZE
 from jitfront.mutability import has_dynamic_length
 from jitfront.specialise import registry
 from jitfront.specialise.aborts import Restart
 from jitfront.specialise.context import FINALISERS, Context, Read
 from jitfront.specialise.control import unless
-from jitfront.specialise.entry_guards import Parameter, observe, observe_length
+from jitfront.specialise.entry_guards import observe, observe_length, pin
+from jitfront.specialise.guards import Guard
 from jitfront.specialise.keep_alive import has_finaliser
 from jitfront.specialise.materialise import box, give_identity, pycall
 from jitfront.specialise.side_exits import exit_unless, has_python, side_exit
-from jitfront.specialise.state import DROPPED, EVERYTHING
+from jitfront.specialise.sources import Attribute, ClassAttribute, Global, Item, Source, argument_of
+from jitfront.specialise.state import DROPPED, EVERYTHING, Position
 from jitfront.specialise.type_feedback import (
     MISSING,
     distinct,
     expect,
+    feedback,
     fetch,
     is_same,
-    lesson,
+    length_of,
     template_of,
     templates_of,
     test,
@@ -43,10 +49,10 @@ from jitfront.specialise.values import (
     Array,
     Const,
     External,
-    Path,
     Virtual,
     as_scalar,
     class_of,
+    home_of,
     is_data,
     lift,
     parts,
@@ -61,35 +67,49 @@ ABSENT = Const(MISSING)
 
 
 def may_have_changed(ctx: Context, holder: External, subject: Hashable) -> bool:
-    if holder.path is None:
+    if holder.source is None:
         return True
     keyed = subject not in (ANY_INDEX, LENGTH)
     concerns = {EVERYTHING, subject, ANY_KEY} if keyed else {EVERYTHING, subject}
     return type(holder.example) is not tuple and not ctx.state.changed.isdisjoint(concerns)
 
 
-def read(ctx: Context, kind: str, holder: External, key: Any, example: Any, path: Path) -> Abstract:
+def source_at(ctx: Context, kind: ops.ReadKind, holder: External, key: Any) -> Source:
+    assert holder.source is not None
+    if kind == "class":
+        return ClassAttribute(holder.source, holder.example.__name__, key)
+    if kind in ("global", "attribute"):
+        return (Global if kind == "global" else Attribute)(holder.source, key)
+    return Item(holder.source, ctx.entry.provenance.source_of(key) if isinstance(key, type | enum.Enum) else key)
+
+
+def read(
+    ctx: Context, kind: ops.ReadKind, holder: External, key: Any, example: Any, source: Source | None = None
+) -> Abstract:
     """What a `read` of this kind finds at a constant key, or `ABSENT`. Now that is `example`."""
     subject = ANY_INDEX if kind == "index" else key
-    operand = as_value(key) if kind == "index" else reference(key)
     site = (ctx.site, kind, key)
-    immutable = key in ("__closure__", "__globals__") and kind == "attribute"
     if _is_frozen(ctx, holder, subject):
         example = _frozen(ctx, holder, (kind, key), example)
-        return _at_entry(ctx, kind, holder, operand, example, path, reference(example))[1]
-    any_length = kind == "index" and holder.path is not None and has_dynamic_length(holder.example)
+        return _at_entry(ctx, kind, holder, key, example, source, frozen=reference(example))[1]
     _note_finalisers(ctx, [example])
-    if holder.path is not None and not any_length and (immutable or not may_have_changed(ctx, holder, subject)):
-        return _watched(ctx, kind, holder, operand, example, path)[1]
-    found = fetch(ctx.b, kind, holder.value, operand)
+    is_at_entry = holder.source is not None and not (kind == "index" and has_dynamic_length(holder.example))
+    immutable = key in ("__closure__", "__globals__") and kind == "attribute"
+    if is_at_entry and (immutable or not may_have_changed(ctx, holder, subject)):
+        return _watched(ctx, kind, holder, key, example, source)[1]
+    found = fetch(ctx.b, kind, holder.value, _key_operand(kind, key))
     stored = written_templates(ctx, holder, subject)
-    if holder.path is None or any_length or stored or ctx.history.results.get(site):
+    if not is_at_entry or stored or ctx.history.results.get(site):
         return expect(ctx, site, found, [*stored, template_of(example)])
-    before, value = _at_entry(ctx, kind, holder, operand, example, path)
+    before, value = _at_entry(ctx, kind, holder, key, example, source)
     intact = [test(ctx.b, ops.Unchanged(part.value)) for part in parts(value) if isinstance(part, Array)]
     same = is_same(ctx.b, found, value.value) if isinstance(value, Const) else test(ctx.b, ops.Same(found, before))
-    unless(ctx, ctx.b.all(same, *intact), lambda: side_exit(ctx, lesson(ctx, site, found)))
+    unless(ctx, ctx.b.all(same, *intact), lambda: side_exit(ctx, feedback(ctx, site, found)))
     return value
+
+
+def _key_operand(kind: ops.ReadKind, key: Any) -> Value:
+    return as_value(key) if kind == "index" else reference(key)
 
 
 def _note_finalisers(ctx: Context, examples: Iterable[Any]) -> None:
@@ -97,52 +117,58 @@ def _note_finalisers(ctx: Context, examples: Iterable[Any]) -> None:
         ctx.holds_finalisers = ctx.holds_finalisers or any(map(has_finaliser, examples))
 
 
-def _watched(ctx: Context, kind: str, holder: External, key: Value, example: Any, path: Path) -> tuple[Value, Abstract]:
+def _watched(
+    ctx: Context, kind: ops.ReadKind, holder: External, key: Any, example: Any, source: Source | None
+) -> tuple[Value, Abstract]:
     """A read at the entry, noted for the loops around here if it may be a flag."""
-    found, value = _at_entry(ctx, kind, holder, key, example, path)
+    found, value = _at_entry(ctx, kind, holder, key, example, source)
     in_namespace = kind in ("global", "class") or isinstance(holder.example, ModuleType | CellType)
     is_code = in_namespace and (callable(example) or isinstance(example, ModuleType))
     is_fixed = isinstance(holder.example, tuple) or (kind == "attribute" and type(holder.example) is FunctionType)
-    is_standard = isinstance(holder.example, ModuleType) and registry.is_standard(holder.example.__name__)
-    if not (is_code or is_fixed or is_standard):
-        ctx.watched.append(Read(kind, holder.value, key, found))
+    if not (is_code or is_fixed or _is_standard_module(holder)):
+        ctx.watched.append(Read(kind, holder.value, _key_operand(kind, key), found))
     return found, value
+
+
+def _is_standard_module(holder: External) -> bool:
+    return isinstance(holder.example, ModuleType) and registry.is_standard(holder.example.__name__)
 
 
 def watch_length(ctx: Context, holder: External) -> None:
     """The code here relies on what a list or dict held at the entry."""
     if type(holder.example) is not tuple:
         memo = ("watched length", holder.value)
-        length = ctx.entry.recall(memo) or ctx.entry.remember(
-            memo, ctx.entry.emit("length", [holder.value], [I64]).result
-        )
+        length = ctx.entry.recall(memo) or ctx.entry.remember(memo, length_of(ctx.entry, holder.value))
         ctx.watched.append(Read("length", holder.value, reference(None), length))
 
 
 def _at_entry(
-    ctx: Context, kind: str, holder: External, key: Value, example: Any, path: Path, frozen: Value | None = None
+    ctx: Context,
+    kind: ops.ReadKind,
+    holder: External,
+    key: Any,
+    example: Any,
+    source: Source | None,
+    frozen: Value | None = None,
 ) -> tuple[Value, Abstract]:
-    entry = ctx.entry
-    memo = ("read", kind, holder.value, key)
-    if (found := entry.recall(memo)) is None:
-        found = entry.remember(memo, frozen or fetch(entry, kind, holder.value, key))
+    """The object that the entry reads, once, and its abstract value."""
+    entry, operand = ctx.entry, _key_operand(kind, key)
+    if (found := entry.recall(memo := ("read", kind, holder.value, operand))) is None:
+        found = entry.remember(memo, frozen or fetch(entry, kind, holder.value, operand))
+        source = source or source_at(ctx, kind, holder, key)
         if frozen and is_data(lift(example)):
             entry.observed[found] = lift(example)
-        elif (
-            as_scalar(Const(example))
-            and isinstance(holder.example, ModuleType)
-            and registry.is_standard(holder.example.__name__)
-        ):
-            entry.guard(is_same(entry, found, example), f"{''.join(path)} is {example}")  # such as np.pi
+        elif _is_standard_module(holder) and as_scalar(Const(example)):  # such as np.pi
+            entry.guard(is_same(entry, found, example), pin(ctx, example, source))
             entry.observed[found] = Const(example)
         else:
-            entry.observed[found] = observe(ctx, found, example, path)
+            entry.observed[found] = observe(ctx, found, example, source)
     return found, entry.observed[found]
 
 
 def _is_frozen(ctx: Context, holder: External, subject: Hashable) -> bool:
     """With `compile_once`, all that the function captured is, apart from what it writes itself."""
-    if ctx.policy.frozen is None or holder.path is None or isinstance(holder.path[0], Parameter):
+    if ctx.policy.frozen is None or holder.source is None or argument_of(holder.source):
         return False
     return not written_templates(ctx, holder, ANY_KEY if subject is LENGTH else subject)
 
@@ -152,12 +178,12 @@ def _frozen(ctx: Context, holder: External, key: Hashable, example: Any) -> Any:
     return ctx.policy.frozen.setdefault((id(holder.example), key), (example, holder.example))[0]
 
 
-def read_attribute(ctx: Context, holder: External, name: str, path: Path | None = None) -> Abstract:
+def read_attribute(ctx: Context, holder: External, name: str, source: Source | None = None) -> Abstract:
     try:
         example = object.__getattribute__(holder.example, name)
     except (AttributeError, ValueError):  # an empty cell raises ValueError
         example = MISSING
-    return read(ctx, "attribute", holder, name, example, path or (*(holder.path or ()), f".{name}"))
+    return read(ctx, "attribute", holder, name, example, source)
 
 
 def class_attribute(cls: type, name: str) -> Any:
@@ -167,14 +193,12 @@ def class_attribute(cls: type, name: str) -> Any:
     return MISSING
 
 
-def rely_on(
-    ctx: Context, holder: External, name: str, holds: Callable[[ArrayBuilder], Value], expectation: str
-) -> None:
+def rely_on(ctx: Context, holder: External, name: str, holds: Callable[[ArrayBuilder], Value], guard: Guard) -> None:
     """Make sure of something about an attribute: at the entry if it cannot have changed since, else here too."""
-    if holder.path is not None and ctx.entry.recall(memo := (holder.value, expectation)) is None:
-        ctx.entry.guard(ctx.entry.remember(memo, holds(ctx.entry)), expectation)
+    if holder.source is not None and ctx.entry.recall(memo := (holder.value, guard)) is None:
+        ctx.entry.guard(ctx.entry.remember(memo, holds(ctx.entry)), guard)
     if (
-        holder.path is None
+        holder.source is None
         or EVERYTHING in ctx.state.changed
         or (name in ctx.state.changed and callable(class_attribute(type(holder.example), name)))
     ):
@@ -182,29 +206,32 @@ def rely_on(
 
 
 def rely_on_identity(ctx: Context, holder: External) -> None:
+    assert holder.source is not None
     same = test(ctx.entry, ops.Same(holder.value, reference(holder.example)))
-    ctx.entry.guard(same, f"{''.join(holder.path or ())} is the same object")
+    ctx.entry.guard(same, pin(ctx, holder.example, holder.source))
 
 
-def fixed_object(example: Any, path: Path) -> External:
+def fixed_object(ctx: Context, example: Any, source: Source | None = None) -> External:
     """An object whose identity is already guarded, but whose attributes may change."""
-    return External(reference(example), example, path)
+    if source is not None:
+        ctx.entry.provenance.pin(example, source)
+    return External(reference(example), example, source or ctx.entry.provenance.source_of(example))
 
 
 def guard_class(ctx: Context, cls: type, name: str) -> Any:
     """The class's attribute as it is, for deciding what an access means."""
-    held = class_attribute(cls, name)
+    held, holder = class_attribute(cls, name), fixed_object(ctx, cls)
     if ctx.policy.frozen is not None:
-        return _frozen(ctx, fixed_object(cls, ()), name, held)
-    if not registry.is_standard(cls.__module__):
+        held = _frozen(ctx, holder, name, held)
+    guard = pin(ctx, held, source_at(ctx, "class", holder, name))
 
-        def holds(b: ArrayBuilder) -> Value:
-            return test(b, ops.Same(fetch(b, "class", reference(cls), reference(name)), reference(held)))
+    def holds(b: ArrayBuilder) -> Value:
+        return test(b, ops.Same(fetch(b, "class", holder.value, reference(name)), reference(held)))
 
-        ctx.decisions.seen[f"{cls.__name__}.{name}"] = repr(held) if is_data(Const(held)) else f"at {id(held):#x}"
-        rely_on(ctx, fixed_object(cls, ()), name, holds, f"{cls.__name__}.{name} is not redefined")
+    if ctx.policy.frozen is None and not registry.is_standard(cls.__module__):
+        rely_on(ctx, holder, name, holds, guard)
         if is_data(Const(held)) and not callable(held):
-            ctx.watched.append(Read("class", reference(cls), reference(name), reference(held)))
+            ctx.watched.append(Read("class", holder.value, reference(name), reference(held)))
     return held
 
 
@@ -214,30 +241,38 @@ def read_class(ctx: Context, cls: type, name: str) -> Abstract | None:
     A class that is sent to a worker by value gets new copies of these with every task.
     """
     held = class_attribute(cls, name)
-    if ctx.policy.frozen is not None or type(held) not in (FunctionType, *registry.WRAPPERS, int, float, str):
+    if ctx.policy.frozen is not None or type(held) not in (FunctionType, *WRAPPERS, int, float, str):
         return None
-    holder = fixed_object(cls, ())
-    before, value = _watched(ctx, "class", holder, reference(name), held, (f"{cls.__name__}.{name}",))
+    holder = fixed_object(ctx, cls)
+    before, value = _watched(ctx, "class", holder, name, held, None)
     if EVERYTHING in ctx.state.changed or (name in ctx.state.changed and callable(held)):
         exit_unless(ctx, test(ctx.b, ops.Same(fetch(ctx.b, "class", holder.value, reference(name)), before)))
     return value
 
 
+def caller_for(ctx: Context, position: Position, keywords: tuple[str, ...] = ()) -> Callable[..., Any]:
+    """`resume.caller_at` for a place in the user's code."""
+    home, provenance = home_of(position.activation.function), ctx.entry.provenance
+    assert isinstance(home, External)
+    if home.source is not None:
+        provenance.pin(home.example.__globals__, Attribute(home.source, "__globals__"))
+    return provenance.make(caller_at, position.activation.cfg.code, position.line, home.example.__globals__, keywords)
+
+
 def read_any(ctx: Context, found: Value, holder: External, subject: Hashable, examples: Iterable[Any]) -> Abstract:
     """The object `found` at an index or key that is only known at run time."""
     _note_finalisers(ctx, examples := list(examples))
-    return expect(
-        ctx, (ctx.site, subject), found, [*written_templates(ctx, holder, subject), *map(template_of, examples)]
-    )
+    likely = [*written_templates(ctx, holder, subject), *map(template_of, examples)]
+    return expect(ctx, (ctx.site, subject), found, likely)
 
 
 def read_length(ctx: Context, holder: External) -> Value:
     if _is_frozen(ctx, holder, LENGTH):
         return as_value(_frozen(ctx, holder, LENGTH, len(holder.example)))
-    if holder.path is None or may_have_changed(ctx, holder, LENGTH):
-        return ctx.b.bounded(ctx.b.emit("length", [holder.value], [I64]).result, 0, MAX_SIZE)
+    if holder.source is None or may_have_changed(ctx, holder, LENGTH):
+        return ctx.b.bounded(length_of(ctx.b, holder.value), 0, MAX_SIZE)
     if (length := ctx.entry.recall(memo := ("length", holder.value))) is None:
-        length = ctx.entry.remember(memo, observe_length(ctx, holder.value, holder.example, holder.path))
+        length = ctx.entry.remember(memo, observe_length(ctx, holder.value, holder.example, holder.source))
     watch_length(ctx, holder)
     return length
 

@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 
 from jitfront.frontend import protocol
-from jitfront.frontend.resume import caller_at
 from jitfront.ir import ops
 from jitfront.ir.builder import reference
 from jitfront.ir.graph import Value
-from jitfront.specialise import handlers, introspection, keep_alive, unwinding
+from jitfront.specialise import externals, handlers, introspection, keep_alive, unwinding
 from jitfront.specialise.aborts import GiveUp, Unsupported
 from jitfront.specialise.context import FILTERS, FINALISERS, Context, Fallback
 from jitfront.specialise.control import either
@@ -23,7 +22,7 @@ from jitfront.specialise.materialise import give_identity, pycall
 from jitfront.specialise.reporting import blame, package_of, refusal
 from jitfront.specialise.side_exits import exit_unless, speculate, take_snapshot
 from jitfront.specialise.state import DROPPED, EVERYTHING
-from jitfront.specialise.type_feedback import expect, lesson, test
+from jitfront.specialise.type_feedback import expect, feedback, test
 from jitfront.specialise.values import (
     NONE,
     Abstract,
@@ -36,7 +35,6 @@ from jitfront.specialise.values import (
     Virtual,
     VirtualContainer,
     class_of,
-    home_of,
     is_data,
     made_by,
     parts,
@@ -75,10 +73,7 @@ def call_python(ctx: Context, reason: str, operands: Sequence[Abstract], keyword
         ctx.shown = tuple(part for operand in operands for part in _certain_parts(operand))
         for part in ctx.shown:
             give_identity(ctx, part)
-    home = home_of(activation.function)
-    assert isinstance(home, External)
-    namespace = home.example.__globals__
-    thunk = caller_at(activation.cfg.code, location.line, namespace, keywords)
+    thunk = externals.caller_for(ctx, ctx.position, keywords)
     quiet_blocks = handlers.open_blocks(ctx, handlers.ErrstateBlock)
     if quiet_blocks and operands[0] in (Const(np.seterr), Const(np.seterrcall)):
         raise GiveUp("np.seterr() inside np.errstate()")
@@ -86,7 +81,7 @@ def call_python(ctx: Context, reason: str, operands: Sequence[Abstract], keyword
     def placed(*operands: Abstract) -> Virtual:
         call = Virtual(thunk, operands)
         if variables:
-            frame = introspection.FrameWithVariables(activation.cfg.code, location.line, namespace, keywords)
+            frame = introspection.FrameWithVariables(activation.cfg.code, location.line, thunk.__globals__, keywords)
             call = Virtual(frame, (introspection.as_dict(variables), *operands))
         for quiet in reversed(quiet_blocks):
             call = Virtual(_quietly, (quiet.items[1], Const(call.maker), *call.items))
@@ -134,7 +129,7 @@ def expect_result(ctx: Context, site: Site, found: Value) -> Abstract:
     if ctx.history.results.get(site) or ctx.transforms:  # transformed code needs the type at once
         return expect(ctx, site, found, ())
     ctx.learning = True
-    _call(ctx, lesson(ctx, site, found, first=True))
+    _call(ctx, feedback(ctx, site, found, first=True))
     return Object(found)
 
 

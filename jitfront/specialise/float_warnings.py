@@ -14,11 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from jitfront.frontend.resume import caller_at
 from jitfront.ir.builder import TRUE
 from jitfront.ir.float_errors import Conditions
 from jitfront.ir.graph import Value
-from jitfront.specialise import handlers
+from jitfront.specialise import externals, handlers
 from jitfront.specialise.builders import CheckingBuilder, Checks
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
@@ -30,12 +29,10 @@ from jitfront.specialise.values import (
     Array,
     Choice,
     Const,
-    External,
     Scalar,
     Virtual,
     as_scalar,
     concrete,
-    home_of,
     is_data,
     parts,
 )
@@ -57,10 +54,8 @@ def checking(ctx: Context, operands: Sequence[Abstract], keywords: tuple[str, ..
         if ctx.state.snapshot is not None:
             exit_unless(ctx, b.invert(condition))
         elif all(map(_can_copy, (part for operand in operands for part in parts(operand)))):
-            home = home_of(position.activation.function)
-            assert isinstance(home, External)
-            thunk = caller_at(position.activation.cfg.code, position.line, home.example.__globals__, keywords)
-            ignored = Const({kind: "ignore" for kind in _KINDS if kind not in kinds})
+            thunk = externals.caller_for(ctx, position, keywords)
+            ignored = Const(tuple(kind for kind in _KINDS if kind not in kinds))
 
             def rehearse() -> Abstract:
                 pycall(ctx, Virtual(_rehearse, (ignored, Const(thunk), *operands)))
@@ -103,9 +98,10 @@ def _kinds_that_warn(ctx: Context) -> list[str]:
     return [kind for kind in _KINDS if modes.get(kind) != "ignore"]
 
 
-def _rehearse(ignored: dict[str, Any], thunk: Callable[..., object], *operands: object) -> None:
+def _rehearse(ignored: tuple[str, ...], thunk: Callable[..., object], *operands: object) -> None:
     """Make the call on copies, for its warnings alone, where Python cannot take over."""
-    with np.errstate(**ignored):
+    settings: dict[str, Any] = dict.fromkeys(ignored, "ignore")
+    with np.errstate(**settings):
         thunk(*map(_copied, operands))
 
 

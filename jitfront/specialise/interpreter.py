@@ -392,7 +392,7 @@ class Interpreter:
             return lift(home.value.__globals__[name] if name in home.value.__globals__ else getattr(builtins, name))
         assert isinstance(home, External)
         example = home.example.__globals__.get(name, home.example.__builtins__.get(name, MISSING))
-        value = externals.read(ctx, "global", home, name, example, (f"global {name}",))
+        value = externals.read(ctx, "global", home, name, example)
         undefined = Virtual(NameError, (Const(f"name {name!r} is not defined"),))
         return containers.present(ctx, value, externals.ABSENT, lambda: fail(ctx, undefined))
 

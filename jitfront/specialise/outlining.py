@@ -20,6 +20,7 @@ from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.context import Context, Outline, Summary
 from jitfront.specialise.control import either, unless
 from jitfront.specialise.decisions import Verdict
+from jitfront.specialise.guards import Expects, Guard, identity
 from jitfront.specialise.lattice import Place, as_tree, from_tree, join, pack, refs_in
 from jitfront.specialise.materialise import emit_materialised
 from jitfront.specialise.raising import check, under_handler
@@ -125,12 +126,15 @@ def call(ctx: Context, function: Abstract, code: CodeType, parameters: Registers
 
 def _same_each_time(ctx: Context, function: Abstract) -> Abstract:
     """Each read of a function's name gives another value, and only the first keeps its globals at the entry."""
-    if not isinstance(function, External) or function.path is None:
+    if not isinstance(function, External) or function.source is None:
         return function
     entry, memo = ctx.entry, ("outlined", id(function.example))
     first = entry.recall(memo) or entry.remember(memo, function.value)
     if first is not function.value:
-        entry.guard(entry.pure(ops.Same(first, function.value), BOOL), f"{''.join(function.path)} is not redefined")
+        entry.guard(
+            entry.pure(ops.Same(first, function.value), BOOL),
+            Guard(Expects.IDENTITY, function.source, identity(function.example)),
+        )
     return entry.observed.setdefault(first, function)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from jitfront.helpers import OVERLOADS
 from jitfront.specialise import externals, registry
 from jitfront.specialise.context import Context
+from jitfront.specialise.sources import Implementation
 from jitfront.specialise.values import External
 
 
@@ -17,9 +18,9 @@ def stand_in(ctx: Context, target: Any, direct: bool) -> External | None:
         return None
     if (not direct or ctx.position.activation.library) and registry.meaning_of(target):
         return None  # the library relies on its own
-    function: Any = overload.implementation
+    function = overload.implementation
     if any(position.activation.cfg.code is function.__code__ for position in ctx.position.chain()):
         if not isinstance(target, FunctionType) or registry.is_standard(target.__module__):
             return None
-        function = target  # as in Python, where the implementation's call reaches the original
-    return externals.fixed_object(function, (function.__name__,))
+        return externals.fixed_object(ctx, target)  # as in Python, where the implementation's call reaches the original
+    return externals.fixed_object(ctx, function, Implementation(list(OVERLOADS).index(id(target)), function.__name__))

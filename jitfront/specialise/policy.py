@@ -1,4 +1,4 @@
-"""What outlasts one attempt at specialising."""
+"""What a compilation is told: its options, and what earlier compilations of the function have learnt."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from typing import Any
 
 from jitfront.ir.records import dataclass
 from jitfront.signature import Spec
-from jitfront.specialise.values import Abstract, Path, Site
+from jitfront.specialise.sources import Source
+from jitfront.specialise.values import Abstract, Site
 
 
 @dataclass
@@ -16,19 +17,19 @@ class History:
     """What earlier compilations of a function saw, for one set of argument types."""
 
     compilations: int = 0
-    first_seen: dict[Path, Any] = field(default_factory=dict)
-    changes: dict[Path, int] = field(default_factory=dict)
+    first_seen: dict[Source, Any] = field(default_factory=dict)
+    changes: dict[Source, int] = field(default_factory=dict)
     results: dict[Site, list[Abstract | None]] = field(default_factory=dict)
     """The templates of objects that came back from Python. None stands for one that native code cannot take."""
 
     refuted: set[str] = field(default_factory=set)
     """What compiled code took for granted, and a run has shown to be false."""
 
-    def times_changed(self, path: Path, value: Any) -> int:
-        """How many compilations, this one included, have met the value at `path` since it first differed."""
-        if self.first_seen.setdefault(path, value) != value:
-            self.changes.setdefault(path, self.compilations)
-        return self.compilations - self.changes[path] + 1 if path in self.changes else 0
+    def times_changed(self, source: Source, value: Any) -> int:
+        """How many compilations, this one included, have met the value at `source` since it first differed."""
+        if self.first_seen.setdefault(source, value) != value:
+            self.changes.setdefault(source, self.compilations)
+        return self.compilations - self.changes[source] + 1 if source in self.changes else 0
 
 
 @dataclass(frozen=True)

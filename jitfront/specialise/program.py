@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from types import CodeType, FunctionType
@@ -15,7 +14,6 @@ from jitfront.ir import ops
 from jitfront.ir.builder import reference
 from jitfront.ir.float_errors import float_warnings_wanted
 from jitfront.ir.graph import Graph, Location, Op, Region, Value
-from jitfront.ir.ops import ELEMENTWISE, KERNELS
 from jitfront.ir.outcome import OTHER_FILTERS
 from jitfront.ir.records import dataclass
 from jitfront.ir.transforms.squares import round_squares
@@ -25,12 +23,14 @@ from jitfront.specialise.aborts import Diverged, GiveUp, Restart, Unsupported
 from jitfront.specialise.calls import Calls
 from jitfront.specialise.context import FILTERS, Context, Fallback
 from jitfront.specialise.decisions import Decisions
-from jitfront.specialise.entry_guards import Parameter, observe
+from jitfront.specialise.entry_guards import observe, pin
+from jitfront.specialise.guards import Guard
 from jitfront.specialise.interpreter import Interpreter, activate, inline
 from jitfront.specialise.materialise import box
 from jitfront.specialise.policy import History, Policy
 from jitfront.specialise.reporting import reworded
-from jitfront.specialise.type_feedback import fetch, is_same, test
+from jitfront.specialise.sources import Argument, Attribute, Callee, Provenance, Transient
+from jitfront.specialise.type_feedback import attribute_of, is_same, test
 from jitfront.specialise.values import Abstract, External
 
 MAX_ATTEMPTS = 200
@@ -39,12 +39,11 @@ MAX_ATTEMPTS = 200
 @dataclass
 class Specialised:
     graph: Graph
-    guards: list[str]
+    guards: list[Guard]
     """What each guard expects, by its number."""
+    provenance: Provenance
     fallbacks: list[Fallback]
     read_from_bytecode: set[str]
-    seen: dict[str, str]
-    """What the guards were made from, in words."""
     learning: bool
     """Whether running it may show the types of objects, and so lead to better code."""
     reached: dict[Location, CodeType]
@@ -75,54 +74,53 @@ def specialise(bound: Sequence[Any], policy: Policy, history: History) -> Specia
             if policy.fullgraph:
                 raise CompileError(f"cannot compile {reason}", *location) from None
             ctx.fallbacks = [Fallback(*location, f"{reason} (the whole function runs in Python)")]
-            body, ctx.learning = Region(ops=[Op("plain")]), False
+            body, ctx.learning = Region(ops=[ops.Plain()]), False
         break
     if not ctx.learning and not _is_worthwhile(body, len(ctx.fallbacks)):
-        body = Region(ops=[Op("plain")])
-    if is_guarded and body.ops[0].name != "plain":
+        body = Region(ops=[ops.Plain()])
+    if is_guarded and not isinstance(body.ops[0], ops.Plain):
         wanted = test(ctx.entry, ops.FloatWarningsWanted())
-        ctx.entry.emit("guard", [wanted if checks_floats else ctx.entry.invert(wanted)], number=OTHER_FILTERS.number)
+        ctx.entry.emit(ops.Guard(wanted if checks_floats else ctx.entry.invert(wanted), OTHER_FILTERS.number))
     entry.ops += body.ops
     graph = Graph(function.__name__, entry)
     round_squares(graph)
-    return Specialised(
-        graph,
-        ctx.entry.guards,
-        ctx.fallbacks,
-        ctx.read_from_bytecode,
-        decisions.seen,
-        ctx.learning,
-        ctx.reached,
-    )
+    guards, provenance = ctx.entry.guards, ctx.entry.provenance
+    return Specialised(graph, guards, provenance, ctx.fallbacks, ctx.read_from_bytecode, ctx.learning, ctx.reached)
 
 
 def _is_worthwhile(body: Region, fallbacks: int) -> bool:
     """A call to Python costs several times what the interpreter takes for it, which native work has to earn back."""
-    if not fallbacks or any(op.name in (*KERNELS, "gufunc", "call") for op in body.walk()):
+    if not fallbacks or any(isinstance(op, (ops.Kernel, ops.Gufunc, ops.Call)) for op in body.walk()):
         return True
-    loops = (op.region for op in body.walk() if op.name in ("for", "loop") and op.region)
-    for names in (Counter(op.name for op in region.walk()) for region in loops):
-        native = sum(names[name] for name in (*ELEMENTWISE, "load", "store")) - names["invert"]
-        if names["pycall"] <= 1 or native > 2 * names["pycall"]:
+    for inside in (list(loop.body.walk()) for loop in body.walk() if isinstance(loop, ops.AnyLoop)):
+        calls = sum(isinstance(op, ops.Pycall) for op in inside)
+        if calls <= 1 or sum(map(_is_native_work, inside)) > 2 * calls:
             return True
     return False
 
 
+def _is_native_work(op: Op) -> bool:
+    return op.function != "invert" if isinstance(op, ops.Elementwise) else isinstance(op, (ops.Load, ops.Store))
+
+
 def _run(ctx: Context, bound: Sequence[Any]) -> None:
     def on_return(value: Abstract) -> NoReturn:
-        ctx.b.emit("return", [box(ctx, value)])
+        ctx.b.emit(ops.Return(box(ctx, value)))
         raise Diverged
 
     calls = Calls(ctx, inline)
     ctx.call = lambda function, /, *arguments, **keywords: calls.call(function, arguments, keywords, False)
     (itself, *inputs), code = ctx.entry.region.arguments, bound[0].__code__
-    own_code = fetch(ctx.entry, "attribute", itself, reference("__code__"))
-    ctx.entry.guard(is_same(ctx.entry, own_code, code), "its code is unchanged")
-    first = bound[0] if ctx.policy.frozen is None else ctx.policy.frozen.setdefault(id(code), bound[0])
-    function = External(itself if ctx.policy.frozen is None else reference(first), first, (first.__name__,))
+    function = External(itself, bound[0], source := Callee(bound[0].__name__))
+    own_code = attribute_of(ctx.entry, itself, "__code__")
+    ctx.entry.guard(is_same(ctx.entry, own_code, code), pin(ctx, code, Attribute(source, "__code__")))
+    if ctx.policy.frozen is not None:
+        first = ctx.policy.frozen.setdefault(id(code), bound[0])
+        ctx.entry.provenance.pin(first, Transient("what compile_once has frozen"))
+        function = External(reference(first), first, source)
     parameters = {
-        name: observe(ctx, found, example, (Parameter(name),))
-        for name, found, example in zip(binding.parameter_names(code), inputs, bound[1:])
+        name: observe(ctx, inputs[place], bound[1 + place], Argument(place, name))
+        for place, name in enumerate(binding.parameter_names(code))
     }
     with suppress(Diverged):
         activation = activate(ctx, function, code, None, True)

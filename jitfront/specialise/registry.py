@@ -11,6 +11,7 @@ from dataclasses import replace
 from types import FunctionType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any, NamedTuple, TypeVar
 
+from jitfront.helpers import WRAPPERS
 from jitfront.ir.records import dataclass
 from jitfront.specialise.values import Abstract, is_namedtuple
 
@@ -45,9 +46,6 @@ MEANINGS: dict[int, Meaning] = {}
 
 SUBSCRIPTS: dict[int, Callable[..., Any]] = {}
 """For objects such as `np.mgrid`, by `id`: Python to compile in place of indexing them."""
-
-WRAPPERS: dict[type, str] = {}
-"""Classes whose instances do just what the function in this attribute does."""
 
 UNWRAPPERS: dict[type, Callable[[Any], Any]] = {}
 """Classes whose instances stand for another value, such as an array. The entry applies the function's rule to each."""

@@ -1,4 +1,4 @@
-"""Gives a type to an object that turns up while the code runs, and learns when that was wrong."""
+"""Type feedback: guesses the type of an object that turns up while the code runs, and records a wrong guess."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from jitfront.frontend import protocol
 from jitfront.helpers import OVERLOADS
 from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder
-from jitfront.ir.builder import reference
+from jitfront.ir.builder import as_value, reference
 from jitfront.ir.graph import Op, Value
 from jitfront.ir.records import dataclass
 from jitfront.ir.types import BOOL, I64, OBJECT, Type, array_type
@@ -132,8 +132,8 @@ def templates_of(value: Abstract) -> list[Abstract | None]:
         return [template for option in value.options for template in templates_of(option)]
     if (items := tuple_items(value)) is not None:
         assert isinstance(value, Virtual)
-        inner = (templates_of(item) for item in items)
-        return [Virtual(value.maker, tuple((len(x) == 1 and x[0]) or Object(Phi(OBJECT)) for x in inner))]
+        inner = (found[0] if len(found) == 1 else None for found in map(templates_of, items))
+        return [Virtual(value.maker, tuple(template or Object(Phi(OBJECT)) for template in inner))]
     return [widened(value) if isinstance(value, Const | Scalar | Array | External) else None]
 
 
@@ -156,7 +156,7 @@ class TypeFeedback:
     classes: set[type] = field(default_factory=set)
 
     def __call__(self, example: Any) -> None:
-        if self.first:  # which may be on every turn of a long loop, so one look at each class has to do
+        if self.first:  # which may be on every iteration of a long loop, so one look at each class has to do
             if type(example) in self.classes:
                 return
             self.classes.add(type(example))
@@ -166,10 +166,10 @@ class TypeFeedback:
                 self.on_learning()
 
 
-def lesson(ctx: Context, site: Site, found: Value, first: bool = False) -> Virtual:
-    return Virtual(
-        TypeFeedback(ctx.history.results.setdefault(site, []), ctx.policy.on_learning, first), (Object(found),)
-    )
+def feedback(ctx: Context, site: Site, found: Value, first: bool = False) -> Virtual:
+    """The call that records the type of `found`, for the next compilation of this site."""
+    seen = ctx.history.results.setdefault(site, [])
+    return Virtual(TypeFeedback(seen, ctx.policy.on_learning, first), (Object(found),))
 
 
 def expect(ctx: Context, site: Site, found: Value, likely: Iterable[Abstract | None]) -> Abstract:
@@ -179,7 +179,7 @@ def expect(ctx: Context, site: Site, found: Value, likely: Iterable[Abstract | N
         return Object(found)
 
     def give_up() -> None:
-        side_exit(ctx, lesson(ctx, site, found))
+        side_exit(ctx, feedback(ctx, site, found))
 
     def attempt(done: Label, template: Abstract | None, otherwise: Callable[[], object]) -> None:
         assert template is not None
@@ -197,15 +197,27 @@ def test(b: ArrayBuilder, question: Op) -> Value:
     return b.emit(question, BOOL).result
 
 
-def fetch(b: ArrayBuilder, kind: str, holder: Value, key: Value) -> Value:
-    return b.emit("read", [holder, key, reference(MISSING)], [OBJECT], kind=kind).result
+def has_type(b: ArrayBuilder, found: Value, cls: type | None) -> Value:
+    return test(b, ops.HasType(found, reference(cls)))
+
+
+def length_of(b: ArrayBuilder, found: Value) -> Value:
+    return b.emit(ops.Length(found), I64).result
+
+
+def attribute_of(b: ArrayBuilder, holder: Value, name: str) -> Value:
+    return fetch(b, "attribute", holder, reference(name))
+
+
+def fetch(b: ArrayBuilder, kind: ops.ReadKind, holder: Value, key: Value) -> Value:
+    return b.emit(ops.Read(holder, key, reference(MISSING), kind), OBJECT).result
 
 
 def is_same(b: ArrayBuilder, found: Value, expected: Any) -> Value:
     by_value = isinstance(expected, str | bytes | np.dtype | CodeType) or type(expected) is int
     same = test(b, (ops.Equals if by_value else ops.Same)(found, reference(expected)))
     if isinstance(expected, np.dtype):
-        return b.all(same, is_same(b, fetch(b, "attribute", found, reference("metadata")), None))
+        return b.all(same, is_same(b, attribute_of(b, found, "metadata"), None))
     return same
 
 
@@ -213,7 +225,7 @@ def unbox(
     b: ArrayBuilder, found: Value, type: Type, require: Callable[[Value], None], python: bool, writeable: bool = True
 ) -> Value:
     require(test(b, ops.Matches(found, type=str(type), python=python, writeable=writeable)))
-    return b.emit("unbox", [found], [type], python=python, writeable=writeable).result
+    return b.emit(ops.Unbox(found, python, writeable), type).result
 
 
 def _take(b: ArrayBuilder, template: Abstract, found: Value, require: Callable[[Value], None]) -> Abstract:
@@ -228,15 +240,14 @@ def _take(b: ArrayBuilder, template: Abstract, found: Value, require: Callable[[
             return Array(array, tuple(b.shape(array)))
         case Object():
             return Object(found)
-    require(test(b, ops.HasType(found, reference(class_of(template)))))
+    require(has_type(b, found, class_of(template)))
     if isinstance(template, External):
         return External(found, template.example, None)
     assert isinstance(template, Virtual)
     if template.maker is MethodType:
-        parts = [fetch(b, "attribute", found, reference(name)) for name in ("__func__", "__self__")]
+        parts = [attribute_of(b, found, name) for name in ("__func__", "__self__")]
     else:
-        require(b.apply("equal", b.emit("length", [found], [I64]).result, len(template.items)))
-        parts = [fetch(b, "index", found, b.add(place, 0)) for place in range(len(template.items))]
-    return Virtual(
-        template.maker, tuple(_take(b, item, part, require) for item, part in zip(template.items, parts)), found
-    )
+        require(b.apply("equal", length_of(b, found), len(template.items)))
+        parts = [fetch(b, "index", found, as_value(place)) for place in range(len(template.items))]
+    items = (_take(b, item, part, require) for item, part in zip(template.items, parts))
+    return Virtual(template.maker, tuple(items), found)

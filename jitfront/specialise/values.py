@@ -17,12 +17,10 @@ from jitfront.ir.builder import constant
 from jitfront.ir.graph import Constant, Value
 from jitfront.ir.records import dataclass
 from jitfront.ir.types import I64, OBJECT, PYTHON_TYPES, ArrayType, ScalarType, scalar_type
+from jitfront.specialise.sources import Source
 
 Site = tuple[Hashable, ...]
 """An instruction, with the calls that led to it."""
-
-Path = tuple[str, ...]
-"""How an object is reached from the function's arguments or globals, as text to be joined."""
 
 _COMPARED_BY_VALUE = (int, float, complex, str, bytes, np.generic)
 
@@ -124,17 +122,17 @@ class NativeList:
 class External:
     """A mutable Python object of a known class. What is read from it is expected to be like `example`'s.
 
-    With a `path` it is at hand from the function's entry, where it can be guarded.
+    With a `source` it is at hand from the function's entry, where it can be guarded.
     """
 
     value: Value
     example: Any
-    path: Path | None
+    source: Source | None
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, External):
             return False
-        return self.example is other.example and (self.value, self.path) == (other.value, other.path)
+        return self.example is other.example and (self.value, self.source) == (other.value, other.source)
 
     def __hash__(self) -> int:
         return hash(self.value)

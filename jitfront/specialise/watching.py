@@ -12,7 +12,6 @@ from typing import Any
 from jitfront.frontend.cfg import Branch, Next, Raise, Return, successors
 from jitfront.ir import ops
 from jitfront.ir.graph import Constant, Value
-from jitfront.ir.structure import SCALAR_OPS
 from jitfront.ir.types import BOOL, OBJECT
 from jitfront.specialise import unwinding
 from jitfront.specialise.aborts import Unsupported
@@ -81,7 +80,7 @@ def note_branch(ctx: Context, branch: Branch, condition: Value | None) -> None:
 def _is_invariant(ctx: Context, value: Value, depth: int = 8) -> bool:
     if isinstance(value, Constant) or value in ctx.entry.values:
         return True
-    op = value.made_by(*SCALAR_OPS)
+    op = value.made_by(ops.ScalarOp)
     return op is not None and depth > 0 and all(_is_invariant(ctx, x, depth - 1) for x in op.operands)
 
 
@@ -121,11 +120,9 @@ def _recheck(ctx: Context, watched: Sequence[Read | Stop], afresh: bool) -> None
     def ask() -> Value:
         box = emit_materialised(ctx, ops.Box, question)
         ctx.b.region.ops.pop()  # only its materialisation is wanted
-        attributes: dict[str, Any] = {
-            "number": ctx.new_number(),
-            "optional": not any(isinstance(x, Stop) for x in watched),
-        }
-        return ctx.b.emit("outdated", box.operands, [BOOL], **box.attributes, **attributes).result
+        assert isinstance(box, ops.Box)
+        optional = not any(isinstance(x, Stop) for x in watched)
+        return ctx.b.emit(ops.Outdated(box.values, box.materialisation, ctx.new_number(), optional), BOOL).result
 
     with when(ctx, unwinding.protected(ctx, ask)):
         if afresh:

@@ -29,10 +29,12 @@ from jitfront.specialise import registry
 from jitfront.specialise.aborts import Diverged, GiveUp, Restart
 from jitfront.specialise.context import Context
 from jitfront.specialise.entry_guards import observe
+from jitfront.specialise.guards import Expects, Guard
 from jitfront.specialise.interpreter import run_inlined
 from jitfront.specialise.materialise import box
+from jitfront.specialise.sources import Attribute
 from jitfront.specialise.state import Activation, Position, Registers
-from jitfront.specialise.type_feedback import fetch, is_same
+from jitfront.specialise.type_feedback import attribute_of, fetch, is_same
 from jitfront.specialise.values import NONE, Abstract, Array, Const, External, Object, Scalar, Virtual, make_tuple
 
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
@@ -50,15 +52,14 @@ def observe_tensor(ctx: Context, tensor: External) -> Abstract:
     if ctx.decisions.run_body is None:
         ctx.decisions.run_body = run_on_tensors
         raise Restart
-    found, example, path = tensor.value, tensor.example, tensor.path or ()
-    entry, name = ctx.entry, "".join(path)
-    array = observe(ctx, fetch(entry, "attribute", found, reference("_array")), example._array, (*path, ".data"))
+    entry, found, example, source = ctx.entry, tensor.value, tensor.example, tensor.source
+    assert source is not None
+    array = observe(ctx, attribute_of(entry, found, "_array"), example._array, Attribute(source, "data"))
     if not isinstance(array, Array):
         raise GiveUp(f"a tensor of {example.dtype}")
     needed = needs_gradient(example)
     actual = entry.emit(ops.Box.of_call(reference(needs_gradient), found), OBJECT).result
-    ctx.decisions.seen[f"whether {name} needs a gradient"] = str(needed)
-    entry.guard(is_same(entry, actual, needed), f"whether {name} needs a gradient is {needed}")
+    entry.guard(is_same(entry, actual, needed), Guard(Expects.NEEDS_GRADIENT, source, needed))
     own = entry.emit(ops.Sized(array.value, array.shape), array.type).result
     number = len(_tensors(ctx))
     entry.remember(("tensor", number), own)

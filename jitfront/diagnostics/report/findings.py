@@ -79,7 +79,7 @@ def gather(definition: Definition, variant: Variant, remarks: Remarks) -> Findin
         outline.steps,
         outline.kernels,
         fallbacks,
-        guards.in_words(definition.code.co_name, found.guards, found.seen),
+        guards.in_words(found.guards),
         definition.compiles,
         list(definition.causes),
         dict(variant.seconds),

@@ -2,50 +2,55 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from jitfront.dispatch.recompiling import SYMBOLIC
+from jitfront.specialise.guards import Expects, Guard
+from jitfront.specialise.sources import Attribute, Callee, ClassAttribute, Source, argument_of, size_of
 
-_ADDRESS = re.compile(r" \(of the class at 0x\w+\)")
-_MACHINERY = re.compile(r"\.(__(?!len__|self__)\w+__|py_func)\b.*")  # of a function or a class
-_NUMBER = re.compile(r"int|float|complex|bool|(u?int|float|complex)\d+")
-_IDENTITY = re.compile(r"an? (module|function|Jitted)|not (redefined|replaced)|the same object|.* at 0x\w+")
+_FUNCTION_FIELDS = ("__code__", "__closure__", "__defaults__", "__kwdefaults__", "__func__", "fget", "fset", "py_func")
 
 
-def in_words(function: str, guards: Sequence[str], seen: Mapping[str, str]) -> list[str]:
-    sentences: dict[str, None] = {}
-    unchanged: dict[str, None] = {}
+def in_words(guards: Sequence[Guard]) -> list[str]:
+    """Those on functions, classes and modules share the last sentence, which lists them."""
+    ints = {guard.source: guard for guard in guards if guard.kind in (Expects.INT, Expects.SYMBOLIC_INT)}
+    told: set[Source] = set()  # the ints that an earlier sentence has covered
+    sentences: list[str] = []
+    unchanged: list[Source] = []
     for guard in guards:
-        subject, _, what = _ADDRESS.sub("", guard).partition(" is ")
-        if not what:
-            if not _is_told_elsewhere(guard, guards):
-                sentences[re.sub(r"(.*)\.__len__\(\)", r"len(\1)", guard)] = None
-        elif _is_about_identity(subject, what):
-            unchanged[_MACHINERY.sub("", subject).removeprefix("global ").removeprefix("the module ")] = None
-        elif subject != "its code":
-            sentences[f"{subject} is {_in_full(subject, what, seen)}"] = None
-    names = [name for name in unchanged if name != function and not any(x.startswith(f"{name}.") for x in unchanged)]
-    return [*sentences, f"unchanged: {', '.join(names)}"] if names else list(sentences)
+        source, kind = guard.source, guard.kind
+        if source is None:
+            sentences.append(str(guard))
+        elif kind is Expects.ARRAY:
+            told.update(axes := [size_of(source, axis) for axis in range(len(guard.expected.order))])
+            sentences.append(str(guard) + _shape([ints[axis] for axis in axes if axis in ints]))
+        elif kind is Expects.NUMBER:
+            told.add(source)
+            sentences.append(str(ints.get(source, guard)))
+        elif code := _code_behind(guard, source):
+            unchanged.append(code)
+        elif source not in told:
+            sentences.append(str(guard))
+    holders = {base for source in unchanged for base in source.chain()[:-1]}  # `np` goes without saying after `np.exp`
+    if names := [_name(source) for source in unchanged if source not in holders and not isinstance(source, Callee)]:
+        sentences.append(f"unchanged: {', '.join(dict.fromkeys(names))}")
+    return list(dict.fromkeys(sentences))
 
 
-def _is_told_elsewhere(guard: str, guards: Sequence[str]) -> bool:
-    name = guard.partition(" == ")[0]
-    return bool(re.search(r"\.shape\[\d+\]$|^abs\(|\.__(closure|defaults)__", name)) or f"{name} is int" in guards
+def _shape(sizes: Sequence[Guard]) -> str:
+    words = [size.state if size.kind is Expects.INT else "any" for size in sizes]
+    return f" of shape ({', '.join(words)}{',' if len(words) == 1 else ''})" if words else ""
 
 
-def _is_about_identity(subject: str, what: str) -> bool:
-    if _MACHINERY.search(subject):
-        return not _NUMBER.fullmatch(what) and " array" not in what  # a default may be either
-    names_itself = subject.startswith("global ") and re.split(r"[ .]", subject)[-1] == what.rpartition(".")[2]
-    return names_itself or what.startswith(("numpy.", "math.")) or bool(_IDENTITY.fullmatch(what))
+def _code_behind(guard: Guard, source: Source) -> Source | None:
+    """The function, class or module that the guard is about, if the user would think of it as one."""
+    for step in source.chain():
+        if isinstance(step, Attribute) and step.name in _FUNCTION_FIELDS:
+            return step.base
+    is_code = guard.kind is Expects.CLASS and guard.expected.name in ("module", "function", "Jitted")
+    is_fixed = guard.kind in (Expects.IDENTITY, Expects.ABSENT) and argument_of(source) is None
+    return source if is_code or is_fixed else None
 
 
-def _in_full(subject: str, what: str, seen: Mapping[str, str]) -> str:
-    if _NUMBER.fullmatch(what):
-        value = seen.get(subject, SYMBOLIC)
-        return f"the int {value}" if what == "int" and value.lstrip("-").isdecimal() else f"any {what}"
-    sizes: list[str] = []
-    while " array" in what and (size := seen.get(f"{subject}.shape[{len(sizes)}]")):
-        sizes.append("any" if size.endswith(SYMBOLIC) else size)
-    return f"{what} of shape ({', '.join(sizes)}{',' * (len(sizes) == 1)})" if sizes else what
+def _name(source: Source) -> str:
+    is_special = isinstance(source, ClassAttribute) and source.name.startswith("__")
+    return source.class_name if isinstance(source, ClassAttribute) and is_special else str(source)

@@ -17,6 +17,7 @@ from jitfront.ir.transforms import PASSES, optimise
 from jitfront.ir.transforms.unrolling import is_tiny, unroll
 from jitfront.ir.types import ArrayType, ScalarType
 from jitfront.specialise.context import Fallback
+from jitfront.specialise.guards import Guard
 
 _BOOKKEEPING = ("yield", "load", "stretch", "cast", "bounded")
 _ABOUT_LAYOUT = ("dim", "stride", "writeable", "unchanged", "same", "apart", "matches", "has_type")
@@ -66,7 +67,7 @@ class Outline:
     """`steps` and `kernels` are in program order, and leave out what only runs on the way to an error or to Python."""
 
     def __init__(
-        self, graph: Graph, remarks: Iterable[Remark], fallbacks: Sequence[Fallback], guards: Sequence[str]
+        self, graph: Graph, remarks: Iterable[Remark], fallbacks: Sequence[Fallback], guards: Sequence[Guard]
     ) -> None:
         self._remarks: dict[Op, list[Remark]] = defaultdict(list)
         for remark in remarks:
@@ -114,9 +115,9 @@ class Outline:
             for receiver, value in zip(self._receivers.get(op.target, ()), op.operands):
                 self._sources[receiver] |= self._origin(value)
         elif op.name == "guard" and (test := op.operands[0].made_by("matches")):
-            self._names[test.operands[0]] = self._guards[op.attributes["number"]].partition(" is ")[0]
+            self._names[test.operands[0]] = str(self._guards[op.attributes["number"]].source)
         elif op.name == "unbox" and isinstance(op.result.type, ArrayType) and op.operands[0] in self._names:
-            name = self._names[op.operands[0]].removeprefix("global ")
+            name = self._names[op.operands[0]]
             return [Step("input", name, detail=f"{op.result.type.rank}-d {op.result.type.element.dtype} array")]
         elif op.name == "pycall" and op.location in self._reasons:
             return [Step("python", "Python", op.location, self._reasons[op.location], inputs=inputs)]

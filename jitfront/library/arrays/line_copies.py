@@ -13,6 +13,7 @@ from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL, I64
 from jitfront.library.primitives import at, pick, put
 from jitfront.specialise.context import Context
+from jitfront.specialise.guards import Expects, Guard
 from jitfront.specialise.side_exits import can_exit, exit_unless
 from jitfront.specialise.values import Array, Const, python_number
 
@@ -53,7 +54,7 @@ def _arguments_may_overlap(ctx: Context, first: Value, second: Value) -> bool:
     examples = ctx.examples[first], ctx.examples[second]
     if np.may_share_memory(*examples) or not all(x.size for x in examples):  # NumPy takes an empty one to be apart
         return True
-    ctx.entry.guard(ctx.entry.pure("apart", [first, second], BOOL, written=1), "the arrays of a copy are apart")
+    ctx.entry.guard(ctx.entry.pure("apart", [first, second], BOOL, written=1), Guard(Expects.COPY_APART))
     return False
 
 

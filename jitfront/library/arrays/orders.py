@@ -16,6 +16,7 @@ from jitfront.ir.graph import Constant, Value
 from jitfront.ir.types import I64, c_order
 from jitfront.library.arrays.side_exits import can_exit
 from jitfront.specialise.context import Context
+from jitfront.specialise.guards import Expects, Guard
 from jitfront.specialise.side_exits import exit_unless
 from jitfront.specialise.values import Array, Scalar
 
@@ -168,9 +169,7 @@ def result_order(
     else:  # the operands conflict, so the order is only sure for the very same answers
         holds = b.all(*(x.test(b) if value is not False else b.invert(x.test(b)) for x, value in assumed.items()))
     if at_entry:
-        subject = f"the memory order of an array made at line {ctx.location().line}"
-        ctx.decisions.seen[subject] = text = f"the axis order {tuple(order)}"
-        ctx.entry.guard(holds, f"{subject} is {text}")
+        ctx.entry.guard(holds, Guard(Expects.MEMORY_ORDER, None, tuple(order), ctx.location().line))
     else:
         exit_unless(ctx, holds)
     return tuple(order)

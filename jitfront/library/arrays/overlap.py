@@ -9,6 +9,7 @@ from jitfront.ir.types import BOOL, I64
 from jitfront.library.arrays.side_exits import can_exit, exit_if_possible_unless, has_python
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
+from jitfront.specialise.guards import Expects, Guard
 from jitfront.specialise.raising import check
 from jitfront.specialise.registry import intrinsic
 from jitfront.specialise.side_exits import exit_unless, side_exit
@@ -102,10 +103,9 @@ def _guard_distinct(ctx: Context, argument: Value) -> bool:
         return True
     sizes, strides = ([as_value(n) for n in numbers] for numbers in (example.shape, example.strides))
     distinct = _nested(ctx.b, argument, sizes, strides) == TRUE
-    subject = "the elements of an array that it writes"
-    ctx.decisions.seen[subject] = text = "apart" if distinct else "overlapping"
+    expected = Guard(Expects.ELEMENTS, None, "apart" if distinct else "overlapping")
     holds = _distinct(ctx.entry, argument)
-    ctx.entry.guard(holds if distinct else ctx.entry.invert(holds), f"{subject} are {text}")
+    ctx.entry.guard(holds if distinct else ctx.entry.invert(holds), expected)
     return distinct
 
 

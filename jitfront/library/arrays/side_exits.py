@@ -5,13 +5,13 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable
 
-from jitfront.frontend.resume import caller_at
 from jitfront.ir import ops
 from jitfront.ir.builder import FALSE, TRUE, reference
 from jitfront.ir.graph import Value
 from jitfront.ir.structure import SCALAR_OPS
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
+from jitfront.specialise.externals import caller_for
 from jitfront.specialise.materialise import box, pycall
 from jitfront.specialise.registry import intrinsic
 from jitfront.specialise.side_exits import can_exit as can_exit
@@ -19,7 +19,7 @@ from jitfront.specialise.side_exits import exit_if_possible_unless as exit_if_po
 from jitfront.specialise.side_exits import exit_unless
 from jitfront.specialise.side_exits import has_python as has_python
 from jitfront.specialise.type_feedback import test
-from jitfront.specialise.values import NONE, Abstract, Const, External, Virtual, as_scalar, home_of
+from jitfront.specialise.values import NONE, Abstract, Const, Virtual, as_scalar
 
 
 @intrinsic
@@ -42,10 +42,7 @@ def warn(ctx: Context, message: str, category: type[Warning], condition: Value =
     in_loop = any(position.activation.open_loops for position in ctx.position.chain())
     if condition != TRUE and can_exit(ctx) and (in_loop or _is_about_sizes(condition)):
         return exit_unless(ctx, ctx.b.invert(condition))
-    position = ctx.user_positions()[0]
-    home = home_of(position.activation.function)
-    assert isinstance(home, External)
-    thunk = caller_at(position.activation.cfg.code, position.line, home.example.__globals__, ())
+    thunk = caller_for(ctx, ctx.user_positions()[0])
     arguments = Const(warnings.warn), Const(message), Const(category)
 
     def issue() -> Abstract:

@@ -18,7 +18,9 @@ from jitfront.library.primitives import constant, guard, unsupported, upto
 from jitfront.specialise import binding, containers, externals, values
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
+from jitfront.specialise.guards import Expects, Guard, Identity
 from jitfront.specialise.registry import TailCall, is_standard, overload, rule
+from jitfront.specialise.sources import Imported
 from jitfront.specialise.type_feedback import fetch, is_same
 from jitfront.specialise.values import (
     NONE,
@@ -122,7 +124,7 @@ def import_name(ctx: Context, _namespace: Abstract, name: Const, members: Abstra
     """Only importing a module for the first time does anything, and Python's and NumPy's do nothing that shows."""
     if level.value or (name.value not in sys.modules and not _imports_quietly(name.value)):
         raise Unsupported(f"the import of {name.value}")
-    modules = externals.fixed_object(sys.modules, ("sys.modules",))
+    modules = externals.fixed_object(ctx, sys.modules, Imported("sys", ("modules",)))
     if externals.may_have_changed(ctx, modules, name.value) and not is_standard(name.value):
         raise Unsupported(f"the import of {name.value}, after a call to Python")
     prefixes = itertools.accumulate(name.value.split("."), "{}.{}".format)
@@ -141,8 +143,8 @@ def _loaded(ctx: Context, name: str) -> Abstract:
     if type(module := sys.modules.get(name)) is not ModuleType:
         raise Unsupported(f"the import of {name}")
     entry, found = ctx.entry, fetch(ctx.entry, "item", reference(sys.modules), reference(name))
-    entry.guard(is_same(entry, found, module), f"the module {name} is not replaced")
-    return externals.fixed_object(module, (name,))
+    entry.guard(is_same(entry, found, module), Guard(Expects.IDENTITY, Imported(name), Identity(name, id(module))))
+    return externals.fixed_object(ctx, module, Imported(name))
 
 
 @overload(protocol.import_from)

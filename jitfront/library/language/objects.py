@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from jitfront.frontend.cfg import Raise
+from jitfront.helpers import WRAPPERS
 from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.builder import reference
@@ -25,10 +26,12 @@ from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
 from jitfront.specialise.entry_guards import observe
 from jitfront.specialise.externals import ABSENT, class_attribute, guard_class
+from jitfront.specialise.guards import Expects, Guard
 from jitfront.specialise.keep_alive import is_variable
 from jitfront.specialise.raising import fail_with
 from jitfront.specialise.registry import TailCall, rule
 from jitfront.specialise.side_exits import can_exit, exit_unless
+from jitfront.specialise.sources import Attribute
 from jitfront.specialise.state import EVERYTHING
 from jitfront.specialise.type_feedback import MISSING, fetch, is_constant, test
 from jitfront.specialise.values import (
@@ -75,16 +78,20 @@ def check_class(ctx: Context, value: Abstract) -> None:
         exit_unless(ctx, test(ctx.b, ops.HasType(value.value, reference(class_of(value)))))
 
 
-def _guarded(ctx: Context, held: Any, name: str) -> Abstract:
-    """The abstract value of an object whose identity a guard has fixed."""
+def _guarded(ctx: Context, held: Any, field: str | None = None) -> Abstract:
+    """The abstract value of what `guard_class` has fixed, or of the function in one of its fields."""
+    source = ctx.entry.provenance.source_of(held)
+    if field is not None:
+        source = Attribute(source, field)
+        held = ctx.entry.provenance.pin(getattr(held, field), source)
     if (known := ctx.entry.recall(memo := ("fixed", id(held)))) is None:
         known = ctx.entry.remember(memo, reference(held))
-        ctx.entry.observed[known] = observe(ctx, known, held, (name,))
+        ctx.entry.observed[known] = observe(ctx, known, held, source)
     return ctx.entry.observed[known]
 
 
 def _is_function(held: Any) -> bool:
-    return isinstance(held, FunctionType) or type(held) in registry.WRAPPERS
+    return isinstance(held, FunctionType) or type(held) in WRAPPERS
 
 
 def special_method(ctx: Context, receiver: Abstract, name: str) -> Abstract | None:
@@ -99,7 +106,7 @@ def special_method(ctx: Context, receiver: Abstract, name: str) -> Abstract | No
         return None
     if not _is_function(held):
         raise Unsupported(f"{cls.__name__}.{name}")
-    return _guarded(ctx, held, f"{cls.__name__}.{name}")
+    return _guarded(ctx, held)
 
 
 def _replace_fields(self: Any, /, **changes: Any) -> Any:
@@ -113,25 +120,24 @@ _NAMEDTUPLE_METHODS = {"_replace": _replace_fields, "_asdict": lambda self: dict
 
 def _bind(ctx: Context, held: Any, receiver: Abstract | None, cls: type, name: str) -> Abstract | TailCall:
     """What a class's attribute gives, seen from an instance or (with no `receiver`) from the class."""
-    label = f"{cls.__name__}.{name}"
     if receiver and name in _NAMEDTUPLE_METHODS and getattr(held, "__module__", None) == "collections":
         return bound_method(Const(_NAMEDTUPLE_METHODS[name]), receiver)
     if _is_function(held):
-        return bound_method(_guarded(ctx, held, label), receiver) if receiver else _guarded(ctx, held, label)
+        return bound_method(_guarded(ctx, held), receiver) if receiver else _guarded(ctx, held)
     if type(held) in (staticmethod, classmethod):
-        function = _guarded(ctx, held.__func__, label)
+        function = _guarded(ctx, held, "__func__")
         return function if isinstance(held, staticmethod) else bound_method(function, Const(cls))
     if type(held) is property and receiver and held.fget:
         if class_attribute(cls, "__getattr__") is MISSING:  # which an AttributeError in the getter would lead to
-            return TailCall(_guarded(ctx, held.fget, label), (receiver,), {})
+            return TailCall(_guarded(ctx, held, "fget"), (receiver,), {})
     if isinstance(held, _tuplegetter) and isinstance(receiver, Virtual):
         return receiver.items[int(held.__reduce__()[1][0])]
     if receiver and hasattr(type(held), "__get__") and registry.meaning_of(held):
         return bound_method(Const(held), receiver)
     is_descriptor = hasattr(type(held), "__get__")
     if held is MISSING or (is_descriptor and (receiver or not is_constant(held))):
-        raise Unsupported(f"the attribute {label}")
-    return _guarded(ctx, held, label)
+        raise Unsupported(f"the attribute {cls.__name__}.{name}")
+    return _guarded(ctx, held)
 
 
 def _instance_attribute(ctx: Context, value: Abstract, cls: type, name: str) -> Abstract | TailCall:
@@ -155,7 +161,7 @@ def _instance_attribute(ctx: Context, value: Abstract, cls: type, name: str) -> 
             own = fetch(b, "item", fetch(b, "attribute", value.value, reference("__dict__")), reference(name))
             return test(b, ops.Same(own, reference(MISSING)))
 
-        externals.rely_on(ctx, value, name, not_hidden, f"{''.join(value.path or ())} has no {name} of its own")
+        externals.rely_on(ctx, value, name, not_hidden, Guard(Expects.NO_OWN_ATTRIBUTE, value.source, name))
     return bound_method(member, value) if member else _bind(ctx, held, value, cls, name)
 
 
@@ -309,7 +315,7 @@ def store_attribute(ctx: Context, target: Abstract, name: Abstract, value: Abstr
         raise Unsupported(f"setting the attribute {text!r} of a {describe(target)}")
     held = guard_class(ctx, cls, text)
     if type(held) is property and held.fset:
-        return TailCall(_guarded(ctx, held.fset, f"{cls.__name__}.{text}"), (target, value), {})
+        return TailCall(_guarded(ctx, held, "fset"), (target, value), {})
     if not isinstance(held, MemberDescriptorType) and (hasattr(type(held), "__set__") or not cls.__dictoffset__):
         raise Unsupported(f"setting the attribute {cls.__name__}.{text}")
     if isinstance(target, VirtualContainer):

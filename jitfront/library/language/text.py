@@ -141,6 +141,10 @@ def split(ctx: Context, /, *arguments: Abstract) -> Abstract:
     return containers.new_list(ctx, [Const(piece) for piece in pieces])
 
 
+def _as_array(tags: bytes) -> object:
+    return np.frombuffer(tags, np.uint8).copy()
+
+
 def character(ctx: Context, text: str, index: Abstract) -> Abstract:
     """A choice among the letters of the text, on each of which all else folds."""
     alphabet = sorted(set(text))
@@ -148,8 +152,10 @@ def character(ctx: Context, text: str, index: Abstract) -> Abstract:
         raise Unsupported(f"a run-time index into a string of {len(alphabet)} different characters")
     place = checked_index(ctx, integer(ctx, index), as_value(len(text)), "string index out of range")
     if (tags := ctx.entry.recall(memo := ("letters", text))) is None:
-        table = np.frombuffer(text.translate({ord(x): tag for tag, x in enumerate(alphabet)}).encode(), np.uint8)
-        made = ctx.entry.emit("unbox", [reference(table.copy())], [ArrayType(U8, (0,))], python=False, writeable=True)
+        table = ctx.entry.provenance.make(
+            _as_array, text.translate({ord(x): tag for tag, x in enumerate(alphabet)}).encode()
+        )
+        made = ctx.entry.emit("unbox", [reference(table)], [ArrayType(U8, (0,))], python=False, writeable=True)
         tags = ctx.entry.remember(memo, made.result)
     tag = ctx.b.cast(ctx.b.load(tags, [place]), I64)
     return cases(ctx, [(ctx.b.apply("equal", tag, k), lambda x=x: Const(x)) for k, x in enumerate(alphabet)])

@@ -25,6 +25,7 @@ from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
 from jitfront.specialise.externals import fixed_object
 from jitfront.specialise.registry import overload, rule
+from jitfront.specialise.sources import Imported
 from jitfront.specialise.values import (
     NONE,
     Abstract,
@@ -61,7 +62,7 @@ _SCALED: dict[type, dict[str, str]] = {
 }
 """The methods that only shift and scale what one of the `samplers` gives."""
 
-_GLOBAL_STATE = np.random.mtrand._rand
+_GLOBAL_STATE = Imported("numpy.random.mtrand", ("_rand",))
 
 
 def _bound(method: Any, arguments: Sequence[Abstract], keywords: Arguments) -> Arguments:
@@ -270,7 +271,7 @@ def _register_method(cls: type, method: Any, meaning: Callable[[Context, Any, Ar
 def _register_function(method: Any) -> None:
     @rule(getattr(np.random, method.__name__))
     def call(ctx: Context, /, *arguments: Abstract, **keywords: Abstract) -> Abstract:
-        return ctx.call(Const(method), fixed_object(_GLOBAL_STATE, ()), *arguments, **keywords)
+        return ctx.call(Const(method), fixed_object(ctx, _GLOBAL_STATE.find(), _GLOBAL_STATE), *arguments, **keywords)
 
 
 for _name in (*_REALS, *_COUNTS, *_RANGES, *_VECTORS):

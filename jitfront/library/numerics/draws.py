@@ -16,7 +16,7 @@ from jitfront.specialise.values import Abstract, External
 
 def address_of(ctx: Context, generator: External) -> Value:
     """Asking Python for it takes as long as a draw, so that is done once where possible."""
-    b: ArrayBuilder = ctx.b if generator.path is None else ctx.entry
+    b: ArrayBuilder = ctx.b if generator.source is None else ctx.entry
     if (address := b.recall(memo := ("address", generator.value))) is None:
         boxed = b.emit(
             "box", [reference(id), generator.value], [OBJECT], materialisation=("call", ("value", 0), ("value", 1))

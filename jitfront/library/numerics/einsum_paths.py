@@ -20,6 +20,7 @@ from jitfront.ir.types import OBJECT
 from jitfront.library.arrays import operands as ops
 from jitfront.library.arrays.side_exits import has_python
 from jitfront.specialise.context import Context
+from jitfront.specialise.guards import Expects, Guard
 from jitfront.specialise.registry import intrinsic
 from jitfront.specialise.type_feedback import test
 from jitfront.specialise.values import Abstract, Array, Const, Virtual, concrete, lift
@@ -119,15 +120,17 @@ def _in_example(ctx: Context, size: Value) -> int | None:
     return None if known(size) is None else int(known(size))
 
 
+def _test_of_sizes(problem: _Problem, plan: _Plan) -> object:
+    return functools.lru_cache(_REMEMBERED)(functools.partial(problem.agrees, plan))
+
+
 def _guard(ctx: Context, problem: _Problem, plan: _Plan, sizes: Sequence[Value]) -> None:
     """Each call asks whether the plan suits its sizes. For two operands it only matters which of those are 1."""
-    b, agrees = ctx.entry, functools.lru_cache(_REMEMBERED)(functools.partial(problem.agrees, plan))
+    b, agrees = ctx.entry, ctx.entry.provenance.make(_test_of_sizes, problem, plan)
     sizes = sizes if len(problem.operands) > 2 else [b.apply("minimum", size, 2) for size in sizes]
     materialisation = ("call", ("value", 0), *(("python", place + 1) for place in range(len(sizes))))
     answer = b.emit("box", [reference(agrees), *sizes], [OBJECT], materialisation=materialisation).result
-    subject = f"the plan of the einsum at line {ctx.location().line}"
-    ctx.decisions.seen[subject] = text = f"the axis order {plan.order}"
-    b.guard(test(b, Same(answer, reference(True))), f"{subject} is {text}")
+    b.guard(test(b, Same(answer, reference(True))), Guard(Expects.EINSUM_PLAN, None, plan.order, ctx.location().line))
 
 
 @intrinsic

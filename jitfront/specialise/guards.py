@@ -1,0 +1,87 @@
+"""What the guards at a graph's entry test, as data. The tests themselves are operations of the graph."""
+
+from __future__ import annotations
+
+import enum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jitfront.specialise.registry import is_standard, name_of
+from jitfront.specialise.sources import Global, Source
+
+
+class Expects(enum.Enum):
+    """A kind of guard. Its value has the words for its subject, for the test, and for the state that can change."""
+
+    NUMBER = "{source}", "is any {state}", "{expected}"  # the name of its class
+    INT = "{source}", "is the int {state}", "{expected}"
+    SYMBOLIC_INT = "{source}", "is any int", "{expected}"  # what it was in the call that was compiled
+    BIG_INT = "{source}", "needs more than 64 bits", ""
+    ARRAY = "{source}", "is {state}", "a {expected}"  # an `ArrayKind`
+    ODD_ARRAY = "{source}", "is {state}", "an array of {expected} that only Python can take"
+    SIGNATURE = "{source}", "fits the signature", ""
+    VALUE = "{source}", "is {state}", "{expected!r:.60}"
+    IDENTITY = "{source}", "is {state}", "{expected}"  # an `Identity`
+    ABSENT = "{source}", "is {state}", "absent"
+    CLASS = "{source}", "is a {expected.name}", "a {expected}"  # the `Identity` of its class
+    FIRST_ITEM = "the first item of {source}", "is {state}", "a {expected}"  # the name of its class
+    PRESENCE = "whether {source} exists", "is {state}", "{expected}"
+    NO_OWN_ATTRIBUTE = "{source}", "has no {expected} of its own", ""
+    NEEDS_GRADIENT = "whether {source} needs a gradient", "is {state}", "{expected}"
+    COPY_APART = "the arrays of a copy", "are apart", ""
+    ELEMENTS = "the elements of an array that it writes", "are {state}", "{expected}"  # "apart" or "overlapping"
+    MEMORY_ORDER = "the memory order of an array made at line {line}", "is {state}", "the axis order {expected}"
+    EINSUM_PLAN = "the plan of the einsum at line {line}", "is {state}", "the axis order {expected}"
+
+    def __init__(self, subject: str, test: str, state: str) -> None:
+        self.subject, self.test, self.state = subject, test, state
+
+
+class ArrayKind(NamedTuple):
+    dtype: np.dtype[Any]
+    order: tuple[int, ...]
+    dense: bool
+    writeable: bool
+
+    def __str__(self) -> str:
+        rank = len(self.order)
+        traits = ("" if self.writeable else "read-only ") + ("" if self.dense else "strided ")
+        order = "" if self.order == tuple(range(rank)) else f" in the axis order {self.order}"
+        return f"{traits}{rank}-d {self.dtype} array{order}"
+
+
+class Identity(NamedTuple):
+    """Stands for an object without keeping it alive."""
+
+    name: str
+    address: int | None = None
+    """Tells apart those of the user's that share a name. It is never written down."""
+
+    def __str__(self) -> str:
+        return self.name if self.address is None else f"{self.name} at {self.address:#x}"
+
+
+def identity(value: Any) -> Identity:
+    name = getattr(value, "co_qualname", None) or name_of(value)
+    return Identity(name, None if is_standard(str(getattr(value, "__module__", ""))) else id(value))
+
+
+class Guard(NamedTuple):
+    kind: Expects
+    source: Source | None = None
+    expected: Any = None
+    line: int = 0
+    """Of the instruction that needs a guard with no source."""
+
+    @property
+    def subject(self) -> str:
+        is_global = self.source is not None and isinstance(self.source.chain()[0], Global)
+        return self.kind.subject.format(source=f"global {self.source}" if is_global else self.source, line=self.line)
+
+    @property
+    def state(self) -> str:
+        return self.kind.state.format(expected=self.expected)
+
+    def __str__(self) -> str:
+        return f"{self.subject} {self.kind.test.format(expected=self.expected, state=self.state)}"

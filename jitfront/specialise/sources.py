@@ -1,0 +1,236 @@
+"""Sources: where an object comes from, as a chain such as "global `np`, attribute `exp`".
+
+A source is plain data. It prints as the user would write it, and it can find its object again from a function and its
+arguments, in any process. It keeps no object of the user's alive, and finding runs none of the user's code.
+"""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import field
+from types import GetSetDescriptorType, MemberDescriptorType
+from typing import Any, ClassVar, TypeVar
+
+from jitfront.helpers import OVERLOADS
+from jitfront.ir.records import dataclass
+
+T = TypeVar("T")
+
+NOT_FOUND = (AttributeError, ImportError, LookupError, TypeError, ValueError)
+"""What `Source.find` raises if there is no such object."""
+
+
+class Source:
+    """A variable has one source to compare and print, whichever function or class it was reached through."""
+
+    text: ClassVar[str] = "{name}"
+
+    def find(self, bound: Sequence[Any]) -> Any:
+        """`bound` is the function, then an object for each of its parameters."""
+        raise LookupError(self)
+
+    def chain(self) -> list[Source]:
+        """The sources that its text is made of, from the variable that it starts with up to itself."""
+        return [self]
+
+    def __str__(self) -> str:
+        return self.text.format_map(vars(self))
+
+
+@dataclass(frozen=True)
+class Argument(Source):
+    place: int
+    name: str
+
+    def find(self, bound: Sequence[Any]) -> Any:
+        return bound[1 + self.place]
+
+
+@dataclass(frozen=True)
+class Callee(Source):
+    """The function that is compiled."""
+
+    name: str
+
+    def find(self, bound: Sequence[Any]) -> Any:
+        return bound[0]
+
+
+@dataclass(frozen=True)
+class Global(Source):
+    """A global of a function, or else a builtin."""
+
+    function: Source = field(compare=False)
+    name: str
+
+    def find(self, bound: Sequence[Any]) -> Any:
+        function = self.function.find(bound)
+        namespace = _attribute(function, "__globals__")
+        return (namespace if self.name in namespace else function.__builtins__)[self.name]
+
+
+@dataclass(frozen=True)
+class FreeVariable(Source):
+    cell: Source = field(compare=False)
+    name: str
+
+    def find(self, bound: Sequence[Any]) -> Any:
+        return _attribute(self.cell.find(bound), "cell_contents")
+
+
+@dataclass(frozen=True)
+class ClassAttribute(Source):
+    """What a class or one of its bases holds, with no descriptor applied."""
+
+    cls: Source = field(compare=False)
+    class_name: str
+    name: str
+    text = "{class_name}.{name}"
+
+    def find(self, bound: Sequence[Any]) -> Any:
+        return inspect.getattr_static(self.cls.find(bound), self.name)
+
+
+@dataclass(frozen=True)
+class Imported(Source):
+    """A module, or a name in one. Only jitfront's and NumPy's are imported for this, since others may do anything."""
+
+    module: str
+    names: tuple[str, ...] = ()
+
+    def find(self, bound: Sequence[Any] = ()) -> Any:
+        is_quiet = self.module.partition(".")[0] in ("jitfront", "numpy")
+        found = importlib.import_module(self.module) if is_quiet else sys.modules[self.module]
+        for name in self.names:
+            found = inspect.getattr_static(found, name)
+        return found
+
+    def __str__(self) -> str:
+        return ".".join((self.module, *self.names))
+
+
+@dataclass(frozen=True)
+class Implementation(Source):
+    """The function of one of the user's overloads, which are numbered as they were registered."""
+
+    number: int
+    name: str
+
+    def find(self, bound: Sequence[Any]) -> Any:
+        return list(OVERLOADS.values())[self.number].implementation
+
+
+@dataclass(frozen=True)
+class Transient(Source):
+    """Something that only this process has, and so cannot be found again."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Part(Source):
+    """What is reached from the object of another source, and printed after it."""
+
+    base: Source
+
+    def chain(self) -> list[Source]:
+        return [*self.base.chain(), self]
+
+
+@dataclass(frozen=True)
+class Attribute(Part):
+    name: str
+    text = "{base}.{name}"
+
+    def find(self, bound: Sequence[Any]) -> Any:
+        return _attribute(self.base.find(bound), self.name)
+
+
+@dataclass(frozen=True)
+class Item(Part):
+    """Of a tuple, list or dict. A key that is not plain data, such as the member of an enum, is given by its source."""
+
+    key: Any
+
+    def find(self, bound: Sequence[Any]) -> Any:
+        key = self.key.find(bound) if isinstance(self.key, Source) else self.key
+        return _plain_copy(self.base.find(bound))[key]
+
+    def __str__(self) -> str:
+        return f"{self.base}[{self.key if isinstance(self.key, Source) else repr(self.key)}]"
+
+
+@dataclass(frozen=True)
+class Keys(Part):
+    text = "{base}.keys()"
+
+    def find(self, bound: Sequence[Any]) -> Any:
+        return tuple(_plain_copy(self.base.find(bound)))
+
+
+@dataclass(frozen=True)
+class Length(Part):
+    text = "len({base})"
+
+    def find(self, bound: Sequence[Any]) -> Any:
+        return len(_plain_copy(self.base.find(bound)))
+
+
+@dataclass(frozen=True)
+class TypeOf(Part):
+    text = "type({base})"
+
+    def find(self, bound: Sequence[Any]) -> Any:
+        return type(self.base.find(bound))
+
+
+def size_of(array: Source, axis: int) -> Source:
+    return Item(Attribute(array, "shape"), axis)
+
+
+def argument_of(source: Source) -> str | None:
+    """The parameter that it lies in. None for what the function has captured."""
+    start = source.chain()[0]
+    return start.name if isinstance(start, Argument) else None
+
+
+def _attribute(holder: Any, name: str) -> Any:
+    found = inspect.getattr_static(holder, name)
+    is_field = type(found) in (GetSetDescriptorType, MemberDescriptorType)
+    return found.__get__(holder) if is_field else found
+
+
+def _plain_copy(container: Any) -> Any:
+    """Its items, without the methods of a subclass."""
+    if issubclass(type(container), dict):
+        return dict(dict.items(container))
+    return list(tuple.__iter__(container) if issubclass(type(container), tuple) else list.__iter__(container))
+
+
+class Provenance:
+    """Where the objects that a graph holds as constants came from, by their `id`. It keeps them alive."""
+
+    def __init__(self) -> None:
+        self.pinned: dict[int, tuple[Any, list[Source]]] = {}
+        self.made: dict[int, tuple[Any, Callable[..., Any], tuple[Any, ...]]] = {}
+
+    def pin(self, value: T, source: Source) -> T:
+        """The graph relies on this very object, which it found there."""
+        self.pinned.setdefault(id(value), (value, []))[1].append(source)
+        return value
+
+    def make(self, maker: Callable[..., T], *arguments: Any) -> T:
+        """Call one of our functions, which gives an object that is just as good in another process."""
+        value = maker(*arguments)
+        self.made[id(value)] = value, maker, arguments
+        return value
+
+    def source_of(self, value: Any) -> Source:
+        """Where it was last pinned, or else where it says that it is defined."""
+        if id(value) in self.pinned:
+            return self.pinned[id(value)][1][-1]
+        name = getattr(value, "__qualname__", type(value).__name__)
+        return Imported(str(getattr(value, "__module__", "")), tuple(name.split(".")))
