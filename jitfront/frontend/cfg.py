@@ -6,7 +6,7 @@ no function of its own calls one from `protocol.py`. So cfg has one meaning, Pyt
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import field
 from types import CodeType
 from typing import Any, Literal
@@ -117,7 +117,7 @@ class Block:
 
 @dataclass(eq=False)
 class CFG:
-    """A function's body. It starts at block 0, which nothing jumps to.
+    """A function's body. Its blocks are in reverse postorder, and nothing jumps to block 0. Each loop has one entry.
 
     At the start each parameter is in the register of its name and every other register is unbound.
     """
@@ -150,3 +150,22 @@ def registers_read(step: Instruction | Terminator) -> Iterator[Register]:
         case Return():
             operands = (step.value,)
     return (operand for operand in operands if isinstance(operand, str))
+
+
+def exits(block: Block) -> tuple[int, ...]:
+    """Where control can go next, by an exception too."""
+    return successors(block.terminator) + ((block.handler.block,) if block.handler else ())
+
+
+def reverse_postorder(blocks: Sequence[Block], start: int) -> list[int]:
+    order, seen = [], {start}
+    path = [(start, list(exits(blocks[start])))]
+    while path:
+        number, waiting = path[-1]
+        if not waiting:
+            order.append(number)
+            path.pop()
+        elif (following := waiting.pop()) not in seen:
+            seen.add(following)
+            path.append((following, list(exits(blocks[following]))))
+    return order[::-1]

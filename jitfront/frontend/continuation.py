@@ -16,9 +16,21 @@ from types import CellType, CodeType
 from typing import NamedTuple
 
 from jitfront.frontend import protocol
-from jitfront.frontend.cfg import CFG, Block, Branch, Instruction, Jump, Next, Raise, Register, Return, successors
+from jitfront.frontend.cfg import (
+    CFG,
+    Block,
+    Branch,
+    Instruction,
+    Jump,
+    Next,
+    Raise,
+    Register,
+    Return,
+    exits,
+    reverse_postorder,
+    successors,
+)
 from jitfront.frontend.liveness import Live, live_registers
-from jitfront.frontend.simplify import exits, reverse_postorder
 from jitfront.frontend.statement_writer import FUNCTION, Names, StatementWriter
 from jitfront.frontend.syntax import (
     assign,

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-from jitfront.frontend.cfg import Block, Branch, Handler, Jump, Next, Unreadable, successors
+from jitfront.frontend.cfg import Block, Branch, Handler, Jump, Next, Unreadable, exits, reverse_postorder
 
 
 def tidy(blocks: list[Block]) -> list[Block]:
@@ -19,25 +19,6 @@ def tidy(blocks: list[Block]) -> list[Block]:
         _retarget(block, numbers.__getitem__)
     _require_reducible(blocks)
     return blocks
-
-
-def exits(block: Block) -> tuple[int, ...]:
-    """Where control can go next, by an exception too."""
-    return successors(block.terminator) + ((block.handler.block,) if block.handler else ())
-
-
-def reverse_postorder(blocks: Sequence[Block], start: int) -> list[int]:
-    order, seen = [], {start}
-    path = [(start, list(exits(blocks[start])))]
-    while path:
-        number, waiting = path[-1]
-        if not waiting:
-            order.append(number)
-            path.pop()
-        elif (following := waiting.pop()) not in seen:
-            seen.add(following)
-            path.append((following, list(exits(blocks[following]))))
-    return order[::-1]
 
 
 def _retarget(block: Block, new: Callable[[int], int]) -> None:

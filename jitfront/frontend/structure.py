@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import enum
 import operator
+import weakref
 from collections import defaultdict
 
 from jitfront.frontend import protocol
-from jitfront.frontend.cfg import CFG, Immediate, Next, Register, Unreadable, successors
+from jitfront.frontend.cfg import CFG, Immediate, Next, Register, exits, successors
 from jitfront.frontend.liveness import live_registers
 
 _IN_PLACE = [function for name, function in vars(operator).items() if name.startswith("__i") and callable(function)]
@@ -30,11 +31,10 @@ class Structure:
     def __init__(self, cfg: CFG) -> None:
         self._blocks = cfg.blocks
         self.live = live_registers(cfg)
-        order = self._reverse_postorder()
-        self._rank = {block: rank for rank, block in enumerate(order)}
+        order = range(len(cfg.blocks))
         self._sources: dict[int, list[int]] = defaultdict(list)
         for block in order:
-            for target in self._targets(block):
+            for target in exits(cfg.blocks[block]):
                 self._sources[target].append(block)
         self._parent = self._dominators(order)
         self.weight = {block: len(cfg.blocks[block].instructions) + 1 for block in order}
@@ -43,6 +43,7 @@ class Structure:
             self.weight[self._parent[block]] += self.weight[block]
         self.loops = {block: members for block in order if (members := self._members(block))}
         """The blocks of each loop by its head, outer loops first."""
+        self.assigned = {head: self._assigned_in(head) for head in self.loops}
         self.around: dict[int, list[int]] = defaultdict(list)
         """Per loop head, the blocks that follow the whole loop, in order."""
         self.within: dict[int, list[int]] = defaultdict(list)
@@ -55,7 +56,7 @@ class Structure:
             if block in self.labelled:
                 self._place(block)
 
-    def assigned_in(self, head: int) -> dict[Register, Assignment]:
+    def _assigned_in(self, head: int) -> dict[Register, Assignment]:
         blocks = [self._blocks[block] for block in sorted(self.loops[head])]
         found = {block.terminator.target: Assignment.NEW for block in blocks if isinstance(block.terminator, Next)}
         for instruction in (instruction for block in blocks for instruction in block.instructions):
@@ -70,32 +71,16 @@ class Structure:
                     found[instruction.target] = Assignment.NEW
         return found
 
-    def _targets(self, block: int) -> tuple[int, ...]:
-        handler = self._blocks[block].handler
-        return (*successors(self._blocks[block].terminator), *([handler.block] if handler else []))
-
     def _forward_sources(self, block: int) -> list[int]:
-        return [source for source in self._sources[block] if self._rank[source] < self._rank[block]]
+        return [source for source in self._sources[block] if source < block]
 
-    def _reverse_postorder(self) -> list[int]:
-        seen, finished, stack = {0}, [], [(0, list(self._targets(0)))]
-        while stack:
-            block, pending = stack[-1]
-            if not pending:
-                finished.append(block)
-                stack.pop()
-            elif (target := pending.pop()) not in seen:
-                seen.add(target)
-                stack.append((target, list(self._targets(target))))
-        return finished[::-1]
-
-    def _dominators(self, order: list[int]) -> dict[int, int]:
+    def _dominators(self, order: range) -> dict[int, int]:
         parent = {0: 0}
         for block in order[1:]:
             common, *others = self._forward_sources(block)
             for other in others:
                 while common != other:
-                    if self._rank[common] > self._rank[other]:
+                    if common > other:
                         common = parent[common]
                     else:
                         other = parent[other]
@@ -103,7 +88,7 @@ class Structure:
         return parent
 
     def _members(self, head: int) -> set[int]:
-        pending = [source for source in self._sources[head] if self._rank[source] >= self._rank[head]]
+        pending = [source for source in self._sources[head] if source >= head]
         if not pending and not isinstance(self._blocks[head].terminator, Next):
             return set()
         members = {head}
@@ -111,8 +96,6 @@ class Structure:
             if (block := pending.pop()) not in members:
                 members.add(block)
                 pending.extend(self._sources[block])
-        if 0 in members:
-            raise Unreadable("a loop has more than one way in")
         return members
 
     def _main_exit(self, head: int) -> int | None:
@@ -120,11 +103,22 @@ class Structure:
             return end.done
         members = self.loops[head]
         targets = (target for block in sorted(members) for target in successors(self._blocks[block].terminator))
-        exits = [target for target in targets if target not in members]
-        return max(exits, key=self.weight.__getitem__, default=None)
+        outside = [target for target in targets if target not in members]
+        return max(outside, key=self.weight.__getitem__, default=None)
 
     def _place(self, block: int) -> None:
         parent = self._parent[block]
         left = (head for head, members in self.loops.items() if parent in members and block not in members)
         head = next(left, None)
         (self.within[parent] if head is None else self.around[head]).append(block)
+
+
+_structures: dict[int, Structure] = {}
+"""By the `id` of a CFG's blocks, which last as long as its code does. The CFG itself may not."""
+
+
+def structure_of(cfg: CFG) -> Structure:
+    if (key := id(cfg.blocks)) not in _structures:
+        _structures[key] = Structure(cfg)
+        weakref.finalize(cfg.code, _structures.pop, key, None).atexit = False
+    return _structures[key]

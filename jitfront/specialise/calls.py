@@ -53,8 +53,6 @@ from jitfront.specialise.values import (
 _MAX_SPLIT_ITEMS = 3  # the code doubles with each
 _MAKERS = {id(x) for x in (protocol.build_tuple, protocol.make_function, functools.partial, *DICT_VIEWS)}
 
-Inliner = Callable[[Context, Abstract, CodeType, Registers, bool], Abstract]
-
 
 def construct(cls: type, *arguments: Any, **keywords: Any) -> Any:
     """Stands for calling a class that has no rule of its own."""
@@ -119,143 +117,154 @@ def _check_keywords(ctx: Context, function: Virtual, keywords: Registers) -> Non
             exit_unless(ctx, test(b, ops.Same(found, box(ctx, value))))
 
 
-class Calls:
-    def __init__(self, ctx: Context, inline: Inliner) -> None:
-        self.ctx, self.inline = ctx, inline
+def call(
+    ctx: Context, function: Abstract, arguments: Sequence[Abstract], keywords: Registers, direct: bool
+) -> Abstract:
+    """`direct` says that the result is that of the current instruction, so that Python could resume the callee."""
+    if not isinstance(function, Const):
+        return _call_value(ctx, function, arguments, keywords, direct)
+    target = function.value
+    if (helper := overloads.stand_in(ctx, target, direct)) is not None:
+        return _call_function(ctx, helper, arguments, keywords, direct)
+    if (folded := fold(ctx, target, arguments, keywords)) is not None:
+        return folded
+    if (meaning := registry.meaning_of(target)) is not None:
+        result = _split(ctx, meaning, arguments, keywords, direct) or _apply(ctx, meaning, arguments, keywords, direct)
+        if direct and not ctx.position.activation.library and not ctx.transforms:
+            return _with_identity(ctx, result, target, [*arguments, *keywords.values()])
+        return result
+    if isinstance(target, FunctionType) and registry.is_library(target.__module__):
+        return _call_function(ctx, function, arguments, keywords, False)
+    if isinstance(target, type):
+        return call(ctx, Const(construct), [function, *arguments], keywords, direct)
+    if isinstance(target, np.ufunc):
+        return call(ctx, Const(np.ufunc.__call__), [function, *arguments], keywords, direct)
+    if target is id and any(map(_lacks_object, arguments)):  # each call would see a copy, which is then freed
+        raise GiveUp(f"id() of a {describe(arguments[0])}")
+    raise Unsupported(f"{registry.name_of(target)}()")
 
-    def call(self, function: Abstract, arguments: Sequence[Abstract], keywords: Registers, direct: bool) -> Abstract:
-        """`direct` says that the result is that of the current instruction."""
-        ctx = self.ctx
-        match function:
-            case Choice():
-                return split(ctx, [function], lambda one: self.call(one[0], arguments, keywords, direct))
-            case Const():
-                return self._call_constant(function.value, arguments, keywords, direct)
-            case Virtual() if function.maker is MethodType:
-                return self.call(function.items[0], [function.items[1], *arguments], keywords, direct)
-            case Virtual() if function.maker is unwrapped:
-                return self.call(function.items[0], arguments, keywords, direct)
-            case Virtual(items=(inner, Virtual(items=leading), Virtual(items=pairs))) if function.maker is partial:
-                named = {concrete(pair.items[0]): pair.items[1] for pair in pairs if isinstance(pair, Virtual)}
-                _check_keywords(ctx, function, named)
-                return self.call(inner, [*leading, *arguments], named | keywords, direct)
-            case Virtual() if function.maker is ErrstateBlock:
-                return NONE  # the `__exit__` of an errstate that Python was never told of
-            case Virtual() if function.maker is getattr:
-                receiver, name = function.items
-                descriptor = self.call(Const(method_of), [receiver, name], {}, False)
-                return self.call(descriptor, [receiver, *arguments], keywords, direct)
-            case Virtual() if function.maker is protocol.make_function:
-                return self._call_function(function, arguments, keywords, direct)
-            case External(example=FunctionType() as example) if not registry.is_standard(example.__module__):
-                return self._call_function(function, arguments, keywords, direct)
-            case External() | VirtualContainer() if not registry.is_standard((class_of(function) or object).__module__):
-                return self.call(Const(call_instance), [function, *arguments], keywords, direct)
-        raise Unsupported(f"a call of a {describe(function)}")
 
-    def _call_constant(
-        self, function: Any, arguments: Sequence[Abstract], keywords: Registers, direct: bool
-    ) -> Abstract:
-        if (helper := overloads.stand_in(self.ctx, function, direct)) is not None:
-            return self._call_function(helper, arguments, keywords, direct)
-        if (folded := fold(self.ctx, function, arguments, keywords)) is not None:
-            return folded
-        if (meaning := registry.meaning_of(function)) is not None:
-            result = self._split(meaning, arguments, keywords, direct)
-            return self._with_identity(result, function, [*arguments, *keywords.values()]) if direct else result
-        if isinstance(function, FunctionType) and registry.is_library(function.__module__):
-            return self._call_function(Const(function), arguments, keywords, False)
-        if isinstance(function, type):
-            return self.call(Const(construct), [Const(function), *arguments], keywords, direct)
-        if isinstance(function, np.ufunc):
-            return self.call(Const(np.ufunc.__call__), [Const(function), *arguments], keywords, direct)
-        if function is id and any(map(_lacks_object, arguments)):  # each call would see a copy, which is then freed
-            raise GiveUp(f"id() of a {describe(arguments[0])}")
-        raise Unsupported(f"{registry.name_of(function)}()")
+def _call_value(
+    ctx: Context, function: Abstract, arguments: Sequence[Abstract], keywords: Registers, direct: bool
+) -> Abstract:
+    """Call what is not a constant: a closure, a method, a wrapper, or an object of the user's."""
+    match function:
+        case Virtual() if function.maker is protocol.make_function:
+            return _call_function(ctx, function, arguments, keywords, direct)
+        case Choice():
+            return split(ctx, [function], lambda one: call(ctx, one[0], arguments, keywords, direct))
+        case Virtual() if function.maker is MethodType:
+            return call(ctx, function.items[0], [function.items[1], *arguments], keywords, direct)
+        case Virtual() if function.maker is unwrapped:
+            return call(ctx, function.items[0], arguments, keywords, direct)
+        case Virtual(items=(inner, Virtual(items=leading), Virtual(items=pairs))) if function.maker is partial:
+            named = {concrete(pair.items[0]): pair.items[1] for pair in pairs if isinstance(pair, Virtual)}
+            _check_keywords(ctx, function, named)
+            return call(ctx, inner, [*leading, *arguments], named | keywords, direct)
+        case Virtual() if function.maker is ErrstateBlock:
+            return NONE  # the `__exit__` of an errstate that Python was never told of
+        case Virtual() if function.maker is getattr:
+            receiver, name = function.items
+            descriptor = call(ctx, Const(method_of), [receiver, name], {}, False)
+            return call(ctx, descriptor, [receiver, *arguments], keywords, direct)
+        case External(example=FunctionType() as example) if not registry.is_standard(example.__module__):
+            return _call_function(ctx, function, arguments, keywords, direct)
+        case External() | VirtualContainer() if not registry.is_standard((class_of(function) or object).__module__):
+            return call(ctx, Const(call_instance), [function, *arguments], keywords, direct)
+    raise Unsupported(f"a call of a {describe(function)}")
 
-    def _with_identity(self, result: Abstract, function: Any, operands: Sequence[Abstract]) -> Abstract:
-        """Mark a view, a tuple or a closure that the user's call has just made."""
-        ctx = self.ctx
-        if ctx.position.activation.library or ctx.transforms or allocation_of(result):
-            return result
-        if isinstance(result, Array) and is_view(result):
-            given = (part for part in ctx.reachable(operands) if isinstance(part, Array) and not part.allocation)
-            return result if result in given else allocated(ctx, result)
-        if isinstance(result, VirtualContainer) and result.cls is list and _is_numpys(function):  # as from `np.split`
-            views = (self._with_identity(item, function, operands) for item in ctx.content(result).items)
-            ctx.update(result, Virtual(protocol.build_list, tuple(views)))
-        if not isinstance(result, Virtual) or result.origin or is_data(result):
-            return result
-        is_method = function is getattr and result.maker in (getattr, MethodType)
-        is_new = is_method or id(function) in _MAKERS or (function is construct and tuple_items(result))
-        return allocated(ctx, result) if is_new else result
 
-    def _split(self, meaning: Meaning, arguments: Sequence[Abstract], keywords: Registers, direct: bool) -> Abstract:
-        values = [*arguments, *keywords.values()]
-        count = len(values) if meaning.splits is True else int(meaning.splits)
-        lists = self._lists_to_split(meaning, values) if meaning.inlined else []
-        if not lists and first_choice(values[:count]) is None:
-            return self._apply(meaning, arguments, keywords, direct)
+def _with_identity(ctx: Context, result: Abstract, function: Any, operands: Sequence[Abstract]) -> Abstract:
+    """Mark a view, a tuple or a closure that the user's call has just made."""
+    if allocation_of(result):
+        return result
+    if isinstance(result, Array) and is_view(result):
+        given = (part for part in ctx.reachable(operands) if isinstance(part, Array) and not part.allocation)
+        return result if result in given else allocated(ctx, result)
+    if isinstance(result, VirtualContainer) and result.cls is list and _is_numpys(function):  # as from `np.split`
+        views = (_with_identity(ctx, item, function, operands) for item in ctx.content(result).items)
+        ctx.update(result, Virtual(protocol.build_list, tuple(views)))
+    if not isinstance(result, Virtual) or result.origin or is_data(result):
+        return result
+    is_method = function is getattr and result.maker in (getattr, MethodType)
+    is_new = is_method or id(function) in _MAKERS or (function is construct and tuple_items(result))
+    return allocated(ctx, result) if is_new else result
 
-        def apply(options: Sequence[Abstract]) -> Abstract:
-            leading = options[len(lists) :]
-            for ref, content in zip(lists, options):
-                assert isinstance(content, Virtual)
-                self.ctx.update(ref, content)
-            narrowed = [*leading, *values[count:]]
-            positional, named = narrowed[: len(arguments)], dict(zip(keywords, narrowed[len(arguments) :]))
-            if any(x is not y for x, y in zip(leading, values)):
-                if (folded := fold(self.ctx, meaning.target, positional, named)) is not None:
-                    return folded
-            return self._apply(meaning, positional, named, direct)
 
-        return split(self.ctx, [*map(self.ctx.content, lists), *values[:count]], apply)
+def _split(
+    ctx: Context, meaning: Meaning, arguments: Sequence[Abstract], keywords: Registers, direct: bool
+) -> Abstract | None:
+    """Apply a meaning to each option of the choices among its arguments. None if there are none."""
+    values = [*arguments, *keywords.values()]
+    count = len(values) if meaning.splits is True else int(meaning.splits)
+    lists = _lists_to_split(ctx, meaning, values) if meaning.inlined else []
+    if not lists and (not count or first_choice(values[:count]) is None):
+        return None
 
-    def _lists_to_split(self, meaning: Meaning, values: Sequence[Abstract]) -> list[VirtualContainer]:
-        """NumPy's functions take a list of arrays as they take a tuple, and need to know each one's type."""
-        lists = [x for x in values if isinstance(x, VirtualContainer) and x.cls is list]
-        if not lists or not _is_numpys(meaning.target):
-            return []
-        choices = {x: {item for item in self.ctx.content(x).items if isinstance(item, Choice)} for x in lists}
-        return [
-            ref
-            for ref, found in choices.items()
-            if 0 < len(found) <= _MAX_SPLIT_ITEMS and all(isinstance(choice.options[0], Array) for choice in found)
-        ]
+    def apply(options: Sequence[Abstract]) -> Abstract:
+        leading = options[len(lists) :]
+        for ref, content in zip(lists, options):
+            assert isinstance(content, Virtual)
+            ctx.update(ref, content)
+        narrowed = [*leading, *values[count:]]
+        positional, named = narrowed[: len(arguments)], dict(zip(keywords, narrowed[len(arguments) :]))
+        if any(x is not y for x, y in zip(leading, values)):
+            if (folded := fold(ctx, meaning.target, positional, named)) is not None:
+                return folded
+        return _apply(ctx, meaning, positional, named, direct)
 
-    def _apply(self, meaning: Meaning, arguments: Sequence[Abstract], keywords: Registers, direct: bool) -> Abstract:
-        if meaning.shortcut and not keywords and (known := meaning.shortcut(self.ctx, arguments)):
-            return known
-        if meaning.inlined:
-            try:
-                return self._call_function(Const(meaning.function), arguments, keywords, False)
-            except Unsupported as error:
-                if self.ctx.position.activation.library:
-                    raise
-                raise Unsupported(f"{registry.name_of(meaning.target)}() with {error}") from None
-        for place in _constant_places(meaning.function):  # a rank, say, is a run-time value after a `Choice` of arrays
-            if place < len(arguments) and isinstance(arguments[place], Scalar | Choice):
-                self.ctx.constant(arguments[place], f"an argument of {registry.name_of(meaning.target)}()")
+    return split(ctx, [*map(ctx.content, lists), *values[:count]], apply)
+
+
+def _lists_to_split(ctx: Context, meaning: Meaning, values: Sequence[Abstract]) -> list[VirtualContainer]:
+    """NumPy's functions take a list of arrays as they take a tuple, and need to know each one's type."""
+    lists = [x for x in values if isinstance(x, VirtualContainer) and x.cls is list]
+    if not lists or not _is_numpys(meaning.target):
+        return []
+    choices = {x: {item for item in ctx.content(x).items if isinstance(item, Choice)} for x in lists}
+    return [
+        ref
+        for ref, found in choices.items()
+        if 0 < len(found) <= _MAX_SPLIT_ITEMS and all(isinstance(choice.options[0], Array) for choice in found)
+    ]
+
+
+def _apply(
+    ctx: Context, meaning: Meaning, arguments: Sequence[Abstract], keywords: Registers, direct: bool
+) -> Abstract:
+    if meaning.shortcut and not keywords and (known := meaning.shortcut(ctx, arguments)):
+        return known
+    if meaning.inlined:
         try:
-            result = meaning.function(self.ctx, *arguments, **keywords)
-        except TypeError:
-            try:
-                meaning.signature.bind(self.ctx, *arguments, **keywords)
-            except TypeError as error:
-                raise Unsupported(f"{registry.name_of(meaning.target)}(): {error}") from None
-            raise
-        return self.call(*result, direct) if isinstance(result, TailCall) else result
+            return _call_function(ctx, Const(meaning.function), arguments, keywords, False)
+        except Unsupported as error:
+            if ctx.position.activation.library:
+                raise
+            raise Unsupported(f"{registry.name_of(meaning.target)}() with {error}") from None
+    for place in _constant_places(meaning.function):  # a rank, say, is a run-time value after a `Choice` of arrays
+        if place < len(arguments) and isinstance(arguments[place], (Scalar, Choice)):
+            ctx.constant(arguments[place], f"an argument of {registry.name_of(meaning.target)}()")
+    try:
+        result = meaning.function(ctx, *arguments, **keywords)
+    except TypeError:
+        try:
+            meaning.signature.bind(ctx, *arguments, **keywords)
+        except TypeError as error:
+            raise Unsupported(f"{registry.name_of(meaning.target)}(): {error}") from None
+        raise
+    return call(ctx, *result, direct) if isinstance(result, TailCall) else result
 
-    def _call_function(
-        self, function: Abstract, arguments: Sequence[Abstract], keywords: Registers, direct: bool
-    ) -> Abstract:
-        code = binding.code_of(self.ctx, function)
-        parameters = binding.bind(self.ctx, function, code, arguments, keywords)
-        if not code.co_flags & inspect.CO_GENERATOR:
-            return self.inline(self.ctx, function, code, parameters, direct)
-        if len(parameters) > code.co_argcount:
-            raise Unsupported("a generator with `*` or `**` parameters")
-        if not isinstance(home_of(function), Const) and _recurs_without_end(self.ctx, code, parameters):
-            raise Unsupported(f"the recursive generator {code.co_name}()")
-        in_order = (parameters[name] for name in binding.parameter_names(code))
-        return iterators.new_iterator(self.ctx, Virtual(generator, (function, *in_order)))
+
+def _call_function(
+    ctx: Context, function: Abstract, arguments: Sequence[Abstract], keywords: Registers, direct: bool
+) -> Abstract:
+    code = binding.code_of(ctx, function)
+    parameters = binding.bind(ctx, function, code, arguments, keywords)
+    if not code.co_flags & inspect.CO_GENERATOR:
+        return ctx.inline(ctx, function, code, parameters, direct)
+    if len(parameters) > code.co_argcount:
+        raise Unsupported("a generator with `*` or `**` parameters")
+    if not isinstance(home_of(function), Const) and _recurs_without_end(ctx, code, parameters):
+        raise Unsupported(f"the recursive generator {code.co_name}()")
+    in_order = (parameters[name] for name in binding.parameter_names(code))
+    return iterators.new_iterator(ctx, Virtual(generator, (function, *in_order)))

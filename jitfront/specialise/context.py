@@ -116,8 +116,10 @@ class Mark(NamedTuple):
 
 class Context:
     position: Position
+    # The ways back into the interpreter, for the code that it calls.
     call: Callable[..., Abstract]
     """`call(function, *arguments, **keywords)`, all abstract, from inside a library rule."""
+    inline: Callable[[Context, Abstract, CodeType, Registers, bool], Abstract]
 
     def __init__(
         self, entry: Region, policy: Policy, history: History, decisions: Decisions, checks_floats: bool = False
@@ -129,7 +131,7 @@ class Context:
         self.state = State({}, {}, frozenset(), None)
         self.edges: list[Edge] = []
         self.fallbacks: list[Fallback] = []
-        self.turns: tuple[int, ...] = ()  # of the unrolled loops around here
+        self.iterations: tuple[int, ...] = ()  # of the unrolled loops around here
         self.short_loops: tuple[Hashable, ...] = ()  # the loops around here that could be unrolled
         self.origins: dict[Value, Hashable] = {}  # what to fix, to make a value constant
         self.examples: dict[Value, Any] = {}  # the array that each `unbox` at the entry gives in this call
@@ -175,7 +177,7 @@ class Context:
 
     @property
     def site(self) -> Site:
-        return self.position.activation.site, self.position.block, self.position.step, self.turns
+        return self.position.activation.site, self.position.block, self.position.step, self.iterations
 
     def user_positions(self) -> list[Position]:
         return [position for position in self.position.chain() if not position.activation.library]

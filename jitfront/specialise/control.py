@@ -63,41 +63,64 @@ def when(ctx: Context, condition: Value) -> Iterator[None]:
     ctx.state, ctx.position, ctx.b.location = state, position, location
 
 
-def block(ctx: Context, body: Callable[[Label], object]) -> None:
-    """Run `body`, which must diverge, and go on from its jumps to the label."""
-    b, label, position = ctx.b, Label(Region()), ctx.position
-    outer, scope, serial, first_edge = b.region, b.scope(), next_serial(), len(ctx.edges)
-    b.region = label.region
-    with suppress(Diverged):
-        body(label)
-    b.region, ctx.position = outer, position
-    edges = _take_edges(ctx, label, first_edge)
-    if all(edge.source is label.region for edge in edges):  # no need for a label
-        outer.ops += label.region.ops
-        ctx.edges[first_edge:] = [
-            edge._replace(source=outer) if edge.source is label.region else edge for edge in ctx.edges[first_edge:]
-        ]
-        if not edges:
-            raise Diverged
-        ctx.state = edges[0].state
-        return
-    b.forget_after(scope)
-    names = sorted({name for edge in edges for name in edge.state.registers})
-    trees = [_as_tree(ctx, edge.state, names) for edge in edges]
-    template = reduce(lambda x, y: join(ctx, x, y), (_outside(ctx, tree, serial) for tree in trees))
-    passed = [_finish_edge(ctx, ops.Break, edge, template, tree) for edge, tree in zip(edges, trees)]
-    results = b.emit(ops.Block(label.region), *slot_types(template)).results
-    for result, sources in zip(results, zip(*passed)):
-        result.low, result.high = min(x.low for x in sources), max(x.high for x in sources)
-    merged = _merge_effects([edge.state for edge in edges])
-    if merged.snapshot and merged.snapshot.serial > serial:
-        merged = merged._replace(snapshot=None)
-    ctx.state = _from_tree(filled(b, template, iter(results)), names, merged)
+class Merge:
+    """A label where paths meet. `with Merge(ctx) as label` runs code that must diverge, then goes on from there."""
+
+    def __init__(self, ctx: Context) -> None:
+        self.ctx, self.label, self.position = ctx, Label(Region()), ctx.position
+        self.outer, self.scope, self.serial, self.first_edge = (
+            ctx.b.region,
+            ctx.b.scope(),
+            next_serial(),
+            len(ctx.edges),
+        )
+        ctx.b.region = self.label.region
+
+    def __enter__(self) -> Label:
+        return self.label
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> bool:
+        if kind is Diverged and self.close():
+            return True
+        assert kind is not None, "the code before a label fell through"
+        return False
+
+    def close(self) -> bool:
+        """Go on from the label, in the join of the states that jump to it. False if none does."""
+        ctx, region, first = self.ctx, self.label.region, self.first_edge
+        ctx.b.region, ctx.position = self.outer, self.position
+        edges = _take_edges(ctx, self.label, first)
+        if len(edges) > 1 or (edges and edges[0].source is not region):
+            self._join(edges)
+            return True
+        self.outer.ops += region.ops  # the IR needs no block for a label that is only reached by falling through
+        for place, edge in enumerate(ctx.edges[first:], first):
+            if edge.source is region:
+                ctx.edges[place] = Edge(edge.label, self.outer, edge.state)
+        if edges:
+            ctx.state = edges[0].state
+        return bool(edges)
+
+    def _join(self, edges: Sequence[Edge]) -> None:
+        ctx, b = self.ctx, self.ctx.b
+        b.forget_after(self.scope)
+        names = sorted({name for edge in edges for name in edge.state.registers})
+        trees = [_as_tree(ctx, edge.state, names) for edge in edges]
+        template = reduce(lambda x, y: join(ctx, x, y), (_outside(ctx, tree, self.serial) for tree in trees))
+        passed = [_finish_edge(ctx, ops.Break, edge, template, tree) for edge, tree in zip(edges, trees)]
+        results = b.emit(ops.Block(self.label.region), *slot_types(template)).results
+        for result, sources in zip(results, zip(*passed)):
+            result.low, result.high = min(x.low for x in sources), max(x.high for x in sources)
+        merged = _merge_effects([edge.state for edge in edges])
+        if merged.snapshot and merged.snapshot.serial > self.serial:
+            merged = merged._replace(snapshot=None)
+        ctx.state = _from_tree(filled(b, template, iter(results)), names, merged)
 
 
 def evaluate(ctx: Context, body: Callable[[Label], object]) -> Abstract:
-    """A `block` whose jumps each carry a value."""
-    block(ctx, body)
+    """The value that `body`, which must diverge, gives to its jumps to the label."""
+    with Merge(ctx) as label:
+        body(label)
     registers = dict(ctx.state.registers)
     result = registers.pop(RESULT)
     ctx.set_registers(registers)

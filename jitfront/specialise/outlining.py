@@ -166,12 +166,12 @@ def _define(ctx: Context, outline: Outline, code: CodeType, names: Sequence[str]
 
 
 def _build(ctx: Context, outline: Outline, is_recursive: bool, names: Sequence[str], body: Body) -> None:
-    outer = ctx.b, ctx.state, ctx.position, ctx.turns, ctx.short_loops, ctx.open_outlines
+    outer = ctx.b, ctx.state, ctx.position, ctx.iterations, ctx.short_loops, ctx.open_outlines
     outline.first_watched = len(ctx.watched)
     outline.calls_left = calls_left = Value(I64)
     slots = [Value(type) for type in slot_types(outline.parameters)]
     outline.graph.body = Region([calls_left, *slots])
-    ctx.b, ctx.turns, ctx.short_loops = ctx.new_builder(outline.graph.body), (), ()
+    ctx.b, ctx.iterations, ctx.short_loops = ctx.new_builder(outline.graph.body), (), ()
     ctx.open_outlines += (outline,)
     (result, changed, writes, _, runs_python), settlements = outline.summary, ctx.settlements
     try:
@@ -188,7 +188,7 @@ def _build(ctx: Context, outline: Outline, is_recursive: bool, names: Sequence[s
             changed |= ctx.state.changed
             writes |= callers is None or ctx.state.snapshot is not callers
     finally:
-        ctx.b, ctx.state, ctx.position, ctx.turns, ctx.short_loops, ctx.open_outlines = outer
+        ctx.b, ctx.state, ctx.position, ctx.iterations, ctx.short_loops, ctx.open_outlines = outer
     outline.summary = Summary(result, changed, writes, outline.has_exit, runs_python or ctx.settlements > settlements)
 
 

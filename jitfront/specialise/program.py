@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
 from types import CodeType, FunctionType
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -19,19 +18,17 @@ from jitfront.ir.records import dataclass
 from jitfront.ir.transforms.squares import round_squares
 from jitfront.ir.types import OBJECT
 from jitfront.specialise import binding
-from jitfront.specialise.aborts import Diverged, GiveUp, Restart, Unsupported
-from jitfront.specialise.calls import Calls
+from jitfront.specialise.aborts import GiveUp, Restart, Unsupported
 from jitfront.specialise.context import FILTERS, Context, Fallback
 from jitfront.specialise.decisions import Decisions
 from jitfront.specialise.entry_guards import observe, pin
 from jitfront.specialise.guards import Guard
-from jitfront.specialise.interpreter import Interpreter, activate, inline
-from jitfront.specialise.materialise import box
+from jitfront.specialise.interpreter import interpret
 from jitfront.specialise.policy import History, Policy
 from jitfront.specialise.reporting import reworded
 from jitfront.specialise.sources import Argument, Attribute, Callee, Provenance, Transient
 from jitfront.specialise.type_feedback import attribute_of, is_same, test
-from jitfront.specialise.values import Abstract, External
+from jitfront.specialise.values import External
 
 MAX_ATTEMPTS = 200
 
@@ -104,12 +101,6 @@ def _is_native_work(op: Op) -> bool:
 
 
 def _run(ctx: Context, bound: Sequence[Any]) -> None:
-    def on_return(value: Abstract) -> NoReturn:
-        ctx.b.emit(ops.Return(box(ctx, value)))
-        raise Diverged
-
-    calls = Calls(ctx, inline)
-    ctx.call = lambda function, /, *arguments, **keywords: calls.call(function, arguments, keywords, False)
     (itself, *inputs), code = ctx.entry.region.arguments, bound[0].__code__
     function = External(itself, bound[0], source := Callee(bound[0].__name__))
     own_code = attribute_of(ctx.entry, itself, "__code__")
@@ -122,13 +113,4 @@ def _run(ctx: Context, bound: Sequence[Any]) -> None:
         name: observe(ctx, inputs[place], bound[1 + place], Argument(place, name))
         for place, name in enumerate(binding.parameter_names(code))
     }
-    with suppress(Diverged):
-        activation = activate(ctx, function, code, None, True)
-        if ctx.decisions.run_body:
-            on_return(ctx.decisions.run_body(ctx, activation, parameters))
-        Interpreter(ctx, activation, on_return).run(parameters)
-
-
-# CPython maps a 16 KB piece of its frame stack whenever a call does not fit, and unmaps it on return, which costs deep
-# recursion a tenth of its time. A frame this large gets a piece with as much room again for those that it calls.
-_run.__code__ = _run.__code__.replace(co_stacksize=1 << 15)
+    interpret(ctx, function, code, parameters)

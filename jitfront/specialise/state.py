@@ -11,12 +11,7 @@ from jitfront.frontend.cfg import CFG, Handler
 from jitfront.frontend.structure import Structure
 from jitfront.ir.graph import Region
 from jitfront.ir.records import dataclass
-from jitfront.specialise.values import (
-    Abstract,
-    Site,
-    Virtual,
-    VirtualContainer,
-)
+from jitfront.specialise.values import Abstract, Site, Virtual, VirtualContainer
 
 Registers = dict[str, Abstract]
 
@@ -66,6 +61,11 @@ class Activation:
 
     def __post_init__(self) -> None:
         self.direct = self.resumable  # whether Python can at least throw an exception into it
+
+    @property
+    def is_atomic(self) -> bool:
+        """Whether all of it runs within one of the user's instructions. A generator's consumer runs in between."""
+        return self.library and not self.on_yield
 
 
 class Position(NamedTuple):

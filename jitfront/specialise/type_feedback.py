@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Iterable
 from dataclasses import field
+from functools import partial
 from types import (
     BuiltinFunctionType,
     CellType,
@@ -30,7 +31,7 @@ from jitfront.ir.records import dataclass
 from jitfront.ir.types import BOOL, I64, OBJECT, Type, array_type
 from jitfront.specialise import registry
 from jitfront.specialise.context import Context
-from jitfront.specialise.control import block, evaluate, jump, unless
+from jitfront.specialise.control import Merge, evaluate, jump, unless
 from jitfront.specialise.side_exits import side_exit
 from jitfront.specialise.state import Label
 from jitfront.specialise.templates import Phi, widened
@@ -187,7 +188,8 @@ def expect(ctx: Context, site: Site, found: Value, likely: Iterable[Abstract | N
 
     def body(done: Label) -> None:
         for template in templates[:-1]:
-            block(ctx, lambda skip, template=template: attempt(done, template, lambda: jump(ctx, skip)))  # type: ignore[misc]
+            with Merge(ctx) as skip:
+                attempt(done, template, partial(jump, ctx, skip))
         attempt(done, templates[-1], give_up) if templates else give_up()
 
     return evaluate(ctx, body)

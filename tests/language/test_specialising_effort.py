@@ -58,10 +58,10 @@ def keeps_its_array(a):
     [(renews, 1), (updates_in_place, 1), (counts_in_a_cell, 1), (keeps_its_array, 2), (fills_lists, 2)],
 )
 def test_how_often_a_loop_is_specialised(function, tries, mode, monkeypatch):
-    turns, run_body = [], loops.ForLoop._run_body
-    monkeypatch.setattr(loops.ForLoop, "_run_body", lambda *given: (turns.append(1), run_body(*given)))
+    bodies, run_body = [], loops.ForLoop._run_body
+    monkeypatch.setattr(loops.ForLoop, "_run_body", lambda *given: (bodies.append(1), run_body(*given)))
     agree(function, (A,), modes=[mode])
-    assert len(turns) == tries
+    assert len(bodies) == tries
 
 
 def test_extremes_of_numbers_keep_the_first_of_equals_and_its_type():

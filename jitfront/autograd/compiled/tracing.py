@@ -23,11 +23,10 @@ from jitfront.ir.structure import statements
 from jitfront.ir.types import BOOL, F64, OBJECT, ArrayType
 from jitfront.library.arrays.operands import type_of
 from jitfront.library.arrays.ufunc_surrogates import GRADIENT
+from jitfront.specialise import calls
 from jitfront.specialise.aborts import Diverged, Unsupported
-from jitfront.specialise.calls import Calls
 from jitfront.specialise.context import Context
 from jitfront.specialise.handlers import copied_error
-from jitfront.specialise.interpreter import inline
 from jitfront.specialise.state import Registers
 from jitfront.specialise.values import (
     Abstract,
@@ -97,7 +96,7 @@ def call_as_written(ctx: Context, function: Abstract, arguments: Sequence[Abstra
     caller = ctx.position.activation
     resumable, caller.resumable = caller.resumable, True
     try:
-        return Calls(ctx, inline).call(function, arguments, keywords, True)
+        return calls.call(ctx, function, arguments, keywords, True)
     finally:
         caller.resumable = resumable
 

@@ -44,12 +44,12 @@ class AbstractTree:
 
     def rebuild(self, leaves: Sequence[Abstract], purpose: int) -> Abstract:
         """Each container is made at a site of its own, so that what is decided about one does not bind the others."""
-        outer = self.ctx.turns
+        outer = self.ctx.iterations
         self._sites = ((*outer, purpose, k) for k in itertools.count())
         try:
             return self._build(iter(leaves))
         finally:
-            self.ctx.turns = outer
+            self.ctx.iterations = outer
 
     def _visit(self, value: Abstract, depth: int) -> _Rebuild:
         if value == NONE:
@@ -64,7 +64,7 @@ class AbstractTree:
 
         def build(leaves: Iterator[Abstract]) -> Abstract:
             built = [each(leaves) for each in builders]
-            self.ctx.turns = next(self._sites)
+            self.ctx.iterations = next(self._sites)
             return make(built)
 
         return build

@@ -75,7 +75,7 @@ def _new_instance(ctx: Context, cls: Const) -> Abstract:
         # As a set, so that the levels of a recursion share a stand-in, and with it a graph.
         calls_here = frozenset((id(at.activation.cfg.code), at.block, at.step) for at in ctx.position.chain())
         ctx.note_use(ctx.site)
-        stand_in = ctx.decisions.stand_ins.setdefault((calls_here, ctx.turns, cls.value), example)
+        stand_in = ctx.decisions.stand_ins.setdefault((calls_here, ctx.iterations, cls.value), example)
         return External(box(ctx, Virtual(object.__new__, (cls,))), stand_in, None)
     return ctx.allocate(cls.value, Virtual(build_instance, (cls, NONE)), ctx.site)
 

@@ -1,0 +1,250 @@
+"""Interprets the instructions of one activation. `interpreter.py` decides which block comes next."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import operator
+from contextlib import nullcontext
+from types import ModuleType
+
+from jitfront.frontend import protocol
+from jitfront.frontend.cfg import Immediate, Instruction, Operand
+from jitfront.ir.graph import Location
+from jitfront.specialise import (
+    binding,
+    calls,
+    containers,
+    externals,
+    float_warnings,
+    interrupts,
+    keep_alive,
+    unwinding,
+    watching,
+)
+from jitfront.specialise.aborts import Restart, Unsupported
+from jitfront.specialise.context import Context
+from jitfront.specialise.fallback import after_dropping, call_python, expect_result, settle
+from jitfront.specialise.raising import fail, fail_unbound
+from jitfront.specialise.side_exits import take_snapshot
+from jitfront.specialise.state import DROPPED, Activation, Position, Registers
+from jitfront.specialise.type_feedback import MISSING
+from jitfront.specialise.values import (
+    NONE,
+    UNBOUND,
+    Abstract,
+    Choice,
+    Const,
+    External,
+    Object,
+    Virtual,
+    lift,
+    tuple_items,
+)
+
+
+@functools.cache
+def _library_constant(operand: Immediate) -> Abstract:
+    return lift(operand.value)
+
+
+class Stepper:
+    """Keeps the context's position and registers in step with an activation."""
+
+    def __init__(self, ctx: Context, activation: Activation) -> None:
+        self.ctx, self.activation = ctx, activation
+        self.blocks, self.live = activation.cfg.blocks, activation.structure.live
+
+    def move_to(self, node: int, step: int) -> None:
+        """Arrive at an instruction. In the user's code, this is where snapshots are taken."""
+        ctx, activation, block = self.ctx, self.activation, self.blocks[node]
+        line = (block.instructions[step] if step < len(block.instructions) else block.terminator).line
+        ctx.position = Position(activation, node, step, ctx.state.registers, line)
+        if not activation.library:
+            ctx.b.location = Location(activation.cfg.code.co_filename, line)
+            ctx.reached.setdefault(ctx.b.location, activation.cfg.code)
+            take_snapshot(ctx)
+            if line != activation.line_start[0]:
+                activation.line_start = line, len(ctx.watched)
+            if DROPPED in ctx.state.changed and activation.resumable:
+                after_dropping(ctx)
+
+    def operand(self, operand: Operand) -> Abstract:
+        return self.ctx.state.registers.get(operand, UNBOUND) if isinstance(operand, str) else lift(operand.value)
+
+    def assign(self, node: int, step: int, target: str | None = None, value: Abstract = NONE) -> None:
+        """Set a register on the way to an instruction, and drop those that are dead there."""
+        ctx, registers = self.ctx, self.ctx.state.registers
+        if target is not None:
+            keep_alive.let_go(ctx, registers, [target])
+            watching.note_assignment(ctx, target)
+            registers = registers | {target: value}
+        ctx.set_registers(keep_alive.still_needed(ctx, registers, self.live[node][step], ctx.state.heap))
+
+    def receive(self, node: int, step: int, target: str | None, found: Object) -> None:
+        """Go on at an instruction with what came back from Python."""
+        site = self.ctx.site
+        self._after_python(node, step, target, found)
+        if target in self.live[node][step]:
+            self.assign(node, step, target, expect_result(self.ctx, site, found.value))
+
+    def _after_python(self, node: int, step: int, target: str | None, value: Abstract) -> None:
+        self.assign(node, step, target, value)
+        self.move_to(node, step)
+        settle(self.ctx)
+
+    def _deliver(self, node: int, step: int, target: str | None, value: Abstract) -> None:
+        """Go on at an instruction with the result of a compiled call, which may have run Python if it was outlined."""
+        if self.ctx.unsettled:
+            self.ctx.unsettled = False
+            self._after_python(node, step, target, value)
+        else:
+            self.assign(node, step, target, value)
+
+    def begin_iteration(self) -> None:
+        """The library's own loops lie inside one of the user's instructions, and share its landing pad."""
+        if not self.activation.is_atomic:
+            self.activation.first_watched[self.ctx.position.block] = len(self.ctx.watched)
+            interrupts.poll(self.ctx)
+
+    def forget_snapshot(self) -> None:
+        """Before a loop, so that Python never has to redo more than one iteration."""
+        if self.activation.resumable:
+            self.ctx.side_effect()
+
+    def run_block(self, node: int) -> None:
+        """Interpret all of a block but its terminator."""
+        instructions = self.blocks[node].instructions
+        for step, instruction in enumerate(instructions):
+            self.move_to(node, step)
+            if instruction.opcode == "call":
+                while not self._try_call(node, step, instruction):
+                    self.move_to(node, step)
+            else:
+                self.assign(node, step + 1, instruction.target, self._fetch(instruction))
+        self.move_to(node, len(instructions))
+
+    def run_library_block(self, node: int) -> None:
+        """A quicker `run_block`. Python never resumes here, so only instructions that need the state update it."""
+        ctx, instructions, live = self.ctx, self.blocks[node].instructions, self.live[node]
+        registers = dict(ctx.state.registers)
+        for step, instruction in enumerate(instructions):
+            operands = [
+                registers.get(x, UNBOUND) if isinstance(x, str) else _library_constant(x) for x in instruction.operands
+            ]
+            if (value := self._without_state(instruction, operands)) is None:
+                needed = live[step]
+                registers = {name: held for name, held in registers.items() if name in needed}
+                ctx.set_registers(registers)
+                ctx.position = Position(self.activation, node, step, registers, instruction.line)
+                if instruction.opcode == "call":
+                    arguments, keywords = _arguments(instruction, operands)
+                    value = calls.call(ctx, operands[0], arguments, keywords, True)
+                else:
+                    value = self._fetch(instruction)
+                if ctx.unsettled:
+                    self._deliver(node, step + 1, instruction.target, value)
+                registers = dict(ctx.state.registers)
+            if instruction.target is not None:
+                registers[instruction.target] = value
+        ctx.set_registers({name: held for name, held in registers.items() if name in live[-1]})
+        self.move_to(node, len(instructions))
+
+    def _without_state(self, instruction: Instruction, operands: list[Abstract]) -> Abstract | None:
+        """The value of the library's commonest instructions: copies, globals, members of modules, and known tests."""
+        opcode = instruction.opcode
+        if opcode == "load_global":
+            return self._library_global(instruction.name)
+        if opcode == "move":
+            return operands[0]
+        if opcode == "load_local":
+            value = operands[0]
+            may_be_unbound = type(value) is Choice or (type(value) is Const and value.value is protocol.UNBOUND)
+            return None if may_be_unbound else value
+        if len(operands) > 1 and type(function := operands[0]) is Const and type(first := operands[1]) is Const:
+            if function.value is operator.truth and type(first.value) is bool:
+                return first
+            if function.value is getattr and type(first.value) is ModuleType and len(operands) == 3:
+                return lift(getattr(first.value, name.value)) if type(name := operands[2]) is Const else None
+        return None
+
+    def _library_global(self, name: str) -> Abstract:
+        home = self.activation.namespace
+        assert isinstance(home, Const)
+        namespace = home.value.__globals__
+        return lift(namespace[name] if name in namespace else getattr(builtins, name))
+
+    def _try_call(self, node: int, step: int, instruction: Instruction) -> bool:
+        """Compile a call, or else fall back to Python for it. False if a decision changed, and it has to be redone."""
+        ctx, activation, position = self.ctx, self.activation, self.ctx.position
+        operands = [self.operand(operand) for operand in instruction.operands]
+        if activation.on_yield and operands[0] == Const(protocol.yield_value):
+            activation.on_yield(operands[1])
+            self.assign(node, step + 1, instruction.target, NONE)
+            return True
+        mark = ctx.mark() if activation.resumable else None
+        try:
+            result = self._call(instruction, operands)
+        except Restart as restart:
+            if mark is None or not ctx.retry_from(mark, restart):
+                raise
+            return False
+        except Unsupported as reason:
+            if mark is None:
+                raise
+            ctx.rewind(mark)
+            ctx.position = position
+            found = Object(call_python(ctx, str(reason), operands, instruction.keywords))
+            self.receive(node, step + 1, instruction.target, found)
+        else:
+            self._deliver(node, step + 1, instruction.target, result)
+        return True
+
+    def _call(self, instruction: Instruction, operands: list[Abstract]) -> Abstract:
+        """Whatever code the call takes, it is one step to Ctrl-C and to the program's handlers."""
+        ctx, (arguments, keywords) = self.ctx, _arguments(instruction, operands)
+        if self.activation.is_atomic:
+            return calls.call(ctx, operands[0], arguments, keywords, True)
+        is_users = not self.activation.library
+        if is_users:
+            ctx.user_steps += 1
+        start = unwinding.start_here(ctx)
+        checks_floats = is_users and ctx.checks_floats
+        with float_warnings.checking(ctx, operands, instruction.keywords) if checks_floats else nullcontext():
+            result = calls.call(ctx, operands[0], arguments, keywords, True)
+        interrupts.make_atomic(ctx, start)
+        unwinding.add_landing_pad(ctx, start, result)
+        keep_alive.let_go_of_items(ctx, start.heap)
+        return result
+
+    def _fetch(self, instruction: Instruction) -> Abstract:
+        """The value of an instruction that is not a call."""
+        ctx, name = self.ctx, instruction.name
+        match instruction.opcode:
+            case "move":
+                return self.operand(instruction.operands[0])
+            case "load_local":
+                watching.note_use(ctx, name)
+                value = self.operand(instruction.operands[0])
+                return containers.present(ctx, value, UNBOUND, lambda: fail_unbound(ctx, name, False))
+            case "globals":
+                return binding.globals_of(self.activation.namespace)
+            case "free_cell":
+                if (cells := tuple_items(binding.function_field(ctx, self.activation.function, "__closure__"))) is None:
+                    raise Unsupported("a closure of this many variables")
+                return cells[self.activation.cfg.code.co_freevars.index(name)]
+        home = self.activation.namespace
+        if isinstance(home, Const):
+            return self._library_global(name)
+        assert isinstance(home, External)
+        example = home.example.__globals__.get(name, home.example.__builtins__.get(name, MISSING))
+        value = externals.read(ctx, "global", home, name, example)
+        undefined = Virtual(NameError, (Const(f"name {name!r} is not defined"),))
+        return containers.present(ctx, value, externals.ABSENT, lambda: fail(ctx, undefined))
+
+
+def _arguments(instruction: Instruction, operands: list[Abstract]) -> tuple[list[Abstract], Registers]:
+    if not instruction.keywords:
+        return operands[1:], {}
+    count = len(operands) - len(instruction.keywords)
+    return operands[1:count], dict(zip(instruction.keywords, operands[count:]))
