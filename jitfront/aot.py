@@ -7,7 +7,7 @@ from pathlib import Path
 
 from jitfront.codegen import system
 from jitfront.codegen.interruptions import LOCK
-from jitfront.export.aot.outcomes import BuildError, Built
+from jitfront.export.aot import BuildError, Built
 
 __all__ = ["BuildError", "Built", "build"]
 

@@ -17,7 +17,7 @@ PUBLIC = {
         vjp""",
     "jitfront.autograd": "Function Parameter SparseGrad Tensor grad no_grad value_and_grad vjp zero_grad",
     "jitfront.amp": "DynamicLossScaler LossScaler StaticLossScaler all_finite",
-    "jitfront.export.aot": "BuildError Built build",
+    "jitfront.aot": "BuildError Built build",
 }
 
 

@@ -10,7 +10,7 @@ from jitfront.autograd.backward import Backward
 from jitfront.autograd.gradients import Gradient, dense
 from jitfront.autograd.graph import GradientEdge, Node
 from jitfront.autograd.mode import state
-from jitfront.autograd.operations import wrapped
+from jitfront.autograd.operations import is_among, wrapped
 from jitfront.autograd.tensor import Tensor
 from jitfront.dispatch.config import JitConfig
 
@@ -38,7 +38,7 @@ class Recorder:
             node._recorder, node._residuals, both = self, residuals, operands + made
             node._watched = [(both[place]._counter, both[place]._counter.version) for place in self.saved]
             for number, place in enumerate(self.backward.places):
-                if not any(made[place] is operand for operand in operands):
+                if not is_among(made[place], operands):
                     made[place]._edge = GradientEdge(node, number)
         return made
 

@@ -12,6 +12,7 @@ from jitfront.autograd import operations
 from jitfront.autograd.gradients import Array, Gradient, dense, fitted
 from jitfront.autograd.graph import GradientEdge, Node, user_line
 from jitfront.autograd.mode import no_grad, state
+from jitfront.autograd.operations import is_among
 from jitfront.autograd.tensor import Tensor, as_gradient
 
 _NEW_STYLE = """{0} is used in the old instance style. Give it static methods, and call {0}.apply(x):
@@ -76,7 +77,7 @@ class FunctionCtx(Node):
         for place, (output, result) in enumerate(zip(outputs, results)):
             if isinstance(result, Tensor) and result.dtype.kind == "f":
                 new = Tensor(result)
-                new._edge = None if _among(output, self._constant) else GradientEdge(self, place)
+                new._edge = None if is_among(output, self._constant) else GradientEdge(self, place)
                 operations.take_history(result, new)
         self._dirty = self._constant = ()
 
@@ -97,10 +98,6 @@ class FunctionCtx(Node):
             else:
                 results.append(None)
         return results
-
-
-def _among(value: Any, values: Sequence[Any]) -> bool:
-    return any(value is other for other in values)
 
 
 class Function:
@@ -132,10 +129,10 @@ class Function:
         with no_grad():
             returned = cls.forward(ctx, *inputs)
         outputs = returned if isinstance(returned, tuple) else (returned,)
-        if not all(isinstance(x, Tensor) and _among(x, inputs) and _among(x, outputs) for x in ctx._dirty):
+        if not all(isinstance(x, Tensor) and is_among(x, inputs) and is_among(x, outputs) for x in ctx._dirty):
             raise RuntimeError(f"{cls.__name__}.forward may only mark_dirty tensors that it takes and returns")
         results = tuple(
-            Tensor(x) if isinstance(x, Tensor | np.ndarray | np.generic) and not _among(x, ctx._dirty) else x
+            Tensor(x) if isinstance(x, Tensor | np.ndarray | np.generic) and not is_among(x, ctx._dirty) else x
             for x in outputs
         )
         records = any(ctx.needs_input_grad) and not state.pauses

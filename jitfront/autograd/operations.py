@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -86,6 +86,10 @@ def _unwrapped_call(arguments: Sequence[Any], keywords: dict[str, Any], found: l
     return [_unwrapped(x, found) for x in arguments], _unwrapped(keywords, found) if keywords else keywords
 
 
+def is_among(value: object, values: Iterable[object]) -> bool:
+    return any(value is other for other in values)
+
+
 def _records(operands: Sequence[TensorBase]) -> bool:
     return not state.pauses and any(x._history() for x in operands)
 
@@ -152,7 +156,7 @@ class CastBackward(Node):
 
 
 def _converted(source: TensorBase, result: TensorBase, operands: Sequence[TensorBase] = ()) -> TensorBase:
-    if (edge := source._history()) is not None and not any(result is operand for operand in operands):
+    if (edge := source._history()) is not None and not is_among(result, operands):
         result._edge = GradientEdge(CastBackward([edge], [result._array]), 0)
     return result
 
@@ -202,7 +206,7 @@ def _scattered(base: Any, places: Any, value: Any) -> Any:
     return flat.reshape(base.shape).copy()
 
 
-def apply_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], keywords: dict[str, Any]) -> Any:
+def array_ufunc(_: TensorBase, ufunc: np.ufunc, method: str, /, *inputs: Any, **keywords: Any) -> Any:
     if method != "__call__":
         return apply(_ufunc_method, f"{ufunc.__name__}.{method}", (ufunc, method, *inputs), keywords)
     if len(targets := keywords.get("out", ())) != 1 or not isinstance(target := targets[0], TensorBase):

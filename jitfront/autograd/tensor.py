@@ -168,8 +168,9 @@ class Tensor(operations.TensorBase):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.numpy(), dtype, copy=copy)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
-        return operations.apply_ufunc(ufunc, method, inputs, keywords)
+    __array_ufunc__ = operations.array_ufunc
+    __getitem__ = operations.get_item
+    __setitem__ = operations.set_item
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> Any:
         return operations.apply(function, None, arguments, keywords)
@@ -183,12 +184,6 @@ class Tensor(operations.TensorBase):
         if name.startswith("_") or not callable(method := getattr(np.ndarray, name, None)):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
         return lambda *arguments, **keywords: operations.apply(method, name, (self, *arguments), keywords)
-
-    def __getitem__(self, index: Any) -> Any:
-        return operations.get_item(self, index)
-
-    def __setitem__(self, index: Any, value: Any) -> None:
-        operations.set_item(self, index, value)
 
     def __len__(self) -> int:
         return len(self._array)

@@ -12,9 +12,8 @@ from pathlib import Path
 
 from jitfront import files
 from jitfront.codegen.standalone import cpus, objects
-from jitfront.export.aot import glue, interfaces, results, source, stamps
+from jitfront.export.aot import BuildError, Built, glue, interfaces, results, source, stamps
 from jitfront.export.aot.interfaces import Export
-from jitfront.export.aot.outcomes import BuildError, Built
 from jitfront.export.aot.products import expand_products
 from jitfront.ir.transforms import optimise
 

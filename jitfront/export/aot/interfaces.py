@@ -9,8 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import resources
 
-from jitfront.export.aot import results
-from jitfront.export.aot.outcomes import BuildError
+from jitfront.export.aot import BuildError, results
 from jitfront.export.aot.results import Output
 from jitfront.export.saved.binding import KINDS
 from jitfront.export.saved.program import Program

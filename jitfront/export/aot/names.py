@@ -8,8 +8,8 @@ import re
 import sys
 from pathlib import Path
 
+from jitfront.export.aot import BuildError
 from jitfront.export.aot.interfaces import RESERVED
-from jitfront.export.aot.outcomes import BuildError
 
 _C_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _PACKAGES = "numpy", "jitfront", "llvmlite"

@@ -14,8 +14,7 @@ from typing import Any
 from jitfront.dispatch.config import building
 from jitfront.dispatch.internal import settings_of
 from jitfront.errors import SignatureError
-from jitfront.export.aot import names
-from jitfront.export.aot.outcomes import BuildError
+from jitfront.export.aot import BuildError, names
 from jitfront.export.saved import extraction
 from jitfront.export.saved.program import Program
 

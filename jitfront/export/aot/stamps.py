@@ -6,7 +6,7 @@ import hashlib
 import os
 from pathlib import Path
 
-from jitfront.export.aot.outcomes import BuildError
+from jitfront.export.aot import BuildError
 
 _COMMENTS = {".h": "/* {} */\n", ".pyi": "# {}\n"}
 _IN_EVERY_BINARY = b"no thread-local key is left\0"  # from c/support.c. Unlike a checksum, it survives `strip`
