@@ -1,7 +1,8 @@
 """The intrinsics of the run-time subset. They mean something only to `translate`, and cannot be run.
 
 Every value is a signed 64-bit word; addresses and Python objects are words too. `//` and `%` truncate, as in C.
-A string stands for the address of its bytes, and a function for its address.
+A string stands for the address of its bytes, and a function for its address. A variable that is assigned in one
+place only must be assigned on every path to its uses.
 """
 
 from __future__ import annotations

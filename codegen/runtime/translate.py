@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import importlib
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -59,7 +60,8 @@ def translate(unit: ModuleType, indirect: bool = False) -> Module:
     """If `indirect`, the symbol of what is `provided` is a word that holds its address, which no linker knows."""
     module = Module()
     for routine in _routines(unit):
-        if not ((private := routine.__name__.startswith("_")) and routine in INLINED):
+        private = routine.__name__.startswith("_")
+        if not (private and routine in INLINED):
             _define(module, routine, private, indirect)
     return module
 
@@ -109,7 +111,9 @@ class _Translator:
     def __init__(self, function: Function, routine: FunctionType, indirect: bool) -> None:
         self.function, self.routine, self.indirect = function, routine, indirect
         self.stack: list[Any] = []
-        self.variables: dict[str, Val] = {}  # their addresses
+        self.assigned_once: set[str] = set()
+        self.registers: dict[str, Val] = {}  # the values of those variables, which need no memory
+        self.variables: dict[str, Val] = {}  # the addresses of the others
         self.latest: dict[str, tuple[str, Val]] = {}  # what each holds, and in which block that is at hand
         self.labels: dict[int, str] = {}  # by the offset of an instruction
         self.edges: dict[int, list[tuple[list[Any], str]]] = {}  # the stack and block of each jump to an offset
@@ -118,9 +122,12 @@ class _Translator:
 
     def body(self, arguments: list[Val]) -> Val:
         """Write the routine's body here, and return its result."""
-        for name, argument in zip(self.routine.__code__.co_varnames, arguments):
-            self.assign(name, argument)
         instructions = (_decode_inlined if self.routine in INLINED else decode)(self.routine.__code__)
+        parameters = self.routine.__code__.co_varnames[: len(arguments)]
+        stores = Counter([*parameters, *(variable for _, name, variable in instructions if name == "STORE_FAST")])
+        self.assigned_once = {name for name, count in stores.items() if count == 1}
+        for name, argument in zip(parameters, arguments):
+            self.assign(name, argument)
         heads = {target for offset, name, target in instructions if name in JUMPS and target <= offset}
         for offset, name, argument in instructions:
             if offset in self.edges or (self.is_reached and offset in heads):
@@ -143,17 +150,13 @@ class _Translator:
 
     def run(self, name: str, argument: Any) -> None:
         stack = self.stack
-        if "_FAST" in name:  # perhaps two in one, as STORE_FAST_LOAD_FAST
-            actions = [word for word in name.split("_") if word in ("LOAD", "STORE")]
-            for action, variable in zip(actions, argument):
-                if action == "LOAD":
-                    stack.append(self.variable(variable))
-                else:
-                    self.assign(variable, self.word(stack.pop()))
-            return
-        if name in JUMPS:
-            return self.transfer(name, argument)
         match name:
+            case "LOAD_FAST":
+                stack.append(self.variable(argument))
+            case "STORE_FAST":
+                self.assign(argument, self.word(stack.pop()))
+            case _ if name in JUMPS:
+                self.transfer(name, argument)
             case "LOAD_CONST" | "LOAD_SMALL_INT":
                 stack.append(self.known(argument))
             case "LOAD_GLOBAL":
@@ -192,7 +195,9 @@ class _Translator:
                 raise self.refuse(name)
 
     def take(self, count: int) -> list[Any]:
-        return [self.stack.pop() for _ in range(count)][::-1]
+        start = len(self.stack) - count
+        taken, self.stack[start:] = self.stack[start:], []
+        return taken
 
     # Control flow
 
@@ -240,19 +245,24 @@ class _Translator:
     def branch(self, condition: Val, when: bool, target: int, stack: list[Any]) -> None:
         """Go to `target` with that stack if the condition is `when`."""
         if condition.number is None:
-            labels = [self.function.new_block(), self.edge(target, stack)]
-            self.function.branch(condition, labels[when], labels[not when])
-            self.function.block = labels[0]
+            following, taken = self.function.new_block(), self.edge(target, stack)
+            self.function.branch(condition, *((taken, following) if when else (following, taken)))
+            self.function.block = following
         elif bool(condition.number) == when:
             self.jump(target, stack)
 
     # Values
 
     def assign(self, name: str, value: Val) -> None:
-        self.function.store(value, self.address_of(name))
-        self.latest[name] = self.function.block, value
+        if name in self.assigned_once:
+            self.registers[name] = value
+        else:
+            self.function.store(value, self.address_of(name))
+            self.latest[name] = self.function.block, value
 
     def variable(self, name: str) -> Val:
+        if name in self.assigned_once:
+            return self.registers[name]
         if name not in self.latest or self.latest[name][0] != self.function.block:
             self.latest[name] = self.function.block, self.function.load("i64", self.address_of(name))
         return self.latest[name][1]
@@ -277,7 +287,8 @@ class _Translator:
 
     def attribute(self, holder: Any, name: str) -> Any:
         if isinstance(holder, Intrinsic):
-            return _Foreign(PROVIDED * (holder.name == "provided") + name, "i32" if holder.name == "c_int" else "i64")
+            prefix = PROVIDED if holder.name == "provided" else ""
+            return _Foreign(prefix + name, "i32" if holder.name == "c_int" else "i64")
         return self.known(getattr(holder, name), name)
 
     def word(self, item: Any) -> Val:
@@ -328,7 +339,8 @@ class _Translator:
         function = self.function
         match callee:
             case Intrinsic("range"):
-                start, stop, step, *_ = [integer(0)] * (len(arguments) == 1) + arguments + [integer(1)]
+                bounds = [integer(0), *arguments] if len(arguments) == 1 else arguments
+                start, stop, step = bounds if len(bounds) == 3 else (*bounds, integer(1))
                 if not step.number:
                     raise self.refuse("a step that is not constant")
                 self.assign(counter := function.fresh("i64").text, start)
@@ -367,6 +379,8 @@ class _Translator:
         return self.function.value(type, f"{instruction} {value} to {type}")
 
     def pointer(self, address: Val) -> Val:
+        if not address.text.startswith("%"):
+            return Val("ptr", f"inttoptr ({address} to ptr)")
         return self.convert("inttoptr", address, "ptr")
 
 
