@@ -650,6 +650,8 @@ class Raise(Failure):
 class Exit(Failure):
     """A side exit. Builds a function and its arguments, releases all native values, and returns what that call does."""
 
+    reason: str | None = None  # a code in `diagnostics.reasons`
+
 
 def _leaves(kind: type[Op]) -> list[type[Op]]:
     return [leaf for subclass in kind.__subclasses__() for leaf in _leaves(subclass)] or [kind]

@@ -30,6 +30,7 @@ _ATTRIBUTE_CLASSES: dict[str, type] = {
     **dict.fromkeys(_CHOICES, str),
     **dict.fromkeys(("Materialisation", "Links"), tuple),
     "bool | None": bool,
+    "str | None": str,
 }
 """By the annotation of an attribute's field."""
 

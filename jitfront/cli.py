@@ -140,7 +140,7 @@ def _check_output(output: Path, script: str) -> None:
 
 def _ending(script: str, path: str, error: BaseException) -> _Refusal:
     if isinstance(error, CompileError):
-        return _Refusal(f"{error.file}, line {error.line}: {error.reason}. Hint: {error.hint}")
+        return _Refusal(f"{error.file}, line {error.line}: {error.reason}. Hint: {error.hint} [{error.code}]")
     if isinstance(error, KeyboardInterrupt):
         return _Refusal(f"{script} was interrupted; let it end for a full report", 130)
     lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from jitfront.diagnostics.reasons import Diagnostic, Reason, Refusal
 from jitfront.ir.autodiff.names import DESCRIBING, Names
 from jitfront.ir.autodiff.rules import COMPLEX_RULES, SCALAR_RULES, STEPS, has_infinite_slope, rule_name
 from jitfront.ir.autodiff.surrogates import differentiated_places
@@ -13,12 +14,10 @@ from jitfront.ir.ops import KERNELS, OPS, Effect
 from jitfront.ir.structure import SCALAR_OPS, body, carried, yielded
 from jitfront.ir.types import ArrayType, ListType, ScalarType, Type
 
-_PYTHON = "a value that the gradient cfgs through goes to Python here"
 
-
-class NoDerivative(Exception):
-    def __init__(self, reason: str, op: Op) -> None:
-        super().__init__(reason)
+class NoDerivative(Refusal):
+    def __init__(self, why: Diagnostic, op: Op) -> None:
+        self.why = why
         self.location: Location | None = op.location
 
 
@@ -114,19 +113,19 @@ class Activity(Dependence):
         names = self.names
         for op in self._operations():
             if op.name == "pycall" and any(map(self._varies, op.operands)):
-                raise NoDerivative(_PYTHON, op)
+                raise NoDerivative(Reason.GRADIENT_IN_PYTHON("a container or a routine that only Python has"), op)
             if op.name not in DESCRIBING and any(_is_part(x) and x in self for x in op.operands):
-                raise NoDerivative("a view of real or imaginary parts has no derivative unless it is only read", op)
+                raise NoDerivative(Reason.NO_DERIVATIVE("a view of real or imaginary parts that is not just read"), op)
             if not any(result in self for result in op.results) or op.results[0] in names.inputs:
                 continue
             if op.name in ("box", "unbox", "read"):
-                raise NoDerivative("this operation has no derivative", op)
+                raise NoDerivative(Reason.NO_DERIVATIVE("a value that passes through a Python object"), op)
             if op.name in SCALAR_OPS and rule_name(op) not in SCALAR_RULES | COMPLEX_RULES:
-                raise NoDerivative(f"numpy.{rule_name(op)} has no derivative", op)
+                raise NoDerivative(Reason.NO_DERIVATIVE(f"numpy.{rule_name(op)}"), op)
         if names.meddlers:
             for op, name in names.writes:  # Python may read it, or hand it back under another name
                 if names.is_reachable(name) and self._varies(name):
-                    raise NoDerivative("the gradient cfgs into an array that Python can also reach", op)
+                    raise NoDerivative(Reason.GRADIENT_MEMORY("an array that Python can also reach"), op)
 
 
 def _is_part(value: Value) -> bool:

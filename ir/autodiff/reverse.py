@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.autodiff.activity import Activity, NoDerivative
 from jitfront.ir.autodiff.adjoints import Adjoints, gradient_type
@@ -218,7 +219,7 @@ class Reversal:
         elif op.name in ("store", "fill", "gufunc"):
             self._write(op)
         elif op.name not in (*SCALAR_OPS, "load", "map", "reduce", "alloc", "reshape", "sized", "view", "part"):
-            raise NoDerivative(f"the operation {op.name!r} has no derivative", op)
+            raise NoDerivative(Reason.NO_DERIVATIVE(f"the operation {op.name!r}"), op)
         elif self.names.of(op.result) is op.result and not self._is_alias(op):
             if (gradient := self._release(op.result)) is not None:
                 self._definition(op, gradient)
@@ -270,7 +271,7 @@ class Reversal:
         active = [place for place, x in enumerate(inputs) if x in self.activity]
         if active and (name not in MATRIX_RULES or inputs[0].array_type.element.kind == "c"):
             raise NoDerivative(
-                f"{name.partition(':')[2]} of {inputs[0].array_type.element.dtype} has no derivative", op
+                Reason.NO_DERIVATIVE(f"{name.partition(':')[2]} of {inputs[0].array_type.element.dtype}"), op
             )
 
         def saved(array: Value) -> Matrix:

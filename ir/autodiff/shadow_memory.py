@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.autodiff.activity import Activity, NoDerivative, can_vary
 from jitfront.ir.autodiff.names import is_storage
@@ -42,7 +43,7 @@ class ShadowMemory:
             if self._needs(name) and name.op not in self._inputs:
                 if isinstance(name.type, ListType):
                     writer = next(op for op in self.names.moments if name in op.operands)
-                    raise NoDerivative("the gradient cfgs through a list from outside the function", writer)
+                    raise NoDerivative(Reason.GRADIENT_MEMORY("a list from outside the function"), writer)
                 self._root(name)
         self._extend(region)
         region.ops[:0] = start
@@ -109,7 +110,7 @@ class ShadowMemory:
             elif op.name == "sized" or op.operands[0].array_type.c_contiguous:
                 self.of[name] = self._derived(op)
             elif self.names.is_overwritten(name, op):
-                raise NoDerivative("this may be a view or a copy, and is then written; copy it first", op)
+                raise NoDerivative(Reason.GRADIENT_MEMORY("what may be a view or a copy, and is then written"), op)
             else:
                 self._root(name)
 

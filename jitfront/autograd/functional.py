@@ -15,6 +15,7 @@ import numpy as np
 
 from jitfront.autograd.errors import GradientError
 from jitfront.autograd.trees import leaves, leaves_like, map_leaves
+from jitfront.diagnostics.reasons import Reason
 from jitfront.dispatch.internal import jit_wrapper, settings_of
 from jitfront.dispatch.jitted import Jitted
 
@@ -89,8 +90,7 @@ def run_forward(fn: Any, args: Any) -> Any:
 
 def _not_compiled(fn: Any) -> GradientError:
     code = getattr(inspect.unwrap(function_in(fn)), "__code__", _not_compiled.__code__)
-    reason = "a gradient needs compiled code, and this call has none"
-    return GradientError(reason, code.co_filename, code.co_firstlineno, "explain() says why")
+    return GradientError(Reason.GRADIENT_NOT_COMPILED(), code.co_filename, code.co_firstlineno)
 
 
 def _gradient_function(fn: Any, argnums: Any, has_aux: Any, with_value: bool) -> Callable[..., Any]:

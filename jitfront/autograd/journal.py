@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jitfront.autograd.errors import GradientError
+from jitfront.diagnostics.reasons import Reason
 
 _earlier: ContextVar[Journal | None] = ContextVar("the run that is being repeated", default=None)
 _ABSENT = object()
@@ -31,8 +32,7 @@ class CallSite(NamedTuple):
     """Whether the call is the user's own, and not the library's."""
 
     def refusal(self) -> GradientError:
-        reason = "the gradient has to start again for a result of Python of a new type, but cannot repeat this"
-        return GradientError(reason, self.file, self.line, "do this, or that call to Python, outside the function")
+        return GradientError(Reason.GRADIENT_RESTART(), self.file, self.line)
 
 
 class _RecordedCall:

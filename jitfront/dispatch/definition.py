@@ -21,6 +21,7 @@ import numpy as np
 from jitfront.codegen import system
 from jitfront.codegen.entry import Variants
 from jitfront.codegen.interruptions import INNER_LOCKS, LOCK, compilation, may_compile, reraise_from_handler
+from jitfront.diagnostics.reasons import Reason
 from jitfront.dispatch import ephemerons, unavailable
 from jitfront.dispatch.config import JitConfig, Mode, logger
 from jitfront.errors import CompileError, RecompileWarning, SignatureError
@@ -163,10 +164,11 @@ class Cache:
                 return None
             if definition.may_compile_more or is_twin:
                 return self._compile_or_give_up(bound, is_twin) if may_compile() else None
-        limit = f"has reached its recompile_limit of {config.recompile_limit} compilations"
         if config.fullgraph:
-            code, hint = definition.code, "raise the limit, or vary the calls less"
-            raise CompileError(f"{code.co_qualname} {limit}", code.co_filename, code.co_firstlineno, hint)
+            code = definition.code
+            why = Reason.RECOMPILE_LIMIT(code.co_qualname, config.recompile_limit)
+            raise CompileError(why, code.co_filename, code.co_firstlineno)
+        limit = f"has reached its recompile_limit of {config.recompile_limit} compilations"
         definition.warn_once("limit", f"{limit}, so new variants run in Python")
         return None
 

@@ -7,6 +7,7 @@ import warnings
 from types import FunctionType
 
 from jitfront.codegen import system
+from jitfront.diagnostics.reasons import Reason
 from jitfront.dispatch.config import JitConfig
 from jitfront.errors import CompileError
 
@@ -16,7 +17,7 @@ _calls = itertools.count()
 def report(function: FunctionType, obstacle: str, config: JitConfig) -> None:
     """Warn, once in a process, that functions run in Python. Under `fullgraph` they may not."""
     if config.fullgraph:
-        raise _refusal(function, obstacle, "drop fullgraph=True, and it runs in Python") from None
+        raise _refusal(function, obstacle) from None
     if next(_calls) == 0:
         code, module = function.__code__, function.__globals__.get("__name__") or "<unknown>"
         text = f"jitted functions run in Python, since {obstacle}. JITFRONT_DISABLE=1 does that without this warning"
@@ -28,10 +29,9 @@ def require(function: FunctionType) -> None:
     try:
         system.require_native_code()
     except system.NoNativeCode as obstacle:
-        raise _refusal(function, str(obstacle), "do this in another process or on another machine") from None
+        raise _refusal(function, str(obstacle)) from None
 
 
-def _refusal(function: FunctionType, obstacle: str, hint: str) -> CompileError:
+def _refusal(function: FunctionType, obstacle: str) -> CompileError:
     code = function.__code__
-    reason = f"cannot compile {function.__qualname__}, since {obstacle}"
-    return CompileError(reason, code.co_filename, code.co_firstlineno, hint)
+    return CompileError(Reason.NO_NATIVE_CODE(function.__qualname__, obstacle), code.co_filename, code.co_firstlineno)

@@ -9,6 +9,7 @@ from dataclasses import field
 from types import CodeType
 from typing import Any, NamedTuple
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.frontend.builder import NONE, UNBOUND, CFGBuilder, Variable, parameters
 from jitfront.frontend.cfg import Block, Handler, Immediate, Operand, Raise, Register, Return, Unreadable
@@ -16,13 +17,13 @@ from jitfront.frontend.versions import Catch, Decoded, decode
 from jitfront.ir.records import dataclass
 
 _REASONS = {
-    "LOAD_BUILD_CLASS": "a class definition",
-    "MATCH_": "a match statement",
-    "GET_LEN": "a match statement",
-    "CHECK_EG_MATCH": "except*",
-    "INTRINSIC_TYPE": "type parameters",
-    "BUILD_INTERPOLATION": "a template string",
-    "BUILD_TEMPLATE": "a template string",
+    "LOAD_BUILD_CLASS": Reason.CLASS_DEFINITION(),
+    "MATCH_": Reason.MATCH(),
+    "GET_LEN": Reason.MATCH(),
+    "CHECK_EG_MATCH": Reason.CONSTRUCT("`except*`"),
+    "INTRINSIC_TYPE": Reason.CONSTRUCT("type parameters"),
+    "BUILD_INTERPOLATION": Reason.TEXT("a template string"),
+    "BUILD_TEMPLATE": Reason.TEXT("a template string"),
 }
 
 NULL = Immediate(None)
@@ -119,7 +120,7 @@ class _Reader:
             method = getattr(self, f"op_{name.lower()}", None)
             if method is None:
                 reasons = (reason for prefix, reason in _REASONS.items() if name.startswith(prefix))
-                raise Unreadable(next(reasons, f"the bytecode instruction {name}"), instruction.line)
+                raise Unreadable(next(reasons, Reason.CONSTRUCT(f"the bytecode instruction {name}")), instruction.line)
             method(*arguments)
 
     def handler_for(self, catch: Catch, instruction: Decoded) -> Handler | None:
@@ -137,7 +138,7 @@ class _Reader:
 
     def require(self, condition: bool) -> None:
         if not condition:
-            raise Unreadable("bytecode that CPython's compiler does not produce", self.out.line)
+            raise Unreadable(Reason.CONSTRUCT("bytecode that CPython's compiler does not produce"), self.out.line)
 
     # Labels
 
@@ -331,7 +332,7 @@ class _Reader:
     def op_make_function(self) -> None:
         code = self.pop_constant()
         if code.co_name.startswith("<generic parameters"):
-            raise Unreadable("type parameters", self.out.line)
+            raise Unreadable(Reason.CONSTRUCT("type parameters"), self.out.line)
         self.stack.append(_NewFunction(code))
 
     def op_set_function_attribute(self, flag: int) -> None:

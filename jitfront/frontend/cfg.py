@@ -11,15 +11,15 @@ from dataclasses import field
 from types import CodeType
 from typing import Any, Literal
 
+from jitfront.diagnostics.reasons import Diagnostic, Refusal
 from jitfront.ir.records import dataclass
 
 
-class Unreadable(Exception):
+class Unreadable(Refusal):
     """The function uses something that cfg cannot say, so it has to run as it is."""
 
-    def __init__(self, reason: str, line: int | None = None) -> None:
-        super().__init__(reason)
-        self.reason, self.line = reason, line
+    def __init__(self, why: Diagnostic, line: int | None = None) -> None:
+        self.why, self.line = why, line
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any, Literal
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.frontend.bytecode import read_bytecode
 from jitfront.frontend.cfg import CFG, Block, Immediate, Operand, Unreadable
@@ -52,17 +53,17 @@ def read_cfg(code: CodeType, mode: Mode, namespace: dict[str, Any] | None = None
 
 def _read(code: CodeType, mode: Mode, namespace: dict[str, Any] | None) -> _Reading:
     if not code.co_flags & inspect.CO_OPTIMIZED:
-        raise Unreadable("the body of a class or module", code.co_firstlineno)
+        raise Unreadable(Reason.CONSTRUCT("the body of a class or module"), code.co_firstlineno)
     suspends = code.co_flags & _SUSPENDS
     if suspends not in (0, inspect.CO_GENERATOR):
-        raise Unreadable("a coroutine", code.co_firstlineno)
+        raise Unreadable(Reason.CONSTRUCT("a coroutine"), code.co_firstlineno)
     has_yield = suspends and code.co_name != "<genexpr>"
     blocks = _from_source(code, namespace) if mode == "PSJit" and not has_yield else None
     reading = _Reading("source", blocks) if blocks else _Reading("bytecode", read_bytecode(code))
     if suspends and any(block.handler for block in reading.blocks):  # closing it early would have to run those
-        raise Unreadable("a generator with `try` or `with`", code.co_firstlineno)
+        raise Unreadable(Reason.GENERATOR("`try` or `with`"), code.co_firstlineno)
     for name, line in _frame_inspections(reading.blocks):
-        raise Unreadable(f"{name}(), which looks at the running frame", line)
+        raise Unreadable(Reason.FRAME(name), line)
     return reading
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend.cfg import Block, Branch, Handler, Jump, Next, Unreadable, exits, reverse_postorder
 
 
@@ -67,7 +68,7 @@ def _require_reducible(blocks: list[Block]) -> None:
         while waiting:
             number = waiting.pop()
             if number < head:
-                raise Unreadable("a loop with more than one entry", blocks[head].terminator.line)
+                raise Unreadable(Reason.CONSTRUCT("a loop with more than one entry"), blocks[head].terminator.line)
             if number not in inside:
                 inside.add(number)
                 waiting += sources[number]

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from types import CodeType
 from typing import Any, NamedTuple
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.frontend.builder import NONE, CFGBuilder
 from jitfront.frontend.cfg import Immediate, Operand, Register, Unreadable
@@ -121,7 +122,7 @@ class ExpressionReader:
                 return out.call(protocol.join_strings, *map(self.value, node.values))
             case ast.FormattedValue():
                 return self._formatted(node)
-        raise Unreadable(f"the expression {type(node).__name__}", node.lineno)
+        raise Unreadable(Reason.CONSTRUCT(f"the expression {type(node).__name__}"), node.lineno)
 
     # Conditions
 
@@ -241,7 +242,7 @@ class ExpressionReader:
         try:
             frozen = self.scope.running_constant(frozenset(map(ast.literal_eval, node.elts)), None)
         except (ValueError, TypeError):
-            raise Unreadable("a set of constants that the compiler may have folded", node.lineno) from None
+            raise Unreadable(Reason.CONSTRUCT("a set that the compiler may have folded"), node.lineno) from None
         return None if frozen is None else Immediate(frozen)
 
     def _mapping(self, pairs: Sequence[tuple[ast.expr | None, ast.expr]], merge: Callable[..., Any]) -> Register:
@@ -278,7 +279,7 @@ class ExpressionReader:
             head = done = out.new_block()
             for generator in generators:
                 if generator.is_async:
-                    raise Unreadable("an asynchronous comprehension", out.line)
+                    raise Unreadable(Reason.CONSTRUCT("an asynchronous comprehension"), out.line)
                 head, item = out.start_loop(
                     first if generator is generators[0] else self.iterator(generator.iter), head
                 )
@@ -333,7 +334,7 @@ class ExpressionReader:
     def code_of(self, node: Function) -> CodeType:
         code = self.scope.nested_code(node, code_name(node))
         if code is None:
-            raise Unreadable("a nested function that the compiler left out", node.lineno)
+            raise Unreadable(Reason.CONSTRUCT("a nested function that the compiler left out"), node.lineno)
         return code
 
     def defaults(self, signature: ast.arguments) -> tuple[Operand, Operand]:

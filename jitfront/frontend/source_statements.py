@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from types import CodeType
 from typing import NamedTuple
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.frontend.builder import NONE
 from jitfront.frontend.cfg import Block, Handler, Immediate, Jump, Operand, Raise, Return, Unreadable
@@ -104,7 +105,7 @@ class _StatementReader(ExpressionReader):
             case ast.Pass() | ast.Global() | ast.Nonlocal() | ast.AnnAssign() | ast.Assert():
                 pass
             case _:
-                raise Unreadable(f"the statement {type(node).__name__}", node.lineno)
+                raise Unreadable(Reason.CONSTRUCT(f"the statement {type(node).__name__}"), node.lineno)
 
     # Simple statements
 
@@ -170,7 +171,7 @@ class _StatementReader(ExpressionReader):
         if ANNOTATIONS_ARE_LAZY:
             code = self.scope.nested_code(node, "__annotate__")
             if code is None:
-                raise Unreadable("annotations that the compiler left out", node.lineno)
+                raise Unreadable(Reason.CONSTRUCT("annotations that the compiler left out"), node.lineno)
             return self.function(code)
         as_text = self.code.co_flags & __future__.annotations.compiler_flag
         parts: list[Operand] = []

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend.builder import UNBOUND, CFGBuilder, Variable, parameters
 from jitfront.frontend.cfg import Unreadable
 from jitfront.frontend.find_source import Definition, Span, placed_children, span
@@ -72,7 +73,7 @@ class Scope:
 
     def cells_for(self, nested: CodeType) -> list[str]:
         if not all(name in self._visible for name in nested.co_freevars):
-            raise Unreadable("a closure over a variable that the source does not bind", nested.co_firstlineno)
+            raise Unreadable(Reason.CONSTRUCT("a closure over an unknown variable"), nested.co_firstlineno)
         return [self._visible[name].register for name in nested.co_freevars]
 
     def running_constant(self, value: Any, default: Any) -> Any:

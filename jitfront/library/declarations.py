@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jitfront.codegen.interruptions import reraise_from_handler
+from jitfront.diagnostics.reasons import Reason
 from jitfront.errors import CompileError
 from jitfront.helpers import Constexpr
 from jitfront.ir.builder import reference
@@ -23,7 +24,7 @@ from jitfront.specialise.values import Abstract, Array, Const, External, class_o
 @registry.rule(mutable, splits=False)
 def mutable_(ctx: Context, value: Abstract, dynamic_len: Abstract = Const(False)) -> Abstract:
     if class_of(value) in (str, type(None)):
-        raise Unsupported("mutable() of something that it does not take")
+        raise Unsupported(Reason.OPERAND(value))
     return value
 
 
@@ -34,8 +35,7 @@ def call_now(ctx: Context, helper: Const, /, *arguments: Abstract, **keywords: A
         values = [_known(ctx, argument) for argument in arguments]
         named = {key: _known(ctx, argument) for key, argument in keywords.items()}
     except Unsupported as error:
-        hint = "pass constants, shapes or dtypes, or remove @constexpr"
-        raise CompileError(f"cannot call the constexpr function {name}: {error}", *ctx.location(), hint) from None
+        raise CompileError(Reason.CONSTEXPR(str(error.why._replace(call=f"{name}()"))), *ctx.location()) from None
     # Nothing guards what the helper reads, so only this process can trust its result.
     ctx.entry.provenance.pin(helper.value, Transient(f"the result of {name}()"))
     results, key = ctx.decisions.constexpr_results, (id(helper.value), repr(values), repr(named))

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.arrays import View, underlying
 from jitfront.ir.builder import TRUE
 from jitfront.ir.graph import Value
@@ -61,9 +62,9 @@ def _body(ctx: Context, function: Abstract) -> Callable[[list[Value]], Value]:
 
 
 @intrinsic
-def unsupported(ctx: Context, what: Const) -> Abstract:
-    """Have the user's call fall back. `what` completes "f() with ..."."""
-    raise Unsupported(what.value)
+def unsupported(ctx: Context, reason: Const, *fields: Const) -> Abstract:
+    """Have the user's call fall back, for a `Reason` with these fields."""
+    raise Unsupported(reason.value(*map(concrete, fields)))
 
 
 @intrinsic
@@ -96,9 +97,9 @@ def under_gradient(ctx: Context) -> Abstract:
 
 
 @intrinsic
-def guard(ctx: Context, condition: Abstract) -> Abstract:
-    """Leave the rest of the call to Python unless the condition holds. Comes before any write."""
-    exit_unless(ctx, _number(condition).value)
+def guard(ctx: Context, condition: Abstract, reason: Const) -> Abstract:
+    """Take a side exit unless the condition holds. Python redoes the call, so it comes before writes."""
+    exit_unless(ctx, _number(condition).value, reason.value)
     return NONE
 
 
@@ -120,7 +121,7 @@ def fixed_items(ctx: Context, sequence: Abstract) -> Abstract:
 def pick(ctx: Context, condition: Abstract, yes: Abstract, no: Abstract) -> Abstract:
     """`yes if condition else no` without a branch, for scalars of one type."""
     if _number(yes).type is not _number(no).type:
-        raise Unsupported("operands whose types depend on the run")
+        raise Unsupported(Reason.VARYING_TYPE("an operand"))
     chosen = ctx.b.select(ctx.b.cast(_number(condition).value, BOOL), _number(yes).value, _number(no).value)
     return scalar(chosen, _number(yes).python)
 

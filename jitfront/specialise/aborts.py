@@ -2,8 +2,18 @@
 
 from collections.abc import Hashable
 
+from jitfront.diagnostics.reasons import Diagnostic, Refusal
+from jitfront.specialise.naming import noun
+from jitfront.specialise.values import Abstract
 
-class Unsupported(Exception):
+
+class _NotCompiled(Refusal):
+    def __init__(self, why: Diagnostic) -> None:
+        """A field may be an abstract value, which is put into words here."""
+        self.why = why._replace(fields=tuple(noun(x) if isinstance(x, Abstract) else x for x in why.fields))
+
+
+class Unsupported(_NotCompiled):
     """It cannot be compiled, so the user's instruction that led here becomes a call to Python."""
 
 
@@ -21,5 +31,5 @@ class Restart(Exception):
         self.subjects = subjects
 
 
-class GiveUp(Exception):
+class GiveUp(_NotCompiled):
     """No part of the function can be compiled safely."""

@@ -6,12 +6,13 @@ import inspect
 from collections.abc import Sequence
 from types import CodeType, FunctionType
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.specialise import containers, externals
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.side_exits import side_exit
 from jitfront.specialise.state import Registers
-from jitfront.specialise.values import NONE, Abstract, Const, External, Virtual, lift, make_tuple, tuple_items
+from jitfront.specialise.values import NONE, Abstract, Const, External, Virtual, home_of, lift, make_tuple, tuple_items
 
 _FIELDS = ("__code__", "__globals__", "__defaults__", "__kwdefaults__", "__closure__")  # as make_function takes them
 
@@ -29,7 +30,7 @@ def function_field(ctx: Context, function: Abstract, name: str) -> Abstract:
 def code_of(ctx: Context, function: Abstract) -> CodeType:
     code = function_field(ctx, function, "__code__")
     if not isinstance(code, Const):
-        raise Unsupported("a function that is not known when compiling")
+        raise Unsupported(Reason.UNKNOWN("a function"))
     assert isinstance(code.value, CodeType)
     return code.value
 
@@ -61,11 +62,11 @@ def bind(
         elif code.co_flags & inspect.CO_VARKEYWORDS and name not in named[code.co_posonlyargcount :]:
             extra.append((Const(name), value))
         else:
-            raise Unsupported(f"the argument {name!r} of {code.co_name}()")
+            raise Unsupported(Reason.SIGNATURE(f"the argument {name!r}", call=_name_of(function, code)))
     if code.co_flags & inspect.CO_VARARGS:
         bound[names[len(named)]] = make_tuple(arguments[count:])
     elif len(arguments) > count:
-        raise Unsupported(f"{code.co_name}() with {len(arguments)} arguments")
+        raise Unsupported(Reason.SIGNATURE(f"{len(arguments)} arguments", call=_name_of(function, code)))
     for place, name in enumerate(named):
         if name not in bound:
             bound[name] = _default(ctx, function, code, place, name)
@@ -74,9 +75,14 @@ def bind(
     return bound
 
 
+def _name_of(function: Abstract, code: CodeType) -> str | None:
+    """None for one of the library's, which messages call by the name of what the user called."""
+    return None if isinstance(home_of(function), Const) else f"{code.co_name}()"
+
+
 def _default(ctx: Context, function: Abstract, code: CodeType, place: int, name: str) -> Abstract:
     def missing() -> Abstract:
-        raise Unsupported(f"{code.co_name}() without its argument {name!r}")
+        raise Unsupported(Reason.MISSING_ARGUMENT(name, call=_name_of(function, code)))
 
     if place < code.co_argcount:
         defaults = tuple_items(function_field(ctx, function, "__defaults__")) or ()
@@ -84,4 +90,5 @@ def _default(ctx: Context, function: Abstract, code: CodeType, place: int, name:
     table = function_field(ctx, function, "__kwdefaults__")
     if isinstance(table, Const):
         return lift(table.value[name]) if table != NONE and name in table.value else missing()
-    return containers.entry(ctx, table, Const(name), lambda: side_exit(ctx))  # where Python reports the call
+    # If it is missing, Python reports the call.
+    return containers.entry(ctx, table, Const(name), lambda: side_exit(ctx, Reason.ERROR))

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.ir import ops
 from jitfront.ir.builder import reference
@@ -21,6 +22,7 @@ from jitfront.specialise.control import first_choice, split
 from jitfront.specialise.folding import fold
 from jitfront.specialise.handlers import ErrstateBlock
 from jitfront.specialise.materialise import allocated, box, is_root, is_view, object_for
+from jitfront.specialise.naming import noun, unsupported_call
 from jitfront.specialise.registry import Meaning, TailCall
 from jitfront.specialise.side_exits import can_exit, exit_unless
 from jitfront.specialise.state import EVERYTHING, Heap, Registers
@@ -40,7 +42,6 @@ from jitfront.specialise.values import (
     allocation_of,
     class_of,
     concrete,
-    describe,
     generator,
     home_of,
     is_data,
@@ -107,14 +108,16 @@ def _check_keywords(ctx: Context, function: Virtual, keywords: Registers) -> Non
     if (given := function.origin or object_for(ctx, function)) is None:
         return
     b, table = ctx.b, fetch(ctx.b, "attribute", given, reference("keywords"))
-    exit_unless(ctx, b.apply("equal", b.emit(ops.Length(table), I64).result, len(keywords)))
+    exit_unless(ctx, b.apply("equal", b.emit(ops.Length(table), I64).result, len(keywords)), Reason.CHANGED)
     for name, value in keywords.items():
         found = fetch(b, "item", table, reference(name))
         if isinstance(value, Scalar):  # which has no one object
-            number = unbox(b, found, value.type, functools.partial(exit_unless, ctx), value.python)
-            exit_unless(ctx, b.apply("equal", number, value.value))
+            number = unbox(
+                b, found, value.type, functools.partial(exit_unless, ctx, reason=Reason.CHANGED), value.python
+            )
+            exit_unless(ctx, b.apply("equal", number, value.value), Reason.CHANGED)
         else:
-            exit_unless(ctx, test(b, ops.Same(found, box(ctx, value))))
+            exit_unless(ctx, test(b, ops.Same(found, box(ctx, value))), Reason.CHANGED)
 
 
 def call(
@@ -140,8 +143,8 @@ def call(
     if isinstance(target, np.ufunc):
         return call(ctx, Const(np.ufunc.__call__), [function, *arguments], keywords, direct)
     if target is id and any(map(_lacks_object, arguments)):  # each call would see a copy, which is then freed
-        raise GiveUp(f"id() of a {describe(arguments[0])}")
-    raise Unsupported(f"{registry.name_of(target)}()")
+        raise GiveUp(Reason.IDENTITY(f"id() of {noun(arguments[0])}"))
+    raise Unsupported(unsupported_call(target))
 
 
 def _call_value(
@@ -171,7 +174,7 @@ def _call_value(
             return _call_function(ctx, function, arguments, keywords, direct)
         case External() | VirtualContainer() if not registry.is_standard((class_of(function) or object).__module__):
             return call(ctx, Const(call_instance), [function, *arguments], keywords, direct)
-    raise Unsupported(f"a call of a {describe(function)}")
+    raise Unsupported(Reason.NOT_CALLABLE(function))
 
 
 def _with_identity(ctx: Context, result: Abstract, function: Any, operands: Sequence[Abstract]) -> Abstract:
@@ -235,22 +238,17 @@ def _apply(
     if meaning.shortcut and not keywords and (known := meaning.shortcut(ctx, arguments)):
         return known
     if meaning.inlined:
-        try:
-            return _call_function(ctx, Const(meaning.function), arguments, keywords, False)
-        except Unsupported as error:
-            if ctx.position.activation.library:
-                raise
-            raise Unsupported(f"{registry.name_of(meaning.target)}() with {error}") from None
+        return _call_function(ctx, Const(meaning.function), arguments, keywords, False)
     for place in _constant_places(meaning.function):  # a rank, say, is a run-time value after a `Choice` of arrays
         if place < len(arguments) and isinstance(arguments[place], (Scalar, Choice)):
-            ctx.constant(arguments[place], f"an argument of {registry.name_of(meaning.target)}()")
+            ctx.constant(arguments[place], "an argument")
     try:
         result = meaning.function(ctx, *arguments, **keywords)
     except TypeError:
         try:
             meaning.signature.bind(ctx, *arguments, **keywords)
         except TypeError as error:
-            raise Unsupported(f"{registry.name_of(meaning.target)}(): {error}") from None
+            raise Unsupported(Reason.SIGNATURE(f"these arguments ({error})")) from None
         raise
     return call(ctx, *result, direct) if isinstance(result, TailCall) else result
 
@@ -263,8 +261,8 @@ def _call_function(
     if not code.co_flags & inspect.CO_GENERATOR:
         return ctx.inline(ctx, function, code, parameters, direct)
     if len(parameters) > code.co_argcount:
-        raise Unsupported("a generator with `*` or `**` parameters")
+        raise Unsupported(Reason.GENERATOR("`*` or `**` parameters"))
     if not isinstance(home_of(function), Const) and _recurs_without_end(ctx, code, parameters):
-        raise Unsupported(f"the recursive generator {code.co_name}()")
+        raise Unsupported(Reason.RECURSION(code.co_name))
     in_order = (parameters[name] for name in binding.parameter_names(code))
     return iterators.new_iterator(ctx, Virtual(generator, (function, *in_order)))

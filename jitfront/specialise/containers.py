@@ -13,6 +13,7 @@ from contextlib import suppress
 from types import CellType
 from typing import Any, NoReturn
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.ir import ops
 from jitfront.ir.builder import TRUE, as_value, known, reference
@@ -49,7 +50,6 @@ from jitfront.specialise.values import (
     as_scalar,
     class_of,
     concrete,
-    describe,
     is_data,
     lift,
     parts,
@@ -126,7 +126,7 @@ def item(ctx: Context, sequence: Abstract, index: Value) -> Abstract:
     place = known(index)
     if isinstance(sequence, NativeList):
         if (template := ctx.decisions.list_items[sequence.site]) is None:
-            side_exit(ctx)  # not reached: nothing is ever added
+            side_exit(ctx, Reason.OUT_OF_RANGE)  # not reached: nothing is ever added
         row = ctx.b.emit(ops.ListGet(sequence.value, index), *slot_types(template)).results
         return filled(ctx.b, template, iter(row))
     if isinstance(sequence, External):
@@ -143,7 +143,7 @@ def item(ctx: Context, sequence: Abstract, index: Value) -> Abstract:
     items = known_items(ctx, sequence)
     assert items is not None
     if (place or 0) >= len(items):
-        side_exit(ctx)  # not reached: the index is for a longer option of a choice
+        side_exit(ctx, Reason.OUT_OF_RANGE)  # not reached: the index is for a longer option of a choice
     return items[place] if place is not None else _pick(ctx, sequence, items, index)
 
 
@@ -300,7 +300,7 @@ def _subject(key: Abstract) -> Hashable:
     """Only keys that hash and compare without Python are looked up natively."""
     plain = (is_data(part) or isinstance(part, Scalar | Choice) or tuple_items(part) for part in parts(key))
     if not all(plain) or slice in map(class_of, parts(key)):
-        raise Unsupported(f"a dict key that is a {describe(key)}")
+        raise Unsupported(Reason.KEY(key))
     return concrete(key) if is_data(key) else ANY_KEY
 
 
@@ -310,7 +310,7 @@ def check_key(ctx: Context, key: Abstract) -> None:
     for part in key.items if isinstance(key, Virtual) else ():
         check_key(ctx, part)
     if isinstance(key, Scalar) and key.type.kind in "fc":
-        exit_unless(ctx, ctx.b.invert(ctx.b.apply("isnan", key.value)))
+        exit_unless(ctx, ctx.b.invert(ctx.b.apply("isnan", key.value)), Reason.NOT_FINITE)
 
 
 def boxed_key(ctx: Context, key: Abstract) -> Object:
@@ -400,7 +400,7 @@ def keys(ctx: Context, table: Abstract) -> tuple[Abstract, ...]:
         return ctx.content(table).items[::2]
     assert isinstance(table, External)
     if not has_known_keys(ctx, table):
-        raise Unsupported("the keys of this dict are not known when compiling")
+        raise Unsupported(Reason.DICT_KEYS("are not known when compiling"))
     externals.watch_length(ctx, table)
     assert table.source is not None
     guards = ctx.entry
@@ -409,7 +409,7 @@ def keys(ctx: Context, table: Abstract) -> tuple[Abstract, ...]:
         found = guards.emit(as_tuple, OBJECT).result
         guards.observed[guards.remember(memo, found)] = observe(ctx, found, tuple(table.example), Keys(table.source))
     if (items := tuple_items(guards.observed[found])) is None:
-        raise Unsupported("the keys of this dict change from call to call")
+        raise Unsupported(Reason.DICT_KEYS("change from call to call"))
     return items
 
 
@@ -427,7 +427,7 @@ def load_cell(ctx: Context, cell: Abstract, name: str, free: bool) -> Abstract:
     if isinstance(cell, VirtualContainer):
         return present(ctx, ctx.content(cell).items[0], UNBOUND, lambda: fail_unbound(ctx, name, free))
     if not isinstance(cell, External):
-        raise Unsupported("a closure that is not known when compiling")
+        raise Unsupported(Reason.UNKNOWN("a closure"))
     value = externals.read_attribute(ctx, cell, "cell_contents", cell.source and FreeVariable(cell.source, name))
     return present(ctx, value, ABSENT, lambda: fail_unbound(ctx, name, free))
 
@@ -438,7 +438,7 @@ def store_cell(ctx: Context, cell: Abstract, value: Abstract) -> None:
     elif isinstance(cell, External) and value != UNBOUND:
         externals.store(ctx, setattr, (cell, Const("cell_contents"), value), "cell_contents")
     else:
-        raise Unsupported("deleting a shared variable")
+        raise Unsupported(Reason.CONSTRUCT("deleting a shared variable"))
 
 
 def present(ctx: Context, value: Abstract, gap: Const, missing: Callable[[], Abstract]) -> Abstract:

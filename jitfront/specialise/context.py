@@ -10,6 +10,7 @@ from dataclasses import field
 from types import CodeType
 from typing import Any, NamedTuple, NoReturn
 
+from jitfront.diagnostics.reasons import Diagnostic, Reason
 from jitfront.ir import ops
 from jitfront.ir.arrays import underlying
 from jitfront.ir.builder import Scope
@@ -30,7 +31,6 @@ from jitfront.specialise.values import (
     VirtualContainer,
     caught_error,
     concrete,
-    describe,
     is_data,
     made_by,
     parts,
@@ -49,7 +49,19 @@ class Fallback(NamedTuple):
 
     file: str
     line: int
-    reason: str
+    why: Diagnostic
+
+    @property
+    def reason(self) -> str:
+        return str(self.why)
+
+    @property
+    def code(self) -> str:
+        return self.why.code
+
+    @property
+    def hint(self) -> str:
+        return self.why.hint
 
 
 @dataclass(eq=False)
@@ -229,9 +241,9 @@ class Context:
             else:
                 causes.clear()
                 break
-        self.fix(causes, f"{what} must be known when compiling, but is a run-time {describe(value)}")
+        self.fix(causes, Reason.NOT_CONSTANT(what, value))
 
-    def fix(self, causes: set[Hashable], otherwise: str) -> NoReturn:
+    def fix(self, causes: set[Hashable], otherwise: Diagnostic) -> NoReturn:
         if causes <= self.decisions.fixed:
             raise Unsupported(otherwise)
         self.decisions.fixed |= causes
@@ -245,7 +257,7 @@ class Context:
 
     def decide(self, verdict: Verdict, subject: Hashable = None) -> NoReturn:
         if self.has(verdict, subject):
-            raise Unsupported("this use of an exception or of recursion")
+            raise Unsupported(Reason.CONSTRUCT("this use of an exception or of recursion"))
         self.decisions.fixed.add((verdict, subject))
         raise Restart(subject)
 
@@ -303,7 +315,7 @@ class Context:
             self.decide(Verdict.HANDLE_IN_PYTHON)
         sites = {part.site for part in reached if isinstance(part, VirtualContainer | NativeList)}
         if sites <= self.decisions.escaped and sites:
-            raise Unsupported("a container cannot be handed to Python here")
+            raise Unsupported(Reason.SEEN_BY_PYTHON("a container"))
         if sites:
             self.decisions.escaped |= sites
             raise Restart(*sites)

@@ -8,6 +8,7 @@ from functools import reduce
 from types import MappingProxyType
 from typing import NoReturn
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend.structure import Assignment
 from jitfront.ir import ops
 from jitfront.ir.builder import FALSE, TRUE
@@ -55,7 +56,7 @@ def _falls_through(ctx: Context, label: Label) -> bool:
 def when(ctx: Context, condition: Value) -> Iterator[None]:
     """A side path, which must diverge."""
     if ctx.b.kernel is not None:
-        raise Unsupported("an operand whose type depends on the run")  # a kernel cannot branch on it
+        raise Unsupported(Reason.VARYING_TYPE("an operand"))  # a kernel cannot branch on it
     state, position, location = ctx.state, ctx.position, ctx.b.location
     with ctx.b.when(condition), suppress(Diverged):
         yield
@@ -219,7 +220,7 @@ def loop(
         template, effects = wider, later
         ctx.rewind(mark)
     else:
-        raise Unsupported("the types of the variables in this loop do not settle")
+        raise Unsupported(Reason.CHANGING_TYPES("a loop"))
     assert isinstance(template, Virtual)
     for name, item in zip(names, template.items[len(template.items) - len(names) :]):
         if isinstance(item, Choice) and all(map(as_scalar, item.options)):

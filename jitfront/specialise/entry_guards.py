@@ -19,7 +19,7 @@ from jitfront.signature import Spec, Symbol
 from jitfront.specialise import registry
 from jitfront.specialise.context import Context
 from jitfront.specialise.guards import ArrayKind, Expects, Guard, identity
-from jitfront.specialise.reporting import kind_of
+from jitfront.specialise.naming import kind_of
 from jitfront.specialise.sources import Attribute, Item, Length, Source, TypeOf, argument_of, size_of
 from jitfront.specialise.type_feedback import (
     MAX_TUPLE,

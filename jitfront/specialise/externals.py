@@ -13,6 +13,7 @@ from collections.abc import Callable, Hashable, Iterable
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend.resume import caller_at
 from jitfront.helpers import WRAPPERS
 from jitfront.ir import ops
@@ -104,7 +105,7 @@ def read(
     before, value = _at_entry(ctx, kind, holder, key, example, source)
     intact = [test(ctx.b, ops.Unchanged(part.value)) for part in parts(value) if isinstance(part, Array)]
     same = is_same(ctx.b, found, value.value) if isinstance(value, Const) else test(ctx.b, ops.Same(found, before))
-    unless(ctx, ctx.b.all(same, *intact), lambda: side_exit(ctx, feedback(ctx, site, found)))
+    unless(ctx, ctx.b.all(same, *intact), lambda: side_exit(ctx, Reason.NEW_TYPE, feedback(ctx, site, found)))
     return value
 
 
@@ -202,7 +203,7 @@ def rely_on(ctx: Context, holder: External, name: str, holds: Callable[[ArrayBui
         or EVERYTHING in ctx.state.changed
         or (name in ctx.state.changed and callable(class_attribute(type(holder.example), name)))
     ):
-        exit_unless(ctx, holds(ctx.b))
+        exit_unless(ctx, holds(ctx.b), Reason.CHANGED)
 
 
 def rely_on_identity(ctx: Context, holder: External) -> None:
@@ -246,7 +247,9 @@ def read_class(ctx: Context, cls: type, name: str) -> Abstract | None:
     holder = fixed_object(ctx, cls)
     before, value = _watched(ctx, "class", holder, name, held, None)
     if EVERYTHING in ctx.state.changed or (name in ctx.state.changed and callable(held)):
-        exit_unless(ctx, test(ctx.b, ops.Same(fetch(ctx.b, "class", holder.value, reference(name)), before)))
+        exit_unless(
+            ctx, test(ctx.b, ops.Same(fetch(ctx.b, "class", holder.value, reference(name)), before)), Reason.CHANGED
+        )
     return value
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Diagnostic, Reason
 from jitfront.frontend import protocol
 from jitfront.ir import ops
 from jitfront.ir.builder import reference
@@ -19,7 +20,7 @@ from jitfront.specialise.aborts import GiveUp, Unsupported
 from jitfront.specialise.context import FILTERS, FINALISERS, Context, Fallback
 from jitfront.specialise.control import either
 from jitfront.specialise.materialise import give_identity, pycall
-from jitfront.specialise.reporting import blame, package_of, refusal
+from jitfront.specialise.reporting import compile_error, locate, package_of
 from jitfront.specialise.side_exits import exit_unless, speculate, take_snapshot
 from jitfront.specialise.state import DROPPED, EVERYTHING
 from jitfront.specialise.type_feedback import expect, feedback, test
@@ -49,20 +50,20 @@ def _quietly(settings: Any, thunk: Callable[..., Any], *arguments: Any) -> Any:
         return thunk(*arguments)
 
 
-def call_python(ctx: Context, reason: str, operands: Sequence[Abstract], keywords: tuple[str, ...] = ()) -> Value:
+def call_python(ctx: Context, why: Diagnostic, operands: Sequence[Abstract], keywords: tuple[str, ...] = ()) -> Value:
     """Call the first operand with the others. `settle` must follow, at the next instruction."""
     location, activation = ctx.location(), ctx.position.activation
+    why, places = locate(ctx, why)
     if ctx.policy.fullgraph:
-        raise refusal(ctx, reason, operands[0]) from None
-    reason, places = blame(ctx, reason, operands[0])
+        raise compile_error(ctx, why, places) from None
     *_, outermost = ctx.position.chain()
     if package_of(activation.cfg.code.co_filename) not in (
         None,
         package_of(outermost.activation.cfg.code.co_filename),
     ):
         # Going on through the insides of a large library takes minutes, and gains nothing.
-        raise Unsupported(f"{activation.cfg.code.co_qualname}(), of another package, which needs Python")
-    ctx.fallbacks.append(Fallback(*places[0], reason))
+        raise Unsupported(Reason.OTHER_PACKAGE(activation.cfg.code.co_qualname))
+    ctx.fallbacks.append(Fallback(*places[0], why))
     introspection.refuse_observers(ctx, operands, keywords)
     keep_alive.note_lending(ctx, operands)
     harmless = _is_harmless(ctx, operands)
@@ -76,7 +77,7 @@ def call_python(ctx: Context, reason: str, operands: Sequence[Abstract], keyword
     thunk = externals.caller_for(ctx, ctx.position, keywords)
     quiet_blocks = handlers.open_blocks(ctx, handlers.ErrstateBlock)
     if quiet_blocks and operands[0] in (Const(np.seterr), Const(np.seterrcall)):
-        raise GiveUp("np.seterr() inside np.errstate()")
+        raise GiveUp(Reason.ERRSTATE("np.seterr() inside np.errstate()"))
 
     def placed(*operands: Abstract) -> Virtual:
         call = Virtual(thunk, operands)
@@ -156,9 +157,9 @@ def settle(ctx: Context) -> None:
         conditions += [
             test(ctx.b, ops.Unchanged(array)) for array in arrays if not isinstance(array.op, (ops.View, ops.Part))
         ]
-    exit_unless(ctx, ctx.b.all(*conditions))
+    exit_unless(ctx, ctx.b.all(*conditions), Reason.CHANGED)
     if EVERYTHING in ctx.state.changed and not ctx.checks_floats:
-        speculate(ctx, ctx.b.invert(test(ctx.b, ops.FloatWarningsWanted())), FILTERS)
+        speculate(ctx, ctx.b.invert(test(ctx.b, ops.FloatWarningsWanted())), Reason.WARNING, FILTERS)
 
 
 def after_dropping(ctx: Context) -> None:
@@ -167,7 +168,9 @@ def after_dropping(ctx: Context) -> None:
         return settle(ctx)
     ctx.state = ctx.state._replace(changed=ctx.state.changed - {DROPPED})
     quiet = ctx.b.invert(test(ctx.b, ops.MayFinalise(reference(None))))
-    exit_unless(ctx, quiet) if ctx.policy.fullgraph else speculate(ctx, quiet, FINALISERS)
+    exit_unless(ctx, quiet, Reason.FINALISER) if ctx.policy.fullgraph else speculate(
+        ctx, quiet, Reason.FINALISER, FINALISERS
+    )
 
 
 def _is_harmless(ctx: Context, operands: Sequence[Abstract]) -> bool:

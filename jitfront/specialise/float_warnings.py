@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.builder import TRUE
 from jitfront.ir.float_errors import Conditions
 from jitfront.ir.graph import Value
@@ -52,7 +53,7 @@ def checking(ctx: Context, operands: Sequence[Abstract], keywords: tuple[str, ..
 
     def report(condition: Value) -> None:
         if ctx.state.snapshot is not None:
-            exit_unless(ctx, b.invert(condition))
+            exit_unless(ctx, b.invert(condition), Reason.WARNING)
         elif all(map(_can_copy, (part for operand in operands for part in parts(operand)))):
             thunk = externals.caller_for(ctx, position, keywords)
             ignored = Const(tuple(kind for kind in _KINDS if kind not in kinds))

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.ir import ops
 from jitfront.ir.graph import Value
 from jitfront.specialise.aborts import Restart, Unsupported
@@ -49,7 +50,7 @@ def before_storing(ctx: Context, sequence: Abstract, value: Abstract) -> None:
         ctx.decisions.fixed.add(_STORED)
         if _SEARCHED in ctx.decisions.fixed:
             is_nan = b.all(b.apply("isnan", number), *(b.apply("equal", *tag) for tag in tags))
-            exit_if_possible_unless(ctx, b.invert(is_nan))
+            exit_if_possible_unless(ctx, b.invert(is_nan), Reason.NOT_FINITE)
 
 
 def note_search(ctx: Context) -> None:
@@ -73,10 +74,10 @@ def require_not_being_sorted(ctx: Context, sequence: Abstract) -> None:
         if class_of(sequence) is not list or type(items) is not type(sequence):
             continue
         if items == sequence:
-            raise Unsupported("a key that uses the list being sorted")
+            raise Unsupported(Reason.OPTION("a key that uses the list being sorted"))
         if isinstance(items, External | NativeList) and isinstance(sequence, External | NativeList):
             if items.value.type == sequence.value.type and can_exit(ctx):
-                exit_unless(ctx, ctx.b.invert(test(ctx.b, ops.Same(items.value, sequence.value))))
+                exit_unless(ctx, ctx.b.invert(test(ctx.b, ops.Same(items.value, sequence.value))), Reason.OVERLAP)
 
 
 ADDED, REMOVED = object(), object()

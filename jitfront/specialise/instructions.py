@@ -6,8 +6,10 @@ import builtins
 import functools
 import operator
 from contextlib import nullcontext
+from enum import EnumType
 from types import ModuleType
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.frontend.cfg import Immediate, Instruction, Operand
 from jitfront.ir.graph import Location
@@ -26,6 +28,7 @@ from jitfront.specialise.aborts import Restart, Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.fallback import after_dropping, call_python, expect_result, settle
 from jitfront.specialise.raising import fail, fail_unbound
+from jitfront.specialise.reporting import name_call
 from jitfront.specialise.side_exits import take_snapshot
 from jitfront.specialise.state import DROPPED, Activation, Position, Registers
 from jitfront.specialise.type_feedback import MISSING
@@ -164,7 +167,7 @@ class Stepper:
         if len(operands) > 1 and type(function := operands[0]) is Const and type(first := operands[1]) is Const:
             if function.value is operator.truth and type(first.value) is bool:
                 return first
-            if function.value is getattr and type(first.value) is ModuleType and len(operands) == 3:
+            if function.value is getattr and type(first.value) in (ModuleType, EnumType) and len(operands) == 3:
                 return lift(getattr(first.value, name.value)) if type(name := operands[2]) is Const else None
         return None
 
@@ -189,12 +192,14 @@ class Stepper:
             if mark is None or not ctx.retry_from(mark, restart):
                 raise
             return False
-        except Unsupported as reason:
+        except Unsupported as error:
+            if not activation.library:
+                error.why = name_call(error.why, operands)
             if mark is None:
                 raise
             ctx.rewind(mark)
             ctx.position = position
-            found = Object(call_python(ctx, str(reason), operands, instruction.keywords))
+            found = Object(call_python(ctx, error.why, operands, instruction.keywords))
             self.receive(node, step + 1, instruction.target, found)
         else:
             self._deliver(node, step + 1, instruction.target, result)
@@ -231,7 +236,7 @@ class Stepper:
                 return binding.globals_of(self.activation.namespace)
             case "free_cell":
                 if (cells := tuple_items(binding.function_field(ctx, self.activation.function, "__closure__"))) is None:
-                    raise Unsupported("a closure of this many variables")
+                    raise Unsupported(Reason.CONSTRUCT("a closure of this many variables"))
                 return cells[self.activation.cfg.code.co_freevars.index(name)]
         home = self.activation.namespace
         if isinstance(home, Const):

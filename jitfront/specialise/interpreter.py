@@ -13,7 +13,7 @@ from functools import partial
 from types import CodeType
 from typing import NoReturn
 
-from jitfront.errors import CompileError
+from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend.cfg import Branch, Jump, Next, Raise, Return, Unreadable
 from jitfront.frontend.read import read_cfg
 from jitfront.frontend.structure import Assignment, structure_of
@@ -29,6 +29,7 @@ from jitfront.specialise.instructions import Stepper
 from jitfront.specialise.loops import ForLoop
 from jitfront.specialise.materialise import box
 from jitfront.specialise.raising import fail
+from jitfront.specialise.reporting import compile_error
 from jitfront.specialise.side_exits import side_exit
 from jitfront.specialise.state import Activation, Label, Position, Registers
 from jitfront.specialise.type_feedback import is_same
@@ -72,15 +73,15 @@ def activate(ctx: Context, function: Abstract, code: CodeType, caller: Position 
     home = home_of(function)
     library = isinstance(home, Const)
     if caller and caller.activation.depth >= MAX_DEPTH:
-        raise Unsupported(f"calls nested more than {MAX_DEPTH} deep")
+        raise Unsupported(Reason.TOO_DEEP(f"calls (more than {MAX_DEPTH})"))
     try:
         namespace = home.example.__globals__ if isinstance(home, External) else None
         cfg = read_cfg(code, "PIJit" if library else ctx.policy.mode, namespace)
     except Unreadable as error:
         if ctx.b.location is None:  # the jitted function itself
             ctx.b.location = Location(code.co_filename, error.line or code.co_firstlineno)
-            raise Unsupported(error.reason) from None
-        raise Unsupported(f"{code.co_name}(): {error.reason}") from None
+            raise Unsupported(error.why) from None
+        raise Unsupported(error.why if library else Reason.INSIDE(error.why, f"{code.co_name}()")) from None
     structure = structure_of(cfg)
     if exposed := ctx.decisions.exposed.get(code):
         structure = copy.copy(structure)
@@ -173,7 +174,7 @@ class Interpreter:
     def _count_steps(self, node: int) -> None:
         self.ctx.steps += len(self.blocks[node].instructions) + 1
         if self.ctx.steps > MAX_STEPS:
-            raise GiveUp(f"it takes more than {MAX_STEPS} steps to specialise")
+            raise GiveUp(Reason.TOO_LARGE("a function", MAX_STEPS, "steps"))
 
     def go_to(self, node: int) -> int:
         """Jump to a block that has a label. Any other is returned, to be emitted right here."""
@@ -243,8 +244,8 @@ class Interpreter:
         if (current := handlers.being_handled(ctx)) != NONE:
             fail(ctx, current)
         if ctx.policy.fullgraph:
-            raise CompileError("cannot compile a bare raise outside `except`", *ctx.location())
-        side_exit(ctx)
+            raise compile_error(ctx, Reason.BARE_RAISE(), [ctx.location()])
+        side_exit(ctx, Reason.ERROR)
 
     def _branch(self, end: Branch) -> int:
         ctx = self.ctx

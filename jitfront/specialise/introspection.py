@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.ir import ops
 from jitfront.ir.builder import reference
@@ -35,15 +36,17 @@ def refuse_observers(ctx: Context, operands: Sequence[Abstract], keywords: Seque
     is_bound = made_by(function, getattr) and function.items[1] == Const("resize")
     if function == Const(np.ndarray.resize) or (is_bound and any(isinstance(x, Array) for x in parts(function))):
         if dict(zip(reversed(keywords), reversed(arguments))).get("refcheck") != Const(False):
-            raise GiveUp("ndarray.resize(), which counts the references to the array")
+            raise GiveUp(Reason.RESIZE("ndarray.resize"))
     elif function == Const(getattr) and isinstance(arguments[0], Object) and arguments[1] == Const("resize"):
-        exit_unless(ctx, ctx.b.invert(test(ctx.b, ops.HasType(arguments[0].value, reference(np.ndarray)))))
+        exit_unless(
+            ctx, ctx.b.invert(test(ctx.b, ops.HasType(arguments[0].value, reference(np.ndarray)))), Reason.NEW_TYPE
+        )
     for callee in _reached_from(_callees(function, arguments)):
         names = callee.__code__.co_names
         if "f_locals" in names or "getargvalues" in names:
-            raise GiveUp(f"{callee.__name__}(), which reads the variables of its callers")
+            raise GiveUp(Reason.FRAME(callee.__name__))
         if "resize" in names and package_of(callee.__code__.co_filename) is None:
-            raise GiveUp(f"{callee.__name__}(), which may resize an array that compiled code refers to")
+            raise GiveUp(Reason.RESIZE(callee.__name__))
 
 
 def _callees(function: Abstract, arguments: Sequence[Abstract]) -> list[object]:

@@ -9,6 +9,7 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.ir import ops
 from jitfront.ir.builder import as_value, known
 from jitfront.ir.graph import Value
@@ -94,9 +95,9 @@ def backwards(sequence: Any, left: int) -> Iterator[Any]:
 
 def new_iterator(ctx: Context, content: Virtual) -> VirtualContainer:
     if content.maker is backwards and _may_be_table(content.items[0]):
-        raise Unsupported("reversed() of a dict or set")
+        raise Unsupported(Reason.ARGUMENT_TYPE("a dict or set", call="reversed()"))
     if ctx.site in ctx.decisions.escaped:
-        raise Unsupported("this iterator is shared, or handed to Python")
+        raise Unsupported(Reason.SHARED_ITERATOR())
     return ctx.allocate(Iterator, content, ctx.site)
 
 
@@ -153,7 +154,7 @@ def _table_of(value: Abstract) -> Abstract | None:
 
 def _int(value: Abstract) -> Value:
     if (number := as_scalar(value)) is None:
-        raise Unsupported("a range past 64 bits")
+        raise Unsupported(Reason.WIDE_INT("a range"))
     return number.value
 
 
@@ -171,7 +172,7 @@ def length(ctx: Context, sequence: Abstract) -> Value:
     _require_iterable(ctx, sequence)
     if class_of(sequence) in (list, tuple) or tuple_items(sequence) is not None:
         return containers.length(ctx, sequence)
-    raise Unsupported(f"iterating over a {describe(sequence)}")
+    raise Unsupported(Reason.ITERATION(sequence))
 
 
 def _require_iterable(ctx: Context, value: Abstract) -> Abstract:
@@ -257,11 +258,11 @@ def _checked_length(ctx: Context, sequence: Abstract, size: Abstract) -> Value:
     if (table := _table_of(sequence)) is None:
         return now
     if hazards.may_have_replaced_keys(ctx, table):
-        raise Unsupported(f"a {describe(table)} that gains and loses keys while it is iterated")
+        raise Unsupported(Reason.CHANGED_IN_LOOP(table))
     if made_by(sequence, listed):
-        exit_unless(ctx, ctx.b.apply("equal", now, _int(size)))
+        exit_unless(ctx, ctx.b.apply("equal", now, _int(size)), Reason.CHANGED)
     elif size != python_number(now):
-        raise Unsupported("a dict changes size while it is iterated")
+        raise Unsupported(Reason.CHANGED_IN_LOOP("a dict"))
     return now
 
 
@@ -292,7 +293,7 @@ def current(ctx: Context, at: Virtual) -> Abstract:
     if at.maker is backwards:
         sequence, left = at.items[0], _int(at.items[1])
         if list in map(class_of, options_of(sequence)):
-            exit_unless(ctx, ctx.b.apply("less_equal", left, length(ctx, sequence)))
+            exit_unless(ctx, ctx.b.apply("less_equal", left, length(ctx, sequence)), Reason.CHANGED)
         return item(ctx, sequence, ctx.b.subtract(left, 1))
     items = [current(ctx, source) for source in _sources(at)]
     if at.maker is map:

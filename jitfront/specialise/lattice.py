@@ -7,6 +7,7 @@ from dataclasses import field, replace
 from functools import reduce
 from typing import Any, NoReturn
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.ir.builder import TRUE, as_value, placeholder
 from jitfront.ir.graph import Value
@@ -100,7 +101,7 @@ def from_tree(
 def _require_shallow(template: Abstract, depth: int = 0) -> None:
     """The template of a tree that is built at run time would grow with every try, and may double."""
     if depth > _MAX_NESTED_CHOICES:
-        raise Unsupported("a value that is nested more deeply each time")
+        raise Unsupported(Reason.CHANGING_TYPES("an ever more deeply nested value"))
     for item in (
         template.items if isinstance(template, Virtual) else template.options if isinstance(template, Choice) else ()
     ):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.frontend.cfg import Next
 from jitfront.ir.builder import as_value, known
@@ -94,7 +95,7 @@ class ForLoop:
     def _cursor(self) -> Virtual:
         at = self.stepper.operand(self.end.iterator)
         if not isinstance(at, Virtual):
-            raise Unsupported("what this loop goes over changes its kind")
+            raise Unsupported(Reason.VARYING_TYPE("a loop over something"))
         return at
 
     def _take_item(self, at: Virtual, unrolled: bool = False) -> Abstract:
@@ -119,7 +120,7 @@ class ForLoop:
                     self._run_body(label, self._take_item(at, unrolled=True))
         finally:
             ctx.iterations = outer
-        raise Unsupported("a list that grows while it is iterated")
+        raise Unsupported(Reason.CHANGED_IN_LOOP("a list"))
 
     def _while_items_remain(self) -> None:
         ctx = self.ctx
@@ -139,13 +140,13 @@ class ForLoop:
     def _over_object(self) -> None:
         ctx, stepper, end = self.ctx, self.stepper, self.end
         if not stepper.activation.resumable:
-            raise Unsupported("a loop over a Python object")
+            raise Unsupported(Reason.ITERATION(Reason.PYTHON_OBJECT()))
 
         def body(label: Label, _: object) -> None:
             stepper.move_to(self.head, 0)
             stepper.begin_iteration()
             operands = [Const(next), stepper.operand(end.iterator), Const(MISSING)]
-            found = call_python(ctx, "a loop over a Python object", operands)
+            found = call_python(ctx, Reason.ITERATION(Reason.PYTHON_OBJECT()), operands)
             unless(ctx, ctx.b.invert(is_same(ctx.b, found, MISSING)), lambda: self._finish(done))
             stepper.receive(end.body, 0, end.target, Object(found))
             self.run_iteration(label)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from types import CellType, MethodType
-from typing import Any
+from typing import Any, TypeVar
 
 from jitfront.frontend import protocol
 from jitfront.frontend.cfg import Return
@@ -44,6 +44,8 @@ from jitfront.specialise.values import (
 )
 
 _DISPLAYS: dict[Any, str] = {protocol.build_tuple: "tuple", protocol.build_list: "list", protocol.build_dict: "dict"}
+SomeMaterialise = TypeVar("SomeMaterialise", bound=ops.Materialise)
+
 _WITH_IDENTITY = (protocol.make_function, partial, MethodType, getattr, *DICT_VIEWS)
 _BOXED_BY_VALUE = "boxed by value"  # remembered with the first such tuple, so that until then none need be hashed
 _BOXED_AT_ONCE = "boxed at once"  # with a site, in `Decisions.fixed`
@@ -73,8 +75,8 @@ def pycall(ctx: Context, call: Virtual) -> Value:
 
 
 def emit_materialised(
-    ctx: Context, kind: type[ops.Materialise], value: Abstract, heap: Heap | None = None
-) -> ops.Materialise:
+    ctx: Context, kind: type[SomeMaterialise], value: Abstract, heap: Heap | None = None
+) -> SomeMaterialise:
     """Emit an operation whose materialisation builds `value`."""
     heap = ctx.state.heap if heap is None else heap
     reached = ctx.reachable([value], heap)
@@ -219,7 +221,7 @@ class _Writer:
         self.fields: dict[Value, int] = {}  # of the list rows being described, numbered from -1 down
         self.in_option = False
 
-    def emit(self, kind: type[ops.Materialise], value: Abstract, own: object = None) -> ops.Materialise:
+    def emit(self, kind: type[SomeMaterialise], value: Abstract, own: object = None) -> SomeMaterialise:
         materialisation = _renumber(self._write(value, own), len(self.operands))
         types = [] if issubclass(kind, ops.Failure) else [OBJECT]
         return self.ctx.b.emit(kind(list(self.operands), materialisation), *types)

@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 from types import CodeType
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.errors import CompileError
 from jitfront.ir import ops
 from jitfront.ir.graph import Constant, Graph, Region, Value, next_serial
@@ -64,7 +65,7 @@ def is_outlined(ctx: Context, function: Abstract, code: CodeType, parameters: Re
     """A function that is entered again with arguments of other kinds, as a layer of a model is, is still inlined."""
     entered = [at.activation for at in ctx.position.chain() if at.activation.cfg.code is code]
     if entered and ctx.has(Verdict.RECURSE_IN_PYTHON, code):
-        raise Unsupported(f"the recursive call of {code.co_name}()")
+        raise Unsupported(Reason.RECURSION(code.co_name))
     if ctx.b.kernel is None and not ctx.transforms and not ctx.has(Verdict.INLINE, code):
         marked = isinstance(function, External) and vars(function.example).get("__jitfront_outlined__")
         if (marked and not entered) or ctx.has(Verdict.OUTLINE, code):
@@ -146,7 +147,7 @@ def _form(ctx: Context, tree: Virtual, varying: tuple[type, ...]) -> Abstract:
 
 def _define(ctx: Context, outline: Outline, code: CodeType, names: Sequence[str], body: Body) -> None:
     if len(ctx.open_outlines) >= _MAX_NESTED:
-        raise Unsupported("recursion whose arguments keep changing their kind")
+        raise Unsupported(Reason.CHANGING_TYPES("a recursion"))
     mark = ctx.mark()
     for _ in range(_MAX_TRIES):
         ctx.outlines.append(outline)
@@ -160,7 +161,7 @@ def _define(ctx: Context, outline: Outline, code: CodeType, names: Sequence[str]
                 raise
         ctx.rewind(mark)
     else:
-        raise Unsupported("the types in this recursion do not settle")
+        raise Unsupported(Reason.CHANGING_TYPES("a recursion"))
     if not ctx.open_outlines:
         _pass_captured(ctx.outlines[mark.outlines :])
 
@@ -200,7 +201,9 @@ def check_depth(ctx: Context, outline: Outline) -> None:
 
     def look_at_stack() -> Abstract:
         enough = b.invert(test(b, ops.StackIsLow()))
-        exit_unless(ctx, enough) if outline.resumable else check(ctx, enough, RecursionError, message)
+        exit_unless(ctx, enough, Reason.DEEP_RECURSION) if outline.resumable else check(
+            ctx, enough, RecursionError, message
+        )
         return NONE
 
     either(ctx, b.apply("equal", b.apply("bitwise_and", calls_left, _STACK_CHECK_MASK), 0), look_at_stack, lambda: NONE)
@@ -219,7 +222,11 @@ def _emit_call(ctx: Context, outline: Outline, tree: Virtual) -> Abstract:
     types = slot_types(summary.result) if summary.result else []
     gave, *results = b.emit(ops.Call(operands, outline.graph), BOOL, *types).results
     if summary.exits:
-        unless(ctx, gave, lambda: exit_after_callee(ctx, shared) if outline.resumable else side_exit(ctx))
+        unless(
+            ctx,
+            gave,
+            lambda: exit_after_callee(ctx, shared) if outline.resumable else side_exit(ctx, Reason.CALLEE_EXIT),
+        )
     if summary.result is None:
         emit_materialised(ctx, ops.Raise, Const(AssertionError))  # not reached
         raise Diverged

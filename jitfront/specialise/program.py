@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jitfront.errors import CompileError
+from jitfront.diagnostics.reasons import Reason
 from jitfront.ir import ops
 from jitfront.ir.builder import reference
 from jitfront.ir.float_errors import float_warnings_wanted
@@ -25,7 +25,7 @@ from jitfront.specialise.entry_guards import observe, pin
 from jitfront.specialise.guards import Guard
 from jitfront.specialise.interpreter import interpret
 from jitfront.specialise.policy import History, Policy
-from jitfront.specialise.reporting import reworded
+from jitfront.specialise.reporting import compile_error
 from jitfront.specialise.sources import Argument, Attribute, Callee, Provenance, Transient
 from jitfront.specialise.type_feedback import attribute_of, is_same, test
 from jitfront.specialise.values import External
@@ -59,18 +59,18 @@ def specialise(bound: Sequence[Any], policy: Policy, history: History) -> Specia
         body = ctx.b.region
         try:
             if attempt == MAX_ATTEMPTS:
-                raise GiveUp("the types in it do not settle")
+                raise GiveUp(Reason.CHANGING_TYPES("a function"))
             with np.errstate(all="ignore"):  # for the calls that are folded
                 _run(ctx, bound)
         except Restart:
             continue
         except (Unsupported, GiveUp, RecursionError) as error:
-            reason = "code nested this deeply" if isinstance(error, RecursionError) else reworded(str(error))
+            why = Reason.TOO_DEEP("code") if isinstance(error, RecursionError) else error.why
             code = function.__code__
-            location = ctx.b.location or (code.co_filename, code.co_firstlineno)
+            location = ctx.b.location or Location(code.co_filename, code.co_firstlineno)
             if policy.fullgraph:
-                raise CompileError(f"cannot compile {reason}", *location) from None
-            ctx.fallbacks = [Fallback(*location, f"{reason} (the whole function runs in Python)")]
+                raise compile_error(ctx, why, [location]) from None
+            ctx.fallbacks = [Fallback(*location, Reason.WHOLE_FUNCTION(why))]
             body, ctx.learning = Region(ops=[ops.Plain()]), False
         break
     if not ctx.learning and not _is_worthwhile(body, len(ctx.fallbacks)):

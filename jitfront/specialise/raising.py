@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NoReturn
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.frontend.resume import with_traceback_at
 from jitfront.ir import ops
@@ -27,9 +28,9 @@ def fail(ctx: Context, error: Abstract) -> NoReturn:
     """Raise `error`. If a handler cannot be given it natively, Python takes over and meets it again."""
     assert ctx.b.kernel is None, "a kernel cannot fail"
     if handlers.error_class(error) is StopIteration and any(at.activation.on_yield for at in ctx.position.chain()):
-        raise Unsupported("StopIteration inside a generator expression")  # which Python turns into a RuntimeError
+        raise Unsupported(Reason.IN_CALLBACK("StopIteration"))  # which Python turns into a RuntimeError
     if ctx.mapping and handlers.error_class(error) is StopIteration:
-        raise Unsupported("StopIteration inside the function of map()")  # which ends the iteration
+        raise Unsupported(Reason.IN_CALLBACK("StopIteration"))  # which ends the iteration
     places = Const(tuple((at.activation.cfg.code, at.line) for at in reversed(ctx.user_positions())))
     context = handlers.being_handled(ctx)
     if found := handlers.find_handler(ctx):
@@ -41,9 +42,9 @@ def fail(ctx: Context, error: Abstract) -> NoReturn:
             ctx.state = ctx.state._replace(registers=registers)
             jump(ctx, position.activation.labels[handler.block])
         if ctx.policy.fullgraph and handlers.PARKED not in position.registers:
-            raise Unsupported("an exception that only Python can build, inside `try` or `with`")
+            raise Unsupported(Reason.UNDER_HANDLER("an exception that only Python can build,"))
     if under_handler(ctx):
-        side_exit(ctx)
+        side_exit(ctx, Reason.ERROR)
     if context != NONE and not made_by(error, caught_error):
         error = Virtual(caught_error, (NONE, error, places, context))
     elif not made_by(error, caught_error):
@@ -79,7 +80,7 @@ def check_overflow(ctx: Context, overflows: Value) -> None:
     if ctx.policy.fullgraph or (ctx.state.snapshot is None and _works_on_sizes(ctx)):
         check(ctx, ctx.b.invert(overflows), OverflowError, "Python int too large for compiled code, which has 64 bits")
     else:
-        exit_unless(ctx, ctx.b.invert(overflows))
+        exit_unless(ctx, ctx.b.invert(overflows), Reason.INT_OVERFLOW)
 
 
 def _works_on_sizes(ctx: Context) -> bool:

@@ -1,49 +1,28 @@
-"""Says where and why something does not compile, in the user's own terms."""
+"""Puts what does not compile at the user's own line, and in terms of the call that is written there."""
 
 from __future__ import annotations
 
 import itertools
 import os
-import re
 import sys
-from typing import Any
+from collections.abc import Sequence
+from pathlib import PurePath
 
-import numpy as np
-
+from jitfront.diagnostics.reasons import Diagnostic, Reason
 from jitfront.errors import CompileError
+from jitfront.frontend import protocol
 from jitfront.ir.graph import Location
-from jitfront.ir.types import scalar_type
 from jitfront.specialise.context import Context
-from jitfront.specialise.registry import name_of
+from jitfront.specialise.naming import is_named, title
 from jitfront.specialise.values import Abstract, Const
 
-_SYMBOLS = dict(
-    zip(
-        "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift eq ne lt le gt ge".split(),
-        "+ - * / // % ** @ & | ^ << >> == != < <= > >=".split(),
-    )
-)
-_REWORDINGS = {
-    r"\ba (?=[aeioAEIO]|8-d|n[dp])": "an ",
-    r"\(\) with (?=.* must be known)": "(): ",
-    r"(\(\) with the argument '\w+') of \w+\(\)": r"\1",  # the library's own function
-    r"__getitem__ of": "indexing",
-    r"__setitem__ of": "assigning to an item of",
-    r"__(\w+)__ of": r"\1() of",
-    r"(\w+)\.__getattr(ibute)?__": r"an attribute that a \1 computes",
-    r"to specialise": "to compile",
-    # Some reasons are whole clauses.
-    r"^(?=it takes|the (keys|types) |this iterator|what this loop|a dict changes|\w+ (\w+ )?c(an|ould )not)": (
-        "this, since "
-    ),
-}
 _OUR_FOLDER = os.path.dirname(os.path.dirname(sys._getframe().f_code.co_filename)) + os.sep
-_INSTALLED = re.compile(r"(?:site|dist)-packages[/\\]([^/\\]+)")
 
 
 def package_of(file: str) -> str | None:
     """The installed package that a file belongs to."""
-    return found[1] if (found := _INSTALLED.search(file)) else None
+    folders = itertools.pairwise(PurePath(file).parts)
+    return next((inner for outer, inner in folders if outer in ("site-packages", "dist-packages")), None)
 
 
 def is_ours(file: str) -> bool:
@@ -51,41 +30,29 @@ def is_ours(file: str) -> bool:
     return file.startswith(_OUR_FOLDER)
 
 
-def blame(ctx: Context, reason: str, called: Abstract | None = None) -> tuple[str, list[Location]]:
+def name_call(why: Diagnostic, operands: Sequence[Abstract]) -> Diagnostic:
+    """Name the user's call in a reason that may come from deep in the library. The innermost such call counts."""
+    if why.call:
+        return why
+    function = operands[1] if operands[0] == Const(protocol.call_unpacked) else operands[0]
+    call = title(function)
+    if is_named(function) and "{call}" not in why.reason.message and call not in why.fields:
+        why = Reason.INSIDE(why, call)
+    return why._replace(call=call)
+
+
+def locate(ctx: Context, why: Diagnostic) -> tuple[Diagnostic, list[Location]]:
     """The reason, and the user's lines that led to it, innermost first. Another's package is not the user's."""
     places = [Location(at.activation.cfg.code.co_filename, at.line) for at in ctx.user_positions()]
     places = [place for place in places if not is_ours(place.file)] or places
     own = (None, package_of(places[-1].file))
     theirs = list(itertools.takewhile(lambda place: package_of(place.file) not in own, places))
     if theirs:
-        return f"the code of {package_of(theirs[-1].file)} that this line calls", places[len(theirs) :]
-    if isinstance(called, Const) and "()" not in reason and (name := name_of(called.value)).startswith("numpy."):
-        reason = f"{name}() with {reason}"
-    return reworded(reason), places
+        return Reason.PACKAGE_CODE(package_of(theirs[-1].file)), places[len(theirs) :]
+    return why, places
 
 
-def refusal(ctx: Context, reason: str, called: Abstract | None = None) -> CompileError:
-    reason, (place, *callers) = blame(ctx, reason, called)
-    return CompileError(f"cannot compile {reason}", *place, callers=callers)
-
-
-def reworded(reason: str) -> str:
-    """Reasons are put together from parts, which know neither their neighbours nor Python's syntax."""
-    reason = re.sub(r"(?<=operator `)\w+", lambda name: _SYMBOLS.get(name[0].rstrip("_"), name[0]), reason)
-    for pattern, replacement in _REWORDINGS.items():
-        reason = re.sub(pattern, replacement, reason)
-    return reason
-
-
-def kind_of(example: Any) -> str:
-    """What to call an argument or a global that only Python can take."""
-    if type(example) is int:
-        return "int past 64 bits"
-    if type(example) is not np.ndarray:
-        return name_of(type(example))
-    if not example.dtype.isnative or not example.flags.aligned:
-        return "unaligned array" if example.dtype.isnative else "byte-swapped array"
-    if scalar_type(example.dtype):
-        return "writeable array whose elements overlap"
-    kinds = {"V": "structured", "U": "string", "S": "string", "T": "string"}
-    return f"{kinds.get(example.dtype.kind, example.dtype)} array"
+def compile_error(ctx: Context, why: Diagnostic, places: Sequence[Location]) -> CompileError:
+    """For code that may not fall back."""
+    frame = Reason.STANDALONE if ctx.policy.standalone else Reason.FULLGRAPH
+    return CompileError(frame(why), *places[0], places[1:])

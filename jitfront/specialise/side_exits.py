@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.ir import ops
 from jitfront.ir.graph import Value, next_serial
@@ -24,15 +25,15 @@ def take_snapshot(ctx: Context) -> None:
         ctx.state = ctx.state._replace(snapshot=Snapshot(ctx.position, ctx.state.heap, next_serial()))
 
 
-def side_exit(ctx: Context, *lessons: Abstract) -> NoReturn:
+def side_exit(ctx: Context, reason: Reason, *lessons: Abstract) -> NoReturn:
     """Let Python take over from the snapshot. The `lessons` are built first, for what that records."""
     if (snapshot := ctx.state.snapshot) is None:
-        raise Unsupported("Python could not take over in the middle of this call")
+        raise Unsupported(Reason.NO_SIDE_EXIT(reason.message))
     if snapshot.is_callers:
-        _exit(ctx, Virtual(deoptimisation.give_up, lessons), snapshot.heap)
+        _exit(ctx, reason, Virtual(deoptimisation.give_up, lessons), snapshot.heap)
     position, *callers = snapshot.position.chain()
     frames = [(position, position.registers), *((at, needed_after_call(ctx, at, snapshot.heap)) for at in callers)]
-    hand_over(ctx, frames, snapshot.heap, lessons=lessons)
+    hand_over(ctx, reason, frames, snapshot.heap, lessons=lessons)
 
 
 def exit_after_callee(ctx: Context, shared: Sequence[VirtualContainer]) -> NoReturn:
@@ -40,11 +41,13 @@ def exit_after_callee(ctx: Context, shared: Sequence[VirtualContainer]) -> NoRet
     inner = Object(pycall(ctx, Virtual(deoptimisation.take_suspended, ())))
     theirs = {ref.number: Virtual(deoptimisation.shared_container, (inner, Const(k))) for k, ref in enumerate(shared)}
     heap = ctx.state.heap | theirs
-    hand_over(ctx, [(at, needed_after_call(ctx, at, heap)) for at in ctx.position.chain()], heap, inner=inner)
+    frames = [(at, needed_after_call(ctx, at, heap)) for at in ctx.position.chain()]
+    hand_over(ctx, Reason.CALLEE_EXIT, frames, heap, inner=inner)
 
 
 def hand_over(
     ctx: Context,
+    reason: Reason,
     stack: Sequence[tuple[Position, Registers]],
     heap: Heap,
     *,
@@ -62,15 +65,16 @@ def hand_over(
     shared = make_tuple(ctx.open_outlines[-1].shared) if ctx.open_outlines else NONE
     _exit(
         ctx,
+        reason,
         Virtual(deoptimisation.Resumption(tuple(places)), (make_tuple(frames), thrown, inner, shared, *lessons)),
         heap,
     )
 
 
-def _exit(ctx: Context, call: Virtual, heap: Heap) -> NoReturn:
+def _exit(ctx: Context, reason: Reason, call: Virtual, heap: Heap) -> NoReturn:
     for outline in ctx.open_outlines[-1:]:
         outline.has_exit = True
-    emit_materialised(ctx, ops.Exit, call, heap)
+    emit_materialised(ctx, ops.Exit, call, heap).reason = reason.code
     raise Diverged
 
 
@@ -83,9 +87,9 @@ def needed_after_call(ctx: Context, position: Position, heap: Heap) -> Registers
     return still_needed(ctx, position.registers, live, heap)
 
 
-def exit_unless(ctx: Context, condition: Value) -> None:
+def exit_unless(ctx: Context, condition: Value, reason: Reason) -> None:
     """For the rare values that native code leaves to Python."""
-    unless(ctx, condition, lambda: side_exit(ctx))
+    unless(ctx, condition, lambda: side_exit(ctx, reason))
 
 
 def has_python(ctx: Context) -> bool:
@@ -97,16 +101,16 @@ def can_exit(ctx: Context) -> bool:
     return has_python(ctx) and ctx.state.snapshot is not None and ctx.b.kernel is None
 
 
-def exit_if_possible_unless(ctx: Context, condition: Value) -> None:
+def exit_if_possible_unless(ctx: Context, condition: Value, reason: Reason) -> None:
     """The code that follows must be sound, and nearly right, without the condition."""
     if can_exit(ctx):
-        exit_unless(ctx, condition)
+        exit_unless(ctx, condition, reason)
 
 
-def speculate(ctx: Context, condition: Value, assumption: str) -> None:
+def speculate(ctx: Context, condition: Value, reason: Reason, assumption: str) -> None:
     """Leave unless the condition holds. Later compilations then do without the assumption."""
     refutation = Virtual(Refutation(ctx.history.refuted, assumption, ctx.policy.on_learning), ())
-    unless(ctx, condition, lambda: side_exit(ctx, refutation))
+    unless(ctx, condition, lambda: side_exit(ctx, reason, refutation))
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,6 +21,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.helpers import OVERLOADS
 from jitfront.ir import ops
@@ -180,7 +181,7 @@ def expect(ctx: Context, site: Site, found: Value, likely: Iterable[Abstract | N
         return Object(found)
 
     def give_up() -> None:
-        side_exit(ctx, feedback(ctx, site, found))
+        side_exit(ctx, Reason.NEW_TYPE, feedback(ctx, site, found))
 
     def attempt(done: Label, template: Abstract | None, otherwise: Callable[[], object]) -> None:
         assert template is not None

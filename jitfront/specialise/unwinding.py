@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend.except_clauses import is_narrow, may_catch_memory_error
 from jitfront.ir import ops
 from jitfront.ir.builder import Scope, constant
@@ -75,7 +76,7 @@ def add_landing_pad(ctx: Context, start: Start, result: Abstract | None = None) 
     try:
         with ctx.b.inside(pad), suppress(Diverged):
             error = Object(ctx.b.emit(ops.TakeError(), OBJECT).result)
-            hand_over(ctx, frames, start.heap, thrown=error)
+            hand_over(ctx, Reason.ERROR, frames, start.heap, thrown=error)
     finally:
         ctx.b = b
     arrays = dict.fromkeys(x for op in pad.ops for x in op.operands if isinstance(x.type, ArrayType))
@@ -101,7 +102,7 @@ def _frames(ctx: Context, start: Start) -> list[tuple[Position, Registers]]:
         live = activation.structure.live[handler.block][0] - {handler.target} if handler else frozenset()
         if not activation.direct or not live.isdisjoint(activation.inlined_iterators):
             if handlers.handler_in(position) and not is_narrow(activation.cfg, handler):
-                raise Unsupported("`try` or `with` in a loop over a generator, or in a function that is passed on")
+                raise Unsupported(Reason.IN_CALLBACK("`try` or `with`"))
         if handled:
             frames.append((position, needed_after_call(ctx, position, start.heap)))
         elif activation.direct:

@@ -11,6 +11,7 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Diagnostic
 from jitfront.frontend import protocol
 from jitfront.frontend.resume import with_traceback_at
 from jitfront.ir.builder import constant
@@ -143,8 +144,8 @@ class Object:
     """A Python object of which nothing is known."""
 
     value: Value
-    kind: str = field(default="Python object", compare=False)
-    """For messages."""
+    kind: Diagnostic | str | None = field(default=None, compare=False)
+    """What messages call it, if that is more than "a Python object"."""
 
 
 @dataclass(frozen=True)
@@ -306,13 +307,11 @@ def substitute(value: Abstract, change: Callable[[Abstract], Abstract]) -> Abstr
 
 
 def describe(value: Abstract) -> str:
-    """For messages."""
+    """The name of its type, for messages."""
     if isinstance(value, Array):
         return f"{value.rank}-d {value.element.dtype} array"
     if isinstance(value, Choice):
         return " or ".join(map(describe, value.options))
-    if isinstance(value, Object):
-        return value.kind
     cls = class_of(value)
     return cls.__name__ if cls else "Python object"
 

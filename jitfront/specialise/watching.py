@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend.cfg import Branch, Next, Raise, Return, successors
 from jitfront.ir import ops
 from jitfront.ir.graph import Constant, Value
@@ -129,9 +130,9 @@ def _recheck(ctx: Context, watched: Sequence[Read | Stop], afresh: bool) -> None
             ctx.side_effect()
             take_snapshot(ctx)
         if ctx.state.snapshot:
-            side_exit(ctx)
+            side_exit(ctx, Reason.CHANGED)
         if not ctx.policy.fullgraph:
-            raise Unsupported("a loop that another thread may end, in a generator or in a function that is passed on")
+            raise Unsupported(Reason.IN_CALLBACK("a loop that another thread may end"))
         message = "a value that ends this loop changed during the call, and fullgraph=True cannot follow that here"
         fail(ctx, Virtual(RuntimeError, (Const(message),)))
 

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 from jitfront import CompileError, jit
+from jitfront.diagnostics.reasons import Reason
 
 V = np.arange(5.0)
 LOG = logging.getLogger("user")
@@ -123,8 +124,9 @@ def test_an_error_inside_an_installed_package_is_put_at_the_users_line(tmp_path,
 
 
 def test_no_error_reaches_twelve_lines():
-    error = CompileError("many\n" * 50, __file__, 1, "advice " * 500, [(__file__, line) for line in range(40)])
-    assert len(str(error).splitlines()) < 12
+    for reason in Reason:
+        why = Reason.FULLGRAPH(Reason.INSIDE(reason(1, 2, 3), "many\n" * 50))
+        assert len(str(CompileError(why, __file__, 1, [(__file__, line) for line in range(40)])).splitlines()) < 12
 
 
 def test_the_traceback_of_an_error_leaves_out_the_compiler(mode):

@@ -11,6 +11,7 @@ from jitfront.autograd import functional
 from jitfront.autograd.compiled import tracing
 from jitfront.autograd.compiled.trees import AbstractTree
 from jitfront.autograd.errors import GradientError
+from jitfront.diagnostics.reasons import Diagnostic, Reason
 from jitfront.ir.autodiff.activity import NoDerivative
 from jitfront.ir.autodiff.reverse import Reversal
 from jitfront.ir.autodiff.separate import Separation
@@ -21,6 +22,7 @@ from jitfront.specialise import binding, containers
 from jitfront.specialise.aborts import GiveUp, Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
+from jitfront.specialise.naming import noun
 from jitfront.specialise.registry import overload, rule
 from jitfront.specialise.values import (
     NONE,
@@ -32,7 +34,6 @@ from jitfront.specialise.values import (
     Virtual,
     class_of,
     concrete,
-    describe,
     make_tuple,
     scalar,
     tuple_items,
@@ -72,8 +73,8 @@ class TracedCall:
         code = binding.code_of(self.ctx, function)
         return Location(code.co_filename, code.co_firstlineno)
 
-    def refuse(self, reason: str, hint: str) -> NoReturn:
-        raise GradientError(reason, *self.location(), hint)
+    def refuse(self, why: Diagnostic) -> NoReturn:
+        raise GradientError(why, *self.location())
 
     @contextmanager
     def reporting(self) -> Iterator[None]:
@@ -82,20 +83,24 @@ class TracedCall:
             yield
         except NoDerivative as error:
             location = error.location or self.location()
-            causes = [f", for {x.reason}" for x in self.ctx.fallbacks if (x.file, x.line) == location]
-            raise GradientError("".join([str(error), *causes[:1]]), *location, tracing.HINT) from None
+            here = [x.reason for x in self.ctx.fallbacks if (x.file, x.line) == location]
+            why = (
+                Reason.GRADIENT_IN_PYTHON(here[0])
+                if here and error.why.reason is Reason.GRADIENT_IN_PYTHON
+                else error.why
+            )
+            raise GradientError(why, *location) from None
         except (Unsupported, GiveUp) as error:
             if not self.is_outermost:
                 raise
-            raise GradientError(f"no gradient can be compiled: {error}", *self.location(), tracing.HINT) from None
+            raise GradientError(Reason.NO_GRADIENT(error.why), *self.location()) from None
 
     def mark(self, tree: AbstractTree, number: int) -> Abstract:
         """The argument, with new values for its leaves."""
         first = len(self.leaves)
         for leaf in tree.leaves:
             if (found := tracing.float_leaf(leaf)) is None:
-                reason = f"argument {number} has no gradient, since it holds a value of the type {describe(leaf)}"
-                self.refuse(reason, "pass float32 or float64 values, or leave the argument out of argnums")
+                self.refuse(Reason.GRADIENT_ARGUMENT(number, str(noun(leaf))))
             self.leaves.append(tracing.marked(self.ctx, found))
             self.inputs.append(self.leaves[-1].value)
         return tree.rebuild(self.leaves[first:], 2 * number)
@@ -110,8 +115,7 @@ class TracedCall:
         if isinstance(result, Array) and not result.rank:
             result = Scalar(self.ctx.b.load(result.value, []), False)
         if (number := tracing.real_number(self.ctx, result)) is None:
-            hint = "return one float, such as a sum; has_aux allows a second result, and vjp any"
-            self.refuse(f"a gradient needs a result that is a real scalar, not a {describe(result)}", hint)
+            self.refuse(Reason.GRADIENT_RESULT("a real scalar", str(noun(result))))
         return number
 
 
@@ -130,13 +134,12 @@ def differentiate(
         chosen, arguments = ctx.constant(argnums, "argnums"), list(fixed_items(ctx, args, "the arguments"))
         numbers = chosen if isinstance(chosen, tuple) else (chosen,)
         if not all(-len(arguments) <= number < len(arguments) for number in numbers):
-            hint = "pass the arguments that argnums names by position"
-            call.refuse(f"argnums is {chosen}, but the call has {len(arguments)} positional arguments", hint)
+            call.refuse(Reason.ARGNUMS(chosen, f"but the call has {len(arguments)} positional arguments"))
         names = containers.keys(ctx, kwargs)
         keywords = {concrete(name): containers.entry(ctx, kwargs, name, lambda: NONE) for name in names}
         places = [number % len(arguments) for number in numbers]
         if len(set(places)) < len(places):
-            call.refuse(f"argnums is {chosen}, which names an argument twice", "name each once")
+            call.refuse(Reason.ARGNUMS(chosen, "which names an argument twice"))
         paired = bool(ctx.constant(has_aux, "has_aux"))
 
         def run(narrowed: Sequence[Abstract]) -> Abstract:
@@ -165,7 +168,7 @@ def _gradient(
         result = call.run(arguments, keywords)
         parts = containers.known_items(ctx, result) if has_aux else (result, NONE)
         if parts is None or len(parts) != 2:
-            call.refuse(f"with has_aux the result must be a pair, not a {describe(result)}", "return (value, aux)")
+            call.refuse(Reason.GRADIENT_RESULT("a pair under has_aux", str(noun(result))))
         return result, parts[1], call.scalar_result(parts[0])
 
     forward, (result, aux, output) = tracing.trace(ctx, call.inputs, run, call.is_outermost)

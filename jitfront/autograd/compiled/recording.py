@@ -15,6 +15,7 @@ from jitfront.autograd import operations
 from jitfront.autograd.compiled import tracing
 from jitfront.autograd.compiled_node import Recorder, needs_gradient
 from jitfront.autograd.tensor import array_of
+from jitfront.diagnostics.reasons import Reason
 from jitfront.errors import CompileError
 from jitfront.ir import ops
 from jitfront.ir.autodiff.activity import Dependence, NoDerivative, can_vary
@@ -32,6 +33,7 @@ from jitfront.specialise.entry_guards import observe
 from jitfront.specialise.guards import Expects, Guard
 from jitfront.specialise.interpreter import run_inlined
 from jitfront.specialise.materialise import box
+from jitfront.specialise.naming import unsupported_dtype
 from jitfront.specialise.sources import Attribute
 from jitfront.specialise.state import Activation, Position, Registers
 from jitfront.specialise.type_feedback import attribute_of, fetch, is_same
@@ -56,7 +58,7 @@ def observe_tensor(ctx: Context, tensor: External) -> Abstract:
     assert source is not None
     array = observe(ctx, attribute_of(entry, found, "_array"), example._array, Attribute(source, "data"))
     if not isinstance(array, Array):
-        raise GiveUp(f"a tensor of {example.dtype}")
+        raise GiveUp(unsupported_dtype(example.dtype, f"a tensor of {example.dtype}"))
     needed = needs_gradient(example)
     actual = entry.emit(ops.Box.of_call(reference(needs_gradient), found), OBJECT).result
     entry.guard(is_same(entry, actual, needed), Guard(Expects.NEEDS_GRADIENT, source, needed))
@@ -85,7 +87,7 @@ def run_on_tensors(ctx: Context, activation: Activation, parameters: Registers) 
     except (Diverged, CompileError) as error:
         if ctx.policy.fullgraph:
             _refuse_backward(ctx)
-        raise GiveUp("this use of a tensor") if isinstance(error, Diverged) else error from None
+        raise GiveUp(Reason.TENSOR("this use of a tensor")) if isinstance(error, Diverged) else error from None
     numbers = dict(zip(outputs.places, outputs.values))
     leaves = [Scalar(numbers[k], False) if _is_mixed(x, k in numbers) else x for k, x in enumerate(outputs.tree.leaves)]
     values = {
@@ -107,7 +109,7 @@ def run_on_tensors(ctx: Context, activation: Activation, parameters: Registers) 
             separation = Separation(forward, inputs, [results[k] for k in floats])
         except NoDerivative as error:
             ctx.b.location = error.location
-            raise GiveUp(f"a gradient of this, since {error}") from None
+            raise GiveUp(Reason.TENSOR_GRADIENT(error.why)) from None
         saved = {separation.reversal.names.family(name) for name in separation.saved}
         both = [separation.reversal.names.family(separation.reversal.names.of(x)) for x in (*used, *results)]
         recorder = Recorder(
@@ -131,9 +133,7 @@ def _refuse_backward(ctx: Context) -> None:
     for code in (x for x in _guarded(ctx) if isinstance(x, CodeType)):
         for x in _instructions(code):
             if x.opname in _ATTRIBUTES and x.argval == "backward" and x.positions and x.positions.lineno:
-                hint = "jit the loss alone, or use value_and_grad on arrays, which compiles with the whole step"
-                reason = "cannot compile backward() of a tensor, which walks its record in Python"
-                raise CompileError(reason, code.co_filename, x.positions.lineno, hint) from None
+                raise CompileError(Reason.BACKWARD(), code.co_filename, x.positions.lineno) from None
 
 
 def _guarded(ctx: Context) -> list[Any]:
@@ -155,17 +155,17 @@ def _refuse_what_shows(
     for op in statements(forward):
         if isinstance(op, ops.Pycall) or op in writers:
             ctx.b.location = op.location
-            raise GiveUp("a side effect or a call to Python beside tensors")
+            raise GiveUp(Reason.BESIDE_TENSORS("a side effect or a call to Python"))
         if isinstance(op, ops.Failure):
             op.become(ops.Plain())
     guarded = _guarded(ctx)
     families = [family for value in outputs if (family := names.family(names.of(value))) not in outside]
     if differentiated and _detaches(guarded):
-        raise GiveUp("a conversion to a Python number beside tensors")
+        raise GiveUp(Reason.BESIDE_TENSORS("a conversion to a Python number"))
     if any(_among(function, guarded) for function in _REVEALING):
-        raise GiveUp("a test of types, or `copy`, beside tensors")
+        raise GiveUp(Reason.BESIDE_TENSORS("a test of types, or `copy`,"))
     if len(set(families)) < len(families) or any(isinstance(part, External) for part in ctx.reachable([result])):
-        raise GiveUp("results that share memory, or are older than the call, beside tensors")
+        raise GiveUp(Reason.BESIDE_TENSORS("results that share memory, or are older than the call,"))
 
 
 def _detaches(guarded: list[Any]) -> bool:

@@ -12,6 +12,7 @@ from jitfront.autograd.backward import Backward
 from jitfront.autograd.compiled import restarting
 from jitfront.autograd.compiled.trees import AbstractTree
 from jitfront.autograd.errors import GradientError
+from jitfront.diagnostics.reasons import BY_CODE, Diagnostic, Reason
 from jitfront.ir import ops
 from jitfront.ir.arrays import underlying
 from jitfront.ir.autodiff.activity import Activity
@@ -28,22 +29,9 @@ from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.handlers import copied_error
 from jitfront.specialise.state import Registers
-from jitfront.specialise.values import (
-    Abstract,
-    Array,
-    Choice,
-    External,
-    NativeList,
-    Object,
-    Scalar,
-    as_scalar,
-    describe,
-)
+from jitfront.specialise.values import Abstract, Array, Choice, External, NativeList, Object, Scalar, as_scalar
 
 T = TypeVar("T")
-
-_SIDE_EXIT = "the function goes on in Python from here, where there is no gradient"
-HINT = "write this with operations that compile, or use tensors and an autograd.Function"
 
 
 def trace(ctx: Context, inputs: list[Value], run: Callable[[], T], is_outermost: bool) -> tuple[Region, T]:
@@ -55,25 +43,25 @@ def trace(ctx: Context, inputs: list[Value], run: Callable[[], T], is_outermost:
     with ctx.transformed_by(GRADIENT) as region, suppress(Diverged):
         found.append(run())
     if len(ctx.edges) > edges:
-        raise Unsupported("a gradient inside `try` or `with`")
+        raise Unsupported(Reason.UNDER_HANDLER("a gradient"))
     ctx.learning |= bool(ctx.fallbacks)  # so that it is never judged faster to leave it all to Python
     exits = [op for op in statements(region) if isinstance(op, ops.Exit)]
     restarts = [op for op in exits if restarting.feedback_of(op)]
     if restarts:
         refuse_python(region, inputs)
         if not is_outermost:
-            raise Unsupported("a gradient of a function that uses the result of a call to Python")
+            raise Unsupported(Reason.CONSTRUCT("a gradient of a function that uses the result of a call to Python"))
         names = Names(region, inputs, ())
         if any(names.is_reachable(x) and not isinstance(x.op, ops.Alloc | ops.Map) for _, x in names.writes):
             restarts = []  # a write to an array from outside cannot be taken back
     if is_outermost and (restarts or any(ctx.history.results.values())):  # it may have to record, or to replay
         journal = restarting.keep_journal(region)
         for op in restarts:
-            error = GradientError(_SIDE_EXIT, *(op.location or ("?", 0)), HINT)
+            error = GradientError(_why_not(op), *(op.location or ("?", 0)))
             restarting.start_again(region, op, journal, ctx.entry.region.arguments, error)
     for op in exits:
         if op not in restarts:
-            op.become(_raising(_SIDE_EXIT, op.location, HINT))
+            op.become(_raising(_why_not(op), op.location))
     if not found:
         ctx.b.region.ops += region.ops
         raise Diverged
@@ -86,8 +74,12 @@ def refuse_python(region: Region, inputs: Sequence[Value]) -> None:
     Activity(Names(region, inputs, ()), inputs, ())
 
 
-def _raising(reason: str, location: Location | None, hint: str) -> ops.Raise:
-    error = GradientError(reason, *(location or ("?", 0)), hint)
+def _why_not(side_exit: ops.Exit) -> Diagnostic:
+    return Reason.GRADIENT_SIDE_EXIT(BY_CODE[str(side_exit.reason)].message)
+
+
+def _raising(why: Diagnostic, location: Location | None) -> ops.Raise:
+    error = GradientError(why, *(location or ("?", 0)))
     return ops.Raise.of_call(reference(copied_error), reference(error))
 
 
@@ -130,8 +122,7 @@ def refuse_overlap(ctx: Context, names: Names) -> None:
                     continue
                 shares = b.emit(ops.Box.of_call(reference(np.shares_memory), *pair), OBJECT).result
                 with b.when(b.emit(ops.Same(shares, reference(True)), BOOL).result):
-                    reason = "this writes to an array that overlaps another which the function uses"
-                    b.emit(_raising(reason, op.location, "pass a copy of one of them"))
+                    b.emit(_raising(Reason.GRADIENT_OVERLAP(), op.location))
 
 
 def _is_apart(ctx: Context, *roots: Value) -> bool:
@@ -167,7 +158,7 @@ class Outputs:
                 self.places.append(place)
                 self.values.append(found)
             elif any(map(_may_hold_floats, ctx.reachable([leaf]))):
-                raise Unsupported(f"a result that holds a {describe(leaf)}")
+                raise Unsupported(Reason.NESTED(leaf, "a result"))
 
 
 def later_backward(separation: Separation, places: Sequence[int], outputs: Sequence[Value]) -> Backward:

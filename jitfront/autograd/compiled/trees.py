@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 from jitfront.autograd import trees
+from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.operands import fixed_items
 from jitfront.specialise import containers
 from jitfront.specialise.aborts import Unsupported
@@ -24,7 +25,6 @@ from jitfront.specialise.values import (
     as_scalar,
     build_instance,
     class_of,
-    describe,
     make_tuple,
     tuple_items,
 )
@@ -55,7 +55,7 @@ class AbstractTree:
         if value == NONE:
             return lambda _: NONE
         if depth > _DEEPEST:
-            raise Unsupported(f"containers nested more than {_DEEPEST} deep")
+            raise Unsupported(Reason.TOO_DEEP(f"containers (more than {_DEEPEST})"))
         if (opened := self._open(value)) is None:
             self.leaves.append(value)
             return next
@@ -87,7 +87,7 @@ class AbstractTree:
         def make_record(items: list[Abstract]) -> Abstract:
             maker = Const(cls), NONE, *itertools.chain.from_iterable(zip(names, items))
             if ctx.site in ctx.decisions.escaped:
-                raise Unsupported(f"a {cls.__name__} that Python gets to see")
+                raise Unsupported(Reason.SEEN_BY_PYTHON(f"an instance of {cls.__name__}"))
             return ctx.allocate(cls, Virtual(build_instance, maker), ctx.site)
 
         return [ctx.call(Const(getattr), value, name) for name in names], make_record
@@ -102,7 +102,7 @@ def is_numeric(value: Abstract) -> bool:
 def _numeric_tree(ctx: Context, value: Abstract) -> AbstractTree:
     tree = AbstractTree(ctx, value)
     if odd := [leaf for leaf in tree.leaves if not is_numeric(leaf)]:
-        raise Unsupported(f"a {describe(odd[0])} in a nesting of arrays")
+        raise Unsupported(Reason.NESTED(odd[0], "a nesting of arrays"))
     return tree
 
 

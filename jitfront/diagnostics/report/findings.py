@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from jitfront.codegen.llvm.vectorised import vectorised_loops
 from jitfront.codegen.remarks import Remarks
+from jitfront.diagnostics.reasons import Reason
 from jitfront.diagnostics.report import guards
 from jitfront.diagnostics.report.listing import SKIPPED, Listing, listings, numbered
 from jitfront.diagnostics.report.steps import Kernel, Outline, Step
@@ -61,13 +62,13 @@ def gather(definition: Definition, variant: Variant, remarks: Remarks) -> Findin
     is_plain = graph.body.ops[-1].name == "plain"
     listed = listings(definition.code, found.reached, fallbacks, outline.kernels, outline.steps, is_plain)
     notes = []
-    if is_plain and not any("the whole function" in fallback.reason for fallback in fallbacks):
+    if is_plain and not any(fallback.why.reason is Reason.WHOLE_FUNCTION for fallback in fallbacks):
         notes.append("The whole function runs in Python, since it has too little native work to pay for its fallbacks.")
     if mode == "PSJit" and found.read_from_bytecode:
         notes.append(
             f"Some code was read from bytecode, not from source: {', '.join(sorted(found.read_from_bytecode))}."
         )
-    if found.learning and any("Python object" in fallback.reason for fallback in fallbacks):
+    if found.learning and any(fallback.code == Reason.PYTHON_OBJECT.code for fallback in fallbacks):
         notes.append('A "Python object" here may become native, once a call has shown its type.')
     if any(line.status == SKIPPED for listing in listed for line in listing.lines):
         notes.append(f'A line marked "{SKIPPED}" was not compiled, since native code cannot reach it in this variant.')

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from types import CodeType
 from typing import NamedTuple
 
-from jitfront.diagnostics.reasons import remedy_for
+from jitfront.diagnostics.reasons import Reason
 from jitfront.diagnostics.report.steps import Kernel, Step
 from jitfront.frontend.find_source import parse_quietly
 from jitfront.ir.graph import Location
@@ -39,7 +39,7 @@ class Line:
     status: str = ""  # none for a line with no code of its own
     tags: list[Tag] = field(default_factory=list)
     reasons: dict[str, str] = field(default_factory=dict)
-    """Why it runs in Python, with the remedies."""
+    """Why it runs in Python, with the hints."""
 
 
 @dataclass
@@ -75,8 +75,8 @@ def listings(
     for fallback in fallbacks:
         if line := lines.get(Location(fallback.file, fallback.line)):
             line.status = PYTHON
-            if not (line.reasons and "Python object" in fallback.reason):  # which the earlier one gave
-                line.reasons[fallback.reason] = remedy_for(fallback.reason)
+            if not (line.reasons and fallback.code == Reason.PYTHON_OBJECT.code):  # which an earlier one returned
+                line.reasons[f"Cannot compile {fallback.reason}."] = f"Hint: {fallback.hint} [{fallback.code}]"
     for place, tag in _tags(kernels, steps):
         if (line := lines.get(place)) and tag not in line.tags:
             line.tags.append(tag)

@@ -89,8 +89,8 @@ def _listing(parent: Element, listing: Listing, anchors: Anchors) -> None:
                 else {}
             )
             add(tags, "a", "tag main" if tag.is_main else "tag", tag.text, **link)
-        for reason, remedy in line.reasons.items():
-            add(add(content, "div", "reason", f"Cannot compile {reason}. "), "span", "quiet", f"Hint: {remedy}")
+        for reason, hint in line.reasons.items():
+            add(add(content, "div", "reason", f"{reason} "), "span", "quiet", hint)
 
 
 def _kernels(parent: Element, findings: Findings, anchors: Anchors) -> None:

@@ -68,7 +68,7 @@ def _listing(listing: Listing, width: int) -> Iterator[str]:
         tags = "; ".join(tag.text for tag in line.tags)
         beside = bool(tags) and len(text) + len(tags) + 4 <= room
         yield (gutter + text + (f"[{tags}]".rjust(room - len(text)) if beside else "")).rstrip()
-        below = [f"^ Cannot compile {reason}. Hint: {remedy}" for reason, remedy in line.reasons.items()]
+        below = [f"^ {reason} {hint}" for reason, hint in line.reasons.items()]
         indent = " " * min(len(text) - len(text.lstrip()), room // 3)
         for note in [f"^ [{tags}]"] * (bool(tags) and not beside) + below:
             yield from (margin + row for row in _wrapped(note, indent, room))

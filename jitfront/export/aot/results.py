@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.errors import CompileError
 from jitfront.export.saved.materialise import ObjectTree, tree_of
 from jitfront.export.saved.program import Program
 from jitfront.ir.graph import Constant
 from jitfront.ir.types import PYTHON_TYPES, ArrayType, ScalarType, Type, scalar_type
 
-_HINT = "C needs the same numbers and arrays from every return, alone or in tuples, dicts or lists of a fixed length"
 _PYTHON_NAMES = {type: cls.__name__ for cls, type in PYTHON_TYPES.items()}
 
 
@@ -25,7 +25,7 @@ class Output(NamedTuple):
 
 
 class _Unfit(Exception):
-    """Why C cannot take a result."""
+    """Its message is a result that C cannot take."""
 
 
 def outputs(program: Program) -> list[Output]:
@@ -35,7 +35,7 @@ def outputs(program: Program) -> list[Output]:
             given = _outputs_in(tree_of(box), "")
             found = given if found is None else _common(found, given)
         except _Unfit as error:
-            raise CompileError(f"{program.graph.name}() {error}", *(box.location or ("", 0)), _HINT) from None
+            raise CompileError(Reason.C_RESULT(program.graph.name, str(error)), *(box.location or ("", 0))) from None
     return found or []
 
 
@@ -45,7 +45,7 @@ def _outputs_in(tree: ObjectTree, path: str) -> list[Output]:
     if tree.kind == "dict":
         keys = [key.value.value for key in tree.items[::2] if isinstance(key.value, Constant)]
         if 2 * len(keys) < len(tree.items):
-            raise _Unfit("returns a dict whose keys vary, or are not strings or numbers")
+            raise _Unfit("a dict whose keys vary, or are not strings or numbers")
         return [x for key, item in zip(keys, tree.items[1::2]) for x in _outputs_in(item, f"{path}[{key!r}]")]
     if tree.kind == "choice":
         return functools.reduce(_common, [_outputs_in(item, path) for item in tree.items])
@@ -56,7 +56,7 @@ def _outputs_in(tree: ObjectTree, path: str) -> list[Output]:
         return [Output(path, type, None)]
     if tree.held is None:
         return []
-    raise _Unfit(f"returns {'a list whose length varies' if tree.kind.endswith('rows') else 'a string'}")
+    raise _Unfit("a list whose length varies" if tree.kind.endswith("rows") else "a string")
 
 
 def _common(first: Sequence[Output], second: Sequence[Output]) -> list[Output]:
@@ -66,7 +66,7 @@ def _common(first: Sequence[Output], second: Sequence[Output]) -> list[Output]:
         return [x.path if x.rank is None else x for x in found]
 
     if outline(first) != outline(second):
-        raise _Unfit("returns results of different kinds")
+        raise _Unfit("results of different kinds")
     common = (scalar_type(np.promote_types(a.element.dtype, b.element.dtype)) for a, b in zip(first, second))
     return [x._replace(element=element or x.element) for x, element in zip(first, common)]
 

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import BY_CODE, Diagnostic, Reason
 from jitfront.errors import CompileError
 from jitfront.export.saved.captured import Captured, Question, is_known
 from jitfront.export.saved.materialise import NeedsPython, ObjectTree, Translator, flattened, leaf_of, tree_of
@@ -22,15 +23,14 @@ from jitfront.ir.transforms.rebuild import Rebuilder
 from jitfront.ir.types import I64, OBJECT, ArrayType, array_type
 from jitfront.specialise.registry import name_of
 
-HINT = "change this line: saved and ahead-of-time code runs without Python"
 RECURSION_LIMIT = 1000
 
-_RUN_TIME_OBJECT = "the use of a Python object that is only known when running"
+_RUN_TIME_OBJECT = Reason.NEEDS_PYTHON("the use of a Python object that is only known when running")
 _UNKNOWN = reference(ObjectTree("value", Value(OBJECT)))  # an object that nothing may look at
 
 
-def refuse(what: str, location: Location) -> NoReturn:
-    raise CompileError(f"cannot compile {what} without Python", *location, HINT)
+def refuse(why: Diagnostic, location: Location) -> NoReturn:
+    raise CompileError(Reason.STANDALONE(why), *location) from None
 
 
 class Detached:
@@ -56,8 +56,8 @@ class Detached:
         self._pass_constants()
         for each in self.graph.with_callees():
             for op in each.body.walk():
-                if what := _need_of_python(op):
-                    refuse(what, op.location or home)
+                if why := _need_of_python(op):
+                    refuse(why, op.location or home)
 
     def _pass_constants(self) -> None:
         """A graph sees only its arguments, so those that are called get every array that any of them uses."""
@@ -69,10 +69,10 @@ class Detached:
                 call.arguments = [*call.arguments, *map(detacher.constant_array, shared)]
 
 
-def _need_of_python(op: Op) -> str | None:
+def _need_of_python(op: Op) -> Diagnostic | None:
     match op:
         case ops.Gufunc() if op.ufunc != PRODUCT:
-            return f"NumPy's own routine '{op.ufunc.partition(':')[2]}'"
+            return Reason.NEEDS_PYTHON(f"NumPy's own routine '{op.ufunc.partition(':')[2]}'")
         case ops.Return():
             return None
         case ops.Box() | ops.Raise():
@@ -116,7 +116,7 @@ class _Detacher(Rebuilder):
         try:
             return self.translate(op, op.copy(self.values(op.operands)))
         except NeedsPython as error:
-            refuse(str(error), op.location or self.whole.home)
+            refuse(error.why, op.location or self.whole.home)
 
     def translate(self, old: Op, op: Op) -> Sequence[Value]:
         """`op` is a copy of `old` on the new operands."""
@@ -125,7 +125,7 @@ class _Detacher(Rebuilder):
             case ops.Pycall() if old in self.for_exits:
                 return [_UNKNOWN]
             case ops.Pycall():
-                raise NeedsPython(_call_text(tree_of(op)))
+                raise NeedsPython(_why_called(tree_of(op)))
             case ops.Box():
                 return [reference(tree_of(op))]
             case ops.Return():
@@ -138,11 +138,13 @@ class _Detacher(Rebuilder):
             case ops.Call():
                 objects = [x if is_known(x) else _UNKNOWN for x in op.arguments if x.type == OBJECT]
                 if self.whole.objects_passed.setdefault(op.function, objects) != objects:
-                    raise NeedsPython("a recursive function that is given different Python objects")
+                    raise NeedsPython(
+                        Reason.NEEDS_PYTHON("a recursive function that is given different Python objects")
+                    )
                 return self._verbatim(old, [x for x in op.arguments if x.type != OBJECT])
             case ops.Matches() | ops.Unbox() if isinstance(made := known(op.value), ObjectTree) and made.kind == "call":
                 if isinstance(op, ops.Matches) or not _is_wide_arithmetic(made):
-                    raise NeedsPython(_call_text(made))
+                    raise NeedsPython(_why_called(made))
                 self.require(FALSE, self.needs_python(old))
                 return [placeholder(old.result.type)]
             case ops.Unchanged() | ops.FloatErrorsIgnored():
@@ -151,7 +153,7 @@ class _Detacher(Rebuilder):
                 return [constant(RECURSION_LIMIT, I64)]
             case _:
                 if isinstance(op, ops.ArrayWrite) and _root(op.array) in self.constants.values():
-                    raise NeedsPython("a write to a captured array, which becomes a constant,")
+                    raise NeedsPython(Reason.NEEDS_PYTHON("a write to a captured array, which becomes a constant,"))
                 answer = self.captured.answer(op, old.result.type) if isinstance(op, Question) else None
                 return super().build(old) if answer is None else [answer]
         return []
@@ -159,6 +161,8 @@ class _Detacher(Rebuilder):
     def needs_python(self, op: Op) -> ObjectTree:
         file, line = op.location or self.whole.home
         where = f"{os.path.basename(file)}, line {line}"
+        if isinstance(op, ops.Exit) and op.reason:
+            where += f", because of {BY_CODE[op.reason].message}"
         return self.whole.translator.failure("NeedsPython", f"{self.whole.name}(): these values need Python at {where}")
 
     def throw(self, error: ObjectTree) -> None:
@@ -184,12 +188,12 @@ def _is_wide_arithmetic(call: ObjectTree) -> bool:
     return on_integers and (function.held is operator.truediv or function.held is pow)
 
 
-def _call_text(call: ObjectTree) -> str:
+def _why_called(call: ObjectTree) -> Diagnostic:
     held = [item.held for item in call.items if item.held is not item] if call.kind == "call" else []
     if not held:
         return _RUN_TIME_OBJECT
     function = next((x for x in held if isinstance(x, np.ufunc)), held[0])
-    return f"this line, which comes down to a call of {name_of(function)}(),"
+    return Reason.NEEDS_CALL(name_of(function))
 
 
 def _root(array: Value) -> Value:

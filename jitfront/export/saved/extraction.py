@@ -12,17 +12,19 @@ import numpy as np
 
 import jitfront.dispatch.compiler
 from jitfront.codegen.interruptions import compilation
+from jitfront.diagnostics.reasons import Reason
 from jitfront.dispatch.internal import frozen_by, settings_of
 from jitfront.dispatch.jitted import Jitted, JittedInstance
-from jitfront.errors import CompileError, SignatureError
+from jitfront.errors import SignatureError
 from jitfront.export.saved import binding, checking
-from jitfront.export.saved.detaching import HINT, Detached, refuse
+from jitfront.export.saved.detaching import Detached, refuse
 from jitfront.export.saved.program import ALIGNMENT, Program, TypedParameter
 from jitfront.ir.builder import reference
 from jitfront.ir.graph import Constant, Location
 from jitfront.ir.types import PYTHON_TYPES, ArrayType, c_order, scalar_type
 from jitfront.signature import Signature, Spec, Symbol
 from jitfront.specialise.binding import parameter_names
+from jitfront.specialise.naming import unsupported_dtype
 from jitfront.specialise.policy import History, Policy
 from jitfront.specialise.program import specialise
 
@@ -52,7 +54,7 @@ def extract(target: Any, input_signature: Sequence[Any] | None = None, name: str
     code = function.__code__
     home = Location(code.co_filename, code.co_firstlineno)
     if code.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
-        refuse("a generator or coroutine", home)
+        refuse(Reason.NEEDS_PYTHON("a generator or coroutine"), home)
     parameters, examples = _arguments(function, receivers, signature, home)
 
     jitfront.library.finish_loading()
@@ -68,10 +70,7 @@ def extract(target: Any, input_signature: Sequence[Any] | None = None, name: str
         frozen=frozen,
         standalone=True,
     )
-    try:
-        found = specialise([function, *examples.values()], policy, History())
-    except CompileError as error:
-        raise CompileError(error.reason, error.file, error.line, HINT) from None
+    found = specialise([function, *examples.values()], policy, History())
     found.graph.name = name or function.__name__
     inputs: list[TypedParameter | Constant] = [parameters.get(key) or reference(x) for key, x in examples.items()]
     codes = [code, *(entry[0] for entry in frozen.values() if isinstance(entry, tuple))]
@@ -91,7 +90,7 @@ def extract(target: Any, input_signature: Sequence[Any] | None = None, name: str
     try:
         checking.check(program)  # so that what is saved can be loaded
     except ValueError as error:
-        raise CompileError(f"cannot compile {found.graph.name}: {error}", *home, HINT) from None
+        refuse(Reason.NEEDS_PYTHON(f"{found.graph.name}() ({error})"), home)
     return program
 
 
@@ -116,7 +115,7 @@ def _arguments(
         kind, default, spec = declared[name].kind, declared[name].default, signature.specs.get(name)
         if isinstance(spec, Spec):
             if (element := scalar_type(spec.dtype)) is None:
-                refuse(f"an argument of dtype {spec.dtype}", home)
+                refuse(unsupported_dtype(spec.dtype, f"an argument of dtype {spec.dtype}"), home)
             sizes = [n._smallest if isinstance(n, Symbol) else 1 if n is None else n for n in spec.shape]
             examples[name] = np.zeros(sizes, spec.dtype)
             layout = ArrayType(element, c_order(len(sizes)), dense=not sizes)

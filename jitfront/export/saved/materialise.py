@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason, Refusal
 from jitfront.export.saved import binding
 from jitfront.export.saved.program import Name
 from jitfront.frontend import protocol
@@ -18,8 +19,9 @@ from jitfront.ir.builder import constant, known, reference
 from jitfront.ir.graph import Constant, Value
 from jitfront.ir.types import I64, OBJECT, PYTHON_TYPES, ListType, array_type, scalar_type
 from jitfront.specialise.handlers import caused_by, copied_error
+from jitfront.specialise.naming import noun
 from jitfront.specialise.registry import name_of
-from jitfront.specialise.values import caught_error
+from jitfront.specialise.values import Const, caught_error
 
 _TEXTS: dict[int, str] = {id(function): name for name, function in binding.TEXTS.items()}
 _TEXTS[id(protocol.join_strings)] = "join"
@@ -29,8 +31,8 @@ _CONVERSIONS = {"s": "str", "r": "repr", "a": "ascii"}
 _ERRORS = {binding.error_class(name, type(None)): name for name in binding.ERRORS if name != "NeedsPython"}
 
 
-class NeedsPython(Exception):
-    """Its message is the thing that needs Python."""
+class NeedsPython(Refusal):
+    """An operation or a value has no form without Python."""
 
 
 @dataclass(eq=False)
@@ -106,7 +108,7 @@ class Translator:
             arguments = [self._leaf(found.args[0] if one_text else str(found))] if found.args else []
             found = type(found)
         if not (isinstance(found, type) and issubclass(found, Exception)):
-            raise NeedsPython("raising anything but a known subclass of Exception")
+            raise NeedsPython(Reason.NEEDS_PYTHON("raising anything but a known subclass of Exception"))
         name = next(_ERRORS[cls] for cls in found.__mro__ if cls in _ERRORS)
         return self._call(Name("error", name), [self._data(argument, None) for argument in arguments])
 
@@ -126,13 +128,13 @@ class Translator:
                 return self._formatted(arguments[0].held, [self._data(x, containers) for x in arguments[1:]])
             if id(maker.held) not in _TEXTS:
                 what = "a named tuple" if maker.held is tuple.__new__ else f"what {name_of(maker.held)}() gives"
-                raise NeedsPython(f"{what} as a result or in an error")
+                raise NeedsPython(Reason.UNSAVED_RESULT(what))
             return self._text(_TEXTS[id(maker.held)], *(self._data(x, containers) for x in arguments))
         if tree.held is not tree:
             return self._constant(tree.held, containers is not None)
         if containers is not None and tree.kind in ("list", "dict"):
             if tree in containers:
-                raise NeedsPython(f"a {tree.kind} that is twice in the result")
+                raise NeedsPython(Reason.NEEDS_PYTHON(f"a {tree.kind} that is twice in the result"))
             containers.add(tree)
         return ObjectTree(tree.kind, tree.value, [self._data(item, containers) for item in tree.items], tree.fields)
 
@@ -149,7 +151,7 @@ class Translator:
         if cls is np.ndarray and array_type(held):
             return ObjectTree("value", self._constant_array(held))
         if exact:
-            raise NeedsPython("a result of type int past 64 bits" if cls is int else f"a result of type {cls.__name__}")
+            raise NeedsPython(Reason.UNSAVED_RESULT(noun(Const(held))))
         return self._leaf(str(held))
 
     def _formatted(self, template: str, arguments: Sequence[ObjectTree]) -> ObjectTree:

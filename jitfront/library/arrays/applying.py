@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.views import normalized_axis
 from jitfront.library.primitives import fixed_items, guard, unsupported, upto
 from jitfront.specialise.registry import overload
@@ -18,7 +19,7 @@ def fromiter(iter: Any, dtype: Any, count: Any = -1) -> Any:
     result = np.empty(len(items), dtype)
     for place, item in enumerate(items):
         if np.ndim(item):
-            unsupported("items that are not numbers")
+            unsupported(Reason.ARGUMENT_TYPE, "items that are not numbers")
         result[place] = item
     if len(items) < count:
         raise ValueError(f"iterator too short: Expected {count} but iterator had only {len(items)} items.")
@@ -42,7 +43,7 @@ def apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any
     axis = normalized_axis(axis, a.ndim)
     rows = np.moveaxis(a, axis, -1)
     outer = rows.shape[:-1]
-    guard(0 not in outer)
+    guard(0 not in outer, Reason.EMPTY)
     found = [np.array(func1d(rows[index], *args, **kwargs)) for index in np.ndindex(outer)]
     result = np.empty(outer + found[0].shape, found[0].dtype)
     for index, value in zip(np.ndindex(outer), found):
@@ -55,11 +56,11 @@ def apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any
 def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any) -> Any:
     x, masks, pieces = np.asarray(x), fixed_items(condlist), fixed_items(funclist)
     if not x.ndim or not masks or not pieces or len(pieces) - len(masks) not in (0, 1):
-        unsupported("these conditions")
+        unsupported(Reason.ARGUMENT_TYPE, "these conditions")
     for mask in masks:
         if not isinstance(mask, np.ndarray) or mask.dtype != np.bool_ or mask.ndim != x.ndim:
-            unsupported("conditions that are not masks")
-        guard(mask.shape == x.shape)
+            unsupported(Reason.ARGUMENT_TYPE, "conditions that are not masks")
+        guard(mask.shape == x.shape, Reason.SHAPES)
     rows, result = np.array(masks), np.zeros_like(x)
     chosen = tuple([rows[place] for place in upto(len(masks))])
     for mask, piece in zip(chosen + (~rows.any(0),) * (len(pieces) - len(masks)), pieces):

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.conversion import delivered
 from jitfront.library.arrays.reductions import count_along, nan_extreme, overload_reduction, without_nan
 from jitfront.library.arrays.views import normalized_axes, normalized_axis
@@ -51,7 +52,7 @@ def _mean(a: Any, axis: Any, dtype: Any, keepdims: Any, where: Any, warns: bool)
 
 def _squared_gaps(a: Any, axis: Any, dtype: Any, where: Any) -> Any:
     if dtype is not None and (np.dtype(dtype).kind != "f" or a.dtype.kind == "c"):
-        unsupported("this dtype")
+        unsupported(Reason.ARGUMENT_TYPE, "this dtype")
     gap = a - _mean(a, axis, dtype, True, where, False)
     return gap.real * gap.real + gap.imag * gap.imag if a.dtype.kind == "c" else gap * gap
 
@@ -84,7 +85,7 @@ def std(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *arguments
 def average(a: Any, axis: Any = None, weights: Any = None, returned: Any = False, *, keepdims: Any = False) -> Any:
     a = np.asarray(a)
     if isinstance(axis, list) or type(axis) is bool:
-        unsupported("this axis")
+        unsupported(Reason.OPTION, "this axis")
     if axis is not None:
         normalized_axes(axis, a.ndim)
     if weights is None:
@@ -107,7 +108,7 @@ def _aligned(weights: Any, a: Any, axis: Any) -> Any:
         if weights.shape == a.shape:
             return weights
     elif isinstance(axis, tuple):
-        unsupported("weights and several axes")
+        unsupported(Reason.ARGUMENT_SHAPE, "weights and several axes")
     elif axis is not None and weights.shape == (a.shape[normalized_axis(axis, a.ndim)],):
         return weights[replaced((None,) * a.ndim, normalized_axis(axis, a.ndim), slice(None))]
     if axis is None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.builder import known
 from jitfront.ir.graph import Value
 from jitfront.ir.types import F64, I64, MAX_SIZE, SCALAR_TYPES, ArrayType, ScalarType, c_order
@@ -19,7 +20,7 @@ from jitfront.specialise import containers, iterators
 from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.registry import intrinsic, overload, rule, shortcut
-from jitfront.specialise.values import Abstract, Array, Choice, Const, Scalar, as_scalar, describe, lift, scalar
+from jitfront.specialise.values import Abstract, Array, Choice, Const, Scalar, as_scalar, lift, scalar
 
 _MAX_RANK = 32
 
@@ -29,7 +30,7 @@ def memory_order(ctx: Context, order: Abstract, like: Array | None, shape: Seque
     if letter == "K" and like is not None and like.rank == rank:
         return copy_order(ctx, [like], shape)
     if letter not in ("C", "F", "K" if like else "C"):
-        raise Unsupported(f"order={letter!r}")
+        raise Unsupported(Reason.OPTION(f"order={letter!r}"))
     return c_order(rank)[:: -1 if letter == "F" else 1]
 
 
@@ -37,7 +38,7 @@ def memory_order(ctx: Context, order: Abstract, like: Array | None, shape: Seque
 def copied(ctx: Context, array: Array, dtype: Abstract, order: Abstract) -> Abstract:
     type = ops.element_type(ctx, dtype)
     if array.element.kind == "c" and type.kind not in "bc":
-        raise Unsupported("a cast from complex to real")
+        raise Unsupported(Reason.COMPLEX_TO_REAL())
     layout = memory_order(ctx, order, array, array.shape)
     return ctx.array(ctx.b.map(array.shape, lambda index: ctx.b.cast(ctx.b.load(array.value, index), type), layout))
 
@@ -49,7 +50,7 @@ def _leaves(ctx: Context, value: Abstract, depth: int = 0) -> set[tuple[ScalarTy
     if operand := as_scalar(value) or (value if isinstance(value, Array) else None):
         return {(ops.type_of(operand), depth + len(ops.shape_of(operand)))}
     if not ops.is_sequence(value) or depth >= _MAX_RANK:
-        raise Unsupported(f"a {describe(value)} in place of a number")
+        raise Unsupported(Reason.IN_PLACE_OF(value, "a number"))
     mark = ctx.mark()
     try:
         listed = containers.known_items(ctx, value) if (known(iterators.length(ctx, value)) or 0) <= 64 else None
@@ -67,10 +68,10 @@ def _survey(ctx: Context, value: Abstract) -> Abstract:
     leaves = _leaves(ctx, value)
     ranks, types = {rank for _, rank in leaves}, {type for type, _ in leaves if type} or {F64}
     if len(ranks) > 1:
-        raise Unsupported("sequences of different depths")
+        raise Unsupported(Reason.ARGUMENT_SHAPE("sequences of different depths"))
     widest = np.result_type(*(type.dtype for type in types))
     if widest not in [type.dtype for type in types] and _has_choice(ctx, value):
-        raise Unsupported("numbers whose common type depends on the run")
+        raise Unsupported(Reason.VARYING_TYPE("a sequence of numbers"))
     return lift((widest, ranks.pop(), len(types) > 1 and widest in [type.dtype for type in types]))
 
 
@@ -101,7 +102,7 @@ def _shape(value: Any, rank: int) -> Any:
         return np.shape(value)
     if rank == 1:
         return (len(value),)
-    guard(len(value) > 0)  # else the rank is lower
+    guard(len(value) > 0, Reason.EMPTY)  # else the rank is lower
     return (len(value),) + _shape(value[0], rank - 1)
 
 
@@ -132,9 +133,9 @@ def _from_sequence(value: Any, dtype: Any) -> Any:
     widest, rank, mixed = _survey(value)
     result = np.empty(_shape(value, rank), widest if dtype is None else dtype)
     if dtype is None and mixed:
-        guard(_holds(value, widest))
+        guard(_holds(value, widest), Reason.RESULT_TYPE)
     elif dtype is None and widest != np.float64:
-        guard(result.size > 0)  # else it may be float64
+        guard(result.size > 0, Reason.EMPTY)  # else it may be float64
     _write(result, value)
     return result
 
@@ -147,7 +148,7 @@ def array(
         result = np.array(object, dtype, copy=copy, order=order)
         return result[(None,) * (ndmin - result.ndim)] if ndmin > result.ndim else result
     if copy is not True and copy is not None:
-        unsupported("this `copy`")
+        unsupported(Reason.OPTION, "this `copy`")
     order = "K" if order is None else order
     if isinstance(object, np.ndarray):
         return astype(object, object.dtype if dtype is None else dtype, order, copy=copy is not None)
@@ -182,7 +183,7 @@ def asfortranarray(a: Any, dtype: Any = None) -> Any:
 @overload(np.astype)
 def astype_function(x: Any, dtype: Any, /, *, copy: Any = True) -> Any:
     if not isinstance(x, (np.ndarray, np.generic)):
-        unsupported("something other than an array")
+        unsupported(Reason.ARGUMENT_TYPE, "something other than an array")
     return astype(x, dtype, copy=copy)
 
 
@@ -228,8 +229,8 @@ def delivered(result: Any, out: Any) -> Any:
     if out is None:
         return result
     if not isinstance(out, np.ndarray) or out.dtype != result.dtype or out.ndim != result.ndim:
-        unsupported("an `out` of another dtype or rank")
-    guard(out.shape == result.shape)  # some functions broadcast to it, and others raise
+        unsupported(Reason.ARGUMENT_SHAPE, "an `out` of another dtype or rank")
+    guard(out.shape == result.shape, Reason.SHAPES)  # some functions broadcast to it, and others raise
     out[...] = result
     return out
 
@@ -249,9 +250,9 @@ def reshaped_copy(ctx: Context, values: Array, shape: Abstract) -> Abstract:
 def item(a: Any, *index: Any) -> Any:
     for place in index:
         if np.ndim(place) or np.asarray(place).dtype.kind not in "iu":
-            unsupported("an index that is not an integer")
+            unsupported(Reason.ARGUMENT_TYPE, "an index that is not an integer")
     if len(index) not in (0, 1, a.ndim):
-        unsupported("this number of indices")
+        unsupported(Reason.ARGUMENT_SHAPE, "this number of indices")
     if index:
         return item(a[index] if len(index) > 1 else a.ravel()[index[0]])
     if a.size != 1:
@@ -270,7 +271,7 @@ def as_element(ctx: Context, value: Abstract, dtype: Abstract, stored: Const = C
     """A scalar in a dtype. A Python number has to fit, and so does NumPy's if it is `stored` as by `a[i] = value`."""
     number, type = ops.numeric(ctx, value), ops.element_type(ctx, dtype)
     if not isinstance(number, Scalar) or (number.type.kind == "c" and type.kind not in "bc"):
-        raise Unsupported(f"a {describe(value)} as {type.dtype}")
+        raise Unsupported(Reason.IN_PLACE_OF(value, f"a number that fits {type.dtype}"))
     is_checked = number.python or stored.value
     return scalar(ops.stored_as(ctx, number, type) if is_checked else ctx.b.cast(number.value, type), False)
 
@@ -279,7 +280,7 @@ def _convert(dtype: Any, value: Any) -> Any:
     if not isinstance(value, np.ndarray) and not _is_nested(value):
         return as_element(value, dtype)
     if NUMPY < (2, 4) and dtype == np.float64 and isinstance(value, np.ndarray) and value.ndim:
-        preferably(value.size != 1)  # which gave a scalar, with a warning
+        preferably(value.size != 1, Reason.WARNING)  # which gave a scalar, with a warning
     result = np.asarray(value, dtype)
     return result if result.ndim else at(result, ())
 

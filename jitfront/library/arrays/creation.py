@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.builder import constant
 from jitfront.ir.graph import Value
 from jitfront.ir.types import F64, MAX_SIZE, ArrayType
@@ -31,7 +32,7 @@ def checked_shape(ctx: Context, shape: Abstract) -> Abstract:
     """The user's shape for a new array, as a tuple of sizes."""
     b, sizes = ctx.b, ops.sizes_of(ctx, shape)
     if len(sizes) > 32:
-        raise Unsupported("this shape")
+        raise Unsupported(Reason.ARGUMENT_SHAPE("this shape"))
     check(
         ctx, b.all(*(b.apply("greater_equal", n, 0) for n in sizes)), ValueError, "negative dimensions are not allowed"
     )
@@ -42,7 +43,7 @@ def checked_shape(ctx: Context, shape: Abstract) -> Abstract:
         small = b.apply("less_equal", total, constant(MAX_SIZE, F64))
         if ctx.state.snapshot is None:
             check(ctx, small, MemoryError, "unable to allocate the array")
-        exit_unless(ctx, small)  # NumPy allows it if it is empty or broadcast
+        exit_unless(ctx, small, Reason.OUT_OF_RANGE)  # NumPy allows it if it is empty or broadcast
     return ops.shape_tuple([b.bounded(size, 0, MAX_SIZE) for size in sizes])
 
 
@@ -106,7 +107,7 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> An
 
 def _like(a: Any, dtype: Any, order: Any, subok: Any, shape: Any) -> Any:
     if not isinstance(subok, int):
-        unsupported("this `subok`")
+        unsupported(Reason.OPTION, "this `subok`")
     a = np.asarray(a)
     return a.shape if shape is None else shape, a.dtype if dtype is None else dtype, order, a
 
@@ -137,7 +138,7 @@ def full_like(
 @overload(np.ndarray.fill)
 def fill(a: Any, value: Any) -> None:
     if np.ndim(value) or not isinstance(a, np.ndarray):
-        unsupported("a value that is not a scalar")
+        unsupported(Reason.ARGUMENT_SHAPE, "a value that is not a scalar")
     a[...] = value
 
 
@@ -147,26 +148,29 @@ def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) ->
         start, stop = 0, start
     step = 1 if step is None else step
     if np.bool_ in (type(start), type(stop), type(step)):
-        unsupported("NumPy's bools")
+        unsupported(Reason.ARGUMENT_TYPE, "NumPy's bools")
     natural = np.result_type(np.intp, np.asarray(start).dtype, np.asarray(stop).dtype, np.asarray(step).dtype)
     dtype = natural if dtype is None else np.dtype(dtype)
     if natural.kind == "c" or dtype.kind not in "iuf" or (natural.kind == "f" and dtype.kind != "f"):
-        unsupported("these types")
-    guard(step != 0)
+        unsupported(Reason.ARGUMENT_TYPE, "these types")
+    guard(step != 0, Reason.OUT_OF_RANGE)
     if natural.kind == "i":
         for end in (start, stop):
             if isinstance(end, np.unsignedinteger):  # NumPy subtracts in its type
-                guard((start >= 0) & (stop >= start))
+                guard((start >= 0) & (stop >= start), Reason.OUT_OF_RANGE)
         count = len(range(start, stop, step))
-        guard((abs(int(start)) <= 2**52) & (abs(int(stop)) <= 2**52))  # NumPy divides in floats
+        guard((abs(int(start)) <= 2**52) & (abs(int(stop)) <= 2**52), Reason.OUT_OF_RANGE)  # NumPy divides in floats
         if not isinstance(start, (int, np.int64)) or not isinstance(stop, (int, np.int64)):
-            guard(int(stop - start) == int(stop) - int(start))
+            guard(int(stop - start) == int(stop) - int(start), Reason.OUT_OF_RANGE)
     else:
         span = float((stop - start) / step)
-        guard(math.isfinite(span) & ((span != 0) | bool(start == stop)))
+        guard(math.isfinite(span) & ((span != 0) | bool(start == stop)), Reason.NOT_FINITE)
         count = max(math.ceil(span), 0)
     if dtype.kind != "f" and dtype != natural:
-        guard((int(cast(start, dtype)) == int(start)) & (int(cast(start + step, dtype)) == int(start + step)))
+        guard(
+            (int(cast(start, dtype)) == int(start)) & (int(cast(start + step, dtype)) == int(start + step)),
+            Reason.OUT_OF_RANGE,
+        )
     first, second = cast(start, dtype), cast(start + step, dtype)
     delta = second - first
     if dtype.kind != "f":
@@ -182,7 +186,7 @@ def linspace(
     start: Any, stop: Any, num: Any = 50, endpoint: Any = True, retstep: Any = False, dtype: Any = None
 ) -> Any:
     if np.ndim(start) or np.ndim(stop):
-        unsupported("arrays as its ends")
+        unsupported(Reason.ARGUMENT_SHAPE, "arrays as its ends")
     if operator.index(num) < 0:
         raise ValueError(f"Number of samples, {num}, must be non-negative.")
     shape, inexact = checked_shape(num), np.result_type(start, stop, 1.0)
@@ -190,7 +194,7 @@ def linspace(
     parts = shape[0] - 1 if endpoint else shape[0]
     last, count = parts if endpoint and parts > 0 else -1, cast(max(parts, 1), inexact)
     step = _gap(low, high) / count
-    guard((step != 0) | (high == low))  # else NumPy divides first
+    guard((step != 0) | (high == low), Reason.OUT_OF_RANGE)  # else NumPy divides first
     result = tabulate(shape, lambda i: pick(i[0] == last, high, cast(i[0], inexact) * step + low))
     if dtype is not None:
         result = (np.floor(result) if np.dtype(dtype).kind in "iu" else result).astype(dtype, copy=False)
@@ -205,8 +209,8 @@ def _gap(low: Any, high: Any) -> Any:
 @overload(np.geomspace)
 def geomspace(start: Any, stop: Any, num: Any = 50) -> Any:
     if not isinstance(start, (int, float)) or not isinstance(stop, (int, float)) or num is None:
-        unsupported("ends other than ints and floats, or no count")
-    guard((start > 0) & (stop > 0) & (num > 1))
+        unsupported(Reason.ARGUMENT_TYPE, "ends other than ints and floats, or no count")
+    guard((start > 0) & (stop > 0) & (num > 1), Reason.OUT_OF_RANGE)
     result = np.power(10.0, np.linspace(np.log10(float(start)), np.log10(float(stop)), num))
     result[0], result[-1] = start, stop
     return result
@@ -214,7 +218,7 @@ def geomspace(start: Any, stop: Any, num: Any = 50) -> Any:
 
 def _cosine_window(length: Any, *weights: float) -> Any:
     if not isinstance(length, (int, np.signedinteger)):
-        unsupported("a length that is not an integer")
+        unsupported(Reason.ARGUMENT_TYPE, "a length that is not an integer")
     if length <= 1:
         return np.ones(max(int(length), 0))
     angles = np.pi * np.arange(1 - int(length), int(length), 2) / (int(length) - 1)

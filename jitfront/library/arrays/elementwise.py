@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.builder import FALSE, TRUE, Builder, constant, known
 from jitfront.ir.graph import Value
 from jitfront.ir.ops import ELEMENTWISE
@@ -41,7 +42,7 @@ def _primitive(name: str, otherwise: Callable[[Value], Value] | None = None) -> 
         if operands[0].scalar_type.kind in ELEMENTWISE[name].kinds:
             return b.apply(name, *operands)
         if otherwise is None or operands[0].scalar_type.kind == "c":
-            raise Unsupported(f"numpy.{name}() of {operands[0].scalar_type.dtype}")
+            raise Unsupported(Reason.ARGUMENT_TYPE(f"{operands[0].scalar_type.dtype} elements"))
         return otherwise(operands[0])
 
     return rule
@@ -88,7 +89,7 @@ def _reciprocal(b: Builder, x: Value) -> Value:
 def clip(b: Builder, x: Value, low: Value, high: Value, ties: str = "_equal") -> Value:
     """With `ties` empty, x stays as it is where it equals a bound. That shows in the sign of zero."""
     if x.scalar_type.kind == "c":
-        raise Unsupported("numpy.clip() of complex numbers")
+        raise Unsupported(Reason.ARGUMENT_TYPE("complex numbers"))
     if x.scalar_type.kind != "f":
         return b.apply("minimum", b.apply("maximum", x, low), high)
     for beyond, bound in (("less", low), ("greater", high)):

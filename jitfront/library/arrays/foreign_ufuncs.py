@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from jitfront.codegen import process
+from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL, ArrayType, ScalarType, c_order
 from jitfront.library.arrays import operands as ops
@@ -18,6 +19,7 @@ from jitfront.library.arrays.overlap import check_writeable
 from jitfront.library.arrays.ufuncs import elementwise, output_array, resolved_types
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
+from jitfront.specialise.naming import unsupported_call
 from jitfront.specialise.raising import under_handler
 from jitfront.specialise.registry import TailCall, meaning_of, name_of, rule
 from jitfront.specialise.values import NONE, Abstract, Array, Const, Scalar, lift, make_tuple
@@ -29,24 +31,24 @@ _HOMES = ("numpy._core._multiarray_umath", "scipy.special._ufuncs")
 @rule(np.ufunc.__call__)
 def call_loop(ctx: Context, function: Abstract, /, *arguments: Abstract, **keywords: Abstract) -> Abstract | TailCall:
     if not isinstance(function, Const) or not isinstance(ufunc := function.value, np.ufunc):
-        raise Unsupported("a ufunc that is not known when compiling")
+        raise Unsupported(Reason.UNKNOWN("a ufunc"))
     if meaning_of(ufunc):
         return TailCall(function, arguments, keywords)
     name, title = _importable_name(ufunc), f"{name_of(ufunc)}()"
     if name is None or ufunc.signature:
-        raise Unsupported(title)
+        raise Unsupported(unsupported_call(ufunc))
     outs = [out for out in (*arguments[ufunc.nin :], keywords.pop("out", NONE)) if out != NONE]
     if keywords or len(arguments) < ufunc.nin or len(outs) > (ufunc.nout == 1):
-        raise Unsupported(f"{title} with these arguments")
+        raise Unsupported(Reason.SIGNATURE("these arguments"))
     if under_handler(ctx):  # an error from the loop would go past the handler
-        raise Unsupported(f"{title} inside `try` or `with`")
+        raise Unsupported(Reason.UNDER_HANDLER(title, call=title))
 
     inputs = [ops.numeric(ctx, argument) for argument in arguments[: ufunc.nin]]
     if (out := output_array(outs[0]) if outs else None) is not None:
         check_writeable(ctx, out, "output array is read-only")
     types = resolved_types(ctx, ufunc, inputs, out)
     if len(set(types[ufunc.nin :])) > 1 or not _has_loop(name, "".join(type.dtype.char for type in types)):
-        raise Unsupported(f"{title} on these dtypes")
+        raise Unsupported(Reason.ARGUMENT_TYPE("these dtypes"))
     results = _run(ctx, name, inputs, types)
     if out is not None:
         return elementwise(ctx, results, types[-1:], lambda value: value, out)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.consumers import goes_only_to
 from jitfront.library.arrays.creation import checked_shape, empty_in_order
 from jitfront.library.arrays.joining import spanned
@@ -30,7 +31,7 @@ def _laid_along(values: Any, axis: int, rank: int) -> Any:
 @overload(np.meshgrid)
 def meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "xy") -> Any:
     if indexing not in ("xy", "ij") or not copy:
-        unsupported("this indexing, or copy=False")
+        unsupported(Reason.OPTION, "this indexing, or copy=False")
     rank = len(xi)
     axes = (1, 0) + upto(rank)[2:] if indexing == "xy" and rank > 1 else upto(rank)
     lines = tuple([_laid_along(np.asarray(x).reshape(-1), axis, rank) for x, axis in zip(xi, axes)])
@@ -58,7 +59,7 @@ def _grid_lines(key: Any) -> Any:
             if isinstance(number, (float, complex)):
                 dtype = np.float64
             elif number is not None and type(number) not in (int, np.int64):
-                unsupported("bounds of these types")
+                unsupported(Reason.ARGUMENT_TYPE, "bounds of these types")
     return tuple([_grid_line(bounds, dtype) for bounds in key])
 
 
@@ -69,7 +70,7 @@ def _grid_line(bounds: Any, dtype: Any) -> Any:
         step = (bounds.stop - start) / float(count - 1) if count != 1 else 1.0
     else:
         count = math.ceil((bounds.stop - start) / (step * 1.0))
-    guard(count >= 0)
+    guard(count >= 0, Reason.OUT_OF_RANGE)
     return tabulate(checked_shape(count), lambda i: cast(i[0], dtype) * cast(step, dtype) + cast(start, dtype))
 
 
@@ -95,9 +96,9 @@ def ogrid(key: Any) -> Any:
 @overload(np.indices)
 def indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
     if not isinstance(dimensions, (list, tuple)):
-        unsupported("dimensions that are no sequence")
+        unsupported(Reason.ARGUMENT_TYPE, "dimensions that are no sequence")
     if sparse and len(dimensions):
-        preferably(min(dimensions) >= 0)  # else NumPy gives an empty line
+        preferably(min(dimensions) >= 0, Reason.OUT_OF_RANGE)  # else NumPy gives an empty line
     lines = tuple([np.arange(size, dtype=dtype) for size in checked_shape(dimensions)])
     if sparse:
         return tuple([_laid_along(line, axis, len(lines)) for axis, line in enumerate(lines)])
@@ -107,7 +108,7 @@ def indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
 @overload(np.fromfunction)
 def fromfunction(function: Any, shape: Any, *, dtype: Any = float, **keywords: Any) -> Any:
     if "like" in keywords:
-        unsupported("`like`")
+        unsupported(Reason.OPTION, "`like`")
     grid = indices(shape, dtype)
     return function(*[grid[axis] for axis in upto(grid.ndim - 1)], **keywords)
 
@@ -119,7 +120,7 @@ def ix(*sequences: Any) -> Any:
         line = np.asarray(sequence)
         if line.ndim != 1:
             raise ValueError("Cross index must be 1 dimensional")
-        guard(isinstance(sequence, np.ndarray) or line.size > 0)  # an empty list gives integers
+        guard(isinstance(sequence, np.ndarray) or line.size > 0, Reason.EMPTY)  # an empty list gives integers
         lines.append(np.flatnonzero(line) if line.dtype == np.bool_ else line)
     return tuple([_laid_along(line, axis, len(lines)) for axis, line in enumerate(lines)])
 
@@ -127,7 +128,7 @@ def ix(*sequences: Any) -> Any:
 @overload(np.logspace)
 def logspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, base: Any = 10.0, dtype: Any = None) -> Any:
     if not isinstance(base, (int, float)):
-        unsupported("this base")
+        unsupported(Reason.OPTION, "this base")
     result = np.power(base, np.linspace(start, stop, num, endpoint))
     return result if dtype is None else result.astype(dtype, copy=False)
 
@@ -170,7 +171,7 @@ def flat_iterator(ctx: Context, a: Abstract) -> Abstract:
         return ctx.call(Const(_elements), a)
     if isinstance(a, Array) and goes_only_to(ctx.position, (operator.getitem, operator.setitem)):
         return Virtual(flat_of, (a,))
-    raise Unsupported("`flat`, other than to index it or loop over it")
+    raise Unsupported(Reason.CONSTRUCT("`flat`, other than to index it or loop over it"))
 
 
 def flat_of(a: Any) -> Any:
@@ -179,15 +180,15 @@ def flat_of(a: Any) -> Any:
 
 def _flat_place(a: Any, index: Any) -> Any:
     if type(index) is not int and not isinstance(index, (slice, np.integer)):
-        unsupported("an index into `flat` other than an int or a slice")
-    guard(a.size > 0)
+        unsupported(Reason.ARGUMENT_TYPE, "an index into `flat` other than an int or a slice")
+    guard(a.size > 0, Reason.EMPTY)
     places = np.arange(*index.indices(a.size)) if isinstance(index, slice) else range(a.size)[index]
     return unravelled(places, a.shape)
 
 
 def read_flat(a: Any, index: Any) -> Any:
     if not a.ndim:
-        unsupported("`flat` of an array with no axes")
+        unsupported(Reason.OPTION, "`flat` of an array with no axes")
     return a[_flat_place(a, index)]
 
 
@@ -197,11 +198,12 @@ def write_flat(a: Any, index: Any, value: Any) -> None:
         or not isinstance(value, (np.ndarray, np.generic, int, float))
         or np.ndim(value) > isinstance(index, slice)
     ):
-        unsupported("these values for `flat`")
+        unsupported(Reason.ARGUMENT_TYPE, "these values for `flat`")
     if a.dtype.kind not in "fc" and not np.can_cast(np.asarray(value).dtype, a.dtype):  # it fails in other ways
-        unsupported("values that may not fit `flat`")
+        unsupported(Reason.ARGUMENT_TYPE, "values that may not fit `flat`")
     place = _flat_place(a, index)
-    guard(a.flags.writeable and (not np.ndim(value) or np.shape(value) == place[0].shape))  # else they repeat
+    # Otherwise they repeat.
+    guard(a.flags.writeable and (not np.ndim(value) or np.shape(value) == place[0].shape), Reason.SHAPES)
     guard_apart(value, a)
     a[place] = value
 
@@ -209,7 +211,7 @@ def write_flat(a: Any, index: Any, value: Any) -> None:
 def _as_places(values: Any) -> Any:
     places = np.asarray(values)
     if not np.can_cast(places.dtype, np.intp):
-        unsupported("indices that are not integers")
+        unsupported(Reason.ARGUMENT_TYPE, "indices that are not integers")
     return places.astype(np.intp, copy=False)
 
 
@@ -217,10 +219,10 @@ def _as_places(values: Any) -> Any:
 def unravel_index(indices: Any, shape: Any, order: Any = "C") -> Any:
     flat, sizes = _as_places(indices), checked_shape(shape)
     if order not in ("C", "F") or not sizes:
-        unsupported("this order, or no axes")
+        unsupported(Reason.OPTION, "this order, or no axes")
     if ((flat < 0) | (flat >= _count(sizes))).any():
         raise ValueError(f"an index is out of bounds for array with size {_count(sizes)}")
-    guard(_count(sizes) > 0)
+    guard(_count(sizes) > 0, Reason.EMPTY)
     flat = flat if flat.ndim else flat[()]
     found = unravelled(flat, sizes) if order == "C" else unravelled(flat, sizes[::-1])[::-1]
     if not flat.ndim:
@@ -236,14 +238,14 @@ def unravel_index(indices: Any, shape: Any, order: Any = "C") -> Any:
 def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: Any = "C") -> Any:
     places, sizes = tuple([_as_places(x) for x in as_tuple(multi_index)]), checked_shape(dims)
     if order not in ("C", "F") or mode not in ("raise", "wrap", "clip") or not sizes:
-        unsupported("this order or mode, or no axes")
+        unsupported(Reason.OPTION, "this order or mode, or no axes")
     if len(places) != len(sizes):
         raise ValueError("parameter multi_index must be a sequence of the length of dims")
-    guard(_count(sizes) > 0)
+    guard(_count(sizes) > 0, Reason.EMPTY)
     flat: Any = np.intp(0)
     for axis in upto(len(sizes))[:: 1 if order == "C" else -1]:
         place, size = places[axis], sizes[axis]
-        guard(mode != "raise" or not ((place < 0) | (place >= size)).any())
+        guard(mode != "raise" or not ((place < 0) | (place >= size)).any(), Reason.OUT_OF_RANGE)
         flat = flat * size + (place % size if mode == "wrap" else place.clip(0, size - 1) if mode == "clip" else place)
     return flat
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.arrays import Body, Link, View, underlying
 from jitfront.ir.builder import as_value, known
 from jitfront.ir.graph import Value
@@ -24,18 +25,7 @@ from jitfront.specialise.iterators import range_length
 from jitfront.specialise.raising import check, fail_with
 from jitfront.specialise.registry import intrinsic
 from jitfront.specialise.side_exits import exit_unless
-from jitfront.specialise.values import (
-    NONE,
-    Abstract,
-    Array,
-    Const,
-    Scalar,
-    Virtual,
-    as_scalar,
-    class_of,
-    describe,
-    tuple_items,
-)
+from jitfront.specialise.values import NONE, Abstract, Array, Const, Scalar, Virtual, as_scalar, class_of, tuple_items
 
 ELLIPSIS, WHOLE = Const(...), Virtual(slice, (NONE, NONE, NONE))
 
@@ -96,7 +86,7 @@ def _entry(ctx: Context, index: Abstract) -> Entry:
         index = ctx.call(Const(_index_array), index)
     entry = as_scalar(ops.without_enum(index)) or index
     if not isinstance(entry, Scalar | Array) or (type_of(entry) is BOOL and not shape_of(entry)):
-        raise Unsupported(f"a {describe(index)} as an index")
+        raise Unsupported(Reason.IN_PLACE_OF(index, "an index"))
     if type_of(entry).kind in "fc":
         fail_with(ctx, IndexError("only integers, slices, ellipsis, newaxis and integer or boolean arrays are indices"))
     return entry
@@ -114,7 +104,7 @@ def _entries(ctx: Context, array: Array, index: Abstract) -> list[Entry]:
     """The index with an entry for every axis. An ellipsis stays, before the slices that it stands for."""
     items = tuple_items(index)
     if items is None and class_of(index) is tuple:
-        raise Unsupported("a tuple of unknown length as an index")
+        raise Unsupported(Reason.ARGUMENT_SHAPE("a tuple of unknown length as an index"))
     entries = [_entry(ctx, item) for item in ([index] if items is None else items)]
     used = sum(x.rank if isinstance(x, Array) and _is_mask(x) else not isinstance(x, Const) for x in entries)
     if entries.count(ELLIPSIS) > 1:
@@ -167,7 +157,8 @@ def _check_mask(ctx: Context, array: Array, axis: int, mask: Array) -> None:
         message = f"boolean index did not match indexed array along axis {axis + offset}; size of axis is {{}}"
         message += " but size of corresponding boolean axis is {}"
         fits = ctx.b.apply("equal", own, size)
-        exit_unless(ctx, ctx.b.any(fits, ctx.b.apply("greater", size, 0)))  # NumPy lets some empty masks pass
+        # NumPy lets some empty masks pass.
+        exit_unless(ctx, ctx.b.any(fits, ctx.b.apply("greater", size, 0)), Reason.EMPTY)
         check(ctx, fits, IndexError, message, own, size)
 
 
@@ -221,7 +212,7 @@ def set_item(ctx: Context, array: Array, index: Abstract, value: Abstract) -> Ab
     elif selection.is_element and not selection.view.sizes:
         if not as_scalar(value) and not (isinstance(value, Array) and not value.rank):
             if not isinstance(value, Const) or type(value.value) is not int:
-                raise Unsupported(f"storing a {describe(value)} in an element")
+                raise Unsupported(Reason.IN_PLACE_OF(value, "a number"))
         b.store(array.value, element(ctx, _source(ctx, value, array.element, []), [], []), selection.view.starts)
     else:
         assign(ctx, ctx.array(b.view(selection.view)), value)
@@ -257,7 +248,7 @@ def _set_masked(ctx: Context, array: Array, mask: Array, value: Abstract) -> Non
     elif found and found.count is total:
         _fill_where(ctx, array, mask, lambda at: b.cast(found.element(at), type))
     elif underlying(source.value) is underlying(array.value):
-        raise Unsupported("assigning a view of an array to itself through a mask")  # NumPy reads what it has written
+        raise Unsupported(Reason.OPTION("a mask, and a view of the same array"))  # NumPy reads what it has written
     else:
         exit_if_overlapping(ctx, source, array)
         values = apart_from(ctx, source, array)
@@ -284,10 +275,10 @@ def _source(ctx: Context, value: Abstract, type: ScalarType, shape: Sequence[Val
     if ops.is_sequence(value):
         value = ctx.call(Const(np.array), value, Const(type.dtype))
         if isinstance(value, Array) and value.rank > len(shape):
-            raise Unsupported("assigning a sequence that is nested too deeply")
+            raise Unsupported(Reason.ARGUMENT_SHAPE("a sequence that is nested too deeply"))
     source = ops.numeric(ctx, value)
     if type_of(source).kind == "c" and type.kind not in "bc":
-        raise Unsupported("assigning complex numbers to real ones")
+        raise Unsupported(Reason.COMPLEX_TO_REAL())
     if isinstance(source, Scalar):
         return Scalar(ops.stored_as(ctx, source, type), False)
     message = "could not broadcast input array from shape {} into shape {}"
@@ -303,7 +294,7 @@ def _source(ctx: Context, value: Abstract, type: ScalarType, shape: Sequence[Val
 def _as_indexed_value(ctx: Context, number: Scalar, type: ScalarType) -> Value:
     """Advanced indexing makes an array of the value first, which casts a NumPy scalar without checks."""
     if number.type.kind == "c" and type.kind not in "bc":
-        raise Unsupported("assigning complex numbers to real ones")
+        raise Unsupported(Reason.COMPLEX_TO_REAL())
     return ops.stored_as(ctx, number, type) if number.python else ctx.b.cast(number.value, type)
 
 
@@ -326,7 +317,7 @@ def _scatter(ctx: Context, array: Array, selection: Selection, value: Abstract) 
 def update_each(ctx: Context, ufunc: Const, array: Array, index: Abstract, operand: Abstract) -> Abstract:
     """`ufunc.at`: one element after another, so that repeated indices add up."""
     b = ctx.b
-    exit_unless(ctx, b.writeable(array.value))
+    exit_unless(ctx, b.writeable(array.value), Reason.LAYOUT)
     exit_if_self_overlapping(ctx, array)
     selection = _select(ctx, array, _entries(ctx, array, index))
     gathering = Gathering(ctx, selection, {axis: apart_from(ctx, x, array) for axis, x in selection.arrays.items()})
@@ -341,7 +332,7 @@ def update_each(ctx: Context, ufunc: Const, array: Array, index: Abstract, opera
         inputs = [b.load(gathering.view, place), *(element(ctx, x, at, gathering.shape) for x in others)]
         result = as_scalar(ctx.call(ufunc, *(Scalar(x, False) for x in inputs), *weak))
         if result is None or (result.type.kind == "c" and array.element.kind != "c"):
-            raise Unsupported("results that do not fit the array")
+            raise Unsupported(Reason.ARGUMENT_TYPE("results that do not fit the array"))
         b.store(gathering.view, b.cast(result.value, array.element), place)
 
     ones = (Const(x.element.dtype.type(1)) for x in (array, *others))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.conversion import delivered, in_fortran_order_if
 from jitfront.library.arrays.creation import empty_in_order
 from jitfront.library.arrays.operands import NUMPY
@@ -41,14 +42,14 @@ _APPEND_WILL_CHANGE = "np.append converted Python numeric scalars to arrays befo
 def converted_each(arrays: Any, convert: Any) -> Any:
     """`convert` on each array: a tuple if their number is known when compiling, else a list."""
     if not isinstance(arrays, (list, tuple, np.ndarray)):
-        unsupported("something other than a sequence")
+        unsupported(Reason.ARGUMENT_TYPE, "something other than a sequence")
     items = None if isinstance(arrays, np.ndarray) else fixed_items(arrays)
     return [convert(a) for a in arrays] if items is None else tuple([convert(a) for a in items])
 
 
 def _flattened(a: Any) -> Any:
     if type(a) in (int, float, complex):
-        unsupported("a Python number")  # it takes the dtype of the others
+        unsupported(Reason.ARGUMENT_TYPE, "a Python number")  # it takes the dtype of the others
     return np.asarray(a).reshape(-1)
 
 
@@ -71,7 +72,7 @@ def concatenate(arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = 
             guard_apart(part, out)
     common = np.result_type(*parts) if fixed else common  # promotion in pairs can give a wider type
     if dtype is not None and not np.can_cast(common, dtype, "same_kind"):
-        unsupported("a dtype of another kind")
+        unsupported(Reason.ARGUMENT_TYPE, "a dtype of another kind")
     shape, dtype = replaced(first.shape, axis, total), common if dtype is None else dtype
     if fixed and _fuses(parts, axis):
         return delivered(tabulate(shape, lambda i: _joined(parts, axis, dtype, i), parts, True), out)
@@ -144,7 +145,7 @@ def column_stack(tup: Any) -> Any:
 def block(arrays: Any) -> Any:
     """Only a list of arrays, or a list of such lists."""
     if type(arrays) is not list or not fixed_items(arrays):
-        unsupported("something other than a list of known length")
+        unsupported(Reason.ARGUMENT_TYPE, "something other than a list of known length")
     nested = type(arrays[0]) is list
     rows = converted_each(arrays if nested else [arrays], lambda row: _block_row(row, 1 + nested))
     return concatenate(rows, -2) if nested else rows[0]
@@ -153,10 +154,10 @@ def block(arrays: Any) -> Any:
 def _block_row(row: Any, rank: int) -> Any:
     items: Any = fixed_items(row) if type(row) is list else None
     if not items:
-        unsupported("lists of other depths")
+        unsupported(Reason.ARGUMENT_SHAPE, "lists of other depths")
     for item in items:
         if isinstance(item, (list, tuple)) or np.ndim(item) > rank:
-            unsupported("lists of other depths, or blocks of more axes")
+            unsupported(Reason.ARGUMENT_SHAPE, "lists of other depths, or blocks of more axes")
     return concatenate(converted_each(items, np.atleast_2d if rank == 2 else np.atleast_1d), -1)
 
 
@@ -174,7 +175,7 @@ def _translated(key: Any) -> Any:
     items = [spanned(x) if isinstance(x, slice) else x if np.isscalar(x) else np.asarray(x) for x in listed]
     for item in items:
         if isinstance(item, str):
-            unsupported("a string")
+            unsupported(Reason.ARGUMENT_TYPE, "a string")
     dtype = np.result_type(*items)
     return tuple([np.asarray(item, dtype) for item in items])
 
@@ -208,9 +209,9 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     a, axis = _on_axis(arr, axis)
     size, places = a.shape[axis], np.asarray(obj)
     if places.dtype.kind != "i" or places.ndim > 1:
-        unsupported("these indices")
+        unsupported(Reason.ARGUMENT_TYPE, "these indices")
     if places.ndim:
-        guard(len(places) != 1 and bool(((places >= -size) & (places <= size)).all()))
+        guard(len(places) != 1 and bool(((places >= -size) & (places <= size)).all()), Reason.OUT_OF_RANGE)
         places = np.where(places < 0, places + np.intp(size), places)
         places[np.argsort(places, kind="stable")] += np.arange(len(places))
         result = np.empty(replaced(a.shape, axis, size + len(places)), a.dtype)
@@ -251,26 +252,27 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
         return in_fortran_order_if(a, np.compress(keep, a, axis))
     places = np.asarray(obj)
     if places.dtype.kind not in "biu":
-        unsupported("these indices")
+        unsupported(Reason.ARGUMENT_TYPE, "these indices")
     if places.dtype.kind == "b" and places.shape != (size,):
         raise ValueError("boolean array argument obj to delete must be one dimensional and match the axis length")
     keep[places] = False
-    guard(a.ndim == 1 or places.size != 1 or places.dtype.kind == "b")  # else NumPy picks another memory order
+    # Otherwise NumPy picks another memory order.
+    guard(a.ndim == 1 or places.size != 1 or places.dtype.kind == "b", Reason.LAYOUT)
     return along(a, axis, keep)
 
 
 def _sections(count: Any) -> int:
     if not isinstance(count, (int, np.integer)):
-        unsupported("a number of sections that is not an integer")
+        unsupported(Reason.ARGUMENT_TYPE, "a number of sections that is not an integer")
     return int(count)
 
 
 @overload(np.array_split)
 def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
     if not isinstance(ary, np.ndarray):
-        unsupported("something other than an array")
+        unsupported(Reason.ARGUMENT_TYPE, "something other than an array")
     if isinstance(indices_or_sections, np.ndarray) and not indices_or_sections.ndim:
-        unsupported("a 0-d array as the number of sections")
+        unsupported(Reason.ARGUMENT_SHAPE, "a 0-d array as the number of sections")
     size, axis = ary.shape[axis], normalized_axis(axis, ary.ndim)
     if np.isscalar(indices_or_sections):
         count = _sections(indices_or_sections)
@@ -284,7 +286,7 @@ def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
         count = len(indices_or_sections) + 1
         for place in fixed_items(indices_or_sections) or ():
             if place is None:
-                unsupported("None as an index")
+                unsupported(Reason.ARGUMENT_TYPE, "None as an index")
 
         def edge(k: int) -> Any:
             return 0 if k == 0 else size if k == count else operator.index(indices_or_sections[k - 1])

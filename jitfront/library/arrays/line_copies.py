@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.arrays import View, underlying
 from jitfront.ir.builder import as_value, known
 from jitfront.ir.graph import Value
@@ -36,7 +37,7 @@ def copied_in_turn(ctx: Context, source: Array, target: Array) -> bool:
         ):
             strides = (b.pure("stride", [x.value], I64, axis=0) for x in (source, target))
             apart = b.pure("apart", [target.value, source.value], BOOL, written=1)
-            exit_unless(ctx, b.any(apart, b.apply("equal", *strides)))
+            exit_unless(ctx, b.any(apart, b.apply("equal", *strides)), Reason.OVERLAP)
         return False
     if len(own.links) != 1 or len(other.links) != 1 or own.links == other.links or known(source.shape[0]) == 1:
         return False

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.compressing import coordinate_rows, coordinates
 from jitfront.library.arrays.conversion import delivered
 from jitfront.library.arrays.reductions import without_nan
@@ -76,7 +77,7 @@ def _place_of(ufunc: Any, a: Any, axis: Any, keepdims: Any) -> Any:
     """The first place of the extreme, or of a NaN."""
     a = np.asarray(a)
     if a.dtype.kind == "c" or not a.ndim:
-        unsupported("complex numbers, or no axes")
+        unsupported(Reason.ARGUMENT_TYPE, "complex numbers, or no axes")
     axis = None if axis is None else normalized_axis(axis, a.ndim)
     if axis is None or a.ndim == 1:
         found = _flat_place(ufunc, a.reshape(-1))
@@ -100,7 +101,7 @@ def _place_of(ufunc: Any, a: Any, axis: Any, keepdims: Any) -> Any:
         or not statically_known(a.flags.c_contiguous)
         or size < _LONG_ROW * _block_length(a)
     ):
-        guard(size < 2**31)
+        guard(size < 2**31, Reason.OUT_OF_RANGE)
         return tabulate(shape, place)
     found = np.empty(a.shape[:-1], np.intp)
     each_index(found.shape, lambda row: put(found, row, _flat_place(ufunc, a[row])))
@@ -158,7 +159,7 @@ def isin(element: Any, test_elements: Any, assume_unique: Any = False, invert: A
     a, known = np.asarray(element), np.asarray(test_elements).reshape(-1)
     dtype, count = np.result_type(a.dtype, known.dtype), len(known)
     if assume_unique or dtype.kind == "c" or (dtype.kind == "f" and a.dtype.kind != "f" and known.dtype.kind != "f"):
-        unsupported("assume_unique, or these types")
+        unsupported(Reason.OPTION, "assume_unique, or these types")
     if count <= _FEW:
         found = tabulate(a.shape, lambda i: reduce_over(np.maximum, (count,), lambda k: at(a, i) == at(known, k)))
     else:

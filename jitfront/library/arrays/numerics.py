@@ -6,19 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.conversion import copy_with, delivered, in_fortran_order_if
 from jitfront.library.arrays.elementwise import CLIP
 from jitfront.library.arrays.side_exits import preferably
-from jitfront.library.primitives import (
-    ABSENT,
-    cast,
-    constant,
-    guard,
-    pick,
-    under_gradient,
-    unsupported,
-    zip_with,
-)
+from jitfront.library.primitives import ABSENT, cast, constant, guard, pick, under_gradient, unsupported, zip_with
 from jitfront.library.surrogates import smooth_sinc
 from jitfront.specialise.registry import overload
 
@@ -51,7 +43,7 @@ def clip(
     if a_min is ABSENT and a_max is ABSENT:
         return clip_method(a, None if min is ABSENT else min, None if max is ABSENT else max, out)
     if a_min is ABSENT or a_max is ABSENT or min is not ABSENT or max is not ABSENT:
-        unsupported("these bounds")
+        unsupported(Reason.OPTION, "these bounds")
     return clip_method(a, a_min, a_max, out)
 
 
@@ -59,7 +51,7 @@ def clip(
 def round_(a: Any, decimals: Any = 0, out: Any = None) -> Any:
     a, decimals = np.asarray(a), constant(decimals, "decimals")
     if type(decimals) is not int or abs(decimals) > _EXACT_POWERS_OF_TEN or a.dtype.kind == "b":
-        unsupported("bools, or these decimals")
+        unsupported(Reason.ARGUMENT_TYPE, "bools, or these decimals")
     if a.dtype.kind in "iu" and decimals >= 0:
         return delivered(_unwrapped(a.copy("K") if _ROUNDING_COPIES_INTEGERS else a), out)
     if a.dtype.kind == "c":
@@ -99,7 +91,7 @@ def sinc(x: Any) -> Any:
 @overload(np.nan_to_num)
 def nan_to_num(x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     if np.iscomplexobj(x) or type(copy) is not bool or not (copy or isinstance(x, np.ndarray)):
-        unsupported("complex numbers, or this `copy`")
+        unsupported(Reason.ARGUMENT_TYPE, "complex numbers, or this `copy`")
     x = np.asarray(x)
     if x.dtype.kind != "f":
         return _unwrapped(x.copy("K") if copy else x)
@@ -135,7 +127,7 @@ def _is_weak(value: Any) -> bool:
 def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: Any = False) -> Any:
     x = a if _is_weak(a) else np.asarray(a)
     y = b * 1.0 if _is_weak(b) else np.asarray(b, np.result_type(np.asarray(b).dtype, 1.0))
-    preferably(np.all(np.isfinite(atol)) & np.all(np.isfinite(rtol)))  # else NumPy may warn
+    preferably(np.all(np.isfinite(atol)) & np.all(np.isfinite(rtol)), Reason.NOT_FINITE)  # else NumPy may warn
     bound = (atol if _is_weak(atol) else np.asarray(atol)) + (rtol if _is_weak(rtol) else np.asarray(rtol)) * abs(y)
     close = (np.less_equal(abs(x - y), bound) & np.isfinite(y)) | np.equal(x, y)
     return close | (np.isnan(x) & np.isnan(y)) if equal_nan else close
@@ -149,10 +141,10 @@ def allclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: An
 @overload(np.array_equal)
 def array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Any:
     if not isinstance(a1, (np.ndarray, np.generic)) and not isinstance(a2, (np.ndarray, np.generic)):
-        unsupported("no array")
+        unsupported(Reason.ARGUMENT_TYPE, "operands of which none is an array")
     for operand in (a1, a2):
         if isinstance(operand, (list, tuple)) and len(operand) and not np.isscalar(operand[0]):
-            unsupported("nested sequences")  # ragged ones are unequal, not an error
+            unsupported(Reason.ARGUMENT_SHAPE, "nested sequences")  # ragged ones are unequal, not an error
     x, y = np.asarray(a1), np.asarray(a2)
     if x.ndim != y.ndim or x.shape != y.shape:
         return False
@@ -202,7 +194,7 @@ def _scaled(value: Any, shift: Any) -> Any:
 @overload(np.ldexp)
 def ldexp(x1: Any, x2: Any, /) -> Any:
     if not np.can_cast(np.asarray(x2).dtype, np.int64) or type(x1) in (bool, int):
-        unsupported("these types")
+        unsupported(Reason.ARGUMENT_TYPE, "these types")
     if _is_weak(x2):
-        guard(abs(x2) < 2**31)
+        guard(abs(x2) < 2**31, Reason.OUT_OF_RANGE)
     return zip_with(_scaled, np.copysign(x1, x1), x2)

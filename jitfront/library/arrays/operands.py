@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.builder import TRUE, as_value, constant
 from jitfront.ir.graph import Constant, Value
 from jitfront.ir.types import F64, I64, U64, ScalarType, scalar_type
 from jitfront.specialise import containers
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
+from jitfront.specialise.naming import unsupported_dtype
 from jitfront.specialise.raising import check, check_overflow, fail_with
 from jitfront.specialise.values import (
     Abstract,
@@ -57,7 +59,7 @@ def as_array(ctx: Context, value: Abstract) -> Array:
         return ctx.array(ctx.b.map([], lambda _: number.value))
     made = ctx.call(Const(np.array), value) if is_sequence(value) else None
     if not isinstance(made, Array):
-        raise Unsupported(f"a {describe(value)} in place of an array")
+        raise Unsupported(Reason.IN_PLACE_OF(value, "an array"))
     return made
 
 
@@ -75,7 +77,7 @@ def shape_tuple(sizes: Sequence[Value]) -> Virtual:
 
 def native_type(dtype: np.dtype[Any]) -> ScalarType:
     if (type := scalar_type(dtype)) is None:
-        raise Unsupported(f"the dtype {dtype}")
+        raise Unsupported(unsupported_dtype(dtype, f"the dtype {dtype}"))
     return type
 
 
@@ -84,7 +86,7 @@ def element_type(ctx: Context, dtype: Abstract) -> ScalarType:
         return native_type(np.dtype(ctx.constant(dtype, "the dtype")))
     except (TypeError, ValueError) as error:
         if ctx.b.kernel is not None:
-            raise Unsupported("this dtype") from None
+            raise Unsupported(Reason.ARGUMENT_TYPE("this dtype")) from None
         fail_with(ctx, error)
 
 
@@ -105,7 +107,7 @@ def integer(ctx: Context, value: Abstract) -> Value:
     if number is None or not (number.type.is_integer or (number.python and number.type.kind == "b")):
         if number is not None or value == Const(None):
             fail_with(ctx, TypeError(f"{describe(value)!r} object cannot be interpreted as an integer"))
-        raise Unsupported(f"a {describe(value)} in place of an int")
+        raise Unsupported(Reason.IN_PLACE_OF(value, "an int"))
     result = ctx.b.cast(number.value, I64)
     if number.type is U64:
         check_overflow(ctx, ctx.b.apply("less", result, 0))
@@ -117,12 +119,12 @@ def fixed_items(ctx: Context, sequence: Abstract, what: str) -> Sequence[Abstrac
     if (items := containers.known_items(ctx, sequence)) is not None:
         return items
     if isinstance(sequence, NativeList):
-        ctx.fix(ctx.decisions.list_loops.get(sequence.site, set()), f"{what} whose length is not known when compiling")
+        ctx.fix(ctx.decisions.list_loops.get(sequence.site, set()), Reason.UNKNOWN(f"{what} of a length"))
     if not is_sequence(sequence):
-        raise Unsupported(f"a {describe(sequence)} as {what}")
+        raise Unsupported(Reason.IN_PLACE_OF(sequence, what))
     count = ctx.constant(ctx.call(Const(len), sequence), f"the length of {what}")
     if count > containers.MAX_ITEMS:
-        raise Unsupported(f"{what} of more than {containers.MAX_ITEMS} items")
+        raise Unsupported(Reason.TOO_LARGE(what, containers.MAX_ITEMS, "items"))
     return [ctx.call(Const(operator.getitem), sequence, Const(place)) for place in range(count)]
 
 
@@ -137,14 +139,14 @@ def integers(ctx: Context, value: Abstract) -> list[Value]:
 def sizes_of(ctx: Context, shape: Abstract) -> list[Value]:
     """A shape that the user gave. Most of NumPy refuses a bool in it, though that is an int."""
     if any(class_of(item) is bool for item in containers.known_items(ctx, shape) or [shape]):
-        raise Unsupported("a bool as a size")
+        raise Unsupported(Reason.ARGUMENT_TYPE("a bool as a size"))
     return integers(ctx, shape)
 
 
 def axis_of(ctx: Context, axis: Abstract, rank: int) -> int:
     number: int = ctx.constant(python_number(integer(ctx, axis)), "the axis")
     if class_of(axis) is bool:
-        raise Unsupported("a bool as the axis")
+        raise Unsupported(Reason.ARGUMENT_SHAPE("a bool as the axis"))
     if not -rank <= number < rank:
         fail_with(ctx, np.exceptions.AxisError(number, rank))
     return number % rank

@@ -10,6 +10,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.arrays import ArrayBuilder, View
 from jitfront.ir.builder import FALSE, TRUE, as_value, known
 from jitfront.ir.graph import Constant, Value
@@ -171,7 +172,7 @@ def result_order(
     if at_entry:
         ctx.entry.guard(holds, Guard(Expects.MEMORY_ORDER, None, tuple(order), ctx.location().line))
     else:
-        exit_unless(ctx, holds)
+        exit_unless(ctx, holds, Reason.LAYOUT)
     return tuple(order)
 
 

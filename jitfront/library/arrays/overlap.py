@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.arrays import ArrayBuilder, View, underlying
 from jitfront.ir.builder import TRUE, as_value, known
 from jitfront.ir.graph import Value
@@ -54,7 +55,7 @@ def apart_from(ctx: Context, array: Array, target: Array) -> Array:
 def exit_if_overlapping(ctx: Context, array: Abstract, target: Array) -> Abstract:
     """For the writes in which NumPy reads an operand as it goes, and so may read what it has written."""
     if isinstance(array, Array) and can_exit(ctx) and not _known_apart(ctx, array, target):
-        exit_unless(ctx, _apart(ctx, array, target))
+        exit_unless(ctx, _apart(ctx, array, target), Reason.OVERLAP)
     return NONE
 
 
@@ -79,12 +80,12 @@ def exit_if_self_overlapping(ctx: Context, array: Array) -> None:
         return
     if root in ctx.examples:
         if not _guard_distinct(ctx, root):
-            side_exit(ctx)
+            side_exit(ctx, Reason.OVERLAP)
         return
     if root.made_by("unbox") is None:  # it may be any array
         stretched |= not all([_guard_distinct(ctx, x) for x in ctx.examples if _is_strided_argument(ctx, x)])
     if stretched or (root.array_type.rank > 1 and (root.made_by("unbox") or ctx.fallbacks)):
-        exit_if_possible_unless(ctx, _distinct(ctx.b, root))
+        exit_if_possible_unless(ctx, _distinct(ctx.b, root), Reason.OVERLAP)
 
 
 def _is_strided_argument(ctx: Context, array: Value) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.conversion import as_element, in_fortran_order_if
 from jitfront.library.arrays.creation import checked_shape
 from jitfront.library.arrays.joining import INDEX_BYTES
@@ -21,7 +22,7 @@ def _pairs(value: Any, rank: int) -> Any:
         rows = (as_tuple(value),)
     for row in rows:
         if len(row) not in (1, 2) or len(row) != len(rows[0]) or len(rows) not in (1, rank):
-            unsupported("widths or values of this shape")
+            unsupported(Reason.ARGUMENT_SHAPE, "widths or values of this shape")
     return tuple([(row[0], row[-1]) for row in rows]) * (rank // len(rows))
 
 
@@ -42,9 +43,9 @@ def _padding_source(mode: str, place: int, size: int, short: bool) -> Any:
 def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = ABSENT) -> Any:
     a = np.asarray(array)
     if mode not in ("constant", "edge", "reflect", "symmetric", "wrap") or not a.ndim:
-        unsupported("this mode, or no axes")
+        unsupported(Reason.OPTION, "this mode, or no axes")
     if mode != "constant" and constant_values is not ABSENT:
-        unsupported("a keyword of another mode")
+        unsupported(Reason.OPTION, "a keyword of another mode")
     widths = tuple([(_width(before), _width(after)) for before, after in _pairs(pad_width, a.ndim)])
     values = _pairs(0 if constant_values is ABSENT else constant_values, a.ndim)
     if constant_values is not ABSENT and not np.isscalar(constant_values):
@@ -53,10 +54,10 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: 
         if np.ndim(constant_values) == 2 and len(constant_values) > 1:  # NumPy makes Python's numbers of these
             values = tuple([(as_element(x.item(), a.dtype), as_element(y.item(), a.dtype)) for x, y in values])
     fills = tuple([(_as_fill(before, a.dtype), _as_fill(after, a.dtype)) for before, after in values])
-    guard(a.size > 0)
+    guard(a.size > 0, Reason.EMPTY)
     short = tuple([not statically_known(max(width) >= size) for width, size in zip(widths, a.shape)])
     for width, size, is_short in zip(widths, a.shape, short):
-        guard(mode in ("constant", "edge") or not is_short or max(width) < size)
+        guard(mode in ("constant", "edge") or not is_short or max(width) < size, Reason.SHAPES)
 
     def element(index: Any) -> Any:
         places = tuple([i - width[0] for i, width in zip(index, widths)])
@@ -80,7 +81,7 @@ def _framed(a: Any, shape: Any, widths: Any, fill: Any) -> Any:
 
 def _width(value: Any) -> int:
     if not isinstance(value, (int, np.signedinteger)) or isinstance(value, bool):
-        unsupported("a width that is not a signed integer")
+        unsupported(Reason.ARGUMENT_TYPE, "a width that is not a signed integer")
     if value < 0:
         raise ValueError("index can't contain negative values")
     return int(value)

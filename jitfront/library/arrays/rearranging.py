@@ -8,22 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.conversion import reshaped_copy
 from jitfront.library.arrays.creation import checked_shape
 from jitfront.library.arrays.joining import concatenate
 from jitfront.library.arrays.views import along, normalized_axes, normalized_axis
-from jitfront.library.primitives import (
-    ABSENT,
-    at,
-    constant,
-    guard,
-    pick,
-    put,
-    replaced,
-    tabulate,
-    unsupported,
-    upto,
-)
+from jitfront.library.primitives import ABSENT, at, constant, guard, pick, put, replaced, tabulate, unsupported, upto
 from jitfront.specialise.registry import overload
 
 _AHEAD = 4
@@ -44,13 +34,13 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     shifts, axes = as_tuple(shift), as_tuple(axis)
     count = max(len(shifts), len(axes))
     if len(shifts) not in (1, count) or len(axes) not in (1, count) or not count:
-        unsupported("shifts that do not match the axes")
+        unsupported(Reason.ARGUMENT_SHAPE, "shifts that do not match the axes")
     turns = (0,) * a.ndim
     for k in upto(count):
         place = normalized_axis(axes[k % len(axes)], a.ndim)
         step = shifts[k % len(shifts)]
         if not isinstance(step, (int, np.integer)):
-            unsupported("a shift that is not an integer")
+            unsupported(Reason.ARGUMENT_TYPE, "a shift that is not an integer")
         size = max(a.shape[place], 1)
         turns = replaced(turns, place, (turns[place] + int(step) % size) % size)
 
@@ -101,7 +91,7 @@ def flipud(m: Any) -> Any:
 def rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
     m = np.asarray(m)
     if not isinstance(axes, (list, tuple)) or not isinstance(k, (int, np.integer)):
-        unsupported("axes that are no sequence, or a `k` that is no integer")
+        unsupported(Reason.ARGUMENT_SHAPE, "axes that are no sequence, or a `k` that is no integer")
     if len(axes) != 2:
         raise ValueError("len(axes) must be 2.")
     if min(axes) < -m.ndim or max(axes) >= m.ndim:
@@ -120,7 +110,7 @@ def tile(A: Any, reps: Any) -> Any:
     counts, a = checked_shape(as_tuple(reps)), np.asarray(A)
     a = a[(None,) * (len(counts) - a.ndim) + (...,)]
     counts = (1,) * (a.ndim - len(counts)) + counts
-    guard(a.size > 0 and (a.flags.c_contiguous or counts != (1,) * a.ndim))  # else NumPy has other rules
+    guard(a.size > 0 and (a.flags.c_contiguous or counts != (1,) * a.ndim), Reason.LAYOUT)  # else NumPy has other rules
     shape = checked_shape(tuple([size for pair in zip(counts, a.shape) for size in pair]))
     tiles = tabulate(shape, lambda i: at(a, i[1::2]))
     return reshaped_copy(tiles, tuple([count * size for count, size in zip(counts, a.shape)]))
@@ -130,16 +120,16 @@ def tile(A: Any, reps: Any) -> Any:
 def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     a, counts = np.asarray(a), np.asarray(repeats)
     if not np.can_cast(counts.dtype, np.intp) or counts.ndim > 1 or (axis is not None and not a.ndim):
-        unsupported("these repeats, or an axis of a 0-d array")
+        unsupported(Reason.OPTION, "these repeats, or an axis of a 0-d array")
     a, axis = (a.reshape(-1), 0) if axis is None else (a, normalized_axis(axis, a.ndim))
     size = a.shape[axis]
-    guard(size > 0)  # else NumPy may not look at the counts
+    guard(size > 0, Reason.EMPTY)  # else NumPy may not look at the counts
     if not counts.ndim:
         shape = checked_shape(a.shape[: axis + 1] + (int(counts),) + a.shape[axis + 1 :])
         copies = tabulate(shape, lambda i: at(a, i[: axis + 1] + i[axis + 2 :]))
         return reshaped_copy(copies, replaced(a.shape, axis, size * shape[axis + 1]))
     counts = np.broadcast_to(counts, (size,))
-    guard(counts.min() >= 0 and counts.sum(dtype=np.float64) < 2.0**48)
+    guard(counts.min() >= 0 and counts.sum(dtype=np.float64) < 2.0**48, Reason.OUT_OF_RANGE)
     if a.ndim == 1:
         return _runs(a, counts)
     sources = _runs(np.arange(size), counts)
@@ -165,6 +155,6 @@ def _runs(values: Any, counts: Any) -> Any:
 @overload(np.resize)
 def resize(a: Any, new_shape: Any) -> Any:
     flat, shape = np.ravel(a), checked_shape(new_shape)
-    guard(len(flat) > 0)
+    guard(len(flat) > 0, Reason.EMPTY)
     cycled = tabulate(checked_shape(math.prod(shape)), lambda i: at(flat, (i[0] % max(len(flat), 1),)))
     return reshaped_copy(cycled, shape)

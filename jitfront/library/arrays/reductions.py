@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.builder import as_value, constant
 from jitfront.ir.graph import Value
 from jitfront.ir.types import ScalarType
@@ -22,7 +23,7 @@ from jitfront.library.primitives import ABSENT, at, cast, is_computed, pick, rep
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.raising import check
-from jitfront.specialise.registry import intrinsic, name_of, overload, rule
+from jitfront.specialise.registry import intrinsic, overload, rule
 from jitfront.specialise.values import NONE, Abstract, Const, Scalar, scalar
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -46,11 +47,11 @@ def reduced_type(ctx: Context, ufunc: Const, own: Const, dtype: Abstract) -> Abs
     """The dtype in which a ufunc reduces or accumulates."""
     wanted = None if dtype == NONE else ops.element_type(ctx, dtype).dtype
     if own.value.kind == "c" and wanted is not None and wanted.kind != "c":
-        raise Unsupported("a cast from complex to real")
+        raise Unsupported(Reason.COMPLEX_TO_REAL())
     try:
         return Const(ops.native_type(ufunc.value.reduce(np.ones(2, own.value), dtype=wanted).dtype).dtype)
     except (TypeError, ValueError, RuntimeError):
-        raise Unsupported("these types") from None
+        raise Unsupported(Reason.ARGUMENT_TYPE("these types")) from None
 
 
 @intrinsic
@@ -78,7 +79,7 @@ def _kernel(
     b, a, type, kind = ctx.b, ops.as_array(ctx, operand), ops.element_type(ctx, dtype), _KINDS[ufunc.value]
     mask = ops.numeric(ctx, where)
     if not a.rank and axis != NONE:
-        raise Unsupported("an axis of a 0-d array")
+        raise Unsupported(Reason.ARGUMENT_SHAPE("an axis of a 0-d array"))
     chosen = ops.axes_of(ctx, axis, a.rank)
     ops.check_broadcasts_to(ctx, mask, a.shape, "a `where` of shape {} does not broadcast to the operand's shape {}")
     reduced = [axis for axis in a.type.order if axis in chosen]
@@ -109,9 +110,9 @@ def _in_turn(ufunc: Any, a: Any, axis: Any, dtype: Any, keepdims: Any, initial: 
     """For the ufuncs that no kernel reduces by."""
     start = _identity(ufunc, dtype) if initial is ABSENT else as_element(initial, dtype, True)
     if axis is None and a.ndim > 1 and ufunc.identity is None:
-        unsupported("several axes")
+        unsupported(Reason.ARGUMENT_SHAPE, "several axes")
     if not a.ndim or isinstance(axis, tuple):
-        unsupported("no axis, or several")
+        unsupported(Reason.OPTION, "no axis, or several")
     kept = (1,) * a.ndim if axis is None else replaced(a.shape, normalized_axis(axis, a.ndim), 1)
     rows = a.reshape(-1) if axis is None else np.moveaxis(a, axis, 0)
     if start is None and not len(rows):
@@ -141,11 +142,11 @@ def reduce(
 ) -> Any:
     a = np.asarray(array)
     if not isinstance(keepdims, (int, np.integer)) or (where is not True and np.asarray(where).dtype != np.bool_):
-        unsupported("this `keepdims`, or a `where` that is no mask")
+        unsupported(Reason.OPTION, "this `keepdims`, or a `where` that is no mask")
     dtype = reduced_type(ufunc, a.dtype, dtype)
     if not _is_kernel(ufunc):
         if where is not True:
-            unsupported("`where`")
+            unsupported(Reason.OPTION, "`where`")
         if (ufunc is np.fmax or ufunc is np.fmin) and initial is ABSENT:
             return delivered(nan_extreme(ufunc is np.fmax, a.astype(dtype, copy=False), axis, keepdims, False), out)
         return delivered(_in_turn(ufunc, a, axis, dtype, keepdims, initial), out)
@@ -165,7 +166,7 @@ def nan_extreme(greatest: bool, a: Any, axis: Any, keepdims: Any, warns: bool) -
     ufunc, beyond = (np.maximum, -np.inf) if greatest else (np.minimum, np.inf)
     a = np.asarray(a)
     if a.dtype.kind == "c":
-        unsupported("complex numbers")
+        unsupported(Reason.ARGUMENT_TYPE, "complex numbers")
     result = reduce(ufunc, np.where(np.isnan(a), beyond, a) if a.dtype.kind == "f" else a, axis, keepdims=keepdims)
     if a.dtype.kind != "f" or not np.any(result == beyond):
         return result
@@ -178,23 +179,17 @@ def nan_extreme(greatest: bool, a: Any, axis: Any, keepdims: Any, warns: bool) -
 def overload_reduction(*targets: Any, extreme: str | None = None) -> Callable[[F], F]:
     """`overload`, where a reduction of all of `x[mask]` becomes one of `x` with `where=mask`."""
 
-    def apply(function: F, target: Any, ctx: Context, /, *arguments: Abstract, **keywords: Abstract) -> Abstract:
+    def apply(function: F, ctx: Context, /, *arguments: Abstract, **keywords: Abstract) -> Abstract:
         if len(arguments) == 1 and not keywords and (found := masks.as_predicated(ctx, arguments[0])):
             whole, keywords["where"] = masks.unselected(ctx, found)
             arguments = (whole,)
             if extreme:
                 check(ctx, ctx.b.apply("greater", found.count, 0), ValueError, _EMPTY.format(extreme))
                 keywords["initial"] = scalar(_neutral(extreme, whole.element), False)
-        try:
-            return ctx.call(Const(function), *arguments, **keywords)
-        except Unsupported as error:
-            if ctx.position.activation.library:
-                raise
-            raise Unsupported(f"{name_of(target)}() with {error}") from None
+        return ctx.call(Const(function), *arguments, **keywords)
 
     def add(function: F) -> F:
-        for target in targets:
-            rule(target)(functools.partial(apply, function, target))
+        rule(*targets)(functools.partial(apply, function))
         return function
 
     return add

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.conversion import delivered
 from jitfront.library.arrays.creation import empty_in_order
 from jitfront.library.arrays.indexing import update_each
@@ -31,7 +32,7 @@ _AT_TAKES_WEAK_SCALARS = _at_takes_weak_scalars()
 def accumulate(ufunc: Any, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Any:
     a = np.asarray(array)
     if not a.ndim or axis is None:
-        unsupported("no axis")
+        unsupported(Reason.OPTION, "no axis")
     axis, dtype = normalized_axis(axis, a.ndim), reduced_type(ufunc, a.dtype, dtype)
     result, count = empty_in_order(a.shape, dtype, (a,), False), a.shape[axis]
 
@@ -83,12 +84,12 @@ def nancumprod(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> 
 def reduceat(ufunc: Any, array: Any, indices: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Any:
     a, starts = np.asarray(array), np.asarray(indices)
     if not a.ndim or starts.ndim != 1 or not np.can_cast(starts.dtype, np.intp):
-        unsupported("these ranks, or indices of this type")
+        unsupported(Reason.ARGUMENT_SHAPE, "these ranks, or indices of this type")
     axis, dtype = normalized_axis(axis, a.ndim), reduced_type(ufunc, a.dtype, dtype)
     size, count = a.shape[axis], len(starts)
     if ((starts < 0) | (starts >= size)).any():
         raise IndexError(f"an index is out of bounds in reduceat [0, {size})")
-    guard(a.ndim == 1 or a.flags.c_contiguous)  # else NumPy has a memory order of its own
+    guard(a.ndim == 1 or a.flags.c_contiguous, Reason.LAYOUT)  # else NumPy has a memory order of its own
     result = np.empty(replaced(a.shape, axis, count), dtype)
 
     def combine(index: Any) -> None:
@@ -114,6 +115,6 @@ def reduceat(ufunc: Any, array: Any, indices: Any, axis: Any = 0, dtype: Any = N
 @overload(np.ufunc.at)
 def ufunc_at(ufunc: Any, a: Any, indices: Any, b: Any = None, /) -> None:
     if not isinstance(a, np.ndarray) or ufunc.nin != (1 if b is None else 2) or ufunc is np.power:
-        unsupported("these operands")
+        unsupported(Reason.ARGUMENT_TYPE, "these operands")
     is_weak = _AT_TAKES_WEAK_SCALARS and type(b) in (int, float, complex)
     update_each(ufunc, a, indices, b if b is None or is_weak else np.asarray(b))

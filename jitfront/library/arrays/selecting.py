@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.conversion import as_element, delivered
 from jitfront.library.arrays.gathering import positions
 from jitfront.library.arrays.overlap import guard_apart
@@ -17,7 +18,7 @@ from jitfront.specialise.registry import overload
 def _on_axis(a: Any, axis: Any) -> Any:
     a = np.asarray(a)
     if axis is not None and not a.ndim:
-        unsupported("an axis of a 0-d array")
+        unsupported(Reason.ARGUMENT_SHAPE, "an axis of a 0-d array")
     return (a.reshape(-1), 0) if axis is None else (a, normalized_axis(axis, a.ndim))
 
 
@@ -25,9 +26,9 @@ def _on_axis(a: Any, axis: Any) -> Any:
 def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise") -> Any:
     (a, axis), chosen = _on_axis(a, axis), np.asarray(indices)
     if not np.can_cast(chosen.dtype, np.intp) or mode not in ("raise", "wrap", "clip"):
-        unsupported("these indices, or this mode")
+        unsupported(Reason.ARGUMENT_TYPE, "these indices, or this mode")
     size, end = a.shape[axis], axis + chosen.ndim
-    guard(a.size > 0)  # else NumPy may not look at the indices
+    guard(a.size > 0, Reason.EMPTY)  # else NumPy may not look at the indices
     if mode == "raise" and ((chosen < -size) | (chosen >= size)).any():
         raise IndexError(f"an index is out of bounds for axis {axis} with size {size}")
 
@@ -48,7 +49,7 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "r
 
 def _along_axis(arr: Any, indices: Any, axis: int) -> Any:
     if not isinstance(indices, np.ndarray) or indices.dtype.kind not in "iu":
-        unsupported("indices that are no array of integers")
+        unsupported(Reason.ARGUMENT_TYPE, "indices that are no array of integers")
     if indices.ndim != arr.ndim:
         raise ValueError("`indices` and `arr` must have the same number of dimensions")
     return tuple([indices if place == axis else positions(arr, place) for place in upto(arr.ndim)])
@@ -57,7 +58,7 @@ def _along_axis(arr: Any, indices: Any, axis: int) -> Any:
 @overload(np.take_along_axis)
 def take_along_axis(arr: Any, indices: Any, axis: Any) -> Any:
     if not isinstance(arr, np.ndarray):
-        unsupported("something other than an array")
+        unsupported(Reason.ARGUMENT_TYPE, "something other than an array")
     arr, axis = _on_axis(arr, axis)
     return arr[_along_axis(arr, indices, axis)]
 
@@ -65,7 +66,7 @@ def take_along_axis(arr: Any, indices: Any, axis: Any) -> Any:
 @overload(np.put_along_axis)
 def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
     if not isinstance(arr, np.ndarray) or axis is None:
-        unsupported("something other than an array, or no axis")
+        unsupported(Reason.ARGUMENT_TYPE, "something other than an array, or no axis")
     arr[_along_axis(arr, indices, normalized_axis(axis, arr.ndim))] = values
 
 
@@ -93,7 +94,7 @@ def _operands(sequence: Any) -> Any:
     """The items as arrays, but Python's numbers as they are, since they take the dtype of the others."""
     items = fixed_items(sequence)
     if not items:
-        unsupported("no items, or a number of them that is not known when compiling")
+        unsupported(Reason.ARGUMENT_SHAPE, "no items, or a number of them that is not known when compiling")
     return tuple([x if type(x) in (int, float, complex) else np.asarray(x) for x in items])
 
 
@@ -108,7 +109,7 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
         if np.asarray(conditions[k]).dtype != np.bool_ or not np.can_cast(
             np.result_type(choices[k]), dtype, "same_kind"
         ):
-            unsupported("a condition that is no mask, or a choice of another kind")
+            unsupported(Reason.ARGUMENT_TYPE, "a condition that is no mask, or a choice of another kind")
         result = np.where(conditions[k], np.asarray(choices[k]).astype(dtype), result)
     return np.asarray(result, order="C")
 
@@ -122,8 +123,8 @@ def _clamped(index: Any, size: int) -> int:
 def choose(a: Any, choices: Any) -> Any:
     index = np.asarray(a)
     if not np.can_cast(index.dtype, np.intp):
-        unsupported("these indices")
-    guard(len(choices) > 0 and not ((index < 0) | (index >= len(choices))).any())
+        unsupported(Reason.ARGUMENT_TYPE, "these indices")
+    guard(len(choices) > 0 and not ((index < 0) | (index >= len(choices))).any(), Reason.OUT_OF_RANGE)
     if isinstance(choices, np.ndarray):
         shape = np.broadcast_shapes(index.shape, choices.shape[1:])
         stacked = choices[(slice(None),) + (None,) * (len(shape) + 1 - choices.ndim)]
@@ -141,12 +142,12 @@ def choose(a: Any, choices: Any) -> Any:
 @overload(np.copyto)
 def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     if not isinstance(dst, np.ndarray) or np.asarray(where).dtype != np.bool_:
-        unsupported("a destination that is no array, or a `where` that is no mask")
+        unsupported(Reason.ARGUMENT_TYPE, "a destination that is no array, or a `where` that is no mask")
     if not dst.flags.writeable and isinstance(src, np.ndarray):
         guard_apart(src, dst)  # NumPy lets a read-only array be copied to itself
     weak = type(src) in (int, float, complex)
     if not np.can_cast(np.result_type(dst, src) if weak else np.asarray(src).dtype, dst.dtype, casting):
-        unsupported("a cast that is not allowed")
+        unsupported(Reason.ARGUMENT_TYPE, "a cast that is not allowed")
     values = as_element(src, dst.dtype) if weak and np.result_type(dst, src) == dst.dtype else np.asarray(src)
     if where is True:
         dst[...] = values
@@ -158,11 +159,11 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
 def _repeating(target: Any, values: Any) -> Any:
     """The values that are used over and over, as a flat array of the target's dtype."""
     if not isinstance(target, np.ndarray) or not target.ndim:
-        unsupported("something other than an array")
+        unsupported(Reason.ARGUMENT_TYPE, "something other than an array")
     if isinstance(values, (np.ndarray, np.generic)) and not np.can_cast(values.dtype, target.dtype):
-        unsupported("values of a wider dtype")
+        unsupported(Reason.ARGUMENT_TYPE, "values of a wider dtype")
     flat = np.asarray(values, target.dtype).reshape(-1)
-    guard(len(flat) > 0)
+    guard(len(flat) > 0, Reason.EMPTY)
     return flat
 
 
@@ -196,6 +197,7 @@ def place(arr: Any, mask: Any, vals: Any) -> None:
 def put(a: Any, ind: Any, v: Any, /) -> None:
     flat, places = _repeating(a, v), np.asarray(ind).reshape(-1)
     if places.dtype.kind != "i":
-        unsupported("these indices")
-    guard(a.flags.c_contiguous and not ((places < -a.size) | (places >= a.size)).any())  # NumPy writes up to an error
+        unsupported(Reason.ARGUMENT_TYPE, "these indices")
+    # NumPy writes up to an error.
+    guard(a.flags.c_contiguous and not ((places < -a.size) | (places >= a.size)).any(), Reason.LAYOUT)
     a.reshape(-1)[places] = _cycled(flat, len(places))

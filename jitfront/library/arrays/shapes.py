@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays import operands as ops
 from jitfront.library.arrays.creation import checked_shape
 from jitfront.library.arrays.overlap import STRETCHED_VIEWS
@@ -102,5 +103,5 @@ def matrix_transpose(x: Any, /) -> Any:
 @overload(np.ndarray.view)
 def view_method(a: Any, dtype: Any = np.ndarray) -> Any:
     if not isinstance(a, np.ndarray) or (dtype is not np.ndarray and np.dtype(dtype) != a.dtype):
-        unsupported("another dtype")
+        unsupported(Reason.OPTION, "another dtype")
     return a[...]

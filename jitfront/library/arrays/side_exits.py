@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.ir import ops
 from jitfront.ir.builder import FALSE, TRUE, reference
 from jitfront.ir.graph import Value
@@ -23,11 +24,11 @@ from jitfront.specialise.values import NONE, Abstract, Const, Virtual, as_scalar
 
 
 @intrinsic
-def preferably(ctx: Context, condition: Abstract) -> Abstract:
+def preferably(ctx: Context, condition: Abstract, reason: Const) -> Abstract:
     """`exit_if_possible_unless`, for the library's own Python."""
     number = as_scalar(condition)
     assert number is not None
-    exit_if_possible_unless(ctx, number.value)
+    exit_if_possible_unless(ctx, number.value, reason.value)
     return NONE
 
 
@@ -41,14 +42,14 @@ def warn(ctx: Context, message: str, category: type[Warning], condition: Value =
         return
     in_loop = any(position.activation.open_loops for position in ctx.position.chain())
     if condition != TRUE and can_exit(ctx) and (in_loop or _is_about_sizes(condition)):
-        return exit_unless(ctx, ctx.b.invert(condition))
+        return exit_unless(ctx, ctx.b.invert(condition), Reason.WARNING)
     thunk = caller_for(ctx, ctx.user_positions()[0])
     arguments = Const(warnings.warn), Const(message), Const(category)
 
     def issue() -> Abstract:
         if can_exit(ctx):  # if a filter makes it an error, NumPy raises that
             issued = box(ctx, Virtual(_is_issued, (Const(thunk), *arguments)))
-            exit_unless(ctx, test(ctx.b, ops.Same(issued, reference(True))))
+            exit_unless(ctx, test(ctx.b, ops.Same(issued, reference(True))), Reason.WARNING)
         else:
             pycall(ctx, Virtual(thunk, arguments))
         return NONE

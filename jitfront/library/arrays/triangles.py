@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.compressing import coordinate_rows
 from jitfront.library.arrays.creation import checked_shape
 from jitfront.library.arrays.overlap import guard_apart
@@ -35,13 +36,13 @@ def diagflat(v: Any, k: Any = 0) -> Any:
 @overload(np.fill_diagonal)
 def fill_diagonal(a: Any, val: Any) -> None:
     if not isinstance(a, np.ndarray):
-        unsupported("something other than an array")
+        unsupported(Reason.ARGUMENT_TYPE, "something other than an array")
     if a.ndim < 2:
         raise ValueError("array must be at least 2-d")
     count, values = min(a.shape), np.asarray(val, a.dtype)
     if a.ndim > 2 and count != max(a.shape):
         raise ValueError("All dimensions of input must be of equal length")
-    guard(not values.ndim or values.size == count)  # else they repeat, or are cut short
+    guard(not values.ndim or values.size == count, Reason.SHAPES)  # else they repeat, or are cut short
     guard_apart(values, a)
     links = tuple([(0, axis, 1) for axis in upto(a.ndim)])
     view(a, (count,), (0,) * a.ndim, links)[...] = values.reshape(-1) if values.ndim else values
@@ -51,7 +52,7 @@ def fill_diagonal(a: Any, val: Any) -> None:
 def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
     for number in (N, N if M is None else M, k):
         if not isinstance(number + 0, (int, np.signedinteger)):
-            unsupported("sizes that are not signed integers")
+            unsupported(Reason.ARGUMENT_TYPE, "sizes that are not signed integers")
     shape, offset = checked_shape((max(int(N), 0), max(int(N if M is None else M), 0))), int(k)
     return tabulate(shape, lambda i: cast(i[1] - i[0] <= offset, dtype))
 
@@ -59,7 +60,7 @@ def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
 def _triangle(m: Any, k: Any, lower: bool) -> Any:
     m = np.asarray(m)
     if not m.ndim:
-        unsupported("no axes")
+        unsupported(Reason.ARGUMENT_SHAPE, "no axes")
     below, zero = tri(m.shape[-2:][0], m.shape[-1], k if lower else k - 1, np.bool_), cast(0, m.dtype)
     return np.where(below, m, zero) if lower else np.where(below, zero, m)
 
@@ -112,7 +113,7 @@ def diag_indices(n: Any, ndim: Any = 2) -> Any:
 @overload(np.diag_indices_from)
 def diag_indices_from(arr: Any) -> Any:
     if not isinstance(arr, np.ndarray) or arr.ndim < 2:
-        unsupported("something other than an array with several axes")
+        unsupported(Reason.ARGUMENT_TYPE, "something other than an array with several axes")
     if arr.shape != arr.shape[:1] * arr.ndim:
         raise ValueError("All dimensions of input must be of equal length")
     return np.diag_indices(len(arr), arr.ndim)

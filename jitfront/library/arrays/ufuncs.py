@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.builder import constant, known
 from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL, I64, U64, ScalarType
@@ -99,7 +100,7 @@ def _exact_comparison(inputs: Sequence[Numeric]) -> list[ScalarType]:
         if type.lowest <= low and high <= type.highest and type.lowest <= getattr(own.value, "low", 0) <= type.highest:
             return [type, type]
     if any(isinstance(x, Scalar) and not I64.lowest <= x.value.low <= type_of(x).highest for x in inputs):
-        raise Unsupported("a comparison with an int past 64 bits")
+        raise Unsupported(Reason.WIDE_INT("a comparison with an int"))
     return [U64 if type_of(x) is U64 else I64 for x in inputs]
 
 
@@ -172,10 +173,11 @@ def apply_ufunc(
     if out is not None:  # NumPy looks at this before the types
         check_writeable(ctx, out, "output array is read-only")
         if ufunc is np.power and out.element.is_integer and class_of(arguments[1]) is float and ops.NUMPY < (2, 3):
-            raise Unsupported("a float power of integers in place")  # which was allowed for 2.0
+            raise Unsupported(Reason.ARGUMENT_TYPE("a float power of integers, in place"))  # which was allowed for 2.0
     types = loop_types(ctx, ufunc, inputs, out, dtype, casting)
     if where is not None and out is not None and out.element.kind == "c" and all(x.kind != "c" for x in types):
-        raise Unsupported("`where` and a complex `out` for real results")  # NumPy casts `out` down, with a warning
+        # NumPy casts `out` down, with a warning.
+        raise Unsupported(Reason.OPTION("`where` and a complex `out` for real results"))
     compute: ScalarRule = RULES[ufunc]
     if ufunc is np.power and types[1].kind == "i":
         _check_exponent(ctx, inputs, out)
@@ -184,7 +186,7 @@ def apply_ufunc(
     elif ufunc is CLIP and not shape_of(inputs[1]) and not shape_of(inputs[2]):
         compute = functools.partial(clip, ties="")
     elif ufunc is np.reciprocal and types[0].is_integer:
-        exit_unless(ctx, ctx.b.invert(_holds_anywhere(ctx, "equal", inputs[0], types[0])))
+        exit_unless(ctx, ctx.b.invert(_holds_anywhere(ctx, "equal", inputs[0], types[0])), Reason.WARNING)
     if GRADIENT in ctx.transforms:
         compute = differentiable(ufunc, compute)
     return elementwise(ctx, inputs, types, functools.partial(compute, ctx.b), out, where)
@@ -208,7 +210,7 @@ def _check_exponent(ctx: Context, inputs: Sequence[Numeric], out: Array | None) 
     used = b.all(*(b.apply("greater", size, 0) for size in shape_of(inputs[0])))
     allowed = b.invert(b.all(negative, used))
     if out is not None and shape_of(exponent):  # NumPy writes up to the error
-        exit_if_possible_unless(ctx, allowed)
+        exit_if_possible_unless(ctx, allowed, Reason.ERROR)
     check(ctx, allowed, ValueError, "Integers to negative integer powers are not allowed.")
 
 
@@ -216,7 +218,7 @@ def output_array(out: Abstract) -> Array | None:
     if (items := tuple_items(out)) is not None and len(items) == 1:
         out = items[0]
     if out != NONE and not isinstance(out, Array):
-        raise Unsupported("an `out` that is not an array")
+        raise Unsupported(Reason.ARGUMENT_TYPE("an `out` that is not an array"))
     return out if isinstance(out, Array) else None
 
 
@@ -232,17 +234,17 @@ def _register(ufunc: np.ufunc) -> None:
     ) -> Abstract:
         inputs, extra = arguments[: ufunc.nin], arguments[ufunc.nin :]
         if len(inputs) < ufunc.nin or len(extra) > (out == NONE):
-            raise Unsupported(f"numpy.{ufunc.__name__}() with {len(arguments)} arguments")
+            raise Unsupported(Reason.SIGNATURE(f"{len(arguments)} arguments"))
         target, mask = output_array(extra[0] if extra else out), None if where == ALWAYS else numeric(ctx, where)
         if mask is not None and (target is None or type_of(mask) is not BOOL):
-            raise Unsupported(f"numpy.{ufunc.__name__}() with `where`, but no `out` or no mask")
+            raise Unsupported(Reason.OPTION("`where`, but no `out` or no mask"))
         type = None if dtype == NONE else ops.element_type(ctx, dtype)
         if type is not None and ufunc in LOGICAL:
-            raise Unsupported(f"numpy.{ufunc.__name__}() with a dtype")
+            raise Unsupported(Reason.OPTION("a dtype"))
         if (strictness := ctx.constant(casting, "casting")) != "same_kind":
             has_complex = any(type_of(numeric(ctx, x)).kind == "c" for x in inputs)
             if strictness != "unsafe" or has_complex or type is not None:
-                raise Unsupported(f"numpy.{ufunc.__name__}() with this casting")
+                raise Unsupported(Reason.OPTION("this casting"))
         if extra and ufunc in (np.maximum, np.minimum) and ops.NUMPY >= (2, 4):
             warn(ctx, _POSITIONAL_OUT, DeprecationWarning)
         return apply_ufunc(ctx, ufunc, inputs, target, mask, type, strictness)
@@ -267,7 +269,7 @@ def where_(ctx: Context, condition: Abstract, *values: Abstract) -> Abstract:
     for x in inputs[1:]:  # versions of NumPy differ on whether an int that does not fit wraps
         if isinstance(x, Scalar) and x.python and type.is_integer:
             if known(x.value) is not None and not type.lowest <= x.value.low <= type.highest:
-                raise Unsupported("numpy.where() with an int that does not fit the dtype")
+                raise Unsupported(Reason.ARGUMENT_TYPE("an int that does not fit the dtype"))
             if known(x.value) is None and type is not I64:
                 value = ctx.b.cast(x.value, I64)
                 exit_unless(
@@ -275,5 +277,6 @@ def where_(ctx: Context, condition: Abstract, *values: Abstract) -> Abstract:
                     ctx.b.apply(
                         "equal", ctx.b.cast(ctx.b.cast(value, type), I64), ctx.b.apply("maximum", value, type.lowest)
                     ),
+                    Reason.OUT_OF_RANGE,
                 )
     return ops.as_array(ctx, elementwise(ctx, inputs, [BOOL, type, type], ctx.b.select))

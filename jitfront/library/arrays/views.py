@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.arrays import ArrayBuilder, Link, View
 from jitfront.ir.builder import FALSE, TRUE, as_value, known
 from jitfront.ir.graph import Value
@@ -32,7 +33,6 @@ from jitfront.specialise.values import (
     Virtual,
     class_of,
     concrete,
-    describe,
     is_data,
     lift,
     python_number,
@@ -70,7 +70,8 @@ def size_attribute(ctx: Context, a: Abstract) -> Abstract:
 @rule(np.ndarray.strides)
 def strides(ctx: Context, a: Abstract) -> Abstract:
     b, array = ctx.b, ops.as_array(ctx, a)
-    exit_unless(ctx, b.all(*(b.apply("greater", size, 1) for size in array.shape)))  # else a stride is arbitrary
+    # Otherwise a stride is arbitrary.
+    exit_unless(ctx, b.all(*(b.apply("greater", size, 1) for size in array.shape)), Reason.LAYOUT)
     return ops.shape_tuple([b.pure("stride", [array.value], I64, axis=axis) for axis in range(array.rank)])
 
 
@@ -90,7 +91,7 @@ def _example(value: Abstract) -> Any:
     if isinstance(value, Scalar):
         return (class_of(value) or float)(0)
     if not is_data(value):
-        raise Unsupported(f"the dtype of a {describe(value)}")
+        raise Unsupported(Reason.IN_PLACE_OF(value, "an array or a dtype"))
     return concrete(value)
 
 
@@ -125,7 +126,7 @@ def flags(ctx: Context, a: Abstract) -> Abstract:
 def read_flag(ctx: Context, array: Abstract, name: str) -> Abstract:
     b = ctx.b
     if not isinstance(array, Array) or name not in ("writeable", "c_contiguous", "f_contiguous", "contiguous"):
-        raise Unsupported(f"the flag {name}")
+        raise Unsupported(Reason.ATTRIBUTE(name, "an array's flags"))
     if name == "writeable":
         return python_number(b.writeable(array.value))
     axes = [axis for axis in range(array.rank) if known(array.shape[axis]) != 1][:: 1 if name == "f_contiguous" else -1]
@@ -213,7 +214,7 @@ def along(a: Any, axis: int, index: Any) -> Any:
 def transpose(a: Any, axes: Any = None) -> Any:
     if isinstance(a, np.generic):
         if axes is not None:
-            unsupported("the axes of a scalar")
+            unsupported(Reason.ARGUMENT_SHAPE, "the axes of a scalar")
         return a
     a = np.asarray(a)
     if axes is not None and (1 if np.isscalar(axes) else len(axes)) != a.ndim:
@@ -237,7 +238,7 @@ def swapaxes(a: Any, axis1: Any, axis2: Any) -> Any:
 @overload(np.moveaxis)
 def moveaxis(a: Any, source: Any, destination: Any) -> Any:
     if isinstance(a, np.generic) or source is None or destination is None:
-        unsupported("a scalar, or no axes")
+        unsupported(Reason.ARGUMENT_SHAPE, "a scalar, or no axes")
     a = np.asarray(a)
     sources, destinations = normalized_axes(source, a.ndim), normalized_axes(destination, a.ndim)
     if len(sources) != len(destinations):
@@ -272,7 +273,7 @@ def _reshaped(ctx: Context, a: Array, shape: Abstract) -> Abstract:
     def viewed() -> Abstract:
         result = b.reshape(a.value, sizes)
         if a.type.order != c_order(a.rank):  # the result's type claims C's order
-            exit_if_possible_unless(ctx, _strides_fall(b, result))
+            exit_if_possible_unless(ctx, _strides_fall(b, result), Reason.LAYOUT)
         return ctx.array(result)
 
     return either(ctx, _must_copy(b, a, sizes), copied, viewed)
@@ -322,7 +323,7 @@ def _must_copy(b: ArrayBuilder, a: Array, sizes: Sequence[Value]) -> Value:
 @overload(np.reshape)
 def reshape(a: Any, shape: Any, order: Any = "C") -> Any:
     if isinstance(a, np.generic) or order not in ("C", "F"):
-        unsupported("a scalar, or this order")
+        unsupported(Reason.ARGUMENT_SHAPE, "a scalar, or this order")
     if order == "F":
         return _reshaped(np.asarray(a).T, shape if np.isscalar(shape) else shape[::-1]).T
     return _reshaped(np.asarray(a), shape)
@@ -347,7 +348,7 @@ def flatten(a: Any, order: Any = "C") -> Any:
 
 def _in_order(a: Any, order: Any) -> Any:
     if order not in ("C", "F"):
-        unsupported("this order")
+        unsupported(Reason.OPTION, "this order")
     return np.asarray(a).T if order == "F" else np.asarray(a)
 
 
@@ -362,7 +363,7 @@ def expand_dims(a: Any, axis: Any) -> Any:
 @overload(np.squeeze, np.ndarray.squeeze)
 def squeeze(a: Any, axis: Any = None) -> Any:
     if not isinstance(a, np.ndarray) or isinstance(axis, list) or (np.isscalar(axis) and not a.ndim):
-        unsupported("something other than an array, or these axes")
+        unsupported(Reason.ARGUMENT_TYPE, "something other than an array, or these axes")
     if axis is None:
         dropped = tuple([place for place, n in enumerate(a.shape) if constant(n == 1, "which sizes are 1")])
     else:

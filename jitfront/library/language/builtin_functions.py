@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.builder import as_value
 from jitfront.ir.types import BOOL, C128, F64
 from jitfront.library.arrays.operands import integer
@@ -50,7 +51,7 @@ def _number(ctx: Context, value: Abstract, what: str, real: bool = True) -> Scal
     if (number := as_scalar(value)) is None or (real and number.type.kind == "c"):
         if value == Const(None) or class_of(value) is complex:
             fail_with(ctx, TypeError(f"{what}() argument must be a real number, not {describe(value)!r}"))
-        raise Unsupported(f"{what}() of a {describe(value)}")
+        raise Unsupported(Reason.OPERAND(value))
     return number
 
 
@@ -69,7 +70,7 @@ def complex_(ctx: Context, real: Abstract, imag: Abstract | None = None) -> Abst
     if imag is None:
         return python_number(ctx.b.cast(_number(ctx, real, "complex", real=False).value, C128))
     if complex in (class_of(real), class_of(imag)):
-        raise Unsupported("complex() of complex parts")
+        raise Unsupported(Reason.ARGUMENT_TYPE("complex parts"))
     return python_number(ctx.b.complex(*(ctx.b.cast(_number(ctx, x, "complex").value, F64) for x in (real, imag))))
 
 
@@ -86,7 +87,7 @@ def _round_digits(ctx: Context, number: Abstract, digits: Abstract) -> Abstract:
 @overload(round)
 def round_(number: Any, ndigits: Any = None) -> Any:
     if not isinstance(number, (int, float, np.integer, np.floating)):
-        unsupported("something other than a real number")
+        unsupported(Reason.ARGUMENT_TYPE, "something other than a real number")
     if ndigits is None:
         return int(number if isinstance(number, (int, np.integer)) else np.rint(number))
     if isinstance(number, np.generic):
@@ -98,7 +99,8 @@ def round_(number: Any, ndigits: Any = None) -> Any:
         unit = 10**-digits
         units, rest = divmod(number, unit)
         return (units + (2 * rest > unit or (2 * rest == unit and units % 2 == 1))) * unit
-    guard((digits > -290) | (abs(number) < 1e307))  # else it may round up to infinity, which is an error
+    # Otherwise it may round up to infinity, which is an error.
+    guard((digits > -290) | (abs(number) < 1e307), Reason.NOT_FINITE)
     return _round_digits(number, digits)
 
 
@@ -164,7 +166,7 @@ def _in_step(ctx: Context, iterables: Sequence[Abstract]) -> tuple[Virtual, ...]
     for place, at in enumerate(cursors[:-1]):
         if any(isinstance(part, Virtual) and part.maker is map for part in parts(at)):
             own, later = (iterators.remaining(ctx, x) for x in (at, Virtual(zip, cursors[place + 1 :])))
-            exit_unless(ctx, ctx.b.apply("less_equal", own, later))
+            exit_unless(ctx, ctx.b.apply("less_equal", own, later), Reason.SHAPES)
     return cursors
 
 
@@ -173,7 +175,7 @@ def zip_(ctx: Context, *iterables: Abstract, strict: Abstract = Const(False)) ->
     cursors = _in_step(ctx, iterables)
     if ctx.constant(strict, "strict"):
         counts = [iterators.remaining(ctx, at) for at in cursors]
-        exit_unless(ctx, ctx.b.all(*(ctx.b.apply("equal", counts[0], count) for count in counts)))
+        exit_unless(ctx, ctx.b.all(*(ctx.b.apply("equal", counts[0], count) for count in counts)), Reason.SHAPES)
     return iterators.new_iterator(ctx, Virtual(zip, cursors))
 
 
@@ -196,7 +198,7 @@ def map_(ctx: Context, function: Abstract, first: Abstract, /, *others: Abstract
 @rule(reversed, splits=False)
 def reversed_(ctx: Context, sequence: Abstract, /) -> Abstract:
     if class_of(sequence) in (dict, set) or made_by(sequence, *iterators.DICT_VIEWS):
-        raise Unsupported("reversed() of a dict or set")
+        raise Unsupported(Reason.ARGUMENT_TYPE("a dict or set", call="reversed()"))
     size = python_number(iterators.length(ctx, sequence))
     return iterators.new_iterator(ctx, Virtual(iterators.backwards, (sequence, size)))
 
@@ -204,7 +206,7 @@ def reversed_(ctx: Context, sequence: Abstract, /) -> Abstract:
 @rule(next, splits=1)
 def next_(ctx: Context, iterator: Abstract, default: Abstract | None = None, /) -> Abstract:
     if not isinstance(iterator, VirtualContainer) or not iterators.is_iterator(iterator):
-        raise Unsupported(f"next() of a {describe(iterator)}")
+        raise Unsupported(Reason.OPERAND(iterator))
     if _is_generator(ctx, iterator):
         return ctx.call(Const(_first), iterator, *([default] if default else []))
     at = ctx.content(iterator)
@@ -312,7 +314,7 @@ def _better(ctx: Context, compare: Const, best: Abstract, item: Abstract) -> Abs
 
 def _extreme(compare: Any, arguments: Any, key: Any, default: Any) -> Any:
     if not arguments or (len(arguments) > 1 and default is not ABSENT):
-        unsupported("these arguments")
+        unsupported(Reason.SIGNATURE, "these arguments")
     best, best_key = ABSENT, ABSENT
     for item in arguments if len(arguments) > 1 else arguments[0]:
         if key is None:

@@ -8,6 +8,7 @@ import inspect
 from types import UnionType
 from typing import Any
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.library.language.objects import about_to_raise, check_class
 from jitfront.specialise import calls, iterators, registry
 from jitfront.specialise.aborts import Unsupported
@@ -15,6 +16,7 @@ from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
 from jitfront.specialise.externals import guard_class
 from jitfront.specialise.materialise import box
+from jitfront.specialise.naming import title, unsupported_call
 from jitfront.specialise.raising import fail_with
 from jitfront.specialise.registry import intrinsic, rule
 from jitfront.specialise.type_feedback import MISSING, is_readable
@@ -30,7 +32,6 @@ from jitfront.specialise.values import (
     caught_error,
     class_of,
     concrete,
-    describe,
     is_data,
     is_namedtuple,
     lift,
@@ -58,7 +59,7 @@ def construct(ctx: Context, made: Const, /, *arguments: Abstract, **keywords: Ab
             return ctx.call(Const(_initialised), made, *arguments, **keywords)
         if not arguments and not keywords:
             return ctx.call(Const(_new_instance), made)
-    raise Unsupported(f"{registry.name_of(cls)}()")
+    raise Unsupported(unsupported_call(cls))
 
 
 def _is_plain_class(ctx: Context, cls: type) -> bool:
@@ -71,7 +72,7 @@ def _is_plain_class(ctx: Context, cls: type) -> bool:
 def _new_instance(ctx: Context, cls: Const) -> Abstract:
     if ctx.site in ctx.decisions.escaped:
         if not is_readable(example := object.__new__(cls.value)):
-            raise Unsupported(f"an instance of {cls.value.__name__} that Python gets to see")
+            raise Unsupported(Reason.SEEN_BY_PYTHON(f"an instance of {cls.value.__name__}", call=title(cls)))
         # As a set, so that the levels of a recursion share a stand-in, and with it a graph.
         calls_here = frozenset((id(at.activation.cfg.code), at.block, at.step) for at in ctx.position.chain())
         ctx.note_use(ctx.site)
@@ -97,7 +98,7 @@ def replace(ctx: Context, instance: Abstract, /, **changes: Abstract) -> Abstrac
     cls: Any = class_of(instance)
     fields = guard_class(ctx, cls, "__dataclass_fields__") if hasattr(cls, "__dataclass_fields__") else {}
     if not fields or len(fields) != sum(field.init for field in dataclasses.fields(cls)):
-        raise Unsupported(f"replace() of a {describe(instance)}")
+        raise Unsupported(Reason.OPERAND(instance))
     kept = {name: ctx.call(Const(getattr), instance, Const(name)) for name in fields if name not in changes}
     return ctx.call(Const(cls), **changes, **kept)
 
@@ -107,7 +108,7 @@ def type_(ctx: Context, value: Abstract, /) -> Abstract:
     if made_by(value, caught_error):
         return value.items[0]
     if (cls := class_of(value)) is None or iterators.is_iterator(value):
-        raise Unsupported(f"the type of a {describe(value)}")
+        raise Unsupported(Reason.OPERAND(value))
     check_class(ctx, value)
     return Const(cls)
 
@@ -129,12 +130,12 @@ def is_instance(ctx: Context, value: Abstract, classes: Abstract, /) -> Abstract
 @rule(issubclass)
 def is_subclass(ctx: Context, cls: Abstract, classes: Abstract, /) -> Abstract:
     if not isinstance(cls, Const) or not isinstance(cls.value, type):
-        raise Unsupported(f"issubclass() of a {describe(cls)}")
+        raise Unsupported(Reason.OPERAND(cls))
     return Const(issubclass(cls.value, _classes(classes)))
 
 
 def _classes(classes: Abstract) -> tuple[Any, ...]:
     candidates = [part for part in parts(classes) if tuple_items(part) is None]
     if not all(isinstance(x, Const) and type(x.value) in (type, abc.ABCMeta, UnionType) for x in candidates):
-        raise Unsupported("a test for these classes")
+        raise Unsupported(Reason.OPTION("these classes"))
     return tuple(concrete(x) for x in candidates)

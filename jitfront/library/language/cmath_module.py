@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.library.language.math_module import operation_for, real
 from jitfront.library.language.strict import computed
 from jitfront.library.primitives import guard, unsupported
@@ -20,13 +21,13 @@ _FUNCTIONS = "sqrt exp log sin cos tan sinh cosh tanh asin acos atan asinh acosh
 
 def _number(z: Any) -> complex:
     if not isinstance(z, (int, float, complex, np.number)):
-        unsupported("something other than a number")
+        unsupported(Reason.ARGUMENT_TYPE, "something other than a number")
     return complex(z)
 
 
 def _where_finite(operation: str, z: Any) -> Any:
     result = computed(operation, _number(z))
-    guard(np.isfinite(_number(z)) & np.isfinite(result))
+    guard(np.isfinite(_number(z)) & np.isfinite(result), Reason.NOT_FINITE)
     return result
 
 
@@ -50,7 +51,8 @@ def log10(z: Any, /) -> complex:
 def phase(z: Any, /) -> float:
     number = _number(z)
     angle = math.atan2(number.imag, number.real)
-    guard((angle != 0) | (number.imag == 0) | math.isinf(number.real))  # CPython may take an underflow for an error
+    # CPython may take an underflow for an error.
+    guard((angle != 0) | (number.imag == 0) | math.isinf(number.real), Reason.NOT_FINITE)
     return angle
 
 
@@ -63,7 +65,7 @@ def polar(z: Any, /) -> tuple[float, float]:
 @overload(cmath.rect)
 def rect(r: Any, phi: Any, /) -> complex:
     length, angle = real(r), real(phi)
-    guard(np.isfinite(length) & np.isfinite(angle))
+    guard(np.isfinite(length) & np.isfinite(angle), Reason.NOT_FINITE)
     return complex(length * math.cos(angle), length * math.sin(angle))
 
 

@@ -10,6 +10,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Hashable
 from typing import Any
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.graph import Value
 from jitfront.ir.types import I64
 from jitfront.library.language.numbers import by_python
@@ -42,8 +43,8 @@ def _new_deque(ctx: Context, maxlen: Abstract) -> Abstract:
 @overload(deque)
 def deque_(iterable: Any = (), maxlen: Any = None) -> Any:
     if maxlen is not None and type(maxlen) is not int:
-        unsupported("this maxlen")
-    guard(maxlen is None or maxlen >= 0)
+        unsupported(Reason.OPTION, "this maxlen")
+    guard(maxlen is None or maxlen >= 0, Reason.OUT_OF_RANGE)
     items, queue = list(iterable), _new_deque(maxlen)
     for item in items:
         queue.append(item)
@@ -64,7 +65,7 @@ def _begin_iteration(ctx: Context, queue: External) -> Abstract:
 @intrinsic
 def _require_unchanged(ctx: Context, queue: External) -> Abstract:
     if _changes(queue) <= ctx.state.changed:
-        raise Unsupported("a deque that changes while it is iterated")
+        raise Unsupported(Reason.CHANGED_IN_LOOP("a deque"))
     return NONE
 
 
@@ -118,7 +119,7 @@ class _Deque:
 
     def __iter__(self) -> Any:
         if not _is_for_library():  # the body of the loop may change the deque, which is an error
-            unsupported("a loop over a deque")
+            unsupported(Reason.ITERATION, "a deque")
         _begin_iteration(self)
         return _items_of(self, [_peek(self, place) for place in range(len(self))])
 
@@ -160,7 +161,7 @@ _entries = intrinsic(_as_dict)
 @rule(defaultdict)
 def defaultdict_(ctx: Context, factory: Abstract, /) -> Abstract:
     if not isinstance(factory, Const) or factory not in _FACTORIES:
-        raise Unsupported("defaultdict() of something other than int, float, list, set or dict")
+        raise Unsupported(Reason.OPTION("a factory other than int, float, list, set or dict"))
     return containers.real_container(ctx, Virtual(defaultdict, (factory,)), defaultdict(factory.value), [])
 
 
@@ -169,7 +170,7 @@ def _default(ctx: Context, table: External) -> Abstract:
     """All of a table's lists, say, share a stand-in, so that each is expected to hold what any of them was given."""
     factory = externals.read_attribute(ctx, table, "default_factory")
     if not isinstance(factory, Const) or factory not in _FACTORIES:
-        raise Unsupported("this default_factory")
+        raise Unsupported(Reason.OPTION("this default_factory"))
     if as_scalar(empty := Const(factory.value())):
         return empty
     example = ctx.decisions.stand_ins.setdefault(("default", id(table.example), factory.value), empty.value)
@@ -199,7 +200,7 @@ def _note_key(ctx: Context, table: External, key: Abstract) -> Abstract:
 @overload(Counter)
 def counter(iterable: Any = (), /) -> Any:
     if iterable is None or isinstance(iterable, dict):
-        unsupported("a mapping")
+        unsupported(Reason.ARGUMENT_TYPE, "a mapping")
     keys = list(iterable)
     for key in keys:
         _check_key(key)

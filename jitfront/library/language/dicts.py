@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.ir.builder import as_value
 from jitfront.ir.graph import Value
@@ -14,12 +15,12 @@ from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.raising import fail
 from jitfront.specialise.registry import intrinsic, overload, rule, shortcut
-from jitfront.specialise.values import NONE, Abstract, External, Virtual, VirtualContainer, class_of, describe
+from jitfront.specialise.values import NONE, Abstract, External, Virtual, VirtualContainer, class_of
 
 
 def _require_dict(value: Abstract) -> None:
     if class_of(value) is not dict:
-        raise Unsupported(f"a {describe(value)} in place of a dict")
+        raise Unsupported(Reason.IN_PLACE_OF(value, "a dict"))
 
 
 def size(ctx: Context, table: Abstract) -> Value:

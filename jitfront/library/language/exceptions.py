@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.library.language.objects import special_method
 from jitfront.specialise import handlers
@@ -23,7 +24,6 @@ from jitfront.specialise.values import (
     bound_method,
     caught_error,
     concrete,
-    describe,
     lift,
     made_by,
     tuple_items,
@@ -58,7 +58,7 @@ def exception_matches(ctx: Context, error: Abstract, expected: Abstract) -> Abst
     listed = (expected,) if (items := tuple_items(expected)) is None else items
     classes: tuple[Any, ...] = tuple(x.value if isinstance(x, Const) else None for x in listed)
     if not all(type(cls) is type and issubclass(cls, BaseException) for cls in classes):
-        raise Unsupported("`except` with these classes")
+        raise Unsupported(Reason.OPTION("these classes"))
     return split(ctx, _caught(ctx, error).items[:1], lambda cls: Const(issubclass(concrete(cls[0]), classes)))
 
 
@@ -66,13 +66,13 @@ def exception_matches(ctx: Context, error: Abstract, expected: Abstract) -> Abst
 def errstate(ctx: Context, **settings: Abstract) -> Abstract:
     modes = {name: ctx.constant(mode, "the mode") for name, mode in settings.items()}
     if not all(name in _FLOAT_ERRORS and mode in ("ignore", "warn", None) for name, mode in modes.items()):
-        raise Unsupported("np.errstate() with anything but 'ignore' and 'warn'")
+        raise Unsupported(Reason.ERRSTATE("np.errstate() with anything but 'ignore' and 'warn'", call="np.errstate()"))
     return Virtual(handlers.errstate, (lift(tuple(modes.items())),))
 
 
 def _method(ctx: Context, manager: Abstract, name: str) -> Abstract:
     if (method := special_method(ctx, manager, name)) is None:
-        raise Unsupported(f"`with` on a {describe(manager)}")
+        raise Unsupported(Reason.WITH(manager))
     return method
 
 

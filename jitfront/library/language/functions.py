@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.ir.builder import reference
 from jitfront.library.arrays.operands import fixed_items, is_sequence
@@ -32,7 +33,6 @@ from jitfront.specialise.values import (
     VirtualContainer,
     class_of,
     concrete,
-    describe,
     made_by,
     make_tuple,
     unwrapped,
@@ -75,7 +75,7 @@ def call_unpacked(ctx: Context, function: Abstract, arguments: Abstract, keyword
     if not isinstance(keywords, VirtualContainer) or not all(
         class_of(key) is str for key in containers.keys(ctx, keywords)
     ):
-        raise Unsupported("keywords that are not known when compiling")
+        raise Unsupported(Reason.UNKNOWN("a keyword"))
     if function == Const(zip) and not containers.keys(ctx, keywords) and _is_growing(ctx, arguments):
         return TailCall(Const(_columns), (arguments,), {})
     listed = arguments if is_sequence(arguments) else ctx.call(Const(_as_tuple), arguments)
@@ -90,11 +90,11 @@ def _is_growing(ctx: Context, rows: Abstract) -> bool:
 
 def _columns(rows: Any) -> Any:
     """`zip(*rows)` for any number of tuples."""
-    guard(len(rows) > 0)
+    guard(len(rows) > 0, Reason.EMPTY)
     if not isinstance(rows[0], tuple):
-        unsupported("rows that are not tuples")
+        unsupported(Reason.ARGUMENT_TYPE, "rows that are not tuples")
     width = constant(len(rows[0]), "the length of a row")
-    guard(all(len(row) == width for row in rows))
+    guard(all(len(row) == width for row in rows), Reason.SHAPES)
     return iter(tuple([tuple([row[place] for row in rows]) for place in upto(width)]))
 
 
@@ -102,7 +102,7 @@ def _columns(rows: Any) -> Any:
 def partial(ctx: Context, function: Abstract, /, *arguments: Abstract, **keywords: Abstract) -> Abstract:
     is_function = class_of(function) in (FunctionType, MethodType) or made_by(function, values.partial, unwrapped)
     if not is_function and not (isinstance(function, Const) and callable(function.value)):
-        raise Unsupported(f"partial() of a {describe(function)}")
+        raise Unsupported(Reason.OPERAND(function))
     pairs = [make_tuple([Const(name), value]) for name, value in keywords.items()]
     return Virtual(values.partial, (function, make_tuple(arguments), make_tuple(pairs)))
 
@@ -123,14 +123,14 @@ def store_global(ctx: Context, home: Abstract, name: Abstract, value: Abstract) 
 def import_name(ctx: Context, _namespace: Abstract, name: Const, members: Abstract, level: Const) -> Abstract:
     """Only importing a module for the first time does anything, and Python's and NumPy's do nothing that shows."""
     if level.value or (name.value not in sys.modules and not _imports_quietly(name.value)):
-        raise Unsupported(f"the import of {name.value}")
+        raise Unsupported(Reason.IMPORT(name.value))
     modules = externals.fixed_object(ctx, sys.modules, Imported("sys", ("modules",)))
     if externals.may_have_changed(ctx, modules, name.value) and not is_standard(name.value):
-        raise Unsupported(f"the import of {name.value}, after a call to Python")
+        raise Unsupported(Reason.IMPORT(f"{name.value}, after a call to Python"))
     prefixes = itertools.accumulate(name.value.split("."), "{}.{}".format)
     for needed in (*prefixes, *(f"{name.value}.{member}" for member in concrete(members) or ())):
         if getattr(getattr(sys.modules.get(needed), "__spec__", None), "_initializing", False):
-            raise Unsupported(f"the import of {needed}, which is still under way")  # and which Python waits for
+            raise Unsupported(Reason.IMPORT(f"{needed}, which is still under way"))  # and which Python waits for
     found = [_loaded(ctx, x) for x in (name.value, name.value.partition(".")[0])]
     return found[members == NONE]
 
@@ -141,7 +141,7 @@ def _imports_quietly(name: str) -> bool:
 
 def _loaded(ctx: Context, name: str) -> Abstract:
     if type(module := sys.modules.get(name)) is not ModuleType:
-        raise Unsupported(f"the import of {name}")
+        raise Unsupported(Reason.IMPORT(name))
     entry, found = ctx.entry, fetch(ctx.entry, "item", reference(sys.modules), reference(name))
     entry.guard(is_same(entry, found, module), Guard(Expects.IDENTITY, Imported(name), Identity(name, id(module))))
     return externals.fixed_object(ctx, module, Imported(name))

@@ -8,6 +8,7 @@ from types import FunctionType
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.ir import ops
 from jitfront.ir.builder import as_value
 from jitfront.ir.graph import Value
@@ -18,6 +19,7 @@ from jitfront.specialise.aborts import GiveUp, Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
 from jitfront.specialise.materialise import box, box_merged_views, is_root, is_view, object_for, root_of
+from jitfront.specialise.naming import noun
 from jitfront.specialise.registry import intrinsic, rule
 from jitfront.specialise.side_exits import has_python
 from jitfront.specialise.type_feedback import MISSING, test
@@ -36,7 +38,6 @@ from jitfront.specialise.values import (
     allocation_of,
     as_scalar,
     class_of,
-    describe,
     options_of,
     python_number,
 )
@@ -66,7 +67,7 @@ def comparing_floats(ctx: Context, a: Abstract, b: Abstract) -> Abstract:
         for one, other in ((a, b), (b, a)):
             is_named = isinstance(one, Const) and _own_object(ctx, one)
             if is_named and isinstance(other, Scalar) and not _own_object(ctx, other) and not ctx.policy.fullgraph:
-                raise GiveUp("a search for np.nan among numbers that compiled code keeps no objects for")
+                raise GiveUp(Reason.IDENTITY("a search for np.nan among numbers"))
     return NONE
 
 
@@ -105,10 +106,9 @@ def _identical(ctx: Context, a: Abstract, b: Abstract) -> Value:
         return as_value(False)
     if (first := _own_object(ctx, a)) and (second := _own_object(ctx, b)):
         return test(ctx.b, ops.Same(first, second))
-    reason = f"`is` on a {describe(a)} and a {describe(b)}"
     if None not in classes and not ctx.position.activation.library and _identity_is_lost(a, b):
-        raise GiveUp(reason)
-    raise Unsupported(reason)
+        raise GiveUp(Reason.IDENTITY(f"`is` on {noun(a)} and {noun(b)}"))
+    raise Unsupported(Reason.OPERATOR("is", a, b))
 
 
 def _identity_is_lost(a: Abstract, b: Abstract) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.types import I64
 from jitfront.library.language.numbers import by_python
 from jitfront.library.primitives import unsupported
@@ -50,7 +51,7 @@ def pow_(base: Any, exp: Any, mod: Any = None) -> Any:
     if mod is None:
         return base**exp
     if not all([isinstance(n, int) for n in (base, exp, mod)]):
-        unsupported("a modulus, and something other than ints")
+        unsupported(Reason.ARGUMENT_TYPE, "a modulus, and something other than ints")
     if mod == 0:
         raise ValueError("pow() 3rd argument cannot be 0")
     if exp < 0 and np.gcd(base % mod, mod) != 1:

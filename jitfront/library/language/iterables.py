@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.builder import FALSE
 from jitfront.library.arrays.consumers import goes_only_to
 from jitfront.library.arrays.creation import checked_shape
@@ -35,7 +36,7 @@ def _known_order(ctx: Context, keys: Abstract, reverse: Abstract) -> Abstract:
     try:
         return lift(tuple(sorted(range(len(values)), key=values.__getitem__, reverse=concrete(reverse))))
     except TypeError as error:
-        exit_if_possible_unless(ctx, FALSE)  # as in `precedes`
+        exit_if_possible_unless(ctx, FALSE, Reason.ERROR)  # as in `precedes`
         fail_with(ctx, error)
 
 
@@ -44,13 +45,13 @@ def is_ordered(key: Any) -> Any:
     if isinstance(key, (tuple, list)):
         return all([is_ordered(part) for part in key])
     if not isinstance(key, (int, float, str, np.integer, np.floating, np.bool_)):
-        unsupported("keys other than real numbers, strings and tuples of them")
+        unsupported(Reason.ARGUMENT_TYPE, "keys other than real numbers, strings and tuples of them")
     return bool(key == key)
 
 
 def _stable_order(keys: Any, reverse: bool) -> Any:
     """A merge sort of the places, from the bottom up."""
-    guard(all(is_ordered(key) for key in keys))
+    guard(all(is_ordered(key) for key in keys), Reason.NOT_FINITE)
     count, width, side = len(keys), 1, 0
     both = np.empty((2, count), np.int64)  # one array, since Python cannot take over after a write to one of two
     both[0] = np.arange(count)
@@ -78,7 +79,7 @@ def precedes(a: Any, b: Any) -> Any:
         try:
             return a < b
         except TypeError:
-            preferably(False)  # Python has moved some of the items by the time that it fails
+            preferably(False, Reason.ERROR)  # Python has moved some of the items by the time that it fails
             raise
     for x, y in zip(a, b):
         if precedes(x, y):
@@ -189,7 +190,7 @@ def _following(places: Any, size: int) -> Any:
 
 def _pool(iterable: Any, count: Any) -> Any:
     if not 0 <= constant(count, "the length of the tuples") <= _MAX_CHOSEN:
-        unsupported("tuples of this length")
+        unsupported(Reason.ARGUMENT_SHAPE, "tuples of this length")
     return iterable if isinstance(iterable, (range, tuple)) else list(iterable)
 
 

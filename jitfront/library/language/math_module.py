@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.ops import ELEMENTWISE
 from jitfront.ir.types import F64, I64
 from jitfront.library.language.numbers import by_python
@@ -26,7 +27,7 @@ _NEVER_FAIL = "cbrt tanh fabs copysign asinh atan atan2 erf erfc".split()
 
 def real(x: Any) -> float:
     if not isinstance(x, (int, float, np.generic, np.ndarray)):
-        unsupported("something other than a real number")
+        unsupported(Reason.ARGUMENT_TYPE, "something other than a real number")
     return float(x)
 
 
@@ -53,7 +54,7 @@ def _register(name: str) -> None:
     @rule(getattr(math, name))
     def call(ctx: Context, *arguments: Abstract) -> Abstract:
         if len(arguments) != ELEMENTWISE[operation].arity:
-            raise Unsupported(f"math.{name}() with this number of arguments")
+            raise Unsupported(Reason.SIGNATURE("this number of arguments"))
         inputs = [ctx.call(Const(real), x) for x in arguments]
         if name in _NEVER_FAIL:
             return ctx.call(Const(computed), Const(operation), *inputs)
@@ -94,7 +95,7 @@ def ceil(x: Any, /) -> int:
 @overload(math.trunc)
 def trunc(x: Any, /) -> int:
     if not isinstance(x, (int, float)):
-        unsupported("something other than an int or a float")
+        unsupported(Reason.ARGUMENT_TYPE, "something other than an int or a float")
     return int(x)
 
 
@@ -214,7 +215,7 @@ def _by_python(ctx: Context, function: Const, *arguments: Abstract) -> Abstract:
 
 def _away_from_poles(x: Any, largest: float) -> float:
     value = real(x)
-    guard(1e-300 < abs(value) < largest and (value > 0 or value != np.floor(value)))
+    guard(1e-300 < abs(value) < largest and (value > 0 or value != np.floor(value)), Reason.NOT_FINITE)
     return value
 
 
@@ -231,7 +232,7 @@ def lgamma(x: Any, /) -> Any:
 @overload(math.fsum)
 def fsum(iterable: Any, /) -> Any:
     terms = [real(x) for x in iterable]
-    guard(not any(abs(x) > 1e280 for x in terms))
+    guard(not any(abs(x) > 1e280 for x in terms), Reason.NOT_FINITE)
     return _by_python(math.fsum, terms)
 
 
@@ -252,7 +253,7 @@ def frexp(ctx: Context, x: Abstract, /) -> Abstract:
 @overload(math.ldexp)
 def ldexp(x: Any, i: Any, /) -> Any:
     if not isinstance(i, int):
-        unsupported("an exponent that is not an int")
+        unsupported(Reason.ARGUMENT_TYPE, "an exponent that is not an int")
     value = real(x)
     if value and isfinite(value) and i > 1024 - math.frexp(value)[1]:
         raise OverflowError("math range error")

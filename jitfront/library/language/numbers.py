@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend.cfg import Immediate
 from jitfront.ir.builder import FALSE, TRUE, Builder, constant, known
 from jitfront.ir.graph import Value
@@ -142,7 +143,7 @@ def _integer_power(ctx: Context, x: Value, y: Value) -> Abstract:
             if exponent
             else Const(1)
         )
-    exit_unless(ctx, b.apply("greater_equal", y, 0))  # else it is a float
+    exit_unless(ctx, b.apply("greater_equal", y, 0), Reason.RESULT_TYPE)  # else it is a float
     result = b.apply("power", x, y)
     estimate = b.apply("power", b.cast(x, F64), b.cast(y, F64))
     # A result that has wrapped is off by a multiple of 2**64. Powers of 0, 1 and -1 cannot wrap.
@@ -155,16 +156,18 @@ def _inexact_power(ctx: Context, x: Value, y: Value, exponent: Scalar) -> Abstra
     b, zero = ctx.b, like(x, 0)
     if x.type is C128:
         twists, divides = b.cast(b.apply("imag", y), BOOL), b.apply("less", b.apply("real", y), constant(0, F64))
-        exit_unless(ctx, b.invert(b.all(b.apply("equal", x, zero), b.any(twists, divides))))
+        exit_unless(ctx, b.invert(b.all(b.apply("equal", x, zero), b.any(twists, divides))), Reason.OUT_OF_RANGE)
         result = strict.apply(ctx, "power", x, y)
-        exit_unless(ctx, b.apply("isfinite", result))
+        exit_unless(ctx, b.apply("isfinite", result), Reason.NOT_FINITE)
         return python_number(result)
     if known(y) not in (1, 2):
         pole = b.all(b.apply("equal", x, zero), b.apply("less", y, zero), b.apply("isfinite", y))
         check(ctx, b.invert(pole), ZeroDivisionError, "zero to a negative power")
         fraction = b.apply("not_equal", b.apply("floor", y), y) if exponent.type is F64 else FALSE
         exit_unless(
-            ctx, b.invert(b.all(b.apply("less", x, zero), b.apply("isfinite", x), b.apply("isfinite", y), fraction))
+            ctx,
+            b.invert(b.all(b.apply("less", x, zero), b.apply("isfinite", x), b.apply("isfinite", y), fraction)),
+            Reason.RESULT_TYPE,
         )
     result = strict.apply(ctx, "power", x, y)
     too_large = b.all(b.apply("isinf", result), b.apply("isfinite", x), b.apply("isfinite", y))

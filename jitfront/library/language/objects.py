@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend.cfg import Raise
 from jitfront.helpers import WRAPPERS
 from jitfront.ir import ops
@@ -75,7 +76,7 @@ def _user_class(value: Abstract) -> type | None:
 def check_class(ctx: Context, value: Abstract) -> None:
     """Python may have given an instance another `__class__`."""
     if EVERYTHING in ctx.state.changed and isinstance(value, External) and _user_class(value) and can_exit(ctx):
-        exit_unless(ctx, test(ctx.b, ops.HasType(value.value, reference(class_of(value)))))
+        exit_unless(ctx, test(ctx.b, ops.HasType(value.value, reference(class_of(value)))), Reason.CHANGED)
 
 
 def _guarded(ctx: Context, held: Any, field: str | None = None) -> Abstract:
@@ -105,13 +106,13 @@ def special_method(ctx: Context, receiver: Abstract, name: str) -> Abstract | No
     if held is MISSING or held is class_attribute(tuple if issubclass(cls, tuple) else object, name):
         return None
     if not _is_function(held):
-        raise Unsupported(f"{cls.__name__}.{name}")
+        raise Unsupported(Reason.ATTRIBUTE(name, f"the class {cls.__name__}"))
     return _guarded(ctx, held)
 
 
 def _replace_fields(self: Any, /, **changes: Any) -> Any:
     if not all([name in self._fields for name in changes]):
-        unsupported("an unknown field")
+        unsupported(Reason.OPTION, "an unknown field")
     return type(self)(*[changes.get(name, value) for name, value in zip(self._fields, self)])
 
 
@@ -136,14 +137,14 @@ def _bind(ctx: Context, held: Any, receiver: Abstract | None, cls: type, name: s
         return bound_method(Const(held), receiver)
     is_descriptor = hasattr(type(held), "__get__")
     if held is MISSING or (is_descriptor and (receiver or not is_constant(held))):
-        raise Unsupported(f"the attribute {cls.__name__}.{name}")
+        raise Unsupported(Reason.ATTRIBUTE(name, f"the class {cls.__name__}"))
     return _guarded(ctx, held)
 
 
 def _instance_attribute(ctx: Context, value: Abstract, cls: type, name: str) -> Abstract | TailCall:
     check_class(ctx, value)
     if guard_class(ctx, cls, "__getattribute__") not in (object.__getattribute__, tuple.__getattribute__):
-        raise Unsupported(f"{cls.__name__}.__getattribute__")
+        raise Unsupported(Reason.COMPUTED_ATTRIBUTE(value))
     member = externals.read_class(ctx, cls, name) if isinstance(value, External) else None
     held = class_attribute(cls, name) if member else guard_class(ctx, cls, name)
     described = hasattr(type(held), "__get__") and not isinstance(held, MemberDescriptorType)
@@ -155,7 +156,7 @@ def _instance_attribute(ctx: Context, value: Abstract, cls: type, name: str) -> 
         return externals.read_attribute(ctx, value, name)
     if isinstance(value, External) and not hasattr(type(held), "__set__") and cls.__dictoffset__:
         if name in vars(value.example):
-            raise Unsupported(f"an attribute that hides {cls.__name__}.{name}")
+            raise Unsupported(Reason.CONSTRUCT(f"an attribute that hides {cls.__name__}.{name}"))
 
         def not_hidden(b: ArrayBuilder) -> Value:
             own = fetch(b, "item", fetch(b, "attribute", value.value, reference("__dict__")), reference(name))
@@ -205,7 +206,7 @@ def _attribute(ctx: Context, value: Abstract, name: str) -> Abstract | TailCall:
     elif cls and cls.__module__ in ("builtins", "numpy"):
         found = _of_builtin(ctx, value, cls, name)
     if found is None:
-        raise Unsupported(f"the attribute {name!r} of a {describe(value)}")
+        raise Unsupported(Reason.MODULE_ATTRIBUTE(name) if cls is ModuleType else Reason.ATTRIBUTE(name, value))
     return found
 
 
@@ -252,7 +253,7 @@ def _of_builtin(ctx: Context, value: Abstract, cls: type, name: str) -> Abstract
 def super_(ctx: Context, cls: Abstract, receiver: Abstract, /) -> Abstract:
     own = _user_class(receiver)
     if not isinstance(cls, Const) or own is None or cls.value not in own.__mro__:
-        raise Unsupported(f"super() of a {describe(receiver)}")
+        raise Unsupported(Reason.OPERAND(receiver))
     return Virtual(super, (cls, receiver))
 
 
@@ -262,19 +263,19 @@ def _inherited(ctx: Context, after: type, receiver: Abstract, name: str) -> Abst
         held = guard_class(ctx, base, name)
         if name in vars(base):
             return _bind(ctx, held, receiver, cls, name)
-    raise Unsupported(f"the attribute {name!r} of super()")
+    raise Unsupported(Reason.ATTRIBUTE(name, "super()"))
 
 
 def _name(ctx: Context, name: Abstract) -> str:
     if not isinstance(text := ctx.constant(name, "the attribute's name"), str):
-        raise Unsupported("a name that is not a string")
+        raise Unsupported(Reason.IN_PLACE_OF(name, "a name"))
     return text
 
 
 def _or_else(ctx: Context, value: Abstract, found: Abstract, name: str, default: Abstract | None) -> Abstract:
     def missing() -> Abstract:
         if (cls := _user_class(value)) and guard_class(ctx, cls, "__getattr__") is not MISSING:
-            raise Unsupported(f"{cls.__name__}.__getattr__")
+            raise Unsupported(Reason.COMPUTED_ATTRIBUTE(value))
         return default or fail_with(ctx, AttributeError(f"{describe(value)!r} object has no attribute {name!r}"))
 
     return present(ctx, found, ABSENT, missing)
@@ -288,7 +289,7 @@ def get_attribute(
         return split(ctx, [value], lambda one: ctx.call(Const(getattr), one[0], name, *([default] if default else [])))
     found = _attribute(ctx, value, text := _name(ctx, name))
     if isinstance(found, TailCall) and default is not None:
-        raise Unsupported("getattr() of a property, with a default")
+        raise Unsupported(Reason.OPTION("a property and a default", call="getattr()"))
     return found if isinstance(found, TailCall) else _or_else(ctx, value, found, text, default)
 
 
@@ -310,14 +311,14 @@ def method_of(ctx: Context, receiver: Abstract, name: Const) -> Abstract:
 def store_attribute(ctx: Context, target: Abstract, name: Abstract, value: Abstract, /) -> Abstract | TailCall:
     text, cls = _name(ctx, name), class_of(target)
     if text == "__class__" or (cls is FunctionType and text in ("__code__", "__defaults__", "__kwdefaults__")):
-        raise GiveUp(f"setting {text}")  # which the code from here on takes for granted
+        raise GiveUp(Reason.SET_ATTRIBUTE(text, target))  # which the code from here on takes for granted
     if cls is None or not (isinstance(target, External | VirtualContainer) and cls not in (*_CONTAINERS, FunctionType)):
-        raise Unsupported(f"setting the attribute {text!r} of a {describe(target)}")
+        raise Unsupported(Reason.SET_ATTRIBUTE(text, target))
     held = guard_class(ctx, cls, text)
     if type(held) is property and held.fset:
         return TailCall(_guarded(ctx, held, "fset"), (target, value), {})
     if not isinstance(held, MemberDescriptorType) and (hasattr(type(held), "__set__") or not cls.__dictoffset__):
-        raise Unsupported(f"setting the attribute {cls.__name__}.{text}")
+        raise Unsupported(Reason.SET_ATTRIBUTE(text, target))
     if isinstance(target, VirtualContainer):
         items = ctx.content(target).items
         fields = dict(zip(items[::2], items[1::2])) | {name: value}
@@ -340,7 +341,7 @@ def set_attribute(ctx: Context, target: Abstract, name: Abstract, value: Abstrac
 @rule(calls.call_instance, splits=False)
 def call_instance(ctx: Context, instance: Abstract, /, *arguments: Abstract, **keywords: Abstract) -> TailCall:
     if (method := special_method(ctx, instance, "__call__")) is None:
-        raise Unsupported(f"a call of a {describe(instance)}")
+        raise Unsupported(Reason.NOT_CALLABLE(instance))
     return TailCall(method, (instance, *arguments), keywords)
 
 

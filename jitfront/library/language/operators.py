@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.builder import as_value
 from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL, I64
@@ -31,6 +32,7 @@ from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
 from jitfront.specialise.folding import fold
+from jitfront.specialise.naming import SYMBOLS
 from jitfront.specialise.raising import check, fail_with
 from jitfront.specialise.registry import SUBSCRIPTS, TailCall, rule
 from jitfront.specialise.values import (
@@ -113,7 +115,7 @@ def _binary(ctx: Context, name: str, ufunc: np.ufunc, in_place: bool, a: Abstrac
         return sequences.operate(ctx, name, in_place, a, b)
     if (_is_numpy(a) or _is_numpy(b)) and _is_array_like(a) and _is_array_like(b):
         if name == "pow" and isinstance(a, Array) and a.element is BOOL:
-            raise Unsupported("a power of a bool array")  # its dtype depends on the exponent's value
+            raise Unsupported(Reason.OPERATOR("**", a, b))  # its dtype depends on the exponent's value
         if in_place and isinstance(a, Array):
             return ufuncs.apply_ufunc(ctx, ufunc, [a, b], a)
         return strict.numpy_operator(ctx, ufunc, [a, b])
@@ -135,7 +137,7 @@ def _by_method(ctx: Context, name: str, in_place: bool, a: Abstract, b: Abstract
         method = (in_place and special_method(ctx, a, f"__i{name}__")) or special_method(ctx, a, f"__{name}__")
     if method and class_of(result := ctx.call(method, *operands)) not in (None, type(NotImplemented)):
         return result
-    raise Unsupported(f"the operator `{name}` on a {describe(a)} and a {describe(b)}")
+    raise Unsupported(Reason.OPERATOR(SYMBOLS[name], a, b))
 
 
 def _register_binary(name: str, ufunc: np.ufunc, in_place: bool) -> None:
@@ -166,7 +168,7 @@ def _dispatch(ctx: Context, name: str, receiver: Abstract, *arguments: Abstract)
     if (method := special_method(ctx, receiver, name)) is None:
         if receiver == NONE or (as_scalar(receiver) and class_of(receiver) in (bool, int, float, complex)):
             fail_with(ctx, TypeError(f"{describe(receiver)!r} object has no {name}"))
-        raise Unsupported(f"{name} of a {describe(receiver)}")
+        raise Unsupported(Reason.INDEXING(receiver) if name == "__getitem__" else Reason.OPERAND(receiver))
     return TailCall(method, (receiver, *arguments), {})
 
 
@@ -180,7 +182,7 @@ def matmul(ctx: Context, a: Abstract, b: Abstract, /) -> Abstract:
 @rule(divmod)
 def divmod_(ctx: Context, a: Abstract, b: Abstract, /) -> Abstract:
     if not all(as_scalar(x) or isinstance(x, Array) for x in (a, b)):
-        raise Unsupported(f"divmod() of a {describe(a)} and a {describe(b)}")
+        raise Unsupported(Reason.OPERAND(b if as_scalar(a) or isinstance(a, Array) else a))
     return make_tuple([ctx.call(Const(part), a, b) for part in (operator.floordiv, operator.mod)])
 
 
@@ -204,7 +206,7 @@ def truth_of(ctx: Context, value: Abstract) -> Value:
                 return truth_of(ctx, result)
         else:
             return truth_of(ctx, length(ctx, value)) if special_method(ctx, value, "__len__") else as_value(True)
-    raise Unsupported(f"the truth of a {describe(value)}")
+    raise Unsupported(Reason.OPERAND(value, call="a test of truth"))
 
 
 @rule(operator.truth, bool)
@@ -229,13 +231,13 @@ def contains(ctx: Context, container: Abstract, value: Abstract, /) -> Abstract:
         return ctx.call(Const(bool), ctx.call(method, container, value))
     if isinstance(container, Const) and isinstance(container.value, frozenset):
         if any(isinstance(part, Array) or class_of(part) in (list, dict, set) for part in parts(value)):
-            raise Unsupported(f"a {describe(value)} as a member of a set")
+            raise Unsupported(Reason.KEY(value))
         container = make_tuple([Const(member) for member in container.value])
     if is_sequence(container):
         return ctx.call(Const(sequences.contains), container, value)
     if isinstance(container, Array):
         return truth(ctx, ctx.call(Const(np.any), ctx.call(Const(operator.eq), container, value)))
-    raise Unsupported(f"`in` on a {describe(container)}")
+    raise Unsupported(Reason.OPERAND(container))
 
 
 @rule(len)
@@ -323,10 +325,10 @@ def set_item(ctx: Context, container: Abstract, index: Abstract, value: Abstract
 @rule(operator.delitem)
 def delete_item(ctx: Context, container: Abstract, index: Abstract, /) -> Abstract:
     if class_of(container) not in (list, dict):
-        raise Unsupported(f"`del` on a {describe(container)}")
+        raise Unsupported(Reason.OPERAND(container))
     if class_of(container) is list and made_by(index, slice):
         if index.items[2] != NONE:
-            raise Unsupported("`del` on a slice with a step")
+            raise Unsupported(Reason.OPTION("a slice that has a step"))
         sequences.set_item(ctx, container, index, make_tuple([]))
         return NONE
     ctx.call(Const(dict.pop if class_of(container) is dict else list.pop), container, index)

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.library.language.iterables import is_ordered, precedes
 from jitfront.library.language.sequences import truncate
 from jitfront.library.primitives import guard, unsupported
@@ -20,7 +21,7 @@ from jitfront.specialise.registry import overload
 
 def _size(heap: Any) -> int:
     if type(heap) is not list:
-        unsupported("something other than a list")
+        unsupported(Reason.ARGUMENT_TYPE, "something other than a list")
     return len(heap)
 
 
@@ -32,7 +33,7 @@ def _less(x: Any, y: Any) -> Any:
     try:
         return x < y
     except TypeError:
-        guard(False)  # Python has changed the heap by the time that it fails
+        guard(False, Reason.ERROR)  # Python has changed the heap by the time that it fails
 
 
 def _write_upwards(heap: Any, place: int, items: Any) -> None:
@@ -90,7 +91,7 @@ def heappushpop(heap: Any, item: Any, /) -> Any:
 @overload(heapq.heapify)
 def heapify(heap: Any, /) -> None:
     size = _size(heap)
-    guard(all(is_ordered(item) for item in heap))
+    guard(all(is_ordered(item) for item in heap), Reason.NOT_FINITE)
     items = list(heap)
     for top in range(size // 2 - 1, -1, -1):
         _write_upwards(items, *_sinking(items, size, top, items[top], precedes))
@@ -100,8 +101,8 @@ def heapify(heap: Any, /) -> None:
 
 def _count(n: Any) -> Any:
     if not isinstance(n, (int, np.integer)):
-        unsupported("a count that is not an integer")
-    guard(n > 0)  # else nothing is looked at
+        unsupported(Reason.ARGUMENT_TYPE, "a count that is not an integer")
+    guard(n > 0, Reason.OUT_OF_RANGE)  # else nothing is looked at
     return n
 
 
@@ -119,9 +120,9 @@ def nlargest(n: Any, iterable: Any, key: Any = None) -> Any:
 
 def _boundary(a: Any, lo: Any, hi: Any, is_before: Any) -> int:
     if isinstance(a, dict):
-        unsupported("a dict")
+        unsupported(Reason.ARGUMENT_TYPE, "a dict")
     low, high = operator.index(lo), len(a) if hi is None else operator.index(hi)
-    guard((low >= 0) & (high >= 0))
+    guard((low >= 0) & (high >= 0), Reason.OUT_OF_RANGE)
     while low < high:
         middle = (low + high) // 2
         low, high = (middle + 1, high) if is_before(a[middle]) else (low, middle)

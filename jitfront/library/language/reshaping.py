@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.graph import Op, Value
 from jitfront.ir.ops import KERNELS
 from jitfront.library.arrays.conversion import reshaped_copy
@@ -28,14 +29,14 @@ def set_shape(ctx: Context, array: Array, sizes: Abstract) -> Abstract:
 
     maker = whole.made_by("alloc", "map", "view", "reshape")
     if maker is None or maker not in ops or not array.type.c_contiguous or ctx.position.activation.library:
-        raise Unsupported("setting the shape of an array that is not new")
+        raise Unsupported(Reason.SET_SHAPE("is not new"))
     passed_on = [x for op in _lasting(ops[ops.index(maker) :]) if op.name not in _MAKE_NO_ALIAS for x in op.operands]
     live = ctx.reachable(
         [x for at in ctx.position.chain() for x in at.registers.values()] + [*state.registers.values()]
     )
     choices = (x for x in live if isinstance(x, Choice))
     if any(without_sizes(x) is whole for x in passed_on) or any(is_alias(x) for one in choices for x in parts(one)):
-        raise Unsupported("setting the shape of an array that has other names")
+        raise Unsupported(Reason.SET_SHAPE("has other names"))
     if NUMPY >= (2, 5):
         warn(ctx, "Setting the shape on a NumPy array has been deprecated in NumPy 2.5.", DeprecationWarning)
     reshaped = ctx.call(Const(np.reshape), array, sizes)
@@ -44,7 +45,7 @@ def set_shape(ctx: Context, array: Array, sizes: Abstract) -> Abstract:
         if not any(_is_view_of(x, whole) for x in others):
             reshaped = ctx.call(Const(reshaped_copy), array, ctx.call(Const(np.shape), reshaped))
         elif has_python(ctx) and not ctx.policy.fullgraph:
-            raise Unsupported("setting the shape of an array that has views")
+            raise Unsupported(Reason.SET_SHAPE("has views"))
 
     def rebound(value: Abstract) -> Abstract:
         return substitute(value, lambda part: reshaped if is_alias(part) else part)

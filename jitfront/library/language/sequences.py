@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.ir.builder import as_value
 from jitfront.ir.graph import Value
@@ -22,6 +23,7 @@ from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
 from jitfront.specialise.externals import ANY_INDEX, LENGTH
 from jitfront.specialise.materialise import box
+from jitfront.specialise.naming import SYMBOLS
 from jitfront.specialise.raising import check
 from jitfront.specialise.registry import intrinsic, overload, rule
 from jitfront.specialise.values import (
@@ -70,7 +72,7 @@ def range_(ctx: Context, first: Abstract, second: Abstract | None = None, third:
 
 def _require_list(value: Abstract) -> None:
     if class_of(value) is not list:
-        raise Unsupported(f"a method of list on a {describe(value)}")
+        raise Unsupported(Reason.IN_PLACE_OF(value, "a list"))
 
 
 def _place(ctx: Context, sequence: Abstract, index: Abstract) -> Value:
@@ -331,7 +333,7 @@ def operate(ctx: Context, name: str, in_place: bool, a: Abstract, b: Abstract) -
     """A binary operator that has a sequence on one side."""
     classes = [tuple if tuple_items(x) is not None else class_of(x) for x in (a, b)]
     if any(class_of(x) not in (list, tuple) and is_sequence(x) and _overrides(class_of(x), name) for x in (a, b)):
-        raise Unsupported(f"the operator `{name}` on a {describe(a)} and a {describe(b)}")
+        raise Unsupported(Reason.OPERATOR(SYMBOLS[name], a, b))
     if name == "add" and in_place and classes[0] is list:
         extend(ctx, a, b)
         return a
@@ -351,7 +353,9 @@ def operate(ctx: Context, name: str, in_place: bool, a: Abstract, b: Abstract) -
         return ctx.call(Const(_compared), Const(getattr(operator, name)), a, b)
     if name in ("eq", "ne") and all(x in (list, tuple, int, float, bool, str, type(None)) for x in classes):
         return Const(name == "ne")
-    raise Unsupported(f"the operator `{name}` on a {describe(a)} and a {describe(b)}")
+    if name == "add" and classes in ([None, tuple], [tuple, None]):  # a loop has made a Python object of the tuple
+        raise Unsupported(Reason.GROWING_TUPLE())
+    raise Unsupported(Reason.OPERATOR(SYMBOLS[name], a, b))
 
 
 def _overrides(cls: type | None, name: str) -> bool:
@@ -379,7 +383,7 @@ def _equal(a: Any, b: Any, for_order: bool = False) -> Any:
     if isinstance(a, (float, complex, np.inexact)) and isinstance(b, (float, complex, np.inexact)):
         if not for_order:
             comparing_floats(a, b)
-        guard(a == a or b == b)
+        guard(a == a or b == b, Reason.NOT_FINITE)
     return bool(a == b)
 
 
@@ -435,11 +439,11 @@ def deep_copy(x: Any) -> Any:
         return _copy_of_numbers(x)
     for item in x:
         if not isinstance(item, (int, float, complex, np.number)):
-            unsupported("a list of something other than numbers")
+            unsupported(Reason.ARGUMENT_TYPE, "a list of something other than numbers")
     return x.copy()
 
 
 def _copy_of_numbers(x: Any) -> Any:
     if not isinstance(x, (np.ndarray, np.number, int, float, complex)):
-        unsupported("this kind of object")
+        unsupported(Reason.ARGUMENT_TYPE, "this kind of object")
     return x.copy("K") if isinstance(x, np.ndarray) else x

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from typing import Any
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.ir.types import BOOL
 from jitfront.library.language.numbers import by_python
@@ -16,9 +17,10 @@ from jitfront.specialise.externals import ANY_KEY
 from jitfront.specialise.hazards import ADDED, REMOVED
 from jitfront.specialise.keep_alive import has_finaliser
 from jitfront.specialise.materialise import pycall
+from jitfront.specialise.naming import SYMBOLS
 from jitfront.specialise.registry import overload, rule
 from jitfront.specialise.type_feedback import template_of
-from jitfront.specialise.values import NONE, Abstract, Const, External, Virtual, class_of, describe, lift
+from jitfront.specialise.values import NONE, Abstract, Const, External, Virtual, class_of, lift
 
 _OPERATORS = {"or": "union", "and": "intersection", "sub": "difference", "xor": "symmetric_difference"}
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
@@ -31,7 +33,7 @@ def is_set(value: Abstract) -> bool:
 
 def _own(value: Abstract) -> External:
     if not isinstance(value, External) or class_of(value) is not set:
-        raise Unsupported(f"a {describe(value)} in place of a set")
+        raise Unsupported(Reason.IN_PLACE_OF(value, "a set"))
     return value
 
 
@@ -42,7 +44,7 @@ def _members(ctx: Context, value: Abstract) -> list[Abstract]:
     holder = containers.key_holder(ctx, _own(value))
     templates = [*externals.written_templates(ctx, holder, ANY_KEY), *map(template_of, _own(value).example)]
     if any(template is None or isinstance(template, External) for template in templates):
-        raise Unsupported("a set of Python objects")
+        raise Unsupported(Reason.KEY(Reason.PYTHON_OBJECT()))
     return [template for template in templates if template is not None]
 
 
@@ -87,7 +89,7 @@ def discard(ctx: Context, target: Abstract, key: Abstract, /) -> Abstract:
 @rule(set.clear)
 def clear(ctx: Context, target: Abstract, /) -> Abstract:
     if any(map(has_finaliser, _own(target).example)):
-        raise Unsupported("clearing a set of objects that have finalisers")
+        raise Unsupported(Reason.ARGUMENT_TYPE("objects that have finalisers"))
     return _change(ctx, set.clear, target)
 
 
@@ -106,7 +108,7 @@ def remove(target: Any, key: Any, /) -> None:
 @rule(set.update)
 def update(ctx: Context, target: Abstract, source: Abstract, /) -> Abstract:
     if class_of(source) is dict:
-        raise Unsupported("a set from a dict")  # which is sized in advance, and so has another order
+        raise Unsupported(Reason.ARGUMENT_TYPE("a dict"))  # which is sized in advance, and so has another order
     if not is_set(source):
         return ctx.call(Const(_add_each), target, source)
     return _change(ctx, set.update, _note(ctx, _own(target), _members(ctx, source)), source)
@@ -135,7 +137,7 @@ def operate(ctx: Context, name: str, in_place: bool, a: Abstract, b: Abstract) -
     if name in _COMPARISONS:
         return by_python(ctx, getattr(operator, name), BOOL, a, b)
     if name not in _OPERATORS:
-        raise Unsupported(f"the operator `{name}` on sets")
+        raise Unsupported(Reason.OPERATOR(SYMBOLS[name], a, b))
     if not in_place:
         return _new(ctx, getattr(operator, f"__{name}__"), a, b)
     _change(ctx, getattr(operator, f"__i{name}__"), _note(ctx, _own(a), members), b)

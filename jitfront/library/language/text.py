@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.ir.builder import as_value, reference
 from jitfront.ir.types import I64, U8, ArrayType
@@ -29,7 +30,6 @@ from jitfront.specialise.values import (
     as_scalar,
     class_of,
     concrete,
-    describe,
     is_data,
     make_tuple,
     parts,
@@ -47,9 +47,9 @@ def _register_text(function: Any) -> None:
         if not about_to_raise(ctx):
             for argument in arguments:
                 if not (is_data(argument) or as_scalar(argument) or class_of(argument) is str):
-                    raise Unsupported(f"{function.__name__}() of a {describe(argument)}")
+                    raise Unsupported(Reason.OPERAND(argument))
             if not all(map(is_data, arguments[1:])) and function is not protocol.join_strings:
-                raise Unsupported("a format that is not known when compiling")
+                raise Unsupported(Reason.TEXT("a format that is not known when compiling"))
         if function is not protocol.join_strings:
             _try_out(ctx, function, arguments)
         elif all(map(is_data, arguments)):
@@ -63,7 +63,7 @@ def _try_out(ctx: Context, function: Any, arguments: tuple[Abstract, ...]) -> No
     if example is None or not all(map(is_data, arguments[1:])):
         return
     if function is format and arguments[1:] and as_scalar(arguments[0]) and str(concrete(arguments[1])).endswith("c"):
-        raise Unsupported("the character of a code that is not known when compiling")
+        raise Unsupported(Reason.TEXT("the character of a code that is not known when compiling"))
     try:
         function(*map(concrete, (example, *arguments[1:])))
     except (TypeError, ValueError) as error:
@@ -88,12 +88,12 @@ for _function in (format, str, repr, ascii, protocol.join_strings):
 def message(ctx: Context, function: Any, *arguments: Abstract) -> Abstract:
     """Text from `%`, `+` or `format`, for an exception."""
     if not about_to_raise(ctx):
-        raise Unsupported("building a string, other than for an exception")
+        raise Unsupported(Reason.TEXT("building a string, other than for an exception"))
     if is_data(arguments[0]) and (examples := _example(make_tuple(arguments))):
         try:
             function(*concrete(examples))
         except (TypeError, ValueError, LookupError, AttributeError, OverflowError) as error:
-            raise Unsupported(f"a message that may fail to build ({error})") from None
+            raise Unsupported(Reason.TEXT(f"a message that may fail to build ({error})")) from None
         _require_formattable(ctx, function, arguments)
     return Virtual(str, (Virtual(function, arguments),))  # `str` tells its class
 
@@ -111,11 +111,13 @@ def _require_formattable(ctx: Context, function: Any, arguments: tuple[Abstract,
             function(*concrete(examples or whole))
         except OverflowError:
             if number.type.kind == "f":
-                exit_if_possible_unless(ctx, b.apply("isfinite", number.value))
+                exit_if_possible_unless(ctx, b.apply("isfinite", number.value), Reason.NOT_FINITE)
             else:
                 code = b.cast(number.value, I64)
                 exit_if_possible_unless(
-                    ctx, b.all(b.apply("greater_equal", code, 0), b.apply("less_equal", code, sys.maxunicode))
+                    ctx,
+                    b.all(b.apply("greater_equal", code, 0), b.apply("less_equal", code, sys.maxunicode)),
+                    Reason.OUT_OF_RANGE,
                 )
 
 
@@ -128,7 +130,7 @@ def format_(ctx: Context, /, *arguments: Abstract) -> Abstract:
 def join(ctx: Context, separator: Abstract, pieces: Abstract, /) -> Abstract:
     known = make_tuple(fixed_items(ctx, pieces, "what is joined"))
     if not is_data(known) or not is_data(separator):
-        raise Unsupported("joining strings that are not known when compiling")
+        raise Unsupported(Reason.TEXT("joining strings that are not known when compiling"))
     return ctx.call(Const(str.join), separator, known)
 
 
@@ -149,7 +151,7 @@ def character(ctx: Context, text: str, index: Abstract) -> Abstract:
     """A choice among the letters of the text, on each of which all else folds."""
     alphabet = sorted(set(text))
     if not 0 < len(alphabet) <= _MAX_ALPHABET:
-        raise Unsupported(f"a run-time index into a string of {len(alphabet)} different characters")
+        raise Unsupported(Reason.TEXT(f"a run-time index into a string of {len(alphabet)} different characters"))
     place = checked_index(ctx, integer(ctx, index), as_value(len(text)), "string index out of range")
     if (tags := ctx.entry.recall(memo := ("letters", text))) is None:
         table = ctx.entry.provenance.make(

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.graph import Value
 from jitfront.ir.ops import Raise
 from jitfront.ir.types import MAX_SIZE, PYTHON_TYPES, ArrayType, ScalarType, c_order
@@ -29,7 +30,7 @@ from jitfront.specialise.values import NONE, Abstract, Array, Const, Scalar, Vir
 def emit_call(ctx: Context, function: Any, arguments: Sequence[Abstract], may_raise: bool) -> Value:
     """The caller notes any side effect. An error goes straight to the jitted function's caller."""
     if may_raise and under_handler(ctx):
-        raise Unsupported("a call that may raise inside `try` or `with`")
+        raise Unsupported(Reason.UNDER_HANDLER("a call that may raise"))
     return pycall(ctx, Virtual(function, tuple(arguments)))
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.views import along, normalized_axes, normalized_axis
 from jitfront.library.numerics.shapes import NUMPY_VERSION, gufunc_order, in_order, others, picked
 from jitfront.library.primitives import constant, under_gradient, unsupported
@@ -20,7 +21,7 @@ _SINCE_2_6 = NUMPY_VERSION >= "2.6.0.dev0"
 def gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: Any = 1) -> Any:
     f = np.asarray(f)
     if f.dtype.kind == "b" or constant(edge_order, "edge_order") not in (1, 2):
-        unsupported("booleans, or this edge_order")
+        unsupported(Reason.ARGUMENT_TYPE, "booleans, or this edge_order")
     f, axes = f if f.dtype.kind in "fc" else f.astype(np.float64), normalized_axes(axis, f.ndim)
     if not spacings or (len(spacings) == 1 and not np.ndim(spacings[0])):
         spacings = (spacings or (1.0,)) * len(axes)
@@ -40,7 +41,7 @@ def _steps(spacing: Any, count: int) -> Any:
     if count < 2:
         raise IndexError("there is no distance between fewer than two points")
     if x.dtype.kind == "b":
-        unsupported("boolean coordinates")
+        unsupported(Reason.ARGUMENT_TYPE, "boolean coordinates")
     if x.dtype.kind not in "iu":
         return np.diff(x)
     if not _SINCE_2_6:
@@ -113,10 +114,10 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
 def unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * np.pi) -> Any:
     p = np.asarray(p)
     if np.ndim(period) or not p.ndim or (dtype := (p + period).dtype).kind != "f":
-        unsupported("these types")
+        unsupported(Reason.ARGUMENT_TYPE, "these types")
     if _SINCE_2_6:  # it is a gufunc, which converts its operands first
         if discont is not None and np.ndim(discont):
-            unsupported("several discontinuities")
+            unsupported(Reason.ARGUMENT_SHAPE, "several discontinuities")
         discont = dtype.type(period / 2 if discont is None else discont)
         p, period = p.astype(dtype, copy=False), dtype.type(period)
     steps = np.diff(p, axis=axis)

@@ -7,24 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.library.numerics.products import conjugated
-from jitfront.library.primitives import (
-    at,
-    guard,
-    is_constant,
-    reduce_over,
-    tabulate,
-    under_gradient,
-    unsupported,
-    view,
-)
+from jitfront.library.primitives import at, guard, is_constant, reduce_over, tabulate, under_gradient, unsupported, view
 from jitfront.library.surrogates import differentiated_as
 from jitfront.specialise.registry import overload
 
 
 def _vectors(a: Any, v: Any, mode: Any) -> Any:
     if a.ndim != 1 or v.ndim != 1 or mode not in ("full", "same", "valid"):
-        unsupported("this mode, or something other than vectors")
+        unsupported(Reason.OPTION, "this mode, or something other than vectors")
     if not len(a) or not len(v):
         raise ValueError("the operands cannot be empty")
     dtype = np.result_type(a.dtype, v.dtype)
@@ -82,18 +74,18 @@ def _variables(m: Any, rowvar: Any) -> Any:
     if m.ndim < 2:
         return m.reshape(1, m.size)
     if not rowvar:
-        guard(len(m) != 1)  # versions of NumPy differ
+        guard(len(m) != 1, Reason.SHAPES)  # versions of NumPy differ
     return m if rowvar else m.T
 
 
 def _covariances(m: Any, y: Any, rowvar: Any, ddof: int, weights: Any = None) -> Any:
     rows = _variables(m, rowvar)
     if y is not None:
-        guard(len(rows) > 0)
+        guard(len(rows) > 0, Reason.EMPTY)
         rows = np.concatenate((rows, _variables(y, rowvar)))
     rows = rows.astype(np.result_type(rows.dtype, np.float64), copy=False)
     # A single variable gives a result with no axes. With symbolic sizes, only a vector is expected to be one.
-    guard((rows.shape[1] > max(ddof, 0)) & (is_constant(len(rows)) or len(rows) > 1) & (len(rows) > 0))
+    guard((rows.shape[1] > max(ddof, 0)) & (is_constant(len(rows)) or len(rows) > 1) & (len(rows) > 0), Reason.EMPTY)
     if weights is None:
         centred = rows - rows.mean(1, keepdims=True)
         result = (centred @ conjugated(centred.T)) * (1 / (rows.shape[1] - ddof))
@@ -104,10 +96,10 @@ def _covariances(m: Any, y: Any, rowvar: Any, ddof: int, weights: Any = None) ->
 
 def _weighted_covariances(rows: Any, weights: Any, ddof: int) -> Any:
     if weights.ndim != 1:
-        unsupported("weights that are not a vector")
+        unsupported(Reason.ARGUMENT_SHAPE, "weights that are not a vector")
     total = weights.sum()
     freedom = total - ddof * (weights * weights).sum() / total if ddof else total
-    guard((len(weights) == rows.shape[1]) & (weights >= 0).all() & (freedom > 0))
+    guard((len(weights) == rows.shape[1]) & (weights >= 0).all() & (freedom > 0), Reason.SHAPES)
     centred = rows - (rows * weights).sum(1, keepdims=True) / total
     return (centred @ conjugated((centred * weights).T)) * (1 / freedom)
 
@@ -115,7 +107,7 @@ def _weighted_covariances(rows: Any, weights: Any, ddof: int) -> Any:
 @overload(np.cov)
 def cov(m: Any, y: Any = None, rowvar: Any = True, bias: Any = False, ddof: Any = None, *, aweights: Any = None) -> Any:
     if not isinstance(ddof, (int, np.integer)) and ddof is not None:
-        unsupported("a ddof that is not an integer")
+        unsupported(Reason.ARGUMENT_TYPE, "a ddof that is not an integer")
     return _covariances(m, y, rowvar, int(not bias) if ddof is None else operator.index(ddof), aweights)
 
 
@@ -128,7 +120,7 @@ def _clipped(x: Any) -> Any:
 def corrcoef(x: Any, y: Any = None, rowvar: Any = True) -> Any:
     c = _covariances(x, y, rowvar, 1)
     if c.dtype.kind == "c":
-        unsupported("complex numbers")
+        unsupported(Reason.ARGUMENT_TYPE, "complex numbers")
     if not c.ndim:
         return c / c
     deviations = np.sqrt(c.diagonal())

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.library.numerics.shapes import NUMPY_VERSION, kept_below, product
 from jitfront.library.numerics.sorting import argsort, lexsort, sort, with_axis
 from jitfront.library.primitives import at, cast, guard, put, replaced, tabulate, unsupported
@@ -27,7 +28,7 @@ def unique(
 ) -> Any:
     ar = np.asarray(ar)
     if ar.dtype.kind == "c" or not ar.ndim or (axis is not None and ar.ndim == 1 and ar.dtype.kind == "f"):
-        unsupported("complex numbers, a scalar, or the axis of a vector")
+        unsupported(Reason.ARGUMENT_TYPE, "complex numbers, a scalar, or the axis of a vector")
     items, axis = with_axis(ar, axis)
     low, span = _narrow_range(items)
     if span:
@@ -112,7 +113,7 @@ def _distinct_numbers(ordered: Any, equal_nan: bool) -> Any:
 def _distinct_slices(a: Any, axis: int) -> Any:
     slices = np.moveaxis(a, axis, 0)
     rows = slices.reshape(len(slices), product(slices.shape[1:]))
-    guard((a.size > 0) & (rows == rows).all())
+    guard((a.size > 0) & (rows == rows).all(), Reason.NOT_FINITE)
     order = lexsort(rows.T[::-1])
     ordered = rows[order]
     starts = _run_starts(len(rows), lambda place: (ordered[place] != ordered[place - 1]).any())
@@ -145,7 +146,9 @@ def _members(x: Any, other: Any) -> Any:
     if type(x) not in (int, float, complex):
         return np.ravel(x)
     dtype = np.add(np.asarray(other).dtype.type(0), type(x)(0)).dtype
-    guard(dtype.kind not in "iu" or np.iinfo(dtype).min <= x <= min(np.iinfo(dtype).max, 2**63 - 1))
+    guard(
+        dtype.kind not in "iu" or np.iinfo(dtype).min <= x <= min(np.iinfo(dtype).max, 2**63 - 1), Reason.OUT_OF_RANGE
+    )
     return np.full(1, x, dtype)
 
 

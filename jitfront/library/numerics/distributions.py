@@ -11,6 +11,7 @@ import numpy as np
 from numpy.random import Generator, RandomState
 
 from jitfront.codegen import samplers
+from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.builder import as_value, constant
 from jitfront.ir.graph import Value
 from jitfront.ir.types import F64, I64, U64
@@ -70,7 +71,7 @@ def _bound(method: Any, arguments: Sequence[Abstract], keywords: Arguments) -> A
     try:
         given = signature.bind(*arguments, **keywords).arguments
     except TypeError as error:
-        raise Unsupported(f"{method.__qualname__}(): {error}") from None
+        raise Unsupported(Reason.SIGNATURE(f"these arguments ({error})")) from None
     return {name: given.get(name) or lift(parameter.default) for name, parameter in signature.parameters.items()}
 
 
@@ -90,35 +91,36 @@ def _size(ctx: Context, bound: Arguments) -> list[Value] | None:
     size = bound["size"]
     for item in ops.fixed_items(ctx, size, "a shape") if ops.is_sequence(size) else [size]:
         if item == NONE or ((number := as_scalar(item)) and not number.type.is_integer):
-            raise Unsupported("a size that is not an integer")  # NumPy may find fault with a parameter first
+            # NumPy may find fault with a parameter first.
+            raise Unsupported(Reason.ARGUMENT_TYPE("a size that is not an integer"))
     if not (sizes := ops.integers(ctx, size)):
-        raise Unsupported("an empty size")
+        raise Unsupported(Reason.OPTION("an empty size"))
     return sizes
 
 
 def _parameter(ctx: Context, value: Abstract) -> ops.Numeric:
     number = as_scalar(value) or ops.as_array(ctx, value)
     if ops.type_of(number).kind == "c" or (isinstance(number, Array) and not number.rank):
-        raise Unsupported("a parameter of a distribution that is complex, or an array with no axes")
+        raise Unsupported(Reason.ARGUMENT_TYPE("a parameter that is complex, or an array with no axes"))
     return number
 
 
 def _sample(ctx: Context, method: Any, bound: Arguments) -> Abstract:
     name = method.__name__
     if not all(is_data(bound[key]) for key in _SETTINGS if key in bound):
-        raise Unsupported(f"{method.__qualname__}() with `out`, or options that are not known when compiling")
+        raise Unsupported(Reason.OPTION("`out`, or options that are not known when compiling"))
     natural = int if name in _COUNTS or name == "multinomial" else float
     dtype = ctx.constant(bound.get("dtype", Const(natural)), "the dtype")
     element = ops.element_type(ctx, Const(dtype))
     if element.kind not in ("biu" if name in _RANGES else "if" if natural is int else "f"):
-        raise Unsupported(f"{method.__qualname__}() with this dtype")
+        raise Unsupported(Reason.OPTION("this dtype"))
     parameters = {key: _parameter(ctx, x) for key, x in bound.items() if key not in _OPTIONS and x != NONE}
     shape = _size(ctx, bound)
     if name in _VECTORS:
         vector = parameters.pop(_VECTORS[name], None)
         parameters.pop("cov", None)  # which does not broadcast
         if not isinstance(vector, Array) or vector.rank != 1 or any(map(ops.shape_of, parameters.values())):
-            raise Unsupported(f"{method.__qualname__}() with parameters of these shapes")
+            raise Unsupported(Reason.ARGUMENT_SHAPE("parameters of these shapes"))
         shape = [*(shape or ()), *vector.shape]
     if shape := shape or ops.broadcast_shape(ctx, list(parameters.values())):
         return array_result(ctx, _call(ctx, method, bound), element, shape)
@@ -179,23 +181,23 @@ def _shuffle(ctx: Context, method: Any, bound: Arguments) -> Abstract:
             Const(_reorder), items, before, ctx.call(permutation, bound["self"], ctx.call(Const(len), items))
         )
     if not isinstance(bound["x"], Array) or not is_data(bound.get("axis", NONE)):
-        raise Unsupported("shuffling something other than a list or an array, along a known axis")
+        raise Unsupported(Reason.ARGUMENT_TYPE("something other than a list or an array, or an unknown axis"))
     _call(ctx, method, bound)
     return NONE
 
 
 def _permutation(ctx: Context, method: Any, bound: Arguments) -> Abstract:
     if bound.get("axis", Const(0)) != Const(0):
-        raise Unsupported("a permutation along another axis")
+        raise Unsupported(Reason.OPTION("this axis"))
     if (count := as_scalar(bound["x"])) is None:
         length, order = _length(ctx, bound["x"]), ctx.call(Const(_order_of_rows), bound["x"])
-        exit_if_possible_unless(ctx, ctx.b.apply("greater", length.value, 0))  # else NumPy makes no copy
+        exit_if_possible_unless(ctx, ctx.b.apply("greater", length.value, 0), Reason.EMPTY)  # else NumPy makes no copy
         drawn = ctx.call(Const(_drawn_rows), bound["x"], _permutation(ctx, method, bound | {"x": length}))
         return ctx.call(Const(in_order), drawn, order)
     if not count.python or count.type is not I64:
         count = Scalar(ops.integer(ctx, count), True) if count.type.kind == "i" else None
     if count is None:
-        raise Unsupported("a permutation of this number")
+        raise Unsupported(Reason.ARGUMENT_TYPE("a number that is not an integer"))
     return array_result(ctx, _call(ctx, method, bound | {"x": count}), I64, [ctx.b.apply("maximum", count.value, 0)])
 
 
@@ -205,13 +207,13 @@ def _choice(ctx: Context, method: Any, bound: Arguments) -> Abstract:
     if bound.get("axis", Const(0)) != Const(0) or not all(
         as_scalar(bound.get(key, Const(0))) for key in ("replace", "shuffle")
     ):
-        raise Unsupported("a choice with these options")
+        raise Unsupported(Reason.OPTION("these options"))
     if (count := as_scalar(population)) is None:
         if class_of(generator) is RandomState and ops.as_array(ctx, population).rank != 1:
-            raise Unsupported("a choice from several axes")
+            raise Unsupported(Reason.ARGUMENT_SHAPE("a population with several axes"))
         return ctx.call(Const(_drawn_rows), population, _choice(ctx, method, bound | {"a": _length(ctx, population)}))
     if count.type.kind != "i":
-        raise Unsupported("a choice from this number")
+        raise Unsupported(Reason.ARGUMENT_TYPE("a number that is not an integer"))
     if bound["p"] != NONE:
         _parameter(ctx, bound["p"])
     if shape := _size(ctx, bound):
@@ -227,7 +229,7 @@ def _choice(ctx: Context, method: Any, bound: Arguments) -> Abstract:
 
 def _length(ctx: Context, population: Abstract) -> Scalar:
     if not (array := ops.as_array(ctx, population)).rank:
-        raise Unsupported("a population with no axes")
+        raise Unsupported(Reason.ARGUMENT_SHAPE("a population with no axes"))
     return Scalar(array.shape[0], True)
 
 
@@ -261,7 +263,7 @@ def _register_method(cls: type, method: Any, meaning: Callable[[Context, Any, Ar
     @rule(method)
     def call(ctx: Context, generator: Abstract, /, *arguments: Abstract, **keywords: Abstract) -> Abstract:
         if not isinstance(generator, External) or class_of(generator) is not cls:
-            raise Unsupported(f"{method.__qualname__}() on this object")
+            raise Unsupported(Reason.OPERAND("this object"))
         return meaning(ctx, method, _bound(method, (generator, *arguments), keywords))
 
     if cls is RandomState:
@@ -297,7 +299,7 @@ _register_function(RandomState.randn)
 
 def _seeded(ctx: Context, function: Any, seed: Abstract) -> Value:
     if seed != NONE and class_of(seed) is not int and not isinstance(seed, Scalar):
-        raise Unsupported("a seed that is not a number")
+        raise Unsupported(Reason.ARGUMENT_TYPE("a seed that is not a number"))
     found = emit_call(ctx, function, [seed], may_raise=True)
     ctx.side_effect()
     return found

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.orders import result_order
 from jitfront.library.numerics.einsum_paths import SUMS_ALONE_FIRST, planned
 from jitfront.library.numerics.products import is_small
@@ -45,11 +46,11 @@ _BROADCAST = 0x100  # the axes of an ellipsis get the characters from here on as
 def _labels(term: str, rank: int | None, broadcast: str) -> str:
     """A label per axis. The output has no `rank`, and takes all of `broadcast`."""
     if (match := _TERM.fullmatch(term)) is None:
-        raise Unsupported(f"the subscripts {term!r}")
+        raise Unsupported(Reason.OPTION(f"the subscripts {term!r}"))
     before, ellipsis, after = match.groups()
     extra = len(broadcast) if rank is None else rank - len(before) - len(after)
     if extra < 0 or (extra and not ellipsis):
-        raise Unsupported(f"the subscripts {term!r} for this number of axes")
+        raise Unsupported(Reason.ARGUMENT_SHAPE(f"the subscripts {term!r} for this number of axes"))
     return before + broadcast[len(broadcast) - extra :] + after
 
 
@@ -58,18 +59,18 @@ def _parsed(ctx: Context, subscripts: Abstract, ranks: Abstract) -> Abstract:
     """The labels of each operand, and those of the output."""
     text, counts = ctx.constant(subscripts, "the subscripts"), concrete(ranks)
     if not isinstance(text, str) or re.search(r"[-.] +[>.]", text):
-        raise Unsupported("these subscripts")
+        raise Unsupported(Reason.OPTION("these subscripts"))
     inputs, arrow, output = text.replace(" ", "").partition("->")
     terms = inputs.split(",")
     if len(terms) != len(counts):
-        raise Unsupported("subscripts for another number of operands")
+        raise Unsupported(Reason.OPTION("subscripts for another number of operands"))
     width = max(count - sum(map(str.isalpha, term)) for term, count in zip(terms, counts))
     broadcast = "".join(chr(_BROADCAST + axis) for axis in range(width))
     labels = tuple(_labels(term, count, broadcast) for term, count in zip(terms, counts))
     once = sorted(label for label in inputs if label.isalpha() and inputs.count(label) == 1)
     result = _labels(output, None, broadcast) if arrow else broadcast + "".join(once)
     if len(set(result)) < len(result) or not set(result) <= set("".join(labels)):
-        raise Unsupported(f"the output subscripts {output!r}")
+        raise Unsupported(Reason.OPTION(f"the output subscripts {output!r}"))
     return lift((labels, result))
 
 
@@ -113,11 +114,11 @@ def _sizes(operands: Any, terms: Any, labels: str) -> Any:
     sizes = (1,) * len(labels)
     for a, term in zip(operands, terms):
         for size, place, first in zip(a.shape, _places(term, labels), _places(term, term)):
-            guard(size == a.shape[first])
+            guard(size == a.shape[first], Reason.SHAPES)
             if _is_one(sizes[place]):
                 sizes = sizes[:place] + (size,) + sizes[place + 1 :]
             elif not _is_one(size):
-                guard(size == sizes[place])  # a symbolic size rarely broadcasts
+                guard(size == sizes[place], Reason.SHAPES)  # a symbolic size rarely broadcasts
     return sizes
 
 
@@ -215,10 +216,10 @@ def einsum(subscripts: Any, *operands: Any, out: Any = None, optimize: Any = Fal
     terms, output = _parsed(subscripts, tuple([a.ndim for a in arrays]))
     dtype = np.result_type(*[a.dtype for a in arrays])
     if type(constant(optimize, "optimize")) not in (bool, str) or optimize not in (False, True, "greedy", "optimal"):
-        unsupported("this way to optimize")
+        unsupported(Reason.OPTION, "this way to optimize")
     check_out(out)
     if out is not None and out.dtype != dtype:
-        unsupported("an `out` of another dtype")
+        unsupported(Reason.OPTION, "an `out` of another dtype")
     if optimize:
         return written_to(out, _optimised(arrays, terms, output, optimize))
     return written_to(out, scalar_if_0d(_contracted(arrays, terms, output, dtype)))

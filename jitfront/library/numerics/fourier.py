@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.fft import _pocketfft_umath  # type: ignore[attr-defined]
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.creation import checked_shape
 from jitfront.library.arrays.views import normalized_axis
 from jitfront.library.numerics.c_calls import call_ufunc
@@ -42,7 +43,7 @@ def _run(loop: str, a: Any, scale: Any, result: Any) -> None:
 def _transform(name: str, /, a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
     a = np.asarray(a)
     if not _is_integer(n) and n is not None:
-        unsupported("a length that is not an integer")
+        unsupported(Reason.ARGUMENT_TYPE, "a length that is not an integer")
     n = int(n) if n is not None else 2 * (a.shape[axis] - 1) if name == "irfft" else a.shape[axis]
     if n < 1:
         raise ValueError(f"Invalid number of FFT data points ({n}) specified.")
@@ -51,9 +52,10 @@ def _transform(name: str, /, a: Any, n: Any = None, axis: Any = -1, norm: Any = 
     axis = normalized_axis(axis, a.ndim)
     if name == "rfft" and a.dtype.kind == "c":
         raise TypeError("rfft does not take complex input")
-    guard(a.shape[axis] > 0)
+    guard(a.shape[axis] > 0, Reason.EMPTY)
     if a.ndim > 1 and not statically_known(a.flags.c_contiguous):
-        guard((a.shape[axis] > 1) | (n == 1))  # else the result's order depends on a stride that we do not track
+        # Otherwise the result's order depends on a stride that we do not track.
+        guard((a.shape[axis] > 1) | (n == 1), Reason.LAYOUT)
     scaled = norm == "ortho" or (name in ("ifft", "irfft")) != (norm == "forward")
     precision = np.finfo(a.dtype if a.dtype.kind in "fc" else np.float64).dtype
     real = precision if scaled or not _UNSCALED_IS_DOUBLE else np.dtype(np.float64)
@@ -75,24 +77,24 @@ def _transform_axes(name: str, /, a: Any, s: Any = None, axes: Any = None, norm:
     """Only the last of the axes has the real transform: first on the way there, and last on the way back."""
     a = np.asarray(a)
     if axes is None and s is not None:
-        unsupported("`s` without `axes`")
+        unsupported(Reason.OPTION, "`s` without `axes`")
     axes = upto(a.ndim) if axes is None else fixed_items(axes)
     if not axes:
-        unsupported("these axes")
+        unsupported(Reason.OPTION, "these axes")
     for axis in axes:
         if not _is_integer(axis):
-            unsupported("these axes")
-        guard(-a.ndim <= axis < a.ndim)  # the class of the error depends on the other arguments
+            unsupported(Reason.OPTION, "these axes")
+        guard(-a.ndim <= axis < a.ndim, Reason.OUT_OF_RANGE)  # the class of the error depends on the other arguments
     if s is None:
         lengths = tuple([a.shape[axis] for axis in axes[:-1]]) + (None,)
     else:
         lengths = fixed_items(s)
         if lengths is None or len(lengths) != len(axes):
-            unsupported("these lengths")
+            unsupported(Reason.OPTION, "these lengths")
         for n in lengths:
             if not _is_integer(n):
-                unsupported("these lengths")  # None is taken, with a warning
-            guard(n >= 0)
+                unsupported(Reason.OPTION, "these lengths")  # None is taken, with a warning
+            guard(n >= 0, Reason.OUT_OF_RANGE)
     if name == "irfft":
         for n, axis in zip(lengths[:-1], axes):
             a = _transform("ifft", a, n, axis, norm)
@@ -115,15 +117,15 @@ def _frequency_step(n: Any, d: Any) -> Any:
     if not isinstance(n, (int, np.integer)):
         raise ValueError("n should be an integer")
     if isinstance(n, bool) or not isinstance(d, (int, float, complex, np.generic, np.ndarray)):
-        unsupported("these types")
-    guard(n > 0)
+        unsupported(Reason.ARGUMENT_TYPE, "these types")
+    guard(n > 0, Reason.OUT_OF_RANGE)
     return 1.0 / (n * d)
 
 
 @overload(np.fft.fftfreq)
 def fftfreq(n: Any, d: Any = 1.0) -> Any:
     step, count = _frequency_step(n, d), int(n)
-    guard(not isinstance(n, np.unsignedinteger))  # NumPy negates it
+    guard(not isinstance(n, np.unsignedinteger), Reason.OUT_OF_RANGE)  # NumPy negates it
     return tabulate(checked_shape(count), lambda i: pick(2 * i[0] < count, i[0], i[0] - count)) * step
 
 
@@ -137,7 +139,7 @@ def _shifted(x: Any, axes: Any, direction: int) -> Any:
     x = np.asarray(x)
     axes = upto(x.ndim) if axes is None else (axes,) if _is_integer(axes) else fixed_items(axes)
     if not axes:
-        unsupported("these axes")
+        unsupported(Reason.OPTION, "these axes")
     return np.roll(x, tuple([direction * (x.shape[axis] // 2) for axis in axes]), axes)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.library.numerics.searching import insertion_points
 from jitfront.library.numerics.shapes import NUMPY_VERSION, kept_below
 from jitfront.library.primitives import at, cast, each_index, guard, pick, put, unsupported, zip_with
@@ -25,7 +26,7 @@ def _checked_weights(weights: Any, shape: Any) -> Any:
         return None
     weights = np.asarray(weights)
     if weights.dtype.kind == "c":
-        unsupported("complex weights")
+        unsupported(Reason.ARGUMENT_TYPE, "complex weights")
     if weights.shape != shape:
         raise ValueError("weights should have the same shape as the values")
     return weights
@@ -35,11 +36,11 @@ def _checked_weights(weights: Any, shape: Any) -> Any:
 def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     x = np.asarray(x)
     if x.ndim != 1 or not np.can_cast(x.dtype, np.intp) or minlength is None:
-        unsupported("something other than a vector of integers")
+        unsupported(Reason.ARGUMENT_TYPE, "something other than a vector of integers")
     if operator.index(minlength) < 0:
         raise ValueError("'minlength' must not be negative")
     if not len(x):
-        guard(weights is None)  # NumPy ignores them here, and gives integers
+        guard(weights is None, Reason.EMPTY)  # NumPy ignores them here, and gives integers
     elif x.dtype.kind == "i" and x.min() < 0:
         raise ValueError("'list' argument must have no negative elements")
     count, weights = max(int(x.max()), 0) + 1 if len(x) else 0, _checked_weights(weights, x.shape)
@@ -53,17 +54,18 @@ def _equal_edges(a: Any, count: int, limits: Any) -> Any:
     if count < 1:
         raise ValueError("`bins` must be positive, when an integer")
     if limits is None:
-        guard(a.size > 0)
+        guard(a.size > 0, Reason.EMPTY)
     low, high = (a.min(), a.max()) if limits is None else limits
     for end in (low, high):
         if not isinstance(end, (int, float, np.integer)) and not (isinstance(end, np.floating) and a.dtype.kind == "f"):
-            unsupported("this range")
+            unsupported(Reason.OPTION, "this range")
     if low > high or not (np.isfinite(low) and np.isfinite(high)):
         raise ValueError(f"the range [{low}, {high}] is reversed or not finite")
     if limits is not None and a.dtype.kind in "iu" and a.itemsize == 8:
-        guard(max(-float(low), float(high)) < 2.0**53)  # else NumPy tells apart values that are equal as floats
+        # Otherwise NumPy tells apart values that are equal as floats.
+        guard(max(-float(low), float(high)) < 2.0**53, Reason.NOT_FINITE)
     if a.dtype == np.float32 and (isinstance(low, np.integer) or isinstance(high, np.integer)):
-        guard(low != high)  # else the margin widens the edges' dtype
+        guard(low != high, Reason.RESULT_TYPE)  # else the margin widens the edges' dtype
     margin = 0.5 if low == high else 0.0
     dtype = (a.dtype.type(0) + low + high).dtype if a.dtype.kind == "f" else np.float64
     edges = np.linspace(low - margin, high + margin, count + 1, dtype=dtype)
@@ -78,15 +80,15 @@ def _equal_edges(a: Any, count: int, limits: Any) -> Any:
 def _edges(a: Any, bins: Any, limits: Any) -> Any:
     """The edges and, if they are equally far apart, their formula."""
     if a.dtype.kind in "bc" or isinstance(bins, str) or np.ndim(bins) > 1:
-        unsupported("this dtype or these bins")
+        unsupported(Reason.ARGUMENT_TYPE, "this dtype or these bins")
     if not np.ndim(bins):
         return _equal_edges(a, operator.index(bins), limits)
     edges = np.asarray(bins)
     if edges.dtype.kind in "bc":
-        unsupported("edges of this dtype")
+        unsupported(Reason.ARGUMENT_TYPE, "edges of this dtype")
     if (edges[:-1] > edges[1:]).any():
         raise ValueError("`bins` must increase monotonically, when an array")
-    guard((len(edges) > 1) & (edges == edges).all())
+    guard((len(edges) > 1) & (edges == edges).all(), Reason.NOT_FINITE)
     return edges, None
 
 
@@ -105,7 +107,7 @@ def _count_in_equal_bins(a: Any, edges: Any, edge: Any, weights: Any) -> Any:
     count = len(edges) - 1
     low, high = at(edges, (0,)), at(edges, (count,))
     scale = count / (np.float64(high) - np.float64(low))
-    guard(np.isfinite(scale) & (scale > 0) & (count < 2**31))
+    guard(np.isfinite(scale) & (scale > 0) & (count < 2**31), Reason.NOT_FINITE)
 
     def place_of(value: Any) -> Any:
         """Rounding may put the estimate in a neighbouring bin. The edges decide."""
@@ -128,7 +130,7 @@ def _bins_between(edges: Any, a: Any) -> Any:
 
 def _count_between(a: Any, edges: Any, weights: Any) -> Any:
     if weights is not None:
-        guard(np.isfinite(weights).all())  # in NumPy, one that is not spoils the later bins too
+        guard(np.isfinite(weights).all(), Reason.NOT_FINITE)  # in NumPy, one that is not spoils the later bins too
     totals = np.zeros(len(edges) + 1, np.float64 if weights is not None and weights.dtype.kind == "f" else np.intp)
     return _counted(totals, lambda batch: _bins_between(edges, batch), weights, a)[1:-1].copy()
 
@@ -138,7 +140,7 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, we
     a = np.asarray(a)
     weights, (edges, edge) = _checked_weights(weights, a.shape), _edges(a, bins, range)
     if weights is not None and weights.dtype.kind == "b":
-        unsupported("boolean weights")
+        unsupported(Reason.ARGUMENT_TYPE, "boolean weights")
     totals = _count_between(a, edges, weights) if np.ndim(bins) else _count_in_equal_bins(a, edges, edge, weights)
     totals = totals if weights is None else totals.astype(weights.dtype, copy=False)
     if density:
@@ -156,8 +158,8 @@ def histogram2d(x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any 
     x, y = np.asarray(x), np.asarray(y)
     pair = _bins_of_each(bins)
     if x.ndim != 1 or y.ndim != 1 or np.result_type(x.dtype, y.dtype).kind not in "iuf":
-        unsupported("these samples")
-    guard((len(x) == len(y)) & (len(pair) == 2) & (range is None or len(range) == 2))
+        unsupported(Reason.ARGUMENT_SHAPE, "these samples")
+    guard((len(x) == len(y)) & (len(pair) == 2) & (range is None or len(range) == 2), Reason.SHAPES)
     weights, dtype = _checked_weights(weights, x.shape), np.result_type(x.dtype, y.dtype)
     x, y = x.astype(dtype, copy=False), y.astype(dtype, copy=False)
     x_edges = _axis_edges(x, pair[0], None if range is None else range[0])
@@ -184,7 +186,7 @@ def _bins_of_each(bins: Any) -> Any:
 def _axis_edges(a: Any, bins: Any, limits: Any) -> Any:
     if np.ndim(bins):
         return _edges(a, bins, None)[0]
-    guard((a.size > 0) & (bins >= 1))
+    guard((a.size > 0) & (bins >= 1), Reason.EMPTY)
     low, high = (a.min(), a.max()) if limits is None else limits
-    guard((low < high) & np.isfinite(low) & np.isfinite(high))
+    guard((low < high) & np.isfinite(low) & np.isfinite(high), Reason.NOT_FINITE)
     return np.linspace(low, high, operator.index(bins) + 1)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError, _linalg, _umath_linalg
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.library.numerics.c_calls import call_ufunc, may_raise
 from jitfront.library.numerics.products import conjugated
 from jitfront.library.numerics.shapes import (
@@ -20,15 +21,7 @@ from jitfront.library.numerics.shapes import (
     scalar_if_0d,
     stacked,
 )
-from jitfront.library.primitives import (
-    at,
-    constant,
-    each_index,
-    guard,
-    run_gufunc,
-    under_gradient,
-    unsupported,
-)
+from jitfront.library.primitives import at, constant, each_index, guard, run_gufunc, under_gradient, unsupported
 from jitfront.specialise.registry import overload
 
 _LOOPS = "numpy.linalg._umath_linalg:"
@@ -210,7 +203,7 @@ def _adjoint(a: Any) -> Any:
 @overload(np.linalg.pinv)
 def pinv(a: Any, rcond: Any = None) -> Any:
     a = np.asarray(a)
-    guard(a.size > 0)  # else it keeps the dtype
+    guard(a.size > 0, Reason.EMPTY)  # else it keeps the dtype
     left, values, right = svd(a, False)
     cutoff = np.asarray(1e-15 if rcond is None else rcond)[..., None] * values[..., :1]
     return _adjoint(right) @ (np.where(values > cutoff, 1 / values, 0)[..., None] * _adjoint(left))
@@ -219,8 +212,8 @@ def pinv(a: Any, rcond: Any = None) -> Any:
 @overload(np.linalg.matrix_rank)
 def matrix_rank(A: Any, tol: Any = None) -> Any:
     if np.ndim(A) < 2:
-        unsupported("a vector")
-    guard(np.size(A) > 0)
+        unsupported(Reason.ARGUMENT_SHAPE, "a vector")
+    guard(np.size(A) > 0, Reason.EMPTY)
     values = svdvals(A)
     if tol is None:
         return (values > values[..., :1] * (max(np.shape(A)[-2:]) * np.finfo(values.dtype).eps)).sum(-1)
@@ -230,7 +223,7 @@ def matrix_rank(A: Any, tol: Any = None) -> Any:
 @overload(np.linalg.qr)
 def qr(a: Any, mode: Any = "reduced") -> Any:
     if mode not in ("reduced", "complete", "r"):
-        unsupported("this mode")
+        unsupported(Reason.OPTION, "this mode")
     wide, dtype = _matrices(a, False)
     packed, (rows, columns) = np.asarray(a).astype(wide.dtype), wide.shape[-2:]
     scales = _output(packed, (min(rows, columns),), wide.dtype)
@@ -254,7 +247,7 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     a, dtype = _matrices(a, False, b)
     if a.ndim != 2 or b.ndim not in (1, 2) or len(a) != len(b):
         raise LinAlgError("Incompatible dimensions")
-    guard((a.size > 0) & (b.size > 0))
+    guard((a.size > 0) & (b.size > 0), Reason.EMPTY)
     (rows, columns), targets = a.shape, (b if b.ndim == 2 else b[:, None]).astype(a.dtype, copy=False)
     cutoff = np.finfo(np.float64).eps * max(rows, columns) if rcond is None else np.float64(rcond)
     x, residuals = np.empty((columns, targets.shape[1]), a.dtype), np.empty(targets.shape[1])

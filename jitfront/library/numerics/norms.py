@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.views import normalized_axes
 from jitfront.library.primitives import guard, under_gradient, unsupported
 from jitfront.library.surrogates import rescaled_length, rescaled_norm
@@ -20,7 +21,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> An
     x = np.asarray(x)
     x = x if x.dtype.kind in "fc" else x.astype(np.float64)
     if isinstance(axis, _ODD_AXES) or (keepdims and not x.ndim):
-        unsupported("these axes")
+        unsupported(Reason.OPTION, "these axes")
     if ord is None and axis is None:
         return _euclidean(x, None, keepdims)
     axes = normalized_axes(axis, x.ndim)
@@ -47,7 +48,7 @@ def _of_vectors(x: Any, ord: Any, axes: Any, keepdims: Any) -> Any:
         return _euclidean(x, axes, keepdims)
     sizes = np.abs(x)
     if abs(ord) == math.inf:
-        guard(x.size > 0)  # versions of NumPy differ
+        guard(x.size > 0, Reason.EMPTY)  # versions of NumPy differ
         return sizes.max(axes, keepdims=keepdims) if ord > 0 else sizes.min(axes, keepdims=keepdims)
     if ord == 0:
         return (x != 0).sum(axes, sizes.dtype, keepdims=keepdims)
@@ -59,7 +60,7 @@ def _of_vectors(x: Any, ord: Any, axes: Any, keepdims: Any) -> Any:
 
 
 def _of_matrices(x: Any, ord: Any) -> Any:
-    guard(x.size > 0)
+    guard(x.size > 0, Reason.EMPTY)
     if isinstance(ord, str):
         if ord == "nuc":
             return np.linalg.svdvals(x).sum(-1)
@@ -80,7 +81,7 @@ def _extreme(values: Any, ord: Any) -> Any:
 def vector_norm(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Any:
     x = np.asarray(x)
     if not x.ndim or isinstance(axis, _ODD_AXES):
-        unsupported("these axes")
+        unsupported(Reason.OPTION, "these axes")
     return _of_vectors(x if x.dtype.kind in "fc" else x.astype(np.float64), ord, axis, keepdims)
 
 
@@ -92,8 +93,8 @@ def matrix_norm(x: Any, /, *, keepdims: Any = False, ord: Any = "fro") -> Any:
 @overload(np.linalg.cond)
 def cond(x: Any, p: Any = None) -> Any:
     if p not in (None, 2):
-        unsupported("this norm")
-    guard((np.size(x) > 0) & np.isfinite(x).all())
+        unsupported(Reason.OPTION, "this norm")
+    guard((np.size(x) > 0) & np.isfinite(x).all(), Reason.NOT_FINITE)
     values = np.linalg.svdvals(x)
-    guard((values[..., 0] > 0).all())
+    guard((values[..., 0] > 0).all(), Reason.OUT_OF_RANGE)
     return values[..., 0] / values[..., -1]

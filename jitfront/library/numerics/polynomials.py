@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.library.numerics.shapes import known_at_most
 from jitfront.library.primitives import at, cast, constant, guard, pick, put, unsupported, upto
 from jitfront.specialise.registry import overload
@@ -16,8 +17,8 @@ _SHORT_POLYNOMIAL = 24  # up to here, the steps of Horner's rule fuse into one k
 def _coefficients(p: Any) -> Any:
     p = np.asarray(p)
     if p.ndim != 1:
-        unsupported("coefficients that are not a vector")
-    guard(len(p) > 0)
+        unsupported(Reason.ARGUMENT_SHAPE, "coefficients that are not a vector")
+    guard(len(p) > 0, Reason.EMPTY)
     return p
 
 
@@ -40,7 +41,7 @@ def vander(x: Any, N: Any = None, increasing: Any = False) -> Any:
 def polyder(p: Any, m: Any = 1) -> Any:
     p = _coefficients(p)
     if type(constant(m, "the order")) is not int or m < 0:
-        unsupported("this order")
+        unsupported(Reason.OPTION, "this order")
     for _ in upto(m):
         p = p[:-1] * np.arange(len(p) - 1, 0, -1)
     return p
@@ -59,16 +60,16 @@ def polyval(p: Any, x: Any) -> Any:
 def polyfit(x: Any, y: Any, deg: Any, *, w: Any = None) -> Any:
     x, y, count = np.asarray(x) + 0.0, np.asarray(y) + 0.0, int(deg) + 1
     if np.ndim(x) != 1 or np.ndim(y) not in (1, 2) or x.dtype != np.float64:
-        unsupported("samples of these shapes, or not in double precision")
-    guard((deg >= 0) & (len(x) > 0) & (len(x) == len(y)))
+        unsupported(Reason.ARGUMENT_SHAPE, "samples of these shapes, or not in double precision")
+    guard((deg >= 0) & (len(x) > 0) & (len(x) == len(y)), Reason.SHAPES)
     powers = vander(x, count)
     if w is not None:
         w = np.asarray(w) + 0.0
         if np.ndim(w) != 1 or w.dtype != np.float64:
-            unsupported("these weights")
-        guard(len(w) == len(x))
+            unsupported(Reason.OPTION, "these weights")
+        guard(len(w) == len(x), Reason.SHAPES)
         powers, y = powers * w[:, None], (y.T * w).T.astype(y.dtype, copy=False)
     lengths = np.linalg.norm(powers, axis=0)  # columns of equal length make the fit better conditioned
     fitted, _, rank, _ = np.linalg.lstsq(powers / lengths, y, len(x) * np.finfo(np.float64).eps)
-    guard(rank == count)  # else NumPy warns
+    guard(rank == count, Reason.WARNING)  # else NumPy warns
     return (fitted.T / lengths).T

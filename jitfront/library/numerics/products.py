@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.views import normalized_axes, normalized_axis
 from jitfront.library.numerics.shapes import (
     NUMPY_VERSION,
@@ -130,14 +131,14 @@ def linalg_matmul(a: Any, b: Any, /) -> Any:
 @overload(operator.imatmul)
 def matmul_in_place(a: Any, b: Any, /) -> Any:
     if not isinstance(a, np.ndarray) or np.ndim(b) < 2:
-        unsupported("these operands")
+        unsupported(Reason.ARGUMENT_TYPE, "these operands")
     return matmul(a, b, a)
 
 
 def _factor(x: Any) -> Any:
     a = np.asarray(x)
     if isinstance(x, (list, tuple)):
-        guard(a.size > 0)  # else it has no say in the dtype
+        guard(a.size > 0, Reason.EMPTY)  # else it has no say in the dtype
     return a
 
 
@@ -159,16 +160,16 @@ def dot(a: Any, b: Any, out: Any = None) -> Any:
     else:
         result = _multiply(a, b)
     if out is not None:
-        guard(out.dtype == result.dtype and out.flags.c_contiguous)
+        guard(out.dtype == result.dtype and out.flags.c_contiguous, Reason.LAYOUT)
     return written_to(out, result)
 
 
 def _summed_axes(axes: Any, rank: int) -> Any:
     listed = (axes,) if isinstance(axes, (int, np.integer)) else fixed_items(axes)
     if listed is None:
-        unsupported("these axes")
+        unsupported(Reason.OPTION, "these axes")
     for axis in listed:
-        guard(-rank <= axis < rank)  # the class of the error depends on the other axes
+        guard(-rank <= axis < rank, Reason.OUT_OF_RANGE)  # the class of the error depends on the other axes
     return normalized_axes(listed, rank)
 
 
@@ -178,7 +179,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     if isinstance(axes, (int, np.integer)):
         count = constant(operator.index(axes), "the number of axes")
         if not 0 <= count <= min(a.ndim, b.ndim):
-            unsupported("this number of axes")
+            unsupported(Reason.ARGUMENT_SHAPE, "this number of axes")
         of_a, of_b = upto(a.ndim)[a.ndim - count :], upto(count)
     else:
         of_a, of_b = axes
@@ -237,7 +238,7 @@ def outer(a: Any, b: Any, out: Any = None) -> Any:
 @overload(np.ufunc.outer)
 def ufunc_outer(ufunc: Any, a: Any, b: Any, /) -> Any:
     if ufunc.nin != 2 or ufunc.signature is not None:
-        unsupported("a ufunc that does not take two numbers")
+        unsupported(Reason.ARGUMENT_TYPE, "a ufunc that does not take two numbers")
     a, b = _outer_operand(a), _outer_operand(b)
     return ufunc(a[(...,) + (None,) * np.ndim(b)] if np.ndim(a) else a, b)
 
@@ -250,7 +251,7 @@ def _outer_operand(x: Any) -> Any:
 def kron(a: Any, b: Any) -> Any:
     a, b = np.asarray(a), np.asarray(b)
     if not a.ndim or not b.ndim:
-        unsupported("a scalar")
+        unsupported(Reason.ARGUMENT_SHAPE, "a scalar")
     a, b = a[(None,) * (b.ndim - a.ndim)], b[(None,) * (a.ndim - b.ndim)]
     blocks = a[(slice(None), None) * a.ndim] * b[(None, slice(None)) * a.ndim]
     return blocks.reshape(tuple([m * n for m, n in zip(a.shape, b.shape)]))
@@ -260,9 +261,9 @@ def kron(a: Any, b: Any) -> Any:
 def cross(a: Any, b: Any, *, axis: Any = None) -> Any:
     a, b, axis = np.asarray(a), np.asarray(b), -1 if axis is None else axis
     if not a.ndim or not b.ndim or np.result_type(a.dtype, b.dtype).kind == "b":
-        unsupported("scalars or booleans")
+        unsupported(Reason.ARGUMENT_SHAPE, "scalars or booleans")
     a, b = _axis_last(a, axis), _axis_last(b, axis)
-    guard((a.shape[-1] == 3) & (b.shape[-1] == 3))  # versions of NumPy differ on plane vectors
+    guard((a.shape[-1] == 3) & (b.shape[-1] == 3), Reason.SHAPES)  # versions of NumPy differ on plane vectors
     stack = broadcast_sizes(a.shape[:-1], b.shape[:-1])
     result = np.empty(stack + (3,), np.result_type(a.dtype, b.dtype))
     for i, j, k in ((0, 1, 2), (1, 2, 0), (2, 0, 1)):
@@ -280,7 +281,7 @@ def matrix_power(a: Any, n: Any) -> Any:
         result[...] = np.eye(a.shape[-1], dtype=a.dtype)
         return result
     if a.dtype.kind not in "fc":
-        guard(n > 0)  # else the result has another dtype
+        guard(n > 0, Reason.RESULT_TYPE)  # else the result has another dtype
     elif n < 0:
         a, n = np.linalg.inv(a), -n
     while not n & 1:
@@ -297,7 +298,7 @@ def matrix_power(a: Any, n: Any) -> Any:
 def multi_dot(arrays: Any, *, out: Any = None) -> Any:
     items = fixed_items(arrays)
     if items is None or len(items) < 2:
-        unsupported("this number of arrays")
+        unsupported(Reason.SIGNATURE, "this number of arrays")
     if len(items) == 2:
         return dot(items[0], items[1], out)
     chain = tuple([np.asarray(item) for item in items])
@@ -305,7 +306,7 @@ def multi_dot(arrays: Any, *, out: Any = None) -> Any:
         if a.ndim != 2 and (a.ndim != 1 or 0 < place < len(chain) - 1):
             raise np.linalg.LinAlgError(f"{a.ndim}-dimensional array given. Array must be two-dimensional")
         if a.dtype != chain[0].dtype or out is not None:  # the order of the products would decide their precision
-            unsupported("several dtypes, or `out`")
+            unsupported(Reason.ARGUMENT_TYPE, "several dtypes, or `out`")
     return _chained(chain)
 
 

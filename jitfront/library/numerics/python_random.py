@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.operands import integer
 from jitfront.library.numerics.c_calls import emit_call, number_result
 from jitfront.library.primitives import guard, unsupported
@@ -31,7 +32,7 @@ def _drawn(ctx: Context, function: Any, cls: type, *arguments: Abstract, may_rai
 @rule(random.seed)
 def seed(ctx: Context, a: Abstract = NONE) -> Abstract:
     if a != NONE and class_of(a) is not int:
-        raise Unsupported("a seed that is not an int")
+        raise Unsupported(Reason.ARGUMENT_TYPE("a seed that is not an int"))
     emit_call(ctx, random.seed, [a], may_raise=False)
     ctx.side_effect()
     return NONE
@@ -51,7 +52,7 @@ def _register_real(function: Any, count: int) -> None:
     @rule(function)
     def call(ctx: Context, /, *parameters: Abstract) -> Abstract:
         if len(parameters) != count or not all(class_of(x) in (int, float) for x in parameters):
-            raise Unsupported(f"random.{function.__name__}() with these parameters")
+            raise Unsupported(Reason.OPTION("these parameters"))
         return _drawn(ctx, function, float, *parameters, may_raise=True)
 
 
@@ -73,7 +74,7 @@ def _below(limit: int) -> Any:
 
 def _bound(end: Any) -> int:
     if not isinstance(end, int) and np.asarray(end).dtype.kind not in "iu":
-        unsupported("a bound that is not an integer")  # which some versions take, with a warning
+        unsupported(Reason.ARGUMENT_TYPE, "a bound that is not an integer")  # which some versions take, with a warning
     return operator.index(end)
 
 
@@ -82,7 +83,7 @@ def randrange(start: Any, stop: Any = None) -> Any:
     low, high = (0, _bound(start)) if stop is None else (_bound(start), _bound(stop))
     if low >= high:
         raise ValueError("empty range for randrange()")
-    guard((low > -(2**62)) & (high < 2**62))
+    guard((low > -(2**62)) & (high < 2**62), Reason.OUT_OF_RANGE)
     return _moved(low, _below(high - low))
 
 
@@ -96,14 +97,14 @@ def _moved(ctx: Context, low: Abstract, offset: Abstract) -> Abstract:
 def randint(a: Any, b: Any) -> Any:
     if _CONVERTS_FIRST:
         a, b = _bound(a), _bound(b)
-    guard(type(b) is not int or b < 2**62)
+    guard(type(b) is not int or b < 2**62, Reason.OUT_OF_RANGE)
     return randrange(a, b + 1)
 
 
 @overload(random.choice)
 def choice(seq: Any) -> Any:
     if not isinstance(seq, (list, tuple, range, str)):
-        unsupported("something other than a list, tuple, range or string")
+        unsupported(Reason.ARGUMENT_TYPE, "something other than a list, tuple, range or string")
     if not len(seq):
         raise IndexError("Cannot choose from an empty sequence")
     return seq[_below(len(seq))]
@@ -112,9 +113,9 @@ def choice(seq: Any) -> Any:
 @overload(random.shuffle)
 def shuffle(x: Any) -> None:
     if not isinstance(x, list) and not (isinstance(x, np.ndarray) and x.ndim == 1):
-        unsupported("something other than a list or a vector")
+        unsupported(Reason.ARGUMENT_TYPE, "something other than a list or a vector")
     items = list(x)  # reading may leave to Python, which it cannot after a draw
-    guard(len(items) > 1 and (isinstance(x, list) or x.flags.writeable))
+    guard(len(items) > 1 and (isinstance(x, list) or x.flags.writeable), Reason.SHAPES)
     for place in range(len(items) - 1, 0, -1):
         other = _below(place + 1)
         items[place], items[other] = items[other], items[place]

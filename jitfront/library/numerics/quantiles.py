@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.library.numerics.selection import exact_place, last_places, neighbours
 from jitfront.library.numerics.shapes import (
     NUMPY_VERSION,
@@ -42,8 +43,8 @@ _Q_IS_WEAK = NUMPY_VERSION >= "2.4.2"
 def _real_rows(a: Any, axis: Any) -> Any:
     a = np.asarray(a)
     if a.dtype.kind == "c" or not a.ndim:
-        unsupported("complex numbers, or no axes")
-    guard(a.size > 0)
+        unsupported(Reason.ARGUMENT_TYPE, "complex numbers, or no axes")
+    guard(a.size > 0, Reason.EMPTY)
     return as_rows(a, axis)
 
 
@@ -129,17 +130,17 @@ def _quantiles(
 ) -> Any:
     """`whole` is the `q` that stands for the largest value."""
     if method not in ("linear", "lower", "higher", "nearest", "midpoint"):
-        unsupported("this method")
+        unsupported(Reason.OPTION, "this method")
     a, weak = np.asarray(a), type(q) in (int, float)
     if a.dtype == np.float32 and not _Q_IS_WEAK:
         if skips_nan or not _Q_TAKES_THE_DTYPE or not (weak or (np.asarray(q).dtype.itemsize == 8 and np.ndim(q))):
-            unsupported("float32 data in this version of NumPy")
+            unsupported(Reason.ARGUMENT_TYPE, "float32 data in this version of NumPy")
         q = np.float32(q) if weak else q
     if _Q_TAKES_THE_DTYPE and type(q) is int and a.dtype.kind == "f":
         q = float(q)
     q = np.asarray(q if whole == 1 else np.true_divide(q, whole))
     if q.dtype.kind in "bc" or q.ndim > 1 or (q.dtype.itemsize < 8 and not weak) or a.dtype.kind == "b":
-        unsupported("these dtypes, or a matrix of quantiles")
+        unsupported(Reason.ARGUMENT_TYPE, "these dtypes, or a matrix of quantiles")
     if not ((q >= 0) & (q <= 1)).all():
         raise ValueError(f"Quantiles must be in the range [0, {whole}]")
     rows, kept = _real_rows(a, axis)
@@ -164,7 +165,7 @@ def _quantiles(
     else:
         result = tabulate(q.shape + lasts.shape, value)
     if a.dtype != result.dtype and a.dtype.kind == "f" and (skips_nan or not result.ndim):
-        guard((result == result).all())  # NumPy's NaN keeps the dtype of the data
+        guard((result == result).all(), Reason.NOT_FINITE)  # NumPy's NaN keeps the dtype of the data
     return result.reshape(q.shape + kept) if keepdims else scalar_if_0d(result)
 
 

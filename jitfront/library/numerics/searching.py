@@ -6,19 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.library.numerics.c_calls import call_for_array
 from jitfront.library.numerics.shapes import NUMPY_VERSION, known_at_most, scalar_if_0d
-from jitfront.library.primitives import (
-    at,
-    cast,
-    guard,
-    pick,
-    put,
-    tabulate,
-    under_gradient,
-    unsupported,
-    upto,
-)
+from jitfront.library.primitives import at, cast, guard, pick, put, tabulate, under_gradient, unsupported, upto
 from jitfront.library.surrogates import differentiated_as
 from jitfront.specialise.registry import overload
 
@@ -99,7 +90,7 @@ def _are_few(keys: Any, table: Any) -> bool:
 
 def _expect_sorted(table: Any) -> None:
     pairs = (max(len(table) - 1, 0),)
-    guard(not tabulate(pairs, lambda i: _precedes(at(table, (i[0] + 1,)), at(table, i))).any())
+    guard(not tabulate(pairs, lambda i: _precedes(at(table, (i[0] + 1,)), at(table, i))).any(), Reason.UNSORTED)
 
 
 def _bisected(low: int, high: int, is_before: Any) -> Any:
@@ -136,12 +127,12 @@ def _sample_after(xp: Any, point: Any) -> Any:
 def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
     a, v = np.asarray(a), np.asarray(v)
     if a.ndim != 1 or "c" in (a.dtype.kind, v.dtype.kind) or side not in ("left", "right"):
-        unsupported("this table or side")
+        unsupported(Reason.OPTION, "this table or side")
     if sorter is not None:
         sorter = np.asarray(sorter)
         if sorter.ndim != 1 or sorter.dtype.kind != "i":
-            unsupported("this sorter")
-        guard((len(sorter) == len(a)) & ((sorter >= 0) & (sorter < len(a))).all())
+            unsupported(Reason.OPTION, "this sorter")
+        guard((len(sorter) == len(a)) & ((sorter >= 0) & (sorter < len(a))).all(), Reason.OUT_OF_RANGE)
         a = a[sorter]
     if not v.ndim:
         return _insertion_point(a, cast(at(v, ()), np.result_type(a.dtype, v.dtype)), side == "right")
@@ -155,8 +146,8 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
 def digitize(x: Any, bins: Any, right: Any = False) -> Any:
     x, bins = np.asarray(x), np.asarray(bins)
     if bins.ndim != 1 or "c" in (x.dtype.kind, bins.dtype.kind):
-        unsupported("these bins, or complex numbers")
-    guard((bins == bins).all())
+        unsupported(Reason.OPTION, "these bins, or complex numbers")
+    guard((bins == bins).all(), Reason.NOT_FINITE)
     levels = bins.astype(np.float64, copy=False) if _COMPARES_BINS_AS_FLOATS else bins
     if (levels[:-1] <= levels[1:]).all():
         return scalar_if_0d(insertion_points(bins, x, not right))
@@ -169,12 +160,12 @@ def digitize(x: Any, bins: Any, right: Any = False) -> Any:
 def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
     x, xp, fp = np.asarray(x), np.asarray(xp), np.asarray(fp)
     if xp.ndim != 1 or fp.ndim != 1 or "c" in (x.dtype.kind, xp.dtype.kind, fp.dtype.kind):
-        unsupported("complex numbers, or samples that are not vectors")
+        unsupported(Reason.ARGUMENT_TYPE, "complex numbers, or samples that are not vectors")
     if isinstance(left, str) or isinstance(right, str):
-        unsupported("text in place of a number")
+        unsupported(Reason.ARGUMENT_TYPE, "text in place of a number")
     if len(xp) != len(fp):
         raise ValueError("fp and xp are not of the same length.")
-    guard(len(xp) > 0)
+    guard(len(xp) > 0, Reason.EMPTY)
     last, x = len(xp) - 1, x.astype(np.float64, copy=False)
 
     def sample(place: Any) -> Any:
@@ -183,7 +174,7 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any
     (first_x, below), (last_x, above) = sample(0), sample(last)
     below = below if left is None else np.float64(float(left))
     above = above if right is None else np.float64(float(right))
-    guard((last_x == last_x) & (bool(x.ndim) or last > 3 or (xp == xp).all()))
+    guard((last_x == last_x) & (bool(x.ndim) or last > 3 or (xp == xp).all()), Reason.NOT_FINITE)
     if x.ndim and _are_few(x, xp):
         return call_for_array(np.float64, x.shape, _INTERP, x, xp, fp, below, above)
     if x.ndim:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.arrays import View
 from jitfront.ir.builder import as_value
 from jitfront.ir.types import ArrayType, c_order
@@ -102,7 +103,7 @@ def gufunc_order(ctx: Context, rank: Const, cores: Abstract, *arrays: Array) -> 
     order = [axis for axis in result_order(ctx, stacks, depth + 1) if axis < depth]
     if order != sorted(order):  # all strides of an empty array are 0
         sizes = [size for array, own in zip(arrays, depths) for size in array.shape[own:]]
-        exit_if_possible_unless(ctx, ctx.b.all(*(ctx.b.apply("greater", size, 0) for size in sizes)))
+        exit_if_possible_unless(ctx, ctx.b.all(*(ctx.b.apply("greater", size, 0) for size in sizes)), Reason.EMPTY)
     return lift((*order, *range(depth, rank.value)))
 
 
@@ -118,7 +119,7 @@ def scalar_if_0d(a: Any) -> Any:
 
 def check_out(out: Any) -> None:
     if out is not None and not isinstance(out, np.ndarray):
-        unsupported("this `out`")
+        unsupported(Reason.OPTION, "this `out`")
 
 
 def written_to(out: Any, result: Any) -> Any:
@@ -126,9 +127,9 @@ def written_to(out: Any, result: Any) -> Any:
     if out is None:
         return result
     if not isinstance(out, np.ndarray) or out.ndim != result.ndim or not out.ndim:
-        unsupported("this `out`")
+        unsupported(Reason.OPTION, "this `out`")
     if not np.can_cast(result.dtype, out.dtype, "same_kind"):
-        unsupported("an `out` of another kind")
-    guard(out.shape == result.shape)
+        unsupported(Reason.ARGUMENT_TYPE, "an `out` of another kind")
+    guard(out.shape == result.shape, Reason.SHAPES)
     out[...] = result
     return out

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.builder import Builder
 from jitfront.ir.graph import Value
 from jitfront.library.arrays.side_exits import can_exit, has_python
@@ -109,7 +110,7 @@ def _assumed_in_loops(ctx: Context, condition: Abstract) -> Abstract:
         any(place.activation.open_loops for place in ctx.position.chain()) and can_exit(ctx)
     ):
         return condition
-    exit_unless(ctx, condition.value)
+    exit_unless(ctx, condition.value, Reason.SIGNED_ZEROS)
     return Const(True)
 
 
@@ -126,7 +127,7 @@ def _sources_of_partition(a: Any, kth: Any, axis: int) -> Any:
 
 def _kind(kind: Any, stable: Any) -> Any:
     if kind is not None and (stable is not None or kind not in ("quicksort", "mergesort", "heapsort", "stable")):
-        unsupported("this kind of sort")
+        unsupported(Reason.OPTION, "this kind of sort")
     return "stable" if stable else kind
 
 
@@ -135,13 +136,13 @@ def with_axis(a: Any, axis: Any) -> Any:
     if axis is None:
         return a.reshape(-1), 0
     if not a.ndim:
-        unsupported("no axes")
+        unsupported(Reason.ARGUMENT_SHAPE, "no axes")
     return a, normalized_axis(axis, a.ndim)
 
 
 def _writeable_with_axis(a: Any, axis: Any) -> Any:
     if not isinstance(a, np.ndarray) or axis is None:
-        unsupported("a scalar, or no axis")
+        unsupported(Reason.ARGUMENT_SHAPE, "a scalar, or no axis")
     a, axis = with_axis(a, axis)
     if not a.flags.writeable:
         raise ValueError("sort array is read-only")
@@ -171,8 +172,8 @@ def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> 
 def _checked_kth(kth: Any, count: int) -> Any:
     places = np.asarray(kth)
     if places.dtype.kind != "i" or places.ndim > 1:
-        unsupported("this `kth`")
-    guard(((places >= -count) & (places < count)).all())
+        unsupported(Reason.OPTION, "this `kth`")
+    guard(((places >= -count) & (places < count)).all(), Reason.OUT_OF_RANGE)
     return places if places.ndim else operator.index(kth)
 
 
@@ -199,19 +200,19 @@ def argpartition(a: Any, kth: Any, axis: Any = -1) -> Any:
 @overload(np.lexsort)
 def lexsort(keys: Any, axis: Any = -1) -> Any:
     if not isinstance(axis, (int, np.integer)):
-        unsupported("this axis")
+        unsupported(Reason.OPTION, "this axis")
     if isinstance(keys, np.ndarray):
-        guard(len(keys) > 0)
+        guard(len(keys) > 0, Reason.EMPTY)
         shape = keys.shape[1:]
     else:
         items = fixed_items(keys)
         if not items:
-            unsupported("these keys")
+            unsupported(Reason.ARGUMENT_TYPE, "these keys")
         keys = tuple([np.asarray(key) for key in items])
         shape = keys[0].shape
         for key in keys:
             if key.shape != shape:
                 raise ValueError("all keys need to be the same shape")
     if not shape:
-        unsupported("keys with no axes")
+        unsupported(Reason.ARGUMENT_SHAPE, "keys with no axes")
     return call_for_array(np.intp, shape, _LEXSORT, keys, normalized_axis(axis, len(shape)))
