@@ -4,38 +4,37 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from jitfront.ir import ops
 from jitfront.ir.graph import Graph
+from jitfront.ir.transforms.analyses import Analyses
 from jitfront.ir.transforms.clamping import clamp_indices
-from jitfront.ir.transforms.cse import share
+from jitfront.ir.transforms.cse import eliminate_common_subexpressions
 from jitfront.ir.transforms.dead_code import remove_dead_code
 from jitfront.ir.transforms.fusion import fuse
-from jitfront.ir.transforms.if_conversion import flatten_loops
-from jitfront.ir.transforms.licm import keep_invariants
-from jitfront.ir.transforms.loop_vectorisation import lift_loops
-from jitfront.ir.transforms.operands import copy_small_operands
-from jitfront.ir.transforms.parallelisation import spread_loops
+from jitfront.ir.transforms.licm import hoist_invariants
+from jitfront.ir.transforms.loop_vectorisation import vectorise_loops
+from jitfront.ir.transforms.node_splitting import split_nodes
+from jitfront.ir.transforms.parallelisation import parallelise_loops
 from jitfront.ir.transforms.reuse import reuse_arrays
-from jitfront.ir.transforms.tiling import run_in_blocks
-from jitfront.ir.transforms.unroll_and_jam import batch_turns
+from jitfront.ir.transforms.tiling import tile
+from jitfront.ir.transforms.unroll_and_jam import jam_reductions
 from jitfront.ir.transforms.unrolling import unroll
 from jitfront.ir.verify import InvalidGraph, verify
 
-Pass = Callable[[Graph], Graph]
+Pass = Callable[[Analyses], Graph | None]
+"""Gives a new graph, which may hold dead code, or None if it has nothing to change."""
 
-# The first always makes a new graph, so the others are free to edit theirs.
 PASSES: tuple[Pass, ...] = (
-    share,
-    remove_dead_code,
-    keep_invariants,
+    eliminate_common_subexpressions,
+    hoist_invariants,
     fuse,
     reuse_arrays,
     unroll,
-    flatten_loops,
-    lift_loops,
-    copy_small_operands,
-    spread_loops,
-    run_in_blocks,
-    batch_turns,
+    vectorise_loops,
+    split_nodes,
+    parallelise_loops,
+    tile,
+    jam_reductions,
     clamp_indices,
 )
 
@@ -45,18 +44,21 @@ def optimise(graph: Graph, check: bool = False, passes: Sequence[Pass] = PASSES)
     if check:
         verify(graph)
     better = {each: _run_passes(each, check, passes) for each in graph.with_callees()}
-    if len(better) > 1:
-        for call in (op for each in better.values() for op in each.body.walk() if op.name == "call"):
-            call.attributes["function"] = better[call.attributes["function"]]
+    if len(better) > 1:  # the first pass always copies, so these calls are not the original's
+        for call in (op for each in better.values() for op in each.body.walk() if isinstance(op, ops.Call)):
+            call.function = better[call.function]
     return better[graph]
 
 
 def _run_passes(graph: Graph, check: bool, passes: Sequence[Pass]) -> Graph:
+    analyses = Analyses(graph)
     for run in passes:
-        graph = run(graph)
+        if (changed := run(analyses)) is None:
+            continue
+        analyses = Analyses(remove_dead_code(changed))
         if check:
             try:
-                verify(graph)
+                verify(changed)
             except InvalidGraph as error:
                 raise InvalidGraph(f"after {run.__name__}: {error}") from None
-    return graph
+    return analyses.graph

@@ -5,81 +5,73 @@ Another thread may write the array in between. The access then gives some elemen
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from jitfront.ir.analysis.alias import AliasAnalysis
+from jitfront.ir import ops
 from jitfront.ir.graph import Graph, Op, Value
-from jitfront.ir.ops import KERNELS
 from jitfront.ir.ranges import affine
-from jitfront.ir.structure import SCALAR_OPS, body, statements
+from jitfront.ir.structure import loads_in
+from jitfront.ir.transforms.analyses import Analyses
 from jitfront.ir.transforms.rebuild import Rebuilder
 from jitfront.ir.types import BOOL
 
+_Access = ops.Load | ops.Store
 
-def clamp_indices(graph: Graph) -> Graph:
-    tested = _sources([op.operands[0] for op in statements(graph.body) if op.name == "if"], through=SCALAR_OPS)
-    found: dict[tuple[Op, Op, int], list[Op]] = {}  # by statement, access and place: the loads that the index is from
-    for statement in statements(graph.body):
-        inside = set(body(statement).walk()) if statement.name in KERNELS else None
-        for access in (op for op in inside or [statement] if op.name in ("load", "store")):
-            for place in _index_places(access):
-                loads = _loads_behind(access.operands[place])
+
+def clamp_indices(analyses: Analyses) -> Graph | None:
+    tested = _loads_behind((op.condition for op in analyses.all(ops.If)), bools=True)
+    found: dict[tuple[Op, _Access, int], set[Op]] = {}  # by statement, access and axis: the loads behind the index
+    for statement in analyses.statements:
+        inside = loads_in(statement)
+        for access in [statement] if isinstance(statement, ops.Store) else inside:
+            for axis, index in enumerate(access.indices):
                 # What is loaded outside a kernel is loaded once, so a check of it holds.
-                if unchecked := [load for load in loads if (inside and load in inside) or load not in tested]:
-                    found[statement, access, place] = unchecked
+                if unchecked := {load for load in _index_loads(index) if load not in tested or load in inside}:
+                    found[statement, access, axis] = unchecked
     if not found:
-        return graph
-    aliases = AliasAnalysis(graph.body)
-    unstable = aliases.from_python
-    for op in aliases.control.position:
-        if op.name in ("map", "fill") and aliases.read_by(op) & unstable:
-            unstable |= aliases.buffers(op.result if op.name == "map" else op.operands[0])
+        return None
+    aliases, unstable = analyses.aliases, analyses.aliases.from_python
+    for op in analyses.all(ops.Kernel):
+        if aliases.read_by(op) & unstable:
+            unstable |= aliases.buffers(op.array if isinstance(op, ops.Fill) else op.result)
     risky = [key for key, loads in found.items() if any(aliases.read_by(load) & unstable for load in loads)]
-    return _Clamper(graph, risky).run() if risky else graph
+    return _Clamper(analyses.graph, risky).run() if risky else None
 
 
-def _index_places(access: Op) -> range:
-    return range(2 if access.name == "store" else 1, len(access.operands))
+def _index_loads(index: Value) -> set[Op]:
+    """A slice's bounds are clamped already, and its index counts on from them. A clamp would hide that from vectors."""
+    counts_on = any(term.op is None for term in affine(index).terms)
+    return _loads_behind([index], bools=False, stop_at=("minimum", "maximum") if counts_on else ())
 
 
-def _loads_behind(index: Value) -> set[Op]:
-    """A slice's bounds are clamped already, and its index runs on from them. A clamp would hide that from vectors."""
-    runs_on = any(term.op is None for term in affine(index).terms)
-    return _sources([index], SCALAR_OPS - {"minimum", "maximum"} if runs_on else SCALAR_OPS, bools=False)
-
-
-def _sources(values: list[Value], through: frozenset[str], bools: bool = True) -> set[Op]:
-    """The loads that the values are computed from."""
-    loads, seen, pending = set(), set(), list(values)
+def _loads_behind(values: Iterable[Value], bools: bool, stop_at: tuple[str, ...] = ()) -> set[Op]:
+    """The loads that the values are computed from by scalar operations, through booleans too if `bools`."""
+    seen, pending = set(), list(values)
     while pending:
-        if (op := pending.pop().op) is None or op in seen:
-            continue
-        seen.add(op)
-        if op.name == "load":
-            loads.add(op)
-        elif op.name in through:
-            pending += (x for x in op.operands if bools or x.type is not BOOL)
-    return loads
+        if (op := pending.pop().op) is not None and op not in seen:
+            seen.add(op)
+            if isinstance(op, ops.ScalarOp) and op.name not in stop_at:
+                pending += (x for x in op.operands if bools or x.type is not BOOL)
+    return {op for op in seen if isinstance(op, ops.Load)}
 
 
 class _Clamper(Rebuilder):
     keeps_independence = True
 
-    def __init__(self, graph: Graph, risky: list[tuple[Op, Op, int]]) -> None:
+    def __init__(self, graph: Graph, risky: list[tuple[Op, _Access, int]]) -> None:
         super().__init__(graph)
-        self.by_statement: dict[Op, list[tuple[Op, int]]] = {}
-        for statement, access, place in sorted(risky, key=lambda key: (key[1].operands[key[2]].serial, key[2])):
-            self.by_statement.setdefault(statement, []).append((access, place))
-        self.last: dict[Op, dict[int, Value]] = {}  # the highest index that each access may have, by place
+        self.by_statement: dict[Op, list[tuple[_Access, int]]] = {}
+        for statement, access, axis in risky:
+            self.by_statement.setdefault(statement, []).append((access, axis))
+        self.highest: dict[Op, dict[int, Value]] = {}  # the highest index that each access may have, by axis
 
     def build(self, op: Op) -> Sequence[Value]:
         builder = self.builder
-        for access, place in self.by_statement.get(op, ()):  # a kernel cannot ask for a size itself
-            size = builder.dim(self.new[access.operands[0]], _index_places(access).index(place))
-            self.last.setdefault(access, {})[place] = builder.subtract(size, 1)
-        if op not in self.last:
+        for access, axis in self.by_statement.get(op, ()):  # a kernel cannot ask for a size itself
+            self.highest.setdefault(access, {})[axis] = builder.subtract(builder.dim(self.new[access.array], axis), 1)
+        if op not in self.highest or not isinstance(op, _Access):
             return super().build(op)
-        operands = self.values(op.operands)
-        for place, last in self.last[op].items():
-            operands[place] = builder.apply("maximum", builder.apply("minimum", operands[place], last), 0)
-        return self._verbatim(op, operands)
+        indices = self.values(op.indices)
+        for axis, highest in self.highest[op].items():
+            indices[axis] = builder.apply("maximum", builder.apply("minimum", indices[axis], highest), 0)
+        return self._verbatim(op, [*self.values(op.operands[: -len(indices)]), *indices])

@@ -4,24 +4,16 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from jitfront.ir import ops
 from jitfront.ir.arrays import underlying
-from jitfront.ir.graph import Graph, Op, Region, Value
-from jitfront.ir.ops import KERNELS, OPS, Effect
-from jitfront.ir.structure import LOOPS, body, carried, initial
+from jitfront.ir.graph import Effect, Graph, Op, Region, Value
 
-# A `loop` may never end, which shows.
-_ALWAYS_LIVE = frozenset(
-    """
-    pycall call guard loop return give plain raise exit try_begin try_end poll check_signals defer_signals
-    resume_signals may_finalise
-    """.split()
-)
-_WRITES = frozenset(name for name, rule in OPS.items() if rule.effect is Effect.WRITES)
-_JUMPED_TO = ("block", *LOOPS)
+_Owner = ops.Block | ops.AnyLoop
+_DROPPED_IF_UNUSED = (Effect.PURE, Effect.READS)
 
 
 def remove_dead_code(graph: Graph) -> Graph:
-    """Unlike other passes it edits `graph`, and so keeps all that the builder knew about its values."""
+    """Unlike a pass it edits `graph`, and so keeps all that the builder knew about its values."""
     liveness = _Liveness(graph)
     _sweep(graph.body, liveness.mark(), liveness.owners)
     return graph
@@ -30,7 +22,7 @@ def remove_dead_code(graph: Graph) -> Graph:
 class _Liveness:
     def __init__(self, graph: Graph) -> None:
         self.needs: dict[Op | Value, list[Op | Value]] = defaultdict(list)  # beyond operands and definitions
-        self.owners: dict[Region, Op] = {}
+        self.owners: dict[Region, _Owner] = {}
         self.pending: list[Op | Value] = []
         self.scan(graph.body, None)
 
@@ -39,24 +31,29 @@ class _Liveness:
         for op in region.ops:
             if parent is not None:
                 needs[op].append(parent)
-            if op.name in _ALWAYS_LIVE:
-                self.pending.append(op)
-            elif op.name in _WRITES:
+            if op.effect in _DROPPED_IF_UNUSED:
+                continue
+            if op.effect is Effect.WRITES:
                 # A write to something new matters only if that is needed for another reason.
-                root = underlying(op.operands[0]).made_by("alloc", "map", "list_new")
-                (needs[root] if root else self.pending).append(op)
-            elif op.target is not None:
+                root = underlying(op.operands[0]).op
+                (needs[root] if isinstance(root, (ops.Alloc, ops.Map, ops.ListNew)) else self.pending).append(op)
+            elif isinstance(op, ops.Jump):
                 needs[self.owners[op.target]].append(op)
-                for slot, value in zip(carried(self.owners[op.target]), op.operands):
-                    needs[slot].append(value)
-            if op.name in LOOPS:
-                for slot, value in zip(carried(op), initial(op)):
-                    needs[slot].append(value)
-                for result, slot in zip(op.results, carried(op)):
-                    needs[result].append(slot)
-            if op.region is not None and op.name not in KERNELS:
-                self.owners[op.region] = op
-                self.scan(op.region, op)
+                self.link(self.owners[op.target].carried, op.operands)
+            elif isinstance(op, (ops.Block, ops.If, ops.AnyLoop)):
+                if not isinstance(op, ops.If):
+                    self.owners[op.body] = op
+                if isinstance(op, ops.AnyLoop):
+                    self.link([*op.carried, *op.results], [*op.initial, *op.carried])
+                if isinstance(op, ops.Loop):  # it may never end, which shows
+                    self.pending.append(op)
+                self.scan(op.body, op)
+            else:
+                self.pending.append(op)
+
+    def link(self, users: list[Value], sources: list[Value]) -> None:
+        for user, source in zip(users, sources):
+            self.needs[user].append(source)
 
     def mark(self) -> set[Op | Value]:
         live: set[Op | Value] = set()
@@ -70,27 +67,25 @@ class _Liveness:
             if isinstance(item, Value):
                 if item.op is not None:
                     pending.append(item.op)
-            elif item.name in LOOPS:
-                pending += item.operands[: item.name == "for"]
-            elif item.target is None:
-                pending += item.operands
-                if item.name in KERNELS:
-                    pending.append(body(item).ops[-1])
+            elif item.region is None:
+                pending += item.operands if item.target is None else ()
+            elif isinstance(item, ops.Kernel):
+                pending += (*item.operands, item.body.ops[-1])
+            elif isinstance(item, (ops.For, ops.If)):
+                pending.append(item.count if isinstance(item, ops.For) else item.condition)
         return live
 
 
-def _sweep(region: Region, live: set[Op | Value], owners: dict[Region, Op]) -> None:
-    def kept(values: list[Value], owner: Op) -> list[Value]:
-        return [value for value, slot in zip(values, carried(owner)) if slot in live]
-
+def _sweep(region: Region, live: set[Op | Value], owners: dict[Region, _Owner]) -> None:
     region.ops = [op for op in region.ops if op in live]
     for op in region.ops:
         if op.target is not None:
-            op.operands = kept(op.operands, owners[op.target])
+            op.operands = [x for x, slot in zip(op.operands, owners[op.target].carried) if slot in live]
         elif op.region is not None:
             _sweep(op.region, live, owners)
-            if op.name in _JUMPED_TO:
-                count = op.name == "for"
-                op.operands[count:] = kept(initial(op), op)
-                op.results = kept(op.results, op)
-                op.region.arguments[count:] = [x for x in op.region.arguments[count:] if x in live]
+            if isinstance(op, ops.AnyLoop):
+                op.initial = [x for x, slot in zip(op.initial, op.carried) if slot in live]
+            if isinstance(op, _Owner):
+                dead = set(op.carried) - live
+                op.results = [x for x, slot in zip(op.results, op.carried) if slot in live]
+                op.body.arguments = [x for x in op.body.arguments if x not in dead]

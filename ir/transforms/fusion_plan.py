@@ -1,6 +1,6 @@
 """Decides which loads of a `map` to replace by its region, and which maps then need not exist.
 
-Statements are visited last to first, so every place where a map's region would end up is known when its turn comes.
+Statements are visited last to first, so every place where a map's region would end up is known when it is decided.
 """
 
 from __future__ import annotations
@@ -9,12 +9,13 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
-from jitfront.ir.analysis.alias import AliasAnalysis
-from jitfront.ir.analysis.cost import ABOUT_ONCE, CostModel, Work, is_expensive
+from jitfront.ir import ops
+from jitfront.ir.analysis.cost import ABOUT_ONCE, Work, is_expensive
 from jitfront.ir.arrays import View, underlying
-from jitfront.ir.graph import Constant, Graph, Op, Value
-from jitfront.ir.ops import KERNELS
-from jitfront.ir.structure import body, kernel_sizes, loads_in
+from jitfront.ir.builder import _sizes_in
+from jitfront.ir.graph import Constant, Op, Value
+from jitfront.ir.structure import loads_in
+from jitfront.ir.transforms.analyses import Analyses
 from jitfront.ir.transforms.unrolling import is_tiny
 
 # In the units of `cost`.
@@ -28,103 +29,105 @@ _KERNEL_LIMIT = 600  # operations; LLVM's time grows faster than their number
 _COLD_COPIES = 4  # each is one more kernel to compile
 _WORTH_A_KERNEL = 64  # calls of a math function
 
-_DERIVED = ("view", "part", "sized")
-
 Index = tuple[frozenset[tuple[Hashable, int]], int]
 """An affine form over values and numbered expressions. Equal ones will be one value in the fused kernel."""
+
+_Copies = dict[tuple[Op, tuple[Index, ...]], float]
+"""How often a map's region is evaluated, for each statement and indices that it is built at."""
 
 
 class _Use(NamedTuple):
     """A load of a map, as it will stand in the statement `site`."""
 
-    load: Op
+    load: ops.Load
     site: Op
     indices: tuple[Index, ...]
     evaluations: float
 
 
 class FusionPlan:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, analyses: Analyses) -> None:
         self.inlined: set[Op] = set()  # loads
         self.omitted: set[Op] = set()  # maps and views that are not built where they stand
         self.deferred: dict[Op, list[Op]] = defaultdict(list)  # those that each cold `if` builds instead, last first
-        self._aliases, self._costs = AliasAnalysis(graph.body), CostModel(graph)
+        self._aliases, self._costs = analyses.aliases, analyses.costs
         self._uses: dict[Op, list[_Use]] = defaultdict(list)
         self._needed: set[Op] = set()  # as an array, on a path that is not cold
-        self._needed_in: dict[Op, dict[Op, None]] = defaultdict(dict)  # as an array, in these cold `if`s
+        self._needed_in: dict[Op, dict[ops.If, None]] = defaultdict(dict)  # as an array, in these cold `if`s
         self._kernel_size: Counter[Op] = Counter()
         self._math: dict[Op, float] = defaultdict(float)  # how often each statement evaluates a math function
         self._expressions: dict[Hashable, int] = {}
         self._stretched: dict[Index, tuple[Index, Value]] = {}
         self._extents: dict[Index, Value] = {}  # of the indices that kernels run over
-        for op in reversed(self._aliases.control.position):
-            if op.name == "map":
+        for op in reversed(analyses.statements):
+            if isinstance(op, ops.Map):
                 self._decide(op)
-            elif op.name in _DERIVED and op not in self._needed and underlying(op.result).made_by("map"):
-                self._omit(op, op.operands[:1])
+            elif isinstance(op, ops.Alias) and op not in self._needed and underlying(op.result).made_by(ops.Map):
+                self._omit(op, [op.base])
             else:
                 self._keep(op)
 
     # What a statement asks of earlier ones
 
     def _keep(self, op: Op) -> None:
-        if op.name == "load":
+        if isinstance(op, ops.Load):
             self._use(op, op, {}, _SCALAR)
             return
         for operand in op.operands:
             self._need(operand, op)
-        if op.name in KERNELS:
-            indices = tuple(map(_atom, body(op).arguments))
-            self._extents.update(zip(indices, kernel_sizes(op)))
-            self._place(op, op, indices, self._costs.elements(kernel_sizes(op)))
+        if isinstance(op, ops.Kernel):
+            indices = tuple(map(_atom, op.body.arguments))
+            self._extents.update(zip(indices, op.sizes))
+            self._place(op, op, indices, self._costs.elements(op.sizes))
 
     def _omit(self, op: Op, arrays: Iterable[Value]) -> None:
         self.omitted.add(op)
         for branch in self._needed_in[op]:
             self.deferred[branch].append(op)
             for array in arrays:
-                self._need(array, body(branch).ops[0])
+                self._need(array, branch.body.ops[0])
 
     def _need(self, array: Value, user: Op) -> None:
-        if producer := array.made_by("map", *_DERIVED):
+        if isinstance(producer := array.op, (ops.Map, ops.Alias)):
             if branch := self._cold_branch(producer, user):
                 self._needed_in[producer][branch] = None
             else:
                 self._needed.add(producer)
 
-    def _cold_branch(self, producer: Op, user: Op) -> Op | None:
-        return next((op for op in self._aliases.control.between(producer, user) if op.name == "if"), None)
+    def _cold_branch(self, producer: Op, user: Op) -> ops.If | None:
+        return next((op for op in self._aliases.control.between(producer, user) if isinstance(op, ops.If)), None)
 
-    def _place(self, kernel: Op, site: Op, indices: tuple[Index, ...], evaluations: float) -> None:
+    def _place(self, kernel: ops.Kernel, site: Op, indices: tuple[Index, ...], evaluations: float) -> None:
         """Note that the region of `kernel` will be built in `site`."""
-        self._visit(kernel, site, dict(zip(body(kernel).arguments, indices)), indices, evaluations)
+        self._visit(kernel, site, dict(zip(kernel.body.arguments, indices)), indices, evaluations)
 
-    def _visit(self, owner: Op, site: Op, known: dict[Value, Index], copy: Hashable, evaluations: float) -> None:
+    def _visit(
+        self, owner: ops.Kernel, site: Op, known: dict[Value, Index], copy: Hashable, evaluations: float
+    ) -> None:
         self._kernel_size[site] += _size(owner)
-        for op in body(owner).ops:
-            if op.name == "load":
+        for op in owner.body.ops:
+            if isinstance(op, ops.Load):
                 self._use(op, site, known, evaluations)
-            elif op.name == "reduce":
-                known.update((x, self._expression(x, copy)) for x in body(op).arguments)
-                self._extents.update(zip((known[x] for x in body(op).arguments), op.operands))
-                self._visit(op, site, known, copy, evaluations * self._costs.elements(op.operands))
+            elif isinstance(op, ops.Reduce):
+                known.update((x, self._expression(x, copy)) for x in op.body.arguments)
+                self._extents.update(zip((known[x] for x in op.body.arguments), op.sizes))
+                self._visit(op, site, known, copy, evaluations * self._costs.elements(op.sizes))
             elif is_expensive(op):
                 self._math[site] = max(self._math[site], evaluations)
 
-    def _use(self, load: Op, site: Op, known: dict[Value, Index], evaluations: float) -> None:
-        array, *indices = load.operands
-        producer = array.made_by("map")
+    def _use(self, load: ops.Load, site: Op, known: dict[Value, Index], evaluations: float) -> None:
+        producer = load.array.made_by(ops.Map)
         if producer is None or self._cold_branch(producer, site):
-            self._need(array, site)
+            self._need(load.array, site)
             return
         first_inside = next(iter(known)).serial if known else None
-        forms = tuple(self._index(index, known, first_inside) for index in indices)
+        forms = tuple(self._index(index, known, first_inside) for index in load.indices)
         self._uses[producer].append(_Use(load, site, forms, evaluations))
 
     # Indices
 
     def _index(self, value: Value, known: dict[Value, Index], first_inside: int | None) -> Index:
-        """`known` has the indices of the kernel, the first of which is older than all else in its region."""
+        """`known` has the kernel's own indices. Values with a serial below `first_inside` come from outside it."""
         if isinstance(value, Constant):
             return frozenset(), value.low
         if value not in known:
@@ -133,20 +136,22 @@ class FusionPlan:
                 form = _sum(terms, value.affine.constant)
             elif value.op is None or first_inside is None or value.serial < first_inside:
                 return _atom(value)
-            elif value.op.name == "stretch":
-                form = self._stretch(self._index(value.op.operands[0], known, first_inside), value.op.operands[1])
+            elif isinstance(value.op, ops.Stretch):
+                form = self._stretch(self._index(value.op.index, known, first_inside), value.op.size)
+            elif isinstance(value.op, ops.Reduce):
+                form = self._expression(value, *known.values())
             else:
-                operands = [self._index(x, known, first_inside) for x in value.op.operands]
-                is_reduce = value.op.name == "reduce"
-                form = self._expression(*((value, *known.values()) if is_reduce else (value.op.name, *operands)))
+                form = self._expression(
+                    value.op.name, *(self._index(x, known, first_inside) for x in value.op.operands)
+                )
             if first_inside is None:
                 return form
             known[value] = form
         return known[value]
 
     def _stretch(self, index: Index, size: Value) -> Index:
-        """As the builder merges them. Those that it keeps apart are separate copies, which must be counted."""
-        if index in self._stretched and _broadcasts_into(size, self._stretched[index][1]):
+        """Simplified as the builder will, since each index that stays distinct is one more copy of the map."""
+        if index in self._stretched and _sizes_in(size) <= _sizes_in(self._stretched[index][1]):
             index = self._stretched[index][0]
         if self._extents.get(index) == size:
             return index
@@ -157,9 +162,9 @@ class FusionPlan:
     def _expression(self, *parts: Hashable) -> Index:
         return _atom(self._expressions.setdefault(parts, len(self._expressions)))
 
-    def _written_at(self, fill: Op) -> tuple[Index, ...]:
-        indices = [_atom(x) for x in body(fill).arguments]
-        if not (op := fill.operands[0].made_by("view")):
+    def _written_at(self, fill: ops.Fill) -> tuple[Index, ...]:
+        indices = [_atom(x) for x in fill.body.arguments]
+        if not (op := fill.array.made_by(ops.View)):
             return tuple(indices)
         view = View.of(op)
         terms = [[(self._index(start, {}, None), 1)] for start in view.starts]
@@ -169,7 +174,7 @@ class FusionPlan:
 
     # The decision
 
-    def _decide(self, op: Op) -> None:
+    def _decide(self, op: ops.Map) -> None:
         aliases, work, uses = self._aliases, self._costs.work[op], self._uses.pop(op, [])
         buffers = aliases.read_by(op) | aliases.buffers(op.result)
 
@@ -181,7 +186,7 @@ class FusionPlan:
             for use in uses
             if not unchanged_at(use.site) or (not work.trivial and aliases.control.between(op, use.site))
         }
-        copies: dict[tuple[Op, tuple[Index, ...]], float] = {}
+        copies: _Copies = {}
         for use in uses:
             if use.load not in refused:
                 copies[use.site, use.indices] = max(use.evaluations, copies.get((use.site, use.indices), 0))
@@ -197,22 +202,22 @@ class FusionPlan:
         if exists:
             self._keep(op)
         else:
-            self._omit(op, [load.operands[0] for load in loads_in(op)] if branches else [])
+            self._omit(op, [load.array for load in loads_in(op)] if branches else [])
 
-    def _fits(self, op: Op, copies: Iterable[tuple[Op, Hashable]]) -> bool:
+    def _fits(self, op: ops.Map, copies: _Copies) -> bool:
         sizes: dict[Op, int] = {}
         for site, _ in copies:
             sizes[site] = sizes.get(site, self._kernel_size[site]) + _size(op)
         return max(sizes.values(), default=0) <= _KERNEL_LIMIT
 
-    def _pays(self, op: Op, work: Work, uses: list[_Use], copies: dict[tuple[Op, tuple[Index, ...]], float]) -> bool:
-        elements, evaluations = self._costs.elements(op.operands), sum(copies.values())
-        indices = [index for use in uses for index in use.load.operands[1:]]
-        if work.reduces and any(index.made_by("stretch") for index in indices):
+    def _pays(self, op: ops.Map, work: Work, uses: list[_Use], copies: _Copies) -> bool:
+        elements, evaluations = self._costs.elements(op.sizes), sum(copies.values())
+        indices = [index for use in uses for index in use.load.indices]
+        if work.reduces and any(index.made_by(ops.Stretch) for index in indices):
             return False  # should the axis be broadcast after all, the repeats would have no bound
         if any(_WORTH_A_KERNEL <= use.evaluations <= self._math[use.site] for use in uses):
             if self._costs.has_long_reduction(op):
-                return False  # the two want different vectors, and one would go a number at a time or test each load
+                return False  # the reduction and the math function are best vectorised along different axes
         if work.cost > 1 and any(map(_is_data, indices)):
             evaluations *= _GATHER_REPEATS
         once = evaluations <= ABOUT_ONCE * elements
@@ -229,8 +234,9 @@ class FusionPlan:
 
     def _overlaps(self, work: Work, site: Op, indices: tuple[Index, ...]) -> bool:
         """Whether a `fill` would come to read its own destination elsewhere, and so need a temporary after all."""
-        aligned = work.sources.get(underlying(site.operands[0])) if site.name == "fill" else None
-        return aligned is not None and not (aligned and indices == self._written_at(site))
+        if not isinstance(site, ops.Fill) or (aligned := work.sources.get(underlying(site.array))) is None:
+            return False
+        return not (aligned and indices == self._written_at(site))
 
 
 def _atom(name: Hashable) -> Index:
@@ -246,20 +252,12 @@ def _sum(forms: Iterable[tuple[Index, int]], constant: int) -> Index:
     return frozenset(term for term in total.items() if term[1]), constant
 
 
-def _broadcasts_into(size: Value, wider: Value) -> bool:
-    def parts(size: Value) -> set[Value]:
-        op = size.made_by("broadcast")
-        return parts(op.operands[0]) | parts(op.operands[1]) if op else {size}
-
-    return parts(size) <= parts(wider)
-
-
-def _size(kernel: Op) -> int:
-    return len(body(kernel).ops) - 1
+def _size(kernel: ops.Kernel) -> int:
+    return len(kernel.body.ops) - 1
 
 
 def _is_data(index: Value, depth: int = 4) -> bool:
     """Whether it is computed from a loaded element."""
     if index.op is None or not depth:
         return False
-    return index.op.name == "load" or any(_is_data(x, depth - 1) for x in index.op.operands)
+    return isinstance(index.op, ops.Load) or any(_is_data(x, depth - 1) for x in index.op.operands)

@@ -1,187 +1,267 @@
-"""Turns a `for` whose turns are independent and free of branches into one more axis of the kernels in it."""
+"""Turns a `for` with independent iterations into one more axis of the kernels in it.
+
+Branches are if-converted first. The loop is then distributed: each write becomes a `fill` that computes what it needs.
+If there are checks, a kernel looks for an iteration that would fail, and the loop is kept for when there is one.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
 
-from jitfront.ir.analysis.alias import AliasAnalysis
-from jitfront.ir.analysis.dependence import DependenceAnalysis, accesses, varying
-from jitfront.ir.arrays import View
-from jitfront.ir.builder import as_value
-from jitfront.ir.graph import Graph, Op, Value
-from jitfront.ir.ops import KERNELS
+from jitfront.ir import ops
+from jitfront.ir.analysis.cost import is_expensive, most_work
+from jitfront.ir.analysis.dependence import accesses, varying
+from jitfront.ir.arrays import Link, View
+from jitfront.ir.builder import as_value, known
+from jitfront.ir.fold import is_small_exponent
+from jitfront.ir.graph import Graph, Op, Region, Value
 from jitfront.ir.ranges import affine
-from jitfront.ir.structure import SCALAR_OPS, body, inputs_of, kernel_sizes, needed_for, statements
+from jitfront.ir.structure import inputs_of, is_check, needed_for, usual_statements
+from jitfront.ir.transforms.analyses import Analyses
 from jitfront.ir.transforms.dead_code import remove_dead_code
-from jitfront.ir.transforms.if_conversion import vectors_repay_repeating
-from jitfront.ir.transforms.rebuild import Rebuilder
+from jitfront.ir.transforms.if_conversion import IfConverter, Speculator, can_convert
 
-_LEAST_TURNS, _MOST_REPEATS = 8, 3
-_WRITES = ("store", "fill")
-_STRAIGHT = frozenset((*SCALAR_OPS, *_WRITES, "dim", "view", "sized", "load", "reduce", "for", "continue"))
+_LEAST_ITERATIONS, _MOST_REPEATS = 8, 3
+_LEAST_WORK = 1 << 12  # of a loop with branches or checks
+_STRAIGHT = (ops.ScalarOp, ops.Dim, ops.View, ops.Sized, ops.Load, ops.Reduce, ops.Store, ops.Fill, ops.Continue)
+
+Write = ops.Store | ops.Fill
 
 
-def lift_loops(graph: Graph) -> Graph:
-    loops = [op for op in statements(graph.body) if op.name == "for" and _is_straight(op)]
-    if not loops:
-        return graph
-    dependences = DependenceAnalysis(AliasAnalysis(graph.body))
+def vectorise_loops(analyses: Analyses) -> Graph | None:
+    converted = None
+    if branching := {loop for loop in analyses.all(ops.For) if _needs_if_conversion(loop, analyses)}:
+        converted = remove_dead_code(IfConverter(analyses.graph, branching).run())
+        analyses = Analyses(converted)
     nests: dict[Op, _Nest] = {}
-    for loop in reversed(loops):
-        nest = _Nest(loop, dependences)
-        if all(inner in nests for inner in nest.loops[1:]) and nest.can_lift():
+    for loop in filter(_is_straight, reversed(analyses.all(ops.For))):
+        nest = _Nest(loop, analyses)
+        if all(inner in nests for inner in nest.loops[1:]) and nest.is_legal():
             nests[loop] = nest
     nests = {loop: nest for loop, nest in nests.items() if nest.pays()}
-    return remove_dead_code(_Lifter(graph, nests).run()) if nests else graph
+    return _Vectoriser(analyses.graph, nests).run() if nests else converted
 
 
-def _is_straight(loop: Op) -> bool:
-    ends_its_turn = all(body(op).ops[-1].target is op.region for op in (loop, *body(loop).walk()) if op.name == "for")
-    return not loop.results and ends_its_turn and all(op.name in _STRAIGHT for op in statements(body(loop)))
+def _needs_if_conversion(loop: ops.For, analyses: Analyses) -> bool:
+    """LLVM vectorises cheap branches by itself, but not math functions."""
+    usual = list(usual_statements(loop.body))
+    if loop.results or loop.independent is not None or not any(isinstance(op, ops.If) for op in usual):
+        return False
+    if not _has_vector_math(usual) or most_work(loop) < _LEAST_WORK or not can_convert(loop):
+        return False
+    return not analyses.aliases.control.ways_out[loop] and analyses.dependences.is_parallel(loop)
+
+
+def _has_vector_math(statements: Sequence[Op]) -> bool:
+    """Whether there are math functions, and none has to call the C library lane by lane."""
+
+    def has_vector_form(op: Op) -> bool:
+        exponent = known(op.operands[1]) if op.name == "strict_power" else None
+        return op.name not in ops.STRICT or (exponent is not None and is_small_exponent(exponent))
+
+    functions = list(filter(is_expensive, statements))
+    return bool(functions) and all(map(has_vector_form, functions))
+
+
+def _is_straight(loop: ops.For) -> bool:
+    """Whether it carries nothing, and holds no control flow but checks and such loops."""
+    return (not loop.results and loop.body.ops[-1].target is loop.body) and all(
+        _is_straight(op) if isinstance(op, ops.For) else isinstance(op, _STRAIGHT) or is_check(op)
+        for op in loop.body.ops
+    )
 
 
 class _Nest:
-    """A loop with those inside it. Each of its writes becomes a `fill` that computes all that the write needs."""
+    """A loop, with those inside it."""
 
-    def __init__(self, loop: Op, dependences: DependenceAnalysis) -> None:
-        self.statements = list(statements(body(loop)))
-        self.loops = [loop, *(op for op in self.statements if op.name == "for")]
-        self.writes = [op for op in self.statements if op.name in _WRITES]
-        self._dependences, self._varying = dependences, varying(body(loop).arguments, body(loop).ops)
-        self.stored: list[Op] = []  # loads and reductions that are done first, into an array
+    def __init__(self, loop: ops.For, analyses: Analyses) -> None:
+        self.loop, self.statements = loop, list(usual_statements(loop.body))
+        self.loops = [loop, *(op for op in self.statements if isinstance(op, ops.For))]
+        self.writes = [op for op in self.statements if isinstance(op, Write)]
+        self.checks = [op for op in self.statements if isinstance(op, ops.If)]
+        self.expanded: list[Op] = []  # loads and reductions that are done for all iterations, into an array
+        self._analyses, self._varying = analyses, varying([loop.index], loop.body.ops)
 
-    def loops_around(self, op: Op) -> list[Op]:
-        return [loop for loop in self._dependences.aliases.control.around[op] if loop in self.loops]
+    def loops_around(self, op: Op) -> list[ops.For]:
+        return [loop for loop in self.loops if loop in self._analyses.aliases.control.around[op]]
 
-    def is_fixed(self, op: Op) -> bool:
+    def is_invariant(self, op: Op) -> bool:
         return bool(op.results) and self._varying.isdisjoint(op.results)
 
-    def needed_by(self, values: Sequence[Value]) -> list[Op]:
-        """The statements of the nest that these values come from, in order, as far back as the stored ones."""
-        return needed_for(values, self.statements, self.stored)
+    def needed_by(self, users: Sequence[Op], leaves: Sequence[Op] = ()) -> list[Op]:
+        """The statements that these compute from, in order, but none from behind the `leaves`."""
+        return needed_for([x for user in users for x in _inputs(user)], self.statements, leaves)
 
-    def can_lift(self) -> bool:
-        if not self._has_fixed_shapes() or not all(map(self._writes_a_view, self.writes)):
+    def is_legal(self) -> bool:
+        """It also decides what is expanded: what is overwritten before its use, and reductions that would repeat."""
+        if not self.writes or not self._has_invariant_shapes() or not all(map(self._writes_a_view, self.writes)):
             return False
-        if not self._dependences.is_parallel(self.loops[0]):
+        if not self._analyses.dependences.is_parallel(self.loop):
             return False
-        aliases, needs = self._dependences.aliases, {write: self.needed_by(_inputs(write)) for write in self.writes}
-        uses = Counter(op for ops in needs.values() for op in ops)
-        for write, ops in needs.items():
-            for op in (op for op in ops if op.name in ("load", "reduce") and op not in self.stored):
-                repeated = uses[op] > 1 or write.name == "fill" or self.loops_around(op) != self.loops_around(write)
-                between = (
-                    x
-                    for x in self.writes
-                    if aliases.control.position[op] < aliases.control.position[x] < aliases.control.position[write]
+        checked = self.needed_by(self.checks)  # all this moves ahead of the writes
+        if any(self._is_written_between(op, self.loop, op) for op in checked):
+            return False
+        needs = {write: self.needed_by([write]) for write in self.writes}
+        uses = Counter(op for needed in (checked, *needs.values()) for op in needed)
+        for write, needed in needs.items():
+            for op in (op for op in needed if isinstance(op, (ops.Load, ops.Reduce))):
+                repeats = (
+                    uses[op] > 1 or isinstance(write, ops.Fill) or self.loops_around(op) != self.loops_around(write)
                 )
-                overwritten = any(aliases.buffers(x.operands[0]) & aliases.read_by(op) for x in between)
-                if overwritten or (op.name == "reduce" and repeated):
-                    self.stored.append(op)
-        return len(self.loops) == 1 or (len(self.writes) == 1 and not self.stored)
+                if self._is_written_between(op, op, write) or (isinstance(op, ops.Reduce) and repeats):
+                    self.expanded.append(op)
+        return len(self.loops) == 1 or (len(self.writes) == 1 and not self.expanded and not self.checks)
 
-    def _has_fixed_shapes(self) -> bool:
-        inside = list(body(self.loops[0]).walk())
-        sizes = [size for op in inside if op.name in (*KERNELS, "for") for size in kernel_sizes(op)]
-        arrays = [op.operands[0] for op in inside if op.name in ("load", "store", "dim")]
-        return self._varying.isdisjoint(sizes) and self._varying.isdisjoint(arrays)
+    def _is_written_between(self, reader: Op, first: Op, last: Op) -> bool:
+        aliases, position = self._analyses.aliases, self._analyses.aliases.control.position
+        between = (write for write in self.writes if position[first] < position[write] < position[last])
+        return any(aliases.buffers(write.array) & aliases.read_by(reader) for write in between)
 
-    def _writes_a_view(self, write: Op) -> bool:
-        array, starts, steps = _destination(write)
-        moving = self._varying.difference(body(loop).arguments[0] for loop in self.loops)
-        is_linear = all(moving.isdisjoint(affine(start).terms) for start in starts)
-        return is_linear and self._varying.isdisjoint([array, *(step for _, _, step in steps)])
+    def _has_invariant_shapes(self) -> bool:
+        inside = list(Region(ops=[op for op in self.statements if not isinstance(op, (ops.If, ops.For))]).walk())
+        sizes = [size for op in inside if isinstance(op, ops.Kernel) for size in op.sizes]
+        arrays = [op.array for op in inside if isinstance(op, (ops.Load, ops.Store, ops.Dim))]
+        return self._varying.isdisjoint([*sizes, *arrays, *(loop.count for loop in self.loops)])
+
+    def _writes_a_view(self, write: Write) -> bool:
+        array, starts, links = _destination(write)
+        nonlinear = self._varying.difference(loop.index for loop in self.loops)
+        is_linear = all(nonlinear.isdisjoint(affine(start).terms) for start in starts)
+        return is_linear and self._varying.isdisjoint([array, *(step for _, _, step in links)])
 
     def pays(self) -> bool:
         """Several writes become several passes over memory, which is only a gain if they then follow its order."""
-        if all(loop.operands[0].high < _LEAST_TURNS for loop in self.loops):
+        kernels = [op for op in self.statements if isinstance(op, ops.Kernel)]
+        if all(loop.count.high < _LEAST_ITERATIONS for loop in self.loops):
             return False
+        if self.checks:
+            gains = not any(map(self._tests_the_index, self.checks)) if kernels else _has_vector_math(self.statements)
+            if not gains or most_work(self.loop) < _LEAST_WORK or self.loop.independent is not None:
+                return False
         if len(self.writes) == 1:
             return True
-        if not any(op.name in KERNELS for op in self.statements):
-            return len(self.writes) <= _MOST_REPEATS and not self.stored and vectors_repay_repeating(self.statements)
-        index = body(self.loops[0]).arguments[0]
-        kernels = [op for op in self.statements if op.name in KERNELS]
+        if not kernels:
+            return len(self.writes) <= _MOST_REPEATS and not self.expanded and _has_vector_math(self.statements)
         along_rows = [x.indices[x.array.array_type.order[-1]] for x in accesses(kernels) if len(x.indices) > 1]
-        return any(form and index in form.terms for form in along_rows)
+        return any(form and self.loop.index in form.terms for form in along_rows)
+
+    def _tests_the_index(self, check: ops.If) -> bool:
+        """Such a check is likely to fail: the guards for the usual case have removed most of those that pass."""
+        reads = any(isinstance(op, (ops.Load, ops.Reduce)) for op in self.needed_by([check]))
+        return check.condition in self._varying and not reads
 
 
 def _inputs(op: Op) -> list[Value]:
     """What it computes from; for a write, what its elements do."""
-    return op.operands[1:2] if op.name == "store" else inputs_of(op)[len(op.operands) if op.name == "fill" else 0 :]
+    match op:
+        case ops.Store(value=value) | ops.If(condition=value):
+            return [value]
+        case ops.Fill():
+            return [x for inner in op.body.walk() for x in inner.operands]
+    return inputs_of(op)
 
 
-def _destination(write: Op) -> tuple[Value, Sequence[Value], Sequence[tuple[int, int, Value]]]:
+def _destination(write: Write) -> tuple[Value, Sequence[Value], Sequence[Link]]:
     """As the base, starts and links of a view."""
-    array = write.operands[0]
-    if write.name == "store":
-        return array, write.operands[2:], []
-    if op := array.made_by("view"):
-        view = View.of(op)
-        return view.base, view.starts, view.links
-    axes = range(array.array_type.rank)
-    return array, [as_value(0) for _ in axes], [(axis, axis, as_value(1)) for axis in axes]
+    if isinstance(write, ops.Store):
+        return write.array, write.indices, []
+    if view := write.array.made_by(ops.View):
+        return view.base, view.starts, View.of(view).links
+    axes = range(len(write.sizes))
+    return write.array, [as_value(0) for _ in axes], [(axis, axis, as_value(1)) for axis in axes]
 
 
-class _Lifter(Rebuilder):
+class _Vectoriser(Speculator):
     def __init__(self, graph: Graph, nests: dict[Op, _Nest]) -> None:
         super().__init__(graph)
         self.nests = nests
-        self.arrays: dict[Op, Value] = {}  # of the stored statements
+        self.arrays: dict[Op, tuple[Value, Value]] = {}  # of each expanded statement, with the old loop's index
 
     def build(self, op: Op) -> Sequence[Value]:
-        if (nest := self.nests.get(op)) is None:
+        if op in self.arrays:
+            array, index = self.arrays[op]
+            return [self.builder.load(array, [self.new[index]])]
+        if (nest := self.nests.pop(op, None)) is None:
             return super().build(op)
-        self.copy(list(filter(nest.is_fixed, nest.statements)))  # a kernel may not hold the size of a `reduce`
-        for statement in nest.statements:
-            if statement in nest.stored:
-                self._store(nest, statement)
-            elif statement.name in _WRITES:
-                self._write(nest, statement)
+        if nest.checks:
+            self._version(nest)
+        else:
+            self._distribute(nest, nest.statements)
         return []
 
-    def _store(self, nest: _Nest, op: Op) -> None:
-        counts = self._sizes(nest, op, [])
+    def _version(self, nest: _Nest) -> None:
+        """Build the loop both ways, behind a kernel that tells whether any check would fail."""
+        builder, loop = self.builder, nest.loop
+        self.speculating = self.is_safe = True
+        self._distribute(nest, nest.needed_by(nest.checks))
 
+        def fails(indices: list[Value]) -> Value:
+            self._compute(nest, nest.checks, indices)
+            for array, starts, _ in map(_destination, nest.writes):  # so that an array's size bounds the count
+                for start, size in zip(map(affine, starts), builder.shape(self.value(array))):
+                    if loop.index in start.terms:
+                        self.require_below(self.total(start), size)
+            return builder.any(*self.values([check.condition for check in nest.checks]))
+
+        builder.location, count = loop.location, self.value(loop.count)
+        any_fails = builder.reduce("maximum", [count], fails)
+        self.speculating = False
+        if not self.is_safe:
+            self.arrays.clear()
+            self.copy([loop])
+            return
+        with builder.block() as done:
+            with builder.when(any_fails):
+                self.loop(loop, [], count, independent=False)
+                builder.emit(ops.Break([], done))
+            self.speculating = True  # this reads memory again, so it must not rely on the ranges that were checked
+            self._distribute(nest, nest.statements)
+            self.speculating = False
+
+    def _distribute(self, nest: _Nest, statements: Sequence[Op]) -> None:
+        self.copy(list(filter(nest.is_invariant, nest.statements)))  # a kernel may not hold the size of a `reduce`
+        for op in statements:
+            self.builder.location = op.location
+            if isinstance(op, Write):
+                self._fill(nest, op)
+            elif op in nest.expanded and op not in self.arrays:
+                self._expand(nest, op)
+
+    def _expand(self, nest: _Nest, op: Op) -> None:
         def element(indices: list[Value]) -> Value:
-            self._compute(nest, op, indices, _inputs(op))
+            self._compute(nest, [op], indices)
             return self.build(op)[0]
 
-        self.builder.location = op.location
-        self.arrays[op] = self.builder.map(counts, element)
+        self.arrays[op] = self.builder.map(self._sizes([nest.loop.count]), element), nest.loop.index
 
-    def _write(self, nest: _Nest, write: Op) -> None:
+    def _fill(self, nest: _Nest, write: Write) -> None:
         loops, (array, starts, links) = nest.loops_around(write), _destination(write)
-        sizes = self._sizes(nest, write, kernel_sizes(write) if write.name == "fill" else [])
-        moves = [(len(loops) + axis, base_axis, self.values([step])[0]) for axis, base_axis, step in links]
-        indices = [body(loop).arguments[0] for loop in loops]
+        sizes = self._sizes([*(loop.count for loop in loops), *(write.sizes if isinstance(write, ops.Fill) else ())])
+        moves = [(len(loops) + axis, base_axis, self.value(step)) for axis, base_axis, step in links]
+        counters = [loop.index for loop in loops]
         for base_axis, start in enumerate(map(affine, starts)):
-            moves += [(axis, base_axis, as_value(start.terms[x])) for axis, x in enumerate(indices) if x in start.terms]
-        self.new.update(dict.fromkeys(indices, as_value(0)))
+            moves += [
+                (axis, base_axis, as_value(start.terms[x])) for axis, x in enumerate(counters) if x in start.terms
+            ]
+        self.new.update(dict.fromkeys(counters, as_value(0)))
         firsts = [self.total(affine(start)) for start in starts]
 
         def element(indices: list[Value]) -> Value:
-            self._compute(nest, write, indices, _inputs(write))
+            self._compute(nest, [write], indices)
             return (
-                self.values(_inputs(write))[0] if write.name == "store" else self.element(write, indices[len(loops) :])
+                self.value(write.value) if isinstance(write, ops.Store) else self.element(write, indices[len(loops) :])
             )
 
-        self.builder.location = write.location
-        self.builder.fill(self.builder.view(View(self.values([array])[0], sizes, firsts, moves)), element)
+        self.builder.fill(self.builder.view(View(self.value(array), sizes, firsts, moves)), element)
 
-    def _sizes(self, nest: _Nest, op: Op, own: Sequence[Value]) -> list[Value]:
-        """An inner size need only be valid if the loop around it has a turn."""
-        sizes = self.values([*(loop.operands[0] for loop in nest.loops_around(op)), *own])
-        return [self.builder.apply("maximum", size, 0) for size in sizes]
+    def _sizes(self, olds: Sequence[Value]) -> list[Value]:
+        """An inner size may be negative if the loop around it never runs."""
+        return [self.builder.apply("maximum", size, 0) for size in self.values(olds)]
 
-    def _compute(self, nest: _Nest, op: Op, indices: Sequence[Value], values: Sequence[Value]) -> None:
-        """Build `values` here, for the turn at `indices` of the loops around `op`."""
-        self.new.update(zip((body(loop).arguments[0] for loop in nest.loops_around(op)), indices))
+    def _compute(self, nest: _Nest, users: Sequence[Op], indices: Sequence[Value]) -> None:
+        """Build what these statements need, in the iteration at `indices` of the loops around them."""
+        self.new.update(zip((loop.index for loop in nest.loops_around(users[0])), indices))
         location = self.builder.location
-        for step in nest.needed_by(values):
-            if step in nest.stored:
-                self.new[step.result] = self.builder.load(self.arrays[step], indices[:1])
-            elif not nest.is_fixed(step):
-                self.copy([step])
+        self.copy([op for op in nest.needed_by(users, nest.expanded) if not nest.is_invariant(op)])
         self.builder.location = location

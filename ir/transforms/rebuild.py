@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 
-from jitfront.ir.analysis.cost import iteration_work
+from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder, View
-from jitfront.ir.builder import FALSE, TRUE, as_value, constant, known
+from jitfront.ir.builder import FALSE, TRUE, as_value, known
 from jitfront.ir.graph import Constant, Graph, Op, Region, Value, next_serial
-from jitfront.ir.ops import ELEMENTWISE, KERNELS
 from jitfront.ir.ranges import Affine
-from jitfront.ir.structure import body, carried, initial, jumps_by_target, yielded
-from jitfront.ir.types import F64, MAX_SIZE, ScalarType
-
-_LIKELY_TURNS = 512
+from jitfront.ir.structure import jumps_by_target
+from jitfront.ir.types import MAX_SIZE, ScalarType
 
 
 def simplify(graph: Graph) -> Graph:
@@ -40,113 +36,152 @@ class Rebuilder:
         self.copy(self.graph.body.ops)
         return Graph(self.graph.name, region)
 
+    def value(self, old: Value) -> Value:
+        return old if type(old) is Constant else self.new[old]
+
     def values(self, olds: Sequence[Value]) -> list[Value]:
         new = self.new
         return [old if type(old) is Constant else new[old] for old in olds]
 
     def total(self, form: Affine) -> Value:
-        """Build here a form over old values."""
+        """Build an affine form of old values."""
         total = as_value(form.constant)
         for old, factor in form.terms.items():
             total = self.builder.add(total, self.builder.multiply(self.new[old], factor))
         return total
 
-    def work_of_turn(self, loop: Op) -> Value:
-        """Build here, as an f64, an estimate of what one iteration of an old `for` does."""
+    def copy(self, olds: Sequence[Op]) -> None:
+        """Build these operations, as far as they can be reached."""
         builder = self.builder
-        work: Value = constant(0, F64)
-        for sizes, cost in iteration_work(loop).items():
-            term: Value = constant(cost, F64)
-            for size in (as_value(_LIKELY_TURNS) if x is None else self.values([x])[0] for x in sizes):
-                term = builder.multiply(term, builder.cast(size, F64))
-            work = builder.add(work, term)
-        return work
-
-    def copy(self, ops: Sequence[Op]) -> None:
-        """Build `ops` here, as far as they can be reached."""
-        builder = self.builder
-        for op in ops:
+        for op in olds:
             builder.location = op.location
             self.new.update(zip(op.results, self.build(op)))
             if op.region is not None and builder.terminated:
                 return
 
-    def element(self, kernel: Op, indices: Sequence[Value]) -> Value:
-        """Build here what an old kernel yields at `indices`."""
-        region, location = body(kernel), self.builder.location
-        self.new.update(zip(region.arguments, indices))
-        self.copy(region.ops[:-1])
+    def element(self, kernel: ops.Kernel, indices: Sequence[Value]) -> Value:
+        """Build what an old kernel yields at `indices`."""
+        location = self.builder.location
+        self.new.update(zip(kernel.body.arguments, indices))
+        self.copy(kernel.body.ops[:-1])
         self.builder.location = location
-        return self.values([yielded(kernel)])[0]
+        return self.value(kernel.yielded)
 
     def build(self, op: Op) -> Sequence[Value]:
         """Build the equivalent of `op`, and give its results."""
-        builder, name, operands = self.builder, op.name, self.values(op.operands)
-        if name in ELEMENTWISE:
-            if name == "power" and operands[1].high < 0:  # a check has raised by now, and folding would raise too
-                return self._verbatim(op, operands)
-            return [builder.apply(name, *operands)]
-        if name == "load":
-            return [builder.load(operands[0], operands[1:])]
-        if name in KERNELS:
-            return self.kernel(op, operands)
-        match name:
-            case "select" | "complex" | "broadcast" | "stretch" | "writeable":
-                return [getattr(builder, name)(*operands)]
-            case "bounded" | "dim" | "part":
-                return [getattr(builder, name)(*operands, **op.attributes)]
-            case "cast":
+        builder, operands = self.builder, self.values(op.operands)
+        match op:
+            # A negative integer exponent cannot be folded. It is never reached, since a check has raised by then.
+            case ops.Elementwise() if op.name != "power" or operands[-1].high >= 0:
+                return [builder.apply(op.function, *operands)]
+            case ops.Load():
+                return [builder.load(operands[0], operands[1:])]
+            case ops.Kernel():
+                return self.kernel(op)
+            case ops.Cast():
                 return [builder.cast(operands[0], op.result.scalar_type)]
-            case "same" | "stride":
-                if name == "same" and operands[0] == operands[1]:
-                    return [TRUE]
-                return [builder.pure(name, operands, op.result.type, **op.attributes)]
-            case "sized":
+            case ops.Select() | ops.Complex() | ops.Broadcast() | ops.Stretch() | ops.Writeable():
+                return [getattr(builder, op.name)(*operands)]
+            case ops.Bounded():
+                return [builder.bounded(operands[0], op.low, op.high)]
+            case ops.Dim():
+                return [builder.dim(operands[0], op.axis)]
+            case ops.Part():
+                return [builder.part(operands[0], op.imaginary)]
+            case ops.Same() if operands[0] == operands[1]:
+                return [TRUE]
+            case ops.Same() | ops.Stride():
+                return [builder.pure(op.copy(operands), op.result.type)]
+            case ops.Sized():
                 # Loads must name a map or a view itself to be folded, and those carry their own sizes.
-                array, type = operands[0], op.result.array_type
-                redundant = array.type == type and array.made_by("map", "view")
-                return [array if redundant else builder.sized(array, operands[1:], type)]
-            case "view":
-                return [self._view(op)]
-            case "store":
-                builder.store(operands[0], operands[1], operands[2:])
-            case "guard":
+                (array, *sizes), type = operands, op.result.array_type
+                redundant = array.type == type and isinstance(array.op, (ops.Map, ops.View))
+                return [array if redundant else builder.sized(array, sizes, type)]
+            case ops.View():
+                links = [(*axes, step) for axes, step in zip(op.links, self.values(op.steps))]
+                view = builder.view(
+                    View(operands[0], self.values(op.sizes), self.values(op.starts), links, op.readonly)
+                )
+                view.type = op.result.type  # jumps and lists expect it, even if more is known by now
+                return [view]
+            case ops.Store():
+                array, element, *indices = operands
+                builder.store(array, element, indices)
+            case ops.Guard():
                 if (condition := builder.decided(operands[0])) != TRUE:
                     self._verbatim(op, [condition])
                     builder.assume(condition)
-            case "if":
-                self._if(op, builder.decided(operands[0]))
-            case "block":
+            case ops.If():
+                if (condition := builder.decided(operands[0])) == TRUE:
+                    self.branch(op)
+                elif condition != FALSE:
+                    with builder.when(condition):
+                        self.branch(op)
+            case ops.Block():
                 return self._block(op)
-            case "loop" | "for":
-                return self._loop(op, operands)
-            case "break" | "continue":
-                assert op.target is not None
+            case ops.For():
+                independent = None if op.independent and not self.keeps_independence else op.independent
+                return self.loop(op, self.values(op.initial), self.value(op.count), independent)
+            case ops.Loop():
+                self.loop(op, operands)
+            case ops.Jump():
                 target, slots = self._targets[op.target]
                 values = [builder.decided(operands[slot]) for slot in slots]
-                self._arrivals[target].append(builder.emit(name, values, target=target))
+                self._arrivals[target].append(builder.emit(op.__class__(values, target)))
             case _:
                 return self._verbatim(op, operands)
         return []
 
-    def kernel(self, op: Op, operands: Sequence[Value]) -> Sequence[Value]:
+    def kernel(self, op: ops.Kernel) -> Sequence[Value]:
         builder, outer = self.builder, self.builder.kernel
         with builder.inside(Region()) as region:
             builder.kernel = outer or region
-            indices = [builder.index_below(size) for size in operands[op.name == "fill" :]]
-            builder.emit("yield", [self.element(op, indices)])
+            builder.emit(ops.Yield(self.element(op, [builder.index_below(size) for size in self.values(op.sizes)])))
             builder.kernel = outer
-        return self._verbatim(op, operands, region)
+        return self._verbatim(op, self.values(op.operands), region)
 
-    def branch(self, op: Op) -> None:
-        """Build the region of an `if`."""
-        self.copy(body(op).ops)
+    def branch(self, op: ops.If) -> None:
+        """Build the body of an `if`."""
+        self.copy(op.body.ops)
+
+    def loop(
+        self,
+        op: ops.AnyLoop,
+        initial: Sequence[Value],
+        count: Value | None = None,
+        independent: bool | None = None,
+        old_index: Callable[[Value], Value] = lambda index: index,
+    ) -> Sequence[Value]:
+        """Build a loop with the body of an old one: a `for` if there is a count. Values that never change stay out."""
+        builder, values, carried = self.builder, list(initial), op.carried
+        if count is not None and known(count) == 0:
+            return values
+        slots = [
+            slot
+            for slot, unchanged in enumerate(zip(carried, op.initial))
+            if any(jump.operands[slot] not in unchanged for jump in self._jumps[op.body])
+        ]
+        self.new.update(zip(carried, values))
+        with builder.inside(Region()) as region:
+            self._targets[op.body] = region, slots
+            if count is not None:
+                self.new[op.body.arguments[0]] = old_index(builder.index_below(count))
+            region.arguments += [self._fresh(carried[slot]) for slot in slots]
+            self.copy(op.body.ops)
+        builder.location, starts = op.location, [values[slot] for slot in slots]
+        if count is None:
+            return builder.emit(ops.Loop(starts, region)).results
+        loop = builder.emit(ops.For(starts, region, count, independent), *(x.type for x in starts))
+        for slot, result in zip(slots, loop.results):
+            result.low, result.high = op.results[slot].low, op.results[slot].high
+            values[slot] = result
+        return values
 
     def _verbatim(self, op: Op, operands: Sequence[Value], region: Region | None = None) -> list[Value]:
-        results = self.builder.emit(op.name, operands, [x.type for x in op.results], region, **op.attributes).results
+        results = self.builder.emit(op.copy(operands, region), *[x.type for x in op.results]).results
         for new, old in zip(results, op.results):
             new.low, new.high = old.low, old.high
-            if op.name in ("length", "list_length"):
+            if isinstance(op, (ops.Length, ops.ListLength)):
                 new.low, new.high = max(old.low, 0), min(old.high, MAX_SIZE)
         return results
 
@@ -155,25 +190,9 @@ class Rebuilder:
         new.low, new.high = old.low, old.high
         return new
 
-    def _view(self, op: Op) -> Value:
-        old = View.of(op)
-        steps = self.values([step for _, _, step in old.links])
-        links = [(axis, base_axis, step) for (axis, base_axis, _), step in zip(old.links, steps)]
-        sizes, starts = self.values(old.sizes), self.values(old.starts)
-        view = self.builder.view(replace(old, base=self.values([old.base])[0], sizes=sizes, starts=starts, links=links))
-        view.type = op.result.type  # jumps and lists expect it, even if more is known by now
-        return view
-
-    def _if(self, op: Op, condition: Value) -> None:
-        if condition == TRUE:
-            self.branch(op)
-        elif condition != FALSE:
-            with self.builder.when(condition):
-                self.branch(op)
-
-    def _block(self, op: Op) -> Sequence[Value]:
-        builder, old = self.builder, body(op)
-        if self._jumps[old] == old.ops[-1:]:  # built in line, what it learns stays known
+    def _block(self, op: ops.Block) -> Sequence[Value]:
+        builder, old = self.builder, op.body
+        if self._jumps[old] == old.ops[-1:]:  # without a region, what the builder learns in it stays known
             self.copy(old.ops[:-1])
             return [] if builder.terminated else self.values(old.ops[-1].operands)
         first_inside = next_serial()
@@ -194,28 +213,3 @@ class Rebuilder:
                 result.low = max(result.low, min(value.low for value in values))
                 result.high = min(result.high, max(value.high for value in values))
         return results
-
-    def _loop(self, op: Op, operands: Sequence[Value]) -> Sequence[Value]:
-        builder, old, counts = self.builder, body(op), operands[: op.name == "for"]
-        values = list(operands[len(counts) :])
-        if counts and known(counts[0]) == 0:
-            return values
-        slots = [
-            slot
-            for slot, (argument, start) in enumerate(zip(carried(op), initial(op)))
-            if any(jump.operands[slot] not in (argument, start) for jump in self._jumps[old])
-        ]
-        self.new.update(zip(carried(op), values))
-        with builder.inside(Region()) as region:
-            self._targets[old] = region, slots
-            self.new.update(zip(old.arguments, map(builder.index_below, counts)))
-            region.arguments += [self._fresh(carried(op)[slot]) for slot in slots]
-            self.copy(old.ops)
-        builder.location = op.location
-        types = [values[slot].type for slot in slots] if counts else []
-        loop = builder.emit(op.name, [*counts, *(values[slot] for slot in slots)], types, region)
-        loop.attributes = op.attributes if self.keeps_independence or not op.attributes.get("independent") else {}
-        for slot, result in zip(slots, loop.results):
-            result.low, result.high = op.results[slot].low, op.results[slot].high
-            values[slot] = result
-        return values

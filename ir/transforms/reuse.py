@@ -5,100 +5,94 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-from jitfront.ir.analysis.alias import AliasAnalysis
+from jitfront.ir import ops
 from jitfront.ir.analysis.cost import unstretched
 from jitfront.ir.arrays import underlying
 from jitfront.ir.graph import Graph, Op, Value
-from jitfront.ir.ops import KERNELS
-from jitfront.ir.structure import LOOPS, body, carried, initial, jumps_by_target, loads_in, statements, yielded
-from jitfront.ir.transforms.dead_code import remove_dead_code
+from jitfront.ir.structure import loads_in
+from jitfront.ir.transforms.analyses import Analyses
 from jitfront.ir.transforms.rebuild import Rebuilder
 from jitfront.ir.transforms.unrolling import is_tiny
 from jitfront.ir.types import ArrayType
 
 # What can use an array without making another way to reach it. Uses of a view count as uses of its base.
-_BORROWS = frozenset((*KERNELS, "load", "store", "gufunc", "view", "part", "sized", "dim", "stride", "writeable"))
+_BORROWS = (ops.Kernel, ops.Load, ops.Store, ops.Gufunc, ops.Alias, ops.Dim, ops.Stride, ops.Writeable)
 
 
-def reuse_arrays(graph: Graph) -> Graph:
-    candidates = [(op, array) for op in statements(graph.body) if op.name == "map" for array in _like_its_result(op)]
-    if not candidates:
-        return graph
-    ownership = _Ownership(graph)
-    donors = {op: array for op, array in candidates if ownership.ends_at(underlying(array), op)}
-    return remove_dead_code(_Reuser(graph, donors).run()) if donors else graph
+def reuse_arrays(analyses: Analyses) -> Graph | None:
+    if not (candidates := [(op, array) for op in analyses.all(ops.Map) for array in _could_overwrite(op)]):
+        return None
+    ownership = _Ownership(analyses)
+    donors: dict[Op, Value] = {op: array for op, array in candidates if ownership.ends_at(underlying(array), op)}
+    return _Reuser(analyses.graph, donors).run() if donors else None
 
 
-def _like_its_result(op: Op) -> list[Value]:
+def _could_overwrite(op: ops.Map) -> list[Value]:
     """The arrays of the map's own type and shape that it could overwrite as it reads them."""
     loads = loads_in(op)
-    shifted = {underlying(x.operands[0]) for x in loads if [*map(unstretched, x.operands[1:])] != body(op).arguments}
+    shifted = {underlying(x.array) for x in loads if list(map(unstretched, x.indices)) != op.body.arguments}
     return [
         array
-        for array in dict.fromkeys(load.operands[0] for load in loads)
+        for array in dict.fromkeys(load.array for load in loads)
         if array.type == op.result.type
-        and not underlying(array).made_by("unbox")
-        and _has_shape(array, op.operands)
+        and not underlying(array).made_by(ops.Unbox)
+        and _is_whole(array, op.sizes)
         # Unrolling lets a tiny kernel read in any order, and does away with a tiny temporary altogether.
         and (underlying(array).op is None if is_tiny(op) else underlying(array) not in shifted)
     ]
 
 
-def _has_shape(array: Value, sizes: list[Value]) -> bool:
-    """Whether it is a whole array, not a view, of these sizes."""
-    whole = array
-    while op := whole.made_by("sized"):
-        whole = op.operands[0]
-    if whole is not underlying(array):
+def _unsized(array: Value) -> Value:
+    return _unsized(array.op.base) if isinstance(array.op, ops.Sized) else array
+
+
+def _is_whole(array: Value, sizes: Sequence[Value]) -> bool:
+    """Whether it is an array, not a view, of these sizes."""
+    if _unsized(array) is not underlying(array):
         return False
-    if op := array.made_by("map", "alloc", "sized"):
-        return op.operands[op.name == "sized" :] == sizes
-    dims = [size.made_by("dim") for size in sizes]
-    return all(dim and dim.operands[0] is array and dim.attributes["axis"] == axis for axis, dim in enumerate(dims))
+    if isinstance(array.op, (ops.Map, ops.Alloc, ops.Sized)):
+        return array.op.sizes == sizes
+    dims = [size.made_by(ops.Dim) for size in sizes]
+    return all(dim and dim.array is array and dim.axis == axis for axis, dim in enumerate(dims))
 
 
 class _Ownership:
-    def __init__(self, graph: Graph) -> None:
-        self.aliases = AliasAnalysis(graph.body)
-        self.jumps = jumps_by_target(graph.body)
-        self.owners = {op.region: op for op in self.aliases.control.position if op.region is not None}
-        self.loops = {value: op for op in self.owners.values() if op.name in LOOPS for value in carried(op)}
+    def __init__(self, analyses: Analyses) -> None:
+        self.control, self.jumps = analyses.aliases.control, analyses.all(ops.Jump)
+        self.loops = {value: loop for loop in analyses.all(ops.AnyLoop) for value in loop.carried}
         self.users: dict[Value, list[Op]] = defaultdict(list)  # once per use
-        for op in self.aliases.control.position:
-            for part in (op, *loads_in(op)) if op.name in KERNELS else (op,):
-                for operand in part.operands:
-                    if isinstance(operand.type, ArrayType):
-                        self.users[underlying(operand)].append(op)
+        for op in analyses.statements:
+            for operand in (*op.operands, *(load.array for load in loads_in(op) if load is not op)):
+                if isinstance(operand.type, ArrayType):
+                    self.users[underlying(operand)].append(op)
 
     def ends_at(self, array: Value, op: Op) -> bool:
         """Whether nothing can reach the buffer of `array` after `op`."""
         if (loop := self.loops.get(array)) is None:
             return self._is_new_and_ends_at(array, op)
-        slot = carried(loop).index(array)
-        arrivals = [(initial(loop)[slot], loop), *((jump.operands[slot], jump) for jump in self.jumps[body(loop)])]
-        return self._unshared_until(array, loop, op) and all(self._handed_over(*arrival) for arrival in arrivals)
+        slot = loop.carried.index(array)
+        arrivals = [(loop, loop.initial), *((jump, jump.values) for jump in self.jumps if jump.target is loop.body)]
+        is_owned = all(self._is_handed_over(_unsized(values[slot]), jump) for jump, values in arrivals)
+        return is_owned and self._is_unshared_until(array, loop, op)
 
-    def _handed_over(self, array: Value, jump: Op) -> bool:
-        while op := array.made_by("sized"):
-            array = op.operands[0]
+    def _is_handed_over(self, array: Value, jump: Op) -> bool:
         return self._is_new_and_ends_at(array, jump) and self.users[array].count(jump) == 1
 
     def _is_new_and_ends_at(self, array: Value, last: Op) -> bool:
-        maker = array.made_by("map", "alloc")
-        return maker is not None and self._unshared_until(array, maker, last)
+        return isinstance(array.op, (ops.Map, ops.Alloc)) and self._is_unshared_until(array, array.op, last)
 
-    def _unshared_until(self, array: Value, first: Op, last: Op) -> bool:
+    def _is_unshared_until(self, array: Value, first: Op, last: Op) -> bool:
         """Whether `last` is its last use, and no use on the way there from `first` lets it be reached later."""
-        position, between = self.aliases.control.position, self.aliases.control.between
+        position, between = self.control.position, self.control.between
 
-        def harmless(user: Op) -> bool:
+        def is_harmless(user: Op) -> bool:
             if position[user] >= position[last]:
                 return user is last
-            if user.target is not None:
-                return position[self.owners[user.target]] <= position[first]  # so this path does not reach `last`
-            return user.name in _BORROWS or any(op.name == "if" for op in between(first, user))
+            if isinstance(user, ops.Jump):
+                return position[self.control.owners[user.target]] <= position[first]  # so it does not lead to `last`
+            return isinstance(user, _BORROWS) or any(isinstance(op, ops.If) for op in between(first, user))
 
-        return not between(first, last) and all(map(harmless, self.users[array]))
+        return not between(first, last) and all(map(is_harmless, self.users[array]))
 
 
 class _Reuser(Rebuilder):
@@ -106,10 +100,10 @@ class _Reuser(Rebuilder):
         super().__init__(graph)
         self.donors = donors
 
-    def build(self, op: Op) -> Sequence[Value]:
-        if op not in self.donors:
-            return super().build(op)
-        load = yielded(op).made_by("load")
-        if load is None or load.operands != [self.donors[op], *body(op).arguments]:  # else it is a plain copy
-            super().build(Op("fill", [self.donors[op], *op.operands], region=op.region))
-        return [self.new[self.donors[op]]]
+    def kernel(self, op: ops.Kernel) -> Sequence[Value]:
+        if (donor := self.donors.get(op)) is None:
+            return super().kernel(op)
+        load = op.yielded.made_by(ops.Load)
+        if load is None or load.array is not donor or load.indices != op.body.arguments:  # else it is a plain copy
+            super().kernel(ops.Fill(op.sizes, op.body, donor))
+        return [self.new[donor]]

@@ -9,13 +9,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from jitfront.ir import ops
 from jitfront.ir.analysis.alias import EXTERNAL, AliasAnalysis
 from jitfront.ir.builder import as_value, known
-from jitfront.ir.graph import Graph, Op, Region, Value
-from jitfront.ir.ops import KERNELS, OPS, Effect
+from jitfront.ir.graph import Constant, Effect, Graph, Op, Region, Value
 from jitfront.ir.outcome import UNUSUAL
 from jitfront.ir.ranges import ORDERS, ZERO, Affine, affine, difference, fits, index_test, order_form
-from jitfront.ir.structure import LOOPS, index_counts, is_check
+from jitfront.ir.structure import index_counts, is_check
 from jitfront.ir.transforms.rebuild import Rebuilder
 from jitfront.ir.types import BOOL, I64, OBJECT, U64, ArrayType
 
@@ -34,48 +34,44 @@ def speculate(graph: Graph, arguments: Sequence[Any] | None) -> Graph | None:
 
 def _entry(graph: Graph) -> list[Op]:
     """The statements up to the last guard, and those after it that only take the arguments apart."""
-    ops = graph.body.ops
-    end = max((place + 1 for place, op in enumerate(ops) if op.name == "guard"), default=0)
-    while ops[end].name in ("unbox", "dim", "bounded", "sized"):
+    end = max((place + 1 for place, op in enumerate(graph.body.ops) if isinstance(op, ops.Guard)), default=0)
+    while isinstance(graph.body.ops[end], (ops.Unbox, ops.Dim, ops.Bounded, ops.Sized)):
         end += 1
-    return ops[:end]
-
-
-def _arrays(entry: Sequence[Op]) -> list[Value]:
-    return [op.result for op in entry if op.name == "unbox" and isinstance(op.result.type, ArrayType)]
+    return graph.body.ops[:end]
 
 
 def _guard_overlap(graph: Graph) -> Graph | None:
     entry = _entry(graph)
-    if len(arrays := _arrays(entry)) < 2:
+    arrays = [op.result for op in entry if isinstance(op, ops.Unbox) and isinstance(op.result.type, ArrayType)]
+    if len(arrays) < 2:
         return None
-    test = Op("apart", arrays, [BOOL], {"written": len(arrays)})
-    guard = Op("guard", [test.result], attributes={"number": UNUSUAL.number})
+    test = ops.Apart(arrays, written=len(arrays)).giving(BOOL)
+    guard = ops.Guard(test.result, UNUSUAL.number)
     guarded = Graph(graph.name, Region(graph.body.arguments, [*entry, test, guard, *graph.body.ops[len(entry) :]]))
-
+    # With all arrays taken to be apart, see which are written. Only those have to be, and one write gains nothing.
     aliases, written, repeats = AliasAnalysis(guarded.body), 0, 0
     for op in aliases.control.position:
-        if OPS[op.name].effect is Effect.WRITES and not (buffers := aliases.buffers(op.operands[0])) & EXTERNAL:
+        if op.effect is Effect.WRITES and not (buffers := aliases.buffers(op.operands[0])) & EXTERNAL:
             written |= buffers
             if any(buffers & aliases.buffers(array) for array in arrays):
-                repeats += 1 + any(outer.name in LOOPS for outer in aliases.control.around[op])
-    test.operands.sort(key=lambda array: not aliases.buffers(array) & written)
-    test.attributes["written"] = count = sum(bool(aliases.buffers(array) & written) for array in arrays)
-    return guarded if repeats > 1 and count * len(arrays) <= _MOST_PAIRS else None
+                repeats += 2 if any(isinstance(outer, ops.AnyLoop) for outer in aliases.control.around[op]) else 1
+    test.arrays = sorted(arrays, key=lambda array: not aliases.buffers(array) & written)
+    test.written = sum(bool(aliases.buffers(array) & written) for array in arrays)
+    return guarded if repeats > 1 and test.written * len(arrays) <= _MOST_PAIRS else None
 
 
 def _guard_sizes(graph: Graph, arguments: Sequence[Any]) -> Graph | None:
-    entry, ops = _entry(graph), list(graph.body.walk())
-    repeats = any(op.name in LOOPS for op in ops) or sum(op.name in KERNELS for op in ops) >= _LEAST_KERNELS
-    if not repeats or any(op.name in LOOPS for op in Region(ops=entry).walk()):
+    entry, everything = _entry(graph), list(graph.body.walk())
+    inputs = {x for op in entry for x in op.results if x.type is I64 and x.affine is None}
+    if all(inputs.isdisjoint(op.operands) for op in everything[len(entry) :]):
         return None
-    used = {x for op in ops[len(entry) :] for x in op.operands}
-    inputs = [x for op in entry for x in op.results if x.type is I64 and x.affine is None]
-    if used.isdisjoint(inputs):
+    has_loop = any(isinstance(op, ops.AnyLoop) for op in everything)
+    repeats = has_loop or sum(isinstance(op, ops.Kernel) for op in everything) >= _LEAST_KERNELS
+    if not repeats or any(isinstance(op, ops.AnyLoop) for op in Region(ops=entry).walk()):
         return None
     guesses = _Guesses(graph, inputs)
-    groups = [group for op in ops for group in guesses.from_op(op)]
-    if not groups or (example := _example(graph, entry, inputs, arguments)) is None:
+    groups = [group for op in everything for group in guesses.from_op(op)]
+    if not groups or (example := _example(graph, entry, list(inputs), arguments)) is None:
         return None
 
     def holds(form: Affine) -> bool:
@@ -92,57 +88,56 @@ def _example(graph: Graph, entry: list[Op], inputs: list[Value], arguments: Sequ
     """What the inputs are in this call."""
     from jitfront.ir.evaluate import evaluate  # only symbolic sizes need it
 
-    box = Op(
-        "box", inputs, [OBJECT], {"materialisation": ("list", *(("python", place) for place in range(len(inputs))))}
+    box = ops.Box(inputs, ("list", *(("python", place) for place in range(len(inputs))))).giving(OBJECT)
+    general = [op for op in entry if not (isinstance(op, ops.Guard) and op.number == UNUSUAL.number)]
+    found = evaluate(
+        Graph(graph.name, Region(graph.body.arguments, [*general, box, ops.Return(box.result)])), *arguments
     )
-    ops = [*(op for op in entry if not _is_speculative(op)), box, Op("return", [box.result])]
-    found = evaluate(Graph(graph.name, Region(graph.body.arguments, ops)), *arguments)
     return dict(zip(inputs, found)) if isinstance(found, list) else None
-
-
-def _is_speculative(op: Op) -> bool:
-    return op.name == "guard" and op.attributes["number"] == UNUSUAL.number
 
 
 class _Guesses:
     """Forms over the inputs which, if they are not negative, are likely to make an operation needless."""
 
-    def __init__(self, graph: Graph, inputs: Sequence[Value]) -> None:
-        self._inputs, self._counts = set(inputs), index_counts(graph.body)
+    def __init__(self, graph: Graph, inputs: set[Value]) -> None:
+        self._inputs, self._counts = inputs, index_counts(graph.body)
 
     def from_op(self, op: Op) -> Iterator[list[Affine]]:
         """Groups of them, each of use only as a whole."""
         groups: Iterable[list[Affine]] = ()
-        if op.name == "if" and is_check(op):
-            groups = self._from_condition(op.operands[0], False)
-        elif op.name == "broadcast":
-            groups = [_equal(*op.operands)]
-        elif op.results and (usual := _usual(op.results[0])) is not None and op.name != "bounded":
-            margin = difference(usual, op.operands[1]) if op.name != "select" else affine(usual)
-            groups = [[ZERO.plus(margin, -1) if op.name == "minimum" else margin]]
+        if isinstance(op, ops.If) and is_check(op):
+            groups = self._from_condition(op.condition, False)
+        elif isinstance(op, ops.Broadcast):
+            groups = [_equal(op.first, op.second)]
+        elif isinstance(op, ops.Select) and (index := _usual(op.result)):
+            groups = [[affine(index)]]
+        elif isinstance(op, ops.Elementwise) and _usual(op.result):
+            value, limit = op.inputs
+            groups = [[difference(limit, value) if op.function == "minimum" else difference(value, limit)]]
         for group in groups:
             forms = [least for form in group if (least := self._least(form)) and fits(least.bounds())]
             if len(forms) == len(group) and (open_forms := [form for form in forms if form.bounds()[0] < 0]):
                 yield open_forms
 
     def _from_condition(self, condition: Value, holds: bool) -> Iterator[list[Affine]]:
-        if (op := condition.op) is None:
+        if not isinstance(op := condition.op, ops.Elementwise):
             return
-        if op.name == "invert":
-            yield from self._from_condition(op.operands[0], not holds)
-        elif op.name in ("bitwise_and", "bitwise_or"):
-            for operand in op.operands if holds == (op.name == "bitwise_and") else op.operands[:1]:
+        function, a, b = op.function, op.inputs[0], op.inputs[-1]
+        if function == "invert":
+            yield from self._from_condition(a, not holds)
+        elif function in ("bitwise_and", "bitwise_or"):
+            needs_both = holds == (function == "bitwise_and")
+            for operand in (a, b) if needs_both else (a,):
                 yield from self._from_condition(operand, holds)
-        elif op.name in ORDERS and op.operands[0].type is I64:
-            yield [order_form(op.name, op.operands[0], op.operands[1], holds)]
-        elif op.name == "less" and op.operands[0].type is U64 and holds:
-            yield index_test(op.name, op.operands)
-        elif op.name in ("equal", "not_equal") and op.operands[0].type is I64:
-            a, b = op.operands
-            yield _equal(a, b) if holds == (op.name == "equal") else [difference(a, b).shifted(-1)]
+        elif function in ORDERS and a.type is I64:
+            yield [order_form(function, a, b, holds)]
+        elif function == "less" and a.type is U64 and holds:
+            yield index_test(function, op.inputs)
+        elif function in ("equal", "not_equal") and a.type is I64:
+            yield _equal(a, b) if holds == (function == "equal") else [difference(a, b).shifted(-1)]
 
     def _least(self, form: Affine) -> Affine | None:
-        """Its lowest value over all turns of the loops, in the usual case."""
+        """Its lowest value over all iterations of the loops, in the usual case."""
         while unknown := form.terms.keys() - self._inputs:
             value = max(unknown, key=lambda x: x.serial)
             factor = form.terms[value]
@@ -158,13 +153,18 @@ class _Guesses:
 
 def _usual(value: Value) -> Value | None:
     """What it is if nothing is clamped, counted from the end or broadcast."""
-    if (op := value.op) is None or value.type is not I64:
-        return None
-    if op.name == "select":
-        test = op.operands[0].made_by("less")
-        return op.operands[2] if test and test.operands == [op.operands[2], as_value(0)] else None
-    is_clamp = op.name == "minimum" or (op.name == "maximum" and known(op.operands[1]) is not None)
-    return op.operands[0] if is_clamp or op.name in ("bounded", "broadcast") else None
+    match value.op if value.type is I64 else None:
+        case ops.Select(condition=condition, if_false=index) if test := ops.computing(condition, "less"):
+            return index if test.inputs == [index, as_value(0)] else None
+        case ops.Elementwise(function="maximum", inputs=[usual, Constant()]):
+            return usual
+        case (
+            ops.Elementwise(function="minimum", inputs=[usual, _])
+            | ops.Bounded(value=usual)
+            | ops.Broadcast(first=usual)
+        ):
+            return usual
+    return None
 
 
 def _equal(a: Value, b: Value) -> list[Affine]:
@@ -176,20 +176,20 @@ class _Guarder(Rebuilder):
         super().__init__(graph)
         self.last_of_entry, self.forms = last_of_entry, forms
 
-    def copy(self, ops: Sequence[Op]) -> None:
-        if ops is not self.graph.body.ops:
-            return super().copy(ops)
-        end = ops.index(self.last_of_entry) + 1
-        super().copy(ops[:end])
+    def copy(self, olds: Sequence[Op]) -> None:
+        if olds is not self.graph.body.ops:
+            return super().copy(olds)
+        end = olds.index(self.last_of_entry) + 1
+        super().copy(olds[:end])
         builder = self.builder
         usual = builder.all(*(builder.apply("greater_equal", self.total(form), 0) for form in self.forms))
-        builder.emit("guard", [usual], number=UNUSUAL.number)
+        builder.emit(ops.Guard(usual, UNUSUAL.number))
         builder.assume(usual)
-        for form in self.forms:
+        for form in self.forms:  # two sizes that are now known to be equal become one value
             if sorted(form.terms.values()) == [-1, 1] and not form.constant and ZERO.plus(form, -1) in self.forms:
                 kept, dropped = sorted(self.values(list(form.terms)), key=lambda x: (-x.low, x.serial))
                 self._replace(dropped, kept)
-        return super().copy(ops[end:])
+        return super().copy(olds[end:])
 
     def _replace(self, dropped: Value, kept: Value) -> None:
         for old, new in list(self.new.items()):

@@ -9,46 +9,44 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
+from jitfront.ir import ops
 from jitfront.ir.builder import known
 from jitfront.ir.graph import Graph, Op, Value
-from jitfront.ir.ops import STRICT, Elementwise
-from jitfront.ir.structure import LOOPS, SCALAR_OPS, body, carried, initial, statements
+from jitfront.ir.structure import statements
 from jitfront.ir.types import F64
 
 
 def round_squares(graph: Graph) -> None:
     for each in graph.with_callees():
-        ops = list(statements(each.body))
-        if not (squares := list(filter(_is_square, ops))):
+        found = list(statements(each.body))
+        powers = (op for op in found if isinstance(op, ops.Elementwise) and op.function == "power")
+        if not (squares := [op for op in powers if op.result.type is F64 and known(op.inputs[1]) == 2]):
             continue
-        repeated = {inner for op in ops if op.name in LOOPS for inner in statements(body(op))}
-        sensitive = _sensitive(ops)
+        repeated = {inner for op in found if isinstance(op, ops.AnyLoop) for inner in statements(op.body)}
+        sensitive = _sensitive(found)
         for op in squares:
-            x, is_strict = op.operands[0], op not in repeated or op.result in sensitive
-            op.become(Elementwise("strict_square", [x]) if is_strict else Elementwise("multiply", [x, x]))
+            x, is_strict = op.inputs[0], op not in repeated or op.result in sensitive
+            op.become(ops.Elementwise("strict_square", [x]) if is_strict else ops.Elementwise("multiply", [x, x]))
 
 
-def _is_square(op: Op) -> bool:
-    return op.name == "power" and op.result.type is F64 and known(op.operands[1]) == 2
-
-
-def _sensitive(ops: Sequence[Op]) -> set[Value]:
+def _sensitive(found: Sequence[Op]) -> set[Value]:
     """The scalars that lead to a branch, to another graph, or to what a strict operation gives."""
-    owners = {op.region: op for op in ops if op.region is not None}
-    cfgs: list[tuple[Value, Value]] = []
-    for op in ops:
-        if op.name in SCALAR_OPS:
-            cfgs += [(x, op.result) for x in op.operands if known(x) is None]
-        elif op.name in LOOPS:
-            cfgs += [*zip(initial(op), carried(op)), *zip(carried(op), op.results)]
-        elif op.target is not None:
-            cfgs += zip(op.operands, carried(owners[op.target]))
+    carried = {op.body: op.carried for op in found if isinstance(op, (ops.Block, ops.AnyLoop))}
+    edges: list[tuple[Value, Value]] = []
+    for op in found:
+        if isinstance(op, ops.ScalarOp):
+            edges += [(x, op.result) for x in op.operands if known(x) is None]
+        elif isinstance(op, ops.AnyLoop):
+            edges += [*zip(op.initial, op.carried), *zip(op.carried, op.results)]
+        elif isinstance(op, ops.Jump):
+            edges += zip(op.values, carried[op.target])
     users, sources = defaultdict(list), defaultdict(list)
-    for source, user in cfgs:
+    for source, user in edges:
         users[source].append(user)
         sources[user].append(source)
-    exact = _reached((op.result for op in ops if op.name in STRICT), users)
-    return _reached([*exact, *(x for op in ops if op.name in ("if", "call", "give") for x in op.operands)], sources)
+    exact = _reached((op.result for op in found if op.name in ops.STRICT), users)
+    deciding = (x for op in found if isinstance(op, (ops.If, ops.Call, ops.Give)) for x in op.operands)
+    return _reached([*exact, *deciding], sources)
 
 
 def _reached(starts: Iterable[Value], edges: Mapping[Value, Sequence[Value]]) -> set[Value]:

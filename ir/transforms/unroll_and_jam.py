@@ -1,4 +1,7 @@
-"""Does a loop's products with a large array for several turns at once, so that it is read once for all of them."""
+"""Unroll-and-jam: strip-mines a loop, and vectorises its reductions over each strip, so that they share their loads.
+
+It serves loops that cannot be vectorised as a whole, because they carry a value or their ranges move.
+"""
 
 from __future__ import annotations
 
@@ -6,182 +9,151 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jitfront.ir.analysis.alias import AliasAnalysis
-from jitfront.ir.analysis.cost import CostModel
+from jitfront.ir import ops
 from jitfront.ir.builder import TRUE, as_value
 from jitfront.ir.graph import Graph, Op, Region, Value
-from jitfront.ir.structure import body, carried, inputs_of, kernel_sizes, loads_in, needed_for, statements
-from jitfront.ir.transforms.dead_code import remove_dead_code
-from jitfront.ir.transforms.rebuild import Rebuilder
-from jitfront.ir.transforms.unroll_and_jam_plan import LEAST_TERMS, Follows, LoopPlan, Total, inner_reductions
+from jitfront.ir.structure import inputs_of, loads_in, needed_for
+from jitfront.ir.transforms import unroll_and_jam_plan
+from jitfront.ir.transforms.analyses import Analyses
+from jitfront.ir.transforms.strip_mining import StripMiner
+from jitfront.ir.transforms.unroll_and_jam_plan import Jammed, JamPlan, VariesWith, inner_reductions
 from jitfront.ir.types import MAX_SIZE
 
-_BATCH = 8  # turns
+_STRIP = 8  # iterations
 
 
-def batch_turns(graph: Graph) -> Graph:
-    loops = [op for op in statements(graph.body) if op.name == "for" and _may_pay(op)]
-    if not loops:
-        return graph
-    aliases, costs = AliasAnalysis(graph.body), CostModel(graph)
-    plans = {loop: plan for loop in loops if (plan := LoopPlan(loop, aliases, costs)).totals}
-    return remove_dead_code(_Batcher(graph, plans).run()) if plans else graph
+def jam_reductions(analyses: Analyses) -> Graph | None:
+    loops = filter(_may_pay, analyses.all(ops.For))
+    plans: dict[Op, JamPlan] = {loop: plan for loop in loops if (plan := JamPlan(loop, analyses)).jammed}
+    return _Jammer(analyses.graph, plans).run() if plans else None
 
 
-def _may_pay(loop: Op) -> bool:
-    is_rare = loop.attributes.get("independent") is False
-    return loop.operands[0].high >= _BATCH and not is_rare and any(map(inner_reductions, body(loop).ops))
+def _may_pay(loop: ops.For) -> bool:
+    is_rare = loop.independent is False
+    return loop.count.high >= _STRIP and not is_rare and any(map(inner_reductions, loop.body.ops))
 
 
-class _Batch(NamedTuple):
-    plan: LoopPlan
-    first: Value
-    length: Value
-
-
-class _Totals(NamedTuple):
-    """One reduction's results, by turn and by place, each counted from its first."""
+class _Results(NamedTuple):
+    """One reduction's results for a strip, by iteration and by place, each counted from its first."""
 
     array: Value
-    total: Total
-    turn: Value
-    first_turn: Value
+    jammed: Jammed
+    iteration: Value
+    first_iteration: Value
     first_place: Value
 
 
-class _Batcher(Rebuilder):
-    keeps_independence = True
-
-    def __init__(self, graph: Graph, plans: dict[Op, LoopPlan]) -> None:
+class _Jammer(StripMiner):
+    def __init__(self, graph: Graph, plans: dict[Op, JamPlan]) -> None:
         super().__init__(graph)
         self.plans = plans
-        self.totals: dict[Op, _Totals] = {}
-        self.ahead: _Batch | None = None  # while its kernels are being built
-        self.arrays: dict[Op, tuple[Value, _Batch]] = {}  # what a kernel of the turn makes, for each turn of a batch
+        self.results: dict[Op, _Results] = {}
+        self.expanded: dict[Op, tuple[Value, Value, Value]] = {}  # a kernel's array per iteration, the index, its first
+        self.producers: dict[Op, ops.Kernel] = {}  # those of the plan, while a strip's reductions are being built
 
     def build(self, op: Op) -> Sequence[Value]:
-        builder, batch = self.builder, self.ahead
+        builder = self.builder
         if plan := self.plans.get(op):
-            return self._loop_that_pays(op, plan)
-        if done := self.totals.get(op):
-            turn, index = self.values([done.turn, done.total.axis])
-            place = builder.add(index, builder.multiply(turn, done.total.shift))
-            at = builder.subtract(turn, done.first_turn), builder.subtract(place, done.first_place)
+            return self._version(plan)
+        if done := self.results.get(op):
+            iteration = self.new[done.iteration]
+            place = builder.add(self.new[done.jammed.axis], builder.multiply(iteration, done.jammed.shift))
+            at = builder.subtract(iteration, done.first_iteration), builder.subtract(place, done.first_place)
             return [builder.load(done.array, at)]
-        if batch and (maker := batch.plan.makers.get(op)):
-            return [self.element(maker, self.values(op.operands[1:]))]
+        if op in self.producers and isinstance(op, ops.Load):
+            return [self.element(self.producers[op], self.values(op.indices))]
         return super().build(op)
 
-    def element(self, kernel: Op, indices: Sequence[Value]) -> Value:
-        if kernel not in self.arrays:
+    def element(self, kernel: ops.Kernel, indices: Sequence[Value]) -> Value:
+        if kernel not in self.expanded:
             return super().element(kernel, indices)
-        array, batch = self.arrays[kernel]
-        return self.builder.load(array, [self.builder.subtract(self.new[batch.plan.turn], batch.first), *indices])
+        array, index, first = self.expanded[kernel]
+        return self.builder.load(array, [self.builder.subtract(self.new[index], first), *indices])
 
-    def _loop_that_pays(self, loop: Op, plan: LoopPlan) -> Sequence[Value]:
+    def _version(self, plan: JamPlan) -> Sequence[Value]:
         """If only the run shows how long the reductions are, the loop is also kept as it is."""
-        builder, is_long = self.builder, []
-        for reduce in plan.totals:
-            if all(size.serial < plan.turn.serial for size in reduce.operands):
-                terms = functools.reduce(builder.multiply, self.values(reduce.operands))
-                is_long.append(builder.apply("greater_equal", terms, LEAST_TERMS))
+        builder, loop, is_long = self.builder, plan.loop, []
+        for reduce in plan.jammed:
+            if all(size.serial < loop.index.serial for size in reduce.sizes):
+                terms = functools.reduce(builder.multiply, self.values(reduce.sizes))
+                is_long.append(builder.apply("greater_equal", terms, unroll_and_jam_plan.LEAST_TERMS))
         if (pays := builder.all(*is_long)) == TRUE:
-            return self._in_batches(loop, plan)
+            return self._in_strips(plan)
         with builder.inside(Region()) as either:
             with builder.when(builder.invert(pays)):
-                builder.emit("break", super().build(loop), target=either)
-            builder.emit("break", self._in_batches(loop, plan), target=either)
-        results = builder.emit("block", (), [x.type for x in loop.results], either).results
-        for new, old in zip(results, loop.results):
-            new.low, new.high = old.low, old.high
-        return results
+                builder.emit(ops.Break(super().build(loop), either))
+            builder.emit(ops.Break(self._in_strips(plan), either))
+        block = ops.Block(either)
+        block.results = loop.results  # for their types and ranges
+        return self._verbatim(block, [], either)
 
-    def _in_batches(self, loop: Op, plan: LoopPlan) -> Sequence[Value]:
-        builder, (count, *initial) = self.builder, self.values(loop.operands)
-        last = builder.subtract(builder.apply("maximum", count, 0), 1)
-        batches = builder.add(builder.apply("floor_divide", last, _BATCH), 1)
+    def _in_strips(self, plan: JamPlan) -> Sequence[Value]:
+        builder, loop = self.builder, plan.loop
+        count, *initial = self.values(loop.operands)
+        strips = self.strip_count(count, _STRIP)
         with builder.inside(Region()) as outer:
-            first = builder.multiply(builder.index_below(batches), _BATCH)
-            outer.arguments += map(self._fresh, carried(loop))
-            length = builder.bounded(builder.apply("minimum", builder.subtract(count, first), _BATCH), 1, _BATCH)
-            self._work_ahead(_Batch(plan, first, length))
-            with builder.inside(Region()) as inner:
-                self._set_turn(plan, builder.add(first, builder.index_below(length)))
-                inner.arguments += map(self._fresh, carried(loop))
-                self._targets[body(loop)] = inner, range(len(loop.results))
-                self.copy(body(loop).ops)
-            builder.location = loop.location
-            results = self._verbatim(loop, [length, *outer.arguments[1:]], inner)
-            builder.region.ops[-1].attributes = {}  # it is the batches that may be independent
-            builder.emit("continue", results, target=outer)
-        for op in (*plan.totals, *plan.statements):  # a loop around this one may be built twice
-            self.totals.pop(op, None)
-            self.arrays.pop(op, None)
-        return self._verbatim(loop, [batches, *initial], outer)
+            first, length = self.strip(builder.index_below(strips), as_value(_STRIP), count)
+            outer.arguments += map(self._fresh, loop.carried)
+            self.producers = plan.producers
+            self.copy([op for op in plan.statements if plan.statement_varies_with(op) is VariesWith.NOTHING])
+            for reduce in plan.jammed:
+                self.results[reduce] = self._jam(plan, reduce, first, length)
+            self.producers = {}
+            old_index = functools.partial(self._iteration, loop, first)
+            builder.emit(ops.Continue(self.loop(loop, outer.arguments[1:], length, old_index=old_index), outer))
+        for op in (*plan.jammed, *plan.statements):  # a loop around this one may be built twice
+            self.results.pop(op, None)
+            self.expanded.pop(op, None)
+        return self._verbatim(loop, [strips, *initial], outer)
 
-    def _set_turn(self, plan: LoopPlan, turn: Value) -> None:
-        self.new[plan.turn] = self.builder.bounded(turn, 0, plan.turn.high)
+    def _iteration(self, loop: ops.For, first: Value, step: Value) -> Value:
+        return self.builder.bounded(self.builder.add(first, step), 0, loop.index.high)
 
-    def _work_ahead(self, batch: _Batch) -> None:
-        self.ahead = batch
-        self.copy([op for op in batch.plan.statements if self._follows(op) is Follows.NOTHING])
-        for reduce, total in batch.plan.totals.items():
-            self.totals[reduce] = self._totals(batch, reduce, total)
-        self.ahead = None
-
-    def _follows(self, statement: Op) -> Follows | None:
-        assert self.ahead is not None
-        return self.ahead.plan.follows.get(statement.results[0]) if statement.results else None
-
-    def _steps(self, batch: _Batch, kernel: Op, last: Op) -> list[Op]:
-        """What `last` needs from its turn and from its kernel. The arrays that those read are made now."""
-        varying = [op for op in batch.plan.statements if self._follows(op)]
-        steps = needed_for(inputs_of(last), [*varying, *body(kernel).ops])
+    def _prepare(self, plan: JamPlan, kernel: ops.Kernel, last: Op, first: Value, length: Value) -> list[Op]:
+        """What `last` needs from its iteration and its kernel. The arrays that those steps read are expanded now."""
+        varying = list(filter(plan.statement_varies_with, plan.statements))
+        steps = needed_for(inputs_of(last), [*varying, *kernel.body.ops])
         for load in (load for op in (*steps, last) for load in loads_in(op)):
-            if (maker := batch.plan.makers.get(load)) and maker not in self.arrays:
-                self.arrays[maker] = self._array(batch, maker), batch
+            if (producer := plan.producers.get(load)) and producer not in self.expanded:
+                self._expand(plan, producer, first, length)
         self.builder.location = kernel.location
         return steps
 
-    def _array(self, batch: _Batch, kernel: Op) -> Value:
-        end = body(kernel).ops[-1]
-        steps = self._steps(batch, kernel, end)
+    def _expand(self, plan: JamPlan, kernel: ops.Kernel, first: Value, length: Value) -> None:
+        steps = self._prepare(plan, kernel, kernel.body.ops[-1], first, length)
 
         def element(indices: list[Value]) -> Value:
-            self._set_turn(batch.plan, self.builder.add(batch.first, indices[0]))
-            self.new.update(zip(body(kernel).arguments, indices[1:]))
+            self.new[plan.loop.index] = self._iteration(plan.loop, first, indices[0])
+            self.new.update(zip(kernel.body.arguments, indices[1:]))
             self.copy(steps)
-            return self.values(end.operands)[0]
+            return self.value(kernel.yielded)
 
-        return self.builder.map([batch.length, *self.values(kernel_sizes(kernel))], element)
+        self.expanded[kernel] = self.builder.map([length, *self.values(kernel.sizes)], element), plan.loop.index, first
 
-    def _totals(self, batch: _Batch, reduce: Op, total: Total) -> _Totals:
-        builder, plan, steps = self.builder, batch.plan, self._steps(batch, total.kernel, reduce)
-
-        def size_in(turn: Value) -> Value:
-            self.new[plan.turn] = turn
-            return self.total(total.size)
-
-        # A turn whose kernel is empty loads nothing, so its indices need not be valid.
-        first, last = batch.first, builder.add(batch.first, builder.subtract(batch.length, 1))
-        growth = total.size.terms.get(plan.turn, 0)
+    def _jam(self, plan: JamPlan, reduce: ops.Reduce, first: Value, length: Value) -> _Results:
+        """One kernel does the reduction for each iteration of a strip, at every place that any of them needs."""
+        builder, index, jammed = self.builder, plan.loop.index, plan.jammed[reduce]
+        steps = self._prepare(plan, jammed.kernel, reduce, first, length)
+        size_in = functools.partial(self.total_at, jammed.size, index)
+        # An iteration whose kernel is empty loads nothing, so its indices need not be valid: it is left out.
+        last, growth = builder.add(first, builder.subtract(length, 1)), jammed.size.terms.get(index, 0)
         if growth > 0:
             first = builder.apply("maximum", first, builder.subtract(builder.add(first, 1), size_in(first)))
         elif growth < 0:
             last = builder.apply("minimum", last, builder.add(first, builder.subtract(size_in(first), 1)))
         is_used = builder.all(builder.apply("less_equal", first, last), builder.apply("greater", size_in(first), 0))
-        start = builder.multiply(last if total.shift < 0 else first, total.shift)
-        furthest = last if total.shift + growth > 0 else first
-        stop = builder.add(builder.multiply(furthest, total.shift), size_in(furthest))
-        turns = builder.bounded(builder.select(is_used, builder.add(builder.subtract(last, first), 1), 0), 0, _BATCH)
+        start = builder.multiply(last if jammed.shift < 0 else first, jammed.shift)
+        furthest = last if jammed.shift + growth > 0 else first
+        stop = builder.add(builder.multiply(furthest, jammed.shift), size_in(furthest))
+        rows = builder.bounded(builder.select(is_used, builder.add(builder.subtract(last, first), 1), 0), 0, _STRIP)
         places = builder.bounded(builder.select(is_used, builder.subtract(stop, start), 0), 0, MAX_SIZE)
 
         def element(indices: list[Value]) -> Value:
-            self._set_turn(plan, builder.add(first, indices[0]))
-            self.new.update(dict.fromkeys(body(total.kernel).arguments, as_value(0)))
-            moved = builder.multiply(self.new[plan.turn], total.shift)
-            self.new[total.axis] = builder.subtract(builder.add(start, indices[1]), moved)
+            self.new[index] = self._iteration(plan.loop, first, indices[0])
+            self.new.update(dict.fromkeys(jammed.kernel.body.arguments, as_value(0)))
+            moved = builder.multiply(self.new[index], jammed.shift)
+            self.new[jammed.axis] = builder.subtract(builder.add(start, indices[1]), moved)
             self.copy([*steps, reduce])
             return self.new[reduce.result]
 
-        return _Totals(builder.map([turns, places], element), total, plan.turn, first, start)
+        return _Results(builder.map([rows, places], element), jammed, index, first, start)

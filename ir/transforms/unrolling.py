@@ -6,57 +6,56 @@ import itertools
 import math
 from collections.abc import Sequence
 
+from jitfront.ir import ops
 from jitfront.ir.builder import as_value, constant, known
 from jitfront.ir.graph import Graph, Op, Value
-from jitfront.ir.ops import ELEMENTWISE, KERNELS
-from jitfront.ir.structure import body, kernel_sizes, statements
-from jitfront.ir.transforms.cse import share
-from jitfront.ir.transforms.dead_code import remove_dead_code
+from jitfront.ir.transforms.analyses import Analyses
+from jitfront.ir.transforms.cse import eliminate_common_subexpressions
 from jitfront.ir.transforms.rebuild import Rebuilder
 
 _MOST_ELEMENTS = 16
 _MOST_WORK = 320  # it bounds the code, and leaves costly functions of many elements to vectors
-_ADDED_IN_TURN = 7  # NumPy adds more than this many pairwise
+_ADDED_IN_ORDER = 7  # NumPy adds more than this many pairwise
 
 
-def unroll(graph: Graph) -> Graph:
-    if not any(op.name in KERNELS and is_tiny(op) for op in statements(graph.body)):
-        return graph
-    return remove_dead_code(share(_Unroller(graph).run()))
+def unroll(analyses: Analyses) -> Graph | None:
+    if not any(map(is_tiny, analyses.all(ops.Kernel))):
+        return None
+    return eliminate_common_subexpressions(Analyses(_Unroller(analyses.graph).run()))  # which forwards the stores
 
 
 def is_tiny(kernel: Op) -> bool:
-    return _work(kernel) <= _MOST_WORK or (kernel.name == "map" and all(known(x) == 1 for x in kernel.operands))
+    return _work(kernel) <= _MOST_WORK or (isinstance(kernel, ops.Map) and all(known(x) == 1 for x in kernel.sizes))
 
 
 def _work(op: Op) -> float:
-    if op.name not in KERNELS:
-        return ELEMENTWISE[op.name].cost if op.name in ELEMENTWISE else 1
-    sizes = [known(size) for size in kernel_sizes(op)]
+    if not isinstance(op, ops.Kernel):
+        return ops.ELEMENTWISE[op.function].cost if isinstance(op, ops.Elementwise) else 1
+    sizes = [known(size) for size in op.sizes]
     if None in sizes or not 0 < math.prod(sizes) <= _MOST_ELEMENTS:
         return math.inf
-    return float(math.prod(sizes) * sum(map(_work, body(op).ops)))
+    return float(math.prod(sizes) * sum(map(_work, op.body.ops)))
 
 
 class _Unroller(Rebuilder):
-    def kernel(self, op: Op, operands: Sequence[Value]) -> Sequence[Value]:
+    def kernel(self, op: ops.Kernel) -> Sequence[Value]:
         builder = self.builder
         if builder.kernel is not None or not is_tiny(op):
-            return super().kernel(op, operands)
-        grid = list(itertools.product(*(map(as_value, range(known(size))) for size in kernel_sizes(op))))
+            return super().kernel(op)
+        grid = list(itertools.product(*(map(as_value, range(known(size))) for size in op.sizes)))
         elements = [self.element(op, indices) for indices in grid]
-        if op.name == "reduce":
-            kind, total = op.attributes["kind"], self._combine(op.attributes["kind"], elements)
-            if kind in ("add", "multiply"):  # the identity shows in -0.0, and in complex infinities
-                total = builder.apply(kind, constant(kind == "multiply", total.scalar_type), total)
+        if isinstance(op, ops.Reduce):
+            total = self._combine(op.kind, elements)
+            if op.kind in ("add", "multiply"):  # the identity shows in -0.0, and in complex infinities
+                total = builder.apply(op.kind, constant(1 if op.kind == "multiply" else 0, total.scalar_type), total)
             return [total]
-        array = operands[0] if op.name == "fill" else builder.alloc(op.result.array_type, operands)
+        array = self.value(op.array) if isinstance(op, ops.Fill) else builder.alloc(op.result.array_type, op.sizes)
         for indices, element in zip(grid, elements):
             builder.store(array, element, indices)
-        return [array] if op.name == "map" else []
+        return [] if isinstance(op, ops.Fill) else [array]
 
-    def _combine(self, kind: str, elements: Sequence[Value]) -> Value:
+    def _combine(self, kind: ops.Reducer, elements: Sequence[Value]) -> Value:
         if len(elements) == 1:
             return elements[0]
-        split = -1 if len(elements) <= _ADDED_IN_TURN else len(elements) // 2
+        split = -1 if len(elements) <= _ADDED_IN_ORDER else len(elements) // 2
         return self.builder.apply(kind, self._combine(kind, elements[:split]), self._combine(kind, elements[split:]))

@@ -12,6 +12,7 @@ from jitfront.ir.graph import Graph, Location, Region, Value
 from jitfront.ir.ops import KERNELS
 from jitfront.ir.structure import statements
 from jitfront.ir.text import objects, parse, to_text
+from jitfront.ir.transforms import PASSES, optimise
 from jitfront.ir.transforms.dead_code import remove_dead_code
 from jitfront.ir.transforms.rebuild import simplify
 from jitfront.ir.types import F64, OBJECT, ArrayType, ListType, c_order
@@ -154,8 +155,8 @@ class Program:
         self.builder.emit("list_append", [rows, array.value])
         return self.wrap(self.builder.emit("list_get", [rows, 0], [array.value.type]).results[0])
 
-    def loop(self, count, turn, *initial):
-        """`turn(*carried)` gives the next carried values, which keep their shapes."""
+    def loop(self, count, iteration, *initial):
+        """`iteration(*carried)` gives the next carried values, which keep their shapes."""
         builder, values = self.builder, [_unwrap(x) for x in initial]
         shapes = [x.shape if isinstance(x, Array) else None for x in initial]
 
@@ -165,7 +166,7 @@ class Program:
         with builder.inside(Region()) as region:
             builder.index_below(as_value(count))
             region.arguments += [Value(x.type) for x in values]
-            builder.emit("continue", [_unwrap(x) for x in turn(*sized(region.arguments[1:])) or ()], target=region)
+            builder.emit("continue", [_unwrap(x) for x in iteration(*sized(region.arguments[1:])) or ()], target=region)
         return sized(builder.emit("for", [count, *values], [x.type for x in values], region).results)
 
     def either(self, condition, first, second):
@@ -215,11 +216,11 @@ def write_through_a_branch(p, a):
 
 
 def write_through_a_swap(p, a):
-    def turn(old, new):
+    def iteration(old, new):
         new[:] = 7.0
         return new, old
 
-    p.loop(2, turn, a, p.full(a.shape, 0.0))
+    p.loop(2, iteration, a, p.full(a.shape, 0.0))
 
 
 def write_after_python_returns_it(p, a):
@@ -278,13 +279,17 @@ def argument_sets(graph):
     return [lambda case=case: arrays(*case) for case in cases]
 
 
+def run_pass(graph, run):
+    return optimise(graph, passes=[run]) if run in PASSES else run(graph)
+
+
 def transformed(graph, *passes):
     """The graph after these passes, having checked that it is valid and does the same."""
     verify(graph)
     text = to_text(graph)
     after = remove_dead_code(simplify(graph))
     for run in passes:
-        after = run(after)
+        after = run_pass(after, run)
         verify(after)
     after = remove_dead_code(after)
     assert to_text(graph) == text == to_text(parse(text, objects(graph)))
@@ -304,7 +309,7 @@ def assert_becomes(before, after, *passes):
     graph = result = parse(before)
     verify(graph)
     for run in passes:
-        result = run(parse(before) if result is graph else result)
+        result = run_pass(parse(before) if result is graph else result, run)
         verify(result)
     assert to_text(result) == textwrap.dedent(after).strip() + "\n"
     for make_arguments in argument_sets(graph):

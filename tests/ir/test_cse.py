@@ -1,13 +1,13 @@
 import pytest
 
-from jitfront.ir.transforms.cse import share
+from jitfront.ir.transforms.cse import eliminate_common_subexpressions
 from jitfront.ir.transforms.dead_code import remove_dead_code
 
 from .programs import WRITES, assert_becomes, outline, trace, transformed
 
 
 def shared(function, *ranks):
-    return outline(transformed(trace(function, *ranks), share))
+    return outline(transformed(trace(function, *ranks), eliminate_common_subexpressions))
 
 
 def test_stores_reach_loads_past_stores_to_other_elements():
@@ -33,7 +33,7 @@ def test_stores_reach_loads_past_stores_to_other_elements():
           }
           plain
         }"""
-    assert_becomes(before, after, share, remove_dead_code)
+    assert_becomes(before, after, eliminate_common_subexpressions, remove_dead_code)
 
 
 def test_equal_work_is_done_once():
@@ -73,13 +73,13 @@ def test_a_store_may_hit_another_argument_or_an_unknown_index():
     assert shared(other_argument, (3,), (3,)) == shared(unknown_index) == "store store load"
 
 
-def test_a_later_turn_sees_the_write_of_an_earlier_one():
+def test_a_later_iteration_sees_the_write_of_an_earlier_one():
     def function(p, a):
-        def turn():
+        def iteration():
             a[0] = p.builder.add(a[0], a[0])
 
         a[0] = 1.0
-        p.loop(3, turn)
+        p.loop(3, iteration)
         return a[0]
 
     assert shared(function, (3,)) == "store for load store load"

@@ -12,7 +12,7 @@ def test_unused_values_cycles_blocks_and_containers_go():
           %n: i64 = dim %a [axis=0]
           %log: list<f64> = list_new
           %scratch: array<f64, 0> = alloc %n [zeroed=True]
-          %p: f64, %sum: f64, %q: f64 = for %n, 1.0, 0.0, 2.0 ^turn (%i: i64, %u: f64, %s: f64, %v: f64) {
+          %p: f64, %sum: f64, %q: f64 = for %n, 1.0, 0.0, 2.0 ^iteration (%i: i64, %u: f64, %s: f64, %v: f64) {
             %x: f64 = load %a, %i
             %w: f64 = block ^join {
               %odd: bool = isnan %x
@@ -24,7 +24,7 @@ def test_unused_values_cycles_blocks_and_containers_go():
             }
             list_append %log, %w
             %t: f64 = add %s, %x
-            continue ^turn %v, %t, %w
+            continue ^iteration %v, %t, %w
           }
           for %n ^idle (%j: i64) {
             continue ^idle
@@ -63,10 +63,10 @@ def test_a_write_that_can_be_seen_stays(reach):
 
 def test_checks_and_python_stay_when_their_results_are_unused():
     def function(p, a, b):
-        def turn():
+        def iteration():
             p.apply("add", a, b)
 
-        p.loop(2, turn)
+        p.loop(2, iteration)
         p.call("pycall", len, a)
 
     graph = transformed(trace(function))

@@ -106,9 +106,9 @@ def test_loops_lists_and_materialisations():
             if %stop {
               break ^done %i
             }
-            %total: f64 = for 3, 0.0 ^turn (%k: i64, %s: f64) {
+            %total: f64 = for 3, 0.0 ^iteration (%k: i64, %s: f64) {
               %t: f64 = add %s, 0.5
-              continue ^turn %t
+              continue ^iteration %t
             }
             list_append %rows, %i, %total
             %next: i64 = add %i, 1

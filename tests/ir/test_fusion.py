@@ -9,7 +9,7 @@ from jitfront.ir.transforms.fusion import fuse
 from jitfront.ir.transforms.rebuild import simplify
 from jitfront.ir.types import I64
 
-from .programs import WRITES, assert_becomes, outline, trace, transformed
+from .programs import WRITES, assert_becomes, outline, run_pass, trace, transformed
 
 
 def fused(function, *ranks):
@@ -61,10 +61,10 @@ def test_expressions_fuse_through_broadcasts_and_slices():
 
 def test_an_expression_fuses_into_its_destination_even_if_it_reads_it():
     def smooth(p, u):
-        def turn():
+        def iteration():
             u[1:-1] = (u[2:] + u[:-2]) * 0.5
 
-        p.loop(3, turn)
+        p.loop(3, iteration)
 
     assert fused(smooth) == "for fill"
 
@@ -169,21 +169,21 @@ def test_a_map_moves_past_writes_that_cannot_reach_it():
     assert not has_map_of(transformed(trace(function), fuse), "exp")
 
 
-def test_python_can_write_what_it_was_given_in_an_earlier_turn():
+def test_python_can_write_what_it_was_given_in_an_earlier_iteration():
     kept = []
 
     def function(p, a):
         u = a.copy()
         p.call("pycall", kept.clear)
 
-        def turn(total):
+        def iteration(total):
             t = u.exp()
             p.call("pycall", lambda: kept and kept.pop().fill(3))
             total = total + t
             p.call("pycall", kept.append, u)
             return [total]
 
-        return p.loop(2, turn, a)
+        return p.loop(2, iteration, a)
 
     assert has_map_of(transformed(trace(function), fuse), "exp")
 
@@ -192,11 +192,11 @@ def test_a_write_later_in_the_loop_counts():
     def function(p, a, out):
         t = p.full(a.shape, 1.0)
 
-        def turn():
+        def iteration():
             out[:] = out + t
             t[:] = a
 
-        p.loop(2, turn)
+        p.loop(2, iteration)
 
     assert fused(function) == "map for fill fill"
 
@@ -269,7 +269,7 @@ def test_long_chains_are_cut_into_kernels_of_bounded_size():
             a = a + 1.0
         return a
 
-    graph = fuse(remove_dead_code(simplify(trace(function))))
+    graph = run_pass(remove_dead_code(simplify(trace(function))), fuse)
     assert outline(graph) == "map map map"
     sizes = [len(op.region.ops) for op in graph.body.ops if op.name == "map"]
     assert max(sizes) < 600
@@ -291,7 +291,7 @@ def test_copies_that_differ_only_in_broadcasting_do_not_multiply():
             x = (x * a)[1:] + (x * b)[1:]
         return x
 
-    graph = fuse(remove_dead_code(simplify(trace(function))))
+    graph = run_pass(remove_dead_code(simplify(trace(function))), fuse)
     assert max(len(op.region.ops) for op in graph.body.ops if op.name == "map") < 600
 
 

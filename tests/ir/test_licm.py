@@ -2,26 +2,26 @@ import pytest
 
 from jitfront.ir.structure import yielded
 from jitfront.ir.text import to_text
-from jitfront.ir.transforms.licm import keep_invariants
+from jitfront.ir.transforms.licm import hoist_invariants
 
 from .programs import WRITES, assert_becomes, trace, transformed
 
 
 def kept(function, *ranks):
-    return to_text(transformed(trace(function, *ranks), keep_invariants)).count("list_length")
+    return to_text(transformed(trace(function, *ranks), hoist_invariants)).count("list_length")
 
 
-def test_the_first_turn_keeps_the_result():
+def test_the_first_iteration_keeps_the_result():
     before = """
         graph f(%a: array<f64, 0>) {
           %n: i64 = dim %a [axis=0]
-          %total: f64 = for %n, 0.0 ^turn (%i: i64, %s: f64) {
+          %total: f64 = for %n, 0.0 ^iteration (%i: i64, %s: f64) {
             %top: f64 = reduce %n [kind="maximum"] (%j: i64) {
               %x: f64 = load %a, %j
               yield %x
             }
             %t: f64 = add %s, %top
-            continue ^turn %t
+            continue ^iteration %t
           }
           %r: object = box %total [materialisation=("value", 0)]
           return %r
@@ -51,7 +51,7 @@ def test_the_first_turn_keeps_the_result():
           %13: object = box %3 [materialisation=("value", 0)]
           return %13
         }"""
-    assert_becomes(before, after, keep_invariants)
+    assert_becomes(before, after, hoist_invariants)
 
 
 def test_a_costly_expression_is_kept_whole_and_a_cheap_one_is_not():
@@ -74,15 +74,15 @@ def test_an_inner_loop_starts_afresh_when_the_outer_one_writes():
 @pytest.mark.parametrize("write", WRITES)
 def test_a_write_in_the_loop_prevents_it(write, written):
     def function(p, a):
-        def turn(x):
+        def iteration(x):
             t = a.exp()
             x = x + t
             write(p, a if written == "operand" else t)
             return [x]
 
-        return p.loop(3, turn, a.copy())
+        return p.loop(3, iteration, a.copy())
 
-    graph = transformed(trace(function), keep_invariants)
+    graph = transformed(trace(function), hoist_invariants)
     loop = next(op for op in graph.body.ops if op.name == "for")
     assert any(op.name == "map" and yielded(op).made_by("exp") for op in loop.region.ops)
 

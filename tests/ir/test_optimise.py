@@ -62,11 +62,11 @@ def random_program(seed):
             case 18 | 19:
                 starts = [whole(arrays) for _ in range(rng.randrange(3))]
 
-                def turn(*carried):
+                def iteration(*carried):
                     pool = block(*carried)
                     return [whole(pool) for _ in carried]
 
-                arrays += p.loop(rng.randrange(4), turn, *starts)
+                arrays += p.loop(rng.randrange(4), iteration, *starts)
             case 20:
                 arrays.append(p.either(p.positive(x.reduce("minimum")), lambda: whole(block()), lambda: whole(block())))
 
@@ -90,9 +90,9 @@ def test_random_programs_do_the_same(seed):
 
 
 def test_check_names_the_pass_that_broke_the_graph():
-    def truncate(graph):
-        graph.body.ops.pop()
-        return graph
+    def truncate(analyses):
+        analyses.graph.body.ops.pop()
+        return analyses.graph
 
     with pytest.raises(InvalidGraph, match="after truncate"):
         optimise(trace(lambda p, a: a + 1.0), check=True, passes=(*transforms.PASSES, truncate))

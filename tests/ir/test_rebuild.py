@@ -13,13 +13,13 @@ def test_loop_bounds_and_guards_decide_checks():
           guard %some [number=0]
           %again: bool = not_equal %n, 0
           guard %again [number=1]
-          for %n ^turn (%i: i64) {
+          for %n ^iteration (%i: i64) {
             %outside: bool = greater_equal %i, %n
             if %outside {
               plain
             }
             store %a, 1.0, %i
-            continue ^turn
+            continue ^iteration
           }
           plain
         }"""
@@ -68,7 +68,7 @@ def test_a_value_that_every_jump_agrees_on_is_not_passed():
     before = """
         graph f(%a: array<f64, 0>) {
           %n: i64 = dim %a [axis=0]
-          %p: i64, %q: i64 = for 3, %n, 0 ^turn (%i: i64, %fixed: i64, %moving: i64) {
+          %p: i64, %q: i64 = for 3, %n, 0 ^iteration (%i: i64, %fixed: i64, %moving: i64) {
             %same: i64, %step: i64 = block ^join {
               %first: bool = equal %i, 0
               if %first {
@@ -78,7 +78,7 @@ def test_a_value_that_every_jump_agrees_on_is_not_passed():
             }
             %size: i64 = multiply %same, %step
             %next: i64 = add %moving, %size
-            continue ^turn %fixed, %next
+            continue ^iteration %fixed, %next
           }
           %r: object = box %p, %q [materialisation=("tuple", ("python", 0), ("python", 1))]
           return %r

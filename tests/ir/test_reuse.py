@@ -39,11 +39,11 @@ def test_a_map_overwrites_the_temporary_that_it_reads_last():
 
 def test_a_carried_array_is_updated_in_place():
     def function(p, a):
-        def turn(x):
+        def iteration(x):
             p.exit_if(p.builder.apply("equal", a.shape[0], 4), x)
             return [x + a]
 
-        return p.loop(3, turn, a.copy())
+        return p.loop(3, iteration, a.copy())
 
     assert reused(function) == "map for exit fill"
 
@@ -85,7 +85,7 @@ def previous_value_carried(p, a):
     return p.loop(3, lambda x, previous: [x + previous.reduce("add"), x], a.copy(), a.copy())
 
 
-def read_in_every_turn(p, a):
+def read_in_every_iteration(p, a):
     t = a.copy()
     return p.loop(3, lambda x: [t + x.reduce("add")], a)
 
@@ -112,7 +112,7 @@ def of_a_size_that_may_be_broadcast(p, a, b):
         started_twice_from_one_array,
         carried_twice,
         previous_value_carried,
-        read_in_every_turn,
+        read_in_every_iteration,
         restarted_by_an_outer_loop,
         read_at_other_indices,
         of_a_size_that_may_be_broadcast,

@@ -9,33 +9,33 @@ import pytest
 from oracle import agree
 
 from jitfront.codegen.llvm.kernels import schedule, strips
+from jitfront.ir import target
 from jitfront.ir.transforms import (
-    if_conversion,
-    operands,
+    loop_vectorisation,
+    node_splitting,
     parallelisation,
     tiling,
     tiling_plan,
-    unroll_and_jam,
     unroll_and_jam_plan,
 )
 
 SEEDS = range(int(os.environ.get("SEED", 0)), int(os.environ.get("SEED", 0)) + int(os.environ.get("NESTS", 24)))
 LOW = {
-    unroll_and_jam_plan: {"_OUTGROWS_CACHE": 500, "LEAST_TERMS": 1},
-    unroll_and_jam: {"LEAST_TERMS": 18},
+    target: {"GENERIC": target.Target(l1_cache=600, l2_cache=2000)},
+    unroll_and_jam_plan: {"_OUTGROWS_CACHE": 0, "LEAST_TERMS": 18},
     schedule: {"LONG": 4, "_OUTGROWS_ANY_CACHE": 1, "_WORTH_JAMMING": 1, "_STAYS_IN_CACHE": 1},
     strips: {"_FIRST_CACHE": 1000, "_SECOND_CACHE": 1},
     tiling_plan: {
-        "_OUTGROWS_CACHE": 64,
+        "_OUTGROWS_CACHE": 0.03,
         "_WORTH_A_LOOK": 1,
         "_WORTH_THREADS": 1,
         "_LEAST_SUMMED_ROWS": 1,
         "_WORTH_SHARING": 400,
     },
-    tiling: {"_CACHE": 1000, "_LEAST_BLOCK": 300, "_ROW_PIECE": 4, "_COLUMN_PIECE": 3, "_GROUP_ROWS": 8},
-    parallelisation: {"_LEAST_WORK": 1, "_WORTH_SAVING": 1, "_SLABS": 3, "_SMALL_SLAB": 1},
-    if_conversion: {"_LEAST_WORK": 1},
-    operands: {"_LEAST_ELEMENTS": 1},
+    tiling: {"_ROW_PIECE": 4, "_COLUMN_PIECE": 3, "_GROUP_ROWS": 8},
+    parallelisation: {"_LEAST_WORK": 1, "_WORTH_SAVING": 1, "_STRIPS": 3},
+    loop_vectorisation: {"_LEAST_WORK": 1},
+    node_splitting: {"_LEAST_ELEMENTS": 1},
 }
 
 

@@ -7,7 +7,7 @@ import pytest
 from optimised import outline
 from oracle import agree
 
-from jitfront.ir.transforms.if_conversion import flatten_loops
+from jitfront.ir.transforms.loop_vectorisation import vectorise_loops
 
 random = np.random.default_rng(0).random
 
@@ -57,7 +57,7 @@ def guards_its_store(x, out):
     return short
 
 
-def depends_on_the_last_turn(x, out):
+def depends_on_the_last_iteration(x, out):
     for i in range(1, len(x)):
         if x[i] > 0.5:
             out[i] = np.sin(out[i - 1])
@@ -80,14 +80,14 @@ def calls():
 @pytest.mark.parametrize(
     ("function", "after"), [(either, "fill"), (checked, "reduce for(store) fill"), (two_results, "fill fill")]
 )
-def test_flattens(function, after):
-    assert outline(function, *calls()[0], without=[flatten_loops]).startswith("for(")
+def test_converts(function, after):
+    assert outline(function, *calls()[0], without=[vectorise_loops]).startswith("for(")
     assert outline(function, *calls()[0]) == after == outline(function, *calls()[0], dynamic=True)
     agree(function, *calls())
 
 
 @pytest.mark.parametrize(
-    "function", [calls_the_c_library, guards_its_load, guards_its_store, depends_on_the_last_turn, stops_early]
+    "function", [calls_the_c_library, guards_its_load, guards_its_store, depends_on_the_last_iteration, stops_early]
 )
 def test_leaves_alone(function):
     assert "for(" in outline(function, *calls()[0])

@@ -1,11 +1,14 @@
-"""A loop with independent turns and no branches becomes an axis of its kernels."""
+"""A loop with independent iterations becomes an axis of its kernels."""
+
+import warnings
 
 import numpy as np
 import pytest
 from optimised import outline
 from oracle import agree
 
-from jitfront.ir.transforms.loop_vectorisation import lift_loops
+from jitfront import jit
+from jitfront.ir.transforms.loop_vectorisation import vectorise_loops
 
 random = np.random.default_rng(0).random
 
@@ -117,8 +120,8 @@ def calls(size=20):
         (backwards, "for(fill)", "fill"),
     ],
 )
-def test_lifts(function, before, after):
-    assert outline(function, *calls()[0], without=[lift_loops]) == before
+def test_vectorises(function, before, after):
+    assert outline(function, *calls()[0], without=[vectorise_loops]) == before
     assert outline(function, *calls()[0]) == after
     agree(function, *calls())
 
@@ -132,7 +135,7 @@ def test_leaves_alone(function):
 
 
 @pytest.mark.parametrize("function", [relax, backwards])
-def test_lifts_with_symbolic_sizes(function):
+def test_vectorises_with_symbolic_sizes(function):
     assert outline(function, *calls()[0], dynamic=True) == "fill"
 
 
@@ -144,3 +147,80 @@ def test_rows_that_share_memory_stay_in_order():
     windows = lambda: (np.lib.stride_tricks.sliding_window_view(np.zeros(40), 20, writeable=True),)  # noqa: E731
     assert outline(increment, *windows()) == "for()"  # the write is left to NumPy
     agree(increment, windows)
+
+
+def ring_means(data, radius):
+    means = np.zeros(16)
+    for i in range(16):
+        means[i] = data[(i / 16 <= radius) & (radius < (i + 1) / 16)].mean()
+    return means
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_warning_does_not_stop_it_and_is_still_issued(mode, dynamic):
+    data, radius = random(1000), np.linspace(0, 0.999, 1000)
+    assert outline(ring_means, data, radius, dynamic=dynamic) == "map reduce for(store) fill"
+    compiled, hollow = jit(ring_means, mode=mode, fullgraph=True, dynamic=dynamic), np.maximum(radius, 0.1)
+    with warnings.catch_warnings(record=True) as issued:
+        np.testing.assert_allclose(compiled(data, radius), ring_means(data, radius))
+        assert not issued
+        got = compiled(data, hollow)
+        assert sum("Mean of empty slice" in str(x.message) for x in issued) == 1
+        np.testing.assert_allclose(got, ring_means(data, hollow))
+
+
+def normalise_columns(a, b):
+    for j in range(a.shape[1]):
+        b[0, j] = 1
+        total = a[:, j].sum()
+        if total < 0:
+            raise ValueError
+        a[:, j] /= total
+
+
+def gathers_rows(a, b):
+    order = (b[:, 0] * 10).astype(np.int64)
+    for i in range(len(a)):
+        a[i] = b[order[i]]
+
+
+def checks_what_it_wrote(a, b):
+    for j in range(a.shape[1]):
+        a[:, j] += b[:, j]
+        if a[:, j].sum() < 0:
+            raise ValueError
+
+
+def check_guards_a_check(a, b):
+    order = (b[:, 0] * 10).astype(np.int64)
+    for i in range(len(a)):
+        if b[order[i]].sum() < 0:
+            raise ValueError
+        a[i] = 0
+
+
+def ends_only_by_failing(a, b):
+    for i in range(10**15):
+        a[i] = np.exp(b[0] * i)[b[1] > 0.5].mean()
+
+
+def failing_calls():
+    negative = random((70, 70))
+    negative[:, 40] = negative[40] = -(10**9)
+    return [(random((70, 70)), random((70, 70))), (negative, negative.copy()), (random((0, 0)), random((0, 0)))]
+
+
+@pytest.mark.parametrize(
+    ("function", "after"),
+    [(normalise_columns, "map reduce for(store fill) fill fill"), (gathers_rows, "map reduce for(fill) fill")],
+)
+def test_a_failed_check_leaves_the_writes_before_it(function, after):
+    assert outline(function, *failing_calls()[0]) == after
+    agree(function, *failing_calls())
+
+
+@pytest.mark.parametrize("function", [checks_what_it_wrote, check_guards_a_check, ends_only_by_failing])
+def test_checks_that_cannot_move_ahead(function):
+    first = failing_calls()[0]
+    assert outline(function, *first) == outline(function, *first, without=[vectorise_loops])
+    agree(function, *failing_calls()[:2], modes=["PSJit"])

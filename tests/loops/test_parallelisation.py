@@ -1,4 +1,4 @@
-"""Loops with independent turns run on threads."""
+"""Loops with independent iterations run on threads."""
 
 import math
 
@@ -9,17 +9,17 @@ from optimised import outline
 from oracle import agree
 
 from jitfront import jit
-from jitfront.ir.transforms.parallelisation import spread_loops
+from jitfront.ir.transforms.parallelisation import parallelise_loops
 
 random = np.random.default_rng(0).random
 
 
 def escapes(x, out):
     for i in range(len(x)):
-        z, turns = x[i, 0], 0
-        while turns < 500 and z < 50:
-            z, turns = z * 1.01, turns + 1
-        out[i, 0] = turns
+        z, iterations = x[i, 0], 0
+        while iterations < 500 and z < 50:
+            z, iterations = z * 1.01, iterations + 1
+        out[i, 0] = iterations
 
 
 def product(x, out):
@@ -131,21 +131,21 @@ def calls(size=300):
 
 
 @pytest.mark.parametrize("function", [escapes, rows, roots, roots_into_argument, roots_into_used_array])
-def test_spreads(function):
-    assert "spread" not in outline(function, *calls()[0], without=[spread_loops])
-    assert "spread" in outline(function, *calls()[0])
-    assert "spread" in outline(function, *calls()[0], dynamic=True)
+def test_parallelises(function):
+    assert "parallel" not in outline(function, *calls()[0], without=[parallelise_loops])
+    assert "parallel" in outline(function, *calls()[0])
+    assert "parallel" in outline(function, *calls()[0], dynamic=True)
     agree(function, *calls(), (random((0, 0)),) * 2, (random((1, 1)),) * 2)
 
 
 def test_sums_keep_their_order():
-    assert "spread" in outline(product, *calls(50)[0])
+    assert "parallel" in outline(product, *calls(50)[0])
     agree(product, *calls(50))
 
 
-def test_python_takes_over_from_the_turn_that_needs_it(monkeypatch):
+def test_python_takes_over_from_the_iteration_that_needs_it(monkeypatch):
     monkeypatch.setattr("jitfront.ir.transforms.parallelisation._WORTH_SAVING", 1)
-    assert "spread" in outline(powers, *calls()[0])
+    assert "parallel" in outline(powers, *calls()[0])
     agree(powers, *calls(), fullgraph=False)
 
 
@@ -162,12 +162,12 @@ def test_python_takes_over_from_the_turn_that_needs_it(monkeypatch):
     ],
 )
 def test_leaves_alone(function):
-    assert "spread" not in outline(function, *calls()[0])
+    assert "parallel" not in outline(function, *calls()[0])
     agree(function, *calls(), modes=["PSJit"])
 
 
 def test_small_work_stays_on_one_thread():
-    assert "spread" not in outline(product, *calls(10)[0])
+    assert "parallel" not in outline(product, *calls(10)[0])
 
 
 @pytest.mark.parametrize("endless", [0, 63])
@@ -195,7 +195,7 @@ def test_ctrl_c_stops_every_thread(endless):
     assert output_of(start_python(code, JITFRONT_NUM_THREADS=3)) == "True"
 
 
-def test_a_turn_without_memory_raises():
+def test_an_iteration_without_memory_raises():
     def allocate(sizes, out):
         for i in range(len(sizes)):
             scratch = np.empty(sizes[i] & (2**46 - 1))
@@ -203,7 +203,7 @@ def test_a_turn_without_memory_raises():
             out[i] = scratch.sum()
 
     sizes = np.full(64, 10_000)
-    assert "spread" in outline(allocate, sizes, np.zeros(64))
+    assert "parallel" in outline(allocate, sizes, np.zeros(64))
     sizes[-1] = 2**45
     for mode in ("PSJit", "PIJit"):
         with pytest.raises(MemoryError):
@@ -224,5 +224,5 @@ def roots_into_new(x, out):
 def test_a_new_array_is_not_saved_for_undoing():
     x = np.ones((100, 100))
     huge = np.where(np.arange(100)[:, None] == 70, 2.0**40, x)  # Python takes over, with what has been written
-    assert outline(roots_into_new, x, x).startswith("loop(spread(")
+    assert outline(roots_into_new, x, x).startswith("loop(parallel(")
     agree(roots_into_new, (x, x), (huge, x), fullgraph=False)

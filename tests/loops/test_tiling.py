@@ -1,23 +1,25 @@
-"""Statements that share an axis run block by block."""
+"""Statements that share an axis run tile by tile."""
 
 import numpy as np
 import pytest
 from optimised import outline
 from oracle import agree
 
+from jitfront.ir import target
 from jitfront.ir.transforms import tiling, tiling_plan
-from jitfront.ir.transforms.operands import copy_small_operands
+from jitfront.ir.transforms.node_splitting import split_nodes
 
 random = np.random.default_rng(0).random
 
 
 @pytest.fixture(autouse=True)
 def small_cache(monkeypatch):
-    """So that small arrays make many blocks."""
+    """So that small arrays make many tiles."""
     for name in ("_WORTH_A_LOOK", "_WORTH_THREADS", "_LEAST_SUMMED_ROWS"):
         monkeypatch.setattr(tiling_plan, name, 16)
-    monkeypatch.setattr(tiling_plan, "_OUTGROWS_CACHE", 5000)
-    for name, value in {"_CACHE": 2000, "_LEAST_BLOCK": 500, "_ROW_PIECE": 8, "_GROUP_ROWS": 16}.items():
+    monkeypatch.setattr(target, "GENERIC", target.Target(l1_cache=1000, l2_cache=4000))
+    monkeypatch.setattr(tiling_plan, "_OUTGROWS_CACHE", 1)
+    for name, value in {"_ROW_PIECE": 8, "_GROUP_ROWS": 16}.items():
         monkeypatch.setattr(tiling, name, value)
 
 
@@ -87,17 +89,17 @@ def calls():
 @pytest.mark.parametrize(
     ("function", "after"),
     [
-        (softmax, "spread(map fill map fill)"),
-        (both_products, "spread(for(map fill fill)) fill"),
-        (gradient_and_loss, "spread(for(fill fill reduce store fill)) reduce map"),
-        (along_columns, "spread(for(map fill fill))"),
-        (over_time, "spread(for(fill fill))"),
+        (softmax, "parallel(map fill map fill)"),
+        (both_products, "parallel(for(map fill fill)) fill"),
+        (gradient_and_loss, "parallel(for(fill fill reduce store fill)) reduce map"),
+        (along_columns, "parallel(for(map fill fill))"),
+        (over_time, "parallel(for(fill fill))"),
     ],
 )
-def test_runs_in_blocks(function, after):
-    assert "spread" not in outline(function, *calls()[0], without=[tiling.run_in_blocks])
+def test_tiles(function, after):
+    assert "parallel" not in outline(function, *calls()[0], without=[tiling.tile])
     assert outline(function, *calls()[0]) == after
-    assert "spread" in outline(function, *calls()[0], dynamic=True)
+    assert "parallel" in outline(function, *calls()[0], dynamic=True)
     agree(function, *calls())
     agree(function, calls()[1], modes=["PSJit"], dynamic=False)
 
@@ -106,7 +108,7 @@ def test_runs_in_blocks(function, after):
     "function", [mixes_rows, needs_a_total, reads_one_element, reads_the_finished_sum, may_fail_midway]
 )
 def test_leaves_alone(function):
-    assert "spread" not in outline(function, *calls()[0])
+    assert "parallel" not in outline(function, *calls()[0])
     agree(function, *calls(), modes=["PSJit"])
 
 
@@ -117,7 +119,7 @@ def weighted_rows(a, b):
 def test_threads_share_a_sum_of_few_columns_by_rows(monkeypatch):
     assert outline(weighted_rows, *calls()[0]) == "fill map"
     monkeypatch.setattr(tiling_plan, "_WORTH_SHARING", 1000)
-    assert outline(weighted_rows, *calls()[0]) == "spread(for(fill fill)) map"
+    assert outline(weighted_rows, *calls()[0]) == "parallel(for(fill fill)) map"
     assert outline(weighted_rows, random((20, 300)), random((20, 300))) == "fill map"
     agree(weighted_rows, *calls())
 
@@ -128,7 +130,7 @@ def shortest_paths(a):
 
 
 def test_a_fill_copies_the_row_and_column_that_it_overwrites():
-    assert outline(shortest_paths, random((40, 40)), without=[copy_small_operands]) == "for(fill)"
+    assert outline(shortest_paths, random((40, 40)), without=[split_nodes]) == "for(fill)"
     assert outline(shortest_paths, random((40, 40))) == "for(map map fill)"
     assert outline(shortest_paths, random((9, 9))) == "for(fill)"
     agree(shortest_paths, *((random((n, n)),) for n in (40, 41, 1, 0)))

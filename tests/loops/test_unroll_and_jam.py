@@ -1,4 +1,4 @@
-"""A loop's products with one large array are done for several turns at once."""
+"""A loop's products with one large array are done for several iterations at once."""
 
 import numpy as np
 import pytest
@@ -6,15 +6,16 @@ from optimised import outline
 from oracle import agree
 
 from jitfront.codegen.llvm.kernels import schedule, strips
-from jitfront.ir.transforms import unroll_and_jam, unroll_and_jam_plan
-from jitfront.ir.transforms.unroll_and_jam import batch_turns
+from jitfront.ir import target
+from jitfront.ir.transforms import unroll_and_jam_plan
+from jitfront.ir.transforms.unroll_and_jam import jam_reductions
 
 
 @pytest.fixture(autouse=True)
 def small_caches(monkeypatch):
-    monkeypatch.setattr(unroll_and_jam_plan, "_OUTGROWS_CACHE", 1000)
-    for module in (unroll_and_jam, unroll_and_jam_plan):
-        monkeypatch.setattr(module, "LEAST_TERMS", 12)
+    monkeypatch.setattr(target, "GENERIC", target.Target(l1_cache=1000, l2_cache=1000))
+    monkeypatch.setattr(unroll_and_jam_plan, "_OUTGROWS_CACHE", 1)
+    monkeypatch.setattr(unroll_and_jam_plan, "LEAST_TERMS", 12)
     monkeypatch.setattr(schedule, "_WORTH_JAMMING", 1)
     monkeypatch.setattr(schedule, "_STAYS_IN_CACHE", 1)
     monkeypatch.setattr(strips, "_SECOND_CACHE", 1000)
@@ -93,7 +94,7 @@ def stops_early(a, out):
             break
 
 
-def more_terms_each_turn(a, out):
+def more_terms_each_iteration(a, out):
     for i in range(len(a)):
         out[i] = a[i, :i] @ a[:i]
 
@@ -126,15 +127,15 @@ CALLS = [*map(arguments, (27, 16, 41, 9, 1, 0)), arguments(27, 13), arguments(6,
         (fails_on_the_way, "for(fill)", "for(map for(fill))"),
     ],
 )
-def test_batches(function, before, after):
-    assert outline(function, *CALLS[0](), without=[batch_turns]) == before
+def test_jams(function, before, after):
+    assert outline(function, *CALLS[0](), without=[jam_reductions]) == before
     assert outline(function, *CALLS[0]()) == after
     agree(function, *CALLS)
 
 
 @pytest.mark.parametrize("function", [upper_triangle, below_the_diagonal])
-def test_batches_with_symbolic_sizes(function):
-    assert "map for(" not in outline(function, *CALLS[0](), dynamic=True, without=[batch_turns])
+def test_jams_with_symbolic_sizes(function):
+    assert "map for(" not in outline(function, *CALLS[0](), dynamic=True, without=[jam_reductions])
     assert "map for(" in outline(function, *CALLS[0](), dynamic=True)
 
 
@@ -147,7 +148,7 @@ def test_short_reductions_of_unknown_length_keep_their_loop():
         return state
 
     calls = [(np.arange(20.0 * n).reshape(20, n) % 7, np.arange(30.0 * n).reshape(n, 30) % 5) for n in (15, 3, 12, 11)]
-    assert outline(project, *calls[0], dynamic=True) == "for(spread(for(for(fill) for(map for(fill)))))"
+    assert outline(project, *calls[0], dynamic=True) == "for(parallel(for(for(fill) for(map for(fill)))))"
     agree(project, *calls, dynamic=True)
 
 
@@ -159,15 +160,15 @@ def test_short_reductions_of_unknown_length_keep_their_loop():
         changes_its_copy,
         index_from_data,
         stops_early,
-        more_terms_each_turn,
+        more_terms_each_iteration,
         skips_places,
     ],
 )
 def test_leaves_alone(function):
-    assert outline(function, *CALLS[0]()) == outline(function, *CALLS[0](), without=[batch_turns])
+    assert outline(function, *CALLS[0]()) == outline(function, *CALLS[0](), without=[jam_reductions])
     agree(function, *CALLS, modes=["PSJit"])
 
 
 def test_leaves_a_matrix_that_stays_in_the_cache(monkeypatch):
     monkeypatch.undo()
-    assert outline(upper_triangle, *arguments(100)()) == "spread(fill map fill fill)"
+    assert outline(upper_triangle, *arguments(100)()) == "parallel(fill map fill fill)"
