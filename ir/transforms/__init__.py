@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from jitfront.ir import ops
 from jitfront.ir.graph import Graph
 from jitfront.ir.transforms.analyses import Analyses
 from jitfront.ir.transforms.clamping import clamp_indices
@@ -15,6 +14,7 @@ from jitfront.ir.transforms.licm import hoist_invariants
 from jitfront.ir.transforms.loop_vectorisation import vectorise_loops
 from jitfront.ir.transforms.node_splitting import split_nodes
 from jitfront.ir.transforms.parallelisation import parallelise_loops
+from jitfront.ir.transforms.rebuild import rebuilt
 from jitfront.ir.transforms.reuse import reuse_arrays
 from jitfront.ir.transforms.tiling import tile
 from jitfront.ir.transforms.unroll_and_jam import jam_reductions
@@ -43,11 +43,7 @@ def optimise(graph: Graph, check: bool = False, passes: Sequence[Pass] = PASSES)
     """A new graph; `graph` stays as it is. With `check`, it is verified at the start and after every pass."""
     if check:
         verify(graph)
-    better = {each: _run_passes(each, check, passes) for each in graph.with_callees()}
-    if len(better) > 1:  # the first pass always copies, so these calls are not the original's
-        for call in (op for each in better.values() for op in each.body.walk() if isinstance(op, ops.Call)):
-            call.function = better[call.function]
-    return better[graph]
+    return rebuilt(graph, lambda each: _run_passes(each, check, passes))  # the first pass always copies
 
 
 def _run_passes(graph: Graph, check: bool, passes: Sequence[Pass]) -> Graph:

@@ -18,6 +18,15 @@ def simplify(graph: Graph) -> Graph:
     return Rebuilder(graph).run()
 
 
+def rebuilt(graph: Graph, rebuild: Callable[[Graph], Graph]) -> Graph:
+    """A copy of `graph` and of those that it calls. `rebuild` makes each, and must not reuse the original's calls."""
+    copies = {each: rebuild(each) for each in graph.with_callees()}
+    if len(copies) > 1:
+        for call in (op for each in copies.values() for op in each.body.walk() if isinstance(op, ops.Call)):
+            call.function = copies[call.function]
+    return copies[graph]
+
+
 class Rebuilder:
     keeps_independence = False
     """Whether a `for` that is marked independent stays so."""
@@ -31,10 +40,12 @@ class Rebuilder:
         self._arrivals: dict[Region, list[Op]] = defaultdict(list)
 
     def run(self) -> Graph:
-        region = self.builder.region
-        region.arguments = [self._fresh(old) for old in self.graph.body.arguments]
+        self.builder.region.arguments = self.parameters()
         self.copy(self.graph.body.ops)
-        return Graph(self.graph.name, region)
+        return Graph(self.graph.name, self.builder.region)
+
+    def parameters(self) -> list[Value]:
+        return [self._fresh(old) for old in self.graph.body.arguments]
 
     def value(self, old: Value) -> Value:
         return old if type(old) is Constant else self.new[old]

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from jitfront.export.saved.program import rebuilt
 from jitfront.ir import ops
 from jitfront.ir.builder import FALSE
 from jitfront.ir.graph import Graph, Op, Value
-from jitfront.ir.transforms.rebuild import Rebuilder
+from jitfront.ir.transforms.rebuild import Rebuilder, rebuilt
 
 
 def expand_products(graph: Graph) -> Graph:

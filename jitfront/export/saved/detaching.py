@@ -13,13 +13,13 @@ from jitfront.diagnostics.reasons import BY_CODE, Diagnostic, Reason
 from jitfront.errors import CompileError
 from jitfront.export.saved.captured import Captured, Question, is_known
 from jitfront.export.saved.materialise import NeedsPython, ObjectTree, Translator, flattened, leaf_of, tree_of
-from jitfront.export.saved.program import PRODUCT, TypedParameter, rebuilt
+from jitfront.export.saved.program import PRODUCT, TypedParameter
 from jitfront.ir import ops
 from jitfront.ir.arrays import underlying
 from jitfront.ir.builder import FALSE, TRUE, constant, known, placeholder, reference
 from jitfront.ir.graph import Constant, Graph, Location, Op, Value
 from jitfront.ir.transforms.dead_code import remove_dead_code
-from jitfront.ir.transforms.rebuild import Rebuilder
+from jitfront.ir.transforms.rebuild import Rebuilder, rebuilt
 from jitfront.ir.types import I64, OBJECT, ArrayType, array_type
 from jitfront.specialise.registry import name_of
 
@@ -94,11 +94,6 @@ class _Detacher(Rebuilder):
                 if not isinstance(op, ops.Box | ops.Pycall) and op.effect is not ops.Effect.PURE:
                     break
                 self.for_exits.add(op)
-
-    def run(self) -> Graph:
-        self.builder.region.arguments = self.parameters()
-        self.copy(self.graph.body.ops)
-        return Graph(self.graph.name, self.builder.region)
 
     def parameters(self) -> list[Value]:
         objects = [old for old in self.graph.body.arguments if old.type == OBJECT]
@@ -236,7 +231,7 @@ class _Outermost(_Detacher):
         if isinstance(old, ops.Matches | ops.Unbox) and old.value in self.typed:
             return [TRUE if isinstance(old, ops.Matches) else self.typed[old.value]]
         if isinstance(old, ops.Guard):
-            self.require(self.values([old.condition])[0], self.failed_guard(old))
+            self.require(self.value(old.condition), self.failed_guard(old))
             return []
         if isinstance(op, ops.ArrayWrite) and _root(op.array) in self.typed.values():
             error = self.whole.translator.failure("ValueError", "assignment destination is read-only")

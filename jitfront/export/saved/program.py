@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -97,11 +97,3 @@ class Stored(NamedTuple):
         order = self.type.order
         counts = (math.prod(self.shape[x] for x in order[order.index(axis) + 1 :]) for axis in range(len(order)))
         return tuple(count * self.type.element.itemsize for count in counts)
-
-
-def rebuilt(graph: Graph, rebuild: Callable[[Graph], Graph]) -> Graph:
-    """A copy of `graph` and of those that it calls, each made by `rebuild`."""
-    copies = {each: rebuild(each) for each in graph.with_callees()}
-    for call in (op for copy in copies.values() for op in copy.body.walk() if isinstance(op, ops.Call)):
-        call.function = copies[call.function]
-    return copies[graph]
