@@ -35,19 +35,14 @@ def unseen(*libraries: Any) -> object:
 class Executable:
     """A graph's machine code. `record` is all that running it needs, and whoever runs it holds that."""
 
-    def __init__(
-        self,
-        library: Any,
-        parameters: int,
-        constants: Sequence[object],
-        llvm: str,
-        effort: Effort,
-        seconds: dict[str, float],
-    ) -> None:
-        self.llvm = llvm
-        self.seconds = seconds
-        self._effort = effort
-        self._parameters = parameters
+    llvm, effort = "", Effort.NONE  # of what `code` was made from, if that was in this process
+
+    def __init__(self, code: bytes, parameters: int, constants: Sequence[object], cache: bool) -> None:
+        """`code` is from `linker.object_code`. `cache` says whether the run-time support may come from disk."""
+        self.code, self.constants, self._parameters = code, constants, parameters
+        self.seconds: dict[str, float] = {}
+        with backend.LOCK:
+            library = linker.load(code, [GRAPH_SYMBOL], cache, self.seconds)
         self._function = _GRAPH_FUNCTION(library[GRAPH_SYMBOL])
         self.record = (struct.pack("nn", library[GRAPH_SYMBOL], parameters), unseen(library), *constants)
 
@@ -68,11 +63,11 @@ class Executable:
     def optimise_alike(self, text: str) -> str:
         """What the passes that this code had make of other LLVM text."""
         with backend.LOCK:
-            return backend.optimised_text(text, self._effort)
+            return backend.optimised_text(text, self.effort)
 
     def assembly(self) -> str:
         with backend.LOCK:
-            return backend.assembly(self.llvm, self._effort)
+            return backend.assembly(self.llvm, self.effort)
 
 
 def compile_graph(graph: Graph, *, parallel: bool = True, fastmath: bool = False, cache: bool = True) -> Executable:
@@ -83,5 +78,7 @@ def compile_graph(graph: Graph, *, parallel: bool = True, fastmath: bool = False
         with timed(seconds, "lower"):
             lowered = lower_graph(graph, Target(*backend.host(), parallel, fastmath))
             text = str(lowered.module)
-        library = linker.link(text, lambda: lowered.module, lowered.effort, [GRAPH_SYMBOL], cache, seconds)
-    return Executable(library, len(graph.body.arguments), lowered.constants, text, lowered.effort, seconds)
+        code = linker.object_code(text, lambda: lowered.module, lowered.effort, cache, seconds)
+    executable = Executable(code, len(graph.body.arguments), lowered.constants, cache)
+    executable.llvm, executable.effort, executable.seconds = text, lowered.effort, seconds | executable.seconds
+    return executable

@@ -36,9 +36,21 @@ def link(
     cache: bool,
     seconds: dict[str, float],
 ) -> Any:
-    """Load the module that `write` gives, which `key` must determine. `write` is not called if the code is on disk."""
+    return load(object_code(key, write, effort, cache, seconds), exports, cache, seconds)
+
+
+def identity() -> str:
+    """Object code can only be loaded where this is the same."""
+    return backend.identity() + _versions()
+
+
+def object_code(key: str, write: Callable[[], Module], effort: Effort, cache: bool, seconds: dict[str, float]) -> bytes:
+    """A line of imports, then the machine code of the module that `write` gives, which `key` must determine.
+
+    `write` is not called if the code is on disk.
+    """
     system.require_native_code()
-    name = disk_cache.name_for(backend.identity(), _versions(), effort.name, key) if cache else ""
+    name = disk_cache.name_for(identity(), effort.name, key) if cache else ""
     with timed(seconds, "disk cache"):
         entry = disk_cache.load(name) if cache else None
     if entry is None:
@@ -48,6 +60,11 @@ def link(
         if cache:
             with timed(seconds, "disk cache"):
                 disk_cache.store(name, entry)
+    return entry
+
+
+def load(entry: bytes, exports: Sequence[str], cache: bool, seconds: dict[str, float]) -> Any:
+    """The library for what `object_code` has given."""
     listed, _, code = entry.partition(b"\n")
     with timed(seconds, "run-time support"):
         symbols = listed.decode().split()

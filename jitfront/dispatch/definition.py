@@ -30,7 +30,8 @@ from jitfront.ir.types import array_type
 from jitfront.signature import Signature
 
 if TYPE_CHECKING:
-    from jitfront.dispatch.compiler import Variant
+    from jitfront.dispatch.compiler import Compilation
+    from jitfront.dispatch.variant import Variant
     from jitfront.specialise.guards import Guard
     from jitfront.specialise.policy import History
 
@@ -53,6 +54,9 @@ class Settings:
     config: JitConfig
     compile_once: bool
     signature: Signature | None
+
+    def key(self) -> Hashable:
+        return self.mode, self.config, self.compile_once, self.signature and self.signature.key()
 
 
 class Definition:
@@ -98,7 +102,7 @@ class Definition:
 class Cache:
     """The variants of a definition for one value of `hash_args`, newest first."""
 
-    watcher: ClassVar[Callable[[Cache, tuple[Any, ...]], Variant] | None] = None
+    watcher: ClassVar[Callable[[Cache, tuple[Any, ...]], Compilation] | None] = None
     """Calls `compile` for every function, while `jitfront explain` runs a script."""
 
     def __init__(self, definition: Definition) -> None:
@@ -137,10 +141,12 @@ class Cache:
 
     def _run(self, variant: Variant, bound: tuple[Any, ...]) -> Any:
         outcome = variant.executable.run(bound)
-        if not (isinstance(outcome, Miss) and outcome == UNUSUAL and variant.compile_general):
+        if not (isinstance(outcome, Miss) and outcome == UNUSUAL):
             return outcome
         with LOCK:
             if variant.general is None:
+                if variant.compile_general is None:  # it was read, and has no graph to compile
+                    return outcome
                 if not may_compile():
                     return PLAIN
                 try:
@@ -185,10 +191,8 @@ class Cache:
     def _compile_or_give_up(self, bound: tuple[Any, ...], is_twin: bool) -> Variant | None:
         try:
             if Cache.watcher and not is_twin:
-                return Cache.watcher(self, bound)
-            variant = self.compile(bound, is_twin)
-            variant.found.graph.body.ops.clear()  # only `explain` needs them
-            return variant
+                return Cache.watcher(self, bound).variant
+            return self.compile(bound, is_twin).variant
         except (CompileError, SignatureError, Warning, MemoryError):
             raise
         except system.NoNativeCode as obstacle:
@@ -207,9 +211,9 @@ class Cache:
             self.definition.warn_once("fault", _fault_message(error), RuntimeWarning)
             return None
 
-    def understudy(self, bound: tuple[Any, ...]) -> Cache:
+    def scratch_copy(self, bound: tuple[Any, ...]) -> Cache:
         """An empty cache, of another definition, that knows what this one did when it last compiled such a call."""
-        other, family = Definition(bound[0], self.definition.settings).cache_for(()), tuple(map(_family, bound[1:]))
+        other, family = Definition(bound[0], self.definition.settings).cache_for(()), _families(bound)
         with LOCK:
             other._frozen = copy.copy(self._frozen)
             if history := self._histories.get(family):
@@ -219,53 +223,82 @@ class Cache:
                     first_seen=dict(history.first_seen),
                     changes=dict(history.changes),
                     refuted=set(history.refuted),
-                    results={site: list(forms) for site, forms in history.results.items()},
+                    results={site: list(seen) for site, seen in history.results.items()},
                 )
         return other
 
     @compilation
-    def compile(self, bound: tuple[Any, ...], is_twin: bool = False) -> Variant:
-        """A twin is a variant that exists already, for other warning filters. It is not counted."""
+    def compile(self, bound: tuple[Any, ...], is_twin: bool = False) -> Compilation:
+        """A twin repeats a variant for other warning filters, and is not counted."""
         system.require_native_code()
         from jitfront.dispatch import compiler
-        from jitfront.specialise.policy import History, Policy
+        from jitfront.specialise.policy import Policy
 
         self.check_signature(bound)
-        definition, settings, family = self.definition, self.definition.settings, tuple(map(_family, bound[1:]))
-        history = self._histories.setdefault(family, History())
-        made: list[Variant] = []
+        settings, history = self.definition.settings, self._history_for(bound)
         dynamic = settings.config.dynamic
         policy = Policy(
             fullgraph=settings.config.fullgraph,
             mode=settings.mode,
             generalise=dynamic is not False,
             generalise_all=bool(dynamic) or (dynamic is None and history.compilations >= 2),
-            on_learning=lambda: self._retire(made[0], history),
+            on_learning=lambda: self._retire(variant, history),
             config=settings.config,
             specs=settings.signature.specs if settings.signature else {},
             frozen=self._frozen,
         )
-        made.append(variant := compiler.compile_variant(bound, settings.config, policy, history))
+        compiled = compiler.compile_variant(bound, settings.config, policy, history)
+        variant = compiled.variant
         variant.is_twin = is_twin
+        self._add(variant, history)
+        if not is_twin:
+            self._report(bound, compiled, history.compilations)
+        return compiled
+
+    def write(self, variant: Variant) -> bytes:
+        """One of the variants, in a form that another process can `read`. Raises `written.Unwritable`."""
+        from jitfront.dispatch import written
+
+        return written.write(variant, self.definition.settings.key())
+
+    @compilation
+    def read(self, data: bytes, bound: tuple[Any, ...]) -> Variant:
+        """Add a written variant, whose constants are found from this call. Raises `written.Refused`."""
+        system.require_native_code()
+        from jitfront.dispatch import written
+
+        def retire() -> None:
+            self._retire(variant, history)
+
+        settings, history = self.definition.settings, self._history_for(bound)
+        variant = written.read(data, bound, settings.key(), history, retire, settings.config.cache)
+        self._add(variant, history)
+        return variant
+
+    def _history_for(self, bound: tuple[Any, ...]) -> History:
+        from jitfront.specialise.policy import History
+
+        return self._histories.setdefault(_families(bound), History())
+
+    def _add(self, variant: Variant, history: History) -> None:
         if variant.classes and not self.has_copies:  # the next copy to be unpickled finds its class again
             ephemerons.watch(self)
         self.install([variant, *self.variants])
-        if not is_twin:
+        if not variant.is_twin:
             history.compilations += 1
-            definition.compiles += 1
-            self._report(bound[0], variant, family, history.compilations)
-        return variant
+            self.definition.compiles += 1
 
-    def _report(self, function: FunctionType, variant: Variant, family: Hashable, count: int) -> None:
+    def _report(self, bound: tuple[Any, ...], compiled: Compilation, count: int) -> None:
         from jitfront.dispatch import recompiling
 
-        before, after = self._latest.get(family) or self._latest.get(None), variant.found.guards
+        function, family = bound[0], _families(bound)
+        before, after = self._latest.get(family) or self._latest.get(None), compiled.variant.guards
         self._latest[family] = self._latest[None] = after
         self._first_function = self._first_function or weakref.ref(function)
         relearning, self._relearning = self._relearning, False
         changed = [] if before is None else recompiling.changes(before, after)
         why = "a call to Python showed its type" if relearning else recompiling.cause(changed)
-        milliseconds = 1e3 * sum(variant.seconds.values())
+        milliseconds = 1e3 * sum(compiled.seconds.values())
         because = "" if before is None else f", because {why}"
         logger.info("compiled %s in %.0f ms%s", function.__qualname__, milliseconds, because)
         if before is not None:
@@ -281,7 +314,7 @@ class Cache:
             self.definition.warn_once("recompiling", message)
 
     def install(self, variants: list[Variant]) -> None:
-        self.table.replace(code for x in variants for code in (x.executable, x.general) if code is not None)
+        self.table.replace(code for variant in variants for code in variant.executables)
         self.variants = variants  # last, so that Ctrl-C cannot leave a variant that only a miss would find
 
     def note_freed(self, count: int) -> None:
@@ -290,8 +323,9 @@ class Cache:
     def _retire(self, outdated: Variant, history: History) -> None:
         with LOCK:
             if outdated in self.variants and self.definition.may_compile_more:
-                history.compilations -= not outdated.is_twin
                 self._relearning = not outdated.is_twin
+                if self._relearning:
+                    history.compilations -= 1
                 self.install([variant for variant in self.variants if variant is not outdated])
 
 
@@ -302,6 +336,10 @@ def _fault_message(error: Exception) -> str:
         f"{place.lineno}. This is a fault in jitfront. Please report it with the function, the output of"
         " `jitfront info`, and the traceback that JITFRONT_LOG=DEBUG shows"
     )
+
+
+def _families(bound: tuple[Any, ...]) -> Hashable:
+    return tuple(map(_family, bound[1:]))
 
 
 def _family(value: Any, depth: int = 0) -> object:
@@ -321,8 +359,7 @@ _recent_outer: collections.deque[Definition] = collections.deque(maxlen=8)
 
 
 def definition_of(function: FunctionType, settings: Settings) -> Definition:
-    options = settings.mode, settings.config, settings.compile_once, settings.signature and settings.signature.key()
-    key = (id(function.__code__), id(function.__globals__), options)
+    key = (id(function.__code__), id(function.__globals__), settings.key())
     with _registering:
         definition = _definitions.get(key) or _definitions.setdefault(key, Definition(function, settings))
         recent = _recent_inner if function.__code__.co_flags & inspect.CO_NESTED else _recent_outer

@@ -78,7 +78,7 @@ def may_have_changed(ctx: Context, holder: External, subject: Hashable) -> bool:
 def source_at(ctx: Context, kind: ops.ReadKind, holder: External, key: Any) -> Source:
     assert holder.source is not None
     if kind == "class":
-        return ClassAttribute(holder.source, holder.example.__name__, key)
+        return ClassAttribute(holder.source, key, holder.example.__name__)
     if kind in ("global", "attribute"):
         return (Global if kind == "global" else Attribute)(holder.source, key)
     return Item(holder.source, ctx.entry.provenance.source_of(key) if isinstance(key, type | enum.Enum) else key)

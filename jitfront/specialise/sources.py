@@ -6,16 +6,15 @@ arguments, in any process. It keeps no object of the user's alive, and finding r
 
 from __future__ import annotations
 
+import functools
 import importlib
 import inspect
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import field
 from types import GetSetDescriptorType, MemberDescriptorType
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar, dataclass_transform
 
 from jitfront.helpers import OVERLOADS
-from jitfront.ir.records import dataclass
 
 T = TypeVar("T")
 
@@ -23,10 +22,29 @@ NOT_FOUND = (AttributeError, ImportError, LookupError, TypeError, ValueError)
 """What `Source.find` raises if there is no such object."""
 
 
+@dataclass_transform(eq_default=False)
 class Source:
-    """A variable has one source to compare and print, whichever function or class it was reached through."""
+    """The annotated fields of a subclass are its constructor's parameters."""
 
-    text: ClassVar[str] = "{name}"
+    _text = "{name}"
+    _fields: ClassVar[tuple[str, ...]] = ()
+    _compared = slice(None)
+
+    def __init_subclass__(cls) -> None:
+        cls._fields += tuple(cls.__annotations__)
+
+    def __init__(self, *values: Any) -> None:
+        vars(self).update(zip(self._fields, values, strict=True))
+        self.values, self._key = values, (type(self), *values[self._compared])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Source) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __repr__(self) -> str:
+        return self._text.format_map(vars(self))
 
     def find(self, bound: Sequence[Any]) -> Any:
         """`bound` is the function, then an object for each of its parameters."""
@@ -36,11 +54,7 @@ class Source:
         """The sources that its text is made of, from the variable that it starts with up to itself."""
         return [self]
 
-    def __str__(self) -> str:
-        return self.text.format_map(vars(self))
 
-
-@dataclass(frozen=True)
 class Argument(Source):
     place: int
     name: str
@@ -49,7 +63,6 @@ class Argument(Source):
         return bound[1 + self.place]
 
 
-@dataclass(frozen=True)
 class Callee(Source):
     """The function that is compiled."""
 
@@ -59,60 +72,21 @@ class Callee(Source):
         return bound[0]
 
 
-@dataclass(frozen=True)
-class Global(Source):
-    """A global of a function, or else a builtin."""
-
-    function: Source = field(compare=False)
-    name: str
-
-    def find(self, bound: Sequence[Any]) -> Any:
-        function = self.function.find(bound)
-        namespace = _attribute(function, "__globals__")
-        return (namespace if self.name in namespace else function.__builtins__)[self.name]
-
-
-@dataclass(frozen=True)
-class FreeVariable(Source):
-    cell: Source = field(compare=False)
-    name: str
-
-    def find(self, bound: Sequence[Any]) -> Any:
-        return _attribute(self.cell.find(bound), "cell_contents")
-
-
-@dataclass(frozen=True)
-class ClassAttribute(Source):
-    """What a class or one of its bases holds, with no descriptor applied."""
-
-    cls: Source = field(compare=False)
-    class_name: str
-    name: str
-    text = "{class_name}.{name}"
-
-    def find(self, bound: Sequence[Any]) -> Any:
-        return inspect.getattr_static(self.cls.find(bound), self.name)
-
-
-@dataclass(frozen=True)
 class Imported(Source):
     """A module, or a name in one. Only jitfront's and NumPy's are imported for this, since others may do anything."""
 
     module: str
-    names: tuple[str, ...] = ()
+    names: tuple[str, ...]
 
     def find(self, bound: Sequence[Any] = ()) -> Any:
         is_quiet = self.module.partition(".")[0] in ("jitfront", "numpy")
-        found = importlib.import_module(self.module) if is_quiet else sys.modules[self.module]
-        for name in self.names:
-            found = inspect.getattr_static(found, name)
-        return found
+        module = importlib.import_module(self.module) if is_quiet else sys.modules[self.module]
+        return functools.reduce(inspect.getattr_static, self.names, module)
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return ".".join((self.module, *self.names))
 
 
-@dataclass(frozen=True)
 class Implementation(Source):
     """The function of one of the user's overloads, which are numbered as they were registered."""
 
@@ -123,14 +97,44 @@ class Implementation(Source):
         return list(OVERLOADS.values())[self.number].implementation
 
 
-@dataclass(frozen=True)
 class Transient(Source):
     """Something that only this process has, and so cannot be found again."""
 
     name: str
 
 
-@dataclass(frozen=True)
+class Variable(Source):
+    """It prints and compares by its name alone, whichever function, cell or class it was reached through."""
+
+    owner: Source
+    name: str
+    _compared = slice(1, None)
+
+
+class Global(Variable):
+    """A global of a function, or else a builtin."""
+
+    def find(self, bound: Sequence[Any]) -> Any:
+        function = self.owner.find(bound)
+        namespace = _attribute(function, "__globals__")
+        return (namespace if self.name in namespace else function.__builtins__)[self.name]
+
+
+class FreeVariable(Variable):
+    def find(self, bound: Sequence[Any]) -> Any:
+        return _attribute(self.owner.find(bound), "cell_contents")
+
+
+class ClassAttribute(Variable):
+    """What a class or one of its bases holds, with no descriptor applied."""
+
+    class_name: str
+    _text = "{class_name}.{name}"
+
+    def find(self, bound: Sequence[Any]) -> Any:
+        return inspect.getattr_static(self.owner.find(bound), self.name)
+
+
 class Part(Source):
     """What is reached from the object of another source, and printed after it."""
 
@@ -140,48 +144,40 @@ class Part(Source):
         return [*self.base.chain(), self]
 
 
-@dataclass(frozen=True)
 class Attribute(Part):
     name: str
-    text = "{base}.{name}"
+    _text = "{base}.{name}"
 
     def find(self, bound: Sequence[Any]) -> Any:
         return _attribute(self.base.find(bound), self.name)
 
 
-@dataclass(frozen=True)
 class Item(Part):
-    """Of a tuple, list or dict. A key that is not plain data, such as the member of an enum, is given by its source."""
+    """Of a tuple, list or dict. A key that is a class or the member of an enum is given by its source."""
 
     key: Any
+    _text = "{base}[{key!r}]"
 
     def find(self, bound: Sequence[Any]) -> Any:
-        key = self.key.find(bound) if isinstance(self.key, Source) else self.key
-        return _plain_copy(self.base.find(bound))[key]
-
-    def __str__(self) -> str:
-        return f"{self.base}[{self.key if isinstance(self.key, Source) else repr(self.key)}]"
+        return _plain(self.base.find(bound))[self.key.find(bound) if isinstance(self.key, Source) else self.key]
 
 
-@dataclass(frozen=True)
 class Keys(Part):
-    text = "{base}.keys()"
+    _text = "{base}.keys()"
 
     def find(self, bound: Sequence[Any]) -> Any:
-        return tuple(_plain_copy(self.base.find(bound)))
+        return tuple(_plain(self.base.find(bound)))
 
 
-@dataclass(frozen=True)
 class Length(Part):
-    text = "len({base})"
+    _text = "len({base})"
 
     def find(self, bound: Sequence[Any]) -> Any:
-        return len(_plain_copy(self.base.find(bound)))
+        return len(_plain(self.base.find(bound)))
 
 
-@dataclass(frozen=True)
 class TypeOf(Part):
-    text = "type({base})"
+    _text = "type({base})"
 
     def find(self, bound: Sequence[Any]) -> Any:
         return type(self.base.find(bound))
@@ -203,8 +199,10 @@ def _attribute(holder: Any, name: str) -> Any:
     return found.__get__(holder) if is_field else found
 
 
-def _plain_copy(container: Any) -> Any:
+def _plain(container: Any) -> Any:
     """Its items, without the methods of a subclass."""
+    if type(container) in (tuple, list, dict):
+        return container
     if issubclass(type(container), dict):
         return dict(dict.items(container))
     return list(tuple.__iter__(container) if issubclass(type(container), tuple) else list.__iter__(container))

@@ -8,7 +8,7 @@ from jitfront.codegen import disk_cache
 from jitfront.codegen.llvm import backend
 
 COUNT_COMPILATIONS = """
-    from jitfront.codegen import backend
+    from jitfront.codegen.llvm import backend
     compiled, original = [], backend.compile_text
     backend.compile_text = lambda *arguments: compiled.append(1) or original(*arguments)
     variants, a = Variants(), np.arange(3.0)

@@ -10,7 +10,7 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.diagnostics.report import guards
 from jitfront.diagnostics.report.listing import SKIPPED, Listing, listings, numbered
 from jitfront.diagnostics.report.steps import Kernel, Outline, Step
-from jitfront.dispatch.compiler import Variant
+from jitfront.dispatch.compiler import Compilation
 from jitfront.dispatch.definition import Definition
 from jitfront.specialise.context import Fallback
 
@@ -53,11 +53,12 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
 
 
-def gather(definition: Definition, variant: Variant, remarks: Remarks) -> Findings:
-    found, mode, graph = variant.found, definition.settings.mode, remarks.graph
+def gather(definition: Definition, compiled: Compilation, remarks: Remarks) -> Findings:
+    found, mode, graph = compiled.found, definition.settings.mode, remarks.graph
     assert graph is not None
     fallbacks = list(dict.fromkeys(found.fallbacks))
-    outline = Outline(graph, [*remarks.made, *vectorised_loops(remarks, variant.executable)], fallbacks, found.guards)
+    vectorised = vectorised_loops(remarks, compiled.variant.executable)
+    outline = Outline(graph, [*remarks.made, *vectorised], fallbacks, found.guards)
     outline.add_unrolled(found.graph)
     is_plain = graph.body.ops[-1].name == "plain"
     listed = listings(definition.code, found.reached, fallbacks, outline.kernels, outline.steps, is_plain)
@@ -83,5 +84,5 @@ def gather(definition: Definition, variant: Variant, remarks: Remarks) -> Findin
         guards.in_words(found.guards),
         definition.compiles,
         list(definition.causes),
-        dict(variant.seconds),
+        dict(compiled.seconds),
     )

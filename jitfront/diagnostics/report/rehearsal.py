@@ -43,17 +43,17 @@ def _rehearse(jitted: Jitted, /, *args: Any, **kwargs: Any) -> Report:
         from jitfront.codegen.remarks import listening
         from jitfront.diagnostics.report.report import Report
     bound = _bind(function, args, kwargs)
-    cache = jitted._cache.understudy(bound)
+    cache = jitted._cache.scratch_copy(bound)
     for _ in range(_MAX_RUNS):
         with listening() as remarks:
-            variant = cache.compile(bound)
-        if not variant.found.learning:
+            compiled = cache.compile(bound)
+        if not compiled.found.learning:
             break
         with contextlib.suppress(Exception):  # the report is on the code, whether or not this call succeeds
-            variant.executable.run(_bind(function, *copy.deepcopy((args, kwargs))))
-        if variant in cache.variants:
+            compiled.variant.executable.run(_bind(function, *copy.deepcopy((args, kwargs))))
+        if compiled.variant in cache.variants:
             break
-    return Report(jitted._cache.definition, variant, remarks)
+    return Report(jitted._cache.definition, compiled, remarks)
 
 
 def _bind(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:

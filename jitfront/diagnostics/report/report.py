@@ -11,7 +11,7 @@ from jitfront import files
 from jitfront.codegen.remarks import Remarks
 from jitfront.diagnostics.report import page, terminal
 from jitfront.diagnostics.report.findings import gather
-from jitfront.dispatch.compiler import Variant
+from jitfront.dispatch.compiler import Compilation
 from jitfront.dispatch.definition import Definition
 from jitfront.ir.text import to_text
 
@@ -19,10 +19,10 @@ from jitfront.ir.text import to_text
 class Report:
     """One compiled variant of a function, explained. Print it, show it in a notebook, or `save` it as a page."""
 
-    def __init__(self, definition: Definition, variant: Variant, remarks: Remarks) -> None:
+    def __init__(self, definition: Definition, compiled: Compilation, remarks: Remarks) -> None:
         assert remarks.graph is not None
-        self._graph, self._executable = remarks.graph, variant.executable
-        self._findings = findings = gather(definition, variant, remarks)
+        self._graph, self._executable = remarks.graph, compiled.variant.executable
+        self._findings = findings = gather(definition, compiled, remarks)
         self.fallbacks = findings.fallbacks
         """The places that run in Python, each with `file`, `line` and `reason`."""
         self.kernels = findings.kernels
@@ -32,7 +32,7 @@ class Report:
         """Why the function itself was compiled again, each time."""
         self.seconds = findings.seconds
         """The time of each stage of compiling."""
-        self.llvm = variant.executable.llvm
+        self.llvm = compiled.variant.executable.llvm
 
     @functools.cached_property
     def ir(self) -> str:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from jitfront.codegen.remarks import Remarks, listening
 from jitfront.diagnostics.report.findings import Findings, gather
-from jitfront.dispatch.compiler import Variant
+from jitfront.dispatch.compiler import Compilation
 from jitfront.dispatch.definition import Cache, Definition
 
 
@@ -23,13 +23,13 @@ class Run(NamedTuple):
 
 
 def run_script(path: str, arguments: Sequence[str]) -> Run:
-    latest: dict[Definition, tuple[Variant, Remarks]] = {}
+    latest: dict[Definition, tuple[Compilation, Remarks]] = {}
 
-    def watch(cache: Cache, bound: tuple[Any, ...]) -> Variant:
+    def watch(cache: Cache, bound: tuple[Any, ...]) -> Compilation:
         with listening() as remarks:
-            variant = cache.compile(bound)
-        latest[cache.definition] = variant, remarks
-        return variant
+            compiled = cache.compile(bound)
+        latest[cache.definition] = compiled, remarks
+        return compiled
 
     error: BaseException | None = None
     with ExitStack() as undo:

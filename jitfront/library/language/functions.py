@@ -143,8 +143,8 @@ def _loaded(ctx: Context, name: str) -> Abstract:
     if type(module := sys.modules.get(name)) is not ModuleType:
         raise Unsupported(Reason.IMPORT(name))
     entry, found = ctx.entry, fetch(ctx.entry, "item", reference(sys.modules), reference(name))
-    entry.guard(is_same(entry, found, module), Guard(Expects.IDENTITY, Imported(name), Identity(name, id(module))))
-    return externals.fixed_object(ctx, module, Imported(name))
+    entry.guard(is_same(entry, found, module), Guard(Expects.IDENTITY, Imported(name, ()), Identity(name, id(module))))
+    return externals.fixed_object(ctx, module, Imported(name, ()))
 
 
 @overload(protocol.import_from)

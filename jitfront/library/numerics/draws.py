@@ -11,6 +11,7 @@ from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL, I64, OBJECT, ArrayType
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
+from jitfront.specialise.sources import Imported
 from jitfront.specialise.values import Abstract, External
 
 
@@ -34,6 +35,7 @@ def draw(
     otherwise: Callable[[], Abstract],
 ) -> Abstract:
     """`then(number)`, or `otherwise()` if none was drawn. That uses the generator, and so keeps it alive."""
+    ctx.entry.provenance.pin(samplers, Imported(samplers.__name__, ()))  # where the linker finds the loop
     b = ctx.b
     values = (address_of(ctx, generator), *(bounds or [as_value(0)] * 2))
     inputs = [b.map([], lambda _, value=value: value) for value in values]  # type: ignore[misc]

@@ -1,0 +1,37 @@
+"""One compiled form of a function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from jitfront.codegen.engine import Executable
+from jitfront.dispatch.ephemerons import classes_among
+from jitfront.specialise.guards import Guard
+from jitfront.specialise.registry import is_standard
+from jitfront.specialise.sources import Provenance
+
+
+@dataclass(eq=False, repr=False)
+class Variant:
+    """Machine code with its constants, what its guards expect, and where the constants came from."""
+
+    executable: Executable
+    guards: Sequence[Guard]
+    provenance: Provenance
+    general: Executable | None = None
+    """The code for calls that `executable` finds `UNUSUAL`, once there has been one."""
+    compile_general: Callable[[], Executable] | None = None
+    is_twin: bool = False
+    """Whether it only repeats another variant, for other warning filters."""
+
+    @property
+    def executables(self) -> list[Executable]:
+        return [self.executable] if self.general is None else [self.executable, self.general]
+
+    @cached_property
+    def classes(self) -> list[type]:
+        """The user's own, among the objects that it holds."""
+        held = (*self.executable.constants, *(value for value, _ in self.provenance.pinned.values()))
+        return list({id(cls): cls for cls in classes_among(held) if not is_standard(str(cls.__module__))}.values())
