@@ -6,7 +6,7 @@ no function of its own calls one from `protocol.py`. So cfg has one meaning, Pyt
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import field
 from types import CodeType
 from typing import Any, Literal
@@ -138,7 +138,7 @@ def successors(terminator: Terminator) -> tuple[int, ...]:
     return ()
 
 
-def registers_read(step: Instruction | Terminator) -> Iterator[Register]:
+def registers_read(step: Instruction | Terminator) -> list[Register]:
     operands: tuple[Operand, ...] = ()
     match step:
         case Instruction() | Raise():
@@ -149,7 +149,7 @@ def registers_read(step: Instruction | Terminator) -> Iterator[Register]:
             operands = (step.iterator,)
         case Return():
             operands = (step.value,)
-    return (operand for operand in operands if isinstance(operand, str))
+    return [operand for operand in operands if isinstance(operand, str)]
 
 
 def exits(block: Block) -> tuple[int, ...]:
@@ -169,3 +169,22 @@ def reverse_postorder(blocks: Sequence[Block], start: int) -> list[int]:
             seen.add(following)
             path.append((following, list(exits(blocks[following]))))
     return order[::-1]
+
+
+def predecessors(blocks: Sequence[Block]) -> list[list[int]]:
+    sources: list[list[int]] = [[] for _ in blocks]
+    for number, block in enumerate(blocks):
+        for following in exits(block):
+            sources[following].append(number)
+    return sources
+
+
+def natural_loop(sources: Sequence[Sequence[int]], head: int) -> set[int]:
+    """The blocks from which a backward jump to `head` is reached without passing it. `sources` are the predecessors."""
+    pending = [source for source in sources[head] if source >= head]
+    members = {head} if pending else set()
+    while pending:
+        if (block := pending.pop()) not in members:
+            members.add(block)
+            pending += sources[block]
+    return members

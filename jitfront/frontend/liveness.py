@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from jitfront.frontend.cfg import CFG, Block, Next, Register, registers_read, successors
+from jitfront.frontend.cfg import CFG, Block, Next, Register, predecessors, registers_read, successors
 
 Live = frozenset[Register]
 
@@ -10,13 +10,13 @@ Live = frozenset[Register]
 def live_registers(cfg: CFG) -> list[list[Live]]:
     """Per block, the registers live before each instruction and, last, before the terminator."""
     live: list[list[Live]] = [[frozenset()] for _ in cfg.blocks]
-    changed = True
-    while changed:
-        changed = False
-        for number in reversed(range(len(cfg.blocks))):
-            before = _live_in(cfg.blocks[number], live)
-            changed |= before[0] != live[number][0]
-            live[number] = before
+    sources = predecessors(cfg.blocks)
+    pending = set(range(len(cfg.blocks)))
+    while pending:
+        pending.remove(number := max(pending))
+        old, live[number] = live[number], _live_in(cfg.blocks[number], live)
+        if live[number][0] != old[0]:
+            pending.update(sources[number])
     return live
 
 

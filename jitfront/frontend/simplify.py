@@ -2,11 +2,22 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable
 
 from jitfront.diagnostics.reasons import Reason
-from jitfront.frontend.cfg import Block, Branch, Handler, Jump, Next, Unreadable, exits, reverse_postorder
+from jitfront.frontend.cfg import (
+    Block,
+    Branch,
+    Handler,
+    Jump,
+    Next,
+    Unreadable,
+    exits,
+    natural_loop,
+    predecessors,
+    reverse_postorder,
+)
 
 
 def tidy(blocks: list[Block]) -> list[Block]:
@@ -59,16 +70,7 @@ def _join_straight_lines(blocks: list[Block]) -> None:
 
 
 def _require_reducible(blocks: list[Block]) -> None:
-    sources = defaultdict(list)
-    for number, block in enumerate(blocks):
-        for following in exits(block):
-            sources[following].append(number)
-    for head in range(len(blocks)):
-        inside, waiting = {head}, [number for number in sources[head] if number > head]
-        while waiting:
-            number = waiting.pop()
-            if number < head:
-                raise Unreadable(Reason.CONSTRUCT("a loop with more than one entry"), blocks[head].terminator.line)
-            if number not in inside:
-                inside.add(number)
-                waiting += sources[number]
+    sources = predecessors(blocks)
+    for head, block in enumerate(blocks):
+        if any(member < head for member in natural_loop(sources, head)):
+            raise Unreadable(Reason.CONSTRUCT("a loop with more than one entry"), block.terminator.line)

@@ -11,7 +11,7 @@ import weakref
 from collections import defaultdict
 
 from jitfront.frontend import protocol
-from jitfront.frontend.cfg import CFG, Immediate, Next, Register, exits, successors
+from jitfront.frontend.cfg import CFG, Immediate, Next, Register, natural_loop, predecessors, successors
 from jitfront.frontend.liveness import live_registers
 
 _IN_PLACE = [function for name, function in vars(operator).items() if name.startswith("__i") and callable(function)]
@@ -32,13 +32,10 @@ class Structure:
         self._blocks = cfg.blocks
         self.live = live_registers(cfg)
         order = range(len(cfg.blocks))
-        self._sources: dict[int, list[int]] = defaultdict(list)
-        for block in order:
-            for target in exits(cfg.blocks[block]):
-                self._sources[target].append(block)
+        self._sources = predecessors(cfg.blocks)
         self._parent = self._dominators(order)
         self.weight = {block: len(cfg.blocks[block].instructions) + 1 for block in order}
-        """Instructions in all that a block dominates."""
+        """For each block, the number of instructions in it and in all that it dominates."""
         for block in reversed(order[1:]):
             self.weight[self._parent[block]] += self.weight[block]
         self.loops = {block: members for block in order if (members := self._members(block))}
@@ -88,15 +85,9 @@ class Structure:
         return parent
 
     def _members(self, head: int) -> set[int]:
-        pending = [source for source in self._sources[head] if source >= head]
-        if not pending and not isinstance(self._blocks[head].terminator, Next):
-            return set()
-        members = {head}
-        while pending:
-            if (block := pending.pop()) not in members:
-                members.add(block)
-                pending.extend(self._sources[block])
-        return members
+        """A `for` is a loop even if its body never comes round."""
+        is_for = isinstance(self._blocks[head].terminator, Next)
+        return natural_loop(self._sources, head) or ({head} if is_for else set())
 
     def _main_exit(self, head: int) -> int | None:
         if isinstance(end := self._blocks[head].terminator, Next):

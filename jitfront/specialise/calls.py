@@ -14,7 +14,6 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.ir import ops
 from jitfront.ir.builder import reference
-from jitfront.ir.types import I64
 from jitfront.specialise import binding, iterators, overloads, registry
 from jitfront.specialise.aborts import GiveUp, Unsupported
 from jitfront.specialise.context import Context
@@ -27,7 +26,7 @@ from jitfront.specialise.registry import Meaning, TailCall
 from jitfront.specialise.side_exits import can_exit, exit_unless
 from jitfront.specialise.state import EVERYTHING, Heap, Registers
 from jitfront.specialise.templates import kind
-from jitfront.specialise.type_feedback import fetch, test, unbox
+from jitfront.specialise.type_feedback import attribute_of, fetch, length_of, test, unbox
 from jitfront.specialise.values import (
     DICT_VIEWS,
     NONE,
@@ -40,6 +39,7 @@ from jitfront.specialise.values import (
     Virtual,
     VirtualContainer,
     allocation_of,
+    children,
     class_of,
     concrete,
     generator,
@@ -69,7 +69,7 @@ def method_of(receiver: Any, name: str) -> Any:
 
 @functools.cache
 def _constant_places(rule: Callable[..., Any]) -> list[int]:
-    """Those of the arguments, after the context, that the rule's annotations say are `Const`."""
+    """The places of the arguments, after the context, that a rule annotates as `Const`."""
     code, annotations = getattr(rule, "__code__", None), getattr(rule, "__annotations__", {})
     names = code.co_varnames[1 : code.co_argcount] if code else ()
     return [place for place, name in enumerate(names) if annotations.get(name) == "Const"]
@@ -80,6 +80,7 @@ def _is_numpys(function: Any) -> bool:
 
 
 def _lacks_object(value: Abstract) -> bool:
+    """Whether each materialisation may make a new object for it."""
     return any(
         not is_root(x) if isinstance(x, Array) else isinstance(x, Scalar) or (isinstance(x, Virtual) and not x.origin)
         for x in options_of(value)
@@ -87,13 +88,13 @@ def _lacks_object(value: Abstract) -> bool:
 
 
 def _recurs_without_end(ctx: Context, code: CodeType, parameters: Registers) -> bool:
-    """A generator can only be inlined, which ends only if each level knows something else about its arguments."""
+    """Generators are always inlined. That never ends if one is entered again with arguments that look the same."""
 
     def known(value: Abstract, heap: Heap) -> Hashable:
         if isinstance(value, VirtualContainer):
             return value.cls, len(heap[value.number].items)
         if isinstance(value, Virtual | Choice):
-            return tuple(known(part, heap) for part in (value.items if isinstance(value, Virtual) else value.options))
+            return tuple(known(part, heap) for part in children(value))
         return value if isinstance(value, Const) else kind(value)
 
     starts = (at.activation.start for at in ctx.position.chain() if at.activation.cfg.code is code)
@@ -107,23 +108,23 @@ def _check_keywords(ctx: Context, function: Virtual, keywords: Registers) -> Non
         return
     if (given := function.origin or object_for(ctx, function)) is None:
         return
-    b, table = ctx.b, fetch(ctx.b, "attribute", given, reference("keywords"))
-    exit_unless(ctx, b.apply("equal", b.emit(ops.Length(table), I64).result, len(keywords)), Reason.CHANGED)
+    b, table = ctx.b, attribute_of(ctx.b, given, "keywords")
+    require = functools.partial(exit_unless, ctx, reason=Reason.CHANGED)
+    require(b.apply("equal", length_of(b, table), len(keywords)))
     for name, value in keywords.items():
         found = fetch(b, "item", table, reference(name))
-        if isinstance(value, Scalar):  # which has no one object
-            number = unbox(
-                b, found, value.type, functools.partial(exit_unless, ctx, reason=Reason.CHANGED), value.python
-            )
-            exit_unless(ctx, b.apply("equal", number, value.value), Reason.CHANGED)
+        if isinstance(value, Scalar):  # a number has no identity to compare
+            require(b.apply("equal", unbox(b, found, value.type, require, value.python), value.value))
         else:
-            exit_unless(ctx, test(b, ops.Same(found, box(ctx, value))), Reason.CHANGED)
+            require(test(b, ops.Same(found, box(ctx, value))))
 
 
 def call(
     ctx: Context, function: Abstract, arguments: Sequence[Abstract], keywords: Registers, direct: bool
 ) -> Abstract:
     """`direct` says that the result is that of the current instruction, so that Python could resume the callee."""
+    if type(function) is Virtual and function.maker is protocol.make_function:
+        return _call_function(ctx, function, arguments, keywords, direct)
     if not isinstance(function, Const):
         return _call_value(ctx, function, arguments, keywords, direct)
     target = function.value
@@ -132,7 +133,8 @@ def call(
     if (folded := fold(ctx, target, arguments, keywords)) is not None:
         return folded
     if (meaning := registry.meaning_of(target)) is not None:
-        result = _split(ctx, meaning, arguments, keywords, direct) or _apply(ctx, meaning, arguments, keywords, direct)
+        result = _split(ctx, meaning, arguments, keywords, direct) if meaning.splits else None
+        result = result or _apply(ctx, meaning, arguments, keywords, direct)
         if direct and not ctx.position.activation.library and not ctx.transforms:
             return _with_identity(ctx, result, target, [*arguments, *keywords.values()])
         return result
@@ -150,10 +152,8 @@ def call(
 def _call_value(
     ctx: Context, function: Abstract, arguments: Sequence[Abstract], keywords: Registers, direct: bool
 ) -> Abstract:
-    """Call what is not a constant: a closure, a method, a wrapper, or an object of the user's."""
+    """Call a method, a wrapper, or a function or object of the user's."""
     match function:
-        case Virtual() if function.maker is protocol.make_function:
-            return _call_function(ctx, function, arguments, keywords, direct)
         case Choice():
             return split(ctx, [function], lambda one: call(ctx, one[0], arguments, keywords, direct))
         case Virtual() if function.maker is MethodType:
@@ -178,7 +178,7 @@ def _call_value(
 
 
 def _with_identity(ctx: Context, result: Abstract, function: Any, operands: Sequence[Abstract]) -> Abstract:
-    """Mark a view, a tuple or a closure that the user's call has just made."""
+    """Give an `Allocation` to a view, tuple or closure that the user's call has just made."""
     if allocation_of(result):
         return result
     if isinstance(result, Array) and is_view(result):
@@ -201,7 +201,7 @@ def _split(
     values = [*arguments, *keywords.values()]
     count = len(values) if meaning.splits is True else int(meaning.splits)
     lists = _lists_to_split(ctx, meaning, values) if meaning.inlined else []
-    if not lists and (not count or first_choice(values[:count]) is None):
+    if not lists and first_choice(values[:count]) is None:
         return None
 
     def apply(options: Sequence[Abstract]) -> Abstract:
@@ -239,7 +239,7 @@ def _apply(
         return known
     if meaning.inlined:
         return _call_function(ctx, Const(meaning.function), arguments, keywords, False)
-    for place in _constant_places(meaning.function):  # a rank, say, is a run-time value after a `Choice` of arrays
+    for place in _constant_places(meaning.function):  # even a rank may vary, after a `Choice` of arrays
         if place < len(arguments) and isinstance(arguments[place], (Scalar, Choice)):
             ctx.constant(arguments[place], "an argument")
     try:

@@ -1,11 +1,11 @@
-"""Makes the calls whose arguments are all constant while compiling."""
+"""Constant folding: calls a pure function while compiling, if all its arguments are constant."""
 
 from __future__ import annotations
 
 import builtins
 import operator
 from collections.abc import Sequence
-from types import BuiltinFunctionType, MethodDescriptorType
+from types import BuiltinFunctionType, FunctionType, MethodDescriptorType
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,8 @@ _PURE = {
         *(np.dtype, np.finfo, np.iinfo, np.result_type, np.promote_types, np.can_cast, np.issubdtype),
     )
 }
+_TRIVIAL = {id(getattr(operator, name)) for name in "truth not_ eq ne lt le gt ge add sub getitem".split()}
+"""The commonest pure functions, which are never costly and never warn."""
 _PURE_MODULES = ("_operator", "math", "cmath")
 _TAKE_COMPLEX = (abs, bool, complex, pow, repr, str, format, np.complex64, np.complex128, np.result_type)
 _NOT_OF_VALUES = (operator.call, operator.is_, operator.is_not)
@@ -32,7 +34,7 @@ _LARGE = 4096
 
 
 def _is_pure(function: Any) -> bool:
-    if id(function) in _PURE:
+    if id(function) in _PURE or id(function) in _TRIVIAL:
         return True
     if type(function) is BuiltinFunctionType:
         return function.__module__ in _PURE_MODULES and function not in _NOT_OF_VALUES
@@ -66,13 +68,18 @@ def _may_warn(function: Any, values: Sequence[Any], keywords: Registers) -> bool
 
 
 def fold(ctx: Context, function: Any, arguments: Sequence[Abstract], keywords: Registers) -> Abstract | None:
-    if not (_is_pure(function) and all(map(is_data, arguments)) and all(map(is_data, keywords.values()))):
+    """The result of a pure function of constants, or None if this is not such a call."""
+    if type(function) is FunctionType or not (
+        _is_pure(function) and all(map(is_data, (*arguments, *keywords.values())))
+    ):
         return None
-    values = [concrete(argument) for argument in arguments]
-    if _is_costly(function.__name__, values) or _may_warn(function, values, keywords):
+    values = list(map(concrete, arguments))
+    if id(function) not in _TRIVIAL and (
+        _is_costly(function.__name__, values) or _may_warn(function, values, keywords)
+    ):
         return None
     try:
-        result = lift(function(*values, **{name: concrete(value) for name, value in keywords.items()}))
+        result = lift(function(*values, **dict(zip(keywords, map(concrete, keywords.values())))))
     except Exception as error:
         fail_with(ctx, error)
     return result if is_data(result) else None

@@ -25,17 +25,15 @@ def has_finaliser(example: object) -> bool:
 
 
 def still_needed(ctx: Context, registers: Registers, live: Collection[str], heap: Heap) -> Registers:
-    if not _holds_any(ctx):
-        return {name: value for name, value in registers.items() if name in live}
-    return {
-        name: value
-        for name, value in registers.items()
-        if name in live or (is_variable(name) and _objects(ctx, [value], heap))
-    }
+    """The live registers, and the dead variables that keep an object alive."""
+    if _holds_any(ctx):
+        dead = (name for name in registers if name not in live and is_variable(name))
+        live = {*live, *[name for name in dead if _objects(ctx, [registers[name]], heap)]}
+    return {name: value for name, value in registers.items() if name in live}
 
 
 def note_lending(ctx: Context, operands: Sequence[Abstract]) -> None:
-    """A call to Python that takes an array's address, or a weak reference to it, counts on a variable to hold it."""
+    """A call to Python that takes an array's address, or a weak reference to it, relies on a variable to hold it."""
     function, *arguments = operands
     callee = function.example if isinstance(function, External) else function.value if type(function) is Const else None
     is_weak = callee is weakref.ref or callee is weakref.proxy or callee is weakref.finalize
@@ -48,19 +46,19 @@ def note_lending(ctx: Context, operands: Sequence[Abstract]) -> None:
 
 
 def _holds_any(ctx: Context) -> bool:
-    """If not, there is no object that the caller does not hold."""
+    """Whether there may be anything to keep alive. If not, the caller holds every object that this code has."""
     return bool(ctx.fallbacks or ctx.holds_finalisers or ctx.decisions.lent)
 
 
 def let_go(ctx: Context, registers: Registers, names: Iterable[str]) -> None:
-    """The variables end here."""
+    """These variables end here, so their objects must last until now."""
     if _holds_any(ctx):
         values = [registers[name] for name in names if name in registers and is_variable(name)]
         _keep_until_now(ctx, _objects(ctx, values, ctx.state.heap))
 
 
 def let_go_of_items(ctx: Context, before: Heap) -> None:
-    """Those that an instruction has taken out of containers."""
+    """Likewise for the objects that an instruction has taken out of containers."""
     if _holds_any(ctx) and (heap := ctx.state.heap) is not before:
         changed = [number for number in before if heap.get(number, before[number]) is not before[number]]
         staying = _objects(ctx, [heap[number] for number in changed], heap)
@@ -68,12 +66,12 @@ def let_go_of_items(ctx: Context, before: Heap) -> None:
 
 
 def _keep_until_now(ctx: Context, objects: list[Abstract]) -> None:
-    """By using them once more, unless something else is sure to hold them."""
+    """Use the objects once more, unless something else is sure to hold them."""
     _, *callers = ctx.position.chain()
     held = [value for at in callers for name, value in at.registers.items() if is_variable(name)]
-    is_intact = EVERYTHING not in ctx.state.changed  # a write that drops such an object is a side exit until then
+    is_intact = EVERYTHING not in ctx.state.changed  # if so, the caller still holds what the entry read
     if objects := [x for x in objects if x not in held and not (is_intact and _is_from_entry(ctx, x))]:
-        ctx.b.emit(ops.DeferSignals())  # no landing pad is around this
+        ctx.b.emit(ops.DeferSignals())  # a handler's error would have no landing pad here
         pycall(ctx, make_tuple(objects))
         ctx.b.emit(ops.ResumeSignals())
         if ctx.position.activation.resumable and EVERYTHING in ctx.state.changed:
@@ -85,10 +83,10 @@ def _is_from_entry(ctx: Context, value: Abstract) -> bool:
 
 
 def _objects(ctx: Context, values: list[Abstract], heap: Heap) -> list[Abstract]:
-    return [part for part in ctx.reachable(values, heap) if _must_linger(ctx, part)]
+    return [part for part in ctx.reachable(values, heap) if _needs_keeping(ctx, part)]
 
 
-def _must_linger(ctx: Context, value: Abstract) -> bool:
+def _needs_keeping(ctx: Context, value: Abstract) -> bool:
     if isinstance(value, NativeList):
         return any(isinstance(item, Object) for item in parts(ctx.decisions.list_items[value.site] or NONE))
     if isinstance(value, External):

@@ -19,7 +19,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class TailCall(NamedTuple):
-    """What a rule returns to have another call take its place, which Python can then take over from."""
+    """What a rule returns to be replaced by another call. Unlike one by `ctx.call`, Python can resume inside it."""
 
     function: Abstract
     arguments: tuple[Abstract, ...]
@@ -59,7 +59,7 @@ LOADERS: list[Callable[[Callable[[], bool], str], None]] = []
 
 def meaning_of(target: Any) -> Meaning | None:
     if id(target) not in MEANINGS and not (type(target) is FunctionType and is_library(target.__module__)):
-        is_known(target)
+        is_known(target)  # which loads the module that describes it
     return MEANINGS.get(id(target))
 
 
@@ -76,7 +76,7 @@ def is_known(target: Any) -> bool:
 
 
 def _may_be_known(target: Any) -> bool:
-    """False for what programs often use and the library never describes, as looking in vain loads all of it."""
+    """False for what programs often use and the library never describes: a search in vain loads all of it."""
     cls = type(target)
     if issubclass(cls, type):
         return is_standard(str(target.__module__)) and not (issubclass(target, BaseException) or is_namedtuple(target))
@@ -108,7 +108,7 @@ def overload(*targets: Any) -> Callable[[F], F]:
 
 
 def shortcut(*targets: Any) -> Callable[[F], F]:
-    """Spare the targets' commonest calls the interpreting of their overloads, which must be there already.
+    """Give the targets, which already have overloads, a quick way round interpreting those for common calls.
 
     `function(ctx, arguments)` gives just what the overload would for a call without keywords, or else None.
     """

@@ -1,4 +1,4 @@
-"""Abstract values: what the specialiser knows about a Python value."""
+"""Abstract values: what the specialiser knows about a Python value. `lattice.py` joins them."""
 
 from __future__ import annotations
 
@@ -33,11 +33,11 @@ class Const:
     value: Any
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Const) or type(self.value) is not type(other.value):
+        if type(other) is not Const or type(self.value) is not type(other.value):
             return False
         if self.value is other.value or not isinstance(self.value, _COMPARED_BY_VALUE):
             return self.value is other.value
-        inexact = isinstance(self.value, float | complex | np.inexact)  # NaN and the sign of zero count
+        inexact = isinstance(self.value, (float, complex, np.inexact))  # NaN and the sign of zero count
         return repr(self.value) == repr(other.value) if inexact else bool(self.value == other.value)
 
     def __hash__(self) -> int:
@@ -57,9 +57,9 @@ class Scalar:
 
 
 class Allocation(Value):
-    """Stands for one run of an instruction that makes a view, a tuple or a closure, and so for that object's identity.
+    """The identity of a view, tuple or closure: it stands for one run of the instruction that made the object.
 
-    It is no operand of anything, and so is in scope everywhere. It is forgotten where paths that disagree on it meet.
+    No operation uses it, so it is in scope everywhere (its serial is -1). A join of different allocations has none.
     """
 
     __slots__ = ("is_boxed", "loops", "moment", "site")
@@ -91,9 +91,9 @@ class Array:
 
 @dataclass(frozen=True)
 class Virtual:
-    """What `maker(*items)` would give: a tuple, slice, range, closure, method, message or exception.
+    """A virtual object, such as a tuple, slice, closure or exception: what `maker(*items)` would give.
 
-    The call is only made if Python comes to need the object, and not even then if `origin` is that object.
+    That call materialises it if Python comes to need it, unless it already has an object, its `origin`.
     """
 
     maker: Callable[..., Any]
@@ -162,6 +162,9 @@ NONE, UNBOUND = Const(None), Const(protocol.UNBOUND)
 
 DICT_VIEWS = (dict.keys, dict.values, dict.items)
 
+_PYTHON_DATA = (int, bool, type(None), str, float, complex, bytes, frozenset, type, type(...))
+_OTHER_DATA = (np.number, np.bool_, np.dtype, np.finfo, np.iinfo, enum.Enum)
+_DATA_MAKERS = (protocol.build_tuple, slice, range)
 _PYTHON_CLASSES = {type: cls for cls, type in PYTHON_TYPES.items()}
 _MADE_CLASSES: dict[Any, type] = {
     protocol.build_tuple: tuple,
@@ -175,10 +178,11 @@ _MADE_CLASSES: dict[Any, type] = {
 
 def lift(value: Any) -> Abstract:
     """The abstract value of an object that cannot change."""
-    if type(value) is tuple:
-        return make_tuple([lift(item) for item in value])
-    if type(value) in (slice, range):
-        return Virtual(type(value), (lift(value.start), lift(value.stop), lift(value.step)))
+    cls = type(value)
+    if cls is tuple:
+        return Virtual(protocol.build_tuple, tuple(map(lift, value)))
+    if cls is slice or cls is range:
+        return Virtual(cls, (lift(value.start), lift(value.stop), lift(value.step)))
     return Const(value)
 
 
@@ -197,7 +201,7 @@ def python_number(value: Value) -> Scalar | Const:
 
 
 def as_scalar(value: Abstract) -> Scalar | None:
-    """A number of any kind as a `Scalar`. An int past 64 bits is none."""
+    """A number, constant or not, as a `Scalar`. None for anything else, and for an int past 64 bits."""
     if not isinstance(value, Const):
         return value if isinstance(value, Scalar) else None
     number = value.value
@@ -223,22 +227,19 @@ def is_namedtuple(cls: Any) -> bool:
 
 
 def class_of(value: Abstract) -> type | None:
-    match value:
-        case Const():
-            return type(value.value)
-        case Scalar():
-            return _PYTHON_CLASSES[value.type] if value.python else value.type.dtype.type
-        case Array():
-            return np.ndarray
-        case Virtual():
-            return value.maker if isinstance(value.maker, type) else _MADE_CLASSES.get(value.maker)
-        case VirtualContainer():
-            return value.cls
-        case NativeList():
-            return list
-        case External():
-            return type(value.example)
-    return None
+    if type(value) is Array:
+        return np.ndarray
+    if type(value) is Const:
+        return type(value.value)
+    if type(value) is Virtual:
+        return value.maker if isinstance(value.maker, type) else _MADE_CLASSES.get(value.maker)
+    if type(value) is Scalar:
+        return _PYTHON_CLASSES[value.type] if value.python else value.type.dtype.type
+    if type(value) is VirtualContainer:
+        return value.cls
+    if type(value) is External:
+        return type(value.example)
+    return list if type(value) is NativeList else None
 
 
 def tuple_items(value: Abstract) -> tuple[Abstract, ...] | None:
@@ -249,32 +250,31 @@ def tuple_items(value: Abstract) -> tuple[Abstract, ...] | None:
 
 def is_data(value: Abstract) -> bool:
     """Whether it is a constant on which Python's operators have no side effect and always give the same."""
-    if isinstance(value, Virtual):
-        return value.maker in (protocol.build_tuple, slice, range) and all(map(is_data, value.items))
-    if not isinstance(value, Const):
-        return False
-    held = value.value
-    if type(held) in (bool, int, float, complex, str, bytes, frozenset, type) or held is None or held is ...:
-        return True
-    return isinstance(held, np.number | np.bool_ | np.dtype | np.finfo | np.iinfo | enum.Enum)
+    if type(value) is Const:
+        return type(value.value) in _PYTHON_DATA or isinstance(value.value, _OTHER_DATA)
+    return type(value) is Virtual and value.maker in _DATA_MAKERS and all(map(is_data, value.items))
 
 
 def concrete(value: Abstract) -> Any:
-    """The object for which `is_data` holds."""
-    if isinstance(value, Virtual):
-        return value.maker(*map(concrete, value.items))
-    assert isinstance(value, Const)
-    return value.value
+    """The Python object for a value of which `is_data` holds."""
+    if type(value) is Const:
+        return value.value
+    assert isinstance(value, Virtual)
+    return value.maker(*map(concrete, value.items))
 
 
 def bound_method(function: Abstract, receiver: Abstract) -> Virtual:
     return Virtual(MethodType, (function, receiver))
 
 
+def children(value: Abstract) -> tuple[Abstract, ...]:
+    return value.items if type(value) is Virtual else value.options if type(value) is Choice else ()
+
+
 def parts(value: Abstract) -> Iterator[Abstract]:
     """The value and all that it holds, apart from the heap."""
     yield value
-    for item in value.items if isinstance(value, Virtual) else value.options if isinstance(value, Choice) else ():
+    for item in children(value):
         yield from parts(item)
 
 
@@ -283,11 +283,11 @@ def options_of(value: Abstract) -> tuple[Abstract, ...]:
 
 
 def allocation_of(value: Abstract) -> Allocation | None:
-    return value.allocation if isinstance(value, Array | Virtual) else None
+    return value.allocation if isinstance(value, (Array, Virtual)) else None
 
 
 def refs_held(values: Iterable[Abstract]) -> list[VirtualContainer]:
-    """Those among the values' parts."""
+    """The virtual containers in the values, without looking into the heap."""
     found = []
     for value in values:
         if type(value) is VirtualContainer:
@@ -317,7 +317,7 @@ def describe(value: Abstract) -> str:
 
 
 def build_instance(cls: type, _: None, *names_and_values: Any) -> Any:
-    """An instance with these attributes. The gap keeps the class and the names at even places, like a dict's keys."""
+    """An instance with these attributes. `_` is padding, so that the class and names are at even places, like keys."""
     instance: Any = object.__new__(cls)
     for name, value in zip(names_and_values[::2], names_and_values[1::2]):
         object.__setattr__(instance, name, value)
@@ -354,10 +354,10 @@ def home_of(function: Abstract) -> Abstract:
 
 
 def listed(container: Any, _keys: tuple[Any, ...]) -> Any:
-    """A set or a view of a dict, with a copy of its keys that can be indexed."""
+    """The maker for a set or a view of a dict that comes with a copy of its keys, so that it can be indexed."""
     return container
 
 
 def generator(function: Any, *parameters: Any) -> Any:
-    """A generator that has not started."""
+    """The maker for a generator that has not started."""
     return function(*parameters)

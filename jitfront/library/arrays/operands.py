@@ -213,12 +213,13 @@ def broadcast_sizes(
     ctx: Context, shapes: Sequence[Sequence[Value]], error: type[Exception] = ValueError
 ) -> list[Value]:
     b, rank = ctx.b, max(map(len, shapes), default=0)
-    result = [as_value(1)] * rank
+    result = [one := as_value(1)] * rank
     for shape in shapes:
         pairs = list(zip(result[rank - len(shape) :], shape))
-        fits = b.all(*(b.any(b.apply("equal", m, n), b.apply("equal", m, 1), b.apply("equal", n, 1)) for m, n in pairs))
-        message = "operands could not be broadcast together with shapes" + " {}" * len(shapes)
-        check(ctx, fits, error, message, *map(shape_tuple, shapes))
+        if doubtful := [(m, n) for m, n in pairs if m != n and one not in (m, n)]:
+            fits = (b.any(b.apply("equal", m, n), b.apply("equal", m, 1), b.apply("equal", n, 1)) for m, n in doubtful)
+            message = "operands could not be broadcast together with shapes" + " {}" * len(shapes)
+            check(ctx, b.all(*fits), error, message, *map(shape_tuple, shapes))
         result[rank - len(shape) :] = [b.broadcast(m, n) for m, n in pairs]
     return result
 

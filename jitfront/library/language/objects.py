@@ -179,6 +179,8 @@ def _traceback_of(error: BaseException) -> object:
 
 def _attribute(ctx: Context, value: Abstract, name: str) -> Abstract | TailCall:
     """`ABSENT` if the object has none."""
+    if isinstance(value, Array) and name in ("ndim", "shape", "dtype"):  # most of what the library asks for
+        return ctx.call(Const(getattr(np.ndarray, name)), value)
     cls, found = class_of(value), None
     if isinstance(value, Const) and isinstance(value.value, ModuleType):  # the library's own, which needs no guard
         return lift(getattr(value.value, name))
