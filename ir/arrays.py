@@ -105,7 +105,7 @@ class ArrayBuilder(Builder):
                 for inner_axis, base_axis, inner_step in inner.links
                 if inner_axis == middle
             ]
-            starts = self._base_indices(inner, view.starts)
+            starts = self.base_indices(inner, view.starts)
             view = View(inner.base, view.sizes, starts, links, view.readonly or inner.readonly)
         geometry = as_values([*view.sizes, *view.starts, *(step for _, _, step in view.links)])
         pairs = tuple((axis, base_axis) for axis, base_axis, _ in view.links)
@@ -130,7 +130,7 @@ class ArrayBuilder(Builder):
             )
         return ArrayType(base.element, order, dense or not moving)
 
-    def _base_indices(self, view: View, indices: Sequence[Value]) -> list[Value]:
+    def base_indices(self, view: View, indices: Sequence[Value]) -> list[Value]:
         result = list(view.starts)
         for axis, base_axis, step in view.links:
             result[base_axis] = self.add(result[base_axis], self.multiply(indices[axis], step))
@@ -139,7 +139,7 @@ class ArrayBuilder(Builder):
     def _through_views(self, array: Value, indices: Sequence[Operand]) -> tuple[Value, list[Value]]:
         values = as_values(indices)
         if op := array.made_by(ops.View):
-            return op.base, self._base_indices(View.of(op), values)
+            return op.base, self.base_indices(View.of(op), values)
         return array, values
 
     def load(self, array: Value, indices: Sequence[Operand]) -> Value:

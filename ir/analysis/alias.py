@@ -1,177 +1,217 @@
-"""Which arrays and lists may share memory, and when that memory may have been written last.
+"""Alias analysis: which arrays and lists may share memory, and which statements may write it.
 
-A set of buffers is a bit mask. Each `alloc`, `map` and `list_new` has a bit, for all that it ever makes, and so has
-each array that a guard keeps `apart`. One more stands for everything else that comes from Python.
+It is a points-to analysis, in which a set of *buffers* is a bit mask. Each `alloc`, `map` and `list_new` has a bit, for
+all that it ever makes, and so has each array that is known to be apart. One more stands for all else from Python.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
+import itertools
+from collections.abc import Container, Iterable, Sequence
 
+from jitfront.ir import ops
 from jitfront.ir.analysis.control_flow import ControlFlow
-from jitfront.ir.graph import Op, Region, Value
-from jitfront.ir.ops import OPS, Effect
-from jitfront.ir.structure import LOOPS, body, carried, initial, loads_in
+from jitfront.ir.arrays import underlying
+from jitfront.ir.graph import Constant, Effect, Op, Region, Value
+from jitfront.ir.structure import loads_in
 from jitfront.ir.types import ArrayType, ListType
 
 EXTERNAL = 1
 
-Writes = tuple[tuple[int, int], ...]
+_History = tuple[tuple[int, int], ...]
 """Positions, latest first, each with the buffers whose last possible write is there."""
 
 
-class AliasAnalysis:
-    """Facts about the statements of a graph: its operations outside kernels."""
+def holds_memory(value: Value) -> bool:
+    return isinstance(value.type, (ArrayType, ListType)) and not isinstance(value, Constant)
 
-    def __init__(self, region: Region) -> None:
+
+def is_new(array: Value) -> bool:
+    """Whether it is the result of an `alloc` or `map`, or a view of one."""
+    return isinstance(underlying(array).op, (ops.Alloc, ops.Map))
+
+
+def are_distinct(a: Value, b: Value, arguments: Container[Value]) -> bool:
+    """Whether their definitions alone show that two arrays do not overlap. It serves a graph that is not finished."""
+    first, second = underlying(a), underlying(b)
+    return first is not second and any(
+        is_new(one) and (is_new(other) or other in arguments) for one, other in ((first, second), (second, first))
+    )
+
+
+def must_alias(a: Value, b: Value) -> bool:
+    """Whether they are views of the very same elements."""
+    first, second = a.made_by(ops.View), b.made_by(ops.View)
+    return bool(first and second and (first.operands, first.links) == (second.operands, second.links))
+
+
+class AliasAnalysis:
+    def __init__(self, region: Region, apart: Iterable[Value] = (), new: Iterable[Value] = ()) -> None:
+        """The caller vouches that the arrays `apart` do not overlap, and that the `new` ones from Python are new."""
         self.region, self.control = region, ControlFlow(region)
-        self.written = 0  # by any operation other than the one that makes them
-        self.observed = 0  # those whose identity may show
-        self._buffers: dict[Value, int] = defaultdict(int)
-        self._contents: dict[int, int] = {EXTERNAL: EXTERNAL}  # of each list
-        self._writes_before: dict[Op, Writes] = {}
-        self._per_turn: dict[Op, tuple[int, int]] = {}  # what a loop writes, and what Python can reach after it
-        self._next_bit = 2
-        self._separate: dict[Value, int] = {}
-        for test in (op.operands[0].op for op in region.ops if op.name == "guard"):
-            if test is not None and test.name == "apart":
-                self._separate = dict.fromkeys(test.operands, self._new_bit())
-                self._separate.update((x, self._new_bit()) for x in test.operands[: test.attributes["written"]])
-        self.from_python = self._next_bit - 1
-        made = (op.result for op in self.control.position if op.name in ("alloc", "map", "list_new"))
-        self._buffers.update((x, self._new_bit()) for x in made)
-        self._buffers.update((x, self.from_python) for x in region.arguments if _holds_memory(x))
-        self._unsettled = True
-        while self._unsettled:
-            self._unsettled = False
-            self._writes: Writes = ()
-            self._reachable = self.from_python  # by Python
+        self.writes: dict[Op, int] = {}  # what each statement may write, other than the one that makes the buffer
+        self.written = 0  # all of those
+        self.observed = 0  # the buffers whose identity may show
+        bits = (2 << place for place in itertools.count())
+        self.apart = dict(zip(apart, bits))
+        for test in (op.condition.op for op in region.ops if isinstance(op, ops.Guard)):
+            if isinstance(test, ops.Apart):
+                self.apart = dict.fromkeys(test.arrays, next(bits))
+                self.apart.update(zip(test.arrays[: test.written], bits))
+        self.from_python = next(bits) - 1
+        made = (op.result for op in self.control.position if isinstance(op, (ops.Alloc, ops.Map, ops.ListNew)))
+        self._own = self.apart | dict(zip((*made, *new), bits))
+        self._buffers = dict.fromkeys(region.arguments, self.from_python) | self._own
+        self._contents: dict[int, int] = {}  # of each list
+        self._history_before: dict[Op, _History] = {}
+        self._per_iteration: dict[Op, tuple[int, int]] = {}  # what a loop writes, and what Python can reach after it
+        self._changed = True
+        while self._changed:  # to a fixpoint
+            self._changed = False
+            self._history: _History = ()
+            self.reachable = self.from_python  # by Python, at this point of the walk and so finally at the end
             self._walk(region)
 
-    def buffers(self, value: Value) -> int:
-        return self._buffers.get(value, 0)
+    def origin(self, value: Value) -> Value:
+        """What an array is a view or a reshaping of, as far back as that can be followed."""
+        while value not in self._buffers and isinstance(op := value.op, (ops.Alias, ops.Reshape)):
+            value = op.base if isinstance(op, ops.Alias) else op.array
+        return value
+
+    def buffers(self, *values: Value) -> int:
+        """Those that any of the values may be, at any time."""
+        buffers = 0
+        for value in values:
+            buffers |= self._buffers.get(self.origin(value), 0) if holds_memory(value) else 0
+        return buffers
+
+    def may_alias(self, a: Value, b: Value) -> bool:
+        """Whether they may share memory at a point where both are in scope.
+
+        That is sharper than comparing their buffers: two arrays that a loop swaps never alias. A phi is followed back
+        along each jump, together with the other value if the same jump sets that.
+        """
+        control, seen, pending = self.control, set(), [(a, b)]
+        while pending:
+            older, newer = pair = tuple(sorted(map(self.origin, pending.pop()), key=control.defined_at))
+            if pair in seen or not self.buffers(older) & self.buffers(newer) or (older is not newer and is_new(newer)):
+                continue
+            if older is newer or newer not in control.sources:
+                return True
+            seen.add(pair)
+            together = control.defined_at(older) == control.defined_at(newer)
+            pending += zip(control.sources[older] if together else itertools.repeat(older), control.sources[newer])
+        return False
 
     def read_by(self, op: Op) -> int:
         """The buffers that a kernel or a load reads."""
-        buffers = 0
-        for load in loads_in(op):
-            buffers |= self.buffers(load.operands[0])
-        return buffers
+        return self.buffers(*(load.operands[0] for load in loads_in(op)))
+
+    def retained(self) -> int:
+        """The buffers that a list or Python may hold."""
+        return self.reachable | self._inside(~0)
 
     def last_write(self, buffers: int, op: Op) -> int:
         """The position of the last write before `op`, or 0. A loop that writes them does so at its start too.
 
         So they are unchanged since an operation that dominates `op` exactly if this is below its position.
         """
-        for position, written in self._writes_before[op] if buffers & self.written else ():
+        for position, written in self._history_before[op] if buffers & self.written else ():
             if written & buffers:
                 return position
         return 0
 
     def waiting_loop(self, reader: Op) -> Op | None:
         """The innermost loop around a load or kernel that has no fixed end. It may wait for another thread's store."""
-        if not self.read_by(reader) & self.from_python:
-            return None
-        loops = (op for op in reversed(self.control.around[reader]) if op.name in LOOPS)
-        return next((op for op in loops if op.name == "loop" or self.control.ways_out[op]), None)
-
-    def _new_bit(self) -> int:
-        self._next_bit *= 2
-        return self._next_bit // 2
+        loops = self.control.loops_around(reader) if self.read_by(reader) & self.from_python else []
+        return next((op for op in reversed(loops) if isinstance(op, ops.Loop) or self.control.ways_out[op]), None)
 
     def _walk(self, region: Region) -> None:
         for op in region.ops:
-            self._writes_before[op] = self._writes
-            match op.name:
-                case "view" | "part" | "sized" | "reshape":
-                    self._buffers[op.result] = self.buffers(op.operands[0])
-                case "unbox" if _holds_memory(op.result):
-                    self._buffers[op.result] = self._separate.get(op.result, self._reachable)
-                case "list_get":
-                    contents = self._inside(self.buffers(op.operands[0]))
-                    self._buffers.update((x, contents) for x in op.results if _holds_memory(x))
-                case "box" | "pycall" | "raise" | "exit" | "same" | "give":
-                    self._show(op)
-                case "call":  # like Python, it may keep, write and give back all that it has been shown
-                    self._show(op)
-                    self._put(self._reachable, self._reachable)
-                    self._buffers.update((x, self._reachable) for x in op.results if _holds_memory(x))
-                case "break" | "continue":
-                    assert op.target is not None
-                    grew = self._flow(op.operands, carried(self.control.owners[op.target]))
-                    self._unsettled |= grew and op.name == "continue"
-                case "block":
-                    self._walk(body(op))
-                case "if":
-                    before = self._writes, self._reachable
-                    self._walk(body(op))
-                    if self.control.ways_out[op] <= {None}:
-                        self._writes, self._reachable = before
-                case name if name in LOOPS:
-                    self._loop(op)
-                case name if OPS[name].effect is Effect.WRITES:
-                    self._write(op, self.buffers(op.operands[0]))
-                    if name in ("list_append", "list_set"):
-                        self._put(self.buffers(op.operands[0]), self._all(op.operands[1:]))
+            self._history_before[op] = self._history
+            if op.effect is Effect.WRITES:
+                target = self.buffers(op.operands[0])
+                self._write(op, target)
+                if isinstance(op, (ops.ListAppend, ops.ListSet)):
+                    self._put(target, self.buffers(*op.row))
+            elif not isinstance(op, (ops.ScalarOp, ops.Load)):  # most are, and have no bearing
+                self._step(op)
 
-    def _loop(self, op: Op) -> None:
-        self._flow(initial(op), carried(op))
-        written, reachable = self._per_turn.get(op, (0, EXTERNAL))
+    def _step(self, op: Op) -> None:
+        match op:
+            case ops.If():
+                before = self._history, self.reachable
+                self._walk(op.body)
+                if self.control.ways_out[op] <= {None}:
+                    self._history, self.reachable = before
+            case ops.Block():
+                self._walk(op.body)
+            case ops.AnyLoop():
+                self._loop(op)
+            case ops.Jump():
+                grew = self._flow(op.values, self.control.owners[op.target].carried)
+                self._changed |= grew and isinstance(op, ops.Continue)
+            case ops.Unbox() if op.result not in self._own:
+                self._buffers[op.result] = self.reachable
+            case ops.ListGet():
+                self._buffers.update(dict.fromkeys(op.results, self._inside(self.buffers(op.rows))))
+            case ops.Same() | ops.Failure() | ops.Give():
+                self._show(op)
+            case ops.Box():
+                self.reachable |= self._show(op)
+            case ops.Pycall() | ops.Call():
+                self.reachable |= self._show(op)
+                self._write(op, self.reachable)
+                if isinstance(op, ops.Call):  # like Python, it may keep and give back all that it has been shown
+                    self._put(self.reachable, self.reachable)
+                    self._buffers.update(dict.fromkeys(op.results, self.reachable))
+
+    def _loop(self, op: ops.AnyLoop) -> None:
+        self._flow(op.initial, op.carried)
+        written, reachable = self._per_iteration.get(op, (0, EXTERNAL))
         self._write(op, written)
-        self._reachable |= reachable
-        assumed = written, self._reachable
-        self._walk(body(op))
-        for position, buffers in self._writes:
+        self.reachable |= reachable
+        assumed = written, self.reachable
+        self._walk(op.body)
+        for position, buffers in self._history:
             written |= buffers if position > self.control.position[op] else 0
-        self._per_turn[op] = written, self._reachable
-        self._unsettled |= self._per_turn[op] != assumed
-        self._flow(carried(op), op.results)
+        self._per_iteration[op] = written, self.reachable
+        self._changed |= self._per_iteration[op] != assumed
+        self._flow(op.carried, op.results)
 
-    def _show(self, op: Op) -> None:
-        shown = self._all(op.operands) | EXTERNAL  # a caller sees what is put into its lists
+    def _show(self, op: Op) -> int:
+        """Note that the operands are observed, with all that the lists among them hold. Gives those buffers."""
+        shown = self.buffers(*op.operands) | EXTERNAL  # a caller sees what is put into its lists
         while shown != (deeper := shown | self._inside(shown)):
             shown = deeper
         self.observed |= shown
-        if op.name != "same":
-            self._reachable |= shown
-        if op.name in ("pycall", "call"):
-            self._write(op, self._reachable)
+        return shown
 
     def _write(self, op: Op, buffers: int) -> None:
-        if self._writes and self._writes[0][1] == buffers:  # the usual case, in a run of stores
-            self._writes = ((self.control.position[op], buffers), *self._writes[1:])
+        position, self.writes[op] = self.control.position[op], buffers
+        if self._history and self._history[0][1] == buffers:  # the usual case, in a run of stores
+            self._history = ((position, buffers), *self._history[1:])
         elif buffers:
-            older = ((position, rest) for position, written in self._writes if (rest := written & ~buffers))
-            self._writes = ((self.control.position[op], buffers), *older)
+            older = ((earlier, rest) for earlier, written in self._history if (rest := written & ~buffers))
+            self._history = ((position, buffers), *older)
             self.written |= buffers
 
-    def _flow(self, sources: list[Value], slots: list[Value]) -> bool:
+    def _flow(self, sources: Sequence[Value], phis: Sequence[Value]) -> bool:
         grew = False
-        for source, slot in zip(sources, slots):
-            if _holds_memory(slot) and (added := self.buffers(source) & ~self._buffers[slot]):
-                self._buffers[slot] |= added
-                grew = True
+        for source, phi in zip(sources, phis):
+            if holds_memory(phi) and self.buffers(source) & ~self.buffers(phi):
+                self._buffers[phi], grew = self.buffers(source, phi), True
         return grew
 
     def _put(self, lists: int, items: int) -> None:
         while lists and items:
-            bit = lists & -lists
+            bit = lists & -lists  # the lowest
             lists ^= bit
-            self._unsettled |= bool(items & ~self._contents.get(bit, 0))
+            self._changed |= bool(items & ~self._contents.get(bit, 0))
             self._contents[bit] = self._contents.get(bit, 0) | items
 
     def _inside(self, lists: int) -> int:
-        items = 0
+        items = self.from_python if lists & self.from_python else 0
         for bit, contents in self._contents.items():
             items |= contents if bit & lists else 0
         return items
-
-    def _all(self, values: list[Value]) -> int:
-        buffers = 0
-        for value in values:
-            buffers |= self.buffers(value) if _holds_memory(value) else 0
-        return buffers
-
-
-def _holds_memory(value: Value) -> bool:
-    return isinstance(value.type, ArrayType | ListType)

@@ -1,4 +1,4 @@
-"""Estimates of sizes and of work, in vector additions on one element. They steer passes and never affect results."""
+"""The cost model: estimates of sizes and of work, in vector additions on one element."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import field
 
+from jitfront.ir import ops
 from jitfront.ir.arrays import underlying
 from jitfront.ir.graph import Constant, Graph, Op, Region, Value
-from jitfront.ir.ops import ELEMENTWISE, KERNELS
 from jitfront.ir.records import dataclass
-from jitfront.ir.structure import body, is_check, kernel_sizes, statements
+from jitfront.ir.structure import inputs_of, is_check, statements
 
 UNKNOWN_SIZE = 1000.0
 ABOUT_ONCE = 1.25  # evaluations per element
@@ -22,7 +22,7 @@ _EXPENSIVE = 20  # an operation, or a whole nested reduction, that is never wort
 _FILLS_VECTORS = 8  # elements
 _WITHOUT_VECTORS = 4  # how much longer an operation takes outside a kernel
 _ENDLESS = 1 << 40
-_FREE = frozenset(("yield", "stretch", "broadcast", "bounded", "complex"))
+_FREE = (ops.Yield, ops.Stretch, ops.Broadcast, ops.Bounded, ops.Complex)
 
 
 @dataclass
@@ -47,20 +47,16 @@ class CostModel:
         self.work: dict[Op, Work] = {}
         self.absorbed: set[Op] = set()  # the maps that are counted in the work of their only user
         self._sizes: dict[Value, float] = {}
-        kernels = []
         for statement in statements(graph.body):
-            is_kernel = statement.name in KERNELS
-            for op in (statement, *body(statement).walk()) if is_kernel else (statement,):
-                for operand in op.operands:
-                    if operand.op is not None and operand.op.name == "map":
-                        self.users[operand].append(statement)
-            if statement.name == "map":
+            for operand in inputs_of(statement) if isinstance(statement, ops.Kernel) else statement.operands:
+                if isinstance(operand.op, ops.Map):
+                    self.users[operand].append(statement)
+            if isinstance(statement, ops.Map):
                 self.users[statement.result] = []
-            if is_kernel and statement.name != "fill":
-                kernels.append(statement)
-        for kernel in kernels:
-            self.work[kernel] = Work()
-            self._add(self.work[kernel], kernel, kernel, 1)
+        for kernel in statements(graph.body):
+            if isinstance(kernel, (ops.Map, ops.Reduce)):
+                self.work[kernel] = Work()
+                self._add(self.work[kernel], kernel, kernel, 1)
 
     def elements(self, sizes: Sequence[Value]) -> float:
         return math.prod([max(self.size(size), 1) for size in sizes])
@@ -71,7 +67,10 @@ class CostModel:
             return value.low
         if value in self._sizes:
             return self._sizes[value]
-        size, op = UNKNOWN_SIZE, value.made_by("add", "subtract", "multiply", "floor_divide", "maximum", "bounded")
+        size = UNKNOWN_SIZE
+        op = ops.computing(value, "add", "subtract", "multiply", "floor_divide", "maximum") or value.made_by(
+            ops.Bounded
+        )
         if op and depth:
             a, b = self.size(op.operands[0], depth - 1), self.size(op.operands[-1], depth - 1)
             results = {"add": a + b, "subtract": a - b, "multiply": a * b, "floor_divide": a / max(b, 1)}
@@ -79,36 +78,36 @@ class CostModel:
             size = size if size > UNKNOWN_SIZE / 100 else UNKNOWN_SIZE / 2  # `n - i` is not small for all we know
         return self._sizes.setdefault(value, min(size, value.high))
 
-    def has_long_reduction(self, kernel: Op) -> bool:
-        return any(op.name == "reduce" and self.elements(op.operands) >= _FILLS_VECTORS for op in body(kernel).ops)
+    def has_long_reduction(self, kernel: ops.Kernel) -> bool:
+        return any(isinstance(op, ops.Reduce) and self.elements(op.sizes) >= _FILLS_VECTORS for op in kernel.body.ops)
 
-    def _add(self, work: Work, kernel: Op, owner: Op, times: float) -> None:
+    def _add(self, work: Work, kernel: ops.Kernel, owner: ops.Kernel, times: float) -> None:
         """Count the region of `owner`, which runs `times` per element of `kernel`."""
-        for op in body(owner).ops:
-            if op.name == "load":
+        for op in owner.body.ops:
+            if isinstance(op, ops.Load):
                 self._add_load(work, kernel, op, times)
-            elif op.name == "reduce":
-                before, turns = work.cost, times * self.elements(op.operands)
-                self._add(work, kernel, op, turns)
-                work.cost += turns
+            elif isinstance(op, ops.Reduce):
+                before, iterations = work.cost, times * self.elements(op.sizes)
+                self._add(work, kernel, op, iterations)
+                work.cost += iterations
                 work.reduces = True
                 work.expensive |= work.cost - before >= _EXPENSIVE
-            elif op.name not in _FREE and op.result.affine is None:  # index arithmetic ends up in addresses
-                cost = _cost(op)
+            elif not isinstance(op, _FREE) and op.result.affine is None:  # index arithmetic ends up in addresses
+                cost = scalar_cost(op)
                 if op.name in ("floor_divide", "remainder") and op.result.low >= 0 and op.result.high:
                     cost = min(cost, 4) if isinstance(op.operands[1], Constant) else cost
                 work.cost += times * cost * (3 if op.operands[0].scalar_type.kind == "c" else 1)
                 work.expensive |= cost >= _EXPENSIVE
 
-    def _add_load(self, work: Work, kernel: Op, load: Op, times: float) -> None:
-        array, *indices = load.operands
-        sizes, arguments = kernel_sizes(kernel), body(kernel).arguments
+    def _add_load(self, work: Work, kernel: ops.Kernel, load: ops.Load, times: float) -> None:
+        array, indices = load.array, load.indices
+        sizes, arguments = kernel.sizes, kernel.body.arguments
         aligned = [unstretched(index) for index in indices] == arguments
-        producer = array.made_by("map")
+        producer = array.made_by(ops.Map)
         if (
             producer
             and len(self.users[array]) == 1
-            and times * self.elements(sizes) <= ABOUT_ONCE * self.elements(producer.operands)
+            and times * self.elements(sizes) <= ABOUT_ONCE * self.elements(producer.sizes)
         ):
             inner = self.work[producer]
             self.absorbed.add(producer)
@@ -129,52 +128,59 @@ class CostModel:
 def most_work(op: Op) -> int:
     """A bound on what a statement does."""
     if op.region is None:
-        return _cost(op)
+        return scalar_cost(op)
     work = sum(map(most_work, op.region.ops)) * math.prod(size.high for size in repeats(op))
-    return _ENDLESS if op.name == "loop" else min(work, _ENDLESS)
+    return _ENDLESS if isinstance(op, ops.Loop) else min(work, _ENDLESS)
 
 
-def iteration_work(loop: Op) -> dict[tuple[Value | None, ...], int]:
-    """What a turn of a `for` does: costs, each by sizes that are known before the loop. None stands for any other."""
-    first_inside = body(loop).arguments[0].serial
+def iteration_work(loop: ops.For) -> dict[tuple[Value | None, ...], int]:
+    """What an iteration does: costs, each by sizes that are known before the loop. None stands for any other."""
+    first_inside = loop.index.serial
     costs: dict[tuple[Value | None, ...], int] = Counter()
 
     def outside(size: Value) -> Value | None:
         if size.serial < first_inside:
             return size
-        if op := size.made_by("maximum", "minimum", "bounded", "add", "subtract"):
-            options = [x for x in op.operands if op.name == "minimum" or not isinstance(x, Constant)]
-            return outside(options[0]) if op.name == "minimum" or len(options) == 1 else None
-        return None
+        if op := ops.computing(size, "minimum"):
+            return outside(op.left)
+        step = ops.computing(size, "maximum", "add", "subtract") or size.made_by(ops.Bounded)
+        variable = [x for x in step.operands if not isinstance(x, Constant)] if step else []
+        return outside(variable[0]) if len(variable) == 1 else None
 
     def count(region: Region, sizes: tuple[Value | None, ...]) -> None:
         for op in region.ops:
             if op.region is None:
-                costs[sizes] += _cost(op) * (1 if region in kernels else _WITHOUT_VECTORS)
+                costs[sizes] += scalar_cost(op) * (1 if region in kernels else _WITHOUT_VECTORS)
             elif not is_check(op):
-                count(op.region, (*sizes, *([None] if op.name == "loop" else map(outside, repeats(op)))))
+                count(op.region, (*sizes, *([None] if isinstance(op, ops.Loop) else map(outside, repeats(op)))))
 
-    kernels = {op.region for op in body(loop).walk() if op.name in KERNELS}
-    count(body(loop), ())
+    kernels = {op.region for op in loop.body.walk() if isinstance(op, ops.Kernel)}
+    count(loop.body, ())
     return costs
 
 
 def is_expensive(op: Op) -> bool:
     """Whether it is a math function."""
-    return _cost(op) >= _EXPENSIVE and op.operands[0].scalar_type.kind == "f"
+    return scalar_cost(op) >= _EXPENSIVE and op.operands[0].scalar_type.kind == "f"
 
 
 def repeats(op: Op) -> Sequence[Value]:
     """The sizes that say how often its region runs."""
-    return op.operands[:1] if op.name == "for" else kernel_sizes(op) if op.name in KERNELS else ()
+    return [op.count] if isinstance(op, ops.For) else op.sizes if isinstance(op, ops.Kernel) else ()
 
 
-def _cost(op: Op) -> int:
-    return ELEMENTWISE[op.name].cost if op.name in ELEMENTWISE else 1
+def scalar_cost(op: Op) -> int:
+    """Of an operation with no region."""
+    return ops.ELEMENTWISE[op.function].cost if isinstance(op, ops.Elementwise) else 1
+
+
+def is_costly(op: Op) -> bool:
+    """Whether computing it again costs more than loading it."""
+    return isinstance(op, ops.Reduce) or scalar_cost(op) > 1
 
 
 def unstretched(index: Value) -> Value:
-    """The index as it is unless an axis of unknown size turns out to be broadcast."""
-    while op := index.made_by("stretch"):
-        index = op.operands[0]
+    """The index as it is unless an axis of unknown size iterations out to be broadcast."""
+    while op := index.made_by(ops.Stretch):
+        index = op.index
     return index

@@ -1,10 +1,12 @@
-"""The gradient of each scalar and name at a point of the backward pass, and how more is added to it."""
+"""The *adjoint* of each variable: the sum of the cotangents that have reached it at a point of the backward pass."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from jitfront.ir import ops
+from jitfront.ir.analysis.cost import UNKNOWN_SIZE
 from jitfront.ir.arrays import ArrayBuilder, Body, Link, View
 from jitfront.ir.autodiff.control import repeat
 from jitfront.ir.autodiff.patches import Patch, merged
@@ -14,14 +16,12 @@ from jitfront.ir.builder import TRUE, as_value, constant, known
 from jitfront.ir.graph import Value
 from jitfront.ir.types import I64, ArrayType, ScalarType, Type
 
-_TYPICAL_SIZE = 1000
-
 
 @dataclass
-class Access:
-    """Which element of a name goes with each index of a kernel. All values but `name` are the backward pass's."""
+class IndexMap:
+    """Which element of a variable goes with each index of a kernel, in values of the backward pass."""
 
-    name: Value
+    variable: Value
     sizes: Sequence[Value]
     locate: Callable[[list[Value]], list[Value]]
     links: Sequence[Link]
@@ -29,153 +29,161 @@ class Access:
     irregular: set[int] = field(default_factory=set)
     """The kernel's axes on which it depends in any other way."""
     stretched: dict[int, Value] = field(default_factory=dict)
-    """Those along which it may turn out to be broadcast, with its own size there."""
+    """Those along which it may iteration out to be broadcast, with its own size there."""
 
 
-def gradient_type(type: Type) -> Type:
+def adjoint_type(type: Type) -> Type:
     return ArrayType(type.element, type.order) if isinstance(type, ArrayType) else type
 
 
-def _straight(rank: int) -> list[Link]:
+def straight(rank: int) -> list[Link]:
     return [(axis, axis, as_value(1)) for axis in range(rank)]
 
 
 class Adjoints:
-    def __init__(self, b: ArrayBuilder, tape: Tape, twins: ShadowMemory) -> None:
-        self.b, self.tape, self.twins, self.names = b, tape, twins, twins.names
-        self.held: dict[Value, Value] = {}  # none for a gradient that is known to be zero; no array is held twice
+    def __init__(self, b: ArrayBuilder, tape: Tape, shadows: ShadowMemory) -> None:
+        self.b, self.tape, self.shadows, self.primal = b, tape, shadows, shadows.primal
+        self.held: dict[Value, Value] = {}  # none for an adjoint that is known to be zero; no array is held twice
         self._pending: dict[Value, list[Patch]] = {}  # still to be added to what is held
         self._stale: dict[Value, Value] = {}  # a view of it that is to be cleared before that
         self.fixed: set[Value] = set()  # from outside the loop being reversed, so updated in place
         self.tables: dict[Value, tuple[ArrayType, Sequence[Value]]] = {}  # reductions in a kernel, seen as arrays
 
-    def layout(self, name: Value) -> tuple[ArrayType, Sequence[Value]]:
-        return self.tables.get(name) or (
-            ArrayType(name.array_type.element, name.array_type.order),
-            self.tape.shape(name),
-        )
+    def layout(self, variable: Value) -> tuple[ArrayType, Sequence[Value]]:
+        if variable in self.tables:
+            return self.tables[variable]
+        return ArrayType(variable.array_type.element, variable.array_type.order), self.tape.shape(variable)
 
-    def get(self, name: Value) -> Value | None:
-        self.settle(name)
-        return self._so_far(name)
+    def get(self, variable: Value) -> Value | None:
+        self.flush(variable)
+        return self._so_far(variable)
 
-    def pop(self, name: Value) -> Value | None:
-        self.settle(name)
-        return self.held.pop(name, None)
+    def pop(self, variable: Value) -> Value | None:
+        self.flush(variable)
+        return self.held.pop(variable, None)
 
-    def settle(self, only: Value | None = None) -> None:
+    def release(self, variable: Value) -> Value | None:
+        """Take its complete adjoint. A shadow is left zero, so that the backward pass can run again."""
+        if variable not in self.shadows.of:
+            return self.pop(variable)
+        taken = self.take(variable)
+        assert taken is not None and taken[1] is not None
+        self.clear(taken[1])
+        return taken[0]
+
+    def flush(self, only: Value | None = None) -> None:
         """Add what is pending, as must be done before the backward pass branches or merges."""
         b = self.b
-        for name in list(self._pending | self._stale) if only is None else [only]:
-            patches = merged(b, self._pending.pop(name, ()))
-            if (stale := self._stale.pop(name, None)) is not None:
+        for variable in list(self._pending | self._stale) if only is None else [only]:
+            patches = merged(b, self._pending.pop(variable, ()))
+            if (stale := self._stale.pop(variable, None)) is not None:
                 self._replace(stale, patches)
             for starts, sizes, element in patches:
-                self._add_to(b.view(View(self.require(name), sizes, starts, _straight(len(sizes)))), element)
+                self._add_to(b.view(View(self.require(variable), sizes, starts, straight(len(sizes)))), element)
 
     def _replace(self, stale: Value, patches: list[Patch]) -> None:
         """Clear a view, or put there at once the patch that covers it, as after `a[1:] = f(a[1:])`."""
-        view = View.of(op) if (op := stale.made_by("view")) else None
-        for patch in patches if view and list(view.links) == _straight(len(view.starts)) else ():
-            if view and (list(patch.starts), list(patch.sizes)) == (list(view.starts), list(view.sizes)):
-                patches.remove(patch)
-                return self.b.fill(stale, patch.element)
+        if (op := stale.made_by(ops.View)) and list(View.of(op).links) == straight(len(op.starts)):
+            for patch in patches:
+                if (list(patch.starts), list(patch.sizes)) == (op.starts, op.sizes):
+                    patches.remove(patch)
+                    return self.b.fill(stale, patch.element)
         return self.clear(stale)
 
-    def _so_far(self, name: Value) -> Value | None:
-        if name in self.twins.of:
-            return self.b.sized(self.tape.value(self.twins.of[name]), self.tape.shape(name))
-        return self.held.get(name)
+    def _so_far(self, variable: Value) -> Value | None:
+        if variable in self.shadows.of:
+            return self.b.sized(self.tape.value(self.shadows.of[variable]), self.tape.shape(variable))
+        return self.held.get(variable)
 
-    def zeros(self, name: Value) -> Value:
-        if isinstance(name.type, ScalarType) and name not in self.tables:
-            return constant(0, name.type)
-        return self.b.alloc(*self.layout(name), zeroed=True)
+    def zeros(self, variable: Value) -> Value:
+        if isinstance(variable.type, ScalarType) and variable not in self.tables:
+            return constant(0, variable.type)
+        return self.b.alloc(*self.layout(variable), zeroed=True)
 
-    def require(self, name: Value) -> Value:
-        return self.get(name) or self.held.setdefault(name, self.zeros(name))
+    def require(self, variable: Value) -> Value:
+        return self.get(variable) or self.held.setdefault(variable, self.zeros(variable))
 
-    def hold(self, name: Value, gradient: Value) -> None:
-        """Take over a gradient that came by a jump, which forgets sizes."""
-        is_array = isinstance(name.type, ArrayType)
-        self.held[name] = self.b.sized(gradient, self.tape.shape(name)) if is_array else gradient
+    def hold(self, variable: Value, cotangent: Value) -> None:
+        """Take over an adjoint that came by a jump, which forgets sizes."""
+        is_array = isinstance(variable.type, ArrayType)
+        self.held[variable] = self.b.sized(cotangent, self.tape.shape(variable)) if is_array else cotangent
 
-    def _in_place(self, name: Value) -> bool:
-        return name in self.fixed or name in self.twins.of
+    def _in_place(self, variable: Value) -> bool:
+        return variable in self.fixed or variable in self.shadows.of
 
     # Views
 
-    def access(self, array: Value) -> Access:
-        """How the elements of a name, or of a view of it, lie in the name."""
-        b, name, sizes, value = self.b, self.names.of(array), self.tape.shape(array), self.tape.value
-        if array is name or not (op := array.made_by("view")):
-            return Access(name, sizes, list, _straight(len(sizes)))
-        view = View.of(op)
-        links = [(axis, base_axis, value(step)) for axis, base_axis, step in view.links]
+    def index_map(self, array: Value) -> IndexMap:
+        """How the elements of a variable, or of a view of it, lie in the variable."""
+        b, variable, sizes, value = self.b, self.primal.variable(array), self.tape.shape(array), self.tape.value
+        if array is variable or not (view := array.made_by(ops.View)):
+            return IndexMap(variable, sizes, list, straight(len(sizes)))
+        links = [(axis, base_axis, value(step)) for (axis, base_axis), step in zip(view.links, view.steps)]
+        may_repeat = {axis for axis, _, step in links if view.readonly and not known(step)}
 
         def locate(at: list[Value]) -> list[Value]:
-            indices = [value(start) for start in view.starts]
-            for axis, base_axis, step in links:
-                indices[base_axis] = b.add(indices[base_axis], b.multiply(at[axis], step))
-            return indices
+            return b.base_indices(View(variable, sizes, [value(start) for start in view.starts], links), at)
 
-        return Access(
-            name, sizes, locate, links, {axis for axis, _, step in links if view.readonly and not known(step)}
-        )
+        return IndexMap(variable, sizes, locate, links, may_repeat)
 
-    def view(self, access: Access) -> Value:
-        """The part of a gradient that belongs to a view that can be written."""
-        starts = access.locate([as_value(0)] * len(access.sizes))
-        return self.b.view(View(self.require(access.name), access.sizes, starts, access.links))
+    def view(self, mapping: IndexMap) -> Value:
+        """The part of an adjoint that belongs to a view that can be written."""
+        starts = mapping.locate([as_value(0)] * len(mapping.sizes))
+        return self.b.view(View(self.require(mapping.variable), mapping.sizes, starts, mapping.links))
 
     def take(self, array: Value, copy: bool = True) -> tuple[Value, Value | None] | None:
-        """The gradient of an array that is overwritten, and the view, if any, in which it is still to be cleared."""
-        name, b = self.names.of(array), self.b
-        if self.get(name) is None:
+        """The adjoint of an array that is overwritten, and the view, if any, in which it is still to be cleared."""
+        variable, b = self.primal.variable(array), self.b
+        if self.get(variable) is None:
             return None
-        access = self.access(array)
-        if self._is_whole(access) and not self._in_place(name):
-            return self.held.pop(name), None
-        view = self.view(access)
-        return b.map(access.sizes, lambda at: b.load(view, at), view.array_type.order) if copy else view, view
+        mapping = self.index_map(array)
+        if self._is_whole(mapping) and not self._in_place(variable):
+            return self.held.pop(variable), None
+        view = self.view(mapping)
+        return b.map(mapping.sizes, lambda at: b.load(view, at), view.array_type.order) if copy else view, view
 
     def clear(self, array: Value) -> None:
         self.b.fill(array, lambda _: constant(0, array.array_type.element))
 
-    def clear_later(self, name: Value, view: Value) -> None:
-        if name in self.twins.of:
+    def clear_later(self, variable: Value, view: Value) -> None:
+        if variable in self.shadows.of:
             self.clear(view)
         else:
-            self._stale[name] = view
+            self._stale[variable] = view
 
     # Adding
 
-    def add(self, value: Value, gradient: Value, owned: bool = False) -> None:
-        """Add to the gradient of a scalar, a name or a view. An `owned` array may be kept and changed."""
-        b, name = self.b, self.names.of(value)
+    def add(self, value: Value, cotangent: Value, owned: bool = False) -> None:
+        """Add to the adjoint of a scalar, a variable or a view. An `owned` array may be kept and changed."""
+        b, variable = self.b, self.primal.variable(value)
         if isinstance(value.type, ScalarType):
-            self.held[name] = b.add(self.held[name], gradient) if name in self.held else gradient
+            self.held[variable] = b.add(self.held[variable], cotangent) if variable in self.held else cotangent
             return
-        access = self.access(value)
-        if owned and gradient.type == gradient_type(name.type) and self._is_whole(access) and self.get(name) is None:
-            self.hold(name, gradient)
+        mapping = self.index_map(value)
+        if (
+            owned
+            and cotangent.type == adjoint_type(variable.type)
+            and self._is_whole(mapping)
+            and self.get(variable) is None
+        ):
+            self.hold(variable, cotangent)
         else:
-            self.spread(access, lambda at: b.load(gradient, at))
+            self.scatter_add(mapping, lambda at: b.load(cotangent, at))
 
-    def add_at(self, array: Value, indices: Sequence[Value], gradient: Value) -> None:
-        self.b.store(array, self.b.add(self.b.load(array, indices), gradient), indices)
+    def add_at(self, array: Value, indices: Sequence[Value], cotangent: Value) -> None:
+        self.b.store(array, self.b.add(self.b.load(array, indices), cotangent), indices)
 
-    def spread(self, access: Access, term: Body) -> None:
+    def scatter_add(self, mapping: IndexMap, term: Body) -> None:
         """Add `term(index)` to the element that goes with each index.
 
         An axis that does not move the element is summed. One that moves it linearly is an axis of a kernel, unless
-        another does so along the same axis of the name. Those, and the irregular ones, become loops.
+        another does so along the same axis of the variable. Those, and the irregular ones, become loops.
         """
-        b, name, sizes = self.b, access.name, access.sizes
-        looped = self._looped_axes(access)
-        links = [link for link in access.links if link[0] not in looped]
+        b, variable, sizes = self.b, mapping.variable, mapping.sizes
+        looped = self._looped_axes(mapping)
+        links = [link for link in mapping.links if link[0] not in looped]
         kept = sorted({axis for axis, _, _ in links})
-        stretched = {axis: size for axis, size in access.stretched.items() if axis in kept}
+        stretched = {axis: size for axis, size in mapping.stretched.items() if axis in kept}
         single = {axis: as_value(0) for axis, size in enumerate(sizes) if known(size) == 1}
         still = [axis for axis in range(len(sizes)) if axis in stretched or axis not in (*looped, *kept)]
         summed = [axis for axis in still if axis not in single]
@@ -196,67 +204,71 @@ class Adjoints:
 
         # The indices of an empty kernel need not be in bounds.
         occupied = b.all(*(b.apply("greater", size, 0) for size in sizes)) if looped or summed else TRUE
-        if not looped and (block := self._block(access)) is not None:
-            if block == list(self.layout(name)[1]):
-                return self._add_whole(name, in_place_of)
-            if occupied == TRUE and name not in self.twins.of:
-                addends = b.map(block, in_place_of, self.layout(name)[0].order)
-                patch = Patch(access.locate([as_value(0)] * len(sizes)), block, lambda at: b.load(addends, at))
-                return self._pending.setdefault(name, []).append(patch)
-        whole = self.require(name)
+        if not looped and (block := self._block(mapping)) is not None:
+            if block == list(self.layout(variable)[1]):
+                return self._add_whole(variable, in_place_of)
+            if occupied == TRUE and variable not in self.shadows.of:
+                addends = b.map(block, in_place_of, self.layout(variable)[0].order)
+                patch = Patch(mapping.locate([as_value(0)] * len(sizes)), block, lambda at: b.load(addends, at))
+                return self._pending.setdefault(variable, []).append(patch)
+        whole = self.require(variable)
 
         def add_slice(indices: list[Value]) -> None:
             outer = dict(zip(looped, indices[1:]))
-            starts = access.locate([outer.get(axis, as_value(0)) for axis in range(len(sizes))])
+            starts = mapping.locate([outer.get(axis, as_value(0)) for axis in range(len(sizes))])
             if not kept:
                 return self.add_at(whole, starts, total(outer))
             moves = [(kept.index(axis), base_axis, step) for axis, base_axis, step in links]
             view = b.view(View(whole, [stretched.get(axis, sizes[axis]) for axis in kept], starts, moves))
             return self._add_to(view, lambda at: total(outer | dict(zip(kept, at))))
 
-        return self._loops([b.cast(occupied, I64), *(sizes[axis] for axis in looped)], add_slice)
+        return self._loops(
+            [b.cast(occupied, I64), *(sizes[axis] for axis in looped)], add_slice
+        )  # the first runs once, or not
 
-    def _looped_axes(self, access: Access) -> list[int]:
-        if self.twins.activity.holder(access.name) in self.twins.repeating:
-            return list(range(len(access.sizes)))
-        looped = set(access.irregular)
-        for base_axis in {base_axis for _, base_axis, _ in access.links}:
-            rivals = [axis for axis, other, _ in access.links if other == base_axis and axis not in looped]
-            looped.update(sorted(rivals, key=lambda axis: min(access.sizes[axis].high, _TYPICAL_SIZE))[:-1])
+    def _looped_axes(self, mapping: IndexMap) -> list[int]:
+        if self.shadows.activity.holder(mapping.variable) in self.shadows.repeating:
+            return list(range(len(mapping.sizes)))
+        looped = set(mapping.irregular)
+        for base_axis in {base_axis for _, base_axis, _ in mapping.links}:
+            rivals = [axis for axis, other, _ in mapping.links if other == base_axis and axis not in looped]
+            looped.update(sorted(rivals, key=lambda axis: min(mapping.sizes[axis].high, UNKNOWN_SIZE))[:-1])
         return sorted(looped)
 
-    def _block(self, access: Access) -> list[Value] | None:
+    def _block(self, mapping: IndexMap) -> list[Value] | None:
         """The sizes of the block that it reaches, if it steps forwards along each axis by at most one of its own."""
-        links = access.links
+        links = mapping.links
         apart = len({axis for axis, _, _ in links}) == len({base_axis for _, base_axis, _ in links}) == len(links)
-        if access.irregular or not apart or any(known(step) != 1 for _, _, step in links):
+        if mapping.irregular or not apart or any(known(step) != 1 for _, _, step in links):
             return None
-        sizes = {base_axis: access.stretched.get(axis, access.sizes[axis]) for axis, base_axis, _ in links}
-        return [sizes.get(axis, as_value(1)) for axis in range(self.layout(access.name)[0].rank)]
+        sizes = {base_axis: mapping.stretched.get(axis, mapping.sizes[axis]) for axis, base_axis, _ in links}
+        return [sizes.get(axis, as_value(1)) for axis in range(self.layout(mapping.variable)[0].rank)]
 
-    def _is_whole(self, access: Access) -> bool:
-        """Whether it is the name itself, or a view that is just like it."""
-        shape = self.layout(access.name)[1]
-        return list(access.links) == _straight(len(shape)) and list(access.sizes) == list(shape)
+    def _is_whole(self, mapping: IndexMap) -> bool:
+        """Whether it is the variable itself, or a view that is just like it."""
+        shape = self.layout(mapping.variable)[1]
+        return list(mapping.links) == straight(len(shape)) and list(mapping.sizes) == list(shape)
 
     def _add_to(self, array: Value, element: Body) -> None:
         self.b.fill(array, lambda at: self.b.add(self.b.load(array, at), element(at)))
 
-    def _add_whole(self, name: Value, element: Body) -> None:
+    def _add_whole(self, variable: Value, element: Body) -> None:
         """A new map rather than a write where possible, since maps fuse."""
-        b, (type, shape) = self.b, self.layout(name)
-        old = self.get(name) if name in self._stale else self._so_far(name)
+        b, (type, shape) = self.b, self.layout(variable)
+        old = self.get(variable) if variable in self._stale else self._so_far(variable)
         total: Body = element if old is None else lambda at: b.add(b.load(old, at), element(at))
-        if old is not None and self._in_place(name):
+        if old is not None and self._in_place(variable):
             b.fill(old, total)
         else:
-            self.held[name] = b.map(shape, total, type.order)
+            self.held[variable] = b.map(shape, total, type.order)
 
-    def _loops(self, counts: Sequence[Value], turn: Callable[[list[Value]], None]) -> None:
-        b = self.b
+    def _loops(self, counts: Sequence[Value], iteration: Callable[[list[Value]], None]) -> None:
+        def inner_loops(index: Value) -> None:
+            self._loops(counts[1:], lambda inner: iteration([index, *inner]))
+
         if not counts:
-            return turn([])
-        if known(counts[0]) == 1:
-            return self._loops(counts[1:], lambda inner: turn([as_value(0), *inner]))
-        repeat(b, counts[0], [], lambda index: self._loops(counts[1:], lambda inner: turn([index, *inner])))
-        return None
+            iteration([])
+        elif known(counts[0]) == 1:
+            inner_loops(as_value(0))
+        else:
+            repeat(self.b, counts[0], [], inner_loops)

@@ -1,12 +1,13 @@
-"""Branches and loops for the rules that need them."""
+"""Builds the branches and loops of the backward pass, and removes needless branches from the forward pass."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from jitfront.ir import ops
 from jitfront.ir.builder import Builder
-from jitfront.ir.graph import Region, Value
+from jitfront.ir.graph import Op, Region, Value
 
 
 @contextmanager
@@ -14,16 +15,41 @@ def unless(b: Builder, condition: Value) -> Iterator[None]:
     """What is built inside is skipped if the condition holds."""
     with b.block() as label:
         with b.when(condition):
-            b.emit("break", target=label)
+            b.emit(ops.Break([], label))
         yield
 
 
 def repeat(
-    b: Builder, count: Value, start: Sequence[Value], turn: Callable[..., Sequence[Value] | None]
+    b: Builder, count: Value, start: Sequence[Value], iteration: Callable[..., Sequence[Value] | None]
 ) -> list[Value]:
-    """A loop in which `turn(index, *carried)` gives the values that are carried on."""
+    """A loop in which `iteration(index, *carried)` gives the values that are carried on."""
     with b.inside(Region()) as region:
         index = b.index_below(count)
         region.arguments += (carried := [Value(x.type) for x in start])
-        b.emit("continue", turn(index, *carried) or (), target=region)
-    return b.emit("for", [count, *start], [x.type for x in start], region).results
+        b.emit(ops.Continue(iteration(index, *carried) or (), region))
+    return b.emit(ops.For(start, region, count), *(x.type for x in start)).results
+
+
+def merge_equal_arms(region: Region) -> None:
+    """Remove each branch whose arms compute the same, as they do for a variable that is `float` or `np.float64`.
+
+    LLVM would merge them later, but by then the tape would hold their conditions.
+    """
+    for place, op in reversed(list(enumerate(region.ops))):
+        if op.region is not None and not isinstance(op, ops.Kernel):
+            merge_equal_arms(op.region)
+        if isinstance(op, ops.If) and _are_equal(op.body.ops, region.ops[place + 1 :]):
+            del region.ops[place]
+
+
+def _are_equal(first: list[Op], second: list[Op]) -> bool:
+    """Integers are left out: their ranges may rest on the condition."""
+    partners: dict[Value, Value] = {}
+    for a, b in zip(first, second):
+        if (a.name, a.target, [partners.get(x, x) for x in a.operands]) != (b.name, b.target, b.operands):
+            return False
+        if not isinstance(a, ops.Jump):
+            if not isinstance(a, ops.ScalarOp) or a.result.type is not b.result.type or a.result.scalar_type.is_integer:
+                return False
+            partners[a.result] = b.result
+    return len(first) == len(second)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
+from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.graph import Value
-from jitfront.ir.ops import ELEMENTWISE
-from jitfront.ir.structure import body, yielded
 
 
 @dataclass
@@ -31,12 +31,17 @@ class Element:
     def _compute(self, value: Value) -> Value:
         b, op = self.b, value.op
         assert op is not None
-        operands = [self.value(x) for x in op.operands]
-        if op.name == "load":
-            return b.load(operands[0], operands[1:])
-        if op.name == "reduce":
-            indices = body(op).arguments
-            return b.reduce(op.attributes["kind"], operands, lambda at: self.at(indices, at).value(yielded(op)))
-        if op.name in ELEMENTWISE:
-            return b.apply(op.name, *operands)
-        return b.pure(op.name, operands, value.type, **op.attributes)
+        copy = op.copy([self.value(x) for x in op.operands])
+        if isinstance(copy, ops.Load):
+            return b.load(copy.array, copy.indices)
+        if isinstance(op, ops.Reduce):
+            return b.reduce(op.kind, copy.operands, lambda at: self.at(op.body.arguments, at).value(op.yielded))
+        if isinstance(copy, ops.Elementwise):
+            return b.apply(copy.function, *copy.inputs)
+        return b.pure(copy, value.type)
+
+
+def element_of(kernel: ops.Map, b: ArrayBuilder, outer: Callable[[Value], Value]) -> Callable[[list[Value]], Element]:
+    """For building a map again. `outer` gives each value from outside it."""
+    inside = set(kernel.body.walk())
+    return partial(Element(b, {}, lambda _, x: None if x.op in inside else outer(x)).at, kernel.body.arguments)

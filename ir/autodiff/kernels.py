@@ -9,56 +9,62 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from jitfront.ir.arrays import ArrayBuilder, Link, View
-from jitfront.ir.autodiff.adjoints import Access, Adjoints
+from jitfront.ir import ops
+from jitfront.ir.analysis.cost import is_costly
+from jitfront.ir.analysis.dependence import accesses
+from jitfront.ir.arrays import ArrayBuilder, Link
+from jitfront.ir.autodiff.adjoints import Adjoints, IndexMap, straight
 from jitfront.ir.autodiff.cofactors import other_factors
 from jitfront.ir.autodiff.elements import Element
-from jitfront.ir.autodiff.rules import REDUCER_RULES, Term, by_rule, lazily, operand_gradient
-from jitfront.ir.autodiff.surrogates import differentiated_places
+from jitfront.ir.autodiff.rules import REDUCER_RULES, Differential, Term, conjugated, lazily, operand_cotangent
+from jitfront.ir.autodiff.surrogates import differentiated_operands
 from jitfront.ir.builder import as_value, constant, known
 from jitfront.ir.graph import Op, Value
-from jitfront.ir.ops import ELEMENTWISE
 from jitfront.ir.ranges import affine, difference
-from jitfront.ir.structure import SCALAR_OPS, body, kernel_sizes, yielded
 from jitfront.ir.types import ArrayType, c_order
 
 Seed = Callable[[Element], Value]
-"""The gradient of what a region yields."""
+"""The cotangent of what a region yields."""
+
+Users = dict[Value, list[tuple[Op, int]]]
+"""The operations that use each value, with its place among their operands."""
 
 
 class KernelReverser:
-    def __init__(self, kernel: Op, shadows: Adjoints) -> None:
-        self.kernel, self.shadows = kernel, shadows
-        self.b, self.tape, self.activity = shadows.b, shadows.tape, shadows.twins.activity
+    def __init__(self, kernel: ops.Kernel, adjoints: Adjoints) -> None:
+        self.kernel, self.adjoints = kernel, adjoints
+        self.b, self.tape, self.primal = adjoints.b, adjoints.tape, adjoints.primal
+        self.activity = adjoints.shadows.activity
         self.sizes: dict[Value, Value] = {}  # of each index
         self.around: dict[Op, list[Value]] = {}  # the indices that each operation can see
         self.depends: dict[Value, frozenset[Value]] = {}  # the indices that each value inside depends on
         self.saved: dict[Value, Value] = {}  # a table for each load whose array is overwritten later
         self._survey(kernel, [])
 
-    def _survey(self, owner: Op, outer: list[Value]) -> None:
-        region = body(owner)
+    def _survey(self, owner: ops.Kernel, outer: list[Value]) -> None:
+        region = owner.body
         self.around[owner] = outer
-        self.sizes.update(zip(region.arguments, kernel_sizes(owner)))
+        self.sizes.update(zip(region.arguments, owner.sizes))
         self.depends.update((index, frozenset([index])) for index in region.arguments)
         for op in region.ops[:-1]:
             self.around[op] = outer + region.arguments
             used = op.operands
-            if op.region is not None:
+            if isinstance(op, ops.Reduce):
                 self._survey(op, self.around[op])
-                used = [yielded(op)]
+                used = [op.yielded]
             indices = frozenset().union(*(self.depends.get(x, ()) for x in used))
             self.depends[op.result] = indices.intersection(self.around[op])
 
-    def reverse(self, gradient: Value, stale: Value | None = None) -> None:
-        """`gradient` is that of the result. A `fill` must replace what is in the view `stale` by what it read there."""
+    def reverse(self, cotangent: Value, stale: Value | None = None) -> None:
+        """`cotangent` is the result's. For a `fill`, the view `stale` must become the adjoint of the old contents."""
         b, kernel = self.b, self.kernel
-        if kernel.name == "reduce":
-            self._reduction(kernel, lambda _: gradient)
+        if isinstance(kernel, ops.Reduce):
+            self._reduction(kernel, lambda _: cotangent)
         else:
-            self._region(kernel, lambda e: b.load(gradient, [e.value(i) for i in body(kernel).arguments]), stale)
-        for op in sorted((x for x in body(kernel).walk() if x.name == "reduce"), key=lambda x: -x.result.serial):
-            if (table := self.shadows.pop(op.result)) is not None:
+            self._region(kernel, lambda e: b.load(cotangent, [e.value(i) for i in kernel.body.arguments]), stale)
+        inner = (op for op in kernel.body.walk() if isinstance(op, ops.Reduce))
+        for op in sorted(inner, key=lambda op: op.result.serial, reverse=True):
+            if (table := self.adjoints.pop(op.result)) is not None:
                 self._reduction(op, self._reader(table, self.around[op]))
 
     # The values of the forward pass
@@ -73,19 +79,18 @@ class KernelReverser:
         return lambda element: self.b.load(table, [element.value(index) for index in indices])
 
     def _kept(self, element: Element, value: Value) -> Value | None:
-        kernel, op, names = self.kernel, value.op, self.tape.names
+        """What is not recomputed: values from outside, overwritten elements, and a costly result that survives."""
+        kernel, op = self.kernel, value.op
         if value not in self.depends:
             return self.tape.value(value)
         assert op is not None
-        if op.name == "load" and names.is_lost(op, kernel):
+        if isinstance(op, ops.Load) and self.primal.dependences.is_load_overwritten(op):
             indices = [index for index in self.around[op] if index in self.depends[value]]
             if value not in self.saved:
                 self.saved[value] = self.tape.insert(kernel, lambda b: self._tabulate(b, op, indices))
             return self.b.load(self.tape.value(self.saved[value]), [element.value(i) for i in indices] or [0])
-        costly = op.name == "reduce" or (op.name in ELEMENTWISE and ELEMENTWISE[op.name].cost > 1)
-        if costly and kernel.name == "map" and value is yielded(kernel):
-            if not names.is_overwritten(kernel.result, kernel):
-                return self._reader(self.tape.value(kernel.result), body(kernel).arguments)(element)
+        if isinstance(kernel, ops.Map) and value is kernel.yielded and is_costly(op) and self.primal.is_intact(kernel):
+            return self._reader(self.tape.value(kernel.result), kernel.body.arguments)(element)
         return None
 
     def _tabulate(self, b: ArrayBuilder, load: Op, indices: list[Value]) -> Value:
@@ -96,10 +101,10 @@ class KernelReverser:
         start = Element(b, {}, lambda _, x: None if x in self.depends else x)
         return b.map([b.select(occupied, first, 0), *rest], lambda at: start.at(indices, at).value(load.result))
 
-    # Gradients
+    # Cotangents
 
-    def _reduction(self, op: Op, gradient: Seed) -> None:
-        b, rule, outer, type = self.b, REDUCER_RULES[op.attributes["kind"]], self.around[op], op.result.scalar_type
+    def _reduction(self, op: ops.Reduce, cotangent: Seed) -> None:
+        b, rule, outer, type = self.b, REDUCER_RULES[op.kind], self.around[op], op.result.scalar_type
 
         def once_per_result(compute: Seed) -> Seed:
             if op is self.kernel:
@@ -108,186 +113,186 @@ class KernelReverser:
             return self._reader(b.map(self._extents(outer), lambda at: compute(self._element(outer, at))), outer)
 
         def terms(element: Element) -> tuple[Term, Term]:
-            return lazily(lambda: element.value(yielded(op))), lazily(lambda: results[0](element))
+            return lazily(lambda: element.value(op.yielded)), lazily(lambda: results[0](element))
 
-        def total(kind: str, term: Callable[[Term, Term], Term]) -> Seed:
-            inner = body(op).arguments
+        def total(kind: ops.Reducer, term: Callable[[Term, Term], Term]) -> Seed:
+            inner = op.body.arguments
             sizes = self._extents(inner)
             return lambda e: b.reduce(kind, sizes, lambda at: term(*terms(e.at(inner, at))).build(b, type))
 
         def seed(element: Element) -> Value:
             others = *terms(element), *(lazily(functools.partial(each, element)) for each in totals)
-            share = by_rule(
-                b, type, gradient(element), self.activity.is_steep(op.result), lambda g: rule.share(g, *others)
-            )
-            assert share is not None
-            return share
+            incoming = cotangent(element)
+            d = Differential(lambda *_: conjugated(b, incoming), self.activity.is_steep(op.result))
+            return conjugated(b, rule.share(d, *others).build(b, type))
 
         results = [once_per_result(lambda element: element.value(op.result))] if rule.totals else []
         totals = [once_per_result(total(*each)) for each in rule.totals]
-        if op.attributes["kind"] == "multiply":
-            indices = outer + body(op).arguments
-            factors = b.map(self._extents(indices), lambda at: self._element(indices, at).value(yielded(op)))
+        if op.kind == "multiply":
+            indices = outer + op.body.arguments
+            factors = b.map(self._extents(indices), lambda at: self._element(indices, at).value(op.yielded))
             totals.append(self._reader(other_factors(b, factors, len(outer)), indices))
         self._region(op, seed)
 
-    def _region(self, owner: Op, seed: Seed, stale: Value | None = None) -> None:
-        b, shadows, indices = self.b, self.shadows, self.around[owner] + body(owner).arguments
-        sizes, (users, sources) = self._extents(indices), self._cone(yielded(owner))
+    def _region(self, owner: ops.Kernel, seed: Seed, stale: Value | None = None) -> None:
+        b, adjoints, indices = self.b, self.adjoints, self.around[owner] + owner.body.arguments
+        sizes, (users, sources) = self._extents(indices), self._cone(owner.yielded)
 
-        def gradient_of(source: Value) -> Callable[[list[Value]], Value]:
+        def cotangent_of(source: Value) -> Callable[[list[Value]], Value]:
             def term(at: list[Value]) -> Value:
                 element = self._element(indices, at)
-                return self._pull(source, users, element, {yielded(owner): seed(element)})
+                return self._pull(source, users, element, {owner.yielded: seed(element)})
 
             return term
 
         def add(source: Value) -> None:
             if source in self.depends:
-                access, unrotated = self._access(source, indices)
-                shadows.spread(access, lambda at: gradient_of(source)(unrotated(at)))
+                mapping, unrotated = self._index_map(source, indices)
+                adjoints.scatter_add(mapping, lambda at: cotangent_of(source)(unrotated(at)))
             else:
-                shadows.add(source, b.reduce("add", sizes, gradient_of(source)) if sizes else gradient_of(source)([]))
+                adjoints.add(
+                    source, b.reduce("add", sizes, cotangent_of(source)) if sizes else cotangent_of(source)([])
+                )
 
-        later = [] if stale is None else [x for x in sources if self._reads_its_array(x)]
+        if stale is None or not isinstance(owner, ops.Fill):
+            for source in sources:
+                add(source)
+            return
+        # What the fill read from its own array must wait until the adjoint of the old contents is in place.
+        later = {x: load for x in sources if (load := self._load_from(x, owner.array))}
         for source in sources:
             if source not in later:
                 add(source)
-        if stale is not None:
-            own = next((x for x in later if self._reads_its_destination(x)), None)
-            if own is None:
-                shadows.clear_later(self.tape.names.of(self.kernel.operands[0]), stale)
-            elif not _passes_unchanged(own, users, yielded(owner)):
-                b.fill(stale, gradient_of(own))
-            for source in later:
-                if source is not own:
-                    add(source)
+        own = next((x for x, load in later.items() if self._reads_in_place(load)), None)
+        if own is None:
+            adjoints.clear_later(self.primal.variable(owner.array), stale)
+        elif not _passes_unchanged(own, users, owner.yielded):
+            b.fill(stale, cotangent_of(own))
+        for source in later:
+            if source is not own:
+                add(source)
 
-    def _cone(self, root: Value) -> tuple[dict[Value, list[tuple[Op, int]]], list[Value]]:
+    def _cone(self, root: Value) -> tuple[Users, list[Value]]:
         """The uses of each active value on the way to `root`, and the loads, reductions and scalars at its start."""
-        users: dict[Value, list[tuple[Op, int]]] = defaultdict(list)
+        users: Users = defaultdict(list)
         sources, pending = [], [root] if root in self.activity else []
         while pending:
             op = (value := pending.pop()).op
-            if value not in self.depends or op is None or op.name not in SCALAR_OPS:
+            if value not in self.depends or not isinstance(op, ops.ScalarOp):
                 sources.append(value)
                 continue
-            for place in differentiated_places(op):
-                if (operand := op.operands[place]) in self.activity:
-                    pending += [] if operand in users else [operand]
+            for place, operand in differentiated_operands(op).items():
+                if operand in self.activity:
+                    if operand not in users:
+                        pending.append(operand)
                     users[operand].append((op, place))
         return users, sources
 
-    def _pull(
-        self, value: Value, users: dict[Value, list[tuple[Op, int]]], at: Element, found: dict[Value, Value]
-    ) -> Value:
+    def _pull(self, value: Value, users: Users, at: Element, found: dict[Value, Value]) -> Value:
         if value not in found:
             total = None
             for op, place in users[value]:
-                gradient, is_steep = self._pull(op.result, users, at, found), self.activity.is_steep(op.result)
-                if part := operand_gradient(self.b, op, place, gradient, is_steep, at.value):
+                cotangent, is_steep = self._pull(op.result, users, at, found), self.activity.is_steep(op.result)
+                if part := operand_cotangent(self.b, op, place, cotangent, is_steep, at.value):
                     total = self.b.add(total, part) if total else part
             found[value] = total or constant(0, value.scalar_type)
         return found[value]
 
     # Where a load reads
 
-    def _access(self, source: Value, indices: list[Value]) -> tuple[Access, Callable[[list[Value]], list[Value]]]:
-        """A rotated axis is counted as the array has it, which the function turns into the kernel's own indices."""
+    def _index_map(self, source: Value, indices: list[Value]) -> tuple[IndexMap, Callable[[list[Value]], list[Value]]]:
+        """A rotated axis is counted as the array has it, which the function shifts into the kernel's own indices."""
         op, sizes = source.op, self._extents(indices)
-        assert op is not None
-        if op.name == "reduce":
+        if isinstance(op, ops.Reduce):
             rank = len(self.around[op])
-            self.shadows.tables[source] = ArrayType(source.scalar_type, c_order(rank)), sizes[:rank]
-            return Access(
-                source, sizes, lambda at: at[:rank], [(axis, axis, as_value(1)) for axis in range(rank)]
-            ), list
+            self.adjoints.tables[source] = ArrayType(source.scalar_type, c_order(rank)), sizes[:rank]
+            return IndexMap(source, sizes, lambda at: at[:rank], straight(rank)), list
+        assert isinstance(op, ops.Load)
         links: list[Link] = []
         irregular: set[Value] = set()
         movers: dict[int, Value] = {}  # the one term through which each axis moves it
-        for base_axis, index in enumerate(op.operands[1:]):
+        for base_axis, index in enumerate(op.indices):
             for term, step in self._linear(index).items():
                 moving = self._moving_index(term)
                 if moving in indices and step and movers.setdefault(axis := indices.index(moving), term) is term:
                     links.append((axis, base_axis, as_value(step)))
                 else:
                     irregular |= self.depends[term]
-        b, tape = self.b, self.tape
-        made = {axis: term.op for axis, term in movers.items() if term.op is not None}
-        stretched = {axis: tape.value(x.operands[1]) for axis, x in made.items() if x.name == "stretch"}
-        turns = {axis: x.operands[0].op.operands[1] for axis, x in made.items() if x.operands[0].op is not None}
+        b = self.b
+        stretched = {axis: self.tape.value(x.op.size) for axis, x in movers.items() if isinstance(x.op, ops.Stretch)}
+        shifts = {axis: rotation[1] for axis, x in movers.items() if (rotation := self._rotation(x))}
 
         def unrotated(at: list[Value]) -> list[Value]:
             at = list(at)
-            for axis, turn in turns.items():
-                by = b.apply("minimum", b.apply("maximum", self._element([], []).value(turn), 0), sizes[axis])
+            for axis, shift in shifts.items():
+                by = b.apply("minimum", b.apply("maximum", self._element([], []).value(shift), 0), sizes[axis])
                 rest = b.subtract(sizes[axis], by)
                 at[axis] = b.select(b.apply("less", at[axis], rest), b.add(at[axis], by), b.subtract(at[axis], rest))
             return at
 
         def locate(at: list[Value]) -> list[Value]:
             element = self._element(indices, unrotated(at))
-            return [element.value(index) for index in op.operands[1:]]
+            return [element.value(index) for index in op.indices]
 
-        name, looped = tape.names.of(op.operands[0]), {indices.index(index) for index in irregular}
-        return Access(name, sizes, locate, links, looped, stretched), unrotated
+        looped = {indices.index(index) for index in irregular}
+        return IndexMap(self.primal.variable(op.array), sizes, locate, links, looped, stretched), unrotated
 
     def _moving_index(self, term: Value) -> Value | None:
-        """The index that a term is, stretches, or rotates as `i + n - t if i < t else i - t`."""
-        if op := term.made_by("stretch"):
-            return None if op.operands[1] in self.depends else op.operands[0]
-        if not (op := term.made_by("select")):
-            return term
-        condition, before, after = op.operands
-        index, turn = test.operands if (test := condition.made_by("less")) else (term, term)
-        if index not in self.sizes or self.depends.get(turn):
+        """The index that a term is, stretches or rotates."""
+        if op := term.made_by(ops.Stretch):
+            return None if op.size in self.depends else op.index
+        return rotation[0] if (rotation := self._rotation(term)) else term
+
+    def _rotation(self, term: Value) -> tuple[Value, Value] | None:
+        """The index `i` and the shift `s` of a term `i + n - s if i < s else i - s`."""
+        if not (op := term.made_by(ops.Select)) or not (test := ops.computing(op.condition, "less")):
             return None
-        moved = difference(index, turn)
-        rotates = affine(after) == moved and affine(before) == moved.plus(affine(self.sizes[index]))
-        return index if rotates else None
+        index, shift = test.inputs
+        if index not in self.sizes or self.depends.get(shift):
+            return None
+        moved = difference(index, shift)
+        rotates = affine(op.if_false) == moved and affine(op.if_true) == moved.plus(affine(self.sizes[index]))
+        return (index, shift) if rotates else None
 
     def _linear(self, index: Value) -> dict[Value, int]:
-        """The terms of an index that vary in the kernel, with their constant factors."""
+        """The terms of an index that vary in the kernel, with their constant factors.
+
+        Unlike `affine` it sees through arithmetic that might wrap, since the index of a load is in bounds.
+        """
         if not self.depends.get(index):
             return {}
         parts: list[tuple[Value, int]] = []
-        if op := index.made_by("add", "subtract"):
-            parts = [(op.operands[0], 1), (op.operands[1], 1 if op.name == "add" else -1)]
-        elif op := index.made_by("negative", "bounded"):
-            parts = [(op.operands[0], -1 if op.name == "negative" else 1)]
-        elif op := index.made_by("multiply"):
-            parts = [(x, known(y)) for x, y in (op.operands, op.operands[::-1]) if known(y) is not None]
+        if op := ops.computing(index, "add", "subtract"):
+            parts = [(op.left, 1), (op.right, 1 if op.function == "add" else -1)]
+        elif op := ops.computing(index, "negative"):
+            parts = [(op.left, -1)]
+        elif op := ops.computing(index, "multiply"):
+            parts = [(x, known(y)) for x, y in (op.inputs, op.inputs[::-1]) if known(y) is not None]
+        elif isinstance(index.op, ops.Bounded):
+            parts = [(index.op.value, 1)]
         terms: dict[Value, int] = defaultdict(int)
         for part, factor in parts:
             for term, step in self._linear(part).items():
                 terms[term] += factor * step
         return terms if parts else {index: 1}
 
-    def _reads_its_array(self, source: Value) -> bool:
-        load, holder = source.made_by("load"), self.activity.holder
-        return bool(load and source in self.depends and holder(load.operands[0]) is holder(self.kernel.operands[0]))
+    def _load_from(self, source: Value, array: Value) -> ops.Load | None:
+        """The load in the kernel that gives `source`, if its adjoint may lie where that of the array does."""
+        load, holder = source.made_by(ops.Load), self.activity.holder
+        return load if load and source in self.depends and holder(load.array) is holder(array) else None
 
-    def _reads_its_destination(self, source: Value) -> bool:
-        names, load, target = self.tape.names, source.made_by("load"), self.kernel.operands[0]
-        if load is None or names.of(load.operands[0]) is not names.of(target):
-            return False
-        arguments = body(self.kernel).arguments
-        written = [affine(index) for index in arguments]
-        if target is not names.of(target) and (op := target.made_by("view")):
-            view = View.of(op)
-            written = [affine(start) for start in view.starts]
-            for axis, base_axis, step in view.links:
-                if known(step) is None:
-                    return False
-                written[base_axis] = written[base_axis].plus(affine(arguments[axis]), known(step))
-        return written == [affine(index) for index in load.operands[1:]]
+    def _reads_in_place(self, load: ops.Load) -> bool:
+        """Whether each element of the fill reads the place that it is stored to."""
+        written, read = (next(accesses([op], self.primal.aliases.apart)) for op in (self.kernel, load))
+        same_variable = self.primal.variable(load.array) is self.primal.variable(self.kernel.operands[0])
+        return same_variable and written.indices == read.indices
 
 
-def _passes_unchanged(value: Value, users: dict[Value, list[tuple[Op, int]]], root: Value) -> bool:
+def _passes_unchanged(value: Value, users: Users, root: Value) -> bool:
     """Whether `root` is `value` plus something else, as in `+=`."""
     while value is not root:
         (op, place), *others = users[value]
-        if others or not (op.name == "add" or (op.name == "subtract" and not place)):
+        if others or not (ops.computing(op.result, "add") or (ops.computing(op.result, "subtract") and place == 0)):
             return False
         value = op.result
     return True

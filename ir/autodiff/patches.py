@@ -1,4 +1,4 @@
-"""Turns the additions that a stencil makes to shifted blocks of one gradient into one pass that gathers them."""
+"""Turns the additions that a stencil makes to shifted blocks of one adjoint into one pass that gathers them."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ class Patch(NamedTuple):
 
 
 def merged(b: ArrayBuilder, patches: Sequence[Patch]) -> list[Patch]:
+    """Patches with the same sum, of which those from one group of shifted blocks do not overlap."""
     groups: list[list[tuple[Patch, list[int]]]] = []
     for patch in patches:
         for group in groups:

@@ -5,121 +5,111 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from jitfront.diagnostics.reasons import Reason
+from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.autodiff.activity import Activity, NoDerivative
-from jitfront.ir.autodiff.adjoints import Adjoints, gradient_type
-from jitfront.ir.autodiff.branches import merge_equal_arms
+from jitfront.ir.autodiff.adjoints import Adjoints, adjoint_type
+from jitfront.ir.autodiff.control import merge_equal_arms, repeat
 from jitfront.ir.autodiff.kernels import KernelReverser
 from jitfront.ir.autodiff.matrices import MATRIX_RULES, Matrix
-from jitfront.ir.autodiff.names import Names
-from jitfront.ir.autodiff.rules import LastBuilder, operand_gradient
+from jitfront.ir.autodiff.primal import Primal
+from jitfront.ir.autodiff.rules import FinalBuilder, operand_cotangent
 from jitfront.ir.autodiff.shadow_memory import ShadowMemory
 from jitfront.ir.autodiff.squares import cancel_roots
-from jitfront.ir.autodiff.surrogates import differentiated_places
-from jitfront.ir.autodiff.tape import Stretch, Tape
+from jitfront.ir.autodiff.surrogates import differentiated_operands
+from jitfront.ir.autodiff.tape import Segment, Tape
 from jitfront.ir.builder import constant, placeholder
 from jitfront.ir.graph import Constant, Op, Region, Value
-from jitfront.ir.ops import KERNELS
-from jitfront.ir.structure import LOOPS, SCALAR_OPS, body, carried, initial, statements
+from jitfront.ir.structure import inputs_of, statements
 from jitfront.ir.types import ArrayType
 
 
 class Reversal:
     """Extends `forward`, a region with no terminator, by what `backward` needs from it.
 
-    `backward` may run anywhere after it. It turns a seed for each output into the `gradients` of the inputs.
-    It `is_last` unless it will be differentiated too.
+    `backward` may run anywhere after it. It turns a cotangent for each output, its *seed*, into the `gradients` of the
+    inputs. It `is_final` unless it will be differentiated too.
     """
 
     def __init__(
-        self, forward: Region, inputs: Sequence[Value], outputs: Sequence[Value], seeds: Sequence[Value], is_last: bool
+        self, forward: Region, inputs: Sequence[Value], outputs: Sequence[Value], seeds: Sequence[Value], is_final: bool
     ):
         merge_equal_arms(forward)
-        if not is_last:
-            cancel_roots(forward, Names(forward, inputs, outputs))
-        self.names = Names(forward, inputs, outputs)
+        if not is_final:
+            cancel_roots(forward, Primal(forward, inputs, outputs))
+        self.primal = Primal(forward, inputs, outputs)
         # The seed of a lone scalar is finite: `Backward` sees to that.
         is_loss = len(outputs) == 1 and not isinstance(outputs[0].type, ArrayType)
-        self.activity = Activity(self.names, inputs, outputs, () if is_loss else outputs)
+        self.activity = Activity(self.primal, inputs, outputs, () if is_loss else outputs)
         self.backward = Region()
-        self.b = (LastBuilder if is_last else ArrayBuilder)(self.backward)
+        self.b = (FinalBuilder if is_final else ArrayBuilder)(self.backward)
         self._relevant = self._relevant_statements()
-        self._twins = ShadowMemory(forward, self.activity)
-        self.tape = Tape(forward, self._twins)
-        self._shadows = Adjoints(self.b, self.tape, self._twins)
-        self._arriving: dict[Region, list[Value | None]] = {}  # the gradients of what a jump to each label carries
+        self._shadows = ShadowMemory(forward, self.activity)
+        self.tape = Tape(forward, self._shadows)
+        self._adjoints = Adjoints(self.b, self.tape, self._shadows)
+        self._arriving: dict[Region, list[Value | None]] = {}  # the cotangents of what a jump to each target carries
         for output, seed in zip(outputs, seeds):
             if output in self.activity:
-                self._shadows.add(output, seed)
-        self._stretch(self.tape.first[forward])
-        self.gradients = [self._release(x) or self._shadows.zeros(x) for x in inputs]
-        for name in self.names.outside:
-            if name not in self.names.inputs:
-                self._release(name)
+                self._adjoints.add(output, seed)
+        self._segment(self.tape.first[forward])
+        self.gradients = [self._adjoints.release(x) or self._adjoints.zeros(x) for x in inputs]
+        for variable in self.primal.outside:
+            if variable not in self.primal.inputs:
+                self._adjoints.release(variable)
         self.tape.finish()
 
     def _relevant_statements(self) -> set[Op]:
-        found: set[Op] = {op for op, name in self.names.writes if name in self.activity}
-        for op in reversed(self.names.moments):
-            values = carried(self.names.owners[op.target]) if op.target else [*op.results]
-            if op.name in LOOPS:
-                values += carried(op)
-            elif op.name in ("list_append", "list_set"):
-                values += op.operands[:1]
-            holds = op.region is not None and any(inner in found for inner in op.region.ops)
-            if holds or any(value in self.activity for value in values):
+        """Those that define or write something active, and those that hold one."""
+        found: set[Op] = {op for op, variable in self.primal.writes if variable in self.activity}
+        for op in reversed(self.primal.statements):
+            values = self.primal.control.owners[op.target].carried if isinstance(op, ops.Jump) else [*op.results]
+            if isinstance(op, ops.AnyLoop):
+                values += op.carried
+            elif isinstance(op, (ops.ListAppend, ops.ListSet)):
+                values.append(op.rows)
+            if any(x in self.activity for x in values) or (op.region and not found.isdisjoint(op.region.ops)):
                 found.add(op)
         return found
 
-    def _release(self, name: Value) -> Value | None:
-        """The complete gradient of a name or scalar. A twin is left zero, so that the pass can run again."""
-        if name not in self._twins.of:
-            return self._shadows.pop(name)
-        taken = self._shadows.take(name)
-        assert taken is not None and taken[1] is not None
-        self._shadows.clear(taken[1])
-        return taken[0]
-
     def _is_local(self, value: Value) -> bool:
-        """Whether its gradient goes back through jumps, rather than lying in a twin."""
-        return not isinstance(value, Constant) and value in self.activity and self.names.of(value) not in self._twins.of
+        """Whether its adjoint goes back through jumps, rather than lying in shadow memory."""
+        return not isinstance(value, Constant) and value in self.activity and not self.primal.is_shadowed(value)
 
-    def _hand_back(self, values: Sequence[Value], gradients: Sequence[Value | None]) -> None:
-        for value, gradient in zip(values, gradients):
-            if gradient is not None and self._is_local(value):
-                self._shadows.add(value, gradient, owned=True)
+    def _hand_back(self, values: Sequence[Value], cotangents: Sequence[Value | None]) -> None:
+        for value, cotangent in zip(values, cotangents):
+            if cotangent is not None and self._is_local(value):
+                self._adjoints.add(value, cotangent, owned=True)
 
     # Control flow
 
-    def _matters(self, stretch: Stretch | None) -> bool:
-        while stretch is not None:
-            if stretch.end in self._relevant or not self._relevant.isdisjoint(stretch.ops):
-                return True
-            stretch = stretch.rest
-        return False
+    def _matters(self, segment: Segment | None) -> bool:
+        while segment is not None and self._relevant.isdisjoint([segment.end, *segment.statements]):
+            segment = segment.rest
+        return segment is not None
 
-    def _stretch(self, stretch: Stretch) -> None:
-        self.tape.enter(stretch, self.b)
-        end, rest = stretch.end, stretch.rest
-        if end is not None and rest is not None and end.name == "if":
+    def _segment(self, segment: Segment) -> None:
+        self.tape.enter(segment, self.b)
+        end, rest = segment.end, segment.rest
+        if isinstance(end, ops.If) and rest is not None:
             if end in self._relevant or self._matters(rest):
-                taken = self.tape.first[body(end)]
-                condition = self.tape.value(end.operands[0])
-                self._either(condition, lambda: self._stretch(taken), lambda: self._stretch(rest))
+                taken, condition = self.tape.first[end.body], self.tape.value(end.condition)
+                self._either(condition, lambda: self._segment(taken), lambda: self._segment(rest))
         elif end is not None:
             if rest is not None and (self._matters(rest) or any(map(self._is_local, end.results))):
-                self._after_completion(end, rest)
+                self._if_completed(end, rest)
             self._statement(end)
-        for op in reversed(stretch.ops):
+        for op in reversed(segment.statements):
             self._statement(op)
 
-    def _after_completion(self, construct: Op, rest: Stretch) -> None:
-        def completed() -> None:
-            self._stretch(rest)
-            for result in filter(self._is_local, construct.results if construct.name == "for" else ()):
-                self._shadows.require(result)
+    def _if_completed(self, construct: Op, rest: Segment) -> None:
+        """Reverse what follows a block or loop, if the forward pass did not jump past that."""
 
-        first = [*rest.ops, rest.end][0]
+        def completed() -> None:
+            self._segment(rest)
+            for result in filter(self._is_local, construct.results if isinstance(construct, ops.For) else ()):
+                self._adjoints.require(result)
+
+        first = rest.statements[0] if rest.statements else rest.end
         assert first is not None
         condition = self.b.apply("greater", self.tape.passes(construct, first, self.b), 0)
         self._either(condition, completed, lambda: None, construct.results)
@@ -127,168 +117,154 @@ class Reversal:
     def _either(
         self, condition: Value, yes: Callable[[], None], no: Callable[[], None], undefined: Sequence[Value] = ()
     ) -> None:
-        """Merge the gradients of two paths. On the second, the `undefined` values do not exist."""
-        b, shadows = self.b, self._shadows
-        shadows.settle()
-        before = shadows.held
+        """Merge the adjoints of two paths. On the second, the `undefined` values do not exist."""
+        b, adjoints = self.b, self._adjoints
+        adjoints.flush()
+        before = adjoints.held
         with b.inside(Region()) as label:
             with b.when(condition) as side:
-                shadows.held = dict(before)
+                adjoints.held = dict(before)
                 yes()
-                shadows.settle()
-            first, shadows.held = shadows.held, before
+                adjoints.flush()
+            first, adjoints.held = adjoints.held, before
             no()
-            shadows.settle()
-        second = shadows.held
-        merged = [name for name in first | second if first.get(name) is not second.get(name)]
+            adjoints.flush()
+        second = adjoints.held
+        merged = [x for x in first | second if first.get(x) is not second.get(x)]
         for region, held in ((side, first), (label, second)):
             with b.inside(region):
                 values = [
-                    held.get(x) or (placeholder(gradient_type(x.type)) if x in undefined else shadows.zeros(x))
+                    held.get(x) or (placeholder(adjoint_type(x.type)) if x in undefined else adjoints.zeros(x))
                     for x in merged
                 ]
-                b.emit("break", values, target=label)
-        results = b.emit("block", (), [gradient_type(x.type) for x in merged], label).results
-        for name, result in zip(merged, results):
-            if name in undefined:
-                shadows.held[name] = result
+                b.emit(ops.Break(values, label))
+        for variable, result in zip(merged, b.emit(ops.Block(label), *(adjoint_type(x.type) for x in merged)).results):
+            if variable in undefined:
+                adjoints.held[variable] = result
             else:
-                shadows.hold(name, result)
+                adjoints.hold(variable, result)
 
-    def _loop(self, op: Op) -> None:
-        b, shadows, region = self.b, self._shadows, body(op)
-        shadows.settle()
-        places = [place for place, slot in enumerate(carried(op)) if self._is_local(slot)]
-        slots = [carried(op)[place] for place in places]
-        if op.name == "for":
-            starts = [self._release(op.results[place]) or shadows.zeros(op.results[place]) for place in places]
+    def _loop(self, op: ops.AnyLoop) -> None:
+        b, adjoints = self.b, self._adjoints
+        adjoints.flush()
+        slots = [slot for slot, phi in enumerate(op.carried) if self._is_local(phi)]
+        phis = [op.carried[slot] for slot in slots]
+        if isinstance(op, ops.For):
+            starts = [adjoints.release(op.results[slot]) or adjoints.zeros(op.results[slot]) for slot in slots]
         else:
-            starts = [placeholder(gradient_type(slot.type)) for slot in slots]  # the last turn jumps out
-        touched = self._touched_from_outside(region)
-        scalars = [x for x in touched if not isinstance(x.type, ArrayType)]
-        for name in touched:
-            shadows.require(name)
-        starts += [shadows.held[x] for x in scalars]
-        runs_whole = op.name == "for" and not self.names.escapes[op]
-        count = self.tape.value(op.operands[0]) if runs_whole else self.tape.passes(op, region.ops[0], b)
-        outer, fixed = shadows.held, shadows.fixed
-        shadows.held, shadows.fixed = dict(outer), fixed.union(touched)
-        with b.inside(Region()) as turn:
-            index = b.subtract(b.subtract(count, 1), b.index_below(count))
-            if op.name == "for":
-                self.tape.provide(region.arguments[0], index)
-            turn.arguments += (incoming := [Value(x.type) for x in starts])
-            self._arriving[region] = [dict(zip(places, incoming)).get(k) for k in range(len(carried(op)))]
-            shadows.held.update(zip(scalars, incoming[len(slots) :]))
-            self._stretch(self.tape.first[region])
-            shadows.settle()
-            b.emit("continue", [shadows.require(x) for x in (*slots, *scalars)], target=turn)
-        results = b.emit("for", [count, *starts], [x.type for x in starts], turn).results
-        shadows.held, shadows.fixed = outer | dict(zip(scalars, results[len(slots) :])), fixed
-        self._hand_back([initial(op)[place] for place in places], results)
+            starts = [placeholder(adjoint_type(phi.type)) for phi in phis]  # the last iteration jumps out
+        outer = self._outer_variables(op)
+        scalars = [x for x in outer if not isinstance(x.type, ArrayType)]
+        for variable in outer:
+            adjoints.require(variable)
+        starts += [adjoints.held[x] for x in scalars]
+        if isinstance(op, ops.For) and not self.primal.control.ways_out[op]:
+            count = self.tape.value(op.count)
+        else:
+            count = self.tape.passes(op, op.body.ops[0], b)
 
-    def _touched_from_outside(self, region: Region) -> list[Value]:
-        inside = set(region.arguments)
-        for op in region.walk():
-            inside.update(op.results, op.region.arguments if op.region else ())
-        users = (
-            inner
-            for op in statements(region)
-            if op in self._relevant
-            for inner in (op, *(body(op).walk() if op.name in KERNELS else ()))
-        )
-        used = dict.fromkeys(self.names.of(x) for op in users for x in op.operands if self._is_local(x))
-        return [name for name in used if name not in inside]
+        def iteration(done: Value, *incoming: Value) -> list[Value]:
+            index = b.subtract(b.subtract(count, 1), done)
+            if isinstance(op, ops.For):
+                self.tape.provide(op.index, index)
+            self._arriving[op.body] = [dict(zip(slots, incoming)).get(slot) for slot in range(len(op.carried))]
+            adjoints.held.update(zip(scalars, incoming[len(phis) :]))
+            self._segment(self.tape.first[op.body])
+            adjoints.flush()
+            return [adjoints.require(x) for x in (*phis, *scalars)]
+
+        held, fixed = adjoints.held, adjoints.fixed
+        adjoints.held, adjoints.fixed = dict(held), fixed.union(outer)
+        results = repeat(b, count, starts, iteration)
+        adjoints.held, adjoints.fixed = held | dict(zip(scalars, results[len(phis) :])), fixed
+        self._hand_back([op.initial[slot] for slot in slots], results)
+
+    def _outer_variables(self, loop: ops.AnyLoop) -> list[Value]:
+        """Those from before the loop whose adjoints it changes."""
+        inside = {
+            x for op in (loop, *loop.body.walk()) for x in (*op.results, *(op.region.arguments if op.region else ()))
+        }
+        users = (op for op in statements(loop.body) if op in self._relevant)
+        used = (x for op in users for x in (inputs_of(op) if isinstance(op, ops.Kernel) else op.operands))
+        return [x for x in dict.fromkeys(map(self.primal.variable, filter(self._is_local, used))) if x not in inside]
 
     # Statements
 
     def _statement(self, op: Op) -> None:
-        if op not in self._relevant or any(x in self.names.inputs for x in op.results):
+        if op not in self._relevant or not self.primal.inputs.isdisjoint(op.results):
             return
-        b, shadows = self.b, self._shadows
-        b.location = op.location
-        if op.target is not None:
-            self._hand_back(op.operands, self._arriving[op.target])
-        elif op.name in LOOPS:
-            self._loop(op)
-        elif op.name == "block":
-            self._arriving[body(op)] = [shadows.pop(result) for result in op.results]
-            self._stretch(self.tape.first[body(op)])
-        elif op.name.startswith("list_"):
-            self._list(op)
-        elif op.name in ("store", "fill", "gufunc"):
-            self._write(op)
-        elif op.name not in (*SCALAR_OPS, "load", "map", "reduce", "alloc", "reshape", "sized", "view", "part"):
-            raise NoDerivative(Reason.NO_DERIVATIVE(f"the operation {op.name!r}"), op)
-        elif self.names.of(op.result) is op.result and not self._is_alias(op):
-            if (gradient := self._release(op.result)) is not None:
-                self._definition(op, gradient)
+        adjoints, self.b.location = self._adjoints, op.location
+        match op:
+            case ops.Jump():
+                self._hand_back(op.values, self._arriving[op.target])
+            case ops.AnyLoop():
+                self._loop(op)
+            case ops.Block():
+                self._arriving[op.body] = [adjoints.pop(result) for result in op.results]
+                self._segment(self.tape.first[op.body])
+            case ops.ListNew() | ops.ListOp():
+                self._list(op)
+            case ops.Store():
+                if (adjoint := adjoints.get(self.primal.variable(op.array))) is not None:
+                    self._move_out(adjoint, [self.tape.value(index) for index in op.indices], op.value)
+            case ops.Fill():
+                if taken := adjoints.take(op.array):
+                    KernelReverser(op, adjoints).reverse(*taken)
+            case ops.Gufunc():
+                if taken := adjoints.take(op.array, copy=False):
+                    self._gufunc(op, *taken)
+            case ops.ScalarOp() | ops.Load() | ops.Kernel() | ops.Alloc() | ops.Reshape() | ops.Alias():
+                has_own_adjoint = self.primal.variable(op.result) is op.result and not self._shadows.is_view(op)
+                if has_own_adjoint and (cotangent := adjoints.release(op.result)) is not None:
+                    self._definition(op, cotangent)
+            case _:
+                raise NoDerivative(Reason.NO_DERIVATIVE(f"the operation {op.name!r}"), op)
 
-    def _is_alias(self, op: Op) -> bool:
-        """Whether its result's twin is a view of its operand's."""
-        twin = self._twins.of.get(op.result)
-        source = op.name == "sized" or (op.name == "reshape" and op.operands[0].array_type.c_contiguous)
-        return twin is not None and source
+    def _definition(self, op: Op, cotangent: Value) -> None:
+        b, adjoints, tape = self.b, self._adjoints, self.tape
+        match op:
+            case ops.Kernel():
+                KernelReverser(op, adjoints).reverse(cotangent)
+            case ops.Load():
+                indices = [tape.value(index) for index in op.indices]
+                adjoints.add_at(adjoints.require(self.primal.variable(op.array)), indices, cotangent)
+            case ops.Reshape():
+                adjoints.add(op.array, b.reshape(cotangent, tape.shape(op.array)))
+            case ops.Sized():
+                adjoints.add(op.base, cotangent, owned=True)
+            case ops.ScalarOp():
+                is_steep = self.activity.is_steep(op.result)
+                for place, x in differentiated_operands(op).items():
+                    if x in self.activity and (
+                        part := operand_cotangent(b, op, place, cotangent, is_steep, tape.value)
+                    ):
+                        adjoints.add(x, part)
 
-    def _definition(self, op: Op, gradient: Value) -> None:
-        b, shadows, tape = self.b, self._shadows, self.tape
-        if op.name in KERNELS:
-            KernelReverser(op, shadows).reverse(gradient)
-        elif op.name == "load":
-            indices = [tape.value(index) for index in op.operands[1:]]
-            shadows.add_at(shadows.require(self.names.of(op.operands[0])), indices, gradient)
-        elif op.name == "reshape":
-            shadows.add(op.operands[0], b.reshape(gradient, tape.shape(op.operands[0])))
-        elif op.name == "sized":
-            shadows.add(op.operands[0], gradient, owned=True)
-        elif op.name != "alloc":
-            is_steep = self.activity.is_steep(op.result)
-            for place in differentiated_places(op):
-                operand = op.operands[place]
-                if operand in self.activity and (
-                    part := operand_gradient(b, op, place, gradient, is_steep, tape.value)
-                ):
-                    shadows.add(operand, part)
-
-    def _write(self, op: Op) -> None:
-        shadows, target = self._shadows, op.operands[0]
-        if op.name == "store":
-            if (shadow := shadows.get(self.names.of(target))) is not None:
-                self._move_out(shadow, [self.tape.value(index) for index in op.operands[2:]], op.operands[1])
-        elif op.name == "fill":
-            if taken := shadows.take(target):
-                KernelReverser(op, shadows).reverse(*taken)
-        elif taken := shadows.take(target, copy=False):
-            self._gufunc(op, *taken)
-
-    def _move_out(self, shadow: Value, indices: Sequence[Value], stored: Value) -> None:
+    def _move_out(self, adjoint: Value, indices: Sequence[Value], stored: Value) -> None:
+        """Reverse a store: the element's adjoint goes to the value, and what the element held before had no effect."""
         if stored in self.activity:
-            self._shadows.add(stored, self.b.load(shadow, indices))
-        self.b.store(shadow, constant(0, stored.scalar_type), indices)
+            self._adjoints.add(stored, self.b.load(adjoint, indices))
+        self.b.store(adjoint, constant(0, stored.scalar_type), indices)
 
-    def _gufunc(self, op: Op, gradient: Value, stale: Value | None) -> None:
-        name, (output, *inputs) = op.attributes["name"], op.operands
-        active = [place for place, x in enumerate(inputs) if x in self.activity]
-        if active and (name not in MATRIX_RULES or inputs[0].array_type.element.kind == "c"):
-            raise NoDerivative(
-                Reason.NO_DERIVATIVE(f"{name.partition(':')[2]} of {inputs[0].array_type.element.dtype}"), op
-            )
+    def _gufunc(self, op: ops.Gufunc, cotangent: Value, stale: Value | None) -> None:
+        b, tape, active = self.b, self.tape, [place for place, x in enumerate(op.inputs) if x in self.activity]
+        if active and ((type := op.inputs[0].array_type.element).kind == "c" or op.ufunc not in MATRIX_RULES):
+            raise NoDerivative(Reason.NO_DERIVATIVE(f"{op.ufunc.partition(':')[2]} of {type.dtype}"), op)
 
         def saved(array: Value) -> Matrix:
-            tape = self.tape
-            return Matrix(self.b, lambda: self.b.sized(tape.contents(array, op, array is output), tape.shape(array)))
+            return Matrix(b, lambda: b.sized(tape.contents(array, op), tape.shape(array)))
 
-        arrays = Matrix(self.b, lambda: gradient), *map(saved, (*inputs, output))
-        parts = MATRIX_RULES[name](*arrays) if active else ()
-        found = [(inputs[place], parts[place].value) for place in active]
+        arrays = Matrix(b, lambda: cotangent), *map(saved, (*op.inputs, op.array))
+        parts = MATRIX_RULES[op.ufunc](*arrays) if active else ()
+        found = [(op.inputs[place], parts[place].value) for place in active]
         if stale is not None:
-            self._shadows.clear(stale)
+            self._adjoints.clear(stale)
         for array, part in found:
-            self._shadows.add(array, part, owned=not part.made_by("view"))
+            self._adjoints.add(array, part, owned=not part.made_by(ops.View))
 
     def _list(self, op: Op) -> None:
-        for number, twin in self._twins.cells.get(op, ()):
-            if op.name != "list_get":
-                self._move_out(self.tape.value(twin), [], number)
-            elif (gradient := self._release(number)) is not None:
-                self._shadows.add_at(self.tape.value(twin), [], gradient)
+        for number, cell in self._shadows.cells.get(op, ()):
+            if not isinstance(op, ops.ListGet):
+                self._move_out(self.tape.value(cell), [], number)
+            elif (cotangent := self._adjoints.pop(number)) is not None:
+                self._adjoints.add_at(self.tape.value(cell), [], cotangent)

@@ -7,31 +7,30 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
+from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder
-from jitfront.ir.autodiff.elements import Element
-from jitfront.ir.autodiff.names import Names
+from jitfront.ir.autodiff.elements import element_of
+from jitfront.ir.autodiff.primal import Primal
 from jitfront.ir.autodiff.rules import rule_name
 from jitfront.ir.autodiff.surrogates import has_surrogate, with_surrogate
 from jitfront.ir.builder import constant, known
 from jitfront.ir.graph import Op, Region, Value
-from jitfront.ir.ops import Select
-from jitfront.ir.structure import body, yielded
 from jitfront.ir.types import F32, F64
 
 _ROOTS = ("sqrt", "absolute", "hypot")
-_FARTHEST = 8
+_FARTHEST = 8  # operations from the root to its square
 
 
-def cancel_roots(region: Region, names: Names) -> None:
-    canceller = _Canceller(region, names)
-    ops = list(region.walk())
-    roots = {x for op in ops for x in op.results if canceller.is_root(x)}  # in order, so the recursion stays shallow
-    choices = {op: canceller.choice(op) for op in ops if _is_square(op) and op.operands[0] in roots}
-    for op, operands in choices.items():
-        op.become(Select(*operands))
-    for each in (region, *(op.region for op in ops if op.region)):
+def cancel_roots(region: Region, primal: Primal) -> None:
+    canceller = _Canceller(region, primal)
+    inside = list(region.walk())
+    roots = {x for op in inside for x in op.results if canceller.is_root(x)}  # in order, so the recursion stays shallow
+    choices = {op: canceller.choice(op) for op in inside if _is_square(op) and op.operands[0] in roots}
+    for op, choice in choices.items():
+        op.become(choice)
+    for each in (region, *(op.region for op in inside if op.region)):
         each.ops = [x for op in each.ops for x in (*canceller.before.get(op, ()), op)]
 
 
@@ -43,10 +42,10 @@ def _is_square(op: Op) -> bool:
 
 
 class _Canceller:
-    def __init__(self, region: Region, names: Names) -> None:
+    def __init__(self, region: Region, primal: Primal) -> None:
         self.before: dict[Op, list[Op]] = defaultdict(list)
         self._inside = set(region.walk())
-        self._names = names
+        self._primal = primal
         self._distances: dict[Value, float] = {}
         self._squared: dict[Op, Value] = {}  # for a map of roots, the map of their squares
 
@@ -56,40 +55,40 @@ class _Canceller:
 
     def _distance(self, value: Value) -> float:
         """The number of operations since the root."""
-        if (
-            (op := value.op) is None
-            or op not in self._inside
-            or value in self._names.inputs
-            or value.type not in (F32, F64)
-        ):
+        op = value.op
+        if op is None or op not in self._inside or value in self._primal.inputs or value.type not in (F32, F64):
             return math.inf
         if value not in self._distances:
             distances = [-1] if rule_name(op) in _ROOTS else [self._distance(x) for x in self._factors(value, op)]
             self._distances[value] = min(distances, default=math.inf) + 1
         return self._distances[value]
 
-    def _factors(self, value: Value, op: Op) -> list[Value]:
-        if op.name == "block":  # as around the checks of `math.sqrt`
-            return self._names.sources[value][:1] if len(set(self._names.sources[value])) == 1 else []
-        if maker := self._names.maker_of(value):
-            return [yielded(maker)]
+    def _factors(self, value: Value, op: Op) -> Sequence[Value]:
+        """The values that it is a multiple of."""
+        if isinstance(op, ops.Block):  # as around the checks of `math.sqrt`
+            sources = self._primal.control.sources.get(value, [])
+            return sources[:1] if len(set(sources)) == 1 else []
+        if maker := self._primal.maker_of(value):
+            return [maker.yielded]
         if _is_square(op):
             return []
-        if has_surrogate(op):
-            return op.operands[1:2]
-        return {"multiply": op.operands, "divide": op.operands[:1], "cast": op.operands}.get(op.name, [])
+        if isinstance(op, ops.Select):
+            return [op.if_true] if has_surrogate(op) else []
+        if ops.computing(value, "divide"):
+            return op.operands[:1]
+        return op.operands if isinstance(op, ops.Cast) or ops.computing(value, "multiply") else []
 
-    def choice(self, op: Op) -> list[Value]:
-        """The operands of a `select` to take the place of a square."""
+    def choice(self, op: Op) -> ops.Select:
+        """What takes the place of a square."""
         b, root, type = ArrayBuilder(Region()), op.operands[0], op.result.scalar_type
         b.location = op.location
-        plain = b.emit(op.name, op.operands, [type]).result
+        plain = b.emit(op.copy(op.operands), type).result
         applies = b.apply("equal", root, constant(0, type))
         if rule_name(op) == "power":
             applies = b.all(applies, b.apply("equal", op.operands[1], constant(2, type)))
         smooth = with_surrogate(b, plain, self._square(b, root, lambda x: x))
         self.before[op] += b.region.ops
-        return [applies, smooth, plain]
+        return ops.Select(applies, smooth, plain)
 
     def _square(self, b: ArrayBuilder, value: Value, here: Callable[[Value], Value]) -> Value:
         """`here` gives each value of the forward pass at the place that is being built."""
@@ -98,12 +97,12 @@ class _Canceller:
         name, operands = rule_name(op), op.operands
         if name == "sqrt":
             return here(operands[0])
-        if name == "block":
+        if isinstance(op, ops.Block):
             return self._carried_square(op, self._factors(value, op)[0])
-        if maker := self._names.maker_of(value):
+        if maker := self._primal.maker_of(value):
             return b.load(self._squares_of(maker), [here(index) for index in operands[1:]])
-        if name == "select":
-            return self._square(b, operands[1], here)
+        if isinstance(op, ops.Select):
+            return self._square(b, op.if_true, here)
         if operands[0].scalar_type.kind == "c":
             z = here(operands[0])
             return b.apply("real", b.multiply(z, b.apply("conjugate", z)))
@@ -112,22 +111,19 @@ class _Canceller:
             total = b.apply("add" if name == "hypot" else name, total, other)
         return b.cast(total, value.scalar_type)
 
-    def _carried_square(self, block: Op, root: Value) -> Value:
+    def _carried_square(self, block: ops.Block, root: Value) -> Value:
         """One more result of the block."""
-        for jump in (op for op in body(block).walk() if op.target is block.region):
+        for jump in (op for op in block.body.walk() if isinstance(op, ops.Jump) and op.target is block.body):
             b = ArrayBuilder(Region())
-            jump.operands.append(self._square(b, root, lambda x: x))
+            jump.values = [*jump.values, self._square(b, root, lambda x: x)]
             self.before[jump] += b.region.ops
         block.results.append(Value(root.type, block))
         return block.results[-1]
 
-    def _squares_of(self, maker: Op) -> Value:
+    def _squares_of(self, maker: ops.Map) -> Value:
         if maker not in self._squared:
-            b, inside = ArrayBuilder(Region()), set(body(maker).walk())
-            b.location = maker.location
-            start = Element(b, {}, lambda _, x: None if x.op in inside else x)
-            self._squared[maker] = b.map(
-                maker.operands, lambda at: self._square(b, yielded(maker), start.at(body(maker).arguments, at).value)
-            )
+            b = ArrayBuilder(Region())
+            b.location, element = maker.location, element_of(maker, b, lambda x: x)
+            self._squared[maker] = b.map(maker.sizes, lambda at: self._square(b, maker.yielded, element(at).value))
             self.before[maker] += b.region.ops
         return self._squared[maker]

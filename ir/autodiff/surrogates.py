@@ -1,11 +1,12 @@
 """A value that is computed by one formula and differentiated by another, its *surrogate*.
 
 It is a `select` on a condition that is always true, in a form that the builder never makes. So the optimiser drops
-it like any other, along with all of the surrogate that no gradient reads.
+it like any other, along with all of the surrogate that no derivative reads.
 """
 
 from __future__ import annotations
 
+from jitfront.ir import ops
 from jitfront.ir.builder import TRUE, Builder
 from jitfront.ir.graph import Op, Value
 from jitfront.ir.types import BOOL
@@ -13,14 +14,13 @@ from jitfront.ir.types import BOOL
 
 def with_surrogate(b: Builder, value: Value, surrogate: Value) -> Value:
     """`value`, with the derivatives of `surrogate`."""
-    return b.pure("select", [b.pure("cast", [TRUE], BOOL), value, surrogate], value.type)
+    return b.pure(ops.Select(b.pure(ops.Cast(TRUE), BOOL), value, surrogate), value.type)
 
 
 def has_surrogate(op: Op) -> bool:
-    mark = op.operands[0].made_by("cast") if op.name == "select" else None
-    return mark is not None and mark.operands[0] == TRUE
+    return isinstance(op, ops.Select) and isinstance(mark := op.condition.op, ops.Cast) and mark.value == TRUE
 
 
-def differentiated_places(op: Op) -> range:
-    """Those of the operands to which the gradient of the result may pass."""
-    return range(2 if has_surrogate(op) else 0, len(op.operands))
+def differentiated_operands(op: Op) -> dict[int, Value]:
+    """Those through which a derivative may pass, by their places."""
+    return {2: op.operands[2]} if has_surrogate(op) else dict(enumerate(op.operands))

@@ -7,7 +7,6 @@ from functools import cached_property
 from jitfront.codegen.llvm.emit import Module
 from jitfront.ir import ops
 from jitfront.ir.analysis.alias import AliasAnalysis
-from jitfront.ir.arrays import underlying
 from jitfront.ir.graph import Graph, Value
 
 _NEW = (ops.Alloc, ops.Map)
@@ -24,10 +23,7 @@ class Aliases:
         return AliasAnalysis(self._graph.body)
 
     def may_overlap(self, a: Value, b: Value) -> bool:
-        older, newer = sorted((underlying(a), underlying(b)), key=lambda root: root.serial)
-        if older is not newer and isinstance(newer.op, _NEW) and isinstance(older.op, (*_NEW, ops.Unbox)):
-            return False  # the usual case, which needs no analysis
-        return bool(self._aliases.buffers(a) & self._aliases.buffers(b))
+        return self._aliases.may_alias(a, b)
 
     @cached_property
     def _classes(self) -> list[int]:

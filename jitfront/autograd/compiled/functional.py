@@ -172,8 +172,8 @@ def _gradient(
         return result, parts[1], call.scalar_result(parts[0])
 
     forward, (result, aux, output) = tracing.trace(ctx, call.inputs, run, call.is_outermost)
-    reversal = Reversal(forward, call.inputs, [output], [constant(1, output.scalar_type)], is_last=not ctx.transforms)
-    tracing.refuse_overlap(ctx, reversal.names)
+    reversal = Reversal(forward, call.inputs, [output], [constant(1, output.scalar_type)], is_final=not ctx.transforms)
+    tracing.refuse_overlap(ctx, reversal.primal)
     ctx.b.region.ops += forward.ops + reversal.backward.ops
     found = iter(
         Array(gradient, leaf.shape) if isinstance(leaf, Array) else scalar(gradient, leaf.python)
@@ -198,7 +198,7 @@ def run_forward(ctx: Context, fn: Abstract, args: Abstract) -> Abstract:
 
         forward, (result, outputs) = tracing.trace(ctx, call.inputs, run, call.is_outermost)
         separation = Separation(forward, call.inputs, outputs.values)
-    tracing.refuse_overlap(ctx, separation.reversal.names)
+    tracing.refuse_overlap(ctx, separation.reversal.primal)
     ctx.b.region.ops += forward.ops
     backward = tracing.later_backward(separation, outputs.places, outputs.values)
     return make_tuple([result, Const(backward), Object(separation.box_residuals(ctx.b))])

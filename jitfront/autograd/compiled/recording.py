@@ -18,8 +18,8 @@ from jitfront.autograd.tensor import array_of
 from jitfront.diagnostics.reasons import Reason
 from jitfront.errors import CompileError
 from jitfront.ir import ops
-from jitfront.ir.autodiff.activity import Dependence, NoDerivative, can_vary
-from jitfront.ir.autodiff.names import Names
+from jitfront.ir.autodiff.activity import DataFlow, NoDerivative, can_vary
+from jitfront.ir.autodiff.primal import Primal
 from jitfront.ir.autodiff.separate import Separation
 from jitfront.ir.builder import as_value, reference
 from jitfront.ir.graph import Constant, Region, Value
@@ -94,12 +94,12 @@ def run_on_tensors(ctx: Context, activation: Activation, parameters: Registers) 
         k: x.value for k, x in enumerate(leaves) if isinstance(x, Array) or (isinstance(x, Scalar) and not x.python)
     }
     tensors = _tensors(ctx)
-    names = Names(forward, tensors, list(values.values()))
-    used = [x for x in tensors if names.is_used(x)]
+    primal = Primal(forward, tensors, list(values.values()))
+    used = [x for x in tensors if primal.is_used(x)]
     inputs = [x for x in used if ctx.entry.recall(("its need", x)) == as_value(True)]
-    _refuse_what_shows(ctx, forward, names, result, list(values.values()), bool(inputs))
-    derived = Dependence(names, lambda type: True, lambda op: isinstance(op, _DESCRIPTIONS)).following(tensors)
-    varying = Dependence(names, can_vary, lambda op: False).following(inputs)
+    _refuse_what_shows(ctx, forward, primal, result, list(values.values()), bool(inputs))
+    derived = DataFlow(primal, lambda type: True, lambda op: isinstance(op, _DESCRIPTIONS)).following(tensors)
+    varying = DataFlow(primal, can_vary, lambda op: False).following(inputs)
     places = [place for place, value in values.items() if derived(value) or not can_vary(value.type)]  # as from argmax
     results = [values[place] for place in places]
     floats = [k for k, value in enumerate(results) if varying(value)]
@@ -110,8 +110,8 @@ def run_on_tensors(ctx: Context, activation: Activation, parameters: Registers) 
         except NoDerivative as error:
             ctx.b.location = error.location
             raise GiveUp(Reason.TENSOR_GRADIENT(error.why)) from None
-        saved = {separation.reversal.names.family(name) for name in separation.saved}
-        both = [separation.reversal.names.family(separation.reversal.names.of(x)) for x in (*used, *results)]
+        saved = {separation.reversal.primal.family(name) for name in separation.saved}
+        both = [separation.reversal.primal.family(x) for x in (*used, *results)]
         recorder = Recorder(
             tracing.later_backward(separation, floats, [results[k] for k in floats]),
             ctx.policy.config,
@@ -147,11 +147,13 @@ def _is_mixed(leaf: Abstract, is_float: bool) -> bool:
 
 
 def _refuse_what_shows(
-    ctx: Context, forward: Region, names: Names, result: Abstract, outputs: list[Value], differentiated: bool
+    ctx: Context, forward: Region, primal: Primal, result: Abstract, outputs: list[Value], differentiated: bool
 ) -> None:
     """With no side effect left in it, Python can also start the call again wherever it raises or exits."""
-    outside = {names.family(name) for name in names.outside}
-    writers = {op for op, x in names.writes if names.family(x) in outside and not isinstance(x.op, ops.Alloc | ops.Map)}
+    outside = {primal.family(name) for name in primal.outside}
+    writers = {
+        op for op, x in primal.writes if primal.family(x) in outside and not isinstance(x.op, ops.Alloc | ops.Map)
+    }
     for op in statements(forward):
         if isinstance(op, ops.Pycall) or op in writers:
             ctx.b.location = op.location
@@ -159,7 +161,7 @@ def _refuse_what_shows(
         if isinstance(op, ops.Failure):
             op.become(ops.Plain())
     guarded = _guarded(ctx)
-    families = [family for value in outputs if (family := names.family(names.of(value))) not in outside]
+    families = [family for value in outputs if (family := primal.family(value)) not in outside]
     if differentiated and _detaches(guarded):
         raise GiveUp(Reason.BESIDE_TENSORS("a conversion to a Python number"))
     if any(_among(function, guarded) for function in _REVEALING):

@@ -14,9 +14,9 @@ from jitfront.autograd.compiled.trees import AbstractTree
 from jitfront.autograd.errors import GradientError
 from jitfront.diagnostics.reasons import BY_CODE, Diagnostic, Reason
 from jitfront.ir import ops
-from jitfront.ir.arrays import underlying
+from jitfront.ir.analysis.alias import are_distinct
 from jitfront.ir.autodiff.activity import Activity
-from jitfront.ir.autodiff.names import Names
+from jitfront.ir.autodiff.primal import Primal
 from jitfront.ir.autodiff.separate import Separation
 from jitfront.ir.builder import reference
 from jitfront.ir.graph import Location, Region, Value
@@ -51,8 +51,8 @@ def trace(ctx: Context, inputs: list[Value], run: Callable[[], T], is_outermost:
         refuse_python(region, inputs)
         if not is_outermost:
             raise Unsupported(Reason.CONSTRUCT("a gradient of a function that uses the result of a call to Python"))
-        names = Names(region, inputs, ())
-        if any(names.is_reachable(x) and not isinstance(x.op, ops.Alloc | ops.Map) for _, x in names.writes):
+        primal = Primal(region, inputs, ())
+        if any(primal.is_reachable(x) and not isinstance(x.op, ops.Alloc | ops.Map) for _, x in primal.writes):
             restarts = []  # a write to an array from outside cannot be taken back
     if is_outermost and (restarts or any(ctx.history.results.values())):  # it may have to record, or to replay
         journal = restarting.keep_journal(region)
@@ -71,7 +71,7 @@ def trace(ctx: Context, inputs: list[Value], run: Callable[[], T], is_outermost:
 
 def refuse_python(region: Region, inputs: Sequence[Value]) -> None:
     """Raise `NoDerivative` if anything that depends on the inputs goes to Python."""
-    Activity(Names(region, inputs, ()), inputs, ())
+    Activity(Primal(region, inputs, ()), inputs, ())
 
 
 def _why_not(side_exit: ops.Exit) -> Diagnostic:
@@ -105,29 +105,23 @@ def float_leaf(value: Abstract) -> Array | Scalar | None:
     return leaf if isinstance(leaf, Array | Scalar) and type_of(leaf).kind == "f" else None
 
 
-def refuse_overlap(ctx: Context, names: Names) -> None:
+def refuse_overlap(ctx: Context, primal: Primal) -> None:
     """Each array from outside has a gradient of its own, so one that is written must not overlap another."""
-    b, unchecked = ctx.b, [x for x in names.outside if isinstance(x.type, ArrayType)]
+    b, unchecked = ctx.b, [x for x in primal.outside if isinstance(x.type, ArrayType)]
 
     def actual(name: Value) -> Value:
-        return name.op.operands[0] if name.op and name.op in names.moments else name
+        return name.op.operands[0] if name.op and name.op in primal.statements else name
 
-    for op, target in names.writes:
-        for name in [x for x in unchecked if names.family(x) is names.family(target)]:
+    for op, target in primal.writes:
+        for name in [x for x in unchecked if primal.family(x) is primal.family(target)]:
             unchecked.remove(name)
             for other in unchecked:
                 pair = [actual(name), actual(other)]
-                first, second = map(underlying, pair)
-                if first is not second and _is_apart(ctx, first, second):
+                if are_distinct(pair[0], pair[1], ctx.entry.values):
                     continue
                 shares = b.emit(ops.Box.of_call(reference(np.shares_memory), *pair), OBJECT).result
                 with b.when(b.emit(ops.Same(shares, reference(True)), BOOL).result):
                     b.emit(_raising(Reason.GRADIENT_OVERLAP(), op.location))
-
-
-def _is_apart(ctx: Context, *roots: Value) -> bool:
-    made = [isinstance(x.op, ops.Alloc | ops.Map) for x in roots]
-    return any(made) and all(op or x in ctx.entry.values for op, x in zip(made, roots))
 
 
 def real_number(ctx: Context, value: Abstract) -> Value | None:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
+from jitfront.ir.analysis.alias import must_alias
 from jitfront.ir.arrays import Body, Link, View, underlying
 from jitfront.ir.builder import as_value, known
 from jitfront.ir.graph import Value
@@ -261,13 +262,8 @@ def assign(ctx: Context, target: Array, value: Abstract) -> None:
     source = _source(ctx, value, target.element, target.shape)
     if isinstance(source, Array) and copied_in_turn(ctx, source, target):
         return
-    if not _is_same_view(source, target):  # as after `a[i:j] += b`
+    if not must_alias(source.value, target.value):  # as after `a[i:j] += b`
         ctx.b.fill(target.value, lambda at: ctx.b.cast(element(ctx, source, at, target.shape), target.element))
-
-
-def _is_same_view(source: Numeric, target: Array) -> bool:
-    a, b = source.value.made_by("view"), target.value.made_by("view")
-    return bool(a and b and a.operands == b.operands and a.attributes == b.attributes)
 
 
 def _source(ctx: Context, value: Abstract, type: ScalarType, shape: Sequence[Value]) -> Numeric:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from jitfront.diagnostics.reasons import Reason
-from jitfront.ir.arrays import ArrayBuilder, View, underlying
+from jitfront.ir.analysis.alias import are_distinct, is_new
+from jitfront.ir.arrays import ArrayBuilder, View
 from jitfront.ir.builder import TRUE, as_value, known
 from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL, I64
@@ -22,30 +23,20 @@ STRETCHED_VIEWS = "there are writeable views with a stride of 0"
 """In `Decisions.fixed`."""
 
 
-def _is_fresh(array: Value) -> bool:
-    return underlying(array).made_by("alloc", "map") is not None
-
-
-def _known_apart(ctx: Context, array: Array, target: Array) -> bool:
-    roots = underlying(array.value), underlying(target.value)
-    known_origins = all(_is_fresh(x) or x in ctx.entry.values for x in roots)
-    return roots[0] is not roots[1] and any(map(_is_fresh, roots)) and known_origins
-
-
 def _apart(ctx: Context, array: Array, target: Array) -> Value:
     return ctx.b.pure("apart", [target.value, array.value], BOOL, written=1)
 
 
 def apart_from(ctx: Context, array: Array, target: Array) -> Array:
     """`array`, or a copy of it if writing to `target` could change it."""
-    if _known_apart(ctx, array, target):
+    if are_distinct(array.value, target.value, ctx.entry.values):
         return array
 
     def copied() -> Array:
         return ctx.array(ctx.b.map(array.shape, lambda at: ctx.b.load(array.value, at), array.type.order))
 
     is_cheap = ctx.b.count(array.shape).high <= _CHEAP_COPY
-    if _is_fresh(array.value) or _is_fresh(target.value) or ctx.transforms or is_cheap:
+    if is_new(array.value) or is_new(target.value) or ctx.transforms or is_cheap:
         return copied()
     result = either(ctx, _apart(ctx, array, target), lambda: array, copied)
     assert isinstance(result, Array)
@@ -54,7 +45,7 @@ def apart_from(ctx: Context, array: Array, target: Array) -> Array:
 
 def exit_if_overlapping(ctx: Context, array: Abstract, target: Array) -> Abstract:
     """For the writes in which NumPy reads an operand as it goes, and so may read what it has written."""
-    if isinstance(array, Array) and can_exit(ctx) and not _known_apart(ctx, array, target):
+    if isinstance(array, Array) and can_exit(ctx) and not are_distinct(array.value, target.value, ctx.entry.values):
         exit_unless(ctx, _apart(ctx, array, target), Reason.OVERLAP)
     return NONE
 

@@ -1,0 +1,129 @@
+"""The *primal* is the region that is differentiated. This finds its variables, and which need shadow memory.
+
+A *variable* is what has an adjoint: a scalar, or an array or list that is not a view. An array that arrives by a jump,
+a reshape or out of a list is a variable of its own, as if it were a copy. That is right unless a write through one
+variable is read through another. Then all variables that are so connected, their *family*, are *shadowed*.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from jitfront.ir import ops
+from jitfront.ir.analysis.alias import AliasAnalysis, holds_memory
+from jitfront.ir.analysis.dependence import DependenceAnalysis
+from jitfront.ir.graph import Constant, Effect, Op, Region, Value
+from jitfront.ir.structure import loads_in
+from jitfront.ir.types import ListType
+
+DESCRIBING = (ops.Alias, ops.Dim, ops.Stride, ops.Writeable, ops.Same, ops.Unchanged)
+"""The operations that take an array and touch none of its elements."""
+
+
+def free_values(region: Region) -> list[Value]:
+    """Those that it uses and does not define, in order."""
+    inside = list(region.walk())
+    defined = {x for op in inside for x in (*op.results, *(op.region.arguments if op.region else ()))}
+    used = dict.fromkeys(x for op in inside for x in op.operands if not isinstance(x, Constant))
+    return [x for x in used if x not in defined]
+
+
+class Primal:
+    """Each input and each array from outside has its own adjoint, so the caller must see that none overlaps one that
+    is written."""
+
+    def __init__(self, region: Region, inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
+        self.inputs, self._end = set(inputs), ops.Give(outputs)
+        whole = Region(ops=[*region.ops, self._end])
+        unboxed = {op.result: op.value for op in whole.walk() if isinstance(op, ops.Unbox) and holds_memory(op.result)}
+        new = [array for array, found in unboxed.items() if found.made_by(ops.Box)]  # as from the library's `argsort`
+        self.aliases = AliasAnalysis(whole, self._variables([*inputs, *free_values(whole)]), new)
+        self.control, self.dependences = self.aliases.control, DependenceAnalysis(self.aliases)
+        self.statements = {op: None for op in list(self.control.position)[:-1] if not self.control.is_cold(op)}
+        self.writes = [(op, self.variable(op.array)) for op in self.statements if isinstance(op, ops.ArrayWrite)]
+        self.meets_python = len(new) < len(unboxed) or any(op.effect is Effect.PYTHON for op in self.statements)
+        """Whether Python may read an array on the way, or hand one back as another variable."""
+        self._uses: dict[Value, list[Op]] = defaultdict(list)
+        self._parents: dict[Value, Value] = {}  # the families, as a union-find forest
+        for op in (*self.statements, self._end):
+            self._note(op)
+        for phi, values in self.control.sources.items():
+            self._connect([phi, *values])
+        self.outside = [x for x in dict.fromkeys([*self._uses, *inputs]) if x in self.aliases.apart]
+        self._shadowed = self._shadowed_families()
+
+    def variable(self, value: Value) -> Value:
+        """The value itself, or what it is a view of. A load cannot see through a `sized` view, so that is one too."""
+        while value not in self.inputs and (op := value.made_by(ops.Alias)):
+            if isinstance(op, ops.Sized) and op.base.made_by(ops.View):
+                break
+            value = op.base
+        return value
+
+    def family(self, value: Value) -> Value:
+        """One variable that stands for all that jumps, reshapes and lists connect with this value."""
+        value = self.aliases.origin(value)
+        while value in self._parents:
+            value = self._parents[value]
+        return value
+
+    def is_shadowed(self, value: Value) -> bool:
+        return holds_memory(value) and self.family(value) in self._shadowed
+
+    def is_used(self, variable: Value) -> bool:
+        return variable in self._uses
+
+    def is_reachable(self, array: Value) -> bool:
+        """Whether Python can reach it during the forward pass."""
+        return bool(self.aliases.buffers(array) & self.aliases.reachable)
+
+    def is_exposed(self, array: Value) -> bool:
+        """Whether the caller can reach it once the forward pass is over."""
+        return self.is_reachable(array) or bool(self.aliases.buffers(array) & self.aliases.buffers(*self._end.values))
+
+    def is_intact(self, op: Op) -> bool:
+        """Whether it is a statement here, and the element that it loads or the array that it makes never changes."""
+        if op not in self.statements:
+            return False
+        if isinstance(op, ops.Load):
+            return not self.dependences.is_load_overwritten(op)
+        return not self.dependences.is_overwritten(op.result, op)
+
+    def maker_of(self, value: Value) -> ops.Map | None:
+        """For a load, the map in this region that gave the element, if nothing writes to its array."""
+        maker = self.variable(load.array).made_by(ops.Map) if (load := value.made_by(ops.Load)) else None
+        return maker if maker and self.is_intact(maker) else None
+
+    def _variables(self, values: Iterable[Value]) -> list[Value]:
+        return [self.variable(x) for x in values if holds_memory(x)]
+
+    def _note(self, op: Op) -> None:
+        makes_variable = isinstance(op, ops.Sized) and op.base.made_by(ops.View) and op.result not in self.inputs
+        if isinstance(op, (*DESCRIBING, ops.Failure)) and not makes_variable:
+            return
+        used = self._variables([*op.operands, *(load.operands[0] for load in loads_in(op))])
+        for variable in used:
+            self._uses[variable].append(op)
+        if isinstance(op, ops.ListOp):
+            self._connect([*used, *op.results])
+
+    def _connect(self, values: Sequence[Value]) -> None:
+        families = list(dict.fromkeys(self.family(x) for x in values if holds_memory(x)))
+        self._parents.update((other, families[-1]) for other in families[:-1])
+
+    def _shadowed_families(self) -> set[Value]:
+        members: dict[Value, list[Value]] = defaultdict(list)
+        for variable in self._uses:
+            members[self.family(variable)].append(variable)
+        found = {self.family(x) for x in self._uses if isinstance(x.type, ListType)}
+        for op, written in self.writes:
+            if (family := self.family(written)) not in found:
+                live = (x for x in members[family] if x is not written and self._is_live_after(x, op))
+                if any(self.aliases.may_alias(written, x) for x in live):
+                    found.add(family)
+        return found
+
+    def _is_live_after(self, variable: Value, op: Op) -> bool:
+        control, start = self.control, self.control.defined_at(variable)
+        return start < control.position[op] and any(control.may_follow(op, use, start) for use in self._uses[variable])
