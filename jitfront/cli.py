@@ -18,7 +18,7 @@ from jitfront.dispatch.config import is_disabled
 from jitfront.errors import CompileError
 
 
-class _Refusal(Exception):
+class _UserError(Exception):
     def __init__(self, message: str, status: int = 1) -> None:
         super().__init__(message)
         self.status = status
@@ -29,7 +29,7 @@ class _Parser(argparse.ArgumentParser):
         super().__init__(allow_abbrev=False, **options)
 
     def error(self, message: str) -> NoReturn:
-        raise _Refusal(f"{message}; see `{self.prog} --help`", 2)
+        raise _UserError(f"{message}; see `{self.prog} --help`", 2)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -42,9 +42,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         options.verbatim = words[end + 1 :]
         options.run(options)
         sys.stdout.flush()
-    except _Refusal as refusal:
-        print(f"jitfront: {refusal}", file=sys.stderr)
-        return refusal.status
+    except _UserError as error:
+        print(f"jitfront: {error}", file=sys.stderr)
+        return error.status
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
@@ -96,7 +96,7 @@ def _explain(options: argparse.Namespace) -> None:
     try:
         system.require_native_code()
     except system.NoNativeCode as obstacle:
-        raise _Refusal(f"nothing would be compiled, since {obstacle}") from None
+        raise _UserError(f"nothing would be compiled, since {obstacle}") from None
     from jitfront.diagnostics.report import page, terminal
     from jitfront.diagnostics.report.script import run_script
 
@@ -105,9 +105,9 @@ def _explain(options: argparse.Namespace) -> None:
     found, arguments = late.parse_known_args(options.rest)
     script, output = options.script, None if found.html is None else Path(found.html).absolute()
     if not os.path.isfile(script) or not os.access(script, os.R_OK):
-        raise _Refusal(f"cannot read the script {script}; give the path of a Python file")
+        raise _UserError(f"cannot read the script {script}; give the path of a Python file")
     if is_disabled():
-        raise _Refusal("JITFRONT_DISABLE is set, so nothing would be compiled; unset it")
+        raise _UserError("JITFRONT_DISABLE is set, so nothing would be compiled; unset it")
     if output:
         _check_output(output, script)
     path = os.path.abspath(script)  # before the script can change the folder
@@ -116,7 +116,7 @@ def _explain(options: argparse.Namespace) -> None:
         try:
             files.replace({output: page.document(reports)})
         except OSError as failure:
-            raise _Refusal(f"cannot write {output}: {failure.strerror}; give --html another file") from None
+            raise _UserError(f"cannot write {output}: {failure.strerror}; give --html another file") from None
         print(f"wrote {output}")
     else:
         for report in reports:
@@ -125,33 +125,35 @@ def _explain(options: argparse.Namespace) -> None:
     if error is not None:
         raise _ending(script, path, error)
     if not reports:
-        raise _Refusal(f"{script} compiled nothing; decorate a function with @jit, and call it in the script's process")
+        raise _UserError(
+            f"{script} compiled nothing; decorate a function with @jit, and call it in the script's process"
+        )
 
 
 def _check_output(output: Path, script: str) -> None:
     """Before the script runs, which may take long."""
     exists = os.path.exists(output)
     if output.suffix == ".py" or (exists and output.samefile(script)):
-        raise _Refusal(f"the page would replace Python source, {output}; give --html a name such as report.html")
+        raise _UserError(f"the page would replace Python source, {output}; give --html a name such as report.html")
     is_placed = not os.path.isdir(output) and os.path.isdir(output.parent)
     if not is_placed or not os.access(output if exists else output.parent, os.W_OK):
-        raise _Refusal(f"cannot write {output}; give --html a file in a folder that exists and is writable")
+        raise _UserError(f"cannot write {output}; give --html a file in a folder that exists and is writable")
 
 
-def _ending(script: str, path: str, error: BaseException) -> _Refusal:
+def _ending(script: str, path: str, error: BaseException) -> _UserError:
     if isinstance(error, CompileError):
-        return _Refusal(f"{error.file}, line {error.line}: {error.reason}. Hint: {error.hint} [{error.code}]")
+        return _UserError(f"{error.file}, line {error.line}: {error.reason}. Hint: {error.hint} [{error.code}]")
     if isinstance(error, KeyboardInterrupt):
-        return _Refusal(f"{script} was interrupted; let it end for a full report", 130)
+        return _UserError(f"{script} was interrupted; let it end for a full report", 130)
     lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
     if isinstance(error, SyntaxError) and error.filename == path:
         lines.append(error.lineno)
     place, advice = f"{script}, line {lines[-1]}," if lines else script, f"run `python {script}` and fix that first"
     if isinstance(error, SystemExit):
         status = error.code if isinstance(error.code, int) and 0 < error.code < 256 else 1
-        return _Refusal(f"{place} exited with {error.code!r}; {advice}", status)
+        return _UserError(f"{place} exited with {error.code!r}; {advice}", status)
     message = " ".join(traceback.format_exception_only(error)[-1 if isinstance(error, SyntaxError) else 0].split())
-    return _Refusal(f"{place} raised {message:.200}; {advice}")
+    return _UserError(f"{place} raised {message:.200}; {advice}")
 
 
 def _info(_: argparse.Namespace) -> None:
@@ -163,7 +165,7 @@ def _clear_cache(_: argparse.Namespace) -> None:
     count, size = disk_cache.usage()
     disk_cache.clear()
     if count and (left := disk_cache.usage()[0]) >= count:
-        raise _Refusal(f"cannot remove the {left} files in {disk_cache.folder()}; check that you may write there")
+        raise _UserError(f"cannot remove the {left} files in {disk_cache.folder()}; check that you may write there")
     print(f"removed {count} files, {size / 2**20:.1f} MB, from {disk_cache.folder()}")
 
 
@@ -173,4 +175,4 @@ def _build(options: argparse.Namespace) -> None:
     try:
         print(*aot.build(options.file, options.output, options.cpu), sep="\n")
     except (aot.BuildError, CompileError) as error:
-        raise _Refusal(str(error)) from None
+        raise _UserError(str(error)) from None

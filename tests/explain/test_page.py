@@ -71,7 +71,7 @@ def test_the_drawing_follows_the_data(report):
     assert steps[0].title == "a" and steps[0] in by_text["max of"].inputs
     assert by_text["max of"] in by_text["divide"].inputs and by_text["divide"] in by_text["numpy.i0"].inputs
     (loop,) = (step for step in steps if step.kind == "loop")
-    assert (loop.title, loop.place.line) == ("loop of 20 turns", 4) and by_text["divide"] in loop.inner
+    assert (loop.title, loop.place.line) == ("loop of 20 iterations", 4) and by_text["divide"] in loop.inner
 
 
 def luminance(colour):

@@ -193,3 +193,15 @@ def test_the_page_in_the_manual_runs(tmp_path, monkeypatch, capsys):
     printed = re.sub(machine, "", capsys.readouterr().out)
     for shown in re.findall(r"```text\n(.*?)```", text, re.DOTALL):
         assert re.sub(machine, "", shown) in printed
+
+
+def test_each_side_exit_says_why(mode):
+    def f(a, n):
+        n = n * int(a[0])
+        return np.take(a[a > n], 0)
+
+    report = explain(jit(f, mode=mode), np.ones(4), 3)
+    first = f.__code__.co_firstlineno
+    assert {(first + 1, "int-overflow"), (first + 2, "empty")} <= {(x.line, x.code) for x in report.side_exits}
+    assert f"line {first + 1}: in case of an int that outgrows 64 bits. Hint: use a float" in str(report)
+    assert report.ir.count(" exit ") == report.ir.count("reason=") and "[empty]" in report._repr_html_()

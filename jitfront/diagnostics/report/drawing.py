@@ -12,8 +12,7 @@ from xml.etree.ElementTree import Element
 
 from jitfront.diagnostics.report.findings import Findings
 from jitfront.diagnostics.report.markup import Anchors, add
-from jitfront.diagnostics.report.steps import Step
-from jitfront.diagnostics.report.terminal import place_in
+from jitfront.diagnostics.report.steps import GraphStep
 
 _WIDTH = 480
 _ROW, _PADDING, _GAP, _INSET = 16, 5, 7, 9
@@ -23,7 +22,7 @@ _COLOURS = 5
 
 
 class _Box(NamedTuple):
-    step: Step
+    step: GraphStep
     depth: int
     top: int
     height: int
@@ -38,7 +37,7 @@ class _Box(NamedTuple):
 
 
 def draw(parent: Element, findings: Findings, anchors: Anchors) -> None:
-    boxes: dict[Step, _Box] = {}
+    boxes: dict[GraphStep, _Box] = {}
     height = _stack(_inputs_when_needed(findings.steps), 0, 1, boxes)
     readers = _readers(boxes)
     rails = _rails(boxes, readers)
@@ -50,7 +49,7 @@ def draw(parent: Element, findings: Findings, anchors: Anchors) -> None:
     svg = add(
         parent, "svg", viewBox=f"0 0 {width} {height}", width=width, role="group", aria_label="The compiled graph"
     )
-    groups = {step: add(svg, "g", f"step {step.kind}{' frame' * bool(step.inner)}") for step in boxes}
+    groups = {step: add(svg, "g", f"step {step.kind}" + (" frame" if step.inner else "")) for step in boxes}
     for step, box in boxes.items():
         left, right = margin + _INSET * box.depth, width - 1 - _INSET // 2 * box.depth
         _draw_box(groups[step], box, left, right, findings, anchors)
@@ -69,10 +68,10 @@ def _arrival(box: _Box, rail: int, all_rails: Sequence[int]) -> int:
     return box.inlet + round(apart * sorted(all_rails).index(rail))
 
 
-def _inputs_when_needed(steps: Sequence[Step]) -> list[Step]:
+def _inputs_when_needed(steps: Sequence[GraphStep]) -> list[GraphStep]:
     """Each just before its first use, which keeps its rail short."""
     waiting = [step for step in steps if step.kind == "input"]
-    ordered: list[Step] = []
+    ordered: list[GraphStep] = []
     for step in steps:
         if step.kind != "input":
             used = {source for inner in step.walk() for source in inner.inputs}
@@ -81,7 +80,7 @@ def _inputs_when_needed(steps: Sequence[Step]) -> list[Step]:
     return waiting + ordered
 
 
-def _stack(steps: Sequence[Step], depth: int, top: int, boxes: dict[Step, _Box]) -> int:
+def _stack(steps: Sequence[GraphStep], depth: int, top: int, boxes: dict[GraphStep, _Box]) -> int:
     for step in steps:
         boxes[step] = _Box(step, depth, top, 0)  # before those inside it
         bottom = top + 2 * _PADDING + _ROW * (2 if step.detail and step.kind != "input" else 1)
@@ -91,8 +90,8 @@ def _stack(steps: Sequence[Step], depth: int, top: int, boxes: dict[Step, _Box])
     return top
 
 
-def _readers(boxes: dict[Step, _Box]) -> dict[Step, list[_Box]]:
-    readers: dict[Step, list[_Box]] = {step: [] for step in boxes}
+def _readers(boxes: dict[GraphStep, _Box]) -> dict[GraphStep, list[_Box]]:
+    readers: dict[GraphStep, list[_Box]] = {step: [] for step in boxes}
     for step, box in boxes.items():
         for source in step.inputs:
             if source in boxes and boxes[source].top < box.top:
@@ -100,10 +99,10 @@ def _readers(boxes: dict[Step, _Box]) -> dict[Step, list[_Box]]:
     return {step: found for step, found in readers.items() if found}
 
 
-def _rails(boxes: dict[Step, _Box], readers: dict[Step, list[_Box]]) -> dict[Step, int]:
+def _rails(boxes: dict[GraphStep, _Box], readers: dict[GraphStep, list[_Box]]) -> dict[GraphStep, int]:
     """Short rails lie nearest to the boxes, so that few lines cross."""
     spans = {step: (boxes[step].outlet, found[-1].outlet - 1) for step, found in readers.items()}
-    rails: dict[Step, int] = {}
+    rails: dict[GraphStep, int] = {}
     for step in sorted(spans, key=lambda step: spans[step][1] - spans[step][0]):
         start, end = spans[step]
         taken = {rail for other, rail in rails.items() if spans[other][0] <= end and start <= spans[other][1]}
@@ -113,7 +112,7 @@ def _rails(boxes: dict[Step, _Box], readers: dict[Step, list[_Box]]) -> dict[Ste
 
 def _draw_box(group: Element, box: _Box, left: int, right: int, findings: Findings, anchors: Anchors) -> None:
     step, baseline, room = box.step, box.top + _PADDING + 12, int((right - left - 16) / _CHARACTER)
-    place = place_in(findings, *step.place) if step.place else ""
+    place = findings.place(*step.place) if step.place else ""
     link = add(group, "a", href=f"#{anchors.line(step.place)}") if step.place else group
     add(link, "title", text=", ".join(filter(None, (step.title, place, step.detail, step.how))))
     shape = add(link, "rect", x=left, y=box.top, width=right - left, height=box.height, rx=5)

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 
 from jitfront.codegen.llvm.vectorised import vectorised_loops
 from jitfront.codegen.remarks import Remarks
-from jitfront.diagnostics.reasons import Reason
+from jitfront.diagnostics.reasons import BY_CODE, Diagnostic, Reason
 from jitfront.diagnostics.report import guards
-from jitfront.diagnostics.report.listing import SKIPPED, Listing, listings, numbered
-from jitfront.diagnostics.report.steps import Kernel, Outline, Step
+from jitfront.diagnostics.report.listing import SKIPPED, Listing, advice, listings, numbered
+from jitfront.diagnostics.report.steps import GraphStep, KernelSummary, Overview
 from jitfront.dispatch.compiler import Compilation
 from jitfront.dispatch.definition import Definition
+from jitfront.ir import ops
 from jitfront.specialise.context import Fallback
 
 
@@ -21,9 +23,10 @@ class Findings:
     mode: str
     notes: list[str]
     listings: list[Listing]
-    steps: list[Step]
-    kernels: list[Kernel]
+    steps: list[GraphStep]
+    kernels: list[KernelSummary]
     fallbacks: list[Fallback]
+    side_exits: list[Fallback]
     guards: list[str]
     compiles: int
     recompilations: list[str]
@@ -32,25 +35,34 @@ class Findings:
     def headline(self) -> str:
         return f"{counted(len(self.kernels), 'kernel')}, {counted(len(self.fallbacks), 'fallback')}"
 
-    def kernel_rows(self) -> list[tuple[int, Kernel, str]]:
+    def kernel_rows(self) -> list[tuple[int, KernelSummary, str]]:
         """Number, kernel and description. An unrolled loop or a helper may repeat one, at other sizes too."""
         groups: dict[object, list[int]] = {}
         for number, x in enumerate(self.kernels, 1):
             groups.setdefault((x.file, x.line, x._summary.split()[0], x.operations, x._how), []).append(number)
-        return [
-            (first, (kernel := self.kernels[first - 1]), kernel._summary + f"; likewise {numbered(rest)}" * bool(rest))
-            for first, *rest in groups.values()
-        ]
+        rows = []
+        for first, *rest in groups.values():
+            kernel = self.kernels[first - 1]
+            rows.append((first, kernel, f"{kernel._summary}; likewise {numbered(rest)}" if rest else kernel._summary))
+        return rows
 
-    def history(self) -> list[str]:
-        if not self.compiles:
-            return ["none yet, apart from the one for this report"]
-        again = [f"again, because {cause}" for cause in self.recompilations]
-        return [f"{self.compiles} so far", *again]
+    def place(self, file: str, line: int) -> str:
+        return f"line {line}" if file == self.listings[0].file else f"{os.path.basename(file)}:{line}"
+
+    def sections(self) -> dict[str, list[str]]:
+        """The lists of sentences that end a report, by title."""
+        places: dict[Diagnostic, list[str]] = {}
+        for file, line, why in self.side_exits:
+            places.setdefault(why, []).append(self.place(file, line))
+        exits = [f"{', '.join(at)}: in case of {why}. {advice(why)}" for why, at in places.items()]
+        history = [f"{self.compiles} so far", *(f"again, because {cause}" for cause in self.recompilations)]
+        none_yet = ["none yet, apart from the one for this report"]
+        sections = {"Guards": self.guards, "Side exits": exits, "Compilations": history if self.compiles else none_yet}
+        return {title: entries for title, entries in sections.items() if entries}
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def gather(definition: Definition, compiled: Compilation, remarks: Remarks) -> Findings:
@@ -58,10 +70,14 @@ def gather(definition: Definition, compiled: Compilation, remarks: Remarks) -> F
     assert graph is not None
     fallbacks = list(dict.fromkeys(found.fallbacks))
     vectorised = vectorised_loops(remarks, compiled.variant.executable)
-    outline = Outline(graph, [*remarks.made, *vectorised], fallbacks, found.guards)
-    outline.add_unrolled(found.graph)
-    is_plain = graph.body.ops[-1].name == "plain"
-    listed = listings(definition.code, found.reached, fallbacks, outline.kernels, outline.steps, is_plain)
+    overview = Overview(graph, [*remarks.made, *vectorised], fallbacks, found.guards)
+    overview.add_unrolled(found.graph)
+    is_plain = isinstance(graph.body.ops[-1], ops.Plain)
+    exits = (op for each in graph.with_callees() for op in each.body.walk() if isinstance(op, ops.Exit))
+    side_exits = dict.fromkeys(
+        Fallback(*op.location, BY_CODE[op.reason]()) for op in exits if op.location and op.reason
+    )
+    listed = listings(definition.code, found.reached, fallbacks, overview.kernels, overview.steps, is_plain)
     notes = []
     if is_plain and not any(fallback.why.reason is Reason.WHOLE_FUNCTION for fallback in fallbacks):
         notes.append("The whole function runs in Python, since it has too little native work to pay for its fallbacks.")
@@ -78,9 +94,10 @@ def gather(definition: Definition, compiled: Compilation, remarks: Remarks) -> F
         mode,
         notes,
         listed,
-        outline.steps,
-        outline.kernels,
+        overview.steps,
+        overview.kernels,
         fallbacks,
+        list(side_exits),
         guards.in_words(found.guards),
         definition.compiles,
         list(definition.causes),

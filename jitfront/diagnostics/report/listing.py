@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from types import CodeType
 from typing import NamedTuple
 
-from jitfront.diagnostics.reasons import Reason
-from jitfront.diagnostics.report.steps import Kernel, Step
+from jitfront.diagnostics.reasons import Diagnostic, Reason
+from jitfront.diagnostics.report.steps import UNROLLED, GraphStep, KernelSummary
 from jitfront.frontend.find_source import parse_quietly
 from jitfront.ir.graph import Location
 from jitfront.specialise.context import Fallback
@@ -28,7 +28,7 @@ _ALWAYS_COMPILED = (ast.Call, ast.Subscript, ast.Attribute, ast.Compare, ast.Aug
 
 class Tag(NamedTuple):
     text: str
-    kernel: int = 0  # the first that it speaks of
+    kernel: int = 0  # the first that it speaks of, for a link to the drawing
     is_main: bool = True
 
 
@@ -56,11 +56,11 @@ def listings(
     root: CodeType,
     reached: Mapping[Location, CodeType],
     fallbacks: Sequence[Fallback],
-    kernels: Sequence[Kernel],
-    steps: Sequence[Step],
+    kernels: Sequence[KernelSummary],
+    steps: Sequence[GraphStep],
     is_plain: bool,
 ) -> list[Listing]:
-    """For the jitted function, then its helpers. Those from another's package are left out."""
+    """For the jitted function, then its helpers. Those from other packages are left out."""
     found: list[Listing] = []
     lines: dict[Location, Line] = {}
     every = {id(code): code for code in (root, *reached.values())}.values()
@@ -76,20 +76,24 @@ def listings(
         if line := lines.get(Location(fallback.file, fallback.line)):
             line.status = PYTHON
             if not (line.reasons and fallback.code == Reason.PYTHON_OBJECT.code):  # which an earlier one returned
-                line.reasons[f"Cannot compile {fallback.reason}."] = f"Hint: {fallback.hint} [{fallback.code}]"
+                line.reasons[f"Cannot compile {fallback.reason}."] = advice(fallback.why)
     for place, tag in _tags(kernels, steps):
         if (line := lines.get(place)) and tag not in line.tags:
             line.tags.append(tag)
     return found
 
 
-def _tags(kernels: Sequence[Kernel], steps: Sequence[Step]) -> Iterator[tuple[Location, Tag]]:
+def advice(why: Diagnostic) -> str:
+    return f"Hint: {why.hint} [{why.code}]"
+
+
+def _tags(kernels: Sequence[KernelSummary], steps: Sequence[GraphStep]) -> Iterator[tuple[Location, Tag]]:
     for step in (inner for outer in steps for inner in outer.walk()):
         if step.place and step.kind == "loop" and step.how:
             yield step.place, Tag(f"loop: {step.how}")
         elif step.place and step.kind == "call":
             yield step.place, Tag(f"calls {step.title}", is_main=False)
-    launched: dict[Location, dict[int, Kernel]] = defaultdict(dict)
+    launched: dict[Location, dict[int, KernelSummary]] = defaultdict(dict)
     fused: dict[Location, list[int]] = defaultdict(list)
     for number, kernel in enumerate(kernels, 1):
         launched[home := Location(kernel.file, kernel.line)][number] = kernel
@@ -101,7 +105,7 @@ def _tags(kernels: Sequence[Kernel], steps: Sequence[Step]) -> Iterator[tuple[Lo
         yield place, Tag(f"fused into {_named(numbers)}", numbers[0], is_main=False)
 
 
-def _launches(kernels: Mapping[int, Kernel]) -> Iterator[Tag]:
+def _launches(kernels: Mapping[int, KernelSummary]) -> Iterator[Tag]:
     if len(kernels) > _MOST_NAMED:
         counts = {
             "vectors": sum(x.lanes > 1 for x in kernels.values()),
@@ -112,12 +116,14 @@ def _launches(kernels: Mapping[int, Kernel]) -> Iterator[Tag]:
         return
     for how in dict.fromkeys(kernel._how for kernel in kernels.values()):
         numbers = [number for number, kernel in kernels.items() if kernel._how == how]
-        yield Tag(f"{_named(numbers)}: {how}", numbers[0])
+        yield Tag(f"{_named(numbers)}: {how}", 0 if how == UNROLLED else numbers[0])
 
 
 def _named(numbers: Sequence[int]) -> str:
     text = numbered(numbers)
-    return f"{len(numbers)} kernels" if text.count(",") >= _MOST_NAMED else f"kernel{'s' * (len(numbers) > 1)} {text}"
+    if len(numbers) == 1:
+        return f"kernel {text}"
+    return f"{len(numbers)} kernels" if text.count(",") >= _MOST_NAMED else f"kernels {text}"
 
 
 def numbered(numbers: Sequence[int]) -> str:

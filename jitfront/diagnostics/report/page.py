@@ -11,7 +11,7 @@ from jitfront.diagnostics.report.findings import Findings
 from jitfront.diagnostics.report.listing import Listing
 from jitfront.diagnostics.report.markup import Anchors, add
 from jitfront.diagnostics.report.style import STYLE
-from jitfront.diagnostics.report.terminal import place_in, short_path
+from jitfront.diagnostics.report.terminal import short_path
 from jitfront.ir.graph import Location
 
 
@@ -41,9 +41,8 @@ def _fill(root: Element, reports: Sequence[Findings]) -> Element:
     if len(reports) > 1:
         contents = add(root, "nav")
         for report, names in zip(reports, anchors):
-            add(
-                add(contents, "a", text=f"{report.name} ", href=f"#{names.step('top')}"), "small", "", report.headline()
-            )
+            link = add(contents, "a", text=f"{report.name} ", href=f"#{names.step('top')}")
+            add(link, "small", text=report.headline())
     for report, names in zip(reports, anchors):
         _report(add(root, "article", id=names.step("top")), report, names)
     return root
@@ -62,7 +61,7 @@ def _report(article: Element, findings: Findings, anchors: Anchors) -> None:
     if findings.kernels:
         _kernels(source, findings, anchors)
     facts = add(source, "div", "facts")
-    for title, entries in (("Guards", findings.guards), ("Compilations", findings.history())):
+    for title, entries in findings.sections().items():
         add(section := add(facts, "section"), "h2", text=title)
         items = add(section, "ul")
         for entry in entries:
@@ -83,12 +82,9 @@ def _listing(parent: Element, listing: Listing, anchors: Anchors) -> None:
         add(content, "span", "code", line.text)
         tags = add(content, "span", "tags")
         for tag in line.tags:
-            link = (
-                {"href": f"#{anchors.step(f'kernel {tag.kernel}')}"}
-                if tag.kernel and "unrolled" not in tag.text
-                else {}
-            )
-            add(tags, "a", "tag main" if tag.is_main else "tag", tag.text, **link)
+            link = add(tags, "a", "tag main" if tag.is_main else "tag", tag.text)
+            if tag.kernel:
+                link.set("href", f"#{anchors.step(f'kernel {tag.kernel}')}")
         for reason, hint in line.reasons.items():
             add(add(content, "div", "reason", f"{reason} "), "span", "quiet", hint)
 
@@ -99,7 +95,7 @@ def _kernels(parent: Element, findings: Findings, anchors: Anchors) -> None:
     for number, kernel, text in findings.kernel_rows():
         place = Location(kernel.file, kernel.line)
         add(rows, "span", "name", str(number))
-        add(rows, "a", text=place_in(findings, *place), href=f"#{anchors.line(place)}")
+        add(rows, "a", text=findings.place(*place), href=f"#{anchors.line(place)}")
         add(rows, "span", "how", kernel._how)
         add(rows, "span", text=text)
 

@@ -24,7 +24,9 @@ class Report:
         self._graph, self._executable = remarks.graph, compiled.variant.executable
         self._findings = findings = gather(definition, compiled, remarks)
         self.fallbacks = findings.fallbacks
-        """The places that run in Python, each with `file`, `line` and `reason`."""
+        """The places that run in Python, each with `file`, `line`, `reason`, `code` and `hint`."""
+        self.side_exits = findings.side_exits
+        """Likewise, the places where Python takes over in rare cases."""
         self.kernels = findings.kernels
         self.guards = findings.guards
         """What must hold for a call to use this variant, in words."""

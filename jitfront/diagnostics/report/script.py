@@ -15,14 +15,14 @@ from jitfront.dispatch.compiler import Compilation
 from jitfront.dispatch.definition import Cache, Definition
 
 
-class Run(NamedTuple):
+class ScriptRun(NamedTuple):
     reports: list[Findings]
     """On the latest variant of each function."""
     error: BaseException | None
     """What ended the script early."""
 
 
-def run_script(path: str, arguments: Sequence[str]) -> Run:
+def run_script(path: str, arguments: Sequence[str]) -> ScriptRun:
     latest: dict[Definition, tuple[Compilation, Remarks]] = {}
 
     def watch(cache: Cache, bound: tuple[Any, ...]) -> Compilation:
@@ -48,4 +48,4 @@ def run_script(path: str, arguments: Sequence[str]) -> Run:
             error = None if stop.code in (None, 0) else stop
         except BaseException as raised:
             error = raised
-    return Run([gather(definition, *compiled) for definition, compiled in list(latest.items())], error)
+    return ScriptRun([gather(definition, *compiled) for definition, compiled in list(latest.items())], error)

@@ -10,7 +10,7 @@ from jitfront.diagnostics.report.findings import Findings
 from jitfront.diagnostics.report.listing import PYTHON, Listing
 
 _NARROWEST, _WIDEST = 60, 120
-_MOST_GUARDS = 24
+_MOST_ENTRIES = 24
 
 
 def render(findings: Findings, columns: int) -> str:
@@ -23,20 +23,11 @@ def render(findings: Findings, columns: int) -> str:
     if kernels := findings.kernel_rows():
         rows += ["", "Kernels"]
     for number, kernel, text in kernels:
-        place = place_in(findings, kernel.file, kernel.line)
+        place = findings.place(kernel.file, kernel.line)
         rows += _wrapped(f"{number:>3}  {place} [{kernel._how}] {text}", "", width, hanging=5)
-    sections = {
-        "Guards": _abridged(findings.guards),
-        "Compilations": findings.history(),
-        "Time": [_times(findings.seconds)],
-    }
-    for title, entries in sections.items():
-        rows += ["", title, *(row for entry in entries for row in _wrapped(entry, "  ", width))] if entries else []
+    for title, entries in (findings.sections() | {"Time": [_times(findings.seconds)]}).items():
+        rows += ["", title, *(row for entry in _abridged(entries) for row in _wrapped(entry, "  ", width))]
     return "\n".join(map(printable, rows))
-
-
-def place_in(findings: Findings, file: str, line: int) -> str:
-    return f"line {line}" if file == findings.listings[0].file else f"{os.path.basename(file)}:{line}"
 
 
 def short_path(file: str) -> str:
@@ -70,13 +61,13 @@ def _listing(listing: Listing, width: int) -> Iterator[str]:
         yield (gutter + text + (f"[{tags}]".rjust(room - len(text)) if beside else "")).rstrip()
         below = [f"^ {reason} {hint}" for reason, hint in line.reasons.items()]
         indent = " " * min(len(text) - len(text.lstrip()), room // 3)
-        for note in [f"^ [{tags}]"] * (bool(tags) and not beside) + below:
+        for note in [f"^ [{tags}]", *below] if tags and not beside else below:
             yield from (margin + row for row in _wrapped(note, indent, room))
 
 
 def _abridged(entries: list[str]) -> list[str]:
-    left_out = len(entries) - _MOST_GUARDS
-    return [*entries[: _MOST_GUARDS - 1], f"... {left_out} more ...", entries[-1]] if left_out > 1 else entries
+    left_out = len(entries) - _MOST_ENTRIES
+    return [*entries[: _MOST_ENTRIES - 1], f"... {left_out} more ...", entries[-1]] if left_out > 1 else entries
 
 
 def _times(seconds: dict[str, float]) -> str:
