@@ -32,6 +32,10 @@ class CompileError(Exception):
         return type(self), self._arguments
 
 
+class GradientError(CompileError, TypeError):
+    """A function has no gradient as it is written, or as it is called."""
+
+
 class SignatureError(TypeError, ValueError):
     """A call does not match the function's `input_signature`."""
 

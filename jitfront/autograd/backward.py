@@ -9,16 +9,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jitfront.codegen.interruptions import compilation
+from jitfront.ir.graph import Graph, Value
+from jitfront.ir.types import ArrayType
 
 if TYPE_CHECKING:
     from jitfront.codegen.engine import Executable
     from jitfront.dispatch.config import JitConfig
-    from jitfront.ir.graph import Graph
 
 
 class Backward:
-    def __init__(self, graph: Graph, places: Sequence[int], dtypes: Sequence[np.dtype[Any]]) -> None:
-        self.graph, self.dtypes = graph, dtypes
+    def __init__(self, graph: Graph, places: Sequence[int], outputs: Sequence[Value]) -> None:
+        self.graph = graph
+        self.dtypes = [(x.type.element if isinstance(x.type, ArrayType) else x.scalar_type).dtype for x in outputs]
         self.places = places
         """Which leaves of the result take a gradient."""
         self._executable: Executable | None = None

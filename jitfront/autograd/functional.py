@@ -13,11 +13,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from jitfront.autograd.errors import GradientError
 from jitfront.autograd.trees import leaves, leaves_like, map_leaves
 from jitfront.diagnostics.reasons import Reason
 from jitfront.dispatch.internal import jit_wrapper, settings_of
 from jitfront.dispatch.jitted import Jitted
+from jitfront.errors import GradientError
 
 F = TypeVar("F", bound=Callable[..., Any])
 

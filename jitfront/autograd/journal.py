@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitfront.autograd.errors import GradientError
 from jitfront.diagnostics.reasons import Reason
+from jitfront.errors import GradientError
 
 _earlier: ContextVar[Journal | None] = ContextVar("the run that is being repeated", default=None)
 _ABSENT = object()
@@ -56,7 +56,8 @@ class Journal:
 
     def __init__(self) -> None:
         self._calls: dict[CallSite, collections.deque[_RecordedCall]] = collections.defaultdict(collections.deque)
-        self._undoings: list[Callable[[], object] | CallSite] = []
+        self._undoings: list[Callable[[], object]] = []
+        self._irreversible: CallSite | None = None  # the first write that cannot be taken back
         self._open: _RecordedCall | None = None
         earlier = _earlier.get()
         self._replayed = {} if earlier is None else earlier._calls
@@ -73,8 +74,10 @@ class Journal:
                 if before.changed_a_container or not _are_alike(before.copies, list(call)):
                     raise site.refusal()
                 return lambda: before.result
-        elif undoing := _undoing(site, *call):
-            self._undoings.append(undoing)
+        elif undo := _undoing(*call):
+            self._undoings.append(undo)
+        elif len(call) > 1 and isinstance(call[1], _CONTAINERS):
+            self._irreversible = self._irreversible or site
         return functools.partial(call[0], *call[1:])
 
     def keep(self, result: Any) -> Any:
@@ -83,12 +86,10 @@ class Journal:
         return result
 
     def start_again(self, call: Callable[[], Any]) -> Any:
-        for undoing in self._undoings:
-            if isinstance(undoing, CallSite):
-                raise undoing.refusal()
-        for undoing in reversed(self._undoings):
-            assert not isinstance(undoing, CallSite)
-            undoing()
+        if self._irreversible is not None:
+            raise self._irreversible.refusal()
+        for undo in reversed(self._undoings):
+            undo()
         token = _earlier.set(self)
         try:
             return call()
@@ -101,10 +102,8 @@ def _generator_in(call: Sequence[Any]) -> object:
     return next((x for x in owners if isinstance(x, np.random.Generator | np.random.RandomState | random.Random)), None)
 
 
-def _undoing(
-    site: CallSite, function: Any, target: Any = None, key: Any = None, *_: Any
-) -> Callable[[], Any] | CallSite | None:
-    """How to take back a call of the library's; the site if there is no way, and None if there is no need."""
+def _undoing(function: Any, target: Any = None, key: Any = None, *_: Any) -> Callable[[], Any] | None:
+    """How to take back a call that the library makes, if it is a write of a known kind."""
     if function is list.append:
         return functools.partial(list.pop, target)
     if function is operator.setitem:
@@ -121,7 +120,7 @@ def _undoing(
         if old is _ABSENT:
             return functools.partial(object.__delattr__, target, key)
         return functools.partial(function, target, key, old)
-    return site if isinstance(target, _CONTAINERS) else None
+    return None
 
 
 def _are_alike(first: Any, second: Any) -> bool:

@@ -26,9 +26,8 @@ class Expects(enum.Enum):
     ABSENT = "{source}", "is {state}", "absent"
     CLASS = "{source}", "is a {expected.name}", "a {expected}"  # the `Identity` of its class
     FIRST_ITEM = "the first item of {source}", "is {state}", "a {expected}"  # the name of its class
-    PRESENCE = "whether {source} exists", "is {state}", "{expected}"
+    FACT = "whether {source} {expected[0]}", "is {state}", "{expected[1]}"  # a predicate, as words, and its truth
     NO_OWN_ATTRIBUTE = "{source}", "has no {expected} of its own", ""
-    NEEDS_GRADIENT = "whether {source} needs a gradient", "is {state}", "{expected}"
     COPY_APART = "the arrays of a copy", "are apart", ""
     ELEMENTS = "the elements of an array that it writes", "are {state}", "{expected}"  # "apart" or "overlapping"
     MEMORY_ORDER = "the memory order of an array made at line {line}", "is {state}", "the axis order {expected}"
@@ -77,7 +76,8 @@ class Guard(NamedTuple):
     @property
     def subject(self) -> str:
         is_global = self.source is not None and isinstance(self.source.chain()[0], Global)
-        return self.kind.subject.format(source=f"global {self.source}" if is_global else self.source, line=self.line)
+        source = f"global {self.source}" if is_global else self.source
+        return self.kind.subject.format(source=source, line=self.line, expected=self.expected)
 
     @property
     def state(self) -> str:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import Any, NoReturn
 
 from jitfront.autograd import functional
+from jitfront.autograd.backward import Backward
 from jitfront.autograd.compiled import tracing
 from jitfront.autograd.compiled.trees import AbstractTree
-from jitfront.autograd.errors import GradientError
 from jitfront.diagnostics.reasons import Diagnostic, Reason
+from jitfront.errors import GradientError
 from jitfront.ir.autodiff.activity import NoDerivative
 from jitfront.ir.autodiff.reverse import Reversal
 from jitfront.ir.autodiff.separate import Separation
@@ -68,7 +69,7 @@ class TracedCall:
         function = self.function
         while isinstance(function, Virtual) and function.maker in (unwrapped, MethodType):
             function = function.items[0]
-        if class_of(function) is not type(grad):
+        if class_of(function) is not FunctionType:
             return self.ctx.location()
         code = binding.code_of(self.ctx, function)
         return Location(code.co_filename, code.co_firstlineno)
@@ -78,18 +79,14 @@ class TracedCall:
 
     @contextmanager
     def reporting(self) -> Iterator[None]:
-        """Nothing can fall back from here, unless there is a caller that is the user's own."""
+        """Turn failures into a `GradientError`. Only a caller that is the user's own can fall back instead."""
         try:
             yield
         except NoDerivative as error:
             location = error.location or self.location()
             here = [x.reason for x in self.ctx.fallbacks if (x.file, x.line) == location]
-            why = (
-                Reason.GRADIENT_IN_PYTHON(here[0])
-                if here and error.why.reason is Reason.GRADIENT_IN_PYTHON
-                else error.why
-            )
-            raise GradientError(why, *location) from None
+            has_cause = here and error.why.reason is Reason.GRADIENT_IN_PYTHON
+            raise GradientError(Reason.GRADIENT_IN_PYTHON(here[0]) if has_cause else error.why, *location) from None
         except (Unsupported, GiveUp) as error:
             if not self.is_outermost:
                 raise
@@ -105,7 +102,10 @@ class TracedCall:
             self.inputs.append(self.leaves[-1].value)
         return tree.rebuild(self.leaves[first:], 2 * number)
 
-    def run(self, arguments: Sequence[Abstract], keywords: dict[str, Abstract]) -> Abstract:
+    def run(self, arguments: list[Abstract], keywords: dict[str, Abstract], trees: dict[int, AbstractTree]) -> Abstract:
+        """`trees` are the arguments to differentiate by, at their places."""
+        for place, tree in trees.items():
+            arguments[place] = self.mark(tree, place)
         result = tracing.call_as_written(self.ctx, self.function, arguments, keywords)
         if self.ctx.fallbacks:  # now, since they may be why the result is of no use
             tracing.refuse_python(self.ctx.b.region, self.inputs)
@@ -117,6 +117,31 @@ class TracedCall:
         if (number := tracing.real_number(self.ctx, result)) is None:
             self.refuse(Reason.GRADIENT_RESULT("a real scalar", str(noun(result))))
         return number
+
+    def gradients(
+        self, arguments: list[Abstract], keywords: dict[str, Abstract], places: Sequence[int], has_aux: bool
+    ) -> tuple[Abstract, Abstract, list[Abstract]]:
+        """Build both passes. Give the result, its auxiliary part, and the gradients of the arguments at `places`."""
+        ctx = self.ctx
+        trees = {place: AbstractTree(ctx, arguments[place]) for place in places}
+
+        def run() -> tuple[Abstract, Abstract, Value]:
+            result = self.run(arguments, keywords, trees)
+            parts = containers.known_items(ctx, result) if has_aux else (result, NONE)
+            if parts is None or len(parts) != 2:
+                self.refuse(Reason.GRADIENT_RESULT("a pair under has_aux", str(noun(result))))
+            return result, parts[1], self.scalar_result(parts[0])
+
+        forward, (result, aux, output) = tracing.trace(ctx, self.inputs, run, self.is_outermost)
+        seed = constant(1, output.scalar_type)
+        reversal = Reversal(forward, self.inputs, [output], [seed], is_final=not ctx.transforms)
+        tracing.refuse_overlap(ctx, reversal.primal)
+        ctx.b.region.ops += forward.ops + reversal.backward.ops
+        found = (
+            Array(gradient, leaf.shape) if isinstance(leaf, Array) else scalar(gradient, leaf.python)
+            for leaf, gradient in zip(self.leaves, reversal.gradients)
+        )
+        return result, aux, [tree.rebuild(found, 2 * place + 1) for place, tree in trees.items()]
 
 
 @rule(functional.differentiate, splits=False)
@@ -143,62 +168,29 @@ def differentiate(
         paired = bool(ctx.constant(has_aux, "has_aux"))
 
         def run(narrowed: Sequence[Abstract]) -> Abstract:
-            return _gradient(
-                TracedCall(ctx, fn), list(narrowed), keywords, places, isinstance(chosen, tuple), paired, with_value
-            )
+            result, aux, each = TracedCall(ctx, fn).gradients(list(narrowed), keywords, places, paired)
+            gradients = make_tuple(each) if isinstance(chosen, tuple) else each[0]
+            if with_value.value:
+                return make_tuple([result, gradients])
+            return make_tuple([gradients, aux]) if paired else gradients
 
         return split(ctx, arguments, run)
-
-
-def _gradient(
-    call: TracedCall,
-    arguments: list[Abstract],
-    keywords: dict[str, Abstract],
-    places: Sequence[int],
-    several: bool,
-    has_aux: bool,
-    with_value: Const,
-) -> Abstract:
-    ctx = call.ctx
-    trees = [AbstractTree(ctx, arguments[place]) for place in places]
-
-    def run() -> tuple[Abstract, Abstract, Value]:
-        for place, tree in zip(places, trees):
-            arguments[place] = call.mark(tree, place)
-        result = call.run(arguments, keywords)
-        parts = containers.known_items(ctx, result) if has_aux else (result, NONE)
-        if parts is None or len(parts) != 2:
-            call.refuse(Reason.GRADIENT_RESULT("a pair under has_aux", str(noun(result))))
-        return result, parts[1], call.scalar_result(parts[0])
-
-    forward, (result, aux, output) = tracing.trace(ctx, call.inputs, run, call.is_outermost)
-    reversal = Reversal(forward, call.inputs, [output], [constant(1, output.scalar_type)], is_final=not ctx.transforms)
-    tracing.refuse_overlap(ctx, reversal.primal)
-    ctx.b.region.ops += forward.ops + reversal.backward.ops
-    found = iter(
-        Array(gradient, leaf.shape) if isinstance(leaf, Array) else scalar(gradient, leaf.python)
-        for leaf, gradient in zip(call.leaves, reversal.gradients)
-    )
-    nested = [tree.rebuild([next(found) for _ in tree.leaves], 2 * place + 1) for place, tree in zip(places, trees)]
-    gradients = make_tuple(nested) if several else nested[0]
-    if with_value.value:
-        return make_tuple([result, gradients])
-    return make_tuple([gradients, aux]) if has_aux else gradients
 
 
 @rule(functional.run_forward, splits=False)
 def run_forward(ctx: Context, fn: Abstract, args: Abstract) -> Abstract:
     call = TracedCall(ctx, fn)
     with call.reporting():
-        trees = [AbstractTree(ctx, argument) for argument in tuple_items(args) or ()]
+        arguments = list(tuple_items(args) or ())
+        trees = {place: AbstractTree(ctx, argument) for place, argument in enumerate(arguments)}
 
         def run() -> tuple[Abstract, tracing.Outputs]:
-            result = call.run([call.mark(tree, place) for place, tree in enumerate(trees)], {})
+            result = call.run(arguments, {}, trees)
             return result, tracing.Outputs(ctx, result)
 
         forward, (result, outputs) = tracing.trace(ctx, call.inputs, run, call.is_outermost)
         separation = Separation(forward, call.inputs, outputs.values)
     tracing.refuse_overlap(ctx, separation.reversal.primal)
     ctx.b.region.ops += forward.ops
-    backward = tracing.later_backward(separation, outputs.places, outputs.values)
+    backward = Backward(separation.graph, outputs.places, outputs.values)
     return make_tuple([result, Const(backward), Object(separation.box_residuals(ctx.b))])

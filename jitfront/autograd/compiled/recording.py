@@ -7,13 +7,15 @@ from __future__ import annotations
 
 import copy
 import dis
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import CodeType
 from typing import Any
 
 from jitfront.autograd import operations
+from jitfront.autograd.backward import Backward
 from jitfront.autograd.compiled import tracing
 from jitfront.autograd.compiled_node import Recorder, needs_gradient
+from jitfront.autograd.operations import is_among
 from jitfront.autograd.tensor import array_of
 from jitfront.diagnostics.reasons import Reason
 from jitfront.errors import CompileError
@@ -61,7 +63,7 @@ def observe_tensor(ctx: Context, tensor: External) -> Abstract:
         raise GiveUp(unsupported_dtype(example.dtype, f"a tensor of {example.dtype}"))
     needed = needs_gradient(example)
     actual = entry.emit(ops.Box.of_call(reference(needs_gradient), found), OBJECT).result
-    entry.guard(is_same(entry, actual, needed), Guard(Expects.NEEDS_GRADIENT, source, needed))
+    entry.guard(is_same(entry, actual, needed), Guard(Expects.FACT, source, ("needs a gradient", needed)))
     own = entry.emit(ops.Sized(array.value, array.shape), array.type).result
     number = len(_tensors(ctx))
     entry.remember(("tensor", number), own)
@@ -71,7 +73,7 @@ def observe_tensor(ctx: Context, tensor: External) -> Abstract:
 
 
 def _tensors(ctx: Context) -> list[Value]:
-    """Kept by the entry's builder, which forgets them if the code that met them is taken back."""
+    """The arrays of the tensors met so far. The entry's builder keeps them, so a rewind forgets them too."""
     found: list[Value] = []
     while array := ctx.entry.recall(("tensor", len(found))):
         found.append(array)
@@ -79,6 +81,7 @@ def _tensors(ctx: Context) -> list[Value]:
 
 
 def run_on_tensors(ctx: Context, activation: Activation, parameters: Registers) -> Abstract:
+    """Specialise the whole function on arrays, and end it with a call of a `Recorder`."""
     ctx.position = Position(activation, 0, 0, {}, activation.cfg.code.co_firstlineno)
     try:
         with ctx.transformed_by(GRADIENT) as forward:
@@ -97,32 +100,29 @@ def run_on_tensors(ctx: Context, activation: Activation, parameters: Registers) 
     primal = Primal(forward, tensors, list(values.values()))
     used = [x for x in tensors if primal.is_used(x)]
     inputs = [x for x in used if ctx.entry.recall(("its need", x)) == as_value(True)]
-    _refuse_what_shows(ctx, forward, primal, result, list(values.values()), bool(inputs))
+    _refuse_differences(ctx, forward, primal, result, list(values.values()), bool(inputs))
     derived = DataFlow(primal, lambda type: True, lambda op: isinstance(op, _DESCRIPTIONS)).following(tensors)
     varying = DataFlow(primal, can_vary, lambda op: False).following(inputs)
-    places = [place for place, value in values.items() if derived(value) or not can_vary(value.type)]  # as from argmax
+    # Results become tensors if they derive from one, or cannot have a gradient, such as that of `argmax`.
+    places = [place for place, value in values.items() if derived(value) or not can_vary(value.type)]
     results = [values[place] for place in places]
     floats = [k for k, value in enumerate(results) if varying(value)]
-    recorder, residuals = Recorder(None, ctx.policy.config), None
-    if floats:
-        try:
-            separation = Separation(forward, inputs, [results[k] for k in floats])
-        except NoDerivative as error:
-            ctx.b.location = error.location
-            raise GiveUp(Reason.TENSOR_GRADIENT(error.why)) from None
-        saved = {separation.reversal.primal.family(name) for name in separation.saved}
-        both = [separation.reversal.primal.family(x) for x in (*used, *results)]
-        recorder = Recorder(
-            tracing.later_backward(separation, floats, [results[k] for k in floats]),
-            ctx.policy.config,
-            [used.index(x) for x in inputs],
-            [k for k, family in enumerate(both) if family in saved],
-        )
+    try:
+        separation = Separation(forward, inputs, [results[k] for k in floats]) if floats else None
+    except NoDerivative as error:
+        ctx.b.location = error.location
+        raise GiveUp(Reason.TENSOR_GRADIENT(error.why)) from None
     ctx.b.region.ops += forward.ops
-    if floats:
-        residuals = Object(separation.box_residuals(ctx.b))
+    recorder = Recorder(None, ctx.policy.config)
+    if separation:
+        family = separation.reversal.primal.family
+        read = set(map(family, separation.saved))
+        saved = [k for k, x in enumerate([*used, *results]) if family(x) in read]
+        backward = Backward(separation.graph, floats, [results[k] for k in floats])
+        recorder = Recorder(backward, ctx.policy.config, [used.index(x) for x in inputs], saved)
+    residuals = Object(separation.box_residuals(ctx.b)) if separation else NONE
     operands = make_tuple([Object(ctx.entry.recall(("its object", x)) or x) for x in used])
-    made = box(ctx, Virtual(recorder, (operands, make_tuple([leaves[k] for k in places]), residuals or NONE)))
+    made = box(ctx, Virtual(recorder, (operands, make_tuple([leaves[k] for k in places]), residuals)))
     for number, place in enumerate(places):
         leaves[place] = Object(fetch(ctx.b, "index", made, as_value(number)))
     return outputs.tree.rebuild(leaves, 0)
@@ -130,10 +130,9 @@ def run_on_tensors(ctx: Context, activation: Activation, parameters: Registers) 
 
 def _refuse_backward(ctx: Context) -> None:
     """A training step cannot be one graph, whatever else in it failed first."""
-    for code in (x for x in _guarded(ctx) if isinstance(x, CodeType)):
-        for x in _instructions(code):
-            if x.opname in _ATTRIBUTES and x.argval == "backward" and x.positions and x.positions.lineno:
-                raise CompileError(Reason.BACKWARD(), code.co_filename, x.positions.lineno) from None
+    for code, x in _instructions(_guarded(ctx)):
+        if x.opname in _ATTRIBUTES and x.argval == "backward" and x.positions and x.positions.lineno:
+            raise CompileError(Reason.BACKWARD(), code.co_filename, x.positions.lineno) from None
 
 
 def _guarded(ctx: Context) -> list[Any]:
@@ -146,14 +145,13 @@ def _is_mixed(leaf: Abstract, is_float: bool) -> bool:
     return is_float and not isinstance(leaf, Array | Scalar | Const)
 
 
-def _refuse_what_shows(
+def _refuse_differences(
     ctx: Context, forward: Region, primal: Primal, result: Abstract, outputs: list[Value], differentiated: bool
 ) -> None:
-    """With no side effect left in it, Python can also start the call again wherever it raises or exits."""
+    """Give up if it could behave differently on arrays. Else it has no side effect, so a failure reruns it plainly."""
     outside = {primal.family(name) for name in primal.outside}
-    writers = {
-        op for op, x in primal.writes if primal.family(x) in outside and not isinstance(x.op, ops.Alloc | ops.Map)
-    }
+    new = ops.Alloc | ops.Map
+    writers = {op for op, x in primal.writes if primal.family(x) in outside and not isinstance(x.op, new)}
     for op in statements(forward):
         if isinstance(op, ops.Pycall) or op in writers:
             ctx.b.location = op.location
@@ -164,7 +162,7 @@ def _refuse_what_shows(
     families = [family for value in outputs if (family := primal.family(value)) not in outside]
     if differentiated and _detaches(guarded):
         raise GiveUp(Reason.BESIDE_TENSORS("a conversion to a Python number"))
-    if any(_among(function, guarded) for function in _REVEALING):
+    if any(is_among(function, guarded) for function in _REVEALING):
         raise GiveUp(Reason.BESIDE_TENSORS("a test of types, or `copy`,"))
     if len(set(families)) < len(families) or any(isinstance(part, External) for part in ctx.reachable([result])):
         raise GiveUp(Reason.BESIDE_TENSORS("results that share memory, or are older than the call,"))
@@ -172,22 +170,19 @@ def _refuse_what_shows(
 
 def _detaches(guarded: list[Any]) -> bool:
     """Whether it may take a number out of the record, which on arrays would keep its gradient."""
-    instructions = [x for code in guarded if isinstance(code, CodeType) for x in _instructions(code)]
+    instructions = [x for _, x in _instructions(guarded)]
     if any(x.opname in _ATTRIBUTES and x.argval in ("item", "tolist") for x in instructions):
         return True
     for cls in (float, complex):  # harmless only as a dtype: named, not called, and not mapped
         mentions = [x for x in instructions if x.opname == "LOAD_GLOBAL" and x.argval == cls.__name__]
-        is_dtype = mentions and not any("NULL" in x.argrepr for x in mentions) and not _among(map, guarded)
-        if _among(cls, guarded) and not is_dtype:
+        is_dtype = mentions and not any("NULL" in x.argrepr for x in mentions) and not is_among(map, guarded)
+        if is_among(cls, guarded) and not is_dtype:
             return True
     return False
 
 
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
-    for inner in code.co_consts:
-        yield from _instructions(inner) if isinstance(inner, CodeType) else ()
-
-
-def _among(value: object, values: list[Any]) -> bool:
-    return any(x is value for x in values)
+def _instructions(objects: Iterable[Any]) -> Iterator[tuple[CodeType, dis.Instruction]]:
+    """Those of the code objects among them, and of the code nested in these."""
+    for code in (x for x in objects if isinstance(x, CodeType)):
+        yield from ((code, x) for x in dis.get_instructions(code))
+        yield from _instructions(code.co_consts)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
-from jitfront.autograd.errors import GradientError
 from jitfront.autograd.journal import CallSite, Journal
 from jitfront.codegen import samplers
+from jitfront.errors import GradientError
 from jitfront.frontend.resume import caller_at
 from jitfront.ir import ops
 from jitfront.ir.builder import FALSE, known, reference

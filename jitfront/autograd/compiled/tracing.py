@@ -8,18 +8,16 @@ from typing import TypeVar
 
 import numpy as np
 
-from jitfront.autograd.backward import Backward
 from jitfront.autograd.compiled import restarting
 from jitfront.autograd.compiled.trees import AbstractTree
-from jitfront.autograd.errors import GradientError
-from jitfront.diagnostics.reasons import BY_CODE, Diagnostic, Reason
+from jitfront.diagnostics.reasons import BY_CODE, Reason
+from jitfront.errors import GradientError
 from jitfront.ir import ops
 from jitfront.ir.analysis.alias import are_distinct
 from jitfront.ir.autodiff.activity import Activity
 from jitfront.ir.autodiff.primal import Primal
-from jitfront.ir.autodiff.separate import Separation
 from jitfront.ir.builder import reference
-from jitfront.ir.graph import Location, Region, Value
+from jitfront.ir.graph import Region, Value
 from jitfront.ir.structure import statements
 from jitfront.ir.types import BOOL, F64, OBJECT, ArrayType
 from jitfront.library.arrays.operands import type_of
@@ -57,11 +55,10 @@ def trace(ctx: Context, inputs: list[Value], run: Callable[[], T], is_outermost:
     if is_outermost and (restarts or any(ctx.history.results.values())):  # it may have to record, or to replay
         journal = restarting.keep_journal(region)
         for op in restarts:
-            error = GradientError(_why_not(op), *(op.location or ("?", 0)))
-            restarting.start_again(region, op, journal, ctx.entry.region.arguments, error)
+            restarting.start_again(region, op, journal, ctx.entry.region.arguments, _error_for(op))
     for op in exits:
         if op not in restarts:
-            op.become(_raising(_why_not(op), op.location))
+            op.become(_raising(_error_for(op)))
     if not found:
         ctx.b.region.ops += region.ops
         raise Diverged
@@ -74,12 +71,12 @@ def refuse_python(region: Region, inputs: Sequence[Value]) -> None:
     Activity(Primal(region, inputs, ()), inputs, ())
 
 
-def _why_not(side_exit: ops.Exit) -> Diagnostic:
-    return Reason.GRADIENT_SIDE_EXIT(BY_CODE[str(side_exit.reason)].message)
+def _error_for(side_exit: ops.Exit) -> GradientError:
+    why = Reason.GRADIENT_SIDE_EXIT(BY_CODE[str(side_exit.reason)].message)
+    return GradientError(why, *(side_exit.location or ("?", 0)))
 
 
-def _raising(why: Diagnostic, location: Location | None) -> ops.Raise:
-    error = GradientError(why, *(location or ("?", 0)))
+def _raising(error: GradientError) -> ops.Raise:
     return ops.Raise.of_call(reference(copied_error), reference(error))
 
 
@@ -110,6 +107,7 @@ def refuse_overlap(ctx: Context, primal: Primal) -> None:
     b, unchecked = ctx.b, [x for x in primal.outside if isinstance(x.type, ArrayType)]
 
     def actual(name: Value) -> Value:
+        """The array before it was `marked`, which is in scope outside the region."""
         return name.op.operands[0] if name.op and name.op in primal.statements else name
 
     for op, target in primal.writes:
@@ -121,7 +119,7 @@ def refuse_overlap(ctx: Context, primal: Primal) -> None:
                     continue
                 shares = b.emit(ops.Box.of_call(reference(np.shares_memory), *pair), OBJECT).result
                 with b.when(b.emit(ops.Same(shares, reference(True)), BOOL).result):
-                    b.emit(_raising(Reason.GRADIENT_OVERLAP(), op.location))
+                    b.emit(_raising(GradientError(Reason.GRADIENT_OVERLAP(), *(op.location or ("?", 0)))))
 
 
 def real_number(ctx: Context, value: Abstract) -> Value | None:
@@ -153,11 +151,6 @@ class Outputs:
                 self.values.append(found)
             elif any(map(_may_hold_floats, ctx.reachable([leaf]))):
                 raise Unsupported(Reason.NESTED(leaf, "a result"))
-
-
-def later_backward(separation: Separation, places: Sequence[int], outputs: Sequence[Value]) -> Backward:
-    types = [x.type.element if isinstance(x.type, ArrayType) else x.scalar_type for x in outputs]
-    return Backward(separation.graph, places, [type.dtype for type in types])
 
 
 def _may_hold_floats(value: Abstract) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from jitfront.autograd import trees
 from jitfront.diagnostics.reasons import Reason
@@ -42,10 +42,10 @@ class AbstractTree:
         self.leaves: list[Abstract] = []
         self._build = self._visit(value, 0)
 
-    def rebuild(self, leaves: Sequence[Abstract], purpose: int) -> Abstract:
-        """Each container is made at a site of its own, so that what is decided about one does not bind the others."""
+    def rebuild(self, leaves: Iterable[Abstract], number: int) -> Abstract:
+        """Each container gets its own allocation site. `number` tells apart the trees that one instruction builds."""
         outer = self.ctx.iterations
-        self._sites = ((*outer, purpose, k) for k in itertools.count())
+        self._sites = ((*outer, number, k) for k in itertools.count())
         try:
             return self._build(iter(leaves))
         finally:
