@@ -58,7 +58,7 @@ class Entry(_Vectorcall):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        # Python gives this flag to no class with a `__call__` of Python's. Ours is only for while there is no pointer.
+        # Python withholds the vectorcall flag from a class that defines `__call__`. Ours only serves the first call.
         if cls.__call__ is Entry.__call__ and not system.UNSUPPORTED:
             entry_types.allow_vectorcall(cls)
 

@@ -96,7 +96,7 @@ def _references(mark: _Mark) -> int:
 
 
 def _running_frames() -> set[Hashable]:
-    """No variable is left holding this frame: that cycle would keep those of all its callers."""
+    """The loop ends with `frame` None. If it held this very frame, that cycle would keep all callers' frames."""
     keys: set[Hashable] = set()
     frame: FrameType | None
     for frame in sys._current_frames().values():

@@ -17,13 +17,13 @@ ADAPTERS: dict[type, Adapter] = {}
 
 
 def adapter_for(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Adapter | None:
-    """That of the first wrapper among the arguments."""
+    """The adapter for the first wrapper among the arguments."""
     classes = map(type, (*args[_receivers(function) :], *kwargs.values()))
     return next((ADAPTERS[cls] for cls in classes if cls in ADAPTERS), None)
 
 
 def _receivers(function: Any) -> int:
-    """A wrapper's own methods need it whole."""
+    """How many leading arguments are never unwrapped: a method's `self`, since a wrapper's own methods need it."""
     return int(function.__code__.co_varnames[:1] == ("self",))
 
 

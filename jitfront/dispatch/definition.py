@@ -103,7 +103,7 @@ class Cache:
     """The variants of a definition for one value of `hash_args`, newest first."""
 
     watcher: ClassVar[Callable[[Cache, tuple[Any, ...]], Compilation] | None] = None
-    """Calls `compile` for every function, while `jitfront explain` runs a script."""
+    """While `jitfront explain` runs a script, this is called in place of `compile`, so that it sees each result."""
 
     def __init__(self, definition: Definition) -> None:
         self.definition = definition
@@ -113,11 +113,12 @@ class Cache:
 
     def clear(self) -> None:
         self.token = os.urandom(16)  # by which other processes know it
-        self._histories: dict[Hashable, History] = {}
+        self._histories: dict[Hashable, History] = {}  # by `_families`
         self._latest: dict[Hashable, Sequence[Guard]] = {}  # each family's last guards, and under None the very last
         self._frozen: dict[Hashable, Any] | None = {} if self.definition.settings.compile_once else None
         self._first_function: weakref.ref[FunctionType] | None = None
-        self._relearning = self._faulty = False
+        self._relearning = False  # whether type feedback has retired a variant since the last compilation
+        self._faulty = False  # whether the compiler has failed, so that all calls run in Python
         self.install([])
         self.table.hits = 0
 
@@ -219,7 +220,7 @@ class Cache:
             if history := self._histories.get(family):
                 other._histories[family] = replace(
                     history,
-                    compilations=max(history.compilations - bool(self.variants), 0),
+                    compilations=max(history.compilations - 1, 0) if self.variants else history.compilations,
                     first_seen=dict(history.first_seen),
                     changes=dict(history.changes),
                     refuted=set(history.refuted),
@@ -321,6 +322,7 @@ class Cache:
         self.definition.freed += count
 
     def _retire(self, outdated: Variant, history: History) -> None:
+        """Drop a variant whose run has given type feedback, so that the next call compiles a better one."""
         with LOCK:
             if outdated in self.variants and self.definition.may_compile_more:
                 self._relearning = not outdated.is_twin

@@ -38,15 +38,17 @@ def classes_among(constants: Iterable[object]) -> list[type]:
 
 
 def watch(holder: Holder) -> None:
-    """For one that has a variant with `classes`."""
+    """From now on, lend its variants to their classes during each full collection."""
     _holders.add(holder)
     if _on_collection not in gc.callbacks:
         gc.callbacks.append(_on_collection)
 
 
 def _on_collection(phase: str, details: dict[str, int]) -> None:
-    if details["generation"] == 2:
-        _lend(next(_collections)) if phase == "start" else take_back()
+    if details["generation"] == 2 and phase == "start":
+        _lend(next(_collections))
+    elif details["generation"] == 2:
+        take_back()
 
 
 def _lend(number: int) -> None:
@@ -65,7 +67,7 @@ def _lend(number: int) -> None:
 
 
 def take_back() -> None:
-    """When the collection has ended, or a call has missed in the middle of it."""
+    """Restore the variants that survive, once the collection has ended or a call has missed during it."""
     while _lent:
         holder, before = _lent.pop()
         survivors = [variant for reference in before if (variant := reference())]

@@ -9,8 +9,8 @@ ones by their numbers:
     ["made", maker, *arguments]       what one of our own classes or functions gives
     ["feedback" or "refutation", ...] what reports to the reader's own history when a guess was wrong
 
-A guard compares what it reads with a constant, and would always pass if that were merely looked up in the same place.
-The fingerprints are what keeps it honest.
+A guard compares what it reads with a constant. If that were merely looked up in the same place, the guard would pass
+whatever had been edited. So the reader also checks the fingerprint of what it finds.
 """
 
 from __future__ import annotations
@@ -78,14 +78,14 @@ def write(variant: Variant, options: object) -> bytes:
     """Raises `Unwritable`."""
     if _own_source() is None:
         raise Unwritable("jitfront's own source is not in files, so its version cannot be told")
-    writer = _Writer(variant.provenance)
-    executables = [(len(x.code), [*map(writer.constant, x.constants)]) for x in variant.executables]
+    numbering = _Numbering(variant.provenance)
+    executables = [(len(x.code), [*map(numbering.constant, x.constants)]) for x in variant.executables]
     header = {
         "environment": environment(options),
         "executables": executables,
-        "guards": writer.number(tuple(variant.guards)),
-        "objects": list(writer.entries),
-        "relations": _relations(writer.found),
+        "guards": numbering.number(tuple(variant.guards)),
+        "objects": list(numbering.entries),
+        "relations": _relations(numbering.found),
     }
     text = json.dumps(header, ensure_ascii=False, separators=(",", ":")).encode(errors="surrogatepass")
     body = b"".join((text, b"\n", *(x.code for x in variant.executables)))
@@ -169,7 +169,7 @@ def _sizes(cfg: CFG) -> tuple[int, ...]:
     return tuple(len(block.instructions) for block in cfg.blocks)
 
 
-class _Writer:
+class _Numbering:
     """Numbers objects. Those with equal entries share a number."""
 
     def __init__(self, provenance: Provenance) -> None:
@@ -183,7 +183,7 @@ class _Writer:
     def constant(self, value: Any) -> int:
         """A guard may compare even a number or a string by identity, so one that was pinned is found, not built."""
         if type(value) is TypeFeedback:
-            return self._add(value, ("feedback", value.first, len(self.entries)))
+            return self._add(value, ("feedback", value.first, len(self.entries)))  # the number keeps sites apart
         if type(value) is Refutation:
             return self._add(value, ("refutation", value.assumption))
         if id(value) in self.provenance.pinned and not _is_singleton(value) and is_data(value):
@@ -238,8 +238,10 @@ class _Writer:
     def _locate(self, value: Any) -> Source:
         """A source for an object that the specialiser has not pinned."""
         cls, pinned = type(value), self.provenance.pinned
-        if id(value) in self._own_names or importable(value):
-            return importable(value) or Imported(*self._own_names[id(value)])
+        if imported := importable(value):
+            return imported
+        if id(value) in self._own_names:
+            return Imported(*self._own_names[id(value)])
         if issubclass(cls, enum.Enum) and value._name_ in cls._member_map_:
             owner = pinned[id(cls)][1][0] if id(cls) in pinned else self._locate(cls)
             return Item(Attribute(owner, "_member_map_"), value._name_)
@@ -255,6 +257,7 @@ class _Writer:
 
     @functools.cached_property
     def _own_names(self) -> dict[int, tuple[str, tuple[str]]]:
+        """The globals of our own modules, by the `id` of their objects."""
         modules = [(name, vars(module)) for name, module in sorted(sys.modules.copy().items()) if _is_ours(name)]
         return {id(x): (module, (name,)) for module, names in modules for name, x in list(names.items())}
 

@@ -20,7 +20,7 @@ from jitfront.specialise import registry
 from jitfront.specialise.context import Context
 from jitfront.specialise.guards import ArrayKind, Expects, Guard, identity
 from jitfront.specialise.naming import kind_of
-from jitfront.specialise.sources import Attribute, Item, Length, Source, TypeOf, argument_of, size_of
+from jitfront.specialise.sources import Attribute, Item, LengthOf, Source, TypeOf, argument_of, size_of
 from jitfront.specialise.type_feedback import (
     MAX_TUPLE,
     MISSING,
@@ -51,7 +51,7 @@ from jitfront.specialise.values import (
 MAX_NESTING = 32
 """What lies deeper in the arguments is a Python object."""
 MAX_OBSERVED = 2048
-"""What comes after this many values is too."""
+"""So is what comes after this many values have been observed."""
 
 _PATIENCE = 3  # compilations for which a changing string or length of a tuple stays constant
 
@@ -132,7 +132,7 @@ def _observe_int(
 
 def observe_length(ctx: Context, found: Value, example: Any, source: Source) -> Value:
     length = ctx.entry.bounded(length_of(ctx.entry, found), 0, MAX_SIZE)
-    return _observe_int(ctx, length, len(example), Length(source), False, may_be_declared=has_dynamic_length(example))
+    return _observe_int(ctx, length, len(example), LengthOf(source), False, may_be_declared=has_dynamic_length(example))
 
 
 def _observe_array(ctx: Context, found: Value, example: Any, layout: ArrayType, source: Source) -> Array:
@@ -172,14 +172,14 @@ def _has_fixed_length(ctx: Context, example: tuple[Any, ...], source: Source) ->
     """A tuple is worth a few compilations for different lengths, since shapes and axes come as tuples."""
     if len(example) > MAX_TUPLE:
         return False
-    keeps_changing = ctx.history.times_changed(length := Length(source), len(example)) >= _PATIENCE
+    keeps_changing = ctx.history.times_changed(length := LengthOf(source), len(example)) >= _PATIENCE
     may_vary = ctx.policy.generalise and length not in ctx.decisions.fixed
     return not has_dynamic_length(example) and not (keeps_changing and may_vary)
 
 
 def _observe_tuple(ctx: Context, found: Value, example: tuple[Any, ...], source: Source) -> Virtual:
     entry, cls, count = ctx.entry, type(example), len(example)
-    entry.guard(entry.apply("equal", length_of(entry, found), count), Guard(Expects.INT, Length(source), count))
+    entry.guard(entry.apply("equal", length_of(entry, found), count), Guard(Expects.INT, LengthOf(source), count))
     items = (observe(ctx, fetch(entry, "index", found, as_value(k)), x, Item(source, k)) for k, x in enumerate(example))
     return Virtual(protocol.build_tuple if cls is tuple else cls, tuple(items), found)
 

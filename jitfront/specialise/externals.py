@@ -46,6 +46,7 @@ from jitfront.specialise.type_feedback import (
     test,
 )
 from jitfront.specialise.values import (
+    NONE,
     Abstract,
     Array,
     Const,
@@ -87,7 +88,7 @@ def source_at(ctx: Context, kind: ops.ReadKind, holder: External, key: Any) -> S
 def read(
     ctx: Context, kind: ops.ReadKind, holder: External, key: Any, example: Any, source: Source | None = None
 ) -> Abstract:
-    """What a `read` of this kind finds at a constant key, or `ABSENT`. Now that is `example`."""
+    """What a `read` of this kind finds at a constant key, or `ABSENT`. In this call it finds `example`."""
     subject = ANY_INDEX if kind == "index" else key
     site = (ctx.site, kind, key)
     if _is_frozen(ctx, holder, subject):
@@ -168,7 +169,7 @@ def _at_entry(
 
 
 def _is_frozen(ctx: Context, holder: External, subject: Hashable) -> bool:
-    """With `compile_once`, all that the function captured is, apart from what it writes itself."""
+    """`compile_once` freezes all that the function has captured, apart from what it writes itself."""
     if ctx.policy.frozen is None or holder.source is None or argument_of(holder.source):
         return False
     return not written_templates(ctx, holder, ANY_KEY if subject is LENGTH else subject)
@@ -327,7 +328,7 @@ def _would_notice_late(ctx: Context, holder: Abstract) -> bool:
 
 def _overwritten(ctx: Context, setter: Callable[..., Any], operands: tuple[Abstract, ...]) -> Value | None:
     """The object that the holder is about to drop."""
-    holder, key = box(ctx, operands[0]), operands[1 if len(operands) > 1 else 0]
+    holder, key = box(ctx, operands[0]), operands[1] if len(operands) > 1 else NONE
     if setter.__name__ in ("setattr", "__setattr__"):
         return fetch(ctx.b, "attribute", holder, box(ctx, key))
     if setter not in (operator.setitem, operator.delitem, list.pop):

@@ -39,7 +39,7 @@ class Policy:
     generalise: bool
     """Whether sizes and ints that have changed become symbolic."""
     generalise_all: bool
-    """Whether all of the arguments' do."""
+    """Whether all those of the arguments become symbolic, changed or not."""
     on_learning: Callable[[], None]
     """Called while the code runs, when a new compilation would know better."""
     specs: Mapping[str, Spec | type] = field(default_factory=dict)

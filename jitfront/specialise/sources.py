@@ -103,15 +103,15 @@ class Transient(Source):
     name: str
 
 
-class Variable(Source):
-    """It prints and compares by its name alone, whichever function, cell or class it was reached through."""
+class Lookup(Source):
+    """A variable. It prints and compares by its name alone, whichever function, cell or class holds it."""
 
     owner: Source
     name: str
     _compared = slice(1, None)
 
 
-class Global(Variable):
+class Global(Lookup):
     """A global of a function, or else a builtin."""
 
     def find(self, bound: Sequence[Any]) -> Any:
@@ -120,12 +120,12 @@ class Global(Variable):
         return (namespace if self.name in namespace else function.__builtins__)[self.name]
 
 
-class FreeVariable(Variable):
+class FreeVariable(Lookup):
     def find(self, bound: Sequence[Any]) -> Any:
         return _attribute(self.owner.find(bound), "cell_contents")
 
 
-class ClassAttribute(Variable):
+class ClassAttribute(Lookup):
     """What a class or one of its bases holds, with no descriptor applied."""
 
     class_name: str
@@ -135,7 +135,7 @@ class ClassAttribute(Variable):
         return inspect.getattr_static(self.owner.find(bound), self.name)
 
 
-class Part(Source):
+class Component(Source):
     """What is reached from the object of another source, and printed after it."""
 
     base: Source
@@ -144,7 +144,7 @@ class Part(Source):
         return [*self.base.chain(), self]
 
 
-class Attribute(Part):
+class Attribute(Component):
     name: str
     _text = "{base}.{name}"
 
@@ -152,7 +152,7 @@ class Attribute(Part):
         return _attribute(self.base.find(bound), self.name)
 
 
-class Item(Part):
+class Item(Component):
     """Of a tuple, list or dict. A key that is a class or the member of an enum is given by its source."""
 
     key: Any
@@ -162,21 +162,21 @@ class Item(Part):
         return _plain(self.base.find(bound))[self.key.find(bound) if isinstance(self.key, Source) else self.key]
 
 
-class Keys(Part):
+class Keys(Component):
     _text = "{base}.keys()"
 
     def find(self, bound: Sequence[Any]) -> Any:
         return tuple(_plain(self.base.find(bound)))
 
 
-class Length(Part):
+class LengthOf(Component):
     _text = "len({base})"
 
     def find(self, bound: Sequence[Any]) -> Any:
         return len(_plain(self.base.find(bound)))
 
 
-class TypeOf(Part):
+class TypeOf(Component):
     _text = "type({base})"
 
     def find(self, bound: Sequence[Any]) -> Any:

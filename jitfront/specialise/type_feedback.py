@@ -17,7 +17,7 @@ from types import (
     SimpleNamespace,
     WrapperDescriptorType,
 )
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -158,7 +158,7 @@ class TypeFeedback:
     classes: set[type] = field(default_factory=set)
 
     def __call__(self, example: Any) -> None:
-        if self.first:  # which may be on every iteration of a long loop, so one look at each class has to do
+        if self.first:  # it may be called in every iteration of a long loop, so it looks at each class only once
             if type(example) in self.classes:
                 return
             self.classes.add(type(example))
@@ -180,7 +180,7 @@ def expect(ctx: Context, site: Site, found: Value, likely: Iterable[Abstract | N
     if None in templates or len(templates) > MAX_TEMPLATES:
         return Object(found)
 
-    def give_up() -> None:
+    def give_up() -> NoReturn:
         side_exit(ctx, Reason.NEW_TYPE, feedback(ctx, site, found))
 
     def attempt(done: Label, template: Abstract | None, otherwise: Callable[[], object]) -> None:
@@ -191,7 +191,9 @@ def expect(ctx: Context, site: Site, found: Value, likely: Iterable[Abstract | N
         for template in templates[:-1]:
             with Merge(ctx) as skip:
                 attempt(done, template, partial(jump, ctx, skip))
-        attempt(done, templates[-1], give_up) if templates else give_up()
+        if not templates:
+            give_up()
+        attempt(done, templates[-1], give_up)
 
     return evaluate(ctx, body)
 

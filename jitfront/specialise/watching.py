@@ -43,7 +43,8 @@ def _has_changed(*reads: tuple[str, Any, Any, Any]) -> bool:
             now = _READERS[kind](holder, key)
         except (AttributeError, LookupError, ValueError):
             now = MISSING
-        if now is not before and not (type(now) is type(before) in (int, float, str) and now == before):
+        by_value = type(now) is type(before) and type(now) in (int, float, str)
+        if now is not before and not (by_value and now == before):
             return True
     return False
 
@@ -55,7 +56,7 @@ def note_assignment(ctx: Context, register: str) -> None:
 
 
 def note_use(ctx: Context, variable: str) -> None:
-    """A line that uses such a variable counts as one that reads the flag itself."""
+    """A line that uses a variable which was set from a flag counts as one that reads the flag itself."""
     activation = ctx.position.activation
     if variable in activation.flags:
         activation.line_start = activation.line_start[0], 0

@@ -84,7 +84,8 @@ def call_ufunc(ctx: Context, ufunc: Const, failure: Const, *operands: Abstract) 
 
     If it meets an invalid operation and `failure` is a message, that is a `LinAlgError`.
     """
-    state = Virtual(contextvars.Context.copy, (Const(_error_state(failure.value)),))  # one thread may enter each
+    shared = Const(ctx.entry.provenance.make(_error_state, failure.value))
+    state = Virtual(contextvars.Context.copy, (shared,))  # one thread may enter each
     emit_call(ctx, contextvars.Context.run, (state, ufunc, *operands), may_raise=failure != NONE)
     if failure == NONE:
         arrays = [x.value for x in operands if isinstance(x, Array)]
