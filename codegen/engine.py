@@ -12,11 +12,11 @@ import numpy as np
 from jitfront.codegen import linker, process
 from jitfront.codegen.llvm import backend
 from jitfront.codegen.llvm.backend import Effort, timed
-from jitfront.codegen.llvm.host import Target
 from jitfront.codegen.llvm.lower.control import GRAPH_SYMBOL, lower_graph
 from jitfront.codegen.runtime import layout as at
 from jitfront.ir.graph import Graph
 from jitfront.ir.outcome import PLAIN, Miss
+from jitfront.ir.target import cpu_target
 from jitfront.ir.types import OBJECT
 
 _GRAPH_FUNCTION = ctypes.PYFUNCTYPE(*[ctypes.c_ssize_t] * 4)
@@ -76,7 +76,7 @@ def compile_graph(graph: Graph, *, parallel: bool = True, fastmath: bool = False
     seconds: dict[str, float] = {}
     with backend.LOCK:
         with timed(seconds, "lower"):
-            lowered = lower_graph(graph, Target(*backend.host(), parallel, fastmath))
+            lowered = lower_graph(graph, cpu_target(backend.host()[1], parallel, fastmath))
             text = str(lowered.module)
         code = linker.object_code(text, lambda: lowered.module, lowered.effort, cache, seconds)
     executable = Executable(code, len(graph.body.arguments), lowered.constants, cache)

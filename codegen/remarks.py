@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import field
 from typing import NamedTuple
 
-from jitfront.codegen.llvm.emit import Function
 from jitfront.ir.graph import Graph, Op, Region
 from jitfront.ir.records import dataclass
 
@@ -52,8 +51,8 @@ def remark(op: Op, *, lanes: int = 1, threads: bool = False) -> None:
         remarks.made.append(Remark(op, lanes, threads))
 
 
-def left_to_llvm(body: Region, function: Function) -> None:
+def left_to_llvm(body: Region, write: Callable[[str], None]) -> None:
     """The current block ends an iteration of a loop that LLVM may vectorise."""
     if remarks := _listener.get():
-        function.do(f"{LOOP_COMMENT}{len(remarks.left_to_llvm)}")
+        write(f"{LOOP_COMMENT}{len(remarks.left_to_llvm)}")
         remarks.left_to_llvm.append(body)

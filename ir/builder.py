@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 
 from jitfront.ir import ops, ranges
-from jitfront.ir.fold import EXACT, compute
+from jitfront.ir.fold import EXACT, compute, fold_integers
 from jitfront.ir.graph import Constant, Location, Op, Region, SomeOp, Value
 from jitfront.ir.ops import ELEMENTWISE
 from jitfront.ir.ranges import ORDERS, Affine, Facts, difference, order_form
@@ -21,14 +21,14 @@ Operand = Value | int
 TRUE, FALSE = Constant(BOOL, True), Constant(BOOL, False)
 
 
-def _fold_exactly(name: str, a: Value, b: Value) -> Constant | None:
+def _fold_exactly(name: str, a: Value, b: Value) -> Value | None:
     """Most operations are on constant sizes, which need neither proofs nor NumPy."""
-    if type(a) is not Constant or type(b) is not Constant or a.type is not I64:
+    if a.type is not I64:
         return None
-    result = EXACT[name](a.low, b.low)
-    if type(result) is bool:
-        return TRUE if result else FALSE
-    return Constant(I64, result) if I64.lowest <= result <= I64.highest else None
+    result = fold_integers(name, a.low if type(a) is Constant else a, b.low if type(b) is Constant else b)
+    if result is None or (type(result) is int and not I64.lowest <= result <= I64.highest):
+        return None
+    return as_value(result)
 
 
 def constant(value: Any, type: ScalarType) -> Constant:

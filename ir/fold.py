@@ -7,12 +7,14 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from jitfront.ir.ops import STRICT
 from jitfront.ir.types import I64, ScalarType
+
+T = TypeVar("T")
 
 
 def _overflows(exact: Callable[[Any, Any], Any]) -> Callable[..., Any]:
@@ -75,6 +77,19 @@ EXACT: dict[str, Callable[..., Any]] = {
     **{"greater": operator.gt, "greater_equal": operator.ge, "bitwise_and": operator.and_, "bitwise_or": operator.or_},
 }
 """What Python's ints give more quickly, unless the result wraps."""
+
+
+def fold_integers(name: str, a: T | int, b: T | int) -> T | int | None:
+    """One of `EXACT` on two i64, if it needs no instruction. A constant is an int, and the result has not wrapped."""
+    if isinstance(a, int):
+        if isinstance(b, int):
+            result: int = EXACT[name](a, b)
+            return result
+        if name != "subtract":
+            a, b = b, a
+    if name == "multiply":
+        return 0 if b == 0 else a if b == 1 else None
+    return a if b == 0 and name in ("add", "subtract") else None
 
 
 def is_small_exponent(exponent: float) -> bool:

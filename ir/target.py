@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
-from jitfront.ir.records import dataclass
+from typing import NamedTuple
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(NamedTuple):
     """The sizes of the caches are typical ones, not measured, since they decide the order of some sums."""
 
     parallel: bool = True
@@ -34,8 +31,7 @@ GENERIC = Target()
 def cpu_target(features: str, parallel: bool = True, fastmath: bool = False) -> Target:
     """`features` are in LLVM's form: "+avx2,-avx512f"."""
     present = {feature[1:] for feature in features.split(",") if feature.startswith("+")}
-    return replace(
-        GENERIC,
+    return GENERIC._replace(
         parallel=parallel,
         fastmath=fastmath,
         vector_bytes=32 if "avx" in present else 16,

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from jitfront.codegen.engine import compile_graph
-from jitfront.codegen.llvm.kernels.reducing import TILE
+from jitfront.ir import target
 from jitfront.ir.arrays import ArrayBuilder, View
 from jitfront.ir.builder import as_value, constant
 from jitfront.ir.evaluate import evaluate
@@ -15,6 +15,8 @@ from jitfront.ir.verify import verify
 
 CONSTANT, SYMBOLIC, STRIDED = KNOWLEDGE = ("constant", "symbolic", "strided")
 """How much is known of the arrays: their sizes, only that they are dense, or not even that."""
+
+STREAMED_COLUMNS = 1024  # how many totals a streamed reduction keeps
 
 
 def graph_of(write, examples, known):
@@ -118,6 +120,11 @@ def sample(shape, dtype=np.float64, seed=0):
     return (numbers[0] + 1j * numbers[1] if np.dtype(dtype).kind == "c" else numbers[0]).astype(dtype)
 
 
+def set_caches(monkeypatch, **sizes):
+    """Compile as if the caches had these sizes."""
+    monkeypatch.setattr(target, "GENERIC", target.GENERIC._replace(**sizes))
+
+
 def totals_in_memory(run):
     """How many buffers its streamed reductions have."""
-    return sum(int(size) >= 8 * TILE for size in re.findall(r"alloca \[(\d+) x i8\]", run.llvm))
+    return sum(int(size) >= 8 * STREAMED_COLUMNS for size in re.findall(r"alloca \[(\d+) x i8\]", run.llvm))

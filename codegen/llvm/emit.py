@@ -1,13 +1,14 @@
-"""Writes LLVM IR as text: typed values, blocks, and integer arithmetic that folds constants."""
+"""Writes LLVM IR as text: typed values, functions and blocks."""
 
 from __future__ import annotations
 
 import itertools
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from jitfront.ir.fold import fold_integers
 from jitfront.ir.records import dataclass
 from jitfront.ir.types import ScalarType
 
@@ -44,10 +45,6 @@ class Strided:
 
 
 NULL = Val("ptr", "null")
-
-# Marks a loop that already has the shape we want, so that LLVM spends no time on it.
-_AS_WRITTEN = "!9000"
-_NO_VECTORS_OR_UNROLLING = '!{!"llvm.loop.isvectorized", i32 1}, !{!"llvm.loop.unroll.disable"}'
 
 
 def integer(number: int, type: str = "i64") -> Val:
@@ -124,8 +121,10 @@ class Function:
         self._numbers = itertools.count()
 
     def parameter(self, type: str, attributes: str = "") -> Val:
-        value = self.fresh(type)
-        self._parameters.append(f"{type} {attributes} {value.text}")
+        return self.declare_parameter(self.fresh(type), attributes)
+
+    def declare_parameter(self, value: Val, attributes: str = "") -> Val:
+        self._parameters.append(f"{value.type} {attributes} {value.text}")
         return value
 
     def fresh(self, type: str) -> Val:
@@ -171,6 +170,22 @@ class Function:
     def call(self, returns: str, name: str, *arguments: Val, attributes: str = "nounwind") -> Val:
         """Call an intrinsic or an imported function, declaring it from this use."""
         self.module.declare(name, f"declare {returns} @{name}({', '.join(a.type for a in arguments)}) {attributes}")
+        return self._call(returns, name, arguments)
+
+    def give(self, values: Sequence[Val]) -> None:
+        """Return any number of values, to `invoke`."""
+        self.returns = _packed(value.type for value in values)
+        packed = Val(self.returns, "poison")
+        for place, value in enumerate(values):
+            packed = self.value(packed.type, f"insertvalue {packed}, {value}, {place}")
+        self.do(f"ret {packed}" if values else "ret void")
+
+    def invoke(self, name: str, arguments: Sequence[Val], types: Sequence[str] = ()) -> list[Val]:
+        """Call a function of this module that gives values of these types."""
+        packed = self._call(_packed(types), name, arguments)
+        return [self.value(type, f"extractvalue {packed}, {place}") for place, type in enumerate(types)]
+
+    def _call(self, returns: str, name: str, arguments: Sequence[Val]) -> Val:
         text = f"call {returns} @{name}({', '.join(map(str, arguments))})"
         if returns != "void":
             return self.value(returns, text)
@@ -178,27 +193,22 @@ class Function:
         return Val("void", "")
 
     def select(self, condition: Val, a: Val, b: Val) -> Val:
-        if condition.number is not None or a == b:
-            return a if condition.number else b
         return self.value(a.type, f"select {condition}, {a}, {b}")
 
     # Arithmetic on i64
 
     def add(self, a: Val | int, b: Val | int) -> Val:
-        a, b = _word(a), _word(b)
-        if a.number is not None and b.number is not None:
-            return integer(a.number + b.number)
-        return a if b.number == 0 else b if a.number == 0 else self.value("i64", f"add {a}, {b.text}")
+        return self._arithmetic("add", "add", _word(a), _word(b))
 
     def subtract(self, a: Val | int, b: Val | int) -> Val:
-        a, b = _word(a), _word(b)
-        return self.add(a, -b.number) if b.number is not None else self.value("i64", f"sub {a}, {b.text}")
+        return self._arithmetic("subtract", "sub", _word(a), _word(b))
 
     def multiply(self, a: Val | int, b: Val | int) -> Val:
-        a, b = _word(a), _word(b)
-        if 0 in (a.number, b.number) or (a.number is not None and b.number is not None):
-            return integer((a.number or 0) * (b.number or 0))
-        return a if b.number == 1 else b if a.number == 1 else self.value("i64", f"mul {a}, {b.text}")
+        return self._arithmetic("multiply", "mul", _word(a), _word(b))
+
+    def _arithmetic(self, name: str, opcode: str, a: Val, b: Val) -> Val:
+        folded = fold_integers(name, a if a.number is None else a.number, b if b.number is None else b.number)
+        return self.value("i64", f"{opcode} {a}, {b.text}") if folded is None else _word(folded)
 
     def compare(self, predicate: str, a: Val | int, b: Val | int) -> Val:
         return self.value("i1", f"icmp {predicate} {_word(a)}, {_word(b).text}")
@@ -231,31 +241,10 @@ class Function:
         self.jump(after)
         self.block = after
 
-    @contextmanager
-    def loop(self, start: Val | int, stop: Val | int, step: int = 1, initial: Sequence[Val] = ()) -> Iterator[Loop]:
-        """Count up from `start` while below `stop`. The body replaces `Loop.carried`; afterwards it is the result."""
-        head, body, after = self.new_block("head"), self.new_block("body"), self.new_block("after")
-        index, carried = self.fresh("i64"), [self.fresh(value.type) for value in initial]
-        before = self.block
-        self.jump(head)
-        self.block = head
-        self.branch(self.compare("slt", index, stop), body, after)
-        self.block = body
-        loop = Loop(index, list(carried))
-        yield loop
-        following = self.value("i64", f"add nsw {index}, {step}")
-        for phi, first, later in zip([index, *carried], [_word(start), *initial], [following, *loop.carried]):
-            self.phi(head, phi, [(first, before), (later, self.block)])
-        self.module.declare(_AS_WRITTEN, f"{_AS_WRITTEN} = distinct !{{{_AS_WRITTEN}, {_NO_VECTORS_OR_UNROLLING}}}")
-        self.do(f"br label %{head}, !llvm.loop {_AS_WRITTEN}")
-        self.block = after
-        loop.carried = carried
 
-
-@dataclass
-class Loop:
-    index: Val
-    carried: list[Val]
+def _packed(types: Iterable[str]) -> str:
+    listed = ", ".join(types)
+    return f"{{{listed}}}" if listed else "void"
 
 
 def _word(value: Val | int) -> Val:

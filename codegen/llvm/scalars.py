@@ -6,20 +6,16 @@ import operator
 from collections.abc import Callable, Sequence
 
 from jitfront.codegen.llvm.arithmetic import strict, strict_complexes
-from jitfront.codegen.llvm.arithmetic.complexes import COMPLEX, INLINE_COMPLEX, Complex, choose
-from jitfront.codegen.llvm.arithmetic.floats import FLOAT, INLINE
+from jitfront.codegen.llvm.arithmetic.complexes import COMPLEX, ComplexLanes, choose
+from jitfront.codegen.llvm.arithmetic.floats import FLOAT
 from jitfront.codegen.llvm.arithmetic.integers import INTEGER, LOGICAL
-from jitfront.codegen.llvm.arithmetic.lanes import Lanes, Site, lane_count, shuffle, vector_type
+from jitfront.codegen.llvm.arithmetic.lanes import CodeSite, Lanes, lane_count, shuffle, vector_type
 from jitfront.codegen.llvm.emit import Function, Number, Pair, Val, register_type
-from jitfront.codegen.llvm.host import Target
-from jitfront.ir.fold import is_small_exponent
-from jitfront.ir.graph import Constant, Op, Value
-from jitfront.ir.ops import ELEMENTWISE, STRICT
+from jitfront.ir import ops
+from jitfront.ir.graph import Constant, Value
 from jitfront.ir.types import ScalarType
 
-Wrapped = Lanes | Complex
-
-_MULTIPLIED_OUT = 4
+Wrapped = Lanes | ComplexLanes
 
 _COMPARISONS: dict[str, Callable[..., Lanes]] = {
     "equal": Lanes.equals,
@@ -34,71 +30,32 @@ _RULES: dict[str, dict[str, Callable[..., Wrapped]]] = {
     "b": {**LOGICAL, **_COMPARISONS},
     "i": {**INTEGER, **_COMPARISONS},
     "u": {**INTEGER, **_COMPARISONS},
-    "f": {**FLOAT, **strict.STRICT_FLOAT, **_COMPARISONS, "complex": Complex},
+    "f": {**FLOAT, **strict.STRICT_FLOAT, **_COMPARISONS},
     "c": {**COMPLEX, **strict_complexes.STRICT_COMPLEX},
 }
 
+_OTHER_RULES: dict[type[ops.ScalarOp], Callable[..., Wrapped]] = {
+    ops.Select: lambda holds, a, b: choose(holds, a, b) if isinstance(a, ComplexLanes) else holds.where(a, b),
+    ops.Complex: ComplexLanes,
+    ops.Bounded: lambda value: value,
+    ops.Broadcast: lambda first, second: first.equals(1).where(second, first),
+    ops.Stretch: lambda index, size: size.equals(1).where(0, index),
+}
 
-def emit_scalar(
-    function: Function, target: Target, op: Op, operands: Sequence[Number], in_kernel: bool = False
-) -> Number:
+
+def emit_scalar(site: CodeSite, op: ops.ScalarOp, operands: Sequence[Number]) -> Number:
     """The result of `op`. All operands have the same number of lanes. Outside a kernel no block is added."""
-    site = Site(function, target, in_kernel)
-    numbers = [_wrap(site, number, value.scalar_type, value) for number, value in zip(operands, op.operands)]
-    first = numbers[0]
-    if op.name == "cast":
+    first, *rest = (_wrap(site, number, value.scalar_type, value) for number, value in zip(operands, op.operands))
+    if isinstance(op, ops.Elementwise):
+        return _unwrap(_RULES[op.inputs[0].scalar_type.kind][op.function](first, *rest))
+    if isinstance(op, ops.Cast):
         return _unwrap(_cast(first, op.result.scalar_type))
-    if op.name == "select":
-        assert isinstance(first, Lanes)
-        select: Callable[..., Wrapped] = choose if op.result.scalar_type.kind == "c" else Lanes.where
-        return _unwrap(select(*numbers))
-    return _unwrap(_RULES[op.operands[0].scalar_type.kind][op.name](*numbers))
+    return _unwrap(_OTHER_RULES[type(op)](first, *rest))
 
 
-def apply(site: Site, name: str, type: ScalarType, *operands: Number) -> Number:
+def apply(site: CodeSite, name: str, type: ScalarType, *operands: Number) -> Number:
     """One of `ops.ELEMENTWISE`, on numbers of `type` about which nothing is known."""
     return _unwrap(_RULES[type.kind][name](*(_wrap(site, number, type) for number in operands)))
-
-
-def cost(op: Op) -> int:
-    """Roughly, in additions, inside a kernel."""
-    rule, last = ELEMENTWISE.get(op.name), op.operands[-1] if op.operands else None
-    if rule is None or last is None:
-        return 1
-    if rule.cost > _MULTIPLIED_OUT and _is_multiplied_out(op):
-        return _MULTIPLIED_OUT
-    is_product = STRICT.get(op.name, op.name) in ("multiply", "divide")
-    return rule.cost * (3 if last.scalar_type.kind == "c" and is_product else 1)
-
-
-def has_vector_form(op: Op) -> bool:
-    """Whether, inside a kernel, all lanes are computed at once."""
-    if op.name.endswith("_overflows"):
-        return op.name != "multiply_overflows"
-    if op.name not in ELEMENTWISE or _is_multiplied_out(op):
-        return True
-    if op.name in STRICT:
-        return STRICT[op.name] in ("multiply", "divide", "square", "hypot")
-    kind = op.operands[0].scalar_type.kind
-    if op.name in INLINE_COMPLEX or (kind in "iu" and op.name in ("floor_divide", "remainder")):
-        return True
-    name = "fmod" if op.name in ("floor_divide", "remainder") else op.name
-    return ELEMENTWISE[name].cost <= ELEMENTWISE["sqrt"].cost or (kind == "f" and name in INLINE)
-
-
-def _is_multiplied_out(op: Op) -> bool:
-    """Whether a constant operand turns a power or an integer division into a few cheap instructions."""
-    last = op.operands[-1]
-    if not isinstance(last, Constant):
-        return False
-    type = last.scalar_type
-    if op.name == "strict_power":
-        is_small = strict.is_multiplied_out if type.kind == "f" else strict_complexes.is_multiplied_out
-        return is_small(last.value)
-    if op.name == "power":
-        return type.is_integer or (is_small_exponent(last.value) if type.kind == "f" else last.value in (1, 2, 3))
-    divides = type.is_integer and op.name in ("floor_divide", "remainder", "fmod")
-    return divides and (type.itemsize < 8 or last.value.bit_count() == 1)
 
 
 def parts(number: Number) -> tuple[Val, ...]:
@@ -124,11 +81,11 @@ def load_number(function: Function, address: Val, type: ScalarType, count: int =
 
 
 def store_number(
-    function: Function, address: Val, number: Number, type: ScalarType, tag: str = "", bypasses_cache: bool = False
+    function: Function, address: Val, number: Number, type: ScalarType, tag: str = "", nontemporal: bool = False
 ) -> None:
-    """Store one element, or a vector of adjacent ones. One that bypasses the cache must be aligned as a whole."""
+    """Store one element, or a vector of adjacent ones. A `nontemporal` one must be aligned as a whole."""
     count, alignment = lane_count(parts(number)[0]), f", align {type.real.itemsize}{tag}"
-    if bypasses_cache:
+    if nontemporal:
         alignment = f", align {type.itemsize * count}{tag}, !nontemporal !{{i32 1}}"
     if isinstance(number, Val):
         if type.kind == "b":
@@ -142,26 +99,26 @@ def store_number(
         function.store(shuffle(function, number.real, picks, number.imag), address, alignment)
 
 
-def _wrap(site: Site, number: Number, type: ScalarType, value: Value | None = None) -> Wrapped:
+def _wrap(site: CodeSite, number: Number, type: ScalarType, value: Value | None = None) -> Wrapped:
     known = value.value if isinstance(value, Constant) else None
     if isinstance(number, Pair):
         real, imag = (None, None) if known is None else (known.real, known.imag)
-        return Complex(Lanes(site, number.real, known=real), Lanes(site, number.imag, known=imag))
+        return ComplexLanes(Lanes(site, number.real, known=real), Lanes(site, number.imag, known=imag))
     bounds = (value.low, value.high) if value is not None and type.is_integer else None
     return Lanes(site, number, type.kind not in "bu", bounds, known)
 
 
 def _unwrap(number: Wrapped) -> Number:
-    return Pair(number.real.val, number.imag.val) if isinstance(number, Complex) else number.val
+    return Pair(number.real.val, number.imag.val) if isinstance(number, ComplexLanes) else number.val
 
 
 def _cast(x: Wrapped, type: ScalarType) -> Wrapped:
-    if isinstance(x, Complex):
+    if isinstance(x, ComplexLanes):
         if type.kind == "c":
-            return Complex(_cast_real(x.real, type.real), _cast_real(x.imag, type.real))
+            return ComplexLanes(_cast_real(x.real, type.real), _cast_real(x.imag, type.real))
         return ~x.is_zero() if type.kind == "b" else _cast_real(x.real, type)
     real = _cast_real(x, type.real)
-    return Complex(real, real.like(0)) if type.kind == "c" else real
+    return ComplexLanes(real, real.like(0)) if type.kind == "c" else real
 
 
 def _cast_real(x: Lanes, type: ScalarType) -> Lanes:

@@ -12,12 +12,12 @@ from typing import Any
 from jitfront.codegen import linker, process
 from jitfront.codegen.engine import unseen
 from jitfront.codegen.llvm import backend
-from jitfront.codegen.llvm.host import Target
 from jitfront.codegen.llvm.lower.control import GRAPH_SYMBOL, LoweredGraph
 from jitfront.codegen.runtime import arguments
 from jitfront.codegen.runtime.translate import symbol
 from jitfront.codegen.standalone import lowering, plans
 from jitfront.ir.graph import Graph
+from jitfront.ir.target import cpu_target
 
 FAST_CALL_WITH_KEYWORDS = 0x82
 
@@ -34,7 +34,7 @@ def load(graph: Graph, positional: int, parameters: int, parallel: bool, fastmat
         return linker.link(str(lowered.module), lambda: lowered.module, lowered.effort, [GRAPH_SYMBOL], True, {})
 
     with backend.LOCK:
-        target = Target(*backend.host(), parallel, fastmath)
+        target = cpu_target(backend.host()[1], parallel, fastmath)
         layouts = (False, True) if lowering.takes_strides(graph) else (False,)
         variants = [lowering.lower(graph, target, GRAPH_SYMBOL, dense) for dense in layouts]
         libraries = [link(variant) for variant in variants]

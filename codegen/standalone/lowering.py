@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 
 from jitfront.codegen.llvm.emit import Val
-from jitfront.codegen.llvm.host import Target
 from jitfront.codegen.llvm.lower.control import LoweredGraph, lower_graph
 from jitfront.codegen.llvm.lower.functions import Outermost
 from jitfront.codegen.llvm.lower.values import LoweredArray, load_value
 from jitfront.codegen.runtime import arguments
 from jitfront.codegen.standalone.plans import input_bytes
 from jitfront.ir.graph import Graph
+from jitfront.ir.target import Target
 from jitfront.ir.types import MAX_SIZE, ArrayType, Type
 
 

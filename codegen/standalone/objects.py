@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 
 from jitfront.codegen import process
 from jitfront.codegen.llvm import backend
-from jitfront.codegen.llvm.host import Target
 from jitfront.codegen.runtime import translate
 from jitfront.codegen.standalone import lowering
 from jitfront.codegen.standalone.cpus import Cpu
 from jitfront.ir.graph import Graph
+from jitfront.ir.target import cpu_target
 
 
 @dataclass
@@ -34,7 +34,7 @@ def compile_graph(graph: Graph, stem: str, cpus: Sequence[Cpu], parallel: bool, 
             symbols = []
             for dense in (False, True) if lowering.takes_strides(graph) and not is_last_resort else (False,):
                 symbols.append(f"{stem}_level{cpu.level}_{'dense' if dense else 'strided'}")
-                lowered = lowering.lower(graph, Target(cpu.name, cpu.features, parallel, fastmath), symbols[-1], dense)
+                lowered = lowering.lower(graph, cpu_target(cpu.features, parallel, fastmath), symbols[-1], dense)
                 assert not compiled.files or compiled.objects == lowered.constants
                 compiled.objects = lowered.constants
                 compiled.imports.update(lowered.module.symbols())

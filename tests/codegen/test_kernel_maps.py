@@ -20,7 +20,7 @@ from kernel_graphs import (
 )
 
 from jitfront.codegen.llvm import backend
-from jitfront.codegen.llvm.host import Target
+from jitfront.ir.target import cpu_target
 from jitfront.ir.types import F64
 
 LENGTHS = (0, 1, 2, 3, 7, 8, 9, 16, 31, 64, 65, 131)
@@ -242,4 +242,4 @@ def test_the_last_vector_of_a_heavy_body_stays_inside_the_arrays(dtype):
         run(x[-size:], out[-size:])
         run(x[:size], out[:size])
         assert_identical(out, np.concatenate([100 % x[:size], np.zeros_like(x[size:-size]), 100 % x[-size:]]))
-    assert ("llvm.masked" in run.llvm) == (Target(*backend.host()).has("avx") and x.itemsize >= 4)
+    assert ("llvm.masked" in run.llvm) == (cpu_target(backend.host()[1]).masked_access and x.itemsize >= 4)

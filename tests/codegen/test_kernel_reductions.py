@@ -8,6 +8,7 @@ import pytest
 from kernel_graphs import (
     CONSTANT,
     KNOWLEDGE,
+    STREAMED_COLUMNS,
     STRIDED,
     Kernels,
     along,
@@ -19,8 +20,7 @@ from kernel_graphs import (
 )
 from native_graphs import output_of, start_python
 
-from jitfront.codegen.llvm.kernels.reducing import TILE
-from jitfront.codegen.llvm.kernels.schedule import JAM, Schedule
+from jitfront.codegen.schedule.heuristics import JAM, _Scheduler
 from jitfront.ir.builder import as_value
 from jitfront.ir.ops import REDUCERS
 from jitfront.ir.types import SCALAR_TYPES
@@ -60,7 +60,7 @@ def test_strides_tiles_and_tails(is_heavy):
     def write(b, x):
         return [along(b, "add", x, axes, lambda v: b.apply("fmod", v, like(v, 5)) if is_heavy else v) for axes in AXES]
 
-    whole = read_only(sample((45, 2 * TILE + 13)))
+    whole = read_only(sample((45, 2 * STREAMED_COLUMNS + 13)))
     run = Kernels(write, whole, known=STRIDED)
     for x in (whole, whole[::-2, ::-1], whole[:, ::3], whole[:17, :5], whole[:1], whole[:, :1], whole[:0]):
         run.check(x)
@@ -111,7 +111,7 @@ def test_rows_that_share_a_vector_are_summed_side_by_side(monkeypatch):
 
     cases = [(301, True), (301, False), (JAM - 1, True)]
     after = [totals_side_by_side(*case) for case in cases]
-    monkeypatch.setattr(Schedule, "_axis_to_jam", lambda self: None)
+    monkeypatch.setattr(_Scheduler, "_axis_to_jam", lambda self: None)
     before = [totals_side_by_side(*case) for case in cases]
     assert after == [JAM * before[0], *before[1:]]
 

@@ -1,14 +1,25 @@
-"""The schedules that spare the memory: shared passes, strips, reads in parts, and stores that bypass the cache."""
+"""The schedules that spare the memory: shared passes, tiles, reads in parts, and stores that bypass the cache."""
 
 import platform
 
 import numpy as np
 import pytest
-from kernel_graphs import CONSTANT, KNOWLEDGE, SYMBOLIC, Kernels, elementwise, sample, totals_in_memory, window
+from kernel_graphs import (
+    CONSTANT,
+    KNOWLEDGE,
+    STREAMED_COLUMNS,
+    SYMBOLIC,
+    Kernels,
+    elementwise,
+    sample,
+    set_caches,
+    totals_in_memory,
+    window,
+)
 
-from jitfront.codegen.llvm.kernels import launch, schedule, strips
-from jitfront.codegen.llvm.kernels.reducing import TILE
-from jitfront.codegen.llvm.kernels.schedule import JAM
+from jitfront.codegen.schedule import launch
+from jitfront.codegen.schedule.heuristics import JAM, choose_schedule
+from jitfront.ir.builder import known as known_value
 
 
 def product(transposed):
@@ -32,7 +43,7 @@ def whole_numbers(*shape):
 
 @pytest.mark.parametrize("known", KNOWLEDGE)
 def test_rows_of_a_product_share_a_pass_over_the_matrix(known):
-    x, y = whole_numbers(7, 70), whole_numbers(70, TILE + 13)
+    x, y = whole_numbers(7, 70), whole_numbers(70, STREAMED_COLUMNS + 13)
     run = Kernels(product(False), x, y, known=known)
     assert totals_in_memory(run) == 2 * JAM  # each with its rounding error
     np.testing.assert_array_equal(run(x, y)[0], x @ y)
@@ -46,15 +57,15 @@ def test_a_matrix_in_the_cache_needs_no_totals_in_memory():
 @pytest.mark.parametrize(
     ("rows", "columns", "width"), [(9, 403, 20), (9, 100, None), (500, 403, None)], ids=["large", "cached", "tall"]
 )
-def test_strips_keep_some_rows_of_a_large_matrix_in_the_cache(rows, columns, width, monkeypatch):
-    widths = []
-    monkeypatch.setattr(launch, "strip_width", lambda x: widths.append(strips.strip_width(x)) or widths[-1])
+def test_tiles_keep_some_rows_of_a_large_matrix_in_the_cache(rows, columns, width, monkeypatch):
+    schedules = []
+    monkeypatch.setattr(launch, "choose_schedule", lambda *x: schedules.append(choose_schedule(*x)) or schedules[-1])
     x, y = whole_numbers(rows, 205), whole_numbers(columns, 205)
     np.testing.assert_array_equal(Kernels(product(True), x, y, known=CONSTANT)(x, y)[0], x @ y.T)
-    assert [each and each.number for each in widths] == [width]
+    assert [each.tile and known_value(each.tile) for each in schedules] == [width]
 
 
-def test_strips_for_any_sizes():
+def test_tiles_for_any_sizes():
     run = Kernels(product(True), whole_numbers(9, 20), whole_numbers(30, 20))
     for rows, columns, terms in [(9, 403, 205), (403, 9, 205), (3, 5, 0), (1, 1, 1), (2, 9, 5000), (0, 4, 4)]:
         x, y = whole_numbers(rows, terms), whole_numbers(columns, terms)
@@ -82,7 +93,7 @@ def make_new(b, x, out):
 @pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int16, np.uint8, bool])
 @pytest.mark.parametrize(("columns", "rows_at_once"), [(303, 1), (320, JAM)])
 def test_large_stores_bypass_the_cache_at_any_alignment(dtype, columns, rows_at_once, monkeypatch):
-    monkeypatch.setattr(schedule, "_OUTGROWS_ANY_CACHE", 1000)
+    set_caches(monkeypatch, last_cache=1000)
     x = sample((7, columns), dtype)
     run = Kernels(overwrite, x, x.copy(), known=CONSTANT)
     assert run.llvm.count("nontemporal") == rows_at_once and "sfence" in run.llvm
@@ -100,7 +111,7 @@ def test_large_stores_bypass_the_cache_at_any_alignment(dtype, columns, rows_at_
 
 @pytest.mark.parametrize(("write", "limit"), [(overwrite, 1 << 26), (update, 1000), (make_new, 1000)])
 def test_other_stores_use_the_cache(write, limit, monkeypatch):
-    monkeypatch.setattr(schedule, "_OUTGROWS_ANY_CACHE", limit)
+    set_caches(monkeypatch, last_cache=limit)
     assert "nontemporal" not in Kernels(write, sample((7, 303)), sample((7, 303)), known=CONSTANT).llvm
 
 
@@ -113,7 +124,7 @@ def test_a_huge_reduction_reads_several_parts_at_once(kind, shape, dtype, monkey
 
     x = sample(shape, dtype)
     in_order = Kernels(write, x, known=CONSTANT)
-    monkeypatch.setattr(schedule, "_OUTGROWS_ANY_CACHE", 1000)
+    set_caches(monkeypatch, last_cache=1000)
     in_parts = Kernels(write, x, known=CONSTANT)
     if (kind, dtype) != ("maximum", np.complex128):  # which has no vectors
         assert in_parts.llvm.count("load <") >= 8 > in_order.llvm.count("load <")
@@ -136,7 +147,7 @@ def test_other_reductions_read_in_order(term, known, monkeypatch):
 
     x = sample(1500)
     usual = Kernels(write, x, known=known)
-    monkeypatch.setattr(schedule, "_OUTGROWS_ANY_CACHE", 1000)
+    set_caches(monkeypatch, last_cache=1000)
     run = Kernels(write, x, known=known)
     assert run.llvm.count("load <") == usual.llvm.count("load <") > 0
     run.check(x, rtol=1e-12)

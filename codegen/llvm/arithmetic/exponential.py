@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from fractions import Fraction
 
 from jitfront.codegen.llvm.arithmetic.lanes import Lanes
@@ -11,7 +10,7 @@ from jitfront.codegen.llvm.arithmetic.series import LN2, LN10, Series, bias, nea
 from jitfront.codegen.llvm.arithmetic.wide import Wide, wide_constant, wide_product, wide_sum
 
 _EXP = Series(lambda n: 1 / math.factorial(n + 2), -0.347, 0.347, 4, 9)  # (exp(r) - 1 - r) / r**2
-_FINE_EXP = replace(_EXP, double=10)
+_FINE_EXP = _EXP._replace(double=10)
 _LOG = Series(lambda n: 2 / (2 * n + 3), 0, 0.0295, 2, 6)  # (2 atanh(s) - 2 s) / s**3, of s**2
 _FINE_LOG = Series(lambda n: 2 / (2 * n + 5), 0, 0.0295, 2, 7)  # the same without its first term, over s**2
 _CBRT = Series(lambda n: math.prod((1 / 3 - k) / (k + 1) for k in range(n)), -0.293, 0.415, 4, 9)  # cbrt(1 + f)

@@ -190,9 +190,6 @@ INTEGER: dict[str, Callable[..., Lanes]] = {
     "add_overflows": partial(_overflows, "sadd"),
     "subtract_overflows": partial(_overflows, "ssub"),
     "multiply_overflows": partial(_overflows, "smul"),
-    "bounded": lambda a: a,
-    "broadcast": lambda m, n: m.equals(1).where(n, m),
-    "stretch": lambda index, size: size.equals(1).where(0, index),
 }
 
 LOGICAL: dict[str, Callable[..., Lanes]] = {

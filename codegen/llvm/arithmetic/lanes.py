@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from jitfront.codegen.llvm.emit import Function, Val, floating, integer
-from jitfront.codegen.llvm.host import Target
-from jitfront.ir.records import dataclass
+from jitfront.ir.target import Target
 
 _FLOAT_BITS = {"float": 32, "double": 64}
 PURE = "nounwind willreturn memory(none)"  # nothing reads errno
@@ -40,7 +39,7 @@ def shuffle(function: Function, a: Val, picks: Sequence[int], b: Val | None = No
     return function.value(vector_type(element_type(a), len(picks)), f"shufflevector {a}, {other}, {mask}")
 
 
-class Splat(Val):
+class Uniform(Val):
     """A vector that is known to hold one scalar in every lane."""
 
     scalar: Val
@@ -54,7 +53,7 @@ def splat(function: Function, value: Val, count: int) -> Val:
     if not value.text.startswith("%"):
         return Val(type, f"splat ({value})")
     first = function.value(type, f"insertelement {type} poison, {value}, i32 0")
-    result = Splat(*shuffle(function, first, [0] * count))
+    result = Uniform(*shuffle(function, first, [0] * count))
     result.scalar = value
     return result
 
@@ -74,8 +73,7 @@ def assemble(function: Function, elements: Sequence[Val]) -> Val:
     return result
 
 
-@dataclass(frozen=True)
-class Site:
+class CodeSite(NamedTuple):
     """Where code is being written."""
 
     function: Function
@@ -84,40 +82,35 @@ class Site:
 
     @property
     def has_fma(self) -> bool:
-        return self.target.has("fma") or self.target.has("neon")
+        return self.target.fused_multiply_add
 
     def helper(self, stem: str, body: Callable[..., Sequence[Lanes]], *operands: Lanes, inline: bool = False) -> Call:
         """Define `body`, which may branch, as a function of numbers like these."""
         function = Function(self.function.module, attributes=f"{PURE} {'alwaysinline' if inline else 'noinline'}")
-        site = replace(self, function=function)
+        site = self._replace(function=function)
         results = body(*(Lanes(site, function.parameter(x.val.type), x.signed) for x in operands))
-        function.returns = f"{{{', '.join(x.val.type for x in results)}}}"
-        packed = Val(function.returns, "poison")
-        for place, result in enumerate(results):
-            packed = function.value(packed.type, f"insertvalue {packed}, {result.val}, {place}")
-        function.do(f"ret {packed}")
+        function.give([x.val for x in results])
         name = function.module.define_private(function, stem)
 
         def call(*arguments: Lanes) -> list[Lanes]:
-            listed = ", ".join(str(x.val) for x in arguments)
-            returned = self.function.value(packed.type, f"call {packed.type} @{name}({listed})")
-            return [
-                Lanes(self, self.function.value(x.val.type, f"extractvalue {returned}, {place}"), x.signed)
-                for place, x in enumerate(results)
-            ]
+            returned = self.function.invoke(name, [x.val for x in arguments], [x.val.type for x in results])
+            return [Lanes(self, val, x.signed) for val, x in zip(returned, results)]
 
         return call
 
 
-@dataclass(frozen=True, eq=False)
 class Lanes:
     """A real number, an integer or a bool in each lane. An operation's operands also say what is known of them."""
 
-    site: Site
-    val: Val
-    signed: bool = True
-    bounds: tuple[int, int] | None = None
-    known: float | None = None
+    def __init__(
+        self,
+        site: CodeSite,
+        val: Val,
+        signed: bool = True,
+        bounds: tuple[int, int] | None = None,
+        known: float | None = None,
+    ) -> None:
+        self.site, self.val, self.signed, self.bounds, self.known = site, val, signed, bounds, known
 
     @property
     def count(self) -> int:
@@ -156,7 +149,7 @@ class Lanes:
 
     def mapped(self, formula: Callable[[Lanes], Lanes]) -> Lanes:
         """`formula(self)`, computed only once if all lanes are known to be equal."""
-        if not isinstance(self.val, Splat):
+        if not isinstance(self.val, Uniform):
             return formula(self)
         result = formula(self.holding(self.val.scalar))
         return result.holding(splat(self.site.function, result.val, self.count))
@@ -307,14 +300,20 @@ def repaired(
     usual: Sequence[Lanes], exceptional: Lanes, repair: Callable[[], Sequence[Lanes]], rare: bool = True
 ) -> list[Lanes]:
     """`Lanes.unless` for several values at once."""
-    function, mask = exceptional.site.function, exceptional.val
+    mask = exceptional.val
     if exceptional.count > 1:
-        mask = function.call("i1", f"llvm.vector.reduce.or.{exceptional.suffix}", mask)
+        mask = exceptional.site.function.call("i1", f"llvm.vector.reduce.or.{exceptional.suffix}", mask)
+    return replaced_if(mask, usual, lambda: [exceptional.where(new, old) for new, old in zip(repair(), usual)], rare)
+
+
+def replaced_if(condition: Val, usual: Sequence[Lanes], make: Callable[[], Sequence[Lanes]], rare: bool) -> list[Lanes]:
+    """`make()` if the condition holds, and else `usual`."""
+    function = usual[0].site.function
     before = function.block
-    with function.when(mask, unlikely=rare):
-        mended, source = [exceptional.where(new, old) for new, old in zip(repair(), usual)], function.block
+    with function.when(condition, unlikely=rare):
+        made, source = make(), function.block
     results = [old.holding(function.fresh(old.val.type)) for old in usual]
-    for result, old, new in zip(results, usual, mended):
+    for result, old, new in zip(results, usual, made):
         function.phi(function.block, result.val, [(old.val, before), (new.val, source)])
     return results
 

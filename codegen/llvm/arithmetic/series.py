@@ -10,17 +10,16 @@ import functools
 import math
 from collections.abc import Callable
 from fractions import Fraction
+from typing import NamedTuple
 
 from jitfront.codegen.llvm.arithmetic.lanes import Lanes
-from jitfront.ir.records import dataclass
 
 LN2 = Fraction("0.693147180559945309417232121458176568075500134360255254120680")
 LN10 = Fraction("2.302585092994045684017991454684364207601101488628772976033328")
 PI = Fraction("3.141592653589793238462643383279502884197169399375105820974945")
 
 
-@dataclass(frozen=True)
-class Series:
+class Series(NamedTuple):
     """`sum(term(n) * x**n)` on `low..high`, with the degree that each precision needs."""
 
     term: Callable[[int], float]

@@ -12,13 +12,12 @@ from jitfront.codegen.llvm.arithmetic import powers
 from jitfront.codegen.llvm.arithmetic.floats import C_NAMES
 from jitfront.codegen.llvm.arithmetic.lanes import Lanes, libm, per_lane
 from jitfront.codegen.llvm.arithmetic.wide import Wide, wide_sum
-from jitfront.ir.fold import is_small_exponent
+from jitfront.codegen.schedule.costs import is_short_strict_power
 from jitfront.ir.ops import STRICT
 
 # With a small exponent, `pow` of glibc and of musl is at most 0.511 ULP out. So it gives the nearest float, unless the
 # exact power is within 0.011 ULP of halfway. Stretching the rounding error by this factor finds those cases.
 _STRETCH = 1.025
-_POW_IS_BOUNDED = sys.platform == "linux"
 _UNDERFLOWS = 2.0**-900  # below this, a rounding error may itself be rounded
 
 
@@ -33,14 +32,10 @@ def branching(stem: str, formula: Callable[..., list[Lanes]], *operands: Lanes) 
     return formula(*operands) if site.in_kernel else site.helper(stem, formula, *operands, inline=True)(*operands)
 
 
-def is_multiplied_out(exponent: float) -> bool:
-    return _POW_IS_BOUNDED and is_small_exponent(exponent)
-
-
 def _power(x: Lanes, y: Lanes) -> Lanes:
     if (exponent := y.known) in (0, 1):
         return x if exponent else x.like(1)
-    if exponent is None or not is_multiplied_out(exponent) or not x.site.has_fma:
+    if exponent is None or not is_short_strict_power(exponent) or not x.site.has_fma:
         return call("pow", x, y)
     return branching("power", lambda base: [_small_power(base, exponent)], x)[0]
 

@@ -8,84 +8,86 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
-from jitfront.codegen.llvm.arithmetic.complexes import Complex, choose
+from jitfront.codegen.llvm.arithmetic.complexes import ComplexLanes, choose
 from jitfront.codegen.llvm.arithmetic.lanes import Lanes, per_lane, repaired, repeat_while
 from jitfront.codegen.llvm.arithmetic.strict import branching, call
+from jitfront.codegen.schedule.costs import WHOLE_POWERS, is_short_strict_power
 
-Formula = Callable[..., Complex]
+Formula = Callable[..., ComplexLanes]
 
 _RECOVERS_INFINITIES = sys.version_info >= (3, 14)  # as in Annex G of the C standard
-_WHOLE_POWERS = 100  # exponents up to here are multiplied out
 _TINY, _HUGE = sys.float_info.min, sys.float_info.max / 4
 _LN2 = math.log(2)
 
 
-def _unless(usual: Complex, exceptional: Lanes, repair: Callable[[], Complex], rare: bool = True) -> Complex:
-    return Complex(*repaired(usual.parts, exceptional, lambda: repair().parts, rare))
+def _unless(
+    usual: ComplexLanes, exceptional: Lanes, repair: Callable[[], ComplexLanes], rare: bool = True
+) -> ComplexLanes:
+    return ComplexLanes(*repaired(usual.parts, exceptional, lambda: repair().parts, rare))
 
 
 def _on_parts(formula: Formula) -> Callable[..., list[Lanes]]:
-    return lambda *parts: list(formula(*map(Complex, parts[::2], parts[1::2])).parts)
+    return lambda *parts: list(formula(*map(ComplexLanes, parts[::2], parts[1::2])).parts)
 
 
-def _by_lane(stem: str, formula: Formula, *operands: Complex) -> Complex:
+def _by_lane(stem: str, formula: Formula, *operands: ComplexLanes) -> ComplexLanes:
     parts = [part for z in operands for part in z.parts]
-    return Complex(*per_lane(parts[0].site.helper(stem, _on_parts(formula), *(x.lane(0) for x in parts)), *parts))
+    return ComplexLanes(*per_lane(parts[0].site.helper(stem, _on_parts(formula), *(x.lane(0) for x in parts)), *parts))
 
 
-def _negative(z: Complex) -> Complex:
-    return Complex(-z.real, -z.imag)
+def _negative(z: ComplexLanes) -> ComplexLanes:
+    return ComplexLanes(-z.real, -z.imag)
 
 
-def _scaled(z: Complex, factor: Lanes | float) -> Complex:
-    return Complex(z.real * factor, z.imag * factor)
+def _scaled(z: ComplexLanes, factor: Lanes | float) -> ComplexLanes:
+    return ComplexLanes(z.real * factor, z.imag * factor)
 
 
-def _exceeds(z: Complex, limit: float) -> Lanes:
+def _exceeds(z: ComplexLanes, limit: float) -> Lanes:
     return (abs(z.real) > limit) | (abs(z.imag) > limit)
 
 
-def _is_subnormal(z: Complex) -> Lanes:
+def _is_subnormal(z: ComplexLanes) -> Lanes:
     return (abs(z.real) < _TINY) & (abs(z.imag) < _TINY)
 
 
-def _size(z: Complex) -> Lanes:
+def _size(z: ComplexLanes) -> Lanes:
     return call("hypot", *z.parts)
 
 
-def _angle(z: Complex) -> Lanes:
+def _angle(z: ComplexLanes) -> Lanes:
     return call("atan2", z.imag, z.real)
 
 
-def _direction(angle: Lanes) -> Complex:
-    return Complex(call("cos", angle), call("sin", angle))
+def _direction(angle: Lanes) -> ComplexLanes:
+    return ComplexLanes(call("cos", angle), call("sin", angle))
 
 
 # Arithmetic
 
 
-def _product(z: Complex, w: Complex) -> Complex:
-    return Complex(z.real * w.real - z.imag * w.imag, z.real * w.imag + z.imag * w.real)
+def _product(z: ComplexLanes, w: ComplexLanes) -> ComplexLanes:
+    return ComplexLanes(z.real * w.real - z.imag * w.imag, z.real * w.imag + z.imag * w.real)
 
 
-def _quotient(z: Complex, w: Complex) -> Complex:
+def _quotient(z: ComplexLanes, w: ComplexLanes) -> ComplexLanes:
     """Smith's method, with a division for each part where NumPy multiplies by a reciprocal."""
     (a, b), wide = z.parts, abs(w.real) >= abs(w.imag)
     larger, smaller = wide.where(w.real, w.imag), wide.where(w.imag, w.real)
     ratio = smaller / larger
     divisor = larger + smaller * ratio
-    turned = choose(wide, Complex(a + b * ratio, b - a * ratio), Complex(a * ratio + b, b * ratio - a))
-    return Complex(turned.real / divisor, turned.imag / divisor)
+    turned = choose(wide, ComplexLanes(a + b * ratio, b - a * ratio), ComplexLanes(a * ratio + b, b * ratio - a))
+    return ComplexLanes(turned.real / divisor, turned.imag / divisor)
 
 
-def _infinite_parts(z: Complex) -> Complex:
+def _infinite_parts(z: ComplexLanes) -> ComplexLanes:
     """1 for a part that is infinite and 0 for any other, with their signs."""
-    return Complex(*(x.is_infinite().where(1, x.like(0)).with_sign_of(x) for x in z.parts))
+    return ComplexLanes(*(x.is_infinite().where(1, x.like(0)).with_sign_of(x) for x in z.parts))
 
 
-def _infinite_product(z: Complex, w: Complex) -> Complex:
-    def factor(number: Complex) -> Complex:
-        without_nan = Complex(*(x.is_nan().where(0, x) for x in number.parts))
+def _infinite_product(z: ComplexLanes, w: ComplexLanes) -> ComplexLanes:
+    def factor(number: ComplexLanes) -> ComplexLanes:
+        without_nan = ComplexLanes(*(x.is_nan().where(0, x) for x in number.parts))
         return choose(number.is_infinite(), _infinite_parts(number), without_nan)
 
     infinite = z.is_infinite() | w.is_infinite()
@@ -94,8 +96,8 @@ def _infinite_product(z: Complex, w: Complex) -> Complex:
     return choose(infinite, _scaled(_product(factor(z), factor(w)), math.inf), z.like(math.nan, math.nan))
 
 
-def _infinite_quotient(z: Complex, w: Complex) -> Complex:
-    mirrored = Complex(w.real, -w.imag)
+def _infinite_quotient(z: ComplexLanes, w: ComplexLanes) -> ComplexLanes:
+    mirrored = ComplexLanes(w.real, -w.imag)
     infinite = _scaled(_product(_infinite_parts(z), mirrored), math.inf)
     zero = _scaled(_product(z, _infinite_parts(mirrored)), 0)
     otherwise = choose(w.is_infinite() & z.is_finite(), zero, z.like(math.nan, math.nan))
@@ -103,21 +105,17 @@ def _infinite_quotient(z: Complex, w: Complex) -> Complex:
 
 
 def _recovering(formula: Formula, recover: Formula) -> Formula:
-    def both(z: Complex, w: Complex) -> Complex:
+    def both(z: ComplexLanes, w: ComplexLanes) -> ComplexLanes:
         result = formula(z, w)
         return _unless(result, result.real.is_nan() & result.imag.is_nan(), lambda: _by_lane("recover", recover, z, w))
 
     if not _RECOVERS_INFINITIES:
         return formula
-    return lambda z, w: Complex(*branching("recovering", _on_parts(both), *z.parts, *w.parts))
+    return lambda z, w: ComplexLanes(*branching("recovering", _on_parts(both), *z.parts, *w.parts))
 
 
-def is_multiplied_out(exponent: complex) -> bool:
-    return exponent in range(-_WHOLE_POWERS, _WHOLE_POWERS + 1)
-
-
-def _power(z: Complex, w: Complex) -> Complex:
-    if w.imag.known != 0 or w.real.known is None or not is_multiplied_out(w.real.known):
+def _power(z: ComplexLanes, w: ComplexLanes) -> ComplexLanes:
+    if w.imag.known != 0 or w.real.known is None or not is_short_strict_power(complex(w.real.known)):
         return _by_lane("power", _any_power, z, w)
     count, result = int(w.real.known), z.like(1)
     for bit in reversed(f"{abs(count):b}"):
@@ -125,20 +123,20 @@ def _power(z: Complex, w: Complex) -> Complex:
     return result if count > 0 else _quotient(z.like(1), result)
 
 
-def _any_power(z: Complex, w: Complex) -> Complex:
+def _any_power(z: ComplexLanes, w: ComplexLanes) -> ComplexLanes:
     def step(rest: Lanes, *parts: Lanes) -> list[Lanes]:
-        total, square = Complex(*parts[:2]), Complex(*parts[2:])
+        total, square = ComplexLanes(*parts[:2]), ComplexLanes(*parts[2:])
         total = choose((rest & 1).equals(0), total, _product(total, square))
         return [rest >> 1, *total.parts, *_product(square, square).parts]
 
-    whole = w.imag.equals(0) & (abs(w.real) <= _WHOLE_POWERS) & w.real.equals(w.real.intrinsic("trunc"))
+    whole = w.imag.equals(0) & (abs(w.real) <= WHOLE_POWERS) & w.real.equals(w.real.intrinsic("trunc"))
     count, one = whole.where(abs(w.real), 0).convert("fptosi", "i32"), z.like(1)
-    result = Complex(*repeat_while(lambda rest, *_: rest.differs(0), step, count, *one.parts, *z.parts)[1:3])
+    result = ComplexLanes(*repeat_while(lambda rest, *_: rest.differs(0), step, count, *one.parts, *z.parts)[1:3])
     result = choose(w.real > 0, result, _quotient(one, result))
     return _unless(result, ~whole, lambda: _polar_power(z, w), rare=False)
 
 
-def _polar_power(z: Complex, w: Complex) -> Complex:
+def _polar_power(z: ComplexLanes, w: ComplexLanes) -> ComplexLanes:
     size, angle = _size(z), _angle(z)
     length, phase = call("pow", size, w.real), angle * w.real
 
@@ -161,12 +159,12 @@ def _divides_by_decay() -> bool:
 # The functions of `cmath`, for finite operands
 
 
-def _sqrt(z: Complex) -> Complex:
+def _sqrt(z: ComplexLanes) -> ComplexLanes:
     subnormal = _is_subnormal(z)
-    scaled = _scaled(Complex(abs(z.real), abs(z.imag)), subnormal.where(2.0**53, z.real.like(0.125)))
+    scaled = _scaled(ComplexLanes(abs(z.real), abs(z.imag)), subnormal.where(2.0**53, z.real.like(0.125)))
     larger = (scaled.real + _size(scaled)).sqrt() * subnormal.where(2.0**-27, z.real.like(2))
     smaller, right = z.is_zero().where(0, abs(z.imag) / (larger * 2)), z.real >= 0
-    return Complex(right.where(larger, smaller), right.where(smaller, larger).with_sign_of(z.imag))
+    return ComplexLanes(right.where(larger, smaller), right.where(smaller, larger).with_sign_of(z.imag))
 
 
 def _held_back(x: Lanes, is_large: Lanes) -> tuple[Lanes, Lanes]:
@@ -174,93 +172,95 @@ def _held_back(x: Lanes, is_large: Lanes) -> tuple[Lanes, Lanes]:
     return is_large.where(x - x.like(1).with_sign_of(x), x), is_large.where(math.e, x.like(1))
 
 
-def _exp(z: Complex) -> Complex:
+def _exp(z: ComplexLanes) -> ComplexLanes:
     x, factor = _held_back(z.real, z.real > math.log(_HUGE))
     return _scaled(_scaled(_direction(z.imag), call("exp", x)), factor)
 
 
-def _hyperbolic(real: str, imaginary: str, z: Complex) -> Complex:
+def _hyperbolic(real: str, imaginary: str, z: ComplexLanes) -> ComplexLanes:
     (x, factor), turn = _held_back(z.real, abs(z.real) > math.log(_HUGE)), _direction(z.imag)
-    return _scaled(Complex(turn.real * call(real, x), turn.imag * call(imaginary, x)), factor)
+    return _scaled(ComplexLanes(turn.real * call(real, x), turn.imag * call(imaginary, x)), factor)
 
 
-def _tanh(z: Complex) -> Complex:
+def _tanh(z: ComplexLanes) -> ComplexLanes:
     x, y = z.parts
     across, along, secant = call("tanh", x), call("tan", y), 1 / call("cosh", x)
     divisor = (across * along) * (across * along) + 1
-    result = Complex(across * (along * along + 1) / divisor, along / divisor * secant * secant)
+    result = ComplexLanes(across * (along * along + 1) / divisor, along / divisor * secant * secant)
 
-    def far() -> Complex:
-        return Complex(x.like(1).with_sign_of(x), call("sin", y) * 4 * call("cos", y) * call("exp", abs(x) * -2))
+    def far() -> ComplexLanes:
+        return ComplexLanes(x.like(1).with_sign_of(x), call("sin", y) * 4 * call("cos", y) * call("exp", abs(x) * -2))
 
     return _unless(result, abs(x) > math.log(_HUGE), far)
 
 
-def _log(z: Complex) -> Complex:
+def _log(z: ComplexLanes) -> ComplexLanes:
     huge, subnormal, (x, y) = _exceeds(z, _HUGE), _is_subnormal(z), map(abs, z.parts)
     size = _size(_scaled(z, huge.where(0.5, subnormal.where(2.0**53, x.like(1)))))
     result = call("log", size) + huge.where(_LN2, subnormal.where(-53 * _LN2, x.like(0)))
     larger, smaller = x.at_least(y), x.at_most(y)
     excess = (larger - 1) * (larger + 1) + smaller * smaller
-    return Complex(result.unless((size >= 0.71) & (size <= 1.73), lambda: call("log1p", excess) / 2, False), _angle(z))
+    return ComplexLanes(
+        result.unless((size >= 0.71) & (size <= 1.73), lambda: call("log1p", excess) / 2, False), _angle(z)
+    )
 
 
-def _log_of_double(z: Complex) -> Lanes:
+def _log_of_double(z: ComplexLanes) -> Lanes:
     """Of twice the size, which need not be a float."""
     return call("log", _size(_scaled(z, 0.5))) + 2 * _LN2
 
 
-def _arccos(z: Complex) -> Complex:
+def _arccos(z: ComplexLanes) -> ComplexLanes:
     x, y = z.parts
-    left, right = _sqrt(Complex(1 - x, -y)), _sqrt(Complex(x + 1, y))
+    left, right = _sqrt(ComplexLanes(1 - x, -y)), _sqrt(ComplexLanes(x + 1, y))
     cross = right.real * left.imag - right.imag * left.real
-    near = Complex(call("atan2", left.real, right.real) * 2, call("asinh", cross))
+    near = ComplexLanes(call("atan2", left.real, right.real) * 2, call("asinh", cross))
     return _unless(
-        near, _exceeds(z, _HUGE), lambda: Complex(call("atan2", abs(y), x), _log_of_double(z).with_sign_of(-y))
+        near, _exceeds(z, _HUGE), lambda: ComplexLanes(call("atan2", abs(y), x), _log_of_double(z).with_sign_of(-y))
     )
 
 
-def _arccosh(z: Complex) -> Complex:
-    left, right = _sqrt(Complex(z.real - 1, z.imag)), _sqrt(Complex(z.real + 1, z.imag))
+def _arccosh(z: ComplexLanes) -> ComplexLanes:
+    left, right = _sqrt(ComplexLanes(z.real - 1, z.imag)), _sqrt(ComplexLanes(z.real + 1, z.imag))
     dot = left.real * right.real + left.imag * right.imag
-    near = Complex(call("asinh", dot), call("atan2", left.imag, right.real) * 2)
-    return _unless(near, _exceeds(z, _HUGE), lambda: Complex(_log_of_double(z), _angle(z)))
+    near = ComplexLanes(call("asinh", dot), call("atan2", left.imag, right.real) * 2)
+    return _unless(near, _exceeds(z, _HUGE), lambda: ComplexLanes(_log_of_double(z), _angle(z)))
 
 
-def _arcsinh(z: Complex) -> Complex:
+def _arcsinh(z: ComplexLanes) -> ComplexLanes:
     x, y = z.parts
-    upper, lower = _sqrt(Complex(y + 1, -x)), _sqrt(Complex(1 - y, x))
+    upper, lower = _sqrt(ComplexLanes(y + 1, -x)), _sqrt(ComplexLanes(1 - y, x))
     cross = upper.real * lower.imag - lower.real * upper.imag
-    near = Complex(call("asinh", cross), call("atan2", y, _product(upper, lower).real))
+    near = ComplexLanes(call("asinh", cross), call("atan2", y, _product(upper, lower).real))
     return _unless(
-        near, _exceeds(z, _HUGE), lambda: Complex(_log_of_double(z).with_sign_of(x), call("atan2", y, abs(x)))
+        near, _exceeds(z, _HUGE), lambda: ComplexLanes(_log_of_double(z).with_sign_of(x), call("atan2", y, abs(x)))
     )
 
 
-def _arctanh(z: Complex) -> Complex:
+def _arctanh(z: ComplexLanes) -> ComplexLanes:
     left = z.real < 0
     z = choose(left, _negative(z), z)
     (x, y), height = z.parts, abs(z.imag)
 
-    def far() -> Complex:
+    def far() -> ComplexLanes:
         size = _size(_scaled(z, 0.5))
-        return Complex(x / 4 / size / size, y.like(math.pi / 2).with_sign_of(y))
+        return ComplexLanes(x / 4 / size / size, y.like(math.pi / 2).with_sign_of(y))
 
-    def beside_pole() -> Complex:
+    def beside_pole() -> ComplexLanes:
         real = -call("log", height.sqrt() / call("hypot", height, y.like(2)).sqrt())
-        return Complex(real, (call("atan2", y.like(2), -height) / 2).with_sign_of(y))
+        return ComplexLanes(real, (call("atan2", y.like(2), -height) / 2).with_sign_of(y))
 
     real = call("log1p", x * 4 / ((1 - x) * (1 - x) + y * y)) / 4
-    result = Complex(real, -call("atan2", y * -2, (1 - x) * (x + 1) - y * y) / 2)
+    result = ComplexLanes(real, -call("atan2", y * -2, (1 - x) * (x + 1) - y * y) / 2)
     result = _unless(result, x.equals(1) & (height < math.sqrt(_TINY)), beside_pole)
     result = _unless(result, _exceeds(z, math.sqrt(_HUGE)), far)
     return choose(left, _negative(result), result)
 
 
-def _circular(hyperbolic: Formula, z: Complex) -> Complex:
+def _circular(hyperbolic: Formula, z: ComplexLanes) -> ComplexLanes:
     """`-i f(i z)`."""
-    result = hyperbolic(Complex(-z.imag, z.real))
-    return Complex(result.imag, -result.real)
+    result = hyperbolic(ComplexLanes(-z.imag, z.real))
+    return ComplexLanes(result.imag, -result.real)
 
 
 _sinh, _cosh = partial(_hyperbolic, "sinh", "cosh"), partial(_hyperbolic, "cosh", "sinh")
@@ -268,14 +268,14 @@ _sinh, _cosh = partial(_hyperbolic, "sinh", "cosh"), partial(_hyperbolic, "cosh"
 _FUNCTIONS: dict[str, Formula] = {
     **{"sqrt": _sqrt, "exp": _exp, "log": _log, "sinh": _sinh, "cosh": _cosh, "tanh": _tanh},
     **{"arccos": _arccos, "arccosh": _arccosh, "arcsinh": _arcsinh, "arctanh": _arctanh},
-    "cos": lambda z: _cosh(Complex(-z.imag, z.real)),
+    "cos": lambda z: _cosh(ComplexLanes(-z.imag, z.real)),
     "sin": partial(_circular, _sinh),
     "tan": partial(_circular, _tanh),
     "arcsin": partial(_circular, _arcsinh),
     "arctan": partial(_circular, _arctanh),
 }
 
-STRICT_COMPLEX: dict[str, Callable[..., Lanes | Complex]] = {
+STRICT_COMPLEX: dict[str, Callable[..., Lanes | ComplexLanes]] = {
     **{f"strict_{name}": partial(_by_lane, name, formula) for name, formula in _FUNCTIONS.items()},
     "strict_multiply": _recovering(_product, _infinite_product),
     "strict_divide": _recovering(_quotient, _infinite_quotient),

@@ -7,8 +7,6 @@ from dataclasses import replace
 
 from jitfront.codegen.llvm import scalars
 from jitfront.codegen.llvm.emit import NULL, Function, Val, integer
-from jitfront.codegen.llvm.kernels import emit_kernel
-from jitfront.codegen.llvm.kernels.overlap import are_apart
 from jitfront.codegen.llvm.lower.context import LoweringContext, lower
 from jitfront.codegen.llvm.lower.lifetimes import is_free_reshape
 from jitfront.codegen.llvm.lower.values import (
@@ -20,8 +18,11 @@ from jitfront.codegen.llvm.lower.values import (
     store_value,
     store_words,
 )
+from jitfront.codegen.llvm.renderer import Launcher
 from jitfront.codegen.runtime import arrays, strides
 from jitfront.codegen.runtime import layout as at
+from jitfront.codegen.schedule.launch import schedule_kernel
+from jitfront.codegen.schedule.overlap import apart_program
 from jitfront.ir import ops
 from jitfront.ir.graph import Value
 
@@ -62,26 +63,13 @@ def _new(op: ops.Alloc | ops.Map, context: LoweringContext) -> None:
     array = LoweredArray(data, sizes, steps, header, integer(at.ROOT | at.WRITEABLE))
     context.define(op.result, array)
     if isinstance(op, ops.Map):
-        emit_kernel(context, op, array)
-
-
-def _resized(context: LoweringContext, array: Value, sizes: Sequence[Value]) -> LoweredArray:
-    """The same array with equal sizes, which are more often constants."""
-    old = context.array(array)
-    new_sizes = _registers(context, sizes)
-    return make_array(context.function, array.array_type, old.header, old.data, old.flags, new_sizes, old.strides)
+        _kernel(op, context)
 
 
 @lower.register
-def _fill(op: ops.Fill, context: LoweringContext) -> None:
-    emit_kernel(context, op, _resized(context, op.array, op.sizes))
-
-
-@lower.register
-def _reduce(op: ops.Reduce, context: LoweringContext) -> None:
-    result = emit_kernel(context, op, None)
-    assert result is not None
-    context.define(op.result, result)
+def _kernel(op: ops.Kernel, context: LoweringContext) -> None:
+    launcher = Launcher(context)
+    context.values.update(zip(op.results, launcher.run(schedule_kernel(op, context.target, launcher))))
 
 
 @lower.register
@@ -108,7 +96,9 @@ def _part(op: ops.Part, context: LoweringContext) -> None:
 
 @lower.register
 def _sized(op: ops.Sized, context: LoweringContext) -> None:
-    context.define(op.result, _resized(context, op.base, op.sizes))
+    base, sizes, type = context.array(op.base), _registers(context, op.sizes), op.base.array_type
+    array = make_array(context.function, type, base.header, base.data, base.flags, sizes, base.strides)
+    context.define(op.result, array)
 
 
 @lower.register
@@ -147,7 +137,8 @@ def _writeable(op: ops.Writeable, context: LoweringContext) -> None:
 
 @lower.register
 def _apart(op: ops.Apart, context: LoweringContext) -> None:
-    context.define(op.result, are_apart(context, op))
+    launcher = Launcher(context)
+    context.define(op.result, *launcher.run(apart_program(op, launcher)))
 
 
 def _element_address(context: LoweringContext, array: Value, indices: Sequence[Value]) -> Val:

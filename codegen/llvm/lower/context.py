@@ -9,8 +9,7 @@ from contextlib import contextmanager
 from dataclasses import field
 from typing import Any
 
-from jitfront.codegen.llvm.emit import NULL, Function, Module, Number, Strided, Val, integer, number_constant
-from jitfront.codegen.llvm.host import Target
+from jitfront.codegen.llvm.emit import NULL, Function, Module, Number, Val, integer, number_constant
 from jitfront.codegen.llvm.lower.aliases import Aliases
 from jitfront.codegen.llvm.lower.lifetimes import Lifetimes, Live
 from jitfront.codegen.llvm.lower.unwinding import Unwinding
@@ -21,6 +20,7 @@ from jitfront.codegen.runtime.translate import symbol
 from jitfront.ir import ops
 from jitfront.ir.graph import Constant, Graph, Op, Value
 from jitfront.ir.records import dataclass
+from jitfront.ir.target import Target
 from jitfront.ir.types import OBJECT, ArrayType, ScalarType, Type
 
 UNCOUNTED_WORK = 64  # a kernel may do this much without asking; the loop around it accounts for that
@@ -251,9 +251,6 @@ class LoweringContext(ABC):
 
     # What kernels and loops need
 
-    def may_overlap(self, a: Value, b: Value) -> bool:
-        return self.aliases.may_overlap(a, b)
-
     def alias_tag(self, access: ops.Load | ops.Store) -> str:
         return self.aliases.tag(access, self.unit.module) if access in self.lifetimes.repeated else ""
 
@@ -302,16 +299,17 @@ class LoweringContext(ABC):
         function.store(NULL, self._slot_address(slot))
         self.run("void", frames.release, self.frame, header)
 
-    def copy(self, destination: Strided, source: Strided, itemsize: int) -> None:
-        rank = len(source.sizes)
-        shape = self.pass_words(*destination.sizes, *destination.strides, *source.strides)
-        source_strides = self.function.offset(shape, 16 * rank)
-        self.run("void", strides.copy, destination.data, source.data, shape, source_strides, rank, itemsize)
+    def copy(self, destination: Val, source: Val, shape: Sequence[Val], itemsize: int) -> None:
+        """`shape` is the sizes of the two arrays, and then the strides of each."""
+        rank, words = len(shape) // 3, self.pass_words(*shape)
+        self.run(
+            "void", strides.copy, destination, source, words, self.function.offset(words, 16 * rank), rank, itemsize
+        )
 
     def run_parallel(self, task: str, environment: Val, count: Val, work: Val, pieces: int, atomic: bool) -> None:
         self.spend(work)
         if count.number and work.number is not None and 0 <= work.number < pool.SHARED_FROM:
-            self.function.do(f"call void @{task}({environment}, i64 0, {count})")
+            self.function.invoke(task, [environment, integer(0), count])
             return
         arguments = (Val("ptr", f"@{task}"), environment, count, self._capped(work), pieces * self.target.parallel)
         self.run_polling(pool.run, *arguments, atomic=atomic)

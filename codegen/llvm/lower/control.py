@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 
 from jitfront.codegen import remarks
 from jitfront.codegen.llvm import scalars
+from jitfront.codegen.llvm.arithmetic.lanes import CodeSite
 from jitfront.codegen.llvm.backend import Effort
 from jitfront.codegen.llvm.emit import Module, Val, integer
-from jitfront.codegen.llvm.host import Target
 from jitfront.codegen.llvm.lower import arrays, functions, lists, python, signals, ufuncs  # noqa: F401 - they register
 from jitfront.codegen.llvm.lower.context import UNCOUNTED_WORK, Join, LoweringContext, Unit, lower, tagged
 from jitfront.codegen.llvm.lower.parallel_loops import LoopTask
@@ -19,6 +19,7 @@ from jitfront.ir import ops
 from jitfront.ir.graph import Graph, Op, Region, Value
 from jitfront.ir.records import dataclass
 from jitfront.ir.structure import is_check
+from jitfront.ir.target import Target
 from jitfront.ir.types import ScalarType
 
 GRAPH_SYMBOL = "graph"
@@ -98,7 +99,7 @@ class _Control:
         match op:
             case ops.ScalarOp():
                 operands = [context.number(value) for value in op.operands]
-                context.values[op.result] = scalars.emit_scalar(self.function, context.target, op, operands)
+                context.values[op.result] = scalars.emit_scalar(CodeSite(self.function, context.target), op, operands)
             case ops.Jump() if op.target not in self.targets:
                 context.finish_with(tagged(at.JUMPED_OUT))  # of a loop on threads, whose launcher makes the jump
             case ops.Jump():
@@ -226,7 +227,7 @@ class _Control:
         index, *carried = region.arguments
         self.context.values[index] = registers[0]
         passed = self.iteration(region, carried, registers[1:])
-        remarks.left_to_llvm(region, self.function)
+        remarks.left_to_llvm(region, self.function.do)
         return [self.function.value("i64", f"add nuw nsw {registers[0]}, 1"), *passed]
 
     def strip(self, region: Region, head: Join, count: Val, cost: int) -> None:

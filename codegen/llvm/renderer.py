@@ -1,0 +1,245 @@
+"""Writes loop IR as LLVM text, operation by operation. Every decision was taken in `codegen/schedule`."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+
+from jitfront.codegen.llvm.arithmetic.lanes import CodeSite, Lanes, assemble, shuffle, splat, vector_type
+from jitfront.codegen.llvm.emit import NULL, Function, Number, Val, integer, number_constant, register_type
+from jitfront.codegen.llvm.lower.context import Join, LoweringContext
+from jitfront.codegen.llvm.scalars import apply, emit_scalar, from_parts, load_number, parts, store_number
+from jitfront.codegen.runtime import pool
+from jitfront.codegen.runtime.translate import symbol
+from jitfront.codegen.schedule import loop_ir
+from jitfront.codegen.schedule.loop_ir import POINTER, element_of, lanes_of
+from jitfront.codegen.schedule.parameters import Capture, LoopProgram, Surroundings
+from jitfront.ir import ops
+from jitfront.ir.graph import Constant, Op, Region, Value
+
+_LIKELY = '!prof !{!"branch_weights", i32 9, i32 1}'
+
+
+class Launcher(Surroundings):
+    """Runs loop programs in the function that is being lowered, and tells the scheduler what that knows."""
+
+    def __init__(self, context: LoweringContext) -> None:
+        self._context = context
+
+    def identify(self, capture: Capture) -> Hashable:
+        number = self._number(capture)
+        return number.number if isinstance(number, Val) and number.number is not None else number
+
+    def may_overlap(self, a: Value, b: Value) -> bool:
+        return self._context.aliases.may_overlap(a, b)
+
+    def run(self, program: LoopProgram) -> list[Number]:
+        body, renderer = program.graph.body, Renderer(self._context, self._context.function)
+        renderer.numbers.update(zip(body.arguments, map(self._number, program.captures)))
+        renderer.region(body)
+        return [renderer.number(value) for value in body.ops[-1].operands]
+
+    def _number(self, capture: Capture) -> Number:
+        if capture.part == "scalar":
+            return self._context.number(capture.value)
+        array = self._context.array(capture.value)
+        if capture.part == "data":
+            return array.data
+        return (array.sizes if capture.part == "size" else array.strides)[capture.axis]
+
+
+class Renderer:
+    """Writes one LLVM function. One that is nested in an `outer` receives each register that it uses from there."""
+
+    def __init__(self, context: LoweringContext, function: Function, outer: Renderer | None = None) -> None:
+        self.context, self.function, self._outer = context, function, outer
+        self.numbers: dict[Value, Number] = {}
+        self.captured: dict[Val, Val] = {}  # its own register for each of the outer function's
+        self._callees: dict[Value, tuple[str, Renderer]] = outer._callees if outer else {}
+        self._site, self._joins = CodeSite(function, context.target, in_kernel=True), dict[Region | None, Join]()
+
+    def number(self, value: Value) -> Number:
+        if type(value) is Constant:
+            return NULL if value.type is POINTER else number_constant(value.value, value.scalar_type)
+        if value not in self.numbers:
+            assert self._outer is not None
+            self.numbers[value] = from_parts([self._capture(x) for x in parts(self._outer.number(value))])
+        return self.numbers[value]
+
+    def _capture(self, register: Val) -> Val:
+        if register.text.startswith("%") and register not in self.captured:
+            self.captured[register] = self.function.fresh(register.type)
+        return self.captured.get(register, register)
+
+    def _registers(self, values: Iterable[Value]) -> list[Val]:
+        return [part for value in values for part in parts(self.number(value))]
+
+    def _define(self, values: Sequence[Value], registers: Iterable[Val]) -> None:
+        rest = iter(registers)
+        for value in values:
+            self.numbers[value] = from_parts([next(rest) for _ in _types([value])])
+
+    def _by_part(self, values: Sequence[Value]) -> Iterable[tuple[Val, ...]]:
+        """The real parts, and then any imaginary ones."""
+        return zip(*(parts(self.number(value)) for value in values))
+
+    def region(self, region: Region) -> None:
+        for op in region.ops:
+            if isinstance(op, ops.ScalarOp):
+                self.numbers[op.result] = self._scalar(op)
+            elif op.region is not None:
+                self._define(op.results, self._structure(op, op.region))
+            else:
+                self._define(op.results, self._instruction(op))
+
+    def _scalar(self, op: ops.ScalarOp) -> Number:
+        operands = [self.number(x) for x in op.operands]
+        if (lanes := lanes_of(op.result)) > 1:  # constants are scalars so far
+            operands = [from_parts([splat(self.function, part, lanes) for part in parts(x)]) for x in operands]
+        return emit_scalar(self._site, op, operands)
+
+    def _instruction(self, op: Op) -> Sequence[Val]:
+        function, registers = self.function, self._registers
+        match op:
+            case loop_ir.Offset():
+                return [function.offset(*registers([op.address, op.size]))]
+            case loop_ir.MaskedLoad():
+                address, mask, others = registers([op.address, op.mask, op.others])
+                return [function.call(others.type, self._masked("load", others), address, mask, others)]
+            case loop_ir.LoadAt():
+                (address,) = registers([op.address])
+                return parts(load_number(function, address, element_of(op.result), lanes_of(op.result)))
+            case loop_ir.MaskedStore():
+                vector, address, mask = registers([op.value, op.address, op.mask])
+                function.call("void", self._masked("store", vector), vector, address, mask)
+            case loop_ir.StoreAt():
+                (address,), nontemporal = registers([op.address]), isinstance(op, loop_ir.NontemporalStore)
+                store_number(function, address, self.number(op.value), element_of(op.value), nontemporal=nontemporal)
+            case loop_ir.Splat():
+                return [splat(function, part, lanes_of(op.result)) for part in registers([op.value])]
+            case loop_ir.Assemble():
+                return [assemble(function, lanes) for lanes in self._by_part(op.lanes)]
+            case loop_ir.Shuffle():
+                return [shuffle(function, first, op.picks, *other) for first, *other in self._by_part(op.vectors)]
+            case loop_ir.Combine():
+                site = CodeSite(function, self.context.target)
+                return parts(apply(site, op.kind, element_of(op.result), self.number(op.so_far), self.number(op.term)))
+            case loop_ir.TwoSum():  # Knuth's
+                a, b = (Lanes(self._site, x) for x in registers([op.first, op.second]))
+                added = (rounded := a + b) - a
+                return [rounded.val, ((a - (rounded - added)) + (b - added)).val]
+            case ops.Break():
+                self._joins[op.target].jump(registers(op.values))
+            case loop_ir.Invoke():
+                name, callee = self._callees[op.subroutine]
+                captured = callee.captured if callee._outer is self else map(self._capture, callee.captured)
+                return function.invoke(name, [*registers(op.arguments), *captured], _types(op.results))
+            case loop_ir.Log2():
+                zeros = function.call("i64", "llvm.ctlz.i64", *registers([op.value]), integer(1, "i1"))
+                return [function.subtract(63, zeros)]
+            case loop_ir.AddressBits():
+                return [function.value("i64", f"ptrtoint {self.number(op.address)} to i64")]
+            case loop_ir.StackBuffer():
+                return [function.alloca(f"[{op.size} x i8], align {op.alignment}")]
+            case loop_ir.Fence():
+                function.call("void", "llvm.x86.sse.sfence")
+            case loop_ir.Spend():
+                self.context.spend(*registers([op.work]))
+            case loop_ir.MayGoOn():
+                frame = registers([op.frame])
+                answer = function.call("i64", symbol(pool.poll_in_task), *frame, attributes="nounwind cold")
+                return [function.compare("ne", answer, 0)]
+            case loop_ir.Copy():
+                destination, source = registers([op.destination, op.source])
+                self.context.copy(destination, source, registers(op.shape), op.itemsize)
+            case _:
+                assert isinstance(op, (loop_ir.Again, ops.Give)), op  # these are left to the owner of their region
+        return []
+
+    def _masked(self, verb: str, vector: Val) -> str:
+        return f"llvm.masked.{verb}.{Lanes(self._site, vector).suffix}.p0"
+
+    def _structure(self, op: Op, body: Region) -> Sequence[Val]:
+        function = self.function
+        match op:
+            case loop_ir.Repeat():
+                return self._repeat(op)
+            case ops.Block():
+                end = self._joins[body] = Join(function, "joined", _types(op.results))
+                self.region(body)
+                end.close()
+                function.block = end.label
+                return end.registers
+            case ops.If():
+                then, otherwise = function.new_block("then"), function.new_block("else")
+                function.do(f"br {self.number(op.condition)}, label %{then}, label %{otherwise}, {_LIKELY}")
+                function.block = then
+                self.region(body)
+                function.block = otherwise
+            case loop_ir.Scratch():
+                with self.context.scratch(*self._registers([op.size])) as data:
+                    self._define(body.arguments, [data])
+                    self.region(body)
+            case loop_ir.Subroutine():
+                return [self._subroutine(op)]
+            case loop_ir.Parallel():
+                self._parallel(op)
+        return []
+
+    def _repeat(self, op: loop_ir.Repeat) -> Sequence[Val]:
+        function, again = self.function, op.body.ops[-1]
+        assert isinstance(again, loop_ir.Again)
+        head, after = Join(function, "loop", _types(op.body.arguments)), function.new_block("after")
+        head.jump(self._registers([op.start, *op.initial]))
+        function.block = head.label
+        self._define(op.body.arguments, head.registers)
+        self.region(op.body)
+        step, stop, condition, *carried = self._registers([op.step, op.stop, again.condition, *again.carried])
+        # The counter passes through an empty instruction. LLVM then leaves the loop alone, and compiles it much sooner.
+        counter = function.add(head.registers[0], step)
+        counter = function.value("i64", f'call i64 asm "", "=r,0"({counter}) nounwind willreturn memory(none)')
+        more = function.compare("slt", counter, stop)
+        if not condition.number:
+            more = function.value("i1", f"and {more}, {condition.text}")
+        function.branch(more, head.add_source([counter, *carried]), after)
+        head.close()
+        function.block = after
+        return carried
+
+    def _subroutine(self, op: loop_ir.Subroutine) -> Val:
+        function = Function(self.function.module, attributes="nounwind" if op.may_inline else "nounwind noinline")
+        callee, last = Renderer(self.context, function, self), op.body.ops[-1]
+        callee._define(op.body.arguments, map(function.parameter, _types(op.body.arguments)))
+        callee.region(op.body)
+        function.give(callee._registers(last.values) if isinstance(last, ops.Give) else [])
+        for register in callee.captured.values():
+            function.declare_parameter(register)
+        name = function.module.define_private(function, op.role)
+        self._callees[op.result] = name, callee
+        return Val("ptr", f"@{name}")
+
+    def _parallel(self, op: loop_ir.Parallel) -> None:
+        """The task takes an environment of words: the frame, which the pool fills in, and then what it captures."""
+        function, task = self.function, Function(self.function.module)
+        environment, first, end = (task.parameter(type) for type in ("ptr", "i64", "i64"))
+        renderer = Renderer(self.context, task, self)
+        renderer._define(op.body.arguments, [task.load("ptr", environment), first, end])
+        task.block = start = task.new_block("start")
+        renderer.region(op.body)
+        task.give([])
+        task.block, words = "entry", function.alloca(f"[{1 + len(renderer.captured)} x i64]")
+        for place, (outer, own) in enumerate(renderer.captured.items(), 1):
+            function.store(outer, function.offset(words, 8 * place))
+            task.do(f"{own.text} = load {own.type}, {task.offset(environment, 8 * place)}")
+        task.jump(start)
+        count, work = self._registers([op.count, op.work])
+        self.context.run_parallel(task.module.define_private(task, "task"), words, count, work, op.pieces, op.atomic)
+
+
+def _types(values: Iterable[Value]) -> list[str]:
+    """Those of their registers."""
+    types = []
+    for value in values:
+        element = element_of(value)
+        register = "ptr" if element is POINTER else vector_type(register_type(element), lanes_of(value))
+        types += [register] * (2 if element.kind == "c" else 1)
+    return types
