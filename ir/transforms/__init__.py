@@ -22,7 +22,7 @@ from jitfront.ir.transforms.unrolling import unroll
 from jitfront.ir.verify import InvalidGraph, verify
 
 Pass = Callable[[Analyses], Graph | None]
-"""Gives a new graph, which may hold dead code, or None if it has nothing to change."""
+"""Gives the changed graph, which may hold dead code, or None. The first pass copies it, so later ones may edit it."""
 
 PASSES: tuple[Pass, ...] = (
     eliminate_common_subexpressions,

@@ -18,9 +18,11 @@ _CONVERTIBLE = (ops.ScalarOp, ops.Load, ops.Store, ops.Block, ops.If, ops.Jump, 
 
 
 def can_convert(loop: ops.For) -> bool:
-    """Whether it only computes scalars, and touches a single element of each array that it writes."""
+    """Whether it branches, only computes scalars, and touches a single element of each array that it writes."""
+    if not all(isinstance(op, _CONVERTIBLE) for op in usual_statements(loop.body)):
+        return False
     usual = list(usual_statements(loop.body))
-    if len(usual) > _MOST_OPS or not all(isinstance(op, _CONVERTIBLE) for op in usual):
+    if len(usual) > _MOST_OPS or not any(isinstance(op, ops.If) for op in usual):
         return False
     if not all(isinstance(x.type, ScalarType) for op in usual if isinstance(op, ops.Jump) for x in op.values):
         return False

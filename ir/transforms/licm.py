@@ -20,7 +20,7 @@ _WORTH_KEEPING = 500  # the work that repays making the list
 
 
 def hoist_invariants(analyses: Analyses) -> Graph | None:
-    if not analyses.all(ops.AnyLoop):
+    if not analyses.all(ops.AnyLoop) or not analyses.all(ops.Kernel):
         return None
     kept = _worth_keeping(analyses, _invariant_kernels(analyses))
     return _Hoister(analyses.graph, kept).run() if kept else None

@@ -45,10 +45,9 @@ def vectorise_loops(analyses: Analyses) -> Graph | None:
 
 def _needs_if_conversion(loop: ops.For, analyses: Analyses) -> bool:
     """LLVM vectorises cheap branches by itself, but not math functions."""
-    usual = list(usual_statements(loop.body))
-    if loop.results or loop.independent is not None or not any(isinstance(op, ops.If) for op in usual):
+    if loop.results or loop.independent is not None or not can_convert(loop) or most_work(loop) < _LEAST_WORK:
         return False
-    if not _has_vector_math(usual) or most_work(loop) < _LEAST_WORK or not can_convert(loop):
+    if not _has_vector_math(list(usual_statements(loop.body))):
         return False
     return not analyses.aliases.control.ways_out[loop] and analyses.dependences.is_parallel(loop)
 

@@ -11,7 +11,6 @@ from jitfront.ir.arrays import underlying
 from jitfront.ir.graph import Graph, Op, Value
 from jitfront.ir.structure import loads_in
 from jitfront.ir.transforms.analyses import Analyses
-from jitfront.ir.transforms.rebuild import Rebuilder
 from jitfront.ir.transforms.unrolling import is_tiny
 from jitfront.ir.types import ArrayType
 
@@ -23,8 +22,17 @@ def reuse_arrays(analyses: Analyses) -> Graph | None:
     if not (candidates := [(op, array) for op in analyses.all(ops.Map) for array in _could_overwrite(op)]):
         return None
     ownership = _Ownership(analyses)
-    donors: dict[Op, Value] = {op: array for op, array in candidates if ownership.ends_at(underlying(array), op)}
-    return _Reuser(analyses.graph, donors).run() if donors else None
+    if not (donors := {op: array for op, array in candidates if ownership.ends_at(underlying(array), op)}):
+        return None
+    renamed: dict[Value, Value] = {}
+    for op, donor in donors.items():  # in place, since there is nothing new for the builder to simplify
+        renamed[op.result], load = renamed.get(donor, donor), op.yielded.made_by(ops.Load)
+        if load is None or load.array is not donor or load.indices != op.body.arguments:  # else it is a plain copy
+            op.become(ops.Fill(op.sizes, op.body, donor))
+            op.results = []
+    for user in analyses.graph.body.walk():
+        user.operands = [renamed.get(x, x) if x.op else x for x in user.operands]
+    return analyses.graph
 
 
 def _could_overwrite(op: ops.Map) -> list[Value]:
@@ -93,17 +101,3 @@ class _Ownership:
             return isinstance(user, _BORROWS) or any(isinstance(op, ops.If) for op in between(first, user))
 
         return not between(first, last) and all(map(is_harmless, self.users[array]))
-
-
-class _Reuser(Rebuilder):
-    def __init__(self, graph: Graph, donors: dict[Op, Value]) -> None:
-        super().__init__(graph)
-        self.donors = donors
-
-    def kernel(self, op: ops.Kernel) -> Sequence[Value]:
-        if (donor := self.donors.get(op)) is None:
-            return super().kernel(op)
-        load = op.yielded.made_by(ops.Load)
-        if load is None or load.array is not donor or load.indices != op.body.arguments:  # else it is a plain copy
-            super().kernel(ops.Fill(op.sizes, op.body, donor))
-        return [self.new[donor]]

@@ -24,8 +24,9 @@ _GROUPS, _GROUP_ROWS = 16, 256  # each group of tiles has partial sums of its ow
 
 
 def tile(analyses: Analyses) -> Graph | None:
-    plan = TilingPlan(analyses)
-    return _Tiler(analyses, plan).run() if plan.runs else None
+    if not analyses.all(ops.Kernel) or not (plan := TilingPlan(analyses)).runs:
+        return None
+    return _Tiler(analyses, plan).run()
 
 
 class _Tile(NamedTuple):
@@ -47,7 +48,7 @@ class _Tiler(StripMiner):
 
     def build(self, op: Op) -> Sequence[Value]:
         builder, tile = self.builder, self.tile
-        if tile and isinstance(op, ops.Kernel) and op in tile.run.index:
+        if tile and isinstance(op, ops.Kernel) and op in tile.run.common:
             return self._part_of_sum(op, tile) if op in tile.run.sums else self._part_of_kernel(op, tile)
         if tile and isinstance(op, ops.Load) and op.array in self.local:
             indices, axis = self.values(op.indices), self.local[op.array]
@@ -65,7 +66,7 @@ class _Tiler(StripMiner):
 
     def _run(self, run: Run) -> None:
         builder, location, first = self.builder, self.builder.location, run.statements[0]
-        for kernel, index in run.index.items():
+        for kernel, index in run.common.items():
             if isinstance(kernel, ops.Map) and kernel not in run.sums and self.plan.is_local(kernel, run):
                 self.local[kernel.result] = kernel.body.arguments.index(index)
         for op in run.statements:
@@ -87,7 +88,7 @@ class _Tiler(StripMiner):
         with ExitStack() as loops:
             if long_loop := first if isinstance(first, ops.For) and self.plan.may_be_long(first) else None:
                 first_step, steps = self._interruptible_strip(long_loop, loops)
-            if any(isinstance(kernel, ops.Fill) for kernel in run.index):  # Ctrl-C must not leave it half done
+            if any(isinstance(kernel, ops.Fill) for kernel in run.common):  # Ctrl-C must not leave it half done
                 builder.emit(ops.DeferSignals())
                 loops.callback(builder.emit, ops.ResumeSignals())
             number = group = loops.enter_context(self.repeat(groups, independent=True))
@@ -112,7 +113,7 @@ class _Tiler(StripMiner):
         """How much of the common axis a tile takes."""
         builder, row = self.builder, as_value(1)
         for array, axis in run.tiled.items():
-            if isinstance(array.op, ops.Map) and array.op in run.index:
+            if isinstance(array.op, ops.Map) and array.op in run.common:
                 shape = self.values(array.op.sizes) if array.op in run.statements else []
             elif not (shape := list(self.plan.fixed_shapes.get(array, ()))) and array in self.new:
                 shape = builder.shape(self.new[array])
@@ -122,7 +123,7 @@ class _Tiler(StripMiner):
         worthwhile = builder.apply("floor_divide", self.target.l1_cache // 2, row)
         shared = builder.apply("maximum", builder.apply("floor_divide", size, _ENOUGH_TILES), worthwhile)
         has_loop = any(isinstance(op, ops.For) for op in run.statements)
-        walks_columns = has_loop and any(len(kernel.sizes) == 1 for kernel in run.index)
+        walks_columns = has_loop and any(len(kernel.sizes) == 1 for kernel in run.common)
         least = _ROW_PIECE if run.along_rows else _COLUMN_PIECE if walks_columns else _SUMMED_AT_ONCE if run.sums else 1
         rows = builder.apply("maximum", builder.apply("minimum", cached, shared), least)
         if known(rows) is None or known(size) is None:
@@ -139,7 +140,7 @@ class _Tiler(StripMiner):
 
     def _part_of_kernel(self, kernel: ops.Kernel, tile: _Tile) -> Sequence[Value]:
         builder, written = self.builder, written_by(kernel)
-        sizes, starts, element = self._in_tile(kernel, tile.run.index[kernel], tile)
+        sizes, starts, element = self._in_tile(kernel, tile.run.common[kernel], tile)
         if isinstance(kernel, ops.Map) and written in self.local:
             return [builder.map(sizes, element, written.array_type.order)]
         array = self.new[written]
@@ -149,7 +150,7 @@ class _Tiler(StripMiner):
     def _part_of_sum(self, kernel: ops.Kernel, tile: _Tile) -> Sequence[Value]:
         builder, total = self.builder, tile.run.sums[kernel]
         parts = self.partial[total][0]
-        sizes, _, term = self._in_tile(total, tile.run.index[kernel], tile)
+        sizes, _, term = self._in_tile(total, tile.run.common[kernel], tile)
         if kernel is total:
             builder.store(parts, builder.reduce("add", sizes, term), [tile.number])
             return []

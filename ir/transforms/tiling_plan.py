@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import field, replace
+from typing import NamedTuple
 
 from jitfront.ir import ops
 from jitfront.ir.analysis.cost import LONG_WORK, UNKNOWN_SIZE, most_work, repeats
 from jitfront.ir.analysis.dependence import Access, accesses
 from jitfront.ir.graph import Constant, Effect, Op, Region, Value
 from jitfront.ir.ranges import affine
-from jitfront.ir.records import dataclass
 from jitfront.ir.structure import inputs_of, statements
 from jitfront.ir.transforms.analyses import Analyses
 
@@ -29,20 +28,19 @@ Place = tuple[int, int]
 """An axis of an array, and how far its index lies past the common one."""
 
 
-@dataclass(frozen=True)
-class Run:
-    """Each kernel has one index that runs along the common axis. What is written is only ever touched at that index.
+class Run(NamedTuple):
+    """Statements whose kernels have an axis in common. What is written is only ever touched at the index along it.
 
-    If it is the index of a sum, the tiles give partial sums, and the kernel is *finished* after the last tile.
+    If that is the index of a sum, the tiles give partial sums, and the kernel is *finished* after the last tile.
     """
 
     size: Value
     statements: tuple[Op, ...] = ()
-    index: dict[ops.Kernel, Value] = field(default_factory=dict)
-    sums: dict[ops.Kernel, ops.Reduce] = field(default_factory=dict)  # by the statement that holds each
-    places: dict[Value, frozenset[Place]] = field(default_factory=dict)  # the ways in which all accesses agree
+    common: dict[ops.Kernel, Value] = {}  # the index of each that runs along the common axis
+    sums: dict[ops.Kernel, ops.Reduce] = {}  # by the statement that holds each
+    places: dict[Value, frozenset[Place]] = {}  # the ways in which all accesses agree
     written: frozenset[Value] = frozenset()
-    warm: dict[Value, float] = field(default_factory=dict)  # how many bytes of each array have been touched
+    warm: dict[Value, float] = {}  # how many bytes of each array have been touched
     reused: float = 0  # bytes that a kernel finds in the cache
 
     @property
@@ -88,7 +86,7 @@ class TilingPlan:
                 runs = (
                     self._longest(start, region.ops[place + 1 : place + _LONGEST_RUN]) for start in self._starts(op)
                 )
-                run = max(filter(self._pays, runs), key=lambda x: (not x.along_rows, len(x.index)), default=None)
+                run = max(filter(self._pays, runs), key=lambda x: (not x.along_rows, len(x.common)), default=None)
             if run:
                 self.runs.append(run)
             elif op.region and not isinstance(op, ops.Kernel) and not _is_marked(op):
@@ -124,10 +122,10 @@ class TilingPlan:
             columns, rows = costs.elements(kernel.sizes), costs.elements(total.sizes)
             if kernel is not total and columns <= _FEW_COLUMNS and rows * columns >= _WORTH_SHARING:
                 return True
-        repeated = [x for x in run.index if self._iterations(x, run) >= _LEAST_ITERATIONS]
+        repeated = [x for x in run.common if self._iterations(x, run) >= _LEAST_ITERATIONS]
         work = sum(self._iterations(x, run) * costs.elements(x.sizes) for x in repeated)
         saves_traffic = run.reused >= _OUTGROWS_CACHE * self._analyses.target.l2_cache
-        return work >= _WORTH_THREADS or (saves_traffic and (len(run.index) > 1 or bool(repeated)))
+        return work >= _WORTH_THREADS or (saves_traffic and (len(run.common) > 1 or bool(repeated)))
 
     def _iterations(self, kernel: Op, run: Run) -> float:
         control = self._analyses.aliases.control
@@ -161,7 +159,7 @@ class TilingPlan:
             return None
         if run.sums and not {x for kernel in run.sums for x in kernel.results}.isdisjoint(inputs_of(op)):
             return None
-        run = replace(run, statements=(*run.statements, op))
+        run = run._replace(statements=(*run.statements, op))
         for part in parts:
             if isinstance(part, ops.Kernel):
                 options = [x for x in _indices(part) if x[1] == run.size and given.get(part, x[0]) is x[0]]
@@ -183,12 +181,12 @@ class TilingPlan:
         for inner in kernel.body.walk():
             if isinstance(inner, ops.Reduce) and not any(_places(x, index) for x in accesses([inner])):
                 return None  # each tile would do it again
-        run = replace(run, index={**run.index, kernel: index})
+        run = run._replace(common={**run.common, kernel: index})
         if total is not None:
             if not is_outermost or (total is not kernel and not self._sums_rows(kernel, total, index, run.size)):
                 return None
             grown = self._touching(run, [(x, _places(x, index)) for x in found if not x.writes])
-            return replace(grown, sums={**run.sums, kernel: total}) if grown else None
+            return grown._replace(sums={**run.sums, kernel: total}) if grown else None
         if isinstance(kernel, ops.Map):
             if not is_outermost and not self.is_local(kernel):
                 return None
@@ -218,7 +216,7 @@ class TilingPlan:
         now = {x.array: self._bytes_touched(x, run) for x, _ in touched if places[x.array]}
         again = sum(min(size, run.warm.get(array, 0)) for array, size in now.items())
         warm = run.warm | {array: max(size, run.warm.get(array, 0)) for array, size in now.items()}
-        return replace(run, places=places, written=written, warm=warm, reused=run.reused + again)
+        return run._replace(places=places, written=written, warm=warm, reused=run.reused + again)
 
 
 def written_by(kernel: ops.Kernel) -> Value:

@@ -16,7 +16,7 @@ _BLOCK = 64
 
 
 def _flattened(*arrays: Any) -> Any:
-    """With one axis, if that takes no copy."""
+    """The arrays with one axis each, if that takes no copy."""
     for a in arrays:
         if a.ndim == 1 or not statically_known(a.flags.c_contiguous):
             return arrays
@@ -31,7 +31,7 @@ def _block_counts(mask: Any) -> Any:
 
 
 def _only_place(mask: Any, row: Any, start: int) -> Any:
-    """That of the one element that is set in a block."""
+    """Where the one element that is set lies in its block."""
     return reduce_over(np.maximum, (_BLOCK,), lambda k: cast(k[0], np.uint8) * at(mask, row + (start + k[0],)))
 
 
@@ -45,8 +45,8 @@ def count_set(mask: Any) -> Any:
 def each_selected(mask: Any, total: int, visit: Any) -> Any:
     """Call `visit(place, index)` in C order. The last call for each place has the index that is selected there.
 
-    Another thread may have changed the mask since it was counted. So every place is below `total`, and this gives the
-    number that were reached.
+    Another thread may have changed the mask since it was counted, so places are kept below `total`. This returns how
+    many were reached.
     """
     counts, size, place = _block_counts(mask), mask.shape[-1], np.intp(0)
 
@@ -105,7 +105,7 @@ def coordinates(a: Any, order: str = "C") -> Any:
             put(found, (axis, place), i)
 
     for place in range(min(int(each_selected(mask, total, note)), total), total):
-        note(place, (0,) * a.ndim)  # these are used as indices without a check
+        note(place, (0,) * a.ndim)  # the mask has changed meanwhile, and these are used as unchecked indices
     return found
 
 

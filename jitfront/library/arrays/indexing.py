@@ -246,7 +246,7 @@ def _set_masked(ctx: Context, array: Array, mask: Array, value: Abstract) -> Non
     source = _source(ctx, value, type, [total])
     if isinstance(source, Scalar):
         _fill_where(ctx, array, mask, lambda _: source.value)
-    elif found and found.count is total:
+    elif found and found.size is total:
         _fill_where(ctx, array, mask, lambda at: b.cast(found.element(at), type))
     elif underlying(source.value) is underlying(array.value):
         raise Unsupported(Reason.OPTION("a mask, and a view of the same array"))  # NumPy reads what it has written

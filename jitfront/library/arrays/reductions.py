@@ -184,7 +184,7 @@ def overload_reduction(*targets: Any, extreme: str | None = None) -> Callable[[F
             whole, keywords["where"] = masks.unselected(ctx, found)
             arguments = (whole,)
             if extreme:
-                check(ctx, ctx.b.apply("greater", found.count, 0), ValueError, _EMPTY.format(extreme))
+                check(ctx, ctx.b.apply("greater", found.size, 0), ValueError, _EMPTY.format(extreme))
                 keywords["initial"] = scalar(_neutral(extreme, whole.element), False)
         return ctx.call(Const(function), *arguments, **keywords)
 

@@ -11,6 +11,7 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend.cfg import Immediate
 from jitfront.ir.builder import FALSE, TRUE, Builder, constant, known
 from jitfront.ir.graph import Value
+from jitfront.ir.ranges import ORDERS
 from jitfront.ir.types import BOOL, C128, F64, I64, ScalarType
 from jitfront.library.arrays.elementwise import like, multiplied
 from jitfront.library.arrays.side_exits import warn
@@ -26,7 +27,6 @@ _LADDER = (BOOL, I64, F64, C128)
 _EXACT = 2**53  # ints up to here are floats too
 _BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor")
 _KEEPS_REALS = sys.version_info >= (3, 14)  # before, a real operand first became a complex number
-_ORDERS = ("less", "less_equal", "greater", "greater_equal")
 
 
 def by_python(ctx: Context, function: Callable[..., Any], type: ScalarType, *arguments: Abstract) -> Abstract:
@@ -39,11 +39,11 @@ def binary(ctx: Context, name: str, left: Scalar, right: Scalar) -> Abstract:
     """`name` is that of the ufunc for the operator."""
     b = ctx.b
     type = max(left.type, right.type, BOOL if name in _BITWISE else I64, key=_LADDER.index)
-    unordered = type is C128 and name in (*_ORDERS, "floor_divide", "remainder")
+    unordered = type is C128 and name in (*ORDERS, "floor_divide", "remainder")
     if unordered or (type in (F64, C128) and (name in _BITWISE or name.endswith("shift"))):
         fail_with(ctx, TypeError(f"unsupported operand types: {describe(left)!r} and {describe(right)!r}"))
     x, y = b.cast(left.value, type), b.cast(right.value, type)
-    if name in (*_ORDERS, "equal", "not_equal"):
+    if name in (*ORDERS, "equal", "not_equal"):
         return python_number(_compare(ctx, name, left.value, right.value, type))
     if name in ("divide", "floor_divide", "remainder"):
         check(ctx, b.apply("not_equal", y, like(y, 0)), ZeroDivisionError, "division by zero")
