@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import itertools
 import operator
 from collections.abc import Callable
@@ -45,11 +44,6 @@ class Variable(NamedTuple):
     register: Register
     is_cell: bool = False
     is_free: bool = False
-
-
-def parameters(code: CodeType) -> tuple[str, ...]:
-    starred = bool(code.co_flags & inspect.CO_VARARGS) + bool(code.co_flags & inspect.CO_VARKEYWORDS)
-    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + starred]
 
 
 class CFGBuilder:

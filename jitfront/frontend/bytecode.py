@@ -11,8 +11,18 @@ from typing import Any, NamedTuple
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
-from jitfront.frontend.builder import NONE, UNBOUND, CFGBuilder, Variable, parameters
-from jitfront.frontend.cfg import Block, Handler, Immediate, Operand, Raise, Register, Return, Unreadable
+from jitfront.frontend.builder import NONE, UNBOUND, CFGBuilder, Variable
+from jitfront.frontend.cfg import (
+    Block,
+    Handler,
+    Immediate,
+    Operand,
+    Raise,
+    Register,
+    Return,
+    Unreadable,
+    parameter_names,
+)
 from jitfront.frontend.versions import Catch, Decoded, decode
 from jitfront.ir.records import dataclass
 
@@ -232,7 +242,7 @@ class _Reader:
 
     def op_make_cell(self, number: int) -> None:
         variable = self.variable(number)
-        is_parameter = variable.register in parameters(self.code)
+        is_parameter = variable.register in parameter_names(self.code)
         self.out.make_cell(variable.register, variable.register if is_parameter else UNBOUND)
 
     def op_load_deref(self, number: int) -> None:

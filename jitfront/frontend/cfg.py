@@ -6,6 +6,7 @@ no function of its own calls one from `protocol.py`. So cfg has one meaning, Pyt
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Sequence
 from dataclasses import field
 from types import CodeType
@@ -188,3 +189,8 @@ def natural_loop(sources: Sequence[Sequence[int]], head: int) -> set[int]:
             members.add(block)
             pending += sources[block]
     return members
+
+
+def parameter_names(code: CodeType) -> tuple[str, ...]:
+    starred = bool(code.co_flags & inspect.CO_VARARGS) + bool(code.co_flags & inspect.CO_VARKEYWORDS)
+    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + starred]

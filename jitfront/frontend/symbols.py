@@ -11,8 +11,8 @@ from types import CodeType
 from typing import Any
 
 from jitfront.diagnostics.reasons import Reason
-from jitfront.frontend.builder import UNBOUND, CFGBuilder, Variable, parameters
-from jitfront.frontend.cfg import Unreadable
+from jitfront.frontend.builder import UNBOUND, CFGBuilder, Variable
+from jitfront.frontend.cfg import Unreadable, parameter_names
 from jitfront.frontend.find_source import Definition, Span, placed_children, span
 
 _INLINED = ("<listcomp>", "<setcomp>", "<dictcomp>")
@@ -33,11 +33,11 @@ class Scope:
         self._captured = {name for nested in self._nested.values() for name in nested.co_freevars}
 
         bound, declared_global = self._bindings(definition.node)
-        local = (bound - declared_global - set(code.co_freevars)) | set(parameters(code))
+        local = (bound - declared_global - set(code.co_freevars)) | set(parameter_names(code))
         self.own = {name: Variable(name, name, name in self._captured) for name in sorted(local)}
         for name, variable in self.own.items():
             if variable.is_cell:
-                out.make_cell(name, name if name in parameters(code) else UNBOUND)
+                out.make_cell(name, name if name in parameter_names(code) else UNBOUND)
         for name in code.co_freevars:
             self.own[name] = Variable(name, name, is_cell=True, is_free=True)
             out.emit("free_cell", name, name=name)

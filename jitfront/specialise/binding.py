@@ -1,19 +1,37 @@
-"""What a function value is made of, and how a call's arguments reach its parameters."""
+"""Entering a function: what its value is made of, how arguments reach its parameters, and its activation."""
 
 from __future__ import annotations
 
+import copy
 import inspect
 from collections.abc import Sequence
 from types import CodeType, FunctionType
 
 from jitfront.diagnostics.reasons import Reason
+from jitfront.frontend.cfg import Unreadable, parameter_names
+from jitfront.frontend.read import read_cfg
+from jitfront.frontend.structure import structure_of
+from jitfront.ir.graph import Location
 from jitfront.specialise import containers, externals
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.side_exits import side_exit
-from jitfront.specialise.state import Registers
-from jitfront.specialise.values import NONE, Abstract, Const, External, Virtual, home_of, lift, make_tuple, tuple_items
+from jitfront.specialise.state import Activation, Position, Registers
+from jitfront.specialise.values import (
+    NONE,
+    Abstract,
+    Const,
+    External,
+    Virtual,
+    home_of,
+    lift,
+    make_tuple,
+    refs_held,
+    tuple_items,
+)
 
+MAX_DEPTH = 32
+"""Inlined calls within one another, the library's included."""
 _FIELDS = ("__code__", "__globals__", "__defaults__", "__kwdefaults__", "__closure__")  # as make_function takes them
 
 
@@ -42,11 +60,6 @@ def globals_of(function: Abstract) -> Abstract:
 
 def namespace(function: FunctionType) -> dict[str, object]:
     return function.__globals__
-
-
-def parameter_names(code: CodeType) -> tuple[str, ...]:
-    starred = bool(code.co_flags & inspect.CO_VARARGS) + bool(code.co_flags & inspect.CO_VARKEYWORDS)
-    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + starred]
 
 
 def bind(
@@ -92,3 +105,32 @@ def _default(ctx: Context, function: Abstract, code: CodeType, place: int, name:
         return lift(table.value[name]) if table != NONE and name in table.value else missing()
     # If it is missing, Python reports the call.
     return containers.entry(ctx, table, Const(name), lambda: side_exit(ctx, Reason.ERROR))
+
+
+def activate(ctx: Context, function: Abstract, code: CodeType, caller: Position | None, direct: bool) -> Activation:
+    """Read a function that is about to be inlined. `direct` says that the caller's instruction itself calls it."""
+    home = home_of(function)
+    library = isinstance(home, Const)
+    if caller and caller.activation.depth >= MAX_DEPTH:
+        raise Unsupported(Reason.TOO_DEEP(f"calls (more than {MAX_DEPTH})"))
+    try:
+        namespace = home.example.__globals__ if isinstance(home, External) else None
+        cfg = read_cfg(code, "PIJit" if library else ctx.policy.mode, namespace)
+    except Unreadable as error:
+        if ctx.b.location is None:  # the jitted function itself
+            ctx.b.location = Location(code.co_filename, error.line or code.co_firstlineno)
+            raise Unsupported(error.why) from None
+        raise Unsupported(error.why if library else Reason.INSIDE(error.why, f"{code.co_name}()")) from None
+    structure = structure_of(cfg)
+    if exposed := ctx.decisions.exposed.get(code):
+        structure = copy.copy(structure)
+        structure.live = [[live | exposed for live in block] for block in structure.live]
+    if not library and cfg.origin == "bytecode":
+        ctx.read_from_bytecode.add(code.co_qualname)
+    ctx.note_use(code)
+    resumable = direct and not library and (caller is None or caller.activation.resumable)
+    if caller is None:
+        return Activation(function, home, cfg, structure, None, 1, (None, id(code)), library, resumable, ())
+    held = tuple(dict.fromkeys([*caller.activation.held, *refs_held((function, *caller.registers.values()))]))
+    site, depth = (ctx.site, id(code)), caller.activation.depth + 1
+    return Activation(function, home, cfg, structure, caller, depth, site, library, resumable, held)

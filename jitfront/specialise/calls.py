@@ -6,15 +6,16 @@ import functools
 import inspect
 from collections.abc import Callable, Hashable, Sequence
 from types import CodeType, FunctionType, MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
+from jitfront.frontend.cfg import parameter_names
 from jitfront.ir import ops
 from jitfront.ir.builder import reference
-from jitfront.specialise import binding, iterators, overloads, registry
+from jitfront.specialise import binding, iterators, outlining, overloads, registry
 from jitfront.specialise.aborts import GiveUp, Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import first_choice, split
@@ -24,7 +25,7 @@ from jitfront.specialise.materialise import allocated, box, is_root, is_view, ob
 from jitfront.specialise.naming import noun, unsupported_call
 from jitfront.specialise.registry import Meaning, TailCall
 from jitfront.specialise.side_exits import can_exit, exit_unless
-from jitfront.specialise.state import EVERYTHING, Heap, Registers
+from jitfront.specialise.state import EVERYTHING, Activation, Heap, Registers
 from jitfront.specialise.templates import kind
 from jitfront.specialise.type_feedback import attribute_of, fetch, length_of, test, unbox
 from jitfront.specialise.values import (
@@ -119,61 +120,79 @@ def _check_keywords(ctx: Context, function: Virtual, keywords: Registers) -> Non
             require(test(b, ops.Same(found, box(ctx, value))))
 
 
+class Invocation(NamedTuple):
+    """A function to inline."""
+
+    activation: Activation
+    parameters: Registers
+
+
 def call(
     ctx: Context, function: Abstract, arguments: Sequence[Abstract], keywords: Registers, direct: bool
 ) -> Abstract:
     """`direct` says that the result is that of the current instruction, so that Python could resume the callee."""
-    if type(function) is Virtual and function.maker is protocol.make_function:
-        return _call_function(ctx, function, arguments, keywords, direct)
+    return _finish(ctx, resolve(ctx, function, arguments, keywords, direct))
+
+
+def _finish(ctx: Context, result: Abstract | Invocation) -> Abstract:
+    return ctx.run_inlined(ctx, result.activation, result.parameters) if isinstance(result, Invocation) else result
+
+
+def resolve(
+    ctx: Context, function: Abstract, arguments: Sequence[Abstract], keywords: Registers, direct: bool
+) -> Abstract | Invocation:
+    """As `call`, but what remains to be inlined is left to the caller, so that the recursion is shallower."""
     if not isinstance(function, Const):
-        return _call_value(ctx, function, arguments, keywords, direct)
+        return _resolve_value(ctx, function, arguments, keywords, direct)
     target = function.value
     if (helper := overloads.stand_in(ctx, target, direct)) is not None:
-        return _call_function(ctx, helper, arguments, keywords, direct)
+        return _enter(ctx, helper, arguments, keywords, direct)
     if (folded := fold(ctx, target, arguments, keywords)) is not None:
         return folded
     if (meaning := registry.meaning_of(target)) is not None:
-        result = _split(ctx, meaning, arguments, keywords, direct) if meaning.splits else None
-        result = result or _apply(ctx, meaning, arguments, keywords, direct)
+        merged = _split(ctx, meaning, arguments, keywords, direct) if meaning.splits else None
+        result = merged or _apply(ctx, meaning, arguments, keywords, direct)
         if direct and not ctx.position.activation.library and not ctx.transforms:
-            return _with_identity(ctx, result, target, [*arguments, *keywords.values()])
+            return _with_identity(ctx, _finish(ctx, result), target, [*arguments, *keywords.values()])
         return result
     if isinstance(target, FunctionType) and registry.is_library(target.__module__):
-        return _call_function(ctx, function, arguments, keywords, False)
+        return _enter(ctx, function, arguments, keywords, False)
     if isinstance(target, type):
-        return call(ctx, Const(construct), [function, *arguments], keywords, direct)
+        return resolve(ctx, Const(construct), [function, *arguments], keywords, direct)
     if isinstance(target, np.ufunc):
-        return call(ctx, Const(np.ufunc.__call__), [function, *arguments], keywords, direct)
+        return resolve(ctx, Const(np.ufunc.__call__), [function, *arguments], keywords, direct)
     if target is id and any(map(_lacks_object, arguments)):  # each call would see a copy, which is then freed
         raise GiveUp(Reason.IDENTITY(f"id() of {noun(arguments[0])}"))
     raise Unsupported(unsupported_call(target))
 
 
-def _call_value(
+def _resolve_value(
     ctx: Context, function: Abstract, arguments: Sequence[Abstract], keywords: Registers, direct: bool
-) -> Abstract:
-    """Call a method, a wrapper, or a function or object of the user's."""
+) -> Abstract | Invocation:
+    """For what is not a constant: a closure, a method, a wrapper, or a function or object of the user's."""
     match function:
+        case Virtual() if function.maker is protocol.make_function:
+            return _enter(ctx, function, arguments, keywords, direct)
         case Choice():
             return split(ctx, [function], lambda one: call(ctx, one[0], arguments, keywords, direct))
         case Virtual() if function.maker is MethodType:
-            return call(ctx, function.items[0], [function.items[1], *arguments], keywords, direct)
+            return resolve(ctx, function.items[0], [function.items[1], *arguments], keywords, direct)
         case Virtual() if function.maker is unwrapped:
-            return call(ctx, function.items[0], arguments, keywords, direct)
+            return resolve(ctx, function.items[0], arguments, keywords, direct)
         case Virtual(items=(inner, Virtual(items=leading), Virtual(items=pairs))) if function.maker is partial:
             named = {concrete(pair.items[0]): pair.items[1] for pair in pairs if isinstance(pair, Virtual)}
             _check_keywords(ctx, function, named)
-            return call(ctx, inner, [*leading, *arguments], named | keywords, direct)
+            return resolve(ctx, inner, [*leading, *arguments], named | keywords, direct)
         case Virtual() if function.maker is ErrstateBlock:
             return NONE  # the `__exit__` of an errstate that Python was never told of
         case Virtual() if function.maker is getattr:
             receiver, name = function.items
             descriptor = call(ctx, Const(method_of), [receiver, name], {}, False)
-            return call(ctx, descriptor, [receiver, *arguments], keywords, direct)
+            return resolve(ctx, descriptor, [receiver, *arguments], keywords, direct)
         case External(example=FunctionType() as example) if not registry.is_standard(example.__module__):
-            return _call_function(ctx, function, arguments, keywords, direct)
+            return _enter(ctx, function, arguments, keywords, direct)
         case External() | VirtualContainer() if not registry.is_standard((class_of(function) or object).__module__):
-            return call(ctx, Const(call_instance), [function, *arguments], keywords, direct)
+            return resolve(ctx, Const(call_instance), [function, *arguments], keywords, direct)
     raise Unsupported(Reason.NOT_CALLABLE(function))
 
 
@@ -214,7 +233,7 @@ def _split(
         if any(x is not y for x, y in zip(leading, values)):
             if (folded := fold(ctx, meaning.target, positional, named)) is not None:
                 return folded
-        return _apply(ctx, meaning, positional, named, direct)
+        return _finish(ctx, _apply(ctx, meaning, positional, named, direct))
 
     return split(ctx, [*map(ctx.content, lists), *values[:count]], apply)
 
@@ -234,11 +253,11 @@ def _lists_to_split(ctx: Context, meaning: Meaning, values: Sequence[Abstract]) 
 
 def _apply(
     ctx: Context, meaning: Meaning, arguments: Sequence[Abstract], keywords: Registers, direct: bool
-) -> Abstract:
+) -> Abstract | Invocation:
     if meaning.shortcut and not keywords and (known := meaning.shortcut(ctx, arguments)):
         return known
     if meaning.inlined:
-        return _call_function(ctx, Const(meaning.function), arguments, keywords, False)
+        return _enter(ctx, Const(meaning.function), arguments, keywords, False)
     for place in _constant_places(meaning.function):  # even a rank may vary, after a `Choice` of arrays
         if place < len(arguments) and isinstance(arguments[place], (Scalar, Choice)):
             ctx.constant(arguments[place], "an argument")
@@ -250,19 +269,21 @@ def _apply(
         except TypeError as error:
             raise Unsupported(Reason.SIGNATURE(f"these arguments ({error})")) from None
         raise
-    return call(ctx, *result, direct) if isinstance(result, TailCall) else result
+    return resolve(ctx, *result, direct) if isinstance(result, TailCall) else result
 
 
-def _call_function(
+def _enter(
     ctx: Context, function: Abstract, arguments: Sequence[Abstract], keywords: Registers, direct: bool
-) -> Abstract:
+) -> Abstract | Invocation:
     code = binding.code_of(ctx, function)
     parameters = binding.bind(ctx, function, code, arguments, keywords)
     if not code.co_flags & inspect.CO_GENERATOR:
-        return ctx.inline(ctx, function, code, parameters, direct)
+        if isinstance(home_of(function), Const) or not outlining.is_outlined(ctx, function, code, parameters):
+            return Invocation(binding.activate(ctx, function, code, ctx.position, direct), parameters)
+        return outlining.call(ctx, function, code, parameters, direct)
     if len(parameters) > code.co_argcount:
         raise Unsupported(Reason.GENERATOR("`*` or `**` parameters"))
     if not isinstance(home_of(function), Const) and _recurs_without_end(ctx, code, parameters):
         raise Unsupported(Reason.RECURSION(code.co_name))
-    in_order = (parameters[name] for name in binding.parameter_names(code))
+    in_order = (parameters[name] for name in parameter_names(code))
     return iterators.new_iterator(ctx, Virtual(generator, (function, *in_order)))

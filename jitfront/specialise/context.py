@@ -20,7 +20,7 @@ from jitfront.specialise.aborts import Restart, Unsupported
 from jitfront.specialise.builders import BodyBuilder, CheckingBuilder, Checks, EntryBuilder
 from jitfront.specialise.decisions import Decisions, Verdict
 from jitfront.specialise.policy import History, Policy
-from jitfront.specialise.state import USED_UP, Edge, Heap, Position, Registers, State
+from jitfront.specialise.state import USED_UP, Activation, Edge, Heap, Position, Registers, State
 from jitfront.specialise.values import (
     Abstract,
     Array,
@@ -131,7 +131,7 @@ class Context:
     # The ways back into the interpreter, for the code that it calls.
     call: Callable[..., Abstract]
     """`call(function, *arguments, **keywords)`, all abstract, from inside a library rule."""
-    inline: Callable[[Context, Abstract, CodeType, Registers, bool], Abstract]
+    run_inlined: Callable[[Context, Activation, Registers], Abstract]
 
     def __init__(
         self, entry: Region, policy: Policy, history: History, decisions: Decisions, checks_floats: bool = False

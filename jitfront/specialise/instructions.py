@@ -142,7 +142,10 @@ class Stepper:
                 ctx.position = Position(self.activation, node, step, registers, instruction.line)
                 if instruction.opcode == "call":
                     arguments, keywords = _arguments(instruction, operands)
-                    value = calls.call(ctx, operands[0], arguments, keywords, True)
+                    found = calls.resolve(ctx, operands[0], arguments, keywords, True)
+                    if isinstance(found, calls.Invocation):
+                        found = ctx.run_inlined(ctx, found.activation, found.parameters)
+                    value = found
                 else:
                     value = self._fetch(instruction)
                 if ctx.unsettled:

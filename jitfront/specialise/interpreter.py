@@ -1,12 +1,11 @@
 """The abstract interpreter: walks a function's CFG in structured order, and inlines the functions that it calls.
 
-It recurses once for each inlined call, loop and side branch, through few frames. CPython maps memory whenever its stack
-of frames grows past a multiple of 16 KB, and unmaps it on the way back, which is slow if it happens for every call.
+It recurses once for each inlined call, loop and side branch. Keep the frames in between few: each time that CPython's
+stack of frames grows past 16 KB it maps more memory, which it unmaps on the way back.
 """
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -14,15 +13,13 @@ from types import CodeType
 from typing import NoReturn
 
 from jitfront.diagnostics.reasons import Reason
-from jitfront.frontend.cfg import Branch, Jump, Next, Raise, Return, Unreadable
-from jitfront.frontend.read import read_cfg
-from jitfront.frontend.structure import Assignment, structure_of
+from jitfront.frontend.cfg import Branch, Jump, Next, Raise, Return
+from jitfront.frontend.structure import Assignment
 from jitfront.ir import ops
 from jitfront.ir.builder import known
-from jitfront.ir.graph import Location
 from jitfront.specialise import binding, calls, handlers, interrupts, keep_alive, outlining, watching
-from jitfront.specialise.aborts import Diverged, GiveUp, Unsupported
-from jitfront.specialise.context import Context, Outline
+from jitfront.specialise.aborts import Diverged, GiveUp
+from jitfront.specialise.context import Context
 from jitfront.specialise.control import RESULT, Merge, jump, loop, when
 from jitfront.specialise.decisions import Verdict
 from jitfront.specialise.instructions import Stepper
@@ -40,16 +37,11 @@ from jitfront.specialise.values import (
     Const,
     External,
     Virtual,
-    VirtualContainer,
     as_scalar,
-    home_of,
-    refs_held,
 )
 
 MAX_STEPS = 200_000
 """Instructions interpreted in one attempt, which bounds the size of a graph."""
-MAX_DEPTH = 32
-"""Inlined calls within one another, the library's included."""
 
 
 def interpret(ctx: Context, function: External, code: CodeType, parameters: Registers) -> None:
@@ -59,57 +51,13 @@ def interpret(ctx: Context, function: External, code: CodeType, parameters: Regi
         ctx.b.emit(ops.Return(box(ctx, value)))
         raise Diverged
 
-    ctx.inline = inline
+    ctx.run_inlined = run_inlined
     ctx.call = lambda function, /, *arguments, **keywords: calls.call(ctx, function, arguments, keywords, False)
     with suppress(Diverged):
-        activation = activate(ctx, function, code, None, True)
+        activation = binding.activate(ctx, function, code, None, True)
         if ctx.decisions.run_body:
             on_return(ctx.decisions.run_body(ctx, activation, parameters))
         Interpreter(ctx, activation, parameters, on_return).run_from(0)
-
-
-def activate(ctx: Context, function: Abstract, code: CodeType, caller: Position | None, direct: bool) -> Activation:
-    """Read a function that is about to be inlined. `direct` says that the caller's instruction itself calls it."""
-    home = home_of(function)
-    library = isinstance(home, Const)
-    if caller and caller.activation.depth >= MAX_DEPTH:
-        raise Unsupported(Reason.TOO_DEEP(f"calls (more than {MAX_DEPTH})"))
-    try:
-        namespace = home.example.__globals__ if isinstance(home, External) else None
-        cfg = read_cfg(code, "PIJit" if library else ctx.policy.mode, namespace)
-    except Unreadable as error:
-        if ctx.b.location is None:  # the jitted function itself
-            ctx.b.location = Location(code.co_filename, error.line or code.co_firstlineno)
-            raise Unsupported(error.why) from None
-        raise Unsupported(error.why if library else Reason.INSIDE(error.why, f"{code.co_name}()")) from None
-    structure = structure_of(cfg)
-    if exposed := ctx.decisions.exposed.get(code):
-        structure = copy.copy(structure)
-        structure.live = [[live | exposed for live in block] for block in structure.live]
-    if not library and cfg.origin == "bytecode":
-        ctx.read_from_bytecode.add(code.co_qualname)
-    ctx.note_use(code)
-    resumable = direct and not library and (caller is None or caller.activation.resumable)
-    held: tuple[VirtualContainer, ...] = ()
-    if caller is not None:
-        held = tuple(dict.fromkeys([*caller.activation.held, *refs_held((function, *caller.registers.values()))]))
-    site, depth = (ctx.site if caller else None, id(code)), caller.activation.depth + 1 if caller else 1
-    return Activation(function, home, cfg, structure, caller, depth, site, library, resumable, held)
-
-
-def inline(ctx: Context, function: Abstract, code: CodeType, parameters: Registers, direct: bool) -> Abstract:
-    """The result of calling a Python function, which is inlined unless it needs a graph of its own."""
-    if isinstance(home_of(function), Const) or not outlining.is_outlined(ctx, function, code, parameters):
-        return run_inlined(ctx, activate(ctx, function, code, ctx.position, direct), parameters)
-    return outlining.call(ctx, function, code, parameters, direct, partial(_run_outlined, ctx, code))
-
-
-def _run_outlined(
-    ctx: Context, code: CodeType, function: Abstract, parameters: Registers, outline: Outline
-) -> Abstract:
-    activation = activate(ctx, function, code, None, outline.resumable)
-    activation.held = outline.shared
-    return run_inlined(ctx, activation, parameters)
 
 
 def run_inlined(ctx: Context, activation: Activation, parameters: Registers) -> Abstract:
@@ -221,7 +169,7 @@ class Interpreter:
     def _run_generator(self, generator: Virtual, on_yield: Callable[[Abstract], None]) -> None:
         function, *parameters = generator.items
         code = binding.code_of(self.ctx, function)
-        activation = activate(self.ctx, function, code, self.ctx.position, False)
+        activation = binding.activate(self.ctx, function, code, self.ctx.position, False)
         activation.on_yield = on_yield
         run_inlined(self.ctx, activation, dict(zip(code.co_varnames, parameters)))
 

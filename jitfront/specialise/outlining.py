@@ -6,7 +6,7 @@ is specialised again until the templates of both cover every call.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from types import CodeType
@@ -16,7 +16,7 @@ from jitfront.errors import CompileError
 from jitfront.ir import ops
 from jitfront.ir.graph import Constant, Graph, Region, Value, next_serial
 from jitfront.ir.types import BOOL, I64, OBJECT
-from jitfront.specialise import handlers, watching
+from jitfront.specialise import binding, handlers, watching
 from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.context import Context, Outline, Summary
 from jitfront.specialise.control import either, unless
@@ -43,9 +43,6 @@ from jitfront.specialise.values import (
     class_of,
     make_tuple,
 )
-
-Body = Callable[[Abstract, Registers, Outline], Abstract]
-"""Specialises the function for these parameters, with no caller, and gives its result."""
 
 _MAX_TRIES = 24
 _MAX_NESTED = 6
@@ -102,7 +99,7 @@ def _signature(value: Abstract, exact: bool) -> Hashable:
     return (value.element, value.rank) if isinstance(value, Array) and not exact else kind(value)
 
 
-def call(ctx: Context, function: Abstract, code: CodeType, parameters: Registers, direct: bool, body: Body) -> Abstract:
+def call(ctx: Context, function: Abstract, code: CodeType, parameters: Registers, direct: bool) -> Abstract:
     tree = _tree(_same_each_time(ctx, function), parameters, ctx.state.heap)
     setting = (id(code), direct and ctx.position.activation.resumable, under_handler(ctx))
     template, changed = _form(ctx, tree, (float, complex)), ctx.state.changed
@@ -118,7 +115,7 @@ def call(ctx: Context, function: Abstract, code: CodeType, parameters: Registers
             raise _Widened(outline)
     outline = Outline(loose, Graph(code.co_name, Region()), template, changed, *setting[1:])
     try:
-        _define(ctx, outline, code, sorted(parameters), body)
+        _define(ctx, outline, code, sorted(parameters))
     except (Unsupported, CompileError):
         ctx.decide(Verdict.INLINE, code)  # it may need its arguments to be constant
     outline.signature = exact
@@ -145,7 +142,7 @@ def _form(ctx: Context, tree: Virtual, varying: tuple[type, ...]) -> Abstract:
     return hidden(tree, lambda value: value.type in (OBJECT, I64) and value in ctx.entry.values)
 
 
-def _define(ctx: Context, outline: Outline, code: CodeType, names: Sequence[str], body: Body) -> None:
+def _define(ctx: Context, outline: Outline, code: CodeType, names: Sequence[str]) -> None:
     if len(ctx.open_outlines) >= _MAX_NESTED:
         raise Unsupported(Reason.CHANGING_TYPES("a recursion"))
     mark = ctx.mark()
@@ -153,7 +150,7 @@ def _define(ctx: Context, outline: Outline, code: CodeType, names: Sequence[str]
         ctx.outlines.append(outline)
         assumed, outline.is_called = outline.summary, False
         try:
-            _build(ctx, outline, ctx.has(Verdict.OUTLINE, code), names, body)
+            _build(ctx, outline, code, names)
             if outline.summary == assumed or not outline.is_called:
                 break
         except _Widened as widened:
@@ -166,7 +163,7 @@ def _define(ctx: Context, outline: Outline, code: CodeType, names: Sequence[str]
         _pass_captured(ctx.outlines[mark.outlines :])
 
 
-def _build(ctx: Context, outline: Outline, is_recursive: bool, names: Sequence[str], body: Body) -> None:
+def _build(ctx: Context, outline: Outline, code: CodeType, names: Sequence[str]) -> None:
     outer = ctx.b, ctx.state, ctx.position, ctx.iterations, ctx.short_loops, ctx.open_outlines
     outline.first_watched = len(ctx.watched)
     outline.calls_left = calls_left = Value(I64)
@@ -181,9 +178,11 @@ def _build(ctx: Context, outline: Outline, is_recursive: bool, names: Sequence[s
         callers = None if outline.resumable else Snapshot(ctx.position, heap, next_serial(), is_callers=True)
         ctx.state = State({}, heap, outline.changed, callers)
         with suppress(Diverged):
-            returned = body(function, dict(zip(names, arguments)), outline)
+            activation = binding.activate(ctx, function, code, None, outline.resumable)
+            activation.held = outline.shared
+            returned = ctx.run_inlined(ctx, activation, dict(zip(names, arguments)))
             tree = as_tree([*outline.shared, returned], ctx.state.heap)
-            template = _form(ctx, tree, (bool, int, float, complex) if is_recursive else ())
+            template = _form(ctx, tree, (bool, int, float, complex) if ctx.has(Verdict.OUTLINE, code) else ())
             result = template if result is None else join(ctx, result, template)
             ctx.b.emit(ops.Give(pack(ctx, result, tree)))
             changed |= ctx.state.changed

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
+from jitfront.frontend.cfg import parameter_names
 from jitfront.ir import ops
 from jitfront.ir.builder import reference
 from jitfront.ir.float_errors import float_warnings_wanted
@@ -17,7 +18,6 @@ from jitfront.ir.outcome import OTHER_FILTERS
 from jitfront.ir.records import dataclass
 from jitfront.ir.transforms.squares import round_squares
 from jitfront.ir.types import OBJECT
-from jitfront.specialise import binding
 from jitfront.specialise.aborts import GiveUp, Restart, Unsupported
 from jitfront.specialise.context import FILTERS, Context, Fallback
 from jitfront.specialise.decisions import Decisions
@@ -111,6 +111,6 @@ def _run(ctx: Context, bound: Sequence[Any]) -> None:
         function = External(reference(first), first, source)
     parameters = {
         name: observe(ctx, inputs[place], bound[1 + place], Argument(place, name))
-        for place, name in enumerate(binding.parameter_names(code))
+        for place, name in enumerate(parameter_names(code))
     }
     interpret(ctx, function, code, parameters)

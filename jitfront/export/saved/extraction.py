@@ -19,11 +19,11 @@ from jitfront.errors import SignatureError
 from jitfront.export.saved import binding, checking
 from jitfront.export.saved.detaching import Detached, refuse
 from jitfront.export.saved.program import ALIGNMENT, Program, TypedParameter
+from jitfront.frontend.cfg import parameter_names
 from jitfront.ir.builder import reference
 from jitfront.ir.graph import Constant, Location
 from jitfront.ir.types import PYTHON_TYPES, ArrayType, c_order, scalar_type
 from jitfront.signature import Signature, Spec, Symbol
-from jitfront.specialise.binding import parameter_names
 from jitfront.specialise.naming import unsupported_dtype
 from jitfront.specialise.policy import History, Policy
 from jitfront.specialise.program import specialise
