@@ -7,8 +7,11 @@ import pytest
 from gradients.differences import assert_gradients, check, sample
 
 from jitfront.autograd import grad, value_and_grad
-from jitfront.ir.autodiff.rules import SCALAR_RULES, STEPS
+from jitfront.ir.autodiff.rules import SCALAR_RULES, STEPS, Differential, FinalBuilder, lazily
+from jitfront.ir.builder import constant
+from jitfront.ir.graph import Region
 from jitfront.ir.ops import ELEMENTWISE, STRICT
+from jitfront.ir.types import F64
 
 pytestmark = pytest.mark.filterwarnings("ignore::jitfront.RecompileWarning")  # the cases share inner functions
 
@@ -20,6 +23,18 @@ UFUNCS = sorted({*SCALAR_RULES, *STEPS} - {"select", "cast", "erf", "erfc"})
 def test_every_float_operation_is_accounted_for():
     on_floats = {name for name, rule in ELEMENTWISE.items() if "f" in rule.kinds and rule.result != "bool"}
     assert {STRICT.get(name, name) for name in on_floats} - {*SCALAR_RULES, *STEPS} == {"nextafter"}
+
+
+@pytest.mark.parametrize("name", sorted(set(UFUNCS) - STEPS))
+def test_a_rule_takes_tangents_too(name):
+    ufunc, b = getattr(np, name), FinalBuilder(Region())
+    point, tangent = np.array([0.7 + SHIFTS.get(name, 0), 0.3])[: ufunc.nin], np.array([0.9, -0.4])[: ufunc.nin]
+    values = [lazily(lambda x=x: constant(x, F64)) for x in (*point, ufunc(*point))]
+    terms = [
+        SCALAR_RULES[name](Differential(lambda *_, t=t: constant(t, F64)), *values)[k] for k, t in enumerate(tangent)
+    ]
+    expected = (ufunc(*(point + 1e-6 * tangent)) - ufunc(*(point - 1e-6 * tangent))) / 2e-6
+    assert sum(term.build(b, F64).value for term in terms if term) == pytest.approx(expected, abs=1e-7)
 
 
 @pytest.mark.parametrize("name", [*UFUNCS, "logaddexp", "reciprocal"])

@@ -138,6 +138,21 @@ def test_parallelises(function):
     agree(function, *calls(), (random((0, 0)),) * 2, (random((1, 1)),) * 2)
 
 
+@pytest.mark.parametrize("are_one", [False, True])
+def test_a_sweep_between_buffers_that_are_swapped(are_one):
+    def jacobi(u):
+        old = u.copy()
+        new = old if are_one else u.copy()
+        for _ in range(3):
+            for i in range(1, len(u) - 1):
+                new[i] = np.sin(old[i - 1] + old[i + 1])
+            old, new = new, old
+        return old
+
+    assert ("parallel" in outline(jacobi, random((400, 400)))) != are_one
+    agree(jacobi, (random((400, 400)),))
+
+
 def test_sums_keep_their_order():
     assert "parallel" in outline(product, *calls(50)[0])
     agree(product, *calls(50))
