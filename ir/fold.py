@@ -6,6 +6,7 @@ import cmath
 import functools
 import math
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -15,6 +16,8 @@ from jitfront.ir.ops import STRICT
 from jitfront.ir.types import I64, ScalarType
 
 T = TypeVar("T")
+
+WHOLE_POWERS = 100  # CPython multiplies out a complex number's whole exponents up to here
 
 
 def _overflows(exact: Callable[[Any, Any], Any]) -> Callable[..., Any]:
@@ -95,6 +98,13 @@ def fold_integers(name: str, a: T | int, b: T | int) -> T | int | None:
 def is_small_exponent(exponent: float) -> bool:
     """Whether a real power with this constant exponent is multiplied out."""
     return abs(exponent) <= 32 and exponent * 2 == int(exponent * 2)
+
+
+def is_short_strict_power(exponent: complex) -> bool:
+    """Whether `strict_power` multiplies it out. For floats that needs a bound on the error of `pow`, as Linux has."""
+    if isinstance(exponent, complex):
+        return exponent in range(-WHOLE_POWERS, WHOLE_POWERS + 1)
+    return sys.platform == "linux" and is_small_exponent(exponent)
 
 
 def compute(name: str, operands: Sequence[Any], result: ScalarType) -> Any:

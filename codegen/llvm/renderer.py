@@ -29,8 +29,8 @@ class Launcher(Surroundings):
         number = self._number(capture)
         return number.number if isinstance(number, Val) and number.number is not None else number
 
-    def may_overlap(self, a: Value, b: Value) -> bool:
-        return self._context.aliases.may_overlap(a, b)
+    def may_alias(self, a: Value, b: Value) -> bool:
+        return self._context.aliases.analysis.may_alias(a, b)
 
     def run(self, program: LoopProgram) -> list[Number]:
         body, renderer = program.graph.body, Renderer(self._context, self._context.function)

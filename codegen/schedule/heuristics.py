@@ -7,12 +7,11 @@ import math
 from jitfront.codegen.runtime.pool import SHARED_FROM
 from jitfront.codegen.schedule.accumulators import BLOCK, keeps_order
 from jitfront.codegen.schedule.addresses import Motion
-from jitfront.codegen.schedule.costs import cost, has_vector_form
 from jitfront.codegen.schedule.index_arithmetic import ZERO
 from jitfront.codegen.schedule.plan import KernelPlan
 from jitfront.codegen.schedule.steps import SHORT, Action, Schedule
 from jitfront.ir import ops
-from jitfront.ir.analysis.cost import LONG_WORK
+from jitfront.ir.analysis.cost import LONG_WORK, has_vector_form, kernel_cost
 from jitfront.ir.builder import as_value, known
 from jitfront.ir.graph import Op, Value
 from jitfront.ir.target import Target
@@ -68,7 +67,7 @@ class _Scheduler:
         return [op for op in reduce.body.walk() if op in self.plan.loads]
 
     def _cost_of_term(self, reduce: ops.Reduce) -> int:
-        return sum(map(cost, set(reduce.body.walk()).intersection(self.plan.ops)))
+        return sum(map(kernel_cost, set(reduce.body.walk()).intersection(self.plan.ops)))
 
     def _reduces_before(self, axis: Value) -> bool:
         """Whether a long reduction runs outside the loop over one of the kernel's own axes."""
@@ -89,7 +88,7 @@ class _Scheduler:
         by_parts = target.many_registers and not reduces
         itemsize = max((type.real if by_parts else type).itemsize for type in types)
         lanes = max(target.vector_bytes // itemsize, 2)
-        costs, scattered = [cost(op) for op in body], sum(plan.is_scattered(access, axis) for access in accesses)
+        costs, scattered = [kernel_cost(op) for op in body], sum(plan.is_scattered(access, axis) for access in accesses)
 
         # A scalar loop also pays for counting, and a scalar reduction waits for each step in turn.
         as_scalars = sum(costs) + len(accesses) + (4 if reduces or self.schedule.long_reduces_along(axis) else 1)
@@ -169,7 +168,7 @@ class _Scheduler:
         (reduce,), repeated = long, (op for op in plan.ops if axis in plan.needs[op.result])
         if axis not in plan.needs[reduce.result] or reduce.result.scalar_type.kind in "bc":
             return None
-        if sum(map(cost, repeated)) > _JAMMED_COST or plan.most_work < _WORTH_JAMMING:
+        if sum(map(kernel_cost, repeated)) > _JAMMED_COST or plan.most_work < _WORTH_JAMMING:
             return None
         loads = self._loads_in(reduce)
         if any(plan.is_scattered(plan.loads[op], x) for op in loads for x in self.vectors):

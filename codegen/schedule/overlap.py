@@ -67,7 +67,7 @@ class _Overlap:
         own, others = [], []
         by_array: dict[Value, list[AccessPattern]] = {}
         for load in self.plan.loads.values():
-            if self.plan.parameters.surroundings.may_overlap(load.array, root) and self._is_in_place(load) != TRUE:
+            if self.plan.parameters.surroundings.may_alias(load.array, root) and self._is_in_place(load) != TRUE:
                 by_array.setdefault(load.array, []).append(load)
         for array, loads in by_array.items():
             if underlying(array) is root:

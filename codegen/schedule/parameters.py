@@ -49,7 +49,7 @@ class Surroundings:
             return dim.array, dim.axis
         return value.low if isinstance(value, Constant) else value
 
-    def may_overlap(self, a: Value, b: Value) -> bool:
+    def may_alias(self, a: Value, b: Value) -> bool:
         """Whether two arrays, of which the kernel writes one, may share a buffer."""
         return True
 

@@ -8,10 +8,10 @@ from collections import Counter
 from collections.abc import Hashable
 
 from jitfront.codegen.schedule.addresses import AccessPattern, Addresses, Motion
-from jitfront.codegen.schedule.costs import cost
 from jitfront.codegen.schedule.index_arithmetic import ZERO
 from jitfront.codegen.schedule.parameters import Parameters
 from jitfront.ir import ops
+from jitfront.ir.analysis.cost import kernel_cost
 from jitfront.ir.builder import FALSE, TRUE, as_value, known
 from jitfront.ir.graph import Constant, Op, Value
 from jitfront.ir.ranges import ORDERS, affine
@@ -135,7 +135,7 @@ class KernelPlan:
         """In vector additions on one element, with a bound on it."""
         builder, costs = self.builder, Counter[Needs]({frozenset(self.axes[self.kernel]): 1})
         for op in self.ops:
-            costs[self.needs[op.result].intersection(self.size).union(self.axes.get(op, ()))] += cost(op)
+            costs[self.needs[op.result].intersection(self.size).union(self.axes.get(op, ()))] += kernel_cost(op)
         total, bound = ZERO, 0
         for needs, each in costs.items():
             axes = [axis for axis in self.size if axis in needs]

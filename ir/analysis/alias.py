@@ -18,6 +18,8 @@ from jitfront.ir.types import ArrayType, ListType
 
 EXTERNAL = 1
 
+_MOVES_REFERENCES = (ops.Jump, ops.Materialise, ops.Unbox, ops.ListGet, ops.Same, ops.Give, ops.Call)
+
 _History = tuple[tuple[int, int], ...]
 """Positions, latest first, each with the buffers whose last possible write is there."""
 
@@ -134,7 +136,7 @@ class AliasAnalysis:
                 self._write(op, target)
                 if isinstance(op, (ops.ListAppend, ops.ListSet)):
                     self._put(target, self.buffers(*op.row))
-            elif not isinstance(op, (ops.ScalarOp, ops.Load)):  # most are, and have no bearing
+            elif op.region is not None or isinstance(op, _MOVES_REFERENCES):
                 self._step(op)
 
     def _step(self, op: Op) -> None:

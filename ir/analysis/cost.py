@@ -5,12 +5,11 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import field
 
 from jitfront.ir import ops
 from jitfront.ir.arrays import underlying
+from jitfront.ir.fold import is_short_strict_power, is_small_exponent
 from jitfront.ir.graph import Constant, Graph, Op, Region, Value
-from jitfront.ir.records import dataclass
 from jitfront.ir.structure import inputs_of, is_check, statements
 
 UNKNOWN_SIZE = 1000.0
@@ -21,23 +20,81 @@ LONG_WORK = 1 << 33  # about half a second, for which Ctrl-C may have to wait
 _EXPENSIVE = 20  # an operation, or a whole nested reduction, that is never worth repeating
 _FILLS_VECTORS = 8  # elements
 _WITHOUT_VECTORS = 4  # how much longer an operation takes outside a kernel
+_MULTIPLIED_OUT = 4  # a power or a division that becomes a few products
 _ENDLESS = 1 << 40
 _FREE = (ops.Yield, ops.Stretch, ops.Broadcast, ops.Bounded, ops.Complex)
 
 
-@dataclass
+def scalar_cost(op: Op) -> int:
+    """Of an operation with no region."""
+    return ops.ELEMENTWISE[op.function].cost if isinstance(op, ops.Elementwise) else 1
+
+
+def is_costly(op: Op) -> bool:
+    """Whether computing it again costs more than loading it."""
+    return isinstance(op, ops.Reduce) or scalar_cost(op) > 1
+
+
+def is_expensive(op: Op) -> bool:
+    """Whether it is a math function."""
+    return scalar_cost(op) >= _EXPENSIVE and op.operands[0].scalar_type.kind == "f"
+
+
+def kernel_cost(op: Op) -> int:
+    """Of an operation inside a kernel, whose formulas make use of constant operands."""
+    if not isinstance(op, ops.Elementwise):
+        return 1
+    usual = scalar_cost(op)
+    if usual > _MULTIPLIED_OUT and _is_multiplied_out(op):
+        return _MULTIPLIED_OUT
+    is_product = ops.STRICT.get(op.function, op.function) in ("multiply", "divide")
+    return usual * (3 if is_product and op.left.scalar_type.kind == "c" else 1)
+
+
+def has_vector_form(op: Op) -> bool:
+    """Whether all lanes are computed at once."""
+    if not isinstance(op, ops.Elementwise) or _is_multiplied_out(op):
+        return True
+    if op.function in ops.STRICT:
+        return ops.STRICT[op.function] in ("multiply", "divide", "square", "hypot")
+    if op.function in ("multiply_overflows", "erfc", "nextafter"):
+        return False
+    is_cheap = scalar_cost(op) <= ops.ELEMENTWISE["sqrt"].cost
+    is_real = op.left.scalar_type.kind == "f"
+    return is_cheap or is_real or op.function in ("exp", "log", "floor_divide", "remainder")
+
+
+def _is_multiplied_out(op: ops.Elementwise) -> bool:
+    """Whether a constant operand turns a power or an integer division into a few cheap instructions."""
+    last = op.inputs[-1]
+    if not isinstance(last, Constant):
+        return False
+    type = last.scalar_type
+    if op.function == "strict_power":
+        return is_short_strict_power(last.value)
+    if op.function == "power":
+        return type.is_integer or (is_small_exponent(last.value) if type.kind == "f" else last.value in (1, 2, 3))
+    divides = type.is_integer and op.function in ("floor_divide", "remainder", "fmod")
+    return divides and (type.itemsize < 8 or last.value.bit_count() == 1)
+
+
+def _divides_by_constant(op: Op) -> bool:
+    """As in index arithmetic, which must not keep a map from being fused. An integer with a sign costs more."""
+    division = ops.computing(op.result, "floor_divide", "remainder")
+    return division is not None and isinstance(division.right, Constant) and op.result.low >= 0
+
+
 class Work:
     """What one element of a kernel takes, with the maps that only it reads fused in."""
 
-    cost: float = 0
-    expensive: bool = False
-    reduces: bool = False
-    sources: dict[Value, bool] = field(default_factory=dict)  # the arrays read; True if only at the element's index
-    streams: set[Value] = field(default_factory=set)  # those that are about as large as the kernel
+    def __init__(self) -> None:
+        self.cost, self.expensive, self.reduces = 0.0, False, False
+        self.sources: dict[Value, bool] = {}  # the arrays read; True if only at the element's index
+        self.streams: set[Value] = set()  # those that are about as large as the kernel
 
     @property
     def trivial(self) -> bool:
-        """No dearer than loading the element would be."""
+        """Whether it costs no more than loading the element would."""
         return not self.sources and self.cost <= 3
 
 
@@ -67,10 +124,8 @@ class CostModel:
             return value.low
         if value in self._sizes:
             return self._sizes[value]
-        size = UNKNOWN_SIZE
-        op = ops.computing(value, "add", "subtract", "multiply", "floor_divide", "maximum") or value.made_by(
-            ops.Bounded
-        )
+        size, bound = UNKNOWN_SIZE, value.made_by(ops.Bounded)
+        op = bound or ops.computing(value, "add", "subtract", "multiply", "floor_divide", "maximum")
         if op and depth:
             a, b = self.size(op.operands[0], depth - 1), self.size(op.operands[-1], depth - 1)
             results = {"add": a + b, "subtract": a - b, "multiply": a * b, "floor_divide": a / max(b, 1)}
@@ -93,10 +148,8 @@ class CostModel:
                 work.reduces = True
                 work.expensive |= work.cost - before >= _EXPENSIVE
             elif not isinstance(op, _FREE) and op.result.affine is None:  # index arithmetic ends up in addresses
-                cost = scalar_cost(op)
-                if op.name in ("floor_divide", "remainder") and op.result.low >= 0 and op.result.high:
-                    cost = min(cost, 4) if isinstance(op.operands[1], Constant) else cost
-                work.cost += times * cost * (3 if op.operands[0].scalar_type.kind == "c" else 1)
+                cost = _MULTIPLIED_OUT if _divides_by_constant(op) else kernel_cost(op)
+                work.cost += times * cost
                 work.expensive |= cost >= _EXPENSIVE
 
     def _add_load(self, work: Work, kernel: ops.Kernel, load: ops.Load, times: float) -> None:
@@ -159,28 +212,13 @@ def iteration_work(loop: ops.For) -> dict[tuple[Value | None, ...], int]:
     return costs
 
 
-def is_expensive(op: Op) -> bool:
-    """Whether it is a math function."""
-    return scalar_cost(op) >= _EXPENSIVE and op.operands[0].scalar_type.kind == "f"
-
-
 def repeats(op: Op) -> Sequence[Value]:
     """The sizes that say how often its region runs."""
     return [op.count] if isinstance(op, ops.For) else op.sizes if isinstance(op, ops.Kernel) else ()
 
 
-def scalar_cost(op: Op) -> int:
-    """Of an operation with no region."""
-    return ops.ELEMENTWISE[op.function].cost if isinstance(op, ops.Elementwise) else 1
-
-
-def is_costly(op: Op) -> bool:
-    """Whether computing it again costs more than loading it."""
-    return isinstance(op, ops.Reduce) or scalar_cost(op) > 1
-
-
 def unstretched(index: Value) -> Value:
-    """The index as it is unless an axis of unknown size iterations out to be broadcast."""
+    """The index as it is unless an axis of unknown size turns out to be broadcast."""
     while op := index.made_by(ops.Stretch):
         index = op.index
     return index

@@ -10,11 +10,10 @@ from collections import Counter
 from collections.abc import Sequence
 
 from jitfront.ir import ops
-from jitfront.ir.analysis.cost import is_expensive, most_work
+from jitfront.ir.analysis.cost import has_vector_form, is_expensive, most_work
 from jitfront.ir.analysis.dependence import accesses, varying
 from jitfront.ir.arrays import Link, View
-from jitfront.ir.builder import as_value, known
-from jitfront.ir.fold import is_small_exponent
+from jitfront.ir.builder import as_value
 from jitfront.ir.graph import Graph, Op, Region, Value
 from jitfront.ir.ranges import affine
 from jitfront.ir.structure import inputs_of, is_check, needed_for, usual_statements
@@ -54,11 +53,6 @@ def _needs_if_conversion(loop: ops.For, analyses: Analyses) -> bool:
 
 def _has_vector_math(statements: Sequence[Op]) -> bool:
     """Whether there are math functions, and none has to call the C library lane by lane."""
-
-    def has_vector_form(op: Op) -> bool:
-        exponent = known(op.operands[1]) if op.name == "strict_power" else None
-        return op.name not in ops.STRICT or (exponent is not None and is_small_exponent(exponent))
-
     functions = list(filter(is_expensive, statements))
     return bool(functions) and all(map(has_vector_form, functions))
 

@@ -11,6 +11,7 @@ from functools import partial
 from typing import NamedTuple
 
 from jitfront.ir import ops
+from jitfront.ir.analysis.cost import scalar_cost
 from jitfront.ir.arrays import ArrayBuilder, Body, underlying
 from jitfront.ir.graph import Effect, Op, Region, Value
 
@@ -82,7 +83,7 @@ def _fused(builder: ArrayBuilder, kernel: ops.Kernel, known: dict[Value, Predica
         elif not isinstance(op, _STEPS) or any(index in op.operands for index in indices):
             return None
         elif op.results:
-            cost += max(ops.ELEMENTWISE[op.function].cost, 1) if isinstance(op, ops.Elementwise) else 1
+            cost += max(scalar_cost(op), 1)
     if not inputs or {x.size for x in inputs.values()} != {kernel.sizes[-1]} or cost > _MAX_COST:
         return None
 

@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 
 from jitfront.ir import ops
+from jitfront.ir.analysis.cost import scalar_cost
 from jitfront.ir.builder import as_value, constant, known
 from jitfront.ir.graph import Graph, Op, Value
 from jitfront.ir.transforms.analyses import Analyses
@@ -30,7 +31,7 @@ def is_tiny(kernel: Op) -> bool:
 
 def _work(op: Op) -> float:
     if not isinstance(op, ops.Kernel):
-        return ops.ELEMENTWISE[op.function].cost if isinstance(op, ops.Elementwise) else 1
+        return scalar_cost(op)
     sizes = [known(size) for size in op.sizes]
     if None in sizes or not 0 < math.prod(sizes) <= _MOST_ELEMENTS:
         return math.inf

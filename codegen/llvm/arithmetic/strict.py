@@ -12,7 +12,7 @@ from jitfront.codegen.llvm.arithmetic import powers
 from jitfront.codegen.llvm.arithmetic.floats import C_NAMES
 from jitfront.codegen.llvm.arithmetic.lanes import Lanes, libm, per_lane
 from jitfront.codegen.llvm.arithmetic.wide import Wide, wide_sum
-from jitfront.codegen.schedule.costs import is_short_strict_power
+from jitfront.ir.fold import is_short_strict_power
 from jitfront.ir.ops import STRICT
 
 # With a small exponent, `pow` of glibc and of musl is at most 0.511 ULP out. So it gives the nearest float, unless the

@@ -11,7 +11,7 @@ from functools import partial
 from jitfront.codegen.llvm.arithmetic.complexes import ComplexLanes, choose
 from jitfront.codegen.llvm.arithmetic.lanes import Lanes, per_lane, repaired, repeat_while
 from jitfront.codegen.llvm.arithmetic.strict import branching, call
-from jitfront.codegen.schedule.costs import WHOLE_POWERS, is_short_strict_power
+from jitfront.ir.fold import WHOLE_POWERS, is_short_strict_power
 
 Formula = Callable[..., ComplexLanes]
 

@@ -1,4 +1,4 @@
-"""Which arrays of a graph cannot share memory, for kernels and for LLVM."""
+"""Tells LLVM which scalar accesses of a graph cannot alias."""
 
 from __future__ import annotations
 
@@ -7,9 +7,8 @@ from functools import cached_property
 from jitfront.codegen.llvm.emit import Module
 from jitfront.ir import ops
 from jitfront.ir.analysis.alias import AliasAnalysis
-from jitfront.ir.graph import Graph, Value
+from jitfront.ir.graph import Graph
 
-_NEW = (ops.Alloc, ops.Map)
 _FIRST_NODE = 10_000
 
 
@@ -19,25 +18,22 @@ class Aliases:
         self._graph, self._tags = graph, tags
 
     @cached_property
-    def _aliases(self) -> AliasAnalysis:
+    def analysis(self) -> AliasAnalysis:
         return AliasAnalysis(self._graph.body)
-
-    def may_overlap(self, a: Value, b: Value) -> bool:
-        return self._aliases.may_alias(a, b)
 
     @cached_property
     def _classes(self) -> list[int]:
         """Sets of buffers, such that each scalar access stays within one."""
         classes: list[int] = []
-        for op in self._aliases.control.position:
+        for op in self.analysis.control.position:
             if isinstance(op, (ops.Load, ops.Store)):
-                own = self._aliases.buffers(op.array)
+                own = self.analysis.buffers(op.array)
                 classes = [x for x in classes if not x & own] + [own | sum(x for x in classes if x & own)]
         return classes
 
     def tag(self, access: ops.Load | ops.Store, module: Module) -> str:
         """Metadata for a `load` or `store`: each class is a type of its own to LLVM."""
-        own = self._aliases.buffers(access.array) if self._tags else 0
+        own = self.analysis.buffers(access.array) if self._tags else 0
         if not own:
             return ""
         node = _FIRST_NODE + next(place for place, buffers in enumerate(self._classes) if buffers & own)

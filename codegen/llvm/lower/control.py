@@ -16,6 +16,7 @@ from jitfront.codegen.llvm.lower.predication import hoist_checks
 from jitfront.codegen.llvm.lower.values import from_registers, register_types, to_registers
 from jitfront.codegen.runtime import layout as at
 from jitfront.ir import ops
+from jitfront.ir.analysis.cost import scalar_cost
 from jitfront.ir.graph import Graph, Op, Region, Value
 from jitfront.ir.records import dataclass
 from jitfront.ir.structure import is_check
@@ -281,7 +282,7 @@ class _Control:
         total, complete = 1, True
         for op in region.ops:
             if op.region is None:
-                total += ops.ELEMENTWISE[op.function].cost if isinstance(op, ops.Elementwise) else 1
+                total += scalar_cost(op)
             elif isinstance(op, ops.Kernel):
                 total, complete = total + UNCOUNTED_WORK, False
             elif not isinstance(op, ops.AnyLoop):
