@@ -52,14 +52,14 @@ _DEEPEST_BRANCH = 16
 _DEEPEST_LOOP = 10  # CPython allows 20 nested loops and `try` blocks.
 
 
-class Program(NamedTuple):
+class ResumeCode(NamedTuple):
     """The code takes the user's function, a dict of bound registers, and what stands for the suspended call."""
 
     code: CodeType
     closure: tuple[CellType, ...]
 
 
-def generate(cfg: CFG, block: int, index: int, suspended: bool) -> Program:
+def generate(cfg: CFG, block: int, index: int, suspended: bool) -> ResumeCode:
     """If `suspended`, the step at `index` is replaced by a call of the program's third argument."""
     first = cfg.blocks[block]
     instructions = first.instructions[index:]
@@ -89,7 +89,7 @@ class _Generator:
         self.section = _ENTRY
         self.loop_ends: dict[int, int] = {}
 
-    def program(self) -> Program:
+    def program(self) -> ResumeCode:
         while self.waiting:
             self.section = self.waiting.pop()
             if self.section not in self.sections:
@@ -105,7 +105,7 @@ class _Generator:
         function = define("$run", [FUNCTION, _REGISTERS, _CALLEE], [*self.load_registers(), *start, *body])
         constants = self.names.constants
         code = inner_code(compile_function(define("scope", list(constants), [function]), self.code.co_firstlineno))
-        return Program(named_after(code, self.code), tuple(CellType(constants[name]) for name in code.co_freevars))
+        return ResumeCode(named_after(code, self.code), tuple(CellType(constants[name]) for name in code.co_freevars))
 
     def load_registers(self) -> Iterator[ast.stmt]:
         for register in sorted(

@@ -12,7 +12,7 @@ from typing import Any
 
 from jitfront.frontend import protocol
 from jitfront.frontend.cfg import CFG
-from jitfront.frontend.continuation import Program, generate
+from jitfront.frontend.continuation import ResumeCode, generate
 from jitfront.frontend.syntax import call, compile_function, define, item, load
 from jitfront.ir.records import dataclass
 
@@ -30,7 +30,7 @@ class Frame:
 
 _CALLER_PARAMETERS = ("$function", "$arguments")
 
-_programs: weakref.WeakKeyDictionary[CFG, dict[tuple[int, int, bool], Program]] = weakref.WeakKeyDictionary()
+_programs: weakref.WeakKeyDictionary[CFG, dict[tuple[int, int, bool], ResumeCode]] = weakref.WeakKeyDictionary()
 
 
 def resume(frames: Sequence[Frame], thrown: BaseException | None = None) -> object:

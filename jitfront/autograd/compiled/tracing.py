@@ -108,7 +108,7 @@ def refuse_overlap(ctx: Context, primal: Primal) -> None:
 
     def actual(name: Value) -> Value:
         """The array before it was `marked`, which is in scope outside the region."""
-        return name.op.operands[0] if name.op and name.op in primal.statements else name
+        return name.op.base if isinstance(name.op, ops.Sized) and name.op in primal.statements else name
 
     for op, target in primal.writes:
         for name in [x for x in unchecked if primal.family(x) is primal.family(target)]:

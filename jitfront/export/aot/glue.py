@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib.util
 import marshal
-import re
 from collections.abc import Iterable, Sequence
 from types import CodeType
 from typing import Any, NamedTuple
@@ -23,6 +22,14 @@ from jitfront.ir.graph import Graph
 from jitfront.ir.types import SCALAR_TYPES
 
 _STATUSES = {"SignatureError": "BAD_ARGUMENT", "MemoryError": "OUT_OF_MEMORY", "NeedsPython": "NEEDS_PYTHON"}
+# The routines that the C files declare as RUNTIME and as REPLACES
+_CALLED = {
+    "support.c": "pool.stop_workers pool.before_fork pool.after_fork_in_parent pool.after_fork_in_child"
+    " memory.free_kept",
+    "library.c": "arguments.place_array arguments.launch memory.allocate memory.free strides.copy",
+    "module.c": "arguments.enter memory.numpy_malloc memory.numpy_calloc memory.numpy_realloc memory.numpy_free",
+}
+_REPLACED = {"jf.materialise.box", "jf.materialise.throw", "jf.arrays.box"}
 _PREPARE = """
 SignatureError = type("SignatureError", (TypeError, ValueError), {"__doc__": "A call does not fit the signature."})
 inf, nan = float("inf"), float("nan")
@@ -45,11 +52,8 @@ def data_file(number: int) -> str:
 
 def runtime_for(side: str, imports: set[str]) -> set[str]:
     """The run-time's symbols that the graphs and this side's C need, less those that the C replaces."""
-    text = c_source("support.c") + c_source(side)
-    used, replaced = (
-        {f"jf.{x}" for x in re.findall(rf'{mark}\("([\w.]+)"\)', text)} for mark in ("RUNTIME", "REPLACES")
-    )
-    return (imports | used) - replaced
+    called = {f"jf.{name}" for file in ("support.c", side) for name in _CALLED[file].split()}
+    return (imports | called) - (_REPLACED if side == "library.c" else set())
 
 
 def _string(text: str) -> str:

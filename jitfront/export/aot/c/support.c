@@ -11,6 +11,7 @@
 
 typedef intptr_t word;
 
+/* glue.py lists the routines that are declared with these two. */
 #define RUNTIME(name) __asm__("jf." name)
 #define REPLACES(name) __asm__("jf." name)
 #define AT(address, offset) (*(word *)((word)(address) + (offset)))
