@@ -27,12 +27,12 @@ from jitfront.specialise.entry_guards import observe
 from jitfront.specialise.externals import ABSENT, ANY_INDEX, ANY_KEY, LENGTH
 from jitfront.specialise.guards import Expects, Guard
 from jitfront.specialise.hazards import require_not_being_sorted
-from jitfront.specialise.lattice import join, list_type, loosen, pack, restart_for
+from jitfront.specialise.lattice import devirtualise, join, list_type, phi_operands, restart_for
 from jitfront.specialise.materialise import box, give_identity, pycall
 from jitfront.specialise.raising import fail_unbound
 from jitfront.specialise.side_exits import exit_unless, has_python, side_exit
 from jitfront.specialise.sources import FreeVariable, Item, Keys, Source, TypeOf
-from jitfront.specialise.templates import anonymous, filled, kind, slot_types, widened
+from jitfront.specialise.templates import anonymous, instantiate, kind, phi_types, widened
 from jitfront.specialise.type_feedback import MISSING, fetch, is_same, test
 from jitfront.specialise.values import (
     NONE,
@@ -127,8 +127,8 @@ def item(ctx: Context, sequence: Abstract, index: Value) -> Abstract:
     if isinstance(sequence, NativeList):
         if (template := ctx.decisions.list_items[sequence.site]) is None:
             side_exit(ctx, Reason.OUT_OF_RANGE)  # not reached: nothing is ever added
-        row = ctx.b.emit(ops.ListGet(sequence.value, index), *slot_types(template)).results
-        return filled(ctx.b, template, iter(row))
+        row = ctx.b.emit(ops.ListGet(sequence.value, index), *phi_types(template)).results
+        return instantiate(ctx.b, template, row)
     if isinstance(sequence, External):
         examples = sequence.example
         if place is None and _holds_unwrapped(examples):
@@ -181,7 +181,7 @@ def _pick(ctx: Context, sequence: Abstract, items: Sequence[Abstract], index: Va
 
 
 def make_native(ctx: Context, sequence: VirtualContainer) -> NoReturn:
-    loosen(ctx, sequence, ctx.content(sequence).items)
+    devirtualise(ctx, sequence, ctx.content(sequence).items)
     restart_for(ctx, sequence.site)
 
 
@@ -189,7 +189,7 @@ def _row(ctx: Context, rows: NativeList, value: Abstract) -> list[Value]:
     """The fields for `value`, once the list's template covers it."""
     if inner := [part for part in parts(value) if isinstance(part, VirtualContainer)]:
         for ref in inner:
-            loosen(ctx, ref, ctx.content(ref).items)
+            devirtualise(ctx, ref, ctx.content(ref).items)
         restart_for(ctx, *(ref.site for ref in inner))
     if any(isinstance(part, NativeList) and part.site == rows.site for part in parts(value)):
         ctx.escape([rows])
@@ -198,7 +198,7 @@ def _row(ctx: Context, rows: NativeList, value: Abstract) -> list[Value]:
     if wider != template:
         ctx.decisions.list_items[rows.site] = wider
         restart_for(ctx, rows.site)
-    return pack(ctx, wider, value)
+    return phi_operands(ctx, wider, value)
 
 
 def set_items(ctx: Context, sequence: VirtualContainer, items: Sequence[Abstract]) -> None:

@@ -20,7 +20,7 @@ from jitfront.specialise.aborts import Restart, Unsupported
 from jitfront.specialise.builders import BodyBuilder, CheckingBuilder, Checks, EntryBuilder
 from jitfront.specialise.decisions import Decisions, Verdict
 from jitfront.specialise.policy import History, Policy
-from jitfront.specialise.state import USED_UP, Activation, Edge, Heap, Position, Registers, State
+from jitfront.specialise.state import USED_UP, Activation, Heap, PendingJump, Position, Registers, State
 from jitfront.specialise.values import (
     Abstract,
     Array,
@@ -65,7 +65,7 @@ class Fallback(NamedTuple):
 
 
 @dataclass(eq=False)
-class Outline:
+class Outlined:
     """A function with a graph of its own, which is called rather than inlined."""
 
     signature: Hashable
@@ -98,7 +98,7 @@ class Summary(NamedTuple):
 
 
 class Read(NamedTuple):
-    """Something that the code reads from an outside object, and has taken from the function's entry."""
+    """Something that the code reads from an external object, and has taken from the function's entry."""
 
     kind: str  # as for the operation `read`, or "length"
     holder: Value
@@ -114,6 +114,8 @@ class Stop(enum.Enum):
 
 
 class Mark(NamedTuple):
+    """A point to which `Context.rewind` can go back: mostly the lengths of what only grows."""
+
     builders: list[tuple[Region, int, Scope]]
     edges: int
     fallbacks: int
@@ -127,6 +129,8 @@ class Mark(NamedTuple):
 
 
 class Context:
+    """What the interpreter and the library's rules share. `b` builds the body, and `entry` the guards."""
+
     position: Position
     # The ways back into the interpreter, for the code that it calls.
     call: Callable[..., Abstract]
@@ -141,11 +145,11 @@ class Context:
         self.entry = EntryBuilder(entry)
         self.b = self.new_builder(Region())
         self.state = State({}, {}, frozenset(), None)
-        self.edges: list[Edge] = []
+        self.edges: list[PendingJump] = []
         self.fallbacks: list[Fallback] = []
         self.iterations: tuple[int, ...] = ()  # of the unrolled loops around here
         self.short_loops: tuple[Hashable, ...] = ()  # the loops around here that could be unrolled
-        self.origins: dict[Value, Hashable] = {}  # what to fix, to make a value constant
+        self.origins: dict[Value, Hashable] = {}  # the loop to unroll, or the source to pin, to make each constant
         self.examples: dict[Value, Any] = {}  # the array that each `unbox` at the entry gives in this call
         self.reread: set[Hashable] = set()  # the keys of `Decisions.written` that code already relies on
         self.learning = False  # whether the code reports the types of objects when it runs
@@ -153,12 +157,12 @@ class Context:
         self.reached: dict[Location, CodeType] = {}
         self.watched: list[Read | Stop] = []  # in the order of the code
         self.holds_finalisers = False  # whether it has read an instance of a class with a `__del__`
-        self.outlines: list[Outline] = []
-        self.open_outlines: tuple[Outline, ...] = ()  # those being built, outermost first
-        self.settlements = 0  # how often code has picked up after Python
-        self.unsettled = False  # whether an outlined function has just run Python
-        self.shown: tuple[Abstract, ...] = ()  # to Python by the latest call; a list may hold them too
-        self.unrolled_calls = 0
+        self.outlines: list[Outlined] = []
+        self.open_outlines: tuple[Outlined, ...] = ()  # those being built, outermost first
+        self.revalidations = 0  # how often code has picked up after Python
+        self.must_revalidate = False  # whether an outlined function has just run Python
+        self.shown: tuple[Abstract, ...] = ()  # the operands of the latest call to Python, which may have changed them
+        self.unrolled_calls = 0  # recursive calls that were inlined
         self.mapping = False  # whether this is inside the function of a `map`
         self.being_sorted: tuple[Abstract, ...] = ()  # the lists whose key functions this is inside
         self.transforms: tuple[Hashable, ...] = ()  # see `transformed_by`; the outermost first
@@ -244,6 +248,7 @@ class Context:
         self.fix(causes, Reason.NOT_CONSTANT(what, value))
 
     def fix(self, causes: set[Hashable], otherwise: Diagnostic) -> NoReturn:
+        """Restart with these loops unrolled and these sources pinned, unless they are already."""
         if causes <= self.decisions.fixed:
             raise Unsupported(otherwise)
         self.decisions.fixed |= causes
@@ -321,7 +326,7 @@ class Context:
             raise Restart(*sites)
 
     def side_effect(self, target: Value | None = None) -> None:
-        """Note a write, after which Python cannot redo the work since the snapshot, unless that made the target."""
+        """A write ends the snapshot, as Python must not redo it, unless its target was made after the snapshot."""
         if (snapshot := self.state.snapshot) is None:
             return
         self.b.flush()

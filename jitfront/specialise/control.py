@@ -1,4 +1,4 @@
-"""Branches, labels and loops: where paths part, and where their states are merged."""
+"""Branches, labels and loops: where paths part, and where their states are joined."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ from jitfront.ir.builder import FALSE, TRUE
 from jitfront.ir.graph import Region, Value, next_serial
 from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.context import Context
-from jitfront.specialise.lattice import Place, as_tree, from_tree, join, loosen_grown_lists, narrowed, pack
-from jitfront.specialise.state import Edge, Label, State
-from jitfront.specialise.templates import Phi, filled, hidden, slot_types, widened
+from jitfront.specialise.lattice import devirtualise_grown_lists, join, narrowed, phi_operands
+from jitfront.specialise.state import HeapNode, Label, PendingJump, Registers, State, as_tree, from_tree
+from jitfront.specialise.templates import Phi, generalised, instantiate, phi_types, widened
 from jitfront.specialise.values import (
     UNBOUND,
     Abstract,
@@ -26,6 +26,7 @@ from jitfront.specialise.values import (
     Site,
     Virtual,
     as_scalar,
+    children,
     make_tuple,
     substitute,
 )
@@ -43,7 +44,7 @@ def jump(ctx: Context, label: Label, result: Abstract | None = None) -> NoReturn
         ctx.b.flush()
     if result is not None:
         ctx.set_registers(ctx.state.registers | {RESULT: result})
-    ctx.edges.append(Edge(label, ctx.b.region, ctx.state))
+    ctx.edges.append(PendingJump(label, ctx.b.region, ctx.state))
     raise Diverged
 
 
@@ -54,7 +55,7 @@ def _falls_through(ctx: Context, label: Label) -> bool:
 
 @contextmanager
 def when(ctx: Context, condition: Value) -> Iterator[None]:
-    """A side path, which must diverge."""
+    """A side path, taken if the condition holds. It must diverge."""
     if ctx.b.kernel is not None:
         raise Unsupported(Reason.VARYING_TYPE("an operand"))  # a kernel cannot branch on it
     state, position, location = ctx.state, ctx.position, ctx.b.location
@@ -62,6 +63,15 @@ def when(ctx: Context, condition: Value) -> Iterator[None]:
         yield
         raise AssertionError("a side path fell through")
     ctx.state, ctx.position, ctx.b.location = state, position, location
+
+
+def unless(ctx: Context, condition: Value, otherwise: Callable[[], object]) -> None:
+    """Go on only where `condition` holds. `otherwise` must diverge."""
+    if (condition := ctx.b.decided(condition)) == FALSE:
+        otherwise()
+    elif condition != TRUE:
+        with when(ctx, ctx.b.invert(condition)):
+            otherwise()
 
 
 class Merge:
@@ -97,25 +107,25 @@ class Merge:
         self.outer.ops += region.ops  # the IR needs no block for a label that is only reached by falling through
         for place, edge in enumerate(ctx.edges[first:], first):
             if edge.source is region:
-                ctx.edges[place] = Edge(edge.label, self.outer, edge.state)
+                ctx.edges[place] = PendingJump(edge.label, self.outer, edge.state)
         if edges:
             ctx.state = edges[0].state
         return bool(edges)
 
-    def _join(self, edges: Sequence[Edge]) -> None:
+    def _join(self, edges: Sequence[PendingJump]) -> None:
         ctx, b = self.ctx, self.ctx.b
         b.forget_after(self.scope)
         names = sorted({name for edge in edges for name in edge.state.registers})
         trees = [_as_tree(ctx, edge.state, names) for edge in edges]
         template = reduce(lambda x, y: join(ctx, x, y), (_outside(ctx, tree, self.serial) for tree in trees))
         passed = [_finish_edge(ctx, ops.Break, edge, template, tree) for edge, tree in zip(edges, trees)]
-        results = b.emit(ops.Block(self.label.region), *slot_types(template)).results
+        results = b.emit(ops.Block(self.label.region), *phi_types(template)).results
         for result, sources in zip(results, zip(*passed)):
             result.low, result.high = min(x.low for x in sources), max(x.high for x in sources)
         merged = _merge_effects([edge.state for edge in edges])
         if merged.snapshot and merged.snapshot.serial > self.serial:
             merged = merged._replace(snapshot=None)
-        ctx.state = _from_tree(filled(b, template, iter(results)), names, merged)
+        ctx.state = _from_tree(instantiate(b, template, results), names, merged)
 
 
 def evaluate(ctx: Context, body: Callable[[Label], object]) -> Abstract:
@@ -179,8 +189,8 @@ def loop(
 ) -> None:
     """Repeat `body`, which must diverge, on each jump to the label: `count` times and then go on, or without end.
 
-    The body is specialised again until the templates at its head cover what comes round to it. The register
-    `ignored` starts each turn as it started the first.
+    The body is specialised again until a fixpoint, where the template at its head covers all that comes round to it.
+    The register `ignored` starts each iteration as it started the first.
     """
     b, position, start = ctx.b, ctx.position, ctx.state
     b.flush()
@@ -191,15 +201,15 @@ def loop(
     effects = start
     for _ in range(_MAX_LOOP_TRIES):
         mark = ctx.mark()
-        operands = pack(ctx, template, initial)
+        operands = phi_operands(ctx, template, initial)
         label, serial = Label(Region(), repeats=True), next_serial()
         with b.inside(label.region):
             index = None if count is None else b.index_below(count)
-            carried = [Value(type) for type in slot_types(template)]
+            carried = [Value(type) for type in phi_types(template)]
             label.region.arguments += carried
             if ctx.short_loops[-1:] == (site,):
                 ctx.origins.update(dict.fromkeys(label.region.arguments, site))
-            ctx.state = _from_tree(head := filled(b, template, iter(carried)), names, effects)
+            ctx.state = _from_tree(head := instantiate(b, template, carried), names, effects)
             with suppress(Diverged):
                 body(label, index)
         ctx.position = position
@@ -207,7 +217,7 @@ def loop(
         reset = {ignored: start.registers[ignored]} if ignored else {}
         trees = [_as_tree(ctx, edge.state._replace(registers=edge.state.registers | reset), names) for edge in edges]
         for tree in trees:
-            loosen_grown_lists(ctx, template, tree)
+            devirtualise_grown_lists(ctx, template, tree)
         if template is guess and (kept := _kept_arrays(names, initial, head, trees)):
             ctx.decisions.kept_arrays.update((site, name) for name in kept)
             template = guess = _first_guess(ctx, site, initial, names, assigned)
@@ -221,8 +231,7 @@ def loop(
         ctx.rewind(mark)
     else:
         raise Unsupported(Reason.CHANGING_TYPES("a loop"))
-    assert isinstance(template, Virtual)
-    for name, item in zip(names, template.items[len(template.items) - len(names) :]):
+    for name, item in _registers_in(children(template), names).items():
         if isinstance(item, Choice) and all(map(as_scalar, item.options)):
             ctx.decisions.loop_templates[site, name] = widened(item)
     for edge, tree in zip(edges, trees):
@@ -231,15 +240,15 @@ def loop(
     if count is None:
         b.emit(ops.Loop(operands, label.region))
         raise Diverged
-    results = b.emit(ops.For(operands, label.region, count), *slot_types(template)).results
+    results = b.emit(ops.For(operands, label.region, count), *(x.type for x in carried)).results
     if ctx.short_loops[-1:] == (site,):
         ctx.origins.update(dict.fromkeys(results, site))
-    after = filled(b, template, iter(results))
+    after = instantiate(b, template, results)
     ctx.state = _from_tree(narrowed(after, trees) if count.low > 0 else after, names, effects)
 
 
 def _first_guess(ctx: Context, site: Site, initial: Virtual, names: list[str], assigned: Assigned) -> Virtual:
-    """Numbers and arrays that the loop assigns nearly always change, so expecting that saves a try."""
+    """Widen the numbers and arrays that the loop assigns. They nearly always change, so that saves a try."""
     items, cells = list(initial.items), set()
     for place, name in enumerate(names, len(items) - len(names)):
         item, how = items[place], assigned.get(name)
@@ -249,47 +258,45 @@ def _first_guess(ctx: Context, site: Site, initial: Virtual, names: list[str], a
             items[place] = join(ctx, widened(item), ctx.decisions.loop_templates.get((site, name)) or widened(item))
         elif how is Assignment.NEW and isinstance(item, Array) and (site, name) not in ctx.decisions.kept_arrays:
             items[place] = Array(Phi(item.type), item.shape)
-    return make_tuple([_with_open_cells(item, cells) for item in items] if cells else items)
+    return make_tuple([_with_cells_widened(item, cells) for item in items] if cells else items)
 
 
-def _with_open_cells(tree: Abstract, cells: Container[object]) -> Abstract:
+def _with_cells_widened(tree: Abstract, cells: Container[object]) -> Abstract:
     if not isinstance(tree, Virtual):
         return tree
-    if isinstance(tree.maker, Place) and tree.maker in cells and tree.items:
+    if isinstance(tree.maker, HeapNode) and tree.maker in cells and tree.items:
         (content,) = tree.items
         return widened(tree) if isinstance(content, Virtual) and all(map(as_scalar, content.items)) else tree
-    return Virtual(tree.maker, tuple(_with_open_cells(item, cells) for item in tree.items), tree.origin)
+    return Virtual(tree.maker, tuple(_with_cells_widened(item, cells) for item in tree.items), tree.origin)
 
 
 def _kept_arrays(names: list[str], initial: Virtual, head: Abstract, trees: Sequence[Virtual]) -> list[str]:
-    """Those that a guess has made unknown, and that come round as they were."""
-    assert isinstance(head, Virtual)
-    return [
-        name
-        for place, name in enumerate(names, len(initial.items) - len(names))
-        if isinstance(item := head.items[place], Array)
-        and item != initial.items[place]
-        and all(tree.items[place] == item for tree in trees)
-    ]
+    """The variables whose arrays the guess has widened needlessly: they come round as they were."""
+    before, *after = (_registers_in(children(tree), names) for tree in (initial, *trees))
+    guessed = ((name, x) for name, x in _registers_in(children(head), names).items() if isinstance(x, Array))
+    return [name for name, x in guessed if x != before[name] and all(registers[name] == x for registers in after)]
 
 
-def _take_edges(ctx: Context, label: Label, first: int) -> list[Edge]:
+def _take_edges(ctx: Context, label: Label, first: int) -> list[PendingJump]:
     recent = ctx.edges[first:]
     ctx.edges[first:] = [edge for edge in recent if edge.label is not label]
     return [edge for edge in recent if edge.label is label]
 
 
-def _finish_edge(ctx: Context, kind: type[ops.Jump], edge: Edge, template: Abstract, tree: Abstract) -> Sequence[Value]:
+def _finish_edge(
+    ctx: Context, kind: type[ops.Jump], edge: PendingJump, template: Abstract, tree: Abstract
+) -> Sequence[Value]:
     with ctx.b.inside(edge.source):
-        return ctx.b.emit(kind(pack(ctx, template, tree), edge.label.region)).values
+        return ctx.b.emit(kind(phi_operands(ctx, template, tree), edge.label.region)).values
 
 
 def _outside(ctx: Context, tree: Abstract, serial: int) -> Abstract:
     """The template of `tree` as seen from outside the region that began at `serial`."""
-    return hidden(tree, lambda value: value.serial < serial or value in ctx.entry.values)
+    return generalised(tree, lambda value: value.serial < serial or value in ctx.entry.values)
 
 
 def _merge_effects(states: Sequence[State]) -> State:
+    """The join of all but the registers and the heap."""
     snapshots = {state.snapshot for state in states}
     changed = frozenset().union(*(state.changed for state in states))
     return State({}, {}, changed, snapshots.pop() if len(snapshots) == 1 else None)
@@ -301,13 +308,9 @@ def _as_tree(ctx: Context, state: State, names: Sequence[str]) -> Virtual:
 
 def _from_tree(tree: Abstract, names: Sequence[str], effects: State) -> State:
     roots, heap = from_tree(tree)
-    return effects._replace(registers=dict(zip(names, roots[len(roots) - len(names) :])), heap=heap)
+    return effects._replace(registers=_registers_in(roots, names), heap=heap)
 
 
-def unless(ctx: Context, condition: Value, otherwise: Callable[[], object]) -> None:
-    """Go on only where `condition` holds. `otherwise` must diverge."""
-    if (condition := ctx.b.decided(condition)) == FALSE:
-        otherwise()
-    elif condition != TRUE:
-        with when(ctx, ctx.b.invert(condition)):
-            otherwise()
+def _registers_in(roots: Sequence[Abstract], names: Sequence[str]) -> Registers:
+    """The roots of a state's tree are the containers that the callers hold, and then the registers."""
+    return dict(zip(names, roots[len(roots) - len(names) :]))

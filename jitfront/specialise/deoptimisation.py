@@ -1,4 +1,4 @@
-"""What an `exit` calls, once the graph has released its values."""
+"""Deoptimisation, the run-time half of a side exit: it rebuilds Python's frames from a snapshot, and resumes them."""
 
 from __future__ import annotations
 
@@ -38,8 +38,8 @@ def shared_container(suspended: Suspended, number: int) -> object:
     return suspended.shared[number]
 
 
-def give_up(*_lessons: None) -> None:
-    """For an outlined call that Python is going to make again."""
+def give_up(*_feedback: None) -> None:
+    """For an outlined call with no snapshot of its own. Its caller exits too, and Python makes the call again."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +54,7 @@ class Resumption:
         thrown: BaseException | None,
         inner: Suspended | None,
         shared: Sequence[object] | None,
-        *_lessons: None,
+        *_feedback: None,
     ) -> Any:
         """`shared` is None unless the graph was called by another."""
         frames = [
@@ -77,6 +77,7 @@ class Resumption:
 
 
 def _enter_blocks(frames: Sequence[Frame]) -> None:
+    """Tell Python of the `except` and `np.errstate` blocks that are open, outermost first."""
     for frame in frames:
         blocks: dict[str, Any] = {name: x for name, x in frame.registers.items() if issubclass(type(x), OpenBlock)}
         by_depth = {block.depth: block for block in blocks.values()}

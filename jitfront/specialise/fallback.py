@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from types import BuiltinMethodType
 from typing import Any
 
@@ -38,6 +38,7 @@ from jitfront.specialise.values import (
     class_of,
     is_data,
     made_by,
+    make_tuple,
     parts,
 )
 
@@ -45,22 +46,20 @@ _READING_BUILTINS = {id(getattr(builtins, name)) for name in "print repr str for
 _RESHAPING = [Const(name) for name in ("resize", "setflags", "__setstate__")]
 
 
-def _quietly(settings: Any, thunk: Callable[..., Any], *arguments: Any) -> Any:
+def _under_errstate(settings: Any, thunk: Callable[..., Any], *arguments: Any) -> Any:
     with handlers.errstate(settings):
         return thunk(*arguments)
 
 
 def call_python(ctx: Context, why: Diagnostic, operands: Sequence[Abstract], keywords: tuple[str, ...] = ()) -> Value:
-    """Call the first operand with the others. `settle` must follow, at the next instruction."""
+    """Call the first operand with the others. `revalidate` must follow, at the next instruction."""
     location, activation = ctx.location(), ctx.position.activation
     why, places = locate(ctx, why)
     if ctx.policy.fullgraph:
         raise compile_error(ctx, why, places) from None
     *_, outermost = ctx.position.chain()
-    if package_of(activation.cfg.code.co_filename) not in (
-        None,
-        package_of(outermost.activation.cfg.code.co_filename),
-    ):
+    package = package_of(activation.cfg.code.co_filename)
+    if package is not None and package != package_of(outermost.activation.cfg.code.co_filename):
         # Going on through the insides of a large library takes minutes, and gains nothing.
         raise Unsupported(Reason.OTHER_PACKAGE(activation.cfg.code.co_qualname))
     ctx.fallbacks.append(Fallback(*places[0], why))
@@ -71,21 +70,22 @@ def call_python(ctx: Context, why: Diagnostic, operands: Sequence[Abstract], key
     ctx.shown = ()
     if not harmless:
         ctx.escape([*operands, handlers.being_handled(ctx)])
-        ctx.shown = tuple(part for operand in operands for part in _certain_parts(operand))
-        for part in ctx.shown:
-            give_identity(ctx, part)
+        ctx.shown = tuple(operands)
+        for operand in operands:
+            give_identity(ctx, operand)
     thunk = externals.caller_for(ctx, ctx.position, keywords)
-    quiet_blocks = handlers.open_blocks(ctx, handlers.ErrstateBlock)
-    if quiet_blocks and operands[0] in (Const(np.seterr), Const(np.seterrcall)):
+    errstates = handlers.open_blocks(ctx, handlers.ErrstateBlock)
+    if errstates and operands[0] in (Const(np.seterr), Const(np.seterrcall)):
         raise GiveUp(Reason.ERRSTATE("np.seterr() inside np.errstate()"))
 
     def placed(*operands: Abstract) -> Virtual:
+        """The call as it is made from a stand-in for the user's frame."""
         call = Virtual(thunk, operands)
         if variables:
             frame = introspection.FrameWithVariables(activation.cfg.code, location.line, thunk.__globals__, keywords)
             call = Virtual(frame, (introspection.as_dict(variables), *operands))
-        for quiet in reversed(quiet_blocks):
-            call = Virtual(_quietly, (quiet.items[1], Const(call.maker), *call.items))
+        for block in reversed(errstates):
+            call = Virtual(_under_errstate, (block.items[1], Const(call.maker), *call.items))
         return call
 
     function, *arguments = operands
@@ -109,7 +109,7 @@ def _call(ctx: Context, call: Virtual) -> Value:
 
 
 def _call_uninterrupted(ctx: Context, method: Value, arguments: Sequence[Abstract], otherwise: Virtual) -> Value:
-    """A `with` lets no signal in between it and a built-in `__enter__` or `__exit__`, as a Python frame would."""
+    """No signal handler runs between a `with` and a built-in `__enter__` or `__exit__`, as one could in a thunk."""
 
     def directly() -> Value:
         ctx.b.emit(ops.DeferSignals())
@@ -134,29 +134,17 @@ def expect_result(ctx: Context, site: Site, found: Value) -> Abstract:
     return Object(found)
 
 
-def _certain_parts(value: Abstract) -> Iterator[Abstract]:
-    """Without the options of a `Choice`, which may be placeholders."""
-    yield value
-    if isinstance(value, Virtual) and value.origin is None:
-        for item in value.items:
-            yield from _certain_parts(item)
-
-
-def settle(ctx: Context) -> None:
-    """Check what a call to Python may have changed behind the backs of the values in hand."""
-    ctx.settlements += 1
+def revalidate(ctx: Context) -> None:
+    """Exit if a call to Python has changed what compiled code relies on: an array's shape, say, or `np.errstate`."""
+    ctx.revalidations += 1
     ctx.state = ctx.state._replace(changed=ctx.state.changed - {DROPPED})
     take_snapshot(ctx)
     conditions = [test(ctx.b, ops.FloatErrorsIgnored())]
     if EVERYTHING in ctx.state.changed:
         held = [value for position in ctx.position.chain() for value in position.registers.values()]
-        held, ctx.shown = [*held, *ctx.shown], ()
-        live = [part for value in held for part in parts(value) if not isinstance(part, VirtualContainer)]
-        inner = [part for content in ctx.state.heap.values() for part in parts(content)]
-        arrays = dict.fromkeys(ctx.b.recall(("root", x)) or x.value for x in live + inner if isinstance(x, Array))
-        conditions += [
-            test(ctx.b, ops.Unchanged(array)) for array in arrays if not isinstance(array.op, (ops.View, ops.Part))
-        ]
+        in_hand, ctx.shown = parts(make_tuple([*held, *ctx.shown, *ctx.state.heap.values()])), ()
+        arrays = dict.fromkeys(ctx.b.recall(("root", x)) or x.value for x in in_hand if isinstance(x, Array))
+        conditions += [test(ctx.b, ops.Unchanged(x)) for x in arrays if not isinstance(x.op, (ops.View, ops.Part))]
     exit_unless(ctx, ctx.b.all(*conditions), Reason.CHANGED)
     if EVERYTHING in ctx.state.changed and not ctx.checks_floats:
         speculate(ctx, ctx.b.invert(test(ctx.b, ops.FloatWarningsWanted())), Reason.WARNING, FILTERS)
@@ -165,12 +153,13 @@ def settle(ctx: Context) -> None:
 def after_dropping(ctx: Context) -> None:
     """At the instruction after one that may have freed an object. A finaliser is Python, and may change anything."""
     if EVERYTHING in ctx.state.changed:
-        return settle(ctx)
+        return revalidate(ctx)
     ctx.state = ctx.state._replace(changed=ctx.state.changed - {DROPPED})
     quiet = ctx.b.invert(test(ctx.b, ops.MayFinalise(reference(None))))
-    exit_unless(ctx, quiet, Reason.FINALISER) if ctx.policy.fullgraph else speculate(
-        ctx, quiet, Reason.FINALISER, FINALISERS
-    )
+    if ctx.policy.fullgraph:
+        exit_unless(ctx, quiet, Reason.FINALISER)
+    else:
+        speculate(ctx, quiet, Reason.FINALISER, FINALISERS)
 
 
 def _is_harmless(ctx: Context, operands: Sequence[Abstract]) -> bool:

@@ -26,7 +26,7 @@ from jitfront.specialise import (
 )
 from jitfront.specialise.aborts import Restart, Unsupported
 from jitfront.specialise.context import Context
-from jitfront.specialise.fallback import after_dropping, call_python, expect_result, settle
+from jitfront.specialise.fallback import after_dropping, call_python, expect_result, revalidate
 from jitfront.specialise.raising import fail, fail_unbound
 from jitfront.specialise.reporting import name_call
 from jitfront.specialise.side_exits import take_snapshot
@@ -79,7 +79,7 @@ class Stepper:
         """Set a register on the way to an instruction, and drop those that are dead there."""
         ctx, registers = self.ctx, self.ctx.state.registers
         if target is not None:
-            keep_alive.let_go(ctx, registers, [target])
+            keep_alive.release(ctx, registers, [target])
             watching.note_assignment(ctx, target)
             registers = registers | {target: value}
         ctx.set_registers(keep_alive.still_needed(ctx, registers, self.live[node][step], ctx.state.heap))
@@ -94,12 +94,12 @@ class Stepper:
     def _after_python(self, node: int, step: int, target: str | None, value: Abstract) -> None:
         self.assign(node, step, target, value)
         self.move_to(node, step)
-        settle(self.ctx)
+        revalidate(self.ctx)
 
     def _deliver(self, node: int, step: int, target: str | None, value: Abstract) -> None:
         """Go on at an instruction with the result of a compiled call, which may have run Python if it was outlined."""
-        if self.ctx.unsettled:
-            self.ctx.unsettled = False
+        if self.ctx.must_revalidate:
+            self.ctx.must_revalidate = False
             self._after_python(node, step, target, value)
         else:
             self.assign(node, step, target, value)
@@ -148,7 +148,7 @@ class Stepper:
                     value = found
                 else:
                     value = self._fetch(instruction)
-                if ctx.unsettled:
+                if ctx.must_revalidate:
                     self._deliver(node, step + 1, instruction.target, value)
                 registers = dict(ctx.state.registers)
             if instruction.target is not None:
@@ -222,7 +222,7 @@ class Stepper:
             result = calls.call(ctx, operands[0], arguments, keywords, True)
         interrupts.make_atomic(ctx, start)
         unwinding.add_landing_pad(ctx, start, result)
-        keep_alive.let_go_of_items(ctx, start.heap)
+        keep_alive.release_items(ctx, start.heap)
         return result
 
     def _fetch(self, instruction: Instruction) -> Abstract:

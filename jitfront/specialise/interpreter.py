@@ -30,15 +30,7 @@ from jitfront.specialise.reporting import compile_error
 from jitfront.specialise.side_exits import side_exit
 from jitfront.specialise.state import Activation, Label, Position, Registers
 from jitfront.specialise.type_feedback import is_same
-from jitfront.specialise.values import (
-    NONE,
-    UNBOUND,
-    Abstract,
-    Const,
-    External,
-    Virtual,
-    as_scalar,
-)
+from jitfront.specialise.values import NONE, UNBOUND, Abstract, Const, External, Virtual, as_scalar
 
 MAX_STEPS = 200_000
 """Instructions interpreted in one attempt, which bounds the size of a graph."""
@@ -183,7 +175,7 @@ class Interpreter:
             case Branch():
                 return self._branch(end)
             case Return():
-                keep_alive.let_go(ctx, ctx.state.registers, ctx.state.registers.keys() - {end.value})
+                keep_alive.release(ctx, ctx.state.registers, ctx.state.registers.keys() - {end.value})
                 self.on_return(self.stepper.operand(end.value))
             case Raise(operands=[error]):
                 fail(ctx, self.stepper.operand(error))

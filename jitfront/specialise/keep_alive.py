@@ -50,14 +50,14 @@ def _holds_any(ctx: Context) -> bool:
     return bool(ctx.fallbacks or ctx.holds_finalisers or ctx.decisions.lent)
 
 
-def let_go(ctx: Context, registers: Registers, names: Iterable[str]) -> None:
+def release(ctx: Context, registers: Registers, names: Iterable[str]) -> None:
     """These variables end here, so their objects must last until now."""
     if _holds_any(ctx):
         values = [registers[name] for name in names if name in registers and is_variable(name)]
         _keep_until_now(ctx, _objects(ctx, values, ctx.state.heap))
 
 
-def let_go_of_items(ctx: Context, before: Heap) -> None:
+def release_items(ctx: Context, before: Heap) -> None:
     """Likewise for the objects that an instruction has taken out of containers."""
     if _holds_any(ctx) and (heap := ctx.state.heap) is not before:
         changed = [number for number in before if heap.get(number, before[number]) is not before[number]]

@@ -1,9 +1,13 @@
-"""Finds the template that values have in common, and takes a value apart into that template's slots."""
+"""The lattice of templates: their join, and the operands that a value gives to a template's phis.
+
+Going up, constants become phis, different kinds become a `Choice`, and too many options become an `Object`. Virtual
+containers have no join unless their layouts agree, so they are devirtualised, and specialising restarts.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any, NoReturn
 
@@ -11,13 +15,12 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.ir.builder import TRUE, as_value, placeholder
 from jitfront.ir.graph import Value
-from jitfront.ir.records import dataclass
 from jitfront.ir.types import I64, OBJECT, ListType, Type
 from jitfront.specialise.aborts import Restart, Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.materialise import box, note_merged
-from jitfront.specialise.state import USED_UP, Heap
-from jitfront.specialise.templates import Phi, anonymous, is_pooled, kind, slot_types, widened
+from jitfront.specialise.state import HeapNode
+from jitfront.specialise.templates import Phi, anonymous, is_pooled, kind, phi_types, widened
 from jitfront.specialise.values import (
     NONE,
     UNBOUND,
@@ -35,11 +38,10 @@ from jitfront.specialise.values import (
     VirtualContainer,
     as_scalar,
     build_instance,
+    children,
     made_by,
-    make_tuple,
     options_of,
     parts,
-    substitute,
 )
 
 MAX_OPTIONS = 8
@@ -47,80 +49,13 @@ MAX_OPTIONS = 8
 _MAX_NESTED_CHOICES = 4
 
 
-@dataclass(frozen=True)
-class Place:
-    """The maker of a `Virtual` that stands for a heap object while states are compared.
-
-    Objects are numbered in the order in which they are reached. The first mention holds the content as its item.
-    """
-
-    number: int
-    ref: VirtualContainer = field(compare=False)
-
-    def __call__(self, *content: Any) -> Any:
-        raise AssertionError("a place is never built")
-
-
-def as_tree(roots: Sequence[Abstract], heap: Heap) -> Virtual:
-    """The roots, with each heap object that they reach written out where it is first met."""
-    places: dict[int, Place] = {}
-
-    def expand(value: Abstract) -> Abstract:
-        if not isinstance(value, VirtualContainer):
-            return value
-        if value.number in places:
-            return Virtual(places[value.number], ())
-        place = places[value.number] = Place(len(places), value)
-        return Virtual(place, (substitute(heap[value.number], expand),))
-
-    return make_tuple([substitute(root, expand) for root in roots])
-
-
-def from_tree(
-    tree: Abstract, ref_at: Callable[[Place], VirtualContainer] = lambda place: place.ref
-) -> tuple[tuple[Abstract, ...], Heap]:
-    heap: Heap = {}
-
-    def collapse(value: Abstract) -> Abstract:
-        if not isinstance(value, Virtual):
-            return value
-        items = tuple(map(collapse, value.items))
-        if not isinstance(value.maker, Place):
-            return Virtual(value.maker, items, value.origin, value.allocation)
-        ref = ref_at(value.maker)
-        for content in items:
-            assert isinstance(content, Virtual)
-            heap[ref.number] = USED_UP if content == USED_UP else content
-        return ref
-
-    roots = collapse(tree)
-    assert isinstance(roots, Virtual)
-    return roots.items, heap
-
-
-def _require_shallow(template: Abstract, depth: int = 0) -> None:
-    """The template of a tree that is built at run time would grow with every try, and may double."""
-    if depth > _MAX_NESTED_CHOICES:
-        raise Unsupported(Reason.CHANGING_TYPES("an ever more deeply nested value"))
-    for item in (
-        template.items if isinstance(template, Virtual) else template.options if isinstance(template, Choice) else ()
-    ):
-        _require_shallow(item, depth + isinstance(template, Choice))
-
-
-def refs_in(tree: Abstract) -> tuple[VirtualContainer, ...]:
-    """The tree's heap objects, in the order of their numbers."""
-    makers = (part.maker for part in parts(tree) if isinstance(part, Virtual) and part.items)
-    return tuple(maker.ref for maker in makers if isinstance(maker, Place))
-
-
 def join(ctx: Context, a: Abstract, b: Abstract) -> Abstract:
-    """The narrowest template that covers two templates."""
+    """The least upper bound: the narrowest template that covers both."""
     if a == b:
         return a
     if not isinstance(a, Choice) and not isinstance(b, Choice) and kind(a) == kind(b):
         return _join_alike(ctx, a, b)
-    _loosen_containers(ctx, a, b)
+    _devirtualise_all(ctx, parts(a) + parts(b))
     options = {kind(option): option for option in options_of(a)}
     for option in options_of(b):
         key = kind(option)
@@ -135,21 +70,6 @@ def join(ctx: Context, a: Abstract, b: Abstract) -> Abstract:
     return template
 
 
-def narrowed(value: Abstract, sources: Sequence[Abstract]) -> Abstract:
-    """`value`, which is one of the `sources`, without each `Choice` that they settle alike."""
-    if isinstance(value, Choice) and not any(isinstance(option, Object) for option in value.options):
-        kinds = {kind(option) for source in sources for option in options_of(source)}
-        possible = [option for option in value.options if kind(option) in kinds]
-        return possible[0] if len(kinds) == len(possible) == 1 else value
-    if isinstance(value, Virtual):
-        alike = [source.items for source in sources if isinstance(source, Virtual)]
-        if len(alike) == len(sources):
-            return replace(
-                value, items=tuple(narrowed(item, each) for item, *each in zip(value.items, *alike, strict=True))
-            )
-    return value
-
-
 def _join_alike(ctx: Context, a: Abstract, b: Abstract) -> Abstract:
     if as_scalar(a):
         return widened(a)
@@ -157,11 +77,9 @@ def _join_alike(ctx: Context, a: Abstract, b: Abstract) -> Abstract:
         case Array(), Array():
             shape = tuple(m if m == n else Phi(I64) for m, n in zip(a.shape, b.shape))
             return Array(Phi(replace(a.type, dense=a.type.dense and b.type.dense)), shape, _common_allocation(a, b))
-        case Virtual(maker=Place(), items=(Virtual() as x,)), Virtual(items=(Virtual() as y,)) if _layout(x) != _layout(
-            y
-        ):
-            _loosen_containers(ctx, a, b, outermost=True)
         case Virtual(), Virtual():
+            if isinstance(a.maker, HeapNode) and a.items and _layout(a.items[0]) != _layout(b.items[0]):
+                _devirtualise_all(ctx, [a, b])
             items = tuple(join(ctx, x, y) for x, y in zip(a.items, b.items))
             if allocation := _common_allocation(a, b):
                 return Virtual(a.maker, items, a.origin if a.origin == b.origin else Phi(OBJECT), allocation)
@@ -178,26 +96,46 @@ def _common_allocation(a: Array | Virtual, b: Array | Virtual) -> Allocation | N
     return a.allocation if a.allocation is b.allocation else None
 
 
-def _layout(content: Virtual) -> tuple[Any, ...]:
+def _layout(content: Abstract) -> tuple[Any, ...]:
+    assert isinstance(content, Virtual)
     keys = content.items[::2] if content.maker in (protocol.build_dict, build_instance) else ()
     return content.maker, len(content.items), keys
 
 
-def _loosen_containers(ctx: Context, a: Abstract, b: Abstract, outermost: bool = False) -> None:
-    """Containers that differ from one path to another have to exist at run time."""
-    candidates = (a, b) if outermost else (*parts(a), *parts(b))
-    places = [part for part in candidates if isinstance(part, Virtual) and isinstance(part.maker, Place)]
-    sites = []
-    for place in places:
-        assert isinstance(place.maker, Place)
-        content = place.items[0] if place.items else None
-        loosen(ctx, place.maker.ref, content.items if isinstance(content, Virtual) else ())
-        sites.append(place.maker.ref.site)
-    if sites:
-        restart_for(ctx, *sites)
+def _require_shallow(template: Abstract, depth: int = 0) -> None:
+    """The template of a tree that is built at run time would grow, or even double, with each step to the fixpoint."""
+    if depth > _MAX_NESTED_CHOICES:
+        raise Unsupported(Reason.CHANGING_TYPES("an ever more deeply nested value"))
+    for item in children(template):
+        _require_shallow(item, depth + isinstance(template, Choice))
 
 
-def loosen(ctx: Context, ref: VirtualContainer, items: Sequence[Abstract]) -> None:
+def narrowed(value: Abstract, sources: Sequence[Abstract]) -> Abstract:
+    """`value`, which is known to be one of the `sources`. A `Choice` on whose option they all agree is that option."""
+    if isinstance(value, Choice) and not any(isinstance(option, Object) for option in value.options):
+        kinds = {kind(option) for source in sources for option in options_of(source)}
+        possible = [option for option in value.options if kind(option) in kinds]
+        return possible[0] if len(kinds) == len(possible) == 1 else value
+    if isinstance(value, Virtual):
+        alike = [source.items for source in sources if isinstance(source, Virtual)]
+        if len(alike) == len(sources):
+            return value.with_items(narrowed(item, each) for item, *each in zip(value.items, *alike, strict=True))
+    return value
+
+
+# Containers that cannot stay virtual
+
+
+def _devirtualise_all(ctx: Context, nodes: Sequence[Abstract]) -> None:
+    """Restart if any of these nodes of a tree are containers, which then exist at run time."""
+    found = [(x.maker.ref, x.items) for x in nodes if isinstance(x, Virtual) and isinstance(x.maker, HeapNode)]
+    for ref, content in found:
+        devirtualise(ctx, ref, children(content[0]) if content else ())
+    if found:
+        restart_for(ctx, *(ref.site for ref, _ in found))
+
+
+def devirtualise(ctx: Context, ref: VirtualContainer, items: Sequence[Abstract]) -> None:
     """Decide that a container exists at run time. The caller restarts."""
     if ref.cls is not list:
         ctx.decisions.escaped.add(ref.site)
@@ -216,27 +154,23 @@ def _is_simple(item: Abstract) -> bool:
 
 
 def _lists_in(tree: Abstract) -> dict[VirtualContainer, tuple[Abstract, ...]]:
-    found = {}
-    for part in parts(tree):
-        match part:
-            case Virtual(Place(ref=ref), (Virtual(items=items),)) if ref.cls is list:
-                found[ref] = items
-    return found
+    nodes = ((x.maker.ref, x.items) for x in parts(tree) if isinstance(x, Virtual) and isinstance(x.maker, HeapNode))
+    return {ref: children(content[0]) for ref, content in nodes if content and ref.cls is list}
 
 
-def loosen_grown_lists(ctx: Context, before: Abstract, after: Abstract) -> None:
-    """`join` would find the lists whose lengths differ between two trees too, but with a restart for each."""
+def devirtualise_grown_lists(ctx: Context, before: Abstract, after: Abstract) -> None:
+    """For all lists whose lengths differ between two trees at once. `join` would restart once for each."""
     old, new = _lists_in(before), _lists_in(after)
     grown = [ref for ref in old if ref in new and len(old[ref]) != len(new[ref])]
     for ref in grown:
-        loosen(ctx, ref, old[ref])
-        loosen(ctx, ref, new[ref])
+        devirtualise(ctx, ref, old[ref])
+        devirtualise(ctx, ref, new[ref])
     if grown:
         restart_for(ctx, *(ref.site for ref in grown))
 
 
 def restart_for(ctx: Context, *sites: Site) -> NoReturn:
-    """The layout of the lists from these sites may have changed, and with it that of the lists that hold them."""
+    """Restart, as the layout of these sites' lists may have changed, and with it that of the lists that hold them."""
     templates, changed = ctx.decisions.list_items, list(sites)
     for site in changed:
         for outer, template in templates.items():
@@ -254,7 +188,7 @@ def _is_outdated(ctx: Context, template: Abstract, site: Site) -> bool:
 
 def list_type(ctx: Context, site: Site) -> ListType:
     template = ctx.decisions.list_items[site]
-    return ListType(tuple(slot_types(template)) if template else ())
+    return ListType(tuple(phi_types(template)) if template else ())
 
 
 def _merge_lists(ctx: Context, a: NativeList, b: NativeList) -> NoReturn:
@@ -265,17 +199,20 @@ def _merge_lists(ctx: Context, a: NativeList, b: NativeList) -> NoReturn:
     restart_for(ctx, kept, dropped)
 
 
-def pack(ctx: Context, template: Abstract, value: Abstract, present: Value = TRUE) -> list[Value]:
-    """The IR values for the slots of `template`, which covers `value`. Unless `present`, `value` holds placeholders."""
-    match template:
-        case Const() | VirtualContainer():
-            return []
-        case Virtual():
-            assert isinstance(value, Virtual)
-            slots = [slot for x, y in zip(template.items, value.items) for slot in pack(ctx, x, y, present)]
-            return [*slots, box(ctx, value)] if isinstance(template.origin, Phi) else slots
-        case Choice():
-            return _pack_choice(ctx, template, value, present)
+# Phis
+
+
+def phi_operands(ctx: Context, template: Abstract, value: Abstract, present: Value = TRUE) -> list[Value]:
+    """What `value` gives to the phis of a template that covers it. Where not `present`, it holds placeholders."""
+    if isinstance(template, (Const, VirtualContainer)):
+        return []
+    if isinstance(template, Virtual):
+        operands = []
+        for inner, item in zip(template.items, children(value)):
+            operands += phi_operands(ctx, inner, item, present)
+        return [*operands, box(ctx, value)] if isinstance(template.origin, Phi) else operands
+    if isinstance(template, Choice):
+        return _choice_operands(ctx, template, value, present)
     if not isinstance(template.value, Phi):
         return []
     if isinstance(template, Object):
@@ -289,7 +226,8 @@ def pack(ctx: Context, template: Abstract, value: Abstract, present: Value = TRU
     return [value.value]
 
 
-def _pack_choice(ctx: Context, template: Choice, value: Abstract, present: Value) -> list[Value]:
+def _choice_operands(ctx: Context, template: Choice, value: Abstract, present: Value) -> list[Value]:
+    """The value's tag is renumbered, and the options that it cannot be get placeholders."""
     b = ctx.b
     places = {kind(option): place for place, option in enumerate(template.options)}
     own_tag = value.tag if isinstance(value, Choice) else as_value(0)
@@ -300,30 +238,25 @@ def _pack_choice(ctx: Context, template: Choice, value: Abstract, present: Value
         for number, target in enumerate(targets[1:], 1):
             tag = b.select(b.apply("equal", own_tag, number), target, tag)
     result = [tag] if isinstance(template.tag, Phi) else []
-    pool: dict[Type, int] = {}
-    supplied: set[Type] = set()
+    pool: dict[Type, int] = {}  # the place in `result` of each phi that options share
+    supplied: set[Type] = set()  # those that have more than a placeholder
     for place, option in enumerate(template.options):
         chosen = b.apply("equal", tag, place)
         if place not in targets:
-            slots: list[Value] = [placeholder(type) for type in slot_types(option)]
-        elif isinstance(option, Object):
-            slots = pack(
-                ctx,
-                option,
-                value if targets.count(place) > 1 else options_of(value)[targets.index(place)],
-                b.all(present, chosen),
-            )
+            operands: list[Value] = [placeholder(type) for type in phi_types(option)]
         else:
-            slots = pack(ctx, option, options_of(value)[targets.index(place)], b.all(present, chosen))
+            takes_several = isinstance(option, Object) and targets.count(place) > 1
+            source = value if takes_several else options_of(value)[targets.index(place)]
+            operands = phi_operands(ctx, option, source, b.all(present, chosen))
         if not is_pooled(option):
-            result += slots
+            result += operands
             continue
-        type = slots[0].type
+        type = operands[0].type
         if type not in pool:
             pool[type] = len(result)
-            result += slots
+            result += operands
         elif place in targets:
-            result[pool[type]] = b.select(chosen, slots[0], result[pool[type]]) if type in supplied else slots[0]
+            result[pool[type]] = b.select(chosen, operands[0], result[pool[type]]) if type in supplied else operands[0]
         if place in targets:
             supplied.add(type)
     return result

@@ -13,7 +13,7 @@ from jitfront.ir.records import dataclass
 from jitfront.specialise import containers, iterators, values
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.control import Assigned, Merge, jump, loop, unless
-from jitfront.specialise.fallback import call_python, settle
+from jitfront.specialise.fallback import call_python, revalidate
 from jitfront.specialise.handlers import PARKED, PARKED_NAMES
 from jitfront.specialise.instructions import Stepper
 from jitfront.specialise.state import Label
@@ -155,7 +155,7 @@ class ForLoop:
         with Merge(ctx) as done:
             loop(ctx, self.site, body, None, self.assigned)
         stepper.move_to(end.done, 0)
-        settle(ctx)
+        revalidate(ctx)
 
     def _over_generator(self, generator: Virtual) -> None:
         """The body goes where the generator yields. Meanwhile this frame's registers are parked in the heap."""

@@ -304,7 +304,7 @@ class _Writer:
         number, outer = self._number(rows.value), self.fields
         fields = [Value(type) for type in rows.value.type.fields]
         self.fields = outer | {value: -len(outer) - 1 - place for place, value in enumerate(fields)}
-        item = self._write(Const(None) if template is None else templates.filled(None, template, iter(fields)))
+        item = self._write(Const(None) if template is None else templates.instantiate(None, template, fields))
         self.fields = outer
         return self.rows, number, item
 

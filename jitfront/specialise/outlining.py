@@ -1,7 +1,7 @@
 """Compiles a recursive function, or one marked by `lazy_inline`, as a graph of its own that is called.
 
 The heap that its arguments reach goes in as further arguments, and comes back with the result. As in a loop, the body
-is specialised again until the templates of both cover every call.
+is specialised again until a fixpoint, where the templates of both cover every call.
 """
 
 from __future__ import annotations
@@ -18,16 +18,16 @@ from jitfront.ir.graph import Constant, Graph, Region, Value, next_serial
 from jitfront.ir.types import BOOL, I64, OBJECT
 from jitfront.specialise import binding, handlers, watching
 from jitfront.specialise.aborts import Diverged, Unsupported
-from jitfront.specialise.context import Context, Outline, Summary
+from jitfront.specialise.context import Context, Outlined, Summary
 from jitfront.specialise.control import either, unless
 from jitfront.specialise.decisions import Verdict
 from jitfront.specialise.guards import Expects, Guard, identity
-from jitfront.specialise.lattice import Place, as_tree, from_tree, join, pack, refs_in
+from jitfront.specialise.lattice import join, phi_operands
 from jitfront.specialise.materialise import emit_materialised
 from jitfront.specialise.raising import check, under_handler
-from jitfront.specialise.side_exits import exit_after_callee, exit_unless, side_exit
-from jitfront.specialise.state import Heap, Registers, Snapshot, State
-from jitfront.specialise.templates import filled, hidden, kind, slot_types, widened
+from jitfront.specialise.side_exits import exit_after_callee, exit_unless
+from jitfront.specialise.state import Heap, HeapNode, Registers, Snapshot, State, as_tree, from_tree, refs_in
+from jitfront.specialise.templates import generalised, instantiate, kind, phi_types, widened
 from jitfront.specialise.type_feedback import test
 from jitfront.specialise.values import (
     NONE,
@@ -52,14 +52,14 @@ _STACK_CHECK_MASK = 15  # the stack is looked at in every sixteenth frame
 
 
 class _Widened(Exception):
-    """A call needs more of an outlined function that is still being built."""
+    """A recursive call has widened the parameters of an outlined function that is still being built."""
 
-    def __init__(self, outline: Outline) -> None:
+    def __init__(self, outline: Outlined) -> None:
         self.outline = outline
 
 
 def is_outlined(ctx: Context, function: Abstract, code: CodeType, parameters: Registers) -> bool:
-    """A function that is entered again with arguments of other kinds, as a layer of a model is, is still inlined."""
+    """Recursion is outlined if it comes with arguments of the same kinds. With others, as in nested layers, it ends."""
     entered = [at.activation for at in ctx.position.chain() if at.activation.cfg.code is code]
     if entered and ctx.has(Verdict.RECURSE_IN_PYTHON, code):
         raise Unsupported(Reason.RECURSION(code.co_name))
@@ -84,14 +84,15 @@ def _tree(function: Abstract, parameters: Registers, heap: Heap) -> Virtual:
 
 
 def _signature(value: Abstract, exact: bool) -> Hashable:
-    """Equal for arguments that can share a graph. Unless `exact`, that may cost a `Choice`."""
+    """Equal for arguments that can share a graph. If not `exact`, also where their join would be a `Choice`."""
     if isinstance(value, Choice):
         options = frozenset(_signature(option, exact) for option in value.options)
         return options if len(options) > 1 else next(iter(options))
     if isinstance(value, Virtual):
-        if isinstance(value.maker, Place) and value.maker.ref.cls is list:
+        if isinstance(value.maker, HeapNode) and value.maker.ref.cls is list:
             return list
-        return type(value.maker) is Place or value.maker, tuple(_signature(item, exact) for item in value.items)
+        maker = HeapNode if isinstance(value.maker, HeapNode) else value.maker
+        return maker, tuple(_signature(item, exact) for item in value.items)
     if isinstance(value, NativeList):
         return list
     if not exact and (as_scalar(value) or value == NONE or class_of(value) is str):
@@ -113,7 +114,7 @@ def call(ctx: Context, function: Abstract, code: CodeType, parameters: Registers
         if outline in ctx.open_outlines:
             outline.parameters, outline.changed = template, changed
             raise _Widened(outline)
-    outline = Outline(loose, Graph(code.co_name, Region()), template, changed, *setting[1:])
+    outline = Outlined(loose, Graph(code.co_name, Region()), template, changed, *setting[1:])
     try:
         _define(ctx, outline, code, sorted(parameters))
     except (Unsupported, CompileError):
@@ -123,26 +124,24 @@ def call(ctx: Context, function: Abstract, code: CodeType, parameters: Registers
 
 
 def _same_each_time(ctx: Context, function: Abstract) -> Abstract:
-    """Each read of a function's name gives another value, and only the first keeps its globals at the entry."""
+    """Each read of a function's name gives a new value, whose join would lose its source. So all use the first."""
     if not isinstance(function, External) or function.source is None:
         return function
     entry, memo = ctx.entry, ("outlined", id(function.example))
     first = entry.recall(memo) or entry.remember(memo, function.value)
     if first is not function.value:
-        entry.guard(
-            entry.pure(ops.Same(first, function.value), BOOL),
-            Guard(Expects.IDENTITY, function.source, identity(function.example)),
-        )
+        is_first = entry.pure(ops.Same(first, function.value), BOOL)
+        entry.guard(is_first, Guard(Expects.IDENTITY, function.source, identity(function.example)))
     return entry.observed.setdefault(first, function)
 
 
 def _form(ctx: Context, tree: Virtual, varying: tuple[type, ...]) -> Abstract:
     """Numbers of the `varying` classes are expected to differ from call to call, which saves a try."""
     tree = make_tuple([widened(root) if class_of(root) in varying else root for root in tree.items])
-    return hidden(tree, lambda value: value.type in (OBJECT, I64) and value in ctx.entry.values)
+    return generalised(tree, lambda value: value.type in (OBJECT, I64) and value in ctx.entry.values)
 
 
-def _define(ctx: Context, outline: Outline, code: CodeType, names: Sequence[str]) -> None:
+def _define(ctx: Context, outline: Outlined, code: CodeType, names: Sequence[str]) -> None:
     if len(ctx.open_outlines) >= _MAX_NESTED:
         raise Unsupported(Reason.CHANGING_TYPES("a recursion"))
     mark = ctx.mark()
@@ -163,17 +162,17 @@ def _define(ctx: Context, outline: Outline, code: CodeType, names: Sequence[str]
         _pass_captured(ctx.outlines[mark.outlines :])
 
 
-def _build(ctx: Context, outline: Outline, code: CodeType, names: Sequence[str]) -> None:
+def _build(ctx: Context, outline: Outlined, code: CodeType, names: Sequence[str]) -> None:
     outer = ctx.b, ctx.state, ctx.position, ctx.iterations, ctx.short_loops, ctx.open_outlines
     outline.first_watched = len(ctx.watched)
     outline.calls_left = calls_left = Value(I64)
-    slots = [Value(type) for type in slot_types(outline.parameters)]
-    outline.graph.body = Region([calls_left, *slots])
+    phis = [Value(type) for type in phi_types(outline.parameters)]
+    outline.graph.body = Region([calls_left, *phis])
     ctx.b, ctx.iterations, ctx.short_loops = ctx.new_builder(outline.graph.body), (), ()
     ctx.open_outlines += (outline,)
-    (result, changed, writes, _, runs_python), settlements = outline.summary, ctx.settlements
+    (result, changed, writes, _, runs_python), revalidations = outline.summary, ctx.revalidations
     try:
-        (function, *arguments), heap = from_tree(filled(ctx.b, outline.parameters, iter(slots)))
+        (function, *arguments), heap = from_tree(instantiate(ctx.b, outline.parameters, phis))
         outline.shared = refs_in(outline.parameters)
         callers = None if outline.resumable else Snapshot(ctx.position, heap, next_serial(), is_callers=True)
         ctx.state = State({}, heap, outline.changed, callers)
@@ -184,31 +183,34 @@ def _build(ctx: Context, outline: Outline, code: CodeType, names: Sequence[str])
             tree = as_tree([*outline.shared, returned], ctx.state.heap)
             template = _form(ctx, tree, (bool, int, float, complex) if ctx.has(Verdict.OUTLINE, code) else ())
             result = template if result is None else join(ctx, result, template)
-            ctx.b.emit(ops.Give(pack(ctx, result, tree)))
+            ctx.b.emit(ops.Give(phi_operands(ctx, result, tree)))
             changed |= ctx.state.changed
             writes |= callers is None or ctx.state.snapshot is not callers
     finally:
         ctx.b, ctx.state, ctx.position, ctx.iterations, ctx.short_loops, ctx.open_outlines = outer
-    outline.summary = Summary(result, changed, writes, outline.has_exit, runs_python or ctx.settlements > settlements)
+    outline.summary = Summary(
+        result, changed, writes, outline.has_exit, runs_python or ctx.revalidations > revalidations
+    )
 
 
-def check_depth(ctx: Context, outline: Outline) -> None:
-    """At the start of a recursive function. Python calls need no C stack, so Python goes on where that ends."""
+def check_depth(ctx: Context, outline: Outlined) -> None:
+    """At the start of a recursive function. Python's calls need no C stack, so it takes over when that runs low."""
     b, calls_left, message = ctx.b, outline.calls_left, "maximum recursion depth exceeded"
     assert calls_left is not None
     check(ctx, b.apply("greater", calls_left, 0), RecursionError, message)
 
     def look_at_stack() -> Abstract:
         enough = b.invert(test(b, ops.StackIsLow()))
-        exit_unless(ctx, enough, Reason.DEEP_RECURSION) if outline.resumable else check(
-            ctx, enough, RecursionError, message
-        )
+        if outline.resumable:
+            exit_unless(ctx, enough, Reason.DEEP_RECURSION)
+        else:
+            check(ctx, enough, RecursionError, message)
         return NONE
 
     either(ctx, b.apply("equal", b.apply("bitwise_and", calls_left, _STACK_CHECK_MASK), 0), look_at_stack, lambda: NONE)
 
 
-def _emit_call(ctx: Context, outline: Outline, tree: Virtual) -> Abstract:
+def _emit_call(ctx: Context, outline: Outlined, tree: Virtual) -> Abstract:
     b, summary, shared = ctx.b, outline.summary, refs_in(tree)
     outline.is_called = True
     if outline in ctx.open_outlines:
@@ -217,35 +219,33 @@ def _emit_call(ctx: Context, outline: Outline, tree: Virtual) -> Abstract:
         ctx.decide(Verdict.HANDLE_IN_PYTHON)
     calls_left = ctx.open_outlines[-1].calls_left if ctx.open_outlines else None
     calls_left = b.subtract(calls_left or b.emit(ops.RecursionLimit(), I64).result, 1)
-    operands = [calls_left, *pack(ctx, outline.parameters, tree), *outline.captured]
-    types = slot_types(summary.result) if summary.result else []
+    operands = [calls_left, *phi_operands(ctx, outline.parameters, tree), *outline.captured]
+    types = phi_types(summary.result) if summary.result else []
     gave, *results = b.emit(ops.Call(operands, outline.graph), BOOL, *types).results
-    if summary.exits:
-        unless(
-            ctx,
-            gave,
-            lambda: exit_after_callee(ctx, shared) if outline.resumable else side_exit(ctx, Reason.CALLEE_EXIT),
-        )
+    if summary.exits and outline.resumable:
+        unless(ctx, gave, lambda: exit_after_callee(ctx, shared))
+    elif summary.exits:
+        exit_unless(ctx, gave, Reason.CALLEE_EXIT)
     if summary.result is None:
         emit_materialised(ctx, ops.Raise, Const(AssertionError))  # not reached
         raise Diverged
     if summary.writes:
         ctx.side_effect()
-    ctx.unsettled |= summary.runs_python
+    ctx.must_revalidate |= summary.runs_python
     refs = dict(zip((ref.number for ref in outline.shared), shared))
 
-    def own(place: Place) -> VirtualContainer:
-        if place.ref.number not in refs:
-            refs[place.ref.number] = replace(place.ref, number=ctx.new_number())
-        return refs[place.ref.number]
+    def own(node: HeapNode) -> VirtualContainer:
+        if node.ref.number not in refs:
+            refs[node.ref.number] = replace(node.ref, number=ctx.new_number())
+        return refs[node.ref.number]
 
-    roots, heap = from_tree(filled(b, summary.result, iter(results)), own)
+    roots, heap = from_tree(instantiate(b, summary.result, results), own)
     ctx.state = ctx.state._replace(heap=ctx.state.heap | heap, changed=ctx.state.changed | summary.changed)
     return roots[-1]
 
 
-def _pass_captured(outlines: Sequence[Outline]) -> None:
-    """Make arguments of what these functions, which may call one another, use from the entry."""
+def _pass_captured(outlines: Sequence[Outlined]) -> None:
+    """Pass what these functions use from the entry as arguments. Each gets all, since they may call one another."""
     owned = {outline: list(outline.graph.body.walk()) for outline in outlines}
     everything = [op for own in owned.values() for op in own]
     regions = [*(outline.graph.body for outline in outlines), *(op.region for op in everything if op.region)]

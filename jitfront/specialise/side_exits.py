@@ -1,4 +1,8 @@
-"""The ways out of native code: raising, calling Python, and handing it the rest of the call."""
+"""Snapshots and side exits: compiled code that cannot go on hands the rest of the call to Python.
+
+A snapshot is taken at the first instruction after each side effect. A side exit materialises the latest snapshot, not
+the current state, so Python redoes the pure work since then, whose temporaries need never exist.
+"""
 
 from __future__ import annotations
 
@@ -25,15 +29,15 @@ def take_snapshot(ctx: Context) -> None:
         ctx.state = ctx.state._replace(snapshot=Snapshot(ctx.position, ctx.state.heap, next_serial()))
 
 
-def side_exit(ctx: Context, reason: Reason, *lessons: Abstract) -> NoReturn:
-    """Let Python take over from the snapshot. The `lessons` are built first, for what that records."""
+def side_exit(ctx: Context, reason: Reason, *feedback: Abstract) -> NoReturn:
+    """Resume in Python from the snapshot. Materialising the `feedback` records it for the next compilation."""
     if (snapshot := ctx.state.snapshot) is None:
         raise Unsupported(Reason.NO_SIDE_EXIT(reason.message))
     if snapshot.is_callers:
-        _exit(ctx, reason, Virtual(deoptimisation.give_up, lessons), snapshot.heap)
+        _exit(ctx, reason, Virtual(deoptimisation.give_up, feedback), snapshot.heap)
     position, *callers = snapshot.position.chain()
     frames = [(position, position.registers), *((at, needed_after_call(ctx, at, snapshot.heap)) for at in callers)]
-    hand_over(ctx, reason, frames, snapshot.heap, lessons=lessons)
+    deoptimise(ctx, reason, frames, snapshot.heap, feedback=feedback)
 
 
 def exit_after_callee(ctx: Context, shared: Sequence[VirtualContainer]) -> NoReturn:
@@ -42,10 +46,10 @@ def exit_after_callee(ctx: Context, shared: Sequence[VirtualContainer]) -> NoRet
     theirs = {ref.number: Virtual(deoptimisation.shared_container, (inner, Const(k))) for k, ref in enumerate(shared)}
     heap = ctx.state.heap | theirs
     frames = [(at, needed_after_call(ctx, at, heap)) for at in ctx.position.chain()]
-    hand_over(ctx, Reason.CALLEE_EXIT, frames, heap, inner=inner)
+    deoptimise(ctx, Reason.CALLEE_EXIT, frames, heap, inner=inner)
 
 
-def hand_over(
+def deoptimise(
     ctx: Context,
     reason: Reason,
     stack: Sequence[tuple[Position, Registers]],
@@ -53,9 +57,9 @@ def hand_over(
     *,
     thrown: Abstract = NONE,
     inner: Abstract = NONE,
-    lessons: Sequence[Abstract] = (),
+    feedback: Sequence[Abstract] = (),
 ) -> NoReturn:
-    """Resume the frames, which come innermost first, in Python."""
+    """Resume frames in Python, innermost first: with an error `thrown` in, or after an `inner` call that has exited."""
     places, frames = [], []
     for position, registers in reversed(stack):
         activation = position.activation
@@ -63,17 +67,13 @@ def hand_over(
         places.append((activation.cfg, position.block, position.step, names))
         frames.append(Virtual(protocol.build_list, (activation.function, *(registers[name] for name in names))))
     shared = make_tuple(ctx.open_outlines[-1].shared) if ctx.open_outlines else NONE
-    _exit(
-        ctx,
-        reason,
-        Virtual(deoptimisation.Resumption(tuple(places)), (make_tuple(frames), thrown, inner, shared, *lessons)),
-        heap,
-    )
+    resumption = deoptimisation.Resumption(tuple(places))
+    _exit(ctx, reason, Virtual(resumption, (make_tuple(frames), thrown, inner, shared, *feedback)), heap)
 
 
 def _exit(ctx: Context, reason: Reason, call: Virtual, heap: Heap) -> NoReturn:
-    for outline in ctx.open_outlines[-1:]:
-        outline.has_exit = True
+    if ctx.open_outlines:
+        ctx.open_outlines[-1].has_exit = True
     emit_materialised(ctx, ops.Exit, call, heap).reason = reason.code
     raise Diverged
 
@@ -108,13 +108,15 @@ def exit_if_possible_unless(ctx: Context, condition: Value, reason: Reason) -> N
 
 
 def speculate(ctx: Context, condition: Value, reason: Reason, assumption: str) -> None:
-    """Leave unless the condition holds. Later compilations then do without the assumption."""
+    """Exit unless the condition holds. Later compilations then do without the assumption."""
     refutation = Virtual(Refutation(ctx.history.refuted, assumption, ctx.policy.on_learning), ())
     unless(ctx, condition, lambda: side_exit(ctx, reason, refutation))
 
 
 @dataclass(frozen=True, eq=False)
 class Refutation:
+    """The feedback of a speculation that has failed."""
+
     refuted: set[str]
     assumption: str
     on_learning: Callable[[], None]

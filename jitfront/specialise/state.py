@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jitfront.frontend import protocol
 from jitfront.frontend.cfg import CFG, Handler
 from jitfront.frontend.structure import Structure
 from jitfront.ir.graph import Region
 from jitfront.ir.records import dataclass
-from jitfront.specialise.values import Abstract, Site, Virtual, VirtualContainer
+from jitfront.specialise.values import Abstract, Site, Virtual, VirtualContainer, make_tuple, parts, substitute
 
 Registers = dict[str, Abstract]
 
@@ -24,7 +24,7 @@ DROPPED = ("dropped",)
 """In `State.changed`: an object may have been freed since the last instruction, and its finaliser may have run."""
 
 USED_UP = Virtual(protocol.Unbound, ())
-"""The heap's content for an iterator that a loop has taken over."""
+"""The heap's content for an iterator that a loop has consumed."""
 
 
 @dataclass(eq=False)
@@ -40,11 +40,11 @@ class Activation:
     site: Site
     library: bool
     resumable: bool
-    """Whether Python can take over here. If not, whatever is unsupported falls back in a caller."""
+    """Whether Python can resume here. If not, whatever is unsupported falls back in a caller."""
     held: tuple[VirtualContainer, ...]
-    """What the callers refer to."""
-    labels: dict[int, Label] = field(default_factory=dict)
-    open_loops: dict[int, Label] = field(default_factory=dict)
+    """The containers that the callers refer to, which must stay in the heap."""
+    labels: dict[int, Label] = field(default_factory=dict)  # by the block that follows each
+    open_loops: dict[int, Label] = field(default_factory=dict)  # by their heads
     first_watched: dict[int, int] = field(default_factory=dict)
     """For each open loop that is not unrolled: where in `Context.watched` its iteration begins."""
     line_start: tuple[int, int] = (0, 0)
@@ -53,14 +53,14 @@ class Activation:
     """The variables that were set inside a loop, by a line that read from outside objects."""
     padded: set[Handler] = field(default_factory=set)
     """The handlers that a landing pad leads to or through."""
-    on_yield: Callable[[Abstract], None] | None = None
+    on_yield: Callable[[Abstract], None] | None = None  # for a generator: interprets the body of its consumer's loop
     start: State | None = None
     """The state in which it was entered."""
     inlined_iterators: list[str] = field(default_factory=list)
-    """Of the loops over generators that it is in. Python cannot go on with those, so it is not resumable there."""
+    """The iterator registers of its open loops over inlined generators. It is not resumable inside those."""
 
     def __post_init__(self) -> None:
-        self.direct = self.resumable  # whether Python can at least throw an exception into it
+        self.takes_errors = self.resumable  # even inside those loops, Python can throw an exception into it
 
     @property
     def is_atomic(self) -> bool:
@@ -69,6 +69,8 @@ class Activation:
 
 
 class Position(NamedTuple):
+    """An instruction, with the registers before it."""
+
     activation: Activation
     block: int
     step: int
@@ -85,7 +87,7 @@ class Position(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
-    """A point with no side effect between it and now, from which Python can take over."""
+    """An earlier state from which Python can resume, since there has been no side effect in between."""
 
     position: Position
     heap: Heap
@@ -100,7 +102,7 @@ class State(NamedTuple):
     registers: Registers
     heap: Heap
     changed: frozenset[Hashable]
-    """The names and keys in outside objects that may no longer hold what they did at the entry."""
+    """The names and keys in external objects that may no longer hold what they did at the entry."""
     snapshot: Snapshot | None
 
 
@@ -110,9 +112,68 @@ class Label:
     repeats: bool = False
 
 
-class Edge(NamedTuple):
+class PendingJump(NamedTuple):
     """A jump whose operation is added once the label's other edges are known."""
 
     label: Label
     source: Region
     state: State
+
+
+@dataclass(frozen=True)
+class HeapNode:
+    """The maker of a `Virtual` that stands for a container, so that a state can be joined as one tree of values.
+
+    Containers are numbered in the order in which they are reached, so two states agree if their references have the
+    same structure. The first mention of each holds its content as its item.
+    """
+
+    number: int
+    ref: VirtualContainer = field(compare=False)
+
+    def __call__(self, *content: Any) -> Any:
+        raise AssertionError("a heap node is never materialised")
+
+
+def as_tree(roots: Sequence[Abstract], heap: Heap) -> Virtual:
+    """The roots, with each heap object that they reach written out where it is first met."""
+    nodes: dict[int, HeapNode] = {}
+
+    def expand(value: Abstract) -> Abstract:
+        if not isinstance(value, VirtualContainer):
+            return value
+        if value.number in nodes:
+            return Virtual(nodes[value.number], ())
+        node = nodes[value.number] = HeapNode(len(nodes), value)
+        return Virtual(node, (substitute(heap[value.number], expand),))
+
+    return make_tuple([substitute(root, expand) for root in roots])
+
+
+def from_tree(
+    tree: Abstract, ref_at: Callable[[HeapNode], VirtualContainer] = lambda node: node.ref
+) -> tuple[tuple[Abstract, ...], Heap]:
+    """The inverse of `as_tree`."""
+    heap: Heap = {}
+
+    def collapse(value: Abstract) -> Abstract:
+        if not isinstance(value, Virtual):
+            return value
+        items = tuple(map(collapse, value.items))
+        if not isinstance(value.maker, HeapNode):
+            return value.with_items(items)
+        ref = ref_at(value.maker)
+        for content in items:
+            assert isinstance(content, Virtual)
+            heap[ref.number] = USED_UP if content == USED_UP else content
+        return ref
+
+    roots = collapse(tree)
+    assert isinstance(roots, Virtual)
+    return roots.items, heap
+
+
+def refs_in(tree: Abstract) -> tuple[VirtualContainer, ...]:
+    """The tree's heap objects, in the order of their numbers."""
+    makers = (part.maker for part in parts(tree) if isinstance(part, Virtual) and part.items)
+    return tuple(maker.ref for maker in makers if isinstance(maker, HeapNode))

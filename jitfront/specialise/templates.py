@@ -1,15 +1,16 @@
 """Templates: abstract values in which some IR values are phis.
 
-A template is what several values have in common: at a label, at the head of a loop, or as the items of a list. Each
-phi in it is a *slot*, which takes one IR value when the template is instantiated.
+A template is what several values have in common: at a label, at the head of a loop, or as the items of a list. It is
+an element of the lattice, and becomes a value again when it is instantiated with an IR value for each phi.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
+from functools import partial
 from types import MethodType
-from typing import Any, TypeVar
+from typing import Any
 
 from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.graph import Constant, Value
@@ -30,13 +31,13 @@ from jitfront.specialise.values import (
     listed,
 )
 
-_V = TypeVar("_V", bound=Value)
-
 _NEVER_A_CHOICE: dict[Any, int] = {**dict.fromkeys((*DICT_VIEWS, listed, MethodType), 0), getattr: 1, super: 1}
-"""For each of these makers, the item that decides what the value means: a view's dict, a method's function or name."""
+"""For these makers, the place of an item that is part of the kind: a view's dict, or a method's function or name."""
 
 
 class Phi(Value):
+    """Stands for any IR value of its type."""
+
     __slots__ = ()
 
     def __eq__(self, other: object) -> bool:
@@ -66,31 +67,30 @@ def kind(value: Abstract) -> Hashable:
     return value
 
 
-def hidden(value: Abstract, keep: Callable[[Value], bool]) -> Abstract:
-    """The template of `value` in which only the IR values to `keep` are not phis."""
+def generalised(value: Abstract, keep: Callable[[Value], bool]) -> Abstract:
+    """The template of `value` with a phi for each IR value that is neither constant nor one to `keep`."""
 
     def leaf(held: Value) -> Value:
-        return held if isinstance(held, Constant | Phi) or keep(held) else Phi(held.type)
+        return held if isinstance(held, (Constant, Phi)) or keep(held) else Phi(held.type)
 
-    def kept(held: _V | None) -> _V | None:
-        return held if held is not None and keep(held) else None
+    def visit(part: Abstract) -> Abstract:
+        if isinstance(part, (Const, VirtualContainer)):
+            return part
+        if isinstance(part, Choice):
+            return Choice(leaf(part.tag), tuple(map(visit, part.options)))
+        if isinstance(part, External):
+            return part if keep(part.value) else External(Phi(part.value.type), part.example, None)
+        if not isinstance(part, (Array, Virtual)):
+            return part if (held := leaf(part.value)) is part.value else replace(part, value=held)
+        allocation = part.allocation if part.allocation and keep(part.allocation) else None
+        if isinstance(part, Array):
+            return Array(leaf(part.value), tuple(map(leaf, part.shape)), allocation)
+        origin = part.origin
+        if origin and not keep(origin):
+            origin = Phi(OBJECT) if allocation else None  # with an allocation, it was boxed so as to stay one object
+        return Virtual(part.maker, tuple(map(visit, part.items)), origin, allocation)
 
-    match value:
-        case Const() | VirtualContainer():
-            return value
-        case Array():
-            return Array(leaf(value.value), tuple(map(leaf, value.shape)), kept(value.allocation))
-        case Virtual():
-            items = tuple(hidden(item, keep) for item in value.items)
-            origin, allocation = kept(value.origin), kept(value.allocation)
-            if allocation and value.origin and not origin:  # it was boxed so as to stay one object
-                origin = Phi(OBJECT)
-            return Virtual(value.maker, items, origin, allocation)
-        case Choice():
-            return Choice(leaf(value.tag), tuple(hidden(option, keep) for option in value.options))
-        case External() if not keep(value.value):
-            return External(Phi(value.value.type), value.example, None)
-    return replace(value, value=leaf(value.value))
+    return visit(value)
 
 
 def anonymous(value: Abstract) -> Abstract:
@@ -101,54 +101,55 @@ def anonymous(value: Abstract) -> Abstract:
 
 
 def widened(value: Abstract) -> Abstract:
-    """The template of `value` that holds no IR value and no particular number."""
+    """The widest template of the same kind: it holds no IR value and no particular number."""
     if number := as_scalar(value):
         return Scalar(Phi(number.type), number.python)
     if isinstance(value, Virtual):
         return Virtual(value.maker, tuple(map(widened, value.items)))
     if isinstance(value, Choice):
         return Choice(Phi(value.tag.type), tuple(map(widened, value.options)))
-    return hidden(value, lambda _: False)
+    return generalised(value, lambda _: False)
 
 
-def filled(builder: ArrayBuilder | None, template: Abstract, values: Iterator[Value]) -> Abstract:
-    """`template` with its slots taken from `values`. Without a builder, the shapes of arrays are left open."""
-    return _fill(builder, template, lambda _: next(values))
+def instantiate(builder: ArrayBuilder | None, template: Abstract, values: Iterable[Value]) -> Abstract:
+    """`template` with `values` in place of its phis. Without a builder, the shapes of arrays are left open."""
+    remaining = iter(values)
+    return _fill(builder, lambda _: next(remaining), template)
 
 
-def slot_types(template: Abstract) -> list[Type]:
+def phi_types(template: Abstract) -> list[Type]:
+    """The types of the values that `instantiate` takes."""
     types: list[Type] = []
 
     def note(phi: Value) -> Value:
         types.append(phi.type)
         return phi
 
-    _fill(None, template, note)
+    _fill(None, note, template)
     return types
 
 
 def is_pooled(option: Abstract) -> bool:
-    """Options such as `float` and `np.float64` share a slot, so that their branches compile to the same code."""
+    """Options such as `float` and `np.float64` share a phi, so that their branches compile to the same code."""
     return isinstance(option, Scalar) and isinstance(option.value, Phi)
 
 
-def _fill(builder: ArrayBuilder | None, template: Abstract, take: Callable[[Value], Value]) -> Abstract:
-    match template:
-        case Const() | VirtualContainer():
-            return template
-        case Virtual():
-            items = tuple(_fill(builder, item, take) for item in template.items)
-            origin = take(template.origin) if isinstance(template.origin, Phi) else template.origin
-            return Virtual(template.maker, items, origin, template.allocation)
-        case Choice():
-            tag = take(template.tag) if isinstance(template.tag, Phi) else template.tag
-            pool: dict[Type, Value] = {}
+def _fill(builder: ArrayBuilder | None, take: Callable[[Value], Value], template: Abstract) -> Abstract:
+    if isinstance(template, (Const, VirtualContainer)):
+        return template
+    if isinstance(template, Virtual):
+        items = tuple(map(partial(_fill, builder, take), template.items))
+        origin = take(template.origin) if isinstance(template.origin, Phi) else template.origin
+        return Virtual(template.maker, items, origin, template.allocation)
+    if isinstance(template, Choice):
+        tag = take(template.tag) if isinstance(template.tag, Phi) else template.tag
+        pool: dict[Type, Value] = {}
 
-            def take_once(phi: Value) -> Value:
-                return pool.get(phi.type) or pool.setdefault(phi.type, take(phi))
+        def take_once(phi: Value) -> Value:
+            return pool.get(phi.type) or pool.setdefault(phi.type, take(phi))
 
-            options = tuple(_fill(builder, x, take_once if is_pooled(x) else take) for x in template.options)
-            return Choice(builder.bounded(tag, 0, len(options) - 1) if builder else tag, options)
+        options = tuple(_fill(builder, take_once if is_pooled(x) else take, x) for x in template.options)
+        return Choice(builder.bounded(tag, 0, len(options) - 1) if builder else tag, options)
     if not isinstance(template.value, Phi):
         return template
     value = take(template.value)

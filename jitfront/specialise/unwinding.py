@@ -22,7 +22,7 @@ from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.keep_alive import is_variable, still_needed
 from jitfront.specialise.raising import under_handler
-from jitfront.specialise.side_exits import hand_over, has_python, needed_after_call
+from jitfront.specialise.side_exits import deoptimise, has_python, needed_after_call
 from jitfront.specialise.state import Heap, Position, Registers
 from jitfront.specialise.values import NONE, Abstract, Array, Object
 
@@ -76,7 +76,7 @@ def add_landing_pad(ctx: Context, start: Start, result: Abstract | None = None) 
     try:
         with ctx.b.inside(pad), suppress(Diverged):
             error = Object(ctx.b.emit(ops.TakeError(), OBJECT).result)
-            hand_over(ctx, Reason.ERROR, frames, start.heap, thrown=error)
+            deoptimise(ctx, Reason.ERROR, frames, start.heap, thrown=error)
     finally:
         ctx.b = b
     arrays = dict.fromkeys(x for op in pad.ops for x in op.operands if isinstance(x.type, ArrayType))
@@ -100,12 +100,12 @@ def _frames(ctx: Context, start: Start) -> list[tuple[Position, Registers]]:
         activation = position.activation
         handler = activation.cfg.blocks[position.block].handler
         live = activation.structure.live[handler.block][0] - {handler.target} if handler else frozenset()
-        if not activation.direct or not live.isdisjoint(activation.inlined_iterators):
+        if not activation.takes_errors or not live.isdisjoint(activation.inlined_iterators):
             if handlers.handler_in(position) and not is_narrow(activation.cfg, handler):
                 raise Unsupported(Reason.IN_CALLBACK("`try` or `with`"))
         if handled:
             frames.append((position, needed_after_call(ctx, position, start.heap)))
-        elif activation.direct:
+        elif activation.takes_errors:
             registers = handlers.unparked(position, start.heap)
             loaded: Registers = {name: NONE for name in registers if not is_variable(name)}  # but never used
             frames.append((position, loaded | still_needed(ctx, registers, live, start.heap)))

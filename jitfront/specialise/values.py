@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import enum
 import functools
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import field
 from types import FunctionType, MethodType
 from typing import Any, TypeGuard
@@ -100,6 +101,9 @@ class Virtual:
     items: tuple[Abstract, ...]
     origin: Value | None = None
     allocation: Allocation | None = None
+
+    def with_items(self, items: Iterable[Abstract]) -> Virtual:
+        return Virtual(self.maker, tuple(items), self.origin, self.allocation)
 
 
 @dataclass(frozen=True)
@@ -271,11 +275,14 @@ def children(value: Abstract) -> tuple[Abstract, ...]:
     return value.items if type(value) is Virtual else value.options if type(value) is Choice else ()
 
 
-def parts(value: Abstract) -> Iterator[Abstract]:
-    """The value and all that it holds, apart from the heap."""
-    yield value
-    for item in children(value):
-        yield from parts(item)
+def parts(value: Abstract) -> list[Abstract]:
+    """The value and all that it holds, apart from the heap, in preorder."""
+    found, pending = [], [value]
+    while pending:
+        found.append(part := pending.pop())
+        if type(part) is Virtual or type(part) is Choice:
+            pending += reversed(children(part))
+    return found
 
 
 def options_of(value: Abstract) -> tuple[Abstract, ...]:
@@ -299,11 +306,9 @@ def refs_held(values: Iterable[Abstract]) -> list[VirtualContainer]:
 
 def substitute(value: Abstract, change: Callable[[Abstract], Abstract]) -> Abstract:
     """Apply `change` to everything in `value` that is not a `Virtual`."""
-    if not isinstance(value, Virtual):
+    if type(value) is not Virtual:
         return change(value)
-    return Virtual(
-        value.maker, tuple([substitute(item, change) for item in value.items]), value.origin, value.allocation
-    )
+    return value.with_items(map(substitute, value.items, itertools.repeat(change)))
 
 
 def describe(value: Abstract) -> str:
