@@ -25,7 +25,7 @@ class Reason(enum.Enum):
 
     # Frames around a cause
     FULLGRAPH = "cannot compile {}", "{}; or drop fullgraph=True, and this part runs in Python"
-    STANDALONE = "cannot compile {} without Python", "{}, since saved and ahead-of-time code runs without Python"
+    STANDALONE = "cannot compile {} without Python", "{}, since saved or built code has no Python"
     NO_GRADIENT = "no gradient can be compiled for {}", "{}; or use tensors and an autograd.Function"
     WHOLE_FUNCTION = "{} (the whole function runs in Python)", "{}"
     INSIDE = "{}, inside {}", "{}"
