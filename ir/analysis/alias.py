@@ -107,7 +107,7 @@ class AliasAnalysis:
 
     def read_by(self, op: Op) -> int:
         """The buffers that a kernel or a load reads."""
-        return self.buffers(*(load.operands[0] for load in loads_in(op)))
+        return self.buffers(*(load.array for load in loads_in(op)))
 
     def retained(self) -> int:
         """The buffers that a list or Python may hold."""
@@ -132,7 +132,7 @@ class AliasAnalysis:
         for op in region.ops:
             self._history_before[op] = self._history
             if op.effect is Effect.WRITES:
-                target = self.buffers(op.operands[0])
+                target = self.buffers(op.operands[0])  # the array or the list
                 self._write(op, target)
                 if isinstance(op, (ops.ListAppend, ops.ListSet)):
                     self._put(target, self.buffers(*op.row))

@@ -37,7 +37,7 @@ def is_costly(op: Op) -> bool:
 
 def is_expensive(op: Op) -> bool:
     """Whether it is a math function."""
-    return scalar_cost(op) >= _EXPENSIVE and op.operands[0].scalar_type.kind == "f"
+    return isinstance(op, ops.Elementwise) and scalar_cost(op) >= _EXPENSIVE and op.left.scalar_type.kind == "f"
 
 
 def kernel_cost(op: Op) -> int:
@@ -124,13 +124,14 @@ class CostModel:
             return value.low
         if value in self._sizes:
             return self._sizes[value]
-        size, bound = UNKNOWN_SIZE, value.made_by(ops.Bounded)
-        op = bound or ops.computing(value, "add", "subtract", "multiply", "floor_divide", "maximum")
-        if op and depth:
-            a, b = self.size(op.operands[0], depth - 1), self.size(op.operands[-1], depth - 1)
+        size = UNKNOWN_SIZE
+        if depth and (bound := value.made_by(ops.Bounded)):
+            size = self.size(bound.value, depth - 1)
+        elif depth and (op := ops.computing(value, "add", "subtract", "multiply", "floor_divide", "maximum")):
+            a, b = self.size(op.left, depth - 1), self.size(op.right, depth - 1)
             results = {"add": a + b, "subtract": a - b, "multiply": a * b, "floor_divide": a / max(b, 1)}
-            size = results.get(op.name, max(a, b))
-            size = size if size > UNKNOWN_SIZE / 100 else UNKNOWN_SIZE / 2  # `n - i` is not small for all we know
+            size = results.get(op.function, max(a, b))
+        size = size if size > UNKNOWN_SIZE / 100 else UNKNOWN_SIZE / 2  # `n - i` is not small for all we know
         return self._sizes.setdefault(value, min(size, value.high))
 
     def has_long_reduction(self, kernel: ops.Kernel) -> bool:

@@ -81,7 +81,8 @@ class Activity(DataFlow):
         super().__init__(primal, can_vary, lambda op: rule_name(op) in STEPS and op.result.scalar_type.kind != "c")
         self._varies = self.following(inputs)
         self._useful = _reach(map(self.holder, outputs), self._earlier)
-        roots = [op.operands[0] for op in self._operations if has_infinite_slope(op) and op.result in self]
+        functions = (op for op in self._operations if isinstance(op, ops.Elementwise))
+        roots = [op.left for op in functions if has_infinite_slope(op) and op.result in self]
         self._steep = _reach(map(self.holder, (*filter(self._may_stay_zero, roots), *steep)), self._earlier)
         self._refuse_what_has_no_rule()
 

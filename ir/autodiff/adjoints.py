@@ -29,7 +29,7 @@ class IndexMap:
     irregular: set[int] = field(default_factory=set)
     """The kernel's axes on which it depends in any other way."""
     stretched: dict[int, Value] = field(default_factory=dict)
-    """Those along which it may iteration out to be broadcast, with its own size there."""
+    """Those along which it may turn out to be broadcast, with its own size there."""
 
 
 def adjoint_type(type: Type) -> Type:
@@ -103,10 +103,10 @@ class Adjoints:
     def require(self, variable: Value) -> Value:
         return self.get(variable) or self.held.setdefault(variable, self.zeros(variable))
 
-    def hold(self, variable: Value, cotangent: Value) -> None:
+    def hold(self, variable: Value, adjoint: Value) -> None:
         """Take over an adjoint that came by a jump, which forgets sizes."""
         is_array = isinstance(variable.type, ArrayType)
-        self.held[variable] = self.b.sized(cotangent, self.tape.shape(variable)) if is_array else cotangent
+        self.held[variable] = self.b.sized(adjoint, self.tape.shape(variable)) if is_array else adjoint
 
     def _in_place(self, variable: Value) -> bool:
         return variable in self.fixed or variable in self.shadows.of
@@ -140,7 +140,8 @@ class Adjoints:
         if self._is_whole(mapping) and not self._in_place(variable):
             return self.held.pop(variable), None
         view = self.view(mapping)
-        return b.map(mapping.sizes, lambda at: b.load(view, at), view.array_type.order) if copy else view, view
+        taken = b.map(mapping.sizes, lambda at: b.load(view, at), view.array_type.order) if copy else view
+        return taken, view
 
     def clear(self, array: Value) -> None:
         self.b.fill(array, lambda _: constant(0, array.array_type.element))
@@ -154,18 +155,13 @@ class Adjoints:
     # Adding
 
     def add(self, value: Value, cotangent: Value, owned: bool = False) -> None:
-        """Add to the adjoint of a scalar, a variable or a view. An `owned` array may be kept and changed."""
+        """Add to the adjoint of a variable, or of a view of one. An `owned` array may be kept and changed."""
         b, variable = self.b, self.primal.variable(value)
         if isinstance(value.type, ScalarType):
             self.held[variable] = b.add(self.held[variable], cotangent) if variable in self.held else cotangent
             return
-        mapping = self.index_map(value)
-        if (
-            owned
-            and cotangent.type == adjoint_type(variable.type)
-            and self._is_whole(mapping)
-            and self.get(variable) is None
-        ):
+        mapping, fits = self.index_map(value), cotangent.type == adjoint_type(variable.type)
+        if owned and fits and self._is_whole(mapping) and self.get(variable) is None:
             self.hold(variable, cotangent)
         else:
             self.scatter_add(mapping, lambda at: b.load(cotangent, at))
@@ -222,11 +218,11 @@ class Adjoints:
             view = b.view(View(whole, [stretched.get(axis, sizes[axis]) for axis in kept], starts, moves))
             return self._add_to(view, lambda at: total(outer | dict(zip(kept, at))))
 
-        return self._loops(
-            [b.cast(occupied, I64), *(sizes[axis] for axis in looped)], add_slice
-        )  # the first runs once, or not
+        once_if_occupied = b.cast(occupied, I64)
+        return self._loops([once_if_occupied, *(sizes[axis] for axis in looped)], add_slice)
 
     def _looped_axes(self, mapping: IndexMap) -> list[int]:
+        """Those along which a kernel might add to one element twice. Of rival axes, the longest stays in it."""
         if self.shadows.activity.holder(mapping.variable) in self.shadows.repeating:
             return list(range(len(mapping.sizes)))
         looped = set(mapping.irregular)

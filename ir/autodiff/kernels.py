@@ -150,22 +150,20 @@ class KernelReverser:
                 mapping, unrotated = self._index_map(source, indices)
                 adjoints.scatter_add(mapping, lambda at: cotangent_of(source)(unrotated(at)))
             else:
-                adjoints.add(
-                    source, b.reduce("add", sizes, cotangent_of(source)) if sizes else cotangent_of(source)([])
-                )
+                term = cotangent_of(source)
+                adjoints.add(source, b.reduce("add", sizes, term) if sizes else term([]))
 
-        if stale is None or not isinstance(owner, ops.Fill):
-            for source in sources:
-                add(source)
-            return
-        # What the fill read from its own array must wait until the adjoint of the old contents is in place.
-        later = {x: load for x in sources if (load := self._load_from(x, owner.array))}
+        # What a fill read from its own array must wait until the adjoint of the old contents is in place.
+        target = owner.array if isinstance(owner, ops.Fill) and stale else None
+        later = {x: load for x in sources if target and (load := self._load_from(x, target))}
         for source in sources:
             if source not in later:
                 add(source)
-        own = next((x for x, load in later.items() if self._reads_in_place(load)), None)
+        if target is None or stale is None:
+            return
+        own = next((x for x, load in later.items() if self._reads_in_place(load, target)), None)
         if own is None:
-            adjoints.clear_later(self.primal.variable(owner.array), stale)
+            adjoints.clear_later(self.primal.variable(target), stale)
         elif not _passes_unchanged(own, users, owner.yielded):
             b.fill(stale, cotangent_of(own))
         for source in later:
@@ -189,6 +187,7 @@ class KernelReverser:
         return users, sources
 
     def _pull(self, value: Value, users: Users, at: Element, found: dict[Value, Value]) -> Value:
+        """The cotangent of a value at one element: the sum of what its users give it."""
         if value not in found:
             total = None
             for op, place in users[value]:
@@ -201,7 +200,7 @@ class KernelReverser:
     # Where a load reads
 
     def _index_map(self, source: Value, indices: list[Value]) -> tuple[IndexMap, Callable[[list[Value]], list[Value]]]:
-        """A rotated axis is counted as the array has it, which the function shifts into the kernel's own indices."""
+        """The map counts a rotated axis as the array does. The function gives the kernel's own indices for that."""
         op, sizes = source.op, self._extents(indices)
         if isinstance(op, ops.Reduce):
             rank = len(self.around[op])
@@ -281,11 +280,10 @@ class KernelReverser:
         load, holder = source.made_by(ops.Load), self.activity.holder
         return load if load and source in self.depends and holder(load.array) is holder(array) else None
 
-    def _reads_in_place(self, load: ops.Load) -> bool:
+    def _reads_in_place(self, load: ops.Load, target: Value) -> bool:
         """Whether each element of the fill reads the place that it is stored to."""
         written, read = (next(accesses([op], self.primal.aliases.apart)) for op in (self.kernel, load))
-        same_variable = self.primal.variable(load.array) is self.primal.variable(self.kernel.operands[0])
-        return same_variable and written.indices == read.indices
+        return self.primal.variable(load.array) is self.primal.variable(target) and written.indices == read.indices
 
 
 def _passes_unchanged(value: Value, users: Users, root: Value) -> bool:

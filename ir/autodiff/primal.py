@@ -21,24 +21,23 @@ DESCRIBING = (ops.Alias, ops.Dim, ops.Stride, ops.Writeable, ops.Same, ops.Uncha
 """The operations that take an array and touch none of its elements."""
 
 
-def free_values(region: Region) -> list[Value]:
-    """Those that it uses and does not define, in order."""
-    inside = list(region.walk())
+def free_values(statements: list[Op]) -> list[Value]:
+    """Those that they use and do not define, in order."""
+    inside = list(Region(ops=statements).walk())
     defined = {x for op in inside for x in (*op.results, *(op.region.arguments if op.region else ()))}
     used = dict.fromkeys(x for op in inside for x in op.operands if not isinstance(x, Constant))
     return [x for x in used if x not in defined]
 
 
 class Primal:
-    """Each input and each array from outside has its own adjoint, so the caller must see that none overlaps one that
-    is written."""
+    """It takes the arrays from outside to be apart. The caller must check that for those that are written."""
 
     def __init__(self, region: Region, inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
         self.inputs, self._end = set(inputs), ops.Give(outputs)
         whole = Region(ops=[*region.ops, self._end])
         unboxed = {op.result: op.value for op in whole.walk() if isinstance(op, ops.Unbox) and holds_memory(op.result)}
         new = [array for array, found in unboxed.items() if found.made_by(ops.Box)]  # as from the library's `argsort`
-        self.aliases = AliasAnalysis(whole, self._variables([*inputs, *free_values(whole)]), new)
+        self.aliases = AliasAnalysis(whole, self._variables([*inputs, *free_values(whole.ops)]), new)
         self.control, self.dependences = self.aliases.control, DependenceAnalysis(self.aliases)
         self.statements = {op: None for op in list(self.control.position)[:-1] if not self.control.is_cold(op)}
         self.writes = [(op, self.variable(op.array)) for op in self.statements if isinstance(op, ops.ArrayWrite)]
@@ -102,7 +101,7 @@ class Primal:
         makes_variable = isinstance(op, ops.Sized) and op.base.made_by(ops.View) and op.result not in self.inputs
         if isinstance(op, (*DESCRIBING, ops.Failure)) and not makes_variable:
             return
-        used = self._variables([*op.operands, *(load.operands[0] for load in loads_in(op))])
+        used = self._variables([*op.operands, *(load.array for load in loads_in(op))])
         for variable in used:
             self._uses[variable].append(op)
         if isinstance(op, ops.ListOp):

@@ -12,7 +12,7 @@ from jitfront.ir.autodiff.adjoints import Adjoints, adjoint_type
 from jitfront.ir.autodiff.control import merge_equal_arms, repeat
 from jitfront.ir.autodiff.kernels import KernelReverser
 from jitfront.ir.autodiff.matrices import MATRIX_RULES, Matrix
-from jitfront.ir.autodiff.primal import Primal
+from jitfront.ir.autodiff.primal import Primal, free_values
 from jitfront.ir.autodiff.rules import FinalBuilder, operand_cotangent
 from jitfront.ir.autodiff.shadow_memory import ShadowMemory
 from jitfront.ir.autodiff.squares import cancel_roots
@@ -20,7 +20,7 @@ from jitfront.ir.autodiff.surrogates import differentiated_operands
 from jitfront.ir.autodiff.tape import Segment, Tape
 from jitfront.ir.builder import constant, placeholder
 from jitfront.ir.graph import Constant, Op, Region, Value
-from jitfront.ir.structure import inputs_of, statements
+from jitfront.ir.structure import statements
 from jitfront.ir.types import ArrayType
 
 
@@ -181,12 +181,10 @@ class Reversal:
 
     def _outer_variables(self, loop: ops.AnyLoop) -> list[Value]:
         """Those from before the loop whose adjoints it changes."""
-        inside = {
-            x for op in (loop, *loop.body.walk()) for x in (*op.results, *(op.region.arguments if op.region else ()))
-        }
-        users = (op for op in statements(loop.body) if op in self._relevant)
-        used = (x for op in users for x in (inputs_of(op) if isinstance(op, ops.Kernel) else op.operands))
-        return [x for x in dict.fromkeys(map(self.primal.variable, filter(self._is_local, used))) if x not in inside]
+        control, users = self.primal.control, (op for op in statements(loop.body) if op in self._relevant)
+        used = (x for op in users for x in (free_values([op]) if isinstance(op, ops.Kernel) else op.operands))
+        variables = dict.fromkeys(map(self.primal.variable, filter(self._is_local, used)))
+        return [x for x in variables if control.defined_at(x) < control.position[loop]]
 
     # Statements
 

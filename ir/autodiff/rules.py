@@ -184,10 +184,10 @@ STEPS = frozenset(("floor", "ceil", "trunc", "rint", "sign", "floor_divide"))
 """Constant between their jumps, so no derivative passes through them."""
 
 
-def has_infinite_slope(op: Op) -> bool:
-    """Whether it has one at a point where it is finite itself."""
+def has_infinite_slope(op: ops.Elementwise) -> bool:
+    """Whether it has one, by its first input, at a point where it is finite itself."""
     if (name := rule_name(op)) == "power":
-        return (exponent := known(op.operands[1])) is None or 0 < exponent.real < 1
+        return (exponent := known(op.right)) is None or 0 < exponent.real < 1
     return name in ("sqrt", "cbrt", "arcsin", "arccos", "arccosh")
 
 

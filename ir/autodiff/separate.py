@@ -29,9 +29,9 @@ class Separation:
         b = reversal.b
         b.emit(ops.Return(_tuple(b, reversal.gradients, [("value", k) for k in range(len(inputs))])))
         # These must be arguments, or a write to an array of the forward pass could look dead.
-        forward_values = [x for x in free_values(reversal.backward) if x not in seeds]
+        forward_values = [x for x in free_values(reversal.backward.ops) if x not in seeds]
         backward = remove_dead_code(simplify(Graph("backward", Region(seeds + forward_values, reversal.backward.ops))))
-        arguments, used = backward.body.arguments, set(free_values(backward.body))
+        arguments, used = backward.body.arguments, set(free_values(backward.body.ops))
         kept = {old: new for old, new in zip(forward_values, arguments[len(seeds) :]) if new in used}
         self.residuals = list(kept)
         self.graph = _Closer(backward).close(list(kept.values()), arguments[: len(seeds)])

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from typing import TypeGuard
 
 from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder
@@ -27,18 +28,22 @@ def cancel_roots(region: Region, primal: Primal) -> None:
     canceller = _Canceller(region, primal)
     inside = list(region.walk())
     roots = {x for op in inside for x in op.results if canceller.is_root(x)}  # in order, so the recursion stays shallow
-    choices = {op: canceller.choice(op) for op in inside if _is_square(op) and op.operands[0] in roots}
+    choices = {op: canceller.choice(op) for op in inside if _is_square(op) and op.left in roots}
     for op, choice in choices.items():
         op.become(choice)
     for each in (region, *(op.region for op in inside if op.region)):
         each.ops = [x for op in each.ops for x in (*canceller.before.get(op, ()), op)]
 
 
-def _is_square(op: Op) -> bool:
+def _is_square(op: Op) -> TypeGuard[ops.Elementwise]:
     name = rule_name(op)
-    if name not in ("multiply", "square", "power") or op.result.scalar_type.kind != "f":
+    if (
+        not isinstance(op, ops.Elementwise)
+        or name not in ("multiply", "square", "power")
+        or op.result.scalar_type.kind != "f"
+    ):
         return False
-    return known(op.operands[1]) in (None, 2) if name == "power" else op.operands[0] is op.operands[-1]
+    return known(op.right) in (None, 2) if name == "power" else op.left is op.inputs[-1]
 
 
 class _Canceller:
@@ -74,18 +79,18 @@ class _Canceller:
             return []
         if isinstance(op, ops.Select):
             return [op.if_true] if has_surrogate(op) else []
-        if ops.computing(value, "divide"):
-            return op.operands[:1]
+        if quotient := ops.computing(value, "divide"):
+            return [quotient.left]
         return op.operands if isinstance(op, ops.Cast) or ops.computing(value, "multiply") else []
 
-    def choice(self, op: Op) -> ops.Select:
+    def choice(self, op: ops.Elementwise) -> ops.Select:
         """What takes the place of a square."""
-        b, root, type = ArrayBuilder(Region()), op.operands[0], op.result.scalar_type
+        b, root, type = ArrayBuilder(Region()), op.left, op.result.scalar_type
         b.location = op.location
         plain = b.emit(op.copy(op.operands), type).result
         applies = b.apply("equal", root, constant(0, type))
         if rule_name(op) == "power":
-            applies = b.all(applies, b.apply("equal", op.operands[1], constant(2, type)))
+            applies = b.all(applies, b.apply("equal", op.right, constant(2, type)))
         smooth = with_surrogate(b, plain, self._square(b, root, lambda x: x))
         self.before[op] += b.region.ops
         return ops.Select(applies, smooth, plain)
@@ -94,19 +99,18 @@ class _Canceller:
         """`here` gives each value of the forward pass at the place that is being built."""
         if (op := value.op) is None or not self.is_root(value):
             return b.multiply(here(value), here(value))
-        name, operands = rule_name(op), op.operands
-        if name == "sqrt":
-            return here(operands[0])
         if isinstance(op, ops.Block):
             return self._carried_square(op, self._factors(value, op)[0])
-        if maker := self._primal.maker_of(value):
-            return b.load(self._squares_of(maker), [here(index) for index in operands[1:]])
+        if isinstance(op, ops.Load) and (maker := self._primal.maker_of(value)):
+            return b.load(self._squares_of(maker), [here(index) for index in op.indices])
         if isinstance(op, ops.Select):
             return self._square(b, op.if_true, here)
-        if operands[0].scalar_type.kind == "c":
-            z = here(operands[0])
-            return b.apply("real", b.multiply(z, b.apply("conjugate", z)))
-        total, *others = (self._square(b, x, here) for x in operands)
+        name, first = rule_name(op), op.operands[0]
+        if name == "sqrt":
+            return here(first)
+        if first.scalar_type.kind == "c":
+            return b.apply("real", b.multiply(here(first), b.apply("conjugate", here(first))))
+        total, *others = (self._square(b, x, here) for x in op.operands)
         for other in others:
             total = b.apply("add" if name == "hypot" else name, total, other)
         return b.cast(total, value.scalar_type)
