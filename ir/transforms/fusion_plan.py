@@ -12,7 +12,7 @@ from typing import NamedTuple
 from jitfront.ir import ops
 from jitfront.ir.analysis.cost import ABOUT_ONCE, Work, is_expensive
 from jitfront.ir.arrays import View, underlying
-from jitfront.ir.builder import _sizes_in
+from jitfront.ir.builder import broadcasts_into
 from jitfront.ir.graph import Constant, Op, Value
 from jitfront.ir.structure import loads_in
 from jitfront.ir.transforms.analyses import Analyses
@@ -151,7 +151,7 @@ class FusionPlan:
 
     def _stretch(self, index: Index, size: Value) -> Index:
         """Simplified as the builder will, since each index that stays distinct is one more copy of the map."""
-        if index in self._stretched and _sizes_in(size) <= _sizes_in(self._stretched[index][1]):
+        if index in self._stretched and broadcasts_into(size, self._stretched[index][1]):
             index = self._stretched[index][0]
         if self._extents.get(index) == size:
             return index

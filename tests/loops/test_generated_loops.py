@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from oracle import agree
 
-from jitfront.codegen.llvm.kernels import schedule, strips
+from jitfront.codegen.schedule import heuristics
 from jitfront.ir import target
 from jitfront.ir.transforms import (
     loop_vectorisation,
@@ -21,10 +21,9 @@ from jitfront.ir.transforms import (
 
 SEEDS = range(int(os.environ.get("SEED", 0)), int(os.environ.get("SEED", 0)) + int(os.environ.get("NESTS", 24)))
 LOW = {
-    target: {"GENERIC": target.Target(l1_cache=600, l2_cache=2000)},
+    target: {"GENERIC": target.Target(l1_cache=600, l2_cache=2000, last_cache=1)},
     unroll_and_jam_plan: {"_OUTGROWS_CACHE": 0, "LEAST_TERMS": 18},
-    schedule: {"LONG": 4, "_OUTGROWS_ANY_CACHE": 1, "_WORTH_JAMMING": 1, "_STAYS_IN_CACHE": 1},
-    strips: {"_FIRST_CACHE": 1000, "_SECOND_CACHE": 1},
+    heuristics: {"LONG": 4, "_WORTH_JAMMING": 1, "_STAYS_IN_CACHE": 0, "_OUTGROWS_CACHE": 0},
     tiling_plan: {
         "_OUTGROWS_CACHE": 0.03,
         "_WORTH_A_LOOK": 1,

@@ -5,7 +5,7 @@ import pytest
 from optimised import outline
 from oracle import agree
 
-from jitfront.codegen.llvm.kernels import schedule, strips
+from jitfront.codegen.schedule import heuristics
 from jitfront.ir import target
 from jitfront.ir.transforms import unroll_and_jam_plan
 from jitfront.ir.transforms.unroll_and_jam import jam_reductions
@@ -16,10 +16,8 @@ def small_caches(monkeypatch):
     monkeypatch.setattr(target, "GENERIC", target.Target(l1_cache=1000, l2_cache=1000))
     monkeypatch.setattr(unroll_and_jam_plan, "_OUTGROWS_CACHE", 1)
     monkeypatch.setattr(unroll_and_jam_plan, "LEAST_TERMS", 12)
-    monkeypatch.setattr(schedule, "_WORTH_JAMMING", 1)
-    monkeypatch.setattr(schedule, "_STAYS_IN_CACHE", 1)
-    monkeypatch.setattr(strips, "_SECOND_CACHE", 1000)
-    monkeypatch.setattr(strips, "_FIRST_CACHE", 1000)
+    monkeypatch.setattr(heuristics, "_WORTH_JAMMING", 1)
+    monkeypatch.setattr(heuristics, "_STAYS_IN_CACHE", 0)
 
 
 def upper_triangle(a, out):
