@@ -83,7 +83,7 @@ class Rebuilder:
         builder, operands = self.builder, self.values(op.operands)
         match op:
             # A negative integer exponent cannot be folded. It is never reached, since a check has raised by then.
-            case ops.Elementwise() if op.name != "power" or operands[-1].high >= 0:
+            case ops.Elementwise() if op.function != "power" or operands[-1].high >= 0:
                 return [builder.apply(op.function, *operands)]
             case ops.Load():
                 return [builder.load(operands[0], operands[1:])]

@@ -5,11 +5,11 @@ import textwrap
 
 import numpy as np
 
+from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder, View
 from jitfront.ir.builder import FALSE, as_value, constant, known, reference
 from jitfront.ir.evaluate import evaluate
 from jitfront.ir.graph import Graph, Location, Region, Value
-from jitfront.ir.ops import KERNELS
 from jitfront.ir.structure import statements
 from jitfront.ir.text import objects, parse, to_text
 from jitfront.ir.transforms import PASSES, optimise
@@ -129,31 +129,29 @@ class Program:
     def raise_if(self, condition):
         if self.builder.decided(condition) != FALSE:
             with self.builder.when(condition):
-                self.call("raise", ValueError)
+                self.call(ops.Raise, ValueError)
 
     def exit_if(self, condition, *values):
         with self.builder.when(condition):
-            self.call("exit", _exited, *values)
+            self.call(ops.Exit, _exited, *values)
 
     def positive(self, x):
         return self.builder.apply("greater", x, constant(0, F64))
 
-    def call(self, name, function, *arguments):
+    def call(self, kind, function, *arguments):
         operands = [reference(function), *map(_unwrap, arguments)]
         materialisation = ("call", *(("value", k) for k in range(len(operands))))
-        return self.builder.emit(
-            name, operands, [OBJECT] * (name in ("box", "pycall")), materialisation=materialisation
-        )
+        return self.builder.emit(kind(operands, materialisation), *([] if issubclass(kind, ops.Failure) else [OBJECT]))
 
     def through_python(self, array):
         """The same array, after Python has handled it without writing anything."""
-        boxed = self.call("box", np.asarray, array).result
-        return self.wrap(self.builder.emit("unbox", [boxed], [array.value.type], python=False, writeable=True).result)
+        boxed = self.call(ops.Box, np.asarray, array).result
+        return self.wrap(self.builder.emit(ops.Unbox(boxed, python=False, writeable=True), array.value.type).result)
 
     def through_list(self, array):
-        rows = self.builder.emit("list_new", [], [ListType((array.value.type,))]).result
-        self.builder.emit("list_append", [rows, array.value])
-        return self.wrap(self.builder.emit("list_get", [rows, 0], [array.value.type]).results[0])
+        rows = self.builder.emit(ops.ListNew(), ListType((array.value.type,))).result
+        self.builder.emit(ops.ListAppend(rows, [array.value]))
+        return self.wrap(self.builder.emit(ops.ListGet(rows, as_value(0)), array.value.type).results[0])
 
     def loop(self, count, iteration, *initial):
         """`iteration(*carried)` gives the next carried values, which keep their shapes."""
@@ -166,17 +164,17 @@ class Program:
         with builder.inside(Region()) as region:
             builder.index_below(as_value(count))
             region.arguments += [Value(x.type) for x in values]
-            builder.emit("continue", [_unwrap(x) for x in iteration(*sized(region.arguments[1:])) or ()], target=region)
-        return sized(builder.emit("for", [count, *values], [x.type for x in values], region).results)
+            builder.emit(ops.Continue([_unwrap(x) for x in iteration(*sized(region.arguments[1:])) or ()], region))
+        return sized(builder.emit(ops.For(values, region, as_value(count)), *(x.type for x in values)).results)
 
     def either(self, condition, first, second):
         """`first()` if the condition holds, else `second()`: arrays of one type."""
         builder = self.builder
         with builder.inside(Region()) as region:
             with builder.when(condition):
-                builder.emit("break", [first().value], target=region)
-            last = builder.emit("break", [second().value], target=region)
-        return self.wrap(builder.emit("block", [], [last.operands[0].type], region).result)
+                builder.emit(ops.Break([first().value], region))
+            last = builder.emit(ops.Break([second().value], region))
+        return self.wrap(builder.emit(ops.Block(region), last.values[0].type).result)
 
 
 def _unwrap(x):
@@ -199,7 +197,7 @@ def trace(function, *ranks):
     results = function(program, *arrays)
     results = [_unwrap(x) for x in (results if isinstance(results, tuple | list) else [results]) if x is not None]
     materialisation = ("tuple", *(("value", k) for k in range(len(results))))
-    builder.emit("return", [builder.emit("box", results, [OBJECT], materialisation=materialisation).result])
+    builder.emit(ops.Return(builder.emit(ops.Box(results, materialisation), OBJECT).result))
     return Graph("f", builder.region)
 
 
@@ -228,7 +226,7 @@ def write_after_python_returns_it(p, a):
 
 
 def write_in_python(p, a):
-    p.call("pycall", lambda x: x.fill(7), a[::-1])
+    p.call(ops.Pycall, lambda x: x.fill(7), a[::-1])
 
 
 WRITES = [
@@ -266,7 +264,7 @@ def assert_same_outcome(before, after, make_arguments):
 
 def argument_sets(graph):
     """Separate, identical and overlapping arrays of several sizes; then sizes that broadcast, and that do not."""
-    sized = [op.operands for op in graph.body.ops if op.name == "sized"]
+    sized = [op.operands for op in graph.body.ops if isinstance(op, ops.Sized)]
     fixed = {array: [known(x) for x in sizes] for array, *sizes in sized if None not in map(known, sizes)}
 
     def arrays(sizes, distance):
@@ -300,8 +298,8 @@ def transformed(graph, *passes):
 
 def outline(graph):
     """The statements that touch memory or repeat, by name."""
-    names = (*KERNELS, "alloc", "load", "store", "for", "pycall", "exit")
-    return " ".join(op.name for op in statements(graph.body) if op.name in names)
+    kinds = (ops.Kernel, ops.Alloc, ops.Load, ops.Store, ops.For, ops.Pycall, ops.Exit)
+    return " ".join(op.name for op in statements(graph.body) if isinstance(op, kinds))
 
 
 def assert_becomes(before, after, *passes):

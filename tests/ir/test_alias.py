@@ -105,7 +105,7 @@ def test_the_last_write_is_found_by_any_route(write):
 def test_only_paths_that_go_on_show_an_array_to_python():
     def f(p, a):
         p.exit_if(p.positive(a[0]), a.copy())
-        p.call("pycall", print, a.copy())
+        p.call(ops.Pycall, print, a.copy())
 
     aliases = AliasAnalysis((graph := trace(f)).body)
     buffers = [aliases.buffers(op.result) for op in all_of(ops.Map, graph)]

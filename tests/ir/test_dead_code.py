@@ -1,5 +1,6 @@
 import pytest
 
+from jitfront.ir import ops
 from jitfront.ir.text import parse, to_text
 from jitfront.ir.transforms.dead_code import remove_dead_code
 
@@ -67,7 +68,7 @@ def test_checks_and_python_stay_when_their_results_are_unused():
             p.apply("add", a, b)
 
         p.loop(2, iteration)
-        p.call("pycall", len, a)
+        p.call(ops.Pycall, len, a)
 
     graph = transformed(trace(function))
     assert outline(graph) == "for pycall"

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from jitfront.ir import ops
 from jitfront.ir.builder import as_value
 from jitfront.ir.graph import Location
-from jitfront.ir.structure import yielded
 from jitfront.ir.transforms.dead_code import remove_dead_code
 from jitfront.ir.transforms.fusion import fuse
 from jitfront.ir.transforms.rebuild import simplify
@@ -133,7 +133,7 @@ def test_only_a_trivial_map_enters_a_loop():
 
 
 def has_map_of(graph, name):
-    return any(yielded(op).made_by(name) for op in graph.body.walk() if op.name == "map")
+    return any(ops.computing(op.yielded, name) for op in graph.body.walk() if isinstance(op, ops.Map))
 
 
 @pytest.mark.parametrize("written", ["argument", "temporary", "the map itself"])
@@ -163,7 +163,7 @@ def test_a_map_moves_past_writes_that_cannot_reach_it():
         t = u.exp()
         v[:] = 1.0
         a[:] = 2.0
-        p.call("pycall", len, v)
+        p.call(ops.Pycall, len, v)
         return t + 1.0, u, v
 
     assert not has_map_of(transformed(trace(function), fuse), "exp")
@@ -174,13 +174,13 @@ def test_python_can_write_what_it_was_given_in_an_earlier_iteration():
 
     def function(p, a):
         u = a.copy()
-        p.call("pycall", kept.clear)
+        p.call(ops.Pycall, kept.clear)
 
         def iteration(total):
             t = u.exp()
-            p.call("pycall", lambda: kept and kept.pop().fill(3))
+            p.call(ops.Pycall, lambda: kept and kept.pop().fill(3))
             total = total + t
-            p.call("pycall", kept.append, u)
+            p.call(ops.Pycall, kept.append, u)
             return [total]
 
         return p.loop(2, iteration, a)
@@ -252,8 +252,8 @@ def test_python_in_a_cold_region_does_not_hold_back_the_rest():
     def function(p, a):
         t = a * 2.0
         with p.builder.when(p.builder.apply("equal", a.shape[0], 5)):
-            p.call("pycall", np.ndarray.sort, a)
-            p.call("exit", lambda x: x, t)
+            p.call(ops.Pycall, np.ndarray.sort, a)
+            p.call(ops.Exit, lambda x: x, t)
         return t + 1.0
 
     assert [op.name for op in transformed(trace(function), fuse).body.ops].count("map") == 1
@@ -271,7 +271,7 @@ def test_long_chains_are_cut_into_kernels_of_bounded_size():
 
     graph = run_pass(remove_dead_code(simplify(trace(function))), fuse)
     assert outline(graph) == "map map map"
-    sizes = [len(op.region.ops) for op in graph.body.ops if op.name == "map"]
+    sizes = [len(op.region.ops) for op in graph.body.ops if isinstance(op, ops.Map)]
     assert max(sizes) < 600
 
 
@@ -292,7 +292,7 @@ def test_copies_that_differ_only_in_broadcasting_do_not_multiply():
         return x
 
     graph = run_pass(remove_dead_code(simplify(trace(function))), fuse)
-    assert max(len(op.region.ops) for op in graph.body.ops if op.name == "map") < 600
+    assert max(len(op.region.ops) for op in graph.body.ops if isinstance(op, ops.Map)) < 600
 
 
 def test_operations_keep_their_locations():

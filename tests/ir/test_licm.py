@@ -1,6 +1,6 @@
 import pytest
 
-from jitfront.ir.structure import yielded
+from jitfront.ir import ops
 from jitfront.ir.text import to_text
 from jitfront.ir.transforms.licm import hoist_invariants
 
@@ -83,8 +83,8 @@ def test_a_write_in_the_loop_prevents_it(write, written):
         return p.loop(3, iteration, a.copy())
 
     graph = transformed(trace(function), hoist_invariants)
-    loop = next(op for op in graph.body.ops if op.name == "for")
-    assert any(op.name == "map" and yielded(op).made_by("exp") for op in loop.region.ops)
+    loop = next(op for op in graph.body.ops if isinstance(op, ops.For))
+    assert any(isinstance(op, ops.Map) and ops.computing(op.yielded, "exp") for op in loop.region.ops)
 
 
 def test_carried_values_and_visible_identity_prevent_it():

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from jitfront.ir import transforms
+from jitfront.ir import ops, transforms
 from jitfront.ir.text import to_text
 from jitfront.ir.transforms import optimise
 from jitfront.ir.verify import InvalidGraph
@@ -51,7 +51,7 @@ def random_program(seed):
             case 12:
                 arrays.append(rng.choice([p.through_list, p.through_python])(x))
             case 13:
-                p.call("pycall", negate, x)
+                p.call(ops.Pycall, negate, x)
             case 14:
                 p.exit_if(p.builder.apply("equal", arrays[0].shape[0], rng.choice([4, 6, 9])), x, y)
             case 15:

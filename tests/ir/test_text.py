@@ -2,8 +2,9 @@ import struct
 
 import pytest
 
+from jitfront.ir import ops
 from jitfront.ir.builder import constant, reference
-from jitfront.ir.graph import Graph, Location, Op, Region
+from jitfront.ir.graph import Graph, Location, Region
 from jitfront.ir.text import objects, parse, parse_type, to_text
 from jitfront.ir.types import C64, C128, F32, F64, I64, U64
 
@@ -31,14 +32,16 @@ TEXT = r"""graph "f.<locals>.g"(%0: object, %1: strided<c64, 1, 0>) {
 
 
 def holding(*constants, location=None):
-    return Graph("f", Region([], [Op("raise", constants, location=location)]))
+    op = ops.Raise.from_parts(constants, {})
+    op.location = location
+    return Graph("f", Region([], [op]))
 
 
 def test_text_round_trips():
     graph = parse(TEXT, ["a # b", None, KeyError])
     assert to_text(graph) == TEXT
     assert objects(graph) == ["a # b", None, KeyError]
-    assert graph.body.ops[-2].attributes["kind"] == 'a"\\\né # b'
+    assert graph.body.ops[-2].kind == 'a"\\\né # b'
 
 
 def test_numbers_keep_their_bits():

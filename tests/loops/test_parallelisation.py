@@ -158,7 +158,7 @@ def test_sums_keep_their_order():
     agree(product, *calls(50))
 
 
-def test_python_takes_over_from_the_iteration_that_needs_it(monkeypatch):
+def test_a_side_exit_resumes_at_the_iteration_that_needs_it(monkeypatch):
     monkeypatch.setattr("jitfront.ir.transforms.parallelisation._WORTH_SAVING", 1)
     assert "parallel" in outline(powers, *calls()[0])
     agree(powers, *calls(), fullgraph=False)
@@ -238,6 +238,6 @@ def roots_into_new(x, out):
 
 def test_a_new_array_is_not_saved_for_undoing():
     x = np.ones((100, 100))
-    huge = np.where(np.arange(100)[:, None] == 70, 2.0**40, x)  # Python takes over, with what has been written
+    huge = np.where(np.arange(100)[:, None] == 70, 2.0**40, x)  # a side exit, which must see what has been written
     assert outline(roots_into_new, x, x).startswith("loop(parallel(")
     agree(roots_into_new, (x, x), (huge, x), fullgraph=False)
