@@ -32,15 +32,15 @@ def low_level_callable(fn: Callable[..., Any], signature: str | None = None) -> 
     except system.NoNativeCode:
         return jitted
     with LOCK:
-        from jitfront.codegen.callbacks import FORMS, function_pointer
+        from jitfront.codegen.callbacks import PROTOTYPES, function_pointer
     if signature is None:
         parameters = inspect.signature(fn).parameters.values()
-        has_one = [parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters] == [False]
+        has_one = len(parameters) == 1 and all(each.kind is not each.VAR_POSITIONAL for each in parameters)
         signature = "double (double)" if has_one else "double (int, double *)"
-    for form in FORMS:
-        if _squeezed(form) == _squeezed(str(signature)):
-            return scipy.LowLevelCallable(function_pointer(jitted, form), signature=form)
-    raise ValueError(f"the signature must be one of {', '.join(map(repr, FORMS))}, not {signature!r}")
+    for prototype in PROTOTYPES:
+        if _squeezed(prototype) == _squeezed(str(signature)):
+            return scipy.LowLevelCallable(function_pointer(jitted, prototype), signature=prototype)
+    raise ValueError(f"the signature must be one of {', '.join(map(repr, PROTOTYPES))}, not {signature!r}")
 
 
 def _squeezed(signature: str) -> str:

@@ -5,14 +5,13 @@ An array's words are the start of a header and then its view; a number has one w
 
 from __future__ import annotations
 
-from jitfront.codegen.runtime import calls
+from jitfront.codegen.runtime import arrays, calls
 from jitfront.codegen.runtime import layout as at
 from jitfront.codegen.runtime.machine import byte, c, call, inline, int32, provided, stack, word
 from jitfront.ir.types import BOOL, I64, MAX_SIZE
 
 MOST_WORDS = 4096
 VIEW = at.ROOT_OBJECT + 8  # the count never falls to 0, so the rest of a header is not read
-SAFE_FACTOR = 1 << 31
 BOOL_ELEMENT, INT_ELEMENT = BOOL.dtype.num, I64.dtype.num
 
 # A plan. The constant arrays follow the parameters, and are among the INPUTS.
@@ -40,10 +39,7 @@ def place_array(
             return REFUSED
         if size > 1:
             dense &= stride == count * word[input + ITEMSIZE]
-        if size | count >= SAFE_FACTOR and size and count > MAX_SIZE // size:
-            count = MAX_SIZE + 1
-        else:
-            count *= size
+        count = arrays.capped_product(count, size)
         word[view + at.VIEW_SIZES, axis] = size
         word[view + at.VIEW_SIZES, rank + axis] = stride
     if count > MAX_SIZE or (count and not data):

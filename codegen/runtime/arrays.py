@@ -11,15 +11,17 @@ SAFE_FACTOR = 1 << 31
 NUMPY_LAYOUT = at.NUMPY_C_ORDER | at.NUMPY_F_ORDER | at.NUMPY_ALIGNED | at.NUMPY_WRITEABLE
 
 
+@inline
+def capped_product(count: int, size: int) -> int:
+    """Their product, or more than MAX_SIZE where that might overflow."""
+    return MAX_SIZE + 1 if size | count >= SAFE_FACTOR and size and count > MAX_SIZE // size else count * size
+
+
 def new(frame: int, shape: int, rank: int, element: int, itemsize: int, zeroed: int) -> int:
     """The data of a new root, whose sizes and then strides are at `shape`; or 0."""
     count = 1
     for axis in range(rank):
-        size = word[shape, axis]
-        if size | count >= SAFE_FACTOR and size and count > MAX_SIZE // size:
-            count = MAX_SIZE + 1
-        else:
-            count *= size
+        count = capped_product(count, word[shape, axis])
     header = memory.allocate(count * itemsize, 16 * rank, zeroed) if count <= MAX_SIZE else 0
     if not header:
         return frames.out_of_memory(frame)
