@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -37,7 +36,7 @@ def compile_variant(bound: Sequence[Any], config: JitConfig, policy: Policy, his
     specialised = time.perf_counter()
     general = found.graph
     usual = speculate(general, None if policy.specs else bound)  # a signature promises one compilation
-    found.graph = usual or found.graph
+    found = found._replace(graph=usual or general)
     graph = optimise(found.graph, check=checking)
     seconds = {"specialise": specialised - start, "passes": time.perf_counter() - specialised}
     generate = partial(compile_graph, parallel=config.parallel, fastmath=config.fastmath, cache=config.cache)
@@ -50,11 +49,11 @@ def compile_variant(bound: Sequence[Any], config: JitConfig, policy: Policy, his
 
 def _specialise(bound: Sequence[Any], policy: Policy, history: History) -> Specialised:
     """A symbolic int can open a branch that does not compile; then it is better left constant."""
-    for narrower in ({"generalise_all": False}, {"generalise_all": False, "generalise": False}):
+    for narrower in (policy._replace(generalise_all=False), policy._replace(generalise_all=False, generalise=False)):
         try:
             return specialise(bound, policy, history)
         except CompileError:
             if not (policy.generalise_all or (policy.generalise and history.changes)):
                 raise
-            policy = replace(policy, **narrower)  # type: ignore[arg-type]
+            policy = narrower
     return specialise(bound, policy, history)

@@ -17,8 +17,8 @@ from jitfront.helpers import OVERLOADS
 from jitfront.specialise.registry import is_standard
 from jitfront.specialise.sources import NOT_FOUND, Imported
 
-_HOMES = """builtins types numpy numpy.random scipy.special numpy._core._multiarray_umath numpy.linalg._umath_linalg
-numpy.fft._pocketfft_umath""".split()  # of the objects that do not say where they are defined
+_HOMES = """builtins types random numpy numpy.random scipy.special numpy._core._multiarray_umath
+numpy.linalg._umath_linalg numpy.fft._pocketfft_umath""".split()  # of objects that do not say where they are
 _CODE_FIELDS = """qualname argcount posonlyargcount kwonlyargcount flags firstlineno code consts names varnames freevars
 cellvars linetable exceptiontable""".split()
 

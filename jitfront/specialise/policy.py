@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import field
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-from jitfront.ir.records import dataclass
 from jitfront.signature import Spec
 from jitfront.specialise.sources import Source
 from jitfront.specialise.values import Abstract, Site
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class History:
     """What earlier compilations of a function saw, for one set of argument types."""
 
@@ -32,8 +31,7 @@ class History:
         return self.compilations - self.changes[source] + 1 if source in self.changes else 0
 
 
-@dataclass(frozen=True)
-class Policy:
+class Policy(NamedTuple):
     fullgraph: bool
     mode: Any
     generalise: bool
@@ -42,7 +40,7 @@ class Policy:
     """Whether all those of the arguments become symbolic, changed or not."""
     on_learning: Callable[[], None]
     """Called while the code runs, when a new compilation would know better."""
-    specs: Mapping[str, Spec | type] = field(default_factory=dict)
+    specs: Mapping[str, Spec | type] = {}
     frozen: dict[Hashable, Any] | None = None
     """With `compile_once`: what was read from captured objects, by the holder's `id` and the key."""
     config: Any = None

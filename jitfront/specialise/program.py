@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from types import CodeType, FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from jitfront.ir.builder import reference
 from jitfront.ir.float_errors import float_warnings_wanted
 from jitfront.ir.graph import Graph, Location, Op, Region, Value
 from jitfront.ir.outcome import OTHER_FILTERS
-from jitfront.ir.records import dataclass
 from jitfront.ir.transforms.squares import round_squares
 from jitfront.ir.types import OBJECT
 from jitfront.specialise.aborts import GiveUp, Restart, Unsupported
@@ -33,8 +32,7 @@ from jitfront.specialise.values import External
 MAX_ATTEMPTS = 200
 
 
-@dataclass
-class Specialised:
+class Specialised(NamedTuple):
     graph: Graph
     guards: list[Guard]
     """What each guard expects, by its number."""

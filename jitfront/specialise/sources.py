@@ -14,6 +14,8 @@ from collections.abc import Callable, Sequence
 from types import GetSetDescriptorType, MemberDescriptorType
 from typing import Any, ClassVar, TypeVar, dataclass_transform
 
+import numpy as np
+
 from jitfront.helpers import OVERLOADS
 
 T = TypeVar("T")
@@ -194,6 +196,8 @@ def argument_of(source: Source) -> str | None:
 
 
 def _attribute(holder: Any, name: str) -> Any:
+    if holder is np:  # which imports its submodules at their first use
+        return getattr(np, name)
     found = inspect.getattr_static(holder, name)
     is_field = type(found) in (GetSetDescriptorType, MemberDescriptorType)
     return found.__get__(holder) if is_field else found

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Iterable
-from dataclasses import field
 from functools import partial
 from types import (
     BuiltinFunctionType,
@@ -28,7 +27,6 @@ from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.builder import as_value, reference
 from jitfront.ir.graph import Op, Value
-from jitfront.ir.records import dataclass
 from jitfront.ir.types import BOOL, I64, OBJECT, Type, array_type
 from jitfront.specialise import registry
 from jitfront.specialise.context import Context
@@ -147,15 +145,13 @@ def distinct(templates: Iterable[Abstract | None]) -> list[Abstract | None]:
     return list({_key(template): template for template in templates}.values())
 
 
-@dataclass(frozen=True, eq=False)
 class TypeFeedback:
     """Called by compiled code with an object that it has no template for."""
 
-    seen: list[Abstract | None]
-    on_learning: Callable[[], None]
-    first: bool
-    """Whether the code that calls it has no template at all, and so is right for an object that has none."""
-    classes: set[type] = field(default_factory=set)
+    def __init__(self, seen: list[Abstract | None], on_learning: Callable[[], None], first: bool) -> None:
+        """`first` says that the code has no template at all, and so is right for an object that has none."""
+        self.seen, self.on_learning, self.first = seen, on_learning, first
+        self.classes: set[type] = set()
 
     def __call__(self, example: Any) -> None:
         if self.first:  # it may be called in every iteration of a long loop, so it looks at each class only once

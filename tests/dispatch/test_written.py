@@ -44,6 +44,9 @@ def falls_back(a):
         a = np.i0(a) / 2 + a
     return a
 
+def solves(a):
+    return np.linalg.solve(np.eye(20) * a, np.fft.fft(a).real + 1).round(6)
+
 def draws(rng):
     return sum(rng.normal() for _ in range(5))
 
@@ -59,6 +62,7 @@ CALLS = {
     "inlines": lambda: [A, -A - 1],
     "overflows": lambda: [3],
     "falls_back": lambda: [A],
+    "solves": lambda: [A + 1, A],
     "draws": lambda: [np.random.default_rng(0)],
     "tests_members": lambda: ["b"],
     "closure": lambda: [A],
@@ -80,7 +84,8 @@ def outcome(function, argument):
     try:
         return str(function(argument))
     except ValueError as error:
-        return str(error), [(x.filename, x.lineno) for x in traceback.extract_tb(error.__traceback__)[-2:]]
+        frames = traceback.extract_tb(error.__traceback__)
+        return repr(error), [(x.name, x.lineno) for x in frames if x.filename.startswith(str(folder))]
 
 for name, arguments in program.CALLS.items():
     plain = getattr(program, name)
@@ -105,7 +110,7 @@ def test_another_process_runs_it_without_specialising(mode, tmp_path):
     output_of_script(SCRIPT, "write", mode, tmp_path, PYTHONHASHSEED="1")
     shown = output_of_script(SCRIPT, "read", mode, tmp_path, PYTHONHASHSEED="2")
     holds = {name: kinds for name, *kinds in map(str.split, shown.splitlines())}
-    assert len(holds) == 6 and "Resumption" in holds["overflows"] and "TypeFeedback" in holds["falls_back"]
+    assert len(holds) == 7 and "Resumption" in holds["overflows"] and "TypeFeedback" in holds["falls_back"]
 
 
 MODEL = """

@@ -151,7 +151,7 @@ def test_a_loop_that_reads_a_global_limit_keeps_its_threads(mode):
     agree(function, (np.zeros(20_000),), modes=[mode])
     jitted = jit(function, mode=mode)
     jitted(np.zeros(20_000))
-    assert "run_turns" in jitted._cache.variants[0].executable.llvm
+    assert "run_iterations" in jitted._cache.variants[0].executable.llvm
 
 
 def gathered(a, index):
