@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import struct
 from collections.abc import Iterable, Iterator, Sequence
@@ -47,10 +48,11 @@ class Strided:
 NULL = Val("ptr", "null")
 
 
+@functools.lru_cache(maxsize=1024)
 def integer(number: int, type: str = "i64") -> Val:
     bits = int(type[1:])
     number = number & 1 if bits == 1 else (number + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1)
-    return Val(type, ("false", "true")[number] if bits == 1 else str(number), number)
+    return Val(type, str(bool(number)).lower() if bits == 1 else str(number), number)
 
 
 def floating(number: float, type: str = "double") -> Val:
@@ -58,6 +60,7 @@ def floating(number: float, type: str = "double") -> Val:
     return Val(type, f"0x{struct.unpack('<Q', struct.pack('<d', number))[0]:016X}")
 
 
+@functools.cache
 def register_type(type: ScalarType) -> str:
     """The LLVM type of a real scalar, or of one part of a complex one."""
     if type.kind in "fc":
@@ -95,14 +98,14 @@ class Module:
 
     def define(self, function: Function, name: str, private: bool = False) -> None:
         """Add a function under a name of the caller's choice."""
-        self._parts[name] = f"define {'internal ' * private}{function.render(name)}"
+        self._parts[name] = f"define {'internal ' if private else ''}{function.render(name)}"
 
     def define_private(self, function: Function, stem: str) -> str:
         """Add a function, or find an equal one, and return its name."""
         key = function.render("")
         if key not in self._shared:
             name = self._shared[key] = f"{stem}{len(self._shared)}"
-            self._parts[name] = f"define internal {function.render(name)}"
+            self._parts[name] = f"define internal {key.replace('@', f'@{name}', 1)}"
         return self._shared[key]
 
     def __str__(self) -> str:
@@ -115,17 +118,35 @@ class Function:
         self.returns = returns
         self.attributes = attributes
         self.block = "entry"
+        self.environment: Val | None = None
+        self.captured: dict[Val, Val] = {}
         self._parameters: list[str] = []
         self._allocas: list[str] = []
         self._blocks: dict[str, list[str]] = {"entry": []}
         self._numbers = itertools.count()
 
     def parameter(self, type: str, attributes: str = "") -> Val:
-        return self.declare_parameter(self.fresh(type), attributes)
-
-    def declare_parameter(self, value: Val, attributes: str = "") -> Val:
-        self._parameters.append(f"{value.type} {attributes} {value.text}")
+        value = self.fresh(type)
+        self._parameters.append(f"{type} {attributes} {value.text}")
         return value
+
+    def capture(self, outer: Val) -> Val:
+        """Its own copy of a caller's value: a new parameter, or the next word of its `environment` if it has one."""
+        if outer.text.startswith("%") and outer not in self.captured:
+            if self.environment is None:
+                self.captured[outer] = self.parameter(outer.type)
+            else:
+                block, self.block = self.block, "entry"
+                self.captured[outer] = self.load(outer.type, self.offset(self.environment, 8 * len(self.captured)))
+                self.block = block
+        return self.captured.get(outer, outer)
+
+    def environment_for(self, task: Function) -> Val:
+        """Store what the task has captured."""
+        words = self.alloca(f"[{len(task.captured)} x i64]")
+        for place, value in enumerate(task.captured):
+            self.store(value, self.offset(words, 8 * place))
+        return words
 
     def fresh(self, type: str) -> Val:
         """A name for a value whose instruction is written later."""
@@ -138,8 +159,7 @@ class Function:
     def render(self, name: str) -> str:
         lines = [f"{self.returns} @{name}({', '.join(self._parameters)}) {self.attributes} {{"]
         for label, instructions in self._blocks.items():
-            lines.append(f"{label}:")
-            lines.extend(f"  {text}" for text in (self._allocas if label == "entry" else []) + instructions)
+            lines.append("\n  ".join([f"{label}:", *(self._allocas if label == "entry" else ()), *instructions]))
         return "\n".join([*lines, "}"])
 
     # Instructions
@@ -148,9 +168,9 @@ class Function:
         self._blocks[self.block].append(text)
 
     def value(self, type: str, text: str) -> Val:
-        result = self.fresh(type)
-        self.do(f"{result.text} = {text}")
-        return result
+        name = f"%v{next(self._numbers)}"
+        self._blocks[self.block].append(f"{name} = {text}")
+        return Val(type, name)
 
     def alloca(self, type: str) -> Val:
         slot = self.fresh("ptr")

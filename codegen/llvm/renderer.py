@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Sequence
 
 from jitfront.codegen.llvm.arithmetic.lanes import CodeSite, Lanes, assemble, shuffle, splat, vector_type
-from jitfront.codegen.llvm.emit import NULL, Function, Number, Val, integer, number_constant, register_type
+from jitfront.codegen.llvm.emit import NULL, Function, Number, Pair, Val, integer, number_constant, register_type
 from jitfront.codegen.llvm.lower.context import Join, LoweringContext
 from jitfront.codegen.llvm.scalars import apply, emit_scalar, from_parts, load_number, parts, store_number
 from jitfront.codegen.runtime import pool
@@ -48,12 +48,11 @@ class Launcher(Surroundings):
 
 
 class Renderer:
-    """Writes one LLVM function. One that is nested in an `outer` receives each register that it uses from there."""
+    """Writes one LLVM function. One that is nested in an `outer` captures what it uses from there."""
 
     def __init__(self, context: LoweringContext, function: Function, outer: Renderer | None = None) -> None:
         self.context, self.function, self._outer = context, function, outer
         self.numbers: dict[Value, Number] = {}
-        self.captured: dict[Val, Val] = {}  # its own register for each of the outer function's
         self._callees: dict[Value, tuple[str, Renderer]] = outer._callees if outer else {}
         self._site, self._joins = CodeSite(function, context.target, in_kernel=True), dict[Region | None, Join]()
 
@@ -62,13 +61,8 @@ class Renderer:
             return NULL if value.type is POINTER else number_constant(value.value, value.scalar_type)
         if value not in self.numbers:
             assert self._outer is not None
-            self.numbers[value] = from_parts([self._capture(x) for x in parts(self._outer.number(value))])
+            self.numbers[value] = from_parts([self.function.capture(x) for x in parts(self._outer.number(value))])
         return self.numbers[value]
-
-    def _capture(self, register: Val) -> Val:
-        if register.text.startswith("%") and register not in self.captured:
-            self.captured[register] = self.function.fresh(register.type)
-        return self.captured.get(register, register)
 
     def _registers(self, values: Iterable[Value]) -> list[Val]:
         return [part for value in values for part in parts(self.number(value))]
@@ -76,7 +70,7 @@ class Renderer:
     def _define(self, values: Sequence[Value], registers: Iterable[Val]) -> None:
         rest = iter(registers)
         for value in values:
-            self.numbers[value] = from_parts([next(rest) for _ in _types([value])])
+            self.numbers[value] = Pair(next(rest), next(rest)) if value.scalar_type.kind == "c" else next(rest)
 
     def _by_part(self, values: Sequence[Value]) -> Iterable[tuple[Val, ...]]:
         """The real parts, and then any imaginary ones."""
@@ -93,7 +87,7 @@ class Renderer:
 
     def _scalar(self, op: ops.ScalarOp) -> Number:
         operands = [self.number(x) for x in op.operands]
-        if (lanes := lanes_of(op.result)) > 1:  # constants are scalars so far
+        if (lanes := lanes_of(op.result)) > 1 and Constant in map(type, op.operands):
             operands = [from_parts([splat(self.function, part, lanes) for part in parts(x)]) for x in operands]
         return emit_scalar(self._site, op, operands)
 
@@ -131,7 +125,7 @@ class Renderer:
                 self._joins[op.target].jump(registers(op.values))
             case loop_ir.Invoke():
                 name, callee = self._callees[op.subroutine]
-                captured = callee.captured if callee._outer is self else map(self._capture, callee.captured)
+                captured = [x if callee._outer is self else function.capture(x) for x in callee.function.captured]
                 return function.invoke(name, [*registers(op.arguments), *captured], _types(op.results))
             case loop_ir.Log2():
                 zeros = function.call("i64", "llvm.ctlz.i64", *registers([op.value]), integer(1, "i1"))
@@ -211,28 +205,23 @@ class Renderer:
         callee._define(op.body.arguments, map(function.parameter, _types(op.body.arguments)))
         callee.region(op.body)
         function.give(callee._registers(last.values) if isinstance(last, ops.Give) else [])
-        for register in callee.captured.values():
-            function.declare_parameter(register)
         name = function.module.define_private(function, op.role)
         self._callees[op.result] = name, callee
         return Val("ptr", f"@{name}")
 
     def _parallel(self, op: loop_ir.Parallel) -> None:
-        """The task takes an environment of words: the frame, which the pool fills in, and then what it captures."""
-        function, task = self.function, Function(self.function.module)
-        environment, first, end = (task.parameter(type) for type in ("ptr", "i64", "i64"))
-        renderer = Renderer(self.context, task, self)
-        renderer._define(op.body.arguments, [task.load("ptr", environment), first, end])
-        task.block = start = task.new_block("start")
+        task = Function(self.function.module)
+        task.environment, first, end = (task.parameter(type) for type in ("ptr", "i64", "i64"))
+        renderer, start = Renderer(self.context, task, self), task.new_block("start")
+        renderer._define(op.body.arguments, [task.capture(self.context.frame), first, end])
+        task.block = start
         renderer.region(op.body)
         task.give([])
-        task.block, words = "entry", function.alloca(f"[{1 + len(renderer.captured)} x i64]")
-        for place, (outer, own) in enumerate(renderer.captured.items(), 1):
-            function.store(outer, function.offset(words, 8 * place))
-            task.do(f"{own.text} = load {own.type}, {task.offset(environment, 8 * place)}")
+        task.block = "entry"
         task.jump(start)
+        name, environment = task.module.define_private(task, "task"), self.function.environment_for(task)
         count, work = self._registers([op.count, op.work])
-        self.context.run_parallel(task.module.define_private(task, "task"), words, count, work, op.pieces, op.atomic)
+        self.context.run_parallel(name, environment, count, work, op.pieces, op.atomic)
 
 
 def _types(values: Iterable[Value]) -> list[str]:

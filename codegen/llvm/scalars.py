@@ -37,7 +37,6 @@ _RULES: dict[str, dict[str, Callable[..., Wrapped]]] = {
 _OTHER_RULES: dict[type[ops.ScalarOp], Callable[..., Wrapped]] = {
     ops.Select: lambda holds, a, b: choose(holds, a, b) if isinstance(a, ComplexLanes) else holds.where(a, b),
     ops.Complex: ComplexLanes,
-    ops.Bounded: lambda value: value,
     ops.Broadcast: lambda first, second: first.equals(1).where(second, first),
     ops.Stretch: lambda index, size: size.equals(1).where(0, index),
 }
@@ -45,7 +44,9 @@ _OTHER_RULES: dict[type[ops.ScalarOp], Callable[..., Wrapped]] = {
 
 def emit_scalar(site: CodeSite, op: ops.ScalarOp, operands: Sequence[Number]) -> Number:
     """The result of `op`. All operands have the same number of lanes. Outside a kernel no block is added."""
-    first, *rest = (_wrap(site, number, value.scalar_type, value) for number, value in zip(operands, op.operands))
+    if isinstance(op, ops.Bounded):
+        return operands[0]
+    first, *rest = [_wrap(site, number, value.scalar_type, value) for number, value in zip(operands, op.operands)]
     if isinstance(op, ops.Elementwise):
         return _unwrap(_RULES[op.inputs[0].scalar_type.kind][op.function](first, *rest))
     if isinstance(op, ops.Cast):

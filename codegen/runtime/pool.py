@@ -57,11 +57,7 @@ on_lost_work = static(1)  # the routine that fails the job, in a child whose wor
 
 
 def run(frame: int, task: int, environment: int, count: int, work: int, pieces: int) -> int:
-    """Each thread takes its share in `pieces`; with 0 there are no threads. Returns 0 if a signal handler raised.
-
-    The first word of the environment gets the frame, for `poll_in_task`.
-    """
-    word[environment] = frame
+    """Each thread takes its share in `pieces`; with 0 there are no threads. Returns 0 if a signal handler raised."""
     word[frame + at.THREAD] = c.pthread_self()
     each = max(work // max(count, 1), 1)
     return _run(frame, task, environment, 0, count, each, pieces, 0)

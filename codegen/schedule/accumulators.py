@@ -7,7 +7,7 @@ import math
 
 from jitfront.codegen.schedule import loop_ir
 from jitfront.codegen.schedule.builder import LoopBuilder, State
-from jitfront.codegen.schedule.loop_ir import element_of, lanes_of
+from jitfront.codegen.schedule.loop_ir import lanes_of
 from jitfront.ir import ops
 from jitfront.ir.builder import constant
 from jitfront.ir.graph import Constant, Op, Value
@@ -41,43 +41,41 @@ class Accumulator:
     """
 
     def __init__(self, builder: LoopBuilder, reduce: ops.Reduce, most_elements: int) -> None:
-        self.builder, self.reduce, self._identity = builder, reduce, identity(reduce)
+        self.builder, self._identity = builder, identity(reduce)
         self._kind, self._type = reduce.kind, reduce.result.scalar_type
         self.logical = self._type is BOOL
         if self.logical:
             self._type, self._identity = I8, constant(-self._identity.low, I8)
         self.precise = self._kind == "add" and self._type.kind in "fc" and most_elements >= _SEQUENTIAL
-        per_part = [F64] if self._type.real is F32 else [F64, F64]
-        self.state_types = per_part * (2 if self._type.kind == "c" else 1) if self.precise else [self._type]
-
-    def _apply(self, function: str, *operands: Value) -> Value:
-        element = element_of(operands[0])
-        result = {"same": element, "bool": BOOL, "real": element.real}[ops.ELEMENTWISE[function].result]
-        return self.builder.lanewise(ops.Elementwise(function, operands), result)
-
-    def where(self, condition: Value, a: Value, b: Value) -> Value:
-        return self.builder.lanewise(ops.Select(condition, a, b), element_of(a))
+        self.state_type = F64 if self.precise else self._type
+        self.state_size = (
+            self._type.itemsize // 4 if self.precise else 1
+        )  # one float64 for a float32, two for a float64
 
     # Plain numbers
 
     def term(self, number: Value) -> Value:
         """What the kernel yields, in the form that the other methods take."""
-        return self._apply("negative", self.builder.lanewise(ops.Cast(number), I8)) if self.logical else number
+        return self.builder.compute("negative", self.builder.lanewise(ops.Cast(number), I8)) if self.logical else number
 
     def neutral(self, lanes: int) -> Value:
         return self.builder.splat(self._identity, lanes)
 
     def combine(self, so_far: Value, term: Value) -> Value:
         if self.logical:
-            return self._apply("bitwise_or" if self._kind in ("add", "maximum") else "bitwise_and", so_far, term)
+            return self.builder.compute(
+                "bitwise_or" if self._kind in ("add", "maximum") else "bitwise_and", so_far, term
+            )
         return self.builder.lanewise(loop_ir.Combine(so_far, term, self._kind), self._type)
 
     def combine_unordered(self, so_far: Value, term: Value) -> Value:
         """Where the terms are dealt out to lanes, either of two zeros will do, and an extreme waits for no test."""
         if self._type.kind != "f" or self._kind not in ("minimum", "maximum"):
             return self.combine(so_far, term)
-        best = self.where(self._apply("less" if self._kind == "minimum" else "greater", term, so_far), term, so_far)
-        return self.where(self._apply("isnan", term), constant(math.nan, self._type), best)
+        builder = self.builder
+        beats = builder.compute("less" if self._kind == "minimum" else "greater", term, so_far)
+        best = builder.where(beats, term, so_far)
+        return builder.where(builder.compute("isnan", term), constant(math.nan, self._type), best)
 
     def across_lanes(self, vector: Value) -> Value:
         builder, lanes = self.builder, lanes_of(vector)
@@ -94,31 +92,32 @@ class Accumulator:
 
     def start(self, lanes: int) -> State:
         if self.precise:
-            return [self.builder.splat(constant(0, F64), lanes)] * len(self.state_types)
+            return [self.builder.splat(constant(0, F64), lanes)] * self.state_size
         return [self.neutral(lanes)]
 
     def add(self, state: State, term: Value) -> State:
         if not self.precise:
             return [self.combine(state[0], term)]
         builder, following = self.builder, []
-        parts = [self._apply(part, term) for part in ("real", "imag")] if self._type.kind == "c" else [term]
+        parts = [builder.compute(part, term) for part in ("real", "imag")] if self._type.kind == "c" else [term]
         if self._type.real is F32:
-            return [self._apply("add", total, builder.lanewise(ops.Cast(x), F64)) for total, x in zip(state, parts)]
+            return [builder.compute("add", total, builder.lanewise(ops.Cast(x), F64)) for total, x in zip(state, parts)]
         for total, error, part in zip(state[::2], state[1::2], parts):
             rounded, lost = builder.emit(loop_ir.TwoSum(total, part), total.type, total.type).results
-            following += [rounded, self._apply("add", error, lost)]
+            following += [rounded, builder.compute("add", error, lost)]
         return following
 
     def is_open(self, state: State) -> Value:
         """Whether more bools could change the result."""
-        return self._apply("equal", state[0], self._identity)
+        return self.builder.compute("equal", state[0], self._identity)
 
     def finish(self, state: State) -> Value:
+        builder = self.builder
         if not self.precise:
-            return self.builder.lanewise(ops.Cast(state[0]), BOOL) if self.logical else state[0]
+            return builder.lanewise(ops.Cast(state[0]), BOOL) if self.logical else state[0]
         if self._type.real is F32:
-            parts = [self.builder.lanewise(ops.Cast(total), F32) for total in state]
+            parts = [builder.lanewise(ops.Cast(total), F32) for total in state]
         else:  # the error is NaN once the total is not finite
             pairs = zip(state[::2], state[1::2])
-            parts = [self.where(self._apply("isnan", error), x, self._apply("add", x, error)) for x, error in pairs]
-        return self.builder.lanewise(ops.Complex(*parts), self._type) if self._type.kind == "c" else parts[0]
+            parts = [builder.where(builder.compute("isnan", e), x, builder.compute("add", x, e)) for x, e in pairs]
+        return builder.lanewise(ops.Complex(*parts), self._type) if self._type.kind == "c" else parts[0]

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import enum
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jitfront.codegen.schedule.index_arithmetic import ONE, ZERO
+from jitfront.codegen.schedule.builder import ONE, ZERO
 from jitfront.codegen.schedule.parameters import Layout, Parameters
 from jitfront.ir import ops
 from jitfront.ir.builder import Operand, as_value, known
@@ -47,6 +48,7 @@ class Addresses:
     def __init__(self, parameters: Parameters) -> None:
         self._parameters, self._builder = parameters, parameters.builder
         self._forms: dict[Value, Linear] = {}
+        self._layout = functools.cache(parameters.layout)
 
     def add_axis(self, axis: Value, size: Value) -> None:
         self._forms[axis] = Linear({} if known(size) == 1 else {axis: ONE})
@@ -56,7 +58,7 @@ class Addresses:
         self._forms[op.result] = self._linear_result(op) or Linear({op.result: ONE})
 
     def of_load(self, load: ops.Load) -> AccessPattern:
-        return self._pattern(load.array, self._parameters.layout(load.array), [self._form(x) for x in load.indices])
+        return self._pattern(load.array, self._layout(load.array), [self._form(x) for x in load.indices])
 
     def of_store(self, array: Value, axes: Sequence[Value], sizes: Sequence[Value]) -> AccessPattern:
         """A view is folded into the indices, as it is for loads, so that equal addresses look equal."""
@@ -66,7 +68,7 @@ class Addresses:
         starts = [self._form(start) for start in view.starts]
         for (axis, base_axis), step in zip(view.links, view.steps):
             starts[base_axis] = self._sum(starts[base_axis], self._scaled(indices[axis], self._parameters.scalar(step)))
-        return self._pattern(view.base, self._parameters.layout(view.base), starts)
+        return self._pattern(view.base, self._layout(view.base), starts)
 
     def _pattern(self, array: Value, layout: Layout, indices: Sequence[Linear]) -> AccessPattern:
         address = Linear({})

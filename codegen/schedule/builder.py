@@ -1,4 +1,4 @@
-"""Builds nested loops and branches, and lets code be added to any enclosing level while an inner one is open.
+"""Builds loop IR, and lets code be added to any enclosing level while an inner one is open.
 
 A loop or branch is appended only once its body is complete. So a value can be computed on demand and still land in the
 outermost level that knows all it depends on, which makes loop-invariant code motion unnecessary.
@@ -6,15 +6,18 @@ outermost level that knows all it depends on, which makes loop-invariant code mo
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Iterable, Sequence, Set
 from typing import Any, NamedTuple, TypeVar
 
 from jitfront.codegen.schedule import loop_ir
-from jitfront.codegen.schedule.index_arithmetic import IndexBuilder
+from jitfront.codegen.schedule.loop_ir import POINTER, element_of, lanes_of, vector_of
 from jitfront.ir import ops
-from jitfront.ir.builder import TRUE, Operand, as_value, known
-from jitfront.ir.graph import Constant, Region, Value
-from jitfront.ir.types import I64
+from jitfront.ir.builder import TRUE, Builder, Operand, as_value, known
+from jitfront.ir.graph import Constant, Op, Region, Value
+from jitfront.ir.types import I64, ScalarType
+
+ZERO, ONE = as_value(0), as_value(1)
 
 T = TypeVar("T")
 State = Sequence[Value]
@@ -41,7 +44,7 @@ class Level:
         self.made: dict[Hashable, Any] = {}
 
 
-class LoopBuilder(IndexBuilder):
+class LoopBuilder(Builder):
     """Builds the body of one function."""
 
     def __init__(self, *arguments: Value, jammed: Value | None = None) -> None:
@@ -59,6 +62,84 @@ class LoopBuilder(IndexBuilder):
     def remember(self, key: Hashable, value: Value) -> Value:
         self.level.made[key] = value
         return value
+
+    # Sizes, addresses and vectors. The IR's builder does all the folding.
+
+    def less(self, a: Operand, b: Operand) -> Value:
+        return self.apply("less", a, b)
+
+    def at_most(self, a: Operand, b: Operand) -> Value:
+        return self.apply("less_equal", a, b)
+
+    def equal(self, a: Operand, b: Operand) -> Value:
+        return self.apply("equal", a, b)
+
+    def minimum(self, a: Operand, b: Operand) -> Value:
+        return self.apply("minimum", a, b)
+
+    def maximum(self, a: Operand, b: Operand) -> Value:
+        return self.apply("maximum", a, b)
+
+    def product(self, factors: Iterable[Operand]) -> Value:
+        return functools.reduce(self.multiply, factors, ONE)
+
+    def divide_up(self, a: Operand, b: Operand) -> Value:
+        """For positive numbers."""
+        raised, divisor = self.add(a, self.subtract(b, 1)), self.bounded(as_value(b), 1, I64.highest)
+        return self.apply("floor_divide", self.bounded(raised, 0, I64.highest), divisor)
+
+    def modulo(self, a: Operand, b: Operand) -> Value:
+        """Python's `a % b` for a positive `b`, in less code than `remainder` takes."""
+        rest = self.apply("fmod", a, b)
+        return self.add(rest, self.select(self.less(rest, 0), b, 0))
+
+    def round_down(self, a: Operand, power_of_two: int) -> Value:
+        return self.apply("bitwise_and", a, -power_of_two)
+
+    def offset(self, address: Value, size: Operand) -> Value:
+        size = as_value(size)
+        return address if known(size) == 0 else self.pure(loop_ir.Offset(address, size), POINTER)
+
+    def address_bits(self, address: Value) -> Value:
+        return self.pure(loop_ir.AddressBits(address), I64)
+
+    def load(self, address: Value, type: ScalarType, lanes: int = 1) -> Value:
+        return self.emit(loop_ir.LoadAt(address), vector_of(type, lanes)).result
+
+    def store(self, address: Value, value: Value) -> Sequence[Value]:
+        """It gives no values, and so can end a branch or an iteration that carries none."""
+        return self.emit(loop_ir.StoreAt(address, value)).results
+
+    def lanewise(self, op: Op, element: ScalarType) -> Value:
+        """Append an operation as it is, with a result as wide as its operands."""
+        return self.emit(op, vector_of(element, max(map(lanes_of, op.operands)))).result
+
+    def compute(self, function: str, *operands: Value) -> Value:
+        """`apply` for vectors too. It folds nothing."""
+        result = ops.ELEMENTWISE[function].result_type(element_of(operands[0]))
+        return self.lanewise(ops.Elementwise(function, operands), result)
+
+    def where(self, condition: Value, a: Value, b: Value) -> Value:
+        return self.lanewise(ops.Select(condition, a, b), element_of(a))
+
+    def copy(self, op: Op, operands: Sequence[Value]) -> Value:
+        """One of a kernel's scalar operations, on other operands."""
+        return _like(op.result, self.lanewise(op.copy(operands), op.result.scalar_type))
+
+    def splat(self, value: Value, lanes: int) -> Value:
+        """`value` in every lane, unless it is a vector already."""
+        if lanes_of(value) == lanes:
+            return value
+        return _like(value, self.emit(loop_ir.Splat(value), vector_of(value.scalar_type, lanes)).result)
+
+    def assemble(self, lanes: Sequence[Value]) -> Value:
+        return self.emit(loop_ir.Assemble(lanes), vector_of(lanes[0].scalar_type, len(lanes))).result
+
+    def shuffle(self, vectors: Sequence[Value], picks: Sequence[int]) -> Value:
+        return self.emit(loop_ir.Shuffle(vectors, tuple(picks)), vector_of(element_of(vectors[0]), len(picks))).result
+
+    def extract(self, vector: Value, lane: int) -> Value:
+        return vector if lanes_of(vector) == 1 else self.shuffle([vector], [lane])
 
     # Placing values
 
@@ -119,7 +200,7 @@ class LoopBuilder(IndexBuilder):
         return region, self._at(Level(region, self.level), lambda: make(*arguments))
 
     def with_scratch(self, size: Value, use: Callable[[Value], None]) -> State:
-        region, _ = self._nested(use, Value(loop_ir.POINTER))
+        region, _ = self._nested(use, Value(POINTER))
         return self.emit(loop_ir.Scratch(size, region)).results
 
     def _inline(self, make: Callable[[], State]) -> State:
@@ -166,3 +247,9 @@ class LoopBuilder(IndexBuilder):
         for index in indices:
             state = self._inline(lambda: body(as_value(index), state))  # noqa: B023 (it is called at once)
         return state
+
+
+def _like(model: Value, value: Value) -> Value:
+    """The value, given the model's bounds."""
+    value.low, value.high = model.low, model.high
+    return value

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from jitfront.codegen.schedule.builder import Cursor, LoopBuilder
-from jitfront.codegen.schedule.index_arithmetic import ONE, ZERO
+from jitfront.codegen.schedule.builder import ONE, ZERO, Cursor, LoopBuilder
+from jitfront.codegen.schedule.loop_ir import lanes_of
 from jitfront.codegen.schedule.plan import KernelPlan, Needs
 from jitfront.ir import ops
 from jitfront.ir.builder import TRUE
 from jitfront.ir.graph import Constant, Op, Value
 from jitfront.ir.ranges import ORDERS
-from jitfront.ir.types import BOOL, I32, I64, ScalarType
+from jitfront.ir.types import I32, I64, ScalarType
 
 _AT_ZERO = Cursor(ZERO)
 
@@ -58,10 +58,10 @@ class Elements:
                 return result
 
     def in_lanes(self, value: Value, lanes: int) -> Value:
-        found = self.value(value)
-        return self.builder.once(
-            ("splat", value, lanes), self.plan.needs_of(value), lambda: self.builder.splat(found, lanes)
-        )
+        builder, found = self.builder, self.value(value)
+        if lanes_of(found) == lanes:
+            return found
+        return builder.once(("splat", value, lanes), self.plan.needs_of(value), lambda: builder.splat(found, lanes))
 
     def _compute(self, value: Value) -> Value:
         if (op := value.op) is None:
@@ -80,8 +80,8 @@ class Elements:
             return self._first_index(axis)
         steps = self._lane_numbers(lanes, I64)
         if last_lane is not None:
-            steps = builder.lanewise(ops.Elementwise("minimum", [steps, builder.splat(last_lane, lanes)]), I64)
-        indices = builder.lanewise(ops.Elementwise("add", [steps, builder.splat(first, lanes)]), I64)
+            steps = builder.compute("minimum", steps, builder.splat(last_lane, lanes))
+        indices = builder.compute("add", steps, builder.splat(first, lanes))
         indices.low, indices.high = 0, self.plan.most[axis] - 1
         return indices
 
@@ -93,7 +93,7 @@ class Elements:
         builder, (_, lanes, last_lane, *_) = self.builder, cursor
         assert last_lane is not None
         limit = builder.splat(builder.cast(builder.minimum(last_lane, lanes), I32), lanes)
-        return builder.lanewise(ops.Elementwise("less_equal", [self._lane_numbers(lanes, I32), limit]), BOOL)
+        return builder.compute("less_equal", self._lane_numbers(lanes, I32), limit)
 
     # Indices that wrap or are clamped
 

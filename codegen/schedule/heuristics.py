@@ -7,7 +7,7 @@ import math
 from jitfront.codegen.runtime.pool import SHARED_FROM
 from jitfront.codegen.schedule.accumulators import BLOCK, keeps_order
 from jitfront.codegen.schedule.addresses import Motion
-from jitfront.codegen.schedule.index_arithmetic import ZERO
+from jitfront.codegen.schedule.builder import ZERO
 from jitfront.codegen.schedule.plan import KernelPlan
 from jitfront.codegen.schedule.steps import SHORT, Action, Schedule
 from jitfront.ir import ops

@@ -10,9 +10,8 @@ from jitfront.codegen.runtime.pool import SHARED_FROM
 from jitfront.codegen.schedule import loop_ir
 from jitfront.codegen.schedule.accumulators import Accumulator, identity, keeps_order
 from jitfront.codegen.schedule.addresses import AccessPattern, Linear
-from jitfront.codegen.schedule.builder import LoopBuilder, State
+from jitfront.codegen.schedule.builder import ONE, ZERO, LoopBuilder, State
 from jitfront.codegen.schedule.heuristics import ENOUGH_CHUNKS, MOST_LANES, choose_schedule
-from jitfront.codegen.schedule.index_arithmetic import ONE, ZERO
 from jitfront.codegen.schedule.loop_ir import NULL_POINTER, POINTER
 from jitfront.codegen.schedule.loops import KernelLoops
 from jitfront.codegen.schedule.overlap import may_write_directly

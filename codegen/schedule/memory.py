@@ -6,9 +6,8 @@ from collections.abc import Callable, Mapping
 
 from jitfront.codegen.schedule import loop_ir
 from jitfront.codegen.schedule.addresses import AccessPattern, Motion
-from jitfront.codegen.schedule.builder import Cursor, LoopBuilder, State
+from jitfront.codegen.schedule.builder import ONE, ZERO, Cursor, LoopBuilder, State
 from jitfront.codegen.schedule.elements import Elements
-from jitfront.codegen.schedule.index_arithmetic import ONE, ZERO
 from jitfront.codegen.schedule.loop_ir import POINTER, lanes_of, vector_of
 from jitfront.codegen.schedule.plan import NOTHING, Needs
 from jitfront.codegen.schedule.steps import Action, Schedule

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from jitfront.codegen.schedule.addresses import AccessPattern
-from jitfront.codegen.schedule.builder import State
-from jitfront.codegen.schedule.index_arithmetic import ZERO, IndexBuilder
+from jitfront.codegen.schedule.builder import ZERO, LoopBuilder, State
 from jitfront.codegen.schedule.parameters import LoopProgram, Parameters, Surroundings
 from jitfront.codegen.schedule.plan import KernelPlan
 from jitfront.ir import ops
@@ -25,7 +24,7 @@ class Footprint(NamedTuple):
     moves: Iterable[Move]
     itemsize: int
 
-    def extent(self, builder: IndexBuilder) -> tuple[Value, Value]:
+    def extent(self, builder: LoopBuilder) -> tuple[Value, Value]:
         low, high = self.start, builder.add(self.start, self.itemsize)
         for stride, size in self.moves:
             span, backward = builder.multiply(stride, builder.subtract(size, 1)), builder.less(stride, 0)
@@ -50,7 +49,7 @@ def apart_program(op: ops.Apart, surroundings: Surroundings) -> LoopProgram:
     return parameters.finish(op.name, [builder.all(*(_do_not_meet(builder, a, b) for a, b in pairs))])
 
 
-def _do_not_meet(builder: IndexBuilder, a: tuple[Value, Value], b: tuple[Value, Value]) -> Value:
+def _do_not_meet(builder: LoopBuilder, a: tuple[Value, Value], b: tuple[Value, Value]) -> Value:
     return builder.any(builder.at_most(a[1], b[0]), builder.at_most(b[1], a[0]))
 
 

@@ -81,7 +81,8 @@ class Parameters:
         strides, stride = {}, as_value(type.element.itemsize)
         for axis in reversed(type.order):
             strides[axis] = stride
-            stride = self.builder.multiply(stride, sizes[axis])
+            if axis != type.order[0]:
+                stride = self.builder.multiply(stride, sizes[axis])
         return [strides[axis] for axis in range(type.rank)]
 
     def _parameter(self, capture: Capture, type: ScalarType, low: int = I64.lowest, high: int = 2**64) -> Value:

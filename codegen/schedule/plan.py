@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Hashable
 
 from jitfront.codegen.schedule.addresses import AccessPattern, Addresses, Motion
-from jitfront.codegen.schedule.index_arithmetic import ZERO
+from jitfront.codegen.schedule.builder import ZERO
 from jitfront.codegen.schedule.parameters import Parameters
 from jitfront.ir import ops
 from jitfront.ir.analysis.cost import kernel_cost
@@ -141,7 +141,9 @@ class KernelPlan:
             axes = [axis for axis in self.size if axis in needs]
             total = builder.add(total, builder.product([*(self.size[axis] for axis in axes), each]))
             bound += each * math.prod(self.most[axis] for axis in axes)
-        return as_value(min(bound, _NO_WRAP)) if isinstance(total, Constant) else total, bound
+        if isinstance(total, Constant):
+            return as_value(min(bound, _NO_WRAP)), bound
+        return builder.bounded(total, 1, _NO_WRAP), bound  # more would take years
 
     # How addresses move
 

@@ -7,8 +7,7 @@ from functools import partial
 
 from jitfront.codegen.schedule import loop_ir
 from jitfront.codegen.schedule.accumulators import BLOCK, Accumulator
-from jitfront.codegen.schedule.builder import Cursor, State
-from jitfront.codegen.schedule.index_arithmetic import ZERO
+from jitfront.codegen.schedule.builder import ZERO, Cursor, State
 from jitfront.codegen.schedule.steps import Action
 from jitfront.codegen.schedule.strip_mining import Body, Span, StripMiner
 from jitfront.ir import ops
@@ -43,10 +42,8 @@ class ReductionLoops:
         return self._each(lambda x: [total.finish(x)], state)
 
     def _add(self, state: State, terms: State, across_lanes: bool = False) -> State:
-        total = self.total
-        return self._each(
-            lambda x, own: total.add(x, total.across_lanes(*own) if across_lanes else own[0]), state, terms
-        )
+        terms = [self.total.across_lanes(term) for term in terms] if across_lanes else terms
+        return self._each(lambda own, term: self.total.add(own, *term), state, terms)
 
     def _unless_empty(self, state: State, body: Body) -> State:
         builder = self.builder
@@ -69,7 +66,7 @@ class ReductionLoops:
         def combine(so_far: Value, term: Value) -> Value:
             cursor = self.elements.cursor(axes[0])
             if cursor.last_lane is not None:
-                term = total.where(self.elements.own_lanes(cursor), term, total.neutral(lanes))
+                term = self.builder.where(self.elements.own_lanes(cursor), term, total.neutral(lanes))
             return total.combine_unordered(so_far, term) if cursor.lanes > 1 else total.combine(so_far, term)
 
         def iteration(state: State) -> State:
@@ -112,17 +109,18 @@ class ReductionLoops:
     def stream(self, kept: Value, start: Value, stop: Value) -> Callable[[], Value]:
         """Reduce for a strip of the kept axis, a few rows at a time. Gives a function that reads the result."""
         builder, miner, schedule, (*outer, inner) = self.builder, self.miner, self.schedule, self.plan.axes[self.reduce]
-        types, columns = self.total.state_types * self.copies, schedule[Action.STRIP_MINE][kept]
-        line = schedule.target.cache_line  # one more of these puts the buffers into different sets of the cache
-        buffers = [builder.emit(loop_ir.StackBuffer(columns * x.itemsize + line, line), loop_ir.POINTER) for x in types]
+        type, line = self.total.state_type, schedule.target.cache_line
+        size = schedule[Action.STRIP_MINE][kept] * type.itemsize + line  # so that they fall into different cache sets
+        count = self.total.state_size * self.copies
+        buffers = [builder.emit(loop_ir.StackBuffer(size, line), loop_ir.POINTER).result for _ in range(count)]
 
         def slots(index: Value) -> list[Value]:
-            place = builder.subtract(index, start)
-            return [builder.offset(x.result, builder.multiply(place, type.itemsize)) for x, type in zip(buffers, types)]
+            place = builder.multiply(builder.subtract(index, start), type.itemsize)
+            return [builder.offset(buffer, place) for buffer in buffers]
 
         def read() -> State:
             cursor = self.elements.cursor(kept)
-            return [builder.load(slot, type, cursor.lanes) for slot, type in zip(slots(cursor.first), types)]
+            return [builder.load(slot, type, cursor.lanes) for slot in slots(cursor.first)]
 
         def write(index: Value, state: State) -> State:
             for slot, part in zip(slots(index), state):

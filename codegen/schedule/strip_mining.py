@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 from jitfront.codegen.remarks import remark
 from jitfront.codegen.schedule import loop_ir
-from jitfront.codegen.schedule.builder import Cursor, State, Test
-from jitfront.codegen.schedule.index_arithmetic import ZERO
+from jitfront.codegen.schedule.builder import ZERO, Cursor, State, Test
 from jitfront.codegen.schedule.memory import Accessor
 from jitfront.codegen.schedule.plan import NOTHING
 from jitfront.codegen.schedule.steps import Action

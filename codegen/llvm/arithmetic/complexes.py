@@ -47,13 +47,25 @@ class ComplexLanes:
         larger, smaller = wide.where(c, d), wide.where(d, c)
         ratio = smaller / larger
         scale = 1 / (larger + smaller * ratio)
-        turned = choose(wide, ComplexLanes(a + b * ratio, b - a * ratio), ComplexLanes(a * ratio + b, b * ratio - a))
+        rotated = choose(wide, ComplexLanes(a + b * ratio, b - a * ratio), ComplexLanes(a * ratio + b, b * ratio - a))
         by_zero = ComplexLanes(a * math.inf, b * math.inf)
-        return choose(other.is_zero(), by_zero, ComplexLanes(turned.real * scale, turned.imag * scale))
+        return choose(other.is_zero(), by_zero, ComplexLanes(rotated.real * scale, rotated.imag * scale))
 
 
 def choose(condition: Lanes, a: ComplexLanes, b: ComplexLanes) -> ComplexLanes:
     return ComplexLanes(condition.where(a.real, b.real), condition.where(a.imag, b.imag))
+
+
+Formula = Callable[..., ComplexLanes]
+
+
+def on_parts(formula: Formula) -> Callable[..., list[Lanes]]:
+    return lambda *parts: list(formula(*map(ComplexLanes, parts[::2], parts[1::2])).parts)
+
+
+def by_lane(stem: str, formula: Formula, *operands: ComplexLanes) -> ComplexLanes:
+    parts = [part for z in operands for part in z.parts]
+    return ComplexLanes(*per_lane(parts[0].site.helper(stem, on_parts(formula), *(x.lane(0) for x in parts)), *parts))
 
 
 def _libm(name: str, *operands: ComplexLanes) -> ComplexLanes:
@@ -132,29 +144,31 @@ def _small_power(z: ComplexLanes, exponent: float) -> ComplexLanes:
     return z if exponent == 1 else z * _small_power(z, exponent - 1)
 
 
-def _whole_power(z: ComplexLanes, exponent: Lanes) -> ComplexLanes:
+def natural_power(z: ComplexLanes, count: Lanes, multiply: Formula) -> ComplexLanes:
+    """By squaring, for one number."""
+
     def step(rest: Lanes, *parts: Lanes) -> list[Lanes]:
         total, square = ComplexLanes(*parts[:2]), ComplexLanes(*parts[2:])
-        total, square = choose((rest & 1).equals(0), total, total * square), square * square
-        return [rest >> 1, total.real, total.imag, square.real, square.imag]
+        total = choose((rest & 1).equals(0), total, multiply(total, square))
+        return [rest >> 1, *total.parts, *multiply(square, square).parts]
 
-    one = z.like(1)
-    state = repeat_while(lambda rest, *_: rest.differs(0), step, abs(exponent), one.real, one.imag, z.real, z.imag)
-    result = ComplexLanes(*state[1:3])
-    result = choose(exponent < 0, one / result, result)
+    return ComplexLanes(*repeat_while(lambda rest, *_: rest.differs(0), step, count, *z.like(1).parts, *z.parts)[1:3])
+
+
+def _whole_power(z: ComplexLanes, exponent: Lanes) -> ComplexLanes:
+    result = natural_power(z, abs(exponent), operator.mul)
+    result = choose(exponent < 0, z.like(1) / result, result)
     for small in (1, 2, 3):  # multiplying by one would spoil infinities
         result = choose(exponent.equals(small), _small_power(z, small), result)
     return result
 
 
-def _scalar_power(*parts: Lanes) -> list[Lanes]:
-    z, w = ComplexLanes(*parts[:2]), ComplexLanes(*parts[2:])
+def _any_power(z: ComplexLanes, w: ComplexLanes) -> ComplexLanes:
     whole = w.imag.equals(0) & (abs(w.real) < _EXACT_POWERS) & w.real.equals(w.real.intrinsic("trunc"))
     result = _whole_power(z, whole.where(w.real, 0).convert("fptosi", "i32"))
     merged = ComplexLanes(*replaced_if((~whole).val, result.parts, lambda: _libm("cpow", z, w).parts, rare=False))
     result = choose(z.is_zero(), choose(w.real > 0, z.like(0), z.like(math.nan, math.nan)), merged)
-    result = choose(w.is_zero(), z.like(1), result)
-    return [result.real, result.imag]
+    return choose(w.is_zero(), z.like(1), result)
 
 
 def _power(z: ComplexLanes, w: ComplexLanes) -> ComplexLanes:
@@ -162,8 +176,7 @@ def _power(z: ComplexLanes, w: ComplexLanes) -> ComplexLanes:
     z = ComplexLanes(Lanes(site, z.real.val), Lanes(site, z.imag.val))
     if w.imag.known == 0 and w.real.known in (1, 2, 3):
         return choose(z.is_zero(), z.like(0), _small_power(z, w.real.known))
-    parts = (z.real, z.imag, w.real, w.imag)
-    return ComplexLanes(*per_lane(site.helper("complex_power", _scalar_power, *(x.lane(0) for x in parts)), *parts))
+    return by_lane("complex_power", _any_power, z, w)
 
 
 Order = Callable[[Lanes, Lanes], Lanes]

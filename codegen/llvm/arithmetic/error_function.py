@@ -23,15 +23,15 @@ def _tail_term(n: int) -> Fraction:
     `dy/dx = 2 x y - slope` becomes `(1 - t)**3 dy/dt = 4 m**2 (1 + t) y - 2 m slope (1 - t)`.
     """
     if n <= 0:
-        return _AT_MIDDLE * (n == 0)
+        return _AT_MIDDLE if n == 0 else Fraction(0)
     last, old, older = (_tail_term(n - back) for back in (1, 2, 3))
-    right = 4 * _MIDDLE**2 * (last + old) + 2 * _MIDDLE * _SLOPE * ((n == 2) - (n == 1))
+    right = 4 * _MIDDLE**2 * (last + old) + 2 * _MIDDLE * _SLOPE * {1: -1, 2: 1}.get(n, 0)
     return (right + 3 * (n - 1) * last - 3 * (n - 2) * old + (n - 3) * older) / n
 
 
 def _head_term(n: int) -> float:
     """Of `erf(x) / x - 1`, in `x**2`."""
-    return float(_SLOPE * (-1) ** n / (math.factorial(n) * (2 * n + 1)) - (n == 0))
+    return float(_SLOPE * (-1) ** n / (math.factorial(n) * (2 * n + 1)) - (1 if n == 0 else 0))
 
 
 _HEAD = Series(_head_term, 0, 1, 6, 11)

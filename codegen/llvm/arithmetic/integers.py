@@ -65,7 +65,7 @@ def _unless_large(result: Lanes, exactly: Callable[[Lanes, Lanes], Lanes], a: La
     doubtful = [x for x in (a, b) if max(map(abs, _bounds(x))) >= EXACT_BELOW]
     if not doubtful:
         return result
-    offset = EXACT_BELOW * a.signed
+    offset = EXACT_BELOW if a.signed else 0
     large = reduce(operator.or_, [x + offset for x in doubtful]).compare("uge", EXACT_BELOW + offset)
     return result.unless(large, lambda: exactly(a, b), rare=False)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -18,12 +19,18 @@ def vector_type(element: str, count: int) -> str:
     return element if count == 1 else f"<{count} x {element}>"
 
 
+@functools.cache
+def _lanes_and_element(type: str) -> tuple[int, str]:
+    count, _, element = type.strip("<>").rpartition(" x ")
+    return int(count or 1), element
+
+
 def lane_count(value: Val) -> int:
-    return int(value.type[1 : value.type.index(" ")]) if value.type[0] == "<" else 1
+    return _lanes_and_element(value.type)[0]
 
 
 def element_type(value: Val) -> str:
-    return value.type[value.type.rindex(" ") + 1 : -1] if value.type[0] == "<" else value.type
+    return _lanes_and_element(value.type)[1]
 
 
 def vector_constant(elements: Sequence[Val]) -> Val:
@@ -111,18 +118,8 @@ class Lanes:
         known: float | None = None,
     ) -> None:
         self.site, self.val, self.signed, self.bounds, self.known = site, val, signed, bounds, known
-
-    @property
-    def count(self) -> int:
-        return lane_count(self.val)
-
-    @property
-    def element(self) -> str:
-        return element_type(self.val)
-
-    @property
-    def is_float(self) -> bool:
-        return self.element in _FLOAT_BITS
+        self.count, self.element = _lanes_and_element(val.type)
+        self.is_float = self.element in _FLOAT_BITS
 
     @property
     def width(self) -> int:
@@ -157,7 +154,8 @@ class Lanes:
     # Arithmetic
 
     def binary(self, opcode: str, other: Operand) -> Lanes:
-        return self.instruction(f"{opcode} {self.val}, {self.like(other).val.text}")
+        text = f"{opcode} {self.val}, {self.like(other).val.text}"
+        return Lanes(self.site, self.site.function.value(self.val.type, text), self.signed)
 
     @property
     def suffix(self) -> str:
@@ -319,7 +317,7 @@ def replaced_if(condition: Val, usual: Sequence[Lanes], make: Callable[[], Seque
 
 
 def per_lane(call: Call, *operands: Lanes) -> list[Lanes]:
-    """Apply a function of scalars to each lane in turn."""
+    """Apply a function of scalars to one lane after another."""
     rows = [call(*(x.lane(lane) for x in operands)) for lane in range(operands[0].count)]
     return [column[0].holding(assemble(column[0].site.function, [x.val for x in column])) for column in zip(*rows)]
 
@@ -329,7 +327,7 @@ def libm(name: str, *operands: Lanes, builtin: bool = True) -> Lanes:
 
     def call(*scalars: Lanes) -> list[Lanes]:
         first = scalars[0]
-        symbol = name + "f" * (first.width == 32)
+        symbol = f"{name}f" if first.width == 32 else name
         types, arguments = ", ".join(x.element for x in scalars), ", ".join(str(x.val) for x in scalars)
         first.site.function.module.declare(symbol, f"declare {first.element} @{symbol}({types}) {PURE}")
         return [first.instruction(f"call {first.element} @{symbol}({arguments}){'' if builtin else ' nobuiltin'}")]

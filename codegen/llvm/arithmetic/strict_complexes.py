@@ -8,12 +8,10 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
-from jitfront.codegen.llvm.arithmetic.complexes import ComplexLanes, choose
-from jitfront.codegen.llvm.arithmetic.lanes import Lanes, per_lane, repaired, repeat_while
+from jitfront.codegen.llvm.arithmetic.complexes import ComplexLanes, Formula, by_lane, choose, natural_power, on_parts
+from jitfront.codegen.llvm.arithmetic.lanes import Lanes, repaired
 from jitfront.codegen.llvm.arithmetic.strict import branching, call
 from jitfront.ir.fold import WHOLE_POWERS, is_short_strict_power
-
-Formula = Callable[..., ComplexLanes]
 
 _RECOVERS_INFINITIES = sys.version_info >= (3, 14)  # as in Annex G of the C standard
 _TINY, _HUGE = sys.float_info.min, sys.float_info.max / 4
@@ -24,15 +22,6 @@ def _unless(
     usual: ComplexLanes, exceptional: Lanes, repair: Callable[[], ComplexLanes], rare: bool = True
 ) -> ComplexLanes:
     return ComplexLanes(*repaired(usual.parts, exceptional, lambda: repair().parts, rare))
-
-
-def _on_parts(formula: Formula) -> Callable[..., list[Lanes]]:
-    return lambda *parts: list(formula(*map(ComplexLanes, parts[::2], parts[1::2])).parts)
-
-
-def _by_lane(stem: str, formula: Formula, *operands: ComplexLanes) -> ComplexLanes:
-    parts = [part for z in operands for part in z.parts]
-    return ComplexLanes(*per_lane(parts[0].site.helper(stem, _on_parts(formula), *(x.lane(0) for x in parts)), *parts))
 
 
 def _negative(z: ComplexLanes) -> ComplexLanes:
@@ -76,8 +65,8 @@ def _quotient(z: ComplexLanes, w: ComplexLanes) -> ComplexLanes:
     larger, smaller = wide.where(w.real, w.imag), wide.where(w.imag, w.real)
     ratio = smaller / larger
     divisor = larger + smaller * ratio
-    turned = choose(wide, ComplexLanes(a + b * ratio, b - a * ratio), ComplexLanes(a * ratio + b, b * ratio - a))
-    return ComplexLanes(turned.real / divisor, turned.imag / divisor)
+    rotated = choose(wide, ComplexLanes(a + b * ratio, b - a * ratio), ComplexLanes(a * ratio + b, b * ratio - a))
+    return ComplexLanes(rotated.real / divisor, rotated.imag / divisor)
 
 
 def _infinite_parts(z: ComplexLanes) -> ComplexLanes:
@@ -107,32 +96,27 @@ def _infinite_quotient(z: ComplexLanes, w: ComplexLanes) -> ComplexLanes:
 def _recovering(formula: Formula, recover: Formula) -> Formula:
     def both(z: ComplexLanes, w: ComplexLanes) -> ComplexLanes:
         result = formula(z, w)
-        return _unless(result, result.real.is_nan() & result.imag.is_nan(), lambda: _by_lane("recover", recover, z, w))
+        return _unless(result, result.real.is_nan() & result.imag.is_nan(), lambda: by_lane("recover", recover, z, w))
 
     if not _RECOVERS_INFINITIES:
         return formula
-    return lambda z, w: ComplexLanes(*branching("recovering", _on_parts(both), *z.parts, *w.parts))
+    return lambda z, w: ComplexLanes(*branching("recovering", on_parts(both), *z.parts, *w.parts))
 
 
 def _power(z: ComplexLanes, w: ComplexLanes) -> ComplexLanes:
     if w.imag.known != 0 or w.real.known is None or not is_short_strict_power(complex(w.real.known)):
-        return _by_lane("power", _any_power, z, w)
+        return by_lane("power", _any_power, z, w)
     count, result = int(w.real.known), z.like(1)
     for bit in reversed(f"{abs(count):b}"):
-        result, z = _product(result, z) if bit == "1" else result, _product(z, z)
+        result = _product(result, z) if bit == "1" else result
+        z = _product(z, z)
     return result if count > 0 else _quotient(z.like(1), result)
 
 
 def _any_power(z: ComplexLanes, w: ComplexLanes) -> ComplexLanes:
-    def step(rest: Lanes, *parts: Lanes) -> list[Lanes]:
-        total, square = ComplexLanes(*parts[:2]), ComplexLanes(*parts[2:])
-        total = choose((rest & 1).equals(0), total, _product(total, square))
-        return [rest >> 1, *total.parts, *_product(square, square).parts]
-
     whole = w.imag.equals(0) & (abs(w.real) <= WHOLE_POWERS) & w.real.equals(w.real.intrinsic("trunc"))
-    count, one = whole.where(abs(w.real), 0).convert("fptosi", "i32"), z.like(1)
-    result = ComplexLanes(*repeat_while(lambda rest, *_: rest.differs(0), step, count, *one.parts, *z.parts)[1:3])
-    result = choose(w.real > 0, result, _quotient(one, result))
+    result = natural_power(z, whole.where(abs(w.real), 0).convert("fptosi", "i32"), _product)
+    result = choose(w.real > 0, result, _quotient(z.like(1), result))
     return _unless(result, ~whole, lambda: _polar_power(z, w), rare=False)
 
 
@@ -178,8 +162,8 @@ def _exp(z: ComplexLanes) -> ComplexLanes:
 
 
 def _hyperbolic(real: str, imaginary: str, z: ComplexLanes) -> ComplexLanes:
-    (x, factor), turn = _held_back(z.real, abs(z.real) > math.log(_HUGE)), _direction(z.imag)
-    return _scaled(ComplexLanes(turn.real * call(real, x), turn.imag * call(imaginary, x)), factor)
+    (x, factor), direction = _held_back(z.real, abs(z.real) > math.log(_HUGE)), _direction(z.imag)
+    return _scaled(ComplexLanes(direction.real * call(real, x), direction.imag * call(imaginary, x)), factor)
 
 
 def _tanh(z: ComplexLanes) -> ComplexLanes:
@@ -201,7 +185,7 @@ def _log(z: ComplexLanes) -> ComplexLanes:
     larger, smaller = x.at_least(y), x.at_most(y)
     excess = (larger - 1) * (larger + 1) + smaller * smaller
     return ComplexLanes(
-        result.unless((size >= 0.71) & (size <= 1.73), lambda: call("log1p", excess) / 2, False), _angle(z)
+        result.unless((size >= 0.71) & (size <= 1.73), lambda: call("log1p", excess) / 2, rare=False), _angle(z)
     )
 
 
@@ -276,7 +260,7 @@ _FUNCTIONS: dict[str, Formula] = {
 }
 
 STRICT_COMPLEX: dict[str, Callable[..., Lanes | ComplexLanes]] = {
-    **{f"strict_{name}": partial(_by_lane, name, formula) for name, formula in _FUNCTIONS.items()},
+    **{f"strict_{name}": partial(by_lane, name, formula) for name, formula in _FUNCTIONS.items()},
     "strict_multiply": _recovering(_product, _infinite_product),
     "strict_divide": _recovering(_quotient, _infinite_quotient),
     "strict_power": _power,

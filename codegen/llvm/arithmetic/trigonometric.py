@@ -20,38 +20,38 @@ def is_far(x: Lanes) -> Lanes:
     return abs(x) > 2.0 ** (16 if x.width == 32 else 30)
 
 
-def _quarter_turns(x: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+def _quadrant(x: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     """k, sin(r) and cos(r), where `x = k pi / 2 + r`. It needs a fused multiply-add."""
-    k, turns = nearest_whole(x, float(2 / PI))
+    k, quadrant = nearest_whole(x, float(2 / PI))
     r = x
     for piece in pieces(PI / 2, *[precision(x)] * 3):
         r = k.fma(-piece, r)
     square = r * r
-    return turns, (square * r).fma(_SIN(square), r), square.fma(square.fma(_COS(square), -0.5), 1)
+    return quadrant, (square * r).fma(_SIN(square), r), square.fma(square.fma(_COS(square), -0.5), 1)
 
 
-def _turned(turns: Lanes, sine: Lanes, cosine: Lanes) -> Lanes:
-    size = (turns << turns.width - 1).compare("slt", 0).where(cosine, sine)
-    return (size.bits() ^ (turns >> 1 << turns.width - 1)).as_float()
+def _sine_in(quadrant: Lanes, sine: Lanes, cosine: Lanes) -> Lanes:
+    size = (quadrant << quadrant.width - 1).compare("slt", 0).where(cosine, sine)
+    return (size.bits() ^ (quadrant >> 1 << quadrant.width - 1)).as_float()
 
 
 def sin(x: Lanes) -> Lanes:
-    return x.equals(0).where(x, _turned(*_quarter_turns(x)))
+    return x.equals(0).where(x, _sine_in(*_quadrant(x)))
 
 
 def cos(x: Lanes) -> Lanes:
-    turns, sine, cosine = _quarter_turns(x)
-    return _turned(turns + 1, sine, cosine)
+    quadrant, sine, cosine = _quadrant(x)
+    return _sine_in(quadrant + 1, sine, cosine)
 
 
 def sin_and_cos(x: Lanes) -> tuple[Lanes, Lanes]:
-    turns, sine, cosine = _quarter_turns(x)
-    return x.equals(0).where(x, _turned(turns, sine, cosine)), _turned(turns + 1, sine, cosine)
+    quadrant, sine, cosine = _quadrant(x)
+    return x.equals(0).where(x, _sine_in(quadrant, sine, cosine)), _sine_in(quadrant + 1, sine, cosine)
 
 
 def tan(x: Lanes) -> Lanes:
-    turns, sine, cosine = _quarter_turns(x)
-    odd = (turns & 1).differs(0)
+    quadrant, sine, cosine = _quadrant(x)
+    odd = (quadrant & 1).differs(0)
     return x.equals(0).where(x, odd.where(-cosine, sine) / odd.where(sine, cosine))
 
 
@@ -79,7 +79,7 @@ def arctan(x: Lanes) -> Lanes:
 
 
 def arctan2(y: Lanes, x: Lanes) -> Lanes:
-    """Unless `is_huge`."""
+    """It does not apply where `is_huge` holds."""
     angle = _first_quadrant(abs(y), (x.equals(0) & y.equals(0)).where(1, abs(x)))
     return x.sign_bit().where(_plus(PI, -angle), angle).with_sign_of(y)
 

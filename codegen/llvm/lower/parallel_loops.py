@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from jitfront.codegen.llvm.emit import NULL, Pair, Val, integer
+from jitfront.codegen.llvm.emit import NULL, Val, integer
 from jitfront.codegen.llvm.lower.context import LoweringContext
 from jitfront.codegen.llvm.lower.lifetimes import Lifetimes
 from jitfront.codegen.llvm.lower.values import Lowered, LoweredArray
+from jitfront.codegen.llvm.scalars import from_parts, parts
 from jitfront.codegen.runtime import frames, pool
 from jitfront.codegen.runtime import layout as at
 from jitfront.ir import ops
@@ -27,10 +28,9 @@ class LoopTask(LoweringContext):
         alone = Graph("task", Region(list(borrowed), [loop, ops.Give(())]))
         super().__init__(launcher.unit, launcher.aliases, Lifetimes(alone, called=True))
         self._launcher, self._loop, function = launcher, loop, self.function
-        self._environment, self.start, self.stop = (function.parameter(type) for type in ("ptr", "i64", "i64"))
+        function.environment, self.start, self.stop = (function.parameter(type) for type in ("ptr", "i64", "i64"))
         self.frame, self.budget = function.fresh("ptr"), function.alloca("i64")
-        self._captured: dict[Val, Val] = {}
-        self._launcher_frame = self._capture(launcher.frame)
+        self._launcher_frame = function.capture(launcher.frame)
         with function.when(function.compare("ne", self._stopped(), 0), unlikely=True):
             self.finish_with(NULL)
             function.block = function.new_block()
@@ -41,24 +41,14 @@ class LoopTask(LoweringContext):
 
     def lowered(self, value: Value) -> Lowered:
         if not isinstance(value, Constant) and value not in self.values:
-            outer = self._launcher.lowered(value)
+            outer, capture = self._launcher.lowered(value), self.function.capture
             if isinstance(outer, LoweredArray):
-                sizes, strides = (tuple(map(self._capture, words)) for words in (outer.sizes, outer.strides))
-                data, flags = self._capture(outer.data), self._capture(outer.flags)
+                sizes, strides = (tuple(map(capture, words)) for words in (outer.sizes, outer.strides))
+                data, flags = capture(outer.data), capture(outer.flags)
                 self.values[value] = replace(outer, data=data, sizes=sizes, strides=strides, header=NULL, flags=flags)
             else:
-                self.values[value] = (
-                    Pair(*map(self._capture, outer)) if isinstance(outer, Pair) else self._capture(outer)
-                )
+                self.values[value] = from_parts([capture(part) for part in parts(outer)])
         return super().lowered(value)
-
-    def _capture(self, value: Val) -> Val:
-        if value.text.startswith("%") and value not in self._captured:
-            function, block = self.function, self.function.block
-            function.block = "entry"
-            address = function.offset(self._environment, _WORD * len(self._captured))
-            self._captured[value], function.block = function.load(value.type, address), block
-        return self._captured.get(value, value)
 
     def _begin(self) -> None:
         self._allocate_cleared(self.frame, at.SLOTS + _WORD * len(self._slot_kinds))
@@ -77,9 +67,7 @@ class LoopTask(LoweringContext):
         self.close()
         launcher, function = self._launcher, self._launcher.function
         task = Val("ptr", f"@{function.module.define_private(self.function, 'task')}")
-        environment = function.alloca(f"[{len(self._captured)} x i64]")
-        for place, value in enumerate(self._captured):
-            function.store(value, function.offset(environment, _WORD * place))
+        environment = function.environment_for(self.function)
         count, each, costs = launcher.register(self._loop.count), integer(0), iteration_work(self._loop)
         for sizes, cost in costs.items():
             term = integer(cost)
