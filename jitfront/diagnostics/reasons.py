@@ -192,7 +192,7 @@ class Diagnostic(NamedTuple):
     call: str | None
 
     def __str__(self) -> str:
-        return self.reason.message.format(*self.fields, call=self.call or "this line")
+        return self.reason.message.format(*self.fields, call=self.call or "this operation")
 
     @property
     def cause(self) -> Diagnostic | None:

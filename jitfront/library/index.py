@@ -61,8 +61,10 @@ INDEX = {
         "acos acosh asin asinh atan atanh cos cosh exp isfinite isinf isnan log log10 phase polar rect sin sinh sqrt"
         " tan tanh"
     ),
-    "language.collections_module": "Counter defaultdict deque",
-    "language.dicts": "build_dict copy dict get items keys merge_keywords merge_mapping pop setdefault update values",
+    "language.collections_module": "Counter check_key defaultdict deque",
+    "language.dicts": (
+        "build_dict copy delete_entry dict get items keys merge_keywords merge_mapping pop setdefault update values"
+    ),
     "language.exceptions": "enter_context errstate exception_matches exit_method pop_exception push_exception throw",
     "language.functions": (
         "call_unpacked globals import_from import_name load_cell make_cell make_function partial store_cell"

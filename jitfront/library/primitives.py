@@ -6,12 +6,14 @@ run-time values, write or fail. `pick`, `min`, `max` and NumPy's ufuncs on scala
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
+from jitfront.ir import ops
 from jitfront.ir.arrays import View, underlying
 from jitfront.ir.builder import TRUE
 from jitfront.ir.graph import Value
@@ -67,6 +69,13 @@ def unsupported(ctx: Context, reason: Const, *fields: Const) -> Abstract:
     raise Unsupported(reason.value(*map(concrete, fields)))
 
 
+@functools.partial(intrinsic, splits=False)
+def require_type(ctx: Context, value: Abstract, classes: Abstract, expected: Const) -> None:
+    """Have the user's call fall back unless `isinstance(value, classes)`. `expected` completes "in place of"."""
+    if ctx.b.decided(_number(ctx.call(Const(isinstance), value, classes)).value) != TRUE:
+        raise Unsupported(Reason.IN_PLACE_OF(value, expected.value))
+
+
 @intrinsic
 def constant(ctx: Context, value: Abstract, what: Const) -> Abstract:
     """The value, which must be known when compiling."""
@@ -81,12 +90,12 @@ def is_constant(ctx: Context, value: Abstract) -> Abstract:
 @intrinsic
 def is_computed(ctx: Context, array: Array) -> Abstract:
     """Whether it is a view of what a kernel makes, which may fuse into a kernel that reads it."""
-    return Const(array.rank > 0 and (op := underlying(array.value).made_by("map")) is not None and bool(op.operands))
+    return Const(array.rank > 0 and (op := underlying(array.value).made_by(ops.Map)) is not None and bool(op.sizes))
 
 
 @intrinsic
 def statically_known(ctx: Context, condition: Abstract) -> Abstract:
-    """Whether the condition is known to hold when compiling."""
+    """Whether the builder can prove the condition. False says nothing about it, and no test is emitted."""
     return Const(ctx.b.decided(_number(condition).value) == TRUE)
 
 
@@ -97,17 +106,15 @@ def under_gradient(ctx: Context) -> Abstract:
 
 
 @intrinsic
-def guard(ctx: Context, condition: Abstract, reason: Const) -> Abstract:
+def guard(ctx: Context, condition: Abstract, reason: Const) -> None:
     """Take a side exit unless the condition holds. Python redoes the call, so it comes before writes."""
     exit_unless(ctx, _number(condition).value, reason.value)
-    return NONE
 
 
 @intrinsic
-def warns_if(ctx: Context, condition: Abstract, message: Const, category: Const = Const(RuntimeWarning)) -> Abstract:
+def warns_if(ctx: Context, condition: Abstract, message: Const, category: Const = Const(RuntimeWarning)) -> None:
     """Issue one of NumPy's warnings. It may be a side exit, so it comes before any write."""
     warn(ctx, message.value, category.value, ctx.b.cast(_number(condition).value, BOOL))
-    return NONE
 
 
 @intrinsic
@@ -138,10 +145,9 @@ def at(ctx: Context, array: Array, indices: Abstract) -> Abstract:
 
 
 @intrinsic
-def put(ctx: Context, array: Array, indices: Abstract, value: Abstract) -> Abstract:
+def put(ctx: Context, array: Array, indices: Abstract, value: Abstract) -> None:
     ctx.b.store(array.value, ctx.b.cast(_number(value).value, array.element), integers(ctx, indices))
     ctx.side_effect(array.value)
-    return NONE
 
 
 @intrinsic
@@ -174,22 +180,21 @@ def reduce_over(ctx: Context, ufunc: Const, shape: Abstract, function: Abstract)
 def nested_loops(ctx: Context, sizes: Sequence[Value], body: Callable[[list[Value]], object]) -> None:
     """Run `body` for each index, in C order."""
 
-    def turn(label: Label, index: Value | None) -> None:
+    def iteration(label: Label, index: Value | None) -> None:
         assert index is not None
         nested_loops(ctx, sizes[1:], lambda inner: body([index, *inner]))
         control.jump(ctx, label)
 
     if sizes:
-        control.loop(ctx, (ctx.site, len(sizes)), turn, sizes[0])
+        control.loop(ctx, (ctx.site, len(sizes)), iteration, sizes[0])
     else:
         body([])
 
 
 @intrinsic
-def each_index(ctx: Context, shape: Abstract, function: Abstract) -> Abstract:
+def each_index(ctx: Context, shape: Abstract, function: Abstract) -> None:
     """Call `function(index)` for each index in C order. This is no kernel: it may do anything."""
     nested_loops(ctx, integers(ctx, shape), lambda indices: ctx.call(function, _indices(indices)))
-    return NONE
 
 
 @intrinsic
@@ -205,10 +210,29 @@ def view(
 
 @intrinsic
 def run_gufunc(ctx: Context, name: Const, output: Array, *inputs: Array) -> Abstract:
-    """Run NumPy's own loop once (see `gufunc` in `ir.ops`). True if it met an invalid operation."""
-    invalid = ctx.b.emit("gufunc", [output.value, *(x.value for x in inputs)], [BOOL], name=name.value).result
+    """Run NumPy's own loop once (see `ops.Gufunc`). True if it met an invalid operation."""
+    invalid = ctx.b.emit(ops.Gufunc(output.value, [x.value for x in inputs], name.value), BOOL).result
     ctx.side_effect(output.value)
     return Scalar(invalid, True)
+
+
+def window(a: Any, shape: Any, starts: Any) -> Any:
+    """The block of this shape at `a[starts]`. A slice would hide its sizes from the passes."""
+    return view(a, shape, starts, tuple([(axis, axis, 1) for axis in upto(a.ndim)]))
+
+
+def scalar_if_0d(a: Any) -> Any:
+    return a if a.ndim or not isinstance(a, np.ndarray) else at(a, ())
+
+
+def first_items(iterable: Any, most: Any) -> Any:
+    """A list of up to `most` items, which is at least 1. It asks for no more, as there may be no end to them."""
+    items = []
+    for item in iterable:
+        items.append(item)
+        if len(items) == most:
+            break
+    return items
 
 
 def replaced(items: Any, place: int, value: Any) -> Any:

@@ -7,13 +7,13 @@ from jitfront.specialise.naming import noun
 from jitfront.specialise.values import Abstract
 
 
-class _NotCompiled(Refusal):
+class _Abort(Refusal):
     def __init__(self, why: Diagnostic) -> None:
         """A field may be an abstract value, which is put into words here."""
         self.why = why._replace(fields=tuple(noun(x) if isinstance(x, Abstract) else x for x in why.fields))
 
 
-class Unsupported(_NotCompiled):
+class Unsupported(_Abort):
     """It cannot be compiled, so the user's instruction that led here becomes a call to Python."""
 
 
@@ -31,5 +31,5 @@ class Restart(Exception):
         self.subjects = subjects
 
 
-class GiveUp(_NotCompiled):
+class GiveUp(_Abort):
     """No part of the function can be compiled safely."""

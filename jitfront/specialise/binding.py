@@ -79,7 +79,7 @@ def bind(
     if code.co_flags & inspect.CO_VARARGS:
         bound[names[len(named)]] = make_tuple(arguments[count:])
     elif len(arguments) > count:
-        raise Unsupported(Reason.SIGNATURE(f"{len(arguments)} arguments", call=_name_of(function, code)))
+        raise Unsupported(Reason.SIGNATURE("too many arguments", call=_name_of(function, code)))
     for place, name in enumerate(named):
         if name not in bound:
             bound[name] = _default(ctx, function, code, place, name)
@@ -95,7 +95,8 @@ def _name_of(function: Abstract, code: CodeType) -> str | None:
 
 def _default(ctx: Context, function: Abstract, code: CodeType, place: int, name: str) -> Abstract:
     def missing() -> Abstract:
-        raise Unsupported(Reason.MISSING_ARGUMENT(name, call=_name_of(function, code)))
+        call = _name_of(function, code)  # the library may lack a default that NumPy has
+        raise Unsupported(Reason.MISSING_ARGUMENT(name, call=call) if call else Reason.OPTION(f"no argument {name!r}"))
 
     if place < code.co_argcount:
         defaults = tuple_items(function_field(ctx, function, "__defaults__")) or ()

@@ -257,7 +257,7 @@ def _apply(
     if meaning.shortcut and not keywords and (known := meaning.shortcut(ctx, arguments)):
         return known
     if meaning.inlined:
-        return _enter(ctx, Const(meaning.function), arguments, keywords, False)
+        return _enter(ctx, Const(meaning.function), [*map(Const, meaning.leading), *arguments], keywords, False)
     for place in _constant_places(meaning.function):  # even a rank may vary, after a `Choice` of arrays
         if place < len(arguments) and isinstance(arguments[place], (Scalar, Choice)):
             ctx.constant(arguments[place], "an argument")
@@ -269,7 +269,7 @@ def _apply(
         except TypeError as error:
             raise Unsupported(Reason.SIGNATURE(f"these arguments ({error})")) from None
         raise
-    return resolve(ctx, *result, direct) if isinstance(result, TailCall) else result
+    return resolve(ctx, *result, direct) if isinstance(result, TailCall) else result or NONE
 
 
 def _enter(

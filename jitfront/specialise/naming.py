@@ -15,6 +15,7 @@ from jitfront.specialise.registry import is_library, name_of
 from jitfront.specialise.values import (
     Abstract,
     Const,
+    External,
     Object,
     Virtual,
     as_scalar,
@@ -35,6 +36,7 @@ SYMBOLS = dict(
 _SYNTAX_BY_NAME: dict[str, list[object]] = {
     "indexing": [operator.getitem],
     "an item assignment": [operator.setitem],
+    "iteration": [iter],
     "a test of truth": [operator.truth, operator.not_],
     "an attribute": [getattr, setattr],
     "`in`": [operator.contains],
@@ -73,6 +75,8 @@ _HOMES = {
     Reason.MASKED_ARRAY: "numpy.ma",
     Reason.ARRAY_SUBCLASS: "numpy.matrix numpy.memmap numpy.recarray numpy.rec.recarray",
     Reason.TENSOR: "jitfront.autograd",
+    Reason.FLOAT_WIDTH: "numpy.float16 numpy.longdouble numpy.clongdouble",
+    Reason.DATETIME: "numpy.datetime64 numpy.timedelta64",
 }
 """The modules, classes and functions that each reason is about, without leading underscores."""
 _BY_HOME = {tuple(home.split(".")): reason for reason, homes in _HOMES.items() for home in homes.split()}
@@ -102,6 +106,8 @@ def with_article(words: str) -> str:
 
 
 def unsupported_call(function: Any) -> Diagnostic:
+    if not is_named(Const(function)):
+        return Reason.CONSTRUCT(f"this use of {title(Const(function))}")
     default = Reason.NUMPY_FUNCTION if _path_of(function)[0] in ("numpy", "scipy") else Reason.FUNCTION
     return (_reason_about(function) or default)(title(Const(function)))
 
@@ -111,8 +117,6 @@ def unsupported_dtype(dtype: np.dtype[Any], words: str) -> Diagnostic:
 
 
 def _instance_of(cls: type, name: str) -> Diagnostic | str:
-    if issubclass(cls, np.number | np.datetime64) and not scalar_type(dtype := np.dtype(cls)):
-        return unsupported_dtype(dtype, with_article(name))
     reason = _reason_about(cls)
     return reason(with_article(name)) if reason else with_article(name)
 
@@ -162,8 +166,10 @@ def title(function: Abstract) -> str:
             return _SYNTAX[id(target)]
         case Const(target) if not _is_internal(target):
             return f"{name_of(target)}()"
+        case External(example=FunctionType() as target):
+            return f"{target.__name__}()"
         case Virtual(items=(receiver, Const(name))) if function.maker is getattr and (cls := class_of(receiver)):
             return f"{cls.__name__}.{name}()"
         case Virtual(items=(inner, *_)) if function.maker in (MethodType, partial, unwrapped):
             return title(inner)
-    return "this line"
+    return "this operation"

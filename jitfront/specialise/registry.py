@@ -34,11 +34,12 @@ class Meaning:
     """Whether `function` is Python to compile, not a rule that takes the context and abstract values."""
     splits: bool | int
     """Whether it is applied to each option of a `Choice`; a number limits that to so many leading arguments."""
+    leading: tuple[Any, ...] = ()
     shortcut: Callable[..., Abstract | None] | None = None
 
     @functools.cached_property
     def signature(self) -> inspect.Signature:
-        return inspect.signature(self.function)
+        return inspect.signature(functools.partial(self.function, *self.leading))
 
 
 MEANINGS: dict[int, Meaning] = {}
@@ -88,23 +89,31 @@ def _may_be_known(target: Any) -> bool:
     return cls.__module__.startswith("numpy.lib")
 
 
-def _register(targets: tuple[Any, ...], inlined: bool, splits: bool | int) -> Callable[[F], F]:
+def _register(
+    targets: tuple[Any, ...], inlined: bool, splits: bool | int, leading: tuple[Any, ...] = ()
+) -> Callable[[F], F]:
     def add(function: F) -> F:
         for target in targets:
-            MEANINGS[id(target)] = Meaning(target, function, inlined, splits)
+            MEANINGS[id(target)] = Meaning(target, function, inlined, splits, leading)
         return function
 
     return add
 
 
 def rule(*targets: Any, splits: bool | int = True) -> Callable[[F], F]:
-    """Give the targets a meaning as `function(ctx, *abstract arguments)`. A method is its descriptor."""
+    """Give the targets a meaning as `function(ctx, *abstract arguments)`. A method is its descriptor.
+
+    It returns an abstract value, a `TailCall`, or None for Python's None.
+    """
     return _register(targets, False, splits)
 
 
-def overload(*targets: Any) -> Callable[[F], F]:
-    """Give the targets a meaning as Python, which is compiled in their place. A call that does not bind falls back."""
-    return _register(targets, True, True)
+def overload(*targets: Any, leading: tuple[Any, ...] = ()) -> Callable[[F], F]:
+    """Give the targets a meaning as Python, which is compiled in their place. A call that does not bind falls back.
+
+    The constants `leading` go before the call's own arguments, so that one function can serve several targets.
+    """
+    return _register(targets, True, True, leading)
 
 
 def shortcut(*targets: Any) -> Callable[[F], F]:

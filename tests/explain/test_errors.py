@@ -17,7 +17,9 @@ from jitfront.diagnostics.reasons import Reason
 
 V = np.arange(5.0)
 LOG = logging.getLogger("user")
-OUR_WORDS = re.compile(r"pycall|Unsupported|Abstract|Built|External|protocol|jitfront\.|__\w+__|specialis|\ba [aeio]")
+OUR_WORDS = re.compile(
+    r"pycall|Unsupported|Abstract|Virtual|Built|External|protocol|jitfront\.|__\w+__|specialis|\ba [aeio]"
+)
 
 
 def helper(a, b):

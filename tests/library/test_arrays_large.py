@@ -6,7 +6,7 @@ from numerics_oracle import agree_at_any_size, agree_natively, sample, with_nan
 from oracle import agree
 
 from jitfront import explain, jit
-from jitfront.library.numerics.shapes import NUMPY_VERSION
+from jitfront.library.arrays.operands import NUMPY
 
 
 def test_extremes_of_long_rows():
@@ -61,7 +61,7 @@ def test_quantiles_of_rows_that_are_long_enough_to_sample(dtype):
     agree_at_any_size(quantiles, (rows,), (rows[:, 1:],), (rows[:, :50],))
 
 
-@pytest.mark.skipif(NUMPY_VERSION < "2.4.2", reason="older versions round float32 quantiles in other ways")
+@pytest.mark.skipif(NUMPY < (2, 4, 2), reason="older versions round float32 quantiles in other ways")
 def test_sampling_lets_python_take_over_for_a_row_of_nan():
     rows = sample(2, 9000, dtype="f4")
     calls = (rows,), (with_nan(rows, *range(9000)),)

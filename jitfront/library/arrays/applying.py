@@ -9,13 +9,13 @@ import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.views import normalized_axis
-from jitfront.library.primitives import fixed_items, guard, unsupported, upto
+from jitfront.library.primitives import first_items, fixed_items, guard, unsupported, upto
 from jitfront.specialise.registry import overload
 
 
 @overload(np.fromiter)
 def fromiter(iter: Any, dtype: Any, count: Any = -1) -> Any:
-    items = list(iter) if operator.index(count) < 0 else _first_items(iter, count)
+    items = list(iter) if operator.index(count) < 0 else first_items(iter, count) if count else []
     result = np.empty(len(items), dtype)
     for place, item in enumerate(items):
         if np.ndim(item):
@@ -24,17 +24,6 @@ def fromiter(iter: Any, dtype: Any, count: Any = -1) -> Any:
     if len(items) < count:
         raise ValueError(f"iterator too short: Expected {count} but iterator had only {len(items)} items.")
     return result
-
-
-def _first_items(iterable: Any, count: Any) -> Any:
-    """It asks for no more, as there may be no end to them."""
-    items: list[Any] = []
-    if count:
-        for item in iterable:
-            items.append(item)
-            if len(items) == count:
-                break
-    return items
 
 
 @overload(np.apply_along_axis)

@@ -34,12 +34,8 @@ def mean(
 def _mean(a: Any, axis: Any, dtype: Any, keepdims: Any, where: Any, warns: bool) -> Any:
     if dtype is None and a.dtype.kind in "biu":
         dtype = np.float64
-    if (
-        where is not True
-        and a.ndim
-        and a.dtype.kind != "c"
-        and np.dtype(a.dtype if dtype is None else dtype) == np.float64
-    ):
+    is_masked = where is not True and a.ndim and a.dtype.kind != "c"
+    if is_masked and np.dtype(a.dtype if dtype is None else dtype) == np.float64:
         # One pass gives both: the sum as the real part, and the count as the imaginary part.
         both = zip_with(lambda x: np.complex128(complex(float(x), 1.0)), a).sum(axis, keepdims=keepdims, where=where)
         warns_if(warns and np.any(both.imag == 0), _EMPTY)
@@ -121,25 +117,23 @@ def _numbers(a: Any) -> Any:
     return np.asarray(~np.isnan(a)) if a.dtype.kind in "fc" else True
 
 
-@overload(np.nansum)
-def nansum(a: Any, *arguments: Any, **keywords: Any) -> Any:
-    return np.sum(without_nan(a, 0), *arguments, **keywords)
+@overload(np.nansum, leading=(np.sum, 0))
+@overload(np.nanprod, leading=(np.prod, 1))
+def _total(reduce: Any, neutral: int, /, a: Any, *arguments: Any, **keywords: Any) -> Any:
+    return reduce(without_nan(a, neutral), *arguments, **keywords)
 
 
-@overload(np.nanprod)
-def nanprod(a: Any, *arguments: Any, **keywords: Any) -> Any:
-    return np.prod(without_nan(a, 1), *arguments, **keywords)
-
-
-def _check_inexact(a: Any, dtype: Any) -> None:
-    if a.dtype.kind in "fc" and dtype is not None and np.dtype(dtype).kind not in "fc":
-        raise TypeError("If a is inexact, then dtype must be inexact")
+@overload(np.nanmax, leading=(True,))
+@overload(np.nanmin, leading=(False,))
+def _extreme(greatest: bool, /, a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
+    return delivered(nan_extreme(greatest, a, axis, keepdims, True), out)
 
 
 @overload(np.nanmean)
 def nanmean(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False) -> Any:
     a = np.asarray(a)
-    _check_inexact(a, dtype)
+    if a.dtype.kind in "fc" and dtype is not None and np.dtype(dtype).kind not in "fc":
+        raise TypeError("If a is inexact, then dtype must be inexact")
     return mean(a, axis, dtype, out, keepdims, where=_numbers(a))
 
 
@@ -158,13 +152,3 @@ def nanvar(a: Any, axis: Any = None, *, out: Any = None, ddof: Any = 0, keepdims
 @overload(np.nanstd)
 def nanstd(a: Any, axis: Any = None, *, out: Any = None, ddof: Any = 0, keepdims: Any = False) -> Any:
     return delivered(np.sqrt(nanvar(a, axis, ddof=ddof, keepdims=keepdims)), out)
-
-
-@overload(np.nanmax)
-def nanmax(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
-    return delivered(nan_extreme(True, a, axis, keepdims, True), out)
-
-
-@overload(np.nanmin)
-def nanmin(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
-    return delivered(nan_extreme(False, a, axis, keepdims, True), out)

@@ -11,15 +11,15 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.builder import known
 from jitfront.ir.graph import Value
 from jitfront.ir.types import F64, I64, MAX_SIZE, SCALAR_TYPES, ArrayType, ScalarType, c_order
-from jitfront.library.arrays import operands as ops
+from jitfront.library.arrays import operands
 from jitfront.library.arrays.operands import NUMPY
 from jitfront.library.arrays.orders import copy_order
 from jitfront.library.arrays.side_exits import preferably
-from jitfront.library.primitives import at, guard, tabulate, unsupported
+from jitfront.library.primitives import at, guard, require_type, scalar_if_0d, tabulate, unsupported
 from jitfront.specialise import containers, iterators
 from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.context import Context
-from jitfront.specialise.registry import intrinsic, overload, rule, shortcut
+from jitfront.specialise.registry import intrinsic, overload, shortcut
 from jitfront.specialise.values import Abstract, Array, Choice, Const, Scalar, as_scalar, lift, scalar
 
 _MAX_RANK = 32
@@ -36,7 +36,7 @@ def memory_order(ctx: Context, order: Abstract, like: Array | None, shape: Seque
 
 @intrinsic
 def copied(ctx: Context, array: Array, dtype: Abstract, order: Abstract) -> Abstract:
-    type = ops.element_type(ctx, dtype)
+    type = operands.element_type(ctx, dtype)
     if array.element.kind == "c" and type.kind not in "bc":
         raise Unsupported(Reason.COMPLEX_TO_REAL())
     layout = memory_order(ctx, order, array, array.shape)
@@ -48,8 +48,8 @@ def _leaves(ctx: Context, value: Abstract, depth: int = 0) -> set[tuple[ScalarTy
     if isinstance(value, Choice):
         return set().union(*(_leaves(ctx, option, depth) for option in value.options))
     if operand := as_scalar(value) or (value if isinstance(value, Array) else None):
-        return {(ops.type_of(operand), depth + len(ops.shape_of(operand)))}
-    if not ops.is_sequence(value) or depth >= _MAX_RANK:
+        return {(operands.type_of(operand), depth + len(operands.shape_of(operand)))}
+    if not operands.is_sequence(value) or depth >= _MAX_RANK:
         raise Unsupported(Reason.IN_PLACE_OF(value, "a number"))
     mark = ctx.mark()
     try:
@@ -76,7 +76,7 @@ def _survey(ctx: Context, value: Abstract) -> Abstract:
 
 
 def _has_choice(ctx: Context, value: Abstract) -> bool:
-    if not ops.is_sequence(value):
+    if not operands.is_sequence(value):
         return isinstance(value, Choice)
     items = containers.known_items(ctx, value)
     return items is None or any(_has_choice(ctx, item) for item in items)
@@ -89,12 +89,12 @@ def holds_only_ints(ctx: Context, value: Abstract) -> Abstract:
 
 @intrinsic
 def _is_nested(ctx: Context, value: Abstract) -> Abstract:
-    return Const(ops.is_sequence(value))
+    return Const(operands.is_sequence(value))
 
 
 @intrinsic
 def _from_scalar(ctx: Context, value: Abstract) -> Abstract:
-    return ops.as_array(ctx, value)
+    return operands.as_array(ctx, value)
 
 
 def _shape(value: Any, rank: int) -> Any:
@@ -160,9 +160,8 @@ def array(
 
 @overload(np.asarray, np.asanyarray)
 def asarray(a: Any, dtype: Any = None, order: Any = None) -> Any:
-    return (
-        a if dtype is None and order is None and isinstance(a, np.ndarray) else array(a, dtype, copy=None, order=order)
-    )
+    is_ready = dtype is None and order is None and isinstance(a, np.ndarray)
+    return a if is_ready else array(a, dtype, copy=None, order=order)
 
 
 @shortcut(np.asarray, np.asanyarray)
@@ -182,8 +181,7 @@ def asfortranarray(a: Any, dtype: Any = None) -> Any:
 
 @overload(np.astype)
 def astype_function(x: Any, dtype: Any, /, *, copy: Any = True) -> Any:
-    if not isinstance(x, (np.ndarray, np.generic)):
-        unsupported(Reason.ARGUMENT_TYPE, "something other than an array")
+    require_type(x, (np.ndarray, np.generic), "an array")
     return astype(x, dtype, copy=copy)
 
 
@@ -238,7 +236,7 @@ def delivered(result: Any, out: Any) -> Any:
 @intrinsic
 def reshaped_copy(ctx: Context, values: Array, shape: Abstract) -> Abstract:
     """Unlike `reshape`, it gives an array that owns its data. A kernel that makes the values writes straight to it."""
-    b, sizes = ctx.b, [ctx.b.bounded(size, 0, MAX_SIZE) for size in ops.integers(ctx, shape)]
+    b, sizes = ctx.b, [ctx.b.bounded(size, 0, MAX_SIZE) for size in operands.integers(ctx, shape)]
     if [n for n in sizes if known(n) != 1] == [n for n in values.shape if known(n) != 1]:
         return ctx.call(Const(copy_method), ctx.call(Const(np.reshape), values, shape))  # which fuses into its readers
     result = b.alloc(ArrayType(values.element, c_order(len(sizes))), sizes)
@@ -269,25 +267,20 @@ def tolist(a: Any) -> Any:
 @intrinsic
 def as_element(ctx: Context, value: Abstract, dtype: Abstract, stored: Const = Const(False)) -> Abstract:
     """A scalar in a dtype. A Python number has to fit, and so does NumPy's if it is `stored` as by `a[i] = value`."""
-    number, type = ops.numeric(ctx, value), ops.element_type(ctx, dtype)
+    number, type = operands.numeric(ctx, value), operands.element_type(ctx, dtype)
     if not isinstance(number, Scalar) or (number.type.kind == "c" and type.kind not in "bc"):
         raise Unsupported(Reason.IN_PLACE_OF(value, f"a number that fits {type.dtype}"))
     is_checked = number.python or stored.value
-    return scalar(ops.stored_as(ctx, number, type) if is_checked else ctx.b.cast(number.value, type), False)
+    return scalar(operands.stored_as(ctx, number, type) if is_checked else ctx.b.cast(number.value, type), False)
 
 
-def _convert(dtype: Any, value: Any) -> Any:
+def _convert(dtype: Any, value: Any, /) -> Any:
     if not isinstance(value, np.ndarray) and not _is_nested(value):
         return as_element(value, dtype)
     if NUMPY < (2, 4) and dtype == np.float64 and isinstance(value, np.ndarray) and value.ndim:
         preferably(value.size != 1, Reason.WARNING)  # which gave a scalar, with a warning
-    result = np.asarray(value, dtype)
-    return result if result.ndim else at(result, ())
-
-
-def _register_scalar_class(dtype: np.dtype[Any]) -> None:
-    rule(dtype.type)(lambda ctx, value: ctx.call(Const(_convert), Const(dtype), value))
+    return scalar_if_0d(np.asarray(value, dtype))
 
 
 for _type in SCALAR_TYPES:
-    _register_scalar_class(_type.dtype)
+    overload(_type.dtype.type, leading=(_type.dtype,))(_convert)

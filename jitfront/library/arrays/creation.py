@@ -12,10 +12,10 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.builder import constant
 from jitfront.ir.graph import Value
 from jitfront.ir.types import F64, MAX_SIZE, ArrayType
-from jitfront.library.arrays import operands as ops
 from jitfront.library.arrays.conversion import as_element, memory_order
+from jitfront.library.arrays.operands import element_type, integers, shape_tuple, sizes_of
 from jitfront.library.arrays.orders import copy_order, result_order
-from jitfront.library.primitives import cast, guard, pick, tabulate, unsupported
+from jitfront.library.primitives import cast, guard, pick, require_type, tabulate, unsupported
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.raising import check
@@ -30,12 +30,11 @@ with np.errstate(invalid="ignore"):
 @intrinsic
 def checked_shape(ctx: Context, shape: Abstract) -> Abstract:
     """The user's shape for a new array, as a tuple of sizes."""
-    b, sizes = ctx.b, ops.sizes_of(ctx, shape)
+    b, sizes = ctx.b, sizes_of(ctx, shape)
     if len(sizes) > 32:
-        raise Unsupported(Reason.ARGUMENT_SHAPE("this shape"))
-    check(
-        ctx, b.all(*(b.apply("greater_equal", n, 0) for n in sizes)), ValueError, "negative dimensions are not allowed"
-    )
+        raise Unsupported(Reason.TOO_LARGE("a shape", 32, "axes"))
+    is_valid = b.all(*(b.apply("greater_equal", n, 0) for n in sizes))
+    check(ctx, is_valid, ValueError, "negative dimensions are not allowed")
     if math.prod(max(size.high, 1) for size in sizes) > MAX_SIZE:
         total: Value = constant(1, F64)
         for size in sizes:
@@ -44,7 +43,7 @@ def checked_shape(ctx: Context, shape: Abstract) -> Abstract:
         if ctx.state.snapshot is None:
             check(ctx, small, MemoryError, "unable to allocate the array")
         exit_unless(ctx, small, Reason.OUT_OF_RANGE)  # NumPy allows it if it is empty or broadcast
-    return ops.shape_tuple([b.bounded(size, 0, MAX_SIZE) for size in sizes])
+    return shape_tuple([b.bounded(size, 0, MAX_SIZE) for size in sizes])
 
 
 @intrinsic
@@ -52,8 +51,8 @@ def _new(
     ctx: Context, shape: Abstract, dtype: Abstract, order: Abstract, like: Abstract, content: Abstract
 ) -> Abstract:
     """`content` is None for none, 0 for zeros, or a NumPy scalar."""
-    sizes = ops.integers(ctx, ctx.call(Const(checked_shape), shape))
-    type = ops.element_type(ctx, dtype)
+    sizes = integers(ctx, ctx.call(Const(checked_shape), shape))
+    type = element_type(ctx, dtype)
     layout = memory_order(ctx, order, like if isinstance(like, Array) else None, sizes)
     if (number := as_scalar(content)) and not number.python:
         return ctx.array(ctx.b.map(sizes, lambda _: number.value, layout))
@@ -61,14 +60,14 @@ def _new(
 
 
 @intrinsic
-def empty_in_order(
+def empty_ordered_like(
     ctx: Context, shape: Abstract, dtype: Abstract, like: Virtual, copying: Const = Const(True)
 ) -> Abstract:
     """An empty array in the memory order of a copy of the arrays in the tuple `like`, or else of a ufunc's result."""
-    sizes = ops.integers(ctx, ctx.call(Const(checked_shape), shape))
+    sizes = integers(ctx, ctx.call(Const(checked_shape), shape))
     models = [x for x in like.items if isinstance(x, Array)]
     order = copy_order(ctx, models, sizes) if copying.value else result_order(ctx, models, len(sizes))
-    return ctx.array(ctx.b.alloc(ArrayType(ops.element_type(ctx, dtype), order), sizes))
+    return ctx.array(ctx.b.alloc(ArrayType(element_type(ctx, dtype), order), sizes))
 
 
 def _filled(shape: Any, dtype: Any, order: Any, like: Any, value: Any) -> Any:
@@ -106,8 +105,7 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> An
 
 
 def _like(a: Any, dtype: Any, order: Any, subok: Any, shape: Any) -> Any:
-    if not isinstance(subok, int):
-        unsupported(Reason.OPTION, "this `subok`")
+    require_type(subok, int, "a bool for `subok`")
     a = np.asarray(a)
     return a.shape if shape is None else shape, a.dtype if dtype is None else dtype, order, a
 
@@ -216,29 +214,16 @@ def geomspace(start: Any, stop: Any, num: Any = 50) -> Any:
     return result
 
 
-def _cosine_window(length: Any, *weights: float) -> Any:
-    if not isinstance(length, (int, np.signedinteger)):
-        unsupported(Reason.ARGUMENT_TYPE, "a length that is not an integer")
-    if length <= 1:
-        return np.ones(max(int(length), 0))
-    angles = np.pi * np.arange(1 - int(length), int(length), 2) / (int(length) - 1)
-    window = weights[0] + weights[1] * np.cos(angles)
-    return window + weights[2] * np.cos(2.0 * angles) if len(weights) > 2 else window
-
-
-@overload(np.hanning)
-def hanning(M: Any) -> Any:
-    return _cosine_window(M, 0.5, 0.5)
-
-
-@overload(np.hamming)
-def hamming(M: Any) -> Any:
-    return _cosine_window(M, 0.54, 0.46)
-
-
-@overload(np.blackman)
-def blackman(M: Any) -> Any:
-    return _cosine_window(M, 0.42, 0.5, 0.08)
+@overload(np.hanning, leading=(0.5, 0.5, 0.0))
+@overload(np.hamming, leading=(0.54, 0.46, 0.0))
+@overload(np.blackman, leading=(0.42, 0.5, 0.08))
+def _cosine_window(mean: float, first: float, second: float, /, M: Any) -> Any:
+    require_type(M, (int, np.signedinteger), "an integer length")
+    if M <= 1:
+        return np.ones(max(int(M), 0))
+    angles = np.pi * np.arange(1 - int(M), int(M), 2) / (int(M) - 1)
+    window = mean + first * np.cos(angles)
+    return window + second * np.cos(2.0 * angles) if second else window
 
 
 @overload(np.eye)

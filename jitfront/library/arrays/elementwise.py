@@ -116,18 +116,18 @@ def _spacing(b: Builder, x: Value) -> Value:
 
 def _also_complex(name: str, on_parts: Callable[[Builder, Value, Value], tuple[Value, Value]]) -> ScalarRule:
     def rule(b: Builder, z: Value) -> Value:
-        return b.complex(*on_parts(b, *_parts(b, z))) if z.scalar_type.kind == "c" else b.apply(name, z)
+        return b.complex(*on_parts(b, *parts_of(b, z))) if z.scalar_type.kind == "c" else b.apply(name, z)
 
     return rule
 
 
-def _parts(b: Builder, z: Value) -> tuple[Value, Value]:
+def parts_of(b: Builder, z: Value) -> tuple[Value, Value]:
     return b.apply("real", z), b.apply("imag", z)
 
 
 def _complex_log(base: float) -> Callable[[Builder, Value, Value], tuple[Value, Value]]:
     def on_parts(b: Builder, x: Value, y: Value) -> tuple[Value, Value]:
-        real, imaginary = _parts(b, b.apply("log", b.complex(x, y)))
+        real, imaginary = parts_of(b, b.apply("log", b.complex(x, y)))
         scale = like(x, 1 / math.log(base))
         return b.multiply(real, scale), b.multiply(imaginary, scale)
 
@@ -136,7 +136,7 @@ def _complex_log(base: float) -> Callable[[Builder, Value, Value], tuple[Value, 
 
 def _complex_exp2(b: Builder, x: Value, y: Value) -> tuple[Value, Value]:
     scale = like(x, math.log(2))
-    return _parts(b, b.apply("exp", b.complex(b.multiply(x, scale), b.multiply(y, scale))))
+    return parts_of(b, b.apply("exp", b.complex(b.multiply(x, scale), b.multiply(y, scale))))
 
 
 def _complex_expm1(b: Builder, x: Value, y: Value) -> tuple[Value, Value]:

@@ -10,13 +10,14 @@ import numpy as np
 
 from jitfront.codegen import process
 from jitfront.diagnostics.reasons import Reason
+from jitfront.ir import ops
+from jitfront.ir.builder import as_value
 from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL, ArrayType, ScalarType, c_order
-from jitfront.library.arrays import operands as ops
-from jitfront.library.arrays.operands import Numeric
+from jitfront.library.arrays.operands import Numeric, as_array, broadcast_shape, element, numeric, shape_of, shape_tuple
 from jitfront.library.arrays.orders import result_order
 from jitfront.library.arrays.overlap import check_writeable
-from jitfront.library.arrays.ufuncs import elementwise, output_array, resolved_types
+from jitfront.library.arrays.ufuncs import elementwise, output_array, resolved_types, with_scalars_as
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.naming import unsupported_call
@@ -38,12 +39,12 @@ def call_loop(ctx: Context, function: Abstract, /, *arguments: Abstract, **keywo
     if name is None or ufunc.signature:
         raise Unsupported(unsupported_call(ufunc))
     outs = [out for out in (*arguments[ufunc.nin :], keywords.pop("out", NONE)) if out != NONE]
-    if keywords or len(arguments) < ufunc.nin or len(outs) > (ufunc.nout == 1):
+    if keywords or len(arguments) < ufunc.nin or len(outs) > (1 if ufunc.nout == 1 else 0):
         raise Unsupported(Reason.SIGNATURE("these arguments"))
     if under_handler(ctx):  # an error from the loop would go past the handler
         raise Unsupported(Reason.UNDER_HANDLER(title, call=title))
 
-    inputs = [ops.numeric(ctx, argument) for argument in arguments[: ufunc.nin]]
+    inputs = [numeric(ctx, argument) for argument in arguments[: ufunc.nin]]
     if (out := output_array(outs[0]) if outs else None) is not None:
         check_writeable(ctx, out, "output array is read-only")
     types = resolved_types(ctx, ufunc, inputs, out)
@@ -74,31 +75,31 @@ def _has_loop(name: str, codes: str) -> bool:
 def _run(ctx: Context, name: str, inputs: Sequence[Numeric], types: Sequence[ScalarType]) -> list[Numeric]:
     """One call of the loop, over all elements in the order in which the result has them in memory."""
     b, count = ctx.b, len(types) - len(inputs)
-    inputs = [Scalar(ops.converted(ctx, x, t), False) if isinstance(x, Scalar) else x for x, t in zip(inputs, types)]
-    shape = ops.broadcast_shape(ctx, inputs)
+    inputs = with_scalars_as(ctx, inputs, types)
+    shape = broadcast_shape(ctx, inputs)
     order = result_order(ctx, inputs, len(shape))
-    operands = [_operand(ctx, x, type, shape, order) for x, type in zip(inputs, types)]
+    flat = [_operand(ctx, x, type, shape, order) for x, type in zip(inputs, types)]
     if count > 1:
         rows_order = (0, *(axis + 1 for axis in order))
-        output = ctx.array(b.alloc(ArrayType(types[-1], rows_order), [ops.integer(ctx, Const(count)), *shape]))
+        output = ctx.array(b.alloc(ArrayType(types[-1], rows_order), [as_value(count), *shape]))
         target = _in_memory_order(ctx, output, rows_order, 1)
     else:
         output = ctx.array(b.alloc(ArrayType(types[-1], order), shape))
         target = _in_memory_order(ctx, output, order)
-    b.emit("gufunc", [target, *operands], [BOOL], name=name)
+    b.emit(ops.Gufunc(target, flat, name), BOOL)
 
     def result(*row: Value) -> Numeric:
         if not shape:
             return Scalar(b.load(output.value, row), False)
         return ctx.array(b.map(shape, lambda index: b.load(output.value, [*row, *index]), order)) if row else output
 
-    return [result(ops.integer(ctx, Const(row))) for row in range(count)] if count > 1 else [result()]
+    return [result(as_value(row)) for row in range(count)] if count > 1 else [result()]
 
 
 def _operand(ctx: Context, x: Numeric, type: ScalarType, shape: Sequence[Value], order: tuple[int, ...]) -> Value:
-    b, own = ctx.b, shape if ops.shape_of(x) else ()
+    b, own = ctx.b, shape if shape_of(x) else ()
     if not isinstance(x, Array) or x.element is not type or list(x.shape) != list(own):
-        x = ctx.array(b.map(own, lambda at: b.cast(ops.element(ctx, x, at, own), type), order if own else ()))
+        x = ctx.array(b.map(own, lambda at: b.cast(element(ctx, x, at, own), type), order if own else ()))
     return _in_memory_order(ctx, x, order)
 
 
@@ -107,5 +108,5 @@ def _in_memory_order(ctx: Context, array: Array, order: tuple[int, ...], kept: i
     if array.rank <= kept + 1:
         return array.value
     sizes = [*array.shape[:kept], functools.reduce(ctx.b.multiply, array.shape[kept:])]
-    turned = array if order == c_order(array.rank) else ctx.call(Const(np.transpose), array, lift(order))
-    return ops.as_array(ctx, ctx.call(Const(np.reshape), turned, ops.shape_tuple(sizes))).value
+    transposed = array if order == c_order(array.rank) else ctx.call(Const(np.transpose), array, lift(order))
+    return as_array(ctx, ctx.call(Const(np.reshape), transposed, shape_tuple(sizes))).value

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from jitfront.ir.arrays import View
 from jitfront.ir.builder import as_value, known
 from jitfront.ir.graph import Value
-from jitfront.ir.records import dataclass
 from jitfront.ir.types import I64, c_order
-from jitfront.library.arrays import operands as ops
-from jitfront.library.arrays.operands import element
+from jitfront.library.arrays.operands import broadcast_shape, element
 from jitfront.library.arrays.orders import result_order
 from jitfront.specialise.context import Context
 from jitfront.specialise.raising import check
@@ -23,8 +22,7 @@ def from_start(ctx: Context, index: Value, size: Value) -> Value:
     return index if known(negative) is False else ctx.b.select(negative, ctx.b.add(index, size), index)
 
 
-@dataclass
-class Selection:
+class Selection(NamedTuple):
     """A view made by the basic entries, and the index arrays for its other axes."""
 
     view: View
@@ -47,32 +45,27 @@ class Gathering:
     def __init__(self, ctx: Context, selection: Selection, arrays: dict[int, Array]) -> None:
         self.ctx, self.arrays, self.place = ctx, arrays, selection.place
         self.view, self.sizes = ctx.b.view(selection.view), selection.view.sizes
-        self.common = ops.broadcast_shape(ctx, list(arrays.values()), IndexError)
+        self.common = broadcast_shape(ctx, list(arrays.values()), IndexError)
         rest = [size for axis, size in enumerate(self.sizes) if axis not in arrays]
         self.shape = [*rest[: self.place], *self.common, *rest[self.place :]]
         self.trusted = {axis for axis, x in selection.arrays.items() if ctx.b.recall(("in range", x.value))}
 
     def check(self) -> None:
-        ctx, b = self.ctx, self.ctx.b
+        b = self.ctx.b
         used = b.all(*(b.apply("greater", size, 0) for size in self.common))
         for axis, indices in self.arrays.items():
             if axis not in self.trusted:
-                size = self.sizes[axis]
+                is_valid = b.invert(b.all(self._any_outside(indices, size := self.sizes[axis]), used))
+                check(self.ctx, is_valid, IndexError, "an index is out of bounds for an axis with size {}", size)
 
-                def is_outside(at: list[Value], indices: Array = indices, size: Value = size) -> Value:
-                    index = b.cast(b.load(indices.value, at), I64)
-                    return b.any(
-                        b.apply("greater_equal", index, size), b.apply("less", index, b.apply("negative", size))
-                    )
+    def _any_outside(self, indices: Array, size: Value) -> Value:
+        b = self.ctx.b
 
-                outside = b.reduce("maximum", indices.shape, is_outside) if indices.rank else is_outside([])
-                check(
-                    ctx,
-                    b.invert(b.all(outside, used)),
-                    IndexError,
-                    "an index is out of bounds for an axis with size {}",
-                    size,
-                )
+        def is_outside(at: list[Value]) -> Value:
+            index = b.cast(b.load(indices.value, at), I64)
+            return b.any(b.apply("greater_equal", index, size), b.apply("less", index, b.apply("negative", size)))
+
+        return b.reduce("maximum", indices.shape, is_outside) if indices.rank else is_outside([])
 
     def order(self) -> tuple[int, ...]:
         """NumPy puts the axes of the index arrays outermost in memory, wherever they stand."""

@@ -10,12 +10,23 @@ import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.consumers import goes_only_to
-from jitfront.library.arrays.creation import checked_shape, empty_in_order
+from jitfront.library.arrays.creation import checked_shape, empty_ordered_like
 from jitfront.library.arrays.joining import spanned
 from jitfront.library.arrays.overlap import guard_apart
 from jitfront.library.arrays.rearranging import as_tuple
 from jitfront.library.arrays.side_exits import preferably
-from jitfront.library.primitives import at, cast, guard, pick, replaced, tabulate, unsupported, upto
+from jitfront.library.primitives import (
+    at,
+    cast,
+    guard,
+    pick,
+    replaced,
+    require_type,
+    scalar_if_0d,
+    tabulate,
+    unsupported,
+    upto,
+)
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.registry import overload, rule, subscript
@@ -95,8 +106,7 @@ def ogrid(key: Any) -> Any:
 
 @overload(np.indices)
 def indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
-    if not isinstance(dimensions, (list, tuple)):
-        unsupported(Reason.ARGUMENT_TYPE, "dimensions that are no sequence")
+    require_type(dimensions, (list, tuple), "a sequence of sizes")
     if sparse and len(dimensions):
         preferably(min(dimensions) >= 0, Reason.OUT_OF_RANGE)  # else NumPy gives an empty line
     lines = tuple([np.arange(size, dtype=dtype) for size in checked_shape(dimensions)])
@@ -127,14 +137,13 @@ def ix(*sequences: Any) -> Any:
 
 @overload(np.logspace)
 def logspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, base: Any = 10.0, dtype: Any = None) -> Any:
-    if not isinstance(base, (int, float)):
-        unsupported(Reason.OPTION, "this base")
+    require_type(base, (int, float), "a real base")
     result = np.power(base, np.linspace(start, stop, num, endpoint))
     return result if dtype is None else result.astype(dtype, copy=False)
 
 
 def unravelled(flat: Any, shape: Any) -> Any:
-    """The index at a place in C order. This also runs as plain Python, when that takes over a loop."""
+    """The index at a place in C order. This also runs as plain Python, after a side exit from a loop."""
     index: Any = ()
     for size in shape[:0:-1]:
         outer = flat // max(size, 1)
@@ -193,11 +202,8 @@ def read_flat(a: Any, index: Any) -> Any:
 
 
 def write_flat(a: Any, index: Any, value: Any) -> None:
-    if (
-        not a.ndim
-        or not isinstance(value, (np.ndarray, np.generic, int, float))
-        or np.ndim(value) > isinstance(index, slice)
-    ):
+    most_axes = 1 if isinstance(index, slice) else 0
+    if not a.ndim or not isinstance(value, (np.ndarray, np.generic, int, float)) or np.ndim(value) > most_axes:
         unsupported(Reason.ARGUMENT_TYPE, "these values for `flat`")
     if a.dtype.kind not in "fc" and not np.can_cast(np.asarray(value).dtype, a.dtype):  # it fails in other ways
         unsupported(Reason.ARGUMENT_TYPE, "values that may not fit `flat`")
@@ -223,12 +229,12 @@ def unravel_index(indices: Any, shape: Any, order: Any = "C") -> Any:
     if ((flat < 0) | (flat >= _count(sizes))).any():
         raise ValueError(f"an index is out of bounds for array with size {_count(sizes)}")
     guard(_count(sizes) > 0, Reason.EMPTY)
-    flat = flat if flat.ndim else flat[()]
+    flat = scalar_if_0d(flat)
     found = unravelled(flat, sizes) if order == "C" else unravelled(flat, sizes[::-1])[::-1]
     if not flat.ndim:
         return found
     # NumPy gives views of one array.
-    rows = empty_in_order(flat.shape + (len(sizes),), np.intp, (np.asarray(indices)[..., None],), False)
+    rows = empty_ordered_like(flat.shape + (len(sizes),), np.intp, (np.asarray(indices)[..., None],), False)
     for axis, values in enumerate(found):
         rows[..., axis] = values
     return tuple([rows[..., axis] for axis in upto(len(sizes))])

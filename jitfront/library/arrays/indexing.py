@@ -12,8 +12,7 @@ from jitfront.ir.arrays import Body, Link, View, underlying
 from jitfront.ir.builder import as_value, known
 from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL, I64, U64, ScalarType
-from jitfront.library.arrays import compressing, masks
-from jitfront.library.arrays import operands as ops
+from jitfront.library.arrays import compressing, masks, operands
 from jitfront.library.arrays.conversion import holds_only_ints
 from jitfront.library.arrays.gathering import Gathering, Selection, from_start
 from jitfront.library.arrays.line_copies import copied_in_turn
@@ -37,7 +36,7 @@ Entry = Const | Virtual | Scalar | Array
 def slice_range(ctx: Context, bounds: Virtual, size: Value) -> tuple[Value, Value, Value]:
     """The start, step and length of a slice of `size` items. The start of an empty one is arbitrary."""
     b = ctx.b
-    start, stop, stride = (None if bound == NONE else ops.integer(ctx, bound) for bound in bounds.items)
+    start, stop, stride = (None if bound == NONE else operands.integer(ctx, bound) for bound in bounds.items)
     step = stride or as_value(1)
     check(ctx, b.apply("not_equal", step, 0), ValueError, "slice step cannot be zero")
     rising, last = b.apply("greater", step, 0), b.subtract(size, 1)
@@ -83,9 +82,9 @@ def _entry(ctx: Context, index: Abstract) -> Entry:
         return index
     if isinstance(index, Virtual) and index.maker is slice:
         return index
-    if ops.is_sequence(index):
+    if operands.is_sequence(index):
         index = ctx.call(Const(_index_array), index)
-    entry = as_scalar(ops.without_enum(index)) or index
+    entry = as_scalar(operands.without_enum(index)) or index
     if not isinstance(entry, Scalar | Array) or (type_of(entry) is BOOL and not shape_of(entry)):
         raise Unsupported(Reason.IN_PLACE_OF(index, "an index"))
     if type_of(entry).kind in "fc":
@@ -138,7 +137,7 @@ def _select(ctx: Context, array: Array, entries: Sequence[Entry]) -> Selection:
         adjacent = isinstance(entry, Scalar | Array)
         if isinstance(entry, Scalar):
             message = f"index {{}} is out of bounds for axis {axis} with size {{}}"
-            starts.append(checked_index(ctx, ops.integer(ctx, entry), array.shape[axis], message))
+            starts.append(checked_index(ctx, operands.integer(ctx, entry), array.shape[axis], message))
         elif isinstance(entry, Array):
             for indices in _mask_indices(ctx, array, axis, entry) if _is_mask(entry) else [entry]:
                 arrays[len(sizes)] = indices
@@ -223,7 +222,7 @@ def set_item(ctx: Context, array: Array, index: Abstract, value: Abstract) -> Ab
 
 def _one_row(ctx: Context, array: Array, mask: Array, value: Abstract) -> Array | None:
     """The value as an array, if it is the same for all that the mask selects."""
-    if ops.is_sequence(value):
+    if operands.is_sequence(value):
         value = ctx.call(Const(np.array), value, Const(array.element.dtype))
     return value if isinstance(value, Array) and value.rank <= array.rank - mask.rank else None
 
@@ -268,22 +267,22 @@ def assign(ctx: Context, target: Array, value: Abstract) -> None:
 
 def _source(ctx: Context, value: Abstract, type: ScalarType, shape: Sequence[Value]) -> Numeric:
     """What is assigned, checked against the shape that it must broadcast to."""
-    if ops.is_sequence(value):
+    if operands.is_sequence(value):
         value = ctx.call(Const(np.array), value, Const(type.dtype))
         if isinstance(value, Array) and value.rank > len(shape):
             raise Unsupported(Reason.ARGUMENT_SHAPE("a sequence that is nested too deeply"))
-    source = ops.numeric(ctx, value)
+    source = operands.numeric(ctx, value)
     if type_of(source).kind == "c" and type.kind not in "bc":
         raise Unsupported(Reason.COMPLEX_TO_REAL())
     if isinstance(source, Scalar):
-        return Scalar(ops.stored_as(ctx, source, type), False)
+        return Scalar(operands.stored_as(ctx, source, type), False)
     message = "could not broadcast input array from shape {} into shape {}"
     if (extra := source.rank - len(shape)) > 0:  # NumPy drops leading axes of size 1
         ones = ctx.b.all(*(ctx.b.apply("equal", size, 1) for size in source.shape[:extra]))
-        check(ctx, ones, ValueError, message, ops.shape_tuple(source.shape), ops.shape_tuple(shape))
+        check(ctx, ones, ValueError, message, operands.shape_tuple(source.shape), operands.shape_tuple(shape))
         links = [(axis, axis + extra, as_value(1)) for axis in range(len(shape))]
         source = ctx.array(ctx.b.view(View(source.value, source.shape[extra:], [as_value(0)] * source.rank, links)))
-    ops.check_broadcasts_to(ctx, source, shape, message)
+    operands.check_broadcasts_to(ctx, source, shape, message)
     return source if source.rank else Scalar(ctx.b.cast(ctx.b.load(source.value, []), type), False)
 
 
@@ -291,7 +290,7 @@ def _as_indexed_value(ctx: Context, number: Scalar, type: ScalarType) -> Value:
     """Advanced indexing makes an array of the value first, which casts a NumPy scalar without checks."""
     if number.type.kind == "c" and type.kind not in "bc":
         raise Unsupported(Reason.COMPLEX_TO_REAL())
-    return ops.stored_as(ctx, number, type) if number.python else ctx.b.cast(number.value, type)
+    return operands.stored_as(ctx, number, type) if number.python else ctx.b.cast(number.value, type)
 
 
 def _scatter(ctx: Context, array: Array, selection: Selection, value: Abstract) -> None:
@@ -310,7 +309,7 @@ def _scatter(ctx: Context, array: Array, selection: Selection, value: Abstract) 
 
 
 @intrinsic
-def update_each(ctx: Context, ufunc: Const, array: Array, index: Abstract, operand: Abstract) -> Abstract:
+def update_each(ctx: Context, ufunc: Const, array: Array, index: Abstract, operand: Abstract) -> None:
     """`ufunc.at`: one element after another, so that repeated indices add up."""
     b = ctx.b
     exit_unless(ctx, b.writeable(array.value), Reason.LAYOUT)
@@ -320,7 +319,9 @@ def update_each(ctx: Context, ufunc: Const, array: Array, index: Abstract, opera
     others = [apart_from(ctx, operand, array)] if isinstance(operand, Array) else []
     weak = [] if others or operand == NONE else [operand]
     for other in others:
-        ops.check_broadcasts_to(ctx, other, gathering.shape, "an operand of shape {} does not broadcast to shape {}")
+        operands.check_broadcasts_to(
+            ctx, other, gathering.shape, "an operand of shape {} does not broadcast to shape {}"
+        )
     gathering.check()
 
     def update(at: list[Value]) -> None:
@@ -335,4 +336,3 @@ def update_each(ctx: Context, ufunc: Const, array: Array, index: Abstract, opera
     ctx.call(ufunc, *ones, *weak)  # operands that do not suit are an error even if nothing is selected
     ctx.side_effect(array.value)  # Python cannot take over once the loop has begun
     nested_loops(ctx, gathering.shape, update)
-    return NONE

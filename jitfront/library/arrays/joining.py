@@ -9,7 +9,7 @@ import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.conversion import delivered, in_fortran_order_if
-from jitfront.library.arrays.creation import empty_in_order
+from jitfront.library.arrays.creation import empty_ordered_like
 from jitfront.library.arrays.operands import NUMPY
 from jitfront.library.arrays.overlap import guard_apart
 from jitfront.library.arrays.views import along, normalized_axis
@@ -22,12 +22,13 @@ from jitfront.library.primitives import (
     is_constant,
     pick,
     replaced,
+    require_type,
     statically_known,
     tabulate,
     unsupported,
     upto,
-    view,
     warns_if,
+    window,
     without,
 )
 from jitfront.specialise.registry import overload, subscript
@@ -41,8 +42,7 @@ _APPEND_WILL_CHANGE = "np.append converted Python numeric scalars to arrays befo
 
 def converted_each(arrays: Any, convert: Any) -> Any:
     """`convert` on each array: a tuple if their number is known when compiling, else a list."""
-    if not isinstance(arrays, (list, tuple, np.ndarray)):
-        unsupported(Reason.ARGUMENT_TYPE, "something other than a sequence")
+    require_type(arrays, (list, tuple, np.ndarray), "a sequence")
     items = None if isinstance(arrays, np.ndarray) else fixed_items(arrays)
     return [convert(a) for a in arrays] if items is None else tuple([convert(a) for a in items])
 
@@ -76,12 +76,9 @@ def concatenate(arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = 
     shape, dtype = replaced(first.shape, axis, total), common if dtype is None else dtype
     if fixed and _fuses(parts, axis):
         return delivered(tabulate(shape, lambda i: _joined(parts, axis, dtype, i), parts, True), out)
-    result, start = empty_in_order(shape, dtype, parts if fixed else (first,)), 0
-    links = tuple([(place, place, 1) for place in upto(first.ndim)])
+    result, start = empty_ordered_like(shape, dtype, parts if fixed else (first,)), 0
     for part in parts:
-        view(result, part.shape, replaced((0,) * part.ndim, axis, start), links)[...] = (
-            part  # a slice would hide its size
-        )
+        window(result, part.shape, replaced((0,) * part.ndim, axis, start))[...] = part
         start += part.shape[axis]
     return delivered(result, out)
 
@@ -91,9 +88,8 @@ def _fuses(parts: Any, axis: int) -> bool:
     for part in parts:
         if is_computed(part) or part.itemsize < INDEX_BYTES or not statically_known(part.shape[axis] > 0):
             return False
-    return len(parts) <= _MAX_FUSED_PARTS and not statically_known(
-        parts[0].ndim > 1 and parts[0].shape[-1] < _SHORT_ROW
-    )
+    has_short_rows = statically_known(parts[0].ndim > 1 and parts[0].shape[-1] < _SHORT_ROW)
+    return len(parts) <= _MAX_FUSED_PARTS and not has_short_rows
 
 
 def _joined(parts: Any, axis: int, dtype: Any, index: Any) -> Any:
@@ -147,7 +143,7 @@ def block(arrays: Any) -> Any:
     if type(arrays) is not list or not fixed_items(arrays):
         unsupported(Reason.ARGUMENT_TYPE, "something other than a list of known length")
     nested = type(arrays[0]) is list
-    rows = converted_each(arrays if nested else [arrays], lambda row: _block_row(row, 1 + nested))
+    rows = converted_each(arrays if nested else [arrays], lambda row: _block_row(row, 2 if nested else 1))
     return concatenate(rows, -2) if nested else rows[0]
 
 
@@ -262,15 +258,13 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
 
 
 def _sections(count: Any) -> int:
-    if not isinstance(count, (int, np.integer)):
-        unsupported(Reason.ARGUMENT_TYPE, "a number of sections that is not an integer")
+    require_type(count, (int, np.integer), "a number of sections")
     return int(count)
 
 
 @overload(np.array_split)
 def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
-    if not isinstance(ary, np.ndarray):
-        unsupported(Reason.ARGUMENT_TYPE, "something other than an array")
+    require_type(ary, np.ndarray, "an array")
     if isinstance(indices_or_sections, np.ndarray) and not indices_or_sections.ndim:
         unsupported(Reason.ARGUMENT_SHAPE, "a 0-d array as the number of sections")
     size, axis = ary.shape[axis], normalized_axis(axis, ary.ndim)

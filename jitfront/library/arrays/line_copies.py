@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
+from jitfront.ir import ops
 from jitfront.ir.arrays import View, underlying
 from jitfront.ir.builder import as_value, known
 from jitfront.ir.graph import Value
-from jitfront.ir.types import BOOL, I64
+from jitfront.ir.types import BOOL
+from jitfront.library.arrays.orders import stride
 from jitfront.library.primitives import at, pick, put
 from jitfront.specialise.context import Context
 from jitfront.specialise.guards import Expects, Guard
@@ -29,19 +31,15 @@ def copied_in_turn(ctx: Context, source: Array, target: Array) -> bool:
         return False
     b, (own, other) = ctx.b, (_as_view(x) for x in (source, target))
     if own.base is not other.base:
-        both_dense = source.type.dense and target.type.dense
-        if (
-            not both_dense
-            and can_exit(ctx)
-            and _arguments_may_overlap(ctx, underlying(own.base), underlying(other.base))
-        ):
-            strides = (b.pure("stride", [x.value], I64, axis=0) for x in (source, target))
-            apart = b.pure("apart", [target.value, source.value], BOOL, written=1)
+        is_strided = not (source.type.dense and target.type.dense)
+        if is_strided and can_exit(ctx) and _arguments_may_overlap(ctx, underlying(own.base), underlying(other.base)):
+            strides = (stride(b, x.value, 0) for x in (source, target))
+            apart = b.pure(ops.Apart([target.value, source.value], written=1), BOOL)
             exit_unless(ctx, b.any(apart, b.apply("equal", *strides)), Reason.OVERLAP)
         return False
     if len(own.links) != 1 or len(other.links) != 1 or own.links == other.links or known(source.shape[0]) == 1:
         return False
-    base_strides = [b.pure("stride", [own.base], I64, axis=axis) for axis in range(len(own.starts))]
+    base_strides = [stride(b, own.base, axis) for axis in range(len(own.starts))]
     starts = (functools.reduce(b.add, map(b.multiply, x.starts, base_strides)) for x in (own, other))
     steps = (b.multiply(x.links[0][2], base_strides[x.links[0][1]]) for x in (own, other))
     ctx.call(Const(_copy_in_turn), source, target, *map(python_number, (*starts, *steps)))
@@ -55,12 +53,12 @@ def _arguments_may_overlap(ctx: Context, first: Value, second: Value) -> bool:
     examples = ctx.examples[first], ctx.examples[second]
     if np.may_share_memory(*examples) or not all(x.size for x in examples):  # NumPy takes an empty one to be apart
         return True
-    ctx.entry.guard(ctx.entry.pure("apart", [first, second], BOOL, written=1), Guard(Expects.COPY_APART))
+    ctx.entry.guard(ctx.entry.pure(ops.Apart([first, second], written=1), BOOL), Guard(Expects.COPY_APART))
     return False
 
 
 def _as_view(line: Array) -> View:
-    op = line.value.made_by("view")
+    op = line.value.made_by(ops.View)
     return View.of(op) if op else View(line.value, line.shape, [as_value(0)], [(0, 0, as_value(1))])
 
 
@@ -70,7 +68,7 @@ def _copy_in_turn(source: Any, target: Any, start: int, target_start: int, step:
         target[:] = source.copy()
         return
     backwards = step < 0
-    if backwards:  # NumPy first turns both round
+    if backwards:  # NumPy first reverses both
         start, target_start = start + (count - 1) * step, target_start + (count - 1) * target_step
     if start < target_start < start + count * abs(step):
         backwards = not backwards

@@ -36,7 +36,7 @@ _FEW = 16  # values to compare each element with, rather than to look it up
 
 
 def _first_place(size: Any, element: Any, best: Any) -> Any:
-    """That of `best` or a NaN among fewer than 2**31 elements, or else `size`."""
+    """The first place of `best` or a NaN among fewer than 2**31 elements, or else `size`."""
 
     def if_found(k: Any) -> Any:  # in 32 bits, whose minimum is one instruction
         return pick((element(k) == best) | (element(k) != element(k)), cast(k[0], np.int32), cast(size, np.int32))
@@ -95,12 +95,8 @@ def _place_of(ufunc: Any, a: Any, axis: Any, keepdims: Any) -> Any:
         return pick(first == size, np.intp(0), first) if a.dtype == np.bool_ else first
 
     shape = replaced(a.shape, axis, 1) if keepdims else without(a.shape, axis)
-    if (
-        is_computed(a)
-        or axis < a.ndim - 1
-        or not statically_known(a.flags.c_contiguous)
-        or size < _LONG_ROW * _block_length(a)
-    ):
+    has_rows_in_memory = not is_computed(a) and axis == a.ndim - 1 and statically_known(a.flags.c_contiguous)
+    if not has_rows_in_memory or size < _LONG_ROW * _block_length(a):
         guard(size < 2**31, Reason.OUT_OF_RANGE)
         return tabulate(shape, place)
     found = np.empty(a.shape[:-1], np.intp)
@@ -108,31 +104,19 @@ def _place_of(ufunc: Any, a: Any, axis: Any, keepdims: Any) -> Any:
     return found.reshape(shape)
 
 
-@overload(np.argmax, np.ndarray.argmax)
-def argmax(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
-    return delivered(_place_of(np.maximum, a, axis, keepdims), out)
+@overload(np.argmax, np.ndarray.argmax, leading=(np.maximum,))
+@overload(np.argmin, np.ndarray.argmin, leading=(np.minimum,))
+def _locate(ufunc: Any, /, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
+    return delivered(_place_of(ufunc, a, axis, keepdims), out)
 
 
-@overload(np.argmin, np.ndarray.argmin)
-def argmin(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
-    return delivered(_place_of(np.minimum, a, axis, keepdims), out)
-
-
-def _searchable(a: Any, beyond: float, axis: Any) -> Any:
+@overload(np.nanargmax, leading=(np.maximum,))
+@overload(np.nanargmin, leading=(np.minimum,))
+def _locate_number(ufunc: Any, /, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
     a = np.asarray(a)
     if a.dtype.kind == "f" and a.size and np.any(np.isnan(a).all(axis)):
         raise ValueError("All-NaN slice encountered")
-    return without_nan(a, beyond)
-
-
-@overload(np.nanargmax)
-def nanargmax(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
-    return argmax(_searchable(a, -np.inf, axis), axis, out, keepdims=keepdims)
-
-
-@overload(np.nanargmin)
-def nanargmin(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
-    return argmin(_searchable(a, np.inf, axis), axis, out, keepdims=keepdims)
+    return _locate(ufunc, without_nan(a, -np.inf if ufunc is np.maximum else np.inf), axis, out, keepdims=keepdims)
 
 
 @overload(np.nonzero, np.ndarray.nonzero)

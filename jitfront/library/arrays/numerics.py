@@ -10,18 +10,23 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.conversion import copy_with, delivered, in_fortran_order_if
 from jitfront.library.arrays.elementwise import CLIP
 from jitfront.library.arrays.side_exits import preferably
-from jitfront.library.primitives import ABSENT, cast, constant, guard, pick, under_gradient, unsupported, zip_with
+from jitfront.library.primitives import (
+    ABSENT,
+    cast,
+    constant,
+    guard,
+    pick,
+    scalar_if_0d,
+    under_gradient,
+    unsupported,
+    zip_with,
+)
 from jitfront.library.surrogates import smooth_sinc
 from jitfront.specialise.registry import overload
 
 _WHOLE = np.zeros(1, int)
 _ROUNDING_COPIES_INTEGERS = _WHOLE.round() is not _WHOLE  # since NumPy 2.4
 _EXACT_POWERS_OF_TEN = 22
-
-
-def _unwrapped(a: Any) -> Any:
-    """A scalar in place of a 0-d array."""
-    return a if a.ndim else a[()]
 
 
 @overload(np.ndarray.clip)
@@ -53,11 +58,11 @@ def round_(a: Any, decimals: Any = 0, out: Any = None) -> Any:
     if type(decimals) is not int or abs(decimals) > _EXACT_POWERS_OF_TEN or a.dtype.kind == "b":
         unsupported(Reason.ARGUMENT_TYPE, "bools, or these decimals")
     if a.dtype.kind in "iu" and decimals >= 0:
-        return delivered(_unwrapped(a.copy("K") if _ROUNDING_COPIES_INTEGERS else a), out)
+        return delivered(scalar_if_0d(a.copy("K") if _ROUNDING_COPIES_INTEGERS else a), out)
     if a.dtype.kind == "c":
         result = a.copy("K")
         result.real[...], result.imag[...] = round_(a.real, decimals), round_(a.imag, decimals)
-        return delivered(_unwrapped(result), out)
+        return delivered(scalar_if_0d(result), out)
     scale = 10.0 ** abs(decimals)
     rounded = np.rint(a / scale) * scale if decimals < 0 else np.rint(a * scale) / scale if decimals else np.rint(a)
     rounded = rounded.astype(a.dtype, copy=False)
@@ -83,9 +88,9 @@ def angle(z: Any, deg: Any = False) -> Any:
 
 @overload(np.sinc)
 def sinc(x: Any) -> Any:
-    turned = np.pi * np.asarray(x)
-    result = np.where(turned == 0, 1, np.sin(turned) / turned)
-    return _unwrapped(smooth_sinc(result, turned) if under_gradient() else result)
+    angle = np.pi * np.asarray(x)
+    result = np.where(angle == 0, 1, np.sin(angle) / angle)
+    return scalar_if_0d(smooth_sinc(result, angle) if under_gradient() else result)
 
 
 @overload(np.nan_to_num)
@@ -94,29 +99,21 @@ def nan_to_num(x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neg
         unsupported(Reason.ARGUMENT_TYPE, "complex numbers, or this `copy`")
     x = np.asarray(x)
     if x.dtype.kind != "f":
-        return _unwrapped(x.copy("K") if copy else x)
+        return scalar_if_0d(x.copy("K") if copy else x)
     limits = np.finfo(x.dtype)
     high = cast(limits.max if posinf is None else posinf, x.dtype)
     low = cast(limits.min if neginf is None else neginf, x.dtype)
     gap = cast(nan, x.dtype)
     result = copy_with(lambda v: pick(v != v, gap, pick(v == np.inf, high, pick(v == -np.inf, low, v))), x)
-    return _unwrapped(result if copy else delivered(result, x))
+    return scalar_if_0d(result if copy else delivered(result, x))
 
 
-@overload(np.isposinf)
-def isposinf(x: Any) -> Any:
-    return _real_only(x) == np.inf
-
-
-@overload(np.isneginf)
-def isneginf(x: Any) -> Any:
-    return _real_only(x) == -np.inf
-
-
-def _real_only(x: Any) -> Any:
+@overload(np.isposinf, leading=(np.inf,))
+@overload(np.isneginf, leading=(-np.inf,))
+def _is_infinity(infinity: float, /, x: Any) -> Any:
     if np.iscomplexobj(x):
         raise TypeError("This operation is not supported for complex values because it would be ambiguous.")
-    return np.asarray(x)
+    return np.asarray(x) == infinity
 
 
 def _is_weak(value: Any) -> bool:

@@ -37,8 +37,9 @@ from jitfront.specialise.values import (
 
 Numeric = Scalar | Array
 
-NUMPY = tuple(int(number) for number in np.__version__.split(".")[:2])
-"""For its warnings, since asking NumPy about those would mean changing the filters of every thread."""
+_VERSION = np.lib.NumpyVersion(np.__version__)
+NUMPY = _VERSION.major, _VERSION.minor, _VERSION.bugfix
+"""For what cannot be found by trying NumPy out, such as warnings: that would change the filters of every thread."""
 
 
 def is_sequence(value: Abstract) -> bool:

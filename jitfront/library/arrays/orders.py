@@ -11,15 +11,32 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from jitfront.diagnostics.reasons import Reason
+from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder, View
 from jitfront.ir.builder import FALSE, TRUE, as_value, known
 from jitfront.ir.graph import Constant, Value
 from jitfront.ir.types import I64, c_order
-from jitfront.library.arrays.side_exits import can_exit
 from jitfront.specialise.context import Context
 from jitfront.specialise.guards import Expects, Guard
-from jitfront.specialise.side_exits import exit_unless
+from jitfront.specialise.side_exits import can_exit, exit_unless
 from jitfront.specialise.values import Array, Scalar
+
+
+def stride(b: ArrayBuilder, array: Value, axis: int) -> Value:
+    return b.pure(ops.Stride(array, axis), I64)
+
+
+def example_size(ctx: Context, size: Value) -> int | None:
+    """What a size is in the call at hand, if it is a constant or that of an array from the entry."""
+    if (op := size.made_by(ops.Dim)) and op.array in ctx.examples and size in ctx.entry.values:
+        return int(ctx.examples[op.array].shape[op.axis])
+    return None if known(size) is None else int(known(size))
+
+
+def may_repeat(view: View) -> bool:
+    """Whether it may have a stride of 0 of its own making. `broadcast_to` steps by a cast of `size != 1`."""
+    moving = {axis for axis, _, step in view.links if known(step) != 0 and not step.made_by(ops.Cast)}
+    return any(axis not in moving and known(size) != 1 for axis, size in enumerate(view.sizes))
 
 
 class _Unknown(NamedTuple):
@@ -31,14 +48,12 @@ class _Unknown(NamedTuple):
     def test(self, b: ArrayBuilder) -> Value:
         if self.axis is None:
             return b.apply("not_equal", self.value, 1)
-        return b.apply("not_equal", b.pure("stride", [self.value], I64, axis=self.axis), 0)
+        return b.apply("not_equal", stride(b, self.value, self.axis), 0)
 
     def in_example(self, ctx: Context) -> bool | None:
         if self.axis is not None:
             return bool(ctx.examples[self.value].strides[self.axis]) if self.value in ctx.examples else None
-        if (op := self.value.made_by("dim")) and op.operands[0] in ctx.examples and self.value in ctx.entry.values:
-            return bool(ctx.examples[op.operands[0]].shape[op.attributes["axis"]] != 1)
-        return None
+        return None if (size := example_size(ctx, self.value)) is None else size != 1
 
 
 class _Votes:
@@ -52,22 +67,22 @@ class _Votes:
     def is_long(self, size: Value) -> Value:
         if isinstance(size, Constant) or size.low > 1:
             return as_value(known(size) != 1)
-        if op := size.made_by("broadcast"):
-            return self.b.any(*map(self.is_long, op.operands))
-        return self.is_long(op.operands[0]) if (op := size.made_by("bounded")) else self.answer(_Unknown(size))
+        if isinstance(size.op, (ops.Broadcast, ops.Bounded)):
+            return self.b.any(*map(self.is_long, size.op.operands))
+        return self.answer(_Unknown(size))
 
     def moves(self, array: Value, axis: int) -> Value:
         """Whether the stride of an axis of more than one element is not 0."""
         if _has_no_zero_stride(array):
             return TRUE
-        if op := array.made_by("part", "sized"):
-            return self.moves(op.operands[0], axis)
-        if not (op := array.made_by("view")):
+        if isinstance(array.op, (ops.Part, ops.Sized)):
+            return self.moves(array.op.base, axis)
+        if not (op := array.made_by(ops.View)):
             return self.answer(_Unknown(array, axis))
         view, result = View.of(op), as_value(False)
         for own, base_axis, step in view.links:
             if own == axis and known(step) != 0:
-                stretched = step.made_by("cast") is not None  # `broadcast_to` steps by whether the size is not 1
+                stretched = isinstance(step.op, ops.Cast)
                 long = self.is_long(self.b.dim(view.base, base_axis)) if stretched else TRUE
                 result = self.b.any(result, self.b.all(long, self.moves(view.base, base_axis)))
         return result
@@ -81,12 +96,12 @@ class _Votes:
                 continue
             says = b.all(self.is_long(x.shape[i]), self.is_long(x.shape[j]))
             order, moves = _by_stride(x), (self.moves(x.value, i), self.moves(x.value, j))
-            turned: Value = as_value(order.index(j) < order.index(i))
+            swapped: Value = as_value(order.index(j) < order.index(i))
             if self.copying:
-                turned = b.all(moves[1], b.any(turned, b.invert(moves[0])))
+                swapped = b.all(moves[1], b.any(swapped, b.invert(moves[0])))
             else:
                 says = b.all(says, *moves)
-            voted, agreed = b.any(voted, says), b.all(agreed, b.any(turned, b.invert(says)))
+            voted, agreed = b.any(voted, says), b.all(agreed, b.any(swapped, b.invert(says)))
         return voted, b.all(voted, agreed)
 
     def matter(self, *axes: int) -> Value:
@@ -98,19 +113,17 @@ class _Votes:
 def _has_no_zero_stride(array: Value) -> bool:
     if array.array_type.dense:
         return True
-    if op := array.made_by("part", "sized", "reshape"):
-        return _has_no_zero_stride(op.operands[0])
-    if op := array.made_by("view"):
-        view = View.of(op)
-        linked = {axis for axis, _, step in view.links if known(step) != 0 and not step.made_by("cast")}
-        whole = all(axis in linked or known(size) == 1 for axis, size in enumerate(view.sizes))
-        return whole and _has_no_zero_stride(view.base)
-    return (op := array.made_by("unbox")) is not None and bool(op.attributes["writeable"])
+    match array.op:
+        case ops.View() as op if may_repeat(View.of(op)):
+            return False
+        case ops.Alias(base=base) | ops.Reshape(array=base):
+            return _has_no_zero_stride(base)
+    return isinstance(array.op, ops.Unbox) and array.op.writeable
 
 
 def _by_stride(array: Array) -> Sequence[int]:
     """The type's order, corrected for diagonals and for windows that are taken in steps."""
-    if array.type.dense or not (op := array.value.made_by("view")):
+    if array.type.dense or not (op := array.value.made_by(ops.View)):
         return array.type.order
     view, keys = View.of(op), {}
     for axis, base_axis, step in sorted(view.links, key=lambda link: -view.base.array_type.order.index(link[1])):
@@ -125,10 +138,10 @@ def _sorted(votes: dict[tuple[int, int], tuple[Value, Value]], axes: Sequence[in
     for axis in axes:
         place = len(result)
         for earlier in reversed(range(place)):
-            voted, turned = votes[min(axis, result[earlier]), max(axis, result[earlier])]
-            if voted == TRUE and turned == FALSE:
+            voted, swapped = votes[min(axis, result[earlier]), max(axis, result[earlier])]
+            if voted == TRUE and swapped == FALSE:
                 break
-            place = earlier if turned == TRUE else place
+            place = earlier if swapped == TRUE else place
         result.insert(place, axis)
     return result
 
@@ -136,7 +149,7 @@ def _sorted(votes: dict[tuple[int, int], tuple[Value, Value]], axes: Sequence[in
 def result_order(
     ctx: Context, operands: Sequence[Array | Scalar], rank: int, copying: bool = False, resized: bool = False
 ) -> tuple[int, ...]:
-    """That of a ufunc's result or, if `copying`, that of a copy, for which 0 is just a short stride.
+    """The memory order of a ufunc's result or, if `copying`, that of a copy, for which 0 is just a short stride.
 
     `resized` says that the result's shape is not the one that the operands broadcast to.
     """
@@ -154,8 +167,8 @@ def result_order(
     example, pairs = _Votes(ctx.b, arrays, rank, copying, assume), list(itertools.combinations(range(rank), 2))
     votes = {pair: example.on(*pair) for pair in pairs}
     order = _sorted(votes, range(rank)) if copying else _sorted(votes, range(rank)[::-1])[::-1]
-    turned = {(i, j): as_value(order.index(j) < order.index(i)) for i, j in pairs}
-    by_pairs = all(votes[pair][1] == turned[pair] for pair in pairs if resized or example.matter(*pair) == TRUE)
+    swapped = {(i, j): as_value(order.index(j) < order.index(i)) for i, j in pairs}
+    by_pairs = all(votes[pair][1] == swapped[pair] for pair in pairs if resized or example.matter(*pair) == TRUE)
     if not assumed or not can_exit(ctx) or (not resized and _agree_at_any_size(arrays, order)):
         return tuple(order)
 
@@ -164,8 +177,8 @@ def result_order(
     if by_pairs:
         actual, holds = _Votes(b, arrays, rank, copying, lambda unknown: unknown.test(b)), as_value(True)
         for pair in pairs:
-            is_turned = actual.on(*pair)[1]
-            agrees = is_turned if turned[pair] == TRUE else b.invert(is_turned)
+            is_swapped = actual.on(*pair)[1]
+            agrees = is_swapped if swapped[pair] == TRUE else b.invert(is_swapped)
             holds = b.all(holds, agrees if resized else b.any(agrees, b.invert(actual.matter(*pair))))
     else:  # the operands conflict, so the order is only sure for the very same answers
         holds = b.all(*(x.test(b) if value is not False else b.invert(x.test(b)) for x, value in assumed.items()))
@@ -177,7 +190,7 @@ def result_order(
 
 
 def copy_order(ctx: Context, arrays: Sequence[Array], shape: Sequence[Value]) -> tuple[int, ...]:
-    """That of `concatenate`, and of order "K"."""
+    """The memory order of `concatenate`, and of order "K"."""
     return result_order(ctx, arrays, len(shape), True, any(list(x.shape) != list(shape) for x in arrays))
 
 

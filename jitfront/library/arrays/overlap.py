@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from jitfront.diagnostics.reasons import Reason
+from jitfront.ir import ops
 from jitfront.ir.analysis.alias import are_distinct, is_new
 from jitfront.ir.arrays import ArrayBuilder, View
-from jitfront.ir.builder import TRUE, as_value, known
+from jitfront.ir.builder import TRUE, as_value
 from jitfront.ir.graph import Value
-from jitfront.ir.types import BOOL, I64
-from jitfront.library.arrays.side_exits import can_exit, exit_if_possible_unless, has_python
+from jitfront.ir.types import BOOL
+from jitfront.library.arrays.orders import may_repeat, stride
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
 from jitfront.specialise.guards import Expects, Guard
 from jitfront.specialise.raising import check
 from jitfront.specialise.registry import intrinsic
-from jitfront.specialise.side_exits import exit_unless, side_exit
+from jitfront.specialise.side_exits import can_exit, exit_if_possible_unless, exit_unless, has_python, side_exit
 from jitfront.specialise.values import NONE, Abstract, Array
 
 _CHEAP_COPY = 64  # elements
@@ -24,7 +25,7 @@ STRETCHED_VIEWS = "there are writeable views with a stride of 0"
 
 
 def _apart(ctx: Context, array: Array, target: Array) -> Value:
-    return ctx.b.pure("apart", [target.value, array.value], BOOL, written=1)
+    return ctx.b.pure(ops.Apart([target.value, array.value], written=1), BOOL)
 
 
 def apart_from(ctx: Context, array: Array, target: Array) -> Array:
@@ -54,7 +55,7 @@ guard_apart = intrinsic(exit_if_overlapping)
 
 
 def check_writeable(ctx: Context, array: Array, message: str = "assignment destination is read-only") -> None:
-    """The passes take it that different elements of an array that is written have different addresses."""
+    """The passes assume that different elements of an array that is written have different addresses."""
     check(ctx, ctx.b.writeable(array.value), ValueError, message)
     exit_if_self_overlapping(ctx, array)
 
@@ -63,29 +64,24 @@ def exit_if_self_overlapping(ctx: Context, array: Array) -> None:
     if not has_python(ctx):
         return
     root, stretched = array.value, STRETCHED_VIEWS in ctx.decisions.fixed
-    while not root.array_type.dense and (op := root.made_by("view", "part", "sized", "reshape")):
-        if stretched and op.name == "view" and _may_repeat(View.of(op)):
+    while not root.array_type.dense and isinstance(op := root.op, (ops.Alias, ops.Reshape)):
+        if stretched and isinstance(op, ops.View) and may_repeat(View.of(op)):
             break
-        root = op.operands[0]
+        root = op.base if isinstance(op, ops.Alias) else op.array
     if root.array_type.dense or not root.array_type.rank:
         return
     if root in ctx.examples:
         if not _guard_distinct(ctx, root):
             side_exit(ctx, Reason.OVERLAP)
         return
-    if root.made_by("unbox") is None:  # it may be any array
+    if root.made_by(ops.Unbox) is None:  # it may be any array
         stretched |= not all([_guard_distinct(ctx, x) for x in ctx.examples if _is_strided_argument(ctx, x)])
-    if stretched or (root.array_type.rank > 1 and (root.made_by("unbox") or ctx.fallbacks)):
+    if stretched or (root.array_type.rank > 1 and (root.made_by(ops.Unbox) or ctx.fallbacks)):
         exit_if_possible_unless(ctx, _distinct(ctx.b, root), Reason.OVERLAP)
 
 
 def _is_strided_argument(ctx: Context, array: Value) -> bool:
     return not array.array_type.dense and array.op in ctx.entry.region.ops  # an attempt that was rewound leaves others
-
-
-def _may_repeat(view: View) -> bool:
-    moving = {axis for axis, _, step in view.links if known(step) != 0 and not step.made_by("cast")}
-    return any(axis not in moving and known(size) != 1 for axis, size in enumerate(view.sizes))
 
 
 def _guard_distinct(ctx: Context, argument: Value) -> bool:
@@ -102,7 +98,7 @@ def _guard_distinct(ctx: Context, argument: Value) -> bool:
 
 
 def _distinct(b: ArrayBuilder, array: Value) -> Value:
-    strides = [b.pure("stride", [array], I64, axis=axis) for axis in range(array.array_type.rank)]
+    strides = [stride(b, array, axis) for axis in range(array.array_type.rank)]
     return _nested(b, array, b.shape(array), strides)
 
 
@@ -110,7 +106,7 @@ def _nested(b: ArrayBuilder, array: Value, sizes: list[Value], strides: list[Val
     """Whether each stride clears all that the axes inside it span."""
     span, holds, empty = as_value(array.array_type.element.itemsize), as_value(True), as_value(False)
     for axis in reversed(array.array_type.order):
-        stride, steps = b.apply("absolute", strides[axis]), b.subtract(sizes[axis], 1)
-        holds = b.all(holds, b.any(b.apply("equal", steps, 0), b.apply("greater_equal", stride, span)))
-        span, empty = b.add(span, b.multiply(stride, steps)), b.any(empty, b.apply("less", steps, 0))
+        gap, steps = b.apply("absolute", strides[axis]), b.subtract(sizes[axis], 1)
+        holds = b.all(holds, b.any(b.apply("equal", steps, 0), b.apply("greater_equal", gap, span)))
+        span, empty = b.add(span, b.multiply(gap, steps)), b.any(empty, b.apply("less", steps, 0))
     return b.any(holds, empty)

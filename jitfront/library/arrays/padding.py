@@ -11,7 +11,7 @@ from jitfront.library.arrays.conversion import as_element, in_fortran_order_if
 from jitfront.library.arrays.creation import checked_shape
 from jitfront.library.arrays.joining import INDEX_BYTES
 from jitfront.library.arrays.rearranging import as_tuple
-from jitfront.library.primitives import ABSENT, at, guard, pick, statically_known, tabulate, unsupported, upto, view
+from jitfront.library.primitives import ABSENT, at, guard, pick, statically_known, tabulate, unsupported, window
 from jitfront.specialise.registry import overload
 
 
@@ -69,14 +69,10 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: 
 
     shape = checked_shape(tuple([width[0] + size + width[1] for width, size in zip(widths, a.shape)]))
     if mode == "constant" and a.itemsize < INDEX_BYTES and (constant_values is ABSENT or np.isscalar(constant_values)):
-        return in_fortran_order_if(a, _framed(a, shape, widths, fills[0][0]))
+        result = np.full(shape, fills[0][0], a.dtype)
+        window(result, a.shape, tuple([before for before, _ in widths]))[...] = a
+        return in_fortran_order_if(a, result)
     return in_fortran_order_if(a, tabulate(shape, element))
-
-
-def _framed(a: Any, shape: Any, widths: Any, fill: Any) -> Any:
-    result, links = np.full(shape, fill, a.dtype), tuple([(axis, axis, 1) for axis in upto(a.ndim)])
-    view(result, a.shape, tuple([before for before, _ in widths]), links)[...] = a
-    return result
 
 
 def _width(value: Any) -> int:
@@ -89,11 +85,8 @@ def _width(value: Any) -> int:
 
 def _as_fill(value: Any, dtype: Any) -> Any:
     """NumPy makes an array of the values, and assigns its elements."""
-    if (
-        np.asarray(value).dtype == dtype
-        or (dtype.kind in "fc" and type(value) in (int, float))
-        or statically_known(value == 0)
-    ):
+    is_weak = dtype.kind in "fc" and type(value) in (int, float)
+    if np.asarray(value).dtype == dtype or is_weak or statically_known(value == 0):
         return as_element(value, dtype)
     cell = np.empty(1, dtype)
     cell[:] = np.asarray(value)[()]

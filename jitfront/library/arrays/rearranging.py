@@ -1,4 +1,4 @@
-"""Rolling, differencing, turning and repeating."""
+"""Rolling, differencing, rotating and repeating."""
 
 from __future__ import annotations
 
@@ -12,11 +12,23 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.conversion import reshaped_copy
 from jitfront.library.arrays.creation import checked_shape
 from jitfront.library.arrays.joining import concatenate
-from jitfront.library.arrays.views import along, normalized_axes, normalized_axis
-from jitfront.library.primitives import ABSENT, at, constant, guard, pick, put, replaced, tabulate, unsupported, upto
+from jitfront.library.arrays.views import along, normalized_axes, normalized_axis, with_axis
+from jitfront.library.primitives import (
+    ABSENT,
+    at,
+    constant,
+    guard,
+    pick,
+    put,
+    replaced,
+    require_type,
+    tabulate,
+    unsupported,
+    upto,
+)
 from jitfront.specialise.registry import overload
 
-_AHEAD = 4
+_AHEAD = 4  # elements that each run writes, whatever its length
 
 
 def as_tuple(value: Any) -> Any:
@@ -35,17 +47,16 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     count = max(len(shifts), len(axes))
     if len(shifts) not in (1, count) or len(axes) not in (1, count) or not count:
         unsupported(Reason.ARGUMENT_SHAPE, "shifts that do not match the axes")
-    turns = (0,) * a.ndim
+    offsets = (0,) * a.ndim
     for k in upto(count):
         place = normalized_axis(axes[k % len(axes)], a.ndim)
         step = shifts[k % len(shifts)]
-        if not isinstance(step, (int, np.integer)):
-            unsupported(Reason.ARGUMENT_TYPE, "a shift that is not an integer")
+        require_type(step, (int, np.integer), "an integer shift")
         size = max(a.shape[place], 1)
-        turns = replaced(turns, place, (turns[place] + int(step) % size) % size)
+        offsets = replaced(offsets, place, (offsets[place] + int(step) % size) % size)
 
     def element(index: Any) -> Any:
-        return at(a, tuple([pick(i < t, i + (n - t), i - t) for i, t, n in zip(index, turns, a.shape)]))
+        return at(a, tuple([pick(i < t, i + (n - t), i - t) for i, t, n in zip(index, offsets, a.shape)]))
 
     return tabulate(a.shape, element, (a,), True)
 
@@ -73,18 +84,12 @@ def _edge(value: Any, a: Any, axis: int) -> Any:
     return (np.asarray(value) if np.ndim(value) else np.broadcast_to(value, replaced(a.shape, axis, 1)),)
 
 
-@overload(np.fliplr)
-def fliplr(m: Any) -> Any:
-    if np.ndim(m) < 2:
-        raise ValueError("Input must be >= 2-d.")
-    return np.flip(m, 1)
-
-
-@overload(np.flipud)
-def flipud(m: Any) -> Any:
-    if not np.ndim(m):
-        raise ValueError("Input must be >= 1-d.")
-    return np.flip(m, 0)
+@overload(np.flipud, leading=(0,))
+@overload(np.fliplr, leading=(1,))
+def _flip(axis: int, /, m: Any) -> Any:
+    if np.ndim(m) <= axis:
+        raise ValueError(f"Input must be >= {axis + 1}-d.")
+    return np.flip(m, axis)
 
 
 @overload(np.rot90)
@@ -118,10 +123,10 @@ def tile(A: Any, reps: Any) -> Any:
 
 @overload(np.repeat, np.ndarray.repeat)
 def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
-    a, counts = np.asarray(a), np.asarray(repeats)
-    if not np.can_cast(counts.dtype, np.intp) or counts.ndim > 1 or (axis is not None and not a.ndim):
-        unsupported(Reason.OPTION, "these repeats, or an axis of a 0-d array")
-    a, axis = (a.reshape(-1), 0) if axis is None else (a, normalized_axis(axis, a.ndim))
+    counts = np.asarray(repeats)
+    if not np.can_cast(counts.dtype, np.intp) or counts.ndim > 1:
+        unsupported(Reason.OPTION, "these repeats")
+    a, axis = with_axis(a, axis)
     size = a.shape[axis]
     guard(size > 0, Reason.EMPTY)  # else NumPy may not look at the counts
     if not counts.ndim:

@@ -13,8 +13,7 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.builder import as_value, constant
 from jitfront.ir.graph import Value
 from jitfront.ir.types import ScalarType
-from jitfront.library.arrays import masks
-from jitfront.library.arrays import operands as ops
+from jitfront.library.arrays import masks, operands
 from jitfront.library.arrays.compressing import count_set
 from jitfront.library.arrays.conversion import as_element, copy_with, delivered
 from jitfront.library.arrays.orders import result_order
@@ -45,11 +44,11 @@ def _neutral(kind: str, type: ScalarType) -> Value:
 @intrinsic
 def reduced_type(ctx: Context, ufunc: Const, own: Const, dtype: Abstract) -> Abstract:
     """The dtype in which a ufunc reduces or accumulates."""
-    wanted = None if dtype == NONE else ops.element_type(ctx, dtype).dtype
+    wanted = None if dtype == NONE else operands.element_type(ctx, dtype).dtype
     if own.value.kind == "c" and wanted is not None and wanted.kind != "c":
         raise Unsupported(Reason.COMPLEX_TO_REAL())
     try:
-        return Const(ops.native_type(ufunc.value.reduce(np.ones(2, own.value), dtype=wanted).dtype).dtype)
+        return Const(operands.native_type(ufunc.value.reduce(np.ones(2, own.value), dtype=wanted).dtype).dtype)
     except (TypeError, ValueError, RuntimeError):
         raise Unsupported(Reason.ARGUMENT_TYPE("these types")) from None
 
@@ -76,14 +75,16 @@ def _kernel(
     where: Abstract,
     needs_one: Const,
 ) -> Abstract:
-    b, a, type, kind = ctx.b, ops.as_array(ctx, operand), ops.element_type(ctx, dtype), _KINDS[ufunc.value]
-    mask = ops.numeric(ctx, where)
+    b, a, type, kind = ctx.b, operands.as_array(ctx, operand), operands.element_type(ctx, dtype), _KINDS[ufunc.value]
+    mask = operands.numeric(ctx, where)
     if not a.rank and axis != NONE:
         raise Unsupported(Reason.ARGUMENT_SHAPE("an axis of a 0-d array"))
-    chosen = ops.axes_of(ctx, axis, a.rank)
-    ops.check_broadcasts_to(ctx, mask, a.shape, "a `where` of shape {} does not broadcast to the operand's shape {}")
+    chosen = operands.axes_of(ctx, axis, a.rank)
+    operands.check_broadcasts_to(
+        ctx, mask, a.shape, "a `where` of shape {} does not broadcast to the operand's shape {}"
+    )
     reduced = [axis for axis in a.type.order if axis in chosen]
-    kept = [axis for axis in range(a.rank) if axis not in chosen or ops.flag(ctx, keepdims, "keepdims")]
+    kept = [axis for axis in range(a.rank) if axis not in chosen or operands.flag(ctx, keepdims, "keepdims")]
     sizes = [a.shape[axis] for axis in reduced]
     if needs_one.value:
         check(ctx, b.all(*(b.apply("greater", size, 0) for size in sizes)), ValueError, _EMPTY.format(kind))
@@ -93,7 +94,7 @@ def _kernel(
             by_axis = dict(zip(kept, outer)) | dict(zip(reduced, inner))
             indices = [by_axis[axis] for axis in range(a.rank)]
             value = b.cast(b.load(a.value, indices), type)
-            return b.select(ops.element(ctx, mask, indices, a.shape), value, _neutral(kind, type))
+            return b.select(operands.element(ctx, mask, indices, a.shape), value, _neutral(kind, type))
 
         if reduced:
             return b.reduce(kind, sizes, term)

@@ -8,7 +8,7 @@ import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.conversion import delivered
-from jitfront.library.arrays.creation import empty_in_order
+from jitfront.library.arrays.creation import empty_ordered_like
 from jitfront.library.arrays.indexing import update_each
 from jitfront.library.arrays.reductions import reduced_type, without_nan
 from jitfront.library.arrays.views import along, normalized_axis
@@ -34,7 +34,7 @@ def accumulate(ufunc: Any, array: Any, axis: Any = 0, dtype: Any = None, out: An
     if not a.ndim or axis is None:
         unsupported(Reason.OPTION, "no axis")
     axis, dtype = normalized_axis(axis, a.ndim), reduced_type(ufunc, a.dtype, dtype)
-    result, count = empty_in_order(a.shape, dtype, (a,), False), a.shape[axis]
+    result, count = empty_ordered_like(a.shape, dtype, (a,), False), a.shape[axis]
 
     def scan_row(row: Any) -> None:
         total = cast(at(a, row + (0,)), dtype)
@@ -56,28 +56,16 @@ def accumulate(ufunc: Any, array: Any, axis: Any = 0, dtype: Any = None, out: An
     return delivered(result, out)
 
 
-@overload(np.cumsum, np.ndarray.cumsum)
-def cumsum(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
-    return accumulate(np.add, _scanned(a, axis), axis or 0, dtype, out)
+@overload(np.cumsum, np.ndarray.cumsum, leading=(np.add,))
+@overload(np.cumprod, np.ndarray.cumprod, leading=(np.multiply,))
+def _scan(ufunc: Any, /, a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+    return accumulate(ufunc, np.asarray(a).reshape(-1) if axis is None else a, axis or 0, dtype, out)
 
 
-@overload(np.cumprod, np.ndarray.cumprod)
-def cumprod(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
-    return accumulate(np.multiply, _scanned(a, axis), axis or 0, dtype, out)
-
-
-def _scanned(a: Any, axis: Any) -> Any:
-    return np.asarray(a).reshape(-1) if axis is None else a
-
-
-@overload(np.nancumsum)
-def nancumsum(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
-    return cumsum(without_nan(a, 0), axis, dtype, out)
-
-
-@overload(np.nancumprod)
-def nancumprod(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
-    return cumprod(without_nan(a, 1), axis, dtype, out)
+@overload(np.nancumsum, leading=(np.add,))
+@overload(np.nancumprod, leading=(np.multiply,))
+def _scan_numbers(ufunc: Any, /, a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+    return _scan(ufunc, without_nan(a, ufunc.identity), axis, dtype, out)
 
 
 @overload(np.ufunc.reduceat)

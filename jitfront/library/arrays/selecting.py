@@ -10,21 +10,25 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.conversion import as_element, delivered
 from jitfront.library.arrays.gathering import positions
 from jitfront.library.arrays.overlap import guard_apart
-from jitfront.library.arrays.views import normalized_axis
-from jitfront.library.primitives import at, fixed_items, guard, pick, statically_known, tabulate, unsupported, upto
+from jitfront.library.arrays.views import normalized_axis, with_axis
+from jitfront.library.primitives import (
+    at,
+    fixed_items,
+    guard,
+    pick,
+    require_type,
+    scalar_if_0d,
+    statically_known,
+    tabulate,
+    unsupported,
+    upto,
+)
 from jitfront.specialise.registry import overload
-
-
-def _on_axis(a: Any, axis: Any) -> Any:
-    a = np.asarray(a)
-    if axis is not None and not a.ndim:
-        unsupported(Reason.ARGUMENT_SHAPE, "an axis of a 0-d array")
-    return (a.reshape(-1), 0) if axis is None else (a, normalized_axis(axis, a.ndim))
 
 
 @overload(np.take, np.ndarray.take)
 def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise") -> Any:
-    (a, axis), chosen = _on_axis(a, axis), np.asarray(indices)
+    (a, axis), chosen = with_axis(a, axis), np.asarray(indices)
     if not np.can_cast(chosen.dtype, np.intp) or mode not in ("raise", "wrap", "clip"):
         unsupported(Reason.ARGUMENT_TYPE, "these indices, or this mode")
     size, end = a.shape[axis], axis + chosen.ndim
@@ -34,17 +38,14 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "r
 
     def element(index: Any) -> Any:
         i = int(at(chosen, index[axis:end]))
-        i = (
-            min(max(i, 0), size - 1)
-            if mode == "clip"
-            else i % max(size, 1)
-            if mode == "wrap"
-            else pick(i < 0, i + size, i)
-        )
+        if mode == "raise":
+            i = pick(i < 0, i + size, i)
+        else:
+            i = _clamped(i, size) if mode == "clip" else i % max(size, 1)
         return at(a, index[:axis] + (i,) + index[end:])
 
     shape = a.shape[:axis] + chosen.shape + a.shape[axis + 1 :]
-    return delivered(tabulate(shape, element) if shape else tabulate((), element)[()], out)
+    return delivered(scalar_if_0d(tabulate(shape, element)), out)
 
 
 def _along_axis(arr: Any, indices: Any, axis: int) -> Any:
@@ -57,9 +58,8 @@ def _along_axis(arr: Any, indices: Any, axis: int) -> Any:
 
 @overload(np.take_along_axis)
 def take_along_axis(arr: Any, indices: Any, axis: Any) -> Any:
-    if not isinstance(arr, np.ndarray):
-        unsupported(Reason.ARGUMENT_TYPE, "something other than an array")
-    arr, axis = _on_axis(arr, axis)
+    require_type(arr, np.ndarray, "an array")
+    arr, axis = with_axis(arr, axis)
     return arr[_along_axis(arr, indices, axis)]
 
 
@@ -106,16 +106,15 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     dtype = np.result_type(*choices)
     result = np.asarray(choices[-1]).astype(dtype)
     for k in upto(len(conditions))[::-1]:
-        if np.asarray(conditions[k]).dtype != np.bool_ or not np.can_cast(
-            np.result_type(choices[k]), dtype, "same_kind"
-        ):
+        fits = np.can_cast(np.result_type(choices[k]), dtype, "same_kind")
+        if np.asarray(conditions[k]).dtype != np.bool_ or not fits:
             unsupported(Reason.ARGUMENT_TYPE, "a condition that is no mask, or a choice of another kind")
         result = np.where(conditions[k], np.asarray(choices[k]).astype(dtype), result)
     return np.asarray(result, order="C")
 
 
 def _clamped(index: Any, size: int) -> int:
-    """One that was checked may since have been changed by another thread."""
+    """Even an index that was checked may since have been changed by another thread."""
     return min(max(int(index), 0), size - 1)
 
 

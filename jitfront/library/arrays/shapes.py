@@ -9,43 +9,33 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from jitfront.diagnostics.reasons import Reason
-from jitfront.library.arrays import operands as ops
 from jitfront.library.arrays.creation import checked_shape
+from jitfront.library.arrays.operands import broadcast_sizes, integers, shape_tuple
 from jitfront.library.arrays.overlap import STRETCHED_VIEWS
 from jitfront.library.arrays.rearranging import as_tuple
-from jitfront.library.arrays.side_exits import has_python
 from jitfront.library.arrays.views import normalized_axis, stretched
 from jitfront.library.primitives import replaced, unsupported, upto, view
 from jitfront.specialise.context import Context
 from jitfront.specialise.materialise import box
 from jitfront.specialise.registry import intrinsic, overload
+from jitfront.specialise.side_exits import has_python
 from jitfront.specialise.values import Abstract, Array, Const, Virtual
 
+_NEW_AXES = ((None,), ((None, None), None), ((None, None, None), (None, ..., None), (..., None)))
+"""For each least rank from 1, the index that gives it to an array of each lower rank."""
 
-def _at_least(arrays: Any, indices: Any) -> Any:
-    """Each array, indexed by the item for its rank if there is one."""
-    results = [a[indices[a.ndim]] if a.ndim < len(indices) else a for a in [np.asarray(x) for x in arrays]]
+
+@overload(np.atleast_1d, leading=(1,))
+@overload(np.atleast_2d, leading=(2,))
+@overload(np.atleast_3d, leading=(3,))
+def _at_least(rank: int, /, *arrays: Any) -> Any:
+    results = [a[_NEW_AXES[rank - 1][a.ndim]] if a.ndim < rank else a for a in [np.asarray(x) for x in arrays]]
     return results[0] if len(results) == 1 else tuple(results)
-
-
-@overload(np.atleast_1d)
-def atleast_1d(*arys: Any) -> Any:
-    return _at_least(arys, (None,))
-
-
-@overload(np.atleast_2d)
-def atleast_2d(*arys: Any) -> Any:
-    return _at_least(arys, ((None, None), None))
-
-
-@overload(np.atleast_3d)
-def atleast_3d(*arys: Any) -> Any:
-    return _at_least(arys, ((None, None, None), (None, ..., None), (..., None)))
 
 
 @intrinsic
 def _broadcast(ctx: Context, *shapes: Abstract) -> Abstract:
-    return ops.shape_tuple(ops.broadcast_sizes(ctx, [ops.integers(ctx, shape) for shape in shapes]))
+    return shape_tuple(broadcast_sizes(ctx, [integers(ctx, shape) for shape in shapes]))
 
 
 @overload(np.broadcast_shapes)

@@ -9,27 +9,22 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.ir import ops
 from jitfront.ir.builder import FALSE, TRUE, reference
 from jitfront.ir.graph import Value
-from jitfront.ir.structure import SCALAR_OPS
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
 from jitfront.specialise.externals import caller_for
 from jitfront.specialise.materialise import box, pycall
 from jitfront.specialise.registry import intrinsic
-from jitfront.specialise.side_exits import can_exit as can_exit
-from jitfront.specialise.side_exits import exit_if_possible_unless as exit_if_possible_unless
-from jitfront.specialise.side_exits import exit_unless
-from jitfront.specialise.side_exits import has_python as has_python
+from jitfront.specialise.side_exits import can_exit, exit_if_possible_unless, exit_unless, has_python
 from jitfront.specialise.type_feedback import test
 from jitfront.specialise.values import NONE, Abstract, Const, Virtual, as_scalar
 
 
 @intrinsic
-def preferably(ctx: Context, condition: Abstract, reason: Const) -> Abstract:
+def preferably(ctx: Context, condition: Abstract, reason: Const) -> None:
     """`exit_if_possible_unless`, for the library's own Python."""
     number = as_scalar(condition)
     assert number is not None
     exit_if_possible_unless(ctx, number.value, reason.value)
-    return NONE
 
 
 def warn(ctx: Context, message: str, category: type[Warning], condition: Value = TRUE) -> None:
@@ -60,8 +55,8 @@ def warn(ctx: Context, message: str, category: type[Warning], condition: Value =
 def _is_about_sizes(condition: Value) -> bool:
     pending, seen = [condition], set()
     while pending:
-        if (op := pending.pop().op) is not None and op not in seen and op.name not in ("dim", "unbox"):
-            if op.name not in SCALAR_OPS:
+        if (op := pending.pop().op) is not None and op not in seen and not isinstance(op, (ops.Dim, ops.Unbox)):
+            if not isinstance(op, ops.ScalarOp):
                 return False
             seen.add(op)
             pending += op.operands

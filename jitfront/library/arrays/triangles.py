@@ -11,7 +11,7 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.compressing import coordinate_rows
 from jitfront.library.arrays.creation import checked_shape
 from jitfront.library.arrays.overlap import guard_apart
-from jitfront.library.primitives import cast, guard, tabulate, unsupported, upto, view
+from jitfront.library.primitives import cast, guard, require_type, tabulate, unsupported, upto, view
 from jitfront.specialise.registry import overload
 
 
@@ -35,8 +35,7 @@ def diagflat(v: Any, k: Any = 0) -> Any:
 
 @overload(np.fill_diagonal)
 def fill_diagonal(a: Any, val: Any) -> None:
-    if not isinstance(a, np.ndarray):
-        unsupported(Reason.ARGUMENT_TYPE, "something other than an array")
+    require_type(a, np.ndarray, "an array")
     if a.ndim < 2:
         raise ValueError("array must be at least 2-d")
     count, values = min(a.shape), np.asarray(val, a.dtype)
@@ -57,7 +56,9 @@ def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
     return tabulate(shape, lambda i: cast(i[1] - i[0] <= offset, dtype))
 
 
-def _triangle(m: Any, k: Any, lower: bool) -> Any:
+@overload(np.tril, leading=(True,))
+@overload(np.triu, leading=(False,))
+def _triangle(lower: bool, /, m: Any, k: Any = 0) -> Any:
     m = np.asarray(m)
     if not m.ndim:
         unsupported(Reason.ARGUMENT_SHAPE, "no axes")
@@ -65,44 +66,19 @@ def _triangle(m: Any, k: Any, lower: bool) -> Any:
     return np.where(below, m, zero) if lower else np.where(below, zero, m)
 
 
-@overload(np.tril)
-def tril(m: Any, k: Any = 0) -> Any:
-    return _triangle(m, k, True)
-
-
-@overload(np.triu)
-def triu(m: Any, k: Any = 0) -> Any:
-    return _triangle(m, k, False)
-
-
-def _indices_of(mask: Any) -> Any:
+@overload(np.tril_indices, leading=(True,))
+@overload(np.triu_indices, leading=(False,))
+def _indices(lower: bool, /, n: Any, k: Any = 0, m: Any = None) -> Any:
+    mask = tri(n, m, k, np.bool_) if lower else ~tri(n, m, k - 1, np.bool_)
     return tuple([row.copy() for row in coordinate_rows(mask)])
 
 
-@overload(np.tril_indices)
-def tril_indices(n: Any, k: Any = 0, m: Any = None) -> Any:
-    return _indices_of(tri(n, m, k, np.bool_))
-
-
-@overload(np.triu_indices)
-def triu_indices(n: Any, k: Any = 0, m: Any = None) -> Any:
-    return _indices_of(~tri(n, m, k - 1, np.bool_))
-
-
-def _matrix_shape(arr: Any) -> Any:
+@overload(np.tril_indices_from, leading=(True,))
+@overload(np.triu_indices_from, leading=(False,))
+def _indices_from(lower: bool, /, arr: Any, k: Any = 0) -> Any:
     if arr.ndim != 2:
         raise ValueError("input array must be 2-d")
-    return arr.shape
-
-
-@overload(np.tril_indices_from)
-def tril_indices_from(arr: Any, k: Any = 0) -> Any:
-    return tril_indices(_matrix_shape(arr)[0], k, arr.shape[1])
-
-
-@overload(np.triu_indices_from)
-def triu_indices_from(arr: Any, k: Any = 0) -> Any:
-    return triu_indices(_matrix_shape(arr)[0], k, arr.shape[1])
+    return _indices(lower, arr.shape[0], k, arr.shape[1])
 
 
 @overload(np.diag_indices)

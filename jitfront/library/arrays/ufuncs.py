@@ -12,18 +12,18 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.builder import constant, known
 from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL, I64, U64, ScalarType
-from jitfront.library.arrays import operands as ops
+from jitfront.library.arrays import operands
 from jitfront.library.arrays.elementwise import CLIP, COMPARISONS, LOGICAL, RULES, ScalarRule, array_power, clip
 from jitfront.library.arrays.operands import Numeric, element, native_type, numeric, shape_of, type_of
 from jitfront.library.arrays.orders import result_order
 from jitfront.library.arrays.overlap import check_writeable
-from jitfront.library.arrays.side_exits import exit_if_possible_unless, warn
+from jitfront.library.arrays.side_exits import warn
 from jitfront.library.arrays.ufunc_surrogates import GRADIENT, differentiable
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.raising import check, fail_with
 from jitfront.specialise.registry import rule
-from jitfront.specialise.side_exits import exit_unless
+from jitfront.specialise.side_exits import exit_if_possible_unless, exit_unless
 from jitfront.specialise.values import (
     NONE,
     Abstract,
@@ -80,7 +80,7 @@ def resolved_types(
     dtype: ScalarType | None = None,
     casting: str = "same_kind",
 ) -> list[ScalarType]:
-    """Those of its inputs and then its outputs, as NumPy says."""
+    """The types of that loop's inputs and then its outputs, as NumPy says."""
     dtypes = (*map(_promoted_as, inputs), *[out and out.element.dtype] * ufunc.nout)
     try:
         return [native_type(x) for x in _resolve(ufunc, dtypes, tuple(map(type, dtypes)), dtype, casting)]
@@ -92,11 +92,9 @@ def _exact_comparison(inputs: Sequence[Numeric]) -> list[ScalarType]:
     """Integers compare by value, whatever their types."""
     for own, other in (inputs, inputs[::-1]):
         type = type_of(own)
-        low, high = (
-            (other.value.low, other.value.high)
-            if isinstance(other, Scalar)
-            else (type_of(other).lowest, type_of(other).highest)
-        )
+        low, high = type_of(other).lowest, type_of(other).highest
+        if isinstance(other, Scalar):
+            low, high = other.value.low, other.value.high
         if type.lowest <= low and high <= type.highest and type.lowest <= getattr(own.value, "low", 0) <= type.highest:
             return [type, type]
     if any(isinstance(x, Scalar) and not I64.lowest <= x.value.low <= type_of(x).highest for x in inputs):
@@ -104,27 +102,30 @@ def _exact_comparison(inputs: Sequence[Numeric]) -> list[ScalarType]:
     return [U64 if type_of(x) is U64 else I64 for x in inputs]
 
 
-def merge_options(ctx: Context, ufunc: np.ufunc, operands: Sequence[Abstract]) -> Sequence[Abstract]:
+def merge_options(ctx: Context, ufunc: np.ufunc, given: Sequence[Abstract]) -> Sequence[Abstract]:
     """An array meets a number that is, say, `float` or `np.float64`: one kernel serves both, if their loops agree."""
-    for place, choice in enumerate(operands):
-        others = [x for x in operands if isinstance(x, Array)]
-        if not isinstance(choice, Choice) or len(others) != 1 or len(operands) != 2:
+    for place, choice in enumerate(given):
+        others = [x for x in given if isinstance(x, Array)]
+        if not isinstance(choice, Choice) or len(others) != 1 or len(given) != 2:
             continue
         numbers = [number for option in choice.options if (number := as_scalar(option))]
         if len(numbers) < len(choice.options) or others[0].element.kind != "f" or ufunc is np.power:
             continue
         if all(np.result_type(others[0].element.dtype, _example(x)) == others[0].element.dtype for x in numbers):
-            merged = ops.converted(ctx, numbers[0], others[0].element)
-            for tag, number in enumerate(numbers):
-                merged = ctx.b.select(
-                    ctx.b.apply("equal", choice.tag, tag), ops.converted(ctx, number, others[0].element), merged
-                )
-            return [*operands[:place], Scalar(merged, False), *operands[place + 1 :]]
-    return operands
+            values = [operands.converted(ctx, number, others[0].element) for number in numbers]
+            merged = values[0]
+            for tag, value in enumerate(values):
+                merged = ctx.b.select(ctx.b.apply("equal", choice.tag, tag), value, merged)
+            return [*given[:place], Scalar(merged, False), *given[place + 1 :]]
+    return given
 
 
 def _example(number: Scalar) -> Any:
     return (class_of(number) or float)(1)
+
+
+def with_scalars_as(ctx: Context, inputs: Sequence[Numeric], types: Sequence[ScalarType]) -> list[Numeric]:
+    return [Scalar(operands.converted(ctx, x, t), False) if isinstance(x, Scalar) else x for x, t in zip(inputs, types)]
 
 
 def elementwise(
@@ -137,14 +138,16 @@ def elementwise(
 ) -> Abstract:
     """`compute` on the broadcast inputs in these types: a scalar if there are no axes, else an array."""
     b = ctx.b
-    inputs = [Scalar(ops.converted(ctx, x, t), False) if isinstance(x, Scalar) else x for x, t in zip(inputs, types)]
+    inputs = with_scalars_as(ctx, inputs, types)
     if out is None:
-        shape: Sequence[Value] = ops.broadcast_shape(ctx, inputs)
+        shape: Sequence[Value] = operands.broadcast_shape(ctx, inputs)
     else:
         check_writeable(ctx, out, "output array is read-only")
         shape = out.shape
         for x in [*inputs, *([where] if where else [])]:
-            ops.check_broadcasts_to(ctx, x, shape, "operand of shape {} does not broadcast to the output's shape {}")
+            operands.check_broadcasts_to(
+                ctx, x, shape, "operand of shape {} does not broadcast to the output's shape {}"
+            )
 
     def body(indices: list[Value]) -> Value:
         value = compute(*(b.cast(element(ctx, x, indices, shape), type) for x, type in zip(inputs, types)))
@@ -172,7 +175,7 @@ def apply_ufunc(
     inputs = [numeric(ctx, argument) for argument in arguments]
     if out is not None:  # NumPy looks at this before the types
         check_writeable(ctx, out, "output array is read-only")
-        if ufunc is np.power and out.element.is_integer and class_of(arguments[1]) is float and ops.NUMPY < (2, 3):
+        if ufunc is np.power and out.element.is_integer and class_of(arguments[1]) is float and operands.NUMPY < (2, 3):
             raise Unsupported(Reason.ARGUMENT_TYPE("a float power of integers, in place"))  # which was allowed for 2.0
     types = loop_types(ctx, ufunc, inputs, out, dtype, casting)
     if where is not None and out is not None and out.element.kind == "c" and all(x.kind != "c" for x in types):
@@ -233,19 +236,19 @@ def _register(ufunc: np.ufunc) -> None:
         casting: Abstract = Const("same_kind"),
     ) -> Abstract:
         inputs, extra = arguments[: ufunc.nin], arguments[ufunc.nin :]
-        if len(inputs) < ufunc.nin or len(extra) > (out == NONE):
-            raise Unsupported(Reason.SIGNATURE(f"{len(arguments)} arguments"))
+        if len(inputs) < ufunc.nin or len(extra) > (1 if out == NONE else 0):
+            raise Unsupported(Reason.SIGNATURE("this number of arguments"))
         target, mask = output_array(extra[0] if extra else out), None if where == ALWAYS else numeric(ctx, where)
         if mask is not None and (target is None or type_of(mask) is not BOOL):
             raise Unsupported(Reason.OPTION("`where`, but no `out` or no mask"))
-        type = None if dtype == NONE else ops.element_type(ctx, dtype)
+        type = None if dtype == NONE else operands.element_type(ctx, dtype)
         if type is not None and ufunc in LOGICAL:
             raise Unsupported(Reason.OPTION("a dtype"))
         if (strictness := ctx.constant(casting, "casting")) != "same_kind":
             has_complex = any(type_of(numeric(ctx, x)).kind == "c" for x in inputs)
             if strictness != "unsafe" or has_complex or type is not None:
                 raise Unsupported(Reason.OPTION("this casting"))
-        if extra and ufunc in (np.maximum, np.minimum) and ops.NUMPY >= (2, 4):
+        if extra and ufunc in (np.maximum, np.minimum) and operands.NUMPY >= (2, 4):
             warn(ctx, _POSITIONAL_OUT, DeprecationWarning)
         return apply_ufunc(ctx, ufunc, inputs, target, mask, type, strictness)
 
@@ -272,11 +275,7 @@ def where_(ctx: Context, condition: Abstract, *values: Abstract) -> Abstract:
                 raise Unsupported(Reason.ARGUMENT_TYPE("an int that does not fit the dtype"))
             if known(x.value) is None and type is not I64:
                 value = ctx.b.cast(x.value, I64)
-                exit_unless(
-                    ctx,
-                    ctx.b.apply(
-                        "equal", ctx.b.cast(ctx.b.cast(value, type), I64), ctx.b.apply("maximum", value, type.lowest)
-                    ),
-                    Reason.OUT_OF_RANGE,
-                )
-    return ops.as_array(ctx, elementwise(ctx, inputs, [BOOL, type, type], ctx.b.select))
+                wrapped = ctx.b.cast(ctx.b.cast(value, type), I64)
+                fits = ctx.b.apply("equal", wrapped, ctx.b.apply("maximum", value, type.lowest))
+                exit_unless(ctx, fits, Reason.OUT_OF_RANGE)
+    return operands.as_array(ctx, elementwise(ctx, inputs, [BOOL, type, type], ctx.b.select))

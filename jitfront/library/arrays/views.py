@@ -14,17 +14,17 @@ from jitfront.ir.arrays import ArrayBuilder, Link, View
 from jitfront.ir.builder import FALSE, TRUE, as_value, known
 from jitfront.ir.graph import Value
 from jitfront.ir.types import I64, MAX_SIZE, c_order
-from jitfront.library.arrays import operands as ops
+from jitfront.library.arrays import operands
 from jitfront.library.arrays.conversion import in_fortran_order_if, reshaped_copy
 from jitfront.library.arrays.creation import checked_shape
-from jitfront.library.arrays.side_exits import exit_if_possible_unless
+from jitfront.library.arrays.orders import stride
 from jitfront.library.primitives import constant, replaced, statically_known, unsupported, upto, view, without
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
 from jitfront.specialise.raising import check, fail_with
 from jitfront.specialise.registry import intrinsic, overload, rule
-from jitfront.specialise.side_exits import exit_unless
+from jitfront.specialise.side_exits import exit_if_possible_unless, exit_unless
 from jitfront.specialise.values import (
     Abstract,
     Array,
@@ -42,24 +42,24 @@ from jitfront.specialise.values import (
 
 @rule(np.shape, np.ndarray.shape)
 def shape(ctx: Context, a: Abstract) -> Abstract:
-    return ops.shape_tuple(ops.shape_of(ops.numeric(ctx, a)))
+    return operands.shape_tuple(operands.shape_of(operands.numeric(ctx, a)))
 
 
 @rule(np.ndim, np.ndarray.ndim)
 def ndim(ctx: Context, a: Abstract) -> Abstract:
-    return Const(len(ops.shape_of(ops.numeric(ctx, a))))
+    return Const(len(operands.shape_of(operands.numeric(ctx, a))))
 
 
 @rule(np.size)
 def size(ctx: Context, a: Abstract, axis: Abstract = Const(None)) -> Abstract:
-    sizes = ops.shape_of(ops.numeric(ctx, a))
+    sizes = operands.shape_of(operands.numeric(ctx, a))
     if axis == Const(None):
         return python_number(ctx.b.count(sizes))
     try:
-        np.size(np.empty((1,) * len(sizes)), ctx.constant(python_number(ops.integer(ctx, axis)), "the axis"))
+        np.size(np.empty((1,) * len(sizes)), ctx.constant(python_number(operands.integer(ctx, axis)), "the axis"))
     except IndexError as error:  # whose class depends on the version
         fail_with(ctx, error)
-    return python_number(sizes[ops.axis_of(ctx, axis, len(sizes))])
+    return python_number(sizes[operands.axis_of(ctx, axis, len(sizes))])
 
 
 @rule(np.ndarray.size)
@@ -69,10 +69,10 @@ def size_attribute(ctx: Context, a: Abstract) -> Abstract:
 
 @rule(np.ndarray.strides)
 def strides(ctx: Context, a: Abstract) -> Abstract:
-    b, array = ctx.b, ops.as_array(ctx, a)
+    b, array = ctx.b, operands.as_array(ctx, a)
     # Otherwise a stride is arbitrary.
     exit_unless(ctx, b.all(*(b.apply("greater", size, 1) for size in array.shape)), Reason.LAYOUT)
-    return ops.shape_tuple([b.pure("stride", [array.value], I64, axis=axis) for axis in range(array.rank)])
+    return operands.shape_tuple([stride(b, array.value, axis) for axis in range(array.rank)])
 
 
 def _register_type_query(query: Any) -> None:
@@ -101,7 +101,7 @@ for _query in (np.result_type, np.can_cast, np.finfo, np.iinfo):
 
 @rule(np.ndarray.dtype)
 def dtype(ctx: Context, a: Abstract) -> Abstract:
-    return Const(ops.type_of(ops.numeric(ctx, a)).dtype)
+    return Const(operands.type_of(operands.numeric(ctx, a)).dtype)
 
 
 @overload(np.ndarray.itemsize)
@@ -137,15 +137,15 @@ def read_flag(ctx: Context, array: Abstract, name: str) -> Abstract:
         return python_number(b.any(ordered, b.apply("equal", b.count(array.shape), 0)) if pairs else ordered)
     expected, packed = as_value(array.element.itemsize), as_value(True)
     for axis in axes:
-        stride, length = b.pure("stride", [array.value], I64, axis=axis), array.shape[axis]
-        packed = b.all(packed, b.any(b.apply("equal", length, 1), b.apply("equal", stride, expected)))
+        step, length = stride(b, array.value, axis), array.shape[axis]
+        packed = b.all(packed, b.any(b.apply("equal", length, 1), b.apply("equal", step, expected)))
         expected = b.multiply(expected, length)
     return python_number(b.any(packed, b.apply("equal", b.count(array.shape), 0)))
 
 
 @intrinsic
 def _part(ctx: Context, a: Abstract, imaginary: Const) -> Abstract:
-    operand = ops.numeric(ctx, a)
+    operand = operands.numeric(ctx, a)
     if isinstance(operand, Scalar):
         return scalar(ctx.b.apply("imag" if imaginary.value else "real", operand.value), operand.python)
     return ctx.array(ctx.b.part(operand.value, imaginary.value))
@@ -186,23 +186,28 @@ def iscomplexobj(x: Any) -> Any:
 
 @intrinsic
 def normalized_axis(ctx: Context, axis: Abstract, rank: Const) -> Abstract:
-    return Const(ops.axis_of(ctx, axis, rank.value))
+    return Const(operands.axis_of(ctx, axis, rank.value))
 
 
 @intrinsic
 def normalized_axes(ctx: Context, axes: Abstract, rank: Const) -> Abstract:
     """A tuple of distinct axes, from None for all, an int, or a sequence."""
-    listed = (
-        lift(tuple(ctx.constant(x, "the axis") for x in ops.fixed_items(ctx, axes, "the axes")))
-        if ops.is_sequence(axes)
-        else axes
-    )
-    return lift(tuple(ops.axes_of(ctx, listed, rank.value)))
+    if operands.is_sequence(axes):
+        axes = lift(tuple(ctx.constant(x, "the axis") for x in operands.fixed_items(ctx, axes, "the axes")))
+    return lift(tuple(operands.axes_of(ctx, axes, rank.value)))
 
 
 def _permuted(a: Any, axes: Any, readonly: bool = False) -> Any:
     links = tuple([(place, axis, 1) for place, axis in enumerate(axes)])
     return view(a, tuple([a.shape[axis] for axis in axes]), (0,) * a.ndim, links, readonly)
+
+
+def with_axis(a: Any, axis: Any) -> Any:
+    """The array and the number of an axis. For None, that is the one axis of the flattened array."""
+    a = np.asarray(a)
+    if axis is not None and not a.ndim:
+        unsupported(Reason.ARGUMENT_SHAPE, "an axis of a 0-d array")
+    return (a.reshape(-1), 0) if axis is None else (a, normalized_axis(axis, a.ndim))
 
 
 def along(a: Any, axis: int, index: Any) -> Any:
@@ -250,7 +255,7 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Any:
 
 @intrinsic
 def _reshaped(ctx: Context, a: Array, shape: Abstract) -> Abstract:
-    b, sizes, total = ctx.b, ops.sizes_of(ctx, shape), ctx.b.count(a.shape)
+    b, sizes, total = ctx.b, operands.sizes_of(ctx, shape), ctx.b.count(a.shape)
     product, unknown, too_large = as_value(1), as_value(0), as_value(False)
     for size in sizes:
         inferred = b.apply("less", size, 0)
@@ -262,7 +267,7 @@ def _reshaped(ctx: Context, a: Array, shape: Abstract) -> Abstract:
     divides = b.all(b.apply("not_equal", product, 0), b.apply("equal", b.multiply(rest, product), total))
     fits = b.select(b.apply("equal", unknown, 1), divides, b.apply("equal", product, total))
     fits = TRUE if known(product) == 1 and known(unknown) == 1 else b.all(fits, b.invert(too_large))
-    check(ctx, fits, ValueError, "cannot reshape array of size {} into shape {}", total, ops.shape_tuple(sizes))
+    check(ctx, fits, ValueError, "cannot reshape array of size {} into shape {}", total, operands.shape_tuple(sizes))
     sizes = [b.bounded(b.select(b.apply("less", size, 0), rest, size), 0, MAX_SIZE) for size in sizes]
     if (links := _links(b, a, sizes)) is not None:
         return ctx.array(b.view(View(a.value, sizes, [as_value(0)] * a.rank, links)))
@@ -280,7 +285,7 @@ def _reshaped(ctx: Context, a: Array, shape: Abstract) -> Abstract:
 
 
 def _links(b: ArrayBuilder, a: Array, sizes: Sequence[Value]) -> list[Link] | None:
-    """Those of a view, if only axes of size 1 come or go. Out of C's order, one axis may also be split."""
+    """The links of a view, if only axes of size 1 come or go. Out of C's order, one axis may also be split."""
     own, new = ([axis for axis, n in enumerate(shape) if known(n) != 1] for shape in (a.shape, sizes))
     if [a.shape[axis] for axis in own] == [sizes[axis] for axis in new]:
         return [(axis, base, as_value(1)) for axis, base in zip(new, own)]
@@ -296,7 +301,7 @@ def _links(b: ArrayBuilder, a: Array, sizes: Sequence[Value]) -> list[Link] | No
 def _strides_fall(b: ArrayBuilder, array: Value) -> Value:
     holds, sizes = as_value(True), b.shape(array)
     for pair in itertools.combinations(range(len(sizes)), 2):
-        outer, inner = (b.apply("absolute", b.pure("stride", [array], I64, axis=axis)) for axis in pair)
+        outer, inner = (b.apply("absolute", stride(b, array, axis)) for axis in pair)
         unused = (b.apply("less_equal", sizes[axis], 1) for axis in pair)
         holds = b.all(holds, b.any(b.apply("greater_equal", outer, inner), *unused))
     return b.any(holds, b.apply("equal", b.count(sizes), 0))
@@ -310,7 +315,7 @@ def _must_copy(b: ArrayBuilder, a: Array, sizes: Sequence[Value]) -> Value:
         inner = [a.type.order[a.type.order.index(axis) + 1 :] for axis in range(a.rank)]
         steps = [b.count([a.shape[axis] for axis in axes]) for axes in inner]
     else:
-        steps = [b.pure("stride", [a.value], I64, axis=axis) for axis in range(a.rank)]
+        steps = [stride(b, a.value, axis) for axis in range(a.rank)]
     cuts, result = [b.count(sizes[:end]) for end in range(1, len(sizes))], as_value(False)
     for axis in range(1, a.rank):
         moving = [b.apply("greater", size, 1) for size in a.shape[axis - 1 : axis + 1]]
@@ -323,7 +328,7 @@ def _must_copy(b: ArrayBuilder, a: Array, sizes: Sequence[Value]) -> Value:
 @overload(np.reshape)
 def reshape(a: Any, shape: Any, order: Any = "C") -> Any:
     if isinstance(a, np.generic) or order not in ("C", "F"):
-        unsupported(Reason.ARGUMENT_SHAPE, "a scalar, or this order")
+        unsupported(Reason.OPTION, "a scalar, or this order")
     if order == "F":
         return _reshaped(np.asarray(a).T, shape if np.isscalar(shape) else shape[::-1]).T
     return _reshaped(np.asarray(a), shape)
@@ -400,7 +405,8 @@ def stretched(array: Any, shape: Any, readonly: bool) -> Any:
 
 @overload(np.diagonal, np.ndarray.diagonal)
 def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Any:
-    a, offset, _ = np.asarray(a), operator.index(offset), (operator.index(axis1), operator.index(axis2))
+    a, offset = np.asarray(a), operator.index(offset)
+    operator.index(axis1), operator.index(axis2)  # NumPy raises their TypeError before it looks at the rank
     if a.ndim < 2:
         raise ValueError("diag requires an array of at least two dimensions")
     rows, columns = normalized_axis(axis1, a.ndim), normalized_axis(axis2, a.ndim)
@@ -409,9 +415,7 @@ def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Any:
     rest = without(without(upto(a.ndim), max(rows, columns)), min(rows, columns))
     row, column = max(-offset, 0), max(offset, 0)
     count = max(min(a.shape[rows] - row, a.shape[columns] - column), 0)
-    links = tuple([(place, axis, 1) for place, axis in enumerate(rest)]) + (
-        (len(rest), rows, 1),
-        (len(rest), columns, 1),
-    )
+    kept = tuple([(place, axis, 1) for place, axis in enumerate(rest)])
+    links = kept + ((len(rest), rows, 1), (len(rest), columns, 1))
     starts = replaced(replaced((0,) * a.ndim, rows, row), columns, column)
     return view(a, tuple([a.shape[axis] for axis in rest]) + (count,), starts, links, True)

@@ -17,7 +17,7 @@ from jitfront.library.arrays.operands import integer
 from jitfront.library.language import numbers
 from jitfront.library.language.collections_module import modelled_method
 from jitfront.library.language.integers import receiver
-from jitfront.library.primitives import ABSENT, guard, unsupported
+from jitfront.library.primitives import ABSENT, guard, require_type, unsupported
 from jitfront.specialise import iterators
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.containers import present
@@ -86,8 +86,7 @@ def _round_digits(ctx: Context, number: Abstract, digits: Abstract) -> Abstract:
 
 @overload(round)
 def round_(number: Any, ndigits: Any = None) -> Any:
-    if not isinstance(number, (int, float, np.integer, np.floating)):
-        unsupported(Reason.ARGUMENT_TYPE, "something other than a real number")
+    require_type(number, (int, float, np.integer, np.floating), "a real number")
     if ndigits is None:
         return int(number if isinstance(number, (int, np.integer)) else np.rint(number))
     if isinstance(number, np.generic):
@@ -109,14 +108,10 @@ def conjugate_complex(number: Any, /) -> complex:
     return complex(receiver(number, complex).real, -number.imag)
 
 
-@overload(float.conjugate)
-def conjugate_float(number: Any, /) -> float:
-    return float(receiver(number, float))
-
-
-@overload(int.conjugate)
-def conjugate_int(number: Any, /) -> int:
-    return int(receiver(number, int))
+@overload(int.conjugate, leading=(int,))
+@overload(float.conjugate, leading=(float,))
+def conjugate_real(cls: Any, number: Any, /) -> Any:
+    return cls(receiver(number, cls))
 
 
 @overload(float.is_integer)
@@ -137,7 +132,7 @@ def iter_(ctx: Context, iterable: Abstract, /) -> Abstract:
 
 
 def _is_generator(ctx: Context, value: Abstract) -> bool:
-    """One of those can only be run whole, by a loop."""
+    """A generator can only be run whole, by a loop."""
     return (
         isinstance(value, VirtualContainer) and iterators.is_iterator(value) and ctx.content(value).maker is generator
     )
@@ -164,7 +159,7 @@ def _in_step(ctx: Context, iterables: Sequence[Abstract]) -> tuple[Virtual, ...]
     """Python takes an item from each before it finds that a later one has ended, which shows if that makes a call."""
     cursors = tuple(iterators.cursor(ctx, iterable) for iterable in iterables)
     for place, at in enumerate(cursors[:-1]):
-        if any(isinstance(part, Virtual) and part.maker is map for part in parts(at)):
+        if any(made_by(part, map) for part in parts(at)):
             own, later = (iterators.remaining(ctx, x) for x in (at, Virtual(zip, cursors[place + 1 :])))
             exit_unless(ctx, ctx.b.apply("less_equal", own, later), Reason.SHAPES)
     return cursors
@@ -246,11 +241,7 @@ def sum_(iterable: Any, /, start: Any = 0) -> Any:
             if type(item) is float or _SUM_COMPENSATES_ALL:
                 error += _rounding_error(total, float(item))
             total = total + item
-        elif (
-            _is_compensated(total)
-            and type(total) is complex
-            and (type(item) is complex or isinstance(item, (int, float)))
-        ):
+        elif _SUM_COMPENSATES_ALL and type(total) is complex and _is_python_number(item):
             error += _rounding_error(total.real, float(item.real))
             if type(item) is complex:
                 imaginary_error += _rounding_error(total.imag, item.imag)
@@ -260,6 +251,10 @@ def sum_(iterable: Any, /, start: Any = 0) -> Any:
             in_a_loop = in_a_loop and _is_compensated(later) and type(later) is not type(total)
             total, error, imaginary_error = later, 0.0, 0.0
     return _corrected(total, error, imaginary_error, in_a_loop)
+
+
+def _is_python_number(item: Any) -> bool:
+    return type(item) is complex or isinstance(item, (int, float))
 
 
 def _is_compensated(total: Any) -> bool:
@@ -312,7 +307,9 @@ def _better(ctx: Context, compare: Const, best: Abstract, item: Abstract) -> Abs
     return either(ctx, wins.value, lambda: item, lambda: best)
 
 
-def _extreme(compare: Any, arguments: Any, key: Any, default: Any) -> Any:
+@overload(min, leading=(operator.lt,))
+@overload(max, leading=(operator.gt,))
+def _extreme(compare: Any, /, *arguments: Any, key: Any = None, default: Any = ABSENT) -> Any:
     if not arguments or (len(arguments) > 1 and default is not ABSENT):
         unsupported(Reason.SIGNATURE, "these arguments")
     best, best_key = ABSENT, ABSENT
@@ -330,22 +327,10 @@ def _extreme(compare: Any, arguments: Any, key: Any, default: Any) -> Any:
     return default
 
 
-def _given_rule(ctx: Context, value: Abstract) -> Abstract:
+@functools.partial(intrinsic, splits=False)
+def _given(ctx: Context, value: Abstract) -> Abstract:
     """A value that is known not to be `ABSENT`."""
     return present(ctx, value, Const(ABSENT), lambda: fail_with(ctx, AssertionError()))
-
-
-_given = intrinsic(_given_rule, splits=False)
-
-
-@overload(min)
-def min_(*arguments: Any, key: Any = None, default: Any = ABSENT) -> Any:
-    return _extreme(operator.lt, arguments, key, default)
-
-
-@overload(max)
-def max_(*arguments: Any, key: Any = None, default: Any = ABSENT) -> Any:
-    return _extreme(operator.gt, arguments, key, default)
 
 
 def _of_numbers(compare: Any, ctx: Context, arguments: Sequence[Abstract]) -> Abstract | None:

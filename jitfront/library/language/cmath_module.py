@@ -11,34 +11,25 @@ import numpy as np
 from jitfront.diagnostics.reasons import Reason
 from jitfront.library.language.math_module import operation_for, real
 from jitfront.library.language.strict import computed
-from jitfront.library.primitives import guard, unsupported
-from jitfront.specialise.context import Context
-from jitfront.specialise.registry import overload, rule
-from jitfront.specialise.values import Abstract, Const
+from jitfront.library.primitives import guard, require_type
+from jitfront.specialise.registry import overload
 
 _FUNCTIONS = "sqrt exp log sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh".split()
 
 
 def _number(z: Any) -> complex:
-    if not isinstance(z, (int, float, complex, np.number)):
-        unsupported(Reason.ARGUMENT_TYPE, "something other than a number")
+    require_type(z, (int, float, complex, np.number), "a number")
     return complex(z)
 
 
-def _where_finite(operation: str, z: Any) -> Any:
+def _where_finite(operation: str, z: Any, /) -> Any:
     result = computed(operation, _number(z))
     guard(np.isfinite(_number(z)) & np.isfinite(result), Reason.NOT_FINITE)
     return result
 
 
-def _register(name: str) -> None:
-    @rule(getattr(cmath, name))
-    def call(ctx: Context, z: Abstract, /) -> Abstract:
-        return ctx.call(Const(_where_finite), Const(operation_for(name)), z)
-
-
 for _name in _FUNCTIONS:
-    _register(_name)
+    overload(getattr(cmath, _name), leading=(operation_for(_name),))(_where_finite)
 
 
 @overload(cmath.log10)
@@ -69,16 +60,8 @@ def rect(r: Any, phi: Any, /) -> complex:
     return complex(length * math.cos(angle), length * math.sin(angle))
 
 
-@overload(cmath.isnan)
-def isnan(z: Any, /) -> bool:
-    return bool(np.isnan(_number(z)))
-
-
-@overload(cmath.isinf)
-def isinf(z: Any, /) -> bool:
-    return bool(np.isinf(_number(z)))
-
-
-@overload(cmath.isfinite)
-def isfinite(z: Any, /) -> bool:
-    return bool(np.isfinite(_number(z)))
+@overload(cmath.isnan, leading=(np.isnan,))
+@overload(cmath.isinf, leading=(np.isinf,))
+@overload(cmath.isfinite, leading=(np.isfinite,))
+def _classify(ufunc: Any, z: Any, /) -> bool:
+    return bool(ufunc(_number(z)))

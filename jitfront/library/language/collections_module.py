@@ -5,6 +5,7 @@ A *model* is a class whose methods are compiled in place of those of one of thes
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections import Counter, defaultdict, deque
 from collections.abc import Hashable
@@ -21,7 +22,7 @@ from jitfront.specialise.context import Context
 from jitfront.specialise.externals import ANY_INDEX, ANY_KEY
 from jitfront.specialise.materialise import box
 from jitfront.specialise.registry import intrinsic, overload, rule
-from jitfront.specialise.values import NONE, Abstract, Const, External, Scalar, Virtual, as_scalar, class_of, make_tuple
+from jitfront.specialise.values import Abstract, Const, External, Scalar, Virtual, as_scalar, class_of, make_tuple
 
 _FACTORIES = tuple(map(Const, (int, float, list, set, dict)))
 
@@ -57,16 +58,14 @@ def _changes(queue: External) -> set[Hashable]:
 
 
 @intrinsic
-def _begin_iteration(ctx: Context, queue: External) -> Abstract:
+def _begin_iteration(ctx: Context, queue: External) -> None:
     ctx.state = ctx.state._replace(changed=ctx.state.changed - _changes(queue))
-    return NONE
 
 
 @intrinsic
-def _require_unchanged(ctx: Context, queue: External) -> Abstract:
+def _require_unchanged(ctx: Context, queue: External) -> None:
     if _changes(queue) <= ctx.state.changed:
         raise Unsupported(Reason.CHANGED_IN_LOOP("a deque"))
-    return NONE
 
 
 def _items_of(queue: Any, items: Any) -> Any:
@@ -76,18 +75,14 @@ def _items_of(queue: Any, items: Any) -> Any:
         _require_unchanged(queue)
 
 
-def _put(ctx: Context, method: Const, queue: External, item: Abstract) -> Abstract:
+@functools.partial(intrinsic, splits=False)
+def _add(ctx: Context, method: Const, queue: External, item: Abstract) -> None:
     externals.store(ctx, method.value, (queue, item), ANY_INDEX, *_changes(queue))
-    return NONE
-
-
-_add = intrinsic(_put, splits=False)
 
 
 @intrinsic
-def _remove(ctx: Context, method: Const, queue: External) -> Abstract:
+def _remove(ctx: Context, method: Const, queue: External) -> None:
     externals.write(ctx, method.value, (queue,), ANY_INDEX, *_changes(queue))
-    return NONE
 
 
 @intrinsic
@@ -130,7 +125,7 @@ class _Deque:
         _add(deque.appendleft, self, item)
 
     def extend(self, iterable: Any, /) -> None:
-        """A container is read first: that may leave to Python, which cannot take over after a write."""
+        """A container is read first: that may take a side exit, and there can be none after a write."""
         for item in list(iterable) if isinstance(iterable, (list, tuple, deque)) else iterable:
             self.append(item)
 
@@ -155,7 +150,7 @@ def _as_dict(ctx: Context, table: External) -> External:
     return External(table.value, ctx.decisions.stand_ins.setdefault(("entries", id(table.example)), {}), None)
 
 
-_entries = intrinsic(_as_dict)
+_entries, _check_key = intrinsic(_as_dict), intrinsic(containers.check_key)
 
 
 @rule(defaultdict)
@@ -186,15 +181,8 @@ def _counter(ctx: Context, keys: Abstract) -> Abstract:
 
 
 @intrinsic
-def _check_key(ctx: Context, key: Abstract) -> Abstract:
-    containers.check_key(ctx, key)
-    return NONE
-
-
-@intrinsic
-def _note_key(ctx: Context, table: External, key: Abstract) -> Abstract:
+def _note_key(ctx: Context, table: External, key: Abstract) -> None:
     externals.note_written(ctx, containers.key_holder(ctx, table), ANY_KEY, key)
-    return NONE
 
 
 @overload(Counter)

@@ -24,9 +24,9 @@ def _require_dict(value: Abstract) -> None:
 
 
 def size(ctx: Context, table: Abstract) -> Value:
-    return (
-        externals.read_length(ctx, table) if isinstance(table, External) else as_value(len(containers.keys(ctx, table)))
-    )
+    if isinstance(table, External):
+        return externals.read_length(ctx, table)
+    return as_value(len(containers.keys(ctx, table)))
 
 
 def fail_missing(ctx: Context, key: Abstract) -> NoReturn:
@@ -55,10 +55,7 @@ def get(ctx: Context, table: Abstract, key: Abstract, default: Abstract = NONE, 
     return containers.entry(ctx, table, key, lambda: default)
 
 
-@intrinsic
-def _delete(ctx: Context, table: Abstract, key: Abstract) -> Abstract:
-    containers.delete_entry(ctx, table, key)
-    return NONE
+_delete = intrinsic(containers.delete_entry)
 
 
 @overload(dict.pop)
@@ -80,7 +77,7 @@ def setdefault(table: Any, key: Any, default: Any = None, /) -> Any:
 
 @overload(dict.update)
 def update(table: Any, other: Any = (), /, **more: Any) -> None:
-    for key, value in list(other.items()) if isinstance(other, dict) else other:  # reading may leave to Python
+    for key, value in list(other.items()) if isinstance(other, dict) else other:  # reading may take a side exit
         table[key] = value
     for key, value in more.items():
         table[key] = value
@@ -111,10 +108,9 @@ def merge_keywords(target: Any, mapping: Any) -> None:
 @shortcut(protocol.merge_keywords)
 def _into_empty(ctx: Context, arguments: Sequence[Abstract]) -> Abstract | None:
     target, mapping = arguments
-    if (
-        not (isinstance(target, VirtualContainer) and isinstance(mapping, VirtualContainer) and mapping.cls is dict)
-        or ctx.content(target).items
-    ):
+    if not (isinstance(target, VirtualContainer) and isinstance(mapping, VirtualContainer)):
+        return None
+    if mapping.cls is not dict or ctx.content(target).items:
         return None
     ctx.update(target, ctx.content(mapping))
     return NONE

@@ -47,20 +47,13 @@ def globals_(ctx: Context) -> Abstract:
     return binding.globals_of(ctx.position.activation.namespace)
 
 
-@rule(protocol.make_cell, splits=False)
-def make_cell(ctx: Context, value: Abstract) -> Abstract:
-    return containers.new_cell(ctx, value)
+rule(protocol.make_cell, splits=False)(containers.new_cell)
+rule(protocol.store_cell, splits=1)(containers.store_cell)
 
 
 @rule(protocol.load_cell)
 def load_cell(ctx: Context, cell: Abstract, name: Const, free: Const) -> Abstract:
     return containers.load_cell(ctx, cell, name.value, free.value)
-
-
-@rule(protocol.store_cell, splits=1)
-def store_cell(ctx: Context, cell: Abstract, value: Abstract) -> Abstract:
-    containers.store_cell(ctx, cell, value)
-    return Const(None)
 
 
 @rule(protocol.make_function, splits=False)
@@ -108,7 +101,7 @@ def partial(ctx: Context, function: Abstract, /, *arguments: Abstract, **keyword
 
 
 def store_global(ctx: Context, home: Abstract, name: Abstract, value: Abstract) -> None:
-    """Other functions of the module learn the new form when they meet it."""
+    """Other functions of the module learn the new type when they meet it."""
     assert isinstance(home, External)
     ctx.escape([value])
     for position in ctx.user_positions():
@@ -131,8 +124,8 @@ def import_name(ctx: Context, _namespace: Abstract, name: Const, members: Abstra
     for needed in (*prefixes, *(f"{name.value}.{member}" for member in concrete(members) or ())):
         if getattr(getattr(sys.modules.get(needed), "__spec__", None), "_initializing", False):
             raise Unsupported(Reason.IMPORT(f"{needed}, which is still under way"))  # and which Python waits for
-    found = [_loaded(ctx, x) for x in (name.value, name.value.partition(".")[0])]
-    return found[members == NONE]
+    module, package = _loaded(ctx, name.value), _loaded(ctx, name.value.partition(".")[0])
+    return package if members == NONE else module
 
 
 def _imports_quietly(name: str) -> bool:

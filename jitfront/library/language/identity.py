@@ -53,13 +53,13 @@ def _has_object(value: Abstract) -> bool:
 def _own_object(ctx: Context, value: Abstract) -> Value | None:
     """A float has one if it was read from it, or is a module's constant such as `np.nan`."""
     if isinstance(value, Scalar) and value.python and value.type is F64:
-        return op.operands[0] if (op := value.value.made_by("unbox")) and op.attributes["python"] else None
+        return op.value if (op := value.value.made_by(ops.Unbox)) and op.python else None
     is_nan = isinstance(value, Const) and any(value.value is nan for nan in (np.nan, math.nan))
     return box(ctx, value) if is_nan or _has_object(value) else None
 
 
 @intrinsic
-def comparing_floats(ctx: Context, a: Abstract, b: Abstract) -> Abstract:
+def comparing_floats(ctx: Context, a: Abstract, b: Abstract) -> None:
     """Before a container compares two items, which if they are NaN are equal only if they are one object."""
     constants = [x for x in (a, b) if isinstance(x, Const)]
     if class_of(a) is class_of(b) and has_python(ctx) and all(x.value != x.value for x in constants):
@@ -68,7 +68,6 @@ def comparing_floats(ctx: Context, a: Abstract, b: Abstract) -> Abstract:
             is_named = isinstance(one, Const) and _own_object(ctx, one)
             if is_named and isinstance(other, Scalar) and not _own_object(ctx, other) and not ctx.policy.fullgraph:
                 raise GiveUp(Reason.IDENTITY("a search for np.nan among numbers"))
-    return NONE
 
 
 def _is_older(array: Array | NativeList, view: Abstract) -> bool:
@@ -80,11 +79,7 @@ def _identical(ctx: Context, a: Abstract, b: Abstract) -> Value:
     if isinstance(a, Const) and isinstance(b, Const):
         return as_value(a.value is b.value)
     classes = {class_of(a), class_of(b)}
-    if (
-        (len(classes) == 2 and None not in classes)
-        or isinstance(a, VirtualContainer)
-        or isinstance(b, VirtualContainer)
-    ):
+    if (len(classes) == 2 and None not in classes) or VirtualContainer in (type(a), type(b)):
         return as_value(isinstance(a, VirtualContainer) and a == b)
     x, y = as_scalar(a), as_scalar(b)
     if x and y and x.type is BOOL:
@@ -99,7 +94,7 @@ def _identical(ctx: Context, a: Abstract, b: Abstract) -> Value:
             return as_value(a.value is b.value)
         if _is_older(a, b) or _is_older(b, a):
             return as_value(False)
-        if all(x.value.made_by("view", "part", "reshape", "alloc", "map") for x in (a, b)):
+        if all(isinstance(x.value.op, (ops.View, ops.Part, ops.Reshape, ops.Alloc, ops.Map)) for x in (a, b)):
             return as_value(False)
         return test(ctx.b, ops.Same(*(root_of(ctx, x) if isinstance(x, Array) else x.value for x in (a, b))))
     if isinstance(a, Virtual) and b in (NONE, Const(ABSENT), Const(MISSING)):

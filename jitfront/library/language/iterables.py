@@ -16,7 +16,7 @@ from jitfront.library.arrays.consumers import goes_only_to
 from jitfront.library.arrays.creation import checked_shape
 from jitfront.library.arrays.grids import unravelled
 from jitfront.library.arrays.side_exits import preferably
-from jitfront.library.primitives import ABSENT, constant, fixed_items, guard, unsupported, upto
+from jitfront.library.primitives import ABSENT, constant, fixed_items, guard, require_type, unsupported, upto
 from jitfront.specialise import containers, hazards
 from jitfront.specialise.context import Context
 from jitfront.specialise.raising import fail_with
@@ -44,8 +44,7 @@ def is_ordered(key: Any) -> Any:
     """Among keys that are, all stable sorts agree."""
     if isinstance(key, (tuple, list)):
         return all([is_ordered(part) for part in key])
-    if not isinstance(key, (int, float, str, np.integer, np.floating, np.bool_)):
-        unsupported(Reason.ARGUMENT_TYPE, "keys other than real numbers, strings and tuples of them")
+    require_type(key, (int, float, str, np.integer, np.floating, np.bool_), "a key of real numbers and strings")
     return bool(key == key)
 
 

@@ -13,7 +13,7 @@ from jitfront.ir.ops import ELEMENTWISE
 from jitfront.ir.types import F64, I64
 from jitfront.library.language.numbers import by_python
 from jitfront.library.language.strict import computed
-from jitfront.library.primitives import ABSENT, guard, unsupported
+from jitfront.library.primitives import ABSENT, guard, require_type
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.materialise import box
@@ -26,14 +26,13 @@ _NEVER_FAIL = "cbrt tanh fabs copysign asinh atan atan2 erf erfc".split()
 
 
 def real(x: Any) -> float:
-    if not isinstance(x, (int, float, np.generic, np.ndarray)):
-        unsupported(Reason.ARGUMENT_TYPE, "something other than a real number")
+    require_type(x, (int, float, np.generic, np.ndarray), "a real number")
     return float(x)
 
 
 def operation_for(function: str) -> str:
     """The IR's name for a function of `math` or `cmath`."""
-    return "absolute" if function == "fabs" else f"arc{function[1:]}" if function[0] == "a" else function
+    return "absolute" if function == "fabs" else f"arc{function[1:]}" if function.startswith("a") else function
 
 
 def _checked(operation: str, overflows: bool, *inputs: float) -> Any:
@@ -82,46 +81,29 @@ def pow_(x: Any, y: Any, /) -> Any:
     return _checked("power", real(x) != 0, real(x), real(y))
 
 
-@overload(math.floor)
-def floor(x: Any, /) -> int:
-    return int(x) if isinstance(x, int) else int(np.floor(real(x)))
-
-
-@overload(math.ceil)
-def ceil(x: Any, /) -> int:
-    return int(x) if isinstance(x, int) else int(np.ceil(real(x)))
+@overload(math.floor, leading=(np.floor,))
+@overload(math.ceil, leading=(np.ceil,))
+def _whole(ufunc: Any, x: Any, /) -> int:
+    return int(x) if isinstance(x, int) else int(ufunc(real(x)))
 
 
 @overload(math.trunc)
 def trunc(x: Any, /) -> int:
-    if not isinstance(x, (int, float)):
-        unsupported(Reason.ARGUMENT_TYPE, "something other than an int or a float")
+    require_type(x, (int, float), "an int or a float")
     return int(x)
 
 
-@overload(math.isnan)
-def isnan(x: Any, /) -> bool:
-    return bool(np.isnan(real(x)))
+@overload(math.isnan, leading=(np.isnan,))
+@overload(math.isinf, leading=(np.isinf,))
+@overload(math.isfinite, leading=(np.isfinite,))
+def _classify(ufunc: Any, x: Any, /) -> bool:
+    return bool(ufunc(real(x)))
 
 
-@overload(math.isinf)
-def isinf(x: Any, /) -> bool:
-    return bool(np.isinf(real(x)))
-
-
-@overload(math.isfinite)
-def isfinite(x: Any, /) -> bool:
-    return bool(np.isfinite(real(x)))
-
-
-@overload(math.radians)
-def radians(x: Any, /) -> float:
-    return real(x) * (math.pi / 180)
-
-
-@overload(math.degrees)
-def degrees(x: Any, /) -> float:
-    return real(x) * (180 / math.pi)
+@overload(math.radians, leading=(math.pi / 180,))
+@overload(math.degrees, leading=(180 / math.pi,))
+def _scale(factor: float, x: Any, /) -> float:
+    return real(x) * factor
 
 
 @overload(math.isclose)
@@ -129,7 +111,7 @@ def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> bool:
     x, y, relative, absolute = real(a), real(b), real(rel_tol), real(abs_tol)
     if relative < 0 or absolute < 0:
         raise ValueError("tolerances must be non-negative")
-    if x == y or isinf(x) or isinf(y):
+    if x == y or math.isinf(x) or math.isinf(y):
         return x == y
     gap = abs(y - x)
     return gap <= abs(relative * y) or gap <= abs(relative * x) or gap <= absolute
@@ -202,7 +184,7 @@ def comb(n: Any, k: Any, /) -> int:
 def modf(x: Any, /) -> tuple[float, float]:
     value = real(x)
     whole = float(np.trunc(value))
-    return math.copysign(0.0 if isinf(value) else value - whole, value), whole
+    return math.copysign(0.0 if math.isinf(value) else value - whole, value), whole
 
 
 # The rest is left to Python's own C code, for arguments on which that cannot fail.
@@ -213,20 +195,12 @@ def _by_python(ctx: Context, function: Const, *arguments: Abstract) -> Abstract:
     return by_python(ctx, function.value, F64, *arguments)
 
 
-def _away_from_poles(x: Any, largest: float) -> float:
+@overload(math.gamma, leading=(math.gamma, 171.6))
+@overload(math.lgamma, leading=(math.lgamma, 1e300))
+def _away_from_poles(function: Any, largest: float, x: Any, /) -> Any:
     value = real(x)
-    guard(1e-300 < abs(value) < largest and (value > 0 or value != np.floor(value)), Reason.NOT_FINITE)
-    return value
-
-
-@overload(math.gamma)
-def gamma(x: Any, /) -> Any:
-    return _by_python(math.gamma, _away_from_poles(x, 171.6))
-
-
-@overload(math.lgamma)
-def lgamma(x: Any, /) -> Any:
-    return _by_python(math.lgamma, _away_from_poles(x, 1e300))
+    guard(1e-300 < abs(value) < largest and (value > 0 or value != np.floor(value)), Reason.OUT_OF_RANGE)
+    return _by_python(function, value)
 
 
 @overload(math.fsum)
@@ -252,9 +226,8 @@ def frexp(ctx: Context, x: Abstract, /) -> Abstract:
 
 @overload(math.ldexp)
 def ldexp(x: Any, i: Any, /) -> Any:
-    if not isinstance(i, int):
-        unsupported(Reason.ARGUMENT_TYPE, "an exponent that is not an int")
+    require_type(i, int, "an int exponent")
     value = real(x)
-    if value and isfinite(value) and i > 1024 - math.frexp(value)[1]:
+    if value and math.isfinite(value) and i > 1024 - math.frexp(value)[1]:
         raise OverflowError("math range error")
     return _by_python(math.ldexp, value, i)

@@ -9,11 +9,12 @@ from typing import Any
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend.cfg import Immediate
+from jitfront.ir import ops
 from jitfront.ir.builder import FALSE, TRUE, Builder, constant, known
 from jitfront.ir.graph import Value
 from jitfront.ir.ranges import ORDERS
 from jitfront.ir.types import BOOL, C128, F64, I64, ScalarType
-from jitfront.library.arrays.elementwise import like, multiplied
+from jitfront.library.arrays.elementwise import like, multiplied, parts_of
 from jitfront.library.arrays.side_exits import warn
 from jitfront.library.language import strict
 from jitfront.specialise.context import Context
@@ -32,7 +33,7 @@ _KEEPS_REALS = sys.version_info >= (3, 14)  # before, a real operand first becam
 def by_python(ctx: Context, function: Callable[..., Any], type: ScalarType, *arguments: Abstract) -> Abstract:
     """The result of a builtin that has no side effect and no Python frame, and cannot fail here."""
     made = box(ctx, Virtual(function, arguments))
-    return Scalar(ctx.b.emit("unbox", [made], [type], python=True, writeable=True).result, True)
+    return Scalar(ctx.b.emit(ops.Unbox(made, python=True, writeable=True), type).result, True)
 
 
 def binary(ctx: Context, name: str, left: Scalar, right: Scalar) -> Abstract:
@@ -52,9 +53,8 @@ def binary(ctx: Context, name: str, left: Scalar, right: Scalar) -> Abstract:
     if name == "power":
         return _inexact_power(ctx, x, y, right)
     if type is C128 and left.type is not right.type and _KEEPS_REALS:
-        return python_number(
-            _mixed(ctx, name, *(n.value if n.type is C128 else b.cast(n.value, F64) for n in (left, right)))
-        )
+        x, y = (n.value if n.type is C128 else b.cast(n.value, F64) for n in (left, right))
+        return python_number(_mixed(ctx, name, x, y))
     return python_number(strict.apply(ctx, name, x, y))
 
 
@@ -62,7 +62,7 @@ def _mixed(ctx: Context, name: str, x: Value, y: Value) -> Value:
     """Arithmetic on a complex number and a float, which has no imaginary zero to spoil a sign or an infinity."""
     b = ctx.b
     z, other = (x, y) if x.type is C128 else (y, x)
-    real, imaginary = b.apply("real", z), b.apply("imag", z)
+    real, imaginary = parts_of(b, z)
     if z is y and name == "divide":
         return _real_over_complex(b, other, real, imaginary)
     if z is y and name == "subtract":
@@ -137,12 +137,10 @@ def _integer_power(ctx: Context, x: Value, y: Value) -> Abstract:
     b, exponent = ctx.b, known(y)
     if exponent is not None and exponent < 0:
         return _inexact_power(ctx, b.cast(x, F64), b.cast(y, F64), Scalar(y, True))
+    if exponent == 0:
+        return Const(1)
     if exponent is not None and exponent <= 64:
-        return (
-            python_number(multiplied(lambda m, n: checked(ctx, "multiply", m, n), x, exponent))
-            if exponent
-            else Const(1)
-        )
+        return python_number(multiplied(lambda m, n: checked(ctx, "multiply", m, n), x, exponent))
     exit_unless(ctx, b.apply("greater_equal", y, 0), Reason.RESULT_TYPE)  # else it is a float
     result = b.apply("power", x, y)
     estimate = b.apply("power", b.cast(x, F64), b.cast(y, F64))
@@ -155,8 +153,13 @@ def _integer_power(ctx: Context, x: Value, y: Value) -> Abstract:
 def _inexact_power(ctx: Context, x: Value, y: Value, exponent: Scalar) -> Abstract:
     b, zero = ctx.b, like(x, 0)
     if x.type is C128:
-        twists, divides = b.cast(b.apply("imag", y), BOOL), b.apply("less", b.apply("real", y), constant(0, F64))
-        exit_unless(ctx, b.invert(b.all(b.apply("equal", x, zero), b.any(twists, divides))), Reason.OUT_OF_RANGE)
+        is_imaginary, is_negative = (
+            b.cast(b.apply("imag", y), BOOL),
+            b.apply("less", b.apply("real", y), constant(0, F64)),
+        )
+        exit_unless(
+            ctx, b.invert(b.all(b.apply("equal", x, zero), b.any(is_imaginary, is_negative))), Reason.OUT_OF_RANGE
+        )
         result = strict.apply(ctx, "power", x, y)
         exit_unless(ctx, b.apply("isfinite", result), Reason.NOT_FINITE)
         return python_number(result)
@@ -164,11 +167,8 @@ def _inexact_power(ctx: Context, x: Value, y: Value, exponent: Scalar) -> Abstra
         pole = b.all(b.apply("equal", x, zero), b.apply("less", y, zero), b.apply("isfinite", y))
         check(ctx, b.invert(pole), ZeroDivisionError, "zero to a negative power")
         fraction = b.apply("not_equal", b.apply("floor", y), y) if exponent.type is F64 else FALSE
-        exit_unless(
-            ctx,
-            b.invert(b.all(b.apply("less", x, zero), b.apply("isfinite", x), b.apply("isfinite", y), fraction)),
-            Reason.RESULT_TYPE,
-        )
+        is_complex = b.all(b.apply("less", x, zero), b.apply("isfinite", x), b.apply("isfinite", y), fraction)
+        exit_unless(ctx, b.invert(is_complex), Reason.RESULT_TYPE)
     result = strict.apply(ctx, "power", x, y)
     too_large = b.all(b.apply("isinf", result), b.apply("isfinite", x), b.apply("isfinite", y))
     check(ctx, b.invert(too_large), OverflowError, "Numerical result out of range")
@@ -195,14 +195,12 @@ def _warns_of_inversion(ctx: Context) -> bool:
     activation, block, step, *_ = ctx.position
     if sys.version_info < (3, 12) or activation.library:
         return False
-    operands = [
-        x for instruction in activation.cfg.blocks[block].instructions[step : step + 1] for x in instruction.operands
-    ]
+    operands = [x for each in activation.cfg.blocks[block].instructions[step : step + 1] for x in each.operands]
     return sys.version_info >= (3, 14) or not all(isinstance(x, Immediate) for x in operands)
 
 
 def _check_size(ctx: Context, z: Value, size: Value) -> None:
-    """Most often nothing here needs the size itself, which a comparison can do without too."""
+    """Raise if `abs(z)` overflows. A cheap bound comes first, so that the exact size is rarely computed for this."""
     b = ctx.b
 
     def check_exactly() -> Abstract:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import inspect
 from collections import _tuplegetter  # type: ignore[attr-defined]
 from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
@@ -29,6 +30,7 @@ from jitfront.specialise.entry_guards import observe
 from jitfront.specialise.externals import ABSENT, class_attribute, guard_class
 from jitfront.specialise.guards import Expects, Guard
 from jitfront.specialise.keep_alive import is_variable
+from jitfront.specialise.naming import unsupported_call
 from jitfront.specialise.raising import fail_with
 from jitfront.specialise.registry import TailCall, rule
 from jitfront.specialise.side_exits import can_exit, exit_unless
@@ -66,11 +68,8 @@ def _is_generator(cls: type | None) -> bool:
 
 def _user_class(value: Abstract) -> type | None:
     cls = class_of(value)
-    return (
-        cls
-        if cls and isinstance(value, External | VirtualContainer | Virtual) and not registry.is_standard(cls.__module__)
-        else None
-    )
+    is_instance = isinstance(value, (External, VirtualContainer, Virtual))
+    return cls if cls and is_instance and not registry.is_standard(cls.__module__) else None
 
 
 def check_class(ctx: Context, value: Abstract) -> None:
@@ -106,7 +105,7 @@ def special_method(ctx: Context, receiver: Abstract, name: str) -> Abstract | No
     if held is MISSING or held is class_attribute(tuple if issubclass(cls, tuple) else object, name):
         return None
     if not _is_function(held):
-        raise Unsupported(Reason.ATTRIBUTE(name, f"the class {cls.__name__}"))
+        raise Unsupported(Reason.OPERAND(receiver))
     return _guarded(ctx, held)
 
 
@@ -218,9 +217,8 @@ def _of_class(ctx: Context, owner: type, name: str) -> Abstract | TailCall | Non
     if isinstance(owner, enum.EnumMeta) and name in owner.__members__:
         return Const(owner.__members__[name])
     of_metaclass = class_attribute(type(owner), name)
-    if of_metaclass is not MISSING and (
-        hasattr(type(of_metaclass), "__set__") or class_attribute(owner, name) is MISSING
-    ):
+    is_hidden = class_attribute(owner, name) is not MISSING and not hasattr(type(of_metaclass), "__set__")
+    if of_metaclass is not MISSING and not is_hidden:
         return None
     return _bind(ctx, guard_class(ctx, owner, name), None, owner, name)
 
@@ -342,6 +340,8 @@ def set_attribute(ctx: Context, target: Abstract, name: Abstract, value: Abstrac
 
 @rule(calls.call_instance, splits=False)
 def call_instance(ctx: Context, instance: Abstract, /, *arguments: Abstract, **keywords: Abstract) -> TailCall:
+    if isinstance(instance, External) and inspect.isroutine(instance.example):  # one written in C or Cython
+        raise Unsupported(unsupported_call(instance.example))
     if (method := special_method(ctx, instance, "__call__")) is None:
         raise Unsupported(Reason.NOT_CALLABLE(instance))
     return TailCall(method, (instance, *arguments), keywords)

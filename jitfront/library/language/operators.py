@@ -141,7 +141,7 @@ def _by_method(ctx: Context, name: str, in_place: bool, a: Abstract, b: Abstract
 
 
 def _register_binary(name: str, ufunc: np.ufunc, in_place: bool) -> None:
-    @rule(getattr(operator, f"__{'i' * in_place}{name}__"), splits=False)
+    @rule(getattr(operator, f"__i{name}__" if in_place else f"__{name}__"), splits=False)
     def apply(ctx: Context, a: Abstract, b: Abstract, /) -> Abstract:
         merged = ufuncs.merge_options(ctx, ufunc, [a, b])
         return split(ctx, merged, lambda pair: _binary(ctx, name, ufunc, in_place, *pair))
@@ -250,6 +250,8 @@ def length(ctx: Context, value: Abstract, /) -> Abstract:
         count = integer(ctx, ctx.call(method, value))
         check(ctx, ctx.b.apply("greater_equal", count, 0), ValueError, "__len__() should return >= 0")
         return python_number(count)
+    if isinstance(value, Object):
+        raise Unsupported(Reason.OPERAND(value))
     return python_number(iterators.length(ctx, value))
 
 

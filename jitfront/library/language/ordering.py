@@ -1,6 +1,6 @@
 """`heapq` and `bisect`.
 
-Pushing and popping read and compare first, and write afterwards, since only then can Python take over.
+Pushing and popping read and compare first, and write afterwards, since there can be no side exit after a write.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ import numpy as np
 from jitfront.diagnostics.reasons import Reason
 from jitfront.library.language.iterables import is_ordered, precedes
 from jitfront.library.language.sequences import truncate
-from jitfront.library.primitives import guard, unsupported
+from jitfront.library.primitives import guard, require_type, unsupported
 from jitfront.specialise.registry import overload
 
 
@@ -99,23 +99,12 @@ def heapify(heap: Any, /) -> None:
         heap[place] = item
 
 
-def _count(n: Any) -> Any:
-    if not isinstance(n, (int, np.integer)):
-        unsupported(Reason.ARGUMENT_TYPE, "a count that is not an integer")
+@overload(heapq.nsmallest, leading=(False,))
+@overload(heapq.nlargest, leading=(True,))
+def _best(reverse: bool, /, n: Any, iterable: Any, key: Any = None) -> Any:
+    require_type(n, (int, np.integer), "an integer count")
     guard(n > 0, Reason.OUT_OF_RANGE)  # else nothing is looked at
-    return n
-
-
-@overload(heapq.nsmallest)
-def nsmallest(n: Any, iterable: Any, key: Any = None) -> Any:
-    count = _count(n)
-    return sorted(iterable, key=key)[:count]
-
-
-@overload(heapq.nlargest)
-def nlargest(n: Any, iterable: Any, key: Any = None) -> Any:
-    count = _count(n)
-    return sorted(iterable, key=key, reverse=True)[:count]
+    return sorted(iterable, key=key, reverse=reverse)[:n]
 
 
 def _boundary(a: Any, lo: Any, hi: Any, is_before: Any) -> int:

@@ -7,40 +7,42 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
+from jitfront.ir import ops
+from jitfront.ir.arrays import underlying
 from jitfront.ir.graph import Op, Value
-from jitfront.ir.ops import KERNELS
 from jitfront.library.arrays.conversion import reshaped_copy
 from jitfront.library.arrays.operands import NUMPY
-from jitfront.library.arrays.side_exits import has_python, warn
+from jitfront.library.arrays.side_exits import warn
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.materialise import without_sizes
+from jitfront.specialise.side_exits import has_python
 from jitfront.specialise.values import NONE, Abstract, Array, Choice, Const, Virtual, parts, substitute
 
-_MAKE_NO_ALIAS = ("load", "store", "fill", "gufunc", "view", "part", "reshape", "sized", "dim", "stride", "writeable")
+_KEEP_NO_NAME = (ops.Load, ops.ArrayWrite, ops.Alias, ops.Reshape, ops.Dim, ops.Stride, ops.Writeable)
 
 
 def set_shape(ctx: Context, array: Array, sizes: Abstract) -> Abstract:
     """Compiled only for a new array whose names are all at hand, so that each can be bound to the reshaped one."""
-    whole, ops, state = without_sizes(array.value), ctx.b.region.ops, ctx.state
+    whole, earlier, state = without_sizes(array.value), ctx.b.region.ops, ctx.state
 
     def is_alias(value: Abstract) -> bool:
         return isinstance(value, Array) and without_sizes(value.value) is whole
 
-    maker = whole.made_by("alloc", "map", "view", "reshape")
-    if maker is None or maker not in ops or not array.type.c_contiguous or ctx.position.activation.library:
+    maker = whole.op if isinstance(whole.op, (ops.Alloc, ops.Map, ops.View, ops.Reshape)) else None
+    if maker is None or maker not in earlier or not array.type.c_contiguous or ctx.position.activation.library:
         raise Unsupported(Reason.SET_SHAPE("is not new"))
-    passed_on = [x for op in _lasting(ops[ops.index(maker) :]) if op.name not in _MAKE_NO_ALIAS for x in op.operands]
-    live = ctx.reachable(
-        [x for at in ctx.position.chain() for x in at.registers.values()] + [*state.registers.values()]
-    )
+    users = (op for op in _lasting(earlier[earlier.index(maker) :]) if not isinstance(op, _KEEP_NO_NAME))
+    passed_on = [x for op in users for x in op.operands]
+    held = [x for at in ctx.position.chain() for x in at.registers.values()]
+    live = ctx.reachable([*held, *state.registers.values()])
     choices = (x for x in live if isinstance(x, Choice))
     if any(without_sizes(x) is whole for x in passed_on) or any(is_alias(x) for one in choices for x in parts(one)):
         raise Unsupported(Reason.SET_SHAPE("has other names"))
     if NUMPY >= (2, 5):
         warn(ctx, "Setting the shape on a NumPy array has been deprecated in NumPy 2.5.", DeprecationWarning)
     reshaped = ctx.call(Const(np.reshape), array, sizes)
-    if maker.name in ("alloc", "map"):  # it owns its data, and a reshaped view would not
+    if isinstance(maker, (ops.Alloc, ops.Map)):  # it owns its data, and a reshaped view would not
         others = [*passed_on, *(x.value for x in live if isinstance(x, Array) and not is_alias(x))]
         if not any(_is_view_of(x, whole) for x in others):
             reshaped = ctx.call(Const(reshaped_copy), array, ctx.call(Const(np.shape), reshaped))
@@ -61,19 +63,16 @@ def set_shape(ctx: Context, array: Array, sizes: Abstract) -> Abstract:
 
 
 def _is_view_of(array: Value, whole: Value) -> bool:
-    while op := array.made_by("view", "part", "reshape", "sized"):
-        array = op.operands[0]
+    while op := (array := underlying(array)).made_by(ops.Reshape):
+        array = op.array
     return array is whole
 
 
-def _lasting(ops: Sequence[Op]) -> Iterator[Op]:
+def _lasting(code: Sequence[Op]) -> Iterator[Op]:
     """Without what only happens on the way out of the function."""
-    for op in ops:
-        if op.name not in ("raise", "exit"):
+    for op in code:
+        if not isinstance(op, ops.Failure):
             yield op
-        if op.region is not None and op.name not in KERNELS and not _only_leaves(op):
+        never_returns = isinstance(op, ops.If) and not any(isinstance(x, ops.Jump) for x in op.body.walk())
+        if op.region is not None and not isinstance(op, ops.Kernel) and not never_returns:
             yield from _lasting(op.region.ops)
-
-
-def _only_leaves(op: Op) -> bool:
-    return op.name == "if" and op.region is not None and all(inner.target is None for inner in op.region.walk())

@@ -16,7 +16,7 @@ from jitfront.ir.types import MAX_SIZE
 from jitfront.library.arrays.indexing import checked_index, slice_range
 from jitfront.library.arrays.operands import fixed_items, integer, is_sequence
 from jitfront.library.language.identity import comparing_floats
-from jitfront.library.primitives import guard, unsupported
+from jitfront.library.primitives import first_items, guard, require_type
 from jitfront.specialise import containers, externals, iterators
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
@@ -43,6 +43,7 @@ from jitfront.specialise.values import (
     is_data,
     made_by,
     make_tuple,
+    options_of,
     python_number,
     tuple_items,
 )
@@ -91,13 +92,8 @@ def get_item(ctx: Context, sequence: Abstract, index: Abstract) -> Abstract:
         return make_tuple(fixed_items(ctx, sequence, "a tuple")[ctx.constant(index, "a slice of a tuple")])
     if isinstance(sequence, VirtualContainer) and is_data(index):
         return containers.new_list(ctx, ctx.content(sequence).items[concrete(index)])
-    return ctx.call(
-        Const(_sliced),
-        sequence,
-        python_number(start),
-        python_number(b.select(b.apply("greater", count, 1), step, 1)),
-        python_number(count),
-    )
+    step = b.select(b.apply("greater", count, 1), step, 1)
+    return ctx.call(Const(_sliced), sequence, *map(python_number, (start, step, count)))
 
 
 def _sliced_range(ctx: Context, whole: Virtual, index: Virtual) -> Abstract:
@@ -153,17 +149,15 @@ def _replace_slice(items: Any, bounds: slice, iterable: Any) -> None:
 
 
 @rule(list.append, splits=1)
-def append(ctx: Context, sequence: Abstract, value: Abstract, /) -> Abstract:
+def append(ctx: Context, sequence: Abstract, value: Abstract, /) -> None:
     _require_list(sequence)
     containers.append(ctx, sequence, value)
-    return NONE
 
 
 @intrinsic
-def truncate(ctx: Context, sequence: Abstract, count: Abstract) -> Abstract:
+def truncate(ctx: Context, sequence: Abstract, count: Abstract) -> None:
     _require_list(sequence)
     containers.truncate(ctx, sequence, integer(ctx, count))
-    return NONE
 
 
 @rule(list.extend, splits=1)
@@ -173,7 +167,7 @@ def extend(ctx: Context, sequence: Abstract, iterable: Abstract, /) -> Abstract:
         containers.set_items(ctx, sequence, [*ctx.content(sequence).items, *items])
         return NONE
     if isinstance(sequence, External) and isinstance(iterable, External) and is_sequence(iterable):
-        iterable = ctx.call(Const(list), iterable)  # reading may leave to Python, which it cannot after a write
+        iterable = ctx.call(Const(list), iterable)  # reading may take a side exit, so it comes before any write
     if (count := _length_hint(ctx, iterable)) is not None:
         containers.reserve(ctx, sequence, ctx.b.add(containers.length(ctx, sequence), _at_most_huge(ctx, count)))
     return ctx.call(Const(_extend), sequence, iterable)
@@ -183,11 +177,8 @@ def _length_hint(ctx: Context, iterable: Abstract) -> Value | None:
     """The number of items, for what may have far more of them than it takes memory."""
     if class_of(iterable) is range or (isinstance(iterable, Array) and iterable.rank):
         return iterators.length(ctx, iterable)
-    if isinstance(iterable, VirtualContainer) and made_by(
-        at := ctx.content(iterable), iterators.forwards, iterators.backwards
-    ):
-        return iterators.remaining(ctx, at)
-    return None
+    at = ctx.content(iterable) if isinstance(iterable, VirtualContainer) else NONE
+    return iterators.remaining(ctx, at) if made_by(at, iterators.forwards, iterators.backwards) else None
 
 
 def _at_most_huge(ctx: Context, count: Value) -> Value:
@@ -196,9 +187,8 @@ def _at_most_huge(ctx: Context, count: Value) -> Value:
 
 
 @intrinsic
-def _reserve(ctx: Context, sequence: Abstract, count: Abstract) -> Abstract:
+def _reserve(ctx: Context, sequence: Abstract, count: Abstract) -> None:
     containers.reserve(ctx, sequence, integer(ctx, count))
-    return NONE
 
 
 def _extend(items: Any, iterable: Any) -> None:
@@ -289,7 +279,7 @@ def tuple_(ctx: Context, iterable: Abstract, /) -> Abstract:
 def _example_numbers(ctx: Context, items: NativeList) -> tuple[Any, ...] | None:
     """One of each type that the list may hold, if it holds only numbers."""
     template = ctx.decisions.list_items[items.site] or NONE
-    options = template.options if isinstance(template, Choice) else (template,)
+    options = options_of(template)
     return tuple((class_of(option) or int)(0) for option in options) if all(map(as_scalar, options)) else None
 
 
@@ -298,26 +288,13 @@ def unpack(ctx: Context, iterable: Abstract, count: Const) -> Abstract:
     if isinstance(iterable, Choice):
         return split(ctx, [iterable], lambda one: unpack(ctx, one[0], count))
     if iterators.is_iterator(iterable) or class_of(iterable) in (dict, set):
-        iterable = ctx.call(Const(_first_items), iterable, Const(count.value + 1))
+        iterable = ctx.call(Const(first_items), iterable, Const(count.value + 1))
     b, length = ctx.b, iterators.length(ctx, iterable)
-    check(
-        ctx,
-        b.apply("less_equal", length, count.value),
-        ValueError,
-        f"too many values to unpack (expected {count.value})",
-    )
+    message = f"too many values to unpack (expected {count.value})"
+    check(ctx, b.apply("less_equal", length, count.value), ValueError, message)
     message = f"not enough values to unpack (expected {count.value}, got {{}})"
     check(ctx, b.apply("greater_equal", length, count.value), ValueError, message, length)
-    return make_tuple([iterators.item(ctx, iterable, b.add(place, 0)) for place in range(count.value)])
-
-
-def _first_items(iterable: Any, most: int) -> Any:
-    items = []
-    for item in iterable:
-        items.append(item)
-        if len(items) == most:
-            break
-    return items
+    return make_tuple([iterators.item(ctx, iterable, as_value(place)) for place in range(count.value)])
 
 
 @overload(protocol.unpack_starred)
@@ -438,12 +415,10 @@ def deep_copy(x: Any) -> Any:
     if type(x) is not list:
         return _copy_of_numbers(x)
     for item in x:
-        if not isinstance(item, (int, float, complex, np.number)):
-            unsupported(Reason.ARGUMENT_TYPE, "a list of something other than numbers")
+        require_type(item, (int, float, complex, np.number), "a number in a list")
     return x.copy()
 
 
 def _copy_of_numbers(x: Any) -> Any:
-    if not isinstance(x, (np.ndarray, np.number, int, float, complex)):
-        unsupported(Reason.ARGUMENT_TYPE, "this kind of object")
+    require_type(x, (np.ndarray, np.number, int, float, complex), "a number, an array or a list")
     return x.copy("K") if isinstance(x, np.ndarray) else x

@@ -7,11 +7,11 @@ from functools import partial, reduce
 
 import numpy as np
 
+from jitfront.ir import ops
 from jitfront.ir.builder import Builder, known
 from jitfront.ir.graph import Value
-from jitfront.ir.ops import ELEMENTWISE
 from jitfront.ir.types import C128, F64, ScalarType
-from jitfront.library.arrays.elementwise import COMPARISONS, like, multiplied
+from jitfront.library.arrays.elementwise import COMPARISONS, like, multiplied, parts_of
 from jitfront.library.arrays.ufuncs import apply_ufunc, elementwise, loop_types
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
@@ -33,7 +33,7 @@ def apply(ctx: Context, name: str, *operands: Value) -> Value:
         return _relaxed(b, name, *operands)
     if name == "power" and kind == "f" and known(operands[1]) in (1, 2):
         return operands[0] if known(operands[1]) == 1 else b.apply("strict_square", operands[0])
-    rule = ELEMENTWISE.get(f"strict_{name}")
+    rule = ops.ELEMENTWISE.get(f"strict_{name}")
     return b.apply(f"strict_{name}" if rule and kind in rule.kinds else name, *operands)
 
 
@@ -53,18 +53,18 @@ def computed(ctx: Context, name: Const, *numbers: Abstract) -> Abstract:
 
 def afresh(b: Builder, size: Value) -> Value:
     """Compute here what `abs` of a complex number gave, so that only this rare path pays for the call."""
-    op = size.made_by("strict_absolute")
-    # The conjugate has the same size, and keeps the builder from sharing the two.
-    return b.apply(op.name, b.apply("conjugate", op.operands[0])) if op else size
+    op = ops.computing(size, "strict_absolute")
+    # The conjugate has the same size, and keeps CSE from merging the two.
+    return b.apply(op.function, b.apply("conjugate", op.inputs[0])) if op else size
 
 
 def compare(ctx: Context, name: str, x: Value, y: Value) -> Value:
     """Compare two floats. In `abs(z) > limit` the squares decide, unless they are too close."""
     b = ctx.b
-    size, limit = (x, y) if x.made_by("strict_absolute") else (y, x)
-    if not (op := size.made_by("strict_absolute")) or ctx.b.kernel is not None:
+    size, limit = (x, y) if ops.computing(x, "strict_absolute") else (y, x)
+    if not (op := ops.computing(size, "strict_absolute")) or ctx.b.kernel is not None:
         return b.apply(name, x, y)
-    square = b.add(*(b.multiply(part, part) for part in _parts(b, op.operands[0])))
+    square = b.add(*(b.multiply(part, part) for part in parts_of(b, op.inputs[0])))
     signed = b.multiply(limit, b.apply("absolute", limit))
     margin = b.add(b.multiply(b.multiply(limit, limit), like(x, 1e-14)), like(x, 1e-300))
     is_clear = b.apply("greater", b.apply("absolute", b.subtract(square, signed)), margin)
@@ -102,12 +102,8 @@ def _scalar_rule(ctx: Context, ufunc: np.ufunc, type: ScalarType) -> Callable[..
 
 
 def _float_power(ctx: Context, x: Value, y: Value) -> Value:
-    """A square is left for `ir.passes.squares` to settle, unless a transform comes first."""
+    """A square is left for `ir.transforms.squares` to decide, unless a transform comes first."""
     return ctx.b.apply("power", x, y) if known(y) == 2 and not ctx.transforms else apply(ctx, "power", x, y)
-
-
-def _parts(b: Builder, z: Value) -> tuple[Value, Value]:
-    return b.apply("real", z), b.apply("imag", z)
 
 
 def _values(numbers: Sequence[Abstract]) -> list[Value]:
@@ -115,5 +111,5 @@ def _values(numbers: Sequence[Abstract]) -> list[Value]:
 
 
 def _unfused_product(b: Builder, z: Value, w: Value) -> Value:
-    (p, q), (r, s) = _parts(b, z), _parts(b, w)
+    (p, q), (r, s) = parts_of(b, z), parts_of(b, w)
     return b.complex(b.subtract(b.multiply(p, r), b.multiply(q, s)), b.add(b.multiply(p, s), b.multiply(q, r)))

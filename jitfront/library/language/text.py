@@ -10,6 +10,7 @@ import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
+from jitfront.ir import ops
 from jitfront.ir.builder import as_value, reference
 from jitfront.ir.types import I64, U8, ArrayType
 from jitfront.library.arrays.indexing import checked_index
@@ -114,11 +115,8 @@ def _require_formattable(ctx: Context, function: Any, arguments: tuple[Abstract,
                 exit_if_possible_unless(ctx, b.apply("isfinite", number.value), Reason.NOT_FINITE)
             else:
                 code = b.cast(number.value, I64)
-                exit_if_possible_unless(
-                    ctx,
-                    b.all(b.apply("greater_equal", code, 0), b.apply("less_equal", code, sys.maxunicode)),
-                    Reason.OUT_OF_RANGE,
-                )
+                is_character = b.all(b.apply("greater_equal", code, 0), b.apply("less_equal", code, sys.maxunicode))
+                exit_if_possible_unless(ctx, is_character, Reason.OUT_OF_RANGE)
 
 
 @rule(str.format, splits=False)
@@ -157,7 +155,7 @@ def character(ctx: Context, text: str, index: Abstract) -> Abstract:
         table = ctx.entry.provenance.make(
             _as_array, text.translate({ord(x): tag for tag, x in enumerate(alphabet)}).encode()
         )
-        made = ctx.entry.emit("unbox", [reference(table)], [ArrayType(U8, (0,))], python=False, writeable=True)
+        made = ctx.entry.emit(ops.Unbox(reference(table), python=False, writeable=True), ArrayType(U8, (0,)))
         tags = ctx.entry.remember(memo, made.result)
     tag = ctx.b.cast(ctx.b.load(tags, [place]), I64)
     return cases(ctx, [(ctx.b.apply("equal", tag, k), lambda x=x: Const(x)) for k, x in enumerate(alphabet)])

@@ -16,7 +16,7 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.graph import Value
 from jitfront.ir.ops import Raise
 from jitfront.ir.types import MAX_SIZE, PYTHON_TYPES, ArrayType, ScalarType, c_order
-from jitfront.library.arrays import operands as ops
+from jitfront.library.arrays.operands import element_type, integers, native_type
 from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import unless
@@ -53,7 +53,7 @@ def array_result(ctx: Context, found: Value, element: ScalarType, shape: Sequenc
 
 def number_result(ctx: Context, found: Value, cls: type) -> Scalar:
     python = cls in PYTHON_TYPES
-    type = PYTHON_TYPES[cls] if python else ops.native_type(np.dtype(cls))
+    type = PYTHON_TYPES[cls] if python else native_type(np.dtype(cls))
     return Scalar(unbox(ctx.b, found, type, lambda ok: _as_expected(ctx, ok), python), python)
 
 
@@ -64,22 +64,21 @@ def may_raise(ctx: Context) -> Abstract:
 
 
 @intrinsic
-def call_in_place(ctx: Context, function: Const, array: Array, *arguments: Abstract) -> Abstract:
+def call_in_place(ctx: Context, function: Const, array: Array, *arguments: Abstract) -> None:
     """A call that cannot fail, and changes the elements of its first argument."""
     emit_call(ctx, function.value, (array, *arguments), may_raise=False)
     ctx.side_effect(array.value)
-    return NONE
 
 
 @intrinsic
 def call_for_array(ctx: Context, dtype: Abstract, shape: Abstract, function: Const, *arguments: Abstract) -> Abstract:
     """The new array from a call that cannot fail and changes nothing."""
     found = box(ctx, Virtual(function.value, arguments))
-    return array_result(ctx, found, ops.element_type(ctx, dtype), ops.integers(ctx, shape))
+    return array_result(ctx, found, element_type(ctx, dtype), integers(ctx, shape))
 
 
 @intrinsic
-def call_ufunc(ctx: Context, ufunc: Const, failure: Const, *operands: Abstract) -> Abstract:
+def call_ufunc(ctx: Context, ufunc: Const, failure: Const, *operands: Abstract) -> None:
     """Run a ufunc on its inputs and then its outputs, which must be new arrays.
 
     If it meets an invalid operation and `failure` is a message, that is a `LinAlgError`.
@@ -90,7 +89,6 @@ def call_ufunc(ctx: Context, ufunc: Const, failure: Const, *operands: Abstract) 
     if failure == NONE:
         arrays = [x.value for x in operands if isinstance(x, Array)]
         ctx.b.ran_routine(arrays[:1], arrays[-1])
-    return NONE
 
 
 @functools.cache

@@ -9,7 +9,16 @@ import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.library.numerics.products import conjugated
-from jitfront.library.primitives import at, guard, is_constant, reduce_over, tabulate, under_gradient, unsupported, view
+from jitfront.library.primitives import (
+    at,
+    guard,
+    is_constant,
+    reduce_over,
+    tabulate,
+    under_gradient,
+    unsupported,
+    window,
+)
 from jitfront.library.surrogates import differentiated_as
 from jitfront.specialise.registry import overload
 
@@ -23,19 +32,19 @@ def _vectors(a: Any, v: Any, mode: Any) -> Any:
     return a.astype(dtype, copy=False), v.astype(dtype, copy=False)
 
 
-def _slid(a: Any, window: Any, before: int, after: int) -> Any:
-    """The window's dot product with `a` at each offset, from `before` places ahead of it to `after` past it."""
-    width, inside = len(window), len(a) - len(window) + 1
+def _slid(a: Any, weights: Any, before: int, after: int) -> Any:
+    """The weights' dot product with `a` at each offset, from `before` places ahead of it to `after` past it."""
+    width, inside = len(weights), len(a) - len(weights) + 1
     result = np.empty(before + inside + after, a.dtype)
-    middle = view(result, (max(inside, 0),), (before,), ((0, 0, 1),))  # a slice would hide its size, and so not fuse
+    middle = window(result, (max(inside, 0),), (before,))
     middle[...] = tabulate(
-        middle.shape, lambda i: reduce_over(np.add, (width,), lambda k: at(a, (i[0] + k[0],)) * at(window, k))
+        middle.shape, lambda i: reduce_over(np.add, (width,), lambda k: at(a, (i[0] + k[0],)) * at(weights, k))
     )
     # Padding with zeros would not do at the ends: an infinite weight times zero is NaN.
     for overhang in range(1, before + 1):
-        result[before - overhang] = _dot(a, 0, window, overhang, width - overhang)
+        result[before - overhang] = _dot(a, 0, weights, overhang, width - overhang)
     for overhang in range(1, after + 1):
-        result[before + inside - 1 + overhang] = _dot(a, inside - 1 + overhang, window, 0, width - overhang)
+        result[before + inside - 1 + overhang] = _dot(a, inside - 1 + overhang, weights, 0, width - overhang)
     return result
 
 
@@ -48,10 +57,8 @@ def _convolved(a: Any, v: Any, mode: Any, leans_left: bool) -> Any:
     if len(a) < len(v):
         a, v = v, a
     spare = 0 if mode == "valid" else len(v) - 1
-    if mode != "same":
-        return _slid(a, v[::-1].copy(), spare, spare)
-    before = (spare + int(leans_left)) // 2
-    return _slid(a, v[::-1].copy(), before, spare - before)
+    before = (spare + int(leans_left)) // 2 if mode == "same" else spare
+    return _slid(a, v[::-1].copy(), before, spare - before if mode == "same" else spare)
 
 
 @overload(np.convolve)

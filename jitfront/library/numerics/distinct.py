@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
-from jitfront.library.numerics.shapes import NUMPY_VERSION, kept_below, product
-from jitfront.library.numerics.sorting import argsort, lexsort, sort, with_axis
+from jitfront.library.arrays.operands import NUMPY
+from jitfront.library.arrays.views import with_axis
+from jitfront.library.numerics.shapes import kept_below, product
+from jitfront.library.numerics.sorting import argsort, lexsort, sort
 from jitfront.library.primitives import at, cast, guard, put, replaced, tabulate, unsupported
 from jitfront.specialise.registry import overload
 
 _WORTH_A_TABLE = 256  # integers
-_INTERSECTS_EXACTLY = NUMPY_VERSION >= "2.6.0.dev0"  # signed integers and uint64, which used to meet as floats
+_INTERSECTS_EXACTLY = NUMPY >= (2, 6)  # signed integers and uint64, which used to meet as floats
 
 
 @overload(np.unique)

@@ -15,17 +15,17 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.builder import as_value, constant
 from jitfront.ir.graph import Value
 from jitfront.ir.types import F64, I64, U64
-from jitfront.library.arrays import operands as ops
-from jitfront.library.arrays.side_exits import exit_if_possible_unless
+from jitfront.library.arrays import operands
 from jitfront.library.numerics import draws
 from jitfront.library.numerics.c_calls import array_result, emit_call, number_result
-from jitfront.library.numerics.shapes import gufunc_order, in_order, scalar_if_0d
-from jitfront.library.primitives import at, tabulate
+from jitfront.library.numerics.shapes import gufunc_order, in_order
+from jitfront.library.primitives import at, scalar_if_0d, tabulate
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
 from jitfront.specialise.externals import fixed_object
 from jitfront.specialise.registry import overload, rule
+from jitfront.specialise.side_exits import exit_if_possible_unless
 from jitfront.specialise.sources import Imported
 from jitfront.specialise.values import (
     NONE,
@@ -89,18 +89,18 @@ def _size(ctx: Context, bound: Arguments) -> list[Value] | None:
     if bound["size"] == NONE:
         return None
     size = bound["size"]
-    for item in ops.fixed_items(ctx, size, "a shape") if ops.is_sequence(size) else [size]:
+    for item in operands.fixed_items(ctx, size, "a shape") if operands.is_sequence(size) else [size]:
         if item == NONE or ((number := as_scalar(item)) and not number.type.is_integer):
             # NumPy may find fault with a parameter first.
             raise Unsupported(Reason.ARGUMENT_TYPE("a size that is not an integer"))
-    if not (sizes := ops.integers(ctx, size)):
+    if not (sizes := operands.integers(ctx, size)):
         raise Unsupported(Reason.OPTION("an empty size"))
     return sizes
 
 
-def _parameter(ctx: Context, value: Abstract) -> ops.Numeric:
-    number = as_scalar(value) or ops.as_array(ctx, value)
-    if ops.type_of(number).kind == "c" or (isinstance(number, Array) and not number.rank):
+def _parameter(ctx: Context, value: Abstract) -> operands.Numeric:
+    number = as_scalar(value) or operands.as_array(ctx, value)
+    if operands.type_of(number).kind == "c" or (isinstance(number, Array) and not number.rank):
         raise Unsupported(Reason.ARGUMENT_TYPE("a parameter that is complex, or an array with no axes"))
     return number
 
@@ -111,7 +111,7 @@ def _sample(ctx: Context, method: Any, bound: Arguments) -> Abstract:
         raise Unsupported(Reason.OPTION("`out`, or options that are not known when compiling"))
     natural = int if name in _COUNTS or name == "multinomial" else float
     dtype = ctx.constant(bound.get("dtype", Const(natural)), "the dtype")
-    element = ops.element_type(ctx, Const(dtype))
+    element = operands.element_type(ctx, Const(dtype))
     if element.kind not in ("biu" if name in _RANGES else "if" if natural is int else "f"):
         raise Unsupported(Reason.OPTION("this dtype"))
     parameters = {key: _parameter(ctx, x) for key, x in bound.items() if key not in _OPTIONS and x != NONE}
@@ -119,10 +119,10 @@ def _sample(ctx: Context, method: Any, bound: Arguments) -> Abstract:
     if name in _VECTORS:
         vector = parameters.pop(_VECTORS[name], None)
         parameters.pop("cov", None)  # which does not broadcast
-        if not isinstance(vector, Array) or vector.rank != 1 or any(map(ops.shape_of, parameters.values())):
+        if not isinstance(vector, Array) or vector.rank != 1 or any(map(operands.shape_of, parameters.values())):
             raise Unsupported(Reason.ARGUMENT_SHAPE("parameters of these shapes"))
         shape = [*(shape or ()), *vector.shape]
-    if shape := shape or ops.broadcast_shape(ctx, list(parameters.values())):
+    if shape := shape or operands.broadcast_shape(ctx, list(parameters.values())):
         return array_result(ctx, _call(ctx, method, bound), element, shape)
     cls = natural if name not in _RANGES else dtype if dtype is int or dtype is bool else element.dtype.type
 
@@ -132,14 +132,13 @@ def _sample(ctx: Context, method: Any, bound: Arguments) -> Abstract:
     generator, numbers = bound["self"], {key: x for key, x in parameters.items() if isinstance(x, Scalar)}
     assert isinstance(generator, External)
     if name in _RANGES and element is I64 and "low" in numbers:
-        closed = ops.flag(ctx, bound.get("endpoint", Const(False)), "endpoint")
+        closed = operands.flag(ctx, bound.get("endpoint", Const(False)), "endpoint")
         return _one_integer(ctx, generator, list(numbers.values()), closed, cls is int, by_method)
     sampler = _SCALED[type(generator.example)].get(name)
     complete = len(numbers) == len(bound.keys() - set(_OPTIONS))
     if sampler and element is F64 and complete and bound.get("method", Const("zig")) == Const("zig"):
-        return _one_real(
-            ctx, sampler, generator, {key: ctx.b.cast(x.value, F64) for key, x in numbers.items()}, by_method
-        )
+        given = {key: ctx.b.cast(x.value, F64) for key, x in numbers.items()}
+        return _one_real(ctx, sampler, generator, given, by_method)
     return by_method()
 
 
@@ -177,9 +176,8 @@ def _shuffle(ctx: Context, method: Any, bound: Arguments) -> Abstract:
     if class_of(items := bound["x"]) is list and bound.get("axis", Const(0)) == Const(0):
         permutation = Const((Generator if class_of(bound["self"]) is Generator else RandomState).permutation)
         before = ctx.call(Const(list), items)
-        return ctx.call(
-            Const(_reorder), items, before, ctx.call(permutation, bound["self"], ctx.call(Const(len), items))
-        )
+        places = ctx.call(permutation, bound["self"], ctx.call(Const(len), items))
+        return ctx.call(Const(_reorder), items, before, places)
     if not isinstance(bound["x"], Array) or not is_data(bound.get("axis", NONE)):
         raise Unsupported(Reason.ARGUMENT_TYPE("something other than a list or an array, or an unknown axis"))
     _call(ctx, method, bound)
@@ -195,7 +193,7 @@ def _permutation(ctx: Context, method: Any, bound: Arguments) -> Abstract:
         drawn = ctx.call(Const(_drawn_rows), bound["x"], _permutation(ctx, method, bound | {"x": length}))
         return ctx.call(Const(in_order), drawn, order)
     if not count.python or count.type is not I64:
-        count = Scalar(ops.integer(ctx, count), True) if count.type.kind == "i" else None
+        count = Scalar(operands.integer(ctx, count), True) if count.type.kind == "i" else None
     if count is None:
         raise Unsupported(Reason.ARGUMENT_TYPE("a number that is not an integer"))
     return array_result(ctx, _call(ctx, method, bound | {"x": count}), I64, [ctx.b.apply("maximum", count.value, 0)])
@@ -204,12 +202,11 @@ def _permutation(ctx: Context, method: Any, bound: Arguments) -> Abstract:
 def _choice(ctx: Context, method: Any, bound: Arguments) -> Abstract:
     """Places are drawn, and the values are gathered here, where a gradient can follow them."""
     population, generator = bound["a"], bound["self"]
-    if bound.get("axis", Const(0)) != Const(0) or not all(
-        as_scalar(bound.get(key, Const(0))) for key in ("replace", "shuffle")
-    ):
+    flags = (bound.get(key, Const(0)) for key in ("replace", "shuffle"))
+    if bound.get("axis", Const(0)) != Const(0) or not all(map(as_scalar, flags)):
         raise Unsupported(Reason.OPTION("these options"))
     if (count := as_scalar(population)) is None:
-        if class_of(generator) is RandomState and ops.as_array(ctx, population).rank != 1:
+        if class_of(generator) is RandomState and operands.as_array(ctx, population).rank != 1:
             raise Unsupported(Reason.ARGUMENT_SHAPE("a population with several axes"))
         return ctx.call(Const(_drawn_rows), population, _choice(ctx, method, bound | {"a": _length(ctx, population)}))
     if count.type.kind != "i":
@@ -228,13 +225,13 @@ def _choice(ctx: Context, method: Any, bound: Arguments) -> Abstract:
 
 
 def _length(ctx: Context, population: Abstract) -> Scalar:
-    if not (array := ops.as_array(ctx, population)).rank:
+    if not (array := operands.as_array(ctx, population)).rank:
         raise Unsupported(Reason.ARGUMENT_SHAPE("a population with no axes"))
     return Scalar(array.shape[0], True)
 
 
 def _drawn_rows(population: Any, places: Any) -> Any:
-    """Not `np.take`, which may leave to Python: that would draw again."""
+    """Not `np.take`, which may take a side exit: Python would draw again."""
     rows, places = np.asarray(population), np.asarray(places)
     rank = places.ndim
     drawn = tabulate(places.shape + rows.shape[1:], lambda i: at(rows, (at(places, i[:rank]),) + i[rank:]))
@@ -283,14 +280,10 @@ _register("permutation", _permutation)
 _register("choice", _choice)
 
 
-@overload(RandomState.rand)
-def rand(state: Any, /, *sizes: Any) -> Any:
-    return RandomState.random_sample(state, sizes or None)
-
-
-@overload(RandomState.randn)
-def randn(state: Any, /, *sizes: Any) -> Any:
-    return RandomState.standard_normal(state, sizes or None)
+@overload(RandomState.rand, leading=(RandomState.random_sample,))
+@overload(RandomState.randn, leading=(RandomState.standard_normal,))
+def _with_sizes(method: Any, state: Any, /, *sizes: Any) -> Any:
+    return method(state, sizes or None)
 
 
 _register_function(RandomState.rand)
@@ -306,9 +299,8 @@ def _seeded(ctx: Context, function: Any, seed: Abstract) -> Value:
 
 
 @rule(np.random.seed)
-def seed_(ctx: Context, seed: Abstract = NONE) -> Abstract:
+def seed_(ctx: Context, seed: Abstract = NONE) -> None:
     _seeded(ctx, np.random.seed, seed)
-    return NONE
 
 
 @rule(RandomState)

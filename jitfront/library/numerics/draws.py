@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from jitfront.codegen import samplers
+from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.builder import as_value, reference
 from jitfront.ir.graph import Value
@@ -19,10 +20,8 @@ def address_of(ctx: Context, generator: External) -> Value:
     """Asking Python for it takes as long as a draw, so that is done once where possible."""
     b: ArrayBuilder = ctx.b if generator.source is None else ctx.entry
     if (address := b.recall(memo := ("address", generator.value))) is None:
-        boxed = b.emit(
-            "box", [reference(id), generator.value], [OBJECT], materialisation=("call", ("value", 0), ("value", 1))
-        )
-        address = b.remember(memo, b.emit("unbox", [boxed.result], [I64], python=True, writeable=True).result)
+        boxed = b.emit(ops.Box.of_call(reference(id), generator.value), OBJECT)
+        address = b.remember(memo, b.emit(ops.Unbox(boxed.result, python=True, writeable=True), I64).result)
     return address
 
 
@@ -40,6 +39,6 @@ def draw(
     values = (address_of(ctx, generator), *(bounds or [as_value(0)] * 2))
     inputs = [b.map([], lambda _, value=value: value) for value in values]  # type: ignore[misc]
     output = b.alloc(ArrayType(samplers.result_type(sampler), ()), [])
-    declined = b.emit("gufunc", [output, *inputs], [BOOL], name=f"{samplers.__name__}:{sampler}").result
+    declined = b.emit(ops.Gufunc(output, inputs, f"{samplers.__name__}:{sampler}"), BOOL).result
     ctx.side_effect()
     return either(ctx, declined, otherwise, lambda: then(b.load(output, [])))

@@ -12,16 +12,7 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.orders import result_order
 from jitfront.library.numerics.einsum_paths import SUMS_ALONE_FIRST, planned
 from jitfront.library.numerics.products import is_small
-from jitfront.library.numerics.shapes import (
-    check_out,
-    empty_in_order,
-    in_order,
-    others,
-    picked,
-    product,
-    scalar_if_0d,
-    written_to,
-)
+from jitfront.library.numerics.shapes import check_out, empty_in_order, in_order, others, picked, product, written_to
 from jitfront.library.primitives import (
     at,
     cast,
@@ -29,6 +20,7 @@ from jitfront.library.primitives import (
     guard,
     is_constant,
     reduce_over,
+    scalar_if_0d,
     tabulate,
     unsupported,
     upto,

@@ -13,15 +13,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jitfront.ir import ops
 from jitfront.ir.builder import known, reference
 from jitfront.ir.graph import Value
-from jitfront.ir.ops import Same
 from jitfront.ir.types import OBJECT
-from jitfront.library.arrays import operands as ops
-from jitfront.library.arrays.side_exits import has_python
+from jitfront.library.arrays.operands import integers
+from jitfront.library.arrays.orders import example_size
 from jitfront.specialise.context import Context
 from jitfront.specialise.guards import Expects, Guard
 from jitfront.specialise.registry import intrinsic
+from jitfront.specialise.side_exits import has_python
 from jitfront.specialise.type_feedback import test
 from jitfront.specialise.values import Abstract, Array, Const, Virtual, concrete, lift
 
@@ -76,7 +77,7 @@ def _tiny(operand: _Operand, ones: str) -> Any:
 
 
 @functools.lru_cache(_REMEMBERED)
-def _form(operands: tuple[_Operand, ...], steps: tuple[Step, ...], ones: str) -> tuple[tuple[int, ...], bool]:
+def _layout(operands: tuple[_Operand, ...], steps: tuple[Step, ...], ones: str) -> tuple[tuple[int, ...], bool]:
     """The result's memory order, and whether it is an array, if the labels `ones` have the size 1."""
     pending = [(_tiny(operand, ones), operand.term) for operand in operands]
     for places, made in steps:
@@ -97,7 +98,7 @@ class _Problem(NamedTuple):
     def plan(self, sizes: Sequence[int]) -> _Plan:
         by_label = dict(zip(self.labels, sizes))
         steps = _steps([operand.term for operand in self.operands], self.output, by_label, self.optimize)
-        return _Plan(steps, *_form(self.operands, steps, "".join(x for x in self.labels if by_label[x] == 1)))
+        return _Plan(steps, *_layout(self.operands, steps, "".join(x for x in self.labels if by_label[x] == 1)))
 
     def agrees(self, plan: _Plan, *sizes: int) -> bool:
         """Whether a plan for other sizes gives what NumPy gives for these."""
@@ -114,12 +115,6 @@ def _steps_matter(arrays: Sequence[Array], terms: Sequence[str], output: str) ->
     return any(dtype != np.result_type(*dtypes) for dtype in partial)
 
 
-def _in_example(ctx: Context, size: Value) -> int | None:
-    if (op := size.made_by("dim")) and op.operands[0] in ctx.examples and size in ctx.entry.values:
-        return int(ctx.examples[op.operands[0]].shape[op.attributes["axis"]])
-    return None if known(size) is None else int(known(size))
-
-
 def _test_of_sizes(problem: _Problem, plan: _Plan) -> object:
     return functools.lru_cache(_REMEMBERED)(functools.partial(problem.agrees, plan))
 
@@ -129,8 +124,10 @@ def _guard(ctx: Context, problem: _Problem, plan: _Plan, sizes: Sequence[Value])
     b, agrees = ctx.entry, ctx.entry.provenance.make(_test_of_sizes, problem, plan)
     sizes = sizes if len(problem.operands) > 2 else [b.apply("minimum", size, 2) for size in sizes]
     materialisation = ("call", ("value", 0), *(("python", place + 1) for place in range(len(sizes))))
-    answer = b.emit("box", [reference(agrees), *sizes], [OBJECT], materialisation=materialisation).result
-    b.guard(test(b, Same(answer, reference(True))), Guard(Expects.EINSUM_PLAN, None, plan.order, ctx.location().line))
+    answer = b.emit(ops.Box([reference(agrees), *sizes], materialisation), OBJECT).result
+    b.guard(
+        test(b, ops.Same(answer, reference(True))), Guard(Expects.EINSUM_PLAN, None, plan.order, ctx.location().line)
+    )
 
 
 @intrinsic
@@ -143,11 +140,10 @@ def planned(
         _Operand(term, tuple(known(size) == 1 for size in a.shape), a.type.order, a.type.dense)
         for a, term in zip(arrays, terms)
     )
-    problem = _Problem(
-        described, output.value, labels.value, optimize.value, _steps_matter(arrays, terms, output.value)
-    )
-    sizes = ops.integers(ctx, shape)
-    fixed, examples = all(known(size) is not None for size in sizes), [_in_example(ctx, size) for size in sizes]
+    steps_matter = _steps_matter(arrays, terms, output.value)
+    problem = _Problem(described, output.value, labels.value, optimize.value, steps_matter)
+    sizes = integers(ctx, shape)
+    fixed, examples = all(known(size) is not None for size in sizes), [example_size(ctx, size) for size in sizes]
     # A signature promises one compilation.
     guarded = not fixed and None not in examples and has_python(ctx) and not ctx.policy.specs
     likely = examples if guarded else map(known, sizes)

@@ -11,7 +11,6 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.creation import checked_shape
 from jitfront.library.arrays.views import normalized_axis
 from jitfront.library.numerics.c_calls import call_ufunc
-from jitfront.library.numerics.shapes import overload_with
 from jitfront.library.primitives import (
     fixed_items,
     guard,
@@ -79,21 +78,17 @@ def _transform_axes(name: str, /, a: Any, s: Any = None, axes: Any = None, norm:
     if axes is None and s is not None:
         unsupported(Reason.OPTION, "`s` without `axes`")
     axes = upto(a.ndim) if axes is None else fixed_items(axes)
-    if not axes:
+    if not axes or not all([_is_integer(axis) for axis in axes]):
         unsupported(Reason.OPTION, "these axes")
     for axis in axes:
-        if not _is_integer(axis):
-            unsupported(Reason.OPTION, "these axes")
         guard(-a.ndim <= axis < a.ndim, Reason.OUT_OF_RANGE)  # the class of the error depends on the other arguments
     if s is None:
         lengths = tuple([a.shape[axis] for axis in axes[:-1]]) + (None,)
     else:
         lengths = fixed_items(s)
-        if lengths is None or len(lengths) != len(axes):
-            unsupported(Reason.OPTION, "these lengths")
+        if lengths is None or len(lengths) != len(axes) or not all([_is_integer(n) for n in lengths]):
+            unsupported(Reason.OPTION, "these lengths")  # None is taken, with a warning
         for n in lengths:
-            if not _is_integer(n):
-                unsupported(Reason.OPTION, "these lengths")  # None is taken, with a warning
             guard(n >= 0, Reason.OUT_OF_RANGE)
     if name == "irfft":
         for n, axis in zip(lengths[:-1], axes):
@@ -110,7 +105,7 @@ def _transform_planes(name: str, /, a: Any, s: Any = None, axes: Any = (-2, -1),
 
 for _name in ("fft", "ifft", "rfft", "irfft"):
     for _suffix, _function in (("", _transform), ("2", _transform_planes), ("n", _transform_axes)):
-        overload_with(getattr(np.fft, _name + _suffix), _function, _name)
+        overload(getattr(np.fft, _name + _suffix), leading=(_name,))(_function)
 
 
 def _frequency_step(n: Any, d: Any) -> Any:
@@ -135,19 +130,11 @@ def rfftfreq(n: Any, d: Any = 1.0) -> Any:
     return np.arange(int(n) // 2 + 1) * step
 
 
-def _shifted(x: Any, axes: Any, direction: int) -> Any:
+@overload(np.fft.fftshift, leading=(1,))
+@overload(np.fft.ifftshift, leading=(-1,))
+def _shift(direction: int, /, x: Any, axes: Any = None) -> Any:
     x = np.asarray(x)
     axes = upto(x.ndim) if axes is None else (axes,) if _is_integer(axes) else fixed_items(axes)
     if not axes:
         unsupported(Reason.OPTION, "these axes")
     return np.roll(x, tuple([direction * (x.shape[axis] // 2) for axis in axes]), axes)
-
-
-@overload(np.fft.fftshift)
-def fftshift(x: Any, axes: Any = None) -> Any:
-    return _shifted(x, axes, 1)
-
-
-@overload(np.fft.ifftshift)
-def ifftshift(x: Any, axes: Any = None) -> Any:
-    return _shifted(x, axes, -1)

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
+from jitfront.library.arrays.operands import NUMPY
 from jitfront.library.numerics.searching import insertion_points
-from jitfront.library.numerics.shapes import NUMPY_VERSION, kept_below
+from jitfront.library.numerics.shapes import kept_below
 from jitfront.library.primitives import at, cast, each_index, guard, pick, put, unsupported, zip_with
 from jitfront.specialise.registry import overload
 
 _BATCH = 2**16
-_EDGES_ARE_APART = NUMPY_VERSION >= "2.6.0.dev0"  # `histogram2d` used to make one array of a list, for both axes
+_EDGES_ARE_APART = NUMPY >= (2, 6)  # `histogram2d` used to make one array of a list, for both axes
 
 
 def _add(totals: Any, place: Any, weights: Any, index: Any) -> None:

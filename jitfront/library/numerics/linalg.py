@@ -8,20 +8,28 @@ import numpy as np
 from numpy.linalg import LinAlgError, _linalg, _umath_linalg
 
 from jitfront.diagnostics.reasons import Reason
+from jitfront.library.arrays.operands import NUMPY
 from jitfront.library.numerics.c_calls import call_ufunc, may_raise
 from jitfront.library.numerics.products import conjugated
 from jitfront.library.numerics.shapes import (
-    NUMPY_VERSION,
     broadcast_sizes,
     empty_in_order,
     gufunc_order,
     in_order,
     known_at_most,
     product,
-    scalar_if_0d,
     stacked,
 )
-from jitfront.library.primitives import at, constant, each_index, guard, run_gufunc, under_gradient, unsupported
+from jitfront.library.primitives import (
+    at,
+    constant,
+    each_index,
+    guard,
+    run_gufunc,
+    scalar_if_0d,
+    under_gradient,
+    unsupported,
+)
 from jitfront.specialise.registry import overload
 
 _LOOPS = "numpy.linalg._umath_linalg:"
@@ -29,7 +37,7 @@ _FEW = 16  # matrices in a stack
 _SINGULAR = "Singular matrix"
 _NO_EIGENVALUES = "Eigenvalues did not converge"
 _NO_SVD = "SVD did not converge"
-_EIG_MAY_BE_REAL = NUMPY_VERSION < "2.5.0.dev0"
+_EIG_MAY_BE_REAL = NUMPY < (2, 5)
 
 
 def _inexact(a: Any) -> Any:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
+from jitfront.library.arrays.operands import NUMPY
 from jitfront.library.arrays.views import normalized_axes, normalized_axis
 from jitfront.library.numerics.shapes import (
-    NUMPY_VERSION,
     broadcast_sizes,
     check_out,
     gufunc_order,
@@ -43,7 +43,7 @@ from jitfront.specialise.registry import overload
 _SMALL = 512  # multiplications, below which a call to BLAS costs more than it saves
 _TINY, _LONG = 4, 8192
 _FEW_USES = 8
-_DOT_OF_STACKS_WARNS = _OUTER_KEEPS_SCALARS_WEAK = NUMPY_VERSION >= "2.6.0.dev0"
+_DOT_OF_STACKS_WARNS = _OUTER_KEEPS_SCALARS_WEAK = NUMPY >= (2, 6)
 
 
 def is_small(rows: int, inner: int, columns: int) -> bool:

@@ -14,7 +14,7 @@ import numpy as np
 from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.operands import integer
 from jitfront.library.numerics.c_calls import emit_call, number_result
-from jitfront.library.primitives import guard, unsupported
+from jitfront.library.primitives import guard, require_type, unsupported
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.registry import intrinsic, overload, rule
@@ -30,12 +30,11 @@ def _drawn(ctx: Context, function: Any, cls: type, *arguments: Abstract, may_rai
 
 
 @rule(random.seed)
-def seed(ctx: Context, a: Abstract = NONE) -> Abstract:
+def seed(ctx: Context, a: Abstract = NONE) -> None:
     if a != NONE and class_of(a) is not int:
         raise Unsupported(Reason.ARGUMENT_TYPE("a seed that is not an int"))
     emit_call(ctx, random.seed, [a], may_raise=False)
     ctx.side_effect()
-    return NONE
 
 
 @rule(next_float)
@@ -103,8 +102,7 @@ def randint(a: Any, b: Any) -> Any:
 
 @overload(random.choice)
 def choice(seq: Any) -> Any:
-    if not isinstance(seq, (list, tuple, range, str)):
-        unsupported(Reason.ARGUMENT_TYPE, "something other than a list, tuple, range or string")
+    require_type(seq, (list, tuple, range, str), "a list, tuple, range or string")
     if not len(seq):
         raise IndexError("Cannot choose from an empty sequence")
     return seq[_below(len(seq))]
@@ -114,7 +112,7 @@ def choice(seq: Any) -> Any:
 def shuffle(x: Any) -> None:
     if not isinstance(x, list) and not (isinstance(x, np.ndarray) and x.ndim == 1):
         unsupported(Reason.ARGUMENT_TYPE, "something other than a list or a vector")
-    items = list(x)  # reading may leave to Python, which it cannot after a draw
+    items = list(x)  # reading may take a side exit, so it comes before any draw
     guard(len(items) > 1 and (isinstance(x, list) or x.flags.writeable), Reason.SHAPES)
     for place in range(len(items) - 1, 0, -1):
         other = _below(place + 1)

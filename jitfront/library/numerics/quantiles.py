@@ -7,16 +7,9 @@ from typing import Any
 import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
+from jitfront.library.arrays.operands import NUMPY
 from jitfront.library.numerics.selection import exact_place, last_places, neighbours
-from jitfront.library.numerics.shapes import (
-    NUMPY_VERSION,
-    as_rows,
-    gufunc_order,
-    in_order,
-    known_at_most,
-    overload_with,
-    scalar_if_0d,
-)
+from jitfront.library.numerics.shapes import as_rows, gufunc_order, in_order, known_at_most
 from jitfront.library.numerics.sorting import sorted_row
 from jitfront.library.primitives import (
     at,
@@ -25,6 +18,7 @@ from jitfront.library.primitives import (
     is_constant,
     pick,
     reduce_over,
+    scalar_if_0d,
     tabulate,
     under_gradient,
     unsupported,
@@ -36,8 +30,8 @@ _SHORT_ROW = 27  # up to here, a median is a kernel
 _MASKED_ROW = 600  # below this, NumPy's `nanmedian` takes all rows at once, which keeps their order in memory
 
 # How a Python number as `q` meets float32 data has changed twice.
-_Q_TAKES_THE_DTYPE = NUMPY_VERSION < "2.4.0.dev0"
-_Q_IS_WEAK = NUMPY_VERSION >= "2.4.2"
+_Q_TAKES_THE_DTYPE = NUMPY < (2, 4)
+_Q_IS_WEAK = NUMPY >= (2, 4, 2)
 
 
 def _real_rows(a: Any, axis: Any) -> Any:
@@ -125,6 +119,10 @@ def _interpolated(lower: Any, upper: Any, weight: Any) -> Any:
     return pick(weight < 0.5, lower + gap * weight, upper - gap * (1 - weight))
 
 
+@overload(np.quantile, leading=(1, False))
+@overload(np.percentile, leading=(100, False))
+@overload(np.nanquantile, leading=(1, True))
+@overload(np.nanpercentile, leading=(100, True))
 def _quantiles(
     whole: int, skips_nan: bool, /, a: Any, q: Any, axis: Any = None, *, method: Any = "linear", keepdims: Any = False
 ) -> Any:
@@ -167,9 +165,3 @@ def _quantiles(
     if a.dtype != result.dtype and a.dtype.kind == "f" and (skips_nan or not result.ndim):
         guard((result == result).all(), Reason.NOT_FINITE)  # NumPy's NaN keeps the dtype of the data
     return result.reshape(q.shape + kept) if keepdims else scalar_if_0d(result)
-
-
-overload_with(np.quantile, _quantiles, 1, False)
-overload_with(np.percentile, _quantiles, 100, False)
-overload_with(np.nanquantile, _quantiles, 1, True)
-overload_with(np.nanpercentile, _quantiles, 100, True)

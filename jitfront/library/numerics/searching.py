@@ -7,9 +7,21 @@ from typing import Any
 import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
+from jitfront.library.arrays.operands import NUMPY
 from jitfront.library.numerics.c_calls import call_for_array
-from jitfront.library.numerics.shapes import NUMPY_VERSION, known_at_most, scalar_if_0d
-from jitfront.library.primitives import at, cast, guard, pick, put, tabulate, under_gradient, unsupported, upto
+from jitfront.library.numerics.shapes import known_at_most
+from jitfront.library.primitives import (
+    at,
+    cast,
+    guard,
+    pick,
+    put,
+    scalar_if_0d,
+    tabulate,
+    under_gradient,
+    unsupported,
+    upto,
+)
 from jitfront.library.surrogates import differentiated_as
 from jitfront.specialise.registry import overload
 
@@ -17,8 +29,8 @@ _SHORT_TABLE = 128  # up to here, a search is few enough steps to be a kernel
 _STEPS = 3  # of a longer search, in one kernel
 _BATCH = 256  # points that `interp` looks up at once
 _CHEAP_CHECK = 16  # entries per key that may be read to see that a table is sorted
-_NUMPY_BISECTS = NUMPY_VERSION < "2.5.0.dev0"  # later versions go as `_search` does
-_COMPARES_BINS_AS_FLOATS = NUMPY_VERSION < "2.6.0.dev0"
+_NUMPY_BISECTS = NUMPY < (2, 5)  # later versions go as `_search` does
+_COMPARES_BINS_AS_FLOATS = NUMPY < (2, 6)
 _INTERP = vars(np._core.multiarray)["interp"]  # type: ignore[attr-defined]
 
 

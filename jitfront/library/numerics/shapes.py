@@ -1,4 +1,4 @@
-"""What the functions of this package share: sizes, stacks and `out`."""
+"""What the functions of this package share: sizes, stacks of matrices and `out`."""
 
 from __future__ import annotations
 
@@ -10,30 +10,20 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.arrays import View
 from jitfront.ir.builder import as_value
 from jitfront.ir.types import ArrayType, c_order
-from jitfront.library.arrays import operands as ops
+from jitfront.library.arrays.operands import element_type, integers
 from jitfront.library.arrays.orders import result_order
-from jitfront.library.arrays.side_exits import exit_if_possible_unless
 from jitfront.library.arrays.views import normalized_axes
-from jitfront.library.primitives import at, cast, guard, is_constant, unsupported, upto
+from jitfront.library.primitives import cast, guard, is_constant, unsupported, upto
 from jitfront.specialise.context import Context
-from jitfront.specialise.registry import intrinsic, rule
+from jitfront.specialise.registry import intrinsic
+from jitfront.specialise.side_exits import exit_if_possible_unless
 from jitfront.specialise.values import Abstract, Array, Const, concrete, lift, python_number
-
-NUMPY_VERSION = np.lib.NumpyVersion(np.__version__)
-
-
-def overload_with(target: Any, function: Any, *leading: Any) -> None:
-    """As `overload`, for a function that serves several targets and tells them apart by its first arguments."""
-
-    @rule(target)
-    def call(ctx: Context, /, *arguments: Abstract, **keywords: Abstract) -> Abstract:
-        return ctx.call(Const(function), *map(lift, leading), *arguments, **keywords)
 
 
 @intrinsic
 def product(ctx: Context, sizes: Abstract) -> Abstract:
-    """Of some of the sizes of one array."""
-    return python_number(ctx.b.count(ops.integers(ctx, sizes)))
+    """The product of some of the sizes of one array, which cannot overflow."""
+    return python_number(ctx.b.count(integers(ctx, sizes)))
 
 
 def picked(items: Any, places: Any) -> Any:
@@ -87,7 +77,7 @@ def in_order(ctx: Context, array: Array, order: Abstract) -> Abstract:
 
 @intrinsic
 def empty_in_order(ctx: Context, shape: Abstract, dtype: Abstract, order: Abstract) -> Abstract:
-    return ctx.array(ctx.b.alloc(ArrayType(ops.element_type(ctx, dtype), concrete(order)), ops.integers(ctx, shape)))
+    return ctx.array(ctx.b.alloc(ArrayType(element_type(ctx, dtype), concrete(order)), integers(ctx, shape)))
 
 
 @intrinsic
@@ -111,10 +101,6 @@ def _stack(ctx: Context, array: Array, depth: int) -> Array:
     """A view of the first axes. An empty one follows them, since the core may have no element to start from."""
     zero, links = as_value(0), [(axis, axis, as_value(1)) for axis in range(depth)]
     return ctx.array(ctx.b.view(View(array.value, [*array.shape[:depth], zero], [zero] * array.rank, links, True)))
-
-
-def scalar_if_0d(a: Any) -> Any:
-    return a if a.ndim or not isinstance(a, np.ndarray) else at(a, ())
 
 
 def check_out(out: Any) -> None:

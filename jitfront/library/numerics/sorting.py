@@ -12,8 +12,7 @@ import numpy as np
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.builder import Builder
 from jitfront.ir.graph import Value
-from jitfront.library.arrays.side_exits import can_exit, has_python
-from jitfront.library.arrays.views import normalized_axis
+from jitfront.library.arrays.views import normalized_axis, with_axis
 from jitfront.library.numerics.c_calls import call_for_array, call_in_place
 from jitfront.library.numerics.keyed_order import order_of
 from jitfront.library.numerics.shapes import known_at_most
@@ -24,6 +23,7 @@ from jitfront.library.primitives import (
     guard,
     put,
     replaced,
+    require_type,
     tabulate,
     under_gradient,
     unsupported,
@@ -31,7 +31,7 @@ from jitfront.library.primitives import (
 )
 from jitfront.specialise.context import Context
 from jitfront.specialise.registry import intrinsic, overload
-from jitfront.specialise.side_exits import exit_unless
+from jitfront.specialise.side_exits import can_exit, exit_unless, has_python
 from jitfront.specialise.values import Abstract, Const, Scalar, Virtual, make_tuple
 
 _SHORT_ROW = 12
@@ -131,15 +131,6 @@ def _kind(kind: Any, stable: Any) -> Any:
     return "stable" if stable else kind
 
 
-def with_axis(a: Any, axis: Any) -> Any:
-    a = np.asarray(a)
-    if axis is None:
-        return a.reshape(-1), 0
-    if not a.ndim:
-        unsupported(Reason.ARGUMENT_SHAPE, "no axes")
-    return a, normalized_axis(axis, a.ndim)
-
-
 def _writeable_with_axis(a: Any, axis: Any) -> Any:
     if not isinstance(a, np.ndarray) or axis is None:
         unsupported(Reason.ARGUMENT_SHAPE, "a scalar, or no axis")
@@ -199,8 +190,7 @@ def argpartition(a: Any, kth: Any, axis: Any = -1) -> Any:
 
 @overload(np.lexsort)
 def lexsort(keys: Any, axis: Any = -1) -> Any:
-    if not isinstance(axis, (int, np.integer)):
-        unsupported(Reason.OPTION, "this axis")
+    require_type(axis, (int, np.integer), "an axis")
     if isinstance(keys, np.ndarray):
         guard(len(keys) > 0, Reason.EMPTY)
         shape = keys.shape[1:]
