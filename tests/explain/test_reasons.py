@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from uncompilable import ARGUMENTS, PRELUDE, PROGRAMS
+from explain.uncompilable import ARGUMENTS, PRELUDE, PROGRAMS
 
 from jitfront import CompileError, explain, grad, jit
 from jitfront.diagnostics import reasons
@@ -26,7 +26,9 @@ PROTOCOL = [x for _, x in inspect.getmembers(protocol, inspect.isfunction) if x.
 INTERNAL = re.compile(
     "|".join(rf"\b{x.__name__}\(" for x in PROTOCOL) + r"|\b_\w|\w_\(|jitfront|Abstract|Virtual|External|Const\b|pycall"
 )
-GARBLED = re.compile(r"[{}]|  | [,.:;]( |$)|,,|\ba [aeio]|\ban [^aeio8n]|\b(\w+) \2\b|\(\) with .*\(\) with|Diagnostic")
+GARBLED = re.compile(
+    r"[{}]|  | [,.:;]( |$)|,,|\ba [aeio]|\ban [b-df-hj-mp-tv-z]|\b(\w+) \2\b|\(\) with .*\(\) with|Diagnostic"
+)
 
 
 @functools.cache
