@@ -22,10 +22,9 @@ import functools
 import hashlib
 import json
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -48,6 +47,7 @@ from jitfront.specialise.sources import NOT_FOUND, Attribute, Imported, Item, Pr
 from jitfront.specialise.type_feedback import MISSING, TypeFeedback
 
 _CHECKSUM_BYTES = 32
+_SINGLETONS = {id(x) for x in (None, True, False, MISSING)}  # a guard can compare these in any process
 
 
 class Unwritable(Exception):
@@ -173,11 +173,11 @@ class _Numbering:
     """Numbers objects. Those with equal entries share a number."""
 
     def __init__(self, provenance: Provenance) -> None:
-        self.provenance = provenance
+        self.made, self.pinned = provenance.made, {k: x for k, x in provenance.pinned.items() if k not in _SINGLETONS}
         self.entries: dict[tuple[Any, ...], int] = {}
         self.found: list[Any] = []
         self._numbers: dict[int, tuple[int, Any]] = {}  # by `id`, with the object so that this stays taken
-        for value, _ in provenance.pinned.values():  # even if it is no constant, since code may be folded from it
+        for value, _ in self.pinned.values():  # even if it is no constant, since code may be folded from it
             self.constant(value)
 
     def constant(self, value: Any) -> int:
@@ -186,8 +186,8 @@ class _Numbering:
             return self._add(value, ("feedback", value.first, len(self.entries)))  # the number keeps sites apart
         if type(value) is Refutation:
             return self._add(value, ("refutation", value.assumption))
-        if id(value) in self.provenance.pinned and not _is_singleton(value) and is_data(value):
-            return self._add(value, self._found(value, self.provenance.pinned[id(value)][1][:1]))
+        if id(value) in self.pinned and is_data(value):
+            return self._add(value, self._found(value, self.pinned[id(value)][1][:1]))
         return self.number(value)
 
     def number(self, value: Any) -> int:
@@ -201,30 +201,31 @@ class _Numbering:
         return self.entries.setdefault(entry, len(self.entries))
 
     def _entry(self, value: Any) -> tuple[Any, ...]:
-        cls, provenance = type(value), self.provenance
+        cls = type(value)
         if is_atom(value):
             return cls.__name__, value
-        if cls is Imported:
+        if cls in (Transient, Imported):  # whose objects need no call to be found
             try:
-                value.find()
+                value.find(())
             except NOT_FOUND:
-                raise Unwritable(f"it relies on {value}, which cannot be imported by that name") from None
-        if cls is Transient:
-            raise Unwritable(f"it relies on {value}, which only this process has")
+                raise Unwritable(f"it relies on {value}, which only this process has") from None
         if data := as_data(value):
             return data[0], *map(self.number, data[1:])
         if issubclass(cls, Source):
             return cls.__name__, *map(self.number, value.values)
-        if id(value) in provenance.made:
-            return self._made(*provenance.made[id(value)][1:])
-        if id(value) in provenance.pinned and not _is_singleton(value):
-            return self._found(value, provenance.pinned[id(value)][1])
+        if id(value) in self.made:
+            return self._made(*self.made[id(value)][1:])
+        if id(value) in self.pinned:
+            return self._found(value, self.pinned[id(value)][1])
         if cls is CFG:
             return self._made(_cfg, (value.code, value.origin, _sizes(value)))
         if cls is Identity:
             return self._made(cls, (value.name,))
-        if _is_ours(cls.__module__) and id(value) not in self._own_names and (fields := _fields(value)) is not None:
-            return self._made(cls, fields)
+        if _is_ours(cls.__module__) and id(value) not in self._own_names:
+            if dataclasses.is_dataclass(cls):
+                return self._made(cls, [getattr(value, field.name) for field in dataclasses.fields(cls)])
+            if issubclass(cls, tuple):
+                return self._made(cls, value)
         return self._found(value, [self._locate(value)])
 
     def _made(self, maker: Any, arguments: Sequence[Any]) -> tuple[Any, ...]:
@@ -237,7 +238,7 @@ class _Numbering:
 
     def _locate(self, value: Any) -> Source:
         """A source for an object that the specialiser has not pinned."""
-        cls, pinned = type(value), self.provenance.pinned
+        cls, pinned = type(value), self.pinned
         if imported := importable(value):
             return imported
         if id(value) in self._own_names:
@@ -247,11 +248,9 @@ class _Numbering:
             return Item(Attribute(owner, "_member_map_"), value._name_)
         if cls is dict and getattr(sys.modules.get(module := str(value.get("__name__"))), "__dict__", ()) is value:
             return Attribute(Imported(module, ()), "__dict__")
-        if cls is CodeType:
-            roots = [(x, places[0]) for x, places in pinned.values() if type(x) is CodeType]
-            for root in (*roots, *_outermost(value)):
-                if source := _within(*root, value):
-                    return source
+        for outer, places in pinned.values():
+            if cls is CodeType and (source := _within(outer, places[0], value)):
+                return source
         name = value.co_qualname if cls is CodeType else name_of(value)
         raise Unwritable(f"it relies on {name}, a {cls.__name__} that cannot be found from the function or by import")
 
@@ -262,18 +261,8 @@ class _Numbering:
         return {id(x): (module, (name,)) for module, names in modules for name, x in list(names.items())}
 
 
-def _is_singleton(value: Any) -> bool:
-    return value is None or value is MISSING or type(value) is bool
-
-
 def _is_ours(module: str) -> bool:
     return str(module).startswith("jitfront.")
-
-
-def _fields(record: Any) -> Sequence[Any] | None:
-    if dataclasses.is_dataclass(type(record)):
-        return [getattr(record, field.name) for field in dataclasses.fields(record)]
-    return record if isinstance(record, tuple) else None
 
 
 def _within(outer: Any, source: Source, wanted: CodeType) -> Source | None:
@@ -282,12 +271,3 @@ def _within(outer: Any, source: Source, wanted: CodeType) -> Source | None:
         return source
     inner = enumerate(outer.co_consts if type(outer) is CodeType else ())
     return next(filter(None, (_within(x, Item(Attribute(source, "co_consts"), k), wanted) for k, x in inner)), None)
-
-
-def _outermost(code: CodeType) -> Iterator[tuple[CodeType, Source]]:
-    """The code of the function or method in which this is defined, if its module still has that."""
-    names = tuple(code.co_qualname.partition(".<locals>")[0].split("."))
-    for name, module in sys.modules.copy().items():
-        if type(module) is ModuleType and vars(module).get("__file__") == code.co_filename:
-            with suppress(*NOT_FOUND):
-                yield (source := Attribute(Imported(name, names), "__code__")).find(()), source

@@ -30,9 +30,11 @@ def in_words(guards: Sequence[Guard]) -> list[str]:
             unchanged.append(code)
         elif source not in told:
             sentences.append(str(guard))
-    holders = {base for source in unchanged for base in source.chain()[:-1]}  # `np` goes without saying after `np.exp`
-    if names := [_name(source) for source in unchanged if source not in holders and not isinstance(source, Callee)]:
-        sentences.append(f"unchanged: {', '.join(dict.fromkeys(names))}")
+    holders = {str(base) for source in unchanged for base in source.chain()[:-1]}  # `np.exp` says enough of `np`
+    names = dict.fromkeys(_name(source) for source in unchanged if not isinstance(source, Callee))
+    holders.update(x.class_name for x in unchanged if isinstance(x, ClassAttribute) and str(x) in names)
+    if listed := [name for name in names if name not in holders]:
+        sentences.append(f"unchanged: {', '.join(listed)}")
     return list(dict.fromkeys(sentences))
 
 
