@@ -21,9 +21,9 @@ Operand = Value | int
 TRUE, FALSE = Constant(BOOL, True), Constant(BOOL, False)
 
 
-def _fold_exactly(name: str, a: Value, b: Value) -> Value | None:
+def _fold_exactly(name: str, a: Operand, b: Operand) -> Value | None:
     """Most operations are on constant sizes, which need neither proofs nor NumPy."""
-    if a.type is not I64:
+    if isinstance(a, bool) or (isinstance(a, Value) and a.type is not I64):
         return None
     result = fold_integers(name, a.low if type(a) is Constant else a, b.low if type(b) is Constant else b)
     if result is None or (type(result) is int and not I64.lowest <= result <= I64.highest):
@@ -160,9 +160,9 @@ class Builder:
 
     def apply(self, name: str, *operands: Operand) -> Value:
         """One of `ops.ELEMENTWISE`."""
-        values = [self.decided(as_value(x)) for x in operands]
-        if name in EXACT and (folded := _fold_exactly(name, *values)):
+        if name in EXACT and (folded := _fold_exactly(name, *operands)):
             return folded
+        values = [self.decided(as_value(x)) for x in operands]
         type = values[0].scalar_type
         if type is I64 and (form := ranges.affine_result(name, values)) is not None:
             return self._affine(name, values, form)

@@ -106,9 +106,17 @@ class LoopBuilder(Builder):
     def load(self, address: Value, type: ScalarType, lanes: int = 1) -> Value:
         return self.emit(loop_ir.LoadAt(address), vector_of(type, lanes)).result
 
-    def store(self, address: Value, value: Value) -> Sequence[Value]:
+    def store(self, address: Value, value: Value) -> State:
         """It gives no values, and so can end a branch or an iteration that carries none."""
         return self.emit(loop_ir.StoreAt(address, value)).results
+
+    def gather(self, addresses: Sequence[Value], type: ScalarType) -> Value:
+        return self.assemble([self.load(address, type) for address in addresses])
+
+    def scatter(self, addresses: Sequence[Value], vector: Value) -> State:
+        for lane, address in enumerate(addresses):
+            self.store(address, self.extract(vector, lane))
+        return []
 
     def lanewise(self, op: Op, element: ScalarType) -> Value:
         """Append an operation as it is, with a result as wide as its operands."""

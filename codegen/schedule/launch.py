@@ -15,7 +15,7 @@ from jitfront.codegen.schedule.heuristics import ENOUGH_CHUNKS, MOST_LANES, choo
 from jitfront.codegen.schedule.loop_ir import NULL_POINTER, POINTER
 from jitfront.codegen.schedule.loops import KernelLoops
 from jitfront.codegen.schedule.overlap import may_write_directly
-from jitfront.codegen.schedule.parameters import Layout, LoopProgram, Parameters, Surroundings
+from jitfront.codegen.schedule.parameters import Layout, LoopProgram, Parameters, Surroundings, dense_strides
 from jitfront.codegen.schedule.plan import KernelPlan
 from jitfront.codegen.schedule.steps import Action
 from jitfront.codegen.schedule.strip_mining import Bounds
@@ -148,7 +148,7 @@ class Launch:
         padded = list(sizes)
         if self.schedule[Action.NONTEMPORAL]:  # so that the rows are aligned alike
             padded[-1] = builder.multiply(builder.divide_up(sizes[-1], MOST_LANES), MOST_LANES)
-        strides = self.plan.parameters.dense_strides(padded, ArrayType(element, c_order(len(sizes))))
+        strides = dense_strides(builder.multiply, ArrayType(element, c_order(len(sizes))), padded)
 
         def run_and_copy(data: Value) -> None:
             outputs = self._outputs(Layout(data, sizes, strides))

@@ -8,7 +8,7 @@ from jitfront.codegen.schedule import loop_ir
 from jitfront.codegen.schedule.addresses import AccessPattern, Motion
 from jitfront.codegen.schedule.builder import ONE, ZERO, Cursor, LoopBuilder, State
 from jitfront.codegen.schedule.elements import Elements
-from jitfront.codegen.schedule.loop_ir import POINTER, lanes_of, vector_of
+from jitfront.codegen.schedule.loop_ir import POINTER, element_of, lanes_of, vector_of
 from jitfront.codegen.schedule.plan import NOTHING, Needs
 from jitfront.codegen.schedule.steps import Action, Schedule
 from jitfront.ir import ops
@@ -34,25 +34,20 @@ class Accessor:
         if motion is Motion.PIECEWISE:
             return self._load_piecewise(access, axis)
         if motion in (Motion.STRIDED, Motion.INDEXED):
-            return self._gather(access, axis)
+            return builder.gather(self._lane_addresses(access, axis), type)
 
         def whole() -> State:
             vector = builder.load(self._lowest_address(access, axis), type, cursor.lanes)
             return [self._reversed(vector) if motion is Motion.BACKWARD else vector]
 
-        def masked() -> State:
-            assert cursor.last_lane is not None
+        def partly() -> State:
+            if cursor.last_lane is None or not self._can_mask(access, axis):
+                return self._call_by_lanes(access, axis)
             first, mask = self._address(access), self.elements.own_lanes(cursor)
             last = builder.load(builder.offset(first, builder.multiply(cursor.last_lane, type.itemsize)), type)
             return [builder.lanewise(loop_ir.MaskedLoad(first, mask, builder.splat(last, cursor.lanes)), type)]
 
-        def by_lanes() -> State:
-            vector = vector_of(type, cursor.lanes)
-            return builder.emit(self._invoke(_strided_load, access, axis), vector).results
-
-        return builder.choose(
-            self._is_whole(access, axis), whole, masked if self._can_mask(access, axis) else by_lanes
-        )[0]
+        return builder.choose(self._is_whole(access, axis), whole, partly)[0]
 
     def store(self, access: AccessPattern, value: Value) -> State:
         builder = self.builder
@@ -60,9 +55,7 @@ class Accessor:
             return builder.store(self._address(access), builder.extract(value, 0))
         cursor, motion = self.elements.cursor(axis), self.plan.motion(access, axis)
         if motion is Motion.STRIDED:
-            for lane, address in enumerate(self._lane_addresses(access, axis)):
-                builder.store(address, builder.extract(value, lane))
-            return []
+            return builder.scatter(self._lane_addresses(access, axis), value)
 
         def whole() -> State:
             vector = self._reversed(value) if motion is Motion.BACKWARD else value
@@ -72,10 +65,9 @@ class Accessor:
 
         def partly() -> State:
             if not self._can_mask(access, axis):
-                return builder.emit(self._invoke(_strided_store, access, axis, value)).results
-            return builder.emit(
-                loop_ir.MaskedStore(self._address(access), value, self.elements.own_lanes(cursor))
-            ).results
+                return self._call_by_lanes(access, axis, value)
+            mask = self.elements.own_lanes(cursor)
+            return builder.emit(loop_ir.MaskedStore(self._address(access), value, mask)).results
 
         return builder.choose(self._is_whole(access, axis), whole, partly)
 
@@ -105,25 +97,23 @@ class Accessor:
 
         def gathered() -> State:
             builder.bind(axis, cursor)  # so that the vector of indices is computed only here
-            return [self._gather(access, axis)]
+            return [builder.gather(self._lane_addresses(access, axis), type)]
 
         def if_stride(bytes: int, then: Callable[[], State], otherwise: Callable[[], State]) -> State:
             return builder.choose(builder.all(builder.equal(stride, bytes), linear), then, otherwise)
 
         return if_stride(type.itemsize, adjacent, lambda: if_stride(0, repeated, gathered))[0]
 
-    def _gather(self, access: AccessPattern, axis: Value) -> Value:
-        return self.builder.assemble([self.builder.load(x, access.element) for x in self._lane_addresses(access, axis)])
-
     def _reversed(self, vector: Value) -> Value:
         return self.builder.shuffle([vector], range(lanes_of(vector))[::-1])
 
-    def _invoke(self, define: _Definition, access: AccessPattern, axis: Value, *values: Value) -> loop_ir.Invoke:
+    def _call_by_lanes(self, access: AccessPattern, axis: Value, *stored: Value) -> State:
         """The slow paths of predicated loops are calls, so that each is compiled once for all accesses."""
-        builder, type, (_, lanes, last_lane, *_) = self.builder, access.element, self.elements.cursor(axis)
-        routine = builder.once((define, type, lanes), NOTHING, lambda: builder.emit(define(type, lanes), POINTER))
-        place = self._address(access), self._stride(access, axis), last_lane or as_value(lanes - 1)
-        return loop_ir.Invoke(routine.result, [*place, *values])
+        builder, (_, lanes, last_lane, *_) = self.builder, self.elements.cursor(axis)
+        kind = vector_of(access.element, lanes), bool(stored)
+        routine = builder.once(kind, NOTHING, lambda: builder.emit(_by_lanes(*kind), POINTER).result)
+        arguments = [self._address(access), self._stride(access, axis), last_lane or as_value(lanes - 1), *stored]
+        return builder.emit(loop_ir.Invoke(routine, arguments), *([] if stored else [kind[0]])).results
 
     # Addresses
 
@@ -171,9 +161,8 @@ class Accessor:
     def _lowest_address(self, access: AccessPattern, axis: Value) -> Value:
         if self.plan.motion(access, axis) is not Motion.BACKWARD:
             return self._address(access)
-        return self.builder.offset(
-            self._address(access), (1 - self.elements.cursor(axis).lanes) * access.element.itemsize
-        )
+        span = (self.elements.cursor(axis).lanes - 1) * access.element.itemsize
+        return self.builder.offset(self._address(access), -span)
 
     def _lane_addresses(self, access: AccessPattern, axis: Value) -> list[Value]:
         builder, cursor = self.builder, self.elements.cursor(axis)
@@ -190,25 +179,14 @@ class Accessor:
         return addresses
 
 
-_Definition = Callable[[ScalarType, int], loop_ir.Subroutine]
-
-
-def _strided_load(type: ScalarType, lanes: int) -> loop_ir.Subroutine:
-    builder = LoopBuilder(first := Value(POINTER), stride := Value(I64), last_lane := Value(I64))
-    offsets = [builder.multiply(builder.minimum(lane, last_lane), stride) for lane in range(lanes)]
-    builder.emit(ops.Give([builder.assemble([builder.load(builder.offset(first, x), type) for x in offsets])]))
-    return loop_ir.Subroutine(builder.region, "gather")
-
-
-def _strided_store(type: ScalarType, lanes: int) -> loop_ir.Subroutine:
-    vector = Value(vector_of(type, lanes))
-    builder = LoopBuilder(first := Value(POINTER), stride := Value(I64), last_lane := Value(I64), vector)
-    buffer = builder.emit(loop_ir.StackBuffer(type.itemsize * lanes, 32), POINTER).result
-    builder.store(buffer, vector)
-
-    def store(lane: Value, _: State) -> State:
-        element = builder.load(builder.offset(buffer, builder.multiply(lane, type.itemsize)), type)
-        return builder.store(builder.offset(first, builder.multiply(lane, stride)), element)
-
-    builder.loop(ZERO, builder.add(builder.minimum(last_lane, lanes - 1), 1), 1, [], store)
-    return loop_ir.Subroutine(builder.region, "scatter")
+def _by_lanes(vector: ScalarType, stores: bool) -> loop_ir.Subroutine:
+    """Loads or stores a vector one lane at a time. The lanes past the last one repeat it."""
+    first, stride, last_lane, value = Value(POINTER), Value(I64), Value(I64), Value(vector)
+    builder = LoopBuilder(first, stride, last_lane, *([value] if stores else []))
+    offsets = [builder.multiply(builder.minimum(lane, last_lane), stride) for lane in range(lanes_of(value))]
+    addresses = [builder.offset(first, offset) for offset in offsets]
+    if stores:
+        builder.scatter(addresses, value)
+    else:
+        builder.emit(ops.Give([builder.gather(addresses, element_of(value))]))
+    return loop_ir.Subroutine(builder.region, "scatter" if stores else "gather")

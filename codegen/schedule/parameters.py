@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
-from typing import Literal, NamedTuple
+import itertools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Literal, NamedTuple, TypeVar
 
 from jitfront.codegen.schedule import loop_ir
 from jitfront.codegen.schedule.builder import LoopBuilder, State
@@ -12,6 +13,8 @@ from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.builder import as_value
 from jitfront.ir.graph import Constant, Graph, Region, Value
 from jitfront.ir.types import I64, MAX_SIZE, ArrayType, ScalarType
+
+T = TypeVar("T")
 
 
 class Capture(NamedTuple):
@@ -54,6 +57,13 @@ class Surroundings:
         return True
 
 
+def dense_strides(multiply: Callable[[T | int, T | int], T], type: ArrayType, sizes: Sequence[T]) -> tuple[T, ...]:
+    strides = dict.fromkeys(type.order[-1:], multiply(type.element.itemsize, 1))
+    for faster, slower in itertools.pairwise(reversed(type.order)):
+        strides[slower] = multiply(strides[faster], sizes[faster])
+    return tuple(strides[axis] for axis in range(type.rank))
+
+
 class Parameters:
     """Gives the loop IR's value for each from outside a kernel. `builder` builds the code of the launch."""
 
@@ -74,16 +84,8 @@ class Parameters:
         data = self._parameter(Capture(array, "data"), loop_ir.POINTER)
         sizes = sizes or [self._parameter(Capture(array, "size", axis), I64, 0, MAX_SIZE) for axis in axes]
         if type.dense:
-            return Layout(data, sizes, self.dense_strides(sizes, type))
+            return Layout(data, sizes, dense_strides(self.builder.multiply, type, sizes))
         return Layout(data, sizes, [self._parameter(Capture(array, "stride", axis), I64) for axis in axes])
-
-    def dense_strides(self, sizes: Sequence[Value], type: ArrayType) -> list[Value]:
-        strides, stride = {}, as_value(type.element.itemsize)
-        for axis in reversed(type.order):
-            strides[axis] = stride
-            if axis != type.order[0]:
-                stride = self.builder.multiply(stride, sizes[axis])
-        return [strides[axis] for axis in range(type.rank)]
 
     def _parameter(self, capture: Capture, type: ScalarType, low: int = I64.lowest, high: int = 2**64) -> Value:
         key = self.surroundings.identify(capture)

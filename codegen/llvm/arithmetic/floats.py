@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial, reduce
 from typing import NamedTuple
 
-from jitfront.codegen.llvm.arithmetic import error_function, exponential, powers, trigonometric
+from jitfront.codegen.llvm.arithmetic import exponential, powers, trigonometric
 from jitfront.codegen.llvm.arithmetic.lanes import Lanes, libm
 from jitfront.codegen.llvm.arithmetic.series import precision
 from jitfront.ir.fold import is_small_exponent
@@ -60,7 +60,7 @@ INLINE = {
     "arcsinh": Inline(exponential.arcsinh),
     "arccosh": Inline(exponential.arccosh),
     "cbrt": Inline(exponential.cbrt, needs_fma=True),
-    "erf": Inline(error_function.erf),
+    "erf": Inline(exponential.erf),
     "sin": Inline(trigonometric.sin, trigonometric.is_far, needs_fma=True),
     "cos": Inline(trigonometric.cos, trigonometric.is_far, needs_fma=True),
     "tan": Inline(trigonometric.tan, trigonometric.is_far, needs_fma=True),

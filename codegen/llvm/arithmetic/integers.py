@@ -6,8 +6,10 @@ import operator
 from collections.abc import Callable
 from functools import partial, reduce
 
-from jitfront.codegen.llvm.arithmetic.division import EXACT_BELOW, vector_quotient
 from jitfront.codegen.llvm.arithmetic.lanes import Lanes, per_lane, repeat_while, vector_type
+from jitfront.codegen.llvm.arithmetic.series import precision
+
+_EXACT_BELOW = 1 << 49
 
 
 def _bounds(x: Lanes) -> tuple[int, int]:
@@ -52,8 +54,42 @@ def floor_divide(a: Lanes, b: Lanes) -> Lanes:
     if (shift := _exact_log2(b)) is not None:
         return a >> shift
     if _by_reciprocal(a, b):
-        return _unless_large(vector_quotient(a, b), _divided_quotient, a, b)
+        return _unless_large(_vector_quotient(a, b), _divided_quotient, a, b)
     return _divided_quotient(a, b)
+
+
+def _vector_quotient(a: Lanes, b: Lanes) -> Lanes:
+    """`a // b`, or 0 where `b` is, for operands whose size is less than `_EXACT_BELOW`. CPUs cannot divide vectors."""
+    if a.width == 8 and not a.signed:
+        return _byte_quotient(a, b)
+    x, inverse = _as_float(a), b.mapped(lambda n: _over(1, n))
+    # Quotients lie 1 / |b| apart. Half of that, added, keeps each clear of the whole numbers, whatever the rounding.
+    shift = x.like(_no_fraction(x))
+    quotient = (x.fma(inverse, abs(inverse).fma(0.5, -0.5)) + shift).bits()
+    return (quotient - shift.bits() if a.width == 64 else quotient.convert("trunc", a.element)).as_signed(a.signed)
+
+
+def _no_fraction(x: Lanes) -> float:
+    """A float whose last bits count in ones, up and down."""
+    return 1.5 * 2.0 ** (precision(x) - 1)
+
+
+def _as_float(n: Lanes) -> Lanes:
+    if n.width < 64:
+        return n.convert("sitofp" if n.signed else "uitofp", "float" if n.width < 32 else "double")
+    shift = n.as_float().like(_no_fraction(n))  # AVX2 converts only 32-bit lanes
+    return (n + shift.bits()).as_float() - shift
+
+
+def _over(number: float, n: Lanes) -> Lanes:
+    return n.equals(0).where(0, number / _as_float(n))
+
+
+def _byte_quotient(a: Lanes, b: Lanes) -> Lanes:
+    """The high half of a 16-bit product, which takes half as many registers as floats."""
+    factor = b.mapped(lambda n: _over(0xFFFF, n).convert("fptoui", "i16"))
+    product = (a.convert("zext", "i16") + 1).convert("zext", "i32") * factor.convert("zext", "i32")
+    return (product >> 16).convert("trunc", "i8")
 
 
 def _by_reciprocal(a: Lanes, b: Lanes) -> bool:
@@ -62,11 +98,11 @@ def _by_reciprocal(a: Lanes, b: Lanes) -> bool:
 
 
 def _unless_large(result: Lanes, exactly: Callable[[Lanes, Lanes], Lanes], a: Lanes, b: Lanes) -> Lanes:
-    doubtful = [x for x in (a, b) if max(map(abs, _bounds(x))) >= EXACT_BELOW]
+    doubtful = [x for x in (a, b) if max(map(abs, _bounds(x))) >= _EXACT_BELOW]
     if not doubtful:
         return result
-    offset = EXACT_BELOW if a.signed else 0
-    large = reduce(operator.or_, [x + offset for x in doubtful]).compare("uge", EXACT_BELOW + offset)
+    offset = _EXACT_BELOW if a.signed else 0
+    large = reduce(operator.or_, [x + offset for x in doubtful]).compare("uge", _EXACT_BELOW + offset)
     return result.unless(large, lambda: exactly(a, b), rare=False)
 
 
@@ -91,7 +127,7 @@ def remainder(a: Lanes, b: Lanes) -> Lanes:
     if a.count == 1 and a.signed and a.width == 64 and least != most:
         return a.site.helper("remainder", _remainder_of_near_index, a, b, inline=True)(a, b)[0]
     if _by_reciprocal(a, b):
-        return _unless_large(b.equals(0).where(0, a - vector_quotient(a, b) * b), _divided_remainder, a, b)
+        return _unless_large(b.equals(0).where(0, a - _vector_quotient(a, b) * b), _divided_remainder, a, b)
     return _divided_remainder(a, b)
 
 

@@ -12,7 +12,6 @@ from jitfront.codegen.llvm.lower.lifetimes import is_free_reshape
 from jitfront.codegen.llvm.lower.values import (
     LoweredArray,
     byte_size,
-    dense_strides,
     load_value,
     make_array,
     store_value,
@@ -23,6 +22,7 @@ from jitfront.codegen.runtime import arrays, strides
 from jitfront.codegen.runtime import layout as at
 from jitfront.codegen.schedule.launch import schedule_kernel
 from jitfront.codegen.schedule.overlap import apart_program
+from jitfront.codegen.schedule.parameters import dense_strides
 from jitfront.ir import ops
 from jitfront.ir.graph import Value
 
@@ -48,7 +48,7 @@ def _spend_on_elements(context: LoweringContext, sizes: Sequence[Val]) -> None:
 def _new(op: ops.Alloc | ops.Map, context: LoweringContext) -> None:
     function, type = context.function, op.result.array_type
     sizes = tuple(_registers(context, op.sizes))
-    steps = dense_strides(function, type, sizes)
+    steps = dense_strides(function.multiply, type, sizes)
     zeroed = isinstance(op, ops.Alloc) and op.zeroed
     if size := context.lifetimes.on_stack.get(op):
         data, header = function.alloca(f"[{size} x i8], align 16"), NULL
@@ -107,9 +107,8 @@ def _reshape(op: ops.Reshape, context: LoweringContext) -> None:
     source, sizes = context.array(op.array), tuple(_registers(context, op.sizes))
     if is_free_reshape(op):
         flags = _masked(function, source.flags, at.WRITEABLE)
-        context.define(
-            op.result, replace(source, sizes=sizes, strides=dense_strides(function, type, sizes), flags=flags)
-        )
+        steps = dense_strides(function.multiply, type, sizes)
+        context.define(op.result, replace(source, sizes=sizes, strides=steps, flags=flags))
         return
     _spend_on_elements(context, sizes)
     words = context.words(byte_size(source_type, type))

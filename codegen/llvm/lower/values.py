@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from jitfront.codegen.llvm import scalars
 from jitfront.codegen.llvm.emit import NULL, Function, Number, Strided, Val, integer, register_type
 from jitfront.codegen.runtime import layout as at
+from jitfront.codegen.schedule.parameters import dense_strides
 from jitfront.ir.records import dataclass
 from jitfront.ir.types import OBJECT, ArrayType, ScalarType, Type
 
@@ -21,17 +22,6 @@ Lowered = Number | LoweredArray
 """A list is the address of its header, and an object its own address."""
 
 
-def dense_strides(function: Function, type: ArrayType, sizes: Sequence[Val]) -> tuple[Val, ...]:
-    strides: dict[int, Val] = {}
-    faster = None
-    for axis in reversed(type.order):
-        strides[axis] = (
-            integer(type.element.itemsize) if faster is None else function.multiply(strides[faster], sizes[faster])
-        )
-        faster = axis
-    return tuple(strides[axis] for axis in range(type.rank))
-
-
 def make_array(
     function: Function,
     type: ArrayType,
@@ -42,7 +32,7 @@ def make_array(
     strides: Sequence[Val],
 ) -> LoweredArray:
     """A dense type ignores `strides`: those that follow from the sizes are more often constants."""
-    strides = dense_strides(function, type, sizes) if type.dense else strides
+    strides = dense_strides(function.multiply, type, sizes) if type.dense else strides
     return LoweredArray(data, tuple(sizes), tuple(strides), header, flags)
 
 
