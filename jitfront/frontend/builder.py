@@ -24,7 +24,7 @@ from jitfront.frontend.cfg import (
     Return,
     Terminator,
 )
-from jitfront.frontend.simplify import tidy
+from jitfront.frontend.simplify import simplify
 
 NONE = Immediate(None)
 UNBOUND = Immediate(protocol.UNBOUND)
@@ -59,7 +59,7 @@ class CFGBuilder:
         self.current = self.new_block()
 
     def finish(self) -> list[Block]:
-        return tidy(self._blocks)
+        return simplify(self._blocks)
 
     def temporary(self) -> Register:
         return f"${next(self._numbers)}"

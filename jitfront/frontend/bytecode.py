@@ -125,7 +125,7 @@ class _Reader:
 
     def run(self, instruction: Decoded) -> None:
         self.out.line = instruction.line
-        self.out.handler = instruction.catch and self.handler_for(instruction.catch, instruction)
+        self.out.handler = self.handler_for(instruction.catch, instruction) if instruction.catch else None
         for name, arguments in instruction.steps:
             method = getattr(self, f"op_{name.lower()}", None)
             if method is None:
@@ -138,7 +138,8 @@ class _Reader:
         if catch.target not in self.handlers:
             handler = self.out.new_handler()
             self.handlers[catch.target] = handler, kept
-            self.arrive(catch.target, handler.block, [*kept, *[NONE] * catch.pushes_offset, handler.target])
+            offset = [NONE] if catch.pushes_offset else []
+            self.arrive(catch.target, handler.block, [*kept, *offset, handler.target])
         handler, expected = self.handlers[catch.target]
         if kept == expected:
             return handler

@@ -1,7 +1,7 @@
-"""CFG: the untyped register control-flow graph that both front ends produce.
+"""The CFG: the untyped control-flow graph over registers that both front ends produce.
 
 Nearly every instruction is a `call`: `a + b` calls `operator.add`, `a.b` calls `getattr`, and syntax with
-no function of its own calls one from `protocol.py`. So cfg has one meaning, Python's.
+no function of its own calls one from `protocol.py`. So a CFG has one meaning, Python's.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Generates a Python function that runs a CFG from a given place.
+"""Generates a continuation: a Python function that runs a CFG from a given instruction.
 
 Python has no goto. A block with one way in is nested where it is reached; any other is a *section*, guarded by a test
 of the label variable. Sections follow each other in block order, and a `while` surrounds the span of each backward
@@ -31,7 +31,7 @@ from jitfront.frontend.cfg import (
     successors,
 )
 from jitfront.frontend.liveness import Live, live_registers
-from jitfront.frontend.statement_writer import FUNCTION, Names, StatementWriter
+from jitfront.frontend.statement_writer import FUNCTION, NameTable, StatementWriter
 from jitfront.frontend.syntax import (
     assign,
     call,
@@ -41,8 +41,8 @@ from jitfront.frontend.syntax import (
     define,
     inner_code,
     load,
-    named_after,
     on_line,
+    placed_at,
     store,
 )
 
@@ -52,15 +52,15 @@ _DEEPEST_BRANCH = 16
 _DEEPEST_LOOP = 10  # CPython allows 20 nested loops and `try` blocks.
 
 
-class ResumeCode(NamedTuple):
+class Continuation(NamedTuple):
     """The code takes the user's function, a dict of bound registers, and what stands for the suspended call."""
 
     code: CodeType
     closure: tuple[CellType, ...]
 
 
-def generate(cfg: CFG, block: int, index: int, suspended: bool) -> ResumeCode:
-    """If `suspended`, the step at `index` is replaced by a call of the program's third argument."""
+def generate(cfg: CFG, block: int, index: int, suspended: bool) -> Continuation:
+    """If `suspended`, the step at `index` is replaced by a call of the code's third argument."""
     first = cfg.blocks[block]
     instructions = first.instructions[index:]
     if suspended:
@@ -68,7 +68,7 @@ def generate(cfg: CFG, block: int, index: int, suspended: bool) -> ResumeCode:
         instructions[:1] = [Instruction("call", target, (_CALLEE,), line)]
     live = live_registers(cfg)
     at_entry = live[block][index:] + live[block][-1:]  # One more, for a call made in place of the terminator.
-    return _Generator(cfg, replace(first, instructions=instructions), [*live, at_entry]).program()
+    return _Generator(cfg, replace(first, instructions=instructions), [*live, at_entry]).continuation()
 
 
 def _repeat(condition: ast.expr, body: list[ast.stmt]) -> ast.stmt:
@@ -78,7 +78,7 @@ def _repeat(condition: ast.expr, body: list[ast.stmt]) -> ast.stmt:
 
 class _Generator:
     def __init__(self, cfg: CFG, entry: Block, live: list[list[Live]]) -> None:
-        self.code, self.names = cfg.code, Names(cfg)
+        self.code, self.names = cfg.code, NameTable(cfg)
         self.blocks = [*cfg.blocks, entry]
         self.order = reverse_postorder(self.blocks, _ENTRY)
         self.handlers = {handler.block: handler for n in self.order if (handler := self.blocks[n].handler)}
@@ -89,7 +89,7 @@ class _Generator:
         self.section = _ENTRY
         self.loop_ends: dict[int, int] = {}
 
-    def program(self) -> ResumeCode:
+    def continuation(self) -> Continuation:
         while self.waiting:
             self.section = self.waiting.pop()
             if self.section not in self.sections:
@@ -105,7 +105,8 @@ class _Generator:
         function = define("$run", [FUNCTION, _REGISTERS, _CALLEE], [*self.load_registers(), *start, *body])
         constants = self.names.constants
         code = inner_code(compile_function(define("scope", list(constants), [function]), self.code.co_firstlineno))
-        return ResumeCode(named_after(code, self.code), tuple(CellType(constants[name]) for name in code.co_freevars))
+        closure = tuple(CellType(constants[name]) for name in code.co_freevars)
+        return Continuation(placed_at(code, self.code, code.co_firstlineno), closure)
 
     def load_registers(self) -> Iterator[ast.stmt]:
         for register in sorted(

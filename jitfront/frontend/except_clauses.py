@@ -12,7 +12,7 @@ _OWN_FAULTS = (ArithmeticError, AssertionError, AttributeError, LookupError, Sto
 
 
 def is_narrow(cfg: CFG, handler: Handler | None, any_class: bool = False) -> bool:
-    """Whether this handler and those around it pass on what a signal or a failed allocation raises, and do no more.
+    """Whether this handler and those around it would only pass on what a signal or a failed allocation raises.
 
     It follows the path on which no `except` clause matches. With `any_class`, a clause may catch those errors too.
     """
@@ -54,7 +54,7 @@ def _is_own_fault(name: str) -> bool:
 
 
 def may_catch_memory_error(cfg: CFG, handler: Handler) -> bool:
-    """By the names in the function, or because the handler never passes its exception on, like a bare `except`."""
+    """True if the function names such a class, or if the handler never re-raises, as with a bare `except`."""
     if not {"MemoryError", "Exception", "BaseException"}.isdisjoint(cfg.code.co_names):
         return True
     for step in (step for block in cfg.blocks for step in block.instructions):

@@ -19,14 +19,17 @@ Def = ast.FunctionDef | ast.AsyncFunctionDef
 Function = Def | ast.Lambda | ast.GeneratorExp
 Span = tuple[int | None, ...]
 
+_FILE = "<source read by jitfront>"
+_FILTER = "ignore", None, Warning, re.compile(re.escape(_FILE)), 0
 
-class Definition(NamedTuple):
+
+class SourceNode(NamedTuple):
     node: Function
     class_name: str
     """The innermost enclosing class, by which private names are mangled, or an empty string."""
 
 
-def find_definition(code: CodeType, namespace: dict[str, Any] | None) -> Definition | None:
+def find_definition(code: CodeType, namespace: dict[str, Any] | None) -> SourceNode | None:
     text = "".join(linecache.getlines(code.co_filename, namespace))
     found = _find_in(text, code)
     if found is None:
@@ -58,7 +61,7 @@ def placed_children(code: CodeType) -> Iterator[tuple[Span, CodeType]]:
                 yield tuple(instruction.positions), instruction.argval
 
 
-def _find_in(text: str, code: CodeType) -> Definition | None:
+def _find_in(text: str, code: CodeType) -> SourceNode | None:
     module = _parse(text)
     if module is None:
         return None
@@ -119,22 +122,17 @@ def _covers(node: ast.AST, line: int) -> bool:
     return first <= line <= (node.end_lineno or line)
 
 
-def _definitions(node: ast.AST, line: int, class_name: str) -> Iterator[Definition]:
+def _definitions(node: ast.AST, line: int, class_name: str) -> Iterator[SourceNode]:
     if isinstance(node, Function):
-        yield Definition(node, class_name)
+        yield SourceNode(node, class_name)
     for child in ast.iter_child_nodes(node):
         if _covers(child, line):
             inside = node.name if isinstance(node, ast.ClassDef) and isinstance(child, ast.stmt) else class_name
             yield from _definitions(child, line, inside)
 
 
-_FILE = "<source read by jitfront>"
-
-_FILTER = "ignore", None, Warning, re.compile(re.escape(_FILE)), 0
-
-
 def compile_quietly(source: str | ast.Module, flags: int) -> Any:
-    """`catch_warnings` would swap the filters of all threads. This one matches nothing of theirs."""
+    """Without the warnings that the user saw at import. `catch_warnings` would swap the filters of all threads."""
     filters: Any = getattr(warnings, "_get_filters", lambda: warnings.filters)()  # in 3.14 a context may have its own
     steps: list[Callable[[], Any]] = [
         functools.partial(filters.insert, 0, _FILTER),

@@ -1,6 +1,6 @@
-"""Functions for the syntax that has none in `operator` or `builtins`. CFG calls them; the library types them.
+"""Functions for the syntax that has none in `operator` or `builtins`. A CFG calls them; the library types them.
 
-CFG also calls `list.append`, `list.extend`, `set.add`, `set.update`, `operator.setitem` and `tuple` to fill
+It also calls `list.append`, `list.extend`, `set.add`, `set.update`, `operator.setitem` and `tuple` to fill
 displays and comprehensions, `iter` before a loop, and `slice`, `getattr`, `setattr` and `delattr`.
 """
 
@@ -59,7 +59,7 @@ def call_unpacked(function: Callable[..., Any], arguments: Iterable[Any], keywor
 
 
 def unpack(iterable: Iterable[Any], count: int) -> tuple[Any, ...]:
-    """`a, b = iterable`. CFG then takes the items with `operator.getitem`."""
+    """`a, b = iterable`. The CFG then takes the items with `operator.getitem`."""
     items = tuple(itertools.islice(iterable, count + 1))
     if len(items) > count:
         raise ValueError(f"too many values to unpack (expected {count})")
@@ -128,8 +128,8 @@ def make_function(
 
 
 def yield_value(value: Any) -> None:
-    """Marks the `yield` of a generator, whose cfg is only ever compiled into its consumer."""
-    raise RuntimeError("the cfg of a generator cannot run in Python")
+    """Marks the `yield` of a generator, whose CFG is only ever compiled into its consumer."""
+    raise RuntimeError("the CFG of a generator cannot run in Python")
 
 
 def delete_global(namespace: dict[str, Any], name: str) -> None:

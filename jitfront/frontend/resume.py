@@ -12,8 +12,8 @@ from typing import Any
 
 from jitfront.frontend import protocol
 from jitfront.frontend.cfg import CFG
-from jitfront.frontend.continuation import ResumeCode, generate
-from jitfront.frontend.syntax import call, compile_function, define, item, load
+from jitfront.frontend.continuation import Continuation, generate
+from jitfront.frontend.syntax import call, compile_function, define, item, load, placed_at
 from jitfront.ir.records import dataclass
 
 
@@ -30,7 +30,7 @@ class Frame:
 
 _CALLER_PARAMETERS = ("$function", "$arguments")
 
-_programs: weakref.WeakKeyDictionary[CFG, dict[tuple[int, int, bool], ResumeCode]] = weakref.WeakKeyDictionary()
+_continuations: weakref.WeakKeyDictionary[CFG, dict[tuple[int, int, bool], Continuation]] = weakref.WeakKeyDictionary()
 
 
 def resume(frames: Sequence[Frame], thrown: BaseException | None = None) -> object:
@@ -45,7 +45,7 @@ def resume(frames: Sequence[Frame], thrown: BaseException | None = None) -> obje
 
 
 def resume_stacks(stacks: Sequence[Sequence[Frame]], thrown: BaseException | None) -> object:
-    """`resume` for frames that may be too many to nest. The stacks come innermost first, and run in turn."""
+    """`resume` for frames that may be too many to nest. The stacks come innermost first, and run one by one."""
     outcome: Callable[[], object] = functools.partial(resume, stacks[0], thrown)
     for frames in stacks[1:]:
         try:
@@ -58,10 +58,10 @@ def resume_stacks(stacks: Sequence[Sequence[Frame]], thrown: BaseException | Non
 
 def _chained(frames: Sequence[Frame], rest: Callable[[], object] | None) -> Callable[[], object]:
     for frame in reversed(frames):
-        programs, place = _programs.setdefault(frame.cfg, {}), (frame.block, frame.index, rest is not None)
-        if place not in programs:
-            programs[place] = generate(frame.cfg, *place)
-        code, closure = programs[place]
+        known, place = _continuations.setdefault(frame.cfg, {}), (frame.block, frame.index, rest is not None)
+        if place not in known:
+            known[place] = generate(frame.cfg, *place)
+        code, closure = known[place]
         run = FunctionType(code, frame.function.__globals__, closure=closure)
         bound = {register: value for register, value in frame.registers.items() if value is not protocol.UNBOUND}
         frame.registers = bound  # which the code empties, so that it alone holds the values
@@ -96,15 +96,9 @@ def _generator_template() -> CodeType:
     return compile_function(define("place", [], [ast.Expr(ast.Yield())]), 1)
 
 
-def _placed(template: CodeType, code: CodeType, line: int) -> CodeType:
-    return template.replace(
-        co_filename=code.co_filename, co_name=code.co_name, co_qualname=code.co_qualname, co_firstlineno=line
-    )
-
-
 def caller_at(code: CodeType, line: int, namespace: dict[str, Any], keywords: tuple[str, ...]) -> Callable[..., Any]:
     """A `thunk(function, *arguments)` that calls from that place, passing its last `len(keywords)` by name."""
-    return FunctionType(_placed(_caller_template(keywords), code, line), namespace)
+    return FunctionType(placed_at(_caller_template(keywords), code, line), namespace)
 
 
 def with_traceback_at(error_or_class: object, places: Sequence[tuple[CodeType, int]]) -> BaseException:
@@ -113,7 +107,7 @@ def with_traceback_at(error_or_class: object, places: Sequence[tuple[CodeType, i
     traceback = error.__traceback__
     for code, line in reversed(places):
         # The frame of a generator that never ran has no caller, so the traceback keeps nothing else alive.
-        generator = FunctionType(_placed(_generator_template(), code, line), {})()
+        generator = FunctionType(placed_at(_generator_template(), code, line), {})()
         traceback = TracebackType(traceback, generator.gi_frame, generator.gi_frame.f_lasti, line)
     return BaseException.with_traceback(error, traceback)
 

@@ -1,4 +1,4 @@
-"""Puts freshly built blocks in their final form."""
+"""Simplifies a CFG that a front end has just built."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from jitfront.frontend.cfg import (
 )
 
 
-def tidy(blocks: list[Block]) -> list[Block]:
+def simplify(blocks: list[Block]) -> list[Block]:
     """Drops empty and unreachable blocks, joins straight lines, and numbers the rest in reverse postorder."""
     for block in blocks:
         _retarget(block, lambda number: _skip_empty(blocks, number))

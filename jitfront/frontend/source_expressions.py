@@ -14,8 +14,8 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.frontend.builder import NONE, CFGBuilder
 from jitfront.frontend.cfg import Immediate, Operand, Register, Unreadable
-from jitfront.frontend.find_source import Definition, Function, code_name
-from jitfront.frontend.symbols import Scope
+from jitfront.frontend.find_source import Function, SourceNode, code_name
+from jitfront.frontend.symbols import SymbolTable
 from jitfront.frontend.syntax import BINARY, COMPARISONS, UNARY
 from jitfront.frontend.versions import CONVERSIONS, CONVERTS_BEFORE_FORMAT_SPEC
 
@@ -41,9 +41,9 @@ class _Place(NamedTuple):
 
 
 class ExpressionReader:
-    def __init__(self, code: CodeType, definition: Definition) -> None:
+    def __init__(self, code: CodeType, definition: SourceNode) -> None:
         self.code, self.out = code, CFGBuilder(code)
-        self.scope = Scope(code, definition, self.out)
+        self.scope = SymbolTable(code, definition, self.out)
 
     @contextlib.contextmanager
     def at(self, line: int) -> Iterator[None]:
@@ -142,7 +142,8 @@ class ExpressionReader:
                 case ast.IfExp():
                     arms = out.new_block(), out.new_block()
                     self.test(node.test, *arms)
-                    for out.current, arm in zip(arms, (node.body, node.orelse)):
+                    for block, arm in zip(arms, (node.body, node.orelse)):
+                        out.current = block
                         self.test(arm, if_true, if_false)
                 case ast.Compare():
                     left = self.value(node.left)
@@ -169,7 +170,8 @@ class ExpressionReader:
                 out.jump(outcome.block)
 
     def _comparand(self, relation: ast.cmpop, node: ast.expr) -> Operand:
-        return (isinstance(relation, ast.In | ast.NotIn) and self._frozen(node)) or self.value(node)
+        frozen = self._frozen(node) if isinstance(relation, ast.In | ast.NotIn) else None
+        return frozen or self.value(node)
 
     def _compare(self, left: Operand, relation: ast.cmpop, right: Operand) -> Register:
         if isinstance(relation, ast.In | ast.NotIn):
@@ -183,9 +185,8 @@ class ExpressionReader:
         if isinstance(node, ast.Attribute):
             name = Immediate(self.scope.mangle(node.attr))
             return _Place(getattr, setattr, delattr, (owner, name), node.end_lineno or node.lineno)
-        return _Place(
-            operator.getitem, operator.setitem, operator.delitem, (owner, self.value(node.slice)), node.lineno
-        )
+        key = self.value(node.slice)
+        return _Place(operator.getitem, operator.setitem, operator.delitem, (owner, key), node.lineno)
 
     def assign(self, target: ast.expr, value: Operand) -> None:
         with self.at(target.lineno):
@@ -280,9 +281,8 @@ class ExpressionReader:
             for generator in generators:
                 if generator.is_async:
                     raise Unreadable(Reason.CONSTRUCT("an asynchronous comprehension"), out.line)
-                head, item = out.start_loop(
-                    first if generator is generators[0] else self.iterator(generator.iter), head
-                )
+                iterator = first if generator is generators[0] else self.iterator(generator.iter)
+                head, item = out.start_loop(iterator, head)
                 self.assign(generator.target, item)
                 for condition in generator.ifs:
                     passed = out.new_block()

@@ -13,7 +13,7 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.frontend.builder import NONE
 from jitfront.frontend.cfg import Block, Handler, Immediate, Jump, Operand, Raise, Return, Unreadable
-from jitfront.frontend.find_source import Def, Definition
+from jitfront.frontend.find_source import Def, SourceNode
 from jitfront.frontend.source_expressions import ExpressionReader
 from jitfront.frontend.syntax import IN_PLACE
 from jitfront.frontend.versions import ANNOTATIONS_ARE_LAZY
@@ -32,7 +32,7 @@ class _Cleanup(NamedTuple):
     handler: Handler | None
 
 
-def read_source(code: CodeType, definition: Definition) -> list[Block]:
+def read_source(code: CodeType, definition: SourceNode) -> list[Block]:
     reader, result = _StatementReader(code, definition), None
     out = reader.out
     match node := definition.node:
@@ -48,7 +48,7 @@ def read_source(code: CodeType, definition: Definition) -> list[Block]:
 
 
 class _StatementReader(ExpressionReader):
-    def __init__(self, code: CodeType, definition: Definition) -> None:
+    def __init__(self, code: CodeType, definition: SourceNode) -> None:
         super().__init__(code, definition)
         self.enclosing: list[_Loop | _Cleanup] = []
 
@@ -186,7 +186,8 @@ class _StatementReader(ExpressionReader):
         out = self.out
         arms, after = (out.new_block(), out.new_block()), out.new_block()
         self.test(node.test, *arms)
-        for out.current, body in zip(arms, (node.body, node.orelse)):
+        for arm, body in zip(arms, (node.body, node.orelse)):
+            out.current = arm
             self.statements(body)
             out.jump(after)
         out.current = after

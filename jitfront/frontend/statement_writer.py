@@ -32,7 +32,7 @@ _DEEPEST_EXPRESSION = 24
 _AUGMENTED = {function: node for node, function in IN_PLACE.items()}
 
 
-class Names:
+class NameTable:
     """What generated code calls its registers and constants."""
 
     def __init__(self, cfg: CFG) -> None:
@@ -42,7 +42,7 @@ class Names:
         self.constants: dict[str, Any] = {}
 
     def is_temporary(self, register: Register) -> bool:
-        """Iterators and the variables of comprehensions are not: they outlive their last use, until cfg drops them."""
+        """Iterators and the variables of comprehensions are not: they last until the CFG drops them."""
         return register.startswith("$") and "." not in register and register not in self.iterators
 
     def register(self, register: Register) -> str:
@@ -68,7 +68,7 @@ class StatementWriter:
     depend on. A temporary that does get a variable is cleared after its last use.
     """
 
-    def __init__(self, names: Names, code: CodeType, held: set[Register]) -> None:
+    def __init__(self, names: NameTable, code: CodeType, held: set[Register]) -> None:
         self.names, self.code = names, code
         self.body: list[ast.stmt] = []
         self.held = held
@@ -81,7 +81,7 @@ class StatementWriter:
         for operand in reversed(operands):
             if isinstance(operand, Immediate):
                 expressions.append(self.names.constant(operand.value))
-            elif self._pending and self._pending[-1][0] == operand not in live and operands.count(operand) == 1:
+            elif self._is_latest(operand) and operand not in live and operands.count(operand) == 1:
                 _, expression, depth = self._pending.pop()
                 expressions.append(expression)
                 self._depth = max(self._depth, depth)
@@ -90,6 +90,9 @@ class StatementWriter:
                     self.flush()
                 expressions.append(load(self.names.register(operand)))
         return expressions[::-1]
+
+    def _is_latest(self, register: Register) -> bool:
+        return bool(self._pending) and self._pending[-1].register == register
 
     def flush(self) -> None:
         for register, expression, _ in self._pending:

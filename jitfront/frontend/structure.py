@@ -26,7 +26,7 @@ class Assignment(enum.Enum):
 
 
 class Structure:
-    """A block that is not `labelled` is placed where its only jump is."""
+    """Each `labelled` block follows a label that encloses its jumps. Any other is placed where its only jump is."""
 
     def __init__(self, cfg: CFG) -> None:
         self._blocks = cfg.blocks

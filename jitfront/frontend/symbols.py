@@ -13,19 +13,19 @@ from typing import Any
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend.builder import UNBOUND, CFGBuilder, Variable
 from jitfront.frontend.cfg import Unreadable, parameter_names
-from jitfront.frontend.find_source import Definition, Span, placed_children, span
+from jitfront.frontend.find_source import SourceNode, Span, placed_children, span
 
 _INLINED = ("<listcomp>", "<setcomp>", "<dictcomp>")
 
 
-class Scope:
+class SymbolTable:
     """Creating one emits the function's prologue.
 
     The code object alone does not say which names are cells or even local: up to 3.11 a comprehension captures the
     variables it uses, and from 3.12 its own are listed with the function's.
     """
 
-    def __init__(self, code: CodeType, definition: Definition, out: CFGBuilder) -> None:
+    def __init__(self, code: CodeType, definition: SourceNode, out: CFGBuilder) -> None:
         self._out, self._class_name = out, definition.class_name.lstrip("_")
         self._nested: dict[tuple[Span, str], CodeType] = {}
         self._constants: dict[bytes, Any] = {}

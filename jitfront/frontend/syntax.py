@@ -1,4 +1,4 @@
-"""Python syntax for the functions that cfg calls, and helpers for building syntax trees.
+"""Python syntax for the functions that a CFG calls, and helpers for building syntax trees.
 
 Generated code is never text, so no name or string of the user's can change its meaning.
 """
@@ -96,26 +96,16 @@ def inner_code(code: CodeType) -> CodeType:
     return next(constant for constant in code.co_consts if isinstance(constant, CodeType))
 
 
-def named_after(code: CodeType, original: CodeType) -> CodeType:
-    return code.replace(co_filename=original.co_filename, co_name=original.co_name, co_qualname=original.co_qualname)
-
-
-def _binary(node: type[ast.operator]) -> Callable[..., ast.expr]:
-    return lambda left, right: ast.BinOp(left, node(), right)
-
-
-def _unary(node: type[ast.unaryop]) -> Callable[..., ast.expr]:
-    return lambda operand: ast.UnaryOp(node(), operand)
-
-
-def _comparison(node: type[ast.cmpop]) -> Callable[..., ast.expr]:
-    return lambda left, right: compare(left, node, right)
+def placed_at(code: CodeType, user: CodeType, line: int) -> CodeType:
+    """`code` as tracebacks should show it: with the file and name of the user's function, from this line on."""
+    code = code.replace(co_name=user.co_name, co_qualname=user.co_qualname)
+    return code.replace(co_filename=user.co_filename, co_firstlineno=line)
 
 
 INLINE: dict[Callable[..., Any], Callable[..., ast.expr | ast.stmt]] = {
-    **{function: _binary(node) for node, function in BINARY.items()},
-    **{function: _unary(node) for node, function in UNARY.items()},
-    **{function: _comparison(node) for node, function in COMPARISONS.items()},
+    **{function: lambda x, y, op=node: ast.BinOp(x, op(), y) for node, function in BINARY.items()},
+    **{function: lambda x, op=node: ast.UnaryOp(op(), x) for node, function in UNARY.items()},
+    **{function: lambda x, y, op=node: compare(x, op, y) for node, function in COMPARISONS.items()},
     operator.truth: lambda value: ast.UnaryOp(ast.Not(), ast.UnaryOp(ast.Not(), value)),
     operator.contains: lambda container, value: compare(value, ast.In, container),
     operator.getitem: item,

@@ -21,7 +21,7 @@ ANNOTATIONS_ARE_LAZY = _VERSION >= (3, 14)
 CONVERSIONS: dict[str, Callable[[Any], str]] = {"s": str, "r": repr, "a": ascii}
 
 
-class Step(NamedTuple):
+class StackStep(NamedTuple):
     """An instruction under CPython's name where one fits, or one of these:
 
     APPLY (function, count): replaces the top `count` values with the result of the function.
@@ -46,16 +46,20 @@ class Catch(NamedTuple):
 class Decoded(NamedTuple):
     offset: int
     line: int
-    steps: list[Step]
+    steps: list[StackStep]
     catch: Catch | None
 
 
-def _step(name: str, *arguments: Any) -> Step:
-    return Step(name, arguments)
+def _step(name: str, *arguments: Any) -> StackStep:
+    return StackStep(name, arguments)
 
 
-def _apply(function: Callable[..., Any], count: int) -> Step:
-    return Step("APPLY", (function, count))
+def _apply(function: Callable[..., Any], count: int) -> StackStep:
+    return StackStep("APPLY", (function, count))
+
+
+def _null_if(condition: object) -> list[StackStep]:
+    return [_NULL] if condition else []
 
 
 _BINARY = {
@@ -73,7 +77,7 @@ _NULL, _POP, _NONE = _step("PUSH_NULL"), _step("POP_TOP"), _step("LOAD_CONST", N
 _EMPTY_SPEC = _step("LOAD_CONST", "")
 _OPEN_SLICE = _apply(slice, 2)
 
-_FIXED: dict[str, list[Step]] = {
+_FIXED: dict[str, list[StackStep]] = {
     **{name: [] for name in ("NOP", "RESUME", "PRECALL", "EXTENDED_ARG", "NOT_TAKEN", "COPY_FREE_VARS")},
     "END_FOR": [_NULL] if _VERSION >= (3, 13) else [],  # From 3.13 a separate instruction pops the iterator.
     "POP_ITER": [_POP],
@@ -155,7 +159,7 @@ def _catches(code: CodeType, instructions: list[dis.Instruction]) -> dict[int, C
     return {offset: visible(catch) for offset, catch in table.items() if offset not in too_early}
 
 
-def _steps(instruction: dis.Instruction, code: CodeType) -> list[Step]:
+def _steps(instruction: dis.Instruction, code: CodeType) -> list[StackStep]:
     name, number, value = instruction.opname, instruction.arg or 0, instruction.argval
     if name.startswith("CALL_INTRINSIC"):
         name = instruction.argrepr
@@ -182,13 +186,13 @@ def _steps(instruction: dis.Instruction, code: CodeType) -> list[Step]:
         case "RETURN_CONST":
             return [_step("LOAD_CONST", value), _step("RETURN_VALUE")]
         case "LOAD_GLOBAL":
-            null = [_NULL] * (number & 1)
+            null = _null_if(number & 1)
             return [_step(name, value), *null] if _VERSION >= (3, 13) else [*null, _step(name, value)]
         case "LOAD_ATTR" | "LOAD_METHOD":
             is_method = name == "LOAD_METHOD" or (_VERSION >= (3, 12) and number & 1)
-            return [_step("LOAD_CONST", value), _apply(getattr, 2)] + [_NULL] * is_method
+            return [_step("LOAD_CONST", value), _apply(getattr, 2)] + _null_if(is_method)
         case "LOAD_SUPER_ATTR":
-            return [_step("CALL", 1), _step("LOAD_CONST", value), _apply(getattr, 2)] + [_NULL] * (number & 1)
+            return [_step("CALL", 1), _step("LOAD_CONST", value), _apply(getattr, 2)] + _null_if(number & 1)
         case "LOAD_SPECIAL" if instruction.argrepr == "__exit__":
             return [_apply(protocol.exit_method, 1), _NULL]
         case "LOAD_SPECIAL" if instruction.argrepr == "__enter__":
@@ -196,7 +200,8 @@ def _steps(instruction: dis.Instruction, code: CodeType) -> list[Step]:
         case "BINARY_OP":
             return [_apply(_OPERATORS[instruction.argrepr], 2)]
         case "COMPARE_OP":
-            return [_apply(_OPERATORS[value], 2)] + [_step("TO_BOOL")] * (_VERSION >= (3, 13) and bool(number & 16))
+            compare = _apply(_OPERATORS[value], 2)
+            return [compare, _step("TO_BOOL")] if _VERSION >= (3, 13) and number & 16 else [compare]
         case "IS_OP":
             return [_apply(operator.is_not if number else operator.is_, 2)]
         case "BUILD_MAP":
@@ -213,14 +218,14 @@ def _steps(instruction: dis.Instruction, code: CodeType) -> list[Step]:
         case "CALL_KW":
             return [_step("KW_NAMES"), _step("CALL", number)]
         case "CALL_FUNCTION_EX":
-            return [_NULL] * (_VERSION < (3, 14) and not number & 1) + [_step(name)]
+            return _null_if(_VERSION < (3, 14) and not number & 1) + [_step(name)]
         case "MAKE_FUNCTION":
             attributes = [_step("SET_FUNCTION_ATTRIBUTE", flag) for flag in (8, 4, 2, 1) if number & flag]
             return [_step(name), *attributes]
     return [_step(name) if instruction.arg is None else _step(name, number)]
 
 
-def _jump(name: str, target: int) -> list[Step]:
+def _jump(name: str, target: int) -> list[StackStep]:
     if "_IF_" not in name:
         return [_step("JUMP", target)]
     if name.endswith("NONE"):

@@ -1,7 +1,7 @@
-"""Lists, dicts and cells, whether they exist only at compile time, as native lists, or as Python objects.
+"""Lists, dicts and cells, whether they are virtual, native lists, or Python objects.
 
-A container starts out in the heap. When that cannot go on, the decision is noted for the place that creates it, and the
-function is specialised again.
+A container starts out virtual. When it cannot stay so, that is noted for the site that creates it, and specialising
+restarts.
 """
 
 from __future__ import annotations
@@ -77,6 +77,12 @@ def real_container(ctx: Context, content: Virtual, empty: Any, held: Sequence[tu
     return made
 
 
+def _try_constant(ctx: Context, value: Abstract) -> None:
+    """Restart if unrolling a loop or pinning an int would make the value constant."""
+    with suppress(Unsupported):
+        ctx.constant(value, "a value")
+
+
 # Lists and tuples
 
 
@@ -99,10 +105,8 @@ def known_items(ctx: Context, value: Abstract) -> tuple[Abstract, ...] | None:
     if isinstance(value, VirtualContainer):
         return ctx.content(value).items if value.cls is list else None
     if isinstance(value, External) and class_of(value) in (list, tuple):
-        count = known(length(ctx, value))
-        return (
-            None if count is None or count > MAX_ITEMS else tuple(item(ctx, value, as_value(k)) for k in range(count))
-        )
+        if (count := known(length(ctx, value))) is not None and count <= MAX_ITEMS:
+            return tuple(item(ctx, value, as_value(k)) for k in range(count))
     return tuple_items(value)
 
 
@@ -113,8 +117,7 @@ def length(ctx: Context, sequence: Abstract) -> Value:
     if isinstance(sequence, External):
         count = externals.read_length(ctx, sequence)
         if _holds_unwrapped(sequence.example):
-            with suppress(Unsupported):
-                ctx.constant(python_number(count), "the length")
+            _try_constant(ctx, python_number(count))
         return count
     items = known_items(ctx, sequence)
     assert items is not None
@@ -132,8 +135,7 @@ def item(ctx: Context, sequence: Abstract, index: Value) -> Abstract:
     if isinstance(sequence, External):
         examples = sequence.example
         if place is None and _holds_unwrapped(examples):
-            with suppress(Unsupported):  # only the entry can take one, so a short loop is unrolled
-                ctx.constant(python_number(index), "the index")
+            _try_constant(ctx, python_number(index))  # only the entry can unwrap an item
         if place is not None and place < len(examples):
             return externals.read(ctx, "index", sequence, place, examples[place])
         if sequence.source is not None and len(examples):  # so that a list of other things has a variant of its own
@@ -163,15 +165,13 @@ def _guard_first_item(ctx: Context, sequence: External, source: Source) -> None:
 
 
 def _pick(ctx: Context, sequence: Abstract, items: Sequence[Abstract], index: Value) -> Abstract:
+    """One of the known items, at an index that is known only at run time."""
     numbers = [as_scalar(x) for x in items]
     alike = len({kind(x) for x in items}) == 1
     if isinstance(sequence, VirtualContainer) and (len(items) > 8 or not alike):
         make_native(ctx, sequence)
     if not alike:
-        try:
-            ctx.constant(python_number(index), "the index")
-        except Unsupported:
-            pass  # then the item is a choice
+        _try_constant(ctx, python_number(index))  # or else the item is a choice
     if not alike or not numbers[0]:
         return cases(ctx, [(ctx.b.apply("equal", index, k), lambda x=x: x) for k, x in enumerate(items)])
     value = numbers[0].value
@@ -271,10 +271,8 @@ def truncate(ctx: Context, sequence: Abstract, count: Value) -> None:
 
 
 def new_dict(ctx: Context, pairs: Sequence[tuple[Abstract, Abstract]]) -> Abstract:
-    empty = Virtual(protocol.build_dict, ())
-    made = (
-        real_container(ctx, empty, {}, []) if ctx.site in ctx.decisions.escaped else ctx.allocate(dict, empty, ctx.site)
-    )
+    empty, site = Virtual(protocol.build_dict, ()), ctx.site
+    made = real_container(ctx, empty, {}, []) if site in ctx.decisions.escaped else ctx.allocate(dict, empty, site)
     for key, value in pairs:
         set_entry(ctx, made, key, value)
     return made
@@ -283,10 +281,7 @@ def new_dict(ctx: Context, pairs: Sequence[tuple[Abstract, Abstract]]) -> Abstra
 def _entries(ctx: Context, table: VirtualContainer, key: Abstract | None = None) -> dict[Any, Abstract]:
     items = ctx.content(table).items
     if key is not None and (not is_data(key) or len(items) > 2 * MAX_ITEMS):
-        try:
-            ctx.constant(key, "the key")
-        except Unsupported:
-            pass
+        _try_constant(ctx, key)
         ctx.escape([table])
     return {concrete(name): value for name, value in zip(items[::2], items[1::2])}
 
@@ -297,7 +292,7 @@ def _set_entries(ctx: Context, table: VirtualContainer, entries: dict[Any, Abstr
 
 
 def _subject(key: Abstract) -> Hashable:
-    """Only keys that hash and compare without Python are looked up natively."""
+    """The key if it is constant, or else `ANY_KEY`. Only keys that hash and compare without Python are supported."""
     plain = (is_data(part) or isinstance(part, Scalar | Choice) or tuple_items(part) for part in parts(key))
     if not all(plain) or slice in map(class_of, parts(key)):
         raise Unsupported(Reason.KEY(key))
@@ -324,7 +319,7 @@ def boxed_key(ctx: Context, key: Abstract) -> Object:
 
 
 def key_holder(ctx: Context, table: External) -> External:
-    """What the templates of the keys of a dict or set are noted for, apart from those of its values."""
+    """A stand-in under which the templates of a dict's or set's keys are noted, apart from those of its values."""
     return External(table.value, ctx.decisions.stand_ins.setdefault(("keys", id(table.example)), object()), None)
 
 
@@ -339,12 +334,9 @@ def entry(ctx: Context, table: Abstract, key: Abstract, missing: Callable[[], Ab
         return present(ctx, value, ABSENT, missing)
     check_key(ctx, key)
     found = fetch(ctx.b, "item", table.value, boxed_key(ctx, key).value)
-    examples = (
-        [table.example[subject]] if subject in table.example else itertools.islice(table.example.values(), _SAMPLE)
-    )
-    return either(
-        ctx, is_same(ctx.b, found, MISSING), missing, lambda: externals.read_any(ctx, found, table, subject, examples)
-    )
+    example, is_missing = table.example, is_same(ctx.b, found, MISSING)
+    sample = [example[subject]] if subject in example else itertools.islice(example.values(), _SAMPLE)
+    return either(ctx, is_missing, missing, lambda: externals.read_any(ctx, found, table, subject, sample))
 
 
 def has_entry(ctx: Context, table: Abstract, key: Abstract) -> Value:
@@ -405,8 +397,7 @@ def keys(ctx: Context, table: Abstract) -> tuple[Abstract, ...]:
     assert table.source is not None
     guards = ctx.entry
     if (found := guards.recall(memo := ("keys", table.value))) is None:
-        as_tuple = ops.Box([reference(tuple), table.value], ("call", ("value", 0), ("value", 1)))
-        found = guards.emit(as_tuple, OBJECT).result
+        found = guards.emit(ops.Box.of_call(reference(tuple), table.value), OBJECT).result
         guards.observed[guards.remember(memo, found)] = observe(ctx, found, tuple(table.example), Keys(table.source))
     if (items := tuple_items(guards.observed[found])) is None:
         raise Unsupported(Reason.DICT_KEYS("change from call to call"))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import reduce
+from functools import partial, reduce
 from types import MappingProxyType
 from typing import NoReturn
 
@@ -15,9 +15,9 @@ from jitfront.ir.builder import FALSE, TRUE
 from jitfront.ir.graph import Region, Value, next_serial
 from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.context import Context
-from jitfront.specialise.lattice import devirtualise_grown_lists, join, narrowed, phi_operands
+from jitfront.specialise.lattice import MAX_OPTIONS, devirtualise_grown_lists, join, narrowed, phi_operands
 from jitfront.specialise.state import HeapNode, Label, PendingJump, Registers, State, as_tree, from_tree
-from jitfront.specialise.templates import Phi, generalised, instantiate, phi_types, widened
+from jitfront.specialise.templates import Phi, generalised, instantiate, kind, phi_types, widened
 from jitfront.specialise.values import (
     UNBOUND,
     Abstract,
@@ -28,6 +28,7 @@ from jitfront.specialise.values import (
     as_scalar,
     children,
     make_tuple,
+    options_of,
     substitute,
 )
 
@@ -90,10 +91,10 @@ class Merge:
     def __enter__(self) -> Label:
         return self.label
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> bool:
-        if kind is Diverged and self.close():
+    def __exit__(self, raised: type[BaseException] | None, *_: object) -> bool:
+        if raised is Diverged and self.close():
             return True
-        assert kind is not None, "the code before a label fell through"
+        assert raised is not None, "the code before a label fell through"
         return False
 
     def close(self) -> bool:
@@ -117,7 +118,7 @@ class Merge:
         b.forget_after(self.scope)
         names = sorted({name for edge in edges for name in edge.state.registers})
         trees = [_as_tree(ctx, edge.state, names) for edge in edges]
-        template = reduce(lambda x, y: join(ctx, x, y), (_outside(ctx, tree, self.serial) for tree in trees))
+        template = reduce(partial(join, ctx), (_outside(ctx, tree, self.serial) for tree in trees))
         passed = [_finish_edge(ctx, ops.Break, edge, template, tree) for edge, tree in zip(edges, trees)]
         results = b.emit(ops.Block(self.label.region), *phi_types(template)).results
         for result, sources in zip(results, zip(*passed)):
@@ -216,6 +217,7 @@ def loop(
         edges = _take_edges(ctx, label, mark.edges)
         reset = {ignored: start.registers[ignored]} if ignored else {}
         trees = [_as_tree(ctx, edge.state._replace(registers=edge.state.registers | reset), names) for edge in edges]
+        _note_changing_numbers(ctx, site, names, [template, *trees])
         for tree in trees:
             devirtualise_grown_lists(ctx, template, tree)
         if template is guess and (kept := _kept_arrays(names, initial, head, trees)):
@@ -223,7 +225,7 @@ def loop(
             template = guess = _first_guess(ctx, site, initial, names, assigned)
             ctx.rewind(mark)
             continue
-        wider = reduce(lambda x, y: join(ctx, x, y), (_outside(ctx, tree, serial) for tree in trees), template)
+        wider = reduce(partial(join, ctx), (_outside(ctx, tree, serial) for tree in trees), template)
         later = _merge_effects([effects, *(edge.state for edge in edges)])
         if wider == template and (later.changed, later.snapshot) == (effects.changed, effects.snapshot):
             break
@@ -231,9 +233,6 @@ def loop(
         ctx.rewind(mark)
     else:
         raise Unsupported(Reason.CHANGING_TYPES("a loop"))
-    for name, item in _registers_in(children(template), names).items():
-        if isinstance(item, Choice) and all(map(as_scalar, item.options)):
-            ctx.decisions.loop_templates[site, name] = widened(item)
     for edge, tree in zip(edges, trees):
         _finish_edge(ctx, ops.Continue, edge, template, tree)
     b.location = location
@@ -261,6 +260,15 @@ def _first_guess(ctx: Context, site: Site, initial: Virtual, names: list[str], a
     return make_tuple([_with_cells_widened(item, cells) for item in items] if cells else items)
 
 
+def _note_changing_numbers(ctx: Context, site: Site, names: list[str], trees: Sequence[Abstract]) -> None:
+    """Remember the variables whose numbers change type, for the first guess after a restart or in an outer loop."""
+    states = [_registers_in(children(tree), names) for tree in trees]
+    for name in names:
+        options = [option for registers in states for option in options_of(registers[name])]
+        if all(map(as_scalar, options)) and 1 < len({kind(option) for option in options}) <= MAX_OPTIONS:
+            ctx.decisions.loop_templates[site, name] = reduce(partial(join, ctx), map(widened, options))
+
+
 def _with_cells_widened(tree: Abstract, cells: Container[object]) -> Abstract:
     if not isinstance(tree, Virtual):
         return tree
@@ -284,10 +292,10 @@ def _take_edges(ctx: Context, label: Label, first: int) -> list[PendingJump]:
 
 
 def _finish_edge(
-    ctx: Context, kind: type[ops.Jump], edge: PendingJump, template: Abstract, tree: Abstract
+    ctx: Context, cls: type[ops.Jump], edge: PendingJump, template: Abstract, tree: Abstract
 ) -> Sequence[Value]:
     with ctx.b.inside(edge.source):
-        return ctx.b.emit(kind(phi_operands(ctx, template, tree), edge.label.region)).values
+        return ctx.b.emit(cls(phi_operands(ctx, template, tree), edge.label.region)).values
 
 
 def _outside(ctx: Context, tree: Abstract, serial: int) -> Abstract:

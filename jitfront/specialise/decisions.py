@@ -3,46 +3,49 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Set
 from dataclasses import field
 from types import CodeType
-from typing import Any
+from typing import Any, TypeVar
 
 from jitfront.ir.graph import Location
 from jitfront.ir.records import dataclass
+from jitfront.specialise.aborts import Restart
 from jitfront.specialise.sources import Source
 from jitfront.specialise.values import Abstract, Site
+
+T = TypeVar("T")
 
 
 @dataclass
 class Decisions:
-    """What earlier attempts at one compilation found out. It only grows, so the attempts end."""
+    """What earlier attempts at one compilation found out. It only grows, so the attempts reach a fixpoint."""
 
     list_items: dict[Site, Abstract | None] = field(default_factory=dict)
     """Lists that exist at run time, with the template of their items (None before any is seen)."""
     merged_lists: dict[Site, Site] = field(default_factory=dict)
     """Lists that must be laid out like another."""
     list_loops: dict[Site, set[Hashable]] = field(default_factory=dict)
-    """The short loops that made a list's length vary."""
+    """The short loops that made a list's length vary. Unrolling those may make it constant."""
     escaped: set[Site] = field(default_factory=set)
     """Containers that have to be real Python objects."""
     stand_ins: dict[Site, Any] = field(default_factory=dict)
-    """An empty example for each of them."""
+    """For each of those, an empty container that serves as its `External.example`."""
     written: dict[tuple[int, Hashable], list[Abstract | None]] = field(default_factory=dict)
     """The templates of what is stored into Python objects, by the `id` of the example and the key."""
     fixed: set[Hashable] = field(default_factory=set)
-    """Loops to unroll and sources to keep constant, since something needs their values now."""
+    """Loops to unroll, sources to keep constant, each `Verdict` with its subject, and other facts that need no data."""
     declared: set[Source] = field(default_factory=set)
     """What `mutable` has marked."""
     constexpr_results: dict[Hashable, Any] = field(default_factory=dict)
     loop_templates: dict[tuple[Site, str], Abstract] = field(default_factory=dict)
-    """Numbers known to change type in a loop, so that an outer loop's next try need not find that again."""
+    """The variables whose numbers change type in a loop."""
     kept_arrays: set[tuple[Site, str]] = field(default_factory=set)
     """Variables that a loop assigns, but only with the array that they hold already."""
     exposed: dict[CodeType, frozenset[str]] = field(default_factory=dict)
     """The variables of each function that something which it calls may read from its frame."""
     lent: set[Location | None] = field(default_factory=set)
-    """Where arrays are made that Python knows of without holding them."""
+    """The lines that make arrays of which Python has the address, or a weak reference."""
     run_body: Callable[..., Abstract] | None = None
     """Set by a rule that has to transform the whole function: `run_body(ctx, activation, parameters)` is its result."""
 
@@ -59,3 +62,10 @@ class Verdict(enum.Enum):
     INLINE = enum.auto()
     RECURSE_IN_PYTHON = enum.auto()
     HANDLE_IN_PYTHON = enum.auto()
+
+
+def insist_on(decided: set[T], wanted: Set[T]) -> None:
+    """Restart with these decisions added, unless they have all been made."""
+    if not wanted <= decided:
+        decided |= wanted
+        raise Restart

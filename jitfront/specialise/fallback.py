@@ -19,11 +19,11 @@ from jitfront.specialise import externals, handlers, introspection, keep_alive, 
 from jitfront.specialise.aborts import GiveUp, Unsupported
 from jitfront.specialise.context import FILTERS, FINALISERS, Context, Fallback
 from jitfront.specialise.control import either
-from jitfront.specialise.materialise import give_identity, pycall
+from jitfront.specialise.materialise import box, give_identity, pycall, pycall_uninterrupted
 from jitfront.specialise.reporting import compile_error, locate, package_of
 from jitfront.specialise.side_exits import exit_unless, speculate, take_snapshot
 from jitfront.specialise.state import DROPPED, EVERYTHING
-from jitfront.specialise.type_feedback import expect, feedback, test
+from jitfront.specialise.type_feedback import expect, feedback, has_type, test
 from jitfront.specialise.values import (
     NONE,
     Abstract,
@@ -111,18 +111,12 @@ def _call(ctx: Context, call: Virtual) -> Value:
 def _call_uninterrupted(ctx: Context, method: Value, arguments: Sequence[Abstract], otherwise: Virtual) -> Value:
     """No signal handler runs between a `with` and a built-in `__enter__` or `__exit__`, as one could in a thunk."""
 
-    def directly() -> Value:
-        ctx.b.emit(ops.DeferSignals())
-        result = pycall(ctx, Virtual(operator.call, (Object(method), *arguments)))
-        ctx.b.emit(ops.ResumeSignals())
-        return result
+    def directly() -> Abstract:
+        call = Virtual(operator.call, (Object(method), *arguments))
+        return Object(unwinding.protected(ctx, lambda: pycall_uninterrupted(ctx, call)))
 
-    is_builtin = test(ctx.b, ops.HasType(method, reference(BuiltinMethodType)))
-    result = either(
-        ctx, is_builtin, lambda: Object(unwinding.protected(ctx, directly)), lambda: Object(_call(ctx, otherwise))
-    )
-    assert isinstance(result, Object)
-    return result.value
+    is_builtin = has_type(ctx.b, method, BuiltinMethodType)
+    return box(ctx, either(ctx, is_builtin, directly, lambda: Object(_call(ctx, otherwise))))
 
 
 def expect_result(ctx: Context, site: Site, found: Value) -> Abstract:

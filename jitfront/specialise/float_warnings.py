@@ -52,6 +52,7 @@ def checking(ctx: Context, operands: Sequence[Abstract], keywords: tuple[str, ..
     kinds = _kinds_that_warn(ctx) if (is_numpys or not all(map(_is_pythons, given))) and not ctx.transforms else []
 
     def report(condition: Value) -> None:
+        """Have NumPy do the operation where the condition holds."""
         if ctx.state.snapshot is not None:
             exit_unless(ctx, b.invert(condition), Reason.WARNING)
         elif all(map(_can_copy, (part for operand in operands for part in parts(operand)))):

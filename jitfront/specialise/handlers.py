@@ -1,12 +1,11 @@
 """Finds the handler for an error, and keeps track of the `except` and `with np.errstate` blocks that are open.
 
-Compiled code does not tell Python that it has entered such a block. The register that cfg needs in order to leave the
-block holds a `Virtual` of an `OpenBlock`, and Python is told only if it takes over.
+Compiled code does not tell Python that it has entered such a block. The register that the CFG needs in order to leave
+the block holds a `Virtual` of an `OpenBlock`, and Python is told only if it takes over.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -31,7 +30,7 @@ from jitfront.specialise.values import (
 )
 
 PARKED, PARKED_NAMES = "$frame", "$names"
-"""The only registers of a frame whose own wait in the heap, while it runs a generator expression."""
+"""While a frame runs a generator, its registers are parked in a container. These two hold that, and their names."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,12 +76,8 @@ def caused_by(error: BaseException | type[BaseException], cause: BaseException |
         return raised.with_traceback(None)
 
 
-def _handler_at(position: Position) -> Handler | None:
-    return position.activation.cfg.blocks[position.block].handler
-
-
 def open_blocks(ctx: Context, *kinds: type[OpenBlock]) -> list[Virtual]:
-    """Outermost first."""
+    """The open blocks of these kinds in all frames, outermost first."""
     frames = (position for position in ctx.position.chain() if position.activation.structure.handlers)
     held = [value for position in frames for value in position.registers.values()]
     by_depth = {concrete(part.items[0]): part for part in ctx.reachable(held) if made_by(part, *kinds)}
@@ -105,8 +100,8 @@ def find_handler(ctx: Context) -> tuple[Position, Handler] | None:
 
 
 def handler_in(position: Position) -> Handler | None:
-    """In one frame. That of `with np.errstate` would only pass an error on, and keep loops from being vectorised."""
-    handler, live = _handler_at(position), position.activation.structure.live
+    """Where an error goes in one frame. It skips the handler of `with np.errstate`, which only passes it on."""
+    handler, live = position.activation.cfg.blocks[position.block].handler, position.activation.structure.live
     while handler is not None:
         manager = position.registers.get(_exit_method(position.activation.cfg, handler), NONE)
         if not made_by(manager, ErrstateBlock):
@@ -156,6 +151,7 @@ def as_caught(error: Abstract, places: Abstract, context: Abstract) -> Virtual |
 
 
 def error_class(error: Abstract) -> type[BaseException] | None:
+    """Its class, if that is known and making the exception has no effect that could show."""
     if made_by(error, caused_by):
         cause = error.items[1]
         valid = cause == NONE or made_by(cause, caught_error) or error_class(cause)
@@ -169,11 +165,7 @@ def error_class(error: Abstract) -> type[BaseException] | None:
         return None
     if issubclass(cls, OSError | UnicodeError | SyntaxError | BaseExceptionGroup):  # these look at their arguments
         return None
-    return None if any(_own_constructors(cls)) else cls
-
-
-def _own_constructors(cls: type) -> Iterator[bool]:
-    """Those of NumPy's errors only store their arguments."""
-    for base in cls.__mro__:
-        if base.__module__.partition(".")[0] not in ("builtins", "numpy"):
-            yield any(name in vars(base) for name in ("__new__", "__init__", "__bool__", "__len__", "__del__"))
+    # NumPy's errors only store their arguments, but the user's may run any code when they are made, tested or freed.
+    users = (base for base in cls.__mro__ if base.__module__.partition(".")[0] not in ("builtins", "numpy"))
+    hooks = {"__new__", "__init__", "__bool__", "__len__", "__del__"}
+    return cls if all(hooks.isdisjoint(vars(base)) for base in users) else None

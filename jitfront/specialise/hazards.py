@@ -1,7 +1,4 @@
-"""A search of a list finds a NaN only by its identity, which a number loses when it is stored at run time.
-
-So a function that both stores and searches for floats leaves to Python before it stores a NaN.
-"""
+"""Three corners in which a compiled container could differ from CPython's, and is left to Python instead."""
 
 from __future__ import annotations
 
@@ -28,12 +25,14 @@ from jitfront.specialise.values import (
     tuple_items,
 )
 
-# In `Decisions.fixed`.
-_STORED, _SEARCHED = "floats are stored in lists", "lists are searched for floats"
+# A search of a list finds a NaN only by its identity, which a number loses when it is stored at run time. So a function
+# that both stores and searches for floats exits before it stores a NaN.
+
+_STORED, _SEARCHED = "floats are stored in lists", "lists are searched for floats"  # in `Decisions.fixed`
 
 
 def _floats(value: Abstract) -> list[tuple[Value, list[tuple[Value, int]]]]:
-    """Each with the tags under which it is there."""
+    """The floats in a value, each with the tags of the options in which it lies."""
     if isinstance(value, Choice):
         options = enumerate(value.options)
         return [(x, [*tags, (value.tag, k)]) for k, option in options for x, tags in _floats(option)]
@@ -60,6 +59,9 @@ def note_search(ctx: Context) -> None:
             raise Restart
 
 
+# CPython empties a list while it sorts it, which a key function could see.
+
+
 def call_key(ctx: Context, items: Abstract, key: Abstract, item: Abstract) -> Abstract:
     outer = ctx.being_sorted
     ctx.being_sorted += (items,)
@@ -80,17 +82,16 @@ def require_not_being_sorted(ctx: Context, sequence: Abstract) -> None:
                 exit_unless(ctx, ctx.b.invert(test(ctx.b, ops.Same(items.value, sequence.value))), Reason.OVERLAP)
 
 
-ADDED, REMOVED = object(), object()
+# A dict or set that gains and loses keys while it is iterated may keep its size. Which key comes next then depends on
+# CPython's layout.
+
+ADDED, REMOVED = object(), object()  # each with a table's name, in `State.changed`
 
 
 def _name(table: Abstract) -> Hashable:
-    return (
-        id(table.example)
-        if isinstance(table, External)
-        else table.site
-        if isinstance(table, VirtualContainer)
-        else None
-    )
+    if isinstance(table, External):
+        return id(table.example)
+    return table.site if isinstance(table, VirtualContainer) else None
 
 
 def _marks(table: Abstract) -> set[Hashable]:

@@ -11,8 +11,7 @@ import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
-from jitfront.ir import ops
-from jitfront.ir.builder import reference
+from jitfront.frontend.syntax import placed_at
 from jitfront.ir.records import dataclass
 from jitfront.specialise.aborts import GiveUp, Restart
 from jitfront.specialise.context import Context
@@ -21,12 +20,13 @@ from jitfront.specialise.registry import is_standard
 from jitfront.specialise.reporting import package_of
 from jitfront.specialise.side_exits import exit_unless
 from jitfront.specialise.state import Registers
-from jitfront.specialise.type_feedback import test
+from jitfront.specialise.type_feedback import has_type
 from jitfront.specialise.values import Abstract, Array, Const, External, Object, Virtual, made_by, parts
 
 _DEEPEST_SEARCH = 3  # calls
 _WORD = re.compile(r"[^\W\d]\w*")
 _MARKED_WORD = re.compile(r"@([^\W\d]\w*)")  # as pandas names a variable
+_SYNTAX = ("_operator", "builtins", protocol.__name__)  # the modules of the functions that syntax calls
 _CALL = compile("function(*positional, **named)", "", "eval")
 
 
@@ -38,9 +38,7 @@ def refuse_observers(ctx: Context, operands: Sequence[Abstract], keywords: Seque
         if dict(zip(reversed(keywords), reversed(arguments))).get("refcheck") != Const(False):
             raise GiveUp(Reason.RESIZE("ndarray.resize"))
     elif function == Const(getattr) and isinstance(arguments[0], Object) and arguments[1] == Const("resize"):
-        exit_unless(
-            ctx, ctx.b.invert(test(ctx.b, ops.HasType(arguments[0].value, reference(np.ndarray)))), Reason.NEW_TYPE
-        )
+        exit_unless(ctx, ctx.b.invert(has_type(ctx.b, arguments[0].value, np.ndarray)), Reason.NEW_TYPE)
     for callee in _reached_from(_callees(function, arguments)):
         names = callee.__code__.co_names
         if "f_locals" in names or "getargvalues" in names:
@@ -79,7 +77,7 @@ def _reached_from(found: list[Any]) -> Iterator[FunctionType]:
 
 
 def variables_for(ctx: Context, operands: Sequence[Abstract]) -> Registers:
-    """Those that a call's text may name, as in `df.query("x > @limit")`. The callee can look them up in our frame."""
+    """The variables that a call's text may name, as in `df.query("x > @limit")`, for the callee to find in a frame."""
     function, activation = operands[0], ctx.position.activation
     is_syntax = isinstance(function, Const) and getattr(function.value, "__module__", "") in _SYNTAX
     if is_syntax and function != Const(protocol.call_unpacked):
@@ -100,9 +98,6 @@ def variables_for(ctx: Context, operands: Sequence[Abstract]) -> Registers:
     for name in sorted(named.intersection(code.co_freevars)):
         variables[name] = Virtual(_free_cell, (activation.function, Const(code.co_freevars.index(name))))
     return variables
-
-
-_SYNTAX = ("_operator", "builtins", protocol.__name__)
 
 
 def _free_cell(function: FunctionType, place: int) -> CellType:
@@ -138,12 +133,6 @@ class FrameWithVariables:
         if function is protocol.call_unpacked:  # whose own frame would come in between
             function, positional, named = arguments
         own = {"$function": function, "$positional": positional, "$named": named}
-        placed = _CALL.replace(
-            co_names=tuple(own),
-            co_filename=code.co_filename,
-            co_name=code.co_name,
-            co_qualname=code.co_qualname,
-            co_firstlineno=self.line,
-        )
+        placed = placed_at(_CALL.replace(co_names=tuple(own)), code, self.line)
         bound = {name: value for name, value in variables.items() if value is not protocol.UNBOUND}
         return eval(placed, self.namespace, bound | own)

@@ -1,4 +1,4 @@
-"""Iterators as values: a *cursor* is a `Virtual` that says how to make the iterator as it stands at some item."""
+"""Virtual iterators. A *cursor* is a `Virtual` that would make the iterator as it stands at some item."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeGuard
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir import ops
@@ -49,6 +49,9 @@ from jitfront.specialise.values import (
 
 _ENDED = MAX_SIZE
 """The position of a cursor that has run out, and so stays at its end if the container grows."""
+
+
+# The makers of cursors, which run only if Python needs the iterator
 
 
 def forwards(sequence: Any, position: int, length: int | None) -> Iterator[Any]:
@@ -93,6 +96,9 @@ def backwards(sequence: Any, left: int) -> Iterator[Any]:
     return iterator  # type: ignore[no-any-return]
 
 
+# Cursors and the sequences that they go over
+
+
 def new_iterator(ctx: Context, content: Virtual) -> VirtualContainer:
     if content.maker is backwards and _may_be_table(content.items[0]):
         raise Unsupported(Reason.ARGUMENT_TYPE("a dict or set", call="reversed()"))
@@ -101,13 +107,13 @@ def new_iterator(ctx: Context, content: Virtual) -> VirtualContainer:
     return ctx.allocate(Iterator, content, ctx.site)
 
 
-def is_iterator(value: Abstract) -> bool:
+def is_iterator(value: Abstract) -> TypeGuard[VirtualContainer]:
     return isinstance(value, VirtualContainer) and value.cls is Iterator
 
 
 def cursor(ctx: Context, iterable: Abstract, whole: bool = False) -> Virtual:
-    """A cursor at the start of `iterable`. An iterator is used up by this. A generator has to be run `whole`."""
-    if isinstance(iterable, VirtualContainer) and iterable.cls is Iterator:
+    """A cursor at the start of `iterable`. An iterator is used up by this. Only a `whole` loop takes a generator."""
+    if is_iterator(iterable):
         content = ctx.content(iterable)
         if content.maker is generator and not whole:
             ctx.escape([iterable])
@@ -121,7 +127,7 @@ def cursor(ctx: Context, iterable: Abstract, whole: bool = False) -> Virtual:
 
 
 def each_option(ctx: Context, value: Abstract, then: Callable[[Abstract], Abstract]) -> Abstract:
-    """Unlike `split`, it leaves the items of a tuple alone."""
+    """Apply `then` to each option of a choice. Unlike `split`, it leaves the items of a tuple alone."""
     if not isinstance(value, Choice):
         return then(value)
     arms = [(ctx.b.apply("equal", value.tag, k), functools.partial(then, x)) for k, x in enumerate(value.options)]
@@ -246,10 +252,7 @@ def remaining(ctx: Context, at: Virtual) -> Value:
     if at.maker is backwards:
         return _int(at.items[1])
     counts = [remaining(ctx, source) for source in _sources(at)]
-    shortest = counts[0] if counts else as_value(0)
-    for count in counts[1:]:
-        shortest = ctx.b.apply("minimum", shortest, count)
-    return shortest
+    return functools.reduce(functools.partial(ctx.b.apply, "minimum"), counts) if counts else as_value(0)
 
 
 def _checked_length(ctx: Context, sequence: Abstract, size: Abstract) -> Value:
@@ -277,7 +280,7 @@ def advanced(ctx: Context, at: Virtual, count: Value) -> Virtual:
 
 
 def ended(at: Virtual) -> Virtual:
-    """A cursor that has been asked for an item after its last."""
+    """The cursor once it has been asked for an item after its last."""
     if has_fixed_length(at) or at.maker is backwards:
         return at
     if at.maker is forwards:
@@ -318,7 +321,7 @@ def wants_unrolling(at: Virtual, count: int) -> bool:
     def limit(sequence: Abstract) -> int:
         if isinstance(sequence, Array) or class_of(sequence) is range:
             return 1
-        if isinstance(sequence, External) or isinstance(sequence, VirtualContainer):
+        if isinstance(sequence, External | VirtualContainer):
             return 16
         items = tuple_items(sequence) or ()
         return 16 if items and all(map(as_scalar, items)) else containers.MAX_ITEMS

@@ -1,15 +1,14 @@
-"""Keeps Python objects for as long as the variables that hold them, since their finalisers may show."""
+"""Keep-alive: an object lasts as long as the variable that holds it, since a finaliser could show otherwise."""
 
 from __future__ import annotations
 
 import weakref
 from collections.abc import Collection, Iterable, Sequence
 
-from jitfront.ir import ops
 from jitfront.ir.arrays import underlying
-from jitfront.specialise.aborts import Restart
 from jitfront.specialise.context import Context
-from jitfront.specialise.materialise import pycall
+from jitfront.specialise.decisions import insist_on
+from jitfront.specialise.materialise import pycall_uninterrupted
 from jitfront.specialise.state import DROPPED, EVERYTHING, Heap, Registers
 from jitfront.specialise.values import NONE, Abstract, Array, Const, External, NativeList, Object, make_tuple, parts
 
@@ -39,10 +38,7 @@ def note_lending(ctx: Context, operands: Sequence[Abstract]) -> None:
     is_weak = callee is weakref.ref or callee is weakref.proxy or callee is weakref.finalize
     if is_weak or (callee is getattr and arguments[1] in _ADDRESSES):
         roots = [underlying(x.value) for x in arguments[:1] if isinstance(x, Array)]
-        lines = {root.op.location for root in roots if root.op and root not in ctx.entry.values}
-        if not lines <= ctx.decisions.lent:
-            ctx.decisions.lent |= lines
-            raise Restart
+        insist_on(ctx.decisions.lent, {root.op.location for root in roots if root.op and root not in ctx.entry.values})
 
 
 def _holds_any(ctx: Context) -> bool:
@@ -71,9 +67,7 @@ def _keep_until_now(ctx: Context, objects: list[Abstract]) -> None:
     held = [value for at in callers for name, value in at.registers.items() if is_variable(name)]
     is_intact = EVERYTHING not in ctx.state.changed  # if so, the caller still holds what the entry read
     if objects := [x for x in objects if x not in held and not (is_intact and _is_from_entry(ctx, x))]:
-        ctx.b.emit(ops.DeferSignals())  # a handler's error would have no landing pad here
-        pycall(ctx, make_tuple(objects))
-        ctx.b.emit(ops.ResumeSignals())
+        pycall_uninterrupted(ctx, make_tuple(objects))  # a signal handler's error would have no landing pad here
         if ctx.position.activation.resumable and EVERYTHING in ctx.state.changed:
             ctx.state = ctx.state._replace(changed=ctx.state.changed | {DROPPED}, snapshot=None)
 

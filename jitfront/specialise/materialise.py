@@ -1,4 +1,8 @@
-"""Turns abstract values into materialisations for the Python objects that they stand for."""
+"""Materialisation: builds the Python objects that abstract values stand for, when Python comes to need them.
+
+Python must not see two objects where the program has one. So the object of a view, tuple or closure is remembered under
+its `Allocation`. If Python may be given it on several paths, specialising restarts and boxes it where it is made.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +10,7 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from types import CellType, MethodType
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from jitfront.frontend import protocol
 from jitfront.frontend.cfg import Return
@@ -18,6 +22,7 @@ from jitfront.ir.types import OBJECT, ListType
 from jitfront.specialise import templates
 from jitfront.specialise.aborts import Restart
 from jitfront.specialise.context import Context
+from jitfront.specialise.decisions import insist_on
 from jitfront.specialise.state import USED_UP, Heap
 from jitfront.specialise.values import (
     DICT_VIEWS,
@@ -47,9 +52,8 @@ _DISPLAYS: dict[Any, str] = {protocol.build_tuple: "tuple", protocol.build_list:
 SomeMaterialise = TypeVar("SomeMaterialise", bound=ops.Materialise)
 
 _WITH_IDENTITY = (protocol.make_function, partial, MethodType, getattr, *DICT_VIEWS)
-_BOXED_BY_VALUE = "boxed by value"  # remembered with the first such tuple, so that until then none need be hashed
-_BOXED_AT_ONCE = "boxed at once"  # with a site, in `Decisions.fixed`
-_MERGED = "merged with other arrays"  # likewise
+_BOXED_BY_VALUE = "boxed by value"  # a builder's key for whether any tuple is, as looking one up means hashing it
+_BOXED_AT_ONCE, _MERGED = "boxed at once", "merged with other arrays"  # each with a site, in `Decisions.fixed`
 
 
 def box(ctx: Context, value: Abstract) -> Value:
@@ -60,9 +64,7 @@ def box(ctx: Context, value: Abstract) -> Value:
         return value.value
     if isinstance(value, Virtual) and value.origin is not None:
         return value.origin
-    if made := object_for(ctx, value):
-        return made
-    return emit_materialised(ctx, ops.Box, value).result
+    return object_for(ctx, value) or emit_materialised(ctx, ops.Box, value).result
 
 
 def pycall(ctx: Context, call: Virtual) -> Value:
@@ -72,6 +74,13 @@ def pycall(ctx: Context, call: Virtual) -> Value:
             if isinstance(item, Array):
                 give_identity(ctx, item)
     return emit_materialised(ctx, ops.Pycall, call).result
+
+
+def pycall_uninterrupted(ctx: Context, call: Virtual) -> Value:
+    ctx.b.emit(ops.DeferSignals())
+    result = pycall(ctx, call)
+    ctx.b.emit(ops.ResumeSignals())
+    return result
 
 
 def emit_materialised(
@@ -85,7 +94,7 @@ def emit_materialised(
             _box_where_made(ctx, allocation)
     uses = Counter(map(_identity, reached))
     shared = {identity for identity, count in uses.items() if identity is not None and count > 1}
-    # What is shared, and the frames of each outlined call, get materialisations of their own. They must agree on lists.
+    # Shared parts and the frames of outlined calls are boxed separately, yet must all get one object for a list.
     rows = "last_rows" if (shared or ctx.outlines) and (kind is ops.Exit or _is_returning(ctx)) else "rows"
     return _Writer(ctx, heap, shared, {}, rows).emit(kind, value)
 
@@ -97,6 +106,9 @@ def _is_returning(ctx: Context) -> bool:
     return at_end and outermost and isinstance(activation.cfg.blocks[block].terminator, Return)
 
 
+# Identity
+
+
 def allocated(ctx: Context, value: Array | Virtual) -> Abstract:
     """`value` as a new object, which the user's current instruction has made."""
     value = replace(value, allocation=Allocation(ctx.site, _open_loops(ctx)))
@@ -106,7 +118,7 @@ def allocated(ctx: Context, value: Array | Virtual) -> Abstract:
     give_identity(ctx, value)
     if isinstance(value, Virtual):
         return replace(value, origin=box(ctx, value))
-    if not isinstance(ctx.b.writeable(value.value), Constant):  # which `unbox` would have to state
+    if not isinstance(ctx.b.writeable(value.value), Constant):  # `unbox` needs to know
         return value
     return Array(ctx.b.sized(root_of(ctx, value), value.shape), value.shape)
 
@@ -138,24 +150,19 @@ def give_identity(ctx: Context, value: Abstract) -> None:
 
 def _box_where_made(ctx: Context, allocation: Allocation) -> None:
     """For an object that Python may be given more than once, on paths that do not share one `box`."""
-    if (decision := (_BOXED_AT_ONCE, allocation.site)) not in ctx.decisions.fixed:
-        ctx.decisions.fixed.add(decision)
-        raise Restart
+    insist_on(ctx.decisions.fixed, {(_BOXED_AT_ONCE, allocation.site)})
 
 
 def note_merged(ctx: Context, value: Abstract) -> None:
-    """The views in it lose their allocations here, in a list or where paths meet."""
+    """The value's views lose their allocations here, in a list or where paths meet."""
     views = (part.allocation for part in parts(value) if isinstance(part, Array))
     ctx.decisions.fixed.update((_MERGED, allocation.site) for allocation in views if allocation)
 
 
 def box_merged_views(ctx: Context) -> None:
-    """Only as objects can two such views of the same elements be told apart."""
+    """For `is`: without their allocations, only their objects tell two views of the same elements apart."""
     fixed = ctx.decisions.fixed
-    wanted = {(_BOXED_AT_ONCE, x[1]) for x in fixed if isinstance(x, tuple) and x and x[0] is _MERGED}
-    if not wanted <= fixed:
-        fixed |= wanted
-        raise Restart
+    insist_on(fixed, {(_BOXED_AT_ONCE, x[1]) for x in fixed if isinstance(x, tuple) and x and x[0] is _MERGED})
 
 
 def _object_key(value: Abstract) -> Hashable | None:
@@ -169,7 +176,7 @@ def _object_key(value: Abstract) -> Hashable | None:
 
 
 def object_for(ctx: Context, value: Abstract) -> Value | None:
-    """The one that Python has been given for it, if any."""
+    """The object that Python has already been given for the value, if any."""
     key = _object_key(value) or (ctx.b.recall(_BOXED_BY_VALUE) and _is_immutable(value) and value)
     return ctx.b.recall(("object", key)) if key else None
 
@@ -179,7 +186,7 @@ def _is_immutable(value: Abstract) -> bool:
 
 
 def root_of(ctx: Context, array: Array) -> Value:
-    """What `same` has to compare: a view that Python has been given is the array that is read back from its object."""
+    """The array that carries its identity: for a view that Python has been given, the one unboxed from that object."""
     root = ctx.b.recall(("root", array.allocation or array))
     if root is None and array.allocation and array.allocation.is_boxed:
         _box_where_made(ctx, array.allocation)
@@ -212,7 +219,12 @@ def _identity(value: Abstract) -> object:
     return value.number if isinstance(value, VirtualContainer) else None
 
 
+# Writing a materialisation
+
+
 class _Writer:
+    """Describes a value as `ir/ops.py` defines. A `shared` part is boxed first, once, by a writer of its own."""
+
     def __init__(
         self, ctx: Context, heap: Heap, shared: set[object], boxed: dict[object, Value | None], rows: str
     ) -> None:
@@ -222,6 +234,7 @@ class _Writer:
         self.in_option = False
 
     def emit(self, kind: type[SomeMaterialise], value: Abstract, own: object = None) -> SomeMaterialise:
+        """`own` is the identity of the shared part that this operation is to box."""
         materialisation = _renumber(self._write(value, own), len(self.operands))
         types = [] if issubclass(kind, ops.Failure) else [OBJECT]
         return self.ctx.b.emit(kind(list(self.operands), materialisation), *types)
@@ -238,18 +251,15 @@ class _Writer:
         match value:
             case Const():
                 return "value", self._number(reference(value.value))
-            case Scalar():
-                return "python" if value.python else "value", self._number(value.value)
+            case Scalar(python=True):
+                return "python", self._number(value.value)
             case Virtual(origin=Value() as origin):
                 return "value", self._number(origin)
             case Virtual() if value.maker in _DISPLAYS:
                 return _DISPLAYS[value.maker], *self._each(value.items)
             case Virtual() if is_namedtuple(value.maker):  # without the frame of its __new__
-                return (
-                    "call",
-                    *self._each([Const(tuple.__new__), Const(value.maker)]),
-                    ("tuple", *self._each(value.items)),
-                )
+                new = self._each([Const(tuple.__new__), Const(value.maker)])
+                return "call", *new, ("tuple", *self._each(value.items))
             case Virtual():
                 return "call", *self._each([Const(value.maker), *value.items])
             case VirtualContainer():
@@ -266,7 +276,7 @@ class _Writer:
         return "value", self._number(value.value)
 
     def _can_box_first(self, value: Abstract, identity: object) -> bool:
-        """Not a closure inside itself, nor what is in an option that may hold placeholders."""
+        """False for a closure inside itself, and inside a choice's option, which may hold placeholders."""
         if isinstance(value, VirtualContainer | Array) or made_by(value, caught_error):
             return True
         return not self.in_option and self.boxed.get(identity, identity) is not None
@@ -287,7 +297,6 @@ class _Writer:
         if (boxed := self.boxed[identity]) is None:  # it holds itself
             assert isinstance(value, VirtualContainer)
             _escape(self.ctx, value)
-        assert boxed is not None
         return boxed
 
     def _own_closure(self, cell: Abstract) -> Abstract | None:
@@ -314,7 +323,7 @@ def _imitates_iterator(content: Virtual) -> bool:
     return content.maker is generator and isinstance(home_of(content.items[0]), Const)
 
 
-def _escape(ctx: Context, ref: VirtualContainer) -> None:
+def _escape(ctx: Context, ref: VirtualContainer) -> NoReturn:
     ctx.decisions.escaped.add(ref.site)
     raise Restart(ref.site)
 

@@ -21,16 +21,16 @@ from jitfront.specialise.values import NONE, Abstract, Const, Virtual, caught_er
 
 
 def under_handler(ctx: Context) -> bool:
+    """Whether a handler waits, here or in a caller of the outlined function."""
     return handlers.find_handler(ctx) is not None or any(outline.under_handler for outline in ctx.open_outlines[-1:])
 
 
 def fail(ctx: Context, error: Abstract) -> NoReturn:
     """Raise `error`. If a handler cannot be given it natively, Python takes over and meets it again."""
     assert ctx.b.kernel is None, "a kernel cannot fail"
-    if handlers.error_class(error) is StopIteration and any(at.activation.on_yield for at in ctx.position.chain()):
-        raise Unsupported(Reason.IN_CALLBACK("StopIteration"))  # which Python turns into a RuntimeError
-    if ctx.mapping and handlers.error_class(error) is StopIteration:
-        raise Unsupported(Reason.IN_CALLBACK("StopIteration"))  # which ends the iteration
+    in_iterator = ctx.mapping or any(at.activation.on_yield for at in ctx.position.chain())
+    if in_iterator and handlers.error_class(error) is StopIteration:
+        raise Unsupported(Reason.IN_CALLBACK("StopIteration"))  # it ends a `map`; a generator makes it a RuntimeError
     places = Const(tuple((at.activation.cfg.code, at.line) for at in reversed(ctx.user_positions())))
     context = handlers.being_handled(ctx)
     if found := handlers.find_handler(ctx):
@@ -74,9 +74,9 @@ def check(ctx: Context, condition: Value, error: type[Exception], message: str, 
 
 
 def check_overflow(ctx: Context, overflows: Value) -> None:
-    """A Python int has outgrown 64 bits."""
+    """Exit where a Python int outgrows 64 bits, or raise if Python may not take over."""
     if ctx.b.kernel is not None:
-        return  # the library's index arithmetic, which sizes bound
+        return  # this is the library's index arithmetic, which the sizes bound
     if ctx.policy.fullgraph or (ctx.state.snapshot is None and _works_on_sizes(ctx)):
         check(ctx, ctx.b.invert(overflows), OverflowError, "Python int too large for compiled code, which has 64 bits")
     else:

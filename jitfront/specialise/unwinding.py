@@ -93,7 +93,7 @@ def _note_handlers(innermost: Position) -> None:
 
 
 def _frames(ctx: Context, start: Start) -> list[tuple[Position, Registers]]:
-    """Those that the error is thrown into, innermost first. The frames inside them have nothing to do."""
+    """The frames that the error is thrown into, innermost first. Any frames inside those would only pass it on."""
     frames: list[tuple[Position, Registers]] = []
     handled = False
     for position in start.position.chain():
@@ -107,7 +107,7 @@ def _frames(ctx: Context, start: Start) -> list[tuple[Position, Registers]]:
             frames.append((position, needed_after_call(ctx, position, start.heap)))
         elif activation.takes_errors:
             registers = handlers.unparked(position, start.heap)
-            loaded: Registers = {name: NONE for name in registers if not is_variable(name)}  # but never used
+            loaded: Registers = {name: NONE for name in registers if not is_variable(name)}  # resumed code loads these
             frames.append((position, loaded | still_needed(ctx, registers, live, start.heap)))
             handled = handlers.handler_in(position) is not None
     return frames if handled or any(outline.under_handler for outline in ctx.open_outlines[-1:]) else []

@@ -117,7 +117,7 @@ class VirtualContainer:
 
 @dataclass(frozen=True)
 class NativeList:
-    """A list whose length is known only at run time. The form of its items is decided per `site`."""
+    """A list whose length is known only at run time. The template of its items is decided per `site`."""
 
     value: Value
     site: Site
