@@ -13,9 +13,10 @@ import numpy as np
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.frontend.cfg import parameter_names
+from jitfront.helpers import OVERLOADS
 from jitfront.ir import ops
 from jitfront.ir.builder import reference
-from jitfront.specialise import binding, iterators, outlining, overloads, registry
+from jitfront.specialise import binding, externals, iterators, outlining, registry
 from jitfront.specialise.aborts import GiveUp, Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import first_choice, split
@@ -25,6 +26,7 @@ from jitfront.specialise.materialise import allocated, box, is_root, is_view, ob
 from jitfront.specialise.naming import noun, unsupported_call
 from jitfront.specialise.registry import Meaning, TailCall
 from jitfront.specialise.side_exits import can_exit, exit_unless
+from jitfront.specialise.sources import Implementation
 from jitfront.specialise.state import EVERYTHING, Activation, Heap, Registers
 from jitfront.specialise.templates import kind
 from jitfront.specialise.type_feedback import attribute_of, fetch, length_of, test, unbox
@@ -145,7 +147,7 @@ def resolve(
     if not isinstance(function, Const):
         return _resolve_value(ctx, function, arguments, keywords, direct)
     target = function.value
-    if (helper := overloads.stand_in(ctx, target, direct)) is not None:
+    if (helper := _users_overload(ctx, target, direct)) is not None:
         return _enter(ctx, helper, arguments, keywords, direct)
     if (folded := fold(ctx, target, arguments, keywords)) is not None:
         return folded
@@ -287,3 +289,17 @@ def _enter(
         raise Unsupported(Reason.RECURSION(code.co_name))
     in_order = (parameters[name] for name in parameter_names(code))
     return iterators.new_iterator(ctx, Virtual(generator, (function, *in_order)))
+
+
+def _users_overload(ctx: Context, target: Any, direct: bool) -> External | None:
+    """The function to inline for the target, guarded like any helper. None if the target keeps its meaning."""
+    if (overload := OVERLOADS.get(id(target))) is None:
+        return None
+    if (not direct or ctx.position.activation.library) and registry.meaning_of(target):
+        return None  # the library relies on its own
+    function = overload.implementation
+    if any(position.activation.cfg.code is function.__code__ for position in ctx.position.chain()):
+        if not isinstance(target, FunctionType) or registry.is_standard(target.__module__):
+            return None
+        return externals.fixed_object(ctx, target)  # as in Python, where the implementation's call reaches the original
+    return externals.fixed_object(ctx, function, Implementation(list(OVERLOADS).index(id(target)), function.__name__))

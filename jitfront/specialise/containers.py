@@ -350,7 +350,8 @@ def has_entry(ctx: Context, table: Abstract, key: Abstract) -> Value:
     externals.watch_length(ctx, table)
     there, guards = subject in table.example, ctx.entry
     absent = is_same(guards, fetch(guards, "item", table.value, reference(subject)), MISSING)
-    expected = Guard(Expects.FACT, externals.source_at(ctx, "item", table, subject), ("exists", there))
+    source = externals.source_at(ctx, "item", table, subject)
+    expected = Guard(Expects.PRESENCE, source, "present" if there else "absent")
     guards.guard(guards.invert(absent) if there else absent, expected)
     return as_value(there)
 

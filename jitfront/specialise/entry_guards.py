@@ -97,7 +97,7 @@ def pin(ctx: Context, example: Any, source: Source) -> Guard:
     """Note that the graph relies on the very object at `source`. Gives the description for the guard on that."""
     ctx.entry.provenance.pin(example, source)
     if example is MISSING:
-        return Guard(Expects.ABSENT, source)
+        return Guard(Expects.PRESENCE, source, "absent")
     if example is None or type(example) in (bool, int, float, str, bytes) or isinstance(example, np.dtype):
         return Guard(Expects.VALUE, source, example)
     return Guard(Expects.IDENTITY, source, identity(example))

@@ -11,6 +11,7 @@ from jitfront.specialise.registry import is_standard, name_of
 from jitfront.specialise.sources import Global, Source
 
 
+@enum.unique
 class Expects(enum.Enum):
     """A kind of guard. Its value has the words for its subject, for the test, and for the state that can change."""
 
@@ -23,7 +24,7 @@ class Expects(enum.Enum):
     SIGNATURE = "{source}", "fits the signature", ""
     VALUE = "{source}", "is {state}", "{expected!r:.60}"
     IDENTITY = "{source}", "is {state}", "{expected}"  # an `Identity`
-    ABSENT = "{source}", "is {state}", "absent"
+    PRESENCE = "{source}", "is {state}", "{expected:s}"  # "present" or "absent"
     CLASS = "{source}", "is a {expected.name}", "a {expected}"  # the `Identity` of its class
     FIRST_ITEM = "the first item of {source}", "is {state}", "a {expected}"  # the name of its class
     FACT = "whether {source} {expected[0]}", "is {state}", "{expected[1]}"  # a predicate, as words, and its truth

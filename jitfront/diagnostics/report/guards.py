@@ -49,7 +49,7 @@ def _code_behind(guard: Guard, source: Source) -> Source | None:
         if isinstance(step, Attribute) and step.name in _FUNCTION_FIELDS:
             return step.base
     is_code = guard.kind is Expects.CLASS and guard.expected.name in ("module", "function", "Jitted")
-    is_fixed = guard.kind in (Expects.IDENTITY, Expects.ABSENT) and argument_of(source) is None
+    is_fixed = guard.kind in (Expects.IDENTITY, Expects.PRESENCE) and argument_of(source) is None
     return source if is_code or is_fixed else None
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -39,6 +38,7 @@ from jitfront.specialise.values import (
     concrete,
     is_data,
     lift,
+    partial,
 )
 
 Arguments = dict[str, Abstract]
@@ -79,7 +79,8 @@ def _call(ctx: Context, method: Any, bound: Arguments) -> Value:
     parameters = (value for name, value in bound.items() if name not in _OPTIONS)
     may_raise = any(parameters) or bound.get("size", NONE) != NONE
     by_name = [name for name, x in inspect.signature(method).parameters.items() if x.kind is x.KEYWORD_ONLY]
-    function = functools.partial(method, **{name: concrete(bound[name]) for name in by_name}) if by_name else method
+    keywords = tuple((name, concrete(bound[name])) for name in by_name)
+    function = ctx.entry.provenance.make(partial, method, (), keywords) if keywords else method
     found = emit_call(ctx, function, [value for name, value in bound.items() if name not in by_name], may_raise)
     ctx.side_effect()
     return found
