@@ -6,16 +6,18 @@ Statements are visited last to first, so every place where a map's region would 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from jitfront.ir import ops
 from jitfront.ir.analysis.cost import ABOUT_ONCE, Work, is_expensive
-from jitfront.ir.arrays import View, underlying
-from jitfront.ir.builder import broadcasts_into
-from jitfront.ir.graph import Constant, Op, Value
+from jitfront.ir.analysis.dependence import accesses
+from jitfront.ir.arrays import underlying
+from jitfront.ir.graph import Graph, Op, Region, Value
+from jitfront.ir.ranges import affine, difference
 from jitfront.ir.structure import loads_in
 from jitfront.ir.transforms.analyses import Analyses
+from jitfront.ir.transforms.rebuild import Rebuilder
 from jitfront.ir.transforms.unrolling import is_tiny
 
 # In the units of `cost`.
@@ -29,10 +31,7 @@ _KERNEL_LIMIT = 600  # operations; LLVM's time grows faster than their number
 _COLD_COPIES = 4  # each is one more kernel to compile
 _WORTH_A_KERNEL = 64  # calls of a math function
 
-Index = tuple[frozenset[tuple[Hashable, int]], int]
-"""An affine form over values and numbered expressions. Equal ones will be one value in the fused kernel."""
-
-_Copies = dict[tuple[Op, tuple[Index, ...]], float]
+_Copies = dict[tuple[Op, tuple[Value, ...]], float]
 """How often a map's region is evaluated, for each statement and indices that it is built at."""
 
 
@@ -41,7 +40,7 @@ class _Use(NamedTuple):
 
     load: ops.Load
     site: Op
-    indices: tuple[Index, ...]
+    indices: tuple[Value, ...]
     evaluations: float
 
 
@@ -56,9 +55,9 @@ class FusionPlan:
         self._needed_in: dict[Op, dict[ops.If, None]] = defaultdict(dict)  # as an array, in these cold `if`s
         self._kernel_size: Counter[Op] = Counter()
         self._math: dict[Op, float] = defaultdict(float)  # how often each statement evaluates a math function
-        self._expressions: dict[Hashable, int] = {}
-        self._stretched: dict[Index, tuple[Index, Value]] = {}
-        self._extents: dict[Index, Value] = {}  # of the indices that kernels run over
+        # Indices are built on a scratch builder, so those that the fused kernel will share are one value here too.
+        self._scratch = Rebuilder(Graph("scratch", Region()))
+        self._scratch.builder.kernel = Region()
         for op in reversed(analyses.statements):
             if isinstance(op, ops.Map):
                 self._decide(op)
@@ -76,9 +75,9 @@ class FusionPlan:
         for operand in op.operands:
             self._need(operand, op)
         if isinstance(op, ops.Kernel):
-            indices = tuple(map(_atom, op.body.arguments))
-            self._extents.update(zip(indices, op.sizes))
-            self._place(op, op, indices, self._costs.elements(op.sizes))
+            for index, size in zip(op.body.arguments, op.sizes):
+                self._scratch.builder.facts.add(difference(size, index).shifted(-1))
+            self._place(op, op, op.body.arguments, self._costs.elements(op.sizes), {})
 
     def _omit(self, op: Op, arrays: Iterable[Value]) -> None:
         self.omitted.add(op)
@@ -97,80 +96,36 @@ class FusionPlan:
     def _cold_branch(self, producer: Op, user: Op) -> ops.If | None:
         return next((op for op in self._aliases.control.between(producer, user) if isinstance(op, ops.If)), None)
 
-    def _place(self, kernel: ops.Kernel, site: Op, indices: tuple[Index, ...], evaluations: float) -> None:
-        """Note that the region of `kernel` will be built in `site`."""
-        self._visit(kernel, site, dict(zip(kernel.body.arguments, indices)), indices, evaluations)
-
-    def _visit(
-        self, owner: ops.Kernel, site: Op, known: dict[Value, Index], copy: Hashable, evaluations: float
+    def _place(
+        self, kernel: ops.Kernel, site: Op, indices: Sequence[Value], evaluations: float, known: dict[Value, Value]
     ) -> None:
-        self._kernel_size[site] += _size(owner)
-        for op in owner.body.ops:
+        """Note that the region of `kernel` will be built in `site`. `known` says what its values will be there."""
+        known.update(zip(kernel.body.arguments, indices))
+        self._kernel_size[site] += _size(kernel)
+        for op in kernel.body.ops:
             if isinstance(op, ops.Load):
                 self._use(op, site, known, evaluations)
             elif isinstance(op, ops.Reduce):
-                known.update((x, self._expression(x, copy)) for x in op.body.arguments)
-                self._extents.update(zip((known[x] for x in op.body.arguments), op.sizes))
-                self._visit(op, site, known, copy, evaluations * self._costs.elements(op.sizes))
+                own = [self._scratch.builder.index_below(size) for size in op.sizes]
+                self._place(op, site, own, evaluations * self._costs.elements(op.sizes), known)
+                known[op.result] = Value(op.result.type)
             elif is_expensive(op):
                 self._math[site] = max(self._math[site], evaluations)
 
-    def _use(self, load: ops.Load, site: Op, known: dict[Value, Index], evaluations: float) -> None:
+    def _use(self, load: ops.Load, site: Op, known: dict[Value, Value], evaluations: float) -> None:
         producer = load.array.made_by(ops.Map)
         if producer is None or self._cold_branch(producer, site):
             self._need(load.array, site)
             return
-        first_inside = next(iter(known)).serial if known else None
-        forms = tuple(self._index(index, known, first_inside) for index in load.indices)
-        self._uses[producer].append(_Use(load, site, forms, evaluations))
+        indices = tuple(self._placed(index, known) for index in load.indices)
+        self._uses[producer].append(_Use(load, site, indices, evaluations))
 
-    # Indices
-
-    def _index(self, value: Value, known: dict[Value, Index], first_inside: int | None) -> Index:
-        """`known` has the kernel's own indices. Values with a serial below `first_inside` come from outside it."""
-        if isinstance(value, Constant):
-            return frozenset(), value.low
-        if value not in known:
-            if value.affine is not None:
-                terms = [(self._index(x, known, first_inside), factor) for x, factor in value.affine.terms.items()]
-                form = _sum(terms, value.affine.constant)
-            elif value.op is None or first_inside is None or value.serial < first_inside:
-                return _atom(value)
-            elif isinstance(value.op, ops.Stretch):
-                form = self._stretch(self._index(value.op.index, known, first_inside), value.op.size)
-            elif isinstance(value.op, ops.Reduce):
-                form = self._expression(value, *known.values())
-            else:
-                form = self._expression(
-                    value.op.name, *(self._index(x, known, first_inside) for x in value.op.operands)
-                )
-            if first_inside is None:
-                return form
-            known[value] = form
-        return known[value]
-
-    def _stretch(self, index: Index, size: Value) -> Index:
-        """Simplified as the builder will, since each index that stays distinct is one more copy of the map."""
-        if index in self._stretched and broadcasts_into(size, self._stretched[index][1]):
-            index = self._stretched[index][0]
-        if self._extents.get(index) == size:
-            return index
-        stretched = self._expression("stretch", index, size)
-        self._stretched[stretched] = index, size
-        return stretched
-
-    def _expression(self, *parts: Hashable) -> Index:
-        return _atom(self._expressions.setdefault(parts, len(self._expressions)))
-
-    def _written_at(self, fill: ops.Fill) -> tuple[Index, ...]:
-        indices = [_atom(x) for x in fill.body.arguments]
-        if not (op := fill.array.made_by(ops.View)):
-            return tuple(indices)
-        view = View.of(op)
-        terms = [[(self._index(start, {}, None), 1)] for start in view.starts]
-        for axis, base_axis, step in view.links:
-            terms[base_axis].append((indices[axis], step.low))
-        return tuple(_sum(axis_terms, 0) for axis_terms in terms)
+    def _placed(self, value: Value, known: dict[Value, Value]) -> Value:
+        """What it will be once its kernel is placed. Anything older than the kernel's first index stays as it is."""
+        if known and value not in known and value.op is not None and value.serial > next(iter(known)).serial:
+            self._scratch.new = {x: self._placed(x, known) for x in value.op.operands}
+            (known[value],) = self._scratch.build(value.op)
+        return known.get(value, value)
 
     # The decision
 
@@ -198,7 +153,7 @@ class FusionPlan:
             return
         self.inlined.update(use.load for use in uses if use.load not in refused)
         for (site, indices), evaluations in copies.items():
-            self._place(op, site, indices, evaluations)
+            self._place(op, site, indices, evaluations, {})
         if exists:
             self._keep(op)
         else:
@@ -232,24 +187,11 @@ class FusionPlan:
         stored = elements * (work.cost + (len(work.streams) + passes) * _READ + _WRITE) + evaluations + _ALLOCATE
         return fused <= stored
 
-    def _overlaps(self, work: Work, site: Op, indices: tuple[Index, ...]) -> bool:
+    def _overlaps(self, work: Work, site: Op, indices: tuple[Value, ...]) -> bool:
         """Whether a `fill` would come to read its own destination elsewhere, and so need a temporary after all."""
         if not isinstance(site, ops.Fill) or (aligned := work.sources.get(underlying(site.array))) is None:
             return False
-        return not (aligned and indices == self._written_at(site))
-
-
-def _atom(name: Hashable) -> Index:
-    return frozenset([(name, 1)]), 0
-
-
-def _sum(forms: Iterable[tuple[Index, int]], constant: int) -> Index:
-    total: dict[Hashable, int] = defaultdict(int)
-    for (terms, offset), factor in forms:
-        constant += offset * factor
-        for name, coefficient in terms:
-            total[name] += coefficient * factor
-    return frozenset(term for term in total.items() if term[1]), constant
+        return not (aligned and tuple(map(affine, indices)) == next(accesses([site])).indices)
 
 
 def _size(kernel: ops.Kernel) -> int:

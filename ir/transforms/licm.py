@@ -32,7 +32,7 @@ def _invariant_kernels(analyses: Analyses) -> dict[ops.Kernel, Op]:
     depths: dict[Value, int] = {}  # how many of the loops around it, from the outermost, a value may vary with
     invariants, invariant_conditions = dict[ops.Kernel, Op](), []
     for op in analyses.statements:
-        loops = [outer for outer in control.around[op] if isinstance(outer, ops.AnyLoop)]
+        loops = control.loops_around(op)
         depth = len(loops)
         if isinstance(op, ops.AnyLoop):
             depths.update(dict.fromkeys(op.body.arguments, depth + 1))

@@ -10,40 +10,32 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from jitfront.ir import ops
+from jitfront.ir.analysis.control_flow import ControlFlow
 from jitfront.ir.builder import known
-from jitfront.ir.graph import Graph, Op, Value
+from jitfront.ir.graph import Graph, Value
 from jitfront.ir.structure import statements
 from jitfront.ir.types import F64
 
 
 def round_squares(graph: Graph) -> None:
     for each in graph.with_callees():
-        found = list(statements(each.body))
-        powers = (op for op in found if isinstance(op, ops.Elementwise) and op.function == "power")
-        if not (squares := [op for op in powers if op.result.type is F64 and known(op.inputs[1]) == 2]):
+        powers = (op for op in statements(each.body) if isinstance(op, ops.Elementwise) and op.function == "power")
+        if not (squares := [op for op in powers if op.result.type is F64 and known(op.right) == 2]):
             continue
-        repeated = {inner for op in found if isinstance(op, ops.AnyLoop) for inner in statements(op.body)}
-        sensitive = _sensitive(found)
+        control = ControlFlow(each.body)
+        sensitive = _sensitive(control)
         for op in squares:
-            x, is_strict = op.inputs[0], op not in repeated or op.result in sensitive
+            x, is_strict = op.left, not control.loops_around(op) or op.result in sensitive
             op.become(ops.Elementwise("strict_square", [x]) if is_strict else ops.Elementwise("multiply", [x, x]))
 
 
-def _sensitive(found: Sequence[Op]) -> set[Value]:
+def _sensitive(control: ControlFlow) -> set[Value]:
     """The scalars that lead to a branch, to another graph, or to what a strict operation gives."""
-    carried = {op.body: op.carried for op in found if isinstance(op, (ops.Block, ops.AnyLoop))}
-    edges: list[tuple[Value, Value]] = []
-    for op in found:
-        if isinstance(op, ops.ScalarOp):
-            edges += [(x, op.result) for x in op.operands if known(x) is None]
-        elif isinstance(op, ops.AnyLoop):
-            edges += [*zip(op.initial, op.carried), *zip(op.carried, op.results)]
-        elif isinstance(op, ops.Jump):
-            edges += zip(op.values, carried[op.target])
-    users, sources = defaultdict(list), defaultdict(list)
-    for source, user in edges:
-        users[source].append(user)
-        sources[user].append(source)
+    found, users = control.position, defaultdict(list)
+    sources = control.sources | {op.result: op.operands for op in found if isinstance(op, ops.ScalarOp)}
+    for user, values in sources.items():
+        for value in values:
+            users[value].append(user)
     exact = _reached((op.result for op in found if op.name in ops.STRICT), users)
     deciding = (x for op in found if isinstance(op, (ops.If, ops.Call, ops.Give)) for x in op.operands)
     return _reached([*exact, *deciding], sources)

@@ -6,17 +6,17 @@ It serves loops that cannot be vectorised as a whole, because they carry a value
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
 from jitfront.ir import ops
+from jitfront.ir.arrays import Body
 from jitfront.ir.builder import TRUE, as_value
 from jitfront.ir.graph import Graph, Op, Region, Value
 from jitfront.ir.structure import inputs_of, loads_in, needed_for
 from jitfront.ir.transforms import unroll_and_jam_plan
 from jitfront.ir.transforms.analyses import Analyses
 from jitfront.ir.transforms.strip_mining import StripMiner
-from jitfront.ir.transforms.unroll_and_jam_plan import Jammed, JamPlan, VariesWith, inner_reductions
+from jitfront.ir.transforms.unroll_and_jam_plan import JamPlan, VariesWith, inner_reductions
 from jitfront.ir.types import MAX_SIZE
 
 _STRIP = 8  # iterations
@@ -33,42 +33,25 @@ def _may_pay(loop: ops.For) -> bool:
     return loop.count.high >= _STRIP and not is_rare and any(map(inner_reductions, loop.body.ops))
 
 
-class _Results(NamedTuple):
-    """One reduction's results for a strip, by iteration and by place, each counted from its first."""
-
-    array: Value
-    jammed: Jammed
-    iteration: Value
-    first_iteration: Value
-    first_place: Value
-
-
 class _Jammer(StripMiner):
     def __init__(self, graph: Graph, plans: dict[Op, JamPlan]) -> None:
         super().__init__(graph)
         self.plans = plans
-        self.results: dict[Op, _Results] = {}
-        self.expanded: dict[Op, tuple[Value, Value, Value]] = {}  # a kernel's array per iteration, the index, its first
+        self.jammed: dict[Op, Callable[[], Value]] = {}  # how to load what a reduction gives in this iteration
+        self.expanded: dict[Op, Body] = {}  # how to load what a kernel yields in this iteration
         self.producers: dict[Op, ops.Kernel] = {}  # those of the plan, while a strip's reductions are being built
 
     def build(self, op: Op) -> Sequence[Value]:
-        builder = self.builder
         if plan := self.plans.get(op):
             return self._version(plan)
-        if done := self.results.get(op):
-            iteration = self.new[done.iteration]
-            place = builder.add(self.new[done.jammed.axis], builder.multiply(iteration, done.jammed.shift))
-            at = builder.subtract(iteration, done.first_iteration), builder.subtract(place, done.first_place)
-            return [builder.load(done.array, at)]
+        if op in self.jammed:
+            return [self.jammed[op]()]
         if op in self.producers and isinstance(op, ops.Load):
             return [self.element(self.producers[op], self.values(op.indices))]
         return super().build(op)
 
     def element(self, kernel: ops.Kernel, indices: Sequence[Value]) -> Value:
-        if kernel not in self.expanded:
-            return super().element(kernel, indices)
-        array, index, first = self.expanded[kernel]
-        return self.builder.load(array, [self.builder.subtract(self.new[index], first), *indices])
+        return self.expanded[kernel](list(indices)) if kernel in self.expanded else super().element(kernel, indices)
 
     def _version(self, plan: JamPlan) -> Sequence[Value]:
         """If only the run shows how long the reductions are, the loop is also kept as it is."""
@@ -97,12 +80,12 @@ class _Jammer(StripMiner):
             self.producers = plan.producers
             self.copy([op for op in plan.statements if plan.statement_varies_with(op) is VariesWith.NOTHING])
             for reduce in plan.jammed:
-                self.results[reduce] = self._jam(plan, reduce, first, length)
+                self.jammed[reduce] = self._jam(plan, reduce, first, length)
             self.producers = {}
             old_index = functools.partial(self._iteration, loop, first)
             builder.emit(ops.Continue(self.loop(loop, outer.arguments[1:], length, old_index=old_index), outer))
         for op in (*plan.jammed, *plan.statements):  # a loop around this one may be built twice
-            self.results.pop(op, None)
+            self.jammed.pop(op, None)
             self.expanded.pop(op, None)
         return self._verbatim(loop, [strips, *initial], outer)
 
@@ -120,7 +103,7 @@ class _Jammer(StripMiner):
         return steps
 
     def _expand(self, plan: JamPlan, kernel: ops.Kernel, first: Value, length: Value) -> None:
-        steps = self._prepare(plan, kernel, kernel.body.ops[-1], first, length)
+        builder, steps = self.builder, self._prepare(plan, kernel, kernel.body.ops[-1], first, length)
 
         def element(indices: list[Value]) -> Value:
             self.new[plan.loop.index] = self._iteration(plan.loop, first, indices[0])
@@ -128,9 +111,12 @@ class _Jammer(StripMiner):
             self.copy(steps)
             return self.value(kernel.yielded)
 
-        self.expanded[kernel] = self.builder.map([length, *self.values(kernel.sizes)], element), plan.loop.index, first
+        array = builder.map([length, *self.values(kernel.sizes)], element)
+        self.expanded[kernel] = lambda at: builder.load(
+            array, [builder.subtract(self.new[plan.loop.index], first), *at]
+        )
 
-    def _jam(self, plan: JamPlan, reduce: ops.Reduce, first: Value, length: Value) -> _Results:
+    def _jam(self, plan: JamPlan, reduce: ops.Reduce, first: Value, length: Value) -> Callable[[], Value]:
         """One kernel does the reduction for each iteration of a strip, at every place that any of them needs."""
         builder, index, jammed = self.builder, plan.loop.index, plan.jammed[reduce]
         steps = self._prepare(plan, jammed.kernel, reduce, first, length)
@@ -156,4 +142,9 @@ class _Jammer(StripMiner):
             self.copy([*steps, reduce])
             return self.new[reduce.result]
 
-        return _Results(builder.map([rows, places], element), jammed, index, first, start)
+        def load() -> Value:
+            place = builder.add(self.new[jammed.axis], builder.multiply(self.new[index], jammed.shift))
+            return builder.load(results, [builder.subtract(self.new[index], first), builder.subtract(place, start)])
+
+        results = builder.map([rows, places], element)
+        return load
