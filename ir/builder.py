@@ -224,14 +224,14 @@ class Builder:
 
     def broadcast(self, m: Value, n: Value) -> Value:
         for a, b in ((m, n), (n, m)):
-            if known(b) == 1 or broadcasts_into(b, a) or self.apply("equal", a, 1) == FALSE:
+            if known(b) == 1 or _sizes_in(b) <= _sizes_in(a) or self.apply("equal", a, 1) == FALSE:
                 return a
         if self.apply("equal", m, n) == TRUE:
             return m
         return self._fold(ops.Broadcast(m, n) if m.serial <= n.serial else ops.Broadcast(n, m), I64)
 
     def stretch(self, index: Value, size: Value) -> Value:
-        if (inner := index.made_by(ops.Stretch)) and broadcasts_into(size, inner.size):
+        if (inner := index.made_by(ops.Stretch)) and _sizes_in(size) <= _sizes_in(inner.size):
             index = inner.index
         if known(size) == 1:
             return as_value(0)
@@ -361,10 +361,6 @@ class Builder:
         if (clamp := ops.computing(count, "maximum")) and known(clamp.right) == 0:
             self.facts.add(difference(clamp.left, index).shifted(-1))
         return index
-
-
-def broadcasts_into(size: Value, wider: Value) -> bool:
-    return _sizes_in(size) <= _sizes_in(wider)
 
 
 def _sizes_in(size: Value) -> set[Value]:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from jitfront.ir.transforms import loop_vectorisation, node_splitting, parallelisation, tiling_plan, unroll_and_jam_plan
+from jitfront.ir.transforms import loop_vectorisation, node_splitting, parallelisation, tiling_plan, unroll_and_jam
 from jitfront.ir.transforms.clamping import clamp_indices
 from jitfront.ir.transforms.rebuild import simplify
 from jitfront.ir.transforms.tiling import tile
@@ -17,7 +17,7 @@ def small_arrays_pay(monkeypatch):
     monkeypatch.setattr(parallelisation, "_LEAST_WORK", 1)
     monkeypatch.setattr(tiling_plan, "_WORTH_A_LOOK", 1)
     monkeypatch.setattr(tiling_plan, "_OUTGROWS_CACHE", 0)
-    monkeypatch.setattr(unroll_and_jam_plan, "_OUTGROWS_CACHE", 0)
+    monkeypatch.setattr(unroll_and_jam, "_OUTGROWS_CACHE", 0)
 
 
 def test_branches_become_selects_in_a_kernel():

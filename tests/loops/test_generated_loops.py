@@ -16,13 +16,13 @@ from jitfront.ir.transforms import (
     parallelisation,
     tiling,
     tiling_plan,
-    unroll_and_jam_plan,
+    unroll_and_jam,
 )
 
 SEEDS = range(int(os.environ.get("SEED", 0)), int(os.environ.get("SEED", 0)) + int(os.environ.get("NESTS", 24)))
 LOW = {
     target: {"GENERIC": target.Target(l1_cache=600, l2_cache=2000, last_cache=1)},
-    unroll_and_jam_plan: {"_OUTGROWS_CACHE": 0, "LEAST_TERMS": 18},
+    unroll_and_jam: {"_OUTGROWS_CACHE": 0, "_LEAST_TERMS": 18},
     heuristics: {"LONG": 4, "_WORTH_JAMMING": 1, "_STAYS_IN_CACHE": 0, "_OUTGROWS_CACHE": 0},
     tiling_plan: {
         "_OUTGROWS_CACHE": 0.03,

@@ -7,15 +7,15 @@ from oracle import agree
 
 from jitfront.codegen.schedule import heuristics
 from jitfront.ir import target
-from jitfront.ir.transforms import unroll_and_jam_plan
+from jitfront.ir.transforms import unroll_and_jam
 from jitfront.ir.transforms.unroll_and_jam import jam_reductions
 
 
 @pytest.fixture(autouse=True)
 def small_caches(monkeypatch):
     monkeypatch.setattr(target, "GENERIC", target.Target(l1_cache=1000, l2_cache=1000))
-    monkeypatch.setattr(unroll_and_jam_plan, "_OUTGROWS_CACHE", 1)
-    monkeypatch.setattr(unroll_and_jam_plan, "LEAST_TERMS", 12)
+    monkeypatch.setattr(unroll_and_jam, "_OUTGROWS_CACHE", 1)
+    monkeypatch.setattr(unroll_and_jam, "_LEAST_TERMS", 12)
     monkeypatch.setattr(heuristics, "_WORTH_JAMMING", 1)
     monkeypatch.setattr(heuristics, "_STAYS_IN_CACHE", 0)
 
