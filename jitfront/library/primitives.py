@@ -18,16 +18,16 @@ from jitfront.ir.arrays import View, underlying
 from jitfront.ir.builder import TRUE
 from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL
-from jitfront.library.arrays.operands import element_type, integer, integers, numeric, type_of
+from jitfront.library.arrays.elementwise import GRADIENT
+from jitfront.library.arrays.numpy_warnings import warn
+from jitfront.library.arrays.operands import element_type, integer, integers, numeric, shape_tuple, type_of
 from jitfront.library.arrays.orders import copy_order, result_order
-from jitfront.library.arrays.side_exits import warn
-from jitfront.library.arrays.ufunc_surrogates import GRADIENT
 from jitfront.library.arrays.ufuncs import elementwise
 from jitfront.specialise import containers, control
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.registry import intrinsic
-from jitfront.specialise.side_exits import exit_unless
+from jitfront.specialise.side_exits import exit_if_possible_unless, exit_unless
 from jitfront.specialise.state import Label
 from jitfront.specialise.values import (
     NONE,
@@ -41,7 +41,6 @@ from jitfront.specialise.values import (
     is_data,
     lift,
     make_tuple,
-    python_number,
     scalar,
 )
 
@@ -55,12 +54,8 @@ def _number(value: Abstract) -> Scalar:
     return number
 
 
-def _indices(indices: Sequence[Value]) -> Virtual:
-    return make_tuple([python_number(index) for index in indices])
-
-
 def _body(ctx: Context, function: Abstract) -> Callable[[list[Value]], Value]:
-    return lambda indices: _number(ctx.call(function, _indices(indices))).value
+    return lambda indices: _number(ctx.call(function, shape_tuple(indices))).value
 
 
 @intrinsic
@@ -109,6 +104,12 @@ def under_gradient(ctx: Context) -> Abstract:
 def guard(ctx: Context, condition: Abstract, reason: Const) -> None:
     """Take a side exit unless the condition holds. Python redoes the call, so it comes before writes."""
     exit_unless(ctx, _number(condition).value, reason.value)
+
+
+@intrinsic
+def preferably(ctx: Context, condition: Abstract, reason: Const) -> None:
+    """`guard`, except in code that has no Python to exit to."""
+    exit_if_possible_unless(ctx, _number(condition).value, reason.value)
 
 
 @intrinsic
@@ -194,7 +195,7 @@ def nested_loops(ctx: Context, sizes: Sequence[Value], body: Callable[[list[Valu
 @intrinsic
 def each_index(ctx: Context, shape: Abstract, function: Abstract) -> None:
     """Call `function(index)` for each index in C order. This is no kernel: it may do anything."""
-    nested_loops(ctx, integers(ctx, shape), lambda indices: ctx.call(function, _indices(indices)))
+    nested_loops(ctx, integers(ctx, shape), lambda indices: ctx.call(function, shape_tuple(indices)))
 
 
 @intrinsic

@@ -27,7 +27,7 @@ from jitfront.ir.builder import as_value, reference
 from jitfront.ir.graph import Constant, Region, Value
 from jitfront.ir.structure import statements
 from jitfront.ir.types import OBJECT
-from jitfront.library.arrays.ufunc_surrogates import GRADIENT
+from jitfront.library.arrays.elementwise import GRADIENT
 from jitfront.specialise import registry
 from jitfront.specialise.aborts import Diverged, GiveUp, Restart
 from jitfront.specialise.context import Context

@@ -20,8 +20,8 @@ from jitfront.ir.builder import reference
 from jitfront.ir.graph import Region, Value
 from jitfront.ir.structure import statements
 from jitfront.ir.types import BOOL, F64, OBJECT, ArrayType
+from jitfront.library.arrays.elementwise import GRADIENT
 from jitfront.library.arrays.operands import type_of
-from jitfront.library.arrays.ufunc_surrogates import GRADIENT
 from jitfront.specialise import calls
 from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.context import Context

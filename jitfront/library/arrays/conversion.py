@@ -14,8 +14,7 @@ from jitfront.ir.types import F64, I64, MAX_SIZE, SCALAR_TYPES, ArrayType, Scala
 from jitfront.library.arrays import operands
 from jitfront.library.arrays.operands import NUMPY
 from jitfront.library.arrays.orders import copy_order
-from jitfront.library.arrays.side_exits import preferably
-from jitfront.library.primitives import at, guard, require_type, scalar_if_0d, tabulate, unsupported
+from jitfront.library.primitives import at, guard, preferably, require_type, scalar_if_0d, tabulate, unsupported
 from jitfront.specialise import containers, iterators
 from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.context import Context
@@ -169,14 +168,10 @@ def _already_array(ctx: Context, arguments: Sequence[Abstract]) -> Abstract | No
     return arguments[0] if len(arguments) == 1 and isinstance(arguments[0], Array) else None
 
 
-@overload(np.ascontiguousarray)
-def ascontiguousarray(a: Any, dtype: Any = None) -> Any:
-    return array(a, dtype, copy=None, order="C", ndmin=1)
-
-
-@overload(np.asfortranarray)
-def asfortranarray(a: Any, dtype: Any = None) -> Any:
-    return array(a, dtype, copy=None, order="F", ndmin=1)
+@overload(np.ascontiguousarray, leading=("C",))
+@overload(np.asfortranarray, leading=("F",))
+def _in_order(order: str, /, a: Any, dtype: Any = None) -> Any:
+    return array(a, dtype, copy=None, order=order, ndmin=1)
 
 
 @overload(np.astype)

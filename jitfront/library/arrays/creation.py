@@ -79,19 +79,15 @@ def _filled(shape: Any, dtype: Any, order: Any, like: Any, value: Any) -> Any:
     return result
 
 
-@overload(np.empty)
-def empty(shape: Any, dtype: Any = float, order: Any = "C") -> Any:
-    return _new(shape, dtype, order, None, None)
+@overload(np.empty, leading=(None,))
+@overload(np.zeros, leading=(0,))
+def _blank(content: Any, /, shape: Any, dtype: Any = float, order: Any = "C") -> Any:
+    return _new(shape, dtype, order, None, content)
 
 
 @overload(np.ndarray)
 def ndarray(shape: Any, dtype: Any = float, *, order: Any = "C") -> Any:
     return _new(shape, dtype, order, None, None)
-
-
-@overload(np.zeros)
-def zeros(shape: Any, dtype: Any = float, order: Any = "C") -> Any:
-    return _new(shape, dtype, order, None, 0)
 
 
 @overload(np.ones)

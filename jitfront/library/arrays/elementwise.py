@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
+from jitfront.ir.autodiff.surrogates import with_surrogate
 from jitfront.ir.builder import FALSE, TRUE, Builder, constant, known
 from jitfront.ir.graph import Value
 from jitfront.ir.ops import ELEMENTWISE
@@ -24,6 +25,9 @@ LOGICAL = {
     np.logical_xor: "bitwise_xor",
     np.logical_not: "invert",
 }
+
+GRADIENT = "gradient"
+"""Among `Context.transforms` while the code being built is to be differentiated."""
 
 _MAX_MULTIPLIED_POWER = 4  # x**n by multiplying stays within 4 ULP
 
@@ -213,3 +217,27 @@ def array_power(b: Builder, x: Value, y: Value) -> Value:
         return _power(b, x, y)
     root = b.apply("sqrt", x)
     return root if known(y) == 0.5 else b.select(b.apply("equal", y, like(y, 0.5)), root, b.apply("power", x, y))
+
+
+def _smooth_clip(b: Builder, x: Value, low: Value, high: Value) -> Value:
+    """So that a tie shares the gradient."""
+    return b.select(b.apply("less", low, high), b.apply("minimum", b.apply("maximum", x, low), high), high)
+
+
+def _smooth_power(b: Builder, x: Value, y: Value) -> Value | None:
+    """An exponent that turns out to be 0.5 selects a square root, which does not depend on it."""
+    return b.apply("power", x, y) if known(y) is None else None
+
+
+_SURROGATES: dict[np.ufunc, Callable[..., Value | None]] = {CLIP: _smooth_clip, np.power: _smooth_power}
+
+
+def differentiable(ufunc: np.ufunc, compute: ScalarRule) -> ScalarRule:
+    """The rule of a ufunc for code that is differentiated, with a surrogate where its cases hide a slope."""
+
+    def rule(b: Builder, *operands: Value) -> Value:
+        value = compute(b, *operands)
+        surrogate = _SURROGATES[ufunc](b, *operands) if value.scalar_type.kind in "fc" else None
+        return value if surrogate is None or surrogate is value else with_surrogate(b, value, surrogate)
+
+    return rule if ufunc in _SURROGATES else compute

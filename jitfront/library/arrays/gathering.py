@@ -72,7 +72,7 @@ class Gathering:
         rank, rest = len(self.common), [axis for axis in range(len(self.sizes)) if axis not in self.arrays]
         outer = c_order(rank) if rest else result_order(self.ctx, list(self.arrays.values()), rank)
         inner = [rest.index(axis) for axis in self.view.array_type.order if axis in rest]
-        return (*(self.place + axis for axis in outer), *(axis + rank * (axis >= self.place) for axis in inner))
+        return (*(self.place + x for x in outer), *(x if x < self.place else x + rank for x in inner))
 
     def source(self, at: Sequence[Value]) -> list[Value]:
         end = self.place + len(self.common)

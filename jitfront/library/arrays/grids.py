@@ -14,12 +14,12 @@ from jitfront.library.arrays.creation import checked_shape, empty_ordered_like
 from jitfront.library.arrays.joining import spanned
 from jitfront.library.arrays.overlap import guard_apart
 from jitfront.library.arrays.rearranging import as_tuple
-from jitfront.library.arrays.side_exits import preferably
 from jitfront.library.primitives import (
     at,
     cast,
     guard,
     pick,
+    preferably,
     replaced,
     require_type,
     scalar_if_0d,
@@ -151,17 +151,10 @@ def unravelled(flat: Any, shape: Any) -> Any:
     return (flat,) + index if shape else ()
 
 
-def _count(shape: Any) -> int:
-    count = 1
-    for size in shape:
-        count *= size
-    return count
-
-
 @overload(np.ndindex)
 def ndindex(*shape: Any) -> Any:
     sizes = checked_shape(shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape)
-    return map(lambda flat: unravelled(flat, sizes), range(_count(sizes)))
+    return map(lambda flat: unravelled(flat, sizes), range(math.prod(sizes)))
 
 
 @overload(np.ndenumerate)
@@ -226,9 +219,9 @@ def unravel_index(indices: Any, shape: Any, order: Any = "C") -> Any:
     flat, sizes = _as_places(indices), checked_shape(shape)
     if order not in ("C", "F") or not sizes:
         unsupported(Reason.OPTION, "this order, or no axes")
-    if ((flat < 0) | (flat >= _count(sizes))).any():
-        raise ValueError(f"an index is out of bounds for array with size {_count(sizes)}")
-    guard(_count(sizes) > 0, Reason.EMPTY)
+    if ((flat < 0) | (flat >= math.prod(sizes))).any():
+        raise ValueError(f"an index is out of bounds for array with size {math.prod(sizes)}")
+    guard(math.prod(sizes) > 0, Reason.EMPTY)
     flat = scalar_if_0d(flat)
     found = unravelled(flat, sizes) if order == "C" else unravelled(flat, sizes[::-1])[::-1]
     if not flat.ndim:
@@ -247,7 +240,7 @@ def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: A
         unsupported(Reason.OPTION, "this order or mode, or no axes")
     if len(places) != len(sizes):
         raise ValueError("parameter multi_index must be a sequence of the length of dims")
-    guard(_count(sizes) > 0, Reason.EMPTY)
+    guard(math.prod(sizes) > 0, Reason.EMPTY)
     flat: Any = np.intp(0)
     for axis in upto(len(sizes))[:: 1 if order == "C" else -1]:
         place, size = places[axis], sizes[axis]

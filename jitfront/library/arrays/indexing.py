@@ -15,7 +15,7 @@ from jitfront.ir.types import BOOL, I64, U64, ScalarType
 from jitfront.library.arrays import compressing, masks, operands
 from jitfront.library.arrays.conversion import holds_only_ints
 from jitfront.library.arrays.gathering import Gathering, Selection, from_start
-from jitfront.library.arrays.line_copies import copied_in_turn
+from jitfront.library.arrays.line_copies import copied_by_element
 from jitfront.library.arrays.operands import Numeric, element, shape_of, type_of
 from jitfront.library.arrays.overlap import apart_from, check_writeable, exit_if_overlapping, exit_if_self_overlapping
 from jitfront.library.primitives import nested_loops
@@ -106,7 +106,7 @@ def _entries(ctx: Context, array: Array, index: Abstract) -> list[Entry]:
     if items is None and class_of(index) is tuple:
         raise Unsupported(Reason.ARGUMENT_SHAPE("a tuple of unknown length as an index"))
     entries = [_entry(ctx, item) for item in ([index] if items is None else items)]
-    used = sum(x.rank if isinstance(x, Array) and _is_mask(x) else not isinstance(x, Const) for x in entries)
+    used = sum(x.rank if isinstance(x, Array) and _is_mask(x) else 1 for x in entries if not isinstance(x, Const))
     if entries.count(ELLIPSIS) > 1:
         fail_with(ctx, IndexError("an index can only have a single ellipsis ('...')"))
     if used > array.rank:
@@ -259,7 +259,7 @@ def _set_masked(ctx: Context, array: Array, mask: Array, value: Abstract) -> Non
 
 def assign(ctx: Context, target: Array, value: Abstract) -> None:
     source = _source(ctx, value, target.element, target.shape)
-    if isinstance(source, Array) and copied_in_turn(ctx, source, target):
+    if isinstance(source, Array) and copied_by_element(ctx, source, target):
         return
     if not must_alias(source.value, target.value):  # as after `a[i:j] += b`
         ctx.b.fill(target.value, lambda at: ctx.b.cast(element(ctx, source, at, target.shape), target.element))

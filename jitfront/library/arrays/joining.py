@@ -12,7 +12,7 @@ from jitfront.library.arrays.conversion import delivered, in_fortran_order_if
 from jitfront.library.arrays.creation import empty_ordered_like
 from jitfront.library.arrays.operands import NUMPY
 from jitfront.library.arrays.overlap import guard_apart
-from jitfront.library.arrays.views import along, normalized_axis
+from jitfront.library.arrays.views import along, normalized_axis, with_axis
 from jitfront.library.primitives import (
     at,
     cast,
@@ -122,19 +122,15 @@ def hstack(tup: Any, *, dtype: Any = None) -> Any:
     return concatenate(parts, 0 if parts[0].ndim == 1 else 1, dtype=dtype)
 
 
-@overload(np.dstack)
-def dstack(tup: Any) -> Any:
-    return concatenate(converted_each(tup, np.atleast_3d), 2)
-
-
 def _as_columns(a: Any) -> Any:
     a = np.asarray(a)
     return np.atleast_2d(a).T if a.ndim < 2 else a
 
 
-@overload(np.column_stack)
-def column_stack(tup: Any) -> Any:
-    return concatenate(converted_each(tup, _as_columns), 1)
+@overload(np.dstack, leading=(np.atleast_3d, 2))
+@overload(np.column_stack, leading=(_as_columns, 1))
+def _stack_as(convert: Any, axis: int, /, tup: Any) -> Any:
+    return concatenate(converted_each(tup, convert), axis)
 
 
 @overload(np.block)
@@ -195,14 +191,9 @@ def append(arr: Any, values: Any, axis: Any = None) -> Any:
     return concatenate(parts, axis)
 
 
-def _on_axis(arr: Any, axis: Any) -> Any:
-    a = np.asarray(arr)
-    return (a.reshape(-1), 0) if axis is None else (a, normalized_axis(axis, a.ndim))
-
-
 @overload(np.insert)
 def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
-    a, axis = _on_axis(arr, axis)
+    a, axis = with_axis(arr, axis)
     size, places = a.shape[axis], np.asarray(obj)
     if places.dtype.kind != "i" or places.ndim > 1:
         unsupported(Reason.ARGUMENT_TYPE, "these indices")
@@ -231,7 +222,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
 
 @overload(np.delete)
 def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
-    a, axis = _on_axis(arr, axis)
+    a, axis = with_axis(arr, axis)
     size = a.shape[axis]
     if isinstance(obj, (int, np.integer)) and not isinstance(obj, bool):
         place = int(obj)
@@ -296,15 +287,9 @@ def split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
     return array_split(ary, indices_or_sections, axis)
 
 
-@overload(np.hsplit)
-def hsplit(ary: Any, indices_or_sections: Any) -> Any:
-    if not np.ndim(ary):
-        raise ValueError("hsplit only works on arrays of 1 or more dimensions")
-    return split(ary, indices_or_sections, min(ary.ndim - 1, 1))
-
-
-@overload(np.vsplit)
-def vsplit(ary: Any, indices_or_sections: Any) -> Any:
-    if np.ndim(ary) < 2:
-        raise ValueError("vsplit only works on arrays of 2 or more dimensions")
-    return split(ary, indices_or_sections, 0)
+@overload(np.hsplit, leading=("hsplit", 1, 1))
+@overload(np.vsplit, leading=("vsplit", 2, 0))
+def _split_along(name: str, least_rank: int, axis: int, /, ary: Any, indices_or_sections: Any) -> Any:
+    if np.ndim(ary) < least_rank:
+        raise ValueError(f"{name} only works on arrays of {least_rank} or more dimensions")
+    return split(ary, indices_or_sections, min(ary.ndim - 1, axis))

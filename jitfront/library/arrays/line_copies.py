@@ -21,7 +21,7 @@ from jitfront.specialise.side_exits import can_exit, exit_unless
 from jitfront.specialise.values import Array, Const, python_number
 
 
-def copied_in_turn(ctx: Context, source: Array, target: Array) -> bool:
+def copied_by_element(ctx: Context, source: Array, target: Array) -> bool:
     """Do `target[:] = source` if NumPy would read what it has written, and say so.
 
     It makes no copy of one axis whose strides have the same sign. It only picks a direction, which is not enough if
@@ -42,7 +42,7 @@ def copied_in_turn(ctx: Context, source: Array, target: Array) -> bool:
     base_strides = [stride(b, own.base, axis) for axis in range(len(own.starts))]
     starts = (functools.reduce(b.add, map(b.multiply, x.starts, base_strides)) for x in (own, other))
     steps = (b.multiply(x.links[0][2], base_strides[x.links[0][1]]) for x in (own, other))
-    ctx.call(Const(_copy_in_turn), source, target, *map(python_number, (*starts, *steps)))
+    ctx.call(Const(_copy_by_element), source, target, *map(python_number, (*starts, *steps)))
     return True
 
 
@@ -62,7 +62,7 @@ def _as_view(line: Array) -> View:
     return View.of(op) if op else View(line.value, line.shape, [as_value(0)], [(0, 0, as_value(1))])
 
 
-def _copy_in_turn(source: Any, target: Any, start: int, target_start: int, step: int, target_step: int) -> None:
+def _copy_by_element(source: Any, target: Any, start: int, target_start: int, step: int, target_step: int) -> None:
     count = len(target)
     if len(source) != count or (step < 0) != (target_step < 0):
         target[:] = source.copy()

@@ -9,13 +9,13 @@ import numpy as np
 from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.conversion import copy_with, delivered, in_fortran_order_if
 from jitfront.library.arrays.elementwise import CLIP
-from jitfront.library.arrays.side_exits import preferably
 from jitfront.library.primitives import (
     ABSENT,
     cast,
     constant,
     guard,
     pick,
+    preferably,
     scalar_if_0d,
     under_gradient,
     unsupported,

@@ -168,6 +168,17 @@ def flag(ctx: Context, value: Abstract, name: str) -> bool:
     return bool(concrete(value) if is_data(value) else ctx.constant(value, name))
 
 
+def example(value: Abstract) -> Any:
+    """A stand-in for asking NumPy about types."""
+    if isinstance(value, Array):
+        return np.zeros((1,) * value.rank, value.element.dtype)
+    if isinstance(value, Scalar):
+        return (class_of(value) or float)(0)
+    if not is_data(value):
+        raise Unsupported(Reason.IN_PLACE_OF(value, "an array or a dtype"))
+    return concrete(value)
+
+
 def converted(ctx: Context, number: Scalar, type: ScalarType) -> Value:
     """A scalar operand in a loop's type, which a Python int has to fit."""
     b, value = ctx.b, number.value

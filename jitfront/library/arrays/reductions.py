@@ -18,7 +18,17 @@ from jitfront.library.arrays.compressing import count_set
 from jitfront.library.arrays.conversion import as_element, copy_with, delivered
 from jitfront.library.arrays.orders import result_order
 from jitfront.library.arrays.views import normalized_axes, normalized_axis
-from jitfront.library.primitives import ABSENT, at, cast, is_computed, pick, replaced, unsupported, warns_if
+from jitfront.library.primitives import (
+    ABSENT,
+    at,
+    cast,
+    is_computed,
+    pick,
+    replaced,
+    scalar_if_0d,
+    unsupported,
+    warns_if,
+)
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.raising import check
@@ -107,7 +117,7 @@ def _kernel(
     return ctx.array(b.map(shape, element, tuple(kept.index(axis) for axis in order if axis in kept)))
 
 
-def _in_turn(ufunc: Any, a: Any, axis: Any, dtype: Any, keepdims: Any, initial: Any) -> Any:
+def _sequentially(ufunc: Any, a: Any, axis: Any, dtype: Any, keepdims: Any, initial: Any) -> Any:
     """For the ufuncs that no kernel reduces by."""
     start = _identity(ufunc, dtype) if initial is ABSENT else as_element(initial, dtype, True)
     if axis is None and a.ndim > 1 and ufunc.identity is None:
@@ -150,7 +160,7 @@ def reduce(
             unsupported(Reason.OPTION, "`where`")
         if (ufunc is np.fmax or ufunc is np.fmin) and initial is ABSENT:
             return delivered(nan_extreme(ufunc is np.fmax, a.astype(dtype, copy=False), axis, keepdims, False), out)
-        return delivered(_in_turn(ufunc, a, axis, dtype, keepdims, initial), out)
+        return delivered(_sequentially(ufunc, a, axis, dtype, keepdims, initial), out)
     needs_one = ufunc.identity is None and initial is ABSENT
     if needs_one and where is not True:
         raise ValueError("a reduction without an identity needs `initial` to use a `where` mask")
@@ -173,21 +183,20 @@ def nan_extreme(greatest: bool, a: Any, axis: Any, keepdims: Any, warns: bool) -
         return result
     all_nan = np.isnan(a).all(axis, keepdims=keepdims)
     warns_if(warns and all_nan.any(), "All-NaN slice encountered")
-    fixed = np.where(all_nan, np.nan, result)
-    return fixed if fixed.ndim else fixed[()]
+    return scalar_if_0d(np.where(all_nan, np.nan, result))
 
 
-def overload_reduction(*targets: Any, extreme: str | None = None) -> Callable[[F], F]:
-    """`overload`, where a reduction of all of `x[mask]` becomes one of `x` with `where=mask`."""
+def overload_reduction(*targets: Any, ufunc: np.ufunc | None = None) -> Callable[[F], F]:
+    """`overload`, where a reduction of all of `x[mask]` becomes one of `x` with `where=mask`. Any `ufunc` leads."""
 
     def apply(function: F, ctx: Context, /, *arguments: Abstract, **keywords: Abstract) -> Abstract:
         if len(arguments) == 1 and not keywords and (found := masks.as_predicated(ctx, arguments[0])):
             whole, keywords["where"] = masks.unselected(ctx, found)
             arguments = (whole,)
-            if extreme:
-                check(ctx, ctx.b.apply("greater", found.size, 0), ValueError, _EMPTY.format(extreme))
-                keywords["initial"] = scalar(_neutral(extreme, whole.element), False)
-        return ctx.call(Const(function), *arguments, **keywords)
+            if ufunc is not None and ufunc.identity is None:
+                check(ctx, ctx.b.apply("greater", found.size, 0), ValueError, _EMPTY.format(_KINDS[ufunc]))
+                keywords["initial"] = scalar(_neutral(_KINDS[ufunc], whole.element), False)
+        return ctx.call(Const(function), *([Const(ufunc)] if ufunc else []), *arguments, **keywords)
 
     def add(function: F) -> F:
         rule(*targets)(functools.partial(apply, function))
@@ -196,50 +205,34 @@ def overload_reduction(*targets: Any, extreme: str | None = None) -> Callable[[F
     return add
 
 
-@overload_reduction(np.sum, np.ndarray.sum)
-def sum_(a: Any, axis: Any = None, *arguments: Any, **keywords: Any) -> Any:
-    return reduce(np.add, a, axis, *arguments, **keywords)
+@overload_reduction(np.sum, np.ndarray.sum, ufunc=np.add)
+@overload_reduction(np.prod, np.ndarray.prod, ufunc=np.multiply)
+def _total(ufunc: Any, /, a: Any, axis: Any = None, *arguments: Any, **keywords: Any) -> Any:
+    return reduce(ufunc, a, axis, *arguments, **keywords)
 
 
-@overload_reduction(np.prod, np.ndarray.prod)
-def prod(a: Any, axis: Any = None, *arguments: Any, **keywords: Any) -> Any:
-    return reduce(np.multiply, a, axis, *arguments, **keywords)
+@overload_reduction(np.max, np.amax, np.ndarray.max, ufunc=np.maximum)
+@overload_reduction(np.min, np.amin, np.ndarray.min, ufunc=np.minimum)
+def _extreme(ufunc: Any, /, a: Any, axis: Any = None, *arguments: Any, **keywords: Any) -> Any:
+    return reduce(ufunc, a, axis, None, *arguments, **keywords)
 
 
-@overload_reduction(np.max, np.amax, np.ndarray.max, extreme="maximum")
-def max_(a: Any, axis: Any = None, *arguments: Any, **keywords: Any) -> Any:
-    return reduce(np.maximum, a, axis, None, *arguments, **keywords)
+@overload_reduction(np.any, ufunc=np.logical_or)
+@overload_reduction(np.all, ufunc=np.logical_and)
+def _test(ufunc: Any, /, a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True) -> Any:
+    return reduce(ufunc, a, axis, None, out, keepdims, where=where)
 
 
-@overload_reduction(np.min, np.amin, np.ndarray.min, extreme="minimum")
-def min_(a: Any, axis: Any = None, *arguments: Any, **keywords: Any) -> Any:
-    return reduce(np.minimum, a, axis, None, *arguments, **keywords)
-
-
-@overload_reduction(np.any)
-def any_(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True) -> Any:
-    return reduce(np.logical_or, a, axis, None, out, keepdims, where=where)
-
-
-@overload_reduction(np.all)
-def all_(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True) -> Any:
-    return reduce(np.logical_and, a, axis, None, out, keepdims, where=where)
-
-
-@overload_reduction(np.ndarray.any)
-def any_method(a: Any, axis: Any = None, **keywords: Any) -> Any:
+@overload_reduction(np.ndarray.any, ufunc=np.logical_or)
+@overload_reduction(np.ndarray.all, ufunc=np.logical_and)
+def _test_method(ufunc: Any, /, a: Any, axis: Any = None, **keywords: Any) -> Any:
     """The methods take a dtype where the functions take `out`."""
-    return any_(a, axis, **keywords)
-
-
-@overload_reduction(np.ndarray.all)
-def all_method(a: Any, axis: Any = None, **keywords: Any) -> Any:
-    return all_(a, axis, **keywords)
+    return _test(ufunc, a, axis, **keywords)
 
 
 @overload(np.ptp)
 def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
-    return delivered(np.subtract(max_(a, axis, keepdims=keepdims), min_(a, axis, keepdims=keepdims)), out)
+    return delivered(np.subtract(np.max(a, axis, keepdims=keepdims), np.min(a, axis, keepdims=keepdims)), out)
 
 
 @overload(np.trace, np.ndarray.trace)

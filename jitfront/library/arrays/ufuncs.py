@@ -13,12 +13,21 @@ from jitfront.ir.builder import constant, known
 from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL, I64, U64, ScalarType
 from jitfront.library.arrays import operands
-from jitfront.library.arrays.elementwise import CLIP, COMPARISONS, LOGICAL, RULES, ScalarRule, array_power, clip
+from jitfront.library.arrays.elementwise import (
+    CLIP,
+    COMPARISONS,
+    GRADIENT,
+    LOGICAL,
+    RULES,
+    ScalarRule,
+    array_power,
+    clip,
+    differentiable,
+)
+from jitfront.library.arrays.numpy_warnings import warn
 from jitfront.library.arrays.operands import Numeric, element, native_type, numeric, shape_of, type_of
 from jitfront.library.arrays.orders import result_order
 from jitfront.library.arrays.overlap import check_writeable
-from jitfront.library.arrays.side_exits import warn
-from jitfront.library.arrays.ufunc_surrogates import GRADIENT, differentiable
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.raising import check, fail_with
@@ -81,7 +90,7 @@ def resolved_types(
     casting: str = "same_kind",
 ) -> list[ScalarType]:
     """The types of that loop's inputs and then its outputs, as NumPy says."""
-    dtypes = (*map(_promoted_as, inputs), *[out and out.element.dtype] * ufunc.nout)
+    dtypes = (*map(_promoted_as, inputs), *[out.element.dtype if out else None] * ufunc.nout)
     try:
         return [native_type(x) for x in _resolve(ufunc, dtypes, tuple(map(type, dtypes)), dtype, casting)]
     except TypeError as error:
@@ -111,17 +120,15 @@ def merge_options(ctx: Context, ufunc: np.ufunc, given: Sequence[Abstract]) -> S
         numbers = [number for option in choice.options if (number := as_scalar(option))]
         if len(numbers) < len(choice.options) or others[0].element.kind != "f" or ufunc is np.power:
             continue
-        if all(np.result_type(others[0].element.dtype, _example(x)) == others[0].element.dtype for x in numbers):
+        if all(
+            np.result_type(others[0].element.dtype, operands.example(x)) == others[0].element.dtype for x in numbers
+        ):
             values = [operands.converted(ctx, number, others[0].element) for number in numbers]
             merged = values[0]
             for tag, value in enumerate(values):
                 merged = ctx.b.select(ctx.b.apply("equal", choice.tag, tag), value, merged)
             return [*given[:place], Scalar(merged, False), *given[place + 1 :]]
     return given
-
-
-def _example(number: Scalar) -> Any:
-    return (class_of(number) or float)(1)
 
 
 def with_scalars_as(ctx: Context, inputs: Sequence[Numeric], types: Sequence[ScalarType]) -> list[Numeric]:
@@ -257,10 +264,6 @@ for _ufunc in RULES:
     _register(_ufunc)
 
 
-def common_type(ctx: Context, inputs: Sequence[Numeric]) -> ScalarType:
-    return native_type(np.result_type(*(_example(x) if isinstance(x, Scalar) else x.element.dtype for x in inputs)))
-
-
 @rule(np.where)
 def where_(ctx: Context, condition: Abstract, *values: Abstract) -> Abstract:
     if not values:
@@ -268,7 +271,7 @@ def where_(ctx: Context, condition: Abstract, *values: Abstract) -> Abstract:
     if len(values) != 2:
         fail_with(ctx, ValueError("either both or neither of x and y should be given"))
     inputs = [numeric(ctx, value) for value in (condition, *values)]
-    type = common_type(ctx, inputs[1:])
+    type = native_type(np.result_type(*map(operands.example, inputs[1:])))
     for x in inputs[1:]:  # versions of NumPy differ on whether an int that does not fit wraps
         if isinstance(x, Scalar) and x.python and type.is_integer:
             if known(x.value) is not None and not type.lowest <= x.value.low <= type.highest:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
 from collections.abc import Sequence
@@ -31,9 +32,6 @@ from jitfront.specialise.values import (
     Const,
     Scalar,
     Virtual,
-    class_of,
-    concrete,
-    is_data,
     lift,
     python_number,
     scalar,
@@ -75,28 +73,16 @@ def strides(ctx: Context, a: Abstract) -> Abstract:
     return operands.shape_tuple([stride(b, array.value, axis) for axis in range(array.rank)])
 
 
-def _register_type_query(query: Any) -> None:
-    @rule(query)
-    def ask(ctx: Context, *arguments: Abstract) -> Abstract:
-        """NumPy is asked about examples, since the answer depends on types alone."""
-        try:
-            return Const(query(*map(_example, arguments)))
-        except (TypeError, ValueError) as error:
-            fail_with(ctx, error)
-
-
-def _example(value: Abstract) -> Any:
-    if isinstance(value, Array):
-        return np.zeros((1,) * value.rank, value.element.dtype)
-    if isinstance(value, Scalar):
-        return (class_of(value) or float)(0)
-    if not is_data(value):
-        raise Unsupported(Reason.IN_PLACE_OF(value, "an array or a dtype"))
-    return concrete(value)
+def _ask_numpy(query: Any, ctx: Context, /, *arguments: Abstract) -> Abstract:
+    """NumPy is asked about examples, since the answer depends on types alone."""
+    try:
+        return Const(query(*map(operands.example, arguments)))
+    except (TypeError, ValueError) as error:
+        fail_with(ctx, error)
 
 
 for _query in (np.result_type, np.can_cast, np.finfo, np.iinfo):
-    _register_type_query(_query)
+    rule(_query)(functools.partial(_ask_numpy, _query))
 
 
 @rule(np.ndarray.dtype)

@@ -15,8 +15,16 @@ from jitfront.ir.builder import FALSE
 from jitfront.library.arrays.consumers import goes_only_to
 from jitfront.library.arrays.creation import checked_shape
 from jitfront.library.arrays.grids import unravelled
-from jitfront.library.arrays.side_exits import preferably
-from jitfront.library.primitives import ABSENT, constant, fixed_items, guard, require_type, unsupported, upto
+from jitfront.library.primitives import (
+    ABSENT,
+    constant,
+    fixed_items,
+    guard,
+    preferably,
+    require_type,
+    unsupported,
+    upto,
+)
 from jitfront.specialise import containers, hazards
 from jitfront.specialise.context import Context
 from jitfront.specialise.raising import fail_with

@@ -15,7 +15,7 @@ from jitfront.ir.graph import Value
 from jitfront.ir.ranges import ORDERS
 from jitfront.ir.types import BOOL, C128, F64, I64, ScalarType
 from jitfront.library.arrays.elementwise import like, multiplied, parts_of
-from jitfront.library.arrays.side_exits import warn
+from jitfront.library.arrays.numpy_warnings import warn
 from jitfront.library.language import strict
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either, unless

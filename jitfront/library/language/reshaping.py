@@ -11,8 +11,8 @@ from jitfront.ir import ops
 from jitfront.ir.arrays import underlying
 from jitfront.ir.graph import Op, Value
 from jitfront.library.arrays.conversion import reshaped_copy
+from jitfront.library.arrays.numpy_warnings import warn
 from jitfront.library.arrays.operands import NUMPY
-from jitfront.library.arrays.side_exits import warn
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.materialise import without_sizes

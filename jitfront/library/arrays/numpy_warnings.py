@@ -1,4 +1,4 @@
-"""Leaves to NumPy what only it gets exactly right, where there is a NumPy to leave it to."""
+"""Issues NumPy's warnings from compiled code."""
 
 from __future__ import annotations
 
@@ -13,18 +13,9 @@ from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
 from jitfront.specialise.externals import caller_for
 from jitfront.specialise.materialise import box, pycall
-from jitfront.specialise.registry import intrinsic
-from jitfront.specialise.side_exits import can_exit, exit_if_possible_unless, exit_unless, has_python
+from jitfront.specialise.side_exits import can_exit, exit_unless, has_python
 from jitfront.specialise.type_feedback import test
-from jitfront.specialise.values import NONE, Abstract, Const, Virtual, as_scalar
-
-
-@intrinsic
-def preferably(ctx: Context, condition: Abstract, reason: Const) -> None:
-    """`exit_if_possible_unless`, for the library's own Python."""
-    number = as_scalar(condition)
-    assert number is not None
-    exit_if_possible_unless(ctx, number.value, reason.value)
+from jitfront.specialise.values import NONE, Abstract, Const, Virtual
 
 
 def warn(ctx: Context, message: str, category: type[Warning], condition: Value = TRUE) -> None:
