@@ -160,7 +160,7 @@ def test_compiling_leaves_the_warning_filters_alone(tmp_path):
 def test_a_warning_of_another_thread_is_not_dropped_while_source_is_parsed():
     script = """
 import sys, threading, warnings
-from jitfront.frontend.quietly import parse_quietly
+from jitfront.frontend.find_source import parse_quietly
 
 def warn():
     try:
