@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from jitfront.ir import ops
 from jitfront.ir.builder import FALSE, TRUE, Builder, Operand, as_value, as_values, known
-from jitfront.ir.graph import Op, Region, Value
+from jitfront.ir.graph import Region, Value
 from jitfront.ir.records import dataclass
 from jitfront.ir.types import BOOL, I64, MAX_SIZE, ArrayType, ScalarType, c_order
 
@@ -29,8 +28,7 @@ class View:
     readonly: bool = False
 
     @staticmethod
-    def of(op: Op) -> View:
-        assert isinstance(op, ops.View)  # TRANSITIONAL
+    def of(op: ops.View) -> View:
         links = [(axis, base_axis, step) for (axis, base_axis), step in zip(op.links, op.steps)]
         return View(op.base, op.sizes, op.starts, links, op.readonly)
 
@@ -166,7 +164,7 @@ class ArrayBuilder(Builder):
         region, _ = self._kernel_region(sizes, body)
         self.emit(ops.Fill(sizes, region, array))
 
-    def reduce(self, kind: Any, sizes: Sequence[Value], body: Body) -> Value:
+    def reduce(self, kind: ops.Reducer, sizes: Sequence[Value], body: Body) -> Value:
         region, element = self._kernel_region(sizes, body)
         return self.emit(ops.Reduce(sizes, region, kind), element).result
 

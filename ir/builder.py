@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, overload
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -116,41 +116,13 @@ class Builder:
         op.location = self.location
         self.region.ops.append(op)
 
-    @overload
-    def emit(self, op: SomeOp, /, *types: Type) -> SomeOp: ...
-
-    @overload
-    def emit(
-        self,
-        name: str,
-        /,
-        operands: Sequence[Operand] = (),
-        types: Sequence[Type] = (),
-        region: Region | None = None,
-        target: Region | None = None,
-        **attributes: Any,
-    ) -> Op: ...  # TRANSITIONAL
-
-    def emit(self, op: Any, /, *result_types: Any, **named: Any) -> Any:
+    def emit(self, op: SomeOp, *types: Type) -> SomeOp:
         """Append an operation as it is, with results of these types."""
-        if isinstance(op, str):  # TRANSITIONAL
-            named.update(zip(("operands", "types", "region", "target"), result_types))
-            operands, result_types = [as_value(x) for x in named.pop("operands", ())], named.pop("types", ())
-            region, target = named.pop("region", None), named.pop("target", None)
-            op = Op(op, operands, (), named, region, target)
-        self.append(op.giving(*result_types))
+        self.append(op.giving(*types))
         return op
 
-    @overload
-    def pure(self, op: Op, type: Type, /) -> Value: ...
-
-    @overload
-    def pure(self, name: str, operands: Sequence[Value], type: Type, /, **attributes: Any) -> Value: ...  # TRANSITIONAL
-
-    def pure(self, op: Any, type: Any, old: Any = None, /, **attributes: Any) -> Value:
+    def pure(self, op: Op, type: Type) -> Value:
         """Append a pure operation, unless an equal one is at hand."""
-        if isinstance(op, str):  # TRANSITIONAL
-            op, type = Op(op, type, (), attributes), old
         key = (op.name, type, *op.operands, *op.attributes.values())
         if (found := self.recall(key)) is not None:
             return found

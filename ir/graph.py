@@ -8,7 +8,7 @@ import itertools
 import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import field
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform, overload
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
 
 from jitfront.ir.records import dataclass
 from jitfront.ir.types import ArrayType, ScalarType, Type
@@ -48,17 +48,9 @@ class Value:
         assert isinstance(self.type, ArrayType), self.type
         return self.type
 
-    @overload
-    def made_by(self, kind: builtins.type[SomeOp], /) -> SomeOp | None: ...
-
-    @overload
-    def made_by(self, *names: str) -> Op | None: ...  # TRANSITIONAL
-
-    def made_by(self, *kinds: Any) -> Any:
+    def made_by(self, kind: builtins.type[SomeOp]) -> SomeOp | None:
         """The defining operation, if it is of this kind."""
-        if kinds and not isinstance(kinds[0], str):
-            return self.op if isinstance(self.op, kinds) else None
-        return self.op if self.op is not None and self.op.name in kinds else None
+        return self.op if isinstance(self.op, kind) else None
 
     def __repr__(self) -> str:
         return f"%{self.serial}: {self.type}"
@@ -155,24 +147,10 @@ class Op:
         self.operands: list[Value] = []
         self.results: list[Value] = []
         self.attributes: dict[str, Any] = {}
-        if type(self) is Op:  # TRANSITIONAL
-            given = dict(zip(("name", "operands", "types", "attributes", "region", "target", "location"), positional))
-            given.update(named)
-            from jitfront.ir import ops
-
-            self.__class__ = ops.BY_NAME.get(given["name"], Op)
-            if type(self) in (Op, ops.Elementwise):
-                self.name = given["name"]
-            self.operands, self.attributes = list(given.get("operands", ())), given.get("attributes") or {}
-            self.region, self.target, self.location = map(given.get, ("region", "target", "location"))
-            self.giving(*given.get("types", ()))
-            return
-        named.update(zip(self.fields, positional))
+        if named:
+            positional += tuple(map(named.get, list(self.fields)[len(positional) :]))
         rest: Sequence[Value] = ()
-        for field_name, annotation in self.fields.items():
-            value = named.get(field_name)
-            if value is None:
-                continue
+        for (field_name, annotation), value in zip(self.fields.items(), positional):
             if annotation == "Value":
                 self.operands.append(value)
             elif annotation == "Sequence[Value]":
@@ -181,8 +159,8 @@ class Op:
                 self.region = value
             elif field_name == "target":
                 self.target = value
-            else:
-                self.attributes["name" if field_name == "ufunc" else field_name] = value
+            elif value is not None:
+                self.attributes[field_name] = value
         self.operands += rest
 
     @classmethod
@@ -226,8 +204,6 @@ def _operands_at(place: int | slice) -> property:
 
 
 def _attribute(key: str) -> property:
-    key = "name" if key == "ufunc" else key  # TRANSITIONAL
-
     def assign(op: Op, value: Any) -> None:
         op.attributes[key] = value
         if value is None:

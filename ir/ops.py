@@ -25,11 +25,10 @@ through jumps, lists and `sized`. Any other array becomes a new view of its buff
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from jitfront.ir.graph import Effect as Effect
 from jitfront.ir.graph import Graph, Op, Region, Value
-from jitfront.ir.records import dataclass
 from jitfront.ir.types import BOOL, ScalarType
 
 Materialisation = tuple[Any, ...]
@@ -40,8 +39,7 @@ ReadKind = Literal["global", "attribute", "class", "item", "index"]
 _PURE, _READS, _WRITES, _PYTHON, _CONTROL, _TERMINATOR = Effect
 
 
-@dataclass(frozen=True)
-class ScalarFunction:
+class ScalarFunction(NamedTuple):
     """A scalar operation that means what NumPy's ufunc of its name means, on operands of one type.
 
     It never fails: integers wrap, integer division by zero gives 0, and `power` is never given a negative integer
@@ -114,8 +112,6 @@ any number that is not finite if one of its steps does.
 """
 
 ELEMENTWISE.update({name: _STRICT_RULES[function] for name, function in STRICT.items()})
-
-REDUCERS = ("add", "multiply", "maximum", "minimum")
 
 # Scalars
 
@@ -672,12 +668,3 @@ def computing(value: Value, *functions: str) -> Elementwise | None:
 
 def ends_region(op: Op) -> bool:
     return op.effect is _TERMINATOR or isinstance(op, Loop)
-
-
-# TRANSITIONAL
-OPS = BY_NAME
-KERNELS = ("map", "fill", "reduce")
-
-
-def is_terminator(name: str) -> bool:
-    return name == "loop" or OPS[name].effect is Effect.TERMINATOR

@@ -7,20 +7,6 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 
 from jitfront.ir import ops
 from jitfront.ir.graph import Op, Region, Value
-from jitfront.ir.ops import ELEMENTWISE
-
-SCALAR_OPS = frozenset((*ELEMENTWISE, "cast", "select", "complex", "bounded", "broadcast", "stretch"))
-"""The pure operations from scalars to one scalar."""
-
-
-def body(op: Op) -> Region:
-    """The region of an operation that has one."""
-    assert op.region is not None, op
-    return op.region
-
-
-LOOPS = ("loop", "for")
-FAILURES = ("raise", "exit")
 
 
 def is_check(op: Op) -> bool:
@@ -57,20 +43,6 @@ def jumps_by_target(region: Region) -> dict[Region, list[Op]]:
     return jumps
 
 
-def carried(op: Op) -> list[Value]:
-    """The values that a jump to this block or loop sets."""
-    return op.results if op.name == "block" else body(op).arguments[op.name == "for" :]
-
-
-def initial(op: Op) -> list[Value]:
-    """What a loop carries into its first turn."""
-    return op.operands[op.name == "for" :]
-
-
-def kernel_sizes(op: Op) -> list[Value]:
-    return op.operands[op.name == "fill" :]
-
-
 def index_counts(region: Region) -> dict[Value, Value]:
     """What each index of a `for` or a kernel stays below."""
     counts: dict[Value, Value] = {}
@@ -80,10 +52,6 @@ def index_counts(region: Region) -> dict[Value, Value]:
         elif isinstance(op, ops.Kernel):
             counts.update(zip(op.body.arguments, op.sizes))
     return counts
-
-
-def yielded(op: Op) -> Value:
-    return body(op).ops[-1].operands[0]
 
 
 def loads_in(op: Op) -> list[ops.Load]:

@@ -162,7 +162,7 @@ class _Verifier:
 
 def _check_attributes(op: Op) -> None:
     wanted = {
-        "name" if key == "ufunc" else key: _ATTRIBUTE_CLASSES[annotation]  # TRANSITIONAL
+        key: _ATTRIBUTE_CLASSES[annotation]
         for key, annotation in op.fields.items()
         if annotation in _ATTRIBUTE_CLASSES and (key in op.attributes or not annotation.endswith("| None"))
     }
@@ -308,7 +308,7 @@ def _array_signature(op: Op) -> Signature:
             _require(0 <= op.written <= len(op.arrays), "it has too few operands")
             return [_nth(op.arrays, position, ArrayType) for position in range(len(op.arrays))], [BOOL]
         case ops.Gufunc():
-            _require(op.ufunc.count(":") == 1, "its name must be 'module:attribute'")
+            _require(op.ufunc.count(":") == 1, "its ufunc must be 'module:attribute'")
             return [_nth(op.operands, position, ArrayType) for position in range(max(len(op.operands), 2))], [BOOL]
     result: ArrayType = _nth(op.results, 0, ArrayType, "result")
     if isinstance(op, ops.Part):

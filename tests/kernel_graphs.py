@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from jitfront.codegen.engine import compile_graph
-from jitfront.ir import target
+from jitfront.ir import ops, target
 from jitfront.ir.arrays import ArrayBuilder, View
 from jitfront.ir.builder import as_value, constant
 from jitfront.ir.evaluate import evaluate
@@ -25,16 +25,16 @@ def graph_of(write, examples, known):
     arguments = []
     for parameter, example in zip(b.region.arguments, examples):
         if isinstance(example, int):
-            number = b.emit("unbox", [parameter], [I64], python=True, writeable=False).result
+            number = b.emit(ops.Unbox(parameter, python=True, writeable=False), I64).result
             arguments.append(b.bounded(number, -(2**40), 2**40))
             continue
         type = array_type(example)
         type = ArrayType(type.element, type.order, type.dense and known != STRIDED)
-        array = b.emit("unbox", [parameter], [type], python=False, writeable=example.flags.writeable).result
+        array = b.emit(ops.Unbox(parameter, python=False, writeable=example.flags.writeable), type).result
         arguments.append(b.sized(array, example.shape) if known == CONSTANT else array)
     results = write(b, *arguments) or []
     materialisation = ("tuple", *(("value", k) for k in range(len(results))))
-    b.emit("return", [b.emit("box", results, [OBJECT], materialisation=materialisation).result])
+    b.emit(ops.Return(b.emit(ops.Box(results, materialisation), OBJECT).result))
     graph = Graph("kernels", b.region)
     verify(graph)
     return graph
@@ -75,11 +75,11 @@ def one_by_one(b, compute, dtype, *arrays):
     """The same for vectors, as a loop outside any kernel."""
     size = b.dim(arrays[0], 0)
     out = b.alloc(ArrayType(scalar_type(np.dtype(dtype)), (0,)), [size])
-    with b.inside(Region()) as turn:
+    with b.inside(Region()) as body:
         at = [b.index_below(size)]
         b.store(out, compute(*(b.load(x, at) for x in arrays)), at)
-        b.emit("continue", target=turn)
-    b.emit("for", [size], region=turn)
+        b.emit(ops.Continue((), body))
+    b.emit(ops.For((), body, as_value(size)))
     return out
 
 

@@ -209,9 +209,9 @@ def test_gufuncs_run_numpys_own_loops():
         %x: strided<f64, 0, 1> = unbox %a {ARRAY}
         %y: array<f64, 0, 1> = unbox %b {ARRAY}
         %product: array<f64, 0, 1> = alloc 3, 2 {EMPTY}
-        %unused: bool = gufunc %product, %x, %y [name="numpy:matmul"]
+        %unused: bool = gufunc %product, %x, %y [ufunc="numpy:matmul"]
         %solved: array<f64, 0, 1> = alloc 3, 2 {EMPTY}
-        %singular: bool = gufunc %solved, %x, %y [name="numpy.linalg._umath_linalg:solve"]
+        %singular: bool = gufunc %solved, %x, %y [ufunc="numpy.linalg._umath_linalg:solve"]
         {returning("%product", "%solved", "%singular")}"""
     executable, random = build("a b", text), np.random.default_rng(0)
     a, b = random.random((6, 3))[::2], random.random((3, 2))
@@ -222,7 +222,7 @@ def test_gufuncs_run_numpys_own_loops():
 def test_a_gufuncs_name_imports_nothing():
     text = f"""
         %x: array<f64> = alloc {EMPTY}
-        %unused: bool = gufunc %x, %x [name="this:s"]
+        %unused: bool = gufunc %x, %x [ufunc="this:s"]
         plain"""
     with pytest.raises(ValueError, match="not a ufunc"):
         build("", text)

@@ -1,13 +1,14 @@
 """Random kernels against the evaluator, for the combinations that nobody thought to write down."""
 
 import random
+from typing import get_args
 
 import pytest
 from kernel_graphs import KNOWLEDGE, Kernels, assert_identical, like, sample, window
 
 from jitfront.ir.builder import as_value
 from jitfront.ir.evaluate import evaluate
-from jitfront.ir.ops import REDUCERS
+from jitfront.ir.ops import Reducer
 from jitfront.ir.types import BOOL, F32, F64, I8, I64, U16
 
 SIDE = 90
@@ -79,7 +80,7 @@ class RandomKernel:
             return self.expression(at, 0)
         shape = self.random.sample(self.lengths, pick([1, 1, 2]))
         if pick([False, False, True]):
-            flag = b.reduce(pick(REDUCERS), shape, lambda k: b.cast(self.expression(at + k, depth - 1), BOOL))
+            flag = b.reduce(pick(get_args(Reducer)), shape, lambda k: b.cast(self.expression(at + k, depth - 1), BOOL))
             return b.cast(flag, self.type)
         total = b.reduce("add", shape, lambda k: self.expression(at + k, depth - 1))
         return b.apply("minimum", total, like(total, 100)) if depth < 3 else total

@@ -2,6 +2,7 @@
 
 import math
 import re
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -22,7 +23,7 @@ from native_graphs import output_of, start_python
 
 from jitfront.codegen.schedule.heuristics import JAM, _Scheduler
 from jitfront.ir.builder import as_value
-from jitfront.ir.ops import REDUCERS
+from jitfront.ir.ops import Reducer
 from jitfront.ir.types import SCALAR_TYPES
 
 AXES = [(0, 1), (0,), (1,)]
@@ -35,7 +36,7 @@ def sums(b, x):
 @pytest.mark.parametrize("type", [x for x in SCALAR_TYPES if x.name not in ("i16", "u32", "u64")], ids=str)
 def test_every_kind_over_every_axis(type):
     def write(b, x):
-        return [along(b, kind, x, axes) for kind in REDUCERS for axes in AXES[1:]]
+        return [along(b, kind, x, axes) for kind in get_args(Reducer) for axes in AXES[1:]]
 
     run = Kernels(write, sample((2, 2), type.dtype), parallel=False)
     for shape in ((0, 3), (3, 0), (1, 1), (3, 9), (20, 37), (2, 150)):

@@ -160,7 +160,7 @@ def test_unchanged_sees_python_reshape_a_root():
 
 
 def test_gufunc_reports_the_invalid_flag():
-    text = f'%bad: bool = gufunc %out, %a [name="numpy.linalg._umath_linalg:inv"]\n{returning("%bad")}'
+    text = f'%bad: bool = gufunc %out, %a [ufunc="numpy.linalg._umath_linalg:inv"]\n{returning("%bad")}'
     parameters, out = "%out: array<f64, 0, 1>, %a: array<f64, 0, 1>", np.empty((2, 2))
     assert run(parameters, text, out, np.zeros((2, 2)))
     assert not run(parameters, text, out, 2 * np.eye(2))

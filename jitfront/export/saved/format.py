@@ -21,7 +21,10 @@ MOST_DATA_BYTES = 1 << 30
 
 MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {
     1: lambda description: description,  # version 2 only has more operations
-    2: lambda description: {**description, "graph": description["graph"].replace("[recipe=", "[materialisation=")},
+    2: lambda description: {
+        **description,
+        "graph": description["graph"].replace("[recipe=", "[materialisation=").replace("[name=", "[ufunc="),
+    },
 }
 """For each earlier version, what turns its description (with the graph still as text) into the next version's."""
 
