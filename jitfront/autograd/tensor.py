@@ -16,7 +16,6 @@ from jitfront.autograd.conversions import is_deliberate
 from jitfront.autograd.gradients import Array, Gradient, SparseArray, fitted, total
 from jitfront.autograd.graph import GradientEdge, Leaf, Node, VersionCounter, propagate, user_line
 from jitfront.autograd.mode import state
-from jitfront.autograd.shortcuts import add_shortcuts
 from jitfront.specialise.registry import UNWRAPPERS
 
 _DESCRIPTIONS = ("shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides", "item", "tolist")
@@ -249,7 +248,7 @@ def array_of(tensor: Tensor) -> Array:
 
 
 operations.TensorBase._of = Tensor
-add_shortcuts(Tensor, Parameter)
+operations.add_shortcuts(Tensor, Parameter)
 UNWRAPPERS.update(dict.fromkeys((Tensor, Parameter), array_of))
 
 

@@ -27,11 +27,18 @@ from jitfront.specialise.type_feedback import unbox
 from jitfront.specialise.values import NONE, Abstract, Array, Const, Scalar, Virtual
 
 
-def emit_call(ctx: Context, function: Any, arguments: Sequence[Abstract], may_raise: bool) -> Value:
+def _emit_call(ctx: Context, function: Any, arguments: Sequence[Abstract], may_raise: bool) -> Value:
     """The caller notes any side effect. An error goes straight to the jitted function's caller."""
     if may_raise and under_handler(ctx):
         raise Unsupported(Reason.UNDER_HANDLER("a call that may raise"))
     return pycall(ctx, Virtual(function, tuple(arguments)))
+
+
+def call_with_effect(ctx: Context, function: Any, arguments: Sequence[Abstract], may_raise: bool) -> Value:
+    """A call that changes some state of Python's, such as a random generator's."""
+    found = _emit_call(ctx, function, arguments, may_raise)
+    ctx.side_effect()
+    return found
 
 
 def _as_expected(ctx: Context, condition: Value) -> None:
@@ -66,7 +73,7 @@ def may_raise(ctx: Context) -> Abstract:
 @intrinsic
 def call_in_place(ctx: Context, function: Const, array: Array, *arguments: Abstract) -> None:
     """A call that cannot fail, and changes the elements of its first argument."""
-    emit_call(ctx, function.value, (array, *arguments), may_raise=False)
+    _emit_call(ctx, function.value, (array, *arguments), may_raise=False)
     ctx.side_effect(array.value)
 
 
@@ -85,7 +92,7 @@ def call_ufunc(ctx: Context, ufunc: Const, failure: Const, *operands: Abstract) 
     """
     shared = Const(ctx.entry.provenance.make(_error_state, failure.value))
     state = Virtual(contextvars.Context.copy, (shared,))  # one thread may enter each
-    emit_call(ctx, contextvars.Context.run, (state, ufunc, *operands), may_raise=failure != NONE)
+    _emit_call(ctx, contextvars.Context.run, (state, ufunc, *operands), may_raise=failure != NONE)
     if failure == NONE:
         arrays = [x.value for x in operands if isinstance(x, Array)]
         ctx.b.ran_routine(arrays[:1], arrays[-1])

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
-from jitfront.library.numerics.products import conjugated
 from jitfront.library.primitives import (
     at,
     guard,
@@ -37,9 +36,7 @@ def _slid(a: Any, weights: Any, before: int, after: int) -> Any:
     width, inside = len(weights), len(a) - len(weights) + 1
     result = np.empty(before + inside + after, a.dtype)
     middle = window(result, (max(inside, 0),), (before,))
-    middle[...] = tabulate(
-        middle.shape, lambda i: reduce_over(np.add, (width,), lambda k: at(a, (i[0] + k[0],)) * at(weights, k))
-    )
+    middle[...] = tabulate(middle.shape, lambda i: _dot(a, i[0], weights, 0, width))
     # Padding with zeros would not do at the ends: an infinite weight times zero is NaN.
     for overhang in range(1, before + 1):
         result[before - overhang] = _dot(a, 0, weights, overhang, width - overhang)
@@ -70,7 +67,7 @@ def convolve(a: Any, v: Any, mode: Any = "full") -> Any:
 @overload(np.correlate)
 def correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
     a, v = _vectors(np.asarray(a), np.asarray(v), mode)
-    return _convolved(a, conjugated(v)[::-1].copy(), mode, len(a) >= len(v))
+    return _convolved(a, v.conj()[::-1].copy(), mode, len(a) >= len(v))
 
 
 def _variables(m: Any, rowvar: Any) -> Any:
@@ -95,7 +92,7 @@ def _covariances(m: Any, y: Any, rowvar: Any, ddof: int, weights: Any = None) ->
     guard((rows.shape[1] > max(ddof, 0)) & (is_constant(len(rows)) or len(rows) > 1) & (len(rows) > 0), Reason.EMPTY)
     if weights is None:
         centred = rows - rows.mean(1, keepdims=True)
-        result = (centred @ conjugated(centred.T)) * (1 / (rows.shape[1] - ddof))
+        result = (centred @ centred.T.conj()) * (1 / (rows.shape[1] - ddof))
     else:
         result = _weighted_covariances(rows, np.asarray(weights, np.float64), ddof)
     return result.reshape(()) if is_constant(len(rows)) and len(rows) == 1 else result
@@ -108,7 +105,7 @@ def _weighted_covariances(rows: Any, weights: Any, ddof: int) -> Any:
     freedom = total - ddof * (weights * weights).sum() / total if ddof else total
     guard((len(weights) == rows.shape[1]) & (weights >= 0).all() & (freedom > 0), Reason.SHAPES)
     centred = rows - (rows * weights).sum(1, keepdims=True) / total
-    return (centred @ conjugated((centred * weights).T)) * (1 / freedom)
+    return (centred @ (centred * weights).T.conj()) * (1 / freedom)
 
 
 @overload(np.cov)

@@ -11,12 +11,13 @@ from numpy.random import Generator, RandomState
 
 from jitfront.codegen import samplers
 from jitfront.diagnostics.reasons import Reason
-from jitfront.ir.builder import as_value, constant
+from jitfront.ir import ops
+from jitfront.ir.arrays import ArrayBuilder
+from jitfront.ir.builder import as_value, constant, reference
 from jitfront.ir.graph import Value
-from jitfront.ir.types import F64, I64, U64
+from jitfront.ir.types import BOOL, F64, I64, OBJECT, U64, ArrayType
 from jitfront.library.arrays import operands
-from jitfront.library.numerics import draws
-from jitfront.library.numerics.c_calls import array_result, emit_call, number_result
+from jitfront.library.numerics.c_calls import array_result, call_with_effect, number_result
 from jitfront.library.numerics.shapes import gufunc_order, in_order
 from jitfront.library.primitives import at, scalar_if_0d, tabulate
 from jitfront.specialise.aborts import Unsupported
@@ -81,9 +82,7 @@ def _call(ctx: Context, method: Any, bound: Arguments) -> Value:
     by_name = [name for name, x in inspect.signature(method).parameters.items() if x.kind is x.KEYWORD_ONLY]
     keywords = tuple((name, concrete(bound[name])) for name in by_name)
     function = ctx.entry.provenance.make(partial, method, (), keywords) if keywords else method
-    found = emit_call(ctx, function, [value for name, value in bound.items() if name not in by_name], may_raise)
-    ctx.side_effect()
-    return found
+    return call_with_effect(ctx, function, [value for name, value in bound.items() if name not in by_name], may_raise)
 
 
 def _size(ctx: Context, bound: Arguments) -> list[Value] | None:
@@ -143,6 +142,37 @@ def _sample(ctx: Context, method: Any, bound: Arguments) -> Abstract:
     return by_method()
 
 
+def _address_of(ctx: Context, generator: External) -> Value:
+    """Asking Python for it takes as long as a draw, so that is done once where possible."""
+    b: ArrayBuilder = ctx.b if generator.source is None else ctx.entry
+    if (address := b.recall(memo := ("address", generator.value))) is None:
+        boxed = b.emit(ops.Box.of_call(reference(id), generator.value), OBJECT)
+        address = b.remember(memo, b.emit(ops.Unbox(boxed.result, python=True, writeable=True), I64).result)
+    return address
+
+
+def _draw(
+    ctx: Context,
+    sampler: str,
+    generator: External,
+    bounds: Sequence[Value],
+    then: Callable[[Value], Abstract],
+    otherwise: Callable[[], Abstract],
+) -> Abstract:
+    """One number straight from NumPy's C sampler, without the cost of its method.
+
+    Gives `then(number)`, or `otherwise()` if none was drawn. That uses the generator, and so keeps it alive.
+    """
+    ctx.entry.provenance.pin(samplers, Imported(samplers.__name__, ()))  # where the linker finds the loop
+    b = ctx.b
+    values = (_address_of(ctx, generator), *(bounds or [as_value(0)] * 2))
+    inputs = [b.map([], lambda _, value=value: value) for value in values]  # type: ignore[misc]
+    output = b.alloc(ArrayType(samplers.result_type(sampler), ()), [])
+    declined = b.emit(ops.Gufunc(output, inputs, f"{samplers.__name__}:{sampler}"), BOOL).result
+    ctx.side_effect()
+    return either(ctx, declined, otherwise, lambda: then(b.load(output, [])))
+
+
 def _one_integer(
     ctx: Context, generator: External, ends: list[Scalar], closed: bool, python: bool, by_method: Callable[[], Abstract]
 ) -> Abstract:
@@ -153,7 +183,7 @@ def _one_integer(
 
     def direct() -> Abstract:
         span = b.subtract(b.subtract(b.cast(high, U64), b.cast(low, U64)), constant(int(not closed), U64))
-        return draws.draw(ctx, sampler, generator, (low, b.cast(span, I64)), lambda x: Scalar(x, python), by_method)
+        return _draw(ctx, sampler, generator, (low, b.cast(span, I64)), lambda x: Scalar(x, python), by_method)
 
     return either(ctx, b.apply("less", low, high), direct, by_method)
 
@@ -170,7 +200,7 @@ def _one_real(
         return Scalar(b.multiply(scale, x) if shift is None else b.add(shift, b.multiply(scale, x)), True)
 
     ordinary = b.all(b.apply("greater", scale, constant(0, F64)), b.apply("isfinite", scale))
-    return either(ctx, ordinary, lambda: draws.draw(ctx, sampler, generator, (), scaled, by_method), by_method)
+    return either(ctx, ordinary, lambda: _draw(ctx, sampler, generator, (), scaled, by_method), by_method)
 
 
 def _shuffle(ctx: Context, method: Any, bound: Arguments) -> Abstract:
@@ -294,9 +324,7 @@ _register_function(RandomState.randn)
 def _seeded(ctx: Context, function: Any, seed: Abstract) -> Value:
     if seed != NONE and class_of(seed) is not int and not isinstance(seed, Scalar):
         raise Unsupported(Reason.ARGUMENT_TYPE("a seed that is not a number"))
-    found = emit_call(ctx, function, [seed], may_raise=True)
-    ctx.side_effect()
-    return found
+    return call_with_effect(ctx, function, [seed], may_raise=True)
 
 
 @rule(np.random.seed)
@@ -316,5 +344,5 @@ def default_rng(ctx: Context, seed: Abstract = NONE) -> Abstract:
 
 def _new_generator(ctx: Context, make: Any, seed: Abstract) -> Abstract:
     generator = External(_seeded(ctx, make, seed), make(0), None)
-    draws.address_of(ctx, generator)  # here, and not at each draw of a loop
+    _address_of(ctx, generator)  # here, and not at each draw of a loop
     return generator

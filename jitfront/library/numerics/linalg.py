@@ -10,7 +10,6 @@ from numpy.linalg import LinAlgError, _linalg, _umath_linalg
 from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.operands import NUMPY
 from jitfront.library.numerics.c_calls import call_ufunc, may_raise
-from jitfront.library.numerics.products import conjugated
 from jitfront.library.numerics.shapes import (
     broadcast_sizes,
     empty_in_order,
@@ -204,17 +203,13 @@ def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True) -> Any:
     return _linalg.SVDResult(_narrowed(left, dtype), _narrowed(values, _real(dtype)), _narrowed(right, dtype))
 
 
-def _adjoint(a: Any) -> Any:
-    return conjugated(a.swapaxes(-1, -2))
-
-
 @overload(np.linalg.pinv)
 def pinv(a: Any, rcond: Any = None) -> Any:
     a = np.asarray(a)
     guard(a.size > 0, Reason.EMPTY)  # else it keeps the dtype
     left, values, right = svd(a, False)
     cutoff = np.asarray(1e-15 if rcond is None else rcond)[..., None] * values[..., :1]
-    return _adjoint(right) @ (np.where(values > cutoff, 1 / values, 0)[..., None] * _adjoint(left))
+    return right.mT.conj() @ (np.where(values > cutoff, 1 / values, 0)[..., None] * left.mT.conj())
 
 
 @overload(np.linalg.matrix_rank)

@@ -202,13 +202,9 @@ def inner(a: Any, b: Any, /) -> Any:
     return _multiply(b, a) if a.ndim == 1 else tensordot(a, b, (-1, -1))
 
 
-def conjugated(a: Any) -> Any:
-    return np.conjugate(a) if a.dtype.kind == "c" else a
-
-
 @overload(np.vdot)
 def vdot(a: Any, b: Any, /) -> Any:
-    return _multiply(conjugated(_flat(_factor(a))), _flat(_factor(b)))
+    return _multiply(_flat(_factor(a)).conj(), _flat(_factor(b)))
 
 
 @overload(np.vecdot, np.linalg.vecdot)
@@ -218,7 +214,7 @@ def vecdot(a: Any, b: Any, /, *, axis: Any = -1) -> Any:
         raise ValueError("vecdot: an operand does not have enough dimensions")
     a, b = _axis_last(a, axis), _axis_last(b, axis)
     _check_inner(a.shape[-1], b.shape[-1])
-    terms = conjugated(a) * b
+    terms = a.conj() * b
     return terms.sum(-1, terms.dtype)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.operands import integer
-from jitfront.library.numerics.c_calls import emit_call, number_result
+from jitfront.library.numerics.c_calls import call_with_effect, number_result
 from jitfront.library.primitives import guard, require_type, unsupported
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
@@ -24,17 +24,14 @@ _CONVERTS_FIRST = sys.version_info >= (3, 14)  # before that, a NumPy integer ma
 
 
 def _drawn(ctx: Context, function: Any, cls: type, *arguments: Abstract, may_raise: bool = False) -> Abstract:
-    found = emit_call(ctx, function, arguments, may_raise)
-    ctx.side_effect()
-    return number_result(ctx, found, cls)
+    return number_result(ctx, call_with_effect(ctx, function, arguments, may_raise), cls)
 
 
 @rule(random.seed)
 def seed(ctx: Context, a: Abstract = NONE) -> None:
     if a != NONE and class_of(a) is not int:
         raise Unsupported(Reason.ARGUMENT_TYPE("a seed that is not an int"))
-    emit_call(ctx, random.seed, [a], may_raise=False)
-    ctx.side_effect()
+    call_with_effect(ctx, random.seed, [a], may_raise=False)
 
 
 @rule(next_float)

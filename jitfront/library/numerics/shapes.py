@@ -10,7 +10,8 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.arrays import View
 from jitfront.ir.builder import as_value
 from jitfront.ir.types import ArrayType, c_order
-from jitfront.library.arrays.operands import element_type, integers
+from jitfront.library.arrays import operands
+from jitfront.library.arrays.operands import element_type, integers, shape_tuple
 from jitfront.library.arrays.orders import result_order
 from jitfront.library.arrays.views import normalized_axes
 from jitfront.library.primitives import cast, guard, is_constant, unsupported, upto
@@ -43,15 +44,9 @@ def kept_below(place: Any, count: Any) -> Any:
     return cast(np.minimum(cast(place, np.uintp), cast(count - 1, np.uintp)), np.intp)
 
 
-def broadcast_sizes(left: Any, right: Any) -> Any:
-    padding = len(left) - len(right)
-    return tuple([_broadcast_size(m, n) for m, n in zip((1,) * -padding + left, (1,) * padding + right)])
-
-
-def _broadcast_size(m: int, n: int) -> int:
-    if (m != n) & (m != 1) & (n != 1):
-        raise ValueError(f"operands could not be broadcast together: sizes {m} and {n}")
-    return m if is_constant(n) and n == 1 else n if m == 1 else m
+@intrinsic
+def broadcast_sizes(ctx: Context, *shapes: Abstract) -> Abstract:
+    return shape_tuple(operands.broadcast_sizes(ctx, [integers(ctx, shape) for shape in shapes]))
 
 
 def stacked(a: Any, stack: Any, core: int) -> Any:
