@@ -6,13 +6,12 @@ A program needs few of the modules, so each is imported only when a meaning is b
 import functools
 import importlib
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from jitfront.library.index import INDEX
 from jitfront.specialise import registry
 
-_FIRST = f"{__name__}.language.operators"  # which every program needs, with all that it imports
-_INDEX = {f"{__name__}.{module}": names for module, names in INDEX.items()}
+_FIRST = f"{__name__}.language.operators"  # every program needs it, and all that it imports
 
 EXTENSIONS: list[str] = []
 """The full names of other packages' modules of rules. A package lists its own when it is imported."""
@@ -40,15 +39,18 @@ def finish_loading() -> None:
         _load(module)
 
 
+def _candidates(name: str) -> Iterator[str]:
+    yield from (f"{__name__}.{module}" for module, names in INDEX.items() if f" {name} " in f" {names} ")
+    yield from EXTENSIONS
+    yield from modules()
+
+
 def load_until(is_found: Callable[[], bool], name: str = "") -> None:
     """Import modules until `is_found()` or none is left. The name of what is sought only decides their order."""
     _load(_FIRST)
-    likely = [module for module, names in _INDEX.items() if f" {name} " in f" {names} "]
-    for candidates in (lambda: likely, lambda: EXTENSIONS, lambda: _INDEX, modules):
-        for module in () if is_found() else candidates():
-            _load(module)
-            if is_found():
-                return
+    candidates = _candidates(name)
+    while not is_found() and (module := next(candidates, None)):
+        _load(module)
 
 
 def load_all() -> None:

@@ -53,9 +53,7 @@ INDEX = {
         " swapaxes transpose"
     ),
     "declarations": "__call__ mutable",
-    "language.builtin_functions": (
-        "all any complex conjugate enumerate float index int is_integer iter map max min next reversed round sum zip"
-    ),
+    "language.builtin_functions": "all any complex enumerate float index int iter map max min next reversed sum zip",
     "language.classes": "__init__ construct isinstance issubclass replace type",
     "language.cmath_module": (
         "acos acosh asin asinh atan atanh cos cosh exp isfinite isinf isnan log log10 phase polar rect sin sinh sqrt"
@@ -70,7 +68,6 @@ INDEX = {
         "call_unpacked globals import_from import_name load_cell make_cell make_function partial store_cell"
     ),
     "language.identity": "is_ is_not",
-    "language.integers": "bit_count bit_length pow",
     "language.iterables": (
         "accumulate call_key chain combinations filter pairwise permutations product reduce sort sorted"
     ),
@@ -79,6 +76,7 @@ INDEX = {
         " fabs factorial floor fmod frexp fsum gamma gcd hypot isclose isfinite isinf isnan isqrt lcm ldexp lgamma log"
         " log10 log1p log2 modf perm pow prod radians sin sinh sqrt tan tanh trunc"
     ),
+    "language.number_methods": "bit_count bit_length conjugate is_integer pow round",
     "language.objects": "__setattr__ call_instance getattr hasattr method_of setattr super",
     "language.operators": (
         "abs add and_ bool contains delitem divmod eq floordiv ge getitem gt iadd iand ifloordiv ilshift imod imul"

@@ -37,6 +37,7 @@ from jitfront.specialise.values import (
     Scalar,
     Virtual,
     as_scalar,
+    class_of,
     concrete,
     is_data,
     lift,
@@ -62,6 +63,12 @@ def _body(ctx: Context, function: Abstract) -> Callable[[list[Value]], Value]:
 def unsupported(ctx: Context, reason: Const, *fields: Const) -> Abstract:
     """Have the user's call fall back, for a `Reason` with these fields."""
     raise Unsupported(reason.value(*map(concrete, fields)))
+
+
+def require_class(value: Abstract, cls: type) -> None:
+    """For a rule whose receiver may be anything, as in `list.append(x, 1)`."""
+    if class_of(value) is not cls:
+        raise Unsupported(Reason.IN_PLACE_OF(value, f"a {cls.__name__}"))
 
 
 @functools.partial(intrinsic, splits=False)

@@ -6,7 +6,6 @@ import itertools
 import os
 import sys
 from collections.abc import Sequence
-from pathlib import PurePath
 
 from jitfront.diagnostics.reasons import Diagnostic, Reason
 from jitfront.errors import CompileError
@@ -21,12 +20,12 @@ _OUR_FOLDER = os.path.dirname(os.path.dirname(sys._getframe().f_code.co_filename
 
 def package_of(file: str) -> str | None:
     """The installed package that a file belongs to."""
-    folders = itertools.pairwise(PurePath(file).parts)
+    folders = itertools.pairwise(file.replace("\\", "/").split("/"))
     return next((inner for outer, inner in folders if outer in ("site-packages", "dist-packages")), None)
 
 
 def is_ours(file: str) -> bool:
-    """Such as the wrapper that `grad` makes."""
+    """Whether it is a file of jitfront, such as that of the wrapper that `grad` makes."""
     return file.startswith(_OUR_FOLDER)
 
 
@@ -42,7 +41,7 @@ def name_call(why: Diagnostic, operands: Sequence[Abstract]) -> Diagnostic:
 
 
 def locate(ctx: Context, why: Diagnostic) -> tuple[Diagnostic, list[Location]]:
-    """The reason, and the user's lines that led to it, innermost first. Another's package is not the user's."""
+    """The reason, and the user's lines that led to it, innermost first. Lines in other packages are left out."""
     places = [Location(at.activation.cfg.code.co_filename, at.line) for at in ctx.user_positions()]
     places = [place for place in places if not is_ours(place.file)] or places
     own = (None, package_of(places[-1].file))

@@ -46,9 +46,8 @@ def draw(parent: Element, findings: Findings, anchors: Anchors) -> None:
     margin = round(count * spacing) + 12 if count else 1
     deepest = max((box.depth for box in boxes.values()), default=0)
     width = max(_WIDTH, margin + 2 * _INSET * deepest + 280)
-    svg = add(
-        parent, "svg", viewBox=f"0 0 {width} {height}", width=width, role="group", aria_label="The compiled graph"
-    )
+    area = f"0 0 {width} {height}"
+    svg = add(parent, "svg", viewBox=area, width=width, role="group", aria_label="The compiled graph")
     groups = {step: add(svg, "g", f"step {step.kind}" + (" frame" if step.inner else "")) for step in boxes}
     for step, box in boxes.items():
         left, right = margin + _INSET * box.depth, width - 1 - _INSET // 2 * box.depth

@@ -3,34 +3,49 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 from jitfront.codegen.llvm.vectorised import vectorised_loops
 from jitfront.codegen.remarks import Remarks
 from jitfront.diagnostics.reasons import BY_CODE, Diagnostic, Reason
 from jitfront.diagnostics.report import guards
-from jitfront.diagnostics.report.listing import SKIPPED, Listing, advice, listings, numbered
-from jitfront.diagnostics.report.steps import GraphStep, KernelSummary, Overview
+from jitfront.diagnostics.report.listing import SKIPPED, advice, listings, numbered
+from jitfront.diagnostics.report.steps import KernelSummary, Overview
 from jitfront.dispatch.compiler import Compilation
 from jitfront.dispatch.definition import Definition
 from jitfront.ir import ops
 from jitfront.specialise.context import Fallback
+from jitfront.specialise.program import Specialised
 
 
-@dataclass(frozen=True)
 class Findings:
-    name: str
-    mode: str
-    notes: list[str]
-    listings: list[Listing]
-    steps: list[GraphStep]
-    kernels: list[KernelSummary]
-    fallbacks: list[Fallback]
-    side_exits: list[Fallback]
-    guards: list[str]
-    compiles: int
-    recompilations: list[str]
-    seconds: dict[str, float]
+    def __init__(self, definition: Definition, compiled: Compilation, remarks: Remarks) -> None:
+        found, graph = compiled.found, remarks.graph
+        assert graph is not None
+        self.name, self.mode, self.graph = definition.code.co_qualname, definition.settings.mode, graph
+        self.compiles, self.recompilations = definition.compiles, list(definition.causes)
+        self.guards, self.seconds = guards.in_words(found.guards), dict(compiled.seconds)
+        self.fallbacks = fallbacks = list(dict.fromkeys(found.fallbacks))
+        exits = (op for each in graph.with_callees() for op in each.body.walk() if isinstance(op, ops.Exit))
+        listed = (Fallback(*op.location, BY_CODE[op.reason]()) for op in exits if op.location and op.reason)
+        self.side_exits = list(dict.fromkeys(listed))
+        vectorised = vectorised_loops(remarks, compiled.variant.executable)
+        overview = Overview(graph, [*remarks.made, *vectorised], fallbacks, found.guards)
+        overview.add_unrolled(found.graph)
+        self.steps, self.kernels = overview.steps, overview.kernels
+        is_plain = isinstance(graph.body.ops[-1], ops.Plain)
+        self.listings = listings(definition.code, found.reached, fallbacks, self.kernels, self.steps, is_plain)
+        self.notes = list(self._notes(found, is_plain))
+
+    def _notes(self, found: Specialised, is_plain: bool) -> Iterator[str]:
+        if is_plain and not any(fallback.why.reason is Reason.WHOLE_FUNCTION for fallback in self.fallbacks):
+            yield "The whole function runs in Python, since it has too little native work to pay for its fallbacks."
+        if self.mode == "PSJit" and found.read_from_bytecode:
+            yield f"Some code was read from bytecode, not from source: {', '.join(sorted(found.read_from_bytecode))}."
+        if found.learning and any(fallback.code == Reason.PYTHON_OBJECT.code for fallback in self.fallbacks):
+            yield 'A "Python object" here may become native, once a call has shown its type.'
+        if any(line.status == SKIPPED for listing in self.listings for line in listing.lines):
+            yield f'A line marked "{SKIPPED}" was not compiled, since native code cannot reach it in this variant.'
 
     def headline(self) -> str:
         return f"{counted(len(self.kernels), 'kernel')}, {counted(len(self.fallbacks), 'fallback')}"
@@ -63,43 +78,3 @@ class Findings:
 
 def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count} {noun}s"
-
-
-def gather(definition: Definition, compiled: Compilation, remarks: Remarks) -> Findings:
-    found, mode, graph = compiled.found, definition.settings.mode, remarks.graph
-    assert graph is not None
-    fallbacks = list(dict.fromkeys(found.fallbacks))
-    vectorised = vectorised_loops(remarks, compiled.variant.executable)
-    overview = Overview(graph, [*remarks.made, *vectorised], fallbacks, found.guards)
-    overview.add_unrolled(found.graph)
-    is_plain = isinstance(graph.body.ops[-1], ops.Plain)
-    exits = (op for each in graph.with_callees() for op in each.body.walk() if isinstance(op, ops.Exit))
-    side_exits = dict.fromkeys(
-        Fallback(*op.location, BY_CODE[op.reason]()) for op in exits if op.location and op.reason
-    )
-    listed = listings(definition.code, found.reached, fallbacks, overview.kernels, overview.steps, is_plain)
-    notes = []
-    if is_plain and not any(fallback.why.reason is Reason.WHOLE_FUNCTION for fallback in fallbacks):
-        notes.append("The whole function runs in Python, since it has too little native work to pay for its fallbacks.")
-    if mode == "PSJit" and found.read_from_bytecode:
-        notes.append(
-            f"Some code was read from bytecode, not from source: {', '.join(sorted(found.read_from_bytecode))}."
-        )
-    if found.learning and any(fallback.code == Reason.PYTHON_OBJECT.code for fallback in fallbacks):
-        notes.append('A "Python object" here may become native, once a call has shown its type.')
-    if any(line.status == SKIPPED for listing in listed for line in listing.lines):
-        notes.append(f'A line marked "{SKIPPED}" was not compiled, since native code cannot reach it in this variant.')
-    return Findings(
-        definition.code.co_qualname,
-        mode,
-        notes,
-        listed,
-        overview.steps,
-        overview.kernels,
-        fallbacks,
-        list(side_exits),
-        guards.in_words(found.guards),
-        definition.compiles,
-        list(definition.causes),
-        dict(compiled.seconds),
-    )

@@ -107,11 +107,8 @@ def _tags(kernels: Sequence[KernelSummary], steps: Sequence[GraphStep]) -> Itera
 
 def _launches(kernels: Mapping[int, KernelSummary]) -> Iterator[Tag]:
     if len(kernels) > _MOST_NAMED:
-        counts = {
-            "vectors": sum(x.lanes > 1 for x in kernels.values()),
-            "threads": sum(x.threads for x in kernels.values()),
-        }
-        uses = ", ".join(f"{count} with {what}" for what, count in counts.items() if count)
+        vectors, threads = sum(x.lanes > 1 for x in kernels.values()), sum(x.threads for x in kernels.values())
+        uses = ", ".join(f"{n} with {what}" for n, what in ((vectors, "vectors"), (threads, "threads")) if n)
         yield Tag(f"{_named(list(kernels))}: {uses or 'scalar'}", min(kernels))
         return
     for how in dict.fromkeys(kernel._how for kernel in kernels.values()):
@@ -174,11 +171,10 @@ def _definitions(source: str) -> dict[tuple[str, int], ast.FunctionDef | ast.Lam
         nodes = [node for node in ast.walk(parse_quietly(source)) if isinstance(node, _FUNCTIONS)]
     except (SyntaxError, ValueError, RecursionError):
         return {}
-    return {
-        ("<lambda>", node.lineno) if isinstance(node, ast.Lambda) else (node.name, _first_line(node)): node
-        for node in nodes
-    }
+    return {_name_and_line(node): node for node in nodes}
 
 
-def _first_line(function: ast.FunctionDef) -> int:
-    return function.decorator_list[0].lineno if function.decorator_list else function.lineno
+def _name_and_line(node: ast.FunctionDef | ast.Lambda) -> tuple[str, int]:
+    if isinstance(node, ast.Lambda):
+        return "<lambda>", node.lineno
+    return node.name, node.decorator_list[0].lineno if node.decorator_list else node.lineno

@@ -11,7 +11,7 @@ from jitfront.diagnostics.report.findings import Findings
 from jitfront.diagnostics.report.listing import Listing
 from jitfront.diagnostics.report.markup import Anchors, add
 from jitfront.diagnostics.report.style import STYLE
-from jitfront.diagnostics.report.terminal import short_path
+from jitfront.diagnostics.report.terminal import origin
 from jitfront.ir.graph import Location
 
 
@@ -70,8 +70,7 @@ def _report(article: Element, findings: Findings, anchors: Anchors) -> None:
 
 
 def _listing(parent: Element, listing: Listing, anchors: Anchors) -> None:
-    where = short_path(listing.file) + ("" if listing.has_source else " (no source)")
-    add(add(parent, "h2", text=f"{listing.name} "), "small", text=where)
+    add(add(parent, "h2", text=f"{listing.name} "), "small", text=origin(listing))
     rows = add(parent, "div", "listing")
     for line in listing.lines:
         row = add(rows, "div", f"line {line.status.lower()}", id=anchors.line(Location(listing.file, line.number)))

@@ -10,7 +10,7 @@ from pathlib import Path
 from jitfront import files
 from jitfront.codegen.remarks import Remarks
 from jitfront.diagnostics.report import page, terminal
-from jitfront.diagnostics.report.findings import gather
+from jitfront.diagnostics.report.findings import Findings
 from jitfront.dispatch.compiler import Compilation
 from jitfront.dispatch.definition import Definition
 from jitfront.ir.text import to_text
@@ -20,9 +20,8 @@ class Report:
     """One compiled variant of a function, explained. Print it, show it in a notebook, or `save` it as a page."""
 
     def __init__(self, definition: Definition, compiled: Compilation, remarks: Remarks) -> None:
-        assert remarks.graph is not None
-        self._graph, self._executable = remarks.graph, compiled.variant.executable
-        self._findings = findings = gather(definition, compiled, remarks)
+        self._executable = compiled.variant.executable
+        self._findings = findings = Findings(definition, compiled, remarks)
         self.fallbacks = findings.fallbacks
         """The places that run in Python, each with `file`, `line`, `reason`, `code` and `hint`."""
         self.side_exits = findings.side_exits
@@ -38,7 +37,7 @@ class Report:
 
     @functools.cached_property
     def ir(self) -> str:
-        return to_text(self._graph)
+        return to_text(self._findings.graph)
 
     @functools.cached_property
     def asm(self) -> str:

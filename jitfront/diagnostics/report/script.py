@@ -7,22 +7,16 @@ import runpy
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import Any, NamedTuple
+from typing import Any
 
 from jitfront.codegen.remarks import Remarks, listening
-from jitfront.diagnostics.report.findings import Findings, gather
+from jitfront.diagnostics.report.findings import Findings
 from jitfront.dispatch.compiler import Compilation
 from jitfront.dispatch.definition import Cache, Definition
 
 
-class ScriptRun(NamedTuple):
-    reports: list[Findings]
-    """On the latest variant of each function."""
-    error: BaseException | None
-    """What ended the script early."""
-
-
-def run_script(path: str, arguments: Sequence[str]) -> ScriptRun:
+def run_script(path: str, arguments: Sequence[str]) -> tuple[list[Findings], BaseException | None]:
+    """Gives a report on the latest variant of each function, and the error that ended the script early, if any."""
     latest: dict[Definition, tuple[Compilation, Remarks]] = {}
 
     def watch(cache: Cache, bound: tuple[Any, ...]) -> Compilation:
@@ -48,4 +42,4 @@ def run_script(path: str, arguments: Sequence[str]) -> ScriptRun:
             error = None if stop.code in (None, 0) else stop
         except BaseException as raised:
             error = raised
-    return ScriptRun([gather(definition, *compiled) for definition, compiled in list(latest.items())], error)
+    return [Findings(definition, *compiled) for definition, compiled in list(latest.items())], error

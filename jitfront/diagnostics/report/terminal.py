@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import textwrap
 from collections.abc import Iterator
@@ -30,11 +31,11 @@ def render(findings: Findings, columns: int) -> str:
     return "\n".join(map(printable, rows))
 
 
-def short_path(file: str) -> str:
-    try:
-        return file.removeprefix(os.path.join(os.getcwd(), ""))
-    except OSError:
-        return file
+def origin(listing: Listing) -> str:
+    path = listing.file
+    with contextlib.suppress(OSError):  # the current folder may have been removed
+        path = path.removeprefix(os.path.join(os.getcwd(), ""))
+    return path if listing.has_source else f"{path} (no source)"
 
 
 def printable(text: str) -> str:
@@ -48,9 +49,7 @@ def _wrapped(text: str, indent: str, width: int, hanging: int = 2) -> list[str]:
 
 
 def _listing(listing: Listing, width: int) -> Iterator[str]:
-    yield from _wrapped(
-        f"{listing.name}, in {short_path(listing.file)}{'' if listing.has_source else ' (no source)'}", "", width
-    )
+    yield from _wrapped(f"{listing.name}, in {origin(listing)}", "", width)
     digits = len(str(max((line.number for line in listing.lines), default=0))) + 1
     for line in listing.lines:
         gutter = f"{line.number:>{digits}} {line.status.upper() if line.status == PYTHON else line.status:7} | "

@@ -16,8 +16,7 @@ from jitfront.ir.types import BOOL, C128, F64
 from jitfront.library.arrays.operands import integer
 from jitfront.library.language import numbers
 from jitfront.library.language.collections_module import modelled_method
-from jitfront.library.language.integers import receiver
-from jitfront.library.primitives import ABSENT, guard, require_type, unsupported
+from jitfront.library.primitives import ABSENT, unsupported
 from jitfront.specialise import iterators
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.containers import present
@@ -77,46 +76,6 @@ def complex_(ctx: Context, real: Abstract, imag: Abstract | None = None) -> Abst
 @rule(operator.index)
 def index(ctx: Context, value: Abstract, /) -> Abstract:
     return python_number(integer(ctx, value))
-
-
-@intrinsic
-def _round_digits(ctx: Context, number: Abstract, digits: Abstract) -> Abstract:
-    return numbers.by_python(ctx, round, F64, number, digits)
-
-
-@overload(round)
-def round_(number: Any, ndigits: Any = None) -> Any:
-    require_type(number, (int, float, np.integer, np.floating), "a real number")
-    if ndigits is None:
-        return int(number if isinstance(number, (int, np.integer)) else np.rint(number))
-    if isinstance(number, np.generic):
-        return np.round(number, ndigits)
-    digits = operator.index(ndigits)
-    if isinstance(number, int):
-        if digits >= 0:
-            return int(number)
-        unit = 10**-digits
-        units, rest = divmod(number, unit)
-        return (units + (2 * rest > unit or (2 * rest == unit and units % 2 == 1))) * unit
-    # Otherwise it may round up to infinity, which is an error.
-    guard((digits > -290) | (abs(number) < 1e307), Reason.NOT_FINITE)
-    return _round_digits(number, digits)
-
-
-@overload(complex.conjugate)
-def conjugate_complex(number: Any, /) -> complex:
-    return complex(receiver(number, complex).real, -number.imag)
-
-
-@overload(int.conjugate, leading=(int,))
-@overload(float.conjugate, leading=(float,))
-def conjugate_real(cls: Any, number: Any, /) -> Any:
-    return cls(receiver(number, cls))
-
-
-@overload(float.is_integer)
-def is_integer(number: Any, /) -> bool:
-    return bool(np.isfinite(receiver(number, float)) & (np.floor(number) == number))
 
 
 # Iterators

@@ -14,7 +14,7 @@ from typing import Any
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.graph import Value
 from jitfront.ir.types import I64
-from jitfront.library.language.numbers import by_python
+from jitfront.library.language.numbers import left_to_python
 from jitfront.library.primitives import guard, unsupported
 from jitfront.specialise import containers, externals
 from jitfront.specialise.aborts import Unsupported
@@ -91,11 +91,6 @@ def _peek(ctx: Context, queue: External, index: Abstract) -> Abstract:
 
 
 @intrinsic
-def _count(ctx: Context, queue: External) -> Abstract:
-    return by_python(ctx, len, I64, queue)
-
-
-@intrinsic
 def _is_for_library(ctx: Context) -> Abstract:
     """Whether the library called the method, and not the user's code."""
     caller = ctx.position.activation.caller
@@ -104,7 +99,7 @@ def _is_for_library(ctx: Context) -> Abstract:
 
 class _Deque:
     def __len__(self) -> Any:
-        return _count(self)
+        return left_to_python(len, int, self)
 
     def __getitem__(self, index: Any) -> Any:
         count = len(self)

@@ -2,25 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.ir.builder import as_value
 from jitfront.ir.graph import Value
-from jitfront.library.primitives import ABSENT
+from jitfront.library.primitives import ABSENT, require_class
 from jitfront.specialise import containers, externals, iterators
-from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.raising import fail
 from jitfront.specialise.registry import intrinsic, overload, rule, shortcut
-from jitfront.specialise.values import NONE, Abstract, External, Virtual, VirtualContainer, class_of
-
-
-def _require_dict(value: Abstract) -> None:
-    if class_of(value) is not dict:
-        raise Unsupported(Reason.IN_PLACE_OF(value, "a dict"))
+from jitfront.specialise.values import NONE, Abstract, External, Virtual, VirtualContainer
 
 
 def size(ctx: Context, table: Abstract) -> Value:
@@ -38,20 +32,18 @@ def build_dict(ctx: Context, *keys_and_values: Abstract) -> Abstract:
     return containers.new_dict(ctx, list(zip(keys_and_values[::2], keys_and_values[1::2])))
 
 
-def _register_view(method: Any) -> None:
-    @rule(method)
-    def view(ctx: Context, table: Abstract, /) -> Abstract:
-        _require_dict(table)
-        return Virtual(method, (table,))
+def _view(method: Any, ctx: Context, table: Abstract, /) -> Abstract:
+    require_class(table, dict)
+    return Virtual(method, (table,))
 
 
 for _method in iterators.DICT_VIEWS:
-    _register_view(_method)
+    rule(_method)(functools.partial(_view, _method))
 
 
 @rule(dict.get, splits=2)
 def get(ctx: Context, table: Abstract, key: Abstract, default: Abstract = NONE, /) -> Abstract:
-    _require_dict(table)
+    require_class(table, dict)
     return containers.entry(ctx, table, key, lambda: default)
 
 

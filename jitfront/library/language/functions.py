@@ -71,7 +71,7 @@ def call_unpacked(ctx: Context, function: Abstract, arguments: Abstract, keyword
         raise Unsupported(Reason.UNKNOWN("a keyword"))
     if function == Const(zip) and not containers.keys(ctx, keywords) and _is_growing(ctx, arguments):
         return TailCall(Const(_columns), (arguments,), {})
-    listed = arguments if is_sequence(arguments) else ctx.call(Const(_as_tuple), arguments)
+    listed = arguments if is_sequence(arguments) else ctx.call(Const(tuple), arguments)
     pairs = ctx.content(keywords).items
     named = {concrete(name): value for name, value in zip(pairs[::2], pairs[1::2])}
     return TailCall(function, tuple(fixed_items(ctx, listed, "the arguments")), named)
@@ -143,7 +143,3 @@ def _loaded(ctx: Context, name: str) -> Abstract:
 @overload(protocol.import_from)
 def import_from(module: Any, name: str) -> Any:
     return getattr(module, name)  # a module's missing attribute is left to Python
-
-
-def _as_tuple(iterable: Any) -> Any:
-    return tuple(iterable)

@@ -49,7 +49,7 @@ def _known_order(ctx: Context, keys: Abstract, reverse: Abstract) -> Abstract:
 
 
 def is_ordered(key: Any) -> Any:
-    """Among keys that are, all stable sorts agree."""
+    """Whether a key holds no NaN. On such keys all stable sorts agree."""
     if isinstance(key, (tuple, list)):
         return all([is_ordered(part) for part in key])
     require_type(key, (int, float, str, np.integer, np.floating, np.bool_), "a key of real numbers and strings")
@@ -60,7 +60,7 @@ def _stable_order(keys: Any, reverse: bool) -> Any:
     """A merge sort of the places, from the bottom up."""
     guard(all(is_ordered(key) for key in keys), Reason.NOT_FINITE)
     count, width, side = len(keys), 1, 0
-    both = np.empty((2, count), np.int64)  # one array, since Python cannot take over after a write to one of two
+    both = np.empty((2, count), np.int64)  # one array: a write to one of two would rule out later side exits
     both[0] = np.arange(count)
     while width < count:
         order, merged = both[side], both[1 - side]
@@ -81,7 +81,7 @@ def _precedes(a: Any, b: Any, reverse: bool) -> Any:
 
 
 def precedes(a: Any, b: Any) -> Any:
-    """`a < b` for keys that are ordered. Unlike that of tuples, it works where Python cannot take over."""
+    """`a < b` for keys that are ordered. Unlike the `<` of tuples, it needs no side exit."""
     if not isinstance(a, (tuple, list)) or type(a) is not type(b) or type(a) not in (tuple, list):
         try:
             return a < b

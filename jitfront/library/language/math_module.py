@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from typing import Any
@@ -11,13 +12,13 @@ import numpy as np
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.ops import ELEMENTWISE
 from jitfront.ir.types import F64, I64
-from jitfront.library.language.numbers import by_python
+from jitfront.library.language.numbers import by_python, left_to_python
 from jitfront.library.language.strict import computed
 from jitfront.library.primitives import ABSENT, guard, require_type
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.materialise import box
-from jitfront.specialise.registry import intrinsic, overload, rule
+from jitfront.specialise.registry import overload, rule
 from jitfront.specialise.values import Abstract, Const, Object, Virtual, make_tuple
 
 _MAY_OVERFLOW = "exp exp2 expm1 sinh cosh".split()
@@ -47,21 +48,17 @@ def _checked(operation: str, overflows: bool, *inputs: float) -> Any:
     return result
 
 
-def _register(name: str) -> None:
-    operation = operation_for(name)
-
-    @rule(getattr(math, name))
-    def call(ctx: Context, *arguments: Abstract) -> Abstract:
-        if len(arguments) != ELEMENTWISE[operation].arity:
-            raise Unsupported(Reason.SIGNATURE("this number of arguments"))
-        inputs = [ctx.call(Const(real), x) for x in arguments]
-        if name in _NEVER_FAIL:
-            return ctx.call(Const(computed), Const(operation), *inputs)
-        return ctx.call(Const(_checked), Const(operation), Const(name in _MAY_OVERFLOW), *inputs)
+def _apply(name: str, ctx: Context, /, *arguments: Abstract) -> Abstract:
+    if len(arguments) != ELEMENTWISE[operation := operation_for(name)].arity:
+        raise Unsupported(Reason.SIGNATURE("this number of arguments"))
+    inputs = [ctx.call(Const(real), x) for x in arguments]
+    if name in _NEVER_FAIL:
+        return ctx.call(Const(computed), Const(operation), *inputs)
+    return ctx.call(Const(_checked), Const(operation), Const(name in _MAY_OVERFLOW), *inputs)
 
 
 for _name in (*_MAY_OVERFLOW, *_HAVE_A_DOMAIN, *_NEVER_FAIL):
-    _register(_name)
+    rule(getattr(math, _name))(functools.partial(_apply, _name))
 
 
 @overload(math.hypot)
@@ -190,24 +187,19 @@ def modf(x: Any, /) -> tuple[float, float]:
 # The rest is left to Python's own C code, for arguments on which that cannot fail.
 
 
-@intrinsic
-def _by_python(ctx: Context, function: Const, *arguments: Abstract) -> Abstract:
-    return by_python(ctx, function.value, F64, *arguments)
-
-
 @overload(math.gamma, leading=(math.gamma, 171.6))
 @overload(math.lgamma, leading=(math.lgamma, 1e300))
 def _away_from_poles(function: Any, largest: float, x: Any, /) -> Any:
     value = real(x)
     guard(1e-300 < abs(value) < largest and (value > 0 or value != np.floor(value)), Reason.OUT_OF_RANGE)
-    return _by_python(function, value)
+    return left_to_python(function, float, value)
 
 
 @overload(math.fsum)
 def fsum(iterable: Any, /) -> Any:
     terms = [real(x) for x in iterable]
     guard(not any(abs(x) > 1e280 for x in terms), Reason.NOT_FINITE)
-    return _by_python(math.fsum, terms)
+    return left_to_python(math.fsum, float, terms)
 
 
 @overload(math.dist)
@@ -215,7 +207,7 @@ def dist(p: Any, q: Any, /) -> Any:
     first, second = [real(x) for x in p], [real(x) for x in q]
     if len(first) != len(second):
         raise ValueError("both points must have the same number of dimensions")
-    return _by_python(math.dist, first, second)
+    return left_to_python(math.dist, float, first, second)
 
 
 @rule(math.frexp)
@@ -230,4 +222,4 @@ def ldexp(x: Any, i: Any, /) -> Any:
     value = real(x)
     if value and math.isfinite(value) and i > 1024 - math.frexp(value)[1]:
         raise OverflowError("math range error")
-    return _by_python(math.ldexp, value, i)
+    return left_to_python(math.ldexp, float, value, i)

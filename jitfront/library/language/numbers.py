@@ -13,7 +13,7 @@ from jitfront.ir import ops
 from jitfront.ir.builder import FALSE, TRUE, Builder, constant, known
 from jitfront.ir.graph import Value
 from jitfront.ir.ranges import ORDERS
-from jitfront.ir.types import BOOL, C128, F64, I64, ScalarType
+from jitfront.ir.types import BOOL, C128, F64, I64, PYTHON_TYPES, ScalarType
 from jitfront.library.arrays.elementwise import like, multiplied, parts_of
 from jitfront.library.arrays.numpy_warnings import warn
 from jitfront.library.language import strict
@@ -21,6 +21,7 @@ from jitfront.specialise.context import Context
 from jitfront.specialise.control import either, unless
 from jitfront.specialise.materialise import box
 from jitfront.specialise.raising import check, check_overflow, fail_with
+from jitfront.specialise.registry import intrinsic
 from jitfront.specialise.side_exits import exit_unless
 from jitfront.specialise.values import NONE, Abstract, Const, Scalar, Virtual, describe, python_number
 
@@ -34,6 +35,12 @@ def by_python(ctx: Context, function: Callable[..., Any], type: ScalarType, *arg
     """The result of a builtin that has no side effect and no Python frame, and cannot fail here."""
     made = box(ctx, Virtual(function, arguments))
     return Scalar(ctx.b.emit(ops.Unbox(made, python=True, writeable=True), type).result, True)
+
+
+@intrinsic
+def left_to_python(ctx: Context, function: Const, cls: Const, *arguments: Abstract) -> Abstract:
+    """`by_python`, for the library's own Python. The result is of the class `cls`."""
+    return by_python(ctx, function.value, PYTHON_TYPES[cls.value], *arguments)
 
 
 def binary(ctx: Context, name: str, left: Scalar, right: Scalar) -> Abstract:

@@ -6,7 +6,6 @@ import functools
 import operator
 from collections.abc import Callable
 from types import FunctionType, MethodType, ModuleType
-from typing import Any
 
 import numpy as np
 
@@ -44,7 +43,6 @@ from jitfront.specialise.values import (
     External,
     Object,
     Scalar,
-    Virtual,
     VirtualContainer,
     as_scalar,
     class_of,
@@ -52,10 +50,13 @@ from jitfront.specialise.values import (
     is_data,
     made_by,
     make_tuple,
+    options_of,
     parts,
     python_number,
     substitute,
 )
+
+_Result = Abstract | TailCall
 
 _ARITHMETIC = {
     **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "floordiv": np.floor_divide},
@@ -149,7 +150,7 @@ def _register_binary(name: str, ufunc: np.ufunc, in_place: bool) -> None:
 
 def _register_unary(name: str, ufunc: np.ufunc) -> None:
     @rule(getattr(operator, name), *([abs] if name == "abs" else []))
-    def apply(ctx: Context, a: Abstract, /) -> Abstract | TailCall:
+    def apply(ctx: Context, a: Abstract, /) -> _Result:
         if (number := as_scalar(a)) and number.python:
             return numbers.unary(ctx, ufunc.__name__, number)
         if number or isinstance(a, Array):
@@ -221,7 +222,7 @@ def not_(ctx: Context, value: Abstract, /) -> Abstract:
 
 @rule(operator.contains)
 def contains(ctx: Context, container: Abstract, value: Abstract, /) -> Abstract:
-    if isinstance(container, Virtual) and container.maker is dict.keys:
+    if made_by(container, dict.keys):
         container = container.items[0]
     if class_of(container) is dict:
         return python_number(containers.has_entry(ctx, container, value))
@@ -255,7 +256,7 @@ def length(ctx: Context, value: Abstract, /) -> Abstract:
     return python_number(iterators.length(ctx, value))
 
 
-def _split_index(ctx: Context, container: Abstract, index: Abstract, then: Callable[[Abstract, Abstract], Any]) -> Any:
+def _split_index(ctx: Context, container: Abstract, index: Abstract, then: Callable[..., _Result]) -> _Result:
     """Like `split`, but it leaves the items of a tuple alone, and joins ints of different classes."""
     if isinstance(container, Array):
         index = substitute(index, lambda part: _one_index(ctx, part))
@@ -266,12 +267,13 @@ def _split_index(ctx: Context, container: Abstract, index: Abstract, then: Calla
     return split(ctx, [index], lambda one: _finish(ctx, then(container, one[0])))
 
 
-def _finish(ctx: Context, result: Abstract | TailCall) -> Abstract:
+def _finish(ctx: Context, result: _Result) -> Abstract:
     return ctx.call(result.function, *result.arguments) if isinstance(result, TailCall) else result
 
 
 def _one_index(ctx: Context, part: Abstract) -> Abstract:
-    options = [as_scalar(option) for option in part.options] if isinstance(part, Choice) else [None]
+    """A choice among signed integers as one int."""
+    options = [as_scalar(option) for option in options_of(part)]
     if not isinstance(part, Choice) or not all(x and x.type.kind == "i" for x in options):
         return part
     merged = as_value(0)
@@ -282,8 +284,8 @@ def _one_index(ctx: Context, part: Abstract) -> Abstract:
 
 
 @rule(operator.getitem, splits=False)
-def get_item(ctx: Context, container: Abstract, index: Abstract, /) -> Abstract | TailCall:
-    def apply(container: Abstract, index: Abstract) -> Abstract | TailCall:
+def get_item(ctx: Context, container: Abstract, index: Abstract, /) -> _Result:
+    def apply(container: Abstract, index: Abstract) -> _Result:
         if isinstance(container, Array):
             return indexing.get_item(ctx, container, index)
         if made_by(container, grids.flat_of):
@@ -298,13 +300,12 @@ def get_item(ctx: Context, container: Abstract, index: Abstract, /) -> Abstract 
             return text.character(ctx, container.value, index)
         return fold(ctx, operator.getitem, [container, index], {}) or _dispatch(ctx, "__getitem__", container, index)
 
-    result: Abstract | TailCall = _split_index(ctx, container, index, apply)
-    return result
+    return _split_index(ctx, container, index, apply)
 
 
 @rule(operator.setitem, splits=False)
-def set_item(ctx: Context, container: Abstract, index: Abstract, value: Abstract, /) -> Abstract | TailCall:
-    def apply(container: Abstract, index: Abstract) -> Abstract | TailCall:
+def set_item(ctx: Context, container: Abstract, index: Abstract, value: Abstract, /) -> _Result:
+    def apply(container: Abstract, index: Abstract) -> _Result:
         if isinstance(container, Array):
             array = container
             return split(ctx, [value], lambda one: indexing.set_item(ctx, array, index, without_enum(one[0])))
@@ -320,8 +321,7 @@ def set_item(ctx: Context, container: Abstract, index: Abstract, value: Abstract
             return _dispatch(ctx, "__setitem__", container, index, value)
         return NONE
 
-    result: Abstract | TailCall = _split_index(ctx, container, index, apply)
-    return result
+    return _split_index(ctx, container, index, apply)
 
 
 @rule(operator.delitem)

@@ -107,27 +107,20 @@ def _best(reverse: bool, /, n: Any, iterable: Any, key: Any = None) -> Any:
     return sorted(iterable, key=key, reverse=reverse)[:n]
 
 
-def _boundary(a: Any, lo: Any, hi: Any, is_before: Any) -> int:
+@overload(bisect.bisect_left, leading=(False,))
+@overload(bisect.bisect_right, leading=(True,))
+def _bisect(right: bool, /, a: Any, x: Any, lo: Any = 0, hi: Any = None) -> int:
     if isinstance(a, dict):
         unsupported(Reason.ARGUMENT_TYPE, "a dict")
     low, high = operator.index(lo), len(a) if hi is None else operator.index(hi)
     guard((low >= 0) & (high >= 0), Reason.OUT_OF_RANGE)
     while low < high:
         middle = (low + high) // 2
-        low, high = (middle + 1, high) if is_before(a[middle]) else (low, middle)
+        is_before = not x < a[middle] if right else a[middle] < x
+        low, high = (middle + 1, high) if is_before else (low, middle)
     return low
-
-
-@overload(bisect.bisect_left)
-def bisect_left(a: Any, x: Any, lo: Any = 0, hi: Any = None) -> int:
-    return _boundary(a, lo, hi, lambda item: item < x)
-
-
-@overload(bisect.bisect_right)
-def bisect_right(a: Any, x: Any, lo: Any = 0, hi: Any = None) -> int:
-    return _boundary(a, lo, hi, lambda item: not x < item)
 
 
 @overload(bisect.insort_right)
 def insort(a: Any, x: Any) -> None:
-    a.insert(bisect_right(a, x), x)
+    a.insert(bisect.bisect_right(a, x), x)

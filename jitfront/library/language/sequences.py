@@ -16,7 +16,7 @@ from jitfront.ir.types import MAX_SIZE
 from jitfront.library.arrays.indexing import checked_index, slice_range
 from jitfront.library.arrays.operands import fixed_items, integer, is_sequence
 from jitfront.library.language.identity import comparing_floats
-from jitfront.library.primitives import first_items, guard, require_type
+from jitfront.library.primitives import first_items, guard, require_class, require_type, upto
 from jitfront.specialise import containers, externals, iterators
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
@@ -71,23 +71,18 @@ def range_(ctx: Context, first: Abstract, second: Abstract | None = None, third:
     return Virtual(range, tuple(map(python_number, bounds)))
 
 
-def _require_list(value: Abstract) -> None:
-    if class_of(value) is not list:
-        raise Unsupported(Reason.IN_PLACE_OF(value, "a list"))
-
-
 def _place(ctx: Context, sequence: Abstract, index: Abstract) -> Value:
     message = f"{describe(sequence)} index out of range"
     return checked_index(ctx, integer(ctx, index), iterators.length(ctx, sequence), message)
 
 
 def get_item(ctx: Context, sequence: Abstract, index: Abstract) -> Abstract:
-    if not isinstance(index, Virtual) or index.maker is not slice:
+    if not made_by(index, slice):
         return iterators.item(ctx, sequence, _place(ctx, sequence, index))
     b = ctx.b
     start, step, count = slice_range(ctx, index, iterators.length(ctx, sequence))
-    if isinstance(sequence, Virtual) and sequence.maker is range:
-        return _sliced_range(ctx, sequence, index)
+    if made_by(sequence, range):
+        return ctx.call(Const(_sliced_range), sequence, index)
     if class_of(sequence) is not list:
         return make_tuple(fixed_items(ctx, sequence, "a tuple")[ctx.constant(index, "a slice of a tuple")])
     if isinstance(sequence, VirtualContainer) and is_data(index):
@@ -96,13 +91,8 @@ def get_item(ctx: Context, sequence: Abstract, index: Abstract) -> Abstract:
     return ctx.call(Const(_sliced), sequence, *map(python_number, (start, step, count)))
 
 
-def _sliced_range(ctx: Context, whole: Virtual, index: Virtual) -> Abstract:
-    size = python_number(iterators.length(ctx, whole))
-    return ctx.call(Const(_range_between), whole, ctx.call(Const(slice.indices), index, size))
-
-
-def _range_between(whole: range, indices: tuple[int, int, int]) -> range:
-    start, stop, step = indices
+def _sliced_range(whole: range, bounds: slice) -> range:
+    start, stop, step = bounds.indices(len(whole))
     return range(whole.start + start * whole.step, whole.start + stop * whole.step, step * whole.step)
 
 
@@ -150,26 +140,27 @@ def _replace_slice(items: Any, bounds: slice, iterable: Any) -> None:
 
 @rule(list.append, splits=1)
 def append(ctx: Context, sequence: Abstract, value: Abstract, /) -> None:
-    _require_list(sequence)
+    require_class(sequence, list)
     containers.append(ctx, sequence, value)
 
 
 @intrinsic
 def truncate(ctx: Context, sequence: Abstract, count: Abstract) -> None:
-    _require_list(sequence)
+    require_class(sequence, list)
     containers.truncate(ctx, sequence, integer(ctx, count))
 
 
 @rule(list.extend, splits=1)
 def extend(ctx: Context, sequence: Abstract, iterable: Abstract, /) -> Abstract:
-    _require_list(sequence)
+    require_class(sequence, list)
     if isinstance(sequence, VirtualContainer) and (items := containers.known_items(ctx, iterable)) is not None:
         containers.set_items(ctx, sequence, [*ctx.content(sequence).items, *items])
         return NONE
     if isinstance(sequence, External) and isinstance(iterable, External) and is_sequence(iterable):
         iterable = ctx.call(Const(list), iterable)  # reading may take a side exit, so it comes before any write
     if (count := _length_hint(ctx, iterable)) is not None:
-        containers.reserve(ctx, sequence, ctx.b.add(containers.length(ctx, sequence), _at_most_huge(ctx, count)))
+        length = containers.length(ctx, sequence)
+        containers.reserve(ctx, sequence, ctx.b.add(length, ctx.b.apply("minimum", count, MAX_SIZE)))  # so no overflow
     return ctx.call(Const(_extend), sequence, iterable)
 
 
@@ -179,11 +170,6 @@ def _length_hint(ctx: Context, iterable: Abstract) -> Value | None:
         return iterators.length(ctx, iterable)
     at = ctx.content(iterable) if isinstance(iterable, VirtualContainer) else NONE
     return iterators.remaining(ctx, at) if made_by(at, iterators.forwards, iterators.backwards) else None
-
-
-def _at_most_huge(ctx: Context, count: Value) -> Value:
-    """No memory holds this many items, and arithmetic on the number does not overflow."""
-    return ctx.b.apply("minimum", count, MAX_SIZE)
 
 
 @intrinsic
@@ -221,7 +207,7 @@ def clear(items: Any, /) -> None:
 def _done_by_python(ctx: Context, method: Const, items: Abstract, *arguments: Abstract) -> Abstract:
     """Python's own list moves its items itself. False for any other."""
     if isinstance(items, External):
-        _require_list(items)
+        require_class(items, list)
         change = externals.store if method.value is list.insert else externals.write
         change(ctx, method.value, (items, *arguments), ANY_INDEX, LENGTH)
     return Const(isinstance(items, External))
@@ -302,7 +288,7 @@ def unpack_starred(iterable: Any, before: int, after: int) -> Any:
     items = list(iterable)
     if len(items) < before + after:
         raise ValueError(f"not enough values to unpack (expected at least {before + after}, got {len(items)})")
-    first, last = [items[k] for k in tuple(range(before))], [items[k] for k in tuple(range(-after, 0))]
+    first, last = [items[k] for k in upto(before)], [items[k] for k in tuple(range(-after, 0))]
     return (*first, items[before : len(items) - after], *last)
 
 

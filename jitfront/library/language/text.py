@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import sys
 from typing import Any
@@ -41,21 +42,19 @@ from jitfront.specialise.values import (
 _MAX_ALPHABET = 8  # as many as a choice has options
 
 
-def _register_text(function: Any) -> None:
-    @rule(function, splits=False)
-    def text(ctx: Context, *arguments: Abstract) -> Abstract:
-        """Text is only built where Python comes to need it, so nothing in it may change before then."""
-        if not about_to_raise(ctx):
-            for argument in arguments:
-                if not (is_data(argument) or as_scalar(argument) or class_of(argument) is str):
-                    raise Unsupported(Reason.OPERAND(argument))
-            if not all(map(is_data, arguments[1:])) and function is not protocol.join_strings:
-                raise Unsupported(Reason.TEXT("a format that is not known when compiling"))
-        if function is not protocol.join_strings:
-            _try_out(ctx, function, arguments)
-        elif all(map(is_data, arguments)):
-            return Const(function(*map(concrete, arguments)))
-        return Virtual(function, arguments)
+def _text(function: Any, ctx: Context, /, *arguments: Abstract) -> Abstract:
+    """Text is only built where Python comes to need it, so nothing in it may change before then."""
+    if not about_to_raise(ctx):
+        for argument in arguments:
+            if not (is_data(argument) or as_scalar(argument) or class_of(argument) is str):
+                raise Unsupported(Reason.OPERAND(argument))
+        if not all(map(is_data, arguments[1:])) and function is not protocol.join_strings:
+            raise Unsupported(Reason.TEXT("a format that is not known when compiling"))
+    if function is not protocol.join_strings:
+        _try_out(ctx, function, arguments)
+    elif all(map(is_data, arguments)):
+        return Const(function(*map(concrete, arguments)))
+    return Virtual(function, arguments)
 
 
 def _try_out(ctx: Context, function: Any, arguments: tuple[Abstract, ...]) -> None:
@@ -83,7 +82,7 @@ def _example(value: Abstract) -> Abstract | None:
 
 
 for _function in (format, str, repr, ascii, protocol.join_strings):
-    _register_text(_function)
+    rule(_function, splits=False)(functools.partial(_text, _function))
 
 
 def message(ctx: Context, function: Any, *arguments: Abstract) -> Abstract:
@@ -96,7 +95,7 @@ def message(ctx: Context, function: Any, *arguments: Abstract) -> Abstract:
         except (TypeError, ValueError, LookupError, AttributeError, OverflowError) as error:
             raise Unsupported(Reason.TEXT(f"a message that may fail to build ({error})")) from None
         _require_formattable(ctx, function, arguments)
-    return Virtual(str, (Virtual(function, arguments),))  # `str` tells its class
+    return Virtual(str, (Virtual(function, arguments),))  # the outer call makes its class known
 
 
 def _require_formattable(ctx: Context, function: Any, arguments: tuple[Abstract, ...]) -> None:
