@@ -10,19 +10,19 @@ from typing import Any, NamedTuple
 
 from jitfront.frontend import protocol
 from jitfront.frontend.cfg import (
-    Block,
+    BasicBlock,
     Branch,
+    Goto,
     Handler,
     Immediate,
     Instruction,
-    Jump,
     Next,
     Opcode,
     Operand,
-    Raise,
     Register,
-    Return,
+    ReturnValue,
     Terminator,
+    Throw,
 )
 from jitfront.frontend.simplify import simplify
 
@@ -52,13 +52,13 @@ class CFGBuilder:
     def __init__(self, code: CodeType) -> None:
         self.line = code.co_firstlineno
         self.handler: Handler | None = None
-        self._blocks: list[Block] = []
+        self._blocks: list[BasicBlock] = []
         self._numbers = itertools.count()
         self._bools: set[Operand] = set()
         self._scoped: dict[Register, Handler | None] = {}
         self.current = self.new_block()
 
-    def finish(self) -> list[Block]:
+    def finish(self) -> list[BasicBlock]:
         return simplify(self._blocks)
 
     def temporary(self) -> Register:
@@ -83,13 +83,13 @@ class CFGBuilder:
     # Control
 
     def new_block(self) -> int:
-        self._blocks.append(Block([], Return(NONE, self.line)))
+        self._blocks.append(BasicBlock([], ReturnValue(NONE, self.line)))
         return len(self._blocks) - 1
 
     def new_handler(self) -> Handler:
         return Handler(self.new_block(), self.temporary())
 
-    def _open_block(self) -> Block:
+    def _open_block(self) -> BasicBlock:
         """The block to append to: a new one if the handler has changed."""
         block = self._blocks[self.current]
         if block.instructions and block.handler != self.handler:
@@ -100,12 +100,12 @@ class CFGBuilder:
 
     def terminate(self, terminator: Terminator) -> None:
         """Until `current` is set again, whatever is emitted is unreachable."""
-        block = self._blocks[self.current] if isinstance(terminator, Jump) else self._open_block()
+        block = self._blocks[self.current] if isinstance(terminator, Goto) else self._open_block()
         block.terminator = terminator
         self.current = self.new_block()
 
     def jump(self, block: int) -> None:
-        self.terminate(Jump(block, self.line))
+        self.terminate(Goto(block, self.line))
 
     def fall_into(self, block: int) -> None:
         self.jump(block)
@@ -130,7 +130,7 @@ class CFGBuilder:
 
     def reraise(self, error: Operand) -> None:
         self.effect(protocol.reraise, error)
-        self.terminate(Raise((error,), self.line))
+        self.terminate(Throw((error,), self.line))
 
     # Values
 

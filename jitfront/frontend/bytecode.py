@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 import operator
 from collections.abc import Callable
-from dataclasses import field
+from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -13,18 +13,17 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.frontend.builder import NONE, UNBOUND, CFGBuilder, Variable
 from jitfront.frontend.cfg import (
-    Block,
+    BasicBlock,
     Handler,
     Immediate,
     Operand,
-    Raise,
     Register,
-    Return,
+    ReturnValue,
+    Throw,
     Unreadable,
     parameter_names,
 )
 from jitfront.frontend.versions import Catch, Decoded, decode
-from jitfront.ir.records import dataclass
 
 _REASONS = {
     "LOAD_BUILD_CLASS": Reason.CLASS_DEFINITION(),
@@ -66,7 +65,7 @@ class _Arrival(NamedTuple):
     line: int
 
 
-def read_bytecode(code: CodeType) -> list[Block]:
+def read_bytecode(code: CodeType) -> list[BasicBlock]:
     return _Reader(code).read()
 
 
@@ -94,7 +93,7 @@ class _Reader:
         self.started: dict[int, tuple[int, list[Operand]]] = {}
         self.handlers: dict[int, tuple[Handler, list[Operand]]] = {}
 
-    def read(self) -> list[Block]:
+    def read(self) -> list[BasicBlock]:
         for variable in self.variables:
             if variable.is_free:
                 self.out.emit("free_cell", variable.register, name=variable.name)
@@ -374,7 +373,7 @@ class _Reader:
         self.stack.append(item)
 
     def op_return_value(self) -> None:
-        self.out.terminate(Return(self.stack.pop(), self.out.line))
+        self.out.terminate(ReturnValue(self.stack.pop(), self.out.line))
         self.reachable = False
 
     def op_raise_varargs(self, count: int) -> None:
@@ -382,7 +381,7 @@ class _Reader:
         match operands:
             case [Immediate(value)] if value is AssertionError:  # An `assert` with no message.
                 operands = [self.out.call(AssertionError)]
-        self.out.terminate(Raise(tuple(operands), self.out.line))
+        self.out.terminate(Throw(tuple(operands), self.out.line))
         self.reachable = False
 
     def op_reraise(self) -> None:

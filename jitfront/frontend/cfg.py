@@ -8,12 +8,11 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from types import CodeType
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from jitfront.diagnostics.reasons import Diagnostic, Refusal
-from jitfront.ir.records import dataclass
 
 
 class Unreadable(Refusal):
@@ -45,8 +44,7 @@ Opcode = Literal[
 ]
 
 
-@dataclass(frozen=True, eq=False)
-class Instruction:
+class Instruction(NamedTuple):
     """Only `move` and `load_local` may read a register that is unbound."""
 
     opcode: Opcode
@@ -57,14 +55,12 @@ class Instruction:
     keywords: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, eq=False)
-class Jump:
+class Goto(NamedTuple):
     block: int
     line: int
 
 
-@dataclass(frozen=True, eq=False)
-class Branch:
+class Branch(NamedTuple):
     """`condition` is exactly a `bool`: a call of `operator.truth`, `is_` or the like comes first."""
 
     condition: Operand
@@ -73,8 +69,7 @@ class Branch:
     line: int
 
 
-@dataclass(frozen=True, eq=False)
-class Next:
+class Next(NamedTuple):
     """The head of a `for` loop, alone in its block. Nothing else reads or writes `iterator` inside the loop."""
 
     iterator: Register
@@ -84,21 +79,19 @@ class Next:
     line: int
 
 
-@dataclass(frozen=True, eq=False)
-class Return:
+class ReturnValue(NamedTuple):
     value: Operand
     line: int
 
 
-@dataclass(frozen=True, eq=False)
-class Raise:
+class Throw(NamedTuple):
     """`raise`, `raise exception` or `raise exception from cause`."""
 
     operands: tuple[Operand, ...]
     line: int
 
 
-Terminator = Jump | Branch | Next | Return | Raise
+Terminator = Goto | Branch | Next | ReturnValue | Throw
 
 
 @dataclass(frozen=True)
@@ -110,7 +103,7 @@ class Handler:
 
 
 @dataclass(eq=False)
-class Block:
+class BasicBlock:
     instructions: list[Instruction]
     terminator: Terminator
     handler: Handler | None = None
@@ -125,12 +118,12 @@ class CFG:
 
     code: CodeType
     origin: Literal["source", "bytecode"]
-    blocks: list[Block] = field(default_factory=list)
+    blocks: list[BasicBlock] = field(default_factory=list)
 
 
 def successors(terminator: Terminator) -> tuple[int, ...]:
     match terminator:
-        case Jump():
+        case Goto():
             return (terminator.block,)
         case Branch():
             return terminator.if_true, terminator.if_false
@@ -142,23 +135,23 @@ def successors(terminator: Terminator) -> tuple[int, ...]:
 def registers_read(step: Instruction | Terminator) -> list[Register]:
     operands: tuple[Operand, ...] = ()
     match step:
-        case Instruction() | Raise():
+        case Instruction() | Throw():
             operands = step.operands
         case Branch():
             operands = (step.condition,)
         case Next():
             operands = (step.iterator,)
-        case Return():
+        case ReturnValue():
             operands = (step.value,)
     return [operand for operand in operands if isinstance(operand, str)]
 
 
-def exits(block: Block) -> tuple[int, ...]:
+def exits(block: BasicBlock) -> tuple[int, ...]:
     """Where control can go next, by an exception too."""
     return successors(block.terminator) + ((block.handler.block,) if block.handler else ())
 
 
-def reverse_postorder(blocks: Sequence[Block], start: int) -> list[int]:
+def reverse_postorder(blocks: Sequence[BasicBlock], start: int) -> list[int]:
     order, seen = [], {start}
     path = [(start, list(exits(blocks[start])))]
     while path:
@@ -172,7 +165,7 @@ def reverse_postorder(blocks: Sequence[Block], start: int) -> list[int]:
     return order[::-1]
 
 
-def predecessors(blocks: Sequence[Block]) -> list[list[int]]:
+def predecessors(blocks: Sequence[BasicBlock]) -> list[list[int]]:
     sources: list[list[int]] = [[] for _ in blocks]
     for number, block in enumerate(blocks):
         for following in exits(block):

@@ -18,14 +18,14 @@ from typing import NamedTuple
 from jitfront.frontend import protocol
 from jitfront.frontend.cfg import (
     CFG,
-    Block,
+    BasicBlock,
     Branch,
+    Goto,
     Instruction,
-    Jump,
     Next,
-    Raise,
     Register,
-    Return,
+    ReturnValue,
+    Throw,
     exits,
     reverse_postorder,
     successors,
@@ -77,7 +77,7 @@ def _repeat(condition: ast.expr, body: list[ast.stmt]) -> ast.stmt:
 
 
 class _Generator:
-    def __init__(self, cfg: CFG, entry: Block, live: list[list[Live]]) -> None:
+    def __init__(self, cfg: CFG, entry: BasicBlock, live: list[list[Live]]) -> None:
         self.code, self.names = cfg.code, NameTable(cfg)
         self.blocks = [*cfg.blocks, entry]
         self.order = reverse_postorder(self.blocks, _ENTRY)
@@ -134,7 +134,7 @@ class _Generator:
             return self.go(target, writer.held, depth + 1, end.line)
 
         match end:
-            case Jump():
+            case Goto():
                 writer.write(end.line, *go(end.block))
             case Branch():
                 (condition,) = writer.take([end.condition], afterwards)
@@ -147,9 +147,9 @@ class _Generator:
                 writer.held.add(end.target)
                 test = ast.If(compare(load(target), ast.Is, nothing), done, go(end.body))
                 writer.write(end.line, assign(target, advance), test)
-            case Return():
+            case ReturnValue():
                 writer.write(end.line, ast.Return(*writer.take([end.value], afterwards)))
-            case Raise():
+            case Throw():
                 writer.write(end.line, ast.Raise(*writer.take(end.operands, afterwards)))
         return writer.body
 

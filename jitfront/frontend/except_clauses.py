@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 
 from jitfront.frontend import protocol
-from jitfront.frontend.cfg import CFG, Branch, Handler, Immediate, Jump, Operand
+from jitfront.frontend.cfg import CFG, Branch, Goto, Handler, Immediate, Operand
 
 _BOOKKEEPING = (protocol.push_exception, protocol.pop_exception, protocol.build_tuple)
 _OWN_FAULTS = (ArithmeticError, AssertionError, AttributeError, LookupError, StopIteration, TypeError, ValueError)
@@ -41,7 +41,7 @@ def is_narrow(cfg: CFG, handler: Handler | None, any_class: bool = False) -> boo
                     return False
         if tested and isinstance(block.terminator, Branch):
             block, names = cfg.blocks[block.terminator.if_false], {}
-        elif isinstance(block.terminator, Jump):
+        elif isinstance(block.terminator, Goto):
             block = cfg.blocks[block.terminator.block]
         else:
             break

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from jitfront.frontend.cfg import CFG, Block, Next, Register, predecessors, registers_read, successors
+from jitfront.frontend.cfg import CFG, BasicBlock, Next, Register, predecessors, registers_read, successors
 
 Live = frozenset[Register]
 
@@ -20,7 +20,7 @@ def live_registers(cfg: CFG) -> list[list[Live]]:
     return live
 
 
-def _live_in(block: Block, live: list[list[Live]]) -> list[Live]:
+def _live_in(block: BasicBlock, live: list[list[Live]]) -> list[Live]:
     end = block.terminator
     on_error = live[block.handler.block][0] - {block.handler.target} if block.handler else frozenset()
     if isinstance(end, Next):

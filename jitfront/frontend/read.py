@@ -5,16 +5,16 @@ from __future__ import annotations
 import inspect
 import weakref
 from collections.abc import Iterator
+from dataclasses import dataclass
 from types import CodeType
 from typing import Any, Literal
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.frontend.bytecode import read_bytecode
-from jitfront.frontend.cfg import CFG, Block, Immediate, Operand, Unreadable
+from jitfront.frontend.cfg import CFG, BasicBlock, Immediate, Operand, Unreadable
 from jitfront.frontend.find_source import find_definition
 from jitfront.frontend.source_statements import read_source
-from jitfront.ir.records import dataclass
 
 Mode = Literal["PSJit", "PIJit"]
 
@@ -30,7 +30,7 @@ class _Reading:
     """What is kept for as long as a code object lives. A `CFG` would keep its code alive, so that is held weakly."""
 
     origin: Literal["source", "bytecode"]
-    blocks: list[Block]
+    blocks: list[BasicBlock]
     cfg: weakref.ref[CFG] | None = None
 
 
@@ -67,7 +67,7 @@ def _read(code: CodeType, mode: Mode, namespace: dict[str, Any] | None) -> _Read
     return reading
 
 
-def _from_source(code: CodeType, namespace: dict[str, Any] | None) -> list[Block] | None:
+def _from_source(code: CodeType, namespace: dict[str, Any] | None) -> list[BasicBlock] | None:
     try:
         definition = find_definition(code, namespace)
         return read_source(code, definition) if definition else None
@@ -75,7 +75,7 @@ def _from_source(code: CodeType, namespace: dict[str, Any] | None) -> list[Block
         return None  # Bytecode has no nesting, and says some things, such as a `match` on constants, more simply.
 
 
-def _frame_inspections(blocks: list[Block]) -> Iterator[tuple[str, int]]:
+def _frame_inspections(blocks: list[BasicBlock]) -> Iterator[tuple[str, int]]:
     names: dict[Operand | None, str] = {}
     for block in blocks:
         for instruction in block.instructions:

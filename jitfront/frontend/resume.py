@@ -7,6 +7,7 @@ import functools
 import sys
 import weakref
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from types import CodeType, FunctionType, TracebackType
 from typing import Any
 
@@ -14,7 +15,6 @@ from jitfront.frontend import protocol
 from jitfront.frontend.cfg import CFG
 from jitfront.frontend.continuation import Continuation, generate
 from jitfront.frontend.syntax import call, compile_function, define, item, load, placed_at
-from jitfront.ir.records import dataclass
 
 
 @dataclass

@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend.cfg import (
-    Block,
+    BasicBlock,
     Branch,
+    Goto,
     Handler,
-    Jump,
     Next,
     Unreadable,
     exits,
@@ -20,7 +20,7 @@ from jitfront.frontend.cfg import (
 )
 
 
-def simplify(blocks: list[Block]) -> list[Block]:
+def simplify(blocks: list[BasicBlock]) -> list[BasicBlock]:
     """Drops empty and unreachable blocks, joins straight lines, and numbers the rest in reverse postorder."""
     for block in blocks:
         _retarget(block, lambda number: _skip_empty(blocks, number))
@@ -33,34 +33,34 @@ def simplify(blocks: list[Block]) -> list[Block]:
     return blocks
 
 
-def _retarget(block: Block, new: Callable[[int], int]) -> None:
+def _retarget(block: BasicBlock, new: Callable[[int], int]) -> None:
     match end := block.terminator:
-        case Jump():
-            block.terminator = Jump(new(end.block), end.line)
+        case Goto():
+            block.terminator = Goto(new(end.block), end.line)
         case Branch():
             yes, no = new(end.if_true), new(end.if_false)
-            block.terminator = Jump(yes, end.line) if yes == no else Branch(end.condition, yes, no, end.line)
+            block.terminator = Goto(yes, end.line) if yes == no else Branch(end.condition, yes, no, end.line)
         case Next():
             block.terminator = Next(end.iterator, end.target, new(end.body), new(end.done), end.line)
     if block.handler:
         block.handler = Handler(new(block.handler.block), block.handler.target)
 
 
-def _skip_empty(blocks: list[Block], number: int) -> int:
+def _skip_empty(blocks: list[BasicBlock], number: int) -> int:
     seen = set()
-    while not blocks[number].instructions and isinstance(end := blocks[number].terminator, Jump) and number not in seen:
+    while not blocks[number].instructions and isinstance(end := blocks[number].terminator, Goto) and number not in seen:
         seen.add(number)
         number = end.block
     return number
 
 
-def _join_straight_lines(blocks: list[Block]) -> None:
+def _join_straight_lines(blocks: list[BasicBlock]) -> None:
     order = reverse_postorder(blocks, 0)
     entries = Counter(following for number in order for following in exits(blocks[number]))
     joined = set()
     for number in order:
         block = blocks[number]
-        while number not in joined and isinstance(end := block.terminator, Jump) and entries[end.block] == 1:
+        while number not in joined and isinstance(end := block.terminator, Goto) and entries[end.block] == 1:
             following = blocks[end.block]
             if following.handler != block.handler or isinstance(following.terminator, Next):
                 break
@@ -69,7 +69,7 @@ def _join_straight_lines(blocks: list[Block]) -> None:
             joined.add(end.block)
 
 
-def _require_reducible(blocks: list[Block]) -> None:
+def _require_reducible(blocks: list[BasicBlock]) -> None:
     sources = predecessors(blocks)
     for head, block in enumerate(blocks):
         if any(member < head for member in natural_loop(sources, head)):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.frontend.builder import NONE
-from jitfront.frontend.cfg import Block, Handler, Immediate, Jump, Operand, Raise, Return, Unreadable
+from jitfront.frontend.cfg import BasicBlock, Goto, Handler, Immediate, Operand, ReturnValue, Throw, Unreadable
 from jitfront.frontend.find_source import Def, SourceNode
 from jitfront.frontend.source_expressions import ExpressionReader
 from jitfront.frontend.syntax import IN_PLACE
@@ -32,7 +32,7 @@ class _Cleanup(NamedTuple):
     handler: Handler | None
 
 
-def read_source(code: CodeType, definition: SourceNode) -> list[Block]:
+def read_source(code: CodeType, definition: SourceNode) -> list[BasicBlock]:
     reader, result = _StatementReader(code, definition), None
     out = reader.out
     match node := definition.node:
@@ -43,7 +43,7 @@ def read_source(code: CodeType, definition: SourceNode) -> list[Block]:
         case ast.GeneratorExp():
             with reader.loops(node.generators, out.load(reader.scope.variable(".0"))):
                 out.effect(protocol.yield_value, reader.value(node.elt))
-    out.terminate(Return(reader.value(result), out.line))
+    out.terminate(ReturnValue(reader.value(result), out.line))
     return out.finish()
 
 
@@ -82,9 +82,9 @@ class _StatementReader(ExpressionReader):
             case ast.Break() | ast.Continue():
                 self.leave_iteration(isinstance(node, ast.Break))
             case ast.Return():
-                self.leave(0, Return(self.value(node.value), node.lineno))
+                self.leave(0, ReturnValue(self.value(node.value), node.lineno))
             case ast.Raise():
-                out.terminate(Raise(tuple(self.value(part) for part in (node.exc, node.cause) if part), node.lineno))
+                out.terminate(Throw(tuple(self.value(part) for part in (node.exc, node.cause) if part), node.lineno))
             case ast.Assert() if __debug__:
                 self.assertion(node)
             case ast.Delete():
@@ -135,7 +135,7 @@ class _StatementReader(ExpressionReader):
         self.test(node.test, holds, fails)
         out.current = fails
         error = out.call(AssertionError, *([self.value(node.msg)] if node.msg else []))
-        out.terminate(Raise((error,), node.lineno))
+        out.terminate(Throw((error,), node.lineno))
         out.current = holds
 
     def import_modules(self, node: ast.Import) -> None:
@@ -214,9 +214,9 @@ class _StatementReader(ExpressionReader):
 
     def leave_iteration(self, is_break: bool) -> None:
         depth, loop = [(depth, each) for depth, each in enumerate(self.enclosing) if isinstance(each, _Loop)][-1]
-        self.leave(depth if is_break else depth + 1, Jump(loop.after if is_break else loop.head, self.out.line))
+        self.leave(depth if is_break else depth + 1, Goto(loop.after if is_break else loop.head, self.out.line))
 
-    def leave(self, depth: int, terminator: Jump | Return) -> None:
+    def leave(self, depth: int, terminator: Goto | ReturnValue) -> None:
         """Cleans up all but the outermost `depth` enclosing constructs, and then ends the block."""
         enclosing, handler = self.enclosing, self.out.handler
         self.enclosing = list(enclosing)

@@ -54,6 +54,7 @@ from jitfront.specialise.values import (
     lift,
     parts,
     python_number,
+    refs_held,
     tuple_items,
 )
 
@@ -180,17 +181,14 @@ def _pick(ctx: Context, sequence: Abstract, items: Sequence[Abstract], index: Va
     return Scalar(value, numbers[0].python)
 
 
-def make_native(ctx: Context, sequence: VirtualContainer) -> NoReturn:
-    devirtualise(ctx, sequence, ctx.content(sequence).items)
-    restart_for(ctx, sequence.site)
+def make_native(ctx: Context, *refs: VirtualContainer) -> NoReturn:
+    devirtualise(ctx, [(ref, ctx.content(ref).items) for ref in refs])
 
 
 def _row(ctx: Context, rows: NativeList, value: Abstract) -> list[Value]:
     """The fields for `value`, once the list's template covers it."""
-    if inner := [part for part in parts(value) if isinstance(part, VirtualContainer)]:
-        for ref in inner:
-            devirtualise(ctx, ref, ctx.content(ref).items)
-        restart_for(ctx, *(ref.site for ref in inner))
+    if inner := refs_held([value]):
+        make_native(ctx, *inner)
     if any(isinstance(part, NativeList) and part.site == rows.site for part in parts(value)):
         ctx.escape([rows])
     template = ctx.decisions.list_items[rows.site]

@@ -6,7 +6,7 @@ import enum
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import field
+from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any, NamedTuple, NoReturn
 
@@ -15,7 +15,6 @@ from jitfront.ir import ops
 from jitfront.ir.arrays import underlying
 from jitfront.ir.builder import Scope
 from jitfront.ir.graph import Constant, Graph, Location, Op, Region, Value
-from jitfront.ir.records import dataclass
 from jitfront.specialise.aborts import Restart, Unsupported
 from jitfront.specialise.builders import BodyBuilder, CheckingBuilder, Checks, EntryBuilder
 from jitfront.specialise.decisions import Decisions, Verdict
@@ -97,7 +96,7 @@ class Summary(NamedTuple):
     runs_python: bool
 
 
-class Read(NamedTuple):
+class Watched(NamedTuple):
     """Something that the code reads from an external object, and has taken from the function's entry."""
 
     kind: str  # as for the operation `read`, or "length"
@@ -155,7 +154,7 @@ class Context:
         self.learning = False  # whether the code reports the types of objects when it runs
         self.read_from_bytecode: set[str] = set()
         self.reached: dict[Location, CodeType] = {}
-        self.watched: list[Read | Stop] = []  # in the order of the code
+        self.watched: list[Watched | Stop] = []  # in the order of the code
         self.holds_finalisers = False  # whether it has read an instance of a class with a `__del__`
         self.outlines: list[Outlined] = []
         self.open_outlines: tuple[Outlined, ...] = ()  # those being built, outermost first

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Hashable, Set
-from dataclasses import field
+from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any, TypeVar
 
 from jitfront.ir.graph import Location
-from jitfront.ir.records import dataclass
 from jitfront.specialise.aborts import Restart
 from jitfront.specialise.sources import Source
 from jitfront.specialise.values import Abstract, Site

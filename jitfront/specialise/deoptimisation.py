@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Any
 
 from jitfront.frontend.cfg import CFG
 from jitfront.frontend.resume import Frame, resume, resume_stacks
-from jitfront.ir.records import dataclass
 from jitfront.specialise.handlers import OpenBlock
 
 

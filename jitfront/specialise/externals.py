@@ -24,7 +24,7 @@ from jitfront.ir.types import MAX_SIZE
 from jitfront.mutability import has_dynamic_length
 from jitfront.specialise import registry
 from jitfront.specialise.aborts import Restart
-from jitfront.specialise.context import FINALISERS, Context, Read
+from jitfront.specialise.context import FINALISERS, Context, Watched
 from jitfront.specialise.control import unless
 from jitfront.specialise.entry_guards import observe, observe_length, pin
 from jitfront.specialise.guards import Guard
@@ -128,7 +128,7 @@ def _watched(
     is_code = in_namespace and (callable(example) or isinstance(example, ModuleType))
     is_fixed = isinstance(holder.example, tuple) or (kind == "attribute" and type(holder.example) is FunctionType)
     if not (is_code or is_fixed or _is_standard_module(holder)):
-        ctx.watched.append(Read(kind, holder.value, _key_operand(kind, key), found))
+        ctx.watched.append(Watched(kind, holder.value, _key_operand(kind, key), found))
     return found, value
 
 
@@ -141,7 +141,7 @@ def watch_length(ctx: Context, holder: External) -> None:
     if type(holder.example) is not tuple:
         memo = ("watched length", holder.value)
         length = ctx.entry.recall(memo) or ctx.entry.remember(memo, length_of(ctx.entry, holder.value))
-        ctx.watched.append(Read("length", holder.value, reference(None), length))
+        ctx.watched.append(Watched("length", holder.value, reference(None), length))
 
 
 def _at_entry(
@@ -233,7 +233,7 @@ def guard_class(ctx: Context, cls: type, name: str) -> Any:
     if ctx.policy.frozen is None and not registry.is_standard(cls.__module__):
         rely_on(ctx, holder, name, holds, guard)
         if is_data(Const(held)) and not callable(held):
-            ctx.watched.append(Read("class", holder.value, reference(name), reference(held)))
+            ctx.watched.append(Watched("class", holder.value, reference(name), reference(held)))
     return held
 
 

@@ -6,13 +6,13 @@ the block holds a `Virtual` of an `OpenBlock`, and Python is told only if it tak
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from jitfront.frontend import protocol
-from jitfront.frontend.cfg import CFG, Handler, Immediate, Jump
-from jitfront.ir.records import dataclass
+from jitfront.frontend.cfg import CFG, Goto, Handler, Immediate
 from jitfront.specialise.context import Context
 from jitfront.specialise.state import Heap, Position, Registers
 from jitfront.specialise.values import (
@@ -134,7 +134,7 @@ def _exit_method(cfg: CFG, handler: Handler) -> str:
                     pass
                 case _ if instruction.opcode != "move":
                     return ""
-        if not isinstance(block.terminator, Jump):
+        if not isinstance(block.terminator, Goto):
             break
         block = cfg.blocks[block.terminator.block]
     return ""

@@ -13,7 +13,7 @@ from types import CodeType
 from typing import NoReturn
 
 from jitfront.diagnostics.reasons import Reason
-from jitfront.frontend.cfg import Branch, Jump, Next, Raise, Return
+from jitfront.frontend.cfg import Branch, Goto, Next, ReturnValue, Throw
 from jitfront.frontend.structure import Assignment
 from jitfront.ir import ops
 from jitfront.ir.builder import known
@@ -170,16 +170,16 @@ class Interpreter:
     def _terminate(self, node: int) -> int:
         ctx, end = self.ctx, self.blocks[node].terminator
         match end:
-            case Jump():
+            case Goto():
                 return self.go_to(end.block)
             case Branch():
                 return self._branch(end)
-            case Return():
+            case ReturnValue():
                 keep_alive.release(ctx, ctx.state.registers, ctx.state.registers.keys() - {end.value})
                 self.on_return(self.stepper.operand(end.value))
-            case Raise(operands=[error]):
+            case Throw(operands=[error]):
                 fail(ctx, self.stepper.operand(error))
-            case Raise(operands=[error, cause]):
+            case Throw(operands=[error, cause]):
                 fail(ctx, Virtual(handlers.caused_by, (self.stepper.operand(error), self.stepper.operand(cause))))
         if (current := handlers.being_handled(ctx)) != NONE:
             fail(ctx, current)
@@ -209,7 +209,7 @@ class Interpreter:
     def _weight(self, node: int) -> int:
         if node in self.structure.labelled or node in self.activation.open_loops:
             return 0
-        return 0 if isinstance(self.blocks[node].terminator, Raise) else self.structure.weight[node]
+        return 0 if isinstance(self.blocks[node].terminator, Throw) else self.structure.weight[node]
 
 
 def _next_reached(waiting: list[tuple[Merge, int]]) -> int:

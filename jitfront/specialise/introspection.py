@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType
 from typing import Any
 
@@ -12,7 +13,6 @@ import numpy as np
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.frontend.syntax import placed_at
-from jitfront.ir.records import dataclass
 from jitfront.specialise.aborts import GiveUp, Restart
 from jitfront.specialise.context import Context
 from jitfront.specialise.externals import class_attribute

@@ -55,7 +55,8 @@ def join(ctx: Context, a: Abstract, b: Abstract) -> Abstract:
         return a
     if not isinstance(a, Choice) and not isinstance(b, Choice) and kind(a) == kind(b):
         return _join_alike(ctx, a, b)
-    _devirtualise_all(ctx, parts(a) + parts(b))
+    if containers := _containers(parts(a) + parts(b)):  # which no `Choice` may hold
+        devirtualise(ctx, containers)
     options = {kind(option): option for option in options_of(a)}
     for option in options_of(b):
         key = kind(option)
@@ -79,7 +80,7 @@ def _join_alike(ctx: Context, a: Abstract, b: Abstract) -> Abstract:
             return Array(Phi(replace(a.type, dense=a.type.dense and b.type.dense)), shape, _common_allocation(a, b))
         case Virtual(), Virtual():
             if isinstance(a.maker, HeapNode) and a.items and _layout(a.items[0]) != _layout(b.items[0]):
-                _devirtualise_all(ctx, [a, b])
+                devirtualise(ctx, _containers([a, b]))
             items = tuple(join(ctx, x, y) for x, y in zip(a.items, b.items))
             if allocation := _common_allocation(a, b):
                 return Virtual(a.maker, items, a.origin if a.origin == b.origin else Phi(OBJECT), allocation)
@@ -126,25 +127,24 @@ def narrowed(value: Abstract, sources: Sequence[Abstract]) -> Abstract:
 # Containers that cannot stay virtual
 
 
-def _devirtualise_all(ctx: Context, nodes: Sequence[Abstract]) -> None:
-    """Restart if any of these nodes of a tree are containers, which then exist at run time."""
-    found = [(x.maker.ref, x.items) for x in nodes if isinstance(x, Virtual) and isinstance(x.maker, HeapNode)]
-    for ref, content in found:
-        devirtualise(ctx, ref, children(content[0]) if content else ())
-    if found:
-        restart_for(ctx, *(ref.site for ref, _ in found))
+def devirtualise(ctx: Context, found: Sequence[tuple[VirtualContainer, Sequence[Abstract]]]) -> NoReturn:
+    """Restart with these containers, each given with items that it holds, as native lists or as Python objects."""
+    decisions = ctx.decisions
+    for ref, items in found:
+        if ref.cls is not list:
+            decisions.escaped.add(ref.site)
+            continue
+        decisions.list_loops.setdefault(ref.site, set()).update(ctx.short_loops[-1:])
+        if decisions.list_items.get(ref.site) is None:  # starting from these items saves an attempt
+            simple = [widened(item) for item in items if _is_simple(item)]
+            decisions.list_items[ref.site] = reduce(lambda x, y: join(ctx, x, y), simple) if simple else None
+    restart_for(ctx, *(ref.site for ref, _ in found))
 
 
-def devirtualise(ctx: Context, ref: VirtualContainer, items: Sequence[Abstract]) -> None:
-    """Decide that a container exists at run time. The caller restarts."""
-    if ref.cls is not list:
-        ctx.decisions.escaped.add(ref.site)
-        return
-    ctx.decisions.list_loops.setdefault(ref.site, set()).update(ctx.short_loops[-1:])
-    ctx.decisions.list_items.setdefault(ref.site, None)
-    simple = [widened(item) for item in items if _is_simple(item)]
-    if simple and ctx.decisions.list_items[ref.site] is None:  # a head start, which saves an attempt
-        ctx.decisions.list_items[ref.site] = reduce(lambda x, y: join(ctx, x, y), simple)
+def _containers(nodes: Sequence[Abstract]) -> list[tuple[VirtualContainer, Sequence[Abstract]]]:
+    """Those among the nodes of a tree, each with its items if this is its first mention."""
+    mentions = ((x.maker.ref, x.items) for x in nodes if isinstance(x, Virtual) and isinstance(x.maker, HeapNode))
+    return [(ref, children(content[0]) if content else ()) for ref, content in mentions]
 
 
 def _is_simple(item: Abstract) -> bool:
@@ -153,20 +153,11 @@ def _is_simple(item: Abstract) -> bool:
     return isinstance(item, Array) or as_scalar(item) is not None
 
 
-def _lists_in(tree: Abstract) -> dict[VirtualContainer, tuple[Abstract, ...]]:
-    nodes = ((x.maker.ref, x.items) for x in parts(tree) if isinstance(x, Virtual) and isinstance(x.maker, HeapNode))
-    return {ref: children(content[0]) for ref, content in nodes if content and ref.cls is list}
-
-
 def devirtualise_grown_lists(ctx: Context, before: Abstract, after: Abstract) -> None:
     """For all lists whose lengths differ between two trees at once. `join` would restart once for each."""
-    old, new = _lists_in(before), _lists_in(after)
-    grown = [ref for ref in old if ref in new and len(old[ref]) != len(new[ref])]
-    for ref in grown:
-        devirtualise(ctx, ref, old[ref])
-        devirtualise(ctx, ref, new[ref])
-    if grown:
-        restart_for(ctx, *(ref.site for ref in grown))
+    old, new = (dict(reversed(_containers(parts(tree)))) for tree in (before, after))  # so that first mentions count
+    if grown := [ref for ref in reversed(old) if ref.cls is list and ref in new and len(old[ref]) != len(new[ref])]:
+        devirtualise(ctx, [(ref, items[ref]) for ref in grown for items in (old, new)])
 
 
 def restart_for(ctx: Context, *sites: Site) -> NoReturn:

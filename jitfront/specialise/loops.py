@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.frontend.cfg import Next
 from jitfront.ir.builder import as_value, known
 from jitfront.ir.graph import Value
-from jitfront.ir.records import dataclass
 from jitfront.specialise import containers, iterators, values
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.control import Assigned, Merge, jump, loop, unless

@@ -13,7 +13,7 @@ from types import CellType, MethodType
 from typing import Any, NoReturn, TypeVar
 
 from jitfront.frontend import protocol
-from jitfront.frontend.cfg import Return
+from jitfront.frontend.cfg import ReturnValue
 from jitfront.ir import ops
 from jitfront.ir.builder import FALSE, reference
 from jitfront.ir.graph import Constant, Value
@@ -103,7 +103,7 @@ def _is_returning(ctx: Context) -> bool:
     activation, block, step, *_ = ctx.position
     at_end = step == len(activation.cfg.blocks[block].instructions)
     outermost = activation.caller is None and not ctx.open_outlines
-    return at_end and outermost and isinstance(activation.cfg.blocks[block].terminator, Return)
+    return at_end and outermost and isinstance(activation.cfg.blocks[block].terminator, ReturnValue)
 
 
 # Identity

@@ -7,12 +7,11 @@ import inspect
 import os
 import sys
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from types import FunctionType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any, NamedTuple, TypeVar
 
 from jitfront.helpers import WRAPPERS
-from jitfront.ir.records import dataclass
 from jitfront.specialise.values import Abstract, is_namedtuple
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from jitfront.frontend import protocol
 from jitfront.frontend.cfg import CFG, Handler
 from jitfront.frontend.structure import Structure
 from jitfront.ir.graph import Region
-from jitfront.ir.records import dataclass
 from jitfront.specialise.values import Abstract, Site, Virtual, VirtualContainer, make_tuple, parts, substitute
 
 Registers = dict[str, Abstract]
@@ -85,7 +84,7 @@ class Position(NamedTuple):
             position = position.activation.caller
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Snapshot:
     """An earlier state from which Python can resume, since there has been no side effect in between."""
 

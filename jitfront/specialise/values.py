@@ -1,4 +1,7 @@
-"""Abstract values: what the specialiser knows about a Python value. `lattice.py` joins them."""
+"""Abstract values: what the specialiser knows about a Python value. `lattice.py` joins them.
+
+They are immutable. Their fields are `Final` because a frozen dataclass takes three times as long to create.
+"""
 
 from __future__ import annotations
 
@@ -6,9 +9,9 @@ import enum
 import functools
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from types import FunctionType, MethodType
-from typing import Any, TypeGuard
+from typing import Any, Final, TypeGuard
 
 import numpy as np
 
@@ -17,7 +20,6 @@ from jitfront.frontend import protocol
 from jitfront.frontend.resume import with_traceback_at
 from jitfront.ir.builder import constant
 from jitfront.ir.graph import Constant, Value
-from jitfront.ir.records import dataclass
 from jitfront.ir.types import I64, OBJECT, PYTHON_TYPES, ArrayType, ScalarType, scalar_type
 from jitfront.specialise.sources import Source
 
@@ -27,11 +29,11 @@ Site = tuple[Hashable, ...]
 _COMPARED_BY_VALUE = (int, float, complex, str, bytes, np.generic)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Const:
     """An object that is immutable, or of which only the identity is relied on."""
 
-    value: Any
+    value: Final[Any]
 
     def __eq__(self, other: object) -> bool:
         if type(other) is not Const or type(self.value) is not type(other.value):
@@ -45,12 +47,12 @@ class Const:
         return hash(type(self.value))
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Scalar:
     """A Python number or, if not `python`, a NumPy scalar."""
 
-    value: Value
-    python: bool
+    value: Final[Value]
+    python: Final[bool]
 
     @property
     def type(self) -> ScalarType:
@@ -71,11 +73,11 @@ class Allocation(Value):
         self.moment, self.serial = self.serial, -1
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Array:
-    value: Value
-    shape: tuple[Value, ...]
-    allocation: Allocation | None = None
+    value: Final[Value]
+    shape: Final[tuple[Value, ...]]
+    allocation: Final[Allocation | None] = None
 
     @property
     def type(self) -> ArrayType:
@@ -90,49 +92,49 @@ class Array:
         return len(self.shape)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Virtual:
     """A virtual object, such as a tuple, slice, closure or exception: what `maker(*items)` would give.
 
     That call materialises it if Python comes to need it, unless it already has an object, its `origin`.
     """
 
-    maker: Callable[..., Any]
-    items: tuple[Abstract, ...]
-    origin: Value | None = None
-    allocation: Allocation | None = None
+    maker: Final[Callable[..., Any]]
+    items: Final[tuple[Abstract, ...]]
+    origin: Final[Value | None] = None
+    allocation: Final[Allocation | None] = None
 
     def with_items(self, items: Iterable[Abstract]) -> Virtual:
         return Virtual(self.maker, tuple(items), self.origin, self.allocation)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)
 class VirtualContainer:
     """A list, dict, cell or iterator that exists only at compile time. The heap holds its content as a `Virtual`."""
 
-    number: int
-    site: Site
-    cls: type
+    number: Final[int]
+    site: Final[Site]
+    cls: Final[type]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)
 class NativeList:
     """A list whose length is known only at run time. The template of its items is decided per `site`."""
 
-    value: Value
-    site: Site
+    value: Final[Value]
+    site: Final[Site]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(slots=True, eq=False)
 class External:
     """A mutable Python object of a known class. What is read from it is expected to be like `example`'s.
 
     With a `source` it is at hand from the function's entry, where it can be guarded.
     """
 
-    value: Value
-    example: Any
-    source: Source | None
+    value: Final[Value]
+    example: Final[Any]
+    source: Final[Source | None]
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, External):
@@ -143,21 +145,21 @@ class External:
         return hash(self.value)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Object:
     """A Python object of which nothing is known."""
 
-    value: Value
-    kind: Diagnostic | str | None = field(default=None, compare=False)
+    value: Final[Value]
+    kind: Final[Diagnostic | str | None] = field(default=None, compare=False)
     """What messages call it, if that is more than "a Python object"."""
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Choice:
     """`options[tag]`. No option is a `Choice` or holds a `VirtualContainer`, and `UNBOUND` can only be the last."""
 
-    tag: Value
-    options: tuple[Abstract, ...]
+    tag: Final[Value]
+    options: Final[tuple[Abstract, ...]]
 
 
 Abstract = Const | Scalar | Array | Virtual | VirtualContainer | NativeList | External | Object | Choice
@@ -295,13 +297,7 @@ def allocation_of(value: Abstract) -> Allocation | None:
 
 def refs_held(values: Iterable[Abstract]) -> list[VirtualContainer]:
     """The virtual containers in the values, without looking into the heap."""
-    found = []
-    for value in values:
-        if type(value) is VirtualContainer:
-            found.append(value)
-        elif type(value) is Virtual:
-            found += refs_held(value.items)
-    return found
+    return [part for part in parts(make_tuple(tuple(values))) if type(part) is VirtualContainer]
 
 
 def substitute(value: Abstract, change: Callable[[Abstract], Abstract]) -> Abstract:

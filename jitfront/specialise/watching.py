@@ -10,13 +10,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from jitfront.diagnostics.reasons import Reason
-from jitfront.frontend.cfg import Branch, Next, Raise, Return, successors
+from jitfront.frontend.cfg import Branch, Next, ReturnValue, Throw, successors
 from jitfront.ir import ops
 from jitfront.ir.graph import Constant, Value
 from jitfront.ir.types import BOOL, OBJECT
 from jitfront.specialise import unwinding
 from jitfront.specialise.aborts import Unsupported
-from jitfront.specialise.context import Context, Read, Stop
+from jitfront.specialise.context import Context, Stop, Watched
 from jitfront.specialise.control import when
 from jitfront.specialise.externals import class_attribute
 from jitfront.specialise.keep_alive import is_variable
@@ -70,11 +70,11 @@ def note_branch(ctx: Context, branch: Branch, condition: Value | None) -> None:
     arms = (branch.if_true, branch.if_false)
     ends = [activation.cfg.blocks[arm].terminator for arm in arms]
     is_recursive = activation.caller is None and bool(ctx.open_outlines)
-    if any(isinstance(end, Raise) for end in ends):
+    if any(isinstance(end, Throw) for end in ends):
         if len(ctx.watched) > activation.line_start[1]:  # most such branches only check the arguments
             ctx.watched.append(Stop.RAISE)
     elif any(not activation.structure.loops[head].issuperset(arms) for head in activation.open_loops) or (
-        is_recursive and any(isinstance(end, Return) for end in ends)
+        is_recursive and any(isinstance(end, ReturnValue) for end in ends)
     ):
         ctx.watched.append(Stop.EXIT)
 
@@ -108,12 +108,12 @@ def _may_end_early(activation: Activation, head: int) -> bool:
     if not isinstance(blocks[head].terminator, Next):
         return True
     outside = {arm for member in members - {head} for arm in successors(blocks[member].terminator)} - members
-    return any(not isinstance(blocks[arm].terminator, Raise) for arm in outside)
+    return any(not isinstance(blocks[arm].terminator, Throw) for arm in outside)
 
 
-def _recheck(ctx: Context, watched: Sequence[Read | Stop], afresh: bool) -> None:
+def _recheck(ctx: Context, watched: Sequence[Watched | Stop], afresh: bool) -> None:
     """Python goes on from this very place if `afresh`, and else from the last snapshot."""
-    reads = dict.fromkeys(read for read in watched if isinstance(read, Read))
+    reads = dict.fromkeys(read for read in watched if isinstance(read, Watched))
     if not reads or not has_python(ctx) or ctx.b.kernel is not None:
         return
     fields = ([Const(kind), *map(_abstract, values)] for kind, *values in reads)

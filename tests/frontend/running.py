@@ -4,7 +4,7 @@ import inspect
 import itertools
 import sys
 
-from jitfront.frontend.cfg import Branch, Immediate, Jump, Next, Raise, Return
+from jitfront.frontend.cfg import Branch, Goto, Immediate, Next, ReturnValue, Throw
 from jitfront.frontend.protocol import UNBOUND, unbound_error
 from jitfront.frontend.read import read_cfg
 from jitfront.frontend.resume import Frame, resume
@@ -113,7 +113,7 @@ class Stepper:
 
     def follow(self, end):
         match end:
-            case Jump():
+            case Goto():
                 return end.block
             case Branch():
                 assert type(self.read(end.condition)) is bool
@@ -121,11 +121,11 @@ class Stepper:
             case Next():
                 item = self.frame.registers[end.target] = next(self.read(end.iterator), UNBOUND)
                 return end.done if item is UNBOUND else end.body
-            case Return():
+            case ReturnValue():
                 self.result = self.read(end.value)
-            case Raise([error, cause]):
+            case Throw([error, cause]):
                 raise self.read(error) from self.read(cause)
-            case Raise([error]):
+            case Throw([error]):
                 raise self.read(error)
-            case Raise():
+            case Throw():
                 raise

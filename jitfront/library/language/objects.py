@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
-from jitfront.frontend.cfg import Raise
+from jitfront.frontend.cfg import Throw
 from jitfront.helpers import WRAPPERS
 from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder
@@ -353,4 +353,4 @@ def about_to_raise(ctx: Context) -> bool:
     block, live = position.activation.cfg.blocks[position.block], position.activation.structure.live[position.block]
     rest = list(enumerate(block.instructions))[position.step :]
     in_one_statement = all(x.target in live[step + 1] and not is_variable(x.target or "") for step, x in rest)
-    return isinstance(block.terminator, Raise) and (in_one_statement or position.activation.library)
+    return isinstance(block.terminator, Throw) and (in_one_statement or position.activation.library)
