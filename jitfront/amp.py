@@ -12,7 +12,7 @@ import numpy as np
 from jitfront.autograd.sparse import SparseGrad
 from jitfront.autograd.trees import leaves, map_leaves
 from jitfront.dispatch.decorator import jit
-from jitfront.specialise.registry import INLINED_MODULES
+from jitfront.helpers import INLINED_MODULES
 
 __all__ = ["DynamicLossScaler", "LossScaler", "StaticLossScaler", "all_finite"]
 

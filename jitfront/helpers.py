@@ -1,4 +1,4 @@
-"""Decorators that say how compiled code treats a helper."""
+"""Decorators that say how compiled code treats a helper, and tables that are filled before the compiler is loaded."""
 
 from __future__ import annotations
 
@@ -21,6 +21,15 @@ OVERLOADS: dict[int, Overload] = {}
 
 WRAPPERS: dict[type, str] = {}
 """Classes whose instances do just what the function in this attribute does."""
+
+UNWRAPPERS: dict[type, Callable[[Any], Any]] = {}
+"""Classes whose instances stand for another value, such as an array. The entry applies the function's rule to each."""
+
+INLINED_MODULES: set[str] = set()
+"""Modules of a standard package whose code is compiled all the same, as the user's is."""
+
+EXTENSIONS: list[str] = []
+"""The full names of the modules of rules outside the library. A package lists its own when it is imported."""
 
 
 class Constexpr:

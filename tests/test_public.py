@@ -35,7 +35,7 @@ def python(*arguments, folder=None):
 
 def test_declaring_loads_neither_the_compiler_nor_an_optional_package():
     script = """if True:
-    import sys, jitfront
+    import sys, jitfront, jitfront.amp, jitfront.autograd
     jitfront.overload(len)(jitfront.jit(lambda x: 0))
     jitfront.register_adapter(type("Box", (), {}), abs, abs)
     print(*sys.modules)

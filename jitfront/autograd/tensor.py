@@ -16,7 +16,7 @@ from jitfront.autograd.conversions import is_deliberate
 from jitfront.autograd.gradients import Array, Gradient, SparseArray, fitted, total
 from jitfront.autograd.graph import GradientEdge, Leaf, Node, VersionCounter, propagate, user_line
 from jitfront.autograd.mode import state
-from jitfront.specialise.registry import UNWRAPPERS
+from jitfront.helpers import UNWRAPPERS
 
 _DESCRIPTIONS = ("shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides", "item", "tolist")
 

@@ -8,13 +8,11 @@ import importlib
 import pkgutil
 from collections.abc import Callable, Iterator
 
+from jitfront.helpers import EXTENSIONS
 from jitfront.library.index import INDEX
 from jitfront.specialise import registry
 
 _FIRST = f"{__name__}.language.operators"  # every program needs it, and all that it imports
-
-EXTENSIONS: list[str] = []
-"""The full names of other packages' modules of rules. A package lists its own when it is imported."""
 
 _loaded: set[str] = set()
 _unfinished: set[str] = set()

@@ -15,11 +15,12 @@ from typing import Any, NoReturn
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
+from jitfront.helpers import UNWRAPPERS
 from jitfront.ir import ops
 from jitfront.ir.builder import TRUE, as_value, known, reference
 from jitfront.ir.graph import Value
 from jitfront.ir.types import I64, MAX_SIZE, OBJECT
-from jitfront.specialise import externals, hazards, registry
+from jitfront.specialise import externals, hazards
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import cases, either
@@ -153,7 +154,7 @@ def item(ctx: Context, sequence: Abstract, index: Value) -> Abstract:
 def _holds_unwrapped(example: Any, depth: int = 2) -> bool:
     if type(example) in (list, tuple) and depth:
         return any(_holds_unwrapped(item, depth - 1) for item in example[:2])
-    return type(example) in registry.UNWRAPPERS
+    return type(example) in UNWRAPPERS
 
 
 def _guard_first_item(ctx: Context, sequence: External, source: Source) -> None:

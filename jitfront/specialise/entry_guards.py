@@ -9,7 +9,7 @@ from typing import Any, cast
 import numpy as np
 
 from jitfront.frontend import protocol
-from jitfront.helpers import WRAPPERS, Constexpr
+from jitfront.helpers import UNWRAPPERS, WRAPPERS, Constexpr
 from jitfront.ir import ops
 from jitfront.ir.builder import as_value
 from jitfront.ir.graph import Value
@@ -76,7 +76,7 @@ def observe(ctx: Context, found: Value, example: Any, source: Source) -> Abstrac
         return bound_method(Const(Constexpr.__call__), Const(example)) if cls is Constexpr else Const(example)
     entry.provenance.pin(cls, TypeOf(source))
     entry.guard(has_type(entry, found, cls), Guard(Expects.CLASS, source, identity(cls)))
-    if cls in registry.UNWRAPPERS and (meaning := registry.meaning_of(registry.UNWRAPPERS[cls])):
+    if cls in UNWRAPPERS and (meaning := registry.meaning_of(UNWRAPPERS[cls])):
         return cast(Abstract, meaning.function(ctx, External(found, example, source)))
     if len(source.chain()) < MAX_NESTING and len(entry.values) < 8 * MAX_OBSERVED:
         if (cls is tuple or is_namedtuple(cls)) and _has_fixed_length(ctx, example, source):

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from types import FunctionType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any, NamedTuple, TypeVar
 
-from jitfront.helpers import WRAPPERS
+from jitfront.helpers import INLINED_MODULES, WRAPPERS
 from jitfront.specialise.values import Abstract, is_namedtuple
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -46,12 +46,6 @@ MEANINGS: dict[int, Meaning] = {}
 
 SUBSCRIPTS: dict[int, Callable[..., Any]] = {}
 """For objects such as `np.mgrid`, by `id`: Python to compile in place of indexing them."""
-
-UNWRAPPERS: dict[type, Callable[[Any], Any]] = {}
-"""Classes whose instances stand for another value, such as an array. The entry applies the function's rule to each."""
-
-INLINED_MODULES: set[str] = set()
-"""Modules of a standard package whose code is compiled all the same, as the user's is."""
 
 LOADERS: list[Callable[[Callable[[], bool], str], None]] = []
 """`load_until(is_found, name)` adds to these tables, from modules that have not been imported yet."""
