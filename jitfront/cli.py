@@ -64,9 +64,8 @@ def _parser() -> _Parser:
     )
     explain.add_argument("--html", metavar="FILE", help="write the reports as one page, and do not print them")
     explain.add_argument("script", metavar="SCRIPT.py")
-    explain.add_argument(
-        "rest", nargs=argparse.REMAINDER, metavar="ARGUMENT", help="for the script; after -- so is --html"
-    ).required = False
+    rest_help = "for the script; after -- so is --html"
+    explain.add_argument("rest", nargs=argparse.REMAINDER, metavar="ARGUMENT", help=rest_help).required = False
     explain.set_defaults(run=_explain)
 
     commands.add_parser("info", help="show versions, the CPU, threads and the disk cache").set_defaults(run=_info)

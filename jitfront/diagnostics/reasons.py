@@ -11,7 +11,6 @@ _CONSTANT = "make it a constant, or an int argument, and not a value that is com
 _SPLIT = "mark helpers with @lazy_inline, or split the function"
 _CHECK = "check the arguments, and if Python takes them,"
 _DIFFERENTIABLE = "write this with operations that compile, or use tensors and an autograd.Function"
-_STANDALONE = "change this line"
 _RARE = "if that is common, treat the case separately before this line"
 
 
@@ -23,7 +22,7 @@ class Reason(enum.Enum):
     gives the code and the hint, or if the hint has a `{}`, that part of it.
     """
 
-    # Frames around a cause
+    # Wrappers, which put a cause in its setting
     FULLGRAPH = "cannot compile {}", "{}; or drop fullgraph=True, and this part runs in Python"
     STANDALONE = "cannot compile {} without Python", "{}, since saved or built code has no Python"
     NO_GRADIENT = "no gradient can be compiled for {}", "{}; or use tensors and an autograd.Function"
@@ -56,7 +55,7 @@ class Reason(enum.Enum):
     FUNCTION = "{}", f"call it {_OUTSIDE} and pass the result in, or give it a Python version with @overload"
     CONSTRUCT = "{}", f"do this {_OUTSIDE}, and pass numbers, arrays, or tuples, lists and dicts of them"
 
-    # From here, each message completes "cannot compile". Values:
+    # Values. Down to the limits, each message completes "cannot compile".
     PYTHON_OBJECT = "a Python object", "give this value one type and rank, and make it without a call to Python"
     WIDE_INT = "{} past 64 bits", "compiled ints have 64 bits: use a float, or reduce the number first"
     SELF_OVERLAP = "a writeable array whose elements overlap", "pass a copy, or a view from np.broadcast_to"
@@ -138,8 +137,8 @@ class Reason(enum.Enum):
     TENSOR_GRADIENT = "a gradient of this, since {}", "{}"
 
     # In saved and ahead-of-time code
-    NEEDS_CALL = "this line, which comes down to a call of {}(),", _STANDALONE
-    NEEDS_PYTHON = "{}", _STANDALONE
+    NEEDS_CALL = "this line, which comes down to a call of {}(),", "change this line"
+    NEEDS_PYTHON = "{}", "change this line"
     UNSAVED_RESULT = "{} as a result or in an error", "use numbers, strings, arrays, and tuples, lists or dicts of them"
 
     # Errors that are whole sentences

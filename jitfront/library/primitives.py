@@ -103,7 +103,7 @@ def statically_known(ctx: Context, condition: Abstract) -> Abstract:
 
 @intrinsic
 def under_gradient(ctx: Context) -> Abstract:
-    """Whether a gradient will be taken of this code. None passes through a call of a C function."""
+    """Whether a gradient will be taken of this code, which must then keep its floats out of C functions."""
     return Const(GRADIENT in ctx.transforms)
 
 

@@ -115,7 +115,7 @@ def _first(items: Any, *default: Any) -> Any:
 
 
 def _in_step(ctx: Context, iterables: Sequence[Abstract]) -> tuple[Virtual, ...]:
-    """Python takes an item from each before it finds that a later one has ended, which shows if that makes a call."""
+    """Cursors to advance together. Python reads one item too many from a longer `map`, and that calls its function."""
     cursors = tuple(iterators.cursor(ctx, iterable) for iterable in iterables)
     for place, at in enumerate(cursors[:-1]):
         if any(made_by(part, map) for part in parts(at)):

@@ -73,7 +73,7 @@ def _new_instance(ctx: Context, cls: Const) -> Abstract:
     if ctx.site in ctx.decisions.escaped:
         if not is_readable(example := object.__new__(cls.value)):
             raise Unsupported(Reason.SEEN_BY_PYTHON(f"an instance of {cls.value.__name__}", call=title(cls)))
-        # As a set, so that the levels of a recursion share a stand-in, and with it a graph.
+        # A set of the calls, so that all levels of a recursion get the same stand-in, and can share a graph.
         calls_here = frozenset((id(at.activation.cfg.code), at.block, at.step) for at in ctx.position.chain())
         ctx.note_use(ctx.site)
         stand_in = ctx.decisions.stand_ins.setdefault((calls_here, ctx.iterations, cls.value), example)

@@ -53,7 +53,7 @@ def deque_(iterable: Any = (), maxlen: Any = None) -> Any:
 
 
 def _changes(queue: External) -> set[Hashable]:
-    """In `State.changed`: the deque has changed since an iterator over it was last made."""
+    """The entries of `State.changed` that say: the deque has changed since the last iterator over it was made."""
     return {(deque, id(queue.example))}
 
 

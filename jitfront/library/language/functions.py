@@ -43,7 +43,7 @@ _QUIET_PACKAGES = ("numpy", "math", "cmath", "itertools", "functools", "operator
 
 @rule(globals)
 def globals_(ctx: Context) -> Abstract:
-    """Functions with equal code share a variant, so a call in Python could see those of the first."""
+    """Functions with equal code share a variant. A fallback would give the globals of the one first compiled."""
     return binding.globals_of(ctx.position.activation.namespace)
 
 
@@ -101,7 +101,7 @@ def partial(ctx: Context, function: Abstract, /, *arguments: Abstract, **keyword
 
 
 def store_global(ctx: Context, home: Abstract, name: Abstract, value: Abstract) -> None:
-    """Other functions of the module learn the new type when they meet it."""
+    """The module's functions in the call chain learn of the new type now, and its others by type feedback."""
     assert isinstance(home, External)
     ctx.escape([value])
     for position in ctx.user_positions():
@@ -114,7 +114,7 @@ def store_global(ctx: Context, home: Abstract, name: Abstract, value: Abstract) 
 
 @rule(protocol.import_name)
 def import_name(ctx: Context, _namespace: Abstract, name: Const, members: Abstract, level: Const) -> Abstract:
-    """Only importing a module for the first time does anything, and Python's and NumPy's do nothing that shows."""
+    """An import of a loaded module does nothing. Those of `_QUIET_PACKAGES` have no effects, so they are loaded now."""
     if level.value or (name.value not in sys.modules and not _imports_quietly(name.value)):
         raise Unsupported(Reason.IMPORT(name.value))
     modules = externals.fixed_object(ctx, sys.modules, Imported("sys", ("modules",)))
@@ -123,7 +123,7 @@ def import_name(ctx: Context, _namespace: Abstract, name: Const, members: Abstra
     prefixes = itertools.accumulate(name.value.split("."), "{}.{}".format)
     for needed in (*prefixes, *(f"{name.value}.{member}" for member in concrete(members) or ())):
         if getattr(getattr(sys.modules.get(needed), "__spec__", None), "_initializing", False):
-            raise Unsupported(Reason.IMPORT(f"{needed}, which is still under way"))  # and which Python waits for
+            raise Unsupported(Reason.IMPORT(f"{needed}, which is still under way"))  # Python waits
     module, package = _loaded(ctx, name.value), _loaded(ctx, name.value.partition(".")[0])
     return package if members == NONE else module
 

@@ -51,7 +51,7 @@ def _has_object(value: Abstract) -> bool:
 
 
 def _own_object(ctx: Context, value: Abstract) -> Value | None:
-    """A float has one if it was read from it, or is a module's constant such as `np.nan`."""
+    """The object that Python would have. A float has one if it was unboxed, or is a constant such as `np.nan`."""
     if isinstance(value, Scalar) and value.python and value.type is F64:
         return op.value if (op := value.value.made_by(ops.Unbox)) and op.python else None
     is_nan = isinstance(value, Const) and any(value.value is nan for nan in (np.nan, math.nan))
@@ -60,7 +60,7 @@ def _own_object(ctx: Context, value: Abstract) -> Value | None:
 
 @intrinsic
 def comparing_floats(ctx: Context, a: Abstract, b: Abstract) -> None:
-    """Before a container compares two items, which if they are NaN are equal only if they are one object."""
+    """Note that a container compares two floats. Two NaNs are then equal only if they are one object."""
     constants = [x for x in (a, b) if isinstance(x, Const)]
     if class_of(a) is class_of(b) and has_python(ctx) and all(x.value != x.value for x in constants):
         hazards.note_search(ctx)

@@ -52,7 +52,7 @@ def is_ordered(key: Any) -> Any:
     """Whether a key holds no NaN. On such keys all stable sorts agree."""
     if isinstance(key, (tuple, list)):
         return all([is_ordered(part) for part in key])
-    require_type(key, (int, float, str, np.integer, np.floating, np.bool_), "a key of real numbers and strings")
+    require_type(key, (int, float, str, np.integer, np.floating, np.bool_), "a real number or a string")
     return bool(key == key)
 
 
@@ -187,7 +187,7 @@ def combinations(iterable: Any, r: Any) -> Any:
 
 
 def _following(places: Any, size: int) -> Any:
-    """The rising tuple that comes next. There must be one."""
+    """The next combination of indices below `size`, in lexicographic order. There must be one."""
     head, last = places[:-1], places[-1]
     if head and last >= size - 1:
         head = _following(head, size - 1)

@@ -72,7 +72,7 @@ _UNARY = {"neg": np.negative, "pos": np.positive, "invert": np.invert, "abs": np
 
 @functools.cache
 def _gives_python_number(name: str, left: type, right: type) -> bool:
-    """`1j + np.float64(1)` does, since `np.float64` is a `float`."""
+    """Whether Python's own operator takes the NumPy scalar, as in `1j + np.float64(1)`: that is also a `float`."""
     try:
         return not isinstance(getattr(operator, f"__{name}__")(left(1), right(1)), np.generic)
     except TypeError:
@@ -130,12 +130,13 @@ def _binary(ctx: Context, name: str, ufunc: np.ufunc, in_place: bool, a: Abstrac
 
 
 def _by_method(ctx: Context, name: str, in_place: bool, a: Abstract, b: Abstract) -> Abstract:
-    """The operator of a user's class, where only one operand has a say."""
+    """Call a special method of a user's class, if Python would try that of only one operand."""
     method, operands = None, (a, b)
     if as_scalar(a) and not _is_numpy(a) and name not in _COMPARISONS:
         method, operands = special_method(ctx, b, f"__r{name}__"), (b, a)
     elif class_of(a) is class_of(b) or not isinstance(b, External | VirtualContainer | Object):
-        method = (in_place and special_method(ctx, a, f"__i{name}__")) or special_method(ctx, a, f"__{name}__")
+        method = special_method(ctx, a, f"__i{name}__") if in_place else None
+        method = method or special_method(ctx, a, f"__{name}__")
     if method and class_of(result := ctx.call(method, *operands)) not in (None, type(NotImplemented)):
         return result
     raise Unsupported(Reason.OPERATOR(SYMBOLS[name], a, b))
@@ -159,8 +160,9 @@ def _register_unary(name: str, ufunc: np.ufunc) -> None:
 
 
 for _name, _ufunc in (_ARITHMETIC | _COMPARISONS).items():
-    for _in_place in {False, _name in _ARITHMETIC}:
-        _register_binary(_name, _ufunc, _in_place)
+    _register_binary(_name, _ufunc, in_place=False)
+for _name, _ufunc in _ARITHMETIC.items():
+    _register_binary(_name, _ufunc, in_place=True)
 for _name in _UNARY:
     _register_unary(_name, _UNARY[_name])
 

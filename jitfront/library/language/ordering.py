@@ -26,7 +26,7 @@ def _size(heap: Any) -> int:
 
 
 def _parent(place: int) -> int:
-    return (max(place, 0) - 1) >> 1  # `max` rules out an overflow, which only Python could go on from
+    return (max(place, 0) - 1) >> 1  # `max` rules out an overflow, and so a side exit
 
 
 def _less(x: Any, y: Any) -> Any:

@@ -165,7 +165,7 @@ def extend(ctx: Context, sequence: Abstract, iterable: Abstract, /) -> Abstract:
 
 
 def _length_hint(ctx: Context, iterable: Abstract) -> Value | None:
-    """The number of items, for what may have far more of them than it takes memory."""
+    """The number of items of a range, an array or an iterator, which may be far too many for a list."""
     if class_of(iterable) is range or (isinstance(iterable, Array) and iterable.rank):
         return iterators.length(ctx, iterable)
     at = ctx.content(iterable) if isinstance(iterable, VirtualContainer) else NONE
@@ -205,7 +205,7 @@ def clear(items: Any, /) -> None:
 
 @intrinsic
 def _done_by_python(ctx: Context, method: Const, items: Abstract, *arguments: Abstract) -> Abstract:
-    """Python's own list moves its items itself. False for any other."""
+    """Call the method if the list is a real Python object, and say whether it was."""
     if isinstance(items, External):
         require_class(items, list)
         change = externals.store if method.value is list.insert else externals.write
@@ -340,7 +340,7 @@ def _repeated(items: Any, count: int) -> Any:
 
 
 def _equal(a: Any, b: Any, for_order: bool = False) -> Any:
-    """As containers compare their items, for which being the same object is enough."""
+    """`a == b` as containers compare their items: an object, even a NaN, is equal to itself."""
     if isinstance(a, np.ndarray) and a is b:
         return True
     if isinstance(a, (float, complex, np.inexact)) and isinstance(b, (float, complex, np.inexact)):

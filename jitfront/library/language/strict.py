@@ -22,7 +22,7 @@ _ROUND_OTHERWISE = (np.power, np.multiply, np.absolute, *COMPARISONS)
 
 
 def is_strict(ctx: Context) -> bool:
-    """A kernel that the library writes is NumPy's array math. Those that passes make of loops come later."""
+    """Whether arithmetic must give CPython's bits. Inside one of the library's kernels it is NumPy's array math."""
     return ctx.b.kernel is None and not (ctx.policy.config and ctx.policy.config.fastmath)
 
 
@@ -52,7 +52,7 @@ def computed(ctx: Context, name: Const, *numbers: Abstract) -> Abstract:
 
 
 def afresh(b: Builder, size: Value) -> Value:
-    """Compute here what `abs` of a complex number gave, so that only this rare path pays for the call."""
+    """Compute `abs` of a complex number again on a rare path, so that the usual path can drop its own call."""
     op = ops.computing(size, "strict_absolute")
     # The conjugate has the same size, and keeps CSE from merging the two.
     return b.apply(op.function, b.apply("conjugate", op.inputs[0])) if op else size
