@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from jitfront.ir import ops
 from jitfront.ir.arrays import underlying
-from jitfront.ir.graph import Effect, Graph, Op, Region, Value
+from jitfront.ir.graph import Constant, Effect, Graph, Op, Region, Value
 
 _Owner = ops.Block | ops.AnyLoop
 _DROPPED_IF_UNUSED = (Effect.PURE, Effect.READS)
@@ -60,10 +60,11 @@ class _Liveness:
         pending, needs = self.pending, self.needs
         while pending:
             item = pending.pop()
-            if (isinstance(item, Value) and item.serial < 0) or item in live:  # constants are slow to hash
+            if type(item) is Constant or item in live:  # constants are slow to hash
                 continue
             live.add(item)
-            pending += needs.get(item, ())
+            if item in needs:
+                pending += needs[item]
             if isinstance(item, Value):
                 if item.op is not None:
                     pending.append(item.op)

@@ -14,7 +14,7 @@ from jitfront.ir.graph import Graph, Op, Region, Value
 from jitfront.ir.ranges import Affine
 from jitfront.ir.structure import is_check, statements, usual_statements
 from jitfront.ir.transforms.analyses import Analyses
-from jitfront.ir.transforms.strip_mining import StripMiner
+from jitfront.ir.transforms.strip_mining import StripRebuilder
 from jitfront.ir.types import F64, I64, MAX_SIZE, ArrayType, ScalarType
 
 _LEAST_WORK, _WORTH_SAVING = 1 << 17, 1 << 21
@@ -102,7 +102,7 @@ def _zero(array: Value, _: list[Value]) -> Value:
     return constant(0, array.array_type.element)
 
 
-class _Paralleliser(StripMiner):
+class _Paralleliser(StripRebuilder):
     """A loop that can fail is tried on threads, a strip at a time. A strip that fails is undone and run in order."""
 
     def __init__(self, analyses: Analyses, chosen: dict[Op, dict[Value, Footprint]]) -> None:

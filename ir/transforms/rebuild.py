@@ -89,6 +89,18 @@ class Rebuilder:
                 return [builder.load(operands[0], operands[1:])]
             case ops.Kernel():
                 return self.kernel(op)
+            case ops.Materialise() | ops.Read():  # common, so they are spared the tests below
+                return self._verbatim(op, operands)
+            case ops.Guard():
+                if (condition := builder.decided(operands[0])) != TRUE:
+                    self._verbatim(op, [condition])
+                    builder.assume(condition)
+            case ops.If():
+                if (condition := builder.decided(operands[0])) == TRUE:
+                    self.branch(op)
+                elif condition != FALSE:
+                    with builder.when(condition):
+                        self.branch(op)
             case ops.Cast():
                 return [builder.cast(operands[0], op.result.scalar_type)]
             case ops.Select() | ops.Complex() | ops.Broadcast() | ops.Stretch() | ops.Writeable():
@@ -118,16 +130,6 @@ class Rebuilder:
             case ops.Store():
                 array, element, *indices = operands
                 builder.store(array, element, indices)
-            case ops.Guard():
-                if (condition := builder.decided(operands[0])) != TRUE:
-                    self._verbatim(op, [condition])
-                    builder.assume(condition)
-            case ops.If():
-                if (condition := builder.decided(operands[0])) == TRUE:
-                    self.branch(op)
-                elif condition != FALSE:
-                    with builder.when(condition):
-                        self.branch(op)
             case ops.Block():
                 return self._block(op)
             case ops.For():

@@ -17,7 +17,7 @@ from jitfront.ir.types import F64, MAX_SIZE
 _LIKELY_SIZE = 512  # of a loop or kernel whose size is not known before the loop around it
 
 
-class StripMiner(Rebuilder):
+class StripRebuilder(Rebuilder):
     keeps_independence = True
 
     def strip_count(self, total: Value, length: Operand) -> Value:

@@ -12,7 +12,7 @@ from jitfront.ir.arrays import Body, View
 from jitfront.ir.builder import as_value, constant, known
 from jitfront.ir.graph import Graph, Op, Value
 from jitfront.ir.transforms.analyses import Analyses
-from jitfront.ir.transforms.strip_mining import StripMiner
+from jitfront.ir.transforms.strip_mining import StripRebuilder
 from jitfront.ir.transforms.tiling_plan import Run, TilingPlan, written_by
 from jitfront.ir.types import F64, I64, MAX_SIZE, ArrayType, c_order
 
@@ -37,7 +37,7 @@ class _Tile(NamedTuple):
     rows: Value
 
 
-class _Tiler(StripMiner):
+class _Tiler(StripRebuilder):
     def __init__(self, analyses: Analyses, plan: TilingPlan) -> None:
         super().__init__(analyses.graph)
         self.plan, self.target = plan, analyses.target

@@ -20,7 +20,7 @@ from jitfront.ir.graph import Effect, Graph, Op, Region, Value
 from jitfront.ir.ranges import Affine, affine, difference
 from jitfront.ir.structure import inputs_of, loads_in, needed_for
 from jitfront.ir.transforms.analyses import Analyses
-from jitfront.ir.transforms.strip_mining import StripMiner
+from jitfront.ir.transforms.strip_mining import StripRebuilder
 from jitfront.ir.types import MAX_SIZE
 
 _STRIP = 8  # iterations
@@ -181,7 +181,7 @@ def _linear(value: Value) -> Affine:
     return form
 
 
-class _Jammer(StripMiner):
+class _Jammer(StripRebuilder):
     def __init__(self, graph: Graph, plans: dict[Op, _JamPlan]) -> None:
         super().__init__(graph)
         self.plans = plans
