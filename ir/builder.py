@@ -21,7 +21,7 @@ Operand = Value | int
 TRUE, FALSE = Constant(BOOL, True), Constant(BOOL, False)
 
 
-def _fold_exactly(name: str, a: Operand, b: Operand) -> Value | None:
+def fold_exactly(name: str, a: Operand, b: Operand) -> Value | None:
     """Most operations are on constant sizes, which need neither proofs nor NumPy."""
     if isinstance(a, bool) or (isinstance(a, Value) and a.type is not I64):
         return None
@@ -132,7 +132,7 @@ class Builder:
 
     def apply(self, name: str, *operands: Operand) -> Value:
         """One of `ops.ELEMENTWISE`."""
-        if name in EXACT and (folded := _fold_exactly(name, *operands)):
+        if name in EXACT and (folded := fold_exactly(name, *operands)):
             return folded
         values = [self.decided(as_value(x)) for x in operands]
         type = values[0].scalar_type

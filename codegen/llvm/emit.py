@@ -96,11 +96,11 @@ class Module:
             self._parts[name] = f"@{name} = private unnamed_addr constant {text}"
         return Val("ptr", f"@{self._shared[text]}")
 
-    def define(self, function: Function, name: str, private: bool = False) -> None:
+    def define(self, function: LLVMFunction, name: str, private: bool = False) -> None:
         """Add a function under a name of the caller's choice."""
         self._parts[name] = f"define {'internal ' if private else ''}{function.render(name)}"
 
-    def define_private(self, function: Function, stem: str) -> str:
+    def define_private(self, function: LLVMFunction, stem: str) -> str:
         """Add a function, or find an equal one, and return its name."""
         key = function.render("")
         if key not in self._shared:
@@ -112,7 +112,7 @@ class Module:
         return "\n".join(self._parts.values()) + "\n"
 
 
-class Function:
+class LLVMFunction:
     def __init__(self, module: Module, returns: str = "void", attributes: str = "nounwind") -> None:
         self.module = module
         self.returns = returns
@@ -141,7 +141,7 @@ class Function:
                 self.block = block
         return self.captured.get(outer, outer)
 
-    def environment_for(self, task: Function) -> Val:
+    def environment_for(self, task: LLVMFunction) -> Val:
         """Store what the task has captured."""
         words = self.alloca(f"[{len(task.captured)} x i64]")
         for place, value in enumerate(task.captured):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Sequence
 
 from jitfront.codegen.llvm.arithmetic.lanes import CodeSite, Lanes, assemble, shuffle, splat, vector_type
-from jitfront.codegen.llvm.emit import NULL, Function, Number, Pair, Val, integer, number_constant, register_type
+from jitfront.codegen.llvm.emit import NULL, LLVMFunction, Number, Pair, Val, integer, number_constant, register_type
 from jitfront.codegen.llvm.lower.context import Join, LoweringContext
 from jitfront.codegen.llvm.scalars import apply, emit_scalar, from_parts, load_number, parts, store_number
 from jitfront.codegen.runtime import pool
@@ -50,7 +50,7 @@ class Launcher(Surroundings):
 class Renderer:
     """Writes one LLVM function. One that is nested in an `outer` captures what it uses from there."""
 
-    def __init__(self, context: LoweringContext, function: Function, outer: Renderer | None = None) -> None:
+    def __init__(self, context: LoweringContext, function: LLVMFunction, outer: Renderer | None = None) -> None:
         self.context, self.function, self._outer = context, function, outer
         self.numbers: dict[Value, Number] = {}
         self._callees: dict[Value, tuple[str, Renderer]] = outer._callees if outer else {}
@@ -200,7 +200,7 @@ class Renderer:
         return carried
 
     def _subroutine(self, op: loop_ir.Subroutine) -> Val:
-        function = Function(self.function.module, attributes="nounwind" if op.may_inline else "nounwind noinline")
+        function = LLVMFunction(self.function.module, attributes="nounwind" if op.may_inline else "nounwind noinline")
         callee, last = Renderer(self.context, function, self), op.body.ops[-1]
         callee._define(op.body.arguments, map(function.parameter, _types(op.body.arguments)))
         callee.region(op.body)
@@ -210,7 +210,7 @@ class Renderer:
         return Val("ptr", f"@{name}")
 
     def _parallel(self, op: loop_ir.Parallel) -> None:
-        task = Function(self.function.module)
+        task = LLVMFunction(self.function.module)
         task.environment, first, end = (task.parameter(type) for type in ("ptr", "i64", "i64"))
         renderer, start = Renderer(self.context, task, self), task.new_block("start")
         renderer._define(op.body.arguments, [task.capture(self.context.frame), first, end])

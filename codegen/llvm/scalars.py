@@ -10,7 +10,7 @@ from jitfront.codegen.llvm.arithmetic.complexes import COMPLEX, ComplexLanes, ch
 from jitfront.codegen.llvm.arithmetic.floats import FLOAT
 from jitfront.codegen.llvm.arithmetic.integers import INTEGER, LOGICAL
 from jitfront.codegen.llvm.arithmetic.lanes import CodeSite, Lanes, lane_count, shuffle, vector_type
-from jitfront.codegen.llvm.emit import Function, Number, Pair, Val, register_type
+from jitfront.codegen.llvm.emit import LLVMFunction, Number, Pair, Val, register_type
 from jitfront.ir import ops
 from jitfront.ir.graph import Constant, Value
 from jitfront.ir.types import ScalarType
@@ -67,7 +67,7 @@ def from_parts(values: Sequence[Val]) -> Number:
     return Pair(*values) if len(values) == 2 else values[0]
 
 
-def load_number(function: Function, address: Val, type: ScalarType, count: int = 1, tag: str = "") -> Number:
+def load_number(function: LLVMFunction, address: Val, type: ScalarType, count: int = 1, tag: str = "") -> Number:
     """One element, or a vector of `count` adjacent ones."""
     part, alignment = register_type(type), f", align {type.real.itemsize}{tag}"
     if type.kind == "b":
@@ -82,7 +82,7 @@ def load_number(function: Function, address: Val, type: ScalarType, count: int =
 
 
 def store_number(
-    function: Function, address: Val, number: Number, type: ScalarType, tag: str = "", nontemporal: bool = False
+    function: LLVMFunction, address: Val, number: Number, type: ScalarType, tag: str = "", nontemporal: bool = False
 ) -> None:
     """Store one element, or a vector of adjacent ones. A `nontemporal` one must be aligned as a whole."""
     count, alignment = lane_count(parts(number)[0]), f", align {type.real.itemsize}{tag}"

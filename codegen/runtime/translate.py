@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from jitfront.codegen.llvm.emit import Function, Module, Val, integer
+from jitfront.codegen.llvm.emit import LLVMFunction, Module, Val, integer
 from jitfront.codegen.process import LOOP
 from jitfront.codegen.runtime.decode import JUMPS, decode
 from jitfront.codegen.runtime.machine import INLINED, Intrinsic, Static
@@ -50,7 +50,7 @@ def has_state(unit: ModuleType) -> bool:
 
 
 def _define(module: Module, routine: FunctionType, private: bool, indirect: bool) -> None:
-    function = Function(module, "i64")
+    function = LLVMFunction(module, "i64")
     arguments = [function.parameter("i64") for _ in range(routine.__code__.co_argcount)]
     function.do(f"ret {_Translator(function, routine, indirect).body(arguments)}")
     module.define(function, symbol(routine), private)
@@ -108,7 +108,7 @@ class _Translator:
     which is five times quicker, so this emits little that is idle.
     """
 
-    def __init__(self, function: Function, routine: FunctionType, indirect: bool) -> None:
+    def __init__(self, function: LLVMFunction, routine: FunctionType, indirect: bool) -> None:
         self.function, self.routine, self.indirect = function, routine, indirect
         self.stack: list[Any] = []
         self.assigned_once: set[str] = set()

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 from jitfront.codegen.schedule import loop_ir
 from jitfront.codegen.schedule.loop_ir import POINTER, element_of, lanes_of, vector_of
 from jitfront.ir import ops
-from jitfront.ir.builder import TRUE, Builder, Operand, as_value, known
+from jitfront.ir.builder import TRUE, Builder, Operand, as_value, as_values, fold_exactly, known
 from jitfront.ir.graph import Constant, Op, Region, Value
 from jitfront.ir.types import I64, ScalarType
 
@@ -96,8 +96,10 @@ class LoopBuilder(Builder):
     def round_down(self, a: Operand, power_of_two: int) -> Value:
         return self.apply("bitwise_and", a, -power_of_two)
 
-    def offset(self, address: Value, size: Operand) -> Value:
-        size = as_value(size)
+    def offset(self, address: Value, count: Operand, stride: Operand = 1) -> Value:
+        """`address + count * stride`. Nothing is proved about addresses, so the product needs no range."""
+        size = fold_exactly("multiply", count, stride)
+        size = size or self.pure(ops.Elementwise("multiply", as_values([count, stride])), I64)
         return address if known(size) == 0 else self.pure(loop_ir.Offset(address, size), POINTER)
 
     def address_bits(self, address: Value) -> Value:

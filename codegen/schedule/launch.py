@@ -65,7 +65,7 @@ def _hoist(kernel: ops.Kernel, target: Target, parameters: Parameters) -> None:
         elif isinstance(op, ops.Load):
             address, _, strides = parameters.layout(op.array)
             for index, stride in zip(op.indices, strides):
-                address = builder.offset(address, builder.multiply(parameters.scalar(index), stride))
+                address = builder.offset(address, parameters.scalar(index), stride)
             hoisted[op.result] = builder.load(address, op.result.scalar_type)
         else:
             hoisted[op.result] = builder.copy(op, [parameters.scalar(x) for x in op.operands])
@@ -213,7 +213,7 @@ class Launch:
 
         def run_and_merge(results: Value) -> None:
             def run_one(index: Value, _: State) -> State:
-                return run_chunks(index, task.add(index, 1), [task.offset(results, task.multiply(index, itemsize))])
+                return run_chunks(index, task.add(index, 1), [task.offset(results, index, itemsize)])
 
             task.loop(first, end, 1, [], run_one, may_be_empty=True)
             builder.emit(parallel)
@@ -230,7 +230,7 @@ def _merge(reduce: ops.Reduce) -> loop_ir.Subroutine:
     total, type = Accumulator(builder, reduce, _MOST_CHUNKS), reduce.result.scalar_type
 
     def add(index: Value, state: State) -> State:
-        term = builder.load(builder.offset(results, builder.multiply(index, type.itemsize)), type)
+        term = builder.load(builder.offset(results, index, type.itemsize), type)
         return total.add(state, total.term(term))
 
     builder.store(result, total.finish(builder.loop(ZERO, count, 1, total.start(1), add)))

@@ -11,7 +11,7 @@ from jitfront.codegen.schedule.elements import Elements
 from jitfront.codegen.schedule.memory import Accessor
 from jitfront.codegen.schedule.reductions import ReductionLoops
 from jitfront.codegen.schedule.steps import Action, Schedule
-from jitfront.codegen.schedule.strip_mining import Bounds, Span, StripMiner
+from jitfront.codegen.schedule.strip_mining import AxisStripMiner, Bounds, Span
 from jitfront.ir import ops
 from jitfront.ir.graph import Op, Value
 
@@ -23,7 +23,7 @@ class KernelLoops:
         self.schedule, self.plan, self.builder = schedule, schedule.plan, builder
         self.elements = Elements(self.plan, builder, self._compound)
         self.accessor = Accessor(schedule, self.elements)
-        self.miner = StripMiner(self.accessor, chunk, frame)
+        self.miner = AxisStripMiner(self.accessor, chunk, frame)
         self._streamed: dict[Op, Callable[[], Value]] = {}  # how to read each one's total
 
     def reduce_into(self, reduce: ops.Reduce, result: Value) -> None:

@@ -44,7 +44,7 @@ class Accessor:
             if cursor.last_lane is None or not self._can_mask(access, axis):
                 return self._call_by_lanes(access, axis)
             first, mask = self._address(access), self.elements.own_lanes(cursor)
-            last = builder.load(builder.offset(first, builder.multiply(cursor.last_lane, type.itemsize)), type)
+            last = builder.load(builder.offset(first, cursor.last_lane, type.itemsize), type)
             return [builder.lanewise(loop_ir.MaskedLoad(first, mask, builder.splat(last, cursor.lanes)), type)]
 
         return builder.choose(self._is_whole(access, axis), whole, partly)[0]
@@ -155,8 +155,7 @@ class Accessor:
         return builder.offset(address, access.address.constant)
 
     def _advance(self, address: Value, index: Value, stride: Value, needs: Needs) -> Value:
-        builder, key = self.builder, (address, index, stride)
-        return builder.once(key, needs, lambda: builder.offset(address, builder.multiply(index, stride)))
+        return self.builder.once((address, index, stride), needs, lambda: self.builder.offset(address, index, stride))
 
     def _lowest_address(self, access: AccessPattern, axis: Value) -> Value:
         if self.plan.motion(access, axis) is not Motion.BACKWARD:
@@ -183,8 +182,7 @@ def _by_lanes(vector: ScalarType, stores: bool) -> loop_ir.Subroutine:
     """Loads or stores a vector one lane at a time. The lanes past the last one repeat it."""
     first, stride, last_lane, value = Value(POINTER), Value(I64), Value(I64), Value(vector)
     builder = LoopBuilder(first, stride, last_lane, *([value] if stores else []))
-    offsets = [builder.multiply(builder.minimum(lane, last_lane), stride) for lane in range(lanes_of(value))]
-    addresses = [builder.offset(first, offset) for offset in offsets]
+    addresses = [builder.offset(first, builder.minimum(lane, last_lane), stride) for lane in range(lanes_of(value))]
     if stores:
         builder.scatter(addresses, value)
     else:

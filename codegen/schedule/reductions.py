@@ -9,7 +9,7 @@ from jitfront.codegen.schedule import loop_ir
 from jitfront.codegen.schedule.accumulators import BLOCK, Accumulator
 from jitfront.codegen.schedule.builder import ZERO, Cursor, State
 from jitfront.codegen.schedule.steps import Action
-from jitfront.codegen.schedule.strip_mining import Body, Span, StripMiner
+from jitfront.codegen.schedule.strip_mining import AxisStripMiner, Body, Span
 from jitfront.ir import ops
 from jitfront.ir.builder import TRUE
 from jitfront.ir.graph import Value
@@ -18,7 +18,7 @@ _BOOL_BLOCK = 64  # vectors between two looks at whether `any` or `all` is decid
 
 
 class ReductionLoops:
-    def __init__(self, miner: StripMiner, reduce: ops.Reduce) -> None:
+    def __init__(self, miner: AxisStripMiner, reduce: ops.Reduce) -> None:
         self.miner, self.reduce, self.schedule, self.plan = miner, reduce, miner.schedule, miner.plan
         self.builder, self.elements = miner.builder, miner.elements
         self.total = Accumulator(self.builder, reduce, self.plan.most_elements(reduce))

@@ -37,7 +37,7 @@ class Span(NamedTuple):
     spacing: Operand = 1  # between those
 
 
-class StripMiner:
+class AxisStripMiner:
     """`chunk` has the part that this call does of each axis that may be split, and `frame` is for `MayGoOn`."""
 
     def __init__(self, accessor: Accessor, chunk: Mapping[Value, Bounds], frame: Value) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jitfront.codegen.llvm.emit import Function, Val, floating, integer
+from jitfront.codegen.llvm.emit import LLVMFunction, Val, floating, integer
 from jitfront.ir.target import Target
 
 _FLOAT_BITS = {"float": 32, "double": 64}
@@ -37,7 +37,7 @@ def vector_constant(elements: Sequence[Val]) -> Val:
     return Val(vector_type(elements[0].type, len(elements)), f"<{', '.join(map(str, elements))}>")
 
 
-def shuffle(function: Function, a: Val, picks: Sequence[int], b: Val | None = None) -> Val:
+def shuffle(function: LLVMFunction, a: Val, picks: Sequence[int], b: Val | None = None) -> Val:
     """The lanes `picks` of `a` followed by `b`."""
     if len(picks) == 1 and b is None:
         return extract(function, a, picks[0])
@@ -52,7 +52,7 @@ class Uniform(Val):
     scalar: Val
 
 
-def splat(function: Function, value: Val, count: int) -> Val:
+def splat(function: LLVMFunction, value: Val, count: int) -> Val:
     """`value` in every lane, unless it is a vector already."""
     if count == lane_count(value):
         return value
@@ -65,13 +65,13 @@ def splat(function: Function, value: Val, count: int) -> Val:
     return result
 
 
-def extract(function: Function, value: Val, lane: int) -> Val:
+def extract(function: LLVMFunction, value: Val, lane: int) -> Val:
     if lane_count(value) == 1:
         return value
     return function.value(element_type(value), f"extractelement {value}, i32 {lane}")
 
 
-def assemble(function: Function, elements: Sequence[Val]) -> Val:
+def assemble(function: LLVMFunction, elements: Sequence[Val]) -> Val:
     if len(elements) == 1:
         return elements[0]
     result = Val(vector_type(elements[0].type, len(elements)), "poison")
@@ -83,7 +83,7 @@ def assemble(function: Function, elements: Sequence[Val]) -> Val:
 class CodeSite(NamedTuple):
     """Where code is being written."""
 
-    function: Function
+    function: LLVMFunction
     target: Target
     in_kernel: bool = False
 
@@ -93,7 +93,7 @@ class CodeSite(NamedTuple):
 
     def helper(self, stem: str, body: Callable[..., Sequence[Lanes]], *operands: Lanes, inline: bool = False) -> Call:
         """Define `body`, which may branch, as a function of numbers like these."""
-        function = Function(self.function.module, attributes=f"{PURE} {'alwaysinline' if inline else 'noinline'}")
+        function = LLVMFunction(self.function.module, attributes=f"{PURE} {'alwaysinline' if inline else 'noinline'}")
         site = self._replace(function=function)
         results = body(*(Lanes(site, function.parameter(x.val.type), x.signed) for x in operands))
         function.give([x.val for x in results])

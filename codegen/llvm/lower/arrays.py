@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from jitfront.codegen.llvm import scalars
-from jitfront.codegen.llvm.emit import NULL, Function, Val, integer
+from jitfront.codegen.llvm.emit import NULL, LLVMFunction, Val, integer
 from jitfront.codegen.llvm.lower.context import LoweringContext, lower
 from jitfront.codegen.llvm.lower.lifetimes import is_free_reshape
 from jitfront.codegen.llvm.lower.values import (
@@ -31,7 +31,7 @@ def _registers(context: LoweringContext, values: Sequence[Value]) -> list[Val]:
     return [context.register(value) for value in values]
 
 
-def _masked(function: Function, flags: Val, mask: int) -> Val:
+def _masked(function: LLVMFunction, flags: Val, mask: int) -> Val:
     if flags.number is not None or not mask:
         return integer((flags.number or 0) & mask)
     return function.value("i64", f"and {flags}, {mask}")

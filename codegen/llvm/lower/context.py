@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import field
 from typing import Any
 
-from jitfront.codegen.llvm.emit import NULL, Function, Module, Number, Val, integer, number_constant
+from jitfront.codegen.llvm.emit import NULL, LLVMFunction, Module, Number, Val, integer, number_constant
 from jitfront.codegen.llvm.lower.aliases import Aliases
 from jitfront.codegen.llvm.lower.lifetimes import Lifetimes, Live
 from jitfront.codegen.llvm.lower.unwinding import Unwinding
@@ -31,7 +31,7 @@ _STACK_SCRATCH = 2048
 class Join:
     """A block with a phi for each of the registers that jumps pass to it."""
 
-    def __init__(self, function: Function, stem: str, types: Sequence[str]) -> None:
+    def __init__(self, function: LLVMFunction, stem: str, types: Sequence[str]) -> None:
         self.function = function
         self.label = function.new_block(stem)
         self.registers = [function.fresh(type) for type in types]
@@ -70,7 +70,7 @@ class LoweringContext(ABC):
     def __init__(self, unit: Unit, aliases: Aliases, lifetimes: Lifetimes) -> None:
         self.unit, self.target, self.aliases = unit, unit.target, aliases
         self.lifetimes = lifetimes
-        self.function = function = Function(unit.module, "ptr")
+        self.function = function = LLVMFunction(unit.module, "ptr")
         self.values: dict[Value, Lowered] = {}
         self.held: set[Value] = set()  # owners whose slots are in use here
         self.slots: dict[Value, int] = {}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Set
 from typing import NamedTuple
 
-from jitfront.codegen.llvm.emit import Function, Val
+from jitfront.codegen.llvm.emit import LLVMFunction, Val
 from jitfront.ir.graph import Value
 
 
@@ -15,7 +15,7 @@ class _Failure(NamedTuple):
 
 
 class Unwinding:
-    def __init__(self, function: Function, leave: Callable[[], None]) -> None:
+    def __init__(self, function: LLVMFunction, leave: Callable[[], None]) -> None:
         self._function, self._leave = function, leave
         self._open: list[list[_Failure]] = []  # for each `try_begin` around here
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from jitfront.codegen.llvm import scalars
-from jitfront.codegen.llvm.emit import NULL, Function, Number, Strided, Val, integer, register_type
+from jitfront.codegen.llvm.emit import NULL, LLVMFunction, Number, Strided, Val, integer, register_type
 from jitfront.codegen.runtime import layout as at
 from jitfront.codegen.schedule.parameters import dense_strides
 from jitfront.ir.records import dataclass
@@ -23,7 +23,7 @@ Lowered = Number | LoweredArray
 
 
 def make_array(
-    function: Function,
+    function: LLVMFunction,
     type: ArrayType,
     header: Val,
     data: Val,
@@ -65,7 +65,7 @@ def to_registers(value: Lowered, type: Type) -> list[Val]:
     return list(scalars.parts(value))
 
 
-def from_registers(function: Function, registers: Sequence[Val], type: Type) -> Lowered:
+def from_registers(function: LLVMFunction, registers: Sequence[Val], type: Type) -> Lowered:
     if isinstance(type, ArrayType):
         header, data, flags, *shape = registers
         return make_array(function, type, header, data, flags, shape[: type.rank], shape[type.rank :])
@@ -88,12 +88,12 @@ def byte_size(*types: Type) -> int:
     return 8 * sum(len(word_kinds(type)) for type in types)
 
 
-def store_words(function: Function, address: Val, words: Sequence[Val]) -> None:
+def store_words(function: LLVMFunction, address: Val, words: Sequence[Val]) -> None:
     for index, word in enumerate(words):
         function.store(word, function.offset(address, 8 * index))
 
 
-def store_value(function: Function, address: Val, value: Lowered, type: Type) -> None:
+def store_value(function: LLVMFunction, address: Val, value: Lowered, type: Type) -> None:
     if isinstance(value, LoweredArray):
         store_words(function, address, [value.header, value.data, value.flags, *value.sizes, *value.strides])
     elif isinstance(type, ScalarType):
@@ -102,7 +102,7 @@ def store_value(function: Function, address: Val, value: Lowered, type: Type) ->
         function.store(counted(value), address)
 
 
-def load_value(function: Function, address: Val, type: Type) -> Lowered:
+def load_value(function: LLVMFunction, address: Val, type: Type) -> Lowered:
     if isinstance(type, ScalarType):
         return scalars.load_number(function, address, type)
     words = [function.load(part, function.offset(address, 8 * k)) for k, part in enumerate(register_types(type))]
