@@ -115,8 +115,8 @@ class ReductionLoops:
         buffers = [builder.emit(loop_ir.StackBuffer(size, line), loop_ir.POINTER).result for _ in range(count)]
 
         def slots(index: Value) -> list[Value]:
-            place = builder.multiply(builder.subtract(index, start), type.itemsize)
-            return [builder.offset(buffer, place) for buffer in buffers]
+            place = builder.subtract(index, start)
+            return [builder.offset(buffer, place, type.itemsize) for buffer in buffers]
 
         def read() -> State:
             cursor = self.elements.cursor(kept)
