@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -24,11 +25,10 @@ from jitfront.library.arrays.operands import element_type, integer, integers, nu
 from jitfront.library.arrays.orders import copy_order, result_order
 from jitfront.library.arrays.ufuncs import elementwise
 from jitfront.specialise import containers, control
-from jitfront.specialise.aborts import Unsupported
+from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.registry import intrinsic
 from jitfront.specialise.side_exits import exit_if_possible_unless, exit_unless
-from jitfront.specialise.state import Label
 from jitfront.specialise.values import (
     NONE,
     Abstract,
@@ -185,18 +185,17 @@ def reduce_over(ctx: Context, ufunc: Const, shape: Abstract, function: Abstract)
     return Scalar(ctx.b.reduce(ufunc.value.__name__, integers(ctx, shape), _body(ctx, function)), False)
 
 
-def nested_loops(ctx: Context, sizes: Sequence[Value], body: Callable[[list[Value]], object]) -> None:
-    """Run `body` for each index, in C order."""
-
-    def iteration(label: Label, index: Value | None) -> None:
-        assert index is not None
-        nested_loops(ctx, sizes[1:], lambda inner: body([index, *inner]))
-        control.jump(ctx, label)
-
-    if sizes:
-        control.loop(ctx, (ctx.site, len(sizes)), iteration, sizes[0])
-    else:
-        body([])
+def nested_loops(
+    ctx: Context, sizes: Sequence[Value], body: Callable[[list[Value]], object], outer: Sequence[Value] = ()
+) -> None:
+    """Run `body` for each index, in C order, after those of the `outer` loops."""
+    if not sizes:
+        body([*outer])
+        return
+    for label in control.loop_tries(ctx, (ctx.site, len(sizes)), sizes[0]):
+        with suppress(Diverged):
+            nested_loops(ctx, sizes[1:], body, (*outer, label.region.arguments[0]))
+            control.jump(ctx, label)
 
 
 @intrinsic

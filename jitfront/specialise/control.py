@@ -180,18 +180,18 @@ def first_choice(values: Sequence[Abstract]) -> Choice | None:
     return None
 
 
-def loop(
+def loop_tries(
     ctx: Context,
     site: Site,
-    body: Callable[[Label, Value | None], object],
     count: Value | None = None,
     assigned: Assigned = MappingProxyType({}),
     ignored: str | None = None,
-) -> None:
-    """Repeat `body`, which must diverge, on each jump to the label: `count` times and then go on, or without end.
+) -> Iterator[Label]:
+    """Emit a loop that runs `count` times and then goes on, or without end. Its index is its region's first argument.
 
-    The body is specialised again until a fixpoint, where the template at its head covers all that comes round to it.
-    The register `ignored` starts each iteration as it started the first.
+    For each label, the caller specialises the body until it has diverged; a jump to the label ends an iteration. That
+    goes on until a fixpoint, where the template at the head covers all that comes round to it. The register `ignored`
+    starts each iteration as it started the first.
     """
     b, position, start = ctx.b, ctx.position, ctx.state
     b.flush()
@@ -204,16 +204,17 @@ def loop(
         mark = ctx.mark()
         operands = phi_operands(ctx, template, initial)
         label, serial = Label(Region(), repeats=True), next_serial()
-        with b.inside(label.region):
-            index = None if count is None else b.index_below(count)
-            carried = [Value(type) for type in phi_types(template)]
-            label.region.arguments += carried
-            if ctx.short_loops[-1:] == (site,):
-                ctx.origins.update(dict.fromkeys(label.region.arguments, site))
-            ctx.state = _from_tree(head := instantiate(b, template, carried), names, effects)
-            with suppress(Diverged):
-                body(label, index)
-        ctx.position = position
+        outer, scope, b.region = b.region, b.scope(), label.region
+        if count is not None:
+            b.index_below(count)
+        carried = [Value(type) for type in phi_types(template)]
+        label.region.arguments += carried
+        if ctx.short_loops[-1:] == (site,):
+            ctx.origins.update(dict.fromkeys(label.region.arguments, site))
+        ctx.state = _from_tree(head := instantiate(b, template, carried), names, effects)
+        yield label
+        b.forget_after(scope)
+        b.region, ctx.position = outer, position
         edges = _take_edges(ctx, label, mark.edges)
         reset = {ignored: start.registers[ignored]} if ignored else {}
         trees = [_as_tree(ctx, edge.state._replace(registers=edge.state.registers | reset), names) for edge in edges]

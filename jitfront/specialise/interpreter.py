@@ -20,7 +20,7 @@ from jitfront.ir.builder import known
 from jitfront.specialise import binding, calls, handlers, interrupts, keep_alive, outlining, watching
 from jitfront.specialise.aborts import Diverged, GiveUp
 from jitfront.specialise.context import Context
-from jitfront.specialise.control import RESULT, Merge, jump, loop, when
+from jitfront.specialise.control import RESULT, Merge, jump, loop_tries, when
 from jitfront.specialise.decisions import Verdict
 from jitfront.specialise.instructions import Stepper
 from jitfront.specialise.loops import ForLoop
@@ -139,14 +139,12 @@ class Interpreter:
         if isinstance(end, Next):
             ForLoop(stepper, head, end, assigned, partial(self._run_iteration, head), self._run_generator).run()
             return self.go_to(end.done)
-
-        def body(label: Label, _: object) -> None:
-            stepper.move_to(head, 0)
-            stepper.begin_iteration()
-            self._run_iteration(head, label)
-
         stepper.forget_snapshot()
-        loop(ctx, ctx.site, body, None, assigned)
+        for label in loop_tries(ctx, ctx.site, None, assigned):
+            with suppress(Diverged):
+                stepper.move_to(head, 0)
+                stepper.begin_iteration()
+                self._run_iteration(head, label)
         raise Diverged
 
     def _run_iteration(self, head: int, label: Label) -> NoReturn:

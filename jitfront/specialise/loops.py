@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.frontend.cfg import Next
 from jitfront.ir.builder import as_value, known
-from jitfront.ir.graph import Value
 from jitfront.specialise import containers, iterators, values
-from jitfront.specialise.aborts import Unsupported
-from jitfront.specialise.control import Assigned, Merge, jump, loop, unless
+from jitfront.specialise.aborts import Diverged, Unsupported
+from jitfront.specialise.control import Assigned, Merge, jump, loop_tries, unless
 from jitfront.specialise.fallback import call_python, revalidate
 from jitfront.specialise.handlers import PARKED, PARKED_NAMES
 from jitfront.specialise.instructions import Stepper
@@ -82,13 +82,11 @@ class ForLoop:
         outer = ctx.short_loops
         if count is not None and count <= MAX_UNROLLED:
             ctx.short_loops += (self.site,)
-
-        def body(label: Label, index: Value | None) -> None:
-            assert index is not None
-            self._run_body(label, self._take_item(iterators.advanced(ctx, at, index)))
-
+        remaining = ctx.b.apply("maximum", remaining, 0)
         try:
-            loop(ctx, self.site, body, ctx.b.apply("maximum", remaining, 0), self.assigned, ignored=self.end.iterator)
+            for label in loop_tries(ctx, self.site, remaining, self.assigned, self.end.iterator):
+                with suppress(Diverged):
+                    self._run_body(label, self._take_item(iterators.advanced(ctx, at, label.region.arguments[0])))
         finally:
             ctx.short_loops = outer
 
@@ -124,16 +122,14 @@ class ForLoop:
 
     def _while_items_remain(self) -> None:
         ctx = self.ctx
-
-        def body(label: Label, _: object) -> None:
-            self.stepper.move_to(self.head, 0)
-            at = self._cursor()
-            unless(ctx, ctx.b.apply("greater", iterators.remaining(ctx, at), 0), lambda: self._finish(done))
-            self._run_body(label, self._take_item(at))
-
         self.stepper.forget_snapshot()
         with Merge(ctx) as done:
-            loop(ctx, self.site, body, None, self.assigned)
+            for label in loop_tries(ctx, self.site, None, self.assigned):
+                with suppress(Diverged):
+                    self.stepper.move_to(self.head, 0)
+                    at = self._cursor()
+                    unless(ctx, ctx.b.apply("greater", iterators.remaining(ctx, at), 0), lambda: self._finish(done))
+                    self._run_body(label, self._take_item(at))
 
     # Over other iterators
 
@@ -141,19 +137,17 @@ class ForLoop:
         ctx, stepper, end = self.ctx, self.stepper, self.end
         if not stepper.activation.resumable:
             raise Unsupported(Reason.ITERATION(Reason.PYTHON_OBJECT()))
-
-        def body(label: Label, _: object) -> None:
-            stepper.move_to(self.head, 0)
-            stepper.begin_iteration()
-            operands = [Const(next), stepper.operand(end.iterator), Const(MISSING)]
-            found = call_python(ctx, Reason.ITERATION(Reason.PYTHON_OBJECT()), operands)
-            unless(ctx, ctx.b.invert(is_same(ctx.b, found, MISSING)), lambda: self._finish(done))
-            stepper.receive(end.body, 0, end.target, Object(found))
-            self.run_iteration(label)
-
         stepper.forget_snapshot()
         with Merge(ctx) as done:
-            loop(ctx, self.site, body, None, self.assigned)
+            for label in loop_tries(ctx, self.site, None, self.assigned):
+                with suppress(Diverged):
+                    stepper.move_to(self.head, 0)
+                    stepper.begin_iteration()
+                    operands = [Const(next), stepper.operand(end.iterator), Const(MISSING)]
+                    found = call_python(ctx, Reason.ITERATION(Reason.PYTHON_OBJECT()), operands)
+                    unless(ctx, ctx.b.invert(is_same(ctx.b, found, MISSING)), lambda: self._finish(done))
+                    stepper.receive(end.body, 0, end.target, Object(found))
+                    self.run_iteration(label)
         stepper.move_to(end.done, 0)
         revalidate(ctx)
 
