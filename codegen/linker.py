@@ -19,6 +19,7 @@ from jitfront.codegen.llvm import backend
 from jitfront.codegen.llvm.backend import Effort, timed
 from jitfront.codegen.llvm.emit import Module
 from jitfront.codegen.runtime import translate
+from jitfront.ir.target import SHARED_FROM
 from jitfront.ir.types import MAX_SIZE
 
 _OURS = "jf."
@@ -108,7 +109,11 @@ def _versions() -> str:
     modules = (f"{__package__}.{name}" for name in ("llvm.emit", "llvm.backend", "linker", *units))
     # If the units cannot be listed, no other process may take this one's code.
     return disk_cache.name_for(
-        sys.version, np.__version__, str(MAX_SIZE), *map(_contents, modules), str(units or os.urandom(16))
+        sys.version,
+        np.__version__,
+        str((MAX_SIZE, SHARED_FROM)),
+        *map(_contents, modules),
+        str(units or os.urandom(16)),
     )
 
 

@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import field
 from typing import NamedTuple
 
 from jitfront.ir.graph import Graph, Op, Region
-from jitfront.ir.records import dataclass
 
 LOOP_COMMENT = "; left to LLVM: "
 
@@ -20,12 +18,11 @@ class Remark(NamedTuple):
     threads: bool
 
 
-@dataclass
 class Remarks:
-    graph: Graph | None = None
-    made: list[Remark] = field(default_factory=list)
-    left_to_llvm: list[Region] = field(default_factory=list)
-    """The bodies of loops, by the number in their `LOOP_COMMENT`."""
+    def __init__(self) -> None:
+        self.graph: Graph | None = None
+        self.made: list[Remark] = []
+        self.left_to_llvm: list[Region] = []  # the bodies of loops, by the number in their `LOOP_COMMENT`
 
 
 _listener: ContextVar[Remarks | None] = ContextVar("remarks", default=None)
@@ -52,7 +49,7 @@ def remark(op: Op, *, lanes: int = 1, threads: bool = False) -> None:
 
 
 def left_to_llvm(body: Region, write: Callable[[str], None]) -> None:
-    """The current block ends an iteration of a loop that LLVM may vectorise."""
+    """Write a comment that marks the end of an iteration of a loop that LLVM may vectorise."""
     if remarks := _listener.get():
         write(f"{LOOP_COMMENT}{len(remarks.left_to_llvm)}")
         remarks.left_to_llvm.append(body)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from jitfront.ir import ops
 from jitfront.ir.builder import FALSE, TRUE, Builder, Operand, as_value, as_values, known
 from jitfront.ir.graph import Region, Value
-from jitfront.ir.records import dataclass
 from jitfront.ir.types import BOOL, I64, MAX_SIZE, ArrayType, ScalarType, c_order
 
 Body = Callable[[list[Value]], Value]
@@ -17,8 +17,7 @@ Link = tuple[int, int, Value]
 """A view's axis, the axis of its base that it moves along, and the step."""
 
 
-@dataclass(frozen=True)
-class View:
+class ViewLayout(NamedTuple):
     """Where the elements of a view lie in its base."""
 
     base: Value
@@ -28,9 +27,9 @@ class View:
     readonly: bool = False
 
     @staticmethod
-    def of(op: ops.View) -> View:
+    def of(op: ops.View) -> ViewLayout:
         links = [(axis, base_axis, step) for (axis, base_axis), step in zip(op.links, op.steps)]
-        return View(op.base, op.sizes, op.starts, links, op.readonly)
+        return ViewLayout(op.base, op.sizes, op.starts, links, op.readonly)
 
 
 def underlying(array: Value) -> Value:
@@ -93,10 +92,10 @@ class ArrayBuilder(Builder):
         type = ArrayType(array.array_type.element.real, array.array_type.order, not array.array_type.rank)
         return self.pure(ops.Part(array, imaginary), type)
 
-    def view(self, view: View) -> Value:
+    def view(self, view: ViewLayout) -> Value:
         """A new view. It is never shared with an equal one, since each is an object of its own to Python."""
         if op := view.base.made_by(ops.View):
-            inner = View.of(op)
+            inner = ViewLayout.of(op)
             links = [
                 (axis, base_axis, self.multiply(step, inner_step))
                 for axis, middle, step in view.links
@@ -104,12 +103,12 @@ class ArrayBuilder(Builder):
                 if inner_axis == middle
             ]
             starts = self.base_indices(inner, view.starts)
-            view = View(inner.base, view.sizes, starts, links, view.readonly or inner.readonly)
+            view = ViewLayout(inner.base, view.sizes, starts, links, view.readonly or inner.readonly)
         geometry = as_values([*view.sizes, *view.starts, *(step for _, _, step in view.links)])
         pairs = tuple((axis, base_axis) for axis, base_axis, _ in view.links)
         return self.emit(ops.View(view.base, geometry, pairs, view.readonly), self._view_type(view)).result
 
-    def _view_type(self, view: View) -> ArrayType:
+    def _view_type(self, view: ViewLayout) -> ArrayType:
         base = view.base.array_type
         place = {axis: base.order.index(base_axis) for axis, base_axis, _ in view.links}
         by_stride = sorted(place, key=lambda axis: (place[axis], axis))
@@ -128,7 +127,7 @@ class ArrayBuilder(Builder):
             )
         return ArrayType(base.element, order, dense or not moving)
 
-    def base_indices(self, view: View, indices: Sequence[Value]) -> list[Value]:
+    def base_indices(self, view: ViewLayout, indices: Sequence[Value]) -> list[Value]:
         result = list(view.starts)
         for axis, base_axis, step in view.links:
             result[base_axis] = self.add(result[base_axis], self.multiply(indices[axis], step))
@@ -137,7 +136,7 @@ class ArrayBuilder(Builder):
     def _through_views(self, array: Value, indices: Sequence[Operand]) -> tuple[Value, list[Value]]:
         values = as_values(indices)
         if op := array.made_by(ops.View):
-            return op.base, self.base_indices(View.of(op), values)
+            return op.base, self.base_indices(ViewLayout.of(op), values)
         return array, values
 
     def load(self, array: Value, indices: Sequence[Operand]) -> Value:

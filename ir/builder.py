@@ -21,7 +21,7 @@ Operand = Value | int
 TRUE, FALSE = Constant(BOOL, True), Constant(BOOL, False)
 
 
-def fold_exactly(name: str, a: Operand, b: Operand) -> Value | None:
+def fold_exactly(name: ops.Function, a: Operand, b: Operand) -> Value | None:
     """Most operations are on constant sizes, which need neither proofs nor NumPy."""
     if isinstance(a, bool) or (isinstance(a, Value) and a.type is not I64):
         return None
@@ -130,7 +130,7 @@ class Builder:
 
     # Scalars
 
-    def apply(self, name: str, *operands: Operand) -> Value:
+    def apply(self, name: ops.Function, *operands: Operand) -> Value:
         """One of `ops.ELEMENTWISE`."""
         if name in EXACT and (folded := fold_exactly(name, *operands)):
             return folded
@@ -165,7 +165,7 @@ class Builder:
     def any(self, *conditions: Operand) -> Value:
         return self._combine("bitwise_or", FALSE, conditions)
 
-    def _combine(self, name: str, neutral: Value, conditions: Sequence[Operand]) -> Value:
+    def _combine(self, name: ops.Function, neutral: Value, conditions: Sequence[Operand]) -> Value:
         result = neutral
         for condition in conditions:
             if condition is not neutral:
@@ -231,7 +231,7 @@ class Builder:
                 self.facts.add(difference(op.right, result).shifted(-1))
         return self.decided(result)
 
-    def _affine(self, name: str, operands: Sequence[Value], form: Affine) -> Value:
+    def _affine(self, name: ops.Function, operands: Sequence[Value], form: Affine) -> Value:
         if not form.terms:
             return Constant(I64, form.constant)
         if not form.constant and list(form.terms.values()) == [1]:
@@ -243,7 +243,7 @@ class Builder:
             result.low, result.high = form.bounds()
         return result
 
-    def _simplify_integer(self, name: str, a: Value, b: Value) -> Value | None:
+    def _simplify_integer(self, name: ops.Function, a: Value, b: Value) -> Value | None:
         if name.endswith("_overflows"):
             bounds = ranges.exact_bounds(name.removesuffix("_overflows"), (a, b))
             if name == "add_overflows" and b.low >= 0 and self._holds("less_equal", a, as_value(I64.highest - b.high)):
@@ -262,7 +262,7 @@ class Builder:
                     return larger if name == "maximum" else smaller
         return a if name == "floor_divide" and known(b) == 1 else None
 
-    def _simplify_logic(self, name: str, a: Value, b: Value | None = None) -> Value | None:
+    def _simplify_logic(self, name: ops.Function, a: Value, b: Value | None = None) -> Value | None:
         if name == "invert" and isinstance(a, Constant):
             return as_value(not a.value)
         if name == "invert" and (inner := ops.computing(a, "invert")):

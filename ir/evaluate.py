@@ -15,8 +15,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from jitfront.ir import ops
 from jitfront.ir.builder import placeholder
-from jitfront.ir.float_errors import float_warnings_wanted
-from jitfront.ir.fold import compute
+from jitfront.ir.fold import compute, float_warnings_wanted
 from jitfront.ir.graph import Constant, Graph, Op, Region, Value
 from jitfront.ir.ops import Materialisation
 from jitfront.ir.outcome import PLAIN, Miss

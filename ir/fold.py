@@ -1,4 +1,4 @@
-"""The value of each scalar operation, by NumPy or by Python: for constant folding and for the evaluator."""
+"""The values of operations, by NumPy or by Python: for constant folding and for the evaluator."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import functools
 import math
 import operator
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -114,3 +115,18 @@ def compute(name: str, operands: Sequence[Any], result: ScalarType) -> Any:
         if value.dtype.kind == "c" and result.kind not in "bc":
             value = value.real
         return value.astype(result.dtype, copy=False)[()]
+
+
+def float_warnings_wanted() -> bool:
+    """The value of `ops.FloatWarningsWanted` now."""
+    if set(np.geterr().values()) == {"ignore"}:
+        return False
+    if getattr(sys.flags, "context_aware_warnings", False):
+        return True  # the filters may then differ from task to task
+    for action, message, category, module, line in warnings.filters:
+        if issubclass(RuntimeWarning, category):
+            if action in ("error", "always", "all"):
+                return True
+            if message is None and module is None and not line:
+                return False
+    return False

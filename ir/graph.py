@@ -7,10 +7,9 @@ import enum
 import itertools
 import operator
 from collections.abc import Iterator, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
 
-from jitfront.ir.records import dataclass
 from jitfront.ir.types import ArrayType, ScalarType, Type
 
 _serials = itertools.count()
@@ -85,7 +84,7 @@ class Constant(Value):
         return f"{self.value!r}: {self.type}"
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Region:
     """Operations that run in order; the last is a terminator. They see the values defined around and before them."""
 
@@ -212,7 +211,7 @@ def _attribute(key: str) -> property:
     return property(lambda op: op.attributes.get(key), assign)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Graph:
     """A function: its parameters are the arguments of `body`."""
 

@@ -55,6 +55,23 @@ class ScalarFunction(NamedTuple):
         return operand if self.result == "same" else BOOL if self.result == "bool" else operand.real
 
 
+Function = Literal[
+    "add", "multiply", "maximum", "minimum", "fmax", "fmin", "subtract", "divide", "floor_divide", "remainder",
+    "fmod", "power", "negative", "sign", "conjugate", "absolute", "real", "imag", "bitwise_and", "bitwise_or",
+    "bitwise_xor", "invert", "left_shift", "right_shift", "gcd", "equal", "not_equal", "less", "less_equal",
+    "greater", "greater_equal", "isnan", "isinf", "isfinite", "signbit", "floor", "ceil", "trunc", "rint",
+    "copysign", "sqrt", "exp", "log", "tanh", "sin", "cos", "tan", "sinh", "cosh", "arcsin", "arccos", "arctan",
+    "arcsinh", "arccosh", "arctanh", "exp2", "expm1", "log2", "log10", "log1p", "cbrt", "arctan2", "hypot",
+    "nextafter", "erf", "erfc", "add_overflows", "subtract_overflows", "multiply_overflows", "strict_multiply",
+    "strict_divide", "strict_absolute", "strict_square", "strict_power", "strict_sqrt", "strict_exp", "strict_log",
+    "strict_tanh", "strict_sin", "strict_cos", "strict_tan", "strict_sinh", "strict_cosh", "strict_arcsin",
+    "strict_arccos", "strict_arctan", "strict_arcsinh", "strict_arccosh", "strict_arctanh", "strict_exp2",
+    "strict_expm1", "strict_log2", "strict_log10", "strict_log1p", "strict_cbrt", "strict_erf", "strict_erfc",
+    "strict_arctan2", "strict_hypot",
+]  # fmt: skip
+"""The keys of `ELEMENTWISE`."""
+
+
 def _table(names: str, rule: ScalarFunction) -> dict[str, ScalarFunction]:
     return dict.fromkeys(names.split(), rule)
 
@@ -125,12 +142,12 @@ class Elementwise(ScalarOp):
 
     inputs: Sequence[Value]
 
-    def __init__(self, function: str, inputs: Sequence[Value]) -> None:
+    def __init__(self, function: Function, inputs: Sequence[Value]) -> None:
         self.name, self.operands, self.results, self.attributes = function, list(inputs), [], {}
 
     @property
-    def function(self) -> str:
-        return self.name
+    def function(self) -> Function:
+        return self.name  # type: ignore[return-value]
 
     @property
     def left(self) -> Value:
@@ -661,7 +678,13 @@ BY_NAME: dict[str, type[Op]] = {
 ArrayWrite = Store | Fill | Gufunc
 
 
-def computing(value: Value, *functions: str) -> Elementwise | None:
+def function_named(name: str) -> Function:
+    """For a name that is computed, as from a ufunc's."""
+    assert name in ELEMENTWISE, name
+    return name  # type: ignore[return-value]
+
+
+def computing(value: Value, *functions: Function) -> Elementwise | None:
     """The operation that defines a value, if it is one of these scalar functions."""
     return value.op if isinstance(value.op, Elementwise) and value.op.function in functions else None
 

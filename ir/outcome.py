@@ -22,10 +22,10 @@ OTHER_FILTERS: Final = Miss(2**30 + 1)
 """The graph fits the call, but was compiled for the other answer of `float_warnings_wanted`."""
 
 
-class Plain(enum.Enum):
+class RunPlain(enum.Enum):
     """The graph reached `plain`: the caller runs the plain function."""
 
     PLAIN = enum.auto()
 
 
-PLAIN: Final = Plain.PLAIN
+PLAIN: Final = RunPlain.PLAIN

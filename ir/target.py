@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+SHARED_FROM = 1 << 19
+"""The work, in vector additions on one element, that pays for threads that are awake."""
+
 
 class Target(NamedTuple):
     """The sizes of the caches are typical ones, not measured, since they decide the order of some sums."""

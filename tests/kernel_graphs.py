@@ -6,7 +6,7 @@ import numpy as np
 
 from jitfront.codegen.engine import compile_graph
 from jitfront.ir import ops, target
-from jitfront.ir.arrays import ArrayBuilder, View
+from jitfront.ir.arrays import ArrayBuilder, ViewLayout
 from jitfront.ir.builder import as_value, constant
 from jitfront.ir.evaluate import evaluate
 from jitfront.ir.graph import Graph, Region, Value
@@ -103,7 +103,7 @@ def window(b, array, *axes):
     ranges = [(base, tuple(map(as_value, axis))) for base, axis in enumerate(axes) if isinstance(axis, tuple)]
     starts = [as_value(axis[0] if isinstance(axis, tuple) else axis) for axis in axes]
     links = [(place, base, step) for place, (base, (_, _, step)) in enumerate(ranges)]
-    return b.view(View(array, [size for _, (_, size, _) in ranges], starts, links))
+    return b.view(ViewLayout(array, [size for _, (_, size, _) in ranges], starts, links))
 
 
 def read_only(array):

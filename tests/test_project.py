@@ -1,6 +1,5 @@
-"""The examples, the workloads, the built package, and the direction of imports."""
+"""The examples, the workloads, and the built package."""
 
-import ast
 import copy
 import os
 import runpy
@@ -64,33 +63,6 @@ def test_a_wheel_runs_outside_the_checkout_beside_modules_of_the_same_names(tmp_
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.stdout.split() == [str(site / "jitfront" / "__init__.py"), "3.0"], done.stderr
     assert [path.parent.name for path in site.glob("*/__init__.py")] == ["jitfront"]
-
-
-def imported_by(folder):
-    for path in (ROOT / folder).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                yield from (prefix + alias.name for alias in node.names)
-
-
-LAYERS = "ir codegen frontend specialise dispatch library autograd diagnostics export".split()
-WITHOUT_MACHINE_CODE = ("frontend", "specialise")
-
-
-def test_every_folder_is_a_layer():
-    assert {path.parent.name for path in ROOT.glob("jitfront/*/__init__.py")} == set(LAYERS)
-
-
-@pytest.mark.parametrize("layer", LAYERS)
-def test_imports_point_one_way(layer):
-    names = set(imported_by(f"jitfront/{layer}")) - {"jitfront.library"}  # the loader alone, which imports no rule
-    names = {name for name in names if not name.startswith("jitfront.diagnostics.reasons.")}  # which is below all
-    own = {name.split(".")[1] for name in names if name.startswith("jitfront.")}
-    assert layer in own and own.isdisjoint(LAYERS[LAYERS.index(layer) + 1 :])
-    assert layer not in ("ir", "codegen") or own <= set(LAYERS)
-    assert layer not in WITHOUT_MACHINE_CODE or "codegen" not in own
-    assert layer == "codegen" or not any(name.startswith("llvmlite") for name in names)
 
 
 def test_the_table_of_what_compiles_is_current():

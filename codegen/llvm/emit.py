@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from jitfront.ir.fold import fold_integers
-from jitfront.ir.records import dataclass
 from jitfront.ir.types import ScalarType
 
 
@@ -34,15 +33,6 @@ class Pair(NamedTuple):
 
 Number = Val | Pair
 """An IR scalar in registers. A bool is an i1 here, and an i8 in memory (where any non-zero byte is true)."""
-
-
-@dataclass(frozen=True)
-class Strided:
-    """Where an array's elements are. Strides are in bytes."""
-
-    data: Val
-    sizes: tuple[Val, ...]
-    strides: tuple[Val, ...]
 
 
 NULL = Val("ptr", "null")

@@ -8,22 +8,18 @@ place only must be assigned on every path to its uses.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeVar
-
-from jitfront.ir.records import dataclass
+from typing import Any, NamedTuple, TypeVar
 
 Routine = TypeVar("Routine", bound=Callable[..., Any])
 
 INLINED: set[Callable[..., Any]] = set()
 
 
-@dataclass(frozen=True)
-class Intrinsic:
+class Intrinsic(NamedTuple):
     name: str
 
 
-@dataclass(frozen=True)
-class Static:
+class Static(NamedTuple):
     words: int
 
 

@@ -15,10 +15,10 @@ from jitfront.codegen.runtime.machine import (
     static,
     word,
 )
+from jitfront.ir.target import SHARED_FROM
 
-SHARED_FROM = 1 << 19  # work that pays for workers that are awake
-WAKES_FROM = 1 << 21  # and for waking them
-FEW_THREADS, MANY_TURNS = 8, 64
+WAKES_FROM = 1 << 21  # work that pays for waking the workers
+FEW_THREADS, MANY_ITERATIONS = 8, 64
 LEAST_CHUNK_WORK = 1 << 14
 LOOP_PIECES = 16  # per thread: the iterations of a loop may differ much in length
 SLAB_WORK = 1 << 28  # between two looks for Ctrl-C
@@ -106,7 +106,7 @@ def run_iterations(frame: int, task: int, environment: int, count: int, each: in
     start = 0
     step = 1
     pieces = LOOP_PIECES
-    if count < MANY_TURNS and count * each >= WAKES_FROM:
+    if count < MANY_ITERATIONS and count * each >= WAKES_FROM:
         is_known = 1
     else:
         is_known = not is_guess and each < SHARED_FROM
@@ -182,8 +182,8 @@ def _claim_chunks(thread: int) -> None:
     """Its own share first, which the last job may have left in its cache."""
     chunk = word[job, CHUNK]
     team = word[thread_count] + 1
-    for turn in range(team):
-        share = shares + SHARE * ((thread + turn) % team)
+    for offset in range(team):
+        share = shares + SHARE * ((thread + offset) % team)
         while atomic_load(share) < word[share, STOP]:
             if thread and atomic_load(forking):
                 _pause()

@@ -124,7 +124,7 @@ class LoopBuilder(Builder):
         """Append an operation as it is, with a result as wide as its operands."""
         return self.emit(op, vector_of(element, max(map(lanes_of, op.operands)))).result
 
-    def compute(self, function: str, *operands: Value) -> Value:
+    def compute(self, function: ops.Function, *operands: Value) -> Value:
         """`apply` for vectors too. It folds nothing."""
         result = ops.ELEMENTWISE[function].result_type(element_of(operands[0]))
         return self.lanewise(ops.Elementwise(function, operands), result)

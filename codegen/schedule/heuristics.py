@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 
-from jitfront.codegen.runtime.pool import SHARED_FROM
 from jitfront.codegen.schedule.accumulators import BLOCK, keeps_order
 from jitfront.codegen.schedule.addresses import Motion
 from jitfront.codegen.schedule.builder import ZERO
@@ -14,7 +13,7 @@ from jitfront.ir import ops
 from jitfront.ir.analysis.cost import LONG_WORK, has_vector_form, kernel_cost
 from jitfront.ir.builder import as_value, known
 from jitfront.ir.graph import Op, Value
-from jitfront.ir.target import Target
+from jitfront.ir.target import SHARED_FROM, Target
 from jitfront.ir.types import BOOL, I64
 
 MOST_LANES = 64  # a multiple of every width

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from itertools import chain
 
 from jitfront.codegen.remarks import remark
-from jitfront.codegen.runtime.pool import SHARED_FROM
 from jitfront.codegen.schedule import loop_ir
 from jitfront.codegen.schedule.accumulators import Accumulator, identity, keeps_order
 from jitfront.codegen.schedule.addresses import AccessPattern, Linear
@@ -24,7 +23,7 @@ from jitfront.ir.analysis.cost import LONG_WORK
 from jitfront.ir.builder import TRUE, as_value, known
 from jitfront.ir.graph import Value
 from jitfront.ir.structure import inputs_of
-from jitfront.ir.target import Target
+from jitfront.ir.target import SHARED_FROM, Target
 from jitfront.ir.types import I64, ArrayType, c_order
 
 CHUNK_WORK = 1 << 15

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from jitfront.ir import ops
 from jitfront.ir.analysis.cost import UNKNOWN_SIZE
-from jitfront.ir.arrays import ArrayBuilder, Body, Link, View
+from jitfront.ir.arrays import ArrayBuilder, Body, Link, ViewLayout
 from jitfront.ir.autodiff.control import repeat
 from jitfront.ir.autodiff.patches import Patch, merged
 from jitfront.ir.autodiff.shadow_memory import ShadowMemory
@@ -79,11 +79,11 @@ class Adjoints:
             if (stale := self._stale.pop(variable, None)) is not None:
                 self._replace(stale, patches)
             for starts, sizes, element in patches:
-                self._add_to(b.view(View(self.require(variable), sizes, starts, straight(len(sizes)))), element)
+                self._add_to(b.view(ViewLayout(self.require(variable), sizes, starts, straight(len(sizes)))), element)
 
     def _replace(self, stale: Value, patches: list[Patch]) -> None:
         """Clear a view, or put there at once the patch that covers it, as after `a[1:] = f(a[1:])`."""
-        if (op := stale.made_by(ops.View)) and list(View.of(op).links) == straight(len(op.starts)):
+        if (op := stale.made_by(ops.View)) and list(ViewLayout.of(op).links) == straight(len(op.starts)):
             for patch in patches:
                 if (list(patch.starts), list(patch.sizes)) == (op.starts, op.sizes):
                     patches.remove(patch)
@@ -122,14 +122,14 @@ class Adjoints:
         may_repeat = {axis for axis, _, step in links if view.readonly and not known(step)}
 
         def locate(at: list[Value]) -> list[Value]:
-            return b.base_indices(View(variable, sizes, [value(start) for start in view.starts], links), at)
+            return b.base_indices(ViewLayout(variable, sizes, [value(start) for start in view.starts], links), at)
 
         return IndexMap(variable, sizes, locate, links, may_repeat)
 
     def view(self, mapping: IndexMap) -> Value:
         """The part of an adjoint that belongs to a view that can be written."""
         starts = mapping.locate([as_value(0)] * len(mapping.sizes))
-        return self.b.view(View(self.require(mapping.variable), mapping.sizes, starts, mapping.links))
+        return self.b.view(ViewLayout(self.require(mapping.variable), mapping.sizes, starts, mapping.links))
 
     def take(self, array: Value, copy: bool = True) -> tuple[Value, Value | None] | None:
         """The adjoint of an array that is overwritten, and the view, if any, in which it is still to be cleared."""
@@ -215,7 +215,7 @@ class Adjoints:
             if not kept:
                 return self.add_at(whole, starts, total(outer))
             moves = [(kept.index(axis), base_axis, step) for axis, base_axis, step in links]
-            view = b.view(View(whole, [stretched.get(axis, sizes[axis]) for axis in kept], starts, moves))
+            view = b.view(ViewLayout(whole, [stretched.get(axis, sizes[axis]) for axis in kept], starts, moves))
             return self._add_to(view, lambda at: total(outer | dict(zip(kept, at))))
 
         once_if_occupied = b.cast(occupied, I64)

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Concatenate, ParamSpec
 
 from jitfront.ir import ops
-from jitfront.ir.arrays import ArrayBuilder, Body, View
+from jitfront.ir.arrays import ArrayBuilder, Body, ViewLayout
 from jitfront.ir.autodiff.cofactors import fill_cofactors
 from jitfront.ir.autodiff.control import unless
 from jitfront.ir.autodiff.rules import FinalBuilder, scaled
@@ -51,7 +51,7 @@ class Matrix:
         """The view with these of its axes. None adds one of size 1."""
         sizes = [as_value(1) if axis is None else self.shape[axis] for axis in axes]
         links = [(place, axis, as_value(1)) for place, axis in enumerate(axes) if axis is not None]
-        return self.b.view(View(self.value, sizes, [as_value(0)] * len(self.shape), links))
+        return self.b.view(ViewLayout(self.value, sizes, [as_value(0)] * len(self.shape), links))
 
     @property
     def T(self) -> Matrix:

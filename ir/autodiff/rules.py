@@ -67,14 +67,14 @@ class Differential(Term):
     def __truediv__(self, other: Term | float) -> Term:
         return self._scaled("divide", other)
 
-    def _scaled(self, name: str, other: Term | float) -> Term:
+    def _scaled(self, name: ops.Function, other: Term | float) -> Term:
         def build(b: Builder, type: ScalarType) -> Value:
             return scaled(b, self.build(b, type), _built(other, b, type), name, self.is_steep)
 
         return Differential(build, self.is_steep)
 
 
-def scaled(b: Builder, d: Value, factor: Value, name: str = "multiply", is_steep: bool = True) -> Value:
+def scaled(b: Builder, d: Value, factor: Value, name: ops.Function = "multiply", is_steep: bool = True) -> Value:
     """The product or quotient that a `Differential` has."""
     if known(factor) and 1e-30 < abs(known(factor)) < 1e30:
         return b.apply("multiply", d, factor if name == "multiply" else constant(1 / known(factor), d.scalar_type))
@@ -94,7 +94,7 @@ def _built(term: Term | float, b: Builder, type: ScalarType) -> Value:
     return term.build(b, type) if isinstance(term, Term) else constant(term, type)
 
 
-def call(name: str, *operands: Term | float) -> Term:
+def call(name: ops.Function, *operands: Term | float) -> Term:
     return Term(lambda b, type: b.apply(name, *(_built(x, b, type) for x in operands)))
 
 
@@ -118,7 +118,7 @@ def _differentiated_as(value: Term, surrogate: Term) -> Term:
     return Term(build)
 
 
-def _contest(loses: str) -> Callable[..., tuple[Term, Term]]:
+def _contest(loses: ops.Function) -> Callable[..., tuple[Term, Term]]:
     """The operand that wins has the slope 1, and a tie shares it."""
 
     def share(d: Term, own: Term, other: Term) -> Term:

@@ -112,7 +112,7 @@ class _Canceller:
             return b.apply("real", b.multiply(here(first), b.apply("conjugate", here(first))))
         total, *others = (self._square(b, x, here) for x in op.operands)
         for other in others:
-            total = b.apply("add" if name == "hypot" else name, total, other)
+            total = b.apply("add" if name == "hypot" else ops.function_named(name), total, other)
         return b.cast(total, value.scalar_type)
 
     def _carried_square(self, block: ops.Block, root: Value) -> Value:

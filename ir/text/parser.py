@@ -28,7 +28,7 @@ _MOST_NESTING = 500  # each level makes every name slower to find
 
 def parse(text: str, objects: Sequence[object] = ()) -> Graph:
     """The graph that `text` describes, with `objects[n]` for `@n`. Its integers have no ranges until it is rebuilt."""
-    parser = _Parser(objects)
+    parser = _GraphParser(objects)
     number = 1
     try:
         for number, line in enumerate(text.split("\n"), 1):  # noqa: B007 - the handler names the line
@@ -132,7 +132,7 @@ class _Tokens:
         raise ValueError(f"{token} is no constant of type {type}")
 
 
-class _Parser:
+class _GraphParser:
     def __init__(self, objects: Sequence[object]) -> None:
         self.objects = objects
         self.graphs: list[Graph] = []

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from jitfront.ir import ops
 from jitfront.ir.analysis.cost import has_vector_form, is_expensive, most_work
 from jitfront.ir.analysis.dependence import accesses, varying
-from jitfront.ir.arrays import Link, View
+from jitfront.ir.arrays import Link, ViewLayout
 from jitfront.ir.builder import as_value
 from jitfront.ir.graph import Graph, Op, Region, Value
 from jitfront.ir.ranges import affine
@@ -160,7 +160,7 @@ def _destination(write: Write) -> tuple[Value, Sequence[Value], Sequence[Link]]:
     if isinstance(write, ops.Store):
         return write.array, write.indices, []
     if view := write.array.made_by(ops.View):
-        return view.base, view.starts, View.of(view).links
+        return view.base, view.starts, ViewLayout.of(view).links
     axes = range(len(write.sizes))
     return write.array, [as_value(0) for _ in axes], [(axis, axis, as_value(1)) for axis in axes]
 
@@ -246,7 +246,7 @@ class _Vectoriser(Speculator):
                 self.value(write.value) if isinstance(write, ops.Store) else self.element(write, indices[len(loops) :])
             )
 
-        self.builder.fill(self.builder.view(View(self.value(array), sizes, firsts, moves)), element)
+        self.builder.fill(self.builder.view(ViewLayout(self.value(array), sizes, firsts, moves)), element)
 
     def _sizes(self, olds: Sequence[Value]) -> list[Value]:
         """An inner size may be negative if the loop around it never runs."""

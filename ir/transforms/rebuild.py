@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from jitfront.ir import ops
-from jitfront.ir.arrays import ArrayBuilder, View
+from jitfront.ir.arrays import ArrayBuilder, ViewLayout
 from jitfront.ir.builder import FALSE, TRUE, as_value, known
 from jitfront.ir.graph import Constant, Graph, Op, Region, Value, next_serial
 from jitfront.ir.ranges import Affine
@@ -123,7 +123,7 @@ class Rebuilder:
             case ops.View():
                 links = [(*axes, step) for axes, step in zip(op.links, self.values(op.steps))]
                 view = builder.view(
-                    View(operands[0], self.values(op.sizes), self.values(op.starts), links, op.readonly)
+                    ViewLayout(operands[0], self.values(op.sizes), self.values(op.starts), links, op.readonly)
                 )
                 view.type = op.result.type  # jumps and lists expect it, even if more is known by now
                 return [view]

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from jitfront.ir import ops
 from jitfront.ir.analysis.cost import iteration_work
-from jitfront.ir.arrays import View
+from jitfront.ir.arrays import ViewLayout
 from jitfront.ir.builder import Operand, as_value, constant
 from jitfront.ir.graph import Region, Value
 from jitfront.ir.ranges import Affine
@@ -42,7 +42,9 @@ class StripRebuilder(Rebuilder):
 
     def window(self, array: Value, starts: Sequence[Value], sizes: Sequence[Value]) -> Value:
         """A view of a box of elements."""
-        return self.builder.view(View(array, sizes, starts, [(axis, axis, as_value(1)) for axis in range(len(sizes))]))
+        return self.builder.view(
+            ViewLayout(array, sizes, starts, [(axis, axis, as_value(1)) for axis in range(len(sizes))])
+        )
 
     def total_at(self, form: Affine, index: Value, at: Value) -> Value:
         """Build an affine form of old values, for one value of an old loop's index."""

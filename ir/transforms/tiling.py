@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from jitfront.ir import ops
 from jitfront.ir.analysis.cost import LONG_WORK
-from jitfront.ir.arrays import Body, View
+from jitfront.ir.arrays import Body, ViewLayout
 from jitfront.ir.builder import as_value, constant, known
 from jitfront.ir.graph import Graph, Op, Value
 from jitfront.ir.transforms.analyses import Analyses
@@ -156,7 +156,7 @@ class _Tiler(StripRebuilder):
             return []
         kept, steps = builder.shape(parts)[1:], kernel.body.ops
         links = [(axis, axis + 1, as_value(1)) for axis in range(len(kept))]
-        own = builder.view(View(parts, kept, [tile.group, *[as_value(0)] * len(kept)], links))
+        own = builder.view(ViewLayout(parts, kept, [tile.group, *[as_value(0)] * len(kept)], links))
 
         def element(indices: list[Value]) -> Value:
             self.new.update(zip(kernel.body.arguments, indices))

@@ -32,7 +32,7 @@ from jitfront.signature import Signature
 if TYPE_CHECKING:
     from jitfront.dispatch.compiler import Compilation
     from jitfront.dispatch.variant import Variant
-    from jitfront.specialise.guards import Guard
+    from jitfront.specialise.guards import EntryGuard
     from jitfront.specialise.policy import History
 
 WARN_AT = 5
@@ -114,7 +114,9 @@ class Cache:
     def clear(self) -> None:
         self.token = os.urandom(16)  # by which other processes know it
         self._histories: dict[Hashable, History] = {}  # by `_families`
-        self._latest: dict[Hashable, Sequence[Guard]] = {}  # each family's last guards, and under None the very last
+        self._latest: dict[
+            Hashable, Sequence[EntryGuard]
+        ] = {}  # each family's last guards, and under None the very last
         self._frozen: dict[Hashable, Any] | None = {} if self.definition.settings.compile_once else None
         self._first_function: weakref.ref[FunctionType] | None = None
         self._relearning = False  # whether type feedback has retired a variant since the last compilation

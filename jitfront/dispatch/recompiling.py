@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from jitfront.dispatch.config import JitConfig
-from jitfront.specialise.guards import Expects, Guard
+from jitfront.specialise.guards import EntryGuard, Expects
 
 RECREATED_REMEDY = (
     "Define and decorate it once and pass what changes as an argument, or use compile_once=True to keep what it first"
     " captured"
 )
 
-Change = tuple[Guard, Guard]
+Change = tuple[EntryGuard, EntryGuard]
 
 
-def changes(before: Sequence[Guard], after: Sequence[Guard]) -> list[Change]:
+def changes(before: Sequence[EntryGuard], after: Sequence[EntryGuard]) -> list[Change]:
     """The last guard on a subject says the most about it. A symbolic int may change with no compilation."""
     old, new = ({guard.subject: guard for guard in guards if guard.state} for guards in (before, after))
     pairs = ((old[subject], guard) for subject, guard in new.items() if subject in old)

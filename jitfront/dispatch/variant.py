@@ -8,7 +8,7 @@ from functools import cached_property
 
 from jitfront.codegen.engine import Executable
 from jitfront.dispatch.ephemerons import classes_among
-from jitfront.specialise.guards import Guard
+from jitfront.specialise.guards import EntryGuard
 from jitfront.specialise.registry import is_standard
 from jitfront.specialise.sources import Provenance
 
@@ -18,7 +18,7 @@ class Variant:
     """Machine code with its constants, what its guards expect, and where the constants came from."""
 
     executable: Executable
-    guards: Sequence[Guard]
+    guards: Sequence[EntryGuard]
     provenance: Provenance
     general: Executable | None = None
     """The code for calls that `executable` finds `UNUSUAL`, once there has been one."""

@@ -29,7 +29,6 @@ from typing import Any
 
 import numpy as np
 
-import jitfront
 from jitfront.codegen import linker
 from jitfront.codegen.engine import Executable
 from jitfront.dispatch.adapters import ADAPTERS
@@ -67,7 +66,7 @@ def environment(options: object) -> str:
 @functools.cache
 def _own_source() -> str | None:
     """None if it is not installed as files."""
-    digest, root = hashlib.sha256(), Path(jitfront.__file__).parent
+    digest, root = hashlib.sha256(), Path(__file__).parents[1]
     files = sorted({file for folder in (root, root / "ir", root / "codegen") for file in folder.rglob("*.py")})
     for file in files:
         digest.update(file.read_bytes())

@@ -15,7 +15,7 @@ import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir import ops
-from jitfront.ir.arrays import View, underlying
+from jitfront.ir.arrays import ViewLayout, underlying
 from jitfront.ir.builder import TRUE
 from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL
@@ -211,7 +211,7 @@ def view(
     """A view that starts at `array[starts]`. Each link is (axis of the view, axis of `array`, step)."""
     triples = (link.items for link in links.items if isinstance(link, Virtual))
     moves = [(concrete(axis), concrete(base_axis), integer(ctx, step)) for axis, base_axis, step in triples]
-    made = View(array.value, integers(ctx, shape), integers(ctx, starts), moves, readonly.value)
+    made = ViewLayout(array.value, integers(ctx, shape), integers(ctx, starts), moves, readonly.value)
     return ctx.array(ctx.b.view(made))
 
 

@@ -9,10 +9,10 @@ from typing import NamedTuple
 from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.builder import FALSE, Operand, Scope, as_value
-from jitfront.ir.float_errors import DIVISIONS, Conditions
 from jitfront.ir.graph import Constant, Effect, Op, Region, Value
+from jitfront.ir.transforms.float_errors import DIVISIONS, Conditions
 from jitfront.ir.types import ScalarType
-from jitfront.specialise.guards import Guard
+from jitfront.specialise.guards import EntryGuard
 from jitfront.specialise.sources import Provenance
 from jitfront.specialise.values import Abstract
 
@@ -24,14 +24,14 @@ class EntryBuilder(ArrayBuilder):
         super().__init__(region)
         self.values = set(region.arguments)
         self.observed: dict[Value, Abstract] = {}
-        self.guards: list[Guard] = []
+        self.guards: list[EntryGuard] = []
         self.provenance = Provenance()
 
     def append(self, op: Op) -> None:
         super().append(op)
         self.values.update(op.results)
 
-    def guard(self, condition: Value, expected: Guard) -> None:
+    def guard(self, condition: Value, expected: EntryGuard) -> None:
         if not isinstance(self.decided(condition), Constant):
             self.emit(ops.Guard(condition, len(self.guards)))
             self.guards.append(expected)
@@ -97,7 +97,7 @@ class CheckingBuilder(BodyBuilder):
         if isinstance(kernel, ops.Fill) or not (self.checks is None or self.checks.may_wait()):
             self.flush()
 
-    def apply(self, name: str, *operands: Operand) -> Value:
+    def apply(self, name: ops.Function, *operands: Operand) -> Value:
         result = super().apply(name, *operands)
         # The test of a kernel has to find each division, even one that the builder would simplify.
         if self.kernel is not None and self.checks and name in DIVISIONS and not ops.computing(result, name):

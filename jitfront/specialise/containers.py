@@ -26,7 +26,7 @@ from jitfront.specialise.context import Context
 from jitfront.specialise.control import cases, either
 from jitfront.specialise.entry_guards import observe
 from jitfront.specialise.externals import ABSENT, ANY_INDEX, ANY_KEY, LENGTH
-from jitfront.specialise.guards import Expects, Guard
+from jitfront.specialise.guards import EntryGuard, Expects
 from jitfront.specialise.hazards import require_not_being_sorted
 from jitfront.specialise.lattice import devirtualise, join, list_type, phi_operands, restart_for
 from jitfront.specialise.materialise import box, give_identity, pycall
@@ -162,7 +162,7 @@ def _guard_first_item(ctx: Context, sequence: External, source: Source) -> None:
     if entry.recall(memo := ("first", sequence.value)) is None:
         found = entry.remember(memo, fetch(entry, "index", sequence.value, as_value(0)))
         alike = entry.any(is_same(entry, found, MISSING), test(entry, ops.HasType(found, reference(type(first)))))
-        entry.guard(alike, Guard(Expects.FIRST_ITEM, source, type(first).__name__))
+        entry.guard(alike, EntryGuard(Expects.FIRST_ITEM, source, type(first).__name__))
         entry.provenance.pin(type(first), TypeOf(Item(source, 0)))
 
 
@@ -350,7 +350,7 @@ def has_entry(ctx: Context, table: Abstract, key: Abstract) -> Value:
     there, guards = subject in table.example, ctx.entry
     absent = is_same(guards, fetch(guards, "item", table.value, reference(subject)), MISSING)
     source = externals.source_at(ctx, "item", table, subject)
-    expected = Guard(Expects.PRESENCE, source, "present" if there else "absent")
+    expected = EntryGuard(Expects.PRESENCE, source, "present" if there else "absent")
     guards.guard(guards.invert(absent) if there else absent, expected)
     return as_value(there)
 

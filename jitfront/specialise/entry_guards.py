@@ -18,7 +18,7 @@ from jitfront.mutability import has_dynamic_length, is_marked
 from jitfront.signature import Spec, Symbol
 from jitfront.specialise import registry
 from jitfront.specialise.context import Context
-from jitfront.specialise.guards import ArrayKind, Expects, Guard, identity
+from jitfront.specialise.guards import ArrayKind, EntryGuard, Expects, identity
 from jitfront.specialise.naming import kind_of
 from jitfront.specialise.sources import Attribute, Item, LengthOf, Source, TypeOf, argument_of, size_of
 from jitfront.specialise.type_feedback import (
@@ -62,7 +62,7 @@ def observe(ctx: Context, found: Value, example: Any, source: Source) -> Abstrac
     if is_marked(example):
         ctx.decisions.declared.add(source)
     if (number := as_scalar(Const(example))) and (cls is not bool or _is_declared(ctx, source)):
-        guard = Guard(Expects.NUMBER, source, cls.__name__)
+        guard = EntryGuard(Expects.NUMBER, source, cls.__name__)
         value = unbox(entry, found, number.type, lambda condition: entry.guard(condition, guard), number.python)
         if cls is not int:
             return Scalar(value, number.python)
@@ -75,7 +75,7 @@ def observe(ctx: Context, found: Value, example: Any, source: Source) -> Abstrac
         entry.guard(is_same(entry, found, example), pin(ctx, example, source))
         return bound_method(Const(Constexpr.__call__), Const(example)) if cls is Constexpr else Const(example)
     entry.provenance.pin(cls, TypeOf(source))
-    entry.guard(has_type(entry, found, cls), Guard(Expects.CLASS, source, identity(cls)))
+    entry.guard(has_type(entry, found, cls), EntryGuard(Expects.CLASS, source, identity(cls)))
     if cls in UNWRAPPERS and (meaning := registry.meaning_of(UNWRAPPERS[cls])):
         return cast(Abstract, meaning.function(ctx, External(found, example, source)))
     if len(source.chain()) < MAX_NESTING and len(entry.values) < 8 * MAX_OBSERVED:
@@ -93,14 +93,14 @@ def observe(ctx: Context, found: Value, example: Any, source: Source) -> Abstrac
     return Object(found, kind_of(example))
 
 
-def pin(ctx: Context, example: Any, source: Source) -> Guard:
+def pin(ctx: Context, example: Any, source: Source) -> EntryGuard:
     """Note that the graph relies on the very object at `source`. Gives the description for the guard on that."""
     ctx.entry.provenance.pin(example, source)
     if example is MISSING:
-        return Guard(Expects.PRESENCE, source, "absent")
+        return EntryGuard(Expects.PRESENCE, source, "absent")
     if example is None or type(example) in (bool, int, float, str, bytes) or isinstance(example, np.dtype):
-        return Guard(Expects.VALUE, source, example)
-    return Guard(Expects.IDENTITY, source, identity(example))
+        return EntryGuard(Expects.VALUE, source, example)
+    return EntryGuard(Expects.IDENTITY, source, identity(example))
 
 
 def _is_declared(ctx: Context, source: Source) -> bool:
@@ -117,9 +117,9 @@ def _observe_int(
     should_vary = ctx.history.times_changed(source, example) or (eager and policy.generalise_all)
     declared = may_be_declared and _is_declared(ctx, source)
     if not declared and not (policy.generalise and should_vary and source not in ctx.decisions.fixed):
-        entry.guard(entry.apply("equal", value, example), Guard(Expects.INT, source, example))
+        entry.guard(entry.apply("equal", value, example), EntryGuard(Expects.INT, source, example))
         return as_value(example)
-    entry.guards.append(guard := Guard(Expects.SYMBOLIC_INT, source, example))  # even if nothing is left to test
+    entry.guards.append(guard := EntryGuard(Expects.SYMBOLIC_INT, source, example))  # even if nothing is left to test
     if declared:
         return value
     if abs(example) <= MAX_SIZE:  # so that arithmetic with sizes needs no overflow checks
@@ -140,7 +140,7 @@ def _observe_array(ctx: Context, found: Value, example: Any, layout: ArrayType, 
     spec = ctx.policy.specs.get(argument_of(source) or "")
     if spec is not None and layout.rank:
         layout = replace(layout, dense=False)  # so that slices share its compilation
-    guard = Guard(Expects.ARRAY, source, ArrayKind(layout.element.dtype, layout.order, layout.dense, writeable))
+    guard = EntryGuard(Expects.ARRAY, source, ArrayKind(layout.element.dtype, layout.order, layout.dense, writeable))
     array = unbox(entry, found, layout, lambda condition: entry.guard(condition, guard), False, writeable)
     ctx.examples[array] = example
     actual = entry.shape(array)
@@ -153,7 +153,7 @@ def _observe_array(ctx: Context, found: Value, example: Any, layout: ArrayType, 
 
 def _specified_size(ctx: Context, size: Value, wanted: int | Symbol | None, source: Source) -> Value:
     """`size` in a form that tells the optimiser all that the signature says of it."""
-    entry, guard = ctx.entry, Guard(Expects.SIGNATURE, source)
+    entry, guard = ctx.entry, EntryGuard(Expects.SIGNATURE, source)
     if wanted is None:
         return size
     known = as_value(wanted) if isinstance(wanted, int) else entry.recall(wanted) if wanted.unique else None
@@ -179,7 +179,7 @@ def _has_fixed_length(ctx: Context, example: tuple[Any, ...], source: Source) ->
 
 def _observe_tuple(ctx: Context, found: Value, example: tuple[Any, ...], source: Source) -> Virtual:
     entry, cls, count = ctx.entry, type(example), len(example)
-    entry.guard(entry.apply("equal", length_of(entry, found), count), Guard(Expects.INT, LengthOf(source), count))
+    entry.guard(entry.apply("equal", length_of(entry, found), count), EntryGuard(Expects.INT, LengthOf(source), count))
     items = (observe(ctx, fetch(entry, "index", found, as_value(k)), x, Item(source, k)) for k, x in enumerate(example))
     return Virtual(protocol.build_tuple if cls is tuple else cls, tuple(items), found)
 
@@ -196,10 +196,10 @@ def _exclude_compilable(ctx: Context, found: Value, example: Any, source: Source
     entry = ctx.entry
     if type(example) is int:
         fits = test(entry, ops.Matches(found, str(I64), python=True, writeable=True))
-        entry.guard(entry.invert(fits), Guard(Expects.BIG_INT, source))
+        entry.guard(entry.invert(fits), EntryGuard(Expects.BIG_INT, source))
     elif type(example) is np.ndarray:
         dtype, flags = attribute_of(entry, found, "dtype"), attribute_of(entry, found, "flags")
-        guard = Guard(Expects.ODD_ARRAY, source, str(example.dtype))
+        guard = EntryGuard(Expects.ODD_ARRAY, source, str(example.dtype))
         entry.guard(has_type(entry, dtype, type(example.dtype)), guard)
         entry.guard(is_same(entry, attribute_of(entry, dtype, "isnative"), example.dtype.isnative), guard)
         entry.guard(is_same(entry, attribute_of(entry, flags, "aligned"), example.flags.aligned), guard)

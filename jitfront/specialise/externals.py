@@ -27,7 +27,7 @@ from jitfront.specialise.aborts import Restart
 from jitfront.specialise.context import FINALISERS, Context, Watched
 from jitfront.specialise.control import unless
 from jitfront.specialise.entry_guards import observe, observe_length, pin
-from jitfront.specialise.guards import Guard
+from jitfront.specialise.guards import EntryGuard
 from jitfront.specialise.keep_alive import has_finaliser
 from jitfront.specialise.materialise import box, give_identity, pycall
 from jitfront.specialise.side_exits import exit_unless, has_python, side_exit
@@ -195,7 +195,9 @@ def class_attribute(cls: type, name: str) -> Any:
     return MISSING
 
 
-def rely_on(ctx: Context, holder: External, name: str, holds: Callable[[ArrayBuilder], Value], guard: Guard) -> None:
+def rely_on(
+    ctx: Context, holder: External, name: str, holds: Callable[[ArrayBuilder], Value], guard: EntryGuard
+) -> None:
     """Make sure of something about an attribute: at the entry if it cannot have changed since, else here too."""
     if holder.source is not None and ctx.entry.recall(memo := (holder.value, guard)) is None:
         ctx.entry.guard(ctx.entry.remember(memo, holds(ctx.entry)), guard)

@@ -16,8 +16,8 @@ import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.builder import TRUE
-from jitfront.ir.float_errors import Conditions
 from jitfront.ir.graph import Value
+from jitfront.ir.transforms.float_errors import Conditions
 from jitfront.specialise import externals, handlers
 from jitfront.specialise.builders import CheckingBuilder, Checks
 from jitfront.specialise.context import Context

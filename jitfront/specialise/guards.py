@@ -67,7 +67,7 @@ def identity(value: Any) -> Identity:
     return Identity(name, None if is_standard(str(getattr(value, "__module__", ""))) else id(value))
 
 
-class Guard(NamedTuple):
+class EntryGuard(NamedTuple):
     kind: Expects
     source: Source | None = None
     expected: Any = None

@@ -21,7 +21,7 @@ from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.context import Context, Outlined, Summary
 from jitfront.specialise.control import either, unless
 from jitfront.specialise.decisions import Verdict
-from jitfront.specialise.guards import Expects, Guard, identity
+from jitfront.specialise.guards import EntryGuard, Expects, identity
 from jitfront.specialise.lattice import join, phi_operands
 from jitfront.specialise.materialise import emit_materialised
 from jitfront.specialise.raising import check, under_handler
@@ -131,7 +131,7 @@ def _same_each_time(ctx: Context, function: Abstract) -> Abstract:
     first = entry.recall(memo) or entry.remember(memo, function.value)
     if first is not function.value:
         is_first = entry.pure(ops.Same(first, function.value), BOOL)
-        entry.guard(is_first, Guard(Expects.IDENTITY, function.source, identity(function.example)))
+        entry.guard(is_first, EntryGuard(Expects.IDENTITY, function.source, identity(function.example)))
     return entry.observed.setdefault(first, function)
 
 

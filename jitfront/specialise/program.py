@@ -12,7 +12,7 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend.cfg import parameter_names
 from jitfront.ir import ops
 from jitfront.ir.builder import reference
-from jitfront.ir.float_errors import float_warnings_wanted
+from jitfront.ir.fold import float_warnings_wanted
 from jitfront.ir.graph import Graph, Location, Op, Region, Value
 from jitfront.ir.outcome import OTHER_FILTERS
 from jitfront.ir.transforms.squares import round_squares
@@ -21,7 +21,7 @@ from jitfront.specialise.aborts import GiveUp, Restart, Unsupported
 from jitfront.specialise.context import FILTERS, Context, Fallback
 from jitfront.specialise.decisions import Decisions
 from jitfront.specialise.entry_guards import observe, pin
-from jitfront.specialise.guards import Guard
+from jitfront.specialise.guards import EntryGuard
 from jitfront.specialise.interpreter import interpret
 from jitfront.specialise.policy import History, Policy
 from jitfront.specialise.reporting import compile_error
@@ -34,7 +34,7 @@ MAX_ATTEMPTS = 200
 
 class Specialised(NamedTuple):
     graph: Graph
-    guards: list[Guard]
+    guards: list[EntryGuard]
     """What each guard expects, by its number."""
     provenance: Provenance
     fallbacks: list[Fallback]

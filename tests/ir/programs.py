@@ -6,7 +6,7 @@ import textwrap
 import numpy as np
 
 from jitfront.ir import ops
-from jitfront.ir.arrays import ArrayBuilder, View
+from jitfront.ir.arrays import ArrayBuilder, ViewLayout
 from jitfront.ir.builder import FALSE, as_value, constant, known, reference
 from jitfront.ir.evaluate import evaluate
 from jitfront.ir.graph import Graph, Location, Region, Value
@@ -75,7 +75,7 @@ class Array:
             starts.append(as_value(item))
         if not sizes:
             return builder.load(self.value, starts)
-        return Array(self.program, builder.view(View(self.value, sizes, starts, links)))
+        return Array(self.program, builder.view(ViewLayout(self.value, sizes, starts, links)))
 
     def __setitem__(self, key, source):
         if not isinstance(key, slice | tuple) and len(self.shape) == 1:

@@ -9,7 +9,7 @@ import pytest
 from jitfront.ir import ops
 from jitfront.ir.analysis.alias import AliasAnalysis
 from jitfront.ir.analysis.dependence import DependenceAnalysis, accesses
-from jitfront.ir.arrays import View
+from jitfront.ir.arrays import ViewLayout
 from jitfront.ir.autodiff.control import repeat
 from jitfront.ir.builder import as_value
 from jitfront.ir.structure import statements
@@ -93,7 +93,7 @@ def test_the_reach_of_a_stencil_from_sweep_to_sweep():
 
             links = [(axis, axis, as_value(1)) for axis in range(2)]
             sizes = [b.apply("maximum", b.subtract(size, 3), 0) for size in (rows, columns)]
-            b.fill(b.view(View(new.value, sizes, [as_value(1)] * 2, links)), element)
+            b.fill(b.view(ViewLayout(new.value, sizes, [as_value(1)] * 2, links)), element)
 
         p.loop(100, lambda: sweep(first, second) or sweep(second, first))
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from jitfront.codegen.llvm import scalars
 from jitfront.codegen.llvm.emit import NULL, LLVMFunction, Val, integer
@@ -91,7 +90,7 @@ def _view(op: ops.View, context: LoweringContext) -> None:
 def _part(op: ops.Part, context: LoweringContext) -> None:
     function, base = context.function, context.array(op.base)
     data = function.offset(base.data, op.result.array_type.element.itemsize if op.imaginary else 0)
-    context.define(op.result, replace(base, data=data, flags=_masked(function, base.flags, at.WRITEABLE)))
+    context.define(op.result, base._replace(data=data, flags=_masked(function, base.flags, at.WRITEABLE)))
 
 
 @lower.register
@@ -108,7 +107,7 @@ def _reshape(op: ops.Reshape, context: LoweringContext) -> None:
     if is_free_reshape(op):
         flags = _masked(function, source.flags, at.WRITEABLE)
         steps = dense_strides(function.multiply, type, sizes)
-        context.define(op.result, replace(source, sizes=sizes, strides=steps, flags=flags))
+        context.define(op.result, source._replace(sizes=sizes, strides=steps, flags=flags))
         return
     _spend_on_elements(context, sizes)
     words = context.words(byte_size(source_type, type))
@@ -119,7 +118,7 @@ def _reshape(op: ops.Reshape, context: LoweringContext) -> None:
     context.checked(context.run("i64", strides.reshape, context.frame, *arguments))
     reshaped = load_value(function, result, type)
     assert isinstance(reshaped, LoweredArray)
-    context.define(op.result, replace(reshaped, sizes=sizes))
+    context.define(op.result, reshaped._replace(sizes=sizes))
 
 
 @lower.register

@@ -6,8 +6,7 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import field
-from typing import Any
+from typing import Any, NamedTuple
 
 from jitfront.codegen.llvm.emit import NULL, LLVMFunction, Module, Number, Val, integer, number_constant
 from jitfront.codegen.llvm.lower.aliases import Aliases
@@ -19,8 +18,7 @@ from jitfront.codegen.runtime import layout as at
 from jitfront.codegen.runtime.translate import symbol
 from jitfront.ir import ops
 from jitfront.ir.graph import Constant, Graph, Op, Value
-from jitfront.ir.records import dataclass
-from jitfront.ir.target import Target
+from jitfront.ir.target import SHARED_FROM, Target
 from jitfront.ir.types import OBJECT, ArrayType, ScalarType, Type
 
 UNCOUNTED_WORK = 64  # a kernel may do this much without asking; the loop around it accounts for that
@@ -50,14 +48,13 @@ class Join:
             self.function.phi(self.label, register, [(passed[index], block) for passed, block in self.sources])
 
 
-@dataclass
-class Unit:
+class Unit(NamedTuple):
     """What is compiled together: a graph, and those that it calls."""
 
     target: Target
     symbols: dict[Graph, str]
-    module: Module = field(default_factory=Module)
-    constants: dict[Constant, int] = field(default_factory=dict)
+    module: Module
+    constants: dict[Constant, int]
 
 
 class LoweringContext(ABC):
@@ -308,7 +305,7 @@ class LoweringContext(ABC):
 
     def run_parallel(self, task: str, environment: Val, count: Val, work: Val, pieces: int, atomic: bool) -> None:
         self.spend(work)
-        if count.number and work.number is not None and 0 <= work.number < pool.SHARED_FROM:
+        if count.number and work.number is not None and 0 <= work.number < SHARED_FROM:
             self.function.invoke(task, [environment, integer(0), count])
             return
         arguments = (Val("ptr", f"@{task}"), environment, count, self._capped(work), pieces * self.target.parallel)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from jitfront.codegen import remarks
 from jitfront.codegen.llvm import scalars
@@ -18,7 +19,6 @@ from jitfront.codegen.runtime import layout as at
 from jitfront.ir import ops
 from jitfront.ir.analysis.cost import scalar_cost
 from jitfront.ir.graph import Graph, Op, Region, Value
-from jitfront.ir.records import dataclass
 from jitfront.ir.structure import is_check
 from jitfront.ir.target import Target
 from jitfront.ir.types import ScalarType
@@ -32,8 +32,7 @@ _LEAST_STRIP = 64
 _LEAST_VECTORISED = 16  # iterations
 
 
-@dataclass(frozen=True)
-class LoweredGraph:
+class LoweredGraph(NamedTuple):
     module: Module
     constants: tuple[object, ...]
     has_scalar_loops: bool  # recursion, or innermost loops of its own outside kernels
@@ -49,7 +48,7 @@ def lower_graph(
 ) -> LoweredGraph:
     remarks.lowering(graph)
     graphs = graph.with_callees()
-    unit = Unit(target, {each: f"{symbol}{number or ''}" for number, each in enumerate(graphs)})
+    unit = Unit(target, {each: f"{symbol}{number or ''}" for number, each in enumerate(graphs)}, Module(), {})
     has_scalar_loops, may_vectorise = len(graphs) > 1, False
     for each in graphs:
         context = outermost(unit, each) if each is graph else functions.Called(unit, each)

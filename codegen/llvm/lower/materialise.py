@@ -18,7 +18,7 @@ _PYTHON_NUMBERS: dict[Type, int] = {BOOL: at.MAKE_BOOL, I64: at.MAKE_INT, F64: a
 _COLLECTIONS = {"tuple": at.MAKE_TUPLE, "list": at.MAKE_LIST, "dict": at.MAKE_DICT, "call": at.MAKE_CALL}
 
 
-class _Operand(NamedTuple):
+class _Encoded(NamedTuple):
     type: Type
     place: int  # among the words, in bytes
     constant: int | None = None  # an object's index among the constants, in which case it has no words
@@ -29,10 +29,10 @@ def encode(context: LoweringContext, materialisation: Materialisation, values: S
     """Store the operands, and return the addresses of the table and the words."""
     encoder = _Encoder()
     mentions = Counter(values[index] for index in _mentioned(materialisation) if index < len(values))
-    operands: dict[Value, _Operand] = {}
+    operands: dict[Value, _Encoded] = {}
     for value in dict.fromkeys(values):
         if isinstance(value, Constant) and value.type == OBJECT:
-            operands[value] = _Operand(OBJECT, 0, context.constant_index(value))
+            operands[value] = _Encoded(OBJECT, 0, context.constant_index(value))
         else:
             operands[value] = operand = encoder.reserve(value.type)._replace(shared=mentions[value] > 1)
             address = context.function.offset(context.words(encoder.size), operand.place)
@@ -57,14 +57,14 @@ class _Encoder:
     def __init__(self) -> None:
         self.size = 0
 
-    def reserve(self, type: Type) -> _Operand:
+    def reserve(self, type: Type) -> _Encoded:
         place, self.size = self.size, self.size + byte_size(type)
-        return _Operand(type, place)
+        return _Encoded(type, place)
 
-    def nodes(self, materialisations: Sequence[Materialisation], operands: Sequence[_Operand]) -> list[int]:
+    def nodes(self, materialisations: Sequence[Materialisation], operands: Sequence[_Encoded]) -> list[int]:
         return [word for materialisation in materialisations for word in self.node(materialisation, operands)]
 
-    def node(self, materialisation: Materialisation, operands: Sequence[_Operand]) -> list[int]:
+    def node(self, materialisation: Materialisation, operands: Sequence[_Encoded]) -> list[int]:
         kind, *rest = materialisation
         if kind in _COLLECTIONS:
             return _node(_COLLECTIONS[kind], detail=len(rest), items=self.nodes(rest, operands))

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from jitfront.codegen.llvm.emit import NULL, Val, integer
 from jitfront.codegen.llvm.lower.context import LoweringContext
 from jitfront.codegen.llvm.lower.lifetimes import Lifetimes
@@ -45,7 +43,7 @@ class LoopTask(LoweringContext):
             if isinstance(outer, LoweredArray):
                 sizes, strides = (tuple(map(capture, words)) for words in (outer.sizes, outer.strides))
                 data, flags = capture(outer.data), capture(outer.flags)
-                self.values[value] = replace(outer, data=data, sizes=sizes, strides=strides, header=NULL, flags=flags)
+                self.values[value] = outer._replace(data=data, sizes=sizes, strides=strides, header=NULL, flags=flags)
             else:
                 self.values[value] = from_parts([capture(part) for part in parts(outer)])
         return super().lowered(value)

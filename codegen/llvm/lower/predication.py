@@ -7,15 +7,15 @@ as it is, so a check never fails early.
 from __future__ import annotations
 
 import enum
+from typing import Final, NamedTuple
 
 from jitfront.ir import ops, ranges
 from jitfront.ir.graph import Effect, Op, Region
-from jitfront.ir.records import dataclass
 from jitfront.ir.structure import needed_for
 from jitfront.ir.types import BOOL, I64
 
 _LINEAR = ("add", "subtract", "multiply", "negative")
-_OVERFLOWS = ("add_overflows", "subtract_overflows", "multiply_overflows")
+_OVERFLOWS: Final = ("add_overflows", "subtract_overflows", "multiply_overflows")
 _LOGIC = ("invert", "bitwise_and", "bitwise_or")
 # These assume nothing of their operands, so they can run ahead of the checks before them.
 _HARMLESS = (*ranges.ORDERS, *_LINEAR, *_OVERFLOWS, *_LOGIC, "equal", "not_equal", "minimum", "maximum")
@@ -35,8 +35,7 @@ class _Trend(enum.Flag):
 _FIXED = _Trend.LINEAR | _Trend.TRUE_BETWEEN | _Trend.FALSE_BETWEEN | _Trend.FIXED
 
 
-@dataclass(frozen=True)
-class Hoisted:
+class Hoisted(NamedTuple):
     checks: list[ops.If]
     steps: list[Op]  # compute their conditions from the index and what is defined outside the loop
 

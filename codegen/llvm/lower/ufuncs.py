@@ -7,8 +7,9 @@ import re
 import numpy as np
 
 from jitfront.codegen import process
-from jitfront.codegen.llvm.emit import LLVMFunction, Strided, Val, integer
+from jitfront.codegen.llvm.emit import LLVMFunction, Val, integer
 from jitfront.codegen.llvm.lower.context import LoweringContext, lower
+from jitfront.codegen.llvm.lower.values import LoweredArray
 from jitfront.codegen.runtime import ufuncs
 from jitfront.ir import ops
 
@@ -37,15 +38,15 @@ def _gufunc(op: ops.Gufunc, context: LoweringContext) -> None:
     context.define(op.result, function.compare("ne", status, 0))
 
 
-def _outputs(function: LLVMFunction, output: Strided, count: int) -> list[Strided]:
+def _outputs(function: LLVMFunction, output: LoweredArray, count: int) -> list[LoweredArray]:
     """Several outputs are the rows of one array."""
     if count == 1:
         return [output]
     starts = (function.offset(output.data, function.multiply(output.strides[0], integer(row))) for row in range(count))
-    return [Strided(start, output.sizes[1:], output.strides[1:]) for start in starts]
+    return [output._replace(data=start, sizes=output.sizes[1:], strides=output.strides[1:]) for start in starts]
 
 
-def _along(function: LLVMFunction, arrays: list[Strided]) -> _LoopArguments:
+def _along(function: LLVMFunction, arrays: list[LoweredArray]) -> _LoopArguments:
     """An elementwise loop runs along its operands' only axis, if they have one."""
     if any(len(array.sizes) > min(len(arrays[-1].sizes), 1) for array in arrays):
         raise ValueError("the operands of an elementwise loop have at most one axis, which its output has too")
@@ -54,7 +55,7 @@ def _along(function: LLVMFunction, arrays: list[Strided]) -> _LoopArguments:
     return [count], strides, function.multiply(count, integer(_ELEMENT_WORK))
 
 
-def _core(function: LLVMFunction, ufunc: np.ufunc, arrays: list[Strided]) -> _LoopArguments:
+def _core(function: LLVMFunction, ufunc: np.ufunc, arrays: list[LoweredArray]) -> _LoopArguments:
     cores = [re.findall(r"\w+", core) for core in re.findall(r"\(([^)]*)\)", ufunc.signature or "")]
     if [len(core) for core in cores] != [len(array.sizes) for array in arrays]:
         raise ValueError(f"the operands of {ufunc.__name__} do not have the ranks of {ufunc.signature}")

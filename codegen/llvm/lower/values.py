@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from jitfront.codegen.llvm import scalars
-from jitfront.codegen.llvm.emit import NULL, LLVMFunction, Number, Strided, Val, integer, register_type
+from jitfront.codegen.llvm.emit import NULL, LLVMFunction, Number, Val, integer, register_type
 from jitfront.codegen.runtime import layout as at
 from jitfront.codegen.schedule.parameters import dense_strides
-from jitfront.ir.records import dataclass
 from jitfront.ir.types import OBJECT, ArrayType, ScalarType, Type
 
 
-@dataclass(frozen=True)
-class LoweredArray(Strided):
+class LoweredArray(NamedTuple):
+    data: Val
+    sizes: tuple[Val, ...]
+    strides: tuple[Val, ...]  # in bytes
     header: Val  # of its buffer
     flags: Val  # layout.ROOT and layout.WRITEABLE
 

@@ -32,7 +32,7 @@ from jitfront.specialise import registry
 from jitfront.specialise.aborts import Diverged, GiveUp, Restart
 from jitfront.specialise.context import Context
 from jitfront.specialise.entry_guards import observe
-from jitfront.specialise.guards import Expects, Guard
+from jitfront.specialise.guards import EntryGuard, Expects
 from jitfront.specialise.interpreter import run_inlined
 from jitfront.specialise.materialise import box
 from jitfront.specialise.naming import unsupported_dtype
@@ -63,7 +63,7 @@ def observe_tensor(ctx: Context, tensor: External) -> Abstract:
         raise GiveUp(unsupported_dtype(example.dtype, f"a tensor of {example.dtype}"))
     needed = needs_gradient(example)
     actual = entry.emit(ops.Box.of_call(reference(needs_gradient), found), OBJECT).result
-    entry.guard(is_same(entry, actual, needed), Guard(Expects.FACT, source, ("needs a gradient", needed)))
+    entry.guard(is_same(entry, actual, needed), EntryGuard(Expects.FACT, source, ("needs a gradient", needed)))
     own = entry.emit(ops.Sized(array.value, array.shape), array.type).result
     number = len(_tensors(ctx))
     entry.remember(("tensor", number), own)

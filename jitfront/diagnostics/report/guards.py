@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from jitfront.specialise.guards import Expects, Guard
+from jitfront.specialise.guards import EntryGuard, Expects
 from jitfront.specialise.sources import Attribute, Callee, ClassAttribute, Source, argument_of, size_of
 
 _FUNCTION_FIELDS = ("__code__", "__closure__", "__defaults__", "__kwdefaults__", "__func__", "fget", "fset", "py_func")
 
 
-def in_words(guards: Sequence[Guard]) -> list[str]:
+def in_words(guards: Sequence[EntryGuard]) -> list[str]:
     """Those on functions, classes and modules share the last sentence, which lists them."""
     ints = {guard.source: guard for guard in guards if guard.kind in (Expects.INT, Expects.SYMBOLIC_INT)}
     told: set[Source] = set()  # the ints that an earlier sentence has covered
@@ -38,12 +38,12 @@ def in_words(guards: Sequence[Guard]) -> list[str]:
     return list(dict.fromkeys(sentences))
 
 
-def _shape(sizes: Sequence[Guard]) -> str:
+def _shape(sizes: Sequence[EntryGuard]) -> str:
     words = [size.state if size.kind is Expects.INT else "any" for size in sizes]
     return f" of shape ({', '.join(words)}{',' if len(words) == 1 else ''})" if words else ""
 
 
-def _code_behind(guard: Guard, source: Source) -> Source | None:
+def _code_behind(guard: EntryGuard, source: Source) -> Source | None:
     """The function, class or module that the guard is about, if the user would think of it as one."""
     for step in source.chain():
         if isinstance(step, Attribute) and step.name in _FUNCTION_FIELDS:

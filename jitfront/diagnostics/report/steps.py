@@ -16,7 +16,7 @@ from jitfront.ir.transforms import PASSES, optimise
 from jitfront.ir.transforms.unrolling import is_tiny, unroll
 from jitfront.ir.types import ArrayType
 from jitfront.specialise.context import Fallback
-from jitfront.specialise.guards import Guard
+from jitfront.specialise.guards import EntryGuard
 
 UNROLLED = "unrolled"
 
@@ -68,7 +68,7 @@ class Overview:
     """`steps` and `kernels` are in program order, and leave out what only runs on the way to an error or to Python."""
 
     def __init__(
-        self, graph: Graph, remarks: Iterable[Remark], fallbacks: Sequence[Fallback], guards: Sequence[Guard]
+        self, graph: Graph, remarks: Iterable[Remark], fallbacks: Sequence[Fallback], guards: Sequence[EntryGuard]
     ) -> None:
         self._remarks: dict[Op, list[Remark]] = defaultdict(list)
         for remark in remarks:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
+from jitfront.ir import ops
 from jitfront.ir.autodiff.surrogates import with_surrogate
 from jitfront.ir.builder import FALSE, TRUE, Builder, constant, known
 from jitfront.ir.graph import Value
@@ -44,7 +45,7 @@ def _primitive(name: str, otherwise: Callable[[Value], Value] | None = None) -> 
 
     def rule(b: Builder, *operands: Value) -> Value:
         if operands[0].scalar_type.kind in ELEMENTWISE[name].kinds:
-            return b.apply(name, *operands)
+            return b.apply(ops.function_named(name), *operands)
         if otherwise is None or operands[0].scalar_type.kind == "c":
             raise Unsupported(Reason.ARGUMENT_TYPE(f"{operands[0].scalar_type.dtype} elements"))
         return otherwise(operands[0])
@@ -52,7 +53,7 @@ def _primitive(name: str, otherwise: Callable[[Value], Value] | None = None) -> 
     return rule
 
 
-def _comparison(name: str) -> ScalarRule:
+def _comparison(name: ops.Function) -> ScalarRule:
     def rule(b: Builder, x: Value, y: Value) -> Value:
         if x.type is y.type:
             return b.apply(name, x, y)
@@ -97,7 +98,7 @@ def clip(b: Builder, x: Value, low: Value, high: Value, ties: str = "_equal") ->
     if x.scalar_type.kind != "f":
         return b.apply("minimum", b.apply("maximum", x, low), high)
     for beyond, bound in (("less", low), ("greater", high)):
-        x = b.select(b.any(b.apply(beyond + ties, x, bound), b.apply("isnan", bound)), bound, x)
+        x = b.select(b.any(b.apply(ops.function_named(beyond + ties), x, bound), b.apply("isnan", bound)), bound, x)
     return x
 
 
@@ -118,7 +119,7 @@ def _spacing(b: Builder, x: Value) -> Value:
     return b.subtract(b.apply("nextafter", x, away), x)
 
 
-def _also_complex(name: str, on_parts: Callable[[Builder, Value, Value], tuple[Value, Value]]) -> ScalarRule:
+def _also_complex(name: ops.Function, on_parts: Callable[[Builder, Value, Value], tuple[Value, Value]]) -> ScalarRule:
     def rule(b: Builder, z: Value) -> Value:
         return b.complex(*on_parts(b, *parts_of(b, z))) if z.scalar_type.kind == "c" else b.apply(name, z)
 
@@ -155,7 +156,7 @@ def _complex_log1p(b: Builder, x: Value, y: Value) -> tuple[Value, Value]:
     return b.apply("log", b.apply("hypot", shifted, y)), b.apply("arctan2", y, shifted)
 
 
-def _log_of_sum(exp: str, scale: float) -> ScalarRule:
+def _log_of_sum(exp: ops.Function, scale: float) -> ScalarRule:
     def rule(b: Builder, x: Value, y: Value) -> Value:
         # Not by `maximum` and `absolute`, whose kinks would lose the second derivative at a tie.
         first = b.apply("greater", x, y)

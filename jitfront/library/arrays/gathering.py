@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jitfront.ir.arrays import View
+from jitfront.ir.arrays import ViewLayout
 from jitfront.ir.builder import as_value, known
 from jitfront.ir.graph import Value
 from jitfront.ir.types import I64, c_order
@@ -25,7 +25,7 @@ def from_start(ctx: Context, index: Value, size: Value) -> Value:
 class Selection(NamedTuple):
     """A view made by the basic entries, and the index arrays for its other axes."""
 
-    view: View
+    view: ViewLayout
     arrays: dict[int, Array]  # by the axis of the view
     place: int  # where their broadcast shape goes in the result
     is_element: bool

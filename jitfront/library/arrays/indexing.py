@@ -8,7 +8,7 @@ import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.analysis.alias import must_alias
-from jitfront.ir.arrays import Body, Link, View, underlying
+from jitfront.ir.arrays import Body, Link, ViewLayout, underlying
 from jitfront.ir.builder import as_value, known
 from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL, I64, U64, ScalarType
@@ -147,7 +147,7 @@ def _select(ctx: Context, array: Array, entries: Sequence[Entry]) -> Selection:
         elif entry == NONE:
             sizes.append(as_value(1))
     return Selection(
-        View(array.value, sizes, starts, links), arrays, place if groups == 1 else 0, ELLIPSIS not in entries
+        ViewLayout(array.value, sizes, starts, links), arrays, place if groups == 1 else 0, ELLIPSIS not in entries
     )
 
 
@@ -253,7 +253,7 @@ def _set_masked(ctx: Context, array: Array, mask: Array, value: Abstract) -> Non
         exit_if_overlapping(ctx, source, array)
         values = apart_from(ctx, source, array)
         step = b.cast(b.apply("equal", values.shape[0], total), I64)
-        stretched = ctx.array(b.view(View(values.value, [total], [as_value(0)], [(0, 0, step)], True)))
+        stretched = ctx.array(b.view(ViewLayout(values.value, [total], [as_value(0)], [(0, 0, step)], True)))
         ctx.call(Const(compressing.spread), array, apart_from(ctx, mask, array), stretched)
 
 
@@ -281,7 +281,9 @@ def _source(ctx: Context, value: Abstract, type: ScalarType, shape: Sequence[Val
         ones = ctx.b.all(*(ctx.b.apply("equal", size, 1) for size in source.shape[:extra]))
         check(ctx, ones, ValueError, message, operands.shape_tuple(source.shape), operands.shape_tuple(shape))
         links = [(axis, axis + extra, as_value(1)) for axis in range(len(shape))]
-        source = ctx.array(ctx.b.view(View(source.value, source.shape[extra:], [as_value(0)] * source.rank, links)))
+        source = ctx.array(
+            ctx.b.view(ViewLayout(source.value, source.shape[extra:], [as_value(0)] * source.rank, links))
+        )
     operands.check_broadcasts_to(ctx, source, shape, message)
     return source if source.rank else Scalar(ctx.b.cast(ctx.b.load(source.value, []), type), False)
 

@@ -9,14 +9,14 @@ import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir import ops
-from jitfront.ir.arrays import View, underlying
+from jitfront.ir.arrays import ViewLayout, underlying
 from jitfront.ir.builder import as_value, known
 from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL
 from jitfront.library.arrays.orders import stride
 from jitfront.library.primitives import at, pick, put
 from jitfront.specialise.context import Context
-from jitfront.specialise.guards import Expects, Guard
+from jitfront.specialise.guards import EntryGuard, Expects
 from jitfront.specialise.side_exits import can_exit, exit_unless
 from jitfront.specialise.values import Array, Const, python_number
 
@@ -53,13 +53,13 @@ def _arguments_may_overlap(ctx: Context, first: Value, second: Value) -> bool:
     examples = ctx.examples[first], ctx.examples[second]
     if np.may_share_memory(*examples) or not all(x.size for x in examples):  # NumPy takes an empty one to be apart
         return True
-    ctx.entry.guard(ctx.entry.pure(ops.Apart([first, second], written=1), BOOL), Guard(Expects.COPY_APART))
+    ctx.entry.guard(ctx.entry.pure(ops.Apart([first, second], written=1), BOOL), EntryGuard(Expects.COPY_APART))
     return False
 
 
-def _as_view(line: Array) -> View:
+def _as_view(line: Array) -> ViewLayout:
     op = line.value.made_by(ops.View)
-    return View.of(op) if op else View(line.value, line.shape, [as_value(0)], [(0, 0, as_value(1))])
+    return ViewLayout.of(op) if op else ViewLayout(line.value, line.shape, [as_value(0)], [(0, 0, as_value(1))])
 
 
 def _copy_by_element(source: Any, target: Any, start: int, target_start: int, step: int, target_step: int) -> None:

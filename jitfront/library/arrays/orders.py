@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir import ops
-from jitfront.ir.arrays import ArrayBuilder, View
+from jitfront.ir.arrays import ArrayBuilder, ViewLayout
 from jitfront.ir.builder import FALSE, TRUE, as_value, known
 from jitfront.ir.graph import Constant, Value
 from jitfront.ir.types import I64, c_order
 from jitfront.specialise.context import Context
-from jitfront.specialise.guards import Expects, Guard
+from jitfront.specialise.guards import EntryGuard, Expects
 from jitfront.specialise.side_exits import can_exit, exit_unless
 from jitfront.specialise.values import Array, Scalar
 
@@ -33,7 +33,7 @@ def example_size(ctx: Context, size: Value) -> int | None:
     return None if known(size) is None else int(known(size))
 
 
-def may_repeat(view: View) -> bool:
+def may_repeat(view: ViewLayout) -> bool:
     """Whether it may have a stride of 0 of its own making. `broadcast_to` steps by a cast of `size != 1`."""
     moving = {axis for axis, _, step in view.links if known(step) != 0 and not step.made_by(ops.Cast)}
     return any(axis not in moving and known(size) != 1 for axis, size in enumerate(view.sizes))
@@ -79,7 +79,7 @@ class _Votes:
             return self.moves(array.op.base, axis)
         if not (op := array.made_by(ops.View)):
             return self.answer(_Unknown(array, axis))
-        view, result = View.of(op), as_value(False)
+        view, result = ViewLayout.of(op), as_value(False)
         for own, base_axis, step in view.links:
             if own == axis and known(step) != 0:
                 stretched = isinstance(step.op, ops.Cast)
@@ -114,7 +114,7 @@ def _has_no_zero_stride(array: Value) -> bool:
     if array.array_type.dense:
         return True
     match array.op:
-        case ops.View() as op if may_repeat(View.of(op)):
+        case ops.View() as op if may_repeat(ViewLayout.of(op)):
             return False
         case ops.Alias(base=base) | ops.Reshape(array=base):
             return _has_no_zero_stride(base)
@@ -125,7 +125,7 @@ def _by_stride(array: Array) -> Sequence[int]:
     """The type's order, corrected for diagonals and for windows that are taken in steps."""
     if array.type.dense or not (op := array.value.made_by(ops.View)):
         return array.type.order
-    view, keys = View.of(op), {}
+    view, keys = ViewLayout.of(op), {}
     for axis, base_axis, step in sorted(view.links, key=lambda link: -view.base.array_type.order.index(link[1])):
         keys[axis] = view.base.array_type.order.index(base_axis), -abs(known(step) or 1), axis
     linked = iter(sorted(keys, key=keys.__getitem__))
@@ -183,7 +183,7 @@ def result_order(
     else:  # the operands conflict, so the order is only sure for the very same answers
         holds = b.all(*(x.test(b) if value is not False else b.invert(x.test(b)) for x, value in assumed.items()))
     if at_entry:
-        ctx.entry.guard(holds, Guard(Expects.MEMORY_ORDER, None, tuple(order), ctx.location().line))
+        ctx.entry.guard(holds, EntryGuard(Expects.MEMORY_ORDER, None, tuple(order), ctx.location().line))
     else:
         exit_unless(ctx, holds, Reason.LAYOUT)
     return tuple(order)

@@ -5,14 +5,14 @@ from __future__ import annotations
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir import ops
 from jitfront.ir.analysis.alias import are_distinct, is_new
-from jitfront.ir.arrays import ArrayBuilder, View
+from jitfront.ir.arrays import ArrayBuilder, ViewLayout
 from jitfront.ir.builder import TRUE, as_value
 from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL
 from jitfront.library.arrays.orders import may_repeat, stride
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
-from jitfront.specialise.guards import Expects, Guard
+from jitfront.specialise.guards import EntryGuard, Expects
 from jitfront.specialise.raising import check
 from jitfront.specialise.registry import intrinsic
 from jitfront.specialise.side_exits import can_exit, exit_if_possible_unless, exit_unless, has_python, side_exit
@@ -65,7 +65,7 @@ def exit_if_self_overlapping(ctx: Context, array: Array) -> None:
         return
     root, stretched = array.value, STRETCHED_VIEWS in ctx.decisions.fixed
     while not root.array_type.dense and isinstance(op := root.op, (ops.Alias, ops.Reshape)):
-        if stretched and isinstance(op, ops.View) and may_repeat(View.of(op)):
+        if stretched and isinstance(op, ops.View) and may_repeat(ViewLayout.of(op)):
             break
         root = op.base if isinstance(op, ops.Alias) else op.array
     if root.array_type.dense or not root.array_type.rank:
@@ -91,7 +91,7 @@ def _guard_distinct(ctx: Context, argument: Value) -> bool:
         return True
     sizes, strides = ([as_value(n) for n in numbers] for numbers in (example.shape, example.strides))
     distinct = _nested(ctx.b, argument, sizes, strides) == TRUE
-    expected = Guard(Expects.ELEMENTS, None, "apart" if distinct else "overlapping")
+    expected = EntryGuard(Expects.ELEMENTS, None, "apart" if distinct else "overlapping")
     holds = _distinct(ctx.entry, argument)
     ctx.entry.guard(holds if distinct else ctx.entry.invert(holds), expected)
     return distinct

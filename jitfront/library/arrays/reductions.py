@@ -12,6 +12,7 @@ import numpy as np
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.builder import as_value, constant
 from jitfront.ir.graph import Value
+from jitfront.ir.ops import Reducer
 from jitfront.ir.types import ScalarType
 from jitfront.library.arrays import masks, operands
 from jitfront.library.arrays.compressing import count_set
@@ -37,7 +38,7 @@ from jitfront.specialise.values import NONE, Abstract, Const, Scalar, scalar
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_KINDS: dict[np.ufunc, str] = {np.add: "add", np.multiply: "multiply", np.maximum: "maximum", np.minimum: "minimum"}
+_KINDS: dict[np.ufunc, Reducer] = {np.add: "add", np.multiply: "multiply", np.maximum: "maximum", np.minimum: "minimum"}
 _KINDS |= {np.logical_or: "maximum", np.logical_and: "minimum"}
 _EMPTY = "zero-size array to reduction operation {} which has no identity"
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
+from jitfront.ir import ops
 from jitfront.ir.builder import constant, known
 from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL, I64, U64, ScalarType
@@ -202,7 +203,7 @@ def apply_ufunc(
     return elementwise(ctx, inputs, types, functools.partial(compute, ctx.b), out, where)
 
 
-def _holds_anywhere(ctx: Context, comparison: str, operand: Numeric, type: ScalarType) -> Value:
+def _holds_anywhere(ctx: Context, comparison: ops.Function, operand: Numeric, type: ScalarType) -> Value:
     """Whether any element, in that type, compares so with 0."""
     b, sizes = ctx.b, shape_of(operand)
 

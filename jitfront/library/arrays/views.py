@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
-from jitfront.ir.arrays import ArrayBuilder, Link, View
+from jitfront.ir.arrays import ArrayBuilder, Link, ViewLayout
 from jitfront.ir.builder import FALSE, TRUE, as_value, known
 from jitfront.ir.graph import Value
 from jitfront.ir.types import I64, MAX_SIZE, c_order
@@ -256,7 +256,7 @@ def _reshaped(ctx: Context, a: Array, shape: Abstract) -> Abstract:
     check(ctx, fits, ValueError, "cannot reshape array of size {} into shape {}", total, operands.shape_tuple(sizes))
     sizes = [b.bounded(b.select(b.apply("less", size, 0), rest, size), 0, MAX_SIZE) for size in sizes]
     if (links := _links(b, a, sizes)) is not None:
-        return ctx.array(b.view(View(a.value, sizes, [as_value(0)] * a.rank, links)))
+        return ctx.array(b.view(ViewLayout(a.value, sizes, [as_value(0)] * a.rank, links)))
 
     def copied() -> Abstract:  # by a kernel, which is much quicker than the copy that `reshape` would make
         return ctx.array(b.reshape(b.map(a.shape, lambda at: b.load(a.value, at)), sizes))

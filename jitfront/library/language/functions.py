@@ -19,7 +19,7 @@ from jitfront.library.primitives import constant, guard, unsupported, upto
 from jitfront.specialise import binding, containers, externals, values
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
-from jitfront.specialise.guards import Expects, Guard, Identity
+from jitfront.specialise.guards import EntryGuard, Expects, Identity
 from jitfront.specialise.registry import TailCall, is_standard, overload, rule
 from jitfront.specialise.sources import Imported
 from jitfront.specialise.type_feedback import fetch, is_same
@@ -136,7 +136,9 @@ def _loaded(ctx: Context, name: str) -> Abstract:
     if type(module := sys.modules.get(name)) is not ModuleType:
         raise Unsupported(Reason.IMPORT(name))
     entry, found = ctx.entry, fetch(ctx.entry, "item", reference(sys.modules), reference(name))
-    entry.guard(is_same(entry, found, module), Guard(Expects.IDENTITY, Imported(name, ()), Identity(name, id(module))))
+    entry.guard(
+        is_same(entry, found, module), EntryGuard(Expects.IDENTITY, Imported(name, ()), Identity(name, id(module)))
+    )
     return externals.fixed_object(ctx, module, Imported(name, ()))
 
 

@@ -43,7 +43,7 @@ def left_to_python(ctx: Context, function: Const, cls: Const, *arguments: Abstra
     return by_python(ctx, function.value, PYTHON_TYPES[cls.value], *arguments)
 
 
-def binary(ctx: Context, name: str, left: Scalar, right: Scalar) -> Abstract:
+def binary(ctx: Context, name: ops.Function, left: Scalar, right: Scalar) -> Abstract:
     """`name` is that of the ufunc for the operator."""
     b = ctx.b
     type = max(left.type, right.type, BOOL if name in _BITWISE else I64, key=_LADDER.index)
@@ -65,7 +65,7 @@ def binary(ctx: Context, name: str, left: Scalar, right: Scalar) -> Abstract:
     return python_number(strict.apply(ctx, name, x, y))
 
 
-def _mixed(ctx: Context, name: str, x: Value, y: Value) -> Value:
+def _mixed(ctx: Context, name: ops.Function, x: Value, y: Value) -> Value:
     """Arithmetic on a complex number and a float, which has no imaginary zero to spoil a sign or an infinity."""
     b = ctx.b
     z, other = (x, y) if x.type is C128 else (y, x)
@@ -96,7 +96,7 @@ def _real_over_complex(b: Builder, x: Value, real: Value, imaginary: Value) -> V
     )
 
 
-def _compare(ctx: Context, name: str, x: Value, y: Value, type: ScalarType) -> Value:
+def _compare(ctx: Context, name: ops.Function, x: Value, y: Value, type: ScalarType) -> Value:
     b = ctx.b
     rounded = strict.compare(ctx, name, b.cast(x, type), b.cast(y, type))
     whole, other = (x, y) if x.type is I64 else (y, x)
@@ -110,12 +110,12 @@ def _compare(ctx: Context, name: str, x: Value, y: Value, type: ScalarType) -> V
     return b.select(b.apply("equal", b.cast(whole, type), other), exact, rounded)
 
 
-def checked(ctx: Context, name: str, x: Value, y: Value) -> Value:
-    check_overflow(ctx, ctx.b.apply(f"{name}_overflows", x, y))
+def checked(ctx: Context, name: ops.Function, x: Value, y: Value) -> Value:
+    check_overflow(ctx, ctx.b.apply(ops.function_named(f"{name}_overflows"), x, y))
     return ctx.b.apply(name, x, y)
 
 
-def _integer(ctx: Context, name: str, x: Value, y: Value) -> Abstract:
+def _integer(ctx: Context, name: ops.Function, x: Value, y: Value) -> Abstract:
     b = ctx.b
     if name in ("add", "subtract", "multiply"):
         return python_number(checked(ctx, name, x, y))

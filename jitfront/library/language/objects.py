@@ -28,7 +28,7 @@ from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
 from jitfront.specialise.entry_guards import observe
 from jitfront.specialise.externals import ABSENT, class_attribute, guard_class
-from jitfront.specialise.guards import Expects, Guard
+from jitfront.specialise.guards import EntryGuard, Expects
 from jitfront.specialise.keep_alive import is_variable
 from jitfront.specialise.naming import unsupported_call
 from jitfront.specialise.raising import fail_with
@@ -161,7 +161,7 @@ def _instance_attribute(ctx: Context, value: Abstract, cls: type, name: str) -> 
             own = fetch(b, "item", fetch(b, "attribute", value.value, reference("__dict__")), reference(name))
             return test(b, ops.Same(own, reference(MISSING)))
 
-        externals.rely_on(ctx, value, name, not_hidden, Guard(Expects.NO_OWN_ATTRIBUTE, value.source, name))
+        externals.rely_on(ctx, value, name, not_hidden, EntryGuard(Expects.NO_OWN_ATTRIBUTE, value.source, name))
     return bound_method(member, value) if member else _bind(ctx, held, value, cls, name)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.builder import as_value
 from jitfront.ir.graph import Value
+from jitfront.ir.ops import function_named
 from jitfront.ir.types import BOOL, I64
 from jitfront.library.arrays import grids, indexing, ufuncs
 from jitfront.library.arrays.operands import integer, is_sequence, without_enum
@@ -109,7 +110,7 @@ def _binary(ctx: Context, name: str, ufunc: np.ufunc, in_place: bool, a: Abstrac
         a, b = without_enum(a), without_enum(b)
     x, y = as_scalar(a), as_scalar(b)
     if x and y and x.python and (y.python or _gives_python_number(name, class_of(x), class_of(y))):
-        return numbers.binary(ctx, ufunc.__name__, x, Scalar(y.value, True))
+        return numbers.binary(ctx, function_named(ufunc.__name__), x, Scalar(y.value, True))
     if class_of(a) is str and (name == "mod" or (name == "add" and class_of(b) is str)):
         return text.message(ctx, getattr(operator, name), a, b)
     if _sequence_decides(name, in_place, a, b):

@@ -34,15 +34,15 @@ def apply(ctx: Context, name: str, *operands: Value) -> Value:
     if name == "power" and kind == "f" and known(operands[1]) in (1, 2):
         return operands[0] if known(operands[1]) == 1 else b.apply("strict_square", operands[0])
     rule = ops.ELEMENTWISE.get(f"strict_{name}")
-    return b.apply(f"strict_{name}" if rule and kind in rule.kinds else name, *operands)
+    return b.apply(ops.function_named(f"strict_{name}" if rule and kind in rule.kinds else name), *operands)
 
 
 def _relaxed(b: Builder, name: str, *operands: Value) -> Value:
     if name == "hypot":
-        return reduce(partial(b.apply, name), operands)
+        return reduce(partial(b.apply, ops.function_named(name)), operands)
     if name == "power" and known(operands[1]) in range(1, 101 if operands[0].type is C128 else 3):
         return multiplied(b.multiply, operands[0], int(known(operands[1]).real))
-    return b.apply(name, *operands)
+    return b.apply(ops.function_named(name), *operands)
 
 
 @intrinsic
@@ -58,7 +58,7 @@ def afresh(b: Builder, size: Value) -> Value:
     return b.apply(op.function, b.apply("conjugate", op.inputs[0])) if op else size
 
 
-def compare(ctx: Context, name: str, x: Value, y: Value) -> Value:
+def compare(ctx: Context, name: ops.Function, x: Value, y: Value) -> Value:
     """Compare two floats. In `abs(z) > limit` the squares decide, unless they are too close."""
     b = ctx.b
     size, limit = (x, y) if ops.computing(x, "strict_absolute") else (y, x)

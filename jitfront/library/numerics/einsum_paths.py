@@ -20,7 +20,7 @@ from jitfront.ir.types import OBJECT
 from jitfront.library.arrays.operands import integers
 from jitfront.library.arrays.orders import example_size
 from jitfront.specialise.context import Context
-from jitfront.specialise.guards import Expects, Guard
+from jitfront.specialise.guards import EntryGuard, Expects
 from jitfront.specialise.registry import intrinsic
 from jitfront.specialise.side_exits import has_python
 from jitfront.specialise.type_feedback import test
@@ -126,7 +126,8 @@ def _guard(ctx: Context, problem: _Problem, plan: _Plan, sizes: Sequence[Value])
     materialisation = ("call", ("value", 0), *(("python", place + 1) for place in range(len(sizes))))
     answer = b.emit(ops.Box([reference(agrees), *sizes], materialisation), OBJECT).result
     b.guard(
-        test(b, ops.Same(answer, reference(True))), Guard(Expects.EINSUM_PLAN, None, plan.order, ctx.location().line)
+        test(b, ops.Same(answer, reference(True))),
+        EntryGuard(Expects.EINSUM_PLAN, None, plan.order, ctx.location().line),
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
-from jitfront.ir.arrays import View
+from jitfront.ir.arrays import ViewLayout
 from jitfront.ir.builder import as_value
 from jitfront.ir.types import ArrayType, c_order
 from jitfront.library.arrays import operands
@@ -95,7 +95,9 @@ def gufunc_order(ctx: Context, rank: Const, cores: Abstract, *arrays: Array) -> 
 def _stack(ctx: Context, array: Array, depth: int) -> Array:
     """A view of the first axes. An empty one follows them, since the core may have no element to start from."""
     zero, links = as_value(0), [(axis, axis, as_value(1)) for axis in range(depth)]
-    return ctx.array(ctx.b.view(View(array.value, [*array.shape[:depth], zero], [zero] * array.rank, links, True)))
+    return ctx.array(
+        ctx.b.view(ViewLayout(array.value, [*array.shape[:depth], zero], [zero] * array.rank, links, True))
+    )
 
 
 def check_out(out: Any) -> None:

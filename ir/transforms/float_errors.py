@@ -5,13 +5,9 @@ An operation is suspect if its result is worse than all of its operands: infinit
 
 from __future__ import annotations
 
-import sys
-import warnings
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from functools import reduce
-
-import numpy as np
 
 from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder
@@ -26,21 +22,6 @@ _EXACT = frozenset("maximum minimum fmax fmin negative sign conjugate real imag 
 DIVISIONS = ("divide", "floor_divide", "remainder", "fmod")
 _POLES = ("log", "log2", "log10", "log1p", "arctanh")
 _WRAPPING = ("add", "subtract", "multiply", "negative", "absolute")
-
-
-def float_warnings_wanted() -> bool:
-    """The operation of this name."""
-    if set(np.geterr().values()) == {"ignore"}:
-        return False
-    if getattr(sys.flags, "context_aware_warnings", False):
-        return True  # the filters may then differ from task to task
-    for action, message, category, module, line in warnings.filters:
-        if issubclass(RuntimeWarning, category):
-            if action in ("error", "always", "all"):
-                return True
-            if message is None and module is None and not line:
-                return False
-    return False
 
 
 class Conditions:
@@ -95,8 +76,8 @@ class Conditions:
         if not self.wrapping or name not in _WRAPPING:
             return FALSE
         if type is I64 and len(operands) == 2:
-            return b.all(self.over, b.apply(f"{name}_overflows", *operands))
-        wide = b.apply(name, *(b.cast(x, F64) for x in operands))
+            return b.all(self.over, b.apply(ops.function_named(f"{name}_overflows"), *operands))
+        wide = b.apply(ops.function_named(name), *(b.cast(x, F64) for x in operands))
         below = b.apply("less", wide, constant(type.highest + 1, F64))
         return b.all(self.over, b.invert(b.all(below, b.apply("greater_equal", wide, constant(type.lowest, F64)))))
 
