@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
-from jitfront.codegen import system
+from jitfront.codegen import startup, system
 from jitfront.codegen.interruptions import compilation, may_compile
 
 if TYPE_CHECKING:
@@ -106,7 +106,7 @@ _native_entry, _obstacle = 0, ""
 def _load_native_entry(cache: bool) -> None:
     global _native_entry, _obstacle
     try:
-        system.require_native_code()
+        startup.require_native_code()
         with system.needed("loading the run-time"):
             from jitfront.codegen import linker
 

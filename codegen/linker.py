@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from jitfront.codegen import disk_cache, process, runtime, system
+from jitfront.codegen import disk_cache, process, runtime, startup
 from jitfront.codegen.llvm import backend
 from jitfront.codegen.llvm.backend import Effort, timed
 from jitfront.codegen.llvm.emit import Module
@@ -50,7 +50,7 @@ def object_code(key: str, write: Callable[[], Module], effort: Effort, cache: bo
 
     `write` is not called if the code is on disk.
     """
-    system.require_native_code()
+    startup.require_native_code()
     name = disk_cache.name_for(identity(), effort.name, key) if cache else ""
     with timed(seconds, "disk cache"):
         entry = disk_cache.load(name) if cache else None

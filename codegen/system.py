@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import functools
 import importlib
 import os
 import platform
@@ -13,7 +12,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from jitfront.codegen.interruptions import LOCK, reraise_from_handler
+from jitfront.codegen.interruptions import reraise_from_handler
 
 _NEWEST_PYTHON = 3, 14
 _MACHINES = "x86_64", "aarch64"
@@ -65,25 +64,8 @@ def require_support() -> None:
         raise NoNativeCode(f"jitfront does not support {UNSUPPORTED} yet")
 
 
-@functools.cache
-def require_compiler() -> None:
-    """Raise `NoNativeCode` unless the compiler can be imported and LLVM loads."""
-    require_support()
-    with LOCK:
-        with needed("checking the layout of Python's and NumPy's objects"):
-            from jitfront.codegen import process
-
-            process.check_layouts()
-        with needed("loading llvmlite"):
-            from jitfront.codegen.llvm import backend
-
-            backend.host()
-
-
-def require_native_code() -> None:
-    """Raise `NoNativeCode` unless code can also be loaded now. A process can lose that right at any time, and LLVM
-    would then abort it."""
-    require_compiler()
+def require_executable_pages() -> None:
+    """A process can lose the right to them at any time, and LLVM would then abort it."""
     if code := _error_of_executable_page():
         if code == errno.ENOMEM:
             raise MemoryError("no memory is left for machine code")

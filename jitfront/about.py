@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jitfront.codegen import disk_cache, system
+from jitfront.codegen import disk_cache, startup, system
 
 
 def version() -> str:
@@ -42,7 +42,7 @@ def facts() -> dict[str, str]:
 
 def _of_native_code() -> dict[str, str]:
     try:
-        system.require_native_code()
+        startup.require_native_code()
     except system.NoNativeCode as obstacle:
         return {"native code": f"none, since {obstacle}; jitted functions run in Python"}
     import llvmlite.binding

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from jitfront.codegen import system
+from jitfront.codegen import startup, system
 from jitfront.codegen.interruptions import LOCK
 from jitfront.export.aot import BuildError, Built
 
@@ -19,7 +19,7 @@ def build(file: str | os.PathLike[str], directory: str | os.PathLike[str], cpu: 
     needs Python is a `CompileError`, and any other cause a `BuildError`. An earlier build then stays whole.
     """
     try:
-        system.require_compiler()
+        startup.require_compiler()
     except system.NoNativeCode as obstacle:
         raise BuildError(f"cannot build {os.fspath(file)}, since {obstacle}") from None
     with LOCK:

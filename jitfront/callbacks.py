@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from jitfront.codegen import system
+from jitfront.codegen import startup, system
 from jitfront.codegen.interruptions import LOCK
 from jitfront.dispatch.decorator import jit
 
@@ -28,7 +28,7 @@ def low_level_callable(fn: Callable[..., Any], signature: str | None = None) -> 
         raise TypeError(f"low_level_callable takes a function, not {type(fn).__name__}")
     jitted = fn if hasattr(fn, "py_func") else jit(fn)
     try:
-        system.require_native_code()
+        startup.require_native_code()
     except system.NoNativeCode:
         return jitted
     with LOCK:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from jitfront import about, files
-from jitfront.codegen import disk_cache, system
+from jitfront.codegen import disk_cache, startup, system
 from jitfront.dispatch.config import is_disabled
 from jitfront.errors import CompileError
 
@@ -93,7 +93,7 @@ def _parser() -> _Parser:
 
 def _explain(options: argparse.Namespace) -> None:
     try:
-        system.require_native_code()
+        startup.require_native_code()
     except system.NoNativeCode as obstacle:
         raise _UserError(f"nothing would be compiled, since {obstacle}") from None
     from jitfront.diagnostics.report import page, terminal

@@ -185,7 +185,7 @@ def assembly(text: str, effort: Effort) -> str:
 @_calls_llvm
 def load(code: bytes, imports: Mapping[str, int], exports: Iterable[str]) -> Any:
     """A library that maps each export to its address, and unloads the code when it is dropped."""
-    system.require_native_code()
+    system.require_executable_pages()
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
     for name, address in imports.items():
         builder.import_symbol(name, address)

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from jitfront.codegen import system
+from jitfront.codegen import startup, system
 from jitfront.codegen.entry import Variants
 from jitfront.codegen.interruptions import INNER_LOCKS, LOCK, compilation, may_compile, reraise_from_handler
 from jitfront.diagnostics.reasons import Reason
@@ -233,7 +233,7 @@ class Cache:
     @compilation
     def compile(self, bound: tuple[Any, ...], is_twin: bool = False) -> Compilation:
         """A twin repeats a variant for other warning filters, and is not counted."""
-        system.require_native_code()
+        startup.require_native_code()
         from jitfront.dispatch import compiler
         from jitfront.specialise.policy import Policy
 
@@ -267,7 +267,7 @@ class Cache:
     @compilation
     def read(self, data: bytes, bound: tuple[Any, ...]) -> Variant:
         """Add a written variant, whose constants are found from this call. Raises `written.Refused`."""
-        system.require_native_code()
+        startup.require_native_code()
         from jitfront.dispatch import written
 
         def retire() -> None:

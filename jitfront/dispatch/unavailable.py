@@ -6,7 +6,7 @@ import itertools
 import warnings
 from types import FunctionType
 
-from jitfront.codegen import system
+from jitfront.codegen import startup, system
 from jitfront.diagnostics.reasons import Reason
 from jitfront.dispatch.config import JitConfig
 from jitfront.errors import CompileError
@@ -27,7 +27,7 @@ def report(function: FunctionType, obstacle: str, config: JitConfig) -> None:
 def require(function: FunctionType) -> None:
     """For what has no Python to fall back on."""
     try:
-        system.require_native_code()
+        startup.require_native_code()
     except system.NoNativeCode as obstacle:
         raise _refusal(function, str(obstacle)) from None
 

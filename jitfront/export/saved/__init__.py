@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from jitfront import files
-from jitfront.codegen import system
+from jitfront.codegen import startup, system
 from jitfront.codegen.interruptions import LOCK
 
 __all__ = ["load_ir", "save_ir"]
@@ -21,7 +21,7 @@ def save_ir(fn: Callable[..., Any], path: str | os.PathLike[str], input_signatur
     Code that needs Python is a `CompileError`. If anything fails, an earlier file stays whole.
     """
     with _saying(f"cannot save {os.fspath(path)}"):
-        system.require_compiler()
+        startup.require_compiler()
     with LOCK:
         from jitfront.export.saved import extraction, format
 
@@ -38,7 +38,7 @@ def load_ir(path: str | os.PathLike[str]) -> Callable[..., Any]:
         try:
             program = format.read(file)
             with _saying(f"cannot load {os.fspath(path)}"), LOCK:
-                system.require_native_code()  # only a sound file is worth loading LLVM for
+                startup.require_native_code()  # only a sound file is worth loading LLVM for
                 from jitfront.export.saved import running
 
                 return running.compile_program(program)
