@@ -19,7 +19,7 @@ _VALUES = (
     "np ; math.sqrt ; functools.partial(double,by=3) ; functools.partial(max,1) ; iter(xs) ; iter((1,2)) ; evens(xs) ; "
     "zip(xs,a) ; enumerate(a) ; reversed(xs) ; map(abs,xs) ; collections.deque(xs) ; collections.Counter(xs) ; "
     "collections.defaultdict(int) ; collections.defaultdict(list) ; f'{x}' ; f'{n}a' ; KeyError ; ValueError ; "
-    "KeyError(n) ; EntryGuard(log) ; python(xs) ; python(d) ; python(x) ; ... ; 1j ; np.int8(1) ; tuple(xs) ; a.shape"
+    "KeyError(n) ; Guard(log) ; python(xs) ; python(d) ; python(x) ; ... ; 1j ; np.int8(1) ; tuple(xs) ; a.shape"
 ).split(" ; ")
 
 _USES = (

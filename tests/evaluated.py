@@ -1,5 +1,6 @@
 """Runs a function through the specialiser, the verifier and the evaluator, which is far cheaper than through LLVM."""
 
+from jitfront import CompileError
 from jitfront.dispatch.config import JitConfig
 from jitfront.ir.evaluate import evaluate
 from jitfront.ir.outcome import PLAIN, Miss
@@ -31,7 +32,7 @@ class Evaluated:
         policy = Policy(self.fullgraph, self.mode, True, generalise_all, retire, config=JitConfig())
         try:
             graph = optimise(program.specialise(bound, policy, self.history).graph, check=True)
-        except program.CompileError:
+        except CompileError:
             raise
         except Exception as error:
             raise CompilerFault from error

@@ -241,7 +241,7 @@ _COMPOUND = [
     "try:\n<block>\nexcept (LookupError, TypeError):\n<block>",
     "try:\n<block>\nexcept Exception as error:\n    u = type(error)\nelse:\n<block>",
     "try:\n<block>\nfinally:\n    log.append(<any>)",
-    "with EntryGuard(log):\n<block>",
+    "with Guard(log):\n<block>",
 ]
 
 
