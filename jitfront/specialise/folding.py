@@ -36,6 +36,8 @@ _LARGE = 4096
 def _is_pure(function: Any) -> bool:
     if id(function) in _PURE or id(function) in _TRIVIAL:
         return True
+    if type(function) is FunctionType:
+        return False
     if type(function) is BuiltinFunctionType:
         return function.__module__ in _PURE_MODULES and function not in _NOT_OF_VALUES
     if isinstance(function, np.ufunc):
@@ -46,12 +48,15 @@ def _is_pure(function: Any) -> bool:
     return isinstance(function, MethodDescriptorType) and function.__objclass__ in owners
 
 
+def _is_large(value: Any) -> bool:
+    return type(value) is int and value > _LARGE
+
+
 def _is_costly(name: str, values: Sequence[Any]) -> bool:
-    if name in _GROWING or name in ("mul", "imul"):
-        large = [type(value) is int and value > _LARGE for value in values]
-        if name in _GROWING:
-            return any(large[1:] or large)
-        return any(large) and any(isinstance(value, str | bytes | tuple) for value in values)
+    if name in _GROWING:  # the size of the result depends less on a first argument than on the others
+        return any(map(_is_large, values[1:] or values))
+    if name in ("mul", "imul"):
+        return any(map(_is_large, values)) and any(isinstance(value, str | bytes | tuple) for value in values)
     if range not in map(type, values) or name in ("len", "getitem"):
         return False
     return any(type(value) is range and value[_LARGE:] for value in values)
@@ -69,14 +74,11 @@ def _may_warn(function: Any, values: Sequence[Any], keywords: Registers) -> bool
 
 def fold(ctx: Context, function: Any, arguments: Sequence[Abstract], keywords: Registers) -> Abstract | None:
     """The result of a pure function of constants, or None if this is not such a call."""
-    if type(function) is FunctionType or not (
-        _is_pure(function) and all(map(is_data, (*arguments, *keywords.values())))
-    ):
+    if not _is_pure(function) or not all(map(is_data, (*arguments, *keywords.values()))):
         return None
     values = list(map(concrete, arguments))
-    if id(function) not in _TRIVIAL and (
-        _is_costly(function.__name__, values) or _may_warn(function, values, keywords)
-    ):
+    is_trivial = id(function) in _TRIVIAL
+    if not is_trivial and (_is_costly(function.__name__, values) or _may_warn(function, values, keywords)):
         return None
     try:
         result = lift(function(*values, **dict(zip(keywords, map(concrete, keywords.values())))))

@@ -454,6 +454,12 @@ def objects_live_as_long_as_their_variables(n, a):
     return log
 
 
+@whole
+def questions_about_dtypes(n, a):
+    kinds = np.issubdtype(a.dtype, np.floating), np.issubdtype(a.dtype, np.integer), np.can_cast(a.dtype, np.int8)
+    return kinds, a.astype(np.promote_types(a.dtype, np.complex64)) * n
+
+
 CALLS = [(n, np.arange(1.0, 8.0)) for n in (5, 0, 1, 2, 3, 5)]
 
 
