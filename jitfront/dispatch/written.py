@@ -43,7 +43,8 @@ from jitfront.specialise.policy import History
 from jitfront.specialise.registry import MEANINGS, SUBSCRIPTS, name_of
 from jitfront.specialise.side_exits import Refutation
 from jitfront.specialise.sources import NOT_FOUND, Attribute, Imported, Item, Provenance, Source, Transient
-from jitfront.specialise.type_feedback import MISSING, TypeFeedback
+from jitfront.specialise.type_feedback import TypeFeedback
+from jitfront.specialise.values import MISSING
 
 _CHECKSUM_BYTES = 32
 _SINGLETONS = {id(x) for x in (None, True, False, MISSING)}  # a guard can compare these in any process

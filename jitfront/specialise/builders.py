@@ -4,20 +4,59 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from types import CodeType
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder
-from jitfront.ir.builder import FALSE, Operand, Scope, as_value
+from jitfront.ir.builder import FALSE, Operand, Scope, as_value, reference
 from jitfront.ir.graph import Constant, Effect, Op, Region, Value
 from jitfront.ir.transforms.float_errors import DIVISIONS, Conditions
-from jitfront.ir.types import ScalarType
+from jitfront.ir.types import BOOL, I64, OBJECT, ScalarType, Type
 from jitfront.specialise.guards import EntryGuard
 from jitfront.specialise.sources import Provenance
-from jitfront.specialise.values import Abstract
+from jitfront.specialise.values import MISSING, Abstract
 
 
-class EntryBuilder(ArrayBuilder):
+class ObjectBuilder(ArrayBuilder):
+    """Also reads and tests Python objects, without running Python."""
+
+    def test(self, question: Op) -> Value:
+        return self.emit(question, BOOL).result
+
+    def has_type(self, found: Value, cls: type | None) -> Value:
+        return self.test(ops.HasType(found, reference(cls)))
+
+    def identical(self, a: Value, b: Value) -> Value:
+        return self.test(ops.Same(a, b))
+
+    def is_same(self, found: Value, expected: Any) -> Value:
+        """Whether the object is this constant: by identity, unless an equal one is just as good."""
+        by_value = isinstance(expected, str | bytes | np.dtype | CodeType) or type(expected) is int
+        same = self.test((ops.Equals if by_value else ops.Same)(found, reference(expected)))
+        if isinstance(expected, np.dtype):
+            return self.all(same, self.is_same(self.attribute_of(found, "metadata"), None))
+        return same
+
+    def length_of(self, found: Value) -> Value:
+        return self.emit(ops.Length(found), I64).result
+
+    def attribute_of(self, holder: Value, name: str) -> Value:
+        return self.fetch("attribute", holder, reference(name))
+
+    def fetch(self, kind: ops.ReadKind, holder: Value, key: Value) -> Value:
+        return self.emit(ops.Read(holder, key, reference(MISSING), kind), OBJECT).result
+
+    def unbox(
+        self, found: Value, type: Type, require: Callable[[Value], None], python: bool, writeable: bool = True
+    ) -> Value:
+        require(self.test(ops.Matches(found, type=str(type), python=python, writeable=writeable)))
+        return self.emit(ops.Unbox(found, python, writeable), type).result
+
+
+class EntryBuilder(ObjectBuilder):
     """Builds the guards at the function's entry. Their values are in scope everywhere."""
 
     def __init__(self, region: Region) -> None:
@@ -38,7 +77,7 @@ class EntryBuilder(ArrayBuilder):
             self.assume(condition)
 
 
-class BodyBuilder(ArrayBuilder):
+class BodyBuilder(ObjectBuilder):
     checks: Checks | None = None
     unchecked: tuple[tuple[Op, Checks], ...] = ()
 

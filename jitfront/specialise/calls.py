@@ -14,7 +14,6 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.frontend.cfg import parameter_names
 from jitfront.helpers import OVERLOADS
-from jitfront.ir import ops
 from jitfront.ir.builder import reference
 from jitfront.specialise import binding, externals, iterators, outlining, registry
 from jitfront.specialise.aborts import GiveUp, Unsupported
@@ -29,7 +28,6 @@ from jitfront.specialise.side_exits import can_exit, exit_unless
 from jitfront.specialise.sources import Implementation
 from jitfront.specialise.state import EVERYTHING, Activation, Heap, Registers
 from jitfront.specialise.templates import kind
-from jitfront.specialise.type_feedback import attribute_of, fetch, length_of, test, unbox
 from jitfront.specialise.values import (
     DICT_VIEWS,
     NONE,
@@ -111,15 +109,15 @@ def _check_keywords(ctx: Context, function: Virtual, keywords: Registers) -> Non
         return
     if (given := function.origin or object_for(ctx, function)) is None:
         return
-    b, table = ctx.b, attribute_of(ctx.b, given, "keywords")
+    b, table = ctx.b, ctx.b.attribute_of(given, "keywords")
     require = functools.partial(exit_unless, ctx, reason=Reason.CHANGED)
-    require(b.apply("equal", length_of(b, table), len(keywords)))
+    require(b.apply("equal", b.length_of(table), len(keywords)))
     for name, value in keywords.items():
-        found = fetch(b, "item", table, reference(name))
+        found = b.fetch("item", table, reference(name))
         if isinstance(value, Scalar):  # a number has no identity to compare
-            require(b.apply("equal", unbox(b, found, value.type, require, value.python), value.value))
+            require(b.apply("equal", b.unbox(found, value.type, require, value.python), value.value))
         else:
-            require(test(b, ops.Same(found, box(ctx, value))))
+            require(b.identical(found, box(ctx, value)))
 
 
 class Invocation(NamedTuple):

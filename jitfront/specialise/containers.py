@@ -23,7 +23,7 @@ from jitfront.ir.types import I64, MAX_SIZE, OBJECT
 from jitfront.specialise import externals, hazards
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
-from jitfront.specialise.control import cases, either
+from jitfront.specialise.control import cases, either, only_if
 from jitfront.specialise.entry_guards import observe
 from jitfront.specialise.externals import ABSENT, ANY_INDEX, ANY_KEY, LENGTH
 from jitfront.specialise.guards import EntryGuard, Expects
@@ -34,9 +34,8 @@ from jitfront.specialise.raising import fail_unbound
 from jitfront.specialise.side_exits import exit_unless, has_python, side_exit
 from jitfront.specialise.sources import FreeVariable, Item, Keys, Source, TypeOf
 from jitfront.specialise.templates import anonymous, instantiate, kind, phi_types, widened
-from jitfront.specialise.type_feedback import MISSING, fetch, is_same, test
 from jitfront.specialise.values import (
-    NONE,
+    MISSING,
     UNBOUND,
     Abstract,
     Choice,
@@ -143,7 +142,7 @@ def item(ctx: Context, sequence: Abstract, index: Value) -> Abstract:
         if sequence.source is not None and len(examples):  # so that a list of other things has a variant of its own
             _guard_first_item(ctx, sequence, sequence.source)
         sample = examples[:: max(len(examples) // _SAMPLE, 1)]
-        return externals.read_any(ctx, fetch(ctx.b, "index", sequence.value, index), sequence, ANY_INDEX, sample)
+        return externals.read_any(ctx, ctx.b.fetch("index", sequence.value, index), sequence, ANY_INDEX, sample)
     items = known_items(ctx, sequence)
     assert items is not None
     if (place or 0) >= len(items):
@@ -160,8 +159,8 @@ def _holds_unwrapped(example: Any, depth: int = 2) -> bool:
 def _guard_first_item(ctx: Context, sequence: External, source: Source) -> None:
     entry, first = ctx.entry, sequence.example[0]
     if entry.recall(memo := ("first", sequence.value)) is None:
-        found = entry.remember(memo, fetch(entry, "index", sequence.value, as_value(0)))
-        alike = entry.any(is_same(entry, found, MISSING), test(entry, ops.HasType(found, reference(type(first)))))
+        found = entry.remember(memo, entry.fetch("index", sequence.value, as_value(0)))
+        alike = entry.any(entry.is_same(found, MISSING), entry.has_type(found, type(first)))
         entry.guard(alike, EntryGuard(Expects.FIRST_ITEM, source, type(first).__name__))
         entry.provenance.pin(type(first), TypeOf(Item(source, 0)))
 
@@ -226,12 +225,8 @@ def reserve(ctx: Context, sequence: Abstract, count: Value) -> None:
     if isinstance(sequence, NativeList):
         ctx.b.emit(ops.ListReserve(sequence.value, count))
     elif isinstance(sequence, External):
-
-        def try_room() -> Abstract:
-            pycall(ctx, Virtual(_try_room, (python_number(count),)))
-            return NONE
-
-        either(ctx, ctx.b.apply("greater", count, _ALWAYS_FITS), try_room, lambda: NONE)
+        trial = Virtual(_try_room, (python_number(count),))
+        only_if(ctx, ctx.b.apply("greater", count, _ALWAYS_FITS), lambda: pycall(ctx, trial))
 
 
 def _try_room(count: int) -> None:
@@ -332,8 +327,8 @@ def entry(ctx: Context, table: Abstract, key: Abstract, missing: Callable[[], Ab
         value = externals.read(ctx, "item", table, subject, example)
         return present(ctx, value, ABSENT, missing)
     check_key(ctx, key)
-    found = fetch(ctx.b, "item", table.value, boxed_key(ctx, key).value)
-    example, is_missing = table.example, is_same(ctx.b, found, MISSING)
+    found = ctx.b.fetch("item", table.value, boxed_key(ctx, key).value)
+    example, is_missing = table.example, ctx.b.is_same(found, MISSING)
     sample = [example[subject]] if subject in example else itertools.islice(example.values(), _SAMPLE)
     return either(ctx, is_missing, missing, lambda: externals.read_any(ctx, found, table, subject, sample))
 
@@ -345,10 +340,10 @@ def has_entry(ctx: Context, table: Abstract, key: Abstract) -> Value:
     assert isinstance(table, External)
     if subject is ANY_KEY or externals.may_have_changed(ctx, table, LENGTH):
         check_key(ctx, key)
-        return ctx.b.invert(is_same(ctx.b, fetch(ctx.b, "item", table.value, boxed_key(ctx, key).value), MISSING))
+        return ctx.b.invert(ctx.b.is_same(ctx.b.fetch("item", table.value, boxed_key(ctx, key).value), MISSING))
     externals.watch_length(ctx, table)
     there, guards = subject in table.example, ctx.entry
-    absent = is_same(guards, fetch(guards, "item", table.value, reference(subject)), MISSING)
+    absent = guards.is_same(guards.fetch("item", table.value, reference(subject)), MISSING)
     source = externals.source_at(ctx, "item", table, subject)
     expected = EntryGuard(Expects.PRESENCE, source, "present" if there else "absent")
     guards.guard(guards.invert(absent) if there else absent, expected)

@@ -19,6 +19,7 @@ from jitfront.specialise.lattice import MAX_OPTIONS, devirtualise_grown_lists, j
 from jitfront.specialise.state import HeapNode, Label, PendingJump, Registers, State, as_tree, from_tree
 from jitfront.specialise.templates import Phi, generalised, instantiate, kind, phi_types, widened
 from jitfront.specialise.values import (
+    NONE,
     UNBOUND,
     Abstract,
     Array,
@@ -129,10 +130,8 @@ class Merge:
         ctx.state = _from_tree(instantiate(b, template, results), names, merged)
 
 
-def evaluate(ctx: Context, body: Callable[[Label], object]) -> Abstract:
-    """The value that `body`, which must diverge, gives to its jumps to the label."""
-    with Merge(ctx) as label:
-        body(label)
+def take_result(ctx: Context) -> Abstract:
+    """Just after a label: the value that came with the jumps to it."""
     registers = dict(ctx.state.registers)
     result = registers.pop(RESULT)
     ctx.set_registers(registers)
@@ -141,20 +140,35 @@ def evaluate(ctx: Context, body: Callable[[Label], object]) -> Abstract:
 
 def cases(ctx: Context, arms: Sequence[tuple[Value, Callable[[], Abstract]]]) -> Abstract:
     """The value of the first arm whose condition holds. One of them must."""
-
-    def body(label: Label) -> None:
+    with Merge(ctx) as label:
         for number, (condition, arm) in enumerate(arms, 1):
             if (condition := ctx.b.decided(condition)) == TRUE or number == len(arms):
                 jump(ctx, label, arm())
             if condition != FALSE:
                 with when(ctx, condition):
                     jump(ctx, label, arm())
-
-    return evaluate(ctx, body)
+    return take_result(ctx)
 
 
 def either(ctx: Context, condition: Value, yes: Callable[[], Abstract], no: Callable[[], Abstract]) -> Abstract:
     return cases(ctx, [(condition, yes), (TRUE, no)])
+
+
+def only_if(ctx: Context, condition: Value, action: Callable[[], object]) -> None:
+    """A side path that comes back."""
+
+    def then() -> Abstract:
+        action()
+        return NONE
+
+    either(ctx, condition, then, lambda: NONE)
+
+
+def each_option(ctx: Context, value: Abstract, then: Callable[[Abstract], Abstract]) -> Abstract:
+    """Apply `then` to each option of a choice. Unlike `split`, it leaves the items of a tuple alone."""
+    if not isinstance(value, Choice):
+        return then(value)
+    return cases(ctx, [(ctx.b.apply("equal", value.tag, k), partial(then, x)) for k, x in enumerate(value.options)])
 
 
 def split(ctx: Context, values: Sequence[Abstract], then: Callable[[Sequence[Abstract]], Abstract]) -> Abstract:
@@ -162,13 +176,10 @@ def split(ctx: Context, values: Sequence[Abstract], then: Callable[[Sequence[Abs
     if (choice := first_choice(values)) is None:
         return then(values)
 
-    def arm(option: Abstract) -> Callable[[], Abstract]:
-        def narrow(part: Abstract) -> Abstract:
-            return option if part == choice else part
+    def given(option: Abstract) -> Abstract:
+        return split(ctx, [substitute(value, lambda x: option if x == choice else x) for value in values], then)
 
-        return lambda: split(ctx, [substitute(value, narrow) for value in values], then)
-
-    return cases(ctx, [(ctx.b.apply("equal", choice.tag, k), arm(x)) for k, x in enumerate(choice.options)])
+    return each_option(ctx, choice, given)
 
 
 def first_choice(values: Sequence[Abstract]) -> Choice | None:

@@ -21,20 +21,9 @@ from jitfront.specialise.context import Context
 from jitfront.specialise.guards import ArrayKind, EntryGuard, Expects, identity
 from jitfront.specialise.naming import kind_of
 from jitfront.specialise.sources import Attribute, Item, LengthOf, Source, TypeOf, argument_of, size_of
-from jitfront.specialise.type_feedback import (
-    MAX_TUPLE,
-    MISSING,
-    attribute_of,
-    fetch,
-    has_type,
-    is_constant,
-    is_readable,
-    is_same,
-    length_of,
-    test,
-    unbox,
-)
+from jitfront.specialise.type_feedback import MAX_TUPLE, is_constant, is_readable
 from jitfront.specialise.values import (
+    MISSING,
     Abstract,
     Array,
     Const,
@@ -63,7 +52,7 @@ def observe(ctx: Context, found: Value, example: Any, source: Source) -> Abstrac
         ctx.decisions.declared.add(source)
     if (number := as_scalar(Const(example))) and (cls is not bool or _is_declared(ctx, source)):
         guard = EntryGuard(Expects.NUMBER, source, cls.__name__)
-        value = unbox(entry, found, number.type, lambda condition: entry.guard(condition, guard), number.python)
+        value = entry.unbox(found, number.type, lambda condition: entry.guard(condition, guard), number.python)
         if cls is not int:
             return Scalar(value, number.python)
         value = _observe_int(ctx, value, example, source, eager=argument_of(source) is not None)
@@ -72,10 +61,10 @@ def observe(ctx: Context, found: Value, example: Any, source: Source) -> Abstrac
         return _observe_array(ctx, found, example, layout, source)
     keeps_changing = cls is str and ctx.policy.generalise and ctx.history.times_changed(source, example) > _PATIENCE
     if (cls in (bool, Constexpr) or is_constant(example)) and not keeps_changing:
-        entry.guard(is_same(entry, found, example), pin(ctx, example, source))
+        entry.guard(entry.is_same(found, example), pin(ctx, example, source))
         return bound_method(Const(Constexpr.__call__), Const(example)) if cls is Constexpr else Const(example)
     entry.provenance.pin(cls, TypeOf(source))
-    entry.guard(has_type(entry, found, cls), EntryGuard(Expects.CLASS, source, identity(cls)))
+    entry.guard(entry.has_type(found, cls), EntryGuard(Expects.CLASS, source, identity(cls)))
     if cls in UNWRAPPERS and (meaning := registry.meaning_of(UNWRAPPERS[cls])):
         return cast(Abstract, meaning.function(ctx, External(found, example, source)))
     if len(source.chain()) < MAX_NESTING and len(entry.values) < 8 * MAX_OBSERVED:
@@ -131,7 +120,7 @@ def _observe_int(
 
 
 def observe_length(ctx: Context, found: Value, example: Any, source: Source) -> Value:
-    length = ctx.entry.bounded(length_of(ctx.entry, found), 0, MAX_SIZE)
+    length = ctx.entry.bounded(ctx.entry.length_of(found), 0, MAX_SIZE)
     return _observe_int(ctx, length, len(example), LengthOf(source), False, may_be_declared=has_dynamic_length(example))
 
 
@@ -141,7 +130,7 @@ def _observe_array(ctx: Context, found: Value, example: Any, layout: ArrayType, 
     if spec is not None and layout.rank:
         layout = replace(layout, dense=False)  # so that slices share its compilation
     guard = EntryGuard(Expects.ARRAY, source, ArrayKind(layout.element.dtype, layout.order, layout.dense, writeable))
-    array = unbox(entry, found, layout, lambda condition: entry.guard(condition, guard), False, writeable)
+    array = entry.unbox(found, layout, lambda condition: entry.guard(condition, guard), False, writeable)
     ctx.examples[array] = example
     actual = entry.shape(array)
     if isinstance(spec, Spec):
@@ -179,14 +168,14 @@ def _has_fixed_length(ctx: Context, example: tuple[Any, ...], source: Source) ->
 
 def _observe_tuple(ctx: Context, found: Value, example: tuple[Any, ...], source: Source) -> Virtual:
     entry, cls, count = ctx.entry, type(example), len(example)
-    entry.guard(entry.apply("equal", length_of(entry, found), count), EntryGuard(Expects.INT, LengthOf(source), count))
-    items = (observe(ctx, fetch(entry, "index", found, as_value(k)), x, Item(source, k)) for k, x in enumerate(example))
+    entry.guard(entry.apply("equal", entry.length_of(found), count), EntryGuard(Expects.INT, LengthOf(source), count))
+    items = (observe(ctx, entry.fetch("index", found, as_value(k)), x, Item(source, k)) for k, x in enumerate(example))
     return Virtual(protocol.build_tuple if cls is tuple else cls, tuple(items), found)
 
 
 def _observe_attributes(ctx: Context, found: Value, example: Any, source: Source, *names: str) -> tuple[Abstract, ...]:
     return tuple(
-        observe(ctx, attribute_of(ctx.entry, found, name), getattr(example, name), Attribute(source, name))
+        observe(ctx, ctx.entry.attribute_of(found, name), getattr(example, name), Attribute(source, name))
         for name in names
     )
 
@@ -195,11 +184,11 @@ def _exclude_compilable(ctx: Context, found: Value, example: Any, source: Source
     """Code for an odd array or a huge int must not also catch the ordinary ones."""
     entry = ctx.entry
     if type(example) is int:
-        fits = test(entry, ops.Matches(found, str(I64), python=True, writeable=True))
+        fits = entry.test(ops.Matches(found, str(I64), python=True, writeable=True))
         entry.guard(entry.invert(fits), EntryGuard(Expects.BIG_INT, source))
     elif type(example) is np.ndarray:
-        dtype, flags = attribute_of(entry, found, "dtype"), attribute_of(entry, found, "flags")
+        dtype, flags = entry.attribute_of(found, "dtype"), entry.attribute_of(found, "flags")
         guard = EntryGuard(Expects.ODD_ARRAY, source, str(example.dtype))
-        entry.guard(has_type(entry, dtype, type(example.dtype)), guard)
-        entry.guard(is_same(entry, attribute_of(entry, dtype, "isnative"), example.dtype.isnative), guard)
-        entry.guard(is_same(entry, attribute_of(entry, flags, "aligned"), example.flags.aligned), guard)
+        entry.guard(entry.has_type(dtype, type(example.dtype)), guard)
+        entry.guard(entry.is_same(entry.attribute_of(dtype, "isnative"), example.dtype.isnative), guard)
+        entry.guard(entry.is_same(entry.attribute_of(flags, "aligned"), example.flags.aligned), guard)

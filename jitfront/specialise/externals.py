@@ -17,13 +17,13 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend.resume import caller_at
 from jitfront.helpers import WRAPPERS
 from jitfront.ir import ops
-from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.builder import as_value, reference
 from jitfront.ir.graph import Value
 from jitfront.ir.types import MAX_SIZE
 from jitfront.mutability import has_dynamic_length
 from jitfront.specialise import registry
 from jitfront.specialise.aborts import Restart
+from jitfront.specialise.builders import ObjectBuilder
 from jitfront.specialise.context import FINALISERS, Context, Watched
 from jitfront.specialise.control import unless
 from jitfront.specialise.entry_guards import observe, observe_length, pin
@@ -33,19 +33,9 @@ from jitfront.specialise.materialise import box, give_identity, pycall
 from jitfront.specialise.side_exits import exit_unless, has_python, side_exit
 from jitfront.specialise.sources import Attribute, ClassAttribute, Global, Item, Source, argument_of
 from jitfront.specialise.state import DROPPED, EVERYTHING, Position
-from jitfront.specialise.type_feedback import (
-    MISSING,
-    distinct,
-    expect,
-    feedback,
-    fetch,
-    is_same,
-    length_of,
-    template_of,
-    templates_of,
-    test,
-)
+from jitfront.specialise.type_feedback import distinct, expect, feedback, template_of, templates_of
 from jitfront.specialise.values import (
+    MISSING,
     NONE,
     Abstract,
     Array,
@@ -99,13 +89,13 @@ def read(
     immutable = key in ("__closure__", "__globals__") and kind == "attribute"
     if is_at_entry and (immutable or not may_have_changed(ctx, holder, subject)):
         return _watched(ctx, kind, holder, key, example, source)[1]
-    found = fetch(ctx.b, kind, holder.value, _key_operand(kind, key))
+    found = ctx.b.fetch(kind, holder.value, _key_operand(kind, key))
     stored = written_templates(ctx, holder, subject)
     if not is_at_entry or stored or ctx.history.results.get(site):
         return expect(ctx, site, found, [*stored, template_of(example)])
     before, value = _at_entry(ctx, kind, holder, key, example, source)
-    intact = [test(ctx.b, ops.Unchanged(part.value)) for part in parts(value) if isinstance(part, Array)]
-    same = is_same(ctx.b, found, value.value) if isinstance(value, Const) else test(ctx.b, ops.Same(found, before))
+    intact = [ctx.b.test(ops.Unchanged(part.value)) for part in parts(value) if isinstance(part, Array)]
+    same = ctx.b.is_same(found, value.value) if isinstance(value, Const) else ctx.b.identical(found, before)
     unless(ctx, ctx.b.all(same, *intact), lambda: side_exit(ctx, Reason.NEW_TYPE, feedback(ctx, site, found)))
     return value
 
@@ -140,7 +130,7 @@ def watch_length(ctx: Context, holder: External) -> None:
     """The code here relies on what a list or dict held at the entry."""
     if type(holder.example) is not tuple:
         memo = ("watched length", holder.value)
-        length = ctx.entry.recall(memo) or ctx.entry.remember(memo, length_of(ctx.entry, holder.value))
+        length = ctx.entry.recall(memo) or ctx.entry.remember(memo, ctx.entry.length_of(holder.value))
         ctx.watched.append(Watched("length", holder.value, reference(None), length))
 
 
@@ -156,12 +146,12 @@ def _at_entry(
     """The object that the entry reads, once, and its abstract value."""
     entry, operand = ctx.entry, _key_operand(kind, key)
     if (found := entry.recall(memo := ("read", kind, holder.value, operand))) is None:
-        found = entry.remember(memo, frozen or fetch(entry, kind, holder.value, operand))
+        found = entry.remember(memo, frozen or entry.fetch(kind, holder.value, operand))
         source = source or source_at(ctx, kind, holder, key)
         if frozen and is_data(lift(example)):
             entry.observed[found] = lift(example)
         elif _is_standard_module(holder) and as_scalar(Const(example)):  # such as np.pi
-            entry.guard(is_same(entry, found, example), pin(ctx, example, source))
+            entry.guard(entry.is_same(found, example), pin(ctx, example, source))
             entry.observed[found] = Const(example)
         else:
             entry.observed[found] = observe(ctx, found, example, source)
@@ -196,7 +186,7 @@ def class_attribute(cls: type, name: str) -> Any:
 
 
 def rely_on(
-    ctx: Context, holder: External, name: str, holds: Callable[[ArrayBuilder], Value], guard: EntryGuard
+    ctx: Context, holder: External, name: str, holds: Callable[[ObjectBuilder], Value], guard: EntryGuard
 ) -> None:
     """Make sure of something about an attribute: at the entry if it cannot have changed since, else here too."""
     if holder.source is not None and ctx.entry.recall(memo := (holder.value, guard)) is None:
@@ -211,7 +201,7 @@ def rely_on(
 
 def rely_on_identity(ctx: Context, holder: External) -> None:
     assert holder.source is not None
-    same = test(ctx.entry, ops.Same(holder.value, reference(holder.example)))
+    same = ctx.entry.identical(holder.value, reference(holder.example))
     ctx.entry.guard(same, pin(ctx, holder.example, holder.source))
 
 
@@ -229,8 +219,8 @@ def guard_class(ctx: Context, cls: type, name: str) -> Any:
         held = _frozen(ctx, holder, name, held)
     guard = pin(ctx, held, source_at(ctx, "class", holder, name))
 
-    def holds(b: ArrayBuilder) -> Value:
-        return test(b, ops.Same(fetch(b, "class", holder.value, reference(name)), reference(held)))
+    def holds(b: ObjectBuilder) -> Value:
+        return b.identical(b.fetch("class", holder.value, reference(name)), reference(held))
 
     if ctx.policy.frozen is None and not registry.is_standard(cls.__module__):
         rely_on(ctx, holder, name, holds, guard)
@@ -250,9 +240,7 @@ def read_class(ctx: Context, cls: type, name: str) -> Abstract | None:
     holder = fixed_object(ctx, cls)
     before, value = _watched(ctx, "class", holder, name, held, None)
     if EVERYTHING in ctx.state.changed or (name in ctx.state.changed and callable(held)):
-        exit_unless(
-            ctx, test(ctx.b, ops.Same(fetch(ctx.b, "class", holder.value, reference(name)), before)), Reason.CHANGED
-        )
+        exit_unless(ctx, ctx.b.identical(ctx.b.fetch("class", holder.value, reference(name)), before), Reason.CHANGED)
     return value
 
 
@@ -276,7 +264,7 @@ def read_length(ctx: Context, holder: External) -> Value:
     if _is_frozen(ctx, holder, LENGTH):
         return as_value(_frozen(ctx, holder, LENGTH, len(holder.example)))
     if holder.source is None or may_have_changed(ctx, holder, LENGTH):
-        return ctx.b.bounded(length_of(ctx.b, holder.value), 0, MAX_SIZE)
+        return ctx.b.bounded(ctx.b.length_of(holder.value), 0, MAX_SIZE)
     if (length := ctx.entry.recall(memo := ("length", holder.value))) is None:
         length = ctx.entry.remember(memo, observe_length(ctx, holder.value, holder.example, holder.source))
     watch_length(ctx, holder)
@@ -312,7 +300,7 @@ def write(ctx: Context, setter: Callable[..., Any], operands: tuple[Abstract, ..
         if FINALISERS in ctx.history.refuted or _would_notice_late(ctx, operands[0]):
             subjects += (EVERYTHING,)
         else:
-            test(ctx.b, ops.MayFinalise(dropped))
+            ctx.b.test(ops.MayFinalise(dropped))
     elif ctx.holds_finalisers and setter is not list.append:  # a deque drops what has just been read
         subjects += (DROPPED, EVERYTHING)
     pycall(ctx, Virtual(setter, operands))
@@ -332,14 +320,14 @@ def _overwritten(ctx: Context, setter: Callable[..., Any], operands: tuple[Abstr
     """The object that the holder is about to drop."""
     holder, key = box(ctx, operands[0]), operands[1] if len(operands) > 1 else NONE
     if setter.__name__ in ("setattr", "__setattr__"):
-        return fetch(ctx.b, "attribute", holder, box(ctx, key))
+        return ctx.b.fetch("attribute", holder, box(ctx, key))
     if setter not in (operator.setitem, operator.delitem, list.pop):
         return None
     if class_of(key) is slice or setter is list.pop:
         return box(ctx, Virtual(operator.getitem, operands[:2]))
     if class_of(operands[0]) is list and (index := as_scalar(key)):
-        return fetch(ctx.b, "index", holder, index.value)
-    return fetch(ctx.b, "item", holder, box(ctx, key))
+        return ctx.b.fetch("index", holder, index.value)
+    return ctx.b.fetch("item", holder, box(ctx, key))
 
 
 def store(ctx: Context, setter: Callable[..., Any], operands: tuple[Abstract, ...], *subjects: Hashable) -> None:

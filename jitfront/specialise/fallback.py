@@ -23,7 +23,7 @@ from jitfront.specialise.materialise import box, give_identity, pycall, pycall_u
 from jitfront.specialise.reporting import compile_error, locate, package_of
 from jitfront.specialise.side_exits import exit_unless, speculate, take_snapshot
 from jitfront.specialise.state import DROPPED, EVERYTHING
-from jitfront.specialise.type_feedback import expect, feedback, has_type, test
+from jitfront.specialise.type_feedback import expect, feedback
 from jitfront.specialise.values import (
     NONE,
     Abstract,
@@ -115,7 +115,7 @@ def _call_uninterrupted(ctx: Context, method: Value, arguments: Sequence[Abstrac
         call = Virtual(operator.call, (Object(method), *arguments))
         return Object(unwinding.protected(ctx, lambda: pycall_uninterrupted(ctx, call)))
 
-    is_builtin = has_type(ctx.b, method, BuiltinMethodType)
+    is_builtin = ctx.b.has_type(method, BuiltinMethodType)
     return box(ctx, either(ctx, is_builtin, directly, lambda: Object(_call(ctx, otherwise))))
 
 
@@ -133,15 +133,15 @@ def revalidate(ctx: Context) -> None:
     ctx.revalidations += 1
     ctx.state = ctx.state._replace(changed=ctx.state.changed - {DROPPED})
     take_snapshot(ctx)
-    conditions = [test(ctx.b, ops.FloatErrorsIgnored())]
+    conditions = [ctx.b.test(ops.FloatErrorsIgnored())]
     if EVERYTHING in ctx.state.changed:
         held = [value for position in ctx.position.chain() for value in position.registers.values()]
         in_hand, ctx.shown = parts(make_tuple([*held, *ctx.shown, *ctx.state.heap.values()])), ()
         arrays = dict.fromkeys(ctx.b.recall(("root", x)) or x.value for x in in_hand if isinstance(x, Array))
-        conditions += [test(ctx.b, ops.Unchanged(x)) for x in arrays if not isinstance(x.op, (ops.View, ops.Part))]
+        conditions += [ctx.b.test(ops.Unchanged(x)) for x in arrays if not isinstance(x.op, (ops.View, ops.Part))]
     exit_unless(ctx, ctx.b.all(*conditions), Reason.CHANGED)
     if EVERYTHING in ctx.state.changed and not ctx.checks_floats:
-        speculate(ctx, ctx.b.invert(test(ctx.b, ops.FloatWarningsWanted())), Reason.WARNING, FILTERS)
+        speculate(ctx, ctx.b.invert(ctx.b.test(ops.FloatWarningsWanted())), Reason.WARNING, FILTERS)
 
 
 def after_dropping(ctx: Context) -> None:
@@ -149,7 +149,7 @@ def after_dropping(ctx: Context) -> None:
     if EVERYTHING in ctx.state.changed:
         return revalidate(ctx)
     ctx.state = ctx.state._replace(changed=ctx.state.changed - {DROPPED})
-    quiet = ctx.b.invert(test(ctx.b, ops.MayFinalise(reference(None))))
+    quiet = ctx.b.invert(ctx.b.test(ops.MayFinalise(reference(None))))
     if ctx.policy.fullgraph:
         exit_unless(ctx, quiet, Reason.FINALISER)
     else:

@@ -21,11 +21,10 @@ from jitfront.ir.transforms.float_errors import Conditions
 from jitfront.specialise import externals, handlers
 from jitfront.specialise.builders import CheckingBuilder, Checks
 from jitfront.specialise.context import Context
-from jitfront.specialise.control import either
+from jitfront.specialise.control import only_if
 from jitfront.specialise.materialise import pycall
 from jitfront.specialise.side_exits import exit_unless
 from jitfront.specialise.values import (
-    NONE,
     Abstract,
     Array,
     Choice,
@@ -58,12 +57,7 @@ def checking(ctx: Context, operands: Sequence[Abstract], keywords: tuple[str, ..
         elif all(map(_can_copy, (part for operand in operands for part in parts(operand)))):
             thunk = externals.caller_for(ctx, position, keywords)
             ignored = Const(tuple(kind for kind in _KINDS if kind not in kinds))
-
-            def rehearse() -> Abstract:
-                pycall(ctx, Virtual(_rehearse, (ignored, Const(thunk), *operands)))
-                return NONE
-
-            either(ctx, condition, rehearse, lambda: NONE)
+            only_if(ctx, condition, lambda: pycall(ctx, Virtual(_rehearse, (ignored, Const(thunk), *operands))))
 
     # NumPy reports an integer's overflow only in an operator on scalars.
     is_operator = getattr(called, "__module__", None) == operator.add.__module__

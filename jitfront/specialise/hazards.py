@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from jitfront.diagnostics.reasons import Reason
-from jitfront.ir import ops
 from jitfront.ir.graph import Value
 from jitfront.specialise.aborts import Restart, Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.side_exits import can_exit, exit_if_possible_unless, exit_unless, has_python
-from jitfront.specialise.type_feedback import test
 from jitfront.specialise.values import (
     DICT_VIEWS,
     Abstract,
@@ -79,7 +77,7 @@ def require_not_being_sorted(ctx: Context, sequence: Abstract) -> None:
             raise Unsupported(Reason.OPTION("a key that uses the list being sorted"))
         if isinstance(items, External | NativeList) and isinstance(sequence, External | NativeList):
             if items.value.type == sequence.value.type and can_exit(ctx):
-                exit_unless(ctx, ctx.b.invert(test(ctx.b, ops.Same(items.value, sequence.value))), Reason.OVERLAP)
+                exit_unless(ctx, ctx.b.invert(ctx.b.identical(items.value, sequence.value)), Reason.OVERLAP)
 
 
 # A dict or set that gains and loses keys while it is iterated may keep its size. Which key comes next then depends on

@@ -31,8 +31,8 @@ from jitfront.specialise.raising import fail, fail_unbound
 from jitfront.specialise.reporting import name_call
 from jitfront.specialise.side_exits import take_snapshot
 from jitfront.specialise.state import DROPPED, Activation, Position, Registers
-from jitfront.specialise.type_feedback import MISSING
 from jitfront.specialise.values import (
+    MISSING,
     NONE,
     UNBOUND,
     Abstract,

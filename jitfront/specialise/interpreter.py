@@ -29,7 +29,6 @@ from jitfront.specialise.raising import fail
 from jitfront.specialise.reporting import compile_error
 from jitfront.specialise.side_exits import side_exit
 from jitfront.specialise.state import Activation, Label, Position, Registers
-from jitfront.specialise.type_feedback import is_same
 from jitfront.specialise.values import NONE, UNBOUND, Abstract, Const, External, Virtual, as_scalar
 
 MAX_STEPS = 200_000
@@ -192,7 +191,7 @@ class Interpreter:
             watching.note_branch(ctx, end, None)
             return self.go_to(end.if_true if value.value else end.if_false)
         truth = as_scalar(value)
-        condition = ctx.b.decided(truth.value) if truth else is_same(ctx.b, box(ctx, value), True)
+        condition = ctx.b.decided(truth.value) if truth else ctx.b.is_same(box(ctx, value), True)
         watching.note_branch(ctx, end, condition)
         if known(condition) is not None:
             return self.go_to(end.if_true if known(condition) else end.if_false)

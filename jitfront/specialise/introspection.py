@@ -20,7 +20,6 @@ from jitfront.specialise.registry import is_standard
 from jitfront.specialise.reporting import package_of
 from jitfront.specialise.side_exits import exit_unless
 from jitfront.specialise.state import Registers
-from jitfront.specialise.type_feedback import has_type
 from jitfront.specialise.values import Abstract, Array, Const, External, Object, Virtual, made_by, parts
 
 _DEEPEST_SEARCH = 3  # calls
@@ -38,7 +37,7 @@ def refuse_observers(ctx: Context, operands: Sequence[Abstract], keywords: Seque
         if dict(zip(reversed(keywords), reversed(arguments))).get("refcheck") != Const(False):
             raise GiveUp(Reason.RESIZE("ndarray.resize"))
     elif function == Const(getattr) and isinstance(arguments[0], Object) and arguments[1] == Const("resize"):
-        exit_unless(ctx, ctx.b.invert(has_type(ctx.b, arguments[0].value, np.ndarray)), Reason.NEW_TYPE)
+        exit_unless(ctx, ctx.b.invert(ctx.b.has_type(arguments[0].value, np.ndarray)), Reason.NEW_TYPE)
     for callee in _reached_from(_callees(function, arguments)):
         names = callee.__code__.co_names
         if "f_locals" in names or "getargvalues" in names:

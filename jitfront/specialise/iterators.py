@@ -6,7 +6,7 @@ import collections
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, TypeGuard
 
 from jitfront.diagnostics.reasons import Reason
@@ -17,13 +17,12 @@ from jitfront.ir.types import I64, MAX_SIZE
 from jitfront.specialise import containers, externals, hazards
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
-from jitfront.specialise.control import cases
+from jitfront.specialise.control import each_option
 from jitfront.specialise.externals import ANY_KEY
 from jitfront.specialise.materialise import box
 from jitfront.specialise.raising import check_overflow, fail_with
 from jitfront.specialise.side_exits import exit_unless
 from jitfront.specialise.state import USED_UP
-from jitfront.specialise.type_feedback import fetch
 from jitfront.specialise.values import DICT_VIEWS as DICT_VIEWS
 from jitfront.specialise.values import (
     NONE,
@@ -126,14 +125,6 @@ def cursor(ctx: Context, iterable: Abstract, whole: bool = False) -> Virtual:
     return Virtual(forwards, (sequence, Const(0), python_number(length(ctx, sequence))))
 
 
-def each_option(ctx: Context, value: Abstract, then: Callable[[Abstract], Abstract]) -> Abstract:
-    """Apply `then` to each option of a choice. Unlike `split`, it leaves the items of a tuple alone."""
-    if not isinstance(value, Choice):
-        return then(value)
-    arms = [(ctx.b.apply("equal", value.tag, k), functools.partial(then, x)) for k, x in enumerate(value.options)]
-    return cases(ctx, arms)
-
-
 def _indexable(ctx: Context, iterable: Abstract, is_option: bool) -> Abstract:
     """A dict's keys are copied unless they, and the size that it has to keep, are known when compiling."""
     if class_of(iterable) is dict:
@@ -217,7 +208,7 @@ def item(ctx: Context, sequence: Abstract, index: Value) -> Abstract:
     if made_by(sequence, listed):
         (view, keys), table = sequence.items, _table_of(sequence)
         assert isinstance(table, External)
-        found, holder = fetch(ctx.b, "index", box(ctx, keys), index), containers.key_holder(ctx, table)
+        found, holder = ctx.b.fetch("index", box(ctx, keys), index), containers.key_holder(ctx, table)
         return _entry(ctx, view, externals.read_any(ctx, found, holder, ANY_KEY, itertools.islice(table.example, 64)))
     if made_by(sequence, *DICT_VIEWS):
         return _entry(ctx, sequence, containers.item(ctx, make_tuple(containers.keys(ctx, sequence.items[0])), index))

@@ -17,8 +17,7 @@ from jitfront.specialise.fallback import call_python, revalidate
 from jitfront.specialise.handlers import PARKED, PARKED_NAMES
 from jitfront.specialise.instructions import Stepper
 from jitfront.specialise.state import Label
-from jitfront.specialise.type_feedback import MISSING, is_same
-from jitfront.specialise.values import NONE, UNBOUND, Abstract, Const, Object, Virtual, refs_held
+from jitfront.specialise.values import MISSING, NONE, UNBOUND, Abstract, Const, Object, Virtual, refs_held
 
 MAX_UNROLLED = 32
 """The most iterations of a loop that is unrolled because something needs its values when compiling."""
@@ -145,7 +144,7 @@ class ForLoop:
                     stepper.begin_iteration()
                     operands = [Const(next), stepper.operand(end.iterator), Const(MISSING)]
                     found = call_python(ctx, Reason.ITERATION(Reason.PYTHON_OBJECT()), operands)
-                    unless(ctx, ctx.b.invert(is_same(ctx.b, found, MISSING)), lambda: self._finish(done))
+                    unless(ctx, ctx.b.invert(ctx.b.is_same(found, MISSING)), lambda: self._finish(done))
                     stepper.receive(end.body, 0, end.target, Object(found))
                     self.run_iteration(label)
         stepper.move_to(end.done, 0)

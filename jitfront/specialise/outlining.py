@@ -19,7 +19,7 @@ from jitfront.ir.types import BOOL, I64, OBJECT
 from jitfront.specialise import binding, handlers, watching
 from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.context import Context, Outlined, Summary
-from jitfront.specialise.control import either, unless
+from jitfront.specialise.control import only_if, unless
 from jitfront.specialise.decisions import Verdict
 from jitfront.specialise.guards import EntryGuard, Expects, identity
 from jitfront.specialise.lattice import join, phi_operands
@@ -28,7 +28,6 @@ from jitfront.specialise.raising import check, under_handler
 from jitfront.specialise.side_exits import exit_after_callee, exit_unless
 from jitfront.specialise.state import Heap, HeapNode, Registers, Snapshot, State, as_tree, from_tree, refs_in
 from jitfront.specialise.templates import generalised, instantiate, kind, phi_types, widened
-from jitfront.specialise.type_feedback import test
 from jitfront.specialise.values import (
     NONE,
     Abstract,
@@ -199,15 +198,14 @@ def check_depth(ctx: Context, outline: Outlined) -> None:
     assert calls_left is not None
     check(ctx, b.apply("greater", calls_left, 0), RecursionError, message)
 
-    def look_at_stack() -> Abstract:
-        enough = b.invert(test(b, ops.StackIsLow()))
+    def look_at_stack() -> None:
+        enough = b.invert(b.test(ops.StackIsLow()))
         if outline.resumable:
             exit_unless(ctx, enough, Reason.DEEP_RECURSION)
         else:
             check(ctx, enough, RecursionError, message)
-        return NONE
 
-    either(ctx, b.apply("equal", b.apply("bitwise_and", calls_left, _STACK_CHECK_MASK), 0), look_at_stack, lambda: NONE)
+    only_if(ctx, b.apply("equal", b.apply("bitwise_and", calls_left, _STACK_CHECK_MASK), 0), look_at_stack)
 
 
 def _emit_call(ctx: Context, outline: Outlined, tree: Virtual) -> Abstract:

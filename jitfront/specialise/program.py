@@ -26,7 +26,6 @@ from jitfront.specialise.interpreter import interpret
 from jitfront.specialise.policy import History, Policy
 from jitfront.specialise.reporting import compile_error
 from jitfront.specialise.sources import Argument, Attribute, Callee, Provenance, Transient
-from jitfront.specialise.type_feedback import attribute_of, is_same, test
 from jitfront.specialise.values import External
 
 MAX_ATTEMPTS = 200
@@ -74,7 +73,7 @@ def specialise(bound: Sequence[Any], policy: Policy, history: History) -> Specia
     if not ctx.learning and not _is_worthwhile(body, len(ctx.fallbacks)):
         body = Region(ops=[ops.Plain()])
     if is_guarded and not isinstance(body.ops[0], ops.Plain):
-        wanted = test(ctx.entry, ops.FloatWarningsWanted())
+        wanted = ctx.entry.test(ops.FloatWarningsWanted())
         ctx.entry.emit(ops.Guard(wanted if checks_floats else ctx.entry.invert(wanted), OTHER_FILTERS.number))
     entry.ops += body.ops
     graph = Graph(function.__name__, entry)
@@ -101,8 +100,8 @@ def _is_native_work(op: Op) -> bool:
 def _run(ctx: Context, bound: Sequence[Any]) -> None:
     (itself, *inputs), code = ctx.entry.region.arguments, bound[0].__code__
     function = External(itself, bound[0], source := Callee(bound[0].__name__))
-    own_code = attribute_of(ctx.entry, itself, "__code__")
-    ctx.entry.guard(is_same(ctx.entry, own_code, code), pin(ctx, code, Attribute(source, "__code__")))
+    own_code = ctx.entry.attribute_of(itself, "__code__")
+    ctx.entry.guard(ctx.entry.is_same(own_code, code), pin(ctx, code, Attribute(source, "__code__")))
     if ctx.policy.frozen is not None:
         first = ctx.policy.frozen.setdefault(id(code), bound[0])
         ctx.entry.provenance.pin(first, Transient("what compile_once has frozen"))

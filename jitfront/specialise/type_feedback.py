@@ -23,18 +23,17 @@ import numpy as np
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.helpers import OVERLOADS
-from jitfront.ir import ops
-from jitfront.ir.arrays import ArrayBuilder
-from jitfront.ir.builder import as_value, reference
-from jitfront.ir.graph import Op, Value
-from jitfront.ir.types import BOOL, I64, OBJECT, Type, array_type
+from jitfront.ir.builder import as_value
+from jitfront.ir.graph import Value
+from jitfront.ir.types import I64, OBJECT, array_type
 from jitfront.specialise import registry
+from jitfront.specialise.builders import ObjectBuilder
 from jitfront.specialise.context import Context
-from jitfront.specialise.control import Merge, evaluate, jump, unless
+from jitfront.specialise.control import Merge, jump, take_result, unless
 from jitfront.specialise.side_exits import side_exit
-from jitfront.specialise.state import Label
 from jitfront.specialise.templates import Phi, widened
 from jitfront.specialise.values import (
+    MISSING,
     Abstract,
     Array,
     Choice,
@@ -56,9 +55,6 @@ MAX_TEMPLATES = 4
 """An object that comes in more templates than this stays an object."""
 MAX_TUPLE = 64
 """A longer tuple is read item by item, like a list."""
-
-MISSING = protocol.Unbound()
-"""What `read` gives where there is nothing."""
 
 _HEAP_TYPE = 1 << 9
 
@@ -179,76 +175,40 @@ def expect(ctx: Context, site: Site, found: Value, likely: Iterable[Abstract | N
     def give_up() -> NoReturn:
         side_exit(ctx, Reason.NEW_TYPE, feedback(ctx, site, found))
 
-    def attempt(done: Label, template: Abstract | None, otherwise: Callable[[], object]) -> None:
-        assert template is not None
+    def attempt(template: Abstract, otherwise: Callable[[], object]) -> None:
         jump(ctx, done, _take(ctx.b, template, found, lambda condition: unless(ctx, condition, otherwise)))
 
-    def body(done: Label) -> None:
-        for template in templates[:-1]:
+    if not templates:
+        give_up()
+    *others, last = filter(None, templates)
+    with Merge(ctx) as done:
+        for template in others:
             with Merge(ctx) as skip:
-                attempt(done, template, partial(jump, ctx, skip))
-        if not templates:
-            give_up()
-        attempt(done, templates[-1], give_up)
-
-    return evaluate(ctx, body)
+                attempt(template, partial(jump, ctx, skip))
+        attempt(last, give_up)
+    return take_result(ctx)
 
 
-def test(b: ArrayBuilder, question: Op) -> Value:
-    return b.emit(question, BOOL).result
-
-
-def has_type(b: ArrayBuilder, found: Value, cls: type | None) -> Value:
-    return test(b, ops.HasType(found, reference(cls)))
-
-
-def length_of(b: ArrayBuilder, found: Value) -> Value:
-    return b.emit(ops.Length(found), I64).result
-
-
-def attribute_of(b: ArrayBuilder, holder: Value, name: str) -> Value:
-    return fetch(b, "attribute", holder, reference(name))
-
-
-def fetch(b: ArrayBuilder, kind: ops.ReadKind, holder: Value, key: Value) -> Value:
-    return b.emit(ops.Read(holder, key, reference(MISSING), kind), OBJECT).result
-
-
-def is_same(b: ArrayBuilder, found: Value, expected: Any) -> Value:
-    by_value = isinstance(expected, str | bytes | np.dtype | CodeType) or type(expected) is int
-    same = test(b, (ops.Equals if by_value else ops.Same)(found, reference(expected)))
-    if isinstance(expected, np.dtype):
-        return b.all(same, is_same(b, attribute_of(b, found, "metadata"), None))
-    return same
-
-
-def unbox(
-    b: ArrayBuilder, found: Value, type: Type, require: Callable[[Value], None], python: bool, writeable: bool = True
-) -> Value:
-    require(test(b, ops.Matches(found, type=str(type), python=python, writeable=writeable)))
-    return b.emit(ops.Unbox(found, python, writeable), type).result
-
-
-def _take(b: ArrayBuilder, template: Abstract, found: Value, require: Callable[[Value], None]) -> Abstract:
+def _take(b: ObjectBuilder, template: Abstract, found: Value, require: Callable[[Value], None]) -> Abstract:
     match template:
         case Const():
-            require(is_same(b, found, template.value))
+            require(b.is_same(found, template.value))
             return template
         case Scalar():
-            return Scalar(unbox(b, found, template.type, require, template.python), template.python)
+            return Scalar(b.unbox(found, template.type, require, template.python), template.python)
         case Array():
-            array = unbox(b, found, template.type, require, False, not isinstance(template.value, _ReadOnly))
+            array = b.unbox(found, template.type, require, False, not isinstance(template.value, _ReadOnly))
             return Array(array, tuple(b.shape(array)))
         case Object():
             return Object(found)
-    require(has_type(b, found, class_of(template)))
+    require(b.has_type(found, class_of(template)))
     if isinstance(template, External):
         return External(found, template.example, None)
     assert isinstance(template, Virtual)
     if template.maker is MethodType:
-        parts = [attribute_of(b, found, name) for name in ("__func__", "__self__")]
+        parts = [b.attribute_of(found, name) for name in ("__func__", "__self__")]
     else:
-        require(b.apply("equal", length_of(b, found), len(template.items)))
-        parts = [fetch(b, "index", found, as_value(place)) for place in range(len(template.items))]
+        require(b.apply("equal", b.length_of(found), len(template.items)))
+        parts = [b.fetch("index", found, as_value(place)) for place in range(len(template.items))]
     items = (_take(b, item, part, require) for item, part in zip(template.items, parts))
     return Virtual(template.maker, tuple(items), found)

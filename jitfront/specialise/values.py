@@ -164,6 +164,9 @@ class Choice:
 
 Abstract = Const | Scalar | Array | Virtual | VirtualContainer | NativeList | External | Object | Choice
 
+MISSING = protocol.Unbound()
+"""What the operation `read` gives where there is nothing."""
+
 NONE, UNBOUND = Const(None), Const(protocol.UNBOUND)
 
 DICT_VIEWS = (dict.keys, dict.values, dict.items)

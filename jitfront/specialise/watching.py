@@ -24,8 +24,7 @@ from jitfront.specialise.materialise import emit_materialised
 from jitfront.specialise.raising import fail
 from jitfront.specialise.side_exits import has_python, side_exit, take_snapshot
 from jitfront.specialise.state import Activation
-from jitfront.specialise.type_feedback import MISSING
-from jitfront.specialise.values import Abstract, Const, Object, Virtual, make_tuple, python_number
+from jitfront.specialise.values import MISSING, Abstract, Const, Object, Virtual, make_tuple, python_number
 
 _READERS: dict[str, Callable[[Any, Any], Any]] = {
     "global": lambda function, name: function.__globals__.get(name, function.__builtins__.get(name, MISSING)),

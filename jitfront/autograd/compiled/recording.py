@@ -38,7 +38,6 @@ from jitfront.specialise.materialise import box
 from jitfront.specialise.naming import unsupported_dtype
 from jitfront.specialise.sources import Attribute
 from jitfront.specialise.state import Activation, Position, Registers
-from jitfront.specialise.type_feedback import attribute_of, fetch, is_same
 from jitfront.specialise.values import NONE, Abstract, Array, Const, External, Object, Scalar, Virtual, make_tuple
 
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
@@ -58,12 +57,12 @@ def observe_tensor(ctx: Context, tensor: External) -> Abstract:
         raise Restart
     entry, found, example, source = ctx.entry, tensor.value, tensor.example, tensor.source
     assert source is not None
-    array = observe(ctx, attribute_of(entry, found, "_array"), example._array, Attribute(source, "data"))
+    array = observe(ctx, entry.attribute_of(found, "_array"), example._array, Attribute(source, "data"))
     if not isinstance(array, Array):
         raise GiveUp(unsupported_dtype(example.dtype, f"a tensor of {example.dtype}"))
     needed = needs_gradient(example)
     actual = entry.emit(ops.Box.of_call(reference(needs_gradient), found), OBJECT).result
-    entry.guard(is_same(entry, actual, needed), EntryGuard(Expects.FACT, source, ("needs a gradient", needed)))
+    entry.guard(entry.is_same(actual, needed), EntryGuard(Expects.FACT, source, ("needs a gradient", needed)))
     own = entry.emit(ops.Sized(array.value, array.shape), array.type).result
     number = len(_tensors(ctx))
     entry.remember(("tensor", number), own)
@@ -124,7 +123,7 @@ def run_on_tensors(ctx: Context, activation: Activation, parameters: Registers) 
     operands = make_tuple([Object(ctx.entry.recall(("its object", x)) or x) for x in used])
     made = box(ctx, Virtual(recorder, (operands, make_tuple([leaves[k] for k in places]), residuals)))
     for number, place in enumerate(places):
-        leaves[place] = Object(fetch(ctx.b, "index", made, as_value(number)))
+        leaves[place] = Object(ctx.b.fetch("index", made, as_value(number)))
     return outputs.tree.rebuild(leaves, 0)
 
 

@@ -7,15 +7,14 @@ from collections.abc import Callable
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir import ops
-from jitfront.ir.builder import FALSE, TRUE, reference
+from jitfront.ir.builder import FALSE, TRUE
 from jitfront.ir.graph import Value
 from jitfront.specialise.context import Context
-from jitfront.specialise.control import either
+from jitfront.specialise.control import only_if
 from jitfront.specialise.externals import caller_for
 from jitfront.specialise.materialise import box, pycall
 from jitfront.specialise.side_exits import can_exit, exit_unless, has_python
-from jitfront.specialise.type_feedback import test
-from jitfront.specialise.values import NONE, Abstract, Const, Virtual
+from jitfront.specialise.values import Const, Virtual
 
 
 def warn(ctx: Context, message: str, category: type[Warning], condition: Value = TRUE) -> None:
@@ -32,15 +31,14 @@ def warn(ctx: Context, message: str, category: type[Warning], condition: Value =
     thunk = caller_for(ctx, ctx.user_positions()[0])
     arguments = Const(warnings.warn), Const(message), Const(category)
 
-    def issue() -> Abstract:
+    def issue() -> None:
         if can_exit(ctx):  # if a filter makes it an error, NumPy raises that
             issued = box(ctx, Virtual(_is_issued, (Const(thunk), *arguments)))
-            exit_unless(ctx, test(ctx.b, ops.Same(issued, reference(True))), Reason.WARNING)
+            exit_unless(ctx, ctx.b.is_same(issued, True), Reason.WARNING)
         else:
             pycall(ctx, Virtual(thunk, arguments))
-        return NONE
 
-    either(ctx, condition, issue, lambda: NONE)
+    only_if(ctx, condition, issue)
 
 
 def _is_about_sizes(condition: Value) -> bool:

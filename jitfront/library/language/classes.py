@@ -19,8 +19,9 @@ from jitfront.specialise.materialise import box
 from jitfront.specialise.naming import title, unsupported_call
 from jitfront.specialise.raising import fail_with
 from jitfront.specialise.registry import intrinsic, rule
-from jitfront.specialise.type_feedback import MISSING, is_readable
+from jitfront.specialise.type_feedback import is_readable
 from jitfront.specialise.values import (
+    MISSING,
     NONE,
     Abstract,
     Choice,

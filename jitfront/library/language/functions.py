@@ -22,7 +22,6 @@ from jitfront.specialise.context import Context
 from jitfront.specialise.guards import EntryGuard, Expects, Identity
 from jitfront.specialise.registry import TailCall, is_standard, overload, rule
 from jitfront.specialise.sources import Imported
-from jitfront.specialise.type_feedback import fetch, is_same
 from jitfront.specialise.values import (
     NONE,
     Abstract,
@@ -108,7 +107,7 @@ def store_global(ctx: Context, home: Abstract, name: Abstract, value: Abstract) 
         reader = position.activation.namespace
         if isinstance(reader, External) and reader.example.__globals__ is home.example.__globals__:
             externals.note_written(ctx, reader, concrete(name), value)
-    namespace = Object(fetch(ctx.b, "attribute", home.value, reference("__globals__")))
+    namespace = Object(ctx.b.attribute_of(home.value, "__globals__"))
     externals.write(ctx, operator.setitem, (namespace, name, value), concrete(name), externals.LENGTH)
 
 
@@ -135,9 +134,9 @@ def _imports_quietly(name: str) -> bool:
 def _loaded(ctx: Context, name: str) -> Abstract:
     if type(module := sys.modules.get(name)) is not ModuleType:
         raise Unsupported(Reason.IMPORT(name))
-    entry, found = ctx.entry, fetch(ctx.entry, "item", reference(sys.modules), reference(name))
+    entry, found = ctx.entry, ctx.entry.fetch("item", reference(sys.modules), reference(name))
     entry.guard(
-        is_same(entry, found, module), EntryGuard(Expects.IDENTITY, Imported(name, ()), Identity(name, id(module)))
+        entry.is_same(found, module), EntryGuard(Expects.IDENTITY, Imported(name, ()), Identity(name, id(module)))
     )
     return externals.fixed_object(ctx, module, Imported(name, ()))
 

@@ -22,8 +22,8 @@ from jitfront.specialise.materialise import box, box_merged_views, is_root, is_v
 from jitfront.specialise.naming import noun
 from jitfront.specialise.registry import intrinsic, rule
 from jitfront.specialise.side_exits import has_python
-from jitfront.specialise.type_feedback import MISSING, test
 from jitfront.specialise.values import (
+    MISSING,
     NONE,
     Abstract,
     Array,
@@ -96,11 +96,11 @@ def _identical(ctx: Context, a: Abstract, b: Abstract) -> Value:
             return as_value(False)
         if all(isinstance(x.value.op, (ops.View, ops.Part, ops.Reshape, ops.Alloc, ops.Map)) for x in (a, b)):
             return as_value(False)
-        return test(ctx.b, ops.Same(*(root_of(ctx, x) if isinstance(x, Array) else x.value for x in (a, b))))
+        return ctx.b.identical(*(root_of(ctx, x) if isinstance(x, Array) else x.value for x in (a, b)))
     if isinstance(a, Virtual) and b in (NONE, Const(ABSENT), Const(MISSING)):
         return as_value(False)
     if (first := _own_object(ctx, a)) and (second := _own_object(ctx, b)):
-        return test(ctx.b, ops.Same(first, second))
+        return ctx.b.identical(first, second)
     if None not in classes and not ctx.position.activation.library and _identity_is_lost(a, b):
         raise GiveUp(Reason.IDENTITY(f"`is` on {noun(a)} and {noun(b)}"))
     raise Unsupported(Reason.OPERATOR("is", a, b))
@@ -130,7 +130,7 @@ def is_(ctx: Context, a: Abstract, b: Abstract, /) -> Abstract:
         return python_number(ctx.b.apply("equal", a.tag, a.options.index(b)) if b in a.options else as_value(False))
     for one, other in ((a, b), (b, a)):
         if isinstance(one, Choice) and (given := object_for(ctx, one)) and _is_boxed_alike(ctx, other):
-            return python_number(test(ctx.b, ops.Same(given, box(ctx, other))))
+            return python_number(ctx.b.identical(given, box(ctx, other)))
     if isinstance(a, Choice) or isinstance(b, Choice):
         return split(ctx, [a, b], lambda pair: python_number(_identical(ctx, *pair)))
     return python_number(_identical(ctx, a, b))

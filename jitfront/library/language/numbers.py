@@ -18,12 +18,12 @@ from jitfront.library.arrays.elementwise import like, multiplied, parts_of
 from jitfront.library.arrays.numpy_warnings import warn
 from jitfront.library.language import strict
 from jitfront.specialise.context import Context
-from jitfront.specialise.control import either, unless
+from jitfront.specialise.control import either, only_if, unless
 from jitfront.specialise.materialise import box
 from jitfront.specialise.raising import check, check_overflow, fail_with
 from jitfront.specialise.registry import intrinsic
 from jitfront.specialise.side_exits import exit_unless
-from jitfront.specialise.values import NONE, Abstract, Const, Scalar, Virtual, describe, python_number
+from jitfront.specialise.values import Abstract, Const, Scalar, Virtual, describe, python_number
 
 _LADDER = (BOOL, I64, F64, C128)
 _EXACT = 2**53  # ints up to here are floats too
@@ -210,13 +210,12 @@ def _check_size(ctx: Context, z: Value, size: Value) -> None:
     """Raise if `abs(z)` overflows. A cheap bound comes first, so that the exact size is rarely computed for this."""
     b = ctx.b
 
-    def check_exactly() -> Abstract:
+    def check_exactly() -> None:
         fits = b.any(b.apply("isfinite", strict.afresh(b, size)), b.invert(b.apply("isfinite", z)))
         check(ctx, fits, OverflowError, "absolute value too large")
-        return NONE
 
     bound = b.add(*(b.apply("absolute", b.apply(part, z)) for part in ("real", "imag")))
-    either(ctx, b.apply("greater", bound, like(bound, 1e308)), check_exactly, lambda: NONE)
+    only_if(ctx, b.apply("greater", bound, like(bound, 1e308)), check_exactly)
 
 
 def to_int(ctx: Context, value: Value) -> Value:

@@ -13,8 +13,6 @@ import numpy as np
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend.cfg import Throw
 from jitfront.helpers import WRAPPERS
-from jitfront.ir import ops
-from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.builder import reference
 from jitfront.ir.graph import Value
 from jitfront.library.arrays import views
@@ -23,6 +21,7 @@ from jitfront.library.language.reshaping import set_shape
 from jitfront.library.primitives import unsupported
 from jitfront.specialise import calls, externals, registry
 from jitfront.specialise.aborts import GiveUp, Unsupported
+from jitfront.specialise.builders import ObjectBuilder
 from jitfront.specialise.containers import present
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
@@ -36,8 +35,9 @@ from jitfront.specialise.registry import TailCall, rule
 from jitfront.specialise.side_exits import can_exit, exit_unless
 from jitfront.specialise.sources import Attribute
 from jitfront.specialise.state import EVERYTHING
-from jitfront.specialise.type_feedback import MISSING, fetch, is_constant, test
+from jitfront.specialise.type_feedback import is_constant
 from jitfront.specialise.values import (
+    MISSING,
     NONE,
     Abstract,
     Array,
@@ -75,7 +75,7 @@ def _user_class(value: Abstract) -> type | None:
 def check_class(ctx: Context, value: Abstract) -> None:
     """Python may have given an instance another `__class__`."""
     if EVERYTHING in ctx.state.changed and isinstance(value, External) and _user_class(value) and can_exit(ctx):
-        exit_unless(ctx, test(ctx.b, ops.HasType(value.value, reference(class_of(value)))), Reason.CHANGED)
+        exit_unless(ctx, ctx.b.has_type(value.value, class_of(value)), Reason.CHANGED)
 
 
 def _guarded(ctx: Context, held: Any, field: str | None = None) -> Abstract:
@@ -157,9 +157,9 @@ def _instance_attribute(ctx: Context, value: Abstract, cls: type, name: str) -> 
         if name in vars(value.example):
             raise Unsupported(Reason.CONSTRUCT(f"an attribute that hides {cls.__name__}.{name}"))
 
-        def not_hidden(b: ArrayBuilder) -> Value:
-            own = fetch(b, "item", fetch(b, "attribute", value.value, reference("__dict__")), reference(name))
-            return test(b, ops.Same(own, reference(MISSING)))
+        def not_hidden(b: ObjectBuilder) -> Value:
+            own = b.fetch("item", b.attribute_of(value.value, "__dict__"), reference(name))
+            return b.is_same(own, MISSING)
 
         externals.rely_on(ctx, value, name, not_hidden, EntryGuard(Expects.NO_OWN_ATTRIBUTE, value.source, name))
     return bound_method(member, value) if member else _bind(ctx, held, value, cls, name)

@@ -23,7 +23,6 @@ from jitfront.specialise.control import unless
 from jitfront.specialise.materialise import box, emit_materialised, pycall
 from jitfront.specialise.raising import under_handler
 from jitfront.specialise.registry import intrinsic
-from jitfront.specialise.type_feedback import unbox
 from jitfront.specialise.values import NONE, Abstract, Array, Const, Scalar, Virtual
 
 
@@ -53,7 +52,7 @@ def _as_expected(ctx: Context, condition: Value) -> None:
 
 def array_result(ctx: Context, found: Value, element: ScalarType, shape: Sequence[Value]) -> Array:
     """A new array in C order."""
-    array = unbox(ctx.b, found, ArrayType(element, c_order(len(shape))), lambda ok: _as_expected(ctx, ok), False)
+    array = ctx.b.unbox(found, ArrayType(element, c_order(len(shape))), lambda ok: _as_expected(ctx, ok), False)
     _as_expected(ctx, ctx.b.all(*(ctx.b.apply("equal", m, n) for m, n in zip(ctx.b.shape(array), shape))))
     return ctx.array(ctx.b.sized(array, [ctx.b.bounded(size, 0, MAX_SIZE) for size in shape]))
 
@@ -61,7 +60,7 @@ def array_result(ctx: Context, found: Value, element: ScalarType, shape: Sequenc
 def number_result(ctx: Context, found: Value, cls: type) -> Scalar:
     python = cls in PYTHON_TYPES
     type = PYTHON_TYPES[cls] if python else native_type(np.dtype(cls))
-    return Scalar(unbox(ctx.b, found, type, lambda ok: _as_expected(ctx, ok), python), python)
+    return Scalar(ctx.b.unbox(found, type, lambda ok: _as_expected(ctx, ok), python), python)
 
 
 @intrinsic

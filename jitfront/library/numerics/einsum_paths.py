@@ -23,7 +23,6 @@ from jitfront.specialise.context import Context
 from jitfront.specialise.guards import EntryGuard, Expects
 from jitfront.specialise.registry import intrinsic
 from jitfront.specialise.side_exits import has_python
-from jitfront.specialise.type_feedback import test
 from jitfront.specialise.values import Abstract, Array, Const, Virtual, concrete, lift
 
 SUMS_ALONE_FIRST = hasattr(np._core.einsumfunc, "bmm_einsum")  # type: ignore[attr-defined]
@@ -126,7 +125,7 @@ def _guard(ctx: Context, problem: _Problem, plan: _Plan, sizes: Sequence[Value])
     materialisation = ("call", ("value", 0), *(("python", place + 1) for place in range(len(sizes))))
     answer = b.emit(ops.Box([reference(agrees), *sizes], materialisation), OBJECT).result
     b.guard(
-        test(b, ops.Same(answer, reference(True))),
+        b.is_same(answer, True),
         EntryGuard(Expects.EINSUM_PLAN, None, plan.order, ctx.location().line),
     )
 
