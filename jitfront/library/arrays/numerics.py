@@ -26,6 +26,7 @@ from jitfront.specialise.registry import overload
 
 _WHOLE = np.zeros(1, int)
 _ROUNDING_COPIES_INTEGERS = _WHOLE.round() is not _WHOLE  # since NumPy 2.4
+_COMPLEX_ROUNDING_ORDER = "K" if np.zeros((2, 2), complex, "F").round().flags.f_contiguous else "C"  # "C" in NumPy 2.2
 _EXACT_POWERS_OF_TEN = 22
 
 
@@ -60,7 +61,7 @@ def round_(a: Any, decimals: Any = 0, out: Any = None) -> Any:
     if a.dtype.kind in "iu" and decimals >= 0:
         return delivered(scalar_if_0d(a.copy("K") if _ROUNDING_COPIES_INTEGERS else a), out)
     if a.dtype.kind == "c":
-        result = a.copy("K")
+        result = a.copy(_COMPLEX_ROUNDING_ORDER)
         result.real[...], result.imag[...] = round_(a.real, decimals), round_(a.imag, decimals)
         return delivered(scalar_if_0d(result), out)
     scale = 10.0 ** abs(decimals)
