@@ -91,10 +91,11 @@ INDEX = {
         " reverse slice tuple unpack unpack_starred"
     ),
     "language.sets": (
-        "add build_set clear copy difference discard intersection issubset issuperset remove set symmetric_difference"
-        " union update"
+        "__and__ __contains__ __eq__ __ge__ __gt__ __iand__ __ior__ __isub__ __ixor__ __le__ __lt__ __ne__ __or__"
+        " __sub__ __xor__ add build_set clear copy difference discard intersection issubset issuperset remove set"
+        " symmetric_difference union update"
     ),
-    "language.text": "ascii format join join_strings repr split str",
+    "language.text": "__add__ __getitem__ __mod__ ascii format join join_strings repr split str",
     "numerics.calculus": "ediff1d gradient trapezoid unwrap",
     "numerics.correlation": "convolve corrcoef correlate cov",
     "numerics.distinct": "intersect1d setdiff1d setxor1d union1d unique",

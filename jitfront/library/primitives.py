@@ -7,6 +7,7 @@ run-time values, write or fail. `pick`, `min`, `max` and NumPy's ufuncs on scala
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -17,16 +18,17 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.ir import ops
 from jitfront.ir.arrays import ViewLayout, underlying
 from jitfront.ir.builder import TRUE
-from jitfront.ir.graph import Value
-from jitfront.ir.types import BOOL
+from jitfront.ir.graph import Constant, Value
+from jitfront.ir.types import BOOL, F64, MAX_SIZE
 from jitfront.library.arrays.elementwise import GRADIENT
 from jitfront.library.arrays.numpy_warnings import warn
-from jitfront.library.arrays.operands import element_type, integer, integers, numeric, shape_tuple, type_of
+from jitfront.library.arrays.operands import element_type, integer, integers, numeric, shape_tuple, sizes_of, type_of
 from jitfront.library.arrays.orders import copy_order, result_order
 from jitfront.library.arrays.ufuncs import elementwise
 from jitfront.specialise import containers, control
 from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.context import Context
+from jitfront.specialise.raising import check
 from jitfront.specialise.registry import intrinsic
 from jitfront.specialise.side_exits import exit_if_possible_unless, exit_unless
 from jitfront.specialise.values import (
@@ -47,6 +49,8 @@ from jitfront.specialise.values import (
 
 ABSENT: Any = vars(np)["_NoValue"]
 """The default of a parameter for which None means something."""
+
+INDEX_BYTES = 8  # for narrower elements, a kernel that chooses by the index in each lane costs more than a copy
 
 
 def _number(value: Abstract) -> Scalar:
@@ -185,6 +189,25 @@ def reduce_over(ctx: Context, ufunc: Const, shape: Abstract, function: Abstract)
     return Scalar(ctx.b.reduce(ufunc.value.__name__, integers(ctx, shape), _body(ctx, function)), False)
 
 
+@intrinsic
+def checked_shape(ctx: Context, shape: Abstract) -> Abstract:
+    """The user's shape for a new array, as a tuple of sizes."""
+    b, sizes = ctx.b, sizes_of(ctx, shape)
+    if len(sizes) > 32:
+        raise Unsupported(Reason.TOO_LARGE("a shape", 32, "axes"))
+    is_valid = b.all(*(b.apply("greater_equal", n, 0) for n in sizes))
+    check(ctx, is_valid, ValueError, "negative dimensions are not allowed")
+    if math.prod(max(size.high, 1) for size in sizes) > MAX_SIZE:
+        total: Value = Constant(F64, 1.0)
+        for size in sizes:
+            total = b.multiply(total, b.cast(b.apply("maximum", size, 1), F64))
+        small = b.apply("less_equal", total, Constant(F64, float(MAX_SIZE)))
+        if ctx.state.snapshot is None:
+            check(ctx, small, MemoryError, "unable to allocate the array")
+        exit_unless(ctx, small, Reason.OUT_OF_RANGE)  # NumPy allows it if it is empty or broadcast
+    return shape_tuple([b.bounded(size, 0, MAX_SIZE) for size in sizes])
+
+
 def nested_loops(
     ctx: Context, sizes: Sequence[Value], body: Callable[[list[Value]], object], outer: Sequence[Value] = ()
 ) -> None:
@@ -240,6 +263,22 @@ def first_items(iterable: Any, most: Any) -> Any:
         if len(items) == most:
             break
     return items
+
+
+def as_tuple(value: Any) -> Any:
+    """One number, or a short sequence of them."""
+    if isinstance(value, (list, tuple, np.ndarray)):
+        return tuple([value[place] for place in upto(constant(len(value), "the length"))])
+    return (value,)
+
+
+def unravelled(flat: Any, shape: Any) -> Any:
+    """The index at a place in C order. This also runs as plain Python, after a side exit from a loop."""
+    index: Any = ()
+    for size in shape[:0:-1]:
+        outer = flat // max(size, 1)
+        flat, index = outer, (flat - outer * size,) + index
+    return (flat,) + index if shape else ()
 
 
 def replaced(items: Any, place: int, value: Any) -> Any:

@@ -53,11 +53,13 @@ def product(a):
 
 assert product(np.eye(3)) == 3
 assert loaded("numerics.products")
-assert not any(map(loaded, ["numerics.linalg", "numerics.distributions"]))
+assert not any(map(loaded, ["numerics.linalg", "numerics.distributions", "arrays.grids", "arrays.joining"]))
+assert not any(map(loaded, ["language.sets", "language.text", "language.collections_module"]))
 assert "jitfront.autograd.compiled" not in sys.modules
 draw = np.random.rand
 assert 0 <= jit(lambda: draw(), fullgraph=True)() < 1
 assert loaded("numerics.distributions")
+assert jit(lambda a, b: 1 in a | b, fullgraph=True)({1}, {2})
 """
 
 

@@ -9,41 +9,17 @@ from typing import Any
 import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
-from jitfront.ir.builder import constant
-from jitfront.ir.graph import Value
-from jitfront.ir.types import F64, MAX_SIZE, ArrayType
+from jitfront.ir.types import ArrayType
 from jitfront.library.arrays.conversion import as_element, memory_order
-from jitfront.library.arrays.operands import element_type, integers, shape_tuple, sizes_of
+from jitfront.library.arrays.operands import element_type, integers
 from jitfront.library.arrays.orders import copy_order, result_order
-from jitfront.library.primitives import cast, guard, pick, require_type, tabulate, unsupported
-from jitfront.specialise.aborts import Unsupported
+from jitfront.library.primitives import cast, checked_shape, guard, pick, require_type, tabulate, unsupported
 from jitfront.specialise.context import Context
-from jitfront.specialise.raising import check
 from jitfront.specialise.registry import intrinsic, overload
-from jitfront.specialise.side_exits import exit_unless
 from jitfront.specialise.values import NONE, Abstract, Array, Const, Virtual, as_scalar
 
 with np.errstate(invalid="ignore"):
     _EQUAL_ENDS_HAVE_NO_GAP = bool(np.linspace(np.inf, np.inf, 2)[0] == np.inf)  # since NumPy 2.6
-
-
-@intrinsic
-def checked_shape(ctx: Context, shape: Abstract) -> Abstract:
-    """The user's shape for a new array, as a tuple of sizes."""
-    b, sizes = ctx.b, sizes_of(ctx, shape)
-    if len(sizes) > 32:
-        raise Unsupported(Reason.TOO_LARGE("a shape", 32, "axes"))
-    is_valid = b.all(*(b.apply("greater_equal", n, 0) for n in sizes))
-    check(ctx, is_valid, ValueError, "negative dimensions are not allowed")
-    if math.prod(max(size.high, 1) for size in sizes) > MAX_SIZE:
-        total: Value = constant(1, F64)
-        for size in sizes:
-            total = b.multiply(total, b.cast(b.apply("maximum", size, 1), F64))
-        small = b.apply("less_equal", total, constant(MAX_SIZE, F64))
-        if ctx.state.snapshot is None:
-            check(ctx, small, MemoryError, "unable to allocate the array")
-        exit_unless(ctx, small, Reason.OUT_OF_RANGE)  # NumPy allows it if it is empty or broadcast
-    return shape_tuple([b.bounded(size, 0, MAX_SIZE) for size in sizes])
 
 
 @intrinsic
@@ -198,6 +174,14 @@ def linspace(
 def _gap(low: Any, high: Any) -> Any:
     both_infinite = _EQUAL_ENDS_HAVE_NO_GAP and (high == low) & np.isinf(low)
     return pick(both_infinite, cast(0, low.dtype), high - low)
+
+
+def spanned(bounds: Any) -> Any:
+    """The numbers that a slice stands for in `r_` and `mgrid`. An imaginary step is their count."""
+    start = 0 if bounds.start is None else bounds.start
+    if isinstance(bounds.step, complex):
+        return np.linspace(start, bounds.stop, int(abs(bounds.step)))
+    return np.arange(start, bounds.stop, bounds.step)
 
 
 @overload(np.geomspace)

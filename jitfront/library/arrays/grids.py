@@ -10,13 +10,14 @@ import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.consumers import goes_only_to
-from jitfront.library.arrays.creation import checked_shape, empty_ordered_like
-from jitfront.library.arrays.joining import spanned
+from jitfront.library.arrays.creation import empty_ordered_like, spanned
 from jitfront.library.arrays.overlap import guard_apart
-from jitfront.library.arrays.rearranging import as_tuple
+from jitfront.library.language.objects import MODELS
 from jitfront.library.primitives import (
+    as_tuple,
     at,
     cast,
+    checked_shape,
     guard,
     pick,
     preferably,
@@ -24,12 +25,13 @@ from jitfront.library.primitives import (
     require_type,
     scalar_if_0d,
     tabulate,
+    unravelled,
     unsupported,
     upto,
 )
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
-from jitfront.specialise.registry import overload, rule, subscript
+from jitfront.specialise.registry import intrinsic, overload, rule, subscript
 from jitfront.specialise.values import Abstract, Array, Const, Virtual
 
 _ITERATING = (iter, enumerate, list, sum, min, max)
@@ -142,15 +144,6 @@ def logspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, base: A
     return result if dtype is None else result.astype(dtype, copy=False)
 
 
-def unravelled(flat: Any, shape: Any) -> Any:
-    """The index at a place in C order. This also runs as plain Python, after a side exit from a loop."""
-    index: Any = ()
-    for size in shape[:0:-1]:
-        outer = flat // max(size, 1)
-        flat, index = outer, (flat - outer * size,) + index
-    return (flat,) + index if shape else ()
-
-
 @overload(np.ndindex)
 def ndindex(*shape: Any) -> Any:
     sizes = checked_shape(shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape)
@@ -172,11 +165,11 @@ def flat_iterator(ctx: Context, a: Abstract) -> Abstract:
     if isinstance(a, Array) and goes_only_to(ctx.position, _ITERATING, once=True):
         return ctx.call(Const(_elements), a)
     if isinstance(a, Array) and goes_only_to(ctx.position, (operator.getitem, operator.setitem)):
-        return Virtual(flat_of, (a,))
+        return Virtual(_flat_of, (a,))
     raise Unsupported(Reason.CONSTRUCT("`flat`, other than to index it or loop over it"))
 
 
-def flat_of(a: Any) -> Any:
+def _flat_of(a: Any) -> Any:
     return a.flat
 
 
@@ -188,23 +181,32 @@ def _flat_place(a: Any, index: Any) -> Any:
     return unravelled(places, a.shape)
 
 
-def read_flat(a: Any, index: Any) -> Any:
-    if not a.ndim:
-        unsupported(Reason.OPTION, "`flat` of an array with no axes")
-    return a[_flat_place(a, index)]
+@intrinsic
+def _base(ctx: Context, flat: Virtual) -> Abstract:
+    return flat.items[0]
 
 
-def write_flat(a: Any, index: Any, value: Any) -> None:
-    most_axes = 1 if isinstance(index, slice) else 0
-    if not a.ndim or not isinstance(value, (np.ndarray, np.generic, int, float)) or np.ndim(value) > most_axes:
-        unsupported(Reason.ARGUMENT_TYPE, "these values for `flat`")
-    if a.dtype.kind not in "fc" and not np.can_cast(np.asarray(value).dtype, a.dtype):  # it fails in other ways
-        unsupported(Reason.ARGUMENT_TYPE, "values that may not fit `flat`")
-    place = _flat_place(a, index)
-    # Otherwise they repeat.
-    guard(a.flags.writeable and (not np.ndim(value) or np.shape(value) == place[0].shape), Reason.SHAPES)
-    guard_apart(value, a)
-    a[place] = value
+class _Flat:
+    def __getitem__(self, index: Any) -> Any:
+        a = _base(self)
+        if not a.ndim:
+            unsupported(Reason.OPTION, "`flat` of an array with no axes")
+        return a[_flat_place(a, index)]
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        a, most_axes = _base(self), 1 if isinstance(index, slice) else 0
+        if not a.ndim or not isinstance(value, (np.ndarray, np.generic, int, float)) or np.ndim(value) > most_axes:
+            unsupported(Reason.ARGUMENT_TYPE, "these values for `flat`")
+        if a.dtype.kind not in "fc" and not np.can_cast(np.asarray(value).dtype, a.dtype):  # it fails in other ways
+            unsupported(Reason.ARGUMENT_TYPE, "values that may not fit `flat`")
+        place = _flat_place(a, index)
+        # Otherwise they repeat.
+        guard(a.flags.writeable and (not np.ndim(value) or np.shape(value) == place[0].shape), Reason.SHAPES)
+        guard_apart(value, a)
+        a[place] = value
+
+
+MODELS[_flat_of] = _Flat
 
 
 def _as_places(values: Any) -> Any:

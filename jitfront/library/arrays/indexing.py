@@ -12,7 +12,7 @@ from jitfront.ir.arrays import Body, Link, ViewLayout, underlying
 from jitfront.ir.builder import as_value, known
 from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL, I64, U64, ScalarType
-from jitfront.library.arrays import compressing, masks, operands
+from jitfront.library.arrays import masks, operands
 from jitfront.library.arrays.conversion import holds_only_ints
 from jitfront.library.arrays.gathering import Gathering, Selection, from_start
 from jitfront.library.arrays.line_copies import copied_by_element
@@ -164,7 +164,7 @@ def _check_mask(ctx: Context, array: Array, axis: int, mask: Array) -> None:
 
 def _mask_indices(ctx: Context, array: Array, axis: int, mask: Array) -> list[Array]:
     _check_mask(ctx, array, axis, mask)
-    found = [x for x in tuple_items(ctx.call(Const(compressing.coordinate_rows), mask)) or () if isinstance(x, Array)]
+    found = [x for x in tuple_items(ctx.call(Const(masks.coordinate_rows), mask)) or () if isinstance(x, Array)]
     for indices in found:
         ctx.b.remember(("in range", indices.value), indices.value)
     return found
@@ -254,7 +254,7 @@ def _set_masked(ctx: Context, array: Array, mask: Array, value: Abstract) -> Non
         values = apart_from(ctx, source, array)
         step = b.cast(b.apply("equal", values.shape[0], total), I64)
         stretched = ctx.array(b.view(ViewLayout(values.value, [total], [as_value(0)], [(0, 0, step)], True)))
-        ctx.call(Const(compressing.spread), array, apart_from(ctx, mask, array), stretched)
+        ctx.call(Const(masks.store_selected), array, apart_from(ctx, mask, array), stretched)
 
 
 def assign(ctx: Context, target: Array, value: Abstract) -> None:

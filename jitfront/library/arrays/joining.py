@@ -9,11 +9,12 @@ import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.conversion import delivered, in_fortran_order_if
-from jitfront.library.arrays.creation import empty_ordered_like
+from jitfront.library.arrays.creation import empty_ordered_like, spanned
 from jitfront.library.arrays.operands import NUMPY
 from jitfront.library.arrays.overlap import guard_apart
 from jitfront.library.arrays.views import along, normalized_axis, with_axis
 from jitfront.library.primitives import (
+    INDEX_BYTES,
     at,
     cast,
     fixed_items,
@@ -33,7 +34,6 @@ from jitfront.library.primitives import (
 )
 from jitfront.specialise.registry import overload, subscript
 
-INDEX_BYTES = 8  # for narrower elements, choosing by the index in each lane costs more than a copy
 _MAX_FUSED_PARTS = 3  # a kernel reads all of its parts for each element
 _SHORT_ROW = 16  # elements, too few to fill vectors
 _MAX_LISTED_PIECES = 32
@@ -151,14 +151,6 @@ def _block_row(row: Any, rank: int) -> Any:
         if isinstance(item, (list, tuple)) or np.ndim(item) > rank:
             unsupported(Reason.ARGUMENT_SHAPE, "lists of other depths, or blocks of more axes")
     return concatenate(converted_each(items, np.atleast_2d if rank == 2 else np.atleast_1d), -1)
-
-
-def spanned(bounds: Any) -> Any:
-    """The numbers that a slice stands for in `r_` and `mgrid`. An imaginary step is their count."""
-    start = 0 if bounds.start is None else bounds.start
-    if isinstance(bounds.step, complex):
-        return np.linspace(start, bounds.stop, int(abs(bounds.step)))
-    return np.arange(start, bounds.stop, bounds.step)
 
 
 def _translated(key: Any) -> Any:

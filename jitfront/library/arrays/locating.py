@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
-from jitfront.library.arrays.compressing import coordinate_rows, coordinates
 from jitfront.library.arrays.conversion import delivered
+from jitfront.library.arrays.masks import coordinate_rows, coordinates
 from jitfront.library.arrays.reductions import without_nan
 from jitfront.library.arrays.views import normalized_axis
 from jitfront.library.primitives import (

@@ -8,10 +8,19 @@ import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.conversion import as_element, in_fortran_order_if
-from jitfront.library.arrays.creation import checked_shape
-from jitfront.library.arrays.joining import INDEX_BYTES
-from jitfront.library.arrays.rearranging import as_tuple
-from jitfront.library.primitives import ABSENT, at, guard, pick, statically_known, tabulate, unsupported, window
+from jitfront.library.primitives import (
+    ABSENT,
+    INDEX_BYTES,
+    as_tuple,
+    at,
+    checked_shape,
+    guard,
+    pick,
+    statically_known,
+    tabulate,
+    unsupported,
+    window,
+)
 from jitfront.specialise.registry import overload
 
 

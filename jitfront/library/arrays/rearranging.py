@@ -10,12 +10,12 @@ import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.conversion import reshaped_copy
-from jitfront.library.arrays.creation import checked_shape
-from jitfront.library.arrays.joining import concatenate
 from jitfront.library.arrays.views import along, normalized_axes, normalized_axis, with_axis
 from jitfront.library.primitives import (
     ABSENT,
+    as_tuple,
     at,
+    checked_shape,
     constant,
     guard,
     pick,
@@ -29,13 +29,6 @@ from jitfront.library.primitives import (
 from jitfront.specialise.registry import overload
 
 _AHEAD = 4  # elements that each run writes, whatever its length
-
-
-def as_tuple(value: Any) -> Any:
-    """One number, or a short sequence of them."""
-    if isinstance(value, (list, tuple, np.ndarray)):
-        return tuple([value[place] for place in upto(constant(len(value), "the length"))])
-    return (value,)
 
 
 @overload(np.roll)
@@ -71,7 +64,7 @@ def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = ABSENT, append: Any 
         raise ValueError("diff needs an order that is not negative, and at least one axis")
     axis = normalized_axis(axis, a.ndim)
     if prepend is not ABSENT or append is not ABSENT:
-        a = concatenate(_edge(prepend, a, axis) + (a,) + _edge(append, a, axis), axis)
+        a = np.concatenate(_edge(prepend, a, axis) + (a,) + _edge(append, a, axis), axis)
     for _ in upto(n):
         later, earlier = along(a, axis, slice(1, None)), along(a, axis, slice(None, -1))
         a = later != earlier if a.dtype == np.bool_ else later - earlier

@@ -15,8 +15,8 @@ from jitfront.ir.graph import Value
 from jitfront.ir.ops import Reducer
 from jitfront.ir.types import ScalarType
 from jitfront.library.arrays import masks, operands
-from jitfront.library.arrays.compressing import count_set
 from jitfront.library.arrays.conversion import as_element, copy_with, delivered
+from jitfront.library.arrays.masks import count_set
 from jitfront.library.arrays.orders import result_order
 from jitfront.library.arrays.views import normalized_axes, normalized_axis
 from jitfront.library.primitives import (

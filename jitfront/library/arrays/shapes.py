@@ -9,12 +9,10 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from jitfront.diagnostics.reasons import Reason
-from jitfront.library.arrays.creation import checked_shape
 from jitfront.library.arrays.operands import broadcast_sizes, integers, shape_tuple
 from jitfront.library.arrays.overlap import STRETCHED_VIEWS
-from jitfront.library.arrays.rearranging import as_tuple
 from jitfront.library.arrays.views import normalized_axis, stretched
-from jitfront.library.primitives import replaced, unsupported, upto, view
+from jitfront.library.primitives import as_tuple, checked_shape, replaced, unsupported, upto, view
 from jitfront.specialise.context import Context
 from jitfront.specialise.materialise import box
 from jitfront.specialise.registry import intrinsic, overload

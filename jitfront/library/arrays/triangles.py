@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
-from jitfront.library.arrays.compressing import coordinate_rows
-from jitfront.library.arrays.creation import checked_shape
+from jitfront.library.arrays.masks import coordinate_rows
 from jitfront.library.arrays.overlap import guard_apart
-from jitfront.library.primitives import cast, guard, require_type, tabulate, unsupported, upto, view
+from jitfront.library.primitives import cast, checked_shape, guard, require_type, tabulate, unsupported, upto, view
 from jitfront.specialise.registry import overload
 
 

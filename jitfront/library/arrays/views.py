@@ -17,9 +17,17 @@ from jitfront.ir.graph import Value
 from jitfront.ir.types import I64, MAX_SIZE, c_order
 from jitfront.library.arrays import operands
 from jitfront.library.arrays.conversion import in_fortran_order_if, reshaped_copy
-from jitfront.library.arrays.creation import checked_shape
 from jitfront.library.arrays.orders import stride
-from jitfront.library.primitives import constant, replaced, statically_known, unsupported, upto, view, without
+from jitfront.library.primitives import (
+    checked_shape,
+    constant,
+    replaced,
+    statically_known,
+    unsupported,
+    upto,
+    view,
+    without,
+)
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either

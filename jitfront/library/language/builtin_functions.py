@@ -15,7 +15,7 @@ from jitfront.ir.builder import as_value
 from jitfront.ir.types import BOOL, C128, F64
 from jitfront.library.arrays.operands import integer
 from jitfront.library.language import numbers
-from jitfront.library.language.collections_module import modelled_method
+from jitfront.library.language.objects import modelled_method
 from jitfront.library.primitives import ABSENT, unsupported
 from jitfront.specialise import iterators
 from jitfront.specialise.aborts import Unsupported

@@ -1,7 +1,4 @@
-"""`deque`, `defaultdict` and `Counter`. Like sets, they are always Python's own.
-
-A *model* is a class whose methods are compiled in place of those of one of these.
-"""
+"""`deque`, `defaultdict` and `Counter`. Like sets, they are always Python's own, and their methods are `MODELS`."""
 
 from __future__ import annotations
 
@@ -15,6 +12,7 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.graph import Value
 from jitfront.ir.types import I64
 from jitfront.library.language.numbers import left_to_python
+from jitfront.library.language.objects import MODELS
 from jitfront.library.primitives import guard, unsupported
 from jitfront.specialise import containers, externals
 from jitfront.specialise.aborts import Unsupported
@@ -22,15 +20,9 @@ from jitfront.specialise.context import Context
 from jitfront.specialise.externals import ANY_INDEX, ANY_KEY
 from jitfront.specialise.materialise import box
 from jitfront.specialise.registry import intrinsic, overload, rule
-from jitfront.specialise.values import Abstract, Const, External, Scalar, Virtual, as_scalar, class_of, make_tuple
+from jitfront.specialise.values import Abstract, Const, External, Scalar, Virtual, as_scalar, make_tuple
 
 _FACTORIES = tuple(map(Const, (int, float, list, set, dict)))
-
-
-def modelled_method(receiver: Abstract, name: str) -> Const | None:
-    model = _MODELS.get(class_of(receiver)) if isinstance(receiver, External) else None
-    method = next((vars(base)[name] for base in model.__mro__[:-1] if name in vars(base)), None) if model else None
-    return Const(method) if callable(method) else None
 
 
 # Deques
@@ -248,4 +240,4 @@ class _Counter(_Table):
         return sorted(self.items(), key=lambda pair: pair[1], reverse=True)[: None if n is None else max(n, 0)]
 
 
-_MODELS: dict[type | None, type] = {deque: _Deque, defaultdict: _DefaultDict, Counter: _Counter}
+MODELS.update({deque: _Deque, defaultdict: _DefaultDict, Counter: _Counter})

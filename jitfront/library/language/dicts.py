@@ -4,27 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 from jitfront.frontend import protocol
-from jitfront.ir.builder import as_value
-from jitfront.ir.graph import Value
 from jitfront.library.primitives import ABSENT, require_class
-from jitfront.specialise import containers, externals, iterators
+from jitfront.specialise import containers, iterators
 from jitfront.specialise.context import Context
-from jitfront.specialise.raising import fail
 from jitfront.specialise.registry import intrinsic, overload, rule, shortcut
-from jitfront.specialise.values import NONE, Abstract, External, Virtual, VirtualContainer
-
-
-def size(ctx: Context, table: Abstract) -> Value:
-    if isinstance(table, External):
-        return externals.read_length(ctx, table)
-    return as_value(len(containers.keys(ctx, table)))
-
-
-def fail_missing(ctx: Context, key: Abstract) -> NoReturn:
-    fail(ctx, Virtual(KeyError, (key,)))
+from jitfront.specialise.values import NONE, Abstract, Virtual, VirtualContainer
 
 
 @rule(protocol.build_dict, splits=False)

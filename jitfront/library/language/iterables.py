@@ -13,15 +13,15 @@ import numpy as np
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.builder import FALSE
 from jitfront.library.arrays.consumers import goes_only_to
-from jitfront.library.arrays.creation import checked_shape
-from jitfront.library.arrays.grids import unravelled
 from jitfront.library.primitives import (
     ABSENT,
+    checked_shape,
     constant,
     fixed_items,
     guard,
     preferably,
     require_type,
+    unravelled,
     unsupported,
     upto,
 )

@@ -16,7 +16,6 @@ from jitfront.helpers import WRAPPERS
 from jitfront.ir.builder import reference
 from jitfront.ir.graph import Value
 from jitfront.library.arrays import views
-from jitfront.library.language.collections_module import modelled_method
 from jitfront.library.language.reshaping import set_shape
 from jitfront.library.primitives import unsupported
 from jitfront.specialise import calls, externals, registry
@@ -60,6 +59,12 @@ from jitfront.specialise.values import (
 
 _CONTAINERS = (list, dict, tuple, set)
 
+MODELS: dict[Any, type] = {}
+"""By the class of an object or the maker of a `Virtual`: a class whose methods are compiled in place of its own.
+
+Only compiled code makes such objects, so the module that holds the model is always loaded by then.
+"""
+
 
 def _is_generator(cls: type | None) -> bool:
     """The test of the module comes first, since importing `np.random` takes as long as compiling a small function."""
@@ -92,6 +97,14 @@ def _guarded(ctx: Context, held: Any, field: str | None = None) -> Abstract:
 
 def _is_function(held: Any) -> bool:
     return isinstance(held, FunctionType) or type(held) in WRAPPERS
+
+
+def modelled_method(receiver: Abstract, name: str) -> Const | None:
+    if not isinstance(receiver, External | Virtual):
+        return None
+    model = MODELS.get(receiver.maker if isinstance(receiver, Virtual) else class_of(receiver))
+    method = class_attribute(model, name) if model else None
+    return Const(method) if isinstance(method, FunctionType) else None
 
 
 def special_method(ctx: Context, receiver: Abstract, name: str) -> Abstract | None:

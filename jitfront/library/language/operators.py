@@ -1,4 +1,4 @@
-"""Sends each operator to the rule for its operands."""
+"""Sends each operator to the rule for its operands. Those of sets and strings are loaded by their special methods."""
 
 from __future__ import annotations
 
@@ -14,26 +14,17 @@ from jitfront.ir.builder import as_value
 from jitfront.ir.graph import Value
 from jitfront.ir.ops import function_named
 from jitfront.ir.types import BOOL, I64
-from jitfront.library.arrays import grids, indexing, ufuncs
+from jitfront.library.arrays import indexing, ufuncs
 from jitfront.library.arrays.operands import integer, is_sequence, without_enum
-from jitfront.library.language import (
-    dicts,
-    functions,
-    identity,  # noqa: F401 - every program needs `is`
-    numbers,
-    sequences,
-    sets,
-    strict,
-    text,
-)
+from jitfront.library.language import functions, numbers, sequences, strict
 from jitfront.library.language.objects import special_method
-from jitfront.specialise import binding, containers, iterators
+from jitfront.specialise import binding, containers, externals, iterators
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
 from jitfront.specialise.folding import fold
 from jitfront.specialise.naming import SYMBOLS
-from jitfront.specialise.raising import check, fail_with
+from jitfront.specialise.raising import check, fail, fail_with
 from jitfront.specialise.registry import SUBSCRIPTS, TailCall, rule
 from jitfront.specialise.values import (
     NONE,
@@ -44,6 +35,7 @@ from jitfront.specialise.values import (
     External,
     Object,
     Scalar,
+    Virtual,
     VirtualContainer,
     as_scalar,
     class_of,
@@ -80,6 +72,10 @@ def _gives_python_number(name: str, left: type, right: type) -> bool:
         return False
 
 
+def _special_name(name: str, in_place: bool) -> str:
+    return f"__i{name}__" if in_place else f"__{name}__"
+
+
 def _is_big(value: Abstract) -> bool:
     return class_of(value) is int and as_scalar(value) is None
 
@@ -112,7 +108,7 @@ def _binary(ctx: Context, name: str, ufunc: np.ufunc, in_place: bool, a: Abstrac
     if x and y and x.python and (y.python or _gives_python_number(name, class_of(x), class_of(y))):
         return numbers.binary(ctx, function_named(ufunc.__name__), x, Scalar(y.value, True))
     if class_of(a) is str and (name == "mod" or (name == "add" and class_of(b) is str)):
-        return text.message(ctx, getattr(operator, name), a, b)
+        return ctx.call(Const(getattr(str, f"__{name}__")), a, b)
     if _sequence_decides(name, in_place, a, b):
         return sequences.operate(ctx, name, in_place, a, b)
     if (_is_numpy(a) or _is_numpy(b)) and _is_array_like(a) and _is_array_like(b):
@@ -121,8 +117,8 @@ def _binary(ctx: Context, name: str, ufunc: np.ufunc, in_place: bool, a: Abstrac
         if in_place and isinstance(a, Array):
             return ufuncs.apply_ufunc(ctx, ufunc, [a, b], a)
         return strict.numpy_operator(ctx, ufunc, [a, b])
-    if sets.is_set(a) and sets.is_set(b):
-        return sets.operate(ctx, name, in_place, a, b)
+    if class_of(a) is set and (method := vars(set).get(_special_name(name, in_place))):
+        return ctx.call(Const(method), a, b)
     if (x or y) and {class_of(a), class_of(b)} & {type(None), str} and name in ("eq", "ne"):
         return Const(name == "ne")
     if NONE in (a, b) and name not in ("eq", "ne") and (x or y or _is_numpy(a) or _is_numpy(b)):
@@ -144,7 +140,7 @@ def _by_method(ctx: Context, name: str, in_place: bool, a: Abstract, b: Abstract
 
 
 def _register_binary(name: str, ufunc: np.ufunc, in_place: bool) -> None:
-    @rule(getattr(operator, f"__i{name}__" if in_place else f"__{name}__"), splits=False)
+    @rule(getattr(operator, _special_name(name, in_place)), splits=False)
     def apply(ctx: Context, a: Abstract, b: Abstract, /) -> Abstract:
         merged = ufuncs.merge_options(ctx, ufunc, [a, b])
         return split(ctx, merged, lambda pair: _binary(ctx, name, ufunc, in_place, *pair))
@@ -230,7 +226,7 @@ def contains(ctx: Context, container: Abstract, value: Abstract, /) -> Abstract:
     if class_of(container) is dict:
         return python_number(containers.has_entry(ctx, container, value))
     if class_of(container) is set:
-        return sets.contains(ctx, container, value)
+        return ctx.call(Const(set.__contains__), container, value)
     if method := special_method(ctx, container, "__contains__"):
         return ctx.call(Const(bool), ctx.call(method, container, value))
     if isinstance(container, Const) and isinstance(container.value, frozenset):
@@ -246,8 +242,10 @@ def contains(ctx: Context, container: Abstract, value: Abstract, /) -> Abstract:
 
 @rule(len)
 def length(ctx: Context, value: Abstract, /) -> Abstract:
+    if class_of(value) is dict and isinstance(value, External):
+        return python_number(externals.read_length(ctx, value))
     if class_of(value) is dict:
-        return python_number(dicts.size(ctx, value))
+        return Const(len(containers.keys(ctx, value)))
     if (isinstance(value, Array) and not value.rank) or as_scalar(value) or value == NONE:
         fail_with(ctx, TypeError("len() of unsized object"))
     if method := special_method(ctx, value, "__len__"):
@@ -291,16 +289,14 @@ def get_item(ctx: Context, container: Abstract, index: Abstract, /) -> _Result:
     def apply(container: Abstract, index: Abstract) -> _Result:
         if isinstance(container, Array):
             return indexing.get_item(ctx, container, index)
-        if made_by(container, grids.flat_of):
-            return ctx.call(Const(grids.read_flat), container.items[0], index)
         if isinstance(container, Const) and id(container.value) in SUBSCRIPTS:
             return ctx.call(Const(SUBSCRIPTS[id(container.value)]), index)
         if class_of(container) is dict:
-            return containers.entry(ctx, container, index, lambda: dicts.fail_missing(ctx, index))
+            return containers.entry(ctx, container, index, lambda: fail(ctx, Virtual(KeyError, (index,))))
         if is_sequence(container):
             return sequences.get_item(ctx, container, index)
         if isinstance(container, Const) and type(container.value) is str and isinstance(index, Scalar):
-            return text.character(ctx, container.value, index)
+            return ctx.call(Const(str.__getitem__), container, index)
         return fold(ctx, operator.getitem, [container, index], {}) or _dispatch(ctx, "__getitem__", container, index)
 
     return _split_index(ctx, container, index, apply)
@@ -316,8 +312,6 @@ def set_item(ctx: Context, container: Abstract, index: Abstract, value: Abstract
             containers.set_entry(ctx, container, index, value)
         elif class_of(container) is list:
             sequences.set_item(ctx, container, index, value)
-        elif made_by(container, grids.flat_of):
-            ctx.call(Const(grids.write_flat), container.items[0], index, value)
         elif made_by(container, binding.namespace):
             functions.store_global(ctx, container.items[0], index, value)
         else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from typing import Any
 
@@ -17,17 +18,15 @@ from jitfront.specialise.externals import ANY_KEY
 from jitfront.specialise.hazards import ADDED, REMOVED
 from jitfront.specialise.keep_alive import has_finaliser
 from jitfront.specialise.materialise import pycall
-from jitfront.specialise.naming import SYMBOLS
 from jitfront.specialise.registry import overload, rule
 from jitfront.specialise.type_feedback import template_of
 from jitfront.specialise.values import NONE, Abstract, Const, External, Virtual, class_of, lift
 
 _OPERATORS = {"or": "union", "and": "intersection", "sub": "difference", "xor": "symmetric_difference"}
-_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _CHANGES: dict[Any, list[object]] = {set.add: [ADDED], set.discard: [REMOVED], set.clear: [REMOVED]}
 
 
-def is_set(value: Abstract) -> bool:
+def _is_set(value: Abstract) -> bool:
     return class_of(value) is set or (isinstance(value, Const) and type(value.value) is frozenset)
 
 
@@ -39,7 +38,7 @@ def _own(value: Abstract) -> External:
 
 def _members(ctx: Context, value: Abstract) -> list[Abstract]:
     """A value of each template that the set may hold."""
-    if isinstance(value, Const) and is_set(value):
+    if isinstance(value, Const) and _is_set(value):
         return [lift(member) for member in value.value]
     holder = containers.key_holder(ctx, _own(value))
     templates = [*externals.written_templates(ctx, holder, ANY_KEY), *map(template_of, _own(value).example)]
@@ -109,7 +108,7 @@ def remove(target: Any, key: Any, /) -> None:
 def update(ctx: Context, target: Abstract, source: Abstract, /) -> Abstract:
     if class_of(source) is dict:
         raise Unsupported(Reason.ARGUMENT_TYPE("a dict"))  # which is sized in advance, and so has another order
-    if not is_set(source):
+    if not _is_set(source):
         return ctx.call(Const(_add_each), target, source)
     return _change(ctx, set.update, _note(ctx, _own(target), _members(ctx, source)), source)
 
@@ -127,26 +126,30 @@ def set_(ctx: Context, iterable: Abstract | None = None, /) -> Abstract:
     return made
 
 
-def contains(ctx: Context, container: Abstract, key: Abstract) -> Abstract:
+@rule(set.__contains__)
+def contains(ctx: Context, container: Abstract, key: Abstract, /) -> Abstract:
     containers.check_key(ctx, key)
-    return by_python(ctx, operator.contains, BOOL, container, containers.boxed_key(ctx, key))
+    return by_python(ctx, operator.contains, BOOL, _own(container), containers.boxed_key(ctx, key))
 
 
-def operate(ctx: Context, name: str, in_place: bool, a: Abstract, b: Abstract) -> Abstract:
-    members = _members(ctx, _own(a)) + _members(ctx, b)
-    if name in _COMPARISONS:
-        return by_python(ctx, getattr(operator, name), BOOL, a, b)
-    if name not in _OPERATORS:
-        raise Unsupported(Reason.OPERATOR(SYMBOLS[name], a, b))
-    if not in_place:
-        return _new(ctx, getattr(operator, f"__{name}__"), a, b)
-    _change(ctx, getattr(operator, f"__i{name}__"), _note(ctx, _own(a), members), b)
+def _compared(name: str, ctx: Context, a: Abstract, b: Abstract, /) -> Abstract:
+    _members(ctx, _own(a)), _members(ctx, b)  # which checks that they compare without Python
+    return by_python(ctx, getattr(operator, name), BOOL, a, b)
+
+
+def _combined(name: str, ctx: Context, a: Abstract, b: Abstract, /) -> Abstract:
+    return _new(ctx, getattr(operator, name), _own(a), b)
+
+
+def _updated(name: str, ctx: Context, a: Abstract, b: Abstract, /) -> Abstract:
+    _change(ctx, getattr(operator, name), _note(ctx, _own(a), _members(ctx, a) + _members(ctx, b)), b)
     return a
 
 
-def _register(method: str, name: str) -> None:
-    rule(getattr(set, method))(lambda ctx, a, b, /: operate(ctx, name, False, a, b))
-
-
-for _name, _method in (_OPERATORS | {"le": "issubset", "ge": "issuperset"}).items():
-    _register(_method, _name)
+for _name, _method in _OPERATORS.items():
+    rule(vars(set)[f"__{_name}__"], vars(set)[_method])(functools.partial(_combined, f"__{_name}__"))
+    rule(vars(set)[f"__i{_name}__"])(functools.partial(_updated, f"__i{_name}__"))
+for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
+    rule(vars(set)[f"__{_name}__"])(functools.partial(_compared, _name))
+rule(set.issubset)(functools.partial(_compared, "le"))
+rule(set.issuperset)(functools.partial(_compared, "ge"))

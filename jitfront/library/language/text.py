@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 import sys
 from typing import Any
 
@@ -17,6 +18,7 @@ from jitfront.ir.types import I64, U8, ArrayType
 from jitfront.library.arrays.indexing import checked_index
 from jitfront.library.arrays.operands import fixed_items, integer
 from jitfront.library.language.objects import about_to_raise
+from jitfront.library.primitives import require_class
 from jitfront.specialise import containers
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
@@ -85,7 +87,7 @@ for _function in (format, str, repr, ascii, protocol.join_strings):
     rule(_function, splits=False)(functools.partial(_text, _function))
 
 
-def message(ctx: Context, function: Any, *arguments: Abstract) -> Abstract:
+def _message(function: Any, ctx: Context, /, *arguments: Abstract) -> Abstract:
     """Text from `%`, `+` or `format`, for an exception."""
     if not about_to_raise(ctx):
         raise Unsupported(Reason.TEXT("building a string, other than for an exception"))
@@ -118,9 +120,9 @@ def _require_formattable(ctx: Context, function: Any, arguments: tuple[Abstract,
                 exit_if_possible_unless(ctx, is_character, Reason.OUT_OF_RANGE)
 
 
-@rule(str.format, splits=False)
-def format_(ctx: Context, /, *arguments: Abstract) -> Abstract:
-    return message(ctx, str.format, *arguments)
+rule(str.format, splits=False)(functools.partial(_message, str.format))
+rule(str.__add__, splits=False)(functools.partial(_message, str.__add__))
+rule(str.__mod__, splits=False)(functools.partial(_message, operator.mod))  # which heeds a subclass's `__rmod__`
 
 
 @rule(str.join)
@@ -144,9 +146,11 @@ def _as_array(tags: bytes) -> object:
     return np.frombuffer(tags, np.uint8).copy()
 
 
-def character(ctx: Context, text: str, index: Abstract) -> Abstract:
+@rule(str.__getitem__)
+def character(ctx: Context, string: Abstract, index: Abstract, /) -> Abstract:
     """A choice among the letters of the text, on each of which all else folds."""
-    alphabet = sorted(set(text))
+    require_class(string, str)
+    alphabet = sorted(set(text := ctx.constant(string, "the string")))
     if not 0 < len(alphabet) <= _MAX_ALPHABET:
         raise Unsupported(Reason.TEXT(f"a run-time index into a string of {len(alphabet)} different characters"))
     place = checked_index(ctx, integer(ctx, index), as_value(len(text)), "string index out of range")

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.fft import _pocketfft_umath  # type: ignore[attr-defined]
 
 from jitfront.diagnostics.reasons import Reason
-from jitfront.library.arrays.creation import checked_shape
 from jitfront.library.arrays.views import normalized_axis
 from jitfront.library.numerics.c_calls import call_ufunc
 from jitfront.library.primitives import (
+    checked_shape,
     fixed_items,
     guard,
     pick,

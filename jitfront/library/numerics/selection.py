@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jitfront.library.arrays.compressing import selected
+from jitfront.library.arrays.masks import selected
 from jitfront.library.numerics.shapes import kept_below
 from jitfront.library.numerics.sorting import reorder
 from jitfront.library.primitives import at, cast, each_index, is_constant, put, tabulate, under_gradient, warns_if
