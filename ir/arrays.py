@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from jitfront.ir import ops
-from jitfront.ir.builder import FALSE, TRUE, Builder, Operand, as_value, as_values, known
+from jitfront.ir.builder import FALSE, TRUE, Builder, Operand, as_value, as_values, constant, known
 from jitfront.ir.graph import Region, Value
 from jitfront.ir.types import BOOL, I64, MAX_SIZE, ArrayType, ScalarType, c_order
 
@@ -32,6 +32,11 @@ class ViewLayout(NamedTuple):
         return ViewLayout(op.base, op.sizes, op.starts, links, op.readonly)
 
 
+def straight(rank: int) -> list[Link]:
+    """The links of a view whose axes are those of its base."""
+    return [(axis, axis, as_value(1)) for axis in range(rank)]
+
+
 def underlying(array: Value) -> Value:
     """The array whose buffer `array` is certain to share, as far back as that can be followed."""
     while isinstance(array.op, ops.Alias):
@@ -40,22 +45,18 @@ def underlying(array: Value) -> Value:
 
 
 class ArrayBuilder(Builder):
-    def __init__(self, region: Region) -> None:
-        super().__init__(region)
-        self.kernel: Region | None = None  # the outermost kernel being built
+    kernel: Region | None = None  # the outermost kernel being built
 
     def shape(self, array: Value) -> list[Value]:
         return [self.dim(array, axis) for axis in range(array.array_type.rank)]
 
     def dim(self, array: Value, axis: int) -> Value:
         op = array.op
-        if isinstance(op, (ops.Alloc, ops.Map, ops.View, ops.Reshape, ops.Sized)):
+        if isinstance(op, ops.WithSizes):
             return op.sizes[axis]
         if isinstance(op, ops.Part):
             return self.dim(op.base, axis)
-        size = self.pure(ops.Dim(array, axis), I64)
-        size.low, size.high = 0, MAX_SIZE
-        return size
+        return self.pure(ops.Dim(array, axis), I64).within(0, MAX_SIZE)
 
     def count(self, sizes: Sequence[Value]) -> Value:
         """The number of elements in an array that exists."""
@@ -63,6 +64,10 @@ class ArrayBuilder(Builder):
         for size in sizes:
             total = self.bounded(self.multiply(total, size), 0, MAX_SIZE)
         return total
+
+    def has_elements(self, sizes: Iterable[Value]) -> Value:
+        """The indices of an empty kernel need not be in bounds, so what is taken out of a kernel must ask this."""
+        return self.all(*(self.greater(size, 0) for size in sizes))
 
     def writeable(self, array: Value) -> Value:
         match array.op:
@@ -107,6 +112,10 @@ class ArrayBuilder(Builder):
         geometry = as_values([*view.sizes, *view.starts, *(step for _, _, step in view.links)])
         pairs = tuple((axis, base_axis) for axis, base_axis, _ in view.links)
         return self.emit(ops.View(view.base, geometry, pairs, view.readonly), self._view_type(view)).result
+
+    def window(self, array: Value, starts: Sequence[Value], sizes: Sequence[Value]) -> Value:
+        """A view of a box of elements."""
+        return self.view(ViewLayout(array, sizes, starts, straight(len(sizes))))
 
     def _view_type(self, view: ViewLayout) -> ArrayType:
         base = view.base.array_type
@@ -154,20 +163,26 @@ class ArrayBuilder(Builder):
         self.emit(ops.Store(array, value, at))
 
     def map(self, sizes: Sequence[Value], body: Body, order: tuple[int, ...] | None = None) -> Value:
-        region, element = self._kernel_region(sizes, body)
+        region, element = self.kernel_region(sizes, body)
         type = ArrayType(element, c_order(len(sizes)) if order is None else order)
         return self.emit(ops.Map(sizes, region), type).result
 
     def fill(self, array: Value, body: Body) -> None:
         sizes = self.shape(array)
-        region, _ = self._kernel_region(sizes, body)
+        region, _ = self.kernel_region(sizes, body)
         self.emit(ops.Fill(sizes, region, array))
 
+    def copy_of(self, array: Value) -> Value:
+        return self.map(self.shape(array), lambda at: self.load(array, at), array.array_type.order)
+
+    def clear(self, array: Value) -> None:
+        self.fill(array, lambda _: constant(0, array.array_type.element))
+
     def reduce(self, kind: ops.Reducer, sizes: Sequence[Value], body: Body) -> Value:
-        region, element = self._kernel_region(sizes, body)
+        region, element = self.kernel_region(sizes, body)
         return self.emit(ops.Reduce(sizes, region, kind), element).result
 
-    def _kernel_region(self, sizes: Sequence[Value], body: Body) -> tuple[Region, ScalarType]:
+    def kernel_region(self, sizes: Sequence[Value], body: Body) -> tuple[Region, ScalarType]:
         outer = self.kernel
         with self.inside(Region()) as region:
             self.kernel = outer or region

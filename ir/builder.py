@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -71,9 +71,8 @@ class Scope(NamedTuple):
 
 
 class Builder:
-    def __init__(self, region: Region) -> None:
-        self.region = region
-        self.location: Location | None = None
+    def __init__(self, region: Region, location: Location | None = None) -> None:
+        self.region, self.location = region, location
         self.facts = Facts()
         self._shared: dict[Hashable, Value] = {}  # what is already computed at this point, oldest first
 
@@ -156,6 +155,27 @@ class Builder:
     def multiply(self, a: Operand, b: Operand) -> Value:
         return self.apply("multiply", a, b)
 
+    def minimum(self, a: Operand, b: Operand) -> Value:
+        return self.apply("minimum", a, b)
+
+    def maximum(self, a: Operand, b: Operand) -> Value:
+        return self.apply("maximum", a, b)
+
+    def equal(self, a: Operand, b: Operand) -> Value:
+        return self.apply("equal", a, b)
+
+    def less(self, a: Operand, b: Operand) -> Value:
+        return self.apply("less", a, b)
+
+    def greater(self, a: Operand, b: Operand) -> Value:
+        return self.apply("greater", a, b)
+
+    def at_most(self, a: Operand, b: Operand) -> Value:
+        return self.apply("less_equal", a, b)
+
+    def at_least(self, a: Operand, b: Operand) -> Value:
+        return self.apply("greater_equal", a, b)
+
     def invert(self, a: Operand) -> Value:
         return self.apply("invert", a)
 
@@ -188,17 +208,16 @@ class Builder:
     def bounded(self, value: Value, low: int, high: int) -> Value:
         if low <= value.low and value.high <= high:
             return value
-        result = self.pure(ops.Bounded(value, low, high), I64)
-        result.low, result.high = max(low, value.low), min(high, value.high)
+        result = self.pure(ops.Bounded(value, low, high), I64).within(max(low, value.low), min(high, value.high))
         self.facts.add(difference(result, value))
         self.facts.add(difference(value, result))
         return result
 
     def broadcast(self, m: Value, n: Value) -> Value:
         for a, b in ((m, n), (n, m)):
-            if known(b) == 1 or _sizes_in(b) <= _sizes_in(a) or self.apply("equal", a, 1) == FALSE:
+            if known(b) == 1 or _sizes_in(b) <= _sizes_in(a) or self.equal(a, 1) == FALSE:
                 return a
-        if self.apply("equal", m, n) == TRUE:
+        if self.equal(m, n) == TRUE:
             return m
         return self._fold(ops.Broadcast(m, n) if m.serial <= n.serial else ops.Broadcast(n, m), I64)
 
@@ -227,7 +246,7 @@ class Builder:
         if bounds is not None:
             result.low, result.high = bounds
         if type is I64 and isinstance(op, ops.Elementwise) and op.function == "remainder":
-            if self.apply("greater", op.right, 0) == TRUE:
+            if self.greater(op.right, 0) == TRUE:
                 self.facts.add(difference(op.right, result).shifted(-1))
         return self.decided(result)
 
@@ -324,14 +343,36 @@ class Builder:
                 self.emit(ops.Break((), region))
         self.emit(ops.Block(region))
 
+    @contextmanager
+    def unless(self, condition: Value) -> Iterator[None]:
+        """What is built inside is skipped if the condition holds."""
+        with self.block() as label:
+            with self.when(condition):
+                self.emit(ops.Break([], label))
+            yield
+
+    @contextmanager
+    def each_below(self, count: Value, independent: bool | None = None) -> Iterator[Value]:
+        """A `for` that carries nothing. Gives its index."""
+        with self.inside(Region()) as region:
+            yield self.index_below(count)
+            self.emit(ops.Continue([], region))
+        self.emit(ops.For([], region, count, independent))
+
+    def repeat(self, count: Value, start: Sequence[Value], iteration: Callable[..., Sequence[Value]]) -> list[Value]:
+        """A `for` in which `iteration(index, *carried)` gives the values that are carried on."""
+        with self.inside(Region()) as region:
+            index = self.index_below(count)
+            region.arguments += (carried := [Value(x.type) for x in start])
+            self.emit(ops.Continue(iteration(index, *carried), region))
+        return self.emit(ops.For(start, region, count), *(x.type for x in start)).results
+
     def index_below(self, count: Value) -> Value:
         """A new argument of the current region that runs from 0 up to `count`."""
-        index = Value(I64)
-        index.low, index.high = 0, max(count.high - 1, 0)
-        self.region.arguments.append(index)
+        self.region.arguments.append(index := ranges.new_index(count))
         self.facts.add(difference(count, index).shifted(-1))
-        if (clamp := ops.computing(count, "maximum")) and known(clamp.right) == 0:
-            self.facts.add(difference(clamp.left, index).shifted(-1))
+        if (limit := ranges.unclamped(count)) is not count:
+            self.facts.add(difference(limit, index).shifted(-1))
         return index
 
 

@@ -6,7 +6,7 @@ import builtins
 import enum
 import itertools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
 
@@ -46,6 +46,11 @@ class Value:
     def array_type(self) -> ArrayType:
         assert isinstance(self.type, ArrayType), self.type
         return self.type
+
+    def within(self, low: int, high: int) -> Self:
+        """Set its range."""
+        self.low, self.high = low, high
+        return self
 
     def made_by(self, kind: builtins.type[SomeOp]) -> SomeOp | None:
         """The defining operation, if it is of this kind."""
@@ -91,12 +96,19 @@ class Region:
     arguments: list[Value] = field(default_factory=list)
     ops: list[Op] = field(default_factory=list)
 
+    def __iter__(self) -> Iterator[Op]:
+        return iter(self.ops)
+
     def walk(self) -> Iterator[Op]:
-        """Every operation, each before those in its own region."""
-        for op in self.ops:
-            yield op
-            if op.region is not None:
-                yield from op.region.walk()
+        return walk(self.ops)
+
+
+def walk(ops: Iterable[Op]) -> Iterator[Op]:
+    """Every operation, each before those in its own region."""
+    for op in ops:
+        yield op
+        if op.region is not None:
+            yield from walk(op.region.ops)
 
 
 class Effect(enum.Enum):

@@ -216,6 +216,11 @@ class Kernel(Op, effect=_READS):
     def yielded(self) -> Value:
         return self.body.ops[-1].operands[0]
 
+    @property
+    def output(self) -> Value:
+        """Its result, or the array that it fills."""
+        return self.array if isinstance(self, Fill) else self.result
+
 
 class Map(Kernel):
     """A new dense array of what the body yields."""
@@ -675,6 +680,8 @@ BY_NAME: dict[str, type[Op]] = {
     **dict.fromkeys(ELEMENTWISE, Elementwise),
 }
 
+NewArray = Alloc | Map
+WithSizes = NewArray | View | Reshape | Sized
 ArrayWrite = Store | Fill | Gufunc
 
 

@@ -28,6 +28,9 @@ class Affine(NamedTuple):
                 terms[value] = total
         return Affine(terms, self.constant + other.constant * factor)
 
+    def times(self, factor: int) -> Affine:
+        return Affine({value: n * factor for value, n in self.terms.items() if factor}, self.constant * factor)
+
     def shifted(self, amount: int) -> Affine:
         return Affine(self.terms, self.constant + amount)
 
@@ -56,11 +59,22 @@ def difference(a: Value, b: Value) -> Affine:
     return affine(a).plus(affine(b), -1)
 
 
+def new_index(count: Value) -> Value:
+    return Value(I64).within(0, max(count.high - 1, 0))
+
+
+def unclamped(count: Value) -> Value:
+    """Where there is an index below `maximum(n, 0)`, that count is `n`."""
+    clamp = ops.computing(count, "maximum")
+    return clamp.left if clamp and clamp.right == Constant(I64, 0) else count
+
+
 def order_form(order: str, a: Value, b: Value, holds: bool) -> Affine:
+    """The form that is not negative exactly if the comparison gives `holds`."""
     sign, slack = ORDERS[order]
     if not holds:
         sign, slack = -sign, 1 - slack
-    return ZERO.plus(affine(a).plus(affine(b), -1), sign).shifted(-slack)
+    return difference(a, b).times(sign).shifted(-slack)
 
 
 def index_test(name: str, operands: Sequence[Value]) -> list[Affine]:
@@ -81,9 +95,9 @@ def affine_result(name: str, operands: Sequence[Value]) -> Affine | None:
     if name in ("add", "subtract"):
         form = affine(a).plus(affine(b), 1 if name == "add" else -1)
     elif name == "negative":
-        form = ZERO.plus(affine(a), -1)
+        form = affine(a).times(-1)
     elif name == "multiply" and (isinstance(a, Constant) or isinstance(b, Constant)):
-        form = ZERO.plus(affine(b), a.low) if isinstance(a, Constant) else ZERO.plus(affine(a), b.low)
+        form = affine(b).times(a.low) if isinstance(a, Constant) else affine(a).times(b.low)
     else:
         return None
     return form if fits(form.bounds()) else None

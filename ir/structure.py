@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 
 from jitfront.ir import ops
-from jitfront.ir.graph import Op, Region, Value
+from jitfront.ir.graph import Op, Region, Value, walk
 
 
 def is_check(op: Op) -> bool:
@@ -19,20 +19,20 @@ def is_check(op: Op) -> bool:
     return all(x.target in regions if x.target else not isinstance(x, returns) for x in inside)
 
 
-def statements(region: Region) -> Iterator[Op]:
+def statements(region: Iterable[Op]) -> Iterator[Op]:
     """Every operation in order, each before those in its own region, but none from inside a kernel."""
-    for op in region.ops:
+    for op in region:
         yield op
         if op.region is not None and not isinstance(op, ops.Kernel):
-            yield from statements(op.region)
+            yield from statements(op.region.ops)
 
 
-def usual_statements(region: Region) -> Iterator[Op]:
+def usual_statements(region: Iterable[Op]) -> Iterator[Op]:
     """The statements, but none from inside a check."""
-    for op in region.ops:
+    for op in region:
         yield op
         if op.region is not None and not isinstance(op, ops.Kernel) and not is_check(op):
-            yield from usual_statements(op.region)
+            yield from usual_statements(op.region.ops)
 
 
 def jumps_by_target(region: Region) -> dict[Region, list[Op]]:
@@ -61,7 +61,7 @@ def loads_in(op: Op) -> list[ops.Load]:
 
 def inputs_of(op: Op) -> list[Value]:
     """Its operands, and those of all operations in its region."""
-    return [x for part in (op, *(op.region.walk() if op.region else ())) for x in part.operands]
+    return [x for part in walk([op]) for x in part.operands]
 
 
 def needed_for(values: Iterable[Value], candidates: Sequence[Op], leaves: Container[Op] = ()) -> list[Op]:
@@ -72,3 +72,13 @@ def needed_for(values: Iterable[Value], candidates: Sequence[Op], leaves: Contai
             found.append(op)
             wanted.update(() if op in leaves else inputs_of(op))
     return found[::-1]
+
+
+def reached(starts: Iterable[Value], neighbours: Callable[[Value], Iterable[Value] | None]) -> set[Value]:
+    """The starts, their neighbours, and so on."""
+    found, pending = set(), list(starts)
+    while pending:
+        if (value := pending.pop()) not in found:
+            found.add(value)
+            pending += neighbours(value) or ()
+    return found

@@ -282,7 +282,7 @@ def _list_signature(op: ops.ListOp) -> Signature:
 def _array_signature(op: Op) -> Signature:
     if isinstance(op, ops.Reduce):
         return [I64] * len(op.sizes), [op.yielded.type]
-    if isinstance(op, (ops.Alloc, ops.Map)):
+    if isinstance(op, ops.NewArray):
         new: ArrayType = _nth(op.results, 0, ArrayType, "result")
         element = op.yielded.scalar_type if isinstance(op, ops.Map) else new.element
         return [I64] * new.rank, [ArrayType(element, new.order)]

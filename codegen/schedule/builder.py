@@ -65,21 +65,6 @@ class LoopBuilder(Builder):
 
     # Sizes, addresses and vectors. The IR's builder does all the folding.
 
-    def less(self, a: Operand, b: Operand) -> Value:
-        return self.apply("less", a, b)
-
-    def at_most(self, a: Operand, b: Operand) -> Value:
-        return self.apply("less_equal", a, b)
-
-    def equal(self, a: Operand, b: Operand) -> Value:
-        return self.apply("equal", a, b)
-
-    def minimum(self, a: Operand, b: Operand) -> Value:
-        return self.apply("minimum", a, b)
-
-    def maximum(self, a: Operand, b: Operand) -> Value:
-        return self.apply("maximum", a, b)
-
     def product(self, factors: Iterable[Operand]) -> Value:
         return functools.reduce(self.multiply, factors, ONE)
 

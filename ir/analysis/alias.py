@@ -30,7 +30,7 @@ def holds_memory(value: Value) -> bool:
 
 def is_new(array: Value) -> bool:
     """Whether it is the result of an `alloc` or `map`, or a view of one."""
-    return isinstance(underlying(array).op, (ops.Alloc, ops.Map))
+    return isinstance(underlying(array).op, ops.NewArray)
 
 
 def are_distinct(a: Value, b: Value, arguments: Container[Value]) -> bool:

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from jitfront.ir import ops
 from jitfront.ir.analysis.alias import AliasAnalysis, is_new
-from jitfront.ir.graph import Constant, Effect, Op, Region, Value
-from jitfront.ir.ranges import ZERO, Affine, Facts, affine
+from jitfront.ir.graph import Constant, Effect, Op, Value, walk
+from jitfront.ir.ranges import Affine, Facts, affine, new_index, unclamped
 from jitfront.ir.structure import index_counts
 from jitfront.ir.types import I64
 
@@ -54,7 +54,7 @@ class Dependence(NamedTuple):
 
 def accesses(statements: Iterable[Op], apart: Container[Value] = ()) -> Iterator[Access]:
     """Of the loads, stores and fills in them. An array that is taken to be `apart` is not traced further back."""
-    for op in Region(ops=list(statements)).walk():
+    for op in walk(statements):
         if isinstance(op, (ops.Load, ops.Store)):
             yield _access(op.array, op.indices, op, apart)
         elif isinstance(op, ops.Fill):
@@ -76,7 +76,7 @@ def _access(array: Value, indices: Sequence[Value], op: Op, apart: Container[Val
 def varying(sources: Iterable[Value], statements: Iterable[Op]) -> set[Value]:
     """The sources, and each value of the statements that may change when they or memory do."""
     found = set(sources)
-    for op in Region(ops=list(statements)).walk():
+    for op in walk(statements):
         if op.effect is not Effect.PURE or not found.isdisjoint(op.operands):
             found.update(op.results, op.region.arguments if op.region else ())
     return found
@@ -121,14 +121,13 @@ class DependenceAnalysis:
 
     def made_in(self, statements: Iterable[Op]) -> int:
         """The buffers that they make."""
-        made = (op.result for op in Region(ops=list(statements)).walk() if isinstance(op, (ops.Alloc, ops.Map)))
+        made = (op.result for op in walk(statements) if isinstance(op, ops.NewArray))
         return self.aliases.buffers(*made)
 
     def is_overwritten(self, array: Value, statement: Op) -> bool:
         """Whether anything that runs after the statement, other than on a cold path, may write to the array."""
-        return bool(self.aliases.buffers(array) & self.aliases.written) and self._is_killed(
-            self._whole(array, statement)
-        )
+        is_written = bool(self.aliases.buffers(array) & self.aliases.written)
+        return is_written and self._is_killed(self._whole(array, statement))
 
     def is_load_overwritten(self, load: ops.Load) -> bool:
         """Likewise for the elements that a load reads. The `fill` that holds it writes after it."""
@@ -200,7 +199,7 @@ def _narrowed(distance: Distance, gaps: Sequence[Affine], earlier: Value, later:
     for gap in gaps:
         if (step := gap.terms.get(later)) and gap.terms.get(earlier) == -step:
             rest = gap.plus(Affine({later: 1, earlier: -1}, 0), -step)
-            least, most = ZERO.plus(rest, -1 if step > 0 else 1).bounds()
+            least, most = rest.times(-1 if step > 0 else 1).bounds()
             distance = Distance(max(distance.low, -(-least // abs(step))), min(distance.high, most // abs(step)))
     return distance
 
@@ -213,7 +212,7 @@ class _IndexBounds:
         self.limits: dict[Value, Affine] = {}
         self.spans: set[Value] = set()
         for index, count in counts.items():
-            self.add(index, _unclamped(count))
+            self.add(index, affine(unclamped(count)))
 
     def add(self, index: Value, limit: Affine) -> None:
         self.limits[index] = limit
@@ -221,12 +220,12 @@ class _IndexBounds:
 
     def spanning(self, size: Value) -> Value:
         """An index for an axis that a statement touches whole."""
-        self.spans.add(index := _unknown(0, max(size.high - 1, 0)))
-        self.add(index, _unclamped(size))
+        self.spans.add(index := new_index(size))
+        self.add(index, affine(unclamped(size)))
         return index
 
     def is_nonzero(self, form: Affine) -> bool:
-        return self.facts.proves(form.shifted(-1)) or self.facts.proves(ZERO.plus(form, -1).shifted(-1))
+        return self.facts.proves(form.shifted(-1)) or self.facts.proves(form.times(-1).shifted(-1))
 
 
 class _Later:
@@ -245,19 +244,7 @@ class _Later:
         if value not in self._renamed and (value in self.varying or value in self._bounds.spans):
             limit = self._bounds.limits.get(value)
             limit = limit and self.form(limit)  # first, since a fact is filed under its newest value
-            self._renamed[value] = _unknown(value.low, value.high)
+            self._renamed[value] = Value(I64).within(value.low, value.high)
             if limit:
                 self._bounds.add(self._renamed[value], limit)
         return self._renamed.get(value, value)
-
-
-def _unknown(low: int, high: int) -> Value:
-    value = Value(I64)
-    value.low, value.high = low, high
-    return value
-
-
-def _unclamped(count: Value) -> Affine:
-    """Where there is an index below `maximum(n, 0)`, that is `n`."""
-    clamp = ops.computing(count, "maximum")
-    return affine(clamp.left if clamp and clamp.right == Constant(I64, 0) else count)

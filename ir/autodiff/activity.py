@@ -11,6 +11,7 @@ from jitfront.ir.autodiff.primal import DESCRIBING, Primal
 from jitfront.ir.autodiff.rules import COMPLEX_RULES, SCALAR_RULES, STEPS, has_infinite_slope, rule_name
 from jitfront.ir.autodiff.surrogates import differentiated_operands
 from jitfront.ir.graph import Constant, Effect, Location, Op, Value
+from jitfront.ir.structure import reached
 from jitfront.ir.types import ArrayType, ListType, ScalarType, Type
 
 
@@ -42,7 +43,7 @@ class DataFlow:
             self._flow(values, [phi])
         for op in self._operations:
             if isinstance(op, ops.Kernel):
-                self._flow([op.yielded], [op.array] if isinstance(op, ops.Fill) else op.results)
+                self._flow([op.yielded], [op.output])
             elif isinstance(op, ops.For):
                 for phi, result in zip(op.carried, op.results):
                     self._flow([phi], [result])
@@ -59,7 +60,7 @@ class DataFlow:
 
     def following(self, sources: Iterable[Value]) -> Callable[[Value], bool]:
         """A test for whether a value depends on any of these."""
-        found = _reach(map(self.holder, sources), self._later)
+        found = reached(map(self.holder, sources), self._later.get)
         return lambda value: self._counts(value.type) and self.holder(value) in found
 
     def _passing(self, op: Op) -> Iterable[Value]:
@@ -80,10 +81,10 @@ class Activity(DataFlow):
         """The cotangents of the `steep` outputs may be infinite."""
         super().__init__(primal, can_vary, lambda op: rule_name(op) in STEPS and op.result.scalar_type.kind != "c")
         self._varies = self.following(inputs)
-        self._useful = _reach(map(self.holder, outputs), self._earlier)
+        self._useful = reached(map(self.holder, outputs), self._earlier.get)
         functions = (op for op in self._operations if isinstance(op, ops.Elementwise))
         roots = [op.left for op in functions if has_infinite_slope(op) and op.result in self]
-        self._steep = _reach(map(self.holder, (*filter(self._may_stay_zero, roots), *steep)), self._earlier)
+        self._steep = reached(map(self.holder, (*filter(self._may_stay_zero, roots), *steep)), self._earlier.get)
         self._refuse_what_has_no_rule()
 
     def __contains__(self, value: Value) -> bool:
@@ -123,12 +124,3 @@ def _is_part(value: Value) -> bool:
     while isinstance(value.op, (ops.View, ops.Sized)):
         value = value.op.base
     return isinstance(value.op, ops.Part)
-
-
-def _reach(start: Iterable[Value], edges: dict[Value, list[Value]]) -> set[Value]:
-    found, pending = set(), list(start)
-    while pending:
-        if (value := pending.pop()) not in found:
-            found.add(value)
-            pending += edges.get(value, ())
-    return found

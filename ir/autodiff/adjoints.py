@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from jitfront.ir import ops
 from jitfront.ir.analysis.cost import UNKNOWN_SIZE
-from jitfront.ir.arrays import ArrayBuilder, Body, Link, ViewLayout
-from jitfront.ir.autodiff.control import repeat
+from jitfront.ir.arrays import ArrayBuilder, Body, Link, ViewLayout, straight
 from jitfront.ir.autodiff.patches import Patch, merged
 from jitfront.ir.autodiff.shadow_memory import ShadowMemory
 from jitfront.ir.autodiff.tape import Tape
@@ -34,10 +34,6 @@ class IndexMap:
 
 def adjoint_type(type: Type) -> Type:
     return ArrayType(type.element, type.order) if isinstance(type, ArrayType) else type
-
-
-def straight(rank: int) -> list[Link]:
-    return [(axis, axis, as_value(1)) for axis in range(rank)]
 
 
 class Adjoints:
@@ -68,7 +64,7 @@ class Adjoints:
             return self.pop(variable)
         taken = self.take(variable)
         assert taken is not None and taken[1] is not None
-        self.clear(taken[1])
+        self.b.clear(taken[1])
         return taken[0]
 
     def flush(self, only: Value | None = None) -> None:
@@ -79,7 +75,7 @@ class Adjoints:
             if (stale := self._stale.pop(variable, None)) is not None:
                 self._replace(stale, patches)
             for starts, sizes, element in patches:
-                self._add_to(b.view(ViewLayout(self.require(variable), sizes, starts, straight(len(sizes)))), element)
+                self._add_to(b.window(self.require(variable), starts, sizes), element)
 
     def _replace(self, stale: Value, patches: list[Patch]) -> None:
         """Clear a view, or put there at once the patch that covers it, as after `a[1:] = f(a[1:])`."""
@@ -88,7 +84,7 @@ class Adjoints:
                 if (list(patch.starts), list(patch.sizes)) == (op.starts, op.sizes):
                     patches.remove(patch)
                     return self.b.fill(stale, patch.element)
-        return self.clear(stale)
+        return self.b.clear(stale)
 
     def _so_far(self, variable: Value) -> Value | None:
         if variable in self.shadows.of:
@@ -140,15 +136,11 @@ class Adjoints:
         if self._is_whole(mapping) and not self._in_place(variable):
             return self.held.pop(variable), None
         view = self.view(mapping)
-        taken = b.map(mapping.sizes, lambda at: b.load(view, at), view.array_type.order) if copy else view
-        return taken, view
-
-    def clear(self, array: Value) -> None:
-        self.b.fill(array, lambda _: constant(0, array.array_type.element))
+        return b.copy_of(view) if copy else view, view
 
     def clear_later(self, variable: Value, view: Value) -> None:
         if variable in self.shadows.of:
-            self.clear(view)
+            self.b.clear(view)
         else:
             self._stale[variable] = view
 
@@ -184,7 +176,7 @@ class Adjoints:
         still = [axis for axis in range(len(sizes)) if axis in stretched or axis not in (*looped, *kept)]
         summed = [axis for axis in still if axis not in single]
         extents = [
-            b.select(b.apply("equal", stretched[axis], 1), sizes[axis], 1) if axis in stretched else sizes[axis]
+            b.select(b.equal(stretched[axis], 1), sizes[axis], 1) if axis in stretched else sizes[axis]
             for axis in summed
         ]
 
@@ -198,8 +190,7 @@ class Adjoints:
         def in_place_of(at: list[Value]) -> Value:
             return total({axis: at[base_axis] for axis, base_axis, _ in links})
 
-        # The indices of an empty kernel need not be in bounds.
-        occupied = b.all(*(b.apply("greater", size, 0) for size in sizes)) if looped or summed else TRUE
+        occupied = b.has_elements(sizes) if looped or summed else TRUE
         if not looped and (block := self._block(mapping)) is not None:
             if block == list(self.layout(variable)[1]):
                 return self._add_whole(variable, in_place_of)
@@ -208,18 +199,16 @@ class Adjoints:
                 patch = Patch(mapping.locate([as_value(0)] * len(sizes)), block, lambda at: b.load(addends, at))
                 return self._pending.setdefault(variable, []).append(patch)
         whole = self.require(variable)
-
-        def add_slice(indices: list[Value]) -> None:
-            outer = dict(zip(looped, indices[1:]))
+        counts = [b.cast(occupied, I64), *(sizes[axis] for axis in looped)]  # the first loop skips an empty kernel
+        with ExitStack() as loops:
+            _, *indices = [as_value(0) if known(n) == 1 else loops.enter_context(b.each_below(n)) for n in counts]
+            outer = dict(zip(looped, indices))
             starts = mapping.locate([outer.get(axis, as_value(0)) for axis in range(len(sizes))])
             if not kept:
                 return self.add_at(whole, starts, total(outer))
             moves = [(kept.index(axis), base_axis, step) for axis, base_axis, step in links]
             view = b.view(ViewLayout(whole, [stretched.get(axis, sizes[axis]) for axis in kept], starts, moves))
-            return self._add_to(view, lambda at: total(outer | dict(zip(kept, at))))
-
-        once_if_occupied = b.cast(occupied, I64)
-        return self._loops([once_if_occupied, *(sizes[axis] for axis in looped)], add_slice)
+            self._add_to(view, lambda at: total(outer | dict(zip(kept, at))))
 
     def _looped_axes(self, mapping: IndexMap) -> list[int]:
         """Those along which a kernel might add to one element twice. Of rival axes, the longest stays in it."""
@@ -257,14 +246,3 @@ class Adjoints:
             b.fill(old, total)
         else:
             self.held[variable] = b.map(shape, total, type.order)
-
-    def _loops(self, counts: Sequence[Value], iteration: Callable[[list[Value]], None]) -> None:
-        def inner_loops(index: Value) -> None:
-            self._loops(counts[1:], lambda inner: iteration([index, *inner]))
-
-        if not counts:
-            iteration([])
-        elif known(counts[0]) == 1:
-            inner_loops(as_value(0))
-        else:
-            repeat(self.b, counts[0], [], inner_loops)

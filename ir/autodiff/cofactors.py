@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from jitfront.ir.arrays import ArrayBuilder
-from jitfront.ir.autodiff.control import repeat
 from jitfront.ir.autodiff.rules import scaled
 from jitfront.ir.autodiff.surrogates import with_surrogate
 from jitfront.ir.builder import FALSE, constant
@@ -20,16 +21,14 @@ def other_factors(b: ArrayBuilder, factors: Value, kept: int) -> Value:
     rows = b.reshape(factors, sizes)
     before, after = (b.alloc(ArrayType(type, c_order(2)), sizes) for _ in range(2))
 
-    def scan(row: Value) -> None:
-        def step(place: Value, prefix: Value, suffix: Value) -> list[Value]:
-            left, right = [row, place], [row, b.subtract(b.subtract(count, 1), place)]
-            b.store(before, prefix, left)
-            b.store(after, suffix, right)
-            return [scaled(b, prefix, b.load(rows, left)), scaled(b, suffix, b.load(rows, right))]
+    def step(row: Value, place: Value, prefix: Value, suffix: Value) -> list[Value]:
+        left, right = [row, place], [row, b.subtract(b.subtract(count, 1), place)]
+        b.store(before, prefix, left)
+        b.store(after, suffix, right)
+        return [scaled(b, prefix, b.load(rows, left)), scaled(b, suffix, b.load(rows, right))]
 
-        repeat(b, count, [constant(1, type)] * 2, step)
-
-    repeat(b, sizes[0], [], scan)
+    with b.each_below(sizes[0]) as row:
+        b.repeat(count, [constant(1, type)] * 2, partial(step, row))
     before, after = b.reshape(before, shape), b.reshape(after, shape)
     return b.map(shape, lambda at: scaled(b, b.load(before, at), b.load(after, at)))
 
@@ -46,9 +45,9 @@ def fill_cofactors(b: ArrayBuilder, output: Value, matrix: Value) -> None:
     zero, one, last = constant(0, type), constant(1, type), b.subtract(n, 1)
 
     def bordered(at: list[Value]) -> Value:
-        inside = b.all(*(b.apply("less", index, n) for index in at))
-        element = b.load(matrix, [b.apply("minimum", index, last) for index in at])
-        return b.select(inside, element, b.cast(b.apply("equal", b.apply("absolute", b.subtract(*at)), n), type))
+        inside = b.all(*(b.less(index, n) for index in at))
+        element = b.load(matrix, [b.minimum(index, last) for index in at])
+        return b.select(inside, element, b.cast(b.equal(b.apply("absolute", b.subtract(*at)), n), type))
 
     def eliminate(done: Value, table: Value, determinant: Value, vanishes: Value) -> list[Value]:
         left = b.bounded(b.subtract(last, done), 0, MAX_SIZE)  # rows of A after this step
@@ -56,14 +55,14 @@ def fill_cofactors(b: ArrayBuilder, output: Value, matrix: Value) -> None:
         table = b.sized(table, [b.add(size, 1)] * 2)
         p, q = _largest(b, table, b.add(left, 1))
         pivot = b.load(table, [p, q])
-        stuck = b.all(b.apply("equal", pivot, zero), b.apply("greater", left, 0))
+        stuck = b.all(b.equal(pivot, zero), b.greater(left, 0))
         pivot = b.select(stuck, b.add(pivot, constant(_NUDGE, type)), pivot)
-        sign = b.select(b.apply("equal", b.apply("bitwise_and", b.add(p, q), 1), 0), one, constant(-1, type))
+        sign = b.select(b.equal(b.apply("bitwise_and", b.add(p, q), 1), 0), one, constant(-1, type))
 
         def element(at: list[Value]) -> Value:
-            i, j = (b.select(b.apply("less", k, gone), k, b.add(k, 1)) for k, gone in zip(at, (p, q)))
+            i, j = (b.select(b.less(k, gone), k, b.add(k, 1)) for k, gone in zip(at, (p, q)))
             old, column, row = (b.load(table, place) for place in ([i, j], [i, q], [p, j]))
-            above, beside = (b.apply("less", k, left) for k in at)
+            above, beside = (b.less(k, left) for k in at)
             ratio = b.apply("divide", b.select(above, column, row), pivot)  # of two elements of A, so at most 1
             reduced = b.subtract(old, b.multiply(ratio, b.select(above, row, column)))
             adjugate = b.add(scaled(b, old, pivot), scaled(b, determinant, b.multiply(column, row)))
@@ -71,7 +70,7 @@ def fill_cofactors(b: ArrayBuilder, output: Value, matrix: Value) -> None:
 
         return [b.map([size] * 2, element), scaled(b, determinant, b.multiply(sign, pivot)), b.any(vanishes, stuck)]
 
-    table, _, vanishes = repeat(b, n, [b.map([b.add(n, n)] * 2, bordered), one, FALSE], eliminate)
+    table, _, vanishes = b.repeat(n, [b.map([b.add(n, n)] * 2, bordered), one, FALSE], eliminate)
     adjugate = b.sized(table, [n, n])
 
     def cofactor(at: list[Value]) -> Value:
@@ -86,7 +85,7 @@ def _largest(b: ArrayBuilder, table: Value, size: Value) -> tuple[Value, Value]:
     top = b.reduce("maximum", [size, size], lambda at: b.apply("absolute", b.load(table, at)))
 
     def place(at: list[Value]) -> Value:
-        is_smaller = b.apply("less", b.apply("absolute", b.load(table, at)), top)
+        is_smaller = b.less(b.apply("absolute", b.load(table, at)), top)
         return b.select(is_smaller, MAX_SIZE, b.add(b.multiply(at[0], size), at[1]))
 
     flat = b.reduce("minimum", [size, size], place)

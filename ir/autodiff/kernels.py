@@ -12,8 +12,8 @@ from collections.abc import Callable, Sequence
 from jitfront.ir import ops
 from jitfront.ir.analysis.cost import is_costly
 from jitfront.ir.analysis.dependence import accesses
-from jitfront.ir.arrays import ArrayBuilder, Link
-from jitfront.ir.autodiff.adjoints import Adjoints, IndexMap, straight
+from jitfront.ir.arrays import ArrayBuilder, Link, straight
+from jitfront.ir.autodiff.adjoints import Adjoints, IndexMap
 from jitfront.ir.autodiff.cofactors import other_factors
 from jitfront.ir.autodiff.elements import Element
 from jitfront.ir.autodiff.rules import REDUCER_RULES, Differential, Term, conjugated, lazily, operand_cotangent
@@ -95,8 +95,7 @@ class KernelReverser:
 
     def _tabulate(self, b: ArrayBuilder, load: Op, indices: list[Value]) -> Value:
         """Just the elements that the load reads, and none if the kernel is empty."""
-        others = [self.sizes[index] for index in self.around[load] if index not in indices]
-        occupied = b.all(*(b.apply("greater", size, 0) for size in others))
+        occupied = b.has_elements(self.sizes[index] for index in self.around[load] if index not in indices)
         first, *rest = [self.sizes[index] for index in indices] or [as_value(1)]
         start = Element(b, {}, lambda _, x: None if x in self.depends else x)
         return b.map([b.select(occupied, first, 0), *rest], lambda at: start.at(indices, at).value(load.result))
@@ -224,9 +223,9 @@ class KernelReverser:
         def unrotated(at: list[Value]) -> list[Value]:
             at = list(at)
             for axis, shift in shifts.items():
-                by = b.apply("minimum", b.apply("maximum", self._element([], []).value(shift), 0), sizes[axis])
+                by = b.minimum(b.maximum(self._element([], []).value(shift), 0), sizes[axis])
                 rest = b.subtract(sizes[axis], by)
-                at[axis] = b.select(b.apply("less", at[axis], rest), b.add(at[axis], by), b.subtract(at[axis], rest))
+                at[axis] = b.select(b.less(at[axis], rest), b.add(at[axis], by), b.subtract(at[axis], rest))
             return at
 
         def locate(at: list[Value]) -> list[Value]:

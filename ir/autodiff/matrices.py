@@ -15,7 +15,6 @@ from typing import Concatenate, ParamSpec
 from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder, Body, ViewLayout
 from jitfront.ir.autodiff.cofactors import fill_cofactors
-from jitfront.ir.autodiff.control import unless
 from jitfront.ir.autodiff.rules import FinalBuilder, scaled
 from jitfront.ir.builder import as_value, constant
 from jitfront.ir.graph import Value
@@ -67,7 +66,7 @@ class Matrix:
             i, j = at
             return b.reduce("add", self.shape[1:], lambda k: scaled(b, b.load(left, [i, *k]), b.load(right, [*k, j])))
 
-        with unless(b, _had_finite_operands(b, product)):
+        with b.unless(_had_finite_operands(b, product)):
             b.fill(product, element)
         return product
 
@@ -79,10 +78,10 @@ class Matrix:
         zero = constant(0, solution.array_type.element)
 
         def element(at: list[Value]) -> Value:
-            idle = b.reduce("minimum", other.shape[:1], lambda k: b.apply("equal", b.load(right, [*k, *at[1:]]), zero))
+            idle = b.reduce("minimum", other.shape[:1], lambda k: b.equal(b.load(right, [*k, *at[1:]]), zero))
             return b.select(b.all(idle, b.apply("isnan", found := b.load(solution, at))), zero, found)
 
-        with unless(b, _are_finite(b, other.shape, lambda at: b.load(solution, at))):
+        with b.unless(_are_finite(b, other.shape, lambda at: b.load(solution, at))):
             b.fill(solution, element)
         return solution
 
@@ -126,7 +125,7 @@ class Matrix:
         def element(at: list[Value]) -> Value:
             b, x = self.b, self.b.load(self.value, at)
             half, zero = b.multiply(x, constant(0.5, x.scalar_type)), constant(0, x.scalar_type)
-            return b.select(b.apply("greater", *at), x, b.select(b.apply("equal", *at), half, zero))
+            return b.select(b.greater(*at), x, b.select(b.equal(*at), half, zero))
 
         return self._mapped(element)
 
@@ -144,9 +143,9 @@ def _are_finite(b: ArrayBuilder, sizes: list[Value], element: Body) -> Value:
 def _had_finite_operands(b: ArrayBuilder, product: Value) -> Value:
     """An operand that is not finite spoils a whole row or column, so one element of each will show it."""
     sizes = b.shape(product)
-    count = b.select(b.apply("greater", b.apply("minimum", *sizes), 0), b.apply("maximum", *sizes), 0)
+    count = b.select(b.greater(b.minimum(*sizes), 0), b.maximum(*sizes), 0)
     lasts = [b.subtract(size, 1) for size in sizes]
-    return _are_finite(b, [count], lambda at: b.load(product, [b.apply("minimum", at[0], last) for last in lasts]))
+    return _are_finite(b, [count], lambda at: b.load(product, [b.minimum(at[0], last) for last in lasts]))
 
 
 @_lazy
@@ -166,7 +165,7 @@ def _cofactors(a: Matrix, determinant: Matrix) -> Value:
     else:  # the derivative of the product cancels by as much as this one
         condition = b.multiply(total("maximum", a), total("maximum", inverse))
     low, high, worst = (constant(x, size.scalar_type) for x in (sys.float_info.min, math.inf, _ILL_CONDITIONED))
-    with unless(b, b.all(*(b.apply("less", x, y) for x, y in ((low, size), (size, high), (condition, worst))))):
+    with b.unless(b.all(*(b.less(x, y) for x, y in ((low, size), (size, high), (condition, worst))))):
         fill_cofactors(b, result, a.value)
     return result
 
@@ -186,7 +185,7 @@ def _cholesky(d: Matrix, factor: Matrix) -> Matrix:
     # No element depends on later ones, so those that are not finite only matter if they have a cotangent themselves.
     b = d.b
     d = d.where_finite(factor, lambda x, at: scaled(b, x, constant(math.nan, x.scalar_type)))
-    factor = factor.where_finite(factor, lambda x, at: b.cast(b.apply("equal", *at), x.scalar_type))
+    factor = factor.where_finite(factor, lambda x, at: b.cast(b.equal(*at), x.scalar_type))
     inverse = factor.inverse()
     both = inverse.T @ (factor.T @ d).lower() @ inverse
     return (both + both.T).lower()

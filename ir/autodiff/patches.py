@@ -54,11 +54,11 @@ def _gathered(b: ArrayBuilder, group: list[tuple[Patch, list[int]]]) -> Iterator
         for axis, (index, size, shift, low, span) in enumerate(zip(at, first.sizes, shifts, lowest, spans)):
             index, last = b.subtract(index, shift - low), b.subtract(size, 1)
             if axis >= tested and shift > low:
-                inside.append(b.apply("greater_equal", index, 0))
+                inside.append(b.at_least(index, 0))
             if axis >= tested and shift - low < span:
-                inside.append(b.apply("less_equal", index, last))
-                index = b.apply("minimum", index, last)
-            indices.append(b.apply("maximum", index, 0) if axis >= tested and shift > low else index)
+                inside.append(b.at_most(index, last))
+                index = b.minimum(index, last)
+            indices.append(b.maximum(index, 0) if axis >= tested and shift > low else index)
         value = patch.element(indices)
         return b.select(b.all(*inside), value, constant(0, value.scalar_type))
 
@@ -71,17 +71,15 @@ def _gathered(b: ArrayBuilder, group: list[tuple[Patch, list[int]]]) -> Iterator
         return Patch(starts, [size for _, size in ranges], element)
 
     def unless_empty(size: Value, length: Operand) -> Value:
-        return b.select(b.apply("greater", size, 0), length, 0)
+        return b.select(b.greater(size, 0), length, 0)
 
-    inner: list[tuple[Operand, Value]] = [
-        (s, b.apply("maximum", b.subtract(n, s), 0)) for n, s in zip(first.sizes, spans)
-    ]
+    inner: list[tuple[Operand, Value]] = [(s, b.maximum(b.subtract(n, s), 0)) for n, s in zip(first.sizes, spans)]
     whole: list[tuple[Operand, Value]] = [(0, unless_empty(n, b.add(n, s))) for n, s in zip(first.sizes, spans)]
     yield part(inner, len(spans))
     for axis, (size, span) in enumerate(zip(first.sizes, spans)):
         sides: list[tuple[Operand, Value]] = [
             (0, unless_empty(size, span)),
-            (b.apply("maximum", size, span), b.apply("minimum", size, span)),
+            (b.maximum(size, span), b.minimum(size, span)),
         ]
         for side in sides if span else ():
             yield part([*inner[:axis], side, *whole[axis + 1 :]], axis)

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Sequence
 from jitfront.ir import ops
 from jitfront.ir.analysis.alias import AliasAnalysis, holds_memory
 from jitfront.ir.analysis.dependence import DependenceAnalysis
-from jitfront.ir.graph import Constant, Effect, Op, Region, Value
+from jitfront.ir.graph import Constant, Effect, Op, Region, Value, walk
 from jitfront.ir.structure import loads_in
 from jitfront.ir.types import ListType
 
@@ -23,7 +23,7 @@ DESCRIBING = (ops.Alias, ops.Dim, ops.Stride, ops.Writeable, ops.Same, ops.Uncha
 
 def free_values(statements: list[Op]) -> list[Value]:
     """Those that they use and do not define, in order."""
-    inside = list(Region(ops=statements).walk())
+    inside = list(walk(statements))
     defined = {x for op in inside for x in (*op.results, *(op.region.arguments if op.region else ()))}
     used = dict.fromkeys(x for op in inside for x in op.operands if not isinstance(x, Constant))
     return [x for x in used if x not in defined]

@@ -9,7 +9,7 @@ from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.autodiff.activity import Activity, NoDerivative
 from jitfront.ir.autodiff.adjoints import Adjoints, adjoint_type
-from jitfront.ir.autodiff.control import merge_equal_arms, repeat
+from jitfront.ir.autodiff.equal_arms import merge_equal_arms
 from jitfront.ir.autodiff.kernels import KernelReverser
 from jitfront.ir.autodiff.matrices import MATRIX_RULES, Matrix
 from jitfront.ir.autodiff.primal import Primal, free_values
@@ -111,7 +111,7 @@ class Reversal:
 
         first = rest.statements[0] if rest.statements else rest.end
         assert first is not None
-        condition = self.b.apply("greater", self.tape.passes(construct, first, self.b), 0)
+        condition = self.b.greater(self.tape.passes(construct, first, self.b), 0)
         self._either(condition, completed, lambda: None, construct.results)
 
     def _either(
@@ -175,7 +175,7 @@ class Reversal:
 
         held, fixed = adjoints.held, adjoints.fixed
         adjoints.held, adjoints.fixed = dict(held), fixed.union(outer)
-        results = repeat(b, count, starts, iteration)
+        results = b.repeat(count, starts, iteration)
         adjoints.held, adjoints.fixed = held | dict(zip(scalars, results[len(phis) :])), fixed
         self._hand_back([op.initial[slot] for slot in slots], results)
 
@@ -256,7 +256,7 @@ class Reversal:
         parts = MATRIX_RULES[op.ufunc](*arrays) if active else ()
         found = [(op.inputs[place], parts[place].value) for place in active]
         if stale is not None:
-            self._adjoints.clear(stale)
+            b.clear(stale)
         for array, part in found:
             self._adjoints.add(array, part, owned=not part.made_by(ops.View))
 

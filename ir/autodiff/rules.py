@@ -80,7 +80,7 @@ def scaled(b: Builder, d: Value, factor: Value, name: ops.Function = "multiply",
         return b.apply("multiply", d, factor if name == "multiply" else constant(1 / known(factor), d.scalar_type))
     product, zero = b.apply(name, d, factor), constant(0, d.scalar_type)
     tested = (d, factor) if is_steep and name == "multiply" else (d,)
-    masked = b.any(*(b.apply("equal", x, zero) for x in tested))
+    masked = b.any(*(b.equal(x, zero) for x in tested))
     if not isinstance(b, FinalBuilder):  # a second derivative flows through a product that is zero
         masked = b.all(masked, b.apply("isnan", product))
     return b.select(masked, zero, product)

@@ -10,7 +10,6 @@ import numpy as np
 from jitfront.ir import ops
 from jitfront.ir.analysis.alias import holds_memory
 from jitfront.ir.arrays import ArrayBuilder
-from jitfront.ir.autodiff.control import repeat
 from jitfront.ir.autodiff.primal import free_values
 from jitfront.ir.autodiff.reverse import Reversal
 from jitfront.ir.builder import as_value, placeholder, reference
@@ -73,8 +72,7 @@ class _Closer(Rebuilder):
         b = self.builder
         b.region.arguments = [kept, given] = [Value(OBJECT), Value(OBJECT)]
         for place, value in enumerate(residuals):
-            self.new[value] = self._take(kept, as_value(place), value.type)
-            self.new[value].low, self.new[value].high = value.low, value.high
+            self.new[value] = self._take(kept, as_value(place), value.type).within(value.low, value.high)
         for place, seed in enumerate(seeds):
             if isinstance(seed.type, ArrayType):
                 self.new[seed] = self._take(given, as_value(place), seed.type)
@@ -101,10 +99,7 @@ class _Closer(Rebuilder):
             return b.emit(ops.Block(label), type).result
         assert isinstance(type, ListType)
         rows = b.emit(ops.ListNew(), type).result
-
-        def append_row(number: Value) -> None:
+        with b.each_below(b.emit(ops.Length(item), I64).result) as number:
             row = self._take(item, number, OBJECT)
             b.emit(ops.ListAppend(rows, [self._take(row, as_value(k), x) for k, x in enumerate(type.fields)]))
-
-        repeat(b, b.emit(ops.Length(item), I64).result, [], append_row)
         return rows

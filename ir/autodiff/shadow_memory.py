@@ -81,8 +81,7 @@ class ShadowMemory:
             if op not in self.primal.statements:
                 region.ops.append(op)
                 continue
-            self.b = ArrayBuilder(region)
-            self.b.location = op.location
+            self.b = ArrayBuilder(region, op.location)
             if isinstance(op, ops.Jump):
                 op.values = [*op.values, *(self._shadow(op.values[slot]) for slot in self._slots[op.target])]
             elif isinstance(op, (ops.Block, ops.AnyLoop)):

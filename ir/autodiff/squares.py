@@ -85,12 +85,11 @@ class _Canceller:
 
     def choice(self, op: ops.Elementwise) -> ops.Select:
         """What takes the place of a square."""
-        b, root, type = ArrayBuilder(Region()), op.left, op.result.scalar_type
-        b.location = op.location
+        b, root, type = ArrayBuilder(Region(), op.location), op.left, op.result.scalar_type
         plain = b.emit(op.copy(op.operands), type).result
-        applies = b.apply("equal", root, constant(0, type))
+        applies = b.equal(root, constant(0, type))
         if rule_name(op) == "power":
-            applies = b.all(applies, b.apply("equal", op.right, constant(2, type)))
+            applies = b.all(applies, b.equal(op.right, constant(2, type)))
         smooth = with_surrogate(b, plain, self._square(b, root, lambda x: x))
         self.before[op] += b.region.ops
         return ops.Select(applies, smooth, plain)
@@ -126,8 +125,8 @@ class _Canceller:
 
     def _squares_of(self, maker: ops.Map) -> Value:
         if maker not in self._squared:
-            b = ArrayBuilder(Region())
-            b.location, element = maker.location, element_of(maker, b, lambda x: x)
+            b = ArrayBuilder(Region(), maker.location)
+            element = element_of(maker, b, lambda x: x)
             self._squared[maker] = b.map(maker.sizes, lambda at: self._square(b, maker.yielded, element(at).value))
             self.before[maker] += b.region.ops
         return self._squared[maker]

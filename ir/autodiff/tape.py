@@ -97,8 +97,7 @@ class Tape:
             if isinstance(op, ops.Load) and self.primal.is_intact(op):  # then equal loads are saved once
                 if (first := self._loads.setdefault((segment, *op.operands), value)) is not value:
                     return self._known.setdefault(value, self.value(first))
-            b = ArrayBuilder(Region())
-            b.location = op.location if op else None
+            b = ArrayBuilder(Region(), op.location if op else None)
             if isinstance(op, ops.Map) and self._is_worth_recomputing(op):
                 element = element_of(op, b, self.value)
                 equal = b.map(self.shape(value), lambda at: element(at).value(op.yielded), value.array_type.order)
@@ -107,8 +106,7 @@ class Tape:
             else:
                 equal = self._saved(value, segment, b)
             segment.prologue.ops += b.region.ops
-            equal.low, equal.high = value.low, value.high
-            self._known[value] = equal
+            self._known[value] = equal.within(value.low, value.high)
         return self._known[value]
 
     def _lacks_one_load(self, op: Op) -> bool:
@@ -123,7 +121,7 @@ class Tape:
         op, end = value.op, segment.end
         assert end is not None
         if (
-            not isinstance(op, (ops.Alloc, ops.Map))
+            not isinstance(op, ops.NewArray)
             or not all(isinstance(size, Constant) for size in op.sizes)
             or _most(op.sizes) > _TINY
             or value in self._shadows
@@ -142,7 +140,7 @@ class Tape:
         if needed is None or len(needed) != 1:
             return needed == set()
         (array,) = needed
-        if isinstance(array.op, (ops.Alloc, ops.Map)):
+        if isinstance(array.op, ops.NewArray):
             sizes = array.op.sizes
         else:
             sizes = [self._sizes.get((array, axis)) or Value(I64) for axis in range(array.array_type.rank)]
@@ -178,7 +176,7 @@ class Tape:
         return cheap and all(self.is_at_hand(x, depth - 1) for x in dict.fromkeys(op.operands))
 
     def shape(self, array: Value) -> list[Value]:
-        if isinstance(array.op, (ops.Alloc, ops.Map, ops.View, ops.Reshape, ops.Sized)):
+        if isinstance(array.op, ops.WithSizes):
             return [self.value(size) for size in array.op.sizes]
         axes, end = range(array.array_type.rank), self._homes.get(array, self._top).end
         for axis in axes:
@@ -188,8 +186,7 @@ class Tape:
 
     def insert(self, op: Op | None, build: Callable[[ArrayBuilder], Value], after: bool = False) -> Value:
         """Add to the forward pass before or after a statement, or at its very end. Gives the forward value."""
-        b = ArrayBuilder(Region())
-        b.location = op.location if op else None
+        b = ArrayBuilder(Region(), op.location if op else None)
         result = build(b)
         (self.region.ops if op is None else (self._after if after else self._before)[op]).extend(b.region.ops)
         home = self._top if op is None else self._homes[op]
@@ -198,12 +195,10 @@ class Tape:
 
     def contents(self, array: Value, op: ops.Gufunc) -> Value:
         """An input as the gufunc finds it, or its output as it leaves it."""
-
-        def copy(b: ArrayBuilder) -> Value:
-            return b.map(b.shape(array), partial(b.load, array), array.array_type.order)
-
         is_overwritten = self.primal.dependences.is_overwritten(array, op)
-        return self.value(self.insert(op, copy, after=array is op.array) if is_overwritten else array)
+        return self.value(
+            self.insert(op, lambda b: b.copy_of(array), after=array is op.array) if is_overwritten else array
+        )
 
     def passes(self, construct: Op, point: Op, b: ArrayBuilder) -> Value:
         """How often control reached `point` since it last reached `construct`."""

@@ -33,7 +33,7 @@ def clamp_indices(analyses: Analyses) -> Graph | None:
     aliases, unstable = analyses.aliases, analyses.aliases.from_python
     for op in analyses.all(ops.Kernel):
         if aliases.read_by(op) & unstable:
-            unstable |= aliases.buffers(op.array if isinstance(op, ops.Fill) else op.result)
+            unstable |= aliases.buffers(op.output)
     risky = [key for key, loads in found.items() if any(aliases.read_by(load) & unstable for load in loads)]
     return _Clamper(analyses.graph, risky).run() if risky else None
 
@@ -73,5 +73,5 @@ class _Clamper(Rebuilder):
             return super().build(op)
         indices = self.values(op.indices)
         for axis, highest in self.highest[op].items():
-            indices[axis] = builder.apply("maximum", builder.apply("minimum", indices[axis], highest), 0)
+            indices[axis] = builder.maximum(builder.minimum(indices[axis], highest), 0)
         return self._verbatim(op, [*self.values(op.operands[: -len(indices)]), *indices])

@@ -44,7 +44,7 @@ class Conditions:
         at_pole: Value = TRUE if name in _POLES else FALSE
         if name in (*DIVISIONS, "power"):
             zero = operands[0] if name == "power" else operands[1]
-            at_pole = b.apply("equal", zero, constant(0, zero.scalar_type))
+            at_pole = b.equal(zero, constant(0, zero.scalar_type))
         return self._of_floats(operands, result, b.select(at_pole, self.divide, self.over))
 
     def _of_floats(self, operands: Sequence[Value], result: Value, infinity_counts: Value) -> Value:
@@ -61,25 +61,25 @@ class Conditions:
             narrows = type.real.itemsize < source.real.itemsize
             return self._of_floats([number], result, self.over) if narrows else FALSE
         real, limit = b.cast(number, F64), 2.0**31 if type.highest < 2**31 else 2.0**63  # as the processor converts
-        above = b.apply("greater_equal", real, constant(-limit, F64))
-        below = b.apply("less", real, constant(max(limit, type.highest + 1), F64))
+        above = b.at_least(real, constant(-limit, F64))
+        below = b.less(real, constant(max(limit, type.highest + 1), F64))
         return b.all(self.invalid, b.invert(b.all(above, below)))
 
     def _of_integers(self, name: str, operands: Sequence[Value], type: ScalarType) -> Value:
         b = self.b
         if name in DIVISIONS:
-            by_zero = b.all(self.divide, b.apply("equal", operands[1], constant(0, type)))
+            by_zero = b.all(self.divide, b.equal(operands[1], constant(0, type)))
             if type.kind == "u" or name != "floor_divide":
                 return by_zero
-            extremes = (b.apply("equal", x, constant(n, type)) for x, n in zip(operands, (type.lowest, -1)))
+            extremes = (b.equal(x, constant(n, type)) for x, n in zip(operands, (type.lowest, -1)))
             return b.any(by_zero, b.all(self.over, *extremes))
         if not self.wrapping or name not in _WRAPPING:
             return FALSE
         if type is I64 and len(operands) == 2:
             return b.all(self.over, b.apply(ops.function_named(f"{name}_overflows"), *operands))
         wide = b.apply(ops.function_named(name), *(b.cast(x, F64) for x in operands))
-        below = b.apply("less", wide, constant(type.highest + 1, F64))
-        return b.all(self.over, b.invert(b.all(below, b.apply("greater_equal", wide, constant(type.lowest, F64)))))
+        below = b.less(wide, constant(type.highest + 1, F64))
+        return b.all(self.over, b.invert(b.all(below, b.at_least(wide, constant(type.lowest, F64)))))
 
     def _level(self, number: Value) -> Value:
         b = self.b
@@ -88,12 +88,12 @@ class Conditions:
         return b.select(b.apply("isfinite", number), _FINITE, b.select(b.apply("isnan", number), _NAN, _INFINITE))
 
     def _worst(self, levels: Sequence[Value]) -> Value:
-        return reduce(lambda x, y: self.b.apply("maximum", x, y), levels)
+        return reduce(self.b.maximum, levels)
 
     def _worsens(self, before: Value, after: Value) -> Value:
         b = self.b
-        counts = b.select(b.apply("equal", after, _NAN), self.invalid, self.over)
-        return b.all(b.apply("greater", after, before), counts)
+        counts = b.select(b.equal(after, _NAN), self.invalid, self.over)
+        return b.all(b.greater(after, before), counts)
 
     def of_routine(self, inputs: Sequence[Value], output: Value) -> Value:
         """For one of NumPy's own, which is not looked into."""
@@ -104,21 +104,21 @@ class Conditions:
                 return self._level(b.load(array, indices))
 
             shape = b.shape(array)
-            return b.apply("maximum", b.reduce("maximum", shape, level), _FINITE) if shape else level([])
+            return b.maximum(b.reduce("maximum", shape, level), _FINITE) if shape else level([])
 
         before = self._worst([_FINITE, *map(worst, inputs)])
         return self._worsens(before, worst(output))
 
-    def of_elements(self, kernels: Sequence[ops.Map | ops.Fill]) -> Value:
+    def of_elements(self, kernels: Sequence[ops.Kernel]) -> Value:
         """For maps and fills, before any has been stored. Those of one shape are computed again in one pass."""
-        groups: dict[tuple[Value, ...], list[ops.Map | ops.Fill]] = defaultdict(list)
+        groups: dict[tuple[Value, ...], list[ops.Kernel]] = defaultdict(list)
         for kernel in kernels:
             groups[tuple(kernel.sizes)].append(kernel)
         return self.b.any(*map(self._of_group, groups.values()))
 
-    def _of_group(self, kernels: Sequence[ops.Map | ops.Fill]) -> Value:
+    def _of_group(self, kernels: Sequence[ops.Kernel]) -> Value:
         b, last = self.b, kernels[-1]
-        sizes, order = last.sizes, (last.array if isinstance(last, ops.Fill) else last.result).array_type.order
+        sizes, order = last.sizes, last.output.array_type.order
 
         def anywhere(in_order: list[Value]) -> Value:
             indices = [in_order[order.index(axis)] for axis in range(len(order))]
@@ -140,7 +140,7 @@ class Conditions:
         if (made := worst.made_by(ops.Reduce)) and made.yielded == _FINITE:
             return FALSE
         grew = self._worsens(self._worst([worst, _FINITE]), self._level(result)) if accumulates else FALSE
-        return b.any(b.apply("equal", worst, _ERROR), grew)
+        return b.any(b.equal(worst, _ERROR), grew)
 
     def _of_element(self, kernel: ops.Kernel, copier: _KernelCopier, indices: Sequence[Value]) -> Value:
         copier.new.update(zip(kernel.body.arguments, indices))

@@ -54,9 +54,7 @@ class Speculator(Rebuilder):
 
     def require_below(self, index: Value, size: Value | int) -> None:
         builder = self.builder
-        self.is_safe &= (
-            builder.all(builder.apply("greater_equal", index, 0), builder.apply("less", index, size)) == TRUE
-        )
+        self.is_safe &= builder.all(builder.at_least(index, 0), builder.less(index, size)) == TRUE
 
 
 class IfConverter(Speculator):

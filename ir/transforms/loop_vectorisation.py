@@ -12,9 +12,9 @@ from collections.abc import Sequence
 from jitfront.ir import ops
 from jitfront.ir.analysis.cost import has_vector_form, is_expensive, most_work
 from jitfront.ir.analysis.dependence import accesses, varying
-from jitfront.ir.arrays import Link, ViewLayout
+from jitfront.ir.arrays import Link, ViewLayout, straight
 from jitfront.ir.builder import as_value
-from jitfront.ir.graph import Graph, Op, Region, Value
+from jitfront.ir.graph import Graph, Op, Value, walk
 from jitfront.ir.ranges import affine
 from jitfront.ir.structure import inputs_of, is_check, needed_for, usual_statements
 from jitfront.ir.transforms.analyses import Analyses
@@ -112,7 +112,7 @@ class _Nest:
         return any(aliases.buffers(write.array) & aliases.read_by(reader) for write in between)
 
     def _has_invariant_shapes(self) -> bool:
-        inside = list(Region(ops=[op for op in self.statements if not isinstance(op, (ops.If, ops.For))]).walk())
+        inside = list(walk(op for op in self.statements if not isinstance(op, (ops.If, ops.For))))
         sizes = [size for op in inside if isinstance(op, ops.Kernel) for size in op.sizes]
         arrays = [op.array for op in inside if isinstance(op, (ops.Load, ops.Store, ops.Dim))]
         return self._varying.isdisjoint([*sizes, *arrays, *(loop.count for loop in self.loops)])
@@ -161,8 +161,7 @@ def _destination(write: Write) -> tuple[Value, Sequence[Value], Sequence[Link]]:
         return write.array, write.indices, []
     if view := write.array.made_by(ops.View):
         return view.base, view.starts, ViewLayout.of(view).links
-    axes = range(len(write.sizes))
-    return write.array, [as_value(0) for _ in axes], [(axis, axis, as_value(1)) for axis in axes]
+    return write.array, [as_value(0)] * len(write.sizes), straight(len(write.sizes))
 
 
 class _Vectoriser(Speculator):
@@ -250,7 +249,7 @@ class _Vectoriser(Speculator):
 
     def _sizes(self, olds: Sequence[Value]) -> list[Value]:
         """An inner size may be negative if the loop around it never runs."""
-        return [self.builder.apply("maximum", size, 0) for size in self.values(olds)]
+        return [self.builder.maximum(size, 0) for size in self.values(olds)]
 
     def _compute(self, nest: _Nest, users: Sequence[Op], indices: Sequence[Value]) -> None:
         """Build what these statements need, in the iteration at `indices` of the loops around them."""

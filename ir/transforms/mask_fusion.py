@@ -13,7 +13,7 @@ from typing import NamedTuple
 from jitfront.ir import ops
 from jitfront.ir.analysis.cost import scalar_cost
 from jitfront.ir.arrays import ArrayBuilder, Body, underlying
-from jitfront.ir.graph import Effect, Op, Region, Value
+from jitfront.ir.graph import Effect, Op, Value, walk
 
 _MAX_COST = 64  # of an element, beyond which computing those outside a sparse mask costs more than selecting
 _STEPS = (ops.Elementwise, ops.Cast, ops.Select, ops.Complex, ops.Yield)
@@ -29,7 +29,7 @@ class Predicated(NamedTuple):
     newest: int  # the serial of the newest array that `element` or the mask may read
 
     def survives(self, written: Value | None) -> bool:
-        return written is not None and isinstance(written.op, (ops.Alloc, ops.Map)) and written.serial > self.newest
+        return written is not None and isinstance(written.op, ops.NewArray) and written.serial > self.newest
 
 
 def mark_selection(builder: ArrayBuilder, selection: Value, size: Value, source: Value, mask: Value) -> Value:
@@ -66,7 +66,7 @@ def predicated_arrays(builder: ArrayBuilder) -> dict[Value, Predicated]:
 
 def _written(op: Op) -> Iterator[Value | None]:
     """The arrays that it may write to. None stands for any."""
-    for inner in Region(ops=[op]).walk():
+    for inner in walk([op]):
         if isinstance(inner, (ops.Fill, ops.Store)):
             yield underlying(inner.array)
         elif inner.effect in (Effect.WRITES, Effect.PYTHON, Effect.CONTROL) and inner.region is None:

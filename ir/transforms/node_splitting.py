@@ -53,8 +53,7 @@ class _Splitter(Rebuilder):
 
     def _copy(self, fill: ops.Fill, load: ops.Load, axes: list[Value]) -> Value:
         builder, sizes = self.builder, dict(zip(fill.body.arguments, self.values(fill.sizes)))
-        # An empty kernel loads nothing, so its indices need not be valid.
-        has_elements = builder.all(*(builder.apply("greater", size, 0) for size in sizes.values()))
+        has_elements = builder.has_elements(sizes.values())
 
         def element(indices: list[Value]) -> Value:
             self.new.update(zip(axes, indices))

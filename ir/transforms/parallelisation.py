@@ -98,10 +98,6 @@ def _footprints(loop: ops.For, dependences: DependenceAnalysis) -> dict[Value, F
     return footprints
 
 
-def _zero(array: Value, _: list[Value]) -> Value:
-    return constant(0, array.array_type.element)
-
-
 class _Paralleliser(StripRebuilder):
     """A loop that can fail is tried on threads, a strip at a time. A strip that fails is undone and run in order."""
 
@@ -132,21 +128,19 @@ class _Paralleliser(StripRebuilder):
     def _in_strips(self, loop: ops.For) -> None:
         builder, count = self.builder, self.value(loop.count)
         work = builder.multiply(self.iteration_work(loop), builder.cast(count, F64))
-        is_long = builder.apply("greater_equal", work, constant(_WORTH_SAVING, F64))
+        is_long = builder.at_least(work, constant(_WORTH_SAVING, F64))
         pays = builder.all(is_long, *(builder.writeable(self.new[array]) for array in self.chosen[loop]))
         most = builder.select(pays, self._strip_length(loop, count), count)
         with builder.block() as end:
             with builder.inside(Region([Value(I64)])) as strips:
                 start = builder.bounded(strips.arguments[0], 0, count.high)
-                length = builder.apply("maximum", builder.apply("minimum", most, builder.subtract(count, start)), 0)
+                length = builder.maximum(builder.minimum(most, builder.subtract(count, start)), 0)
                 with builder.block() as done:
-                    with builder.block() as in_order:
-                        with builder.when(builder.invert(pays)):
-                            builder.emit(ops.Break([], in_order))
+                    with builder.unless(builder.invert(pays)):
                         self._try(loop, start, length, done)
                     self.loop(loop, [], length, old_index=partial(builder.add, start))
                 following = builder.add(start, length)
-                with builder.when(builder.apply("greater_equal", following, count)):
+                with builder.when(builder.at_least(following, count)):
                     builder.emit(ops.Break([], end))
                 builder.emit(ops.Continue([following], strips))
             builder.emit(ops.Loop([as_value(0)], strips))
@@ -155,17 +149,16 @@ class _Paralleliser(StripRebuilder):
         """Run a strip on threads and jump to `done`, or else undo its writes."""
         builder = self.builder
         parts = {array: self._written_part(loop, array, start, length) for array in self.chosen[loop]}
-        saved = {
-            array: builder.map(builder.shape(part), partial(builder.load, part), part.array_type.order)
-            for array, part in parts.items()
-            if not self._is_blank(array, loop)
-        }
+        saved = {array: builder.copy_of(part) for array, part in parts.items() if not self._is_blank(array, loop)}
         with builder.block() as self.failed:
             self.loop(loop, [], length, independent=True, old_index=partial(builder.add, start))
             builder.emit(ops.Break([], done))
         self.failed = None
         for array, part in parts.items():
-            builder.fill(part, partial(builder.load, saved[array]) if array in saved else partial(_zero, array))
+            if array in saved:
+                builder.fill(part, partial(builder.load, saved[array]))
+            else:
+                builder.clear(part)
 
     def _is_blank(self, array: Value, loop: Op) -> bool:
         """Whether nothing has been written to it yet, so that zeros undo a strip."""
@@ -180,11 +173,11 @@ class _Paralleliser(StripRebuilder):
             if form is not None:
                 last = builder.add(start, builder.subtract(length, 1))
                 ends = [self.total_at(form, loop.index, index) for index in (start, last)]
-                low = builder.apply("maximum", builder.apply("minimum", *ends), 0)
-                high = builder.apply("minimum", builder.add(builder.apply("maximum", *ends), 1), size)
+                low = builder.maximum(builder.minimum(*ends), 0)
+                high = builder.minimum(builder.add(builder.maximum(*ends), 1), size)
             starts.append(low)
-            sizes.append(builder.bounded(builder.apply("maximum", builder.subtract(high, low), 0), 0, MAX_SIZE))
-        return self.window(array, starts, sizes)
+            sizes.append(builder.bounded(builder.maximum(builder.subtract(high, low), 0), 0, MAX_SIZE))
+        return builder.window(array, starts, sizes)
 
     def _strip_length(self, loop: Op, count: Value) -> Value:
         builder, saved_bytes = self.builder, as_value(1)  # per iteration
@@ -193,4 +186,4 @@ class _Paralleliser(StripRebuilder):
             itemsize = 0 if self._is_blank(old, loop) else old.array_type.element.itemsize
             saved_bytes = builder.add(saved_bytes, builder.multiply(builder.count(whole_axes), itemsize))
         cached = builder.apply("floor_divide", self.target.l2_cache, saved_bytes)
-        return builder.apply("maximum", cached, builder.add(builder.apply("floor_divide", count, _STRIPS), 1))
+        return builder.maximum(cached, builder.add(builder.apply("floor_divide", count, _STRIPS), 1))

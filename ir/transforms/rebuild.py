@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder, ViewLayout
@@ -122,9 +123,8 @@ class Rebuilder:
                 return [array if redundant else builder.sized(array, sizes, type)]
             case ops.View():
                 links = [(*axes, step) for axes, step in zip(op.links, self.values(op.steps))]
-                view = builder.view(
-                    ViewLayout(operands[0], self.values(op.sizes), self.values(op.starts), links, op.readonly)
-                )
+                sizes, starts = self.values(op.sizes), self.values(op.starts)
+                view = builder.view(ViewLayout(operands[0], sizes, starts, links, op.readonly))
                 view.type = op.result.type  # jumps and lists expect it, even if more is known by now
                 return [view]
             case ops.Store():
@@ -146,11 +146,7 @@ class Rebuilder:
         return []
 
     def kernel(self, op: ops.Kernel) -> Sequence[Value]:
-        builder, outer = self.builder, self.builder.kernel
-        with builder.inside(Region()) as region:
-            builder.kernel = outer or region
-            builder.emit(ops.Yield(self.element(op, [builder.index_below(size) for size in self.values(op.sizes)])))
-            builder.kernel = outer
+        region, _ = self.builder.kernel_region(self.values(op.sizes), partial(self.element, op))
         return self._verbatim(op, self.values(op.operands), region)
 
     def branch(self, op: ops.If) -> None:
@@ -186,8 +182,7 @@ class Rebuilder:
             return builder.emit(ops.Loop(starts, region)).results
         loop = builder.emit(ops.For(starts, region, count, independent), *(x.type for x in starts))
         for slot, result in zip(slots, loop.results):
-            result.low, result.high = op.results[slot].low, op.results[slot].high
-            values[slot] = result
+            values[slot] = result.within(op.results[slot].low, op.results[slot].high)
         return values
 
     def _verbatim(self, op: Op, operands: Sequence[Value], region: Region | None = None) -> list[Value]:
@@ -199,8 +194,7 @@ class Rebuilder:
         return results
 
     def _fresh(self, old: Value) -> Value:
-        new = self.new[old] = Value(old.type)
-        new.low, new.high = old.low, old.high
+        new = self.new[old] = Value(old.type).within(old.low, old.high)
         return new
 
     def _block(self, op: ops.Block) -> Sequence[Value]:

@@ -87,7 +87,7 @@ class _Ownership:
         return self._is_new_and_ends_at(array, jump) and self.users[array].count(jump) == 1
 
     def _is_new_and_ends_at(self, array: Value, last: Op) -> bool:
-        return isinstance(array.op, (ops.Map, ops.Alloc)) and self._is_unshared_until(array, array.op, last)
+        return isinstance(array.op, ops.NewArray) and self._is_unshared_until(array, array.op, last)
 
     def _is_unshared_until(self, array: Value, first: Op, last: Op) -> bool:
         """Whether `last` is its last use, and no use on the way there from `first` lets it be reached later."""

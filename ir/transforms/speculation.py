@@ -12,7 +12,7 @@ from typing import Any
 from jitfront.ir import ops
 from jitfront.ir.analysis.alias import EXTERNAL, AliasAnalysis
 from jitfront.ir.builder import as_value, known
-from jitfront.ir.graph import Constant, Effect, Graph, Op, Region, Value
+from jitfront.ir.graph import Constant, Effect, Graph, Op, Region, Value, walk
 from jitfront.ir.outcome import UNUSUAL
 from jitfront.ir.ranges import ORDERS, ZERO, Affine, affine, difference, fits, index_test, order_form
 from jitfront.ir.structure import index_counts, is_check
@@ -67,7 +67,7 @@ def _guard_sizes(graph: Graph, arguments: Sequence[Any]) -> Graph | None:
         return None
     has_loop = any(isinstance(op, ops.AnyLoop) for op in everything)
     repeats = has_loop or sum(isinstance(op, ops.Kernel) for op in everything) >= _LEAST_KERNELS
-    if not repeats or any(isinstance(op, ops.AnyLoop) for op in Region(ops=entry).walk()):
+    if not repeats or any(isinstance(op, ops.AnyLoop) for op in walk(entry)):
         return None
     guesses = _Guesses(graph, inputs)
     groups = [group for op in everything for group in guesses.from_op(op)]
@@ -182,11 +182,11 @@ class _Guarder(Rebuilder):
         end = olds.index(self.last_of_entry) + 1
         super().copy(olds[:end])
         builder = self.builder
-        usual = builder.all(*(builder.apply("greater_equal", self.total(form), 0) for form in self.forms))
+        usual = builder.all(*(builder.at_least(self.total(form), 0) for form in self.forms))
         builder.emit(ops.Guard(usual, UNUSUAL.number))
         builder.assume(usual)
         for form in self.forms:  # two sizes that are now known to be equal become one value
-            if sorted(form.terms.values()) == [-1, 1] and not form.constant and ZERO.plus(form, -1) in self.forms:
+            if sorted(form.terms.values()) == [-1, 1] and not form.constant and form.times(-1) in self.forms:
                 kept, dropped = sorted(self.values(list(form.terms)), key=lambda x: (-x.low, x.serial))
                 self._replace(dropped, kept)
         return super().copy(olds[end:])

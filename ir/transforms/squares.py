@@ -7,13 +7,12 @@ a light loop. So a square in a loop is multiplied, unless that ULP could decide 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
 
 from jitfront.ir import ops
 from jitfront.ir.analysis.control_flow import ControlFlow
 from jitfront.ir.builder import known
 from jitfront.ir.graph import Graph, Value
-from jitfront.ir.structure import statements
+from jitfront.ir.structure import reached, statements
 from jitfront.ir.types import F64
 
 
@@ -36,14 +35,6 @@ def _sensitive(control: ControlFlow) -> set[Value]:
     for user, values in sources.items():
         for value in values:
             users[value].append(user)
-    exact = _reached((op.result for op in found if op.name in ops.STRICT), users)
+    exact = reached((op.result for op in found if op.name in ops.STRICT), users.get)
     deciding = (x for op in found if isinstance(op, (ops.If, ops.Call, ops.Give)) for x in op.operands)
-    return _reached([*exact, *deciding], sources)
-
-
-def _reached(starts: Iterable[Value], edges: Mapping[Value, Sequence[Value]]) -> set[Value]:
-    frontier = set(starts)
-    found = set(frontier)
-    while frontier := {neighbour for value in frontier for neighbour in edges.get(value, ())} - found:
-        found |= frontier
-    return found
+    return reached([*exact, *deciding], sources.get)

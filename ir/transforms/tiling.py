@@ -13,7 +13,7 @@ from jitfront.ir.builder import as_value, constant, known
 from jitfront.ir.graph import Graph, Op, Value
 from jitfront.ir.transforms.analyses import Analyses
 from jitfront.ir.transforms.strip_mining import StripRebuilder
-from jitfront.ir.transforms.tiling_plan import Run, TilingPlan, written_by
+from jitfront.ir.transforms.tiling_plan import Run, TilingPlan
 from jitfront.ir.types import F64, I64, MAX_SIZE, ArrayType, c_order
 
 _ENOUGH_TILES = 8
@@ -78,8 +78,8 @@ class _Tiler(StripRebuilder):
         rows = self._rows(run, size)
         tiles = self.strip_count(size, rows)
         has_groups = any(kernel is not total for kernel, total in run.sums.items())
-        most = builder.apply("minimum", builder.add(self.strip_count(size, _GROUP_ROWS), 1), _GROUPS)
-        per_group = builder.apply("maximum", self.strip_count(tiles, most), 1) if has_groups else as_value(1)
+        most = builder.minimum(builder.add(self.strip_count(size, _GROUP_ROWS), 1), _GROUPS)
+        per_group = builder.maximum(self.strip_count(tiles, most), 1) if has_groups else as_value(1)
         groups = self.strip_count(tiles, per_group)
         for kernel, total in run.sums.items():
             sizes = [tiles] if kernel is total else [groups, *self.values(kernel.sizes)]
@@ -91,10 +91,10 @@ class _Tiler(StripRebuilder):
             if any(isinstance(kernel, ops.Fill) for kernel in run.common):  # Ctrl-C must not leave it half done
                 builder.emit(ops.DeferSignals())
                 loops.callback(builder.emit, ops.ResumeSignals())
-            number = group = loops.enter_context(self.repeat(groups, independent=True))
+            number = group = loops.enter_context(builder.each_below(groups, independent=True))
             if has_groups:
                 first_tile, count = self.strip(group, per_group, tiles)
-                number = builder.add(first_tile, loops.enter_context(self.repeat(count)))
+                number = builder.add(first_tile, loops.enter_context(builder.each_below(count)))
             self.tile = _Tile(run, number, group, *self.strip(number, rows, size))
             if long_loop:
                 self.loop(long_loop, [], steps, old_index=lambda step: builder.add(first_step, step))
@@ -106,8 +106,8 @@ class _Tiler(StripRebuilder):
         """Enter a loop over strips of a long loop, so that Ctrl-C need not wait for all of it."""
         builder, count = self.builder, self.value(loop.count)
         fitting = builder.cast(builder.apply("divide", constant(LONG_WORK, F64), self.iteration_work(loop)), I64)
-        length = builder.apply("minimum", builder.apply("maximum", fitting, 1), MAX_SIZE)
-        return self.strip(loops.enter_context(self.repeat(self.strip_count(count, length))), length, count)
+        length = builder.minimum(builder.maximum(fitting, 1), MAX_SIZE)
+        return self.strip(loops.enter_context(builder.each_below(self.strip_count(count, length))), length, count)
 
     def _rows(self, run: Run, size: Value) -> Value:
         """How much of the common axis a tile takes."""
@@ -121,11 +121,11 @@ class _Tiler(StripRebuilder):
             row = builder.add(row, builder.multiply(elements, array.array_type.element.itemsize))
         cached = builder.apply("floor_divide", self.target.l2_cache // 2, row)
         worthwhile = builder.apply("floor_divide", self.target.l1_cache // 2, row)
-        shared = builder.apply("maximum", builder.apply("floor_divide", size, _ENOUGH_TILES), worthwhile)
+        shared = builder.maximum(builder.apply("floor_divide", size, _ENOUGH_TILES), worthwhile)
         has_loop = any(isinstance(op, ops.For) for op in run.statements)
         walks_columns = has_loop and any(len(kernel.sizes) == 1 for kernel in run.common)
         least = _ROW_PIECE if run.along_rows else _COLUMN_PIECE if walks_columns else _SUMMED_AT_ONCE if run.sums else 1
-        rows = builder.apply("maximum", builder.apply("minimum", cached, shared), least)
+        rows = builder.maximum(builder.minimum(cached, shared), least)
         if known(rows) is None or known(size) is None:
             return rows
         near = sorted(range(rows.low * 2 // 3 + 1, rows.low * 3 // 2 + 1), key=lambda n: (n % 8 > 0, abs(n - rows.low)))
@@ -139,12 +139,12 @@ class _Tiler(StripRebuilder):
         return sizes, starts, lambda indices: self.element(kernel, list(map(self.builder.add, starts, indices)))
 
     def _part_of_kernel(self, kernel: ops.Kernel, tile: _Tile) -> Sequence[Value]:
-        builder, written = self.builder, written_by(kernel)
+        builder, written = self.builder, kernel.output
         sizes, starts, element = self._in_tile(kernel, tile.run.common[kernel], tile)
         if isinstance(kernel, ops.Map) and written in self.local:
             return [builder.map(sizes, element, written.array_type.order)]
         array = self.new[written]
-        builder.fill(array if written in self.local else self.window(array, starts, sizes), element)
+        builder.fill(array if written in self.local else builder.window(array, starts, sizes), element)
         return [array] if isinstance(kernel, ops.Map) else []
 
     def _part_of_sum(self, kernel: ops.Kernel, tile: _Tile) -> Sequence[Value]:

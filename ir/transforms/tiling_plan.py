@@ -68,7 +68,7 @@ class TilingPlan:
     def is_local(self, kernel: ops.Map, run: Run | None = None) -> bool:
         """Whether a map is only loaded from and filled, with no view between, and (given a run) only there."""
         users = self._costs.users[kernel.result]
-        is_inside = run is None or set(statements(Region(ops=list(run.statements)))).issuperset(users)
+        is_inside = run is None or set(statements(run.statements)).issuperset(users)
         return is_inside and all(isinstance(user, (ops.Kernel, ops.Load)) for user in users)
 
     def may_be_long(self, op: Op) -> bool:
@@ -83,9 +83,8 @@ class TilingPlan:
         while place < len(region.ops):
             op, run = region.ops[place], None
             if isinstance(op, (ops.Kernel, ops.For)):
-                runs = (
-                    self._longest(start, region.ops[place + 1 : place + _LONGEST_RUN]) for start in self._starts(op)
-                )
+                following = region.ops[place + 1 : place + _LONGEST_RUN]
+                runs = (self._longest(start, following) for start in self._starts(op))
                 run = max(filter(self._pays, runs), key=lambda x: (not x.along_rows, len(x.common)), default=None)
             if run:
                 self.runs.append(run)
@@ -94,7 +93,7 @@ class TilingPlan:
             place += len(run.statements) if run else 1
 
     def _starts(self, op: ops.Kernel | ops.For) -> Iterator[Run]:
-        kernel = next((x for x in statements(Region(ops=[op])) if isinstance(x, ops.Kernel)), None)
+        kernel = next((x for x in statements([op]) if isinstance(x, ops.Kernel)), None)
         if kernel is None or self._elements(op) < _WORTH_A_LOOK:
             return
         for index, size, _ in _indices(kernel):
@@ -153,7 +152,7 @@ class TilingPlan:
 
     def _with(self, run: Run, op: Op, given: dict[Op, Value]) -> Run | None:
         """The run with one more statement, if that is legal. A kernel may be `given` its index."""
-        parts = list(statements(Region(ops=[op])))
+        parts = list(statements([op]))
         # Ctrl-C waits for all tiles, so a long loop must be alone and outermost, where it can be cut into strips.
         if any(map(self.may_be_long, [run.statements[0], *parts] if run.statements else parts[1:])):
             return None
@@ -206,7 +205,7 @@ class TilingPlan:
         for access, own in touched:
             places[access.array] = places.get(access.array, own) & own
         written = run.written.union(x.array for x, _ in touched if x.writes)
-        if any(buffers(x.array) & buffers(written_by(unfinished)) for x, _ in touched for unfinished in run.sums):
+        if any(buffers(x.array) & buffers(unfinished.output) for x, _ in touched for unfinished in run.sums):
             return None
         for array in written:
             if not places[array] or not array.array_type.dense:
@@ -217,10 +216,6 @@ class TilingPlan:
         again = sum(min(size, run.warm.get(array, 0)) for array, size in now.items())
         warm = run.warm | {array: max(size, run.warm.get(array, 0)) for array, size in now.items()}
         return run._replace(places=places, written=written, warm=warm, reused=run.reused + again)
-
-
-def written_by(kernel: ops.Kernel) -> Value:
-    return kernel.array if isinstance(kernel, ops.Fill) else kernel.result
 
 
 def _moving_axes(array: Value) -> list[int]:

@@ -17,7 +17,7 @@ from jitfront.ir.analysis.dependence import accesses
 from jitfront.ir.arrays import Body
 from jitfront.ir.builder import TRUE, as_value, known
 from jitfront.ir.graph import Effect, Graph, Op, Region, Value
-from jitfront.ir.ranges import Affine, affine, difference
+from jitfront.ir.ranges import Affine, affine, difference, unclamped
 from jitfront.ir.structure import inputs_of, loads_in, needed_for
 from jitfront.ir.transforms.analyses import Analyses
 from jitfront.ir.transforms.strip_mining import StripRebuilder
@@ -138,7 +138,7 @@ class _JamPlan:
         if self._are_invariant(kernel.sizes) and self._element(kernel, kernel) is not None:
             own = tuple(map(affine, kernel.body.arguments))
             array, indices = (kernel.result, own) if isinstance(kernel, ops.Map) else next(accesses([kernel]))[:2]
-            if isinstance(array.op, (ops.Alloc, ops.Map)) and array.op.sizes == kernel.sizes and indices == own:
+            if isinstance(array.op, ops.NewArray) and array.op.sizes == kernel.sizes and indices == own:
                 self._made[array] = kernel
 
     def _find_reductions(self, kernel: ops.Kernel) -> None:
@@ -146,8 +146,7 @@ class _JamPlan:
         if len(moving) != 1 or not (reductions := _inner_reductions(kernel)):
             return
         ((index, size),) = moving
-        clamp = ops.computing(size, "maximum")
-        form = _linear(clamp.inputs[0] if clamp and known(clamp.inputs[1]) == 0 else size)
+        form = _linear(unclamped(size))
         growth = form.terms.get(self.loop.index, 0)
         if growth not in _STEPS or not self._are_invariant(form.terms.keys() - {self.loop.index}):
             return
@@ -207,7 +206,7 @@ class _Jammer(StripRebuilder):
         for reduce in plan.jammed:
             if all(size.serial < loop.index.serial for size in reduce.sizes):
                 terms = functools.reduce(builder.multiply, self.values(reduce.sizes))
-                is_long.append(builder.apply("greater_equal", terms, _LEAST_TERMS))
+                is_long.append(builder.at_least(terms, _LEAST_TERMS))
         if (pays := builder.all(*is_long)) == TRUE:
             return self._in_strips(plan)
         with builder.inside(Region()) as either:
@@ -270,10 +269,10 @@ class _Jammer(StripRebuilder):
         # An iteration whose kernel is empty loads nothing, so its indices need not be valid: it is left out.
         last, growth = builder.add(first, builder.subtract(length, 1)), jammed.size.terms.get(index, 0)
         if growth > 0:
-            first = builder.apply("maximum", first, builder.subtract(builder.add(first, 1), size_in(first)))
+            first = builder.maximum(first, builder.subtract(builder.add(first, 1), size_in(first)))
         elif growth < 0:
-            last = builder.apply("minimum", last, builder.add(first, builder.subtract(size_in(first), 1)))
-        is_used = builder.all(builder.apply("less_equal", first, last), builder.apply("greater", size_in(first), 0))
+            last = builder.minimum(last, builder.add(first, builder.subtract(size_in(first), 1)))
+        is_used = builder.all(builder.at_most(first, last), builder.greater(size_in(first), 0))
         start = builder.multiply(last if jammed.shift < 0 else first, jammed.shift)
         furthest = last if jammed.shift + growth > 0 else first
         stop = builder.add(builder.multiply(furthest, jammed.shift), size_in(furthest))

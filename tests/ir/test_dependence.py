@@ -10,7 +10,6 @@ from jitfront.ir import ops
 from jitfront.ir.analysis.alias import AliasAnalysis
 from jitfront.ir.analysis.dependence import DependenceAnalysis, accesses
 from jitfront.ir.arrays import ViewLayout
-from jitfront.ir.autodiff.control import repeat
 from jitfront.ir.builder import as_value
 from jitfront.ir.structure import statements
 
@@ -29,7 +28,8 @@ def all_of(kind, graph):
 
 
 def each(p, count, iteration):
-    repeat(p.builder, as_value(count), [], iteration)
+    with p.builder.each_below(as_value(count)) as index:
+        iteration(index)
 
 
 def carried(dependences, loop):

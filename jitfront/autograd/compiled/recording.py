@@ -149,8 +149,7 @@ def _refuse_differences(
 ) -> None:
     """Give up if it could behave differently on arrays. Else it has no side effect, so a failure reruns it plainly."""
     outside = {primal.family(name) for name in primal.outside}
-    new = ops.Alloc | ops.Map
-    writers = {op for op, x in primal.writes if primal.family(x) in outside and not isinstance(x.op, new)}
+    writers = {op for op, x in primal.writes if primal.family(x) in outside and not isinstance(x.op, ops.NewArray)}
     for op in statements(forward):
         if isinstance(op, ops.Pycall) or op in writers:
             ctx.b.location = op.location

@@ -50,7 +50,7 @@ def trace(ctx: Context, inputs: list[Value], run: Callable[[], T], is_outermost:
         if not is_outermost:
             raise Unsupported(Reason.CONSTRUCT("a gradient of a function that uses the result of a call to Python"))
         primal = Primal(region, inputs, ())
-        if any(primal.is_reachable(x) and not isinstance(x.op, ops.Alloc | ops.Map) for _, x in primal.writes):
+        if any(primal.is_reachable(x) and not isinstance(x.op, ops.NewArray) for _, x in primal.writes):
             restarts = []  # a write to an array from outside cannot be taken back
     if is_outermost and (restarts or any(ctx.history.results.values())):  # it may have to record, or to replay
         journal = restarting.keep_journal(region)
@@ -133,7 +133,7 @@ def real_number(ctx: Context, value: Abstract) -> Value | None:
     type = floats.pop() if len(floats) == 1 else F64
     merged = ctx.b.cast(numbers[0].value, type)
     for tag, number in enumerate(numbers[1:], 1):
-        merged = ctx.b.select(ctx.b.apply("equal", value.tag, tag), ctx.b.cast(number.value, type), merged)
+        merged = ctx.b.select(ctx.b.equal(value.tag, tag), ctx.b.cast(number.value, type), merged)
     return merged
 
 

@@ -49,7 +49,7 @@ class Captured:
         if isinstance(op, ops.Read) and op.kind == "index" and is_known(op.default) and not is_known(op.key):
             rows = [[*_items(x), known(op.default)] for x in objects]
             starts = list(itertools.accumulate(map(len, rows), initial=0))
-            place = b.apply("minimum", op.key, self._table([len(row) - 1 for row in rows], I64, index))
+            place = b.minimum(op.key, self._table([len(row) - 1 for row in rows], I64, index))
             return _one_of([x for row in rows for x in row], b.add(self._table(starts[:-1], I64, index), place))
         if not all(map(is_known, rest)):
             return None

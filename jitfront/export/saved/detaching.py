@@ -166,7 +166,7 @@ class _Detacher(Rebuilder):
             return
         assert error.value is not None
         for number, option in enumerate(error.items[:-1]):
-            with self.builder.when(self.builder.apply("equal", error.value, number)):
+            with self.builder.when(self.builder.equal(error.value, number)):
                 self.throw(option)
         self.throw(error.items[-1])
 

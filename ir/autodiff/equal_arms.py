@@ -1,33 +1,9 @@
-"""Builds the branches and loops of the backward pass, and removes needless branches from the forward pass."""
+"""Removes needless branches from the forward pass."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-
 from jitfront.ir import ops
-from jitfront.ir.builder import Builder
 from jitfront.ir.graph import Op, Region, Value
-
-
-@contextmanager
-def unless(b: Builder, condition: Value) -> Iterator[None]:
-    """What is built inside is skipped if the condition holds."""
-    with b.block() as label:
-        with b.when(condition):
-            b.emit(ops.Break([], label))
-        yield
-
-
-def repeat(
-    b: Builder, count: Value, start: Sequence[Value], iteration: Callable[..., Sequence[Value] | None]
-) -> list[Value]:
-    """A loop in which `iteration(index, *carried)` gives the values that are carried on."""
-    with b.inside(Region()) as region:
-        index = b.index_below(count)
-        region.arguments += (carried := [Value(x.type) for x in start])
-        b.emit(ops.Continue(iteration(index, *carried) or (), region))
-    return b.emit(ops.For(start, region, count), *(x.type for x in start)).results
 
 
 def merge_equal_arms(region: Region) -> None:
