@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 RUN_ELSEWHERE = ("gradients.md", "explain.md")
 NEEDS = {"ecosystem.md": ("scipy", "pandas", "dask")}
 LEFT_UNSAID = {"aot.md": "import numpy as np\nfrom jitfront import Spec, jit\n"}
