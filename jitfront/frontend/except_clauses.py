@@ -1,4 +1,4 @@
-"""Which exceptions a handler may act on."""
+"""What a handler in a CFG does: which exceptions it may act on, and whether it is that of a `with`."""
 
 from __future__ import annotations
 
@@ -62,3 +62,23 @@ def may_catch_memory_error(cfg: CFG, handler: Handler) -> bool:
             case (Immediate(protocol.reraise), handler.target):
                 return False
     return True
+
+
+def exit_method_of(cfg: CFG, handler: Handler) -> str:
+    """The register with the `__exit__` that the handler starts by calling, if it is that of a `with`."""
+    block, has_traceback = cfg.blocks[handler.block], False
+    for _ in range(4):
+        for instruction in block.instructions:
+            match instruction.operands:
+                case (Immediate(function), _, Immediate("__traceback__")) if function is getattr:
+                    has_traceback = True
+                case (str(method), _, _, _) if has_traceback:
+                    return method
+                case (Immediate(function), _) if function is type or function is protocol.push_exception:
+                    pass
+                case _ if instruction.opcode != "move":
+                    return ""
+        if not isinstance(block.terminator, Goto):
+            break
+        block = cfg.blocks[block.terminator.block]
+    return ""

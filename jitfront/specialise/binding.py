@@ -10,7 +10,6 @@ from types import CodeType, FunctionType
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend.cfg import Unreadable, parameter_names
 from jitfront.frontend.read import read_cfg
-from jitfront.frontend.structure import structure_of
 from jitfront.ir.graph import Location
 from jitfront.specialise import containers, externals
 from jitfront.specialise.aborts import Unsupported
@@ -26,7 +25,6 @@ from jitfront.specialise.values import (
     home_of,
     lift,
     make_tuple,
-    refs_held,
     tuple_items,
 )
 
@@ -54,7 +52,7 @@ def code_of(ctx: Context, function: Abstract) -> CodeType:
 
 
 def globals_of(function: Abstract) -> Abstract:
-    """The maker for a function's globals, which keeps the function itself at hand, and with it the builtins."""
+    """A function's globals. This keeps the function itself at hand, and with it the builtins."""
     return Virtual(namespace, (function,))
 
 
@@ -122,16 +120,11 @@ def activate(ctx: Context, function: Abstract, code: CodeType, caller: Position 
             ctx.b.location = Location(code.co_filename, error.line or code.co_firstlineno)
             raise Unsupported(error.why) from None
         raise Unsupported(error.why if library else Reason.INSIDE(error.why, f"{code.co_name}()")) from None
-    structure = structure_of(cfg)
-    if exposed := ctx.decisions.exposed.get(code):
-        structure = copy.copy(structure)
-        structure.live = [[live | exposed for live in block] for block in structure.live]
     if not library and cfg.origin == "bytecode":
         ctx.read_from_bytecode.add(code.co_qualname)
     ctx.note_use(code)
-    resumable = direct and not library and (caller is None or caller.activation.resumable)
-    if caller is None:
-        return Activation(function, home, cfg, structure, None, 1, (None, id(code)), library, resumable, ())
-    held = tuple(dict.fromkeys([*caller.activation.held, *refs_held((function, *caller.registers.values()))]))
-    site, depth = (ctx.site, id(code)), caller.activation.depth + 1
-    return Activation(function, home, cfg, structure, caller, depth, site, library, resumable, held)
+    activation = Activation(function, cfg, (ctx.site if caller else None, id(code)), caller, direct)
+    if exposed := ctx.decisions.exposed.get(code):
+        activation.structure = structure = copy.copy(activation.structure)
+        structure.live = [[live | exposed for live in block] for block in structure.live]
+    return activation

@@ -17,6 +17,7 @@ from jitfront.ir.transforms.float_errors import DIVISIONS, Conditions
 from jitfront.ir.types import BOOL, I64, OBJECT, ScalarType, Type
 from jitfront.specialise.guards import EntryGuard
 from jitfront.specialise.sources import Provenance
+from jitfront.specialise.state import overriding
 from jitfront.specialise.values import MISSING, Abstract
 
 
@@ -114,13 +115,9 @@ class CheckingBuilder(BodyBuilder):
 
     def _check(self, build: Callable[[Conditions], Value], checks: Checks | None = None) -> None:
         if (checks := checks or self.checks) is not None and self.kernel is None:
-            current, waiting = self.checks, self.unchecked
-            self.checks, self.unchecked = None, ()  # Python would redo those too
-            try:
+            with overriding(self, checks=None, unchecked=()):  # Python would redo those too
                 if (condition := self.decided(build(checks.conditions))) != FALSE:
                     checks.report(condition)
-            finally:
-                self.checks, self.unchecked = current, waiting
 
     def flush(self) -> None:
         if self.unchecked and self.kernel is None:

@@ -46,6 +46,7 @@ from jitfront.specialise.values import (
     generator,
     home_of,
     is_data,
+    make_list,
     options_of,
     partial,
     tuple_items,
@@ -98,9 +99,9 @@ def _recurs_without_end(ctx: Context, code: CodeType, parameters: Registers) -> 
             return tuple(known(part, heap) for part in children(value))
         return value if isinstance(value, Const) else kind(value)
 
-    starts = (at.activation.start for at in ctx.position.chain() if at.activation.cfg.code is code)
+    starts = (at.activation.start for at in ctx.position.chain() if at.code is code)
     now = {name: known(value, ctx.state.heap) for name, value in parameters.items()}
-    return any(start and now == {name: known(start.registers[name], start.heap) for name in now} for start in starts)
+    return any(now == {name: known(start.registers[name], start.heap) for name in now} for start in starts)
 
 
 def _check_keywords(ctx: Context, function: Virtual, keywords: Registers) -> None:
@@ -205,7 +206,7 @@ def _with_identity(ctx: Context, result: Abstract, function: Any, operands: Sequ
         return result if result in given else allocated(ctx, result)
     if isinstance(result, VirtualContainer) and result.cls is list and _is_numpys(function):  # as from `np.split`
         views = (_with_identity(ctx, item, function, operands) for item in ctx.content(result).items)
-        ctx.update(result, Virtual(protocol.build_list, tuple(views)))
+        ctx.update(result, make_list(views))
     if not isinstance(result, Virtual) or result.origin or is_data(result):
         return result
     is_method = function is getattr and result.maker in (getattr, MethodType)
@@ -296,7 +297,7 @@ def _users_overload(ctx: Context, target: Any, direct: bool) -> External | None:
     if (not direct or ctx.position.activation.library) and registry.meaning_of(target):
         return None  # the library relies on its own
     function = overload.implementation
-    if any(position.activation.cfg.code is function.__code__ for position in ctx.position.chain()):
+    if any(position.code is function.__code__ for position in ctx.position.chain()):
         if not isinstance(target, FunctionType) or registry.is_standard(target.__module__):
             return None
         return externals.fixed_object(ctx, target)  # as in Python, where the implementation's call reaches the original

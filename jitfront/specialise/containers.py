@@ -51,7 +51,8 @@ from jitfront.specialise.values import (
     class_of,
     concrete,
     is_data,
-    lift,
+    make_dict,
+    make_list,
     parts,
     python_number,
     refs_held,
@@ -89,7 +90,7 @@ def _try_constant(ctx: Context, value: Abstract) -> None:
 
 def new_list(ctx: Context, items: Sequence[Abstract]) -> Abstract:
     site, decisions = creation_site(ctx), ctx.decisions
-    content = Virtual(protocol.build_list, tuple(items))
+    content = make_list(items)
     if site in decisions.escaped:
         return real_container(ctx, content, [], [(ANY_INDEX, item) for item in items])
     if site not in decisions.list_items:
@@ -203,7 +204,7 @@ def set_items(ctx: Context, sequence: VirtualContainer, items: Sequence[Abstract
     require_not_being_sorted(ctx, sequence)
     if len(items) > MAX_ITEMS:
         make_native(ctx, sequence)
-    ctx.update(sequence, Virtual(protocol.build_list, tuple(items)))
+    ctx.update(sequence, make_list(items))
 
 
 def append(ctx: Context, sequence: Abstract, value: Abstract) -> None:
@@ -265,7 +266,7 @@ def truncate(ctx: Context, sequence: Abstract, count: Value) -> None:
 
 
 def new_dict(ctx: Context, pairs: Sequence[tuple[Abstract, Abstract]]) -> Abstract:
-    empty, site = Virtual(protocol.build_dict, ()), ctx.site
+    empty, site = make_dict({}), ctx.site
     made = real_container(ctx, empty, {}, []) if site in ctx.decisions.escaped else ctx.allocate(dict, empty, site)
     for key, value in pairs:
         set_entry(ctx, made, key, value)
@@ -278,11 +279,6 @@ def _entries(ctx: Context, table: VirtualContainer, key: Abstract | None = None)
         _try_constant(ctx, key)
         ctx.escape([table])
     return {concrete(name): value for name, value in zip(items[::2], items[1::2])}
-
-
-def _set_entries(ctx: Context, table: VirtualContainer, entries: dict[Any, Abstract]) -> None:
-    items = itertools.chain.from_iterable((lift(key), value) for key, value in entries.items())
-    ctx.update(table, Virtual(protocol.build_dict, tuple(items)))
 
 
 def _subject(key: Abstract) -> Hashable:
@@ -353,7 +349,7 @@ def has_entry(ctx: Context, table: Abstract, key: Abstract) -> Value:
 def set_entry(ctx: Context, table: Abstract, key: Abstract, value: Abstract) -> None:
     subject = _subject(key)
     if isinstance(table, VirtualContainer):
-        _set_entries(ctx, table, _entries(ctx, table, key) | {subject: value})
+        ctx.update(table, make_dict(_entries(ctx, table, key) | {subject: value}))
     else:
         assert isinstance(table, External)
         externals.note_written(ctx, key_holder(ctx, table), ANY_KEY, key)
@@ -371,7 +367,7 @@ def delete_entry(ctx: Context, table: Abstract, key: Abstract) -> None:
     if isinstance(table, VirtualContainer):
         entries = _entries(ctx, table, key)
         del entries[subject]
-        _set_entries(ctx, table, entries)
+        ctx.update(table, make_dict(entries))
     else:
         externals.write(ctx, operator.delitem, (table, key), subject, LENGTH)
 

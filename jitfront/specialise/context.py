@@ -19,7 +19,7 @@ from jitfront.specialise.aborts import Restart, Unsupported
 from jitfront.specialise.builders import BodyBuilder, CheckingBuilder, Checks, EntryBuilder
 from jitfront.specialise.decisions import Decisions, Verdict
 from jitfront.specialise.policy import History, Policy
-from jitfront.specialise.state import USED_UP, Activation, Heap, PendingJump, Position, Registers, State
+from jitfront.specialise.state import USED_UP, Activation, Heap, PendingJump, Position, Registers, State, overriding
 from jitfront.specialise.values import (
     Abstract,
     Array,
@@ -63,6 +63,16 @@ class Fallback(NamedTuple):
         return self.why.hint
 
 
+class Summary(NamedTuple):
+    """What a call of an outlined function does."""
+
+    result: Abstract | None = None  # the template of the shared heap and the result, if it ever returns
+    changed: frozenset[Hashable] = frozenset()
+    writes: bool = False
+    exits: bool = False
+    runs_python: bool = False
+
+
 @dataclass(eq=False)
 class Outlined:
     """A function with a graph of its own, which is called rather than inlined."""
@@ -75,25 +85,15 @@ class Outlined:
     """`State.changed` at its entry."""
     resumable: bool
     under_handler: bool
-    summary: Summary = field(default_factory=lambda: Summary(None, frozenset(), False, False, False))
+    summary: Summary = field(default_factory=Summary)
     shared: tuple[VirtualContainer, ...] = ()
     """What its callers can see of its heap."""
     captured: Sequence[Value] = ()
     """The values from the entry that it takes after its arguments."""
-    calls_left: Value | None = None
+    calls_left: Value = field(init=False)
     is_called: bool = False
     has_exit: bool = False
     first_watched: int = 0
-
-
-class Summary(NamedTuple):
-    """What a call of an outlined function does."""
-
-    result: Abstract | None  # the template of the shared heap and the result, if it ever returns
-    changed: frozenset[Hashable]
-    writes: bool
-    exits: bool
-    runs_python: bool
 
 
 class Watched(NamedTuple):
@@ -182,13 +182,14 @@ class Context:
         outlined calls, no identities of objects and no tests for floating-point errors.
         """
         self.b.flush()
-        outer = self.transforms, self.b.checks
-        self.transforms, self.b.checks = (*self.transforms, transform), None
-        try:
+        with overriding(self, transforms=(*self.transforms, transform)), overriding(self.b, checks=None):
             with self.b.inside(Region()) as region:
                 yield region
-        finally:
-            self.transforms, self.b.checks = outer
+
+    @property
+    def outline(self) -> Outlined | None:
+        """The outlined function that the code here belongs to."""
+        return self.open_outlines[-1] if self.open_outlines else None
 
     @property
     def site(self) -> Site:
@@ -198,12 +199,17 @@ class Context:
         return [position for position in self.position.chain() if not position.activation.library]
 
     def location(self) -> Location:
-        position = self.user_positions()[0]
-        return Location(position.activation.cfg.code.co_filename, position.line)
+        return self.user_positions()[0].location
 
     def set_registers(self, registers: Registers) -> None:
         _, heap, changed, snapshot = self.state
         self.state = State(registers, heap, changed, snapshot)
+
+    def note_changes(self, *subjects: Hashable) -> None:
+        self.state = self.state._replace(changed=self.state.changed.union(subjects))
+
+    def forget_changes(self, *subjects: Hashable) -> None:
+        self.state = self.state._replace(changed=self.state.changed.difference(subjects))
 
     def array(self, value: Value) -> Array:
         return Array(value, tuple(self.b.shape(value)))

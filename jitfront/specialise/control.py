@@ -81,12 +81,8 @@ class Merge:
 
     def __init__(self, ctx: Context) -> None:
         self.ctx, self.label, self.position = ctx, Label(Region()), ctx.position
-        self.outer, self.scope, self.serial, self.first_edge = (
-            ctx.b.region,
-            ctx.b.scope(),
-            next_serial(),
-            len(ctx.edges),
-        )
+        self.outer, self.scope = ctx.b.region, ctx.b.scope()
+        self.serial, self.first_edge = next_serial(), len(ctx.edges)
         ctx.b.region = self.label.region
 
     def __enter__(self) -> Label:

@@ -83,7 +83,7 @@ def read(
     site = (ctx.site, kind, key)
     if _is_frozen(ctx, holder, subject):
         example = _frozen(ctx, holder, (kind, key), example)
-        return _at_entry(ctx, kind, holder, key, example, source, frozen=reference(example))[1]
+        return _at_entry(ctx, kind, holder, key, example, source, frozen=True)[1]
     _note_finalisers(ctx, [example])
     is_at_entry = holder.source is not None and not (kind == "index" and has_dynamic_length(holder.example))
     immutable = key in ("__closure__", "__globals__") and kind == "attribute"
@@ -93,7 +93,7 @@ def read(
     stored = written_templates(ctx, holder, subject)
     if not is_at_entry or stored or ctx.history.results.get(site):
         return expect(ctx, site, found, [*stored, template_of(example)])
-    before, value = _at_entry(ctx, kind, holder, key, example, source)
+    before, value = _at_entry(ctx, kind, holder, key, example, source, frozen=False)
     intact = [ctx.b.test(ops.Unchanged(part.value)) for part in parts(value) if isinstance(part, Array)]
     same = ctx.b.is_same(found, value.value) if isinstance(value, Const) else ctx.b.identical(found, before)
     unless(ctx, ctx.b.all(same, *intact), lambda: side_exit(ctx, Reason.NEW_TYPE, feedback(ctx, site, found)))
@@ -113,7 +113,7 @@ def _watched(
     ctx: Context, kind: ops.ReadKind, holder: External, key: Any, example: Any, source: Source | None
 ) -> tuple[Value, Abstract]:
     """A read at the entry, noted for the loops around here if it may be a flag."""
-    found, value = _at_entry(ctx, kind, holder, key, example, source)
+    found, value = _at_entry(ctx, kind, holder, key, example, source, frozen=False)
     in_namespace = kind in ("global", "class") or isinstance(holder.example, ModuleType | CellType)
     is_code = in_namespace and (callable(example) or isinstance(example, ModuleType))
     is_fixed = isinstance(holder.example, tuple) or (kind == "attribute" and type(holder.example) is FunctionType)
@@ -135,18 +135,12 @@ def watch_length(ctx: Context, holder: External) -> None:
 
 
 def _at_entry(
-    ctx: Context,
-    kind: ops.ReadKind,
-    holder: External,
-    key: Any,
-    example: Any,
-    source: Source | None,
-    frozen: Value | None = None,
+    ctx: Context, kind: ops.ReadKind, holder: External, key: Any, example: Any, source: Source | None, frozen: bool
 ) -> tuple[Value, Abstract]:
     """The object that the entry reads, once, and its abstract value."""
     entry, operand = ctx.entry, _key_operand(kind, key)
     if (found := entry.recall(memo := ("read", kind, holder.value, operand))) is None:
-        found = entry.remember(memo, frozen or entry.fetch(kind, holder.value, operand))
+        found = entry.remember(memo, reference(example) if frozen else entry.fetch(kind, holder.value, operand))
         source = source or source_at(ctx, kind, holder, key)
         if frozen and is_data(lift(example)):
             entry.observed[found] = lift(example)
@@ -185,17 +179,18 @@ def class_attribute(cls: type, name: str) -> Any:
     return MISSING
 
 
+def _may_be_replaced(ctx: Context, cls: type, name: str) -> bool:
+    """By Python or, if it is a method, by a write to an attribute of that name."""
+    return EVERYTHING in ctx.state.changed or (name in ctx.state.changed and callable(class_attribute(cls, name)))
+
+
 def rely_on(
     ctx: Context, holder: External, name: str, holds: Callable[[ObjectBuilder], Value], guard: EntryGuard
 ) -> None:
     """Make sure of something about an attribute: at the entry if it cannot have changed since, else here too."""
     if holder.source is not None and ctx.entry.recall(memo := (holder.value, guard)) is None:
         ctx.entry.guard(ctx.entry.remember(memo, holds(ctx.entry)), guard)
-    if (
-        holder.source is None
-        or EVERYTHING in ctx.state.changed
-        or (name in ctx.state.changed and callable(class_attribute(type(holder.example), name)))
-    ):
+    if holder.source is None or _may_be_replaced(ctx, type(holder.example), name):
         exit_unless(ctx, holds(ctx.b), Reason.CHANGED)
 
 
@@ -239,7 +234,7 @@ def read_class(ctx: Context, cls: type, name: str) -> Abstract | None:
         return None
     holder = fixed_object(ctx, cls)
     before, value = _watched(ctx, "class", holder, name, held, None)
-    if EVERYTHING in ctx.state.changed or (name in ctx.state.changed and callable(held)):
+    if _may_be_replaced(ctx, cls, name):
         exit_unless(ctx, ctx.b.identical(ctx.b.fetch("class", holder.value, reference(name)), before), Reason.CHANGED)
     return value
 
@@ -250,7 +245,7 @@ def caller_for(ctx: Context, position: Position, keywords: tuple[str, ...] = ())
     assert isinstance(home, External)
     if home.source is not None:
         provenance.pin(home.example.__globals__, Attribute(home.source, "__globals__"))
-    return provenance.make(caller_at, position.activation.cfg.code, position.line, home.example.__globals__, keywords)
+    return provenance.make(caller_at, position.code, position.line, home.example.__globals__, keywords)
 
 
 def read_any(ctx: Context, found: Value, holder: External, subject: Hashable, examples: Iterable[Any]) -> Abstract:
@@ -305,7 +300,7 @@ def write(ctx: Context, setter: Callable[..., Any], operands: tuple[Abstract, ..
         subjects += (DROPPED, EVERYTHING)
     pycall(ctx, Virtual(setter, operands))
     ctx.side_effect()
-    ctx.state = ctx.state._replace(changed=ctx.state.changed.union(subjects))
+    ctx.note_changes(*subjects)
 
 
 def _would_notice_late(ctx: Context, holder: Abstract) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from types import BuiltinMethodType
 from typing import Any
 
@@ -38,17 +38,13 @@ from jitfront.specialise.values import (
     class_of,
     is_data,
     made_by,
+    make_dict,
     make_tuple,
     parts,
 )
 
 _READING_BUILTINS = {id(getattr(builtins, name)) for name in "print repr str format sorted sum min max len".split()}
 _RESHAPING = [Const(name) for name in ("resize", "setflags", "__setstate__")]
-
-
-def _under_errstate(settings: Any, thunk: Callable[..., Any], *arguments: Any) -> Any:
-    with handlers.errstate(settings):
-        return thunk(*arguments)
 
 
 def call_python(ctx: Context, why: Diagnostic, operands: Sequence[Abstract], keywords: tuple[str, ...] = ()) -> Value:
@@ -58,10 +54,10 @@ def call_python(ctx: Context, why: Diagnostic, operands: Sequence[Abstract], key
     if ctx.policy.fullgraph:
         raise compile_error(ctx, why, places) from None
     *_, outermost = ctx.position.chain()
-    package = package_of(activation.cfg.code.co_filename)
-    if package is not None and package != package_of(outermost.activation.cfg.code.co_filename):
+    package = package_of(activation.code.co_filename)
+    if package is not None and package != package_of(outermost.code.co_filename):
         # Going on through the insides of a large library takes minutes, and gains nothing.
-        raise Unsupported(Reason.OTHER_PACKAGE(activation.cfg.code.co_qualname))
+        raise Unsupported(Reason.OTHER_PACKAGE(activation.code.co_qualname))
     ctx.fallbacks.append(Fallback(*places[0], why))
     introspection.refuse_observers(ctx, operands, keywords)
     keep_alive.note_lending(ctx, operands)
@@ -82,10 +78,10 @@ def call_python(ctx: Context, why: Diagnostic, operands: Sequence[Abstract], key
         """The call as it is made from a stand-in for the user's frame."""
         call = Virtual(thunk, operands)
         if variables:
-            frame = introspection.FrameWithVariables(activation.cfg.code, location.line, thunk.__globals__, keywords)
-            call = Virtual(frame, (introspection.as_dict(variables), *operands))
+            frame = introspection.FrameWithVariables(activation.code, location.line, thunk.__globals__, keywords)
+            call = Virtual(frame, (make_dict(variables), *operands))
         for block in reversed(errstates):
-            call = Virtual(_under_errstate, (block.items[1], Const(call.maker), *call.items))
+            call = Virtual(handlers.under_errstate, (block.items[1], Const(call.maker), *call.items))
         return call
 
     function, *arguments = operands
@@ -100,7 +96,7 @@ def call_python(ctx: Context, why: Diagnostic, operands: Sequence[Abstract], key
         ctx.b.remember(("exit method", result), result)
     ctx.side_effect()
     if not harmless:
-        ctx.state = ctx.state._replace(changed=ctx.state.changed | {EVERYTHING})
+        ctx.note_changes(EVERYTHING)
     return result
 
 
@@ -131,7 +127,7 @@ def expect_result(ctx: Context, site: Site, found: Value) -> Abstract:
 def revalidate(ctx: Context) -> None:
     """Exit if a call to Python has changed what compiled code relies on: an array's shape, say, or `np.errstate`."""
     ctx.revalidations += 1
-    ctx.state = ctx.state._replace(changed=ctx.state.changed - {DROPPED})
+    ctx.forget_changes(DROPPED)
     take_snapshot(ctx)
     conditions = [ctx.b.test(ops.FloatErrorsIgnored())]
     if EVERYTHING in ctx.state.changed:
@@ -148,7 +144,7 @@ def after_dropping(ctx: Context) -> None:
     """At the instruction after one that may have freed an object. A finaliser is Python, and may change anything."""
     if EVERYTHING in ctx.state.changed:
         return revalidate(ctx)
-    ctx.state = ctx.state._replace(changed=ctx.state.changed - {DROPPED})
+    ctx.forget_changes(DROPPED)
     quiet = ctx.b.invert(ctx.b.test(ops.MayFinalise(reference(None))))
     if ctx.policy.fullgraph:
         exit_unless(ctx, quiet, Reason.FINALISER)

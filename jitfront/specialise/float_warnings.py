@@ -24,6 +24,7 @@ from jitfront.specialise.context import Context
 from jitfront.specialise.control import only_if
 from jitfront.specialise.materialise import pycall
 from jitfront.specialise.side_exits import exit_unless
+from jitfront.specialise.state import overriding
 from jitfront.specialise.values import (
     Abstract,
     Array,
@@ -56,7 +57,7 @@ def checking(ctx: Context, operands: Sequence[Abstract], keywords: tuple[str, ..
             exit_unless(ctx, b.invert(condition), Reason.WARNING)
         elif all(map(_can_copy, (part for operand in operands for part in parts(operand)))):
             thunk = externals.caller_for(ctx, position, keywords)
-            ignored = Const(tuple(kind for kind in _KINDS if kind not in kinds))
+            ignored = Const(tuple((kind, "ignore") for kind in _KINDS if kind not in kinds))
             only_if(ctx, condition, lambda: pycall(ctx, Virtual(_rehearse, (ignored, Const(thunk), *operands))))
 
     # NumPy reports an integer's overflow only in an operator on scalars.
@@ -65,16 +66,13 @@ def checking(ctx: Context, operands: Sequence[Abstract], keywords: tuple[str, ..
     checks = Checks(Conditions(b, kinds, wrapping), report, lambda: ctx.state.snapshot is not None)
     if b.unchecked and kinds not in ([], b.unchecked[-1][1].conditions.kinds):
         b.flush()
-    outer, b.checks = b.checks, checks if kinds else None
     while_folding: list[str] = []
     modes: dict[str, Any] = dict.fromkeys(kinds, "call")
-    try:
+    with overriding(b, checks=checks if kinds else None):
         with np.errstate(all="ignore", call=lambda kind, _: while_folding.append(kind), **modes):
             yield
         if while_folding and b.kernel is None:
             report(TRUE)
-    finally:
-        b.checks = outer
 
 
 def _is_pythons(value: Abstract) -> bool:
@@ -94,11 +92,9 @@ def _kinds_that_warn(ctx: Context) -> list[str]:
     return [kind for kind in _KINDS if modes.get(kind) != "ignore"]
 
 
-def _rehearse(ignored: tuple[str, ...], thunk: Callable[..., object], *operands: object) -> None:
+def _rehearse(settings: Any, thunk: Callable[..., object], *operands: object) -> None:
     """Make the call on copies, for its warnings alone, where Python cannot take over."""
-    settings: dict[str, Any] = dict.fromkeys(ignored, "ignore")
-    with np.errstate(**settings):
-        thunk(*map(_copied, operands))
+    handlers.under_errstate(settings, thunk, *map(_copied, operands))
 
 
 def _copied(value: Any) -> Any:

@@ -6,13 +6,15 @@ the block holds a `Virtual` of an `OpenBlock`, and Python is told only if it tak
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from jitfront.frontend import protocol
-from jitfront.frontend.cfg import CFG, Goto, Handler, Immediate
+from jitfront.frontend.cfg import Handler
+from jitfront.frontend.except_clauses import exit_method_of
 from jitfront.specialise.context import Context
 from jitfront.specialise.state import Heap, Position, Registers
 from jitfront.specialise.values import (
@@ -61,6 +63,11 @@ def errstate(settings: Any) -> np.errstate:
     return np.errstate(**dict(settings))
 
 
+def under_errstate(settings: Any, thunk: Callable[..., Any], *arguments: Any) -> Any:
+    with errstate(settings):
+        return thunk(*arguments)
+
+
 def copied_error(error: BaseException) -> BaseException:
     """Not `copy.copy`, which follows what other packages register for pickling, and may then lose attributes."""
     reduced: Any = error.__reduce__()
@@ -101,9 +108,9 @@ def find_handler(ctx: Context) -> tuple[Position, Handler] | None:
 
 def handler_in(position: Position) -> Handler | None:
     """Where an error goes in one frame. It skips the handler of `with np.errstate`, which only passes it on."""
-    handler, live = position.activation.cfg.blocks[position.block].handler, position.activation.structure.live
+    handler, live = position.basic_block.handler, position.activation.structure.live
     while handler is not None:
-        manager = position.registers.get(_exit_method(position.activation.cfg, handler), NONE)
+        manager = position.registers.get(exit_method_of(position.activation.cfg, handler), NONE)
         if not made_by(manager, ErrstateBlock):
             break
         outer: Handler | None = concrete(manager.items[2])
@@ -118,26 +125,6 @@ def unparked(position: Position, heap: Heap) -> Registers:
     if not isinstance(frame := position.registers.get(PARKED), VirtualContainer):
         return position.registers
     return dict(zip(concrete(position.registers[PARKED_NAMES]), heap[frame.number].items))
-
-
-def _exit_method(cfg: CFG, handler: Handler) -> str:
-    """The register with the `__exit__` that the handler starts by calling, if it is that of a `with`."""
-    block, has_traceback = cfg.blocks[handler.block], False
-    for _ in range(4):
-        for instruction in block.instructions:
-            match instruction.operands:
-                case (Immediate(function), _, Immediate("__traceback__")) if function is getattr:
-                    has_traceback = True
-                case (str(method), _, _, _) if has_traceback:
-                    return method
-                case (Immediate(function), _) if function is type or function is protocol.push_exception:
-                    pass
-                case _ if instruction.opcode != "move":
-                    return ""
-        if not isinstance(block.terminator, Goto):
-            break
-        block = cfg.blocks[block.terminator.block]
-    return ""
 
 
 def as_caught(error: Abstract, places: Abstract, context: Abstract) -> Virtual | None:

@@ -9,6 +9,7 @@ from jitfront.ir.graph import Value
 from jitfront.specialise.aborts import Restart, Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.side_exits import can_exit, exit_if_possible_unless, exit_unless, has_python
+from jitfront.specialise.state import overriding
 from jitfront.specialise.values import (
     DICT_VIEWS,
     Abstract,
@@ -61,12 +62,8 @@ def note_search(ctx: Context) -> None:
 
 
 def call_key(ctx: Context, items: Abstract, key: Abstract, item: Abstract) -> Abstract:
-    outer = ctx.being_sorted
-    ctx.being_sorted += (items,)
-    try:
+    with overriding(ctx, being_sorted=(*ctx.being_sorted, items)):
         return ctx.call(key, item)
-    finally:
-        ctx.being_sorted = outer
 
 
 def require_not_being_sorted(ctx: Context, sequence: Abstract) -> None:
@@ -102,11 +99,11 @@ def note_key_change(ctx: Context, table: Abstract, *changes: object) -> None:
     views = (part for part in ctx.reachable(held) if made_by(part, listed, *DICT_VIEWS))
     if any(_name(view.items[0]) == _name(table) for view in views):
         marks = _marks(table) if isinstance(table, VirtualContainer) else {(change, _name(table)) for change in changes}
-        ctx.state = ctx.state._replace(changed=ctx.state.changed | marks)
+        ctx.note_changes(*marks)
 
 
 def forget_key_changes(ctx: Context, table: Abstract) -> None:
-    ctx.state = ctx.state._replace(changed=ctx.state.changed - _marks(table))
+    ctx.forget_changes(*_marks(table))
 
 
 def may_have_replaced_keys(ctx: Context, table: Abstract) -> bool:

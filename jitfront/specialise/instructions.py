@@ -12,7 +12,6 @@ from types import ModuleType
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.frontend.cfg import Immediate, Instruction, Operand
-from jitfront.ir.graph import Location
 from jitfront.specialise import (
     binding,
     calls,
@@ -64,8 +63,8 @@ class Stepper:
         line = (block.instructions[step] if step < len(block.instructions) else block.terminator).line
         ctx.position = Position(activation, node, step, ctx.state.registers, line)
         if not activation.library:
-            ctx.b.location = Location(activation.cfg.code.co_filename, line)
-            ctx.reached.setdefault(ctx.b.location, activation.cfg.code)
+            ctx.b.location = ctx.position.location
+            ctx.reached.setdefault(ctx.b.location, activation.code)
             take_snapshot(ctx)
             if line != activation.line_start[0]:
                 activation.line_start = line, len(ctx.watched)
@@ -104,10 +103,10 @@ class Stepper:
         else:
             self.assign(node, step, target, value)
 
-    def begin_iteration(self) -> None:
-        """The library's own loops lie inside one of the user's instructions, and share its landing pad."""
-        if not self.activation.is_atomic:
-            self.activation.first_watched[self.ctx.position.block] = len(self.ctx.watched)
+    def begin_iteration(self, head: int) -> None:
+        self.move_to(head, 0)
+        if not self.activation.is_atomic:  # or else the loop shares the landing pad of the user's instruction
+            self.activation.first_watched[head] = len(self.ctx.watched)
             interrupts.poll(self.ctx)
 
     def forget_snapshot(self) -> None:
@@ -240,11 +239,9 @@ class Stepper:
             case "free_cell":
                 if (cells := tuple_items(binding.function_field(ctx, self.activation.function, "__closure__"))) is None:
                     raise Unsupported(Reason.CONSTRUCT("a closure of this many variables"))
-                return cells[self.activation.cfg.code.co_freevars.index(name)]
-        home = self.activation.namespace
-        if isinstance(home, Const):
+                return cells[self.activation.code.co_freevars.index(name)]
+        if not isinstance(home := self.activation.namespace, External):
             return self._library_global(name)
-        assert isinstance(home, External)
         example = home.example.__globals__.get(name, home.example.__builtins__.get(name, MISSING))
         value = externals.read(ctx, "global", home, name, example)
         undefined = Virtual(NameError, (Const(f"name {name!r} is not defined"),))

@@ -58,7 +58,7 @@ def run_inlined(ctx: Context, activation: Activation, parameters: Registers) -> 
 
     position, registers, location = ctx.position, ctx.state.registers, ctx.b.location
     # The returns are merged in the callee, whose `held` keeps the callers' containers in the heap.
-    ctx.position = Position(activation, 0, 0, {}, activation.cfg.code.co_firstlineno)
+    ctx.position = Position(activation, 0, 0, {}, activation.code.co_firstlineno)
     try:
         with (returns := Merge(ctx)):
             Interpreter(ctx, activation, parameters, on_return).run_from(0)
@@ -81,8 +81,8 @@ class Interpreter:
         ctx.set_registers(parameters)
         activation.start = ctx.state
         self.stepper.move_to(0, 0)
-        if ctx.open_outlines and activation.caller is None and ctx.has(Verdict.OUTLINE, activation.cfg.code):
-            outlining.check_depth(ctx, ctx.open_outlines[-1])
+        if ctx.outline and activation.caller is None and ctx.has(Verdict.OUTLINE, activation.code):
+            outlining.check_depth(ctx, ctx.outline)
 
     def run_from(self, node: int) -> NoReturn:
         """Emit a block and all that it dominates."""
@@ -136,13 +136,12 @@ class Interpreter:
         carried = [name for name in bound if name in live or (may_keep_alive and keep_alive.is_variable(name))]
         ctx.set_registers(dict.fromkeys(carried, UNBOUND) | ctx.state.registers)
         if isinstance(end, Next):
-            ForLoop(stepper, head, end, assigned, partial(self._run_iteration, head), self._run_generator).run()
+            ForLoop(stepper, head, end, partial(self._run_iteration, head)).run()
             return self.go_to(end.done)
         stepper.forget_snapshot()
         for label in loop_tries(ctx, ctx.site, None, assigned):
             with suppress(Diverged):
-                stepper.move_to(head, 0)
-                stepper.begin_iteration()
+                stepper.begin_iteration(head)
                 self._run_iteration(head, label)
         raise Diverged
 
@@ -154,13 +153,6 @@ class Interpreter:
         finally:
             del self.activation.open_loops[head]
             self.activation.first_watched.pop(head, None)
-
-    def _run_generator(self, generator: Virtual, on_yield: Callable[[Abstract], None]) -> None:
-        function, *parameters = generator.items
-        code = binding.code_of(self.ctx, function)
-        activation = binding.activate(self.ctx, function, code, self.ctx.position, False)
-        activation.on_yield = on_yield
-        run_inlined(self.ctx, activation, dict(zip(code.co_varnames, parameters)))
 
     # Terminators
 

@@ -20,7 +20,7 @@ from jitfront.specialise.registry import is_standard
 from jitfront.specialise.reporting import package_of
 from jitfront.specialise.side_exits import exit_unless
 from jitfront.specialise.state import Registers
-from jitfront.specialise.values import Abstract, Array, Const, External, Object, Virtual, made_by, parts
+from jitfront.specialise.values import Abstract, Array, Const, Object, Virtual, example_of, made_by, parts
 
 _DEEPEST_SEARCH = 3  # calls
 _WORD = re.compile(r"[^\W\d]\w*")
@@ -48,9 +48,9 @@ def refuse_observers(ctx: Context, operands: Sequence[Abstract], keywords: Seque
 
 def _callees(function: Abstract, arguments: Sequence[Abstract]) -> list[object]:
     """What a call may run first: its function, those that it is given, and the method behind a piece of syntax."""
-    examples = [_example(part) for x in (function, *arguments) for part in parts(x)]
-    callee, owner = _example(function), type(_example(arguments[0])) if arguments else object
-    if callee is getattr and isinstance(name := _example(arguments[1]), str):
+    examples = [example_of(part) for x in (function, *arguments) for part in parts(x)]
+    callee, owner = example_of(function), type(example_of(arguments[0])) if arguments else object
+    if callee is getattr and isinstance(name := example_of(arguments[1]), str):
         method = class_attribute(owner, name)
         examples.append(method.fget if isinstance(method, property) else class_attribute(owner, "__getattr__"))
     elif type(callee) is BuiltinFunctionType:
@@ -58,10 +58,6 @@ def _callees(function: Abstract, arguments: Sequence[Abstract]) -> list[object]:
     elif issubclass(type(callee), type):
         examples += (class_attribute(callee, name) for name in ("__init__", "__post_init__"))
     return [*examples, class_attribute(type(callee), "__call__")]
-
-
-def _example(value: Abstract) -> Any:
-    return value.example if isinstance(value, External) else value.value if isinstance(value, Const) else None
 
 
 def _reached_from(found: list[Any]) -> Iterator[FunctionType]:
@@ -81,7 +77,7 @@ def variables_for(ctx: Context, operands: Sequence[Abstract]) -> Registers:
     is_syntax = isinstance(function, Const) and getattr(function.value, "__module__", "") in _SYNTAX
     if is_syntax and function != Const(protocol.call_unpacked):
         return {}
-    code, given = activation.cfg.code, ctx.reachable(operands[1:])
+    code, given = activation.code, ctx.reachable(operands[1:])
     own = {*code.co_varnames, *code.co_cellvars, *code.co_freevars}
     texts = [x.value for x in given if isinstance(x, Const) and type(x.value) is str]
     named = {word for text in texts for word in _WORD.findall(text)}
@@ -108,10 +104,6 @@ def _content(cell: CellType) -> Any:
         return cell.cell_contents
     except ValueError:
         return protocol.UNBOUND
-
-
-def as_dict(variables: Registers) -> Virtual:
-    return Virtual(protocol.build_dict, tuple(x for name, value in variables.items() for x in (Const(name), value)))
 
 
 @dataclass(frozen=True, eq=False)

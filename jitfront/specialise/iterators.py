@@ -22,7 +22,7 @@ from jitfront.specialise.externals import ANY_KEY
 from jitfront.specialise.materialise import box
 from jitfront.specialise.raising import check_overflow, fail_with
 from jitfront.specialise.side_exits import exit_unless
-from jitfront.specialise.state import USED_UP
+from jitfront.specialise.state import USED_UP, overriding
 from jitfront.specialise.values import DICT_VIEWS as DICT_VIEWS
 from jitfront.specialise.values import (
     NONE,
@@ -291,11 +291,8 @@ def current(ctx: Context, at: Virtual) -> Abstract:
         return item(ctx, sequence, ctx.b.subtract(left, 1))
     items = [current(ctx, source) for source in _sources(at)]
     if at.maker is map:
-        outer, ctx.mapping = ctx.mapping, True
-        try:
+        with overriding(ctx, mapping=True):
             return ctx.call(at.items[0], *items)
-        finally:
-            ctx.mapping = outer
     return make_tuple([at.items[1], *items] if at.maker is enumerate else items)
 
 

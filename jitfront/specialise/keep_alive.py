@@ -10,7 +10,18 @@ from jitfront.specialise.context import Context
 from jitfront.specialise.decisions import insist_on
 from jitfront.specialise.materialise import pycall_uninterrupted
 from jitfront.specialise.state import DROPPED, EVERYTHING, Heap, Registers
-from jitfront.specialise.values import NONE, Abstract, Array, Const, External, NativeList, Object, make_tuple, parts
+from jitfront.specialise.values import (
+    NONE,
+    Abstract,
+    Array,
+    Const,
+    External,
+    NativeList,
+    Object,
+    example_of,
+    make_tuple,
+    parts,
+)
 
 _ADDRESSES = [Const(name) for name in ("ctypes", "__array_interface__", "__array_struct__")]
 
@@ -34,7 +45,7 @@ def still_needed(ctx: Context, registers: Registers, live: Collection[str], heap
 def note_lending(ctx: Context, operands: Sequence[Abstract]) -> None:
     """A call to Python that takes an array's address, or a weak reference to it, relies on a variable to hold it."""
     function, *arguments = operands
-    callee = function.example if isinstance(function, External) else function.value if type(function) is Const else None
+    callee = example_of(function)
     is_weak = callee is weakref.ref or callee is weakref.proxy or callee is weakref.finalize
     if is_weak or (callee is getattr and arguments[1] in _ADDRESSES):
         roots = [underlying(x.value) for x in arguments[:1] if isinstance(x, Array)]

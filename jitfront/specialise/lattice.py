@@ -108,7 +108,7 @@ def _require_shallow(template: Abstract, depth: int = 0) -> None:
     if depth > _MAX_NESTED_CHOICES:
         raise Unsupported(Reason.CHANGING_TYPES("an ever more deeply nested value"))
     for item in children(template):
-        _require_shallow(item, depth + isinstance(template, Choice))
+        _require_shallow(item, depth + 1 if isinstance(template, Choice) else depth)
 
 
 def narrowed(value: Abstract, sources: Sequence[Abstract]) -> Abstract:

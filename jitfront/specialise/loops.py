@@ -4,38 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 
 from jitfront.diagnostics.reasons import Reason
-from jitfront.frontend import protocol
 from jitfront.frontend.cfg import Next
 from jitfront.ir.builder import as_value, known
-from jitfront.specialise import containers, iterators, values
+from jitfront.specialise import binding, containers, iterators, values
 from jitfront.specialise.aborts import Diverged, Unsupported
-from jitfront.specialise.control import Assigned, Merge, jump, loop_tries, unless
+from jitfront.specialise.control import Merge, jump, loop_tries, unless
 from jitfront.specialise.fallback import call_python, revalidate
 from jitfront.specialise.handlers import PARKED, PARKED_NAMES
 from jitfront.specialise.instructions import Stepper
-from jitfront.specialise.state import Label
-from jitfront.specialise.values import MISSING, NONE, UNBOUND, Abstract, Const, Object, Virtual, refs_held
+from jitfront.specialise.state import Label, overriding
+from jitfront.specialise.values import MISSING, NONE, UNBOUND, Abstract, Const, Object, Virtual, make_list, refs_held
 
 MAX_UNROLLED = 32
 """The most iterations of a loop that is unrolled because something needs its values when compiling."""
 
 
-@dataclass(eq=False)
 class ForLoop:
-    stepper: Stepper
-    head: int
-    end: Next
-    assigned: Assigned
-    run_iteration: Callable[[Label], object]
-    """Interprets the body, whose jumps back to the head go to the label."""
-    run_generator: Callable[[Virtual, Callable[[Abstract], None]], None]
-    """Inlines a generator, and calls back with each item that it yields."""
-
-    def __post_init__(self) -> None:
-        self.ctx, self.site = self.stepper.ctx, self.stepper.ctx.site
+    def __init__(self, stepper: Stepper, head: int, end: Next, run_iteration: Callable[[Label], object]) -> None:
+        """`run_iteration` interprets the body, whose jumps back to the head go to the label."""
+        self.stepper, self.head, self.end, self.run_iteration = stepper, head, end, run_iteration
+        self.ctx, self.site, self.assigned = stepper.ctx, stepper.ctx.site, stepper.activation.structure.assigned[head]
 
     def run(self) -> None:
         """Emit the loop, and go on where its iterator has run out."""
@@ -78,16 +68,12 @@ class ForLoop:
         if not iterators.has_fixed_length(at):
             return self._while_items_remain()
         self.stepper.forget_snapshot()
-        outer = ctx.short_loops
-        if count is not None and count <= MAX_UNROLLED:
-            ctx.short_loops += (self.site,)
+        is_short = count is not None and count <= MAX_UNROLLED
         remaining = ctx.b.apply("maximum", remaining, 0)
-        try:
+        with overriding(ctx, short_loops=(*ctx.short_loops, self.site) if is_short else ctx.short_loops):
             for label in loop_tries(ctx, self.site, remaining, self.assigned, self.end.iterator):
                 with suppress(Diverged):
                     self._run_body(label, self._take_item(iterators.advanced(ctx, at, label.region.arguments[0])))
-        finally:
-            ctx.short_loops = outer
 
     def _cursor(self) -> Virtual:
         at = self.stepper.operand(self.end.iterator)
@@ -97,26 +83,23 @@ class ForLoop:
 
     def _take_item(self, at: Virtual, unrolled: bool = False) -> Abstract:
         self._set_iterator(at)
-        self.stepper.move_to(self.head, 0)
-        if not unrolled:
-            self.stepper.begin_iteration()
+        if unrolled:
+            self.stepper.move_to(self.head, 0)
+        else:
+            self.stepper.begin_iteration(self.head)
         item = iterators.current(self.ctx, at)
         self._set_iterator(iterators.advanced(self.ctx, at, as_value(1)))
         return item
 
     def _unrolled(self) -> None:
-        ctx, outer = self.ctx, self.ctx.iterations
-        try:
-            for number in range(containers.MAX_ITEMS + 1):
-                if (left := known(iterators.remaining(ctx, at := self._cursor()))) is None:
-                    return self._while_items_remain()
-                if left <= 0:
-                    return None
-                ctx.iterations = (*outer, number)
-                with Merge(ctx) as label:
-                    self._run_body(label, self._take_item(at, unrolled=True))
-        finally:
-            ctx.iterations = outer
+        ctx = self.ctx
+        for number in range(containers.MAX_ITEMS + 1):
+            if (left := known(iterators.remaining(ctx, at := self._cursor()))) is None:
+                return self._while_items_remain()
+            if left <= 0:
+                return None
+            with overriding(ctx, iterations=(*ctx.iterations, number)), Merge(ctx) as label:
+                self._run_body(label, self._take_item(at, unrolled=True))
         raise Unsupported(Reason.CHANGED_IN_LOOP("a list"))
 
     def _while_items_remain(self) -> None:
@@ -140,8 +123,7 @@ class ForLoop:
         with Merge(ctx) as done:
             for label in loop_tries(ctx, self.site, None, self.assigned):
                 with suppress(Diverged):
-                    stepper.move_to(self.head, 0)
-                    stepper.begin_iteration()
+                    stepper.begin_iteration(self.head)
                     operands = [Const(next), stepper.operand(end.iterator), Const(MISSING)]
                     found = call_python(ctx, Reason.ITERATION(Reason.PYTHON_OBJECT()), operands)
                     unless(ctx, ctx.b.invert(ctx.b.is_same(found, MISSING)), lambda: self._finish(done))
@@ -157,33 +139,29 @@ class ForLoop:
         names = sorted(ctx.state.registers)
 
         def parked() -> Virtual:
-            return Virtual(protocol.build_list, tuple(ctx.state.registers.get(name, UNBOUND) for name in names))
+            return make_list(ctx.state.registers.get(name, UNBOUND) for name in names)
 
         def unpark() -> None:
             ctx.set_registers(dict(zip(names, ctx.content(frame).items)))
 
         def on_yield(item: Abstract) -> None:
-            inner, registers, held = ctx.position, ctx.state.registers, activation.held
+            registers = ctx.state.registers
+            held = (*ctx.position.activation.held, *refs_held(registers.values()))
             unpark()
-            activation.held = (*inner.activation.held, *refs_held(registers.values()))
-            ctx.position = position
-            try:
-                with Merge(ctx) as label:
-                    self._run_body(label, item)
-            finally:
-                ctx.position, activation.held = inner, held
+            with overriding(ctx, position=position), overriding(activation, held=held), Merge(ctx) as label:
+                self._run_body(label, item)
             ctx.update(frame, parked())
             ctx.set_registers(registers)
 
         frame = ctx.allocate(tuple, parked(), self.site)
         ctx.position = position._replace(registers={PARKED: frame, PARKED_NAMES: Const(tuple(names))})
-        # Python cannot take over a generator that has started, so a body that needs Python gets a real generator.
-        resumable, activation.resumable = activation.resumable, False
-        activation.inlined_iterators.append(self.end.iterator)
-        try:
-            self.run_generator(generator, on_yield)
-        finally:
-            activation.inlined_iterators.pop()
-            activation.resumable = resumable
+        function, *parameters = generator.items
+        # Python cannot resume a generator that has started, so a body that needs Python gets a real generator.
+        inlined = [*activation.inlined_iterators, self.end.iterator]
+        with overriding(activation, resumable=False, inlined_iterators=inlined):
+            code = binding.code_of(ctx, function)
+            callee = binding.activate(ctx, function, code, ctx.position, False)
+            callee.on_yield = on_yield
+            ctx.run_inlined(ctx, callee, dict(zip(code.co_varnames, parameters)))
         ctx.position = position
         unpark()

@@ -23,9 +23,10 @@ from jitfront.specialise import templates
 from jitfront.specialise.aborts import Restart
 from jitfront.specialise.context import Context
 from jitfront.specialise.decisions import insist_on
-from jitfront.specialise.state import USED_UP, Heap
+from jitfront.specialise.state import USED_UP, Heap, overriding
 from jitfront.specialise.values import (
     DICT_VIEWS,
+    NONE,
     Abstract,
     Allocation,
     Array,
@@ -100,10 +101,8 @@ def emit_materialised(
 
 
 def _is_returning(ctx: Context) -> bool:
-    activation, block, step, *_ = ctx.position
-    at_end = step == len(activation.cfg.blocks[block].instructions)
-    outermost = activation.caller is None and not ctx.open_outlines
-    return at_end and outermost and isinstance(activation.cfg.blocks[block].terminator, ReturnValue)
+    block, is_outermost = ctx.position.basic_block, ctx.position.activation.caller is None and not ctx.outline
+    return is_outermost and ctx.position.step == len(block.instructions) and isinstance(block.terminator, ReturnValue)
 
 
 # Identity
@@ -134,7 +133,8 @@ def give_identity(ctx: Context, value: Abstract) -> None:
     for item in value.items if isinstance(value, Virtual) else ():
         give_identity(ctx, item)
     if _is_immutable(value) and not allocation_of(value):
-        ctx.b.remember(_BOXED_BY_VALUE, ctx.b.remember(("object", value), box(ctx, value)))
+        boxed = ctx.b.remember(("object", value), box(ctx, value))
+        ctx.b.remember(_BOXED_BY_VALUE, boxed)
     if (key := _object_key(value)) is None:
         return
     if isinstance(key, Allocation) and not _open_loops(ctx) <= key.loops:
@@ -143,9 +143,10 @@ def give_identity(ctx: Context, value: Abstract) -> None:
     if isinstance(key, Allocation):
         key.is_boxed = True
     if isinstance(value, Array):
-        type, writeable = replace(value.type, dense=not value.rank), ctx.b.writeable(value.value) != FALSE
+        type, writeable = replace(value.type, dense=value.rank == 0), ctx.b.writeable(value.value) != FALSE
         root = ctx.b.emit(ops.Unbox(boxed, python=False, writeable=writeable), type).result
-        ctx.b.remember(("root", key), ctx.b.remember(("root", value), root))
+        ctx.b.remember(("root", value), root)
+        ctx.b.remember(("root", key), root)
 
 
 def _box_where_made(ctx: Context, allocation: Allocation) -> None:
@@ -177,8 +178,9 @@ def _object_key(value: Abstract) -> Hashable | None:
 
 def object_for(ctx: Context, value: Abstract) -> Value | None:
     """The object that Python has already been given for the value, if any."""
-    key = _object_key(value) or (ctx.b.recall(_BOXED_BY_VALUE) and _is_immutable(value) and value)
-    return ctx.b.recall(("object", key)) if key else None
+    if key := _object_key(value):
+        return ctx.b.recall(("object", key))
+    return ctx.b.recall(("object", value)) if ctx.b.recall(_BOXED_BY_VALUE) and _is_immutable(value) else None
 
 
 def _is_immutable(value: Abstract) -> bool:
@@ -267,10 +269,8 @@ class _Writer:
                     _escape(self.ctx, value)
                 return self._write(self.heap[value.number])
             case Choice():
-                outer, self.in_option = self.in_option, True
-                materialisation = "choice", self._number(value.tag), *self._each(value.options)
-                self.in_option = outer
-                return materialisation
+                with overriding(self, in_option=True):
+                    return "choice", self._number(value.tag), *self._each(value.options)
             case NativeList():
                 return self._rows(value)
         return "value", self._number(value.value)
@@ -312,10 +312,8 @@ class _Writer:
         assert isinstance(rows.value.type, ListType)
         number, outer = self._number(rows.value), self.fields
         fields = [Value(type) for type in rows.value.type.fields]
-        self.fields = outer | {value: -len(outer) - 1 - place for place, value in enumerate(fields)}
-        item = self._write(Const(None) if template is None else templates.instantiate(None, template, fields))
-        self.fields = outer
-        return self.rows, number, item
+        with overriding(self, fields=outer | {value: -len(outer) - 1 - place for place, value in enumerate(fields)}):
+            return self.rows, number, self._write(templates.instantiate(None, template or NONE, fields))
 
 
 def _imitates_iterator(content: Virtual) -> bool:

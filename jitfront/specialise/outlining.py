@@ -26,7 +26,17 @@ from jitfront.specialise.lattice import join, phi_operands
 from jitfront.specialise.materialise import emit_materialised
 from jitfront.specialise.raising import check, under_handler
 from jitfront.specialise.side_exits import exit_after_callee, exit_unless
-from jitfront.specialise.state import Heap, HeapNode, Registers, Snapshot, State, as_tree, from_tree, refs_in
+from jitfront.specialise.state import (
+    Heap,
+    HeapNode,
+    Registers,
+    Snapshot,
+    State,
+    as_tree,
+    from_tree,
+    overriding,
+    refs_in,
+)
 from jitfront.specialise.templates import generalised, instantiate, kind, phi_types, widened
 from jitfront.specialise.values import (
     NONE,
@@ -59,7 +69,7 @@ class _Widened(Exception):
 
 def is_outlined(ctx: Context, function: Abstract, code: CodeType, parameters: Registers) -> bool:
     """Recursion is outlined if it comes with arguments of the same kinds. With others, as in nested layers, it ends."""
-    entered = [at.activation for at in ctx.position.chain() if at.activation.cfg.code is code]
+    entered = [at.activation for at in ctx.position.chain() if at.code is code]
     if entered and ctx.has(Verdict.RECURSE_IN_PYTHON, code):
         raise Unsupported(Reason.RECURSION(code.co_name))
     if ctx.b.kernel is None and not ctx.transforms and not ctx.has(Verdict.INLINE, code):
@@ -67,7 +77,6 @@ def is_outlined(ctx: Context, function: Abstract, code: CodeType, parameters: Re
         if (marked and not entered) or ctx.has(Verdict.OUTLINE, code):
             return True
         for activation in entered:
-            assert activation.start is not None
             before = _tree(activation.function, activation.start.registers, activation.start.heap)
             if _signature(before, exact=False) == _signature(_tree(function, parameters, ctx.state.heap), exact=False):
                 ctx.decide(Verdict.OUTLINE, code)
@@ -102,7 +111,7 @@ def _signature(value: Abstract, exact: bool) -> Hashable:
 def call(ctx: Context, function: Abstract, code: CodeType, parameters: Registers, direct: bool) -> Abstract:
     tree = _tree(_same_each_time(ctx, function), parameters, ctx.state.heap)
     setting = (id(code), direct and ctx.position.activation.resumable, under_handler(ctx))
-    template, changed = _form(ctx, tree, (float, complex)), ctx.state.changed
+    template, changed = _first_guess(ctx, tree, (float, complex)), ctx.state.changed
     loose, exact = ((setting, _signature(tree, exact)) for exact in (False, True))
     outline = next((x for x in ctx.open_outlines if x.signature == loose), None)
     outline = outline or next((x for x in reversed(ctx.outlines) if x.signature == exact), None)
@@ -134,7 +143,7 @@ def _same_each_time(ctx: Context, function: Abstract) -> Abstract:
     return entry.observed.setdefault(first, function)
 
 
-def _form(ctx: Context, tree: Virtual, varying: tuple[type, ...]) -> Abstract:
+def _first_guess(ctx: Context, tree: Virtual, varying: tuple[type, ...]) -> Abstract:
     """Numbers of the `varying` classes are expected to differ from call to call, which saves a try."""
     tree = make_tuple([widened(root) if class_of(root) in varying else root for root in tree.items])
     return generalised(tree, lambda value: value.type in (OBJECT, I64) and value in ctx.entry.values)
@@ -162,40 +171,32 @@ def _define(ctx: Context, outline: Outlined, code: CodeType, names: Sequence[str
 
 
 def _build(ctx: Context, outline: Outlined, code: CodeType, names: Sequence[str]) -> None:
-    outer = ctx.b, ctx.state, ctx.position, ctx.iterations, ctx.short_loops, ctx.open_outlines
-    outline.first_watched = len(ctx.watched)
-    outline.calls_left = calls_left = Value(I64)
-    phis = [Value(type) for type in phi_types(outline.parameters)]
-    outline.graph.body = Region([calls_left, *phis])
-    ctx.b, ctx.iterations, ctx.short_loops = ctx.new_builder(outline.graph.body), (), ()
-    ctx.open_outlines += (outline,)
+    outline.first_watched, outline.shared = len(ctx.watched), refs_in(outline.parameters)
+    outline.calls_left, phis = Value(I64), [Value(type) for type in phi_types(outline.parameters)]
+    outline.graph.body = Region([outline.calls_left, *phis])
     (result, changed, writes, _, runs_python), revalidations = outline.summary, ctx.revalidations
-    try:
-        (function, *arguments), heap = from_tree(instantiate(ctx.b, outline.parameters, phis))
-        outline.shared = refs_in(outline.parameters)
-        callers = None if outline.resumable else Snapshot(ctx.position, heap, next_serial(), is_callers=True)
-        ctx.state = State({}, heap, outline.changed, callers)
+    b, inside = ctx.new_builder(outline.graph.body), (*ctx.open_outlines, outline)
+    (function, *arguments), heap = from_tree(instantiate(b, outline.parameters, phis))
+    callers = None if outline.resumable else Snapshot(ctx.position, heap, next_serial(), is_callers=True)
+    state = State({}, heap, outline.changed, callers)
+    with overriding(ctx, b=b, state=state, position=ctx.position, iterations=(), short_loops=(), open_outlines=inside):
         with suppress(Diverged):
             activation = binding.activate(ctx, function, code, None, outline.resumable)
             activation.held = outline.shared
             returned = ctx.run_inlined(ctx, activation, dict(zip(names, arguments)))
             tree = as_tree([*outline.shared, returned], ctx.state.heap)
-            template = _form(ctx, tree, (bool, int, float, complex) if ctx.has(Verdict.OUTLINE, code) else ())
+            template = _first_guess(ctx, tree, (bool, int, float, complex) if ctx.has(Verdict.OUTLINE, code) else ())
             result = template if result is None else join(ctx, result, template)
             ctx.b.emit(ops.Give(phi_operands(ctx, result, tree)))
             changed |= ctx.state.changed
             writes |= callers is None or ctx.state.snapshot is not callers
-    finally:
-        ctx.b, ctx.state, ctx.position, ctx.iterations, ctx.short_loops, ctx.open_outlines = outer
-    outline.summary = Summary(
-        result, changed, writes, outline.has_exit, runs_python or ctx.revalidations > revalidations
-    )
+    runs_python |= ctx.revalidations > revalidations
+    outline.summary = Summary(result, changed, writes, outline.has_exit, runs_python)
 
 
 def check_depth(ctx: Context, outline: Outlined) -> None:
     """At the start of a recursive function. Python's calls need no C stack, so it takes over when that runs low."""
     b, calls_left, message = ctx.b, outline.calls_left, "maximum recursion depth exceeded"
-    assert calls_left is not None
     check(ctx, b.apply("greater", calls_left, 0), RecursionError, message)
 
     def look_at_stack() -> None:
@@ -215,8 +216,7 @@ def _emit_call(ctx: Context, outline: Outlined, tree: Virtual) -> Abstract:
         watching.before_recursive_call(ctx, outline.first_watched)
     if summary.runs_python and handlers.being_handled(ctx) != NONE:
         ctx.decide(Verdict.HANDLE_IN_PYTHON)
-    calls_left = ctx.open_outlines[-1].calls_left if ctx.open_outlines else None
-    calls_left = b.subtract(calls_left or b.emit(ops.RecursionLimit(), I64).result, 1)
+    calls_left = b.subtract(ctx.outline.calls_left if ctx.outline else b.emit(ops.RecursionLimit(), I64).result, 1)
     operands = [calls_left, *phi_operands(ctx, outline.parameters, tree), *outline.captured]
     types = phi_types(summary.result) if summary.result else []
     gave, *results = b.emit(ops.Call(operands, outline.graph), BOOL, *types).results

@@ -22,7 +22,7 @@ from jitfront.specialise.values import NONE, Abstract, Const, Virtual, caught_er
 
 def under_handler(ctx: Context) -> bool:
     """Whether a handler waits, here or in a caller of the outlined function."""
-    return handlers.find_handler(ctx) is not None or any(outline.under_handler for outline in ctx.open_outlines[-1:])
+    return handlers.find_handler(ctx) is not None or bool(ctx.outline and ctx.outline.under_handler)
 
 
 def fail(ctx: Context, error: Abstract) -> NoReturn:
@@ -31,15 +31,14 @@ def fail(ctx: Context, error: Abstract) -> NoReturn:
     in_iterator = ctx.mapping or any(at.activation.on_yield for at in ctx.position.chain())
     if in_iterator and handlers.error_class(error) is StopIteration:
         raise Unsupported(Reason.IN_CALLBACK("StopIteration"))  # it ends a `map`; a generator makes it a RuntimeError
-    places = Const(tuple((at.activation.cfg.code, at.line) for at in reversed(ctx.user_positions())))
+    places = Const(tuple((at.code, at.line) for at in reversed(ctx.user_positions())))
     context = handlers.being_handled(ctx)
     if found := handlers.find_handler(ctx):
         position, handler = found
         caught = handlers.as_caught(error, places, context)
         if caught and handlers.PARKED not in position.registers and not ctx.has(Verdict.HANDLE_IN_PYTHON):
             live = position.activation.structure.live[handler.block][0]
-            registers = still_needed(ctx, position.registers | {handler.target: caught}, live, ctx.state.heap)
-            ctx.state = ctx.state._replace(registers=registers)
+            ctx.set_registers(still_needed(ctx, position.registers | {handler.target: caught}, live, ctx.state.heap))
             jump(ctx, position.activation.labels[handler.block])
         if ctx.policy.fullgraph and handlers.PARKED not in position.registers:
             raise Unsupported(Reason.UNDER_HANDLER("an exception that only Python can build,"))

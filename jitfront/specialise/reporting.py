@@ -42,7 +42,7 @@ def name_call(why: Diagnostic, operands: Sequence[Abstract]) -> Diagnostic:
 
 def locate(ctx: Context, why: Diagnostic) -> tuple[Diagnostic, list[Location]]:
     """The reason, and the user's lines that led to it, innermost first. Lines in other packages are left out."""
-    places = [Location(at.activation.cfg.code.co_filename, at.line) for at in ctx.user_positions()]
+    places = [at.location for at in ctx.user_positions()]
     places = [place for place in places if not is_ours(place.file)] or places
     own = (None, package_of(places[-1].file))
     theirs = list(itertools.takewhile(lambda place: package_of(place.file) not in own, places))

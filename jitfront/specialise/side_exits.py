@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from jitfront.diagnostics.reasons import Reason
-from jitfront.frontend import protocol
 from jitfront.ir import ops
 from jitfront.ir.graph import Value, next_serial
 from jitfront.specialise import deoptimisation
@@ -21,7 +20,7 @@ from jitfront.specialise.control import unless
 from jitfront.specialise.keep_alive import still_needed
 from jitfront.specialise.materialise import emit_materialised, pycall
 from jitfront.specialise.state import Heap, Position, Registers, Snapshot
-from jitfront.specialise.values import NONE, Abstract, Const, Object, Virtual, VirtualContainer, make_tuple
+from jitfront.specialise.values import NONE, Abstract, Const, Object, Virtual, VirtualContainer, make_list, make_tuple
 
 
 def take_snapshot(ctx: Context) -> None:
@@ -65,22 +64,22 @@ def deoptimise(
         activation = position.activation
         names = tuple(sorted(registers))
         places.append((activation.cfg, position.block, position.step, names))
-        frames.append(Virtual(protocol.build_list, (activation.function, *(registers[name] for name in names))))
-    shared = make_tuple(ctx.open_outlines[-1].shared) if ctx.open_outlines else NONE
+        frames.append(make_list([activation.function, *(registers[name] for name in names)]))
+    shared = make_tuple(ctx.outline.shared) if ctx.outline else NONE
     resumption = deoptimisation.Resumption(tuple(places))
     _exit(ctx, reason, Virtual(resumption, (make_tuple(frames), thrown, inner, shared, *feedback)), heap)
 
 
 def _exit(ctx: Context, reason: Reason, call: Virtual, heap: Heap) -> NoReturn:
-    if ctx.open_outlines:
-        ctx.open_outlines[-1].has_exit = True
+    if ctx.outline:
+        ctx.outline.has_exit = True
     emit_materialised(ctx, ops.Exit, call, heap).reason = reason.code
     raise Diverged
 
 
 def needed_after_call(ctx: Context, position: Position, heap: Heap) -> Registers:
     """What a caller needs once its call returns or raises."""
-    block = position.activation.cfg.blocks[position.block]
+    block = position.basic_block
     live = position.activation.structure.live[position.block][position.step + 1]
     if not block.handler:
         live = live - {block.instructions[position.step].target}

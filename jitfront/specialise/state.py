@@ -3,14 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from types import CodeType
 from typing import Any, NamedTuple
 
 from jitfront.frontend import protocol
-from jitfront.frontend.cfg import CFG, Handler
-from jitfront.frontend.structure import Structure
-from jitfront.ir.graph import Region
-from jitfront.specialise.values import Abstract, Site, Virtual, VirtualContainer, make_tuple, parts, substitute
+from jitfront.frontend.cfg import CFG, BasicBlock, Handler
+from jitfront.frontend.structure import structure_of
+from jitfront.ir.graph import Location, Region
+from jitfront.specialise.values import (
+    Abstract,
+    Const,
+    Site,
+    Virtual,
+    VirtualContainer,
+    home_of,
+    make_tuple,
+    parts,
+    refs_held,
+    substitute,
+)
 
 Registers = dict[str, Abstract]
 
@@ -26,40 +39,47 @@ USED_UP = Virtual(protocol.Unbound, ())
 """The heap's content for an iterator that a loop has consumed."""
 
 
-@dataclass(eq=False)
+@contextmanager
+def overriding(owner: object, **values: object) -> Iterator[None]:
+    """Set attributes for the length of a block, however that ends."""
+    before = {name: getattr(owner, name) for name in values}
+    try:
+        for name, value in values.items():
+            setattr(owner, name, value)
+        yield
+    finally:
+        for name, value in before.items():
+            setattr(owner, name, value)
+
+
 class Activation:
     """One inlined call."""
 
-    function: Abstract
-    namespace: Abstract  # what globals are read through: a function of that module
-    cfg: CFG
-    structure: Structure
-    caller: Position | None
-    depth: int
-    site: Site
-    library: bool
-    resumable: bool
-    """Whether Python can resume here. If not, whatever is unsupported falls back in a caller."""
-    held: tuple[VirtualContainer, ...]
-    """The containers that the callers refer to, which must stay in the heap."""
-    labels: dict[int, Label] = field(default_factory=dict)  # by the block that follows each
-    open_loops: dict[int, Label] = field(default_factory=dict)  # by their heads
-    first_watched: dict[int, int] = field(default_factory=dict)
-    """For each open loop that is not unrolled: where in `Context.watched` its iteration begins."""
-    line_start: tuple[int, int] = (0, 0)
-    """The current line, and where in `Context.watched` that begins."""
-    flags: set[str] = field(default_factory=set)
-    """The variables that were set inside a loop, by a line that read from outside objects."""
-    padded: set[Handler] = field(default_factory=set)
-    """The handlers that a landing pad leads to or through."""
-    on_yield: Callable[[Abstract], None] | None = None  # for a generator: interprets the body of its consumer's loop
-    start: State | None = None
-    """The state in which it was entered."""
-    inlined_iterators: list[str] = field(default_factory=list)
-    """The iterator registers of its open loops over inlined generators. It is not resumable inside those."""
+    start: State  # in which it was entered
 
-    def __post_init__(self) -> None:
-        self.takes_errors = self.resumable  # even inside those loops, Python can throw an exception into it
+    def __init__(self, function: Abstract, cfg: CFG, site: Site, caller: Position | None, direct: bool) -> None:
+        self.function, self.cfg, self.code, self.site, self.caller = function, cfg, cfg.code, site, caller
+        self.structure = structure_of(cfg)
+        self.namespace = home_of(function)  # what globals are read through
+        self.library = isinstance(self.namespace, Const)
+        self.depth: int = caller.activation.depth + 1 if caller else 1
+        self.resumable: bool = direct and not self.library and (caller is None or caller.activation.resumable)
+        """Whether Python can resume here. If not, whatever is unsupported falls back in a caller."""
+        self.inlined_iterators: list[str] = []
+        """The iterator registers of its open loops over inlined generators. It is not resumable inside those."""
+        self.takes_errors = self.resumable  # even there, Python can throw an exception into it
+        self.held: tuple[VirtualContainer, ...] = ()  # what the callers refer to, which must stay in the heap
+        if caller:
+            in_hand = refs_held((function, *caller.registers.values()))
+            self.held = tuple(dict.fromkeys([*caller.activation.held, *in_hand]))
+        self.labels: dict[int, Label] = {}  # by the block that follows each
+        self.open_loops: dict[int, Label] = {}  # by their heads
+        self.padded: set[Handler] = set()  # the handlers that a landing pad leads to or through
+        self.on_yield: Callable[[Abstract], None] | None = None  # for a generator: interprets its consumer's loop body
+        # For `watching.py`, with places in `Context.watched`:
+        self.first_watched: dict[int, int] = {}  # where the iteration of each open loop begins, unless it is unrolled
+        self.line_start = 0, 0  # the current line, and where that begins
+        self.flags: set[str] = set()  # the variables set inside a loop, by a line that read from outside objects
 
     @property
     def is_atomic(self) -> bool:
@@ -75,6 +95,18 @@ class Position(NamedTuple):
     step: int
     registers: Registers
     line: int
+
+    @property
+    def code(self) -> CodeType:
+        return self.activation.code
+
+    @property
+    def basic_block(self) -> BasicBlock:
+        return self.activation.cfg.blocks[self.block]
+
+    @property
+    def location(self) -> Location:
+        return Location(self.code.co_filename, self.line)
 
     def chain(self) -> Iterator[Position]:
         """This position and those of its callers, innermost first."""

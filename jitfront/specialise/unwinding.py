@@ -6,9 +6,10 @@ the frames as they were before the instruction, so it needs only what their hand
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeGuard, TypeVar
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend.except_clauses import is_narrow, may_catch_memory_error
@@ -23,7 +24,7 @@ from jitfront.specialise.context import Context
 from jitfront.specialise.keep_alive import is_variable, still_needed
 from jitfront.specialise.raising import under_handler
 from jitfront.specialise.side_exits import deoptimise, has_python, needed_after_call
-from jitfront.specialise.state import Heap, Position, Registers
+from jitfront.specialise.state import Heap, Position, Registers, overriding
 from jitfront.specialise.values import NONE, Abstract, Array, Object
 
 T = TypeVar("T")
@@ -72,13 +73,10 @@ def add_landing_pad(ctx: Context, start: Start, result: Abstract | None = None) 
         return
     _note_handlers(start.position)
     trials = [_try_allocating(ctx, result)] if _may_vanish(result, start) and _awaits_memory_error(start) else []
-    pad, ctx.b = Region(), b.as_of(start.scope)  # it must not share a value that an error would leave undefined
-    try:
-        with ctx.b.inside(pad), suppress(Diverged):
-            error = Object(ctx.b.emit(ops.TakeError(), OBJECT).result)
-            deoptimise(ctx, Reason.ERROR, frames, start.heap, thrown=error)
-    finally:
-        ctx.b = b
+    # The pad must not share a value that an error would leave undefined.
+    with overriding(ctx, b=b.as_of(start.scope)), ctx.b.inside(Region()) as pad, suppress(Diverged):
+        error = Object(ctx.b.emit(ops.TakeError(), OBJECT).result)
+        deoptimise(ctx, Reason.ERROR, frames, start.heap, thrown=error)
     arrays = dict.fromkeys(x for op in pad.ops for x in op.operands if isinstance(x.type, ArrayType))
     b.insert(start.place, ops.TryBegin())
     b.emit(ops.If(b.emit(ops.TryEnd([*arrays, *trials]), BOOL).result, pad))
@@ -110,16 +108,14 @@ def _frames(ctx: Context, start: Start) -> list[tuple[Position, Registers]]:
             loaded: Registers = {name: NONE for name in registers if not is_variable(name)}  # resumed code loads these
             frames.append((position, loaded | still_needed(ctx, registers, live, start.heap)))
             handled = handlers.handler_in(position) is not None
-    return frames if handled or any(outline.under_handler for outline in ctx.open_outlines[-1:]) else []
+    return frames if handled or (ctx.outline and ctx.outline.under_handler) else []
 
 
-def _may_vanish(result: Abstract | None, start: Start) -> bool:
+def _may_vanish(result: Abstract | None, start: Start) -> TypeGuard[Array]:
     """Whether it is a new array that may be large. Fusion could do away with it, and so with its MemoryError."""
     if not isinstance(result, Array) or not isinstance(result.value.op, (ops.Alloc, ops.Map)):
         return False
-    most = result.element.itemsize
-    for size in result.shape:
-        most *= size.high
+    most = result.element.itemsize * math.prod(size.high for size in result.shape)
     return result.value.serial >= start.serial and most >= _LARGE_ARRAY
 
 
@@ -128,9 +124,8 @@ def _awaits_memory_error(start: Start) -> bool:
     return any(handler and may_catch_memory_error(cfg, handler) for cfg, handler in found)
 
 
-def _try_allocating(ctx: Context, array: Abstract | None) -> Value:
+def _try_allocating(ctx: Context, array: Array) -> Value:
     """An array that is never touched, of the same size if that is large, and else empty."""
-    assert isinstance(array, Array)
     b = ctx.b
     size: Value = constant(array.element.itemsize, F64)
     for length in array.shape:

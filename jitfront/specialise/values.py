@@ -8,7 +8,7 @@ from __future__ import annotations
 import enum
 import functools
 import itertools
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from types import FunctionType, MethodType
 from typing import Any, Final, TypeGuard
@@ -189,14 +189,22 @@ def lift(value: Any) -> Abstract:
     """The abstract value of an object that cannot change."""
     cls = type(value)
     if cls is tuple:
-        return Virtual(protocol.build_tuple, tuple(map(lift, value)))
+        return make_tuple(map(lift, value))
     if cls is slice or cls is range:
         return Virtual(cls, (lift(value.start), lift(value.stop), lift(value.step)))
     return Const(value)
 
 
-def make_tuple(items: Sequence[Abstract]) -> Virtual:
+def make_tuple(items: Iterable[Abstract]) -> Virtual:
     return Virtual(protocol.build_tuple, tuple(items))
+
+
+def make_list(items: Iterable[Abstract]) -> Virtual:
+    return Virtual(protocol.build_list, tuple(items))
+
+
+def make_dict(entries: Mapping[Any, Abstract]) -> Virtual:
+    return Virtual(protocol.build_dict, tuple(x for key, value in entries.items() for x in (lift(key), value)))
 
 
 def scalar(value: Value, python: bool) -> Scalar | Const:
@@ -251,6 +259,11 @@ def class_of(value: Abstract) -> type | None:
     return list if type(value) is NativeList else None
 
 
+def example_of(value: Abstract) -> Any:
+    """The object that it is in this call, or None if that is not known."""
+    return value.example if isinstance(value, External) else value.value if isinstance(value, Const) else None
+
+
 def tuple_items(value: Abstract) -> tuple[Abstract, ...] | None:
     if isinstance(value, Virtual) and issubclass(class_of(value) or object, tuple):
         return value.items
@@ -300,7 +313,7 @@ def allocation_of(value: Abstract) -> Allocation | None:
 
 def refs_held(values: Iterable[Abstract]) -> list[VirtualContainer]:
     """The virtual containers in the values, without looking into the heap."""
-    return [part for part in parts(make_tuple(tuple(values))) if type(part) is VirtualContainer]
+    return [part for part in parts(make_tuple(values)) if type(part) is VirtualContainer]
 
 
 def substitute(value: Abstract, change: Callable[[Abstract], Abstract]) -> Abstract:

@@ -68,7 +68,7 @@ def note_branch(ctx: Context, branch: Branch, condition: Value | None) -> None:
         return
     arms = (branch.if_true, branch.if_false)
     ends = [activation.cfg.blocks[arm].terminator for arm in arms]
-    is_recursive = activation.caller is None and bool(ctx.open_outlines)
+    is_recursive = activation.caller is None and ctx.outline is not None
     if any(isinstance(end, Throw) for end in ends):
         if len(ctx.watched) > activation.line_start[1]:  # most such branches only check the arguments
             ctx.watched.append(Stop.RAISE)
