@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import heapq
-import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import CodeType
@@ -270,6 +269,10 @@ class _Reader:
     def op_apply(self, function: Callable[..., Any], count: int) -> None:
         self.stack.append(self.out.call(function, *self.pop(count)))
 
+    def op_perform(self, function: Callable[..., Any], *order: int) -> None:
+        values = self.pop(len(order))
+        self.out.effect(function, *(values[place] for place in order))
+
     def op_fill(self, function: Callable[..., Any], count: int, depth: int) -> None:
         values = self.pop(count)
         self.out.effect(function, self.stack[-depth], *values)
@@ -280,20 +283,6 @@ class _Reader:
     def op_contains_op(self, negated: int) -> None:
         item, container = self.pop(2)
         self.stack.append(self.out.contains(container, item, bool(negated)))
-
-    def op_store_attr(self, name: str) -> None:
-        value, owner = self.pop(2)
-        self.out.effect(setattr, owner, Immediate(name), value)
-
-    def op_delete_attr(self, name: str) -> None:
-        self.out.effect(delattr, self.stack.pop(), Immediate(name))
-
-    def op_store_subscr(self) -> None:
-        value, container, key = self.pop(3)
-        self.out.effect(operator.setitem, container, key, value)
-
-    def op_delete_subscr(self) -> None:
-        self.out.effect(operator.delitem, *self.pop(2))
 
     def op_build_const_key_map(self, count: int) -> None:
         pairs = zip(map(Immediate, self.pop_constant()), self.pop(count))
@@ -308,9 +297,6 @@ class _Reader:
     def op_import_name(self, name: str) -> None:
         level, members = self.pop(2)
         self.stack.append(self.out.import_name(name, members, level))
-
-    def op_import_from(self, name: str) -> None:
-        self.stack.append(self.out.call(protocol.import_from, self.stack[-1], Immediate(name)))
 
     # Functions
 
@@ -335,9 +321,8 @@ class _Reader:
         first, second, arguments, keywords = self.pop(4)
         if keywords is NULL:
             keywords = self.out.call(protocol.build_dict)
-        self.stack.append(
-            self.out.call(protocol.call_unpacked, second if first is NULL else first, arguments, keywords)
-        )
+        function = second if first is NULL else first
+        self.stack.append(self.out.call(protocol.call_unpacked, function, arguments, keywords))
 
     def op_make_function(self) -> None:
         code = self.pop_constant()
@@ -387,16 +372,6 @@ class _Reader:
     def op_reraise(self) -> None:
         self.out.reraise(self.stack.pop())
         self.reachable = False
-
-    def op_push_exc_info(self) -> None:
-        self.stack.insert(-1, self.out.call(protocol.push_exception, self.stack[-1]))
-
-    def op_pop_except(self) -> None:
-        self.out.effect(protocol.pop_exception, self.stack.pop())
-
-    def op_check_exc_match(self) -> None:
-        expected = self.stack.pop()
-        self.stack.append(self.out.call(protocol.exception_matches, self.stack[-1], expected))
 
     def op_with_except_start(self, depth: int) -> None:
         self.stack.append(self.out.exit_with_error(self.stack[-depth], self.stack[-1]))

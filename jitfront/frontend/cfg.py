@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from types import CodeType
 from typing import Any, Literal, NamedTuple
 
@@ -16,7 +16,7 @@ from jitfront.diagnostics.reasons import Diagnostic, Refusal
 
 
 class Unreadable(Refusal):
-    """The function uses something that cfg cannot say, so it has to run as it is."""
+    """The function uses something that a CFG cannot say, so it has to run as it is."""
 
     def __init__(self, why: Diagnostic, line: int | None = None) -> None:
         self.why, self.line = why, line
@@ -33,6 +33,7 @@ Register = str
 """A local variable by its own name, or a temporary, whose name starts with `$`."""
 
 Operand = Register | Immediate
+Live = frozenset[Register]
 
 Opcode = Literal[
     "move",  # (value): a copy that may carry `protocol.UNBOUND`; `del x` moves that into x
@@ -118,7 +119,7 @@ class CFG:
 
     code: CodeType
     origin: Literal["source", "bytecode"]
-    blocks: list[BasicBlock] = field(default_factory=list)
+    blocks: list[BasicBlock]
 
 
 def successors(terminator: Terminator) -> tuple[int, ...]:
@@ -184,6 +185,32 @@ def natural_loop(sources: Sequence[Sequence[int]], head: int) -> set[int]:
     return members
 
 
+def live_registers(cfg: CFG) -> list[list[Live]]:
+    """Per block, the registers live before each instruction and, last, before the terminator."""
+    live: list[list[Live]] = [[frozenset()] for _ in cfg.blocks]
+    sources = predecessors(cfg.blocks)
+    pending = set(range(len(cfg.blocks)))
+    while pending:
+        pending.remove(number := max(pending))
+        old, live[number] = live[number], _live_in(cfg.blocks[number], live)
+        if live[number][0] != old[0]:
+            pending.update(sources[number])
+    return live
+
+
+def _live_in(block: BasicBlock, live: list[list[Live]]) -> list[Live]:
+    end = block.terminator
+    on_error = live[block.handler.block][0] - {block.handler.target} if block.handler else frozenset()
+    if isinstance(end, Next):
+        current = live[end.body][0] - {end.target} | live[end.done][0]
+    else:
+        current = frozenset().union(*(live[successor][0] for successor in successors(end)))
+    result = [current := current.union(registers_read(end), on_error)]
+    for instruction in reversed(block.instructions):
+        result.append(current := (current - {instruction.target}).union(registers_read(instruction), on_error))
+    return result[::-1]
+
+
 def parameter_names(code: CodeType) -> tuple[str, ...]:
-    starred = bool(code.co_flags & inspect.CO_VARARGS) + bool(code.co_flags & inspect.CO_VARKEYWORDS)
+    starred = (code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)).bit_count()
     return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + starred]

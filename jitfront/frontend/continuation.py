@@ -22,15 +22,16 @@ from jitfront.frontend.cfg import (
     Branch,
     Goto,
     Instruction,
+    Live,
     Next,
     Register,
     ReturnValue,
     Throw,
     exits,
+    live_registers,
     reverse_postorder,
     successors,
 )
-from jitfront.frontend.liveness import Live, live_registers
 from jitfront.frontend.statement_writer import FUNCTION, NameTable, StatementWriter
 from jitfront.frontend.syntax import (
     assign,
@@ -109,9 +110,8 @@ class _Generator:
         return Continuation(placed_at(code, self.code, code.co_firstlineno), closure)
 
     def load_registers(self) -> Iterator[ast.stmt]:
-        for register in sorted(
-            {*self.code.co_varnames, *self.code.co_cellvars, *self.names.iterators, *self.live[_ENTRY][0]}
-        ):
+        registers = {*self.code.co_varnames, *self.code.co_cellvars, *self.names.iterators, *self.live[_ENTRY][0]}
+        for register in sorted(registers):
             key = ast.Constant(register)
             given = compare(key, ast.In, load(_REGISTERS))
             value = call(self.names.constant(dict.pop), load(_REGISTERS), key)

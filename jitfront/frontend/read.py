@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 import weakref
 from collections.abc import Iterator
-from dataclasses import dataclass
 from types import CodeType
 from typing import Any, Literal
 
@@ -24,31 +23,19 @@ _FRAME_BUILTINS = {"locals", "eval", "exec", "breakpoint"}
 _FRAME_FUNCTIONS_WITHOUT_ARGUMENTS = {"vars", "dir", "stack"}
 _MEMBER_READERS = (getattr, protocol.import_from)
 
+_Reading = tuple[Literal["source", "bytecode"], list[BasicBlock]]
 
-@dataclass
-class _Reading:
-    """What is kept for as long as a code object lives. A `CFG` would keep its code alive, so that is held weakly."""
-
-    origin: Literal["source", "bytecode"]
-    blocks: list[BasicBlock]
-    cfg: weakref.ref[CFG] | None = None
-
-
+# A reading lasts as long as its code. A CFG would keep that code alive, so it lasts only while it is in use.
 _readings: dict[tuple[int, Mode], _Reading] = {}
+_in_use: weakref.WeakValueDictionary[tuple[int, Mode], CFG] = weakref.WeakValueDictionary()
 
 
 def read_cfg(code: CodeType, mode: Mode, namespace: dict[str, Any] | None = None) -> CFG:
     """Raises `Unreadable`. `namespace` is the function's globals, whose loader may have the source."""
-    key = id(code), mode
-    reading = _readings.get(key)
-    if reading is None:
-        reading = _readings[key] = _read(code, mode, namespace)
+    if (key := (id(code), mode)) not in _readings:
+        _readings[key] = _read(code, mode, namespace)
         weakref.finalize(code, _readings.pop, key, None).atexit = False
-    cfg = reading.cfg() if reading.cfg else None
-    if cfg is None:
-        cfg = CFG(code, reading.origin, reading.blocks)
-        reading.cfg = weakref.ref(cfg)
-    return cfg
+    return _in_use.get(key) or _in_use.setdefault(key, CFG(code, *_readings[key]))
 
 
 def _read(code: CodeType, mode: Mode, namespace: dict[str, Any] | None) -> _Reading:
@@ -58,13 +45,13 @@ def _read(code: CodeType, mode: Mode, namespace: dict[str, Any] | None) -> _Read
     if suspends not in (0, inspect.CO_GENERATOR):
         raise Unreadable(Reason.CONSTRUCT("a coroutine"), code.co_firstlineno)
     has_yield = suspends and code.co_name != "<genexpr>"
-    blocks = _from_source(code, namespace) if mode == "PSJit" and not has_yield else None
-    reading = _Reading("source", blocks) if blocks else _Reading("bytecode", read_bytecode(code))
-    if suspends and any(block.handler for block in reading.blocks):  # closing it early would have to run those
+    from_source = _from_source(code, namespace) if mode == "PSJit" and not has_yield else None
+    blocks = from_source or read_bytecode(code)
+    if suspends and any(block.handler for block in blocks):  # closing it early would have to run those
         raise Unreadable(Reason.GENERATOR("`try` or `with`"), code.co_firstlineno)
-    for name, line in _frame_inspections(reading.blocks):
+    for name, line in _frame_inspections(blocks):
         raise Unreadable(Reason.FRAME(name), line)
-    return reading
+    return "source" if from_source else "bytecode", blocks
 
 
 def _from_source(code: CodeType, namespace: dict[str, Any] | None) -> list[BasicBlock] | None:

@@ -49,7 +49,7 @@ def resume_stacks(stacks: Sequence[Sequence[Frame]], thrown: BaseException | Non
     outcome: Callable[[], object] = functools.partial(resume, stacks[0], thrown)
     for frames in stacks[1:]:
         try:
-            outcome = iter((outcome(),)).__next__
+            outcome = iter((outcome(),)).__next__  # gives the result again, with no frame of its own
         except BaseException as error:
             outcome = functools.partial(protocol.reraise, error)
         outcome = _chained(frames, outcome)

@@ -249,8 +249,8 @@ class ExpressionReader:
     def _mapping(self, pairs: Sequence[tuple[ast.expr | None, ast.expr]], merge: Callable[..., Any]) -> Register:
         """A pair with no key is `**mapping`."""
         result = None
-        for is_spread, run in itertools.groupby(pairs, lambda pair: pair[0] is None):
-            if is_spread:
+        for is_unpacked, run in itertools.groupby(pairs, lambda pair: pair[0] is None):
+            if is_unpacked:
                 result = result or self.out.call(protocol.build_dict)
                 for _, mapping in run:
                     self.out.effect(merge, result, self.value(mapping))

@@ -80,9 +80,9 @@ class _StatementReader(ExpressionReader):
             case ast.For() | ast.While():
                 self.loop(node)
             case ast.Break() | ast.Continue():
-                self.leave_iteration(isinstance(node, ast.Break))
+                self.break_or_continue(isinstance(node, ast.Break))
             case ast.Return():
-                self.leave(0, ReturnValue(self.value(node.value), node.lineno))
+                self.jump_out(0, ReturnValue(self.value(node.value), node.lineno))
             case ast.Raise():
                 out.terminate(Throw(tuple(self.value(part) for part in (node.exc, node.cause) if part), node.lineno))
             case ast.Assert() if __debug__:
@@ -212,11 +212,11 @@ class _StatementReader(ExpressionReader):
         self.statements(node.orelse)
         out.fall_into(after)
 
-    def leave_iteration(self, is_break: bool) -> None:
+    def break_or_continue(self, is_break: bool) -> None:
         depth, loop = [(depth, each) for depth, each in enumerate(self.enclosing) if isinstance(each, _Loop)][-1]
-        self.leave(depth if is_break else depth + 1, Goto(loop.after if is_break else loop.head, self.out.line))
+        self.jump_out(depth if is_break else depth + 1, Goto(loop.after if is_break else loop.head, self.out.line))
 
-    def leave(self, depth: int, terminator: Goto | ReturnValue) -> None:
+    def jump_out(self, depth: int, terminator: Goto | ReturnValue) -> None:
         """Cleans up all but the outermost `depth` enclosing constructs, and then ends the block."""
         enclosing, handler = self.enclosing, self.out.handler
         self.enclosing = list(enclosing)
@@ -258,7 +258,7 @@ class _StatementReader(ExpressionReader):
         with self.region(cleanup) as handler:
             yield
         with self.aside(handler):
-            with self.handling(handler) if sees_error else _NOTHING:
+            with self.handling(handler) if sees_error else contextlib.nullcontext():
                 cleanup()
             self.out.reraise(handler.target)
 
@@ -283,7 +283,7 @@ class _StatementReader(ExpressionReader):
                     matches = out.call(protocol.exception_matches, handler.target, self.value(clause.type))
                 out.branch(matches, matched, unmatched)
                 out.current = matched
-                with self.bound(clause.name, handler.target) if clause.name else _NOTHING:
+                with self.bound(clause.name, handler.target) if clause.name else contextlib.nullcontext():
                     self.statements(clause.body)
                 out.jump(handled)
                 out.current = unmatched
@@ -322,9 +322,6 @@ class _StatementReader(ExpressionReader):
             out.current = propagated
             out.reraise(handler.target)
             out.current = suppressed
-
-
-_NOTHING = contextlib.nullcontext()
 
 
 def _pair_up(targets: Sequence[ast.expr], items: Sequence[ast.expr]) -> bool:

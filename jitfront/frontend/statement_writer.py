@@ -9,8 +9,7 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from jitfront.frontend import protocol
-from jitfront.frontend.cfg import CFG, Immediate, Instruction, Next, Operand, Register
-from jitfront.frontend.liveness import Live
+from jitfront.frontend.cfg import CFG, Immediate, Instruction, Live, Next, Operand, Register
 from jitfront.frontend.syntax import (
     EVALUATION_ORDER,
     IN_PLACE,
@@ -30,6 +29,7 @@ FUNCTION = "$function"
 
 _DEEPEST_EXPRESSION = 24
 _AUGMENTED = {function: node for node, function in IN_PLACE.items()}
+_WITH_SYNTAX = {id(x) for x in (*INLINE, *_AUGMENTED, getattr, setattr, protocol.unpack, protocol.reraise)}
 
 
 class NameTable:
@@ -160,7 +160,7 @@ class StatementWriter:
             case "free_cell", _:
                 position = ast.Constant(self.code.co_freevars.index(instruction.name))
                 return item(attribute(load(FUNCTION), "__closure__"), position)
-            case "call", (Immediate(function), *arguments) if _has_syntax(function) and not instruction.keywords:
+            case "call", (Immediate(function), *arguments) if id(function) in _WITH_SYNTAX and not instruction.keywords:
                 order = EVALUATION_ORDER.get(function, range(len(arguments)))
                 taken = dict(zip(order, self.take([arguments[position] for position in order], live)))
                 return self._inline(instruction, function, [taken[position] for position in range(len(arguments))])
@@ -199,15 +199,6 @@ class StatementWriter:
     def _unbind(self, instruction: Instruction) -> list[ast.stmt]:
         name = self._target(instruction)
         return [assign(name, ast.Constant(None)), ast.Delete([ast.Name(name, ast.Del())])]
-
-
-_WITH_SYNTAX = {
-    id(function) for function in (*INLINE, *_AUGMENTED, getattr, setattr, protocol.unpack, protocol.reraise)
-}
-
-
-def _has_syntax(function: Any) -> bool:
-    return id(function) in _WITH_SYNTAX
 
 
 def _forget_latest_entry() -> None:

@@ -6,15 +6,12 @@ The method is Norman Ramsey's, from "Beyond Relooper" (ICFP 2022), with the code
 from __future__ import annotations
 
 import enum
-import operator
 import weakref
 from collections import defaultdict
 
 from jitfront.frontend import protocol
-from jitfront.frontend.cfg import CFG, Immediate, Next, Register, natural_loop, predecessors, successors
-from jitfront.frontend.liveness import live_registers
-
-_IN_PLACE = [function for name, function in vars(operator).items() if name.startswith("__i") and callable(function)]
+from jitfront.frontend.cfg import CFG, Immediate, Next, Register, live_registers, natural_loop, predecessors, successors
+from jitfront.frontend.syntax import IN_PLACE
 
 
 class Assignment(enum.Enum):
@@ -60,7 +57,7 @@ class Structure:
             match instruction.opcode, instruction.operands:
                 case "call", (Immediate(protocol.store_cell), str(cell), _):
                     found.setdefault(cell, Assignment.CELL)
-                case "call", (Immediate(function), _, _) if function in _IN_PLACE and instruction.target:
+                case "call", (Immediate(function), _, _) if function in IN_PLACE.values() and instruction.target:
                     found.setdefault(instruction.target, Assignment.IN_PLACE)
                 case "move", (str(source),) if found.get(source) is Assignment.IN_PLACE and instruction.target:
                     found.setdefault(instruction.target, Assignment.IN_PLACE)

@@ -25,6 +25,7 @@ class StackStep(NamedTuple):
     """An instruction under CPython's name where one fits, or one of these:
 
     APPLY (function, count): replaces the top `count` values with the result of the function.
+    PERFORM (function, *order): pops values and calls the function with them in that order. 0 is the deepest.
     JUMP (offset), JUMP_IF (offset, wanted): the second pops a value and tests its truth.
     FOR_ITER (offset): pops the iterator when it jumps, as in 3.11.
     FILL (function, count, depth): pops `count` values into the container that is then at `depth`.
@@ -54,6 +55,10 @@ def _step(name: str, *arguments: Any) -> StackStep:
     return StackStep(name, arguments)
 
 
+def _constant(value: Any) -> StackStep:
+    return StackStep("LOAD_CONST", (value,))
+
+
 def _apply(function: Callable[..., Any], count: int) -> StackStep:
     return StackStep("APPLY", (function, count))
 
@@ -62,20 +67,21 @@ def _null_if(condition: object) -> list[StackStep]:
     return [_NULL] if condition else []
 
 
-_BINARY = {
+BINARY_NAMES = {
     "+": "add", "-": "sub", "*": "mul", "/": "truediv", "//": "floordiv", "%": "mod", "**": "pow", "@": "matmul",
     "<<": "lshift", ">>": "rshift", "&": "and", "|": "or", "^": "xor",
 }  # fmt: skip
-_COMPARISONS = {"<": "lt", "<=": "le", "==": "eq", "!=": "ne", ">": "gt", ">=": "ge"}
+COMPARISON_NAMES = {"<": "lt", "<=": "le", "==": "eq", "!=": "ne", ">": "gt", ">=": "ge"}
 _OPERATORS = {
-    **{symbol: getattr(operator, f"__{name}__") for symbol, name in (_BINARY | _COMPARISONS).items()},
-    **{f"{symbol}=": getattr(operator, f"__i{name}__") for symbol, name in _BINARY.items()},
+    **{symbol: getattr(operator, f"__{name}__") for symbol, name in (BINARY_NAMES | COMPARISON_NAMES).items()},
+    **{f"{symbol}=": getattr(operator, f"__i{name}__") for symbol, name in BINARY_NAMES.items()},
     "[]": operator.getitem,
 }
 
-_NULL, _POP, _NONE = _step("PUSH_NULL"), _step("POP_TOP"), _step("LOAD_CONST", None)
-_EMPTY_SPEC = _step("LOAD_CONST", "")
-_OPEN_SLICE = _apply(slice, 2)
+_NULL, _POP, _NONE = _step("PUSH_NULL"), _step("POP_TOP"), _constant(None)
+_EMPTY_SPEC = _constant("")
+_DUPLICATE, _SWAP = _step("COPY", 1), _step("SWAP", 2)
+_OPEN_SLICE, _STORE_ITEM = _apply(slice, 2), _step("PERFORM", operator.setitem, 1, 2, 0)
 
 _FIXED: dict[str, list[StackStep]] = {
     **{name: [] for name in ("NOP", "RESUME", "PRECALL", "EXTENDED_ARG", "NOT_TAKEN", "COPY_FREE_VARS")},
@@ -93,16 +99,16 @@ _FIXED: dict[str, list[StackStep]] = {
     "INTRINSIC_LIST_TO_TUPLE": [_apply(tuple, 1)],
     "BINARY_SUBSCR": [_apply(operator.getitem, 2)],
     "BINARY_SLICE": [_OPEN_SLICE, _apply(operator.getitem, 2)],
-    "STORE_SLICE": [_OPEN_SLICE, _step("STORE_SUBSCR")],
-    "LOAD_ASSERTION_ERROR": [_step("LOAD_CONST", AssertionError)],
+    "STORE_SUBSCR": [_STORE_ITEM],
+    "STORE_SLICE": [_OPEN_SLICE, _STORE_ITEM],
+    "DELETE_SUBSCR": [_step("PERFORM", operator.delitem, 0, 1)],
+    "LOAD_ASSERTION_ERROR": [_constant(AssertionError)],
     "FORMAT_SIMPLE": [_EMPTY_SPEC, _apply(format, 2)],
     "FORMAT_WITH_SPEC": [_apply(format, 2)],
-    "BEFORE_WITH": [
-        _step("COPY", 1),
-        _apply(protocol.exit_method, 1),
-        _step("SWAP", 2),
-        _apply(protocol.enter_context, 1),
-    ],
+    "PUSH_EXC_INFO": [_DUPLICATE, _apply(protocol.push_exception, 1), _SWAP],
+    "CHECK_EXC_MATCH": [_step("COPY", 2), _SWAP, _apply(protocol.exception_matches, 2)],
+    "POP_EXCEPT": [_step("PERFORM", protocol.pop_exception, 0)],
+    "BEFORE_WITH": [_DUPLICATE, _apply(protocol.exit_method, 1), _SWAP, _apply(protocol.enter_context, 1)],
     "WITH_EXCEPT_START": [_step("WITH_EXCEPT_START", 5 if _VERSION >= (3, 14) else 4)],
     "RERAISE": [_step("RERAISE")],
 }
@@ -125,7 +131,6 @@ _FILLERS: dict[str, tuple[Callable[..., Any], int]] = {
     "DICT_MERGE": (protocol.merge_keywords, 1),
 }
 
-_TAKE_A_NAME = {"STORE_ATTR", "DELETE_ATTR", "STORE_GLOBAL", "DELETE_GLOBAL", "IMPORT_NAME", "IMPORT_FROM"}
 _CONVERSION_CODES = (None, *CONVERSIONS.values())
 
 
@@ -169,7 +174,7 @@ def _steps(instruction: dis.Instruction, code: CodeType) -> list[StackStep]:
         return [_apply(_BUILDERS[name], number)]
     if name in _FILLERS:
         return [_step("FILL", *_FILLERS[name], number)]
-    if name in _TAKE_A_NAME or name == "FOR_ITER":
+    if name in ("STORE_GLOBAL", "DELETE_GLOBAL", "IMPORT_NAME", "FOR_ITER"):
         return [_step(name, value)]
     if "JUMP" in name:
         return _jump(name, value)
@@ -180,23 +185,29 @@ def _steps(instruction: dis.Instruction, code: CodeType) -> list[StackStep]:
             first, _, second, _ = pair.split("_")
             return [_step(f"{first}_FAST", number >> 4), _step(f"{second}_FAST", number & 15)]
         case "LOAD_CONST" | "LOAD_SMALL_INT":
-            return [_step("LOAD_CONST", value)]
+            return [_constant(value)]
         case "LOAD_COMMON_CONSTANT":
-            return [_step("LOAD_CONST", (AssertionError, NotImplementedError, tuple, all, any)[number])]
+            return [_constant((AssertionError, NotImplementedError, tuple, all, any)[number])]
         case "RETURN_CONST":
-            return [_step("LOAD_CONST", value), _step("RETURN_VALUE")]
+            return [_constant(value), _step("RETURN_VALUE")]
         case "LOAD_GLOBAL":
             null = _null_if(number & 1)
             return [_step(name, value), *null] if _VERSION >= (3, 13) else [*null, _step(name, value)]
         case "LOAD_ATTR" | "LOAD_METHOD":
             is_method = name == "LOAD_METHOD" or (_VERSION >= (3, 12) and number & 1)
-            return [_step("LOAD_CONST", value), _apply(getattr, 2)] + _null_if(is_method)
+            return [_constant(value), _apply(getattr, 2)] + _null_if(is_method)
+        case "STORE_ATTR":
+            return [_constant(value), _step("PERFORM", setattr, 1, 2, 0)]
+        case "DELETE_ATTR":
+            return [_constant(value), _step("PERFORM", delattr, 0, 1)]
+        case "IMPORT_FROM":
+            return [_DUPLICATE, _constant(value), _apply(protocol.import_from, 2)]
         case "LOAD_SUPER_ATTR":
-            return [_step("CALL", 1), _step("LOAD_CONST", value), _apply(getattr, 2)] + _null_if(number & 1)
+            return [_step("CALL", 1), _constant(value), _apply(getattr, 2)] + _null_if(number & 1)
         case "LOAD_SPECIAL" if instruction.argrepr == "__exit__":
             return [_apply(protocol.exit_method, 1), _NULL]
         case "LOAD_SPECIAL" if instruction.argrepr == "__enter__":
-            return [_step("LOAD_CONST", protocol.enter_context), _step("SWAP", 2)]
+            return [_constant(protocol.enter_context), _SWAP]
         case "BINARY_OP":
             return [_apply(_OPERATORS[instruction.argrepr], 2)]
         case "COMPARE_OP":
@@ -211,10 +222,10 @@ def _steps(instruction: dis.Instruction, code: CodeType) -> list[StackStep]:
         case "FORMAT_VALUE":
             steps = [] if number & 4 else [_EMPTY_SPEC]
             if convert := _CONVERSION_CODES[number & 3]:
-                steps += [_step("SWAP", 2), _apply(convert, 1), _step("SWAP", 2)]
+                steps += [_SWAP, _apply(convert, 1), _SWAP]
             return [*steps, _apply(format, 2)]
         case "KW_NAMES":
-            return [_step("LOAD_CONST", code.co_consts[number]), _step("KW_NAMES")]
+            return [_constant(code.co_consts[number]), _step("KW_NAMES")]
         case "CALL_KW":
             return [_step("KW_NAMES"), _step("CALL", number)]
         case "CALL_FUNCTION_EX":
@@ -232,4 +243,4 @@ def _jump(name: str, target: int) -> list[StackStep]:
         test = operator.is_not if name.endswith("NOT_NONE") else operator.is_
         return [_NONE, _apply(test, 2), _step("JUMP_IF", target, True)]
     jump = _step("JUMP_IF", target, "TRUE" in name)
-    return [_step("COPY", 1), jump, _POP] if name.endswith("OR_POP") else [jump]
+    return [_DUPLICATE, jump, _POP] if name.endswith("OR_POP") else [jump]

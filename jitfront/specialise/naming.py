@@ -10,6 +10,7 @@ import numpy as np
 
 from jitfront.diagnostics.reasons import Diagnostic, Reason
 from jitfront.frontend import protocol
+from jitfront.frontend.versions import BINARY_NAMES, COMPARISON_NAMES
 from jitfront.ir.types import scalar_type
 from jitfront.specialise.registry import is_library, name_of
 from jitfront.specialise.values import (
@@ -26,12 +27,8 @@ from jitfront.specialise.values import (
     unwrapped,
 )
 
-SYMBOLS = dict(
-    zip(
-        "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift eq ne lt le gt ge neg pos invert".split(),
-        "+ - * / // % ** @ & | ^ << >> == != < <= > >= - + ~".split(),
-    )
-)
+SYMBOLS = {name: symbol for symbol, name in (BINARY_NAMES | COMPARISON_NAMES).items()}
+SYMBOLS |= {"neg": "-", "pos": "+", "invert": "~"}
 
 _SYNTAX_BY_NAME: dict[str, list[object]] = {
     "indexing": [operator.getitem],
@@ -131,9 +128,8 @@ def kind_of(example: Any) -> Diagnostic | str:
         return Reason.ARRAY_BYTES("an unaligned array" if example.dtype.isnative else "a byte-swapped array")
     if scalar_type(example.dtype):
         return Reason.SELF_OVERLAP()
-    return unsupported_dtype(
-        example.dtype, with_article(f"{_ARRAY_WORDS.get(example.dtype.kind, example.dtype)} array")
-    )
+    words = _ARRAY_WORDS.get(example.dtype.kind, example.dtype)
+    return unsupported_dtype(example.dtype, with_article(f"{words} array"))
 
 
 def noun(value: Abstract) -> Diagnostic | str:
