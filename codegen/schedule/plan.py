@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections import Counter
 from collections.abc import Hashable
 
 from jitfront.codegen.schedule.addresses import AccessPattern, Addresses, Motion
-from jitfront.codegen.schedule.builder import ZERO
 from jitfront.codegen.schedule.parameters import Parameters
 from jitfront.ir import ops
 from jitfront.ir.analysis.cost import kernel_cost
-from jitfront.ir.builder import FALSE, TRUE, as_value, known
+from jitfront.ir.builder import FALSE, TRUE, constant, known
 from jitfront.ir.graph import Constant, Op, Value
 from jitfront.ir.ranges import ORDERS, affine
-from jitfront.ir.types import BOOL, I64
+from jitfront.ir.types import BOOL, F64, I64
 
 Needs = frozenset[Hashable]
 """The axes that a value varies along, and the `reduce`s around it that must first be known to have elements."""
@@ -136,14 +136,18 @@ class KernelPlan:
         builder, costs = self.builder, Counter[Needs]({frozenset(self.axes[self.kernel]): 1})
         for op in self.ops:
             costs[self.needs[op.result].intersection(self.size).union(self.axes.get(op, ()))] += kernel_cost(op)
-        total, bound = ZERO, 0
-        for needs, each in costs.items():
-            axes = [axis for axis in self.size if axis in needs]
-            total = builder.add(total, builder.product([*(self.size[axis] for axis in axes), each]))
-            bound += each * math.prod(self.most[axis] for axis in axes)
-        if isinstance(total, Constant):
-            return as_value(min(bound, _NO_WRAP)), bound
-        return builder.bounded(total, 1, _NO_WRAP), bound  # more would take years
+        terms = [([axis for axis in self.size if axis in needs], each) for needs, each in costs.items()]
+        bound = sum(each * math.prod(self.most[axis] for axis in axes) for axes, each in terms)
+        # Memory limits the elements that are stored. Those that are reduced can be more than an i64 counts.
+        type = F64 if bound > _NO_WRAP and (self.reduces or self.destination is None) else I64
+        products = []
+        for axes, each in terms:
+            factors = [builder.cast(self.size[axis], type) for axis in axes]
+            products.append(functools.reduce(builder.multiply, [*factors, constant(each, type)]))
+        total = functools.reduce(builder.add, products)
+        if type is F64:
+            total = builder.cast(builder.apply("fmin", total, constant(_NO_WRAP, F64)), I64)  # more would take years
+        return builder.bounded(total, 1, _NO_WRAP), bound
 
     # How addresses move
 
@@ -157,7 +161,7 @@ class KernelPlan:
         stride, itemsize = known(access.address.terms[axis]), access.element.itemsize
         if stride is None:
             return Motion.LIKELY_FORWARD if axis in access.along_rows else Motion.STRIDED
-        return {itemsize: Motion.FORWARD, -itemsize: Motion.BACKWARD}.get(stride, Motion.STRIDED)
+        return Motion.FORWARD if stride == itemsize else Motion.BACKWARD if stride == -itemsize else Motion.STRIDED
 
     def is_scattered(self, access: AccessPattern, axis: Value) -> bool:
         return self.motion(access, axis) in (Motion.STRIDED, Motion.INDEXED)

@@ -16,13 +16,23 @@ from jitfront.codegen.threads import cpu_quotas, thread_count
 ENDLESS = {
     "loop": "loop ^again {\ncontinue ^again\n}",
     "for": f"""
-        %x: f64 = for 4611686018427387904, 0.5 ^turn (%i: i64, %old: f64) {{
+        %x: f64 = for 4611686018427387904, 0.5 ^next (%i: i64, %old: f64) {{
           %new: f64 = add %old, 0.1
-          continue ^turn %new
+          continue ^next %new
         }}
         {returning("%x")}""",
     "kernel": f"""
         %x: f64 = reduce 1000000, 20000 [kind="add"] (%i: i64, %j: i64) {{
+          %k: i64 = multiply %i, %j
+          %y: f64 = cast %k
+          yield %y
+        }}
+        {returning("%x")}""",
+    "kernel with more work than an i64 counts": f"""
+        %object: object = pycall @0 {CALL}
+        %zero: i64 = unbox %object [python=True, writeable=False]
+        %rows: i64 = add %zero, {2**44}
+        %x: f64 = reduce %rows, {2**20} [kind="add"] (%i: i64, %j: i64) {{
           %k: i64 = multiply %i, %j
           %y: f64 = cast %k
           yield %y
