@@ -48,14 +48,12 @@ class Accumulator:
             self._type, self._identity = I8, constant(-self._identity.low, I8)
         self.precise = self._kind == "add" and self._type.kind in "fc" and most_elements >= _SEQUENTIAL
         self.state_type = F64 if self.precise else self._type
-        self.state_size = (
-            self._type.itemsize // 4 if self.precise else 1
-        )  # one float64 for a float32, two for a float64
+        self.state_size = self._type.itemsize // 4 if self.precise else 1  # a float64 for every four bytes
 
     # Plain numbers
 
     def term(self, number: Value) -> Value:
-        """What the kernel yields, in the form that the other methods take."""
+        """What the kernel yields, as the other methods take."""
         return self.builder.compute("negative", self.builder.lanewise(ops.Cast(number), I8)) if self.logical else number
 
     def neutral(self, lanes: int) -> Value:
@@ -63,9 +61,8 @@ class Accumulator:
 
     def combine(self, so_far: Value, term: Value) -> Value:
         if self.logical:
-            return self.builder.compute(
-                "bitwise_or" if self._kind in ("add", "maximum") else "bitwise_and", so_far, term
-            )
+            is_any = self._kind in ("add", "maximum")
+            return self.builder.compute("bitwise_or" if is_any else "bitwise_and", so_far, term)
         return self.builder.lanewise(loop_ir.Combine(so_far, term, self._kind), self._type)
 
     def combine_unordered(self, so_far: Value, term: Value) -> Value:

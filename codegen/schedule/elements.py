@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from jitfront.codegen.schedule.builder import ONE, ZERO, Cursor, LoopBuilder
@@ -46,16 +47,20 @@ class Elements:
         needs = self.plan.needs
         if value not in needs:
             return self.plan.parameters.scalar(value)
+        return self.builder.once(value, needs[value], lambda: self._compute_with_inputs(value))
+
+    def _compute_with_inputs(self, value: Value) -> Value:
+        builder, needs = self.builder, self.plan.needs
         pending = [value]  # not recursion, since a fused expression may be thousands of operations deep
         while True:
-            wanted = pending[-1]
-            inputs = wanted.op.operands if isinstance(wanted.op, ops.ScalarOp) else []
-            if missing := next((x for x in inputs if x in needs and not self.builder.has(x, needs[x])), None):
-                pending.append(missing)
-                continue
-            result = self.builder.once(wanted, needs[wanted], lambda: self._compute(pending[-1]))
-            if pending.pop() is value:
-                return result
+            for operand in op.operands if isinstance(op := pending[-1].op, ops.ScalarOp) else ():
+                if operand in needs and not builder.has(operand, needs[operand]):
+                    pending.append(operand)
+                    break
+            else:
+                if (ready := pending.pop()) is value:
+                    return self._compute(value)
+                builder.once(ready, needs[ready], partial(self._compute, ready))
 
     def in_lanes(self, value: Value, lanes: int) -> Value:
         builder, found = self.builder, self.value(value)

@@ -155,9 +155,8 @@ class Launch:
                 self._in_chunks(outputs, atomic=False)
             else:
                 self._run(outputs)
-            builder.emit(
-                loop_ir.Copy(destination.data, data, [*sizes, *destination.strides, *strides], element.itemsize)
-            )
+            shape = [*sizes, *destination.strides, *strides]
+            builder.emit(loop_ir.Copy(destination.data, data, shape, element.itemsize))
 
         return builder.with_scratch(builder.product([element.itemsize, *padded]), run_and_copy)
 
@@ -218,9 +217,8 @@ class Launch:
             builder.emit(parallel)
             builder.emit(loop_ir.Invoke(builder.emit(_merge(kernel), POINTER).result, [*outputs, results, count]))
 
-        return builder.with_scratch(
-            builder.multiply(count if self.may_be_long else _MOST_CHUNKS, itemsize), run_and_merge
-        )
+        most_chunks = count if self.may_be_long else _MOST_CHUNKS
+        return builder.with_scratch(builder.multiply(most_chunks, itemsize), run_and_merge)
 
 
 def _merge(reduce: ops.Reduce) -> loop_ir.Subroutine:

@@ -110,10 +110,10 @@ class Accessor:
     def _call_by_lanes(self, access: AccessPattern, axis: Value, *stored: Value) -> State:
         """The slow paths of predicated loops are calls, so that each is compiled once for all accesses."""
         builder, (_, lanes, last_lane, *_) = self.builder, self.elements.cursor(axis)
-        kind = vector_of(access.element, lanes), bool(stored)
-        routine = builder.once(kind, NOTHING, lambda: builder.emit(_by_lanes(*kind), POINTER).result)
+        type, stores = vector_of(access.element, lanes), bool(stored)
+        routine = builder.once((type, stores), NOTHING, lambda: builder.emit(_by_lanes(type, stores), POINTER).result)
         arguments = [self._address(access), self._stride(access, axis), last_lane or as_value(lanes - 1), *stored]
-        return builder.emit(loop_ir.Invoke(routine, arguments), *([] if stored else [kind[0]])).results
+        return builder.emit(loop_ir.Invoke(routine, arguments), *([] if stores else [type])).results
 
     # Addresses
 
@@ -168,21 +168,24 @@ class Accessor:
         indexed = [term for term in access.address.terms if term is not axis and axis in self.plan.needs[term]]
         first = self._address(access, dict.fromkeys(indexed, ZERO))
         stride = self._stride(access, axis) if axis in access.address.terms else ZERO
-        addresses = []
-        for lane in range(cursor.lanes):
-            offset = builder.multiply(builder.minimum(lane, cursor.last_lane or lane), stride)
-            for term in indexed:
-                index = builder.extract(self.elements.value(term), lane)
-                offset = builder.add(offset, builder.multiply(index, self._stride(access, term)))
-            addresses.append(builder.offset(first, offset))
+        addresses = _strided(builder, first, stride, cursor.lanes, cursor.last_lane)
+        for term in indexed:
+            indices, step = self.elements.value(term), self._stride(access, term)
+            addresses = [builder.offset(x, builder.extract(indices, lane), step) for lane, x in enumerate(addresses)]
         return addresses
 
 
+def _strided(builder: LoopBuilder, first: Value, stride: Value, lanes: int, last_lane: Value | None) -> list[Value]:
+    """The address of each lane. Those past the last one repeat it."""
+    steps = (lane if last_lane is None else builder.minimum(lane, last_lane) for lane in range(lanes))
+    return [builder.offset(first, step, stride) for step in steps]
+
+
 def _by_lanes(vector: ScalarType, stores: bool) -> loop_ir.Subroutine:
-    """Loads or stores a vector one lane at a time. The lanes past the last one repeat it."""
+    """Loads or stores a vector one lane at a time."""
     first, stride, last_lane, value = Value(POINTER), Value(I64), Value(I64), Value(vector)
     builder = LoopBuilder(first, stride, last_lane, *([value] if stores else []))
-    addresses = [builder.offset(first, builder.minimum(lane, last_lane), stride) for lane in range(lanes_of(value))]
+    addresses = _strided(builder, first, stride, lanes_of(value), last_lane)
     if stores:
         builder.scatter(addresses, value)
     else:

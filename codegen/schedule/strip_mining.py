@@ -85,9 +85,8 @@ class AxisStripMiner:
 
         mask = builder.once(("mask", axis), NOTHING, low_bits)
         skips = builder.less(builder.apply("bitwise_and", mask, self.elements.cursor(axis).first), mask)
-        return builder.choose(skips, lambda: [TRUE], lambda: builder.emit(loop_ir.MayGoOn(self._frame), BOOL).results)[
-            0
-        ]
+        asking = loop_ir.MayGoOn(self._frame)
+        return builder.choose(skips, lambda: [TRUE], lambda: builder.emit(asking, BOOL).results)[0]
 
     def spans(self, axis: Value, start: Value, stop: Value) -> list[Span]:
         """The loops that cover a part of an axis: the widest vectors first, and scalars last."""
