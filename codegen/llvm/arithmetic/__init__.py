@@ -1,1 +1,1 @@
-"""The code of each scalar operation, for one number or a vector of them. `codegen.scalars` is the way in."""
+"""The code of each scalar operation, for one number or a vector of them. `llvm/scalars.py` is the way in."""

@@ -34,22 +34,37 @@ class ComplexLanes:
     def is_zero(self) -> Lanes:
         return self.real.equals(0) & self.imag.equals(0)
 
+    def scaled(self, factor: Lanes | float) -> ComplexLanes:
+        return ComplexLanes(self.real * factor, self.imag * factor)
+
+    def unless(self, exceptional: Lanes, repair: Callable[[], ComplexLanes], rare: bool = True) -> ComplexLanes:
+        return ComplexLanes(*repaired(self.parts, exceptional, lambda: repair().parts, rare))
+
+    def __neg__(self) -> ComplexLanes:
+        return ComplexLanes(-self.real, -self.imag)
+
     def __mul__(self, other: ComplexLanes) -> ComplexLanes:
         a, b, c, d = self.real, self.imag, other.real, other.imag
         if a.site.in_kernel:  # NumPy's array loop fuses these two products, and its scalars do not
             return ComplexLanes(a.fma(c, -(b * d)), a.fma(d, b * c))
-        return ComplexLanes(a * c - b * d, a * d + b * c)
+        return product(self, other)
 
     def __truediv__(self, other: ComplexLanes) -> ComplexLanes:
-        """Smith's method: scaling by the larger part of the divisor avoids overflow."""
-        a, b, c, d = self.real, self.imag, other.real, other.imag
-        wide = abs(c) >= abs(d)
-        larger, smaller = wide.where(c, d), wide.where(d, c)
-        ratio = smaller / larger
-        scale = 1 / (larger + smaller * ratio)
-        rotated = choose(wide, ComplexLanes(a + b * ratio, b - a * ratio), ComplexLanes(a * ratio + b, b * ratio - a))
-        by_zero = ComplexLanes(a * math.inf, b * math.inf)
-        return choose(other.is_zero(), by_zero, ComplexLanes(rotated.real * scale, rotated.imag * scale))
+        dividend, divisor = with_real_divisor(self, other)
+        return choose(other.is_zero(), self.scaled(math.inf), dividend.scaled(1 / divisor))
+
+
+def product(z: ComplexLanes, w: ComplexLanes) -> ComplexLanes:
+    return ComplexLanes(z.real * w.real - z.imag * w.imag, z.real * w.imag + z.imag * w.real)
+
+
+def with_real_divisor(z: ComplexLanes, w: ComplexLanes) -> tuple[ComplexLanes, Lanes]:
+    """A fraction that equals `z / w`. Smith's method: scaling by the larger part of `w` avoids overflow."""
+    (a, b), wide = z.parts, abs(w.real) >= abs(w.imag)
+    larger, smaller = wide.where(w.real, w.imag), wide.where(w.imag, w.real)
+    ratio = smaller / larger
+    rotated = choose(wide, ComplexLanes(a + b * ratio, b - a * ratio), ComplexLanes(a * ratio + b, b * ratio - a))
+    return rotated, larger + smaller * ratio
 
 
 def choose(condition: Lanes, a: ComplexLanes, b: ComplexLanes) -> ComplexLanes:
@@ -78,7 +93,7 @@ def _libm(name: str, *operands: ComplexLanes) -> ComplexLanes:
         results = [parts[0].instruction(f"extractvalue {both}, {place}", "double") for place in (0, 1)]
         return [x.convert("fptrunc", "float") if single else x for x in results]
 
-    return ComplexLanes(*per_lane(call, *(part for z in operands for part in (z.real, z.imag))))
+    return ComplexLanes(*per_lane(call, *(part for z in operands for part in z.parts)))
 
 
 def _exp(z: ComplexLanes) -> tuple[ComplexLanes, Lanes]:
@@ -117,7 +132,7 @@ def _math(name: str, z: ComplexLanes) -> ComplexLanes:
         return _libm(symbol, z)
     result, rare = INLINE_COMPLEX[name](z)
     library = site.helper(f"{symbol}_by_lane", lambda *parts: _libm(symbol, ComplexLanes(*parts)).parts, *z.parts)
-    return ComplexLanes(*repaired(result.parts, rare, lambda: library(*z.parts)))
+    return result.unless(rare, lambda: ComplexLanes(*library(*z.parts)))
 
 
 def _absolute(z: ComplexLanes) -> Lanes:
@@ -132,31 +147,30 @@ def _absolute(z: ComplexLanes) -> Lanes:
 
 def _sign(z: ComplexLanes) -> ComplexLanes:
     size = FLOAT["hypot"](z.real, z.imag)
-    real, imag = ((part > 0).where(1, part.like(-1)) for part in (z.real, z.imag))
+    real, imag = ((part > 0).where(1, part.like(-1)) for part in z.parts)
     along_real = choose(z.imag.is_infinite(), z.like(math.nan, math.nan), ComplexLanes(real, real.like(0)))
     far = choose(z.real.is_infinite(), along_real, ComplexLanes(real.like(0), imag))
-    return choose(
-        size.is_infinite(), far, choose(size.equals(0), z.like(0), ComplexLanes(z.real / size, z.imag / size))
-    )
+    near = choose(size.equals(0), z.like(0), ComplexLanes(z.real / size, z.imag / size))
+    return choose(size.is_infinite(), far, near)
 
 
 def _small_power(z: ComplexLanes, exponent: float) -> ComplexLanes:
-    return z if exponent == 1 else z * _small_power(z, exponent - 1)
+    return z if exponent == 1 else product(z, _small_power(z, exponent - 1))
 
 
-def natural_power(z: ComplexLanes, count: Lanes, multiply: Formula) -> ComplexLanes:
+def natural_power(z: ComplexLanes, count: Lanes) -> ComplexLanes:
     """By squaring, for one number."""
 
     def step(rest: Lanes, *parts: Lanes) -> list[Lanes]:
         total, square = ComplexLanes(*parts[:2]), ComplexLanes(*parts[2:])
-        total = choose((rest & 1).equals(0), total, multiply(total, square))
-        return [rest >> 1, *total.parts, *multiply(square, square).parts]
+        total = choose((rest & 1).equals(0), total, product(total, square))
+        return [rest >> 1, *total.parts, *product(square, square).parts]
 
     return ComplexLanes(*repeat_while(lambda rest, *_: rest.differs(0), step, count, *z.like(1).parts, *z.parts)[1:3])
 
 
 def _whole_power(z: ComplexLanes, exponent: Lanes) -> ComplexLanes:
-    result = natural_power(z, abs(exponent), operator.mul)
+    result = natural_power(z, abs(exponent))
     result = choose(exponent < 0, z.like(1) / result, result)
     for small in (1, 2, 3):  # multiplying by one would spoil infinities
         result = choose(exponent.equals(small), _small_power(z, small), result)
@@ -172,8 +186,7 @@ def _any_power(z: ComplexLanes, w: ComplexLanes) -> ComplexLanes:
 
 
 def _power(z: ComplexLanes, w: ComplexLanes) -> ComplexLanes:
-    site = z.real.site._replace(in_kernel=False)  # NumPy's power never fuses its products
-    z = ComplexLanes(Lanes(site, z.real.val), Lanes(site, z.imag.val))
+    """NumPy's power never fuses its products."""
     if w.imag.known == 0 and w.real.known in (1, 2, 3):
         return choose(z.is_zero(), z.like(0), _small_power(z, w.real.known))
     return by_lane("complex_power", _any_power, z, w)
@@ -199,7 +212,7 @@ COMPLEX: dict[str, Callable[..., Lanes | ComplexLanes]] = {
     "multiply": operator.mul,
     "divide": operator.truediv,
     "power": _power,
-    "negative": lambda z: ComplexLanes(-z.real, -z.imag),
+    "negative": operator.neg,
     "conjugate": lambda z: ComplexLanes(z.real, -z.imag),
     "sign": _sign,
     "absolute": _absolute,

@@ -156,10 +156,7 @@ FLOAT: dict[str, Callable[..., Lanes]] = {
     "isinf": Lanes.is_infinite,
     "isfinite": lambda a: abs(a) < math.inf,
     "signbit": Lanes.sign_bit,
-    "floor": lambda a: a.intrinsic("floor"),
-    "ceil": lambda a: a.intrinsic("ceil"),
-    "trunc": lambda a: a.intrinsic("trunc"),
-    "rint": lambda a: a.intrinsic("rint"),
+    **{name: operator.methodcaller("intrinsic", name) for name in ("floor", "ceil", "trunc", "rint")},
     "copysign": Lanes.with_sign_of,
     "sqrt": Lanes.sqrt,
 }

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial, reduce
 
 from jitfront.codegen.llvm.arithmetic.lanes import Lanes, per_lane, repeat_while, vector_type
-from jitfront.codegen.llvm.arithmetic.series import precision
+from jitfront.codegen.llvm.arithmetic.series import without_fraction
 
 _EXACT_BELOW = 1 << 49
 
@@ -64,20 +64,15 @@ def _vector_quotient(a: Lanes, b: Lanes) -> Lanes:
         return _byte_quotient(a, b)
     x, inverse = _as_float(a), b.mapped(lambda n: _over(1, n))
     # Quotients lie 1 / |b| apart. Half of that, added, keeps each clear of the whole numbers, whatever the rounding.
-    shift = x.like(_no_fraction(x))
+    shift = x.like(without_fraction(x))
     quotient = (x.fma(inverse, abs(inverse).fma(0.5, -0.5)) + shift).bits()
     return (quotient - shift.bits() if a.width == 64 else quotient.convert("trunc", a.element)).as_signed(a.signed)
-
-
-def _no_fraction(x: Lanes) -> float:
-    """A float whose last bits count in ones, up and down."""
-    return 1.5 * 2.0 ** (precision(x) - 1)
 
 
 def _as_float(n: Lanes) -> Lanes:
     if n.width < 64:
         return n.convert("sitofp" if n.signed else "uitofp", "float" if n.width < 32 else "double")
-    shift = n.as_float().like(_no_fraction(n))  # AVX2 converts only 32-bit lanes
+    shift = n.as_float().like(without_fraction(n))  # AVX2 converts only 32-bit lanes
     return (n + shift.bits()).as_float() - shift
 
 
@@ -159,12 +154,12 @@ def power(a: Lanes, b: Lanes) -> Lanes:
         return power_by_squaring(a, int(b.known))
 
     def scalar(base: Lanes, exponent: Lanes) -> list[Lanes]:
-        state = repeat_while(
+        total, _, _ = repeat_while(
             lambda total, square, rest: rest.differs(0),
             lambda total, square, rest: [(rest & 1).equals(0).where(total, total * square), square * square, rest >> 1],
             *(base.like(1), base, exponent.as_signed(False)),
         )
-        return [state[0]]
+        return [total]
 
     return per_lane(a.site.helper("power", scalar, a.lane(0), b.lane(0)), a, b)[0]
 

@@ -29,21 +29,18 @@ def lane_count(value: Val) -> int:
     return _lanes_and_element(value.type)[0]
 
 
-def element_type(value: Val) -> str:
-    return _lanes_and_element(value.type)[1]
-
-
-def vector_constant(elements: Sequence[Val]) -> Val:
-    return Val(vector_type(elements[0].type, len(elements)), f"<{', '.join(map(str, elements))}>")
+@functools.lru_cache(maxsize=256)
+def _mask(picks: tuple[int, ...]) -> str:
+    return f"<{len(picks)} x i32> <{', '.join(f'i32 {pick}' for pick in picks)}>"
 
 
 def shuffle(function: LLVMFunction, a: Val, picks: Sequence[int], b: Val | None = None) -> Val:
-    """The lanes `picks` of `a` followed by `b`."""
+    """The lanes `picks` of `a` followed by `b`. One lane of a scalar is that scalar."""
+    count, element = _lanes_and_element(a.type)
     if len(picks) == 1 and b is None:
-        return extract(function, a, picks[0])
-    mask = vector_constant([integer(pick, "i32") for pick in picks])
-    other = b or Val(a.type, "poison")
-    return function.value(vector_type(element_type(a), len(picks)), f"shufflevector {a}, {other}, {mask}")
+        return a if count == 1 else function.value(element, f"extractelement {a}, i32 {picks[0]}")
+    operands = f"{a}, {a.type} {b.text if b else 'poison'}, {_mask(tuple(picks))}"
+    return function.value(vector_type(element, len(picks)), f"shufflevector {operands}")
 
 
 class Uniform(Val):
@@ -63,12 +60,6 @@ def splat(function: LLVMFunction, value: Val, count: int) -> Val:
     result = Uniform(*shuffle(function, first, [0] * count))
     result.scalar = value
     return result
-
-
-def extract(function: LLVMFunction, value: Val, lane: int) -> Val:
-    if lane_count(value) == 1:
-        return value
-    return function.value(element_type(value), f"extractelement {value}, i32 {lane}")
 
 
 def assemble(function: LLVMFunction, elements: Sequence[Val]) -> Val:
@@ -142,7 +133,7 @@ class Lanes:
         return self.holding(splat(self.site.function, scalar, self.count))
 
     def lane(self, lane: int) -> Lanes:
-        return self.holding(extract(self.site.function, self.val, lane))
+        return self.holding(shuffle(self.site.function, self.val, [lane]))
 
     def mapped(self, formula: Callable[[Lanes], Lanes]) -> Lanes:
         """`formula(self)`, computed only once if all lanes are known to be equal."""

@@ -73,8 +73,13 @@ def bias(x: Lanes) -> int:
     return 127 if x.width == 32 else 1023
 
 
+def without_fraction(x: Lanes) -> float:
+    """A float so large that its last bits count in ones, up and down."""
+    return 1.5 * 2.0 ** (precision(x) - 1)
+
+
 def nearest_whole(x: Lanes, factor: float, offset: int = 0) -> tuple[Lanes, Lanes]:
     """The whole number k nearest to `x * factor`, and an integer whose low bits are `k + offset`."""
-    shift = 1.5 * 2.0 ** (precision(x) - 1) + offset  # floats this large have no fraction
+    shift = without_fraction(x) + offset
     shifted = x.fma(factor, shift)
     return shifted - shift, shifted.bits()

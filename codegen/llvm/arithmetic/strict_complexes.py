@@ -8,7 +8,16 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
-from jitfront.codegen.llvm.arithmetic.complexes import ComplexLanes, Formula, by_lane, choose, natural_power, on_parts
+from jitfront.codegen.llvm.arithmetic.complexes import (
+    ComplexLanes,
+    Formula,
+    by_lane,
+    choose,
+    natural_power,
+    on_parts,
+    product,
+    with_real_divisor,
+)
 from jitfront.codegen.llvm.arithmetic.lanes import Lanes, repaired
 from jitfront.codegen.llvm.arithmetic.strict import branching, call
 from jitfront.ir.fold import WHOLE_POWERS, is_short_strict_power
@@ -16,20 +25,6 @@ from jitfront.ir.fold import WHOLE_POWERS, is_short_strict_power
 _RECOVERS_INFINITIES = sys.version_info >= (3, 14)  # as in Annex G of the C standard
 _TINY, _HUGE = sys.float_info.min, sys.float_info.max / 4
 _LN2 = math.log(2)
-
-
-def _unless(
-    usual: ComplexLanes, exceptional: Lanes, repair: Callable[[], ComplexLanes], rare: bool = True
-) -> ComplexLanes:
-    return ComplexLanes(*repaired(usual.parts, exceptional, lambda: repair().parts, rare))
-
-
-def _negative(z: ComplexLanes) -> ComplexLanes:
-    return ComplexLanes(-z.real, -z.imag)
-
-
-def _scaled(z: ComplexLanes, factor: Lanes | float) -> ComplexLanes:
-    return ComplexLanes(z.real * factor, z.imag * factor)
 
 
 def _exceeds(z: ComplexLanes, limit: float) -> Lanes:
@@ -55,18 +50,10 @@ def _direction(angle: Lanes) -> ComplexLanes:
 # Arithmetic
 
 
-def _product(z: ComplexLanes, w: ComplexLanes) -> ComplexLanes:
-    return ComplexLanes(z.real * w.real - z.imag * w.imag, z.real * w.imag + z.imag * w.real)
-
-
 def _quotient(z: ComplexLanes, w: ComplexLanes) -> ComplexLanes:
-    """Smith's method, with a division for each part where NumPy multiplies by a reciprocal."""
-    (a, b), wide = z.parts, abs(w.real) >= abs(w.imag)
-    larger, smaller = wide.where(w.real, w.imag), wide.where(w.imag, w.real)
-    ratio = smaller / larger
-    divisor = larger + smaller * ratio
-    rotated = choose(wide, ComplexLanes(a + b * ratio, b - a * ratio), ComplexLanes(a * ratio + b, b * ratio - a))
-    return ComplexLanes(rotated.real / divisor, rotated.imag / divisor)
+    """It divides each part, where NumPy multiplies by a reciprocal."""
+    dividend, divisor = with_real_divisor(z, w)
+    return ComplexLanes(dividend.real / divisor, dividend.imag / divisor)
 
 
 def _infinite_parts(z: ComplexLanes) -> ComplexLanes:
@@ -81,14 +68,14 @@ def _infinite_product(z: ComplexLanes, w: ComplexLanes) -> ComplexLanes:
 
     infinite = z.is_infinite() | w.is_infinite()
     for x in z.parts:
-        infinite |= _scaled(w, x).is_infinite()
-    return choose(infinite, _scaled(_product(factor(z), factor(w)), math.inf), z.like(math.nan, math.nan))
+        infinite |= w.scaled(x).is_infinite()
+    return choose(infinite, product(factor(z), factor(w)).scaled(math.inf), z.like(math.nan, math.nan))
 
 
 def _infinite_quotient(z: ComplexLanes, w: ComplexLanes) -> ComplexLanes:
     mirrored = ComplexLanes(w.real, -w.imag)
-    infinite = _scaled(_product(_infinite_parts(z), mirrored), math.inf)
-    zero = _scaled(_product(z, _infinite_parts(mirrored)), 0)
+    infinite = product(_infinite_parts(z), mirrored).scaled(math.inf)
+    zero = product(z, _infinite_parts(mirrored)).scaled(0)
     otherwise = choose(w.is_infinite() & z.is_finite(), zero, z.like(math.nan, math.nan))
     return choose(z.is_infinite() & w.is_finite(), infinite, otherwise)
 
@@ -96,7 +83,7 @@ def _infinite_quotient(z: ComplexLanes, w: ComplexLanes) -> ComplexLanes:
 def _recovering(formula: Formula, recover: Formula) -> Formula:
     def both(z: ComplexLanes, w: ComplexLanes) -> ComplexLanes:
         result = formula(z, w)
-        return _unless(result, result.real.is_nan() & result.imag.is_nan(), lambda: by_lane("recover", recover, z, w))
+        return result.unless(result.real.is_nan() & result.imag.is_nan(), lambda: by_lane("recover", recover, z, w))
 
     if not _RECOVERS_INFINITIES:
         return formula
@@ -108,16 +95,16 @@ def _power(z: ComplexLanes, w: ComplexLanes) -> ComplexLanes:
         return by_lane("power", _any_power, z, w)
     count, result = int(w.real.known), z.like(1)
     for bit in reversed(f"{abs(count):b}"):
-        result = _product(result, z) if bit == "1" else result
-        z = _product(z, z)
+        result = product(result, z) if bit == "1" else result
+        z = product(z, z)
     return result if count > 0 else _quotient(z.like(1), result)
 
 
 def _any_power(z: ComplexLanes, w: ComplexLanes) -> ComplexLanes:
     whole = w.imag.equals(0) & (abs(w.real) <= WHOLE_POWERS) & w.real.equals(w.real.intrinsic("trunc"))
-    result = natural_power(z, whole.where(abs(w.real), 0).convert("fptosi", "i32"), _product)
+    result = natural_power(z, whole.where(abs(w.real), 0).convert("fptosi", "i32"))
     result = choose(w.real > 0, result, _quotient(z.like(1), result))
-    return _unless(result, ~whole, lambda: _polar_power(z, w), rare=False)
+    return result.unless(~whole, lambda: _polar_power(z, w), rare=False)
 
 
 def _polar_power(z: ComplexLanes, w: ComplexLanes) -> ComplexLanes:
@@ -131,7 +118,7 @@ def _polar_power(z: ComplexLanes, w: ComplexLanes) -> ComplexLanes:
 
     length, phase = repaired([length, phase], w.imag.differs(0), twisted, rare=False)
     of_zero = choose(w.imag.differs(0) | (w.real < 0), z.like(math.nan, math.nan), z.like(0))
-    return choose(z.is_zero(), of_zero, _scaled(_direction(phase), length))
+    return choose(z.is_zero(), of_zero, _direction(phase).scaled(length))
 
 
 @functools.cache
@@ -145,7 +132,7 @@ def _divides_by_decay() -> bool:
 
 def _sqrt(z: ComplexLanes) -> ComplexLanes:
     subnormal = _is_subnormal(z)
-    scaled = _scaled(ComplexLanes(abs(z.real), abs(z.imag)), subnormal.where(2.0**53, z.real.like(0.125)))
+    scaled = ComplexLanes(abs(z.real), abs(z.imag)).scaled(subnormal.where(2.0**53, z.real.like(0.125)))
     larger = (scaled.real + _size(scaled)).sqrt() * subnormal.where(2.0**-27, z.real.like(2))
     smaller, right = z.is_zero().where(0, abs(z.imag) / (larger * 2)), z.real >= 0
     return ComplexLanes(right.where(larger, smaller), right.where(smaller, larger).with_sign_of(z.imag))
@@ -158,12 +145,12 @@ def _held_back(x: Lanes, is_large: Lanes) -> tuple[Lanes, Lanes]:
 
 def _exp(z: ComplexLanes) -> ComplexLanes:
     x, factor = _held_back(z.real, z.real > math.log(_HUGE))
-    return _scaled(_scaled(_direction(z.imag), call("exp", x)), factor)
+    return _direction(z.imag).scaled(call("exp", x)).scaled(factor)
 
 
 def _hyperbolic(real: str, imaginary: str, z: ComplexLanes) -> ComplexLanes:
     (x, factor), direction = _held_back(z.real, abs(z.real) > math.log(_HUGE)), _direction(z.imag)
-    return _scaled(ComplexLanes(direction.real * call(real, x), direction.imag * call(imaginary, x)), factor)
+    return ComplexLanes(direction.real * call(real, x), direction.imag * call(imaginary, x)).scaled(factor)
 
 
 def _tanh(z: ComplexLanes) -> ComplexLanes:
@@ -175,23 +162,22 @@ def _tanh(z: ComplexLanes) -> ComplexLanes:
     def far() -> ComplexLanes:
         return ComplexLanes(x.like(1).with_sign_of(x), call("sin", y) * 4 * call("cos", y) * call("exp", abs(x) * -2))
 
-    return _unless(result, abs(x) > math.log(_HUGE), far)
+    return result.unless(abs(x) > math.log(_HUGE), far)
 
 
 def _log(z: ComplexLanes) -> ComplexLanes:
     huge, subnormal, (x, y) = _exceeds(z, _HUGE), _is_subnormal(z), map(abs, z.parts)
-    size = _size(_scaled(z, huge.where(0.5, subnormal.where(2.0**53, x.like(1)))))
+    size = _size(z.scaled(huge.where(0.5, subnormal.where(2.0**53, x.like(1)))))
     result = call("log", size) + huge.where(_LN2, subnormal.where(-53 * _LN2, x.like(0)))
     larger, smaller = x.at_least(y), x.at_most(y)
     excess = (larger - 1) * (larger + 1) + smaller * smaller
-    return ComplexLanes(
-        result.unless((size >= 0.71) & (size <= 1.73), lambda: call("log1p", excess) / 2, rare=False), _angle(z)
-    )
+    result = result.unless((size >= 0.71) & (size <= 1.73), lambda: call("log1p", excess) / 2, rare=False)
+    return ComplexLanes(result, _angle(z))
 
 
 def _log_of_double(z: ComplexLanes) -> Lanes:
     """Of twice the size, which need not be a float."""
-    return call("log", _size(_scaled(z, 0.5))) + 2 * _LN2
+    return call("log", _size(z.scaled(0.5))) + 2 * _LN2
 
 
 def _arccos(z: ComplexLanes) -> ComplexLanes:
@@ -199,8 +185,8 @@ def _arccos(z: ComplexLanes) -> ComplexLanes:
     left, right = _sqrt(ComplexLanes(1 - x, -y)), _sqrt(ComplexLanes(x + 1, y))
     cross = right.real * left.imag - right.imag * left.real
     near = ComplexLanes(call("atan2", left.real, right.real) * 2, call("asinh", cross))
-    return _unless(
-        near, _exceeds(z, _HUGE), lambda: ComplexLanes(call("atan2", abs(y), x), _log_of_double(z).with_sign_of(-y))
+    return near.unless(
+        _exceeds(z, _HUGE), lambda: ComplexLanes(call("atan2", abs(y), x), _log_of_double(z).with_sign_of(-y))
     )
 
 
@@ -208,26 +194,26 @@ def _arccosh(z: ComplexLanes) -> ComplexLanes:
     left, right = _sqrt(ComplexLanes(z.real - 1, z.imag)), _sqrt(ComplexLanes(z.real + 1, z.imag))
     dot = left.real * right.real + left.imag * right.imag
     near = ComplexLanes(call("asinh", dot), call("atan2", left.imag, right.real) * 2)
-    return _unless(near, _exceeds(z, _HUGE), lambda: ComplexLanes(_log_of_double(z), _angle(z)))
+    return near.unless(_exceeds(z, _HUGE), lambda: ComplexLanes(_log_of_double(z), _angle(z)))
 
 
 def _arcsinh(z: ComplexLanes) -> ComplexLanes:
     x, y = z.parts
     upper, lower = _sqrt(ComplexLanes(y + 1, -x)), _sqrt(ComplexLanes(1 - y, x))
     cross = upper.real * lower.imag - lower.real * upper.imag
-    near = ComplexLanes(call("asinh", cross), call("atan2", y, _product(upper, lower).real))
-    return _unless(
-        near, _exceeds(z, _HUGE), lambda: ComplexLanes(_log_of_double(z).with_sign_of(x), call("atan2", y, abs(x)))
+    near = ComplexLanes(call("asinh", cross), call("atan2", y, product(upper, lower).real))
+    return near.unless(
+        _exceeds(z, _HUGE), lambda: ComplexLanes(_log_of_double(z).with_sign_of(x), call("atan2", y, abs(x)))
     )
 
 
 def _arctanh(z: ComplexLanes) -> ComplexLanes:
     left = z.real < 0
-    z = choose(left, _negative(z), z)
+    z = choose(left, -z, z)
     (x, y), height = z.parts, abs(z.imag)
 
     def far() -> ComplexLanes:
-        size = _size(_scaled(z, 0.5))
+        size = _size(z.scaled(0.5))
         return ComplexLanes(x / 4 / size / size, y.like(math.pi / 2).with_sign_of(y))
 
     def beside_pole() -> ComplexLanes:
@@ -236,9 +222,9 @@ def _arctanh(z: ComplexLanes) -> ComplexLanes:
 
     real = call("log1p", x * 4 / ((1 - x) * (1 - x) + y * y)) / 4
     result = ComplexLanes(real, -call("atan2", y * -2, (1 - x) * (x + 1) - y * y) / 2)
-    result = _unless(result, x.equals(1) & (height < math.sqrt(_TINY)), beside_pole)
-    result = _unless(result, _exceeds(z, math.sqrt(_HUGE)), far)
-    return choose(left, _negative(result), result)
+    result = result.unless(x.equals(1) & (height < math.sqrt(_TINY)), beside_pole)
+    result = result.unless(_exceeds(z, math.sqrt(_HUGE)), far)
+    return choose(left, -result, result)
 
 
 def _circular(hyperbolic: Formula, z: ComplexLanes) -> ComplexLanes:
@@ -261,7 +247,7 @@ _FUNCTIONS: dict[str, Formula] = {
 
 STRICT_COMPLEX: dict[str, Callable[..., Lanes | ComplexLanes]] = {
     **{f"strict_{name}": partial(by_lane, name, formula) for name, formula in _FUNCTIONS.items()},
-    "strict_multiply": _recovering(_product, _infinite_product),
+    "strict_multiply": _recovering(product, _infinite_product),
     "strict_divide": _recovering(_quotient, _infinite_quotient),
     "strict_power": _power,
     "strict_absolute": _size,
