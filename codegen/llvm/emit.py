@@ -127,16 +127,13 @@ class LLVMFunction:
                 self.captured[outer] = self.parameter(outer.type)
             else:
                 block, self.block = self.block, "entry"
-                self.captured[outer] = self.load(outer.type, self.offset(self.environment, 8 * len(self.captured)))
+                self.captured[outer] = self.load(outer.type, self.environment, 8 * len(self.captured))
                 self.block = block
         return self.captured.get(outer, outer)
 
     def environment_for(self, task: LLVMFunction) -> Val:
         """Store what the task has captured."""
-        words = self.alloca(f"[{len(task.captured)} x i64]")
-        for place, value in enumerate(task.captured):
-            self.store(value, self.offset(words, 8 * place))
-        return words
+        return self.store_words(self.alloca(f"[{len(task.captured)} x i64]"), task.captured)
 
     def fresh(self, type: str) -> Val:
         """A name for a value whose instruction is written later."""
@@ -167,15 +164,23 @@ class LLVMFunction:
         self._allocas.append(f"{slot.text} = alloca {type}")
         return slot
 
-    def load(self, type: str, address: Val, suffix: str = "") -> Val:
-        return self.value(type, f"load {type}, {address}{suffix}")
+    def buffer(self, size: int, alignment: int = 8) -> Val:
+        return self.alloca(f"[{size} x i8], align {alignment}")
 
-    def store(self, value: Val, address: Val, suffix: str = "") -> None:
-        self.do(f"store {value}, {address}{suffix}")
+    def load(self, type: str, address: Val, offset: int = 0, suffix: str = "") -> Val:
+        return self.value(type, f"load {type}, {self.offset(address, offset) if offset else address}{suffix}")
+
+    def store(self, value: Val, address: Val, offset: int = 0, suffix: str = "") -> None:
+        self.do(f"store {value}, {self.offset(address, offset) if offset else address}{suffix}")
+
+    def store_words(self, address: Val, words: Iterable[Val]) -> Val:
+        for place, word in enumerate(words):
+            self.store(word, address, 8 * place)
+        return address
 
     def offset(self, address: Val, size: Val | int) -> Val:
         size = _word(size)
-        return address if size.number == 0 else self.value("ptr", f"getelementptr i8, {address}, {size}")
+        return address if size.number == 0 else self.value("ptr", f"getelementptr i8, ptr {address.text}, {size}")
 
     def call(self, returns: str, name: str, *arguments: Val, attributes: str = "nounwind") -> Val:
         """Call an intrinsic or an imported function, declaring it from this use."""
@@ -216,6 +221,9 @@ class LLVMFunction:
     def multiply(self, a: Val | int, b: Val | int) -> Val:
         return self._arithmetic("multiply", "mul", _word(a), _word(b))
 
+    def product(self, factors: Iterable[Val]) -> Val:
+        return functools.reduce(self.multiply, factors, integer(1))
+
     def _arithmetic(self, name: str, opcode: str, a: Val, b: Val) -> Val:
         folded = fold_integers(name, a if a.number is None else a.number, b if b.number is None else b.number)
         return self.value("i64", f"{opcode} {a}, {b.text}") if folded is None else _word(folded)
@@ -236,6 +244,12 @@ class LLVMFunction:
     def branch(self, condition: Val, if_true: str, if_false: str, unlikely: bool = False) -> None:
         weights = ', !prof !{!"branch_weights", i32 1, i32 2000}' if unlikely else ""
         self.do(f"br {condition}, label %{if_true}, label %{if_false}{weights}")
+
+    def divert_if(self, condition: Val, label: str) -> None:
+        """An unlikely jump. Writing goes on where the condition has failed."""
+        following = self.new_block()
+        self.branch(condition, label, following, unlikely=True)
+        self.block = following
 
     def phi(self, label: str, result: Val, incoming: Sequence[tuple[Val, str]]) -> None:
         """Define `result`, from `fresh`, at the start of the block `label`."""

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
 
-from jitfront.codegen.llvm.arithmetic.lanes import CodeSite, Lanes, assemble, shuffle, splat, vector_type
-from jitfront.codegen.llvm.emit import NULL, LLVMFunction, Number, Pair, Val, integer, number_constant, register_type
+from jitfront.codegen.llvm.arithmetic.lanes import CodeSite, Lanes, assemble, shuffle, splat
+from jitfront.codegen.llvm.emit import NULL, LLVMFunction, Number, Pair, Val, integer, number_constant
 from jitfront.codegen.llvm.lower.context import Join, LoweringContext
+from jitfront.codegen.llvm.lower.values import types_of
 from jitfront.codegen.llvm.scalars import apply, emit_scalar, from_parts, load_number, parts, store_number
 from jitfront.codegen.runtime import pool
 from jitfront.codegen.runtime.translate import symbol
@@ -126,14 +127,14 @@ class Renderer:
             case loop_ir.Invoke():
                 name, callee = self._callees[op.subroutine]
                 captured = [x if callee._outer is self else function.capture(x) for x in callee.function.captured]
-                return function.invoke(name, [*registers(op.arguments), *captured], _types(op.results))
+                return function.invoke(name, [*registers(op.arguments), *captured], types_of(op.results))
             case loop_ir.Log2():
                 zeros = function.call("i64", "llvm.ctlz.i64", *registers([op.value]), integer(1, "i1"))
                 return [function.subtract(63, zeros)]
             case loop_ir.AddressBits():
                 return [function.value("i64", f"ptrtoint {self.number(op.address)} to i64")]
             case loop_ir.StackBuffer():
-                return [function.alloca(f"[{op.size} x i8], align {op.alignment}")]
+                return [function.buffer(op.size, op.alignment)]
             case loop_ir.Fence():
                 function.call("void", "llvm.x86.sse.sfence")
             case loop_ir.Spend():
@@ -158,11 +159,9 @@ class Renderer:
             case loop_ir.Repeat():
                 return self._repeat(op)
             case ops.Block():
-                end = self._joins[body] = Join(function, "joined", _types(op.results))
+                end = self._joins[body] = Join(function, "joined", types_of(op.results))
                 self.region(body)
-                end.close()
-                function.block = end.label
-                return end.registers
+                return end.enter()
             case ops.If():
                 then, otherwise = function.new_block("then"), function.new_block("else")
                 function.do(f"br {self.number(op.condition)}, label %{then}, label %{otherwise}, {_LIKELY}")
@@ -182,7 +181,7 @@ class Renderer:
     def _repeat(self, op: loop_ir.Repeat) -> Sequence[Val]:
         function, again = self.function, op.body.ops[-1]
         assert isinstance(again, loop_ir.Again)
-        head, after = Join(function, "loop", _types(op.body.arguments)), function.new_block("after")
+        head, after = Join(function, "loop", types_of(op.body.arguments)), function.new_block("after")
         head.jump(self._registers([op.start, *op.initial]))
         function.block = head.label
         self._define(op.body.arguments, head.registers)
@@ -202,7 +201,7 @@ class Renderer:
     def _subroutine(self, op: loop_ir.Subroutine) -> Val:
         function = LLVMFunction(self.function.module, attributes="nounwind" if op.may_inline else "nounwind noinline")
         callee, last = Renderer(self.context, function, self), op.body.ops[-1]
-        callee._define(op.body.arguments, map(function.parameter, _types(op.body.arguments)))
+        callee._define(op.body.arguments, map(function.parameter, types_of(op.body.arguments)))
         callee.region(op.body)
         function.give(callee._registers(last.values) if isinstance(last, ops.Give) else [])
         name = function.module.define_private(function, op.role)
@@ -222,13 +221,3 @@ class Renderer:
         name, environment = task.module.define_private(task, "task"), self.function.environment_for(task)
         count, work = self._registers([op.count, op.work])
         self.context.run_parallel(name, environment, count, work, op.pieces, op.atomic)
-
-
-def _types(values: Iterable[Value]) -> list[str]:
-    """Those of their registers."""
-    types = []
-    for value in values:
-        element = element_of(value)
-        register = "ptr" if element is POINTER else vector_type(register_type(element), lanes_of(value))
-        types += [register] * (2 if element.kind == "c" else 1)
-    return types

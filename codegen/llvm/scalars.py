@@ -71,13 +71,13 @@ def load_number(function: LLVMFunction, address: Val, type: ScalarType, count: i
     """One element, or a vector of `count` adjacent ones."""
     part, alignment = register_type(type), f", align {type.real.itemsize}{tag}"
     if type.kind == "b":
-        stored = function.load(vector_type("i8", count), address, alignment)
+        stored = function.load(vector_type("i8", count), address, suffix=alignment)
         return function.value(vector_type("i1", count), f"icmp ne {stored}, zeroinitializer")
     if type.kind != "c":
-        return function.load(vector_type(part, count), address, alignment)
+        return function.load(vector_type(part, count), address, suffix=alignment)
     if count == 1:
-        return Pair(*(function.load(part, function.offset(address, at), alignment) for at in (0, type.real.itemsize)))
-    both = function.load(vector_type(part, 2 * count), address, alignment)
+        return Pair(*(function.load(part, address, at, alignment) for at in (0, type.real.itemsize)))
+    both = function.load(vector_type(part, 2 * count), address, suffix=alignment)
     return Pair(*(shuffle(function, both, range(first, 2 * count, 2)) for first in (0, 1)))
 
 
@@ -91,13 +91,13 @@ def store_number(
     if isinstance(number, Val):
         if type.kind == "b":
             number = function.value(vector_type("i8", count), f"zext {number} to {vector_type('i8', count)}")
-        function.store(number, address, alignment)
+        function.store(number, address, suffix=alignment)
     elif count == 1:
-        function.store(number.real, address, alignment)
-        function.store(number.imag, function.offset(address, type.real.itemsize), alignment)
+        function.store(number.real, address, suffix=alignment)
+        function.store(number.imag, address, type.real.itemsize, alignment)
     else:
         picks = [lane + half for lane in range(count) for half in (0, count)]
-        function.store(shuffle(function, number.real, picks, number.imag), address, alignment)
+        function.store(shuffle(function, number.real, picks, number.imag), address, suffix=alignment)
 
 
 def _wrap(site: CodeSite, number: Number, type: ScalarType, value: Value | None = None) -> Wrapped:

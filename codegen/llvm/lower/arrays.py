@@ -8,14 +8,7 @@ from jitfront.codegen.llvm import scalars
 from jitfront.codegen.llvm.emit import NULL, LLVMFunction, Val, integer
 from jitfront.codegen.llvm.lower.context import LoweringContext, lower
 from jitfront.codegen.llvm.lower.lifetimes import is_free_reshape
-from jitfront.codegen.llvm.lower.values import (
-    LoweredArray,
-    byte_size,
-    load_value,
-    make_array,
-    store_value,
-    store_words,
-)
+from jitfront.codegen.llvm.lower.values import Lowered, LoweredArray, byte_size, load_value, make_array, store_value
 from jitfront.codegen.llvm.renderer import Launcher
 from jitfront.codegen.runtime import arrays, strides
 from jitfront.codegen.runtime import layout as at
@@ -26,41 +19,29 @@ from jitfront.ir import ops
 from jitfront.ir.graph import Value
 
 
-def _registers(context: LoweringContext, values: Sequence[Value]) -> list[Val]:
-    return [context.register(value) for value in values]
-
-
 def _masked(function: LLVMFunction, flags: Val, mask: int) -> Val:
     if flags.number is not None or not mask:
         return integer((flags.number or 0) & mask)
     return function.value("i64", f"and {flags}, {mask}")
 
 
-def _spend_on_elements(context: LoweringContext, sizes: Sequence[Val]) -> None:
-    count = integer(1)
-    for size in sizes:
-        count = context.function.multiply(count, size)
-    context.spend(count)
-
-
 @lower.register
 def _new(op: ops.Alloc | ops.Map, context: LoweringContext) -> None:
     function, type = context.function, op.result.array_type
-    sizes = tuple(_registers(context, op.sizes))
+    sizes = context.registers(op.sizes)
     steps = dense_strides(function.multiply, type, sizes)
     zeroed = isinstance(op, ops.Alloc) and op.zeroed
     if size := context.lifetimes.on_stack.get(op):
-        data, header = function.alloca(f"[{size} x i8], align 16"), NULL
+        data, header = function.buffer(size, 16), NULL
         if zeroed:
             context.clear(data, size)
     else:
         if zeroed:
-            _spend_on_elements(context, sizes)
+            context.spend(function.product(sizes))
         described = (context.pass_words(*sizes, *steps), type.rank, type.element.dtype.num, type.element.itemsize)
-        data = context.checked(context.run("noalias ptr", arrays.new, context.frame, *described, zeroed))
+        data = context.checked(context.run("noalias ptr", arrays.new, *described, zeroed))
         header = function.offset(data, -at.HEADER)
-    array = LoweredArray(data, sizes, steps, header, integer(at.ROOT | at.WRITEABLE))
-    context.define(op.result, array)
+    context.define(op.result, LoweredArray(data, sizes, steps, header, integer(at.ROOT | at.WRITEABLE)))
     if isinstance(op, ops.Map):
         _kernel(op, context)
 
@@ -72,71 +53,69 @@ def _kernel(op: ops.Kernel, context: LoweringContext) -> None:
 
 
 @lower.register
-def _view(op: ops.View, context: LoweringContext) -> None:
+def _view(op: ops.View, context: LoweringContext) -> Lowered:
     function, base, type = context.function, context.array(op.base), op.result.array_type
     offset = integer(0)
-    for start, stride in zip(_registers(context, op.starts), base.strides):
+    for start, stride in zip(context.registers(op.starts), base.strides):
         offset = function.add(offset, function.multiply(start, stride))
     steps = [integer(0)] * type.rank
     if not type.dense:
-        for (axis, base_axis), step in zip(op.links, _registers(context, op.steps)):
+        for (axis, base_axis), step in zip(op.links, context.registers(op.steps)):
             steps[axis] = function.add(steps[axis], function.multiply(step, base.strides[base_axis]))
     flags = _masked(function, base.flags, 0 if op.readonly else at.WRITEABLE)
-    data, sizes = function.offset(base.data, offset), _registers(context, op.sizes)
-    context.define(op.result, make_array(function, type, base.header, data, flags, sizes, steps))
+    data, sizes = function.offset(base.data, offset), context.registers(op.sizes)
+    return make_array(function, type, base.header, data, flags, sizes, steps)
 
 
 @lower.register
-def _part(op: ops.Part, context: LoweringContext) -> None:
+def _part(op: ops.Part, context: LoweringContext) -> Lowered:
     function, base = context.function, context.array(op.base)
     data = function.offset(base.data, op.result.array_type.element.itemsize if op.imaginary else 0)
-    context.define(op.result, base._replace(data=data, flags=_masked(function, base.flags, at.WRITEABLE)))
+    return base._replace(data=data, flags=_masked(function, base.flags, at.WRITEABLE))
 
 
 @lower.register
-def _sized(op: ops.Sized, context: LoweringContext) -> None:
-    base, sizes, type = context.array(op.base), _registers(context, op.sizes), op.base.array_type
-    array = make_array(context.function, type, base.header, base.data, base.flags, sizes, base.strides)
-    context.define(op.result, array)
+def _sized(op: ops.Sized, context: LoweringContext) -> Lowered:
+    base, sizes, type = context.array(op.base), context.registers(op.sizes), op.base.array_type
+    return make_array(context.function, type, base.header, base.data, base.flags, sizes, base.strides)
 
 
 @lower.register
-def _reshape(op: ops.Reshape, context: LoweringContext) -> None:
+def _reshape(op: ops.Reshape, context: LoweringContext) -> Lowered:
     function, type, source_type = context.function, op.result.array_type, op.array.array_type
-    source, sizes = context.array(op.array), tuple(_registers(context, op.sizes))
+    source, sizes = context.array(op.array), context.registers(op.sizes)
     if is_free_reshape(op):
         flags = _masked(function, source.flags, at.WRITEABLE)
         steps = dense_strides(function.multiply, type, sizes)
-        context.define(op.result, source._replace(sizes=sizes, strides=steps, flags=flags))
-        return
-    _spend_on_elements(context, sizes)
+        return source._replace(sizes=sizes, strides=steps, flags=flags)
+    context.spend(function.product(sizes))
     words = context.words(byte_size(source_type, type))
     result = function.offset(words, byte_size(source_type))
     store_value(function, words, source, source_type)
-    store_words(function, function.offset(result, at.VIEW_SIZES), sizes)
+    function.store_words(function.offset(result, at.VIEW_SIZES), sizes)
     arguments = (words, source_type.rank, result, type.rank, type.element.dtype.num, type.element.itemsize)
-    context.checked(context.run("i64", strides.reshape, context.frame, *arguments))
+    context.checked(context.run("i64", strides.reshape, *arguments))
     reshaped = load_value(function, result, type)
     assert isinstance(reshaped, LoweredArray)
-    context.define(op.result, reshaped._replace(sizes=sizes))
+    return reshaped._replace(sizes=sizes)
 
 
 @lower.register
-def _measure(op: ops.Dim | ops.Stride, context: LoweringContext) -> None:
+def _measure(op: ops.Dim | ops.Stride, context: LoweringContext) -> Lowered:
     array = context.array(op.array)
-    context.define(op.result, (array.sizes if isinstance(op, ops.Dim) else array.strides)[op.axis])
+    return (array.sizes if isinstance(op, ops.Dim) else array.strides)[op.axis]
 
 
 @lower.register
-def _writeable(op: ops.Writeable, context: LoweringContext) -> None:
+def _writeable(op: ops.Writeable, context: LoweringContext) -> Lowered:
     flag = _masked(context.function, context.array(op.array).flags, at.WRITEABLE)
-    context.define(op.result, context.function.compare("ne", flag, 0))
+    return context.function.compare("ne", flag, 0)
 
 
 @lower.register
-def _apart(op: ops.Apart, context: LoweringContext) -> None:
+def _apart(op: ops.Apart, context: LoweringContext) -> Lowered:
     launcher = Launcher(context)
-    context.define(op.result, *launcher.run(apart_program(op, launcher)))
+    return launcher.run(apart_program(op, launcher))[0]
 
 
 def _element_address(context: LoweringContext, array: Value, indices: Sequence[Value]) -> Val:
@@ -156,10 +135,10 @@ def _element_address(context: LoweringContext, array: Value, indices: Sequence[V
 
 
 @lower.register
-def _load(op: ops.Load, context: LoweringContext) -> None:
+def _load(op: ops.Load, context: LoweringContext) -> Lowered:
     address = _element_address(context, op.array, op.indices)
     tag = context.alias_tag(op)
-    context.define(op.result, scalars.load_number(context.function, address, op.result.scalar_type, tag=tag))
+    return scalars.load_number(context.function, address, op.result.scalar_type, tag=tag)
 
 
 @lower.register

@@ -38,10 +38,10 @@ def call_directly(context: LoweringContext, op: ops.Materialise) -> Val | None:
 
     function, boxed = context.function, context.register(last)
     context.spend(integer(_WORK))
-    context.run("void", frames.hold_gil, context.frame)
+    context.run("void", frames.hold_gil)
     if is_number:
         boxed = context.checked(function.call("ptr", _BOXERS[last.type], boxed))
-    status = function.call("i32", name, *map(context.register, objects), boxed)
+    status = function.call("i32", name, *context.registers(objects), boxed)
     if is_number:
         function.call("void", "Py_DecRef", boxed)
     context.fail_if(function.compare("slt", status, integer(0, "i32")))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from jitfront.codegen.llvm.emit import NULL, LLVMFunction, Module, Number, Val, 
 from jitfront.codegen.llvm.lower.aliases import Aliases
 from jitfront.codegen.llvm.lower.lifetimes import Lifetimes, Live
 from jitfront.codegen.llvm.lower.unwinding import Unwinding
-from jitfront.codegen.llvm.lower.values import Lowered, LoweredArray, counted, null_array, store_words, word_kinds
+from jitfront.codegen.llvm.lower.values import Lowered, LoweredArray, counted, null_array, word_kinds
 from jitfront.codegen.runtime import frames, pool, strides
 from jitfront.codegen.runtime import layout as at
 from jitfront.codegen.runtime.translate import symbol
@@ -42,6 +42,12 @@ class Join:
 
     def jump(self, registers: Sequence[Val]) -> None:
         self.function.jump(self.add_source(registers))
+
+    def enter(self) -> list[Val]:
+        """Go on writing there, once all jumps to it are known."""
+        self.close()
+        self.function.block = self.label
+        return self.registers
 
     def close(self) -> None:
         for index, register in enumerate(self.registers):
@@ -86,15 +92,19 @@ class LoweringContext(ABC):
         function.do(f"{self._words.text} = alloca [{self._word_bytes} x i8], align 8")
         self._begin()
         function.jump(self._start)
-        function.block = self._end.label
-        self._end.close()
-        function.do(f"ret {self._finish(function.module.table('i8', self._slot_kinds), *self._end.registers)}")
+        function.do(f"ret {self._finish(function.module.table('i8', self._slot_kinds), *self._end.enter())}")
 
     @abstractmethod
     def _begin(self) -> None: ...
 
     @abstractmethod
     def _finish(self, kinds: Val, outcome: Val) -> Val: ...
+
+    def _begin_frame(self, field: int, address: Val) -> None:
+        """Allocate a frame of its own, with `address` in one field, and a full budget."""
+        self._allocate_cleared(self.frame, at.SLOTS + 8 * len(self._slot_kinds))
+        self.function.store(address, self.frame, field)
+        self.function.store(integer(at.WORK_BUDGET), self.budget)
 
     def _allocate_cleared(self, address: Val, size: int) -> None:
         self.function.do(f"{address.text} = alloca [{size} x i8], align 8")
@@ -108,8 +118,7 @@ class LoweringContext(ABC):
         if isinstance(value.type, ScalarType):
             return number_constant(value.value, value.type)
         if value.type == OBJECT:
-            address = self.function.offset(self.table, 8 * self.constant_index(value))
-            return self.function.load("ptr", address, ", !invariant.load !{}")
+            return self.function.load("ptr", self.table, 8 * self.constant_index(value), ", !invariant.load !{}")
         return null_array(value.type) if isinstance(value.type, ArrayType) else NULL
 
     def constant_index(self, value: Constant) -> int:
@@ -124,6 +133,9 @@ class LoweringContext(ABC):
         register = self.lowered(value)
         assert isinstance(register, Val)
         return register
+
+    def registers(self, values: Iterable[Value]) -> tuple[Val, ...]:
+        return tuple(map(self.register, values))
 
     def array(self, value: Value) -> LoweredArray:
         array = self.lowered(value)
@@ -144,8 +156,7 @@ class LoweringContext(ABC):
         return self._words
 
     def pass_words(self, *words: Val) -> Val:
-        store_words(self.function, self.words(8 * len(words)), words)
-        return self._words
+        return self.function.store_words(self.words(8 * len(words)), words)
 
     def clear(self, address: Val, size: int) -> None:
         self.function.call("void", "llvm.memset.p0.i64", address, integer(0, "i8"), integer(size), integer(0, "i1"))
@@ -153,16 +164,14 @@ class LoweringContext(ABC):
     # The run-time
 
     def run(self, returns: str, routine: Callable[..., Any], *arguments: Val | int, cold: bool = False) -> Val:
-        words = [integer(x) if isinstance(x, int) else x for x in arguments]
-        assert len(words) == routine.__code__.co_argcount, routine
-        result = self.function.call(
-            returns, symbol(routine), *words, attributes="nounwind cold" if cold else "nounwind"
-        )
-        return result._replace(type=returns.removeprefix("noalias "))
-
-    def call(self, returns: str, routine: Callable[..., Any], *values: Value) -> Val:
-        """Run a routine on the frame and some values."""
-        return self.run(returns, routine, self.frame, *map(self.register, values))
+        """Call a routine. If its first parameter is `frame`, that is given here."""
+        code, words = routine.__code__, [integer(x) if isinstance(x, int) else x for x in arguments]
+        if code.co_varnames[0] == "frame":
+            words.insert(0, self.frame)
+        assert len(words) == code.co_argcount, routine
+        attributes = "nounwind cold" if cold else "nounwind"
+        result = self.function.call(returns, symbol(routine), *words, attributes=attributes)
+        return Val(returns.removeprefix("noalias "), result.text)
 
     def ask(self, routine: Callable[..., Any], *arguments: Val | int) -> Val:
         """Whether a routine returns anything but 0."""
@@ -184,9 +193,7 @@ class LoweringContext(ABC):
         self._end.jump([outcome])
 
     def finish_if(self, condition: Val, outcome: Val) -> None:
-        following = self.function.new_block()
-        self.function.branch(condition, self._end.add_source([outcome]), following, unlikely=True)
-        self.function.block = following
+        self.function.divert_if(condition, self._end.add_source([outcome]))
 
     # Ownership
 
@@ -199,18 +206,18 @@ class LoweringContext(ABC):
         self._slot_kinds.append(kind)
         return len(self._slot_kinds) - 1
 
-    @abstractmethod
-    def _slot_address(self, slot: int) -> Val: ...
+    def _slot_address(self, slot: int) -> Val:
+        return self.function.offset(self.frame, at.SLOTS + 8 * slot)
 
     def retain(self, value: Lowered, type: Type) -> None:
         if type == OBJECT:
-            self.run("void", frames.retain_object, self.frame, counted(value))
+            self.run("void", frames.retain_object, counted(value))
         elif not isinstance(type, ScalarType) and counted(value) != NULL:
             self.run("void", frames.retain, counted(value))
 
     def _release(self, owner: Value) -> None:
         routine = frames.release_object if owner.type == OBJECT else frames.release
-        self.run("void", routine, self.frame, counted(self.values[owner]))
+        self.run("void", routine, counted(self.values[owner]))
 
     def keep_only(self, live: Live) -> None:
         self.hand_over([], [], live)
@@ -252,14 +259,11 @@ class LoweringContext(ABC):
         return self.aliases.tag(access, self.unit.module) if access in self.lifetimes.repeated else ""
 
     def spend(self, work: Val) -> None:
-        if work.number is None or work.number > UNCOUNTED_WORK:
-            self.charge(self._capped(work))
-
-    def _capped(self, work: Val) -> Val:
-        """An estimate of work may have overflowed."""
-        if work.number is not None:
-            return work if 0 <= work.number < _MOST_WORK else integer(_MOST_WORK)
-        return self.function.call("i64", "llvm.umin.i64", work, integer(_MOST_WORK))
+        """Charge for an estimate of work, which may have overflowed."""
+        if work.number is None:
+            self.charge(self.function.call("i64", "llvm.umin.i64", work, integer(_MOST_WORK)))
+        elif not 0 <= work.number <= UNCOUNTED_WORK:
+            self.charge(work if 0 < work.number < _MOST_WORK else integer(_MOST_WORK))
 
     def charge(self, work: Val) -> None:
         function = self.function
@@ -274,12 +278,12 @@ class LoweringContext(ABC):
     def run_polling(
         self, routine: Callable[..., Any], *arguments: Val | int, cold: bool = False, atomic: bool = False
     ) -> Val:
-        """Call a routine that takes the frame and may run signal handlers, unless it is to be `atomic`."""
+        """Call a routine that may run signal handlers, unless it is to be `atomic`."""
         if not atomic and not self.overdue:
-            return self.checked(self.run("i64", routine, self.frame, *arguments, cold=cold))
+            return self.checked(self.run("i64", routine, *arguments, cold=cold))
         deferred_until = self.function.offset(self.frame, at.DEFERRED_UNTIL)
         self.function.store(integer(at.NEVER), deferred_until)
-        result = self.run("i64", routine, self.frame, *arguments, cold=cold)
+        result = self.run("i64", routine, *arguments, cold=cold)
         self.function.store(integer(0), deferred_until)
         return self.checked(result)
 
@@ -287,29 +291,28 @@ class LoweringContext(ABC):
     def scratch(self, size: Val) -> Iterator[Val]:
         function = self.function
         if size.number is not None and size.number <= _STACK_SCRATCH:
-            yield function.alloca(f"[{size.number} x i8], align 16")
+            yield function.buffer(size.number, 16)
             return
         slot = self._new_slot(at.COUNTED_WORD)
-        header = self.checked(self.run("ptr", frames.scratch, self.frame, size))
+        header = self.checked(self.run("ptr", frames.scratch, size))
         function.store(header, self._slot_address(slot))
         yield function.offset(header, at.HEADER)
         function.store(NULL, self._slot_address(slot))
-        self.run("void", frames.release, self.frame, header)
+        self.run("void", frames.release, header)
 
     def copy(self, destination: Val, source: Val, shape: Sequence[Val], itemsize: int) -> None:
         """`shape` is the sizes of the two arrays, and then the strides of each."""
         rank, words = len(shape) // 3, self.pass_words(*shape)
-        self.run(
-            "void", strides.copy, destination, source, words, self.function.offset(words, 16 * rank), rank, itemsize
-        )
+        source_strides = self.function.offset(words, 16 * rank)
+        self.run("void", strides.copy, destination, source, words, source_strides, rank, itemsize)
 
     def run_parallel(self, task: str, environment: Val, count: Val, work: Val, pieces: int, atomic: bool) -> None:
         self.spend(work)
-        if count.number and work.number is not None and 0 <= work.number < SHARED_FROM:
+        if count.number and work.number is not None and work.number < SHARED_FROM:
             self.function.invoke(task, [environment, integer(0), count])
             return
-        arguments = (Val("ptr", f"@{task}"), environment, count, self._capped(work), pieces * self.target.parallel)
-        self.run_polling(pool.run, *arguments, atomic=atomic)
+        pieces = pieces if self.target.parallel else 0
+        self.run_polling(pool.run, Val("ptr", f"@{task}"), environment, count, work, pieces, atomic=atomic)
 
 
 def tagged(tag: int, number: int = 0) -> Val:
@@ -318,6 +321,9 @@ def tagged(tag: int, number: int = 0) -> Val:
 
 
 @functools.singledispatch
-def lower(op: Op, context: LoweringContext) -> None:
-    """Write the code of an operation without control flow. The other modules here register one function per class."""
+def lower(op: Op, context: LoweringContext) -> Lowered | None:
+    """Write the code of an operation without control flow, and give its result, unless that is already defined.
+
+    The other modules here register one function per class.
+    """
     raise TypeError(f"{op.name} has no lowering")

@@ -14,7 +14,7 @@ from jitfront.codegen.llvm.lower import arrays, functions, lists, python, signal
 from jitfront.codegen.llvm.lower.context import UNCOUNTED_WORK, Join, LoweringContext, Unit, lower, tagged
 from jitfront.codegen.llvm.lower.parallel_loops import LoopTask
 from jitfront.codegen.llvm.lower.predication import hoist_checks
-from jitfront.codegen.llvm.lower.values import from_registers, register_types, to_registers
+from jitfront.codegen.llvm.lower.values import from_registers, register_types, to_registers, types_of
 from jitfront.codegen.runtime import layout as at
 from jitfront.ir import ops
 from jitfront.ir.analysis.cost import scalar_cost
@@ -35,12 +35,7 @@ _LEAST_VECTORISED = 16  # iterations
 class LoweredGraph(NamedTuple):
     module: Module
     constants: tuple[object, ...]
-    has_scalar_loops: bool  # recursion, or innermost loops of its own outside kernels
-    may_vectorise: bool
-
-    @property
-    def effort(self) -> Effort:
-        return Effort.VECTORS if self.may_vectorise else Effort.LOOPS if self.has_scalar_loops else Effort.TIDY
+    effort: Effort
 
 
 def lower_graph(
@@ -49,7 +44,7 @@ def lower_graph(
     remarks.lowering(graph)
     graphs = graph.with_callees()
     unit = Unit(target, {each: f"{symbol}{number or ''}" for number, each in enumerate(graphs)}, Module(), {})
-    has_scalar_loops, may_vectorise = len(graphs) > 1, False
+    has_scalar_loops, may_vectorise = len(graphs) > 1, False  # recursion counts as a loop
     for each in graphs:
         context = outermost(unit, each) if each is graph else functions.Called(unit, each)
         control, function = _Control(context), context.function
@@ -60,8 +55,8 @@ def lower_graph(
         unit.module.define(function, unit.symbols[each], private=each is not graph)
         has_scalar_loops |= any(isinstance(op, ops.AnyLoop) and control.is_innermost(op) for op in each.body.walk())
         may_vectorise |= control.may_vectorise
-    constants = tuple(constant.value for constant in unit.constants)
-    return LoweredGraph(unit.module, constants, has_scalar_loops, may_vectorise)
+    effort = Effort.VECTORS if may_vectorise else Effort.LOOPS if has_scalar_loops else Effort.TIDY
+    return LoweredGraph(unit.module, tuple(constant.value for constant in unit.constants), effort)
 
 
 def _polls(loop: Region) -> bool:
@@ -119,12 +114,13 @@ class _Control:
                 failed = self.function.value("i1", f"xor {context.register(op.condition)}, true")
                 context.finish_if(failed, tagged(at.MISSED, op.number))
             case _:
-                lower(op, context)
+                if (result := lower(op, context)) is not None:
+                    context.define(op.result, result)
 
     # Jumps
 
     def join(self, stem: str, values: Sequence[Value]) -> Join:
-        return Join(self.function, stem, [type for value in values for type in register_types(value.type)])
+        return Join(self.function, stem, types_of(values))
 
     def depart(self, values: Sequence[Value], receivers: Sequence[Value], target: Region) -> list[Val]:
         self.context.hand_over(values, receivers, self.lifetimes.at_target[target])
@@ -167,9 +163,7 @@ class _Control:
         region, end = op.body, self.join("joined", op.results)
         self.targets[region] = end, op.results
         self.region(region)
-        end.close()
-        self.function.block = end.label
-        self.arrive(op.results, end.registers, region)
+        self.arrive(op.results, end.enter(), region)
 
     def loop(self, op: ops.Loop) -> None:
         region, head = op.body, self.join("loop", op.carried)
@@ -185,9 +179,7 @@ class _Control:
         self.targets[region] = latch, carried
         self.arrive(carried, registers, region)
         self.region(region)
-        latch.close()
-        self.function.block = latch.label
-        return latch.registers
+        return latch.enter()
 
     def parallel_loop(self, op: ops.For) -> None:
         task = LoopTask(self.context, op)
@@ -245,9 +237,7 @@ class _Control:
                 for step in hoisted.steps:
                     self.operation(step)
                 for check in hoisted.checks:
-                    passed = function.new_block()
-                    function.branch(self.context.register(check.condition), checked, passed, unlikely=True)
-                    function.block = passed
+                    function.divert_if(self.context.register(check.condition), checked)
             self.passed_checks = set(hoisted.checks)
             self.strip_loop(region, head, stop)
             self.passed_checks, function.block = set(), checked

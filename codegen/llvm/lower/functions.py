@@ -33,20 +33,14 @@ class Outermost(LoweringContext):
         self._receive(graph, first, others)
 
     def _receive(self, graph: Graph, first: Val, others: Val) -> None:
-        function = self.function
         for index, parameter in enumerate(graph.body.arguments):
-            self.values[parameter] = function.load("ptr", function.offset(others, 8 * (index - 1))) if index else first
+            self.values[parameter] = self.function.load("ptr", others, 8 * (index - 1)) if index else first
 
     def _begin(self) -> None:
-        self._allocate_cleared(self.frame, at.SLOTS + 8 * len(self._slot_kinds))
-        self.function.store(self.table, self.function.offset(self.frame, at.CONSTANTS))
-        self.function.store(integer(at.WORK_BUDGET), self.budget)
+        self._begin_frame(at.CONSTANTS, self.table)
 
     def _finish(self, kinds: Val, outcome: Val) -> Val:
-        return self.run("ptr", frames.finish, self.frame, kinds, len(self._slot_kinds), outcome)
-
-    def _slot_address(self, slot: int) -> Val:
-        return self.function.offset(self.frame, at.SLOTS + 8 * slot)
+        return self.run("ptr", frames.finish, kinds, len(self._slot_kinds), outcome)
 
 
 class Called(LoweringContext):
@@ -77,7 +71,7 @@ class Called(LoweringContext):
         function.block = quick
         function.do(f"ret {outcome}")
         function.block = thorough
-        return self.run("ptr", frames.finish_call, self.frame, self._slots, kinds, len(self._slot_kinds), outcome)
+        return self.run("ptr", frames.finish_call, self._slots, kinds, len(self._slot_kinds), outcome)
 
     def _slot_address(self, slot: int) -> Val:
         return self.function.offset(self._slots, 8 * slot)
@@ -87,7 +81,7 @@ class Called(LoweringContext):
 def _call(op: ops.Call, context: LoweringContext) -> None:
     function, callee, (gave, *results) = context.function, op.function, op.results
     size = byte_size(*(result.type for result in results))
-    address = function.alloca(f"[{size} x i8], align 8")
+    address = function.buffer(size)
     context.clear(address, size)
     arguments = [context.frame, context.table, context.budget, address]
     for value, parameter in zip(op.arguments, callee.body.arguments):
@@ -109,13 +103,3 @@ def _give(op: ops.Give, context: LoweringContext) -> None:
         store_value(context.function, address, lowered, value.type)
         address = context.function.offset(address, byte_size(value.type))
     context.finish_with(tagged(at.GAVE))
-
-
-@lower.register
-def _recursion_limit(op: ops.RecursionLimit, context: LoweringContext) -> None:
-    context.define(op.result, context.run("i64", frames.recursion_limit, context.frame))
-
-
-@lower.register
-def _stack_is_low(op: ops.StackIsLow, context: LoweringContext) -> None:
-    context.define(op.result, context.ask(frames.stack_is_low, context.frame))

@@ -14,18 +14,14 @@ from jitfront.ir.graph import Value
 from jitfront.ir.types import ListType, ScalarType, Type
 
 
-def fields_of(rows: Value) -> tuple[Type, ...]:
+def _fields_of(rows: Value) -> tuple[Type, ...]:
     assert isinstance(rows.type, ListType)
     return rows.type.fields
 
 
-def _read(context: LoweringContext, rows: Val, field: int, type: str = "i64") -> Val:
-    return context.function.load(type, context.function.offset(rows, field))
-
-
 def _field_addresses(context: LoweringContext, rows: Value, index: Val) -> list[Val]:
-    function, fields = context.function, fields_of(rows)
-    first_row = _read(context, context.register(rows), at.ROWS, "ptr")
+    function, fields = context.function, _fields_of(rows)
+    first_row = function.load("ptr", context.register(rows), at.ROWS)
     row = function.offset(first_row, function.multiply(index, byte_size(*fields)))
     return [function.offset(row, byte_size(*fields[:place])) for place in range(len(fields))]
 
@@ -36,20 +32,20 @@ def _retain(context: LoweringContext, values: Sequence[Value]) -> None:
 
 
 def _write_row(context: LoweringContext, rows: Value, index: Val, values: Sequence[Value]) -> None:
-    for address, value, type in zip(_field_addresses(context, rows, index), values, fields_of(rows)):
+    for address, value, type in zip(_field_addresses(context, rows, index), values, _fields_of(rows)):
         store_value(context.function, address, context.lowered(value), type)
 
 
 @lower.register
-def _new(op: ops.ListNew, context: LoweringContext) -> None:
-    kinds = [kind for field in fields_of(op.result) for kind in word_kinds(field)]
+def _new(op: ops.ListNew, context: LoweringContext) -> Val:
+    kinds = [kind for field in _fields_of(op.result) for kind in word_kinds(field)]
     arguments = (context.function.module.table("i8", kinds or [at.PLAIN_WORD]), len(kinds), any(kinds))
-    context.define(op.result, context.checked(context.run("ptr", lists.new, context.frame, *arguments)))
+    return context.checked(context.run("ptr", lists.new, *arguments))
 
 
 @lower.register
-def _length(op: ops.ListLength, context: LoweringContext) -> None:
-    context.define(op.result, _read(context, context.register(op.rows), at.ROW_COUNT))
+def _length(op: ops.ListLength, context: LoweringContext) -> Val:
+    return context.function.load("i64", context.register(op.rows), at.ROW_COUNT)
 
 
 @lower.register
@@ -64,28 +60,28 @@ def _get(op: ops.ListGet, context: LoweringContext) -> None:
 def _set(op: ops.ListSet, context: LoweringContext) -> None:
     index = context.register(op.index)
     _retain(context, op.row)
-    if not all(isinstance(field, ScalarType) for field in fields_of(op.rows)):
+    if not all(isinstance(field, ScalarType) for field in _fields_of(op.rows)):
         stop = context.function.add(index, 1)
-        context.run("void", frames.release_rows, context.frame, context.register(op.rows), index, stop)
+        context.run("void", frames.release_rows, context.register(op.rows), index, stop)
     _write_row(context, op.rows, index, op.row)
 
 
 @lower.register
 def _append(op: ops.ListAppend, context: LoweringContext) -> None:
     function, header = context.function, context.register(op.rows)
-    length = _read(context, header, at.ROW_COUNT)
-    with function.when(function.compare("eq", length, _read(context, header, at.ROW_ROOM)), unlikely=True):
-        context.checked(context.run("i64", lists.grow, context.frame, header, cold=True))
+    length = function.load("i64", header, at.ROW_COUNT)
+    with function.when(function.compare("eq", length, function.load("i64", header, at.ROW_ROOM)), unlikely=True):
+        context.checked(context.run("i64", lists.grow, header, cold=True))
     _retain(context, op.row)
     _write_row(context, op.rows, length, op.row)
-    function.store(function.add(length, 1), function.offset(header, at.ROW_COUNT))
+    function.store(function.add(length, 1), header, at.ROW_COUNT)
 
 
 @lower.register
 def _reserve(op: ops.ListReserve, context: LoweringContext) -> None:
-    context.checked(context.call("i64", lists.reserve, op.rows, op.count))
+    context.checked(context.run("i64", lists.reserve, *context.registers([op.rows, op.count])))
 
 
 @lower.register
 def _truncate(op: ops.ListTruncate, context: LoweringContext) -> None:
-    context.call("void", lists.truncate, op.rows, op.length)
+    context.run("void", lists.truncate, *context.registers([op.rows, op.length]))

@@ -13,8 +13,6 @@ from jitfront.ir import ops
 from jitfront.ir.analysis.cost import iteration_work
 from jitfront.ir.graph import Constant, Graph, Region, Value
 
-_WORD = 8
-
 
 class LoopTask(LoweringContext):
     """`task(ptr environment, i64 start, i64 stop)`. It borrows the launcher's values, and never needs Python."""
@@ -29,13 +27,9 @@ class LoopTask(LoweringContext):
         function.environment, self.start, self.stop = (function.parameter(type) for type in ("ptr", "i64", "i64"))
         self.frame, self.budget = function.fresh("ptr"), function.alloca("i64")
         self._launcher_frame = function.capture(launcher.frame)
-        with function.when(function.compare("ne", self._stopped(), 0), unlikely=True):
-            self.finish_with(NULL)
-            function.block = function.new_block()
-
-    def _stopped(self) -> Val:
-        address = self.function.offset(self._launcher_frame, at.STOPPED)
-        return self.function.value("i64", f"load atomic i64, {address} monotonic, align 8")
+        stopped = function.offset(self._launcher_frame, at.STOPPED)
+        stopped = function.value("i64", f"load atomic i64, {stopped} monotonic, align 8")
+        self.finish_if(function.compare("ne", stopped, 0), NULL)
 
     def lowered(self, value: Value) -> Lowered:
         if not isinstance(value, Constant) and value not in self.values:
@@ -49,15 +43,10 @@ class LoopTask(LoweringContext):
         return super().lowered(value)
 
     def _begin(self) -> None:
-        self._allocate_cleared(self.frame, at.SLOTS + _WORD * len(self._slot_kinds))
-        self.function.store(self._launcher_frame, self.function.offset(self.frame, at.LAUNCHER))
-        self.function.store(integer(at.WORK_BUDGET), self.budget)
+        self._begin_frame(at.LAUNCHER, self._launcher_frame)
 
     def _finish(self, kinds: Val, outcome: Val) -> Val:
-        return self.run("ptr", frames.finish_task, self.frame, kinds, len(self._slot_kinds), outcome)
-
-    def _slot_address(self, slot: int) -> Val:
-        return self.function.offset(self.frame, at.SLOTS + _WORD * slot)
+        return self.run("ptr", frames.finish_task, kinds, len(self._slot_kinds), outcome)
 
     def launch(self) -> Val:
         """End this function, and have the launcher run all iterations. Gives whether one jumped out of the loop."""
@@ -68,10 +57,7 @@ class LoopTask(LoweringContext):
         environment = function.environment_for(self.function)
         count, each, costs = launcher.register(self._loop.count), integer(0), iteration_work(self._loop)
         for sizes, cost in costs.items():
-            term = integer(cost)
-            for size in filter(None, sizes):
-                term = function.multiply(term, launcher.register(size))
-            each = function.add(each, term)
+            each = function.add(each, function.product([integer(cost), *launcher.registers(filter(None, sizes))]))
         each = function.call("i64", "llvm.umin.i64", function.add(each, 1), integer(pool.SLAB_WORK))  # it may wrap
         launcher.spend(function.multiply(count, each))
         is_guess = any(None in sizes for sizes in costs)

@@ -4,12 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from jitfront.codegen.llvm import scalars
 from jitfront.codegen.llvm.emit import NULL, Val, integer
 from jitfront.codegen.llvm.lower.containers import call_directly
 from jitfront.codegen.llvm.lower.context import Join, LoweringContext, lower, tagged
 from jitfront.codegen.llvm.lower.materialise import encode
-from jitfront.codegen.llvm.lower.values import LoweredArray, byte_size, make_array, store_value, store_words
+from jitfront.codegen.llvm.lower.values import (
+    Lowered,
+    LoweredArray,
+    byte_size,
+    load_value,
+    make_array,
+    store_value,
+)
 from jitfront.codegen.runtime import arrays, filters, finalisers, frames, materialise, objects
 from jitfront.codegen.runtime import layout as at
 from jitfront.ir import ops
@@ -22,47 +28,39 @@ _PYTHON_CLASSES = {type: cls for cls, type in PYTHON_TYPES.items()}
 _PYCALL_WORK = at.WORK_BUDGET // 32  # unknown, so assumed large: other threads get their turn at a poll
 
 
-def _field(context: LoweringContext, address: Val, offset: int, type: str = "ptr", suffix: str = "") -> Val:
-    return context.function.load(type, context.function.offset(address, offset), suffix)
-
-
-def _has_type(context: LoweringContext, value: Value, cls: Value) -> Val:
-    return context.function.compare("eq", _field(context, context.register(value), at.TYPE), context.register(cls))
-
-
-@lower.register
-def _type_test(op: ops.HasType, context: LoweringContext) -> None:
-    context.define(op.result, _has_type(context, op.value, op.cls))
-
-
-@lower.register
-def _read(op: ops.Read, context: LoweringContext) -> None:
-    routine = getattr(objects, f"read_{op.kind}")
-    context.define(op.result, context.call("ptr", routine, op.holder, op.key, op.default))
-
-
-@lower.register
-def _length(op: ops.Length, context: LoweringContext) -> None:
-    context.define(op.result, context.call("i64", objects.length, op.value))
-
-
-_PREDICATES: dict[type[Op], Callable[..., int]] = {
+_ROUTINES: dict[type[Op], Callable[..., int]] = {  # for the operations that only pass their operands on
+    ops.Length: objects.length,
     ops.Equals: objects.equals,
     ops.FloatErrorsIgnored: objects.float_errors_ignored,
     ops.FloatWarningsWanted: filters.float_warnings_wanted,
     ops.MayFinalise: finalisers.may_finalise,
+    ops.RecursionLimit: frames.recursion_limit,
+    ops.StackIsLow: frames.stack_is_low,
 }
 
 
-@lower.register
-def _test(
-    op: ops.Equals | ops.FloatErrorsIgnored | ops.FloatWarningsWanted | ops.MayFinalise, context: LoweringContext
-) -> None:
-    context.define(op.result, context.ask(_PREDICATES[type(op)], context.frame, *map(context.register, op.operands)))
+def _call_routine(op: Op, context: LoweringContext) -> Val:
+    answer = context.run("i64", _ROUTINES[type(op)], *context.registers(op.operands))
+    return context.function.compare("ne", answer, 0) if op.result.type is BOOL else answer
+
+
+for _kind in _ROUTINES:
+    lower.register(_kind, _call_routine)
 
 
 @lower.register
-def _outdated(op: ops.Outdated, context: LoweringContext) -> None:
+def _has_type(op: ops.HasType, context: LoweringContext) -> Val:
+    found = context.function.load("ptr", context.register(op.value), at.TYPE)
+    return context.function.compare("eq", found, context.register(op.cls))
+
+
+@lower.register
+def _read(op: ops.Read, context: LoweringContext) -> Val:
+    return context.run("ptr", getattr(objects, f"read_{op.kind}"), *context.registers([op.holder, op.key, op.default]))
+
+
+@lower.register
+def _outdated(op: ops.Outdated, context: LoweringContext) -> Val:
     function, bit = context.function, 1 << op.number % 63
     address, answer = function.offset(context.frame, at.RECHECKS), Join(function, "rechecked", ["i1"])
     due, look = function.load("i64", address), function.new_block("recheck")
@@ -71,103 +69,96 @@ def _outdated(op: ops.Outdated, context: LoweringContext) -> None:
     function.block = look
     function.store(function.value("i64", f"xor {due}, {bit}"), address)
     encoded = encode(context, op.materialisation, op.values)
-    outcome = context.checked(context.run("i64", materialise.recheck, context.frame, *encoded, cold=True))
+    outcome = context.checked(context.run("i64", materialise.recheck, *encoded, cold=True))
     answer.jump([function.compare("eq", outcome, 2)])
-    answer.close()
-    function.block = answer.label
-    context.define(op.result, *answer.registers)
+    return answer.enter()[0]
 
 
 @lower.register
-def _same(op: ops.Same, context: LoweringContext) -> None:
+def _same(op: ops.Same, context: LoweringContext) -> Val:
     function, a, b = context.function, op.first, op.second
     if not isinstance(a.type, ArrayType):
-        context.define(op.result, function.compare("eq", context.register(a), context.register(b)))
-    elif (a.type.element, a.type.rank) != (b.array_type.element, b.array_type.rank):
-        context.define(op.result, integer(0, "i1"))
-    else:
-        first = context.words(byte_size(a.type, b.type))
-        second = function.offset(first, byte_size(a.type))
-        store_value(function, first, context.array(a), a.type)
-        store_value(function, second, context.array(b), b.type)
-        context.define(op.result, context.ask(arrays.same, first, second, a.type.rank))
+        return function.compare("eq", context.register(a), context.register(b))
+    if (a.type.element, a.type.rank) != (b.array_type.element, b.array_type.rank):
+        return integer(0, "i1")
+    first = context.words(byte_size(a.type, b.type))
+    second = function.offset(first, byte_size(a.type))
+    store_value(function, first, context.array(a), a.type)
+    store_value(function, second, context.array(b), b.type)
+    return context.ask(arrays.same, first, second, a.type.rank)
 
 
 def _wanted(type: ArrayType, writeable: bool) -> list[int]:
     """The table for `arrays.matches`. An array with exactly these flags matches at once; with -1 none does."""
     in_c_order, in_f_order = type.order == c_order(type.rank), type.order == c_order(type.rank)[::-1]
     flags = (at.NUMPY_C_ORDER if in_c_order else 0) | (at.NUMPY_F_ORDER if in_f_order else 0)
-    flags = flags | at.NUMPY_ALIGNED | (at.NUMPY_WRITEABLE if writeable else 0) if flags else -1
+    flags = (flags | at.NUMPY_ALIGNED | (at.NUMPY_WRITEABLE if writeable else 0)) if flags else -1
     return [type.element.dtype.num, type.rank, int(writeable), int(type.dense), flags, *type.order]
 
 
 @lower.register
-def _matches(op: ops.Matches, context: LoweringContext) -> None:
+def _matches(op: ops.Matches, context: LoweringContext) -> Val:
     type, value = parse_type(op.type), op.value
     if isinstance(type, ArrayType):
         table = context.function.module.table("i64", _wanted(type, op.writeable))
-        result = context.ask(arrays.matches, context.frame, context.register(value), table, type.element.itemsize)
-    elif type is I64 and op.python:
-        result = context.ask(objects.is_small_int, context.frame, context.register(value))
-    else:
-        assert isinstance(type, ScalarType)
-        cls = _PYTHON_CLASSES.get(type) if op.python else type.dtype.type
-        result = _has_type(context, value, reference(cls))
-    context.define(op.result, result)
+        return context.ask(arrays.matches, context.register(value), table, type.element.itemsize)
+    if type is I64 and op.python:
+        return context.ask(objects.is_small_int, context.register(value))
+    assert isinstance(type, ScalarType)
+    return _has_type(
+        ops.HasType(value, reference(_PYTHON_CLASSES.get(type) if op.python else type.dtype.type)), context
+    )
 
 
 @lower.register
-def _unbox(op: ops.Unbox, context: LoweringContext) -> None:
+def _unbox(op: ops.Unbox, context: LoweringContext) -> Lowered:
     function, type, boxed = context.function, op.result.type, context.register(op.value)
     if isinstance(type, ArrayType):
-        context.define(op.result, _unbox_array(context, op, boxed, type))
-    elif type is I64 and op.python:
-        context.run("void", frames.hold_gil, context.frame)
-        context.define(op.result, function.call("i64", "PyLong_AsLongLong", boxed))
-    elif type is BOOL and op.python:
-        context.define(op.result, function.compare("eq", boxed, context.register(reference(True))))
-    else:
-        context.define(
-            op.result, scalars.load_number(function, function.offset(boxed, at.NUMBER), op.result.scalar_type)
-        )
+        return _unbox_array(context, op, boxed, type)
+    if type is I64 and op.python:
+        context.run("void", frames.hold_gil)
+        return function.call("i64", "PyLong_AsLongLong", boxed)
+    if type is BOOL and op.python:
+        return function.compare("eq", boxed, context.register(reference(True)))
+    return load_value(function, function.offset(boxed, at.NUMBER), type)
 
 
 def _unbox_array(context: LoweringContext, op: ops.Unbox, boxed: Val, type: ArrayType) -> LoweredArray:
     function = context.function
     if op in context.lifetimes.repeated:
-        header = context.checked(context.run("ptr", arrays.adopt, context.frame, boxed, NULL))
+        header = context.checked(context.run("ptr", arrays.adopt, boxed, NULL))
     else:
-        header = function.alloca(f"[{at.HEADER} x i8], align 8")
+        header = function.buffer(at.HEADER)
         if op.result in context.lifetimes.borrowed:
-            store_words(function, header, [integer(1), boxed])  # its count never falls to 0, so nothing else is read
+            function.store_words(header, [integer(1), boxed])  # its count never falls to 0, so nothing else is read
         else:
-            context.run("ptr", arrays.adopt, context.frame, boxed, header)
-    sizes_at, strides_at = _field(context, boxed, at.ARRAY_SIZES), _field(context, boxed, at.ARRAY_STRIDES)
+            context.run("ptr", arrays.adopt, boxed, header)
+    sizes_at, strides_at = function.load("ptr", boxed, at.ARRAY_SIZES), function.load("ptr", boxed, at.ARRAY_STRIDES)
     in_range = f", !range !{{i64 0, i64 {MAX_SIZE + 1}}}"
-    sizes = [_field(context, sizes_at, 8 * axis, "i64", in_range) for axis in range(type.rank)]
-    strides = [_field(context, strides_at, 8 * axis, "i64") for axis in range(0 if type.dense else type.rank)]
+    sizes = [function.load("i64", sizes_at, 8 * axis, in_range) for axis in range(type.rank)]
+    strides = [function.load("i64", strides_at, 8 * axis) for axis in range(0 if type.dense else type.rank)]
     flags = integer(at.ROOT | (at.WRITEABLE if op.writeable else 0))
-    return make_array(function, type, header, _field(context, boxed, at.ARRAY_DATA), flags, sizes, strides)
+    return make_array(function, type, header, function.load("ptr", boxed, at.ARRAY_DATA), flags, sizes, strides)
 
 
-def _described(context: LoweringContext, array: Value) -> tuple[Val, Val, int, int]:
+def _described(context: LoweringContext, array: Value) -> tuple[Val, int, int]:
     """The arguments of the run-time's routines on one array."""
     type = array.array_type
     words = context.words(byte_size(type))
     store_value(context.function, words, context.array(array), type)
-    return context.frame, words, type.element.dtype.num, type.rank
+    return words, type.element.dtype.num, type.rank
 
 
 @lower.register
-def _unchanged(op: ops.Unchanged, context: LoweringContext) -> None:
-    context.define(op.result, context.ask(arrays.unchanged, *_described(context, op.array)))
+def _unchanged(op: ops.Unchanged, context: LoweringContext) -> Val:
+    return context.ask(arrays.unchanged, *_described(context, op.array))
 
 
 @lower.register
-def _build(op: ops.Box | ops.Pycall, context: LoweringContext) -> None:
+def _build(op: ops.Box | ops.Pycall, context: LoweringContext) -> Val:
     materialisation = op.materialisation
     if result := call_directly(context, op):
-        return context.define(op.result, result)
+        return result
     if isinstance(op, ops.Pycall) and op in context.lifetimes.repeated:
         context.charge(integer(_PYCALL_WORK))
     only = op.values[materialisation[1]] if materialisation[0] == "value" else None
@@ -175,21 +166,21 @@ def _build(op: ops.Box | ops.Pycall, context: LoweringContext) -> None:
         result = context.run("ptr", arrays.box, *_described(context, only))
     else:
         routine = materialise.pycall if isinstance(op, ops.Pycall) and not context.deferrals else materialise.box
-        result = context.run("ptr", routine, context.frame, *encode(context, materialisation, op.values))
-    context.define(op.result, context.checked(result))
+        result = context.run("ptr", routine, *encode(context, materialisation, op.values))
+    return context.checked(result)
 
 
 @lower.register
 def _raise(op: ops.Raise, context: LoweringContext) -> None:
     encoded = encode(context, op.materialisation, op.values)
-    context.run("void", materialise.throw, context.frame, *encoded, cold=True)
+    context.run("void", materialise.throw, *encoded, cold=True)
     context.finish_with(NULL)
 
 
 @lower.register
 def _exit(op: ops.Exit, context: LoweringContext) -> None:
     encoded = encode(context, ("tuple", *op.materialisation[1:]), op.values)
-    context.finish_with(context.run("ptr", materialise.prepare_call, context.frame, *encoded, cold=True))
+    context.finish_with(context.run("ptr", materialise.prepare_call, *encoded, cold=True))
 
 
 @lower.register

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from jitfront.codegen.llvm.emit import integer
+from jitfront.codegen.llvm.emit import Val, integer
 from jitfront.codegen.llvm.lower.context import LoweringContext, lower
 from jitfront.codegen.runtime import frames
 from jitfront.ir import ops
@@ -19,8 +19,8 @@ def _try_end(op: ops.TryEnd, context: LoweringContext) -> None:
 
 
 @lower.register
-def _take_error(op: ops.TakeError, context: LoweringContext) -> None:
-    context.define(op.result, context.run("ptr", frames.take_error, context.frame, cold=True))
+def _take_error(op: ops.TakeError, context: LoweringContext) -> Val:
+    return context.run("ptr", frames.take_error, cold=True)
 
 
 @lower.register

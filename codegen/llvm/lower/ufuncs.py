@@ -21,7 +21,7 @@ _LoopArguments = tuple[list[Val], list[Val], Val]
 
 
 @lower.register
-def _gufunc(op: ops.Gufunc, context: LoweringContext) -> None:
+def _gufunc(op: ops.Gufunc, context: LoweringContext) -> Val:
     function, name = context.function, op.ufunc
     ufunc, output, inputs = process.find_ufunc(name), op.array, op.inputs
     arrays = [*map(context.array, inputs), *_outputs(function, context.array(output), ufunc.nout)]
@@ -33,16 +33,16 @@ def _gufunc(op: ops.Gufunc, context: LoweringContext) -> None:
     function.module.declare(loop, f"@{loop} = external global i8")
     words = context.pass_words(*(array.data for array in arrays), *sizes, *strides)
     sizes_at, strides_at = (function.offset(words, 8 * (len(arrays) + skip)) for skip in (0, len(sizes)))
-    status = context.run("i64", ufuncs.run, context.frame, Val("ptr", f"@{loop}"), words, sizes_at, strides_at)
+    status = context.run("i64", ufuncs.run, Val("ptr", f"@{loop}"), words, sizes_at, strides_at)
     context.fail_if(function.compare("slt", status, 0))
-    context.define(op.result, function.compare("ne", status, 0))
+    return function.compare("ne", status, 0)
 
 
 def _outputs(function: LLVMFunction, output: LoweredArray, count: int) -> list[LoweredArray]:
     """Several outputs are the rows of one array."""
     if count == 1:
         return [output]
-    starts = (function.offset(output.data, function.multiply(output.strides[0], integer(row))) for row in range(count))
+    starts = (function.offset(output.data, function.multiply(output.strides[0], row)) for row in range(count))
     return [output._replace(data=start, sizes=output.sizes[1:], strides=output.strides[1:]) for start in starts]
 
 
@@ -52,7 +52,7 @@ def _along(function: LLVMFunction, arrays: list[LoweredArray]) -> _LoopArguments
         raise ValueError("the operands of an elementwise loop have at most one axis, which its output has too")
     count = arrays[-1].sizes[0] if arrays[-1].sizes else integer(1)
     strides = [array.strides[0] if array.sizes else integer(0) for array in arrays]
-    return [count], strides, function.multiply(count, integer(_ELEMENT_WORK))
+    return [count], strides, function.multiply(count, _ELEMENT_WORK)
 
 
 def _core(function: LLVMFunction, ufunc: np.ufunc, arrays: list[LoweredArray]) -> _LoopArguments:
@@ -64,9 +64,7 @@ def _core(function: LLVMFunction, ufunc: np.ufunc, arrays: list[LoweredArray]) -
         for dimension, size in zip(core, array.sizes):
             sizes.setdefault(dimension, size)
 
-    work = integer(1)
-    for size in sizes.values():
-        work = function.multiply(work, size)
+    work = function.product(sizes.values())
     if len(sizes) < 3 and any(len(core) == 2 for core in cores):  # a factorisation takes cubic time
         work = function.multiply(work, next(iter(sizes.values())))
     strides = [integer(0)] * len(arrays) + [stride for array in arrays for stride in array.strides]

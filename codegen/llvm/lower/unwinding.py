@@ -15,8 +15,8 @@ class _Failure(NamedTuple):
 
 
 class Unwinding:
-    def __init__(self, function: LLVMFunction, leave: Callable[[], None]) -> None:
-        self._function, self._leave = function, leave
+    def __init__(self, function: LLVMFunction, propagate: Callable[[], None]) -> None:
+        self._function, self._propagate = function, propagate
         self._open: list[list[_Failure]] = []  # for each `try_begin` around here
 
     @property
@@ -27,11 +27,8 @@ class Unwinding:
         self._open.append([])
 
     def branch(self, condition: Val, held: Set[Value]) -> None:
-        function = self._function
-        failed, following = function.new_block("failed"), function.new_block()
-        function.branch(condition, failed, following, unlikely=True)
+        self._function.divert_if(condition, failed := self._function.new_block("failed"))
         self._open[-1].append(_Failure(failed, frozenset(held)))
-        function.block = following
 
     def end(self, needed: Set[Value] | None) -> str | None:
         """The block for a landing pad that reads the `needed` owners, if any error goes there. None is for no pad.
@@ -47,6 +44,6 @@ class Unwinding:
             elif self._open:
                 self._open[-1].append(failure)
             else:
-                self._leave()
+                self._propagate()
         function.block = here
         return pad

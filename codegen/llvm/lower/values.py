@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from jitfront.codegen.llvm import scalars
+from jitfront.codegen.llvm.arithmetic.lanes import vector_type
 from jitfront.codegen.llvm.emit import NULL, LLVMFunction, Number, Val, integer, register_type
 from jitfront.codegen.runtime import layout as at
+from jitfront.codegen.schedule.loop_ir import POINTER, VectorType
 from jitfront.codegen.schedule.parameters import dense_strides
+from jitfront.ir.graph import Value
 from jitfront.ir.types import OBJECT, ArrayType, ScalarType, Type
 
 
@@ -54,11 +57,17 @@ def counted(value: Lowered) -> Val:
 
 
 def register_types(type: Type) -> list[str]:
-    if isinstance(type, ScalarType):
+    if isinstance(type, VectorType):
+        return [vector_type(part, type.lanes) for part in register_types(type.element)]
+    if isinstance(type, ScalarType) and type is not POINTER:
         return [register_type(type)] * (2 if type.kind == "c" else 1)
     if isinstance(type, ArrayType):
         return ["ptr", "ptr", "i64"] + ["i64"] * type.rank * (1 if type.dense else 2)
     return ["ptr"]
+
+
+def types_of(values: Iterable[Value]) -> list[str]:
+    return [part for value in values for part in register_types(value.type)]
 
 
 def to_registers(value: Lowered, type: Type) -> list[Val]:
@@ -80,7 +89,7 @@ def from_registers(function: LLVMFunction, registers: Sequence[Val], type: Type)
 def word_kinds(type: Type) -> list[int]:
     """What each of a value's words holds."""
     if isinstance(type, ScalarType):
-        return [at.PLAIN_WORD] * -(-type.itemsize // 8)
+        return [at.PLAIN_WORD] * max(type.itemsize // 8, 1)
     if isinstance(type, ArrayType):
         return [at.COUNTED_WORD] + [at.PLAIN_WORD] * (2 + 2 * type.rank)
     return [at.OBJECT_WORD if type == OBJECT else at.COUNTED_WORD]
@@ -90,14 +99,9 @@ def byte_size(*types: Type) -> int:
     return 8 * sum(len(word_kinds(type)) for type in types)
 
 
-def store_words(function: LLVMFunction, address: Val, words: Sequence[Val]) -> None:
-    for index, word in enumerate(words):
-        function.store(word, function.offset(address, 8 * index))
-
-
 def store_value(function: LLVMFunction, address: Val, value: Lowered, type: Type) -> None:
     if isinstance(value, LoweredArray):
-        store_words(function, address, [value.header, value.data, value.flags, *value.sizes, *value.strides])
+        function.store_words(address, [value.header, value.data, value.flags, *value.sizes, *value.strides])
     elif isinstance(type, ScalarType):
         scalars.store_number(function, address, value, type)
     else:
@@ -107,5 +111,5 @@ def store_value(function: LLVMFunction, address: Val, value: Lowered, type: Type
 def load_value(function: LLVMFunction, address: Val, type: Type) -> Lowered:
     if isinstance(type, ScalarType):
         return scalars.load_number(function, address, type)
-    words = [function.load(part, function.offset(address, 8 * k)) for k, part in enumerate(register_types(type))]
+    words = [function.load(part, address, 8 * k) for k, part in enumerate(register_types(type))]
     return from_registers(function, words, type)
