@@ -15,6 +15,7 @@ from jitfront.specialise.context import Context
 from jitfront.specialise.naming import is_named, title
 from jitfront.specialise.values import Abstract, Const
 
+_ABOUT_SURROUNDINGS = (Reason.IN_CALLBACK, Reason.UNDER_HANDLER)  # so their cause is not inside the call
 _OUR_FOLDER = os.path.dirname(os.path.dirname(sys._getframe().f_code.co_filename)) + os.sep
 
 
@@ -35,7 +36,8 @@ def name_call(why: Diagnostic, operands: Sequence[Abstract]) -> Diagnostic:
         return why
     function = operands[1] if operands[0] == Const(protocol.call_unpacked) else operands[0]
     call = title(function)
-    if is_named(function) and "{call}" not in why.reason.message and call not in why.fields:
+    is_said = "{call}" in why.reason.message or call in why.fields
+    if is_named(function) and not is_said and why.reason not in _ABOUT_SURROUNDINGS:
         why = Reason.INSIDE(why, call)
     return why._replace(call=call)
 

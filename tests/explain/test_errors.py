@@ -116,6 +116,17 @@ def test_an_error_in_a_helper_names_the_calls_that_led_there(mode):
     assert str(pickle.loads(pickle.dumps(error))) == str(error)
 
 
+def test_a_try_around_a_call_is_not_said_to_be_inside_it(mode):
+    def guarded(n, log):
+        try:
+            return np.ones(n).sum()
+        finally:
+            log.append(n)
+
+    with pytest.raises(CompileError, match=r"`try` or `with` in a generator, or in a function that is passed on \["):
+        jit(lambda n, log: sum(guarded(k, log) for k in range(n)), mode=mode, fullgraph=True)(3, [])
+
+
 def test_an_error_inside_an_installed_package_is_put_at_the_users_line(tmp_path, mode):
     (file := tmp_path / "site-packages" / "plotting" / "axes.py").parent.mkdir(parents=True)
     file.write_text("def draw(a):\n    print(a)\n")
