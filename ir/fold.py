@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import cmath
 import functools
 import math
@@ -13,7 +14,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from jitfront.ir.ops import STRICT
+from jitfront.ir.ops import STRICT, ReadKind
 from jitfront.ir.types import I64, ScalarType
 
 T = TypeVar("T")
@@ -130,3 +131,22 @@ def float_warnings_wanted() -> bool:
             if message is None and module is None and not line:
                 return False
     return False
+
+
+def peek(kind: ReadKind, holder: Any, key: Any, default: Any) -> Any:
+    """The value of `ops.Read` now."""
+    match kind:
+        case "global":
+            names = getattr(holder, "__builtins__", vars(builtins))
+            return dict.get(holder.__globals__, key, dict.get(names, key, default))
+        case "attribute":
+            try:
+                return object.__getattribute__(holder, key)
+            except (AttributeError, ValueError):  # an empty cell raises ValueError
+                return default
+        case "class":
+            return next((vars(cls)[key] for cls in holder.__mro__ if key in vars(cls)), default)
+        case "item":
+            return dict.get(holder, key, default) if issubclass(type(holder), dict) else default
+    base: Any = next((cls for cls in (list, tuple) if issubclass(type(holder), cls)), None)
+    return base.__getitem__(holder, int(key)) if base and key < base.__len__(holder) else default

@@ -112,11 +112,11 @@ def _check_keywords(ctx: Context, function: Virtual, keywords: Registers) -> Non
         return
     b, table = ctx.b, ctx.b.attribute_of(given, "keywords")
     require = functools.partial(exit_unless, ctx, reason=Reason.CHANGED)
-    require(b.apply("equal", b.length_of(table), len(keywords)))
+    require(b.equal(b.length_of(table), len(keywords)))
     for name, value in keywords.items():
         found = b.fetch("item", table, reference(name))
         if isinstance(value, Scalar):  # a number has no identity to compare
-            require(b.apply("equal", b.unbox(found, value.type, require, value.python), value.value))
+            require(b.equal(b.unbox(found, value.type, require, value.python), value.value))
         else:
             require(b.identical(found, box(ctx, value)))
 

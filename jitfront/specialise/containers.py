@@ -25,7 +25,7 @@ from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import cases, either, only_if
 from jitfront.specialise.entry_guards import observe
-from jitfront.specialise.externals import ABSENT, ANY_INDEX, ANY_KEY, LENGTH
+from jitfront.specialise.externals import ABSENT, ANY_INDEX, ANY_KEY, LENGTH, SAMPLE
 from jitfront.specialise.guards import EntryGuard, Expects
 from jitfront.specialise.hazards import require_not_being_sorted
 from jitfront.specialise.lattice import devirtualise, join, list_type, phi_operands, restart_for
@@ -62,7 +62,6 @@ from jitfront.specialise.values import (
 MAX_ITEMS = 256
 """The most items that a container may have at compile time."""
 _ALWAYS_FITS = 1 << 20  # items
-_SAMPLE = 64  # the items of a Python container from which its templates are guessed
 
 
 def creation_site(ctx: Context) -> Site:
@@ -139,10 +138,10 @@ def item(ctx: Context, sequence: Abstract, index: Value) -> Abstract:
         if place is None and _holds_unwrapped(examples):
             _try_constant(ctx, python_number(index))  # only the entry can unwrap an item
         if place is not None and place < len(examples):
-            return externals.read(ctx, "index", sequence, place, examples[place])
+            return externals.read(ctx, "index", sequence, place)
         if sequence.source is not None and len(examples):  # so that a list of other things has a variant of its own
             _guard_first_item(ctx, sequence, sequence.source)
-        sample = examples[:: max(len(examples) // _SAMPLE, 1)]
+        sample = examples[:: max(len(examples) // SAMPLE, 1)]
         return externals.read_any(ctx, ctx.b.fetch("index", sequence.value, index), sequence, ANY_INDEX, sample)
     items = known_items(ctx, sequence)
     assert items is not None
@@ -175,10 +174,10 @@ def _pick(ctx: Context, sequence: Abstract, items: Sequence[Abstract], index: Va
     if not alike:
         _try_constant(ctx, python_number(index))  # or else the item is a choice
     if not alike or not numbers[0]:
-        return cases(ctx, [(ctx.b.apply("equal", index, k), lambda x=x: x) for k, x in enumerate(items)])
+        return cases(ctx, [(ctx.b.equal(index, k), lambda x=x: x) for k, x in enumerate(items)])
     value = numbers[0].value
     for place, number in enumerate(filter(None, numbers)):
-        value = ctx.b.select(ctx.b.apply("equal", index, place), number.value, value)
+        value = ctx.b.select(ctx.b.equal(index, place), number.value, value)
     return Scalar(value, numbers[0].python)
 
 
@@ -227,7 +226,7 @@ def reserve(ctx: Context, sequence: Abstract, count: Value) -> None:
         ctx.b.emit(ops.ListReserve(sequence.value, count))
     elif isinstance(sequence, External):
         trial = Virtual(_try_room, (python_number(count),))
-        only_if(ctx, ctx.b.apply("greater", count, _ALWAYS_FITS), lambda: pycall(ctx, trial))
+        only_if(ctx, ctx.b.greater(count, _ALWAYS_FITS), lambda: pycall(ctx, trial))
 
 
 def _try_room(count: int) -> None:
@@ -319,13 +318,11 @@ def entry(ctx: Context, table: Abstract, key: Abstract, missing: Callable[[], Ab
         return _entries(ctx, table, key).get(subject) or missing()
     assert isinstance(table, External)
     if subject is not ANY_KEY and not externals.may_have_changed(ctx, table, LENGTH):
-        example = table.example.get(subject, MISSING)
-        value = externals.read(ctx, "item", table, subject, example)
-        return present(ctx, value, ABSENT, missing)
+        return present(ctx, externals.read(ctx, "item", table, subject), ABSENT, missing)
     check_key(ctx, key)
     found = ctx.b.fetch("item", table.value, boxed_key(ctx, key).value)
     example, is_missing = table.example, ctx.b.is_same(found, MISSING)
-    sample = [example[subject]] if subject in example else itertools.islice(example.values(), _SAMPLE)
+    sample = [example[subject]] if subject in example else itertools.islice(example.values(), SAMPLE)
     return either(ctx, is_missing, missing, lambda: externals.read_any(ctx, found, table, subject, sample))
 
 
@@ -375,7 +372,7 @@ def delete_entry(ctx: Context, table: Abstract, key: Abstract) -> None:
 def has_known_keys(ctx: Context, table: Abstract) -> bool:
     if not isinstance(table, External):
         return True
-    return not externals.may_have_changed(ctx, table, LENGTH) and len(table.example) <= _SAMPLE
+    return not externals.may_have_changed(ctx, table, LENGTH) and len(table.example) <= SAMPLE
 
 
 def keys(ctx: Context, table: Abstract) -> tuple[Abstract, ...]:
@@ -410,7 +407,7 @@ def load_cell(ctx: Context, cell: Abstract, name: str, free: bool) -> Abstract:
         return present(ctx, ctx.content(cell).items[0], UNBOUND, lambda: fail_unbound(ctx, name, free))
     if not isinstance(cell, External):
         raise Unsupported(Reason.UNKNOWN("a closure"))
-    value = externals.read_attribute(ctx, cell, "cell_contents", cell.source and FreeVariable(cell.source, name))
+    value = externals.read(ctx, "attribute", cell, "cell_contents", cell.source and FreeVariable(cell.source, name))
     return present(ctx, value, ABSENT, lambda: fail_unbound(ctx, name, free))
 
 
@@ -431,7 +428,7 @@ def present(ctx: Context, value: Abstract, gap: Const, missing: Callable[[], Abs
     rest = value.options[:place] + value.options[place + 1 :]
 
     def others() -> Abstract:
-        tag = ctx.b.subtract(value.tag, ctx.b.cast(ctx.b.apply("greater", value.tag, place), I64))
+        tag = ctx.b.subtract(value.tag, ctx.b.cast(ctx.b.greater(value.tag, place), I64))
         return Choice(tag, rest) if len(rest) > 1 else rest[0]
 
-    return either(ctx, ctx.b.apply("equal", value.tag, place), missing, others)
+    return either(ctx, ctx.b.equal(value.tag, place), missing, others)

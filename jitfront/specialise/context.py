@@ -147,7 +147,7 @@ class Context:
         self.edges: list[PendingJump] = []
         self.fallbacks: list[Fallback] = []
         self.iterations: tuple[int, ...] = ()  # of the unrolled loops around here
-        self.short_loops: tuple[Hashable, ...] = ()  # the loops around here that could be unrolled
+        self.short_loop: Site | None = None  # the innermost loop around here that could be unrolled
         self.origins: dict[Value, Hashable] = {}  # the loop to unroll, or the source to pin, to make each constant
         self.examples: dict[Value, Any] = {}  # the array that each `unbox` at the entry gives in this call
         self.reread: set[Hashable] = set()  # the keys of `Decisions.written` that code already relies on

@@ -119,7 +119,7 @@ class Merge:
         passed = [_finish_edge(ctx, ops.Break, edge, template, tree) for edge, tree in zip(edges, trees)]
         results = b.emit(ops.Block(self.label.region), *phi_types(template)).results
         for result, sources in zip(results, zip(*passed)):
-            result.low, result.high = min(x.low for x in sources), max(x.high for x in sources)
+            result.within(min(x.low for x in sources), max(x.high for x in sources))
         merged = _merge_effects([edge.state for edge in edges])
         if merged.snapshot and merged.snapshot.serial > self.serial:
             merged = merged._replace(snapshot=None)
@@ -164,7 +164,7 @@ def each_option(ctx: Context, value: Abstract, then: Callable[[Abstract], Abstra
     """Apply `then` to each option of a choice. Unlike `split`, it leaves the items of a tuple alone."""
     if not isinstance(value, Choice):
         return then(value)
-    return cases(ctx, [(ctx.b.apply("equal", value.tag, k), partial(then, x)) for k, x in enumerate(value.options)])
+    return cases(ctx, [(ctx.b.equal(value.tag, k), partial(then, x)) for k, x in enumerate(value.options)])
 
 
 def split(ctx: Context, values: Sequence[Abstract], then: Callable[[Sequence[Abstract]], Abstract]) -> Abstract:
@@ -216,7 +216,7 @@ def loop_tries(
             b.index_below(count)
         carried = [Value(type) for type in phi_types(template)]
         label.region.arguments += carried
-        if ctx.short_loops[-1:] == (site,):
+        if ctx.short_loop == site:
             ctx.origins.update(dict.fromkeys(label.region.arguments, site))
         ctx.state = _from_tree(head := instantiate(b, template, carried), names, effects)
         yield label
@@ -248,7 +248,7 @@ def loop_tries(
         b.emit(ops.Loop(operands, label.region))
         raise Diverged
     results = b.emit(ops.For(operands, label.region, count), *(x.type for x in carried)).results
-    if ctx.short_loops[-1:] == (site,):
+    if ctx.short_loop == site:
         ctx.origins.update(dict.fromkeys(results, site))
     after = instantiate(b, template, results)
     ctx.state = _from_tree(narrowed(after, trees) if count.low > 0 else after, names, effects)

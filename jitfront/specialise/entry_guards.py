@@ -39,8 +39,8 @@ from jitfront.specialise.values import (
 
 MAX_NESTING = 32
 """What lies deeper in the arguments is a Python object."""
-MAX_OBSERVED = 2048
-"""So is what comes after this many values have been observed."""
+MAX_ENTRY_VALUES = 16_384
+"""So is what comes once the entry has this many IR values. Observing an object takes about eight."""
 
 _PATIENCE = 3  # compilations for which a changing string or length of a tuple stays constant
 
@@ -67,7 +67,7 @@ def observe(ctx: Context, found: Value, example: Any, source: Source) -> Abstrac
     entry.guard(entry.has_type(found, cls), EntryGuard(Expects.CLASS, source, identity(cls)))
     if cls in UNWRAPPERS and (meaning := registry.meaning_of(UNWRAPPERS[cls])):
         return cast(Abstract, meaning.function(ctx, External(found, example, source)))
-    if len(source.chain()) < MAX_NESTING and len(entry.values) < 8 * MAX_OBSERVED:
+    if len(source.chain()) < MAX_NESTING and len(entry.values) < MAX_ENTRY_VALUES:
         if (cls is tuple or is_namedtuple(cls)) and _has_fixed_length(ctx, example, source):
             return _observe_tuple(ctx, found, example, source)
         if cls in (slice, range):
@@ -101,18 +101,18 @@ def _is_declared(ctx: Context, source: Source) -> bool:
 def _observe_int(
     ctx: Context, value: Value, example: int, source: Source, eager: bool, may_be_declared: bool = True
 ) -> Value:
-    """`value` as a constant at first, and as a symbol once it has changed (if `eager`: once much else has)."""
+    """`value` as a constant at first, and as a symbol once it has changed. `eager` ones follow `generalise_all`."""
     entry, policy = ctx.entry, ctx.policy
     should_vary = ctx.history.times_changed(source, example) or (eager and policy.generalise_all)
     declared = may_be_declared and _is_declared(ctx, source)
     if not declared and not (policy.generalise and should_vary and source not in ctx.decisions.fixed):
-        entry.guard(entry.apply("equal", value, example), EntryGuard(Expects.INT, source, example))
+        entry.guard(entry.equal(value, example), EntryGuard(Expects.INT, source, example))
         return as_value(example)
     entry.guards.append(guard := EntryGuard(Expects.SYMBOLIC_INT, source, example))  # even if nothing is left to test
     if declared:
         return value
     if abs(example) <= MAX_SIZE:  # so that arithmetic with sizes needs no overflow checks
-        small = entry.all(entry.apply("greater_equal", value, -MAX_SIZE), entry.apply("less_equal", value, MAX_SIZE))
+        small = entry.all(entry.at_least(value, -MAX_SIZE), entry.at_most(value, MAX_SIZE))
         entry.guard(small, guard)
         value = entry.bounded(value, -MAX_SIZE, MAX_SIZE)
     ctx.origins[value] = source
@@ -141,7 +141,7 @@ def _observe_array(ctx: Context, found: Value, example: Any, layout: ArrayType, 
 
 
 def _specified_size(ctx: Context, size: Value, wanted: int | Symbol | None, source: Source) -> Value:
-    """`size` in a form that tells the optimiser all that the signature says of it."""
+    """`size`, computed in a way that tells the optimiser all that the signature says of it."""
     entry, guard = ctx.entry, EntryGuard(Expects.SIGNATURE, source)
     if wanted is None:
         return size
@@ -151,9 +151,9 @@ def _specified_size(ctx: Context, size: Value, wanted: int | Symbol | None, sour
         divisor, remainder, least = wanted.divisor, wanted.remainder, wanted._smallest
         low, high = ((n - remainder) // divisor for n in (least, min(wanted.max or MAX_SIZE, MAX_SIZE)))
         times = entry.apply("floor_divide", entry.subtract(size, remainder), divisor)
-        entry.guard(entry.all(entry.apply("greater_equal", times, low), entry.apply("less_equal", times, high)), guard)
+        entry.guard(entry.all(entry.at_least(times, low), entry.at_most(times, high)), guard)
         known = entry.remember(wanted, entry.add(entry.multiply(entry.bounded(times, low, high), divisor), remainder))
-    entry.guard(entry.apply("equal", size, known), guard)
+    entry.guard(entry.equal(size, known), guard)
     return known
 
 
@@ -168,7 +168,7 @@ def _has_fixed_length(ctx: Context, example: tuple[Any, ...], source: Source) ->
 
 def _observe_tuple(ctx: Context, found: Value, example: tuple[Any, ...], source: Source) -> Virtual:
     entry, cls, count = ctx.entry, type(example), len(example)
-    entry.guard(entry.apply("equal", entry.length_of(found), count), EntryGuard(Expects.INT, LengthOf(source), count))
+    entry.guard(entry.equal(entry.length_of(found), count), EntryGuard(Expects.INT, LengthOf(source), count))
     items = (observe(ctx, entry.fetch("index", found, as_value(k)), x, Item(source, k)) for k, x in enumerate(example))
     return Virtual(protocol.build_tuple if cls is tuple else cls, tuple(items), found)
 

@@ -18,6 +18,7 @@ from jitfront.frontend.resume import caller_at
 from jitfront.helpers import WRAPPERS
 from jitfront.ir import ops
 from jitfront.ir.builder import as_value, reference
+from jitfront.ir.fold import peek
 from jitfront.ir.graph import Value
 from jitfront.ir.types import MAX_SIZE
 from jitfront.mutability import has_dynamic_length
@@ -56,6 +57,8 @@ ANY_KEY = ("any key",)
 LENGTH = ("length",)
 
 ABSENT = Const(MISSING)
+SAMPLE = 64
+"""How many items of a Python container are looked at, to guess what the others are like."""
 
 
 def may_have_changed(ctx: Context, holder: External, subject: Hashable) -> bool:
@@ -75,12 +78,10 @@ def source_at(ctx: Context, kind: ops.ReadKind, holder: External, key: Any) -> S
     return Item(holder.source, ctx.entry.provenance.source_of(key) if isinstance(key, type | enum.Enum) else key)
 
 
-def read(
-    ctx: Context, kind: ops.ReadKind, holder: External, key: Any, example: Any, source: Source | None = None
-) -> Abstract:
-    """What a `read` of this kind finds at a constant key, or `ABSENT`. In this call it finds `example`."""
+def read(ctx: Context, kind: ops.ReadKind, holder: External, key: Any, source: Source | None = None) -> Abstract:
+    """What a `read` of this kind finds at a constant key, or `ABSENT`."""
+    example, site = peek(kind, holder.example, key, MISSING), (ctx.site, kind, key)
     subject = ANY_INDEX if kind == "index" else key
-    site = (ctx.site, kind, key)
     if _is_frozen(ctx, holder, subject):
         example = _frozen(ctx, holder, (kind, key), example)
         return _at_entry(ctx, kind, holder, key, example, source, frozen=True)[1]
@@ -164,19 +165,12 @@ def _frozen(ctx: Context, holder: External, key: Hashable, example: Any) -> Any:
     return ctx.policy.frozen.setdefault((id(holder.example), key), (example, holder.example))[0]
 
 
-def read_attribute(ctx: Context, holder: External, name: str, source: Source | None = None) -> Abstract:
-    try:
-        example = object.__getattribute__(holder.example, name)
-    except (AttributeError, ValueError):  # an empty cell raises ValueError
-        example = MISSING
-    return read(ctx, "attribute", holder, name, example, source)
+def read_attribute(ctx: Context, holder: External, name: str) -> Abstract:
+    return read(ctx, "attribute", holder, name)
 
 
 def class_attribute(cls: type, name: str) -> Any:
-    for base in cls.__mro__:
-        if name in (attributes := vars(base)):
-            return attributes[name]
-    return MISSING
+    return peek("class", cls, name, MISSING)
 
 
 def _may_be_replaced(ctx: Context, cls: type, name: str) -> bool:
@@ -308,7 +302,7 @@ def _would_notice_late(ctx: Context, holder: Abstract) -> bool:
     if ctx.user_positions()[0].activation.resumable or not isinstance(holder, External):
         return False
     held = holder.example if type(holder.example) in (list, dict) else getattr(holder.example, "__dict__", ())
-    return any(map(has_finaliser, itertools.islice(held.values() if isinstance(held, dict) else held, 64)))
+    return any(map(has_finaliser, itertools.islice(held.values() if isinstance(held, dict) else held, SAMPLE)))
 
 
 def _overwritten(ctx: Context, setter: Callable[..., Any], operands: tuple[Abstract, ...]) -> Value | None:

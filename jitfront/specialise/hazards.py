@@ -47,7 +47,7 @@ def before_storing(ctx: Context, sequence: Abstract, value: Abstract) -> None:
     for number, tags in _floats(value):
         ctx.decisions.fixed.add(_STORED)
         if _SEARCHED in ctx.decisions.fixed:
-            is_nan = b.all(b.apply("isnan", number), *(b.apply("equal", *tag) for tag in tags))
+            is_nan = b.all(b.apply("isnan", number), *(b.equal(*tag) for tag in tags))
             exit_if_possible_unless(ctx, b.invert(is_nan), Reason.NOT_FINITE)
 
 

@@ -31,7 +31,6 @@ from jitfront.specialise.reporting import name_call
 from jitfront.specialise.side_exits import take_snapshot
 from jitfront.specialise.state import DROPPED, Activation, Position, Registers
 from jitfront.specialise.values import (
-    MISSING,
     NONE,
     UNBOUND,
     Abstract,
@@ -242,8 +241,7 @@ class Stepper:
                 return cells[self.activation.code.co_freevars.index(name)]
         if not isinstance(home := self.activation.namespace, External):
             return self._library_global(name)
-        example = home.example.__globals__.get(name, home.example.__builtins__.get(name, MISSING))
-        value = externals.read(ctx, "global", home, name, example)
+        value = externals.read(ctx, "global", home, name)
         undefined = Virtual(NameError, (Const(f"name {name!r} is not defined"),))
         return containers.present(ctx, value, externals.ABSENT, lambda: fail(ctx, undefined))
 

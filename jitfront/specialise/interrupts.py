@@ -5,7 +5,7 @@ from __future__ import annotations
 from jitfront.frontend.except_clauses import is_narrow
 from jitfront.ir import ops
 from jitfront.ir.arrays import underlying
-from jitfront.ir.graph import Op, Region
+from jitfront.ir.graph import Op
 from jitfront.ir.structure import statements, usual_statements
 from jitfront.specialise import handlers
 from jitfront.specialise.context import Context
@@ -44,7 +44,7 @@ def make_atomic(ctx: Context, start: Start) -> None:
 
 def _writes_older(outer: Op, serial: int) -> bool:
     """Whether it may write to something that existed before `serial`."""
-    for op in usual_statements(Region(ops=[outer])):
+    for op in usual_statements([outer]):
         target = op.array if isinstance(op, ops.ArrayWrite) else op.rows if isinstance(op, ops.ListSet) else None
         if isinstance(op, ops.Pycall) or (target and underlying(target).serial < serial):
             return True
@@ -52,5 +52,5 @@ def _writes_older(outer: Op, serial: int) -> bool:
 
 
 def _takes_several_steps(emitted: list[Op]) -> bool:
-    steps = [op for op in statements(Region(ops=emitted)) if isinstance(op, (ops.AnyLoop, ops.Kernel, ops.Gufunc))]
+    steps = [op for op in statements(emitted) if isinstance(op, (ops.AnyLoop, ops.Kernel, ops.Gufunc))]
     return len(steps) > 1 or any(isinstance(op, ops.AnyLoop) for op in steps)

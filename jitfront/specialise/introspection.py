@@ -13,6 +13,7 @@ import numpy as np
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.frontend.syntax import placed_at
+from jitfront.ir.fold import peek
 from jitfront.specialise.aborts import GiveUp, Restart
 from jitfront.specialise.context import Context
 from jitfront.specialise.externals import class_attribute
@@ -99,13 +100,6 @@ def _free_cell(function: FunctionType, place: int) -> CellType:
     return (function.__closure__ or ())[place]
 
 
-def _content(cell: CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return protocol.UNBOUND
-
-
 @dataclass(frozen=True, eq=False)
 class FrameWithVariables:
     """Makes a call from a frame that stands for a line of the user's function, and has some of its variables."""
@@ -119,7 +113,7 @@ class FrameWithVariables:
         code, count = self.code, len(arguments) - len(self.keywords)
         for name in variables.keys() & {*code.co_cellvars, *code.co_freevars}:
             if type(cell := variables[name]) is CellType:
-                variables[name] = _content(cell)
+                variables[name] = peek("attribute", cell, "cell_contents", protocol.UNBOUND)
         positional, named = arguments[:count], dict(zip(self.keywords, arguments[count:]))
         if function is protocol.call_unpacked:  # whose own frame would come in between
             function, positional, named = arguments

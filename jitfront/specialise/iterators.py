@@ -23,8 +23,8 @@ from jitfront.specialise.materialise import box
 from jitfront.specialise.raising import check_overflow, fail_with
 from jitfront.specialise.side_exits import exit_unless
 from jitfront.specialise.state import USED_UP, overriding
-from jitfront.specialise.values import DICT_VIEWS as DICT_VIEWS
 from jitfront.specialise.values import (
+    DICT_VIEWS,
     NONE,
     Abstract,
     Array,
@@ -63,7 +63,7 @@ def forwards(sequence: Any, position: int, length: int | None) -> Iterator[Any]:
     if hasattr(iterator, "__setstate__"):
         _move(iterator, sequence, position, position)
     else:
-        collections.deque(itertools.islice(iterator, position), 0)
+        _drained(itertools.islice(iterator, position))
     return iterator  # type: ignore[no-any-return]
 
 
@@ -189,13 +189,13 @@ def _table_size(ctx: Context, table: Abstract) -> Value:
 
 def range_length(ctx: Context, start: Value, stop: Value, step: Value) -> Value:
     b = ctx.b
-    rising = b.apply("greater", step, 0)
+    rising = b.greater(step, 0)
     low, high = b.select(rising, start, stop), b.select(rising, stop, start)
     check_overflow(ctx, b.apply("subtract_overflows", high, low))
     span, stride = b.subtract(high, low), b.apply("absolute", step)
     if known(stride) != 1:
-        span = b.add(b.apply("floor_divide", b.subtract(b.apply("maximum", span, 0), 1), stride), 1)
-    return b.apply("maximum", span, 0)
+        span = b.add(b.apply("floor_divide", b.subtract(b.maximum(span, 0), 1), stride), 1)
+    return b.maximum(span, 0)
 
 
 def item(ctx: Context, sequence: Abstract, index: Value) -> Abstract:
@@ -209,7 +209,8 @@ def item(ctx: Context, sequence: Abstract, index: Value) -> Abstract:
         (view, keys), table = sequence.items, _table_of(sequence)
         assert isinstance(table, External)
         found, holder = ctx.b.fetch("index", box(ctx, keys), index), containers.key_holder(ctx, table)
-        return _entry(ctx, view, externals.read_any(ctx, found, holder, ANY_KEY, itertools.islice(table.example, 64)))
+        sample = itertools.islice(table.example, externals.SAMPLE)
+        return _entry(ctx, view, externals.read_any(ctx, found, holder, ANY_KEY, sample))
     if made_by(sequence, *DICT_VIEWS):
         return _entry(ctx, sequence, containers.item(ctx, make_tuple(containers.keys(ctx, sequence.items[0])), index))
     if isinstance(sequence, Array | Const):
@@ -243,7 +244,7 @@ def remaining(ctx: Context, at: Virtual) -> Value:
     if at.maker is backwards:
         return _int(at.items[1])
     counts = [remaining(ctx, source) for source in _sources(at)]
-    return functools.reduce(functools.partial(ctx.b.apply, "minimum"), counts) if counts else as_value(0)
+    return functools.reduce(ctx.b.minimum, counts) if counts else as_value(0)
 
 
 def _checked_length(ctx: Context, sequence: Abstract, size: Abstract) -> Value:
@@ -254,7 +255,7 @@ def _checked_length(ctx: Context, sequence: Abstract, size: Abstract) -> Value:
     if hazards.may_have_replaced_keys(ctx, table):
         raise Unsupported(Reason.CHANGED_IN_LOOP(table))
     if made_by(sequence, listed):
-        exit_unless(ctx, ctx.b.apply("equal", now, _int(size)), Reason.CHANGED)
+        exit_unless(ctx, ctx.b.equal(now, _int(size)), Reason.CHANGED)
     elif size != python_number(now):
         raise Unsupported(Reason.CHANGED_IN_LOOP("a dict"))
     return now
@@ -287,7 +288,7 @@ def current(ctx: Context, at: Virtual) -> Abstract:
     if at.maker is backwards:
         sequence, left = at.items[0], _int(at.items[1])
         if list in map(class_of, options_of(sequence)):
-            exit_unless(ctx, ctx.b.apply("less_equal", left, length(ctx, sequence)), Reason.CHANGED)
+            exit_unless(ctx, ctx.b.at_most(left, length(ctx, sequence)), Reason.CHANGED)
         return item(ctx, sequence, ctx.b.subtract(left, 1))
     items = [current(ctx, source) for source in _sources(at)]
     if at.maker is map:

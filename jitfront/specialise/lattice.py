@@ -134,7 +134,7 @@ def devirtualise(ctx: Context, found: Sequence[tuple[VirtualContainer, Sequence[
         if ref.cls is not list:
             decisions.escaped.add(ref.site)
             continue
-        decisions.list_loops.setdefault(ref.site, set()).update(ctx.short_loops[-1:])
+        decisions.list_loops.setdefault(ref.site, set()).add(ctx.short_loop)
         if decisions.list_items.get(ref.site) is None:  # starting from these items saves an attempt
             simple = [widened(item) for item in items if _is_simple(item)]
             decisions.list_items[ref.site] = reduce(lambda x, y: join(ctx, x, y), simple) if simple else None
@@ -227,12 +227,12 @@ def _choice_operands(ctx: Context, template: Choice, value: Abstract, present: V
     if targets != list(range(len(targets))):
         tag = as_value(targets[0])
         for number, target in enumerate(targets[1:], 1):
-            tag = b.select(b.apply("equal", own_tag, number), target, tag)
+            tag = b.select(b.equal(own_tag, number), target, tag)
     result = [tag] if isinstance(template.tag, Phi) else []
     pool: dict[Type, int] = {}  # the place in `result` of each phi that options share
     supplied: set[Type] = set()  # those that have more than a placeholder
     for place, option in enumerate(template.options):
-        chosen = b.apply("equal", tag, place)
+        chosen = b.equal(tag, place)
         if place not in targets:
             operands: list[Value] = [placeholder(type) for type in phi_types(option)]
         else:

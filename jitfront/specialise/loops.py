@@ -69,8 +69,8 @@ class ForLoop:
             return self._while_items_remain()
         self.stepper.forget_snapshot()
         is_short = count is not None and count <= MAX_UNROLLED
-        remaining = ctx.b.apply("maximum", remaining, 0)
-        with overriding(ctx, short_loops=(*ctx.short_loops, self.site) if is_short else ctx.short_loops):
+        remaining = ctx.b.maximum(remaining, 0)
+        with overriding(ctx, short_loop=self.site if is_short else ctx.short_loop):
             for label in loop_tries(ctx, self.site, remaining, self.assigned, self.end.iterator):
                 with suppress(Diverged):
                     self._run_body(label, self._take_item(iterators.advanced(ctx, at, label.region.arguments[0])))
@@ -110,7 +110,7 @@ class ForLoop:
                 with suppress(Diverged):
                     self.stepper.move_to(self.head, 0)
                     at = self._cursor()
-                    unless(ctx, ctx.b.apply("greater", iterators.remaining(ctx, at), 0), lambda: self._finish(done))
+                    unless(ctx, ctx.b.greater(iterators.remaining(ctx, at), 0), lambda: self._finish(done))
                     self._run_body(label, self._take_item(at))
 
     # Over other iterators

@@ -179,7 +179,7 @@ def _build(ctx: Context, outline: Outlined, code: CodeType, names: Sequence[str]
     (function, *arguments), heap = from_tree(instantiate(b, outline.parameters, phis))
     callers = None if outline.resumable else Snapshot(ctx.position, heap, next_serial(), is_callers=True)
     state = State({}, heap, outline.changed, callers)
-    with overriding(ctx, b=b, state=state, position=ctx.position, iterations=(), short_loops=(), open_outlines=inside):
+    with overriding(ctx, b=b, state=state, position=ctx.position, iterations=(), short_loop=None, open_outlines=inside):
         with suppress(Diverged):
             activation = binding.activate(ctx, function, code, None, outline.resumable)
             activation.held = outline.shared
@@ -197,7 +197,7 @@ def _build(ctx: Context, outline: Outlined, code: CodeType, names: Sequence[str]
 def check_depth(ctx: Context, outline: Outlined) -> None:
     """At the start of a recursive function. Python's calls need no C stack, so it takes over when that runs low."""
     b, calls_left, message = ctx.b, outline.calls_left, "maximum recursion depth exceeded"
-    check(ctx, b.apply("greater", calls_left, 0), RecursionError, message)
+    check(ctx, b.greater(calls_left, 0), RecursionError, message)
 
     def look_at_stack() -> None:
         enough = b.invert(b.test(ops.StackIsLow()))
@@ -206,7 +206,7 @@ def check_depth(ctx: Context, outline: Outlined) -> None:
         else:
             check(ctx, enough, RecursionError, message)
 
-    only_if(ctx, b.apply("equal", b.apply("bitwise_and", calls_left, _STACK_CHECK_MASK), 0), look_at_stack)
+    only_if(ctx, b.equal(b.apply("bitwise_and", calls_left, _STACK_CHECK_MASK), 0), look_at_stack)
 
 
 def _emit_call(ctx: Context, outline: Outlined, tree: Virtual) -> Abstract:
@@ -252,9 +252,7 @@ def _pass_captured(outlines: Sequence[Outlined]) -> None:
     captured = list(dict.fromkeys(x for x in used if x not in defined))
     graphs = {outline.graph for outline in outlines}
     for outline in outlines:
-        outline.captured, arguments = captured, {x: Value(x.type) for x in captured}
-        for value, argument in arguments.items():
-            argument.low, argument.high = value.low, value.high
+        outline.captured, arguments = captured, {x: Value(x.type).within(x.low, x.high) for x in captured}
         outline.graph.body.arguments += arguments.values()
         for op in owned[outline]:
             op.operands = [arguments.get(x, x) for x in op.operands]

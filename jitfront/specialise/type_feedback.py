@@ -208,7 +208,7 @@ def _take(b: ObjectBuilder, template: Abstract, found: Value, require: Callable[
     if template.maker is MethodType:
         parts = [b.attribute_of(found, name) for name in ("__func__", "__self__")]
     else:
-        require(b.apply("equal", b.length_of(found), len(template.items)))
+        require(b.equal(b.length_of(found), len(template.items)))
         parts = [b.fetch("index", found, as_value(place)) for place in range(len(template.items))]
     items = (_take(b, item, part, require) for item, part in zip(template.items, parts))
     return Virtual(template.maker, tuple(items), found)

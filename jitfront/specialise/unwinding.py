@@ -66,7 +66,7 @@ def add_landing_pad(ctx: Context, start: Start, result: Abstract | None = None) 
     b = ctx.b
     if len(b.region.ops) == start.place or b.kernel is not None or not has_handler(ctx):
         return
-    emitted = usual_statements(Region(ops=b.region.ops[start.place :]))
+    emitted = usual_statements(b.region.ops[start.place :])
     if not any(isinstance(op, (*_ALLOCATE, *_RUN_PYTHON)) for op in emitted):
         return
     if not (frames := _frames(ctx, start)):
@@ -130,5 +130,5 @@ def _try_allocating(ctx: Context, array: Array) -> Value:
     size: Value = constant(array.element.itemsize, F64)
     for length in array.shape:
         size = b.multiply(size, b.cast(length, F64))
-    large = b.apply("greater_equal", size, constant(_LARGE_ARRAY, F64))
+    large = b.at_least(size, constant(_LARGE_ARRAY, F64))
     return b.alloc(array.type, [b.select(large, length, 0) for length in array.shape])

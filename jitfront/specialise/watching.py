@@ -6,19 +6,19 @@ value may end looks now and then whether it has changed. If so, Python takes ove
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend.cfg import Branch, Next, ReturnValue, Throw, successors
 from jitfront.ir import ops
+from jitfront.ir.fold import peek
 from jitfront.ir.graph import Constant, Value
 from jitfront.ir.types import BOOL, OBJECT
 from jitfront.specialise import unwinding
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context, Stop, Watched
 from jitfront.specialise.control import when
-from jitfront.specialise.externals import class_attribute
 from jitfront.specialise.keep_alive import is_variable
 from jitfront.specialise.materialise import emit_materialised
 from jitfront.specialise.raising import fail
@@ -26,22 +26,10 @@ from jitfront.specialise.side_exits import has_python, side_exit, take_snapshot
 from jitfront.specialise.state import Activation
 from jitfront.specialise.values import MISSING, Abstract, Const, Object, Virtual, make_tuple, python_number
 
-_READERS: dict[str, Callable[[Any, Any], Any]] = {
-    "global": lambda function, name: function.__globals__.get(name, function.__builtins__.get(name, MISSING)),
-    "attribute": object.__getattribute__,
-    "class": class_attribute,
-    "item": lambda table, key: table[key],
-    "index": lambda items, place: items[place],
-    "length": lambda items, _: len(items),
-}
 
-
-def _has_changed(*reads: tuple[str, Any, Any, Any]) -> bool:
+def _has_changed(*reads: tuple[Any, ...]) -> bool:
     for kind, holder, key, before in reads:
-        try:
-            now = _READERS[kind](holder, key)
-        except (AttributeError, LookupError, ValueError):
-            now = MISSING
+        now = len(holder) if kind == "length" else peek(kind, holder, key, MISSING)
         by_value = type(now) is type(before) and type(now) in (int, float, str)
         if now is not before and not (by_value and now == before):
             return True

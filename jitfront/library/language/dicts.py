@@ -8,10 +8,10 @@ from typing import Any
 
 from jitfront.frontend import protocol
 from jitfront.library.primitives import ABSENT, require_class
-from jitfront.specialise import containers, iterators
+from jitfront.specialise import containers
 from jitfront.specialise.context import Context
 from jitfront.specialise.registry import intrinsic, overload, rule, shortcut
-from jitfront.specialise.values import NONE, Abstract, Virtual, VirtualContainer
+from jitfront.specialise.values import DICT_VIEWS, NONE, Abstract, Virtual, VirtualContainer
 
 
 @rule(protocol.build_dict, splits=False)
@@ -24,7 +24,7 @@ def _view(method: Any, ctx: Context, table: Abstract, /) -> Abstract:
     return Virtual(method, (table,))
 
 
-for _method in iterators.DICT_VIEWS:
+for _method in DICT_VIEWS:
     rule(_method)(functools.partial(_view, _method))
 
 
