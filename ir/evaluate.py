@@ -6,7 +6,7 @@ import builtins
 import importlib
 import math
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -26,6 +26,22 @@ NDArray = np.ndarray[Any, Any]
 
 _TRY_NESTING: dict[type[Op], int] = {ops.TryBegin: 1, ops.TryEnd: -1}
 _POISON_LIMIT = 1 << 20  # elements; touching more would commit memory that the program may never use
+
+_QUESTIONS: dict[type[Op], Callable[..., int]] = {
+    ops.Dim: lambda op, array: 0 if array is None else array.data.shape[op.axis],
+    ops.Stride: lambda op, array: 0 if array is None else array.data.strides[op.axis],
+    ops.Writeable: lambda op, array: array.data.flags.writeable,
+    ops.Unchanged: lambda op, array: array is None or array.root is None or _parts(array.root) == _parts(array.data),
+    ops.ListLength: lambda op, rows: len(rows),
+    ops.HasType: lambda op, value, cls: type(value) is cls,
+    ops.Equals: lambda op, value, constant: type(value) is type(constant) and bool(value == constant),
+    ops.Matches: lambda op, value: _matches(value, parse_type(op.type), op),
+    ops.RecursionLimit: lambda op: sys.getrecursionlimit(),
+    ops.FloatWarningsWanted: lambda op: float_warnings_wanted(),
+    ops.FloatErrorsIgnored: lambda op: set(np.geterr().values()) <= {"ignore", "warn"},
+    **dict.fromkeys((ops.TryEnd, ops.StackIsLow, ops.Outdated), lambda *_: False),
+}
+"""The operations that only give one bool or i64. An array that is None is a placeholder."""
 
 
 def evaluate(graph: Graph, *arguments: Any) -> Any:
@@ -89,9 +105,12 @@ class _Evaluator:
 
     def step(self, op: Op) -> _Transfer | None:
         operands = [self.get(x) for x in op.operands]
-        outcome = (
-            [_scalar(op, operands)] if isinstance(op, ops.ScalarOp) else getattr(self, f"_{op.name}")(op, *operands)
-        )
+        if isinstance(op, ops.ScalarOp):
+            outcome = [_scalar(op, operands)]
+        elif type(op) in _QUESTIONS:
+            outcome = [_unbox(_QUESTIONS[type(op)](op, *operands), op.result)]
+        else:
+            outcome = getattr(self, f"_{op.name}")(op, *operands)
         if isinstance(outcome, _Transfer):
             return outcome
         self.values.update(zip(op.results, outcome or (), strict=True))
@@ -140,22 +159,13 @@ class _Evaluator:
         function(*rest)
         return [np.False_, *(self.get(placeholder(result.type)) for result in op.results[1:])]
 
-    def _recursion_limit(self, op: ops.RecursionLimit) -> Any:
-        return [np.int64(sys.getrecursionlimit())]
-
     def _try_begin(self, op: ops.TryBegin) -> Any:
         return None
 
     _poll = _check_signals = _defer_signals = _resume_signals = _try_begin  # Python runs signal handlers itself
 
-    def _try_end(self, op: ops.TryEnd, *arrays: Any) -> Any:
-        return [np.False_]
-
     def _take_error(self, op: ops.TakeError) -> Any:
         return [self.error]
-
-    def _stack_is_low(self, op: ops.StackIsLow) -> Any:
-        return [np.False_]
 
     def _plain(self, op: ops.Plain) -> Any:
         return _Transfer(ops.Return, None, [PLAIN])
@@ -201,9 +211,8 @@ class _Evaluator:
     # Arrays
 
     def _alloc(self, op: ops.Alloc, *sizes: Any) -> Any:
-        zeroed = op.zeroed
-        array = _allocate(op.result.array_type, sizes, zeroed)
-        if not zeroed and array.data.size <= _POISON_LIMIT:
+        array = _allocate(op.result.array_type, sizes, op.zeroed)
+        if not op.zeroed and array.data.size <= _POISON_LIMIT:
             array.data[...] = 113  # repeatable, and unlike the zeros that fresh memory often holds
         return [array]
 
@@ -232,15 +241,6 @@ class _Evaluator:
         assert array is None or array.data.shape == _shape(sizes), f"{array.data.shape} is sized as {_shape(sizes)}"
         return [array]
 
-    def _dim(self, op: ops.Dim, array: _Array) -> Any:
-        return [np.int64(0 if array is None else array.data.shape[op.axis])]
-
-    def _stride(self, op: ops.Stride, array: _Array) -> Any:
-        return [np.int64(0 if array is None else array.data.strides[op.axis])]
-
-    def _writeable(self, op: ops.Writeable, array: _Array) -> Any:
-        return [np.bool_(array.data.flags.writeable)]
-
     def _apart(self, op: ops.Apart, *arrays: _Array) -> Any:
         pairs = ((a, b) for place, a in enumerate(arrays[: op.written]) for b in arrays[place + 1 :])
         return [np.bool_(not any(np.may_share_memory(a.data, b.data) for a, b in pairs))]
@@ -262,15 +262,12 @@ class _Evaluator:
         signature = (*(x.data.dtype for x in inputs), *(x.dtype for x in outputs))
         with np.errstate(all="ignore", invalid="call", call=lambda kind, _: flags.append(kind)):
             function(*(x.data for x in inputs), out=outputs, signature=signature)
-        return [np.bool_(flags != [])]
+        return [np.bool_(bool(flags))]
 
     # Lists
 
     def _list_new(self, op: ops.ListNew) -> Any:
         return [_Rows()]
-
-    def _list_length(self, op: ops.ListLength, rows: list[Any]) -> Any:
-        return [np.int64(len(rows))]
 
     def _list_get(self, op: ops.ListGet, rows: list[Any], index: Any) -> Any:
         assert 0 <= index < len(rows), f"row {index} of {len(rows)}"
@@ -305,38 +302,17 @@ class _Evaluator:
     def _read(self, op: ops.Read, holder: Any, key: Any, default: Any) -> Any:
         return [_read(op.kind, holder, key, default)]
 
-    def _has_type(self, op: ops.HasType, value: Any, cls: Any) -> Any:
-        return [np.bool_(type(value) is cls)]
-
     def _length(self, op: ops.Length, value: Any) -> Any:
         base: Any = next(cls for cls in (list, tuple, dict, str) if issubclass(type(value), cls))
         return [np.int64(base.__len__(value))]
-
-    def _equals(self, op: ops.Equals, value: Any, constant: Any) -> Any:
-        return [np.bool_(type(value) is type(constant) and bool(value == constant))]
-
-    def _matches(self, op: ops.Matches, value: Any) -> Any:
-        return [np.bool_(_matches(value, parse_type(op.type), op))]
 
     def _unbox(self, op: ops.Unbox, value: Any) -> Any:
         assert _matches(value, op.result.type, op), f"{type(value)} is unboxed as {op.result.type}"
         return [_unbox(value, op.result)]
 
-    def _unchanged(self, op: ops.Unchanged, array: _Array) -> Any:
-        return [np.bool_(array is None or array.root is None or _parts(array.root) == _parts(array.data))]
-
     def _may_finalise(self, op: ops.MayFinalise, value: Any) -> Any:
         self.finalised |= hasattr(type(value), "__del__")
         return [np.bool_(self.finalised)]
-
-    def _outdated(self, op: ops.Outdated, *values: Any) -> Any:
-        return [np.False_]
-
-    def _float_warnings_wanted(self, op: ops.FloatWarningsWanted) -> Any:
-        return [np.bool_(float_warnings_wanted())]
-
-    def _float_errors_ignored(self, op: ops.FloatErrorsIgnored) -> Any:
-        return [np.bool_(set(np.geterr().values()) <= {"ignore", "warn"})]
 
 
 def _try_end(rest: Iterator[Op]) -> Op | None:

@@ -15,7 +15,7 @@ class Miss:
 
 
 UNUSUAL: Final = Miss(2**30)
-"""The call is not the usual case that `passes.speculation` guards for."""
+"""The call is not the usual case that `transforms.speculation` guards for."""
 
 
 OTHER_FILTERS: Final = Miss(2**30 + 1)

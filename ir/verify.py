@@ -64,18 +64,14 @@ class _Broken(Exception):
 def verify(graph: Graph) -> None:
     """Raise `InvalidGraph` unless `graph` is well formed."""
     for each in graph.with_callees():
-        _verify_one(each)
-
-
-def _verify_one(graph: Graph) -> None:
-    verifier = _Verifier()
-    try:
-        verifier.region(graph.body)
-    except _Broken as error:
-        path = [op.name for op in verifier.path]
-        location = next((op.location for op in reversed(verifier.path) if op.location), None)
-        source = f" (from {location.file}:{location.line})" if location else ""
-        raise InvalidGraph(f"{' > '.join([graph.name, *path])}{source}: {error}") from None
+        verifier = _Verifier()
+        try:
+            verifier.region(each.body)
+        except _Broken as error:
+            path = " > ".join([each.name, *(op.name for op in verifier.path)])
+            location = next((op.location for op in reversed(verifier.path) if op.location), None)
+            source = f" (from {location.file}:{location.line})" if location else ""
+            raise InvalidGraph(f"{path}{source}: {error}") from None
 
 
 def _require(condition: object, message: str) -> None:
@@ -330,8 +326,8 @@ def _check_materialisation(materialisation: Any, types: Sequence[Type]) -> None:
     kind = "rows" if kind == "last_rows" else kind
     if kind in ("value", "python", "choice", "rows"):
         position = items.pop(0) if items else None
-        _require(type(position) is int and 0 <= position < len(types), f"a '{kind}' materialisation names no operand")
-        assert position is not None
+        if type(position) is not int or not 0 <= position < len(types):
+            raise _Broken(f"a '{kind}' materialisation names no operand")
         given = types[position]
         fits = {
             "value": not isinstance(given, ListType),

@@ -60,7 +60,7 @@ class AliasAnalysis:
             if isinstance(test, ops.Apart):
                 self.apart = dict.fromkeys(test.arrays, next(bits))
                 self.apart.update(zip(test.arrays[: test.written], bits))
-        self.from_python = next(bits) - 1
+        self.from_python = next(bits) - 1  # all the bits so far
         made = (op.result for op in self.control.position if isinstance(op, (ops.Alloc, ops.Map, ops.ListNew)))
         self._own = self.apart | dict(zip((*made, *new), bits))
         self._buffers = dict.fromkeys(region.arguments, self.from_python) | self._own
@@ -84,7 +84,8 @@ class AliasAnalysis:
         """Those that any of the values may be, at any time."""
         buffers = 0
         for value in values:
-            buffers |= self._buffers.get(self.origin(value), 0) if holds_memory(value) else 0
+            if holds_memory(value):
+                buffers |= self._buffers.get(self.origin(value), 0)
         return buffers
 
     def may_alias(self, a: Value, b: Value) -> bool:
@@ -111,17 +112,16 @@ class AliasAnalysis:
 
     def retained(self) -> int:
         """The buffers that a list or Python may hold."""
-        return self.reachable | self._inside(~0)
+        return self.reachable | self._inside(~0)  # of all lists
 
     def last_write(self, buffers: int, op: Op) -> int:
         """The position of the last write before `op`, or 0. A loop that writes them does so at its start too.
 
         So they are unchanged since an operation that dominates `op` exactly if this is below its position.
         """
-        for position, written in self._history_before[op] if buffers & self.written else ():
-            if written & buffers:
-                return position
-        return 0
+        if not buffers & self.written:
+            return 0
+        return next((position for position, written in self._history_before[op] if written & buffers), 0)
 
     def waiting_loop(self, reader: Op) -> Op | None:
         """The innermost loop around a load or kernel that has no fixed end. It may wait for another thread's store."""
@@ -151,7 +151,7 @@ class AliasAnalysis:
             case ops.AnyLoop():
                 self._loop(op)
             case ops.Jump():
-                grew = self._flow(op.values, self.control.owners[op.target].carried)
+                grew = self._merge(op.values, self.control.owners[op.target].carried)
                 self._changed |= grew and isinstance(op, ops.Continue)
             case ops.Unbox() if op.result not in self._own:
                 self._buffers[op.result] = self.reachable
@@ -169,7 +169,7 @@ class AliasAnalysis:
                     self._buffers.update(dict.fromkeys(op.results, self.reachable))
 
     def _loop(self, op: ops.AnyLoop) -> None:
-        self._flow(op.initial, op.carried)
+        self._merge(op.initial, op.carried)
         written, reachable = self._per_iteration.get(op, (0, EXTERNAL))
         self._write(op, written)
         self.reachable |= reachable
@@ -179,7 +179,7 @@ class AliasAnalysis:
             written |= buffers if position > self.control.position[op] else 0
         self._per_iteration[op] = written, self.reachable
         self._changed |= self._per_iteration[op] != assumed
-        self._flow(op.carried, op.results)
+        self._merge(op.carried, op.results)
 
     def _show(self, op: Op) -> int:
         """Note that the operands are observed, with all that the lists among them hold. Gives those buffers."""
@@ -198,7 +198,8 @@ class AliasAnalysis:
             self._history = ((position, buffers), *older)
             self.written |= buffers
 
-    def _flow(self, sources: Sequence[Value], phis: Sequence[Value]) -> bool:
+    def _merge(self, sources: Sequence[Value], phis: Sequence[Value]) -> bool:
+        """Add the buffers of each source to those of its phi. Gives whether any grew."""
         grew = False
         for source, phi in zip(sources, phis):
             if holds_memory(phi) and self.buffers(source) & ~self.buffers(phi):

@@ -10,7 +10,7 @@ from jitfront.ir import ops
 from jitfront.ir.autodiff.primal import DESCRIBING, Primal
 from jitfront.ir.autodiff.rules import COMPLEX_RULES, SCALAR_RULES, STEPS, has_infinite_slope, rule_name
 from jitfront.ir.autodiff.surrogates import differentiated_operands
-from jitfront.ir.graph import Constant, Effect, Location, Op, Value
+from jitfront.ir.graph import Constant, Effect, Location, Op, Value, walk
 from jitfront.ir.structure import reached
 from jitfront.ir.types import ArrayType, ListType, ScalarType, Type
 
@@ -36,23 +36,21 @@ class DataFlow:
         self.primal, self._counts = primal, counts
         self._later: dict[Value, list[Value]] = defaultdict(list)
         self._earlier: dict[Value, list[Value]] = defaultdict(list)
-        self._operations = [
-            x for op in primal.statements for x in (op, *(op.body.walk() if isinstance(op, ops.Kernel) else ()))
-        ]
+        self._operations = [x for op in primal.statements for x in (walk([op]) if isinstance(op, ops.Kernel) else [op])]
         for phi, values in primal.control.sources.items():
-            self._flow(values, [phi])
+            self._link(values, [phi])
         for op in self._operations:
             if isinstance(op, ops.Kernel):
-                self._flow([op.yielded], [op.output])
+                self._link([op.yielded], [op.output])
             elif isinstance(op, ops.For):
                 for phi, result in zip(op.carried, op.results):
-                    self._flow([phi], [result])
+                    self._link([phi], [result])
             elif op.region is not None or stops(op) or not primal.inputs.isdisjoint(op.results):
                 continue
             elif op.effect is Effect.WRITES:
-                self._flow(op.operands[1:], op.operands[:1])
+                self._link(op.operands[1:], op.operands[:1])
             else:
-                self._flow(self._passing(op), op.results)
+                self._link(self._passing(op), op.results)
 
     def holder(self, value: Value) -> Value:
         """The node that stands for it: its variable, or its whole family if that is shadowed."""
@@ -66,7 +64,7 @@ class DataFlow:
     def _passing(self, op: Op) -> Iterable[Value]:
         return op.operands
 
-    def _flow(self, sources: Iterable[Value], targets: Sequence[Value]) -> None:
+    def _link(self, sources: Iterable[Value], targets: Sequence[Value]) -> None:
         holders = [self.holder(x) for x in sources if not isinstance(x, Constant) and self._counts(x.type)]
         for target in (self.holder(x) for x in targets if self._counts(x.type)):
             self._earlier[target] += holders
@@ -115,8 +113,8 @@ class Activity(DataFlow):
                 raise NoDerivative(Reason.NO_DERIVATIVE("a value that passes through a Python object"), op)
             if isinstance(op, ops.ScalarOp) and rule_name(op) not in SCALAR_RULES | COMPLEX_RULES:
                 raise NoDerivative(Reason.NO_DERIVATIVE(f"numpy.{rule_name(op)}"), op)
-        for op, variable in primal.writes if primal.meets_python else ():
-            if primal.is_reachable(variable) and self._varies(variable):
+        for op, variable in primal.writes:
+            if primal.meets_python and primal.is_reachable(variable) and self._varies(variable):
                 raise NoDerivative(Reason.GRADIENT_MEMORY("an array that Python can also reach"), op)
 
 

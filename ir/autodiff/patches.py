@@ -14,6 +14,8 @@ from jitfront.ir.ranges import difference
 _MOST_PATCHES = 32  # in one kernel
 _LEAST_OVERLAP = 4  # a block is at least this many times as long as it is shifted
 
+_Range = tuple[Operand, Value]  # a start and a size
+
 
 class Patch(NamedTuple):
     """What is to be added to a block of an array."""
@@ -50,6 +52,7 @@ def _gathered(b: ArrayBuilder, group: list[tuple[Patch, list[int]]]) -> Iterator
     lowest, spans = [min(x) for x in by_axis], [max(x) - min(x) for x in by_axis]
 
     def addend(patch: Patch, shifts: list[int], at: list[Value], tested: int) -> Value:
+        """What one patch adds, or 0 outside it. Along the axes before `tested`, the indices are known to be inside."""
         indices, inside = [], []
         for axis, (index, size, shift, low, span) in enumerate(zip(at, first.sizes, shifts, lowest, spans)):
             index, last = b.subtract(index, shift - low), b.subtract(size, 1)
@@ -62,7 +65,7 @@ def _gathered(b: ArrayBuilder, group: list[tuple[Patch, list[int]]]) -> Iterator
         value = patch.element(indices)
         return b.select(b.all(*inside), value, constant(0, value.scalar_type))
 
-    def part(ranges: list[tuple[Operand, Value]], tested: int) -> Patch:
+    def part(ranges: list[_Range], tested: int) -> Patch:
         def element(at: list[Value]) -> Value:
             at = [b.add(index, start) for index, (start, _) in zip(at, ranges)]
             return functools.reduce(b.add, (addend(*member, at, tested) for member in group))
@@ -73,13 +76,13 @@ def _gathered(b: ArrayBuilder, group: list[tuple[Patch, list[int]]]) -> Iterator
     def unless_empty(size: Value, length: Operand) -> Value:
         return b.select(b.greater(size, 0), length, 0)
 
-    inner: list[tuple[Operand, Value]] = [(s, b.maximum(b.subtract(n, s), 0)) for n, s in zip(first.sizes, spans)]
-    whole: list[tuple[Operand, Value]] = [(0, unless_empty(n, b.add(n, s))) for n, s in zip(first.sizes, spans)]
+    inner: list[_Range] = [(s, b.maximum(b.subtract(n, s), 0)) for n, s in zip(first.sizes, spans)]
+    whole: list[_Range] = [(0, unless_empty(n, b.add(n, s))) for n, s in zip(first.sizes, spans)]
     yield part(inner, len(spans))
     for axis, (size, span) in enumerate(zip(first.sizes, spans)):
-        sides: list[tuple[Operand, Value]] = [
+        sides: list[_Range] = [
             (0, unless_empty(size, span)),
             (b.maximum(size, span), b.minimum(size, span)),
         ]
-        for side in sides if span else ():
-            yield part([*inner[:axis], side, *whole[axis + 1 :]], axis)
+        if span:
+            yield from (part([*inner[:axis], side, *whole[axis + 1 :]], axis) for side in sides)

@@ -36,14 +36,11 @@ def cancel_roots(region: Region, primal: Primal) -> None:
 
 
 def _is_square(op: Op) -> TypeGuard[ops.Elementwise]:
-    name = rule_name(op)
-    if (
-        not isinstance(op, ops.Elementwise)
-        or name not in ("multiply", "square", "power")
-        or op.result.scalar_type.kind != "f"
-    ):
+    if not isinstance(op, ops.Elementwise) or op.result.scalar_type.kind != "f":
         return False
-    return known(op.right) in (None, 2) if name == "power" else op.left is op.inputs[-1]
+    if rule_name(op) == "power":
+        return known(op.right) in (None, 2)  # an unknown exponent is tested when it runs
+    return rule_name(op) in ("multiply", "square") and op.left is op.inputs[-1]
 
 
 class _Canceller:

@@ -110,7 +110,7 @@ class Tape:
         return self._known[value]
 
     def _lacks_one_load(self, op: Op) -> bool:
-        """Then the load is saved in its place, since other rules tend to need that too."""
+        """Whether it is cheap, and all but one load is at hand. That is saved instead, as other rules may need it."""
         if not isinstance(op, ops.Elementwise) or is_costly(op):
             return False
         lacking = {x for x in op.inputs if not self.is_at_hand(x)}
@@ -167,12 +167,10 @@ class Tape:
             return False
         if isinstance(op, ops.ScalarOp):
             cheap = scalar_cost(op) <= _CHEAP or op.operands[0].scalar_type.is_integer
+        elif isinstance(op, ops.Load):
+            cheap = self.primal.is_intact(op)
         else:
-            cheap = (
-                self.primal.is_intact(op)
-                if isinstance(op, ops.Load)
-                else isinstance(op, (ops.View, ops.Sized, ops.Dim))
-            )
+            cheap = isinstance(op, (ops.View, ops.Sized, ops.Dim))
         return cheap and all(self.is_at_hand(x, depth - 1) for x in dict.fromkeys(op.operands))
 
     def shape(self, array: Value) -> list[Value]:
@@ -188,7 +186,8 @@ class Tape:
         """Add to the forward pass before or after a statement, or at its very end. Gives the forward value."""
         b = ArrayBuilder(Region(), op.location if op else None)
         result = build(b)
-        (self.region.ops if op is None else (self._after if after else self._before)[op]).extend(b.region.ops)
+        beside = self._after if after else self._before
+        (self.region.ops if op is None else beside[op]).extend(b.region.ops)
         home = self._top if op is None else self._homes[op]
         self._homes.update((x, home) for made in b.region.ops for x in made.results)
         return result

@@ -63,7 +63,9 @@ class _Tokens:
         return self.rest.pop() if self.rest else _END
 
     def accept(self, token: str) -> bool:
-        return self.peek() == token and bool(self.take())
+        if is_next := self.peek() == token:
+            self.take()
+        return is_next
 
     def expect(self, token: str) -> None:
         if not self.accept(token):
@@ -165,9 +167,7 @@ class _GraphParser:
         tokens.expect(_END)
 
     def op(self, tokens: _Tokens) -> None:
-        results = {}
-        if tokens.peek().startswith("%"):
-            results = self.definitions(tokens, "=")
+        results = self.definitions(tokens, "=") if tokens.peek().startswith("%") else {}
         name = tokens.word()
         if name not in ops.BY_NAME:
             raise ValueError(f"there is no operation named {name}")
@@ -241,7 +241,8 @@ def _integer(token: str) -> int:
 
 def _real(token: str) -> float:
     if (match := _NAN.fullmatch(token)) and 0 < (payload := int(match[2] or 2**51)) < 2**52:
-        number: float = struct.unpack("<d", struct.pack("<Q", bool(match[1]) << 63 | 0x7FF << 52 | payload))[0]
+        sign = 1 << 63 if match[1] else 0
+        number: float = struct.unpack("<d", struct.pack("<Q", sign | 0x7FF << 52 | payload))[0]
         return number
     if not _REAL.fullmatch(token):
         raise ValueError(f"expected an operand, found {token}")

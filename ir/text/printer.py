@@ -92,12 +92,10 @@ class _Printer:
             return f"none:{value.type}"
         if value.type.kind == "c":
             return f"complex({_real(value.value.real)}, {_real(value.value.imag)}):{value.type}"
-        number = (
-            _real(value.value)
-            if value.type.kind == "f"
-            else str(bool(value.value) if value.type is BOOL else int(value.value))
-        )
-        return number if value.type in (BOOL, I64, F64) else f"{number}:{value.type}"
+        if value.type is BOOL:
+            return str(bool(value.value))
+        number = _real(value.value) if value.type.kind == "f" else str(int(value.value))
+        return number if value.type in (I64, F64) else f"{number}:{value.type}"
 
     def comment(self, location: Location | None) -> str:
         if not self.source or location is None or location == self.location:

@@ -16,6 +16,7 @@ from jitfront.ir.transforms.rebuild import Rebuilder
 from jitfront.ir.types import BOOL
 
 _Access = ops.Load | ops.Store
+_Risky = dict[Op, list[tuple[_Access, int]]]  # the accesses and axes to clamp, by their statement
 
 
 def clamp_indices(analyses: Analyses) -> Graph | None:
@@ -30,11 +31,14 @@ def clamp_indices(analyses: Analyses) -> Graph | None:
                     found[statement, access, axis] = unchecked
     if not found:
         return None
-    aliases, unstable = analyses.aliases, analyses.aliases.from_python
+    aliases, unstable = analyses.aliases, analyses.aliases.from_python  # what another thread may write, or a copy of it
     for op in analyses.all(ops.Kernel):
         if aliases.read_by(op) & unstable:
             unstable |= aliases.buffers(op.output)
-    risky = [key for key, loads in found.items() if any(aliases.read_by(load) & unstable for load in loads)]
+    risky: _Risky = {}
+    for (statement, access, axis), loads in found.items():
+        if any(aliases.read_by(load) & unstable for load in loads):
+            risky.setdefault(statement, []).append((access, axis))
     return _Clamper(analyses.graph, risky).run() if risky else None
 
 
@@ -58,16 +62,14 @@ def _loads_behind(values: Iterable[Value], bools: bool, stop_at: tuple[str, ...]
 class _Clamper(Rebuilder):
     keeps_independence = True
 
-    def __init__(self, graph: Graph, risky: list[tuple[Op, _Access, int]]) -> None:
+    def __init__(self, graph: Graph, risky: _Risky) -> None:
         super().__init__(graph)
-        self.by_statement: dict[Op, list[tuple[_Access, int]]] = {}
-        for statement, access, axis in risky:
-            self.by_statement.setdefault(statement, []).append((access, axis))
+        self.risky = risky
         self.highest: dict[Op, dict[int, Value]] = {}  # the highest index that each access may have, by axis
 
     def build(self, op: Op) -> Sequence[Value]:
         builder = self.builder
-        for access, axis in self.by_statement.get(op, ()):  # a kernel cannot ask for a size itself
+        for access, axis in self.risky.get(op, ()):  # a kernel cannot ask for a size itself
             self.highest.setdefault(access, {})[axis] = builder.subtract(builder.dim(self.new[access.array], axis), 1)
         if op not in self.highest or not isinstance(op, _Access):
             return super().build(op)

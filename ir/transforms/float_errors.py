@@ -12,7 +12,7 @@ from functools import reduce
 from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.builder import FALSE, TRUE, constant
-from jitfront.ir.graph import Graph, Op, Value
+from jitfront.ir.graph import Graph, Op, Region, Value
 from jitfront.ir.ops import ELEMENTWISE, STRICT
 from jitfront.ir.transforms.rebuild import Rebuilder
 from jitfront.ir.types import F64, I8, I64, ScalarType
@@ -122,13 +122,13 @@ class Conditions:
 
         def anywhere(in_order: list[Value]) -> Value:
             indices = [in_order[order.index(axis)] for axis in range(len(order))]
-            return b.any(*(self._of_element(kernel, _KernelCopier(b, kernel), indices) for kernel in kernels))
+            return b.any(*(self._of_element(kernel, _KernelCopier(b), indices) for kernel in kernels))
 
         found = b.reduce("maximum", [sizes[axis] for axis in order], anywhere) if sizes else anywhere([])
         return FALSE if (made := found.made_by(ops.Reduce)) and made.yielded == FALSE else found
 
     def of_reduction(self, reduction: ops.Reduce, result: Value, copier: _KernelCopier | None = None) -> Value:
-        b, copies = self.b, copier or _KernelCopier(self.b, reduction)
+        b, copies = self.b, copier or _KernelCopier(self.b)
         sizes = copies.values(reduction.sizes)
         accumulates = reduction.kind in ("add", "multiply") and result.scalar_type.kind in "fc"
 
@@ -156,7 +156,7 @@ class Conditions:
         earlier = [suspect.get(x, FALSE) for x in op.operands]
         if isinstance(op, ops.Select):
             in_condition, if_true, if_false = earlier
-            return b.any(in_condition, b.select(copier.values([op.condition])[0], if_true, if_false))
+            return b.any(in_condition, b.select(copier.value(op.condition), if_true, if_false))
         if isinstance(op, ops.Reduce):
             used = (suspect[x] for inner in op.body.walk() for x in inner.operands if x in suspect)
             return b.any(self.of_reduction(op, result, copier), *used)
@@ -171,6 +171,6 @@ class _Unchanged(dict[Value, Value]):
 class _KernelCopier(Rebuilder):
     """Builds a kernel's operations again in the graph that holds it."""
 
-    def __init__(self, builder: ArrayBuilder, kernel: ops.Kernel) -> None:
-        super().__init__(Graph("", kernel.body))
+    def __init__(self, builder: ArrayBuilder) -> None:
+        super().__init__(Graph("", Region()))
         self.builder, self.new = builder, _Unchanged()

@@ -37,7 +37,9 @@ class Speculator(Rebuilder):
     speculating = is_safe = False
 
     def build(self, op: Op) -> Sequence[Value]:
-        match op if self.speculating else None:
+        if not self.speculating:
+            return super().build(op)
+        match op:
             case ops.Bounded(value=value):
                 return [self.value(value)]
             case ops.Load(array=array, indices=indices):
@@ -98,10 +100,8 @@ class IfConverter(Speculator):
                 case ops.Load():
                     self.new[op.result] = self._element(op)
                 case ops.Store():  # where it is not taken, it stores what was there
-                    array, element = (
-                        self.value(op.array),
-                        builder.select(taken, self.value(op.value), self._element(op)),
-                    )
+                    array = self.value(op.array)
+                    element = builder.select(taken, self.value(op.value), self._element(op))
                     self.stores[array] = self.values(op.indices), element, op.location
                     self.is_safe &= builder.writeable(array) == TRUE
                 case _:

@@ -87,7 +87,7 @@ class _Nest:
         return needed_for([x for user in users for x in _inputs(user)], self.statements, leaves)
 
     def is_legal(self) -> bool:
-        """It also decides what is expanded: what is overwritten before its use, and reductions that would repeat."""
+        """It also fills `expanded`, with what is overwritten before its use and reductions that would be repeated."""
         if not self.writes or not self._has_invariant_shapes() or not all(map(self._writes_a_view, self.writes)):
             return False
         if not self._analyses.dependences.is_parallel(self.loop):
@@ -99,10 +99,10 @@ class _Nest:
         uses = Counter(op for needed in (checked, *needs.values()) for op in needed)
         for write, needed in needs.items():
             for op in (op for op in needed if isinstance(op, (ops.Load, ops.Reduce))):
-                repeats = (
-                    uses[op] > 1 or isinstance(write, ops.Fill) or self.loops_around(op) != self.loops_around(write)
-                )
-                if self._is_written_between(op, op, write) or (isinstance(op, ops.Reduce) and repeats):
+                is_outer = isinstance(write, ops.Fill) or self.loops_around(op) != self.loops_around(write)
+                if self._is_written_between(op, op, write) or (
+                    isinstance(op, ops.Reduce) and (uses[op] > 1 or is_outer)
+                ):
                     self.expanded.append(op)
         return len(self.loops) == 1 or (len(self.writes) == 1 and not self.expanded and not self.checks)
 
@@ -233,17 +233,16 @@ class _Vectoriser(Speculator):
         moves = [(len(loops) + axis, base_axis, self.value(step)) for axis, base_axis, step in links]
         counters = [loop.index for loop in loops]
         for base_axis, start in enumerate(map(affine, starts)):
-            moves += [
-                (axis, base_axis, as_value(start.terms[x])) for axis, x in enumerate(counters) if x in start.terms
-            ]
+            steps = (start.terms.get(counter) for counter in counters)
+            moves += [(axis, base_axis, as_value(step)) for axis, step in enumerate(steps) if step]
         self.new.update(dict.fromkeys(counters, as_value(0)))
         firsts = [self.total(affine(start)) for start in starts]
 
         def element(indices: list[Value]) -> Value:
             self._compute(nest, [write], indices)
-            return (
-                self.value(write.value) if isinstance(write, ops.Store) else self.element(write, indices[len(loops) :])
-            )
+            if isinstance(write, ops.Store):
+                return self.value(write.value)
+            return self.element(write, indices[len(loops) :])
 
         self.builder.fill(self.builder.view(ViewLayout(self.value(array), sizes, firsts, moves)), element)
 

@@ -190,7 +190,7 @@ class Rebuilder:
         for new, old in zip(results, op.results):
             new.low, new.high = old.low, old.high
             if isinstance(op, (ops.Length, ops.ListLength)):
-                new.low, new.high = max(old.low, 0), min(old.high, MAX_SIZE)
+                new.within(max(old.low, 0), min(old.high, MAX_SIZE))
         return results
 
     def _fresh(self, old: Value) -> Value:

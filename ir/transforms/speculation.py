@@ -49,15 +49,15 @@ def _guard_overlap(graph: Graph) -> Graph | None:
     guard = ops.Guard(test.result, UNUSUAL.number)
     guarded = Graph(graph.name, Region(graph.body.arguments, [*entry, test, guard, *graph.body.ops[len(entry) :]]))
     # With all arrays taken to be apart, see which are written. Only those have to be, and one write gains nothing.
-    aliases, written, repeats = AliasAnalysis(guarded.body), 0, 0
+    aliases, written, writes = AliasAnalysis(guarded.body), 0, 0
     for op in aliases.control.position:
         if op.effect is Effect.WRITES and not (buffers := aliases.buffers(op.operands[0])) & EXTERNAL:
             written |= buffers
             if any(buffers & aliases.buffers(array) for array in arrays):
-                repeats += 2 if any(isinstance(outer, ops.AnyLoop) for outer in aliases.control.around[op]) else 1
+                writes += 2 if aliases.control.loops_around(op) else 1  # one in a loop counts as several
     test.arrays = sorted(arrays, key=lambda array: not aliases.buffers(array) & written)
     test.written = sum(bool(aliases.buffers(array) & written) for array in arrays)
-    return guarded if repeats > 1 and test.written * len(arrays) <= _MOST_PAIRS else None
+    return guarded if writes > 1 and test.written * len(arrays) <= _MOST_PAIRS else None
 
 
 def _guard_sizes(graph: Graph, arguments: Sequence[Any]) -> Graph | None:
@@ -81,7 +81,7 @@ def _guard_sizes(graph: Graph, arguments: Sequence[Any]) -> Graph | None:
     tightest: dict[frozenset[tuple[Value, int]], Affine] = {}
     for form in sorted(forms, key=lambda form: form.constant):
         tightest.setdefault(frozenset(form.terms.items()), form)
-    return _Guarder(graph, entry[-1], list(tightest.values())[:_MOST_GUARDS]).run() if tightest else None
+    return _guarded_by(list(tightest.values())[:_MOST_GUARDS], graph, entry) if tightest else None
 
 
 def _example(graph: Graph, entry: list[Op], inputs: list[Value], arguments: Sequence[Any]) -> dict[Value, int] | None:
@@ -90,9 +90,8 @@ def _example(graph: Graph, entry: list[Op], inputs: list[Value], arguments: Sequ
 
     box = ops.Box(inputs, ("list", *(("python", place) for place in range(len(inputs))))).giving(OBJECT)
     general = [op for op in entry if not (isinstance(op, ops.Guard) and op.number == UNUSUAL.number)]
-    found = evaluate(
-        Graph(graph.name, Region(graph.body.arguments, [*general, box, ops.Return(box.result)])), *arguments
-    )
+    body = Region(graph.body.arguments, [*general, box, ops.Return(box.result)])
+    found = evaluate(Graph(graph.name, body), *arguments)
     return dict(zip(inputs, found)) if isinstance(found, list) else None
 
 
@@ -153,16 +152,14 @@ class _Guesses:
 
 def _usual(value: Value) -> Value | None:
     """What it is if nothing is clamped, counted from the end or broadcast."""
-    match value.op if value.type is I64 else None:
+    if value.type is not I64:
+        return None
+    match value.op:
         case ops.Select(condition=condition, if_false=index) if test := ops.computing(condition, "less"):
             return index if test.inputs == [index, as_value(0)] else None
         case ops.Elementwise(function="maximum", inputs=[usual, Constant()]):
             return usual
-        case (
-            ops.Elementwise(function="minimum", inputs=[usual, _])
-            | ops.Bounded(value=usual)
-            | ops.Broadcast(first=usual)
-        ):
+        case ops.Elementwise(function="minimum", left=usual) | ops.Bounded(value=usual) | ops.Broadcast(first=usual):
             return usual
     return None
 
@@ -171,29 +168,22 @@ def _equal(a: Value, b: Value) -> list[Affine]:
     return [] if known(a) in (0, 1) or known(b) in (0, 1) else [difference(a, b), difference(b, a)]
 
 
-class _Guarder(Rebuilder):
-    def __init__(self, graph: Graph, last_of_entry: Op, forms: list[Affine]) -> None:
-        super().__init__(graph)
-        self.last_of_entry, self.forms = last_of_entry, forms
-
-    def copy(self, olds: Sequence[Op]) -> None:
-        if olds is not self.graph.body.ops:
-            return super().copy(olds)
-        end = olds.index(self.last_of_entry) + 1
-        super().copy(olds[:end])
-        builder = self.builder
-        usual = builder.all(*(builder.at_least(self.total(form), 0) for form in self.forms))
-        builder.emit(ops.Guard(usual, UNUSUAL.number))
-        builder.assume(usual)
-        for form in self.forms:  # two sizes that are now known to be equal become one value
-            if sorted(form.terms.values()) == [-1, 1] and not form.constant and form.times(-1) in self.forms:
-                kept, dropped = sorted(self.values(list(form.terms)), key=lambda x: (-x.low, x.serial))
-                self._replace(dropped, kept)
-        return super().copy(olds[end:])
-
-    def _replace(self, dropped: Value, kept: Value) -> None:
-        for old, new in list(self.new.items()):
-            if new is dropped:
-                self.new[old] = kept
-            elif isinstance(new.type, ArrayType) and dropped in (shape := self.builder.shape(new)):
-                self.new[old] = self.builder.sized(new, [kept if size is dropped else size for size in shape])
+def _guarded_by(forms: list[Affine], graph: Graph, entry: list[Op]) -> Graph:
+    """A copy that knows, after its entry, that none of the forms is negative."""
+    copier = Rebuilder(graph)
+    builder = copier.builder
+    builder.region.arguments = copier.parameters()
+    copier.copy(entry)
+    usual = builder.all(*(builder.at_least(copier.total(form), 0) for form in forms))
+    builder.emit(ops.Guard(usual, UNUSUAL.number))
+    builder.assume(usual)
+    for form in forms:  # two sizes that are now known to be equal become one value
+        if sorted(form.terms.values()) == [-1, 1] and not form.constant and form.times(-1) in forms:
+            kept, dropped = sorted(copier.values(list(form.terms)), key=lambda x: (-x.low, x.serial))
+            for old, new in list(copier.new.items()):
+                if new is dropped:
+                    copier.new[old] = kept
+                elif isinstance(new.type, ArrayType) and dropped in (shape := builder.shape(new)):
+                    copier.new[old] = builder.sized(new, [kept if size is dropped else size for size in shape])
+    copier.copy(graph.body.ops[len(entry) :])
+    return Graph(graph.name, builder.region)

@@ -115,8 +115,10 @@ class _Tiler(StripRebuilder):
         for array, axis in run.tiled.items():
             if isinstance(array.op, ops.Map) and array.op in run.common:
                 shape = self.values(array.op.sizes) if array.op in run.statements else []
-            elif not (shape := list(self.plan.fixed_shapes.get(array, ()))) and array in self.new:
-                shape = builder.shape(self.new[array])
+            elif array in self.plan.fixed_shapes:
+                shape = list(self.plan.fixed_shapes[array])
+            else:
+                shape = builder.shape(self.new[array]) if array in self.new else []
             elements = builder.count(shape[:axis] + shape[axis + 1 :])
             row = builder.add(row, builder.multiply(elements, array.array_type.element.itemsize))
         cached = builder.apply("floor_divide", self.target.l2_cache // 2, row)
@@ -128,8 +130,9 @@ class _Tiler(StripRebuilder):
         rows = builder.maximum(builder.minimum(cached, shared), least)
         if known(rows) is None or known(size) is None:
             return rows
+        # A nearby divisor gives all tiles one size. Multiples of 8 come first, since they fill vectors.
         near = sorted(range(rows.low * 2 // 3 + 1, rows.low * 3 // 2 + 1), key=lambda n: (n % 8 > 0, abs(n - rows.low)))
-        return as_value(next((n for n in near if size.low % n == 0), rows.low))  # then all tiles have one size
+        return as_value(next((n for n in near if size.low % n == 0), rows.low))
 
     def _in_tile(self, kernel: ops.Kernel, index: Value, tile: _Tile) -> tuple[list[Value], list[Value], Body]:
         """The sizes, the starts and the elements of a kernel's part."""

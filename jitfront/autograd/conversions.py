@@ -20,9 +20,7 @@ def is_deliberate(frame: FrameType | None) -> bool:
     names = _names_in_use(frame.f_code, frame.f_lasti)
     if not names.isdisjoint(_HARMLESS | _FORMATTING):
         return True
-    held = (
-        frame.f_locals.get(name, frame.f_globals.get(name)) for name in names
-    )  # it may have been imported as another name
+    held = (frame.f_locals.get(name, frame.f_globals.get(name)) for name in names)  # as after `import ... as`
     return any(isinstance(x, type | BuiltinFunctionType) and x.__name__ in _HARMLESS for x in held)
 
 

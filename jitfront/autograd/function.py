@@ -93,10 +93,7 @@ class FunctionCtx(Node):
             if value is not None and not self._is_tensor[place]:
                 raise RuntimeError(f"{source} gave a gradient for input {place}, which is no tensor")
             output = edge.node._outputs[edge.place] if edge else None
-            if output and (gradient := as_gradient(value)) is not None:
-                results.append(fitted(gradient, *output, source))
-            else:
-                results.append(None)
+            results.append(fitted(as_gradient(value), *output, source) if output else None)
         return results
 
 

@@ -55,8 +55,10 @@ def total(a: Array | SparseArray, b: Array | SparseArray) -> Array | SparseArray
     return type(a)(np.concatenate([a.indices, b.indices], 1), np.concatenate([a.values, b.values]), a.shape)
 
 
-def fitted(gradient: Array | SparseArray, shape: tuple[int, ...], dtype: Any, source: str) -> Array | SparseArray:
+def fitted(gradient: Gradient, shape: tuple[int, ...], dtype: Any, source: str) -> Gradient:
     """In a tensor's dtype, and summed down if it is a broadcast of its shape."""
+    if gradient is None:
+        return None
     if gradient.dtype.kind not in "biuf":
         raise RuntimeError(f"{source} gave a gradient of the dtype {gradient.dtype}")
     extra = len(gradient.shape) - len(shape)

@@ -152,7 +152,7 @@ class CastBackward(Node):
         source = edge.node._outputs[edge.place] if edge else None
         assert source
         with np.errstate(over="ignore"):  # an overflow is expected, and a loss scaler looks for it
-            return [None if gradient is None else fitted(gradient, *source, "a cast")]
+            return [fitted(gradient, *source, "a cast")]
 
 
 def _converted(source: TensorBase, result: TensorBase, operands: Sequence[TensorBase] = ()) -> TensorBase:

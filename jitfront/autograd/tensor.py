@@ -109,7 +109,7 @@ class Tensor(operations.TensorBase):
             result = as_gradient(given if returned is None else returned)
             if result is not None and result.shape != shape:
                 raise RuntimeError(f"a hook changed the shape of a gradient from {shape} to {result.shape}")
-            return None if result is None else fitted(result, shape, dtype, "a hook")
+            return fitted(result, shape, dtype, "a hook")
 
         handle = Handle(hooks := node._hooks.setdefault(place, {}))
         hooks[handle] = run

@@ -12,7 +12,7 @@ import numpy as np
 from jitfront.diagnostics.reasons import BY_CODE, Diagnostic, Reason
 from jitfront.errors import CompileError
 from jitfront.export.saved.captured import Captured, Question, is_known
-from jitfront.export.saved.materialise import NeedsPython, ObjectTree, Translator, flattened, leaf_of, tree_of
+from jitfront.export.saved.materialise import NeedsPython, ObjectTree, Translator, leaf_of, numbered, tree_of
 from jitfront.export.saved.program import PRODUCT, TypedParameter
 from jitfront.ir import ops
 from jitfront.ir.arrays import underlying
@@ -124,7 +124,7 @@ class _Detacher(Rebuilder):
             case ops.Box():
                 return [reference(tree_of(op))]
             case ops.Return():
-                box = ops.Box(*flattened(translator.result(leaf_of(op.value))))
+                box = ops.Box(*numbered(translator.result(leaf_of(op.value))))
                 builder.emit(ops.Return(builder.emit(box, OBJECT).result))
             case ops.Raise():
                 self.throw(translator.error(tree_of(op)))
@@ -162,7 +162,7 @@ class _Detacher(Rebuilder):
 
     def throw(self, error: ObjectTree) -> None:
         if error.kind != "choice":
-            self.builder.emit(ops.Raise(*flattened(error)))
+            self.builder.emit(ops.Raise(*numbered(error)))
             return
         assert error.value is not None
         for number, option in enumerate(error.items[:-1]):

@@ -67,8 +67,8 @@ def leaf_of(value: Value) -> ObjectTree:
     return held if isinstance(held := known(value), ObjectTree) else ObjectTree("value", value)
 
 
-def flattened(tree: ObjectTree) -> tuple[list[Value], ops.Materialisation]:
-    """The fields of an `ops.Materialise`."""
+def numbered(tree: ObjectTree) -> tuple[list[Value], ops.Materialisation]:
+    """The inverse of `tree_of`: the operands, and the materialisation that names them by number."""
 
     def gather(node: ObjectTree, fields: Sequence[Value]) -> list[Value]:
         own = [node.value] if node.value and node.value not in fields else []
