@@ -22,7 +22,7 @@ TRUE, FALSE = Constant(BOOL, True), Constant(BOOL, False)
 
 
 def fold_exactly(name: ops.Function, a: Operand, b: Operand) -> Value | None:
-    """Most operations are on constant sizes, which need neither proofs nor NumPy."""
+    """A short cut for i64 operations on constants, which are common and need neither proofs nor NumPy."""
     if isinstance(a, bool) or (isinstance(a, Value) and a.type is not I64):
         return None
     result = fold_integers(name, a.low if type(a) is Constant else a, b.low if type(b) is Constant else b)
@@ -266,7 +266,7 @@ class Builder:
         if name.endswith("_overflows"):
             bounds = ranges.exact_bounds(name.removesuffix("_overflows"), (a, b))
             if name == "add_overflows" and b.low >= 0 and self._holds("less_equal", a, as_value(I64.highest - b.high)):
-                return FALSE  # a counter that has just been compared
+                return FALSE  # as for `i += 1` after `while i < n`
             return FALSE if bounds and ranges.fits(bounds) else None
         if name in ORDERS:
             return TRUE if self._holds(name, a, b) else FALSE if self._holds(name, a, b, False) else None

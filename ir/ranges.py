@@ -78,7 +78,7 @@ def order_form(order: str, a: Value, b: Value, holds: bool) -> Affine:
 
 
 def index_test(name: str, operands: Sequence[Value]) -> list[Affine]:
-    """If this compares an index with a size as unsigned numbers, the forms that make it true if none is negative."""
+    """For `index < size` on unsigned casts, the forms that prove it if none is negative. Else an empty list."""
     signed = [x.op.value if isinstance(x.op, ops.Cast) else x for x in operands]
     if name != "less" or not all(x.type is I64 or isinstance(x, Constant) for x in signed):
         return []

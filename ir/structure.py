@@ -43,10 +43,10 @@ def jumps_by_target(region: Region) -> dict[Region, list[Op]]:
     return jumps
 
 
-def index_counts(region: Region) -> dict[Value, Value]:
+def index_counts(region: Iterable[Op]) -> dict[Value, Value]:
     """What each index of a `for` or a kernel stays below."""
     counts: dict[Value, Value] = {}
-    for op in region.walk():
+    for op in walk(region):
         if isinstance(op, ops.For):
             counts[op.index] = op.count
         elif isinstance(op, ops.Kernel):

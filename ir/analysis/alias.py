@@ -112,7 +112,7 @@ class AliasAnalysis:
 
     def retained(self) -> int:
         """The buffers that a list or Python may hold."""
-        return self.reachable | self._inside(~0)  # of all lists
+        return self.reachable | self._inside(~0)  # ~0 stands for all lists
 
     def last_write(self, buffers: int, op: Op) -> int:
         """The position of the last write before `op`, or 0. A loop that writes them does so at its start too.

@@ -79,7 +79,7 @@ def _is_multiplied_out(op: ops.Elementwise) -> bool:
 
 
 def _divides_by_constant(op: Op) -> bool:
-    """As in index arithmetic, which must not keep a map from being fused. An integer with a sign costs more."""
+    """Such index arithmetic is cheap unless it may be negative, and must not keep a map from being fused."""
     division = ops.computing(op.result, "floor_divide", "remainder")
     return division is not None and isinstance(division.right, Constant) and op.result.low >= 0
 
@@ -188,7 +188,7 @@ def most_work(op: Op) -> int:
 
 
 def iteration_work(loop: ops.For) -> dict[tuple[Value | None, ...], int]:
-    """What an iteration does: costs, each by sizes that are known before the loop. None stands for any other."""
+    """The work of an iteration, as a sum of costs times sizes. None is a size that is not known before the loop."""
     first_inside = loop.index.serial
     costs: dict[tuple[Value | None, ...], int] = Counter()
 

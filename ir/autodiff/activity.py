@@ -30,7 +30,7 @@ def can_vary(type: Type) -> bool:
 
 
 class DataFlow:
-    """What is computed from what, among values of the types that `count`. Nothing passes an operation that `stops`."""
+    """What is computed from what, among values whose type `counts`. Nothing passes an operation that `stops`."""
 
     def __init__(self, primal: Primal, counts: Callable[[Type], bool], stops: Callable[[Op], bool]) -> None:
         self.primal, self._counts = primal, counts

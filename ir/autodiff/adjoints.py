@@ -29,7 +29,7 @@ class IndexMap:
     irregular: set[int] = field(default_factory=set)
     """The kernel's axes on which it depends in any other way."""
     stretched: dict[int, Value] = field(default_factory=dict)
-    """Those along which it may turn out to be broadcast, with its own size there."""
+    """The kernel's axes along which it may turn out to be broadcast, with its own size there."""
 
 
 def adjoint_type(type: Type) -> Type:
@@ -41,7 +41,7 @@ class Adjoints:
         self.b, self.tape, self.shadows, self.primal = b, tape, shadows, shadows.primal
         self.held: dict[Value, Value] = {}  # none for an adjoint that is known to be zero; no array is held twice
         self._pending: dict[Value, list[Patch]] = {}  # still to be added to what is held
-        self._stale: dict[Value, Value] = {}  # a view of it that is to be cleared before that
+        self._stale: dict[Value, Value] = {}  # a view of what is held, to be cleared before the patches are added
         self.fixed: set[Value] = set()  # from outside the loop being reversed, so updated in place
         self.tables: dict[Value, tuple[ArrayType, Sequence[Value]]] = {}  # reductions in a kernel, seen as arrays
 
@@ -100,7 +100,7 @@ class Adjoints:
         return self.get(variable) or self.held.setdefault(variable, self.zeros(variable))
 
     def hold(self, variable: Value, adjoint: Value) -> None:
-        """Take over an adjoint that came by a jump, which forgets sizes."""
+        """Keep an adjoint that came by a jump, and restore the sizes that the jump forgot."""
         is_array = isinstance(variable.type, ArrayType)
         self.held[variable] = self.b.sized(adjoint, self.tape.shape(variable)) if is_array else adjoint
 

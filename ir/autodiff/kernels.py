@@ -5,7 +5,6 @@ A reduction inside it counts as a load from an array of its results, whose own b
 
 from __future__ import annotations
 
-import functools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
@@ -16,11 +15,12 @@ from jitfront.ir.arrays import ArrayBuilder, Link, straight
 from jitfront.ir.autodiff.adjoints import Adjoints, IndexMap
 from jitfront.ir.autodiff.cofactors import other_factors
 from jitfront.ir.autodiff.elements import Element
-from jitfront.ir.autodiff.rules import REDUCER_RULES, Differential, Term, conjugated, lazily, operand_cotangent
+from jitfront.ir.autodiff.rules import conjugated, operand_cotangent, scaled
 from jitfront.ir.autodiff.surrogates import differentiated_operands
 from jitfront.ir.builder import as_value, constant, known
 from jitfront.ir.graph import Op, Value
 from jitfront.ir.ranges import affine, difference
+from jitfront.ir.structure import index_counts
 from jitfront.ir.types import ArrayType, c_order
 
 Seed = Callable[[Element], Value]
@@ -35,7 +35,7 @@ class KernelReverser:
         self.kernel, self.adjoints = kernel, adjoints
         self.b, self.tape, self.primal = adjoints.b, adjoints.tape, adjoints.primal
         self.activity = adjoints.shadows.activity
-        self.sizes: dict[Value, Value] = {}  # of each index
+        self.sizes = index_counts([kernel])
         self.around: dict[Op, list[Value]] = {}  # the indices that each operation can see
         self.depends: dict[Value, frozenset[Value]] = {}  # the indices that each value inside depends on
         self.saved: dict[Value, Value] = {}  # a table for each load whose array is overwritten later
@@ -44,7 +44,6 @@ class KernelReverser:
     def _survey(self, owner: ops.Kernel, outer: list[Value]) -> None:
         region = owner.body
         self.around[owner] = outer
-        self.sizes.update(zip(region.arguments, owner.sizes))
         self.depends.update((index, frozenset([index])) for index in region.arguments)
         for op in region.ops[:-1]:
             self.around[op] = outer + region.arguments
@@ -103,7 +102,21 @@ class KernelReverser:
     # Cotangents
 
     def _reduction(self, op: ops.Reduce, cotangent: Seed) -> None:
-        b, rule, outer, type = self.b, REDUCER_RULES[op.kind], self.around[op], op.result.scalar_type
+        if op.kind == "add":
+            self._region(op, cotangent)
+        else:
+            self._region(op, self._factor(op, cotangent) if op.kind == "multiply" else self._extreme(op, cotangent))
+
+    def _factor(self, op: ops.Reduce, cotangent: Seed) -> Seed:
+        """A factor of a product gets the cotangent times the other factors."""
+        b, indices, is_steep = self.b, self.around[op] + op.body.arguments, self.activity.is_steep(op.result)
+        factors = b.map(self._extents(indices), lambda at: self._element(indices, at).value(op.yielded))
+        others = self._reader(other_factors(b, factors, len(self.around[op])), indices)
+        return lambda e: conjugated(b, scaled(b, conjugated(b, cotangent(e)), others(e), is_steep=is_steep))
+
+    def _extreme(self, op: ops.Reduce, cotangent: Seed) -> Seed:
+        """The elements that attain a maximum or minimum share its cotangent equally."""
+        b, outer, inner, type = self.b, self.around[op], op.body.arguments, op.result.scalar_type
 
         def once_per_result(compute: Seed) -> Seed:
             if op is self.kernel:
@@ -111,27 +124,13 @@ class KernelReverser:
                 return lambda _: value
             return self._reader(b.map(self._extents(outer), lambda at: compute(self._element(outer, at))), outer)
 
-        def terms(element: Element) -> tuple[Term, Term]:
-            return lazily(lambda: element.value(op.yielded)), lazily(lambda: results[0](element))
+        def if_attained(element: Element, value: Value) -> Value:
+            x = element.value(op.yielded)
+            return b.select(b.any(b.equal(x, result(element)), b.apply("isnan", x)), value, constant(0, type))
 
-        def total(kind: ops.Reducer, term: Callable[[Term, Term], Term]) -> Seed:
-            inner = op.body.arguments
-            sizes = self._extents(inner)
-            return lambda e: b.reduce(kind, sizes, lambda at: term(*terms(e.at(inner, at))).build(b, type))
-
-        def seed(element: Element) -> Value:
-            others = *terms(element), *(lazily(functools.partial(each, element)) for each in totals)
-            incoming = cotangent(element)
-            d = Differential(lambda *_: conjugated(b, incoming), self.activity.is_steep(op.result))
-            return conjugated(b, rule.share(d, *others).build(b, type))
-
-        results = [once_per_result(lambda element: element.value(op.result))] if rule.totals else []
-        totals = [once_per_result(total(*each)) for each in rule.totals]
-        if op.kind == "multiply":
-            indices = outer + op.body.arguments
-            factors = b.map(self._extents(indices), lambda at: self._element(indices, at).value(op.yielded))
-            totals.append(self._reader(other_factors(b, factors, len(outer)), indices))
-        self._region(op, seed)
+        result, sizes, one = once_per_result(lambda e: e.value(op.result)), self._extents(inner), constant(1, type)
+        ties = once_per_result(lambda e: b.reduce("add", sizes, lambda at: if_attained(e.at(inner, at), one)))
+        return lambda e: if_attained(e, scaled(b, cotangent(e), ties(e), "divide"))
 
     def _region(self, owner: ops.Kernel, seed: Seed, stale: Value | None = None) -> None:
         b, adjoints, indices = self.b, self.adjoints, self.around[owner] + owner.body.arguments
@@ -199,7 +198,10 @@ class KernelReverser:
     # Where a load reads
 
     def _index_map(self, source: Value, indices: list[Value]) -> tuple[IndexMap, Callable[[list[Value]], list[Value]]]:
-        """The map counts a rotated axis as the array does. The function gives the kernel's own indices for that."""
+        """Along an axis that is rotated, as by `np.roll`, the map's index is the array's, which moves linearly.
+
+        The function that comes with it turns the map's indices into the kernel's.
+        """
         op, sizes = source.op, self._extents(indices)
         if isinstance(op, ops.Reduce):
             rank = len(self.around[op])

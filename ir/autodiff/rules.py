@@ -1,4 +1,4 @@
-"""The derivative of each scalar operation and of each kind of reduction, as tables.
+"""The derivative of each scalar operation, as tables.
 
 A rule takes a differential `d`, the operands, and the result `r`. For each operand it gives `d` times the partial
 derivative by that operand, or None for zero. That serves either direction: reverse mode passes the result's cotangent,
@@ -11,7 +11,6 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
 
 from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder
@@ -133,7 +132,7 @@ def _contest_without_nan(d: Term, x: Term, y: Term, r: Term) -> tuple[Term, Term
 
 
 def _cosine(side: Term, length: Term) -> Term:
-    """It is 0 for a length of 0."""
+    """`side / length`, but 0 for a length of 0."""
     return Differential(side.build) / length
 
 
@@ -274,28 +273,3 @@ def operand_cotangent(
         return COMPLEX_RULES[name](Differential(lambda *_: cotangent, is_steep), *terms)[place].build(b, type)
     term = SCALAR_RULES[name](Differential(lambda *_: conjugated(b, cotangent), is_steep), *terms)[place]
     return None if term is None else b.cast(conjugated(b, term.build(b, type)), op.operands[place].scalar_type)
-
-
-class ReducerRule(NamedTuple):
-    """The derivative of a reduction with the result `r`, for its element `x`."""
-
-    share: Callable[..., Term]
-    """`share(d, x, r, *totals)` is `d` times the derivative by `x`. A product gets the other factors as a total."""
-    totals: tuple[tuple[ops.Reducer, Callable[[Term, Term], Term]], ...] = ()
-    """Other reductions that it needs: the kind of each, and its element as a function of `x` and `r`."""
-
-
-def _attains(x: Term, r: Term) -> Term:
-    return call("bitwise_or", _equal(x, r), call("isnan", x))
-
-
-_EXTREME = ReducerRule(
-    lambda d, x, r, ties: where(_attains(x, r), d / ties, 0), (("add", lambda x, r: where(_attains(x, r), 1, 0)),)
-)
-
-REDUCER_RULES: dict[ops.Reducer, ReducerRule] = {
-    "add": ReducerRule(lambda d, x, r: d),
-    "maximum": _EXTREME,
-    "minimum": _EXTREME,
-    "multiply": ReducerRule(lambda d, x, r, others: d * others),
-}

@@ -43,7 +43,7 @@ def clamp_indices(analyses: Analyses) -> Graph | None:
 
 
 def _index_loads(index: Value) -> set[Op]:
-    """A slice's bounds are clamped already, and its index counts on from them. A clamp would hide that from vectors."""
+    """But not those behind a slice's start, which is clamped already. Another clamp would prevent vector loads."""
     counts_on = any(term.op is None for term in affine(index).terms)
     return _loads_behind([index], bools=False, stop_at=("minimum", "maximum") if counts_on else ())
 

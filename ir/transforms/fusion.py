@@ -43,7 +43,7 @@ def fuse(analyses: Analyses, once_more: bool = True) -> Graph | None:
 
 
 class _Use(NamedTuple):
-    """A load of a map, as it will stand in the statement `site`."""
+    """A load of a map, as it will stand in the statement `site` once all is fused."""
 
     load: ops.Load
     site: Op

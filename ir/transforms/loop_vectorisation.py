@@ -140,7 +140,7 @@ class _Nest:
         return any(form and self.loop.index in form.terms for form in along_rows)
 
     def _tests_the_index(self, check: ops.If) -> bool:
-        """Such a check is likely to fail: the guards for the usual case have removed most of those that pass."""
+        """Whether it depends on the index and reads no memory. If speculation has left such a check, it may fail."""
         reads = any(isinstance(op, (ops.Load, ops.Reduce)) for op in self.needed_by([check]))
         return check.condition in self._varying and not reads
 

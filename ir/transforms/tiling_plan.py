@@ -58,7 +58,7 @@ class TilingPlan:
     def __init__(self, analyses: Analyses) -> None:
         self._analyses, self._costs = analyses, analyses.costs
         self.runs: list[Run] = []
-        # Loads may name the array itself, whose `dim` does not show them.
+        # A load may name the array under a `sized`, whose `dim` would not give the constants.
         self.fixed_shapes = {
             op.base: op.sizes for op in analyses.all(ops.Sized) if all(isinstance(x, Constant) for x in op.sizes)
         }
@@ -193,7 +193,7 @@ class TilingPlan:
         return self._touching(run, [(x, _places(x, index)) for x in found])
 
     def _sums_rows(self, kernel: ops.Kernel, total: Op, index: Value, size: Value) -> bool:
-        """NumPy adds rows one after another too, but the elements of a row pairwise."""
+        """Only a sum down the rows may be split: NumPy adds those in order too, but a row's elements pairwise."""
         matrices = (x for x in accesses([total]) if len(x.indices) > 1)
         down = [axis != x.array.array_type.order[-1] for x in matrices for axis, _ in _places(x, index)]
         is_vector = sum(x.high > 1 for x in kernel.sizes) <= 1

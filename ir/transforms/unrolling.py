@@ -47,7 +47,7 @@ class _Unroller(Rebuilder):
         elements = [self.element(op, indices) for indices in grid]
         if isinstance(op, ops.Reduce):
             total = self._combine(op.kind, elements)
-            if op.kind in ("add", "multiply"):  # the identity shows in -0.0, and in complex infinities
+            if op.kind in ("add", "multiply"):  # starting from the identity changes -0.0 and complex infinities
                 total = builder.apply(op.kind, constant(1 if op.kind == "multiply" else 0, total.scalar_type), total)
             return [total]
         array = self.value(op.array) if isinstance(op, ops.Fill) else builder.alloc(op.result.array_type, op.sizes)

@@ -16,7 +16,7 @@ enum { SIZE = 300000, THREADS = 4 };
 static double input[SIZE];
 
 static void *work(void *unused) {
-    for (int turn = 0; turn < 3; turn++) {
+    for (int repetition = 0; repetition < 3; repetition++) {
         jitfront_f64_1d whole, tail, own;
         assert(stress_three(jitfront_f64_1d_of(input, SIZE), 1, &whole, &tail, &own, NULL) == JITFRONT_OK);
         assert(own.data == input + SIZE - 1 && own.strides[0] == -1 && !own.owner.buffer);

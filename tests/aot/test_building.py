@@ -131,7 +131,7 @@ def test_the_library_can_be_unloaded_while_its_workers_are_awake(stress, tmp_pat
         #include "stress.h"
         static double input[1000000];
         int main(int count, char **arguments) {
-            for (int turn = 0; turn < 3; turn++) {
+            for (int repetition = 0; repetition < 3; repetition++) {
                 void *library = dlopen(arguments[count - 1], RTLD_NOW);
                 __typeof__(stress_three) *three = dlsym(library, "stress_three");
                 if (three(jitfront_f64_1d_of(input, 1000000), 0, NULL, NULL, NULL, NULL) || dlclose(library)) return 1;

@@ -53,9 +53,9 @@ def test_containers(mode):
 
 
 def test_a_list_indexed_at_run_time(mode):
-    def f(ws, turns):
+    def f(ws, iterations):
         total = 0.0
-        for i in range(turns):
+        for i in range(iterations):
             total += square(ws[i % 2])
         return total
 
@@ -165,22 +165,22 @@ class Problem:
         self.calls, self.seen, self.rng, self.batches = 0, [], np.random.default_rng(0), iter([X, X + 1, 2.0, 3.0])
 
     def loss(self, x):
-        turn, count = self.calls, len(self.seen)
+        call, count = self.calls, len(self.seen)
         self.calls += 1
-        self.seen.append(turn)
-        print("turn", turn)
+        self.seen.append(call)
+        print("call", call)
         noise = self.rng.normal(size=len(x)) + np.random.default_rng(1).random(len(x)) + self.rng.random()
         for _ in range(2):
             noise = noise * next(self.batches)
-        return (x * noise).sum() * statistics.fmean([turn, count, 1])
+        return (x * noise).sum() * statistics.fmean([call, count, 1])
 
 
 def test_starting_again_for_a_new_type_does_nothing_twice(mode, capsys):
     ours, theirs = Problem(), Problem()
     gradient = value_and_grad(jit(ours.loss, mode=mode))
-    for turn in range(2):
+    for call in range(2):
         value, by_x = gradient(X)
-        assert capsys.readouterr().out == f"turn {turn}\n"
+        assert capsys.readouterr().out == f"call {call}\n"
         np.testing.assert_allclose([value, by_x @ X], theirs.loss(X))
         assert (ours.calls, ours.seen, ours.rng.random()) == (theirs.calls, theirs.seen, theirs.rng.random())
         capsys.readouterr()

@@ -52,11 +52,11 @@ def early_returns_from_nested_loops(x, y):
 
 @given(V, 1.3)
 def newton(x, c):
-    y, turns = x.copy(), 0
+    y, iterations = x.copy(), 0
     while np.abs(y * y - c * x).max() > 1e-13:
         y = 0.5 * (y + c * x / y)
-        turns += 1
-        if turns > 50:
+        iterations += 1
+        if iterations > 50:
             break
     return (y * x).sum()
 
@@ -237,8 +237,8 @@ def functions_written_over_the_primitives(a, x):
 
 
 @given(sample(12, 13), 2)
-def wide_stencils(u, turn):
-    v = np.roll(u, (turn, -1), (0, 1)) * u
+def wide_stencils(u, shift):
+    v = np.roll(u, (shift, -1), (0, 1)) * u
     v[2:-2, 1:-1] = u[:-4, 2:] * u[4:, :-2] + u[1:-3, 1:-1] * v[3:-1, 2:] + u[0, 2:]
     return (v * v).sum() + (u[1:] * u[:-1]).sum()
 
@@ -315,9 +315,9 @@ def test_symbolic_sizes_that_may_broadcast(mode):
     assert compiled.cache_info().compiles <= 3
 
 
-def test_a_loop_that_never_turns(mode):
-    def f(x, turns):
-        for _ in range(turns):
+def test_a_loop_that_never_runs(mode):
+    def f(x, iterations):
+        for _ in range(iterations):
             x = np.sin(x) * x[0]
         return (x * x).sum()
 

@@ -177,7 +177,7 @@ class _Detacher(Rebuilder):
 
 
 def _is_wide_arithmetic(call: ObjectTree) -> bool:
-    """The library leaves these to Python only for integers that are rarely so large."""
+    """Whether it is `/` or `pow` on ints, which the library leaves to Python only in the rare case of huge ones."""
     function, *arguments = call.items
     on_integers = all(type(x.held) is int or (x.value and x.value.type is I64) for x in arguments)
     return on_integers and (function.held is operator.truediv or function.held is pow)
