@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from types import CodeType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,8 +64,11 @@ class Identity(NamedTuple):
 
 
 def identity(value: Any) -> Identity:
-    name = getattr(value, "co_qualname", None) or name_of(value)
-    return Identity(name, None if is_standard(str(getattr(value, "__module__", ""))) else id(value))
+    """An instance of one of the user's classes is not asked for its name, since its `__getattr__` may do anything."""
+    if type(value) is CodeType:
+        return Identity(value.co_qualname, id(value))
+    named = value if issubclass(type(value), type) or is_standard(str(type(value).__module__)) else type(value)
+    return Identity(name_of(named), None if is_standard(str(getattr(named, "__module__", ""))) else id(value))
 
 
 class EntryGuard(NamedTuple):

@@ -88,8 +88,8 @@ _ARRAY_WORDS = {"V": "structured", "U": "string", "S": "string", "T": "string"}
 
 def _path_of(target: Any) -> tuple[str, ...]:
     """The module of a class or function, then its qualified name."""
-    owner = getattr(target, "__objclass__", None) or type(getattr(target, "__self__", target))
-    module = getattr(target, "__module__", None) or owner.__module__
+    if not (module := getattr(target, "__module__", None)):  # as for a builtin method
+        module = (getattr(target, "__objclass__", None) or type(getattr(target, "__self__", target))).__module__
     return tuple(part.lstrip("_") for part in f"{module}.{getattr(target, '__qualname__', '')}".split("."))
 
 

@@ -4,6 +4,8 @@ import numpy as np
 from numerics_oracle import agree_natively
 from oracle import agree
 
+from jitfront import jit
+
 
 class Walker:
     def __init__(self, place):
@@ -73,3 +75,22 @@ def test_changing_an_instances_class_or_a_functions_defaults():
 
     agree(started, (np.ones(2),), fullgraph=False)
     agree(redefaulted, (np.ones(2),), fullgraph=False)
+
+
+def test_guards_do_not_call_getattr(mode):
+    asked = []
+
+    def missing(_, name):
+        asked.append(name)
+        raise KeyError(name)
+
+    class Settings(metaclass=type("Meta", (type,), {"__getattr__": missing})):
+        rate = 2.0
+        __getattr__ = missing
+
+    class Model:
+        settings = Settings()
+
+    rate = jit(lambda model: model.settings.rate + isinstance(model, Settings), mode=mode, fullgraph=True)
+    assert rate(Model()) == 2.0
+    assert asked == []
