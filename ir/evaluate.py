@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 import importlib
 import math
 import sys
@@ -15,7 +14,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from jitfront.ir import ops
 from jitfront.ir.builder import placeholder
-from jitfront.ir.fold import compute, float_warnings_wanted
+from jitfront.ir.fold import compute, float_warnings_wanted, peek
 from jitfront.ir.graph import Constant, Graph, Op, Region, Value
 from jitfront.ir.ops import Materialisation
 from jitfront.ir.outcome import PLAIN, Miss
@@ -300,7 +299,8 @@ class _Evaluator:
     _pycall = _box
 
     def _read(self, op: ops.Read, holder: Any, key: Any, default: Any) -> Any:
-        return [_read(op.kind, holder, key, default)]
+        assert op.kind != "index" or key >= 0, f"read at index {key}"
+        return [peek(op.kind, holder, key, default)]
 
     def _length(self, op: ops.Length, value: Any) -> Any:
         base: Any = next(cls for cls in (list, tuple, dict, str) if issubclass(type(value), cls))
@@ -394,25 +394,6 @@ def _matches(value: Any, wanted: Any, op: ops.Matches | ops.Unbox) -> bool:
     moving = [abs(stride) for stride, size in zip(ordered.strides, ordered.shape) if size > 1 and stride]
     laid_out = ordered.flags.c_contiguous if wanted.dense else moving == sorted(moving, reverse=True)
     return bool(laid_out and value.flags.writeable == op.writeable)
-
-
-def _read(kind: ops.ReadKind, holder: Any, key: Any, default: Any) -> Any:
-    match kind:
-        case "global":
-            names = getattr(holder, "__builtins__", vars(builtins))
-            return dict.get(holder.__globals__, key, dict.get(names, key, default))
-        case "attribute":
-            try:
-                return object.__getattribute__(holder, key)
-            except (AttributeError, ValueError):  # an empty cell raises ValueError
-                return default
-        case "class":
-            return next((vars(cls)[key] for cls in holder.__mro__ if key in vars(cls)), default)
-        case "item":
-            return dict.get(holder, key, default) if issubclass(type(holder), dict) else default
-    base: Any = next((cls for cls in (list, tuple) if issubclass(type(holder), cls)), None)
-    assert key >= 0, f"read at index {key}"
-    return base.__getitem__(holder, int(key)) if base and key < base.__len__(holder) else default
 
 
 def _build(materialisation: Materialisation, values: Sequence[Any], made: dict[int, Any]) -> Any:
