@@ -84,13 +84,13 @@ def test_guards_do_not_call_getattr(mode):
         asked.append(name)
         raise KeyError(name)
 
-    class Settings(metaclass=type("Meta", (type,), {"__getattr__": missing})):
+    class Settings:
         rate = 2.0
         __getattr__ = missing
 
-    class Model:
+    class Model(metaclass=type("Meta", (type,), {"__getattr__": missing})):
         settings = Settings()
 
-    rate = jit(lambda model: model.settings.rate + isinstance(model, Settings), mode=mode, fullgraph=True)
+    rate = jit(lambda model: model.settings.rate, mode=mode, fullgraph=True)
     assert rate(Model()) == 2.0
     assert asked == []
