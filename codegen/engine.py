@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from jitfront.codegen import linker, process
+from jitfront.codegen.interruptions import LOCK
 from jitfront.codegen.llvm import backend
 from jitfront.codegen.llvm.backend import Effort, timed
 from jitfront.codegen.llvm.lower.control import GRAPH_SYMBOL, lower_graph
@@ -41,8 +42,7 @@ class Executable:
         """`code` is from `linker.object_code`. `cache` says whether the run-time support may come from disk."""
         self.code, self.constants, self._parameters = code, constants, parameters
         self.seconds: dict[str, float] = {}
-        with backend.LOCK:
-            library = linker.load(code, [GRAPH_SYMBOL], cache, self.seconds)
+        library = linker.load(code, [GRAPH_SYMBOL], cache, self.seconds)
         self._function = _GRAPH_FUNCTION(library[GRAPH_SYMBOL])
         self.record = (struct.pack("nn", library[GRAPH_SYMBOL], parameters), unseen(library), *constants)
 
@@ -60,21 +60,15 @@ class Executable:
         finally:
             _release(outcome)
 
-    def optimise_alike(self, text: str) -> str:
-        """What the passes that this code had make of other LLVM text."""
-        with backend.LOCK:
-            return backend.optimised_text(text, self.effort)
-
     def assembly(self) -> str:
-        with backend.LOCK:
-            return backend.assembly(self.llvm, self.effort)
+        return backend.assembly(self.llvm, self.effort)
 
 
 def compile_graph(graph: Graph, *, parallel: bool = True, fastmath: bool = False, cache: bool = True) -> Executable:
     if any(parameter.type != OBJECT for parameter in graph.body.arguments):
         raise ValueError("a graph that Python calls takes only objects")
     seconds: dict[str, float] = {}
-    with backend.LOCK:
+    with LOCK:
         with timed(seconds, "lower"):
             lowered = lower_graph(graph, cpu_target(backend.host()[1], parallel, fastmath))
             text = str(lowered.module)

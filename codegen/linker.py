@@ -1,4 +1,4 @@
-"""Turns LLVM text into loaded code, with the run-time support that it imports. Callers hold `backend.LOCK`."""
+"""Turns LLVM text into loaded code, with the run-time support that it imports."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from jitfront.codegen import disk_cache, process, runtime, startup
+from jitfront.codegen.interruptions import LOCK
 from jitfront.codegen.llvm import backend
 from jitfront.codegen.llvm.backend import Effort, timed
 from jitfront.codegen.llvm.emit import Module
@@ -27,17 +28,6 @@ _LOST_WORK = "jf.pool.raise_lost_work"
 
 _addresses: dict[str, int] = {}  # of what is loaded for good
 _libraries: dict[tuple[str, ...], Any] = {}  # by their exports
-
-
-def link(
-    key: str,
-    write: Callable[[], Module],
-    effort: Effort,
-    exports: Sequence[str],
-    cache: bool,
-    seconds: dict[str, float],
-) -> Any:
-    return load(object_code(key, write, effort, cache, seconds), exports, cache, seconds)
 
 
 def identity() -> str:
@@ -67,7 +57,7 @@ def object_code(key: str, write: Callable[[], Module], effort: Effort, cache: bo
 def load(entry: bytes, exports: Sequence[str], cache: bool, seconds: dict[str, float]) -> Any:
     """The library for what `object_code` has given."""
     listed, _, code = entry.partition(b"\n")
-    with timed(seconds, "run-time support"):
+    with LOCK, timed(seconds, "run-time support"):
         symbols = listed.decode().split()
         if missing := [symbol for symbol in symbols if symbol not in _addresses and translate.is_stateless(symbol)]:
             _load_routines(sorted(missing), cache)  # together, since each module costs LLVM some milliseconds
@@ -77,25 +67,22 @@ def load(entry: bytes, exports: Sequence[str], cache: bool, seconds: dict[str, f
 
 
 def address_of(symbol: str, cache: bool) -> int:
-    if symbol not in _addresses:
+    with LOCK:
+        if symbol in _addresses:
+            return _addresses[symbol]
         if symbol.startswith(translate.PROVIDED):
             name = symbol.removeprefix(translate.PROVIDED)
-            _addresses.setdefault(symbol, process.provide(name, lambda needed: address_of(needed, cache)))
-        elif symbol.startswith(process.LOOP):
-            _addresses.setdefault(symbol, process.loop_address(symbol))
-        elif translate.is_stateless(symbol):
-            _load_routines([symbol], cache)
-        else:
-            _load_routines(translate.exports(translate.unit_of(symbol)), cache)
-    return _addresses[symbol]
+            return _addresses.setdefault(symbol, process.provide(name, lambda needed: address_of(needed, cache)))
+        if symbol.startswith(process.LOOP):
+            return _addresses.setdefault(symbol, process.loop_address(symbol))
+        _load_routines([symbol] if translate.is_stateless(symbol) else translate.exports_beside(symbol), cache)
+        return _addresses[symbol]
 
 
 def _load_routines(exports: Sequence[str], cache: bool) -> None:
-    write = functools.partial(translate.translate_routines, exports)
+    code = object_code(" ".join(exports), lambda: translate.translate_routines(exports), Effort.NONE, cache, {})
     # A signal handler may get here first, or Ctrl-C cut the loop short. Routines that share memory must not be mixed.
-    library = _libraries.setdefault(
-        tuple(exports), process.forever(link(" ".join(exports), write, Effort.NONE, exports, cache, {}))
-    )
+    library = _libraries.setdefault(tuple(exports), process.forever(load(code, exports, cache, {})))
     if _LOST_WORK in exports:
         _prepare_pool_for_forks(library)
     for symbol in exports:
@@ -107,14 +94,9 @@ def _versions() -> str:
     """Stands for Python, NumPy and the source from which the run-time is made and all code is compiled."""
     units = sorted(f"runtime.{found.name}" for found in pkgutil.iter_modules(runtime.__path__))
     modules = (f"{__package__}.{name}" for name in ("llvm.emit", "llvm.backend", "linker", *units))
-    # If the units cannot be listed, no other process may take this one's code.
-    return disk_cache.name_for(
-        sys.version,
-        np.__version__,
-        str((MAX_SIZE, SHARED_FROM)),
-        *map(_contents, modules),
-        str(units or os.urandom(16)),
-    )
+    listed = str(units or os.urandom(16))  # if they cannot be listed, no other process may take this one's code
+    limits = str((MAX_SIZE, SHARED_FROM))
+    return disk_cache.name_for(sys.version, np.__version__, limits, *map(_contents, modules), listed)
 
 
 def _contents(module: str) -> str:

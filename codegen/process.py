@@ -47,12 +47,13 @@ def peek(address: int, type: Any = _ADDRESS) -> int:
     return int(type.from_address(address).value)
 
 
-def _words(*words: int) -> int:
-    return ctypes.addressof(forever((_ADDRESS * len(words))(*words)))
+def words(*values: int) -> int:
+    """The address of a copy that lasts for ever."""
+    return ctypes.addressof(forever((_ADDRESS * len(values))(*values)))
 
 
-def numpy_api(index: int) -> int:
-    return peek(peek(id(_numpy._ARRAY_API) + at.CAPSULE_POINTER) + 8 * index)
+def numpy_api(index: int, table: str = "_ARRAY_API") -> int:
+    return peek(peek(id(getattr(_numpy, table)) + at.CAPSULE_POINTER) + 8 * index)
 
 
 def _errstate_modes(**modes: Any) -> int:
@@ -117,22 +118,22 @@ def provide(name: str, runtime_address: Callable[[str], int]) -> int:
         case "filters":
             always = {"filters": [("always", None, Warning, None, 0)]}  # for filters that may differ from task to task
             namespace = always if getattr(sys.flags, "context_aware_warnings", False) else vars(warnings)
-            return _words(*(id(forever(x)) for x in (namespace, "filters", ())), 0)
+            return words(*(id(forever(x)) for x in (namespace, "filters", ())), 0)
         case "dtypes":
             dtypes = forever({type.dtype.num: np.dtype(type.dtype.char) for type in SCALAR_TYPES})
-            return _words(*(id(dtypes.get(number)) for number in range(max(dtypes) + 1)))
+            return words(*(id(dtypes.get(number)) for number in range(max(dtypes) + 1)))
         case "huge_pages":
-            return _words(at.LINUX and _numpy._get_madvise_hugepage())
+            return words(at.LINUX and _numpy._get_madvise_hugepage())
         case "thread_count":
-            return _words(thread_count())
+            return words(thread_count())
         case "stack_floor_key":
-            key = _words(0)
+            key = words(0)
             if ctypes.CDLL(None).pthread_key_create(ctypes.c_void_p(key), None):
                 raise OSError("no thread-local key is left")
             return key
         case "memory_handler":
             routines = [runtime_address(f"jf.memory.numpy_{job}") for job in ("malloc", "calloc", "realloc", "free")]
-            handler = _words(*[0] * 17, *routines)  # 127 bytes of name, a version, a context and the routines
+            handler = words(*[0] * 17, *routines)  # 127 bytes of name, a version, a context and the routines
             ctypes.memmove(handler, b"jitfront".ljust(127, b"\0") + b"\1", 128)
             new_capsule = python_api("PyCapsule_New", ctypes.py_object, _ADDRESS, ctypes.c_char_p, _ADDRESS)
             return id(forever(new_capsule(handler, forever(b"mem_handler"), 0)))
@@ -148,9 +149,8 @@ def find_ufunc(name: str) -> np.ufunc:
     if module.partition(".")[0] == "numpy" and module.endswith(("_umath_linalg", "_pocketfft_umath")):
         importlib.import_module(module)
     found = getattr(sys.modules.get(module), attribute, None)
-    if not isinstance(found, np.ufunc) or not all(
-        part.isidentifier() and part.isascii() for part in name.replace(":", ".").split(".")
-    ):
+    is_symbol = name.isascii() and all(part.isidentifier() for part in name.replace(":", ".").split("."))
+    if not isinstance(found, np.ufunc) or not is_symbol:
         raise ValueError(f"{name!r} is not a ufunc")
     return found
 
@@ -175,4 +175,4 @@ def loop_address(symbol: str) -> int:
     loops, data = peek(id(ufunc) + at.UFUNC_LOOPS), peek(id(ufunc) + at.UFUNC_LOOP_DATA)
     if peek(id(ufunc) + at.UFUNC_LOOP_COUNT, ctypes.c_int) != ufunc.ntypes or not (loops and peek(loops + 8 * index)):
         raise ValueError(f"{ufunc.__name__} does not offer its loop for {codes}")
-    return _words(peek(loops + 8 * index), peek(data + 8 * index) if data else 0)
+    return words(peek(loops + 8 * index), peek(data + 8 * index) if data else 0)

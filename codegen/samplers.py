@@ -5,15 +5,12 @@ from __future__ import annotations
 import ctypes
 import functools
 import sys
-from typing import Any
 
 import numpy as np
 from numpy.random import _generator
 
 from jitfront.codegen import linker, process
-from jitfront.codegen.llvm import backend
 from jitfront.codegen.runtime import draw_loop, translate
-from jitfront.codegen.runtime import layout as at
 from jitfront.ir.types import F64, I64, ScalarType
 
 _SAMPLERS = {
@@ -34,9 +31,13 @@ def result_type(sampler: str) -> ScalarType:
 
 
 @functools.cache
-def _sampler_address(sampler: str) -> int | None:
-    function = getattr(ctypes.CDLL(_generator.__file__), _SAMPLERS[sampler], None)
-    return None if function is None else ctypes.cast(function, ctypes.c_void_p).value
+def _sampler_address(sampler: str) -> int:
+    return _address_in(ctypes.CDLL(_generator.__file__), _SAMPLERS[sampler])
+
+
+def _address_in(library: ctypes.CDLL, name: str) -> int:
+    """0 if it has no such function."""
+    return ctypes.cast(getattr(library, name, 0), ctypes.c_void_p).value or 0
 
 
 @functools.cache
@@ -52,19 +53,7 @@ def _lock_layout() -> tuple[int, int] | None:
 
 
 def is_available(sampler: str) -> bool:
-    return _sampler_address(sampler) is not None and _lock_layout() is not None
-
-
-@functools.cache
-def _loop_address() -> int:
-    name = translate.symbol(draw_loop.draw)
-    with backend.LOCK:
-        library = linker.link(name, lambda: translate.translate(draw_loop), backend.Effort.NONE, [name], False, {})
-    return int(process.forever(library)[name])
-
-
-def _words(*words: Any) -> Any:
-    return process.forever((ctypes.c_size_t * len(words))(*words))
+    return _sampler_address(sampler) != 0 and _lock_layout() is not None
 
 
 @functools.cache
@@ -72,14 +61,13 @@ def __getattr__(sampler: str) -> np.ufunc:
     if sampler not in _SAMPLERS or not is_available(sampler):
         raise AttributeError(sampler)
     result = result_type(sampler)
-    thread_state = ctypes.cast(getattr(ctypes.pythonapi, _CURRENT_THREAD_STATE), ctypes.c_void_p).value
+    thread_state = _address_in(ctypes.pythonapi, _CURRENT_THREAD_STATE)
     names = [id(process.forever(sys.intern(name))) for name in _NAMES]
     how = _sampler_address(sampler), result is I64, sampler == "masked_integer"
-    data = _words(*how, thread_state, *(_lock_layout() or ()), *names)
-    table = process.peek(id(np._core._multiarray_umath._UFUNC_API) + at.CAPSULE_POINTER)  # type: ignore[attr-defined]
+    data = process.words(*how, thread_state, *(_lock_layout() or ()), *names)
     parameters = [ctypes.c_void_p] * 3 + [ctypes.c_int] * 4 + [ctypes.c_char_p] * 2 + [ctypes.c_int]
-    new_ufunc = ctypes.PYFUNCTYPE(ctypes.py_object, *parameters)(process.peek(table + 8 * _NEW_UFUNC))
+    new_ufunc = ctypes.PYFUNCTYPE(ctypes.py_object, *parameters)(process.numpy_api(_NEW_UFUNC, "_UFUNC_API"))
     types, name = process.forever((bytes([I64.dtype.num] * 3 + [result.dtype.num]), sampler.encode()))
-    loops = _words(_loop_address()), _words(ctypes.addressof(data))
+    loops = process.words(linker.address_of(translate.symbol(draw_loop.draw), False)), process.words(data)
     ufunc: np.ufunc = new_ufunc(*loops, types, 1, 3, 1, _NO_IDENTITY, name, None, 0)
     return ufunc

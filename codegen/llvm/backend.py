@@ -1,4 +1,4 @@
-"""LLVM itself: text to object code, and object code into this process. Callers hold `LOCK`."""
+"""LLVM itself: text to object code, and object code into this process."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import enum
 import functools
 import itertools
 import time
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, ParamSpec, TypeVar
 
@@ -16,16 +16,15 @@ import llvmlite.binding as llvm
 # After an interrupted import of the package, these are modules but not attributes of it.
 from llvmlite.binding import ffi, newpassmanagers
 
-from jitfront.codegen import interruptions, system
+from jitfront.codegen import system
+from jitfront.codegen.interruptions import INNER_LOCKS, LOCK
 from jitfront.codegen.process import forever
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-LOCK = interruptions.LOCK
-
 _llvmlite_lock = ffi.lib._lock._lock
-interruptions.INNER_LOCKS.append(_llvmlite_lock)
+INNER_LOCKS.append(_llvmlite_lock)
 
 _library_numbers = itertools.count()
 _unclosed: dict[int, list[Any]] = {}
@@ -48,18 +47,19 @@ def timed(seconds: dict[str, float], stage: str) -> Iterator[None]:
 
 
 def _calls_llvm(function: Callable[P, T]) -> Callable[P, T]:
-    """llvmlite takes and releases its lock in Python, so Ctrl-C can leave it held."""
+    """It holds `LOCK`. llvmlite takes and releases a lock of its own in Python, so Ctrl-C can leave that held."""
 
     @functools.wraps(function)
-    def releasing(*args: P.args, **kwargs: P.kwargs) -> T:
-        was_held = _llvmlite_lock._is_owned()
-        try:
-            return function(*args, **kwargs)
-        finally:
-            while not was_held and _llvmlite_lock._is_owned():
-                _llvmlite_lock.release()
+    def locked(*args: P.args, **kwargs: P.kwargs) -> T:
+        with LOCK:
+            was_held = _llvmlite_lock._is_owned()
+            try:
+                return function(*args, **kwargs)
+            finally:
+                while not was_held and _llvmlite_lock._is_owned():
+                    _llvmlite_lock.release()
 
-    return releasing
+    return locked
 
 
 @contextmanager
@@ -147,20 +147,6 @@ def _run_passes(machine: Any, module: Any, effort: Effort) -> None:
         passes.run(module, builder)
         newpassmanagers.NewPassManager._dispose(passes)  # `close` frees nothing, and would leave 80 KB behind
         passes.detach()
-
-
-@_calls_llvm
-def merge(texts: Sequence[str], exports: Container[str]) -> str:
-    """One module of several, in which every function but the `exports` is private, and so dropped unless it is used."""
-    with _closing() as own:
-        context = own(llvm.create_context())
-        merged = own(llvm.parse_assembly("", context))
-        for text in texts:
-            merged.link_in(own(llvm.parse_assembly(text, context)))
-        for function in merged.functions:
-            if not function.is_declaration and function.name not in exports:
-                function.linkage = "internal"
-        return str(merged)
 
 
 @_calls_llvm

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from jitfront.codegen.engine import Executable
+from jitfront.codegen.llvm.backend import optimised_text
 from jitfront.codegen.remarks import LOOP_COMMENT, Remark, Remarks
 
 _FIRST_NODE = 1_000_000  # above the module's own metadata
@@ -23,7 +24,7 @@ def vectorised_loops(remarks: Remarks, executable: Executable) -> Iterator[Remar
     text = _LATCH.sub(lambda found: f"{found[2]}, !llvm.loop !{_FIRST_NODE + int(found[1])}", executable.llvm)
     for number in numbers:
         text += f'!{_FIRST_NODE + number} = distinct !{{!{_FIRST_NODE + number}, !{{!"left to LLVM {number}"}}}}\n'
-    optimised = executable.optimise_alike(text)
+    optimised = optimised_text(text, executable.effort)
     nodes = dict(re.findall(r"^(!\d+) = (.*)", optimised, re.MULTILINE))
     loops = {op.region: op for graph in remarks.graph.with_callees() for op in graph.body.walk()}
     for code, node in _VECTOR_LOOP.findall(optimised):

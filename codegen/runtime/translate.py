@@ -31,57 +31,44 @@ def symbol(function: Any) -> str:
     return f"jf.{function.__module__.rpartition('.')[2]}.{function.__name__}"
 
 
-def _routines(unit: ModuleType) -> list[FunctionType]:
-    return [x for x in vars(unit).values() if isinstance(x, FunctionType) and x.__module__ == unit.__name__]
-
-
-def exports(unit: ModuleType) -> list[str]:
-    return [symbol(routine) for routine in _routines(unit) if not routine.__name__.startswith("_")]
-
-
-def unit_of(name: str) -> ModuleType:
+def _unit_of(name: str) -> ModuleType:
     """The module that a routine's symbol belongs to."""
     return importlib.import_module(f"{__package__}.{name.split('.')[1]}")
 
 
-def has_state(unit: ModuleType) -> bool:
-    """Whether it has memory of its own, so that a process must have just one copy of its code."""
-    return any(isinstance(value, Static) for value in vars(unit).values())
-
-
-def _define(module: Module, routine: FunctionType, private: bool, indirect: bool) -> None:
-    function = LLVMFunction(module, "i64")
-    arguments = [function.parameter("i64") for _ in range(routine.__code__.co_argcount)]
-    function.do(f"ret {_Translator(function, routine, indirect).body(arguments)}")
-    module.define(function, symbol(routine), private)
-
-
-def translate(unit: ModuleType, indirect: bool = False) -> Module:
-    """If `indirect`, the symbol of what is `provided` is a word that holds its address, which no linker knows."""
-    module = Module()
-    for routine in _routines(unit):
-        private = routine.__name__.startswith("_")
-        if not (private and routine in INLINED):
-            _define(module, routine, private, indirect)
-    return module
+def is_routine(name: str) -> bool:
+    return name.startswith("jf.") and not name.startswith((PROVIDED, LOOP))
 
 
 def is_stateless(name: str) -> bool:
-    """Whether the symbol is that of a routine which any module may have a copy of."""
-    return name.startswith("jf.") and not name.startswith((PROVIDED, LOOP)) and not has_state(unit_of(name))
+    """Whether it names a routine that may be copied. A process must have just one copy of a unit with memory."""
+    return is_routine(name) and not any(isinstance(value, Static) for value in vars(_unit_of(name)).values())
 
 
 def _is_private(name: str) -> bool:
-    return name.startswith("jf.") and not name.startswith(LOOP) and name.rpartition(".")[2].startswith("_")
+    return is_routine(name) and name.rpartition(".")[2].startswith("_")
 
 
-def translate_routines(names: Sequence[str]) -> Module:
-    """Routines by their symbols, with private copies of the stateless and private ones that they need."""
+def exports_beside(name: str) -> list[str]:
+    """The public routines of the same unit."""
+    unit = _unit_of(name)
+    routines = [x for x in vars(unit).values() if isinstance(x, FunctionType) and x.__module__ == unit.__name__]
+    return [symbol(routine) for routine in routines if not routine.__name__.startswith("_")]
+
+
+def translate_routines(names: Sequence[str], standalone: bool = False) -> Module:
+    """Routines by their symbols, with private copies of the stateless and private ones that they need.
+
+    A `standalone` module has a copy of all. There the symbol of what is `provided` is a word that holds its address.
+    """
     module, pending = Module(), names
     while pending:
         for name in pending:
-            _define(module, getattr(unit_of(name), name.rpartition(".")[2]), name not in names, False)
-        pending = [name for name in module.symbols() if is_stateless(name) or _is_private(name)]
+            routine, function = getattr(_unit_of(name), name.rpartition(".")[2]), LLVMFunction(module, "i64")
+            arguments = [function.parameter("i64") for _ in range(routine.__code__.co_argcount)]
+            function.do(f"ret {_Translator(function, routine, standalone).body(arguments)}")
+            module.define(function, name, private=name not in names)
+        pending = [x for x in filter(is_routine, module.symbols()) if standalone or is_stateless(x) or _is_private(x)]
     return module
 
 
@@ -108,8 +95,8 @@ class _Translator:
     which is five times quicker, so this emits little that is idle.
     """
 
-    def __init__(self, function: LLVMFunction, routine: FunctionType, indirect: bool) -> None:
-        self.function, self.routine, self.indirect = function, routine, indirect
+    def __init__(self, function: LLVMFunction, routine: FunctionType, standalone: bool) -> None:
+        self.function, self.routine, self.standalone = function, routine, standalone
         self.stack: list[Any] = []
         self.assigned_once: set[str] = set()
         self.registers: dict[str, Val] = {}  # the values of those variables, which need no memory
@@ -278,9 +265,9 @@ class _Translator:
             case str(text):
                 return _address(self.function.module.table("i8", [*text.encode(), 0]).text)
             case Static(words):
-                text = f"@{name} = internal global [{words} x i64] zeroinitializer, align 64"
-                self.function.module.declare(name, text)
-                return _address(f"@{name}")
+                name, memory = f"@{self.routine.__module__}.{name}", f"[{words} x i64] zeroinitializer, align 64"
+                self.function.module.declare(name, f"{name} = internal global {memory}")
+                return _address(name)
             case Intrinsic() | ModuleType() | FunctionType():
                 return found
         raise self.refuse(name or repr(found))
@@ -326,7 +313,7 @@ class _Translator:
         return function.value("i64", f"{_ARITHMETIC[operator]} {a}, {b.text}")
 
     def is_indirect(self, name: str) -> bool:
-        return self.indirect and name.startswith(PROVIDED)
+        return self.standalone and name.startswith(PROVIDED)
 
     def place(self, memory: Intrinsic, where: Any) -> tuple[str, Val]:
         type = f"i{_MEMORY_BITS[memory.name]}"
@@ -354,7 +341,7 @@ class _Translator:
                 return self.word(function.call(returns, name, *arguments, attributes="nounwind nobuiltin"))
             case FunctionType() if callee.__code__.co_argcount == len(arguments):
                 if callee in INLINED:
-                    return _Translator(function, callee, self.indirect).body(arguments)
+                    return _Translator(function, callee, self.standalone).body(arguments)
                 return function.call("i64", symbol(callee), *arguments)
         raise self.refuse(callee)
 

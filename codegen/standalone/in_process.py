@@ -11,6 +11,7 @@ from typing import Any
 
 from jitfront.codegen import linker, process
 from jitfront.codegen.engine import unseen
+from jitfront.codegen.interruptions import LOCK
 from jitfront.codegen.llvm import backend
 from jitfront.codegen.llvm.lower.control import GRAPH_SYMBOL, LoweredGraph
 from jitfront.codegen.runtime import arguments
@@ -31,9 +32,10 @@ class Loaded:
 
 def load(graph: Graph, positional: int, parameters: int, parallel: bool, fastmath: bool) -> Loaded:
     def link(lowered: LoweredGraph) -> Any:
-        return linker.link(str(lowered.module), lambda: lowered.module, lowered.effort, [GRAPH_SYMBOL], True, {})
+        code = linker.object_code(str(lowered.module), lambda: lowered.module, lowered.effort, True, {})
+        return linker.load(code, [GRAPH_SYMBOL], True, {})
 
-    with backend.LOCK:
+    with LOCK:
         target = cpu_target(backend.host()[1], parallel, fastmath)
         layouts = (False, True) if lowering.takes_strides(graph) else (False,)
         variants = [lowering.lower(graph, target, GRAPH_SYMBOL, dense) for dense in layouts]
@@ -51,9 +53,7 @@ def function_for(state: tuple[Any, ...]) -> Callable[..., Any]:
 
 
 @functools.cache
-def _definition() -> Any:
-    """A PyMethodDef."""
-    with backend.LOCK:
-        enter = linker.address_of(symbol(arguments.enter), True)
-    name = process.forever(ctypes.create_string_buffer(b"loaded"))
-    return process.forever((ctypes.c_size_t * 4)(ctypes.addressof(name), enter, FAST_CALL_WITH_KEYWORDS, 0))
+def _definition() -> int:
+    """The address of a PyMethodDef."""
+    name = ctypes.addressof(process.forever(ctypes.create_string_buffer(b"loaded")))
+    return process.words(name, linker.address_of(symbol(arguments.enter), True), FAST_CALL_WITH_KEYWORDS, 0)

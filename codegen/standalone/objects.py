@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
-import importlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from jitfront.codegen import process
+from jitfront.codegen.interruptions import LOCK
 from jitfront.codegen.llvm import backend
 from jitfront.codegen.runtime import translate
 from jitfront.codegen.standalone import lowering
@@ -27,7 +27,7 @@ class Compiled:
 
 def compile_graph(graph: Graph, stem: str, cpus: Sequence[Cpu], parallel: bool, fastmath: bool) -> Compiled:
     compiled = Compiled()
-    with backend.LOCK:
+    with LOCK:
         process.check_layouts()
         for cpu in cpus:
             is_last_resort = cpu == cpus[0] and len(cpus) > 1
@@ -45,22 +45,11 @@ def compile_graph(graph: Graph, stem: str, cpus: Sequence[Cpu], parallel: bool, 
 
 def runtime(imports: Iterable[str], cpu: Cpu) -> bytes:
     """The run-time's routines among `imports`, and all that those call. Each `provided` is a word to be filled in."""
-    return _runtime(frozenset(name for name in imports if _unit_of(name)), cpu)
-
-
-def _unit_of(symbol: str) -> str | None:
-    return symbol.split(".")[1] if symbol.startswith("jf.") and not symbol.startswith(translate.PROVIDED) else None
+    return _runtime(tuple(sorted({*filter(translate.is_routine, imports)})), cpu)
 
 
 @functools.lru_cache(maxsize=16)
-def _runtime(exports: frozenset[str], cpu: Cpu) -> bytes:
-    texts: dict[str, str] = {}
-    pending = list(exports)
-    while pending:
-        if (unit := _unit_of(pending.pop())) and unit not in texts:
-            module = translate.translate(importlib.import_module(f"jitfront.codegen.runtime.{unit}"), indirect=True)
-            texts[unit] = str(module)
-            pending += module.symbols()
-    with backend.LOCK:
-        merged = backend.merge([texts[unit] for unit in sorted(texts)], exports)
-        return backend.compile_text(merged, backend.Effort.LOOPS, {}, cpu[:2])
+def _runtime(exports: tuple[str, ...], cpu: Cpu) -> bytes:
+    with LOCK:
+        text = str(translate.translate_routines(exports, standalone=True))
+        return backend.compile_text(text, backend.Effort.LOOPS, {}, cpu[:2])
