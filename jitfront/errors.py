@@ -19,7 +19,6 @@ class CompileError(Exception):
     def __init__(self, why: Diagnostic, file: str, line: int, callers: Sequence[tuple[str, int]] = ()) -> None:
         """`callers` are the places that led to a helper, innermost first."""
         self.reason, self.code, self.hint, self.file, self.line = str(why), why.code, why.hint, file, line
-        self._arguments = why, file, line, tuple(callers)
         lines = [f"{' '.join(self.reason.split())} [{self.code}]", f'  File "{file}", line {line}']
         if text := linecache.getline(file, line).strip():
             lines.append(f"    {text:.200}")
@@ -29,7 +28,8 @@ class CompileError(Exception):
         super().__init__("\n".join(lines))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), self._arguments
+        """The message travels as text, since the fields of a reason may not pickle."""
+        return Exception.__new__, (type(self), *self.args), vars(self)
 
 
 class GradientError(CompileError, TypeError):
