@@ -37,9 +37,8 @@ class _Spec(ctypes.Structure):
 
 def _type_with_raw_word(name: bytes, *members: tuple[bytes, int]) -> Any:
     """A base class whose instances hold a machine word, which each member (a name and flags) stands for."""
-    table = (_Member * (len(members) + 1))(
-        *(_Member(text, _SSIZE_MEMBER, at.RAW_WORD, flags) for text, flags in members)
-    )
+    rows = [_Member(text, _SSIZE_MEMBER, at.RAW_WORD, flags) for text, flags in members]
+    table = (_Member * (len(rows) + 1))(*rows)  # zeros end it
     slots = (_Slot * 2)(_Slot(_MEMBERS_SLOT, ctypes.addressof(process.forever(table))))
     spec = process.forever(_Spec(b"jitfront." + name, at.FIRST_SLOT, 0, _BASE_TYPE, slots))
     return process.python_api("PyType_FromSpec", ctypes.py_object, ctypes.POINTER(_Spec))(spec)

@@ -78,10 +78,11 @@ _held_for_fork = threading.local()
 def _before_fork() -> None:
     """Wait for another thread's compilation, but not for ever: it can run the user's code, which may wait for us."""
     held = _held_for_fork.locks = []
-    while not (has_lock := LOCK.acquire(timeout=_FORK_PATIENCE)):
+    while not LOCK.acquire(timeout=_FORK_PATIENCE):
         if not any(_is_importing(x) for thread, x in sys._current_frames().items() if thread != threading.get_ident()):
             break
-    held += [LOCK] * has_lock
+    else:
+        held.append(LOCK)
     for lock in INNER_LOCKS:
         lock.acquire()
         held.append(lock)

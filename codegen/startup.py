@@ -3,7 +3,7 @@
 import functools
 
 from jitfront.codegen.interruptions import LOCK
-from jitfront.codegen.system import needed, require_executable_pages, require_support
+from jitfront.codegen.system import NoNativeCode, needed, require_executable_pages, require_support
 
 
 @functools.cache
@@ -25,3 +25,12 @@ def require_native_code() -> None:
     """Raise `NoNativeCode` unless code can also be loaded now."""
     require_compiler()
     require_executable_pages()
+
+
+def obstacle() -> str:
+    """Why native code cannot run now, if it cannot."""
+    try:
+        require_native_code()
+    except NoNativeCode as error:
+        return str(error)
+    return ""

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jitfront.codegen import disk_cache, startup, system
+from jitfront.codegen import disk_cache, startup
 
 
 def version() -> str:
@@ -41,9 +41,7 @@ def facts() -> dict[str, str]:
 
 
 def _of_native_code() -> dict[str, str]:
-    try:
-        startup.require_native_code()
-    except system.NoNativeCode as obstacle:
+    if obstacle := startup.obstacle():
         return {"native code": f"none, since {obstacle}; jitted functions run in Python"}
     import llvmlite.binding
 

@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from jitfront.codegen import startup, system
+from jitfront.codegen import startup
 from jitfront.codegen.interruptions import LOCK
 from jitfront.dispatch.decorator import jit
 
@@ -27,9 +27,7 @@ def low_level_callable(fn: Callable[..., Any], signature: str | None = None) -> 
     if not callable(fn):
         raise TypeError(f"low_level_callable takes a function, not {type(fn).__name__}")
     jitted = fn if hasattr(fn, "py_func") else jit(fn)
-    try:
-        startup.require_native_code()
-    except system.NoNativeCode:
+    if startup.obstacle():
         return jitted
     with LOCK:
         from jitfront.codegen.callbacks import PROTOTYPES, function_pointer

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from jitfront import about, files
-from jitfront.codegen import disk_cache, startup, system
+from jitfront.codegen import disk_cache, startup
 from jitfront.dispatch.config import is_disabled
 from jitfront.errors import CompileError
 
@@ -92,10 +92,8 @@ def _parser() -> _Parser:
 
 
 def _explain(options: argparse.Namespace) -> None:
-    try:
-        startup.require_native_code()
-    except system.NoNativeCode as obstacle:
-        raise _UserError(f"nothing would be compiled, since {obstacle}") from None
+    if obstacle := startup.obstacle():
+        raise _UserError(f"nothing would be compiled, since {obstacle}")
     from jitfront.diagnostics.report import page, terminal
     from jitfront.diagnostics.report.script import run_script
 
@@ -124,9 +122,8 @@ def _explain(options: argparse.Namespace) -> None:
     if error is not None:
         raise _ending(script, path, error)
     if not reports:
-        raise _UserError(
-            f"{script} compiled nothing; decorate a function with @jit, and call it in the script's process"
-        )
+        advice = "decorate a function with @jit, and call it in the script's process"
+        raise _UserError(f"{script} compiled nothing; {advice}")
 
 
 def _check_output(output: Path, script: str) -> None:

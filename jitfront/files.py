@@ -19,7 +19,7 @@ def replace(contents: Mapping[Path, bytes]) -> None:
     drafts: dict[Path, tuple[Path, Path]] = {}
     try:
         for path, content in contents.items():
-            with _blaming(path):
+            with _naming(path):
                 old = _status(path)
                 if old is None or stat.S_ISREG(old.st_mode):
                     place = Path(os.path.realpath(path))
@@ -27,10 +27,10 @@ def replace(contents: Mapping[Path, bytes]) -> None:
                     _write_draft(drafts[path][0], content, old)
         for path, content in contents.items():
             if path not in drafts:
-                with _blaming(path):
+                with _naming(path):
                     path.write_bytes(content)
         for path, (draft, place) in drafts.items():
-            with _blaming(path):
+            with _naming(path):
                 os.replace(draft, place)
     finally:
         for draft, _ in drafts.values():
@@ -39,7 +39,7 @@ def replace(contents: Mapping[Path, bytes]) -> None:
 
 
 @contextlib.contextmanager
-def _blaming(path: Path) -> Iterator[None]:
+def _naming(path: Path) -> Iterator[None]:
     """An error names the user's path, not a draft."""
     try:
         yield

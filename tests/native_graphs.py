@@ -66,7 +66,7 @@ def assert_alike(actual, expected):
         assert actual == expected
 
 
-class Twin:
+class Compared:
     """Runs a graph natively and in the evaluator, and checks that they agree."""
 
     def __init__(self, parameters, text, *objects):
@@ -93,7 +93,7 @@ def malloc_bytes():
     return found.field4 + found.field7
 
 
-def assert_no_leak(action, *watched, turns=2000):
+def assert_no_leak(action, *watched, rounds=2000):
     def measure():
         gc.collect()
         return malloc_bytes(), sys.getallocatedblocks(), [sys.getrefcount(value) for value in watched]
@@ -101,12 +101,12 @@ def assert_no_leak(action, *watched, turns=2000):
     for _ in range(50):
         action()
     before = measure()
-    for _ in range(turns):
+    for _ in range(rounds):
         action()
     after = measure()
     assert after[2] == before[2]
-    assert after[1] - before[1] < turns // 4
-    assert after[0] - before[0] < turns * 16
+    assert after[1] - before[1] < rounds // 4
+    assert after[0] - before[0] < rounds * 16
 
 
 def start_python(code, **environment):

@@ -39,9 +39,7 @@ def decode(code: CodeType) -> list[_Step]:
         if "_FAST" in name:
             if name.count("_FAST") == 2:  # two in one, as STORE_FAST_LOAD_FAST
                 first, number = divmod(number, 16)
-                steps.append(
-                    (offset, "LOAD_FAST" if name.startswith("LOAD") else "STORE_FAST", code.co_varnames[first])
-                )
+                steps.append((offset, f"{name.partition('_')[0]}_FAST", code.co_varnames[first]))
                 offset, name = offset + 1, name.split("_FAST")[1]
             name, argument = "LOAD_FAST" if "LOAD" in name else "STORE_FAST", code.co_varnames[number]
         elif name in _FLAG_BITS:

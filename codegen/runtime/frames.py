@@ -65,7 +65,7 @@ def poll(frame: int, budget: int) -> int:
             return 0
         word[frame + at.SIGNALS_CHECKED_AT] = time
     # Code that needed the GIL a moment ago will need it again, and each time may have to wait for it.
-    if released or budget < -at.WORK_BUDGET or time - word[frame + at.GIL_TAKEN_AT] > SWITCH_INTERVAL:
+    if released or budget <= at.LONG_OVERDRAFT or time - word[frame + at.GIL_TAKEN_AT] > SWITCH_INTERVAL:
         word[frame + at.THREAD_STATE] = c.PyEval_SaveThread()
         if not is_first:  # other threads and signal handlers have had their turn
             word[frame + at.RECHECKS] = -1

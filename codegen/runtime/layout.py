@@ -15,9 +15,8 @@ TUPLE_ITEMS, LIST_ITEMS, BYTES_DATA, CAPSULE_POINTER = tuple.__basicsize__, 24, 
 FUNCTION_GLOBALS, FUNCTION_BUILTINS, FUNCTION_CODE, FUNCTION_DEFAULTS, FUNCTION_KEYWORD_DEFAULTS = 16, 24, 48, 56, 64
 TYPE_FLAGS, TYPE_WEAK_REFERENCES = 168, 208
 TRAVERSE_SLOT, FINALISE_SLOT = 71, 80
-HAS_VECTORCALL, IS_LIST, IS_TUPLE, IS_STR, IS_DICT, IS_EXCEPTION, IS_TYPE = (
-    1 << bit for bit in (11, 25, 26, 28, 29, 30, 31)
-)
+HAS_VECTORCALL = 1 << 11
+IS_LIST, IS_TUPLE, IS_STR, IS_DICT, IS_EXCEPTION, IS_TYPE = (1 << bit for bit in (25, 26, 28, 29, 30, 31))
 
 # NumPy's objects
 ARRAY_DATA, ARRAY_RANK, ARRAY_SIZES, ARRAY_STRIDES, ARRAY_DTYPE, ARRAY_FLAGS, ARRAY_HANDLER = 16, 24, 32, 40, 56, 64, 88
@@ -38,6 +37,7 @@ RECHECKS, FINALISED, SLOTS = range(72, 96, 8)
 JUMPED_OUT, HAD_NO_MEMORY, RAISED = 1, 1 << 20, 1 << 40
 NEVER = 1 << 62  # in DEFERRED_UNTIL, the time before which no signal handler runs
 WORK_BUDGET = 1 << 18  # between two polls, in vector additions on one element: about 0.1 ms
+LONG_OVERDRAFT = -WORK_BUDGET - 1  # a budget so far spent that `poll` always releases the GIL
 
 # What a word in a slot or a row holds
 PLAIN_WORD, COUNTED_WORD, OBJECT_WORD = range(3)
@@ -56,23 +56,11 @@ WANTED_ELEMENT, WANTED_RANK, WANTED_WRITEABLE, WANTED_DENSE, WANTED_FLAGS, WANTE
 
 # A node of a materialisation. Its items follow it, and NODE_BYTES includes them.
 NODE_KIND, NODE_BYTES, NODE_PLACE, NODE_DETAIL, NODE_RANK, NODE_ITEMS = range(0, 48, 8)
-(
-    MAKE_ARRAY,
-    MAKE_CONSTANT,
-    MAKE_OBJECT,
-    MAKE_SCALAR,
-    MAKE_BOOL,
-    MAKE_INT,
-    MAKE_FLOAT,
-    MAKE_COMPLEX,
-    MAKE_CHOICE,
-    MAKE_ROWS,
-    MAKE_SHARED,
-    MAKE_TUPLE,
-    MAKE_LIST,
-    MAKE_DICT,
-    MAKE_CALL,
-) = range(15)
+# Its kinds. `materialise.py` tells the numbers and the collections by their order.
+MAKE_ARRAY, MAKE_CONSTANT, MAKE_OBJECT = range(3)
+MAKE_SCALAR, MAKE_BOOL, MAKE_INT, MAKE_FLOAT, MAKE_COMPLEX = range(3, 8)
+MAKE_CHOICE, MAKE_ROWS, MAKE_SHARED = range(8, 11)
+MAKE_TUPLE, MAKE_LIST, MAKE_DICT, MAKE_CALL = range(11, 15)
 
 # A graph returns an object, 0 for an exception, or a word with one of these tags. A miss has its number above them.
 TAG_BITS, TAG_MASK = 2, 3

@@ -20,10 +20,6 @@ def new(frame: int, kinds: int, width: int, holds_references: int) -> int:
     return rows
 
 
-def grow(frame: int, rows: int) -> int:
-    return reserve(frame, rows, word[rows + at.ROW_ROOM] + 1)
-
-
 def reserve(frame: int, rows: int, count: int) -> int:
     """Rows without fields get a word too, so that no list is longer than Python's could be."""
     room = word[rows + at.ROW_ROOM]

@@ -68,7 +68,7 @@ def poll_in_task(frame: int) -> int:
     if not frame:
         return 1
     if not atomic_load(frame + at.STOPPED) and c.pthread_self() == word[frame + at.THREAD]:
-        if not frames.poll(frame, -at.WORK_BUDGET - 1):
+        if not frames.poll(frame, at.LONG_OVERDRAFT):
             atomic_swap(frame + at.STOPPED, at.RAISED)  # an iteration's own frame does not say so yet
     return not atomic_load(frame + at.STOPPED)
 
@@ -80,7 +80,7 @@ def _run(frame: int, task: int, environment: int, first: int, count: int, each: 
     slab = max(SLAB_WORK // each, 1) * team
     start = first
     while start < count:
-        if start > first and (atomic_load(frame + at.STOPPED) or not frames.poll(frame, -at.WORK_BUDGET - 1)):
+        if start > first and (atomic_load(frame + at.STOPPED) or not frames.poll(frame, at.LONG_OVERDRAFT)):
             return 0
         stop = min(start + slab, count)
         if grace:
@@ -124,7 +124,7 @@ def run_iterations(frame: int, task: int, environment: int, count: int, each: in
         start = stop
         step = min(4 * step, count)
     if start and (count - start) * each >= at.WORK_BUDGET and not atomic_load(frame + at.STOPPED):
-        frames.poll(frame, -at.WORK_BUDGET - 1)
+        frames.poll(frame, at.LONG_OVERDRAFT)
     if not atomic_load(frame + at.STOPPED):
         _run(frame, task, environment, start, count, each, pieces, SLAB_GRACE)
     stopped = atomic_swap(frame + at.STOPPED, 0)
@@ -161,7 +161,7 @@ def _share(frame: int, task: int, environment: int, start: int, stop: int, each:
             if waited > OWNER_SPIN_TIME:
                 c.sched_yield()
             if waited > PATIENCE and not atomic_load(frame + at.STOPPED):
-                frames.poll(frame, -at.WORK_BUDGET - 1)  # a worker's iteration may be long, or never end
+                frames.poll(frame, at.LONG_OVERDRAFT)  # a worker's iteration may be long, or never end
         if word[on_lost_work]:
             call(atomic_swap(on_lost_work, 0), frame)
     else:

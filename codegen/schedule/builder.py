@@ -119,13 +119,13 @@ class LoopBuilder(Builder):
 
     def copy(self, op: Op, operands: Sequence[Value]) -> Value:
         """One of a kernel's scalar operations, on other operands."""
-        return _like(op.result, self.lanewise(op.copy(operands), op.result.scalar_type))
+        return self.lanewise(op.copy(operands), op.result.scalar_type).within(op.result.low, op.result.high)
 
     def splat(self, value: Value, lanes: int) -> Value:
         """`value` in every lane, unless it is a vector already."""
         if lanes_of(value) == lanes:
             return value
-        return _like(value, self.emit(loop_ir.Splat(value), vector_of(value.scalar_type, lanes)).result)
+        return self.emit(loop_ir.Splat(value), vector_of(value.scalar_type, lanes)).result.within(value.low, value.high)
 
     def assemble(self, lanes: Sequence[Value]) -> Value:
         return self.emit(loop_ir.Assemble(lanes), vector_of(lanes[0].scalar_type, len(lanes))).result
@@ -181,9 +181,9 @@ class LoopBuilder(Builder):
         length, copy = len(state) // count, self._copy % count
         return state[copy * length : (copy + 1) * length]
 
-    def _at(self, level: Level, make: Callable[[], T]) -> T:
+    def _at(self, level: Level, make: Callable[..., T], *arguments: Value) -> T:
         previous, self.level, self.region = self.level, level, level.region
-        result = make()
+        result = make(*arguments)
         self.level, self.region = previous, previous.region
         return result
 
@@ -192,7 +192,7 @@ class LoopBuilder(Builder):
     def _nested(self, make: Callable[..., T], *arguments: Value) -> tuple[Region, T]:
         """A new region, and what `make(*arguments)` gave in it."""
         region = Region(list(arguments))
-        return region, self._at(Level(region, self.level), lambda: make(*arguments))
+        return region, self._at(Level(region, self.level), make, *arguments)
 
     def with_scratch(self, size: Value, use: Callable[[Value], None]) -> State:
         region, _ = self._nested(use, Value(POINTER))
@@ -228,8 +228,7 @@ class LoopBuilder(Builder):
             return self.unrolled([start] if start.low < stop.low else [], state, body)
 
         def iteration(index: Value, *carried: Value) -> None:
-            index.low, index.high = max(start.low, 0), stop.high - 1
-            results = body(index, carried)
+            results = body(index.within(max(start.low, 0), stop.high - 1), carried)
             self.emit(loop_ir.Again(goes_on(results) if goes_on else TRUE, results))
 
         def repeat() -> State:
@@ -240,11 +239,5 @@ class LoopBuilder(Builder):
 
     def unrolled(self, indices: Iterable[Operand], state: State, body: Iteration) -> State:
         for index in indices:
-            state = self._inline(lambda: body(as_value(index), state))  # noqa: B023 (it is called at once)
+            state = self._inline(functools.partial(body, as_value(index), state))
         return state
-
-
-def _like(model: Value, value: Value) -> Value:
-    """The value, given the model's bounds."""
-    value.low, value.high = model.low, model.high
-    return value

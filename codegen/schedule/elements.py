@@ -86,9 +86,7 @@ class Elements:
         steps = self._lane_numbers(lanes, I64)
         if last_lane is not None:
             steps = builder.compute("minimum", steps, builder.splat(last_lane, lanes))
-        indices = builder.compute("add", steps, builder.splat(first, lanes))
-        indices.low, indices.high = 0, self.plan.most[axis] - 1
-        return indices
+        return builder.compute("add", steps, builder.splat(first, lanes)).within(0, self.plan.most[axis] - 1)
 
     def _lane_numbers(self, lanes: int, type: ScalarType) -> Value:
         return self.builder.assemble([Constant(type, lane) for lane in range(lanes)])

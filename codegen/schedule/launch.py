@@ -102,10 +102,8 @@ class Launch:
 
     def _define_loops(self) -> Value:
         plan, frame, outputs = self.plan, Value(POINTER), list[Value]()
-        chunk = {axis: (Value(I64), Value(I64)) for axis in self.grains}
-        for axis, bounds in chunk.items():
-            for bound in bounds:
-                bound.low, bound.high = 0, plan.size[axis].high
+        most = {axis: plan.size[axis].high for axis in self.grains}
+        chunk = {axis: (Value(I64).within(0, high), Value(I64).within(0, high)) for axis, high in most.items()}
         if plan.destination is None:
             outputs = [Value(POINTER)]
         elif self.destination is not None:

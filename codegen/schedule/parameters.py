@@ -58,6 +58,7 @@ class Surroundings:
 
 
 def dense_strides(multiply: Callable[[T | int, T | int], T], type: ArrayType, sizes: Sequence[T]) -> tuple[T, ...]:
+    """In whichever kind of value `multiply` gives."""
     strides = dict.fromkeys(type.order[-1:], multiply(type.element.itemsize, 1))
     for faster, slower in itertools.pairwise(reversed(type.order)):
         strides[slower] = multiply(strides[faster], sizes[faster])
@@ -94,8 +95,7 @@ class Parameters:
         if (parameter := self._by_key.get((key, type))) is None:
             parameter = self._by_key[key, type] = Value(type)
             self._captures[parameter] = capture
-        parameter.low, parameter.high = max(parameter.low, low), min(parameter.high, high)
-        return parameter
+        return parameter.within(max(parameter.low, low), min(parameter.high, high))
 
     def finish(self, name: str, results: State) -> LoopProgram:
         body, used = self.builder.region, set[Value]()

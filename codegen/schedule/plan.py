@@ -43,7 +43,7 @@ class KernelPlan:
         self.destination: AccessPattern | None = None
         if not isinstance(kernel, ops.Reduce):
             indices = kernel.body.arguments
-            self.destination = self._addresses.of_store(_written(kernel), indices, [self.size[x] for x in indices])
+            self.destination = self._addresses.of_store(kernel.output, indices, [self.size[x] for x in indices])
         self.ops, used = self._live(inner_first)
         self.loads = {op: self.loads[op] for op in self.ops if op in self.loads}
         self.reduces = [op for op in self.ops if isinstance(op, ops.Reduce)]
@@ -72,7 +72,7 @@ class KernelPlan:
             self.needs[axis] = NOTHING
             self._addresses.add_axis(axis, size)
         if not isinstance(kernel, ops.Reduce):
-            indices = [indices[place] for place in _written(kernel).array_type.order]
+            indices = [indices[place] for place in kernel.output.array_type.order]
         self.axes[kernel] = [axis for axis in indices if known(self.size[axis]) != 1]
         for op in kernel.body.ops[:-1]:
             if op.result in self.parameters.hoisted:
@@ -195,7 +195,3 @@ class KernelPlan:
             case ops.Elementwise(function="remainder"):
                 return exact and not varying[-1]
         return exact and isinstance(op, ops.Elementwise) and op.function in (*ORDERS, "minimum", "maximum")
-
-
-def _written(kernel: ops.Kernel) -> Value:
-    return kernel.array if isinstance(kernel, ops.Fill) else kernel.result

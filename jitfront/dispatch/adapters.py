@@ -18,6 +18,8 @@ ADAPTERS: dict[type, Adapter] = {}
 
 def adapter_for(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Adapter | None:
     """The adapter for the first wrapper among the arguments."""
+    if not ADAPTERS:
+        return None
     classes = map(type, (*args[_receivers(function) :], *kwargs.values()))
     return next((ADAPTERS[cls] for cls in classes if cls in ADAPTERS), None)
 

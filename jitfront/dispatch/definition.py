@@ -78,7 +78,7 @@ class Definition:
 
     def info(self) -> CacheInfo:
         caches = list(self.caches.values())
-        entries = sum(not variant.is_twin for cache in caches for variant in cache.variants)
+        entries = sum(not variant.is_repeat for cache in caches for variant in cache.variants)
         return CacheInfo(sum(x.table.hits for x in caches), self.compiles, entries)
 
     def clear(self) -> None:
@@ -92,11 +92,9 @@ class Definition:
     def warn_once(self, topic: str, message: str, category: type[Warning] = RecompileWarning) -> None:
         if topic not in self.warned:
             self.warned.add(topic)
-            code = self.code
-            text = f"{code.co_qualname} ({code.co_filename}:{code.co_firstlineno}) {message}"
-            warnings.warn_explicit(
-                text, category, code.co_filename, code.co_firstlineno, self.namespace.get("__name__")
-            )
+            file, line = self.code.co_filename, self.code.co_firstlineno
+            text = f"{self.code.co_qualname} ({file}:{line}) {message}"
+            warnings.warn_explicit(text, category, file, line, self.namespace.get("__name__"))
 
 
 class Cache:
@@ -106,7 +104,7 @@ class Cache:
     """While `jitfront explain` runs a script, this is called in place of `compile`, so that it sees each result."""
 
     def __init__(self, definition: Definition) -> None:
-        self.definition = definition
+        self.definition, self.settings = definition, definition.settings
         self.table = Variants()
         self.has_copies = False  # whether unpickled functions share it, which the user did not create again
         self.clear()
@@ -114,10 +112,8 @@ class Cache:
     def clear(self) -> None:
         self.token = os.urandom(16)  # by which other processes know it
         self._histories: dict[Hashable, History] = {}  # by `_families`
-        self._latest: dict[
-            Hashable, Sequence[EntryGuard]
-        ] = {}  # each family's last guards, and under None the very last
-        self._frozen: dict[Hashable, Any] | None = {} if self.definition.settings.compile_once else None
+        self._latest: dict[Hashable, Sequence[EntryGuard]] = {}  # the last guards by family, and of all under None
+        self._frozen: dict[Hashable, Any] | None = {} if self.settings.compile_once else None
         self._first_function: weakref.ref[FunctionType] | None = None
         self._relearning = False  # whether type feedback has retired a variant since the last compilation
         self._faulty = False  # whether the compiler has failed, so that all calls run in Python
@@ -127,11 +123,11 @@ class Cache:
     def run_new(self, bound: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Serve a call that no variant took, unless another thread has just compiled one."""
         tried: list[Variant] = []
-        is_twin = False
+        is_repeat = False
         most = len(self.variants) + 2  # a new one can miss too, if another thread changes what its guards read
         while len(tried) < most:
             try:
-                variant = self._next_variant(bound, tried, is_twin)
+                variant = self._next_variant(bound, tried, is_repeat)
             except (CompileError, SignatureError) as error:
                 raise error.with_traceback(None) from error.__cause__  # our frames would tell the user nothing
             if variant is None or (outcome := self._run(variant, bound)) is PLAIN:
@@ -139,7 +135,7 @@ class Cache:
             if not isinstance(outcome, Miss):
                 return outcome
             tried.append(variant)
-            is_twin |= outcome == OTHER_FILTERS
+            is_repeat |= outcome == OTHER_FILTERS
         return bound[0](*args, **kwargs)
 
     def _run(self, variant: Variant, bound: tuple[Any, ...]) -> Any:
@@ -155,13 +151,13 @@ class Cache:
                 try:
                     variant.general = compilation(variant.compile_general)()
                 except system.NoNativeCode as obstacle:
-                    unavailable.report(bound[0], str(obstacle), self.definition.settings.config)
+                    unavailable.report(bound[0], str(obstacle), self.settings.config)
                     return PLAIN
                 self.install(self.variants)
         return variant.general.run(bound)
 
-    def _next_variant(self, bound: tuple[Any, ...], tried: Sequence[Variant], is_twin: bool) -> Variant | None:
-        definition, config = self.definition, self.definition.settings.config
+    def _next_variant(self, bound: tuple[Any, ...], tried: Sequence[Variant], is_repeat: bool) -> Variant | None:
+        definition, config = self.definition, self.settings.config
         with LOCK:
             ephemerons.take_back()
             if "limit" not in definition.warned:
@@ -171,8 +167,8 @@ class Cache:
             self.check_signature(bound)
             if self._faulty or not (config.fullgraph or self._guards_can_check(bound)):
                 return None
-            if definition.may_compile_more or is_twin:
-                return self._compile_or_give_up(bound, is_twin) if may_compile() else None
+            if definition.may_compile_more or is_repeat:
+                return self._compile_or_give_up(bound, is_repeat) if may_compile() else None
         if config.fullgraph:
             code = definition.code
             why = Reason.RECOMPILE_LIMIT(code.co_qualname, config.recompile_limit)
@@ -182,31 +178,31 @@ class Cache:
         return None
 
     def check_signature(self, bound: tuple[Any, ...]) -> None:
-        if signature := self.definition.settings.signature:
+        if signature := self.settings.signature:
             signature.check(dict(zip(bound[0].__code__.co_varnames, bound[1:])))
 
     def _guards_can_check(self, bound: tuple[Any, ...]) -> bool:
         """No guard looks at the sizes of an array that only Python can take, so each such call is checked here."""
-        specs = signature.specs if (signature := self.definition.settings.signature) else {}
+        specs = signature.specs if (signature := self.settings.signature) else {}
         values = (value for name, value in zip(bound[0].__code__.co_varnames, bound[1:]) if name in specs)
         return all(array_type(value) for value in values if isinstance(value, np.ndarray))
 
-    def _compile_or_give_up(self, bound: tuple[Any, ...], is_twin: bool) -> Variant | None:
+    def _compile_or_give_up(self, bound: tuple[Any, ...], is_repeat: bool) -> Variant | None:
         try:
-            if Cache.watcher and not is_twin:
+            if Cache.watcher and not is_repeat:
                 return Cache.watcher(self, bound).variant
-            return self.compile(bound, is_twin).variant
+            return self.compile(bound, is_repeat).variant
         except (CompileError, SignatureError, Warning, MemoryError):
             raise
         except system.NoNativeCode as obstacle:
-            unavailable.report(bound[0], str(obstacle), self.definition.settings.config)
+            unavailable.report(bound[0], str(obstacle), self.settings.config)
             self._faulty = True
             return None
         except Exception as error:
             reraise_from_handler(error)
             from jitfront.dispatch import compiler
 
-            if compiler.checking or self.definition.settings.config.fullgraph:
+            if compiler.checking or self.settings.config.fullgraph:
                 error.add_note("This is a fault in jitfront. Please report it, with the output of `jitfront info`")
                 raise
             logger.debug("the compiler failed", exc_info=True)
@@ -216,7 +212,7 @@ class Cache:
 
     def scratch_copy(self, bound: tuple[Any, ...]) -> Cache:
         """An empty cache, of another definition, that knows what this one did when it last compiled such a call."""
-        other, family = Definition(bound[0], self.definition.settings).cache_for(()), _families(bound)
+        other, family = Definition(bound[0], self.settings).cache_for(()), _families(bound)
         with LOCK:
             other._frozen = copy.copy(self._frozen)
             if history := self._histories.get(family):
@@ -231,14 +227,14 @@ class Cache:
         return other
 
     @compilation
-    def compile(self, bound: tuple[Any, ...], is_twin: bool = False) -> Compilation:
-        """A twin repeats a variant for other warning filters, and is not counted."""
+    def compile(self, bound: tuple[Any, ...], is_repeat: bool = False) -> Compilation:
+        """A repeat of a variant, for other warning filters, is not counted."""
         startup.require_native_code()
         from jitfront.dispatch import compiler
         from jitfront.specialise.policy import Policy
 
         self.check_signature(bound)
-        settings, history = self.definition.settings, self._history_for(bound)
+        settings, history = self.settings, self._history_for(bound)
         dynamic = settings.config.dynamic
         policy = Policy(
             fullgraph=settings.config.fullgraph,
@@ -252,17 +248,17 @@ class Cache:
         )
         compiled = compiler.compile_variant(bound, settings.config, policy, history)
         variant = compiled.variant
-        variant.is_twin = is_twin
+        variant.is_repeat = is_repeat
         self._add(variant, history)
-        if not is_twin:
+        if not is_repeat:
             self._report(bound, compiled, history.compilations)
         return compiled
 
     def write(self, variant: Variant) -> bytes:
-        """One of the variants, in a form that another process can `read`. Raises `written.Unwritable`."""
+        """One of the variants, as bytes that another process can `read`. Raises `written.Unwritable`."""
         from jitfront.dispatch import written
 
-        return written.write(variant, self.definition.settings.key())
+        return written.write(variant, self.settings.key())
 
     @compilation
     def read(self, data: bytes, bound: tuple[Any, ...]) -> Variant:
@@ -270,11 +266,8 @@ class Cache:
         startup.require_native_code()
         from jitfront.dispatch import written
 
-        def retire() -> None:
-            self._retire(variant, history)
-
-        settings, history = self.definition.settings, self._history_for(bound)
-        variant = written.read(data, bound, settings.key(), history, retire, settings.config.cache)
+        key, cache, history = self.settings.key(), self.settings.config.cache, self._history_for(bound)
+        variant: Variant = written.read(data, bound, key, history, lambda: self._retire(variant, history), cache)
         self._add(variant, history)
         return variant
 
@@ -287,7 +280,7 @@ class Cache:
         if variant.classes and not self.has_copies:  # the next copy to be unpickled finds its class again
             ephemerons.watch(self)
         self.install([variant, *self.variants])
-        if not variant.is_twin:
+        if not variant.is_repeat:
             history.compilations += 1
             self.definition.compiles += 1
 
@@ -309,11 +302,11 @@ class Cache:
         if before is None or relearning:
             return
         if self._first_function() is not function and not self.has_copies:
-            message = f"was created again and had to be compiled again, because {why}. {recompiling.RECREATED_REMEDY}"
+            message = f"was created again and had to be compiled again, because {why}. {recompiling.RECREATED_HINT}"
             self.definition.warn_once("recompiling", message)
         elif count == WARN_AT:
-            remedy = recompiling.remedy(changed, self.definition.settings.config)
-            message = f"has been compiled {count} times for the same dtypes and ranks, now because {why}. {remedy}"
+            hint = recompiling.hint(changed, self.settings.config)
+            message = f"has been compiled {count} times for the same dtypes and ranks, now because {why}. {hint}"
             self.definition.warn_once("recompiling", message)
 
     def install(self, variants: list[Variant]) -> None:
@@ -327,7 +320,7 @@ class Cache:
         """Drop a variant whose run has given type feedback, so that the next call compiles a better one."""
         with LOCK:
             if outdated in self.variants and self.definition.may_compile_more:
-                self._relearning = not outdated.is_twin
+                self._relearning = not outdated.is_repeat
                 if self._relearning:
                     history.compilations -= 1
                 self.install([variant for variant in self.variants if variant is not outdated])

@@ -18,7 +18,7 @@ _first_wrapped: weakref.WeakKeyDictionary[Cache, weakref.ref[FunctionType]] = we
 
 def settings_of(function: Any) -> Settings:
     """The defaults, for one that is not jitted."""
-    return function._cache.definition.settings if isinstance(function, Jitted) else _DEFAULTS
+    return function._cache.settings if isinstance(function, Jitted) else _DEFAULTS
 
 
 def frozen_by(function: Any) -> dict[Hashable, Any]:

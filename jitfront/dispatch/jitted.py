@@ -18,20 +18,20 @@ class Jitted(Entry):
     """A function with its compiled variants."""
 
     def __init__(self, function: FunctionType, cache: Cache, decorate: Callable[[FunctionType], Any]) -> None:
-        super().__init__(function, cache.table, cache.definition.settings.config.cache)
+        super().__init__(function, cache.table, cache.settings.config.cache)
         functools.update_wrapper(self, function)
         vars(self).pop("_twin", None)  # of a jitted function that `function` wraps
         self.py_func = function
         self._cache, self._decorate = cache, decorate
 
     def on_miss(self, bound: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if adapters.ADAPTERS and (adapter := adapters.adapter_for(self.py_func, args, kwargs)):
+        if adapter := adapters.adapter_for(self.py_func, args, kwargs):
             return adapters.call_adapted(self, adapter, args, kwargs)
         return self._cache.run_new(bound, args, kwargs)
 
     def without_native_code(self, obstacle: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        function, settings = self.py_func, self._cache.definition.settings
-        if adapters.ADAPTERS and (adapter := adapters.adapter_for(function, args, kwargs)):
+        function, settings = self.py_func, self._cache.settings
+        if adapter := adapters.adapter_for(function, args, kwargs):
             return adapters.call_adapted(self, adapter, args, kwargs)
         if settings.signature:
             try:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from jitfront.dispatch.config import JitConfig
 from jitfront.specialise.guards import EntryGuard, Expects
 
-RECREATED_REMEDY = (
+RECREATED_HINT = (
     "Define and decorate it once and pass what changes as an argument, or use compile_once=True to keep what it first"
     " captured"
 )
@@ -27,7 +27,7 @@ def cause(changed: Sequence[Change]) -> str:
     return " and ".join(told) or "something that it reads has changed"
 
 
-def remedy(changed: Sequence[Change], config: JitConfig) -> str:
+def hint(changed: Sequence[Change], config: JitConfig) -> str:
     kinds = {new.kind for _, new in changed}
     if Expects.INT in kinds and config.dynamic is False:
         return "Remove dynamic=False, or use mutable() or an input_signature"

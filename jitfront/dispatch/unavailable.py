@@ -6,7 +6,7 @@ import itertools
 import warnings
 from types import FunctionType
 
-from jitfront.codegen import startup, system
+from jitfront.codegen import startup
 from jitfront.diagnostics.reasons import Reason
 from jitfront.dispatch.config import JitConfig
 from jitfront.errors import CompileError
@@ -26,10 +26,8 @@ def report(function: FunctionType, obstacle: str, config: JitConfig) -> None:
 
 def require(function: FunctionType) -> None:
     """For what has no Python to fall back on."""
-    try:
-        startup.require_native_code()
-    except system.NoNativeCode as obstacle:
-        raise _refusal(function, str(obstacle)) from None
+    if obstacle := startup.obstacle():
+        raise _refusal(function, obstacle)
 
 
 def _refusal(function: FunctionType, obstacle: str) -> CompileError:

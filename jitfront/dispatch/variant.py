@@ -1,4 +1,4 @@
-"""One compiled form of a function."""
+"""One compilation of a function."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class Variant:
     general: Executable | None = None
     """The code for calls that `executable` finds `UNUSUAL`, once there has been one."""
     compile_general: Callable[[], Executable] | None = None
-    is_twin: bool = False
+    is_repeat: bool = False
     """Whether it only repeats another variant, for other warning filters."""
 
     @property

@@ -1,6 +1,6 @@
 """Writes a variant down, so that another process can run it without specialising.
 
-The written form is a checksum, a line of JSON, and the machine code. The JSON lists objects, which refer to earlier
+It is written as a checksum, a line of JSON, and the machine code. The JSON lists objects, which refer to earlier
 ones by their numbers:
 
     [class, value]                    None, a bool, an int or a string

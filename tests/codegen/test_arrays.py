@@ -10,7 +10,7 @@ from native_graphs import (
     CALL_WITH,
     EMPTY,
     NUMBER,
-    Twin,
+    Compared,
     assert_alike,
     assert_no_leak,
     build,
@@ -23,7 +23,7 @@ from jitfront.ir.types import SCALAR_TYPES
 
 
 def test_a_new_array_owns_its_data_as_numpys_do():
-    add = Twin("f a b", ADD)
+    add = Compared("f a b", ADD)
     for size in (0, 1, 8, 1000, 100_000):
         a = np.arange(float(size))
         result = add(None, a, a)
@@ -46,7 +46,7 @@ def test_roots_keep_their_identity_and_views_have_their_base():
         %back: strided<f64, 0> = view %x, 2, 3, -2 [links=((0, 0)), readonly=False]
         %known: array<f64, 0> = sized %x, 4
         {returning("%row", "%new", "%back", "%known", "%new")}"""
-    run, owner = Twin("a", text), np.arange(5.0)
+    run, owner = Compared("a", text), np.arange(5.0)
     a = owner[1:]
     row, new, back, same, again = run(a)
     assert row.base is new is again and same is a and back.base is owner and back.tolist() == [4, 2]
@@ -58,7 +58,7 @@ def test_a_view_mentioned_twice_is_one_object():
         %x: array<c128, 0> = unbox %a {ARRAY}
         %imag: strided<f64, 0> = part %x [imaginary=True]
         {returning("%imag", "%imag")}"""
-    first, second = Twin("a", text)(np.array([1 + 2j, 3 + 4j]))
+    first, second = Compared("a", text)(np.array([1 + 2j, 3 + 4j]))
     assert first is second and first.tolist() == [2, 4]
 
 
@@ -81,7 +81,7 @@ def test_matches_agrees_with_the_evaluator_on_arrays():
         f'%m{k}: bool = matches %a [type="{kind}<f64, {order}>", python=False, writeable={writeable}]'
         for k, (kind, order, writeable) in enumerate(kinds)
     ]
-    run = Twin("a", "\n".join([*lines, returning(*(f"%m{k}" for k in range(len(kinds))))]))
+    run = Compared("a", "\n".join([*lines, returning(*(f"%m{k}" for k in range(len(kinds))))]))
     assert np.array([run(value) for value in candidates()]).any(axis=0).all()
 
 
@@ -95,7 +95,7 @@ def test_every_element_type_is_loaded_stored_and_boxed():
             f"%y{k}: {type} = load %b{k}, 1",
         ]
     names = [f"%{stem}{k}" for k in range(len(SCALAR_TYPES)) for stem in "by"]
-    run = Twin(" ".join(f"a{k}" for k in range(len(SCALAR_TYPES))), "\n".join([*lines, returning(*names)]))
+    run = Compared(" ".join(f"a{k}" for k in range(len(SCALAR_TYPES))), "\n".join([*lines, returning(*names)]))
     values = [type.dtype.type(3 - 2j if type.kind == "c" else 100) for type in SCALAR_TYPES]
     assert list(run(*values)[1::2]) == values
 
@@ -186,7 +186,7 @@ def test_unchanged_sees_what_python_did_to_a_root(change, expected):
         {returning("%ok")}"""
     executable = build("change", text)
     assert executable.run((change,)) == expected
-    assert_no_leak(lambda: executable.run((change,)), turns=500)
+    assert_no_leak(lambda: executable.run((change,)), rounds=500)
 
 
 def test_a_root_that_comes_back_from_python_is_the_same():
@@ -199,7 +199,7 @@ def test_a_root_that_comes_back_from_python_is_the_same():
         %mixed: bool = same %x, %whole
         %views: bool = same %whole, %whole
         {returning("%roots", "%mixed", "%views")}"""
-    run = Twin("f", text)
+    run = Compared("f", text)
     assert run(lambda a: a) == (True, False, True)
     assert run(lambda a: a[:]) == (False, False, True)
 
@@ -229,9 +229,9 @@ def test_a_gufuncs_name_imports_nothing():
     assert "this" not in sys.modules
 
 
-def test_a_small_array_that_goes_nowhere_is_not_allocated_and_is_new_on_each_turn():
+def test_a_small_array_that_goes_nowhere_is_not_allocated_and_is_new_on_each_iteration():
     text = f"""
-        %total: i64 = for 5, 0 ^turn (%i: i64, %sum: i64) {{
+        %total: i64 = for 5, 0 ^again (%i: i64, %sum: i64) {{
           %x: array<i64, 0> = alloc 4 [zeroed=True]
           %back: strided<i64, 0> = view %x, 4, 3, -1 [links=((0, 0)), readonly=False]
           %old: i64 = load %x, 3
@@ -239,10 +239,10 @@ def test_a_small_array_that_goes_nowhere_is_not_allocated_and_is_new_on_each_tur
           store %back, %new, 0
           %stored: i64 = load %x, 3
           %next: i64 = add %sum, %stored
-          continue ^turn %next
+          continue ^again %next
         }}
         {returning("%total")}"""
-    run = Twin("", text)
+    run = Compared("", text)
     assert run() == 10 and "arrays.new" not in run.executable.llvm
 
 
@@ -251,5 +251,5 @@ def test_a_long_function_without_loops():
     for k in range(20):
         body = f"%p{k}: f64 = load %x{k}, %i{k}\n%q{k}: f64 = add %p{k}, {k}.5\nyield %q{k}"
         lines.append(f"%x{k + 1}: array<f64, 0> = map %n (%i{k}: i64) {{\n{body}\n}}")
-    run = Twin("a", "\n".join([*lines, returning("%x20")]))
+    run = Compared("a", "\n".join([*lines, returning("%x20")]))
     assert run(np.zeros(11))[0] == 200 and "optnone" in run.executable.llvm

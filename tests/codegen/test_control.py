@@ -10,7 +10,7 @@ from native_graphs import (
     CALL_WITH,
     NUMBER,
     VALUE,
-    Twin,
+    Compared,
     assert_alike,
     assert_no_leak,
     build,
@@ -25,12 +25,12 @@ from jitfront.ir.transforms.rebuild import simplify
 
 
 @pytest.mark.parametrize("count", [0, 1, 5, 16384, 1_000_003])
-def test_a_loop_in_strips_makes_every_turn(count):
+def test_a_loop_in_strips_makes_every_iteration(count):
     text = f"""
         %n: i64 = unbox %count {NUMBER}
-        %total: i64 = for %n, 0 ^turn (%i: i64, %sum: i64) {{
+        %total: i64 = for %n, 0 ^iteration (%i: i64, %sum: i64) {{
           %next: i64 = add %sum, %i
-          continue ^turn %next
+          continue ^iteration %next
         }}
         {returning("%total")}"""
     assert build("count", text).run((count,)) == count * (count - 1) // 2
@@ -41,12 +41,12 @@ def test_arrays_swap_and_are_replaced_around_a_loop():
         %n: i64 = unbox %count {NUMBER}
         %x: array<f64, 0> = unbox %a {ARRAY}
         %zeros: array<f64, 0> = alloc 3 [zeroed=True]
-        %p: array<f64, 0>, %q: array<f64, 0>, %r: array<f64, 0> = for %n, %x, %zeros, %zeros ^turn \
+        %p: array<f64, 0>, %q: array<f64, 0>, %r: array<f64, 0> = for %n, %x, %zeros, %zeros ^iteration \
 (%i: i64, %u: array<f64, 0>, %v: array<f64, 0>, %w: array<f64, 0>) {{
           %third: i64 = remainder %i, 3
           %swap: bool = equal %third, 0
           if %swap {{
-            continue ^turn %v, %u, %u
+            continue ^iteration %v, %u, %u
           }}
           %new: array<f64, 0> = map 3 (%k: i64) {{
             %old: f64 = load %v, %k
@@ -54,10 +54,10 @@ def test_arrays_swap_and_are_replaced_around_a_loop():
             yield %more
           }}
           %alias: array<f64, 0> = view %new, 3, 0, 1 [links=((0, 0)), readonly=False]
-          continue ^turn %w, %alias, %x
+          continue ^iteration %w, %alias, %x
         }}
         {returning("%p", "%q", "%r")}"""
-    run, a = Twin("count a", text), np.arange(3.0)
+    run, a = Compared("count a", text), np.arange(3.0)
     for count in range(8):
         run(count, a)
     assert run(0, a)[0] is a and run(1, a)[1] is a
@@ -250,7 +250,7 @@ def test_random_control_flow_agrees_with_the_evaluator_and_leaks_nothing(seed):
 
     for path in range(12):
         assert_alike(outcome(executable.run, path), outcome(lambda bound: evaluate(graph, *bound), path))
-    assert_no_leak(lambda: outcome(executable.run, random.randrange(12)), a, token, turns=400)
+    assert_no_leak(lambda: outcome(executable.run, random.randrange(12)), a, token, rounds=400)
 
 
 @pytest.mark.parametrize(
@@ -265,13 +265,13 @@ def test_random_control_flow_agrees_with_the_evaluator_and_leaks_nothing(seed):
         "%near: i64 = subtract %at, %limit\n%square: i64 = multiply %near, %near\n%bad: bool = less %square, 2",
     ],
 )
-def test_a_check_in_a_loop_fails_on_its_own_turn(check):
+def test_a_check_in_a_loop_fails_on_its_own_iteration(check):
     text = f"""
         %x: array<i64, 0> = unbox %a {ARRAY}
         %shift: i64 = unbox %first {NUMBER}
         %limit: i64 = unbox %second {NUMBER}
         %n: i64 = dim %x [axis=0]
-        for %n ^turn (%i: i64) {{
+        for %n ^iteration (%i: i64) {{
           %overflows: bool = add_overflows %i, %shift
           if %overflows {{
             raise @0, %i {CALL_WITH}
@@ -282,7 +282,7 @@ def test_a_check_in_a_loop_fails_on_its_own_turn(check):
             raise @0, %i {CALL_WITH}
           }}
           store %x, %at, %i
-          continue ^turn
+          continue ^iteration
         }}
         return %first"""
     graph = simplify(graph_of("a first second", text, IndexError))

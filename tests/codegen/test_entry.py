@@ -82,7 +82,7 @@ def test_binding_leaks_nothing():
             with pytest.raises(TypeError):
                 entry(token, token, token, token, z=token)
 
-    assert_no_leak(calls, token, everything, hit, turns=1000)
+    assert_no_leak(calls, token, everything, hit, rounds=1000)
 
 
 def test_defaults_and_code_are_live():

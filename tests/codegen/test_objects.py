@@ -3,7 +3,7 @@ import types
 
 import numpy as np
 import pytest
-from native_graphs import NUMBER, PYTHON, VALUE, Twin, assert_no_leak, build, returning
+from native_graphs import NUMBER, PYTHON, VALUE, Compared, assert_no_leak, build, returning
 
 ABSENT = object()
 FOUND = "a global"
@@ -35,7 +35,7 @@ def test_read(kind, cases):
     executable = build("holder key", f'{key}\n%x: object = read %holder, %k, @0 [kind="{kind}"]\nreturn %x', ABSENT)
     for holder, key, expected in cases:
         assert executable.run((holder, key)) is expected
-    assert_no_leak(lambda: [executable.run(case[:2]) for case in cases], ABSENT, cases[0][2], turns=500)
+    assert_no_leak(lambda: [executable.run(case[:2]) for case in cases], ABSENT, cases[0][2], rounds=500)
 
 
 def test_tests_of_objects():
@@ -46,7 +46,7 @@ def test_tests_of_objects():
         %same: bool = same %a, @0
         {returning("%length", "%equal", "%typed", "%same")}"""
     constant = (1, 2)
-    run = Twin("a", text, constant, tuple)
+    run = Compared("a", text, constant, tuple)
     assert run(constant) == (2, True, True, True)
     for other in (tuple([1, 2]), (1,), [1, 2], {1: 2}, "añ€", collections.namedtuple("Pair", "x y")(1, 2)):
         assert not run(other)[3]
@@ -64,7 +64,7 @@ def test_python_numbers_come_and_go_unchanged(type):
         %x: {type} = unbox %a {NUMBER}
         %result: object = box %x {PYTHON}
         return %result"""
-    run = Twin("a", text, "numpy")
+    run = Compared("a", text, "numpy")
     values = [True, False, 0, -(2**63), 2**63 - 1, 2**63, -0.5, 1 - 2j, None, np.True_, np.int64(1), np.longlong(1)]
     results = [run(value) for value in [*values, np.float64(2), np.complex128(1j)]]
     assert sum(result == "numpy" for result in results) == 1 and any(r == v for r, v in zip(results, values))
@@ -73,7 +73,7 @@ def test_python_numbers_come_and_go_unchanged(type):
 def test_materialisations_nest():
     materialisation = """("dict", ("python", 0), ("choice", 0, ("list"), ("tuple", ("value", 0)), \
 ("call", ("value", 1), ("python", 0))), ("value", 2), ("tuple"))"""
-    run = Twin(
+    run = Compared(
         "a key",
         f"%k: i64 = unbox %a {NUMBER}\n%r: object = box %k, @0, %key [materialisation={materialisation}]\nreturn %r",
         str,
@@ -94,26 +94,26 @@ def test_lists_grow_nest_and_become_one_object_each():
         %n: i64 = unbox %count {NUMBER}
         %inner: list<c128> = list_new
         %outer: list<i8, list<c128>> = list_new
-        for %n ^turn (%i: i64) {{
+        for %n ^again (%i: i64) {{
           %small: i8 = cast %i
           %number: c128 = cast %i
           list_append %inner, %number
           list_append %outer, %small, %inner
-          continue ^turn
+          continue ^again
         }}
         list_truncate %outer, 2
         %length: i64 = list_length %outer
         %r: object = box %outer, %inner, %length \
 [materialisation=("tuple", ("rows", 0, {row}), ("rows", 1, ("python", 3)), ("python", 2))]
         return %r"""
-    run = Twin("count", text)
+    run = Compared("count", text)
     outer, inner, length = run(100)
     assert outer[0][1] is outer[1][1] is inner and inner == list(range(100)) and length == 2
     assert_no_leak(lambda: run.executable.run((20,)))
 
 
 def test_float_errors_ignored():
-    run = Twin("", f"%ok: bool = float_errors_ignored\n{returning('%ok')}")
+    run = Compared("", f"%ok: bool = float_errors_ignored\n{returning('%ok')}")
     for mode in ("ignore", "warn", "raise", "call", "print", "log"):
         with np.errstate(under=mode):
             assert run() == (mode in ("ignore", "warn"))

@@ -16,9 +16,9 @@ from jitfront.codegen.threads import cpu_quotas, thread_count
 ENDLESS = {
     "loop": "loop ^again {\ncontinue ^again\n}",
     "for": f"""
-        %x: f64 = for 4611686018427387904, 0.5 ^next (%i: i64, %old: f64) {{
+        %x: f64 = for 4611686018427387904, 0.5 ^again (%i: i64, %old: f64) {{
           %new: f64 = add %old, 0.1
-          continue ^next %new
+          continue ^again %new
         }}
         {returning("%x")}""",
     "kernel": f"""
@@ -98,12 +98,12 @@ def test_many_threads_compile_replace_and_share_the_pool():
 
     def work(seed):
         a = np.random.default_rng(seed).random(400_000 + seed)
-        for turn in range(20):
-            if turn == 2 * seed:
+        for step in range(20):
+            if step == 2 * seed:
                 variants.replace([])
             if not np.array_equal(entry(a, a), a + a):
                 return False
-            time.sleep(0.001 * (turn % 2))
+            time.sleep(0.001 * (step % 2))
         return True
 
     with ThreadPoolExecutor(4) as threads:

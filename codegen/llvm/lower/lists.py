@@ -71,7 +71,7 @@ def _append(op: ops.ListAppend, context: LoweringContext) -> None:
     function, header = context.function, context.register(op.rows)
     length = function.load("i64", header, at.ROW_COUNT)
     with function.when(function.compare("eq", length, function.load("i64", header, at.ROW_ROOM)), unlikely=True):
-        context.checked(context.run("i64", lists.grow, header, cold=True))
+        context.checked(context.run("i64", lists.reserve, header, function.add(length, 1)))
     _retain(context, op.row)
     _write_row(context, op.rows, length, op.row)
     function.store(function.add(length, 1), header, at.ROW_COUNT)

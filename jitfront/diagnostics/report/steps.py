@@ -34,7 +34,7 @@ class KernelSummary:
     file: str
     line: int
     kind: str
-    """"map" makes an array, "fill" writes into one, and "reduce" gives a scalar."""
+    """A "map" makes an array, a "fill" writes into one, and a "reduce" gives a scalar."""
     operations: tuple[str, ...]
     lanes: int
     """The elements that a step of its widest loop takes: 1 without vectors."""
@@ -82,9 +82,8 @@ class Overview:
         self.kernels: list[KernelSummary] = []
         self.steps = self._region(graph.body)
         for callee in graph.with_callees()[1:]:
-            self.steps.append(
-                GraphStep("function", f"{callee.name}(), compiled apart", inner=self._region(callee.body))
-            )
+            inner = self._region(callee.body)
+            self.steps.append(GraphStep("function", f"{callee.name}(), compiled apart", inner=inner))
 
     def add_unrolled(self, unoptimised: Graph) -> None:
         """Add the kernels that were so small that they became plain arithmetic."""
