@@ -17,12 +17,23 @@ import numpy as np
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir import ops
 from jitfront.ir.arrays import ViewLayout, underlying
+from jitfront.ir.autodiff.surrogates import with_surrogate
 from jitfront.ir.builder import TRUE
 from jitfront.ir.graph import Constant, Value
 from jitfront.ir.types import BOOL, F64, MAX_SIZE
 from jitfront.library.arrays.elementwise import GRADIENT
 from jitfront.library.arrays.numpy_warnings import warn
-from jitfront.library.arrays.operands import element_type, integer, integers, numeric, shape_tuple, sizes_of, type_of
+from jitfront.library.arrays.operands import (
+    as_array,
+    broadcast_sizes,
+    element_type,
+    integer,
+    integers,
+    numeric,
+    shape_tuple,
+    sizes_of,
+    type_of,
+)
 from jitfront.library.arrays.orders import copy_order, result_order
 from jitfront.library.arrays.ufuncs import elementwise
 from jitfront.specialise import containers, control
@@ -44,6 +55,7 @@ from jitfront.specialise.values import (
     is_data,
     lift,
     make_tuple,
+    python_number,
     scalar,
 )
 
@@ -112,13 +124,22 @@ def under_gradient(ctx: Context) -> Abstract:
 
 
 @intrinsic
+def differentiated_as(ctx: Context, value: Abstract, surrogate: Abstract) -> Abstract:
+    """A scalar or a new array that equals `value` and has the derivatives of `surrogate`, which broadcasts to it."""
+    own = numeric(ctx, value)
+    operands, type = [own, numeric(ctx, surrogate)], type_of(own)
+    result = elementwise(ctx, operands, [type, type], lambda x, y: with_surrogate(ctx.b, x, y))
+    return Scalar(numeric(ctx, result).value, own.python) if isinstance(own, Scalar) else as_array(ctx, result)
+
+
+@intrinsic
 def guard(ctx: Context, condition: Abstract, reason: Const) -> None:
     """Take a side exit unless the condition holds. Python redoes the call, so it comes before writes."""
     exit_unless(ctx, _number(condition).value, reason.value)
 
 
 @intrinsic
-def preferably(ctx: Context, condition: Abstract, reason: Const) -> None:
+def guard_if_possible(ctx: Context, condition: Abstract, reason: Const) -> None:
     """`guard`, except in code that has no Python to exit to."""
     exit_if_possible_unless(ctx, _number(condition).value, reason.value)
 
@@ -208,6 +229,17 @@ def checked_shape(ctx: Context, shape: Abstract) -> Abstract:
     return shape_tuple([b.bounded(size, 0, MAX_SIZE) for size in sizes])
 
 
+@intrinsic
+def product(ctx: Context, sizes: Abstract) -> Abstract:
+    """The product of some of the sizes of one array, which cannot overflow."""
+    return python_number(ctx.b.count(integers(ctx, sizes)))
+
+
+@intrinsic
+def common_shape(ctx: Context, *shapes: Abstract) -> Abstract:
+    return shape_tuple(broadcast_sizes(ctx, [integers(ctx, shape) for shape in shapes]))
+
+
 def nested_loops(
     ctx: Context, sizes: Sequence[Value], body: Callable[[list[Value]], object], outer: Sequence[Value] = ()
 ) -> None:
@@ -290,6 +322,19 @@ def without(items: Any, place: int) -> Any:
     return items[:place] + items[place + 1 :]
 
 
+def picked(items: Any, places: Any) -> Any:
+    return tuple([items[place] for place in places])
+
+
+def others(places: Any, count: int) -> Any:
+    return tuple([place for place in upto(count) if place not in places])
+
+
+def kept_shape(shape: Any, axes: Any) -> Any:
+    """That of a reduction over the axes with `keepdims`."""
+    return tuple([1 if axis in axes else size for axis, size in enumerate(shape)])
+
+
 def upto(count: int) -> Any:
-    """`range(count)` for a constant count, in a form that loops unroll over."""
+    """`range(count)` for a constant count, as a tuple, so that a loop over it is unrolled."""
     return tuple(range(count))

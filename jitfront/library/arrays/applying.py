@@ -52,7 +52,7 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any) -> Any:
         guard(mask.shape == x.shape, Reason.SHAPES)
     rows, result = np.array(masks), np.zeros_like(x)
     chosen = tuple([rows[place] for place in upto(len(masks))])
-    for mask, piece in zip(chosen + (~rows.any(0),) * (len(pieces) - len(masks)), pieces):
+    for mask, piece in zip(chosen + (~rows.any(0),), pieces):  # any piece left over is for all other places
         if isinstance(piece, (int, float, complex, np.generic, np.ndarray)):
             result[mask] = piece
         elif (values := x[mask]).size:

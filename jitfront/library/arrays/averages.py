@@ -8,9 +8,9 @@ import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.conversion import delivered
-from jitfront.library.arrays.reductions import count_along, nan_extreme, overload_reduction, without_nan
+from jitfront.library.arrays.reductions import nan_extreme, overload_reduction, without_nan
 from jitfront.library.arrays.views import normalized_axes, normalized_axis
-from jitfront.library.primitives import replaced, statically_known, unsupported, warns_if, zip_with
+from jitfront.library.primitives import picked, product, replaced, statically_known, unsupported, warns_if, zip_with
 from jitfront.specialise.registry import overload
 
 _EMPTY, _NO_FREEDOM = "Mean of empty slice", "Degrees of freedom <= 0 for slice"
@@ -18,7 +18,7 @@ _EMPTY, _NO_FREEDOM = "Mean of empty slice", "Degrees of freedom <= 0 for slice"
 
 def _count(a: Any, axis: Any, keepdims: Any, where: Any) -> Any:
     if where is True:
-        return count_along(a, axis)
+        return product(picked(a.shape, normalized_axes(axis, a.ndim)))
     if axis is None and not keepdims and np.ndim(where) == a.ndim and statically_known(np.shape(where) == a.shape):
         return np.intp(np.count_nonzero(where))
     return np.broadcast_to(where, a.shape).sum(axis, keepdims=keepdims)

@@ -14,7 +14,7 @@ from jitfront.ir.types import F64, I64, MAX_SIZE, SCALAR_TYPES, ArrayType, Scala
 from jitfront.library.arrays import operands
 from jitfront.library.arrays.operands import NUMPY
 from jitfront.library.arrays.orders import copy_order
-from jitfront.library.primitives import at, guard, preferably, require_type, scalar_if_0d, tabulate, unsupported
+from jitfront.library.primitives import at, guard, guard_if_possible, require_type, scalar_if_0d, tabulate, unsupported
 from jitfront.specialise import containers, iterators
 from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.context import Context
@@ -36,8 +36,7 @@ def memory_order(ctx: Context, order: Abstract, like: Array | None, shape: Seque
 @intrinsic
 def copied(ctx: Context, array: Array, dtype: Abstract, order: Abstract) -> Abstract:
     type = operands.element_type(ctx, dtype)
-    if array.element.kind == "c" and type.kind not in "bc":
-        raise Unsupported(Reason.COMPLEX_TO_REAL())
+    operands.check_not_complex(array.element, type)
     layout = memory_order(ctx, order, array, array.shape)
     return ctx.array(ctx.b.map(array.shape, lambda index: ctx.b.cast(ctx.b.load(array.value, index), type), layout))
 
@@ -65,13 +64,13 @@ def _leaves(ctx: Context, value: Abstract, depth: int = 0) -> set[tuple[ScalarTy
 def _survey(ctx: Context, value: Abstract) -> Abstract:
     """The widest dtype in nested sequences, their rank, and whether narrower ones may be all there is."""
     leaves = _leaves(ctx, value)
-    ranks, types = {rank for _, rank in leaves}, {type for type, _ in leaves if type} or {F64}
+    ranks, dtypes = {rank for _, rank in leaves}, {type.dtype for type, _ in leaves if type} or {F64.dtype}
     if len(ranks) > 1:
         raise Unsupported(Reason.ARGUMENT_SHAPE("sequences of different depths"))
-    widest = np.result_type(*(type.dtype for type in types))
-    if widest not in [type.dtype for type in types] and _has_choice(ctx, value):
+    widest = np.result_type(*dtypes)
+    if widest not in dtypes and _has_choice(ctx, value):
         raise Unsupported(Reason.VARYING_TYPE("a sequence of numbers"))
-    return lift((widest, ranks.pop(), len(types) > 1 and widest in [type.dtype for type in types]))
+    return lift((widest, ranks.pop(), len(dtypes) > 1 and widest in dtypes))
 
 
 def _has_choice(ctx: Context, value: Abstract) -> bool:
@@ -91,9 +90,7 @@ def _is_nested(ctx: Context, value: Abstract) -> Abstract:
     return Const(operands.is_sequence(value))
 
 
-@intrinsic
-def _from_scalar(ctx: Context, value: Abstract) -> Abstract:
-    return operands.as_array(ctx, value)
+_from_scalar = intrinsic(operands.as_array)
 
 
 def _shape(value: Any, rank: int) -> Any:
@@ -265,15 +262,14 @@ def as_element(ctx: Context, value: Abstract, dtype: Abstract, stored: Const = C
     number, type = operands.numeric(ctx, value), operands.element_type(ctx, dtype)
     if not isinstance(number, Scalar) or (number.type.kind == "c" and type.kind not in "bc"):
         raise Unsupported(Reason.IN_PLACE_OF(value, f"a number that fits {type.dtype}"))
-    is_checked = number.python or stored.value
-    return scalar(operands.stored_as(ctx, number, type) if is_checked else ctx.b.cast(number.value, type), False)
+    return scalar((operands.stored_as if stored.value else operands.cast_as)(ctx, number, type), False)
 
 
 def _convert(dtype: Any, value: Any, /) -> Any:
     if not isinstance(value, np.ndarray) and not _is_nested(value):
         return as_element(value, dtype)
     if NUMPY < (2, 4) and dtype == np.float64 and isinstance(value, np.ndarray) and value.ndim:
-        preferably(value.size != 1, Reason.WARNING)  # which gave a scalar, with a warning
+        guard_if_possible(value.size != 1, Reason.WARNING)  # which gave a scalar, with a warning
     return scalar_if_0d(np.asarray(value, dtype))
 
 

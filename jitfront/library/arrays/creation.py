@@ -136,19 +136,13 @@ def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) ->
         span = float((stop - start) / step)
         guard(math.isfinite(span) & ((span != 0) | bool(start == stop)), Reason.NOT_FINITE)
         count = max(math.ceil(span), 0)
-    if dtype.kind != "f" and dtype != natural:
-        guard(
-            (int(cast(start, dtype)) == int(start)) & (int(cast(start + step, dtype)) == int(start + step)),
-            Reason.OUT_OF_RANGE,
-        )
     first, second = cast(start, dtype), cast(start + step, dtype)
-    delta = second - first
+    if dtype.kind != "f" and dtype != natural:
+        guard((int(first) == int(start)) & (int(second) == int(start + step)), Reason.OUT_OF_RANGE)
+    delta, shape = second - first, checked_shape(count)
     if dtype.kind != "f":
-        return tabulate(checked_shape(count), lambda i: first + cast(i[0], dtype) * delta)
-    return tabulate(
-        checked_shape(count),
-        lambda i: pick(i[0] < 2, pick(i[0] == 0, first, second), first + cast(i[0], dtype) * delta),
-    )
+        return tabulate(shape, lambda i: first + cast(i[0], dtype) * delta)
+    return tabulate(shape, lambda i: pick(i[0] < 2, pick(i[0] == 0, first, second), first + cast(i[0], dtype) * delta))
 
 
 @overload(np.linspace)

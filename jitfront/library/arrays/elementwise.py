@@ -91,14 +91,15 @@ def _reciprocal(b: Builder, x: Value) -> Value:
     return inverse
 
 
-def clip(b: Builder, x: Value, low: Value, high: Value, ties: str = "_equal") -> Value:
-    """With `ties` empty, x stays as it is where it equals a bound. That shows in the sign of zero."""
+def clip(b: Builder, x: Value, low: Value, high: Value, keeps_ties: bool = False) -> Value:
+    """With `keeps_ties`, x stays as it is where it equals a bound. That shows in the sign of zero."""
     if x.scalar_type.kind == "c":
         raise Unsupported(Reason.ARGUMENT_TYPE("complex numbers"))
     if x.scalar_type.kind != "f":
         return b.apply("minimum", b.apply("maximum", x, low), high)
     for beyond, bound in (("less", low), ("greater", high)):
-        x = b.select(b.any(b.apply(ops.function_named(beyond + ties), x, bound), b.apply("isnan", bound)), bound, x)
+        is_beyond = b.apply(ops.function_named(beyond if keeps_ties else f"{beyond}_equal"), x, bound)
+        x = b.select(b.any(is_beyond, b.apply("isnan", bound)), bound, x)
     return x
 
 

@@ -17,7 +17,7 @@ from jitfront.ir.types import BOOL, ArrayType, ScalarType, c_order
 from jitfront.library.arrays.operands import Numeric, as_array, broadcast_shape, element, numeric, shape_of, shape_tuple
 from jitfront.library.arrays.orders import result_order
 from jitfront.library.arrays.overlap import check_writeable
-from jitfront.library.arrays.ufuncs import elementwise, output_array, resolved_types, with_scalars_as
+from jitfront.library.arrays.ufuncs import elementwise, loop_types, output_array, with_scalars_as
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.naming import unsupported_call
@@ -47,7 +47,7 @@ def call_loop(ctx: Context, function: Abstract, /, *arguments: Abstract, **keywo
     inputs = [numeric(ctx, argument) for argument in arguments[: ufunc.nin]]
     if (out := output_array(outs[0]) if outs else None) is not None:
         check_writeable(ctx, out, "output array is read-only")
-    types = resolved_types(ctx, ufunc, inputs, out)
+    types = loop_types(ctx, ufunc, inputs, out)
     if len(set(types[ufunc.nin :])) > 1 or not _has_loop(name, "".join(type.dtype.char for type in types)):
         raise Unsupported(Reason.ARGUMENT_TYPE("these dtypes"))
     results = _run(ctx, name, inputs, types)

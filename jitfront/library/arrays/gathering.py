@@ -11,6 +11,7 @@ from jitfront.ir.graph import Value
 from jitfront.ir.types import I64, c_order
 from jitfront.library.arrays.operands import broadcast_shape, element
 from jitfront.library.arrays.orders import result_order
+from jitfront.library.arrays.overlap import apart_from
 from jitfront.specialise.context import Context
 from jitfront.specialise.raising import check
 from jitfront.specialise.registry import intrinsic
@@ -42,7 +43,8 @@ def positions(ctx: Context, array: Array, axis: Const) -> Abstract:
 class Gathering:
     """Maps the indices of the result of advanced indexing to those of the view."""
 
-    def __init__(self, ctx: Context, selection: Selection, arrays: dict[int, Array]) -> None:
+    def __init__(self, ctx: Context, selection: Selection, written: Array | None = None) -> None:
+        arrays = {axis: apart_from(ctx, x, written) if written else x for axis, x in selection.arrays.items()}
         self.ctx, self.arrays, self.place = ctx, arrays, selection.place
         self.view, self.sizes = ctx.b.view(selection.view), selection.view.sizes
         self.common = broadcast_shape(ctx, list(arrays.values()), IndexError)

@@ -19,8 +19,8 @@ from jitfront.library.primitives import (
     cast,
     checked_shape,
     guard,
+    guard_if_possible,
     pick,
-    preferably,
     replaced,
     require_type,
     scalar_if_0d,
@@ -110,7 +110,7 @@ def ogrid(key: Any) -> Any:
 def indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
     require_type(dimensions, (list, tuple), "a sequence of sizes")
     if sparse and len(dimensions):
-        preferably(min(dimensions) >= 0, Reason.OUT_OF_RANGE)  # else NumPy gives an empty line
+        guard_if_possible(min(dimensions) >= 0, Reason.OUT_OF_RANGE)  # else NumPy gives an empty line
     lines = tuple([np.arange(size, dtype=dtype) for size in checked_shape(dimensions)])
     if sparse:
         return tuple([_laid_along(line, axis, len(lines)) for axis, line in enumerate(lines)])

@@ -16,7 +16,7 @@ from jitfront.library.arrays import masks, operands
 from jitfront.library.arrays.conversion import holds_only_ints
 from jitfront.library.arrays.gathering import Gathering, Selection, from_start
 from jitfront.library.arrays.line_copies import copied_by_element
-from jitfront.library.arrays.operands import Numeric, element, shape_of, type_of
+from jitfront.library.arrays.operands import Numeric, check_broadcasts_to, element, shape_of, type_of
 from jitfront.library.arrays.overlap import apart_from, check_writeable, exit_if_overlapping, exit_if_self_overlapping
 from jitfront.library.primitives import nested_loops
 from jitfront.specialise.aborts import Unsupported
@@ -48,10 +48,9 @@ def slice_range(ctx: Context, bounds: Virtual, size: Value) -> tuple[Value, Valu
         if bound is None:
             return low if at_low_end else high
         inside = b.apply("maximum", wrapped(bound), low) if at_low_end else b.apply("minimum", wrapped(bound), high)
-        # Past the other end the slice is empty anyway, and leaving it so keeps sizes simple.
-        return (
-            inside if max(-bound.low, bound.high) < 2**60 else b.apply("minimum", b.apply("maximum", inside, low), high)
-        )
+        # Past the other end the slice is empty anyway, and not clamping there keeps sizes simple.
+        may_overflow = max(-bound.low, bound.high) >= 2**60
+        return b.apply("minimum", b.apply("maximum", inside, low), high) if may_overflow else inside
 
     zero, before = as_value(0), as_value(-1)
     if known(rising) is not False:
@@ -183,7 +182,7 @@ def get_item(ctx: Context, array: Array, index: Abstract) -> Abstract:
         return masks.select(ctx, array, mask)
     selection = _select(ctx, array, entries)
     if selection.arrays:
-        gathering = Gathering(ctx, selection, selection.arrays)
+        gathering = Gathering(ctx, selection)
         gathering.check()
         if not gathering.shape and selection.is_element:
             return Scalar(b.load(gathering.view, gathering.source([])), False)
@@ -210,9 +209,8 @@ def set_item(ctx: Context, array: Array, index: Abstract, value: Abstract) -> Ab
     elif (selection := _select(ctx, array, entries)).arrays:
         _scatter(ctx, array, selection, value)
     elif selection.is_element and not selection.view.sizes:
-        if not as_scalar(value) and not (isinstance(value, Array) and not value.rank):
-            if not isinstance(value, Const) or type(value.value) is not int:
-                raise Unsupported(Reason.IN_PLACE_OF(value, "a number"))
+        if not (as_scalar(value) or class_of(value) is int or (isinstance(value, Array) and not value.rank)):
+            raise Unsupported(Reason.IN_PLACE_OF(value, "a number"))
         b.store(array.value, element(ctx, _source(ctx, value, array.element, []), [], []), selection.view.starts)
     else:
         assign(ctx, ctx.array(b.view(selection.view)), value)
@@ -237,7 +235,7 @@ def _set_masked(ctx: Context, array: Array, mask: Array, value: Abstract) -> Non
     if type is BOOL and mask.value is not array.value:
         exit_if_overlapping(ctx, mask, array)
     if number := as_scalar(value):
-        stored = _as_indexed_value(ctx, number, type)
+        stored = operands.cast_as(ctx, number, type)
         return _fill_where(ctx, array, mask, lambda _: stored)
     if isinstance(value, Array) and value.rank > 1:
         fail_with(ctx, TypeError("NumPy boolean array indexing assignment requires a 0 or 1-dimensional input"))
@@ -272,8 +270,7 @@ def _source(ctx: Context, value: Abstract, type: ScalarType, shape: Sequence[Val
         if isinstance(value, Array) and value.rank > len(shape):
             raise Unsupported(Reason.ARGUMENT_SHAPE("a sequence that is nested too deeply"))
     source = operands.numeric(ctx, value)
-    if type_of(source).kind == "c" and type.kind not in "bc":
-        raise Unsupported(Reason.COMPLEX_TO_REAL())
+    operands.check_not_complex(type_of(source), type)
     if isinstance(source, Scalar):
         return Scalar(operands.stored_as(ctx, source, type), False)
     message = "could not broadcast input array from shape {} into shape {}"
@@ -284,22 +281,14 @@ def _source(ctx: Context, value: Abstract, type: ScalarType, shape: Sequence[Val
         source = ctx.array(
             ctx.b.view(ViewLayout(source.value, source.shape[extra:], [as_value(0)] * source.rank, links))
         )
-    operands.check_broadcasts_to(ctx, source, shape, message)
+    check_broadcasts_to(ctx, source, shape, message)
     return source if source.rank else Scalar(ctx.b.cast(ctx.b.load(source.value, []), type), False)
 
 
-def _as_indexed_value(ctx: Context, number: Scalar, type: ScalarType) -> Value:
-    """Advanced indexing makes an array of the value first, which casts a NumPy scalar without checks."""
-    if number.type.kind == "c" and type.kind not in "bc":
-        raise Unsupported(Reason.COMPLEX_TO_REAL())
-    return operands.stored_as(ctx, number, type) if number.python else ctx.b.cast(number.value, type)
-
-
 def _scatter(ctx: Context, array: Array, selection: Selection, value: Abstract) -> None:
-    b = ctx.b
-    gathering = Gathering(ctx, selection, {axis: apart_from(ctx, x, array) for axis, x in selection.arrays.items()})
+    b, gathering = ctx.b, Gathering(ctx, selection, array)
     if number := as_scalar(value):
-        value = Scalar(_as_indexed_value(ctx, number, array.element), False)
+        value = Scalar(operands.cast_as(ctx, number, array.element), False)
     source = _source(ctx, value, array.element, gathering.shape)
     gathering.check()
     source = apart_from(ctx, source, array) if isinstance(source, Array) else source
@@ -316,14 +305,11 @@ def update_each(ctx: Context, ufunc: Const, array: Array, index: Abstract, opera
     b = ctx.b
     exit_unless(ctx, b.writeable(array.value), Reason.LAYOUT)
     exit_if_self_overlapping(ctx, array)
-    selection = _select(ctx, array, _entries(ctx, array, index))
-    gathering = Gathering(ctx, selection, {axis: apart_from(ctx, x, array) for axis, x in selection.arrays.items()})
+    gathering = Gathering(ctx, _select(ctx, array, _entries(ctx, array, index)), array)
     others = [apart_from(ctx, operand, array)] if isinstance(operand, Array) else []
     weak = [] if others or operand == NONE else [operand]
     for other in others:
-        operands.check_broadcasts_to(
-            ctx, other, gathering.shape, "an operand of shape {} does not broadcast to shape {}"
-        )
+        check_broadcasts_to(ctx, other, gathering.shape, "an operand of shape {} does not broadcast to shape {}")
     gathering.check()
 
     def update(at: list[Value]) -> None:
@@ -336,5 +322,5 @@ def update_each(ctx: Context, ufunc: Const, array: Array, index: Abstract, opera
 
     ones = (Const(x.element.dtype.type(1)) for x in (array, *others))
     ctx.call(ufunc, *ones, *weak)  # operands that do not suit are an error even if nothing is selected
-    ctx.side_effect(array.value)  # Python cannot take over once the loop has begun
+    ctx.side_effect(array.value)  # there is no side exit once the loop has begun
     nested_loops(ctx, gathering.shape, update)

@@ -12,8 +12,8 @@ from jitfront.ir import ops
 from jitfront.ir.arrays import ViewLayout, underlying
 from jitfront.ir.builder import as_value, known
 from jitfront.ir.graph import Value
-from jitfront.ir.types import BOOL
 from jitfront.library.arrays.orders import stride
+from jitfront.library.arrays.overlap import are_apart
 from jitfront.library.primitives import at, pick, put
 from jitfront.specialise.context import Context
 from jitfront.specialise.guards import EntryGuard, Expects
@@ -34,14 +34,14 @@ def copied_by_element(ctx: Context, source: Array, target: Array) -> bool:
         is_strided = not (source.type.dense and target.type.dense)
         if is_strided and can_exit(ctx) and _arguments_may_overlap(ctx, underlying(own.base), underlying(other.base)):
             strides = (stride(b, x.value, 0) for x in (source, target))
-            apart = b.pure(ops.Apart([target.value, source.value], written=1), BOOL)
+            apart = are_apart(b, source.value, target.value)
             exit_unless(ctx, b.any(apart, b.apply("equal", *strides)), Reason.OVERLAP)
         return False
     if len(own.links) != 1 or len(other.links) != 1 or own.links == other.links or known(source.shape[0]) == 1:
         return False
     base_strides = [stride(b, own.base, axis) for axis in range(len(own.starts))]
     starts = (functools.reduce(b.add, map(b.multiply, x.starts, base_strides)) for x in (own, other))
-    steps = (b.multiply(x.links[0][2], base_strides[x.links[0][1]]) for x in (own, other))
+    steps = (b.multiply(step, base_strides[axis]) for _, axis, step in (*own.links, *other.links))
     ctx.call(Const(_copy_by_element), source, target, *map(python_number, (*starts, *steps)))
     return True
 
@@ -53,7 +53,7 @@ def _arguments_may_overlap(ctx: Context, first: Value, second: Value) -> bool:
     examples = ctx.examples[first], ctx.examples[second]
     if np.may_share_memory(*examples) or not all(x.size for x in examples):  # NumPy takes an empty one to be apart
         return True
-    ctx.entry.guard(ctx.entry.pure(ops.Apart([first, second], written=1), BOOL), EntryGuard(Expects.COPY_APART))
+    ctx.entry.guard(are_apart(ctx.entry, second, first), EntryGuard(Expects.COPY_APART))
     return False
 
 

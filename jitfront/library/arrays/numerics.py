@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -13,21 +14,22 @@ from jitfront.library.primitives import (
     ABSENT,
     cast,
     constant,
+    differentiated_as,
     guard,
+    guard_if_possible,
     pick,
-    preferably,
     scalar_if_0d,
     under_gradient,
     unsupported,
     zip_with,
 )
-from jitfront.library.surrogates import smooth_sinc
 from jitfront.specialise.registry import overload
 
 _WHOLE = np.zeros(1, int)
 _ROUNDING_COPIES_INTEGERS = _WHOLE.round() is not _WHOLE  # since NumPy 2.4
 _COMPLEX_ROUNDING_ORDER = "K" if np.zeros((2, 2), complex, "F").round().flags.f_contiguous else "C"  # "C" in NumPy 2.2
 _EXACT_POWERS_OF_TEN = 22
+_SINC_SERIES = tuple((-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(9)))
 
 
 @overload(np.ndarray.clip)
@@ -91,7 +93,12 @@ def angle(z: Any, deg: Any = False) -> Any:
 def sinc(x: Any) -> Any:
     angle = np.pi * np.asarray(x)
     result = np.where(angle == 0, 1, np.sin(angle) / angle)
-    return scalar_if_0d(smooth_sinc(result, angle) if under_gradient() else result)
+    if under_gradient():  # the quotient's derivatives cancel near 0
+        series = np.zeros_like(angle)
+        for coefficient in _SINC_SERIES:
+            series = series * (angle * angle) + coefficient
+        result = differentiated_as(result, np.where(np.abs(angle) < 1, series, result))
+    return scalar_if_0d(result)
 
 
 @overload(np.nan_to_num)
@@ -125,7 +132,7 @@ def _is_weak(value: Any) -> bool:
 def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: Any = False) -> Any:
     x = a if _is_weak(a) else np.asarray(a)
     y = b * 1.0 if _is_weak(b) else np.asarray(b, np.result_type(np.asarray(b).dtype, 1.0))
-    preferably(np.all(np.isfinite(atol)) & np.all(np.isfinite(rtol)), Reason.NOT_FINITE)  # else NumPy may warn
+    guard_if_possible(np.all(np.isfinite(atol)) & np.all(np.isfinite(rtol)), Reason.NOT_FINITE)  # else NumPy may warn
     bound = (atol if _is_weak(atol) else np.asarray(atol)) + (rtol if _is_weak(rtol) else np.asarray(rtol)) * abs(y)
     close = (np.less_equal(abs(x - y), bound) & np.isfinite(y)) | np.equal(x, y)
     return close | (np.isnan(x) & np.isnan(y)) if equal_nan else close

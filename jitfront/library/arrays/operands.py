@@ -21,6 +21,7 @@ from jitfront.specialise.raising import check, check_overflow, fail_with
 from jitfront.specialise.values import (
     Abstract,
     Array,
+    Choice,
     Const,
     NativeList,
     Scalar,
@@ -62,6 +63,10 @@ def as_array(ctx: Context, value: Abstract) -> Array:
     if not isinstance(made, Array):
         raise Unsupported(Reason.IN_PLACE_OF(value, "an array"))
     return made
+
+
+def copy_of(ctx: Context, array: Array, order: tuple[int, ...] | None = None) -> Array:
+    return ctx.array(ctx.b.map(array.shape, lambda at: ctx.b.load(array.value, at), order))
 
 
 def shape_of(operand: Numeric) -> tuple[Value, ...]:
@@ -179,6 +184,14 @@ def example(value: Abstract) -> Any:
     return concrete(value)
 
 
+def selected_by(ctx: Context, choice: Choice, values: Sequence[Value]) -> Value:
+    """The one of the values that stands for the choice's option, without a branch."""
+    merged = values[0]
+    for tag, value in enumerate(values[1:], 1):
+        merged = ctx.b.select(ctx.b.apply("equal", choice.tag, tag), value, merged)
+    return merged
+
+
 def converted(ctx: Context, number: Scalar, type: ScalarType) -> Value:
     """A scalar operand in a loop's type, which a Python int has to fit."""
     b, value = ctx.b, number.value
@@ -215,6 +228,18 @@ def stored_as(ctx: Context, number: Scalar, type: ScalarType) -> Value:
     if number.type is U64:
         check(ctx, b.apply("greater_equal", b.cast(value, I64), 0), OverflowError, "int too large to convert to C long")
     return converted(ctx, Scalar(value if number.type is I64 else b.cast(value, I64), True), type)
+
+
+def check_not_complex(source: ScalarType, target: ScalarType) -> None:
+    """NumPy warns of a cast that drops imaginary parts."""
+    if source.kind == "c" and target.kind not in "bc":
+        raise Unsupported(Reason.COMPLEX_TO_REAL())
+
+
+def cast_as(ctx: Context, number: Scalar, type: ScalarType) -> Value:
+    """A scalar as `np.array` or advanced indexing would convert it: only Python's numbers have to fit."""
+    check_not_complex(number.type, type)
+    return stored_as(ctx, number, type) if number.python else ctx.b.cast(number.value, type)
 
 
 def broadcast_shape(ctx: Context, operands: Sequence[Numeric], error: type[Exception] = ValueError) -> list[Value]:

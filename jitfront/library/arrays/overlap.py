@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir import ops
 from jitfront.ir.analysis.alias import are_distinct, is_new
@@ -9,6 +11,7 @@ from jitfront.ir.arrays import ArrayBuilder, ViewLayout
 from jitfront.ir.builder import TRUE, as_value
 from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL
+from jitfront.library.arrays.operands import copy_of
 from jitfront.library.arrays.orders import may_repeat, stride
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
@@ -24,22 +27,19 @@ STRETCHED_VIEWS = "there are writeable views with a stride of 0"
 """In `Decisions.fixed`."""
 
 
-def _apart(ctx: Context, array: Array, target: Array) -> Value:
-    return ctx.b.pure(ops.Apart([target.value, array.value], written=1), BOOL)
+def are_apart(b: ArrayBuilder, array: Value, target: Value) -> Value:
+    return b.pure(ops.Apart([target, array], written=1), BOOL)
 
 
 def apart_from(ctx: Context, array: Array, target: Array) -> Array:
     """`array`, or a copy of it if writing to `target` could change it."""
     if are_distinct(array.value, target.value, ctx.entry.values):
         return array
-
-    def copied() -> Array:
-        return ctx.array(ctx.b.map(array.shape, lambda at: ctx.b.load(array.value, at), array.type.order))
-
+    copied = functools.partial(copy_of, ctx, array, array.type.order)
     is_cheap = ctx.b.count(array.shape).high <= _CHEAP_COPY
     if is_new(array.value) or is_new(target.value) or ctx.transforms or is_cheap:
         return copied()
-    result = either(ctx, _apart(ctx, array, target), lambda: array, copied)
+    result = either(ctx, are_apart(ctx.b, array.value, target.value), lambda: array, copied)
     assert isinstance(result, Array)
     return result
 
@@ -47,7 +47,7 @@ def apart_from(ctx: Context, array: Array, target: Array) -> Array:
 def exit_if_overlapping(ctx: Context, array: Abstract, target: Array) -> Abstract:
     """For the writes in which NumPy reads an operand as it goes, and so may read what it has written."""
     if isinstance(array, Array) and can_exit(ctx) and not are_distinct(array.value, target.value, ctx.entry.values):
-        exit_unless(ctx, _apart(ctx, array, target), Reason.OVERLAP)
+        exit_unless(ctx, are_apart(ctx.b, array.value, target.value), Reason.OVERLAP)
     return NONE
 
 

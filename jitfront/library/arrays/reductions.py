@@ -18,7 +18,7 @@ from jitfront.library.arrays import masks, operands
 from jitfront.library.arrays.conversion import as_element, copy_with, delivered
 from jitfront.library.arrays.masks import count_set
 from jitfront.library.arrays.orders import result_order
-from jitfront.library.arrays.views import normalized_axes, normalized_axis
+from jitfront.library.arrays.views import normalized_axis
 from jitfront.library.primitives import (
     ABSENT,
     at,
@@ -46,7 +46,7 @@ _EMPTY = "zero-size array to reduction operation {} which has no identity"
 def _neutral(kind: str, type: ScalarType) -> Value:
     """What leaves any other value as it is."""
     if kind in ("add", "multiply"):
-        return constant(kind == "multiply", type)
+        return constant(1 if kind == "multiply" else 0, type)
     low, high = (-math.inf, math.inf) if type.kind in "fc" else (type.lowest, type.highest)
     end = low if kind == "maximum" else high
     return constant(complex(end, end) if type.kind == "c" else end, type)
@@ -91,9 +91,7 @@ def _kernel(
     if not a.rank and axis != NONE:
         raise Unsupported(Reason.ARGUMENT_SHAPE("an axis of a 0-d array"))
     chosen = operands.axes_of(ctx, axis, a.rank)
-    operands.check_broadcasts_to(
-        ctx, mask, a.shape, "a `where` of shape {} does not broadcast to the operand's shape {}"
-    )
+    operands.check_broadcasts_to(ctx, mask, a.shape, "a `where` of shape {} does not broadcast to the shape {}")
     reduced = [axis for axis in a.type.order if axis in chosen]
     kept = [axis for axis in range(a.rank) if axis not in chosen or operands.flag(ctx, keepdims, "keepdims")]
     sizes = [a.shape[axis] for axis in reduced]
@@ -251,11 +249,3 @@ def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
         return mask.sum(axis, keepdims=keepdims)
     count = mask.sum() if not mask.ndim or is_computed(mask) else count_set(mask)
     return int(count) if _COUNT_IS_INT else count
-
-
-def count_along(a: Any, axis: Any) -> Any:
-    """How many elements a reduction over `axis` combines."""
-    count = 1
-    for place in normalized_axes(axis, a.ndim):
-        count *= a.shape[place]
-    return count

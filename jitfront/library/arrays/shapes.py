@@ -9,10 +9,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from jitfront.diagnostics.reasons import Reason
-from jitfront.library.arrays.operands import broadcast_sizes, integers, shape_tuple
 from jitfront.library.arrays.overlap import STRETCHED_VIEWS
 from jitfront.library.arrays.views import normalized_axis, stretched
-from jitfront.library.primitives import as_tuple, checked_shape, replaced, unsupported, upto, view
+from jitfront.library.primitives import as_tuple, checked_shape, common_shape, replaced, unsupported, upto, view
 from jitfront.specialise.context import Context
 from jitfront.specialise.materialise import box
 from jitfront.specialise.registry import intrinsic, overload
@@ -31,14 +30,9 @@ def _at_least(rank: int, /, *arrays: Any) -> Any:
     return results[0] if len(results) == 1 else tuple(results)
 
 
-@intrinsic
-def _broadcast(ctx: Context, *shapes: Abstract) -> Abstract:
-    return shape_tuple(broadcast_sizes(ctx, [integers(ctx, shape) for shape in shapes]))
-
-
 @overload(np.broadcast_shapes)
 def broadcast_shapes(*args: Any) -> Any:
-    return checked_shape(_broadcast(*[checked_shape(shape) for shape in args]))
+    return checked_shape(common_shape(*[checked_shape(shape) for shape in args]))
 
 
 @overload(np.broadcast_arrays)
@@ -59,8 +53,8 @@ def _allow_stretched_writes(ctx: Context) -> Abstract:
 @intrinsic
 def _as_numpy_gives(ctx: Context, results: Virtual, arrays: Virtual) -> Abstract:
     """Only NumPy can make an array that warns when it is written. So it makes the objects, if Python needs them."""
-    for place, (result, array) in enumerate(zip(results.items, arrays.items) if has_python(ctx) else ()):
-        if isinstance(result, Array) and result != array:
+    for place, (result, array) in enumerate(zip(results.items, arrays.items)):
+        if has_python(ctx) and isinstance(result, Array) and result != array:
             made = Virtual(operator.getitem, (Virtual(np.broadcast_arrays, arrays.items), Const(place)))
             ctx.b.remember(("object", result), box(ctx, made))
     return results

@@ -61,7 +61,7 @@ def _triangle(lower: bool, /, m: Any, k: Any = 0) -> Any:
     m = np.asarray(m)
     if not m.ndim:
         unsupported(Reason.ARGUMENT_SHAPE, "no axes")
-    below, zero = tri(m.shape[-2:][0], m.shape[-1], k if lower else k - 1, np.bool_), cast(0, m.dtype)
+    below, zero = tri(m.shape[-2 if m.ndim > 1 else 0], m.shape[-1], k if lower else k - 1, np.bool_), cast(0, m.dtype)
     return np.where(below, m, zero) if lower else np.where(below, zero, m)
 
 

@@ -26,7 +26,15 @@ from jitfront.library.arrays.elementwise import (
     differentiable,
 )
 from jitfront.library.arrays.numpy_warnings import warn
-from jitfront.library.arrays.operands import Numeric, element, native_type, numeric, shape_of, type_of
+from jitfront.library.arrays.operands import (
+    Numeric,
+    check_broadcasts_to,
+    element,
+    native_type,
+    numeric,
+    shape_of,
+    type_of,
+)
 from jitfront.library.arrays.orders import result_order
 from jitfront.library.arrays.overlap import check_writeable
 from jitfront.specialise.aborts import Unsupported
@@ -74,23 +82,11 @@ def loop_types(
     dtype: ScalarType | None = None,
     casting: str = "same_kind",
 ) -> list[ScalarType]:
-    """The types of the inputs of the loop that NumPy would run."""
+    """The types of the inputs, and then of the outputs, of the loop that NumPy would run."""
     if ufunc in LOGICAL:
-        return [BOOL] * len(inputs)
+        return [BOOL] * ufunc.nargs
     if ufunc in COMPARISONS and all(type_of(x).kind in "biu" for x in inputs) and dtype is None:
-        return _exact_comparison(inputs)
-    return resolved_types(ctx, ufunc, inputs, out, dtype, casting)[: ufunc.nin]
-
-
-def resolved_types(
-    ctx: Context,
-    ufunc: np.ufunc,
-    inputs: Sequence[Numeric],
-    out: Array | None = None,
-    dtype: ScalarType | None = None,
-    casting: str = "same_kind",
-) -> list[ScalarType]:
-    """The types of that loop's inputs and then its outputs, as NumPy says."""
+        return [*_exact_comparison(inputs), BOOL]
     dtypes = (*map(_promoted_as, inputs), *[out.element.dtype if out else None] * ufunc.nout)
     try:
         return [native_type(x) for x in _resolve(ufunc, dtypes, tuple(map(type, dtypes)), dtype, casting)]
@@ -112,24 +108,17 @@ def _exact_comparison(inputs: Sequence[Numeric]) -> list[ScalarType]:
     return [U64 if type_of(x) is U64 else I64 for x in inputs]
 
 
-def merge_options(ctx: Context, ufunc: np.ufunc, given: Sequence[Abstract]) -> Sequence[Abstract]:
+def merge_options(ctx: Context, ufunc: np.ufunc, a: Abstract, b: Abstract) -> tuple[Abstract, Abstract]:
     """An array meets a number that is, say, `float` or `np.float64`: one kernel serves both, if their loops agree."""
-    for place, choice in enumerate(given):
-        others = [x for x in given if isinstance(x, Array)]
-        if not isinstance(choice, Choice) or len(others) != 1 or len(given) != 2:
-            continue
-        numbers = [number for option in choice.options if (number := as_scalar(option))]
-        if len(numbers) < len(choice.options) or others[0].element.kind != "f" or ufunc is np.power:
-            continue
-        if all(
-            np.result_type(others[0].element.dtype, operands.example(x)) == others[0].element.dtype for x in numbers
-        ):
-            values = [operands.converted(ctx, number, others[0].element) for number in numbers]
-            merged = values[0]
-            for tag, value in enumerate(values):
-                merged = ctx.b.select(ctx.b.apply("equal", choice.tag, tag), value, merged)
-            return [*given[:place], Scalar(merged, False), *given[place + 1 :]]
-    return given
+    array, choice = (a, b) if isinstance(a, Array) else (b, a)
+    if not isinstance(array, Array) or not isinstance(choice, Choice) or array.element.kind != "f" or ufunc is np.power:
+        return a, b
+    numbers, dtype = list(filter(None, map(as_scalar, choice.options))), array.element.dtype
+    if len(numbers) < len(choice.options) or any(np.result_type(dtype, operands.example(x)) != dtype for x in numbers):
+        return a, b
+    values = [operands.converted(ctx, number, array.element) for number in numbers]
+    merged = Scalar(operands.selected_by(ctx, choice, values), False)
+    return (a, merged) if array is a else (merged, b)
 
 
 def with_scalars_as(ctx: Context, inputs: Sequence[Numeric], types: Sequence[ScalarType]) -> list[Numeric]:
@@ -144,18 +133,15 @@ def elementwise(
     out: Array | None = None,
     where: Numeric | None = None,
 ) -> Abstract:
-    """`compute` on the broadcast inputs in these types: a scalar if there are no axes, else an array."""
+    """`compute` on the broadcast inputs in these types, a scalar if there are no axes. `out` must be writeable."""
     b = ctx.b
     inputs = with_scalars_as(ctx, inputs, types)
     if out is None:
         shape: Sequence[Value] = operands.broadcast_shape(ctx, inputs)
     else:
-        check_writeable(ctx, out, "output array is read-only")
         shape = out.shape
         for x in [*inputs, *([where] if where else [])]:
-            operands.check_broadcasts_to(
-                ctx, x, shape, "operand of shape {} does not broadcast to the output's shape {}"
-            )
+            check_broadcasts_to(ctx, x, shape, "operand of shape {} does not broadcast to the output's shape {}")
 
     def body(indices: list[Value]) -> Value:
         value = compute(*(b.cast(element(ctx, x, indices, shape), type) for x, type in zip(inputs, types)))
@@ -195,7 +181,7 @@ def apply_ufunc(
     elif ufunc is np.power and shape_of(inputs[0]) and not shape_of(inputs[1]):
         compute = array_power
     elif ufunc is CLIP and not shape_of(inputs[1]) and not shape_of(inputs[2]):
-        compute = functools.partial(clip, ties="")
+        compute = functools.partial(clip, keeps_ties=True)
     elif ufunc is np.reciprocal and types[0].is_integer:
         exit_unless(ctx, ctx.b.invert(_holds_anywhere(ctx, "equal", inputs[0], types[0])), Reason.WARNING)
     if GRADIENT in ctx.transforms:
@@ -233,36 +219,36 @@ def output_array(out: Abstract) -> Array | None:
     return out if isinstance(out, Array) else None
 
 
-def _register(ufunc: np.ufunc) -> None:
-    @rule(ufunc)
-    def call(
-        ctx: Context,
-        *arguments: Abstract,
-        out: Abstract = NONE,
-        where: Abstract = ALWAYS,
-        dtype: Abstract = NONE,
-        casting: Abstract = Const("same_kind"),
-    ) -> Abstract:
-        inputs, extra = arguments[: ufunc.nin], arguments[ufunc.nin :]
-        if len(inputs) < ufunc.nin or len(extra) > (1 if out == NONE else 0):
-            raise Unsupported(Reason.SIGNATURE("this number of arguments"))
-        target, mask = output_array(extra[0] if extra else out), None if where == ALWAYS else numeric(ctx, where)
-        if mask is not None and (target is None or type_of(mask) is not BOOL):
-            raise Unsupported(Reason.OPTION("`where`, but no `out` or no mask"))
-        type = None if dtype == NONE else operands.element_type(ctx, dtype)
-        if type is not None and ufunc in LOGICAL:
-            raise Unsupported(Reason.OPTION("a dtype"))
-        if (strictness := ctx.constant(casting, "casting")) != "same_kind":
-            has_complex = any(type_of(numeric(ctx, x)).kind == "c" for x in inputs)
-            if strictness != "unsafe" or has_complex or type is not None:
-                raise Unsupported(Reason.OPTION("this casting"))
-        if extra and ufunc in (np.maximum, np.minimum) and operands.NUMPY >= (2, 4):
-            warn(ctx, _POSITIONAL_OUT, DeprecationWarning)
-        return apply_ufunc(ctx, ufunc, inputs, target, mask, type, strictness)
+def _call(
+    ufunc: np.ufunc,
+    ctx: Context,
+    /,
+    *arguments: Abstract,
+    out: Abstract = NONE,
+    where: Abstract = ALWAYS,
+    dtype: Abstract = NONE,
+    casting: Abstract = Const("same_kind"),
+) -> Abstract:
+    inputs, extra = arguments[: ufunc.nin], arguments[ufunc.nin :]
+    if len(inputs) < ufunc.nin or len(extra) > (1 if out == NONE else 0):
+        raise Unsupported(Reason.SIGNATURE("this number of arguments"))
+    target, mask = output_array(extra[0] if extra else out), None if where == ALWAYS else numeric(ctx, where)
+    if mask is not None and (target is None or type_of(mask) is not BOOL):
+        raise Unsupported(Reason.OPTION("`where`, but no `out` or no mask"))
+    type = None if dtype == NONE else operands.element_type(ctx, dtype)
+    if type is not None and ufunc in LOGICAL:
+        raise Unsupported(Reason.OPTION("a dtype"))
+    if (strictness := ctx.constant(casting, "casting")) != "same_kind":
+        has_complex = any(type_of(numeric(ctx, x)).kind == "c" for x in inputs)
+        if strictness != "unsafe" or has_complex or type is not None:
+            raise Unsupported(Reason.OPTION("this casting"))
+    if extra and ufunc in (np.maximum, np.minimum) and operands.NUMPY >= (2, 4):
+        warn(ctx, _POSITIONAL_OUT, DeprecationWarning)
+    return apply_ufunc(ctx, ufunc, inputs, target, mask, type, strictness)
 
 
 for _ufunc in RULES:
-    _register(_ufunc)
+    rule(_ufunc)(functools.partial(_call, _ufunc))
 
 
 @rule(np.where)

@@ -21,6 +21,8 @@ from jitfront.library.arrays.orders import stride
 from jitfront.library.primitives import (
     checked_shape,
     constant,
+    others,
+    picked,
     replaced,
     statically_known,
     unsupported,
@@ -193,7 +195,7 @@ def normalized_axes(ctx: Context, axes: Abstract, rank: Const) -> Abstract:
 
 def _permuted(a: Any, axes: Any, readonly: bool = False) -> Any:
     links = tuple([(place, axis, 1) for place, axis in enumerate(axes)])
-    return view(a, tuple([a.shape[axis] for axis in axes]), (0,) * a.ndim, links, readonly)
+    return view(a, picked(a.shape, axes), (0,) * a.ndim, links, readonly)
 
 
 def with_axis(a: Any, axis: Any) -> Any:
@@ -242,7 +244,7 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Any:
     sources, destinations = normalized_axes(source, a.ndim), normalized_axes(destination, a.ndim)
     if len(sources) != len(destinations):
         raise ValueError("`source` and `destination` arguments must have the same number of elements")
-    rest = iter([axis for axis in upto(a.ndim) if axis not in sources])
+    rest = iter(others(sources, a.ndim))
     order = [sources[destinations.index(axis)] if axis in destinations else next(rest) for axis in upto(a.ndim)]
     return _permuted(a, tuple(order))
 
@@ -267,7 +269,7 @@ def _reshaped(ctx: Context, a: Array, shape: Abstract) -> Abstract:
         return ctx.array(b.view(ViewLayout(a.value, sizes, [as_value(0)] * a.rank, links)))
 
     def copied() -> Abstract:  # by a kernel, which is much quicker than the copy that `reshape` would make
-        return ctx.array(b.reshape(b.map(a.shape, lambda at: b.load(a.value, at)), sizes))
+        return ctx.array(b.reshape(operands.copy_of(ctx, a).value, sizes))
 
     def viewed() -> Abstract:
         result = b.reshape(a.value, sizes)
@@ -283,7 +285,9 @@ def _links(b: ArrayBuilder, a: Array, sizes: Sequence[Value]) -> list[Link] | No
     own, new = ([axis for axis, n in enumerate(shape) if known(n) != 1] for shape in (a.shape, sizes))
     if [a.shape[axis] for axis in own] == [sizes[axis] for axis in new]:
         return [(axis, base, as_value(1)) for axis, base in zip(new, own)]
-    for place in range(len(own)) if a.type.order != c_order(a.rank) and len(new) >= len(own) else ():
+    if a.type.order == c_order(a.rank) or len(new) < len(own):
+        return None
+    for place in range(len(own)):
         end = place + len(new) - len(own) + 1
         kept = list(zip(new[:place] + new[end:], without(tuple(own), place)))
         if all(sizes[axis] == a.shape[base] for axis, base in kept):
@@ -406,10 +410,10 @@ def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Any:
     rows, columns = normalized_axis(axis1, a.ndim), normalized_axis(axis2, a.ndim)
     if rows == columns:
         raise ValueError("axis1 and axis2 cannot be the same")
-    rest = without(without(upto(a.ndim), max(rows, columns)), min(rows, columns))
+    rest = others((rows, columns), a.ndim)
     row, column = max(-offset, 0), max(offset, 0)
     count = max(min(a.shape[rows] - row, a.shape[columns] - column), 0)
     kept = tuple([(place, axis, 1) for place, axis in enumerate(rest)])
     links = kept + ((len(rest), rows, 1), (len(rest), columns, 1))
     starts = replaced(replaced((0,) * a.ndim, rows, row), columns, column)
-    return view(a, tuple([a.shape[axis] for axis in rest]) + (count,), starts, links, True)
+    return view(a, picked(a.shape, rest) + (count,), starts, links, True)

@@ -19,7 +19,7 @@ from jitfront.library.primitives import (
     constant,
     fixed_items,
     guard,
-    preferably,
+    guard_if_possible,
     require_type,
     unravelled,
     unsupported,
@@ -86,7 +86,7 @@ def precedes(a: Any, b: Any) -> Any:
         try:
             return a < b
         except TypeError:
-            preferably(False, Reason.ERROR)  # Python has moved some of the items by the time that it fails
+            guard_if_possible(False, Reason.ERROR)  # Python has moved some of the items by the time that it fails
             raise
     for x, y in zip(a, b):
         if precedes(x, y):
@@ -145,7 +145,7 @@ def product(*iterables: Any, repeat: Any = 1) -> Any:
     pools = tuple([x if isinstance(x, (range, tuple)) else list(x) for x in iterables]) * repeat
     if not _is_for_a_loop() or not all([_holds_numbers(pool) for pool in pools]):
         return _combinations(pools)
-    # Python can take over a loop over a `map`, but not one over a generator.
+    # A loop over a `map` can take a side exit, and one over a generator cannot.
     sizes = checked_shape(tuple([len(pool) for pool in pools]))
     return map(lambda flat: _chosen(pools, unravelled(flat, sizes)), range(math.prod(sizes)))
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.library.language.numbers import left_to_python
-from jitfront.library.primitives import guard, require_type, unsupported
+from jitfront.library.primitives import guard, pick, require_type, unsupported
 from jitfront.specialise.registry import overload
 
 
@@ -24,7 +24,7 @@ def _receiver(number: Any, cls: Any) -> Any:
 def bit_length(n: Any, /) -> int:
     rest, length = abs(_receiver(n, int)), 0
     for shift in (32, 16, 8, 4, 2, 1):
-        step = shift * (rest >> shift != 0)
+        step = pick(rest >> shift != 0, shift, 0)
         rest, length = rest >> step, length + step
     return int(length + rest)
 
@@ -52,7 +52,8 @@ def round_(number: Any, ndigits: Any = None) -> Any:
             return int(number)
         unit = 10**-digits
         units, rest = divmod(number, unit)
-        return (units + (2 * rest > unit or (2 * rest == unit and units % 2 == 1))) * unit
+        rounds_up = 2 * rest > unit or (2 * rest == unit and units % 2 == 1)
+        return (units + int(rounds_up)) * unit
     # Otherwise it may round up to infinity, which is an error.
     guard((digits > -290) | (abs(number) < 1e307), Reason.NOT_FINITE)
     return left_to_python(round, float, number, digits)

@@ -15,7 +15,7 @@ from jitfront.ir.graph import Value
 from jitfront.ir.ops import function_named
 from jitfront.ir.types import BOOL, I64
 from jitfront.library.arrays import indexing, ufuncs
-from jitfront.library.arrays.operands import integer, is_sequence, without_enum
+from jitfront.library.arrays.operands import integer, is_sequence, selected_by, without_enum
 from jitfront.library.language import functions, numbers, sequences, strict
 from jitfront.library.language.objects import special_method
 from jitfront.specialise import binding, containers, externals, iterators
@@ -72,10 +72,6 @@ def _gives_python_number(name: str, left: type, right: type) -> bool:
         return False
 
 
-def _special_name(name: str, in_place: bool) -> str:
-    return f"__i{name}__" if in_place else f"__{name}__"
-
-
 def _is_big(value: Abstract) -> bool:
     return class_of(value) is int and as_scalar(value) is None
 
@@ -117,7 +113,7 @@ def _binary(ctx: Context, name: str, ufunc: np.ufunc, in_place: bool, a: Abstrac
         if in_place and isinstance(a, Array):
             return ufuncs.apply_ufunc(ctx, ufunc, [a, b], a)
         return strict.numpy_operator(ctx, ufunc, [a, b])
-    if class_of(a) is set and (method := vars(set).get(_special_name(name, in_place))):
+    if class_of(a) is set and (method := vars(set).get(f"__i{name}__" if in_place else f"__{name}__")):
         return ctx.call(Const(method), a, b)
     if (x or y) and {class_of(a), class_of(b)} & {type(None), str} and name in ("eq", "ne"):
         return Const(name == "ne")
@@ -139,29 +135,25 @@ def _by_method(ctx: Context, name: str, in_place: bool, a: Abstract, b: Abstract
     raise Unsupported(Reason.OPERATOR(SYMBOLS[name], a, b))
 
 
-def _register_binary(name: str, ufunc: np.ufunc, in_place: bool) -> None:
-    @rule(getattr(operator, _special_name(name, in_place)), splits=False)
-    def apply(ctx: Context, a: Abstract, b: Abstract, /) -> Abstract:
-        merged = ufuncs.merge_options(ctx, ufunc, [a, b])
-        return split(ctx, merged, lambda pair: _binary(ctx, name, ufunc, in_place, *pair))
+def _split_binary(name: str, ufunc: np.ufunc, in_place: bool, ctx: Context, a: Abstract, b: Abstract, /) -> Abstract:
+    return split(ctx, ufuncs.merge_options(ctx, ufunc, a, b), lambda pair: _binary(ctx, name, ufunc, in_place, *pair))
 
 
-def _register_unary(name: str, ufunc: np.ufunc) -> None:
-    @rule(getattr(operator, name), *([abs] if name == "abs" else []))
-    def apply(ctx: Context, a: Abstract, /) -> _Result:
-        if (number := as_scalar(a)) and number.python:
-            return numbers.unary(ctx, ufunc.__name__, number)
-        if number or isinstance(a, Array):
-            return strict.numpy_operator(ctx, ufunc, [a])
-        return _dispatch(ctx, f"__{name}__", a)
+def _unary(name: str, ctx: Context, a: Abstract, /) -> _Result:
+    if (number := as_scalar(a)) and number.python:
+        return numbers.unary(ctx, _UNARY[name].__name__, number)
+    if number or isinstance(a, Array):
+        return strict.numpy_operator(ctx, _UNARY[name], [a])
+    return _dispatch(ctx, f"__{name}__", a)
 
 
 for _name, _ufunc in (_ARITHMETIC | _COMPARISONS).items():
-    _register_binary(_name, _ufunc, in_place=False)
+    rule(getattr(operator, f"__{_name}__"), splits=False)(functools.partial(_split_binary, _name, _ufunc, False))
 for _name, _ufunc in _ARITHMETIC.items():
-    _register_binary(_name, _ufunc, in_place=True)
+    rule(getattr(operator, f"__i{_name}__"), splits=False)(functools.partial(_split_binary, _name, _ufunc, True))
 for _name in _UNARY:
-    _register_unary(_name, _UNARY[_name])
+    rule(getattr(operator, _name))(functools.partial(_unary, _name))
+rule(abs)(functools.partial(_unary, "abs"))
 
 
 def _dispatch(ctx: Context, name: str, receiver: Abstract, *arguments: Abstract) -> TailCall:
@@ -258,7 +250,7 @@ def length(ctx: Context, value: Abstract, /) -> Abstract:
 
 
 def _split_index(ctx: Context, container: Abstract, index: Abstract, then: Callable[..., _Result]) -> _Result:
-    """Like `split`, but it leaves the items of a tuple alone, and joins ints of different classes."""
+    """Like `split`, but it does not split the items of a tuple, and joins ints of different classes."""
     if isinstance(container, Array):
         index = substitute(index, lambda part: _one_index(ctx, part))
     if isinstance(container, Choice):
@@ -277,11 +269,7 @@ def _one_index(ctx: Context, part: Abstract) -> Abstract:
     options = [as_scalar(option) for option in options_of(part)]
     if not isinstance(part, Choice) or not all(x and x.type.kind == "i" for x in options):
         return part
-    merged = as_value(0)
-    for tag, option in enumerate(filter(None, options)):
-        value = ctx.b.cast(option.value, I64)
-        merged = ctx.b.select(ctx.b.apply("equal", part.tag, tag), value, merged) if tag else value
-    return Scalar(merged, True)
+    return Scalar(selected_by(ctx, part, [ctx.b.cast(x.value, I64) for x in options if x]), True)
 
 
 @rule(operator.getitem, splits=False)

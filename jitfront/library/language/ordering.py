@@ -57,7 +57,7 @@ def _sinking(heap: Any, size: int, top: int, item: Any, less: Any) -> Any:
     """Where `item` comes to rest in place of `heap[top]`, and the new items from there up."""
     place = top
     while (child := 2 * place + 1) < size:
-        place = child + (child + 1 < size and not less(heap[child], heap[child + 1]))
+        place = child + int(child + 1 < size and not less(heap[child], heap[child + 1]))
     while place > top and less(item, heap[place]):
         place = _parent(place)
     path, above = [item], place

@@ -16,7 +16,7 @@ from jitfront.ir.types import MAX_SIZE
 from jitfront.library.arrays.indexing import checked_index, slice_range
 from jitfront.library.arrays.operands import fixed_items, integer, is_sequence
 from jitfront.library.language.identity import comparing_floats
-from jitfront.library.primitives import first_items, guard, require_class, require_type, upto
+from jitfront.library.primitives import first_items, guard, pick, require_class, require_type, upto
 from jitfront.specialise import containers, externals, iterators
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
@@ -219,7 +219,7 @@ def pop(items: Any, index: Any = -1, /) -> Any:
     value, last = items[index], len(items) - 1
     if _done_by_python(list.pop, items, index):
         return value
-    for place in range(index + (last + 1) * (index < 0), last):
+    for place in range(index + pick(index < 0, last + 1, 0), last):
         items[place] = items[place + 1]
     truncate(items, last)
     return value
@@ -228,7 +228,7 @@ def pop(items: Any, index: Any = -1, /) -> Any:
 @overload(list.insert)
 def insert(items: Any, index: Any, value: Any, /) -> None:
     count, index = len(items), operator.index(index)
-    start = min(max(index + count * (index < 0), 0), count)
+    start = min(max(index + pick(index < 0, count, 0), 0), count)
     if _done_by_python(list.insert, items, start, value):
         return
     items.append(value)
@@ -382,7 +382,7 @@ def index(items: Any, value: Any, /) -> int:
 def count(items: Any, value: Any, /) -> int:
     total = 0
     for item in items:
-        total += _equal(item, value)
+        total += int(_equal(item, value))
     return total
 
 

@@ -133,7 +133,8 @@ def contains(ctx: Context, container: Abstract, key: Abstract, /) -> Abstract:
 
 
 def _compared(name: str, ctx: Context, a: Abstract, b: Abstract, /) -> Abstract:
-    _members(ctx, _own(a)), _members(ctx, b)  # which checks that they compare without Python
+    for operand in (_own(a), b):
+        _members(ctx, operand)  # which checks that they compare without Python
     return by_python(ctx, getattr(operator, name), BOOL, a, b)
 
 

@@ -1,4 +1,4 @@
-"""Chooses between the operations that give CPython's bits and NumPy's, which have quicker vector forms."""
+"""Chooses between the operations that give CPython's bits and NumPy's, which have quicker vector code."""
 
 from __future__ import annotations
 

@@ -10,9 +10,8 @@ import numpy as np
 from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.operands import NUMPY
 from jitfront.library.arrays.views import along, normalized_axes, normalized_axis
-from jitfront.library.numerics.shapes import gufunc_order, in_order, others, picked
-from jitfront.library.primitives import constant, under_gradient, unsupported
-from jitfront.library.surrogates import differentiated_as
+from jitfront.library.numerics.shapes import gufunc_order, in_order
+from jitfront.library.primitives import constant, differentiated_as, others, picked, under_gradient, unsupported
 from jitfront.specialise.registry import overload
 
 _SINCE_2_6 = NUMPY >= (2, 6)

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
+from jitfront.library.numerics.shapes import known_one
 from jitfront.library.primitives import (
     at,
+    differentiated_as,
     guard,
     is_constant,
     reduce_over,
@@ -18,7 +20,6 @@ from jitfront.library.primitives import (
     unsupported,
     window,
 )
-from jitfront.library.surrogates import differentiated_as
 from jitfront.specialise.registry import overload
 
 
@@ -95,7 +96,7 @@ def _covariances(m: Any, y: Any, rowvar: Any, ddof: int, weights: Any = None) ->
         result = (centred @ centred.T.conj()) * (1 / (rows.shape[1] - ddof))
     else:
         result = _weighted_covariances(rows, np.asarray(weights, np.float64), ddof)
-    return result.reshape(()) if is_constant(len(rows)) and len(rows) == 1 else result
+    return result.reshape(()) if known_one(len(rows)) else result
 
 
 def _weighted_covariances(rows: Any, weights: Any, ddof: int) -> Any:

@@ -9,9 +9,9 @@ import numpy as np
 from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.operands import NUMPY
 from jitfront.library.arrays.views import with_axis
-from jitfront.library.numerics.shapes import kept_below, product
+from jitfront.library.numerics.shapes import kept_below
 from jitfront.library.numerics.sorting import argsort, lexsort, sort
-from jitfront.library.primitives import at, cast, guard, put, replaced, tabulate, unsupported
+from jitfront.library.primitives import at, cast, guard, product, put, replaced, tabulate, unsupported
 from jitfront.specialise.registry import overload
 
 _WORTH_A_TABLE = 256  # integers

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -43,6 +45,7 @@ from jitfront.specialise.values import (
 )
 
 Arguments = dict[str, Abstract]
+_Meaning = Callable[[Context, Any, Arguments], Abstract]
 
 _REALS = """beta chisquare exponential f gamma gumbel laplace logistic lognormal noncentral_chisquare noncentral_f
 normal pareto power random random_sample rayleigh standard_cauchy standard_exponential standard_gamma standard_normal
@@ -77,8 +80,7 @@ def _bound(method: Any, arguments: Sequence[Abstract], keywords: Arguments) -> A
 
 
 def _call(ctx: Context, method: Any, bound: Arguments) -> Value:
-    parameters = (value for name, value in bound.items() if name not in _OPTIONS)
-    may_raise = any(parameters) or bound.get("size", NONE) != NONE
+    may_raise = any(name not in _OPTIONS for name in bound) or bound.get("size", NONE) != NONE
     by_name = [name for name, x in inspect.signature(method).parameters.items() if x.kind is x.KEYWORD_ONLY]
     keywords = tuple((name, concrete(bound[name])) for name in by_name)
     function = ctx.entry.provenance.make(partial, method, (), keywords) if keywords else method
@@ -86,9 +88,8 @@ def _call(ctx: Context, method: Any, bound: Arguments) -> Value:
 
 
 def _size(ctx: Context, bound: Arguments) -> list[Value] | None:
-    if bound["size"] == NONE:
+    if (size := bound["size"]) == NONE:
         return None
-    size = bound["size"]
     for item in operands.fixed_items(ctx, size, "a shape") if operands.is_sequence(size) else [size]:
         if item == NONE or ((number := as_scalar(item)) and not number.type.is_integer):
             # NumPy may find fault with a parameter first.
@@ -179,7 +180,7 @@ def _one_integer(
     b, sampler = ctx.b, "integer" if isinstance(generator.example, Generator) else "masked_integer"
     if not all(end.type.is_integer and end.type is not U64 for end in ends) or not samplers.is_available(sampler):
         return by_method()
-    low, high = [as_value(0), *(b.cast(end.value, I64) for end in ends)][-2:]
+    low, high = b.cast(ends[0].value, I64) if len(ends) > 1 else as_value(0), b.cast(ends[-1].value, I64)
 
     def direct() -> Abstract:
         span = b.subtract(b.subtract(b.cast(high, U64), b.cast(low, U64)), constant(int(not closed), U64))
@@ -223,10 +224,9 @@ def _permutation(ctx: Context, method: Any, bound: Arguments) -> Abstract:
         exit_if_possible_unless(ctx, ctx.b.apply("greater", length.value, 0), Reason.EMPTY)  # else NumPy makes no copy
         drawn = ctx.call(Const(_drawn_rows), bound["x"], _permutation(ctx, method, bound | {"x": length}))
         return ctx.call(Const(in_order), drawn, order)
-    if not count.python or count.type is not I64:
-        count = Scalar(operands.integer(ctx, count), True) if count.type.kind == "i" else None
-    if count is None:
+    if count.type.kind != "i":
         raise Unsupported(Reason.ARGUMENT_TYPE("a number that is not an integer"))
+    count = Scalar(operands.integer(ctx, count), True)
     return array_result(ctx, _call(ctx, method, bound | {"x": count}), I64, [ctx.b.apply("maximum", count.value, 0)])
 
 
@@ -280,45 +280,33 @@ def _reorder(items: Any, before: Any, places: Any) -> None:
         items[place] = before[source]
 
 
-def _register(name: str, meaning: Callable[[Context, Any, Arguments], Abstract]) -> None:
-    """As a method of either class of generator, and as a function of `numpy.random`."""
-    for cls in (Generator, RandomState):
-        if method := getattr(cls, name, None):
-            _register_method(cls, method, meaning)
+def _as_method(
+    cls: type, method: Any, meaning: _Meaning, ctx: Context, /, *arguments: Abstract, **keywords: Abstract
+) -> Abstract:
+    if not arguments or not isinstance(arguments[0], External) or class_of(arguments[0]) is not cls:
+        raise Unsupported(Reason.OPERAND("this object"))
+    return meaning(ctx, method, _bound(method, arguments, keywords))
 
 
-def _register_method(cls: type, method: Any, meaning: Callable[[Context, Any, Arguments], Abstract]) -> None:
-    @rule(method)
-    def call(ctx: Context, generator: Abstract, /, *arguments: Abstract, **keywords: Abstract) -> Abstract:
-        if not isinstance(generator, External) or class_of(generator) is not cls:
-            raise Unsupported(Reason.OPERAND("this object"))
-        return meaning(ctx, method, _bound(method, (generator, *arguments), keywords))
-
-    if cls is RandomState:
-        _register_function(method)
+def _as_function(method: Any, ctx: Context, /, *arguments: Abstract, **keywords: Abstract) -> Abstract:
+    """The functions of `numpy.random` are the methods of one `RandomState`."""
+    return ctx.call(Const(method), fixed_object(ctx, _GLOBAL_STATE.find(), _GLOBAL_STATE), *arguments, **keywords)
 
 
-def _register_function(method: Any) -> None:
-    @rule(getattr(np.random, method.__name__))
-    def call(ctx: Context, /, *arguments: Abstract, **keywords: Abstract) -> Abstract:
-        return ctx.call(Const(method), fixed_object(ctx, _GLOBAL_STATE.find(), _GLOBAL_STATE), *arguments, **keywords)
-
-
-for _name in (*_REALS, *_COUNTS, *_RANGES, *_VECTORS):
-    _register(_name, _sample)
-_register("shuffle", _shuffle)
-_register("permutation", _permutation)
-_register("choice", _choice)
+_MEANINGS: dict[str, _Meaning] = {"shuffle": _shuffle, "permutation": _permutation, "choice": _choice}
+_MEANINGS |= dict.fromkeys((*_REALS, *_COUNTS, *_RANGES, *_VECTORS), _sample)
+for _name, _cls in itertools.product(_MEANINGS, (Generator, RandomState)):
+    if _method := getattr(_cls, _name, None):
+        rule(_method)(functools.partial(_as_method, _cls, _method, _MEANINGS[_name]))
+for _name in (*_MEANINGS, "rand", "randn"):
+    if _method := getattr(RandomState, _name, None):
+        rule(getattr(np.random, _name))(functools.partial(_as_function, _method))
 
 
 @overload(RandomState.rand, leading=(RandomState.random_sample,))
 @overload(RandomState.randn, leading=(RandomState.standard_normal,))
 def _with_sizes(method: Any, state: Any, /, *sizes: Any) -> Any:
     return method(state, sizes or None)
-
-
-_register_function(RandomState.rand)
-_register_function(RandomState.randn)
 
 
 def _seeded(ctx: Context, function: Any, seed: Abstract) -> Value:

@@ -12,14 +12,17 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.orders import result_order
 from jitfront.library.numerics.einsum_paths import SUMS_ALONE_FIRST, planned
 from jitfront.library.numerics.products import is_small
-from jitfront.library.numerics.shapes import check_out, empty_in_order, in_order, others, picked, product, written_to
+from jitfront.library.numerics.shapes import check_out, empty_in_order, in_order, known_one, written_to
 from jitfront.library.primitives import (
     at,
     cast,
     constant,
     guard,
-    is_constant,
+    others,
+    picked,
+    product,
     reduce_over,
+    replaced,
     scalar_if_0d,
     tabulate,
     unsupported,
@@ -98,18 +101,14 @@ def _result_order(ctx: Context, rank: Const, views: Virtual) -> Abstract:
     return lift(tuple(axis for axis in order if axis < rank.value))
 
 
-def _is_one(size: int) -> bool:
-    return bool(is_constant(size) and size == 1)
-
-
 def _sizes(operands: Any, terms: Any, labels: str) -> Any:
     sizes = (1,) * len(labels)
     for a, term in zip(operands, terms):
         for size, place, first in zip(a.shape, _places(term, labels), _places(term, term)):
             guard(size == a.shape[first], Reason.SHAPES)
-            if _is_one(sizes[place]):
-                sizes = sizes[:place] + (size,) + sizes[place + 1 :]
-            elif not _is_one(size):
+            if known_one(sizes[place]):
+                sizes = replaced(sizes, place, size)
+            elif not known_one(size):
                 guard(size == sizes[place], Reason.SHAPES)  # a symbolic size rarely broadcasts
     return sizes
 
@@ -118,7 +117,7 @@ def _aligned(a: Any, term: str, labels: str, sizes: Any) -> Any:
     """A view with an axis per label. It stays at 0 along the operand's other axes."""
     places = _places(term, labels + term)
     links = [
-        (places[axis], axis, 1) for axis in upto(a.ndim) if places[axis] < len(labels) and not _is_one(a.shape[axis])
+        (places[axis], axis, 1) for axis in upto(a.ndim) if places[axis] < len(labels) and not known_one(a.shape[axis])
     ]
     return view(a, sizes, (0,) * a.ndim, tuple(links))
 

@@ -15,6 +15,7 @@ from jitfront.library.primitives import (
     fixed_items,
     guard,
     pick,
+    picked,
     replaced,
     run_gufunc,
     statically_known,
@@ -83,7 +84,7 @@ def _transform_axes(name: str, /, a: Any, s: Any = None, axes: Any = None, norm:
     for axis in axes:
         guard(-a.ndim <= axis < a.ndim, Reason.OUT_OF_RANGE)  # the class of the error depends on the other arguments
     if s is None:
-        lengths = tuple([a.shape[axis] for axis in axes[:-1]]) + (None,)
+        lengths = picked(a.shape, axes[:-1]) + (None,)
     else:
         lengths = fixed_items(s)
         if lengths is None or len(lengths) != len(axes) or not all([_is_integer(n) for n in lengths]):

@@ -12,7 +12,7 @@ import numpy as np
 
 from jitfront.library.arrays.views import along
 from jitfront.library.numerics.c_calls import call_for_array, call_in_place
-from jitfront.library.primitives import at, cast, each_index, put, reduce_over, tabulate, under_gradient
+from jitfront.library.primitives import at, cast, each_index, pick, put, reduce_over, tabulate, under_gradient
 
 _SHORTEST_ROW = 32
 _FEWEST = 2048
@@ -80,7 +80,7 @@ def _to_indices(keys: Any, values: Any, bits: Any, exact: bool, stable: bool) ->
                 before = at(keys, row + (place - 1,))
                 earlier, value = at(values, row + (before,)), at(values, row + (index,))
                 if earlier <= value:
-                    moves_left *= stable or earlier < value
+                    moves_left = pick(stable or earlier < value, moves_left, np.intp(0))
                     break
                 put(keys, row + (place,), before)
                 place, moves_left = place - 1, moves_left - 1

@@ -10,20 +10,14 @@ from numpy.linalg import LinAlgError, _linalg, _umath_linalg
 from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.operands import NUMPY
 from jitfront.library.numerics.c_calls import call_ufunc, may_raise
-from jitfront.library.numerics.shapes import (
-    broadcast_sizes,
-    empty_in_order,
-    gufunc_order,
-    in_order,
-    known_at_most,
-    product,
-    stacked,
-)
+from jitfront.library.numerics.shapes import empty_in_order, gufunc_order, in_order, known_at_most, stacked
 from jitfront.library.primitives import (
     at,
+    common_shape,
     constant,
     each_index,
     guard,
+    product,
     run_gufunc,
     scalar_if_0d,
     under_gradient,
@@ -92,7 +86,7 @@ def solve(a: Any, b: Any) -> Any:
     core = min(b.ndim, 2)
     if not core or b.shape[-core] != a.shape[-1]:
         raise ValueError("solve: the right-hand side does not have as many rows as the matrix")
-    stack, loop = broadcast_sizes(a.shape[:-2], b.shape[:-core]), "solve1" if core == 1 else "solve"
+    stack, loop = common_shape(a.shape[:-2], b.shape[:-core]), "solve1" if core == 1 else "solve"
     x = empty_in_order(stack + b.shape[-core:], a.dtype, gufunc_order(len(stack) + core, (2, core), a, b))
     b = stacked(b.astype(a.dtype, copy=False), stack, core)
     return _narrowed(_each_matrix(loop, _SINGULAR, x, stacked(a, stack, 2), b), dtype)

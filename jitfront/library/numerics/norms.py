@@ -9,8 +9,7 @@ import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.views import normalized_axes
-from jitfront.library.primitives import guard, under_gradient, unsupported
-from jitfront.library.surrogates import rescaled_length, rescaled_norm
+from jitfront.library.primitives import differentiated_as, guard, kept_shape, under_gradient, unsupported
 from jitfront.specialise.registry import overload
 
 _ODD_AXES = (list, float, np.floating, np.bool_)  # NumPy calls `int` on any axis that is not a tuple
@@ -38,7 +37,30 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> An
 def _euclidean(x: Any, axes: Any, keepdims: Any) -> Any:
     squares = x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
     result = np.sqrt(squares.sum(axes, keepdims=keepdims))
-    return rescaled_length(result, x, axes) if under_gradient() else result
+    return _rescaled_length(result, x, axes) if under_gradient() else result
+
+
+def _rescaled_length(value: Any, x: Any, axes: Any) -> Any:
+    """`value` is the Euclidean norm of `x`. Its derivatives are in range even where the squares are not."""
+    limits = np.finfo(value.dtype)
+    least = np.sqrt(limits.smallest_normal)  # of the lengths whose square is a normal number
+    step = least * limits.eps  # small enough for any other
+    lengths = np.asarray(value).reshape(kept_shape(x.shape, normalized_axes(axes, x.ndim)))
+    factor = np.where(lengths < least, 1 / step, np.where(lengths == np.inf, step, value.dtype.type(1)))
+    scaled = (x.real * factor) ** 2 + (x.imag * factor) ** 2 if x.dtype.kind == "c" else (x * factor) ** 2
+    return _with_kept_axes(value, np.sqrt(scaled.sum(axes, keepdims=True)) / factor)
+
+
+def _rescaled_norm(value: Any, sizes: Any, power: Any, axes: Any) -> Any:
+    """Likewise for the norm of another order, of elements that are not negative."""
+    unit = sizes.max(axes, keepdims=True, initial=0) if power > 0 else sizes.min(axes, keepdims=True, initial=np.inf)
+    unit = differentiated_as(np.where((unit > 0) & (unit < np.inf), unit, 1), 0)
+    norm = ((sizes / unit) ** power).sum(axes, keepdims=True) ** (1 / power) * unit
+    return _with_kept_axes(value, norm)
+
+
+def _with_kept_axes(value: Any, surrogate: Any) -> Any:
+    return differentiated_as(value, np.asarray(surrogate).reshape(np.shape(value)))
 
 
 def _of_vectors(x: Any, ord: Any, axes: Any, keepdims: Any) -> Any:
@@ -56,7 +78,7 @@ def _of_vectors(x: Any, ord: Any, axes: Any, keepdims: Any) -> Any:
         return sizes.sum(axes, keepdims=keepdims)
     power = sizes.dtype.type(ord)
     result = (sizes**power).sum(axes, keepdims=keepdims) ** (1 / power)
-    return rescaled_norm(result, sizes, power, axes) if under_gradient() else result
+    return _rescaled_norm(result, sizes, power, axes) if under_gradient() else result
 
 
 def _of_matrices(x: Any, ord: Any) -> Any:

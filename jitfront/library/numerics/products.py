@@ -11,32 +11,32 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.operands import NUMPY
 from jitfront.library.arrays.views import normalized_axes, normalized_axis
 from jitfront.library.numerics.shapes import (
-    broadcast_sizes,
     check_out,
     gufunc_order,
     in_order,
     known_at_most,
-    others,
-    picked,
-    product,
+    known_one,
     stacked,
     written_to,
 )
 from jitfront.library.primitives import (
     at,
     cast,
+    common_shape,
     constant,
     each_index,
     fixed_items,
     guard,
     is_constant,
+    others,
+    picked,
+    product,
     reduce_over,
     run_gufunc,
     tabulate,
     unsupported,
     upto,
     warns_if,
-    without,
 )
 from jitfront.specialise.registry import overload
 
@@ -48,9 +48,7 @@ _DOT_OF_STACKS_WARNS = _OUTER_KEEPS_SCALARS_WEAK = NUMPY >= (2, 6)
 
 def is_small(rows: int, inner: int, columns: int) -> bool:
     """Whether a kernel is known to beat BLAS at this product."""
-    if (is_constant(rows) and rows == 1) or (is_constant(columns) and columns == 1):
-        return True
-    if known_at_most(inner, _TINY):  # as in turning points by a 3 x 3 matrix
+    if known_one(rows) or known_one(columns) or known_at_most(inner, _TINY):  # the last, as in a rotation of points
         return True
     if known_at_most(rows, _TINY) and known_at_most(columns, _TINY) and not known_at_most(inner, _LONG):
         return True
@@ -67,10 +65,6 @@ def _check_inner(left: int, right: int) -> None:
         raise ValueError(f"the operands' inner sizes differ ({left} and {right})")
 
 
-def _is_column(b: Any) -> bool:
-    return bool(b.ndim == 1 or (b.ndim == 2 and is_constant(b.shape[1]) and b.shape[1] == 1))
-
-
 def _packed(operand: Any, uses: int) -> Any:
     """A strided operand that is read many times is worth a copy. This kind of copy is not fused away."""
     if known_at_most(uses, _FEW_USES) or (is_constant(operand.flags.c_contiguous) and operand.flags.c_contiguous):
@@ -84,7 +78,7 @@ def _multiply(a: Any, b: Any) -> Any:
     dtype, inner = np.result_type(a.dtype, b.dtype), a.shape[-1]
     _check_inner(inner, b.shape[-2 if b.ndim > 1 else 0])
 
-    if a.ndim > 1 and _is_column(b):
+    if a.ndim > 1 and (b.ndim == 1 or (b.ndim == 2 and known_one(b.shape[1]))):
         b = _packed(b, product(a.shape[:-1]))
     elif a.ndim == 1 and b.ndim > 1:
         a = _packed(a, b.shape[-1])
@@ -100,7 +94,7 @@ def _multiply(a: Any, b: Any) -> Any:
         return tabulate(b.shape[:-2] + b.shape[-1:], lambda i: dot((), i[:-1], i[-1:]))
     if a.ndim > 2 and b.ndim == 2:  # one tall product is faster than a stack of them
         return _multiply(a.reshape(product(a.shape[:-1]), inner), b).reshape(a.shape[:-1] + b.shape[1:])
-    stack = broadcast_sizes(a.shape[:-2], b.shape[:-2])
+    stack = common_shape(a.shape[:-2], b.shape[:-2])
     shape = stack + (a.shape[-2], b.shape[-1])
     if dtype.kind not in "fc" or is_small(shape[-2], inner, shape[-1]) or _is_tiny(shape[-2], inner, shape[-1]):
         b = _packed(b, shape[-2]) if b.ndim == 2 and known_at_most(inner, _TINY) else b
@@ -260,7 +254,7 @@ def cross(a: Any, b: Any, *, axis: Any = None) -> Any:
         unsupported(Reason.ARGUMENT_SHAPE, "scalars or booleans")
     a, b = _axis_last(a, axis), _axis_last(b, axis)
     guard((a.shape[-1] == 3) & (b.shape[-1] == 3), Reason.SHAPES)  # versions of NumPy differ on plane vectors
-    stack = broadcast_sizes(a.shape[:-1], b.shape[:-1])
+    stack = common_shape(a.shape[:-1], b.shape[:-1])
     result = np.empty(stack + (3,), np.result_type(a.dtype, b.dtype))
     for i, j, k in ((0, 1, 2), (1, 2, 0), (2, 0, 1)):
         result[..., i] = a[..., j] * b[..., k] - a[..., k] * b[..., j]
@@ -314,5 +308,4 @@ def _chained(chain: Any) -> Any:
     place = len(inners) - 1 if chain[-1].ndim == 1 else 0
     if is_constant(inners) and chain[0].ndim == chain[-1].ndim == 2:
         place = inners.index(max(inners))
-    rest = without(chain, place)
-    return _chained(rest[:place] + (_multiply(chain[place], chain[place + 1]),) + rest[place + 1 :])
+    return _chained(chain[:place] + (_multiply(chain[place], chain[place + 1]),) + chain[place + 2 :])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import random
 import sys
@@ -44,17 +45,14 @@ def uniform(a: Any, b: Any) -> Any:
     return a + (b - a) * next_float()
 
 
-def _register_real(function: Any, count: int) -> None:
-    @rule(function)
-    def call(ctx: Context, /, *parameters: Abstract) -> Abstract:
-        if len(parameters) != count or not all(class_of(x) in (int, float) for x in parameters):
-            raise Unsupported(Reason.OPTION("these parameters"))
-        return _drawn(ctx, function, float, *parameters, may_raise=True)
+def _real(function: Any, count: int, ctx: Context, /, *parameters: Abstract) -> Abstract:
+    if len(parameters) != count or not all(class_of(x) in (int, float) for x in parameters):
+        raise Unsupported(Reason.OPTION("these parameters"))
+    return _drawn(ctx, function, float, *parameters, may_raise=True)
 
 
-_register_real(random.gauss, 2)
-_register_real(random.normalvariate, 2)
-_register_real(random.expovariate, 1)
+for _function, _count in ((random.gauss, 2), (random.normalvariate, 2), (random.expovariate, 1)):
+    rule(_function)(functools.partial(_real, _function, _count))
 
 
 @intrinsic

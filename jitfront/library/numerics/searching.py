@@ -13,6 +13,7 @@ from jitfront.library.numerics.shapes import known_at_most
 from jitfront.library.primitives import (
     at,
     cast,
+    differentiated_as,
     guard,
     pick,
     put,
@@ -22,7 +23,6 @@ from jitfront.library.primitives import (
     unsupported,
     upto,
 )
-from jitfront.library.surrogates import differentiated_as
 from jitfront.specialise.registry import overload
 
 _SHORT_TABLE = 128  # up to here, a search is few enough steps to be a kernel

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from jitfront.library.arrays.masks import selected
-from jitfront.library.numerics.shapes import kept_below
+from jitfront.library.numerics.shapes import kept_below, known_one
 from jitfront.library.numerics.sorting import reorder
-from jitfront.library.primitives import at, cast, each_index, is_constant, put, tabulate, under_gradient, warns_if
+from jitfront.library.primitives import at, cast, each_index, put, tabulate, under_gradient, warns_if
 
 _LONG_ROW = 4096  # per quantile, from which sampling pays
 _MOST_SAMPLED = 16  # quantiles, each of which reads the row
@@ -19,8 +19,9 @@ def last_places(rows: Any, skips_nan: bool) -> Any:
     """The place of the last value that counts in each sorted row. A row of NaN keeps one."""
     if skips_nan:
         counts = (rows == rows).sum(-1)
-        for _ in range(np.count_nonzero(counts == 0)) if rows.dtype.kind == "f" else ():
-            warns_if(True, "All-NaN slice encountered")
+        if rows.dtype.kind == "f":
+            for _ in range(np.count_nonzero(counts == 0)):
+                warns_if(True, "All-NaN slice encountered")
         return np.asarray(np.maximum(counts - 1, 0))
     return np.full(rows.shape[:-1], rows.shape[-1] - 1)
 
@@ -40,7 +41,7 @@ def neighbours(rows: Any, lasts: Any, shares: Any, skips_nan: bool) -> Any:
     if len(shares) <= _MOST_SAMPLED and rows.shape[-1] >= _LONG_ROW * len(shares):
         return _by_sampling(rows, lasts, shares, skips_nan)
     # NumPy partitions at one place much faster than at several, and sorts bytes faster still.
-    if is_constant(len(shares)) and len(shares) == 1 and not skips_nan and rows.itemsize > 1:
+    if known_one(len(shares)) and not skips_nan and rows.itemsize > 1:
         lower, upper, largest = _by_partition(rows.copy(), _place_below(rows.shape[-1] - 1, at(shares, (0,))))
         return lower[None].copy(), upper[None].copy(), largest
     return _by_sorting(rows, lasts, shares)

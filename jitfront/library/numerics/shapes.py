@@ -10,43 +10,27 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.arrays import ViewLayout
 from jitfront.ir.builder import as_value
 from jitfront.ir.types import ArrayType, c_order
-from jitfront.library.arrays import operands
-from jitfront.library.arrays.operands import element_type, integers, shape_tuple
+from jitfront.library.arrays.operands import copy_of, element_type, integers
 from jitfront.library.arrays.orders import result_order
 from jitfront.library.arrays.views import normalized_axes
-from jitfront.library.primitives import cast, guard, is_constant, unsupported, upto
+from jitfront.library.primitives import cast, guard, is_constant, kept_shape, others, picked, product, unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.registry import intrinsic
 from jitfront.specialise.side_exits import exit_if_possible_unless
-from jitfront.specialise.values import Abstract, Array, Const, concrete, lift, python_number
-
-
-@intrinsic
-def product(ctx: Context, sizes: Abstract) -> Abstract:
-    """The product of some of the sizes of one array, which cannot overflow."""
-    return python_number(ctx.b.count(integers(ctx, sizes)))
-
-
-def picked(items: Any, places: Any) -> Any:
-    return tuple([items[place] for place in places])
-
-
-def others(places: Any, count: int) -> Any:
-    return tuple([place for place in upto(count) if place not in places])
+from jitfront.specialise.values import Abstract, Array, Const, concrete, lift
 
 
 def known_at_most(size: int, limit: int) -> bool:
     return bool(is_constant(size) and size <= limit)
 
 
+def known_one(size: int) -> bool:
+    return bool(is_constant(size) and size == 1)
+
+
 def kept_below(place: Any, count: Any) -> Any:
     """An index that an earlier pass found in range, which stays so even if another thread has changed the input."""
     return cast(np.minimum(cast(place, np.uintp), cast(count - 1, np.uintp)), np.intp)
-
-
-@intrinsic
-def broadcast_sizes(ctx: Context, *shapes: Abstract) -> Abstract:
-    return shape_tuple(operands.broadcast_sizes(ctx, [integers(ctx, shape) for shape in shapes]))
 
 
 def stacked(a: Any, stack: Any, core: int) -> Any:
@@ -59,15 +43,13 @@ def as_rows(a: Any, axis: Any) -> Any:
     axes = normalized_axes(axis, a.ndim)
     kept = others(axes, a.ndim)
     rows = a.transpose(kept + others(kept, a.ndim)).reshape(picked(a.shape, kept) + (product(picked(a.shape, axes)),))
-    return rows, tuple([1 if place in axes else size for place, size in enumerate(a.shape)])
+    return rows, kept_shape(a.shape, axes)
 
 
 @intrinsic
 def in_order(ctx: Context, array: Array, order: Abstract) -> Abstract:
     """A result that is not the caller's yet, with its axes in this order from the longest stride to the shortest."""
-    if (wanted := tuple(concrete(order))) == array.type.order:
-        return array
-    return ctx.array(ctx.b.map(array.shape, lambda index: ctx.b.load(array.value, index), wanted))
+    return array if concrete(order) == array.type.order else copy_of(ctx, array, concrete(order))
 
 
 @intrinsic
