@@ -9,6 +9,7 @@ from jitfront.specialise import registry
 
 FILE = Path(__file__).parents[1] / "jitfront" / "library" / "index.py"
 PREFIX = "jitfront.library."
+LAST = ("language.cmath_module", "numerics.distributions")  # they share names with modules that are cheaper to load
 HEAD = '''"""What each module of the library gives a meaning, by name. Written by tests/write_library_index.py."""
 
 # fmt: off
@@ -45,7 +46,7 @@ def registered():
 
 if __name__ == "__main__":
     rows = []
-    for module, names in sorted(registered().items()):
+    for module, names in sorted(registered().items(), key=lambda row: (row[0] in LAST, row[0])):
         lines = textwrap.wrap(" ".join(sorted(names)), 108)
         row = f'    "{module}": "{lines[0]}",\n'
         if len(lines) > 1 or len(row) > 121:

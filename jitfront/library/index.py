@@ -55,10 +55,6 @@ INDEX = {
     "declarations": "__call__ mutable",
     "language.builtin_functions": "all any complex enumerate float index int iter map max min next reversed sum zip",
     "language.classes": "__init__ construct isinstance issubclass replace type",
-    "language.cmath_module": (
-        "acos acosh asin asinh atan atanh cos cosh exp isfinite isinf isnan log log10 phase polar rect sin sinh sqrt"
-        " tan tanh"
-    ),
     "language.collections_module": "Counter check_key defaultdict deque",
     "language.dicts": (
         "build_dict copy delete_entry dict get items keys merge_keywords merge_mapping pop setdefault update values"
@@ -99,13 +95,6 @@ INDEX = {
     "numerics.calculus": "ediff1d gradient trapezoid unwrap",
     "numerics.correlation": "convolve corrcoef correlate cov",
     "numerics.distinct": "intersect1d setdiff1d setxor1d union1d unique",
-    "numerics.distributions": (
-        "RandomState beta binomial chisquare choice default_rng dirichlet exponential f gamma geometric gumbel"
-        " hypergeometric integers laplace logistic lognormal logseries multinomial multivariate_normal"
-        " negative_binomial noncentral_chisquare noncentral_f normal pareto permutation poisson power rand randint"
-        " randn random random_sample rayleigh seed shuffle standard_cauchy standard_exponential standard_gamma"
-        " standard_normal standard_t triangular uniform vonmises wald weibull zipf"
-    ),
     "numerics.einsum": "einsum",
     "numerics.fourier": (
         "fft fft2 fftfreq fftn fftshift ifft ifft2 ifftn ifftshift irfft irfft2 irfftn rfft rfft2 rfftfreq rfftn"
@@ -119,4 +108,15 @@ INDEX = {
     "numerics.quantiles": "median nanmedian nanpercentile nanquantile percentile quantile",
     "numerics.searching": "digitize interp searchsorted",
     "numerics.sorting": "argpartition argsort lexsort partition sort",
+    "language.cmath_module": (
+        "acos acosh asin asinh atan atanh cos cosh exp isfinite isinf isnan log log10 phase polar rect sin sinh sqrt"
+        " tan tanh"
+    ),
+    "numerics.distributions": (
+        "RandomState beta binomial chisquare choice default_rng dirichlet exponential f gamma geometric gumbel"
+        " hypergeometric integers laplace logistic lognormal logseries multinomial multivariate_normal"
+        " negative_binomial noncentral_chisquare noncentral_f normal pareto permutation poisson power rand randint"
+        " randn random random_sample rayleigh seed shuffle standard_cauchy standard_exponential standard_gamma"
+        " standard_normal standard_t triangular uniform vonmises wald weibull zipf"
+    ),
 }

@@ -34,7 +34,7 @@ from jitfront.library.arrays.operands import (
     sizes_of,
     type_of,
 )
-from jitfront.library.arrays.orders import copy_order, result_order
+from jitfront.library.arrays.orders import order_like
 from jitfront.library.arrays.ufuncs import elementwise
 from jitfront.specialise import containers, control
 from jitfront.specialise.aborts import Diverged, Unsupported
@@ -187,9 +187,9 @@ def put(ctx: Context, array: Array, indices: Abstract, value: Abstract) -> None:
 def tabulate(
     ctx: Context, shape: Abstract, function: Abstract, like: Virtual | None = None, copying: Const = Const(False)
 ) -> Abstract:
-    """A new array of `function(index)`, in the order that `result_order` gives for the tuple `like`, else C's."""
-    sizes, models = integers(ctx, shape), [x for x in like.items if isinstance(x, Array)] if like else []
-    order = copy_order(ctx, models, sizes) if copying.value else result_order(ctx, models, len(sizes))
+    """A new array of `function(index)`, in the order that `order_like` gives for the tuple `like`, else C's."""
+    sizes = integers(ctx, shape)
+    order = order_like(ctx, like.items if like else (), sizes, copying.value)
     return ctx.array(ctx.b.map(sizes, _body(ctx, function), order))
 
 
@@ -285,6 +285,11 @@ def window(a: Any, shape: Any, starts: Any) -> Any:
 
 def scalar_if_0d(a: Any) -> Any:
     return a if a.ndim or not isinstance(a, np.ndarray) else at(a, ())
+
+
+def weak_or_array(x: Any) -> Any:
+    """An array, unless it is a Python number, which takes the dtype of the other operands."""
+    return x if type(x) in (bool, int, float, complex) else np.asarray(x)
 
 
 def first_items(iterable: Any, most: Any) -> Any:

@@ -13,7 +13,7 @@ from jitfront.ir.graph import Value
 from jitfront.ir.types import F64, I64, MAX_SIZE, SCALAR_TYPES, ArrayType, ScalarType, c_order
 from jitfront.library.arrays import operands
 from jitfront.library.arrays.operands import NUMPY
-from jitfront.library.arrays.orders import copy_order
+from jitfront.library.arrays.orders import order_like
 from jitfront.library.primitives import at, guard, guard_if_possible, require_type, scalar_if_0d, tabulate, unsupported
 from jitfront.specialise import containers, iterators
 from jitfront.specialise.aborts import Diverged, Unsupported
@@ -27,7 +27,7 @@ _MAX_RANK = 32
 def memory_order(ctx: Context, order: Abstract, like: Array | None, shape: Sequence[Value]) -> tuple[int, ...]:
     letter, rank = ctx.constant(order, "the order"), len(shape)
     if letter == "K" and like is not None and like.rank == rank:
-        return copy_order(ctx, [like], shape)
+        return order_like(ctx, [like], shape, copying=True)
     if letter not in ("C", "F", "K" if like else "C"):
         raise Unsupported(Reason.OPTION(f"order={letter!r}"))
     return c_order(rank)[:: -1 if letter == "F" else 1]
@@ -156,8 +156,7 @@ def array(
 
 @overload(np.asarray, np.asanyarray)
 def asarray(a: Any, dtype: Any = None, order: Any = None) -> Any:
-    is_ready = dtype is None and order is None and isinstance(a, np.ndarray)
-    return a if is_ready else array(a, dtype, copy=None, order=order)
+    return array(a, dtype, copy=None, order=order)
 
 
 @shortcut(np.asarray, np.asanyarray)
@@ -214,11 +213,11 @@ def _may_be_fortran(ctx: Context, array: Array) -> Abstract:
     return Const(array.type.order != c_order(array.rank))
 
 
-def delivered(result: Any, out: Any) -> Any:
-    """What a function with an `out` returns. One of another dtype may change how NumPy computes, so it falls back."""
+def delivered(result: Any, out: Any, casting: Any = "no") -> Any:
+    """What a function with an `out` returns. One of another dtype may change how NumPy computes, hence `casting`."""
     if out is None:
         return result
-    if not isinstance(out, np.ndarray) or out.dtype != result.dtype or out.ndim != result.ndim:
+    if not isinstance(out, np.ndarray) or not np.can_cast(result.dtype, out.dtype, casting) or out.ndim != result.ndim:
         unsupported(Reason.ARGUMENT_SHAPE, "an `out` of another dtype or rank")
     guard(out.shape == result.shape, Reason.SHAPES)  # some functions broadcast to it, and others raise
     out[...] = result

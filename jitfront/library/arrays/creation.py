@@ -12,7 +12,7 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.types import ArrayType
 from jitfront.library.arrays.conversion import as_element, memory_order
 from jitfront.library.arrays.operands import element_type, integers
-from jitfront.library.arrays.orders import copy_order, result_order
+from jitfront.library.arrays.orders import order_like
 from jitfront.library.primitives import cast, checked_shape, guard, pick, require_type, tabulate, unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.registry import intrinsic, overload
@@ -41,8 +41,7 @@ def empty_ordered_like(
 ) -> Abstract:
     """An empty array in the memory order of a copy of the arrays in the tuple `like`, or else of a ufunc's result."""
     sizes = integers(ctx, ctx.call(Const(checked_shape), shape))
-    models = [x for x in like.items if isinstance(x, Array)]
-    order = copy_order(ctx, models, sizes) if copying.value else result_order(ctx, models, len(sizes))
+    order = order_like(ctx, like.items, sizes, copying.value)
     return ctx.array(ctx.b.alloc(ArrayType(element_type(ctx, dtype), order), sizes))
 
 

@@ -9,7 +9,7 @@ from jitfront.ir.arrays import ViewLayout
 from jitfront.ir.builder import as_value, known
 from jitfront.ir.graph import Value
 from jitfront.ir.types import I64, c_order
-from jitfront.library.arrays.operands import broadcast_shape, element
+from jitfront.library.arrays.operands import broadcast_shape, element, has_elements
 from jitfront.library.arrays.orders import result_order
 from jitfront.library.arrays.overlap import apart_from
 from jitfront.specialise.context import Context
@@ -53,8 +53,7 @@ class Gathering:
         self.trusted = {axis for axis, x in selection.arrays.items() if ctx.b.recall(("in range", x.value))}
 
     def check(self) -> None:
-        b = self.ctx.b
-        used = b.all(*(b.apply("greater", size, 0) for size in self.common))
+        b, used = self.ctx.b, has_elements(self.ctx.b, self.common)
         for axis, indices in self.arrays.items():
             if axis not in self.trusted:
                 is_valid = b.invert(b.all(self._any_outside(indices, size := self.sizes[axis]), used))
@@ -75,6 +74,9 @@ class Gathering:
         outer = c_order(rank) if rest else result_order(self.ctx, list(self.arrays.values()), rank)
         inner = [rest.index(axis) for axis in self.view.array_type.order if axis in rest]
         return (*(self.place + x for x in outer), *(x if x < self.place else x + rank for x in inner))
+
+    def load(self, at: Sequence[Value]) -> Value:
+        return self.ctx.b.load(self.view, self.source(at))
 
     def source(self, at: Sequence[Value]) -> list[Value]:
         end = self.place + len(self.common)

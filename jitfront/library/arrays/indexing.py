@@ -109,9 +109,8 @@ def _entries(ctx: Context, array: Array, index: Abstract) -> list[Entry]:
     if entries.count(ELLIPSIS) > 1:
         fail_with(ctx, IndexError("an index can only have a single ellipsis ('...')"))
     if used > array.rank:
-        fail_with(
-            ctx, IndexError(f"too many indices for array: array is {array.rank}-dimensional, but {used} were indexed")
-        )
+        message = f"too many indices for array: array is {array.rank}-dimensional, but {used} were indexed"
+        fail_with(ctx, IndexError(message))
     place = entries.index(ELLIPSIS) + 1 if ELLIPSIS in entries else len(entries)
     entries[place:place] = [WHOLE] * (array.rank - used)
     return entries
@@ -145,9 +144,8 @@ def _select(ctx: Context, array: Array, entries: Sequence[Entry]) -> Selection:
             keep(*slice_range(ctx, entry, array.shape[axis]))
         elif entry == NONE:
             sizes.append(as_value(1))
-    return Selection(
-        ViewLayout(array.value, sizes, starts, links), arrays, place if groups == 1 else 0, ELLIPSIS not in entries
-    )
+    view = ViewLayout(array.value, sizes, starts, links)
+    return Selection(view, arrays, place if groups == 1 else 0, ELLIPSIS not in entries)
 
 
 def _check_mask(ctx: Context, array: Array, axis: int, mask: Array) -> None:
@@ -185,10 +183,8 @@ def get_item(ctx: Context, array: Array, index: Abstract) -> Abstract:
         gathering = Gathering(ctx, selection)
         gathering.check()
         if not gathering.shape and selection.is_element:
-            return Scalar(b.load(gathering.view, gathering.source([])), False)
-        return ctx.array(
-            b.map(gathering.shape, lambda at: b.load(gathering.view, gathering.source(at)), gathering.order())
-        )
+            return Scalar(gathering.load([]), False)
+        return ctx.array(b.map(gathering.shape, gathering.load, gathering.order()))
     if selection.is_element and not selection.view.sizes:
         return Scalar(b.load(array.value, selection.view.starts), False)
     return ctx.array(b.view(selection.view))
@@ -278,9 +274,8 @@ def _source(ctx: Context, value: Abstract, type: ScalarType, shape: Sequence[Val
         ones = ctx.b.all(*(ctx.b.apply("equal", size, 1) for size in source.shape[:extra]))
         check(ctx, ones, ValueError, message, operands.shape_tuple(source.shape), operands.shape_tuple(shape))
         links = [(axis, axis + extra, as_value(1)) for axis in range(len(shape))]
-        source = ctx.array(
-            ctx.b.view(ViewLayout(source.value, source.shape[extra:], [as_value(0)] * source.rank, links))
-        )
+        trimmed = ViewLayout(source.value, source.shape[extra:], [as_value(0)] * source.rank, links)
+        source = ctx.array(ctx.b.view(trimmed))
     check_broadcasts_to(ctx, source, shape, message)
     return source if source.rank else Scalar(ctx.b.cast(ctx.b.load(source.value, []), type), False)
 

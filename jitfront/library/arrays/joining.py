@@ -29,6 +29,7 @@ from jitfront.library.primitives import (
     unsupported,
     upto,
     warns_if,
+    weak_or_array,
     window,
     without,
 )
@@ -178,7 +179,7 @@ def column_wise(key: Any) -> Any:
 def append(arr: Any, values: Any, axis: Any = None) -> Any:
     parts = np.asarray(arr), np.asarray(values)
     if axis is None and NUMPY >= (2, 6):
-        weak = [x if type(x) in (int, float, complex) else part for x, part in zip((arr, values), parts)]
+        weak = weak_or_array(arr), weak_or_array(values)
         warns_if(np.result_type(*weak) != np.result_type(*parts), _APPEND_WILL_CHANGE, FutureWarning)
     return concatenate(parts, axis)
 

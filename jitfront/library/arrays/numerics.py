@@ -21,6 +21,7 @@ from jitfront.library.primitives import (
     scalar_if_0d,
     under_gradient,
     unsupported,
+    weak_or_array,
     zip_with,
 )
 from jitfront.specialise.registry import overload
@@ -124,16 +125,12 @@ def _is_infinity(infinity: float, /, x: Any) -> Any:
     return np.asarray(x) == infinity
 
 
-def _is_weak(value: Any) -> bool:
-    return type(value) in (bool, int, float, complex)
-
-
 @overload(np.isclose)
 def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: Any = False) -> Any:
-    x = a if _is_weak(a) else np.asarray(a)
-    y = b * 1.0 if _is_weak(b) else np.asarray(b, np.result_type(np.asarray(b).dtype, 1.0))
+    x = weak_or_array(a)
+    y = b * 1.0 if type(b) in (bool, int, float, complex) else np.asarray(b, np.result_type(np.asarray(b).dtype, 1.0))
     guard_if_possible(np.all(np.isfinite(atol)) & np.all(np.isfinite(rtol)), Reason.NOT_FINITE)  # else NumPy may warn
-    bound = (atol if _is_weak(atol) else np.asarray(atol)) + (rtol if _is_weak(rtol) else np.asarray(rtol)) * abs(y)
+    bound = weak_or_array(atol) + weak_or_array(rtol) * abs(y)
     close = (np.less_equal(abs(x - y), bound) & np.isfinite(y)) | np.equal(x, y)
     return close | (np.isnan(x) & np.isnan(y)) if equal_nan else close
 
@@ -200,6 +197,6 @@ def _scaled(value: Any, shift: Any) -> Any:
 def ldexp(x1: Any, x2: Any, /) -> Any:
     if not np.can_cast(np.asarray(x2).dtype, np.int64) or type(x1) in (bool, int):
         unsupported(Reason.ARGUMENT_TYPE, "these types")
-    if _is_weak(x2):
+    if type(x2) is int:
         guard(abs(x2) < 2**31, Reason.OUT_OF_RANGE)
     return zip_with(_scaled, np.copysign(x1, x1), x2)

@@ -25,8 +25,7 @@ def warn(ctx: Context, message: str, category: type[Warning], condition: Value =
     """
     if (condition := ctx.b.decided(condition)) == FALSE or not has_python(ctx):
         return
-    in_loop = any(position.activation.open_loops for position in ctx.position.chain())
-    if condition != TRUE and can_exit(ctx) and (in_loop or _is_about_sizes(condition)):
+    if condition != TRUE and can_exit(ctx) and (is_in_loop(ctx) or _is_about_sizes(condition)):
         return exit_unless(ctx, ctx.b.invert(condition), Reason.WARNING)
     thunk = caller_for(ctx, ctx.user_positions()[0])
     arguments = Const(warnings.warn), Const(message), Const(category)
@@ -39,6 +38,10 @@ def warn(ctx: Context, message: str, category: type[Warning], condition: Value =
             pycall(ctx, Virtual(thunk, arguments))
 
     only_if(ctx, condition, issue)
+
+
+def is_in_loop(ctx: Context) -> bool:
+    return any(position.activation.open_loops for position in ctx.position.chain())
 
 
 def _is_about_sizes(condition: Value) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
-from jitfront.ir.builder import TRUE, as_value, constant
+from jitfront.ir.builder import TRUE, Builder, as_value, constant
 from jitfront.ir.graph import Constant, Value
 from jitfront.ir.types import F64, I64, U64, ScalarType, scalar_type
 from jitfront.specialise import containers
@@ -192,6 +192,14 @@ def selected_by(ctx: Context, choice: Choice, values: Sequence[Value]) -> Value:
     return merged
 
 
+def within(b: Builder, value: Value, low: int, high: int) -> Value:
+    return b.all(b.apply("greater_equal", value, low), b.apply("less_equal", value, high))
+
+
+def has_elements(b: Builder, shape: Sequence[Value]) -> Value:
+    return b.all(*(b.apply("greater", size, 0) for size in shape))
+
+
 def converted(ctx: Context, number: Scalar, type: ScalarType) -> Value:
     """A scalar operand in a loop's type, which a Python int has to fit."""
     b, value = ctx.b, number.value
@@ -205,9 +213,7 @@ def converted(ctx: Context, number: Scalar, type: ScalarType) -> Value:
             fail_with(ctx, error)
     if not type.is_integer:
         return b.cast(b.cast(value, F64), type)
-    fits = b.all(
-        b.apply("greater_equal", value, type.lowest), b.apply("less_equal", value, min(type.highest, I64.highest))
-    )
+    fits = within(b, value, type.lowest, min(type.highest, I64.highest))
     check(ctx, fits, OverflowError, f"Python integer {{}} out of bounds for {type.dtype}", value)
     return b.cast(value, type)
 

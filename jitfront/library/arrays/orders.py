@@ -19,7 +19,7 @@ from jitfront.ir.types import I64, c_order
 from jitfront.specialise.context import Context
 from jitfront.specialise.guards import EntryGuard, Expects
 from jitfront.specialise.side_exits import can_exit, exit_unless
-from jitfront.specialise.values import Array, Scalar
+from jitfront.specialise.values import Abstract, Array, Scalar
 
 
 def stride(b: ArrayBuilder, array: Value, axis: int) -> Value:
@@ -154,10 +154,8 @@ def result_order(
     `resized` says that the result's shape is not the one that the operands broadcast to.
     """
     arrays = [x for x in operands if isinstance(x, Array) and x.rank > 0]
-    if all(
-        x.rank < 2 or (list(_by_stride(x)) == list(range(x.rank)) and (not copying or _has_no_zero_stride(x.value)))
-        for x in arrays
-    ):
+    ordered = (x for x in arrays if x.rank > 1)
+    if all(tuple(_by_stride(x)) == c_order(x.rank) and (not copying or _has_no_zero_stride(x.value)) for x in ordered):
         return c_order(rank)
     assumed: dict[_Unknown, bool | None] = {}
 
@@ -189,9 +187,10 @@ def result_order(
     return tuple(order)
 
 
-def copy_order(ctx: Context, arrays: Sequence[Array], shape: Sequence[Value]) -> tuple[int, ...]:
-    """The memory order of `concatenate`, and of order "K"."""
-    return result_order(ctx, arrays, len(shape), True, any(list(x.shape) != list(shape) for x in arrays))
+def order_like(ctx: Context, models: Sequence[Abstract], shape: Sequence[Value], copying: bool) -> tuple[int, ...]:
+    """For a result of any shape. With `copying` it is that of `concatenate`, and of order "K"."""
+    arrays = [x for x in models if isinstance(x, Array)]
+    return result_order(ctx, arrays, len(shape), copying, copying and any(list(x.shape) != list(shape) for x in arrays))
 
 
 def _agree_at_any_size(arrays: Sequence[Array], order: Sequence[int]) -> bool:

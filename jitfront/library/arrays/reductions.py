@@ -96,7 +96,7 @@ def _kernel(
     kept = [axis for axis in range(a.rank) if axis not in chosen or operands.flag(ctx, keepdims, "keepdims")]
     sizes = [a.shape[axis] for axis in reduced]
     if needs_one.value:
-        check(ctx, b.all(*(b.apply("greater", size, 0) for size in sizes)), ValueError, _EMPTY.format(kind))
+        check(ctx, operands.has_elements(b, sizes), ValueError, _EMPTY.format(kind))
 
     def element(outer: list[Value]) -> Value:
         def term(inner: list[Value]) -> Value:

@@ -12,7 +12,17 @@ from jitfront.library.arrays.creation import empty_ordered_like
 from jitfront.library.arrays.indexing import update_each
 from jitfront.library.arrays.reductions import reduced_type, without_nan
 from jitfront.library.arrays.views import along, normalized_axis
-from jitfront.library.primitives import at, cast, each_index, guard, put, reduce_over, replaced, unsupported
+from jitfront.library.primitives import (
+    at,
+    cast,
+    each_index,
+    guard,
+    put,
+    reduce_over,
+    replaced,
+    unsupported,
+    weak_or_array,
+)
 from jitfront.specialise.registry import overload
 
 _LONG_RUN = 64  # terms, from which a run is worth a kernel, and a sum needs one to be as accurate as NumPy's
@@ -104,5 +114,4 @@ def reduceat(ufunc: Any, array: Any, indices: Any, axis: Any = 0, dtype: Any = N
 def ufunc_at(ufunc: Any, a: Any, indices: Any, b: Any = None, /) -> None:
     if not isinstance(a, np.ndarray) or ufunc.nin != (1 if b is None else 2) or ufunc is np.power:
         unsupported(Reason.ARGUMENT_TYPE, "these operands")
-    is_weak = _AT_TAKES_WEAK_SCALARS and type(b) in (int, float, complex)
-    update_each(ufunc, a, indices, b if b is None or is_weak else np.asarray(b))
+    update_each(ufunc, a, indices, b if b is None else weak_or_array(b) if _AT_TAKES_WEAK_SCALARS else np.asarray(b))

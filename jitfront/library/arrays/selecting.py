@@ -22,6 +22,7 @@ from jitfront.library.primitives import (
     tabulate,
     unsupported,
     upto,
+    weak_or_array,
 )
 from jitfront.specialise.registry import overload
 
@@ -91,11 +92,10 @@ def extract(condition: Any, arr: Any) -> Any:
 
 
 def _operands(sequence: Any) -> Any:
-    """The items as arrays, but Python's numbers as they are, since they take the dtype of the others."""
     items = fixed_items(sequence)
     if not items:
         unsupported(Reason.ARGUMENT_SHAPE, "no items, or a number of them that is not known when compiling")
-    return tuple([x if type(x) in (int, float, complex) else np.asarray(x) for x in items])
+    return tuple([weak_or_array(x) for x in items])
 
 
 @overload(np.select)

@@ -204,8 +204,7 @@ def _check_exponent(ctx: Context, inputs: Sequence[Numeric], out: Array | None) 
     if type_of(exponent).kind != "i" or (isinstance(exponent, Scalar) and exponent.value.low >= 0):
         return
     negative = _holds_anywhere(ctx, "less", exponent, I64)
-    used = b.all(*(b.apply("greater", size, 0) for size in shape_of(inputs[0])))
-    allowed = b.invert(b.all(negative, used))
+    allowed = b.invert(b.all(negative, operands.has_elements(b, shape_of(inputs[0]))))
     if out is not None and shape_of(exponent):  # NumPy writes up to the error
         exit_if_possible_unless(ctx, allowed, Reason.ERROR)
     check(ctx, allowed, ValueError, "Integers to negative integer powers are not allowed.")

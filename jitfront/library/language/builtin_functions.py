@@ -33,7 +33,6 @@ from jitfront.specialise.values import (
     Const,
     Scalar,
     Virtual,
-    VirtualContainer,
     as_scalar,
     class_of,
     describe,
@@ -93,9 +92,7 @@ def iter_(ctx: Context, iterable: Abstract, /) -> Abstract:
 
 def _is_generator(ctx: Context, value: Abstract) -> bool:
     """A generator can only be run whole, by a loop."""
-    return (
-        isinstance(value, VirtualContainer) and iterators.is_iterator(value) and ctx.content(value).maker is generator
-    )
+    return iterators.is_iterator(value) and ctx.content(value).maker is generator
 
 
 def _numbered(items: Any, start: int) -> Any:
@@ -160,7 +157,7 @@ def reversed_(ctx: Context, sequence: Abstract, /) -> Abstract:
 
 @rule(next, splits=1)
 def next_(ctx: Context, iterator: Abstract, default: Abstract | None = None, /) -> Abstract:
-    if not isinstance(iterator, VirtualContainer) or not iterators.is_iterator(iterator):
+    if not iterators.is_iterator(iterator):
         raise Unsupported(Reason.OPERAND(iterator))
     if _is_generator(ctx, iterator):
         return ctx.call(Const(_first), iterator, *([default] if default else []))

@@ -121,10 +121,9 @@ def is_instance(ctx: Context, value: Abstract, classes: Abstract, /) -> Abstract
     wanted = _classes(classes)
     if made_by(value, caught_error):
         return ctx.call(Const(issubclass), value.items[0], classes)
-    if class_of(value) is None and not isinstance(value, Object) and ctx.position.activation.library:
-        return Const(False)  # a view of a dict, or a method
-    if iterators.is_iterator(value) and ctx.position.activation.library:
-        return Const(False)
+    is_view_or_method = class_of(value) is None and not isinstance(value, Object)
+    if ctx.position.activation.library and (is_view_or_method or iterators.is_iterator(value)):
+        return Const(False)  # the library never asks for their classes
     return Const(issubclass(concrete(type_(ctx, value)), wanted))
 
 

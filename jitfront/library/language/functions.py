@@ -64,14 +64,12 @@ def make_function(ctx: Context, *fields: Abstract) -> Abstract:
 
 @rule(protocol.call_unpacked, splits=False)
 def call_unpacked(ctx: Context, function: Abstract, arguments: Abstract, keywords: Abstract) -> TailCall:
-    if not isinstance(keywords, VirtualContainer) or not all(
-        class_of(key) is str for key in containers.keys(ctx, keywords)
-    ):
+    pairs = ctx.content(keywords).items if isinstance(keywords, VirtualContainer) else None
+    if pairs is None or not all(class_of(name) is str for name in pairs[::2]):
         raise Unsupported(Reason.UNKNOWN("a keyword"))
-    if function == Const(zip) and not containers.keys(ctx, keywords) and _is_growing(ctx, arguments):
+    if function == Const(zip) and not pairs and _is_growing(ctx, arguments):
         return TailCall(Const(_columns), (arguments,), {})
     listed = arguments if is_sequence(arguments) else ctx.call(Const(tuple), arguments)
-    pairs = ctx.content(keywords).items
     named = {concrete(name): value for name, value in zip(pairs[::2], pairs[1::2])}
     return TailCall(function, tuple(fixed_items(ctx, listed, "the arguments")), named)
 

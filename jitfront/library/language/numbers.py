@@ -16,6 +16,7 @@ from jitfront.ir.ranges import ORDERS
 from jitfront.ir.types import BOOL, C128, F64, I64, PYTHON_TYPES, ScalarType
 from jitfront.library.arrays.elementwise import like, multiplied, parts_of
 from jitfront.library.arrays.numpy_warnings import warn
+from jitfront.library.arrays.operands import within
 from jitfront.library.language import strict
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either, only_if, unless
@@ -91,9 +92,8 @@ def _real_over_complex(b: Builder, x: Value, real: Value, imaginary: Value) -> V
         zero = b.multiply(x, b.apply("copysign", like(x, 0), sign))
         return b.select(vanishes, zero, b.apply("divide", dividend, divisor))
 
-    return b.complex(
-        part(b.select(wide, x, scaled), real), b.apply("negative", part(b.select(wide, scaled, x), imaginary))
-    )
+    first, second = part(b.select(wide, x, scaled), real), part(b.select(wide, scaled, x), imaginary)
+    return b.complex(first, b.apply("negative", second))
 
 
 def _compare(ctx: Context, name: ops.Function, x: Value, y: Value, type: ScalarType) -> Value:
@@ -122,7 +122,7 @@ def _integer(ctx: Context, name: ops.Function, x: Value, y: Value) -> Abstract:
     if name == "power":
         return _integer_power(ctx, x, y)
     if name == "divide":
-        exact = b.all(*(b.all(b.apply("less_equal", n, _EXACT), b.apply("greater_equal", n, -_EXACT)) for n in (x, y)))
+        exact = b.all(*(within(b, n, -_EXACT, _EXACT) for n in (x, y)))
         return either(
             ctx,
             exact,
@@ -160,13 +160,9 @@ def _integer_power(ctx: Context, x: Value, y: Value) -> Abstract:
 def _inexact_power(ctx: Context, x: Value, y: Value, exponent: Scalar) -> Abstract:
     b, zero = ctx.b, like(x, 0)
     if x.type is C128:
-        is_imaginary, is_negative = (
-            b.cast(b.apply("imag", y), BOOL),
-            b.apply("less", b.apply("real", y), constant(0, F64)),
-        )
-        exit_unless(
-            ctx, b.invert(b.all(b.apply("equal", x, zero), b.any(is_imaginary, is_negative))), Reason.OUT_OF_RANGE
-        )
+        real, imaginary = parts_of(b, y)
+        fails_for_zero = b.any(b.cast(imaginary, BOOL), b.apply("less", real, like(real, 0)))
+        exit_unless(ctx, b.invert(b.all(b.apply("equal", x, zero), fails_for_zero)), Reason.OUT_OF_RANGE)
         result = strict.apply(ctx, "power", x, y)
         exit_unless(ctx, b.apply("isfinite", result), Reason.NOT_FINITE)
         return python_number(result)
@@ -223,9 +219,7 @@ def to_int(ctx: Context, value: Value) -> Value:
     b, type = ctx.b, value.scalar_type
     if type.kind == "f":
         real = b.cast(value, F64)
-        fits = b.all(
-            b.apply("greater_equal", real, constant(-(2.0**63), F64)), b.apply("less", real, constant(2.0**63, F64))
-        )
+        fits = b.all(b.apply("greater_equal", real, like(real, -(2**63))), b.apply("less", real, like(real, 2**63)))
 
         def too_large() -> None:
             check(ctx, b.invert(b.apply("isnan", real)), ValueError, "cannot convert float NaN to integer")

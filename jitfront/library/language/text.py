@@ -16,7 +16,7 @@ from jitfront.ir import ops
 from jitfront.ir.builder import as_value, reference
 from jitfront.ir.types import I64, U8, ArrayType
 from jitfront.library.arrays.indexing import checked_index
-from jitfront.library.arrays.operands import fixed_items, integer
+from jitfront.library.arrays.operands import fixed_items, integer, within
 from jitfront.library.language.objects import about_to_raise
 from jitfront.library.primitives import require_class
 from jitfront.specialise import containers
@@ -115,8 +115,7 @@ def _require_formattable(ctx: Context, function: Any, arguments: tuple[Abstract,
             if number.type.kind == "f":
                 exit_if_possible_unless(ctx, b.apply("isfinite", number.value), Reason.NOT_FINITE)
             else:
-                code = b.cast(number.value, I64)
-                is_character = b.all(b.apply("greater_equal", code, 0), b.apply("less_equal", code, sys.maxunicode))
+                is_character = within(b, b.cast(number.value, I64), 0, sys.maxunicode)
                 exit_if_possible_unless(ctx, is_character, Reason.OUT_OF_RANGE)
 
 
@@ -155,9 +154,7 @@ def character(ctx: Context, string: Abstract, index: Abstract, /) -> Abstract:
         raise Unsupported(Reason.TEXT(f"a run-time index into a string of {len(alphabet)} different characters"))
     place = checked_index(ctx, integer(ctx, index), as_value(len(text)), "string index out of range")
     if (tags := ctx.entry.recall(memo := ("letters", text))) is None:
-        table = ctx.entry.provenance.make(
-            _as_array, text.translate({ord(x): tag for tag, x in enumerate(alphabet)}).encode()
-        )
+        table = ctx.entry.provenance.make(_as_array, bytes(map(alphabet.index, text)))
         made = ctx.entry.emit(ops.Unbox(reference(table), python=False, writeable=True), ArrayType(U8, (0,)))
         tags = ctx.entry.remember(memo, made.result)
     tag = ctx.b.cast(ctx.b.load(tags, [place]), I64)

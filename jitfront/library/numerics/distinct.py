@@ -148,9 +148,8 @@ def _members(x: Any, other: Any) -> Any:
     if type(x) not in (int, float, complex):
         return np.ravel(x)
     dtype = np.add(np.asarray(other).dtype.type(0), type(x)(0)).dtype
-    guard(
-        dtype.kind not in "iu" or np.iinfo(dtype).min <= x <= min(np.iinfo(dtype).max, 2**63 - 1), Reason.OUT_OF_RANGE
-    )
+    if dtype.kind in "iu":
+        guard(np.iinfo(dtype).min <= x <= min(np.iinfo(dtype).max, 2**63 - 1), Reason.OUT_OF_RANGE)
     return np.full(1, x, dtype)
 
 

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
+from jitfront.library.arrays.conversion import delivered
 from jitfront.library.arrays.orders import result_order
 from jitfront.library.numerics.einsum_paths import SUMS_ALONE_FIRST, planned
 from jitfront.library.numerics.products import is_small
-from jitfront.library.numerics.shapes import check_out, empty_in_order, in_order, known_one, written_to
+from jitfront.library.numerics.shapes import check_out, empty_in_order, in_order, known_one
 from jitfront.library.primitives import (
     at,
     cast,
@@ -209,8 +210,6 @@ def einsum(subscripts: Any, *operands: Any, out: Any = None, optimize: Any = Fal
     if type(constant(optimize, "optimize")) not in (bool, str) or optimize not in (False, True, "greedy", "optimal"):
         unsupported(Reason.OPTION, "this way to optimize")
     check_out(out)
-    if out is not None and out.dtype != dtype:
-        unsupported(Reason.OPTION, "an `out` of another dtype")
     if optimize:
-        return written_to(out, _optimised(arrays, terms, output, optimize))
-    return written_to(out, scalar_if_0d(_contracted(arrays, terms, output, dtype)))
+        return delivered(_optimised(arrays, terms, output, optimize), out)
+    return delivered(scalar_if_0d(_contracted(arrays, terms, output, dtype)), out)

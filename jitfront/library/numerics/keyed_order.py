@@ -24,13 +24,8 @@ def order_of(a: Any, axis: int, kind: Any) -> Any:
     count, stable = a.shape[axis], kind in ("stable", "mergesort")
     # Among many float32, some are nearly always equal.
     suitable = a.dtype.kind in "iuf" and a.itemsize > 2 and (stable or a.dtype != np.float32) and not under_gradient()
-    if (
-        suitable
-        and count >= _SHORTEST_ROW
-        and a.size >= _FEWEST
-        and (stable or _seems_distinct(a, axis))
-        and _is_shuffled(a, axis)
-    ):
+    is_worth_a_look = suitable and count >= _SHORTEST_ROW and a.size >= _FEWEST
+    if is_worth_a_look and (stable or _seems_distinct(a, axis)) and _is_shuffled(a, axis):
         low, high, bits = np.float64(a.min()), np.float64(a.max()), cast(np.log2(count), np.intp) + 1
         scale = np.exp2(62.0 - bits) / (high - low)
         # Integers from a narrow range will tie, unless they are a permutation.
@@ -55,10 +50,8 @@ def _seems_distinct(a: Any, axis: int) -> Any:
     count, row = a.shape[axis], np.moveaxis(a, axis, -1)[(0,) * (a.ndim - 1)]
     size = min(count, _SAMPLE)
     step = count // max(size, 1)
-    equal = reduce_over(
-        np.add, (size, size), lambda k: cast(at(row, (k[0] * step,)) == at(row, (k[1] * step,)), np.intp)
-    )
-    return equal == size
+    ties = reduce_over(np.add, (size, size), lambda k: int(at(row, (k[0] * step,)) == at(row, (k[1] * step,))))
+    return ties == size
 
 
 def _to_indices(keys: Any, values: Any, bits: Any, exact: bool, stable: bool) -> Any:

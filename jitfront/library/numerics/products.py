@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
+from jitfront.library.arrays.conversion import delivered
 from jitfront.library.arrays.operands import NUMPY
 from jitfront.library.arrays.views import normalized_axes, normalized_axis
 from jitfront.library.numerics.shapes import (
@@ -17,7 +18,6 @@ from jitfront.library.numerics.shapes import (
     known_at_most,
     known_one,
     stacked,
-    written_to,
 )
 from jitfront.library.primitives import (
     at,
@@ -37,6 +37,7 @@ from jitfront.library.primitives import (
     unsupported,
     upto,
     warns_if,
+    weak_or_array,
 )
 from jitfront.specialise.registry import overload
 
@@ -111,10 +112,11 @@ def matmul(a: Any, b: Any, /, out: Any = None) -> Any:
     a, b = np.asarray(a), np.asarray(b)
     if not a.ndim or not b.ndim:
         raise ValueError("matmul: an operand does not have enough dimensions")
+    check_out(out)
     result = _multiply(a, b)
     if max(a.ndim, b.ndim) > 3:
         result = in_order(result, gufunc_order(result.ndim, (2, 2), a, b))
-    return written_to(out, result)
+    return delivered(result, out, "same_kind")
 
 
 @overload(np.linalg.matmul)
@@ -155,7 +157,7 @@ def dot(a: Any, b: Any, out: Any = None) -> Any:
         result = _multiply(a, b)
     if out is not None:
         guard(out.dtype == result.dtype and out.flags.c_contiguous, Reason.LAYOUT)
-    return written_to(out, result)
+    return delivered(result, out)
 
 
 def _summed_axes(axes: Any, rank: int) -> Any:
@@ -229,12 +231,8 @@ def outer(a: Any, b: Any, out: Any = None) -> Any:
 def ufunc_outer(ufunc: Any, a: Any, b: Any, /) -> Any:
     if ufunc.nin != 2 or ufunc.signature is not None:
         unsupported(Reason.ARGUMENT_TYPE, "a ufunc that does not take two numbers")
-    a, b = _outer_operand(a), _outer_operand(b)
+    a, b = (weak_or_array(a), weak_or_array(b)) if _OUTER_KEEPS_SCALARS_WEAK else (np.asarray(a), np.asarray(b))
     return ufunc(a[(...,) + (None,) * np.ndim(b)] if np.ndim(a) else a, b)
-
-
-def _outer_operand(x: Any) -> Any:
-    return x if _OUTER_KEEPS_SCALARS_WEAK and type(x) in (int, float, complex) else np.asarray(x)
 
 
 @overload(np.kron)

@@ -10,10 +10,10 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.arrays import ViewLayout
 from jitfront.ir.builder import as_value
 from jitfront.ir.types import ArrayType, c_order
-from jitfront.library.arrays.operands import copy_of, element_type, integers
+from jitfront.library.arrays.operands import copy_of, element_type, has_elements, integers
 from jitfront.library.arrays.orders import result_order
 from jitfront.library.arrays.views import normalized_axes
-from jitfront.library.primitives import cast, guard, is_constant, kept_shape, others, picked, product, unsupported
+from jitfront.library.primitives import cast, is_constant, kept_shape, others, picked, product, unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.registry import intrinsic
 from jitfront.specialise.side_exits import exit_if_possible_unless
@@ -70,31 +70,17 @@ def gufunc_order(ctx: Context, rank: Const, cores: Abstract, *arrays: Array) -> 
     order = [axis for axis in result_order(ctx, stacks, depth + 1) if axis < depth]
     if order != sorted(order):  # all strides of an empty array are 0
         sizes = [size for array, own in zip(arrays, depths) for size in array.shape[own:]]
-        exit_if_possible_unless(ctx, ctx.b.all(*(ctx.b.apply("greater", size, 0) for size in sizes)), Reason.EMPTY)
+        exit_if_possible_unless(ctx, has_elements(ctx.b, sizes), Reason.EMPTY)
     return lift((*order, *range(depth, rank.value)))
 
 
 def _stack(ctx: Context, array: Array, depth: int) -> Array:
     """A view of the first axes. An empty one follows them, since the core may have no element to start from."""
     zero, links = as_value(0), [(axis, axis, as_value(1)) for axis in range(depth)]
-    return ctx.array(
-        ctx.b.view(ViewLayout(array.value, [*array.shape[:depth], zero], [zero] * array.rank, links, True))
-    )
+    layout = ViewLayout(array.value, [*array.shape[:depth], zero], [zero] * array.rank, links, True)
+    return ctx.array(ctx.b.view(layout))
 
 
 def check_out(out: Any) -> None:
-    if out is not None and not isinstance(out, np.ndarray):
+    if out is not None and not (isinstance(out, np.ndarray) and out.ndim):
         unsupported(Reason.OPTION, "this `out`")
-
-
-def written_to(out: Any, result: Any) -> Any:
-    """The result as a function with `out` returns it."""
-    if out is None:
-        return result
-    if not isinstance(out, np.ndarray) or out.ndim != result.ndim or not out.ndim:
-        unsupported(Reason.OPTION, "this `out`")
-    if not np.can_cast(result.dtype, out.dtype, "same_kind"):
-        unsupported(Reason.ARGUMENT_TYPE, "an `out` of another kind")
-    guard(out.shape == result.shape, Reason.SHAPES)
-    out[...] = result
-    return out

@@ -12,6 +12,7 @@ import numpy as np
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.builder import Builder
 from jitfront.ir.graph import Value
+from jitfront.library.arrays.numpy_warnings import is_in_loop
 from jitfront.library.arrays.views import normalized_axis, with_axis
 from jitfront.library.numerics.c_calls import call_for_array, call_in_place
 from jitfront.library.numerics.keyed_order import order_of
@@ -106,9 +107,7 @@ def _has_python(ctx: Context) -> Abstract:
 @intrinsic
 def _assumed_in_loops(ctx: Context, condition: Abstract) -> Abstract:
     """The condition. In a loop, which a call to NumPy would cost its threads, a side exit makes it true."""
-    if not isinstance(condition, Scalar) or not (
-        any(place.activation.open_loops for place in ctx.position.chain()) and can_exit(ctx)
-    ):
+    if not (isinstance(condition, Scalar) and is_in_loop(ctx) and can_exit(ctx)):
         return condition
     exit_unless(ctx, condition.value, Reason.SIGNED_ZEROS)
     return Const(True)
