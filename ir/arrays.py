@@ -172,8 +172,8 @@ class ArrayBuilder(Builder):
         region, _ = self.kernel_region(sizes, body)
         self.emit(ops.Fill(sizes, region, array))
 
-    def copy_of(self, array: Value) -> Value:
-        return self.map(self.shape(array), lambda at: self.load(array, at), array.array_type.order)
+    def copy_of(self, array: Value, order: tuple[int, ...] | None = None) -> Value:
+        return self.map(self.shape(array), lambda at: self.load(array, at), order or array.array_type.order)
 
     def clear(self, array: Value) -> None:
         self.fill(array, lambda _: constant(0, array.array_type.element))

@@ -216,13 +216,13 @@ def checked_shape(ctx: Context, shape: Abstract) -> Abstract:
     b, sizes = ctx.b, sizes_of(ctx, shape)
     if len(sizes) > 32:
         raise Unsupported(Reason.TOO_LARGE("a shape", 32, "axes"))
-    is_valid = b.all(*(b.apply("greater_equal", n, 0) for n in sizes))
+    is_valid = b.all(*(b.at_least(n, 0) for n in sizes))
     check(ctx, is_valid, ValueError, "negative dimensions are not allowed")
     if math.prod(max(size.high, 1) for size in sizes) > MAX_SIZE:
         total: Value = Constant(F64, 1.0)
         for size in sizes:
-            total = b.multiply(total, b.cast(b.apply("maximum", size, 1), F64))
-        small = b.apply("less_equal", total, Constant(F64, float(MAX_SIZE)))
+            total = b.multiply(total, b.cast(b.maximum(size, 1), F64))
+        small = b.at_most(total, Constant(F64, float(MAX_SIZE)))
         if ctx.state.snapshot is None:
             check(ctx, small, MemoryError, "unable to allocate the array")
         exit_unless(ctx, small, Reason.OUT_OF_RANGE)  # NumPy allows it if it is empty or broadcast

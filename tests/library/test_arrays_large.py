@@ -85,12 +85,12 @@ def write_through_reshape(a, shape):
     return reshaped
 
 
-@pytest.mark.parametrize("turn", [lambda a: a.transpose(1, 0, 2), lambda a: a.transpose(0, 2, 1), lambda a: a[:, ::2]])
-def test_reshape_copies_only_where_numpy_does(turn):
+@pytest.mark.parametrize("view", [lambda a: a.transpose(1, 0, 2), lambda a: a.transpose(0, 2, 1), lambda a: a[:, ::2]])
+def test_reshape_copies_only_where_numpy_does(view):
     cases = [((2, 4, 3), (2, -1)), ((2, 4, 3), (4, -1)), ((2, 4, 3), (-1, 3)), ((1, 4, 3), (1, -1))]
     cases += [((2, 1, 3), (1, -1)), ((2, 4, 1), (-1, 1)), ((2, 0, 3), (0, 5)), ((4, 4, 4), (8, 8))]
     calls = [(sample(*own), new) for own, new in cases]
-    agree_natively(lambda a, shape: write_through_reshape(turn(a), shape), *calls, dynamic=True)
+    agree_natively(lambda a, shape: write_through_reshape(view(a), shape), *calls, dynamic=True)
 
 
 def test_a_reshape_that_must_copy_is_a_kernel():

@@ -84,7 +84,7 @@ def test_errors(rows):
     check(rows, raises=True, modes=("PIJit",))
 
 
-def test_forms_that_are_lacking_fall_back():
+def test_unsupported_arguments_fall_back():
     def lacking(a):
         kept = a.flat
         a.flat[::5] = [1, 2]

@@ -137,7 +137,7 @@ def test_the_callers_lists_are_rearranged():
     agree_natively(run, ([1, 2, 3], [4, 5, 6]), ([1], [4, 5]), ([], []), dynamic=True)
 
 
-def test_python_takes_over_a_loop_over_a_product():
+def test_a_side_exit_from_a_loop_over_a_product():
     def outgrow(a):
         total = 1
         for i, j in itertools.product(range(2, 9), [3, 4, 5]):
@@ -156,7 +156,7 @@ def test_a_generator_goes_on_after_next():
 
 
 def test_popping_a_heap_needs_no_fallback(mode):
-    """Under `fullgraph` an overflow is an error, so only the default shows whether Python could take over."""
+    """Under `fullgraph` an overflow is an error, so only the default shows whether there is a side exit."""
 
     def drain(costs):
         heap, total = [(cost, place) for place, cost in enumerate(costs)], 0.0

@@ -161,7 +161,7 @@ def test_errors(function):
     raises_alike(function, S(2, 3), dynamic=True)
 
 
-def test_forms_that_are_lacking_fall_back():
+def test_unsupported_arguments_fall_back():
     def function(a):
         return np.einsum(a, [0, 1], [1]), np.einsum("ij->", a, dtype=complex), np.matmul(a, a.T, dtype="f4")
 

@@ -165,7 +165,7 @@ def test_errors(function):
     raises_alike(function, generator(), -1, dynamic=True)
 
 
-def test_an_error_reaches_its_handler_and_other_forms_fall_back():
+def test_an_error_reaches_its_handler_and_other_calls_fall_back():
     def function(scale, out):
         rng = np.random.default_rng(0)
         rng.random(out=out)

@@ -59,7 +59,7 @@ def _comparison(name: ops.Function) -> ScalarRule:
             return b.apply(name, x, y)
         signed = x if x.type is I64 else y  # the other is a uint64, and greater than any negative number
         if_negative = getattr(np, name)(*((-1, 0) if signed is x else (0, -1)))
-        return b.select(b.apply("less", signed, 0), bool(if_negative), b.apply(name, b.cast(x, U64), b.cast(y, U64)))
+        return b.select(b.less(signed, 0), bool(if_negative), b.apply(name, b.cast(x, U64), b.cast(y, U64)))
 
     return rule
 
@@ -84,10 +84,10 @@ def _power(b: Builder, x: Value, y: Value) -> Value:
 
 def _reciprocal(b: Builder, x: Value) -> Value:
     if x.scalar_type.is_integer:  # never of 0, whose result depends on the machine
-        return b.select(b.apply("equal", b.apply("absolute", x), like(x, 1)), x, like(x, 0))
+        return b.select(b.equal(b.apply("absolute", x), like(x, 1)), x, like(x, 0))
     inverse = b.apply("divide", like(x, 1), x)
     if x.scalar_type.kind == "c":
-        return b.select(b.apply("equal", x, like(x, 0)), constant(_RECIPROCAL_OF_ZERO, x.scalar_type), inverse)
+        return b.select(b.equal(x, like(x, 0)), constant(_RECIPROCAL_OF_ZERO, x.scalar_type), inverse)
     return inverse
 
 
@@ -96,7 +96,7 @@ def clip(b: Builder, x: Value, low: Value, high: Value, keeps_ties: bool = False
     if x.scalar_type.kind == "c":
         raise Unsupported(Reason.ARGUMENT_TYPE("complex numbers"))
     if x.scalar_type.kind != "f":
-        return b.apply("minimum", b.apply("maximum", x, low), high)
+        return b.minimum(b.maximum(x, low), high)
     for beyond, bound in (("less", low), ("greater", high)):
         is_beyond = b.apply(ops.function_named(beyond if keeps_ties else f"{beyond}_equal"), x, bound)
         x = b.select(b.any(is_beyond, b.apply("isnan", bound)), bound, x)
@@ -116,7 +116,7 @@ def _bitwise_count(b: Builder, x: Value) -> Value:
 
 
 def _spacing(b: Builder, x: Value) -> Value:
-    away = b.select(b.apply("less", x, like(x, 0)), like(x, -math.inf), like(x, math.inf))
+    away = b.select(b.less(x, like(x, 0)), like(x, -math.inf), like(x, math.inf))
     return b.subtract(b.apply("nextafter", x, away), x)
 
 
@@ -160,17 +160,17 @@ def _complex_log1p(b: Builder, x: Value, y: Value) -> tuple[Value, Value]:
 def _log_of_sum(exp: ops.Function, scale: float) -> ScalarRule:
     def rule(b: Builder, x: Value, y: Value) -> Value:
         # Not by `maximum` and `absolute`, whose kinks would lose the second derivative at a tie.
-        first = b.apply("greater", x, y)
+        first = b.greater(x, y)
         high, low = b.select(first, x, y), b.select(first, y, x)
-        gap = b.select(b.all(b.apply("equal", x, y), b.apply("isinf", x)), like(x, 0), b.subtract(low, high))
+        gap = b.select(b.all(b.equal(x, y), b.apply("isinf", x)), like(x, 0), b.subtract(low, high))
         return b.add(high, b.multiply(b.apply("log1p", b.apply(exp, gap)), like(x, scale)))
 
     return rule
 
 
 def _heaviside(b: Builder, x: Value, at_zero: Value) -> Value:
-    step = b.select(b.apply("less", x, like(x, 0)), like(x, 0), like(x, 1))
-    return b.select(b.apply("isnan", x), x, b.select(b.apply("equal", x, like(x, 0)), at_zero, step))
+    step = b.select(b.less(x, like(x, 0)), like(x, 0), like(x, 1))
+    return b.select(b.apply("isnan", x), x, b.select(b.equal(x, like(x, 0)), at_zero, step))
 
 
 def _lcm(b: Builder, x: Value, y: Value) -> Value:
@@ -218,12 +218,12 @@ def array_power(b: Builder, x: Value, y: Value) -> Value:
     if x.scalar_type.kind not in "fc" or known(y) not in (None, 0.5):
         return _power(b, x, y)
     root = b.apply("sqrt", x)
-    return root if known(y) == 0.5 else b.select(b.apply("equal", y, like(y, 0.5)), root, b.apply("power", x, y))
+    return root if known(y) == 0.5 else b.select(b.equal(y, like(y, 0.5)), root, b.apply("power", x, y))
 
 
 def _smooth_clip(b: Builder, x: Value, low: Value, high: Value) -> Value:
     """So that a tie shares the gradient."""
-    return b.select(b.apply("less", low, high), b.apply("minimum", b.apply("maximum", x, low), high), high)
+    return b.select(b.less(low, high), b.minimum(b.maximum(x, low), high), high)
 
 
 def _smooth_power(b: Builder, x: Value, y: Value) -> Value | None:

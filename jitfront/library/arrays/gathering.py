@@ -9,7 +9,7 @@ from jitfront.ir.arrays import ViewLayout
 from jitfront.ir.builder import as_value, known
 from jitfront.ir.graph import Value
 from jitfront.ir.types import I64, c_order
-from jitfront.library.arrays.operands import broadcast_shape, element, has_elements
+from jitfront.library.arrays.operands import broadcast_shape, element
 from jitfront.library.arrays.orders import result_order
 from jitfront.library.arrays.overlap import apart_from
 from jitfront.specialise.context import Context
@@ -19,7 +19,7 @@ from jitfront.specialise.values import Abstract, Array, Const
 
 
 def from_start(ctx: Context, index: Value, size: Value) -> Value:
-    negative = ctx.b.apply("less", index, 0)
+    negative = ctx.b.less(index, 0)
     return index if known(negative) is False else ctx.b.select(negative, ctx.b.add(index, size), index)
 
 
@@ -53,7 +53,7 @@ class Gathering:
         self.trusted = {axis for axis, x in selection.arrays.items() if ctx.b.recall(("in range", x.value))}
 
     def check(self) -> None:
-        b, used = self.ctx.b, has_elements(self.ctx.b, self.common)
+        b, used = self.ctx.b, self.ctx.b.has_elements(self.common)
         for axis, indices in self.arrays.items():
             if axis not in self.trusted:
                 is_valid = b.invert(b.all(self._any_outside(indices, size := self.sizes[axis]), used))
@@ -64,7 +64,7 @@ class Gathering:
 
         def is_outside(at: list[Value]) -> Value:
             index = b.cast(b.load(indices.value, at), I64)
-            return b.any(b.apply("greater_equal", index, size), b.apply("less", index, b.apply("negative", size)))
+            return b.any(b.at_least(index, size), b.less(index, b.apply("negative", size)))
 
         return b.reduce("maximum", indices.shape, is_outside) if indices.rank else is_outside([])
 

@@ -39,18 +39,18 @@ def slice_range(ctx: Context, bounds: Virtual, size: Value) -> tuple[Value, Valu
     start, stop, stride = (None if bound == NONE else operands.integer(ctx, bound) for bound in bounds.items)
     step = stride or as_value(1)
     check(ctx, b.apply("not_equal", step, 0), ValueError, "slice step cannot be zero")
-    rising, last = b.apply("greater", step, 0), b.subtract(size, 1)
+    rising, last = b.greater(step, 0), b.subtract(size, 1)
 
     def wrapped(bound: Value) -> Value:
-        return b.select(b.apply("less", bound, 0), b.add(b.apply("minimum", bound, 0), size), bound)
+        return b.select(b.less(bound, 0), b.add(b.minimum(bound, 0), size), bound)
 
     def clamped(bound: Value | None, at_low_end: bool, low: Value, high: Value) -> Value:
         if bound is None:
             return low if at_low_end else high
-        inside = b.apply("maximum", wrapped(bound), low) if at_low_end else b.apply("minimum", wrapped(bound), high)
+        inside = b.maximum(wrapped(bound), low) if at_low_end else b.minimum(wrapped(bound), high)
         # Past the other end the slice is empty anyway, and not clamping there keeps sizes simple.
         may_overflow = max(-bound.low, bound.high) >= 2**60
-        return b.apply("minimum", b.apply("maximum", inside, low), high) if may_overflow else inside
+        return b.minimum(b.maximum(inside, low), high) if may_overflow else inside
 
     zero, before = as_value(0), as_value(-1)
     if known(rising) is not False:
@@ -60,7 +60,7 @@ def slice_range(ctx: Context, bounds: Virtual, size: Value) -> tuple[Value, Valu
     first, end = (
         up if known(rising) else down if known(rising) is False else (b.select(rising, *pair) for pair in zip(up, down))
     )
-    count = range_length(ctx, first, end, b.apply("maximum", step, -I64.highest))
+    count = range_length(ctx, first, end, b.maximum(step, -I64.highest))
     return first, step, b.bounded(count, 0, size.high)
 
 
@@ -68,10 +68,10 @@ def checked_index(ctx: Context, index: Value, size: Value, message: str) -> Valu
     """An index counted from the start. `message` may show it and the size."""
     b = ctx.b
     wrapped = from_start(ctx, index, size)
-    if wrapped.low >= 0 or known(b.apply("less", index, 0)) is not None:
-        inside = b.all(b.apply("greater_equal", wrapped, 0), b.apply("less", wrapped, size))
+    if wrapped.low >= 0 or known(b.less(index, 0)) is not None:
+        inside = b.all(b.at_least(wrapped, 0), b.less(wrapped, size))
     else:
-        inside = b.apply("less", b.cast(wrapped, U64), b.cast(size, U64))
+        inside = b.less(b.cast(wrapped, U64), b.cast(size, U64))
     check(ctx, inside, IndexError, message, index, size)
     return wrapped
 
@@ -153,9 +153,9 @@ def _check_mask(ctx: Context, array: Array, axis: int, mask: Array) -> None:
         own = array.shape[axis + offset]
         message = f"boolean index did not match indexed array along axis {axis + offset}; size of axis is {{}}"
         message += " but size of corresponding boolean axis is {}"
-        fits = ctx.b.apply("equal", own, size)
+        fits = ctx.b.equal(own, size)
         # NumPy lets some empty masks pass.
-        exit_unless(ctx, ctx.b.any(fits, ctx.b.apply("greater", size, 0)), Reason.EMPTY)
+        exit_unless(ctx, ctx.b.any(fits, ctx.b.greater(size, 0)), Reason.EMPTY)
         check(ctx, fits, IndexError, message, own, size)
 
 
@@ -246,7 +246,7 @@ def _set_masked(ctx: Context, array: Array, mask: Array, value: Abstract) -> Non
     else:
         exit_if_overlapping(ctx, source, array)
         values = apart_from(ctx, source, array)
-        step = b.cast(b.apply("equal", values.shape[0], total), I64)
+        step = b.cast(b.equal(values.shape[0], total), I64)
         stretched = ctx.array(b.view(ViewLayout(values.value, [total], [as_value(0)], [(0, 0, step)], True)))
         ctx.call(Const(masks.store_selected), array, apart_from(ctx, mask, array), stretched)
 
@@ -271,7 +271,7 @@ def _source(ctx: Context, value: Abstract, type: ScalarType, shape: Sequence[Val
         return Scalar(operands.stored_as(ctx, source, type), False)
     message = "could not broadcast input array from shape {} into shape {}"
     if (extra := source.rank - len(shape)) > 0:  # NumPy drops leading axes of size 1
-        ones = ctx.b.all(*(ctx.b.apply("equal", size, 1) for size in source.shape[:extra]))
+        ones = ctx.b.all(*(ctx.b.equal(size, 1) for size in source.shape[:extra]))
         check(ctx, ones, ValueError, message, operands.shape_tuple(source.shape), operands.shape_tuple(shape))
         links = [(axis, axis + extra, as_value(1)) for axis in range(len(shape))]
         trimmed = ViewLayout(source.value, source.shape[extra:], [as_value(0)] * source.rank, links)

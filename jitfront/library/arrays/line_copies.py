@@ -9,7 +9,7 @@ import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir import ops
-from jitfront.ir.arrays import ViewLayout, underlying
+from jitfront.ir.arrays import ViewLayout, straight, underlying
 from jitfront.ir.builder import as_value, known
 from jitfront.ir.graph import Value
 from jitfront.library.arrays.orders import stride
@@ -35,7 +35,7 @@ def copied_by_element(ctx: Context, source: Array, target: Array) -> bool:
         if is_strided and can_exit(ctx) and _arguments_may_overlap(ctx, underlying(own.base), underlying(other.base)):
             strides = (stride(b, x.value, 0) for x in (source, target))
             apart = are_apart(b, source.value, target.value)
-            exit_unless(ctx, b.any(apart, b.apply("equal", *strides)), Reason.OVERLAP)
+            exit_unless(ctx, b.any(apart, b.equal(*strides)), Reason.OVERLAP)
         return False
     if len(own.links) != 1 or len(other.links) != 1 or own.links == other.links or known(source.shape[0]) == 1:
         return False
@@ -59,7 +59,7 @@ def _arguments_may_overlap(ctx: Context, first: Value, second: Value) -> bool:
 
 def _as_view(line: Array) -> ViewLayout:
     op = line.value.made_by(ops.View)
-    return ViewLayout.of(op) if op else ViewLayout(line.value, line.shape, [as_value(0)], [(0, 0, as_value(1))])
+    return ViewLayout.of(op) if op else ViewLayout(line.value, line.shape, [as_value(0)], straight(1))
 
 
 def _copy_by_element(source: Any, target: Any, start: int, target_start: int, step: int, target_step: int) -> None:

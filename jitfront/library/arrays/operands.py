@@ -65,10 +65,6 @@ def as_array(ctx: Context, value: Abstract) -> Array:
     return made
 
 
-def copy_of(ctx: Context, array: Array, order: tuple[int, ...] | None = None) -> Array:
-    return ctx.array(ctx.b.map(array.shape, lambda at: ctx.b.load(array.value, at), order))
-
-
 def shape_of(operand: Numeric) -> tuple[Value, ...]:
     return operand.shape if isinstance(operand, Array) else ()
 
@@ -116,7 +112,7 @@ def integer(ctx: Context, value: Abstract) -> Value:
         raise Unsupported(Reason.IN_PLACE_OF(value, "an int"))
     result = ctx.b.cast(number.value, I64)
     if number.type is U64:
-        check_overflow(ctx, ctx.b.apply("less", result, 0))
+        check_overflow(ctx, ctx.b.less(result, 0))
     return result
 
 
@@ -188,16 +184,12 @@ def selected_by(ctx: Context, choice: Choice, values: Sequence[Value]) -> Value:
     """The one of the values that stands for the choice's option, without a branch."""
     merged = values[0]
     for tag, value in enumerate(values[1:], 1):
-        merged = ctx.b.select(ctx.b.apply("equal", choice.tag, tag), value, merged)
+        merged = ctx.b.select(ctx.b.equal(choice.tag, tag), value, merged)
     return merged
 
 
 def within(b: Builder, value: Value, low: int, high: int) -> Value:
-    return b.all(b.apply("greater_equal", value, low), b.apply("less_equal", value, high))
-
-
-def has_elements(b: Builder, shape: Sequence[Value]) -> Value:
-    return b.all(*(b.apply("greater", size, 0) for size in shape))
+    return b.all(b.at_least(value, low), b.at_most(value, high))
 
 
 def converted(ctx: Context, number: Scalar, type: ScalarType) -> Value:
@@ -227,12 +219,12 @@ def stored_as(ctx: Context, number: Scalar, type: ScalarType) -> Value:
         real = b.cast(value, F64)
         check(ctx, b.invert(b.apply("isnan", real)), ValueError, "cannot convert float NaN to integer")
         whole = b.apply("trunc", real)
-        above = b.apply("greater_equal", whole, constant(type.lowest, F64))
-        fits = b.all(above, b.apply("less", whole, constant(type.highest + 1, F64)))
+        above = b.at_least(whole, constant(type.lowest, F64))
+        fits = b.all(above, b.less(whole, constant(type.highest + 1, F64)))
         check(ctx, fits, OverflowError, f"{{}} is out of bounds for {type.dtype}", real)
         return b.cast(value, type)
     if number.type is U64:
-        check(ctx, b.apply("greater_equal", b.cast(value, I64), 0), OverflowError, "int too large to convert to C long")
+        check(ctx, b.at_least(b.cast(value, I64), 0), OverflowError, "int too large to convert to C long")
     return converted(ctx, Scalar(value if number.type is I64 else b.cast(value, I64), True), type)
 
 
@@ -260,7 +252,7 @@ def broadcast_sizes(
     for shape in shapes:
         pairs = list(zip(result[rank - len(shape) :], shape))
         if doubtful := [(m, n) for m, n in pairs if m != n and one not in (m, n)]:
-            fits = (b.any(b.apply("equal", m, n), b.apply("equal", m, 1), b.apply("equal", n, 1)) for m, n in doubtful)
+            fits = (b.any(b.equal(m, n), b.equal(m, 1), b.equal(n, 1)) for m, n in doubtful)
             message = "operands could not be broadcast together with shapes" + " {}" * len(shapes)
             check(ctx, b.all(*fits), error, message, *map(shape_tuple, shapes))
         result[rank - len(shape) :] = [b.broadcast(m, n) for m, n in pairs]
@@ -271,7 +263,7 @@ def check_broadcasts_to(ctx: Context, operand: Numeric, shape: Sequence[Value], 
     b, own = ctx.b, shape_of(operand)
     fits = as_value(False) if len(own) > len(shape) else TRUE
     for m, n in zip(reversed(own), reversed(shape)):
-        fits = b.all(fits, b.any(b.apply("equal", m, n), b.apply("equal", m, 1)))
+        fits = b.all(fits, b.any(b.equal(m, n), b.equal(m, 1)))
     check(ctx, fits, ValueError, message, shape_tuple(own), shape_tuple(shape))
 
 

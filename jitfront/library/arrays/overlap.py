@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir import ops
 from jitfront.ir.analysis.alias import are_distinct, is_new
@@ -11,7 +9,6 @@ from jitfront.ir.arrays import ArrayBuilder, ViewLayout
 from jitfront.ir.builder import TRUE, as_value
 from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL
-from jitfront.library.arrays.operands import copy_of
 from jitfront.library.arrays.orders import may_repeat, stride
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
@@ -35,7 +32,10 @@ def apart_from(ctx: Context, array: Array, target: Array) -> Array:
     """`array`, or a copy of it if writing to `target` could change it."""
     if are_distinct(array.value, target.value, ctx.entry.values):
         return array
-    copied = functools.partial(copy_of, ctx, array, array.type.order)
+
+    def copied() -> Array:
+        return ctx.array(ctx.b.copy_of(array.value))
+
     is_cheap = ctx.b.count(array.shape).high <= _CHEAP_COPY
     if is_new(array.value) or is_new(target.value) or ctx.transforms or is_cheap:
         return copied()
@@ -107,6 +107,6 @@ def _nested(b: ArrayBuilder, array: Value, sizes: list[Value], strides: list[Val
     span, holds, empty = as_value(array.array_type.element.itemsize), as_value(True), as_value(False)
     for axis in reversed(array.array_type.order):
         gap, steps = b.apply("absolute", strides[axis]), b.subtract(sizes[axis], 1)
-        holds = b.all(holds, b.any(b.apply("equal", steps, 0), b.apply("greater_equal", gap, span)))
-        span, empty = b.add(span, b.multiply(gap, steps)), b.any(empty, b.apply("less", steps, 0))
+        holds = b.all(holds, b.any(b.equal(steps, 0), b.at_least(gap, span)))
+        span, empty = b.add(span, b.multiply(gap, steps)), b.any(empty, b.less(steps, 0))
     return b.any(holds, empty)

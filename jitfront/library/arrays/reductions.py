@@ -96,7 +96,7 @@ def _kernel(
     kept = [axis for axis in range(a.rank) if axis not in chosen or operands.flag(ctx, keepdims, "keepdims")]
     sizes = [a.shape[axis] for axis in reduced]
     if needs_one.value:
-        check(ctx, operands.has_elements(b, sizes), ValueError, _EMPTY.format(kind))
+        check(ctx, b.has_elements(sizes), ValueError, _EMPTY.format(kind))
 
     def element(outer: list[Value]) -> Value:
         def term(inner: list[Value]) -> Value:
@@ -193,7 +193,7 @@ def overload_reduction(*targets: Any, ufunc: np.ufunc | None = None) -> Callable
             whole, keywords["where"] = masks.unselected(ctx, found)
             arguments = (whole,)
             if ufunc is not None and ufunc.identity is None:
-                check(ctx, ctx.b.apply("greater", found.size, 0), ValueError, _EMPTY.format(_KINDS[ufunc]))
+                check(ctx, ctx.b.greater(found.size, 0), ValueError, _EMPTY.format(_KINDS[ufunc]))
                 keywords["initial"] = scalar(_neutral(_KINDS[ufunc], whole.element), False)
         return ctx.call(Const(function), *([Const(ufunc)] if ufunc else []), *arguments, **keywords)
 

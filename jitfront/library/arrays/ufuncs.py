@@ -204,7 +204,7 @@ def _check_exponent(ctx: Context, inputs: Sequence[Numeric], out: Array | None) 
     if type_of(exponent).kind != "i" or (isinstance(exponent, Scalar) and exponent.value.low >= 0):
         return
     negative = _holds_anywhere(ctx, "less", exponent, I64)
-    allowed = b.invert(b.all(negative, operands.has_elements(b, shape_of(inputs[0]))))
+    allowed = b.invert(b.all(negative, b.has_elements(shape_of(inputs[0]))))
     if out is not None and shape_of(exponent):  # NumPy writes up to the error
         exit_if_possible_unless(ctx, allowed, Reason.ERROR)
     check(ctx, allowed, ValueError, "Integers to negative integer powers are not allowed.")
@@ -265,6 +265,6 @@ def where_(ctx: Context, condition: Abstract, *values: Abstract) -> Abstract:
             if known(x.value) is None and type is not I64:
                 value = ctx.b.cast(x.value, I64)
                 wrapped = ctx.b.cast(ctx.b.cast(value, type), I64)
-                fits = ctx.b.apply("equal", wrapped, ctx.b.apply("maximum", value, type.lowest))
+                fits = ctx.b.equal(wrapped, ctx.b.maximum(value, type.lowest))
                 exit_unless(ctx, fits, Reason.OUT_OF_RANGE)
     return operands.as_array(ctx, elementwise(ctx, inputs, [BOOL, type, type], ctx.b.select))

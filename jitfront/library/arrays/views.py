@@ -79,7 +79,7 @@ def size_attribute(ctx: Context, a: Abstract) -> Abstract:
 def strides(ctx: Context, a: Abstract) -> Abstract:
     b, array = ctx.b, operands.as_array(ctx, a)
     # Otherwise a stride is arbitrary.
-    exit_unless(ctx, b.all(*(b.apply("greater", size, 1) for size in array.shape)), Reason.LAYOUT)
+    exit_unless(ctx, b.all(*(b.greater(size, 1) for size in array.shape)), Reason.LAYOUT)
     return operands.shape_tuple([stride(b, array.value, axis) for axis in range(array.rank)])
 
 
@@ -129,14 +129,14 @@ def read_flag(ctx: Context, array: Abstract, name: str) -> Abstract:
     if array.type.dense:
         depth = array.type.order.index
         pairs = [(inner, outer) for inner, outer in itertools.combinations(axes, 2) if depth(inner) < depth(outer)]
-        ordered = b.all(*(b.any(*(b.apply("equal", array.shape[axis], 1) for axis in pair)) for pair in pairs))
-        return python_number(b.any(ordered, b.apply("equal", b.count(array.shape), 0)) if pairs else ordered)
+        ordered = b.all(*(b.any(*(b.equal(array.shape[axis], 1) for axis in pair)) for pair in pairs))
+        return python_number(b.any(ordered, b.equal(b.count(array.shape), 0)) if pairs else ordered)
     expected, packed = as_value(array.element.itemsize), as_value(True)
     for axis in axes:
         step, length = stride(b, array.value, axis), array.shape[axis]
-        packed = b.all(packed, b.any(b.apply("equal", length, 1), b.apply("equal", step, expected)))
+        packed = b.all(packed, b.any(b.equal(length, 1), b.equal(step, expected)))
         expected = b.multiply(expected, length)
-    return python_number(b.any(packed, b.apply("equal", b.count(array.shape), 0)))
+    return python_number(b.any(packed, b.equal(b.count(array.shape), 0)))
 
 
 @intrinsic
@@ -254,22 +254,22 @@ def _reshaped(ctx: Context, a: Array, shape: Abstract) -> Abstract:
     b, sizes, total = ctx.b, operands.sizes_of(ctx, shape), ctx.b.count(a.shape)
     product, unknown, too_large = as_value(1), as_value(0), as_value(False)
     for size in sizes:
-        inferred = b.apply("less", size, 0)
+        inferred = b.less(size, 0)
         factor = b.select(inferred, 1, size)
-        too_large = b.any(too_large, b.apply("multiply_overflows", product, factor), b.apply("greater", size, MAX_SIZE))
+        too_large = b.any(too_large, b.apply("multiply_overflows", product, factor), b.greater(size, MAX_SIZE))
         product, unknown = b.multiply(product, factor), b.add(unknown, b.cast(inferred, I64))
-    check(ctx, b.apply("less_equal", unknown, 1), ValueError, "can only specify one unknown dimension")
+    check(ctx, b.at_most(unknown, 1), ValueError, "can only specify one unknown dimension")
     rest = b.apply("floor_divide", total, product)
-    divides = b.all(b.apply("not_equal", product, 0), b.apply("equal", b.multiply(rest, product), total))
-    fits = b.select(b.apply("equal", unknown, 1), divides, b.apply("equal", product, total))
+    divides = b.all(b.apply("not_equal", product, 0), b.equal(b.multiply(rest, product), total))
+    fits = b.select(b.equal(unknown, 1), divides, b.equal(product, total))
     fits = TRUE if known(product) == 1 and known(unknown) == 1 else b.all(fits, b.invert(too_large))
     check(ctx, fits, ValueError, "cannot reshape array of size {} into shape {}", total, operands.shape_tuple(sizes))
-    sizes = [b.bounded(b.select(b.apply("less", size, 0), rest, size), 0, MAX_SIZE) for size in sizes]
+    sizes = [b.bounded(b.select(b.less(size, 0), rest, size), 0, MAX_SIZE) for size in sizes]
     if (links := _links(b, a, sizes)) is not None:
         return ctx.array(b.view(ViewLayout(a.value, sizes, [as_value(0)] * a.rank, links)))
 
     def copied() -> Abstract:  # by a kernel, which is much quicker than the copy that `reshape` would make
-        return ctx.array(b.reshape(operands.copy_of(ctx, a).value, sizes))
+        return ctx.array(b.reshape(b.copy_of(a.value, c_order(a.rank)), sizes))
 
     def viewed() -> Abstract:
         result = b.reshape(a.value, sizes)
@@ -300,9 +300,9 @@ def _strides_fall(b: ArrayBuilder, array: Value) -> Value:
     holds, sizes = as_value(True), b.shape(array)
     for pair in itertools.combinations(range(len(sizes)), 2):
         outer, inner = (b.apply("absolute", stride(b, array, axis)) for axis in pair)
-        unused = (b.apply("less_equal", sizes[axis], 1) for axis in pair)
-        holds = b.all(holds, b.any(b.apply("greater_equal", outer, inner), *unused))
-    return b.any(holds, b.apply("equal", b.count(sizes), 0))
+        unused = (b.at_most(sizes[axis], 1) for axis in pair)
+        holds = b.all(holds, b.any(b.at_least(outer, inner), *unused))
+    return b.any(holds, b.equal(b.count(sizes), 0))
 
 
 def _must_copy(b: ArrayBuilder, a: Array, sizes: Sequence[Value]) -> Value:
@@ -316,11 +316,11 @@ def _must_copy(b: ArrayBuilder, a: Array, sizes: Sequence[Value]) -> Value:
         steps = [stride(b, a.value, axis) for axis in range(a.rank)]
     cuts, result = [b.count(sizes[:end]) for end in range(1, len(sizes))], as_value(False)
     for axis in range(1, a.rank):
-        moving = [b.apply("greater", size, 1) for size in a.shape[axis - 1 : axis + 1]]
+        moving = [b.greater(size, 1) for size in a.shape[axis - 1 : axis + 1]]
         broken = b.apply("not_equal", steps[axis - 1], b.multiply(steps[axis], a.shape[axis]))
         merged = [b.apply("not_equal", cut, b.count(a.shape[:axis])) for cut in cuts]
         result = b.any(result, b.all(*moving, broken, *merged))
-    return b.all(result, b.apply("greater", b.count(a.shape), 0))
+    return b.all(result, b.greater(b.count(a.shape), 0))
 
 
 @overload(np.reshape)

@@ -118,7 +118,7 @@ def _in_step(ctx: Context, iterables: Sequence[Abstract]) -> tuple[Virtual, ...]
     for place, at in enumerate(cursors[:-1]):
         if any(made_by(part, map) for part in parts(at)):
             own, later = (iterators.remaining(ctx, x) for x in (at, Virtual(zip, cursors[place + 1 :])))
-            exit_unless(ctx, ctx.b.apply("less_equal", own, later), Reason.SHAPES)
+            exit_unless(ctx, ctx.b.at_most(own, later), Reason.SHAPES)
     return cursors
 
 
@@ -127,7 +127,7 @@ def zip_(ctx: Context, *iterables: Abstract, strict: Abstract = Const(False)) ->
     cursors = _in_step(ctx, iterables)
     if ctx.constant(strict, "strict"):
         counts = [iterators.remaining(ctx, at) for at in cursors]
-        exit_unless(ctx, ctx.b.all(*(ctx.b.apply("equal", counts[0], count) for count in counts)), Reason.SHAPES)
+        exit_unless(ctx, ctx.b.all(*(ctx.b.equal(counts[0], count) for count in counts)), Reason.SHAPES)
     return iterators.new_iterator(ctx, Virtual(zip, cursors))
 
 
@@ -136,7 +136,7 @@ def enumerate_(ctx: Context, iterable: Abstract, start: Abstract = Const(0)) -> 
     first = integer(ctx, start)
     if _is_generator(ctx, iterable):
         return ctx.call(Const(_numbered), iterable, python_number(first))
-    check_overflow(ctx, ctx.b.apply("greater", first, 2**62))
+    check_overflow(ctx, ctx.b.greater(first, 2**62))
     return iterators.new_iterator(ctx, Virtual(enumerate, (iterators.cursor(ctx, iterable), python_number(first))))
 
 
@@ -171,7 +171,7 @@ def next_(ctx: Context, iterator: Abstract, default: Abstract | None = None, /) 
         ctx.update(iterator, iterators.ended(at))
         return default or fail_with(ctx, StopIteration())
 
-    return either(ctx, ctx.b.apply("greater", iterators.remaining(ctx, at), 0), advance, stop)
+    return either(ctx, ctx.b.greater(iterators.remaining(ctx, at), 0), advance, stop)
 
 
 # Consumers

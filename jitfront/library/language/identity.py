@@ -83,7 +83,7 @@ def _identical(ctx: Context, a: Abstract, b: Abstract) -> Value:
         return as_value(isinstance(a, VirtualContainer) and a == b)
     x, y = as_scalar(a), as_scalar(b)
     if x and y and x.type is BOOL:
-        return ctx.b.apply("equal", x.value, y.value)
+        return ctx.b.equal(x.value, y.value)
     if allocation_of(a) and allocation_of(b):
         return as_value(allocation_of(a) is allocation_of(b))
     if isinstance(a, Array) and isinstance(b, Array) and has_python(ctx):
@@ -127,7 +127,7 @@ def is_(ctx: Context, a: Abstract, b: Abstract, /) -> Abstract:
     if a is b:
         return Const(True)
     if isinstance(a, Choice) and b in (NONE, Const(ABSENT)) and not any(isinstance(x, Object) for x in a.options):
-        return python_number(ctx.b.apply("equal", a.tag, a.options.index(b)) if b in a.options else as_value(False))
+        return python_number(ctx.b.equal(a.tag, a.options.index(b)) if b in a.options else as_value(False))
     for one, other in ((a, b), (b, a)):
         if isinstance(one, Choice) and (given := object_for(ctx, one)) and _is_boxed_alike(ctx, other):
             return python_number(ctx.b.identical(given, box(ctx, other)))

@@ -81,7 +81,7 @@ def _mixed(ctx: Context, name: ops.Function, x: Value, y: Value) -> Value:
 
 def _real_over_complex(b: Builder, x: Value, real: Value, imaginary: Value) -> Value:
     """Smith's method. A finite number over one with an infinite part is zero, even if the other part is NaN."""
-    wide = b.apply("greater_equal", b.apply("absolute", real), b.apply("absolute", imaginary))
+    wide = b.at_least(b.apply("absolute", real), b.apply("absolute", imaginary))
     larger, smaller = b.select(wide, real, imaginary), b.select(wide, imaginary, real)
     ratio = b.apply("divide", smaller, larger)
     divisor, scaled = b.add(larger, b.multiply(smaller, ratio)), b.multiply(x, ratio)
@@ -104,10 +104,10 @@ def _compare(ctx: Context, name: ops.Function, x: Value, y: Value, type: ScalarT
         return rounded
     # Where the int rounds to the float, they are compared as ints, unless that float is 2**63.
     real = b.apply("real", other) if type is C128 else other
-    on_top = b.apply("equal", real, constant(2.0**63, F64))
+    on_top = b.equal(real, constant(2.0**63, F64))
     pair = [b.select(on_top, 0, whole), b.select(on_top, 1, b.cast(real, I64))]
     exact = b.apply(name, *(pair if whole is x else pair[::-1]))
-    return b.select(b.apply("equal", b.cast(whole, type), other), exact, rounded)
+    return b.select(b.equal(b.cast(whole, type), other), exact, rounded)
 
 
 def checked(ctx: Context, name: ops.Function, x: Value, y: Value) -> Value:
@@ -130,13 +130,13 @@ def _integer(ctx: Context, name: ops.Function, x: Value, y: Value) -> Abstract:
             lambda: by_python(ctx, operator.truediv, F64, python_number(x), python_number(y)),
         )
     if name == "floor_divide":
-        check_overflow(ctx, b.all(b.apply("equal", x, I64.lowest), b.apply("equal", y, -1)))
+        check_overflow(ctx, b.all(b.equal(x, I64.lowest), b.equal(y, -1)))
     if name.endswith("shift"):
-        check(ctx, b.apply("greater_equal", y, 0), ValueError, "negative shift count")
+        check(ctx, b.at_least(y, 0), ValueError, "negative shift count")
     result = b.apply(name, x, y)
     if name == "left_shift" and not (y.high < 63 and I64.lowest <= x.low << y.high and x.high << y.high <= I64.highest):
         lost = b.apply("not_equal", b.apply("right_shift", result, y), x)
-        check_overflow(ctx, b.any(lost, b.all(b.apply("greater", y, 63), b.apply("not_equal", x, 0))))
+        check_overflow(ctx, b.any(lost, b.all(b.greater(y, 63), b.apply("not_equal", x, 0))))
     return python_number(result)
 
 
@@ -148,11 +148,11 @@ def _integer_power(ctx: Context, x: Value, y: Value) -> Abstract:
         return Const(1)
     if exponent is not None and exponent <= 64:
         return python_number(multiplied(lambda m, n: checked(ctx, "multiply", m, n), x, exponent))
-    exit_unless(ctx, b.apply("greater_equal", y, 0), Reason.RESULT_TYPE)  # else it is a float
+    exit_unless(ctx, b.at_least(y, 0), Reason.RESULT_TYPE)  # else it is a float
     result = b.apply("power", x, y)
     estimate = b.apply("power", b.cast(x, F64), b.cast(y, F64))
     # A result that has wrapped is off by a multiple of 2**64. Powers of 0, 1 and -1 cannot wrap.
-    close = b.apply("less", b.apply("absolute", b.subtract(estimate, b.cast(result, F64))), constant(2.0**62, F64))
+    close = b.less(b.apply("absolute", b.subtract(estimate, b.cast(result, F64))), constant(2.0**62, F64))
     check_overflow(ctx, b.invert(close))
     return python_number(result)
 
@@ -161,16 +161,16 @@ def _inexact_power(ctx: Context, x: Value, y: Value, exponent: Scalar) -> Abstra
     b, zero = ctx.b, like(x, 0)
     if x.type is C128:
         real, imaginary = parts_of(b, y)
-        fails_for_zero = b.any(b.cast(imaginary, BOOL), b.apply("less", real, like(real, 0)))
-        exit_unless(ctx, b.invert(b.all(b.apply("equal", x, zero), fails_for_zero)), Reason.OUT_OF_RANGE)
+        fails_for_zero = b.any(b.cast(imaginary, BOOL), b.less(real, like(real, 0)))
+        exit_unless(ctx, b.invert(b.all(b.equal(x, zero), fails_for_zero)), Reason.OUT_OF_RANGE)
         result = strict.apply(ctx, "power", x, y)
         exit_unless(ctx, b.apply("isfinite", result), Reason.NOT_FINITE)
         return python_number(result)
     if known(y) not in (1, 2):
-        pole = b.all(b.apply("equal", x, zero), b.apply("less", y, zero), b.apply("isfinite", y))
+        pole = b.all(b.equal(x, zero), b.less(y, zero), b.apply("isfinite", y))
         check(ctx, b.invert(pole), ZeroDivisionError, "zero to a negative power")
         fraction = b.apply("not_equal", b.apply("floor", y), y) if exponent.type is F64 else FALSE
-        is_complex = b.all(b.apply("less", x, zero), b.apply("isfinite", x), b.apply("isfinite", y), fraction)
+        is_complex = b.all(b.less(x, zero), b.apply("isfinite", x), b.apply("isfinite", y), fraction)
         exit_unless(ctx, b.invert(is_complex), Reason.RESULT_TYPE)
     result = strict.apply(ctx, "power", x, y)
     too_large = b.all(b.apply("isinf", result), b.apply("isfinite", x), b.apply("isfinite", y))
@@ -186,7 +186,7 @@ def unary(ctx: Context, name: str, number: Scalar) -> Abstract:
     if name == "invert" and number.type is BOOL and _warns_of_inversion(ctx):
         warn(ctx, "Bitwise inversion '~' on bool is deprecated.", DeprecationWarning)
     if x.type is I64 and name in ("negative", "absolute"):
-        check_overflow(ctx, b.apply("equal", x, I64.lowest))
+        check_overflow(ctx, b.equal(x, I64.lowest))
     result = x if name == "positive" else strict.apply(ctx, name, x)
     if x.type is C128 and name == "absolute":
         _check_size(ctx, x, result)
@@ -211,7 +211,7 @@ def _check_size(ctx: Context, z: Value, size: Value) -> None:
         check(ctx, fits, OverflowError, "absolute value too large")
 
     bound = b.add(*(b.apply("absolute", b.apply(part, z)) for part in ("real", "imag")))
-    only_if(ctx, b.apply("greater", bound, like(bound, 1e308)), check_exactly)
+    only_if(ctx, b.greater(bound, like(bound, 1e308)), check_exactly)
 
 
 def to_int(ctx: Context, value: Value) -> Value:
@@ -219,7 +219,7 @@ def to_int(ctx: Context, value: Value) -> Value:
     b, type = ctx.b, value.scalar_type
     if type.kind == "f":
         real = b.cast(value, F64)
-        fits = b.all(b.apply("greater_equal", real, like(real, -(2**63))), b.apply("less", real, like(real, 2**63)))
+        fits = b.all(b.at_least(real, like(real, -(2**63))), b.less(real, like(real, 2**63)))
 
         def too_large() -> None:
             check(ctx, b.invert(b.apply("isnan", real)), ValueError, "cannot convert float NaN to integer")
@@ -229,5 +229,5 @@ def to_int(ctx: Context, value: Value) -> Value:
         unless(ctx, fits, too_large)
     result = b.cast(value, I64)
     if type.highest > I64.highest:
-        check_overflow(ctx, b.apply("less", result, 0))
+        check_overflow(ctx, b.less(result, 0))
     return result

@@ -184,14 +184,14 @@ def truth_of(ctx: Context, value: Abstract) -> Value:
         return b.cast(number.value, BOOL) if number.type is not I64 else b.apply("not_equal", number.value, 0)
     if isinstance(value, Array):
         message = "The truth value of an array that does not have one element is ambiguous. Use a.any() or a.all()"
-        check(ctx, b.apply("equal", b.count(value.shape), 1), ValueError, message)
+        check(ctx, b.equal(b.count(value.shape), 1), ValueError, message)
         return b.cast(b.load(value.value, [0] * value.rank), BOOL)
     if isinstance(value, Const) and (is_data(value) or (callable(value.value) and not isinstance(value.value, type))):
         return as_value(bool(value.value))
     if cls in (FunctionType, MethodType, ModuleType, slice) or iterators.is_iterator(value):
         return as_value(True)
     if cls in (dict, set) or is_sequence(value):
-        return b.apply("greater", integer(ctx, length(ctx, value)), 0)
+        return b.greater(integer(ctx, length(ctx, value)), 0)
     if isinstance(value, External | VirtualContainer):
         if method := special_method(ctx, value, "__bool__"):
             if class_of(result := ctx.call(method, value)) is bool:
@@ -242,7 +242,7 @@ def length(ctx: Context, value: Abstract, /) -> Abstract:
         fail_with(ctx, TypeError("len() of unsized object"))
     if method := special_method(ctx, value, "__len__"):
         count = integer(ctx, ctx.call(method, value))
-        check(ctx, ctx.b.apply("greater_equal", count, 0), ValueError, "__len__() should return >= 0")
+        check(ctx, ctx.b.at_least(count, 0), ValueError, "__len__() should return >= 0")
         return python_number(count)
     if isinstance(value, Object):
         raise Unsupported(Reason.OPERAND(value))

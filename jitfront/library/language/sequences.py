@@ -87,7 +87,7 @@ def get_item(ctx: Context, sequence: Abstract, index: Abstract) -> Abstract:
         return make_tuple(fixed_items(ctx, sequence, "a tuple")[ctx.constant(index, "a slice of a tuple")])
     if isinstance(sequence, VirtualContainer) and is_data(index):
         return containers.new_list(ctx, ctx.content(sequence).items[concrete(index)])
-    step = b.select(b.apply("greater", count, 1), step, 1)
+    step = b.select(b.greater(count, 1), step, 1)
     return ctx.call(Const(_sliced), sequence, *map(python_number, (start, step, count)))
 
 
@@ -160,7 +160,7 @@ def extend(ctx: Context, sequence: Abstract, iterable: Abstract, /) -> Abstract:
         iterable = ctx.call(Const(list), iterable)  # reading may take a side exit, so it comes before any write
     if (count := _length_hint(ctx, iterable)) is not None:
         length = containers.length(ctx, sequence)
-        containers.reserve(ctx, sequence, ctx.b.add(length, ctx.b.apply("minimum", count, MAX_SIZE)))  # so no overflow
+        containers.reserve(ctx, sequence, ctx.b.add(length, ctx.b.minimum(count, MAX_SIZE)))  # so no overflow
     return ctx.call(Const(_extend), sequence, iterable)
 
 
@@ -277,9 +277,9 @@ def unpack(ctx: Context, iterable: Abstract, count: Const) -> Abstract:
         iterable = ctx.call(Const(first_items), iterable, Const(count.value + 1))
     b, length = ctx.b, iterators.length(ctx, iterable)
     message = f"too many values to unpack (expected {count.value})"
-    check(ctx, b.apply("less_equal", length, count.value), ValueError, message)
+    check(ctx, b.at_most(length, count.value), ValueError, message)
     message = f"not enough values to unpack (expected {count.value}, got {{}})"
-    check(ctx, b.apply("greater_equal", length, count.value), ValueError, message, length)
+    check(ctx, b.at_least(length, count.value), ValueError, message, length)
     return make_tuple([iterators.item(ctx, iterable, as_value(place)) for place in range(count.value)])
 
 

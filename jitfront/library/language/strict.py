@@ -67,8 +67,8 @@ def compare(ctx: Context, name: ops.Function, x: Value, y: Value) -> Value:
     square = b.add(*(b.multiply(part, part) for part in parts_of(b, op.inputs[0])))
     signed = b.multiply(limit, b.apply("absolute", limit))
     margin = b.add(b.multiply(b.multiply(limit, limit), like(x, 1e-14)), like(x, 1e-300))
-    is_clear = b.apply("greater", b.apply("absolute", b.subtract(square, signed)), margin)
-    is_clear = b.all(is_clear, b.apply("less", margin, like(x, 1e280)))  # or an overflow could decide
+    is_clear = b.greater(b.apply("absolute", b.subtract(square, signed)), margin)
+    is_clear = b.all(is_clear, b.less(margin, like(x, 1e280)))  # or an overflow could decide
     squares = (square, signed) if size is x else (signed, square)
     answer = either(
         ctx,

@@ -158,4 +158,4 @@ def character(ctx: Context, string: Abstract, index: Abstract, /) -> Abstract:
         made = ctx.entry.emit(ops.Unbox(reference(table), python=False, writeable=True), ArrayType(U8, (0,)))
         tags = ctx.entry.remember(memo, made.result)
     tag = ctx.b.cast(ctx.b.load(tags, [place]), I64)
-    return cases(ctx, [(ctx.b.apply("equal", tag, k), lambda x=x: Const(x)) for k, x in enumerate(alphabet)])
+    return cases(ctx, [(ctx.b.equal(tag, k), lambda x=x: Const(x)) for k, x in enumerate(alphabet)])

@@ -53,7 +53,7 @@ def _as_expected(ctx: Context, condition: Value) -> None:
 def array_result(ctx: Context, found: Value, element: ScalarType, shape: Sequence[Value]) -> Array:
     """A new array in C order."""
     array = ctx.b.unbox(found, ArrayType(element, c_order(len(shape))), lambda ok: _as_expected(ctx, ok), False)
-    _as_expected(ctx, ctx.b.all(*(ctx.b.apply("equal", m, n) for m, n in zip(ctx.b.shape(array), shape))))
+    _as_expected(ctx, ctx.b.all(*(ctx.b.equal(m, n) for m, n in zip(ctx.b.shape(array), shape))))
     return ctx.array(ctx.b.sized(array, [ctx.b.bounded(size, 0, MAX_SIZE) for size in shape]))
 
 

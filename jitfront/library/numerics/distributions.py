@@ -186,7 +186,7 @@ def _one_integer(
         span = b.subtract(b.subtract(b.cast(high, U64), b.cast(low, U64)), constant(int(not closed), U64))
         return _draw(ctx, sampler, generator, (low, b.cast(span, I64)), lambda x: Scalar(x, python), by_method)
 
-    return either(ctx, b.apply("less", low, high), direct, by_method)
+    return either(ctx, b.less(low, high), direct, by_method)
 
 
 def _one_real(
@@ -200,7 +200,7 @@ def _one_real(
     def scaled(x: Value) -> Abstract:
         return Scalar(b.multiply(scale, x) if shift is None else b.add(shift, b.multiply(scale, x)), True)
 
-    ordinary = b.all(b.apply("greater", scale, constant(0, F64)), b.apply("isfinite", scale))
+    ordinary = b.all(b.greater(scale, constant(0, F64)), b.apply("isfinite", scale))
     return either(ctx, ordinary, lambda: _draw(ctx, sampler, generator, (), scaled, by_method), by_method)
 
 
@@ -221,13 +221,13 @@ def _permutation(ctx: Context, method: Any, bound: Arguments) -> Abstract:
         raise Unsupported(Reason.OPTION("this axis"))
     if (count := as_scalar(bound["x"])) is None:
         length, order = _length(ctx, bound["x"]), ctx.call(Const(_order_of_rows), bound["x"])
-        exit_if_possible_unless(ctx, ctx.b.apply("greater", length.value, 0), Reason.EMPTY)  # else NumPy makes no copy
+        exit_if_possible_unless(ctx, ctx.b.greater(length.value, 0), Reason.EMPTY)  # else NumPy makes no copy
         drawn = ctx.call(Const(_drawn_rows), bound["x"], _permutation(ctx, method, bound | {"x": length}))
         return ctx.call(Const(in_order), drawn, order)
     if count.type.kind != "i":
         raise Unsupported(Reason.ARGUMENT_TYPE("a number that is not an integer"))
     count = Scalar(operands.integer(ctx, count), True)
-    return array_result(ctx, _call(ctx, method, bound | {"x": count}), I64, [ctx.b.apply("maximum", count.value, 0)])
+    return array_result(ctx, _call(ctx, method, bound | {"x": count}), I64, [ctx.b.maximum(count.value, 0)])
 
 
 def _choice(ctx: Context, method: Any, bound: Arguments) -> Abstract:

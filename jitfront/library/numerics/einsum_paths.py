@@ -121,7 +121,7 @@ def _test_of_sizes(problem: _Problem, plan: _Plan) -> object:
 def _guard(ctx: Context, problem: _Problem, plan: _Plan, sizes: Sequence[Value]) -> None:
     """Each call asks whether the plan suits its sizes. For two operands it only matters which of those are 1."""
     b, agrees = ctx.entry, ctx.entry.provenance.make(_test_of_sizes, problem, plan)
-    sizes = sizes if len(problem.operands) > 2 else [b.apply("minimum", size, 2) for size in sizes]
+    sizes = sizes if len(problem.operands) > 2 else [b.minimum(size, 2) for size in sizes]
     materialisation = ("call", ("value", 0), *(("python", place + 1) for place in range(len(sizes))))
     answer = b.emit(ops.Box([reference(agrees), *sizes], materialisation), OBJECT).result
     b.guard(

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
-from jitfront.ir.arrays import ViewLayout
+from jitfront.ir.arrays import ViewLayout, straight
 from jitfront.ir.builder import as_value
 from jitfront.ir.types import ArrayType, c_order
-from jitfront.library.arrays.operands import copy_of, element_type, has_elements, integers
+from jitfront.library.arrays.operands import element_type, integers
 from jitfront.library.arrays.orders import result_order
 from jitfront.library.arrays.views import normalized_axes
 from jitfront.library.primitives import cast, is_constant, kept_shape, others, picked, product, unsupported
@@ -49,7 +49,7 @@ def as_rows(a: Any, axis: Any) -> Any:
 @intrinsic
 def in_order(ctx: Context, array: Array, order: Abstract) -> Abstract:
     """A result that is not the caller's yet, with its axes in this order from the longest stride to the shortest."""
-    return array if concrete(order) == array.type.order else copy_of(ctx, array, concrete(order))
+    return array if concrete(order) == array.type.order else ctx.array(ctx.b.copy_of(array.value, concrete(order)))
 
 
 @intrinsic
@@ -70,14 +70,14 @@ def gufunc_order(ctx: Context, rank: Const, cores: Abstract, *arrays: Array) -> 
     order = [axis for axis in result_order(ctx, stacks, depth + 1) if axis < depth]
     if order != sorted(order):  # all strides of an empty array are 0
         sizes = [size for array, own in zip(arrays, depths) for size in array.shape[own:]]
-        exit_if_possible_unless(ctx, has_elements(ctx.b, sizes), Reason.EMPTY)
+        exit_if_possible_unless(ctx, ctx.b.has_elements(sizes), Reason.EMPTY)
     return lift((*order, *range(depth, rank.value)))
 
 
 def _stack(ctx: Context, array: Array, depth: int) -> Array:
     """A view of the first axes. An empty one follows them, since the core may have no element to start from."""
-    zero, links = as_value(0), [(axis, axis, as_value(1)) for axis in range(depth)]
-    layout = ViewLayout(array.value, [*array.shape[:depth], zero], [zero] * array.rank, links, True)
+    zero = as_value(0)
+    layout = ViewLayout(array.value, [*array.shape[:depth], zero], [zero] * array.rank, straight(depth), True)
     return ctx.array(ctx.b.view(layout))
 
 

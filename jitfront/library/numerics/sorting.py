@@ -54,8 +54,8 @@ def _comparators(count: int) -> Iterator[tuple[int, int]]:
 
 def _in_order(b: Builder, x: Value, y: Value) -> tuple[Value, Value]:
     if x.scalar_type.kind != "f":
-        return b.apply("minimum", x, y), b.apply("maximum", x, y)
-    swap = b.any(b.apply("less", y, x), b.apply("isnan", x))
+        return b.minimum(x, y), b.maximum(x, y)
+    swap = b.any(b.less(y, x), b.apply("isnan", x))
     return b.select(swap, y, x), b.select(swap, x, y)
 
 
