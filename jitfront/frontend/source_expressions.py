@@ -326,16 +326,11 @@ class ExpressionReader:
                 arguments = self.value(only)  # CPython iterates over it only after the keywords.
             case _:
                 arguments = self.build_tuple(node.args)
-        pairs = [
-            (ast.Constant(each.arg, lineno=each.lineno) if each.arg else None, each.value) for each in node.keywords
-        ]
+        pairs = [(ast.Constant(x.arg, lineno=x.lineno) if x.arg else None, x.value) for x in node.keywords]
         return self.out.call(protocol.call_unpacked, function, arguments, self._mapping(pairs, protocol.merge_keywords))
 
     def code_of(self, node: Function) -> CodeType:
-        code = self.scope.nested_code(node, code_name(node))
-        if code is None:
-            raise Unreadable(Reason.CONSTRUCT("a nested function that the compiler left out"), node.lineno)
-        return code
+        return self.scope.nested_code(node, code_name(node))
 
     def defaults(self, signature: ast.arguments) -> tuple[Operand, Operand]:
         positional = self.build_tuple(signature.defaults) if signature.defaults else NONE

@@ -169,10 +169,7 @@ class _StatementReader(ExpressionReader):
         if not annotated:
             return NONE
         if ANNOTATIONS_ARE_LAZY:
-            code = self.scope.nested_code(node, "__annotate__")
-            if code is None:
-                raise Unreadable(Reason.CONSTRUCT("annotations that the compiler left out"), node.lineno)
-            return self.function(code)
+            return self.function(self.scope.nested_code(node, "__annotate__"))
         as_text = self.code.co_flags & __future__.annotations.compiler_flag
         parts: list[Operand] = []
         for name, annotation in annotated:

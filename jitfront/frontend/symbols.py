@@ -68,8 +68,10 @@ class SymbolTable:
         for variable in variables.values():
             self._out.drop(variable.register)
 
-    def nested_code(self, node: ast.expr | ast.stmt, name: str) -> CodeType | None:
-        return self._nested.get((span(node), name))
+    def nested_code(self, node: ast.expr | ast.stmt, name: str) -> CodeType:
+        if (span(node), name) not in self._nested:
+            raise Unreadable(Reason.CONSTRUCT("nested code that the compiler left out"), node.lineno)
+        return self._nested[span(node), name]
 
     def cells_for(self, nested: CodeType) -> list[str]:
         if not all(name in self._visible for name in nested.co_freevars):

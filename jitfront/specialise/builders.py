@@ -121,7 +121,8 @@ class CheckingBuilder(BodyBuilder):
 
     def flush(self) -> None:
         if self.unchecked and self.kernel is None:
-            (kernels, checks), self.unchecked = zip(*self.unchecked), ()
+            kernels, checks = zip(*self.unchecked)
+            self.unchecked = ()
             self._check(lambda conditions: conditions.of_elements(kernels), checks[-1])
 
     def ran_routine(self, inputs: Sequence[Value], output: Value) -> None:

@@ -219,7 +219,7 @@ def _split(
 ) -> Abstract | None:
     """Apply a meaning to each option of the choices among its arguments. None if there are none."""
     values = [*arguments, *keywords.values()]
-    count = len(values) if meaning.splits is True else int(meaning.splits)
+    count = len(values) if meaning.splits is True else meaning.splits
     lists = _lists_to_split(ctx, meaning, values) if meaning.inlined else []
     if not lists and first_choice(values[:count]) is None:
         return None

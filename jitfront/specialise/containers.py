@@ -272,9 +272,10 @@ def new_dict(ctx: Context, pairs: Sequence[tuple[Abstract, Abstract]]) -> Abstra
     return made
 
 
-def _entries(ctx: Context, table: VirtualContainer, key: Abstract | None = None) -> dict[Any, Abstract]:
+def _entries(ctx: Context, table: VirtualContainer, key: Abstract) -> dict[Any, Abstract]:
+    """Its content, for an access at `key`. Unless that is constant, the dict has to be Python's."""
     items = ctx.content(table).items
-    if key is not None and (not is_data(key) or len(items) > 2 * MAX_ITEMS):
+    if not is_data(key) or len(items) > 2 * MAX_ITEMS:
         _try_constant(ctx, key)
         ctx.escape([table])
     return {concrete(name): value for name, value in zip(items[::2], items[1::2])}

@@ -137,10 +137,9 @@ class Context:
     run_inlined: Callable[[Context, Activation, Registers], Abstract]
 
     def __init__(
-        self, entry: Region, policy: Policy, history: History, decisions: Decisions, checks_floats: bool = False
+        self, entry: Region, policy: Policy, history: History, decisions: Decisions, checks_floats: bool
     ) -> None:
-        self.policy, self.history, self.decisions = policy, history, decisions
-        self.checks_floats = checks_floats
+        self.policy, self.history, self.decisions, self.checks_floats = policy, history, decisions, checks_floats
         self.entry = EntryBuilder(entry)
         self.b = self.new_builder(Region())
         self.state = State({}, {}, frozenset(), None)
@@ -150,7 +149,7 @@ class Context:
         self.short_loop: Site | None = None  # the innermost loop around here that could be unrolled
         self.origins: dict[Value, Hashable] = {}  # the loop to unroll, or the source to pin, to make each constant
         self.examples: dict[Value, Any] = {}  # the array that each `unbox` at the entry gives in this call
-        self.reread: set[Hashable] = set()  # the keys of `Decisions.written` that code already relies on
+        self.reread: set[Hashable] = set()  # the `id` of each example whose `Decisions.written` code relies on
         self.learning = False  # whether the code reports the types of objects when it runs
         self.read_from_bytecode: set[str] = set()
         self.reached: dict[Location, CodeType] = {}
@@ -240,13 +239,13 @@ class Context:
         pending = [part.value for part in parts(value) if isinstance(part, Scalar)]
         causes, seen = set(), set()
         while pending:
-            if (source := pending.pop()) in seen or isinstance(source, Constant):
+            if (needed := pending.pop()) in seen or isinstance(needed, Constant):
                 continue
-            seen.add(source)
-            if source in self.origins:
-                causes.add(self.origins[source])
-            elif source.op and source.op.operands and not source.op.region and not isinstance(source.op, ops.Unbox):
-                pending.extend(source.op.operands)
+            seen.add(needed)
+            if needed in self.origins:
+                causes.add(self.origins[needed])
+            elif needed.op and needed.op.operands and not needed.op.region and not isinstance(needed.op, ops.Unbox):
+                pending.extend(needed.op.operands)
             else:
                 causes.clear()
                 break
@@ -324,11 +323,11 @@ class Context:
         if any(made_by(part, caught_error) for part in reached):
             self.decide(Verdict.HANDLE_IN_PYTHON)
         sites = {part.site for part in reached if isinstance(part, VirtualContainer | NativeList)}
-        if sites <= self.decisions.escaped and sites:
-            raise Unsupported(Reason.SEEN_BY_PYTHON("a container"))
-        if sites:
+        if not sites <= self.decisions.escaped:
             self.decisions.escaped |= sites
             raise Restart(*sites)
+        if sites:
+            raise Unsupported(Reason.SEEN_BY_PYTHON("a container"))
 
     def side_effect(self, target: Value | None = None) -> None:
         """A write ends the snapshot, as Python must not redo it, unless its target was made after the snapshot."""

@@ -57,7 +57,7 @@ class Decisions:
 class Verdict(enum.Enum):
     """A decision about how to compile, which holds for all later attempts."""
 
-    OUTLINE = enum.auto()  # for recursive code, each of these three overrules those before it
+    OUTLINE = enum.auto()  # the first three are about recursive code, and a later one overrules an earlier
     INLINE = enum.auto()
     RECURSE_IN_PYTHON = enum.auto()
     HANDLE_IN_PYTHON = enum.auto()

@@ -64,8 +64,7 @@ SAMPLE = 64
 def may_have_changed(ctx: Context, holder: External, subject: Hashable) -> bool:
     if holder.source is None:
         return True
-    keyed = subject not in (ANY_INDEX, LENGTH)
-    concerns = {EVERYTHING, subject, ANY_KEY} if keyed else {EVERYTHING, subject}
+    concerns = {EVERYTHING, subject} if subject in (ANY_INDEX, LENGTH) else {EVERYTHING, subject, ANY_KEY}
     return type(holder.example) is not tuple and not ctx.state.changed.isdisjoint(concerns)
 
 
@@ -106,8 +105,8 @@ def _key_operand(kind: ops.ReadKind, key: Any) -> Value:
 
 
 def _note_finalisers(ctx: Context, examples: Iterable[Any]) -> None:
-    if has_python(ctx):
-        ctx.holds_finalisers = ctx.holds_finalisers or any(map(has_finaliser, examples))
+    if has_python(ctx) and not ctx.holds_finalisers:
+        ctx.holds_finalisers = any(map(has_finaliser, examples))
 
 
 def _watched(

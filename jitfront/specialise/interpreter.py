@@ -196,9 +196,9 @@ class Interpreter:
         return self.go_to(main)
 
     def _weight(self, node: int) -> int:
-        if node in self.structure.labelled or node in self.activation.open_loops:
-            return 0
-        return 0 if isinstance(self.blocks[node].terminator, Throw) else self.structure.weight[node]
+        """How much code an arm brings along. One that only jumps or raises counts for nothing."""
+        is_jump = node in self.structure.labelled or node in self.activation.open_loops
+        return 0 if is_jump or isinstance(self.blocks[node].terminator, Throw) else self.structure.weight[node]
 
 
 def _next_reached(waiting: list[tuple[Merge, int]]) -> int:

@@ -226,6 +226,7 @@ def _entry(ctx: Context, view: Abstract, key: Abstract) -> Abstract:
 
 
 def _sources(at: Virtual) -> list[Virtual]:
+    """The cursors inside `zip(*cursors)`, `map(function, *cursors)` or `enumerate(cursor, start)`."""
     inner = at.items if at.maker is zip else at.items[1:] if at.maker is map else at.items[:1]
     return [source for source in inner if isinstance(source, Virtual)]
 

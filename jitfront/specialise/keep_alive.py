@@ -76,15 +76,12 @@ def _keep_until_now(ctx: Context, objects: list[Abstract]) -> None:
     """Use the objects once more, unless something else is sure to hold them."""
     _, *callers = ctx.position.chain()
     held = [value for at in callers for name, value in at.registers.items() if is_variable(name)]
-    is_intact = EVERYTHING not in ctx.state.changed  # if so, the caller still holds what the entry read
-    if objects := [x for x in objects if x not in held and not (is_intact and _is_from_entry(ctx, x))]:
+    if EVERYTHING not in ctx.state.changed:  # so the caller still holds what the entry read
+        held += [x for x in objects if isinstance(x, Object | External) and x.value in ctx.entry.values]
+    if objects := [x for x in objects if x not in held]:
         pycall_uninterrupted(ctx, make_tuple(objects))  # a signal handler's error would have no landing pad here
         if ctx.position.activation.resumable and EVERYTHING in ctx.state.changed:
             ctx.state = ctx.state._replace(changed=ctx.state.changed | {DROPPED}, snapshot=None)
-
-
-def _is_from_entry(ctx: Context, value: Abstract) -> bool:
-    return isinstance(value, Object | External) and value.value in ctx.entry.values
 
 
 def _objects(ctx: Context, values: list[Abstract], heap: Heap) -> list[Abstract]:

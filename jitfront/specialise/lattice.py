@@ -25,7 +25,6 @@ from jitfront.specialise.values import (
     NONE,
     UNBOUND,
     Abstract,
-    Allocation,
     Array,
     Choice,
     Const,
@@ -36,6 +35,7 @@ from jitfront.specialise.values import (
     Site,
     Virtual,
     VirtualContainer,
+    allocation_of,
     as_scalar,
     build_instance,
     children,
@@ -74,15 +74,16 @@ def join(ctx: Context, a: Abstract, b: Abstract) -> Abstract:
 def _join_alike(ctx: Context, a: Abstract, b: Abstract) -> Abstract:
     if as_scalar(a):
         return widened(a)
+    allocation = allocation_of(a) if allocation_of(a) is allocation_of(b) else None
     match a, b:
         case Array(), Array():
             shape = tuple(m if m == n else Phi(I64) for m, n in zip(a.shape, b.shape))
-            return Array(Phi(replace(a.type, dense=a.type.dense and b.type.dense)), shape, _common_allocation(a, b))
+            return Array(Phi(replace(a.type, dense=a.type.dense and b.type.dense)), shape, allocation)
         case Virtual(), Virtual():
             if isinstance(a.maker, HeapNode) and a.items and _layout(a.items[0]) != _layout(b.items[0]):
                 devirtualise(ctx, _containers([a, b]))
             items = tuple(join(ctx, x, y) for x, y in zip(a.items, b.items))
-            if allocation := _common_allocation(a, b):
+            if allocation:
                 return Virtual(a.maker, items, a.origin if a.origin == b.origin else Phi(OBJECT), allocation)
             return Virtual(a.maker, items, a.origin if a.origin is b.origin and not a.allocation else None)
         case NativeList(), NativeList() if a.site != b.site:
@@ -91,10 +92,6 @@ def _join_alike(ctx: Context, a: Abstract, b: Abstract) -> Abstract:
             return External(Phi(OBJECT), a.example, None)
     assert isinstance(a, NativeList | Object)
     return replace(a, value=Phi(a.value.type))
-
-
-def _common_allocation(a: Array | Virtual, b: Array | Virtual) -> Allocation | None:
-    return a.allocation if a.allocation is b.allocation else None
 
 
 def _layout(content: Abstract) -> tuple[Any, ...]:

@@ -49,9 +49,9 @@ from jitfront.specialise.values import (
     tuple_items,
 )
 
-_DISPLAYS: dict[Any, str] = {protocol.build_tuple: "tuple", protocol.build_list: "list", protocol.build_dict: "dict"}
 SomeMaterialise = TypeVar("SomeMaterialise", bound=ops.Materialise)
 
+_DISPLAYS: dict[Any, str] = {protocol.build_tuple: "tuple", protocol.build_list: "list", protocol.build_dict: "dict"}
 _WITH_IDENTITY = (protocol.make_function, partial, MethodType, getattr, *DICT_VIEWS)
 _BOXED_BY_VALUE = "boxed by value"  # a builder's key for whether any tuple is, as looking one up means hashing it
 _BOXED_AT_ONCE, _MERGED = "boxed at once", "merged with other arrays"  # each with a site, in `Decisions.fixed`
@@ -327,7 +327,7 @@ def _escape(ctx: Context, ref: VirtualContainer) -> NoReturn:
 
 
 def _renumber(materialisation: Materialisation, operands: int) -> Materialisation:
-    """Number the fields of rows on from the operands, now that those are counted."""
+    """Now that the operands are counted, the fields -1, -2, ... of rows get the numbers that follow theirs."""
     kind, *rest = materialisation
     items = (_renumber(x, operands) if isinstance(x, tuple) else x if x >= 0 else operands - x - 1 for x in rest)
     return kind, *items

@@ -110,9 +110,10 @@ def _signature(value: Abstract, exact: bool) -> Hashable:
 
 def call(ctx: Context, function: Abstract, code: CodeType, parameters: Registers, direct: bool) -> Abstract:
     tree = _tree(_same_each_time(ctx, function), parameters, ctx.state.heap)
-    setting = (id(code), direct and ctx.position.activation.resumable, under_handler(ctx))
+    resumable, is_handled = direct and ctx.position.activation.resumable, under_handler(ctx)
+    setting = id(code), resumable, is_handled
     template, changed = _first_guess(ctx, tree, (float, complex)), ctx.state.changed
-    loose, exact = ((setting, _signature(tree, exact)) for exact in (False, True))
+    loose, exact = (setting, _signature(tree, exact=False)), (setting, _signature(tree, exact=True))
     outline = next((x for x in ctx.open_outlines if x.signature == loose), None)
     outline = outline or next((x for x in reversed(ctx.outlines) if x.signature == exact), None)
     if outline is not None:
@@ -122,7 +123,7 @@ def call(ctx: Context, function: Abstract, code: CodeType, parameters: Registers
         if outline in ctx.open_outlines:
             outline.parameters, outline.changed = template, changed
             raise _Widened(outline)
-    outline = Outlined(loose, Graph(code.co_name, Region()), template, changed, *setting[1:])
+    outline = Outlined(loose, Graph(code.co_name, Region()), template, changed, resumable, is_handled)
     try:
         _define(ctx, outline, code, sorted(parameters))
     except (Unsupported, CompileError):

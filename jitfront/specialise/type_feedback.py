@@ -97,12 +97,9 @@ def is_readable(example: Any) -> bool:
         return True
     if cls.__module__.startswith("numpy.random") and cls.__name__ in ("Generator", "RandomState"):
         return True
-    own = all(base.__flags__ & _HEAP_TYPE and not registry.is_standard(base.__module__) for base in _bases(cls))
+    bases = (base for base in cls.__mro__[:-1] if base.__module__ not in ("abc", "typing"))
+    own = all(base.__flags__ & _HEAP_TYPE and not registry.is_standard(base.__module__) for base in bases)
     return own and cls is not object and cls.__getattribute__ is object.__getattribute__  # type: ignore[comparison-overlap]
-
-
-def _bases(cls: type) -> list[type]:
-    return [base for base in cls.__mro__[:-1] if base.__module__ not in ("abc", "typing")]
 
 
 def template_of(example: Any, keep_examples: bool = True, depth: int = 0) -> Abstract | None:
@@ -133,12 +130,9 @@ def templates_of(value: Abstract) -> list[Abstract | None]:
     return [widened(value) if isinstance(value, Const | Scalar | Array | External) else None]
 
 
-def _key(template: Abstract | None) -> object:
-    return type(template.example) if isinstance(template, External) else template
-
-
 def distinct(templates: Iterable[Abstract | None]) -> list[Abstract | None]:
-    return list({_key(template): template for template in templates}.values())
+    """Externals of one class count as one."""
+    return list({type(x.example) if isinstance(x, External) else x: x for x in templates}.values())
 
 
 class TypeFeedback:

@@ -56,13 +56,12 @@ def note_branch(ctx: Context, branch: Branch, condition: Value | None) -> None:
         return
     arms = (branch.if_true, branch.if_false)
     ends = [activation.cfg.blocks[arm].terminator for arm in arms]
-    is_recursive = activation.caller is None and ctx.outline is not None
+    ends_loop = any(not activation.structure.loops[head].issuperset(arms) for head in activation.open_loops)
+    ends_recursion = ctx.outline and activation.caller is None and any(isinstance(end, ReturnValue) for end in ends)
     if any(isinstance(end, Throw) for end in ends):
         if len(ctx.watched) > activation.line_start[1]:  # most such branches only check the arguments
             ctx.watched.append(Stop.RAISE)
-    elif any(not activation.structure.loops[head].issuperset(arms) for head in activation.open_loops) or (
-        is_recursive and any(isinstance(end, ReturnValue) for end in ends)
-    ):
+    elif ends_loop or ends_recursion:
         ctx.watched.append(Stop.EXIT)
 
 
@@ -109,7 +108,6 @@ def _recheck(ctx: Context, watched: Sequence[Watched | Stop], afresh: bool) -> N
     def ask() -> Value:
         box = emit_materialised(ctx, ops.Box, question)
         ctx.b.region.ops.pop()  # only its materialisation is wanted
-        assert isinstance(box, ops.Box)
         optional = not any(isinstance(x, Stop) for x in watched)
         return ctx.b.emit(ops.Outdated(box.values, box.materialisation, ctx.new_number(), optional), BOOL).result
 

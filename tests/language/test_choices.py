@@ -49,15 +49,15 @@ def test_a_sum_that_starts_at_zero_is_an_array_after_a_turn():
 
 
 def test_a_loop_that_may_leave_its_variable_as_it_was():
-    def f(a, turns, limit):
+    def f(a, steps, limit):
         total, last = 0, None
-        for k in range(turns):
+        for k in range(steps):
             total = total + a
             if a[0] * k > limit:
                 last = 0.5 * k
         return total, last
 
-    agree(f, *[(np.ones(3), turns, limit) for turns in (40, 0, 3) for limit in (1.0, 99.0)])
+    agree(f, *[(np.ones(3), steps, limit) for steps in (40, 0, 3) for limit in (1.0, 99.0)])
     agree(f, (np.ones(3), 40, 99.0), (np.ones(3), 40, 1.0), dynamic=False)
 
 
