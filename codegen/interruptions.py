@@ -42,7 +42,7 @@ def compilation(function: Callable[P, T]) -> Callable[P, T]:
     return compiling
 
 
-_COMPILING = compilation(print).__code__
+_COMPILING = compilation(print).__code__  # the same for every marked function
 
 
 def may_compile() -> bool:

@@ -41,6 +41,7 @@ def _inspect(value: int, search: int) -> int:
     if not traverse:
         return QUIET
     word[search, DEPTH] += 1
+    # `traverse` returns a C int, so only the low bits of the word count.
     outcome: int = NOISY if word[search, DEPTH] > DEEPEST else call(traverse, value, _visit, search) & 3
     word[search, DEPTH] -= 1
     return outcome

@@ -55,6 +55,8 @@ ROOT, WRITEABLE = 1, 2
 WANTED_ELEMENT, WANTED_RANK, WANTED_WRITEABLE, WANTED_DENSE, WANTED_FLAGS, WANTED_ORDER = range(0, 48, 8)
 
 # A node of a materialisation. Its items follow it, and NODE_BYTES includes them.
+# NODE_DETAIL is an element type, a constant's index, a count of items or the place of a row; in MAKE_SHARED, 1 is for a
+# list. In MAKE_ROWS, NODE_RANK says whether the list keeps its object.
 NODE_KIND, NODE_BYTES, NODE_PLACE, NODE_DETAIL, NODE_RANK, NODE_ITEMS = range(0, 48, 8)
 # Its kinds. `materialise.py` tells the numbers and the collections by their order.
 MAKE_ARRAY, MAKE_CONSTANT, MAKE_OBJECT = range(3)

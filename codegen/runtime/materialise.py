@@ -22,7 +22,7 @@ def pycall(frame: int, materialisation: int, words: int) -> int:
 
 
 def recheck(frame: int, materialisation: int, words: int) -> int:
-    """1 more than the truth of what the materialisation builds. The GIL is left as it was."""
+    """2 if what the materialisation builds is true, and 1 if not. The GIL is left as it was."""
     released = word[frame + at.THREAD_STATE]
     answer = box(frame, materialisation, words)
     if not answer:

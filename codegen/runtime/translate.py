@@ -123,10 +123,11 @@ class _Translator:
                 self.run(name, argument)
         function = self.function
         if len(self.results) == 1:
-            ((result, function.block),) = self.results
+            result, function.block = self.results[0]
             return result
         end, result = function.new_block(), function.fresh("i64")
-        for _, function.block in self.results:
+        for _, block in self.results:
+            function.block = block
             function.jump(end)
         function.block = end
         function.phi(end, result, self.results)

@@ -172,7 +172,8 @@ class LoopBuilder(Builder):
         if count == 1:
             return make(*states)
         before, joined = self._copy, list[Value]()
-        for self._copy in range(count):
+        for copy in range(count):
+            self._copy = copy
             joined += make(*(self.own_part(state, count) for state in states))
         self._copy = before
         return joined

@@ -26,7 +26,7 @@ def adapter_for(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
 
 def _receivers(function: Any) -> int:
     """How many leading arguments are never unwrapped: a method's `self`, since a wrapper's own methods need it."""
-    return int(function.__code__.co_varnames[:1] == ("self",))
+    return 1 if function.__code__.co_varnames[:1] == ("self",) else 0
 
 
 def call_adapted(jitted: Any, adapter: Adapter, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -6,7 +6,6 @@ import itertools
 import warnings
 from types import FunctionType
 
-from jitfront.codegen import startup
 from jitfront.diagnostics.reasons import Reason
 from jitfront.dispatch.config import JitConfig
 from jitfront.errors import CompileError
@@ -17,19 +16,13 @@ _calls = itertools.count()
 def report(function: FunctionType, obstacle: str, config: JitConfig) -> None:
     """Warn, once in a process, that functions run in Python. Under `fullgraph` they may not."""
     if config.fullgraph:
-        raise _refusal(function, obstacle) from None
+        raise refusal(function, obstacle) from None
     if next(_calls) == 0:
         code, module = function.__code__, function.__globals__.get("__name__") or "<unknown>"
         text = f"jitted functions run in Python, since {obstacle}. JITFRONT_DISABLE=1 does that without this warning"
         warnings.warn_explicit(text, RuntimeWarning, code.co_filename, code.co_firstlineno, module)
 
 
-def require(function: FunctionType) -> None:
-    """For what has no Python to fall back on."""
-    if obstacle := startup.obstacle():
-        raise _refusal(function, obstacle)
-
-
-def _refusal(function: FunctionType, obstacle: str) -> CompileError:
+def refusal(function: FunctionType, obstacle: str) -> CompileError:
     code = function.__code__
     return CompileError(Reason.NO_NATIVE_CODE(function.__qualname__, obstacle), code.co_filename, code.co_firstlineno)

@@ -23,7 +23,7 @@ class Aliases:
 
     @cached_property
     def _classes(self) -> list[int]:
-        """Sets of buffers, such that each scalar access stays within one."""
+        """Disjoint bit sets of buffers, such that each scalar access stays within one."""
         classes: list[int] = []
         for op in self.analysis.control.position:
             if isinstance(op, (ops.Load, ops.Store)):

@@ -8,7 +8,7 @@ from jitfront.codegen.llvm import scalars
 from jitfront.codegen.llvm.emit import NULL, LLVMFunction, Val, integer
 from jitfront.codegen.llvm.lower.context import LoweringContext, lower
 from jitfront.codegen.llvm.lower.lifetimes import is_free_reshape
-from jitfront.codegen.llvm.lower.values import Lowered, LoweredArray, byte_size, load_value, make_array, store_value
+from jitfront.codegen.llvm.lower.values import Lowered, LoweredArray, byte_size, load_value, make_array
 from jitfront.codegen.llvm.renderer import Launcher
 from jitfront.codegen.runtime import arrays, strides
 from jitfront.codegen.runtime import layout as at
@@ -90,8 +90,7 @@ def _reshape(op: ops.Reshape, context: LoweringContext) -> Lowered:
         return source._replace(sizes=sizes, strides=steps, flags=flags)
     context.spend(function.product(sizes))
     words = context.words(byte_size(source_type, type))
-    result = function.offset(words, byte_size(source_type))
-    store_value(function, words, source, source_type)
+    result = function.offset(function.store_words(words, source.words), byte_size(source_type))
     function.store_words(function.offset(result, at.VIEW_SIZES), sizes)
     arguments = (words, source_type.rank, result, type.rank, type.element.dtype.num, type.element.itemsize)
     context.checked(context.run("i64", strides.reshape, *arguments))

@@ -12,7 +12,7 @@ from jitfront.codegen.llvm.emit import NULL, LLVMFunction, Module, Number, Val, 
 from jitfront.codegen.llvm.lower.aliases import Aliases
 from jitfront.codegen.llvm.lower.lifetimes import Lifetimes, Live
 from jitfront.codegen.llvm.lower.unwinding import Unwinding
-from jitfront.codegen.llvm.lower.values import Lowered, LoweredArray, counted, null_array, word_kinds
+from jitfront.codegen.llvm.lower.values import Lowered, LoweredArray, counted, word_kinds
 from jitfront.codegen.runtime import frames, pool, strides
 from jitfront.codegen.runtime import layout as at
 from jitfront.codegen.runtime.translate import symbol
@@ -119,7 +119,10 @@ class LoweringContext(ABC):
             return number_constant(value.value, value.type)
         if value.type == OBJECT:
             return self.function.load("ptr", self.table, 8 * self.constant_index(value), ", !invariant.load !{}")
-        return null_array(value.type) if isinstance(value.type, ArrayType) else NULL
+        if isinstance(value.type, ArrayType):
+            zeros = (integer(0),) * value.type.rank
+            return LoweredArray(NULL, zeros, zeros, NULL, integer(0))
+        return NULL
 
     def constant_index(self, value: Constant) -> int:
         return self.unit.constants.setdefault(value, len(self.unit.constants))

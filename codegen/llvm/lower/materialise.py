@@ -50,6 +50,7 @@ def _mentioned(materialisation: Materialisation) -> Iterator[int]:
 
 
 def _node(kind: int, place: int = 0, detail: int = 0, rank: int = 0, items: Sequence[int] = ()) -> list[int]:
+    """`layout.py` says what `detail` and `rank` hold for each kind."""
     return [kind, at.NODE_ITEMS + 8 * len(items), place, detail, rank, *items]
 
 
@@ -76,8 +77,8 @@ class _Encoder:
         if isinstance(type, ListType):
             row = self.size
             item = self.node(rest[1], [*operands, *map(self.reserve, type.fields)])
-            rows = _node(at.MAKE_ROWS, place, row, int(kind == "last_rows"), item)
-            return _node(at.MAKE_SHARED, place, 1, items=rows)
+            rows = _node(at.MAKE_ROWS, place, detail=row, rank=int(kind == "last_rows"), items=item)
+            return _node(at.MAKE_SHARED, place, detail=1, items=rows)
         if isinstance(type, ArrayType):
             array = _node(at.MAKE_ARRAY, place, type.element.dtype.num, type.rank)
             return _node(at.MAKE_SHARED, place, items=array) if shared else array

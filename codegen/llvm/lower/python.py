@@ -14,7 +14,6 @@ from jitfront.codegen.llvm.lower.values import (
     byte_size,
     load_value,
     make_array,
-    store_value,
 )
 from jitfront.codegen.runtime import arrays, filters, finalisers, frames, materialise, objects
 from jitfront.codegen.runtime import layout as at
@@ -61,6 +60,7 @@ def _read(op: ops.Read, context: LoweringContext) -> Val:
 
 @lower.register
 def _outdated(op: ops.Outdated, context: LoweringContext) -> Val:
+    """Each site has a bit of the frame, which is set when other code may have run. Only then does it ask Python."""
     function, bit = context.function, 1 << op.number % 63
     address, answer = function.offset(context.frame, at.RECHECKS), Join(function, "rechecked", ["i1"])
     due, look = function.load("i64", address), function.new_block("recheck")
@@ -81,11 +81,8 @@ def _same(op: ops.Same, context: LoweringContext) -> Val:
         return function.compare("eq", context.register(a), context.register(b))
     if (a.type.element, a.type.rank) != (b.array_type.element, b.array_type.rank):
         return integer(0, "i1")
-    first = context.words(byte_size(a.type, b.type))
-    second = function.offset(first, byte_size(a.type))
-    store_value(function, first, context.array(a), a.type)
-    store_value(function, second, context.array(b), b.type)
-    return context.ask(arrays.same, first, second, a.type.rank)
+    words = context.pass_words(*context.array(a).words, *context.array(b).words)
+    return context.ask(arrays.same, words, function.offset(words, byte_size(a.type)), a.type.rank)
 
 
 def _wanted(type: ArrayType, writeable: bool) -> list[int]:
@@ -144,9 +141,7 @@ def _unbox_array(context: LoweringContext, op: ops.Unbox, boxed: Val, type: Arra
 def _described(context: LoweringContext, array: Value) -> tuple[Val, int, int]:
     """The arguments of the run-time's routines on one array."""
     type = array.array_type
-    words = context.words(byte_size(type))
-    store_value(context.function, words, context.array(array), type)
-    return words, type.element.dtype.num, type.rank
+    return context.pass_words(*context.array(array).words), type.element.dtype.num, type.rank
 
 
 @lower.register

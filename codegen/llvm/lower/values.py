@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from jitfront.codegen.llvm import scalars
 from jitfront.codegen.llvm.arithmetic.lanes import vector_type
-from jitfront.codegen.llvm.emit import NULL, LLVMFunction, Number, Val, integer, register_type
+from jitfront.codegen.llvm.emit import LLVMFunction, Number, Val, register_type
 from jitfront.codegen.runtime import layout as at
 from jitfront.codegen.schedule.loop_ir import POINTER, VectorType
 from jitfront.codegen.schedule.parameters import dense_strides
@@ -21,6 +21,11 @@ class LoweredArray(NamedTuple):
     strides: tuple[Val, ...]  # in bytes
     header: Val  # of its buffer
     flags: Val  # layout.ROOT and layout.WRITEABLE
+
+    @property
+    def words(self) -> list[Val]:
+        """As the run-time takes them."""
+        return [self.header, self.data, self.flags, *self.sizes, *self.strides]
 
 
 Lowered = Number | LoweredArray
@@ -39,11 +44,6 @@ def make_array(
     """A dense type ignores `strides`: those that follow from the sizes are more often constants."""
     strides = dense_strides(function.multiply, type, sizes) if type.dense else strides
     return LoweredArray(data, tuple(sizes), tuple(strides), header, flags)
-
-
-def null_array(type: ArrayType) -> LoweredArray:
-    zeros = (integer(0),) * type.rank
-    return LoweredArray(NULL, zeros, zeros, NULL, integer(0))
 
 
 def counted(value: Lowered) -> Val:
@@ -72,7 +72,7 @@ def types_of(values: Iterable[Value]) -> list[str]:
 
 def to_registers(value: Lowered, type: Type) -> list[Val]:
     if isinstance(value, LoweredArray):
-        return [value.header, value.data, value.flags, *value.sizes, *value.strides][: len(register_types(type))]
+        return value.words[: len(register_types(type))]  # a dense type passes no strides
     return list(scalars.parts(value))
 
 
@@ -101,7 +101,7 @@ def byte_size(*types: Type) -> int:
 
 def store_value(function: LLVMFunction, address: Val, value: Lowered, type: Type) -> None:
     if isinstance(value, LoweredArray):
-        function.store_words(address, [value.header, value.data, value.flags, *value.sizes, *value.strides])
+        function.store_words(address, value.words)
     elif isinstance(type, ScalarType):
         scalars.store_number(function, address, value, type)
     else:

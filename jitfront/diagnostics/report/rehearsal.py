@@ -9,6 +9,7 @@ from collections.abc import Callable
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
+from jitfront.codegen import startup
 from jitfront.codegen.interruptions import LOCK
 from jitfront.dispatch import adapters, unavailable
 from jitfront.dispatch.decorator import jit
@@ -38,7 +39,8 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
 
 def _rehearse(jitted: Jitted, /, *args: Any, **kwargs: Any) -> Report:
     function = jitted.py_func
-    unavailable.require(function)
+    if obstacle := startup.obstacle():
+        raise unavailable.refusal(function, obstacle)
     with LOCK:
         from jitfront.codegen.remarks import listening
         from jitfront.diagnostics.report.report import Report

@@ -12,6 +12,7 @@ from jitfront.ir import ops
 from jitfront.ir.arrays import underlying
 from jitfront.ir.builder import known
 from jitfront.ir.graph import Graph, Location, Op, Region, Value
+from jitfront.ir.structure import is_check, usual_statements
 from jitfront.ir.transforms import PASSES, optimise
 from jitfront.ir.transforms.unrolling import is_tiny, unroll
 from jitfront.ir.types import ArrayType
@@ -94,7 +95,7 @@ class Overview:
     def _region(self, region: Region) -> list[GraphStep]:
         steps: list[GraphStep] = []
         for op in region.ops:
-            for step in () if _is_rare(op) else self._steps(op):
+            for step in () if is_check(op) else self._steps(op):
                 if steps and step.kind == steps[-1].kind == "python" and step.place == steps[-1].place:
                     steps[-1].inputs |= step.inputs - {steps[-1]}
                     step = steps[-1]
@@ -151,7 +152,7 @@ class Overview:
         title, how = "loop" if count is None else f"loop of {count:,} iterations", _how(*self._chosen(op))
         if inner:
             return GraphStep("loop", title, op.location, how=how, inner=inner)
-        return GraphStep("loop", title, op.location, _listed(_work(list(_usual(op.body)))), how, inputs=inputs)
+        return GraphStep("loop", title, op.location, _listed(_work(_usual(op.body))), how, inputs=inputs)
 
     def _credit(self, op: Op, step: GraphStep) -> None:
         """What `op` gives or writes now comes from `step`."""
@@ -184,16 +185,8 @@ def _written_by(op: Op) -> Value | None:
     return op.rows if isinstance(op, ops.ListOp) and op.effect is ops.Effect.WRITES else None
 
 
-def _is_rare(op: Op) -> bool:
-    return isinstance(op, ops.If) and isinstance(op.body.ops[-1], ops.Failure)
-
-
-def _usual(region: Region) -> Iterator[Op]:
-    """The operations outside kernels and rare branches."""
-    for op in itertools.filterfalse(_is_rare, region.ops):
-        yield op
-        if op.region is not None and not isinstance(op, ops.Kernel):
-            yield from _usual(op.region)
+def _usual(region: Region) -> list[Op]:
+    return [op for op in usual_statements(region.ops) if not is_check(op)]
 
 
 def _in_order(region: Region) -> Iterator[Op]:
