@@ -7,7 +7,7 @@ import numpy as np
 from oracle import agree
 
 SCRIPT = """
-import resource
+import resource, sys
 import numpy as np
 from jitfront import jit
 
@@ -25,6 +25,8 @@ def f(kind, n, log):
 jitted = jit(f, dynamic=True)
 resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))
 for kind in range(9):
+    if kind == 4 and sys.version_info >= (3, 14):
+        continue  # Python's own `tuple` fills the memory there
     assert jitted(kind, 3, []) == f(kind, 3, [])
     for n in (2**40, 2**62):
         try:
