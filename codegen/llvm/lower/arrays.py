@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from jitfront.codegen.llvm import scalars
 from jitfront.codegen.llvm.emit import NULL, LLVMFunction, Val, integer
-from jitfront.codegen.llvm.lower.context import LoweringContext, lower
+from jitfront.codegen.llvm.lower.context import LoweringContext, lowers
 from jitfront.codegen.llvm.lower.lifetimes import is_free_reshape
 from jitfront.codegen.llvm.lower.values import Lowered, LoweredArray, byte_size, load_value, make_array
 from jitfront.codegen.llvm.renderer import Launcher
@@ -25,7 +25,7 @@ def _masked(function: LLVMFunction, flags: Val, mask: int) -> Val:
     return function.value("i64", f"and {flags}, {mask}")
 
 
-@lower.register
+@lowers(ops.Alloc, ops.Map)
 def _new(op: ops.Alloc | ops.Map, context: LoweringContext) -> None:
     function, type = context.function, op.result.array_type
     sizes = context.registers(op.sizes)
@@ -46,13 +46,13 @@ def _new(op: ops.Alloc | ops.Map, context: LoweringContext) -> None:
         _kernel(op, context)
 
 
-@lower.register
+@lowers(ops.Fill, ops.Reduce)
 def _kernel(op: ops.Kernel, context: LoweringContext) -> None:
     launcher = Launcher(context)
     context.values.update(zip(op.results, launcher.run(schedule_kernel(op, context.target, launcher))))
 
 
-@lower.register
+@lowers(ops.View)
 def _view(op: ops.View, context: LoweringContext) -> Lowered:
     function, base, type = context.function, context.array(op.base), op.result.array_type
     offset = integer(0)
@@ -67,20 +67,20 @@ def _view(op: ops.View, context: LoweringContext) -> Lowered:
     return make_array(function, type, base.header, data, flags, sizes, steps)
 
 
-@lower.register
+@lowers(ops.Part)
 def _part(op: ops.Part, context: LoweringContext) -> Lowered:
     function, base = context.function, context.array(op.base)
     data = function.offset(base.data, op.result.array_type.element.itemsize if op.imaginary else 0)
     return base._replace(data=data, flags=_masked(function, base.flags, at.WRITEABLE))
 
 
-@lower.register
+@lowers(ops.Sized)
 def _sized(op: ops.Sized, context: LoweringContext) -> Lowered:
     base, sizes, type = context.array(op.base), context.registers(op.sizes), op.base.array_type
     return make_array(context.function, type, base.header, base.data, base.flags, sizes, base.strides)
 
 
-@lower.register
+@lowers(ops.Reshape)
 def _reshape(op: ops.Reshape, context: LoweringContext) -> Lowered:
     function, type, source_type = context.function, op.result.array_type, op.array.array_type
     source, sizes = context.array(op.array), context.registers(op.sizes)
@@ -99,19 +99,19 @@ def _reshape(op: ops.Reshape, context: LoweringContext) -> Lowered:
     return reshaped._replace(sizes=sizes)
 
 
-@lower.register
+@lowers(ops.Dim, ops.Stride)
 def _measure(op: ops.Dim | ops.Stride, context: LoweringContext) -> Lowered:
     array = context.array(op.array)
     return (array.sizes if isinstance(op, ops.Dim) else array.strides)[op.axis]
 
 
-@lower.register
+@lowers(ops.Writeable)
 def _writeable(op: ops.Writeable, context: LoweringContext) -> Lowered:
     flag = _masked(context.function, context.array(op.array).flags, at.WRITEABLE)
     return context.function.compare("ne", flag, 0)
 
 
-@lower.register
+@lowers(ops.Apart)
 def _apart(op: ops.Apart, context: LoweringContext) -> Lowered:
     launcher = Launcher(context)
     return launcher.run(apart_program(op, launcher))[0]
@@ -133,14 +133,14 @@ def _element_address(context: LoweringContext, array: Value, indices: Sequence[V
     return address
 
 
-@lower.register
+@lowers(ops.Load)
 def _load(op: ops.Load, context: LoweringContext) -> Lowered:
     address = _element_address(context, op.array, op.indices)
     tag = context.alias_tag(op)
     return scalars.load_number(context.function, address, op.result.scalar_type, tag=tag)
 
 
-@lower.register
+@lowers(ops.Store)
 def _store(op: ops.Store, context: LoweringContext) -> None:
     address, tag = _element_address(context, op.array, op.indices), context.alias_tag(op)
     scalars.store_number(context.function, address, context.number(op.value), op.value.scalar_type, tag)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from jitfront.codegen.llvm.emit import NULL, LLVMFunction, Module, Number, Val, integer, number_constant
 from jitfront.codegen.llvm.lower.aliases import Aliases
@@ -20,6 +19,8 @@ from jitfront.ir import ops
 from jitfront.ir.graph import Constant, Graph, Op, Value
 from jitfront.ir.target import SHARED_FROM, Target
 from jitfront.ir.types import OBJECT, ArrayType, ScalarType, Type
+
+Rule = TypeVar("Rule", bound=Callable[..., Any])
 
 UNCOUNTED_WORK = 64  # a kernel may do this much without asking; the loop around it accounts for that
 _MOST_WORK = 1 << 60
@@ -323,10 +324,13 @@ def tagged(tag: int, number: int = 0) -> Val:
     return Val("ptr", f"inttoptr (i64 {number << at.TAG_BITS | tag} to ptr)")
 
 
-@functools.singledispatch
-def lower(op: Op, context: LoweringContext) -> Lowered | None:
-    """Write the code of an operation without control flow, and give its result, unless that is already defined.
+RULES: dict[type[Op], Callable[[Any, LoweringContext], Lowered | None]] = {}
+"""For each operation without control flow: writes its code, and gives its result, unless it has defined that."""
 
-    The other modules here register one function per class.
-    """
-    raise TypeError(f"{op.name} has no lowering")
+
+def lowers(*kinds: type[Op]) -> Callable[[Rule], Rule]:
+    def register(rule: Rule) -> Rule:
+        RULES.update(dict.fromkeys(kinds, rule))
+        return rule
+
+    return register

@@ -11,7 +11,7 @@ from jitfront.codegen.llvm.arithmetic.lanes import CodeSite
 from jitfront.codegen.llvm.backend import Effort
 from jitfront.codegen.llvm.emit import Module, Val, integer
 from jitfront.codegen.llvm.lower import arrays, functions, lists, python, signals, ufuncs  # noqa: F401 - they register
-from jitfront.codegen.llvm.lower.context import UNCOUNTED_WORK, Join, LoweringContext, Unit, lower, tagged
+from jitfront.codegen.llvm.lower.context import RULES, UNCOUNTED_WORK, Join, LoweringContext, Unit, tagged
 from jitfront.codegen.llvm.lower.parallel_loops import LoopTask
 from jitfront.codegen.llvm.lower.predication import hoist_checks
 from jitfront.codegen.llvm.lower.values import from_registers, register_types, to_registers, types_of
@@ -114,7 +114,7 @@ class _Control:
                 failed = self.function.value("i1", f"xor {context.register(op.condition)}, true")
                 context.finish_if(failed, tagged(at.MISSED, op.number))
             case _:
-                if (result := lower(op, context)) is not None:
+                if (result := RULES[type(op)](op, context)) is not None:
                     context.define(op.result, result)
 
     # Jumps

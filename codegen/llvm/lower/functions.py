@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from jitfront.codegen.llvm.emit import Val, integer
 from jitfront.codegen.llvm.lower.aliases import Aliases
-from jitfront.codegen.llvm.lower.context import LoweringContext, Unit, lower, tagged
+from jitfront.codegen.llvm.lower.context import LoweringContext, Unit, lowers, tagged
 from jitfront.codegen.llvm.lower.lifetimes import Lifetimes
 from jitfront.codegen.llvm.lower.values import (
     byte_size,
@@ -77,7 +77,7 @@ class Called(LoweringContext):
         return self.function.offset(self._slots, 8 * slot)
 
 
-@lower.register
+@lowers(ops.Call)
 def _call(op: ops.Call, context: LoweringContext) -> None:
     function, callee, (gave, *results) = context.function, op.function, op.results
     size = byte_size(*(result.type for result in results))
@@ -93,7 +93,7 @@ def _call(op: ops.Call, context: LoweringContext) -> None:
         address = function.offset(address, byte_size(result.type))
 
 
-@lower.register
+@lowers(ops.Give)
 def _give(op: ops.Give, context: LoweringContext) -> None:
     assert isinstance(context, Called)
     address = context.results

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from jitfront.codegen.llvm.emit import Val
-from jitfront.codegen.llvm.lower.context import LoweringContext, lower
+from jitfront.codegen.llvm.lower.context import LoweringContext, lowers
 from jitfront.codegen.llvm.lower.values import byte_size, load_value, store_value, word_kinds
 from jitfront.codegen.runtime import frames, lists
 from jitfront.codegen.runtime import layout as at
@@ -36,19 +36,19 @@ def _write_row(context: LoweringContext, rows: Value, index: Val, values: Sequen
         store_value(context.function, address, context.lowered(value), type)
 
 
-@lower.register
+@lowers(ops.ListNew)
 def _new(op: ops.ListNew, context: LoweringContext) -> Val:
     kinds = [kind for field in _fields_of(op.result) for kind in word_kinds(field)]
     arguments = (context.function.module.table("i8", kinds or [at.PLAIN_WORD]), len(kinds), any(kinds))
     return context.checked(context.run("ptr", lists.new, *arguments))
 
 
-@lower.register
+@lowers(ops.ListLength)
 def _length(op: ops.ListLength, context: LoweringContext) -> Val:
     return context.function.load("i64", context.register(op.rows), at.ROW_COUNT)
 
 
-@lower.register
+@lowers(ops.ListGet)
 def _get(op: ops.ListGet, context: LoweringContext) -> None:
     for address, result in zip(_field_addresses(context, op.rows, context.register(op.index)), op.results):
         field = load_value(context.function, address, result.type)
@@ -56,7 +56,7 @@ def _get(op: ops.ListGet, context: LoweringContext) -> None:
         context.define(result, field)
 
 
-@lower.register
+@lowers(ops.ListSet)
 def _set(op: ops.ListSet, context: LoweringContext) -> None:
     index = context.register(op.index)
     _retain(context, op.row)
@@ -66,7 +66,7 @@ def _set(op: ops.ListSet, context: LoweringContext) -> None:
     _write_row(context, op.rows, index, op.row)
 
 
-@lower.register
+@lowers(ops.ListAppend)
 def _append(op: ops.ListAppend, context: LoweringContext) -> None:
     function, header = context.function, context.register(op.rows)
     length = function.load("i64", header, at.ROW_COUNT)
@@ -77,11 +77,11 @@ def _append(op: ops.ListAppend, context: LoweringContext) -> None:
     function.store(function.add(length, 1), header, at.ROW_COUNT)
 
 
-@lower.register
+@lowers(ops.ListReserve)
 def _reserve(op: ops.ListReserve, context: LoweringContext) -> None:
     context.checked(context.run("i64", lists.reserve, *context.registers([op.rows, op.count])))
 
 
-@lower.register
+@lowers(ops.ListTruncate)
 def _truncate(op: ops.ListTruncate, context: LoweringContext) -> None:
     context.run("void", lists.truncate, *context.registers([op.rows, op.length]))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from jitfront.codegen.llvm.emit import NULL, Val, integer
 from jitfront.codegen.llvm.lower.containers import call_directly
-from jitfront.codegen.llvm.lower.context import Join, LoweringContext, lower, tagged
+from jitfront.codegen.llvm.lower.context import Join, LoweringContext, lowers, tagged
 from jitfront.codegen.llvm.lower.materialise import encode
 from jitfront.codegen.llvm.lower.values import (
     Lowered,
@@ -38,27 +38,24 @@ _ROUTINES: dict[type[Op], Callable[..., int]] = {  # for the operations that onl
 }
 
 
+@lowers(*_ROUTINES)
 def _call_routine(op: Op, context: LoweringContext) -> Val:
     answer = context.run("i64", _ROUTINES[type(op)], *context.registers(op.operands))
     return context.function.compare("ne", answer, 0) if op.result.type is BOOL else answer
 
 
-for _kind in _ROUTINES:
-    lower.register(_kind, _call_routine)
-
-
-@lower.register
+@lowers(ops.HasType)
 def _has_type(op: ops.HasType, context: LoweringContext) -> Val:
     found = context.function.load("ptr", context.register(op.value), at.TYPE)
     return context.function.compare("eq", found, context.register(op.cls))
 
 
-@lower.register
+@lowers(ops.Read)
 def _read(op: ops.Read, context: LoweringContext) -> Val:
     return context.run("ptr", getattr(objects, f"read_{op.kind}"), *context.registers([op.holder, op.key, op.default]))
 
 
-@lower.register
+@lowers(ops.Outdated)
 def _outdated(op: ops.Outdated, context: LoweringContext) -> Val:
     """Each site has a bit of the frame, which is set when other code may have run. Only then does it ask Python."""
     function, bit = context.function, 1 << op.number % 63
@@ -74,7 +71,7 @@ def _outdated(op: ops.Outdated, context: LoweringContext) -> Val:
     return answer.enter()[0]
 
 
-@lower.register
+@lowers(ops.Same)
 def _same(op: ops.Same, context: LoweringContext) -> Val:
     function, a, b = context.function, op.first, op.second
     if not isinstance(a.type, ArrayType):
@@ -93,7 +90,7 @@ def _wanted(type: ArrayType, writeable: bool) -> list[int]:
     return [type.element.dtype.num, type.rank, int(writeable), int(type.dense), flags, *type.order]
 
 
-@lower.register
+@lowers(ops.Matches)
 def _matches(op: ops.Matches, context: LoweringContext) -> Val:
     type, value = parse_type(op.type), op.value
     if isinstance(type, ArrayType):
@@ -107,7 +104,7 @@ def _matches(op: ops.Matches, context: LoweringContext) -> Val:
     )
 
 
-@lower.register
+@lowers(ops.Unbox)
 def _unbox(op: ops.Unbox, context: LoweringContext) -> Lowered:
     function, type, boxed = context.function, op.result.type, context.register(op.value)
     if isinstance(type, ArrayType):
@@ -144,12 +141,12 @@ def _described(context: LoweringContext, array: Value) -> tuple[Val, int, int]:
     return context.pass_words(*context.array(array).words), type.element.dtype.num, type.rank
 
 
-@lower.register
+@lowers(ops.Unchanged)
 def _unchanged(op: ops.Unchanged, context: LoweringContext) -> Val:
     return context.ask(arrays.unchanged, *_described(context, op.array))
 
 
-@lower.register
+@lowers(ops.Box, ops.Pycall)
 def _build(op: ops.Box | ops.Pycall, context: LoweringContext) -> Val:
     materialisation = op.materialisation
     if result := call_directly(context, op):
@@ -165,24 +162,24 @@ def _build(op: ops.Box | ops.Pycall, context: LoweringContext) -> Val:
     return context.checked(result)
 
 
-@lower.register
+@lowers(ops.Raise)
 def _raise(op: ops.Raise, context: LoweringContext) -> None:
     encoded = encode(context, op.materialisation, op.values)
     context.run("void", materialise.throw, *encoded, cold=True)
     context.finish_with(NULL)
 
 
-@lower.register
+@lowers(ops.Exit)
 def _exit(op: ops.Exit, context: LoweringContext) -> None:
     encoded = encode(context, ("tuple", *op.materialisation[1:]), op.values)
     context.finish_with(context.run("ptr", materialise.prepare_call, *encoded, cold=True))
 
 
-@lower.register
+@lowers(ops.Return)
 def _return(op: ops.Return, context: LoweringContext) -> None:
     context.finish_with(context.take(op.value))
 
 
-@lower.register
+@lowers(ops.Plain)
 def _plain(op: ops.Plain, context: LoweringContext) -> None:
     context.finish_with(tagged(at.RUN_PLAIN))

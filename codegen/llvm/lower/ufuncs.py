@@ -8,7 +8,7 @@ import numpy as np
 
 from jitfront.codegen import process
 from jitfront.codegen.llvm.emit import LLVMFunction, Val, integer
-from jitfront.codegen.llvm.lower.context import LoweringContext, lower
+from jitfront.codegen.llvm.lower.context import LoweringContext, lowers
 from jitfront.codegen.llvm.lower.values import LoweredArray
 from jitfront.codegen.runtime import ufuncs
 from jitfront.ir import ops
@@ -20,7 +20,7 @@ _LoopArguments = tuple[list[Val], list[Val], Val]
 """The sizes and the strides that a loop is given, and its work."""
 
 
-@lower.register
+@lowers(ops.Gufunc)
 def _gufunc(op: ops.Gufunc, context: LoweringContext) -> Val:
     function, name = context.function, op.ufunc
     ufunc, output, inputs = process.find_ufunc(name), op.array, op.inputs
