@@ -62,10 +62,10 @@ class Adjoints:
         """Take its complete adjoint. A shadow is left zero, so that the backward pass can run again."""
         if variable not in self.shadows.of:
             return self.pop(variable)
-        taken = self.take(variable)
-        assert taken is not None and taken[1] is not None
-        self.b.clear(taken[1])
-        return taken[0]
+        view = self.view(self.index_map(variable))
+        taken = self.b.copy_of(view)
+        self.b.clear(view)
+        return taken
 
     def flush(self, only: Value | None = None) -> None:
         """Add what is pending, as must be done before the backward pass branches or merges."""

@@ -233,9 +233,9 @@ class Reversal:
             case ops.ScalarOp():
                 is_steep = self.activity.is_steep(op.result)
                 for place, x in differentiated_operands(op).items():
-                    if x in self.activity and (
-                        part := operand_cotangent(b, op, place, cotangent, is_steep, tape.value)
-                    ):
+                    if x not in self.activity:
+                        continue
+                    if part := operand_cotangent(b, op, place, cotangent, is_steep, tape.value):
                         adjoints.add(x, part)
 
     def _move_out(self, adjoint: Value, indices: Sequence[Value], stored: Value) -> None:

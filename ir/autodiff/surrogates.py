@@ -22,5 +22,5 @@ def has_surrogate(op: Op) -> bool:
 
 
 def differentiated_operands(op: Op) -> dict[int, Value]:
-    """Those through which a derivative may pass, by their places."""
+    """Those through which a derivative may pass, by their places. A surrogate is its `select`'s last."""
     return {2: op.operands[2]} if has_surrogate(op) else dict(enumerate(op.operands))

@@ -27,7 +27,7 @@ def clamp_indices(analyses: Analyses) -> Graph | None:
         for access in [statement] if isinstance(statement, ops.Store) else inside:
             for axis, index in enumerate(access.indices):
                 # What is loaded outside a kernel is loaded once, so a check of it holds.
-                if unchecked := {load for load in _index_loads(index) if load not in tested or load in inside}:
+                if index.op and (unchecked := {x for x in _index_loads(index) if x not in tested or x in inside}):
                     found[statement, access, axis] = unchecked
     if not found:
         return None

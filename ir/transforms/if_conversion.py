@@ -26,9 +26,9 @@ def can_convert(loop: ops.For) -> bool:
         return False
     if not all(isinstance(x.type, ScalarType) for op in usual if isinstance(op, ops.Jump) for x in op.values):
         return False
-    found = list(accesses(op for op in usual if op.region is None))
-    written = {x.array: (x.op.operands[0], x.indices) for x in found if x.writes}
-    return bool(written) and all(written[x.array] == (x.op.operands[0], x.indices) for x in found if x.array in written)
+    found = [(x, op.array) for op in usual if isinstance(op, (ops.Load, ops.Store)) for x in accesses([op])]
+    written = {x.array: (array, x.indices) for x, array in found if x.writes}
+    return bool(written) and all(written[x.array] == (array, x.indices) for x, array in found if x.array in written)
 
 
 class Speculator(Rebuilder):
