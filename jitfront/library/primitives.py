@@ -27,6 +27,7 @@ from jitfront.library.arrays.operands import (
     as_array,
     broadcast_sizes,
     element_type,
+    elementwise,
     integer,
     integers,
     numeric,
@@ -35,7 +36,6 @@ from jitfront.library.arrays.operands import (
     type_of,
 )
 from jitfront.library.arrays.orders import order_like
-from jitfront.library.arrays.ufuncs import elementwise
 from jitfront.specialise import containers, control
 from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.context import Context

@@ -14,10 +14,20 @@ from jitfront.ir import ops
 from jitfront.ir.builder import as_value
 from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL, ArrayType, ScalarType, c_order
-from jitfront.library.arrays.operands import Numeric, as_array, broadcast_shape, element, numeric, shape_of, shape_tuple
+from jitfront.library.arrays.operands import (
+    Numeric,
+    as_array,
+    broadcast_shape,
+    element,
+    elementwise,
+    numeric,
+    shape_of,
+    shape_tuple,
+    with_scalars_as,
+)
 from jitfront.library.arrays.orders import result_order
 from jitfront.library.arrays.overlap import check_writeable
-from jitfront.library.arrays.ufuncs import elementwise, loop_types, output_array, with_scalars_as
+from jitfront.library.arrays.ufuncs import loop_types, output_array
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.naming import unsupported_call

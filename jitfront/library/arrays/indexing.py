@@ -15,9 +15,14 @@ from jitfront.ir.types import BOOL, I64, U64, ScalarType
 from jitfront.library.arrays import masks, operands
 from jitfront.library.arrays.conversion import holds_only_ints
 from jitfront.library.arrays.gathering import Gathering, Selection, from_start
-from jitfront.library.arrays.line_copies import copied_by_element
 from jitfront.library.arrays.operands import Numeric, check_broadcasts_to, element, shape_of, type_of
-from jitfront.library.arrays.overlap import apart_from, check_writeable, exit_if_overlapping, exit_if_self_overlapping
+from jitfront.library.arrays.overlap import (
+    apart_from,
+    check_writeable,
+    copied_by_element,
+    exit_if_overlapping,
+    exit_if_self_overlapping,
+)
 from jitfront.library.primitives import nested_loops
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context

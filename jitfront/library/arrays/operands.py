@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.builder import TRUE, Builder, as_value, constant
 from jitfront.ir.graph import Constant, Value
 from jitfront.ir.types import F64, I64, U64, ScalarType, scalar_type
+from jitfront.library.arrays.orders import result_order
 from jitfront.specialise import containers
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
@@ -33,6 +34,7 @@ from jitfront.specialise.values import (
     is_data,
     make_tuple,
     python_number,
+    scalar,
     tuple_items,
 )
 
@@ -188,8 +190,8 @@ def selected_by(ctx: Context, choice: Choice, values: Sequence[Value]) -> Value:
     return merged
 
 
-def within(b: Builder, value: Value, low: int, high: int) -> Value:
-    return b.all(b.at_least(value, low), b.at_most(value, high))
+def in_range_of(b: Builder, value: Value, type: ScalarType) -> Value:
+    return b.all(b.at_least(value, type.lowest), b.at_most(value, min(type.highest, I64.highest)))
 
 
 def converted(ctx: Context, number: Scalar, type: ScalarType) -> Value:
@@ -205,9 +207,12 @@ def converted(ctx: Context, number: Scalar, type: ScalarType) -> Value:
             fail_with(ctx, error)
     if not type.is_integer:
         return b.cast(b.cast(value, F64), type)
-    fits = within(b, value, type.lowest, min(type.highest, I64.highest))
-    check(ctx, fits, OverflowError, f"Python integer {{}} out of bounds for {type.dtype}", value)
+    check(ctx, in_range_of(b, value, type), OverflowError, f"Python integer {{}} out of bounds for {type.dtype}", value)
     return b.cast(value, type)
+
+
+def with_scalars_as(ctx: Context, inputs: Sequence[Numeric], types: Sequence[ScalarType]) -> list[Numeric]:
+    return [Scalar(converted(ctx, x, t), False) if isinstance(x, Scalar) else x for x, t in zip(inputs, types)]
 
 
 def stored_as(ctx: Context, number: Scalar, type: ScalarType) -> Value:
@@ -274,3 +279,35 @@ def element(ctx: Context, operand: Numeric, indices: Sequence[Value], shape: Seq
     extra = len(shape) - operand.rank
     triples = zip(indices[extra:], operand.shape, shape[extra:])
     return ctx.b.load(operand.value, [i if own == full else ctx.b.stretch(i, own) for i, own, full in triples])
+
+
+def elementwise(
+    ctx: Context,
+    inputs: Sequence[Numeric],
+    types: Sequence[ScalarType],
+    compute: Callable[..., Value],
+    out: Array | None = None,
+    where: Numeric | None = None,
+) -> Abstract:
+    """`compute` on the broadcast inputs in these types, a scalar if there are no axes. `out` must be writeable."""
+    b = ctx.b
+    inputs = with_scalars_as(ctx, inputs, types)
+    if out is None:
+        shape: Sequence[Value] = broadcast_shape(ctx, inputs)
+    else:
+        shape = out.shape
+        for x in [*inputs, *([where] if where else [])]:
+            check_broadcasts_to(ctx, x, shape, "operand of shape {} does not broadcast to the output's shape {}")
+
+    def body(indices: list[Value]) -> Value:
+        value = compute(*(b.cast(element(ctx, x, indices, shape), type) for x, type in zip(inputs, types)))
+        if out is None:
+            return value
+        value = b.cast(value, out.element)
+        return b.select(element(ctx, where, indices, shape), value, b.load(out.value, indices)) if where else value
+
+    if out is not None:
+        b.fill(out.value, body)
+        ctx.side_effect(out.value)
+        return out
+    return ctx.array(b.map(shape, body, result_order(ctx, inputs, len(shape)))) if shape else scalar(body([]), False)

@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+import functools
+from typing import Any
+
+import numpy as np
+
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir import ops
 from jitfront.ir.analysis.alias import are_distinct, is_new
-from jitfront.ir.arrays import ArrayBuilder, ViewLayout
-from jitfront.ir.builder import TRUE, as_value
+from jitfront.ir.arrays import ArrayBuilder, ViewLayout, straight, underlying
+from jitfront.ir.builder import TRUE, as_value, known
 from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL
 from jitfront.library.arrays.orders import may_repeat, stride
+from jitfront.library.primitives import at, pick, put
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
 from jitfront.specialise.guards import EntryGuard, Expects
 from jitfront.specialise.raising import check
 from jitfront.specialise.registry import intrinsic
 from jitfront.specialise.side_exits import can_exit, exit_if_possible_unless, exit_unless, has_python, side_exit
-from jitfront.specialise.values import NONE, Abstract, Array
+from jitfront.specialise.values import NONE, Abstract, Array, Const, python_number
 
 _CHEAP_COPY = 64  # elements
 
@@ -24,7 +30,7 @@ STRETCHED_VIEWS = "there are writeable views with a stride of 0"
 """In `Decisions.fixed`."""
 
 
-def are_apart(b: ArrayBuilder, array: Value, target: Value) -> Value:
+def _apart(b: ArrayBuilder, array: Value, target: Value) -> Value:
     return b.pure(ops.Apart([target, array], written=1), BOOL)
 
 
@@ -39,7 +45,7 @@ def apart_from(ctx: Context, array: Array, target: Array) -> Array:
     is_cheap = ctx.b.count(array.shape).high <= _CHEAP_COPY
     if is_new(array.value) or is_new(target.value) or ctx.transforms or is_cheap:
         return copied()
-    result = either(ctx, are_apart(ctx.b, array.value, target.value), lambda: array, copied)
+    result = either(ctx, _apart(ctx.b, array.value, target.value), lambda: array, copied)
     assert isinstance(result, Array)
     return result
 
@@ -47,7 +53,7 @@ def apart_from(ctx: Context, array: Array, target: Array) -> Array:
 def exit_if_overlapping(ctx: Context, array: Abstract, target: Array) -> Abstract:
     """For the writes in which NumPy reads an operand as it goes, and so may read what it has written."""
     if isinstance(array, Array) and can_exit(ctx) and not are_distinct(array.value, target.value, ctx.entry.values):
-        exit_unless(ctx, are_apart(ctx.b, array.value, target.value), Reason.OVERLAP)
+        exit_unless(ctx, _apart(ctx.b, array.value, target.value), Reason.OVERLAP)
     return NONE
 
 
@@ -110,3 +116,59 @@ def _nested(b: ArrayBuilder, array: Value, sizes: list[Value], strides: list[Val
         holds = b.all(holds, b.any(b.equal(steps, 0), b.at_least(gap, span)))
         span, empty = b.add(span, b.multiply(gap, steps)), b.any(empty, b.less(steps, 0))
     return b.any(holds, empty)
+
+
+def copied_by_element(ctx: Context, source: Array, target: Array) -> bool:
+    """Do `target[:] = source` if NumPy would read what it has written, and say so.
+
+    For two vectors whose strides have the same sign, NumPy makes no temporary and only picks a direction. That is not
+    enough if the strides differ, as in `a[::2] = a[:n]` or `a[i] = a[:, j]`.
+    """
+    if source.rank != 1 or target.rank != 1 or source.element is not target.element:
+        return False
+    b, (own, other) = ctx.b, (_as_view(x) for x in (source, target))
+    if own.base is not other.base:
+        is_strided = not (source.type.dense and target.type.dense)
+        if is_strided and can_exit(ctx) and _arguments_may_overlap(ctx, underlying(own.base), underlying(other.base)):
+            strides = (stride(b, x.value, 0) for x in (source, target))
+            apart = _apart(b, source.value, target.value)
+            exit_unless(ctx, b.any(apart, b.equal(*strides)), Reason.OVERLAP)
+        return False
+    if len(own.links) != 1 or len(other.links) != 1 or own.links == other.links or known(source.shape[0]) == 1:
+        return False
+    base_strides = [stride(b, own.base, axis) for axis in range(len(own.starts))]
+    starts = (functools.reduce(b.add, map(b.multiply, x.starts, base_strides)) for x in (own, other))
+    steps = (b.multiply(step, base_strides[axis]) for _, axis, step in (*own.links, *other.links))
+    ctx.call(Const(_copy_by_element), source, target, *map(python_number, (*starts, *steps)))
+    return True
+
+
+def _arguments_may_overlap(ctx: Context, first: Value, second: Value) -> bool:
+    """Arguments that are apart in this call are guarded to be so, which keeps the test out of loops."""
+    if first not in ctx.examples or second not in ctx.examples:
+        return False
+    examples = ctx.examples[first], ctx.examples[second]
+    if np.may_share_memory(*examples) or not all(x.size for x in examples):  # NumPy takes an empty one to be apart
+        return True
+    ctx.entry.guard(_apart(ctx.entry, second, first), EntryGuard(Expects.COPY_APART))
+    return False
+
+
+def _as_view(line: Array) -> ViewLayout:
+    op = line.value.made_by(ops.View)
+    return ViewLayout.of(op) if op else ViewLayout(line.value, line.shape, [as_value(0)], straight(1))
+
+
+def _copy_by_element(source: Any, target: Any, start: int, target_start: int, step: int, target_step: int) -> None:
+    count = len(target)
+    if len(source) != count or (step < 0) != (target_step < 0):
+        target[:] = source.copy()
+        return
+    backwards = step < 0
+    if backwards:  # NumPy first reverses both
+        start, target_start = start + (count - 1) * step, target_start + (count - 1) * target_step
+    if start < target_start < start + count * abs(step):
+        backwards = not backwards
+    for k in range(count):
+        place = pick(backwards, count - 1 - k, k)
+        put(target, (place,), at(source, (place,)))

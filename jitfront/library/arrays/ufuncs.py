@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -28,14 +28,13 @@ from jitfront.library.arrays.elementwise import (
 from jitfront.library.arrays.numpy_warnings import warn
 from jitfront.library.arrays.operands import (
     Numeric,
-    check_broadcasts_to,
     element,
+    elementwise,
     native_type,
     numeric,
     shape_of,
     type_of,
 )
-from jitfront.library.arrays.orders import result_order
 from jitfront.library.arrays.overlap import check_writeable
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
@@ -51,7 +50,6 @@ from jitfront.specialise.values import (
     Scalar,
     as_scalar,
     class_of,
-    scalar,
     tuple_items,
 )
 
@@ -119,42 +117,6 @@ def merge_options(ctx: Context, ufunc: np.ufunc, a: Abstract, b: Abstract) -> tu
     values = [operands.converted(ctx, number, array.element) for number in numbers]
     merged = Scalar(operands.selected_by(ctx, choice, values), False)
     return (a, merged) if array is a else (merged, b)
-
-
-def with_scalars_as(ctx: Context, inputs: Sequence[Numeric], types: Sequence[ScalarType]) -> list[Numeric]:
-    return [Scalar(operands.converted(ctx, x, t), False) if isinstance(x, Scalar) else x for x, t in zip(inputs, types)]
-
-
-def elementwise(
-    ctx: Context,
-    inputs: Sequence[Numeric],
-    types: Sequence[ScalarType],
-    compute: Callable[..., Value],
-    out: Array | None = None,
-    where: Numeric | None = None,
-) -> Abstract:
-    """`compute` on the broadcast inputs in these types, a scalar if there are no axes. `out` must be writeable."""
-    b = ctx.b
-    inputs = with_scalars_as(ctx, inputs, types)
-    if out is None:
-        shape: Sequence[Value] = operands.broadcast_shape(ctx, inputs)
-    else:
-        shape = out.shape
-        for x in [*inputs, *([where] if where else [])]:
-            check_broadcasts_to(ctx, x, shape, "operand of shape {} does not broadcast to the output's shape {}")
-
-    def body(indices: list[Value]) -> Value:
-        value = compute(*(b.cast(element(ctx, x, indices, shape), type) for x, type in zip(inputs, types)))
-        if out is None:
-            return value
-        value = b.cast(value, out.element)
-        return b.select(element(ctx, where, indices, shape), value, b.load(out.value, indices)) if where else value
-
-    if out is not None:
-        b.fill(out.value, body)
-        ctx.side_effect(out.value)
-        return out
-    return ctx.array(b.map(shape, body, result_order(ctx, inputs, len(shape)))) if shape else scalar(body([]), False)
 
 
 def apply_ufunc(
@@ -263,8 +225,5 @@ def where_(ctx: Context, condition: Abstract, *values: Abstract) -> Abstract:
             if known(x.value) is not None and not type.lowest <= x.value.low <= type.highest:
                 raise Unsupported(Reason.ARGUMENT_TYPE("an int that does not fit the dtype"))
             if known(x.value) is None and type is not I64:
-                value = ctx.b.cast(x.value, I64)
-                wrapped = ctx.b.cast(ctx.b.cast(value, type), I64)
-                fits = ctx.b.equal(wrapped, ctx.b.maximum(value, type.lowest))
-                exit_unless(ctx, fits, Reason.OUT_OF_RANGE)
+                exit_unless(ctx, operands.in_range_of(ctx.b, ctx.b.cast(x.value, I64), type), Reason.OUT_OF_RANGE)
     return operands.as_array(ctx, elementwise(ctx, inputs, [BOOL, type, type], ctx.b.select))

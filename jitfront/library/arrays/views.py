@@ -404,7 +404,8 @@ def stretched(array: Any, shape: Any, readonly: bool) -> Any:
 @overload(np.diagonal, np.ndarray.diagonal)
 def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Any:
     a, offset = np.asarray(a), operator.index(offset)
-    operator.index(axis1), operator.index(axis2)  # NumPy raises their TypeError before it looks at the rank
+    for axis in (axis1, axis2):
+        operator.index(axis)  # NumPy raises this TypeError before it looks at the rank
     if a.ndim < 2:
         raise ValueError("diag requires an array of at least two dimensions")
     rows, columns = normalized_axis(axis1, a.ndim), normalized_axis(axis2, a.ndim)

@@ -16,7 +16,6 @@ from jitfront.ir.ranges import ORDERS
 from jitfront.ir.types import BOOL, C128, F64, I64, PYTHON_TYPES, ScalarType
 from jitfront.library.arrays.elementwise import like, multiplied, parts_of
 from jitfront.library.arrays.numpy_warnings import warn
-from jitfront.library.arrays.operands import within
 from jitfront.library.language import strict
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either, only_if, unless
@@ -122,7 +121,7 @@ def _integer(ctx: Context, name: ops.Function, x: Value, y: Value) -> Abstract:
     if name == "power":
         return _integer_power(ctx, x, y)
     if name == "divide":
-        exact = b.all(*(within(b, n, -_EXACT, _EXACT) for n in (x, y)))
+        exact = b.all(*(b.all(b.at_most(n, _EXACT), b.at_least(n, -_EXACT)) for n in (x, y)))
         return either(
             ctx,
             exact,

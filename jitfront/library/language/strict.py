@@ -12,7 +12,8 @@ from jitfront.ir.builder import Builder, known
 from jitfront.ir.graph import Value
 from jitfront.ir.types import C128, F64, ScalarType
 from jitfront.library.arrays.elementwise import COMPARISONS, like, multiplied, parts_of
-from jitfront.library.arrays.ufuncs import apply_ufunc, elementwise, loop_types
+from jitfront.library.arrays.operands import elementwise
+from jitfront.library.arrays.ufuncs import apply_ufunc, loop_types
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
 from jitfront.specialise.registry import intrinsic

@@ -16,7 +16,7 @@ from jitfront.ir import ops
 from jitfront.ir.builder import as_value, reference
 from jitfront.ir.types import I64, U8, ArrayType
 from jitfront.library.arrays.indexing import checked_index
-from jitfront.library.arrays.operands import fixed_items, integer, within
+from jitfront.library.arrays.operands import fixed_items, integer
 from jitfront.library.language.objects import about_to_raise
 from jitfront.library.primitives import require_class
 from jitfront.specialise import containers
@@ -115,7 +115,8 @@ def _require_formattable(ctx: Context, function: Any, arguments: tuple[Abstract,
             if number.type.kind == "f":
                 exit_if_possible_unless(ctx, b.apply("isfinite", number.value), Reason.NOT_FINITE)
             else:
-                is_character = within(b, b.cast(number.value, I64), 0, sys.maxunicode)
+                code = b.cast(number.value, I64)
+                is_character = b.all(b.at_least(code, 0), b.at_most(code, sys.maxunicode))
                 exit_if_possible_unless(ctx, is_character, Reason.OUT_OF_RANGE)
 
 
