@@ -1,4 +1,8 @@
-"""The state of one attempt at specialising."""
+"""The state of one attempt at specialising.
+
+It refers to the call's arguments. So neither it nor an abstract value may get into a cycle of references, as by way of
+a recursive closure: the arguments would outlive the call.
+"""
 
 from __future__ import annotations
 
@@ -132,8 +136,7 @@ class Context:
 
     position: Position
     # The ways back into the interpreter, for the code that it calls.
-    call: Callable[..., Abstract]
-    """`call(function, *arguments, **keywords)`, all abstract, from inside a library rule."""
+    run_call: Callable[[Context, Abstract, Sequence[Abstract], Registers, bool], Abstract]
     run_inlined: Callable[[Context, Activation, Registers], Abstract]
 
     def __init__(
@@ -169,6 +172,10 @@ class Context:
         self._numbers = itertools.count()
         self._first_uses: dict[Hashable, int] = {}
         self._retries = 0
+
+    def call(self, function: Abstract, /, *arguments: Abstract, **keywords: Abstract) -> Abstract:
+        """A call from inside a library rule."""
+        return self.run_call(self, function, arguments, keywords, False)
 
     def new_builder(self, region: Region) -> BodyBuilder:
         return CheckingBuilder(region) if self.checks_floats else BodyBuilder(region)

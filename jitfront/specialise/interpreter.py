@@ -42,8 +42,7 @@ def interpret(ctx: Context, function: External, code: CodeType, parameters: Regi
         ctx.b.emit(ops.Return(box(ctx, value)))
         raise Diverged
 
-    ctx.run_inlined = run_inlined
-    ctx.call = lambda function, /, *arguments, **keywords: calls.call(ctx, function, arguments, keywords, False)
+    ctx.run_call, ctx.run_inlined = calls.call, run_inlined
     with suppress(Diverged):
         activation = binding.activate(ctx, function, code, None, True)
         if ctx.decisions.run_body:

@@ -69,6 +69,8 @@ def specialise(bound: Sequence[Any], policy: Policy, history: History) -> Specia
                 raise compile_error(ctx, why, [location]) from None
             ctx.fallbacks = [Fallback(*location, Reason.WHOLE_FUNCTION(why))]
             body, ctx.learning = Region(ops=[ops.Plain()]), False
+        finally:
+            ctx.b.unchecked = ()  # tests that still wait refer back to the context
         break
     if not ctx.learning and not _is_worthwhile(body, len(ctx.fallbacks)):
         body = Region(ops=[ops.Plain()])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from jitfront.specialise.values import (
     Site,
     Virtual,
     VirtualContainer,
+    children,
     home_of,
     make_tuple,
     parts,
@@ -168,17 +170,17 @@ class HeapNode:
 
 def as_tree(roots: Sequence[Abstract], heap: Heap) -> Virtual:
     """The roots, with each heap object that they reach written out where it is first met."""
-    nodes: dict[int, HeapNode] = {}
-
-    def expand(value: Abstract) -> Abstract:
-        if not isinstance(value, VirtualContainer):
-            return value
-        if value.number in nodes:
-            return Virtual(nodes[value.number], ())
-        node = nodes[value.number] = HeapNode(len(nodes), value)
-        return Virtual(node, (substitute(heap[value.number], expand),))
-
+    expand = partial(_expand, heap, {})
     return make_tuple([substitute(root, expand) for root in roots])
+
+
+def _expand(heap: Heap, nodes: dict[int, HeapNode], value: Abstract) -> Abstract:
+    if not isinstance(value, VirtualContainer):
+        return value
+    if value.number in nodes:
+        return Virtual(nodes[value.number], ())
+    node = nodes[value.number] = HeapNode(len(nodes), value)
+    return Virtual(node, (substitute(heap[value.number], partial(_expand, heap, nodes)),))
 
 
 def from_tree(
@@ -186,22 +188,20 @@ def from_tree(
 ) -> tuple[tuple[Abstract, ...], Heap]:
     """The inverse of `as_tree`."""
     heap: Heap = {}
+    return children(_collapse(heap, ref_at, tree)), heap
 
-    def collapse(value: Abstract) -> Abstract:
-        if not isinstance(value, Virtual):
-            return value
-        items = tuple(map(collapse, value.items))
-        if not isinstance(value.maker, HeapNode):
-            return value.with_items(items)
-        ref = ref_at(value.maker)
-        for content in items:
-            assert isinstance(content, Virtual)
-            heap[ref.number] = USED_UP if content == USED_UP else content
-        return ref
 
-    roots = collapse(tree)
-    assert isinstance(roots, Virtual)
-    return roots.items, heap
+def _collapse(heap: Heap, ref_at: Callable[[HeapNode], VirtualContainer], value: Abstract) -> Abstract:
+    if not isinstance(value, Virtual):
+        return value
+    items = tuple(map(partial(_collapse, heap, ref_at), value.items))
+    if not isinstance(value.maker, HeapNode):
+        return value.with_items(items)
+    ref = ref_at(value.maker)
+    for content in items:
+        assert isinstance(content, Virtual)
+        heap[ref.number] = USED_UP if content == USED_UP else content
+    return ref
 
 
 def refs_in(tree: Abstract) -> tuple[VirtualContainer, ...]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 from functools import partial
+from itertools import repeat
 from types import MethodType
 from typing import Any
 
@@ -69,28 +70,25 @@ def kind(value: Abstract) -> Hashable:
 
 def generalised(value: Abstract, keep: Callable[[Value], bool]) -> Abstract:
     """The template of `value` with a phi for each IR value that is neither constant nor one to `keep`."""
+    if isinstance(value, (Const, VirtualContainer)):
+        return value
+    if isinstance(value, Choice):
+        return Choice(_phi_unless(keep, value.tag), tuple(generalised(option, keep) for option in value.options))
+    if isinstance(value, External):
+        return value if keep(value.value) else External(Phi(value.value.type), value.example, None)
+    if not isinstance(value, (Array, Virtual)):
+        return value if (held := _phi_unless(keep, value.value)) is value.value else replace(value, value=held)
+    allocation = value.allocation if value.allocation and keep(value.allocation) else None
+    if isinstance(value, Array):
+        return Array(_phi_unless(keep, value.value), tuple(_phi_unless(keep, n) for n in value.shape), allocation)
+    origin = value.origin
+    if origin and not keep(origin):
+        origin = Phi(OBJECT) if allocation else None  # with an allocation, it was boxed so as to stay one object
+    return Virtual(value.maker, tuple(map(generalised, value.items, repeat(keep))), origin, allocation)
 
-    def leaf(held: Value) -> Value:
-        return held if isinstance(held, (Constant, Phi)) or keep(held) else Phi(held.type)
 
-    def visit(part: Abstract) -> Abstract:
-        if isinstance(part, (Const, VirtualContainer)):
-            return part
-        if isinstance(part, Choice):
-            return Choice(leaf(part.tag), tuple(map(visit, part.options)))
-        if isinstance(part, External):
-            return part if keep(part.value) else External(Phi(part.value.type), part.example, None)
-        if not isinstance(part, (Array, Virtual)):
-            return part if (held := leaf(part.value)) is part.value else replace(part, value=held)
-        allocation = part.allocation if part.allocation and keep(part.allocation) else None
-        if isinstance(part, Array):
-            return Array(leaf(part.value), tuple(map(leaf, part.shape)), allocation)
-        origin = part.origin
-        if origin and not keep(origin):
-            origin = Phi(OBJECT) if allocation else None  # with an allocation, it was boxed so as to stay one object
-        return Virtual(part.maker, tuple(map(visit, part.items)), origin, allocation)
-
-    return visit(value)
+def _phi_unless(keep: Callable[[Value], bool], held: Value) -> Value:
+    return held if isinstance(held, (Constant, Phi)) or keep(held) else Phi(held.type)
 
 
 def anonymous(value: Abstract) -> Abstract:
