@@ -38,6 +38,7 @@ def test_every_meaning_is_looked_for():
 
 
 FEW_MODULES = """
+import random
 import sys
 import numpy as np
 from jitfront import jit
@@ -56,6 +57,8 @@ assert loaded("numerics.products")
 assert not any(map(loaded, ["numerics.linalg", "numerics.distributions", "arrays.grids", "arrays.joining"]))
 assert not any(map(loaded, ["language.sets", "language.text", "language.collections_module"]))
 assert "jitfront.autograd.compiled" not in sys.modules
+assert 0 <= jit(lambda: random.random(), fullgraph=True)() < 1
+assert not loaded("numerics.distributions")
 draw = np.random.rand
 assert 0 <= jit(lambda: draw(), fullgraph=True)() < 1
 assert loaded("numerics.distributions")

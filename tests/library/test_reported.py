@@ -1,8 +1,9 @@
 """Idioms from whole programs, each reduced to a row."""
 
+import numpy as np
 import pytest
 from array_tables import check, groups
-from oracle import MODES
+from oracle import MODES, agree
 
 NUMERICS = """
 np.setdiff1d(np.arange(9), i), np.setdiff1d(holes, a)
@@ -65,5 +66,27 @@ GROUPS = groups(NUMERICS, 4) + groups(LANGUAGE, 4) + groups(UNSORTED)
 
 @pytest.mark.parametrize("number", range(len(GROUPS)))
 def test_idioms(number):
-    """The modes take turns, since they share the library."""
+    """The modes alternate, since they share the library."""
     check(GROUPS[number], sizes=((4, 5), (3, 3)), modes=[MODES[number % 2]], dynamic=True)
+
+
+def test_rounded_integers_go_straight_to_an_out_that_overlaps():
+    agree(lambda a: np.round(a[:5], out=a[::2]), (np.arange(10),))
+
+
+def test_an_empty_read_only_array_may_be_copied_to_itself():
+    agree(lambda a: np.copyto(a, a, where=a > 0), lambda: (np.broadcast_to(1.0, (2, 0)),))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a: np.cumsum(a, axis=0.0),
+        lambda a: np.concatenate((a, a), axis=0.0),
+        lambda a: np.fromiter(a.sum(), float, 0),
+        lambda a: np.negative.at(a > 0, 9),
+        lambda a: np.linalg.norm(a, "fro", 2),
+    ],
+)
+def test_a_wrong_argument_gives_the_error_of_numpy(function):
+    agree(function, (np.ones((2, 3)),))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import operator
 from typing import Any
 
@@ -15,7 +16,9 @@ from jitfront.specialise.registry import overload
 
 @overload(np.fromiter)
 def fromiter(iter: Any, dtype: Any, count: Any = -1) -> Any:
-    items = list(iter) if operator.index(count) < 0 else first_items(iter, count) if count else []
+    if operator.index(count) == 0:
+        builtins.iter(iter)  # which may fail, though no item is wanted
+    items = list(iter) if count < 0 else first_items(iter, count) if count else []
     result = np.empty(len(items), dtype)
     for place, item in enumerate(items):
         if np.ndim(item):

@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.arrays import ViewLayout
 from jitfront.ir.builder import as_value, known
 from jitfront.ir.graph import Value
 from jitfront.ir.types import I64, c_order
-from jitfront.library.arrays.operands import broadcast_shape, element
+from jitfront.library.arrays.operands import NUMPY, broadcast_shape, element
 from jitfront.library.arrays.orders import result_order
 from jitfront.library.arrays.overlap import apart_from
 from jitfront.specialise.context import Context
 from jitfront.specialise.raising import check
 from jitfront.specialise.registry import intrinsic
+from jitfront.specialise.side_exits import exit_if_possible_unless
 from jitfront.specialise.values import Abstract, Array, Const
 
 
@@ -57,6 +59,8 @@ class Gathering:
         for axis, indices in self.arrays.items():
             if axis not in self.trusted:
                 is_valid = b.invert(b.all(self._any_outside(indices, size := self.sizes[axis]), used))
+                if NUMPY < (2, 3) and self.shape != self.common:  # which only warns if the result is empty
+                    exit_if_possible_unless(self.ctx, b.any(is_valid, b.has_elements(self.shape)), Reason.EMPTY)
                 check(self.ctx, is_valid, IndexError, "an index is out of bounds for an axis with size {}", size)
 
     def _any_outside(self, indices: Array, size: Value) -> Value:

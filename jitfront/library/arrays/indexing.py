@@ -57,14 +57,14 @@ def slice_range(ctx: Context, bounds: Virtual, size: Value) -> tuple[Value, Valu
         may_overflow = max(-bound.low, bound.high) >= 2**60
         return b.minimum(b.maximum(inside, low), high) if may_overflow else inside
 
-    zero, before = as_value(0), as_value(-1)
-    if known(rising) is not False:
-        up = clamped(start, True, zero, size), clamped(stop, False, zero, size)
-    if known(rising) is not True:
-        down = clamped(start, False, before, last), clamped(stop, True, before, last)
-    first, end = (
-        up if known(rising) else down if known(rising) is False else (b.select(rising, *pair) for pair in zip(up, down))
-    )
+    def ends(up: bool) -> list[Value]:
+        low, high = (as_value(0), size) if up else (as_value(-1), last)
+        return [clamped(start, up, low, high), clamped(stop, not up, low, high)]
+
+    if known(rising) is None:
+        first, end = (b.select(rising, *pair) for pair in zip(ends(True), ends(False)))
+    else:
+        first, end = ends(known(rising))
     count = range_length(ctx, first, end, b.maximum(step, -I64.highest))
     return first, step, b.bounded(count, 0, size.high)
 
@@ -305,9 +305,11 @@ def update_each(ctx: Context, ufunc: Const, array: Array, index: Abstract, opera
     b = ctx.b
     exit_unless(ctx, b.writeable(array.value), Reason.LAYOUT)
     exit_if_self_overlapping(ctx, array)
-    gathering = Gathering(ctx, _select(ctx, array, _entries(ctx, array, index)), array)
     others = [apart_from(ctx, operand, array)] if isinstance(operand, Array) else []
     weak = [] if others or operand == NONE else [operand]
+    ones = (Const(x.element.dtype.type(1)) for x in (array, *others))
+    ctx.call(ufunc, *ones, *weak)  # operands that do not suit are an error, whatever is selected
+    gathering = Gathering(ctx, _select(ctx, array, _entries(ctx, array, index)), array)
     for other in others:
         check_broadcasts_to(ctx, other, gathering.shape, "an operand of shape {} does not broadcast to shape {}")
     gathering.check()
@@ -320,7 +322,5 @@ def update_each(ctx: Context, ufunc: Const, array: Array, index: Abstract, opera
             raise Unsupported(Reason.ARGUMENT_TYPE("results that do not fit the array"))
         b.store(gathering.view, b.cast(result.value, array.element), place)
 
-    ones = (Const(x.element.dtype.type(1)) for x in (array, *others))
-    ctx.call(ufunc, *ones, *weak)  # operands that do not suit are an error even if nothing is selected
     ctx.side_effect(array.value)  # there is no side exit once the loop has begun
     nested_loops(ctx, gathering.shape, update)

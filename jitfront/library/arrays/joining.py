@@ -64,7 +64,7 @@ def concatenate(arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = 
     first, fixed = parts[0], isinstance(parts, tuple)
     if not first.ndim:
         raise ValueError("zero-dimensional arrays cannot be concatenated")
-    axis, common, total = normalized_axis(axis or 0, first.ndim), first.dtype, 0
+    axis, common, total = normalized_axis(0 if axis is None else axis, first.ndim), first.dtype, 0
     for part in parts:
         if part.ndim != first.ndim or without(part.shape, axis) != without(first.shape, axis):
             raise ValueError("all the input array dimensions except for the concatenation axis must match exactly")

@@ -62,7 +62,8 @@ def round_(a: Any, decimals: Any = 0, out: Any = None) -> Any:
     if type(decimals) is not int or abs(decimals) > _EXACT_POWERS_OF_TEN or a.dtype.kind == "b":
         unsupported(Reason.ARGUMENT_TYPE, "bools, or these decimals")
     if a.dtype.kind in "iu" and decimals >= 0:
-        return delivered(scalar_if_0d(a.copy("K") if _ROUNDING_COPIES_INTEGERS else a), out)
+        copies = _ROUNDING_COPIES_INTEGERS and out is None  # NumPy assigns straight to `out`, which may overlap
+        return delivered(scalar_if_0d(a.copy("K") if copies else a), out)
     if a.dtype.kind == "c":
         result = a.copy(_COMPLEX_ROUNDING_ORDER)
         result.real[...], result.imag[...] = round_(a.real, decimals), round_(a.imag, decimals)

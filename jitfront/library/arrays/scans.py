@@ -69,7 +69,9 @@ def accumulate(ufunc: Any, array: Any, axis: Any = 0, dtype: Any = None, out: An
 @overload(np.cumsum, np.ndarray.cumsum, leading=(np.add,))
 @overload(np.cumprod, np.ndarray.cumprod, leading=(np.multiply,))
 def _scan(ufunc: Any, /, a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
-    return accumulate(ufunc, np.asarray(a).reshape(-1) if axis is None else a, axis or 0, dtype, out)
+    if axis is None:
+        a, axis = np.asarray(a).reshape(-1), 0
+    return accumulate(ufunc, a, axis, dtype, out)
 
 
 @overload(np.nancumsum, leading=(np.add,))

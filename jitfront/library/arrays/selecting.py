@@ -15,6 +15,7 @@ from jitfront.library.primitives import (
     at,
     fixed_items,
     guard,
+    guard_if_possible,
     pick,
     require_type,
     scalar_if_0d,
@@ -142,8 +143,8 @@ def choose(a: Any, choices: Any) -> Any:
 def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     if not isinstance(dst, np.ndarray) or np.asarray(where).dtype != np.bool_:
         unsupported(Reason.ARGUMENT_TYPE, "a destination that is no array, or a `where` that is no mask")
-    if not dst.flags.writeable and isinstance(src, np.ndarray):
-        guard_apart(src, dst)  # NumPy lets a read-only array be copied to itself
+    if isinstance(src, np.ndarray):
+        guard_if_possible(dst.flags.writeable, Reason.ERROR)  # NumPy lets a read-only array be copied to itself
     weak = type(src) in (int, float, complex)
     if not np.can_cast(np.result_type(dst, src) if weak else np.asarray(src).dtype, dst.dtype, casting):
         unsupported(Reason.ARGUMENT_TYPE, "a cast that is not allowed")

@@ -133,10 +133,9 @@ def _loaded(ctx: Context, name: str) -> Abstract:
     if type(module := sys.modules.get(name)) is not ModuleType:
         raise Unsupported(Reason.IMPORT(name))
     entry, found = ctx.entry, ctx.entry.fetch("item", reference(sys.modules), reference(name))
-    entry.guard(
-        entry.is_same(found, module), EntryGuard(Expects.IDENTITY, Imported(name, ()), Identity(name, id(module)))
-    )
-    return externals.fixed_object(ctx, module, Imported(name, ()))
+    source = Imported(name, ())
+    entry.guard(entry.is_same(found, module), EntryGuard(Expects.IDENTITY, source, Identity(name, id(module))))
+    return externals.fixed_object(ctx, module, source)
 
 
 @overload(protocol.import_from)

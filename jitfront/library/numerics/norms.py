@@ -23,6 +23,8 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> An
         unsupported(Reason.OPTION, "these axes")
     if ord is None and axis is None:
         return _euclidean(x, None, keepdims)
+    if isinstance(ord, str) and np.isscalar(axis):  # NumPy refuses this before it looks at the axis
+        return _of_vectors(x, ord, axis, keepdims)
     axes = normalized_axes(axis, x.ndim)
     if len(axes) == 1:
         return _of_vectors(x, ord, axes, keepdims)
