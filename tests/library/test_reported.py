@@ -74,6 +74,10 @@ def test_rounded_integers_go_straight_to_an_out_that_overlaps():
     agree(lambda a: np.round(a[:5], out=a[::2]), (np.arange(10),))
 
 
+def test_a_negative_count_means_what_it_does_in_this_numpy():
+    agree(lambda a, count: np.fromiter(a, float, count), (np.ones(3), -1), (np.ones(3), -2))
+
+
 def test_an_empty_read_only_array_may_be_copied_to_itself():
     agree(lambda a: np.copyto(a, a, where=a > 0), lambda: (np.broadcast_to(1.0, (2, 0)),))
 

@@ -16,7 +16,8 @@ from jitfront.specialise.registry import overload
 
 @overload(np.fromiter)
 def fromiter(iter: Any, dtype: Any, count: Any = -1) -> Any:
-    if operator.index(count) == 0:
+    guard(operator.index(count) >= -1, Reason.OUT_OF_RANGE)  # versions of NumPy differ on other negative counts
+    if count == 0:
         builtins.iter(iter)  # which may fail, though no item is wanted
     items = list(iter) if count < 0 else first_items(iter, count) if count else []
     result = np.empty(len(items), dtype)
