@@ -78,6 +78,11 @@ def test_a_negative_count_means_what_it_does_in_this_numpy():
     agree(lambda a, count: np.fromiter(a, float, count), (np.ones(3), -1), (np.ones(3), -2))
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_an_infinite_complex_number_keeps_its_other_part():
+    agree(lambda z: (np.isclose(z, z), np.linspace(0, z, 3)[-1]), (complex(np.inf, -1.5),))
+
+
 def test_an_empty_read_only_array_may_be_copied_to_itself():
     agree(lambda a: np.copyto(a, a, where=a > 0), lambda: (np.broadcast_to(1.0, (2, 0)),))
 

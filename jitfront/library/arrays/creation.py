@@ -153,7 +153,7 @@ def linspace(
     if operator.index(num) < 0:
         raise ValueError(f"Number of samples, {num}, must be non-negative.")
     shape, inexact = checked_shape(num), np.result_type(start, stop, 1.0)
-    low, high = cast(start * 1.0, inexact), cast(stop * 1.0, inexact)
+    low, high = inexact.type(start), inexact.type(stop)
     parts = shape[0] - 1 if endpoint else shape[0]
     last, count = parts if endpoint and parts > 0 else -1, cast(max(parts, 1), inexact)
     step = _gap(low, high) / count

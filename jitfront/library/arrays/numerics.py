@@ -128,8 +128,9 @@ def _is_infinity(infinity: float, /, x: Any) -> Any:
 
 @overload(np.isclose)
 def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: Any = False) -> Any:
-    x = weak_or_array(a)
-    y = b * 1.0 if type(b) in (bool, int, float, complex) else np.asarray(b, np.result_type(np.asarray(b).dtype, 1.0))
+    x, y = weak_or_array(a), float(b) if type(b) in (bool, int) else weak_or_array(b)
+    if isinstance(y, np.ndarray):
+        y = y.astype(np.result_type(y.dtype, 1.0), copy=False)
     guard_if_possible(np.all(np.isfinite(atol)) & np.all(np.isfinite(rtol)), Reason.NOT_FINITE)  # else NumPy may warn
     bound = weak_or_array(atol) + weak_or_array(rtol) * abs(y)
     close = (np.less_equal(abs(x - y), bound) & np.isfinite(y)) | np.equal(x, y)
