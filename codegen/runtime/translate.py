@@ -260,6 +260,8 @@ class _Translator:
 
     def known(self, found: Any, name: str = "") -> Any:
         """What a constant or a global stands for."""
+        if isinstance(found, (ModuleType, Intrinsic, FunctionType)):
+            return found
         match found:
             case int() | None:
                 return integer(int(found or 0))
@@ -269,8 +271,6 @@ class _Translator:
                 name, memory = f"@{self.routine.__module__}.{name}", f"[{words} x i64] zeroinitializer, align 64"
                 self.function.module.declare(name, f"{name} = internal global {memory}")
                 return _address(name)
-            case Intrinsic() | ModuleType() | FunctionType():
-                return found
         raise self.refuse(name or repr(found))
 
     def attribute(self, holder: Any, name: str) -> Any:
@@ -280,12 +280,11 @@ class _Translator:
         return self.known(getattr(holder, name), name)
 
     def word(self, item: Any) -> Val:
+        if isinstance(item, Val):
+            is_wide = item.type in ("i64", "double")
+            return item if is_wide else self.convert("zext" if item.type == "i1" else "sext", item, "i64")
         module = self.function.module
         match item:
-            case Val("i64" | "double"):
-                return item
-            case Val(type):
-                return self.convert("zext" if type == "i1" else "sext", item, "i64")
             case _Foreign(name):
                 module.declare(name, f"@{name} = external global i8")
                 if self.is_indirect(name):

@@ -38,7 +38,7 @@ NULL = Immediate(None)
 """An empty slot, told from None by identity."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class _Shadowed(Immediate):
     """Stands where an inlined comprehension saves the variable numbered `value`.
 
@@ -48,7 +48,7 @@ class _Shadowed(Immediate):
     register: Register
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class _NewFunction(Immediate):
     """A function of the code `value` that is still receiving its attributes, keyed by CPython's flags."""
 

@@ -105,6 +105,8 @@ class Handler:
 
 @dataclass(eq=False)
 class BasicBlock:
+    """Instructions that run in order. An exception in any of them goes to the handler."""
+
     instructions: list[Instruction]
     terminator: Terminator
     handler: Handler | None = None

@@ -77,7 +77,7 @@ class Summary(NamedTuple):
     runs_python: bool = False
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Outlined:
     """A function with a graph of its own, which is called rather than inlined."""
 

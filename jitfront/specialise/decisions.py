@@ -16,7 +16,7 @@ from jitfront.specialise.values import Abstract, Site
 T = TypeVar("T")
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Decisions:
     """What earlier attempts at one compilation found out. It only grows, so the attempts reach a fixpoint."""
 

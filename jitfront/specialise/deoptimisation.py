@@ -12,7 +12,7 @@ from jitfront.frontend.resume import Frame, resume, resume_stacks
 from jitfront.specialise.handlers import OpenBlock
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Suspended:
     """The outlined calls that have exited so far. Each caller adds its own frames, and the outermost resumes all."""
 
@@ -41,7 +41,7 @@ def give_up(*_feedback: None) -> None:
     """For an outlined call with no snapshot of its own. Its caller exits too, and Python makes the call again."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Resumption:
     """Called with the values of each frame: its function, then its registers."""
 

@@ -172,6 +172,11 @@ def class_attribute(cls: type, name: str) -> Any:
     return peek("class", cls, name, MISSING)
 
 
+def defines(value: object, method: str) -> bool:
+    """Whether its class has a special method. Unlike `hasattr`, this never runs a metaclass's `__getattr__`."""
+    return class_attribute(type(value), method) is not MISSING
+
+
 def _may_be_replaced(ctx: Context, cls: type, name: str) -> bool:
     """By Python or, if it is a method, by a write to an attribute of that name."""
     return EVERYTHING in ctx.state.changed or (name in ctx.state.changed and callable(class_attribute(cls, name)))

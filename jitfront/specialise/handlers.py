@@ -35,8 +35,10 @@ PARKED, PARKED_NAMES = "$frame", "$names"
 """While a frame runs a generator, its registers are parked in a container. These two hold that, and their names."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class ExceptBlock:
+    """An `except` clause that is running."""
+
     depth: int
     error: BaseException
 
@@ -44,8 +46,10 @@ class ExceptBlock:
         return protocol.push_exception(self.error)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class ErrstateBlock:
+    """An open `with np.errstate(...)`."""
+
     depth: int
     settings: tuple[tuple[str, str], ...]
     outer: Handler | None  # that of the code around the `with`

@@ -100,7 +100,7 @@ def _free_cell(function: FunctionType, place: int) -> CellType:
     return (function.__closure__ or ())[place]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class FrameWithVariables:
     """Makes a call from a frame that stands for a line of the user's function, and has some of its variables."""
 

@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Collection, Iterable, Sequence
 
 from jitfront.ir.arrays import underlying
+from jitfront.ir.fold import peek
 from jitfront.specialise.context import Context
 from jitfront.specialise.decisions import insist_on
 from jitfront.specialise.materialise import pycall_uninterrupted
@@ -31,7 +32,7 @@ def is_variable(register: str) -> bool:
 
 
 def has_finaliser(example: object) -> bool:
-    return hasattr(type(example), "__del__")
+    return peek("class", type(example), "__del__", None) is not None
 
 
 def still_needed(ctx: Context, registers: Registers, live: Collection[str], heap: Heap) -> Registers:

@@ -25,8 +25,10 @@ class TailCall(NamedTuple):
     keywords: dict[str, Abstract]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Meaning:
+    """The function of the library that stands for a callable."""
+
     target: Any
     function: Callable[..., Any]
     inlined: bool

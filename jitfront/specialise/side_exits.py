@@ -112,7 +112,7 @@ def speculate(ctx: Context, condition: Value, reason: Reason, assumption: str) -
     unless(ctx, condition, lambda: side_exit(ctx, reason, refutation))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Refutation:
     """The feedback of a speculation that has failed."""
 

@@ -118,7 +118,7 @@ class Position(NamedTuple):
             position = position.activation.caller
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Snapshot:
     """An earlier state from which Python can resume, since there has been no side effect in between."""
 
@@ -139,8 +139,10 @@ class State(NamedTuple):
     snapshot: Snapshot | None
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Label:
+    """A `block` or loop of the IR that jumps can go to."""
+
     region: Region
     repeats: bool = False
 
@@ -153,7 +155,7 @@ class PendingJump(NamedTuple):
     state: State
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class HeapNode:
     """The maker of a `Virtual` that stands for a container, so that a state can be joined as one tree of values.
 

@@ -75,6 +75,8 @@ class Allocation(Value):
 
 @dataclass(slots=True, unsafe_hash=True)
 class Array:
+    """A NumPy array, with its sizes."""
+
     value: Final[Value]
     shape: Final[tuple[Value, ...]]
     allocation: Final[Allocation | None] = None

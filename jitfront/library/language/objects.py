@@ -25,7 +25,7 @@ from jitfront.specialise.containers import present
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
 from jitfront.specialise.entry_guards import observe
-from jitfront.specialise.externals import ABSENT, class_attribute, guard_class
+from jitfront.specialise.externals import ABSENT, class_attribute, defines, guard_class
 from jitfront.specialise.guards import EntryGuard, Expects
 from jitfront.specialise.keep_alive import is_variable
 from jitfront.specialise.naming import unsupported_call
@@ -145,9 +145,9 @@ def _bind(ctx: Context, held: Any, receiver: Abstract | None, cls: type, name: s
             return TailCall(_guarded(ctx, held, "fget"), (receiver,), {})
     if isinstance(held, _tuplegetter) and isinstance(receiver, Virtual):
         return receiver.items[int(held.__reduce__()[1][0])]
-    if receiver and hasattr(type(held), "__get__") and registry.meaning_of(held):
+    if receiver and defines(held, "__get__") and registry.meaning_of(held):
         return bound_method(Const(held), receiver)
-    is_descriptor = hasattr(type(held), "__get__")
+    is_descriptor = defines(held, "__get__")
     if held is MISSING or (is_descriptor and (receiver or not is_constant(held))):
         raise Unsupported(Reason.ATTRIBUTE(name, f"the class {cls.__name__}"))
     return _guarded(ctx, held)
@@ -159,14 +159,14 @@ def _instance_attribute(ctx: Context, value: Abstract, cls: type, name: str) -> 
         raise Unsupported(Reason.COMPUTED_ATTRIBUTE(value))
     member = externals.read_class(ctx, cls, name) if isinstance(value, External) else None
     held = class_attribute(cls, name) if member else guard_class(ctx, cls, name)
-    described = hasattr(type(held), "__get__") and not isinstance(held, MemberDescriptorType)
-    if isinstance(value, VirtualContainer) and not (described and hasattr(type(held), "__set__")):
+    described = defines(held, "__get__") and not isinstance(held, MemberDescriptorType)
+    if isinstance(value, VirtualContainer) and not (described and defines(held, "__set__")):
         items = ctx.content(value).items
         if Const(name) in items[::2]:
             return items[2 * items[::2].index(Const(name)) + 1]
     if isinstance(value, External) and not described:
         return externals.read_attribute(ctx, value, name)
-    if isinstance(value, External) and not hasattr(type(held), "__set__") and cls.__dictoffset__:
+    if isinstance(value, External) and not defines(held, "__set__") and cls.__dictoffset__:
         if name in vars(value.example):
             raise Unsupported(Reason.CONSTRUCT(f"an attribute that hides {cls.__name__}.{name}"))
 
@@ -230,7 +230,7 @@ def _of_class(ctx: Context, owner: type, name: str) -> Abstract | TailCall | Non
     if isinstance(owner, enum.EnumMeta) and name in owner.__members__:
         return Const(owner.__members__[name])
     of_metaclass = class_attribute(type(owner), name)
-    is_hidden = class_attribute(owner, name) is not MISSING and not hasattr(type(of_metaclass), "__set__")
+    is_hidden = class_attribute(owner, name) is not MISSING and not defines(of_metaclass, "__set__")
     if of_metaclass is not MISSING and not is_hidden:
         return None
     return _bind(ctx, guard_class(ctx, owner, name), None, owner, name)
@@ -330,7 +330,7 @@ def store_attribute(ctx: Context, target: Abstract, name: Abstract, value: Abstr
     held = guard_class(ctx, cls, text)
     if type(held) is property and held.fset:
         return TailCall(_guarded(ctx, held, "fset"), (target, value), {})
-    if not isinstance(held, MemberDescriptorType) and (hasattr(type(held), "__set__") or not cls.__dictoffset__):
+    if not isinstance(held, MemberDescriptorType) and (defines(held, "__set__") or not cls.__dictoffset__):
         raise Unsupported(Reason.SET_ATTRIBUTE(text, target))
     if isinstance(target, VirtualContainer):
         items = ctx.content(target).items
