@@ -38,7 +38,7 @@ def test_a_loop_over_a_sequence_that_may_be_empty():
     agree(f, (table, np.array([1])), (table, np.array([0])))
 
 
-def test_a_sum_that_starts_at_zero_is_an_array_after_a_turn():
+def test_a_sum_that_starts_at_zero_is_an_array_after_one_iteration():
     def f(a):
         total = 0
         for k in range(1, 40):

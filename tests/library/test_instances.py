@@ -84,11 +84,13 @@ def test_guards_do_not_call_getattr(mode):
         asked.append(name)
         raise KeyError(name)
 
-    class Settings:
+    meta = type("Meta", (type,), {"__getattr__": missing})
+
+    class Settings(metaclass=meta):
         rate = 2.0
         __getattr__ = missing
 
-    class Model(metaclass=type("Meta", (type,), {"__getattr__": missing})):
+    class Model(metaclass=meta):
         settings = Settings()
 
     rate = jit(lambda model: model.settings.rate, mode=mode, fullgraph=True)
