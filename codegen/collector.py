@@ -32,5 +32,3 @@ def collecting_rarely() -> Iterator[None]:
         yield
     finally:
         restore_threshold()
-        if gc.isenabled():
-            gc.collect(0)  # the compiler's garbage refers to the user's objects, whose finalisers must not wait for it
