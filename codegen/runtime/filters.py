@@ -17,10 +17,10 @@ def float_warnings_wanted(frame: int) -> int:
     if not filters or word[filters + at.TYPE] != c.PyList_Type:
         return 0
     count, seen = word[filters + at.LENGTH], word[memo, SEEN]
+    answer = word[memo, ANSWER]
     if count != word[seen + at.LENGTH] or c_int.memcmp(word[filters + at.LIST_ITEMS], seen + at.TUPLE_ITEMS, 8 * count):
-        return _read_again(filters) and objects.errstate_modes()
-    answer: int = word[memo, ANSWER] and objects.errstate_modes()
-    return answer
+        answer = _read_again(filters)
+    return objects.errstate_modes() if answer else 0
 
 
 def _read_again(filters: int) -> int:

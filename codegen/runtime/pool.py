@@ -18,15 +18,12 @@ from jitfront.codegen.runtime.machine import (
 from jitfront.ir.target import SHARED_FROM
 
 WAKES_FROM = 1 << 21  # work that pays for waking the workers
-FEW_THREADS, MANY_ITERATIONS = 8, 64
+FEW_THREADS = 8
 LEAST_CHUNK_WORK = 1 << 14
-LOOP_PIECES = 16  # per thread: the iterations of a loop may differ much in length
 SLAB_WORK = 1 << 28  # between two looks for Ctrl-C
-SLAB_GRACE = 500_000_000  # ns for a slab of a loop to end, so that the iterations done before Ctrl-C are its first
-SPIN_TIME, PATIENCE, CLOCK_NOISE = 100_000, 1_000_000, 2000  # ns
+SPIN_TIME, PATIENCE = 100_000, 1_000_000  # ns
 OWNER_SPIN_TIME, WORKER_SPIN_TIME = 20_000, 3000  # ns before the first yield, which may cost a whole time slice
 FORK_PATIENCE = 1_000_000_000  # ns for which a fork inside a job waits for the workers' current chunks
-WORK_PER_NANOSECOND = 25
 
 TASK, ENVIRONMENT, CHUNK = range(3)
 job = static(3)
@@ -60,7 +57,7 @@ def run(frame: int, task: int, environment: int, count: int, work: int, pieces: 
     """Each thread takes its share in `pieces`; with 0 there are no threads. Returns 0 if a signal handler raised."""
     word[frame + at.THREAD] = c.pthread_self()
     each = max(work // max(count, 1), 1)
-    return _run(frame, task, environment, 0, count, each, pieces, 0)
+    return run_slabs(frame, task, environment, 0, count, each, pieces, 0)
 
 
 def poll_in_task(frame: int) -> int:
@@ -73,7 +70,9 @@ def poll_in_task(frame: int) -> int:
     return not atomic_load(frame + at.STOPPED)
 
 
-def _run(frame: int, task: int, environment: int, first: int, count: int, each: int, pieces: int, grace: int) -> int:
+def run_slabs(
+    frame: int, task: int, environment: int, first: int, count: int, each: int, pieces: int, grace: int
+) -> int:
     """Signal handlers run between two slabs, and within one only after `grace`."""
     deferred_until = word[frame + at.DEFERRED_UNTIL]
     team = word[provided.thread_count] if pieces and (count - first) * each >= SHARED_FROM else 1
@@ -97,42 +96,9 @@ def _run(frame: int, task: int, environment: int, first: int, count: int, each: 
     return not atomic_load(frame + at.STOPPED)
 
 
-def run_iterations(frame: int, task: int, environment: int, count: int, each: int, is_guess: int) -> int:
-    """Returns 0 if something raised, 1 if an iteration jumped out, else 2.
-
-    If the work in `each` iteration is a guess, or is enough to be shared by itself, the first iterations are timed.
-    """
-    word[frame + at.THREAD] = c.pthread_self()
-    start = 0
-    step = 1
-    pieces = LOOP_PIECES
-    if count < MANY_ITERATIONS and count * each >= WAKES_FROM:
-        is_known = 1
-    else:
-        is_known = not is_guess and each < SHARED_FROM
-    while start < count and not is_known:
-        stop = min(start + step, count)
-        began = frames.now()
-        shared_before = word[time_shared]
-        call(task, environment, start, stop)
-        taken = frames.now() - began
-        if (word[time_shared] - shared_before) * 4 > taken * 3 and word[thread_count] < FEW_THREADS:
-            pieces = 0  # its kernels keep the threads busy, and each then has only a part of the data in its cache
-        if taken > CLOCK_NOISE:
-            each = taken * WORK_PER_NANOSECOND // (stop - start) + 1
-            is_known = (count - stop) * each >= SHARED_FROM
-        start = stop
-        step = min(4 * step, count)
-    if start and (count - start) * each >= at.WORK_BUDGET and not atomic_load(frame + at.STOPPED):
-        frames.poll(frame, at.LONG_OVERDRAFT)
-    if not atomic_load(frame + at.STOPPED):
-        _run(frame, task, environment, start, count, each, pieces, SLAB_GRACE)
-    stopped = atomic_swap(frame + at.STOPPED, 0)
-    if stopped >= at.RAISED:
-        return 0
-    if stopped >= at.HAD_NO_MEMORY:
-        return frames.out_of_memory(frame)
-    return 1 if stopped else 2
+def time_on_few_threads() -> int:
+    """How long all jobs have taken so far, if the pool is small; else 0."""
+    return word[time_shared] if word[thread_count] < FEW_THREADS else 0
 
 
 def _share(frame: int, task: int, environment: int, start: int, stop: int, each: int, pieces: int) -> None:

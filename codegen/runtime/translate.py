@@ -57,18 +57,19 @@ def exports_beside(name: str) -> list[str]:
 
 
 def translate_routines(names: Sequence[str], standalone: bool = False) -> Module:
-    """Routines by their symbols, with private copies of the stateless and private ones that they need.
+    """Routines by their symbols, with the private ones that they need. Stateless ones also copy others of their kind.
 
     A `standalone` module has a copy of all. There the symbol of what is `provided` is a word that holds its address.
     """
-    module, pending = Module(), names
+    module, pending, copies = Module(), names, all(map(is_stateless, names))
     while pending:
         for name in pending:
             routine, function = getattr(_unit_of(name), name.rpartition(".")[2]), LLVMFunction(module, "i64")
             arguments = [function.parameter("i64") for _ in range(routine.__code__.co_argcount)]
             function.do(f"ret {_Translator(function, routine, standalone).body(arguments)}")
             module.define(function, name, private=name not in names)
-        pending = [x for x in filter(is_routine, module.symbols()) if standalone or is_stateless(x) or _is_private(x)]
+        called = filter(is_routine, module.symbols())
+        pending = [x for x in called if standalone or _is_private(x) or (copies and is_stateless(x))]
     return module
 
 

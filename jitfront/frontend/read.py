@@ -12,8 +12,6 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.frontend.bytecode import read_bytecode
 from jitfront.frontend.cfg import CFG, BasicBlock, Immediate, Operand, Unreadable
-from jitfront.frontend.find_source import find_definition
-from jitfront.frontend.source_statements import read_source
 
 Mode = Literal["PSJit", "PIJit"]
 
@@ -55,6 +53,10 @@ def _read(code: CodeType, mode: Mode, namespace: dict[str, Any] | None) -> _Read
 
 
 def _from_source(code: CodeType, namespace: dict[str, Any] | None) -> list[BasicBlock] | None:
+    # PIJit never needs these.
+    from jitfront.frontend.find_source import find_definition
+    from jitfront.frontend.source_statements import read_source
+
     try:
         definition = find_definition(code, namespace)
         return read_source(code, definition) if definition else None

@@ -7,7 +7,7 @@ from jitfront.codegen.llvm.lower.context import LoweringContext
 from jitfront.codegen.llvm.lower.lifetimes import Lifetimes
 from jitfront.codegen.llvm.lower.values import Lowered, LoweredArray
 from jitfront.codegen.llvm.scalars import from_parts, parts
-from jitfront.codegen.runtime import frames, pool
+from jitfront.codegen.runtime import frames, loops, pool
 from jitfront.codegen.runtime import layout as at
 from jitfront.ir import ops
 from jitfront.ir.analysis.cost import iteration_work
@@ -61,5 +61,5 @@ class LoopTask(LoweringContext):
         each = function.call("i64", "llvm.umin.i64", function.add(each, 1), integer(pool.SLAB_WORK))  # it may wrap
         launcher.spend(function.multiply(count, each))
         is_guess = any(None in sizes for sizes in costs)
-        status = launcher.run_polling(pool.run_iterations, task, environment, count, each, is_guess)
+        status = launcher.run_polling(loops.run_iterations, task, environment, count, each, is_guess)
         return function.compare("eq", status, 1)
