@@ -27,8 +27,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, Self
 
-from jitfront.ir.graph import Effect as Effect
-from jitfront.ir.graph import Graph, Op, Region, Value
+from jitfront.ir.graph import Effect, Graph, Op, Region, Value
 from jitfront.ir.types import BOOL, ScalarType
 
 Materialisation = tuple[Any, ...]

@@ -11,7 +11,7 @@ from jitfront.codegen.remarks import Remark
 from jitfront.ir import ops
 from jitfront.ir.arrays import underlying
 from jitfront.ir.builder import known
-from jitfront.ir.graph import Graph, Location, Op, Region, Value
+from jitfront.ir.graph import Effect, Graph, Location, Op, Region, Value
 from jitfront.ir.structure import is_check, usual_statements
 from jitfront.ir.transforms import PASSES, optimise
 from jitfront.ir.transforms.unrolling import is_tiny, unroll
@@ -182,7 +182,7 @@ def _how(lanes: int, threads: bool) -> str:
 def _written_by(op: Op) -> Value | None:
     if isinstance(op, ops.ArrayWrite):
         return underlying(op.array)
-    return op.rows if isinstance(op, ops.ListOp) and op.effect is ops.Effect.WRITES else None
+    return op.rows if isinstance(op, ops.ListOp) and op.effect is Effect.WRITES else None
 
 
 def _usual(region: Region) -> list[Op]:

@@ -17,7 +17,7 @@ from jitfront.export.saved.program import PRODUCT, TypedParameter
 from jitfront.ir import ops
 from jitfront.ir.arrays import underlying
 from jitfront.ir.builder import FALSE, TRUE, constant, known, placeholder, reference
-from jitfront.ir.graph import Constant, Graph, Location, Op, Value
+from jitfront.ir.graph import Constant, Effect, Graph, Location, Op, Value
 from jitfront.ir.transforms.dead_code import remove_dead_code
 from jitfront.ir.transforms.rebuild import Rebuilder, rebuilt
 from jitfront.ir.types import I64, OBJECT, ArrayType, array_type
@@ -91,7 +91,7 @@ class _Detacher(Rebuilder):
         self.for_exits: set[Op] = set()  # what only prepares a side exit, which becomes an error
         for region in (graph.body, *(op.region for op in graph.body.walk() if op.region)):
             for op in reversed(region.ops[:-1]) if isinstance(region.ops[-1], ops.Exit) else ():
-                if not isinstance(op, ops.Box | ops.Pycall) and op.effect is not ops.Effect.PURE:
+                if not isinstance(op, ops.Box | ops.Pycall) and op.effect is not Effect.PURE:
                     break
                 self.for_exits.add(op)
 
