@@ -8,6 +8,7 @@ jump. So a loop can be entered anywhere, and an iteration costs only a few integ
 from __future__ import annotations
 
 import ast
+import inspect
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -29,6 +30,7 @@ from jitfront.frontend.cfg import (
     Throw,
     exits,
     live_registers,
+    parameter_names,
     reverse_postorder,
     successors,
 )
@@ -72,6 +74,12 @@ def generate(cfg: CFG, block: int, index: int, suspended: bool) -> Continuation:
     return _Generator(cfg, replace(first, instructions=instructions), [*live, at_entry]).continuation()
 
 
+def generate_whole(cfg: CFG) -> Continuation:
+    """The code has the parameters of `cfg.code`, and finds the user's function in a free variable."""
+    live = live_registers(cfg)
+    return _Generator(cfg, cfg.blocks[0], [*live, live[0]]).continuation(whole=True)
+
+
 def _repeat(condition: ast.expr, body: list[ast.stmt]) -> ast.stmt:
     """CPython 3.11 only specialises a running loop that jumps back unconditionally."""
     return ast.While(ast.Constant(True), [ast.If(condition, body, [ast.Break()])], [])
@@ -90,7 +98,7 @@ class _Generator:
         self.section = _ENTRY
         self.loop_ends: dict[int, int] = {}
 
-    def continuation(self) -> Continuation:
+    def continuation(self, whole: bool = False) -> Continuation:
         while self.waiting:
             self.section = self.waiting.pop()
             if self.section not in self.sections:
@@ -105,7 +113,17 @@ class _Generator:
         start = [assign(_LABEL, ast.Constant(_ENTRY)), assign(_HANDLER, ast.Constant(_NO_HANDLER))]
         function = define("$run", [FUNCTION, _REGISTERS, _CALLEE], [*self.load_registers(), *start, *body])
         constants = self.names.constants
+        if whole:
+            constants[FUNCTION] = None
+            function = define("$run", list(map(self.names.register, parameter_names(self.code))), [*start, *body])
         code = inner_code(compile_function(define("scope", list(constants), [function]), self.code.co_firstlineno))
+        if whole:
+            code = code.replace(
+                co_argcount=self.code.co_argcount,
+                co_posonlyargcount=self.code.co_posonlyargcount,
+                co_kwonlyargcount=self.code.co_kwonlyargcount,
+                co_flags=code.co_flags | self.code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS),
+            )
         closure = tuple(CellType(constants[name]) for name in code.co_freevars)
         return Continuation(placed_at(code, self.code, code.co_firstlineno), closure)
 

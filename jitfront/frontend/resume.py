@@ -8,12 +8,13 @@ import sys
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from types import CodeType, FunctionType, TracebackType
+from types import CellType, CodeType, FunctionType, TracebackType
 from typing import Any
 
 from jitfront.frontend import protocol
 from jitfront.frontend.cfg import CFG
-from jitfront.frontend.continuation import Continuation, generate
+from jitfront.frontend.continuation import Continuation, generate, generate_whole
+from jitfront.frontend.statement_writer import FUNCTION
 from jitfront.frontend.syntax import call, compile_function, define, item, load, placed_at
 
 
@@ -31,6 +32,16 @@ class Frame:
 _CALLER_PARAMETERS = ("$function", "$arguments")
 
 _continuations: weakref.WeakKeyDictionary[CFG, dict[tuple[int, int, bool], Continuation]] = weakref.WeakKeyDictionary()
+_wholes: weakref.WeakKeyDictionary[CFG, Continuation] = weakref.WeakKeyDictionary()
+
+
+def as_function(cfg: CFG, function: FunctionType) -> FunctionType:
+    """A function with the parameters of `cfg.code` that runs `cfg`, and is otherwise as `function` is now."""
+    code, cells = _wholes.get(cfg) or _wholes.setdefault(cfg, generate_whole(cfg))
+    closure = tuple(CellType(function) if name == FUNCTION else cell for name, cell in zip(code.co_freevars, cells))
+    result = FunctionType(code, function.__globals__, function.__name__, function.__defaults__, closure)
+    result.__kwdefaults__, result.__qualname__ = function.__kwdefaults__, function.__qualname__
+    return result
 
 
 def resume(frames: Sequence[Frame], thrown: BaseException | None = None) -> object:

@@ -9,7 +9,7 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from jitfront.frontend import protocol
-from jitfront.frontend.cfg import CFG, Immediate, Instruction, Live, Next, Operand, Register
+from jitfront.frontend.cfg import CFG, Immediate, Instruction, Live, Next, Operand, Register, parameter_names
 from jitfront.frontend.syntax import (
     EVALUATION_ORDER,
     IN_PLACE,
@@ -18,6 +18,7 @@ from jitfront.frontend.syntax import (
     attribute,
     call,
     catch_all,
+    compare,
     item,
     load,
     on_line,
@@ -147,9 +148,13 @@ class StatementWriter:
             case "move", (Immediate(protocol.UNBOUND),):
                 self.write(instruction.line, *self._unbind(instruction))
                 return None
-            case "move", (str(source),) if not self.names.is_temporary(source):
+            case "move", (str(source),) if not self.names.is_temporary(source) or source in parameter_names(self.code):
                 copy = assign(self._target(instruction), load(self.names.register(source)))
-                self.write(instruction.line, catch_all([copy], self._unbind(instruction)))
+                nothing, line = self.names.constant(protocol.UNBOUND), instruction.line
+                target = self._target(instruction)
+                self.write(line, catch_all([copy], [assign(target, nothing)]))
+                if not self.names.is_temporary(target):
+                    self.write(line, ast.If(compare(load(target), ast.Is, nothing), self._unbind(instruction), []))
                 return None
             case "move" | "load_local", operands:
                 return self.take(operands, live)[0]

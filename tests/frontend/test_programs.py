@@ -7,6 +7,7 @@ from frontend import corpus, corpus_of_handlers
 from frontend.running import MODES, Stepper, cfg_of, observe, run, start
 
 from jitfront.frontend.cfg import Next, registers_read, successors
+from jitfront.frontend.resume import as_function
 
 PROGRAMS = {
     name.removeprefix("program_"): function
@@ -24,6 +25,11 @@ each_program = pytest.mark.parametrize("program", PROGRAMS.values(), ids=PROGRAM
 def test_from_the_start(program, mode):
     assert cfg_of(program, mode).origin == ("source" if mode == "PSJit" else "bytecode")
     assert observe(lambda log: run(program, mode, log)) == observe(program)
+
+
+@each_program
+def test_as_a_function(program, mode):
+    assert observe(as_function(cfg_of(program, mode), program)) == observe(program)
 
 
 @each_program
