@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench compare fuzz fuzz-library test-all
+.PHONY: demo test lint bench compare outside fuzz fuzz-library test-all
 .PRECIOUS: $(VENV)/has-%
 
 demo: $(VENV)/has-package
@@ -22,6 +22,9 @@ bench: $(VENV)/has-bench
 
 compare: $(VENV)/has-compare
 	$(BIN)/python benchmarks/compare.py $(NPBENCH)
+
+outside: $(VENV)/has-outside
+	$(BIN)/python benchmarks/outside.py $(CHECKOUTS)
 
 fuzz: $(VENV)/has-test
 	PROGRAMS=$(or $(PROGRAMS),20000) $(BIN)/python -m pytest -n auto -q tests/generated
