@@ -1,18 +1,98 @@
-"""Says why a function was compiled again, from the guards of two compilations."""
+"""Says why a function was compiled again, from the guards of two compilations, and when that is worth a warning."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import weakref
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from jitfront.dispatch.config import JitConfig
 from jitfront.specialise.guards import EntryGuard, Expects
+from jitfront.specialise.sources import Argument, Keys, argument_of
+
+WARN_AT = 5
+"""The compilation, for one set of dtypes and ranks, that is worth a warning."""
 
 RECREATED_HINT = (
     "Define and decorate it once and pass what changes as an argument, or use compile_once=True to keep what it first"
     " captured"
 )
+_FEEDBACK_CAUSE = "a run showed a type or size that the code did not expect"
+_FEEDBACK_HINT = "Keep the types of what its containers hold, and of what its calls to Python return, the same"
 
 Change = tuple[EntryGuard, EntryGuard]
+
+
+class Recompilation(NamedTuple):
+    cause: str
+    warning: str | None
+
+
+@dataclass(eq=False)
+class _Chain:
+    """The compilations for one set of dtypes and ranks."""
+
+    types: dict[Hashable, Hashable] = field(default_factory=dict)
+    """Of the arguments and of what they hold, by source. State may come and go, so each need name only some."""
+    guards: Sequence[EntryGuard] | None = None
+    length: int = 0
+
+
+class Log:
+    """The compilations of one function, in chains."""
+
+    def __init__(self, config: JitConfig) -> None:
+        self._config = config
+        self._chains: list[_Chain] = []
+        self._latest: Sequence[EntryGuard] | None = None
+        self._first_function: weakref.ref[Any] | None = None
+
+    def note(
+        self, bound: Sequence[Any], guards: Sequence[EntryGuard], after_feedback: bool, has_copies: bool
+    ) -> Recompilation | None:
+        """None for the first compilation. With `has_copies`, another function object need not be the user's doing."""
+        chain = self._chain_for(_types(bound, guards))
+        before = self._latest if chain.guards is None else chain.guards
+        self._latest = chain.guards = guards
+        chain.length += 1
+        self._first_function = self._first_function or weakref.ref(bound[0])
+        if before is None:
+            return None
+        changed = [] if after_feedback else changes(before, guards)
+        why = _FEEDBACK_CAUSE if after_feedback else cause(changed)
+        if self._first_function() is not bound[0] and not (has_copies or after_feedback):
+            warning = f"was created again and had to be compiled again, because {why}. {RECREATED_HINT}"
+            return Recompilation(why, warning)
+        if chain.length < WARN_AT:
+            return Recompilation(why, None)
+        advice = _FEEDBACK_HINT if after_feedback else hint(changed, self._config)
+        often = f"has been compiled {chain.length} times for the same dtypes and ranks"
+        return Recompilation(why, f"{often}, now because {why}. {advice}")
+
+    def _chain_for(self, types: dict[Hashable, Hashable]) -> _Chain:
+        fitting = (x for x in self._chains if all(x.types.get(key, own) == own for key, own in types.items()))
+        if (chain := next(fitting, None)) is None:
+            self._chains.append(chain := _Chain())
+        chain.types |= types
+        return chain
+
+
+def _types(bound: Sequence[Any], guards: Sequence[EntryGuard]) -> dict[Hashable, Hashable]:
+    """A class counts by its name, so one that is defined anew for each call makes a chain."""
+    types: dict[Hashable, Hashable] = {
+        place: (x.dtype, x.ndim) if type(x) is np.ndarray else type(x).__qualname__ for place, x in enumerate(bound)
+    }
+    for kind, source, expected, _ in guards:
+        if source is None or isinstance(source, Argument) or not argument_of(source):
+            continue
+        if kind is Expects.ARRAY:
+            types[source] = expected.dtype, len(expected.order)
+        elif kind in (Expects.NUMBER, Expects.ODD_ARRAY, Expects.FIRST_ITEM, Expects.CLASS):
+            types[source] = expected.name if kind is Expects.CLASS else expected
+    return types
 
 
 def changes(before: Sequence[EntryGuard], after: Sequence[EntryGuard]) -> list[Change]:
@@ -31,6 +111,9 @@ def hint(changed: Sequence[Change], config: JitConfig) -> str:
     kinds = {new.kind for _, new in changed}
     if Expects.INT in kinds and config.dynamic is False:
         return "Remove dynamic=False, or use mutable() or an input_signature"
+    sources = (source for _, new in changed if new.source for source in new.source.chain())
+    if Expects.PRESENCE in kinds or any(isinstance(source, Keys) for source in sources):
+        return "Give the dict or object all its keys or attributes before the first call"
     if Expects.INT in kinds:
         return "It is needed when compiling (as an axis, say): use fewer values, or a function for each"
     if kinds & {Expects.ARRAY, Expects.MEMORY_ORDER, Expects.EINSUM_PLAN}:
