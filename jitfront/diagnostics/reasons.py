@@ -112,6 +112,9 @@ class Reason(enum.Enum):
     # Limits
     TOO_LARGE = "{} of more than {:,} {}", _SPLIT
     TOO_DEEP = "{} nested this deeply", _SPLIT
+    OVER_BUDGET = "this much code within the budget", "its hot loops and helpers compile; fullgraph=True has no budget"
+    UNPROFITABLE = "code that would not beat the interpreter", "see what else in it runs in Python"
+    FREQUENT_EXITS = "code that kept leaving its work to Python, for {}", "{}"
 
     # Side exits, which complete "Python takes over in case of". They have no fields, as the IR holds only the code.
     INT_OVERFLOW = "an int that outgrows 64 bits", "use a float, or reduce the number first"
@@ -129,6 +132,7 @@ class Reason(enum.Enum):
     NEW_TYPE = "an object of a type that has not been seen here", "give it the same type in every call"
     CHANGED = "an object that other code has changed", "leave it alone during the call, or work on a copy"
     FINALISER = "dropping an object that has a finaliser", f"keep such objects {_OUTSIDE}"
+    UNTRACED = "a path that no call had taken", "it is compiled once it proves hot; PSJit compiles every path at once"
     DEEP_RECURSION = "a recursion that nears the end of the stack", "write it as a loop"
     CALLEE_EXIT = "a side exit in the function that is called", "see the side exits of that function"
 

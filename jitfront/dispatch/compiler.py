@@ -41,7 +41,7 @@ def compile_variant(bound: Sequence[Any], config: JitConfig, policy: Policy, his
     seconds = {"specialise": specialised - start, "passes": time.perf_counter() - specialised}
     generate = partial(compile_graph, parallel=config.parallel, fastmath=config.fastmath, cache=config.cache)
     executable = generate(graph)
-    variant = Variant(executable, found.guards, found.provenance)
+    variant = Variant(executable, found.guards, found.provenance, found.assessment)
     if usual:
         variant.compile_general = lambda: generate(optimise(general, check=checking))
     return Compilation(variant, found, seconds | executable.seconds)

@@ -31,12 +31,9 @@ from jitfront.signature import Signature
 
 if TYPE_CHECKING:
     from jitfront.dispatch.compiler import Compilation
+    from jitfront.dispatch.recompiling import Log
     from jitfront.dispatch.variant import Variant
-    from jitfront.specialise.guards import EntryGuard
     from jitfront.specialise.policy import History
-
-WARN_AT = 5
-"""The compilation, for one set of dtypes and ranks, that is worth a warning."""
 
 _registering = threading.RLock()
 INNER_LOCKS.append(_registering)
@@ -112,9 +109,8 @@ class Cache:
     def clear(self) -> None:
         self.token = os.urandom(16)  # by which other processes know it
         self._histories: dict[Hashable, History] = {}  # by `_families`
-        self._latest: dict[Hashable, Sequence[EntryGuard]] = {}  # the last guards by family, and of all under None
+        self.log: Log | None = None
         self._frozen: dict[Hashable, Any] | None = {} if self.settings.compile_once else None
-        self._first_function: weakref.ref[FunctionType] | None = None
         self._relearning = False  # whether type feedback has retired a variant since the last compilation
         self._faulty = False  # whether the compiler has failed, so that all calls run in Python
         self.install([])
@@ -251,7 +247,7 @@ class Cache:
         variant.is_repeat = is_repeat
         self._add(variant, history)
         if not is_repeat:
-            self._report(bound, compiled, history.compilations)
+            self._report(bound, compiled)
         return compiled
 
     def write(self, variant: Variant) -> bytes:
@@ -284,30 +280,19 @@ class Cache:
             history.compilations += 1
             self.definition.compiles += 1
 
-    def _report(self, bound: tuple[Any, ...], compiled: Compilation, count: int) -> None:
-        from jitfront.dispatch import recompiling
+    def _report(self, bound: tuple[Any, ...], compiled: Compilation) -> None:
+        from jitfront.dispatch.recompiling import Log
 
-        function, family = bound[0], _families(bound)
-        before, after = self._latest.get(family) or self._latest.get(None), compiled.variant.guards
-        self._latest[family] = self._latest[None] = after
-        self._first_function = self._first_function or weakref.ref(function)
+        self.log = self.log or Log(self.settings.config)
         relearning, self._relearning = self._relearning, False
-        changed = [] if before is None else recompiling.changes(before, after)
-        why = "a call to Python showed its type" if relearning else recompiling.cause(changed)
+        again = self.log.note(bound, compiled.variant.guards, relearning, self.has_copies)
         milliseconds = 1e3 * sum(compiled.seconds.values())
-        because = "" if before is None else f", because {why}"
-        logger.info("compiled %s in %.0f ms%s", function.__qualname__, milliseconds, because)
-        if before is not None:
-            self.definition.causes.append(why)
-        if before is None or relearning:
-            return
-        if self._first_function() is not function and not self.has_copies:
-            message = f"was created again and had to be compiled again, because {why}. {recompiling.RECREATED_HINT}"
-            self.definition.warn_once("recompiling", message)
-        elif count == WARN_AT:
-            hint = recompiling.hint(changed, self.settings.config)
-            message = f"has been compiled {count} times for the same dtypes and ranks, now because {why}. {hint}"
-            self.definition.warn_once("recompiling", message)
+        because = f", because {again.cause}" if again else ""
+        logger.info("compiled %s in %.0f ms%s", bound[0].__qualname__, milliseconds, because)
+        if again:
+            self.definition.causes.append(again.cause)
+        if again and again.warning:
+            self.definition.warn_once("recompiling", again.warning)
 
     def install(self, variants: list[Variant]) -> None:
         self.table.replace(code for variant in variants for code in variant.executables)

@@ -31,6 +31,7 @@ def jit_wrapper(wrapper: FunctionType, wrapped: Any, settings: Settings, warns: 
     cache = definition_of(wrapper, settings).cache_for(None)
     if not warns:
         cache.definition.warned.add("recompiling")
-    if isinstance(wrapped, FunctionType) and _first_wrapped.setdefault(cache, weakref.ref(wrapped))() is wrapped:
-        cache._first_function = None
+    is_same = isinstance(wrapped, FunctionType) and _first_wrapped.setdefault(cache, weakref.ref(wrapped))() is wrapped
+    if is_same and cache.log:
+        cache.log._first_function = None
     return Jitted(wrapper, cache, Decorator(settings.mode, settings.config, False, None, None))

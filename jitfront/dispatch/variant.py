@@ -9,6 +9,7 @@ from functools import cached_property
 from jitfront.codegen.engine import Executable
 from jitfront.dispatch.ephemerons import classes_among
 from jitfront.specialise.guards import EntryGuard
+from jitfront.specialise.policy import Assessment
 from jitfront.specialise.registry import is_standard
 from jitfront.specialise.sources import Provenance
 
@@ -20,6 +21,7 @@ class Variant:
     executable: Executable
     guards: Sequence[EntryGuard]
     provenance: Provenance
+    assessment: Assessment
     general: Executable | None = None
     """The code for calls that `executable` finds `UNUSUAL`, once there has been one."""
     compile_general: Callable[[], Executable] | None = None

@@ -84,6 +84,7 @@ def write(variant: Variant, options: object) -> bytes:
         "environment": environment(options),
         "executables": executables,
         "guards": numbering.number(tuple(variant.guards)),
+        "assessment": numbering.number(variant.assessment),
         "objects": list(numbering.entries),
         "relations": _relations(numbering.found),
     }
@@ -132,7 +133,9 @@ def read(
             raise Refused(str(error)) from None
         code = code[size:]
     usual, *general = executables
-    return Variant(usual, objects[header["guards"]], provenance, general[0] if general else None)
+    return Variant(
+        usual, objects[header["guards"]], provenance, objects[header["assessment"]], general[0] if general else None
+    )
 
 
 def _find(places: list[Source], expected: str, bound: Sequence[Any], provenance: Provenance) -> Any:

@@ -36,13 +36,17 @@ Operand = Register | Immediate
 Live = frozenset[Register]
 
 Opcode = Literal[
-    "move",  # (value): a copy that may carry `protocol.UNBOUND`; `del x` moves that into x
+    "move",  # (value): a copy that may carry `protocol.UNBOUND`; `del x` moves that into x. See `WEAK`
     "load_local",  # (variable): a copy that raises UnboundLocalError for `name`
     "load_global",  # (): `name` from the function's globals, then its builtins
     "globals",  # (): the function's globals, for stores, imports and new functions
     "free_cell",  # (): the function's closure cell for the free variable `name`
     "call",  # (function, *arguments): the last `len(keywords)` arguments are passed by name
 ]
+
+
+WEAK = "weak"
+"""The `name` of a `move` that does not keep its variable live. It gives UNBOUND if compiled code has dropped that."""
 
 
 class Instruction(NamedTuple):
@@ -138,6 +142,8 @@ def successors(terminator: Terminator) -> tuple[int, ...]:
 def registers_read(step: Instruction | Terminator) -> list[Register]:
     operands: tuple[Operand, ...] = ()
     match step:
+        case Instruction(opcode="move") if step.name == WEAK:
+            pass
         case Instruction() | Throw():
             operands = step.operands
         case Branch():

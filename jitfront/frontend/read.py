@@ -31,9 +31,19 @@ _in_use: weakref.WeakValueDictionary[tuple[int, Mode], CFG] = weakref.WeakValueD
 def read_cfg(code: CodeType, mode: Mode, namespace: dict[str, Any] | None = None) -> CFG:
     """Raises `Unreadable`. `namespace` is the function's globals, whose loader may have the source."""
     if (key := (id(code), mode)) not in _readings:
-        _readings[key] = _read(code, mode, namespace)
-        weakref.finalize(code, _readings.pop, key, None).atexit = False
+        _remember(code, mode, _read(code, mode, namespace))
     return _in_use.get(key) or _in_use.setdefault(key, CFG(code, *_readings[key]))
+
+
+def register(cfg: CFG) -> None:
+    """Give a code object of ours a CFG that was not read from it. Its blocks must not refer to the code object."""
+    for mode in ("PSJit", "PIJit"):
+        _remember(cfg.code, mode, (cfg.origin, cfg.blocks))
+
+
+def _remember(code: CodeType, mode: Mode, reading: _Reading) -> None:
+    _readings[key := (id(code), mode)] = reading
+    weakref.finalize(code, _readings.pop, key, None).atexit = False
 
 
 def _read(code: CodeType, mode: Mode, namespace: dict[str, Any] | None) -> _Reading:

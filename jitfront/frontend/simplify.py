@@ -23,17 +23,23 @@ from jitfront.frontend.cfg import (
 def simplify(blocks: list[BasicBlock]) -> list[BasicBlock]:
     """Drops empty and unreachable blocks, joins straight lines, and numbers the rest in reverse postorder."""
     for block in blocks:
-        _retarget(block, lambda number: _skip_empty(blocks, number))
+        retarget(block, lambda number: _skip_empty(blocks, number))
     _join_straight_lines(blocks)
-    numbers = {old: new for new, old in enumerate(reverse_postorder(blocks, 0))}
-    blocks = [blocks[old] for old in numbers]
-    for block in blocks:
-        _retarget(block, numbers.__getitem__)
+    blocks, _ = renumber(blocks)
     _require_reducible(blocks)
     return blocks
 
 
-def _retarget(block: BasicBlock, new: Callable[[int], int]) -> None:
+def renumber(blocks: list[BasicBlock]) -> tuple[list[BasicBlock], dict[int, int]]:
+    """The reachable blocks in reverse postorder, and the new number of each by its old one."""
+    numbers = {old: new for new, old in enumerate(reverse_postorder(blocks, 0))}
+    blocks = [blocks[old] for old in numbers]
+    for block in blocks:
+        retarget(block, numbers.__getitem__)
+    return blocks, numbers
+
+
+def retarget(block: BasicBlock, new: Callable[[int], int]) -> None:
     match end := block.terminator:
         case Goto():
             block.terminator = Goto(new(end.block), end.line)

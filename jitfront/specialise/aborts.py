@@ -33,3 +33,7 @@ class Restart(Exception):
 
 class GiveUp(_Abort):
     """No part of the function can be compiled safely."""
+
+
+class NeedsProfile(Exception):
+    """Only running the call can show something that the code depends on, so it is observed first."""

@@ -19,7 +19,7 @@ from jitfront.ir import ops
 from jitfront.ir.arrays import underlying
 from jitfront.ir.builder import Scope
 from jitfront.ir.graph import Constant, Graph, Location, Op, Region, Value
-from jitfront.specialise.aborts import Restart, Unsupported
+from jitfront.specialise.aborts import GiveUp, Restart, Unsupported
 from jitfront.specialise.builders import BodyBuilder, CheckingBuilder, Checks, EntryBuilder
 from jitfront.specialise.decisions import Decisions, Verdict
 from jitfront.specialise.policy import History, Policy
@@ -126,6 +126,7 @@ class Mark(NamedTuple):
     uses: int
     reached: int
     watched: int
+    ledger: int
     progress: tuple[int, int]
     state: State
     unchecked: tuple[tuple[Op, Checks], ...]
@@ -154,6 +155,7 @@ class Context:
         self.examples: dict[Value, Any] = {}  # the array that each `unbox` at the entry gives in this call
         self.reread: set[Hashable] = set()  # the `id` of each example whose `Decisions.written` code relies on
         self.learning = False  # whether the code reports the types of objects when it runs
+        self.must_be_native = False  # whether it holds a gradient, which cannot be left to Python
         self.read_from_bytecode: set[str] = set()
         self.reached: dict[Location, CodeType] = {}
         self.watched: list[Watched | Stop] = []  # in the order of the code
@@ -168,6 +170,8 @@ class Context:
         self.being_sorted: tuple[Abstract, ...] = ()  # the lists whose key functions this is inside
         self.transforms: tuple[Hashable, ...] = ()  # see `transformed_by`; the outermost first
         self.steps = 0
+        self.work = 0  # see `spend`; it includes earlier attempts
+        self.ledger: list[tuple[Position, Region, int]] = []  # where the code of each user's instruction begins
         self.user_steps = 0  # how many of the user's instructions have been begun
         self._numbers = itertools.count()
         self._first_uses: dict[Hashable, int] = {}
@@ -207,6 +211,12 @@ class Context:
     def location(self) -> Location:
         return self.user_positions()[0].location
 
+    def spend(self, work: int) -> None:
+        """The unit is one interpreted instruction. It depends on nothing but the program, so neither do results."""
+        self.work += work
+        if self.policy.budget is not None and self.work > self.policy.budget:
+            raise GiveUp(Reason.OVER_BUDGET())
+
     def set_registers(self, registers: Registers) -> None:
         _, heap, changed, snapshot = self.state
         self.state = State(registers, heap, changed, snapshot)
@@ -225,7 +235,7 @@ class Context:
     def mark(self) -> Mark:
         builders = [(b.region, len(b.region.ops), b.scope()) for b in (self.b, self.entry)]
         counts = len(self.edges), len(self.fallbacks), len(self.outlines), len(self._first_uses)
-        logs, progress = (len(self.reached), len(self.watched)), (self.steps, self.unrolled_calls)
+        logs, progress = (len(self.reached), len(self.watched), len(self.ledger)), (self.steps, self.unrolled_calls)
         return Mark(builders, *counts, *logs, progress, self.state, self.b.unchecked)
 
     def rewind(self, mark: Mark) -> None:
@@ -234,7 +244,7 @@ class Context:
             del region.ops[length:]
             builder.forget_after(scope)
         del self.edges[mark.edges :], self.fallbacks[mark.fallbacks :], self.outlines[mark.outlines :]
-        del self.watched[mark.watched :]
+        del self.watched[mark.watched :], self.ledger[mark.ledger :]
         while len(self.reached) > mark.reached:
             self.reached.popitem()
         self.state, self.shown, self.b.unchecked = mark.state, (), mark.unchecked

@@ -10,6 +10,7 @@ from typing import Any
 from jitfront.frontend.cfg import CFG
 from jitfront.frontend.resume import Frame, resume, resume_stacks
 from jitfront.specialise.handlers import OpenBlock
+from jitfront.specialise.policy import ExitHook
 
 
 @dataclass(eq=False, repr=False)
@@ -17,6 +18,7 @@ class Suspended:
     """The outlined calls that have exited so far. Each caller adds its own frames, and the outermost resumes all."""
 
     thrown: BaseException | None
+    reason: str
     stacks: list[list[Frame]] = field(default_factory=list)  # innermost first
     shared: Sequence[object] = ()  # the containers that the latest was given by its caller
 
@@ -46,6 +48,8 @@ class Resumption:
     """Called with the values of each frame: its function, then its registers."""
 
     places: tuple[tuple[CFG, int, int, tuple[str, ...]], ...]
+    reason: str
+    hook: ExitHook | None
 
     def __call__(
         self,
@@ -62,17 +66,16 @@ class Resumption:
         ]
         for held in values:  # so that the resumed code can release its objects
             held.clear()
-        if inner is None and shared is None:
-            _enter_blocks(frames)
-            return resume(frames, thrown)
-        suspended = inner or Suspended(thrown)
+        suspended = inner or Suspended(thrown, self.reason)
         suspended.stacks.append(frames)
         if shared is not None:
             suspended.shared = shared
             return _thread.suspended.append(suspended)
+        if self.hook:
+            self.hook.notify(suspended.reason, [frame for stack in reversed(suspended.stacks) for frame in stack])
         for stack in reversed(suspended.stacks):
             _enter_blocks(stack)
-        return resume_stacks(suspended.stacks, suspended.thrown)
+        return resume(frames, thrown) if inner is None else resume_stacks(suspended.stacks, suspended.thrown)
 
 
 def _enter_blocks(frames: Sequence[Frame]) -> None:

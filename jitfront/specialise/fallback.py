@@ -16,13 +16,13 @@ from jitfront.ir import ops
 from jitfront.ir.builder import reference
 from jitfront.ir.graph import Value
 from jitfront.specialise import externals, handlers, introspection, keep_alive, unwinding
-from jitfront.specialise.aborts import GiveUp, Unsupported
+from jitfront.specialise.aborts import GiveUp, NeedsProfile, Unsupported
 from jitfront.specialise.context import FILTERS, FINALISERS, Context, Fallback
 from jitfront.specialise.control import either
 from jitfront.specialise.materialise import box, give_identity, pycall, pycall_uninterrupted
 from jitfront.specialise.reporting import compile_error, locate, package_of
 from jitfront.specialise.side_exits import exit_unless, speculate, take_snapshot
-from jitfront.specialise.state import DROPPED, EVERYTHING
+from jitfront.specialise.state import DROPPED, EVERYTHING, Position
 from jitfront.specialise.type_feedback import expect, feedback
 from jitfront.specialise.values import (
     NONE,
@@ -115,10 +115,13 @@ def _call_uninterrupted(ctx: Context, method: Value, arguments: Sequence[Abstrac
     return box(ctx, either(ctx, is_builtin, directly, lambda: Object(_call(ctx, otherwise))))
 
 
-def expect_result(ctx: Context, site: Site, found: Value) -> Abstract:
-    """The result of a call to Python, which stays an object until its type has been seen."""
-    if ctx.history.results.get(site) or ctx.transforms:  # transformed code needs the type at once
-        return expect(ctx, site, found, ())
+def expect_result(ctx: Context, site: Site, position: Position, found: Value) -> Abstract:
+    """The result of the call to Python at `position`, which stays an object until its type has been seen."""
+    observed = ctx.history.profile.results(position.basic_block, position.step)
+    if observed or ctx.history.results.get(site) or ctx.transforms:  # transformed code needs the type at once
+        return expect(ctx, site, found, observed)
+    if ctx.policy.may_observe:
+        raise NeedsProfile
     ctx.learning = True
     _call(ctx, feedback(ctx, site, found, first=True))
     return Object(found)

@@ -64,6 +64,7 @@ class Stepper:
         if not activation.library:
             ctx.b.location = ctx.position.location
             ctx.reached.setdefault(ctx.b.location, activation.code)
+            ctx.ledger.append((ctx.position, ctx.b.region, len(ctx.b.region.ops)))
             take_snapshot(ctx)
             if line != activation.line_start[0]:
                 activation.line_start = line, len(ctx.watched)
@@ -84,10 +85,10 @@ class Stepper:
 
     def receive(self, node: int, step: int, target: str | None, found: Object) -> None:
         """Go on at an instruction with what came back from Python."""
-        site = self.ctx.site
+        site, position = self.ctx.site, self.ctx.position
         self._after_python(node, step, target, found)
         if target in self.live[node][step]:
-            self.assign(node, step, target, expect_result(self.ctx, site, found.value))
+            self.assign(node, step, target, expect_result(self.ctx, site, position, found.value))
 
     def _after_python(self, node: int, step: int, target: str | None, value: Abstract) -> None:
         self.assign(node, step, target, value)

@@ -27,8 +27,9 @@ from jitfront.specialise.loops import ForLoop
 from jitfront.specialise.materialise import box
 from jitfront.specialise.raising import fail
 from jitfront.specialise.reporting import compile_error
-from jitfront.specialise.side_exits import side_exit
+from jitfront.specialise.side_exits import exit_unless, side_exit
 from jitfront.specialise.state import Activation, Label, Position, Registers
+from jitfront.specialise.trace_selection import cold_arm
 from jitfront.specialise.values import NONE, UNBOUND, Abstract, Const, External, Virtual, as_scalar
 
 MAX_STEPS = 200_000
@@ -110,7 +111,8 @@ class Interpreter:
             node = _next_reached(waiting)
 
     def _count_steps(self, node: int) -> None:
-        self.ctx.steps += len(self.blocks[node].instructions) + 1
+        self.ctx.steps += (steps := len(self.blocks[node].instructions) + 1)
+        self.ctx.spend(steps)
         if self.ctx.steps > MAX_STEPS:
             raise GiveUp(Reason.TOO_LARGE("a function", MAX_STEPS, "steps"))
 
@@ -161,7 +163,7 @@ class Interpreter:
             case Goto():
                 return self.go_to(end.block)
             case Branch():
-                return self._branch(end)
+                return self._branch(node, end)
             case ReturnValue():
                 keep_alive.release(ctx, ctx.state.registers, ctx.state.registers.keys() - {end.value})
                 self.on_return(self.stepper.operand(end.value))
@@ -175,7 +177,7 @@ class Interpreter:
             raise compile_error(ctx, Reason.BARE_RAISE(), [ctx.location()])
         side_exit(ctx, Reason.ERROR)
 
-    def _branch(self, end: Branch) -> int:
+    def _branch(self, node: int, end: Branch) -> int:
         ctx = self.ctx
         value = self.stepper.operand(end.condition)
         if isinstance(value, Const) and type(value.value) is bool:
@@ -186,6 +188,12 @@ class Interpreter:
         watching.note_branch(ctx, end, condition)
         if known(condition) is not None:
             return self.go_to(end.if_true if known(condition) else end.if_false)
+        if (cold := cold_arm(ctx, node, end)) == end.if_true:
+            exit_unless(ctx, ctx.b.invert(condition), Reason.UNTRACED)
+            return self.go_to(end.if_false)
+        if cold == end.if_false:
+            exit_unless(ctx, condition, Reason.UNTRACED)
+            return self.go_to(end.if_true)
         # The lighter arm goes into the `if`, so that the main path stays flat.
         side, main = end.if_true, end.if_false
         if self._weight(side) > self._weight(main):

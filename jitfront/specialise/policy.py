@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from jitfront.diagnostics.reasons import Diagnostic
 from jitfront.signature import Spec
-from jitfront.specialise.sources import Source
-from jitfront.specialise.values import Abstract, Site
+from jitfront.specialise.profile import Profile
+
+if TYPE_CHECKING:
+    from jitfront.specialise.sources import Source
+    from jitfront.specialise.values import Abstract, Site
 
 
 @dataclass(eq=False, repr=False)
@@ -23,6 +27,7 @@ class History:
 
     refuted: set[str] = field(default_factory=set)
     """What compiled code took for granted, and a run has shown to be false."""
+    profile: Profile = field(default_factory=Profile)
 
     def times_changed(self, source: Source, value: Any) -> int:
         """How many compilations, this one included, have met the value at `source` since it first differed."""
@@ -47,3 +52,29 @@ class Policy(NamedTuple):
     """The `JitConfig`, for code that is compiled later on this function's behalf."""
     standalone: bool = False
     """Whether the graph will run where no Python can take over: saved, or built ahead of time."""
+    may_observe: bool = False
+    """Whether to stop at the first thing that only running can show, so that the call is observed instead."""
+    traces: bool = False
+    """Whether to leave out the paths that observed calls have not taken."""
+    budget: int | None = None
+    """The most work to spend. With a budget the Python tier stands behind the code, and takes what does not pay."""
+    refusal: Diagnostic | None = None
+    """Why the call is to run in Python, if that is decided already. Only its arguments are then guarded."""
+    on_exit: ExitHook | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ExitHook:
+    """Gets a side exit's reason and frames, outermost first, and may move them to other CFGs before they resume."""
+
+    notify: Callable[[str, list[Any]], None]
+
+
+class Assessment(NamedTuple):
+    """What a compilation has concluded, as plain data."""
+
+    runs: Literal["native", "observed", "python"] = "native"
+    work: int = 0
+    over_budget: bool = False
+    python_ns: float = 0.0
+    """An estimate of the interpreter's time for one call."""

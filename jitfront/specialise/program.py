@@ -17,18 +17,20 @@ from jitfront.ir.graph import Graph, Location, Op, Region, Value
 from jitfront.ir.outcome import OTHER_FILTERS
 from jitfront.ir.transforms.squares import round_squares
 from jitfront.ir.types import OBJECT
-from jitfront.specialise.aborts import GiveUp, Restart, Unsupported
+from jitfront.specialise.aborts import GiveUp, NeedsProfile, Restart, Unsupported
 from jitfront.specialise.context import FILTERS, Context, Fallback
 from jitfront.specialise.decisions import Decisions
 from jitfront.specialise.entry_guards import observe, pin
 from jitfront.specialise.guards import EntryGuard
 from jitfront.specialise.interpreter import interpret
-from jitfront.specialise.policy import History, Policy
+from jitfront.specialise.policy import Assessment, History, Policy
 from jitfront.specialise.reporting import compile_error
 from jitfront.specialise.sources import Argument, Attribute, Callee, Provenance, Transient
 from jitfront.specialise.values import External
 
 MAX_ATTEMPTS = 200
+WORK_PER_OPERATION = 20
+"""What the passes, lowering and LLVM take for an operation, in the unit of `Context.spend`."""
 
 
 class Specialised(NamedTuple):
@@ -42,25 +44,31 @@ class Specialised(NamedTuple):
     """Whether running it may show the types of objects, and so lead to better code."""
     reached: dict[Location, CodeType]
     """The lines that were compiled, each with its function."""
+    assessment: Assessment
 
 
 def specialise(bound: Sequence[Any], policy: Policy, history: History) -> Specialised:
     """`bound` is the function, then an object for each of its parameters."""
     function: FunctionType = bound[0]
     decisions = Decisions()
+    assessment, work = Assessment(), 0
     is_guarded = not policy.standalone and FILTERS not in history.refuted
     checks_floats = float_warnings_wanted() if is_guarded else not policy.standalone
     for attempt in range(MAX_ATTEMPTS + 1):
         entry = Region([Value(OBJECT) for _ in bound])
         ctx = Context(entry, policy, history, decisions, checks_floats)
-        body = ctx.b.region
+        body, ctx.work = ctx.b.region, work
         try:
             if attempt == MAX_ATTEMPTS:
                 raise GiveUp(Reason.CHANGING_TYPES("a function"))
             with np.errstate(all="ignore"):  # for the calls that are folded
                 _run(ctx, bound)
+            ctx.spend(WORK_PER_OPERATION * sum(1 for _ in body.walk()))
+            assessment = _assess(ctx, body)
         except Restart:
             continue
+        except NeedsProfile:
+            assessment = Assessment("observed")
         except (Unsupported, GiveUp, RecursionError) as error:
             why = Reason.TOO_DEEP("code") if isinstance(error, RecursionError) else error.why
             code = function.__code__
@@ -68,20 +76,33 @@ def specialise(bound: Sequence[Any], policy: Policy, history: History) -> Specia
             if policy.fullgraph:
                 raise compile_error(ctx, why, [location]) from None
             ctx.fallbacks = [Fallback(*location, Reason.WHOLE_FUNCTION(why))]
-            body, ctx.learning = Region(ops=[ops.Plain()]), False
+            assessment, ctx.learning = Assessment("python", over_budget=why.reason is Reason.OVER_BUDGET), False
         finally:
+            work = ctx.work
             ctx.b.unchecked = ()  # tests that still wait refer back to the context
         break
-    if not ctx.learning and not _is_worthwhile(body, len(ctx.fallbacks)):
+    if assessment.runs != "native":
         body = Region(ops=[ops.Plain()])
-    if is_guarded and not isinstance(body.ops[0], ops.Plain):
+    elif is_guarded:
         wanted = ctx.entry.test(ops.FloatWarningsWanted())
         ctx.entry.emit(ops.Guard(wanted if checks_floats else ctx.entry.invert(wanted), OTHER_FILTERS.number))
     entry.ops += body.ops
     graph = Graph(function.__name__, entry)
     round_squares(graph)
     guards, provenance = ctx.entry.guards, ctx.entry.provenance
-    return Specialised(graph, guards, provenance, ctx.fallbacks, ctx.read_from_bytecode, ctx.learning, ctx.reached)
+    assessment = assessment._replace(work=work)
+    return Specialised(
+        graph, guards, provenance, ctx.fallbacks, ctx.read_from_bytecode, ctx.learning, ctx.reached, assessment
+    )
+
+
+def _assess(ctx: Context, body: Region) -> Assessment:
+    """Code that guesses at types can only be judged once it has run, unless the Python tier has observed it."""
+    policy = ctx.policy
+    is_provisional = ctx.learning and policy.budget is None
+    if policy.fullgraph or ctx.must_be_native or is_provisional or _is_worthwhile(body, len(ctx.fallbacks)):
+        return Assessment()
+    return Assessment("observed" if policy.may_observe else "python")
 
 
 def _is_worthwhile(body: Region, fallbacks: int) -> bool:
@@ -112,4 +133,6 @@ def _run(ctx: Context, bound: Sequence[Any]) -> None:
         name: observe(ctx, inputs[place], bound[1 + place], Argument(place, name))
         for place, name in enumerate(parameter_names(code))
     }
+    if ctx.policy.refusal:
+        raise GiveUp(ctx.policy.refusal)
     interpret(ctx, function, code, parameters)

@@ -66,7 +66,7 @@ def deoptimise(
         places.append((activation.cfg, position.block, position.step, names))
         frames.append(make_list([activation.function, *(registers[name] for name in names)]))
     shared = make_tuple(ctx.outline.shared) if ctx.outline else NONE
-    resumption = deoptimisation.Resumption(tuple(places))
+    resumption = deoptimisation.Resumption(tuple(places), reason.code, ctx.policy.on_exit)
     _exit(ctx, reason, Virtual(resumption, (make_tuple(frames), thrown, inner, shared, *feedback)), heap)
 
 

@@ -33,7 +33,6 @@ from jitfront.specialise.control import Merge, jump, take_result, unless
 from jitfront.specialise.side_exits import side_exit
 from jitfront.specialise.templates import Phi, widened
 from jitfront.specialise.values import (
-    MISSING,
     Abstract,
     Array,
     Choice,
@@ -75,7 +74,7 @@ def is_constant(example: Any) -> bool:
 
 
 def _is_constant_by_kind(example: Any) -> bool:
-    if example is MISSING or issubclass(type(example), type | np.ufunc):
+    if type(example) is protocol.Unbound or issubclass(type(example), type | np.ufunc):
         return True
     if not registry.is_standard(type(example).__module__) and not issubclass(type(example), enum.Enum):
         return False  # whatever its `__class__` claims

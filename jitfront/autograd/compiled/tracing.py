@@ -42,7 +42,8 @@ def trace(ctx: Context, inputs: list[Value], run: Callable[[], T], is_outermost:
         found.append(run())
     if len(ctx.edges) > edges:
         raise Unsupported(Reason.UNDER_HANDLER("a gradient"))
-    ctx.learning |= bool(ctx.fallbacks)  # a gradient cannot be left to Python, even if that looks faster
+    ctx.learning |= bool(ctx.fallbacks)
+    ctx.must_be_native = True
     exits = [op for op in statements(region) if isinstance(op, ops.Exit)]
     restarts = [op for op in exits if restarting.feedback_of(op)]
     if restarts:

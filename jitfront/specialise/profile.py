@@ -1,0 +1,60 @@
+"""What calls have shown while they ran in the Python tier: which blocks ran, how often, and the types of results."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from jitfront.frontend.cfg import CFG, BasicBlock
+    from jitfront.specialise.values import Abstract
+
+_LEAST_SHARE, _MOST_SHARE = -6, 8  # powers of two
+
+
+@dataclass(eq=False, repr=False)
+class BlockProfile:
+    parent: BlockProfile | None
+    """That of the head of the loop around the block, or else of the function's first block."""
+    count: int = 0
+    results: dict[int, list[Abstract | None]] = field(default_factory=dict)
+    """By step, the templates of an instruction's results or of a loop's items. None stands for any other object."""
+
+    @property
+    def share(self) -> float:
+        """Runs for each run of the parent. It is rounded, so that similar data lead to the same cached compilation."""
+        if not (self.count and self.parent and self.parent.count):
+            return float(self.count > 0)
+        return 2.0 ** min(max(round(math.log2(self.count / self.parent.count)), _LEAST_SHARE), _MOST_SHARE)
+
+    @property
+    def frequency(self) -> float:
+        """Runs for each call of the function."""
+        return self.share * (self.parent.frequency if self.parent else 1.0)
+
+
+class Profile:
+    def __init__(self) -> None:
+        self.blocks: dict[BasicBlock, BlockProfile] = {}
+        """A block that was copied, as into a function made from a loop, shares the profile of the original."""
+        self.functions: list[tuple[str, list[BlockProfile]]] = []
+
+    def frequency(self, cfg: CFG, block: int) -> float | None:
+        """About how often the block runs in one call of `cfg`, if such a call has been observed."""
+        first, own = self.blocks.get(cfg.blocks[0]), self.blocks.get(cfg.blocks[block])
+        return own.frequency / first.frequency if own and first and first.frequency else None
+
+    def has_run(self, block: BasicBlock) -> bool | None:
+        """None if it was never watched."""
+        return own.count > 0 if (own := self.blocks.get(block)) else None
+
+    def results(self, block: BasicBlock, step: int) -> list[Abstract | None]:
+        return own.results.get(step, []) if (own := self.blocks.get(block)) else []
+
+    def facts(self) -> tuple[object, ...]:
+        """All that a compilation can learn from it, as nested tuples of numbers, strings and templates."""
+        return tuple(
+            (name, *((x.share, *((step, *seen) for step, seen in sorted(x.results.items()))) for x in blocks))
+            for name, blocks in self.functions
+        )
