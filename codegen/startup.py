@@ -1,9 +1,14 @@
 """Loads the compiler at its first use, or says why that cannot be. This module imports on any Python."""
 
 import functools
+import os
+import time
 
-from jitfront.codegen.interruptions import LOCK
+from jitfront.codegen.interruptions import LOCK, reraise_from_handler
 from jitfront.codegen.system import NoNativeCode, needed, require_executable_pages, require_support
+
+_ROOT = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+_IMPORTED_AT = time.time_ns()
 
 
 @functools.cache
@@ -34,3 +39,23 @@ def obstacle() -> str:
     except NoNativeCode as error:
         return str(error)
     return ""
+
+
+def source_stamp() -> str | None:
+    """Stands for jitfront's own source, by sizes and times, as Python's `.pyc` files do.
+
+    None if it is not in files, or has been edited since it was imported, so that this process may run a mixture.
+    """
+    files, folders = [], [_ROOT]
+    try:
+        while folders:
+            with os.scandir(folders.pop()) as entries:
+                for entry in entries:
+                    if entry.name.endswith((".py", ".pyc")):
+                        files.append(((status := entry.stat()).st_mtime_ns, status.st_size, entry.path))
+                    elif entry.name != "__pycache__" and entry.is_dir():
+                        folders.append(entry.path)
+    except OSError as error:
+        reraise_from_handler(error)
+        return None
+    return repr(sorted(files)) if files and max(files)[0] <= _IMPORTED_AT else None

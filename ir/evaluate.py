@@ -14,10 +14,10 @@ from numpy.lib.stride_tricks import as_strided
 
 from jitfront.ir import ops
 from jitfront.ir.builder import placeholder
-from jitfront.ir.fold import compute, float_warnings_wanted, peek
+from jitfront.ir.fold import compute, peek
 from jitfront.ir.graph import Constant, Graph, Op, Region, Value
 from jitfront.ir.ops import Materialisation
-from jitfront.ir.outcome import PLAIN, Miss
+from jitfront.ir.outcome import PLAIN, Miss, float_warnings_wanted
 from jitfront.ir.text import parse_type
 from jitfront.ir.types import I64, PYTHON_TYPES, ArrayType, ScalarType, array_type
 

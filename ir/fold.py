@@ -8,13 +8,13 @@ import functools
 import math
 import operator
 import sys
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from jitfront.ir.ops import STRICT, ReadKind
+from jitfront.ir.outcome import float_warnings_wanted as float_warnings_wanted
 from jitfront.ir.types import I64, ScalarType
 
 T = TypeVar("T")
@@ -116,21 +116,6 @@ def compute(name: str, operands: Sequence[Any], result: ScalarType) -> Any:
         if value.dtype.kind == "c" and result.kind not in "bc":
             value = value.real
         return value.astype(result.dtype, copy=False)[()]
-
-
-def float_warnings_wanted() -> bool:
-    """The value of `ops.FloatWarningsWanted` now."""
-    if set(np.geterr().values()) == {"ignore"}:
-        return False
-    if getattr(sys.flags, "context_aware_warnings", False):
-        return True  # the filters may then differ from task to task
-    for action, message, category, module, line in warnings.filters:
-        if issubclass(RuntimeWarning, category):
-            if action in ("error", "always", "all"):
-                return True
-            if message is None and module is None and not line:
-                return False
-    return False
 
 
 def peek(kind: ReadKind, holder: Any, key: Any, default: Any) -> Any:

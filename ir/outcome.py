@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import enum
+import sys
+import warnings
 from dataclasses import dataclass
 from typing import Final
+
+import numpy as np
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,21 @@ UNUSUAL: Final = Miss(2**30)
 
 OTHER_FILTERS: Final = Miss(2**30 + 1)
 """The graph fits the call, but was compiled for the other answer of `float_warnings_wanted`."""
+
+
+def float_warnings_wanted() -> bool:
+    """The value of `ops.FloatWarningsWanted` now."""
+    if set(np.geterr().values()) == {"ignore"}:
+        return False
+    if getattr(sys.flags, "context_aware_warnings", False):
+        return True  # the filters may then differ from task to task
+    for action, message, category, module, line in warnings.filters:
+        if issubclass(RuntimeWarning, category):
+            if action in ("error", "always", "all"):
+                return True
+            if message is None and module is None and not line:
+                return False
+    return False
 
 
 class RunPlain(enum.Enum):

@@ -15,6 +15,8 @@ from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any, NamedTuple
 
+from jitfront.frontend.texts import text_of
+
 Def = ast.FunctionDef | ast.AsyncFunctionDef
 Function = Def | ast.Lambda | ast.GeneratorExp
 Span = tuple[int | None, ...]
@@ -30,7 +32,7 @@ class SourceNode(NamedTuple):
 
 
 def find_definition(code: CodeType, namespace: dict[str, Any] | None) -> SourceNode | None:
-    text = "".join(linecache.getlines(code.co_filename, namespace))
+    text = text_of(code, namespace)
     found = _find_in(text, code)
     if found is None:
         linecache.checkcache(code.co_filename)  # The module may have been edited and reloaded.

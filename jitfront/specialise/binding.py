@@ -9,6 +9,7 @@ from types import CodeType, FunctionType
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend.cfg import Unreadable, parameter_names
+from jitfront.frontend.digests import code_digest
 from jitfront.frontend.read import read_cfg
 from jitfront.ir.graph import Location
 from jitfront.specialise import containers, externals
@@ -123,7 +124,7 @@ def activate(ctx: Context, function: Abstract, code: CodeType, caller: Position 
     if not library and cfg.origin == "bytecode":
         ctx.read_from_bytecode.add(code.co_qualname)
     ctx.note_use(code)
-    activation = Activation(function, cfg, (ctx.site if caller else None, id(code)), caller, direct)
+    activation = Activation(function, cfg, (ctx.site if caller else None, code_digest(code)), caller, direct)
     if exposed := ctx.decisions.exposed.get(code):
         activation.structure = structure = copy.copy(activation.structure)
         structure.live = [[live | exposed for live in block] for block in structure.live]

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from jitfront.ir.graph import Location
 from jitfront.specialise.aborts import Restart
-from jitfront.specialise.sources import Source
+from jitfront.specialise.sources import Provenance, Source
 from jitfront.specialise.values import Abstract, Site
 
 T = TypeVar("T")
@@ -47,6 +47,8 @@ class Decisions:
     """The lines that make arrays of which Python has the address, or a weak reference."""
     run_body: Callable[..., Abstract] | None = None
     """Set by a rule that has to transform the whole function: `run_body(ctx, activation, parameters)` is its result."""
+    provenance: Provenance = field(default_factory=Provenance)
+    """What all the attempts have looked at, since those that were given up have shaped the last."""
 
     def list_site(self, site: Site) -> Site:
         while site in self.merged_lists:

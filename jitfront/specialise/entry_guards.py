@@ -48,6 +48,7 @@ _PATIENCE = 3  # compilations for which a changing string or length of a tuple s
 def observe(ctx: Context, found: Value, example: Any, source: Source) -> Abstract:
     """The abstract value of the entry's object `found`, which in this call is `example`."""
     entry, cls = ctx.entry, type(example)
+    entry.provenance.see(example, source)
     if is_marked(example):
         ctx.decisions.declared.add(source)
     if (number := as_scalar(Const(example))) and (cls is not bool or _is_declared(ctx, source)):

@@ -32,6 +32,7 @@ from jitfront.specialise.guards import EntryGuard
 from jitfront.specialise.keep_alive import has_finaliser
 from jitfront.specialise.materialise import box, give_identity, pycall
 from jitfront.specialise.side_exits import exit_unless, has_python, side_exit
+from jitfront.specialise.sources import SAMPLE as SAMPLE
 from jitfront.specialise.sources import Attribute, ClassAttribute, Global, Item, Source, argument_of
 from jitfront.specialise.state import DROPPED, EVERYTHING, Position
 from jitfront.specialise.type_feedback import distinct, expect, feedback, template_of, templates_of
@@ -57,8 +58,6 @@ ANY_KEY = ("any key",)
 LENGTH = ("length",)
 
 ABSENT = Const(MISSING)
-SAMPLE = 64
-"""How many items of a Python container are looked at, to guess what the others are like."""
 
 
 def may_have_changed(ctx: Context, holder: External, subject: Hashable) -> bool:
@@ -92,6 +91,7 @@ def read(ctx: Context, kind: ops.ReadKind, holder: External, key: Any, source: S
     found = ctx.b.fetch(kind, holder.value, _key_operand(kind, key))
     stored = written_templates(ctx, holder, subject)
     if not is_at_entry or stored or ctx.history.results.get(site):
+        ctx.entry.provenance.see_part(holder.example, kind, key, example)
         return expect(ctx, site, found, [*stored, template_of(example)])
     before, value = _at_entry(ctx, kind, holder, key, example, source, frozen=False)
     intact = [ctx.b.test(ops.Unchanged(part.value)) for part in parts(value) if isinstance(part, Array)]
@@ -249,6 +249,7 @@ def caller_for(ctx: Context, position: Position, keywords: tuple[str, ...] = ())
 def read_any(ctx: Context, found: Value, holder: External, subject: Hashable, examples: Iterable[Any]) -> Abstract:
     """The object `found` at an index or key that is only known at run time."""
     _note_finalisers(ctx, examples := list(examples))
+    ctx.entry.provenance.see_items(holder.example, subject)
     likely = [*written_templates(ctx, holder, subject), *map(template_of, examples)]
     return expect(ctx, (ctx.site, subject), found, likely)
 

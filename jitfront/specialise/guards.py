@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitfront.specialise.registry import is_standard, name_of
+from jitfront.specialise.packages import is_standard, name_of
 from jitfront.specialise.sources import Global, Source
 
 

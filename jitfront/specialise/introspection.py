@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType
 from typing import Any
@@ -17,13 +17,11 @@ from jitfront.ir.fold import peek
 from jitfront.specialise.aborts import GiveUp, Restart
 from jitfront.specialise.context import Context
 from jitfront.specialise.externals import class_attribute
-from jitfront.specialise.registry import is_standard
-from jitfront.specialise.reporting import package_of
+from jitfront.specialise.packages import may_resize, reached_from, reads_frames
 from jitfront.specialise.side_exits import exit_unless
 from jitfront.specialise.state import Registers
 from jitfront.specialise.values import Abstract, Array, Const, Object, Virtual, example_of, made_by, parts
 
-_DEEPEST_SEARCH = 3  # calls
 _WORD = re.compile(r"[^\W\d]\w*")
 _MARKED_WORD = re.compile(r"@([^\W\d]\w*)")  # as pandas names a variable
 _SYNTAX = ("_operator", "builtins", protocol.__name__)  # the modules of the functions that syntax calls
@@ -39,11 +37,10 @@ def refuse_observers(ctx: Context, operands: Sequence[Abstract], keywords: Seque
             raise GiveUp(Reason.RESIZE("ndarray.resize"))
     elif function == Const(getattr) and isinstance(arguments[0], Object) and arguments[1] == Const("resize"):
         exit_unless(ctx, ctx.b.invert(ctx.b.has_type(arguments[0].value, np.ndarray)), Reason.NEW_TYPE)
-    for callee in _reached_from(_callees(function, arguments)):
-        names = callee.__code__.co_names
-        if "f_locals" in names or "getargvalues" in names:
+    for callee in reached_from(_callees(function, arguments)):
+        if reads_frames(callee):
             raise GiveUp(Reason.FRAME(callee.__name__))
-        if "resize" in names and package_of(callee.__code__.co_filename) is None:
+        if may_resize(callee):
             raise GiveUp(Reason.RESIZE(callee.__name__))
 
 
@@ -59,17 +56,6 @@ def _callees(function: Abstract, arguments: Sequence[Abstract]) -> list[object]:
     elif issubclass(type(callee), type):
         examples += (class_attribute(callee, name) for name in ("__init__", "__post_init__"))
     return [*examples, class_attribute(type(callee), "__call__")]
-
-
-def _reached_from(found: list[Any]) -> Iterator[FunctionType]:
-    """The functions, and those that they call by a global name."""
-    seen: set[int] = set()
-    for _ in range(_DEEPEST_SEARCH):
-        level = {id(x): x for x in found if type(x) is FunctionType and id(x) not in seen}
-        level = {key: x for key, x in level.items() if not is_standard(x.__module__)}
-        yield from level.values()
-        seen |= level.keys()
-        found = [x.__globals__.get(name) for x in level.values() for name in x.__code__.co_names]
 
 
 def variables_for(ctx: Context, operands: Sequence[Abstract]) -> Registers:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 import inspect
-import os
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from types import FunctionType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any, NamedTuple, TypeVar
 
-from jitfront.helpers import INLINED_MODULES, WRAPPERS
+from jitfront.helpers import WRAPPERS
+from jitfront.specialise.packages import is_standard as is_standard
+from jitfront.specialise.packages import name_of as name_of
 from jitfront.specialise.values import Abstract, is_namedtuple
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -148,20 +148,3 @@ def intrinsic(function: Callable[..., Any], splits: bool = True) -> Callable[...
 
 def is_library(module: str | None) -> bool:
     return (module or "").startswith("jitfront.library.")
-
-
-def is_standard(module: str | None) -> bool:
-    """Whether the module belongs to Python or to an array library, whose own code is never compiled."""
-    package = (module or "").partition(".")[0]
-    if package in ("numpy", "scipy", "pandas", "xarray", "dask", "jitfront"):
-        return module not in INLINED_MODULES
-    file = getattr(sys.modules.get(package), "__file__", None)
-    return package in sys.stdlib_module_names and (file is None or file.startswith(os.path.dirname(os.__file__)))
-
-
-def name_of(target: Any) -> str:
-    name = getattr(target, "__qualname__", None) or getattr(target, "__name__", None) or type(target).__name__
-    module = getattr(target, "__module__", None)
-    if not isinstance(module, str) or not is_standard(module) or module.startswith(("builtins", "jitfront")):
-        return str(name)
-    return str(name) if target is open else f"{module.lstrip('_').partition('._')[0]}.{name}"

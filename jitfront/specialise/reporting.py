@@ -13,16 +13,11 @@ from jitfront.frontend import protocol
 from jitfront.ir.graph import Location
 from jitfront.specialise.context import Context
 from jitfront.specialise.naming import is_named, title
+from jitfront.specialise.packages import package_of as package_of
 from jitfront.specialise.values import Abstract, Const
 
 _ABOUT_SURROUNDINGS = (Reason.IN_CALLBACK, Reason.UNDER_HANDLER)  # so their cause is not inside the call
 _OUR_FOLDER = os.path.dirname(os.path.dirname(sys._getframe().f_code.co_filename)) + os.sep
-
-
-def package_of(file: str) -> str | None:
-    """The installed package that a file belongs to."""
-    folders = itertools.pairwise(file.replace("\\", "/").split("/"))
-    return next((inner for outer, inner in folders if outer in ("site-packages", "dist-packages")), None)
 
 
 def is_ours(file: str) -> bool:

@@ -6,22 +6,36 @@ arguments, in any process. It keeps no object of the user's alive, and finding r
 
 from __future__ import annotations
 
+import enum
 import functools
 import importlib
 import inspect
+import itertools
 import sys
+from collections import deque
 from collections.abc import Callable, Sequence
-from types import GetSetDescriptorType, MemberDescriptorType
+from types import CellType, FunctionType, GetSetDescriptorType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, ClassVar, TypeVar, dataclass_transform
 
 import numpy as np
 
+from jitfront.frontend.protocol import Unbound
 from jitfront.helpers import OVERLOADS
+from jitfront.specialise.packages import is_standard
 
 T = TypeVar("T")
 
 NOT_FOUND = (AttributeError, ImportError, LookupError, TypeError, ValueError)
 """What `Source.find` raises if there is no such object."""
+
+MISSING = Unbound()
+"""What the operation `read` gives where there is nothing."""
+
+SAMPLE = 64
+"""How many items of a Python container are looked at, to guess what the others are like."""
+
+_BUILT_IN = (FunctionType, CellType, np.ndarray)  # no code of the user's can stand behind their attributes
+_LEAVES = (type(None), bool, int, float, complex, str, bytes, np.ndarray)  # nothing is read from inside these
 
 
 @dataclass_transform(eq_default=False)
@@ -178,6 +192,15 @@ class LengthOf(Component):
         return len(_plain(self.base.find(bound)))
 
 
+class Sample(Component):
+    """Some of the items of a container, or of the values of a dict."""
+
+    _text = "{base}[...]"
+
+    def find(self, bound: Sequence[Any]) -> Any:
+        return sample(self.base.find(bound))
+
+
 class TypeOf(Component):
     _text = "type({base})"
 
@@ -196,8 +219,11 @@ def argument_of(source: Source) -> str | None:
 
 
 def _attribute(holder: Any, name: str) -> Any:
-    if holder is np:  # which imports its submodules at their first use
-        return getattr(np, name)
+    cls = type(holder)
+    if cls is ModuleType and name in vars(holder):
+        return vars(holder)[name]
+    if cls in _BUILT_IN or (cls is ModuleType and is_standard(holder.__name__)):  # which may import a submodule
+        return getattr(holder, name)
     found = inspect.getattr_static(holder, name)
     is_field = type(found) in (GetSetDescriptorType, MemberDescriptorType)
     return found.__get__(holder) if is_field else found
@@ -205,19 +231,34 @@ def _attribute(holder: Any, name: str) -> Any:
 
 def _plain(container: Any) -> Any:
     """Its items, without the methods of a subclass."""
-    if type(container) in (tuple, list, dict):
+    if type(container) in (tuple, list, dict, set, deque):
         return container
     if issubclass(type(container), dict):
         return dict(dict.items(container))
     return list(tuple.__iter__(container) if issubclass(type(container), tuple) else list.__iter__(container))
 
 
+def sample(container: Any) -> list[Any]:
+    """The items from which the types of the others are guessed."""
+    if issubclass(type(container), dict):
+        return list(itertools.islice(dict.values(container), SAMPLE))
+    if type(items := _plain(container)) in (list, tuple):
+        return list(items[:: max(len(items) // SAMPLE, 1)])
+    return list(itertools.islice(items, SAMPLE))
+
+
 class Provenance:
-    """Where the objects that a graph holds as constants came from, by their `id`. It keeps them alive."""
+    """What a compilation has looked at, and where the objects that its graph holds as constants came from."""
 
     def __init__(self) -> None:
+        # These two are by `id`, and keep their objects alive.
         self.pinned: dict[int, tuple[Any, list[Source]]] = {}
         self.made: dict[int, tuple[Any, Callable[..., Any], tuple[Any, ...]]] = {}
+        self.seen: list[Source] = []
+        """Where objects were found that the graph does not hold, but whose types have shaped it."""
+        self.places: dict[int, Source] = {}
+        """A source for each object that was at hand, by its `id`, even if the graph reaches it in another way."""
+        self._looked_into: set[tuple[Any, ...]] = set()
 
     def pin(self, value: T, source: Source) -> T:
         """The graph relies on this very object, which it found there."""
@@ -230,9 +271,56 @@ class Provenance:
         self.made[id(value)] = value, maker, arguments
         return value
 
+    def see(self, example: Any, source: Source) -> None:
+        self.seen.append(source)
+        if type(example) not in _LEAVES:
+            self.places.setdefault(id(example), source)
+
+    def see_part(self, holder: Any, kind: str, key: Any, example: Any) -> None:
+        """A type is guessed from what a `read` of this kind finds now."""
+        if (base := self._first_look(holder, kind, key)) is None:
+            return
+        if kind == "class":
+            source: Source = ClassAttribute(base, key, holder.__name__)
+        elif kind in ("global", "attribute"):
+            source = (Global if kind == "global" else Attribute)(base, key)
+        else:
+            source = Item(base, self.source_of(key) if isinstance(key, type | enum.Enum) else key)
+        self.seen.append(source)
+        self._place(example, source)
+
+    def see_items(self, container: Any, key: Any) -> None:
+        """Types are guessed from the item with this key if there is one, and else from a sample."""
+        if type(container) is dict and key in container:
+            self.see_part(container, "item", key, container[key])
+        elif (base := self._first_look(container)) is not None:
+            self.seen.append(source := Sample(base))
+            for place, item in reversed(list(enumerate(sample(container)))):  # the last of a class stands for all
+                self._place(item, Item(source, place))
+
+    def _first_look(self, holder: Any, *part: Any) -> Source | None:
+        """Where the holder is, unless this has been asked before. One that only the compiler has made is nowhere."""
+        if (look := (id(holder), *part)) in self._looked_into:
+            return None
+        self._looked_into.add(look)
+        return self.pinned[id(holder)][1][0] if id(holder) in self.pinned else self.places.get(id(holder))
+
+    def _place(self, example: Any, source: Source, depth: int = 0) -> None:
+        """Note where it is, and all that a template of it can hold."""
+        if (cls := type(example)) in _LEAVES:
+            return
+        self.places.setdefault(id(example), source)
+        self.places.setdefault(id(cls), TypeOf(source))
+        if cls is MethodType:
+            for name in ("__func__", "__self__"):
+                self._place(getattr(example, name), Attribute(source, name), depth)
+        elif issubclass(cls, tuple) and depth < 4:
+            for place, item in zip(range(SAMPLE), tuple.__iter__(example)):
+                self._place(item, Item(source, place), depth + 1)
+
     def source_of(self, value: Any) -> Source:
-        """Where it was last pinned, or else where it says that it is defined."""
+        """Where it was last pinned, or else first seen, or else where it says that it is defined."""
         if id(value) in self.pinned:
             return self.pinned[id(value)][1][-1]
         name = getattr(value, "__qualname__", type(value).__name__)
-        return Imported(str(getattr(value, "__module__", "")), tuple(name.split(".")))
+        return self.places.get(id(value)) or Imported(str(getattr(value, "__module__", "")), tuple(name.split(".")))

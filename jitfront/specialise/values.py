@@ -21,6 +21,7 @@ from jitfront.frontend.resume import with_traceback_at
 from jitfront.ir.builder import constant
 from jitfront.ir.graph import Constant, Value
 from jitfront.ir.types import I64, OBJECT, PYTHON_TYPES, ArrayType, ScalarType, scalar_type
+from jitfront.specialise.sources import MISSING as MISSING
 from jitfront.specialise.sources import Source
 
 Site = tuple[Hashable, ...]
@@ -165,9 +166,6 @@ class Choice:
 
 
 Abstract = Const | Scalar | Array | Virtual | VirtualContainer | NativeList | External | Object | Choice
-
-MISSING = protocol.Unbound()
-"""What the operation `read` gives where there is nothing."""
 
 NONE, UNBOUND = Const(None), Const(protocol.UNBOUND)
 

@@ -1,0 +1,57 @@
+"""Whose code something is: Python's or an array library's, another package's, or the user's."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from types import FunctionType
+from typing import Any
+
+from jitfront.helpers import INLINED_MODULES
+
+_DEEPEST_SEARCH = 3  # calls
+
+
+def is_standard(module: str | None) -> bool:
+    """Whether the module belongs to Python or to an array library, whose own code is never compiled."""
+    package = (module or "").partition(".")[0]
+    if package in ("numpy", "scipy", "pandas", "xarray", "dask", "jitfront"):
+        return module not in INLINED_MODULES
+    file = getattr(sys.modules.get(package), "__file__", None)
+    return package in sys.stdlib_module_names and (file is None or file.startswith(os.path.dirname(os.__file__)))
+
+
+def package_of(file: str) -> str | None:
+    """The installed package that a file belongs to."""
+    folders = itertools.pairwise(file.replace("\\", "/").split("/"))
+    return next((inner for outer, inner in folders if outer in ("site-packages", "dist-packages")), None)
+
+
+def name_of(target: Any) -> str:
+    name = getattr(target, "__qualname__", None) or getattr(target, "__name__", None) or type(target).__name__
+    module = getattr(target, "__module__", None)
+    if not isinstance(module, str) or not is_standard(module) or module.startswith(("builtins", "jitfront")):
+        return str(name)
+    return str(name) if target is open else f"{module.lstrip('_').partition('._')[0]}.{name}"
+
+
+def reached_from(found: Iterable[Any]) -> Iterator[FunctionType]:
+    """The functions that are not standard, and those that they call by a global name."""
+    seen: set[int] = set()
+    for _ in range(_DEEPEST_SEARCH):
+        level = {id(x): x for x in found if type(x) is FunctionType and id(x) not in seen}
+        level = {key: x for key, x in level.items() if not is_standard(x.__module__)}
+        yield from level.values()
+        seen |= level.keys()
+        found = [x.__globals__.get(name) for x in level.values() for name in x.__code__.co_names]
+
+
+def reads_frames(function: FunctionType) -> bool:
+    return not {"f_locals", "getargvalues"}.isdisjoint(function.__code__.co_names)
+
+
+def may_resize(function: FunctionType) -> bool:
+    """Whether it may call `ndarray.resize` on its caller's arrays, which packages are trusted not to."""
+    return "resize" in function.__code__.co_names and package_of(function.__code__.co_filename) is None
