@@ -10,7 +10,7 @@ import os
 import pkgutil
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,10 +18,12 @@ from jitfront.codegen import disk_cache, process, runtime, startup
 from jitfront.codegen.interruptions import LOCK
 from jitfront.codegen.llvm import backend
 from jitfront.codegen.llvm.backend import Effort, timed
-from jitfront.codegen.llvm.emit import Module
-from jitfront.codegen.runtime import translate
+from jitfront.codegen.runtime.symbols import PROVIDED, exports_beside, is_stateless
 from jitfront.ir.target import SHARED_FROM
 from jitfront.ir.types import MAX_SIZE
+
+if TYPE_CHECKING:
+    from jitfront.codegen.llvm.emit import Module
 
 _OURS = "jf."
 _LOST_WORK = "jf.pool.raise_lost_work"
@@ -59,7 +61,7 @@ def load(entry: bytes, exports: Sequence[str], cache: bool, seconds: dict[str, f
     listed, _, code = entry.partition(b"\n")
     with LOCK, timed(seconds, "run-time support"):
         symbols = listed.decode().split()
-        if missing := [symbol for symbol in symbols if symbol not in _addresses and translate.is_stateless(symbol)]:
+        if missing := [symbol for symbol in symbols if symbol not in _addresses and is_stateless(symbol)]:
             _load_routines(sorted(missing), cache)  # together, since each module costs LLVM some milliseconds
         addresses = {symbol: address_of(symbol, cache) for symbol in symbols}
     with timed(seconds, "link"):
@@ -70,23 +72,29 @@ def address_of(symbol: str, cache: bool) -> int:
     with LOCK:
         if symbol in _addresses:
             return _addresses[symbol]
-        if symbol.startswith(translate.PROVIDED):
-            name = symbol.removeprefix(translate.PROVIDED)
+        if symbol.startswith(PROVIDED):
+            name = symbol.removeprefix(PROVIDED)
             return _addresses.setdefault(symbol, process.provide(name, lambda needed: address_of(needed, cache)))
         if symbol.startswith(process.LOOP):
             return _addresses.setdefault(symbol, process.loop_address(symbol))
-        _load_routines([symbol] if translate.is_stateless(symbol) else translate.exports_beside(symbol), cache)
+        _load_routines([symbol] if is_stateless(symbol) else exports_beside(symbol), cache)
         return _addresses[symbol]
 
 
 def _load_routines(exports: Sequence[str], cache: bool) -> None:
-    code = object_code(" ".join(exports), lambda: translate.translate_routines(exports), Effort.NONE, cache, {})
+    code = object_code(" ".join(exports), lambda: _translated(exports), Effort.NONE, cache, {})
     # A signal handler may get here first, or Ctrl-C cut the loop short. Routines that share memory must not be mixed.
     library = _libraries.setdefault(tuple(exports), process.forever(load(code, exports, cache, {})))
     if _LOST_WORK in exports:
         _prepare_pool_for_forks(library)
     for symbol in exports:
         _addresses.setdefault(symbol, library[symbol])
+
+
+def _translated(exports: Sequence[str]) -> Module:
+    from jitfront.codegen.runtime.translate import translate_routines  # code from disk needs no translator
+
+    return translate_routines(exports)
 
 
 @functools.cache

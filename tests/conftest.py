@@ -12,9 +12,10 @@ os.environ["JITFRONT_CACHE_DIR"] = _cache.name
 if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
-from jitfront.dispatch import compiler  # noqa: E402
+from jitfront.dispatch import compiler, memo  # noqa: E402
 
 compiler.checking = True
+memo.enabled = False  # tests watch and patch the compiler, so it has to run
 
 
 @pytest.fixture(params=["PSJit", "PIJit"])

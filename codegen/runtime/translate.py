@@ -6,7 +6,6 @@ It reads bytecode, since an installation may have no source.
 from __future__ import annotations
 
 import functools
-import importlib
 import sys
 from collections import Counter
 from collections.abc import Sequence
@@ -14,46 +13,17 @@ from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from jitfront.codegen.llvm.emit import LLVMFunction, Module, Val, integer
-from jitfront.codegen.process import LOOP
 from jitfront.codegen.runtime.decode import JUMPS, decode
 from jitfront.codegen.runtime.machine import INLINED, Intrinsic, Static
-
-PROVIDED = "jf.provided."
+from jitfront.codegen.runtime.symbols import PROVIDED, is_private, is_stateless, unit_of
+from jitfront.codegen.runtime.symbols import is_routine as is_routine
+from jitfront.codegen.runtime.symbols import symbol as symbol
 
 _ARITHMETIC = {"-": "sub", "*": "mul", "//": "sdiv", "%": "srem", "&": "and", "|": "or", "<<": "shl", ">>": "ashr"}
 _COMPARISONS = {"==": "eq", "!=": "ne", "<": "slt", "<=": "sle", ">": "sgt", ">=": "sge"}
 _MEMORY_BITS = {"word": 64, "int32": 32, "byte": 8}
 _ATOMIC_UPDATES = {"atomic_add": "add", "atomic_swap": "xchg"}
 _BUILTINS = {name: Intrinsic(name) for name in ("min", "max", "abs", "range")}
-
-
-def symbol(function: Any) -> str:
-    return f"jf.{function.__module__.rpartition('.')[2]}.{function.__name__}"
-
-
-def _unit_of(name: str) -> ModuleType:
-    """The module that a routine's symbol belongs to."""
-    return importlib.import_module(f"{__package__}.{name.split('.')[1]}")
-
-
-def is_routine(name: str) -> bool:
-    return name.startswith("jf.") and not name.startswith((PROVIDED, LOOP))
-
-
-def is_stateless(name: str) -> bool:
-    """Whether it names a routine that may be copied. A process must have just one copy of a unit with memory."""
-    return is_routine(name) and not any(isinstance(value, Static) for value in vars(_unit_of(name)).values())
-
-
-def _is_private(name: str) -> bool:
-    return is_routine(name) and name.rpartition(".")[2].startswith("_")
-
-
-def exports_beside(name: str) -> list[str]:
-    """The public routines of the same unit."""
-    unit = _unit_of(name)
-    routines = [x for x in vars(unit).values() if isinstance(x, FunctionType) and x.__module__ == unit.__name__]
-    return [symbol(routine) for routine in routines if not routine.__name__.startswith("_")]
 
 
 def translate_routines(names: Sequence[str], standalone: bool = False) -> Module:
@@ -64,12 +34,12 @@ def translate_routines(names: Sequence[str], standalone: bool = False) -> Module
     module, pending, copies = Module(), names, all(map(is_stateless, names))
     while pending:
         for name in pending:
-            routine, function = getattr(_unit_of(name), name.rpartition(".")[2]), LLVMFunction(module, "i64")
+            routine, function = getattr(unit_of(name), name.rpartition(".")[2]), LLVMFunction(module, "i64")
             arguments = [function.parameter("i64") for _ in range(routine.__code__.co_argcount)]
             function.do(f"ret {_Translator(function, routine, standalone).body(arguments)}")
             module.define(function, name, private=name not in names)
         called = filter(is_routine, module.symbols())
-        pending = [x for x in called if standalone or _is_private(x) or (copies and is_stateless(x))]
+        pending = [x for x in called if standalone or is_private(x) or (copies and is_stateless(x))]
     return module
 
 

@@ -11,6 +11,7 @@ from jitfront.codegen.llvm.lower.values import LoweredArray, load_value
 from jitfront.codegen.runtime import arguments
 from jitfront.codegen.standalone.plans import input_bytes
 from jitfront.ir.graph import Graph
+from jitfront.ir.ops import Guard
 from jitfront.ir.target import Target
 from jitfront.ir.types import MAX_SIZE, ArrayType, Type
 
@@ -25,6 +26,9 @@ class _Strided(Outermost):
             for size in value.sizes if isinstance(value, LoweredArray) else ():
                 function.call("void", "llvm.assume", function.compare("ule", size, MAX_SIZE))
             place = function.offset(place, input_bytes(type))
+
+    def after_guard(self, guard: Guard) -> None:
+        """There is no record."""
 
     def _as_given(self, type: Type) -> Type:
         return type

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jitfront.library
 from jitfront.codegen.engine import compile_graph
 from jitfront.dispatch.config import JitConfig
+from jitfront.dispatch.variant import Compilation as Compilation
 from jitfront.dispatch.variant import Variant
 from jitfront.errors import CompileError
 from jitfront.ir.transforms import optimise
@@ -21,29 +21,21 @@ checking = False
 """Whether to verify each graph, and to raise the compiler's own faults. The tests turn it on."""
 
 
-class Compilation(NamedTuple):
-    """A new variant, and what only reports need. The rest is dropped once they have been made."""
-
-    variant: Variant
-    found: Specialised
-    seconds: dict[str, float]
-
-
-def compile_variant(bound: Sequence[Any], config: JitConfig, policy: Policy, history: History) -> Compilation:
+def compile_variant(
+    bound: Sequence[Any], config: JitConfig, policy: Policy, history: History, speculates: bool = True
+) -> Compilation:
+    """Code that `speculates` may find a call `UNUSUAL`."""
     start = time.perf_counter()
     jitfront.library.finish_loading()
     found = _specialise(bound, policy, history)
     specialised = time.perf_counter()
-    general = found.graph
-    usual = speculate(general, None if policy.specs else bound)  # a signature promises one compilation
-    found = found._replace(graph=usual or general)
+    if speculates:
+        usual = speculate(found.graph, None if policy.specs else bound)  # a signature promises one compilation
+        found = found._replace(graph=usual or found.graph)
     graph = optimise(found.graph, check=checking)
     seconds = {"specialise": specialised - start, "passes": time.perf_counter() - specialised}
-    generate = partial(compile_graph, parallel=config.parallel, fastmath=config.fastmath, cache=config.cache)
-    executable = generate(graph)
+    executable = compile_graph(graph, parallel=config.parallel, fastmath=config.fastmath, cache=config.cache)
     variant = Variant(executable, found.guards, found.provenance, found.assessment)
-    if usual:
-        variant.compile_general = lambda: generate(optimise(general, check=checking))
     return Compilation(variant, found, seconds | executable.seconds)
 
 

@@ -30,9 +30,8 @@ from jitfront.ir.types import array_type
 from jitfront.signature import Signature
 
 if TYPE_CHECKING:
-    from jitfront.dispatch.compiler import Compilation
     from jitfront.dispatch.recompiling import Log
-    from jitfront.dispatch.variant import Variant
+    from jitfront.dispatch.variant import Compilation, Variant
     from jitfront.specialise.policy import History
 
 _registering = threading.RLock()
@@ -140,12 +139,11 @@ class Cache:
             return outcome
         with LOCK:
             if variant.general is None:
-                if variant.compile_general is None:  # it was read, and has no graph to compile
-                    return outcome
+                assert variant.compile_general is not None
                 if not may_compile():
                     return PLAIN
                 try:
-                    variant.general = compilation(variant.compile_general)()
+                    variant.general = compilation(variant.compile_general)(bound)
                 except system.NoNativeCode as obstacle:
                     unavailable.report(bound[0], str(obstacle), self.settings.config)
                     return PLAIN
@@ -187,7 +185,7 @@ class Cache:
         try:
             if Cache.watcher and not is_repeat:
                 return Cache.watcher(self, bound).variant
-            return self.compile(bound, is_repeat).variant
+            return self.compile(bound, is_repeat, reuse=True).variant
         except (CompileError, SignatureError, Warning, MemoryError):
             raise
         except system.NoNativeCode as obstacle:
@@ -223,10 +221,10 @@ class Cache:
         return other
 
     @compilation
-    def compile(self, bound: tuple[Any, ...], is_repeat: bool = False) -> Compilation:
-        """A repeat of a variant, for other warning filters, is not counted."""
+    def compile(self, bound: tuple[Any, ...], is_repeat: bool = False, reuse: bool = False) -> Compilation:
+        """A repeat of a variant, for other warning filters, is not counted. With `reuse` it may come from disk."""
         startup.require_native_code()
-        from jitfront.dispatch import compiler
+        from jitfront.dispatch import memo
         from jitfront.specialise.policy import Policy
 
         self.check_signature(bound)
@@ -242,30 +240,13 @@ class Cache:
             specs=settings.signature.specs if settings.signature else {},
             frozen=self._frozen,
         )
-        compiled = compiler.compile_variant(bound, settings.config, policy, history)
+        compiled = memo.compile_variant(bound, settings.config, policy, history, reuse)
         variant = compiled.variant
         variant.is_repeat = is_repeat
         self._add(variant, history)
         if not is_repeat:
             self._report(bound, compiled)
         return compiled
-
-    def write(self, variant: Variant) -> bytes:
-        """One of the variants, as bytes that another process can `read`. Raises `written.Unwritable`."""
-        from jitfront.dispatch import written
-
-        return written.write(variant, self.settings.key())
-
-    @compilation
-    def read(self, data: bytes, bound: tuple[Any, ...]) -> Variant:
-        """Add a written variant, whose constants are found from this call. Raises `written.Refused`."""
-        startup.require_native_code()
-        from jitfront.dispatch import written
-
-        key, cache, history = self.settings.key(), self.settings.config.cache, self._history_for(bound)
-        variant: Variant = written.read(data, bound, key, history, lambda: self._retire(variant, history), cache)
-        self._add(variant, history)
-        return variant
 
     def _history_for(self, bound: tuple[Any, ...]) -> History:
         from jitfront.specialise.policy import History

@@ -5,13 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from jitfront.codegen.engine import Executable
+from jitfront.codegen.executable import Executable
 from jitfront.dispatch.ephemerons import classes_among
 from jitfront.specialise.guards import EntryGuard
+from jitfront.specialise.packages import is_standard
 from jitfront.specialise.policy import Assessment
-from jitfront.specialise.registry import is_standard
 from jitfront.specialise.sources import Provenance
+
+if TYPE_CHECKING:
+    from jitfront.specialise.program import Specialised
 
 
 @dataclass(eq=False, repr=False)
@@ -24,7 +28,7 @@ class Variant:
     assessment: Assessment
     general: Executable | None = None
     """The code for calls that `executable` finds `UNUSUAL`, once there has been one."""
-    compile_general: Callable[[], Executable] | None = None
+    compile_general: Callable[[Sequence[Any]], Executable] | None = None
     is_repeat: bool = False
     """Whether it only repeats another variant, for other warning filters."""
 
@@ -37,3 +41,12 @@ class Variant:
         """The user's own, among the objects that it holds."""
         held = (*self.executable.constants, *(value for value, _ in self.provenance.pinned.values()))
         return list({id(cls): cls for cls in classes_among(held) if not is_standard(str(cls.__module__))}.values())
+
+
+class Compilation(NamedTuple):
+    """A new variant, and what only reports need. The rest is dropped once they have been made."""
+
+    variant: Variant
+    found: Specialised | None
+    """None if the variant came from disk."""
+    seconds: dict[str, float]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from jitfront.codegen import remarks
+from jitfront.codegen.executable import GRAPH_SYMBOL as GRAPH_SYMBOL
 from jitfront.codegen.llvm import scalars
 from jitfront.codegen.llvm.arithmetic.lanes import CodeSite
 from jitfront.codegen.llvm.backend import Effort
@@ -22,8 +23,6 @@ from jitfront.ir.graph import Graph, Op, Region, Value
 from jitfront.ir.structure import is_check
 from jitfront.ir.target import Target
 from jitfront.ir.types import ScalarType
-
-GRAPH_SYMBOL = "graph"
 
 _LONG_FUNCTION = 400  # instructions
 _SHORT_LOOP = 1 << 12  # work that the enclosing loop accounts for
@@ -113,6 +112,8 @@ class _Control:
             case ops.Guard():
                 failed = self.function.value("i1", f"xor {context.register(op.condition)}, true")
                 context.finish_if(failed, tagged(at.MISSED, op.number))
+                if isinstance(context, functions.Outermost):
+                    context.after_guard(op)
             case _:
                 if (result := RULES[type(op)](op, context)) is not None:
                     context.define(op.result, result)

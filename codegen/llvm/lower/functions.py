@@ -30,7 +30,16 @@ class Outermost(LoweringContext):
         function = self.function
         first, others, self.table = (function.parameter("ptr") for _ in range(3))
         self.frame, self.budget = function.fresh("ptr"), function.alloca("i64")
+        self._last_guard = next((op for op in reversed(graph.body.ops) if isinstance(op, ops.Guard)), None)
         self._receive(graph, first, others)
+
+    def after_guard(self, guard: ops.Guard) -> None:
+        """`Executable.check` ends here."""
+        if guard is self._last_guard:
+            function, none = self.function, "_Py_NoneStruct"
+            function.module.declare(none, f"@{none} = external global i8")
+            keeper = function.load("ptr", self.table, 8 * (at.RECORD_KEEPER - at.RECORD_CONSTANTS))
+            self.finish_if(function.compare("eq", keeper, Val("ptr", f"@{none}")), tagged(at.RUN_PLAIN))
 
     def _receive(self, graph: Graph, first: Val, others: Val) -> None:
         for index, parameter in enumerate(graph.body.arguments):

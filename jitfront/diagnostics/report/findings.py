@@ -21,6 +21,7 @@ from jitfront.specialise.program import Specialised
 class Findings:
     def __init__(self, definition: Definition, compiled: Compilation, remarks: Remarks) -> None:
         found, graph = compiled.found, remarks.graph
+        assert found is not None
         assert graph is not None
         self.name, self.mode, self.graph = definition.code.co_qualname, definition.settings.mode, graph
         self.compiles, self.recompilations = definition.compiles, list(definition.causes)

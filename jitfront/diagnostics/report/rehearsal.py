@@ -49,7 +49,7 @@ def _rehearse(jitted: Jitted, /, *args: Any, **kwargs: Any) -> Report:
     for _ in range(_MAX_RUNS):
         with listening() as remarks:
             compiled = cache.compile(bound)
-        if not compiled.found.learning:
+        if not (compiled.found and compiled.found.learning):
             break
         with contextlib.suppress(Exception):  # the report is on the code, whether or not this call succeeds
             compiled.variant.executable.run(_bind(function, *copy.deepcopy((args, kwargs))))
