@@ -16,9 +16,9 @@ from jitfront.ir.graph import Constant, Effect, Op, Region, Value
 from jitfront.ir.transforms.float_errors import DIVISIONS, Conditions
 from jitfront.ir.types import BOOL, I64, OBJECT, ScalarType, Type
 from jitfront.specialise.guards import EntryGuard
-from jitfront.specialise.sources import Provenance
+from jitfront.specialise.sources import Provenance, Source
 from jitfront.specialise.state import overriding
-from jitfront.specialise.values import MISSING, Abstract
+from jitfront.specialise.values import MISSING, Abstract, Const
 
 
 class ObjectBuilder(ArrayBuilder):
@@ -57,6 +57,13 @@ class ObjectBuilder(ArrayBuilder):
         return self.emit(ops.Unbox(found, python, writeable), type).result
 
 
+class Provisional(NamedTuple):
+    """A number that can become a constant, by guards on the entry's `ints`. See `provisional.py`."""
+
+    example: Const
+    ints: dict[Source, Value]
+
+
 class EntryBuilder(ObjectBuilder):
     """Builds the guards at the function's entry. Their values are in scope everywhere."""
 
@@ -64,6 +71,7 @@ class EntryBuilder(ObjectBuilder):
         super().__init__(region)
         self.values = set(region.arguments)
         self.observed: dict[Value, Abstract] = {}
+        self.provisional: dict[Value, Provisional] = {}
         self.guards: list[EntryGuard] = []
         self.provenance = Provenance()
 

@@ -15,7 +15,7 @@ from jitfront.frontend import protocol
 from jitfront.frontend.cfg import parameter_names
 from jitfront.helpers import OVERLOADS
 from jitfront.ir.builder import reference
-from jitfront.specialise import binding, externals, iterators, outlining, registry
+from jitfront.specialise import binding, externals, iterators, outlining, provisional, registry
 from jitfront.specialise.aborts import GiveUp, Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import first_choice, split
@@ -67,6 +67,9 @@ def call_instance(instance: Any, *arguments: Any, **keywords: Any) -> Any:
 
 def method_of(receiver: Any, name: str) -> Any:
     """Stands for finding the descriptor behind a builtin method."""
+
+
+_ENTERING = {id(construct), id(call_instance)}  # they pass their arguments on to the user's code
 
 
 @functools.cache
@@ -148,6 +151,10 @@ def resolve(
     target = function.value
     if (helper := _users_overload(ctx, target, direct)) is not None:
         return _enter(ctx, helper, arguments, keywords, direct)
+    if direct and ctx.entry.provisional and not ctx.position.activation.library and id(target) not in _ENTERING:
+        if not keywords and (derived := provisional.derive(ctx, function, arguments)):
+            return derived
+        arguments, keywords = provisional.demand(ctx, target, arguments, keywords)
     if (folded := fold(ctx, target, arguments, keywords)) is not None:
         return folded
     if (meaning := registry.meaning_of(target)) is not None:

@@ -16,11 +16,11 @@ from jitfront.ir.graph import Value
 from jitfront.ir.types import I64, MAX_SIZE, ArrayType, array_type
 from jitfront.mutability import has_dynamic_length, is_marked
 from jitfront.signature import Spec, Symbol
-from jitfront.specialise import registry
+from jitfront.specialise import provisional, registry
 from jitfront.specialise.context import Context
 from jitfront.specialise.guards import ArrayKind, EntryGuard, Expects, identity
 from jitfront.specialise.naming import kind_of
-from jitfront.specialise.sources import Attribute, Item, LengthOf, Source, TypeOf, argument_of, size_of
+from jitfront.specialise.sources import Attribute, Item, Keys, LengthOf, Source, TypeOf, argument_of, size_of
 from jitfront.specialise.type_feedback import MAX_TUPLE, is_constant, is_readable
 from jitfront.specialise.values import (
     MISSING,
@@ -56,6 +56,8 @@ def observe(ctx: Context, found: Value, example: Any, source: Source) -> Abstrac
         value = entry.unbox(found, number.type, lambda condition: entry.guard(condition, guard), number.python)
         if cls is not int:
             return Scalar(value, number.python)
+        if _is_provisional(ctx, example, source):
+            return Scalar(provisional.introduce(ctx, value, example, source), True)
         value = _observe_int(ctx, value, example, source, eager=argument_of(source) is not None)
         return Const(example) if value == as_value(example) else Scalar(value, True)
     if cls is np.ndarray and (layout := array_type(example)):
@@ -97,6 +99,16 @@ def _is_declared(ctx: Context, source: Source) -> bool:
     """Whether `mutable` or the signature has made it a run-time input."""
     declared = ctx.decisions.declared
     return argument_of(source) in ctx.policy.specs or (bool(declared) and not declared.isdisjoint(source.chain()))
+
+
+def _is_provisional(ctx: Context, example: int, source: Source) -> bool:
+    """Not an int that the function has captured, which rarely changes, nor one that is known to vary or be needed."""
+    policy = ctx.policy
+    if not argument_of(source) or not 0 <= example <= provisional.MAX_PROVISIONAL or source in ctx.decisions.fixed:
+        return False
+    if not policy.generalise or policy.generalise_all or policy.standalone or _is_declared(ctx, source):
+        return False
+    return not ctx.history.times_changed(source, example) and not any(type(x) is Keys for x in source.chain())
 
 
 def _observe_int(

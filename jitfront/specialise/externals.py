@@ -22,7 +22,7 @@ from jitfront.ir.fold import peek
 from jitfront.ir.graph import Value
 from jitfront.ir.types import MAX_SIZE
 from jitfront.mutability import has_dynamic_length
-from jitfront.specialise import registry
+from jitfront.specialise import provisional, registry
 from jitfront.specialise.aborts import Restart
 from jitfront.specialise.builders import ObjectBuilder
 from jitfront.specialise.context import FINALISERS, Context, Watched
@@ -148,7 +148,9 @@ def _at_entry(
             entry.guard(entry.is_same(found, example), pin(ctx, example, source))
             entry.observed[found] = Const(example)
         else:
-            entry.observed[found] = observe(ctx, found, example, source)
+            value = observe(ctx, found, example, source)
+            # The library takes a whole list at once, perhaps as a shape, where `provisional.demand` sees no items.
+            entry.observed[found] = provisional.pinned(ctx, value) if kind == "index" else value
     return found, entry.observed[found]
 
 

@@ -33,7 +33,7 @@ _GROWING = ("pow", "ipow", "lshift", "ilshift", "factorial", "comb", "perm")
 _LARGE = 4096
 
 
-def _is_pure(function: Any) -> bool:
+def is_pure(function: Any) -> bool:
     if id(function) in _PURE or id(function) in _TRIVIAL:
         return True
     if type(function) is FunctionType:
@@ -74,7 +74,7 @@ def _may_warn(function: Any, values: Sequence[Any], keywords: Registers) -> bool
 
 def fold(ctx: Context, function: Any, arguments: Sequence[Abstract], keywords: Registers) -> Abstract | None:
     """The result of a pure function of constants, or None if this is not such a call."""
-    if not _is_pure(function) or not all(map(is_data, (*arguments, *keywords.values()))):
+    if not is_pure(function) or not all(map(is_data, (*arguments, *keywords.values()))):
         return None
     values = list(map(concrete, arguments))
     is_trivial = id(function) in _TRIVIAL

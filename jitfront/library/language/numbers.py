@@ -54,7 +54,8 @@ def binary(ctx: Context, name: ops.Function, left: Scalar, right: Scalar) -> Abs
     if name in (*ORDERS, "equal", "not_equal"):
         return python_number(_compare(ctx, name, left.value, right.value, type))
     if name in ("divide", "floor_divide", "remainder"):
-        check(ctx, b.apply("not_equal", y, like(y, 0)), ZeroDivisionError, "division by zero")
+        divisor = right.value if right.type is I64 else y  # the range of an int may show that it is not zero
+        check(ctx, b.apply("not_equal", divisor, like(divisor, 0)), ZeroDivisionError, "division by zero")
     if type is I64:
         return _integer(ctx, name, x, y)
     if name == "power":
