@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 import operator
 from collections.abc import Callable
@@ -36,6 +37,8 @@ _GIVE_BOOL = (
     operator.is_not,
     operator.contains,
     protocol.exception_matches,
+    protocol.is_sequence,
+    protocol.is_mapping,
 )
 
 
@@ -52,6 +55,8 @@ class CFGBuilder:
     def __init__(self, code: CodeType) -> None:
         self.line = code.co_firstlineno
         self.handler: Handler | None = None
+        self.is_generator = bool(code.co_flags & inspect.CO_GENERATOR)
+        self.names: dict[Operand, str] = {}  # what the user wrote for each value that was loaded, such as "np.exp"
         self._blocks: list[BasicBlock] = []
         self._numbers = itertools.count()
         self._bools: set[Operand] = set()
@@ -156,6 +161,8 @@ class CFGBuilder:
         result = self.value("call", Immediate(function), *arguments)
         if function in _GIVE_BOOL:
             self._bools.add(result)
+        elif function is getattr and arguments[0] in self.names and isinstance(member := arguments[1], Immediate):
+            self.names[result] = f"{self.names[arguments[0]]}.{member.value}"
         return result
 
     def effect(self, function: Callable[..., Any], *arguments: Operand) -> None:
@@ -198,12 +205,21 @@ class CFGBuilder:
         self.move(register, self.call(protocol.make_cell, content))
 
     def load(self, variable: Variable | str) -> Register:
+        name = variable if isinstance(variable, str) else variable.name
         if isinstance(variable, str):
-            return self.value("load_global", name=variable)
+            result = self.value("load_global", name=name)
+        elif variable.is_cell:
+            result = self.call(protocol.load_cell, variable.register, Immediate(name), Immediate(variable.is_free))
+        else:
+            result = self.value("load_local", variable.register, name=name)
+        self.names[result] = name
+        return result
+
+    def peek(self, variable: Variable) -> Register:
+        """Its value, or `UNBOUND`."""
         if variable.is_cell:
-            name, is_free = Immediate(variable.name), Immediate(variable.is_free)
-            return self.call(protocol.load_cell, variable.register, name, is_free)
-        return self.value("load_local", variable.register, name=variable.name)
+            return self.call(protocol.peek_cell, variable.register)
+        return self.value("move", variable.register)
 
     def store(self, variable: Variable | str, value: Operand) -> None:
         if isinstance(variable, str):

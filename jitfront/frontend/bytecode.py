@@ -9,7 +9,7 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from jitfront.diagnostics.reasons import Reason
-from jitfront.frontend import protocol
+from jitfront.frontend import frames, protocol
 from jitfront.frontend.builder import NONE, UNBOUND, CFGBuilder, Variable
 from jitfront.frontend.cfg import (
     BasicBlock,
@@ -23,16 +23,6 @@ from jitfront.frontend.cfg import (
     parameter_names,
 )
 from jitfront.frontend.versions import Catch, Decoded, decode
-
-_REASONS = {
-    "LOAD_BUILD_CLASS": Reason.CLASS_DEFINITION(),
-    "MATCH_": Reason.MATCH(),
-    "GET_LEN": Reason.MATCH(),
-    "CHECK_EG_MATCH": Reason.CONSTRUCT("`except*`"),
-    "INTRINSIC_TYPE": Reason.CONSTRUCT("type parameters"),
-    "BUILD_INTERPOLATION": Reason.TEXT("a template string"),
-    "BUILD_TEMPLATE": Reason.TEXT("a template string"),
-}
 
 NULL = Immediate(None)
 """An empty slot, told from None by identity."""
@@ -65,6 +55,8 @@ class _Arrival(NamedTuple):
 
 
 def read_bytecode(code: CodeType) -> list[BasicBlock]:
+    if code.co_name.startswith("<generic parameters"):  # the function that CPython calls to make them
+        raise Unreadable(Reason.CONSTRUCT("type parameters"), code.co_firstlineno)
     return _Reader(code).read()
 
 
@@ -85,6 +77,7 @@ class _Reader:
         ]
         self.stack: list[Operand] = []
         self.keywords: tuple[str, ...] = ()
+        self.cells: set[Register] = set()
         self.loaded_super: set[Operand] = set()
         self.reachable = True
         self.waiting: list[int] = []
@@ -127,8 +120,7 @@ class _Reader:
         for name, arguments in instruction.steps:
             method = getattr(self, f"op_{name.lower()}", None)
             if method is None:
-                reasons = (reason for prefix, reason in _REASONS.items() if name.startswith(prefix))
-                raise Unreadable(next(reasons, Reason.CONSTRUCT(f"the bytecode instruction {name}")), instruction.line)
+                raise Unreadable(Reason.CONSTRUCT(f"the bytecode instruction {name}"), instruction.line)
             method(*arguments)
 
     def handler_for(self, catch: Catch, instruction: Decoded) -> Handler | None:
@@ -223,6 +215,10 @@ class _Reader:
                 register, is_free = slot.register, False
         return Variable(name, register, is_cell, is_free)
 
+    def frame_variables(self) -> dict[str, Variable]:
+        found = map(self.variable, range(len(self.variables)))
+        return {each.name: each._replace(is_cell=each.is_free or each.register in self.cells) for each in found}
+
     def op_load_fast(self, number: int) -> None:
         self.stack.append(self.out.load(self.variable(number)))
 
@@ -241,6 +237,7 @@ class _Reader:
 
     def op_make_cell(self, number: int) -> None:
         variable = self.variable(number)
+        self.cells.add(variable.register)
         is_parameter = variable.register in parameter_names(self.code)
         self.out.make_cell(variable.register, variable.register if is_parameter else UNBOUND)
 
@@ -257,6 +254,9 @@ class _Reader:
         self.stack.append(self.out.load(name))
         if name == "super":
             self.loaded_super.add(self.stack[-1])
+
+    def op_load_globals(self) -> None:
+        self.stack.append(self.out.value("globals"))
 
     def op_store_global(self, name: str) -> None:
         self.out.store(name, self.stack.pop())
@@ -307,7 +307,7 @@ class _Reader:
         operands = [operand for operand in self.pop(count + 2) if operand is not NULL]
         if len(operands) == 1 and operands[0] in self.loaded_super:
             operands += self.super_arguments()
-        self.stack.append(self.out.value("call", *operands, keywords=self.keywords))
+        self.stack.append(frames.emit_call(self.out, operands[0], operands[1:], self.keywords, self.frame_variables))
         self.keywords = ()
 
     def super_arguments(self) -> list[Operand]:
@@ -325,10 +325,7 @@ class _Reader:
         self.stack.append(self.out.call(protocol.call_unpacked, function, arguments, keywords))
 
     def op_make_function(self) -> None:
-        code = self.pop_constant()
-        if code.co_name.startswith("<generic parameters"):
-            raise Unreadable(Reason.CONSTRUCT("type parameters"), self.out.line)
-        self.stack.append(_NewFunction(code))
+        self.stack.append(_NewFunction(self.pop_constant()))
 
     def op_set_function_attribute(self, flag: int) -> None:
         function = self.stack.pop()

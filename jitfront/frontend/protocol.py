@@ -1,7 +1,8 @@
 """Functions for the syntax that has none in `operator` or `builtins`. A CFG calls them; the library types them.
 
 It also calls `list.append`, `list.extend`, `set.add`, `set.update`, `operator.setitem` and `tuple` to fill
-displays and comprehensions, `iter` before a loop, and `slice`, `getattr`, `setattr` and `delattr`.
+displays and comprehensions, `iter` before a loop, and `slice`, `getattr`, `setattr` and `delattr`. A class
+statement calls `__build_class__`.
 """
 
 from __future__ import annotations
@@ -14,6 +15,8 @@ from collections.abc import Callable, Generator, Iterable
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
+from jitfront.frontend.opcodes import instruction
+
 
 class Unbound:
     """The content of a variable that has no value."""
@@ -23,6 +26,9 @@ class Unbound:
 
 
 UNBOUND = Unbound()
+
+SEQUENCE_FLAG, MAPPING_FLAG, MATCH_SELF_FLAG = 1 << 5, 1 << 6, 1 << 22
+"""The bits of a class's `__flags__` that patterns test. With the last, as in `int(x)`, x is the subject itself."""
 
 
 def build_tuple(*items: Any) -> tuple[Any, ...]:
@@ -94,6 +100,13 @@ def load_cell(cell: CellType, name: str, free: bool) -> Any:
     raise unbound_error(name, free)
 
 
+def peek_cell(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return UNBOUND
+
+
 def store_cell(cell: CellType, value: Any) -> None:
     if value is UNBOUND:
         del cell.cell_contents
@@ -125,6 +138,50 @@ def make_function(
     elif annotations is not None:
         setattr(function, "__annotate__", annotations)  # noqa: B010
     return function
+
+
+def frame_locals(_asker: str, kept: Any, names: tuple[str, ...], *values: Any) -> dict[str, Any]:
+    """What `locals()` gives. It refreshes the dict that the frame has `kept`, unless that is `UNBOUND`."""
+    table: dict[str, Any] = {} if kept is UNBOUND else kept
+    for name, value in zip(names, values):
+        if value is UNBOUND:
+            table.pop(name, None)
+        else:
+            table[name] = value
+    return table
+
+
+def is_sequence(subject: Any) -> bool:
+    """Whether a sequence pattern can match it."""
+    return bool(type(subject).__flags__ & SEQUENCE_FLAG)
+
+
+def is_mapping(subject: Any) -> bool:
+    return bool(type(subject).__flags__ & MAPPING_FLAG)
+
+
+def match_keys(subject: Any, keys: tuple[Any, ...]) -> Any:
+    """The tuple of the values for a mapping pattern, or None if one is missing."""
+    return instruction("MATCH_KEYS", 0, 2, 3)(subject, keys)[2]
+
+
+def match_class(subject: Any, cls: Any, names: tuple[str, ...], count: int) -> Any:
+    """The tuple of the attributes for a class pattern, `count` by position and then those named, or else None."""
+    return instruction("MATCH_CLASS", count, 3, 1)(subject, cls, names)[0]
+
+
+def make_type_alias(parts: tuple[Any, ...], namespace: dict[str, Any]) -> Any:
+    """`type name = value`. The alias takes its `__module__` from the globals of the frame that makes it."""
+    return FunctionType(instruction("CALL_INTRINSIC_1", 11, 1, 1).__code__, namespace)(parts)[0]
+
+
+def build_interpolation(*parts: Any) -> Any:
+    """A field of a template string: its value, its text, its format if it has one, and CPython's flags."""
+    return instruction("BUILD_INTERPOLATION", parts[-1], len(parts) - 1, 1)(*parts[:-1])[0]
+
+
+def build_template(strings: tuple[str, ...], interpolations: tuple[Any, ...]) -> Any:
+    return instruction("BUILD_TEMPLATE", 0, 2, 1)(strings, interpolations)[0]
 
 
 def yield_value(value: Any) -> None:
@@ -180,6 +237,17 @@ def exception_matches(error: BaseException, expected: Any) -> bool:
     if not all(isinstance(cls, type) and issubclass(cls, BaseException) for cls in classes):
         raise TypeError("catching classes that do not inherit from BaseException is not allowed")
     return any(type.__subclasscheck__(cls, type(error)) for cls in classes)
+
+
+def split_group(error: BaseException | None, expected: Any) -> Any:
+    """`except* expected`: what is left of the error, and what matches. The latter becomes the one being handled."""
+    return instruction("CHECK_EG_MATCH", 0, 2, 2)(error, expected)
+
+
+def merge_groups(original: BaseException, raised: list[BaseException | None]) -> Any:
+    """What a `try` raises after its `except*` clauses, or None."""
+    opcode = ("CALL_INTRINSIC_2", 1) if sys.version_info >= (3, 12) else ("PREP_RERAISE_STAR", 0)
+    return instruction(*opcode, 2, 1)(original, raised)[0]
 
 
 # Python has no way to set `sys.exception()` other than an `except` block, and a CFG has no blocks to nest.

@@ -4,22 +4,17 @@ from __future__ import annotations
 
 import inspect
 import weakref
-from collections.abc import Iterator
 from types import CodeType
 from typing import Any, Literal
 
 from jitfront.diagnostics.reasons import Reason
-from jitfront.frontend import protocol
 from jitfront.frontend.bytecode import read_bytecode
-from jitfront.frontend.cfg import CFG, BasicBlock, Immediate, Operand, Unreadable
+from jitfront.frontend.cfg import CFG, BasicBlock, Unreadable
+from jitfront.frontend.frames import refuse_frame_readers
 
 Mode = Literal["PSJit", "PIJit"]
 
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
-_FRAME_FUNCTIONS = {"_getframe", "currentframe"}
-_FRAME_BUILTINS = {"locals", "eval", "exec", "breakpoint"}
-_FRAME_FUNCTIONS_WITHOUT_ARGUMENTS = {"vars", "dir", "stack"}
-_MEMBER_READERS = (getattr, protocol.import_from)
 
 _Reading = tuple[Literal["source", "bytecode"], list[BasicBlock]]
 
@@ -29,10 +24,13 @@ _in_use: weakref.WeakValueDictionary[tuple[int, Mode], CFG] = weakref.WeakValueD
 
 
 def read_cfg(code: CodeType, mode: Mode, namespace: dict[str, Any] | None = None) -> CFG:
-    """Raises `Unreadable`. `namespace` is the function's globals, whose loader may have the source."""
+    """Raises `Unreadable`. `namespace` is the function's globals, and None for the library's own code."""
     if (key := (id(code), mode)) not in _readings:
         _remember(code, mode, _read(code, mode, namespace))
-    return _in_use.get(key) or _in_use.setdefault(key, CFG(code, *_readings[key]))
+    cfg = _in_use.get(key) or _in_use.setdefault(key, CFG(code, *_readings[key]))
+    if namespace is not None:
+        refuse_frame_readers(cfg, namespace)
+    return cfg
 
 
 def register(cfg: CFG) -> None:
@@ -57,8 +55,6 @@ def _read(code: CodeType, mode: Mode, namespace: dict[str, Any] | None) -> _Read
     blocks = from_source or read_bytecode(code)
     if suspends and any(block.handler for block in blocks):  # closing it early would have to run those
         raise Unreadable(Reason.GENERATOR("`try` or `with`"), code.co_firstlineno)
-    for name, line in _frame_inspections(blocks):
-        raise Unreadable(Reason.FRAME(name), line)
     return "source" if from_source else "bytecode", blocks
 
 
@@ -71,20 +67,4 @@ def _from_source(code: CodeType, namespace: dict[str, Any] | None) -> list[Basic
         definition = find_definition(code, namespace)
         return read_source(code, definition) if definition else None
     except (Unreadable, RecursionError):
-        return None  # Bytecode has no nesting, and says some things, such as a `match` on constants, more simply.
-
-
-def _frame_inspections(blocks: list[BasicBlock]) -> Iterator[tuple[str, int]]:
-    names: dict[Operand | None, str] = {}
-    for block in blocks:
-        for instruction in block.instructions:
-            match instruction.opcode, instruction.operands:
-                case "load_global", _ if instruction.name in _FRAME_BUILTINS | _FRAME_FUNCTIONS:
-                    yield instruction.name, instruction.line
-                case "load_global" | "load_local", _:
-                    names[instruction.target] = instruction.name
-                case "call", (function,) if names.get(function) in _FRAME_FUNCTIONS_WITHOUT_ARGUMENTS:
-                    yield names[function], instruction.line
-                case "call", (Immediate(function), owner, Immediate(str(member))) if function in _MEMBER_READERS:
-                    if member in _FRAME_FUNCTIONS or (names.get(owner), member) == ("inspect", "stack"):
-                        yield member, instruction.line
+        return None  # Bytecode has no nesting, and spells out some things, such as `except*` and type parameters.

@@ -11,13 +11,20 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from jitfront.diagnostics.reasons import Reason
-from jitfront.frontend import protocol
+from jitfront.frontend import frames, protocol
 from jitfront.frontend.builder import NONE, CFGBuilder
 from jitfront.frontend.cfg import Immediate, Operand, Register, Unreadable
 from jitfront.frontend.find_source import Function, SourceNode, code_name
 from jitfront.frontend.symbols import SymbolTable
 from jitfront.frontend.syntax import BINARY, COMPARISONS, UNARY
 from jitfront.frontend.versions import CONVERSIONS, CONVERTS_BEFORE_FORMAT_SPEC
+
+
+class Evaluated(ast.expr):
+    """Stands for a value that is already in an operand."""
+
+    def __init__(self, operand: Operand, line: int) -> None:
+        self.operand, self.lineno = operand, line
 
 
 class _Result(NamedTuple):
@@ -71,6 +78,8 @@ class ExpressionReader:
                 return out.load(self.scope.variable(node.id))
             case ast.Constant():
                 return self.constant(node.value)
+            case Evaluated():
+                return node.operand
             case ast.Attribute() | ast.Subscript():
                 place = self.place(node)
                 out.line = place.line
@@ -313,7 +322,7 @@ class ExpressionReader:
                 self.out.line = node.func.end_lineno or node.lineno
             case ast.Name("super") if not arguments and self.scope.variable("super") == "super":
                 arguments += self._super_arguments()
-        return self.out.value("call", function, *arguments, keywords=names)
+        return frames.emit_call(self.out, function, arguments, names, self.scope.frame_variables)
 
     def _super_arguments(self) -> list[Register]:
         if "__class__" not in self.code.co_freevars or not self.code.co_argcount:

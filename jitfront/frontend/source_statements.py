@@ -14,7 +14,8 @@ from jitfront.frontend import protocol
 from jitfront.frontend.builder import NONE
 from jitfront.frontend.cfg import BasicBlock, Goto, Handler, Immediate, Operand, ReturnValue, Throw, Unreadable
 from jitfront.frontend.find_source import Def, SourceNode
-from jitfront.frontend.source_expressions import ExpressionReader
+from jitfront.frontend.source_expressions import Evaluated, ExpressionReader
+from jitfront.frontend.source_patterns import PatternReader
 from jitfront.frontend.syntax import IN_PLACE
 from jitfront.frontend.versions import ANNOTATIONS_ARE_LAZY
 
@@ -77,6 +78,8 @@ class _StatementReader(ExpressionReader):
                 self.value(node.value)
             case ast.If():
                 self.conditional(node)
+            case ast.Match():
+                self.match_cases(node)
             case ast.For() | ast.While():
                 self.loop(node)
             case ast.Break() | ast.Continue():
@@ -96,7 +99,7 @@ class _StatementReader(ExpressionReader):
                 self.try_except(node)
             case ast.With():
                 self.with_items(node.items, node.body)
-            case ast.FunctionDef() | ast.AsyncFunctionDef() if not getattr(node, "type_params", None):
+            case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef() if not getattr(node, "type_params", None):
                 self.define(node)
             case ast.Import():
                 self.import_modules(node)
@@ -153,13 +156,22 @@ class _StatementReader(ExpressionReader):
             member = self.out.call(protocol.import_from, module, Immediate(self.scope.mangle(alias.name)))
             self.out.store(self.scope.variable(alias.asname or alias.name), member)
 
-    def define(self, node: Def) -> None:
+    def define(self, node: Def | ast.ClassDef) -> None:
         decorators = [(self.value(decorator), decorator.lineno) for decorator in node.decorator_list]
-        function = self.function(self.code_of(node), *self.defaults(node.args), self.annotations(node))
+        if isinstance(node, ast.ClassDef):
+            made = self.build_class(node)
+        else:
+            made = self.function(self.code_of(node), *self.defaults(node.args), self.annotations(node))
         for decorator, line in reversed(decorators):
             with self.at(line):
-                function = self.out.value("call", decorator, function)
-        self.out.store(self.scope.variable(node.name), function)
+                made = self.out.value("call", decorator, made)
+        self.out.store(self.scope.variable(node.name), made)
+
+    def build_class(self, node: ast.ClassDef) -> Operand:
+        """A call of `__build_class__` with the body as a function, the name, and what stands in the parentheses."""
+        builder, body = self.out.load("__build_class__"), self.function(self.scope.nested_code(node, node.name))
+        function, *leading = (Evaluated(each, node.lineno) for each in (builder, body, Immediate(node.name)))
+        return self.value(ast.Call(function, [*leading, *node.bases], node.keywords, lineno=node.lineno))
 
     def annotations(self, node: Def) -> Operand:
         signature = node.args
@@ -188,6 +200,21 @@ class _StatementReader(ExpressionReader):
             self.statements(body)
             out.jump(after)
         out.current = after
+
+    def match_cases(self, node: ast.Match) -> None:
+        out, subject = self.out, self.value(node.subject)
+        after = out.new_block()
+        for case in node.cases:
+            out.line, following = case.pattern.lineno, out.new_block()
+            for name, value in PatternReader(self, following).match(case.pattern, subject).items():
+                out.store(self.scope.variable(name), value)
+            if case.guard:
+                self.test(case.guard, body := out.new_block(), following)
+                out.current = body
+            self.statements(case.body)
+            out.jump(after)
+            out.current = following
+        out.fall_into(after)
 
     def loop(self, node: ast.For | ast.While) -> None:
         out = self.out

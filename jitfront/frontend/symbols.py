@@ -29,6 +29,7 @@ class SymbolTable:
         self._out, self._class_name = out, definition.class_name.lstrip("_")
         self._nested: dict[tuple[Span, str], CodeType] = {}
         self._constants: dict[bytes, Any] = {}
+        self._frame_names = code.co_varnames + code.co_cellvars + code.co_freevars
         self._index(code)
         self._captured = {name for nested in self._nested.values() for name in nested.co_freevars}
 
@@ -68,6 +69,11 @@ class SymbolTable:
         for variable in variables.values():
             self._out.drop(variable.register)
 
+    def frame_variables(self) -> dict[str, Variable | None]:
+        if len(self._visible.maps) > 1:  # whether a comprehension has a frame of its own depends on the version
+            raise Unreadable(Reason.CONSTRUCT("the frame of a comprehension"), self._out.line)
+        return {name: self.own.get(name) for name in self._frame_names}
+
     def nested_code(self, node: ast.expr | ast.stmt, name: str) -> CodeType:
         if (span(node), name) not in self._nested:
             raise Unreadable(Reason.CONSTRUCT("nested code that the compiler left out"), node.lineno)
@@ -104,6 +110,8 @@ class SymbolTable:
             match node:
                 case ast.Name(name, ast.Store() | ast.Del()) | ast.ExceptHandler(_, str(name)):
                     bound.append(name)
+                case ast.MatchAs(_, str(name)) | ast.MatchStar(str(name)) | ast.MatchMapping(rest=str(name)):
+                    bound.append(name)
                 case ast.alias(name, alias):
                     bound.append(alias or name.partition(".")[0])
                 case ast.Global(names):
@@ -112,6 +120,9 @@ class SymbolTable:
                 case ast.FunctionDef() | ast.AsyncFunctionDef():
                     bound.append(node.name)
                     waiting += [node.args, *node.decorator_list, *([node.returns] if node.returns else [])]
+                case ast.ClassDef():
+                    bound.append(node.name)
+                    waiting += [*node.decorator_list, *node.bases, *node.keywords]
                 case ast.Lambda():
                     waiting.append(node.args)
                 case ast.comprehension():

@@ -18,6 +18,11 @@ CONVERTS_BEFORE_FORMAT_SPEC = _VERSION >= (3, 13)
 
 ANNOTATIONS_ARE_LAZY = _VERSION >= (3, 14)
 
+FRAME_KEEPS_LOCALS = _VERSION < (3, 13)
+"""Whether `locals()` refreshes one dict, to which `exec` can add, and does not make a new one."""
+
+EVAL_KEYWORDS = ("globals", "locals") if _VERSION >= (3, 13) else ()
+
 CONVERSIONS: dict[str, Callable[[Any], str]] = {"s": str, "r": repr, "a": ascii}
 
 
@@ -30,6 +35,7 @@ class StackStep(NamedTuple):
     FOR_ITER (offset): pops the iterator when it jumps, as in 3.11.
     FILL (function, count, depth): pops `count` values into the container that is then at `depth`.
     CALL (count): ignores a NULL on either side of the function.
+    LOAD_GLOBALS: pushes the function's globals.
     """
 
     name: str
@@ -111,6 +117,16 @@ _FIXED: dict[str, list[StackStep]] = {
     "BEFORE_WITH": [_DUPLICATE, _apply(protocol.exit_method, 1), _SWAP, _apply(protocol.enter_context, 1)],
     "WITH_EXCEPT_START": [_step("WITH_EXCEPT_START", 5 if _VERSION >= (3, 14) else 4)],
     "RERAISE": [_step("RERAISE")],
+    "CHECK_EG_MATCH": [_apply(protocol.split_group, 2), _step("UNPACK_SEQUENCE", 2), _SWAP],
+    "PREP_RERAISE_STAR": [_apply(protocol.merge_groups, 2)],
+    "INTRINSIC_PREP_RERAISE_STAR": [_apply(protocol.merge_groups, 2)],
+    "GET_LEN": [_DUPLICATE, _apply(len, 1)],
+    "MATCH_SEQUENCE": [_DUPLICATE, _apply(protocol.is_sequence, 1)],
+    "MATCH_MAPPING": [_DUPLICATE, _apply(protocol.is_mapping, 1)],
+    "MATCH_KEYS": [_step("COPY", 2), _step("COPY", 2), _apply(protocol.match_keys, 2)],
+    "LOAD_BUILD_CLASS": [_step("LOAD_GLOBAL", "__build_class__")],
+    "INTRINSIC_TYPEALIAS": [_step("LOAD_GLOBALS"), _apply(protocol.make_type_alias, 2)],
+    "BUILD_TEMPLATE": [_apply(protocol.build_template, 2)],
 }
 
 _BUILDERS: dict[str, Callable[..., Any]] = {
@@ -217,6 +233,10 @@ def _steps(instruction: dis.Instruction, code: CodeType) -> list[StackStep]:
             return [_apply(operator.is_not if number else operator.is_, 2)]
         case "BUILD_MAP":
             return [_apply(protocol.build_dict, 2 * number)]
+        case "MATCH_CLASS":
+            return [_constant(number), _apply(protocol.match_class, 4)]
+        case "BUILD_INTERPOLATION":
+            return [_constant(number), _apply(protocol.build_interpolation, 3 + (number & 1))]
         case "CONVERT_VALUE":
             return [_apply(_CONVERSION_CODES[number] or str, 1)]
         case "FORMAT_VALUE":

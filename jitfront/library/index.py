@@ -61,7 +61,7 @@ INDEX = {
     ),
     "language.exceptions": "enter_context errstate exception_matches exit_method pop_exception push_exception throw",
     "language.functions": (
-        "call_unpacked globals import_from import_name load_cell make_cell make_function partial store_cell"
+        "call_unpacked globals import_from import_name load_cell make_cell make_function partial peek_cell store_cell"
     ),
     "language.identity": "is_ is_not",
     "language.iterables": (
@@ -81,6 +81,11 @@ INDEX = {
     ),
     "language.ordering": (
         "bisect_left bisect_right heapify heappop heappush heappushpop heapreplace insort_right nlargest nsmallest"
+    ),
+    "language.patterns": "is_mapping is_sequence match_class match_keys",
+    "language.python_only": (
+        "__build_class__ breakpoint build_interpolation build_template eval exec frame_locals make_type_alias"
+        " merge_groups split_group"
     ),
     "language.sequences": (
         "append build_list build_tuple clear copy count deepcopy extend index indices insert list pop range remove"

@@ -62,7 +62,7 @@ def variables_for(ctx: Context, operands: Sequence[Abstract]) -> Registers:
     """The variables that a call's text may name, as in `df.query("x > @limit")`, for the callee to find in a frame."""
     function, activation = operands[0], ctx.position.activation
     is_syntax = isinstance(function, Const) and getattr(function.value, "__module__", "") in _SYNTAX
-    if is_syntax and function != Const(protocol.call_unpacked):
+    if is_syntax and function not in (Const(protocol.call_unpacked), Const(breakpoint)):
         return {}
     code, given = activation.code, ctx.reachable(operands[1:])
     own = {*code.co_varnames, *code.co_cellvars, *code.co_freevars}
@@ -72,7 +72,7 @@ def variables_for(ctx: Context, operands: Sequence[Abstract]) -> Registers:
         named.update(word for text in code.co_consts if type(text) is str for word in _MARKED_WORD.findall(text))
         if not {"query", "eval", "evaluate"}.isdisjoint(code.co_names):
             named = own
-    named &= own
+    named = own if function == Const(breakpoint) else named & own
     if not named <= (exposed := ctx.decisions.exposed.get(code, frozenset())):
         ctx.decisions.exposed[code] = exposed | named
         raise Restart(code)

@@ -44,6 +44,7 @@ _SYNTAX_BY_NAME: dict[str, list[object]] = {
     "`except`": [protocol.exception_matches, protocol.push_exception, protocol.pop_exception],
     "`import`": [protocol.import_name, protocol.import_from],
     "unpacking": [protocol.unpack, protocol.unpack_starred],
+    "a pattern": [protocol.is_sequence, protocol.is_mapping, protocol.match_keys, protocol.match_class],
     "a set": [protocol.build_set],
     "a dict": [protocol.build_dict],
     "an f-string": [protocol.join_strings],

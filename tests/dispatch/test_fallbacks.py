@@ -52,7 +52,7 @@ def test_what_the_call_changed_is_seen(mode):
 
         def disturb(step):
             global LEVEL
-            exec("")  # so that it runs in Python
+            sys._getframe()  # so that it runs in Python
             LEVEL = [2.0, 3, np.ones(1), 4.0][step]
             settings.gain += 1
             items.append(step)

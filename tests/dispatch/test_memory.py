@@ -1,4 +1,5 @@
 import gc
+import sys
 import warnings
 import weakref
 
@@ -54,7 +55,7 @@ def restarts(a, box):
 
 
 def runs_in_python(a, box):
-    return len(locals())
+    return len(sys._getframe().f_locals)
 
 
 @pytest.mark.parametrize("action", ["ignore", "error"])

@@ -1,5 +1,6 @@
 """What a user reads when code does not compile."""
 
+import array
 import functools
 import logging
 import pickle
@@ -41,7 +42,7 @@ def with_a_class(a):
 
 
 def with_a_match(pair):
-    match pair:  # here, or the next
+    match pair:
         case (x, _):  # here
             return x
 
@@ -82,7 +83,7 @@ CASES = [
     (lambda n: cached(n), [3], "lru_cache", "undecorated"),
     (lambda a: eval("a"), [V], "eval()", "name the variables"),
     (with_a_class, [V], "compile a class definition", "top of the module"),
-    (with_a_match, [(1, 2)], "match statement", "elif"),
+    (with_a_match, [array.array("d", [1, 2])], "match statement", "elif"),
     (with_a_growing_tuple, [V], "tuple", "in a list"),
     (with_errstate, [V], "np.errstate()", "isfinite"),
 ]

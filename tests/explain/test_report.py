@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -135,13 +136,13 @@ def test_a_file_that_has_changed_is_not_quoted(tmp_path):
 def test_a_function_that_stays_in_python_says_why():
     def looks(a):
         b = a + 1
-        return locals()["b"], b
+        return sys._getframe().f_locals["b"], b
 
     def only_prints(a):
         print(a)
 
     report = explain(looks, SMALL)
-    assert "PYTHON" in row(report, "b = a + 1") and "the whole function runs in Python" in row(report, "return locals")
+    assert "PYTHON" in row(report, "b = a + 1") and "the whole function runs in Python" in row(report, "return sys")
     assert "too little native work" in str(explain(only_prints, 1))
 
 

@@ -137,26 +137,20 @@ def test_reading_does_not_repeat_the_compilers_warnings(load, recwarn):
     assert (cfg_of(f).origin, run(f, "PSJit", 2), list(recwarn)) == ("source", False, [])
 
 
-def test_match_on_constants_is_read_from_bytecode(load):
-    f = load("def f(x):\n    match x:\n        case 1 | 2: return 'small'\n        case other: return other\n")["f"]
-    assert [run(f, "PSJit", x) for x in range(4)] == [0, "small", "small", 3]
-
-
 REFUSED = [
     ("with x: yield x", "generator"),
-    ("class A: pass", "class"),
-    ("match x:\n        case [a, b]: pass", "match"),
-    ("try: x()\n    except* OSError: pass", r"except\*"),
-    ("return locals()", "locals"),
-    ("return vars()", "vars"),
-    ("return dir()", "dir"),
-    ("return eval('x')", "eval"),
+    ("yield eval(x)", "eval"),
     ("run = exec", "exec"),
-    ("breakpoint()", "breakpoint"),
-    ("return sys._getframe(1)", "_getframe"),
+    ("return [*map(eval, x)]", "eval"),
+    ("return eval(*x)", "eval"),
+    ("from builtins import locals as own", "locals"),
+    ("return alias()", "locals"),
+    ("return sys._getframe(1).f_lineno", "_getframe"),
+    ("return sys._getframe().f_back.f_lineno", "_getframe"),
+    ("return sys._getframe().f_code", "_getframe"),
+    ("return [sys._getframe() for _ in x], sys._getframe()", "_getframe"),
     ("from inspect import currentframe as here", "currentframe"),
     ("return inspect.stack(0)", "stack"),
-    *([("def g[T](a: T): pass", "type parameters"), ("type A = int", "type")] if sys.version_info >= (3, 12) else []),
 ]
 
 
@@ -164,7 +158,7 @@ REFUSED = [
 @pytest.mark.parametrize(("body", "reason"), REFUSED)
 def test_refusals(load, body, reason, mode):
     with pytest.raises(Unreadable, match=reason) as caught:
-        cfg_of(load(f"def f(x):\n    {body}\n")["f"], mode)
+        cfg_of(load(f"def f(x):\n    {body}\nalias = locals\n")["f"], mode)
     assert 1 <= caught.value.line <= 3
 
 

@@ -373,9 +373,8 @@ def test_resize_counts_the_references_that_python_would(mode):
             self.data = np.zeros(2)
 
         def grow(self):
-            match self:  # which runs in Python
-                case Log(data=_):
-                    self.data.resize(2 * len(self.data))
+            sys._getframe()  # so that it runs in Python
+            self.data.resize(2 * len(self.data))
 
     def by_a_helper(log):
         total = (log.data + 1).sum()

@@ -19,11 +19,15 @@ from jitfront.library.primitives import constant, guard, unsupported, upto
 from jitfront.specialise import binding, containers, externals, values
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
+from jitfront.specialise.control import either
 from jitfront.specialise.guards import EntryGuard, Expects, Identity
+from jitfront.specialise.materialise import box
 from jitfront.specialise.registry import TailCall, is_standard, overload, rule
 from jitfront.specialise.sources import Imported
 from jitfront.specialise.values import (
+    MISSING,
     NONE,
+    UNBOUND,
     Abstract,
     Const,
     External,
@@ -53,6 +57,15 @@ rule(protocol.store_cell, splits=1)(containers.store_cell)
 @rule(protocol.load_cell)
 def load_cell(ctx: Context, cell: Abstract, name: Const, free: Const) -> Abstract:
     return containers.load_cell(ctx, cell, name.value, free.value)
+
+
+@rule(protocol.peek_cell)
+def peek_cell(ctx: Context, cell: Abstract) -> Abstract:
+    """The value is only on its way to Python, so its type is not guarded."""
+    if isinstance(cell, VirtualContainer):
+        return ctx.content(cell).items[0]
+    found = ctx.b.fetch("attribute", box(ctx, cell), reference("cell_contents"))
+    return either(ctx, ctx.b.is_same(found, MISSING), lambda: UNBOUND, lambda: Object(found))
 
 
 @rule(protocol.make_function, splits=False)
