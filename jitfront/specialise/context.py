@@ -43,6 +43,9 @@ from jitfront.specialise.values import (
 FINALISERS = "no write frees an object whose finaliser runs Python code"
 FILTERS = "the call does not make floating-point warnings matter"
 
+MAX_STEPS = 200_000
+"""Instructions interpreted in one attempt, which bounds the size of a graph."""
+
 _MAX_RETRIES = 200
 _ALLOCATIONS = (ops.Alloc, ops.Map, ops.ListNew, ops.Box)
 
@@ -169,6 +172,8 @@ class Context:
         self.mapping = False  # whether this is inside the function of a `map`
         self.being_sorted: tuple[Abstract, ...] = ()  # the lists whose key functions this is inside
         self.transforms: tuple[Hashable, ...] = ()  # see `transformed_by`; the outermost first
+        self.decoded: dict[object, list[Any]] = {}  # the steps of each block of the library that has been run
+        self.loop_heads: dict[Site, dict[Hashable, tuple[Abstract, Abstract]]] = {}
         self.steps = 0
         self.work = 0  # see `spend`; it includes earlier attempts
         self.ledger: list[tuple[Position, Region, int]] = []  # where the code of each user's instruction begins
@@ -216,6 +221,12 @@ class Context:
         self.work += work
         if self.policy.budget is not None and self.work > self.policy.budget:
             raise GiveUp(Reason.OVER_BUDGET())
+
+    def count_steps(self, steps: int) -> None:
+        self.steps += steps
+        self.spend(steps)
+        if self.steps > MAX_STEPS:
+            raise GiveUp(Reason.TOO_LARGE("a function", MAX_STEPS, "steps"))
 
     def set_registers(self, registers: Registers) -> None:
         _, heap, changed, snapshot = self.state

@@ -2,34 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial, reduce
 from types import MappingProxyType
 from typing import NoReturn
 
 from jitfront.diagnostics.reasons import Reason
-from jitfront.frontend.structure import Assignment
 from jitfront.ir import ops
 from jitfront.ir.builder import FALSE, TRUE
 from jitfront.ir.graph import Region, Value, next_serial
 from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.context import Context
-from jitfront.specialise.lattice import MAX_OPTIONS, devirtualise_grown_lists, join, narrowed, phi_operands
-from jitfront.specialise.state import HeapNode, Label, PendingJump, Registers, State, as_tree, from_tree
-from jitfront.specialise.templates import Phi, generalised, instantiate, kind, phi_types, widened
+from jitfront.specialise.lattice import devirtualise_grown_lists, join, narrowed, phi_operands
+from jitfront.specialise.loop_heads import Assigned, LoopHead
+from jitfront.specialise.state import Label, PendingJump, Registers, State, as_tree, from_tree
+from jitfront.specialise.templates import generalised, instantiate, phi_types
 from jitfront.specialise.values import (
     NONE,
     UNBOUND,
     Abstract,
-    Array,
     Choice,
     Site,
     Virtual,
-    as_scalar,
-    children,
-    make_tuple,
-    options_of,
     substitute,
 )
 
@@ -37,8 +32,6 @@ RESULT = "$result"
 """The register in which a branch hands over its value."""
 
 _MAX_LOOP_TRIES = 16
-
-Assigned = Mapping[str, Assignment]
 
 
 def jump(ctx: Context, label: Label, result: Abstract | None = None) -> NoReturn:
@@ -205,7 +198,8 @@ def loop_tries(
     location = b.location
     names = sorted(start.registers)
     initial = _as_tree(ctx, start, names)
-    template: Abstract = (guess := _first_guess(ctx, site, initial, names, assigned))
+    loop_head = LoopHead(ctx, site, initial, names, assigned)
+    template: Abstract = (guess := loop_head.guess())
     effects = start
     for _ in range(_MAX_LOOP_TRIES):
         mark = ctx.mark()
@@ -225,12 +219,11 @@ def loop_tries(
         edges = _take_edges(ctx, label, mark.edges)
         reset = {ignored: start.registers[ignored]} if ignored else {}
         trees = [_as_tree(ctx, edge.state._replace(registers=edge.state.registers | reset), names) for edge in edges]
-        _note_changing_numbers(ctx, site, names, [template, *trees])
+        loop_head.note_changing_numbers([template, *trees])
         for tree in trees:
             devirtualise_grown_lists(ctx, template, tree)
-        if template is guess and (kept := _kept_arrays(names, initial, head, trees)):
-            ctx.decisions.kept_arrays.update((site, name) for name in kept)
-            template = guess = _first_guess(ctx, site, initial, names, assigned)
+        if template is guess and loop_head.keeps_arrays(head, trees):
+            template = guess = loop_head.guess()
             ctx.rewind(mark)
             continue
         wider = reduce(partial(join, ctx), (_outside(ctx, tree, serial) for tree in trees), template)
@@ -238,6 +231,7 @@ def loop_tries(
         if wider == template and (later.changed, later.snapshot) == (effects.changed, effects.snapshot):
             break
         template, effects = wider, later
+        loop_head.remember(template)
         ctx.rewind(mark)
     else:
         raise Unsupported(Reason.CHANGING_TYPES("a loop"))
@@ -252,45 +246,6 @@ def loop_tries(
         ctx.origins.update(dict.fromkeys(results, site))
     after = instantiate(b, template, results)
     ctx.state = _from_tree(narrowed(after, trees) if count.low > 0 else after, names, effects)
-
-
-def _first_guess(ctx: Context, site: Site, initial: Virtual, names: list[str], assigned: Assigned) -> Virtual:
-    """Widen the numbers and arrays that the loop assigns. They nearly always change, so that saves a try."""
-    items, cells = list(initial.items), set()
-    for place, name in enumerate(names, len(items) - len(names)):
-        item, how = items[place], assigned.get(name)
-        if how is Assignment.CELL and isinstance(item, Virtual):
-            cells.add(item.maker)
-        elif how and as_scalar(item):
-            items[place] = join(ctx, widened(item), ctx.decisions.loop_templates.get((site, name)) or widened(item))
-        elif how is Assignment.NEW and isinstance(item, Array) and (site, name) not in ctx.decisions.kept_arrays:
-            items[place] = Array(Phi(item.type), item.shape)
-    return make_tuple([_with_cells_widened(item, cells) for item in items] if cells else items)
-
-
-def _note_changing_numbers(ctx: Context, site: Site, names: list[str], trees: Sequence[Abstract]) -> None:
-    """Remember the variables whose numbers change type, for the first guess after a restart or in an outer loop."""
-    states = [_registers_in(children(tree), names) for tree in trees]
-    for name in names:
-        options = [option for registers in states for option in options_of(registers[name])]
-        if all(map(as_scalar, options)) and 1 < len({kind(option) for option in options}) <= MAX_OPTIONS:
-            ctx.decisions.loop_templates[site, name] = reduce(partial(join, ctx), map(widened, options))
-
-
-def _with_cells_widened(tree: Abstract, cells: Container[object]) -> Abstract:
-    if not isinstance(tree, Virtual):
-        return tree
-    if isinstance(tree.maker, HeapNode) and tree.maker in cells and tree.items:
-        (content,) = tree.items
-        return widened(tree) if isinstance(content, Virtual) and all(map(as_scalar, content.items)) else tree
-    return Virtual(tree.maker, tuple(_with_cells_widened(item, cells) for item in tree.items), tree.origin)
-
-
-def _kept_arrays(names: list[str], initial: Virtual, head: Abstract, trees: Sequence[Virtual]) -> list[str]:
-    """The variables whose arrays the guess has widened needlessly: they come round as they were."""
-    before, *after = (_registers_in(children(tree), names) for tree in (initial, *trees))
-    guessed = ((name, x) for name, x in _registers_in(children(head), names).items() if isinstance(x, Array))
-    return [name for name, x in guessed if x != before[name] and all(registers[name] == x for registers in after)]
 
 
 def _take_edges(ctx: Context, label: Label, first: int) -> list[PendingJump]:

@@ -2,16 +2,11 @@
 
 from __future__ import annotations
 
-import builtins
-import functools
-import operator
 from contextlib import nullcontext
-from enum import EnumType
-from types import ModuleType
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
-from jitfront.frontend.cfg import Immediate, Instruction, Operand
+from jitfront.frontend.cfg import Instruction, Operand
 from jitfront.specialise import (
     binding,
     calls,
@@ -20,6 +15,7 @@ from jitfront.specialise import (
     float_warnings,
     interrupts,
     keep_alive,
+    predecoding,
     unwinding,
     watching,
 )
@@ -34,7 +30,6 @@ from jitfront.specialise.values import (
     NONE,
     UNBOUND,
     Abstract,
-    Choice,
     Const,
     External,
     Object,
@@ -42,11 +37,6 @@ from jitfront.specialise.values import (
     lift,
     tuple_items,
 )
-
-
-@functools.cache
-def _library_constant(operand: Immediate) -> Abstract:
-    return lift(operand.value)
 
 
 class Stepper:
@@ -117,6 +107,7 @@ class Stepper:
     def run_block(self, node: int) -> None:
         """Interpret all of a block but its terminator."""
         instructions = self.blocks[node].instructions
+        self.ctx.count_steps(len(instructions) + 1)
         for step, instruction in enumerate(instructions):
             self.move_to(node, step)
             if instruction.opcode == "call":
@@ -124,60 +115,29 @@ class Stepper:
                     self.move_to(node, step)
             else:
                 self.assign(node, step + 1, instruction.target, self._fetch(instruction))
-        self.move_to(node, len(instructions))
 
-    def run_library_block(self, node: int) -> None:
-        """A quicker `run_block`. Python never resumes here, so only instructions that need the state update it."""
-        ctx, instructions, live = self.ctx, self.blocks[node].instructions, self.live[node]
-        registers = dict(ctx.state.registers)
-        for step, instruction in enumerate(instructions):
-            operands = [
-                registers.get(x, UNBOUND) if isinstance(x, str) else _library_constant(x) for x in instruction.operands
-            ]
-            if (value := self._without_state(instruction, operands)) is None:
-                needed = live[step]
-                registers = {name: held for name, held in registers.items() if name in needed}
-                ctx.set_registers(registers)
-                ctx.position = Position(self.activation, node, step, registers, instruction.line)
-                if instruction.opcode == "call":
-                    arguments, keywords = _arguments(instruction, operands)
-                    found = calls.resolve(ctx, operands[0], arguments, keywords, True)
-                    if isinstance(found, calls.Invocation):
-                        found = ctx.run_inlined(ctx, found.activation, found.parameters)
-                    value = found
-                else:
+    def run_decoded_block(self, node: int) -> None:
+        """A quicker `run_block` for the library. No state outlasts an instruction, so registers change in place."""
+        ctx, activation, live = self.ctx, self.activation, self.live[node][0]
+        steps = predecoding.steps_of(ctx, activation, node)
+        ctx.count_steps(len(steps) + 1)
+        ctx.set_registers(registers := {name: held for name, held in ctx.state.registers.items() if name in live})
+        for target, function, sources, shortcut, dead, place, instruction in steps:
+            operands = [registers.get(x, UNBOUND) if isinstance(x, str) else x for x in sources]
+            if shortcut is None or (value := shortcut(ctx, operands)) is None:
+                ctx.position = Position(activation, node, place, registers, instruction.line)
+                if function is None:
                     value = self._fetch(instruction)
-                if ctx.must_revalidate:
-                    self._deliver(node, step + 1, instruction.target, value)
-                registers = dict(ctx.state.registers)
-            if instruction.target is not None:
-                registers[instruction.target] = value
-        ctx.set_registers({name: held for name, held in registers.items() if name in live[-1]})
-        self.move_to(node, len(instructions))
-
-    def _without_state(self, instruction: Instruction, operands: list[Abstract]) -> Abstract | None:
-        """The value of the library's commonest instructions: copies, globals, members of modules, and known tests."""
-        opcode = instruction.opcode
-        if opcode == "load_global":
-            return self._library_global(instruction.name)
-        if opcode == "move":
-            return operands[0]
-        if opcode == "load_local":
-            value = operands[0]
-            may_be_unbound = type(value) is Choice or (type(value) is Const and value.value is protocol.UNBOUND)
-            return None if may_be_unbound else value
-        if len(operands) > 1 and type(function := operands[0]) is Const and type(first := operands[1]) is Const:
-            if function.value is operator.truth and type(first.value) is bool:
-                return first
-            if function.value is getattr and type(first.value) in (ModuleType, EnumType) and len(operands) == 3:
-                return lift(getattr(first.value, name.value)) if type(name := operands[2]) is Const else None
-        return None
-
-    def _library_global(self, name: str) -> Abstract:
-        home = self.activation.namespace
-        assert isinstance(home, Const)
-        namespace = home.value.__globals__
-        return lift(namespace[name] if name in namespace else getattr(builtins, name))
+                else:
+                    callee = registers[function] if isinstance(function, str) else function
+                    found = calls.resolve(ctx, callee, *_arguments(instruction, operands), True)
+                    value = ctx.run_inlined(ctx, *found) if isinstance(found, calls.Invocation) else found
+                if ctx.state.registers is not registers:
+                    ctx.set_registers(registers := dict(ctx.state.registers))
+            if target is not None:
+                registers[target] = value
+            for name in dead:
+                registers.pop(name, None)
 
     def _try_call(self, node: int, step: int, instruction: Instruction) -> bool:
         """Compile a call, or else fall back to Python for it. False if a decision changed, and it has to be redone."""
@@ -209,7 +169,7 @@ class Stepper:
 
     def _call(self, instruction: Instruction, operands: list[Abstract]) -> Abstract:
         """Whatever code the call takes, it is one step to Ctrl-C and to the program's handlers."""
-        ctx, (arguments, keywords) = self.ctx, _arguments(instruction, operands)
+        ctx, (arguments, keywords) = self.ctx, _arguments(instruction, operands[1:])
         if self.activation.is_atomic:
             return calls.call(ctx, operands[0], arguments, keywords, True)
         is_users = not self.activation.library
@@ -241,7 +201,7 @@ class Stepper:
                     raise Unsupported(Reason.CONSTRUCT("a closure of this many variables"))
                 return cells[self.activation.code.co_freevars.index(name)]
         if not isinstance(home := self.activation.namespace, External):
-            return self._library_global(name)
+            return predecoding.library_global(self.activation, name)
         value = externals.read(ctx, "global", home, name)
         undefined = Virtual(NameError, (Const(f"name {name!r} is not defined"),))
         return containers.present(ctx, value, externals.ABSENT, lambda: fail(ctx, undefined))
@@ -249,6 +209,6 @@ class Stepper:
 
 def _arguments(instruction: Instruction, operands: list[Abstract]) -> tuple[list[Abstract], Registers]:
     if not instruction.keywords:
-        return operands[1:], {}
+        return operands, {}
     count = len(operands) - len(instruction.keywords)
-    return operands[1:count], dict(zip(instruction.keywords, operands[count:]))
+    return operands[:count], dict(zip(instruction.keywords, operands[count:]))

@@ -6,11 +6,11 @@ stack of frames grows past 16 KB it maps more memory, which it unmaps on the way
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from types import CodeType
-from typing import NoReturn
+from typing import NamedTuple, NoReturn, Self
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend.cfg import Branch, Goto, Next, ReturnValue, Throw
@@ -18,7 +18,7 @@ from jitfront.frontend.structure import Assignment
 from jitfront.ir import ops
 from jitfront.ir.builder import known
 from jitfront.specialise import binding, calls, handlers, interrupts, keep_alive, outlining, watching
-from jitfront.specialise.aborts import Diverged, GiveUp
+from jitfront.specialise.aborts import Diverged
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import RESULT, Merge, jump, loop_tries, when
 from jitfront.specialise.decisions import Verdict
@@ -32,8 +32,16 @@ from jitfront.specialise.state import Activation, Label, Position, Registers
 from jitfront.specialise.trace_selection import cold_arm
 from jitfront.specialise.values import NONE, UNBOUND, Abstract, Const, External, Virtual, as_scalar
 
-MAX_STEPS = 200_000
-"""Instructions interpreted in one attempt, which bounds the size of a graph."""
+Waiting = tuple[Merge, int]
+"""An open label, and the block that follows it."""
+
+
+class Fork(NamedTuple):
+    """Where the straight path through a function ends: before a loop, or at a terminator that needs more thought."""
+
+    node: int
+    has_run: bool  # whether the block's instructions have
+    followers: list[int]  # the labelled blocks whose labels enclose it, innermost last
 
 
 def interpret(ctx: Context, function: External, code: CodeType, parameters: Registers) -> None:
@@ -48,60 +56,87 @@ def interpret(ctx: Context, function: External, code: CodeType, parameters: Regi
         activation = binding.activate(ctx, function, code, None, True)
         if ctx.decisions.run_body:
             on_return(ctx.decisions.run_body(ctx, activation, parameters))
-        Interpreter(ctx, activation, parameters, on_return).run_from(0)
+        Interpreter(ctx, activation, on_return).enter(parameters).run_from(0)
 
 
 def run_inlined(ctx: Context, activation: Activation, parameters: Registers) -> Abstract:
-    def on_return(value: Abstract) -> NoReturn:
-        ctx.set_registers({})
-        jump(ctx, returns.label, value)
-
     position, registers, location = ctx.position, ctx.state.registers, ctx.b.location
-    # The returns are merged in the callee, whose `held` keeps the callers' containers in the heap.
-    ctx.position = Position(activation, 0, 0, {}, activation.code.co_firstlineno)
+    if activation.is_atomic:
+        given = [activation.function, *parameters.values()]
+        activation.is_decoded = position.activation.is_decoded or not keep_alive.may_hold_objects(ctx, given)
     try:
-        with (returns := Merge(ctx)):
-            Interpreter(ctx, activation, parameters, on_return).run_from(0)
+        found = _run_straight(ctx, activation, parameters) if activation.is_decoded else None
+        if found is None or isinstance(found, Fork):
+            # The returns are merged in the callee, whose `held` keeps the callers' containers in the heap.
+            ctx.position = Position(activation, 0, 0, {}, activation.code.co_firstlineno)
+            with Merge(ctx) as returns:
+                if found is None:
+                    Interpreter(ctx, activation, partial(_return_to, ctx, returns)).enter(parameters).run_from(0)
+                Interpreter(ctx, activation, partial(_return_to, ctx, returns)).run_from_fork(found)
+            found = ctx.state.registers[RESULT]
     finally:
         ctx.position, ctx.b.location = position, location
-    result = ctx.state.registers[RESULT]
     ctx.set_registers(registers)
-    return result
+    return found
+
+
+def _return_to(ctx: Context, label: Label, value: Abstract) -> NoReturn:
+    ctx.set_registers({})
+    jump(ctx, label, value)
+
+
+def _run_straight(ctx: Context, activation: Activation, parameters: Registers) -> Abstract | Fork:
+    """Follow a function of the library while its branches are constant, which needs no labels. Most return so."""
+    stepper, structure, node = Stepper(ctx, activation), activation.structure, 0
+    followers: list[int] = []
+    ctx.set_registers(parameters)
+    while node not in structure.loops and not structure.handlers:
+        followers += reversed(structure.within.get(node, ()))
+        stepper.run_decoded_block(node)
+        end = stepper.blocks[node].terminator
+        if type(end) is ReturnValue:
+            return stepper.operand(end.value)
+        if type(end) is Goto:
+            node = end.block
+        elif type(end) is Branch and type(truth := stepper.operand(end.condition)) is Const:
+            node = end.if_true if truth.value else end.if_false
+        else:
+            return Fork(node, True, followers)
+        if node in structure.labelled:
+            del followers[followers.index(node) :]
+    return Fork(node, False, followers)
 
 
 class Interpreter:
-    """Creating one enters the activation."""
-
-    def __init__(
-        self, ctx: Context, activation: Activation, parameters: Registers, on_return: Callable[[Abstract], NoReturn]
-    ) -> None:
+    def __init__(self, ctx: Context, activation: Activation, on_return: Callable[[Abstract], NoReturn]) -> None:
         self.ctx, self.activation, self.on_return = ctx, activation, on_return
         self.blocks, self.structure = activation.cfg.blocks, activation.structure
         self.stepper = Stepper(ctx, activation)
+
+    def enter(self, parameters: Registers) -> Self:
+        ctx, activation = self.ctx, self.activation
         ctx.set_registers(parameters)
         activation.start = ctx.state
         self.stepper.move_to(0, 0)
         if ctx.outline and activation.caller is None and ctx.has(Verdict.OUTLINE, activation.code):
             outlining.check_depth(ctx, ctx.outline)
+        return self
 
-    def run_from(self, node: int) -> NoReturn:
-        """Emit a block and all that it dominates."""
-        ctx, activation, structure = self.ctx, self.activation, self.structure
-        waiting: list[tuple[Merge, int]] = []  # the open labels, innermost last, each with the block that follows it
+    def run_from(self, node: int, opened: Sequence[Waiting] = ()) -> NoReturn:
+        """Emit a block and all that it dominates, and then what follows the labels that were `opened` around it."""
+        activation, structure, waiting = self.activation, self.structure, list(opened)
         while True:
             starts_loop = node in structure.loops and node not in activation.open_loops
-            for follower in reversed((structure.around if starts_loop else structure.within).get(node, ())):
-                waiting.append((merge := Merge(ctx), follower))
-                activation.labels[follower] = merge.label
+            if followers := (structure.around if starts_loop else structure.within).get(node):
+                waiting += map(self._open_label, reversed(followers))
             try:
                 if starts_loop:
                     node = self._run_loop(node)
                 elif isinstance(end := self.blocks[node].terminator, Next):  # `ForLoop` has taken the item
                     node = self.go_to(end.body)
                 else:
-                    self._count_steps(node)
-                    if activation.is_atomic and not ctx.fallbacks:
-                        self.stepper.run_library_block(node)
+                    if activation.is_decoded:
+                        self.stepper.run_decoded_block(node)
                     else:
                         self.stepper.run_block(node)
                     node = self._terminate(node)
@@ -110,11 +145,18 @@ class Interpreter:
                 pass
             node = _next_reached(waiting)
 
-    def _count_steps(self, node: int) -> None:
-        self.ctx.steps += (steps := len(self.blocks[node].instructions) + 1)
-        self.ctx.spend(steps)
-        if self.ctx.steps > MAX_STEPS:
-            raise GiveUp(Reason.TOO_LARGE("a function", MAX_STEPS, "steps"))
+    def run_from_fork(self, fork: Fork) -> NoReturn:
+        waiting, node = list(map(self._open_label, fork.followers)), None
+        with suppress(Diverged):
+            if not fork.has_run:
+                self.stepper.assign(fork.node, 0)
+            node = self._terminate(fork.node) if fork.has_run else fork.node
+        self.run_from(_next_reached(waiting) if node is None else node, waiting)
+
+    def _open_label(self, follower: int) -> Waiting:
+        merge = Merge(self.ctx)
+        self.activation.labels[follower] = merge.label
+        return merge, follower
 
     def go_to(self, node: int) -> int:
         """Jump to a block that has a label. Any other is returned, to be emitted right here."""
@@ -159,6 +201,7 @@ class Interpreter:
 
     def _terminate(self, node: int) -> int:
         ctx, end = self.ctx, self.blocks[node].terminator
+        self.stepper.move_to(node, len(self.blocks[node].instructions))
         match end:
             case Goto():
                 return self.go_to(end.block)
@@ -208,7 +251,7 @@ class Interpreter:
         return 0 if is_jump or isinstance(self.blocks[node].terminator, Throw) else self.structure.weight[node]
 
 
-def _next_reached(waiting: list[tuple[Merge, int]]) -> int:
+def _next_reached(waiting: list[Waiting]) -> int:
     """Close labels until one has been jumped to, and give the block that follows it."""
     while waiting:
         merge, follower = waiting.pop()

@@ -58,6 +58,12 @@ def _holds_any(ctx: Context) -> bool:
     return bool(ctx.fallbacks or ctx.holds_finalisers or ctx.decisions.lent)
 
 
+def may_hold_objects(ctx: Context, arguments: list[Abstract]) -> bool:
+    """Whether a function of the library that is given these may have to keep anything alive."""
+    reached = ctx.reachable(arguments) if ctx.fallbacks else ()
+    return any(isinstance(part, External) or _needs_keeping(ctx, part) for part in reached)
+
+
 def release(ctx: Context, registers: Registers, names: Iterable[str]) -> None:
     """These variables end here, so their objects must last until now."""
     if _holds_any(ctx):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -70,10 +70,7 @@ class Activation:
         self.inlined_iterators: list[str] = []
         """The iterator registers of its open loops over inlined generators. It is not resumable inside those."""
         self.takes_errors = self.resumable  # even there, Python can throw an exception into it
-        self.held: tuple[VirtualContainer, ...] = ()  # what the callers refer to, which must stay in the heap
-        if caller:
-            in_hand = refs_held((function, *caller.registers.values()))
-            self.held = tuple(dict.fromkeys([*caller.activation.held, *in_hand]))
+        self.is_decoded = False  # whether its blocks are run as `predecoding.py` prepares them
         self.labels: dict[int, Label] = {}  # by the block that follows each
         self.open_loops: dict[int, Label] = {}  # by their heads
         self.padded: set[Handler] = set()  # the handlers that a landing pad leads to or through
@@ -82,6 +79,14 @@ class Activation:
         self.first_watched: dict[int, int] = {}  # where the iteration of each open loop begins, unless it is unrolled
         self.line_start = 0, 0  # the current line, and where that begins
         self.flags: set[str] = set()  # the variables set inside a loop, by a line that read from outside objects
+
+    @cached_property
+    def held(self) -> tuple[VirtualContainer, ...]:
+        """What the callers refer to, which must stay in the heap."""
+        if self.caller is None:
+            return ()
+        in_hand = refs_held((self.function, *self.caller.registers.values()))
+        return tuple(dict.fromkeys([*self.caller.activation.held, *in_hand]))
 
     @property
     def is_atomic(self) -> bool:

@@ -139,7 +139,7 @@ def test_past_the_limits_a_function_runs_in_python_or_is_refused(mode):
 
 
 def test_a_graph_that_would_be_huge_is_refused(mode, monkeypatch):
-    monkeypatch.setattr("jitfront.specialise.interpreter.MAX_STEPS", 2000)
+    monkeypatch.setattr("jitfront.specialise.context.MAX_STEPS", 2000)
     namespace = {}
     doubling = "".join(f"def f{n + 1}(x): return f{n}(x) + f{n}(x)\n" for n in range(12))
     exec("def f0(x): return x\n" + doubling, namespace)
