@@ -28,7 +28,7 @@ from jitfront.specialise.entry_guards import observe
 from jitfront.specialise.externals import ABSENT, ANY_INDEX, ANY_KEY, LENGTH, SAMPLE
 from jitfront.specialise.guards import EntryGuard, Expects
 from jitfront.specialise.hazards import require_not_being_sorted
-from jitfront.specialise.lattice import devirtualise, join, list_type, phi_operands, restart_for
+from jitfront.specialise.lattice import MAX_OPTIONS, devirtualise, join, list_type, phi_operands, restart_for
 from jitfront.specialise.materialise import box, give_identity, pycall
 from jitfront.specialise.raising import fail_unbound
 from jitfront.specialise.side_exits import exit_unless, has_python, side_exit
@@ -45,6 +45,7 @@ from jitfront.specialise.values import (
     Object,
     Scalar,
     Site,
+    Text,
     Virtual,
     VirtualContainer,
     as_scalar,
@@ -53,6 +54,7 @@ from jitfront.specialise.values import (
     is_data,
     make_dict,
     make_list,
+    make_tuple,
     parts,
     python_number,
     refs_held,
@@ -173,6 +175,8 @@ def _pick(ctx: Context, sequence: Abstract, items: Sequence[Abstract], index: Va
         make_native(ctx, sequence)
     if not alike:
         _try_constant(ctx, python_number(index))  # or else the item is a choice
+    if len(items) > MAX_OPTIONS and all(isinstance(x, Const) and type(x.value) is str for x in items):
+        return Text(ctx.b.fetch("index", reference(concrete(make_tuple(items))), index))
     if not alike or not numbers[0]:
         return cases(ctx, [(ctx.b.equal(index, k), lambda x=x: x) for k, x in enumerate(items)])
     value = numbers[0].value
@@ -283,7 +287,7 @@ def _entries(ctx: Context, table: VirtualContainer, key: Abstract) -> dict[Any, 
 
 def _subject(key: Abstract) -> Hashable:
     """The key if it is constant, or else `ANY_KEY`. Only keys that hash and compare without Python are supported."""
-    plain = (is_data(part) or isinstance(part, Scalar | Choice) or tuple_items(part) for part in parts(key))
+    plain = (is_data(part) or isinstance(part, Scalar | Choice | Text) or tuple_items(part) for part in parts(key))
     if not all(plain) or slice in map(class_of, parts(key)):
         raise Unsupported(Reason.KEY(key))
     return concrete(key) if is_data(key) else ANY_KEY
@@ -320,11 +324,21 @@ def entry(ctx: Context, table: Abstract, key: Abstract, missing: Callable[[], Ab
     assert isinstance(table, External)
     if subject is not ANY_KEY and not externals.may_have_changed(ctx, table, LENGTH):
         return present(ctx, externals.read(ctx, "item", table, subject), ABSENT, missing)
+    if subject is not ANY_KEY:
+        _keep_entries_apart(ctx, table)
     check_key(ctx, key)
     found = ctx.b.fetch("item", table.value, boxed_key(ctx, key).value)
     example, is_missing = table.example, ctx.b.is_same(found, MISSING)
     sample = [example[subject]] if subject in example else itertools.islice(example.values(), SAMPLE)
     return either(ctx, is_missing, missing, lambda: externals.read_any(ctx, found, table, subject, sample))
+
+
+def _keep_entries_apart(ctx: Context, table: External) -> None:
+    """A rolled loop that stores values of several types in a dict makes a `Choice` of each entry that is named."""
+    decisions = ctx.decisions
+    rolled = decisions.too_large.keys() & decisions.list_loops.get((id(table.example),), ())
+    if rolled and len(set(map(kind, filter(None, externals.written_templates(ctx, table, ANY_KEY))))) > 1:
+        decisions.take_back(*rolled)
 
 
 def has_entry(ctx: Context, table: Abstract, key: Abstract) -> Value:
@@ -355,6 +369,8 @@ def set_entry(ctx: Context, table: Abstract, key: Abstract, value: Abstract) -> 
         if grows:
             hazards.note_key_change(ctx, table, hazards.ADDED)
         stored = boxed_key(ctx, key) if subject is ANY_KEY else key
+        if subject is ANY_KEY:
+            ctx.decisions.list_loops.setdefault((id(table.example),), set()).add(ctx.short_loop)
         externals.store(ctx, operator.setitem, (table, stored, value), subject, *grows)
 
 

@@ -6,7 +6,7 @@ import enum
 from collections.abc import Callable, Hashable, Set
 from dataclasses import dataclass, field
 from types import CodeType
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from jitfront.ir.graph import Location
 from jitfront.specialise.aborts import Restart
@@ -16,22 +16,31 @@ from jitfront.specialise.values import Abstract, Site
 T = TypeVar("T")
 
 
+class Iteration(NamedTuple):
+    """What an unrolled iteration of a loop took."""
+
+    size: float
+    fallbacks: frozenset[Location]
+
+
 @dataclass(eq=False, repr=False)
 class Decisions:
-    """What earlier attempts at one compilation found out. It only grows, so the attempts reach a fixpoint."""
+    """What earlier attempts at one compilation found out. It grows until `take_back`, so they reach a fixpoint."""
 
     list_items: dict[Site, Abstract | None] = field(default_factory=dict)
     """Lists that exist at run time, with the template of their items (None before any is seen)."""
     merged_lists: dict[Site, Site] = field(default_factory=dict)
     """Lists that must be laid out like another."""
     list_loops: dict[Site, set[Hashable]] = field(default_factory=dict)
-    """The short loops that made a list's length vary. Unrolling those may make it constant."""
+    """The short loops that made a list's length, or a dict's keys, vary. Unrolling those may make it constant."""
     escaped: set[Site] = field(default_factory=set)
     """Containers that have to be real Python objects."""
     stand_ins: dict[Site, Any] = field(default_factory=dict)
     """For each of those, an empty container that serves as its `External.example`."""
     written: dict[tuple[int, Hashable], list[Abstract | None]] = field(default_factory=dict)
     """The templates of what is stored into Python objects, by the `id` of the example and the key."""
+    representatives: dict[int, int] = field(default_factory=dict)
+    """By `id`, the example that stands for each item of a container that is read at run-time places."""
     fixed: set[Hashable] = field(default_factory=set)
     """Loops to unroll, sources to keep constant, each `Verdict` with its subject, and other facts that need no data."""
     declared: set[Source] = field(default_factory=set)
@@ -49,6 +58,23 @@ class Decisions:
     """Set by a rule that has to transform the whole function: `run_body(ctx, activation, parameters)` is its result."""
     provenance: Provenance = field(default_factory=Provenance)
     """What all the attempts have looked at, since those that were given up have shaped the last."""
+
+    too_large: dict[Hashable, Iteration | None] = field(default_factory=dict)
+    """The loops and values that are left to run time only because of their size."""
+    needed_in_full: set[Hashable] = field(default_factory=set)
+    """Those for which that has not worked."""
+
+    def leave_to_run_time(self, subject: Hashable, iteration: Iteration | None = None) -> bool:
+        """False if an earlier attempt has shown that it must be known when compiling, however large it is."""
+        if subject not in self.needed_in_full:
+            self.too_large[subject] = iteration
+        return subject in self.too_large
+
+    def take_back(self, *subjects: Hashable) -> NoReturn:
+        """Restart with these known in full, and without all that was decided for their sake."""
+        needed = self.needed_in_full.union(subjects)
+        vars(self).update(vars(Decisions(constexpr_results=self.constexpr_results, needed_in_full=needed)))
+        raise Restart
 
     def list_site(self, site: Site) -> Site:
         while site in self.merged_lists:

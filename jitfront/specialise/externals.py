@@ -252,8 +252,25 @@ def read_any(ctx: Context, found: Value, holder: External, subject: Hashable, ex
     """The object `found` at an index or key that is only known at run time."""
     _note_finalisers(ctx, examples := list(examples))
     ctx.entry.provenance.see_items(holder.example, subject)
-    likely = [*written_templates(ctx, holder, subject), *map(template_of, examples)]
-    return expect(ctx, (ctx.site, subject), found, likely)
+    templates = list(map(template_of, examples))
+    _share_written(ctx, [x.example for x in templates if isinstance(x, External)])
+    return expect(ctx, (ctx.site, subject), found, [*written_templates(ctx, holder, subject), *templates])
+
+
+def _share_written(ctx: Context, examples: list[Any]) -> None:
+    """The last example of a class stands for the others, so what is stored in any of them may be read from it."""
+    last, decisions = {type(x): x for x in examples}, ctx.decisions
+    new = {id(x): _owner(ctx, last[type(x)]) for x in examples if id(x) not in decisions.representatives}
+    decisions.representatives |= new
+    if moved := [key for key in decisions.written if new.get(key[0], key[0]) != key[0]]:
+        for key in moved:
+            del decisions.written[key]
+        raise Restart
+    ctx.reread.update([owner for old, owner in new.items() if old in ctx.reread])
+
+
+def _owner(ctx: Context, example: Any) -> int:
+    return ctx.decisions.representatives.get(id(example), id(example))
 
 
 def read_length(ctx: Context, holder: External) -> Value:
@@ -268,7 +285,7 @@ def read_length(ctx: Context, holder: External) -> Value:
 
 
 def written_templates(ctx: Context, holder: External, subject: Hashable) -> list[Abstract | None]:
-    owner = id(holder.example)
+    owner = _owner(ctx, holder.example)
     ctx.reread.add(owner)
     return [
         template
@@ -279,7 +296,7 @@ def written_templates(ctx: Context, holder: External, subject: Hashable) -> list
 
 
 def note_written(ctx: Context, holder: External, subject: Hashable, value: Abstract) -> None:
-    key = (id(holder.example), subject)
+    key = (_owner(ctx, holder.example), subject)
     before = ctx.decisions.written.get(key, [])
     after = ctx.decisions.written[key] = distinct([*before, *templates_of(value)])
     if len(after) > len(before) and key[0] in ctx.reread:

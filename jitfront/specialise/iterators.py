@@ -129,7 +129,7 @@ def _indexable(ctx: Context, iterable: Abstract, is_option: bool) -> Abstract:
     """A dict's keys are copied unless they, and the size that it has to keep, are known when compiling."""
     if class_of(iterable) is dict:
         iterable = Virtual(dict.keys, (iterable,))
-    table = _table_of(iterable)
+    table = table_of(iterable)
     if isinstance(table, External):
         if is_option or class_of(table) is set or not containers.has_known_keys(ctx, table):
             iterable = Virtual(listed, (iterable, Object(box(ctx, Virtual(tuple, (table,))))))
@@ -139,13 +139,13 @@ def _indexable(ctx: Context, iterable: Abstract, is_option: bool) -> Abstract:
 
 
 def _may_be_table(value: Abstract) -> bool:
-    return any(class_of(option) is dict or _table_of(option) is not None for option in options_of(value))
+    return any(class_of(option) is dict or table_of(option) is not None for option in options_of(value))
 
 
-def _table_of(value: Abstract) -> Abstract | None:
+def table_of(value: Abstract) -> Abstract | None:
     """The dict or set, for what goes over one."""
     if made_by(value, listed):
-        return _table_of(value.items[0])
+        return table_of(value.items[0])
     return value.items[0] if made_by(value, *DICT_VIEWS) else value if class_of(value) is set else None
 
 
@@ -164,7 +164,7 @@ def length(ctx: Context, sequence: Abstract) -> Value:
         return as_value(len(sequence.value))
     if isinstance(sequence, Virtual) and sequence.maker is range:
         return range_length(ctx, *map(_int, sequence.items))
-    if (table := _table_of(sequence)) is not None:
+    if (table := table_of(sequence)) is not None:
         return _table_size(ctx, table)
     _require_iterable(ctx, sequence)
     if class_of(sequence) in (list, tuple) or tuple_items(sequence) is not None:
@@ -206,7 +206,7 @@ def item(ctx: Context, sequence: Abstract, index: Value) -> Abstract:
         start, _, step = map(_int, sequence.items)
         return python_number(ctx.b.add(start, ctx.b.multiply(index, step)))
     if made_by(sequence, listed):
-        (view, keys), table = sequence.items, _table_of(sequence)
+        (view, keys), table = sequence.items, table_of(sequence)
         assert isinstance(table, External)
         found, holder = ctx.b.fetch("index", box(ctx, keys), index), containers.key_holder(ctx, table)
         sample = itertools.islice(table.example, externals.SAMPLE)
@@ -225,7 +225,7 @@ def _entry(ctx: Context, view: Abstract, key: Abstract) -> Abstract:
     return value if view.maker is dict.values else make_tuple([key, value])
 
 
-def _sources(at: Virtual) -> list[Virtual]:
+def sources(at: Virtual) -> list[Virtual]:
     """The cursors inside `zip(*cursors)`, `map(function, *cursors)` or `enumerate(cursor, start)`."""
     inner = at.items if at.maker is zip else at.items[1:] if at.maker is map else at.items[:1]
     return [source for source in inner if isinstance(source, Virtual)]
@@ -234,7 +234,7 @@ def _sources(at: Virtual) -> list[Virtual]:
 def sequences(at: Virtual) -> list[Abstract]:
     if at.maker in (forwards, backwards):
         return [at.items[0]]
-    return [sequence for source in _sources(at) for sequence in sequences(source)]
+    return [sequence for source in sources(at) for sequence in sequences(source)]
 
 
 def remaining(ctx: Context, at: Virtual) -> Value:
@@ -244,14 +244,14 @@ def remaining(ctx: Context, at: Virtual) -> Value:
         return ctx.b.subtract(_int(now), _int(position))
     if at.maker is backwards:
         return _int(at.items[1])
-    counts = [remaining(ctx, source) for source in _sources(at)]
+    counts = [remaining(ctx, source) for source in sources(at)]
     return functools.reduce(ctx.b.minimum, counts) if counts else as_value(0)
 
 
 def _checked_length(ctx: Context, sequence: Abstract, size: Abstract) -> Value:
     """A dict or set must still have the `size`, and the keys, that it had when the cursor was made."""
     now = length(ctx, sequence)
-    if (table := _table_of(sequence)) is None:
+    if (table := table_of(sequence)) is None:
         return now
     if hazards.may_have_replaced_keys(ctx, table):
         raise Unsupported(Reason.CHANGED_IN_LOOP(table))
@@ -266,10 +266,10 @@ def advanced(ctx: Context, at: Virtual, count: Value) -> Virtual:
     if at.maker in (forwards, backwards):
         move = ctx.b.add if at.maker is forwards else ctx.b.subtract
         return Virtual(at.maker, (at.items[0], python_number(move(_int(at.items[1]), count)), *at.items[2:]))
-    sources = tuple(advanced(ctx, source, count) for source in _sources(at))
+    inner = tuple(advanced(ctx, source, count) for source in sources(at))
     if at.maker is enumerate:
-        return Virtual(enumerate, (*sources, python_number(ctx.b.add(_int(at.items[1]), count))))
-    return Virtual(at.maker, (at.items[0], *sources) if at.maker is map else sources)
+        return Virtual(enumerate, (*inner, python_number(ctx.b.add(_int(at.items[1]), count))))
+    return Virtual(at.maker, (at.items[0], *inner) if at.maker is map else inner)
 
 
 def ended(at: Virtual) -> Virtual:
@@ -278,8 +278,8 @@ def ended(at: Virtual) -> Virtual:
         return at
     if at.maker is forwards:
         return Virtual(forwards, (at.items[0], Const(_ENDED), at.items[2]))
-    sources = _sources(at)
-    return Virtual(at.maker, tuple(ended(x) if isinstance(x, Virtual) and x in sources else x for x in at.items))
+    inner = sources(at)
+    return Virtual(at.maker, tuple(ended(x) if isinstance(x, Virtual) and x in inner else x for x in at.items))
 
 
 def current(ctx: Context, at: Virtual) -> Abstract:
@@ -291,7 +291,7 @@ def current(ctx: Context, at: Virtual) -> Abstract:
         if list in map(class_of, options_of(sequence)):
             exit_unless(ctx, ctx.b.at_most(left, length(ctx, sequence)), Reason.CHANGED)
         return item(ctx, sequence, ctx.b.subtract(left, 1))
-    items = [current(ctx, source) for source in _sources(at)]
+    items = [current(ctx, source) for source in sources(at)]
     if at.maker is map:
         with overriding(ctx, mapping=True):
             return ctx.call(at.items[0], *items)
@@ -300,7 +300,7 @@ def current(ctx: Context, at: Virtual) -> Abstract:
 
 def has_fixed_length(at: Virtual) -> bool:
     return all(
-        class_of(sequence) is not list and not isinstance(sequence, Choice) and _table_of(sequence) is None
+        class_of(sequence) is not list and not isinstance(sequence, Choice) and table_of(sequence) is None
         for sequence in sequences(at)
     )
 

@@ -1,24 +1,37 @@
-"""The ways to compile a `for` loop."""
+"""The ways to compile a `for` loop.
+
+A loop over a container is unrolled, so that each item is known, while that makes little code. Past that it is *rolled*:
+it stays a loop, which reads its items when it runs. If the body turns out to need them known, it is unrolled after all.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
+from functools import partial
 
 from jitfront.diagnostics.reasons import Reason
+from jitfront.errors import CompileError
 from jitfront.frontend.cfg import Next
 from jitfront.ir.builder import as_value, known
-from jitfront.specialise import binding, containers, iterators, values
-from jitfront.specialise.aborts import Diverged, Unsupported
+from jitfront.ir.graph import Location, Value
+from jitfront.specialise import binding, containers, iterators, rolling, values
+from jitfront.specialise.aborts import Diverged, GiveUp, Unsupported
+from jitfront.specialise.code_size import MAX_COPIED, CodeSize
 from jitfront.specialise.control import Merge, jump, loop_tries, unless
+from jitfront.specialise.decisions import Iteration
 from jitfront.specialise.fallback import call_python, revalidate
 from jitfront.specialise.handlers import PARKED, PARKED_NAMES
 from jitfront.specialise.instructions import Stepper
+from jitfront.specialise.side_exits import has_python
 from jitfront.specialise.state import Label, overriding
+from jitfront.specialise.type_feedback import LikelyRank
 from jitfront.specialise.values import MISSING, NONE, UNBOUND, Abstract, Const, Object, Virtual, make_list, refs_held
 
 MAX_UNROLLED = 32
 """The most iterations of a loop that is unrolled because something needs its values when compiling."""
+_ALWAYS_UNROLLED = 2  # iterations
+_FEW_KEYS = 8  # such a dict is a record, whose entries the program names one by one
 
 
 class ForLoop:
@@ -63,17 +76,90 @@ class ForLoop:
         remaining = iterators.remaining(ctx, at)
         count = known(remaining)
         self._set_iterator(at)  # it keeps what it refers to alive
-        if count is not None and (self.site in ctx.decisions.fixed or iterators.wants_unrolling(at, count)):
-            return self._unrolled()
+        if count is not None and self.site in ctx.decisions.fixed:
+            self._unrolled()
+        elif count is None or not iterators.wants_unrolling(at, count):
+            is_short = count is not None and count <= MAX_UNROLLED and iterators.has_fixed_length(at)
+            with overriding(ctx, short_loop=self.site if is_short else ctx.short_loop):
+                self._rolled(at, remaining)
+        elif place := self._place_to_roll(at, count):
+            self._unrolled_if_small(at, count, place)
+        else:
+            self._unrolled()
+
+    def _place_to_roll(self, at: Virtual, count: int) -> Hashable | None:
+        """What stands for the loop in all iterations of those around it. None unless it may work rolled."""
+        if count <= _ALWAYS_UNROLLED or (count <= _FEW_KEYS and rolling.goes_over_table(at)):
+            return None
+        ctx, sequences = self.ctx, iterators.sequences(at)
+        if self.stepper.activation.library and not all(map(rolling.is_external, sequences)):
+            return None  # the library counts on the unrolling of its own tuples and lists
+        if not has_python(ctx) or ctx.b.kernel is not None or ctx.policy.frozen is not None:
+            return None
+        place = tuple((id(position.code), position.block, position.step) for position in ctx.position.chain())
+        is_recursive = len({code for code, _, _ in place}) < len(place)  # as over a tree, whose shape ends it
+        return None if is_recursive or place in ctx.decisions.needed_in_full else place
+
+    def _unrolled_if_small(self, at: Virtual, count: int, place: Hashable) -> None:
+        ctx, decisions = self.ctx, self.ctx.decisions
+        mark, position, size = ctx.mark(), ctx.position, CodeSize(ctx)
+
+        def fallbacks() -> frozenset[Location]:
+            return frozenset(Location(x.file, x.line) for x in ctx.fallbacks[mark.fallbacks :])
+
+        def is_too_large(done: int) -> bool:
+            known = Iteration(size.so_far() / done, fallbacks()) if done else decisions.too_large.get(place)
+            if known is None or known.size * (count - 1) <= MAX_COPIED or place in decisions.needed_in_full:
+                return False
+            if not all(rolling.has_like_items(ctx, sequence) for sequence in iterators.sequences(at)):
+                decisions.needed_in_full.add(place)
+                return False
+            return decisions.leave_to_run_time(place, known)
+
+        if place in decisions.fixed:  # the length of a list that it fills is needed
+            decisions.take_back(place)
+        if self._unrolled(is_too_large):
+            return
+        ctx.rewind(mark)
+        ctx.position, unrolled, size = position, decisions.too_large[place], CodeSize(ctx)
+        assert unrolled is not None
+        goes_on = False
+        try:
+            with overriding(ctx, short_loop=place), suppress(Diverged):
+                self._set_iterator(at := rolling.with_keys_listed(ctx, at))
+                self._rolled(at, as_value(count))
+                goes_on = True
+        except (Unsupported, GiveUp, CompileError):
+            decisions.take_back(place)
+        if not fallbacks() <= unrolled.fallbacks or size.ops_so_far() > unrolled.size * count:
+            decisions.take_back(place)
+        if not goes_on:
+            raise Diverged
+
+    def _rolled(self, at: Virtual, remaining: Value) -> None:
+        ctx = self.ctx
         if not iterators.has_fixed_length(at):
             return self._while_items_remain()
         self.stepper.forget_snapshot()
-        is_short = count is not None and count <= MAX_UNROLLED
-        remaining = ctx.b.maximum(remaining, 0)
-        with overriding(ctx, short_loop=self.site if is_short else ctx.short_loop):
-            for label in loop_tries(ctx, self.site, remaining, self.assigned, self.end.iterator):
-                with suppress(Diverged):
-                    self._run_body(label, self._take_item(iterators.advanced(ctx, at, label.region.arguments[0])))
+        for label in loop_tries(ctx, self.site, ctx.b.maximum(remaining, 0), self.assigned, self.end.iterator):
+            with suppress(Diverged):
+                self._run_rolled(label, iterators.advanced(ctx, at, label.region.arguments[0]))
+
+    def _run_rolled(self, label: Label, at: Virtual) -> None:
+        """Over weights and biases, say, each rank has its own copy of the body. Else each operation would branch."""
+        ctx = self.ctx
+
+        def run_for(*rank: LikelyRank) -> None:
+            with overriding(ctx, iterations=(*ctx.iterations, *rank)):
+                self._run_body(label, self._take_item(at))
+
+        is_users = has_python(ctx) and ctx.b.kernel is None and not self.stepper.activation.library
+        if not is_users or not (tests := rolling.tests_of_rank(ctx, at)):
+            return run_for()
+        *others, last = tests
+        for rank in others:
+            unless(ctx, ctx.b.invert(tests[rank]), partial(run_for, LikelyRank(rank)))
+        run_for(LikelyRank(last))
 
     def _cursor(self) -> Virtual:
         at = self.stepper.operand(self.end.iterator)
@@ -91,13 +177,15 @@ class ForLoop:
         self._set_iterator(iterators.advanced(self.ctx, at, as_value(1)))
         return item
 
-    def _unrolled(self) -> None:
+    def _unrolled(self, stops_after: Callable[[int], bool] = lambda _: False) -> bool:
+        """False if it was stopped after some number of iterations."""
         ctx = self.ctx
         for number in range(containers.MAX_ITEMS + 1):
             if (left := known(iterators.remaining(ctx, at := self._cursor()))) is None:
-                return self._while_items_remain()
-            if left <= 0:
-                return None
+                self._while_items_remain()
+                return True
+            if left <= 0 or stops_after(number):
+                return bool(left <= 0)
             with overriding(ctx, iterations=(*ctx.iterations, number)), Merge(ctx) as label:
                 self._run_body(label, self._take_item(at, unrolled=True))
         raise Unsupported(Reason.CHANGED_IN_LOOP("a list"))
@@ -111,7 +199,7 @@ class ForLoop:
                     self.stepper.move_to(self.head, 0)
                     at = self._cursor()
                     unless(ctx, ctx.b.greater(iterators.remaining(ctx, at), 0), lambda: self._finish(done))
-                    self._run_body(label, self._take_item(at))
+                    self._run_rolled(label, at)
 
     # Over other iterators
 

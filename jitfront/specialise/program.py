@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
+from jitfront.errors import CompileError
 from jitfront.frontend.cfg import parameter_names
 from jitfront.ir import ops
 from jitfront.ir.builder import reference
@@ -62,7 +63,7 @@ def specialise(bound: Sequence[Any], policy: Policy, history: History) -> Specia
             if attempt == MAX_ATTEMPTS:
                 raise GiveUp(Reason.CHANGING_TYPES("a function"))
             with np.errstate(all="ignore"):  # for the calls that are folded
-                _run(ctx, bound)
+                _run_in_full_if_needed(ctx, bound)
             ctx.spend(WORK_PER_OPERATION * sum(1 for _ in body.walk()))
             assessment = _assess(ctx, body)
         except Restart:
@@ -118,6 +119,16 @@ def _is_worthwhile(body: Region, fallbacks: int) -> bool:
 
 def _is_native_work(op: Op) -> bool:
     return op.function != "invert" if isinstance(op, ops.Elementwise) else isinstance(op, (ops.Load, ops.Store))
+
+
+def _run_in_full_if_needed(ctx: Context, bound: Sequence[Any]) -> None:
+    """Under `fullgraph`, a long wait is better than an error about something that was only too large to be known."""
+    try:
+        _run(ctx, bound)
+    except (CompileError, Unsupported, GiveUp):
+        if ctx.policy.fullgraph and ctx.decisions.too_large:
+            ctx.decisions.take_back(*ctx.decisions.too_large)
+        raise
 
 
 def _run(ctx: Context, bound: Sequence[Any]) -> None:

@@ -26,6 +26,7 @@ from jitfront.specialise.values import (
     NativeList,
     Object,
     Scalar,
+    Text,
     Virtual,
     VirtualContainer,
     as_scalar,
@@ -64,7 +65,7 @@ def kind(value: Abstract) -> Hashable:
         case NativeList():
             return NativeList
         case Object():
-            return Object
+            return Text if type(value) is Text else Object
     return value
 
 

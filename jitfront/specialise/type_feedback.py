@@ -41,6 +41,7 @@ from jitfront.specialise.values import (
     Object,
     Scalar,
     Site,
+    Text,
     Virtual,
     as_scalar,
     bound_method,
@@ -56,6 +57,7 @@ MAX_TUPLE = 64
 """A longer tuple is read item by item, like a list."""
 
 _HEAP_TYPE = 1 << 9
+_ANY_TEXT = Text(Phi(OBJECT))
 
 
 class _ReadOnly(Phi):
@@ -66,6 +68,10 @@ class _ReadOnly(Phi):
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _ReadOnly) and self.type == other.type
+
+
+class LikelyRank(int):
+    """In `Context.iterations`: this copy of a loop's body is for the arrays of one rank, among those of several."""
 
 
 def is_constant(example: Any) -> bool:
@@ -126,7 +132,7 @@ def templates_of(value: Abstract) -> list[Abstract | None]:
         assert isinstance(value, Virtual)
         inner = (found[0] if len(found) == 1 else None for found in map(templates_of, items))
         return [Virtual(value.maker, tuple(template or Object(Phi(OBJECT)) for template in inner))]
-    return [widened(value) if isinstance(value, Const | Scalar | Array | External) else None]
+    return [widened(value) if isinstance(value, Const | Scalar | Array | External | Text) else None]
 
 
 def distinct(templates: Iterable[Abstract | None]) -> list[Abstract | None]:
@@ -161,7 +167,9 @@ def feedback(ctx: Context, site: Site, found: Value, first: bool = False) -> Vir
 
 def expect(ctx: Context, site: Site, found: Value, likely: Iterable[Abstract | None]) -> Abstract:
     """The object `found` in one of the templates that are likely or were seen here. Any other is left to Python."""
-    templates = distinct([*likely, *ctx.history.results.get(site, ())])
+    templates = distinct([*_of_likely_rank(ctx, list(likely)), *ctx.history.results.get(site, ())])
+    if len(templates) > MAX_TEMPLATES or _ANY_TEXT in templates:
+        templates = distinct(_ANY_TEXT if x and class_of(x) is str else x for x in templates)
     if None in templates or len(templates) > MAX_TEMPLATES:
         return Object(found)
 
@@ -182,6 +190,13 @@ def expect(ctx: Context, site: Site, found: Value, likely: Iterable[Abstract | N
     return take_result(ctx)
 
 
+def _of_likely_rank(ctx: Context, templates: list[Abstract | None]) -> list[Abstract | None]:
+    rank = next((x for x in reversed(ctx.iterations) if type(x) is LikelyRank), None)
+    if rank is None or not any(isinstance(x, Array) and x.rank == rank for x in templates):
+        return templates
+    return [x for x in templates if not isinstance(x, Array) or x.rank == rank]
+
+
 def _take(b: ObjectBuilder, template: Abstract, found: Value, require: Callable[[Value], None]) -> Abstract:
     match template:
         case Const():
@@ -192,6 +207,9 @@ def _take(b: ObjectBuilder, template: Abstract, found: Value, require: Callable[
         case Array():
             array = b.unbox(found, template.type, require, False, not isinstance(template.value, _ReadOnly))
             return Array(array, tuple(b.shape(array)))
+        case Text():
+            require(b.has_type(found, str))
+            return Text(found)
         case Object():
             return Object(found)
     require(b.has_type(found, class_of(template)))

@@ -157,6 +157,12 @@ class Object:
     """What messages call it, if that is more than "a Python object"."""
 
 
+class Text(Object):
+    """A `str` that is known only at run time. It can be a key, and be compared with a constant."""
+
+    __slots__ = ()
+
+
 @dataclass(slots=True, unsafe_hash=True)
 class Choice:
     """`options[tag]`. No option is a `Choice` or holds a `VirtualContainer`, and `UNBOUND` can only be the last."""
@@ -256,7 +262,7 @@ def class_of(value: Abstract) -> type | None:
         return value.cls
     if type(value) is External:
         return type(value.example)
-    return list if type(value) is NativeList else None
+    return list if type(value) is NativeList else str if type(value) is Text else None
 
 
 def example_of(value: Abstract) -> Any:

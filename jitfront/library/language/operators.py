@@ -23,6 +23,7 @@ from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
 from jitfront.specialise.folding import fold
+from jitfront.specialise.materialise import box
 from jitfront.specialise.naming import SYMBOLS
 from jitfront.specialise.raising import check, fail, fail_with
 from jitfront.specialise.registry import SUBSCRIPTS, TailCall, rule
@@ -35,10 +36,12 @@ from jitfront.specialise.values import (
     External,
     Object,
     Scalar,
+    Text,
     Virtual,
     VirtualContainer,
     as_scalar,
     class_of,
+    concrete,
     describe,
     is_data,
     made_by,
@@ -105,6 +108,8 @@ def _binary(ctx: Context, name: str, ufunc: np.ufunc, in_place: bool, a: Abstrac
         return numbers.binary(ctx, function_named(ufunc.__name__), x, Scalar(y.value, True))
     if class_of(a) is str and (name == "mod" or (name == "add" and class_of(b) is str)):
         return ctx.call(Const(getattr(str, f"__{name}__")), a, b)
+    if name in ("eq", "ne") and (same := _same_text(ctx, a, b) or _same_text(ctx, b, a)):
+        return python_number(same if name == "eq" else ctx.b.invert(same))
     if _sequence_decides(name, in_place, a, b):
         return sequences.operate(ctx, name, in_place, a, b)
     if (_is_numpy(a) or _is_numpy(b)) and _is_array_like(a) and _is_array_like(b):
@@ -120,6 +125,11 @@ def _binary(ctx: Context, name: str, ufunc: np.ufunc, in_place: bool, a: Abstrac
     if NONE in (a, b) and name not in ("eq", "ne") and (x or y or _is_numpy(a) or _is_numpy(b)):
         fail_with(ctx, TypeError(f"unsupported operand types: {describe(a)!r} and {describe(b)!r}"))
     return _by_method(ctx, name, in_place, a, b)
+
+
+def _same_text(ctx: Context, a: Abstract, b: Abstract) -> Value | None:
+    is_known = isinstance(a, Text) and isinstance(b, Const) and type(b.value) is str
+    return ctx.b.is_same(box(ctx, a), concrete(b)) if is_known else None
 
 
 def _by_method(ctx: Context, name: str, in_place: bool, a: Abstract, b: Abstract) -> Abstract:

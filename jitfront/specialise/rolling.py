@@ -1,0 +1,126 @@
+"""What it takes for one loop body to serve all the items of a container."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Hashable
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from jitfront.ir import ops
+from jitfront.ir.fold import peek
+from jitfront.ir.graph import Value
+from jitfront.ir.types import array_type
+from jitfront.specialise import externals
+from jitfront.specialise.context import Context
+from jitfront.specialise.externals import ANY_INDEX, ANY_KEY, SAMPLE
+from jitfront.specialise.iterators import backwards, forwards, sequences, sources, table_of
+from jitfront.specialise.materialise import box
+from jitfront.specialise.templates import kind
+from jitfront.specialise.type_feedback import is_readable, template_of
+from jitfront.specialise.values import (
+    DICT_VIEWS,
+    Abstract,
+    Array,
+    Choice,
+    External,
+    Object,
+    Virtual,
+    VirtualContainer,
+    as_scalar,
+    class_of,
+    listed,
+    made_by,
+    refs_held,
+    tuple_items,
+)
+
+_CURSORS = (forwards, backwards, zip, map, enumerate)
+
+
+def goes_over_table(at: Virtual) -> bool:
+    return any(map(table_of, sequences(at)))
+
+
+def is_external(sequence: Abstract) -> bool:
+    return isinstance(table_of(sequence) or sequence, External)
+
+
+def has_like_items(ctx: Context, sequence: Abstract) -> bool:
+    """Whether one piece of code is likely to suit all the items, with no virtual object among them made real."""
+    holder = table_of(sequence) or sequence
+    if isinstance(holder, External):
+        examples = _examples(ctx, holder.example)
+        forms = {(type(x), _form_of_example(ctx, x)) for x in examples}
+        is_tree = len({type(x) in (list, tuple, dict) for x in examples}) > 1
+        return not is_tree and all(cls is np.ndarray or n == 1 for cls, n in Counter(x for x, _ in forms).items())
+    if isinstance(holder, VirtualContainer):
+        items = ctx.content(holder).items[:: 2 if holder.cls is dict else 1]
+    else:
+        items = tuple_items(holder) or ()
+    return len(set(map(_form, items))) < 2 and not refs_held(items) and not isinstance(holder, Choice)
+
+
+def _form(item: Abstract) -> Hashable:
+    if (items := tuple_items(item)) is not None:
+        return tuple(map(_form, items))
+    return "number" if as_scalar(item) else str if class_of(item) is str else kind(item)
+
+
+def _examples(ctx: Context, container: Any) -> list[Any]:
+    ctx.entry.provenance.see_items(container, ANY_KEY)
+    return list(itertools.islice(container.values() if type(container) is dict else container, SAMPLE))
+
+
+def _form_of_example(ctx: Context, example: Any, depth: int = 2) -> Hashable:
+    """Equal for two objects if the types of what one holds can be taken for those of the other's."""
+    if (cls := type(example)) in (np.ndarray, FunctionType):
+        return array_type(example) if cls is np.ndarray else example.__code__
+    held = example
+    if cls not in (list, tuple, dict) and depth and is_readable(example):
+        held = peek("attribute", example, "__dict__", None)
+        ctx.entry.provenance.see_part(example, "attribute", "__dict__", held)
+    if type(held) not in (list, tuple, dict) or not depth:
+        return id(cls)
+    forms = (_form_of_example(ctx, x, depth - 1) for x in _examples(ctx, held))
+    return frozenset(forms) if type(held) is list else tuple(forms)
+
+
+def tests_of_rank(ctx: Context, at: Virtual) -> dict[int, Value]:
+    """If a container of the cursor's holds arrays of several ranks: for each, whether the next one has that rank."""
+    if at.maker not in (forwards, backwards):
+        return next(filter(None, (tests_of_rank(ctx, source) for source in sources(at))), {})
+    sequence, b = at.items[0], ctx.b
+    holder = table_of(sequence) or sequence
+    if not isinstance(holder, External) or not (made_by(sequence, listed) or holder is sequence):
+        return {}
+    written = externals.written_templates(ctx, holder, ANY_INDEX if holder is sequence else ANY_KEY)
+    likely = [*written, *(template_of(x) for x in _examples(ctx, holder.example) if type(x) is np.ndarray)]
+    types = dict.fromkeys(x.type for x in likely if isinstance(x, Array))
+    if class_of(holder) is set or len({layout.rank for layout in types}) < 2:
+        return {}
+    position = as_scalar(at.items[1])
+    assert position is not None
+    index = position.value if at.maker is forwards else b.subtract(position.value, 1)
+    if made_by(sequence, listed):
+        found = b.fetch("item", holder.value, b.fetch("index", box(ctx, sequence.items[1]), index))
+    else:
+        found = b.fetch("index", holder.value, index)
+    tests: dict[int, Value] = {}
+    for layout in types:
+        matches = b.test(ops.Matches(found, type=str(layout), python=False, writeable=True))
+        tests[layout.rank] = b.any(tests.get(layout.rank, False), matches)
+    return tests
+
+
+def with_keys_listed(ctx: Context, at: Virtual) -> Virtual:
+    """The cursor for a loop that may store at run-time keys, after which no dict's keys are known."""
+    if at.maker not in (forwards, backwards):
+        return at.with_items(with_keys_listed(ctx, x) if made_by(x, *_CURSORS) else x for x in at.items)
+    view, *rest = at.items
+    if made_by(view, *DICT_VIEWS) and isinstance(view.items[0], External):
+        view = Virtual(listed, (view, Object(box(ctx, Virtual(tuple, view.items)))))
+    return at.with_items([view, *rest])
