@@ -64,7 +64,7 @@ PROTOTYPES = {
 def function_pointer(function: Callable[..., Any], signature: str) -> Any:
     """A ctypes function of one of the `PROTOTYPES`, which keeps `function` and its own code alive."""
     imports = {"function": id(function), "evaluate": linker.address_of(symbol(callbacks.evaluate), True)}
-    library = backend.load(_object_code(signature), imports, ["callback"])
+    library = backend.load([_object_code(signature)], imports, ["callback"])
     pointer = ctypes.PYFUNCTYPE(*PROTOTYPES[signature].types)(library["callback"])
     vars(pointer).update(function=function, library=unseen(library))
     return pointer

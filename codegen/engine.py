@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from jitfront.codegen import linker
+from jitfront.codegen.executable import GRAPH_SYMBOL, Code, imports_with_trials
 from jitfront.codegen.executable import Executable as Executable
 from jitfront.codegen.executable import unseen as unseen
 from jitfront.codegen.interruptions import LOCK
 from jitfront.codegen.llvm import backend
-from jitfront.codegen.llvm.backend import timed
-from jitfront.codegen.llvm.lower.control import lower_graph
+from jitfront.codegen.llvm.backend import Effort, timed
+from jitfront.codegen.llvm.lower.control import LoweredGraph, lower_graph
+from jitfront.codegen.llvm.partition import partition
 from jitfront.ir.graph import Graph
 from jitfront.ir.target import cpu_target
 from jitfront.ir.types import OBJECT
+
+QUICK_FROM: float = 250_000
+"""The cost of optimising from which quick code runs first. It is about 70 ms. Below that a trial would gain little."""
 
 
 def compile_graph(graph: Graph, *, parallel: bool = True, fastmath: bool = False, cache: bool = True) -> Executable:
@@ -21,8 +26,22 @@ def compile_graph(graph: Graph, *, parallel: bool = True, fastmath: bool = False
     with LOCK:
         with timed(seconds, "lower"):
             lowered = lower_graph(graph, cpu_target(backend.host()[1], parallel, fastmath))
-            text = str(lowered.module)
-        code = linker.object_code(text, lambda: lowered.module, lowered.effort, cache, seconds)
-    executable = Executable(code, len(graph.body.arguments), lowered.constants, cache)
-    executable.llvm, executable.effort, executable.seconds = text, lowered.effort, seconds | executable.seconds
+        code = machine_code(lowered, cache, seconds)
+    executable = Executable(code.to_bytes(), len(graph.body.arguments), lowered.constants, cache)
+    executable.llvm, executable.effort = str(lowered.module), lowered.effort
+    for stage, time in executable.seconds.items():
+        seconds[stage] = seconds.get(stage, 0.0) + time
+    executable.seconds = seconds
     return executable
+
+
+def machine_code(lowered: LoweredGraph, cache: bool, seconds: dict[str, float]) -> Code:
+    pieces, imports = partition(lowered.module, lowered.functions, GRAPH_SYMBOL), linker.imports_of(lowered.module)
+    with timed(seconds, "disk cache"):
+        jobs = [linker.job_for(text, effort, cache) for text, effort in pieces]
+    cost = sum(job.effort.cost * len(job.text) for job in jobs if not job.code and job.effort is not Effort.NONE)
+    if not lowered.is_restartable or not cost or cost < QUICK_FROM:
+        return Code(imports, linker.build(jobs, imports, cache, seconds))
+    with timed(seconds, "disk cache"):
+        quick = [job if job.code else linker.job_for(job.text, Effort.NONE, cache) for job in jobs]
+    return Code(imports, linker.build(quick, imports_with_trials(imports), cache, seconds), pieces)

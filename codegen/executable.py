@@ -5,20 +5,47 @@ from __future__ import annotations
 import ctypes
 import struct
 from collections.abc import Sequence
-from typing import Any
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitfront.codegen import linker, process
+from jitfront.codegen import linker
 from jitfront.codegen.llvm import backend
 from jitfront.codegen.llvm.backend import Effort
 from jitfront.codegen.runtime import layout as at
+from jitfront.codegen.trial import GraphFunction, Tiers, release
 from jitfront.ir.outcome import PLAIN, Miss
 
 GRAPH_SYMBOL = "graph"
 
-_GRAPH_FUNCTION = ctypes.PYFUNCTYPE(*[ctypes.c_ssize_t] * 4)
-_release = process.python_api("Py_DecRef", None, ctypes.c_ssize_t)
+_TRIALS = "jf.trials.run"
+
+
+class Code(NamedTuple):
+    """A graph's machine code. If that is its quick tier, the `pieces` of text give the optimised code."""
+
+    imports: Sequence[str]
+    objects: Sequence[bytes]
+    pieces: Sequence[tuple[str, Effort]] = ()
+
+    def to_bytes(self) -> bytes:
+        texts = [text.encode() for text, _ in self.pieces]
+        sizes = [len(part) for part in (*self.objects, *texts)]
+        lines = self.imports, map(str, sizes), (effort.name for _, effort in self.pieces)
+        return b"".join([*(f"{' '.join(line)}\n".encode() for line in lines), *self.objects, *texts])
+
+    @staticmethod
+    def from_bytes(data: bytes) -> Code:
+        *lines, rest = data.split(b"\n", 3)
+        imports, sizes, efforts = (line.decode().split() for line in lines)
+        parts = [rest[start:stop] for start, stop in pairwise(accumulate(map(int, sizes), initial=0))]
+        count = len(parts) - len(efforts)
+        return Code(imports, parts[:count], [(x.decode(), Effort[name]) for x, name in zip(parts[count:], efforts)])
+
+
+def imports_with_trials(imports: Sequence[str]) -> list[str]:
+    return [*imports, _TRIALS]
 
 
 def unseen(*libraries: Any) -> object:
@@ -30,18 +57,44 @@ def unseen(*libraries: Any) -> object:
     return keeper
 
 
+def _field(header: object, offset: int) -> ctypes.c_ssize_t:
+    """A word of the bytes that tell native code what to call. They are changed in place, under the GIL."""
+    return ctypes.c_ssize_t.from_address(id(header) + at.BYTES_DATA + offset)
+
+
 class Executable:
     """A graph's machine code. `record` is all that running it needs, and whoever runs it holds that."""
 
     llvm, effort = "", Effort.NONE  # of what `code` was made from, if that was in this process
 
     def __init__(self, code: bytes, parameters: int, constants: Sequence[object], cache: bool) -> None:
-        """`code` is from `linker.object_code`. `cache` says whether the run-time support may come from disk."""
+        """`code` is from `Code.to_bytes`. `cache` says whether other code may come from disk, and go there."""
         self.code, self.constants, self._parameters = code, constants, parameters
         self.seconds: dict[str, float] = {}
-        library = linker.load(code, [GRAPH_SYMBOL], cache, self.seconds)
-        self._function = _GRAPH_FUNCTION(library[GRAPH_SYMBOL])
-        self.record = (struct.pack("nn", library[GRAPH_SYMBOL], parameters), unseen(library), *constants)
+        imports, objects, pieces = Code.from_bytes(code)
+        jobs = [linker.job_for(text, effort, cache) for text, effort in pieces]
+        if jobs and all(job.code for job in jobs):
+            objects, jobs = [job.code for job in jobs], []
+        library = linker.load(objects, imports, [GRAPH_SYMBOL], cache, self.seconds)
+        header, later = struct.pack("nnn", library[GRAPH_SYMBOL], parameters, 0), list[object]()
+        self.record = (header, unseen(library, later), *constants)
+
+        def install(objects: Sequence[bytes]) -> None:
+            later.append(optimised := linker.load(objects, imports, [GRAPH_SYMBOL], cache, {}))
+            _field(header, at.CODE_ADDRESS).value = optimised[GRAPH_SYMBOL]
+
+        if jobs:
+            later.append(tiers := Tiers(library[GRAPH_SYMBOL], jobs, install))
+            _field(header, at.CODE_TRIAL).value = id(tiers)
+            _field(header, at.CODE_ADDRESS).value = linker.address_of(_TRIALS, cache)
+
+    @property
+    def is_optimised(self) -> bool:
+        return not _field(self.record[0], at.CODE_TRIAL).value or self._address != linker.address_of(_TRIALS, False)
+
+    @property
+    def _address(self) -> int:
+        return _field(self.record[0], at.CODE_ADDRESS).value
 
     def run(self, bound: Sequence[object]) -> Any:
         """The graph's result for its parameters, or `Miss` or `PLAIN`."""
@@ -57,13 +110,14 @@ class Executable:
         if len(values) != self._parameters:
             raise TypeError(f"the graph takes {self._parameters} parameters, not {len(values)}")
         constants = id(record) + at.TUPLE_ITEMS + 8 * at.RECORD_CONSTANTS
-        outcome = self._function(id(values[0]) if values else 0, id(values) + at.TUPLE_ITEMS + 8, constants)
+        function = GraphFunction(self._address)
+        outcome = function(id(values[0]) if values else 0, id(values) + at.TUPLE_ITEMS + 8, constants, 0)
         if outcome & at.TAG_MASK:
             return PLAIN if outcome == at.RUN_PLAIN else Miss(outcome >> at.TAG_BITS)
         try:
             return ctypes.cast(outcome, ctypes.py_object).value
         finally:
-            _release(outcome)
+            release(outcome)
 
     def assembly(self) -> str:
         return backend.assembly(self.llvm, self.effort)

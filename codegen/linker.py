@@ -9,16 +9,17 @@ import marshal
 import os
 import pkgutil
 import sys
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from jitfront.codegen import disk_cache, process, runtime, startup
+from jitfront.codegen import background, disk_cache, process, runtime, startup
+from jitfront.codegen.background import Job
 from jitfront.codegen.interruptions import LOCK
 from jitfront.codegen.llvm import backend
 from jitfront.codegen.llvm.backend import Effort, timed
-from jitfront.codegen.runtime.symbols import PROVIDED, exports_beside, is_stateless
+from jitfront.codegen.runtime.symbols import PROVIDED, exports_beside, is_routine, is_stateless
 from jitfront.ir.target import SHARED_FROM
 from jitfront.ir.types import MAX_SIZE
 
@@ -37,35 +38,39 @@ def identity() -> str:
     return backend.identity() + _versions()
 
 
-def object_code(key: str, write: Callable[[], Module], effort: Effort, cache: bool, seconds: dict[str, float]) -> bytes:
-    """A line of imports, then the machine code of the module that `write` gives, which `key` must determine.
+def job_for(text: str, effort: Effort, cache: bool) -> Job:
+    """It is done already if its code is on disk."""
+    name = disk_cache.name_for(identity(), effort.name, text) if cache else ""
+    return Job(text, effort, name, code=(cache and disk_cache.load(name)) or b"")
 
-    `write` is not called if the code is on disk.
-    """
+
+def imports_of(module: Module) -> list[str]:
+    return [symbol for symbol in module.symbols() if symbol.startswith(_OURS)]
+
+
+def build(jobs: Sequence[Job], imports: Sequence[str], cache: bool, seconds: dict[str, float]) -> list[bytes]:
+    """The code of some jobs. The run-time support that they import is made at the same time."""
     startup.require_native_code()
-    name = disk_cache.name_for(identity(), effort.name, key) if cache else ""
-    with timed(seconds, "disk cache"):
-        entry = disk_cache.load(name) if cache else None
-    if entry is None:
-        module = write()
-        imports = " ".join(symbol for symbol in module.symbols() if symbol.startswith(_OURS))
-        entry = imports.encode() + b"\n" + backend.compile_text(str(module), effort, seconds)
-        if cache:
-            with timed(seconds, "disk cache"):
-                disk_cache.store(name, entry)
-    return entry
+    if any(is_routine(symbol) for symbol in imports if symbol not in _addresses):
+        with LOCK:
+            background.start(jobs, urgent=True)
+            with timed(seconds, "run-time support"):
+                support = _support_for(imports, cache)
+            background.finish([*jobs, *support], seconds)
+    return background.finish(jobs, seconds)
 
 
-def load(entry: bytes, exports: Sequence[str], cache: bool, seconds: dict[str, float]) -> Any:
-    """The library for what `object_code` has given."""
-    listed, _, code = entry.partition(b"\n")
-    with LOCK, timed(seconds, "run-time support"):
-        symbols = listed.decode().split()
-        if missing := [symbol for symbol in symbols if symbol not in _addresses and is_stateless(symbol)]:
-            _load_routines(sorted(missing), cache)  # together, since each module costs LLVM some milliseconds
-        addresses = {symbol: address_of(symbol, cache) for symbol in symbols}
+def load(
+    objects: Sequence[bytes], imports: Sequence[str], exports: Sequence[str], cache: bool, seconds: dict[str, float]
+) -> Any:
+    """A library. `cache` says whether the run-time support may come from disk."""
+    if any(symbol not in _addresses for symbol in imports):
+        with LOCK, timed(seconds, "run-time support"):
+            background.finish(_support_for(imports, cache), {})
+            for symbol in imports:
+                address_of(symbol, cache)
     with timed(seconds, "link"):
-        return backend.load(code, addresses, exports)
+        return backend.load(objects, {symbol: _addresses[symbol] for symbol in imports}, exports)
 
 
 def address_of(symbol: str, cache: bool) -> int:
@@ -77,14 +82,55 @@ def address_of(symbol: str, cache: bool) -> int:
             return _addresses.setdefault(symbol, process.provide(name, lambda needed: address_of(needed, cache)))
         if symbol.startswith(process.LOOP):
             return _addresses.setdefault(symbol, process.loop_address(symbol))
-        _load_routines([symbol] if is_stateless(symbol) else exports_beside(symbol), cache)
+        _support_for([symbol], cache)
+        _load_support(_planned[symbol], cache)
         return _addresses[symbol]
 
 
-def _load_routines(exports: Sequence[str], cache: bool) -> None:
-    code = object_code(" ".join(exports), lambda: _translated(exports), Effort.NONE, cache, {})
+class _Support(NamedTuple):
+    """A module of the run-time. Its code starts with a line of its imports."""
+
+    exports: Sequence[str]
+    imports: Sequence[str]
+    job: Job
+
+
+_planned: dict[str, _Support] = {}  # by each export
+
+
+def _support_for(symbols: Sequence[str], cache: bool) -> list[Job]:
+    """The jobs for the routines that are missing, and for all that those need. Each is started once it is written."""
+    startup.require_native_code()
+    jobs: list[Job] = []
+    pending = list(symbols)
+    while missing := [symbol for symbol in pending if is_routine(symbol) and symbol not in _planned]:
+        # Routines with no memory go together, since each module costs LLVM some milliseconds.
+        stateless = sorted({symbol for symbol in missing if is_stateless(symbol)})
+        stateful = next((symbol for symbol in missing if symbol not in stateless), None)
+        if jobs and not jobs[-1].code:
+            background.start(jobs[-1:], urgent=True)
+        support = _plan(exports_beside(stateful) if stateful else stateless, cache)
+        for symbol in support.exports:
+            _planned.setdefault(symbol, support)
+        jobs.append(support.job)
+        pending = [*missing, *support.imports]
+    return jobs
+
+
+def _plan(exports: Sequence[str], cache: bool) -> _Support:
+    name = disk_cache.name_for(identity(), "run-time", *exports) if cache else ""
+    if code := cache and disk_cache.load(name):
+        return _Support(exports, code.partition(b"\n")[0].decode().split(), Job("", Effort.NONE, code=code))
+    module = _translated(exports)
+    imports = imports_of(module)
+    return _Support(exports, imports, Job(str(module), Effort.NONE, name, f"{' '.join(imports)}\n".encode()))
+
+
+def _load_support(support: _Support, cache: bool) -> None:
+    exports, (code,) = support.exports, background.finish([support.job], {})
+    library = load([code.partition(b"\n")[2]], support.imports, exports, cache, {})
     # A signal handler may get here first, or Ctrl-C cut the loop short. Routines that share memory must not be mixed.
-    library = _libraries.setdefault(tuple(exports), process.forever(load(code, exports, cache, {})))
+    library = _libraries.setdefault(tuple(exports), process.forever(library))
     if _LOST_WORK in exports:
         _prepare_pool_for_forks(library)
     for symbol in exports:

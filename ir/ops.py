@@ -401,7 +401,12 @@ class Box(Materialise, effect=_READS):
 
 
 class Pycall(Materialise, effect=_PYTHON):
-    """The object. The calls that build it may do anything."""
+    """The object. The calls that build it may do anything.
+
+    If it is `local`, they run none of the user's code, and change only arrays that this graph has made.
+    """
+
+    local: bool | None = None
 
 
 class Outdated(Materialise, effect=_READS):

@@ -12,10 +12,13 @@ os.environ["JITFRONT_CACHE_DIR"] = _cache.name
 if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
+from jitfront.codegen import engine  # noqa: E402
 from jitfront.dispatch import compiler, memo  # noqa: E402
 
 compiler.checking = True
 memo.enabled = False  # tests watch and patch the compiler, so it has to run
+# Tests run the code that a function settles on. `codegen/test_tiers.py` and child processes cover the quick code.
+engine.QUICK_FROM = float(os.environ.get("QUICK_FROM", "inf"))
 
 
 @pytest.fixture(params=["PSJit", "PIJit"])

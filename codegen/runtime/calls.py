@@ -96,7 +96,7 @@ def _try_variants(state: int, values: int, count: int) -> int:
         code = word[record, at.RECORD_CODE] + at.BYTES_DATA
         if word[code + at.CODE_PARAMETERS] == 1 + count:
             constants = record + 8 * at.RECORD_CONSTANTS
-            outcome = call(word[code + at.CODE_ADDRESS], word[state, at.STATE_FUNCTION], values, constants)
+            outcome = call(word[code + at.CODE_ADDRESS], word[state, at.STATE_FUNCTION], values, constants, 0)
             if outcome & at.TAG_MASK != at.MISSED:
                 word[variants + at.RAW_WORD] += outcome != at.RUN_PLAIN
                 result = outcome

@@ -7,6 +7,7 @@ from jitfront.codegen.runtime import memory
 from jitfront.codegen.runtime.machine import atomic_add, atomic_load, byte, c, c_int, inline, provided, stack, word
 
 SIGNAL_INTERVAL = 100_000_000  # ns
+TRIAL_INTERVAL = 10_000_000  # ns between two looks at whether the optimised code is ready
 # A waiting thread asks for the GIL only after 5 ms in which nobody dropped it, so dropping it more often starves it.
 SWITCH_INTERVAL = 12_000_000  # ns
 OWN_STACK_WITHIN = 1 << 20  # further below the floor lies another stack, such as a coroutine's
@@ -57,7 +58,8 @@ def poll(frame: int, budget: int) -> int:
     time = now()
     released = word[frame + at.THREAD_STATE]
     deferred = time < word[frame + at.DEFERRED_UNTIL]
-    if released and (deferred or time - word[frame + at.SIGNALS_CHECKED_AT] < SIGNAL_INTERVAL):
+    interval = TRIAL_INTERVAL if word[frame + at.TRIAL] else SIGNAL_INTERVAL
+    if released and (deferred or time - word[frame + at.SIGNALS_CHECKED_AT] < interval):
         return 1
     is_first = not word[frame + at.SIGNALS_CHECKED_AT]
     if not deferred:
@@ -73,12 +75,25 @@ def poll(frame: int, budget: int) -> int:
 
 
 def check_signals(frame: int) -> int:
-    """Returns 0 if a signal handler raised."""
+    """Returns 0 if a signal handler raised, or a trial is given up."""
     hold_gil(frame)
-    if c_int.PyErr_CheckSignals():
+    if c_int.PyErr_CheckSignals() or (word[frame + at.TRIAL] and not ask_trial(frame, at.TRIAL_POLL, 0, 0)):
         atomic_add(frame + at.STOPPED, at.RAISED)
         return 0
     return 1
+
+
+def ask_trial(frame: int, hook: int, arguments: int, count: int) -> int:
+    """Returns 0 if the hook raised."""
+    hold_gil(frame)
+    answer: int = c.PyObject_Vectorcall(word[word[frame + at.TRIAL], hook], arguments, count, 0)
+    c.Py_DecRef(answer)
+    return answer
+
+
+def commit(frame: int) -> int:
+    """Comes before what cannot be undone. Returns 0 in a trial, which is given up."""
+    return ask_trial(frame, at.TRIAL_GIVE_UP, 0, 0) if word[frame + at.TRIAL] else 1
 
 
 def take_error(frame: int) -> int:

@@ -33,7 +33,9 @@ THREAD_STATE, GIL_TAKEN_AT, SIGNALS_CHECKED_AT, CONSTANTS, SHARED_OBJECTS, DEFER
 # THREAD, and in STOPPED counts the iterations that stopped early, by cause.
 LAUNCHER, THREAD, STOPPED = range(48, 72, 8)
 # RECHECKS has a bit for each `outdated` that is due. FINALISED is what `may_finalise` gives.
-RECHECKS, FINALISED, SLOTS = range(72, 96, 8)
+RECHECKS, FINALISED, TRIAL, SLOTS = range(72, 104, 8)
+# TRIAL is 0 unless the code is a graph's quick tier. Then it points to these functions of Python's, which may raise.
+TRIAL_POLL, TRIAL_CALL, TRIAL_GIVE_UP = range(3)
 JUMPED_OUT, HAD_NO_MEMORY, RAISED = 1, 1 << 20, 1 << 40
 NEVER = 1 << 62  # in DEFERRED_UNTIL, the time before which no signal handler runs
 WORK_BUDGET = 1 << 18  # between two polls, in vector additions on one element: about 0.1 ms
@@ -74,4 +76,4 @@ RAW_WORD, FIRST_SLOT = 16, 24
 STATE_FUNCTION, STATE_VARIANTS, STATE_CODE, STATE_NAMES, STATE_SIGNATURE = range(5)  # items of an entry's state
 POSITIONAL_ONLY, POSITIONAL, NAMED, HAS_ARGS, HAS_KWARGS, PARAMETERS = range(0, 48, 8)  # its signature
 RECORD_CODE, RECORD_KEEPER, RECORD_CONSTANTS = range(3)  # items of an executable's record
-CODE_ADDRESS, CODE_PARAMETERS = 0, 8
+CODE_ADDRESS, CODE_PARAMETERS, CODE_TRIAL = range(0, 24, 8)

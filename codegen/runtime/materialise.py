@@ -36,12 +36,12 @@ def recheck(frame: int, materialisation: int, words: int) -> int:
 
 def prepare_call(frame: int, materialisation: int, words: int) -> int:
     """From a tuple's materialisation, the result that has `frames.finish` make the call."""
-    items = box(frame, materialisation, words)
+    items = box(frame, materialisation, words) if frames.commit(frame) else 0
     return items + at.PENDING_CALL if items else 0
 
 
 def throw(frame: int, materialisation: int, words: int) -> int:
-    error = box(frame, materialisation, words)
+    error = box(frame, materialisation, words) if frames.commit(frame) else 0
     if not error:
         return 0
     if objects.type_flags(error) & at.IS_EXCEPTION:
@@ -119,7 +119,10 @@ def _collect(frame: int, node: int, words: int) -> int:
     if kind == at.MAKE_TUPLE:
         return items
     if kind == at.MAKE_CALL:
-        return frames.call_items(items)
+        if not word[frame + at.TRIAL] or frames.ask_trial(frame, at.TRIAL_CALL, first, count):
+            return frames.call_items(items)
+        c.Py_DecRef(items)
+        return 0
     result: int = c.PySequence_List(items) if kind == at.MAKE_LIST else c.PyDict_New()
     if kind == at.MAKE_DICT:
         for index in range(0, count, 2):

@@ -27,11 +27,11 @@ _BUILTINS = {name: Intrinsic(name) for name in ("min", "max", "abs", "range")}
 
 
 def translate_routines(names: Sequence[str], standalone: bool = False) -> Module:
-    """Routines by their symbols, with the private ones that they need. Stateless ones also copy others of their kind.
+    """Routines by their symbols, with a copy of the private and the stateless ones that they need.
 
     A `standalone` module has a copy of all. There the symbol of what is `provided` is a word that holds its address.
     """
-    module, pending, copies = Module(), names, all(map(is_stateless, names))
+    module, pending = Module(), names
     while pending:
         for name in pending:
             routine, function = getattr(unit_of(name), name.rpartition(".")[2]), LLVMFunction(module, "i64")
@@ -39,7 +39,7 @@ def translate_routines(names: Sequence[str], standalone: bool = False) -> Module
             function.do(f"ret {_Translator(function, routine, standalone).body(arguments)}")
             module.define(function, name, private=name not in names)
         called = filter(is_routine, module.symbols())
-        pending = [x for x in called if standalone or is_private(x) or (copies and is_stateless(x))]
+        pending = [x for x in called if standalone or is_private(x) or is_stateless(x)]
     return module
 
 

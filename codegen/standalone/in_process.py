@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from jitfront.codegen import linker, process
-from jitfront.codegen.engine import unseen
+from jitfront.codegen.engine import machine_code, unseen
 from jitfront.codegen.interruptions import LOCK
 from jitfront.codegen.llvm import backend
 from jitfront.codegen.llvm.lower.control import GRAPH_SYMBOL, LoweredGraph
@@ -32,8 +32,8 @@ class Loaded:
 
 def load(graph: Graph, positional: int, parameters: int, parallel: bool, fastmath: bool) -> Loaded:
     def link(lowered: LoweredGraph) -> Any:
-        code = linker.object_code(str(lowered.module), lambda: lowered.module, lowered.effort, True, {})
-        return linker.load(code, [GRAPH_SYMBOL], True, {})
+        code = machine_code(lowered, True, {})
+        return linker.load(code.objects, code.imports, [GRAPH_SYMBOL], True, {})
 
     with LOCK:
         target = cpu_target(backend.host()[1], parallel, fastmath)

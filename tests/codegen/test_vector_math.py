@@ -99,8 +99,6 @@ def test_error_is_within_four_ulp(name, dtype):
 @pytest.mark.parametrize("name", [name for name, inline in INLINE.items() if not inline.needs_fma] + ["sin"])
 def test_error_is_within_four_ulp_without_fused_multiply_add(name, dtype, monkeypatch):
     cpu, _ = backend.host()
-    backend._machine(2)  # made for the real CPU, before it is disguised
-    backend._jit()
     monkeypatch.setattr(backend, "host", lambda: (cpu, ""))
     assert measure(name, dtype) <= 4
 

@@ -40,14 +40,14 @@ def test_ctrl_c_again_and_again_in_the_first_call():
     places = [
         "binding/orcjit.py:<module>",
         "binding/ffi.py:__exit__",  # with llvmlite's lock held
-        "binding/module.py:verify",
-        "binding/ffi.py:detach",  # of an object that is freed already
+        "llvm/backend.py:_brief",
+        "codegen/background.py:keep",
         "binding/orcjit.py:link",
         "specialise/interpreter.py:<module>",
         "specialise/registry.py:add",
         "numerics/sorting.py:<module>",
         "specialise/registry.py:add",
-        "binding/newpassmanagers.py:run",
+        "codegen/linker.py:_load_support",
         "codegen/entry.py:replace",
     ]
     script = f"""{FIRST_CALL}

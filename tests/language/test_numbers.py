@@ -270,8 +270,6 @@ def test_a_cpu_without_fused_multiply_add_gives_the_same(monkeypatch):
         return [(math.hypot(x, 0.3, x * x), float(x) ** 3) for x in a]
 
     cpu, _ = backend.host()
-    backend._machine(2)  # made for the real CPU, before it is disguised
-    backend._jit()
     monkeypatch.setattr(backend, "host", lambda: (cpu, ""))
     assert jit(lengths, fullgraph=True, cache=False)(angles()) == lengths(angles())
 

@@ -313,15 +313,15 @@ def per_lane(call: Call, *operands: Lanes) -> list[Lanes]:
     return [column[0].holding(assemble(column[0].site.function, [x.val for x in column])) for column in zip(*rows)]
 
 
-def libm(name: str, *operands: Lanes, builtin: bool = True) -> Lanes:
-    """The C library's function of this name, on floats. LLVM may rewrite a `builtin` in ways that round otherwise."""
+def libm(name: str, *operands: Lanes) -> Lanes:
+    """The C library's function of this name, on floats. LLVM must not fold or rewrite it, which may round otherwise."""
 
     def call(*scalars: Lanes) -> list[Lanes]:
         first = scalars[0]
         symbol = f"{name}f" if first.width == 32 else name
         types, arguments = ", ".join(x.element for x in scalars), ", ".join(str(x.val) for x in scalars)
         first.site.function.module.declare(symbol, f"declare {first.element} @{symbol}({types}) {PURE}")
-        return [first.instruction(f"call {first.element} @{symbol}({arguments}){'' if builtin else ' nobuiltin'}")]
+        return [first.instruction(f"call {first.element} @{symbol}({arguments}) nobuiltin")]
 
     return per_lane(call, *operands)[0]
 

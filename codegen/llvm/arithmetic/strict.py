@@ -23,7 +23,7 @@ _UNDERFLOWS = 2.0**-900  # below this, a rounding error may itself be rounded
 
 def call(name: str, *operands: Lanes) -> Lanes:
     """The C library's function, which LLVM may neither fold nor replace."""
-    return libm(name, *operands, builtin=False)
+    return libm(name, *operands)
 
 
 def branching(stem: str, formula: Callable[..., list[Lanes]], *operands: Lanes) -> list[Lanes]:

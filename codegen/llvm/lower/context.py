@@ -12,6 +12,7 @@ from jitfront.codegen.llvm.lower.aliases import Aliases
 from jitfront.codegen.llvm.lower.lifetimes import Lifetimes, Live
 from jitfront.codegen.llvm.lower.unwinding import Unwinding
 from jitfront.codegen.llvm.lower.values import Lowered, LoweredArray, counted, word_kinds
+from jitfront.codegen.llvm.partition import Separable
 from jitfront.codegen.runtime import frames, pool, strides
 from jitfront.codegen.runtime import layout as at
 from jitfront.codegen.runtime.translate import symbol
@@ -62,6 +63,9 @@ class Unit(NamedTuple):
     symbols: dict[Graph, str]
     module: Module
     constants: dict[Constant, int]
+    functions: dict[str, Separable]
+    aliases: dict[Graph, Aliases]
+    is_restartable: bool
 
 
 class LoweringContext(ABC):

@@ -12,10 +12,13 @@ from jitfront.codegen.llvm.arithmetic.lanes import CodeSite
 from jitfront.codegen.llvm.backend import Effort
 from jitfront.codegen.llvm.emit import Module, Val, integer
 from jitfront.codegen.llvm.lower import arrays, functions, lists, python, signals, ufuncs  # noqa: F401 - they register
+from jitfront.codegen.llvm.lower.aliases import Aliases
 from jitfront.codegen.llvm.lower.context import RULES, UNCOUNTED_WORK, Join, LoweringContext, Unit, tagged
 from jitfront.codegen.llvm.lower.parallel_loops import LoopTask
 from jitfront.codegen.llvm.lower.predication import hoist_checks
+from jitfront.codegen.llvm.lower.restartable import is_restartable
 from jitfront.codegen.llvm.lower.values import from_registers, register_types, to_registers, types_of
+from jitfront.codegen.llvm.partition import Separable
 from jitfront.codegen.runtime import layout as at
 from jitfront.ir import ops
 from jitfront.ir.analysis.cost import scalar_cost
@@ -34,7 +37,13 @@ _LEAST_VECTORISED = 16  # iterations
 class LoweredGraph(NamedTuple):
     module: Module
     constants: tuple[object, ...]
-    effort: Effort
+    functions: dict[str, Separable]
+    is_restartable: bool
+
+    @property
+    def effort(self) -> Effort:
+        """For compiling the module in one piece."""
+        return max(Effort.TIDY, *(function.effort for function in self.functions.values()))
 
 
 def lower_graph(
@@ -42,20 +51,26 @@ def lower_graph(
 ) -> LoweredGraph:
     remarks.lowering(graph)
     graphs = graph.with_callees()
-    unit = Unit(target, {each: f"{symbol}{number or ''}" for number, each in enumerate(graphs)}, Module(), {})
-    has_scalar_loops, may_vectorise = len(graphs) > 1, False  # recursion counts as a loop
+    symbols = {each: f"{symbol}{number or ''}" for number, each in enumerate(graphs)}
+    aliases = {each: Aliases(each, tags=each is graph) for each in graphs}
+    may_try = outermost is functions.Outermost and not target.fastmath
+    restartable = may_try and all(is_restartable(each.body, aliases[each].analysis) for each in graphs)
+    unit = Unit(target, symbols, Module(), {}, {}, aliases, restartable)
     for each in graphs:
         context = outermost(unit, each) if each is graph else functions.Called(unit, each)
         control, function = _Control(context), context.function
         control.region(each.body)
         context.close()
-        if function.size > _LONG_FUNCTION and not context.lifetimes.repeated:
-            function.attributes += " noinline optnone"  # each instruction runs once; its kernels are still optimised
-        unit.module.define(function, unit.symbols[each], private=each is not graph)
-        has_scalar_loops |= any(isinstance(op, ops.AnyLoop) and control.is_innermost(op) for op in each.body.walk())
-        may_vectorise |= control.may_vectorise
-    effort = Effort.VECTORS if may_vectorise else Effort.LOOPS if has_scalar_loops else Effort.TIDY
-    return LoweredGraph(unit.module, tuple(constant.value for constant in unit.constants), effort)
+        is_long, effort = function.size > _LONG_FUNCTION, control.effort
+        if is_long and not context.lifetimes.repeated:
+            effort = Effort.NONE  # each instruction runs once; its kernels are still optimised
+            function.attributes += " noinline optnone"
+        elif len(graphs) > 1 and not (is_long and any(isinstance(op, ops.Kernel) for op in each.body.walk())):
+            effort = max(effort, Effort.LOOPS)  # it may be inlined, or be part of a recursion
+        unit.module.define(function, symbols[each], private=each is not graph)
+        unit.functions[symbols[each]] = Separable(effort, may_inline=not is_long)
+    constants = tuple(constant.value for constant in unit.constants)
+    return LoweredGraph(unit.module, constants, unit.functions, restartable)
 
 
 def _polls(loop: Region) -> bool:
@@ -70,7 +85,7 @@ class _Control:
         self.targets: dict[Region, tuple[Join, Sequence[Value]]] = {}
         self.iteration_costs: dict[Region, tuple[int, bool]] = {}
         self.passed_checks: set[Op] = set()
-        self.may_vectorise = False
+        self.effort = Effort.TIDY  # that the loops so far need
 
     def region(self, region: Region) -> None:
         context, live = self.context, self.lifetimes.at_start[region]
@@ -171,6 +186,7 @@ class _Control:
         head.jump(self.depart(op.initial, op.carried, region))
         self.function.block = head.label
         self.charge_iteration(region)
+        self.note_loop(region, may_vectorise=False)
         head.jump(self.iteration(region, region.arguments, head.registers))
         head.close()
 
@@ -186,8 +202,7 @@ class _Control:
         task = LoopTask(self.context, op)
         control = _Control(task)
         control.counted_loop(op, (task.start, task.stop))
-        self.may_vectorise |= control.may_vectorise
-        jumped_out = task.launch()
+        jumped_out = task.launch(control.effort)
         remarks.remark(op, threads=True)
         if jump := next((x for x in op.body.walk() if x.target is not None and x.target not in control.targets), None):
             self.branch(jumped_out, True, lambda: self.operation(jump))
@@ -207,7 +222,7 @@ class _Control:
         else:
             if not innermost:
                 self.charge_iteration(region)
-            self.may_vectorise |= innermost and op.count.high >= _LEAST_VECTORISED and bool(hoist_checks(region))
+            self.note_loop(region, innermost and op.count.high >= _LEAST_VECTORISED and bool(hoist_checks(region)))
             head.jump(self.counted_iteration(region, head.registers))
         head.close()
         function.block = after
@@ -230,7 +245,7 @@ class _Control:
         stop = function.value("i64", f"add nuw nsw {start}, {length.text}")
         self.context.charge(function.multiply(length, cost))
         hoisted = hoist_checks(region)
-        self.may_vectorise |= hoisted is not None
+        self.note_loop(region, may_vectorise=hoisted is not None)
         if hoisted is not None and hoisted.checks:
             checked = function.new_block("checked")
             for index in (start, function.subtract(stop, 1)):
@@ -258,8 +273,10 @@ class _Control:
         if not _polls(region):
             self.context.charge(integer(self.iteration_cost(region)[0]))
 
-    def is_innermost(self, loop: ops.AnyLoop) -> bool:
-        return self.iteration_cost(loop.body)[1]
+    def note_loop(self, region: Region, may_vectorise: bool) -> None:
+        """A loop needs LLVM's optimisations if it is innermost: no kernel or long loop does its work."""
+        if self.iteration_cost(region)[1]:
+            self.effort = max(self.effort, Effort.VECTORS if may_vectorise else Effort.LOOPS)
 
     def is_short(self, loop: ops.For) -> bool:
         cost, innermost = self.iteration_cost(loop.body)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from jitfront.codegen.llvm.emit import Val, integer
-from jitfront.codegen.llvm.lower.aliases import Aliases
 from jitfront.codegen.llvm.lower.context import LoweringContext, Unit, lowers, tagged
 from jitfront.codegen.llvm.lower.lifetimes import Lifetimes
 from jitfront.codegen.llvm.lower.values import (
@@ -23,10 +22,13 @@ _CALL_WORK = 32
 
 
 class Outermost(LoweringContext):
-    """`ptr graph(ptr first parameter, ptr other parameters, ptr constants)`; `layout.py` describes the result."""
+    """`ptr graph(ptr first parameter, ptr other parameters, ptr constants, ptr trial)`; see `layout.py`.
+
+    Only a restartable graph has the last parameter.
+    """
 
     def __init__(self, unit: Unit, graph: Graph) -> None:
-        super().__init__(unit, Aliases(graph, tags=True), Lifetimes(graph))
+        super().__init__(unit, unit.aliases[graph], Lifetimes(graph))
         function = self.function
         first, others, self.table = (function.parameter("ptr") for _ in range(3))
         self.frame, self.budget = function.fresh("ptr"), function.alloca("i64")
@@ -47,6 +49,8 @@ class Outermost(LoweringContext):
 
     def _begin(self) -> None:
         self._begin_frame(at.CONSTANTS, self.table)
+        if self.unit.is_restartable:
+            self.function.store(self.function.parameter("ptr"), self.frame, at.TRIAL)
 
     def _finish(self, kinds: Val, outcome: Val) -> Val:
         return self.run("ptr", frames.finish, kinds, len(self._slot_kinds), outcome)
@@ -56,7 +60,7 @@ class Called(LoweringContext):
     """Borrows its caller's frame, constants, budget and arguments, and stores what it gives at `results`."""
 
     def __init__(self, unit: Unit, graph: Graph) -> None:
-        super().__init__(unit, Aliases(graph, tags=False), Lifetimes(graph, called=True))
+        super().__init__(unit, unit.aliases[graph], Lifetimes(graph, called=True))
         function = self.function
         self.frame, self.table = function.parameter("ptr"), function.parameter("ptr")
         self.budget, self.results = function.parameter("ptr", "noalias"), function.parameter("ptr", "noalias")

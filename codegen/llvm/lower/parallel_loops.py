@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from jitfront.codegen.llvm.backend import Effort
 from jitfront.codegen.llvm.emit import NULL, Val, integer
 from jitfront.codegen.llvm.lower.context import LoweringContext
 from jitfront.codegen.llvm.lower.lifetimes import Lifetimes
 from jitfront.codegen.llvm.lower.values import Lowered, LoweredArray
+from jitfront.codegen.llvm.partition import Separable
 from jitfront.codegen.llvm.scalars import from_parts, parts
 from jitfront.codegen.runtime import frames, loops, pool
 from jitfront.codegen.runtime import layout as at
@@ -48,13 +50,14 @@ class LoopTask(LoweringContext):
     def _finish(self, kinds: Val, outcome: Val) -> Val:
         return self.run("ptr", frames.finish_task, kinds, len(self._slot_kinds), outcome)
 
-    def launch(self) -> Val:
+    def launch(self, effort: Effort) -> Val:
         """End this function, and have the launcher run all iterations. Gives whether one jumped out of the loop."""
         self.finish_with(NULL)
         self.close()
         launcher, function = self._launcher, self._launcher.function
-        task = Val("ptr", f"@{function.module.define_private(self.function, 'task')}")
-        environment = function.environment_for(self.function)
+        name = function.module.define_private(self.function, "task")
+        self.unit.functions[name] = Separable(effort)
+        task, environment = Val("ptr", f"@{name}"), function.environment_for(self.function)
         count, each, costs = launcher.register(self._loop.count), integer(0), iteration_work(self._loop)
         for sizes, cost in costs.items():
             each = function.add(each, function.product([integer(cost), *launcher.registers(filter(None, sizes))]))

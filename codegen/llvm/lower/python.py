@@ -8,6 +8,7 @@ from jitfront.codegen.llvm.emit import NULL, Val, integer
 from jitfront.codegen.llvm.lower.containers import call_directly
 from jitfront.codegen.llvm.lower.context import Join, LoweringContext, lowers, tagged
 from jitfront.codegen.llvm.lower.materialise import encode
+from jitfront.codegen.llvm.lower.restartable import ends_trial
 from jitfront.codegen.llvm.lower.values import (
     Lowered,
     LoweredArray,
@@ -149,6 +150,8 @@ def _unchanged(op: ops.Unchanged, context: LoweringContext) -> Val:
 @lowers(ops.Box, ops.Pycall)
 def _build(op: ops.Box | ops.Pycall, context: LoweringContext) -> Val:
     materialisation = op.materialisation
+    if context.unit.is_restartable and ends_trial(op):
+        context.checked(context.run("i64", frames.commit, cold=True))
     if result := call_directly(context, op):
         return result
     if isinstance(op, ops.Pycall) and op in context.lifetimes.repeated:

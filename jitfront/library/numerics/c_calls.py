@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
+from jitfront.ir.analysis.alias import is_new
 from jitfront.ir.graph import Value
 from jitfront.ir.ops import Raise
 from jitfront.ir.types import MAX_SIZE, PYTHON_TYPES, ArrayType, ScalarType, c_order
@@ -31,6 +32,11 @@ def _emit_call(ctx: Context, function: Any, arguments: Sequence[Abstract], may_r
     if may_raise and under_handler(ctx):
         raise Unsupported(Reason.UNDER_HANDLER("a call that may raise"))
     return pycall(ctx, Virtual(function, tuple(arguments)))
+
+
+def _mark_local(result: Value) -> None:
+    assert result.op is not None
+    result.op.attributes["local"] = True
 
 
 def call_with_effect(ctx: Context, function: Any, arguments: Sequence[Abstract], may_raise: bool) -> Value:
@@ -72,7 +78,9 @@ def may_raise(ctx: Context) -> Abstract:
 @intrinsic
 def call_in_place(ctx: Context, function: Const, array: Array, *arguments: Abstract) -> None:
     """A call that cannot fail, and changes the elements of its first argument."""
-    _emit_call(ctx, function.value, (array, *arguments), may_raise=False)
+    result = _emit_call(ctx, function.value, (array, *arguments), may_raise=False)
+    if is_new(array.value):
+        _mark_local(result)
     ctx.side_effect(array.value)
 
 
@@ -91,7 +99,7 @@ def call_ufunc(ctx: Context, ufunc: Const, failure: Const, *operands: Abstract) 
     """
     shared = Const(ctx.entry.provenance.make(_error_state, failure.value))
     state = Virtual(contextvars.Context.copy, (shared,))  # one thread may enter each
-    _emit_call(ctx, contextvars.Context.run, (state, ufunc, *operands), may_raise=failure != NONE)
+    _mark_local(_emit_call(ctx, contextvars.Context.run, (state, ufunc, *operands), may_raise=failure != NONE))
     if failure == NONE:
         arrays = [x.value for x in operands if isinstance(x, Array)]
         ctx.b.ran_routine(arrays[:1], arrays[-1])
