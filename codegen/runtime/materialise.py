@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from jitfront.codegen.runtime import arrays, frames, objects
 from jitfront.codegen.runtime import layout as at
-from jitfront.codegen.runtime.machine import as_double, byte, c, c_int, provided, word
+from jitfront.codegen.runtime.machine import as_double, byte, c, c_int, provided, stack, word
+
+FEW_ITEMS = 8
 
 
 def box(frame: int, materialisation: int, words: int) -> int:
@@ -59,6 +61,8 @@ def _build(frame: int, node: int, words: int) -> int:
     place = words + word[node + at.NODE_PLACE]
     detail = word[node + at.NODE_DETAIL]
     result: int = c._Py_NoneStruct  # what a placeholder becomes
+    if kind == at.MAKE_CALL and detail <= FEW_ITEMS:
+        return _call(frame, node, words)
     if kind >= at.MAKE_TUPLE:
         return _collect(frame, node, words)
     if kind == at.MAKE_ARRAY:
@@ -98,6 +102,24 @@ def _number(kind: int, place: int, element: int) -> int:
         result = c.PyFloat_FromDouble(as_double(word[place]))
     else:
         result = c.PyComplex_FromDoubles(as_double(word[place]), as_double(word[place, 1]))
+    return result
+
+
+def _call(frame: int, node: int, words: int) -> int:
+    """With the function and its arguments on the stack, which saves a tuple."""
+    count, items = word[node + at.NODE_DETAIL], stack(FEW_ITEMS)
+    node += at.NODE_ITEMS
+    built = 0
+    while built < count:
+        word[items, built] = _build(frame, node, words)
+        if not word[items, built]:
+            break
+        built += 1
+        node += word[node + at.NODE_BYTES]
+    result: int = c.PyObject_Vectorcall(word[items], items + 8, count - 1, 0) if built == count else 0
+    while built:  # in the order in which a tuple releases them
+        built -= 1
+        c.Py_DecRef(word[items, built])
     return result
 
 

@@ -1,4 +1,4 @@
-"""Reads and tests of Python objects. Each `read_` returns a new reference, to `default` if it finds nothing."""
+"""Reads, writes and tests Python objects. Each `read_` returns a new reference, to `default` if it finds nothing."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def read_global(frame: int, function: int, key: int, default: int) -> int:
 
 def read_attribute(frame: int, holder: int, key: int, default: int) -> int:
     frames.hold_gil(frame)
-    found: int = c.PyObject_GenericGetAttr(holder, key)
+    found: int = c._PyObject_GenericGetAttrWithDict(holder, key, 0, 1)  # which makes no error for a missing one
     if found:
         return found
     c.PyErr_Clear()
@@ -55,6 +55,24 @@ def read_index(frame: int, holder: int, index: int, default: int) -> int:
     if flags & (at.IS_LIST | at.IS_TUPLE) and index < word[holder + at.LENGTH]:
         found = word[word[holder + at.LIST_ITEMS] if flags & at.IS_LIST else holder + at.TUPLE_ITEMS, index]
     return _either(found, default)
+
+
+def set_index(holder: int, index: int, value: int) -> int:
+    """`holder[index] = value`. Negative if it raised."""
+    is_list = word[holder + at.TYPE] == c.PyList_Type
+    if is_list and index >= 0 and index < word[holder + at.LENGTH]:
+        items = word[holder + at.LIST_ITEMS]
+        dropped = word[items, index]
+        c.Py_IncRef(value)
+        word[items, index] = value
+        c.Py_DecRef(dropped)
+        return 0
+    key = c.PyLong_FromLongLong(index)
+    if not key:
+        return -1
+    status: int = c_int.PyObject_SetItem(holder, key, value)
+    c.Py_DecRef(key)
+    return status
 
 
 def length(frame: int, value: int) -> int:

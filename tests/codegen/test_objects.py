@@ -1,4 +1,5 @@
 import collections
+import operator
 import types
 
 import numpy as np
@@ -117,3 +118,45 @@ def test_float_errors_ignored():
     for mode in ("ignore", "warn", "raise", "call", "print", "log"):
         with np.errstate(under=mode):
             assert run() == (mode in ("ignore", "warn"))
+
+
+def calling(function, *items):
+    """A graph that calls the function on these items of a materialisation: `a` is 1, `k` is 2 and `b` is 3."""
+    call = f'pycall @0, %a, %k, %b [materialisation=("call", ("value", 0), {", ".join(map(str, items))})]'
+    return build("a n b", f"%k: i64 = unbox %n {NUMBER}\n%r: object = {call}\nreturn %r".replace("'", '"'), function)
+
+
+def test_assigning_at_an_index():
+    assign, old, new = calling(operator.setitem, ("value", 1), ("python", 2), ("value", 3)), object(), object()
+    for holder in ([old, old], collections.deque([old, old]), {}):
+        for index in (0, -1):
+            assign.run((holder, index, new))
+            assert holder[index] is new
+    for index in (2, -3):
+        with pytest.raises(IndexError):
+            assign.run(([old, old], index, new))
+    assert_no_leak(lambda: [assign.run((holder, 1, new)) for holder in ([old, old], {1: old})], old, new)
+
+
+def test_setting_an_attribute_and_deleting_an_item():
+    slotted, table = Child(), {1000: FOUND}
+    calling(object.__setattr__, ("value", 1), ("value", 3), ("python", 2)).run((slotted, 5, "empty"))
+    delete = calling(operator.delitem, ("value", 1), ("python", 2))
+    delete.run((table, 1000, None))
+    assert (slotted.empty, table) == (5, {})
+    with pytest.raises(KeyError):
+        delete.run((table, 1000, None))
+
+
+@pytest.mark.parametrize("count", [1, 7, 8])
+def test_a_call_releases_its_arguments_even_if_one_cannot_be_built(count):
+    held, key = object(), []
+    call = calling(lambda *items: items, *[("value", 1)] * (count - 1), ("dict", ("value", 3), ("python", 2)))
+    assert call.run((held, 1, "key")) == (*[held] * (count - 1), {"key": 1})
+
+    def succeed_and_fail():
+        call.run((held, 1, "key"))
+        with pytest.raises(TypeError, match="unhashable"):
+            call.run((held, 1, key))
+
+    assert_no_leak(succeed_and_fail, held, key, rounds=200)

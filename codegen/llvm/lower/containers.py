@@ -1,4 +1,4 @@
-"""Lowers the commonest calls on Python's dicts, lists and sets to its C API, in place of a materialisation."""
+"""Lowers the commonest calls on Python's containers and instances to its C API, in place of a materialisation."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 
 from jitfront.codegen.llvm.emit import Val, integer
 from jitfront.codegen.llvm.lower.context import LoweringContext
-from jitfront.codegen.runtime import frames
+from jitfront.codegen.runtime import frames, objects
 from jitfront.ir import ops
 from jitfront.ir.builder import reference
 from jitfront.ir.graph import Constant
@@ -16,24 +16,32 @@ from jitfront.ir.types import F64, I64, OBJECT, Type
 # Each returns a negative int if it raised. The library calls these only where they run no Python.
 _C_NAMES: dict[Any, str] = {
     operator.setitem: "PyObject_SetItem",
+    operator.delitem: "PyObject_DelItem",
     operator.contains: "PySequence_Contains",
     set.add: "PySet_Add",
     set.discard: "PySet_Discard",
     list.append: "PyList_Append",
+    object.__setattr__: "PyObject_GenericSetAttr",
+    setattr: "PyObject_SetAttr",
 }
 _BOXERS: dict[Type, str] = {I64: "PyLong_FromLongLong", F64: "PyFloat_FromDouble"}
 _WORK = 128
 
 
 def call_directly(context: LoweringContext, op: ops.Materialise) -> Val | None:
-    """The result of a `box` or `pycall`, if it is such a call on objects, of which the last may be a number."""
+    """The result of a `box` or `pycall`, if it is such a call on objects, of which the last may be a number.
+
+    So may the index of an assignment.
+    """
     kind, *items = op.materialisation
     if kind != "call" or len(items) < 3 or any(item[0] not in ("value", "python") for item in items):
         return None
-    callee, *objects, last = (op.values[item[1]] for item in items)
+    callee, *leading, last = (op.values[item[1]] for item in items)
     name = next((name for f, name in _C_NAMES.items() if isinstance(callee, Constant) and callee.value is f), None)
     is_number = items[-1][0] == "python" and last.type in _BOXERS
-    if name is None or any(x.type != OBJECT for x in objects) or not (is_number or last.type == OBJECT):
+    at_index = name == _C_NAMES[operator.setitem] and items[2][0] == "python" and leading[1].type is I64
+    boxed_already = leading[:1] if at_index else leading
+    if name is None or any(x.type != OBJECT for x in boxed_already) or not (is_number or last.type == OBJECT):
         return None
 
     function, boxed = context.function, context.register(last)
@@ -41,10 +49,11 @@ def call_directly(context: LoweringContext, op: ops.Materialise) -> Val | None:
     context.run("void", frames.hold_gil)
     if is_number:
         boxed = context.checked(function.call("ptr", _BOXERS[last.type], boxed))
-    status = function.call("i32", name, *context.registers(objects), boxed)
+    arguments = *context.registers(leading), boxed
+    status = context.run("i64", objects.set_index, *arguments) if at_index else function.call("i32", name, *arguments)
     if is_number:
         function.call("void", "Py_DecRef", boxed)
-    context.fail_if(function.compare("slt", status, integer(0, "i32")))
+    context.fail_if(function.compare("slt", status, integer(0, status.type)))
     result = context.register(reference(None))
     if name == _C_NAMES[operator.contains]:
         yes, no = (context.register(reference(answer)) for answer in (True, False))
