@@ -14,9 +14,11 @@ if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
 
 from jitfront.codegen import engine  # noqa: E402
 from jitfront.dispatch import compiler, memo  # noqa: E402
+from jitfront.specialise import profitability  # noqa: E402
 
 compiler.checking = True
 memo.enabled = False  # tests watch and patch the compiler, so it has to run
+profitability.enabled = False  # or else few of the small programs that test fallbacks would be compiled
 # Tests run the code that a function settles on. `codegen/test_tiers.py` and child processes cover the quick code.
 engine.QUICK_FROM = float(os.environ.get("QUICK_FROM", "inf"))
 
@@ -24,3 +26,9 @@ engine.QUICK_FROM = float(os.environ.get("QUICK_FROM", "inf"))
 @pytest.fixture(params=["PSJit", "PIJit"])
 def mode(request):
     return request.param
+
+
+@pytest.fixture
+def cost_model(monkeypatch):
+    """Code that would not beat the interpreter is left to it, as it is outside the tests."""
+    monkeypatch.setattr(profitability, "enabled", True)

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from jitfront.frontend.cfg import CFG, BasicBlock
     from jitfront.specialise.values import Abstract
 
-_LEAST_SHARE, _MOST_SHARE = -6, 8  # powers of two
+_LEAST_SHARE, _LARGE_SHARE = -6, 8  # powers of two
 
 
 @dataclass(eq=False, repr=False)
@@ -26,7 +26,8 @@ class BlockProfile:
         """Runs for each run of the parent. It is rounded, so that similar data lead to the same cached compilation."""
         if not (self.count and self.parent and self.parent.count):
             return float(self.count > 0)
-        return 2.0 ** min(max(round(math.log2(self.count / self.parent.count)), _LEAST_SHARE), _MOST_SHARE)
+        power = max(round(math.log2(self.count / self.parent.count)), _LEAST_SHARE)
+        return 2.0 ** (power if power <= _LARGE_SHARE else 4 * round(power / 4))
 
     @property
     def frequency(self) -> float:

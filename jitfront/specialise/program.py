@@ -14,7 +14,7 @@ from jitfront.frontend.cfg import parameter_names
 from jitfront.ir import ops
 from jitfront.ir.builder import reference
 from jitfront.ir.fold import float_warnings_wanted
-from jitfront.ir.graph import Graph, Location, Op, Region, Value
+from jitfront.ir.graph import Graph, Location, Region, Value
 from jitfront.ir.outcome import OTHER_FILTERS
 from jitfront.ir.transforms.squares import round_squares
 from jitfront.ir.types import OBJECT
@@ -25,6 +25,7 @@ from jitfront.specialise.entry_guards import observe, pin
 from jitfront.specialise.guards import EntryGuard
 from jitfront.specialise.interpreter import interpret
 from jitfront.specialise.policy import Assessment, History, Policy
+from jitfront.specialise.profitability import estimate
 from jitfront.specialise.reporting import compile_error
 from jitfront.specialise.sources import Argument, Attribute, Callee, Provenance, Transient
 from jitfront.specialise.values import External
@@ -100,25 +101,12 @@ def specialise(bound: Sequence[Any], policy: Policy, history: History) -> Specia
 def _assess(ctx: Context, body: Region) -> Assessment:
     """Code that guesses at types can only be judged once it has run, unless the Python tier has observed it."""
     policy = ctx.policy
-    is_provisional = ctx.learning and policy.budget is None
-    if policy.fullgraph or ctx.must_be_native or is_provisional or _is_worthwhile(body, len(ctx.fallbacks)):
+    if policy.fullgraph or ctx.must_be_native or (ctx.learning and policy.budget is None):
         return Assessment()
-    return Assessment("observed" if policy.may_observe else "python")
-
-
-def _is_worthwhile(body: Region, fallbacks: int) -> bool:
-    """A call to Python costs several times what the interpreter takes for it, which native work has to earn back."""
-    if not fallbacks or any(isinstance(op, (ops.Kernel, ops.Gufunc, ops.Call)) for op in body.walk()):
-        return True
-    for inside in (list(loop.body.walk()) for loop in body.walk() if isinstance(loop, ops.AnyLoop)):
-        calls = sum(isinstance(op, ops.Pycall) for op in inside)
-        if calls <= 1 or sum(map(_is_native_work, inside)) > 2 * calls:
-            return True
-    return False
-
-
-def _is_native_work(op: Op) -> bool:
-    return op.function != "invert" if isinstance(op, ops.Elementwise) else isinstance(op, (ops.Load, ops.Store))
+    costs = estimate(ctx, body)
+    return Assessment(
+        "native" if costs.pays else "observed" if policy.may_observe else "python", python_ns=costs.python
+    )
 
 
 def _run_in_full_if_needed(ctx: Context, bound: Sequence[Any]) -> None:

@@ -173,7 +173,7 @@ def test_a_set_as_an_argument():
     agree(f, ({4, 9}, 50), (set(), 3))
 
 
-def test_a_loop_of_little_but_calls_to_python_is_left_to_it(mode):
+def test_a_loop_of_little_but_calls_to_python_is_left_to_it(mode, cost_model):
     def f(words):
         count = 0
         for word in words:

@@ -1,0 +1,235 @@
+"""The cost model that says whether compiled code would beat the interpreter.
+
+Native arithmetic always does. But code that works on Python's objects goes through CPython's general functions, where
+the interpreter has inline caches, and each call to Python has to box its operands and check afterwards what has
+changed. So both sides are added up, weighted by `frequencies.py`.
+
+Prices are nanoseconds, from microbenchmarks under CPython 3.11. They are constants, so that no verdict depends on a
+clock. Only their ratios matter.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from types import FunctionType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jitfront.frontend import protocol
+from jitfront.frontend.cfg import Next
+from jitfront.ir import ops
+from jitfront.ir.analysis.cost import kernel_cost, scalar_cost
+from jitfront.ir.graph import Constant, Op, Region, Value
+from jitfront.ir.ops import Materialisation
+from jitfront.ir.types import OBJECT, ArrayType
+from jitfront.specialise.context import Context
+from jitfront.specialise.frequencies import UNKNOWN_COUNT, Frequencies
+from jitfront.specialise.registry import is_standard
+from jitfront.specialise.state import Position
+from jitfront.specialise.values import (
+    NONE,
+    Abstract,
+    Array,
+    Const,
+    Scalar,
+    as_scalar,
+    class_of,
+    lift,
+    made_by,
+    options_of,
+    parts,
+    tuple_items,
+)
+
+MARGIN = 0.25
+"""How much more the work on Python's objects may cost than was estimated, with compiled code still ahead."""
+
+enabled = True
+"""If not, all code pays. Tests of compiled code need it to run, however slowly."""
+
+
+class Estimate(NamedTuple):
+    """Nanoseconds per call. What runs inside a call to Python counts the same on both sides."""
+
+    python: float
+    native: float
+    on_objects: float
+    """The part of `native` that goes into working on Python's objects. 0 if it only takes and returns them."""
+
+    @property
+    def pays(self) -> bool:
+        return not (enabled and self.on_objects) or self.native + MARGIN * self.on_objects < self.python
+
+
+def estimate(ctx: Context, body: Region) -> Estimate:
+    """For a body that has just been specialised, and the guards in `ctx.entry`."""
+    frequencies = Frequencies(ctx, body)
+    python = _FRAME + sum(times * _interpreted(position) for position, times in frequencies.instructions())
+    python += _ITEM_IN_C * sum(frequencies.iterations.values())
+    native, uses_objects = _NATIVE_ENTRY, False
+    on_objects = sum(_on_objects(op, frequencies) for op in ctx.entry.region.ops)
+    for op, times in frequencies.of_op.items():
+        if isinstance(op, ops.Kernel):
+            elements, work = _kernel(op, frequencies)
+            python += times * elements * (work + _TEMPORARY_ELEMENT)
+            native += times * (elements * work + _ALLOCATION * isinstance(op, ops.Map))
+        elif price := _on_objects(op, frequencies):
+            on_objects += times * price
+            uses_objects |= isinstance(op, ops.Pycall) or (times > 1 and isinstance(op, (ops.Box, ops.Read)))
+            if _is_fallback(op):
+                native += times * _interpreted(frequencies.instruction_of[op])
+        else:
+            native += times * _NATIVE.get(type(op), _SCALAR * scalar_cost(op))
+    return Estimate(python, native + on_objects, on_objects if uses_objects else 0.0)
+
+
+# The interpreter
+
+_FRAME = 35.0  # a call of a Python function
+_INSTRUCTION = 1.2  # a load, a store or a jump
+_NEXT, _NEXT_OF_ARRAY = 12.0, 50.0
+_ITEM_IN_C = 4.0  # where a builtin loops, as in `sum(items)` or `items[:]`
+_TEMPORARY_ELEMENT = 0.3  # NumPy's extra for each element, since it fuses nothing
+_OPERATOR, _BUILTIN, _INSTANCE = 8.0, 25.0, 110.0
+_NUMPY_SCALAR, _VIEW, _UFUNC, _NUMPY_FUNCTION = 50.0, 100.0, 450.0, 1200.0
+
+_PRICED: list[tuple[float, list[Any]]] = [
+    (1.0, [operator.truth, operator.not_, operator.is_, operator.is_not, protocol.load_cell, protocol.store_cell]),
+    (4.0, [getattr, setattr, operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne]),
+    (8.0, [len, protocol.unpack]),
+    (70.0, [range, min, max, enumerate, zip, protocol.build_dict, protocol.build_set, protocol.make_function]),
+]
+_CALLS = {id(function): price for price, functions in _PRICED for function in functions}
+_CHEAP_IN_NUMPY = {id(x) for x in (np.zeros, np.empty, np.asarray)}
+
+
+def _interpreted(position: Position) -> float:
+    """What the interpreter spends on an instruction, apart from the loops and the user's functions inside it."""
+    block, registers = position.basic_block, position.registers
+    if position.step == len(block.instructions):
+        if not isinstance(block.terminator, Next):
+            return _INSTRUCTION
+        is_over_array = any(isinstance(x, Array) for x in parts(registers.get(block.terminator.iterator, NONE)))
+        return _NEXT_OF_ARRAY if is_over_array else _NEXT
+    if (instruction := block.instructions[position.step]).opcode != "call":
+        return _INSTRUCTION
+    operands = (registers.get(x, NONE) if isinstance(x, str) else lift(x.value) for x in instruction.operands)
+    function, *arguments = (options_of(operand)[0] for operand in operands)
+    if made_by(function, getattr):  # a method of a builtin or of NumPy's
+        return _UFUNC if isinstance(function.items[0], Array) else _BUILTIN
+    return _called(function.value, arguments) if isinstance(function, Const) else _FRAME
+
+
+def _called(function: Any, arguments: list[Abstract]) -> float:
+    module = getattr(function, "__module__", None) or ""
+    has_array = any(isinstance(x, Array) for x in arguments)
+    if isinstance(function, np.ufunc):
+        return _UFUNC if has_array else _VIEW
+    if module.startswith("numpy"):
+        return _VIEW if id(function) in _CHEAP_IN_NUMPY or isinstance(function, type) else _NUMPY_FUNCTION
+    if module == "_operator" and has_array:
+        if function not in (operator.getitem, operator.setitem):
+            return _UFUNC
+        index = tuple_items(arguments[1]) or arguments[1:2]
+        is_element = isinstance(arguments[0], Array) and sum(map(bool, map(as_scalar, index))) == arguments[0].rank
+        return _NUMPY_SCALAR if is_element else _VIEW if function is operator.getitem else _UFUNC
+    if module == "_operator" and any(isinstance(x, Scalar) and not x.python for x in arguments):
+        return _NUMPY_SCALAR if function is not operator.truth else _OPERATOR
+    if id(function) in _CALLS:
+        return _CALLS[id(function)]
+    if module == "_operator":
+        is_lookup = function in (operator.getitem, operator.setitem) and class_of(arguments[0]) is dict
+        return 2 * _OPERATOR if is_lookup or function is operator.contains else _OPERATOR
+    return _INSTANCE if isinstance(function, type) and not is_standard(module) else _BUILTIN
+
+
+# Native code
+
+_NATIVE_ENTRY = 20.0
+_SCALAR, _VECTOR_LANE = 0.15, 0.1  # for each addition that an operation is worth
+_ALLOCATION = 20.0
+_SMALL_SIZE = 16.0  # a guess at an axis whose size is not known, low so that it promises little
+_NATIVE: dict[type[Op], float] = {ops.Alloc: _ALLOCATION, ops.ListNew: 60.0, ops.Call: 15.0, ops.Gufunc: 100.0}
+
+
+def _kernel(kernel: ops.Kernel, frequencies: Frequencies) -> tuple[float, float]:
+    """The number of its elements, and the price of one."""
+    work = 0.0
+    for op in kernel.body.ops:
+        work += math.prod(_kernel(op, frequencies)) if isinstance(op, ops.Kernel) else _VECTOR_LANE * kernel_cost(op)
+    return math.prod(frequencies.likely(size, _SMALL_SIZE) for size in kernel.sizes), work
+
+
+# Work on Python's objects
+
+_READS = {"index": 8.0, "item": 22.0, "global": 22.0, "class": 14.0, "attribute": 24.0}
+_TESTS: dict[type[Op], float] = {
+    ops.Length: 2.0,
+    ops.Equals: 8.0,
+    ops.Matches: 3.0,
+    ops.Unbox: 3.0,
+    ops.Unchanged: 10.0,
+    ops.MayFinalise: 10.0,
+    ops.FloatErrorsIgnored: 15.0,
+    ops.FloatWarningsWanted: 25.0,
+}
+_NUMBER, _NUMPY_NUMBER, _ARRAY = 12.0, 30.0, 60.0  # to box one
+_MATERIALISE, _COLLECTION, _CALL = 15.0, 35.0, 40.0
+_THUNK, _MAKER = 50.0, 300.0  # the frame that a fallback is called from; a function of ours that builds an object
+_DIRECT = 18.0  # for the calls that `codegen/llvm/lower/containers.py` makes without a tuple of arguments
+_CALLED_DIRECTLY = {
+    *map(id, (operator.setitem, operator.delitem, operator.contains, setattr, object.__setattr__)),
+    *map(id, (set.add, set.discard, list.append)),
+}
+
+
+def _on_objects(op: Op, frequencies: Frequencies) -> float:
+    if isinstance(op, ops.Read):
+        return _READS[op.kind]
+    if not isinstance(op, (ops.Box, ops.Pycall)):
+        return _TESTS.get(type(op), 0.0)
+    if id(_callee(op.materialisation, op)) in _CALLED_DIRECTLY:
+        return _DIRECT + _materialised(op.materialisation[-1], op, frequencies)
+    price = _MATERIALISE + _materialised(op.materialisation, op, frequencies)
+    return price - _MAKER + _THUNK if _is_fallback(op) else price
+
+
+def _callee(materialisation: Materialisation, op: ops.Materialise) -> Any:
+    kind, *items = materialisation
+    callee = _operand(op, items[0][1]) if kind == "call" and items[0][0] == "value" else None
+    return callee.value if isinstance(callee, Constant) else None
+
+
+def _operand(op: ops.Materialise, number: int) -> Value | None:
+    """None for a field of a list's row."""
+    return op.values[number] if number < len(op.values) else None
+
+
+def _is_fallback(op: Op) -> bool:
+    """Whether it has Python run the user's instruction, as opposed to a write that the library has made of it."""
+    return isinstance(op, ops.Pycall) and isinstance(_callee(op.materialisation, op), FunctionType)
+
+
+def _materialised(materialisation: Materialisation, op: ops.Materialise, frequencies: Frequencies) -> float:
+    kind, *items = materialisation
+    if kind == "python":
+        return _NUMBER
+    if kind == "value":
+        value = _operand(op, items[0])
+        if value is None or value.type == OBJECT:
+            return 1.0
+        return _ARRAY if isinstance(value.type, ArrayType) else _NUMPY_NUMBER
+    prices = [_materialised(item, op, frequencies) for item in items if isinstance(item, tuple)]
+    if kind == "choice":
+        return max(prices)
+    if kind in ("rows", "last_rows"):
+        rows = _operand(op, items[0])
+        return 4 * _COLLECTION + (frequencies.rows(rows) if rows else _SMALL_SIZE) * (prices[0] + _DIRECT)
+    if kind != "call":
+        return _COLLECTION * (1 if kind == "tuple" else 2) + sum(prices)
+    callee = _callee(materialisation, op)
+    if callee is tuple or callee is list:  # a copy, as of the keys of a dict that a loop goes over
+        prices.append(_ITEM_IN_C * UNKNOWN_COUNT)
+    return _CALL + _MAKER * isinstance(callee, FunctionType) + sum(prices)

@@ -1,0 +1,125 @@
+"""Which code the cost model leaves to the interpreter."""
+
+import math
+
+import numpy as np
+import pytest
+
+from jitfront import jit
+from jitfront.specialise import program
+
+pytestmark = pytest.mark.usefixtures("cost_model")
+
+
+class Body:
+    def __init__(self):
+        self.x, self.speed, self.state = 1.0, 0.5, np.ones(4)
+
+
+@pytest.fixture
+def estimates(mode, monkeypatch):
+    """Those of a few calls, which have to give what plain ones do."""
+
+    def run(function, make, **options):
+        found, estimate = [], program.estimate
+        with monkeypatch.context() as patch:
+            patch.setattr(program, "estimate", lambda *given: found.append(estimate(*given)) or found[-1])
+            jitted = jit(function, mode=mode, **options)
+            for _ in range(3):
+                np.testing.assert_allclose(jitted(*make()), function(*make()))
+        return found
+
+    return run
+
+
+def moves(bodies):
+    for body in bodies:
+        body.x += body.speed
+    return bodies[0].x
+
+
+def moves_arrays(bodies):
+    for body in bodies:
+        body.state = body.state * body.speed + 1
+    return bodies[0].state
+
+
+def calls_python(bodies):
+    total = 0.0
+    for i in range(1000):
+        total += math.ulp(i * 0.5)
+    return total
+
+
+def calls_python_between_loops(bodies):
+    total = 0.0
+    for i in range(10):
+        for j in range(1000):
+            total += j * 0.5
+        total += math.ulp(i * 0.5)
+    return total
+
+
+def copies(bodies):
+    return len(bodies[1:])
+
+
+def moves_in_a_helper(bodies, place=0):
+    if place == len(bodies):
+        return 0.0
+    bodies[place].x = bodies[place].speed
+    return moves_in_a_helper(bodies, place + 1)
+
+
+def moves_only_to_fail(bodies):
+    total = 0.0
+    for i in range(len(bodies)):
+        total += i * 0.5
+        if total < 0:
+            moves(bodies)
+            raise ValueError
+    return total
+
+
+def bodies():
+    return ([Body() for _ in range(300)],)
+
+
+@pytest.mark.parametrize("function", [moves, calls_python, copies, moves_in_a_helper])
+def test_work_on_objects_alone_does_not_pay(function, estimates):
+    assert not estimates(function, bodies)[-1].pays
+
+
+@pytest.mark.parametrize("function", [moves_arrays, calls_python_between_loops, moves_only_to_fail])
+def test_native_work_pays_for_it(function, estimates):
+    assert estimates(function, bodies)[-1].pays
+
+
+def test_code_that_only_takes_and_returns_objects_always_pays(estimates):
+    (found,) = estimates(lambda items: items[0].x + items[1].x + items[2].x, bodies)
+    assert found.native > found.python and found.pays
+
+
+def test_fullgraph_refuses_nothing(estimates):
+    assert not estimates(moves, bodies, fullgraph=True)
+
+
+def test_a_loop_counts_once_for_each_iteration_however_often_it_is_specialised(estimates):
+    def steady(n):
+        total = 0.0
+        for _ in range(n):
+            total = total + 0.5
+        return total
+
+    def changes_type(n):
+        total = 0
+        for _ in range(n):
+            total = total + 0.5
+        return total
+
+    short, long, retried = (
+        estimates(function, lambda n=n: (n,), dynamic=False)[-1].python
+        for function, n in [(steady, 1000), (steady, 100_000), (changes_type, 1000)]
+    )
+    assert long / short == pytest.approx(100, rel=0.05)
+    assert retried == pytest.approx(short)
