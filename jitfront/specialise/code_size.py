@@ -7,7 +7,7 @@ from jitfront.ir.graph import walk
 from jitfront.specialise.context import Context
 
 MAX_COPIED = 1200
-"""The operations that unrolling one loop, or splitting one call, may add."""
+"""The operations that unrolling one loop may add."""
 _KERNEL = 20  # operations that take as long to compile
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial, reduce
@@ -13,6 +14,7 @@ from jitfront.ir import ops
 from jitfront.ir.builder import FALSE, TRUE
 from jitfront.ir.graph import Region, Value, next_serial
 from jitfront.specialise.aborts import Diverged, Unsupported
+from jitfront.specialise.code_size import MAX_COPIED, CodeSize
 from jitfront.specialise.context import Context
 from jitfront.specialise.lattice import devirtualise_grown_lists, join, narrowed, phi_operands
 from jitfront.specialise.loop_heads import Assigned, LoopHead
@@ -25,6 +27,8 @@ from jitfront.specialise.values import (
     Choice,
     Site,
     Virtual,
+    make_tuple,
+    parts,
     substitute,
 )
 
@@ -32,6 +36,9 @@ RESULT = "$result"
 """The register in which a branch hands over its value."""
 
 _MAX_LOOP_TRIES = 16
+_FEW_COMBINATIONS = 8
+_BRANCH = 4  # operations
+_MAX_SPLIT = 2 * MAX_COPIED
 
 
 def jump(ctx: Context, label: Label, result: Abstract | None = None) -> NoReturn:
@@ -161,12 +168,32 @@ def each_option(ctx: Context, value: Abstract, then: Callable[[Abstract], Abstra
 
 
 def split(ctx: Context, values: Sequence[Abstract], then: Callable[[Sequence[Abstract]], Abstract]) -> Abstract:
-    """Call `then` once for each combination of the options in `values`."""
+    """Call `then` once for each combination of the options in `values`, unless that makes too much code."""
+    if first_choice(values) is None:
+        return then(values)
+    count = math.prod(len(x.options) for x in {x for x in parts(make_tuple(values)) if type(x) is Choice})
+    if count <= _FEW_COMBINATIONS or ctx.transforms:
+        return _split(ctx, values, then)
+
+    def limited(options: Sequence[Abstract]) -> Abstract:
+        require_small(_BRANCH)
+        size, result = CodeSize(ctx), then(options)
+        require_small(_BRANCH + size.so_far())
+        return result
+
+    def require_small(each: int) -> None:
+        if each * count > _MAX_SPLIT and ctx.decisions.leave_to_run_time(split):
+            raise Unsupported(Reason.VARYING_TYPE(f"one of {count:,} combinations of operands"))
+
+    return _split(ctx, values, limited)
+
+
+def _split(ctx: Context, values: Sequence[Abstract], then: Callable[[Sequence[Abstract]], Abstract]) -> Abstract:
     if (choice := first_choice(values)) is None:
         return then(values)
 
     def given(option: Abstract) -> Abstract:
-        return split(ctx, [substitute(value, lambda x: option if x == choice else x) for value in values], then)
+        return _split(ctx, [substitute(value, lambda x: option if x == choice else x) for value in values], then)
 
     return each_option(ctx, choice, given)
 

@@ -30,6 +30,7 @@ from jitfront.specialise.values import (
     External,
     Object,
     Scalar,
+    Text,
     Virtual,
     as_scalar,
     bound_method,
@@ -43,6 +44,8 @@ MAX_ENTRY_VALUES = 16_384
 """So is what comes once the entry has this many IR values. Observing an object takes about eight."""
 
 _PATIENCE = 3  # compilations for which a changing string or length of a tuple stays constant
+_MAX_NAME = 40  # characters
+_MAX_NESTED_ITEMS = 512
 
 
 def observe(ctx: Context, found: Value, example: Any, source: Source) -> Abstract:
@@ -62,12 +65,13 @@ def observe(ctx: Context, found: Value, example: Any, source: Source) -> Abstrac
         return Const(example) if value == as_value(example) else Scalar(value, True)
     if cls is np.ndarray and (layout := array_type(example)):
         return _observe_array(ctx, found, example, layout, source)
-    keeps_changing = cls is str and ctx.policy.generalise and ctx.history.times_changed(source, example) > _PATIENCE
-    if (cls in (bool, Constexpr) or is_constant(example)) and not keeps_changing:
+    if (cls in (bool, Constexpr) or is_constant(example)) and not _is_data(ctx, example, source):
         entry.guard(entry.is_same(found, example), pin(ctx, example, source))
         return bound_method(Const(Constexpr.__call__), Const(example)) if cls is Constexpr else Const(example)
     entry.provenance.pin(cls, TypeOf(source))
     entry.guard(entry.has_type(found, cls), EntryGuard(Expects.CLASS, source, identity(cls)))
+    if cls is str:
+        return Text(found, kind_of(example))
     if cls in UNWRAPPERS and (meaning := registry.meaning_of(UNWRAPPERS[cls])):
         return cast(Abstract, meaning.function(ctx, External(found, example, source)))
     if len(source.chain()) < MAX_NESTING and len(entry.values) < MAX_ENTRY_VALUES:
@@ -83,6 +87,18 @@ def observe(ctx: Context, found: Value, example: Any, source: Source) -> Abstrac
             return External(found, example, source)
     _exclude_compilable(ctx, found, example, source)
     return Object(found, kind_of(example))
+
+
+def _is_data(ctx: Context, example: Any, source: Source) -> bool:
+    """Whether it is text to work on, and not a name or an option: a long argument, or a string that keeps changing."""
+    if type(example) is str and ctx.policy.generalise and ctx.history.times_changed(source, example) > _PATIENCE:
+        return True
+    is_long = type(example) is str and len(example) > _MAX_NAME and argument_of(source) is not None
+    return is_long and _may_leave_open(ctx, source)
+
+
+def _may_leave_open(ctx: Context, source: Source) -> bool:
+    return not ctx.policy.standalone and ctx.decisions.leave_to_run_time(source)
 
 
 def pin(ctx: Context, example: Any, source: Source) -> EntryGuard:
@@ -172,11 +188,21 @@ def _specified_size(ctx: Context, size: Value, wanted: int | Symbol | None, sour
 
 def _has_fixed_length(ctx: Context, example: tuple[Any, ...], source: Source) -> bool:
     """A tuple is worth a few compilations for different lengths, since shapes and axes come as tuples."""
-    if len(example) > MAX_TUPLE:
+    is_large = type(example) is tuple and len(example) <= MAX_TUPLE and _holds_too_many(example)
+    if len(example) > MAX_TUPLE or (is_large and _may_leave_open(ctx, source)):
         return False
     keeps_changing = ctx.history.times_changed(length := LengthOf(source), len(example)) >= _PATIENCE
     may_vary = ctx.policy.generalise and length not in ctx.decisions.fixed
     return not has_dynamic_length(example) and not (keeps_changing and may_vary)
+
+
+def _holds_too_many(example: tuple[Any, ...]) -> bool:
+    """An item of nested tuples counts each time that it is reached."""
+    pending, left = [example], _MAX_NESTED_ITEMS
+    while pending and left >= 0:
+        left -= len(items := pending.pop())
+        pending += [x for x in items[:MAX_TUPLE] if type(x) is tuple]
+    return left < 0
 
 
 def _observe_tuple(ctx: Context, found: Value, example: tuple[Any, ...], source: Source) -> Virtual:

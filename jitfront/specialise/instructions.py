@@ -22,6 +22,7 @@ from jitfront.specialise import (
 from jitfront.specialise.aborts import Restart, Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.fallback import after_dropping, call_python, expect_result, revalidate
+from jitfront.specialise.materialise import without_much_sharing
 from jitfront.specialise.raising import fail, fail_unbound
 from jitfront.specialise.reporting import name_call
 from jitfront.specialise.side_exits import take_snapshot
@@ -179,6 +180,8 @@ class Stepper:
         checks_floats = is_users and ctx.checks_floats
         with float_warnings.checking(ctx, operands, instruction.keywords) if checks_floats else nullcontext():
             result = calls.call(ctx, operands[0], arguments, keywords, True)
+        if is_users and type(result) is Virtual:
+            result = without_much_sharing(ctx, result)
         interrupts.make_atomic(ctx, start)
         unwinding.add_landing_pad(ctx, start, result)
         keep_alive.release_items(ctx, start.heap)

@@ -23,6 +23,7 @@ from jitfront.specialise import templates
 from jitfront.specialise.aborts import Restart
 from jitfront.specialise.context import Context
 from jitfront.specialise.decisions import insist_on
+from jitfront.specialise.literals import MAX_INLINE
 from jitfront.specialise.state import USED_UP, Heap, overriding
 from jitfront.specialise.values import (
     DICT_VIEWS,
@@ -40,8 +41,11 @@ from jitfront.specialise.values import (
     VirtualContainer,
     allocation_of,
     caught_error,
+    children,
+    concrete,
     generator,
     home_of,
+    is_data,
     is_namedtuple,
     made_by,
     partial,
@@ -55,6 +59,7 @@ _DISPLAYS: dict[Any, str] = {protocol.build_tuple: "tuple", protocol.build_list:
 _WITH_IDENTITY = (protocol.make_function, partial, MethodType, getattr, *DICT_VIEWS)
 _BOXED_BY_VALUE = "boxed by value"  # a builder's key for whether any tuple is, as looking one up means hashing it
 _BOXED_AT_ONCE, _MERGED = "boxed at once", "merged with other arrays"  # each with a site, in `Decisions.fixed`
+_MAX_SHARING = 64
 
 
 def box(ctx: Context, value: Abstract) -> Value:
@@ -103,6 +108,26 @@ def emit_materialised(
 def _is_returning(ctx: Context) -> bool:
     block, is_outermost = ctx.position.basic_block, ctx.position.activation.caller is None and not ctx.outline
     return is_outermost and ctx.position.step == len(block.instructions) and isinstance(block.terminator, ReturnValue)
+
+
+def without_much_sharing(ctx: Context, value: Virtual) -> Virtual:
+    """A value is walked as a tree, which `t = (t, t)` doubles. Once that is far too large, its items are objects."""
+    if ctx.transforms or ctx.b.kernel is not None or tuple_items(value) is None:
+        return value
+    sizes: dict[int, tuple[int, int]] = {}
+    if _tree_size(value, sizes) <= _MAX_SHARING * (1 + sum(own for _, own in sizes.values())):
+        return value
+    ctx.escape(value.items)
+    for item in value.items:
+        give_identity(ctx, item)
+    return value.with_items(Object(box(ctx, x)) if children(x) else x for x in value.items)
+
+
+def _tree_size(value: Abstract, sizes: dict[int, tuple[int, int]]) -> int:
+    """Notes it, and the number of its own items, by the `id` of each part."""
+    if (items := children(value)) and id(value) not in sizes:
+        sizes[id(value)] = 1 + sum(_tree_size(x, sizes) for x in items), len(items)
+    return sizes[id(value)][0] if items else 1
 
 
 # Identity
@@ -257,6 +282,11 @@ class _Writer:
                 return "python", self._number(value.value)
             case Virtual(origin=Value() as origin):
                 return "value", self._number(origin)
+            case Virtual() if value.maker in _DISPLAYS and self._is_large_literal(value):
+                made = concrete(value)
+                return "call", *self._each(
+                    [Const(type(made)), Const(tuple(made.items() if type(made) is dict else made))]
+                )
             case Virtual() if value.maker in _DISPLAYS:
                 return _DISPLAYS[value.maker], *self._each(value.items)
             case Virtual() if is_namedtuple(value.maker):  # without the frame of its __new__
@@ -274,6 +304,12 @@ class _Writer:
             case NativeList():
                 return self._rows(value)
         return "value", self._number(value.value)
+
+    def _is_large_literal(self, value: Virtual) -> bool:
+        """Whether it holds many constants, none of which has an object of its own yet."""
+        if len(value.items) <= MAX_INLINE or self.ctx.policy.standalone or not all(map(is_data, value.items)):
+            return False
+        return not any(isinstance(x, Virtual) and (x.origin or object_for(self.ctx, x)) for x in parts(value))
 
     def _can_box_first(self, value: Abstract, identity: object) -> bool:
         """False for a closure inside itself, and inside a choice's option, which may hold placeholders."""

@@ -122,3 +122,74 @@ def test_a_rolled_loop_reads_what_an_unrolled_one_has_stored(mode):
     for _ in range(3):
         np.testing.assert_allclose(jitted([Layer() for _ in range(12)], x), train([Layer()], x))
     assert jitted.cache_info().compiles == 1
+
+
+def from_text(*lines):
+    scope = {"np": np}
+    exec("def f(a):\n" + "".join(f"    {line}\n" for line in lines), scope)
+    return scope["f"]
+
+
+def test_an_array_literal_is_data_that_no_call_can_change(mode):
+    function = from_text(f"t = np.array({np.arange(400.0).reshape(10, 40).tolist()})", "t += a", "return t")
+    assert size(function, np.ones(40), mode=mode) < 60
+    agree(function, (np.ones(40),), (np.ones(40),), modes=[mode])
+
+
+@pytest.mark.parametrize("literal", [f"{[1] * 40 + [300]}, np.uint8", f"{[[1] * 40, [2] * 41]}", f"{[1] * 40 + [0.5]}"])
+def test_an_array_literal_with_one_odd_item(literal, mode):
+    agree(from_text(f"return np.array({literal}) + a"), (1,), modes=[mode])
+
+
+def test_a_long_literal_is_a_new_object_in_each_call(mode):
+    for literal in (list(range(50)), dict.fromkeys(range(20), "x")):
+        jitted = jit(from_text(f"return {literal}"), mode=mode, fullgraph=True)
+        jitted(0).clear()
+        assert jitted(0) == literal
+
+
+def test_shared_tuples_are_not_written_out(mode):
+    function = from_text("t = (a[0], a)", *["t = (t, t)"] * 40, "return t")
+    a = np.ones(3)
+    assert size(function, a, mode=mode) < 200
+    found = jit(function, mode=mode, fullgraph=True)(a)
+    for _ in range(40):
+        assert found[0] is found[1]
+        found = found[0]
+    assert found[0] == 1 and found[1] is a
+
+
+def test_shared_lists_closures_and_arguments_are_not_written_out(mode):
+    lists = from_text("t = [a[0]]", *["t = [t, t]"] * 40, "return len(t) * a")
+    closures = from_text("g = lambda: a", *["g = lambda x=g, y=g: x"] * 40, "return 2 * a")
+    assert size(lists, np.ones(3), mode=mode) < 50 and size(closures, np.ones(3), mode=mode) < 500
+    shared = (1.0, 2.0)
+    for _ in range(40):
+        shared = (shared, shared)
+    assert size(from_text("return len(a[0][1])"), shared, mode=mode) < 50
+
+
+def test_a_call_is_not_split_over_very_many_combinations_of_types(mode):
+    def stacks(count):
+        lines = [f"v{k} = a.astype(np.float32) if a[{k}] > 0 else a" for k in range(count)]
+        return from_text(*lines, f"return np.stack(({', '.join(f'v{k}' for k in range(count))}))")
+
+    a = np.arange(20.0) % 2
+    assert [x.code for x in specialised(stacks(20), a, mode=mode).fallbacks] == ["varying-type"]
+    assert not specialised(stacks(3), a, mode=mode).fallbacks
+
+
+def test_only_a_short_string_is_compiled_in(mode):
+    def scales(text, a):
+        return a * len(text) + ord(text[-1]) if text and text[0] != text[1] else a
+
+    def splits(text):
+        return len(text.split())
+
+    for repeats, compiles in [(50, 1), (1, 3)]:
+        jitted = jit(scales, mode=mode, fullgraph=True)
+        jitted.cache_clear()
+        for text in ("ab" * repeats, "cc" * repeats, "d\N{SNOWMAN}\ud800" * repeats):
+            assert jitted(text, 2.0) == scales(text, 2.0)
+        assert jitted.cache_info().compiles == compiles
+    agree(splits, ("a b " * 50,), modes=[mode])  # which needs the constant after all

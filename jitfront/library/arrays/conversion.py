@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,11 +16,23 @@ from jitfront.library.arrays import operands
 from jitfront.library.arrays.operands import NUMPY
 from jitfront.library.arrays.orders import order_like
 from jitfront.library.primitives import at, guard, guard_if_possible, require_type, scalar_if_0d, tabulate, unsupported
-from jitfront.specialise import containers, iterators
+from jitfront.specialise import containers, iterators, literals
 from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.registry import intrinsic, overload, shortcut
-from jitfront.specialise.values import Abstract, Array, Choice, Const, Scalar, as_scalar, lift, scalar
+from jitfront.specialise.values import (
+    NONE,
+    Abstract,
+    Array,
+    Choice,
+    Const,
+    Scalar,
+    as_scalar,
+    concrete,
+    is_data,
+    lift,
+    scalar,
+)
 
 _MAX_RANK = 32
 
@@ -125,7 +138,14 @@ def _write(target: Any, value: Any) -> None:
             _write(target[place], item)
 
 
+@functools.partial(intrinsic, splits=False)
+def _as_table(ctx: Context, value: Abstract, dtype: Abstract) -> Abstract:
+    return (literals.array_of(ctx, value, concrete(dtype)) if is_data(dtype) else None) or NONE
+
+
 def _from_sequence(value: Any, dtype: Any) -> Any:
+    if (table := _as_table(value, None if dtype is None else np.dtype(dtype))) is not None:
+        return table.copy()
     widest, rank, mixed = _survey(value)
     result = np.empty(_shape(value, rank), widest if dtype is None else dtype)
     if dtype is None and mixed:

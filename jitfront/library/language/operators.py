@@ -13,7 +13,7 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.builder import as_value
 from jitfront.ir.graph import Value
 from jitfront.ir.ops import function_named
-from jitfront.ir.types import BOOL, I64
+from jitfront.ir.types import BOOL, I64, MAX_SIZE
 from jitfront.library.arrays import indexing, ufuncs
 from jitfront.library.arrays.operands import integer, is_sequence, selected_by, without_enum
 from jitfront.library.language import functions, numbers, sequences, strict
@@ -41,7 +41,6 @@ from jitfront.specialise.values import (
     VirtualContainer,
     as_scalar,
     class_of,
-    concrete,
     describe,
     is_data,
     made_by,
@@ -128,8 +127,11 @@ def _binary(ctx: Context, name: str, ufunc: np.ufunc, in_place: bool, a: Abstrac
 
 
 def _same_text(ctx: Context, a: Abstract, b: Abstract) -> Value | None:
-    is_known = isinstance(a, Text) and isinstance(b, Const) and type(b.value) is str
-    return ctx.b.is_same(box(ctx, a), concrete(b)) if is_known else None
+    if not isinstance(a, Text) or class_of(b) is not str:
+        return None
+    if isinstance(b, Const):
+        return ctx.b.is_same(a.value, b.value)
+    return ctx.b.is_same(box(ctx, Virtual(operator.eq, (a, b))), True)
 
 
 def _by_method(ctx: Context, name: str, in_place: bool, a: Abstract, b: Abstract) -> Abstract:
@@ -200,7 +202,7 @@ def truth_of(ctx: Context, value: Abstract) -> Value:
         return as_value(bool(value.value))
     if cls in (FunctionType, MethodType, ModuleType, slice) or iterators.is_iterator(value):
         return as_value(True)
-    if cls in (dict, set) or is_sequence(value):
+    if cls in (dict, set) or is_sequence(value) or isinstance(value, Text):
         return b.greater(integer(ctx, length(ctx, value)), 0)
     if isinstance(value, External | VirtualContainer):
         if method := special_method(ctx, value, "__bool__"):
@@ -254,6 +256,8 @@ def length(ctx: Context, value: Abstract, /) -> Abstract:
         count = integer(ctx, ctx.call(method, value))
         check(ctx, ctx.b.at_least(count, 0), ValueError, "__len__() should return >= 0")
         return python_number(count)
+    if isinstance(value, Text):
+        return python_number(ctx.b.bounded(ctx.b.length_of(value.value), 0, MAX_SIZE))
     if isinstance(value, Object):
         raise Unsupported(Reason.OPERAND(value))
     return python_number(iterators.length(ctx, value))
@@ -293,7 +297,8 @@ def get_item(ctx: Context, container: Abstract, index: Abstract, /) -> _Result:
             return containers.entry(ctx, container, index, lambda: fail(ctx, Virtual(KeyError, (index,))))
         if is_sequence(container):
             return sequences.get_item(ctx, container, index)
-        if isinstance(container, Const) and type(container.value) is str and isinstance(index, Scalar):
+        is_known = isinstance(container, Const) and isinstance(index, Const)
+        if isinstance(container, Const | Text) and class_of(container) is str and as_scalar(index) and not is_known:
             return ctx.call(Const(str.__getitem__), container, index)
         return fold(ctx, operator.getitem, [container, index], {}) or _dispatch(ctx, "__getitem__", container, index)
 

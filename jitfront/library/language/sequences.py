@@ -301,7 +301,9 @@ def operate(ctx: Context, name: str, in_place: bool, a: Abstract, b: Abstract) -
         extend(ctx, a, b)
         return a
     if name == "add" and classes == [tuple, tuple]:
-        return make_tuple([*fixed_items(ctx, a, "a tuple"), *fixed_items(ctx, b, "a tuple")])
+        joined = [*fixed_items(ctx, a, "a tuple"), *fixed_items(ctx, b, "a tuple")]
+        if len(joined) <= containers.MAX_ITEMS or not ctx.decisions.leave_to_run_time(ctx.site):
+            return make_tuple(joined)
     if name == "add" and classes == [list, list]:
         return ctx.call(Const(_joined), a, b)
     if name == "mul" and not (in_place and classes[0] is list):

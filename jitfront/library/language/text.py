@@ -1,4 +1,4 @@
-"""Strings: messages, and constant ones as data."""
+"""Strings: messages, constant ones, and the characters of others."""
 
 from __future__ import annotations
 
@@ -13,23 +13,24 @@ import numpy as np
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.ir import ops
-from jitfront.ir.builder import as_value, reference
-from jitfront.ir.types import I64, U8, ArrayType
+from jitfront.ir.types import I64
 from jitfront.library.arrays.indexing import checked_index
 from jitfront.library.arrays.operands import fixed_items, integer
 from jitfront.library.language.objects import about_to_raise
 from jitfront.library.primitives import require_class
-from jitfront.specialise import containers
+from jitfront.specialise import containers, literals
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import cases
-from jitfront.specialise.raising import fail_with
+from jitfront.specialise.materialise import box
+from jitfront.specialise.raising import check, fail_with
 from jitfront.specialise.registry import rule
 from jitfront.specialise.side_exits import exit_if_possible_unless
 from jitfront.specialise.values import (
     Abstract,
     Const,
     Scalar,
+    Text,
     Virtual,
     as_scalar,
     class_of,
@@ -37,6 +38,7 @@ from jitfront.specialise.values import (
     is_data,
     make_tuple,
     parts,
+    python_number,
     substitute,
     tuple_items,
 )
@@ -139,24 +141,30 @@ def split(ctx: Context, /, *arguments: Abstract) -> Abstract:
         pieces = str.split(*ctx.constant(make_tuple(arguments), "what is split"))
     except (TypeError, ValueError) as error:
         fail_with(ctx, error)
+    if len(pieces) > containers.MAX_ITEMS and ctx.decisions.leave_to_run_time(ctx.site):
+        raise Unsupported(Reason.TOO_LARGE("a split", containers.MAX_ITEMS, "pieces"))
     return containers.new_list(ctx, [Const(piece) for piece in pieces])
-
-
-def _as_array(tags: bytes) -> object:
-    return np.frombuffer(tags, np.uint8).copy()
 
 
 @rule(str.__getitem__)
 def character(ctx: Context, string: Abstract, index: Abstract, /) -> Abstract:
-    """A choice among the letters of the text, on each of which all else folds."""
+    """Of a constant with few letters, it is a choice among those, on each of which all else folds."""
     require_class(string, str)
-    alphabet = sorted(set(text := ctx.constant(string, "the string")))
-    if not 0 < len(alphabet) <= _MAX_ALPHABET:
-        raise Unsupported(Reason.TEXT(f"a run-time index into a string of {len(alphabet)} different characters"))
-    place = checked_index(ctx, integer(ctx, index), as_value(len(text)), "string index out of range")
-    if (tags := ctx.entry.recall(memo := ("letters", text))) is None:
-        table = ctx.entry.provenance.make(_as_array, bytes(map(alphabet.index, text)))
-        made = ctx.entry.emit(ops.Unbox(reference(table), python=False, writeable=True), ArrayType(U8, (0,)))
-        tags = ctx.entry.remember(memo, made.result)
-    tag = ctx.b.cast(ctx.b.load(tags, [place]), I64)
-    return cases(ctx, [(ctx.b.equal(tag, k), lambda x=x: Const(x)) for k, x in enumerate(alphabet)])
+    text = "" if isinstance(string, Text) else ctx.constant(string, "the string")
+    alphabet = sorted(set(text))
+    length = integer(ctx, ctx.call(Const(len), string))
+    place = checked_index(ctx, integer(ctx, index), length, "string index out of range")
+    if 0 < len(alphabet) <= _MAX_ALPHABET:
+        tags = literals.table(ctx, np.array([alphabet.index(letter) for letter in text], np.uint8))
+        tag = ctx.b.cast(ctx.b.load(tags.value, [place]), I64)
+        return cases(ctx, [(ctx.b.equal(tag, k), lambda x=x: Const(x)) for k, x in enumerate(alphabet)])
+    return Text(box(ctx, Virtual(operator.getitem, (string, python_number(place)))))
+
+
+@rule(ord)
+def code_point(ctx: Context, letter: Abstract, /) -> Abstract:
+    if not isinstance(letter, Text):
+        raise Unsupported(Reason.OPERAND(letter))
+    check(ctx, ctx.b.equal(ctx.b.length_of(letter.value), 1), TypeError, "ord() expected a character")
+    code = ctx.b.emit(ops.Unbox(box(ctx, Virtual(ord, (letter,))), python=True, writeable=True), I64).result
+    return python_number(ctx.b.bounded(code, 0, sys.maxunicode))
