@@ -8,13 +8,13 @@ import sys
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from types import CellType, CodeType, FunctionType, TracebackType
+from types import CodeType, FunctionType, TracebackType
 from typing import Any
 
 from jitfront.frontend import protocol
 from jitfront.frontend.cfg import CFG
-from jitfront.frontend.continuation import Continuation, generate, generate_whole
-from jitfront.frontend.statement_writer import FUNCTION
+from jitfront.frontend.continuation import Continuation, generate
+from jitfront.frontend.emit.scheduling import emit_code
 from jitfront.frontend.syntax import call, compile_function, define, item, load, placed_at
 
 
@@ -31,14 +31,14 @@ class Frame:
 
 _CALLER_PARAMETERS = ("$function", "$arguments")
 
-_continuations: weakref.WeakKeyDictionary[CFG, dict[tuple[int, int, bool], Continuation]] = weakref.WeakKeyDictionary()
-_wholes: weakref.WeakKeyDictionary[CFG, Continuation] = weakref.WeakKeyDictionary()
+_continuations: weakref.WeakKeyDictionary[CFG, dict[tuple[object, ...], Continuation]] = weakref.WeakKeyDictionary()
+_codes: weakref.WeakKeyDictionary[CFG, CodeType] = weakref.WeakKeyDictionary()
 
 
 def as_function(cfg: CFG, function: FunctionType) -> FunctionType:
     """A function with the parameters of `cfg.code` that runs `cfg`, and is otherwise as `function` is now."""
-    code, cells = _wholes.get(cfg) or _wholes.setdefault(cfg, generate_whole(cfg))
-    closure = tuple(CellType(function) if name == FUNCTION else cell for name, cell in zip(code.co_freevars, cells))
+    code = _codes.get(cfg) or _codes.setdefault(cfg, emit_code(cfg.code, cfg.blocks, 0))
+    closure = function.__closure__ if code.co_freevars else None
     result = FunctionType(code, function.__globals__, function.__name__, function.__defaults__, closure)
     result.__kwdefaults__, result.__qualname__ = function.__kwdefaults__, function.__qualname__
     return result
@@ -69,14 +69,14 @@ def resume_stacks(stacks: Sequence[Sequence[Frame]], thrown: BaseException | Non
 
 def _chained(frames: Sequence[Frame], rest: Callable[[], object] | None) -> Callable[[], object]:
     for frame in reversed(frames):
-        known, place = _continuations.setdefault(frame.cfg, {}), (frame.block, frame.index, rest is not None)
-        if place not in known:
-            known[place] = generate(frame.cfg, *place)
-        code, closure = known[place]
-        run = FunctionType(code, frame.function.__globals__, closure=closure)
         bound = {register: value for register, value in frame.registers.items() if value is not protocol.UNBOUND}
-        frame.registers = bound  # which the code empties, so that it alone holds the values
-        rest = functools.partial(run, frame.function, bound, rest)
+        known, place = _continuations.setdefault(frame.cfg, {}), (frame.block, frame.index, rest is not None)
+        if (key := (*place, *bound)) not in known:
+            known[key] = generate(frame.cfg, *place, bound)
+        code, registers = known[key]
+        run = FunctionType(code, frame.function.__globals__, closure=frame.function.__closure__)
+        frame.registers = {}  # The code empties its list, and then alone holds the values.
+        rest = functools.partial(run, [bound[register] for register in registers], rest)
     assert rest is not None
     return rest
 

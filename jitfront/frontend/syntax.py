@@ -1,17 +1,16 @@
-"""Python syntax for the functions that a CFG calls, and helpers for building syntax trees.
+"""The functions that Python's operators stand for, and helpers for building syntax trees.
 
 Generated code is never text, so no name or string of the user's can change its meaning.
 """
 
 from __future__ import annotations
+import __future__
 
 import ast
 import operator
 from collections.abc import Callable, Sequence
 from types import CodeType
 from typing import Any, TypeVar
-
-from jitfront.frontend import protocol
 
 Node = TypeVar("Node", bound=ast.AST)
 
@@ -30,19 +29,11 @@ COMPARISONS: dict[type[ast.cmpop], Callable[..., Any]] = {
     ast.GtE: operator.ge, ast.Is: operator.is_, ast.IsNot: operator.is_not,
 }  # fmt: skip
 
-_LOAD, _STORE = ast.Load(), ast.Store()
+_LOAD = ast.Load()
 
 
 def load(name: str) -> ast.expr:
     return ast.Name(name, _LOAD)
-
-
-def store(name: str) -> ast.Name:
-    return ast.Name(name, _STORE)
-
-
-def assign(name: str, value: ast.expr) -> ast.stmt:
-    return ast.Assign([store(name)], value)
 
 
 def call(function: ast.expr, *arguments: ast.expr, keywords: Sequence[str] = ()) -> ast.expr:
@@ -51,20 +42,8 @@ def call(function: ast.expr, *arguments: ast.expr, keywords: Sequence[str] = ())
     return ast.Call(function, list(arguments[:split]), list(map(ast.keyword, keywords, arguments[split:])))
 
 
-def attribute(owner: ast.expr, name: str) -> ast.expr:
-    return ast.Attribute(owner, name, _LOAD)
-
-
 def item(container: ast.expr, key: ast.expr) -> ast.expr:
     return ast.Subscript(container, key, _LOAD)
-
-
-def compare(left: ast.expr, relation: type[ast.cmpop], right: ast.expr) -> ast.expr:
-    return ast.Compare(left, [relation()], [right])
-
-
-def catch_all(body: list[ast.stmt], handler: list[ast.stmt]) -> ast.stmt:
-    return ast.Try(body, [ast.ExceptHandler(None, None, handler)], [], [])
 
 
 def define(name: str, parameters: Sequence[str], body: list[ast.stmt], starred: str | None = None) -> ast.stmt:
@@ -98,30 +77,6 @@ def inner_code(code: CodeType) -> CodeType:
 
 def placed_at(code: CodeType, user: CodeType, line: int) -> CodeType:
     """`code` as tracebacks should show it: with the file and name of the user's function, from this line on."""
-    code = code.replace(co_name=user.co_name, co_qualname=user.co_qualname)
+    inherited = user.co_flags & __future__.annotations.compiler_flag  # by `exec` and `compile`
+    code = code.replace(co_name=user.co_name, co_qualname=user.co_qualname, co_flags=code.co_flags | inherited)
     return code.replace(co_filename=user.co_filename, co_firstlineno=line)
-
-
-INLINE: dict[Callable[..., Any], Callable[..., ast.expr | ast.stmt]] = {
-    **{function: lambda x, y, op=node: ast.BinOp(x, op(), y) for node, function in BINARY.items()},
-    **{function: lambda x, op=node: ast.UnaryOp(op(), x) for node, function in UNARY.items()},
-    **{function: lambda x, y, op=node: compare(x, op, y) for node, function in COMPARISONS.items()},
-    operator.truth: lambda value: ast.UnaryOp(ast.Not(), ast.UnaryOp(ast.Not(), value)),
-    operator.contains: lambda container, value: compare(value, ast.In, container),
-    operator.getitem: item,
-    operator.setitem: lambda container, key, value: ast.Assign([ast.Subscript(container, key, _STORE)], value),
-    protocol.build_tuple: lambda *items: ast.Tuple(list(items), _LOAD),
-    protocol.build_list: lambda *items: ast.List(list(items), _LOAD),
-    protocol.build_dict: lambda *parts: ast.Dict(list(parts[::2]), list(parts[1::2])),
-    protocol.call_unpacked: lambda function, arguments, keywords: ast.Call(
-        function, [ast.Starred(arguments, _LOAD)], [ast.keyword(None, keywords)]
-    ),
-}
-"""Syntax that does what a call of the function does, given its arguments."""
-
-EVALUATION_ORDER: dict[Callable[..., Any], tuple[int, ...]] = {
-    operator.contains: (1, 0),
-    operator.setitem: (2, 0, 1),
-    setattr: (2, 0, 1),
-}
-"""Where the syntax does not evaluate the arguments from left to right."""

@@ -1,0 +1,299 @@
+"""Stack scheduling: follows what is where on the stack, shuffles it for each operation and jump, and lays out blocks.
+
+The first jump to reach a block fixes the order of the stack there. An exception goes to a landing pad, which turns the
+stack that it finds into the one that the handler expects.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections import Counter
+from collections.abc import Collection, Sequence
+from types import CodeType
+from typing import Any
+
+from jitfront.frontend import protocol
+from jitfront.frontend.cfg import (
+    BasicBlock,
+    Branch,
+    Goto,
+    Handler,
+    Immediate,
+    Next,
+    Operand,
+    Register,
+    ReturnValue,
+    exits,
+    successors,
+)
+from jitfront.frontend.emit.assembler import VERSION, Bytecode, Code, Label, LandingPad, assemble
+from jitfront.frontend.emit.ordering import ordered
+from jitfront.frontend.emit.peephole import optimise
+from jitfront.frontend.emit.registers import SCRATCH, LastUses, Registers
+from jitfront.frontend.emit.selection import DROP, MAY_BE_NULL, NULL, Operation, Selector, unbind
+
+_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
+_STACK_WITHIN_OPERATION = 4
+
+
+def emit_code(like: CodeType, blocks: Sequence[BasicBlock], start: int) -> CodeType:
+    """Code that runs the blocks from `start`, with the parameters, free variables, name and file of `like`."""
+    registers = Registers(like, blocks, start)
+    scheduler = _Scheduler(registers)
+    body = scheduler.schedule()
+    prologue: list[Bytecode] = [("COPY_FREE_VARS", len(like.co_freevars), None, None)] if like.co_freevars else []
+    prologue.append(("RESUME", 0, like.co_firstlineno, None))
+    made = {slot for name, slot, _, _ in scheduler.code[start] if name == "MAKE_CELL"}
+    if VERSION < (3, 13) and (given := registers.cell_slots - made):
+        # `f_locals` shows the content of a cell only if a MAKE_CELL for it comes earlier in the code, run or not.
+        marks = [("JUMP_FORWARD", after := Label()), *(("MAKE_CELL", slot) for slot in given), ("LABEL", after)]
+        prologue += [(name, argument, None, None) for name, argument in marks]
+    names = registers.names
+    return assemble(
+        optimise(prologue + body),
+        like,
+        co_varnames=tuple(names),
+        co_nlocals=len(names),
+        co_cellvars=tuple(names[slot] for slot in sorted(registers.cell_slots)),
+        co_stacksize=scheduler.deepest + _STACK_WITHIN_OPERATION,
+        co_flags=like.co_flags & ~_SUSPENDS | inspect.CO_OPTIMIZED | inspect.CO_NEWLOCALS,
+    )
+
+
+class _Scheduler:
+    def __init__(self, registers: Registers) -> None:
+        self.registers, self.blocks, self.selector = registers, registers.blocks, Selector(registers)
+        self.entries = Counter(following for block in self.blocks.values() for following in exits(block))
+        self.labels = {number: Label() for number in self.blocks}
+        self.hot = self._reached_without_exception()
+        self.sequence = sorted(self.blocks, key=lambda number: (number not in self.hot, number))
+        self.position = {number: place for place, number in enumerate(self.sequence)}
+        self.latches = {  # for each block, the last in the sequence that jumps to it
+            following: number
+            for number in self.sequence
+            for following in successors(self.blocks[number].terminator)
+            if (number in self.hot) == (following in self.hot)
+        }
+        # An iterator lasts until the CFG drops it, needed or not, since that may close a generator or a file.
+        self.needed = {
+            number: self.selector.places(registers.live_in[number]) | (registers.iterators & registers.bound_in[number])
+            for number in self.blocks
+        }
+        self.layouts: dict[int, list[Operand]] = {registers.order[0]: []}
+        self.pads: dict[tuple[Handler, tuple[Operand, ...]], LandingPad] = {}
+        self.code: dict[int, list[Bytecode]] = {number: [] for number in self.blocks}
+        self.loop_exits: dict[int, list[Bytecode]] = {number: [] for number in self.blocks}  # by the block they follow
+        self.out_of_line: list[Bytecode] = []
+        self.deepest = 0
+        self.out: list[Bytecode] = []
+        self.stack: list[Operand] = []
+        self.handler: Handler | None = None
+        self.line: int | None = None
+
+    def _reached_without_exception(self) -> set[int]:
+        found, waiting = set(), self.registers.order[:1]
+        while waiting:
+            if (number := waiting.pop()) not in found:
+                found.add(number)
+                waiting += successors(self.blocks[number].terminator)
+        return found
+
+    def schedule(self) -> list[Bytecode]:
+        for number in self.registers.order:
+            self._block(number)
+        self.out, self.handler, self.line = self.out_of_line, None, None
+        for (handler, kept), pad in self.pads.items():
+            if pad.label is not self.labels[handler.block]:
+                self.stack = _arriving(handler, kept)
+                self._write([("LABEL", pad.label)])
+                self._conform(handler.block)
+                self._write([("JUMP_BACKWARD_NO_INTERRUPT", self.labels[handler.block])])
+        return [each for n in self.sequence for each in (*self.code[n], *self.loop_exits[n])] + self.out_of_line
+
+    # The stack
+
+    def _write(self, code: Code) -> None:
+        line, pad = self.line, self._landing_pad() if self.handler else None
+        for name, argument in code:
+            self.out.append((name, argument, line, pad))
+
+    def _push(self, value: Operand) -> None:
+        if value is NULL:
+            self._write([("PUSH_NULL", 0)])
+        elif isinstance(value, Immediate):
+            self._write([("LOAD_CONST", value.value)])
+        elif value in self.stack:
+            assert not value.endswith(MAY_BE_NULL)
+            self._write([("COPY", self._depth(value))])
+        else:
+            self._write([("LOAD_CONST", protocol.UNBOUND)])
+        self.stack.append(value)
+
+    def _depth(self, value: Operand) -> int:
+        return self.stack[::-1].index(value) + 1
+
+    def _swap(self, depth: int) -> None:
+        if depth > 1:
+            self._write([("SWAP", depth)])
+            self.stack[-1], self.stack[-depth] = self.stack[-depth], self.stack[-1]
+
+    def _drop(self, unwanted: Collection[Operand]) -> None:
+        for value in [value for value in reversed(self.stack) if value in unwanted]:
+            self._swap(self._depth(value))
+            self.stack.pop()
+            if isinstance(value, str) and not value.endswith(MAY_BE_NULL):
+                self._write([("POP_TOP", 0)])
+            else:
+                scratch = self.registers.names.index(SCRATCH)
+                self._write([("STORE_FAST", scratch), *unbind(scratch)])
+
+    def _arrange(self, inputs: Sequence[Operand], dying: Collection[Operand]) -> None:
+        """Puts the inputs on top. One that is not dying is copied."""
+        stack, count = self.stack, len(inputs)
+        if len(dying) == count and stack[len(stack) - count :] == inputs and all(map(dying.__contains__, inputs)):
+            return
+        moved = set()
+        for value in inputs:
+            if value in dying and value not in moved and value in stack:
+                moved.add(value)
+            else:
+                self._push(value)
+        self.deepest = max(self.deepest, len(stack))
+        base = len(stack) - count
+        for place, value in enumerate(inputs, base):
+            if stack[place] != value:
+                others = (*range(len(stack) - 1, place, -1), *range(base - 1, -1, -1))
+                self._swap(len(stack) - next(other for other in others if stack[other] == value))
+                self._swap(len(stack) - place)
+
+    def _run(self, operation: Operation, uses: LastUses, pinned: Collection[Register]) -> None:
+        (inputs, code, outputs, self.line, container, fallback), (dying, unused) = operation, uses
+        if code is DROP:
+            return self._drop(inputs)
+        if inputs:
+            self._arrange(inputs, dying)
+            del self.stack[-len(inputs) :]
+        if container:
+            code = [(code[0][0], self._depth(container))]
+        if fallback:
+            self._write_with_fallback(code, fallback)
+        else:
+            self._write(code)
+        if container in dying:
+            unused = {*unused, container}
+        for output in outputs:
+            if output in pinned and output in self.stack:
+                self.stack[self.stack.index(output)] = old = self.selector.fresh()
+                unused = {*unused, old}
+        self.stack += outputs
+        self.deepest = max(self.deepest, len(self.stack))
+        if unused:
+            self._drop(unused)
+
+    def _write_with_fallback(self, code: Code, fallback: Code) -> None:
+        pad, after = LandingPad(Label(), len(self.stack)), Label()
+        self.out += [(name, argument, self.line, pad) for name, argument in code]
+        self._write([("LABEL", after)])
+        out, self.out = self.out, self.out_of_line
+        self._write([("LABEL", pad.label), ("POP_TOP", 0), *fallback, ("JUMP_BACKWARD_NO_INTERRUPT", after)])
+        self.out = out
+
+    # Control
+
+    def _block(self, number: int) -> None:
+        block, selector, registers = self.blocks[number], self.selector, self.registers
+        end, (operations, inputs) = block.terminator, selector.select(number)
+        operations.append(Operation(inputs, [("RETURN_VALUE", 0)] * isinstance(end, ReturnValue), (), end.line))
+        live_out, pinned = selector.places(registers.live_out(number)), selector.places(registers.on_error(number))
+        pinned |= registers.iterators
+        *body, (last, (dying, _)) = ordered(operations, live_out, pinned, selector.fresh)
+        self.out, self.stack, self.handler = self.code[number], list(self.layouts[number]), block.handler
+        self.line = operations[0].line
+        self._write([("LABEL", self.labels[number])])
+        self._drop({*self.stack} - self.needed[number])
+        for operation, uses in body:
+            self._run(operation, uses, pinned)
+        self.line = end.line
+        if isinstance(end, Goto):
+            self._jump(number, end.block)
+        elif isinstance(end, Next):
+            self._next(number, end)
+        elif isinstance(end, ReturnValue):
+            self.handler = None
+            self._drop({*self.stack}.difference(last.inputs))
+            self._run(last, ({*self.stack}, set()), ())  # type: ignore[arg-type]
+        else:
+            self._run(last, (dying, set()), ())
+            if isinstance(end, Branch):
+                self._branch(number, end)
+            else:
+                self._write([("RAISE_VARARGS", len(inputs))])
+
+    def _branch(self, number: int, end: Branch) -> None:
+        ways = [(end.if_true, "POP_JUMP_IF_TRUE"), (end.if_false, "POP_JUMP_IF_FALSE")]
+        if self.position[end.if_true] == self.position[number] + 1:
+            ways.reverse()
+        (far, to_far), (near, to_near) = ways
+        stack, skip = list(self.stack), Label()
+        self._write([(to_near, skip)])
+        test = len(self.out) - 1
+        self._jump(number, far)
+        if self.out[test + 1][0] == "JUMP_FORWARD":
+            self.out[test:] = [(to_far, self.labels[far], *self.out[test][2:])]
+        self.stack = stack
+        self._write([("LABEL", skip)])
+        self._jump(number, near)
+
+    def _next(self, number: int, end: Next) -> None:
+        self._arrange([end.iterator], {end.iterator})
+        below, exhausted = self.stack[:-1], Label()
+        self._write([("FOR_ITER", exhausted)])
+        self.stack.append(end.target)
+        self.deepest = max(self.deepest, len(self.stack))
+        self._jump(number, end.body)
+        last = max(number, self.latches.get(number, number), key=self.position.__getitem__)
+        self.out, self.stack, self.handler = self.loop_exits[last], below, self.blocks[end.done].handler
+        self._write([("LABEL", exhausted), ("END_FOR", 0)])
+        self._jump(number, end.done, last)
+
+    def _jump(self, source: int, target: int, placed_after: int | None = None) -> None:
+        self.handler = self.blocks[target].handler
+        if self.entries[target] == 1:
+            self.layouts[target] = list(self.stack)
+        else:
+            self._conform(target)
+        if self.position[target] > self.position[source if placed_after is None else placed_after]:
+            name = "JUMP_FORWARD"
+        else:  # Only the back edge of a loop takes interrupts, so that none comes between a block and its cleanup.
+            name = "JUMP_BACKWARD" if target <= source else "JUMP_BACKWARD_NO_INTERRUPT"
+        self._write([(name, self.labels[target])])
+
+    def _conform(self, target: int) -> None:
+        """Makes the stack what the block expects."""
+        self._drop({*self.stack}.difference(self.layouts.get(target, self.needed[target])))
+        layout = self.layouts.get(target) or self._lay_out(target, self.stack)
+        self._arrange(layout, {*layout})
+
+    def _lay_out(self, target: int, stack: Sequence[Operand]) -> list[Operand]:
+        needed, end = self.needed[target], self.blocks[target].terminator
+        layout: list[Operand] = [*(value for value in stack if value in needed), *sorted(needed.difference(stack))]
+        if isinstance(end, Next):
+            layout.sort(key=lambda value: value == end.iterator)
+        return self.layouts.setdefault(target, layout)
+
+    def _landing_pad(self) -> LandingPad:
+        handler: Any = self.handler
+        needed, depth = self.needed[handler.block] - {handler.target}, len(self.stack)
+        while depth and self.stack[depth - 1] not in needed:
+            depth -= 1
+        if (key := (handler, tuple(self.stack[:depth]))) not in self.pads:
+            arriving = _arriving(handler, self.stack[:depth])
+            is_direct = self._lay_out(handler.block, arriving) == arriving
+            self.pads[key] = LandingPad(self.labels[handler.block] if is_direct else Label(), depth)
+        return self.pads[key]
+
+
+def _arriving(handler: Handler, kept: Sequence[Operand]) -> list[Operand]:
+    """The stack at a landing pad. Copies, and an earlier exception, lose their names."""
+    named = (value not in kept[:place] and value != handler.target for place, value in enumerate(kept))
+    return [*(value if is_named else MAY_BE_NULL for value, is_named in zip(kept, named)), handler.target]
