@@ -96,10 +96,17 @@ def _types(bound: Sequence[Any], guards: Sequence[EntryGuard]) -> dict[Hashable,
 
 
 def changes(before: Sequence[EntryGuard], after: Sequence[EntryGuard]) -> list[Change]:
-    """The last guard on a subject says the most about it. A symbolic int may change with no compilation."""
-    old, new = ({guard.subject: guard for guard in guards if guard.state} for guards in (before, after))
+    """A symbolic int may change with no compilation."""
+    old, new = _by_subject(before), _by_subject(after)
     pairs = ((old[subject], guard) for subject, guard in new.items() if subject in old)
     return [(a, b) for a, b in pairs if a.state != b.state and not (a.kind is b.kind is Expects.SYMBOLIC_INT)]
+
+
+def _by_subject(guards: Sequence[EntryGuard]) -> dict[str, EntryGuard]:
+    """The last guard on a subject says the most about it, unless it only says that it is there."""
+    telling = sorted((guard for guard in guards if guard.state), key=lambda guard: guard.kind is not Expects.PRESENCE)
+    last = {guard.subject: guard for guard in telling}
+    return {guard.subject: last[guard.subject] for guard in guards if guard.state}
 
 
 def cause(changed: Sequence[Change]) -> str:

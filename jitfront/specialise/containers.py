@@ -17,7 +17,7 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.helpers import UNWRAPPERS
 from jitfront.ir import ops
-from jitfront.ir.builder import TRUE, as_value, known, reference
+from jitfront.ir.builder import as_value, known, reference
 from jitfront.ir.graph import Value
 from jitfront.ir.types import I64, MAX_SIZE, OBJECT
 from jitfront.specialise import externals, hazards
@@ -33,6 +33,8 @@ from jitfront.specialise.materialise import box, give_identity, pycall
 from jitfront.specialise.raising import fail_unbound
 from jitfront.specialise.side_exits import exit_unless, has_python, side_exit
 from jitfront.specialise.sources import FreeVariable, Item, Keys, Source, TypeOf
+from jitfront.specialise.state import EVERYTHING
+from jitfront.specialise.stores import EntryRead
 from jitfront.specialise.templates import anonymous, instantiate, kind, phi_types, widened
 from jitfront.specialise.values import (
     MISSING,
@@ -52,6 +54,7 @@ from jitfront.specialise.values import (
     class_of,
     concrete,
     is_data,
+    lift,
     make_dict,
     make_list,
     make_tuple,
@@ -314,7 +317,7 @@ def boxed_key(ctx: Context, key: Abstract) -> Object:
 
 def key_holder(ctx: Context, table: External) -> External:
     """A stand-in under which the templates of a dict's or set's keys are noted, apart from those of its values."""
-    return External(table.value, ctx.decisions.stand_ins.setdefault(("keys", id(table.example)), object()), None)
+    return External(table.value, ctx.decisions.groups.of(table.example).keys, None)
 
 
 def entry(ctx: Context, table: Abstract, key: Abstract, missing: Callable[[], Abstract]) -> Abstract:
@@ -322,15 +325,45 @@ def entry(ctx: Context, table: Abstract, key: Abstract, missing: Callable[[], Ab
     if isinstance(table, VirtualContainer):
         return _entries(ctx, table, key).get(subject) or missing()
     assert isinstance(table, External)
-    if subject is not ANY_KEY and not externals.may_have_changed(ctx, table, LENGTH):
+    if subject is not ANY_KEY and _keeps_presence(ctx, table, subject):
         return present(ctx, externals.read(ctx, "item", table, subject), ABSENT, missing)
-    if subject is not ANY_KEY:
-        _keep_entries_apart(ctx, table)
     check_key(ctx, key)
     found = ctx.b.fetch("item", table.value, boxed_key(ctx, key).value)
-    example, is_missing = table.example, ctx.b.is_same(found, MISSING)
-    sample = [example[subject]] if subject in example else itertools.islice(example.values(), SAMPLE)
-    return either(ctx, is_missing, missing, lambda: externals.read_any(ctx, found, table, subject, sample))
+
+    def take() -> Abstract:
+        if subject is ANY_KEY:
+            return externals.read_any(ctx, found, table, subject, itertools.islice(table.example.values(), SAMPLE))
+        _keep_entries_apart(ctx, table)
+        return externals.read_again(ctx, "item", table, subject, found, is_there=True)
+
+    if subject is not ANY_KEY and _surely_has(ctx, table, subject):
+        return take()
+    return either(ctx, ctx.b.is_same(found, MISSING), missing, take)
+
+
+def _keeps_presence(ctx: Context, table: External, key: Hashable) -> bool:
+    """Whether the key can have neither come nor gone."""
+    is_untouched = key in table.example and not externals.may_have_changed(ctx, table, key)
+    return is_untouched or not externals.may_have_changed(ctx, table, LENGTH)
+
+
+def _surely_has(ctx: Context, table: External, key: Hashable) -> bool:
+    """Whether it has the key at the entry, which is then guarded, and cannot have lost it since."""
+    if table.source is None or key not in table.example or ctx.state.changed & {EVERYTHING, externals.KEY_REMOVED}:
+        return False
+    _guard_presence(ctx, table, key)
+    return True
+
+
+def _guard_presence(ctx: Context, table: External, key: Hashable) -> None:
+    there, guards = key in table.example, ctx.entry
+    if guards.recall(memo := ("presence", table.value, lift(key))) is None:
+        absent = guards.remember(memo, guards.is_same(guards.fetch("item", table.value, reference(key)), MISSING))
+        source = externals.source_at(ctx, "item", table, key)
+        expected = EntryGuard(Expects.PRESENCE, source, "present" if there else "absent")
+        guards.guard(guards.invert(absent) if there else absent, expected)
+        if not there:
+            ctx.accesses.at_entry[id(table.example), key] = EntryRead(table.example, key, source, ABSENT)
 
 
 def _keep_entries_apart(ctx: Context, table: External) -> None:
@@ -350,12 +383,8 @@ def has_entry(ctx: Context, table: Abstract, key: Abstract) -> Value:
         check_key(ctx, key)
         return ctx.b.invert(ctx.b.is_same(ctx.b.fetch("item", table.value, boxed_key(ctx, key).value), MISSING))
     externals.watch_length(ctx, table)
-    there, guards = subject in table.example, ctx.entry
-    absent = guards.is_same(guards.fetch("item", table.value, reference(subject)), MISSING)
-    source = externals.source_at(ctx, "item", table, subject)
-    expected = EntryGuard(Expects.PRESENCE, source, "present" if there else "absent")
-    guards.guard(guards.invert(absent) if there else absent, expected)
-    return as_value(there)
+    _guard_presence(ctx, table, subject)
+    return as_value(subject in table.example)
 
 
 def set_entry(ctx: Context, table: Abstract, key: Abstract, value: Abstract) -> None:
@@ -365,9 +394,13 @@ def set_entry(ctx: Context, table: Abstract, key: Abstract, value: Abstract) -> 
     else:
         assert isinstance(table, External)
         externals.note_written(ctx, key_holder(ctx, table), ANY_KEY, key)
-        grows = () if has_entry(ctx, table, key) == TRUE else (LENGTH,)
-        if grows:
+        grows: tuple[Hashable, ...] = ()
+        if not _surely_has(ctx, table, subject):
+            check_key(ctx, key)
             hazards.note_key_change(ctx, table, hazards.ADDED)
+            grows = externals.KEY_ADDED, (externals.KEY_ADDED, id(table.example))
+            if not table.example if subject is ANY_KEY else subject not in table.example:
+                ctx.accesses.grown.add(id(table.example))
         stored = boxed_key(ctx, key) if subject is ANY_KEY else key
         if subject is ANY_KEY:
             ctx.decisions.list_loops.setdefault((id(table.example),), set()).add(ctx.short_loop)
@@ -383,13 +416,13 @@ def delete_entry(ctx: Context, table: Abstract, key: Abstract) -> None:
         del entries[subject]
         ctx.update(table, make_dict(entries))
     else:
-        externals.write(ctx, operator.delitem, (table, key), subject, LENGTH)
+        externals.write(ctx, operator.delitem, (table, key), subject, externals.KEY_REMOVED)
 
 
 def has_known_keys(ctx: Context, table: Abstract) -> bool:
     if not isinstance(table, External):
         return True
-    return not externals.may_have_changed(ctx, table, LENGTH) and len(table.example) <= SAMPLE
+    return len(table.example) <= SAMPLE and externals.keeps_length(ctx, table)
 
 
 def keys(ctx: Context, table: Abstract) -> tuple[Abstract, ...]:
@@ -399,6 +432,7 @@ def keys(ctx: Context, table: Abstract) -> tuple[Abstract, ...]:
     if not has_known_keys(ctx, table):
         raise Unsupported(Reason.DICT_KEYS("are not known when compiling"))
     externals.watch_length(ctx, table)
+    ctx.accesses.measured.add(id(table.example))
     assert table.source is not None
     guards = ctx.entry
     if (found := guards.recall(memo := ("keys", table.value))) is None:

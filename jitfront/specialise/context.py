@@ -24,6 +24,7 @@ from jitfront.specialise.builders import BodyBuilder, CheckingBuilder, Checks, E
 from jitfront.specialise.decisions import Decisions, Verdict
 from jitfront.specialise.policy import History, Policy
 from jitfront.specialise.state import USED_UP, Activation, Heap, PendingJump, Position, Registers, State, overriding
+from jitfront.specialise.stores import Accesses
 from jitfront.specialise.values import (
     Abstract,
     Array,
@@ -41,6 +42,7 @@ from jitfront.specialise.values import (
 
 # What `History.refuted` may hold.
 FINALISERS = "no write frees an object whose finaliser runs Python code"
+SIZES = "an array that turns up while the code runs has the sizes that it had before"
 FILTERS = "the call does not make floating-point warnings matter"
 
 MAX_STEPS = 200_000
@@ -156,7 +158,7 @@ class Context:
         self.short_loop: Site | None = None  # the innermost loop around here that could be unrolled
         self.origins: dict[Value, Hashable] = {}  # the loop to unroll, or the source to pin, to make each constant
         self.examples: dict[Value, Any] = {}  # the array that each `unbox` at the entry gives in this call
-        self.reread: set[Hashable] = set()  # the `id` of each example whose `Decisions.written` code relies on
+        self.accesses = Accesses()
         self.learning = False  # whether the code reports the types of objects when it runs
         self.must_be_native = False  # whether it holds a gradient, which cannot be left to Python
         self.read_from_bytecode: set[str] = set()

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 from jitfront.ir.graph import Location
 from jitfront.specialise.aborts import Restart
 from jitfront.specialise.sources import Provenance, Source
+from jitfront.specialise.stores import Groups
 from jitfront.specialise.values import Abstract, Site
 
 T = TypeVar("T")
@@ -37,10 +38,14 @@ class Decisions:
     """Containers that have to be real Python objects."""
     stand_ins: dict[Site, Any] = field(default_factory=dict)
     """For each of those, an empty container that serves as its `External.example`."""
-    written: dict[tuple[int, Hashable], list[Abstract | None]] = field(default_factory=dict)
-    """The templates of what is stored into Python objects, by the `id` of the example and the key."""
-    representatives: dict[int, int] = field(default_factory=dict)
-    """By `id`, the example that stands for each item of a container that is read at run-time places."""
+    groups: Groups = field(default_factory=Groups)
+    """The templates of what is stored into Python objects."""
+    volatile: set[tuple[int, Hashable]] = field(default_factory=set)
+    """What the next call will find changed, by the `id` of the holder's example and the subject."""
+    varying: set[Source] = field(default_factory=set)
+    """The ints and sizes that it will find changed."""
+    traced: set[tuple[CodeType, int]] = field(default_factory=set)
+    """The blocks that end in a run-time branch even if the code serves this call alone."""
     fixed: set[Hashable] = field(default_factory=set)
     """Loops to unroll, sources to keep constant, each `Verdict` with its subject, and other facts that need no data."""
     declared: set[Source] = field(default_factory=set)

@@ -14,6 +14,8 @@ from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 from jitfront.diagnostics.reasons import Reason
+from jitfront.frontend import protocol
+from jitfront.frontend.cfg import Immediate
 from jitfront.frontend.resume import caller_at
 from jitfront.helpers import WRAPPERS
 from jitfront.ir import ops
@@ -29,13 +31,18 @@ from jitfront.specialise.context import FINALISERS, Context, Watched
 from jitfront.specialise.control import unless
 from jitfront.specialise.entry_guards import observe, observe_length, pin
 from jitfront.specialise.guards import EntryGuard
-from jitfront.specialise.keep_alive import has_finaliser
+from jitfront.specialise.keep_alive import has_finaliser, is_variable
 from jitfront.specialise.materialise import box, give_identity, pycall
-from jitfront.specialise.side_exits import exit_unless, has_python, side_exit
+from jitfront.specialise.side_exits import can_exit, exit_unless, has_python, side_exit
 from jitfront.specialise.sources import SAMPLE as SAMPLE
-from jitfront.specialise.sources import Attribute, ClassAttribute, Global, Item, Source, argument_of
+from jitfront.specialise.sources import Attribute, ClassAttribute, Global, Item, Source, argument_of, sample
 from jitfront.specialise.state import DROPPED, EVERYTHING, Position
-from jitfront.specialise.type_feedback import distinct, expect, feedback, template_of, templates_of
+from jitfront.specialise.stores import ANY_INDEX as ANY_INDEX
+from jitfront.specialise.stores import ANY_KEY as ANY_KEY
+from jitfront.specialise.stores import LENGTH as LENGTH
+from jitfront.specialise.stores import EntryRead, Guess, Templates
+from jitfront.specialise.templates import distinct
+from jitfront.specialise.type_feedback import expect, feedback, template_of, templates_of
 from jitfront.specialise.values import (
     MISSING,
     NONE,
@@ -43,6 +50,7 @@ from jitfront.specialise.values import (
     Array,
     Const,
     External,
+    Site,
     Virtual,
     as_scalar,
     class_of,
@@ -52,19 +60,27 @@ from jitfront.specialise.values import (
     parts,
 )
 
-# What `State.changed` holds, besides names and keys.
-ANY_INDEX = ("any index",)
-ANY_KEY = ("any key",)
-LENGTH = ("length",)
+# In `State.changed`, for dicts what `LENGTH` is for lists. The first also comes in a pair with the example's `id`.
+KEY_ADDED = ("key added",)
+KEY_REMOVED = ("key removed",)
 
 ABSENT = Const(MISSING)
 
+_TESTS = (operator.is_, operator.is_not, operator.truth, operator.not_, operator.eq, operator.ne)
+_TAKING_NONE = {id(function) for function in (*_TESTS, protocol.build_tuple, protocol.build_dict, setattr)}
+
 
 def may_have_changed(ctx: Context, holder: External, subject: Hashable) -> bool:
-    if holder.source is None:
+    if holder.source is None or _is_volatile(ctx, holder, subject):
         return True
+    if subject is LENGTH and isinstance(holder.example, dict):
+        return not ctx.state.changed.isdisjoint({EVERYTHING, KEY_ADDED, KEY_REMOVED})
     concerns = {EVERYTHING, subject} if subject in (ANY_INDEX, LENGTH) else {EVERYTHING, subject, ANY_KEY}
     return type(holder.example) is not tuple and not ctx.state.changed.isdisjoint(concerns)
+
+
+def _is_volatile(ctx: Context, holder: External, subject: Hashable) -> bool:
+    return (id(holder.example), subject) in ctx.decisions.volatile
 
 
 def source_at(ctx: Context, kind: ops.ReadKind, holder: External, key: Any) -> Source:
@@ -78,26 +94,69 @@ def source_at(ctx: Context, kind: ops.ReadKind, holder: External, key: Any) -> S
 
 def read(ctx: Context, kind: ops.ReadKind, holder: External, key: Any, source: Source | None = None) -> Abstract:
     """What a `read` of this kind finds at a constant key, or `ABSENT`."""
-    example, site = peek(kind, holder.example, key, MISSING), (ctx.site, kind, key)
-    subject = ANY_INDEX if kind == "index" else key
+    example, subject = peek(kind, holder.example, key, MISSING), ANY_INDEX if kind == "index" else key
     if _is_frozen(ctx, holder, subject):
         example = _frozen(ctx, holder, (kind, key), example)
         return _at_entry(ctx, kind, holder, key, example, source, frozen=True)[1]
     _note_finalisers(ctx, [example])
-    is_at_entry = holder.source is not None and not (kind == "index" and has_dynamic_length(holder.example))
     immutable = key in ("__closure__", "__globals__") and kind == "attribute"
-    if is_at_entry and (immutable or not may_have_changed(ctx, holder, subject)):
+    if _is_at_entry(holder, kind) and (immutable or not may_have_changed(ctx, holder, subject)):
         return _watched(ctx, kind, holder, key, example, source)[1]
     found = ctx.b.fetch(kind, holder.value, _key_operand(kind, key))
-    stored = written_templates(ctx, holder, subject)
-    if not is_at_entry or stored or ctx.history.results.get(site):
-        ctx.entry.provenance.see_part(holder.example, kind, key, example)
-        return expect(ctx, site, found, [*stored, template_of(example)])
-    before, value = _at_entry(ctx, kind, holder, key, example, source, frozen=False)
+    is_there = kind == "index" or (kind == "item" and example is not MISSING and holder.source is not None)
+    return read_again(ctx, kind, holder, key, found, is_there, source)
+
+
+def read_again(
+    ctx: Context,
+    kind: ops.ReadKind,
+    holder: External,
+    key: Any,
+    found: Value,
+    is_there: bool,
+    source: Source | None = None,
+) -> Abstract:
+    """The object `found` at a constant key that may have changed."""
+    site, subject = (ctx.site, kind, key), ANY_INDEX if kind == "index" else key
+    example, stored = peek(kind, holder.example, key, MISSING), written_templates(ctx, holder, subject)
+    if _is_at_entry(holder, kind) and not stored and not ctx.history.results.get(site):
+        if example is not MISSING or not is_there:
+            return _as_at_entry(ctx, site, found, *_at_entry(ctx, kind, holder, key, example, source, frozen=False))
+    examples = []
+    for owner in _examples_of(ctx, holder):
+        ctx.entry.provenance.see_part(owner, kind, key, held := peek(kind, owner, key, MISSING))
+        examples.append(held)
+    _note_finalisers(ctx, examples)
+    if stored and subject in ctx.state.changed and _is_operand(ctx):  # the program has seen to it that it is there
+        examples = [x for x in examples if x is not None and x is not MISSING]
+    elif is_there:
+        examples = [x for x in examples if x is not MISSING]
+    if kind == "item" and not examples and not stored:
+        return read_any(ctx, found, holder, key, sample(holder.example))
+    is_stable = not (ctx.history.changes or ctx.policy.generalise_all or ctx.policy.specs or ctx.decisions.declared)
+    return expect(ctx, site, found, _likely(ctx, site, holder, subject, examples), lambda size: is_stable)
+
+
+def _as_at_entry(ctx: Context, site: Site, found: Value, before: Value, value: Abstract) -> Abstract:
     intact = [ctx.b.test(ops.Unchanged(part.value)) for part in parts(value) if isinstance(part, Array)]
     same = ctx.b.is_same(found, value.value) if isinstance(value, Const) else ctx.b.identical(found, before)
     unless(ctx, ctx.b.all(same, *intact), lambda: side_exit(ctx, Reason.NEW_TYPE, feedback(ctx, site, found)))
     return value
+
+
+def _is_at_entry(holder: External, kind: ops.ReadKind) -> bool:
+    return holder.source is not None and not (kind == "index" and has_dynamic_length(holder.example))
+
+
+def _is_operand(ctx: Context) -> bool:
+    """Whether the result of the user's instruction goes straight into a call that is no test, and so is hardly None."""
+    instructions = ctx.position.basic_block.instructions[ctx.position.step :]
+    if ctx.position.activation.library or not instructions or is_variable(result := instructions[0].target or ""):
+        return False
+    use = next((x for x in instructions[1:] if result in x.operands), None)
+    if use is None or use.opcode != "call":
+        return False
+    return not isinstance(callee := use.operands[0], Immediate) or id(callee.value) not in _TAKING_NONE
 
 
 def _key_operand(kind: ops.ReadKind, key: Any) -> Value:
@@ -129,9 +188,12 @@ def _is_standard_module(holder: External) -> bool:
 def watch_length(ctx: Context, holder: External) -> None:
     """The code here relies on what a list or dict held at the entry."""
     if type(holder.example) is not tuple:
-        memo = ("watched length", holder.value)
-        length = ctx.entry.recall(memo) or ctx.entry.remember(memo, ctx.entry.length_of(holder.value))
-        ctx.watched.append(Watched("length", holder.value, reference(None), length))
+        ctx.watched.append(Watched("length", holder.value, reference(None), _length_at_entry(ctx, holder)))
+
+
+def _length_at_entry(ctx: Context, holder: External) -> Value:
+    memo = ("length at the entry", holder.value)
+    return ctx.entry.recall(memo) or ctx.entry.remember(memo, ctx.entry.length_of(holder.value))
 
 
 def _at_entry(
@@ -151,6 +213,8 @@ def _at_entry(
             value = observe(ctx, found, example, source)
             # The library takes a whole list at once, perhaps as a shape, where `provisional.demand` sees no items.
             entry.observed[found] = provisional.pinned(ctx, value) if kind == "index" else value
+            subject = ANY_INDEX if kind == "index" else key
+            ctx.accesses.at_entry[id(holder.example), key] = EntryRead(holder.example, subject, source, value)
     return found, entry.observed[found]
 
 
@@ -158,6 +222,7 @@ def _is_frozen(ctx: Context, holder: External, subject: Hashable) -> bool:
     """`compile_once` freezes all that the function has captured, apart from what it writes itself."""
     if ctx.policy.frozen is None or holder.source is None or argument_of(holder.source):
         return False
+    ctx.accesses.frozen.add(id(holder.example))
     return not written_templates(ctx, holder, ANY_KEY if subject is LENGTH else subject)
 
 
@@ -250,61 +315,77 @@ def caller_for(ctx: Context, position: Position, keywords: tuple[str, ...] = ())
 
 def read_any(ctx: Context, found: Value, holder: External, subject: Hashable, examples: Iterable[Any]) -> Abstract:
     """The object `found` at an index or key that is only known at run time."""
-    _note_finalisers(ctx, examples := list(examples))
-    ctx.entry.provenance.see_items(holder.example, subject)
-    templates = list(map(template_of, examples))
-    _share_written(ctx, [x.example for x in templates if isinstance(x, External)])
-    return expect(ctx, (ctx.site, subject), found, [*written_templates(ctx, holder, subject), *templates])
+    examples = list(examples)
+    for other in _examples_of(ctx, holder):
+        ctx.entry.provenance.see_items(other, subject)
+        if other is not holder.example and type(other) in (list, tuple, dict) and len(examples) < SAMPLE:
+            examples[:0] = sample(other)
+    _note_finalisers(ctx, examples)
+    return expect(ctx, (ctx.site, subject), found, _likely(ctx, (ctx.site, subject), holder, subject, examples))
 
 
-def _share_written(ctx: Context, examples: list[Any]) -> None:
-    """The last example of a class stands for the others, so what is stored in any of them may be read from it."""
-    last, decisions = {type(x): x for x in examples}, ctx.decisions
-    new = {id(x): _owner(ctx, last[type(x)]) for x in examples if id(x) not in decisions.representatives}
-    decisions.representatives |= new
-    if moved := [key for key in decisions.written if new.get(key[0], key[0]) != key[0]]:
-        for key in moved:
-            del decisions.written[key]
-        raise Restart
-    ctx.reread.update([owner for old, owner in new.items() if old in ctx.reread])
+def _examples_of(ctx: Context, holder: External) -> list[Any]:
+    """The objects that it may be in this call. Its own example comes last, so that `distinct` keeps it."""
+    others = ctx.decisions.groups.of(holder.example).examples[:SAMPLE] if holder.source is None else ()
+    return [*(other for other in others if other is not holder.example), holder.example]
 
 
-def _owner(ctx: Context, example: Any) -> int:
-    return ctx.decisions.representatives.get(id(example), id(example))
+def _likely(ctx: Context, site: Site, holder: External, subject: Hashable, examples: Iterable[Any]) -> Templates:
+    templates = [*written_templates(ctx, holder, subject), *map(template_of, examples)]
+    ctx.accesses.guesses[site] = Guess(holder.example, subject, distinct(templates))
+    return templates
 
 
 def read_length(ctx: Context, holder: External) -> Value:
     if _is_frozen(ctx, holder, LENGTH):
         return as_value(_frozen(ctx, holder, LENGTH, len(holder.example)))
-    if holder.source is None or may_have_changed(ctx, holder, LENGTH):
+    if holder.source is None or not keeps_length(ctx, holder):
         return ctx.b.bounded(ctx.b.length_of(holder.value), 0, MAX_SIZE)
     if (length := ctx.entry.recall(memo := ("length", holder.value))) is None:
         length = ctx.entry.remember(memo, observe_length(ctx, holder.value, holder.example, holder.source))
+    ctx.accesses.measured.add(id(holder.example))
     watch_length(ctx, holder)
     return length
 
 
-def written_templates(ctx: Context, holder: External, subject: Hashable) -> list[Abstract | None]:
-    owner = _owner(ctx, holder.example)
-    ctx.reread.add(owner)
-    return [
-        template
-        for (target, key), templates in ctx.decisions.written.items()
-        if target == owner and (key == subject or ANY_KEY in (key, subject))
-        for template in templates
-    ]
+def keeps_length(ctx: Context, holder: External) -> bool:
+    """Whether it has the length, and a dict the keys, that it had at the entry. This may add a side exit.
+
+    A dict that has grown is hardly ever this one under another name. If none has shrunk, the length tells.
+    """
+    if not may_have_changed(ctx, holder, LENGTH):
+        return True
+    if holder.source is None or not isinstance(holder.example, dict) or _is_volatile(ctx, holder, LENGTH):
+        return False
+    if not can_exit(ctx) or not ctx.state.changed.isdisjoint(
+        {EVERYTHING, KEY_REMOVED, (KEY_ADDED, id(holder.example))}
+    ):
+        return False
+    if ctx.b.recall(memo := ("same length", holder.value, ctx.state.snapshot)) is None:
+        is_same = ctx.b.equal(ctx.b.length_of(holder.value), _length_at_entry(ctx, holder))
+        exit_unless(ctx, ctx.b.remember(memo, is_same), Reason.CHANGED)
+    return True
+
+
+def written_templates(ctx: Context, holder: External, subject: Hashable) -> Templates:
+    return ctx.decisions.groups.of(holder.example).templates(subject)
 
 
 def note_written(ctx: Context, holder: External, subject: Hashable, value: Abstract) -> None:
-    key = (_owner(ctx, holder.example), subject)
-    before = ctx.decisions.written.get(key, [])
-    after = ctx.decisions.written[key] = distinct([*before, *templates_of(value)])
-    if len(after) > len(before) and key[0] in ctx.reread:
+    group = ctx.decisions.groups.of(holder.example)
+    is_first = subject not in group.stored
+    group.add(subject, templates_of(value))
+    if is_first and any(id(example) in ctx.accesses.frozen for example in group.examples[:SAMPLE]):
         raise Restart
+    ctx.accesses.stored.setdefault((id(holder.example), subject), []).append(value)
+    # As a change of state, it makes a loop around here try again, so that reads before the store expect it.
+    ctx.note_changes((group, subject, *(class_of(x) if isinstance(x, External) else x for x in group.stored[subject])))
 
 
 def write(ctx: Context, setter: Callable[..., Any], operands: tuple[Abstract, ...], *subjects: Hashable) -> None:
     """Call a builtin that changes its first operand and runs no Python."""
+    if LENGTH in subjects and isinstance(resized := operands[0], External):
+        (ctx.accesses.grown if setter is list.append else ctx.accesses.shrunk).add(id(resized.example))
     ctx.escape(operands)
     for operand in operands:
         give_identity(ctx, operand)
@@ -348,4 +429,6 @@ def store(ctx: Context, setter: Callable[..., Any], operands: tuple[Abstract, ..
     assert isinstance(operands[0], External)
     ctx.escape(operands)
     note_written(ctx, operands[0], subjects[0], operands[-1])
+    if setter is operator.setitem and subjects[0] is ANY_INDEX and isinstance(index := operands[1], Const):
+        ctx.accesses.stored.setdefault((id(operands[0].example), index.value), []).append(operands[-1])
     write(ctx, setter, operands, *subjects)

@@ -97,7 +97,7 @@ def _pin(ctx: Context, value: Abstract) -> Abstract:
     return number.example
 
 
-def _current(ctx: Context, value: Abstract) -> Abstract:
+def current(ctx: Context, value: Abstract) -> Abstract:
     """The constant, if it has been pinned since it was computed."""
     number = _provisional(ctx, value)
     return number.example if number and _is_pinned(ctx, number) else value
@@ -123,7 +123,7 @@ def _is_inexact(value: Abstract) -> bool:
 
 def derive(ctx: Context, function: Const, arguments: Sequence[Abstract]) -> Abstract | None:
     """The provisional result of a pure function of provisional numbers and constants. None for any other call."""
-    arguments = [_current(ctx, x) for x in arguments]
+    arguments = [current(ctx, x) for x in arguments]
     numbers = [_provisional(ctx, x) for x in arguments]
     ints = {source: symbol for number in filter(None, numbers) for source, symbol in number.ints.items()}
     examples = [number.example if number else x for number, x in zip(numbers, arguments)]
@@ -149,7 +149,7 @@ def demand(
     ctx: Context, function: Any, arguments: Sequence[Abstract], keywords: Registers
 ) -> tuple[Sequence[Abstract], Registers]:
     """The arguments for one of the user's calls, with constants where those may pay."""
-    arguments = [_current(ctx, x) for x in arguments]
+    arguments = [current(ctx, x) for x in arguments]
     operands = [*arguments, *keywords.values()]
     is_test_for_none = id(function) in _IDENTITY_TESTS and NONE in operands
     if id(function) in _PASSING_ON or is_test_for_none or not (is_pure(function) or registry.meaning_of(function)):
@@ -171,7 +171,7 @@ def demand(
         return arguments, keywords
 
     def wanted(x: Abstract) -> Abstract:
-        return _current(ctx, x) if floats_may_vary and _is_inexact(x) else _pin(ctx, x)
+        return current(ctx, x) if floats_may_vary and _is_inexact(x) else _pin(ctx, x)
 
     return [substitute(x, wanted) for x in arguments], {name: substitute(x, wanted) for name, x in keywords.items()}
 

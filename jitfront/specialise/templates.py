@@ -107,7 +107,37 @@ def widened(value: Abstract) -> Abstract:
         return Virtual(value.maker, tuple(map(widened, value.items)))
     if isinstance(value, Choice):
         return Choice(Phi(value.tag.type), tuple(map(widened, value.options)))
-    return generalised(value, lambda _: False)
+    return generalised(value, _never)
+
+
+def with_sizes(template: Abstract, keep: Callable[[Value], bool]) -> Abstract:
+    """With a phi for each size of an array that is not one to `keep`."""
+    if isinstance(template, Virtual):
+        return template.with_items(with_sizes(item, keep) for item in template.items)
+    if isinstance(template, Array):
+        return Array(template.value, tuple(n if keep(n) else Phi(n.type) for n in template.shape))
+    return template
+
+
+def distinct(templates: Iterable[Abstract | None]) -> list[Abstract | None]:
+    """Externals of one class count as one, the last. So do arrays of one type, with the sizes on which they agree."""
+    found: dict[object, Abstract | None] = {}
+    for template in templates:
+        key = type(template.example) if isinstance(template, External) else template and with_sizes(template, _never)
+        found[key] = _with_common_sizes(template, other) if template and (other := found.get(key)) else template
+    return list(found.values())
+
+
+def _never(_: Value) -> bool:
+    return False
+
+
+def _with_common_sizes(a: Abstract, b: Abstract) -> Abstract:
+    if isinstance(a, Virtual) and isinstance(b, Virtual):
+        return a.with_items(map(_with_common_sizes, a.items, b.items))
+    if isinstance(a, Array) and isinstance(b, Array):
+        return Array(a.value, tuple(m if m == n else Phi(m.type) for m, n in zip(a.shape, b.shape)))
+    return a
 
 
 def instantiate(builder: ArrayBuilder | None, template: Abstract, values: Iterable[Value]) -> Abstract:

@@ -22,6 +22,11 @@ def cold_arm(ctx: Context, node: int, branch: Branch) -> int | None:
     activation, profile = ctx.position.activation, ctx.history.profile
     if not (ctx.policy.traces and activation.resumable and can_exit(ctx)):
         return None
+    decisions, place = ctx.decisions, (activation.code, node)
+    if not (decisions.volatile or decisions.varying):
+        decisions.traced.add(place)
+    elif place not in decisions.traced:  # it tests state, and so this call takes one arm and the next call the other
+        return None
     blocks, structure, arms = activation.cfg.blocks, activation.structure, (branch.if_true, branch.if_false)
     if profile.has_run(blocks[node]):
         for arm, other in (arms, arms[::-1]):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from functools import partial
 from types import (
     BuiltinFunctionType,
@@ -25,14 +26,15 @@ from jitfront.frontend import protocol
 from jitfront.helpers import OVERLOADS
 from jitfront.ir.builder import as_value
 from jitfront.ir.graph import Value
-from jitfront.ir.types import I64, OBJECT, array_type
+from jitfront.ir.types import OBJECT, array_type
 from jitfront.specialise import registry
-from jitfront.specialise.builders import ObjectBuilder
-from jitfront.specialise.context import Context
+from jitfront.specialise.context import SIZES, Context
 from jitfront.specialise.control import Merge, jump, take_result, unless
-from jitfront.specialise.side_exits import side_exit
-from jitfront.specialise.templates import Phi, widened
+from jitfront.specialise.side_exits import can_exit, side_exit, speculate
+from jitfront.specialise.templates import Phi, distinct, widened, with_sizes
 from jitfront.specialise.values import (
+    MISSING,
+    NONE,
     Abstract,
     Array,
     Choice,
@@ -48,6 +50,7 @@ from jitfront.specialise.values import (
     class_of,
     is_data,
     is_namedtuple,
+    parts,
     tuple_items,
 )
 
@@ -113,7 +116,7 @@ def template_of(example: Any, keep_examples: bool = True, depth: int = 0) -> Abs
         return widened(number)
     if type(example) is np.ndarray:
         layout, phi = array_type(example), Phi if example.flags.writeable else _ReadOnly
-        return Array(phi(layout), (Phi(I64),) * example.ndim) if layout else None
+        return Array(phi(layout), tuple(map(as_value, example.shape))) if layout else None
     if example is None or (keep_examples and is_constant(example)):
         return Const(example)
     if (type(example) is tuple or is_namedtuple(type(example))) and len(example) <= MAX_TUPLE and depth < 4:
@@ -135,28 +138,30 @@ def templates_of(value: Abstract) -> list[Abstract | None]:
     return [widened(value) if isinstance(value, Const | Scalar | Array | External | Text) else None]
 
 
-def distinct(templates: Iterable[Abstract | None]) -> list[Abstract | None]:
-    """Externals of one class count as one."""
-    return list({type(x.example) if isinstance(x, External) else x: x for x in templates}.values())
+def record(seen: list[Abstract | None], example: Any) -> bool:
+    """Add an object's template to those seen at one place, with the sizes that have never varied. True if it is new."""
+    if (count := len(seen)) <= MAX_TEMPLATES and (template := template_of(example, keep_examples=False)) not in seen:
+        seen[:] = distinct([*seen, template])
+    return len(seen) > count
 
 
+@dataclass(eq=False, repr=False)
 class TypeFeedback:
     """Called by compiled code with an object that it has no template for."""
 
-    def __init__(self, seen: list[Abstract | None], on_learning: Callable[[], None], first: bool) -> None:
-        """`first` says that the code has no template at all, and so is right for an object that has none."""
-        self.seen, self.on_learning, self.first = seen, on_learning, first
-        self.classes: set[type] = set()
+    seen: list[Abstract | None]
+    on_learning: Callable[[], None]
+    first: bool
+    """Whether the code has no template at all, and so is right for an object that has none."""
+    classes: set[type] = field(init=False, default_factory=set)
 
     def __call__(self, example: Any) -> None:
         if self.first:  # it may be called in every iteration of a long loop, so it looks at each class only once
             if type(example) in self.classes:
                 return
             self.classes.add(type(example))
-        if len(self.seen) <= MAX_TEMPLATES and (template := template_of(example, keep_examples=False)) not in self.seen:
-            self.seen.append(template)
-            if template is not None or not self.first:
-                self.on_learning()
+        if record(self.seen, example) and (self.seen[-1] is not None or not self.first):
+            self.on_learning()
 
 
 def feedback(ctx: Context, site: Site, found: Value, first: bool = False) -> Virtual:
@@ -165,9 +170,22 @@ def feedback(ctx: Context, site: Site, found: Value, first: bool = False) -> Vir
     return Virtual(TypeFeedback(seen, ctx.policy.on_learning, first), (Object(found),))
 
 
-def expect(ctx: Context, site: Site, found: Value, likely: Iterable[Abstract | None]) -> Abstract:
-    """The object `found` in one of the templates that are likely or were seen here. Any other is left to Python."""
-    templates = distinct([*_of_likely_rank(ctx, list(likely)), *ctx.history.results.get(site, ())])
+def expect(
+    ctx: Context,
+    site: Site,
+    found: Value,
+    likely: Iterable[Abstract | None],
+    is_stable: Callable[[Value], bool] = lambda size: False,
+) -> Abstract:
+    """The object `found` in one of the templates that are likely or were seen here. Any other is left to Python.
+
+    A size on which they agree stays a constant if it `is_stable`. One wrong guess ends that for the whole function.
+    """
+    likely = list(likely)
+    ctx.decisions.groups.unify(x.example for t in filter(None, likely) for x in parts(t) if isinstance(x, External))
+    may_guess = can_exit(ctx) and SIZES not in ctx.history.refuted
+    templates = distinct([*_of_likely_rank(ctx, likely), *ctx.history.results.get(site, ())])
+    templates = [x and with_sizes(x, lambda size: may_guess and is_stable(size)) for x in templates]
     if len(templates) > MAX_TEMPLATES or _ANY_TEXT in templates:
         templates = distinct(_ANY_TEXT if x and class_of(x) is str else x for x in templates)
     if None in templates or len(templates) > MAX_TEMPLATES:
@@ -177,11 +195,12 @@ def expect(ctx: Context, site: Site, found: Value, likely: Iterable[Abstract | N
         side_exit(ctx, Reason.NEW_TYPE, feedback(ctx, site, found))
 
     def attempt(template: Abstract, otherwise: Callable[[], object]) -> None:
-        jump(ctx, done, _take(ctx.b, template, found, lambda condition: unless(ctx, condition, otherwise)))
+        jump(ctx, done, _take(ctx, template, found, lambda condition: unless(ctx, condition, otherwise)))
 
     if not templates:
         give_up()
-    *others, last = filter(None, templates)
+    # An operation on a None mostly raises. With that option first, the code for the other stays in line.
+    *others, last = sorted(filter(None, templates), key=lambda x: x not in (NONE, Const(MISSING)))
     with Merge(ctx) as done:
         for template in others:
             with Merge(ctx) as skip:
@@ -197,7 +216,8 @@ def _of_likely_rank(ctx: Context, templates: list[Abstract | None]) -> list[Abst
     return [x for x in templates if not isinstance(x, Array) or x.rank == rank]
 
 
-def _take(b: ObjectBuilder, template: Abstract, found: Value, require: Callable[[Value], None]) -> Abstract:
+def _take(ctx: Context, template: Abstract, found: Value, require: Callable[[Value], None]) -> Abstract:
+    b = ctx.b
     match template:
         case Const():
             require(b.is_same(found, template.value))
@@ -206,7 +226,12 @@ def _take(b: ObjectBuilder, template: Abstract, found: Value, require: Callable[
             return Scalar(b.unbox(found, template.type, require, template.python), template.python)
         case Array():
             array = b.unbox(found, template.type, require, False, not isinstance(template.value, _ReadOnly))
-            return Array(array, tuple(b.shape(array)))
+            actual = b.shape(array)
+            shape = [size if isinstance(guess, Phi) else guess for size, guess in zip(actual, template.shape)]
+            if shape != actual:
+                speculate(ctx, b.all(*map(b.equal, actual, shape)), Reason.NEW_TYPE, SIZES)
+                array = b.sized(array, shape)
+            return Array(array, tuple(shape))
         case Text():
             require(b.has_type(found, str))
             return Text(found)
@@ -217,9 +242,9 @@ def _take(b: ObjectBuilder, template: Abstract, found: Value, require: Callable[
         return External(found, template.example, None)
     assert isinstance(template, Virtual)
     if template.maker is MethodType:
-        parts = [b.attribute_of(found, name) for name in ("__func__", "__self__")]
+        fields = [b.attribute_of(found, name) for name in ("__func__", "__self__")]
     else:
         require(b.equal(b.length_of(found), len(template.items)))
-        parts = [b.fetch("index", found, as_value(place)) for place in range(len(template.items))]
-    items = (_take(b, item, part, require) for item, part in zip(template.items, parts))
+        fields = [b.fetch("index", found, as_value(place)) for place in range(len(template.items))]
+    items = (_take(ctx, item, held, require) for item, held in zip(template.items, fields))
     return Virtual(template.maker, tuple(items), found)

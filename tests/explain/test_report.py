@@ -92,7 +92,7 @@ def test_guards_are_in_words():
 
     assert explain(f, np.ones((20, 3), np.float32), 4, 0.5, {"on": True}).guards == [
         "a is a 2-d float32 array of shape (20, 3)",
-        "n is the int 4",
+        "n is any int",
         "x is any float",
         "options is a dict",
         "options['on'] is True",
@@ -104,7 +104,7 @@ def test_guards_are_in_words():
 def test_it_shows_the_recompilations_and_the_variant_of_the_function_itself():
     @jit
     def f(a, n):
-        return a * n
+        return a[n:]
 
     for size in (20, 30):
         f(np.ones(size), 2)

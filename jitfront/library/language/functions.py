@@ -119,7 +119,7 @@ def store_global(ctx: Context, home: Abstract, name: Abstract, value: Abstract) 
         if isinstance(reader, External) and reader.example.__globals__ is home.example.__globals__:
             externals.note_written(ctx, reader, concrete(name), value)
     namespace = Object(ctx.b.attribute_of(home.value, "__globals__"))
-    externals.write(ctx, operator.setitem, (namespace, name, value), concrete(name), externals.LENGTH)
+    externals.write(ctx, operator.setitem, (namespace, name, value), concrete(name), externals.KEY_ADDED)
 
 
 @rule(protocol.import_name)

@@ -1,0 +1,88 @@
+"""What the function stores into Python objects, and what it has assumed that they hold."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from jitfront.specialise.sources import Source
+from jitfront.specialise.templates import distinct
+from jitfront.specialise.values import Abstract
+
+# The subjects of reads and writes, besides names and keys.
+ANY_INDEX = ("any index",)
+ANY_KEY = ("any key",)
+LENGTH = ("length",)
+
+Templates = list[Abstract | None]
+
+
+@dataclass(eq=False, repr=False)
+class Group:
+    """Objects of one class for which one abstract value may stand, such as the items of a list."""
+
+    examples: list[Any]
+    stored: dict[Hashable, Templates] = field(default_factory=dict)
+    """The templates of what is stored into any of them, by the subject."""
+    keys: object = field(default_factory=object)
+    """An example under which the templates of a dict's or set's keys are noted, apart from those of its values."""
+
+    def templates(self, subject: Hashable) -> Templates:
+        subjects = self.stored if subject is ANY_KEY else (subject, ANY_KEY)
+        return [template for each in subjects for template in self.stored.get(each, ())]
+
+    def add(self, subject: Hashable, templates: Templates) -> None:
+        self.stored[subject] = distinct([*self.stored.get(subject, ()), *templates])
+
+
+class Groups:
+    """A points-to analysis by unification, as Steensgaard's. It only guides guesses, which the code then tests."""
+
+    def __init__(self) -> None:
+        self._groups: dict[int, Group] = {}
+
+    def of(self, example: Any) -> Group:
+        return self._groups.get(id(example)) or self._groups.setdefault(id(example), Group([example]))
+
+    def unify(self, examples: Iterable[Any]) -> None:
+        """Put those of one class into one group."""
+        firsts: dict[type, Group] = {}
+        for example in examples:
+            group = self.of(example)
+            if (first := firsts.setdefault(type(example), group)) is not group:
+                first.examples += group.examples
+                self._groups.update((id(x), first) for x in group.examples)
+                for subject, templates in group.stored.items():
+                    first.add(subject, templates)
+                if id(group.keys) in self._groups:
+                    self.unify([first.keys, group.keys])
+
+
+class EntryRead(NamedTuple):
+    holder: Any
+    subject: Hashable
+    source: Source
+    value: Abstract
+
+
+class Guess(NamedTuple):
+    """The templates that a read at run time expects."""
+
+    holder: Any
+    subject: Hashable
+    templates: Templates
+
+
+@dataclass(eq=False, repr=False)
+class Accesses:
+    """What one attempt has read and written, for `anticipation.py`. A slot is an example's `id` with a key."""
+
+    at_entry: dict[tuple[int, Hashable], EntryRead] = field(default_factory=dict)
+    guesses: dict[Hashable, Guess] = field(default_factory=dict)
+    stored: dict[tuple[int, Hashable], list[Abstract]] = field(default_factory=dict)
+    # The rest hold the `id` of examples.
+    measured: set[int] = field(default_factory=set)  # whose length or keys are taken from the entry
+    grown: set[int] = field(default_factory=set)
+    shrunk: set[int] = field(default_factory=set)
+    frozen: set[int] = field(default_factory=set)  # from which `compile_once` has frozen something
