@@ -6,7 +6,7 @@ only ever guarded: it is the builder that then proves checks needless.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from jitfront.ir import ops
@@ -24,11 +24,14 @@ _MOST_GUARDS = 64
 _LEAST_KERNELS = 3
 
 
-def speculate(graph: Graph, arguments: Sequence[Any] | None) -> Graph | None:
-    """A graph that gives `UNUSUAL` for other cases, if there is any gain. Sizes are guessed only from `arguments`."""
+def speculate(graph: Graph, arguments: Sequence[Any] | None, on_guess: Callable[[], object] = bool) -> Graph | None:
+    """A graph that gives `UNUSUAL` for other cases, if there is any gain.
+
+    Sizes are guessed only from `arguments`, and `on_guess` is called if those are looked at.
+    """
     guarded = _guard_overlap(graph) or graph
     if arguments is not None:
-        guarded = _guard_sizes(guarded, arguments) or guarded
+        guarded = _guard_sizes(guarded, arguments, on_guess) or guarded
     return None if guarded is graph else guarded
 
 
@@ -60,7 +63,7 @@ def _guard_overlap(graph: Graph) -> Graph | None:
     return guarded if writes > 1 and test.written * len(arrays) <= _MOST_PAIRS else None
 
 
-def _guard_sizes(graph: Graph, arguments: Sequence[Any]) -> Graph | None:
+def _guard_sizes(graph: Graph, arguments: Sequence[Any], on_guess: Callable[[], object]) -> Graph | None:
     entry, everything = _entry(graph), list(graph.body.walk())
     inputs = {x for op in entry for x in op.results if x.type is I64 and x.affine is None}
     if all(inputs.isdisjoint(op.operands) for op in everything[len(entry) :]):
@@ -73,6 +76,7 @@ def _guard_sizes(graph: Graph, arguments: Sequence[Any]) -> Graph | None:
     groups = [group for op in everything for group in guesses.from_op(op)]
     if not groups or (example := _example(graph, entry, list(inputs), arguments)) is None:
         return None
+    on_guess()
 
     def holds(form: Affine) -> bool:
         return form.constant + sum(example[x] * factor for x, factor in form.terms.items()) >= 0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import jitfront.library
@@ -14,8 +15,10 @@ from jitfront.dispatch.variant import Variant
 from jitfront.errors import CompileError
 from jitfront.ir.transforms import optimise
 from jitfront.ir.transforms.speculation import speculate
+from jitfront.specialise.guards import Expects
 from jitfront.specialise.policy import History, Policy
 from jitfront.specialise.program import Specialised, specialise
+from jitfront.specialise.sources import Transient
 
 checking = False
 """Whether to verify each graph, and to raise the compiler's own faults. The tests turn it on."""
@@ -30,7 +33,9 @@ def compile_variant(
     found = _specialise(bound, policy, history)
     specialised = time.perf_counter()
     if speculates:
-        usual = speculate(found.graph, None if policy.specs else bound)  # a signature promises one compilation
+        symbols = (x.source for x in found.guards if x.kind is Expects.SYMBOLIC_INT and x.source)
+        example = None if policy.specs else bound  # a signature promises one compilation
+        usual = speculate(found.graph, example, on_guess=partial(found.provenance.valued.extend, symbols))
         found = found._replace(graph=usual or found.graph)
     graph = optimise(found.graph, check=checking)
     seconds = {"specialise": specialised - start, "passes": time.perf_counter() - specialised}
@@ -41,11 +46,12 @@ def compile_variant(
 
 def _specialise(bound: Sequence[Any], policy: Policy, history: History) -> Specialised:
     """A symbolic int can open a branch that does not compile; then it is better left constant."""
-    for narrower in (policy._replace(generalise_all=False), policy._replace(generalise_all=False, generalise=False)):
-        try:
-            return specialise(bound, policy, history)
-        except CompileError:
-            if not (policy.generalise_all or (policy.generalise and history.changes)):
-                raise
-            policy = narrower
-    return specialise(bound, policy, history)
+    try:
+        return specialise(bound, policy, history)
+    except CompileError:
+        if not (policy.generalise_all or (policy.generalise and history.changes)):
+            raise
+    narrower = policy._replace(generalise_all=False, generalise=policy.generalise and policy.generalise_all)
+    found = _specialise(bound, narrower, history)
+    found.provenance.seen.append(Transient("what a failed compilation has seen"))
+    return found

@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
+import dataclasses
 import enum
 import hashlib
+import math
 import struct
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from types import CodeType, FunctionType, ModuleType
+from types import CellType, CodeType, FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from jitfront.frontend.digests import code_digest
 from jitfront.helpers import OVERLOADS
-from jitfront.specialise.registry import is_standard
-from jitfront.specialise.sources import NOT_FOUND, Imported
+from jitfront.specialise.packages import is_standard, package_of, reached_from
+from jitfront.specialise.sources import NOT_FOUND, Imported, Source
 
 _HOMES = """builtins types random numpy numpy.random scipy.special numpy._core._multiarray_umath
 numpy.linalg._umath_linalg numpy.fft._pocketfft_umath""".split()  # of objects that do not say where they are
-_CODE_FIELDS = """qualname argcount posonlyargcount kwonlyargcount flags firstlineno code consts names varnames freevars
-cellvars linetable exceptiontable""".split()
+_UNUSED_MEMBERS = ("__doc__", "__slotnames__", "__annotations__")  # one may hold addresses, and the others come late
 
 
 def _error(cls: Any, arguments: tuple[Any, ...], state: tuple[tuple[str, Any], ...]) -> Any:
@@ -42,7 +44,11 @@ DATA: dict[str, Callable[..., Any]] = {
 
 
 def is_atom(value: Any) -> bool:
-    return value is None or type(value) in (bool, str) or (type(value) is int and abs(value) < 2**64)
+    """Whether JSON holds it exactly."""
+    cls = type(value)
+    if cls is float:
+        return math.isfinite(value)
+    return cls is str or cls is bool or value is None or (cls is int and abs(value) < 2**64)
 
 
 def is_data(value: Any) -> bool:
@@ -52,6 +58,8 @@ def is_data(value: Any) -> bool:
 def as_data(value: Any) -> tuple[Any, ...] | None:
     """A key of `DATA` and then the parts, for a value whose identity does not matter."""
     cls = type(value)
+    if cls is tuple or cls is frozenset:
+        return cls.__name__, *value
     if cls is int:
         return "big int", hex(value)
     if cls is bytes:
@@ -60,20 +68,22 @@ def as_data(value: Any) -> tuple[Any, ...] | None:
         return "float", struct.pack("d", value)
     if cls is complex:
         return "complex", value.real, value.imag
-    if cls in (tuple, frozenset):
-        return cls.__name__, *value
     if cls in (slice, range):
         return cls.__name__, value.start, value.stop, value.step
     if cls in (np.finfo, np.iinfo):
         return cls.__name__, value.dtype
     if issubclass(cls, np.dtype) and value.kind not in "VT" and value.metadata is None:
         return "dtype", value.char if value.isbuiltin == 1 else value.str  # `long` and `longlong` have one `str`
-    if issubclass(cls, np.number | np.bool_) and cls is value.dtype.type:
+    if issubclass(cls, (np.number, np.bool_)) and cls is value.dtype.type:
         return "scalar", value.dtype, value.tobytes()
     if issubclass(cls, BaseException) and is_standard(cls.__module__):
         maker, arguments, *state = value.__reduce__()
         return "error", maker, arguments, tuple(state[0].items()) if state else ()
     return None
+
+
+def is_ours(module: object) -> bool:
+    return type(module) is str and module.startswith("jitfront.")
 
 
 def importable(value: Any) -> Imported | None:
@@ -88,7 +98,7 @@ def importable(value: Any) -> Imported | None:
         if (source := Imported(module, tuple(value.__qualname__.split(".")))).find() is value:
             return source
     for home in _HOMES:
-        for name, held in getattr(sys.modules.get(home), "__dict__", {}).items():
+        for name, held in list(getattr(sys.modules.get(home), "__dict__", {}).items()):
             if held is value:
                 return Imported(home, (name,))
     return None
@@ -99,47 +109,98 @@ def _is_inert(value: Any) -> bool:
     return is_standard(str(type(value).__module__)) or type(value).__name__.startswith("cython_")
 
 
-def fingerprint(value: Any) -> str:
-    """Stands for all that the specialiser takes for granted, with no guard, about an object that it has pinned."""
-    return hashlib.sha256(ascii(_traits(value, set())).encode()).hexdigest()[:32]
+def digest(traits: object) -> str:
+    """Of nested sequences of atoms."""
+    return hashlib.sha256(ascii(traits).encode()).hexdigest()
 
 
-def _traits(value: Any, classes_seen: set[int]) -> object:
-    def traits(*parts: Any) -> list[object]:
-        return [_traits(part, classes_seen) for part in parts]
+class Fingerprints:
+    """Each object is looked at once, so an instance serves only while none of the user's code runs."""
 
-    cls = type(value)
-    if is_atom(value):
-        return value
-    if cls is frozenset:
-        return sorted(map(fingerprint, value))  # its order depends on the process
-    if data := as_data(value):
-        return traits(*data)
-    if cls is CodeType:
-        return traits(*(getattr(value, f"co_{name}") for name in _CODE_FIELDS))
-    if cls in (staticmethod, classmethod):
-        return traits(cls, value.__func__)
-    if cls is property:
-        return traits(cls, value.fget, value.fset, value.fdel)
-    if issubclass(cls, enum.Enum):
-        return traits(cls, value._name_, value._value_)
-    own: list[object] = [list(OVERLOADS).index(id(value))] if id(value) in OVERLOADS else []
-    if cls is FunctionType:
-        own += traits(value.__code__, value.__defaults__)
-    if (source := importable(value)) and is_standard(source.module):
-        return own, str(source), getattr(sys.modules[source.module.partition(".")[0]], "__version__", None)
-    if not issubclass(cls, type):
-        return own, traits(cls, getattr(value, "__name__", None) if _is_inert(value) else None)
-    if id(value) in classes_seen:
-        return value.__qualname__
-    classes_seen.add(id(value))
-    return own, traits(cls, value.__module__, value.__qualname__, value.__name__, value.__bases__, *_members(value))
+    def __init__(self) -> None:
+        self._known: dict[int, tuple[object, Any]] = {}  # by `id`, with the object so that this stays taken
+
+    def of(self, value: Any) -> object:
+        """Stands for all that the specialiser takes for granted, with no guard, about an object that it has pinned."""
+        if is_atom(value):
+            return value
+        if id(value) not in self._known:
+            self._known[id(value)] = ["itself"], value  # an enum's members lead back to it
+            self._known[id(value)] = [digest(self._traits(value))], value
+        return self._known[id(value)][0]
+
+    def _of_each(self, *values: Any) -> list[object]:
+        return list(map(self.of, values))
+
+    def _traits(self, value: Any) -> object:
+        cls = type(value)
+        if cls is frozenset:  # whose order depends on the process
+            return sorted(ascii(Fingerprints().of(member)) for member in value)
+        if data := as_data(value):
+            return self._of_each(*data)
+        if cls is CodeType:
+            return code_digest(value), package_of(value.co_filename)
+        if cls in (staticmethod, classmethod):
+            return self._of_each(cls, value.__func__)
+        if cls is property:
+            return self._of_each(cls, value.fget, value.fset, value.fdel)
+        if issubclass(cls, enum.Enum):
+            return self._of_each(cls, value._name_, value._value_)
+        own: list[object] = [list(OVERLOADS).index(id(value))] if id(value) in OVERLOADS else []
+        is_class = issubclass(cls, type)
+        if cls is FunctionType:
+            own += self._of_each(value.__code__, value.__defaults__, value.__name__, is_outlined(value))
+        may_be_standard = is_standard(str(value.__module__)) if is_class or cls is FunctionType else _has_name(cls)
+        if may_be_standard and (source := importable(value)) and is_standard(source.module):
+            return own, str(source), vars(sys.modules[source.module.partition(".")[0]]).get("__version__")
+        if not is_class:
+            return own, self._of_each(cls, getattr(value, "__name__", None) if _is_inert(value) else None)
+        names = value.__module__, value.__qualname__, value.__name__
+        return own, self._of_each(cls, *names, value.__bases__, *_members(value))
+
+    def of_contents(self, value: Any) -> object:
+        """Stands for all that one of the compiler's own records or containers holds."""
+        cls = type(value)
+        if cls is dict:  # an empty list only waits for feedback
+            return [self.of_contents(pair) for pair in value.items() if not (type(pair[1]) is list and not pair[1])]
+        if cls is set:
+            return sorted(ascii(self.of_contents(member)) for member in value)
+        if cls is list or cls is tuple:
+            return list(map(self.of_contents, value))
+        if not is_ours(cls.__module__) or issubclass(cls, enum.Enum):
+            return value._name_ if is_ours(cls.__module__) else self.of(value)
+        if (parts := fields_of(value)) is None:
+            return cls.__qualname__, [repr(getattr(value, x, None)) for x in ("type", "value")]  # of the IR
+        return cls.__qualname__, self.of_contents(parts)
 
 
-def _members(cls: type) -> Iterator[tuple[str, Any]]:
-    """Those that shape a class. Each use of one of its numbers has a guard, and `copy` adds `__slotnames__`."""
-    for name, held in vars(cls).items():
+def fields_of(record: Any) -> tuple[Any, ...] | None:
+    """What one of our records was constructed from."""
+    if isinstance(record, Source):
+        return record.values
+    if dataclasses.is_dataclass(record):
+        return tuple(getattr(record, field.name) for field in dataclasses.fields(record) if field.init)
+    if isinstance(record, int):
+        return (int(record),)
+    return tuple(record) if isinstance(record, tuple) else None
+
+
+def is_outlined(function: FunctionType) -> bool:
+    return bool(vars(function).get("__jitfront_outlined__"))
+
+
+def _has_name(cls: type) -> bool:
+    """False for the commonest objects that no standard module holds, to spare the search."""
+    return cls not in (dict, list, set, np.ndarray, GetSetDescriptorType, MemberDescriptorType, CellType)
+
+
+def _members(cls: type) -> Iterator[Any]:
+    """Those that shape a class, each after its name. Each use of one of its numbers has a guard."""
+    is_run_while_compiling = issubclass(cls, enum.Enum | type)  # by folding, and by `isinstance`
+    for name, held in list(vars(cls).items()):
         if name in ("_field_defaults", "_member_map_") and type(held) is dict:  # of a named tuple or an enum
-            yield name, tuple(held.items())
-        elif type(held) not in (bool, int, float) and name != "__slotnames__":
-            yield name, held
+            yield from (name, tuple(held.items()))
+        elif type(held) not in (bool, int, float) and name not in _UNUSED_MEMBERS:
+            yield from (name, held)
+            for function in reached_from([getattr(held, "__func__", held)]) if is_run_while_compiling else ():
+                yield from map(function.__globals__.get, function.__code__.co_names)

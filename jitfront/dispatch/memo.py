@@ -1,30 +1,163 @@
-"""The way from a call to a new variant."""
+"""The disk cache of variants: a memo of `compiler.compile_variant`, whose hits import none of the compiler.
+
+A *key* stands for the function, its options and its history. Under it are the latest *surveys*, each of which lists
+what a compilation has looked at. A variant is stored under the key, its survey, and the answers of its call. So a
+process takes from the cache just the variant that it would have compiled, and an edit of anything is a miss.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
+import functools
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from types import FunctionType
 from typing import Any
 
+import numpy as np
+
+from jitfront.codegen import disk_cache, linker, startup
 from jitfront.codegen.executable import Executable
-from jitfront.dispatch import compiler
-from jitfront.dispatch.config import JitConfig
-from jitfront.dispatch.variant import Compilation
+from jitfront.codegen.interruptions import reraise_from_handler
+from jitfront.dispatch.config import JitConfig, logger
+from jitfront.dispatch.fingerprints import Fingerprints, digest, is_data, is_ours
+from jitfront.dispatch.reading import read_survey, read_variant
+from jitfront.dispatch.survey import Answers, unwrapped
+from jitfront.dispatch.variant import Compilation, Variant
+from jitfront.frontend.digests import code_digest
+from jitfront.helpers import OVERLOADS
+from jitfront.ir.outcome import UNUSUAL, float_warnings_wanted
+from jitfront.signature import Spec
+from jitfront.specialise.guards import Expects
 from jitfront.specialise.policy import History, Policy
+
+MOST_SURVEYS = 8
+"""For each key. Calls that differ only in sizes or values share one."""
 
 enabled = True
 """Most tests turn it off."""
+
+_source_stamp = functools.cache(startup.source_stamp)
 
 
 def compile_variant(
     bound: Sequence[Any], config: JitConfig, policy: Policy, history: History, reuse: bool = True
 ) -> Compilation:
-    compiled = compiler.compile_variant(bound, config, policy, history)
-    as_it_is = replace(history, first_seen=dict(history.first_seen), changes=dict(history.changes))
-    compiled.variant.compile_general = partial(_general, config, policy, as_it_is)
+    """Without `reuse` the compiler runs, for a report that needs what it finds."""
+    compiled = _memoised(bound, config, policy, history, reuse, speculates=True)
+    compiled.variant.compile_general = functools.partial(_general, config, policy, history.fork())
     return compiled
 
 
 def _general(config: JitConfig, policy: Policy, history: History, bound: Sequence[Any]) -> Executable:
-    return compiler.compile_variant(bound, config, policy, history, speculates=False).variant.executable
+    """It is specialised anew for the unusual call, since a variant from disk has no graph."""
+    return _memoised(bound, config, policy, history, reuse=True, speculates=False).variant.executable
+
+
+def _memoised(
+    bound: Sequence[Any], config: JitConfig, policy: Policy, history: History, reuse: bool, speculates: bool
+) -> Compilation:
+    key, start = None, time.perf_counter()
+    with _if_possible(bound[0], "read from"):
+        if reuse and enabled and config.cache and policy.frozen is None:
+            key = _key(bound, policy, history, speculates)
+        if key and (variant := _load(key, bound, policy, history)):
+            return Compilation(variant, None, {"disk cache": time.perf_counter() - start})
+    from jitfront.dispatch import compiler
+
+    before, history.asked = history.fork(), []
+    compiled = compiler.compile_variant(bound, config, policy, history, speculates)
+    if key:
+        with _if_possible(bound[0], "written to"):
+            _store(key, compiled, bound, policy, before, history)
+    return compiled
+
+
+@contextmanager
+def _if_possible(function: FunctionType, done: str) -> Iterator[None]:
+    """Whatever goes wrong here costs a compilation and nothing else."""
+    try:
+        yield
+    except Exception as error:
+        reraise_from_handler(error)
+        logger.debug("%s was not %s the disk cache: %r", function.__qualname__, done, error)
+
+
+def _load(key: str, bound: Sequence[Any], policy: Policy, history: History) -> Variant | None:
+    fingerprints = Fingerprints()
+    for survey in _surveys(key):
+        answers = Answers(questions := read_survey(survey), bound, history, fingerprints)
+        if data := disk_cache.load(_name(key, survey, answers)):
+            variant = read_variant(data, questions, answers, len(bound), policy, history)
+            if variant.executable.check(bound) in (None, UNUSUAL):
+                history.first_seen, history.changes = answers.history.first_seen, answers.history.changes
+                variant.guards = [
+                    x._replace(expected=x.source.find(bound)) if x.kind is Expects.SYMBOLIC_INT and x.source else x
+                    for x in variant.guards
+                ]
+                return variant
+    return None
+
+
+def _store(
+    key: str, compiled: Compilation, bound: Sequence[Any], policy: Policy, before: History, history: History
+) -> None:
+    from jitfront.dispatch.writing import Unwritable, Writer
+
+    assert compiled.found is not None
+    written = Writer(compiled.variant, compiled.found.graph, bound, policy, history)
+    answers = Answers(written.questions, bound, before, Fingerprints())
+    for question, value in written.expected.items():
+        if answers.values[question] is not value and not _are_equal_data(answers.values[question], value):
+            raise Unwritable(f"it relies on {written.questions[question][1]}, which cannot be found again")
+    if (answers.history.first_seen, answers.history.changes) != (history.first_seen, history.changes):
+        raise Unwritable("its arguments changed while it was compiled")
+    if startup.source_stamp() != _source_stamp():
+        raise Unwritable("jitfront has been edited")
+    disk_cache.store(_name(key, written.survey, answers), written.variant)
+    if (surveys := _surveys(key))[:1] != [written.survey]:
+        latest = [*dict.fromkeys([written.survey, *surveys])][:MOST_SURVEYS]
+        disk_cache.store(key, b"\n".join(latest))
+
+
+def _are_equal_data(a: Any, b: Any) -> bool:
+    return is_data(a) and ascii(Fingerprints().of(a)) == ascii(Fingerprints().of(b))
+
+
+def _surveys(key: str) -> list[bytes]:
+    return (disk_cache.load(key) or b"").splitlines()
+
+
+def _name(key: str, survey: bytes, answers: Answers) -> str:
+    return disk_cache.name_for(key, survey.decode("latin-1"), answers.digest)
+
+
+def _key(bound: Sequence[Any], policy: Policy, history: History, speculates: bool) -> str | None:
+    """Stands for all that shapes a variant, besides what its survey asks. None if that cannot be told."""
+    if (stamp := _source_stamp()) is None or _has_foreign_meanings():
+        return None
+    process = sys.flags.optimize, float_warnings_wanted(), np.get_printoptions()["legacy"], sys.get_int_max_str_digits()
+    symbols = [id(size) for spec in policy.specs.values() if isinstance(spec, Spec) for size in spec.shape]
+    shared = [symbols.index(x) for x in symbols]
+    contents = Fingerprints().of_contents((policy, history.facts(), list(OVERLOADS.values())))
+    return disk_cache.name_for(
+        linker.identity(), stamp, digest((process, contents, shared, speculates, [*map(_outline, bound)]))
+    )
+
+
+def _has_foreign_meanings() -> bool:
+    """Whether the library has been extended from outside jitfront, by code that no guard covers."""
+    meanings = getattr(sys.modules.get("jitfront.specialise.registry"), "MEANINGS", {})
+    return any(type(x.function) is FunctionType and not is_ours(x.function.__module__) for x in [*meanings.values()])
+
+
+def _outline(value: Any, depth: int = 0) -> object:
+    """Keeps apart the calls whose surveys differ most often, such as those of one decorator's wrappers."""
+    if type(value := unwrapped(value)) is not FunctionType:
+        return (value.dtype.str, value.ndim) if type(value) is np.ndarray else type(value).__qualname__
+    captured = []
+    for cell in (value.__closure__ or ()) if depth < 3 else ():
+        with suppress(ValueError):  # an empty cell
+            captured.append(unwrapped(cell.cell_contents))
+    return code_digest(value.__code__), [_outline(x, depth + 1) for x in captured if type(x) is FunctionType]

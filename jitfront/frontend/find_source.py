@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any, NamedTuple
 
-from jitfront.frontend.texts import text_of
+from jitfront.frontend.texts import keep_text, text_of
 
 Def = ast.FunctionDef | ast.AsyncFunctionDef
 Function = Def | ast.Lambda | ast.GeneratorExp
@@ -36,8 +36,9 @@ def find_definition(code: CodeType, namespace: dict[str, Any] | None) -> SourceN
     found = _find_in(text, code)
     if found is None:
         linecache.checkcache(code.co_filename)  # The module may have been edited and reloaded.
-        fresh = "".join(linecache.getlines(code.co_filename, namespace))
+        fresh = text_of(code, namespace)
         found = _find_in(fresh, code) if fresh != text else None
+    keep_text(code, namespace)
     return found
 
 

@@ -1,4 +1,4 @@
-"""The text of the file that a code object came from."""
+"""The text from which a code object is read. Once it has been relied on, edits of the file no longer count."""
 
 from __future__ import annotations
 
@@ -7,16 +7,15 @@ import weakref
 from types import CodeType
 from typing import Any
 
-_kept: dict[int, str] = {}
+_kept: dict[int, list[str]] = {}  # by the code's `id`
 
 
 def text_of(code: CodeType, namespace: dict[str, Any] | None) -> str:
     """Empty if there is none. `namespace` is the function's globals, whose loader may have it."""
-    return _kept[id(code)] if id(code) in _kept else "".join(linecache.getlines(code.co_filename, namespace))
+    return "".join(_kept[id(code)] if id(code) in _kept else linecache.getlines(code.co_filename, namespace))
 
 
-def keep_text(code: CodeType, text: str) -> None:
-    """For code that will only be read later, when its file may have been edited."""
+def keep_text(code: CodeType, namespace: dict[str, Any] | None) -> None:
     if id(code) not in _kept:
         weakref.finalize(code, _kept.pop, id(code), None).atexit = False
-        _kept[id(code)] = text
+        _kept[id(code)] = linecache.getlines(code.co_filename, namespace)

@@ -15,7 +15,7 @@ from jitfront.ir.builder import FALSE, Operand, Scope, as_value, reference
 from jitfront.ir.graph import Constant, Effect, Op, Region, Value
 from jitfront.ir.transforms.float_errors import DIVISIONS, Conditions
 from jitfront.ir.types import BOOL, I64, OBJECT, ScalarType, Type
-from jitfront.specialise.guards import EntryGuard
+from jitfront.specialise.guards import EntryGuard, Expects
 from jitfront.specialise.sources import Provenance, Source
 from jitfront.specialise.state import overriding
 from jitfront.specialise.values import MISSING, Abstract, Const
@@ -67,13 +67,13 @@ class Provisional(NamedTuple):
 class EntryBuilder(ObjectBuilder):
     """Builds the guards at the function's entry. Their values are in scope everywhere."""
 
-    def __init__(self, region: Region) -> None:
+    def __init__(self, region: Region, provenance: Provenance | None = None) -> None:
         super().__init__(region)
         self.values = set(region.arguments)
         self.observed: dict[Value, Abstract] = {}
         self.provisional: dict[Value, Provisional] = {}
         self.guards: list[EntryGuard] = []
-        self.provenance = Provenance()
+        self.provenance = provenance or Provenance()
 
     def append(self, op: Op) -> None:
         super().append(op)
@@ -83,6 +83,9 @@ class EntryBuilder(ObjectBuilder):
         if not isinstance(self.decided(condition), Constant):
             self.emit(ops.Guard(condition, len(self.guards)))
             self.guards.append(expected)
+            if expected.source is not None:
+                noted = self.provenance.valued if expected.kind is Expects.INT else self.provenance.seen
+                noted.append(expected.source)
             self.assume(condition)
 
 

@@ -57,7 +57,7 @@ class Identity(NamedTuple):
 
     name: str
     address: int | None = None
-    """Tells apart those of the user's that share a name. It is never written down."""
+    """Tells apart those of the user's that share a name."""
 
     def __str__(self) -> str:
         return self.name if self.address is None else f"{self.name} at {self.address:#x}"

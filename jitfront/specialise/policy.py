@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from jitfront.diagnostics.reasons import Diagnostic
@@ -28,12 +28,23 @@ class History:
     refuted: set[str] = field(default_factory=set)
     """What compiled code took for granted, and a run has shown to be false."""
     profile: Profile = field(default_factory=Profile)
+    asked: list[Source] = field(default_factory=list)
+    """The sources that the latest compilation has given to `times_changed`."""
 
     def times_changed(self, source: Source, value: Any) -> int:
         """How many compilations, this one included, have met the value at `source` since it first differed."""
+        self.asked.append(source)
         if self.first_seen.setdefault(source, value) != value:
             self.changes.setdefault(source, self.compilations)
         return self.compilations - self.changes[source] + 1 if source in self.changes else 0
+
+    def fork(self) -> History:
+        """A copy that `times_changed` changes by itself. What running code reports is still shared."""
+        return replace(self, first_seen=dict(self.first_seen), changes=dict(self.changes), asked=[])
+
+    def facts(self) -> tuple[object, ...]:
+        """All that a compilation can learn from it, besides the answers of `times_changed`."""
+        return self.compilations, bool(self.changes), self.results, self.refuted, self.profile.facts()
 
 
 class Policy(NamedTuple):

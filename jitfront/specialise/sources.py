@@ -168,6 +168,17 @@ class Attribute(Component):
         return _attribute(self.base.find(bound), self.name)
 
 
+class Field(Component):
+    """An attribute that users know by another name."""
+
+    name: str
+    shown: str
+    _text = "{base}.{shown}"
+
+    def find(self, bound: Sequence[Any]) -> Any:
+        return _attribute(self.base.find(bound), self.name)
+
+
 class Item(Component):
     """Of a tuple, list or dict. A key that is a class or the member of an enum is given by its source."""
 
@@ -247,6 +258,16 @@ def sample(container: Any) -> list[Any]:
     return list(itertools.islice(items, SAMPLE))
 
 
+def _guessed_values(example: Any, source: Source, depth: int = 0) -> list[Source]:
+    """The strings and shapes that a template of it holds."""
+    if type(example) in (str, bytes):
+        return [source]
+    if type(example) is np.ndarray:
+        return [Attribute(source, "shape")]
+    items = zip(range(SAMPLE), tuple.__iter__(example)) if issubclass(type(example), tuple) and depth < 4 else ()
+    return [x for place, item in items for x in _guessed_values(item, Item(source, place), depth + 1)]
+
+
 class Provenance:
     """What a compilation has looked at, and where the objects that its graph holds as constants came from."""
 
@@ -256,6 +277,8 @@ class Provenance:
         self.made: dict[int, tuple[Any, Callable[..., Any], tuple[Any, ...]]] = {}
         self.seen: list[Source] = []
         """Where objects were found that the graph does not hold, but whose types have shaped it."""
+        self.valued: list[Source] = []
+        """Where ints, shapes and strings were found whose values have shaped it."""
         self.places: dict[int, Source] = {}
         """A source for each object that was at hand, by its `id`, even if the graph reaches it in another way."""
         self._looked_into: set[tuple[Any, ...]] = set()
@@ -277,7 +300,7 @@ class Provenance:
             self.places.setdefault(id(example), source)
 
     def see_part(self, holder: Any, kind: str, key: Any, example: Any) -> None:
-        """A type is guessed from what a `read` of this kind finds now."""
+        """A type, with its sizes, is guessed from what a `read` of this kind finds now."""
         if (base := self._first_look(holder, kind, key)) is None:
             return
         if kind == "class":
@@ -288,6 +311,7 @@ class Provenance:
             source = Item(base, self.source_of(key) if isinstance(key, type | enum.Enum) else key)
         self.seen.append(source)
         self._place(example, source)
+        self.valued += _guessed_values(example, source)
 
     def see_items(self, container: Any, key: Any) -> None:
         """Types are guessed from the item with this key if there is one, and else from a sample."""

@@ -36,7 +36,7 @@ from jitfront.specialise.guards import EntryGuard, Expects
 from jitfront.specialise.interpreter import run_inlined
 from jitfront.specialise.materialise import box
 from jitfront.specialise.naming import unsupported_dtype
-from jitfront.specialise.sources import Attribute
+from jitfront.specialise.sources import Field
 from jitfront.specialise.state import Activation, Position, Registers
 from jitfront.specialise.values import NONE, Abstract, Array, Const, External, Object, Scalar, Virtual, make_tuple
 
@@ -57,7 +57,7 @@ def observe_tensor(ctx: Context, tensor: External) -> Abstract:
         raise Restart
     entry, found, example, source = ctx.entry, tensor.value, tensor.example, tensor.source
     assert source is not None
-    array = observe(ctx, entry.attribute_of(found, "_array"), example._array, Attribute(source, "data"))
+    array = observe(ctx, entry.attribute_of(found, "_array"), example._array, Field(source, "_array", "data"))
     if not isinstance(array, Array):
         raise GiveUp(unsupported_dtype(example.dtype, f"a tensor of {example.dtype}"))
     needed = needs_gradient(example)
