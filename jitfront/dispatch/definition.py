@@ -13,6 +13,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -22,17 +23,18 @@ from jitfront.codegen import startup, system
 from jitfront.codegen.entry import Variants
 from jitfront.codegen.interruptions import INNER_LOCKS, LOCK, compilation, may_compile, reraise_from_handler
 from jitfront.diagnostics.reasons import Reason
-from jitfront.dispatch import ephemerons, unavailable
+from jitfront.dispatch import ephemerons, tiering, unavailable
 from jitfront.dispatch.config import JitConfig, Mode, logger
+from jitfront.dispatch.tiering import Budget, ExitCounts, Family, Feedback, InPython, Tier
 from jitfront.errors import CompileError, RecompileWarning, SignatureError
 from jitfront.ir.outcome import OTHER_FILTERS, PLAIN, UNUSUAL, Miss
 from jitfront.ir.types import array_type
 from jitfront.signature import Signature
+from jitfront.specialise.policy import ExitHook, History, Policy
 
 if TYPE_CHECKING:
     from jitfront.dispatch.recompiling import Log
     from jitfront.dispatch.variant import Compilation, Variant
-    from jitfront.specialise.policy import History
 
 _registering = threading.RLock()
 INNER_LOCKS.append(_registering)
@@ -64,6 +66,7 @@ class Definition:
         self.freed = 0  # variants that went with their classes, and so do not count against the limit
         self.causes: list[str] = []  # of each compilation but the first
         self.warned: set[str] = set()
+        self.is_part = False  # whether it is a loop or helper that the Python tier has found hot
 
     @property
     def may_compile_more(self) -> bool:
@@ -88,6 +91,8 @@ class Definition:
     def warn_once(self, topic: str, message: str, category: type[Warning] = RecompileWarning) -> None:
         if topic not in self.warned:
             self.warned.add(topic)
+            if self.is_part and category is RecompileWarning:  # the user did not ask for it to be compiled
+                return
             file, line = self.code.co_filename, self.code.co_firstlineno
             text = f"{self.code.co_qualname} ({file}:{line}) {message}"
             warnings.warn_explicit(text, category, file, line, self.namespace.get("__name__"))
@@ -101,22 +106,24 @@ class Cache:
 
     def __init__(self, definition: Definition) -> None:
         self.definition, self.settings = definition, definition.settings
+        self.new_family: Callable[[], Family] = partial(_new_family, self.settings)
         self.table = Variants()
         self.has_copies = False  # whether unpickled functions share it, which the user did not create again
         self.clear()
 
     def clear(self) -> None:
         self.token = os.urandom(16)  # by which other processes know it
-        self._histories: dict[Hashable, History] = {}  # by `_families`
+        self.families: dict[Hashable, Family] = {}  # by `_families`
+        self._withheld: weakref.WeakSet[Variant] = weakref.WeakSet()  # from the table, as their calls go to the tier
         self.log: Log | None = None
         self._frozen: dict[Hashable, Any] | None = {} if self.settings.compile_once else None
-        self._relearning = False  # whether type feedback has retired a variant since the last compilation
+        self._feedback: Feedback | None = None  # that has retired a variant since the last compilation
         self._faulty = False  # whether the compiler has failed, so that all calls run in Python
         self.install([])
         self.table.hits = 0
 
-    def run_new(self, bound: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Serve a call that no variant took, unless another thread has just compiled one."""
+    def run_new(self, bound: tuple[Any, ...]) -> Any:
+        """The result of a call that no variant in the table took, or `InPython`."""
         tried: list[Variant] = []
         is_repeat = False
         most = len(self.variants) + 2  # a new one can miss too, if another thread changes what its guards read
@@ -125,13 +132,29 @@ class Cache:
                 variant = self._next_variant(bound, tried, is_repeat)
             except (CompileError, SignatureError) as error:
                 raise error.with_traceback(None) from error.__cause__  # our frames would tell the user nothing
-            if variant is None or (outcome := self._run(variant, bound)) is PLAIN:
-                break
+            if variant is None or variant.assessment.runs == "observed":
+                return InPython(variant)
+            if (outcome := self._run(variant, bound)) is PLAIN:
+                return InPython(variant)
             if not isinstance(outcome, Miss):
                 return outcome
             tried.append(variant)
             is_repeat |= outcome == OTHER_FILTERS
-        return bound[0](*args, **kwargs)
+        return InPython()
+
+    def in_python(self, bound: tuple[Any, ...], variant: Variant | None) -> Callable[..., Any]:
+        """What to call where `run_new` has given `InPython`."""
+        function: FunctionType = bound[0]
+        is_observed = variant is not None and variant.assessment.runs == "observed"
+        if not (is_observed or variant in self._withheld) or not may_compile():
+            return function
+        tier = self.family_of(bound).tier_for(function)
+        instead: Callable[..., Any] = tier.observed(function) if is_observed else tier.refused(function)
+        if instead is function and variant is not None:
+            with LOCK:
+                self._withheld.discard(variant)
+                self.install(self.variants)
+        return instead
 
     def _run(self, variant: Variant, bound: tuple[Any, ...]) -> Any:
         outcome = variant.executable.run(bound)
@@ -209,8 +232,9 @@ class Cache:
         other, family = Definition(bound[0], self.settings).cache_for(()), _families(bound)
         with LOCK:
             other._frozen = copy.copy(self._frozen)
-            if history := self._histories.get(family):
-                other._histories[family] = replace(
+            if family in self.families:
+                history = self.families[family].history
+                other.family_of(bound).history = replace(
                     history,
                     compilations=max(history.compilations - 1, 0) if self.variants else history.compilations,
                     first_seen=dict(history.first_seen),
@@ -225,33 +249,42 @@ class Cache:
         """A repeat of a variant, for other warning filters, is not counted. With `reuse` it may come from disk."""
         startup.require_native_code()
         from jitfront.dispatch import memo
-        from jitfront.specialise.policy import Policy
 
         self.check_signature(bound)
-        settings, history = self.settings, self._history_for(bound)
-        dynamic = settings.config.dynamic
+        settings, family = self.settings, self.family_of(bound)
+        history, dynamic, exits = family.history, settings.config.dynamic, ExitCounts(self.table.hits)
+
+        def on_exit(reason: str, frames: list[Any]) -> None:
+            if reason != Reason.DEEP_RECURSION.code and may_compile():
+                if why := family.after_exit(variant.assessment, exits, self.table.hits, reason, frames):
+                    self._retire(variant, history, why)
+
         policy = Policy(
             fullgraph=settings.config.fullgraph,
             mode=settings.mode,
             generalise=dynamic is not False,
             generalise_all=bool(dynamic) or (dynamic is None and history.compilations >= 2),
-            on_learning=lambda: self._retire(variant, history),
+            on_learning=lambda: self._retire(variant, history, Feedback.TYPES),
             config=settings.config,
             specs=settings.signature.specs if settings.signature else {},
             frozen=self._frozen,
+            on_exit=ExitHook(on_exit) if family.has_budget else None,
         )
-        compiled = memo.compile_variant(bound, settings.config, policy, history, reuse)
+        compiled = memo.compile_variant(bound, settings.config, family.adjust(policy), history, reuse)
         variant = compiled.variant
         variant.is_repeat = is_repeat
+        family.note_compilation(variant.assessment)
+        if variant.assessment.runs == "observed":
+            return compiled
+        if variant.assessment.runs == "python" and family.has_budget:
+            self._withheld.add(variant)
         self._add(variant, history)
         if not is_repeat:
             self._report(bound, compiled)
         return compiled
 
-    def _history_for(self, bound: tuple[Any, ...]) -> History:
-        from jitfront.specialise.policy import History
-
-        return self._histories.setdefault(_families(bound), History())
+    def family_of(self, bound: tuple[Any, ...]) -> Family:
+        return self.families.get(key := _families(bound)) or self.families.setdefault(key, self.new_family())
 
     def _add(self, variant: Variant, history: History) -> None:
         if variant.classes and not self.has_copies:  # the next copy to be unpickled finds its class again
@@ -265,8 +298,8 @@ class Cache:
         from jitfront.dispatch.recompiling import Log
 
         self.log = self.log or Log(self.settings.config)
-        relearning, self._relearning = self._relearning, False
-        again = self.log.note(bound, compiled.variant.guards, relearning, self.has_copies)
+        feedback, self._feedback = self._feedback, None
+        again = self.log.note(bound, compiled.variant.guards, feedback, self.has_copies)
         milliseconds = 1e3 * sum(compiled.seconds.values())
         because = f", because {again.cause}" if again else ""
         logger.info("compiled %s in %.0f ms%s", bound[0].__qualname__, milliseconds, because)
@@ -276,20 +309,41 @@ class Cache:
             self.definition.warn_once("recompiling", again.warning)
 
     def install(self, variants: list[Variant]) -> None:
-        self.table.replace(code for variant in variants for code in variant.executables)
+        self.table.replace(code for x in variants if x not in self._withheld for code in x.executables)
         self.variants = variants  # last, so that Ctrl-C cannot leave a variant that only a miss would find
 
     def note_freed(self, count: int) -> None:
         self.definition.freed += count
 
-    def _retire(self, outdated: Variant, history: History) -> None:
-        """Drop a variant whose run has given type feedback, so that the next call compiles a better one."""
+    def _retire(self, outdated: Variant, history: History, feedback: Feedback) -> None:
+        """Drop a variant whose run has given feedback, so that the next call compiles a better one."""
         with LOCK:
             if outdated in self.variants and self.definition.may_compile_more:
-                self._relearning = not outdated.is_repeat
-                if self._relearning:
+                if not outdated.is_repeat:
+                    self._feedback = feedback
                     history.compilations -= 1
                 self.install([variant for variant in self.variants if variant is not outdated])
+
+
+def _new_family(settings: Settings) -> Family:
+    """The Python tier would not keep what `compile_once` has frozen."""
+    if settings.config.fullgraph or settings.compile_once:
+        return Family(None)
+    return Family(Budget(tiering.BUDGET), partial(_new_tier, settings))
+
+
+def _new_tier(settings: Settings, family: Family, function: FunctionType) -> Tier:
+    with LOCK:
+        from jitfront.dispatch.python_tier.tier import PythonTier
+    new_cache = partial(_cache_of_part, replace(settings, signature=None))
+    return PythonTier(function, settings.mode, family.history.profile, family.budget, new_cache)
+
+
+def _cache_of_part(settings: Settings, function: FunctionType, new_family: Callable[[], Family]) -> Cache:
+    cache = Definition(function, settings).cache_for(None)
+    cache.new_family = new_family
+    cache.definition.is_part = True
+    return cache
 
 
 def _fault_message(error: Exception) -> str:

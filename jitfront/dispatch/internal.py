@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Hashable
+from functools import partial
 from types import FunctionType
 from typing import Any
 
@@ -11,6 +12,7 @@ from jitfront.dispatch.config import JitConfig
 from jitfront.dispatch.decorator import Decorator
 from jitfront.dispatch.definition import Cache, Settings, definition_of
 from jitfront.dispatch.jitted import Jitted
+from jitfront.dispatch.tiering import Family
 
 _DEFAULTS = Settings("PSJit", JitConfig(), False, None)
 _first_wrapped: weakref.WeakKeyDictionary[Cache, weakref.ref[FunctionType]] = weakref.WeakKeyDictionary()
@@ -29,6 +31,7 @@ def frozen_by(function: Any) -> dict[Hashable, Any]:
 def jit_wrapper(wrapper: FunctionType, wrapped: Any, settings: Settings, warns: bool) -> Jitted:
     """Compile whatever `JITFRONT_DISABLE` says. It only counts as created again if `wrapped` was."""
     cache = definition_of(wrapper, settings).cache_for(None)
+    cache.new_family = partial(Family, None)  # a gradient cannot run in Python
     if not warns:
         cache.definition.warned.add("recompiling")
     is_same = isinstance(wrapped, FunctionType) and _first_wrapped.setdefault(cache, weakref.ref(wrapped))() is wrapped

@@ -11,6 +11,7 @@ from typing import Any, SupportsIndex
 from jitfront.codegen.entry import Entry
 from jitfront.dispatch import adapters, pickling, unavailable
 from jitfront.dispatch.definition import Cache, CacheInfo
+from jitfront.dispatch.tiering import InPython
 from jitfront.helpers import WRAPPERS
 
 
@@ -27,7 +28,9 @@ class Jitted(Entry):
     def on_miss(self, bound: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if adapter := adapters.adapter_for(self.py_func, args, kwargs):
             return adapters.call_adapted(self, adapter, args, kwargs)
-        return self._cache.run_new(bound, args, kwargs)
+        if type(outcome := self._cache.run_new(bound)) is not InPython:
+            return outcome
+        return self._cache.in_python(bound, outcome.variant)(*args, **kwargs)
 
     def without_native_code(self, obstacle: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         function, settings = self.py_func, self._cache.settings

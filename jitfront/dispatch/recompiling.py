@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jitfront.dispatch.config import JitConfig
+from jitfront.dispatch.tiering import Feedback
 from jitfront.specialise.guards import EntryGuard, Expects
 from jitfront.specialise.sources import Argument, Keys, argument_of
 
@@ -20,8 +21,6 @@ RECREATED_HINT = (
     "Define and decorate it once and pass what changes as an argument, or use compile_once=True to keep what it first"
     " captured"
 )
-_FEEDBACK_CAUSE = "a run showed a type or size that the code did not expect"
-_FEEDBACK_HINT = "Keep the types of what its containers hold, and of what its calls to Python return, the same"
 
 Change = tuple[EntryGuard, EntryGuard]
 
@@ -51,7 +50,7 @@ class Log:
         self._first_function: weakref.ref[Any] | None = None
 
     def note(
-        self, bound: Sequence[Any], guards: Sequence[EntryGuard], after_feedback: bool, has_copies: bool
+        self, bound: Sequence[Any], guards: Sequence[EntryGuard], feedback: Feedback | None, has_copies: bool
     ) -> Recompilation | None:
         """None for the first compilation. With `has_copies`, another function object need not be the user's doing."""
         chain = self._chain_for(_types(bound, guards))
@@ -61,14 +60,14 @@ class Log:
         self._first_function = self._first_function or weakref.ref(bound[0])
         if before is None:
             return None
-        changed = [] if after_feedback else changes(before, guards)
-        why = _FEEDBACK_CAUSE if after_feedback else cause(changed)
-        if self._first_function() is not bound[0] and not (has_copies or after_feedback):
+        changed = [] if feedback else changes(before, guards)
+        why = feedback.cause if feedback else cause(changed)
+        if self._first_function() is not bound[0] and not (has_copies or feedback):
             warning = f"was created again and had to be compiled again, because {why}. {RECREATED_HINT}"
             return Recompilation(why, warning)
         if chain.length < WARN_AT:
             return Recompilation(why, None)
-        advice = _FEEDBACK_HINT if after_feedback else hint(changed, self._config)
+        advice = feedback.hint if feedback else hint(changed, self._config)
         often = f"has been compiled {chain.length} times for the same dtypes and ranks"
         return Recompilation(why, f"{often}, now because {why}. {advice}")
 

@@ -87,6 +87,7 @@ INDEX = {
         "__build_class__ breakpoint build_interpolation build_template eval exec frame_locals make_type_alias"
         " merge_groups split_group"
     ),
+    "language.running_iterators": "reopen",
     "language.sequences": (
         "append build_list build_tuple clear copy count deepcopy extend index indices insert list pop range remove"
         " reverse slice tuple unpack unpack_starred"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType
 from typing import Any
@@ -65,14 +65,9 @@ def variables_for(ctx: Context, operands: Sequence[Abstract]) -> Registers:
     if is_syntax and function not in (Const(protocol.call_unpacked), Const(breakpoint)):
         return {}
     code, given = activation.code, ctx.reachable(operands[1:])
-    own = {*code.co_varnames, *code.co_cellvars, *code.co_freevars}
     texts = [x.value for x in given if isinstance(x, Const) and type(x.value) is str]
-    named = {word for text in texts for word in _WORD.findall(text)}
-    if any(isinstance(x, Object) or made_by(x, protocol.join_strings, str.format) for x in given):  # any text
-        named.update(word for text in code.co_consts if type(text) is str for word in _MARKED_WORD.findall(text))
-        if not {"query", "eval", "evaluate"}.isdisjoint(code.co_names):
-            named = own
-    named = own if function == Const(breakpoint) else named & own
+    has_other_text = any(isinstance(x, Object) or made_by(x, protocol.join_strings, str.format) for x in given)
+    named = _variables_of(code) if function == Const(breakpoint) else variables_named(code, texts, has_other_text)
     if not named <= (exposed := ctx.decisions.exposed.get(code, frozenset())):
         ctx.decisions.exposed[code] = exposed | named
         raise Restart(code)
@@ -80,6 +75,20 @@ def variables_for(ctx: Context, operands: Sequence[Abstract]) -> Registers:
     for name in sorted(named.intersection(code.co_freevars)):
         variables[name] = Virtual(_free_cell, (activation.function, Const(code.co_freevars.index(name))))
     return variables
+
+
+def variables_named(code: CodeType, texts: Iterable[str], has_other_text: bool) -> set[str]:
+    """The variables that a callee may look up, if it is given these texts and perhaps others that are not known."""
+    named = {word for text in texts for word in _WORD.findall(text)}
+    if has_other_text:
+        named.update(word for text in code.co_consts if type(text) is str for word in _MARKED_WORD.findall(text))
+        if not {"query", "eval", "evaluate", "breakpoint"}.isdisjoint(code.co_names):
+            return _variables_of(code)
+    return named & _variables_of(code)
+
+
+def _variables_of(code: CodeType) -> set[str]:
+    return {*code.co_varnames, *code.co_cellvars, *code.co_freevars}
 
 
 def _free_cell(function: FunctionType, place: int) -> CellType:

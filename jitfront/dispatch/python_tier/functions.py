@@ -1,0 +1,208 @@
+"""The two kinds of part, a function and a loop, with the forms in which each runs."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable, Hashable
+from functools import cached_property, partial
+from types import FunctionType
+from typing import Any
+
+from jitfront.codegen.entry import Entry
+from jitfront.diagnostics.reasons import Reason
+from jitfront.dispatch.python_tier import parts
+from jitfront.dispatch.python_tier.parts import CallSite, Part, Program, Stage
+from jitfront.dispatch.python_tier.probes import Probes
+from jitfront.dispatch.python_tier.regions import LoopRegion
+from jitfront.dispatch.python_tier.rewriting import (
+    ITERATIONS,
+    Hooks,
+    Rewritten,
+    Runs,
+    carried_by,
+    line_of,
+    rewrite_function,
+    rewrite_loop,
+)
+from jitfront.frontend import protocol
+from jitfront.frontend.cfg import CFG, Immediate, Instruction, Next, registers_read
+from jitfront.frontend.read import register
+from jitfront.frontend.resume import Frame, as_function
+from jitfront.frontend.structure import structure_of
+from jitfront.specialise import iterator_states
+from jitfront.specialise.keep_alive import has_finaliser
+
+Redirect = Callable[["FunctionPart", CallSite, int, Any], Any]
+"""Gets the caller, the site, its line and the callee, and gives what to call."""
+
+
+class FunctionPart(Part):
+    OVERHEAD = 100
+
+    def __init__(self, program: Program, cfg: CFG, namespace: dict[str, Any], redirect: Redirect) -> None:
+        super().__init__(program, cfg.code.co_qualname, cfg.code.co_filename, cfg.code.co_firstlineno)
+        self.cfg, self.namespace = cfg, namespace
+        self.probes = Probes(cfg, program.profile, program.clock, self.enter, self.advance)
+        self.all_loops: dict[int, LoopPart] = {}
+        self.resumed = 0
+        owners: list[Part] = [self] * len(cfg.blocks)
+        for head, members in structure_of(cfg).loops.items():  # outer loops first
+            loop = self.all_loops[head] = LoopPart(self, LoopRegion(cfg, head))
+            owners[head].loops.append(loop)
+            for number in members:
+                owners[number] = loop
+        self._redirects: dict[str, Callable[[Any], Any]] = {}
+        for number, callee, line in _calls_in(cfg):
+            owners[number].sites.append(site := CallSite(callee))
+            self._redirects[callee] = partial(redirect, self, site, line)
+        self._forms: dict[Hashable, Rewritten] = {}
+        self._entry: tuple[FunctionType, Entry] | None = None
+
+    def form(self, part: Part, observed: bool, runs: Runs | None = None) -> Rewritten:
+        """The CFG of this function, or of one of its loops: with probes, or with only the calls that pay."""
+        plan = part.plan()
+        if (key := (part, runs, observed or (plan.loops, plan.sites))) not in self._forms:
+            hooks = Hooks(self.all_loops, self._redirects, self.probes)
+            if not observed:
+                loops = {head: loop for head, loop in self.all_loops.items() if loop in plan.loops}
+                hooks = Hooks(loops, {site.register: self._redirects[site.register] for site in plan.sites})
+            if isinstance(part, LoopPart) and runs:
+                self._forms[key] = rewrite_loop(part.region, hooks, runs)
+            else:
+                self._forms[key] = rewrite_function(self.cfg, hooks)
+        return self._forms[key]
+
+    def to_call(self, function: FunctionType) -> Any:
+        """What to call in place of `function`, which has this part's code and globals."""
+        if self.stage is Stage.OBSERVED and self.is_hot():
+            self.promote()
+        if self.stage is Stage.REFUSED:
+            self.settle_if_ready()
+        if self.stage is not Stage.NATIVE:
+            return self.in_python(function)
+        if self._entry and self._entry[0] is function:
+            return self._entry[1]
+        entry = self.entry_for(function)
+        if function.__closure__ is None:  # a closure's variables must be free to go
+            self._entry = function, entry
+        return entry
+
+    def in_python(self, function: FunctionType) -> FunctionType:
+        observed = self.stage in (Stage.OBSERVED, Stage.REFUSED)
+        if not observed and (self.stage is Stage.NATIVE or not self.saving()):
+            return function
+        return as_function(self.form(self, observed).cfg, function)
+
+    def declined(self, function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
+        return self.in_python(function)(*args, **kwargs)
+
+
+def _calls_in(cfg: CFG) -> list[tuple[int, str, int]]:
+    """The block, callee and line of each call whose callee's register serves nothing else."""
+    steps = [(number, x) for number, block in enumerate(cfg.blocks) for x in (*block.instructions, block.terminator)]
+    uses = collections.Counter(name for _, step in steps for name in registers_read(step))
+    found = []
+    for number, step in steps:
+        match step:
+            case Instruction("call", _, (Immediate(protocol.call_unpacked), str(callee), *_) | (str(callee), *_)):
+                if uses[callee] == 1 and callee.startswith("$") and "." not in callee:
+                    found.append((number, callee, step.line))
+    return found
+
+
+class LoopPart(Part):
+    """It is entered at its head, so it can take over after any iteration: this is on-stack replacement."""
+
+    OVERHEAD = 300
+
+    def __init__(self, owner: FunctionPart, region: LoopRegion) -> None:
+        super().__init__(owner.program, owner.name, owner.file, line_of(region))
+        self.owner, self.region, self.iterations = owner, region, 0
+        carried = carried_by(region)
+        self._iterator = carried.index(region.iterator) if region.iterator else None
+        self._assigned = [carried.index(name) for name in region.assigned if name != region.iterator]
+        is_for = isinstance(region.cfg.blocks[region.head].terminator, Next)
+        self._count = owner.probes.counter(region.head) if is_for else _decline
+        self._steps_at_entry, self._was_hot = 0, False
+        self._postponed = 0.0  # the heat of the runs that were not worth compiling for
+        self._exits, self._completed = 0, 0.0  # side exits, and the iterations in native code before them
+        self._in_python: dict[int, FunctionType] = {}
+
+    def enter(self) -> None:
+        if self.stage is not Stage.NATIVE:
+            super().enter()
+            self._steps_at_entry = self.steps
+
+    def at_head(self) -> bool:
+        if self.stage is Stage.OBSERVED:
+            self.advance()
+            self._was_hot = self._was_hot or self.is_hot() or self.steps - self._steps_at_entry >= parts.HOT
+        elif self.stage is Stage.REFUSED:
+            self.advance()
+            self.settle_if_ready()
+        if self._was_hot and self.stage is not Stage.REFUSED:
+            return True
+        self.iterations += 1
+        self._count()
+        return False
+
+    def native(self, values: list[Any]) -> Callable[[], Any]:
+        if self.stage is Stage.OBSERVED:
+            self._consider(values)
+        # Native code holds its arguments to the end, and so would run their finalisers late.
+        if self.stage is not Stage.NATIVE or any(has_finaliser(values[place]) for place in self._assigned):
+            return _decline
+        self.program.clock.steps += self.OVERHEAD
+        return partial(self._entry, *values[: len(self.region.inputs)])
+
+    def _consider(self, values: list[Any]) -> None:
+        """A run that would end before the compiler does is finished in Python, until such runs add up."""
+        left = None if self._iterator is None else iterator_states.remaining(values[self._iterator])
+        if left is not None:
+            rest = left * self.heat / max(self.iterations, 1)
+            self.iterations += left
+            self.heat += rest
+            self._postponed += rest
+            self.program.clock.bulk += rest
+            if not self.is_due and self._postponed < parts.WORTH_COMPILING and not self._is_too_small():
+                return
+        if self.region.closes_outer_block:
+            self.refuse(Reason.UNDER_HANDLER("the end of a loop"))
+        else:
+            self.promote()
+
+    def in_python(self) -> Callable[[list[Any]], Any] | None:
+        if self.stage is Stage.REFUSED:
+            return None
+        cfg = self.owner.form(self, False, Runs.IN_PYTHON).cfg
+        if id(cfg) not in self._in_python:
+            self._in_python[id(cfg)] = as_function(cfg, self._function_of(cfg))
+        return self._in_python[id(cfg)]
+
+    def _function_of(self, cfg: CFG) -> FunctionType:
+        return FunctionType(cfg.code, self.owner.namespace)
+
+    @cached_property
+    def compiled_form(self) -> Rewritten:
+        form = rewrite_loop(self.region, Hooks(), Runs.NATIVELY)
+        profiles, blocks = self.owner.probes.blocks, self.program.profile.blocks
+        blocks.update((form.cfg.blocks[copy], profiles[number]) for number, (copy, _) in form.places.items())
+        blocks[form.cfg.blocks[0]] = profiles[self.region.head].parent or profiles[0]
+        register(form.cfg)
+        return form
+
+    @cached_property
+    def _entry(self) -> Entry:
+        return self.entry_for(self._function_of(self.compiled_form.cfg))
+
+    def note_exit(self, frame: Frame) -> None:
+        done = frame.registers.get(ITERATIONS)
+        self._exits += 1
+        self._completed += done if isinstance(done, float) else 0
+
+    def heat_covered(self, hits: int) -> float:
+        return max(hits - self._exits, 0) * self.mean_heat() + self._completed * self.heat / max(self.iterations, 1)
+
+
+def _decline() -> None:
+    pass

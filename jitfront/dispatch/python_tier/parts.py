@@ -1,0 +1,283 @@
+"""The *parts* of a program, its functions and loops, and when each is compiled or left to the interpreter.
+
+A part starts observed. Once it is hot it is compiled, in the middle of the call if need be. If that is refused, the
+parts that take a good share of its time are tried next. Then it settles: it runs without probes, and calls those that
+were compiled. *Heat* is time as the `Clock` counts it.
+"""
+
+from __future__ import annotations
+
+import collections
+import enum
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
+
+from jitfront.codegen.entry import Entry, Variants
+from jitfront.diagnostics.reasons import Diagnostic, Reason
+from jitfront.dispatch.python_tier.probes import Clock
+from jitfront.dispatch.tiering import NS_PER_STEP, Budget, Family, InPython
+from jitfront.specialise.policy import Assessment, Policy
+from jitfront.specialise.profile import Profile
+
+if TYPE_CHECKING:
+    from jitfront.frontend.resume import Frame
+
+HOT = 25_000
+"""The steps after which a loop is hot, if they are of one run. Any part is hot after four times as many in all."""
+WORTH_COMPILING = 5_000_000
+"""The heat that takes the interpreter about as long as a small compilation takes us."""
+
+_DUE_SHARE = 1 / 16  # of a refused part's heat, from which a part of it is tried
+_STACK_TO_COMPILE = 300  # frames
+_MISSES_FOR_FREE = 8
+
+
+class Stage(enum.Enum):
+    OBSERVED = enum.auto()
+    NATIVE = enum.auto()
+    REFUSED = enum.auto()  # it is still observed, while its own parts are tried
+    SETTLED = enum.auto()
+
+
+class VariantCache(Protocol):
+    table: Variants
+    variants: list[Any]
+
+    def run_new(self, bound: tuple[Any, ...]) -> Any: ...
+
+
+@dataclass(eq=False)
+class Program:
+    """What the parts under one jitted function share."""
+
+    profile: Profile
+    budget: Budget
+    new_cache: Any
+    """`new_cache(function, new_family)` gives a `VariantCache`."""
+    resume: Any
+    clock: Clock = field(default_factory=Clock)
+    decisions: int = 0
+    """How often a part has changed its stage, so that plans can be kept in between."""
+
+
+@dataclass(eq=False)
+class CallSite:
+    register: str
+    calls: int = 0
+    callees: collections.Counter[Part] = field(default_factory=collections.Counter)
+
+
+class Plan(NamedTuple):
+    """The loops and call sites through which a part reaches native code, and the heat that they would have saved."""
+
+    loops: frozenset[Part] = frozenset()
+    sites: frozenset[CallSite] = frozenset()
+    saved: float = 0
+
+
+class Part:
+    OVERHEAD: ClassVar[int]
+    """The heat that it costs to enter the part other than as plain Python."""
+
+    def __init__(self, program: Program, name: str, file: str, line: int) -> None:
+        self.program, self.name, self.file, self.line = program, name, file, line
+        self.stage, self.is_due = Stage.OBSERVED, False
+        self.why: Diagnostic | None = None
+        self.loops: list[Part] = []
+        self.sites: list[CallSite] = []
+        self.entries = self.steps = 0
+        self.heat = 0.0
+        self.cache: VariantCache | None = None
+        self._since = 0, 0.0
+        self._misses = 0
+        self._awaited: list[Part] = []
+        self._deadline = 0, 0.0
+        self._plan = -1, Plan()
+
+    # Measuring
+
+    def enter(self) -> None:
+        self.entries += 1
+        self._since = self.program.clock.steps, self.program.clock.bulk
+
+    def advance(self) -> None:
+        """Take on the work since the last probe of this part. So the work of a recursion counts only once."""
+        clock, (steps, bulk) = self.program.clock, self._since
+        self._since = clock.steps, clock.bulk
+        self.steps = max(self.steps + clock.steps - steps, 0)
+        self.heat = max(self.heat + clock.steps - steps + clock.bulk - bulk, 0)
+
+    def children(self) -> Iterator[tuple[Part, int]]:
+        """Each with how often it was entered from here."""
+        yield from ((loop, loop.entries) for loop in self.loops)
+        yield from (pair for site in self.sites for pair in list(site.callees.items()))
+
+    def mean_heat(self) -> float:
+        """For each entry from outside. Compiled code makes its recursive calls by itself."""
+        seen, pending, recursive = {self}, [self], 0
+        while pending:
+            for child, count in pending.pop().children():
+                recursive += count if child is self else 0
+                if child not in seen:
+                    seen.add(child)
+                    pending.append(child)
+        return self.heat / max(self.entries - recursive, 1)
+
+    def is_hot(self) -> bool:
+        return self.is_due or self.steps >= 4 * HOT or self.heat >= WORTH_COMPILING
+
+    def _is_too_small(self) -> bool:
+        return self.mean_heat() < 3 * self.OVERHEAD
+
+    # Deciding
+
+    def _move_to(self, stage: Stage) -> None:
+        self.stage = stage
+        self.program.decisions += 1
+
+    def promote(self) -> None:
+        """It is hot. Its first miss will compile it."""
+        if self._is_too_small():
+            self.refuse(Reason.UNPROFITABLE())
+        elif self.program.budget.is_spent:
+            self.refuse(Reason.OVER_BUDGET())
+        else:
+            self._move_to(Stage.NATIVE)
+
+    def refuse(self, why: Diagnostic | None) -> None:
+        self.why, self._awaited = why, self.mark_due()
+        self._deadline = self.steps + 4 * HOT, self.heat + WORTH_COMPILING
+        self._move_to(Stage.REFUSED)
+        self.settle_if_ready()
+
+    def mark_due(self) -> list[Part]:
+        """Have the parts that matter in this one compiled when they are next reached."""
+        entered: collections.Counter[Part] = collections.Counter()
+        for child, count in self.children():
+            entered[child] += count
+        least = min(_DUE_SHARE * self.heat, HOT)
+        due = [x for x, count in entered.items() if x is not self and x.heat * count >= least * x.entries > 0]
+        due = [x for x in due if not (self.program.budget.is_spent or x._is_too_small())]
+        for child in due:
+            child.is_due = True
+        return due
+
+    def settle_if_ready(self) -> None:
+        self._awaited = [x for x in self._awaited if x.stage in (Stage.OBSERVED, Stage.REFUSED)]
+        if not self._awaited or self.steps > self._deadline[0] or self.heat > self._deadline[1]:
+            self.settle()
+
+    def settle(self) -> None:
+        self._move_to(Stage.SETTLED)
+
+    def plan(self) -> Plan:
+        if self._plan[0] != self.program.decisions:
+            self._plan = self.program.decisions, Plan()  # for recursive calls
+            self._plan = self.program.decisions, self._make_plan()
+        return self._plan[1]
+
+    def _make_plan(self) -> Plan:
+        loops: set[Part] = set()
+        sites: set[CallSite] = set()
+        saved = 0.0
+        for loop in self.loops:
+            is_native = loop.stage is Stage.NATIVE
+            inner = Plan(frozenset([loop]), saved=loop.entries * loop.saving()) if is_native else loop.plan()
+            if inner.saved > 0:
+                loops, sites, saved = loops | inner.loops, sites | inner.sites, saved + inner.saved
+        for site in self.sites:
+            gain = sum(count * callee.saving() for callee, count in list(site.callees.items()))
+            gain -= site.calls * self.OVERHEAD / 4
+            if gain > 0 or (saved > -gain and self in site.callees):  # a recursion has to stay in this form
+                sites, saved = sites | {site}, saved + gain
+        return Plan(frozenset(loops), frozenset(sites), saved)
+
+    def saving(self) -> float:
+        """The heat that each entry saves over plain Python. It is 0 unless the gain is safe."""
+        if self.stage is Stage.NATIVE:
+            return max(self.mean_heat() / 2 - self.OVERHEAD, 0)  # compiled code may be no more than twice as fast
+        saved = self.plan().saved - self.entries * self.OVERHEAD
+        return saved / max(self.entries, 1) if saved > self.heat / 10 else 0
+
+    # Native code
+
+    def entry_for(self, function: FunctionType) -> Entry:
+        self.cache = self.cache or self.program.new_cache(function, partial(_PartFamily, self))
+        return _PartEntry(function, self)
+
+    def run_new(self, bound: tuple[Any, ...]) -> Any:
+        """As `Cache.run_new`. A part that native code declines too often is refused."""
+        assert self.cache is not None
+        if self.stage is not Stage.NATIVE or _is_stack_deep():
+            return InPython()
+        if type(outcome := self.cache.run_new(bound)) is InPython:
+            self._misses += 1
+            has_code = any(x.assessment.runs == "native" for x in self.cache.variants)
+            if not has_code or self._misses > _MISSES_FOR_FREE + self.cache.table.hits // 16:
+                self.refuse(self.why or Reason.CHANGING_TYPES("code"))
+        return outcome
+
+    def note_compilation(self, assessment: Assessment) -> None:
+        if assessment.runs != "native":
+            self.why = Reason.OVER_BUDGET() if assessment.over_budget else Reason.UNPROFITABLE()
+        elif self.cache and not (self.cache.variants or self.cache.table.hits):
+            # The parts around this one should now be judged by the rest of their work.
+            self.program.clock.steps -= self.steps
+            self.program.clock.bulk -= self.heat - self.steps
+
+    def heat_covered(self, hits: int) -> float:
+        """What native code has taken off the interpreter in so many entries."""
+        return hits * self.mean_heat()
+
+    def declined(self, function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
+        """The result of a call that native code does not take."""
+        return function(*args, **kwargs)
+
+
+def _is_stack_deep() -> bool:
+    try:
+        sys._getframe(max(sys.getrecursionlimit() - _STACK_TO_COMPILE, 0))
+    except ValueError:
+        return False
+    return True
+
+
+class _PartEntry(Entry):
+    def __init__(self, function: FunctionType, part: Part) -> None:
+        assert part.cache is not None
+        super().__init__(function, part.cache.table)
+        self._part = part
+
+    def on_miss(self, bound: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if type(outcome := self._part.run_new(bound)) is not InPython:
+            return outcome
+        return self._part.declined(bound[0], *args, **kwargs)
+
+
+class _PartFamily(Family):
+    """A part has been observed already, and its ints and sizes are likely to change from one entry to the next."""
+
+    def __init__(self, part: Part) -> None:
+        super().__init__(part.program.budget)
+        self.history.profile, self._part = part.program.profile, part
+
+    def adjust(self, policy: Policy) -> Policy:
+        policy = super().adjust(policy)
+        return policy._replace(may_observe=False, generalise=True, generalise_all=True, budget=self.budget.left // 2)
+
+    def note_compilation(self, assessment: Assessment) -> None:
+        self.budget.left -= assessment.work
+        self._part.note_compilation(assessment)
+
+    def resume(self, frames: list[Frame], exits: int) -> None:
+        self._part.program.resume(frames, exits)
+
+    def time_covered(self, assessment: Assessment, hits: int) -> float:
+        return NS_PER_STEP * self._part.heat_covered(hits)
+
+    def give_up(self, why: Diagnostic) -> None:
+        self._part.refuse(why)

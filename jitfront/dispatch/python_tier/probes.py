@@ -1,0 +1,92 @@
+"""The calls with which generated Python fills a profile."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jitfront.frontend import protocol
+from jitfront.frontend.cfg import CFG, Immediate
+from jitfront.frontend.digests import code_digest
+from jitfront.frontend.structure import structure_of
+from jitfront.specialise.profile import BlockProfile, Profile
+from jitfront.specialise.type_feedback import MAX_TEMPLATES, template_of
+
+_NUMPY_CALL, _ELEMENTS_PER_STEP = 20, 32
+_NEVER_FALL_BACK = {id(x) for x in (slice, operator.is_, operator.is_not, protocol.build_tuple, protocol.build_list)}
+_ONLY_FETCH = {id(x) for x in (getattr, operator.getitem, protocol.load_cell)}
+_ONE_TEMPLATE = (bool, float, complex, type(None), np.number, np.bool_)
+
+
+@dataclass(slots=True)
+class Clock:
+    """Counts work and not time, so that what gets compiled, and with it each result, is the same in every run."""
+
+    steps: int = 0
+    """Instructions that ran with probes."""
+    bulk: float = 0
+    """Work that no probe slows down, such as NumPy's, in the time of as many instructions."""
+
+
+class Probes:
+    """For one function."""
+
+    def __init__(
+        self, cfg: CFG, profile: Profile, clock: Clock, on_call: Callable[[], None], on_return: Callable[[], None]
+    ) -> None:
+        self.cfg, self.clock, self.on_call, self.on_return = cfg, clock, on_call, on_return
+        self.blocks = [BlockProfile(None) for _ in cfg.blocks]
+        for block in self.blocks[1:]:
+            block.parent = self.blocks[0]
+        for head, members in structure_of(cfg).loops.items():  # outer loops first
+            for number in members - {head}:
+                self.blocks[number].parent = self.blocks[head]
+        profile.blocks.update(zip(cfg.blocks, self.blocks))
+        profile.functions.append((code_digest(cfg.code), self.blocks))
+
+    def counter(self, number: int) -> Callable[[], None]:
+        block, clock, steps = self.blocks[number], self.clock, len(self.cfg.blocks[number].instructions) + 1
+
+        def count() -> None:
+            block.count += 1
+            clock.steps += steps
+
+        return count
+
+    def item_probe(self, head: int) -> Callable[[Any], Any]:
+        return self._probe(head, 0, computes=False)
+
+    def result_probe(self, number: int, step: int) -> Callable[[Any], Any] | None:
+        """For an instruction that compiled code might leave to Python, or whose value it might have to read."""
+        instruction = self.cfg.blocks[number].instructions[step]
+        if instruction.opcode != "call" or instruction.target is None:
+            return None
+        function = id(callee.value) if isinstance(callee := instruction.operands[0], Immediate) else None
+        return None if function in _NEVER_FALL_BACK else self._probe(number, step, function not in _ONLY_FETCH)
+
+    def _probe(self, number: int, step: int, computes: bool) -> Callable[[Any], Any]:
+        results, clock = self.blocks[number].results, self.clock
+        usual = latest_layout = None
+
+        def note(value: Any) -> Any:
+            nonlocal usual, latest_layout
+            if (cls := type(value)) is usual and (cls is not int or -(2**63) <= value < 2**63):
+                return value
+            if cls is np.ndarray:
+                clock.bulk += _NUMPY_CALL + (value.size // _ELEMENTS_PER_STEP if computes else 0)
+                if latest_layout == (layout := (value.dtype, value.shape, value.strides, value.flags.num)):
+                    return value
+                latest_layout = layout
+            seen = results.setdefault(step, [])
+            if None not in seen and len(seen) <= MAX_TEMPLATES:  # or else it stays an object anyway
+                is_data = issubclass(cls, (*_ONE_TEMPLATE, int, tuple, np.ndarray))
+                if (template := template_of(value, keep_examples=False) if is_data else None) not in seen:
+                    seen.append(template)
+                usual = cls if template is not None and (cls is int or issubclass(cls, _ONE_TEMPLATE)) else None
+            return value
+
+        return note

@@ -1,0 +1,172 @@
+"""Routes the calls and side exits of one jitted function through its parts."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator
+from functools import partial
+from types import FunctionType, MethodType
+from typing import Any
+
+from jitfront.codegen.interruptions import LOCK, may_compile
+from jitfront.dispatch.config import Mode
+from jitfront.dispatch.python_tier.functions import FunctionPart, LoopPart
+from jitfront.dispatch.python_tier.parts import CallSite, Part, Program, Stage
+from jitfront.dispatch.python_tier.rewriting import Rewritten, Runs
+from jitfront.dispatch.tiering import Budget
+from jitfront.frontend.cfg import Unreadable
+from jitfront.frontend.read import read_cfg
+from jitfront.frontend.resume import Frame
+from jitfront.frontend.syntax import placed_at
+from jitfront.helpers import WRAPPERS
+from jitfront.ir.fold import peek
+from jitfront.specialise.packages import is_standard, may_resize, package_of, reached_from, reads_frames
+from jitfront.specialise.profile import Profile
+
+MAX_OBSERVED_CODE = 20_000
+"""Instructions that get probes. Functions that are first called after so many run as they are."""
+
+_OBSERVED_EXITS = 8  # of one variant. Later ones resume without probes, so its parts are due halfway there.
+_ROOT_OVERHEAD = 1000  # heat, for a call that reaches the tier by way of a miss
+
+
+class PythonTier:
+    def __init__(self, root: FunctionType, mode: Mode, profile: Profile, budget: Budget, new_cache: Any) -> None:
+        self._root, self._mode = root.__code__, mode
+        self._program = Program(profile, budget, new_cache, self.resume)
+        self._parts: dict[tuple[int, int], tuple[FunctionPart | None, object]] = {}
+        self._observed_code = 0
+
+    def parts(self) -> Iterator[Part]:
+        for function, _ in list(self._parts.values()):
+            if function:
+                yield from (function, *function.all_loops.values())
+
+    def _part_for(self, function: FunctionType) -> FunctionPart | None:
+        key = id(function.__code__), id(function.__globals__)
+        if key not in self._parts:
+            if self._observed_code > MAX_OBSERVED_CODE or not may_compile():
+                return None
+            with LOCK:  # reading may import a front end
+                self._parts.setdefault(key, (self._new_part(function), (function.__code__, function.__globals__)))
+        return self._parts[key][0]
+
+    def _new_part(self, function: FunctionType) -> FunctionPart | None:
+        code = function.__code__
+        self._observed_code += 1
+        is_foreign = package_of(code.co_filename) not in (None, package_of(self._root.co_filename))
+        if is_foreign or is_standard(function.__module__) or code.co_flags & inspect.CO_GENERATOR:
+            return None
+        if any(reads_frames(x) or may_resize(x) for x in reached_from([function])):  # they could tell the difference
+            return None
+        try:
+            cfg = read_cfg(code, self._mode, function.__globals__)
+        except Unreadable:
+            return None
+        self._observed_code += sum(len(block.instructions) for block in cfg.blocks)
+        return FunctionPart(self._program, cfg, function.__globals__, self._redirect)
+
+    # Calls of the jitted function
+
+    def observed(self, function: FunctionType) -> FunctionType:
+        part = self._part_for(function)
+        return part.in_python(function) if part else function
+
+    def refused(self, function: FunctionType) -> Any:
+        """What to call for a function that is not compiled whole. Once this gives `function`, it always would.
+
+        One call is observed, in the next its parts are tried, and from then on it is settled.
+        """
+        if (part := self._part_for(function)) is None:
+            return function
+        if part.stage is Stage.REFUSED:
+            part.settle()
+        elif part.stage is Stage.OBSERVED and part.entries:
+            part.refuse(None)
+        return function if part.stage is Stage.SETTLED and part.saving() < _ROOT_OVERHEAD else part.to_call(function)
+
+    # Calls in the tier
+
+    def _redirect(self, caller: FunctionPart, site: CallSite, line: int, callee: Any) -> Any:
+        site.calls += 1
+        cls = type(callee)
+        if cls is MethodType:
+            function = self._in_place_of(site, callee.__func__)
+            return callee if function is callee.__func__ else MethodType(function, callee.__self__)
+        if cls is FunctionType or cls in WRAPPERS:
+            return self._in_place_of(site, callee)
+        if cls is partial:
+            function = self._in_place_of(site, callee.func)
+            return callee if function is callee.func else partial(function, *callee.args, **callee.keywords)
+        if not cls.__flags__ & _HEAP_TYPE and cls is not type:
+            return callee
+        if type(method := peek("class", cls, "__call__", None)) is FunctionType:
+            return MethodType(self._in_place_of(site, method), callee)
+        if method is _TYPE_CALL and peek("class", callee, "__new__", None) is _OBJECT_NEW:
+            own = peek("class", callee, "__init__", None)
+            if (init := self._in_place_of(site, own)) is not own:
+                stand_in = FunctionType(placed_at(_CONSTRUCT.__code__, caller.cfg.code, line), caller.namespace)
+                return partial(stand_in, _initialised, _OBJECT_NEW, callee, init)
+        return callee
+
+    def _in_place_of(self, site: CallSite, callee: Any) -> Any:
+        function = getattr(callee, WRAPPERS[type(callee)]) if type(callee) in WRAPPERS else callee
+        # Another jitted function has a tier of its own.
+        if type(function) is not FunctionType or (function is not callee and function.__code__ is not self._root):
+            return callee
+        try:
+            if (part := self._part_for(function)) is None:
+                return callee
+            site.callees[part] += 1
+            return part.to_call(function)
+        except RecursionError:  # the call itself may need less of the stack than we do
+            return callee
+
+    # Side exits
+
+    def resume(self, frames: list[Frame], exits: int) -> None:
+        """Move the frames of a variant's side exit into this tier. `exits` counts those that taught it nothing."""
+        loops = (x for x in self.parts() if isinstance(x, LoopPart) and x.cache)
+        by_code = {id(loop.compiled_form.cfg.code): loop for loop in loops}
+        for frame in frames:
+            if loop := by_code.get(id(frame.cfg.code)):
+                self._resume_loop(loop, frame, exits <= _OBSERVED_EXITS)
+            elif frame.cfg.code is frame.function.__code__ and (part := self._part_for(frame.function)):
+                if exits <= _OBSERVED_EXITS:
+                    _start_observing(part, frame.block, is_due=exits == _OBSERVED_EXITS // 2)
+                _move(frame, frame.block, part.form(part, exits <= _OBSERVED_EXITS))
+
+    def _resume_loop(self, loop: LoopPart, frame: Frame, observed: bool) -> None:
+        loop.note_exit(frame)
+        for number, (copy, _) in loop.compiled_form.places.items():
+            if copy == frame.block:
+                loop.owner.probes.blocks[number].count += observed
+                return _move(frame, number, loop.owner.form(loop, observed, Runs.TO_THE_HEAD))
+
+
+def _start_observing(part: FunctionPart, block: int, is_due: bool) -> None:
+    """As if the probes on the way to the block had run."""
+    part.probes.blocks[block].count += 1
+    around = (loop for loop in part.all_loops.values() if block in loop.region.members)
+    for each in (part, *around):
+        if each.stage is not Stage.NATIVE:
+            each.enter()
+            if is_due:
+                each.mark_due()
+
+
+def _move(frame: Frame, number: int, form: Rewritten) -> None:
+    frame.block, steps = form.places[number]
+    frame.cfg, frame.index = form.cfg, steps[frame.index]
+
+
+_HEAP_TYPE = 1 << 9
+_TYPE_CALL, _OBJECT_NEW = vars(type)["__call__"], vars(object)["__new__"]
+# It has one line and needs no globals, so that its frame can stand for the line of the user's call.
+_CONSTRUCT: Callable[..., Any] = lambda done, new, cls, init, /, *a, **k: done(x := new(cls), init(x, *a, **k))  # noqa: E731
+
+
+def _initialised(instance: object, result: object) -> object:
+    if result is not None:
+        raise TypeError(f"__init__() should return None, not {type(result).__name__!r}")
+    return instance

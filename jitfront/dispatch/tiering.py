@@ -1,0 +1,134 @@
+"""Chooses between native code and the Python tier, for the calls of a function that have one set of types."""
+
+from __future__ import annotations
+
+import enum
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from jitfront.diagnostics.reasons import BY_CODE, Diagnostic, Reason
+from jitfront.specialise.policy import Assessment, History, Policy
+
+if TYPE_CHECKING:
+    from jitfront.frontend.resume import Frame
+
+BUDGET = 300_000
+"""The work, as `Context.spend` counts it, that may go into a function's parts and into refused compilations."""
+NS_PER_STEP = 10
+"""About what the interpreter takes for an instruction of a CFG."""
+HOT_PATH = 4
+"""The side exits to paths that were left out, after which those are compiled. It doubles each time."""
+
+_EXIT_NS, _LEAST_CALL_NS = 30_000, 1000
+_FREE_EXITS = 16
+
+
+class Feedback(enum.Enum):
+    """What a run has shown, for which its variant is replaced."""
+
+    TYPES = (
+        "a run showed a type or size that the code did not expect",
+        "Keep the types of what its containers hold, and of what its calls to Python return, the same",
+    )
+    PATH = "a path that was left out proved hot", 'Use mode="PSJit", which compiles every path at once'
+    EXITS = "its calls kept leaving native code", "See its side exits in explain()"
+
+    def __init__(self, cause: str, hint: str) -> None:
+        self.cause, self.hint = cause, hint
+
+
+class InPython(NamedTuple):
+    """The outcome of a call that native code does not take."""
+
+    variant: Any = None
+    """The one that has said so, if any."""
+
+
+@dataclass
+class Budget:
+    left: int
+
+    @property
+    def is_spent(self) -> bool:
+        return self.left < BUDGET // 32
+
+
+@dataclass
+class ExitCounts:
+    """Of one variant."""
+
+    earlier_hits: int
+    untraced: int = 0
+    others: int = 0
+
+
+class Tier(Protocol):
+    def observed(self, function: FunctionType) -> Any: ...
+
+    def refused(self, function: FunctionType) -> Any: ...
+
+    def resume(self, frames: list[Frame], exits: int) -> None: ...
+
+
+class Family:
+    """With no budget, as under `fullgraph`, everything is compiled at once and there is no Python tier."""
+
+    def __init__(self, budget: Budget | None, new_tier: Callable[[Family, FunctionType], Tier] | None = None) -> None:
+        self.history, self._new_tier = History(), new_tier
+        self.has_budget, self.budget = budget is not None, budget or Budget(0)
+        self.tier: Tier | None = None
+        self._is_first, self._extensions = True, 0
+        self._refusal: Diagnostic | None = None
+
+    def adjust(self, policy: Policy) -> Policy:
+        """A third of the budget is kept for the function's parts. A signature promises one compilation."""
+        if not self.has_budget:
+            return policy
+        return policy._replace(
+            may_observe=self._is_first,
+            traces=policy.mode == "PIJit" and not policy.specs,
+            budget=self.budget.left * 2 // 3,
+            refusal=self._refusal,
+        )
+
+    def note_compilation(self, assessment: Assessment) -> None:
+        self._is_first = False
+        if assessment.runs != "native":
+            self.budget.left -= assessment.work
+
+    def tier_for(self, function: FunctionType) -> Tier:
+        assert self._new_tier is not None
+        self.tier = self.tier or self._new_tier(self, function)
+        return self.tier
+
+    def after_exit(
+        self, assessment: Assessment, counts: ExitCounts, hits: int, reason: str, frames: list[Frame]
+    ) -> Feedback | None:
+        """Move the frames into the Python tier, and say why their variant should now be replaced, if it should."""
+        if reason == Reason.UNTRACED.code and counts.untraced < HOT_PATH << self._extensions:
+            counts.untraced += 1
+            self.resume(frames, 0)
+            if counts.untraced < HOT_PATH << self._extensions:
+                return None
+            self._extensions, counts.untraced = self._extensions + 1, sys.maxsize  # in case it cannot be replaced
+            return Feedback.PATH
+        counts.others += 1
+        self.resume(frames, counts.others)
+        covered = self.time_covered(assessment, hits - counts.earlier_hits)
+        if counts.others < _FREE_EXITS or counts.others * _EXIT_NS < covered / 16:
+            return None
+        self.give_up(Reason.FREQUENT_EXITS(BY_CODE[reason]()))
+        return Feedback.EXITS
+
+    def resume(self, frames: list[Frame], exits: int) -> None:
+        self.tier_for(frames[0].function).resume(frames, exits)
+
+    def time_covered(self, assessment: Assessment, hits: int) -> float:
+        """The nanoseconds that the interpreter would have taken for a variant's calls."""
+        return hits * max(assessment.python_ns, _LEAST_CALL_NS)
+
+    def give_up(self, why: Diagnostic) -> None:
+        self._refusal = why
