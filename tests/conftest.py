@@ -13,12 +13,13 @@ if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 from jitfront.codegen import engine  # noqa: E402
-from jitfront.dispatch import compiler, memo  # noqa: E402
+from jitfront.dispatch import compiler, memo, tiering  # noqa: E402
 from jitfront.specialise import profitability  # noqa: E402
 
 compiler.checking = True
 memo.enabled = False  # tests watch and patch the compiler, so it has to run
-profitability.enabled = False  # or else few of the small programs that test fallbacks would be compiled
+# Or else few of the small programs that test fallbacks would be compiled. `tiers/` runs them as users do.
+profitability.enabled = tiering.observes = False
 # Tests run the code that a function settles on. `codegen/test_tiers.py` and child processes cover the quick code.
 engine.QUICK_FROM = float(os.environ.get("QUICK_FROM", "inf"))
 
@@ -32,3 +33,9 @@ def mode(request):
 def cost_model(monkeypatch):
     """Code that would not beat the interpreter is left to it, as it is outside the tests."""
     monkeypatch.setattr(profitability, "enabled", True)
+
+
+@pytest.fixture
+def observing(monkeypatch):
+    """A call that compiled code would have to guess about runs in the Python tier first, as outside the tests."""
+    monkeypatch.setattr(tiering, "observes", True)

@@ -22,6 +22,9 @@ NS_PER_STEP = 10
 HOT_PATH = 4
 """The side exits to paths that were left out, after which those are compiled. It doubles each time."""
 
+observes = True
+"""Whether a call may be observed before it is compiled. Most tests turn it off, so that their one call is native."""
+
 _EXIT_NS, _LEAST_CALL_NS = 30_000, 1000
 _FREE_EXITS = 16
 
@@ -88,8 +91,8 @@ class Family:
         if not self.has_budget:
             return policy
         return policy._replace(
-            may_observe=self._is_first,
-            traces=policy.mode == "PIJit" and not policy.specs,
+            may_observe=observes and self._is_first,
+            traces=observes and policy.mode == "PIJit" and not policy.specs,
             budget=self.budget.left * 2 // 3,
             refusal=self._refusal,
         )
