@@ -282,6 +282,14 @@ class _Evaluator:
     def _list_reserve(self, op: ops.ListReserve, rows: list[Any], count: Any) -> None:
         _allocate(ArrayType(I64, (0,)), [max(count, 0)], zeroed=False)
 
+    def _list_remove(self, op: ops.ListRemove, rows: list[Any], index: Any) -> None:
+        assert 0 <= index < len(rows), f"row {index} of {len(rows)}"
+        del rows[index]
+
+    def _list_rotate(self, op: ops.ListRotate, rows: list[Any], index: Any) -> None:
+        assert 0 <= index < len(rows), f"row {index} of {len(rows)}"
+        rows.insert(index, rows.pop())
+
     def _list_truncate(self, op: ops.ListTruncate, rows: list[Any], length: Any) -> None:
         assert 0 <= length <= len(rows), f"{len(rows)} rows are truncated to {length}"
         del rows[length:]

@@ -375,6 +375,18 @@ class ListReserve(ListOp):
     count: Value
 
 
+class ListRemove(ListOp):
+    """Drops a row, and closes the gap. Signal handlers may run afterwards."""
+
+    index: Value
+
+
+class ListRotate(ListOp):
+    """Moves the last row to `index`, and those from there on up by one. Signal handlers may run afterwards."""
+
+    index: Value
+
+
 class ListTruncate(ListOp):
     """Drops the rows from `length` on."""
 

@@ -270,6 +270,8 @@ def _list_signature(op: ops.ListOp) -> Signature:
         ops.ListSet: ([rows, I64, *rows.fields], []),
         ops.ListAppend: ([rows, *rows.fields], []),
         ops.ListReserve: ([rows, I64], []),
+        ops.ListRemove: ([rows, I64], []),
+        ops.ListRotate: ([rows, I64], []),
         ops.ListTruncate: ([rows, I64], []),
     }
     return signatures[type(op)]

@@ -150,7 +150,7 @@ def release(frame: int, header: int) -> None:
         release_rows(frame, header, 0, word[header + at.ROW_COUNT])
         if word[header + at.ROWS_OBJECT]:
             release_object(frame, word[header + at.ROWS_OBJECT])
-        c.free(word[header + at.ROWS])
+        c.free(word[header + at.ROWS_BLOCK])
         c.free(header)
         return
     root = word[header + at.ROOT_OBJECT]

@@ -48,6 +48,7 @@ PLAIN_WORD, COUNTED_WORD, OBJECT_WORD = range(3)
 COUNT, ROOT_OBJECT, BLOCK, CAPACITY, LENT, ROOT_ELEMENT, ROOT_RANK, ROW_KINDS, HEADER = range(0, 72, 8)
 # A list has the same COUNT, and differs from a buffer by having ROW_KINDS.
 ROWS, ROW_COUNT, ROW_ROOM, ROW_WORDS, ROWS_HOLD_REFERENCES, ROWS_OBJECT = range(8, 56, 8)
+ROWS_BLOCK, LIST_HEADER = HEADER, HEADER + 8  # ROWS lies further on in this memory once the first rows are removed
 
 # An array as words. Its strides follow its sizes.
 VIEW_HEADER, VIEW_DATA, VIEW_FLAGS, VIEW_SIZES = range(0, 32, 8)

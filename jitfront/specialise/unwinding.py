@@ -30,7 +30,16 @@ from jitfront.specialise.values import NONE, Abstract, Array, Object
 T = TypeVar("T")
 
 _ALLOCATE = (ops.Kernel, ops.Alloc, ops.Gufunc, ops.Reshape, ops.Box, ops.ListNew, ops.ListAppend, ops.ListReserve)
-_RUN_PYTHON = (ops.Pycall, ops.Call, ops.Outdated, ops.AnyLoop, ops.Poll, ops.CheckSignals)  # or a signal handler
+_SHIFT = (ops.ListRemove, ops.ListRotate)
+_RUN_PYTHON = (
+    ops.Pycall,
+    ops.Call,
+    ops.Outdated,
+    ops.AnyLoop,
+    ops.Poll,
+    ops.CheckSignals,
+    *_SHIFT,
+)  # or a signal handler
 _LARGE_ARRAY = 1 << 26  # bytes, from which an allocation is tried even if nothing needs the array
 
 

@@ -3,6 +3,8 @@
 import numpy as np
 from oracle import agree
 
+from jitfront import explain, jit
+
 
 def test_an_array_added_to_a_list_in_place_makes_an_array():
     def f(a):
@@ -73,3 +75,26 @@ def test_the_levels_of_a_recursion_that_builds_a_tree_share_a_graph():
         return tree.left.right.key
 
     agree(f, (np.array([5, 1, 7, 3, 2]),))
+
+
+def test_a_list_loses_items_at_any_place_and_grows_again():
+    def f(n, stride):
+        queue, taken = [(k, np.full(2, k)) for k in range(n)], []
+        for k in range(10 * n + 1):
+            taken.append(queue.pop(k * stride % len(queue) - k % 2 * len(queue))[1][0])
+            queue.append((-k, np.full(2, -k)))
+            if k % 7 == 0:
+                queue.insert(k * stride % 50 - 5, queue[0])
+        return taken, queue
+
+    agree(f, (30, 0), (30, 11), (30, -1), (1, 0))
+    assert {"list_remove", "list_rotate"} <= set(explain(jit(f, fullgraph=True), 30, 0).ir.split())
+
+
+def test_popping_the_last_item_or_one_that_is_not_there():
+    def f(n, place):
+        items = [k * 0.5 for k in range(n)]
+        return items.pop(), items.pop(place), items
+
+    agree(f, (300, 298), (300, 299), (300, -299), (300, -300), (1, 0))
+    assert "list_remove" not in explain(jit(lambda n: [k for k in range(n)].pop(), fullgraph=True), 300).ir

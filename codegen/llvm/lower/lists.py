@@ -82,6 +82,17 @@ def _reserve(op: ops.ListReserve, context: LoweringContext) -> None:
     context.checked(context.run("i64", lists.reserve, *context.registers([op.rows, op.count])))
 
 
+@lowers(ops.ListRemove)
+def _remove(op: ops.ListRemove, context: LoweringContext) -> None:
+    context.spend(context.run("i64", lists.remove, *context.registers([op.rows, op.index])))
+
+
+@lowers(ops.ListRotate)
+def _rotate(op: ops.ListRotate, context: LoweringContext) -> None:
+    spare = context.function.buffer(max(byte_size(*_fields_of(op.rows)), 8))
+    context.spend(context.run("i64", lists.rotate, *context.registers([op.rows, op.index]), spare))
+
+
 @lowers(ops.ListTruncate)
 def _truncate(op: ops.ListTruncate, context: LoweringContext) -> None:
     context.run("void", lists.truncate, *context.registers([op.rows, op.length]))

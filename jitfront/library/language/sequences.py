@@ -10,13 +10,14 @@ import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
+from jitfront.ir import ops
 from jitfront.ir.builder import as_value
 from jitfront.ir.graph import Value
 from jitfront.ir.types import MAX_SIZE
 from jitfront.library.arrays.indexing import checked_index, slice_range
 from jitfront.library.arrays.operands import fixed_items, integer, is_sequence
 from jitfront.library.language.identity import comparing_floats
-from jitfront.library.primitives import first_items, guard, pick, require_class, require_type, upto
+from jitfront.library.primitives import ABSENT, first_items, guard, pick, require_class, require_type, upto
 from jitfront.specialise import containers, externals, iterators
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
@@ -26,6 +27,7 @@ from jitfront.specialise.materialise import box
 from jitfront.specialise.naming import SYMBOLS
 from jitfront.specialise.raising import check
 from jitfront.specialise.registry import intrinsic, overload, rule
+from jitfront.specialise.side_exits import has_python
 from jitfront.specialise.values import (
     NONE,
     Abstract,
@@ -213,13 +215,26 @@ def _done_by_python(ctx: Context, method: Const, items: Abstract, *arguments: Ab
     return Const(isinstance(items, External))
 
 
+@intrinsic
+def _shifted_at_once(ctx: Context, kind: Const, items: Abstract, place: Abstract) -> Abstract:
+    """Emit this operation if the list is native, and say whether it was. Gradients and saved graphs need loops."""
+    if not (isinstance(items, NativeList) and has_python(ctx)):
+        return Const(False)
+    ctx.b.emit(kind.value(items.value, integer(ctx, place)))
+    ctx.side_effect(items.value)
+    return Const(True)
+
+
 @overload(list.pop)
-def pop(items: Any, index: Any = -1, /) -> Any:
-    index = operator.index(index)
+def pop(items: Any, given: Any = ABSENT, /) -> Any:
+    index = -1 if given is ABSENT else operator.index(given)
     value, last = items[index], len(items) - 1
     if _done_by_python(list.pop, items, index):
         return value
-    for place in range(index + pick(index < 0, last + 1, 0), last):
+    start = index + pick(index < 0, last + 1, 0)
+    if given is not ABSENT and _shifted_at_once(ops.ListRemove, items, start):
+        return value
+    for place in range(start, last):
         items[place] = items[place + 1]
     truncate(items, last)
     return value
@@ -232,6 +247,8 @@ def insert(items: Any, index: Any, value: Any, /) -> None:
     if _done_by_python(list.insert, items, start, value):
         return
     items.append(value)
+    if _shifted_at_once(ops.ListRotate, items, start):
+        return
     for place in range(count, start, -1):
         items[place] = items[place - 1]
     items[start] = value
