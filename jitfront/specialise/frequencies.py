@@ -9,7 +9,9 @@ from __future__ import annotations
 
 import operator
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from types import FunctionType
+from typing import Any
 
 from jitfront.ir import ops
 from jitfront.ir.analysis.control_flow import ControlFlow
@@ -41,6 +43,7 @@ class Frequencies:
         self.of_op: dict[Op, float] = {}  # without what never runs, and without the bodies of kernels
         self.instruction_of: dict[Op, Position] = {}
         self.iterations: dict[Op, float] = {}  # of each loop that is inside one of the user's instructions
+        self.longest = UNKNOWN_COUNT  # the largest constant count so far, which is the guess at the size of the data
         self._profile, self._ledger = ctx.history.profile, _without_repeats(ctx.ledger)
         self._of_visit: dict[int, float] = {}
         self._before: dict[Op, list[int]] = defaultdict(list)
@@ -56,7 +59,7 @@ class Frequencies:
         self._callees: dict[Graph, float] = {}
         self._lists: dict[Type, float] = defaultdict(float)
         self._rows: dict[Type, float] = defaultdict(float)
-        self._position, self._longest = self._ledger[0][0], UNKNOWN_COUNT
+        self._position = self._ledger[0][0]
         self._function(body, 1.0)
         # A callee is defined before its callers are, so going backwards finds all the calls before each body.
         outlined = [outline.graph for outline in reversed(ctx.outlines)]
@@ -103,7 +106,8 @@ class Frequencies:
             inner: Jumps = defaultdict(float)
             if isinstance(op, ops.If):
                 ways = self._ways_out[op]
-                taken = times * (0.0 if not ways else leaving if inside.isdisjoint(ways) else 0.5)
+                is_cold = not ways or self._is_slow_path(op)
+                taken = times * (0.0 if is_cold else leaving if inside.isdisjoint(ways) else 0.5)
                 inner = self._walk(op.body, taken, inside, leaving)
                 times -= taken
             elif isinstance(op, ops.Block):
@@ -125,16 +129,23 @@ class Frequencies:
             times = self._visit(self._after.get(op, []), times)
         return jumps
 
+    def _is_slow_path(self, branch: ops.If) -> bool:
+        """Whether it is where the library asks Python for something rare, such as a warning."""
+        return any(map(runs_python_function, branch.body)) and not any(op in self._before for op in branch.body.walk())
+
     def _loop(self, loop: ops.AnyLoop, times: float) -> Jumps:
-        is_users, scales = any(op in self._before for op in loop.body.walk()), self._scales
-        guess = self._longest if is_users else UNKNOWN_COUNT if isinstance(loop, ops.For) else _SEARCH_STEPS
+        inside, scales = list(loop.body.walk()), self._scales
+        is_users = any(op in self._before for op in inside)
+        guess = self.longest if is_users else UNKNOWN_COUNT if isinstance(loop, ops.For) else _SEARCH_STEPS
         count = self.likely(loop.count, guess) if isinstance(loop, ops.For) else guess
+        if not any(op.target is loop.body for op in inside):  # as in `for first in items: break`
+            count = min(count, 1.0)
         if isinstance(loop, ops.For) and isinstance(loop.count, Constant):
             self._scales = {}  # the profile's count is rounded
         jumps = self._walk(loop.body, times * count, {loop.body}, 0.5 / max(count, 1))
         self._scales = scales
         if isinstance(loop, ops.For) and isinstance(loop.count, Constant):
-            self._longest = max(self._longest, count)
+            self.longest = max(self.longest, count)
         if not is_users:
             self.iterations[loop] = times * count
         jumps.pop(loop.body, None)
@@ -153,6 +164,18 @@ class Frequencies:
                 times = seen and seen * self._scales.setdefault(activation, times / seen)
             self._of_visit[number] = times
         return times
+
+
+def runs_python_function(op: Op) -> bool:
+    """As a fallback does. The library's writes call builtins."""
+    return isinstance(op, ops.Pycall) and isinstance(callee_of(op.materialisation, op.values), FunctionType)
+
+
+def callee_of(materialisation: ops.Materialisation, values: Sequence[Value]) -> Any:
+    """None unless it is the call of a constant."""
+    kind, *items = materialisation
+    callee = values[items[0][1]] if kind == "call" and items[0][0] == "value" else None
+    return callee.value if isinstance(callee, Constant) else None
 
 
 def _without_repeats(ledger: list[tuple[Position, Region, int]]) -> list[tuple[Position, Region, int]]:

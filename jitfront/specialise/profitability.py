@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Sequence
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -21,11 +22,11 @@ from jitfront.frontend import protocol
 from jitfront.frontend.cfg import Next
 from jitfront.ir import ops
 from jitfront.ir.analysis.cost import kernel_cost, scalar_cost
-from jitfront.ir.graph import Constant, Op, Region, Value
+from jitfront.ir.graph import Op, Region, Value
 from jitfront.ir.ops import Materialisation
-from jitfront.ir.types import OBJECT, ArrayType
+from jitfront.ir.types import OBJECT, ArrayType, ListType
 from jitfront.specialise.context import Context
-from jitfront.specialise.frequencies import UNKNOWN_COUNT, Frequencies
+from jitfront.specialise.frequencies import Frequencies, callee_of, runs_python_function
 from jitfront.specialise.registry import is_standard
 from jitfront.specialise.state import Position
 from jitfront.specialise.values import (
@@ -43,8 +44,8 @@ from jitfront.specialise.values import (
     tuple_items,
 )
 
-MARGIN = 0.25
-"""How much more the work on Python's objects may cost than was estimated, with compiled code still ahead."""
+MARGIN, WIDE_MARGIN = 1.25, 2.5
+"""How many times its estimate the work on Python's objects may cost, with compiled code still ahead."""
 
 enabled = True
 """If not, all code pays. Tests of compiled code need it to run, however slowly."""
@@ -60,7 +61,10 @@ class Estimate(NamedTuple):
 
     @property
     def pays(self) -> bool:
-        return not (enabled and self.on_objects) or self.native + MARGIN * self.on_objects < self.python
+        return self.pays_with(MARGIN)
+
+    def pays_with(self, margin: float) -> bool:
+        return not (enabled and self.on_objects) or self.native + (margin - 1) * self.on_objects < self.python
 
 
 def estimate(ctx: Context, body: Region) -> Estimate:
@@ -77,8 +81,8 @@ def estimate(ctx: Context, body: Region) -> Estimate:
             native += times * (elements * work + _ALLOCATION * isinstance(op, ops.Map))
         elif price := _on_objects(op, frequencies):
             on_objects += times * price
-            uses_objects |= isinstance(op, ops.Pycall) or (times > 1 and isinstance(op, (ops.Box, ops.Read)))
-            if _is_fallback(op):
+            uses_objects |= not _is_at_the_boundary(op, times)
+            if runs_python_function(op):
                 native += times * _interpreted(frequencies.instruction_of[op])
         else:
             native += times * _NATIVE.get(type(op), _SCALAR * scalar_cost(op))
@@ -89,8 +93,8 @@ def estimate(ctx: Context, body: Region) -> Estimate:
 
 _FRAME = 35.0  # a call of a Python function
 _INSTRUCTION = 1.2  # a load, a store or a jump
-_NEXT, _NEXT_OF_ARRAY = 12.0, 50.0
-_ITEM_IN_C = 4.0  # where a builtin loops, as in `sum(items)` or `items[:]`
+_NEXT, _NEXT_OF_ARRAY = 10.0, 50.0
+_ITEM_IN_C = 2.5  # where a builtin loops, as in `sum(items)` or `items[:]`
 _TEMPORARY_ELEMENT = 0.3  # NumPy's extra for each element, since it fuses nothing
 _OPERATOR, _BUILTIN, _INSTANCE = 8.0, 25.0, 110.0
 _NUMPY_SCALAR, _VIEW, _UFUNC, _NUMPY_FUNCTION = 50.0, 100.0, 450.0, 1200.0
@@ -98,7 +102,7 @@ _NUMPY_SCALAR, _VIEW, _UFUNC, _NUMPY_FUNCTION = 50.0, 100.0, 450.0, 1200.0
 _PRICED: list[tuple[float, list[Any]]] = [
     (1.0, [operator.truth, operator.not_, operator.is_, operator.is_not, protocol.load_cell, protocol.store_cell]),
     (4.0, [getattr, setattr, operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne]),
-    (8.0, [len, protocol.unpack]),
+    (8.0, [len, list.append, protocol.unpack]),
     (70.0, [range, min, max, enumerate, zip, protocol.build_dict, protocol.build_set, protocol.make_function]),
 ]
 _CALLS = {id(function): price for price, functions in _PRICED for function in functions}
@@ -118,7 +122,7 @@ def _interpreted(position: Position) -> float:
     operands = (registers.get(x, NONE) if isinstance(x, str) else lift(x.value) for x in instruction.operands)
     function, *arguments = (options_of(operand)[0] for operand in operands)
     if made_by(function, getattr):  # a method of a builtin or of NumPy's
-        return _UFUNC if isinstance(function.items[0], Array) else _BUILTIN
+        return _UFUNC if (class_of(function.items[0]) or object).__module__.startswith("numpy") else _BUILTIN
     return _called(function.value, arguments) if isinstance(function, Const) else _FRAME
 
 
@@ -178,6 +182,7 @@ _TESTS: dict[type[Op], float] = {
 _NUMBER, _NUMPY_NUMBER, _ARRAY = 12.0, 30.0, 60.0  # to box one
 _MATERIALISE, _COLLECTION, _CALL = 15.0, 35.0, 40.0
 _THUNK, _MAKER = 50.0, 300.0  # the frame that a fallback is called from; a function of ours that builds an object
+_COPIED_ITEM = 6.0
 _DIRECT = 18.0  # for the calls that `codegen/llvm/lower/containers.py` makes without a tuple of arguments
 _CALLED_DIRECTLY = {
     *map(id, (operator.setitem, operator.delitem, operator.contains, setattr, object.__setattr__)),
@@ -190,46 +195,37 @@ def _on_objects(op: Op, frequencies: Frequencies) -> float:
         return _READS[op.kind]
     if not isinstance(op, (ops.Box, ops.Pycall)):
         return _TESTS.get(type(op), 0.0)
-    if id(_callee(op.materialisation, op)) in _CALLED_DIRECTLY:
-        return _DIRECT + _materialised(op.materialisation[-1], op, frequencies)
-    price = _MATERIALISE + _materialised(op.materialisation, op, frequencies)
-    return price - _MAKER + _THUNK if _is_fallback(op) else price
+    if id(callee_of(op.materialisation, op.values)) in _CALLED_DIRECTLY:
+        return _DIRECT + _materialised(op.materialisation[-1], op.values, frequencies)
+    price = _MATERIALISE + _materialised(op.materialisation, op.values, frequencies)
+    return price - _MAKER + _THUNK if runs_python_function(op) else price
 
 
-def _callee(materialisation: Materialisation, op: ops.Materialise) -> Any:
-    kind, *items = materialisation
-    callee = _operand(op, items[0][1]) if kind == "call" and items[0][0] == "value" else None
-    return callee.value if isinstance(callee, Constant) else None
+def _is_at_the_boundary(op: Op, times: float) -> bool:
+    """Whether it is only part of taking the arguments or returning a result, at a cost that no data can raise."""
+    if isinstance(op, ops.Pycall) or (isinstance(op, ops.Box) and any(isinstance(x.type, ListType) for x in op.values)):
+        return False
+    return times <= 1 or not isinstance(op, (ops.Box, ops.Read))
 
 
-def _operand(op: ops.Materialise, number: int) -> Value | None:
-    """None for a field of a list's row."""
-    return op.values[number] if number < len(op.values) else None
-
-
-def _is_fallback(op: Op) -> bool:
-    """Whether it has Python run the user's instruction, as opposed to a write that the library has made of it."""
-    return isinstance(op, ops.Pycall) and isinstance(_callee(op.materialisation, op), FunctionType)
-
-
-def _materialised(materialisation: Materialisation, op: ops.Materialise, frequencies: Frequencies) -> float:
+def _materialised(materialisation: Materialisation, values: Sequence[Value], frequencies: Frequencies) -> float:
     kind, *items = materialisation
     if kind == "python":
         return _NUMBER
     if kind == "value":
-        value = _operand(op, items[0])
-        if value is None or value.type == OBJECT:
-            return 1.0
-        return _ARRAY if isinstance(value.type, ArrayType) else _NUMPY_NUMBER
-    prices = [_materialised(item, op, frequencies) for item in items if isinstance(item, tuple)]
+        type = values[items[0]].type
+        return 1.0 if type == OBJECT else _ARRAY if isinstance(type, ArrayType) else _NUMPY_NUMBER
+    if kind in ("rows", "last_rows"):
+        rows = values[items[0]]
+        assert isinstance(rows.type, ListType)
+        row = _materialised(items[1], [*values, *map(Value, rows.type.fields)], frequencies)
+        return 4 * _COLLECTION + frequencies.rows(rows) * (row + _DIRECT)
+    prices = [_materialised(item, values, frequencies) for item in items if isinstance(item, tuple)]
     if kind == "choice":
         return max(prices)
-    if kind in ("rows", "last_rows"):
-        rows = _operand(op, items[0])
-        return 4 * _COLLECTION + (frequencies.rows(rows) if rows else _SMALL_SIZE) * (prices[0] + _DIRECT)
     if kind != "call":
         return _COLLECTION * (1 if kind == "tuple" else 2) + sum(prices)
-    callee = _callee(materialisation, op)
+    callee = callee_of(materialisation, values)
     if callee is tuple or callee is list:  # a copy, as of the keys of a dict that a loop goes over
-        prices.append(_ITEM_IN_C * UNKNOWN_COUNT)
+        prices.append(_COPIED_ITEM * frequencies.longest)
     return _CALL + _MAKER * isinstance(callee, FunctionType) + sum(prices)

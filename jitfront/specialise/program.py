@@ -25,7 +25,7 @@ from jitfront.specialise.entry_guards import observe, pin
 from jitfront.specialise.guards import EntryGuard
 from jitfront.specialise.interpreter import interpret
 from jitfront.specialise.policy import Assessment, History, Policy
-from jitfront.specialise.profitability import estimate
+from jitfront.specialise.profitability import WIDE_MARGIN, estimate
 from jitfront.specialise.reporting import compile_error
 from jitfront.specialise.sources import Argument, Attribute, Callee, Provenance, Transient
 from jitfront.specialise.values import External
@@ -104,9 +104,9 @@ def _assess(ctx: Context, body: Region) -> Assessment:
     if policy.fullgraph or ctx.must_be_native or (ctx.learning and policy.budget is None):
         return Assessment()
     costs = estimate(ctx, body)
-    return Assessment(
-        "native" if costs.pays else "observed" if policy.may_observe else "python", python_ns=costs.python
-    )
+    if policy.may_observe:  # the frequencies are guesses, so a close call waits for a profile
+        return Assessment("native" if costs.pays_with(WIDE_MARGIN) else "observed", python_ns=costs.python)
+    return Assessment("native" if costs.pays else "python", python_ns=costs.python)
 
 
 def _run_in_full_if_needed(ctx: Context, bound: Sequence[Any]) -> None:

@@ -81,11 +81,20 @@ def moves_only_to_fail(bodies):
     return total
 
 
+def may_warn(bodies):
+    a = bodies[0].state
+    return sum(a[: len(a) - i % 3 * int(a[0])].mean() for i in range(1000))
+
+
+def returns_a_table(bodies):
+    return [[0] * 300 for _ in range(300)]
+
+
 def bodies():
     return ([Body() for _ in range(300)],)
 
 
-@pytest.mark.parametrize("function", [moves, calls_python, copies, moves_in_a_helper])
+@pytest.mark.parametrize("function", [moves, calls_python, copies, moves_in_a_helper, returns_a_table])
 def test_work_on_objects_alone_does_not_pay(function, estimates):
     assert not estimates(function, bodies)[-1].pays
 
@@ -98,6 +107,10 @@ def test_native_work_pays_for_it(function, estimates):
 def test_code_that_only_takes_and_returns_objects_always_pays(estimates):
     (found,) = estimates(lambda items: items[0].x + items[1].x + items[2].x, bodies)
     assert found.native > found.python and found.pays
+
+
+def test_a_warning_is_taken_to_be_rare(estimates):
+    assert not estimates(may_warn, bodies)[-1].on_objects
 
 
 def test_fullgraph_refuses_nothing(estimates):
