@@ -8,7 +8,7 @@ import random
 import re
 
 PRELUDE = """
-import collections, dataclasses, functools, heapq, itertools, math, operator
+import collections, dataclasses, functools, heapq, itertools, math, operator, sys
 import numpy as np
 
 Pair = collections.namedtuple("Pair", "left right")
@@ -67,7 +67,8 @@ class Guard:
 
 def python(value):
     '''Gives its argument back, by way of Python.'''
-    return locals()["value"]
+    sys._getframe()  # so that it is not compiled
+    return value
 
 def python_append(items, value):
     locals()["items"].append(value)
@@ -242,6 +243,7 @@ _COMPOUND = [
     "try:\n<block>\nexcept Exception as error:\n    u = type(error)\nelse:\n<block>",
     "try:\n<block>\nfinally:\n    log.append(<any>)",
     "with Guard(log):\n<block>",
+    "match <any>:\n  case [u, *_] | Node(cache=u) | {0: u}:\n<block>\n  case Pair(_, u) if <condition>:\n<block>",
 ]
 
 

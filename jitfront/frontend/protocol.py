@@ -76,11 +76,8 @@ def unpack(iterable: Iterable[Any], count: int) -> tuple[Any, ...]:
 
 def unpack_starred(iterable: Iterable[Any], before: int, after: int) -> tuple[Any, ...]:
     """`a, *b, c = iterable`."""
-    items = list(iterable)
-    if len(items) < before + after:
-        raise ValueError(f"not enough values to unpack (expected at least {before + after}, got {len(items)})")
-    end = len(items) - after
-    return (*items[:before], items[before:end], *items[end:])
+    items: tuple[Any, ...] = instruction("UNPACK_EX", before | after << 8, 1, before + 1 + after)(iterable)
+    return items[::-1]
 
 
 def join_strings(*parts: str) -> str:

@@ -20,6 +20,7 @@ from jitfront.specialise.aborts import GiveUp, NeedsProfile, Unsupported
 from jitfront.specialise.context import FILTERS, FINALISERS, Context, Fallback
 from jitfront.specialise.control import either
 from jitfront.specialise.materialise import box, give_identity, pycall, pycall_uninterrupted
+from jitfront.specialise.partial_escape import escape_here
 from jitfront.specialise.reporting import compile_error, locate, package_of
 from jitfront.specialise.side_exits import exit_unless, speculate, take_snapshot
 from jitfront.specialise.state import DROPPED, EVERYTHING, Position
@@ -62,6 +63,8 @@ def call_python(ctx: Context, why: Diagnostic, operands: Sequence[Abstract], key
     introspection.refuse_observers(ctx, operands, keywords)
     keep_alive.note_lending(ctx, operands)
     harmless = _is_harmless(ctx, operands)
+    if not harmless:
+        operands = unwinding.protected(ctx, lambda: escape_here(ctx, operands))
     variables = {} if harmless and operands[0] != Const(np.bmat) else introspection.variables_for(ctx, operands)
     ctx.shown = ()
     if not harmless:

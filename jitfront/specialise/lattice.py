@@ -203,6 +203,8 @@ def phi_operands(ctx: Context, template: Abstract, value: Abstract, present: Val
         return _choice_operands(ctx, template, value, present)
     if not isinstance(template.value, Phi):
         return []
+    if isinstance(template, Object) and isinstance(value, Object):
+        return [value.value]
     if isinstance(template, Object):
         return [box(ctx, value if present == TRUE else Choice(ctx.b.cast(present, I64), (NONE, value)))]
     value = as_scalar(value) or value

@@ -1,5 +1,7 @@
 """A view, a tuple or a closure is one object, however often Python is given it."""
 
+import sys
+
 import numpy as np
 import pytest
 from oracle import agree
@@ -8,7 +10,8 @@ from jitfront import CompileError, jit
 
 
 def python(value):
-    return locals()["value"]
+    sys._getframe()  # so that it is not compiled
+    return value
 
 
 def test_a_view_that_a_numpy_fallback_gives_back():

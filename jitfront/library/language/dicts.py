@@ -6,12 +6,28 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
+from jitfront.ir.builder import as_value
 from jitfront.library.primitives import ABSENT, require_class
-from jitfront.specialise import containers
+from jitfront.specialise import containers, externals
 from jitfront.specialise.context import Context
+from jitfront.specialise.materialise import pycall
 from jitfront.specialise.registry import intrinsic, overload, rule, shortcut
-from jitfront.specialise.values import DICT_VIEWS, NONE, Abstract, Virtual, VirtualContainer
+from jitfront.specialise.side_exits import can_exit, speculate
+from jitfront.specialise.state import overriding
+from jitfront.specialise.values import (
+    DICT_VIEWS,
+    NONE,
+    Abstract,
+    Const,
+    External,
+    Virtual,
+    VirtualContainer,
+    class_of,
+    concrete,
+    make_tuple,
+)
 
 
 @rule(protocol.build_dict, splits=False)
@@ -76,9 +92,28 @@ def merge_mapping(target: Any, mapping: Any) -> None:
         target[key] = value
 
 
+@intrinsic
+def _keyword_items(ctx: Context, table: Abstract) -> Abstract:
+    """Keywords have to be constants. So after Python has run, the code tests that a dict has kept its keys."""
+    assumption = f"the keywords at {ctx.location().file}:{ctx.location().line} are those that the call began with"
+    is_in_doubt = class_of(table) is dict and not containers.has_known_keys(ctx, table)
+    with overriding(ctx, state=ctx.state._replace(changed=frozenset())):  # as at the entry
+        may_speculate = is_in_doubt and can_exit(ctx) and assumption not in ctx.history.refuted
+        names = containers.keys(ctx, table) if may_speculate and containers.has_known_keys(ctx, table) else None
+    if names is None or not all(isinstance(name, Const) and type(name.value) is str for name in names):
+        return ctx.call(Const(dict.items), table)
+    assert isinstance(table, External)
+    b, keys = ctx.b, tuple(map(concrete, names))
+    found = pycall(ctx, Virtual(tuple, (table,)))
+    speculate(ctx, b.equal(b.length_of(found), len(keys)), Reason.CHANGED, assumption)
+    same = (b.is_same(b.fetch("index", found, as_value(place)), key) for place, key in enumerate(keys))
+    speculate(ctx, b.all(*same), Reason.CHANGED, assumption)
+    return make_tuple(make_tuple([Const(key), externals.read(ctx, "item", table, key)]) for key in keys)
+
+
 @overload(protocol.merge_keywords)
 def merge_keywords(target: Any, mapping: Any) -> None:
-    for key, value in dict.items(mapping):
+    for key, value in _keyword_items(mapping):
         if key in target:
             raise TypeError(f"got multiple values for keyword argument {key!r}")
         target[key] = value

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 from jitfront.diagnostics.reasons import Reason
@@ -46,7 +47,7 @@ def is_mapping(ctx: Context, subject: Abstract) -> Abstract:
 def match_keys(ctx: Context, subject: Abstract, keys: Abstract) -> Abstract:
     if class_of(subject) is not dict or not is_data(keys) or not _are_distinct(concrete(keys)):
         raise Unsupported(Reason.MATCH())
-    return ctx.call(Const(_look_up), Const(dict.get), subject, keys)
+    return ctx.call(Const(_look_up), Const(operator.contains), Const(operator.getitem), subject, keys)
 
 
 @rule(protocol.match_class, splits=2)
@@ -57,23 +58,22 @@ def match_class(ctx: Context, subject: Abstract, cls: Abstract, named: Abstract,
         return NONE
     positional = guard_class(ctx, cls.value, "__match_args__") if count.value else ()
     if positional is MISSING and cls.value.__flags__ & protocol.MATCH_SELF_FLAG and count.value == 1:
-        return ctx.call(Const(_look_up), Const(getattr), subject, named, make_tuple([subject]))
+        return ctx.call(Const(_look_up), Const(hasattr), Const(getattr), subject, named, make_tuple([subject]))
     if type(positional) is not tuple or len(positional) < count.value:
         raise Unsupported(Reason.MATCH())
     names = positional[: count.value] + concrete(named)
     if not all(type(name) is str for name in names) or not _are_distinct(names):
         raise Unsupported(Reason.MATCH())
-    return ctx.call(Const(_look_up), Const(getattr), subject, lift(names))
+    return ctx.call(Const(_look_up), Const(hasattr), Const(getattr), subject, lift(names))
 
 
 def _are_distinct(keys: tuple[Any, ...]) -> bool:
     return all(keys.count(key) == 1 for key in keys)
 
 
-def _look_up(get: Any, subject: Any, keys: tuple[Any, ...], found: tuple[Any, ...] = ()) -> Any:
+def _look_up(has: Any, get: Any, subject: Any, keys: tuple[Any, ...], found: tuple[Any, ...] = ()) -> Any:
     for place in upto(len(keys)):
-        value = get(subject, keys[place], MISSING)
-        if value is MISSING:
+        if not has(subject, keys[place]):
             return None
-        found = (*found, value)
+        found = (*found, get(subject, keys[place]))
     return found
