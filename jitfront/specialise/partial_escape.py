@@ -117,8 +117,8 @@ def _build(ctx: Context, container: _Container, content: Virtual | NativeList) -
         items = content.items[2:] if content.maker is build_instance else content.items
         held = list(zip(map(concrete, items[::2]), items[1::2]))
     give_identity(ctx, content)
-    key: Site = container.site, class_of(container)
-    made = External(box(ctx, content), ctx.decisions.stand_ins.setdefault(key, empty), None)
+    site: Site = container.site, class_of(container)
+    made = External(box(ctx, content), ctx.decisions.stand_ins.setdefault(site, empty), None)
     for subject, value in held:
         externals.note_written(ctx, made, subject, value)
     if made_by(content, protocol.build_dict):
