@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -51,7 +52,12 @@ def placeholder(type: Type) -> Constant:
 def as_value(operand: Operand) -> Value:
     if isinstance(operand, Value):
         return operand
-    return TRUE if operand is True else FALSE if operand is False else Constant(I64, operand)
+    return TRUE if operand is True else FALSE if operand is False else _integer(operand)
+
+
+@functools.lru_cache(1024, typed=True)
+def _integer(number: int) -> Constant:
+    return Constant(I64, number)
 
 
 def as_values(operands: Sequence[Operand]) -> list[Value]:
@@ -133,13 +139,16 @@ class Builder:
         """One of `ops.ELEMENTWISE`."""
         if name in EXACT and (folded := fold_exactly(name, *operands)):
             return folded
-        values = [self.decided(as_value(x)) for x in operands]
-        type = values[0].scalar_type
+        values = [x if isinstance(x, Value) else as_value(x) for x in operands]
+        if (type := values[0].scalar_type) is BOOL:
+            values = list(map(self.decided, values))
         if type is I64 and (form := ranges.affine_result(name, values)) is not None:
             return self._affine(name, values, form)
         simpler = self._simplify_integer(name, *values) if type is I64 and len(values) == 2 else None
         if type is U64 and (forms := ranges.index_test(name, values)) and all(map(self.facts.proves, forms)):
             return TRUE
+        if name == "absolute" and type is I64 and values[0].low >= 0:
+            return values[0]
         if type is BOOL:
             simpler = self._simplify_logic(name, *values)
         if name in ("real", "imag") and (pair := values[0].made_by(ops.Complex)):
@@ -268,6 +277,9 @@ class Builder:
             if name == "add_overflows" and b.low >= 0 and self._holds("less_equal", a, as_value(I64.highest - b.high)):
                 return FALSE  # as for `i += 1` after `while i < n`
             return FALSE if bounds and ranges.fits(bounds) else None
+        if a.high < b.low or b.high < a.low:  # most tests need no proof
+            if name in ORDERS or name in ("equal", "not_equal"):
+                return as_value(EXACT[name](a.low, b.low))
         if name in ORDERS:
             return TRUE if self._holds(name, a, b) else FALSE if self._holds(name, a, b, False) else None
         if name in ("equal", "not_equal"):
@@ -279,6 +291,8 @@ class Builder:
             for larger, smaller in ((a, b), (b, a)):
                 if self._holds("greater_equal", larger, smaller):
                     return larger if name == "maximum" else smaller
+        if name in ("floor_divide", "remainder") and a.low == a.high and 0 < b.low == b.high:
+            return as_value(a.low // b.low if name == "floor_divide" else a.low % b.low)
         return a if name == "floor_divide" and known(b) == 1 else None
 
     def _simplify_logic(self, name: ops.Function, a: Value, b: Value | None = None) -> Value | None:

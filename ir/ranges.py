@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from jitfront.ir import ops
 from jitfront.ir.graph import Constant, Value
 from jitfront.ir.types import I64
 
+_SERIAL = attrgetter("serial")
 _PROOF_STEPS = 48  # bounds the search, and so the compile time
 
 # An order between a and b as `sign * (a - b) - slack >= 0`.
@@ -42,7 +44,7 @@ class Affine(NamedTuple):
         return low, high
 
     def newest(self) -> Value:
-        return max(self.terms, key=lambda value: value.serial)
+        return max(self.terms, key=_SERIAL)
 
 
 ZERO = Affine({}, 0)
@@ -56,7 +58,7 @@ def affine(value: Value) -> Affine:
 
 
 def difference(a: Value, b: Value) -> Affine:
-    return affine(a).plus(affine(b), -1)
+    return affine(a).shifted(-b.low) if isinstance(b, Constant) else affine(a).plus(affine(b), -1)
 
 
 def new_index(count: Value) -> Value:
@@ -74,7 +76,8 @@ def order_form(order: str, a: Value, b: Value, holds: bool) -> Affine:
     sign, slack = ORDERS[order]
     if not holds:
         sign, slack = -sign, 1 - slack
-    return difference(a, b).times(sign).shifted(-slack)
+    terms, constant = difference(a, b) if sign > 0 else difference(b, a)
+    return Affine(terms, constant - slack)
 
 
 def index_test(name: str, operands: Sequence[Value]) -> list[Affine]:

@@ -97,7 +97,7 @@ class CFGBuilder:
     def _open_block(self) -> BasicBlock:
         """The block to append to: a new one if the handler has changed."""
         block = self._blocks[self.current]
-        if block.instructions and block.handler != self.handler:
+        if block.handler is not self.handler and block.instructions and block.handler != self.handler:
             self.fall_into(self.new_block())
             block = self._blocks[self.current]
         block.handler = self.handler
@@ -151,7 +151,7 @@ class CFGBuilder:
 
     def value(self, opcode: Opcode, *operands: Operand, name: str = "", keywords: tuple[str, ...] = ()) -> Register:
         target = self.temporary()
-        self.emit(opcode, target, *operands, name=name, keywords=keywords)
+        self._open_block().instructions.append(Instruction(opcode, target, operands, self.line, name, keywords))
         return target
 
     def move(self, target: Register, value: Operand) -> None:

@@ -118,10 +118,9 @@ class _Reader:
         self.out.line = instruction.line
         self.out.handler = self.handler_for(instruction.catch, instruction) if instruction.catch else None
         for name, arguments in instruction.steps:
-            method = getattr(self, f"op_{name.lower()}", None)
-            if method is None:
+            if (method := _METHODS.get(name)) is None:
                 raise Unreadable(Reason.CONSTRUCT(f"the bytecode instruction {name}"), instruction.line)
-            method(*arguments)
+            method(self, *arguments)
 
     def handler_for(self, catch: Catch, instruction: Decoded) -> Handler | None:
         kept = self.stack[: catch.depth]
@@ -372,3 +371,8 @@ class _Reader:
 
     def op_with_except_start(self, depth: int) -> None:
         self.stack.append(self.out.exit_with_error(self.stack[-depth], self.stack[-1]))
+
+
+_METHODS = {
+    name.removeprefix("op_").upper(): method for name, method in vars(_Reader).items() if name.startswith("op_")
+}

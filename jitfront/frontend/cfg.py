@@ -129,30 +129,26 @@ class CFG:
 
 
 def successors(terminator: Terminator) -> tuple[int, ...]:
-    match terminator:
-        case Goto():
-            return (terminator.block,)
-        case Branch():
-            return terminator.if_true, terminator.if_false
-        case Next():
-            return terminator.body, terminator.done
-    return ()
+    if type(terminator) is Goto:
+        return (terminator.block,)
+    if type(terminator) is Branch:
+        return terminator.if_true, terminator.if_false
+    return (terminator.body, terminator.done) if type(terminator) is Next else ()
 
 
 def registers_read(step: Instruction | Terminator) -> list[Register]:
     operands: tuple[Operand, ...] = ()
-    match step:
-        case Instruction(opcode="move") if step.name == WEAK:
-            pass
-        case Instruction() | Throw():
-            operands = step.operands
-        case Branch():
-            operands = (step.condition,)
-        case Next():
-            operands = (step.iterator,)
-        case ReturnValue():
-            operands = (step.value,)
-    return [operand for operand in operands if isinstance(operand, str)]
+    if type(step) is Instruction:
+        operands = () if step.name == WEAK and step.opcode == "move" else step.operands
+    elif type(step) is Throw:
+        operands = step.operands
+    elif type(step) is Branch:
+        operands = (step.condition,)
+    elif type(step) is Next:
+        operands = (step.iterator,)
+    elif type(step) is ReturnValue:
+        operands = (step.value,)
+    return [operand for operand in operands if type(operand) is str] if operands else []
 
 
 def exits(block: BasicBlock) -> tuple[int, ...]:

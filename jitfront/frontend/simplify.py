@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend.cfg import (
@@ -22,8 +23,11 @@ from jitfront.frontend.cfg import (
 
 def simplify(blocks: list[BasicBlock]) -> list[BasicBlock]:
     """Drops empty and unreachable blocks, joins straight lines, and numbers the rest in reverse postorder."""
-    for block in blocks:
-        retarget(block, lambda number: _skip_empty(blocks, number))
+    reached, seen, skip = [0], {0}, partial(_skip_empty, blocks)
+    for number in reached:
+        retarget(blocks[number], skip)
+        reached += (new := set(exits(blocks[number])) - seen)
+        seen |= new
     _join_straight_lines(blocks)
     blocks, _ = renumber(blocks)
     _require_reducible(blocks)

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import dis
+import functools
+import itertools
+import opcode
 import operator
 import sys
 from collections.abc import Callable
@@ -85,7 +88,7 @@ _OPERATORS = {
 }
 
 _NULL, _POP, _NONE = _step("PUSH_NULL"), _step("POP_TOP"), _constant(None)
-_EMPTY_SPEC = _constant("")
+_EMPTY_SPEC, _GET_ATTRIBUTE = _constant(""), _apply(getattr, 2)
 _DUPLICATE, _SWAP = _step("COPY", 1), _step("SWAP", 2)
 _OPEN_SLICE, _STORE_ITEM = _apply(slice, 2), _step("PERFORM", operator.setitem, 1, 2, 0)
 
@@ -129,6 +132,8 @@ _FIXED: dict[str, list[StackStep]] = {
     "BUILD_TEMPLATE": [_apply(protocol.build_template, 2)],
 }
 
+_AFTER_CONSTANT = {"LOAD_CONST": [], "RETURN_CONST": [_step("RETURN_VALUE")], "KW_NAMES": [_step("KW_NAMES")]}
+
 _BUILDERS: dict[str, Callable[..., Any]] = {
     "BUILD_TUPLE": protocol.build_tuple,
     "BUILD_LIST": protocol.build_list,
@@ -150,17 +155,37 @@ _FILLERS: dict[str, tuple[Callable[..., Any], int]] = {
 _CONVERSION_CODES = (None, *CONVERSIONS.values())
 
 
+_TABLES = vars(opcode)  # what `dis` names arguments by
+_NAME_SHIFTS = {"LOAD_GLOBAL": 1, "LOAD_ATTR": int(_VERSION >= (3, 12)), "LOAD_SUPER_ATTR": 2}
+_COMPARISON_SHIFT = {(3, 11): 0, (3, 12): 4}.get(_VERSION, 5)
+_WITH_CONSTANT, _WITH_NAME, _JUMPS = map(frozenset, (dis.hasconst, dis.hasname, dis.hasjrel))
+_CACHE = dis.opmap["CACHE"]
+
+
 def decode(code: CodeType) -> list[Decoded]:
-    instructions = list(dis.get_instructions(code))
-    catches = _catches(code, instructions)
-    decoded, line = [], code.co_firstlineno
-    for instruction in instructions:
-        line = (instruction.positions and instruction.positions.lineno) or line
-        decoded.append(Decoded(instruction.offset, line, _steps(instruction, code), catches.get(instruction.offset)))
+    """`dis` would take five times as long, and a first call reads dozens of the library's functions."""
+    raw, catches, decoded = code.co_code, _catches(code), []
+    lines = {offset: line for start, end, line in code.co_lines() if line for offset in range(start, end, 2)}
+    line, extension = code.co_firstlineno, 0
+    for offset in range(0, len(raw), 2):
+        if (operation := raw[offset]) == _CACHE:
+            continue
+        name, number = dis.opname[operation], extension | raw[offset + 1]
+        extension, line = number << 8 if name == "EXTENDED_ARG" else 0, lines.get(offset, line)
+        if operation in _WITH_CONSTANT:
+            steps = [_constant(code.co_consts[number]), *_AFTER_CONSTANT[name]]
+        elif operation in _JUMPS:
+            following = next((x for x in range(offset + 2, len(raw), 2) if raw[x] != _CACHE), len(raw))
+            steps = _jump(name, following + 2 * (-number if "BACKWARD" in name else number))
+        elif operation in _WITH_NAME:
+            steps = _named_steps(name, number, code.co_names[number >> _NAME_SHIFTS.get(name, 0)])
+        else:
+            steps = _steps(name, number)
+        decoded.append(Decoded(offset, line, steps, catches.get(offset)))
     return decoded
 
 
-def _catches(code: CodeType, instructions: list[dis.Instruction]) -> dict[int, Catch | None]:
+def _catches(code: CodeType) -> dict[int, Catch | None]:
     """The handler at each offset, looking through those that the compiler adds for its own purposes."""
     if not code.co_exceptiontable:
         return {}
@@ -169,49 +194,25 @@ def _catches(code: CodeType, instructions: list[dis.Instruction]) -> dict[int, C
         for entry in dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
         for offset in range(entry.start, entry.end, 2)
     }
+    names = dict(zip(itertools.count(0, 2), (dis.opname[operation] for operation in code.co_code[::2])))
     # The first restores the variables of an inlined comprehension; the second turns StopIteration into an error.
-    artificial = {each.offset for each in instructions if each.opname in ("SWAP", "CALL_INTRINSIC_1")}
+    artificial = {offset for offset, name in names.items() if name in ("SWAP", "CALL_INTRINSIC_1")}
 
     def visible(catch: Catch | None) -> Catch | None:
         return visible(table.get(catch.target)) if catch and catch.target in artificial else catch
 
     # The handler that covers PUSH_EXC_INFO relies on the slot that it has yet to push.
-    too_early = {each.offset for each in instructions if each.opname == "PUSH_EXC_INFO"}
-    return {offset: visible(catch) for offset, catch in table.items() if offset not in too_early}
+    return {offset: visible(catch) for offset, catch in table.items() if names[offset] != "PUSH_EXC_INFO"}
 
 
-def _steps(instruction: dis.Instruction, code: CodeType) -> list[StackStep]:
-    name, number, value = instruction.opname, instruction.arg or 0, instruction.argval
-    if name.startswith("CALL_INTRINSIC"):
-        name = instruction.argrepr
-    if name in _FIXED:
-        return _FIXED[name]
-    if name in _BUILDERS:
-        return [_apply(_BUILDERS[name], number)]
-    if name in _FILLERS:
-        return [_step("FILL", *_FILLERS[name], number)]
-    if name in ("STORE_GLOBAL", "DELETE_GLOBAL", "IMPORT_NAME", "FOR_ITER"):
-        return [_step(name, value)]
-    if "JUMP" in name:
-        return _jump(name, value)
-    match name.replace("_BORROW", ""):
-        case "LOAD_FAST" | "LOAD_FAST_CHECK" | "LOAD_CLOSURE":
-            return [_step("LOAD_FAST", number)]
-        case "LOAD_FAST_LOAD_FAST" | "STORE_FAST_LOAD_FAST" | "STORE_FAST_STORE_FAST" as pair:
-            first, _, second, _ = pair.split("_")
-            return [_step(f"{first}_FAST", number >> 4), _step(f"{second}_FAST", number & 15)]
-        case "LOAD_CONST" | "LOAD_SMALL_INT":
-            return [_constant(value)]
-        case "LOAD_COMMON_CONSTANT":
-            return [_constant((AssertionError, NotImplementedError, tuple, all, any)[number])]
-        case "RETURN_CONST":
-            return [_constant(value), _step("RETURN_VALUE")]
+def _named_steps(name: str, number: int, value: str) -> list[StackStep]:
+    match name:
         case "LOAD_GLOBAL":
             null = _null_if(number & 1)
             return [_step(name, value), *null] if _VERSION >= (3, 13) else [*null, _step(name, value)]
         case "LOAD_ATTR" | "LOAD_METHOD":
             is_method = name == "LOAD_METHOD" or (_VERSION >= (3, 12) and number & 1)
-            return [_constant(value), _apply(getattr, 2)] + _null_if(is_method)
+            return [_constant(value), _GET_ATTRIBUTE, *_null_if(is_method)]
         case "STORE_ATTR":
             return [_constant(value), _step("PERFORM", setattr, 1, 2, 0)]
         case "DELETE_ATTR":
@@ -219,15 +220,39 @@ def _steps(instruction: dis.Instruction, code: CodeType) -> list[StackStep]:
         case "IMPORT_FROM":
             return [_DUPLICATE, _constant(value), _apply(protocol.import_from, 2)]
         case "LOAD_SUPER_ATTR":
-            return [_step("CALL", 1), _constant(value), _apply(getattr, 2)] + _null_if(number & 1)
-        case "LOAD_SPECIAL" if instruction.argrepr == "__exit__":
+            return [_step("CALL", 1), _constant(value), _GET_ATTRIBUTE, *_null_if(number & 1)]
+    return [_step(name, value)]
+
+
+@functools.cache
+def _steps(name: str, number: int) -> list[StackStep]:
+    """For an instruction whose argument means the same in any code."""
+    if name.startswith("CALL_INTRINSIC"):
+        name = _TABLES[f"_intrinsic_{name[-1]}_descs"][number]
+    if name in _FIXED:
+        return _FIXED[name]
+    if name in _BUILDERS:
+        return [_apply(_BUILDERS[name], number)]
+    if name in _FILLERS:
+        return [_step("FILL", *_FILLERS[name], number)]
+    match name.replace("_BORROW", ""):
+        case "LOAD_FAST" | "LOAD_FAST_CHECK" | "LOAD_CLOSURE":
+            return [_step("LOAD_FAST", number)]
+        case "LOAD_FAST_LOAD_FAST" | "STORE_FAST_LOAD_FAST" | "STORE_FAST_STORE_FAST" as pair:
+            first, _, second, _ = pair.split("_")
+            return [_step(f"{first}_FAST", number >> 4), _step(f"{second}_FAST", number & 15)]
+        case "LOAD_SMALL_INT":
+            return [_constant(number)]
+        case "LOAD_COMMON_CONSTANT":
+            return [_constant((AssertionError, NotImplementedError, tuple, all, any)[number])]
+        case "LOAD_SPECIAL" if _TABLES["_special_method_names"][number] == "__exit__":
             return [_apply(protocol.exit_method, 1), _NULL]
-        case "LOAD_SPECIAL" if instruction.argrepr == "__enter__":
+        case "LOAD_SPECIAL" if _TABLES["_special_method_names"][number] == "__enter__":
             return [_constant(protocol.enter_context), _SWAP]
         case "BINARY_OP":
-            return [_apply(_OPERATORS[instruction.argrepr], 2)]
+            return [_apply(_OPERATORS[_TABLES["_nb_ops"][number][1]], 2)]
         case "COMPARE_OP":
-            compare = _apply(_OPERATORS[value], 2)
+            compare = _apply(_OPERATORS[dis.cmp_op[number >> _COMPARISON_SHIFT]], 2)
             return [compare, _step("TO_BOOL")] if _VERSION >= (3, 13) and number & 16 else [compare]
         case "IS_OP":
             return [_apply(operator.is_not if number else operator.is_, 2)]
@@ -244,8 +269,6 @@ def _steps(instruction: dis.Instruction, code: CodeType) -> list[StackStep]:
             if convert := _CONVERSION_CODES[number & 3]:
                 steps += [_SWAP, _apply(convert, 1), _SWAP]
             return [*steps, _apply(format, 2)]
-        case "KW_NAMES":
-            return [_constant(code.co_consts[number]), _step("KW_NAMES")]
         case "CALL_KW":
             return [_step("KW_NAMES"), _step("CALL", number)]
         case "CALL_FUNCTION_EX":
@@ -253,10 +276,13 @@ def _steps(instruction: dis.Instruction, code: CodeType) -> list[StackStep]:
         case "MAKE_FUNCTION":
             attributes = [_step("SET_FUNCTION_ATTRIBUTE", flag) for flag in (8, 4, 2, 1) if number & flag]
             return [_step(name), *attributes]
-    return [_step(name) if instruction.arg is None else _step(name, number)]
+    has_argument = dis.opmap.get(name, dis.HAVE_ARGUMENT) >= dis.HAVE_ARGUMENT
+    return [_step(name, number) if has_argument else _step(name)]
 
 
 def _jump(name: str, target: int) -> list[StackStep]:
+    if "JUMP" not in name:
+        return [_step(name, target)]
     if "_IF_" not in name:
         return [_step("JUMP", target)]
     if name.endswith("NONE"):
