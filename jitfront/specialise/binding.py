@@ -9,7 +9,6 @@ from types import CodeType, FunctionType
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend.cfg import Unreadable, parameter_names
-from jitfront.frontend.digests import code_digest
 from jitfront.frontend.read import read_cfg
 from jitfront.ir.graph import Location
 from jitfront.specialise import containers, externals
@@ -67,6 +66,8 @@ def bind(
     names, count = parameter_names(code), code.co_argcount
     named = names[: count + code.co_kwonlyargcount]
     bound = dict(zip(names[:count], arguments))
+    if len(names) == count == len(arguments) and not keywords:
+        return bound
     extra: list[tuple[Abstract, Abstract]] = []
     for name, value in keywords.items():
         if name in named[code.co_posonlyargcount :] and name not in bound:
@@ -97,6 +98,9 @@ def _default(ctx: Context, function: Abstract, code: CodeType, place: int, name:
         call = _name_of(function, code)  # the library may lack a default that NumPy has
         raise Unsupported(Reason.MISSING_ARGUMENT(name, call=call) if call else Reason.OPTION(f"no argument {name!r}"))
 
+    if place < code.co_argcount and isinstance(function, Const):
+        values = function.value.__defaults__ or ()
+        return lift(values[place - code.co_argcount]) if code.co_argcount - place <= len(values) else missing()
     if place < code.co_argcount:
         defaults = tuple_items(function_field(ctx, function, "__defaults__")) or ()
         return defaults[place - code.co_argcount] if code.co_argcount - place <= len(defaults) else missing()
@@ -121,10 +125,12 @@ def activate(ctx: Context, function: Abstract, code: CodeType, caller: Position 
             ctx.b.location = Location(code.co_filename, error.line or code.co_firstlineno)
             raise Unsupported(error.why) from None
         raise Unsupported(error.why if library else Reason.INSIDE(error.why, f"{code.co_name}()")) from None
-    if not library and cfg.origin == "bytecode":
+    activation = Activation(function, cfg, (ctx.site if caller else None, id(code)), caller, direct)
+    if library:
+        return activation
+    if cfg.origin == "bytecode":
         ctx.read_from_bytecode.add(code.co_qualname)
     ctx.note_use(code)
-    activation = Activation(function, cfg, (ctx.site if caller else None, code_digest(code)), caller, direct)
     if exposed := ctx.decisions.exposed.get(code):
         activation.structure = structure = copy.copy(activation.structure)
         structure.live = [[live | exposed for live in block] for block in structure.live]

@@ -15,7 +15,7 @@ from jitfront.frontend import protocol
 from jitfront.frontend.cfg import parameter_names
 from jitfront.helpers import OVERLOADS
 from jitfront.ir.builder import reference
-from jitfront.specialise import binding, externals, iterators, outlining, provisional, registry
+from jitfront.specialise import binding, externals, inlining, iterators, outlining, provisional, registry
 from jitfront.specialise.aborts import GiveUp, Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import first_choice, split
@@ -286,9 +286,10 @@ def _enter(
     code = binding.code_of(ctx, function)
     parameters = binding.bind(ctx, function, code, arguments, keywords)
     if not code.co_flags & inspect.CO_GENERATOR:
-        if isinstance(home_of(function), Const) or not outlining.is_outlined(ctx, function, code, parameters):
+        if isinstance(home_of(function), Const):
             return Invocation(binding.activate(ctx, function, code, ctx.position, direct), parameters)
-        return outlining.call(ctx, function, code, parameters, direct)
+        enter = outlining.call if outlining.is_outlined(ctx, function, code, parameters) else inlining.call_helper
+        return enter(ctx, function, code, parameters, direct)
     if len(parameters) > code.co_argcount:
         raise Unsupported(Reason.GENERATOR("`*` or `**` parameters"))
     if not isinstance(home_of(function), Const) and _recurs_without_end(ctx, code, parameters):

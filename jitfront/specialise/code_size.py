@@ -8,7 +8,7 @@ from jitfront.specialise.context import Context
 
 MAX_COPIED = 1200
 """The operations that unrolling one loop may add."""
-_KERNEL = 20  # operations that take as long to compile
+KERNEL = 20  # operations that take as long to compile
 
 
 class CodeSize:
@@ -20,7 +20,7 @@ class CodeSize:
 
     def ops_so_far(self) -> int:
         for region, start in self.counted.items():
-            self.ops += sum(_KERNEL if isinstance(op, ops.Kernel) else 1 for op in walk(region.ops[start:]))
+            self.ops += sum(KERNEL if isinstance(op, ops.Kernel) else 1 for op in walk(region.ops[start:]))
             self.counted[region] = len(region.ops)
         return self.ops
 

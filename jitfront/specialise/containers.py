@@ -26,6 +26,7 @@ from jitfront.specialise.context import Context
 from jitfront.specialise.control import cases, either, only_if
 from jitfront.specialise.entry_guards import observe
 from jitfront.specialise.externals import ABSENT, ANY_INDEX, ANY_KEY, LENGTH, SAMPLE
+from jitfront.specialise.growing_lists import close_type
 from jitfront.specialise.guards import EntryGuard, Expects
 from jitfront.specialise.hazards import require_not_being_sorted
 from jitfront.specialise.lattice import MAX_OPTIONS, devirtualise, join, list_type, phi_operands, restart_for
@@ -99,7 +100,8 @@ def new_list(ctx: Context, items: Sequence[Abstract]) -> Abstract:
         return real_container(ctx, content, [], [(ANY_INDEX, item) for item in items])
     if site not in decisions.list_items:
         return ctx.allocate(list, content, site)
-    made = NativeList(ctx.b.emit(ops.ListNew(), list_type(ctx, site)).result, site)
+    open_type = None if decisions.list_items[site] else decisions.open_lists.get(site)
+    made = NativeList(ctx.b.emit(ops.ListNew(), open_type or list_type(ctx, site)).result, site)
     for item in items:
         append(ctx, made, item)
     return made
@@ -135,6 +137,7 @@ def item(ctx: Context, sequence: Abstract, index: Value) -> Abstract:
     place = known(index)
     if isinstance(sequence, NativeList):
         if (template := ctx.decisions.list_items[sequence.site]) is None:
+            close_type(ctx, sequence.site)
             side_exit(ctx, Reason.OUT_OF_RANGE)  # not reached: nothing is ever added
         row = ctx.b.emit(ops.ListGet(sequence.value, index), *phi_types(template)).results
         return instantiate(ctx.b, template, row)
@@ -196,13 +199,16 @@ def _row(ctx: Context, rows: NativeList, value: Abstract) -> list[Value]:
     """The fields for `value`, once the list's template covers it."""
     if inner := refs_held([value]):
         make_native(ctx, *inner)
-    if any(isinstance(part, NativeList) and part.site == rows.site for part in parts(value)):
-        ctx.escape([rows])
+    for site in (part.site for part in parts(value) if isinstance(part, NativeList)):
+        close_type(ctx, site)
+        if site == rows.site:
+            ctx.escape([rows])
     template = ctx.decisions.list_items[rows.site]
     wider = widened(value) if template is None else join(ctx, template, widened(value))
     if wider != template:
         ctx.decisions.list_items[rows.site] = wider
-        restart_for(ctx, rows.site)
+        if not close_type(ctx, rows.site, None if template else wider):
+            restart_for(ctx, rows.site)
     return phi_operands(ctx, wider, value)
 
 

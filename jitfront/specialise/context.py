@@ -94,6 +94,8 @@ class Outlined:
     """`State.changed` at its entry."""
     resumable: bool
     under_handler: bool
+    remedy: tuple[Verdict, CodeType] | None = None
+    """For a helper that could be inlined: what to decide if calling it gets in the way."""
     summary: Summary = field(default_factory=Summary)
     shared: tuple[VirtualContainer, ...] = ()
     """What its callers can see of its heap."""
@@ -102,6 +104,9 @@ class Outlined:
     calls_left: Value = field(init=False)
     is_called: bool = False
     has_exit: bool = False
+    has_raise: bool = False
+    recurses: bool = False  # or calls a function that does
+    watched: Sequence[Watched | Stop] = ()
     first_watched: int = 0
 
 
@@ -174,8 +179,8 @@ class Context:
         self.mapping = False  # whether this is inside the function of a `map`
         self.being_sorted: tuple[Abstract, ...] = ()  # the lists whose key functions this is inside
         self.transforms: tuple[Hashable, ...] = ()  # see `transformed_by`; the outermost first
-        self.decoded: dict[object, list[Any]] = {}  # the steps of each block of the library that has been run
-        self.loop_heads: dict[Site, dict[Hashable, tuple[Abstract, Abstract]]] = {}
+        self.decoded: dict[Hashable, list[Any]] = {}  # the steps of each block of the library that has been run
+        self.forking_loops: set[object] = set()  # the library's loops that `straight_paths.py` could not follow
         self.steps = 0
         self.work = 0  # see `spend`; it includes earlier attempts
         self.ledger: list[tuple[Position, Region, int]] = []  # where the code of each user's instruction begins
@@ -286,6 +291,7 @@ class Context:
         if causes <= self.decisions.fixed:
             raise Unsupported(otherwise)
         self.decisions.fixed |= causes
+        self.decisions.loop_heads.clear()  # what changed in a loop may now be constant
         if any(loops & causes for loops in self.decisions.list_loops.values()):  # lengths may now be constant
             for table in (self.decisions.list_items, self.decisions.merged_lists, self.decisions.list_loops):
                 table.clear()

@@ -13,6 +13,7 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.ir import ops
 from jitfront.ir.builder import FALSE, TRUE
 from jitfront.ir.graph import Region, Value, next_serial
+from jitfront.specialise import growing_lists
 from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.code_size import MAX_COPIED, CodeSize
 from jitfront.specialise.context import Context
@@ -223,6 +224,8 @@ def loop_tries(
     b, position, start = ctx.b, ctx.position, ctx.state
     b.flush()
     location = b.location
+    growing = growing_lists.appended_to(position) if assigned else []
+    growing_lists.expect_growth(ctx, lists := [start.registers[name] for name in growing if name in start.registers])
     names = sorted(start.registers)
     initial = _as_tree(ctx, start, names)
     loop_head = LoopHead(ctx, site, initial, names, assigned)
@@ -246,7 +249,6 @@ def loop_tries(
         edges = _take_edges(ctx, label, mark.edges)
         reset = {ignored: start.registers[ignored]} if ignored else {}
         trees = [_as_tree(ctx, edge.state._replace(registers=edge.state.registers | reset), names) for edge in edges]
-        loop_head.note_changing_numbers([template, *trees])
         for tree in trees:
             devirtualise_grown_lists(ctx, template, tree)
         if template is guess and loop_head.keeps_arrays(head, trees):
@@ -262,6 +264,7 @@ def loop_tries(
         ctx.rewind(mark)
     else:
         raise Unsupported(Reason.CHANGING_TYPES("a loop"))
+    growing_lists.check_growth(ctx, lists)
     for edge, tree in zip(edges, trees):
         _finish_edge(ctx, ops.Continue, edge, template, tree)
     b.location = location

@@ -9,6 +9,7 @@ from types import CodeType
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from jitfront.ir.graph import Location
+from jitfront.ir.types import ListType
 from jitfront.specialise.aborts import Restart
 from jitfront.specialise.sources import Provenance, Source
 from jitfront.specialise.stores import Groups
@@ -25,6 +26,17 @@ class Iteration(NamedTuple):
 
 
 @dataclass(eq=False, repr=False)
+class Copies:
+    """What the calls of one helper with one signature have shown."""
+
+    sites: set[Site] = field(default_factory=set)
+    expected: int = 0  # how many sites there will be
+    size: int = 0  # of the latest copy
+    versions: set[Hashable] = field(default_factory=set)  # the constants and sizes of each call
+    arguments: Abstract | None = None  # a template that covers them all
+
+
+@dataclass(eq=False, repr=False)
 class Decisions:
     """What earlier attempts at one compilation found out. It grows until `take_back`, so they reach a fixpoint."""
 
@@ -34,6 +46,10 @@ class Decisions:
     """Lists that must be laid out like another."""
     list_loops: dict[Site, set[Hashable]] = field(default_factory=dict)
     """The short loops that made a list's length, or a dict's keys, vary. Unrolling those may make it constant."""
+    open_lists: dict[Site, ListType] = field(default_factory=dict)
+    """Lists that are expected to grow, each with a type that its first item will fill in."""
+    filled_lists: list[tuple[ListType, Abstract]] = field(default_factory=list)
+    """The types that have been, each with the template of that item."""
     escaped: set[Site] = field(default_factory=set)
     """Containers that have to be real Python objects."""
     stand_ins: dict[Site, Any] = field(default_factory=dict)
@@ -51,8 +67,9 @@ class Decisions:
     declared: set[Source] = field(default_factory=set)
     """What `mutable` has marked."""
     constexpr_results: dict[Hashable, Any] = field(default_factory=dict)
-    loop_templates: dict[tuple[Site, str], Abstract] = field(default_factory=dict)
-    """The variables whose numbers change type in a loop."""
+    loop_heads: dict[Site, dict[Hashable, tuple[Abstract, Abstract]]] = field(default_factory=dict)
+    """For each variable, what it held before a loop, and its template at the loop's head."""
+    copies: dict[Hashable, Copies] = field(default_factory=dict)
     kept_arrays: set[tuple[Site, str]] = field(default_factory=set)
     """Variables that a loop assigns, but only with the array that they hold already."""
     exposed: dict[CodeType, frozenset[str]] = field(default_factory=dict)
@@ -94,6 +111,7 @@ class Verdict(enum.Enum):
     INLINE = enum.auto()
     RECURSE_IN_PYTHON = enum.auto()
     HANDLE_IN_PYTHON = enum.auto()
+    KEEP_CONSTANTS = enum.auto()  # a helper is only called if its constants stay so
 
 
 def insist_on(decided: set[T], wanted: Set[T]) -> None:

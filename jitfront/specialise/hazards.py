@@ -97,7 +97,7 @@ def note_key_change(ctx: Context, table: Abstract, *changes: object) -> None:
     """Only while a cursor may be going over the table, since whatever is noted in a loop costs it another try."""
     held = [value for at in ctx.position.chain() for value in (*at.registers.values(), *at.activation.held)]
     views = (part for part in ctx.reachable(held) if made_by(part, listed, *DICT_VIEWS))
-    if any(_name(view.items[0]) == _name(table) for view in views):
+    if ctx.outline or any(_name(view.items[0]) == _name(table) for view in views):
         marks = _marks(table) if isinstance(table, VirtualContainer) else {(change, _name(table)) for change in changes}
         ctx.note_changes(*marks)
 

@@ -1,7 +1,6 @@
 """The abstract interpreter: walks a function's CFG in structured order, and inlines the functions that it calls.
 
-It recurses once for each inlined call, loop and side branch. Keep the frames in between few: each time that CPython's
-stack of frames grows past 16 KB it maps more memory, which it unmaps on the way back.
+It recurses once for each inlined call, loop and side branch.
 """
 
 from __future__ import annotations
@@ -10,14 +9,14 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from types import CodeType
-from typing import NamedTuple, NoReturn, Self
+from typing import NoReturn, Self
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend.cfg import Branch, Goto, Next, ReturnValue, Throw
 from jitfront.frontend.structure import Assignment
 from jitfront.ir import ops
 from jitfront.ir.builder import known
-from jitfront.specialise import binding, calls, handlers, interrupts, keep_alive, outlining, watching
+from jitfront.specialise import binding, calls, growing_lists, handlers, interrupts, keep_alive, outlining, watching
 from jitfront.specialise.aborts import Diverged
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import RESULT, Merge, jump, loop_tries, when
@@ -29,19 +28,12 @@ from jitfront.specialise.raising import fail
 from jitfront.specialise.reporting import compile_error
 from jitfront.specialise.side_exits import exit_unless, side_exit
 from jitfront.specialise.state import Activation, Label, Position, Registers
+from jitfront.specialise.straight_paths import Fork, follow
 from jitfront.specialise.trace_selection import cold_arm
-from jitfront.specialise.values import NONE, UNBOUND, Abstract, Const, External, Virtual, as_scalar
+from jitfront.specialise.values import NONE, UNBOUND, Abstract, Const, External, Virtual, as_scalar, refs_held
 
 Waiting = tuple[Merge, int]
 """An open label, and the block that follows it."""
-
-
-class Fork(NamedTuple):
-    """Where the straight path through a function ends: before a loop, or at a terminator that needs more thought."""
-
-    node: int
-    has_run: bool  # whether the block's instructions have
-    followers: list[int]  # the labelled blocks whose labels enclose it, innermost last
 
 
 def interpret(ctx: Context, function: External, code: CodeType, parameters: Registers) -> None:
@@ -52,20 +44,30 @@ def interpret(ctx: Context, function: External, code: CodeType, parameters: Regi
         raise Diverged
 
     ctx.run_call, ctx.run_inlined = calls.call, run_inlined
+    body = ctx.b.region
     with suppress(Diverged):
         activation = binding.activate(ctx, function, code, None, True)
         if ctx.decisions.run_body:
             on_return(ctx.decisions.run_body(ctx, activation, parameters))
         Interpreter(ctx, activation, on_return).enter(parameters).run_from(0)
+    growing_lists.complete_materialisations(ctx, body)
+
+
+# CPython maps or unmaps 16 KB each time that its stack of frames crosses such a boundary, which in this recursion takes
+# up to a quarter of the time. For a frame of 256 KB it maps twice that, and the other half holds all deeper frames.
+interpret.__code__ = interpret.__code__.replace(co_stacksize=1 << 15)
 
 
 def run_inlined(ctx: Context, activation: Activation, parameters: Registers) -> Abstract:
-    position, registers, location = ctx.position, ctx.state.registers, ctx.b.location
+    position, (registers, heap, _, _), location = ctx.position, ctx.state, ctx.b.location
     if activation.is_atomic:
         given = [activation.function, *parameters.values()]
         activation.is_decoded = position.activation.is_decoded or not keep_alive.may_hold_objects(ctx, given)
     try:
-        found = _run_straight(ctx, activation, parameters) if activation.is_decoded else None
+        found = None
+        if activation.is_decoded:
+            ctx.set_registers(parameters)
+            found = follow(Stepper(ctx, activation))
         if found is None or isinstance(found, Fork):
             # The returns are merged in the callee, whose `held` keeps the callers' containers in the heap.
             ctx.position = Position(activation, 0, 0, {}, activation.code.co_firstlineno)
@@ -77,34 +79,15 @@ def run_inlined(ctx: Context, activation: Activation, parameters: Registers) -> 
     finally:
         ctx.position, ctx.b.location = position, location
     ctx.set_registers(registers)
+    if activation.is_decoded and not position.activation.is_decoded and ctx.state.heap is not heap:
+        if heap.items() <= ctx.state.heap.items() and not refs_held([found]):
+            ctx.state = ctx.state._replace(heap=heap)  # or each later change would copy the library's dead containers
     return found
 
 
 def _return_to(ctx: Context, label: Label, value: Abstract) -> NoReturn:
     ctx.set_registers({})
     jump(ctx, label, value)
-
-
-def _run_straight(ctx: Context, activation: Activation, parameters: Registers) -> Abstract | Fork:
-    """Follow a function of the library while its branches are constant, which needs no labels. Most return so."""
-    stepper, structure, node = Stepper(ctx, activation), activation.structure, 0
-    followers: list[int] = []
-    ctx.set_registers(parameters)
-    while node not in structure.loops and not structure.handlers:
-        followers += reversed(structure.within.get(node, ()))
-        stepper.run_decoded_block(node)
-        end = stepper.blocks[node].terminator
-        if type(end) is ReturnValue:
-            return stepper.operand(end.value)
-        if type(end) is Goto:
-            node = end.block
-        elif type(end) is Branch and type(truth := stepper.operand(end.condition)) is Const:
-            node = end.if_true if truth.value else end.if_false
-        else:
-            return Fork(node, True, followers)
-        if node in structure.labelled:
-            del followers[followers.index(node) :]
-    return Fork(node, False, followers)
 
 
 class Interpreter:

@@ -8,12 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Container, Hashable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial, reduce
 
 from jitfront.frontend.structure import Assignment
 from jitfront.ir.graph import Constant, Value
 from jitfront.specialise.context import Context
-from jitfront.specialise.lattice import MAX_OPTIONS, join
+from jitfront.specialise.lattice import join
 from jitfront.specialise.state import HeapNode
 from jitfront.specialise.templates import Phi, kind, widened
 from jitfront.specialise.values import (
@@ -48,7 +47,7 @@ class LoopHead:
 
     def guess(self) -> Virtual:
         roots = self._with_assigned_widened()
-        earlier = self.ctx.loop_heads.get(self.site, {})
+        earlier = self.ctx.decisions.loop_heads.get(self.site, {})
         renaming: dict[Value, Value] = {}
         for name in earlier.keys() & roots.keys():
             _pair_values(earlier[name][0], self.initial[name], renaming)
@@ -59,17 +58,7 @@ class LoopHead:
 
     def remember(self, template: Abstract) -> None:
         """The guess was too narrow."""
-        self.ctx.loop_heads[self.site] = dict(zip(self.names, zip(self.initial.values(), children(template))))
-
-    def note_changing_numbers(self, trees: Sequence[Abstract]) -> None:
-        """Remember the variables whose numbers change type, for the first guess after a restart."""
-        states = [self._roots(tree) for tree in trees]
-        for name in self.assigned.keys() & self.initial.keys():
-            options = [option for roots in states for option in options_of(roots[name])]
-            if all(map(as_scalar, options)) and 1 < len({kind(option) for option in options}) <= MAX_OPTIONS:
-                self.ctx.decisions.loop_templates[self.site, name] = reduce(
-                    partial(join, self.ctx), map(widened, options)
-                )
+        self.ctx.decisions.loop_heads[self.site] = dict(zip(self.names, zip(self.initial.values(), children(template))))
 
     def keeps_arrays(self, head: Abstract, trees: Sequence[Virtual]) -> bool:
         """Whether the guess was too wide, as arrays have come round as they were. The next guess leaves those alone."""
@@ -83,7 +72,7 @@ class LoopHead:
         if kept <= decisions.kept_arrays:
             return False
         decisions.kept_arrays |= kept
-        self.ctx.loop_heads.pop(self.site, None)
+        decisions.loop_heads.pop(self.site, None)
         return True
 
     def _with_assigned_widened(self) -> dict[Hashable, Abstract]:
@@ -95,8 +84,7 @@ class LoopHead:
             if how is Assignment.CELL and isinstance(root, Virtual):
                 cells.add(root.maker)
             elif as_scalar(root):
-                changed = self.ctx.decisions.loop_templates.get((self.site, name))
-                roots[name] = join(self.ctx, widened(root), changed or widened(root))
+                roots[name] = widened(root)
             elif how is Assignment.NEW and isinstance(root, Array) and (self.site, name) not in kept:
                 roots[name] = Array(Phi(root.type), root.shape)
         return {name: _with_cells_widened(root, cells) for name, root in roots.items()} if cells else roots

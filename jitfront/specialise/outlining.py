@@ -1,4 +1,4 @@
-"""Compiles a recursive function, or one marked by `lazy_inline`, as a graph of its own that is called.
+"""Compiles a function as a graph of its own: one that is recursive, marked by `lazy_inline`, or too large to copy.
 
 The heap that its arguments reach goes in as further arguments, and comes back with the result. As in a loop, the body
 is specialised again until a fixpoint, where the templates of both cover every call.
@@ -6,25 +6,26 @@ is specialised again until a fixpoint, where the templates of both cover every c
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
-from contextlib import suppress
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from types import CodeType
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.errors import CompileError
 from jitfront.ir import ops
+from jitfront.ir.builder import as_value
 from jitfront.ir.graph import Constant, Graph, Region, Value, next_serial
 from jitfront.ir.types import BOOL, I64, OBJECT
 from jitfront.specialise import binding, handlers, watching
 from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.context import Context, Outlined, Summary
-from jitfront.specialise.control import only_if, unless
+from jitfront.specialise.control import only_if, unless, when
 from jitfront.specialise.decisions import Verdict
 from jitfront.specialise.guards import EntryGuard, Expects, identity
 from jitfront.specialise.lattice import join, phi_operands
 from jitfront.specialise.materialise import emit_materialised
-from jitfront.specialise.raising import check, under_handler
+from jitfront.specialise.raising import check, fail, under_handler
 from jitfront.specialise.side_exits import exit_after_callee, exit_unless
 from jitfront.specialise.state import (
     Heap,
@@ -46,9 +47,11 @@ from jitfront.specialise.values import (
     Const,
     External,
     NativeList,
+    Object,
     Virtual,
     VirtualContainer,
     as_scalar,
+    children,
     class_of,
     make_tuple,
 )
@@ -77,8 +80,10 @@ def is_outlined(ctx: Context, function: Abstract, code: CodeType, parameters: Re
         if (marked and not entered) or ctx.has(Verdict.OUTLINE, code):
             return True
         for activation in entered:
-            before = _tree(activation.function, activation.start.registers, activation.start.heap)
-            if _signature(before, exact=False) == _signature(_tree(function, parameters, ctx.state.heap), exact=False):
+            before = tree_of(activation.function, activation.start.registers, activation.start.heap)
+            if _signature(before, exact=False) == _signature(
+                tree_of(function, parameters, ctx.state.heap), exact=False
+            ):
                 ctx.decide(Verdict.OUTLINE, code)
     if len(entered) > 1:
         ctx.unrolled_calls += 1
@@ -87,7 +92,7 @@ def is_outlined(ctx: Context, function: Abstract, code: CodeType, parameters: Re
     return False
 
 
-def _tree(function: Abstract, parameters: Registers, heap: Heap) -> Virtual:
+def tree_of(function: Abstract, parameters: Registers, heap: Heap) -> Virtual:
     return as_tree([function, *(parameters[name] for name in sorted(parameters))], heap)
 
 
@@ -109,10 +114,10 @@ def _signature(value: Abstract, exact: bool) -> Hashable:
 
 
 def call(ctx: Context, function: Abstract, code: CodeType, parameters: Registers, direct: bool) -> Abstract:
-    tree = _tree(_same_each_time(ctx, function), parameters, ctx.state.heap)
+    tree = tree_of(_same_each_time(ctx, function), parameters, ctx.state.heap)
     resumable, is_handled = direct and ctx.position.activation.resumable, under_handler(ctx)
     setting = id(code), resumable, is_handled
-    template, changed = _first_guess(ctx, tree, (float, complex)), ctx.state.changed
+    template, changed = template_of(ctx, tree, (float, complex)), ctx.state.changed
     loose, exact = (setting, _signature(tree, exact=False)), (setting, _signature(tree, exact=True))
     outline = next((x for x in ctx.open_outlines if x.signature == loose), None)
     outline = outline or next((x for x in reversed(ctx.outlines) if x.signature == exact), None)
@@ -123,12 +128,42 @@ def call(ctx: Context, function: Abstract, code: CodeType, parameters: Registers
         if outline in ctx.open_outlines:
             outline.parameters, outline.changed = template, changed
             raise _Widened(outline)
+    if len(ctx.open_outlines) >= _MAX_NESTED + sum(bool(x.remedy) for x in ctx.open_outlines):
+        ctx.decide(Verdict.INLINE, code)
     outline = Outlined(loose, Graph(code.co_name, Region()), template, changed, resumable, is_handled)
     try:
         _define(ctx, outline, code, sorted(parameters))
     except (Unsupported, CompileError):
         ctx.decide(Verdict.INLINE, code)  # it may need its arguments to be constant
     outline.signature = exact
+    return _emit_call(ctx, outline, tree)
+
+
+def call_instead(
+    ctx: Context,
+    function: Abstract,
+    code: CodeType,
+    parameters: Registers,
+    signature: Hashable,
+    arguments: Abstract | None,
+    remedy: tuple[Verdict, CodeType],
+) -> Abstract:
+    """Call what could be inlined. The graph also covers the template `arguments`, and runs no Python.
+
+    The `remedy` is decided if a constant is needed that passing it as an argument or a result has hidden.
+    """
+    tree = tree_of(_same_each_time(ctx, function), parameters, ctx.state.heap)
+    template, changed = template_of(ctx, tree), ctx.state.changed
+    if arguments is not None:
+        template = join(ctx, template, make_tuple([*children(template)[:1], *children(arguments)]))
+    if outline := next((x for x in reversed(ctx.outlines) if x.signature == signature), None):
+        template, changed = join(ctx, template, outline.parameters), outline.changed | changed
+    if outline is None or (template, changed) != (outline.parameters, outline.changed):
+        graph, fallbacks = Graph(code.co_name, Region()), len(ctx.fallbacks)
+        outline = Outlined(signature, graph, template, changed, True, under_handler(ctx), remedy)
+        _define(ctx, outline, code, sorted(parameters))
+        if len(ctx.fallbacks) > fallbacks:
+            raise Unsupported(ctx.fallbacks[-1].why)
     return _emit_call(ctx, outline, tree)
 
 
@@ -144,15 +179,13 @@ def _same_each_time(ctx: Context, function: Abstract) -> Abstract:
     return entry.observed.setdefault(first, function)
 
 
-def _first_guess(ctx: Context, tree: Virtual, varying: tuple[type, ...]) -> Abstract:
+def template_of(ctx: Context, tree: Virtual, varying: tuple[type, ...] = ()) -> Abstract:
     """Numbers of the `varying` classes are expected to differ from call to call, which saves a try."""
     tree = make_tuple([widened(root) if class_of(root) in varying else root for root in tree.items])
     return generalised(tree, lambda value: value.type in (OBJECT, I64) and value in ctx.entry.values)
 
 
 def _define(ctx: Context, outline: Outlined, code: CodeType, names: Sequence[str]) -> None:
-    if len(ctx.open_outlines) >= _MAX_NESTED:
-        raise Unsupported(Reason.CHANGING_TYPES("a recursion"))
     mark = ctx.mark()
     for _ in range(_MAX_TRIES):
         ctx.outlines.append(outline)
@@ -175,6 +208,7 @@ def _build(ctx: Context, outline: Outlined, code: CodeType, names: Sequence[str]
     outline.first_watched, outline.shared = len(ctx.watched), refs_in(outline.parameters)
     outline.calls_left, phis = Value(I64), [Value(type) for type in phi_types(outline.parameters)]
     outline.graph.body = Region([outline.calls_left, *phis])
+    _note_origin(ctx, outline, phis)
     (result, changed, writes, _, runs_python), revalidations = outline.summary, ctx.revalidations
     b, inside = ctx.new_builder(outline.graph.body), (*ctx.open_outlines, outline)
     (function, *arguments), heap = from_tree(instantiate(b, outline.parameters, phis))
@@ -186,18 +220,25 @@ def _build(ctx: Context, outline: Outlined, code: CodeType, names: Sequence[str]
             activation.held = outline.shared
             returned = ctx.run_inlined(ctx, activation, dict(zip(names, arguments)))
             tree = as_tree([*outline.shared, returned], ctx.state.heap)
-            template = _first_guess(ctx, tree, (bool, int, float, complex) if ctx.has(Verdict.OUTLINE, code) else ())
+            template = template_of(ctx, tree, (bool, int, float, complex) if ctx.has(Verdict.OUTLINE, code) else ())
             result = template if result is None else join(ctx, result, template)
             ctx.b.emit(ops.Give(phi_operands(ctx, result, tree)))
             changed |= ctx.state.changed
             writes |= callers is None or ctx.state.snapshot is not callers
+    outline.watched = ctx.watched[outline.first_watched :]
     runs_python |= ctx.revalidations > revalidations
     outline.summary = Summary(result, changed, writes, outline.has_exit, runs_python)
+
+
+def _note_origin(ctx: Context, outline: Outlined, values: Sequence[Value]) -> None:
+    if outline.remedy:
+        ctx.origins.update(dict.fromkeys(values, outline.remedy))
 
 
 def check_depth(ctx: Context, outline: Outlined) -> None:
     """At the start of a recursive function. Python's calls need no C stack, so it takes over when that runs low."""
     b, calls_left, message = ctx.b, outline.calls_left, "maximum recursion depth exceeded"
+    outline.recurses = True
     check(ctx, b.greater(calls_left, 0), RecursionError, message)
 
     def look_at_stack() -> None:
@@ -215,12 +256,15 @@ def _emit_call(ctx: Context, outline: Outlined, tree: Virtual) -> Abstract:
     outline.is_called = True
     if outline in ctx.open_outlines:
         watching.before_recursive_call(ctx, outline.first_watched)
+    else:
+        ctx.watched += dict.fromkeys(outline.watched)
     if summary.runs_python and handlers.being_handled(ctx) != NONE:
         ctx.decide(Verdict.HANDLE_IN_PYTHON)
-    calls_left = b.subtract(ctx.outline.calls_left if ctx.outline else b.emit(ops.RecursionLimit(), I64).result, 1)
-    operands = [calls_left, *phi_operands(ctx, outline.parameters, tree), *outline.captured]
+    operands = [_calls_left(ctx, outline), *phi_operands(ctx, outline.parameters, tree), *outline.captured]
     types = phi_types(summary.result) if summary.result else []
-    gave, *results = b.emit(ops.Call(operands, outline.graph), BOOL, *types).results
+    with _adding_callers(ctx) if outline.remedy and outline.has_raise else nullcontext():
+        gave, *results = b.emit(ops.Call(operands, outline.graph), BOOL, *types).results
+    _note_origin(ctx, outline, results)
     if summary.exits and outline.resumable:
         unless(ctx, gave, lambda: exit_after_callee(ctx, shared))
     elif summary.exits:
@@ -241,6 +285,26 @@ def _emit_call(ctx: Context, outline: Outlined, tree: Virtual) -> Abstract:
     roots, heap = from_tree(instantiate(b, summary.result, results), own)
     ctx.state = ctx.state._replace(heap=ctx.state.heap | heap, changed=ctx.state.changed | summary.changed)
     return roots[-1]
+
+
+def _calls_left(ctx: Context, callee: Outlined) -> Value:
+    """Only recursion needs the limit, which takes the GIL to read."""
+    if not callee.recurses and callee not in ctx.open_outlines:
+        return as_value(0)
+    if ctx.outline is None:
+        return ctx.b.subtract(ctx.b.emit(ops.RecursionLimit(), I64).result, 1)
+    ctx.outline.recurses = True
+    return ctx.b.subtract(ctx.outline.calls_left, 1)
+
+
+@contextmanager
+def _adding_callers(ctx: Context) -> Iterator[None]:
+    """An error's traceback starts at the outlined function that raised it. This puts the frames here before that."""
+    b = ctx.b
+    b.emit(ops.TryBegin())
+    yield
+    with when(ctx, b.emit(ops.TryEnd([]), BOOL).result):
+        fail(ctx, Object(b.emit(ops.TakeError(), OBJECT).result))
 
 
 def _pass_captured(outlines: Sequence[Outlined]) -> None:

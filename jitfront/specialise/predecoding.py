@@ -36,10 +36,9 @@ def library_global(activation: Activation, name: str) -> Abstract:
 
 
 def steps_of(ctx: Context, activation: Activation, node: int) -> list[Step]:
-    decoded, block = ctx.decoded, activation.cfg.blocks[node]
-    if block not in decoded:
-        decoded[block] = _decode(activation, node)
-    return decoded[block]
+    if (steps := ctx.decoded.get(key := (activation.cfg, node))) is None:
+        steps = ctx.decoded[key] = _decode(activation, node)
+    return steps
 
 
 def _decode(activation: Activation, node: int) -> list[Step]:
@@ -49,7 +48,9 @@ def _decode(activation: Activation, node: int) -> list[Step]:
     for place, instruction in enumerate(activation.cfg.blocks[node].instructions):
         opcode, target, after = instruction.opcode, instruction.target, live[place + 1]
         sources = [copies.get(x, x) if isinstance(x, str) else lift(x.value) for x in instruction.operands]
-        copies = {copy: source for copy, source in copies.items() if copy in after and copy != target}
+        for operand in instruction.operands:
+            if operand in copies and operand not in after:
+                del copies[operand]
         copied: Source | None = None
         if opcode == "load_global":
             copied = library_global(activation, instruction.name)
@@ -60,10 +61,10 @@ def _decode(activation: Activation, node: int) -> list[Step]:
         if copied is not None and target is not None and target not in live[-1]:
             copies[target] = copied
             continue
-        for copy in [copy for copy, source in copies.items() if source == target]:  # as in `a, b = b, a`
-            steps.append(Step(copy, None, [copies.pop(copy)], _copy, [], place, instruction))
-        used = {x for x in (*sources, target) if isinstance(x, str) and x not in after}
-        dead = [x for x in used if x not in copies.values()]
+        if target in copies.values():  # as in `a, b = b, a`
+            for copy in [copy for copy, source in copies.items() if source == target]:
+                steps.append(Step(copy, None, [copies.pop(copy)], _copy, [], place, instruction))
+        dead = [x for x in (*sources, target) if type(x) is str and x not in after and x not in copies.values()]
         if copied is not None or opcode == "move":
             steps.append(Step(target, None, [copied or sources[0]], _copy, dead, place, instruction))
         elif opcode == "call":

@@ -48,6 +48,8 @@ def fail(ctx: Context, error: Abstract) -> NoReturn:
         error = Virtual(caught_error, (NONE, error, places, context))
     elif not made_by(error, caught_error):
         error = Virtual(with_traceback_at, (error, places))
+    if ctx.outline:
+        ctx.outline.has_raise = True
     emit_materialised(ctx, ops.Raise, error)
     raise Diverged
 

@@ -141,8 +141,7 @@ def test_past_the_limits_a_function_runs_in_python_or_is_refused(mode):
 def test_a_graph_that_would_be_huge_is_refused(mode, monkeypatch):
     monkeypatch.setattr("jitfront.specialise.context.MAX_STEPS", 2000)
     namespace = {}
-    doubling = "".join(f"def f{n + 1}(x): return f{n}(x) + f{n}(x)\n" for n in range(12))
-    exec("def f0(x): return x\n" + doubling, namespace)
-    assert jit(namespace["f12"], mode=mode)(1.0) == 4096.0
+    exec("def f(x):\n" + "    x += 1\n" * 1000 + "    return x", namespace)
+    assert jit(namespace["f"], mode=mode)(1.0) == 1001.0
     with pytest.raises(CompileError, match="steps"):
-        jit(namespace["f12"], mode=mode, fullgraph=True)(1.0)
+        jit(namespace["f"], mode=mode, fullgraph=True)(1.0)

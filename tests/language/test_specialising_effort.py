@@ -1,13 +1,10 @@
 """The specialiser's guesses and shortcuts save work, and change no result."""
 
-import sys
-import traceback
-
 import numpy as np
 import pytest
 from oracle import agree
 
-from jitfront.specialise import interpreter, loops
+from jitfront.specialise import loops
 
 A = np.arange(6.0)
 
@@ -64,7 +61,7 @@ def sums_into_a_list(a):
     return totals[-1]
 
 
-TRIES = {renews: 1, updates_in_place: 1, counts_in_a_cell: 1, keeps_its_array: 2, fills_lists: 2, sums_into_a_list: 2}
+TRIES = {renews: 1, updates_in_place: 1, counts_in_a_cell: 1, keeps_its_array: 2, fills_lists: 1, sums_into_a_list: 2}
 
 
 @pytest.mark.parametrize(("function", "tries"), TRIES.items())
@@ -75,18 +72,78 @@ def test_how_often_a_loop_is_specialised(function, tries, mode, monkeypatch):
     assert len(bodies) == tries
 
 
-def test_a_call_within_the_library_takes_three_frames(mode, monkeypatch):
-    depths, run_inlined = {}, interpreter.run_inlined
+@pytest.mark.parametrize(
+    ("before", "update"),
+    [("0", "{x} + a[i{n}]"), ("a[:1]", "np.append({x}, 1.0)[-3:]"), ("None", "a * i{n}"), ("[a]", "")],
+    ids=["type", "size", "None first", "in a list"],
+)
+def test_nested_loops_take_tries_in_proportion_to_their_depth(before, update, mode, monkeypatch):
+    depth, bodies, run_body = 9, [], loops.ForLoop._run_body
+    lines = [(n, line) for n in range(depth) for line in (f"x{n} = {before}", f"for i{n} in range(len(a) // 3):")]
+    for n in reversed(range(depth)):
+        change = f"x{n}[0] = x{n}[0] + 1" if before == "[a]" else f"x{n} = {update.format(x=f'x{n}', n=n)}"
+        lines += [(n + 1, change), (n, f"a[0] += x{n} is not None")]
+    namespace = {"np": np}
+    exec("def f(a):\n" + "".join(f"{'    ' * (n + 1)}{line}\n" for n, line in lines) + "    return x0", namespace)
+    monkeypatch.setattr(loops.ForLoop, "_run_body", lambda *given: (bodies.append(given[0].site), run_body(*given)))
+    agree(namespace["f"], (A,), modes=[mode])
+    assert max(map(bodies.count, bodies)) <= 2 * depth
 
-    def measured(ctx, activation, parameters):
-        depths[activation] = sum(
-            frame.f_code is not measured.__code__ for frame, _ in traceback.walk_stack(sys._getframe())
-        )
-        return run_inlined(ctx, activation, parameters)
 
-    monkeypatch.setattr(interpreter, "run_inlined", measured)
-    agree(lambda a: np.std(a), (A,), modes=[mode])
-    assert min(depths[x] - depths[x.caller.activation] for x in depths if x.caller.activation in depths) == 3
+def exits_before_it_appends(n):
+    powers, x = [], 1
+    for i in range(n):
+        x *= 1000
+        powers.append((i, np.float32(i), np.full(2, i)))
+    return powers, x
+
+
+def reads_through_another_name(n):
+    items = alias = []
+    for i in range(n):
+        items.append(alias[-1] + 1.5 if i else 0.5)
+    return items
+
+
+def is_kept_in_a_list_first(n):
+    rows = []
+    for i in range(n):
+        row = []
+        rows.append(row)
+        for j in range(i):
+            row.append(j * 0.5)
+    return rows
+
+
+def changes_its_items_type(n):
+    items, x = [], 0
+    for _ in range(n):
+        items.append(x)
+        x += 0.5
+    return items
+
+
+def never_appends(n, verbose=False):
+    log, total = [], 0
+    for i in range(n):
+        total += i
+        if verbose:
+            log.append(i)
+    return (total, *log)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        exits_before_it_appends,
+        reads_through_another_name,
+        is_kept_in_a_list_first,
+        changes_its_items_type,
+        never_appends,
+    ],
+)
+def test_a_list_that_is_expected_to_grow(function):
+    agree(function, (40,), fullgraph=function is not exits_before_it_appends)
 
 
 def test_extremes_of_numbers_keep_the_first_of_equals_and_its_type():
