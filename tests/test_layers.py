@@ -75,6 +75,6 @@ def test_there_is_no_import_circle():
 
 def test_only_the_backend_and_the_list_of_versions_import_llvmlite():
     assert {module for module, imported in IMPORTS.items() if "+llvmlite" in imported} == {
-        "codegen.llvm.backend",
+        "codegen.llvm.capi",
         "about",
     }

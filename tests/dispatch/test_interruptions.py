@@ -38,11 +38,11 @@ def all_works():
 
 def test_ctrl_c_again_and_again_in_the_first_call():
     places = [
-        "binding/orcjit.py:<module>",
-        "binding/ffi.py:__exit__",  # with llvmlite's lock held
-        "llvm/backend.py:_brief",
+        "llvm/capi.py:<module>",
+        "llvm/capi.py:taken",
+        "llvm/capi.py:brief",
         "codegen/background.py:keep",
-        "binding/orcjit.py:link",
+        "llvm/backend.py:_symbols",
         "specialise/interpreter.py:<module>",
         "specialise/registry.py:add",
         "numerics/sorting.py:<module>",
@@ -68,7 +68,7 @@ def time_out(*_):
     raise TimeoutError
 signal.signal(signal.SIGALRM, time_out)
 f = jit(f.py_func)
-for place in ["binding/orcjit.py:<module>", "codegen/disk_cache.py:folder", "codegen/engine.py:compile_graph"]:
+for place in ["llvm/capi.py:<module>", "codegen/disk_cache.py:folder", "codegen/engine.py:compile_graph"]:
     at(place, lambda: signal.raise_signal(signal.SIGALRM))
     try:
         print("not reached:", place, f(a))
@@ -89,7 +89,7 @@ print(len(results) > 5 and set(results) == {{(2, 6)}}, g(a), g.cache_info().comp
     assert output_of_script(script) == "True 2.0 True True"
 
 
-@pytest.mark.parametrize("place", ["binding/orcjit.py:<module>", "numerics/sorting.py:<module>"])
+@pytest.mark.parametrize("place", ["llvm/capi.py:<module>", "numerics/sorting.py:<module>"])
 def test_a_fork_while_another_thread_makes_the_first_call(place):
     script = f"""{FIRST_CALL}
 reached = threading.Event()
@@ -105,7 +105,7 @@ print(os.waitpid(pid, 0)[1])"""
 def test_both_sides_go_on_after_a_fork_inside_llvm():
     script = f"""{FIRST_CALL}
 forks = []
-at("binding/ffi.py:__exit__", lambda: forks.append(os.fork()))
+at("llvm/backend.py:_long", lambda: forks.append(os.fork()))
 is_right = f(a) == 6 and all_works()
 if not forks[0]:
     os._exit(not is_right)
