@@ -1,4 +1,4 @@
-"""How codegen tells `explain` what it decided. While nobody listens, a remark costs nothing and keeps nothing."""
+"""How codegen tells `explain` what it decided."""
 
 from __future__ import annotations
 

@@ -112,7 +112,7 @@ class Reason(enum.Enum):
     # Limits
     TOO_LARGE = "{} of more than {:,} {}", _SPLIT
     TOO_DEEP = "{} nested this deeply", _SPLIT
-    OVER_BUDGET = "this much code within the budget", "its hot loops and helpers compile; fullgraph=True has no budget"
+    OVER_BUDGET = "more code than the budget allows", "its hot loops and helpers compile; fullgraph=True has no budget"
     UNPROFITABLE = "code that would not beat the interpreter", "see what else in it runs in Python"
     FREQUENT_EXITS = "code that kept leaving its work to Python, for {}", "{}"
 

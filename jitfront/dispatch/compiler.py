@@ -9,6 +9,7 @@ from typing import Any
 
 import jitfront.library
 from jitfront.codegen.engine import compile_graph
+from jitfront.codegen.remarks import listening
 from jitfront.dispatch.config import JitConfig
 from jitfront.dispatch.variant import Compilation as Compilation
 from jitfront.dispatch.variant import Variant
@@ -39,9 +40,10 @@ def compile_variant(
         found = found._replace(graph=usual or found.graph)
     graph = optimise(found.graph, check=checking)
     seconds = {"specialise": specialised - start, "passes": time.perf_counter() - specialised}
-    executable = compile_graph(graph, parallel=config.parallel, fastmath=config.fastmath, cache=config.cache)
+    with listening() as remarks:
+        executable = compile_graph(graph, parallel=config.parallel, fastmath=config.fastmath, cache=config.cache)
     variant = Variant(executable, found.guards, found.provenance, found.assessment)
-    return Compilation(variant, found, seconds | executable.seconds)
+    return Compilation(variant, found, seconds | executable.seconds, remarks)
 
 
 def _specialise(bound: Sequence[Any], policy: Policy, history: History) -> Specialised:

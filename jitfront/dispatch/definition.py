@@ -36,6 +36,9 @@ if TYPE_CHECKING:
     from jitfront.dispatch.recompiling import Log
     from jitfront.dispatch.variant import Compilation, Variant
 
+_MOST_EXPLAINABLE = 16
+_explainable: collections.deque[weakref.ref[Variant]] = collections.deque()
+
 _registering = threading.RLock()
 INNER_LOCKS.append(_registering)
 
@@ -206,7 +209,7 @@ class Cache:
 
     def _compile_or_give_up(self, bound: tuple[Any, ...], is_repeat: bool) -> Variant | None:
         try:
-            if Cache.watcher and not is_repeat:
+            if Cache.watcher and not (is_repeat or self.definition.is_part):
                 return Cache.watcher(self, bound).variant
             return self.compile(bound, is_repeat, reuse=True).variant
         except (CompileError, SignatureError, Warning, MemoryError):
@@ -227,21 +230,18 @@ class Cache:
             self.definition.warn_once("fault", _fault_message(error), RuntimeWarning)
             return None
 
+    def compilation_for(self, bound: tuple[Any, ...]) -> Compilation | None:
+        """That of the variant which would take the call, if it is still known."""
+        takers = (x for x in self.variants if x.executable.check(bound) in (None, UNUSUAL))
+        return next((variant.compilation for variant in takers), None)
+
     def scratch_copy(self, bound: tuple[Any, ...]) -> Cache:
         """An empty cache, of another definition, that knows what this one did when it last compiled such a call."""
-        other, family = Definition(bound[0], self.settings).cache_for(()), _families(bound)
+        other, key = Definition(bound[0], self.settings).cache_for(()), _families(bound)
         with LOCK:
             other._frozen = copy.copy(self._frozen)
-            if family in self.families:
-                history = self.families[family].history
-                other.family_of(bound).history = replace(
-                    history,
-                    compilations=max(history.compilations - 1, 0) if self.variants else history.compilations,
-                    first_seen=dict(history.first_seen),
-                    changes=dict(history.changes),
-                    refuted=set(history.refuted),
-                    results={site: list(seen) for site, seen in history.results.items()},
-                )
+            family = other.families[key] = (self.families.get(key) or self.new_family()).scratch_copy()
+            family.history.compilations = max(family.history.compilations - bool(self.variants), 0)
         return other
 
     @compilation
@@ -278,6 +278,8 @@ class Cache:
             return compiled
         if variant.assessment.runs == "python" and family.has_budget:
             self._withheld.add(variant)
+        if compiled.found:
+            _keep_for_reports(compiled)
         self._add(variant, history)
         if not is_repeat:
             self._report(bound, compiled)
@@ -323,6 +325,14 @@ class Cache:
                     self._feedback = feedback
                     history.compilations -= 1
                 self.install([variant for variant in self.variants if variant is not outdated])
+
+
+def _keep_for_reports(compiled: Compilation) -> None:
+    """A graph takes much more memory than its machine code, so only the latest are kept."""
+    compiled.variant.compilation = compiled
+    _explainable.append(weakref.ref(compiled.variant))
+    if len(_explainable) > _MOST_EXPLAINABLE and (oldest := _explainable.popleft()()):
+        oldest.compilation = None
 
 
 def _new_family(settings: Settings) -> Family:

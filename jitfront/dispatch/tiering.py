@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import enum
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -83,7 +84,7 @@ class Family:
         self.history, self._new_tier = History(), new_tier
         self.has_budget, self.budget = budget is not None, budget or Budget(0)
         self.tier: Tier | None = None
-        self._is_first, self._extensions = True, 0
+        self._is_first, self._extensions, self._last_budget = True, 0, self.budget.left
         self._refusal: Diagnostic | None = None
 
     def adjust(self, policy: Policy) -> Policy:
@@ -97,8 +98,20 @@ class Family:
             refusal=self._refusal,
         )
 
+    def scratch_copy(self) -> Family:
+        """One that compiles as this did last, but observes no call unless it is asked to."""
+        other, history = copy.copy(self), self.history
+        other.budget, other.tier, other._is_first = Budget(self._last_budget), None, False
+        other.history = replace(
+            history.fork(),
+            refuted=set(history.refuted),
+            results={site: list(seen) for site, seen in history.results.items()},
+            profile=history.profile.fork(),
+        )
+        return other
+
     def note_compilation(self, assessment: Assessment) -> None:
-        self._is_first = False
+        self._is_first, self._last_budget = False, self.budget.left
         if assessment.runs != "native":
             self.budget.left -= assessment.work
 

@@ -15,6 +15,7 @@ from jitfront.specialise.policy import Assessment
 from jitfront.specialise.sources import Provenance
 
 if TYPE_CHECKING:
+    from jitfront.codegen.remarks import Remarks
     from jitfront.specialise.program import Specialised
 
 
@@ -31,6 +32,8 @@ class Variant:
     compile_general: Callable[[Sequence[Any]], Executable] | None = None
     is_repeat: bool = False
     """Whether it only repeats another variant, for other warning filters."""
+    compilation: Compilation | None = None
+    """For `explain`, while it is among the latest."""
 
     @property
     def executables(self) -> list[Executable]:
@@ -44,9 +47,10 @@ class Variant:
 
 
 class Compilation(NamedTuple):
-    """A new variant, and what only reports need. The rest is dropped once they have been made."""
+    """A new variant, and what only reports need."""
 
     variant: Variant
     found: Specialised | None
     """None if the variant came from disk."""
     seconds: dict[str, float]
+    remarks: Remarks | None = None

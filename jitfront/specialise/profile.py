@@ -41,6 +41,12 @@ class Profile:
         """A block that was copied, as into a function made from a loop, shares the profile of the original."""
         self.functions: list[tuple[str, list[BlockProfile]]] = []
 
+    def fork(self) -> Profile:
+        """A copy in which functions can be observed anew."""
+        other = Profile()
+        other.blocks, other.functions = dict(self.blocks), list(self.functions)
+        return other
+
     def frequency(self, cfg: CFG, block: int) -> float | None:
         """About how often the block runs in one call of `cfg`, if such a call has been observed."""
         first, own = self.blocks.get(cfg.blocks[0]), self.blocks.get(cfg.blocks[block])

@@ -133,7 +133,7 @@ def test_a_file_that_has_changed_is_not_quoted(tmp_path):
     assert "(no source)" in text and "unrelated" not in text
 
 
-def test_a_function_that_stays_in_python_says_why():
+def test_a_function_that_stays_in_python_says_why(cost_model):
     def looks(a):
         b = a + 1
         return sys._getframe().f_locals["b"], b

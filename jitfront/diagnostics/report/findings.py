@@ -6,27 +6,31 @@ import os
 from collections.abc import Iterator
 
 from jitfront.codegen.llvm.vectorised import vectorised_loops
-from jitfront.codegen.remarks import Remarks
 from jitfront.diagnostics.reasons import BY_CODE, Diagnostic, Reason
-from jitfront.diagnostics.report import guards
+from jitfront.diagnostics.report import guards, parts
 from jitfront.diagnostics.report.listing import SKIPPED, advice, listings, numbered
 from jitfront.diagnostics.report.steps import KernelSummary, Overview
 from jitfront.dispatch.compiler import Compilation
 from jitfront.dispatch.definition import Definition
+from jitfront.dispatch.tiering import Tier
 from jitfront.ir import ops
 from jitfront.specialise.context import Fallback
 from jitfront.specialise.program import Specialised
 
 
 class Findings:
-    def __init__(self, definition: Definition, compiled: Compilation, remarks: Remarks) -> None:
-        found, graph = compiled.found, remarks.graph
-        assert found is not None
-        assert graph is not None
+    def __init__(self, definition: Definition, compiled: Compilation, tier: Tier | None) -> None:
+        found, remarks, self.executable = compiled.found, compiled.remarks, compiled.variant.executable
+        assert found is not None and remarks is not None and remarks.graph is not None
+        graph, is_plain = remarks.graph, found.assessment.runs != "native"
         self.name, self.mode, self.graph = definition.code.co_qualname, definition.settings.mode, graph
         self.compiles, self.recompilations = definition.compiles, list(definition.causes)
         self.guards, self.seconds = guards.in_words(found.guards), dict(compiled.seconds)
         self.fallbacks = fallbacks = list(dict.fromkeys(found.fallbacks))
+        if is_plain and not fallbacks:
+            code, why = definition.code, Reason.WHOLE_FUNCTION(Reason.UNPROFITABLE())
+            fallbacks.append(Fallback(code.co_filename, code.co_firstlineno, why))
+        self.parts = parts.summaries(tier)
         exits = (op for each in graph.with_callees() for op in each.body.walk() if isinstance(op, ops.Exit))
         listed = (Fallback(*op.location, BY_CODE[op.reason]()) for op in exits if op.location and op.reason)
         self.side_exits = list(dict.fromkeys(listed))
@@ -34,19 +38,29 @@ class Findings:
         overview = Overview(graph, [*remarks.made, *vectorised], fallbacks, found.guards)
         overview.add_unrolled(found.graph)
         self.steps, self.kernels = overview.steps, overview.kernels
-        is_plain = isinstance(graph.body.ops[-1], ops.Plain)
-        self.listings = listings(definition.code, found.reached, fallbacks, self.kernels, self.steps, is_plain)
+        self.listings = listings(
+            definition.code, found.reached, fallbacks, self.kernels, self.steps, is_plain, parts.native_lines(tier)
+        )
         self.notes = list(self._notes(found, is_plain))
 
     def _notes(self, found: Specialised, is_plain: bool) -> Iterator[str]:
-        if is_plain and not any(fallback.why.reason is Reason.WHOLE_FUNCTION for fallback in self.fallbacks):
-            yield "The whole function runs in Python, since it has too little native work to pay for its fallbacks."
+        if found.assessment.over_budget:
+            yield "Compiling the whole function would pass the budget, so its outer code runs in Python."
+        elif is_plain and all(x.why.reason is not Reason.WHOLE_FUNCTION for x in found.fallbacks):
+            yield (
+                "The function runs in Python: compiled, it would be no faster than the interpreter, since it has too"
+                " little native work to pay for its fallbacks and its work on Python's objects."
+            )
+        if is_plain:
+            yield "Its hot loops and helpers are compiled by themselves as calls reach them, where that pays."
         if self.mode == "PSJit" and found.read_from_bytecode:
             yield f"Some code was read from bytecode, not from source: {', '.join(sorted(found.read_from_bytecode))}."
         if found.learning and any(fallback.code == Reason.PYTHON_OBJECT.code for fallback in self.fallbacks):
             yield 'A "Python object" here may become native, once a call has shown its type.'
         if any(line.status == SKIPPED for listing in self.listings for line in listing.lines):
-            yield f'A line marked "{SKIPPED}" was not compiled, since native code cannot reach it in this variant.'
+            is_traced = any(x.code == Reason.UNTRACED.code for x in self.side_exits)
+            cause = f"{'no call has taken it, or ' if is_traced else ''}native code cannot reach it in this variant"
+            yield f'A line marked "{SKIPPED}" was not compiled, since {cause}.'
 
     def headline(self) -> str:
         return f"{counted(len(self.kernels), 'kernel')}, {counted(len(self.fallbacks), 'fallback')}"
@@ -73,7 +87,9 @@ class Findings:
         exits = [f"{', '.join(at)}: in case of {why}. {advice(why)}" for why, at in places.items()]
         history = [f"{self.compiles} so far", *(f"again, because {cause}" for cause in self.recompilations)]
         none_yet = ["none yet, apart from the one for this report"]
-        sections = {"Guards": self.guards, "Side exits": exits, "Compilations": history if self.compiles else none_yet}
+        outcomes = [f"{self.place(x.file, x.line)}: {x.name} {x.outcome}" for x in self.parts]
+        sections = {"Hot parts": outcomes, "Guards": self.guards, "Side exits": exits}
+        sections["Compilations"] = history if self.compiles else none_yet
         return {title: entries for title, entries in sections.items() if entries}
 
 

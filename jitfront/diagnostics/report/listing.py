@@ -7,7 +7,7 @@ import functools
 import linecache
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import NamedTuple
@@ -59,8 +59,12 @@ def listings(
     kernels: Sequence[KernelSummary],
     steps: Sequence[GraphStep],
     is_plain: bool,
+    in_parts: Iterable[Location],
 ) -> list[Listing]:
-    """For the jitted function, then its helpers. Those from other packages are left out."""
+    """For the jitted function, then its helpers. Those from other packages are left out.
+
+    Where the function runs in Python, the lines `in_parts` are native all the same.
+    """
     found: list[Listing] = []
     lines: dict[Location, Line] = {}
     every = {id(code): code for code in (root, *reached.values())}.values()
@@ -72,6 +76,9 @@ def listings(
             compiled = {line for file, line in reached if file == code.co_filename}
             found.append(listing := _listing(code, compiled, is_plain))
             listing.lines = [lines.setdefault(Location(listing.file, x.number), x) for x in listing.lines]
+    for place in in_parts if is_plain else ():
+        if (line := lines.get(place)) and line.status:
+            line.status = NATIVE
     for fallback in fallbacks:
         if line := lines.get(Location(fallback.file, fallback.line)):
             line.status = PYTHON

@@ -1,4 +1,4 @@
-"""Compiles a call as the function itself would, but apart from it."""
+"""Finds the code for a call, or else compiles it as the function itself would, but apart from it."""
 
 from __future__ import annotations
 
@@ -17,12 +17,14 @@ from jitfront.dispatch.jitted import Jitted, JittedInstance, bind
 
 if TYPE_CHECKING:
     from jitfront.diagnostics.report.report import Report
+    from jitfront.dispatch.definition import Cache
+    from jitfront.dispatch.variant import Compilation
 
-_MAX_RUNS = 3
+_MAX_RUNS = 2
 
 
 def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
-    """Compile `fn` for these arguments and report on it. If types have to be seen, it runs on copies of them."""
+    """Report on the code that `fn` runs for these arguments. If types have to be seen, it runs on copies."""
     jitted: Any = fn if isinstance(getattr(fn, "__func__", fn), Jitted | JittedInstance) else jit(fn)
     if isinstance(jitted, JittedInstance):
         jitted = jitted.func
@@ -42,20 +44,32 @@ def _rehearse(jitted: Jitted, /, *args: Any, **kwargs: Any) -> Report:
     if obstacle := startup.obstacle():
         raise unavailable.refusal(function, obstacle)
     with LOCK:
-        from jitfront.codegen.remarks import listening
+        from jitfront.diagnostics.report.findings import Findings
         from jitfront.diagnostics.report.report import Report
-    bound = _bind(function, args, kwargs)
-    cache = jitted._cache.scratch_copy(bound)
-    for _ in range(_MAX_RUNS):
-        with listening() as remarks:
-            compiled = cache.compile(bound)
+    cache, bound = jitted._cache, _bind(function, args, kwargs)
+    cache.check_signature(bound)
+    compiled = cache.compilation_for(bound) or _compile_apart(cache, bound, args, kwargs)
+    return Report(Findings(cache.definition, compiled, cache.family_of(bound).tier))
+
+
+def _compile_apart(own: Cache, bound: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Compilation:
+    """Types that only a run can show are learnt from one on copies, unless the function has been observed already."""
+    function, cache = bound[0], own.scratch_copy(bound)
+    family, compiled = cache.family_of(bound), cache.compile(bound)
+    for _ in range(0 if family.history.profile.functions else 1 if family.has_budget else _MAX_RUNS):
         if not (compiled.found and compiled.found.learning):
             break
         with contextlib.suppress(Exception):  # the report is on the code, whether or not this call succeeds
-            compiled.variant.executable.run(_bind(function, *copy.deepcopy((args, kwargs))))
+            copied_args, copied_kwargs = copy.deepcopy((args, kwargs))
+            if family.has_budget:
+                cache = own.scratch_copy(bound)
+                cache.family_of(bound).tier_for(function).observed(function)(*copied_args, **copied_kwargs)
+            else:
+                compiled.variant.executable.run(_bind(function, copied_args, copied_kwargs))
         if compiled.variant in cache.variants:
             break
-    return Report(jitted._cache.definition, compiled, remarks)
+        compiled = cache.compile(bound)
+    return compiled
 
 
 def _bind(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:

@@ -5,11 +5,10 @@ from __future__ import annotations
 import os
 import runpy
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from jitfront.codegen.remarks import Remarks, listening
 from jitfront.diagnostics.report.findings import Findings
 from jitfront.dispatch.compiler import Compilation
 from jitfront.dispatch.definition import Cache, Definition
@@ -17,12 +16,14 @@ from jitfront.dispatch.definition import Cache, Definition
 
 def run_script(path: str, arguments: Sequence[str]) -> tuple[list[Findings], BaseException | None]:
     """Gives a report on the latest variant of each function, and the error that ended the script early, if any."""
-    latest: dict[Definition, tuple[Compilation, Remarks]] = {}
+    latest: dict[Definition, Callable[[], Findings]] = {}
 
     def watch(cache: Cache, bound: tuple[Any, ...]) -> Compilation:
-        with listening() as remarks:
-            compiled = cache.compile(bound)
-        latest[cache.definition] = compiled, remarks
+        compiled, family = cache.compile(bound), cache.family_of(bound)
+        if compiled.variant.assessment.runs == "observed":  # there may be no second call, which would compile it
+            latest[cache.definition] = lambda: _after_observing(cache, bound)
+        else:
+            latest[cache.definition] = lambda: Findings(cache.definition, compiled, family.tier)
         return compiled
 
     error: BaseException | None = None
@@ -42,4 +43,8 @@ def run_script(path: str, arguments: Sequence[str]) -> tuple[list[Findings], Bas
             error = None if stop.code in (None, 0) else stop
         except BaseException as raised:
             error = raised
-    return [Findings(definition, *compiled) for definition, compiled in list(latest.items())], error
+    return [report() for report in list(latest.values())], error
+
+
+def _after_observing(cache: Cache, bound: tuple[Any, ...]) -> Findings:
+    return Findings(cache.definition, cache.scratch_copy(bound).compile(bound), cache.family_of(bound).tier)

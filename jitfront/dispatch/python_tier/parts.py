@@ -116,15 +116,18 @@ class Part:
         yield from ((loop, loop.entries) for loop in self.loops)
         yield from (pair for site in self.sites for pair in list(site.callees.items()))
 
+    def descendants(self) -> set[Part]:
+        """With itself."""
+        seen, pending = {self}, [self]
+        while pending:
+            new = {child for child, _ in pending.pop().children()} - seen
+            seen |= new
+            pending += new
+        return seen
+
     def mean_heat(self) -> float:
         """For each entry from outside. Compiled code makes its recursive calls by itself."""
-        seen, pending, recursive = {self}, [self], 0
-        while pending:
-            for child, count in pending.pop().children():
-                recursive += count if child is self else 0
-                if child not in seen:
-                    seen.add(child)
-                    pending.append(child)
+        recursive = sum(count for part in self.descendants() for child, count in part.children() if child is self)
         return self.heat / max(self.entries - recursive, 1)
 
     def is_hot(self) -> bool:

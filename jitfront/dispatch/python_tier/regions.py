@@ -46,7 +46,7 @@ class LoopRegion:
         """The loop proper."""
         self.blocks = self._closed(set(self.members))
         self.iterator = end.iterator if isinstance(end, Next) else None
-        inside = [cfg.blocks[number] for number in sorted(self.blocks)]
+        self.basic_blocks = inside = [cfg.blocks[number] for number in sorted(self.blocks)]
         read = {name for x in inside for step in (*x.instructions, x.terminator) for name in registers_read(step)}
         self._written = {name for block in inside for name in _written_in(block)}
         self.iterators = {end.iterator for block in cfg.blocks if isinstance(end := block.terminator, Next)}
