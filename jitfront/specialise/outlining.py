@@ -58,7 +58,7 @@ from jitfront.specialise.values import (
 
 _MAX_TRIES = 24
 _MAX_NESTED = 6
-_MAX_UNROLLED_CALLS = 64
+_MAX_UNROLLED_CALLS = 256
 _MAX_UNROLLED_DEPTH = 16
 _STACK_CHECK_MASK = 15  # the stack is looked at in every sixteenth frame
 
