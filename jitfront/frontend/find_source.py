@@ -4,9 +4,11 @@ from __future__ import annotations
 import __future__
 
 import ast
+import bisect
 import contextlib
 import dis
 import functools
+import itertools
 import linecache
 import operator
 import re
@@ -68,10 +70,11 @@ def _find_in(text: str, code: CodeType) -> SourceNode | None:
     module = _parse(text)
     if module is None:
         return None
-    statements = tuple(statement for statement in module.body if _covers(statement, code.co_firstlineno))
+    first = bisect.bisect_left(module.body, code.co_firstlineno, key=lambda x: x.end_lineno or x.lineno)
+    statements = tuple(itertools.takewhile(lambda x: _covers(x, code.co_firstlineno), module.body[first:]))
     flags = code.co_flags & __future__.annotations.compiler_flag
     # A call through an imported name compiles differently, unless, as in a notebook, each statement is compiled alone.
-    for context in (tuple(_imports(module)), ()):
+    for context in (_imports(module), ()):
         compiled = _compile(context + statements, flags)
         for place in _places_of(code, compiled) if compiled else ():
             for statement in statements:
@@ -98,13 +101,18 @@ def _compile(statements: tuple[ast.stmt, ...], flags: int) -> CodeType | None:
         return None
 
 
-def _imports(node: ast.AST) -> Iterator[ast.stmt]:
+@functools.lru_cache(maxsize=16)
+def _imports(module: ast.Module) -> tuple[ast.stmt, ...]:
     """The imports into the module's own scope."""
+    return tuple(_imports_in(module))
+
+
+def _imports_in(node: ast.AST) -> Iterator[ast.stmt]:
     for child in ast.iter_child_nodes(node):
         if isinstance(child, ast.Import | ast.ImportFrom):
             yield child
         elif not isinstance(child, ast.expr | Def | ast.ClassDef):
-            yield from _imports(child)
+            yield from _imports_in(child)
 
 
 def _places_of(code: CodeType, parent: CodeType) -> Iterator[Span]:

@@ -32,6 +32,7 @@ from jitfront.specialise.values import (
     Const,
     External,
     Object,
+    Text,
     Virtual,
     VirtualContainer,
     as_scalar,
@@ -162,6 +163,8 @@ def length(ctx: Context, sequence: Abstract) -> Value:
         return sequence.shape[0]
     if isinstance(sequence, Const) and isinstance(sequence.value, str | bytes):
         return as_value(len(sequence.value))
+    if isinstance(sequence, Text):
+        return ctx.b.bounded(ctx.b.length_of(sequence.value), 0, MAX_SIZE)
     if isinstance(sequence, Virtual) and sequence.maker is range:
         return range_length(ctx, *map(_int, sequence.items))
     if (table := table_of(sequence)) is not None:
@@ -213,7 +216,7 @@ def item(ctx: Context, sequence: Abstract, index: Value) -> Abstract:
         return _entry(ctx, view, externals.read_any(ctx, found, holder, ANY_KEY, sample))
     if made_by(sequence, *DICT_VIEWS):
         return _entry(ctx, sequence, containers.item(ctx, make_tuple(containers.keys(ctx, sequence.items[0])), index))
-    if isinstance(sequence, Array | Const):
+    if isinstance(sequence, Array | Const | Text):
         return ctx.call(Const(operator.getitem), sequence, python_number(index))
     return containers.item(ctx, sequence, index)
 

@@ -37,10 +37,11 @@ def has_finaliser(example: object) -> bool:
 
 def still_needed(ctx: Context, registers: Registers, live: Collection[str], heap: Heap) -> Registers:
     """The live registers, and the dead variables that keep an object alive."""
-    if _holds_any(ctx):
-        dead = (name for name in registers if name not in live and is_variable(name))
-        live = {*live, *[name for name in dead if _objects(ctx, [registers[name]], heap)]}
-    return {name: value for name, value in registers.items() if name in live}
+    kept, holds_any = dict(registers), _holds_any(ctx)
+    for name in set(registers).difference(live):  # few die at once, however many there are
+        if not (holds_any and is_variable(name) and _objects(ctx, [registers[name]], heap)):
+            del kept[name]
+    return kept
 
 
 def note_lending(ctx: Context, operands: Sequence[Abstract]) -> None:

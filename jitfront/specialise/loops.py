@@ -31,7 +31,7 @@ from jitfront.specialise.values import MISSING, NONE, UNBOUND, Abstract, Const, 
 MAX_UNROLLED = 32
 """The most iterations of a loop that is unrolled because something needs its values when compiling."""
 _ALWAYS_UNROLLED = 2  # iterations
-_FEW_KEYS = 8  # such a dict is a record, whose entries the program names one by one
+_FEW_ITEMS = 8
 
 
 class ForLoop:
@@ -76,7 +76,7 @@ class ForLoop:
         remaining = iterators.remaining(ctx, at)
         count = known(remaining)
         self._set_iterator(at)  # it keeps what it refers to alive
-        if count is not None and self.site in ctx.decisions.fixed:
+        if count is not None and self._must_unroll(count):
             self._unrolled()
         elif count is None or not iterators.wants_unrolling(at, count):
             is_short = count is not None and count <= MAX_UNROLLED and iterators.has_fixed_length(at)
@@ -87,10 +87,18 @@ class ForLoop:
         else:
             self._unrolled()
 
+    def _must_unroll(self, count: int) -> bool:
+        """What one call of the user's function needs, its others are taken to need too. That saves a restart each."""
+        fixed, activation = self.ctx.decisions.fixed, self.stepper.activation
+        in_any_call = id(activation.code), self.head
+        if self.site in fixed and not activation.library:
+            fixed.add(in_any_call)
+        return self.site in fixed or (in_any_call in fixed and count <= _FEW_ITEMS)
+
     def _place_to_roll(self, at: Virtual, count: int) -> Hashable | None:
         """What stands for the loop in all iterations of those around it. None unless it may work rolled."""
-        if count <= _ALWAYS_UNROLLED or (count <= _FEW_KEYS and rolling.goes_over_table(at)):
-            return None
+        if count <= (_FEW_ITEMS if rolling.goes_over_table(at) else _ALWAYS_UNROLLED):
+            return None  # a small dict is a record, whose entries the program names one by one
         ctx, sequences = self.ctx, iterators.sequences(at)
         if self.stepper.activation.library and not all(map(rolling.is_external, sequences)):
             return None  # the library counts on the unrolling of its own tuples and lists

@@ -179,6 +179,24 @@ def test_a_call_is_not_split_over_very_many_combinations_of_types(mode):
     assert not specialised(stacks(3), a, mode=mode).fallbacks
 
 
+def test_loops_over_strings_stay_loops(mode):
+    def matches(a, b):
+        return sum([i * (x == y) for i, x in enumerate(a) for y in reversed(b)])
+
+    for repeats in (1, 10):
+        assert size(matches, "the quick brown fox " * repeats, "jumps over the dog" * repeats, mode=mode) < 1500
+    agree(matches, ("the quick brown fox" * 3, "d\N{SNOWMAN}g " * 20), ("x" * 50, "x" * 41), modes=[mode])
+
+
+def test_a_short_loop_that_each_call_of_a_helper_needs_unrolled_is_found_once(mode):
+    def work(calls):
+        helper = ["def part(axis):", "    return tuple(slice(1, None) if k == axis else slice(None) for k in range(2))"]
+        function = from_text(*helper, *["a = a[part(0)]"] * calls, "return a")
+        return specialised(function, np.ones((50, 2)), mode=mode, fullgraph=True).assessment.work
+
+    assert work(20) < 12 * work(2)
+
+
 def test_only_a_short_string_is_compiled_in(mode):
     def scales(text, a):
         return a * len(text) + ord(text[-1]) if text and text[0] != text[1] else a

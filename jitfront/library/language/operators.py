@@ -13,7 +13,7 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.builder import as_value
 from jitfront.ir.graph import Value
 from jitfront.ir.ops import function_named
-from jitfront.ir.types import BOOL, I64, MAX_SIZE
+from jitfront.ir.types import BOOL, I64
 from jitfront.library.arrays import indexing, ufuncs
 from jitfront.library.arrays.operands import integer, is_sequence, selected_by, without_enum
 from jitfront.library.language import functions, numbers, sequences, strict
@@ -256,9 +256,7 @@ def length(ctx: Context, value: Abstract, /) -> Abstract:
         count = integer(ctx, ctx.call(method, value))
         check(ctx, ctx.b.at_least(count, 0), ValueError, "__len__() should return >= 0")
         return python_number(count)
-    if isinstance(value, Text):
-        return python_number(ctx.b.bounded(ctx.b.length_of(value.value), 0, MAX_SIZE))
-    if isinstance(value, Object):
+    if type(value) is Object:
         raise Unsupported(Reason.OPERAND(value))
     return python_number(iterators.length(ctx, value))
 
