@@ -349,8 +349,9 @@ def entry(ctx: Context, table: Abstract, key: Abstract, missing: Callable[[], Ab
 
 def _keeps_presence(ctx: Context, table: External, key: Hashable) -> bool:
     """Whether the key can have neither come nor gone."""
-    is_untouched = key in table.example and not externals.may_have_changed(ctx, table, key)
-    return is_untouched or not externals.may_have_changed(ctx, table, LENGTH)
+    if key not in table.example and externals.is_volatile(ctx, table, LENGTH):
+        return False
+    return not (externals.may_have_changed(ctx, table, key) and externals.may_have_changed(ctx, table, LENGTH))
 
 
 def _surely_has(ctx: Context, table: External, key: Hashable) -> bool:
@@ -385,10 +386,13 @@ def has_entry(ctx: Context, table: Abstract, key: Abstract) -> Value:
     if isinstance(table, VirtualContainer):
         return as_value(subject in _entries(ctx, table, key))
     assert isinstance(table, External)
-    if subject is ANY_KEY or externals.may_have_changed(ctx, table, LENGTH):
+    if subject is ANY_KEY or not _keeps_presence(ctx, table, subject):
         check_key(ctx, key)
         return ctx.b.invert(ctx.b.is_same(ctx.b.fetch("item", table.value, boxed_key(ctx, key).value), MISSING))
-    externals.watch_length(ctx, table)
+    if externals.may_have_changed(ctx, table, LENGTH):
+        externals.watch_item(ctx, table, subject)
+    else:
+        externals.watch_length(ctx, table)
     _guard_presence(ctx, table, subject)
     return as_value(subject in table.example)
 

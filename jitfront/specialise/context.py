@@ -154,7 +154,7 @@ class Context:
         self, entry: Region, policy: Policy, history: History, decisions: Decisions, checks_floats: bool
     ) -> None:
         self.policy, self.history, self.decisions, self.checks_floats = policy, history, decisions, checks_floats
-        self.entry = EntryBuilder(entry)
+        self.entry = EntryBuilder(entry, decisions.provenance)
         self.b = self.new_builder(Region())
         self.state = State({}, {}, frozenset(), None)
         self.edges: list[PendingJump] = []

@@ -122,6 +122,8 @@ def _is_provisional(ctx: Context, example: int, source: Source) -> bool:
     policy = ctx.policy
     if not argument_of(source) or not 0 <= example <= provisional.MAX_PROVISIONAL or source in ctx.decisions.fixed:
         return False
+    if source in ctx.decisions.varying:
+        return False
     if not policy.generalise or policy.generalise_all or policy.standalone or _is_declared(ctx, source):
         return False
     return not ctx.history.times_changed(source, example) and not any(type(x) is Keys for x in source.chain())
@@ -130,9 +132,10 @@ def _is_provisional(ctx: Context, example: int, source: Source) -> bool:
 def _observe_int(
     ctx: Context, value: Value, example: int, source: Source, eager: bool, may_be_declared: bool = True
 ) -> Value:
-    """`value` as a constant at first, and as a symbol once it has changed. `eager` ones follow `generalise_all`."""
+    """`value` as a constant, or as a symbol if it has changed or will. `eager` ones follow `generalise_all`."""
     entry, policy = ctx.entry, ctx.policy
-    should_vary = ctx.history.times_changed(source, example) or (eager and policy.generalise_all)
+    changes = ctx.history.times_changed(source, example) or source in ctx.decisions.varying
+    should_vary = changes or (eager and policy.generalise_all)
     declared = may_be_declared and _is_declared(ctx, source)
     if not declared and not (policy.generalise and should_vary and source not in ctx.decisions.fixed):
         entry.guard(entry.equal(value, example), EntryGuard(Expects.INT, source, example))

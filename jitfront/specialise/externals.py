@@ -13,6 +13,8 @@ from collections.abc import Callable, Hashable, Iterable
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
+import numpy as np
+
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.frontend.cfg import Immediate
@@ -33,7 +35,7 @@ from jitfront.specialise.entry_guards import observe, observe_length, pin
 from jitfront.specialise.guards import EntryGuard
 from jitfront.specialise.keep_alive import has_finaliser, is_variable
 from jitfront.specialise.materialise import box, give_identity, pycall
-from jitfront.specialise.side_exits import can_exit, exit_unless, has_python, side_exit
+from jitfront.specialise.side_exits import can_exit, exit_unless, has_python, refutation, side_exit
 from jitfront.specialise.sources import SAMPLE as SAMPLE
 from jitfront.specialise.sources import Attribute, ClassAttribute, Global, Item, Source, argument_of, sample
 from jitfront.specialise.state import DROPPED, EVERYTHING, Position
@@ -66,12 +68,13 @@ KEY_REMOVED = ("key removed",)
 
 ABSENT = Const(MISSING)
 
+_DATA = (int, float, np.float64, np.ndarray, list, dict)
 _TESTS = (operator.is_, operator.is_not, operator.truth, operator.not_, operator.eq, operator.ne)
 _TAKING_NONE = {id(function) for function in (*_TESTS, protocol.build_tuple, protocol.build_dict, setattr)}
 
 
 def may_have_changed(ctx: Context, holder: External, subject: Hashable) -> bool:
-    if holder.source is None or _is_volatile(ctx, holder, subject):
+    if holder.source is None or is_volatile(ctx, holder, subject):
         return True
     if subject is LENGTH and isinstance(holder.example, dict):
         return not ctx.state.changed.isdisjoint({EVERYTHING, KEY_ADDED, KEY_REMOVED})
@@ -79,7 +82,7 @@ def may_have_changed(ctx: Context, holder: External, subject: Hashable) -> bool:
     return type(holder.example) is not tuple and not ctx.state.changed.isdisjoint(concerns)
 
 
-def _is_volatile(ctx: Context, holder: External, subject: Hashable) -> bool:
+def is_volatile(ctx: Context, holder: External, subject: Hashable) -> bool:
     return (id(holder.example), subject) in ctx.decisions.volatile
 
 
@@ -119,29 +122,58 @@ def read_again(
     """The object `found` at a constant key that may have changed."""
     site, subject = (ctx.site, kind, key), ANY_INDEX if kind == "index" else key
     example, stored = peek(kind, holder.example, key, MISSING), written_templates(ctx, holder, subject)
-    if _is_at_entry(holder, kind) and not stored and not ctx.history.results.get(site):
-        if example is not MISSING or not is_there:
-            return _as_at_entry(ctx, site, found, *_at_entry(ctx, kind, holder, key, example, source, frozen=False))
+    observed = _observed(ctx, kind, key)
+    may_be_same = _is_at_entry(holder, kind) and not (stored or ctx.history.results.get(site))
+    if may_be_same and not (is_there and example is MISSING) and _seems_in_place(ctx, example, observed):
+        before, value = _at_entry(ctx, kind, holder, key, example, source, frozen=False)
+        intact = [ctx.b.test(ops.Unchanged(part.value)) for part in parts(value) if isinstance(part, Array)]
+        same = ctx.b.is_same(found, value.value) if isinstance(value, Const) else ctx.b.identical(found, before)
+        unless(ctx, ctx.b.all(same, *intact), lambda: _exit_as_replaced(ctx, site, found, example))
+        return value
     examples = []
     for owner in _examples_of(ctx, holder):
         ctx.entry.provenance.see_part(owner, kind, key, held := peek(kind, owner, key, MISSING))
         examples.append(held)
     _note_finalisers(ctx, examples)
-    if stored and subject in ctx.state.changed and _is_operand(ctx):  # the program has seen to it that it is there
+    slot, is_operand = (id(holder.example), key), _is_operand(ctx)
+    if not is_operand:
+        ctx.accesses.tested.add(slot)
+    if stored and is_operand and (subject in ctx.state.changed or slot in ctx.accesses.tested):  # so it has been set
         examples = [x for x in examples if x is not None and x is not MISSING]
     elif is_there:
         examples = [x for x in examples if x is not MISSING]
-    if kind == "item" and not examples and not stored:
+    if kind == "item" and not (examples or stored or observed):
         return read_any(ctx, found, holder, key, sample(holder.example))
     is_stable = not (ctx.history.changes or ctx.policy.generalise_all or ctx.policy.specs or ctx.decisions.declared)
-    return expect(ctx, site, found, _likely(ctx, site, holder, subject, examples), lambda size: is_stable)
+    return expect(ctx, site, found, [*observed, *_likely(ctx, site, holder, subject, examples)], lambda _: is_stable)
 
 
-def _as_at_entry(ctx: Context, site: Site, found: Value, before: Value, value: Abstract) -> Abstract:
-    intact = [ctx.b.test(ops.Unchanged(part.value)) for part in parts(value) if isinstance(part, Array)]
-    same = ctx.b.is_same(found, value.value) if isinstance(value, Const) else ctx.b.identical(found, before)
-    unless(ctx, ctx.b.all(same, *intact), lambda: side_exit(ctx, Reason.NEW_TYPE, feedback(ctx, site, found)))
-    return value
+def _observed(ctx: Context, kind: ops.ReadKind, key: Any) -> Templates:
+    """What the Python tier has seen this read give. That shows what fallbacks have stored."""
+    block, step = ctx.position.basic_block, ctx.position.step
+    if EVERYTHING not in ctx.state.changed or not (seen := ctx.history.profile.results(block, step)):
+        return []
+    callee = next(iter(block.instructions[step].operands), None) if step < len(block.instructions) else None
+    fetcher = protocol.load_cell if key == "cell_contents" else getattr if kind == "attribute" else operator.getitem
+    return [x for x in seen if x is not None] if isinstance(callee, Immediate) and callee.value is fetcher else []
+
+
+def _in_place(example: Any) -> str:
+    """An assumption for `History.refuted`. Python that replaces one such object tends to replace more."""
+    return f"each {type(example).__name__} that is read again is the one that was there at the entry"
+
+
+def _seems_in_place(ctx: Context, example: Any, observed: Templates) -> bool:
+    """A helper's instruction may have read from other objects too, so it is enough that one template fits."""
+    template = template_of(example, keep_examples=False)
+    fits = not observed or len(distinct([*observed, template])) == len(observed)
+    return fits and not (type(example) in _DATA and _in_place(example) in ctx.history.refuted)
+
+
+def _exit_as_replaced(ctx: Context, site: Site, found: Value, example: Any) -> None:
+    """The feedback has no template for a list or a dict, but the example serves for another of its class."""
+    lessons = [refutation(ctx, _in_place(example))] if type(example) in _DATA else []
+    side_exit(ctx, Reason.NEW_TYPE, *lessons, *([] if type(example) in (list, dict) else [feedback(ctx, site, found)]))
 
 
 def _is_at_entry(holder: External, kind: ops.ReadKind) -> bool:
@@ -189,6 +221,11 @@ def watch_length(ctx: Context, holder: External) -> None:
     """The code here relies on what a list or dict held at the entry."""
     if type(holder.example) is not tuple:
         ctx.watched.append(Watched("length", holder.value, reference(None), _length_at_entry(ctx, holder)))
+
+
+def watch_item(ctx: Context, table: External, key: Hashable) -> None:
+    found = ctx.entry.fetch("item", table.value, reference(key))
+    ctx.watched.append(Watched("item", table.value, reference(key), found))
 
 
 def _length_at_entry(ctx: Context, holder: External) -> Value:
@@ -355,7 +392,7 @@ def keeps_length(ctx: Context, holder: External) -> bool:
     """
     if not may_have_changed(ctx, holder, LENGTH):
         return True
-    if holder.source is None or not isinstance(holder.example, dict) or _is_volatile(ctx, holder, LENGTH):
+    if holder.source is None or not isinstance(holder.example, dict) or is_volatile(ctx, holder, LENGTH):
         return False
     if not can_exit(ctx) or not ctx.state.changed.isdisjoint(
         {EVERYTHING, KEY_REMOVED, (KEY_ADDED, id(holder.example))}

@@ -24,7 +24,7 @@ from jitfront.specialise.partial_escape import escape_here
 from jitfront.specialise.reporting import compile_error, locate, package_of
 from jitfront.specialise.side_exits import exit_unless, speculate, take_snapshot
 from jitfront.specialise.state import DROPPED, EVERYTHING, Position
-from jitfront.specialise.type_feedback import expect, feedback
+from jitfront.specialise.type_feedback import expect, feedback, sizes_in_hand
 from jitfront.specialise.values import (
     NONE,
     Abstract,
@@ -122,7 +122,7 @@ def expect_result(ctx: Context, site: Site, position: Position, found: Value) ->
     """The result of the call to Python at `position`, which stays an object until its type has been seen."""
     observed = ctx.history.profile.results(position.basic_block, position.step)
     if observed or ctx.history.results.get(site) or ctx.transforms:  # transformed code needs the type at once
-        return expect(ctx, site, found, observed)
+        return expect(ctx, site, found, observed, sizes_in_hand(position).__contains__)
     if ctx.policy.may_observe:
         raise NeedsProfile
     ctx.learning = True

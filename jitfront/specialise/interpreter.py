@@ -15,9 +15,10 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend.cfg import Branch, Goto, Next, ReturnValue, Throw
 from jitfront.frontend.structure import Assignment
 from jitfront.ir import ops
-from jitfront.ir.builder import known
+from jitfront.ir.builder import FALSE, known
 from jitfront.specialise import binding, calls, growing_lists, handlers, interrupts, keep_alive, outlining, watching
-from jitfront.specialise.aborts import Diverged
+from jitfront.specialise.aborts import Diverged, NeedsProfile
+from jitfront.specialise.anticipation import starts_its_state
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import RESULT, Merge, jump, loop_tries, when
 from jitfront.specialise.decisions import Verdict
@@ -30,7 +31,7 @@ from jitfront.specialise.side_exits import exit_unless, side_exit
 from jitfront.specialise.state import Activation, Label, Position, Registers
 from jitfront.specialise.straight_paths import Fork, follow
 from jitfront.specialise.trace_selection import cold_arm
-from jitfront.specialise.values import NONE, UNBOUND, Abstract, Const, External, Virtual, as_scalar, refs_held
+from jitfront.specialise.values import NONE, UNBOUND, Abstract, Choice, Const, External, Virtual, as_scalar, refs_held
 
 Waiting = tuple[Merge, int]
 """An open label, and the block that follows it."""
@@ -47,6 +48,8 @@ def interpret(ctx: Context, function: External, code: CodeType, parameters: Regi
     body = ctx.b.region
     with suppress(Diverged):
         activation = binding.activate(ctx, function, code, None, True)
+        if ctx.policy.may_observe and starts_its_state(function.example, activation.cfg, parameters):
+            raise NeedsProfile  # Python makes this one call, so that the only compilation is for those that follow
         if ctx.decisions.run_body:
             on_return(ctx.decisions.run_body(ctx, activation, parameters))
         Interpreter(ctx, activation, on_return).enter(parameters).run_from(0)
@@ -225,8 +228,20 @@ class Interpreter:
         if self._weight(side) > self._weight(main):
             side, main, condition = main, side, ctx.b.invert(condition)
         with when(ctx, condition):
+            self._narrow(node)
             self.run_from(self.go_to(side))
+        self._narrow(node)
         return self.go_to(main)
+
+    def _narrow(self, node: int) -> None:
+        """In `if x is None: x = ...`, no None is left. A variable that is not assigned again would only gain a phi."""
+        b, registers = self.ctx.b, self.ctx.state.registers
+        for name, value in () if self.activation.library else registers.items():
+            if isinstance(value, Choice) and NONE in value.options:
+                possible = [x for k, x in enumerate(value.options) if b.equal(value.tag, k) != FALSE]
+                later = (instruction.target for block in self.blocks[node + 1 :] for instruction in block.instructions)
+                if len(possible) == 1 and name in later:
+                    self.ctx.set_registers(self.ctx.state.registers | {name: possible[0]})
 
     def _weight(self, node: int) -> int:
         """How much code an arm brings along. One that only jumps or raises counts for nothing."""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from types import CodeType, FunctionType
+from collections.abc import Callable, Sequence
+from functools import partial
+from types import CodeType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from jitfront.ir.graph import Graph, Location, Region, Value
 from jitfront.ir.outcome import OTHER_FILTERS
 from jitfront.ir.transforms.squares import round_squares
 from jitfront.ir.types import OBJECT
+from jitfront.specialise import anticipation, provisional
 from jitfront.specialise.aborts import GiveUp, NeedsProfile, Restart, Unsupported
 from jitfront.specialise.context import FILTERS, Context, Fallback
 from jitfront.specialise.decisions import Decisions
@@ -49,13 +51,57 @@ class Specialised(NamedTuple):
     assessment: Assessment
 
 
+class _Attempt(NamedTuple):
+    ctx: Context
+    body: Region
+    assessment: Assessment
+    is_finished: bool
+
+
 def specialise(bound: Sequence[Any], policy: Policy, history: History) -> Specialised:
     """`bound` is the function, then an object for each of its parameters."""
-    function: FunctionType = bound[0]
-    decisions = Decisions()
-    assessment, work = Assessment(), 0
     is_guarded = not policy.standalone and FILTERS not in history.refuted
     checks_floats = float_warnings_wanted() if is_guarded else not policy.standalone
+    settle = partial(_settle, bound, policy, history, Decisions(), checks_floats)
+    ctx, body, assessment, _ = _for_later_calls_too(settle(0), settle)
+    provisional.propagate(ctx, body)
+    if assessment.runs != "native":
+        body = Region(ops=[ops.Plain()])
+    elif is_guarded:
+        wanted = ctx.entry.test(ops.FloatWarningsWanted())
+        ctx.entry.emit(ops.Guard(wanted if checks_floats else ctx.entry.invert(wanted), OTHER_FILTERS.number))
+    entry = ctx.entry.region
+    entry.ops += body.ops
+    graph = Graph(bound[0].__name__, entry)
+    round_squares(graph)
+    guards, provenance = ctx.entry.guards, ctx.entry.provenance
+    return Specialised(
+        graph, guards, provenance, ctx.fallbacks, ctx.read_from_bytecode, ctx.learning, ctx.reached, assessment
+    )
+
+
+def _for_later_calls_too(found: _Attempt, settle: Callable[[int], _Attempt]) -> _Attempt:
+    """The code for this call alone is kept if serving the next would leave more to Python."""
+    for _ in range(anticipation.MAX_ROUNDS):
+        if not found.is_finished or found.assessment.runs == "observed" or not anticipation.anticipate(found.ctx):
+            break
+        try:
+            wider = settle(found.assessment.work - _work_after_specialising(found.body))
+        except CompileError:
+            break
+        lines, more = ({(x.file, x.line) for x in attempt.ctx.fallbacks} for attempt in (found, wider))
+        is_as_good = wider.is_finished and more <= lines and wider.assessment.runs in ("native", found.assessment.runs)
+        if not is_as_good and wider.assessment.runs != "observed":
+            break
+        found = wider
+    return found
+
+
+def _settle(
+    bound: Sequence[Any], policy: Policy, history: History, decisions: Decisions, checks_floats: bool, work: int
+) -> _Attempt:
+    """Try until nothing restarts."""
+    is_finished = False
     for attempt in range(MAX_ATTEMPTS + 1):
         entry = Region([Value(OBJECT) for _ in bound])
         ctx = Context(entry, policy, history, decisions, checks_floats)
@@ -65,15 +111,15 @@ def specialise(bound: Sequence[Any], policy: Policy, history: History) -> Specia
                 raise GiveUp(Reason.CHANGING_TYPES("a function"))
             with np.errstate(all="ignore"):  # for the calls that are folded
                 _run_in_full_if_needed(ctx, bound)
-            ctx.spend(WORK_PER_OPERATION * sum(1 for _ in body.walk()))
-            assessment = _assess(ctx, body)
+            ctx.spend(_work_after_specialising(body))
+            assessment, is_finished = _assess(ctx, body), True
         except Restart:
             continue
         except NeedsProfile:
             assessment = Assessment("observed")
         except (Unsupported, GiveUp, RecursionError) as error:
             why = Reason.TOO_DEEP("code") if isinstance(error, RecursionError) else error.why
-            code = function.__code__
+            code = bound[0].__code__
             location = ctx.b.location or Location(code.co_filename, code.co_firstlineno)
             if policy.fullgraph:
                 raise compile_error(ctx, why, [location]) from None
@@ -83,19 +129,11 @@ def specialise(bound: Sequence[Any], policy: Policy, history: History) -> Specia
             work = ctx.work
             ctx.b.unchecked = ()  # tests that still wait refer back to the context
         break
-    if assessment.runs != "native":
-        body = Region(ops=[ops.Plain()])
-    elif is_guarded:
-        wanted = ctx.entry.test(ops.FloatWarningsWanted())
-        ctx.entry.emit(ops.Guard(wanted if checks_floats else ctx.entry.invert(wanted), OTHER_FILTERS.number))
-    entry.ops += body.ops
-    graph = Graph(function.__name__, entry)
-    round_squares(graph)
-    guards, provenance = ctx.entry.guards, ctx.entry.provenance
-    assessment = assessment._replace(work=work)
-    return Specialised(
-        graph, guards, provenance, ctx.fallbacks, ctx.read_from_bytecode, ctx.learning, ctx.reached, assessment
-    )
+    return _Attempt(ctx, body, assessment._replace(work=work), is_finished)
+
+
+def _work_after_specialising(body: Region) -> int:
+    return WORK_PER_OPERATION * sum(1 for _ in body.walk())
 
 
 def _assess(ctx: Context, body: Region) -> Assessment:

@@ -129,6 +129,7 @@ def derive(ctx: Context, function: Const, arguments: Sequence[Abstract]) -> Abst
     examples = [number.example if number else x for number, x in zip(numbers, arguments)]
     if not ints or not can_exit(ctx) or not all(isinstance(x, Const) and as_scalar(x) for x in examples):
         return None
+    ctx.entry.provenance.valued += ints  # for other values the result may be of another type
     mark, position = ctx.mark(), ctx.position
     with suppress(Diverged, Unsupported):
         example = fold(ctx, function.value, examples, {})

@@ -108,8 +108,11 @@ def exit_if_possible_unless(ctx: Context, condition: Value, reason: Reason) -> N
 
 def speculate(ctx: Context, condition: Value, reason: Reason, assumption: str) -> None:
     """Exit unless the condition holds. Later compilations then do without the assumption."""
-    refutation = Virtual(Refutation(ctx.history.refuted, assumption, ctx.policy.on_learning), ())
-    unless(ctx, condition, lambda: side_exit(ctx, reason, refutation))
+    unless(ctx, condition, lambda: side_exit(ctx, reason, refutation(ctx, assumption)))
+
+
+def refutation(ctx: Context, assumption: str) -> Virtual:
+    return Virtual(Refutation(ctx.history.refuted, assumption, ctx.policy.on_learning), ())
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -81,6 +81,7 @@ class Accesses:
     at_entry: dict[tuple[int, Hashable], EntryRead] = field(default_factory=dict)
     guesses: dict[Hashable, Guess] = field(default_factory=dict)
     stored: dict[tuple[int, Hashable], list[Abstract]] = field(default_factory=dict)
+    tested: set[tuple[int, Hashable]] = field(default_factory=set)  # perhaps for None
     # The rest hold the `id` of examples.
     measured: set[int] = field(default_factory=set)  # whose length or keys are taken from the entry
     grown: set[int] = field(default_factory=set)

@@ -31,6 +31,7 @@ from jitfront.specialise import registry
 from jitfront.specialise.context import SIZES, Context
 from jitfront.specialise.control import Merge, jump, take_result, unless
 from jitfront.specialise.side_exits import can_exit, side_exit, speculate
+from jitfront.specialise.state import Position
 from jitfront.specialise.templates import Phi, distinct, widened, with_sizes
 from jitfront.specialise.values import (
     MISSING,
@@ -50,6 +51,7 @@ from jitfront.specialise.values import (
     class_of,
     is_data,
     is_namedtuple,
+    make_tuple,
     parts,
     tuple_items,
 )
@@ -207,6 +209,13 @@ def expect(
                 attempt(template, partial(jump, ctx, skip))
         attempt(last, give_up)
     return take_result(ctx)
+
+
+def sizes_in_hand(position: Position) -> set[Value]:
+    """The sizes and ints at a call. A size of its result that is none of them likely depends on the data."""
+    held = parts(make_tuple(position.registers.values()))
+    ints = (number.value for x in held if class_of(x) is int and (number := as_scalar(x)))
+    return {*ints, *(size for x in held if isinstance(x, Array) for size in x.shape)}
 
 
 def _of_likely_rank(ctx: Context, templates: list[Abstract | None]) -> list[Abstract | None]:

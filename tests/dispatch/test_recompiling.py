@@ -51,6 +51,31 @@ def test_a_warning_at_the_fifth_compilation_for_the_same_types(whole):
     assert len(f(np.ones(10))) == 10
 
 
+def test_a_warning_for_a_dict_whose_keys_and_kinds_of_values_keep_changing(whole):
+    f, table = whole(lambda table: [table[key] for key in table]), {}
+    with pytest.warns(RecompileWarning, match="5 times.*keys.*before the first call") as caught:
+        for key, value in zip("abcdef", (1.0, A, None, np.eye(2), True, 1j)):
+            assert len(f(table := {key: value})) == len(table)
+    assert len(caught) == 1
+
+
+def test_a_warning_for_a_chain_of_type_feedback(mode):
+    steps = iter(range(100))
+
+    @jit(mode=mode)
+    def f(a):
+        return np.i0(a) + np.i0(np.float32(next(steps)) if a[0] else np.ones((1,) * (next(steps) // 2)))
+
+    with pytest.warns(RecompileWarning, match="5 times") as caught:
+        assert [f(A).ndim for _ in range(12)] == [max(k // 2, 1) for k in range(12)]
+    assert len(caught) == 1
+
+
+def test_new_dtypes_inside_an_argument_are_no_chain(whole):
+    f = whole(lambda table: table["a"] * 2)
+    assert [f({"a": A.astype(code)}).dtype for code in "fdilFD"] == list(map(np.dtype, "fdilFD"))
+
+
 def test_past_the_limit_new_variants_run_in_python(mode):
     f = jit(lambda a: a * 2, mode=mode, dynamic=False, recompile_limit=2)
     with pytest.warns(RecompileWarning, match="recompile_limit of 2") as caught:

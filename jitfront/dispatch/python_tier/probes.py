@@ -14,6 +14,7 @@ from jitfront.frontend.cfg import CFG, Immediate
 from jitfront.frontend.digests import code_digest
 from jitfront.frontend.structure import structure_of
 from jitfront.specialise.profile import BlockProfile, Profile
+from jitfront.specialise.templates import distinct
 from jitfront.specialise.type_feedback import MAX_TEMPLATES, template_of
 
 _NUMPY_CALL, _ELEMENTS_PER_STEP = 20, 32
@@ -85,7 +86,7 @@ class Probes:
             if None not in seen and len(seen) <= MAX_TEMPLATES:  # or else it stays an object anyway
                 is_data = issubclass(cls, (*_ONE_TEMPLATE, int, tuple, np.ndarray))
                 if (template := template_of(value, keep_examples=False) if is_data else None) not in seen:
-                    seen.append(template)
+                    seen[:] = distinct([*seen, template])
                 usual = cls if template is not None and (cls is int or issubclass(cls, _ONE_TEMPLATE)) else None
             return value
 
