@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from jitfront.codegen import linker
-from jitfront.codegen.executable import GRAPH_SYMBOL, Code, imports_with_trials
+from jitfront.codegen.executable import GRAPH_SYMBOL, TRIALS, Code
 from jitfront.codegen.executable import Executable as Executable
 from jitfront.codegen.executable import unseen as unseen
 from jitfront.codegen.interruptions import LOCK
@@ -44,4 +44,5 @@ def machine_code(lowered: LoweredGraph, cache: bool, seconds: dict[str, float]) 
         return Code(imports, linker.build(jobs, imports, cache, seconds))
     with timed(seconds, "disk cache"):
         quick = [job if job.code else linker.job_for(job.text, Effort.NONE, cache) for job in jobs]
-    return Code(imports, linker.build(quick, imports_with_trials(imports), cache, seconds), pieces)
+    imports.append(TRIALS)
+    return Code(imports, linker.build(quick, imports, cache, seconds), pieces)

@@ -19,7 +19,8 @@ from jitfront.ir.outcome import PLAIN, Miss
 
 GRAPH_SYMBOL = "graph"
 
-_TRIALS = "jf.trials.run"
+TRIALS = "jf.trials.run"
+"""Code with a quick tier always imports it, so that later processes need the same modules of the run-time."""
 
 
 class Code(NamedTuple):
@@ -42,10 +43,6 @@ class Code(NamedTuple):
         parts = [rest[start:stop] for start, stop in pairwise(accumulate(map(int, sizes), initial=0))]
         count = len(parts) - len(efforts)
         return Code(imports, parts[:count], [(x.decode(), Effort[name]) for x, name in zip(parts[count:], efforts)])
-
-
-def imports_with_trials(imports: Sequence[str]) -> list[str]:
-    return [*imports, _TRIALS]
 
 
 def unseen(*libraries: Any) -> object:
@@ -86,11 +83,11 @@ class Executable:
         if jobs:
             later.append(tiers := Tiers(library[GRAPH_SYMBOL], jobs, install))
             _field(header, at.CODE_TRIAL).value = id(tiers)
-            _field(header, at.CODE_ADDRESS).value = linker.address_of(_TRIALS, cache)
+            _field(header, at.CODE_ADDRESS).value = linker.address_of(TRIALS, cache)
 
     @property
     def is_optimised(self) -> bool:
-        return not _field(self.record[0], at.CODE_TRIAL).value or self._address != linker.address_of(_TRIALS, False)
+        return not _field(self.record[0], at.CODE_TRIAL).value or self._address != linker.address_of(TRIALS, False)
 
     @property
     def _address(self) -> int:

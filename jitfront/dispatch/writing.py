@@ -23,7 +23,6 @@ from jitfront.specialise.packages import name_of
 from jitfront.specialise.policy import History, Policy
 from jitfront.specialise.registry import MEANINGS, SUBSCRIPTS
 from jitfront.specialise.sources import MISSING, Attribute, Imported, Item, Source, Transient
-from jitfront.specialise.type_feedback import TypeFeedback
 
 _SINGLETONS = {id(x) for x in (None, True, False, MISSING)}  # a guard can compare these in any process
 
@@ -155,8 +154,6 @@ class Writer(_Table):
             return self._ask_for(value, source)
         if id(value) in provenance.pinned and id(value) not in _SINGLETONS and not is_data(value):
             return self._ask_for(value, self._locate(value))
-        if type(value) is TypeFeedback:
-            return self._of("made", TypeFeedback, value.seen, value.on_learning, value.first)
         if type(value) is Identity and value.address is not None:
             return *self._of("made", Identity, value.name), self._address(value.address)
         return self._cfg(value) if type(value) is CFG else super()._entry(value)

@@ -23,7 +23,7 @@ from jitfront.specialise.control import either
 from jitfront.specialise.guards import EntryGuard, Expects, Identity
 from jitfront.specialise.materialise import box
 from jitfront.specialise.registry import TailCall, is_standard, overload, rule
-from jitfront.specialise.sources import Imported
+from jitfront.specialise.sources import Imported, Item
 from jitfront.specialise.values import (
     MISSING,
     NONE,
@@ -126,6 +126,7 @@ def store_global(ctx: Context, home: Abstract, name: Abstract, value: Abstract) 
 def import_name(ctx: Context, _namespace: Abstract, name: Const, members: Abstract, level: Const) -> Abstract:
     """An import of a loaded module does nothing. Those of `_QUIET_PACKAGES` have no effects, so they are loaded now."""
     if level.value or (name.value not in sys.modules and not _imports_quietly(name.value)):
+        ctx.entry.provenance.seen.append(Item(Imported("sys", ("modules",)), name.value))
         raise Unsupported(Reason.IMPORT(name.value))
     modules = externals.fixed_object(ctx, sys.modules, Imported("sys", ("modules",)))
     if externals.may_have_changed(ctx, modules, name.value) and not is_standard(name.value):
