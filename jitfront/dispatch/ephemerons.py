@@ -9,10 +9,11 @@ from __future__ import annotations
 import enum
 import gc
 import itertools
-import sys
 import weakref
 from collections.abc import Iterable
 from typing import Any, Protocol
+
+from jitfront.specialise.packages import has_a_name
 
 _KEY = "variants that last as long as this class"
 _HEAP_TYPE = 1 << 9
@@ -55,7 +56,7 @@ def _lend(number: int) -> None:
     for holder in list(_holders):
         kept = []
         for variant in holder.variants:
-            if nameless := sorted((cls for cls in variant.classes if not _has_a_name(cls)), key=id):
+            if nameless := sorted((cls for cls in variant.classes if not has_a_name(cls)), key=id):
                 owner = nameless[number % len(nameless)]  # any of them may be the one that was dropped
                 _owners.append(weakref.ref(owner))
                 _attributes(owner).setdefault(_KEY, []).append(variant)
@@ -76,14 +77,6 @@ def take_back() -> None:
     while _owners:
         if (owner := _owners.pop()()) is not None:
             _attributes(owner).pop(_KEY, None)
-
-
-def _has_a_name(cls: type) -> bool:
-    """Whether its module holds it."""
-    found: Any = sys.modules.get(str(cls.__module__))
-    for name in cls.__qualname__.split("."):
-        found = getattr(found, "__dict__", {}).get(name)
-    return found is cls
 
 
 def _attributes(cls: type) -> dict[str, Any]:

@@ -75,6 +75,12 @@ def _frame_locals(out: CFGBuilder, asker: str, variables: Mapping[str, Variable 
     return found
 
 
+def frame_reader(function: object, count: int) -> str | None:
+    """The name of the builtin, if a call of it with so many arguments would see its caller's variables."""
+    name = _READER_NAMES.get(id(function))
+    return name if (name in _LISTERS and count == 0) or (name in _EVALUATORS and count == 1) else None
+
+
 def refuse_frame_readers(cfg: CFG, namespace: Mapping[str, Any]) -> None:
     """Raises `Unreadable` if the function needs its real frame. `namespace` is its globals."""
     if not any(name in _READERS or id(namespace.get(name)) in _READER_NAMES for name in _names_in(cfg.code)):

@@ -12,6 +12,7 @@ import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
+from jitfront.frontend.frames import frame_reader
 from jitfront.frontend.syntax import placed_at
 from jitfront.ir.fold import peek
 from jitfront.specialise.aborts import GiveUp, Restart
@@ -37,6 +38,8 @@ def refuse_observers(ctx: Context, operands: Sequence[Abstract], keywords: Seque
             raise GiveUp(Reason.RESIZE("ndarray.resize"))
     elif function == Const(getattr) and isinstance(arguments[0], Object) and arguments[1] == Const("resize"):
         exit_unless(ctx, ctx.b.invert(ctx.b.has_type(arguments[0].value, np.ndarray)), Reason.NEW_TYPE)
+    if (reader := frame_reader(example_of(function), len(arguments))) is not None:  # it came under another name
+        raise GiveUp(Reason.FRAME(reader))
     for callee in reached_from(_callees(function, arguments)):
         if reads_frames(callee):
             raise GiveUp(Reason.FRAME(callee.__name__))

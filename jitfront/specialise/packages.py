@@ -37,6 +37,14 @@ def name_of(target: Any) -> str:
     return str(name) if target is open else f"{module.lstrip('_').partition('._')[0]}.{name}"
 
 
+def has_a_name(cls: type) -> bool:
+    """Whether its module holds it. Any other class may be made anew in every call."""
+    found: Any = sys.modules.get(str(cls.__module__))
+    for name in cls.__qualname__.split("."):
+        found = getattr(found, "__dict__", {}).get(name)
+    return found is cls
+
+
 def reached_from(found: Iterable[Any]) -> Iterator[FunctionType]:
     """The functions that are not standard, and those that they call by a global name."""
     seen: set[int] = set()

@@ -201,6 +201,26 @@ def test_the_users_own_eval_compiles_until_it_is_deleted(mode):
     assert jitted(5.0) == 6
 
 
+def test_a_builtin_that_comes_under_another_name(mode):
+    def f(x, run):
+        total = (x * 2).sum()
+        return run("total") + total
+
+    agree(f, *[(X, eval)] * 3, modes=[mode], fullgraph=False)
+
+
+def test_exec_keeps_its_variables_when_a_loop_turns_native(mode, observing, cost_model):
+    def f(x):
+        total = 0.0
+        for step in range(30):
+            exec("count = locals().get('count', 0) + step")
+            for value in x:
+                total += value * step
+        return total, locals().get("count"), dir()
+
+    assert python_lines(settled(f, np.arange(2000.0), mode=mode)[1], f) == {3, 6}
+
+
 def test_a_breakpoint_sees_the_variables(mode, monkeypatch):
     def f(x):
         total = (x * 2).sum()
