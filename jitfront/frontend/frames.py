@@ -9,6 +9,7 @@ from __future__ import annotations
 import builtins
 import inspect
 import operator
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -26,6 +27,8 @@ _EVALUATORS: dict[str, Any] = {"eval": eval, "exec": exec}
 _FRAME_GETTERS: dict[str, Any] = {"_getframe": sys._getframe, "currentframe": inspect.currentframe}
 _READERS = _LISTERS | _EVALUATORS | _FRAME_GETTERS | {"stack": inspect.stack}
 _READER_NAMES = {id(function): name for name, function in _READERS.items()}
+_TEXT_READERS = {"query": r"@(\w+)", "eval": r"@(\w+)", "evaluate": r"\w+"}
+"""Functions of pandas and numexpr, with how their texts name the caller's variables."""
 
 _KEPT_LOCALS = "$locals."
 """The register for the one dict that a frame has before Python 3.13. It is unbound until that is first asked for."""
@@ -83,7 +86,10 @@ def frame_reader(function: object, count: int) -> str | None:
 
 def refuse_frame_readers(cfg: CFG, namespace: Mapping[str, Any]) -> None:
     """Raises `Unreadable` if the function needs its real frame. `namespace` is its globals."""
-    if not any(name in _READERS or id(namespace.get(name)) in _READER_NAMES for name in _names_in(cfg.code)):
+    names = {*_names_in(cfg.code)}
+    for reader in sorted(names & _TEXT_READERS.keys()):
+        _refuse_named_comprehension_variables(cfg, reader)
+    if not any(name in _READERS or id(namespace.get(name)) in _READER_NAMES for name in names):
         return
     uses: defaultdict[Register | None, list[Instruction | Terminator]] = defaultdict(list)
     for step in (step for block in cfg.blocks for step in (*block.instructions, block.terminator)):
@@ -97,6 +103,19 @@ def refuse_frame_readers(cfg: CFG, namespace: Mapping[str, Any]) -> None:
         is_harmless = not is_called_bare and (name in ("vars", "dir") or load.opcode == "load_local")
         if not is_harmless and not any(map(_is_test_for_builtin, calls)):
             raise Unreadable(Reason.FRAME(name), load.line)
+
+
+def _refuse_named_comprehension_variables(cfg: CFG, reader: str) -> None:
+    """In `[df.query("x > @t") for t in ts]`, the frame that the callee finds may lack `t`, or have an outer one."""
+    steps = [step for block in cfg.blocks for step in block.instructions]
+    variables = {step.target[1:].partition(".")[0] for step in steps if step.target and "." in step.target}
+    for step in steps:
+        match step.operands:
+            case (Immediate(builtins.getattr | protocol.load_cell), _, _, *_):
+                continue
+        texts = (x.value for x in step.operands if isinstance(x, Immediate) and type(x.value) is str)
+        if any(not variables.isdisjoint(re.findall(_TEXT_READERS[reader], text)) for text in texts):
+            raise Unreadable(Reason.FRAME(reader), step.line)
 
 
 def _names_in(code: CodeType) -> Iterator[str]:

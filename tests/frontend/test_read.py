@@ -168,6 +168,16 @@ def test_lookalikes_of_frame_inspection_are_read(load, mode):
     assert run(f, mode, 1) == f(1)
 
 
+def test_text_that_names_a_comprehensions_variable(load):
+    functions = load(
+        "def named(table, t): return [table.query('x > @t') for t in t]\n"
+        "def other(table, t): return [table.query('x > @t').evaluate(x.u) for u in t]\n"
+    )
+    with pytest.raises(Unreadable, match="query"):
+        cfg_of(functions["named"])
+    assert cfg_of(functions["other"]).origin == "source"
+
+
 @each_mode
 def test_generator_expression_yields_by_a_call(mode):
     generator = (n * m for n in range(4) if n != 1 for m in (1, 10))

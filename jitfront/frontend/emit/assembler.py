@@ -7,7 +7,7 @@ The other stages use the instructions of 3.13, with these differences. An argume
     CALLEE (may_be_method): turns the top value into the two slots that a call expects, one of which may be NULL.
     LOAD_METHOD, LOAD_GLOBAL_CALLEE, LOAD_SUPER_METHOD (name): a load and then CALLEE.
     LOAD_LIST (items): a new list of constants.
-    IS_NONE (negated)
+    IS_NONE (negated), LIST_TO_TUPLE, UNARY_POSITIVE
     END_FOR: all that FOR_ITER needs where it jumps.
     MAKE_FUNCTION (flags): pops the attributes too, as up to 3.12.
     CONVERT_VALUE (function), FORMAT_SIMPLE (function or None): the latter converts first.
@@ -89,6 +89,8 @@ class _Speller:
         return [("LOAD_CONST", self.constant(value))]
 
     def load_list(self, items: tuple[Any, ...]) -> Code:
+        if len(items) < 3:
+            return [*(part for item in items for part in self.load_const(item)), ("BUILD_LIST", len(items))]
         return [("BUILD_LIST", 0), *self.load_const(items), ("LIST_EXTEND", 1)]
 
     def load_fast_check(self, slot: int) -> Code:
@@ -133,6 +135,9 @@ class _Speller:
 
     def unary_positive(self, _: int) -> Code:
         return [("CALL_INTRINSIC_1", 5) if VERSION >= (3, 12) else ("UNARY_POSITIVE", 0)]
+
+    def list_to_tuple(self, _: int) -> Code:
+        return [("CALL_INTRINSIC_1", 6) if VERSION >= (3, 12) else ("LIST_TO_TUPLE", 0)]
 
     def convert_value(self, function: Any) -> Code:
         if VERSION >= (3, 13):

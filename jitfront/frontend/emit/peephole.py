@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -11,12 +12,18 @@ from jitfront.frontend.emit.assembler import VERSION, Bytecode, Code, Label
 
 _OPPOSITE = {"POP_JUMP_IF_TRUE": "POP_JUMP_IF_FALSE", "POP_JUMP_IF_NONE": "POP_JUMP_IF_NOT_NONE"}
 _OPPOSITE |= {second: first for first, second in _OPPOSITE.items()}
+_OR_POP = {"POP_JUMP_IF_TRUE": "JUMP_IF_TRUE_OR_POP", "POP_JUMP_IF_FALSE": "JUMP_IF_FALSE_OR_POP"}
 _AS_CALLEE = {"LOAD_ATTR": "LOAD_METHOD", "LOAD_SUPER_ATTR": "LOAD_SUPER_METHOD"}
 _SLICED = {"BINARY_SUBSCR": "BINARY_SLICE", "STORE_SUBSCR": "STORE_SLICE"}
-_PAIRS = {("LOAD_FAST",) * 2, ("LOAD_FAST_BORROW",) * 2, ("STORE_FAST",) * 2, ("STORE_FAST", "LOAD_FAST")}
+_PAIRS: dict[tuple[str, ...], str] = {
+    **dict.fromkeys(itertools.product(("LOAD_FAST", "LOAD_FAST_BORROW"), repeat=2), "LOAD_FAST_LOAD_FAST"),
+    **dict.fromkeys(itertools.product(("STORE_FAST",), ("LOAD_FAST", "LOAD_FAST_BORROW")), "STORE_FAST_LOAD_FAST"),
+    ("LOAD_FAST_BORROW", "LOAD_FAST_BORROW"): "LOAD_FAST_BORROW_LOAD_FAST_BORROW",
+    ("STORE_FAST", "STORE_FAST"): "STORE_FAST_STORE_FAST",
+}
 _MAY_MERGE = {
     *_OPPOSITE, *_SLICED, "TO_BOOL", "UNARY_NOT", "CALLEE", "CALL_FUNCTION_EX", "FORMAT_WITH_SPEC", "FORMAT_SIMPLE",
-    "CONTAINS_OP", "IS_OP", "RETURN_VALUE",
+    "CONTAINS_OP", "IS_OP", "RETURN_VALUE", "GET_ITER", "POP_TOP",
 }  # fmt: skip
 _LATER_FAILS = {*_SLICED, "CALL_FUNCTION_EX", "FORMAT_WITH_SPEC", "CONTAINS_OP", "RETURN_VALUE"}
 _MAY_FOLD = {"BINARY_OP", "UNARY_NEGATIVE", "UNARY_INVERT", "BUILD_LIST", "BUILD_SLICE"}
@@ -55,9 +62,12 @@ def _append(out: list[Bytecode], instruction: Bytecode) -> None:
         match out[-2:]:
             case [(test, skipped, *place), ("JUMP_FORWARD", target, _, _)] if test in _OPPOSITE and skipped is argument:
                 out[-2:] = [(_OPPOSITE[test], target, *place)]  # type: ignore[list-item]
+    elif name == "POP_TOP" and VERSION == (3, 11) and out[-1][0] in _OR_POP and out[-2][:2] == ("COPY", 1):
+        out[-2:] = [(_OR_POP[out[-1][0]], *out[-1][1:])]
+        return
     elif name in _MAY_FOLD:
         instruction = _folded(out, instruction)
-    elif name in _MAY_MERGE and out[-1][3] == pad and (merged := _merged(*out[-1][:2], name, argument)):
+    elif name in _MAY_MERGE and out[-1][3] == pad and (merged := _merged(*out[-1][:2], name, argument)) is not None:
         earlier_line = out.pop()[2]
         for part in merged:  # It takes the line of the one that can fail.
             _append(out, (*part, line if name in _LATER_FAILS else earlier_line, pad))
@@ -95,8 +105,10 @@ def _merged(first: str, x: Any, second: str, y: Any) -> Code | None:
             return [("FORMAT_SIMPLE", None)]
         case "CONVERT_VALUE", "FORMAT_SIMPLE" if y is None:
             return [(second, x)]
-        case "LOAD_LIST", "CONTAINS_OP":
-            return [("LOAD_CONST", x), (second, y)]
+        case "LOAD_LIST" | "BUILD_LIST", "CONTAINS_OP" | "GET_ITER":
+            return [("LOAD_CONST" if first == "LOAD_LIST" else "BUILD_TUPLE", x), (second, y)]
+        case "LOAD_FAST" | "LOAD_CONST", "POP_TOP":
+            return []
         case "LOAD_CONST", "RETURN_VALUE":
             return [("RETURN_CONST", x)]
     return None
@@ -132,7 +144,7 @@ def _with_superinstructions(code: list[Bytecode]) -> list[Bytecode]:
     for instruction in code[1:]:
         (first, x, line, pad), (second, y) = out[-1], instruction[:2]
         if (first, second) in _PAIRS and x < 16 and y < 16 and instruction[2:] == (line, pad):
-            out[-1] = f"{first}_{second}", x << 4 | y, line, pad
+            out[-1] = _PAIRS[first, second], x << 4 | y, line, pad
         else:
             out.append(instruction)
     return out

@@ -29,8 +29,7 @@ Access = tuple[Sequence[Register], Sequence[Register]]
 LastUses = tuple[set[Register], set[Register]]
 """The values that a step is the last to read, and those that it writes in vain."""
 
-SCRATCH = "$scratch"
-"""A slot that is unbound whenever other code runs."""
+_SCRATCH = "$scratch"
 
 
 def last_uses(steps: Sequence[Access], live_out: Iterable[Register], pinned: Collection[Register]) -> list[LastUses]:
@@ -112,15 +111,24 @@ class Registers:
             written = {*_variable_names(code)}
             names = {register: name for register, name in names.items() if name in written}
         own = (names.get(register, register) for register in variables if register not in free)
-        self.names = [*dict.fromkeys((*self.parameters, *code.co_varnames, *own)), SCRATCH]
+        self.names = [*dict.fromkeys((*self.parameters, *code.co_varnames, *own))]
         """Of the slots, but for those of the free variables, which follow."""
+        if code.co_freevars:
+            self.scratch_slot()  # It could not be added later without moving them.
         numbers = {name: number for number, name in enumerate(self.names)}
         self.first_free = len(self.names)
         self.slots = {r: numbers[names.get(r, r)] for r in (*self.parameters, *variables) if r in numbers or r in names}
         self.free_slots = {name: self.first_free + place for place, name in enumerate(code.co_freevars)}
         self.slots.update((r, self.free_slots[name]) for r, name in free.items() if r and r not in self.temporaries)
         self.cells = {r for r in (*self._cell_registers(), *free) if isinstance(r, str) and r in self.slots}
-        self.cell_slots = {self.slots[register] for register in self.cells} - {*self.free_slots.values()}
+        shown = self.cells | (self.slots.keys() & code.co_cellvars)
+        self.cell_slots = {self.slots[register] for register in shown} - {*self.free_slots.values()}
+
+    def scratch_slot(self) -> int:
+        """It is unbound whenever other code runs. A slot makes each call dearer, so it is added on demand."""
+        if _SCRATCH not in self.names:
+            self.names.append(_SCRATCH)
+        return self.names.index(_SCRATCH)
 
     def _cell_registers(self) -> Iterable[Operand | None]:
         made = set()

@@ -1,12 +1,14 @@
 """Stack scheduling: follows what is where on the stack, shuffles it for each operation and jump, and lays out blocks.
 
-The first jump to reach a block fixes the order of the stack there. An exception goes to a landing pad, which turns the
-stack that it finds into the one that the handler expects.
+Where paths join, the stack holds its values in the order in which they were made. An exception goes to a landing pad,
+which turns the stack that it finds into the one that the handler expects.
 """
 
 from __future__ import annotations
 
 import inspect
+import itertools
+import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 from types import CodeType
@@ -29,7 +31,7 @@ from jitfront.frontend.cfg import (
 from jitfront.frontend.emit.assembler import VERSION, Bytecode, Code, Label, LandingPad, assemble
 from jitfront.frontend.emit.ordering import ordered
 from jitfront.frontend.emit.peephole import optimise
-from jitfront.frontend.emit.registers import SCRATCH, LastUses, Registers
+from jitfront.frontend.emit.registers import LastUses, Registers
 from jitfront.frontend.emit.selection import DROP, MAY_BE_NULL, NULL, Operation, Selector, unbind
 
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
@@ -68,12 +70,7 @@ class _Scheduler:
         self.hot = self._reached_without_exception()
         self.sequence = sorted(self.blocks, key=lambda number: (number not in self.hot, number))
         self.position = {number: place for place, number in enumerate(self.sequence)}
-        self.latches = {  # for each block, the last in the sequence that jumps to it
-            following: number
-            for number in self.sequence
-            for following in successors(self.blocks[number].terminator)
-            if (number in self.hot) == (following in self.hot)
-        }
+        self.loop_ends = self._loop_ends()
         # An iterator lasts until the CFG drops it, needed or not, since that may close a generator or a file.
         self.needed = {
             number: self.selector.places(registers.live_in[number]) | (registers.iterators & registers.bound_in[number])
@@ -84,6 +81,8 @@ class _Scheduler:
         self.code: dict[int, list[Bytecode]] = {number: [] for number in self.blocks}
         self.loop_exits: dict[int, list[Bytecode]] = {number: [] for number in self.blocks}  # by the block they follow
         self.out_of_line: list[Bytecode] = []
+        self.ages: dict[Operand, int] = {}
+        self.clock = itertools.count()
         self.deepest = 0
         self.out: list[Bytecode] = []
         self.stack: list[Operand] = []
@@ -97,6 +96,15 @@ class _Scheduler:
                 found.add(number)
                 waiting += successors(self.blocks[number].terminator)
         return found
+
+    def _loop_ends(self) -> dict[int, int]:
+        """For the head of each loop, the last block of the loop in the sequence. Any other block is its own."""
+        ends = {number: number for number in self.blocks}
+        for number in reversed(self.sequence):
+            for following in successors(self.blocks[number].terminator):
+                if following <= number and (number in self.hot) == (following in self.hot):
+                    ends[following] = max(ends[following], ends[number], key=self.position.__getitem__)
+        return ends
 
     def schedule(self) -> list[Bytecode]:
         for number in self.registers.order:
@@ -129,6 +137,11 @@ class _Scheduler:
             self._write([("LOAD_CONST", protocol.UNBOUND)])
         self.stack.append(value)
 
+    def _pushed(self, values: Sequence[Operand]) -> None:
+        self.stack += values
+        self.ages.update(zip(values, self.clock))
+        self.deepest = max(self.deepest, len(self.stack))
+
     def _depth(self, value: Operand) -> int:
         return self.stack[::-1].index(value) + 1
 
@@ -144,7 +157,7 @@ class _Scheduler:
             if isinstance(value, str) and not value.endswith(MAY_BE_NULL):
                 self._write([("POP_TOP", 0)])
             else:
-                scratch = self.registers.names.index(SCRATCH)
+                scratch = self.registers.scratch_slot()
                 self._write([("STORE_FAST", scratch), *unbind(scratch)])
 
     def _arrange(self, inputs: Sequence[Operand], dying: Collection[Operand]) -> None:
@@ -152,19 +165,23 @@ class _Scheduler:
         stack, count = self.stack, len(inputs)
         if len(dying) == count and stack[len(stack) - count :] == inputs and all(map(dying.__contains__, inputs)):
             return
+        while count and not (inputs[count - 1] in dying and inputs[count - 1] in stack):
+            count -= 1
         moved = set()
-        for value in inputs:
+        for value in inputs[:count]:
             if value in dying and value not in moved and value in stack:
                 moved.add(value)
             else:
                 self._push(value)
-        self.deepest = max(self.deepest, len(stack))
         base = len(stack) - count
-        for place, value in enumerate(inputs, base):
+        for place, value in enumerate(inputs[:count], base):
             if stack[place] != value:
                 others = (*range(len(stack) - 1, place, -1), *range(base - 1, -1, -1))
                 self._swap(len(stack) - next(other for other in others if stack[other] == value))
                 self._swap(len(stack) - place)
+        for value in inputs[count:]:
+            self._push(value)
+        self.deepest = max(self.deepest, len(stack))
 
     def _run(self, operation: Operation, uses: LastUses, pinned: Collection[Register]) -> None:
         (inputs, code, outputs, self.line, container, fallback), (dying, unused) = operation, uses
@@ -185,8 +202,7 @@ class _Scheduler:
             if output in pinned and output in self.stack:
                 self.stack[self.stack.index(output)] = old = self.selector.fresh()
                 unused = {*unused, old}
-        self.stack += outputs
-        self.deepest = max(self.deepest, len(self.stack))
+        self._pushed(outputs)
         if unused:
             self._drop(unused)
 
@@ -248,13 +264,12 @@ class _Scheduler:
         self._arrange([end.iterator], {end.iterator})
         below, exhausted = self.stack[:-1], Label()
         self._write([("FOR_ITER", exhausted)])
-        self.stack.append(end.target)
-        self.deepest = max(self.deepest, len(self.stack))
+        self._pushed([self.stack.pop(), end.target])
         self._jump(number, end.body)
-        last = max(number, self.latches.get(number, number), key=self.position.__getitem__)
-        self.out, self.stack, self.handler = self.loop_exits[last], below, self.blocks[end.done].handler
+        self.out, self.stack, self.handler = [], below, self.blocks[end.done].handler
         self._write([("LABEL", exhausted), ("END_FOR", 0)])
-        self._jump(number, end.done, last)
+        self._jump(number, end.done, last := self.loop_ends[number])
+        self.loop_exits[last][:0] = self.out  # before that of an outer loop
 
     def _jump(self, source: int, target: int, placed_after: int | None = None) -> None:
         self.handler = self.blocks[target].handler
@@ -270,16 +285,17 @@ class _Scheduler:
 
     def _conform(self, target: int) -> None:
         """Makes the stack what the block expects."""
-        self._drop({*self.stack}.difference(self.layouts.get(target, self.needed[target])))
-        layout = self.layouts.get(target) or self._lay_out(target, self.stack)
+        self._drop({*self.stack} - self.needed[target])
+        layout = self._layout_of(target)
         self._arrange(layout, {*layout})
 
-    def _lay_out(self, target: int, stack: Sequence[Operand]) -> list[Operand]:
-        needed, end = self.needed[target], self.blocks[target].terminator
-        layout: list[Operand] = [*(value for value in stack if value in needed), *sorted(needed.difference(stack))]
-        if isinstance(end, Next):
-            layout.sort(key=lambda value: value == end.iterator)
-        return self.layouts.setdefault(target, layout)
+    def _layout_of(self, target: int) -> list[Operand]:
+        if target not in self.layouts:
+            end = self.blocks[target].terminator
+            top = end.iterator if isinstance(end, Next) else None
+            layout = sorted(self.needed[target], key=lambda x: (x == top, self.ages.get(x, math.inf), x))
+            self.layouts[target] = list(layout)
+        return self.layouts[target]
 
     def _landing_pad(self) -> LandingPad:
         handler: Any = self.handler
@@ -288,7 +304,7 @@ class _Scheduler:
             depth -= 1
         if (key := (handler, tuple(self.stack[:depth]))) not in self.pads:
             arriving = _arriving(handler, self.stack[:depth])
-            is_direct = self._lay_out(handler.block, arriving) == arriving
+            is_direct = self._layout_of(handler.block) == arriving
             self.pads[key] = LandingPad(self.labels[handler.block] if is_direct else Label(), depth)
         return self.pads[key]
 

@@ -56,7 +56,6 @@ _SIMPLE: dict[tuple[Any, int], tuple[Code, Sequence[int]]] = {
     (slice, 2): (_one("BUILD_SLICE", 2), (0, 1)),
     (slice, 3): (_one("BUILD_SLICE", 3), (0, 1, 2)),
     (format, 2): (_one("FORMAT_WITH_SPEC"), (0, 1)),
-    (protocol.push_exception, 1): ([("PUSH_EXC_INFO", 0), ("POP_TOP", 0)], (0,)),
 }
 _WITHOUT_RESULT: dict[tuple[Any, int], tuple[Code, Sequence[int]]] = {
     (operator.setitem, 3): (_one("STORE_SUBSCR"), (2, 0, 1)),
@@ -89,7 +88,7 @@ _FILLERS: dict[Any, str] = {
 _OTHERS = (
     getattr, setattr, delattr, protocol.load_cell, protocol.store_cell, protocol.make_cell, protocol.unpack,
     protocol.unpack_starred, protocol.call_unpacked, protocol.merge_keywords, protocol.import_from,
-    protocol.exit_method, protocol.enter_context, protocol.match_class,
+    protocol.exit_method, protocol.enter_context, protocol.match_class, protocol.push_exception, tuple,
 )  # fmt: skip
 _KNOWN = {id(f) for f in (*(f for f, _ in (*_SIMPLE, *_WITHOUT_RESULT)), *_INSPECTORS, *_BUILDERS, *_FILLERS, *_OTHERS)}
 
@@ -121,18 +120,19 @@ class Selector:
         self._callees: dict[Operand, bool] = {}  # with whether each may be a method and its `self`
         self._unpacked_calls: dict[Operand, tuple[Operand, Operand]] = {}  # by the dict of their keywords
         self._supers: set[Operand | None] = set()
-        self._dicts: set[Operand | None] = set()
+        self._makers: dict[Operand | None, Any] = {}  # the function that gives each its value, if there is just one
         self._survey()
 
     def _survey(self) -> None:
         registers = self.registers
         others: set[Operand | None] = {*registers.received, *registers.parameters}
-        not_dicts = set(others)
+        self._makers.update(dict.fromkeys(others))
         for number, block in registers.blocks.items():
             others.update(registers_read(block.terminator))
             for step, (dying, _) in zip(block.instructions, registers.last_uses[number]):
                 operands, function = step.operands, _function_of(step)
-                (self._dicts if function is protocol.build_dict else not_dicts).add(step.target)
+                if step.target in registers.temporaries:
+                    self._makers[step.target] = None if step.target in self._makers else function
                 if function is protocol.call_unpacked:
                     self._unpacked_calls[operands[3]] = operands[1], operands[2]
                     operands = operands[1:]
@@ -144,7 +144,6 @@ class Selector:
                     self._callees[operands[0]] = function is None and self._callees.get(operands[0], True)
                     operands = operands[1:]
                 others.update(operands)
-        self._dicts = (self._dicts - not_dicts) & registers.temporaries
         others |= self._supers
         self._callees = {callee: kind for callee, kind in self._callees.items() if callee not in others}
 
@@ -324,7 +323,7 @@ class Selector:
 
     def _special_effect(self, function: Any, arguments: Sequence[Operand]) -> bool:
         match function, *arguments:
-            case operator.setitem, str(container), key, value if container in self._dicts:
+            case operator.setitem, str(container), key, value if self._makers.get(container) is protocol.build_dict:
                 self._effect([key, value], _one("MAP_ADD"), container)
             case _ if entry := _WITHOUT_RESULT.get((function, len(arguments))):
                 self._effect([arguments[place] for place in entry[1]], entry[0])
@@ -372,6 +371,10 @@ class Selector:
                 self._emit_several([module], _one("IMPORT_FROM", name), [module, target])
             case protocol.match_class, subject, cls, names, Immediate(count):
                 self._emit([subject, cls, names], _one("MATCH_CLASS", count), target)
+            case protocol.push_exception, error:
+                self._emit_several([error], _one("PUSH_EXC_INFO"), [target, error])
+            case _, items if function is tuple and self._makers.get(items) is protocol.build_list:
+                self._emit([items], _one("LIST_TO_TUPLE"), target)
             case protocol.make_cell, content:
                 return self._make_cell(step, content)
             case protocol.exit_method, manager:
