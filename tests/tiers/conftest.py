@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def as_shipped(observing, cost_model):
+    pass

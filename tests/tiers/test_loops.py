@@ -1,0 +1,326 @@
+"""A loop that Python has begun is finished by its own function, whatever it goes over and however it ends."""
+
+import contextlib
+import sys
+import traceback
+
+import numpy as np
+import pytest
+from observe import difference, outcome
+from tiered import STRESSES, native_parts, stressed
+
+from jitfront import explain, jit
+
+A = np.arange(1.0, 41.0)
+
+
+@contextlib.contextmanager
+def noting(log, swallows=()):
+    log.append("enter")
+    try:
+        yield
+    except swallows:
+        log.append("swallowed")
+    finally:
+        log.append("exit")
+
+
+def over_everything(a, log):
+    total, items = 0.0, a.tolist()
+    for i in range(3, 70, 2):
+        total += i
+    for k, (x, y) in enumerate(zip(a, reversed(items)), 5):
+        total += k * x - y
+    for x in tuple(items[:20]):
+        total = 0.5 * total + x
+    for x in reversed(a):
+        total = 0.5 * total + x
+    return total, i, k, x, y
+
+
+def over_what_only_python_has(a, log):
+    total = 0.0
+    for key, value in dict(zip(range(30), a)).items():
+        total += key * value
+    for x, y in zip(a, a, strict=True):
+        total += x * y
+    for x in (2 * item for item in a):
+        total += x
+    return total
+
+
+def over_a_list_that_grows(a, log):
+    items = [0]
+    for item in items:
+        if item < 30:
+            items.append(item + 1)
+    return items
+
+
+def shares_its_iterator(a, log):
+    numbers = iter(range(100))
+    inner = iter(a)
+    for i in numbers:
+        if i > 40:
+            break
+        log.append(i + next(numbers))
+    for k, x in enumerate(inner):
+        if k + x > 50:
+            break
+    return next(numbers), next(inner)
+
+
+def leaves_in_every_way(a, log):
+    for limit in (15, 25, 35, 99):
+        for i, x in enumerate(a):
+            if i % 3 == 0:
+                continue
+            if x > limit and limit == 15:
+                break
+            if x > limit == 99:
+                return "never"
+        else:
+            log.append((limit, i))
+    while True:
+        i -= 1
+        if a[i] < 5:
+            return i, x
+
+
+def never_assigns(a, log):
+    for x in a:
+        if x < 0:
+            found = x
+    return found
+
+
+def deletes(a, log):
+    last = 0.0
+    for x in a:
+        del last
+        if x < 30:
+            last = x
+    return last
+
+
+def fails_under_a_handler(a, log):
+    total = 0.0
+    try:
+        for i in range(100):
+            total += a[i]
+    except IndexError:
+        return total, i
+    finally:
+        log.append(total)
+
+
+def handles_inside(a, log):
+    total = 0.0
+    for i in range(60):
+        try:
+            total += 10 // (i % 7) + a[i]
+        except ZeroDivisionError:
+            total -= 1
+        except IndexError:
+            log.append(type(sys.exception()).__name__)
+            break
+    return total, i, sys.exception()
+
+
+def starts_with_a_try(a, log):
+    i = 0
+    with noting(log, ZeroDivisionError):
+        while True:
+            try:
+                i += int(a[i] > 0)
+            except KeyError:
+                break
+            i += 0 // (30 - i)
+    return i
+
+
+def leaves_an_open_block(a, log):
+    total = 0.0
+    for x in a:
+        with np.errstate(divide="ignore"):
+            total += x / (x - 20)
+            if x > 30:
+                break
+    log.append(np.geterr()["divide"])
+    with noting(log):
+        for x in a:
+            with np.errstate(over="ignore"):
+                if x > 35:
+                    return total, x
+
+
+def runs_in_a_handler(a, log):
+    try:
+        raise KeyError("outer")
+    except KeyError:
+        for x in a:
+            if x > 30:
+                log.append(repr(sys.exception()))
+                raise
+
+
+def runs_where_errors_raise(a, log):
+    total = 0.0
+    with np.errstate(all="raise"):
+        for x in a:
+            total += x / (x - 35)
+            log[:] = [total]
+
+
+def uses_cells(a, log):
+    scale = 0.0
+
+    def grow(x):
+        nonlocal scale
+        scale += x
+        return scale
+
+    for x in a:
+        scale = 0.5 * grow(x)
+    return scale, [x * scale for x in a], (lambda: x)()
+
+
+def outgrows_64_bits_now_and_then(a, log):
+    total = 0
+    for i in range(60):
+        total += (2**62 if i % 20 == 19 else 1) * 4 % 7
+    return total
+
+
+def changes_its_types(a, log):
+    value = 0
+    for i in range(60):
+        value = value + 1 if i < 30 else value + 0.5 if i < 45 else a[:2] + value
+    return value
+
+
+def recurses(a, log):
+    def walk(depth):
+        total = 1.0
+        for i in range(depth):
+            total += a[i] * walk(i)
+        return total
+
+    return walk(6)
+
+
+class Model:
+    def __init__(self, a):
+        self.total = 0.0
+        for x in a:
+            self.total += x * x
+
+    def __call__(self, a, *, power=1):
+        return sum([x**power for x in a]) + self.total
+
+
+def goes_through_objects(a, log):
+    return [Model(a)(a, **{"power": k}) for k in range(3)]
+
+
+PROGRAMS = [
+    over_everything,
+    over_what_only_python_has,
+    over_a_list_that_grows,
+    shares_its_iterator,
+    leaves_in_every_way,
+    never_assigns,
+    deletes,
+    fails_under_a_handler,
+    handles_inside,
+    starts_with_a_try,
+    leaves_an_open_block,
+    runs_in_a_handler,
+    runs_where_errors_raise,
+    uses_cells,
+    outgrows_64_bits_now_and_then,
+    changes_its_types,
+    recurses,
+    goes_through_objects,
+]
+
+
+def behaviour(function):
+    log = []
+    return outcome(function, A.copy(), log), log
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("stress", STRESSES[1:])
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_parts_do_what_python_does(program, stress, mode):
+    with stressed(stress):
+        jitted = jit(program, mode=mode)
+        for _ in range(4):
+            assert difference(behaviour(program), behaviour(jitted)) is None
+    if stress == "native parts" and program is not runs_where_errors_raise:
+        assert native_parts(jitted)
+
+
+def test_the_usual_iterators_become_native_loops(mode):
+    with stressed("native parts"):
+        jitted = jit(over_everything, mode=mode)
+        behaviour(jitted)
+        loops = [part for family in jitted._cache.families.values() for part in family.tier.parts() if part.cache]
+    assert len(loops) == 4
+    assert [loop.cache.variants[0].compilation.found.fallbacks for loop in loops] == [[]] * 4
+
+
+@pytest.mark.parametrize("stress", STRESSES[1:])
+def test_finalisers_run_when_pythons_do(stress, mode):
+    class Handle:
+        def __init__(self, log, number):
+            self.log, self.number = log, number
+
+        def __del__(self):
+            self.log.append(-self.number)
+
+    def rebinds(log):
+        for i in range(1, 30):
+            handle = Handle(log, i)  # noqa: F841
+            log.append(i)
+        log.append("after")
+
+    plain, logs = [], [[], [], []]
+    rebinds(plain)
+    with stressed(stress):
+        jitted = jit(rebinds, mode=mode)
+        for log in logs:
+            jitted(log)
+    assert logs == [plain] * 3
+
+
+def test_a_callee_finds_the_variables_that_its_text_names(mode):
+    pandas = pytest.importorskip("pandas")
+
+    def counts(frame):
+        limit, total = 3, 0  # noqa: F841
+        for _ in range(6):
+            total += len(frame.query("x > @limit"))
+        return total
+
+    frame = pandas.DataFrame({"x": range(10)})
+    for stress in STRESSES:
+        with stressed(stress):
+            jitted = jit(counts, mode=mode)
+            assert [jitted(frame) for _ in range(3)] == [36] * 3
+            jitted.cache_clear()
+
+
+def test_a_traceback_ends_at_the_line_in_the_loop(mode):
+    def overruns(a):
+        total = 0.0
+        for i in range(100):
+            total += a[i]
+
+    with stressed("native parts"), pytest.raises(IndexError) as raised:
+        (jitted := jit(overruns, mode=mode))(A)
+    last = traceback.extract_tb(raised.value.__traceback__)[-1]
+    assert (last.name, last.line) == ("overruns", "total += a[i]")
+    assert native_parts(jitted) == [("overruns", 2)]
+    assert explain(jitted, A).parts[0].native
