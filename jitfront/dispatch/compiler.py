@@ -9,13 +9,17 @@ from typing import Any
 
 import jitfront.library
 from jitfront.codegen.engine import compile_graph
+from jitfront.codegen.executable import Executable
 from jitfront.codegen.remarks import listening
 from jitfront.dispatch.config import JitConfig
 from jitfront.dispatch.variant import Compilation as Compilation
 from jitfront.dispatch.variant import Variant
 from jitfront.errors import CompileError
+from jitfront.ir import ops
+from jitfront.ir.graph import Graph, Region, Value
 from jitfront.ir.transforms import optimise
 from jitfront.ir.transforms.speculation import speculate
+from jitfront.ir.types import OBJECT
 from jitfront.specialise.guards import Expects
 from jitfront.specialise.policy import History, Policy
 from jitfront.specialise.program import Specialised, specialise
@@ -44,6 +48,12 @@ def compile_variant(
         executable = compile_graph(graph, parallel=config.parallel, fastmath=config.fastmath, cache=config.cache)
     variant = Variant(executable, found.guards, found.provenance, found.assessment)
     return Compilation(variant, found, seconds | executable.seconds, remarks)
+
+
+def always_plain(parameters: int, config: JitConfig) -> Executable:
+    """Code with no guards, which has every call run in Python."""
+    body = Region([Value(OBJECT) for _ in range(parameters)], [ops.Plain()])
+    return compile_graph(Graph("plain", body), cache=config.cache)
 
 
 def _specialise(bound: Sequence[Any], policy: Policy, history: History) -> Specialised:

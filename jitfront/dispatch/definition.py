@@ -5,13 +5,13 @@ from __future__ import annotations
 import collections
 import copy
 import inspect
-import itertools
 import os
 import threading
 import traceback
 import warnings
 import weakref
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from types import FunctionType
@@ -24,8 +24,9 @@ from jitfront.codegen.entry import Variants
 from jitfront.codegen.interruptions import INNER_LOCKS, LOCK, compilation, may_compile, reraise_from_handler
 from jitfront.diagnostics.reasons import Reason
 from jitfront.dispatch import ephemerons, tiering, unavailable
+from jitfront.dispatch.adapters import ADAPTERS
 from jitfront.dispatch.config import JitConfig, Mode, logger
-from jitfront.dispatch.tiering import Budget, ExitCounts, Family, Feedback, InPython, Tier
+from jitfront.dispatch.tiering import Budget, ExitCounts, Family, Feedback, InPython, Tier, family_key
 from jitfront.errors import CompileError, RecompileWarning, SignatureError
 from jitfront.ir.outcome import OTHER_FILTERS, PLAIN, UNUSUAL, Miss
 from jitfront.ir.types import array_type
@@ -33,9 +34,11 @@ from jitfront.signature import Signature
 from jitfront.specialise.policy import ExitHook, History, Policy
 
 if TYPE_CHECKING:
+    from jitfront.codegen.executable import Executable
     from jitfront.dispatch.recompiling import Log
     from jitfront.dispatch.variant import Compilation, Variant
 
+_MOST_OBSERVED = 8
 _MOST_EXPLAINABLE = 16
 _explainable: collections.deque[weakref.ref[Variant]] = collections.deque()
 
@@ -116,12 +119,13 @@ class Cache:
 
     def clear(self) -> None:
         self.token = os.urandom(16)  # by which other processes know it
-        self.families: dict[Hashable, Family] = {}  # by `_families`
+        self.families: dict[Hashable, Family] = {}  # by `family_key`
         self._withheld: weakref.WeakSet[Variant] = weakref.WeakSet()  # from the table, as their calls go to the tier
         self.log: Log | None = None
         self._frozen: dict[Hashable, Any] | None = {} if self.settings.compile_once else None
         self._feedback: Feedback | None = None  # that has retired a variant since the last compilation
         self._faulty = False  # whether the compiler has failed, so that all calls run in Python
+        self._last_resort: list[Executable] = []  # for the calls past the limit
         self.install([])
         self.table.hits = 0
 
@@ -195,7 +199,18 @@ class Cache:
             raise CompileError(why, code.co_filename, code.co_firstlineno)
         limit = f"has reached its recompile_limit of {config.recompile_limit} compilations"
         definition.warn_once("limit", f"{limit}, so new variants run in Python")
+        if not (self.settings.signature or ADAPTERS or definition.is_part) and may_compile():  # those need their misses
+            self._stop_missing(len(bound))
         return None
+
+    @compilation
+    def _stop_missing(self, parameters: int) -> None:
+        """Let the native entry call the plain function itself."""
+        from jitfront.dispatch import compiler
+
+        with suppress(system.NoNativeCode):
+            self._last_resort = [compiler.always_plain(parameters, self.settings.config)]
+            self.install(self.variants)
 
     def check_signature(self, bound: tuple[Any, ...]) -> None:
         if signature := self.settings.signature:
@@ -237,7 +252,7 @@ class Cache:
 
     def scratch_copy(self, bound: tuple[Any, ...]) -> Cache:
         """An empty cache, of another definition, that knows what this one did when it last compiled such a call."""
-        other, key = Definition(bound[0], self.settings).cache_for(()), _families(bound)
+        other, key = Definition(bound[0], self.settings).cache_for(()), family_key(bound)
         with LOCK:
             other._frozen = copy.copy(self._frozen)
             family = other.families[key] = (self.families.get(key) or self.new_family()).scratch_copy()
@@ -252,6 +267,8 @@ class Cache:
 
         self.check_signature(bound)
         settings, family = self.settings, self.family_of(bound)
+        if len(self.families) > _MOST_OBSERVED:  # a class that is made anew for each call makes a family each time
+            family.skip_observing()
         history, dynamic, exits = family.history, settings.config.dynamic, ExitCounts(self.table.hits)
 
         def on_exit(reason: str, frames: list[Any]) -> None:
@@ -286,7 +303,7 @@ class Cache:
         return compiled
 
     def family_of(self, bound: tuple[Any, ...]) -> Family:
-        return self.families.get(key := _families(bound)) or self.families.setdefault(key, self.new_family())
+        return self.families.get(key := family_key(bound)) or self.families.setdefault(key, self.new_family())
 
     def _add(self, variant: Variant, history: History) -> None:
         if variant.classes and not self.has_copies:  # the next copy to be unpickled finds its class again
@@ -311,11 +328,14 @@ class Cache:
             self.definition.warn_once("recompiling", again.warning)
 
     def install(self, variants: list[Variant]) -> None:
-        self.table.replace(code for x in variants if x not in self._withheld for code in x.executables)
+        codes = [code for variant in variants if variant not in self._withheld for code in variant.executables]
+        self.table.replace([*codes, *self._last_resort])
         self.variants = variants  # last, so that Ctrl-C cannot leave a variant that only a miss would find
 
     def note_freed(self, count: int) -> None:
         self.definition.freed += count
+        if count:
+            self._last_resort = []
 
     def _retire(self, outdated: Variant, history: History, feedback: Feedback) -> None:
         """Drop a variant whose run has given feedback, so that the next call compiles a better one."""
@@ -363,20 +383,6 @@ def _fault_message(error: Exception) -> str:
         f"{place.lineno}. This is a fault in jitfront. Please report it with the function, the output of"
         " `jitfront info`, and the traceback that JITFRONT_LOG=DEBUG shows"
     )
-
-
-def _families(bound: tuple[Any, ...]) -> Hashable:
-    return tuple(map(_family, bound[1:]))
-
-
-def _family(value: Any, depth: int = 0) -> object:
-    """What an argument is, apart from its sizes and values."""
-    if (cls := type(value)) is np.ndarray:
-        return value.dtype.str, value.ndim
-    if depth < 3 and (cls in (list, dict) or (issubclass(cls, tuple) and cls.__iter__ is tuple.__iter__)):
-        items = itertools.islice(value.values() if isinstance(value, dict) else value, 16)
-        return weakref.ref(cls), frozenset(_family(item, depth + 1) for item in items)
-    return weakref.ref(cls)  # which may be dropped
 
 
 _definitions: weakref.WeakValueDictionary[Hashable, Definition] = weakref.WeakValueDictionary()

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import copy
 import enum
+import itertools
 import sys
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+import numpy as np
 
 from jitfront.diagnostics.reasons import BY_CODE, Diagnostic, Reason
 from jitfront.specialise.policy import Assessment, History, Policy
@@ -28,6 +32,7 @@ observes = True
 
 _EXIT_NS, _LEAST_CALL_NS = 30_000, 1000
 _FREE_EXITS = 16
+_MOST_REFUSALS = 2
 
 
 class Feedback(enum.Enum):
@@ -85,7 +90,8 @@ class Family:
         self.has_budget, self.budget = budget is not None, budget or Budget(0)
         self.tier: Tier | None = None
         self._is_first, self._extensions, self._last_budget = True, 0, self.budget.left
-        self._refusal: Diagnostic | None = None
+        self._has_code, self._refusals = False, 0
+        self._refusal: Diagnostic | None = None  # of all calls from now on
 
     def adjust(self, policy: Policy) -> Policy:
         """A third of the budget is kept for the function's parts. A signature promises one compilation."""
@@ -96,7 +102,12 @@ class Family:
             traces=observes and policy.mode == "PIJit" and not policy.specs,
             budget=self.budget.left * 2 // 3,
             refusal=self._refusal,
+            generalise=policy.generalise or bool(self._refusal),
+            generalise_all=policy.generalise_all or bool(self._refusal),
         )
+
+    def skip_observing(self) -> None:
+        self._is_first = False
 
     def scratch_copy(self) -> Family:
         """One that compiles as this did last, but observes no call unless it is asked to."""
@@ -112,8 +123,13 @@ class Family:
 
     def note_compilation(self, assessment: Assessment) -> None:
         self._is_first, self._last_budget = False, self.budget.left
+        self._has_code |= assessment.runs == "native"
         if assessment.runs != "native":
             self.budget.left -= assessment.work
+        if assessment.runs == "python":
+            self._refusals += 1
+            if self._refusals == _MOST_REFUSALS and not (self._has_code or self._refusal):
+                self.give_up(Reason.OVER_BUDGET() if assessment.over_budget else Reason.UNPROFITABLE())
 
     def tier_for(self, function: FunctionType) -> Tier:
         assert self._new_tier is not None
@@ -148,3 +164,17 @@ class Family:
 
     def give_up(self, why: Diagnostic) -> None:
         self._refusal = why
+
+
+def family_key(bound: tuple[Any, ...]) -> Hashable:
+    return tuple(map(_family, bound[1:]))
+
+
+def _family(value: Any, depth: int = 0) -> object:
+    """What an argument is, apart from its sizes and values."""
+    if (cls := type(value)) is np.ndarray:
+        return value.dtype.str, value.ndim
+    if depth < 3 and (cls in (list, dict) or (issubclass(cls, tuple) and cls.__iter__ is tuple.__iter__)):
+        items = itertools.islice(value.values() if isinstance(value, dict) else value, 16)
+        return weakref.ref(cls), frozenset(_family(item, depth + 1) for item in items)
+    return weakref.ref(cls)  # which may be dropped

@@ -133,6 +133,27 @@ def test_what_would_lose_settles_as_the_plain_function(mode):
     assert "no faster than the interpreter" in str(explain(jitted, words))
 
 
+def test_a_function_that_is_refused_again_is_no_longer_tried(mode):
+    def describes(table):
+        return [f"{key}={value}".title() for key, value in table.items()]
+
+    jitted, tables = jit(describes, mode=mode), [{f"key {k}": 1.0, "other": 2.0} for k in range(30)]
+    with warnings.catch_warnings(action="error"):
+        assert [jitted(table) for table in tables] == [describes(table) for table in tables]
+    assert jitted.cache_info().compiles <= 3
+
+
+def test_calls_past_the_recompile_limit_cost_no_miss(mode):
+    def double(a):
+        return a * 2
+
+    jitted = jit(double, mode=mode, recompile_limit=1)
+    jitted(A)
+    with pytest.warns(RecompileWarning):
+        jitted(np.arange(3))
+    assert python_frames(lambda: jitted(np.ones((2, 2)))) == ["double"] and not python_frames(lambda: jitted(A))
+
+
 def test_past_the_budget_the_loops_and_helpers_still_compile(mode, monkeypatch):
     monkeypatch.setattr(tiering, "BUDGET", 20_000)
     scope = {"np": np, "decay": decay}
@@ -166,7 +187,7 @@ def test_pijit_compiles_only_the_paths_that_were_taken():
     assert traced.cache_info() == (1, 1, 1)
     report = explain(traced, a, 5.0)
     assert [x.code for x in report.side_exits] == ["untraced"] * 2 and "gufunc" not in report.ir
-    assert len(report.ir) < len(explain(static, a, 5.0).ir) / 4
+    assert len(report.llvm) < len(explain(static, a, 5.0).llvm) / 2 and not report.kernels
     assert not explain(jit(branches, mode="PIJit", fullgraph=True), a, 5.0).side_exits
 
 
