@@ -20,7 +20,7 @@ from jitfront.specialise.policy import Assessment, History, Policy
 if TYPE_CHECKING:
     from jitfront.frontend.resume import Frame
 
-BUDGET = 300_000
+BUDGET = 105_000
 """The work, as `Context.spend` counts it, that may go into a function's parts and into refused compilations."""
 NS_PER_STEP = 10
 """About what the interpreter takes for an instruction of a CFG."""

@@ -226,7 +226,10 @@ class Context:
     def spend(self, work: int) -> None:
         """The unit is one interpreted instruction. It depends on nothing but the program, so neither do results."""
         self.work += work
-        if self.policy.budget is not None and self.work > self.policy.budget:
+        self.require_budget(0)
+
+    def require_budget(self, work: int) -> None:
+        if self.policy.budget is not None and self.work + work > self.policy.budget:
             raise GiveUp(Reason.OVER_BUDGET())
 
     def count_steps(self, steps: int) -> None:

@@ -33,7 +33,7 @@ from jitfront.specialise.sources import Argument, Attribute, Callee, Provenance,
 from jitfront.specialise.values import External
 
 MAX_ATTEMPTS = 200
-WORK_PER_OPERATION = 20
+WORK_PER_OPERATION = 11
 """What the passes, lowering and LLVM take for an operation, in the unit of `Context.spend`."""
 
 
@@ -67,7 +67,9 @@ def specialise(bound: Sequence[Any], policy: Policy, history: History) -> Specia
     provisional.propagate(ctx, body)
     if assessment.runs != "native":
         body = Region(ops=[ops.Plain()])
-    elif is_guarded:
+    else:
+        assessment = assessment._replace(work=assessment.work + _work_after_specialising(ctx, body))
+    if assessment.runs == "native" and is_guarded:
         wanted = ctx.entry.test(ops.FloatWarningsWanted())
         ctx.entry.emit(ops.Guard(wanted if checks_floats else ctx.entry.invert(wanted), OTHER_FILTERS.number))
     entry = ctx.entry.region
@@ -86,7 +88,7 @@ def _for_later_calls_too(found: _Attempt, settle: Callable[[int], _Attempt]) -> 
         if not found.is_finished or found.assessment.runs == "observed" or not anticipation.anticipate(found.ctx):
             break
         try:
-            wider = settle(found.assessment.work - _work_after_specialising(found.body))
+            wider = settle(found.assessment.work)
         except CompileError:
             break
         lines, more = ({(x.file, x.line) for x in attempt.ctx.fallbacks} for attempt in (found, wider))
@@ -111,8 +113,10 @@ def _settle(
                 raise GiveUp(Reason.CHANGING_TYPES("a function"))
             with np.errstate(all="ignore"):  # for the calls that are folded
                 _run_in_full_if_needed(ctx, bound)
-            ctx.spend(_work_after_specialising(body))
-            assessment, is_finished = _assess(ctx, body), True
+            assessment = _assess(ctx, body)
+            if assessment.runs == "native":
+                ctx.require_budget(_work_after_specialising(ctx, body))
+            is_finished = True
         except Restart:
             continue
         except NeedsProfile:
@@ -128,12 +132,14 @@ def _settle(
         finally:
             work = ctx.work
             ctx.b.unchecked = ()  # tests that still wait refer back to the context
+            ctx.ledger.clear()  # and so do the positions in generators
         break
     return _Attempt(ctx, body, assessment._replace(work=work), is_finished)
 
 
-def _work_after_specialising(body: Region) -> int:
-    return WORK_PER_OPERATION * sum(1 for _ in body.walk())
+def _work_after_specialising(ctx: Context, body: Region) -> int:
+    regions = (body, *(outline.graph.body for outline in ctx.outlines))
+    return WORK_PER_OPERATION * sum(1 for region in regions for _ in region.walk())
 
 
 def _assess(ctx: Context, body: Region) -> Assessment:

@@ -151,7 +151,7 @@ def test_calls_past_the_recompile_limit_cost_no_miss(mode):
     jitted(A)
     with pytest.warns(RecompileWarning):
         jitted(np.arange(3))
-    assert python_frames(lambda: jitted(np.ones((2, 2)))) == ["double"] and not python_frames(lambda: jitted(A))
+    assert python_frames(lambda: jitted(A[None])) == ["double"] and not python_frames(lambda: jitted(A))
 
 
 def test_past_the_budget_the_loops_and_helpers_still_compile(mode, monkeypatch):
