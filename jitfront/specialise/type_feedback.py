@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
@@ -30,6 +31,7 @@ from jitfront.ir.types import OBJECT, array_type
 from jitfront.specialise import registry
 from jitfront.specialise.context import SIZES, Context
 from jitfront.specialise.control import Merge, jump, take_result, unless
+from jitfront.specialise.packages import has_a_name
 from jitfront.specialise.side_exits import can_exit, side_exit, speculate
 from jitfront.specialise.state import Position
 from jitfront.specialise.templates import Phi, distinct, widened, with_sizes
@@ -121,7 +123,8 @@ def template_of(example: Any, keep_examples: bool = True, depth: int = 0) -> Abs
         return Array(phi(layout), tuple(map(as_value, example.shape))) if layout else None
     if example is None or (keep_examples and is_constant(example)):
         return Const(example)
-    if (type(example) is tuple or is_namedtuple(type(example))) and len(example) <= MAX_TUPLE and depth < 4:
+    is_lasting_namedtuple = is_namedtuple(type(example)) and (keep_examples or has_a_name(type(example)))
+    if (type(example) is tuple or is_lasting_namedtuple) and len(example) <= MAX_TUPLE and depth < 4:
         items = (template_of(item, keep_examples, depth + 1) or Object(Phi(OBJECT)) for item in example)
         return Virtual(protocol.build_tuple if type(example) is tuple else type(example), tuple(items))
     if keep_examples and type(example) is MethodType and is_readable(example.__self__):
@@ -155,7 +158,7 @@ class TypeFeedback:
     on_learning: Callable[[], None]
     first: bool
     """Whether the code has no template at all, and so is right for an object that has none."""
-    classes: set[type] = field(init=False, default_factory=set)
+    classes: weakref.WeakSet[type] = field(init=False, default_factory=weakref.WeakSet)
 
     def __call__(self, example: Any) -> None:
         if self.first:  # it may be called in every iteration of a long loop, so it looks at each class only once

@@ -169,6 +169,26 @@ def test_a_new_class_in_every_call_is_neither_compiled_for_nor_kept(mode):
     assert not any(reference() for reference in made)
 
 
+def test_a_hot_method_of_a_new_class_is_not_compiled_again_and_again(mode, observing, cost_model, caplog):
+    def f(x):
+        class Filter:
+            rate = 0.5
+
+            def run(self):
+                total = 0.0
+                for value in x:
+                    total = self.rate * total + value
+                return total
+
+        return Filter().run()
+
+    jitted, x = jit(f, mode=mode), np.ones(10_000)
+    with caplog.at_level("INFO", "jitfront"):
+        assert all(jitted(x) == f(x) for _ in range(7)) and caplog.records
+        caplog.clear()
+        assert all(jitted(x) == f(x) for _ in range(3)) and not caplog.records
+
+
 def test_variables_reach_locals_and_eval(mode):
     scale = 2
 

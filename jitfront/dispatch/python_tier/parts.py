@@ -10,6 +10,7 @@ from __future__ import annotations
 import collections
 import enum
 import sys
+import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -94,6 +95,7 @@ class Part:
         self.cache: VariantCache | None = None
         self._since = 0, 0.0
         self._misses = 0
+        self._classes: dict[tuple[str, str], weakref.ref[type]] = {}
         self._awaited: list[Part] = []
         self._deadline = 0, 0.0
         self._plan = -1, Plan()
@@ -222,7 +224,13 @@ class Part:
             has_code = any(x.assessment.runs == "native" for x in self.cache.variants)
             if not has_code or self._misses > _MISSES_FOR_FREE + self.cache.table.hits // 16:
                 self.refuse(self.why or Reason.CHANGING_TYPES("code"))
+        elif any(self._is_made_anew(cls) for newest in self.cache.variants[:1] for cls in newest.classes):
+            self.refuse(Reason.CLASS_DEFINITION())  # or else each call would compile it again
         return outcome
+
+    def _is_made_anew(self, cls: type) -> bool:
+        """Whether the part has been compiled for another class of this name."""
+        return self._classes.setdefault((str(cls.__module__), cls.__qualname__), weakref.ref(cls))() is not cls
 
     def note_compilation(self, assessment: Assessment) -> None:
         if assessment.runs != "native":
