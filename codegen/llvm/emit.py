@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -36,6 +35,8 @@ Number = Val | Pair
 
 
 NULL = Val("ptr", "null")
+
+_new_tuple = tuple.__new__
 
 
 @functools.lru_cache(maxsize=1024)
@@ -102,6 +103,15 @@ class Module:
         return "\n".join(self.parts.values()) + "\n"
 
 
+class Phi(NamedTuple):
+    result: Val
+    incoming: dict[str, Val]  # by the block that it comes from
+
+    def __str__(self) -> str:
+        pairs = ", ".join([f"[{value.text}, %{source}]" for source, value in self.incoming.items()])
+        return f"{self.result.text} = phi {self.result.type} {pairs}"
+
+
 class LLVMFunction:
     def __init__(self, module: Module, returns: str = "void", attributes: str = "nounwind") -> None:
         self.module = module
@@ -110,14 +120,24 @@ class LLVMFunction:
         self.block = "entry"
         self.environment: Val | None = None
         self.captured: dict[Val, Val] = {}
+        self.allocas: dict[str, str] = {}  # their types, by name
+        self.blocks: dict[str, list[str]] = {"entry": []}
+        self.phis: dict[str, list[Phi]] = {}
+        self.labels: list[str] = []  # in the order of their making
         self._parameters: list[str] = []
-        self._allocas: list[str] = []
-        self._blocks: dict[str, list[str]] = {"entry": []}
-        self._numbers = itertools.count()
+        self._types: list[str] = []  # of each value, by its number
+
+    def sibling(self, attributes: str) -> LLVMFunction:
+        """An empty function that can take over blocks of this one, since the two number their names together."""
+        other = LLVMFunction(self.module, attributes=attributes)
+        other.labels, other._types = self.labels, self._types
+        return other
 
     def parameter(self, type: str, attributes: str = "") -> Val:
-        value = self.fresh(type)
-        self._parameters.append(f"{type} {attributes} {value.text}")
+        return self.adopt_parameter(self.fresh(type), attributes)
+
+    def adopt_parameter(self, value: Val, attributes: str) -> Val:
+        self._parameters.append(f"{value.type} {attributes} {value.text}")
         return value
 
     def capture(self, outer: Val) -> Val:
@@ -137,31 +157,41 @@ class LLVMFunction:
 
     def fresh(self, type: str) -> Val:
         """A name for a value whose instruction is written later."""
-        return Val(type, f"%v{next(self._numbers)}")
+        self._types.append(type)
+        return Val(type, f"%v{len(self._types)}")
+
+    def named(self, name: str) -> Val:
+        return Val(self._types[int(name.removeprefix("%v")) - 1], name)
 
     @property
     def size(self) -> int:
-        return sum(map(len, self._blocks.values()))
+        """How many values it has defined, which is about as many as it has instructions."""
+        return len(self._types)
 
     def render(self, name: str) -> str:
         lines = [f"{self.returns} @{name}({', '.join(self._parameters)}) {self.attributes} {{"]
-        for label, instructions in self._blocks.items():
-            lines.append("\n  ".join([f"{label}:", *(self._allocas if label == "entry" else ()), *instructions]))
+        for label, instructions in self.blocks.items():
+            if label == "entry":
+                instructions = [*(f"{slot} = alloca {type}" for slot, type in self.allocas.items()), *instructions]
+            elif label in self.phis:
+                instructions = [*map(str, self.phis[label]), *instructions]
+            lines.append("\n  ".join([f"{label}:", *instructions]))
         return "\n".join([*lines, "}"])
 
     # Instructions
 
     def do(self, text: str) -> None:
-        self._blocks[self.block].append(text)
+        self.blocks[self.block].append(text)
 
     def value(self, type: str, text: str) -> Val:
-        name = f"%v{next(self._numbers)}"
-        self._blocks[self.block].append(f"{name} = {text}")
-        return Val(type, name)
+        self._types.append(type)
+        name = f"%v{len(self._types)}"
+        self.blocks[self.block].append(f"{name} = {text}")
+        return _new_tuple(Val, (type, name, None))  # a third quicker than `Val(...)`, for each instruction
 
     def alloca(self, type: str) -> Val:
         slot = self.fresh("ptr")
-        self._allocas.append(f"{slot.text} = alloca {type}")
+        self.allocas[slot.text] = type
         return slot
 
     def buffer(self, size: int, alignment: int = 8) -> Val:
@@ -185,7 +215,7 @@ class LLVMFunction:
     def call(self, returns: str, name: str, *arguments: Val, attributes: str = "nounwind") -> Val:
         """Call an intrinsic or an imported function, declaring it from this use."""
         self.module.declare(name, f"declare {returns} @{name}({', '.join(a.type for a in arguments)}) {attributes}")
-        return self._call(returns, name, arguments)
+        return self.call_defined(returns, name, arguments)
 
     def give(self, values: Sequence[Val]) -> None:
         """Return any number of values, to `invoke`."""
@@ -197,13 +227,13 @@ class LLVMFunction:
 
     def invoke(self, name: str, arguments: Sequence[Val], types: Sequence[str] = ()) -> list[Val]:
         """Call a function of this module that gives values of these types."""
-        packed = self._call(_packed(types), name, arguments)
+        packed = self.call_defined(_packed(types), name, arguments)
         return [self.value(type, f"extractvalue {packed}, {place}") for place, type in enumerate(types)]
 
-    def _call(self, returns: str, name: str, arguments: Sequence[Val]) -> Val:
+    def call_defined(self, returns: str, name: str, arguments: Sequence[Val]) -> Val:
         text = f"call {returns} @{name}({', '.join(map(str, arguments))})"
         if returns != "void":
-            return self.value(returns, text)
+            return self.value(returns.removeprefix("noalias "), text)
         self.do(text)
         return Val("void", "")
 
@@ -234,8 +264,8 @@ class LLVMFunction:
     # Control flow
 
     def new_block(self, stem: str = "b") -> str:
-        label = f"{stem}{next(self._numbers)}"
-        self._blocks[label] = []
+        self.labels.append(label := f"{stem}{len(self.labels)}")
+        self.blocks[label] = []
         return label
 
     def jump(self, label: str) -> None:
@@ -253,8 +283,7 @@ class LLVMFunction:
 
     def phi(self, label: str, result: Val, incoming: Sequence[tuple[Val, str]]) -> None:
         """Define `result`, from `fresh`, at the start of the block `label`."""
-        pairs = ", ".join(f"[{value.text}, %{source}]" for value, source in incoming)
-        self._blocks[label].insert(0, f"{result.text} = phi {result.type} {pairs}")
+        self.phis.setdefault(label, []).append(Phi(result, {source: value for value, source in incoming}))
 
     @contextmanager
     def when(self, condition: Val, unlikely: bool = False) -> Iterator[None]:

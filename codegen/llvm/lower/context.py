@@ -178,8 +178,7 @@ class LoweringContext(ABC):
             words.insert(0, self.frame)
         assert len(words) == code.co_argcount, routine
         attributes = "nounwind cold" if cold else "nounwind"
-        result = self.function.call(returns, symbol(routine), *words, attributes=attributes)
-        return Val(returns.removeprefix("noalias "), result.text)
+        return self.function.call(returns, symbol(routine), *words, attributes=attributes)
 
     def ask(self, routine: Callable[..., Any], *arguments: Val | int) -> Val:
         """Whether a routine returns anything but 0."""

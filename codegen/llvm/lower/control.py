@@ -14,6 +14,7 @@ from jitfront.codegen.llvm.emit import Module, Val, integer
 from jitfront.codegen.llvm.lower import arrays, functions, lists, python, signals, ufuncs  # noqa: F401 - they register
 from jitfront.codegen.llvm.lower.aliases import Aliases
 from jitfront.codegen.llvm.lower.context import RULES, UNCOUNTED_WORK, Join, LoweringContext, Unit, tagged
+from jitfront.codegen.llvm.lower.effort import LONG_FUNCTION, Efforts
 from jitfront.codegen.llvm.lower.parallel_loops import LoopTask
 from jitfront.codegen.llvm.lower.predication import hoist_checks
 from jitfront.codegen.llvm.lower.restartable import is_restartable
@@ -27,7 +28,6 @@ from jitfront.ir.structure import is_check
 from jitfront.ir.target import Target
 from jitfront.ir.types import ScalarType
 
-_LONG_FUNCTION = 400  # instructions
 _SHORT_LOOP = 1 << 12  # work that the enclosing loop accounts for
 _STRIP_WORK = at.WORK_BUDGET // 4
 _LEAST_STRIP = 64
@@ -61,12 +61,10 @@ def lower_graph(
         control, function = _Control(context), context.function
         control.region(each.body)
         context.close()
-        is_long, effort = function.size > _LONG_FUNCTION, control.effort
-        if is_long and not context.lifetimes.repeated:
-            effort = Effort.NONE  # each instruction runs once; its kernels are still optimised
-            function.attributes += " noinline optnone"
-        elif len(graphs) > 1 and not (is_long and any(isinstance(op, ops.Kernel) for op in each.body.walk())):
-            effort = max(effort, Effort.LOOPS)  # it may be inlined, or be part of a recursion
+        effort, is_long = control.efforts.finish(runs_once=each is graph), function.size > LONG_FUNCTION
+        if len(graphs) > 1 and effort is not Effort.NONE:
+            if not (is_long and any(isinstance(op, ops.Kernel) for op in each.body.walk())):
+                effort = max(effort, Effort.LOOPS)  # it may be inlined, or be part of a recursion
         unit.module.define(function, symbols[each], private=each is not graph)
         unit.functions[symbols[each]] = Separable(effort, may_inline=not is_long)
     constants = tuple(constant.value for constant in unit.constants)
@@ -85,16 +83,22 @@ class _Control:
         self.targets: dict[Region, tuple[Join, Sequence[Value]]] = {}
         self.iteration_costs: dict[Region, tuple[int, bool]] = {}
         self.passed_checks: set[Op] = set()
-        self.effort = Effort.TIDY  # that the loops so far need
+        self.efforts = Efforts(context)
+        self.in_scalar_loop = False
 
     def region(self, region: Region) -> None:
         context, live = self.context, self.lifetimes.at_start[region]
         tries, deferring = context.unwinding.depth, (context.deferrals, context.overdue)
-        for op in region.ops:
+        repeated, body = self.lifetimes.repeated, region.ops
+        least = Effort.LOOPS if self.in_scalar_loop else Effort.TIDY
+        for op in self.efforts.in_sections(body, least) if body[0] in repeated else body:
             if op not in self.lifetimes.ending and not context.held <= live and op.target is None:
                 context.keep_only(live)
             if isinstance(op, ops.Poll):
                 context.charge(integer(self.iteration_cost(region)[0]))
+            elif isinstance(op, ops.AnyLoop) and op not in repeated and not self.is_parallel(op):
+                with self.efforts.outermost_loop(falls_through=isinstance(op, ops.For)):
+                    self.operation(op)
             else:
                 self.operation(op)
             live = self.lifetimes.after[op]
@@ -120,7 +124,7 @@ class _Control:
                 self.block(op)
             case ops.Loop():
                 self.loop(op)
-            case ops.For(independent=True) if context.target.parallel:
+            case ops.For() if self.is_parallel(op):
                 self.parallel_loop(op)
             case ops.For():
                 self.counted_loop(op)
@@ -195,14 +199,19 @@ class _Control:
         latch = self.join("latch", carried)
         self.targets[region] = latch, carried
         self.arrive(carried, registers, region)
+        outside, self.in_scalar_loop = self.in_scalar_loop, self.iteration_cost(region)[1]
         self.region(region)
+        self.in_scalar_loop = outside
         return latch.enter()
+
+    def is_parallel(self, op: Op) -> bool:
+        return isinstance(op, ops.For) and bool(op.independent) and self.context.target.parallel
 
     def parallel_loop(self, op: ops.For) -> None:
         task = LoopTask(self.context, op)
         control = _Control(task)
         control.counted_loop(op, (task.start, task.stop))
-        jumped_out = task.launch(control.effort)
+        jumped_out = task.launch(control.efforts)
         remarks.remark(op, threads=True)
         if jump := next((x for x in op.body.walk() if x.target is not None and x.target not in control.targets), None):
             self.branch(jumped_out, True, lambda: self.operation(jump))
@@ -276,7 +285,7 @@ class _Control:
     def note_loop(self, region: Region, may_vectorise: bool) -> None:
         """A loop needs LLVM's optimisations if it is innermost: no kernel or long loop does its work."""
         if self.iteration_cost(region)[1]:
-            self.effort = max(self.effort, Effort.VECTORS if may_vectorise else Effort.LOOPS)
+            self.efforts.need(Effort.VECTORS if may_vectorise else Effort.LOOPS)
 
     def is_short(self, loop: ops.For) -> bool:
         cost, innermost = self.iteration_cost(loop.body)

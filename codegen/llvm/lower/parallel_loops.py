@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from jitfront.codegen.llvm.backend import Effort
 from jitfront.codegen.llvm.emit import NULL, Val, integer
 from jitfront.codegen.llvm.lower.context import LoweringContext
+from jitfront.codegen.llvm.lower.effort import Efforts
 from jitfront.codegen.llvm.lower.lifetimes import Lifetimes
 from jitfront.codegen.llvm.lower.values import Lowered, LoweredArray
 from jitfront.codegen.llvm.partition import Separable
@@ -50,11 +50,12 @@ class LoopTask(LoweringContext):
     def _finish(self, kinds: Val, outcome: Val) -> Val:
         return self.run("ptr", frames.finish_task, kinds, len(self._slot_kinds), outcome)
 
-    def launch(self, effort: Effort) -> Val:
+    def launch(self, efforts: Efforts) -> Val:
         """End this function, and have the launcher run all iterations. Gives whether one jumped out of the loop."""
         self.finish_with(NULL)
         self.close()
         launcher, function = self._launcher, self._launcher.function
+        effort = efforts.finish(runs_once=False)
         name = function.module.define_private(self.function, "task")
         self.unit.functions[name] = Separable(effort)
         task, environment = Val("ptr", f"@{name}"), function.environment_for(self.function)

@@ -1,0 +1,113 @@
+"""Chooses LLVM's effort for a function, and which of its parts become functions with an effort of their own."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from jitfront.codegen.llvm.backend import Effort
+from jitfront.codegen.llvm.lower.context import LoweringContext
+from jitfront.codegen.llvm.outlining import Outliner, Stretch
+from jitfront.codegen.llvm.partition import Separable
+from jitfront.ir.graph import Op
+
+LONG_FUNCTION = 250  # values
+SECTION = 1000  # values; from about here LLVM's time for each begins to grow
+
+
+class _Mark(NamedTuple):
+    """Where a stretch begins."""
+
+    labels: int
+    allocas: int
+    size: int
+    effort: Effort  # of the code around it so far
+
+
+class _Part(NamedTuple):
+    stretch: Stretch
+    effort: Effort
+    is_optional: bool  # an outermost loop, which stays where it is in a short function
+
+
+class Efforts:
+    """Follows the writing of one function."""
+
+    def __init__(self, context: LoweringContext) -> None:
+        self._context, self._function = context, context.function
+        self.effort = Effort.TIDY  # that the code since the latest mark needs
+        self._parts: list[_Part] = []
+        self._in_sections = self._in_loops = 0  # values
+
+    def need(self, effort: Effort) -> None:
+        self.effort = max(self.effort, effort)
+
+    @property
+    def size(self) -> int:
+        """Without the sections."""
+        return self._function.size - self._in_sections
+
+    @contextmanager
+    def outermost_loop(self, falls_through: bool) -> Iterator[None]:
+        mark = self._begin()
+        yield
+        self._in_loops += self.size - mark.size
+        self._end(mark, is_optional=True, falls_through=falls_through)
+
+    def in_sections(self, ops: Sequence[Op], least: Effort) -> Iterator[Op]:
+        """Gives the operations of a region that is in a loop, and cuts what is written for them into sections."""
+        mark, start = None, self.size
+        for op in ops:
+            if self.size - start > SECTION and op is not ops[-1]:
+                if mark:
+                    self._end_section(mark)
+                mark = self._begin()
+                self.effort, start = least, self.size
+            yield op
+        if mark:
+            self._end_section(mark, falls_through=False)
+
+    def _end_section(self, mark: _Mark, falls_through: bool = True) -> None:
+        self._in_sections += self.size - mark.size
+        self._end(mark, is_optional=False, falls_through=falls_through)
+
+    def _begin(self) -> _Mark:
+        function = self._function
+        mark = _Mark(len(function.labels), len(function.allocas), self.size, self.effort)
+        self._next_block()
+        self.effort = Effort.TIDY
+        return mark
+
+    def _end(self, mark: _Mark, is_optional: bool, falls_through: bool) -> None:
+        function = self._function
+        # An array on the stack can outlast a section, but not a loop.
+        allocas = itertools.islice(reversed(function.allocas), len(function.allocas) - mark.allocas)
+        stretch = Stretch(function.labels[mark.labels :], list(map(function.named, allocas)) if is_optional else [])
+        self._parts.append(_Part(stretch, self.effort, is_optional))
+        self.effort = mark.effort
+        if falls_through:
+            self._next_block()
+
+    def _next_block(self) -> None:
+        self._function.jump(label := self._function.new_block())
+        self._function.block = label
+
+    def finish(self, runs_once: bool) -> Effort:
+        """Outline the parts of the finished function, and give the effort for what is left."""
+        is_cold = runs_once and self.size - self._in_loops > LONG_FUNCTION
+        outliner, is_huge = None, self.size > SECTION
+        for stretch, effort, is_optional in self._parts:
+            name = None
+            if is_cold or is_huge or not is_optional:
+                outliner = outliner or Outliner(self._function, [self._context.budget])
+                name = outliner.outline(stretch)
+            if name:
+                self._context.unit.functions[name] = Separable(effort)
+            else:
+                self.need(effort)
+                is_cold = False
+        if is_cold:
+            self._function.attributes += " noinline optnone"
+        return Effort.NONE if is_cold else self.effort

@@ -1,0 +1,96 @@
+"""Each function gets its own effort from LLVM, and none that is optimised is huge."""
+
+import re
+
+import numpy as np
+import pytest
+from oracle import agree
+
+from jitfront import jit
+from jitfront.codegen import engine
+from jitfront.codegen.llvm import partition
+from jitfront.codegen.llvm.backend import Effort
+from jitfront.codegen.llvm.lower import effort
+
+A = np.linspace(1, 2, 50)
+LOOP = "for i in range(1, len(a)): a[i] = a[i - 1] / {k}.5 + t; t += a[i] % 1"
+BRANCH = "t = t + a[int(t) % 50] / t if t < {k} else t % 7"
+
+
+class Lowered(BaseException):
+    pass
+
+
+def define(*lines):
+    exec("\n ".join(["def f(a):", "t = a[0]", *lines, "return t"]), names := {})
+    return names["f"]
+
+
+def repeated(line, count, indent=""):
+    return [indent + line.format(k=k + 1) for k in range(count)]
+
+
+def functions_of(function, monkeypatch):
+    """The effort and the number of lines of each function that LLVM would be given."""
+
+    def stop(lowered, *_):
+        raise Lowered(partition.partition(lowered.module, lowered.functions, "graph"))
+
+    monkeypatch.setattr(engine, "machine_code", stop)
+    with pytest.raises(Lowered) as caught:
+        jit(function, mode="PIJit", fullgraph=True)(np.ones(5000))
+    return {
+        name: (piece.effort, body.count("\n"))
+        for piece in caught.value.args[0]
+        for name, body in re.findall(r"^define [^@]*@(\w+)(.*?)^}", piece.text, re.DOTALL | re.MULTILINE)
+    }
+
+
+def test_only_the_loop_of_a_long_function_is_fully_optimised(monkeypatch):
+    found = functions_of(define(*repeated(BRANCH, 25), LOOP.format(k=1), "t += a.sum()"), monkeypatch)
+    efforts = {name.rstrip("0123456789"): value for name, (value, _) in found.items()}
+    assert (efforts["graph"], efforts["kernel"]) == (Effort.NONE, Effort.TIDY) and efforts["outlined"] >= Effort.LOOPS
+
+
+def test_a_short_function_stays_in_one_piece(monkeypatch):
+    found = functions_of(define(*repeated(LOOP, 2)), monkeypatch)
+    assert found["graph"][0] >= Effort.LOOPS and not any(name.startswith("outlined") for name in found)
+
+
+@pytest.mark.parametrize("line, indent", [(LOOP, ""), (LOOP, " "), (BRANCH, " ")])
+def test_no_optimised_function_grows_with_the_program(line, indent, monkeypatch):
+    monkeypatch.setattr(effort, "SECTION", 300)
+    outer = ["for j in range(int(a[1])):"] if indent else []
+    sizes = [size for value, size in functions_of(define(*outer, *repeated(line, 60, indent)), monkeypatch).values()]
+    assert max(sizes) < 1000 < sum(sizes) / 3
+
+
+def leaves_loops_in_many_ways(a, n):
+    found, total, small = [], 0.0, np.zeros(3)
+    for i in range(n):
+        row = a[i:] * 2
+        for j in range(len(row)):
+            if row[j] > 3.9:
+                break
+            small[j % 3] += row[j]
+            if j == 45:
+                return found, -1.0, small
+        else:
+            continue
+        try:
+            total += (row + a[i * 9]).sum()
+        except (IndexError, MemoryError):
+            total = -total
+        found.append(total)
+    while total > 1:
+        total /= small.max()
+        a[n] += total
+    return found, total, small + 1
+
+
+def test_outlined_code_does_the_same(monkeypatch, mode):
+    monkeypatch.setattr(effort, "SECTION", 10)
+    monkeypatch.setattr(effort, "LONG_FUNCTION", 0)
+    monkeypatch.setattr(partition, "_LEAST_SIZE", 5000)
+    calls = [(A + 0.5, 8), (A + 0.5, 0), (A, 3), (A - 5, 60), (A + 0.5, 50)]
+    agree(leaves_loops_in_many_ways, *calls, modes=[mode], dynamic=True)
