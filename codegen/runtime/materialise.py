@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from jitfront.codegen.runtime import arrays, frames, objects
 from jitfront.codegen.runtime import layout as at
-from jitfront.codegen.runtime.machine import as_double, byte, c, c_int, provided, stack, word
+from jitfront.codegen.runtime.machine import as_double, byte, c, c_int, inline, provided, stack, word
 
 FEW_ITEMS = 8
 
@@ -116,10 +116,19 @@ def _call(frame: int, node: int, words: int) -> int:
             break
         built += 1
         node += word[node + at.NODE_BYTES]
-    result: int = c.PyObject_Vectorcall(word[items], items + 8, count - 1, 0) if built == count else 0
+    result: int = _invoke(frame, items, count) if built == count else 0
     while built:  # in the order in which a tuple releases them
         built -= 1
         c.Py_DecRef(word[items, built])
+    return result
+
+
+@inline
+def _invoke(frame: int, items: int, count: int) -> int:
+    """Call the first item with the others. Every call of a materialisation comes through here, for a trial to see."""
+    if word[frame + at.TRIAL] and not frames.ask_trial(frame, at.TRIAL_CALL, items, count):
+        return 0
+    result: int = c.PyObject_Vectorcall(word[items], items + 8, count - 1, 0)
     return result
 
 
@@ -141,10 +150,9 @@ def _collect(frame: int, node: int, words: int) -> int:
     if kind == at.MAKE_TUPLE:
         return items
     if kind == at.MAKE_CALL:
-        if not word[frame + at.TRIAL] or frames.ask_trial(frame, at.TRIAL_CALL, first, count):
-            return frames.call_items(items)
+        returned = _invoke(frame, first, count)
         c.Py_DecRef(items)
-        return 0
+        return returned
     result: int = c.PySequence_List(items) if kind == at.MAKE_LIST else c.PyDict_New()
     if kind == at.MAKE_DICT:
         for index in range(0, count, 2):
