@@ -12,6 +12,8 @@ from pathlib import Path
 
 import pytest
 from observe import difference
+from oracle import MODES
+from tiered import stressed
 
 from jitfront import jit
 
@@ -40,3 +42,12 @@ def test_case(case, mode):
     found = difference(observed(case, lambda fn: fn), observed(case, lambda fn: made.append(decorator(fn)) or made[-1]))
     assert found is None
     assert not native or any(fn.cache_info().entries for fn in made)
+
+
+@pytest.mark.parametrize("stress", [None, "native parts"])
+@pytest.mark.parametrize("case", [case for case in cases() if ".same_" in case.id])
+def test_case_with_the_python_tier(case, stress, observing, cost_model):
+    """The modes take turns, as they share the tier."""
+    decorator = functools.partial(jit, mode=MODES[(case.__code__.co_firstlineno + bool(stress)) % 2])
+    with stressed(stress, hot=4) if stress else contextlib.nullcontext():
+        assert difference(observed(case, lambda fn: fn), observed(case, decorator)) is None
