@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from jitfront import jit
+from jitfront.specialise import profitability, program
 
 ROOT = Path(__file__).parents[1]
 
@@ -37,7 +38,14 @@ def leaves(value):
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "benchmarks" / "workloads").glob("*.py")), ids=lambda path: path.stem)
-def test_workloads_compile_whole(path, mode):
+def test_workloads_compile_whole_and_pay(path, mode, cost_model, monkeypatch):
+    verdicts, assess = [], program._assess
+
+    def assess_and_estimate(ctx, body):
+        verdicts.append(profitability.estimate(ctx, body).pays_with(profitability.WIDE_MARGIN))
+        return assess(ctx, body)
+
+    monkeypatch.setattr(program, "_assess", assess_and_estimate)
     namespace = {"__name__": __name__}
     exec(compile(path.read_text(), str(path), "exec"), namespace)
     kernel, arguments = namespace["kernel"], namespace["make"]()
@@ -46,6 +54,7 @@ def test_workloads_compile_whole(path, mode):
         assert type(want) is type(have)
         tolerance = 1e-3 if np.asarray(want).dtype == np.float32 else 1e-7
         np.testing.assert_allclose(have, want, rtol=0, atol=tolerance * np.abs(want).max(), strict=True)
+    assert verdicts and all(verdicts)
 
 
 def test_a_wheel_runs_outside_the_checkout_beside_modules_of_the_same_names(tmp_path):

@@ -32,6 +32,7 @@ _ARITHMETIC: dict[str, Callable[[float, float], float]] = {
     "maximum": max,
 }
 _SEARCH_STEPS = 10.0  # of a `while` loop in the library, such as those of `heapq` and `bisect`
+_UNSEEN = 1 / 64  # the chance of a block that the profile has not seen run
 _DEEPEST = 8  # operations that are looked through for a likely value
 
 Jumps = defaultdict[Region | None, float]
@@ -161,7 +162,7 @@ class Frequencies:
             activation, block, step = position[:3]
             if step == 0 and (seen := self._profile.frequency(activation.cfg, block)) is not None:
                 seen /= self._copies[activation, block]
-                times = seen and seen * self._scales.setdefault(activation, times / seen)
+                times = seen * self._scales.setdefault(activation, times / seen) if seen else times * _UNSEEN
             self._of_visit[number] = times
         return times
 

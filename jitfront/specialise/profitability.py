@@ -195,7 +195,10 @@ def _on_objects(op: Op, frequencies: Frequencies) -> float:
         return _READS[op.kind]
     if not isinstance(op, (ops.Box, ops.Pycall)):
         return _TESTS.get(type(op), 0.0)
-    if id(callee_of(op.materialisation, op.values)) in _CALLED_DIRECTLY:
+    callee = callee_of(op.materialisation, op.values)
+    if getattr(callee, "__objclass__", None) is np.ndarray:  # the library's own choice for long rows, as in a sort
+        return 0.0
+    if id(callee) in _CALLED_DIRECTLY:
         return _DIRECT + _materialised(op.materialisation[-1], op.values, frequencies)
     price = _MATERIALISE + _materialised(op.materialisation, op.values, frequencies)
     return price - _MAKER + _THUNK if runs_python_function(op) else price
