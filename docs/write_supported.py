@@ -18,6 +18,7 @@ from pathlib import Path
 import numpy as np
 
 from jitfront import library
+from jitfront.library.language import python_only
 from jitfront.specialise import registry
 
 PAGE = Path(__file__).with_name("supported.md")
@@ -60,7 +61,8 @@ def members(owner):
 def entry(name, target):
     if id(target) in registry.SUBSCRIPTS:
         return f"`{name}[...]`"
-    if (meaning := registry.MEANINGS.get(id(target))) is None:
+    meaning = registry.MEANINGS.get(id(target))
+    if meaning is None or getattr(meaning.function, "__module__", None) == python_only.__name__:
         return None
     optional = optional_parameters(meaning)
     shown = optional and not isinstance(target, np.ufunc)
