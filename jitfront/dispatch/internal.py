@@ -36,5 +36,5 @@ def jit_wrapper(wrapper: FunctionType, wrapped: Any, settings: Settings, warns: 
         cache.definition.warned.add("recompiling")
     is_same = isinstance(wrapped, FunctionType) and _first_wrapped.setdefault(cache, weakref.ref(wrapped))() is wrapped
     if is_same and cache.log:
-        cache.log._first_function = None
+        cache.log.first_function = None
     return Jitted(wrapper, cache, Decorator(settings.mode, settings.config, False, None, None))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ import numpy as np
 from jitfront.dispatch.config import JitConfig
 from jitfront.dispatch.tiering import Feedback
 from jitfront.specialise.guards import EntryGuard, Expects
-from jitfront.specialise.sources import Argument, Keys, argument_of
+from jitfront.specialise.sources import NOT_FOUND, Argument, Keys, argument_of
 
 WARN_AT = 5
 """The compilation, for one set of dtypes and ranks, that is worth a warning."""
@@ -47,7 +47,7 @@ class Log:
         self._config = config
         self._chains: list[_Chain] = []
         self._latest: Sequence[EntryGuard] | None = None
-        self._first_function: weakref.ref[Any] | None = None
+        self.first_function: weakref.ref[Any] | None = None
 
     def note(
         self, bound: Sequence[Any], guards: Sequence[EntryGuard], feedback: Feedback | None, has_copies: bool
@@ -57,12 +57,12 @@ class Log:
         before = self._latest if chain.guards is None else chain.guards
         self._latest = chain.guards = guards
         chain.length += 1
-        self._first_function = self._first_function or weakref.ref(bound[0])
+        self.first_function = self.first_function or weakref.ref(bound[0])
         if before is None:
             return None
-        changed = [] if feedback else changes(before, guards)
+        changed = [] if feedback else changes(before, guards) or changes(before, _gone(before, bound))
         why = feedback.cause if feedback else cause(changed)
-        if self._first_function() is not bound[0] and not (has_copies or feedback):
+        if self.first_function() is not bound[0] and not (has_copies or feedback):
             warning = f"was created again and had to be compiled again, because {why}. {RECREATED_HINT}"
             return Recompilation(why, warning)
         if chain.length < WARN_AT:
@@ -99,6 +99,17 @@ def changes(before: Sequence[EntryGuard], after: Sequence[EntryGuard]) -> list[C
     old, new = _by_subject(before), _by_subject(after)
     pairs = ((old[subject], guard) for subject, guard in new.items() if subject in old)
     return [(a, b) for a, b in pairs if a.state != b.state and not (a.kind is b.kind is Expects.SYMBOLIC_INT)]
+
+
+def _gone(guards: Sequence[EntryGuard], bound: Sequence[Any]) -> Iterator[EntryGuard]:
+    """Code for state that is not set up yet may have no guard on it. So look at what the earlier code relied on."""
+    for source in (guard.source for guard in guards if guard.source and argument_of(guard.source)):
+        try:
+            if source.find(bound) is None:
+                yield EntryGuard(Expects.VALUE, source, None)
+        except NOT_FOUND:
+            yield EntryGuard(Expects.PRESENCE, source, "absent")
+            return
 
 
 def _by_subject(guards: Sequence[EntryGuard]) -> dict[str, EntryGuard]:

@@ -7,7 +7,7 @@ symbolic. Anything else becomes *volatile*: it is read where the program reads i
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from types import FunctionType
 
 from jitfront.frontend import protocol
@@ -16,10 +16,11 @@ from jitfront.frontend.structure import structure_of
 from jitfront.ir import ops
 from jitfront.ir.graph import Constant, Value
 from jitfront.specialise import provisional
+from jitfront.specialise.aborts import NeedsProfile
 from jitfront.specialise.context import Context
 from jitfront.specialise.sources import Item, Source, size_of
 from jitfront.specialise.state import Registers
-from jitfront.specialise.stores import LENGTH, EntryRead, Guess
+from jitfront.specialise.stores import LENGTH, EntryRead, Guess, Slot
 from jitfront.specialise.templates import distinct, kind
 from jitfront.specialise.type_feedback import MAX_TEMPLATES, templates_of
 from jitfront.specialise.values import (
@@ -29,6 +30,7 @@ from jitfront.specialise.values import (
     Array,
     Const,
     External,
+    as_scalar,
     class_of,
     options_of,
     tuple_items,
@@ -45,9 +47,27 @@ def anticipate(ctx: Context) -> bool:
     if not ctx.policy.standalone:
         decisions.volatile.update((owner, LENGTH) for owner in accesses.measured & (accesses.grown - accesses.shrunk))
         for slot, read in accesses.at_entry.items():
-            _compare(ctx, slot, read)
+            if not _mixes_arrays(ctx, slot):
+                _compare(ctx, slot, read)
     has_decided = len(decisions.volatile) + len(decisions.varying) > before
     return has_decided or any(_is_outdated(ctx, guess) for guess in accesses.guesses.values())
+
+
+def require_steady_types(ctx: Context) -> None:
+    """Let Python make a call that no later one is like, if code for both would be slower than code for those alone."""
+    if ctx.policy.may_observe and any(_mixes_arrays(ctx, slot) for slot in ctx.accesses.at_entry):
+        raise NeedsProfile
+
+
+def _mixes_arrays(ctx: Context, slot: Slot) -> bool:
+    """Whether an array replaces a number, or an array of another type. No kernel fuses across a `Choice` of those."""
+    values = [ctx.accesses.at_entry[slot].value, *_stored(ctx, slot)]
+    numeric = [x for x in values if isinstance(x, Array) or as_scalar(x)]
+    return values[0] in numeric and len(set(map(kind, numeric))) > 1 and Array in map(type, numeric)
+
+
+def _stored(ctx: Context, slot: Slot) -> list[Abstract]:
+    return [option for value in ctx.accesses.stored.get(slot, ()) for option in options_of(value)]
 
 
 def _is_outdated(ctx: Context, guess: Guess) -> bool:
@@ -57,7 +77,7 @@ def _is_outdated(ctx: Context, guess: Guess) -> bool:
     return wider != guess.templates and None not in wider and len(wider) <= MAX_TEMPLATES
 
 
-def _compare(ctx: Context, slot: tuple[int, Hashable], read: EntryRead) -> None:
+def _compare(ctx: Context, slot: Slot, read: EntryRead) -> None:
     decisions, old = ctx.decisions, provisional.current(ctx, read.value)
     templates = decisions.groups.of(read.holder).templates(read.subject)
     if not templates or None in templates or len(distinct([*templates, *templates_of(old)])) > MAX_TEMPLATES:
@@ -65,8 +85,7 @@ def _compare(ctx: Context, slot: tuple[int, Hashable], read: EntryRead) -> None:
     if old in (NONE, Const(MISSING)):  # a store at a run-time key, or into a like object, may replace it too
         changes: set[Source | None] = {None for template in templates if template != old}
     else:
-        stored = (option for value in ctx.accesses.stored.get(slot, ()) for option in options_of(value))
-        changes = {change for new in stored for change in _changes(ctx, read.source, old, new)}
+        changes = {change for new in _stored(ctx, slot) for change in _changes(ctx, read.source, old, new)}
     if None in changes:
         is_new_key = old == Const(MISSING) and isinstance(read.holder, dict)
         decisions.volatile.add((slot[0], LENGTH if is_new_key else read.subject))

@@ -113,6 +113,7 @@ def _settle(
                 raise GiveUp(Reason.CHANGING_TYPES("a function"))
             with np.errstate(all="ignore"):  # for the calls that are folded
                 _run_in_full_if_needed(ctx, bound)
+            anticipation.require_steady_types(ctx)
             assessment = _assess(ctx, body)
             if assessment.runs == "native":
                 ctx.require_budget(_work_after_specialising(ctx, body))

@@ -16,6 +16,8 @@ ANY_KEY = ("any key",)
 LENGTH = ("length",)
 
 Templates = list[Abstract | None]
+Slot = tuple[int, Hashable]
+"""The `id` of an example, with a name, key or index."""
 
 
 @dataclass(eq=False, repr=False)
@@ -76,12 +78,12 @@ class Guess(NamedTuple):
 
 @dataclass(eq=False, repr=False)
 class Accesses:
-    """What one attempt has read and written, for `anticipation.py`. A slot is an example's `id` with a key."""
+    """What one attempt has read and written, for `anticipation.py`."""
 
-    at_entry: dict[tuple[int, Hashable], EntryRead] = field(default_factory=dict)
+    at_entry: dict[Slot, EntryRead] = field(default_factory=dict)
     guesses: dict[Hashable, Guess] = field(default_factory=dict)
-    stored: dict[tuple[int, Hashable], list[Abstract]] = field(default_factory=dict)
-    tested: set[tuple[int, Hashable]] = field(default_factory=set)  # perhaps for None
+    stored: dict[Slot, list[Abstract]] = field(default_factory=dict)
+    tested: set[Slot] = field(default_factory=set)  # perhaps for None
     # The rest hold the `id` of examples.
     measured: set[int] = field(default_factory=set)  # whose length or keys are taken from the entry
     grown: set[int] = field(default_factory=set)

@@ -141,6 +141,13 @@ def test_the_log_says_why(whole, caplog):
     assert "a.shape[0] changed from 3 to 2" in caplog.messages[-1]
 
 
+def test_the_log_names_state_that_has_gone(whole, caplog):
+    f = whole(lambda table: table.setdefault("a", A) + 1)
+    with caplog.at_level(logging.INFO, "jitfront"):
+        f({"a": A}), f({})
+    assert "table['a'] changed from a 1-d float64 array to absent" in caplog.messages[-1]
+
+
 def test_a_dropped_function_is_freed_and_keeps_no_argument(whole):
     def make():
         exec("def f(a, table): return a * table['k']", namespace := {})

@@ -105,7 +105,7 @@ STEPS = [
     *((step, None) for step in (adam_from_none, recurrent, keys_and_values, lazy_attribute)),
     *((step, {}) for step in (adam_from_empty, adam_by_setdefault, momentum_by_get)),
     *((step, []) for step in (momentum_in_a_list, history)),
-    *((growing, np.zeros(0)), (running_mean, 0), (ring, np.zeros(3)), (flag, True)),
+    *((growing, np.zeros(0)), (running_mean, np.zeros(3)), (ring, np.zeros(3)), (flag, True)),
 ]
 
 
@@ -126,6 +126,11 @@ def test_both_arms_of_a_test_of_state_are_compiled_when_tracing(observing):
     f = jit(adam_from_empty, mode="PIJit")
     assert difference([run(adam_from_empty, {})] * 2, [run(f, {}), run(f, {})]) is None
     assert f.cache_info() == (9, 1, 1)
+
+
+def test_a_number_that_becomes_an_array_is_compiled_as_the_array(mode, observing):
+    f = jit(running_mean, mode=mode)
+    assert difference(run(running_mean, 0), run(f, 0)) is None and f.cache_info() == (3, 1, 1)
 
 
 CALLS = 0
