@@ -60,7 +60,7 @@ class Log:
         self.first_function = self.first_function or weakref.ref(bound[0])
         if before is None:
             return None
-        changed = [] if feedback else changes(before, guards) or changes(before, _gone(before, bound))
+        changed = [] if feedback else changes(before, guards) or changes(before, list(_gone(before, bound)))
         why = feedback.cause if feedback else cause(changed)
         if self.first_function() is not bound[0] and not (has_copies or feedback):
             warning = f"was created again and had to be compiled again, because {why}. {RECREATED_HINT}"
