@@ -48,6 +48,15 @@ def remark(op: Op, *, lanes: int = 1, threads: bool = False) -> None:
         remarks.made.append(Remark(op, lanes, threads))
 
 
+@contextmanager
+def collected() -> Iterator[list[Remark]]:
+    """Gives a list, which afterwards holds the remarks that were made inside."""
+    made = remarks.made if (remarks := _listener.get()) else []
+    start, found = len(made), list[Remark]()
+    yield found
+    found += made[start:]
+
+
 def left_to_llvm(body: Region, write: Callable[[str], None]) -> None:
     """Write a comment that marks the end of an iteration of a loop that LLVM may vectorise."""
     if remarks := _listener.get():

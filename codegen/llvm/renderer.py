@@ -32,6 +32,9 @@ class Launcher(Surroundings):
         number = self._number(capture)
         return number.number if isinstance(number, Val) and number.number is not None else number
 
+    def is_constant(self, key: Hashable) -> bool:
+        return not isinstance(key, (Val, Pair)) or not all(part.text.startswith("%") for part in parts(key))
+
     def may_alias(self, a: Value, b: Value) -> bool:
         return self._context.aliases.analysis.may_alias(a, b)
 
@@ -56,6 +59,7 @@ class Renderer:
     def __init__(self, context: LoweringContext, function: LLVMFunction, outer: Renderer | None = None) -> None:
         self.context, self.function, self._outer = context, function, outer
         self.numbers: dict[Value, Number] = {}
+        self._captures: list[Value] = []
         self._callees: dict[Value, tuple[str, Renderer]] = outer._callees if outer else {}
         self._site, self._joins = CodeSite(function, context.target, in_kernel=True), dict[Region | None, Join]()
 
@@ -64,6 +68,7 @@ class Renderer:
             return NULL if value.type is POINTER else number_constant(value.value, value.scalar_type)
         if value not in self.numbers:
             assert self._outer is not None
+            self._captures.append(value)
             self.numbers[value] = from_parts([self.function.capture(x) for x in parts(self._outer.number(value))])
         return self.numbers[value]
 
@@ -203,11 +208,16 @@ class Renderer:
     def _subroutine(self, op: loop_ir.Subroutine) -> Val:
         function = LLVMFunction(self.function.module, attributes="nounwind" if op.may_inline else "nounwind noinline")
         callee, last = Renderer(self.context, function, self), op.body.ops[-1]
-        callee._define(op.body.arguments, map(function.parameter, types_of(op.body.arguments)))
-        callee.region(op.body)
-        function.give(callee._registers(last.values) if isinstance(last, ops.Give) else [])
-        name = function.module.define_private(function, op.role)
-        self.context.unit.functions[name] = Separable(Effort.TIDY, bool(op.may_inline))
+        if rendered := self.context.unit.subroutines.get(op):  # for an equal kernel, with other values around it
+            name, captures = rendered
+            callee._registers(captures)
+        else:
+            callee._define(op.body.arguments, map(function.parameter, types_of(op.body.arguments)))
+            callee.region(op.body)
+            function.give(callee._registers(last.values) if isinstance(last, ops.Give) else [])
+            name = function.module.define_private(function, op.role)
+            self.context.unit.functions[name] = Separable(Effort.TIDY, bool(op.may_inline))
+            self.context.unit.subroutines[op] = name, callee._captures
         self._callees[op.result] = name, callee
         return Val("ptr", f"@{name}")
 

@@ -52,6 +52,10 @@ class Surroundings:
             return dim.array, dim.axis
         return value.low if isinstance(value, Constant) else value
 
+    def is_constant(self, key: Hashable) -> bool:
+        """Whether a key from `identify` stands for one fixed value."""
+        return isinstance(key, int)
+
     def may_alias(self, a: Value, b: Value) -> bool:
         """Whether two arrays, of which the kernel writes one, may share a buffer."""
         return True

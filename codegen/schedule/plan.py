@@ -25,6 +25,10 @@ NOTHING: Needs = frozenset()
 _NO_WRAP = 2**62
 
 
+def divisor_of(size: Value) -> int:
+    return math.gcd(affine(size).constant, *affine(size).terms.values())
+
+
 class KernelPlan:
     """An *axis* is an index of the kernel, or of a `reduce` in it. Sizes and strides are values of the launch."""
 
@@ -68,7 +72,7 @@ class KernelPlan:
         for axis, given in zip(indices, kernel.sizes):
             size = self.size[axis] = self.parameters.scalar(given)
             self.most[axis] = size.low if isinstance(size, Constant) else given.high
-            self.divisor[axis] = math.gcd(affine(given).constant, *affine(given).terms.values())
+            self.divisor[axis] = divisor_of(given)
             self.needs[axis] = NOTHING
             self._addresses.add_axis(axis, size)
         if not isinstance(kernel, ops.Reduce):

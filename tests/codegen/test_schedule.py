@@ -4,10 +4,13 @@
 
 import textwrap
 
+import numpy as np
 import pytest
+from oracle import agree
 
 from jitfront.codegen.llvm.arithmetic.complexes import INLINE_COMPLEX
 from jitfront.codegen.llvm.arithmetic.floats import C_NAMES, INLINE
+from jitfront.codegen.schedule import reuse
 from jitfront.codegen.schedule.launch import schedule_kernel
 from jitfront.codegen.schedule.loop_ir import Subroutine
 from jitfront.codegen.schedule.parameters import Surroundings
@@ -460,3 +463,28 @@ def test_the_scheduler_knows_which_functions_have_a_vector_formula(type, inline)
         if type.kind in ops.ELEMENTWISE[function].kinds:
             op = ops.Elementwise(function, [Value(type)] * ops.ELEMENTWISE[function].arity)
             assert has_vector_form(op) == (function in inline), function
+
+
+def test_equal_kernels_are_scheduled_once(monkeypatch):
+    def f(a, b, c, x, y):
+        p, q, r = np.exp(a * x) + b, np.exp(c * y) + a, np.exp(b * x) + c
+        return p, q, r
+
+    scheduled, real = [], reuse.schedule_kernel
+    monkeypatch.setattr(reuse, "schedule_kernel", lambda *arguments: scheduled.append(1) or real(*arguments))
+    agree(f, (*np.linspace(0, 1, 300).reshape(3, 100), 0.5, 2.0), modes=["PSJit"], cache=False)
+    assert len(scheduled) == 1
+
+
+def test_kernels_that_only_look_equal_are_not_mixed_up():
+    def f(a, b, c, n):
+        own, other = np.ones(40), np.ones(40)
+        results = a * 0.0 + b, a * -0.0 + b, c * 0.0 + c, a[:n] * 2, a[: 2 * n] * 2, a[n:] * 2
+        own[1:] = np.cumsum(other)[:-1] + 1
+        other[1:] = own[:-1] + 1
+        other[1:] = other[:-1] + 1  # this one overlaps
+        own[:-1] = other[:-1] + 1  # and this one is stored elsewhere
+        return results, own, other
+
+    arrays = np.linspace(1, 2, 120).reshape(3, 40)
+    agree(f, (*arrays, 3), (*arrays, 7), (*arrays, 16), modes=["PSJit"], cache=False)

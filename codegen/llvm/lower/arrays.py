@@ -12,7 +12,6 @@ from jitfront.codegen.llvm.lower.values import Lowered, LoweredArray, byte_size,
 from jitfront.codegen.llvm.renderer import Launcher
 from jitfront.codegen.runtime import arrays, strides
 from jitfront.codegen.runtime import layout as at
-from jitfront.codegen.schedule.launch import schedule_kernel
 from jitfront.codegen.schedule.overlap import apart_program
 from jitfront.codegen.schedule.parameters import dense_strides
 from jitfront.ir import ops
@@ -49,7 +48,7 @@ def _new(op: ops.Alloc | ops.Map, context: LoweringContext) -> None:
 @lowers(ops.Fill, ops.Reduce)
 def _kernel(op: ops.Kernel, context: LoweringContext) -> None:
     launcher = Launcher(context)
-    context.values.update(zip(op.results, launcher.run(schedule_kernel(op, context.target, launcher))))
+    context.values.update(zip(op.results, launcher.run(context.unit.schedules.program_for(op, launcher))))
 
 
 @lowers(ops.View)

@@ -5,17 +5,19 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from jitfront.codegen.llvm.emit import NULL, LLVMFunction, Module, Number, Val, integer, number_constant
 from jitfront.codegen.llvm.lower.aliases import Aliases
 from jitfront.codegen.llvm.lower.lifetimes import Lifetimes, Live
+from jitfront.codegen.llvm.lower.restartable import is_restartable
 from jitfront.codegen.llvm.lower.unwinding import Unwinding
 from jitfront.codegen.llvm.lower.values import Lowered, LoweredArray, counted, word_kinds
 from jitfront.codegen.llvm.partition import Separable
 from jitfront.codegen.runtime import frames, pool, strides
 from jitfront.codegen.runtime import layout as at
 from jitfront.codegen.runtime.translate import symbol
+from jitfront.codegen.schedule.reuse import Schedules
 from jitfront.ir import ops
 from jitfront.ir.graph import Constant, Graph, Op, Value
 from jitfront.ir.target import SHARED_FROM, Target
@@ -56,16 +58,22 @@ class Join:
             self.function.phi(self.label, register, [(passed[index], block) for passed, block in self.sources])
 
 
-class Unit(NamedTuple):
+class Unit:
     """What is compiled together: a graph, and those that it calls."""
 
-    target: Target
-    symbols: dict[Graph, str]
-    module: Module
-    constants: dict[Constant, int]
-    functions: dict[str, Separable]
-    aliases: dict[Graph, Aliases]
-    is_restartable: bool
+    def __init__(self, graph: Graph, target: Target, symbol: str, may_try: bool) -> None:
+        """`may_try` says whether the graph's caller knows of trials."""
+        self.target, self.module, self.schedules = target, Module(), Schedules(target)
+        self.symbols = {each: f"{symbol}{number or ''}" for number, each in enumerate(graph.with_callees())}
+        self.aliases = {each: Aliases(each, tags=each is graph) for each in self.symbols}
+        self.constants: dict[Constant, int] = {}
+        self.functions: dict[str, Separable] = {}
+        self.subroutines: dict[Op, tuple[str, list[Value]]] = {}  # the name of each, and what it captures
+        self.is_restartable = (
+            may_try
+            and not target.fastmath
+            and all(is_restartable(each.body, aliases.analysis) for each, aliases in self.aliases.items())
+        )
 
 
 class LoweringContext(ABC):

@@ -12,12 +12,10 @@ from jitfront.codegen.llvm.arithmetic.lanes import CodeSite
 from jitfront.codegen.llvm.backend import Effort
 from jitfront.codegen.llvm.emit import Module, Val, integer
 from jitfront.codegen.llvm.lower import arrays, functions, lists, python, signals, ufuncs  # noqa: F401 - they register
-from jitfront.codegen.llvm.lower.aliases import Aliases
 from jitfront.codegen.llvm.lower.context import RULES, UNCOUNTED_WORK, Join, LoweringContext, Unit, tagged
 from jitfront.codegen.llvm.lower.effort import LONG_FUNCTION, Efforts
 from jitfront.codegen.llvm.lower.parallel_loops import LoopTask
 from jitfront.codegen.llvm.lower.predication import hoist_checks
-from jitfront.codegen.llvm.lower.restartable import is_restartable
 from jitfront.codegen.llvm.lower.values import from_registers, register_types, to_registers, types_of
 from jitfront.codegen.llvm.partition import Separable
 from jitfront.codegen.runtime import layout as at
@@ -50,25 +48,20 @@ def lower_graph(
     graph: Graph, target: Target, outermost: type[functions.Outermost] = functions.Outermost, symbol: str = GRAPH_SYMBOL
 ) -> LoweredGraph:
     remarks.lowering(graph)
-    graphs = graph.with_callees()
-    symbols = {each: f"{symbol}{number or ''}" for number, each in enumerate(graphs)}
-    aliases = {each: Aliases(each, tags=each is graph) for each in graphs}
-    may_try = outermost is functions.Outermost and not target.fastmath
-    restartable = may_try and all(is_restartable(each.body, aliases[each].analysis) for each in graphs)
-    unit = Unit(target, symbols, Module(), {}, {}, aliases, restartable)
-    for each in graphs:
+    unit = Unit(graph, target, symbol, may_try=outermost is functions.Outermost)
+    for each, name in unit.symbols.items():
         context = outermost(unit, each) if each is graph else functions.Called(unit, each)
         control, function = _Control(context), context.function
         control.region(each.body)
         context.close()
         effort, is_long = control.efforts.finish(runs_once=each is graph), function.size > LONG_FUNCTION
-        if len(graphs) > 1 and effort is not Effort.NONE:
+        if len(unit.symbols) > 1 and effort is not Effort.NONE:
             if not (is_long and any(isinstance(op, ops.Kernel) for op in each.body.walk())):
                 effort = max(effort, Effort.LOOPS)  # it may be inlined, or be part of a recursion
-        unit.module.define(function, symbols[each], private=each is not graph)
-        unit.functions[symbols[each]] = Separable(effort, may_inline=not is_long)
+        unit.module.define(function, name, private=each is not graph)
+        unit.functions[name] = Separable(effort, may_inline=not is_long)
     constants = tuple(constant.value for constant in unit.constants)
-    return LoweredGraph(unit.module, constants, unit.functions, restartable)
+    return LoweredGraph(unit.module, constants, unit.functions, unit.is_restartable)
 
 
 def _polls(loop: Region) -> bool:
