@@ -9,7 +9,7 @@ import inspect
 import struct
 from collections.abc import Iterable
 from types import FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jitfront.codegen import startup, system
 from jitfront.codegen.interruptions import compilation, may_compile
@@ -49,6 +49,12 @@ class Variants(_Counter):
         self._records = tuple(executable.record for executable in executables)
 
 
+class Instead(NamedTuple):
+    """From `on_miss`: what the entry is to call with the same arguments, with no frame of ours in between."""
+
+    function: Any
+
+
 class Entry(_Vectorcall):
     """Binds a call's arguments and tries the variants. A subclass says in `on_miss` what happens if none fits."""
 
@@ -71,7 +77,7 @@ class Entry(_Vectorcall):
 
     def on_miss(self, bound: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The result of a call that no variant took. `bound` holds the function and a value for each parameter."""
-        return bound[0](*args, **kwargs)
+        return Instead(bound[0])
 
     def without_native_code(self, obstacle: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The result of a call that cannot even be bound natively. With no `obstacle`, a later call can."""
@@ -96,7 +102,7 @@ def _state(function: FunctionType, variants: Variants, cache: bool) -> tuple[Any
     named = code.co_argcount + code.co_kwonlyargcount
     stars = [bool(code.co_flags & flag) for flag in (inspect.CO_VARARGS, inspect.CO_VARKEYWORDS)]
     signature = struct.pack("6n", code.co_posonlyargcount, code.co_argcount, named, *stars, named + sum(stars))
-    return function, variants, code, code.co_varnames, signature, cache
+    return function, variants, code, code.co_varnames, signature, Instead, cache
 
 
 _native_entry, _obstacle = 0, ""

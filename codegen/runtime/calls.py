@@ -80,6 +80,10 @@ def _dispatch(entry: int, state: int, arguments: int, count: int, keywords: int)
         result = at.MISSED if in_order else _try_variants(state, values, parameters)
         if result == at.MISSED:
             result = _report_miss(entry, bound, arguments, count, keywords)
+            if result and word[result + at.TYPE] == word[state, at.STATE_INSTEAD]:
+                instead = result
+                result = c.PyObject_Vectorcall(word[instead + at.TUPLE_ITEMS], arguments, count, keywords)
+                c.Py_DecRef(instead)
     c.Py_DecRef(bound)
     return result
 

@@ -74,7 +74,7 @@ GAVE, EXITED = 1, 2  # the tags from a graph that another calls
 
 # `Entry` and `Variants` each have one raw word and then one slot.
 RAW_WORD, FIRST_SLOT = 16, 24
-STATE_FUNCTION, STATE_VARIANTS, STATE_CODE, STATE_NAMES, STATE_SIGNATURE = range(5)  # items of an entry's state
+STATE_FUNCTION, STATE_VARIANTS, STATE_CODE, STATE_NAMES, STATE_SIGNATURE, STATE_INSTEAD = range(6)  # of an entry
 POSITIONAL_ONLY, POSITIONAL, NAMED, HAS_ARGS, HAS_KWARGS, PARAMETERS = range(0, 48, 8)  # its signature
 RECORD_CODE, RECORD_KEEPER, RECORD_CONSTANTS = range(3)  # items of an executable's record
 CODE_ADDRESS, CODE_PARAMETERS, CODE_TRIAL = range(0, 24, 8)

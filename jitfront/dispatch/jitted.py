@@ -8,7 +8,7 @@ from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any, SupportsIndex
 
-from jitfront.codegen.entry import Entry
+from jitfront.codegen.entry import Entry, Instead
 from jitfront.dispatch import adapters, pickling, unavailable
 from jitfront.dispatch.definition import Cache, CacheInfo
 from jitfront.dispatch.tiering import InPython
@@ -30,7 +30,7 @@ class Jitted(Entry):
             return adapters.call_adapted(self, adapter, args, kwargs)
         if type(outcome := self._cache.run_new(bound)) is not InPython:
             return outcome
-        return self._cache.in_python(bound, outcome.variant)(*args, **kwargs)
+        return Instead(self._cache.in_python(bound, outcome.variant))
 
     def without_native_code(self, obstacle: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         function, settings = self.py_func, self._cache.settings

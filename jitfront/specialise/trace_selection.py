@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable
 
-from jitfront.frontend.cfg import BasicBlock, Branch, Immediate, ReturnValue, Throw, successors
+from jitfront.frontend.cfg import BasicBlock, Branch, Immediate, Next, ReturnValue, Throw, successors
 from jitfront.frontend.structure import Structure
 from jitfront.specialise.aborts import NeedsProfile
 from jitfront.specialise.context import Context
@@ -39,7 +39,14 @@ def cold_arm(ctx: Context, node: int, branch: Branch) -> int | None:
 
 
 def _may_have_cold_arm(blocks: list[BasicBlock], structure: Structure, node: int, arms: tuple[int, int]) -> bool:
-    """A call can be expected to stay in a loop, to get past it, and not to raise."""
+    """A call can be expected to enter a loop, to get past it, and not to raise."""
+    for arm, other in (arms, arms[::-1]):
+        end = blocks[arm].terminator
+        is_next_test = (
+            isinstance(end, Branch) and other in successors(end) and len(blocks[arm].instructions) <= _MAX_TRIVIAL
+        )
+        if is_next_test or (arm in structure.loops and not isinstance(end, Next)):  # as after `and`, or `while`
+            return False
     reach = _reaches.get(structure) or _reaches.setdefault(structure, _forward_reach(blocks))
     expected = 0
     for head, members in structure.loops.items():

@@ -2,7 +2,9 @@
 
 import contextlib
 import sys
+import threading
 import traceback
+import warnings
 
 import numpy as np
 import pytest
@@ -324,3 +326,41 @@ def test_a_traceback_ends_at_the_line_in_the_loop(mode):
     assert (last.name, last.line) == ("overruns", "total += a[i]")
     assert native_parts(jitted) == [("overruns", 2)]
     assert explain(jitted, A).parts[0].native
+
+
+def test_no_probe_stands_between_a_protected_block_and_its_clean_up(mode):
+    """Ctrl-C could strike in it."""
+
+    def guarded(lock, other):
+        np.i0(1.0).item()
+        with lock:
+            other.acquire()
+            try:
+                np.i0(2.0)
+            finally:
+                other.release()
+
+    def listen(frame, event, function):
+        if event == "c_call" and frame.f_code.co_name == "guarded":
+            calls.append(function.__name__)
+        elif event == "call" and frame.f_back.f_code.co_name == "guarded":
+            calls.append(frame.f_code.co_name)
+
+    calls, jitted = [], jit(guarded, mode=mode)
+    sys.setprofile(listen)
+    try:
+        jitted(threading.Lock(), threading.Lock())
+    finally:
+        sys.setprofile(None)
+    assert calls[calls.index("release") - 2 :][:5] == ["i0", "note", "release", "note", "__exit__"]
+
+
+def test_the_caller_of_an_observed_function_is_the_users(mode):
+    def deprecated(a):
+        warnings.warn("old", stacklevel=2)
+        return np.i0(a) + 1
+
+    jit(lambda: None)()  # a process's first call goes through Python, to load the native entry
+    with pytest.warns(UserWarning) as issued:
+        (jitted := jit(deprecated, mode=mode))(A)
+    assert [x.filename for x in issued] == [__file__] and jitted.cache_info().compiles == 0

@@ -93,8 +93,8 @@ class FunctionPart(Part):
             return function
         return as_function(self.form(self, observed).cfg, function)
 
-    def declined(self, function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
-        return self.in_python(function)(*args, **kwargs)
+    def declined(self, function: FunctionType) -> FunctionType:
+        return self.in_python(function)
 
 
 def _calls_in(cfg: CFG) -> list[tuple[int, str, int]]:
@@ -189,6 +189,7 @@ class LoopPart(Part):
         blocks.update((form.cfg.blocks[copy], profiles[number]) for number, (copy, _) in form.places.items())
         blocks[form.cfg.blocks[0]] = profiles[self.region.head].parent or profiles[0]
         register(form.cfg)
+        self.program.loops_by_code[id(form.cfg.code)] = self
         return form
 
     @cached_property

@@ -17,7 +17,7 @@ from functools import partial
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
-from jitfront.codegen.entry import Entry, Variants
+from jitfront.codegen.entry import Entry, Instead, Variants
 from jitfront.diagnostics.reasons import Diagnostic, Reason
 from jitfront.dispatch.python_tier.probes import Clock
 from jitfront.dispatch.tiering import NS_PER_STEP, Budget, Family, InPython
@@ -61,6 +61,8 @@ class Program:
     """`new_cache(function, new_family)` gives a `VariantCache`."""
     resume: Any
     clock: Clock = field(default_factory=Clock)
+    loops_by_code: dict[int, Any] = field(default_factory=dict)
+    """The loops that have been compiled, by the `id` of their functions' code."""
     decisions: int = 0
     """How often a part has changed its stage, so that plans can be kept in between."""
 
@@ -205,7 +207,7 @@ class Part:
         """The heat that each entry saves over plain Python. It is 0 unless the gain is safe."""
         if self.stage is Stage.NATIVE:
             return max(self.mean_heat() / 2 - self.OVERHEAD, 0)  # compiled code may be no more than twice as fast
-        saved = self.plan().saved - self.entries * self.OVERHEAD
+        saved = self.plan().saved - self.entries * 3 * self.OVERHEAD  # its function is made anew for each entry
         return saved / max(self.entries, 1) if saved > self.heat / 10 else 0
 
     # Native code
@@ -244,9 +246,9 @@ class Part:
         """What native code has taken off the interpreter in so many entries."""
         return hits * self.mean_heat()
 
-    def declined(self, function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
-        """The result of a call that native code does not take."""
-        return function(*args, **kwargs)
+    def declined(self, function: FunctionType) -> FunctionType:
+        """What to call where native code does not take a call."""
+        return function
 
 
 def _is_stack_deep() -> bool:
@@ -266,7 +268,7 @@ class _PartEntry(Entry):
     def on_miss(self, bound: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if type(outcome := self._part.run_new(bound)) is not InPython:
             return outcome
-        return self._part.declined(bound[0], *args, **kwargs)
+        return Instead(self._part.declined(bound[0]))
 
 
 class _PartFamily(Family):

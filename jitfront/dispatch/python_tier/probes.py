@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from jitfront.frontend import protocol
-from jitfront.frontend.cfg import CFG, Immediate
+from jitfront.frontend.cfg import CFG, Immediate, Instruction, predecessors, successors
 from jitfront.frontend.digests import code_digest
 from jitfront.frontend.structure import structure_of
 from jitfront.specialise.profile import BlockProfile, Profile
@@ -18,7 +18,8 @@ from jitfront.specialise.templates import distinct
 from jitfront.specialise.type_feedback import MAX_TEMPLATES, template_of
 
 _NUMPY_CALL, _ELEMENTS_PER_STEP = 20, 32
-_NEVER_FALL_BACK = {id(x) for x in (slice, operator.is_, operator.is_not, protocol.build_tuple, protocol.build_list)}
+_NOT_PROBED = {id(x) for x in (slice, operator.is_, operator.is_not, protocol.build_tuple, protocol.build_list)}
+_NOT_PROBED.add(id(protocol.enter_context))  # Ctrl-C in its probe would skip the `__exit__`
 _ONLY_FETCH = {id(x) for x in (getattr, operator.getitem, protocol.load_cell)}
 _ONE_TEMPLATE = (bool, float, complex, type(None), np.number, np.bool_)
 
@@ -46,8 +47,16 @@ class Probes:
         for head, members in structure_of(cfg).loops.items():  # outer loops first
             for number in members - {head}:
                 self.blocks[number].parent = self.blocks[head]
+        self._clean_ups = _clean_ups(cfg)
         profile.blocks.update(zip(cfg.blocks, self.blocks))
         profile.functions.append((code_digest(cfg.code), self.blocks))
+
+    def quiet_steps(self, number: int) -> int | None:
+        """How many steps at the start of a block must do without probes, if it belongs to a clean-up.
+
+        Ctrl-C can strike in a probe. In CPython it cannot between a `try` or `with` and the first call of its clean-up.
+        """
+        return self._clean_ups.get(number)
 
     def counter(self, number: int) -> Callable[[], None]:
         block, clock, steps = self.blocks[number], self.clock, len(self.cfg.blocks[number].instructions) + 1
@@ -67,7 +76,7 @@ class Probes:
         if instruction.opcode != "call" or instruction.target is None:
             return None
         function = id(callee.value) if isinstance(callee := instruction.operands[0], Immediate) else None
-        return None if function in _NEVER_FALL_BACK else self._probe(number, step, function not in _ONLY_FETCH)
+        return None if function in _NOT_PROBED else self._probe(number, step, function not in _ONLY_FETCH)
 
     def _probe(self, number: int, step: int, computes: bool) -> Callable[[Any], Any]:
         results, clock = self.blocks[number].results, self.clock
@@ -91,3 +100,23 @@ class Probes:
             return value
 
         return note
+
+
+def _clean_ups(cfg: CFG) -> dict[int, int]:
+    """The blocks that come between a protected one and the next call, each with the step of that call."""
+    found: dict[int, int] = {}
+    sources = predecessors(cfg.blocks)
+    for number, block in enumerate(cfg.blocks):
+        before = [(source, cfg.blocks[source]) for source in sources[number] if source < number]
+        if any(
+            (x.handler and (x.handler != block.handler or number not in successors(x.terminator)))
+            or found.get(source) == len(x.instructions)
+            for source, x in before
+        ):
+            calls = (step for step, instruction in enumerate(block.instructions) if _calls_a_value(instruction))
+            found[number] = next(calls, len(block.instructions))
+    return found
+
+
+def _calls_a_value(instruction: Instruction) -> bool:
+    return instruction.opcode == "call" and not isinstance(instruction.operands[0], Immediate)

@@ -242,12 +242,18 @@ class _Rewriter:
         block, copy, probes = self.cfg.blocks[number], self.blocks[self.current], self.hooks.probes
         self._take_place_of(number)
         end, steps = block.terminator, []
+        quiet = probes.quiet_steps(number) if probes else None
         if probes and not isinstance(end, Next):  # whose block must be empty, so its loop counts for it
-            self.call(probes.counter(number))
+            if quiet is None:
+                self.call(probes.counter(number))
+            else:
+                self._increment(probes.blocks[number], "count", 1)
+                self._increment(probes.clock, "steps", len(block.instructions) + 1)
         for step, instruction in enumerate(block.instructions):
             steps.append(len(copy.instructions))
             probe = probes.result_probe(number, step) if probes else None
-            self._filtered(instruction, [x for x in (probe, self.hooks.redirects.get(instruction.target or "")) if x])
+            filters = [x for x in (probe, self.hooks.redirects.get(instruction.target or "")) if x]
+            self._filtered(instruction, filters if step >= (quiet or 0) else [])
         self.line = end.line
         if probes and isinstance(end, ReturnValue):
             self.call(probes.on_return)
@@ -261,6 +267,11 @@ class _Rewriter:
             copy.terminator = loop._replace(body=body)
         elif self.region and isinstance(end, ReturnValue):
             self._leave(Leaves.RETURN, end.value)
+
+    def _increment(self, holder: object, name: str, amount: int) -> None:
+        """It takes no call."""
+        total = self.value(operator.add, self.value(getattr, Immediate(holder), Immediate(name)), Immediate(amount))
+        self.call(setattr, Immediate(holder), Immediate(name), total)
 
     def _filtered(self, instruction: Instruction, filters: Sequence[Callable[[Any], Any]]) -> None:
         """The result passes through each filter, so that it is still one expression in the generated Python."""

@@ -126,10 +126,8 @@ class PythonTier:
 
     def resume(self, frames: list[Frame], exits: int) -> None:
         """Move the frames of a variant's side exit into this tier. `exits` counts those that taught it nothing."""
-        loops = (x for x in self.parts() if isinstance(x, LoopPart) and x.cache)
-        by_code = {id(loop.compiled_form.cfg.code): loop for loop in loops}
         for frame in frames:
-            if loop := by_code.get(id(frame.cfg.code)):
+            if loop := self._program.loops_by_code.get(id(frame.cfg.code)):
                 self._resume_loop(loop, frame, exits <= _OBSERVED_EXITS)
             elif frame.cfg.code is frame.function.__code__ and (part := self._part_for(frame.function)):
                 if exits <= _OBSERVED_EXITS:
