@@ -1,6 +1,7 @@
 """`match` compiles. A class statement, `locals()` and the like cost only themselves."""
 
 import collections
+import collections.abc
 import dataclasses
 import enum
 import gc
@@ -137,6 +138,24 @@ def test_changed_match_args_are_seen(mode, monkeypatch):
     assert jitted(subject) == ("plain", 1)
     monkeypatch.setattr(Plain, "__match_args__", ("other",))
     assert jitted(subject) == ("plain", 2)
+
+
+@pytest.mark.filterwarnings("ignore::jitfront.RecompileWarning")
+@pytest.mark.parametrize("abstract", [collections.abc.Sequence, collections.abc.Mapping])
+def test_a_class_that_is_registered_later(abstract, mode):
+    class Late:
+        pass
+
+    def f(subject):
+        match subject:
+            case [*_] | {}:
+                return True
+        return False
+
+    jitted = jit(f, mode=mode, fullgraph=True)
+    assert not jitted(Late())
+    abstract.register(Late)
+    assert jitted(Late())
 
 
 def test_a_new_class_in_every_call_is_neither_compiled_for_nor_kept(mode):

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from typing import Any
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
+from jitfront.ir.graph import Value
+from jitfront.ir.types import I64
 from jitfront.library.language.classes import is_instance, type_
 from jitfront.library.primitives import upto
 from jitfront.specialise.aborts import Unsupported
+from jitfront.specialise.builders import ObjectBuilder
 from jitfront.specialise.context import Context
-from jitfront.specialise.externals import guard_class
+from jitfront.specialise.externals import fixed_object, guard_class, rely_on
+from jitfront.specialise.guards import EntryGuard, Expects
+from jitfront.specialise.packages import is_standard
 from jitfront.specialise.registry import rule
 from jitfront.specialise.values import (
     MISSING,
@@ -27,20 +33,25 @@ from jitfront.specialise.values import (
 )
 
 
-def _class_of_subject(ctx: Context, subject: Abstract) -> Any:
+def _has_flag(flag: int, words: str, ctx: Context, subject: Abstract) -> Abstract:
+    """Registering a class with `Sequence` or `Mapping` sets its flag, which may happen at any time."""
     if isinstance(subject, Object):
         raise Unsupported(Reason.MATCH())
-    return concrete(type_(ctx, subject))
+    cls = concrete(type_(ctx, subject))
+    expected = cls.__flags__ & flag
+
+    def holds(b: ObjectBuilder) -> Value:
+        flags = b.unbox(b.attribute_of(holder.value, "__flags__"), I64, lambda _: None, python=True)
+        return b.equal(b.apply("bitwise_and", flags, flag), expected)
+
+    if not is_standard(cls.__module__):
+        holder = fixed_object(ctx, cls)
+        rely_on(ctx, holder, "__flags__", holds, EntryGuard(Expects.FACT, holder.source, (words, bool(expected))))
+    return Const(bool(expected))
 
 
-@rule(protocol.is_sequence)
-def is_sequence(ctx: Context, subject: Abstract) -> Abstract:
-    return Const(bool(_class_of_subject(ctx, subject).__flags__ & protocol.SEQUENCE_FLAG))
-
-
-@rule(protocol.is_mapping)
-def is_mapping(ctx: Context, subject: Abstract) -> Abstract:
-    return Const(bool(_class_of_subject(ctx, subject).__flags__ & protocol.MAPPING_FLAG))
+rule(protocol.is_sequence)(functools.partial(_has_flag, protocol.SEQUENCE_FLAG, "is a Sequence"))
+rule(protocol.is_mapping)(functools.partial(_has_flag, protocol.MAPPING_FLAG, "is a Mapping"))
 
 
 @rule(protocol.match_keys)
