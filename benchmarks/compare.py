@@ -13,7 +13,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from timing import MODES  # isort: skip (before NumPy)
+from timing import MODES, settle  # isort: skip (before NumPy)
 
 import chart
 import race
@@ -67,6 +67,7 @@ def in_turns(root, name, rounds=7):
             start = time.perf_counter()
             kernel(*fresh)
             best[contender] = min(best[contender], time.perf_counter() - start)
+            settle()
     return [best["numpy"] / best[mode] for mode in MODES]
 
 

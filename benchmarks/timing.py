@@ -14,11 +14,19 @@ for _pinned in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # these would hold Nu
 MODES = ("PSJit", "PIJit")
 
 
+def settle():
+    """Wait for the optimised code that jitfront makes in the background. The next call takes it up."""
+    if background := sys.modules.get("jitfront.codegen.background"):
+        background.wait()
+
+
 def best_times(calls, rounds=15, seconds=0.02):
     """The least time per call of each. They take turns, so that a noisy moment does not favour one."""
     counts = {}
     for name, call in calls.items():
-        call()
+        for _ in range(3):  # the first call may run in Python, and the second in quick code
+            call()
+            settle()
         start = time.perf_counter()
         call()
         counts[name] = max(int(seconds / (time.perf_counter() - start)), 1)

@@ -12,10 +12,12 @@ import atexit
 import collections
 import contextlib
 import os
+import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import BuiltinFunctionType
 
 from jitfront.codegen import disk_cache
 from jitfront.codegen.llvm import backend
@@ -49,11 +51,25 @@ class _State:
         self.native_id: int | None = None  # of the latest thread; 0 until that has begun
         self.stopping: set[int] = set()  # the threads that are about to fork or exit
 
-    def may_work(self) -> bool:
-        return not self.stopping and threading.main_thread().is_alive()
-
 
 _state = _State()
+
+
+def is_available() -> bool:
+    """Not so near a fork or the exit, nor if a library such as gevent has put something else in place of threads."""
+    is_real = isinstance(_thread.start_new_thread, BuiltinFunctionType)
+    return is_real and not _state.stopping and threading.main_thread().is_alive()
+
+
+@contextlib.contextmanager
+def sharing_the_gil() -> Iterator[None]:
+    """For a stretch of Python beside urgent jobs. Each needs the GIL a few times, and would wait 5 ms each time."""
+    usual = sys.getswitchinterval()
+    try:
+        sys.setswitchinterval(min(usual, _POLL_INTERVAL))
+        yield
+    finally:
+        sys.setswitchinterval(usual + 1e-7)  # Python rounds it down to microseconds
 
 
 def _work(state: _State) -> None:
@@ -62,7 +78,7 @@ def _work(state: _State) -> None:
         return
     try:
         _signal.pthread_sigmask(_signal.SIG_BLOCK, range(1, 32))  # they are to interrupt the program's own threads
-        while state.queue and state.may_work():
+        while state.queue and is_available():
             state.current = job = state.queue.popleft()()
             if job and not job.is_taken and not job.code:
                 try:
@@ -83,7 +99,7 @@ def start(jobs: Iterable[Job], urgent: bool = False) -> bool:
     else:
         state.queue.extend([job for job in wanted if job not in queued])
     if state.queue and not state.running.locked():
-        if not state.may_work():
+        if not is_available():
             return False
         state.native_id = 0
         try:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from jitfront.codegen import linker
+from collections.abc import Sequence
+
+from jitfront.codegen import background, linker
 from jitfront.codegen.executable import GRAPH_SYMBOL, TRIALS, Code
 from jitfront.codegen.executable import Executable as Executable
 from jitfront.codegen.executable import unseen as unseen
@@ -10,7 +12,7 @@ from jitfront.codegen.interruptions import LOCK
 from jitfront.codegen.llvm import backend
 from jitfront.codegen.llvm.backend import Effort, timed
 from jitfront.codegen.llvm.lower.control import LoweredGraph, lower_graph
-from jitfront.codegen.llvm.partition import partition
+from jitfront.codegen.llvm.partition import Piece, partition
 from jitfront.ir.graph import Graph
 from jitfront.ir.target import cpu_target
 from jitfront.ir.types import OBJECT
@@ -26,21 +28,22 @@ def compile_graph(graph: Graph, *, parallel: bool = True, fastmath: bool = False
     with LOCK:
         with timed(seconds, "lower"):
             lowered = lower_graph(graph, cpu_target(backend.host()[1], parallel, fastmath))
-        code = machine_code(lowered, cache, seconds)
+            pieces = partition(lowered.module, lowered.functions, GRAPH_SYMBOL)
+        code = machine_code(lowered, pieces, cache, seconds)
     executable = Executable(code.to_bytes(), len(graph.body.arguments), lowered.constants, cache)
-    executable.llvm, executable.effort = str(lowered.module), lowered.effort
+    executable.llvm, executable.effort, executable.pieces = str(lowered.module), lowered.effort, pieces
     for stage, time in executable.seconds.items():
         seconds[stage] = seconds.get(stage, 0.0) + time
     executable.seconds = seconds
     return executable
 
 
-def machine_code(lowered: LoweredGraph, cache: bool, seconds: dict[str, float]) -> Code:
-    pieces, imports = partition(lowered.module, lowered.functions, GRAPH_SYMBOL), linker.imports_of(lowered.module)
+def machine_code(lowered: LoweredGraph, pieces: Sequence[Piece], cache: bool, seconds: dict[str, float]) -> Code:
+    imports = linker.imports_of(lowered.module)
     with timed(seconds, "disk cache"):
         jobs = [linker.job_for(text, effort, cache) for text, effort in pieces]
     cost = sum(job.effort.cost * len(job.text) for job in jobs if not job.code and job.effort is not Effort.NONE)
-    if not lowered.is_restartable or not cost or cost < QUICK_FROM:
+    if not (lowered.is_restartable and cost and cost >= QUICK_FROM and background.is_available()):
         return Code(imports, linker.build(jobs, imports, cache, seconds))
     with timed(seconds, "disk cache"):
         quick = [job if job.code else linker.job_for(job.text, Effort.NONE, cache) for job in jobs]

@@ -63,6 +63,7 @@ class Executable:
     """A graph's machine code. `record` is all that running it needs, and whoever runs it holds that."""
 
     llvm, effort = "", Effort.NONE  # of what `code` was made from, if that was in this process
+    pieces: Sequence[tuple[str, Effort]] = ()
 
     def __init__(self, code: bytes, parameters: int, constants: Sequence[object], cache: bool) -> None:
         """`code` is from `Code.to_bytes`. `cache` says whether other code may come from disk, and go there."""
@@ -117,4 +118,5 @@ class Executable:
             release(outcome)
 
     def assembly(self) -> str:
-        return backend.assembly(self.llvm, self.effort)
+        """Of the optimised code."""
+        return "\n".join(backend.assembly(text, effort) for text, effort in self.pieces)

@@ -54,7 +54,7 @@ def build(jobs: Sequence[Job], imports: Sequence[str], cache: bool, seconds: dic
     if any(is_routine(symbol) for symbol in imports if symbol not in _addresses):
         with LOCK:
             background.start(jobs, urgent=True)
-            with timed(seconds, "run-time support"):
+            with timed(seconds, "run-time support"), background.sharing_the_gil():
                 support = _support_for(imports, cache)
             background.finish([*jobs, *support], seconds)
     return background.finish(jobs, seconds)

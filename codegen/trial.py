@@ -24,7 +24,7 @@ from jitfront.codegen.system import NoNativeCode
 GraphFunction = ctypes.PYFUNCTYPE(*[ctypes.c_ssize_t] * 5)
 release = process.python_api("Py_DecRef", None, ctypes.c_ssize_t)
 
-_HEAD_START = 0.03  # seconds for which the first call has all the cores
+_HEAD_START = 0.015  # seconds for which the first call has all the cores
 _MOST_ITEMS = 20_000  # to look through for a NaN
 _ORDERING = (np.ndarray.sort, np.ndarray.partition, np.ndarray.argsort, np.ndarray.argpartition)  # treat all NaNs alike
 
@@ -42,12 +42,13 @@ class Tiers:
 
     def __init__(self, quick: int, jobs: Sequence[Job], install: Callable[[list[bytes]], None]) -> None:
         self._quick, self._jobs, self._install = GraphFunction(quick), jobs, install
+        self._has_run = False
 
     def __call__(self, address: int) -> None:
         """At the address are the graph's arguments. Either the outcome is put after them, or the code is installed."""
         words = (ctypes.c_ssize_t * 4).from_address(address)
         try:
-            self._keep_optimising(start=False)
+            self._give_up_if_ready(start=self._has_run)
             words[3] = self._try(*words[:3])
             return
         except _GivenUp:
@@ -59,15 +60,16 @@ class Tiers:
         except NoNativeCode:
             words[3] = at.RUN_PLAIN
 
-    def _keep_optimising(self, start: bool) -> None:
-        if all(job.code for job in self._jobs) or (start and not background.start(self._jobs)):
+    def _give_up_if_ready(self, start: bool) -> None:
+        """Or if the code will never be. The cheapest job is first, since Python's exit waits for the current one."""
+        if all(job.code for job in self._jobs) or (start and not background.start(reversed(self._jobs))):
             raise _GivenUp
 
     def _try(self, first: int, others: int, constants: int) -> int:
         began, shown = time.monotonic(), _Shown()
 
         def poll() -> None:
-            self._keep_optimising(start=time.monotonic() - began > _HEAD_START)
+            self._give_up_if_ready(start=time.monotonic() - began > _HEAD_START)
 
         hooks = poll, shown.check_call, _give_up  # in the order of `layout.py`
         outcome: int = self._quick(first, others, constants, id(hooks) + at.TUPLE_ITEMS)
@@ -75,8 +77,8 @@ class Tiers:
             return outcome
         try:
             shown.check_result(ctypes.cast(outcome, ctypes.py_object).value)
-            if not background.start(self._jobs):
-                raise _GivenUp
+            background.start(reversed(self._jobs))
+            self._has_run = True
         except BaseException:
             release(outcome)
             raise

@@ -88,6 +88,8 @@ class Renderer:
         for op in region.ops:
             if isinstance(op, ops.ScalarOp):
                 self.numbers[op.result] = self._scalar(op)
+            elif type(op) is loop_ir.Offset:  # the commonest of the others
+                self.numbers[op.result] = self.function.offset(*self._registers(op.operands))
             elif op.region is not None:
                 self._define(op.results, self._structure(op, op.region))
             else:
@@ -102,8 +104,6 @@ class Renderer:
     def _instruction(self, op: Op) -> Sequence[Val]:
         function, registers = self.function, self._registers
         match op:
-            case loop_ir.Offset():
-                return [function.offset(*registers([op.address, op.size]))]
             case loop_ir.MaskedLoad():
                 address, mask, others = registers([op.address, op.mask, op.others])
                 return [function.call(others.type, self._masked("load", others), address, mask, others)]

@@ -13,7 +13,7 @@ from jitfront.codegen.llvm.arithmetic.lanes import CodeSite, Lanes, lane_count, 
 from jitfront.codegen.llvm.emit import LLVMFunction, Number, Pair, Val, register_type
 from jitfront.ir import ops
 from jitfront.ir.graph import Constant, Value
-from jitfront.ir.types import ScalarType
+from jitfront.ir.types import I64, ScalarType
 
 Wrapped = Lanes | ComplexLanes
 
@@ -34,6 +34,8 @@ _RULES: dict[str, dict[str, Callable[..., Wrapped]]] = {
     "c": {**COMPLEX, **strict_complexes.STRICT_COMPLEX},
 }
 
+_WRAPPING = {"add": "add", "subtract": "sub", "multiply": "mul"}
+
 _OTHER_RULES: dict[type[ops.ScalarOp], Callable[..., Wrapped]] = {
     ops.Select: lambda holds, a, b: choose(holds, a, b) if isinstance(a, ComplexLanes) else holds.where(a, b),
     ops.Complex: ComplexLanes,
@@ -46,6 +48,10 @@ def emit_scalar(site: CodeSite, op: ops.ScalarOp, operands: Sequence[Number]) ->
     """The result of `op`. All operands have the same number of lanes. Outside a kernel no block is added."""
     if isinstance(op, ops.Bounded):
         return operands[0]
+    if op.name in _WRAPPING and op.result.type is I64:  # a short cut for half of all operations
+        a, b = operands
+        assert isinstance(b, Val)
+        return site.function.value("i64", f"{_WRAPPING[op.name]} {a}, {b.text}")
     first, *rest = [_wrap(site, number, value.scalar_type, value) for number, value in zip(operands, op.operands)]
     if isinstance(op, ops.Elementwise):
         return _unwrap(_RULES[op.inputs[0].scalar_type.kind][op.function](first, *rest))

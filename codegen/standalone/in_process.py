@@ -14,6 +14,7 @@ from jitfront.codegen.engine import machine_code, unseen
 from jitfront.codegen.interruptions import LOCK
 from jitfront.codegen.llvm import backend
 from jitfront.codegen.llvm.lower.control import GRAPH_SYMBOL, LoweredGraph
+from jitfront.codegen.llvm.partition import partition
 from jitfront.codegen.runtime import arguments
 from jitfront.codegen.runtime.translate import symbol
 from jitfront.codegen.standalone import lowering, plans
@@ -32,7 +33,7 @@ class Loaded:
 
 def load(graph: Graph, positional: int, parameters: int, parallel: bool, fastmath: bool) -> Loaded:
     def link(lowered: LoweredGraph) -> Any:
-        code = machine_code(lowered, True, {})
+        code = machine_code(lowered, partition(lowered.module, lowered.functions, GRAPH_SYMBOL), True, {})
         return linker.load(code.objects, code.imports, [GRAPH_SYMBOL], True, {})
 
     with LOCK:

@@ -33,8 +33,8 @@ def repeated(line, count, indent=""):
 def functions_of(function, monkeypatch):
     """The effort and the number of lines of each function that LLVM would be given."""
 
-    def stop(lowered, *_):
-        raise Lowered(partition.partition(lowered.module, lowered.functions, "graph"))
+    def stop(lowered, pieces, *_):
+        raise Lowered(pieces)
 
     monkeypatch.setattr(engine, "machine_code", stop)
     with pytest.raises(Lowered) as caught:

@@ -204,13 +204,8 @@ def test_a_long_call_moves_to_the_optimised_code(monkeypatch):
     assert is_optimised(jitted)
 
 
-def test_without_a_thread_the_first_call_optimises(monkeypatch):
-    def refuse(*_):
-        raise RuntimeError("can't start new thread")
-
-    monkeypatch.setattr(background, "start", really_start)
-    monkeypatch.setattr(background._thread, "start_new_thread", refuse)
-    background.wait()
+def test_without_threads_the_first_call_optimises(monkeypatch):
+    monkeypatch.setattr(background._thread, "start_new_thread", lambda function, arguments: None)
     jitted = fresh(lambda a: a * 3 + 1)
     assert (jitted(A) == A * 3 + 1).all() and is_optimised(jitted)
 
