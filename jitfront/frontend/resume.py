@@ -40,6 +40,7 @@ def as_function(cfg: CFG, function: FunctionType) -> FunctionType:
     code = _codes.get(cfg) or _codes.setdefault(cfg, emit_code(cfg.code, cfg.blocks, 0))
     closure = function.__closure__ if code.co_freevars else None
     result = FunctionType(code, function.__globals__, function.__name__, function.__defaults__, closure)
+    result.__dict__ = {"cfg": cfg}  # which keeps the constants of the code alive
     result.__kwdefaults__, result.__qualname__ = function.__kwdefaults__, function.__qualname__
     return result
 
@@ -75,6 +76,7 @@ def _chained(frames: Sequence[Frame], rest: Callable[[], object] | None) -> Call
             known[key] = generate(frame.cfg, *place, bound)
         code, registers = known[key]
         run = FunctionType(code, frame.function.__globals__, closure=frame.function.__closure__)
+        run.__dict__ = {"cfg": frame.cfg}
         frame.registers = {}  # The code empties its list, and then alone holds the values.
         rest = functools.partial(run, [bound[register] for register in registers], rest)
     assert rest is not None

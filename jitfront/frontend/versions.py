@@ -1,4 +1,4 @@
-"""Everything that differs between CPython 3.11 to 3.14. `decode` turns their bytecodes into one instruction set."""
+"""What differs in reading CPython 3.11 to 3.14. `decode` turns their bytecodes into one instruction set."""
 
 from __future__ import annotations
 

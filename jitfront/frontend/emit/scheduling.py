@@ -6,13 +6,14 @@ which turns the stack that it finds into the one that the handler expects.
 
 from __future__ import annotations
 
+import gc
 import inspect
 import itertools
 import math
+import weakref
 from collections import Counter
 from collections.abc import Collection, Sequence
-from types import CodeType
-from typing import Any
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodDescriptorType, ModuleType
 
 from jitfront.frontend import protocol
 from jitfront.frontend.cfg import (
@@ -36,10 +37,14 @@ from jitfront.frontend.emit.selection import DROP, MAY_BE_NULL, NULL, Operation,
 
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
 _STACK_WITHIN_OPERATION = 4
+_LEAD_NOWHERE = (tuple, frozenset, slice, type, MethodDescriptorType, protocol.Unbound)
 
 
 def emit_code(like: CodeType, blocks: Sequence[BasicBlock], start: int) -> CodeType:
-    """Code that runs the blocks from `start`, with the parameters, free variables, name and file of `like`."""
+    """Code that runs the blocks from `start`, with the parameters, free variables, name and file of `like`.
+
+    The blocks must be kept alive while it runs.
+    """
     registers = Registers(like, blocks, start)
     scheduler = _Scheduler(registers)
     body = scheduler.schedule()
@@ -68,6 +73,7 @@ class _Scheduler:
         self.entries = Counter(following for block in self.blocks.values() for following in exits(block))
         self.labels = {number: Label() for number in self.blocks}
         self.hot = self._reached_without_exception()
+        # Handlers come last, so that the usual path does not have to jump over them.
         self.sequence = sorted(self.blocks, key=lambda number: (number not in self.hot, number))
         self.position = {number: place for place, number in enumerate(self.sequence)}
         self.loop_ends = self._loop_ends()
@@ -76,12 +82,12 @@ class _Scheduler:
             number: self.selector.places(registers.live_in[number]) | (registers.iterators & registers.bound_in[number])
             for number in self.blocks
         }
-        self.layouts: dict[int, list[Operand]] = {registers.order[0]: []}
+        self.layouts: dict[int, list[Operand]] = {registers.order[0]: []}  # the stack at the start of each block
         self.pads: dict[tuple[Handler, tuple[Operand, ...]], LandingPad] = {}
         self.code: dict[int, list[Bytecode]] = {number: [] for number in self.blocks}
         self.loop_exits: dict[int, list[Bytecode]] = {number: [] for number in self.blocks}  # by the block they follow
         self.out_of_line: list[Bytecode] = []
-        self.ages: dict[Operand, int] = {}
+        self.ages: dict[Operand, int] = {}  # when each value was last pushed
         self.clock = itertools.count()
         self.deepest = 0
         self.out: list[Bytecode] = []
@@ -121,7 +127,7 @@ class _Scheduler:
     # The stack
 
     def _write(self, code: Code) -> None:
-        line, pad = self.line, self._landing_pad() if self.handler else None
+        line, pad = self.line, self._landing_pad(self.handler) if self.handler else None
         for name, argument in code:
             self.out.append((name, argument, line, pad))
 
@@ -129,7 +135,7 @@ class _Scheduler:
         if value is NULL:
             self._write([("PUSH_NULL", 0)])
         elif isinstance(value, Immediate):
-            self._write([("LOAD_CONST", value.value)])
+            self._write(_load_of(value))
         elif value in self.stack:
             assert not value.endswith(MAY_BE_NULL)
             self._write([("COPY", self._depth(value))])
@@ -221,7 +227,7 @@ class _Scheduler:
         end, (operations, inputs) = block.terminator, selector.select(number)
         operations.append(Operation(inputs, [("RETURN_VALUE", 0)] * isinstance(end, ReturnValue), (), end.line))
         live_out, pinned = selector.places(registers.live_out(number)), selector.places(registers.on_error(number))
-        pinned |= registers.iterators
+        pinned |= registers.iterators.intersection(x for each in operations for x in (*each.inputs, *each.outputs))
         *body, (last, (dying, _)) = ordered(operations, live_out, pinned, selector.fresh)
         self.out, self.stack, self.handler = self.code[number], list(self.layouts[number]), block.handler
         self.line = operations[0].line
@@ -237,7 +243,7 @@ class _Scheduler:
         elif isinstance(end, ReturnValue):
             self.handler = None
             self._drop({*self.stack}.difference(last.inputs))
-            self._run(last, ({*self.stack}, set()), ())  # type: ignore[arg-type]
+            self._run(last, ({x for x in last.inputs if isinstance(x, str)}, set()), ())
         else:
             self._run(last, (dying, set()), ())
             if isinstance(end, Branch):
@@ -297,8 +303,7 @@ class _Scheduler:
             self.layouts[target] = list(layout)
         return self.layouts[target]
 
-    def _landing_pad(self) -> LandingPad:
-        handler: Any = self.handler
+    def _landing_pad(self, handler: Handler) -> LandingPad:
         needed, depth = self.needed[handler.block] - {handler.target}, len(self.stack)
         while depth and self.stack[depth - 1] not in needed:
             depth -= 1
@@ -307,6 +312,17 @@ class _Scheduler:
             is_direct = self._layout_of(handler.block) == arriving
             self.pads[key] = LandingPad(self.labels[handler.block] if is_direct else Label(), depth)
         return self.pads[key]
+
+
+def _load_of(constant: Immediate) -> Code:
+    """The garbage collector cannot see into code, so code refers only weakly to what may lead back to its CFG."""
+    value = constant.value
+    is_global = (type(value) is FunctionType and not value.__closure__) or (
+        type(value) is BuiltinFunctionType and type(value.__self__) is ModuleType
+    )
+    if not gc.is_tracked(value) or is_global or issubclass(type(value), _LEAD_NOWHERE):
+        return [("LOAD_CONST", value)]
+    return [("LOAD_CONST", weakref.ref(constant)), ("CALLEE", False), ("CALL", (0, ())), ("LOAD_ATTR", "value")]
 
 
 def _arriving(handler: Handler, kept: Sequence[Operand]) -> list[Operand]:

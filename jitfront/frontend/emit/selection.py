@@ -98,10 +98,6 @@ def _function_of(step: Instruction) -> Any:
     return head.value if isinstance(head, Immediate) else None
 
 
-def _with_null(function: Operand) -> list[Operand]:
-    return [function, NULL] if VERSION >= (3, 13) else [NULL, function]
-
-
 def _raising(name: str, is_free: bool) -> Code:
     error = functools.partial(protocol.unbound_error, name, is_free)
     return [("LOAD_CONST", error), ("CALLEE", False), ("CALL", (0, ())), ("RAISE_VARARGS", 1)]
@@ -124,8 +120,9 @@ class Selector:
         self._survey()
 
     def _survey(self) -> None:
+        """Finds what can only be told from all the reads or all the writes of a register."""
         registers = self.registers
-        others: set[Operand | None] = {*registers.received, *registers.parameters}
+        others: set[Operand | None] = {*registers.received, *registers.parameters}  # which are not mere callees
         self._makers.update(dict.fromkeys(others))
         for number, block in registers.blocks.items():
             others.update(registers_read(block.terminator))
@@ -191,9 +188,13 @@ class Selector:
     # Operands and results
 
     def _slot(self, operand: Operand | None) -> int | None:
+        """None for all but a variable."""
         if isinstance(operand, str) and operand not in self.registers.temporaries:
-            return self.registers.slots[operand]
+            return self.registers.slots.get(operand)
         return None
+
+    def _is_bound(self, variable: Operand) -> bool:
+        return self._slot(variable) in self._bound
 
     def _load(self, slot: int, target: Register | None, fallback: Code = ()) -> None:
         if slot in self._bound:
@@ -204,7 +205,7 @@ class Selector:
     def _inputs(self, operands: Sequence[Operand]) -> list[Operand]:
         inputs = list(operands)
         for place, operand in enumerate(operands):
-            if operand in self.registers.slots and (slot := self._slot(operand)) is not None:
+            if (slot := self._slot(operand)) is not None:
                 inputs[place] = loaded = self.fresh()
                 self._load(slot, loaded)
         return inputs
@@ -215,20 +216,17 @@ class Selector:
     def _emit(self, operands: Sequence[Operand], code: Code, target: Register | None, fallback: Code = ()) -> None:
         """The code pushes one value, which goes to `target`."""
         inputs = self._inputs(operands)
-        is_callee, is_variable = (
-            target in self._callees,
-            target in self.registers.slots and self._slot(target) is not None,
-        )
-        if fallback and (is_callee or is_variable):
+        is_callee, slot = target in self._callees, self._slot(target)
+        if fallback and (is_callee or slot is not None):
             self._out.append(Operation(inputs, code, [value := self.fresh()], self._line, None, fallback))
             self._emit([value], (), target)
         elif target is None:
             self._out.append(Operation(inputs, code, [self.fresh()], self._line, None, fallback))
         elif is_callee:
-            code = [*code, ("CALLEE", self._callees[target])]
+            code = [*code, ("CALLEE", self._callees[target] and bool(code))]
             self._out.append(Operation(inputs, code, self._places(target), self._line))
-        elif is_variable:
-            self._out.append(Operation(inputs, [*code, ("STORE_FAST", self._slot(target))], (), self._line))
+        elif slot is not None:
+            self._out.append(Operation(inputs, [*code, ("STORE_FAST", slot)], (), self._line))
         else:
             self._out.append(Operation(inputs, code, [target], self._line, None, fallback))
 
@@ -249,9 +247,9 @@ class Selector:
                 return user
         return None
 
-    def _absorb(self, count: int = 1) -> None:
-        """The instructions that follow are selected together with the current one."""
-        self._index += count
+    def _absorb(self) -> None:
+        """The next instruction is selected together with the current one."""
+        self._index += 1
         self._line = self._steps[self._index].line
 
     # Instructions
@@ -282,9 +280,9 @@ class Selector:
         self._emit([*self._callee(function), *arguments], _one("CALL", (len(arguments), keywords)), target)
 
     def _callee(self, function: Operand) -> Sequence[Operand]:
-        return (
-            self._places(function) if isinstance(function, str) and function in self._callees else _with_null(function)
-        )
+        if isinstance(function, str) and function in self._callees:
+            return self._places(function)
+        return [function, NULL] if VERSION >= (3, 13) else [NULL, function]
 
     def _move(self, step: Instruction) -> None:
         (source,), slot = step.operands, self._slot(step.target)
@@ -333,9 +331,7 @@ class Selector:
                 self._effect([value, owner], _one("STORE_ATTR", name))
             case _, owner, Immediate(str(name)) if function is delattr:
                 self._effect([owner], _one("DELETE_ATTR", name))
-            case protocol.store_cell, cell, value if self._slot(
-                cell
-            ) in self._bound and not self.registers.may_be_unbound(value):
+            case protocol.store_cell, cell, value if self._is_bound(cell) and not self.registers.may_be_unbound(value):
                 self._effect([value], _one("STORE_DEREF", self._slot(cell)))
             case protocol.merge_keywords, str(keywords), mapping if self._is_for_a_callee(keywords):
                 # For the message of an error, the instruction looks for the function below the arguments.
@@ -355,10 +351,8 @@ class Selector:
         match function, *step.operands[1:]:
             case _, owner, Immediate(str(name)) if function is getattr:
                 self._emit([owner], _one("LOAD_ATTR", name), target)
-            case protocol.load_cell, cell, Immediate(name), Immediate(free) if (
-                slot := self._slot(cell)
-            ) in self._bound:
-                assert slot is not None
+            case protocol.load_cell, str(cell), Immediate(name), Immediate(free) if self._is_bound(cell):
+                slot = registers.slots[cell]
                 is_named = slot >= registers.first_free if free else registers.names[slot : slot + 1] == [name]
                 self._emit((), _one("LOAD_DEREF", slot), target, () if is_named else _raising(name, free))
             case protocol.call_unpacked, callee, positional, keywords:
@@ -413,21 +407,17 @@ class Selector:
         return True
 
     def _open_context(self, step: Instruction, manager: Operand) -> bool:
-        following = self._steps[self._index + 1 : self._index + 2]
-        if VERSION >= (3, 14):
-            if step.target not in self._callees or not self._callees[step.target]:
-                return False
-            self._out.append(
-                Operation(self._inputs([manager]), _one("LOAD_SPECIAL", 1), self._places(step.target), self._line)
-            )
+        if VERSION >= (3, 14) and step.target and self._callees.get(step.target):
+            places = self._places(step.target)
+            self._out.append(Operation(self._inputs([manager]), _one("LOAD_SPECIAL", 1), places, self._line))
             return True
-        if not (
-            following and _function_of(following[0]) is protocol.enter_context and following[0].operands[1] == manager
-        ):
-            return False
-        self._absorb()
-        self._emit_several([manager], _one("BEFORE_WITH"), [step.target, following[0].target])
-        return True
+        match self._steps[self._index + 1 : self._index + 2]:
+            case [Instruction("call", value, (Immediate(protocol.enter_context), entered))] if VERSION < (3, 14):
+                if entered == manager:
+                    self._absorb()
+                    self._emit_several([manager], _one("BEFORE_WITH"), [step.target, value])
+                    return True
+        return False
 
     def _super_attribute(self, step: Instruction) -> bool:
         if step.operands[0] in self._supers and len(step.operands) == 3 and not step.keywords:
