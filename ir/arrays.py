@@ -144,13 +144,13 @@ class ArrayBuilder(Builder):
 
     def _through_views(self, array: Value, indices: Sequence[Operand]) -> tuple[Value, list[Value]]:
         values = as_values(indices)
-        if op := array.made_by(ops.View):
+        if type(op := array.op) is ops.View:
             return op.base, self.base_indices(ViewLayout.of(op), values)
         return array, values
 
     def load(self, array: Value, indices: Sequence[Operand]) -> Value:
         array, at = self._through_views(array, indices)
-        if op := array.made_by(ops.Part):
+        if type(op := array.op) is ops.Part:
             return self.apply("imag" if op.imaginary else "real", self.load(op.base, at))
         key = ("load", self.kernel, array, *at)
         if self.kernel is not None and (found := self.recall(key)) is not None:

@@ -76,6 +76,29 @@ class Scope(NamedTuple):
     facts: int
 
 
+class _Inside:
+    """A class, since a generator takes several times as long to enter and leave."""
+
+    __slots__ = ("builder", "condition", "facts", "outer", "region", "shared")
+
+    def __init__(self, builder: Builder, region: Region, condition: Value | None = None) -> None:
+        self.builder, self.region, self.condition = builder, region, condition
+
+    def __enter__(self) -> Region:
+        builder = self.builder
+        self.outer, self.shared, self.facts = builder.region, len(builder._shared), len(builder.facts)
+        builder.region = self.region
+        if self.condition is not None:
+            builder.assume(self.condition)
+        return self.region
+
+    def __exit__(self, raised: object, *_: object) -> None:
+        self.builder.region = self.outer
+        self.builder._forget(self.shared, self.facts)
+        if self.condition is not None and raised is None:
+            self.builder.assume(self.condition, False)
+
+
 class Builder:
     def __init__(self, region: Region, location: Location | None = None) -> None:
         self.region, self.location = region, location
@@ -92,20 +115,16 @@ class Builder:
         return Scope(len(self._shared), len(self.facts))
 
     def forget_after(self, scope: Scope) -> None:
-        while len(self._shared) > scope.shared:
-            self._shared.popitem()
-        self.facts.forget_after(scope.facts)
+        self._forget(*scope)
 
-    @contextmanager
-    def inside(self, region: Region) -> Iterator[Region]:
+    def _forget(self, shared: int, facts: int) -> None:
+        for _ in range(len(self._shared) - shared):
+            self._shared.popitem()
+        self.facts.forget_after(facts)
+
+    def inside(self, region: Region) -> _Inside:
         """Build at the end of `region`, which must see everything built so far."""
-        outer, scope = self.region, self.scope()
-        self.region = region
-        try:
-            yield region
-        finally:
-            self.region = outer
-            self.forget_after(scope)
+        return _Inside(self, region)
 
     def recall(self, key: Hashable) -> Value | None:
         return self._shared.get(key)
@@ -129,29 +148,32 @@ class Builder:
     def pure(self, op: Op, type: Type) -> Value:
         """Append a pure operation, unless an equal one is at hand."""
         key = (op.name, type, *op.operands, *op.attributes.values())
-        if (found := self.recall(key)) is not None:
-            return found
-        return self.remember(key, self.emit(op, type).result)
+        if (found := self._shared.get(key)) is None:
+            op.results = [found := Value(type, op)]
+            self.append(op)
+            self._shared[key] = found
+        return found
 
     # Scalars
 
     def apply(self, name: ops.Function, *operands: Operand) -> Value:
         """One of `ops.ELEMENTWISE`."""
-        if name in EXACT and (folded := fold_exactly(name, *operands)):
-            return folded
-        values = [x if isinstance(x, Value) else as_value(x) for x in operands]
-        if (type := values[0].scalar_type) is BOOL:
+        values, simpler = [x if isinstance(x, Value) else as_value(x) for x in operands], None
+        type = values[0].scalar_type
+        if type is I64:
+            if name in EXACT and (folded := fold_exactly(name, *values)):
+                return folded
+            if (form := ranges.affine_result(name, values)) is not None:
+                return self._affine(name, values, form)
+            if name == "absolute" and values[0].low >= 0:
+                return values[0]
+            simpler = self._simplify_integer(name, *values) if len(values) == 2 else None
+        elif type is BOOL:
             values = list(map(self.decided, values))
-        if type is I64 and (form := ranges.affine_result(name, values)) is not None:
-            return self._affine(name, values, form)
-        simpler = self._simplify_integer(name, *values) if type is I64 and len(values) == 2 else None
-        if type is U64 and (forms := ranges.index_test(name, values)) and all(map(self.facts.proves, forms)):
-            return TRUE
-        if name == "absolute" and type is I64 and values[0].low >= 0:
-            return values[0]
-        if type is BOOL:
             simpler = self._simplify_logic(name, *values)
-        if name in ("real", "imag") and (pair := values[0].made_by(ops.Complex)):
+        elif type is U64 and (forms := ranges.index_test(name, values)) and all(map(self.facts.proves, forms)):
+            return TRUE
+        elif name in ("real", "imag") and (pair := values[0].made_by(ops.Complex)):
             simpler = pair.real if name == "real" else pair.imaginary
         return simpler or self._fold(ops.Elementwise(name, values), ELEMENTWISE[name].result_type(type))
 
@@ -235,7 +257,7 @@ class Builder:
             index = inner.index
         if known(size) == 1:
             return as_value(0)
-        inside = index.low >= 0 and self.facts.proves(difference(size, index).shifted(-1))
+        inside = index.low >= 0 and self.facts.proves(difference(size, index, -1))
         if inside or not size.low <= 1 <= size.high:
             return index
         return self._fold(ops.Stretch(index, size), I64)
@@ -243,7 +265,7 @@ class Builder:
     def _fold(self, op: ops.ScalarOp, type: ScalarType) -> Value:
         """Fold it to a constant if its operands or their ranges allow, else emit it with its result's range."""
         operands = op.operands
-        if all(isinstance(x, Constant) for x in operands):
+        if isinstance(operands[0], Constant) and all(isinstance(x, Constant) for x in operands):
             numbers = [x.scalar_type.dtype.type(known(x)) for x in operands]
             return Constant(type, compute(op.name, numbers, type).item())
         bounds = ranges.exact_bounds(op.name, operands) if type.is_integer else None
@@ -256,8 +278,8 @@ class Builder:
             result.low, result.high = bounds
         if type is I64 and isinstance(op, ops.Elementwise) and op.function == "remainder":
             if self.greater(op.right, 0) == TRUE:
-                self.facts.add(difference(op.right, result).shifted(-1))
-        return self.decided(result)
+                self.facts.add(difference(op.right, result, -1))
+        return self._shared.get(result, result) if type is BOOL else result
 
     def _affine(self, name: ops.Function, operands: Sequence[Value], form: Affine) -> Value:
         if not form.terms:
@@ -316,37 +338,34 @@ class Builder:
     def assume(self, condition: Value, holds: bool = True) -> None:
         """Take `condition == holds` for granted until the current region ends."""
         if not isinstance(condition, Constant):
-            self.remember(condition, as_value(holds))
+            self._shared.setdefault(condition, TRUE if holds else FALSE)
         if not isinstance(op := condition.op, ops.Elementwise):
             return
-        if op.function == "invert":
-            self.assume(op.left, not holds)
-        elif op.function == ("bitwise_and" if holds else "bitwise_or"):
-            for operand in op.inputs:
-                self.assume(operand, holds)
-        elif op.function in ORDERS and op.left.type is I64:
-            self.facts.add(order_form(op.function, op.left, op.right, holds))
-        elif op.function in ("equal", "not_equal") and op.left.type is I64:
-            for a, b in ((op.left, op.right), (op.right, op.left)):
-                if holds == (op.function == "equal"):
+        function, left, right = op.name, op.operands[0], op.operands[-1]
+        if function == "invert":
+            self.assume(left, not holds)
+        elif function == ("bitwise_and" if holds else "bitwise_or"):
+            self.assume(left, holds)
+            self.assume(right, holds)
+        elif function in ORDERS and left.type is I64:
+            self.facts.add(order_form(function, left, right, holds))
+        elif function in ("equal", "not_equal") and left.type is I64:
+            for a, b in ((left, right), (right, left)):
+                if holds == (function == "equal"):
                     self.facts.add(difference(a, b))
                 elif self.facts.proves(difference(a, b)):
-                    self.facts.add(difference(a, b).shifted(-1))
+                    self.facts.add(difference(a, b, -1))
 
     def _holds(self, order: str, a: Value, b: Value, holds: bool = True) -> bool:
         return self.facts.proves(order_form(order, a, b, holds))
 
     # Control flow
 
-    @contextmanager
-    def when(self, condition: Value) -> Iterator[Region]:
+    def when(self, condition: Value) -> _Inside:
         """An `if`, whose region the caller must terminate. What follows knows that the condition failed."""
         region = Region()
         self.emit(ops.If(condition, region))
-        with self.inside(region):
-            self.assume(condition)
-            yield region
-        self.assume(condition, False)
+        return _Inside(self, region, condition)
 
     @contextmanager
     def block(self) -> Iterator[Region]:
@@ -384,9 +403,9 @@ class Builder:
     def index_below(self, count: Value) -> Value:
         """A new argument of the current region that runs from 0 up to `count`."""
         self.region.arguments.append(index := ranges.new_index(count))
-        self.facts.add(difference(count, index).shifted(-1))
+        self.facts.add(difference(count, index, -1))
         if (limit := ranges.unclamped(count)) is not count:
-            self.facts.add(difference(limit, index).shifted(-1))
+            self.facts.add(difference(limit, index, -1))
         return index
 
 

@@ -34,7 +34,7 @@ class Value:
         self.type = type
         self.op = op
         self.serial = next(_serials)
-        self.low, self.high = (type.lowest, type.highest) if isinstance(type, ScalarType) else (0, 0)
+        self.low, self.high = type.lowest, type.highest
         self.affine: Any = None  # kept by `ranges`
 
     @property
@@ -105,10 +105,15 @@ class Region:
 
 def walk(ops: Iterable[Op]) -> Iterator[Op]:
     """Every operation, each before those in its own region."""
-    for op in ops:
-        yield op
-        if op.region is not None:
-            yield from walk(op.region.ops)
+    pending = [iter(ops)]  # nested generators would take a step for each level
+    while pending:
+        for op in pending[-1]:
+            yield op
+            if op.region is not None:
+                pending.append(iter(op.region.ops))
+                break
+        else:
+            pending.pop()
 
 
 class Effect(enum.Enum):
@@ -183,13 +188,14 @@ class Op:
 
     def copy(self, operands: Sequence[Value], region: Region | None = None) -> Self:
         """The same operation on other operands, with no results or target yet."""
-        op = self.from_parts(operands, self.attributes.copy())
+        op = object.__new__(type(self))
+        op.operands, op.results, op.attributes = list(operands), [], self.attributes.copy()
         op.name, op.region = self.name, region
         return op
 
     def giving(self, *types: Type) -> Self:
         """Give it new results of these types."""
-        self.results = [Value(type, self) for type in types]
+        self.results = [Value(types[0], self)] if len(types) == 1 else [Value(type, self) for type in types]
         return self
 
     def become(self, other: Op) -> None:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Final
 
 from jitfront.ir import ops
 from jitfront.ir.graph import Constant, Value
@@ -17,14 +18,15 @@ _PROOF_STEPS = 48  # bounds the search, and so the compile time
 ORDERS = {"less": (-1, 1), "less_equal": (-1, 0), "greater": (1, 1), "greater_equal": (1, 0)}
 
 
-class Affine(NamedTuple):
+@dataclass(slots=True)
+class Affine:
     """`constant + sum(coefficient * value)`, exact: no step of it has wrapped."""
 
-    terms: dict[Value, int]
-    constant: int
+    terms: Final[dict[Value, int]]
+    constant: Final[int]
 
     def plus(self, other: Affine, factor: int = 1) -> Affine:
-        terms = dict(self.terms)
+        terms = self.terms.copy() if other.terms else self.terms
         for value, coefficient in other.terms.items():
             if total := terms.pop(value, 0) + coefficient * factor:
                 terms[value] = total
@@ -57,8 +59,12 @@ def affine(value: Value) -> Affine:
     return known or Affine({value: 1}, 0)
 
 
-def difference(a: Value, b: Value) -> Affine:
-    return affine(a).shifted(-b.low) if isinstance(b, Constant) else affine(a).plus(affine(b), -1)
+def difference(a: Value, b: Value, shift: int = 0) -> Affine:
+    if type(b) is Constant:
+        return affine(a).shifted(shift - b.low)
+    if b.affine is None and type(a) is Constant:  # as for an index below a known size
+        return Affine({b: -1}, a.low + shift)
+    return affine(a).plus(affine(b), -1).shifted(shift)
 
 
 def new_index(count: Value) -> Value:
@@ -76,8 +82,7 @@ def order_form(order: str, a: Value, b: Value, holds: bool) -> Affine:
     sign, slack = ORDERS[order]
     if not holds:
         sign, slack = -sign, 1 - slack
-    terms, constant = difference(a, b) if sign > 0 else difference(b, a)
-    return Affine(terms, constant - slack)
+    return difference(a, b, -slack) if sign > 0 else difference(b, a, -slack)
 
 
 def index_test(name: str, operands: Sequence[Value]) -> list[Affine]:
@@ -85,7 +90,7 @@ def index_test(name: str, operands: Sequence[Value]) -> list[Affine]:
     signed = [x.op.value if isinstance(x.op, ops.Cast) else x for x in operands]
     if name != "less" or not all(x.type is I64 or isinstance(x, Constant) for x in signed):
         return []
-    return [affine(signed[0]), difference(signed[1], signed[0]).shifted(-1)]
+    return [affine(signed[0]), difference(signed[1], signed[0], -1)]
 
 
 def fits(bounds: tuple[int, int]) -> bool:
@@ -171,11 +176,16 @@ class Facts:
         self._steps_left = _PROOF_STEPS
         return self._search(form)
 
+    def _says_more_than_range(self, value: Value) -> bool:
+        return bool(self._by_value.get(value)) or (value.op is not None and value.op.name in ("maximum", "minimum"))
+
     def _search(self, form: Affine) -> bool:
         low, high = form.bounds()
         self._steps_left -= 1
         if low >= 0 or high < 0 or self._steps_left < 0:
             return low >= 0
+        if not any(map(self._says_more_than_range, form.terms)):
+            return False
         value = form.newest()
         coefficient = form.terms[value]
         for fact in reversed(self._by_value.get(value, ())):

@@ -19,12 +19,14 @@ def is_check(op: Op) -> bool:
     return all(x.target in regions if x.target else not isinstance(x, returns) for x in inside)
 
 
-def statements(region: Iterable[Op]) -> Iterator[Op]:
+def statements(region: Iterable[Op]) -> list[Op]:
     """Every operation in order, each before those in its own region, but none from inside a kernel."""
+    found = []
     for op in region:
-        yield op
+        found.append(op)
         if op.region is not None and not isinstance(op, ops.Kernel):
-            yield from statements(op.region.ops)
+            found += statements(op.region.ops)
+    return found
 
 
 def usual_statements(region: Iterable[Op]) -> Iterator[Op]:
@@ -47,6 +49,8 @@ def index_counts(region: Iterable[Op]) -> dict[Value, Value]:
     """What each index of a `for` or a kernel stays below."""
     counts: dict[Value, Value] = {}
     for op in walk(region):
+        if op.region is None:
+            continue
         if isinstance(op, ops.For):
             counts[op.index] = op.count
         elif isinstance(op, ops.Kernel):
@@ -56,7 +60,9 @@ def index_counts(region: Iterable[Op]) -> dict[Value, Value]:
 
 def loads_in(op: Op) -> list[ops.Load]:
     """The loads of a kernel, or a load itself."""
-    return [x for x in (op.body.walk() if isinstance(op, ops.Kernel) else [op]) if isinstance(x, ops.Load)]
+    if not isinstance(op, ops.Kernel):
+        return [op] if isinstance(op, ops.Load) else []
+    return [x for x in op.body.walk() if type(x) is ops.Load]
 
 
 def inputs_of(op: Op) -> list[Value]:

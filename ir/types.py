@@ -11,6 +11,10 @@ MAX_SIZE = 2**48
 """No array has more elements, or a longer axis, so index arithmetic cannot overflow."""
 
 
+class _NoNumber:
+    lowest = highest = 0  # every value has a range
+
+
 class ScalarType:
     """A machine number with NumPy's meaning. There is one instance per dtype."""
 
@@ -50,7 +54,7 @@ def scalar_type(dtype: np.dtype[Any]) -> ScalarType | None:
 
 
 @dataclass(frozen=True)
-class ArrayType:
+class ArrayType(_NoNumber):
     """A strided view of a reference-counted buffer.
 
     `order` lists the axes from the longest stride to the shortest. If `dense`, the strides follow from it and the
@@ -97,7 +101,7 @@ def array_type(array: np.ndarray[Any, Any]) -> ArrayType | None:
 
 
 @dataclass(frozen=True)
-class ListType:
+class ListType(_NoNumber):
     """A growable, reference-counted list whose every row holds one value per field."""
 
     fields: tuple[Type, ...]
@@ -107,7 +111,7 @@ class ListType:
 
 
 @dataclass(frozen=True)
-class ObjectType:
+class ObjectType(_NoNumber):
     """A reference to a Python object."""
 
     def __repr__(self) -> str:

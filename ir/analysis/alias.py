@@ -18,14 +18,28 @@ from jitfront.ir.types import ArrayType, ListType
 
 EXTERNAL = 1
 
-_MOVES_REFERENCES = (ops.Jump, ops.Materialise, ops.Unbox, ops.ListGet, ops.Same, ops.Give, ops.Call)
+_MEMORY = (ArrayType, ListType)
+_ALLOCATES = {ops.Alloc, ops.Map, ops.ListNew}
+_STEPPED = (
+    ops.If,
+    ops.Block,
+    ops.AnyLoop,
+    ops.Jump,
+    ops.Materialise,
+    ops.Unbox,
+    ops.ListGet,
+    ops.Same,
+    ops.Give,
+    ops.Call,
+)
+_CONCERNED = {kind for kind in ops.BY_NAME.values() if kind.effect is Effect.WRITES or issubclass(kind, _STEPPED)}
 
 _History = tuple[tuple[int, int], ...]
 """Positions, latest first, each with the buffers whose last possible write is there."""
 
 
 def holds_memory(value: Value) -> bool:
-    return isinstance(value.type, (ArrayType, ListType)) and not isinstance(value, Constant)
+    return type(value.type) in _MEMORY and type(value) is not Constant
 
 
 def is_new(array: Value) -> bool:
@@ -61,7 +75,7 @@ class AliasAnalysis:
                 self.apart = dict.fromkeys(test.arrays, next(bits))
                 self.apart.update(zip(test.arrays[: test.written], bits))
         self.from_python = next(bits) - 1  # all the bits so far
-        made = (op.result for op in self.control.position if isinstance(op, (ops.Alloc, ops.Map, ops.ListNew)))
+        made = (op.result for op in self.control.position if type(op) in _ALLOCATES)
         self._own = self.apart | dict(zip((*made, *new), bits))
         self._buffers = dict.fromkeys(region.arguments, self.from_python) | self._own
         self._contents: dict[int, int] = {}  # of each list
@@ -84,7 +98,7 @@ class AliasAnalysis:
         """Those that any of the values may be, at any time."""
         buffers = 0
         for value in values:
-            if holds_memory(value):
+            if type(value.type) in _MEMORY and type(value) is not Constant:
                 buffers |= self._buffers.get(self.origin(value), 0)
         return buffers
 
@@ -108,7 +122,7 @@ class AliasAnalysis:
 
     def read_by(self, op: Op) -> int:
         """The buffers that a kernel or a load reads."""
-        return self.buffers(*(load.array for load in loads_in(op)))
+        return self.buffers(*[load.array for load in loads_in(op)])
 
     def retained(self) -> int:
         """The buffers that a list or Python may hold."""
@@ -131,16 +145,21 @@ class AliasAnalysis:
     def _walk(self, region: Region) -> None:
         for op in region.ops:
             self._history_before[op] = self._history
+            if type(op) not in _CONCERNED:
+                continue
             if op.effect is Effect.WRITES:
                 target = self.buffers(op.operands[0])  # the array or the list
                 self._write(op, target)
                 if isinstance(op, (ops.ListAppend, ops.ListSet)):
                     self._put(target, self.buffers(*op.row))
-            elif op.region is not None or isinstance(op, _MOVES_REFERENCES):
+            else:
                 self._step(op)
 
     def _step(self, op: Op) -> None:
         match op:
+            case ops.Jump():
+                grew = self._merge(op.values, self.control.owners[op.target].carried)
+                self._changed |= grew and isinstance(op, ops.Continue)
             case ops.If():
                 before = self._history, self.reachable
                 self._walk(op.body)
@@ -150,9 +169,6 @@ class AliasAnalysis:
                 self._walk(op.body)
             case ops.AnyLoop():
                 self._loop(op)
-            case ops.Jump():
-                grew = self._merge(op.values, self.control.owners[op.target].carried)
-                self._changed |= grew and isinstance(op, ops.Continue)
             case ops.Unbox() if op.result not in self._own:
                 self._buffers[op.result] = self.reachable
             case ops.ListGet():

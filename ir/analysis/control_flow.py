@@ -57,16 +57,18 @@ class ControlFlow:
     def _find_ways_out(self, region: Region) -> set[Region | None]:
         ways: set[Region | None] = set()
         for op in region.ops:
-            if isinstance(op, (ops.Jump, ops.Return, ops.Give)):
-                ways.add(op.target)
-            elif op.region is not None and not isinstance(op, ops.Kernel):
+            if op.region is not None and not isinstance(op, ops.Kernel):
                 self.ways_out[op] = self._find_ways_out(op.region) - {op.region}
                 ways |= self.ways_out[op]
+        if region.ops and isinstance(last := region.ops[-1], (ops.Jump, ops.Return, ops.Give)):
+            ways.add(last.target)
         return ways
 
     def _number(self, region: Region, around: tuple[Op, ...]) -> None:
+        position = self.position
+        self.around.update(dict.fromkeys(region.ops, around))
         for op in region.ops:
-            self.position[op], self.around[op] = len(self.position) + 1, around
+            position[op] = len(position) + 1
             if op.region is None:
                 continue
             if isinstance(op, ops.If):

@@ -104,13 +104,18 @@ class CostModel:
         self.work: dict[Op, Work] = {}
         self.absorbed: set[Op] = set()  # the maps that are counted in the work of their only user
         self._sizes: dict[Value, float] = {}
+        kernels = []
         for statement in statements(graph.body):
-            for operand in inputs_of(statement) if isinstance(statement, ops.Kernel) else statement.operands:
-                if isinstance(operand.op, ops.Map):
+            operands = statement.operands
+            if statement.region is not None and isinstance(statement, ops.Kernel):
+                kernels.append(statement)
+                operands = inputs_of(statement)
+            for operand in operands:
+                if type(operand.op) is ops.Map:
                     self.users[operand].append(statement)
-            if isinstance(statement, ops.Map):
+            if type(statement) is ops.Map:
                 self.users[statement.result] = []
-        for kernel in statements(graph.body):
+        for kernel in kernels:
             if isinstance(kernel, (ops.Map, ops.Reduce)):
                 self.work[kernel] = Work()
                 self._add(self.work[kernel], kernel, kernel, 1)

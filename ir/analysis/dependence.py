@@ -85,11 +85,17 @@ def varying(sources: Iterable[Value], statements: Iterable[Op]) -> set[Value]:
 class DependenceAnalysis:
     def __init__(self, aliases: AliasAnalysis) -> None:
         self.aliases, self._control = aliases, aliases.control
-        self.counts = index_counts(aliases.region)
-        kernels = (op for op in self._control.position if isinstance(op, ops.Kernel))
-        self._kernels = {inner: op for op in kernels for inner in op.body.walk()}
         self._later: dict[Op, _Later] = {}
         self._writers: dict[int, list[Access | Op]] = {}
+
+    @cached_property
+    def counts(self) -> dict[Value, Value]:
+        return index_counts(self.aliases.region)
+
+    @cached_property
+    def _kernels(self) -> dict[Op, ops.Kernel]:
+        kernels = (op for op in self._control.position if isinstance(op, ops.Kernel))
+        return {inner: op for op in kernels for inner in op.body.walk()}
 
     @cached_property
     def _bounds(self) -> _IndexBounds:

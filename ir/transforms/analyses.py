@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from jitfront.ir import target
+from jitfront.ir import ops, target
 from jitfront.ir.analysis.alias import AliasAnalysis
 from jitfront.ir.analysis.cost import CostModel
 from jitfront.ir.analysis.dependence import DependenceAnalysis
@@ -17,11 +17,13 @@ class Analyses:
 
     def __init__(self, graph: Graph) -> None:
         self.graph, self.target = graph, target.GENERIC
-        self.statements = list(statements(graph.body))
+        self.statements = statements(graph.body)
+        self._with_regions = [op for op in self.statements if op.region is not None]
 
     def all(self, kind: type[SomeOp]) -> list[SomeOp]:
         """The statements of one kind, in order."""
-        return [op for op in self.statements if isinstance(op, kind)]
+        candidates = self._with_regions if issubclass(kind, (ops.Kernel, ops.AnyLoop, ops.If)) else self.statements
+        return [op for op in candidates if isinstance(op, kind)]
 
     @cached_property
     def aliases(self) -> AliasAnalysis:

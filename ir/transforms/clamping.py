@@ -23,6 +23,8 @@ def clamp_indices(analyses: Analyses) -> Graph | None:
     tested = _loads_behind((op.condition for op in analyses.all(ops.If)), bools=True)
     found: dict[tuple[Op, _Access, int], set[Op]] = {}  # by statement, access and axis: the loads behind the index
     for statement in analyses.statements:
+        if statement.region is None and not isinstance(statement, _Access):
+            continue
         inside = loads_in(statement)
         for access in [statement] if isinstance(statement, ops.Store) else inside:
             for axis, index in enumerate(access.indices):

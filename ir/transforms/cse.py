@@ -27,14 +27,16 @@ class _Eliminator(Rebuilder):
         self.seen: dict[Value, dict[tuple[Value, ...], None]] = defaultdict(dict)  # the indices used on each array
 
     def build(self, op: Op) -> Sequence[Value]:
+        if type(op) is ops.Elementwise:
+            return super().build(op)
         is_statement = self.builder.kernel is None
         if is_statement:
             self.statement = op
-        if isinstance(op, ops.Load):
+        if type(op) is ops.Load:
             return [self._load(op, is_statement)]
         if is_statement and isinstance(op, (ops.Map, ops.Reduce)):
             return self._shared_kernel(op)
-        if is_statement and isinstance(op, ops.Store):
+        if is_statement and type(op) is ops.Store:
             self._note_store(op)
         return super().build(op)
 

@@ -23,14 +23,15 @@ class _Liveness:
     def __init__(self, graph: Graph) -> None:
         self.needs: dict[Op | Value, list[Op | Value]] = defaultdict(list)  # beyond operands and definitions
         self.owners: dict[Region, _Owner] = {}
+        self.parents: dict[Op, Op] = {}
         self.pending: list[Op | Value] = []
         self.scan(graph.body, None)
 
     def scan(self, region: Region, parent: Op | None) -> None:
         needs = self.needs
+        if parent is not None:
+            self.parents.update(dict.fromkeys(region.ops, parent))
         for op in region.ops:
-            if parent is not None:
-                needs[op].append(parent)
             if op.effect in _DROPPED_IF_UNUSED:
                 continue
             if op.effect is Effect.WRITES:
@@ -57,7 +58,7 @@ class _Liveness:
 
     def mark(self) -> set[Op | Value]:
         live: set[Op | Value] = set()
-        pending, needs = self.pending, self.needs
+        pending, needs, parents = self.pending, self.needs, self.parents
         while pending:
             item = pending.pop()
             if type(item) is Constant or item in live:  # constants are slow to hash
@@ -66,9 +67,13 @@ class _Liveness:
             if item in needs:
                 pending += needs[item]
             if isinstance(item, Value):
-                if item.op is not None:
-                    pending.append(item.op)
-            elif item.region is None:
+                if item.op is None or item.op in live:
+                    continue
+                live.add(item := item.op)
+                pending += needs.get(item, ())
+            if (parent := parents.get(item)) is not None and parent not in live:
+                pending.append(parent)
+            if item.region is None:
                 pending += item.operands if item.target is None else ()
             elif isinstance(item, ops.Kernel):
                 pending += (*item.operands, item.body.ops[-1])
@@ -80,13 +85,13 @@ class _Liveness:
 def _sweep(region: Region, live: set[Op | Value], owners: dict[Region, _Owner]) -> None:
     region.ops = [op for op in region.ops if op in live]
     for op in region.ops:
-        if op.target is not None:
+        if op.target is not None and op.operands:
             op.operands = [x for x, slot in zip(op.operands, owners[op.target].carried) if slot in live]
         elif op.region is not None:
             _sweep(op.region, live, owners)
             if isinstance(op, ops.AnyLoop):
                 op.initial = [x for x, slot in zip(op.initial, op.carried) if slot in live]
-            if isinstance(op, _Owner):
+            if isinstance(op, _Owner) and op.carried:
                 dead = set(op.carried) - live
                 op.results = [x for x, slot in zip(op.results, op.carried) if slot in live]
                 op.body.arguments = [x for x in op.body.arguments if x not in dead]

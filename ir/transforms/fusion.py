@@ -68,6 +68,8 @@ class _FusionPlan:
         self._scratch = Rebuilder(Graph("scratch", Region()))
         self._scratch.builder.kernel = Region()
         for op in reversed(analyses.statements):
+            if type(op) is ops.Elementwise:
+                continue
             if isinstance(op, ops.Map):
                 self._decide(op)
             elif isinstance(op, ops.Alias) and op not in self._needed and underlying(op.result).made_by(ops.Map):

@@ -32,8 +32,9 @@ def _invariant_kernels(analyses: Analyses) -> dict[ops.Kernel, Op]:
     depths: dict[Value, int] = {}  # how many of the loops around it, from the outermost, a value may vary with
     invariants, invariant_conditions = dict[ops.Kernel, Op](), []
     for op in analyses.statements:
-        loops = control.loops_around(op)
-        depth = len(loops)
+        if op.region is None and not control.around[op]:
+            continue
+        depth = len(loops := control.loops_around(op))
         if isinstance(op, ops.AnyLoop):
             depths.update(dict.fromkeys(op.body.arguments, depth + 1))
         elif loops and op.effect is Effect.PURE:

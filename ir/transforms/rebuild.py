@@ -14,6 +14,8 @@ from jitfront.ir.ranges import Affine
 from jitfront.ir.structure import jumps_by_target
 from jitfront.ir.types import MAX_SIZE, ScalarType
 
+_AS_THEY_ARE = (ops.Read, ops.Materialise, ops.Matches, ops.Unbox)  # common, so they are spared the other tests
+
 
 def simplify(graph: Graph) -> Graph:
     return Rebuilder(graph).run()
@@ -64,10 +66,14 @@ class Rebuilder:
 
     def copy(self, olds: Sequence[Op]) -> None:
         """Build these operations, as far as they can be reached."""
-        builder = self.builder
+        builder, new, build = self.builder, self.new, self.build
         for op in olds:
             builder.location = op.location
-            self.new.update(zip(op.results, self.build(op)))
+            results = build(op)
+            if len(results) == 1 == len(op.results):
+                new[op.results[0]] = results[0]
+            elif results:
+                new.update(zip(op.results, results))
             if op.region is not None and builder.terminated:
                 return
 
@@ -81,17 +87,22 @@ class Rebuilder:
 
     def build(self, op: Op) -> Sequence[Value]:
         """Build the equivalent of `op`, and give its results."""
-        builder, operands = self.builder, self.values(op.operands)
+        if isinstance(op, ops.Kernel):
+            return self.kernel(op)
+        builder, new = self.builder, self.new
+        operands = [old if type(old) is Constant else new[old] for old in op.operands]
+        # A negative integer exponent cannot be folded. It is never reached, since a check has raised by then.
+        if type(op) is ops.Elementwise and (op.name != "power" or operands[-1].high >= 0):
+            return [builder.apply(op.function, *operands)]
+        if type(op) is ops.Load:
+            return [builder.load(operands[0], operands[1:])]
+        if isinstance(op, _AS_THEY_ARE):
+            return self._verbatim(op, operands)
         match op:
-            # A negative integer exponent cannot be folded. It is never reached, since a check has raised by then.
-            case ops.Elementwise() if op.function != "power" or operands[-1].high >= 0:
-                return [builder.apply(op.function, *operands)]
-            case ops.Load():
-                return [builder.load(operands[0], operands[1:])]
-            case ops.Kernel():
-                return self.kernel(op)
-            case ops.Materialise() | ops.Read():  # common, so they are spared the tests below
-                return self._verbatim(op, operands)
+            case ops.Jump():
+                target, slots = self._targets[op.target]
+                values = [builder.decided(operands[slot]) for slot in slots]
+                self._arrivals[target].append(builder.emit(op.__class__(values, target)))
             case ops.Guard():
                 if (condition := builder.decided(operands[0])) != TRUE:
                     self._verbatim(op, [condition])
@@ -118,9 +129,9 @@ class Rebuilder:
                 return [builder.pure(op.copy(operands), op.result.type)]
             case ops.Sized():
                 # Loads must name a map or a view itself to be folded, and those carry their own sizes.
-                (array, *sizes), type = operands, op.result.array_type
-                redundant = array.type == type and isinstance(array.op, (ops.Map, ops.View))
-                return [array if redundant else builder.sized(array, sizes, type)]
+                (array, *sizes), layout = operands, op.result.array_type
+                redundant = array.type == layout and isinstance(array.op, (ops.Map, ops.View))
+                return [array if redundant else builder.sized(array, sizes, layout)]
             case ops.View():
                 links = [(*axes, step) for axes, step in zip(op.links, self.values(op.steps))]
                 sizes, starts = self.values(op.sizes), self.values(op.starts)
@@ -137,10 +148,6 @@ class Rebuilder:
                 return self.loop(op, self.values(op.initial), self.value(op.count), independent)
             case ops.Loop():
                 self.loop(op, operands)
-            case ops.Jump():
-                target, slots = self._targets[op.target]
-                values = [builder.decided(operands[slot]) for slot in slots]
-                self._arrivals[target].append(builder.emit(op.__class__(values, target)))
             case _:
                 return self._verbatim(op, operands)
         return []
@@ -186,12 +193,14 @@ class Rebuilder:
         return values
 
     def _verbatim(self, op: Op, operands: Sequence[Value], region: Region | None = None) -> list[Value]:
-        results = self.builder.emit(op.copy(operands, region), *[x.type for x in op.results]).results
-        for new, old in zip(results, op.results):
+        copy = op.copy(operands, region)
+        for old in op.results:
+            copy.results.append(new := Value(old.type, copy))
             new.low, new.high = old.low, old.high
-            if isinstance(op, (ops.Length, ops.ListLength)):
+            if type(op) is ops.Length or type(op) is ops.ListLength:
                 new.within(max(old.low, 0), min(old.high, MAX_SIZE))
-        return results
+        self.builder.append(copy)
+        return copy.results
 
     def _fresh(self, old: Value) -> Value:
         new = self.new[old] = Value(old.type).within(old.low, old.high)

@@ -70,8 +70,9 @@ class _Ownership:
         self.loops = {value: loop for loop in analyses.all(ops.AnyLoop) for value in loop.carried}
         self.users: dict[Value, list[Op]] = defaultdict(list)  # once per use
         for op in analyses.statements:
-            for operand in (*op.operands, *(load.array for load in loads_in(op) if load is not op)):
-                if isinstance(operand.type, ArrayType):
+            loads = loads_in(op) if op.region else ()
+            for operand in (*op.operands, *[load.array for load in loads]) if loads else op.operands:
+                if type(operand.type) is ArrayType:
                     self.users[underlying(operand)].append(op)
 
     def ends_at(self, array: Value, op: Op) -> bool:

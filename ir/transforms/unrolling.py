@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from jitfront.ir import ops
 from jitfront.ir.analysis.cost import scalar_cost
 from jitfront.ir.builder import as_value, constant, known
-from jitfront.ir.graph import Graph, Op, Value
+from jitfront.ir.graph import Graph, Op, Region, Value
+from jitfront.ir.structure import inputs_of
 from jitfront.ir.transforms.analyses import Analyses
 from jitfront.ir.transforms.cse import eliminate_common_subexpressions
 from jitfront.ir.transforms.rebuild import Rebuilder
@@ -20,9 +21,28 @@ _ADDED_IN_ORDER = 7  # NumPy adds more than this many pairwise
 
 
 def unroll(analyses: Analyses) -> Graph | None:
-    if not any(map(is_tiny, analyses.all(ops.Kernel))):
+    if not (tiny := set(filter(is_tiny, analyses.all(ops.Kernel)))):
         return None
-    return eliminate_common_subexpressions(Analyses(_Unroller(analyses.graph).run()))  # which forwards the stores
+    renamed: dict[Value, Value] = {}
+    _unroll_in(analyses.graph.body, tiny, renamed)
+    for op in analyses.graph.body.walk():
+        op.operands = [renamed.get(x, x) if x.op else x for x in op.operands]
+    return eliminate_common_subexpressions(Analyses(analyses.graph))  # which forwards the stores, and simplifies
+
+
+def _unroll_in(region: Region, tiny: Container[Op], renamed: dict[Value, Value]) -> None:
+    """In place, since the whole graph is rebuilt afterwards."""
+    olds, region.ops = region.ops, []
+    for op in olds:
+        if isinstance(op, ops.Kernel) and op in tiny:
+            unroller = _Unroller(Graph("scratch", Region()))
+            unroller.builder.region, unroller.builder.location = region, op.location
+            unroller.new = {x: renamed.get(x, x) for x in inputs_of(op)}
+            renamed.update(zip(op.results, unroller.kernel(op)))
+            continue
+        region.ops.append(op)
+        if op.region is not None and not isinstance(op, ops.Kernel):
+            _unroll_in(op.region, tiny, renamed)
 
 
 def is_tiny(kernel: Op) -> bool:
