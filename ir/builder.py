@@ -148,10 +148,10 @@ class Builder:
     def pure(self, op: Op, type: Type) -> Value:
         """Append a pure operation, unless an equal one is at hand."""
         key = (op.name, type, *op.operands, *op.attributes.values())
-        if (found := self._shared.get(key)) is None:
+        if (found := self.recall(key)) is None:
             op.results = [found := Value(type, op)]
             self.append(op)
-            self._shared[key] = found
+            self.remember(key, found)
         return found
 
     # Scalars
@@ -338,7 +338,7 @@ class Builder:
     def assume(self, condition: Value, holds: bool = True) -> None:
         """Take `condition == holds` for granted until the current region ends."""
         if not isinstance(condition, Constant):
-            self._shared.setdefault(condition, TRUE if holds else FALSE)
+            self.remember(condition, TRUE if holds else FALSE)
         if not isinstance(op := condition.op, ops.Elementwise):
             return
         function, left, right = op.name, op.operands[0], op.operands[-1]

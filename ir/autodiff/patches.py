@@ -9,7 +9,7 @@ from typing import NamedTuple
 from jitfront.ir.arrays import ArrayBuilder, Body
 from jitfront.ir.builder import Operand, constant
 from jitfront.ir.graph import Value
-from jitfront.ir.ranges import difference
+from jitfront.ir.ranges import ZERO, difference
 
 _MOST_PATCHES = 32  # in one kernel
 _LEAST_OVERLAP = 4  # a block is at least this many times as long as it is shifted
@@ -41,7 +41,7 @@ def merged(b: ArrayBuilder, patches: Sequence[Patch]) -> list[Patch]:
 def _shifts(patch: Patch, first: Patch) -> list[int] | None:
     shifts = [difference(a, b) for a, b in zip(patch.starts, first.starts)]
     for shift, size, other in zip(shifts, patch.sizes, first.sizes):
-        if shift.terms or difference(size, other) != ({}, 0) or _LEAST_OVERLAP * abs(shift.constant) > size.high:
+        if shift.terms or difference(size, other) != ZERO or _LEAST_OVERLAP * abs(shift.constant) > size.high:
             return None
     return [shift.constant for shift in shifts]
 

@@ -20,7 +20,7 @@ from jitfront.ir import ops
 from jitfront.ir.builder import as_value, known, reference
 from jitfront.ir.graph import Value
 from jitfront.ir.types import I64, MAX_SIZE, OBJECT
-from jitfront.specialise import externals, hazards
+from jitfront.specialise import externals, hazards, literals
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import cases, either, only_if
@@ -102,8 +102,13 @@ def new_list(ctx: Context, items: Sequence[Abstract]) -> Abstract:
         return ctx.allocate(list, content, site)
     open_type = None if decisions.list_items[site] else decisions.open_lists.get(site)
     made = NativeList(ctx.b.emit(ops.ListNew(), open_type or list_type(ctx, site)).result, site)
-    for item in items:
+    table = literals.table_of_numbers(ctx, items)
+    for item in items[:1] if table else items:
         append(ctx, made, item)
+    if table:
+        with ctx.b.each_below(as_value(len(items) - 1)) as place:
+            number = Scalar(ctx.b.load(table.value, [ctx.b.add(place, 1)]), True)
+            ctx.b.emit(ops.ListAppend(made.value, _row(ctx, made, number)))
     return made
 
 
@@ -175,6 +180,10 @@ def _guard_first_item(ctx: Context, sequence: External, source: Source) -> None:
 
 def _pick(ctx: Context, sequence: Abstract, items: Sequence[Abstract], index: Value) -> Abstract:
     """One of the known items, at an index that is known only at run time."""
+    if table := literals.table_of_numbers(ctx, items):
+        return Scalar(ctx.b.load(table.value, [index]), True)
+    if columns := literals.columns(items):
+        return make_tuple([_pick(ctx, make_tuple(column), column, index) for column in columns])
     numbers = [as_scalar(x) for x in items]
     alike = len({kind(x) for x in items}) == 1
     if isinstance(sequence, VirtualContainer) and (len(items) > 8 or not alike):
@@ -192,7 +201,9 @@ def _pick(ctx: Context, sequence: Abstract, items: Sequence[Abstract], index: Va
 
 
 def make_native(ctx: Context, *refs: VirtualContainer) -> NoReturn:
-    devirtualise(ctx, [(ref, ctx.content(ref).items) for ref in refs])
+    """With all the lists that they hold, each of which would otherwise take a restart of its own."""
+    reached = dict.fromkeys(x for x in ctx.reachable(refs) if isinstance(x, VirtualContainer))
+    devirtualise(ctx, [(ref, ctx.content(ref).items) for ref in reached if ref in refs or ref.cls is list])
 
 
 def _row(ctx: Context, rows: NativeList, value: Abstract) -> list[Value]:
@@ -214,9 +225,16 @@ def _row(ctx: Context, rows: NativeList, value: Abstract) -> list[Value]:
 
 def set_items(ctx: Context, sequence: VirtualContainer, items: Sequence[Abstract]) -> None:
     require_not_being_sorted(ctx, sequence)
-    if len(items) > MAX_ITEMS:
+    if len(items) > MAX_ITEMS and not _is_display(ctx, sequence, items):
         make_native(ctx, sequence)
     ctx.update(sequence, make_list(items))
+
+
+def _is_display(ctx: Context, sequence: VirtualContainer, items: Sequence[Abstract]) -> bool:
+    """Bytecode builds a long list display from a constant tuple, or item by item. Either way, the source bounds it."""
+    before = len(ctx.content(sequence).items)
+    is_straight = not ctx.position.activation.library and sequence.site[-1] == ctx.iterations
+    return is_straight and (len(items) == before + 1 or (not before and all(map(is_data, items))))
 
 
 def append(ctx: Context, sequence: Abstract, value: Abstract) -> None:

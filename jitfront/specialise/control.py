@@ -30,6 +30,7 @@ from jitfront.specialise.values import (
     Virtual,
     make_tuple,
     parts,
+    refs_held,
     substitute,
 )
 
@@ -83,7 +84,7 @@ class Merge:
     def __init__(self, ctx: Context) -> None:
         self.ctx, self.label, self.position = ctx, Label(Region()), ctx.position
         self.outer, self.scope = ctx.b.region, ctx.b.scope()
-        self.serial, self.first_edge = next_serial(), len(ctx.edges)
+        self.serial, self.first_edge, self.start = next_serial(), len(ctx.edges), ctx.state
         ctx.b.region = self.label.region
 
     def __enter__(self) -> Label:
@@ -114,17 +115,30 @@ class Merge:
     def _join(self, edges: Sequence[PendingJump]) -> None:
         ctx, b = self.ctx, self.ctx.b
         b.forget_after(self.scope)
-        names = sorted({name for edge in edges for name in edge.state.registers})
-        trees = [_as_tree(ctx, edge.state, names) for edge in edges]
+        states = [edge.state for edge in edges]
+        kept, keeps_heap = self._untouched(states)
+        names = sorted(set().union(*(state.registers for state in states)).difference(kept))
+        trees = [_as_tree(ctx, state, names, keeps_heap) for state in states]
         template = reduce(partial(join, ctx), (_outside(ctx, tree, self.serial) for tree in trees))
         passed = [_finish_edge(ctx, ops.Break, edge, template, tree) for edge, tree in zip(edges, trees)]
         results = b.emit(ops.Block(self.label.region), *phi_types(template)).results
         for result, sources in zip(results, zip(*passed)):
             result.within(min(x.low for x in sources), max(x.high for x in sources))
-        merged = _merge_effects([edge.state for edge in edges])
+        merged = _merge_effects(states)
         if merged.snapshot and merged.snapshot.serial > self.serial:
             merged = merged._replace(snapshot=None)
-        ctx.state = _from_tree(instantiate(b, template, results), names, merged)
+        registers, heap, *_ = _from_tree(instantiate(b, template, results), names, merged)
+        ctx.state = merged._replace(registers=kept | registers, heap=self.start.heap if keeps_heap else heap)
+
+    def _untouched(self, states: Sequence[State]) -> tuple[Registers, bool]:
+        """The registers that need no join, and whether the heap needs none. So a join costs only what has changed."""
+        kept = self.start.registers
+        for registers in (state.registers for state in states):
+            kept = {name: value for name, value in kept.items() if registers.get(name) is value}
+        changed = (state.registers[name] for state in states for name in set(state.registers).difference(kept))
+        if all(state.heap is self.start.heap for state in states) and not refs_held(changed):
+            return kept, True
+        return {name: value for name, value in kept.items() if not refs_held([value])}, False
 
 
 def take_result(ctx: Context) -> Abstract:
@@ -303,8 +317,9 @@ def _merge_effects(states: Sequence[State]) -> State:
     return State({}, {}, changed, snapshots.pop() if len(snapshots) == 1 else None)
 
 
-def _as_tree(ctx: Context, state: State, names: Sequence[str]) -> Virtual:
-    return as_tree([*ctx.position.activation.held, *(state.registers.get(name, UNBOUND) for name in names)], state.heap)
+def _as_tree(ctx: Context, state: State, names: Sequence[str], without_heap: bool = False) -> Virtual:
+    held = () if without_heap else ctx.position.activation.held
+    return as_tree([*held, *(state.registers.get(name, UNBOUND) for name in names)], state.heap)
 
 
 def _from_tree(tree: Abstract, names: Sequence[str], effects: State) -> State:

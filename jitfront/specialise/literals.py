@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.frontend import protocol
 from jitfront.ir import ops
 from jitfront.ir.builder import reference
 from jitfront.ir.types import array_type
 from jitfront.specialise.context import Context
-from jitfront.specialise.values import Abstract, Array, Const, VirtualContainer, tuple_items
+from jitfront.specialise.values import Abstract, Array, Const, VirtualContainer, children, is_data, made_by, tuple_items
 
 MAX_INLINE = 32
 """Up to this many constants are operands, on which later code may fold."""
@@ -43,6 +44,15 @@ def table_of_numbers(ctx: Context, items: Sequence[Abstract]) -> Array | None:
         return None
     values = np.array(numbers)
     return table(ctx, values) if values.dtype == np.dtype(type(numbers[0])) else None  # not so for huge ints
+
+
+def columns(rows: Sequence[Abstract]) -> list[tuple[Abstract, ...]]:
+    """Those of many constant tuples that are equally long and have no objects of their own. Else none."""
+    if len(rows) <= MAX_INLINE or not all(
+        made_by(x, protocol.build_tuple) and not x.origin and is_data(x) for x in rows
+    ):
+        return []
+    return list(zip(*map(children, rows))) if len({len(children(x)) for x in rows}) == 1 else []
 
 
 def array_of(ctx: Context, value: Abstract, dtype: Any) -> Array | None:

@@ -63,6 +63,7 @@ MAX_TEMPLATES = 4
 MAX_TUPLE = 64
 """A longer tuple is read item by item, like a list."""
 
+_MAX_ITEMS = 512  # of all the nested tuples in one template
 _HEAP_TYPE = 1 << 9
 _ANY_TEXT = Text(Phi(OBJECT))
 
@@ -114,7 +115,7 @@ def is_readable(example: Any) -> bool:
     return own and cls is not object and cls.__getattribute__ is object.__getattribute__  # type: ignore[comparison-overlap]
 
 
-def template_of(example: Any, keep_examples: bool = True, depth: int = 0) -> Abstract | None:
+def template_of(example: Any, keep_examples: bool = True, depth: int = 0, room: int = _MAX_ITEMS) -> Abstract | None:
     """The template in which native code takes an object like `example`, if there is one."""
     if number := as_scalar(Const(example)):
         return widened(number)
@@ -124,8 +125,9 @@ def template_of(example: Any, keep_examples: bool = True, depth: int = 0) -> Abs
     if example is None or (keep_examples and is_constant(example)):
         return Const(example)
     is_lasting_namedtuple = is_namedtuple(type(example)) and (keep_examples or has_a_name(type(example)))
-    if (type(example) is tuple or is_lasting_namedtuple) and len(example) <= MAX_TUPLE and depth < 4:
-        items = (template_of(item, keep_examples, depth + 1) or Object(Phi(OBJECT)) for item in example)
+    if (type(example) is tuple or is_lasting_namedtuple) and len(example) <= min(MAX_TUPLE, room) and depth < 4:
+        room //= max(len(example), 1)
+        items = (template_of(item, keep_examples, depth + 1, room) or Object(Phi(OBJECT)) for item in example)
         return Virtual(protocol.build_tuple if type(example) is tuple else type(example), tuple(items))
     if keep_examples and type(example) is MethodType and is_readable(example.__self__):
         return bound_method(*(External(Phi(OBJECT), part, None) for part in (example.__func__, example.__self__)))

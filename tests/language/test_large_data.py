@@ -148,6 +148,34 @@ def test_a_long_literal_is_a_new_object_in_each_call(mode):
         assert jitted(0) == literal
 
 
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [f"t = {[k / 2 for k in range(300)]}", "return [t[k] for k in range(a)]"],
+        [f"t = {list(range(300))}", "t[a] = -1", "t.append(7)", "return t"],
+        [f"t = {tuple((k, k / 2) for k in range(300))}", "return [x + k for k, x in t], t[a]"],
+    ],
+    ids=["read", "changed", "rows"],
+)
+def test_a_long_display_of_numbers_is_a_table(lines, mode):
+    assert size(from_text(*lines), 5, mode=mode) < 150
+    agree(from_text(*lines), (5,), (299,), (301,), modes=[mode])
+
+
+@pytest.mark.parametrize("odd", ["1.0", "True", "2**63", "None"])
+def test_a_long_display_keeps_an_item_of_another_type(odd, mode):
+    function = from_text(f"t = ({'3, ' * 40}{odd})", "return [t[k] for k in range(a)]")
+    agree(function, (41,), modes=[mode], fullgraph=False)
+
+
+def test_a_join_costs_nothing_for_the_variables_that_it_leaves_alone(mode):
+    def updates(count):
+        start, body = [f"v{k} = 0.0" for k in range(count)], [f"    v{k} = v{k} * 0.5 + x" for k in range(count)]
+        return from_text(*start, "for x in a:", *body, f"return {', '.join(f'v{k}' for k in range(count))}")
+
+    assert size(updates(20), np.ones(40), mode=mode) < 10 * size(updates(2), np.ones(40), mode=mode)
+
+
 def test_shared_tuples_are_not_written_out(mode):
     function = from_text("t = (a[0], a)", *["t = (t, t)"] * 40, "return t")
     a = np.ones(3)
