@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -60,7 +60,7 @@ class Log:
         self.first_function = self.first_function or weakref.ref(bound[0])
         if before is None:
             return None
-        changed = [] if feedback else changes(before, guards) or changes(before, list(_gone(before, bound)))
+        changed = [] if feedback else changes(before, guards) or changes(before, _gone(before, bound))
         why = feedback.cause if feedback else cause(changed)
         if self.first_function() is not bound[0] and not (has_copies or feedback):
             warning = f"was created again and had to be compiled again, because {why}. {RECREATED_HINT}"
@@ -101,15 +101,16 @@ def changes(before: Sequence[EntryGuard], after: Sequence[EntryGuard]) -> list[C
     return [(a, b) for a, b in pairs if a.state != b.state and not (a.kind is b.kind is Expects.SYMBOLIC_INT)]
 
 
-def _gone(guards: Sequence[EntryGuard], bound: Sequence[Any]) -> Iterator[EntryGuard]:
+def _gone(guards: Sequence[EntryGuard], bound: Sequence[Any]) -> list[EntryGuard]:
     """Code for state that is not set up yet may have no guard on it. So look at what the earlier code relied on."""
-    for source in (guard.source for guard in guards if guard.source and argument_of(guard.source)):
+    held = (guard.source for guard in guards if guard.kind in (Expects.ARRAY, Expects.NUMBER, Expects.CLASS))
+    for source in filter(argument_of, filter(None, held)):
         try:
             if source.find(bound) is None:
-                yield EntryGuard(Expects.VALUE, source, None)
+                return [EntryGuard(Expects.VALUE, source, None)]
         except NOT_FOUND:
-            yield EntryGuard(Expects.PRESENCE, source, "absent")
-            return
+            return [EntryGuard(Expects.PRESENCE, source, "absent")]
+    return []
 
 
 def _by_subject(guards: Sequence[EntryGuard]) -> dict[str, EntryGuard]:

@@ -152,7 +152,8 @@ def item(ctx: Context, sequence: Abstract, index: Value) -> Abstract:
             _try_constant(ctx, python_number(index))  # only the entry can unwrap an item
         if place is not None and place < len(examples):
             return externals.read(ctx, "index", sequence, place)
-        if sequence.source is not None and len(examples):  # so that a list of other things has a variant of its own
+        # A list of other things gets a variant of its own. A None says nothing, as it may be waiting to be replaced.
+        if sequence.source is not None and len(examples) and examples[0] is not None:
             _guard_first_item(ctx, sequence, sequence.source)
         sample = examples[:: max(len(examples) // SAMPLE, 1)]
         return externals.read_any(ctx, ctx.b.fetch("index", sequence.value, index), sequence, ANY_INDEX, sample)

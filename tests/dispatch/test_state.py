@@ -57,6 +57,13 @@ def momentum_in_a_list(s, x):
         s.m[k] = 0.9 * s.m[k] + p * x
 
 
+def slots_in_a_long_list(s, x):
+    for k in range(len(s.m)):
+        if s.m[k] is None:
+            s.m[k] = np.zeros(3)
+        s.m[k] = s.m[k] + x
+
+
 def recurrent(s, x):
     h = s.m
     if h is None:
@@ -105,6 +112,7 @@ STEPS = [
     *((step, None) for step in (adam_from_none, recurrent, keys_and_values, lazy_attribute)),
     *((step, {}) for step in (adam_from_empty, adam_by_setdefault, momentum_by_get)),
     *((step, []) for step in (momentum_in_a_list, history)),
+    (slots_in_a_long_list, [None] * 50),
     *((growing, np.zeros(0)), (running_mean, np.zeros(3)), (ring, np.zeros(3)), (flag, True)),
 ]
 
