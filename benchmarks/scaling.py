@@ -220,7 +220,7 @@ def load(lines, folder):
     """From a file, so that PSJit finds the source."""
     path = Path(folder, f"program{len(os.listdir(folder))}.py")
     path.write_text("\n".join(["import numpy as np", *lines, ""]))
-    scope = {}
+    scope = {"__name__": path.stem}
     exec(compile(path.read_text(), str(path), "exec"), scope)
     return scope["f"]
 

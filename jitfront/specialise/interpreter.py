@@ -17,9 +17,9 @@ from jitfront.frontend.structure import Assignment
 from jitfront.ir import ops
 from jitfront.ir.builder import FALSE, known
 from jitfront.specialise import binding, calls, growing_lists, handlers, interrupts, keep_alive, outlining, watching
-from jitfront.specialise.aborts import Diverged, NeedsProfile
+from jitfront.specialise.aborts import Diverged, NeedsProfile, Restart
 from jitfront.specialise.anticipation import starts_its_state
-from jitfront.specialise.context import Context
+from jitfront.specialise.context import Context, Mark
 from jitfront.specialise.control import RESULT, Merge, jump, loop_tries, when
 from jitfront.specialise.decisions import Verdict
 from jitfront.specialise.instructions import Stepper
@@ -35,6 +35,8 @@ from jitfront.specialise.values import NONE, UNBOUND, Abstract, Choice, Const, E
 
 Waiting = tuple[Merge, int]
 """An open label, and the block that follows it."""
+
+_WORTH_KEEPING = 100  # steps, below which a restart may as well be from the start
 
 
 def interpret(ctx: Context, function: External, code: CodeType, parameters: Registers) -> None:
@@ -110,8 +112,11 @@ class Interpreter:
 
     def run_from(self, node: int, opened: Sequence[Waiting] = ()) -> NoReturn:
         """Emit a block and all that it dominates, and then what follows the labels that were `opened` around it."""
-        activation, structure, waiting = self.activation, self.structure, list(opened)
+        ctx, activation, structure, waiting = self.ctx, self.activation, self.structure, list(opened)
+        checkpoints: list[tuple[Mark, int]] = []
         while True:
+            if not waiting and activation.resumable and ctx.steps > _WORTH_KEEPING:
+                checkpoints.append((ctx.mark(), node))
             starts_loop = node in structure.loops and node not in activation.open_loops
             if followers := (structure.around if starts_loop else structure.within).get(node):
                 waiting += map(self._open_label, reversed(followers))
@@ -129,7 +134,20 @@ class Interpreter:
                 continue
             except Diverged:
                 pass
+            except Restart as restart:
+                if (earlier := self._go_back(checkpoints, restart)) is None:
+                    raise
+                node, waiting = earlier, []
+                continue
             node = _next_reached(waiting)
+
+    def _go_back(self, checkpoints: list[tuple[Mark, int]], restart: Restart) -> int | None:
+        """To the latest block before all that has changed. Else each list of a long function would redo the whole."""
+        while checkpoints:
+            mark, node = checkpoints.pop()
+            if self.ctx.retry_from(mark, restart):
+                return node
+        return None
 
     def run_from_fork(self, fork: Fork) -> NoReturn:
         waiting, node = list(map(self._open_label, fork.followers)), None

@@ -176,6 +176,18 @@ def test_a_join_costs_nothing_for_the_variables_that_it_leaves_alone(mode):
     assert size(updates(20), np.ones(40), mode=mode) < 10 * size(updates(2), np.ones(40), mode=mode)
 
 
+def test_a_list_late_in_a_long_function_does_not_restart_all_of_it(mode):
+    def fills(count):
+        each = ["v = [t]", "for i in range(int(a[0])):", "    v.append(a[i])", "t += sum(v)"]
+        return from_text("t = a[1]", *each * count, "return t")
+
+    def work(count):
+        return specialised(fills(count), np.arange(3.0, 9.0), mode=mode).assessment.work
+
+    assert work(30) < 2.2 * work(15)
+    agree(fills(10), (np.arange(3.0, 9.0),), modes=[mode])
+
+
 def test_shared_tuples_are_not_written_out(mode):
     function = from_text("t = (a[0], a)", *["t = (t, t)"] * 40, "return t")
     a = np.ones(3)
