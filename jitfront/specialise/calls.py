@@ -149,7 +149,7 @@ def resolve(
     if not isinstance(function, Const):
         return _resolve_value(ctx, function, arguments, keywords, direct)
     target = function.value
-    if (helper := _users_overload(ctx, target, direct)) is not None:
+    if id(target) in OVERLOADS and (helper := _users_overload(ctx, target, direct)) is not None:
         return _enter(ctx, helper, arguments, keywords, direct)
     if direct and ctx.entry.provisional and not ctx.position.activation.library and id(target) not in _ENTERING:
         if not keywords and (derived := provisional.derive(ctx, function, arguments)):
@@ -300,11 +300,9 @@ def _enter(
 
 def _users_overload(ctx: Context, target: Any, direct: bool) -> External | None:
     """The function to inline for the target, guarded like any helper. None if the target keeps its meaning."""
-    if (overload := OVERLOADS.get(id(target))) is None:
-        return None
     if (not direct or ctx.position.activation.library) and registry.meaning_of(target):
         return None  # the library relies on its own
-    function = overload.implementation
+    function = OVERLOADS[id(target)].implementation
     if any(position.code is function.__code__ for position in ctx.position.chain()):
         if not isinstance(target, FunctionType) or registry.is_standard(target.__module__):
             return None

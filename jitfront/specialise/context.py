@@ -82,6 +82,14 @@ class Summary(NamedTuple):
     runs_python: bool = False
 
 
+class Returned(NamedTuple):
+    """How an outlined function ends, in its own values."""
+
+    value: Abstract
+    heap: Heap  # the containers that it has made or changed
+    untouched: list[bool]  # for each that it shares with its callers
+
+
 @dataclass(eq=False, repr=False)
 class Outlined:
     """A function with a graph of its own, which is called rather than inlined."""
@@ -102,6 +110,7 @@ class Outlined:
     captured: Sequence[Value] = ()
     """The values from the entry that it takes after its arguments."""
     calls_left: Value = field(init=False)
+    end: Returned | None = None
     is_called: bool = False
     has_exit: bool = False
     has_raise: bool = False

@@ -24,6 +24,7 @@ from jitfront.specialise.aborts import GiveUp, Unsupported
 from jitfront.specialise.code_size import KERNEL, MAX_COPIED
 from jitfront.specialise.context import Context
 from jitfront.specialise.decisions import Copies, Verdict
+from jitfront.specialise.iterators import is_iterator
 from jitfront.specialise.lattice import join
 from jitfront.specialise.raising import under_handler
 from jitfront.specialise.side_exits import has_python
@@ -52,7 +53,7 @@ _mentions: weakref.WeakKeyDictionary[Structure, Counter[str]] = weakref.WeakKeyD
 
 def call_helper(ctx: Context, function: Abstract, code: CodeType, parameters: Registers, direct: bool) -> Abstract:
     activation = binding.activate(ctx, function, code, ctx.position, direct)
-    if not _may_be_called(ctx, activation):
+    if not _may_be_called(ctx, activation) or any(map(is_iterator, ctx.reachable([*parameters.values()]))):
         return ctx.run_inlined(ctx, activation, parameters)
     tree = outlining.tree_of(function, parameters, ctx.state.heap)
     signature, constants = (id(code), under_handler(ctx), _signature(tree)), _constants(tree)

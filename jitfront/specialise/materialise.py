@@ -16,7 +16,7 @@ from jitfront.frontend import protocol
 from jitfront.frontend.cfg import ReturnValue
 from jitfront.ir import ops
 from jitfront.ir.builder import FALSE, reference
-from jitfront.ir.graph import Constant, Value
+from jitfront.ir.graph import Constant, Region, Value
 from jitfront.ir.ops import Materialisation
 from jitfront.ir.types import OBJECT, ListType
 from jitfront.specialise import templates
@@ -142,9 +142,15 @@ def allocated(ctx: Context, value: Array | Virtual) -> Abstract:
     give_identity(ctx, value)
     if isinstance(value, Virtual):
         return replace(value, origin=box(ctx, value))
-    if not isinstance(ctx.b.writeable(value.value), Constant):  # `unbox` needs to know
-        return value
-    return Array(ctx.b.sized(root_of(ctx, value), value.shape), value.shape)
+    b, root = ctx.b, root_of(ctx, value)
+    if not isinstance(writeable := b.writeable(value.value), Constant):  # `unbox` has to be told
+        with b.inside(Region()) as label:
+            with b.when(writeable):
+                b.emit(ops.Break([root], label))
+            readonly = b.emit(ops.Unbox(box(ctx, value), python=False, writeable=False), root.type).result
+            b.emit(ops.Break([readonly], label))
+        root = b.emit(ops.Block(label), root.type).result
+    return Array(b.sized(root, value.shape), value.shape)
 
 
 def _open_loops(ctx: Context) -> frozenset[object]:

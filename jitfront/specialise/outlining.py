@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
+from itertools import compress
 from types import CodeType
 
 from jitfront.diagnostics.reasons import Reason
@@ -17,9 +18,9 @@ from jitfront.ir import ops
 from jitfront.ir.builder import as_value
 from jitfront.ir.graph import Constant, Graph, Region, Value, next_serial
 from jitfront.ir.types import BOOL, I64, OBJECT
-from jitfront.specialise import binding, handlers, watching
+from jitfront.specialise import binding, handlers, identities, watching
 from jitfront.specialise.aborts import Diverged, Unsupported
-from jitfront.specialise.context import Context, Outlined, Summary
+from jitfront.specialise.context import Context, Outlined, Returned, Summary
 from jitfront.specialise.control import only_if, unless, when
 from jitfront.specialise.decisions import Verdict
 from jitfront.specialise.guards import EntryGuard, Expects, identity
@@ -164,7 +165,14 @@ def call_instead(
         _define(ctx, outline, code, sorted(parameters))
         if len(ctx.fallbacks) > fallbacks:
             raise Unsupported(ctx.fallbacks[-1].why)
-    return _emit_call(ctx, outline, tree)
+    shared, heap, end = refs_in(tree), ctx.state.heap, outline.end
+    if identities.would_lose_one(ctx, [function, *parameters.values()], shared, outline.graph, end):
+        raise Unsupported(Reason.IDENTITY("an object that crosses a call"))
+    result = _emit_call(ctx, outline, tree)
+    assert end is not None
+    for ref in compress(shared, end.untouched):
+        ctx.update(ref, heap[ref.number])
+    return identities.with_allocations(ctx, result, end.value, {})
 
 
 def _same_each_time(ctx: Context, function: Abstract) -> Abstract:
@@ -220,6 +228,10 @@ def _build(ctx: Context, outline: Outlined, code: CodeType, names: Sequence[str]
             activation.held = outline.shared
             returned = ctx.run_inlined(ctx, activation, dict(zip(names, arguments)))
             tree = as_tree([*outline.shared, returned], ctx.state.heap)
+            untouched = [ctx.state.heap[ref.number] == heap[ref.number] for ref in outline.shared]
+            kept = {ref.number for ref, is_untouched in zip(outline.shared, untouched) if is_untouched}
+            changes = {ref.number: ctx.state.heap[ref.number] for ref in refs_in(tree) if ref.number not in kept}
+            outline.end = Returned(returned, changes, untouched)
             template = template_of(ctx, tree, (bool, int, float, complex) if ctx.has(Verdict.OUTLINE, code) else ())
             result = template if result is None else join(ctx, result, template)
             ctx.b.emit(ops.Give(phi_operands(ctx, result, tree)))

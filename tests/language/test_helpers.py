@@ -91,6 +91,22 @@ def test_a_called_helper_changes_its_callers_objects(mode, compiled):
     assert calls_in(compiled[-1])
 
 
+@pytest.mark.parametrize("made", ["a[1:]", "(x, 1)", "lambda: a"])
+@pytest.mark.parametrize("result", ["{}", "given", "[{}]", "given is again"])
+def test_an_object_stays_one_across_a_call(made, result, compiled):
+    helper = f"def helper(x, k, a, given, again):\n{SCALAR_LINES}    return x, {result.format(made)}\n"
+    body = f"    given = {made}\n" + "    x, found = helper(x, 1, a, given, given)\n" * 12
+    logs = "    for _ in range(40):\n        log.append(found)\n    return found, given"
+    function = program(f"{helper}def f(x, a, log):\n{body}{logs}")
+
+    def seen(function):
+        found, given = function(1.0, A, log := [])
+        return found is given, found is True, all(x is found for x in log)
+
+    assert seen(jit(function, fullgraph=True)) == seen(function)
+    assert calls_in(compiled[-1]) or result != "{}" or "lambda" in made
+
+
 def test_python_takes_over_inside_a_called_helper(mode, compiled):
     helper = "def helper(x):\n" + "    x = x * 3 + 1\n    x = x // 2\n" * 15 + "    return x\n"
     function = calling(helper, "x = helper(x)", 12)

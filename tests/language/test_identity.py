@@ -71,6 +71,24 @@ def test_back_from_python_in_a_branch(make):
     agree(f, *[(np.arange(3.0),)] * 3, fullgraph=False)
 
 
+@pytest.mark.parametrize("writeable", [True, False])
+def test_a_view_whose_writeability_only_running_shows(writeable):
+    def f(a, b):
+        for _ in range(int(a[2])):
+            b = b[1:]
+        made, found = b[1:], None
+        if a[1] > 0:
+            found = python(made)
+        return found is made, made.flags.writeable, (a * 2).sum()
+
+    def arguments():
+        b = np.arange(9.0)
+        b.flags.writeable = writeable
+        return np.arange(3.0), b
+
+    agree(f, *[arguments] * 3, fullgraph=False)
+
+
 def test_a_closure_is_one_object_when_python_takes_over():
     def f(a):
         def callback():
