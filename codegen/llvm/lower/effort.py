@@ -13,7 +13,7 @@ from jitfront.codegen.llvm.outlining import Outliner, Stretch
 from jitfront.codegen.llvm.partition import Separable
 from jitfront.ir.graph import Op
 
-LONG_FUNCTION = 250  # values
+LONG_FUNCTION = 300  # values
 SECTION = 1000  # values; from about here LLVM's time for each begins to grow
 
 
