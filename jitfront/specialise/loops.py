@@ -78,7 +78,7 @@ class ForLoop:
         self._set_iterator(at)  # it keeps what it refers to alive
         if count is not None and self._must_unroll(count):
             self._unrolled()
-        elif count is None or not iterators.wants_unrolling(at, count):
+        elif count is None or not (iterators.wants_unrolling(at, count) or self._walks_tree(at, count)):
             is_short = count is not None and count <= MAX_UNROLLED and iterators.has_fixed_length(at)
             with overriding(ctx, short_loop=self.site if is_short else ctx.short_loop):
                 self._rolled(at, remaining)
@@ -95,6 +95,16 @@ class ForLoop:
             fixed.add(in_any_call)
         return self.site in fixed or (in_any_call in fixed and count <= _FEW_ITEMS)
 
+    def _is_in_recursion(self) -> bool:
+        codes = [id(position.code) for position in self.ctx.position.chain()]
+        return len(set(codes)) < len(codes)
+
+    def _walks_tree(self, at: Virtual, count: int) -> bool:
+        """A recursion over nested containers ends only while their shape is known."""
+        if count > MAX_UNROLLED or not self._is_in_recursion():
+            return False
+        return all(rolling.holds_containers(self.ctx, sequence) for sequence in iterators.sequences(at))
+
     def _place_to_roll(self, at: Virtual, count: int) -> Hashable | None:
         """What stands for the loop in all iterations of those around it. None unless it may work rolled."""
         if count <= (_FEW_ITEMS if rolling.goes_over_table(at) else _ALWAYS_UNROLLED):
@@ -105,8 +115,7 @@ class ForLoop:
         if not has_python(ctx) or ctx.b.kernel is not None or ctx.policy.frozen is not None:
             return None
         place = tuple((id(position.code), position.block, position.step) for position in ctx.position.chain())
-        is_recursive = len({code for code, _, _ in place}) < len(place)  # as over a tree, whose shape ends it
-        return None if is_recursive or place in ctx.decisions.needed_in_full else place
+        return None if self._is_in_recursion() or place in ctx.decisions.needed_in_full else place
 
     def _unrolled_if_small(self, at: Virtual, count: int, place: Hashable) -> None:
         ctx, decisions = self.ctx, self.ctx.decisions

@@ -32,6 +32,7 @@ from jitfront.specialise.values import (
     VirtualContainer,
     as_scalar,
     class_of,
+    example_of,
     listed,
     made_by,
     refs_held,
@@ -47,6 +48,11 @@ def goes_over_table(at: Virtual) -> bool:
 
 def is_external(sequence: Abstract) -> bool:
     return isinstance(table_of(sequence) or sequence, External)
+
+
+def holds_containers(ctx: Context, sequence: Abstract) -> bool:
+    is_list = isinstance(sequence, External) and sequence.source is not None and class_of(sequence) in (list, tuple)
+    return is_list and any(type(x) in (list, tuple, dict) for x in _examples(ctx, example_of(sequence)))
 
 
 def has_like_items(ctx: Context, sequence: Abstract) -> bool:

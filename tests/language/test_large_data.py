@@ -59,6 +59,15 @@ def test_a_missing_key_raises_after_the_earlier_updates(mode):
     agree(descends, (parameters(15), parameters(20)), modes=[mode])
 
 
+def test_a_recursion_follows_a_tree_with_a_long_list_in_it(mode):
+    def doubled(tree):
+        if isinstance(tree, dict):
+            return {name: doubled(part) for name, part in tree.items()}
+        return [doubled(part) for part in tree] if isinstance(tree, list) else 2 * tree
+
+    agree(doubled, ({"blocks": [{"up": 1.0 + k, "norm": {"gain": 2.0}} for k in range(20)]},), modes=[mode])
+
+
 def test_nested_unrollings_are_multiplied(mode):
     def cubes(a):
         total = 0.0
