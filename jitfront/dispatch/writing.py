@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import functools
 import json
 import sys
 from collections.abc import Iterator, Sequence
@@ -25,6 +24,7 @@ from jitfront.specialise.registry import MEANINGS, SUBSCRIPTS
 from jitfront.specialise.sources import MISSING, Attribute, Imported, Item, Source, Transient
 
 _SINGLETONS = {id(x) for x in (None, True, False, MISSING)}  # a guard can compare these in any process
+_HOMES = ("jitfront.frontend.protocol", "jitfront.specialise.sources")  # of globals that heavier modules import
 
 Entry = tuple[Any, ...]
 
@@ -78,19 +78,12 @@ class _Table:
         return self._other(value)
 
     def _other(self, value: Any) -> Entry:
-        if id(value) in self._own_names:
-            return self._of("ours", *self._own_names[id(value)])
+        for module in (*_HOMES, *sorted(filter(is_ours, list(sys.modules)))):
+            for name, held in list(vars(sys.modules[module]).items()):
+                if held is value:
+                    return self._of("ours", module, name)
         name = value.co_qualname if type(value) is CodeType else name_of(value)
         raise Unwritable(f"it relies on {name}, a {type(value).__name__} that another process cannot find")
-
-    @functools.cached_property
-    def _own_names(self) -> dict[int, tuple[str, str]]:
-        """The globals of our own modules, by the `id` of their objects. The lowest layer that has one is named."""
-        order = sorted(filter(is_ours, list(sys.modules)), key=lambda name: (not name.endswith(_HOMES), name))
-        return {id(x): (module, name) for module in order[::-1] for name, x in list(vars(sys.modules[module]).items())}
-
-
-_HOMES = (".protocol", ".sources")  # the lightest modules, which define what most others import
 
 
 class Writer(_Table):
