@@ -160,4 +160,5 @@ def _outline(value: Any, depth: int = 0) -> object:
     for cell in (value.__closure__ or ()) if depth < 3 else ():
         with suppress(ValueError):  # an empty cell
             captured.append(unwrapped(cell.cell_contents))
-    return code_digest(value.__code__), [_outline(x, depth + 1) for x in captured if type(x) is FunctionType]
+    optional = len(value.__defaults__ or ()), list(value.__kwdefaults__ or ())
+    return code_digest(value.__code__), optional, [_outline(x, depth + 1) for x in captured if type(x) is FunctionType]

@@ -11,7 +11,7 @@ Each is JSON with a table of objects, whose entries refer to earlier ones by the
     ["own", part]               the reader's own of `own_parts`, to which compiled code reports
     ["feedback", site]          the reader's list of what has been seen there
     ["cfg", code, ...]          a function's CFG
-    ["deferred", callable]      what only an error or a side exit calls, and so need not be built or imported yet
+    ["deferred", callable]      what is seldom called, and so need not be built or imported yet
 """
 
 from __future__ import annotations
@@ -98,7 +98,9 @@ class _Table:
 
     def _build(self, kind: str, *numbers: int) -> Any:
         if kind == "deferred":
-            return _Deferred(functools.partial(self.__getitem__, *numbers))
+            how, home, *_ = self._entries[numbers[0]]
+            is_at_hand = how == "ours" and self[home] in sys.modules
+            return self[numbers[0]] if is_at_hand else _Deferred(functools.partial(self.__getitem__, *numbers))
         first, *rest = parts = [self[number] for number in numbers] or [None]
         match kind:
             case "made":

@@ -108,7 +108,7 @@ class Writer(_Table):
         for topic, sources in others.items():
             for source in sources:
                 self._ask(topic, source)
-        rare = _only_called_on_failure(graph)
+        rare = _seldom_called(graph)
         constants = [self._constant(x, id(x) in rare) for x in variant.executable.constants]
         parts = {"guards": self.number(tuple(variant.guards)), "assessment": self.number(variant.assessment)}
         self.variant = _json(objects=self.entries, constants=constants, **parts) + b"\n" + variant.executable.code
@@ -199,16 +199,23 @@ def _within(outer: Any, source: Source, wanted: object) -> Source | None:
     return next(filter(None, (_within(x, Item(Attribute(source, "co_consts"), k), wanted) for k, x in inner)), None)
 
 
-def _only_called_on_failure(graph: Graph) -> set[int]:
-    """The `id` of each constant that raising an error or leaving by a side exit calls, and that has no other use."""
+def _seldom_called(graph: Graph) -> set[int]:
+    """The `id` of each constant that is only called, on paths that most runs may never take."""
     called, others = set[int](), set[int]()
-    for op in (op for each in graph.with_callees() for op in each.body.walk()):
-        if not isinstance(op, ops.Failure):
-            others.update(id(x.value) for x in op.operands if type(x) is Constant)
-            continue
-        for place, is_called in _uses(op.materialisation):
-            if place < len(op.values) and isinstance(operand := op.values[place], Constant):
-                (called if is_called else others).add(id(operand.value))
+    pending = [(each.body, False) for each in graph.with_callees()]
+    while pending:
+        region, is_conditional = pending.pop()
+        for op in region.ops:
+            if op.region is not None:
+                pending.append((op.region, is_conditional or isinstance(op, ops.If)))
+            if not isinstance(op, ops.Materialise):
+                others.update(id(x.value) for x in op.operands if type(x) is Constant)
+                continue
+            is_rare = isinstance(op, ops.Failure | ops.Outdated)
+            for place, is_called in _uses(op.materialisation):
+                if place < len(op.values) and isinstance(operand := op.values[place], Constant):
+                    is_seldom = is_rare or (is_conditional and _is_our_function(operand.value))
+                    (called if is_called and is_seldom else others).add(id(operand.value))
     return called - others
 
 
@@ -219,6 +226,11 @@ def _uses(materialisation: ops.Materialisation, is_called: bool = False) -> Iter
     for place, item in enumerate(items):
         if isinstance(item, tuple):
             yield from _uses(item, kind == "call" and place == 0)
+
+
+def _is_our_function(value: Any) -> bool:
+    """Not so the stand-in for a user's frame, through which a fallback may call in every iteration."""
+    return type(value) is FunctionType and is_ours(value.__module__)
 
 
 def _json(**document: object) -> bytes:

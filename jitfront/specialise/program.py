@@ -124,6 +124,8 @@ def _settle(
             assessment = Assessment("observed")
         except (Unsupported, GiveUp, RecursionError) as error:
             why = Reason.TOO_DEEP("code") if isinstance(error, RecursionError) else error.why
+            if isinstance(error, RecursionError):
+                decisions.provenance.seen.append(Transient("the depth of the stack"))
             code = bound[0].__code__
             location = ctx.b.location or Location(code.co_filename, code.co_firstlineno)
             if policy.fullgraph:
