@@ -6,7 +6,7 @@ only ever guarded: it is the builder that then proves checks needless.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from jitfront.ir import ops
@@ -24,14 +24,14 @@ _MOST_GUARDS = 64
 _LEAST_KERNELS = 3
 
 
-def speculate(graph: Graph, arguments: Sequence[Any] | None, on_guess: Callable[[], object] = bool) -> Graph | None:
+def speculate(graph: Graph, arguments: Sequence[Any] | None, tested: list[Affine] | None = None) -> Graph | None:
     """A graph that gives `UNUSUAL` for other cases, if there is any gain.
 
-    Sizes are guessed only from `arguments`, and `on_guess` is called if those are looked at.
+    Sizes are guessed only from `arguments`, by the signs that they give to some forms. Those go to `tested`.
     """
     guarded = _guard_overlap(graph) or graph
     if arguments is not None:
-        guarded = _guard_sizes(guarded, arguments, on_guess) or guarded
+        guarded = _guard_sizes(guarded, arguments, [] if tested is None else tested) or guarded
     return None if guarded is graph else guarded
 
 
@@ -63,7 +63,7 @@ def _guard_overlap(graph: Graph) -> Graph | None:
     return guarded if writes > 1 and test.written * len(arrays) <= _MOST_PAIRS else None
 
 
-def _guard_sizes(graph: Graph, arguments: Sequence[Any], on_guess: Callable[[], object]) -> Graph | None:
+def _guard_sizes(graph: Graph, arguments: Sequence[Any], tested: list[Affine]) -> Graph | None:
     entry, everything = _entry(graph), list(graph.body.walk())
     inputs = {x for op in entry for x in op.results if x.type is I64 and x.affine is None}
     if all(inputs.isdisjoint(op.operands) for op in everything[len(entry) :]):
@@ -76,9 +76,9 @@ def _guard_sizes(graph: Graph, arguments: Sequence[Any], on_guess: Callable[[], 
     groups = [group for op in everything for group in guesses.from_op(op)]
     if not groups or (example := _example(graph, entry, list(inputs), arguments)) is None:
         return None
-    on_guess()
 
     def holds(form: Affine) -> bool:
+        tested.append(form)
         return form.constant + sum(example[x] * factor for x, factor in form.terms.items()) >= 0
 
     forms = [form for group in groups if all(map(holds, group)) for form in group]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import jitfront.library
@@ -17,13 +16,14 @@ from jitfront.dispatch.variant import Variant
 from jitfront.errors import CompileError
 from jitfront.ir import ops
 from jitfront.ir.graph import Graph, Region, Value
+from jitfront.ir.ranges import Affine
 from jitfront.ir.transforms import optimise
 from jitfront.ir.transforms.speculation import speculate
 from jitfront.ir.types import OBJECT
 from jitfront.specialise.guards import Expects
 from jitfront.specialise.policy import History, Policy
 from jitfront.specialise.program import Specialised, specialise
-from jitfront.specialise.sources import Transient
+from jitfront.specialise.sources import IsNotNegative, Source, Transient
 
 checking = False
 """Whether to verify each graph, and to raise the compiler's own faults. The tests turn it on."""
@@ -38,9 +38,9 @@ def compile_variant(
     found = _specialise(bound, policy, history)
     specialised = time.perf_counter()
     if speculates:
-        symbols = (x.source for x in found.guards if x.kind is Expects.SYMBOLIC_INT and x.source)
-        example = None if policy.specs else bound  # a signature promises one compilation
-        usual = speculate(found.graph, example, on_guess=partial(found.provenance.valued.extend, symbols))
+        tested: list[Affine] = []
+        usual = speculate(found.graph, None if policy.specs else bound, tested)  # a signature promises one compilation
+        found.provenance.valued += _questions_for(tested, found)
         found = found._replace(graph=usual or found.graph)
     graph = optimise(found.graph, check=checking)
     seconds = {"specialise": specialised - start, "passes": time.perf_counter() - specialised}
@@ -48,6 +48,14 @@ def compile_variant(
         executable = compile_graph(graph, parallel=config.parallel, fastmath=config.fastmath, cache=config.cache)
     variant = Variant(executable, found.guards, found.provenance, found.assessment)
     return Compilation(variant, found, seconds | executable.seconds, remarks)
+
+
+def _questions_for(tested: Sequence[Affine], found: Specialised) -> list[Source]:
+    """What another call must have in common with this one, to have the same sizes guessed."""
+    if any(not form.terms.keys() <= found.symbols.keys() for form in tested):
+        return [guard.source for guard in found.guards if guard.kind is Expects.SYMBOLIC_INT and guard.source]
+    forms = dict.fromkeys((form.constant, tuple(form.terms.items())) for form in tested)
+    return [IsNotNegative(constant, tuple((found.symbols[x], k) for x, k in terms)) for constant, terms in forms]
 
 
 def always_plain(parameters: int, config: JitConfig) -> Executable:

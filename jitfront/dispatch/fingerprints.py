@@ -150,6 +150,8 @@ class Fingerprints:
         is_class = issubclass(cls, type)
         if cls is FunctionType:
             own += self._of_each(value.__code__, value.__defaults__, value.__name__, is_outlined(value))
+        elif cls is np.ufunc:
+            own += value.types, value.signature
         may_be_standard = is_standard(str(value.__module__)) if is_class or cls is FunctionType else _has_name(cls)
         if may_be_standard and (source := importable(value)) and is_standard(source.module):
             return own, str(source), vars(sys.modules[source.module.partition(".")[0]]).get("__version__")

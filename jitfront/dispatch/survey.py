@@ -110,7 +110,9 @@ class Answers:
         bases = [cls for cls in classes if type(cls) is abc.ABCMeta and not vars(cls).get("_is_protocol")]
         tested = (*classes, bool, int, float, complex, str, tuple, list, dict, np.ndarray)
         related = [*self.values, *map(type, objects), *(base for cls in classes for base in cls.__mro__)]
-        return [numbers.get(id(x)) for x in related], [issubclass(a, b) for a in tested for b in bases]
+        homes = [id(x.__globals__) for x in objects if type(x) is FunctionType]
+        shared = [numbers.get(id(x)) for x in related], [*map({x: k for k, x in enumerate(homes)}.get, homes)]
+        return shared, [issubclass(a, b) for a in tested for b in bases]
 
     def _observers(self) -> object:
         """A callee that stays in Python is searched, with no guard, for what could tell a compiled caller."""

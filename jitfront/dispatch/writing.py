@@ -69,12 +69,12 @@ class _Table:
             return self._of("made", cls, *value.values)
         if data := as_data(value):
             return self._of(*data)
-        if (issubclass(cls, type) or cls is FunctionType) and is_ours(value.__module__) and (name := importable(value)):
-            return self._of("ours", name.module, ".".join(name.names))
         if is_ours(cls.__module__) and issubclass(cls, enum.Enum):
             return self._of("ours", cls.__module__, f"{cls.__qualname__}.{value._name_}")
         if is_ours(cls.__module__) and (fields := fields_of(value)) is not None:
             return self._of("made", cls, *fields)
+        if callable(value) and (name := importable(value)) and is_ours(name.module):
+            return self._of("ours", name.module, ".".join(name.names))
         return self._other(value)
 
     def _other(self, value: Any) -> Entry:

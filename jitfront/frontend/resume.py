@@ -9,13 +9,13 @@ import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import CodeType, FunctionType, TracebackType
-from typing import Any
 
 from jitfront.frontend import protocol
+from jitfront.frontend.callers import CALLER_PARAMETERS
 from jitfront.frontend.cfg import CFG
 from jitfront.frontend.continuation import Continuation, generate
 from jitfront.frontend.emit.scheduling import emit_code
-from jitfront.frontend.syntax import call, compile_function, define, item, load, placed_at
+from jitfront.frontend.syntax import compile_function, define, placed_at
 
 
 @dataclass
@@ -28,8 +28,6 @@ class Frame:
     index: int
     registers: dict[str, object]
 
-
-_CALLER_PARAMETERS = ("$function", "$arguments")
 
 _continuations: weakref.WeakKeyDictionary[CFG, dict[tuple[object, ...], Continuation]] = weakref.WeakKeyDictionary()
 _codes: weakref.WeakKeyDictionary[CFG, CodeType] = weakref.WeakKeyDictionary()
@@ -85,7 +83,7 @@ def _chained(frames: Sequence[Frame], rest: Callable[[], object] | None) -> Call
 
 def _as_raised_in(frame: Frame, error: BaseException) -> BaseException:
     entry = error.__traceback__
-    while entry is not None and entry.tb_frame.f_code.co_varnames != _CALLER_PARAMETERS:
+    while entry is not None and entry.tb_frame.f_code.co_varnames != CALLER_PARAMETERS:
         entry = entry.tb_next
     if entry is not None and entry.tb_frame.f_code.co_qualname == frame.cfg.code.co_qualname:
         # The resumed frame takes the place of its stand-in, and of whatever caught the error on its way here.
@@ -95,23 +93,9 @@ def _as_raised_in(frame: Frame, error: BaseException) -> BaseException:
     return error
 
 
-@functools.lru_cache(maxsize=256)
-def _caller_template(keywords: tuple[str, ...]) -> CodeType:
-    function, arguments = _CALLER_PARAMETERS
-    positional = item(load(arguments), ast.Slice(None, ast.Constant(-len(keywords)))) if keywords else load(arguments)
-    named = (item(load(arguments), ast.Constant(position)) for position in range(-len(keywords), 0))
-    result = call(load(function), ast.Starred(positional, ast.Load()), *named, keywords=keywords)
-    return compile_function(define("caller", [function], [ast.Return(result)], starred=arguments), 1)
-
-
 @functools.cache
 def _generator_template() -> CodeType:
     return compile_function(define("place", [], [ast.Expr(ast.Yield())]), 1)
-
-
-def caller_at(code: CodeType, line: int, namespace: dict[str, Any], keywords: tuple[str, ...]) -> Callable[..., Any]:
-    """A `thunk(function, *arguments)` that calls from that place, passing its last `len(keywords)` by name."""
-    return FunctionType(placed_at(_caller_template(keywords), code, line), namespace)
 
 
 def with_traceback_at(error_or_class: object, places: Sequence[tuple[CodeType, int]]) -> BaseException:

@@ -17,8 +17,8 @@ import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
+from jitfront.frontend.callers import caller_at
 from jitfront.frontend.cfg import Immediate
-from jitfront.frontend.resume import caller_at
 from jitfront.helpers import WRAPPERS
 from jitfront.ir import ops
 from jitfront.ir.builder import as_value, reference
@@ -342,7 +342,7 @@ def read_class(ctx: Context, cls: type, name: str) -> Abstract | None:
 
 
 def caller_for(ctx: Context, position: Position, keywords: tuple[str, ...] = ()) -> Callable[..., Any]:
-    """`resume.caller_at` for a place in the user's code."""
+    """`caller_at` for a place in the user's code."""
     home, provenance = home_of(position.activation.function), ctx.entry.provenance
     assert isinstance(home, External)
     if home.source is not None:

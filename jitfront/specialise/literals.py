@@ -11,6 +11,7 @@ from jitfront.frontend import protocol
 from jitfront.ir import ops
 from jitfront.ir.builder import reference
 from jitfront.ir.types import array_type
+from jitfront.specialise.constants import array_from_bytes
 from jitfront.specialise.context import Context
 from jitfront.specialise.values import Abstract, Array, Const, VirtualContainer, children, is_data, made_by, tuple_items
 
@@ -20,16 +21,12 @@ MAX_INLINE = 32
 _NUMBERS = (bool, int, float, complex)
 
 
-def _from_bytes(data: bytes, dtype: str, shape: tuple[int, ...]) -> object:
-    return np.frombuffer(data, dtype).reshape(shape).copy()
-
-
 def table(ctx: Context, values: np.ndarray[Any, Any]) -> Array:
     """A constant array, which the program must never get hold of."""
     entry, content, layout = ctx.entry, (values.tobytes(), values.dtype.str, values.shape), array_type(values)
     if (found := entry.recall(memo := ("table", *content))) is None:
         assert layout is not None
-        made = reference(entry.provenance.make(_from_bytes, *content))
+        made = reference(entry.provenance.make(array_from_bytes, *content))
         array = entry.emit(ops.Unbox(made, python=False, writeable=True), layout).result
         found = entry.remember(memo, entry.sized(array, values.shape))
     return ctx.array(found)

@@ -29,7 +29,7 @@ from jitfront.specialise.interpreter import interpret
 from jitfront.specialise.policy import Assessment, History, Policy
 from jitfront.specialise.profitability import WIDE_MARGIN, estimate
 from jitfront.specialise.reporting import compile_error
-from jitfront.specialise.sources import Argument, Attribute, Callee, Provenance, Transient
+from jitfront.specialise.sources import Argument, Attribute, Callee, Provenance, Source, Transient
 from jitfront.specialise.values import External
 
 MAX_ATTEMPTS = 200
@@ -49,6 +49,8 @@ class Specialised(NamedTuple):
     reached: dict[Location, CodeType]
     """The lines that were compiled, each with its function."""
     assessment: Assessment
+    symbols: dict[Value, Source]
+    """Where the entry's symbolic ints and sizes come from, but for those that the user has declared."""
 
 
 class _Attempt(NamedTuple):
@@ -77,9 +79,9 @@ def specialise(bound: Sequence[Any], policy: Policy, history: History) -> Specia
     graph = Graph(bound[0].__name__, entry)
     round_squares(graph)
     guards, provenance = ctx.entry.guards, ctx.entry.provenance
-    return Specialised(
-        graph, guards, provenance, ctx.fallbacks, ctx.read_from_bytecode, ctx.learning, ctx.reached, assessment
-    )
+    symbols = {value: x for value, x in ctx.origins.items() if isinstance(x, Source) and value in ctx.entry.values}
+    notes = ctx.fallbacks, ctx.read_from_bytecode, ctx.learning, ctx.reached
+    return Specialised(graph, guards, provenance, *notes, assessment, symbols)
 
 
 def _for_later_calls_too(found: _Attempt, settle: Callable[[int], _Attempt]) -> _Attempt:

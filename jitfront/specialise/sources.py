@@ -219,6 +219,18 @@ class TypeOf(Component):
         return type(self.base.find(bound))
 
 
+class IsNotNegative(Source):
+    """Whether a sum of ints is, each times a factor."""
+
+    constant: int
+    terms: tuple[tuple[Source, int], ...]
+    _text = "whether {constant} + {terms} >= 0"
+
+    def find(self, bound: Sequence[Any]) -> Any:
+        numbers = [(source.find(bound), factor) for source, factor in self.terms]
+        return self.constant + sum(int.__mul__(number, factor) for number, factor in numbers) >= 0
+
+
 def size_of(array: Source, axis: int) -> Source:
     return Item(Attribute(array, "shape"), axis)
 

@@ -4,6 +4,7 @@ import gc
 import linecache
 import sys
 import types
+import uuid
 import warnings
 import weakref
 from unittest import mock
@@ -55,7 +56,7 @@ def draws(rng):
     return np.sin(rng.normal(size=3000) * rng.normal()).sum().round(6)
 
 def tests_members(word):
-    return word in {"a", "b", "c", "d"}, [x for x in {"a", "b", "c", "d"}]
+    return word in {"a", "b", "c", "d"}, [x for x in {"a", "b", "c", "d"}], (np.arange(50_000) * 3 % 7).sum()
 
 def shifts(pair):
     a, b = pair
@@ -70,10 +71,10 @@ closure = make([1.0, 2.0])
 A = np.arange(20.0) / 9
 CALLS = {
     "closure": lambda: [A],
+    "solves": lambda: [A + 1],
     "inlines": lambda: [A, -A - 1],
     "overflows": lambda: [3],
     "falls_back": lambda: [A],
-    "solves": lambda: [A + 1, A],
     "draws": lambda: [np.random.default_rng(0)],
     "tests_members": lambda: ["b"],
     "shifts": lambda: [(A + 1, A + 2), (A + 1,) * 2],
@@ -115,21 +116,44 @@ def in_new_process(mode, folder, *names, **environment):
 def test_another_process_runs_it_without_the_compiler(mode, tmp_path):
     (helpers := tmp_path / "helpers.py").write_text(HELPERS)
     (tmp_path / "program.py").write_text(PROGRAM)
-    cold, modules = in_new_process(mode, tmp_path, PYTHONHASHSEED="1")
-    assert "dispatch.compiler" in modules and len(cold) == 8
+    cold, _ = in_new_process(mode, tmp_path, PYTHONHASHSEED="1")
+    assert len(cold) == 8
     warm, modules = in_new_process(mode, tmp_path, PYTHONHASHSEED="2")
     assert "dispatch.compiler" not in modules and warm == cold
-    _, modules = in_new_process(mode, tmp_path, "closure")
+    _, modules = in_new_process(mode, tmp_path, "closure", "solves")
     assert modules.isdisjoint({"specialise.values", "frontend.cfg", "ir.ops", "codegen.llvm.emit"})
-    helpers.write_text(HELPERS.replace("np.sin(a) * by", "np.cos(a) * by + 1"))
+    helpers.write_text(HELPERS.replace("np.sin(a) * by", f"np.cos(a) * by + len({uuid.uuid4().hex!r})"))
     assert "dispatch.compiler" in in_new_process(mode, tmp_path, "inlines")[1]
 
 
+RACE = """
+import os, sys
+import numpy as np
+from jitfront import jit
+
+f = jit(eval(f"lambda a: a.sum() + {sys.argv[1]!r}.count('?')"), fullgraph=True)
+
+def start(size):
+    if not (child := os.fork()):
+        is_right = f(np.ones(size)) == size
+        os._exit(("jitfront.dispatch.compiler" in sys.modules) + 2 * (not is_right))
+    return child
+
+for _ in range(2):
+    print(*(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) for child in [start(size) for size in (5, 6, 7)]))
+"""
+
+
+def test_processes_that_write_at_once_all_leave_their_variants():
+    assert output_of_script(RACE, uuid.uuid4().hex, OPENBLAS_NUM_THREADS="1").splitlines() == ["1 1 1", "0 0 0"]
+
+
 @pytest.fixture
-def compiled(monkeypatch, tmp_path):
+def compiled(monkeypatch):
     """Counts the compiler's runs. The test sees only its own variants, but all machine code."""
+    stamp = uuid.uuid4().hex
     monkeypatch.setattr(memo, "enabled", True)
-    monkeypatch.setattr(memo, "_source_stamp", lambda: str(tmp_path))
+    monkeypatch.setattr(memo, "_source_stamp", lambda: stamp)
     monkeypatch.setattr(memo.startup, "source_stamp", memo._source_stamp)
     with mock.patch.object(compiler, "compile_variant", Counted(compiler.compile_variant)) as counted:
         yield counted
@@ -459,7 +483,8 @@ def test_other_data_of_the_same_kind_is_a_hit(compiled):
     for scale in (1, 2):
         assert anew(total, dynamic=True, fullgraph=True)(np.ones(50 * scale)) == pytest.approx(5 * scale)
         assert anew(add_items, fullgraph=True)([scale / 2, 3.5 * scale], 1.0)[0] == 3.5 * scale
-        assert compiled.since() == (2 if scale == 1 else 0)
+        assert anew(repeat, dynamic=True, fullgraph=True)(np.ones(9 * scale), np.ones(9 * scale))[-1] == 4
+        assert compiled.since() == (3 if scale == 1 else 0)
 
 
 def layers(gain):

@@ -10,7 +10,8 @@ from types import FunctionType
 import pytest
 from frontend.running import MODES, Stepper, describe, run, start
 
-from jitfront.frontend.resume import caller_at, resume, with_traceback_at
+from jitfront.frontend.callers import caller_at
+from jitfront.frontend.resume import resume, with_traceback_at
 
 each_mode = pytest.mark.parametrize("mode", MODES)
 

@@ -21,7 +21,7 @@ import numpy as np
 from jitfront.codegen import samplers
 from jitfront.diagnostics.reasons import Reason
 from jitfront.errors import GradientError
-from jitfront.frontend.resume import caller_at
+from jitfront.frontend.callers import caller_at
 from jitfront.ir import ops
 from jitfront.ir.builder import FALSE, known, reference
 from jitfront.ir.graph import Region, Value

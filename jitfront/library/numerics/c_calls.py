@@ -6,7 +6,6 @@ Such a call runs none of the user's Python and changes only what it is given, so
 from __future__ import annotations
 
 import contextvars
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,6 +18,7 @@ from jitfront.ir.ops import Raise
 from jitfront.ir.types import MAX_SIZE, PYTHON_TYPES, ArrayType, ScalarType, c_order
 from jitfront.library.arrays.operands import element_type, integers, native_type
 from jitfront.specialise.aborts import Diverged, Unsupported
+from jitfront.specialise.constants import error_state
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import unless
 from jitfront.specialise.materialise import box, emit_materialised, pycall
@@ -97,20 +97,9 @@ def call_ufunc(ctx: Context, ufunc: Const, failure: Const, *operands: Abstract) 
 
     If it meets an invalid operation and `failure` is a message, that is a `LinAlgError`.
     """
-    shared = Const(ctx.entry.provenance.make(_error_state, failure.value))
+    shared = Const(ctx.entry.provenance.make(error_state, failure.value))
     state = Virtual(contextvars.Context.copy, (shared,))  # one thread may enter each
     _mark_local(_emit_call(ctx, contextvars.Context.run, (state, ufunc, *operands), may_raise=failure != NONE))
     if failure == NONE:
         arrays = [x.value for x in operands if isinstance(x, Array)]
         ctx.b.ran_routine(arrays[:1], arrays[-1])
-
-
-@functools.cache
-def _error_state(failure: str | None) -> contextvars.Context:
-    def fail(*_: object) -> None:
-        raise np.linalg.LinAlgError(failure)
-
-    state = contextvars.Context()
-    state.run(np.seterrcall, fail)
-    state.run(np.seterr, all="ignore", invalid="call" if failure else "ignore")
-    return state
