@@ -118,6 +118,7 @@ class Merge:
         states = [edge.state for edge in edges]
         kept, keeps_heap = self._untouched(states)
         names = sorted(set().union(*(state.registers for state in states)).difference(kept))
+        ctx.spend(len(edges) * (2 + len(names) // 2))  # splitting a call joins paths, but interprets no instruction
         trees = [_as_tree(ctx, state, names, keeps_heap) for state in states]
         template = reduce(partial(join, ctx), (_outside(ctx, tree, self.serial) for tree in trees))
         passed = [_finish_edge(ctx, ops.Break, edge, template, tree) for edge, tree in zip(edges, trees)]
