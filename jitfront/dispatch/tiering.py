@@ -20,7 +20,7 @@ from jitfront.specialise.policy import Assessment, History, Policy
 if TYPE_CHECKING:
     from jitfront.frontend.resume import Frame
 
-BUDGET = 105_000
+BUDGET = 88_000
 """The work, as `Context.spend` counts it, that may go into a function's parts and into refused compilations."""
 NS_PER_STEP = 10
 """About what the interpreter takes for an instruction of a CFG."""
@@ -94,13 +94,13 @@ class Family:
         self._refusal: Diagnostic | None = None  # of all calls from now on
 
     def adjust(self, policy: Policy) -> Policy:
-        """A third of the budget is kept for the function's parts. A signature promises one compilation."""
+        """A quarter of the budget is kept for the function's parts. A signature promises one compilation."""
         if not self.has_budget:
             return policy
         return policy._replace(
             may_observe=observes and self._is_first,
             traces=observes and policy.mode == "PIJit" and not policy.specs,
-            budget=self.budget.left * 2 // 3,
+            budget=self.budget.left * 3 // 4,
             refusal=self._refusal,
             generalise=policy.generalise or bool(self._refusal),
             generalise_all=policy.generalise_all or bool(self._refusal),

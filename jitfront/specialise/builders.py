@@ -24,6 +24,13 @@ from jitfront.specialise.values import MISSING, Abstract, Const
 class ObjectBuilder(ArrayBuilder):
     """Also reads and tests Python objects, without running Python."""
 
+    appended = 0
+    """Operations that `Context.spend` has yet to charge for."""
+
+    def append(self, op: Op) -> None:
+        self.appended += 1
+        super().append(op)
+
     def test(self, question: Op) -> Value:
         return self.emit(question, BOOL).result
 

@@ -19,7 +19,7 @@ from jitfront.ir import ops
 from jitfront.ir.arrays import underlying
 from jitfront.ir.builder import Scope
 from jitfront.ir.graph import Constant, Graph, Location, Op, Region, Value
-from jitfront.specialise.aborts import GiveUp, Restart, Unsupported
+from jitfront.specialise.aborts import GiveUp, NeedsProfile, Restart, Unsupported
 from jitfront.specialise.builders import BodyBuilder, CheckingBuilder, Checks, EntryBuilder
 from jitfront.specialise.decisions import Decisions, Verdict
 from jitfront.specialise.policy import History, Policy
@@ -49,6 +49,8 @@ MAX_STEPS = 200_000
 """Instructions interpreted in one attempt, which bounds the size of a graph."""
 
 _MAX_RETRIES = 200
+_WORK_PER_APPEND, _WORK_PER_PART = 1.5, 0.375  # fitted to the time that 26 programs took to specialise
+_SHARE_UNOBSERVED = 1 / 5  # of the budget
 _ALLOCATIONS = (ops.Alloc, ops.Map, ops.ListNew, ops.Box)
 
 
@@ -190,8 +192,9 @@ class Context:
         self.transforms: tuple[Hashable, ...] = ()  # see `transformed_by`; the outermost first
         self.decoded: dict[Hashable, list[Any]] = {}  # the steps of each block of the library that has been run
         self.forking_loops: set[object] = set()  # the library's loops that `straight_paths.py` could not follow
+        self.argument_guards: tuple[int, int] | None = None  # how many of the entry's operations and guards those are
         self.steps = 0
-        self.work = 0  # see `spend`; it includes earlier attempts
+        self.work = 0.0  # see `spend`; it includes earlier attempts
         self.ledger: list[tuple[Position, Region, int]] = []  # where the code of each user's instruction begins
         self.user_steps = 0  # how many of the user's instructions have been begun
         self._numbers = itertools.count()
@@ -234,11 +237,16 @@ class Context:
 
     def spend(self, work: int) -> None:
         """The unit is one interpreted instruction. It depends on nothing but the program, so neither do results."""
-        self.work += work
+        self.work += work + _WORK_PER_APPEND * (self.b.appended + self.entry.appended)
+        self.b.appended = self.entry.appended = 0
         self.require_budget(0)
 
     def require_budget(self, work: int) -> None:
-        if self.policy.budget is not None and self.work + work > self.policy.budget:
+        if (budget := self.policy.budget) is None or self.work + work <= budget * _SHARE_UNOBSERVED:
+            return
+        if self.policy.may_observe and not work and not self.transforms and (self.fallbacks or self.state.changed):
+            raise NeedsProfile  # code that works on Python's objects is likely to need one in the end
+        if self.work + work > budget:
             raise GiveUp(Reason.OVER_BUDGET())
 
     def count_steps(self, steps: int) -> None:
@@ -363,6 +371,7 @@ class Context:
                 if isinstance(part, VirtualContainer) and part.number not in entered:
                     entered.add(part.number)
                     pending.append(heap[part.number])
+        self.work += _WORK_PER_PART * len(found)
         return found
 
     def escape(self, values: Sequence[Abstract]) -> None:

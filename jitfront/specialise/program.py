@@ -33,7 +33,7 @@ from jitfront.specialise.sources import Argument, Attribute, Callee, Provenance,
 from jitfront.specialise.values import External
 
 MAX_ATTEMPTS = 200
-WORK_PER_OPERATION = 11
+WORK_PER_OPERATION = 13
 """What the passes, lowering and LLVM take for an operation, in the unit of `Context.spend`."""
 
 
@@ -69,6 +69,8 @@ def specialise(bound: Sequence[Any], policy: Policy, history: History) -> Specia
     provisional.propagate(ctx, body)
     if assessment.runs != "native":
         body = Region(ops=[ops.Plain()])
+        if ctx.argument_guards and policy.budget is not None:  # the others would only slow down the plain function
+            del ctx.entry.region.ops[ctx.argument_guards[0] :], ctx.entry.guards[ctx.argument_guards[1] :]
     else:
         assessment = assessment._replace(work=assessment.work + _work_after_specialising(ctx, body))
     if assessment.runs == "native" and is_guarded:
@@ -135,7 +137,7 @@ def _settle(
             ctx.fallbacks = [Fallback(*location, Reason.WHOLE_FUNCTION(why))]
             assessment, ctx.learning = Assessment("python", over_budget=why.reason is Reason.OVER_BUDGET), False
         finally:
-            work = ctx.work
+            work = int(ctx.work)
             ctx.b.unchecked = ()  # tests that still wait refer back to the context
             ctx.ledger.clear()  # and so do the positions in generators
         break
@@ -181,6 +183,7 @@ def _run(ctx: Context, bound: Sequence[Any]) -> None:
         name: observe(ctx, inputs[place], bound[1 + place], Argument(place, name))
         for place, name in enumerate(parameter_names(code))
     }
+    ctx.argument_guards = len(ctx.entry.region.ops), len(ctx.entry.guards)
     if ctx.policy.refusal:
         raise GiveUp(ctx.policy.refusal)
     interpret(ctx, function, code, parameters)
