@@ -120,7 +120,8 @@ class Cache:
     def clear(self) -> None:
         self.token = os.urandom(16)  # by which other processes know it
         self.families: dict[Hashable, Family] = {}  # by `family_key`
-        self._withheld: weakref.WeakSet[Variant] = weakref.WeakSet()  # from the table, as their calls go to the tier
+        # These are kept out of the table, since their calls go to the family's tier.
+        self._withheld: weakref.WeakKeyDictionary[Variant, Family] = weakref.WeakKeyDictionary()
         self.log: Log | None = None
         self._frozen: dict[Hashable, Any] | None = {} if self.settings.compile_once else None
         self._feedback: Feedback | None = None  # that has retired a variant since the last compilation
@@ -152,14 +153,13 @@ class Cache:
     def in_python(self, bound: tuple[Any, ...], variant: Variant | None) -> Callable[..., Any]:
         """What to call where `run_new` has given `InPython`."""
         function: FunctionType = bound[0]
-        is_observed = variant is not None and variant.assessment.runs == "observed"
-        if not (is_observed or variant in self._withheld) or not may_compile():
+        if variant is None or (family := self._withheld.get(variant)) is None or not (family.tier or may_compile()):
             return function
-        tier = self.family_of(bound).tier_for(function)
+        tier, is_observed = family.tier_for(function), variant.assessment.runs == "observed"
         instead: Callable[..., Any] = tier.observed(function) if is_observed else tier.refused(function)
-        if instead is function and variant is not None:
+        if instead is function and not is_observed:
             with LOCK:
-                self._withheld.discard(variant)
+                self._withheld.pop(variant, None)
                 self.install(self.variants)
         return instead
 
@@ -227,8 +227,12 @@ class Cache:
             if Cache.watcher and not (is_repeat or self.definition.is_part):
                 return Cache.watcher(self, bound).variant
             return self.compile(bound, is_repeat, reuse=True).variant
-        except (CompileError, SignatureError, Warning, MemoryError):
-            raise
+        except (CompileError, SignatureError, Warning, MemoryError) as error:
+            if not self.definition.is_part:
+                raise
+            reraise_from_handler(error)  # or else the user, who did not ask for a part to be compiled, is not told
+            self.family_of(bound).give_up(Reason.CONSTRUCT(f"refused with a {type(error).__name__}"))
+            return None
         except system.NoNativeCode as obstacle:
             unavailable.report(bound[0], str(obstacle), self.settings.config)
             self._faulty = True
@@ -272,7 +276,7 @@ class Cache:
         history, dynamic, exits = family.history, settings.config.dynamic, ExitCounts(self.table.hits)
 
         def on_exit(reason: str, frames: list[Any]) -> None:
-            if reason != Reason.DEEP_RECURSION.code and may_compile():
+            if reason != Reason.DEEP_RECURSION.code and (family.tier or may_compile()):
                 if why := family.after_exit(variant.assessment, exits, self.table.hits, reason, frames):
                     self._retire(variant, history, why)
 
@@ -291,10 +295,10 @@ class Cache:
         variant = compiled.variant
         variant.is_repeat = is_repeat
         family.note_compilation(variant.assessment)
+        if variant.assessment.runs != "native" and family.has_budget:
+            self._withheld[variant] = family
         if variant.assessment.runs == "observed":
             return compiled
-        if variant.assessment.runs == "python" and family.has_budget:
-            self._withheld.add(variant)
         if compiled.found:
             _keep_for_reports(compiled)
         self._add(variant, history)

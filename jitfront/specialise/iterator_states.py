@@ -17,6 +17,7 @@ _SEQUENCES = (list, tuple, str, bytes, np.ndarray)
 _RANGES = type(iter(range(0)))
 _FORWARDS = {type(iter(x)) for x in ([0], (0,), "a", "\u0100", b"a", np.empty(0))}
 _BACKWARDS = {type(reversed([])), reversed}
+_OVER_TABLES = {type(iter(x)) for x in ({0: 0}.keys(), {0: 0}.values(), {0: 0}.items(), {0})}
 
 
 def state_of(iterator: Any) -> Any:
@@ -25,14 +26,15 @@ def state_of(iterator: Any) -> Any:
 
 
 def _state(iterator: Any) -> tuple[Any, ...] | None:
-    cls = type(iterator)
+    if type(cls := type(iterator)) is not type:  # it may not be hashable
+        return None
     if cls is _RANGES:
         _, (whole,), position = iterator.__reduce__()
         rest = whole[position:]
         return (range, rest.start, rest.stop) if rest.step == 1 else (range, rest.start, rest.stop, rest.step)
     if cls in _FORWARDS or cls in _BACKWARDS:
         _, (sequence, *_), *position = iterator.__reduce__()
-        if type(sequence) not in _SEQUENCES or not position:
+        if not any(type(sequence) is x for x in _SEQUENCES) or not position:
             return None
         return (forwards, sequence, position[0]) if cls in _FORWARDS else (backwards, sequence, position[0] + 1)
     if cls is not enumerate and cls is not zip:
@@ -62,7 +64,7 @@ def reopen(state: Any) -> Any:
 def remaining(state: Any) -> int | None:
     """About how many items are left, if that can be told without running the user's code."""
     if type(state) is not tuple:
-        return operator.length_hint(state) if type(state).__name__.startswith(("dict_", "set_")) else None
+        return operator.length_hint(state) if any(type(state) is x for x in _OVER_TABLES) else None
     maker, *items = state
     if maker is zip or maker is enumerate:
         return min(remaining(inner) or 0 for inner in items if type(inner) is tuple)

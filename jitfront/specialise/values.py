@@ -8,6 +8,7 @@ from __future__ import annotations
 import enum
 import functools
 import itertools
+import sys
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from types import FunctionType, MethodType
@@ -360,6 +361,8 @@ def partial(function: Any, arguments: tuple[Any, ...], keywords: tuple[tuple[str
 def caught_error(_cls: type, error: Any, places: Any, context: BaseException | None) -> BaseException:
     """The maker for an exception that a compiled handler has received."""
     made = with_traceback_at(error, places)
+    if context is None:
+        context = sys.exception()  # the Python that called us may be handling one
     if context is not None and context is not made:
         made.__context__ = context
     return made

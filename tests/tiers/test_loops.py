@@ -11,7 +11,7 @@ import pytest
 from observe import difference, outcome
 from tiered import STRESSES, native_parts, stressed
 
-from jitfront import explain, jit
+from jitfront import constexpr, explain, jit
 
 A = np.arange(1.0, 41.0)
 
@@ -225,7 +225,73 @@ def goes_through_objects(a, log):
     return [Model(a)(a, **{"power": k}) for k in range(3)]
 
 
+def counts_past_64_bits(a, log):
+    for numbers in (range(10**30), range(2**63 - 100, 2**63 - 1, 3), range(60 - 2**63, -(2**63), -1)):
+        for k, i in enumerate(numbers, 2**63 - 20):  # noqa: B007
+            if k > 2**63 + 50:
+                break
+        log.append((k, i))
+    for k, x in enumerate(a, 2**63 - 20):
+        last = k, x
+    return last
+
+
+def over_lists_that_shrink(a, log):
+    total, items, others = 0, list(range(60)), list(range(60))
+    for x in items:
+        total += x + items.pop()
+    for x in reversed(others):
+        total += x
+        if x == 30:
+            del others[10:]
+    for x, y in zip(*[iter(range(61))] * 2):
+        total += x * y
+    return total
+
+
+class Unhashable(type):
+    __hash__ = None
+
+
+class set_like:
+    def __init__(self, log):
+        self.log, self.items = log, iter(range(40))
+
+    def __iter__(self):
+        self.log.append("iter")
+        return self
+
+    def __next__(self):
+        return next(self.items)
+
+    def __length_hint__(self):
+        self.log.append("hint")
+        return 0
+
+
+def over_the_users_iterator(a, log):
+    total = Unhashable("Zero", (), {"__call__": lambda self: 0})()()
+    for x in set_like(log):
+        total += x
+    return total
+
+
+def fails_while_handling(a, log):
+    try:
+        raise KeyError("outer")
+    except KeyError:
+        try:
+            for i in range(100):
+                a[i] = 0
+        except IndexError as error:
+            return repr(error.__context__)
+
+
 PROGRAMS = [
+    counts_past_64_bits,
+    over_lists_that_shrink,
+    over_the_users_iterator,
+    fails_while_handling,
     over_everything,
     over_what_only_python_has,
     over_a_list_that_grows,
@@ -295,6 +361,73 @@ def test_finalisers_run_when_pythons_do(stress, mode):
         for log in logs:
             jitted(log)
     assert logs == [plain] * 3
+
+
+INFINITY, NOWHERE, MISSING = float("inf"), (-1, -1), object()
+
+
+def lowest_below(a, limit):
+    best = INFINITY
+    for x in a.tolist():
+        if x < limit:
+            best = min(best, x)
+    return best
+
+
+def keeps_its_sentinels(a, log):
+    best, place, pairs = INFINITY, NOWHERE, [(k, -k) for k in range(40)]
+    for i in range(40):
+        if a[i] < 0:
+            best, place = float(i), (i, i)
+    for pair in pairs:
+        if pair[0] < 35:
+            chosen = pair
+    for i in range(40):
+        if i > 30:
+            view = alias = a[i:]
+    found = [lowest_below(a, 0.0) is INFINITY for _ in range(3)]
+    return best is INFINITY, place is NOWHERE, id(chosen) == id(pairs[34]), view is alias, found
+
+
+def frees_a_buffer(a, log):
+    data = bytearray(8)
+    view = np.frombuffer(data)
+    for _ in range(40):
+        del view
+        data.extend(bytes(8))
+        view = np.frombuffer(data)
+    return len(view)
+
+
+@constexpr
+def squared(x):
+    return x * x
+
+
+def calls_a_constexpr(a, log):
+    rate, total = 0.5, 0.0
+    for x in a:
+        total += squared(rate) * x
+    return total
+
+
+@pytest.mark.parametrize("program", [keeps_its_sentinels, frees_a_buffer, calls_a_constexpr])
+def test_loops_that_cannot_be_native_by_themselves(program, mode):
+    with stressed("native parts"):
+        jitted = jit(program, mode=mode)
+        assert [behaviour(jitted) for _ in range(3)] == [behaviour(program)] * 3
+
+
+def test_identity_among_objects_keeps_no_loop_in_python(mode):
+    def relaxes(a):
+        old, new, best, worst = a, a.copy(), None, MISSING
+        for i in range(40):
+            old, new, best, worst = new, old, i, i
+        return old is a, best is None, worst is MISSING
+
+    with stressed("native parts"):
+        jitted = jit(relaxes, mode=mode)
+        assert jitted(A.copy()) == (True, False, False) and native_parts(jitted) == [("relaxes", 2)]
 
 
 def test_a_callee_finds_the_variables_that_its_text_names(mode):

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Callable, Hashable
-from functools import cached_property, partial
+from functools import partial
 from types import FunctionType
 from typing import Any
 
 from jitfront.codegen.entry import Entry
+from jitfront.codegen.interruptions import LOCK
 from jitfront.diagnostics.reasons import Reason
 from jitfront.dispatch.python_tier import parts
+from jitfront.dispatch.python_tier.identity import Comparisons, may_be_copied, must_go_on_time
 from jitfront.dispatch.python_tier.parts import CallSite, Part, Program, Stage
 from jitfront.dispatch.python_tier.probes import Probes
 from jitfront.dispatch.python_tier.regions import LoopRegion
@@ -25,12 +27,11 @@ from jitfront.dispatch.python_tier.rewriting import (
     rewrite_loop,
 )
 from jitfront.frontend import protocol
-from jitfront.frontend.cfg import CFG, Immediate, Instruction, Next, registers_read
+from jitfront.frontend.cfg import CFG, Immediate, Instruction, Next, Operand, registers_read
 from jitfront.frontend.read import register
 from jitfront.frontend.resume import Frame, as_function
 from jitfront.frontend.structure import structure_of
-from jitfront.specialise import iterator_states
-from jitfront.specialise.keep_alive import has_finaliser
+from jitfront.specialise.iterator_states import remaining
 
 Redirect = Callable[["FunctionPart", CallSite, int, Any], Any]
 """Gets the caller, the site, its line and the callee, and gives what to call."""
@@ -44,7 +45,7 @@ class FunctionPart(Part):
         self.cfg, self.namespace = cfg, namespace
         self.probes = Probes(cfg, program.profile, program.clock, self.enter, self.advance)
         self.all_loops: dict[int, LoopPart] = {}
-        self.resumed = 0
+        self.comparisons = Comparisons(cfg, namespace)
         owners: list[Part] = [self] * len(cfg.blocks)
         for head, members in structure_of(cfg).loops.items():  # outer loops first
             loop = self.all_loops[head] = LoopPart(self, LoopRegion(cfg, head))
@@ -52,7 +53,7 @@ class FunctionPart(Part):
             for number in members:
                 owners[number] = loop
         self._redirects: dict[str, Callable[[Any], Any]] = {}
-        for number, callee, line in _calls_in(cfg):
+        for number, callee, line in _calls_in(cfg, self.comparisons.registers()):
             owners[number].sites.append(site := CallSite(callee))
             self._redirects[callee] = partial(redirect, self, site, line)
         self._forms: dict[Hashable, Rewritten] = {}
@@ -97,15 +98,15 @@ class FunctionPart(Part):
         return self.in_python(function)
 
 
-def _calls_in(cfg: CFG) -> list[tuple[int, str, int]]:
-    """The block, callee and line of each call whose callee's register serves nothing else."""
+def _calls_in(cfg: CFG, compared: set[Operand]) -> list[tuple[int, str, int]]:
+    """The block, callee and line of each call whose callee's register serves nothing else, unless it is `compared`."""
     steps = [(number, x) for number, block in enumerate(cfg.blocks) for x in (*block.instructions, block.terminator)]
     uses = collections.Counter(name for _, step in steps for name in registers_read(step))
     found = []
     for number, step in steps:
         match step:
             case Instruction("call", _, (Immediate(protocol.call_unpacked), str(callee), *_) | (str(callee), *_)):
-                if uses[callee] == 1 and callee.startswith("$") and "." not in callee:
+                if uses[callee] == 1 and callee.startswith("$") and "." not in callee and step.target not in compared:
                     found.append((number, callee, step.line))
     return found
 
@@ -121,12 +122,15 @@ class LoopPart(Part):
         carried = carried_by(region)
         self._iterator = carried.index(region.iterator) if region.iterator else None
         self._assigned = [carried.index(name) for name in region.assigned if name != region.iterator]
+        compared = owner.comparisons.registers(ignored=region.blocks)  # the specialiser sees to those
+        self._compared = [place for place in self._assigned if carried[place] in compared]
         is_for = isinstance(region.cfg.blocks[region.head].terminator, Next)
         self._count = owner.probes.counter(region.head) if is_for else _decline
         self._steps_at_entry, self._was_hot = 0, False
         self._postponed = 0.0  # the heat of the runs that were not worth compiling for
         self._exits, self._completed = 0, 0.0  # side exits, and the iterations in native code before them
-        self._in_python: dict[int, FunctionType] = {}
+        self._in_python: dict[CFG, FunctionType] = {}
+        self._entry: Entry | None = None
 
     def enter(self) -> None:
         if self.stage is not Stage.NATIVE:
@@ -149,16 +153,15 @@ class LoopPart(Part):
     def native(self, values: list[Any]) -> Callable[[], Any]:
         if self.stage is Stage.OBSERVED:
             self._consider(values)
-        # Native code holds its arguments to the end, and so would run their finalisers late.
-        if self.stage is not Stage.NATIVE or any(has_finaliser(values[place]) for place in self._assigned):
+        if self.stage is not Stage.NATIVE or any(must_go_on_time(values[place]) for place in self._assigned):
             return _decline
         self.program.clock.steps += self.OVERHEAD
-        return partial(self._entry, *values[: len(self.region.inputs)])
+        return partial(self._entry or self._new_entry(), *values[: len(self.region.inputs)])
 
     def _consider(self, values: list[Any]) -> None:
         """A run that would end before the compiler does is finished in Python, until such runs add up."""
-        left = None if self._iterator is None else iterator_states.remaining(values[self._iterator])
-        if left is not None:
+        is_measured = self.region.may_end_early and self.entries > 1  # so the earlier runs say more than the iterator
+        if self._iterator is not None and not is_measured and (left := remaining(values[self._iterator])) is not None:
             rest = left * self.heat / max(self.iterations, 1)
             self.iterations += left
             self.heat += rest
@@ -168,6 +171,8 @@ class LoopPart(Part):
                 return
         if self.region.closes_outer_block:
             self.refuse(Reason.UNDER_HANDLER("the end of a loop"))
+        elif any(may_be_copied(values[place]) for place in self._compared):
+            self.refuse(Reason.IDENTITY("followed by `is` or `id` on numbers or tuples"))
         else:
             self.promote()
 
@@ -175,26 +180,25 @@ class LoopPart(Part):
         if self.stage is Stage.REFUSED:
             return None
         cfg = self.owner.form(self, False, Runs.IN_PYTHON).cfg
-        if id(cfg) not in self._in_python:
-            self._in_python[id(cfg)] = as_function(cfg, self._function_of(cfg))
-        return self._in_python[id(cfg)]
+        return self._in_python.get(cfg) or self._in_python.setdefault(cfg, as_function(cfg, self._function_of(cfg)))
 
     def _function_of(self, cfg: CFG) -> FunctionType:
         return FunctionType(cfg.code, self.owner.namespace)
 
-    @cached_property
-    def compiled_form(self) -> Rewritten:
+    def _new_entry(self) -> Entry:
+        with LOCK:
+            self._entry = self._entry or self.entry_for(self._function_of(self._form_to_compile()))
+        return self._entry
+
+    def _form_to_compile(self) -> CFG:
         form = rewrite_loop(self.region, Hooks(), Runs.NATIVELY)
         profiles, blocks = self.owner.probes.blocks, self.program.profile.blocks
         blocks.update((form.cfg.blocks[copy], profiles[number]) for number, (copy, _) in form.places.items())
         blocks[form.cfg.blocks[0]] = profiles[self.region.head].parent or profiles[0]
         register(form.cfg)
-        self.program.loops_by_code[id(form.cfg.code)] = self
-        return form
-
-    @cached_property
-    def _entry(self) -> Entry:
-        return self.entry_for(self._function_of(self.compiled_form.cfg))
+        originals = {copy: number for number, (copy, _) in form.places.items()}
+        self.program.origins.update((x, (self, originals.get(copy))) for copy, x in enumerate(form.cfg.blocks))
+        return form.cfg
 
     def note_exit(self, frame: Frame) -> None:
         done = frame.registers.get(ITERATIONS)

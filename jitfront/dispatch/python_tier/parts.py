@@ -25,6 +25,7 @@ from jitfront.specialise.policy import Assessment, Policy
 from jitfront.specialise.profile import Profile
 
 if TYPE_CHECKING:
+    from jitfront.frontend.cfg import BasicBlock
     from jitfront.frontend.resume import Frame
 
 HOT = 25_000
@@ -61,8 +62,8 @@ class Program:
     """`new_cache(function, new_family)` gives a `VariantCache`."""
     resume: Any
     clock: Clock = field(default_factory=Clock)
-    loops_by_code: dict[int, Any] = field(default_factory=dict)
-    """The loops that have been compiled, by the `id` of their functions' code."""
+    origins: dict[BasicBlock, tuple[Any, int | None]] = field(default_factory=dict)
+    """For the blocks of a loop's compiled form: the loop, and the number of the block that each copies, if any."""
     decisions: int = 0
     """How often a part has changed its stage, so that plans can be kept in between."""
 

@@ -16,6 +16,7 @@ from jitfront.frontend.cfg import (
     Next,
     Register,
     ReturnValue,
+    Throw,
     exits,
     registers_read,
     successors,
@@ -59,6 +60,10 @@ class LoopRegion:
         """The variables whose old values the loop drops, and whose last ones outlast it."""
         self.exits: list[Exit] = list(dict.fromkeys([head, *(x for block in inside for x in self._exits_of(block))]))
         """The first is the head itself, for a run that stops between two iterations."""
+        ends = (x for number in self.members - {head} for x in successors(cfg.blocks[number].terminator))
+        self.may_end_early = any(
+            x not in self.members and not isinstance(cfg.blocks[x].terminator, Throw) for x in ends
+        )
         self.closes_outer_block = bool(read & _block_tokens(cfg.blocks) - _block_tokens(inside))
 
     def is_temporary(self, register: Register) -> bool:

@@ -93,7 +93,7 @@ class PythonTier:
         if cls is MethodType:
             function = self._in_place_of(site, callee.__func__)
             return callee if function is callee.__func__ else MethodType(function, callee.__self__)
-        if cls is FunctionType or cls in WRAPPERS:
+        if cls is FunctionType or _is_wrapper(cls):
             return self._in_place_of(site, callee)
         if cls is partial:
             function = self._in_place_of(site, callee.func)
@@ -110,7 +110,7 @@ class PythonTier:
         return callee
 
     def _in_place_of(self, site: CallSite, callee: Any) -> Any:
-        function = getattr(callee, WRAPPERS[type(callee)]) if type(callee) in WRAPPERS else callee
+        function = getattr(callee, WRAPPERS[type(callee)]) if _is_wrapper(type(callee)) else callee
         # Another jitted function has a tier of its own.
         if type(function) is not FunctionType or (function is not callee and function.__code__ is not self._root):
             return callee
@@ -126,20 +126,25 @@ class PythonTier:
 
     def resume(self, frames: list[Frame], exits: int) -> None:
         """Move the frames of a variant's side exit into this tier. `exits` counts those that taught it nothing."""
+        observed = exits <= _OBSERVED_EXITS
         for frame in frames:
-            if loop := self._program.loops_by_code.get(id(frame.cfg.code)):
-                self._resume_loop(loop, frame, exits <= _OBSERVED_EXITS)
+            if origin := self._program.origins.get(frame.cfg.blocks[frame.block]):
+                _resume_loop(*origin, frame, observed)
             elif frame.cfg.code is frame.function.__code__ and (part := self._part_for(frame.function)):
-                if exits <= _OBSERVED_EXITS:
+                if observed:
                     _start_observing(part, frame.block, is_due=exits == _OBSERVED_EXITS // 2)
-                _move(frame, frame.block, part.form(part, exits <= _OBSERVED_EXITS))
+                _move(frame, frame.block, part.form(part, observed))
 
-    def _resume_loop(self, loop: LoopPart, frame: Frame, observed: bool) -> None:
-        loop.note_exit(frame)
-        for number, (copy, _) in loop.compiled_form.places.items():
-            if copy == frame.block:
-                loop.owner.probes.blocks[number].count += observed
-                return _move(frame, number, loop.owner.form(loop, observed, Runs.TO_THE_HEAD))
+
+def _resume_loop(loop: LoopPart, number: int | None, frame: Frame, observed: bool) -> None:
+    loop.note_exit(frame)
+    if number is not None:
+        loop.owner.probes.blocks[number].count += observed
+        _move(frame, number, loop.owner.form(loop, observed, Runs.TO_THE_HEAD))
+
+
+def _is_wrapper(cls: type) -> bool:
+    return type(cls) is type and cls in WRAPPERS  # another metaclass may not let it be hashed
 
 
 def _start_observing(part: FunctionPart, block: int, is_due: bool) -> None:

@@ -7,6 +7,7 @@ from jitfront.library.arrays.operands import integer
 from jitfront.specialise import iterator_states, iterators
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
+from jitfront.specialise.raising import check_overflow
 from jitfront.specialise.registry import rule
 from jitfront.specialise.values import Abstract, Const, Virtual, concrete, python_number, tuple_items
 
@@ -25,7 +26,9 @@ def _cursor(ctx: Context, state: Abstract) -> Virtual:
     if maker is zip:
         return Virtual(zip, tuple(_cursor(ctx, inner) for inner in items))
     if maker is enumerate:
-        return Virtual(enumerate, (_cursor(ctx, items[0]), python_number(integer(ctx, items[1]))))
+        number = integer(ctx, items[1])
+        check_overflow(ctx, ctx.b.greater(number, 2**62))
+        return Virtual(enumerate, (_cursor(ctx, items[0]), python_number(number)))
     start = iterators.cursor(ctx, items[0])
     count = ctx.b.maximum(integer(ctx, items[1]), 0)
     if maker is iterators.forwards:
