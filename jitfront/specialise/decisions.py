@@ -82,7 +82,7 @@ class Decisions:
     """What all the attempts have looked at, since those that were given up have shaped the last."""
 
     too_large: dict[Hashable, Iteration | None] = field(default_factory=dict)
-    """The loops and values that are left to run time only because of their size."""
+    """The loops and values that are left to run time only because of their size, or because they may change."""
     needed_in_full: set[Hashable] = field(default_factory=set)
     """Those for which that has not worked."""
 

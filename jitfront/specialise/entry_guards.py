@@ -119,14 +119,13 @@ def _is_declared(ctx: Context, source: Source) -> bool:
 
 def _is_provisional(ctx: Context, example: int, source: Source) -> bool:
     """Not an int that the function has captured, which rarely changes, nor one that is known to vary or be needed."""
-    policy = ctx.policy
-    if not argument_of(source) or not 0 <= example <= provisional.MAX_PROVISIONAL or source in ctx.decisions.fixed:
+    policy, decisions = ctx.policy, ctx.decisions
+    if not argument_of(source) or Keys in map(type, source.chain()) or not 0 <= example <= provisional.MAX_PROVISIONAL:
         return False
-    if source in ctx.decisions.varying:
+    if not policy.generalise or policy.generalise_all or _is_declared(ctx, source):
         return False
-    if not policy.generalise or policy.generalise_all or policy.standalone or _is_declared(ctx, source):
-        return False
-    return not ctx.history.times_changed(source, example) and not any(type(x) is Keys for x in source.chain())
+    is_decided = ctx.history.times_changed(source, example) or source in decisions.varying or source in decisions.fixed
+    return not is_decided and _may_leave_open(ctx, source)
 
 
 def _observe_int(

@@ -106,6 +106,8 @@ def read(ctx: Context, kind: ops.ReadKind, holder: External, key: Any, source: S
     if _is_at_entry(holder, kind) and (immutable or not may_have_changed(ctx, holder, subject)):
         return _watched(ctx, kind, holder, key, example, source)[1]
     found = ctx.b.fetch(kind, holder.value, _key_operand(kind, key))
+    if kind == "index" and id(holder.example) in ctx.accesses.shrunk:  # its items may have moved
+        return read_any(ctx, found, holder, subject, sample(holder.example))
     is_there = kind == "index" or (kind == "item" and example is not MISSING and holder.source is not None)
     return read_again(ctx, kind, holder, key, found, is_there, source)
 

@@ -139,7 +139,8 @@ def derive(ctx: Context, function: Const, arguments: Sequence[Abstract]) -> Abst
                 ctx.entry.provisional.setdefault(result.value, Provisional(example, ints))
                 ctx.origins.setdefault(result.value, next(iter(ints)))
                 return result
-            if isinstance(result, Const | Choice):  # as from `min(1, step / warm_up)`
+            is_clamped_float = isinstance(result, Choice) and all(_is_inexact(n.example) for n in numbers if n)
+            if isinstance(result, Const) or is_clamped_float:  # as from `min(1, step / warm_up)`
                 return result
     ctx.rewind(mark)
     ctx.position = position

@@ -87,5 +87,5 @@ class Accesses:
     # The rest hold the `id` of examples.
     measured: set[int] = field(default_factory=set)  # whose length or keys are taken from the entry
     grown: set[int] = field(default_factory=set)
-    shrunk: set[int] = field(default_factory=set)
+    shrunk: set[int] = field(default_factory=set)  # lists that are changed in any other way than by `append` or a store
     frozen: set[int] = field(default_factory=set)  # from which `compile_once` has frozen something

@@ -93,3 +93,8 @@ def test_what_native_ints_cannot_do_is_still_folded(whole, name):
 
 def test_a_counter_that_leaves_its_range_compiles_once_more(whole):
     assert compiles(whole(lambda x, t: x / t), [(1.0, t) for t in (1, 2, 0, -5, 2**40)]) == 2
+
+
+def test_an_int_that_paths_merge_can_still_become_an_axis(whole):
+    f = whole(lambda a, n: a.sum(n - 1 if a[0, 0] > 0 else 1))
+    assert compiles(f, [(A, 2), (-A, 2)]) == 1
