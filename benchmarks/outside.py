@@ -154,10 +154,10 @@ def measure(entry, module, mode, cache, clock, most_turns):
         return seconds
 
     first = [timed(fast) for _ in range(RUNS)]
-    idle = time.process_time() - 1
-    while time.process_time() - idle > 0.02:  # let work in the background end
-        idle = time.process_time()
-        time.sleep(0.05)
+    from jitfront.codegen import background
+
+    background.wait()
+    gc.freeze()  # a full collection takes longer than a run, and would fall on either side by chance
     # The two take turns, each after itself as often as after the other. A near tie gets more of them.
     turns, gain = [], 1.0
     while len(turns) < (most_turns if 0.8 < gain < 1.1 else min(most_turns, 5)):
