@@ -8,10 +8,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from jitfront.codegen import linker
-from jitfront.codegen.engine import unseen
+from jitfront.codegen.executable import unseen
 from jitfront.codegen.llvm import backend
 from jitfront.codegen.runtime import callbacks
-from jitfront.codegen.runtime.translate import symbol
+from jitfront.codegen.runtime.symbols import symbol
 
 _DOUBLES = ctypes.POINTER(ctypes.c_double)
 

@@ -1,4 +1,4 @@
-"""Machine code and variants on disk, shared by processes. Whatever goes wrong here costs a recompile and nothing else."""
+"""Machine code and variants on disk, shared by processes. Whatever goes wrong here only costs a recompile."""
 
 from __future__ import annotations
 

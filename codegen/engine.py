@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from jitfront.codegen import background, linker
-from jitfront.codegen.executable import GRAPH_SYMBOL, TRIALS, Code
-from jitfront.codegen.executable import Executable as Executable
-from jitfront.codegen.executable import unseen as unseen
+from jitfront.codegen.executable import GRAPH_SYMBOL, TRIALS, Code, Executable
 from jitfront.codegen.interruptions import LOCK
 from jitfront.codegen.llvm import backend
 from jitfront.codegen.llvm.backend import Effort, timed

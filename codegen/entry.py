@@ -15,7 +15,7 @@ from jitfront.codegen import startup, system
 from jitfront.codegen.interruptions import compilation, may_compile
 
 if TYPE_CHECKING:
-    from jitfront.codegen.engine import Executable
+    from jitfront.codegen.executable import Executable
 
 if not system.UNSUPPORTED:
     from jitfront.codegen import entry_types

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.random import _generator
 
 from jitfront.codegen import linker, process
-from jitfront.codegen.runtime import draw_loop, translate
+from jitfront.codegen.runtime import draw_loop
+from jitfront.codegen.runtime.symbols import symbol
 from jitfront.ir.types import F64, I64, ScalarType
 
 _SAMPLERS = {
@@ -68,6 +69,6 @@ def __getattr__(sampler: str) -> np.ufunc:
     parameters = [ctypes.c_void_p] * 3 + [ctypes.c_int] * 4 + [ctypes.c_char_p] * 2 + [ctypes.c_int]
     new_ufunc = ctypes.PYFUNCTYPE(ctypes.py_object, *parameters)(process.numpy_api(_NEW_UFUNC, "_UFUNC_API"))
     types, name = process.forever((bytes([I64.dtype.num] * 3 + [result.dtype.num]), sampler.encode()))
-    loops = process.words(linker.address_of(translate.symbol(draw_loop.draw), False)), process.words(data)
+    loops = process.words(linker.address_of(symbol(draw_loop.draw), False)), process.words(data)
     ufunc: np.ufunc = new_ufunc(*loops, types, 1, 3, 1, _NO_IDENTITY, name, None, 0)
     return ufunc

@@ -14,7 +14,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from jitfront.ir.ops import STRICT, ReadKind
-from jitfront.ir.outcome import float_warnings_wanted as float_warnings_wanted
 from jitfront.ir.types import I64, ScalarType
 
 T = TypeVar("T")

@@ -12,7 +12,7 @@ from jitfront.codegen.llvm.lower.values import types_of
 from jitfront.codegen.llvm.partition import Separable
 from jitfront.codegen.llvm.scalars import apply, emit_scalar, from_parts, load_number, parts, store_number
 from jitfront.codegen.runtime import pool
-from jitfront.codegen.runtime.translate import symbol
+from jitfront.codegen.runtime.symbols import symbol
 from jitfront.codegen.schedule import loop_ir
 from jitfront.codegen.schedule.loop_ir import POINTER, element_of, lanes_of
 from jitfront.codegen.schedule.parameters import Capture, LoopProgram, Surroundings

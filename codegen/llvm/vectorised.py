@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from jitfront.codegen.engine import Executable
+from jitfront.codegen.executable import Executable
 from jitfront.codegen.llvm.backend import optimised_text
 from jitfront.codegen.remarks import LOOP_COMMENT, Remark, Remarks
 

@@ -15,9 +15,7 @@ from typing import Any, NamedTuple
 from jitfront.codegen.llvm.emit import LLVMFunction, Module, Val, integer
 from jitfront.codegen.runtime.decode import JUMPS, decode
 from jitfront.codegen.runtime.machine import INLINED, Intrinsic, Static
-from jitfront.codegen.runtime.symbols import PROVIDED, is_private, is_stateless, unit_of
-from jitfront.codegen.runtime.symbols import is_routine as is_routine
-from jitfront.codegen.runtime.symbols import symbol as symbol
+from jitfront.codegen.runtime.symbols import PROVIDED, is_private, is_routine, is_stateless, symbol, unit_of
 
 _ARITHMETIC = {"-": "sub", "*": "mul", "//": "sdiv", "%": "srem", "&": "and", "|": "or", "<<": "shl", ">>": "ashr"}
 _COMPARISONS = {"==": "eq", "!=": "ne", "<": "slt", "<=": "sle", ">": "sgt", ">=": "sge"}

@@ -10,13 +10,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from jitfront.codegen import linker, process
-from jitfront.codegen.engine import machine_code, unseen
+from jitfront.codegen.engine import machine_code
+from jitfront.codegen.executable import GRAPH_SYMBOL, unseen
 from jitfront.codegen.interruptions import LOCK
 from jitfront.codegen.llvm import backend
-from jitfront.codegen.llvm.lower.control import GRAPH_SYMBOL, LoweredGraph
+from jitfront.codegen.llvm.lower.control import LoweredGraph
 from jitfront.codegen.llvm.partition import partition
 from jitfront.codegen.runtime import arguments
-from jitfront.codegen.runtime.translate import symbol
+from jitfront.codegen.runtime.symbols import symbol
 from jitfront.codegen.standalone import lowering, plans
 from jitfront.ir.graph import Graph
 from jitfront.ir.target import cpu_target

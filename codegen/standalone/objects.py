@@ -10,6 +10,7 @@ from jitfront.codegen import process
 from jitfront.codegen.interruptions import LOCK
 from jitfront.codegen.llvm import backend
 from jitfront.codegen.runtime import translate
+from jitfront.codegen.runtime.symbols import is_routine
 from jitfront.codegen.standalone import lowering
 from jitfront.codegen.standalone.cpus import Cpu
 from jitfront.ir.graph import Graph
@@ -45,7 +46,7 @@ def compile_graph(graph: Graph, stem: str, cpus: Sequence[Cpu], parallel: bool, 
 
 def runtime(imports: Iterable[str], cpu: Cpu) -> bytes:
     """The run-time's routines among `imports`, and all that those call. Each `provided` is a word to be filled in."""
-    return _runtime(tuple(sorted({*filter(translate.is_routine, imports)})), cpu)
+    return _runtime(tuple(sorted({*filter(is_routine, imports)})), cpu)
 
 
 @functools.lru_cache(maxsize=16)

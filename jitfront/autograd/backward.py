@@ -13,7 +13,7 @@ from jitfront.ir.graph import Graph, Value
 from jitfront.ir.types import ArrayType
 
 if TYPE_CHECKING:
-    from jitfront.codegen.engine import Executable
+    from jitfront.codegen.executable import Executable
     from jitfront.dispatch.config import JitConfig
 
 

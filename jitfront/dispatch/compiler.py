@@ -11,8 +11,7 @@ from jitfront.codegen.engine import compile_graph
 from jitfront.codegen.executable import Executable
 from jitfront.codegen.remarks import listening
 from jitfront.dispatch.config import JitConfig
-from jitfront.dispatch.variant import Compilation as Compilation
-from jitfront.dispatch.variant import Variant
+from jitfront.dispatch.variant import Compilation, Variant
 from jitfront.errors import CompileError
 from jitfront.ir import ops
 from jitfront.ir.graph import Graph, Region, Value

@@ -12,7 +12,7 @@ import operator
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import CodeType
 from typing import Any
 
@@ -27,6 +27,8 @@ _EVALUATORS: dict[str, Any] = {"eval": eval, "exec": exec}
 _FRAME_GETTERS: dict[str, Any] = {"_getframe": sys._getframe, "currentframe": inspect.currentframe}
 _READERS = _LISTERS | _EVALUATORS | _FRAME_GETTERS | {"stack": inspect.stack}
 _READER_NAMES = {id(function): name for name, function in _READERS.items()}
+_WORD = re.compile(r"[^\W\d]\w*")
+_MARKED_WORD = re.compile(r"@([^\W\d]\w*)")  # as pandas names a variable
 _TEXT_READERS = {"query": r"@(\w+)", "eval": r"@(\w+)", "evaluate": r"\w+"}
 """Functions of pandas and numexpr, with how their texts name the caller's variables."""
 
@@ -161,3 +163,17 @@ def _asks_place(step: Instruction, uses: Mapping[Register | None, list[Instructi
                 return False
         step = use
     return True
+
+
+def variables_named(code: CodeType, texts: Iterable[str], has_other_text: bool) -> set[str]:
+    """The variables that a callee may look up, if it is given these texts and perhaps others that are not known."""
+    named = {word for text in texts for word in _WORD.findall(text)}
+    if has_other_text:
+        named.update(word for text in code.co_consts if type(text) is str for word in _MARKED_WORD.findall(text))
+        if not {"query", "eval", "evaluate", "breakpoint"}.isdisjoint(code.co_names):
+            return variables_of(code)
+    return named & variables_of(code)
+
+
+def variables_of(code: CodeType) -> set[str]:
+    return {*code.co_varnames, *code.co_cellvars, *code.co_freevars}

@@ -16,6 +16,7 @@ from jitfront.specialise import containers, externals, registry
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.entry_guards import observe
+from jitfront.specialise.packages import name_of
 from jitfront.specialise.raising import fail_with
 from jitfront.specialise.sources import Transient
 from jitfront.specialise.values import Abstract, Array, Const, External, class_of, is_data, lift, make_tuple
@@ -30,7 +31,7 @@ def mutable_(ctx: Context, value: Abstract, dynamic_len: Abstract = Const(False)
 
 @registry.rule(Constexpr.__call__)
 def call_now(ctx: Context, helper: Const, /, *arguments: Abstract, **keywords: Abstract) -> Abstract:
-    name = registry.name_of(helper.value)
+    name = name_of(helper.value)
     try:
         values = [_known(ctx, argument) for argument in arguments]
         named = {key: _known(ctx, argument) for key, argument in keywords.items()}

@@ -18,11 +18,12 @@ from jitfront.ir.graph import Constant, Value
 from jitfront.specialise import provisional
 from jitfront.specialise.aborts import NeedsProfile
 from jitfront.specialise.context import Context
+from jitfront.specialise.examples import MAX_TEMPLATES
 from jitfront.specialise.sources import Item, Source, size_of
 from jitfront.specialise.state import Registers
 from jitfront.specialise.stores import LENGTH, EntryRead, Guess, Slot
 from jitfront.specialise.templates import distinct, kind
-from jitfront.specialise.type_feedback import MAX_TEMPLATES, templates_of
+from jitfront.specialise.type_feedback import templates_of
 from jitfront.specialise.values import (
     MISSING,
     NONE,

@@ -23,6 +23,7 @@ from jitfront.specialise.folding import fold
 from jitfront.specialise.handlers import ErrstateBlock
 from jitfront.specialise.materialise import allocated, box, is_root, is_view, object_for
 from jitfront.specialise.naming import noun, unsupported_call
+from jitfront.specialise.packages import is_standard
 from jitfront.specialise.registry import Meaning, TailCall
 from jitfront.specialise.side_exits import can_exit, exit_unless
 from jitfront.specialise.sources import Implementation
@@ -197,9 +198,9 @@ def _resolve_value(
             receiver, name = function.items
             descriptor = call(ctx, Const(method_of), [receiver, name], {}, False)
             return resolve(ctx, descriptor, [receiver, *arguments], keywords, direct)
-        case External(example=FunctionType() as example) if not registry.is_standard(example.__module__):
+        case External(example=FunctionType() as example) if not is_standard(example.__module__):
             return _enter(ctx, function, arguments, keywords, direct)
-        case External() | VirtualContainer() if not registry.is_standard((class_of(function) or object).__module__):
+        case External() | VirtualContainer() if not is_standard((class_of(function) or object).__module__):
             return resolve(ctx, Const(call_instance), [function, *arguments], keywords, direct)
     raise Unsupported(Reason.NOT_CALLABLE(function))
 
@@ -304,7 +305,7 @@ def _users_overload(ctx: Context, target: Any, direct: bool) -> External | None:
         return None  # the library relies on its own
     function = OVERLOADS[id(target)].implementation
     if any(position.code is function.__code__ for position in ctx.position.chain()):
-        if not isinstance(target, FunctionType) or registry.is_standard(target.__module__):
+        if not isinstance(target, FunctionType) or is_standard(target.__module__):
             return None
         return externals.fixed_object(ctx, target)  # as in Python, where the implementation's call reaches the original
     return externals.fixed_object(ctx, function, Implementation(list(OVERLOADS).index(id(target)), function.__name__))

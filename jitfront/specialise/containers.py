@@ -25,7 +25,7 @@ from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import cases, either, only_if
 from jitfront.specialise.entry_guards import observe
-from jitfront.specialise.externals import ABSENT, ANY_INDEX, ANY_KEY, LENGTH, SAMPLE
+from jitfront.specialise.externals import ABSENT, ANY_INDEX, ANY_KEY, LENGTH
 from jitfront.specialise.growing_lists import close_type
 from jitfront.specialise.guards import EntryGuard, Expects
 from jitfront.specialise.hazards import require_not_being_sorted
@@ -33,7 +33,7 @@ from jitfront.specialise.lattice import MAX_OPTIONS, devirtualise, join, list_ty
 from jitfront.specialise.materialise import box, give_identity, pycall
 from jitfront.specialise.raising import fail_unbound
 from jitfront.specialise.side_exits import exit_unless, has_python, side_exit
-from jitfront.specialise.sources import FreeVariable, Item, Keys, Source, TypeOf
+from jitfront.specialise.sources import SAMPLE, FreeVariable, Item, Keys, Source, TypeOf
 from jitfront.specialise.state import EVERYTHING
 from jitfront.specialise.stores import EntryRead
 from jitfront.specialise.templates import anonymous, instantiate, kind, phi_types, widened

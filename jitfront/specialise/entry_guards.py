@@ -18,10 +18,10 @@ from jitfront.mutability import has_dynamic_length, is_marked
 from jitfront.signature import Spec, Symbol
 from jitfront.specialise import provisional, registry
 from jitfront.specialise.context import Context
+from jitfront.specialise.examples import MAX_TUPLE, is_constant, is_readable
 from jitfront.specialise.guards import ArrayKind, EntryGuard, Expects, identity
 from jitfront.specialise.naming import kind_of
 from jitfront.specialise.sources import Attribute, Item, Keys, LengthOf, Source, TypeOf, argument_of, size_of
-from jitfront.specialise.type_feedback import MAX_TUPLE, is_constant, is_readable
 from jitfront.specialise.values import (
     MISSING,
     Abstract,

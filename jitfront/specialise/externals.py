@@ -26,25 +26,26 @@ from jitfront.ir.fold import peek
 from jitfront.ir.graph import Value
 from jitfront.ir.types import MAX_SIZE
 from jitfront.mutability import has_dynamic_length
-from jitfront.specialise import provisional, registry
+from jitfront.specialise import provisional
 from jitfront.specialise.aborts import Restart
 from jitfront.specialise.builders import ObjectBuilder
 from jitfront.specialise.context import FINALISERS, Context, Watched
 from jitfront.specialise.control import unless
 from jitfront.specialise.entry_guards import observe, observe_length, pin
+from jitfront.specialise.examples import has_finaliser, template_of
 from jitfront.specialise.guards import EntryGuard
-from jitfront.specialise.keep_alive import has_finaliser, is_variable
+from jitfront.specialise.keep_alive import is_variable
 from jitfront.specialise.materialise import box, give_identity, pycall
+from jitfront.specialise.packages import is_standard
 from jitfront.specialise.side_exits import can_exit, exit_unless, has_python, refutation, side_exit
-from jitfront.specialise.sources import SAMPLE as SAMPLE
-from jitfront.specialise.sources import Attribute, ClassAttribute, Global, Item, Source, argument_of, sample
+from jitfront.specialise.sources import SAMPLE, Attribute, ClassAttribute, Global, Item, Source, argument_of, sample
 from jitfront.specialise.state import DROPPED, EVERYTHING, Position
 from jitfront.specialise.stores import ANY_INDEX as ANY_INDEX
 from jitfront.specialise.stores import ANY_KEY as ANY_KEY
 from jitfront.specialise.stores import LENGTH as LENGTH
 from jitfront.specialise.stores import EntryRead, Guess, Templates
 from jitfront.specialise.templates import distinct
-from jitfront.specialise.type_feedback import expect, feedback, template_of, templates_of
+from jitfront.specialise.type_feedback import expect, feedback, templates_of
 from jitfront.specialise.values import (
     MISSING,
     NONE,
@@ -216,7 +217,7 @@ def _watched(
 
 
 def _is_standard_module(holder: External) -> bool:
-    return isinstance(holder.example, ModuleType) and registry.is_standard(holder.example.__name__)
+    return isinstance(holder.example, ModuleType) and is_standard(holder.example.__name__)
 
 
 def watch_length(ctx: Context, holder: External) -> None:
@@ -321,7 +322,7 @@ def guard_class(ctx: Context, cls: type, name: str) -> Any:
     def holds(b: ObjectBuilder) -> Value:
         return b.identical(b.fetch("class", holder.value, reference(name)), reference(held))
 
-    if ctx.policy.frozen is None and not registry.is_standard(cls.__module__):
+    if ctx.policy.frozen is None and not is_standard(cls.__module__):
         rely_on(ctx, holder, name, holds, guard)
         if is_data(Const(held)) and not callable(held):
             ctx.watched.append(Watched("class", holder.value, reference(name), reference(held)))

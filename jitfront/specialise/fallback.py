@@ -20,8 +20,9 @@ from jitfront.specialise.aborts import GiveUp, NeedsProfile, Unsupported
 from jitfront.specialise.context import FILTERS, FINALISERS, Context, Fallback
 from jitfront.specialise.control import either
 from jitfront.specialise.materialise import box, give_identity, pycall, pycall_uninterrupted
+from jitfront.specialise.packages import package_of
 from jitfront.specialise.partial_escape import escape_here
-from jitfront.specialise.reporting import compile_error, locate, package_of
+from jitfront.specialise.reporting import compile_error, locate
 from jitfront.specialise.side_exits import exit_unless, speculate, take_snapshot
 from jitfront.specialise.state import DROPPED, EVERYTHING, Position
 from jitfront.specialise.type_feedback import expect, feedback, sizes_in_hand

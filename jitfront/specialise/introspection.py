@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType
 from typing import Any
@@ -12,7 +11,7 @@ import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
-from jitfront.frontend.frames import frame_reader
+from jitfront.frontend.frames import frame_reader, variables_named, variables_of
 from jitfront.frontend.syntax import placed_at
 from jitfront.ir.fold import peek
 from jitfront.specialise.aborts import GiveUp, Restart
@@ -23,8 +22,6 @@ from jitfront.specialise.side_exits import exit_unless
 from jitfront.specialise.state import Registers
 from jitfront.specialise.values import Abstract, Array, Const, Object, Virtual, example_of, made_by, parts
 
-_WORD = re.compile(r"[^\W\d]\w*")
-_MARKED_WORD = re.compile(r"@([^\W\d]\w*)")  # as pandas names a variable
 _SYNTAX = ("_operator", "builtins", protocol.__name__)  # the modules of the functions that syntax calls
 _CALL = compile("function(*positional, **named)", "", "eval")
 
@@ -70,7 +67,7 @@ def variables_for(ctx: Context, operands: Sequence[Abstract]) -> Registers:
     code, given = activation.code, ctx.reachable(operands[1:])
     texts = [x.value for x in given if isinstance(x, Const) and type(x.value) is str]
     has_other_text = any(isinstance(x, Object) or made_by(x, protocol.join_strings, str.format) for x in given)
-    named = _variables_of(code) if function == Const(breakpoint) else variables_named(code, texts, has_other_text)
+    named = variables_of(code) if function == Const(breakpoint) else variables_named(code, texts, has_other_text)
     if not named <= (exposed := ctx.decisions.exposed.get(code, frozenset())):
         ctx.decisions.exposed[code] = exposed | named
         raise Restart(code)
@@ -78,20 +75,6 @@ def variables_for(ctx: Context, operands: Sequence[Abstract]) -> Registers:
     for name in sorted(named.intersection(code.co_freevars)):
         variables[name] = Virtual(_free_cell, (activation.function, Const(code.co_freevars.index(name))))
     return variables
-
-
-def variables_named(code: CodeType, texts: Iterable[str], has_other_text: bool) -> set[str]:
-    """The variables that a callee may look up, if it is given these texts and perhaps others that are not known."""
-    named = {word for text in texts for word in _WORD.findall(text)}
-    if has_other_text:
-        named.update(word for text in code.co_consts if type(text) is str for word in _MARKED_WORD.findall(text))
-        if not {"query", "eval", "evaluate", "breakpoint"}.isdisjoint(code.co_names):
-            return _variables_of(code)
-    return named & _variables_of(code)
-
-
-def _variables_of(code: CodeType) -> set[str]:
-    return {*code.co_varnames, *code.co_cellvars, *code.co_freevars}
 
 
 def _free_cell(function: FunctionType, place: int) -> CellType:

@@ -5,19 +5,73 @@ A state is a tuple of a cursor's maker and its items, or else the iterator itsel
 
 from __future__ import annotations
 
+import collections
+import itertools
 import operator
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from jitfront.specialise.iterators import backwards, forwards
+from jitfront.ir.types import MAX_SIZE
+
+ENDED = MAX_SIZE
+"""The position of a cursor that has run out, and so stays at its end if the container grows."""
 
 _SEQUENCES = (list, tuple, str, bytes, np.ndarray)
 _RANGES = type(iter(range(0)))
 _FORWARDS = {type(iter(x)) for x in ([0], (0,), "a", "\u0100", b"a", np.empty(0))}
 _BACKWARDS = {type(reversed([])), reversed}
 _OVER_TABLES = {type(iter(x)) for x in ({0: 0}.keys(), {0: 0}.values(), {0: 0}.items(), {0})}
+
+
+# The makers of cursors, which run only if Python needs the iterator
+
+
+def forwards(sequence: Any, position: int, length: int | None) -> Iterator[Any]:
+    """`iter(sequence)` after `position` items. A dict or set must keep its `length`."""
+    if position == ENDED:
+        return _drained(iter([] if isinstance(sequence, list) else sequence))
+    if length not in (None, len(sequence)) and not isinstance(sequence, list):
+        return map(_changed_size, [sequence])
+    iterator = iter(sequence)
+    if hasattr(iterator, "__setstate__"):
+        _move(iterator, sequence, position, position)
+    else:
+        _drained(itertools.islice(iterator, position))
+    return iterator  # type: ignore[no-any-return]
+
+
+def _drained(iterator: Iterator[Any]) -> Iterator[Any]:
+    collections.deque(iterator, 0)
+    return iterator
+
+
+def _move(iterator: Any, sequence: Any, index: int, length: int) -> None:
+    """`__setstate__` stops at the end of a list, so one that has shrunk gets its former `length` for a moment."""
+    missing = length - len(sequence) if type(sequence) is list else 0
+    if missing > 0:
+        sequence.extend([None] * missing)
+    iterator.__setstate__(index)
+    if missing > 0:
+        del sequence[-missing:]
+
+
+def _changed_size(container: Any) -> None:
+    raise RuntimeError(f"{'Set' if isinstance(container, set) else 'dictionary'} changed size during iteration")
+
+
+def backwards(sequence: Any, left: int) -> Iterator[Any]:
+    """`reversed(sequence)` with `left` items to go."""
+    if type(sequence) is range:
+        return reversed(sequence[:left])
+    iterator = reversed(sequence)
+    _move(iterator, sequence, left - 1, left)
+    return iterator  # type: ignore[no-any-return]
+
+
+# States
 
 
 def state_of(iterator: Any) -> Any:

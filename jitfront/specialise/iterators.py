@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import collections
 import functools
 import itertools
 import operator
 from collections.abc import Iterator
-from typing import Any, TypeGuard
+from typing import TypeGuard
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir import ops
@@ -19,9 +18,11 @@ from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import each_option
 from jitfront.specialise.externals import ANY_KEY
+from jitfront.specialise.iterator_states import ENDED, backwards, forwards
 from jitfront.specialise.materialise import box
 from jitfront.specialise.raising import check_overflow, fail_with
 from jitfront.specialise.side_exits import exit_unless
+from jitfront.specialise.sources import SAMPLE
 from jitfront.specialise.state import USED_UP, overriding
 from jitfront.specialise.values import (
     DICT_VIEWS,
@@ -46,55 +47,6 @@ from jitfront.specialise.values import (
     python_number,
     tuple_items,
 )
-
-_ENDED = MAX_SIZE
-"""The position of a cursor that has run out, and so stays at its end if the container grows."""
-
-
-# The makers of cursors, which run only if Python needs the iterator
-
-
-def forwards(sequence: Any, position: int, length: int | None) -> Iterator[Any]:
-    """`iter(sequence)` after `position` items. A dict or set must keep its `length`."""
-    if position == _ENDED:
-        return _drained(iter([] if isinstance(sequence, list) else sequence))
-    if length not in (None, len(sequence)) and not isinstance(sequence, list):
-        return map(_changed_size, [sequence])
-    iterator = iter(sequence)
-    if hasattr(iterator, "__setstate__"):
-        _move(iterator, sequence, position, position)
-    else:
-        _drained(itertools.islice(iterator, position))
-    return iterator  # type: ignore[no-any-return]
-
-
-def _drained(iterator: Iterator[Any]) -> Iterator[Any]:
-    collections.deque(iterator, 0)
-    return iterator
-
-
-def _move(iterator: Any, sequence: Any, index: int, length: int) -> None:
-    """`__setstate__` stops at the end of a list, so one that has shrunk gets its former `length` for a moment."""
-    missing = length - len(sequence) if type(sequence) is list else 0
-    if missing > 0:
-        sequence.extend([None] * missing)
-    iterator.__setstate__(index)
-    if missing > 0:
-        del sequence[-missing:]
-
-
-def _changed_size(container: Any) -> None:
-    raise RuntimeError(f"{'Set' if isinstance(container, set) else 'dictionary'} changed size during iteration")
-
-
-def backwards(sequence: Any, left: int) -> Iterator[Any]:
-    """`reversed(sequence)` with `left` items to go."""
-    if type(sequence) is range:
-        return reversed(sequence[:left])
-    iterator = reversed(sequence)
-    _move(iterator, sequence, left - 1, left)
-    return iterator  # type: ignore[no-any-return]
-
 
 # Cursors and the sequences that they go over
 
@@ -212,7 +164,7 @@ def item(ctx: Context, sequence: Abstract, index: Value) -> Abstract:
         (view, keys), table = sequence.items, table_of(sequence)
         assert isinstance(table, External)
         found, holder = ctx.b.fetch("index", box(ctx, keys), index), containers.key_holder(ctx, table)
-        sample = itertools.islice(table.example, externals.SAMPLE)
+        sample = itertools.islice(table.example, SAMPLE)
         return _entry(ctx, view, externals.read_any(ctx, found, holder, ANY_KEY, sample))
     if made_by(sequence, *DICT_VIEWS):
         return _entry(ctx, sequence, containers.item(ctx, make_tuple(containers.keys(ctx, sequence.items[0])), index))
@@ -280,7 +232,7 @@ def ended(at: Virtual) -> Virtual:
     if has_fixed_length(at) or at.maker is backwards:
         return at
     if at.maker is forwards:
-        return Virtual(forwards, (at.items[0], Const(_ENDED), at.items[2]))
+        return Virtual(forwards, (at.items[0], Const(ENDED), at.items[2]))
     inner = sources(at)
     return Virtual(at.maker, tuple(ended(x) if isinstance(x, Virtual) and x in inner else x for x in at.items))
 

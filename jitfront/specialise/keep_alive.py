@@ -6,9 +6,9 @@ import weakref
 from collections.abc import Collection, Iterable, Sequence
 
 from jitfront.ir.arrays import underlying
-from jitfront.ir.fold import peek
 from jitfront.specialise.context import Context
 from jitfront.specialise.decisions import insist_on
+from jitfront.specialise.examples import has_finaliser
 from jitfront.specialise.materialise import pycall_uninterrupted
 from jitfront.specialise.state import DROPPED, EVERYTHING, Heap, Registers
 from jitfront.specialise.values import (
@@ -29,10 +29,6 @@ _ADDRESSES = [Const(name) for name in ("ctypes", "__array_interface__", "__array
 
 def is_variable(register: str) -> bool:
     return not register.startswith(("$", "."))
-
-
-def has_finaliser(example: object) -> bool:
-    return peek("class", type(example), "__del__", None) is not None
 
 
 def still_needed(ctx: Context, registers: Registers, live: Collection[str], heap: Heap) -> Registers:

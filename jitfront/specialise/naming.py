@@ -12,7 +12,8 @@ from jitfront.diagnostics.reasons import Diagnostic, Reason
 from jitfront.frontend import protocol
 from jitfront.frontend.versions import BINARY_NAMES, COMPARISON_NAMES
 from jitfront.ir.types import scalar_type
-from jitfront.specialise.registry import is_library, name_of
+from jitfront.specialise.packages import name_of
+from jitfront.specialise.registry import is_library
 from jitfront.specialise.values import (
     Abstract,
     Const,

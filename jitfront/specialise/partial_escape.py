@@ -12,8 +12,8 @@ from types import CellType
 from jitfront.frontend import protocol
 from jitfront.specialise import containers, externals
 from jitfront.specialise.context import Context
+from jitfront.specialise.examples import is_readable
 from jitfront.specialise.materialise import box, give_identity
-from jitfront.specialise.type_feedback import is_readable
 from jitfront.specialise.values import (
     NONE,
     Abstract,

@@ -27,7 +27,7 @@ from jitfront.ir.ops import Materialisation
 from jitfront.ir.types import OBJECT, ArrayType, ListType
 from jitfront.specialise.context import Context
 from jitfront.specialise.frequencies import Frequencies, callee_of, runs_python_function
-from jitfront.specialise.registry import is_standard
+from jitfront.specialise.packages import is_standard
 from jitfront.specialise.state import Position
 from jitfront.specialise.values import (
     NONE,

@@ -14,9 +14,8 @@ from jitfront.errors import CompileError
 from jitfront.frontend.cfg import parameter_names
 from jitfront.ir import ops
 from jitfront.ir.builder import reference
-from jitfront.ir.fold import float_warnings_wanted
 from jitfront.ir.graph import Graph, Location, Region, Value
-from jitfront.ir.outcome import OTHER_FILTERS
+from jitfront.ir.outcome import OTHER_FILTERS, float_warnings_wanted
 from jitfront.ir.transforms.squares import round_squares
 from jitfront.ir.types import OBJECT
 from jitfront.specialise import anticipation, provisional

@@ -10,8 +10,7 @@ from types import FunctionType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any, NamedTuple, TypeVar
 
 from jitfront.helpers import WRAPPERS
-from jitfront.specialise.packages import is_standard as is_standard
-from jitfront.specialise.packages import name_of as name_of
+from jitfront.specialise.packages import is_standard
 from jitfront.specialise.values import Abstract, is_namedtuple
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -13,7 +13,7 @@ from jitfront.frontend import protocol
 from jitfront.ir.graph import Location
 from jitfront.specialise.context import Context
 from jitfront.specialise.naming import is_named, title
-from jitfront.specialise.packages import package_of as package_of
+from jitfront.specialise.packages import package_of
 from jitfront.specialise.values import Abstract, Const
 
 _ABOUT_SURROUNDINGS = (Reason.IN_CALLBACK, Reason.UNDER_HANDLER)  # so their cause is not inside the call

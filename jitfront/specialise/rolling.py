@@ -16,11 +16,13 @@ from jitfront.ir.graph import Value
 from jitfront.ir.types import array_type
 from jitfront.specialise import externals
 from jitfront.specialise.context import Context
-from jitfront.specialise.externals import ANY_INDEX, ANY_KEY, SAMPLE
-from jitfront.specialise.iterators import backwards, forwards, sequences, sources, table_of
+from jitfront.specialise.examples import is_readable, template_of
+from jitfront.specialise.externals import ANY_INDEX, ANY_KEY
+from jitfront.specialise.iterator_states import backwards, forwards
+from jitfront.specialise.iterators import sequences, sources, table_of
 from jitfront.specialise.materialise import box
+from jitfront.specialise.sources import SAMPLE
 from jitfront.specialise.templates import kind
-from jitfront.specialise.type_feedback import is_readable, template_of
 from jitfront.specialise.values import (
     DICT_VIEWS,
     Abstract,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from jitfront.frontend import protocol
 from jitfront.frontend.cfg import Branch, Goto, Next, ReturnValue
-from jitfront.specialise import iterators
+from jitfront.specialise import iterator_states, iterators
 from jitfront.specialise.instructions import Stepper
 from jitfront.specialise.state import USED_UP, overriding
 from jitfront.specialise.values import NONE, Abstract, Const, Virtual, made_by, make_tuple
@@ -73,7 +73,9 @@ def _unroll(stepper: Stepper, head: int, end: Next) -> bool:
 def _items_left(at: Abstract) -> Sequence[Abstract] | None:
     """What a cursor has yet to give, if it goes over nothing but tuples."""
     match at:
-        case Virtual(iterators.forwards, (sequence, Const(position), _)) if made_by(sequence, protocol.build_tuple):
+        case Virtual(iterator_states.forwards, (sequence, Const(position), _)) if made_by(
+            sequence, protocol.build_tuple
+        ):
             return sequence.items[position:]
         case Virtual(maker, (source, Const(start))) if maker is enumerate:
             items = _items_left(source)

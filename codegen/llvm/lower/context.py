@@ -16,7 +16,7 @@ from jitfront.codegen.llvm.lower.values import Lowered, LoweredArray, counted, w
 from jitfront.codegen.llvm.partition import Separable
 from jitfront.codegen.runtime import frames, pool, strides
 from jitfront.codegen.runtime import layout as at
-from jitfront.codegen.runtime.translate import symbol
+from jitfront.codegen.runtime.symbols import symbol
 from jitfront.codegen.schedule.reuse import Schedules
 from jitfront.ir import ops
 from jitfront.ir.graph import Constant, Graph, Op, Value

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from jitfront.codegen import remarks
-from jitfront.codegen.executable import GRAPH_SYMBOL as GRAPH_SYMBOL
+from jitfront.codegen.executable import GRAPH_SYMBOL
 from jitfront.codegen.llvm import scalars
 from jitfront.codegen.llvm.arithmetic.lanes import CodeSite
 from jitfront.codegen.llvm.backend import Effort

@@ -10,9 +10,9 @@ from jitfront.diagnostics.reasons import BY_CODE, Diagnostic, Reason
 from jitfront.diagnostics.report import guards, parts
 from jitfront.diagnostics.report.listing import SKIPPED, advice, listings, numbered
 from jitfront.diagnostics.report.steps import KernelSummary, Overview
-from jitfront.dispatch.compiler import Compilation
 from jitfront.dispatch.definition import Definition
 from jitfront.dispatch.tiering import Tier
+from jitfront.dispatch.variant import Compilation
 from jitfront.ir import ops
 from jitfront.specialise.context import Fallback
 from jitfront.specialise.program import Specialised

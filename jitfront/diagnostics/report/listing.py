@@ -17,7 +17,8 @@ from jitfront.diagnostics.report.steps import UNROLLED, GraphStep, KernelSummary
 from jitfront.frontend.find_source import parse_quietly
 from jitfront.ir.graph import Location
 from jitfront.specialise.context import Fallback
-from jitfront.specialise.reporting import is_ours, package_of
+from jitfront.specialise.packages import package_of
+from jitfront.specialise.reporting import is_ours
 
 NATIVE, PYTHON, SKIPPED = "native", "Python", "skipped"
 

@@ -10,8 +10,8 @@ from contextlib import ExitStack
 from typing import Any
 
 from jitfront.diagnostics.report.findings import Findings
-from jitfront.dispatch.compiler import Compilation
 from jitfront.dispatch.definition import Cache, Definition
+from jitfront.dispatch.variant import Compilation
 
 
 def run_script(path: str, arguments: Sequence[str]) -> tuple[list[Findings], BaseException | None]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from jitfront.frontend import protocol
 from jitfront.frontend.cfg import CFG, Immediate, Instruction, Operand
-from jitfront.specialise.keep_alive import has_finaliser
+from jitfront.specialise.examples import has_finaliser
 
 _BY_VALUE = (int, float, complex, str, bytes, tuple, range, slice, np.generic)
 _NUMBERS = {id(cls) for cls in (bool, int, float, np.int64, np.float64, NoneType, protocol.Unbound)}

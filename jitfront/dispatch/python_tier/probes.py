@@ -13,9 +13,9 @@ from jitfront.frontend import protocol
 from jitfront.frontend.cfg import CFG, Immediate, Instruction, predecessors, successors
 from jitfront.frontend.digests import code_digest
 from jitfront.frontend.structure import structure_of
+from jitfront.specialise.examples import MAX_TEMPLATES, template_of
 from jitfront.specialise.profile import BlockProfile, Profile
 from jitfront.specialise.templates import distinct
-from jitfront.specialise.type_feedback import MAX_TEMPLATES, template_of
 
 _NUMPY_CALL, _ELEMENTS_PER_STEP = 20, 32
 _NOT_PROBED = {id(x) for x in (slice, operator.is_, operator.is_not, protocol.build_tuple, protocol.build_list)}

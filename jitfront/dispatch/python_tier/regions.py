@@ -21,8 +21,8 @@ from jitfront.frontend.cfg import (
     registers_read,
     successors,
 )
+from jitfront.frontend.frames import variables_named
 from jitfront.frontend.structure import structure_of
-from jitfront.specialise.introspection import variables_named
 
 
 class Leaves(enum.Enum):

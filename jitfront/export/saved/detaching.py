@@ -21,7 +21,7 @@ from jitfront.ir.graph import Constant, Effect, Graph, Location, Op, Value
 from jitfront.ir.transforms.dead_code import remove_dead_code
 from jitfront.ir.transforms.rebuild import Rebuilder, rebuilt
 from jitfront.ir.types import I64, OBJECT, ArrayType, array_type
-from jitfront.specialise.registry import name_of
+from jitfront.specialise.packages import name_of
 
 RECURSION_LIMIT = 1000
 

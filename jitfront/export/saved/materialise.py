@@ -20,7 +20,7 @@ from jitfront.ir.graph import Constant, Value
 from jitfront.ir.types import I64, OBJECT, PYTHON_TYPES, ListType, array_type, scalar_type
 from jitfront.specialise.handlers import caused_by, copied_error
 from jitfront.specialise.naming import noun
-from jitfront.specialise.registry import name_of
+from jitfront.specialise.packages import name_of
 from jitfront.specialise.values import Const, caught_error
 
 _TEXTS: dict[int, str] = {id(function): name for name, function in binding.TEXTS.items()}

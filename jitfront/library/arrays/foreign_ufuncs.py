@@ -31,8 +31,9 @@ from jitfront.library.arrays.ufuncs import loop_types, output_array
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.naming import unsupported_call
+from jitfront.specialise.packages import name_of
 from jitfront.specialise.raising import under_handler
-from jitfront.specialise.registry import TailCall, meaning_of, name_of, rule
+from jitfront.specialise.registry import TailCall, meaning_of, rule
 from jitfront.specialise.values import NONE, Abstract, Array, Const, Scalar, lift, make_tuple
 
 _HOMES = ("numpy._core._multiarray_umath", "scipy.special._ufuncs")

@@ -22,6 +22,7 @@ from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.containers import present
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
+from jitfront.specialise.iterator_states import backwards
 from jitfront.specialise.raising import check_overflow, fail_with
 from jitfront.specialise.registry import intrinsic, overload, rule, shortcut
 from jitfront.specialise.side_exits import exit_unless
@@ -152,7 +153,7 @@ def reversed_(ctx: Context, sequence: Abstract, /) -> Abstract:
     if class_of(sequence) in (dict, set) or made_by(sequence, *DICT_VIEWS):
         raise Unsupported(Reason.ARGUMENT_TYPE("a dict or set", call="reversed()"))
     size = python_number(iterators.length(ctx, sequence))
-    return iterators.new_iterator(ctx, Virtual(iterators.backwards, (sequence, size)))
+    return iterators.new_iterator(ctx, Virtual(backwards, (sequence, size)))
 
 
 @rule(next, splits=1)

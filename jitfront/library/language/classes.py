@@ -10,16 +10,17 @@ from typing import Any
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.library.language.objects import about_to_raise, check_class
-from jitfront.specialise import calls, iterators, registry
+from jitfront.specialise import calls, iterators
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
+from jitfront.specialise.examples import is_readable
 from jitfront.specialise.externals import guard_class
 from jitfront.specialise.materialise import box
 from jitfront.specialise.naming import title, unsupported_call
+from jitfront.specialise.packages import is_standard
 from jitfront.specialise.raising import fail_with
 from jitfront.specialise.registry import intrinsic, rule
-from jitfront.specialise.type_feedback import is_readable
 from jitfront.specialise.values import (
     MISSING,
     NONE,
@@ -64,7 +65,7 @@ def construct(ctx: Context, made: Const, /, *arguments: Abstract, **keywords: Ab
 
 
 def _is_plain_class(ctx: Context, cls: type) -> bool:
-    if type(cls) not in (type, abc.ABCMeta) or inspect.isabstract(cls) or registry.is_standard(cls.__module__):
+    if type(cls) not in (type, abc.ABCMeta) or inspect.isabstract(cls) or is_standard(cls.__module__):
         return False
     return guard_class(ctx, cls, "__new__") is object.__new__ and guard_class(ctx, cls, "__del__") is MISSING
 

@@ -22,7 +22,8 @@ from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
 from jitfront.specialise.guards import EntryGuard, Expects, Identity
 from jitfront.specialise.materialise import box
-from jitfront.specialise.registry import TailCall, is_standard, overload, rule
+from jitfront.specialise.packages import is_standard
+from jitfront.specialise.registry import TailCall, overload, rule
 from jitfront.specialise.sources import Imported, Item
 from jitfront.specialise.values import (
     MISSING,

@@ -25,16 +25,17 @@ from jitfront.specialise.containers import present
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
 from jitfront.specialise.entry_guards import observe
+from jitfront.specialise.examples import is_constant
 from jitfront.specialise.externals import ABSENT, class_attribute, defines, guard_class
 from jitfront.specialise.guards import EntryGuard, Expects
 from jitfront.specialise.keep_alive import is_variable
 from jitfront.specialise.naming import unsupported_call
+from jitfront.specialise.packages import is_standard
 from jitfront.specialise.raising import fail_with
 from jitfront.specialise.registry import TailCall, rule
 from jitfront.specialise.side_exits import can_exit, exit_unless
 from jitfront.specialise.sources import Attribute
 from jitfront.specialise.state import EVERYTHING
-from jitfront.specialise.type_feedback import is_constant
 from jitfront.specialise.values import (
     MISSING,
     NONE,
@@ -74,7 +75,7 @@ def _is_generator(cls: type | None) -> bool:
 def _user_class(value: Abstract) -> type | None:
     cls = class_of(value)
     is_instance = isinstance(value, (External, VirtualContainer, Virtual))
-    return cls if cls and is_instance and not registry.is_standard(cls.__module__) else None
+    return cls if cls and is_instance and not is_standard(cls.__module__) else None
 
 
 def check_class(ctx: Context, value: Abstract) -> None:
@@ -225,7 +226,7 @@ def _attribute(ctx: Context, value: Abstract, name: str) -> Abstract | TailCall:
 
 
 def _of_class(ctx: Context, owner: type, name: str) -> Abstract | TailCall | None:
-    if registry.is_standard(owner.__module__) and is_constant(held := getattr(owner, name, MISSING)):
+    if is_standard(owner.__module__) and is_constant(held := getattr(owner, name, MISSING)):
         return Const(held)
     if isinstance(owner, enum.EnumMeta) and name in owner.__members__:
         return Const(owner.__members__[name])
@@ -239,7 +240,7 @@ def _of_class(ctx: Context, owner: type, name: str) -> Abstract | TailCall | Non
 def _of_standard_object(ctx: Context, value: External, name: str) -> Abstract | None:
     """A module, a function or a namespace."""
     is_module = isinstance(value.example, ModuleType)
-    if is_module and registry.is_standard(value.example.__name__):
+    if is_module and is_standard(value.example.__name__):
         getattr(value.example, name, None)  # NumPy imports its submodules at their first use
     if (held := class_attribute(type(value.example), name)) is not MISSING:
         return bound_method(Const(held), value) if callable(held) and registry.meaning_of(held) else None
@@ -337,7 +338,7 @@ def store_attribute(ctx: Context, target: Abstract, name: Abstract, value: Abstr
         fields = dict(zip(items[::2], items[1::2])) | {name: value}
         ctx.update(target, Virtual(build_instance, tuple(x for pair in fields.items() for x in pair)))
     else:
-        setter = cls.__setattr__ if registry.is_standard(cls.__module__) else object.__setattr__
+        setter = cls.__setattr__ if is_standard(cls.__module__) else object.__setattr__
         externals.store(ctx, setter, (target, name, value), text)
     return NONE
 

@@ -7,6 +7,7 @@ from jitfront.library.arrays.operands import integer
 from jitfront.specialise import iterator_states, iterators
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
+from jitfront.specialise.iterator_states import backwards, forwards
 from jitfront.specialise.raising import check_overflow
 from jitfront.specialise.registry import rule
 from jitfront.specialise.values import Abstract, Const, Virtual, concrete, python_number, tuple_items
@@ -31,6 +32,6 @@ def _cursor(ctx: Context, state: Abstract) -> Virtual:
         return Virtual(enumerate, (_cursor(ctx, items[0]), python_number(number)))
     start = iterators.cursor(ctx, items[0])
     count = ctx.b.maximum(integer(ctx, items[1]), 0)
-    if maker is iterators.forwards:
+    if maker is forwards:
         return iterators.advanced(ctx, start, count)
-    return Virtual(iterators.backwards, (items[0], python_number(count)))
+    return Virtual(backwards, (items[0], python_number(count)))

@@ -23,6 +23,7 @@ from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
 from jitfront.specialise.externals import ANY_INDEX, LENGTH
+from jitfront.specialise.iterator_states import backwards, forwards
 from jitfront.specialise.materialise import box
 from jitfront.specialise.naming import SYMBOLS
 from jitfront.specialise.raising import check
@@ -171,7 +172,7 @@ def _length_hint(ctx: Context, iterable: Abstract) -> Value | None:
     if class_of(iterable) is range or (isinstance(iterable, Array) and iterable.rank):
         return iterators.length(ctx, iterable)
     at = ctx.content(iterable) if isinstance(iterable, VirtualContainer) else NONE
-    return iterators.remaining(ctx, at) if made_by(at, iterators.forwards, iterators.backwards) else None
+    return iterators.remaining(ctx, at) if made_by(at, forwards, backwards) else None
 
 
 @intrinsic

@@ -14,12 +14,11 @@ from jitfront.specialise import containers, externals, hazards
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
+from jitfront.specialise.examples import has_finaliser, template_of
 from jitfront.specialise.externals import ANY_KEY
 from jitfront.specialise.hazards import ADDED, REMOVED
-from jitfront.specialise.keep_alive import has_finaliser
 from jitfront.specialise.materialise import pycall
 from jitfront.specialise.registry import overload, rule
-from jitfront.specialise.type_feedback import template_of
 from jitfront.specialise.values import NONE, Abstract, Const, External, Virtual, class_of, lift
 
 _OPERATORS = {"or": "union", "and": "intersection", "sub": "difference", "xor": "symmetric_difference"}

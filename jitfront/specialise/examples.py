@@ -1,0 +1,114 @@
+"""What can be told from an example of an object. The Python tier needs this, and none of the interpreter."""
+
+from __future__ import annotations
+
+import enum
+from types import (
+    BuiltinFunctionType,
+    CellType,
+    CodeType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+    WrapperDescriptorType,
+)
+from typing import Any
+
+import numpy as np
+
+from jitfront.frontend import protocol
+from jitfront.helpers import OVERLOADS
+from jitfront.ir.builder import as_value
+from jitfront.ir.fold import peek
+from jitfront.ir.types import OBJECT, array_type
+from jitfront.specialise import registry
+from jitfront.specialise.packages import has_a_name, is_standard
+from jitfront.specialise.templates import Phi, widened
+from jitfront.specialise.values import (
+    Abstract,
+    Array,
+    Const,
+    External,
+    Object,
+    Virtual,
+    as_scalar,
+    bound_method,
+    is_data,
+    is_namedtuple,
+)
+
+MAX_TEMPLATES = 4
+"""An object that comes in more templates than this stays an object."""
+MAX_TUPLE = 64
+"""A longer tuple is read item by item, like a list."""
+
+_MAX_ITEMS = 512  # of all the nested tuples in one template
+_HEAP_TYPE = 1 << 9
+
+
+class ReadOnly(Phi):
+    """For an array such as those that pandas hands out."""
+
+    __slots__ = ()
+    __hash__ = Phi.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ReadOnly) and self.type == other.type
+
+
+def has_finaliser(example: object) -> bool:
+    return peek("class", type(example), "__del__", None) is not None
+
+
+def is_constant(example: Any) -> bool:
+    """Whether the object is best compiled in, and guarded by value or identity."""
+    return _is_constant_by_kind(example) or id(example) in OVERLOADS or registry.is_known(example)
+
+
+def _is_constant_by_kind(example: Any) -> bool:
+    if type(example) is protocol.Unbound or issubclass(type(example), type | np.ufunc):
+        return True
+    if not is_standard(type(example).__module__) and not issubclass(type(example), enum.Enum):
+        return False  # whatever its `__class__` claims
+    if isinstance(example, np.dtype):
+        return example.metadata is None and example.names is None  # equality ignores the one, and the other can change
+    if isinstance(example, FunctionType):
+        return is_standard(example.__module__) and "<locals>" not in example.__qualname__
+    if isinstance(example, BuiltinFunctionType):
+        return example.__self__ is None or isinstance(example.__self__, ModuleType)
+    if isinstance(example, type(np.sum) | CodeType | MethodDescriptorType | WrapperDescriptorType):
+        return True
+    return is_data(Const(example)) and not isinstance(example, int | float | complex | np.generic | frozenset)
+
+
+def is_readable(example: Any) -> bool:
+    """Whether what the object holds can be read without running Python."""
+    cls = type(example)
+    if cls in (list, tuple, dict, set, FunctionType, CellType, ModuleType, SimpleNamespace):
+        return True
+    if cls.__module__.startswith("numpy.random") and cls.__name__ in ("Generator", "RandomState"):
+        return True
+    bases = (base for base in cls.__mro__[:-1] if base.__module__ not in ("abc", "typing"))
+    own = all(base.__flags__ & _HEAP_TYPE and not is_standard(base.__module__) for base in bases)
+    return own and cls is not object and cls.__getattribute__ is object.__getattribute__  # type: ignore[comparison-overlap]
+
+
+def template_of(example: Any, keep_examples: bool = True, depth: int = 0, room: int = _MAX_ITEMS) -> Abstract | None:
+    """The template in which native code takes an object like `example`, if there is one."""
+    if number := as_scalar(Const(example)):
+        return widened(number)
+    if type(example) is np.ndarray:
+        layout, phi = array_type(example), Phi if example.flags.writeable else ReadOnly
+        return Array(phi(layout), tuple(map(as_value, example.shape))) if layout else None
+    if example is None or (keep_examples and is_constant(example)):
+        return Const(example)
+    is_lasting_namedtuple = is_namedtuple(type(example)) and (keep_examples or has_a_name(type(example)))
+    if (type(example) is tuple or is_lasting_namedtuple) and len(example) <= min(MAX_TUPLE, room) and depth < 4:
+        room //= max(len(example), 1)
+        items = (template_of(item, keep_examples, depth + 1, room) or Object(Phi(OBJECT)) for item in example)
+        return Virtual(protocol.build_tuple if type(example) is tuple else type(example), tuple(items))
+    if keep_examples and type(example) is MethodType and is_readable(example.__self__):
+        return bound_method(*(External(Phi(OBJECT), part, None) for part in (example.__func__, example.__self__)))
+    return External(Phi(OBJECT), example, None) if keep_examples and is_readable(example) else None
