@@ -13,7 +13,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from types import FunctionType
+from types import FunctionType, MethodDescriptorType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -122,19 +122,19 @@ def _interpreted(position: Position) -> float:
     operands = (registers.get(x, NONE) if isinstance(x, str) else lift(x.value) for x in instruction.operands)
     function, *arguments = (options_of(operand)[0] for operand in operands)
     if made_by(function, getattr):  # a method of a builtin or of NumPy's
-        return _UFUNC if (class_of(function.items[0]) or object).__module__.startswith("numpy") else _BUILTIN
+        return _UFUNC if str((class_of(function.items[0]) or object).__module__).startswith("numpy") else _BUILTIN
     return _called(function.value, arguments) if isinstance(function, Const) else _FRAME
 
 
 def _called(function: Any, arguments: list[Abstract]) -> float:
-    module = getattr(function, "__module__", None) or ""
+    module = str(getattr(function, "__module__", ""))
     has_array = any(isinstance(x, Array) for x in arguments)
     if isinstance(function, np.ufunc):
         return _UFUNC if has_array else _VIEW
     if module.startswith("numpy"):
         return _VIEW if id(function) in _CHEAP_IN_NUMPY or isinstance(function, type) else _NUMPY_FUNCTION
     if module == "_operator" and has_array:
-        if function not in (operator.getitem, operator.setitem):
+        if function not in (operator.getitem, operator.setitem) or len(arguments) < 2:
             return _UFUNC
         index = tuple_items(arguments[1]) or arguments[1:2]
         is_element = isinstance(arguments[0], Array) and sum(map(bool, map(as_scalar, index))) == arguments[0].rank
@@ -144,7 +144,7 @@ def _called(function: Any, arguments: list[Abstract]) -> float:
     if id(function) in _CALLS:
         return _CALLS[id(function)]
     if module == "_operator":
-        is_lookup = function in (operator.getitem, operator.setitem) and class_of(arguments[0]) is dict
+        is_lookup = function in (operator.getitem, operator.setitem) and dict in map(class_of, arguments[:1])
         return 2 * _OPERATOR if is_lookup or function is operator.contains else _OPERATOR
     return _INSTANCE if isinstance(function, type) and not is_standard(module) else _BUILTIN
 
@@ -196,8 +196,8 @@ def _on_objects(op: Op, frequencies: Frequencies) -> float:
     if not isinstance(op, (ops.Box, ops.Pycall)):
         return _TESTS.get(type(op), 0.0)
     callee = callee_of(op.materialisation, op.values)
-    if getattr(callee, "__objclass__", None) is np.ndarray:  # the library's own choice for long rows, as in a sort
-        return 0.0
+    if type(callee) is MethodDescriptorType and callee.__objclass__ is np.ndarray:
+        return 0.0  # the library's own choice for long rows, as in a sort
     if id(callee) in _CALLED_DIRECTLY:
         return _DIRECT + _materialised(op.materialisation[-1], op.values, frequencies)
     price = _MATERIALISE + _materialised(op.materialisation, op.values, frequencies)

@@ -1,6 +1,7 @@
 """Which code the cost model leaves to the interpreter."""
 
 import math
+import operator
 
 import numpy as np
 import pytest
@@ -111,6 +112,30 @@ def test_code_that_only_takes_and_returns_objects_always_pays(estimates):
 
 def test_a_warning_is_taken_to_be_rare(estimates):
     assert not estimates(may_warn, bodies)[-1].on_objects
+
+
+def test_a_call_that_lacks_arguments_has_a_price_too(estimates):
+    def f(a):
+        try:
+            return operator.getitem(a) if a[0] else operator.setitem()
+        except TypeError:
+            return 0
+
+    assert estimates(f, lambda: (np.ones(3),))
+
+
+@pytest.mark.parametrize("is_taken", [False, True])
+def test_a_close_case_is_observed_and_the_profile_decides(is_taken, estimates, observing):
+    def f(bodies, flags):
+        total = 0.0
+        for i in range(len(flags)):
+            if flags[i]:
+                moves(bodies)
+            total += i * 0.5
+        return total
+
+    found = estimates(f, lambda: ([Body() for _ in range(4)], np.full(40, is_taken)), hash_args=[is_taken])
+    assert found[-1].pays != is_taken
 
 
 def test_fullgraph_refuses_nothing(estimates):
