@@ -32,6 +32,7 @@ observes = True
 
 _EXIT_NS, _LEAST_CALL_NS = 30_000, 1000
 _FREE_EXITS = 16
+_WORK_PER_EXIT = 5000  # a function that takes longer to compile waits for more exits
 _MOST_REFUSALS = 2
 
 
@@ -140,10 +141,11 @@ class Family:
         self, assessment: Assessment, counts: ExitCounts, hits: int, reason: str, frames: list[Frame]
     ) -> Feedback | None:
         """Move the frames into the Python tier, and say why their variant should now be replaced, if it should."""
-        if reason == Reason.UNTRACED.code and counts.untraced < HOT_PATH << self._extensions:
+        hot = (HOT_PATH + assessment.work // _WORK_PER_EXIT) << self._extensions
+        if reason == Reason.UNTRACED.code and counts.untraced < hot:
             counts.untraced += 1
             self.resume(frames, 0)
-            if counts.untraced < HOT_PATH << self._extensions:
+            if counts.untraced < hot:
                 return None
             self._extensions, counts.untraced = self._extensions + 1, sys.maxsize  # in case it cannot be replaced
             return Feedback.PATH

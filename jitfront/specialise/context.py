@@ -239,14 +239,11 @@ class Context:
         """The unit is one interpreted instruction. It depends on nothing but the program, so neither do results."""
         self.work += work + _WORK_PER_APPEND * (self.b.appended + self.entry.appended)
         self.b.appended = self.entry.appended = 0
-        self.require_budget(0)
-
-    def require_budget(self, work: int) -> None:
-        if (budget := self.policy.budget) is None or self.work + work <= budget * _SHARE_UNOBSERVED:
+        if (budget := self.policy.budget) is None or self.work <= budget * _SHARE_UNOBSERVED:
             return
-        if self.policy.may_observe and not work and not self.transforms and (self.fallbacks or self.state.changed):
+        if self.policy.may_observe and not self.transforms and (self.fallbacks or self.state.changed):
             raise NeedsProfile  # code that works on Python's objects is likely to need one in the end
-        if self.work + work > budget:
+        if self.work > budget:
             raise GiveUp(Reason.OVER_BUDGET())
 
     def count_steps(self, steps: int) -> None:

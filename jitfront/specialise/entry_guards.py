@@ -167,7 +167,8 @@ def _observe_array(ctx: Context, found: Value, example: Any, layout: ArrayType, 
     if isinstance(spec, Spec):
         shape = [_specified_size(ctx, size, wanted, source) for size, wanted in zip(actual, spec.shape)]
     else:
-        shape = [_observe_int(ctx, actual[k], n, size_of(source, k), eager=True) for k, n in enumerate(example.shape)]
+        eager = not ctx.policy.keeps_sizes
+        shape = [_observe_int(ctx, actual[k], n, size_of(source, k), eager) for k, n in enumerate(example.shape)]
     return Array(array if shape == actual else entry.sized(array, shape), tuple(shape))
 
 

@@ -63,6 +63,8 @@ class Policy(NamedTuple):
     """The `JitConfig`, for code that is compiled later on this function's behalf."""
     standalone: bool = False
     """Whether the graph will run where no Python can take over: saved, or built ahead of time."""
+    keeps_sizes: bool = False
+    """Whether the sizes of arrays are exempt from `generalise_all`."""
     may_observe: bool = False
     """Whether to stop at the first thing that only running can show, so that the call is observed instead."""
     traces: bool = False

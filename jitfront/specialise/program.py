@@ -119,7 +119,7 @@ def _settle(
             anticipation.require_steady_types(ctx)
             assessment = _assess(ctx, body)
             if assessment.runs == "native":
-                ctx.require_budget(_work_after_specialising(ctx, body))
+                _require_room(ctx, _work_after_specialising(ctx, body))
             is_finished = True
         except Restart:
             continue
@@ -146,6 +146,12 @@ def _settle(
 def _work_after_specialising(ctx: Context, body: Region) -> int:
     regions = (body, *(outline.graph.body for outline in ctx.outlines))
     return WORK_PER_OPERATION * sum(1 for region in regions for _ in region.walk())
+
+
+def _require_room(ctx: Context, work: int) -> None:
+    """Finished code may overdraw the budget, since its parts then need none."""
+    if ctx.policy.budget is not None and ctx.work + work > ctx.policy.budget * 4 / 3:
+        raise GiveUp(Reason.OVER_BUDGET())
 
 
 def _assess(ctx: Context, body: Region) -> Assessment:

@@ -10,7 +10,7 @@ from tiered import native_parts, parts_of
 
 from jitfront import RecompileWarning, explain, jit
 from jitfront.dispatch import tiering
-from jitfront.dispatch.python_tier.parts import Stage
+from jitfront.dispatch.python_tier.parts import HOT, Stage
 
 A, LONG = np.linspace(1, 2, 1000), np.linspace(1, 2, 1_000_000)
 
@@ -59,14 +59,14 @@ def test_a_long_first_call_goes_native_while_it_is_observed(mode):
     jitted = jit(long_run, mode=mode)
     assert jitted(LONG) == long_run(LONG)
     (loop,) = (x for x in parts_of(jitted) if x.cache)
-    assert loop.name == "decay" and loop.steps < 30_000
+    assert loop.name == "decay" and loop.steps < 1.1 * HOT
 
 
 def test_a_short_first_call_waits_for_no_compilation(mode):
     jitted = jit(lambda a: decay(a, 1 / statistics.fmean(a[:3] + 1)), mode=mode)
-    assert jitted(LONG[:20_000]) == jitted.py_func(LONG[:20_000])
+    assert jitted(LONG[:50_000]) == jitted.py_func(LONG[:50_000])
     assert not native_parts(jitted) and jitted.cache_info().compiles == 0
-    assert max(part.steps for part in parts_of(jitted)) < 30_000  # the rest ran without probes
+    assert max(part.steps for part in parts_of(jitted)) < 1.1 * HOT  # the rest ran without probes
 
 
 def test_native_code_takes_over_again_after_a_big_int(mode):
@@ -96,7 +96,7 @@ def test_a_rare_big_int_in_a_loop_costs_one_iteration(mode):
     jitted = jit(mixes, mode=mode)
     assert jitted(1_000_000) == mixes(1_000_000)
     (loop,) = (x for x in parts_of(jitted) if x.cache)
-    assert loop.stage is Stage.NATIVE and loop.cache.table.hits >= 8 and loop.steps < 30_000
+    assert loop.stage is Stage.NATIVE and loop.cache.table.hits >= 8 and loop.steps < 1.1 * HOT
 
 
 def test_a_loop_that_always_exits_goes_back_to_the_interpreter(mode):

@@ -52,6 +52,8 @@ class FunctionPart(Part):
             owners[head].loops.append(loop)
             for number in members:
                 owners[number] = loop
+        for owner, profile in zip(owners, self.probes.blocks):
+            owner.profiles.append(profile)
         self._redirects: dict[str, Callable[[Any], Any]] = {}
         for number, callee, line in _calls_in(cfg, self.comparisons.registers()):
             owners[number].sites.append(site := CallSite(callee))

@@ -21,15 +21,17 @@ from jitfront.codegen.entry import Entry, Instead, Variants
 from jitfront.diagnostics.reasons import Diagnostic, Reason
 from jitfront.dispatch.python_tier.probes import Clock
 from jitfront.dispatch.tiering import NS_PER_STEP, Budget, Family, InPython
+from jitfront.ir.graph import Constant
 from jitfront.specialise.policy import Assessment, Policy
-from jitfront.specialise.profile import Profile
+from jitfront.specialise.profile import BlockProfile, Profile
+from jitfront.specialise.values import Array
 
 if TYPE_CHECKING:
     from jitfront.frontend.cfg import BasicBlock
     from jitfront.frontend.resume import Frame
 
-HOT = 25_000
-"""The steps after which a loop is hot, if they are of one run. Any part is hot after four times as many in all."""
+HOT = 150_000
+"""The steps after which a loop is hot, if they are of one run. Any part is hot after twice as many in all."""
 WORTH_COMPILING = 5_000_000
 """The heat that takes the interpreter about as long as a small compilation takes us."""
 
@@ -93,6 +95,7 @@ class Part:
         self.why: Diagnostic | None = None
         self.loops: list[Part] = []
         self.sites: list[CallSite] = []
+        self.profiles: list[BlockProfile] = []  # of its own blocks
         self.entries = self.steps = 0
         self.heat = 0.0
         self.cache: VariantCache | None = None
@@ -136,7 +139,13 @@ class Part:
         return self.heat / max(self.entries - recursive, 1)
 
     def is_hot(self) -> bool:
-        return self.is_due or self.steps >= 4 * HOT or self.heat >= WORTH_COMPILING
+        return self.is_due or self.steps >= 2 * HOT or self.heat >= WORTH_COMPILING
+
+    def has_steady_arrays(self) -> bool:
+        """Whether it was seen to make arrays, each always of one shape. Constant sizes then make far less code."""
+        blocks = (block for part in self.descendants() for block in part.profiles)
+        arrays = [x for block in blocks for seen in block.results.values() for x in seen if isinstance(x, Array)]
+        return bool(arrays) and all(isinstance(size, Constant) for array in arrays for size in array.shape)
 
     def _is_too_small(self) -> bool:
         return self.mean_heat() < 3 * self.OVERHEAD
@@ -158,7 +167,7 @@ class Part:
 
     def refuse(self, why: Diagnostic | None) -> None:
         self.why, self._awaited = why, self.mark_due()
-        self._deadline = self.steps + 4 * HOT, self.heat + WORTH_COMPILING
+        self._deadline = self.steps + HOT, self.heat + WORTH_COMPILING
         self._move_to(Stage.REFUSED)
         self.settle_if_ready()
 
@@ -167,7 +176,7 @@ class Part:
         entered: collections.Counter[Part] = collections.Counter()
         for child, count in self.children():
             entered[child] += count
-        least = min(_DUE_SHARE * self.heat, HOT)
+        least = min(_DUE_SHARE * self.heat, HOT / 4)
         due = [x for x, count in entered.items() if x is not self and x.heat * count >= least * x.entries > 0]
         due = [x for x in due if not (self.program.budget.is_spent or x._is_too_small())]
         for child in due:
@@ -273,7 +282,7 @@ class _PartEntry(Entry):
 
 
 class _PartFamily(Family):
-    """A part has been observed already, and its ints and sizes are likely to change from one entry to the next."""
+    """A part has been observed already, and its ints are likely to change from one entry to the next."""
 
     def __init__(self, part: Part) -> None:
         super().__init__(part.program.budget)
@@ -281,7 +290,14 @@ class _PartFamily(Family):
 
     def adjust(self, policy: Policy) -> Policy:
         policy = super().adjust(policy)
-        return policy._replace(may_observe=False, generalise=True, generalise_all=True, budget=self.budget.left // 2)
+        keeps_sizes = not self.history.compilations and self._part.has_steady_arrays()
+        return policy._replace(
+            may_observe=False,
+            generalise=True,
+            generalise_all=True,
+            keeps_sizes=keeps_sizes,
+            budget=self.budget.left // 2,
+        )
 
     def note_compilation(self, assessment: Assessment) -> None:
         self.budget.left -= assessment.work
