@@ -1,9 +1,11 @@
 """`match` compiles. A class statement, `locals()` and the like cost only themselves."""
 
+import abc
 import collections
 import collections.abc
 import dataclasses
 import enum
+import functools
 import gc
 import json
 import sys
@@ -156,6 +158,22 @@ def test_a_class_that_is_registered_later(abstract, mode):
     assert not jitted(Late())
     abstract.register(Late)
     assert jitted(Late())
+
+
+@pytest.mark.filterwarnings("ignore::jitfront.RecompileWarning")
+def test_isinstance_sees_a_later_registration(mode):
+    Shape = abc.ABCMeta("Shape", (), {})
+    Round, Late, Later = abc.ABCMeta("Round", (Shape,), {}), type("Late", (), {}), type("Later", (), {})
+    jitted = jit(lambda x: (isinstance(x, (int, Shape)), issubclass(type(x), Shape)), mode=mode, fullgraph=True)
+    assert jitted(Late()) == jitted(1.0) == (False, False)
+    Round.register(Late)
+    assert jitted(Late()) == (True, True) and jitted(1.0) == (False, False)
+    assert jitted.cache_info().compiles == 3
+
+    def registers(x, register):
+        return isinstance(x, Shape), register(Later), isinstance(x, Shape)
+
+    assert jit(registers, mode=mode)(Later(), functools.cache(Shape.register)) == (False, Later, True)
 
 
 def test_a_new_class_in_every_call_is_neither_compiled_for_nor_kept(mode):

@@ -4,23 +4,31 @@ from __future__ import annotations
 
 import abc
 import dataclasses
+import functools
 import inspect
+import operator
 from types import UnionType
 from typing import Any
 
 from jitfront.diagnostics.reasons import Reason
+from jitfront.ir.builder import reference
+from jitfront.ir.graph import Value
 from jitfront.library.language.objects import about_to_raise, check_class
 from jitfront.specialise import calls, iterators
 from jitfront.specialise.aborts import Unsupported
+from jitfront.specialise.builders import ObjectBuilder
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
 from jitfront.specialise.examples import is_readable
 from jitfront.specialise.externals import guard_class
+from jitfront.specialise.guards import EntryGuard, Expects
 from jitfront.specialise.materialise import box
 from jitfront.specialise.naming import title, unsupported_call
 from jitfront.specialise.packages import is_standard
 from jitfront.specialise.raising import fail_with
 from jitfront.specialise.registry import intrinsic, rule
+from jitfront.specialise.side_exits import exit_if_possible_unless
+from jitfront.specialise.state import EVERYTHING
 from jitfront.specialise.values import (
     MISSING,
     NONE,
@@ -125,14 +133,47 @@ def is_instance(ctx: Context, value: Abstract, classes: Abstract, /) -> Abstract
     is_view_or_method = class_of(value) is None and not isinstance(value, Object)
     if ctx.position.activation.library and (is_view_or_method or iterators.is_iterator(value)):
         return Const(False)  # the library never asks for their classes
-    return Const(issubclass(concrete(type_(ctx, value)), wanted))
+    return _derives(ctx, concrete(type_(ctx, value)), wanted)
 
 
 @rule(issubclass)
 def is_subclass(ctx: Context, cls: Abstract, classes: Abstract, /) -> Abstract:
     if not isinstance(cls, Const) or not isinstance(cls.value, type):
         raise Unsupported(Reason.OPERAND(cls))
-    return Const(issubclass(cls.value, _classes(classes)))
+    return _derives(ctx, cls.value, _classes(classes))
+
+
+def _derives(ctx: Context, cls: type, classes: tuple[Any, ...]) -> Abstract:
+    """A class that does not derive from an abstract one may be registered with it at any time."""
+    if not (found := issubclass(cls, classes)) and not (ctx.position.activation.library or ctx.policy.standalone):
+        for base in (x for each in classes for x in (each.__args__ if type(each) is UnionType else [each])):
+            if type(base) is abc.ABCMeta:
+                _rely_on_unregistered(ctx, cls, base)
+    return Const(found)
+
+
+def _rely_on_unregistered(ctx: Context, cls: type, base: type) -> None:
+    entry, key = ctx.entry, ("unregistered", cls, base)
+
+    def holds(b: ObjectBuilder, question: Value) -> Value:
+        return b.is_same(b.attribute_of(question, "answer"), False)
+
+    if (question := entry.recall(key)) is None:
+        question = entry.remember(key, reference(entry.provenance.make(_subclass_question, base, cls)))
+        fact = f"is a subclass of {base.__name__}", False
+        entry.guard(holds(entry, question), EntryGuard(Expects.FACT, entry.provenance.source_of(cls), fact))
+    if EVERYTHING in ctx.state.changed:
+        exit_if_possible_unless(ctx, holds(ctx.b, question), Reason.CHANGED)
+
+
+class _Question(functools.partial[bool]):
+    """Compiled code can read an attribute of it with no Python frame."""
+
+    answer = property(operator.call)
+
+
+def _subclass_question(base: type, cls: type) -> _Question:
+    return _Question(vars(abc)["_abc_subclasscheck"], base, cls)
 
 
 def _classes(classes: Abstract) -> tuple[Any, ...]:
