@@ -1,8 +1,8 @@
 """Block frequencies: how often each operation, and each of the user's instructions, is likely to run in one call.
 
-A constant count decides for its loop, and the profile wherever it has seen the user's function. Elsewhere a loop is
-as long as the longest before it, which may have made its data, and at least `UNKNOWN_COUNT`. A branch goes either way
-equally often, and a path that ends in an error or a side exit is never taken.
+A constant count decides for a loop that cannot end early, and the profile wherever it has seen the user's function.
+Elsewhere a loop is as long as the longest before it, which may have made its data, and at least `UNKNOWN_COUNT`. A
+branch goes either way equally often, and a path that ends in an error or a side exit is never taken.
 """
 
 from __future__ import annotations
@@ -141,11 +141,15 @@ class Frequencies:
         count = self.likely(loop.count, guess) if isinstance(loop, ops.For) else guess
         if not any(op.target is loop.body for op in inside):  # as in `for first in items: break`
             count = min(count, 1.0)
-        if isinstance(loop, ops.For) and isinstance(loop.count, Constant):
+        may_end_early = not self._ways_out[loop] <= {loop.body}
+        if may_end_early:  # as in `for step in range(most_steps)`, whose count is only a limit
+            count = min(count, guess)
+        is_counted = isinstance(loop, ops.For) and isinstance(loop.count, Constant) and not may_end_early
+        if is_counted:
             self._scales = {}  # the profile's count is rounded
         jumps = self._walk(loop.body, times * count, {loop.body}, 0.5 / max(count, 1))
         self._scales = scales
-        if isinstance(loop, ops.For) and isinstance(loop.count, Constant):
+        if is_counted:
             self.longest = max(self.longest, count)
         if not is_users:
             self.iterations[loop] = times * count

@@ -133,11 +133,11 @@ def _count(iterator: Any) -> int:
 
 def _counts() -> tuple[int, int, int]:
     """What the tests above find for an iterator that is not shared. That differs between versions of CPython."""
-    own = iter(())
+    own = [iter(())]  # as on the value stack. Python 3.14 would lend a variable's reference to the call.
     numbered: Any = enumerate(())
     zipped: Any = zip(())
     in_enumerate, in_zip = numbered.__reduce__()[1], zipped.__reduce__()[1]
-    return _count(own), sys.getrefcount(in_enumerate[0]), sys.getrefcount(in_zip[0])
+    return _count(own[0]), sys.getrefcount(in_enumerate[0]), sys.getrefcount(in_zip[0])
 
 
 _ONE_VARIABLE, _IN_ENUMERATE, _IN_ZIP = _counts()

@@ -138,6 +138,15 @@ def test_a_close_case_is_observed_and_the_profile_decides(is_taken, estimates, o
     assert found[-1].pays != is_taken
 
 
+def test_the_limit_of_a_search_is_not_taken_for_its_length(estimates):
+    def searches(limit):
+        for j in range(10**9):
+            if j * j > limit:
+                return j
+
+    assert estimates(searches, lambda: (9.0,))[-1].python < 1e5
+
+
 def test_fullgraph_refuses_nothing(estimates):
     assert not estimates(moves, bodies, fullgraph=True)
 
