@@ -7,12 +7,10 @@ value may end looks now and then whether it has changed. If so, Python takes ove
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend.cfg import Branch, Next, ReturnValue, Throw, successors
 from jitfront.ir import ops
-from jitfront.ir.fold import peek
 from jitfront.ir.graph import Constant, Value
 from jitfront.ir.types import BOOL, OBJECT
 from jitfront.specialise import unwinding
@@ -21,19 +19,11 @@ from jitfront.specialise.context import Context, Stop, Watched
 from jitfront.specialise.control import when
 from jitfront.specialise.keep_alive import is_variable
 from jitfront.specialise.materialise import emit_materialised
+from jitfront.specialise.polling import has_changed
 from jitfront.specialise.raising import fail
 from jitfront.specialise.side_exits import has_python, side_exit, take_snapshot
 from jitfront.specialise.state import Activation
-from jitfront.specialise.values import MISSING, Abstract, Const, Object, Virtual, make_tuple, python_number
-
-
-def _has_changed(*reads: tuple[Any, ...]) -> bool:
-    for kind, holder, key, before in reads:
-        now = len(holder) if kind == "length" else peek(kind, holder, key, MISSING)
-        by_value = type(now) is type(before) and type(now) in (int, float, str)
-        if now is not before and not (by_value and now == before):
-            return True
-    return False
+from jitfront.specialise.values import Abstract, Const, Object, Virtual, make_tuple, python_number
 
 
 def note_assignment(ctx: Context, register: str) -> None:
@@ -103,7 +93,7 @@ def _recheck(ctx: Context, watched: Sequence[Watched | Stop], afresh: bool) -> N
     if not reads or not has_python(ctx) or ctx.b.kernel is not None:
         return
     fields = ([Const(kind), *map(_abstract, values)] for kind, *values in reads)
-    question = Virtual(_has_changed, tuple(map(make_tuple, fields)))
+    question = Virtual(has_changed, tuple(map(make_tuple, fields)))
 
     def ask() -> Value:
         box = emit_materialised(ctx, ops.Box, question)
