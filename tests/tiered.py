@@ -42,7 +42,9 @@ def stressed(stress, hot=12):
 
 
 def parts_of(jitted):
-    return [part for family in jitted._cache.families.values() if family.tier for part in family.tier.parts()]
+    return [
+        part for family in dict.fromkeys(jitted._cache.families.values()) if family.tier for part in family.tier.parts()
+    ]
 
 
 def native_parts(jitted):

@@ -26,7 +26,7 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.dispatch import ephemerons, tiering, unavailable
 from jitfront.dispatch.adapters import ADAPTERS
 from jitfront.dispatch.config import JitConfig, Mode, logger
-from jitfront.dispatch.tiering import Budget, ExitCounts, Family, Feedback, InPython, Tier, family_key
+from jitfront.dispatch.tiering import Budget, ExitCounts, Family, Feedback, InPython, Tier, Types, are_related, types_of
 from jitfront.errors import CompileError, RecompileWarning, SignatureError
 from jitfront.ir.outcome import OTHER_FILTERS, PLAIN, UNUSUAL, Miss
 from jitfront.ir.types import array_type
@@ -119,7 +119,7 @@ class Cache:
 
     def clear(self) -> None:
         self.token = os.urandom(16)  # by which other processes know it
-        self.families: dict[Hashable, Family] = {}  # by `family_key`
+        self.families: dict[Types, Family] = {}  # related types share one
         # These are kept out of the table, since their calls go to the family's tier.
         self._withheld: weakref.WeakKeyDictionary[Variant, Family] = weakref.WeakKeyDictionary()
         self.log: Log | None = None
@@ -256,10 +256,10 @@ class Cache:
 
     def scratch_copy(self, bound: tuple[Any, ...]) -> Cache:
         """An empty cache, of another definition, that knows what this one did when it last compiled such a call."""
-        other, key = Definition(bound[0], self.settings).cache_for(()), family_key(bound)
+        other, key = Definition(bound[0], self.settings).cache_for(()), types_of(bound)
         with LOCK:
             other._frozen = copy.copy(self._frozen)
-            family = other.families[key] = (self.families.get(key) or self.new_family()).scratch_copy()
+            family = other.families[key] = (self._related_family(key) or self.new_family()).scratch_copy()
             family.history.compilations = max(family.history.compilations - bool(self.variants), 0)
         return other
 
@@ -271,7 +271,9 @@ class Cache:
 
         self.check_signature(bound)
         settings, family = self.settings, self.family_of(bound)
-        if len(self.families) > _MOST_OBSERVED:  # a class that is made anew for each call makes a family each time
+        if (
+            len(set(self.families.values())) > _MOST_OBSERVED
+        ):  # a class that is made anew for each call makes a family each time
             family.skip_observing()
         history, dynamic, exits = family.history, settings.config.dynamic, ExitCounts(self.table.hits)
 
@@ -307,7 +309,15 @@ class Cache:
         return compiled
 
     def family_of(self, bound: tuple[Any, ...]) -> Family:
-        return self.families.get(key := family_key(bound)) or self.families.setdefault(key, self.new_family())
+        if (types := types_of(bound)) not in self.families:
+            self.families.setdefault(types, self._related_family(types) or self.new_family())
+        return self.families[types]
+
+    def _related_family(self, types: Types) -> Family | None:
+        """The first whose calls are all related to this one."""
+        known = list(self.families.items())
+        unrelated = {family for others, family in known if not are_related(types, others)}
+        return self.families.get(types) or next((family for _, family in known if family not in unrelated), None)
 
     def _add(self, variant: Variant, history: History) -> None:
         if variant.classes and not self.has_copies:  # the next copy to be unpickled finds its class again

@@ -7,7 +7,7 @@ import enum
 import itertools
 import sys
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
@@ -168,15 +168,27 @@ class Family:
         self._refusal = why
 
 
-def family_key(bound: tuple[Any, ...]) -> Hashable:
-    return tuple(map(_family, bound[1:]))
+Types = tuple[tuple[Hashable, frozenset[Hashable]], ...]
+"""For each argument: what it is, apart from its sizes and values, and likewise what it holds."""
 
 
-def _family(value: Any, depth: int = 0) -> object:
-    """What an argument is, apart from its sizes and values."""
-    if (cls := type(value)) is np.ndarray:
-        return value.dtype.str, value.ndim
+def types_of(bound: tuple[Any, ...]) -> Types:
+    return tuple((_type_of(value), frozenset(_held_by(value, 0))) for value in bound[1:])
+
+
+def are_related(a: Types, b: Types) -> bool:
+    """Whether they differ only in that one's containers hold more, as state does once a call has filled it."""
+    return len(a) == len(b) and all(x == y and (xs <= ys or ys <= xs) for (x, xs), (y, ys) in zip(a, b))
+
+
+def _type_of(value: Any) -> Hashable:
+    return (value.dtype.str, value.ndim) if type(value) is np.ndarray else weakref.ref(type(value))  # it may be dropped
+
+
+def _held_by(value: Any, depth: int) -> Iterator[Hashable]:
+    cls = type(value)
     if depth < 3 and (cls in (list, dict) or (issubclass(cls, tuple) and cls.__iter__ is tuple.__iter__)):
-        items = itertools.islice(value.values() if isinstance(value, dict) else value, 16)
-        return weakref.ref(cls), frozenset(_family(item, depth + 1) for item in items)
-    return weakref.ref(cls)  # which may be dropped
+        for item in list(itertools.islice(value.values() if isinstance(value, dict) else value, 16)):
+            if item is not None:
+                yield depth, _type_of(item)
+                yield from _held_by(item, depth + 1)

@@ -152,9 +152,9 @@ def read_again(
 
 
 def _observed(ctx: Context, kind: ops.ReadKind, key: Any) -> Templates:
-    """What the Python tier has seen this read give. That shows what fallbacks have stored."""
+    """What the Python tier has seen this read give. That shows what fallbacks store, and what state starts as."""
     block, step = ctx.position.basic_block, ctx.position.step
-    if EVERYTHING not in ctx.state.changed or not (seen := ctx.history.profile.results(block, step)):
+    if not (seen := ctx.history.profile.results(block, step)):
         return []
     callee = next(iter(block.instructions[step].operands), None) if step < len(block.instructions) else None
     fetcher = protocol.load_cell if key == "cell_contents" else getattr if kind == "attribute" else operator.getitem

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import weakref
 from collections.abc import Callable
 
@@ -22,6 +23,8 @@ def cold_arm(ctx: Context, node: int, branch: Branch) -> int | None:
     activation, profile = ctx.position.activation, ctx.history.profile
     if not (ctx.policy.traces and activation.resumable and can_exit(ctx)):
         return None
+    if _tests_identity(activation.cfg.blocks[node], branch):  # as for state that starts as None, and then is not
+        return None
     decisions, place = ctx.decisions, (activation.code, node)
     if not (decisions.volatile or decisions.varying):
         decisions.traced.add(place)
@@ -36,6 +39,11 @@ def cold_arm(ctx: Context, node: int, branch: Branch) -> int | None:
     elif ctx.policy.may_observe and _may_have_cold_arm(blocks, structure, node, arms):
         raise NeedsProfile
     return None
+
+
+def _tests_identity(block: BasicBlock, branch: Branch) -> bool:
+    callees = (x.operands[0] for x in block.instructions if x.target == branch.condition and x.opcode == "call")
+    return any(isinstance(x, Immediate) and (x.value is operator.is_ or x.value is operator.is_not) for x in callees)
 
 
 def _may_have_cold_arm(blocks: list[BasicBlock], structure: Structure, node: int, arms: tuple[int, int]) -> bool:

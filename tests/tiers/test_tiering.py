@@ -251,3 +251,14 @@ def test_explain_does_not_change_what_is_compiled_later(mode):
 def test_some_options_compile_everything_in_the_first_call(options):
     jitted = jit(branches, mode="PIJit", **options)
     assert jitted(A[::20], 5.0) == branches(A[::20], 5.0) and jitted.cache_info().compiles == 1
+
+
+def test_state_that_an_observed_call_fills_is_not_observed_again(mode):
+    def step(state, x):
+        for kept in state:
+            kept["sum"] = np.i0(x) if kept["sum"] is None else np.tanh(kept["sum"]) + np.i0(x)
+        return np.sqrt(state[0]["sum"]).sum()
+
+    jitted, state, plain = jit(step, mode=mode), [{"sum": None}], [{"sum": None}]
+    assert [jitted(state, A) for _ in range(2)] == pytest.approx([step(plain, A) for _ in range(2)])
+    assert jitted.cache_info().compiles == 1
