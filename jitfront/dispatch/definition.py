@@ -31,12 +31,12 @@ from jitfront.errors import CompileError, RecompileWarning, SignatureError
 from jitfront.ir.outcome import OTHER_FILTERS, PLAIN, UNUSUAL, Miss
 from jitfront.ir.types import array_type
 from jitfront.signature import Signature
-from jitfront.specialise.policy import ExitHook, History, Policy
 
 if TYPE_CHECKING:
     from jitfront.codegen.executable import Executable
     from jitfront.dispatch.recompiling import Log
     from jitfront.dispatch.variant import Compilation, Variant
+    from jitfront.specialise.policy import History
 
 _MOST_OBSERVED = 8
 _MOST_EXPLAINABLE = 16
@@ -268,6 +268,7 @@ class Cache:
         """A repeat of a variant, for other warning filters, is not counted. With `reuse` it may come from disk."""
         startup.require_native_code()
         from jitfront.dispatch import memo
+        from jitfront.specialise.policy import ExitHook, Policy
 
         self.check_signature(bound)
         settings, family = self.settings, self.family_of(bound)

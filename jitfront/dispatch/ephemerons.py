@@ -13,7 +13,6 @@ import weakref
 from collections.abc import Iterable
 from typing import Any, Protocol
 
-from jitfront.specialise.packages import has_a_name
 
 _KEY = "variants that last as long as this class"
 _HEAP_TYPE = 1 << 9
@@ -56,7 +55,7 @@ def _lend(number: int) -> None:
     for holder in list(_holders):
         kept = []
         for variant in holder.variants:
-            if nameless := sorted((cls for cls in variant.classes if not has_a_name(cls)), key=id):
+            if nameless := variant.nameless_classes():
                 owner = nameless[number % len(nameless)]  # any of them may be the one that was dropped
                 _owners.append(weakref.ref(owner))
                 _attributes(owner).setdefault(_KEY, []).append(variant)

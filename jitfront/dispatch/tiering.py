@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import numpy as np
 
 from jitfront.diagnostics.reasons import BY_CODE, Diagnostic, Reason
-from jitfront.specialise.policy import Assessment, History, Policy
 
 if TYPE_CHECKING:
     from jitfront.frontend.resume import Frame
+    from jitfront.specialise.policy import Assessment, Policy
 
 BUDGET = 88_000
 """The work, as `Context.spend` counts it, that may go into a function's parts and into refused compilations."""
@@ -87,6 +87,8 @@ class Family:
     """With no budget, as under `fullgraph`, everything is compiled at once and there is no Python tier."""
 
     def __init__(self, budget: Budget | None, new_tier: Callable[[Family, FunctionType], Tier] | None = None) -> None:
+        from jitfront.specialise.policy import History  # not before the first call
+
         self.history, self._new_tier = History(), new_tier
         self.has_budget, self.budget = budget is not None, budget or Budget(0)
         self.tier: Tier | None = None

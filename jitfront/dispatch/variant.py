@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from jitfront.codegen.executable import Executable
 from jitfront.dispatch.ephemerons import classes_among
 from jitfront.specialise.guards import EntryGuard
-from jitfront.specialise.packages import is_standard
+from jitfront.specialise.packages import has_a_name, is_standard
 from jitfront.specialise.policy import Assessment
 from jitfront.specialise.sources import Provenance
 
@@ -44,6 +44,10 @@ class Variant:
         """The user's own, among the objects that it holds."""
         held = (*self.executable.constants, *(value for value, _ in self.provenance.pinned.values()))
         return list({id(cls): cls for cls in classes_among(held) if not is_standard(str(cls.__module__))}.values())
+
+    def nameless_classes(self) -> list[type]:
+        """Those that no module holds, and that the program may therefore drop."""
+        return sorted((cls for cls in self.classes if not has_a_name(cls)), key=id)
 
 
 class Compilation(NamedTuple):
