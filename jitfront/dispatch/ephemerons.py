@@ -13,7 +13,6 @@ import weakref
 from collections.abc import Iterable
 from typing import Any, Protocol
 
-
 _KEY = "variants that last as long as this class"
 _HEAP_TYPE = 1 << 9
 
