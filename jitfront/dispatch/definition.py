@@ -298,7 +298,7 @@ class Cache:
         variant = compiled.variant
         variant.is_repeat = is_repeat
         family.note_compilation(variant.assessment)
-        if variant.assessment.runs != "native" and family.has_budget:
+        if variant.assessment.runs != "native" and family.has_budget and not variant.assessment.needs_identity:
             self._withheld[variant] = family
         if variant.assessment.runs == "observed":
             return compiled

@@ -66,17 +66,21 @@ def resume_stacks(stacks: Sequence[Sequence[Frame]], thrown: BaseException | Non
     return outcome()
 
 
+def continuation_of(frame: Frame, suspended: bool) -> Continuation:
+    bound = [register for register, value in frame.registers.items() if value is not protocol.UNBOUND]
+    known, place = _continuations.setdefault(frame.cfg, {}), (frame.block, frame.index, suspended)
+    if (key := (*place, *bound)) not in known:
+        known[key] = generate(frame.cfg, *place, bound)
+    return known[key]
+
+
 def _chained(frames: Sequence[Frame], rest: Callable[[], object] | None) -> Callable[[], object]:
     for frame in reversed(frames):
-        bound = {register: value for register, value in frame.registers.items() if value is not protocol.UNBOUND}
-        known, place = _continuations.setdefault(frame.cfg, {}), (frame.block, frame.index, rest is not None)
-        if (key := (*place, *bound)) not in known:
-            known[key] = generate(frame.cfg, *place, bound)
-        code, registers = known[key]
+        code, registers = continuation_of(frame, rest is not None)
         run = FunctionType(code, frame.function.__globals__, closure=frame.function.__closure__)
         run.__dict__ = {"cfg": frame.cfg}
+        rest = functools.partial(run, [frame.registers[register] for register in registers], rest)
         frame.registers = {}  # The code empties its list, and then alone holds the values.
-        rest = functools.partial(run, [bound[register] for register in registers], rest)
     assert rest is not None
     return rest
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from jitfront.frontend.cfg import CFG
-from jitfront.frontend.resume import Frame, resume, resume_stacks
+from jitfront.frontend.resume import Frame, continuation_of, resume, resume_stacks
 from jitfront.specialise.handlers import OpenBlock
 from jitfront.specialise.policy import ExitHook
 
@@ -71,11 +71,22 @@ class Resumption:
         if shared is not None:
             suspended.shared = shared
             return _thread.suspended.append(suspended)
-        if self.hook:
-            self.hook.notify(suspended.reason, [frame for stack in reversed(suspended.stacks) for frame in stack])
+        try:
+            self._prepare(suspended)
+        except BaseException as error:  # such as Ctrl-C, for which the user's handlers and `finally` must run
+            error.__context__ = error.__context__ if suspended.thrown is None else suspended.thrown
+            suspended.thrown = error
         for stack in reversed(suspended.stacks):
             _enter_blocks(stack)
-        return resume(frames, thrown) if inner is None else resume_stacks(suspended.stacks, suspended.thrown)
+        return resume(frames, suspended.thrown) if inner is None else resume_stacks(suspended.stacks, suspended.thrown)
+
+    def _prepare(self, suspended: Suspended) -> None:
+        """All that may take long."""
+        frames = [frame for stack in reversed(suspended.stacks) for frame in stack]
+        if self.hook:
+            self.hook.notify(suspended.reason, frames)
+        for frame in frames:
+            continuation_of(frame, frame is not frames[-1] or suspended.thrown is not None)
 
 
 def _enter_blocks(frames: Sequence[Frame]) -> None:

@@ -91,3 +91,5 @@ class Assessment(NamedTuple):
     over_budget: bool = False
     python_ns: float = 0.0
     """An estimate of the interpreter's time for one call."""
+    needs_identity: bool = False
+    """Whether the code applies `is` or `id` to what compiled code would copy, so that its parts stay in Python too."""

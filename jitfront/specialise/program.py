@@ -134,7 +134,8 @@ def _settle(
             if policy.fullgraph:
                 raise compile_error(ctx, why, [location]) from None
             ctx.fallbacks = [Fallback(*location, Reason.WHOLE_FUNCTION(why))]
-            assessment, ctx.learning = Assessment("python", over_budget=why.reason is Reason.OVER_BUDGET), False
+            over_budget, needs_identity = why.reason is Reason.OVER_BUDGET, why.reason is Reason.IDENTITY
+            assessment, ctx.learning = Assessment("python", over_budget=over_budget, needs_identity=needs_identity), False
         finally:
             work = int(ctx.work)
             ctx.b.unchecked = ()  # tests that still wait refer back to the context

@@ -1,6 +1,7 @@
 """A loop that Python has begun is finished by its own function, whatever it goes over and however it ends."""
 
 import contextlib
+import statistics
 import sys
 import threading
 import traceback
@@ -418,6 +419,26 @@ def test_loops_that_cannot_be_native_by_themselves(program, mode):
         assert [behaviour(jitted) for _ in range(3)] == [behaviour(program)] * 3
 
 
+def test_nothing_is_compiled_of_a_function_that_compares_tuples_by_identity(mode):
+    def nearest(items, a):
+        best = items[0]
+        for i in range(len(items)):
+            if a[i] > best[1]:
+                best = items[i]
+        return best
+
+    def without(items, unwanted):
+        return [item for item in items if item is not unwanted]
+
+    def drops(items, a):
+        return len(without(items, nearest(items, a)))
+
+    items = [(k, k / 2) for k in range(300)]
+    with stressed("whole"):
+        jitted = jit(drops, mode=mode)
+        assert [jitted(items, np.arange(300.0)) for _ in range(4)] == [299] * 4
+
+
 def test_identity_among_objects_keeps_no_loop_in_python(mode):
     def relaxes(a):
         old, new, best, worst = a, a.copy(), None, MISSING
@@ -486,6 +507,50 @@ def test_no_probe_stands_between_a_protected_block_and_its_clean_up(mode):
     finally:
         sys.setprofile(None)
     assert calls[calls.index("release") - 2 :][:5] == ["i0", "note", "release", "note", "__exit__"]
+
+
+@pytest.mark.parametrize("place", ["after_exit", "rewrite_function", "emit_code"])
+def test_ctrl_c_while_a_side_exit_is_prepared_reaches_the_handlers(place, mode):
+    def anytime(n, log):
+        total = 0
+        try:
+            for i in range(n):
+                total += (2**62 if i == 50 else i) * 4
+        except KeyboardInterrupt:
+            return total
+        finally:
+            log.append("finally")
+
+    def interrupt(frame, event, _):
+        if event == "call" and frame.f_code.co_name == place:
+            raise KeyboardInterrupt
+
+    log, jitted = [], jit(anytime, mode=mode, dynamic=True)
+    jitted.cache_clear()
+    assert jitted(10, []) is jitted(10, []) is None
+    sys.setprofile(interrupt)
+    try:
+        total = jitted(100, log)
+    except KeyboardInterrupt:
+        total = None
+    finally:
+        sys.setprofile(None)
+    assert (total, log) == (4 * sum(range(50)), ["finally"])
+
+
+def fibonacci(n):
+    return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+
+def test_a_recursion_that_turns_hot_on_its_way_down_stays_native(mode):
+    jitted, names = jit(lambda n: fibonacci(statistics.mode([n])), mode=mode), []
+    assert [jitted(24) for _ in range(3)] == [46368] * 3
+    sys.setprofile(lambda frame, *_: names.append(frame.f_code.co_name))
+    try:
+        jitted(24)
+    finally:
+        sys.setprofile(None)
+    assert "fibonacci" not in names
 
 
 def test_the_caller_of_an_observed_function_is_the_users(mode):
