@@ -135,7 +135,8 @@ def _settle(
                 raise compile_error(ctx, why, [location]) from None
             ctx.fallbacks = [Fallback(*location, Reason.WHOLE_FUNCTION(why))]
             over_budget, needs_identity = why.reason is Reason.OVER_BUDGET, why.reason is Reason.IDENTITY
-            assessment, ctx.learning = Assessment("python", over_budget=over_budget, needs_identity=needs_identity), False
+            assessment = Assessment("python", over_budget=over_budget, needs_identity=needs_identity)
+            ctx.learning = False
         finally:
             work = int(ctx.work)
             ctx.b.unchecked = ()  # tests that still wait refer back to the context

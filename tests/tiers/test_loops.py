@@ -1,18 +1,23 @@
 """A loop that Python has begun is finished by its own function, whatever it goes over and however it ends."""
 
 import contextlib
+import signal
 import statistics
 import sys
 import threading
 import traceback
 import warnings
+from unittest import mock
 
 import numpy as np
 import pytest
 from observe import difference, outcome
-from tiered import STRESSES, native_parts, stressed
+from tiered import STRESSES, native_parts, parts_of, stressed
 
 from jitfront import constexpr, explain, jit
+from jitfront.diagnostics.reasons import Reason
+from jitfront.dispatch.python_tier import parts
+from jitfront.ir import ops
 
 A = np.arange(1.0, 41.0)
 
@@ -562,3 +567,57 @@ def test_the_caller_of_an_observed_function_is_the_users(mode):
     with pytest.warns(UserWarning) as issued:
         (jitted := jit(deprecated, mode=mode))(A)
     assert [x.filename for x in issued] == [__file__] and jitted.cache_info().compiles == 0
+
+
+def test_a_signal_that_a_short_loop_has_not_seen_comes_after_its_variables_are_set(mode):
+    def counts(cells, rounds):
+        count = 0
+        try:
+            for _ in range(rounds):
+                str(count).title()
+                for _ in range(300):
+                    cells[0] = cells[0] * cells[1] + 1
+                    count += 1
+        except TimeoutError:
+            pass
+        return abs(count - cells[0]) <= 1
+
+    first = counts.__code__.co_firstlineno
+
+    def time_out(_number, frame):
+        if frame.f_code.co_name == "counts" and frame.f_lineno > first + 3:
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+            raise TimeoutError
+
+    def only_inner(part):
+        return part.refuse(Reason.UNPROFITABLE()) if part.loops else promote(part)
+
+    promote, before = parts.Part.promote, signal.signal(signal.SIGVTALRM, time_out)
+    try:
+        with stressed("native parts"), mock.patch.object(parts.Part, "promote", only_inner):
+            jitted = jit(counts, mode=mode)
+            assert all(jitted(np.array([0.0, 1.0]), 3) for _ in range(3)) and native_parts(jitted) == [("counts", 5)]
+            for _ in range(40):
+                signal.setitimer(signal.ITIMER_VIRTUAL, 0.001, 0.001)
+                assert jitted(np.array([0.0, 1.0]), 10**6)
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, before)
+
+
+def test_a_loop_under_a_handler_does_not_look_for_signals_in_every_iteration(mode):
+    def sums(a):
+        total = 0.0
+        try:
+            for x in a:
+                total += x
+        except KeyboardInterrupt:
+            pass
+        return total
+
+    with stressed("native parts"):
+        (jitted := jit(sums, mode=mode))(A)
+    (loop,) = (part for part in parts_of(jitted) if part.cache)
+    graph = loop.cache.variants[0].compilation.found.graph
+    loops = [op for op in graph.body.walk() if isinstance(op, ops.AnyLoop)]
+    assert loops and not any(isinstance(op, ops.CheckSignals) for each in loops for op in each.body.walk())

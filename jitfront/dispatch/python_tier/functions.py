@@ -20,6 +20,7 @@ from jitfront.dispatch.python_tier.rewriting import (
     ITERATIONS,
     Hooks,
     Rewritten,
+    Run,
     Runs,
     carried_by,
     line_of,
@@ -152,13 +153,13 @@ class LoopPart(Part):
         self._count()
         return False
 
-    def native(self, values: list[Any]) -> Callable[[], Any]:
+    def native(self, values: list[Any]) -> Run:
         if self.stage is Stage.OBSERVED:
             self._consider(values)
         if self.stage is not Stage.NATIVE or any(must_go_on_time(values[place]) for place in self._assigned):
-            return _decline
+            return Run(_decline)
         self.program.clock.steps += self.OVERHEAD
-        return partial(self._entry or self._new_entry(), *values[: len(self.region.inputs)])
+        return Run(self._entry or self._new_entry(), *values[: len(self.region.inputs)])
 
     def _consider(self, values: list[Any]) -> None:
         """A run that would end before the compiler does is finished in Python, until such runs add up."""

@@ -114,9 +114,7 @@ class Part:
 
     def advance(self) -> None:
         """Take on the work since the last probe of this part. So the work of a recursion counts only once."""
-        if self.stage is Stage.NATIVE:  # a recursion was compiled on its way down, and the clock has been put back
-            return
-        if self.stage is Stage.NATIVE:  # the rest of a call after a side exit says nothing about the whole
+        if self.stage is Stage.NATIVE:  # the rest of a call, or of a recursion, says nothing about the whole
             return
         clock, (steps, bulk) = self.program.clock, self._since
         self._since = clock.steps, clock.bulk

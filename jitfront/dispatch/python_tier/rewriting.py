@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 import enum
+import functools
 import itertools
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -44,6 +45,12 @@ ITERATIONS = "$iterations.0"
 _VALUES, _CARRIED = ".values", "$carried.0"
 
 
+class Run(functools.partial[Any]):
+    """`-run` makes the call. After `run()` Python would handle signals, and the loop's outputs would be lost."""
+
+    __neg__ = functools.partial.__call__
+
+
 class LoopHooks(Protocol):
     """What the code around a loop calls."""
 
@@ -54,7 +61,7 @@ class LoopHooks(Protocol):
     def at_head(self) -> bool:
         """Whether to offer the rest of the loop to `native` and then to `in_python`."""
 
-    def native(self, values: list[Any]) -> Callable[[], Any]:
+    def native(self, values: list[Any]) -> Run:
         """A call that runs the loop, or else gives None."""
 
     def in_python(self) -> Callable[[list[Any]], Any] | None:
@@ -285,7 +292,7 @@ class _Rewriter:
 
     def _count_iteration(self) -> None:
         assert self.region
-        self.line = line_of(self.region)
+        self._take_place_of(self.region.head)  # with its handler, since leaving a `try` means looking for signals
         self.move(ITERATIONS, self.value(operator.add, ITERATIONS, Immediate(1.0)))
         self.end(Goto(self.copy_of(self.region.head), self.line))
 
@@ -314,7 +321,7 @@ class _Rewriter:
         handler, itself, result = self.blocks[self.current].handler, self.copy_of(region.head), self.temporary()
         self.go_on_unless(self.value(operator.not_, self.value(loop.at_head)), itself)
         values = self.value(protocol.build_list, *(self._given(region, name) for name in carried_by(region)))
-        self.call(self.value(loop.native, values), target=result)
+        self.call(operator.neg, self.value(loop.native, values), target=result)
         done = self.new_block(handler)
         self.go_on_unless(self.value(operator.is_not, result, NONE), done)
         in_python = self.value(loop.in_python)
