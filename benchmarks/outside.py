@@ -130,7 +130,7 @@ def run(entry, module, function, clock):
     np.random.seed(0)
     with contextlib.redirect_stdout(io.StringIO()) as printed:
         arguments = entry.make(module)
-        gc.collect(1)  # or else the collector's turn would fall on the same side each time
+        gc.collect()  # so that each run pays for its own garbage alone
         start = clock()
         result = entry.drive(function, *arguments)
         seconds = clock() - start
@@ -157,7 +157,7 @@ def measure(entry, module, mode, cache, clock, most_turns):
     from jitfront.codegen import background
 
     background.wait()
-    gc.freeze()  # a full collection takes longer than a run, and would fall on either side by chance
+    gc.freeze()  # the compiler's modules
     # The two take turns, each after itself as often as after the other. A near tie gets more of them.
     turns, gain = [], 1.0
     while len(turns) < (most_turns if 0.8 < gain < 1.1 else min(most_turns, 5)):
@@ -195,6 +195,7 @@ def judge(entry, options):
     """The seconds of a plain run, and for each mode its `Figures` or what went wrong."""
     warnings.simplefilter("ignore")
     module, clock = load(entry, options.folder), getattr(time, options.clock)
+    gc.freeze()  # or else the collection before each run would take longer than the run
     plain = min(run(entry, module, operator.attrgetter(entry.function)(module), clock)[0] for _ in range(2))
     scale, row = unit(clock), {}
     for mode in options.modes:
