@@ -18,7 +18,6 @@ import contextlib
 import gc
 import importlib
 import io
-import multiprocessing
 import operator
 import os
 import pickle
@@ -35,7 +34,7 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
-from timing import MODES  # isort: skip (before NumPy)
+from timing import MODES, in_child  # isort: skip (before NumPy)
 
 import numpy as np
 from outside_table import ENTRIES
@@ -166,29 +165,6 @@ def measure(entry, module, mode, cache, clock, most_turns):
         gain = statistics.median(a / b for a, b in turns)
     usual = max(statistics.median(column) for column in zip(*turns))
     return sum(max(0.0, seconds - usual) for seconds in first), gain
-
-
-def in_child(function, *arguments, seconds=None):
-    """What `function` returns in a forked process, or a string that says what went wrong."""
-
-    def answer():
-        try:
-            sender.send(function(*arguments))
-        except Exception as error:
-            sender.send(f"{' '.join(repr(error).split()):.160}")
-
-    context = multiprocessing.get_context("fork")
-    receiver, sender = context.Pipe(duplex=False)
-    child = context.Process(target=answer)
-    child.start()
-    sender.close()
-    try:
-        return receiver.recv() if receiver.poll(seconds) else f"over {seconds} s"
-    except EOFError:
-        return "crashed"
-    finally:
-        child.kill()
-        child.join()
 
 
 def judge(entry, options):

@@ -1,5 +1,6 @@
 """What the benchmarks share. Import it before NumPy."""
 
+import multiprocessing
 import os
 import statistics
 import subprocess
@@ -55,6 +56,29 @@ def in_new_processes(scripts, rounds=5, warm=False):
                 output = subprocess.run([sys.executable, script], env=environment, stdout=subprocess.PIPE, check=True)
                 results[name].append(float(output.stdout))
     return {name: statistics.median(values[warm:]) for name, values in results.items()}
+
+
+def in_child(function, *arguments, seconds=None):
+    """What `function` returns in a forked process, or a string that says what went wrong."""
+
+    def answer():
+        try:
+            sender.send(function(*arguments))
+        except Exception as error:
+            sender.send(f"{' '.join(repr(error).split()):.160}")
+
+    context = multiprocessing.get_context("fork")
+    receiver, sender = context.Pipe(duplex=False)
+    child = context.Process(target=answer)
+    child.start()
+    sender.close()
+    try:
+        return receiver.recv() if receiver.poll(seconds) else f"over {seconds} s"
+    except EOFError:
+        return "crashed"
+    finally:
+        child.kill()
+        child.join()
 
 
 def report(work, figures, target, unit="x"):
