@@ -14,6 +14,7 @@ if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
 
 from jitfront.codegen import engine  # noqa: E402
 from jitfront.dispatch import compiler, memo, tiering  # noqa: E402
+from jitfront.dispatch.definition import clear_unfrozen  # noqa: E402
 from jitfront.specialise import profitability  # noqa: E402
 
 compiler.checking = True
@@ -39,3 +40,4 @@ def cost_model(monkeypatch):
 def observing(monkeypatch):
     """A call that compiled code would have to guess about runs in the Python tier first, as outside the tests."""
     monkeypatch.setattr(tiering, "observes", True)
+    clear_unfrozen()  # or else a function would go on from where an earlier test has left it

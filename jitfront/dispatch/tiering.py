@@ -31,7 +31,7 @@ observes = True
 """Whether a call may be observed before it is compiled. Most tests turn it off, so that their one call is native."""
 
 _EXIT_NS, _LEAST_CALL_NS = 30_000, 1000
-_FREE_EXITS = 16
+FREE_EXITS = 1000  # they cost less than a compilation, and may come from one burst of unusual calls
 _WORK_PER_EXIT = 5000  # a function that takes longer to compile waits for more exits
 _MOST_REFUSALS = 2
 
@@ -154,7 +154,7 @@ class Family:
         counts.others += 1
         self.resume(frames, counts.others)
         covered = self.time_covered(assessment, hits - counts.earlier_hits)
-        if counts.others < _FREE_EXITS or counts.others * _EXIT_NS < covered / 16:
+        if counts.others < FREE_EXITS or counts.others * _EXIT_NS < covered / 16:
             return None
         self.give_up(Reason.FREQUENT_EXITS(BY_CODE[reason]()))
         return Feedback.EXITS

@@ -10,6 +10,10 @@ SCRIPT = """
 import resource, sys
 import numpy as np
 from jitfront import jit
+from jitfront.dispatch import tiering
+from jitfront.specialise import profitability
+
+tiering.observes = profitability.enabled = False  # as in conftest.py
 
 def f(kind, n, log):
     if kind == 0: return [0] * n

@@ -151,7 +151,8 @@ CASES = {
 @pytest.mark.parametrize(
     ("case", "mode"), [*zip(CASES, itertools.cycle(["PSJit", "PIJit"]))], ids=lambda name: name.replace(" ", "_")
 )
-def test_values_and_errors(case, mode, define):
+def test_values_and_errors(case, mode, define, monkeypatch):
+    monkeypatch.setattr("jitfront.dispatch.tiering.FREE_EXITS", math.inf)  # most of these operands are unusual
     classes, expressions = CASES[case]
     branches = (f"    if k == {k}:\n        return {expression}\n" for k, expression in enumerate(expressions))
     plain = define(f"def f(k, {', '.join('xyz'[: len(classes)])}):\n{''.join(branches)}")

@@ -6,7 +6,7 @@ import warnings
 
 import numpy as np
 import pytest
-from tiered import native_parts, parts_of
+from tiered import native_parts, parts_of, stressed
 
 from jitfront import RecompileWarning, explain, jit
 from jitfront.dispatch import tiering
@@ -24,6 +24,10 @@ def python_frames(call):
     finally:
         sys.setprofile(None)
     return names[1:]
+
+
+def words_of(report):
+    return " ".join(str(report).split())
 
 
 def decay(a, rate):
@@ -107,8 +111,8 @@ def test_a_loop_that_always_exits_goes_back_to_the_interpreter(mode):
         return state
 
     jitted = jit(hashes, mode=mode)
-    assert jitted(500_000) == hashes(500_000)
-    assert len(python_frames(lambda: jitted(500_000))) < 200_000
+    assert jitted(500_000) == jitted(500_000) == hashes(500_000)
+    assert len(python_frames(lambda: jitted(500_000))) < 200
     (part,) = explain(jitted, 500_000).parts
     assert not part.native and part.why.code == "int-overflow"
 
@@ -118,9 +122,29 @@ def test_a_short_function_that_always_exits_settles_as_it_is(mode):
         return x * 6364136223846793005 % 1_000_003
 
     jitted = jit(mix, mode=mode)
-    assert [jitted(k) for k in range(2, 40)] == [mix(k) for k in range(2, 40)]
+    assert [jitted(k) for k in range(2, 1100)] == [mix(k) for k in range(2, 1100)]
     assert python_frames(lambda: jitted(50)) == ["mix"]
     assert "kept leaving" in explain(jitted, 50).fallbacks[0].reason
+
+
+def test_a_burst_of_exits_is_forgiven(mode):
+    jitted = jit(lambda x: x * x % 1009, mode=mode, dynamic=True)
+    assert [jitted(2**40 + k) for k in range(100)] == [(2**40 + k) ** 2 % 1009 for k in range(100)]
+    assert jitted(7) == 49 and not python_frames(lambda: jitted(7))
+
+
+def test_a_settled_function_calls_no_probes_on_its_way_to_native_code(mode):
+    def middle(a):
+        return f"{decay(a, 0.5):.3f}".zfill(9)
+
+    def outer(a):
+        return [middle(a) for _ in range(3)]
+
+    jitted = jit(outer, mode=mode)
+    with stressed("native parts", hot=5000):
+        assert [jitted(A) for _ in range(4)] == [outer(A)] * 4
+        names = python_frames(lambda: jitted(A))
+    assert "middle" in names and not {"decay", "note", "count"} & set(names)
 
 
 def test_what_would_lose_settles_as_the_plain_function(mode):
@@ -130,7 +154,7 @@ def test_what_would_lose_settles_as_the_plain_function(mode):
     words, jitted = ["a", "b"] * 200, jit(shouts, mode=mode)
     assert [jitted(words) for _ in range(4)] == [shouts(words)] * 4
     assert python_frames(lambda: jitted(words)) == python_frames(lambda: shouts(words))
-    assert "no faster than the interpreter" in str(explain(jitted, words))
+    assert "no faster than the interpreter" in words_of(explain(jitted, words))
 
 
 def test_a_function_that_is_refused_again_is_no_longer_tried(mode):
@@ -165,7 +189,7 @@ def test_past_the_budget_the_loops_and_helpers_still_compile(mode, monkeypatch):
         np.testing.assert_equal(jitted(a), scope["large"](a))
     report = explain(jitted, a)
     assert [(x.name, x.native) for x in report.parts] == [("the loop in large", True), ("decay()", True)]
-    assert report.fallbacks[0].code == "over-budget" and "outer code runs in Python" in str(report)
+    assert report.fallbacks[0].code == "over-budget" and "outer code runs in Python" in words_of(report)
     assert "decay" not in python_frames(lambda: jitted(a))
     assert not explain(jit(scope["large"], mode=mode, fullgraph=True), a).fallbacks
 

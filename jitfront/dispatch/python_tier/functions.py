@@ -34,8 +34,8 @@ from jitfront.frontend.resume import Frame, as_function
 from jitfront.frontend.structure import structure_of
 from jitfront.specialise.iterator_states import remaining
 
-Redirect = Callable[["FunctionPart", CallSite, int, Any], Any]
-"""Gets the caller, the site, its line and the callee, and gives what to call."""
+Redirect = Callable[["FunctionPart", int, CallSite | None, Any], Any]
+"""Gets the caller, the line, the site if the caller is observed, and the callee. It gives what to call."""
 
 
 class FunctionPart(Part):
@@ -55,10 +55,12 @@ class FunctionPart(Part):
                 owners[number] = loop
         for owner, profile in zip(owners, self.probes.blocks):
             owner.profiles.append(profile)
-        self._redirects: dict[str, Callable[[Any], Any]] = {}
+        self._observed_calls: dict[str, Callable[[Any], Any]] = {}
+        self._settled_calls: dict[str, Callable[[Any], Any]] = {}
         for number, callee, line in _calls_in(cfg, self.comparisons.registers()):
             owners[number].sites.append(site := CallSite(callee))
-            self._redirects[callee] = partial(redirect, self, site, line)
+            self._observed_calls[callee] = partial(redirect, self, line, site)
+            self._settled_calls[callee] = partial(redirect, self, line, None)
         self._forms: dict[Hashable, Rewritten] = {}
         self._entry: tuple[FunctionType, Entry] | None = None
 
@@ -66,10 +68,10 @@ class FunctionPart(Part):
         """The CFG of this function, or of one of its loops: with probes, or with only the calls that pay."""
         plan = part.plan()
         if (key := (part, runs, observed or (plan.loops, plan.sites))) not in self._forms:
-            hooks = Hooks(self.all_loops, self._redirects, self.probes)
+            hooks = Hooks(self.all_loops, self._observed_calls, self.probes)
             if not observed:
                 loops = {head: loop for head, loop in self.all_loops.items() if loop in plan.loops}
-                hooks = Hooks(loops, {site.register: self._redirects[site.register] for site in plan.sites})
+                hooks = Hooks(loops, {site.register: self._settled_calls[site.register] for site in plan.sites})
             if isinstance(part, LoopPart) and runs:
                 self._forms[key] = rewrite_loop(part.region, hooks, runs)
             else:
@@ -82,8 +84,12 @@ class FunctionPart(Part):
             self.promote()
         if self.stage is Stage.REFUSED:
             self.settle_if_ready()
+        return self.to_call_unobserved(function) if self.stage is Stage.NATIVE else self.in_python(function)
+
+    def to_call_unobserved(self, function: FunctionType) -> Any:
+        """Likewise for a caller that has settled, and would keep this part's probes for good."""
         if self.stage is not Stage.NATIVE:
-            return self.in_python(function)
+            return self._without_probes(function)
         if self._entry and self._entry[0] is function:
             return self._entry[1]
         entry = self.entry_for(function)
@@ -92,10 +98,12 @@ class FunctionPart(Part):
         return entry
 
     def in_python(self, function: FunctionType) -> FunctionType:
-        observed = self.stage in (Stage.OBSERVED, Stage.REFUSED)
-        if not observed and (self.stage is Stage.NATIVE or not self.saving()):
-            return function
-        return as_function(self.form(self, observed).cfg, function)
+        if self.stage in (Stage.OBSERVED, Stage.REFUSED):
+            return as_function(self.form(self, True).cfg, function)
+        return function if self.stage is Stage.NATIVE else self._without_probes(function)
+
+    def _without_probes(self, function: FunctionType) -> FunctionType:
+        return as_function(self.form(self, False).cfg, function) if self.saving() else function
 
     def declined(self, function: FunctionType) -> FunctionType:
         return self.in_python(function)

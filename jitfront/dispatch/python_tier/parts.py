@@ -218,7 +218,8 @@ class Part:
     def saving(self) -> float:
         """The heat that each entry saves over plain Python. It is 0 unless the gain is safe."""
         if self.stage is Stage.NATIVE:
-            return max(self.mean_heat() / 2 - self.OVERHEAD, 0)  # compiled code may be no more than twice as fast
+            # Compiled code may be no more than twice as fast. Parts that were compiled earlier are not in the heat.
+            return max(self.mean_heat() / 2 + self.plan().saved / max(self.entries, 1) - self.OVERHEAD, 0)
         saved = self.plan().saved - self.entries * 3 * self.OVERHEAD  # its function is made anew for each entry
         return saved / max(self.entries, 1) if saved > self.heat / 10 else 0
 

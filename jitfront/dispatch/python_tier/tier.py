@@ -87,8 +87,9 @@ class PythonTier:
 
     # Calls in the tier
 
-    def _redirect(self, caller: FunctionPart, site: CallSite, line: int, callee: Any) -> Any:
-        site.calls += 1
+    def _redirect(self, caller: FunctionPart, line: int, site: CallSite | None, callee: Any) -> Any:
+        if site:
+            site.calls += 1
         cls = type(callee)
         if cls is MethodType:
             function = self._in_place_of(site, callee.__func__)
@@ -109,12 +110,15 @@ class PythonTier:
                 return partial(stand_in, _initialised, _OBJECT_NEW, callee, init)
         return callee
 
-    def _in_place_of(self, site: CallSite, callee: Any) -> Any:
+    def _in_place_of(self, site: CallSite | None, callee: Any) -> Any:
         function = getattr(callee, WRAPPERS[type(callee)]) if _is_wrapper(type(callee)) else callee
         # Another jitted function has a tier of its own.
         if type(function) is not FunctionType or (function is not callee and function.__code__ is not self._root):
             return callee
         try:
+            if site is None:
+                part, _ = self._parts.get((id(function.__code__), id(function.__globals__)), (None, None))
+                return part.to_call_unobserved(function) if part else callee
             if (part := self._part_for(function)) is None:
                 return callee
             site.callees[part] += 1
