@@ -9,10 +9,11 @@ import inspect
 import struct
 from collections.abc import Iterable
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from jitfront.codegen import startup, system
 from jitfront.codegen.interruptions import compilation, may_compile
+from jitfront.records import NamedTuple
 
 if TYPE_CHECKING:
     from jitfront.codegen.executable import Executable

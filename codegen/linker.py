@@ -10,7 +10,7 @@ import os
 import pkgutil
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from jitfront.codegen.llvm.backend import Effort, timed
 from jitfront.codegen.runtime.symbols import PROVIDED, exports_beside, is_routine, is_stateless
 from jitfront.ir.target import SHARED_FROM
 from jitfront.ir.types import MAX_SIZE
+from jitfront.records import NamedTuple
 
 if TYPE_CHECKING:
     from jitfront.codegen.llvm.emit import Module

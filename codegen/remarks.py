@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import NamedTuple
 
 from jitfront.ir.graph import Graph, Op, Region
+from jitfront.records import NamedTuple
 
 LOOP_COMMENT = "; left to LLVM: "
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
 
 from jitfront.ir import ops
 from jitfront.ir.builder import FALSE, TRUE, Builder, Operand, as_value, as_values, constant, known
 from jitfront.ir.graph import Region, Value
 from jitfront.ir.types import BOOL, I64, MAX_SIZE, ArrayType, ScalarType, c_order
+from jitfront.records import NamedTuple
 
 Body = Callable[[list[Value]], Value]
 """Builds a kernel's element from its indices."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from jitfront.ir.graph import Constant, Location, Op, Region, SomeOp, Value
 from jitfront.ir.ops import ELEMENTWISE
 from jitfront.ir.ranges import ORDERS, Affine, Facts, difference, order_form
 from jitfront.ir.types import BOOL, C64, C128, F32, I64, OBJECT, U64, ScalarType, Type
+from jitfront.records import NamedTuple
 
 Operand = Value | int
 """A plain int stands for an i64 constant, and a plain bool for a bool."""

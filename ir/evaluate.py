@@ -7,7 +7,7 @@ import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -20,6 +20,7 @@ from jitfront.ir.ops import Materialisation
 from jitfront.ir.outcome import PLAIN, Miss, float_warnings_wanted
 from jitfront.ir.text import parse_type
 from jitfront.ir.types import I64, PYTHON_TYPES, ArrayType, ScalarType, array_type
+from jitfront.records import NamedTuple
 
 NDArray = np.ndarray[Any, Any]
 

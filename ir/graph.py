@@ -8,9 +8,10 @@ import itertools
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
+from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 from jitfront.ir.types import ArrayType, ScalarType, Type
+from jitfront.records import NamedTuple
 
 _serials = itertools.count()
 

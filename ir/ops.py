@@ -25,10 +25,11 @@ through jumps, lists and `sized`. Any other array becomes a new view of its buff
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, Self
 
 from jitfront.ir.graph import Effect, Graph, Op, Region, Value
 from jitfront.ir.types import BOOL, ScalarType
+from jitfront.records import NamedTuple
 
 Materialisation = tuple[Any, ...]
 Links = tuple[tuple[int, int], ...]

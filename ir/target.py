@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from jitfront.records import NamedTuple
 
 SHARED_FROM = 1 << 19
 """The work, in vector additions on one element, that pays for threads that are awake."""

@@ -6,10 +6,10 @@ import functools
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
 
 from jitfront.ir.fold import fold_integers
 from jitfront.ir.types import ScalarType
+from jitfront.records import NamedTuple
 
 
 class Val(NamedTuple):

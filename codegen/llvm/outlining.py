@@ -9,9 +9,9 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable
-from typing import NamedTuple
 
 from jitfront.codegen.llvm.emit import LLVMFunction, Val, integer
+from jitfront.records import NamedTuple
 
 _VALUE = re.compile(r"%v\d+")
 _DEFINITION = re.compile(r"%v\d+(?= = )")

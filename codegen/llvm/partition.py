@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from jitfront.codegen.llvm.backend import Effort
 from jitfront.codegen.llvm.emit import Module
+from jitfront.records import NamedTuple
 
 _LEAST_SIZE = 30_000  # characters; a module costs LLVM as much as a few thousand do
 _REFERENCE = re.compile(r"@([\w.]+)")

@@ -8,7 +8,9 @@ place only must be assigned on every path to its uses.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
+
+from jitfront.records import NamedTuple
 
 Routine = TypeVar("Routine", bound=Callable[..., Any])
 

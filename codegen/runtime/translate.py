@@ -10,12 +10,13 @@ import sys
 from collections import Counter
 from collections.abc import Sequence
 from types import FunctionType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 from jitfront.codegen.llvm.emit import LLVMFunction, Module, Val, integer
 from jitfront.codegen.runtime.decode import JUMPS, decode
 from jitfront.codegen.runtime.machine import INLINED, Intrinsic, Static
 from jitfront.codegen.runtime.symbols import PROVIDED, is_private, is_routine, is_stateless, symbol, unit_of
+from jitfront.records import NamedTuple
 
 _ARITHMETIC = {"-": "sub", "*": "mul", "//": "sdiv", "%": "srem", "&": "and", "|": "or", "<<": "shl", ">>": "ashr"}
 _COMPARISONS = {"==": "eq", "!=": "ne", "<": "slt", "<=": "sle", ">": "sgt", ">=": "sge"}

@@ -5,7 +5,6 @@ from __future__ import annotations
 import enum
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from jitfront.codegen.schedule.builder import ONE, ZERO
 from jitfront.codegen.schedule.parameters import Layout, Parameters
@@ -13,6 +12,7 @@ from jitfront.ir import ops
 from jitfront.ir.builder import Operand, as_value, known
 from jitfront.ir.graph import Constant, Op, Value
 from jitfront.ir.types import ScalarType
+from jitfront.records import NamedTuple
 
 
 class Linear(NamedTuple):

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Iterable, Sequence, Set
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from jitfront.codegen.schedule import loop_ir
 from jitfront.codegen.schedule.loop_ir import POINTER, element_of, lanes_of, vector_of
@@ -16,6 +16,7 @@ from jitfront.ir import ops
 from jitfront.ir.builder import TRUE, Builder, Operand, as_value, as_values, fold_exactly, known
 from jitfront.ir.graph import Constant, Op, Region, Value
 from jitfront.ir.types import I64, ScalarType
+from jitfront.records import NamedTuple
 
 ZERO, ONE = as_value(0), as_value(1)
 

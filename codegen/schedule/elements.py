@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
 from jitfront.codegen.schedule.builder import ONE, ZERO, Cursor, LoopBuilder
 from jitfront.codegen.schedule.loop_ir import lanes_of
@@ -14,6 +13,7 @@ from jitfront.ir.builder import TRUE
 from jitfront.ir.graph import Constant, Op, Value
 from jitfront.ir.ranges import ORDERS
 from jitfront.ir.types import I32, I64, ScalarType
+from jitfront.records import NamedTuple
 
 _AT_ZERO = Cursor(ZERO)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 from jitfront.codegen.schedule.addresses import AccessPattern
 from jitfront.codegen.schedule.builder import ZERO, LoopBuilder, State
@@ -13,6 +12,7 @@ from jitfront.ir import ops
 from jitfront.ir.arrays import underlying
 from jitfront.ir.builder import FALSE, TRUE, known
 from jitfront.ir.graph import Value
+from jitfront.records import NamedTuple
 
 Move = tuple[Value, Value]  # the stride and the size of an axis
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, TypeVar
 
 from jitfront.codegen.schedule import loop_ir
 from jitfront.codegen.schedule.builder import LoopBuilder, State
@@ -13,6 +13,7 @@ from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.builder import as_value
 from jitfront.ir.graph import Constant, Graph, Region, Value
 from jitfront.ir.types import I64, MAX_SIZE, ArrayType, ScalarType
+from jitfront.records import NamedTuple
 
 T = TypeVar("T")
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from jitfront.codegen import remarks
 from jitfront.codegen.schedule.launch import schedule_kernel
@@ -14,6 +14,7 @@ from jitfront.ir.arrays import underlying
 from jitfront.ir.graph import Constant, Op, Value, walk
 from jitfront.ir.target import Target
 from jitfront.ir.types import ArrayType
+from jitfront.records import NamedTuple
 
 _SHAPE: tuple[Literal["size", "stride"], ...] = ("size", "stride")
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import enum
-from typing import NamedTuple
 
 from jitfront.codegen.schedule.accumulators import keeps_order
 from jitfront.codegen.schedule.plan import KernelPlan
 from jitfront.ir import ops
 from jitfront.ir.graph import Value
 from jitfront.ir.target import Target
+from jitfront.records import NamedTuple
 
 SHORT = 8  # a reduction with fewer elements is not worth vectors of its own
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
-from typing import NamedTuple
 
 from jitfront.codegen.remarks import remark
 from jitfront.codegen.schedule import loop_ir
@@ -16,6 +15,7 @@ from jitfront.codegen.schedule.steps import Action
 from jitfront.ir.builder import TRUE, Operand, known
 from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL, I64
+from jitfront.records import NamedTuple
 
 Bounds = tuple[Value, Value]
 Body = Callable[[State], State]

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import platform
-from typing import NamedTuple
 
 from jitfront.codegen.llvm import backend
+from jitfront.records import NamedTuple
 
 _ADDED_FEATURES = (
     "sse2",

@@ -8,7 +8,6 @@ from __future__ import annotations
 import math
 from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple
 
 from jitfront.ir import ops
 from jitfront.ir.analysis.alias import AliasAnalysis, is_new
@@ -16,6 +15,7 @@ from jitfront.ir.graph import Constant, Effect, Op, Value, walk
 from jitfront.ir.ranges import Affine, Facts, affine, new_index, unclamped
 from jitfront.ir.structure import index_counts
 from jitfront.ir.types import I64
+from jitfront.records import NamedTuple
 
 _MOST_PAIRS = 4000  # of accesses in one loop; it bounds the compile time
 

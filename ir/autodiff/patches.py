@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from jitfront.ir.arrays import ArrayBuilder, Body
 from jitfront.ir.builder import Operand, constant
 from jitfront.ir.graph import Value
 from jitfront.ir.ranges import ZERO, difference
+from jitfront.records import NamedTuple
 
 _MOST_PATCHES = 32  # in one kernel
 _LEAST_OVERLAP = 4  # a block is at least this many times as long as it is shifted

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 from jitfront.ir import ops
 from jitfront.ir.analysis.cost import ABOUT_ONCE, Work, is_expensive
@@ -17,6 +16,7 @@ from jitfront.ir.transforms.analyses import Analyses
 from jitfront.ir.transforms.dead_code import remove_dead_code
 from jitfront.ir.transforms.rebuild import Rebuilder
 from jitfront.ir.transforms.unrolling import is_tiny
+from jitfront.records import NamedTuple
 
 # In the units of `cost`.
 _READ = 6  # an element that comes from memory

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
 
 from jitfront.ir import ops
 from jitfront.ir.analysis.cost import scalar_cost
 from jitfront.ir.arrays import ArrayBuilder, Body, underlying
 from jitfront.ir.graph import Effect, Op, Value, walk
+from jitfront.records import NamedTuple
 
 _MAX_COST = 64  # of an element, beyond which computing those outside a sparse mask costs more than selecting
 _STEPS = (ops.Elementwise, ops.Cast, ops.Select, ops.Complex, ops.Yield)

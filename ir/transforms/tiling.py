@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import NamedTuple
 
 from jitfront.ir import ops
 from jitfront.ir.analysis.cost import LONG_WORK
@@ -15,6 +14,7 @@ from jitfront.ir.transforms.analyses import Analyses
 from jitfront.ir.transforms.strip_mining import StripRebuilder
 from jitfront.ir.transforms.tiling_plan import Run, TilingPlan
 from jitfront.ir.types import F64, I64, MAX_SIZE, ArrayType, c_order
+from jitfront.records import NamedTuple
 
 _ENOUGH_TILES = 8
 _ROW_PIECE = 512  # elements, below which the prefetcher does not get going

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from jitfront.ir import ops
 from jitfront.ir.analysis.cost import LONG_WORK, UNKNOWN_SIZE, most_work, repeats
@@ -13,6 +12,7 @@ from jitfront.ir.graph import Constant, Effect, Op, Region, Value
 from jitfront.ir.ranges import affine
 from jitfront.ir.structure import inputs_of, statements
 from jitfront.ir.transforms.analyses import Analyses
+from jitfront.records import NamedTuple
 
 _OUTGROWS_CACHE = 4  # times the second-level cache
 _LONGEST_ROW = 1 << 23  # bytes

@@ -9,7 +9,6 @@ import enum
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
 
 from jitfront.ir import ops
 from jitfront.ir.analysis.cost import is_expensive
@@ -22,6 +21,7 @@ from jitfront.ir.structure import inputs_of, loads_in, needed_for
 from jitfront.ir.transforms.analyses import Analyses
 from jitfront.ir.transforms.strip_mining import StripRebuilder
 from jitfront.ir.types import MAX_SIZE
+from jitfront.records import NamedTuple
 
 _STRIP = 8  # iterations
 _OUTGROWS_CACHE = 2  # times the second-level cache

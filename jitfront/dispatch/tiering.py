@@ -10,11 +10,12 @@ import weakref
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from jitfront.diagnostics.reasons import BY_CODE, Diagnostic, Reason
+from jitfront.records import NamedTuple
 
 if TYPE_CHECKING:
     from jitfront.frontend.resume import Frame

@@ -7,7 +7,7 @@ import itertools
 import operator
 from collections.abc import Callable
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any
 
 from jitfront.frontend import protocol
 from jitfront.frontend.cfg import (
@@ -26,6 +26,7 @@ from jitfront.frontend.cfg import (
     Throw,
 )
 from jitfront.frontend.simplify import simplify
+from jitfront.records import NamedTuple
 
 NONE = Immediate(None)
 UNBOUND = Immediate(protocol.UNBOUND)

@@ -6,7 +6,7 @@ import heapq
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import frames, protocol
@@ -23,6 +23,7 @@ from jitfront.frontend.cfg import (
     parameter_names,
 )
 from jitfront.frontend.versions import Catch, Decoded, decode
+from jitfront.records import NamedTuple
 
 NULL = Immediate(None)
 """An empty slot, told from None by identity."""

@@ -10,9 +10,10 @@ import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
 from types import CodeType
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from jitfront.diagnostics.reasons import Diagnostic, Refusal
+from jitfront.records import NamedTuple
 
 
 class Unreadable(Refusal):

@@ -6,10 +6,10 @@ import inspect
 from collections.abc import Iterable
 from dataclasses import replace
 from types import CodeType
-from typing import NamedTuple
 
 from jitfront.frontend.cfg import CFG, BasicBlock, Goto, Immediate, Instruction, Next, Register
 from jitfront.frontend.emit.scheduling import emit_code
+from jitfront.records import NamedTuple
 
 _VALUES, _CALLEE = "$values", "$callee"
 _PROLOGUE, _REST_OF_BLOCK = -2, -1

@@ -15,9 +15,10 @@ import re
 import warnings
 from collections.abc import Callable, Iterator
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any
 
 from jitfront.frontend.texts import keep_text, text_of
+from jitfront.records import NamedTuple
 
 Def = ast.FunctionDef | ast.AsyncFunctionDef
 Function = Def | ast.Lambda | ast.GeneratorExp

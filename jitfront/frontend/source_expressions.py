@@ -8,7 +8,7 @@ import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import frames, protocol
@@ -18,6 +18,7 @@ from jitfront.frontend.find_source import Function, SourceNode, code_name
 from jitfront.frontend.symbols import SymbolTable
 from jitfront.frontend.syntax import BINARY, COMPARISONS, UNARY
 from jitfront.frontend.versions import CONVERSIONS, CONVERTS_BEFORE_FORMAT_SPEC
+from jitfront.records import NamedTuple
 
 
 class Evaluated(ast.expr):

@@ -7,7 +7,6 @@ import ast
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from types import CodeType
-from typing import NamedTuple
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
@@ -18,6 +17,7 @@ from jitfront.frontend.source_expressions import Evaluated, ExpressionReader
 from jitfront.frontend.source_patterns import PatternReader
 from jitfront.frontend.syntax import IN_PLACE
 from jitfront.frontend.versions import ANNOTATIONS_ARE_LAZY
+from jitfront.records import NamedTuple
 
 
 class _Loop(NamedTuple):

@@ -10,9 +10,10 @@ import operator
 import sys
 from collections.abc import Callable
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any
 
 from jitfront.frontend import protocol
+from jitfront.records import NamedTuple
 
 _VERSION = sys.version_info[:2]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Sequence
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from jitfront.ir.builder import FALSE, Operand, Scope, as_value, reference
 from jitfront.ir.graph import Constant, Effect, Op, Region, Value
 from jitfront.ir.transforms.float_errors import DIVISIONS, Conditions
 from jitfront.ir.types import BOOL, I64, OBJECT, ScalarType, Type
+from jitfront.records import NamedTuple
 from jitfront.specialise.guards import EntryGuard, Expects
 from jitfront.specialise.sources import Provenance, Source
 from jitfront.specialise.state import overriding

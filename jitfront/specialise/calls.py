@@ -6,7 +6,7 @@ import functools
 import inspect
 from collections.abc import Callable, Hashable, Sequence
 from types import CodeType, FunctionType, MethodType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from jitfront.frontend import protocol
 from jitfront.frontend.cfg import parameter_names
 from jitfront.helpers import OVERLOADS
 from jitfront.ir.builder import reference
+from jitfront.records import NamedTuple
 from jitfront.specialise import binding, externals, inlining, iterators, outlining, provisional, registry
 from jitfront.specialise.aborts import GiveUp, Unsupported
 from jitfront.specialise.context import Context

@@ -12,13 +12,14 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import CodeType
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 from jitfront.diagnostics.reasons import Diagnostic, Reason
 from jitfront.ir import ops
 from jitfront.ir.arrays import underlying
 from jitfront.ir.builder import Scope
 from jitfront.ir.graph import Constant, Graph, Location, Op, Region, Value
+from jitfront.records import NamedTuple
 from jitfront.specialise.aborts import GiveUp, NeedsProfile, Restart, Unsupported
 from jitfront.specialise.builders import BodyBuilder, CheckingBuilder, Checks, EntryBuilder
 from jitfront.specialise.decisions import Decisions, Verdict

@@ -6,10 +6,11 @@ import enum
 from collections.abc import Callable, Hashable, Set
 from dataclasses import dataclass, field
 from types import CodeType
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from jitfront.ir.graph import Location
 from jitfront.ir.types import ListType
+from jitfront.records import NamedTuple
 from jitfront.specialise.aborts import Restart
 from jitfront.specialise.sources import Provenance, Source
 from jitfront.specialise.stores import Groups

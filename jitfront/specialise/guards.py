@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import enum
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from jitfront.records import NamedTuple
 from jitfront.specialise.packages import is_standard, name_of
 from jitfront.specialise.sources import Global, Source
 

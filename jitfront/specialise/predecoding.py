@@ -7,9 +7,9 @@ block, which leaves little but its calls.
 from __future__ import annotations
 
 import builtins
-from typing import NamedTuple
 
 from jitfront.frontend.cfg import Instruction, Register, parameter_names
+from jitfront.records import NamedTuple
 from jitfront.specialise.context import Context
 from jitfront.specialise.shortcuts import SHORTCUTS, Shortcut, constant_attribute, is_bound
 from jitfront.specialise.state import Activation

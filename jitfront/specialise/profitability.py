@@ -14,7 +14,7 @@ import math
 import operator
 from collections.abc import Sequence
 from types import FunctionType, MethodDescriptorType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from jitfront.ir.analysis.cost import kernel_cost, scalar_cost
 from jitfront.ir.graph import Op, Region, Value
 from jitfront.ir.ops import Materialisation
 from jitfront.ir.types import OBJECT, ArrayType, ListType
+from jitfront.records import NamedTuple
 from jitfront.specialise.context import Context
 from jitfront.specialise.frequencies import Frequencies, callee_of, runs_python_function
 from jitfront.specialise.packages import is_standard

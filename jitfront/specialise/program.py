@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from jitfront.ir.graph import Graph, Location, Region, Value
 from jitfront.ir.outcome import OTHER_FILTERS, float_warnings_wanted
 from jitfront.ir.transforms.squares import round_squares
 from jitfront.ir.types import OBJECT
+from jitfront.records import NamedTuple
 from jitfront.specialise import anticipation, provisional
 from jitfront.specialise.aborts import GiveUp, NeedsProfile, Restart, Unsupported
 from jitfront.specialise.context import FILTERS, Context, Fallback

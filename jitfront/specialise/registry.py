@@ -7,9 +7,10 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from types import FunctionType, GetSetDescriptorType, MemberDescriptorType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from jitfront.helpers import WRAPPERS
+from jitfront.records import NamedTuple
 from jitfront.specialise.packages import is_standard
 from jitfront.specialise.values import Abstract, is_namedtuple
 

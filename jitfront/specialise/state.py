@@ -7,12 +7,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any
 
 from jitfront.frontend import protocol
 from jitfront.frontend.cfg import CFG, BasicBlock, Handler
 from jitfront.frontend.structure import structure_of
 from jitfront.ir.graph import Location, Region
+from jitfront.records import NamedTuple
 from jitfront.specialise.values import (
     Abstract,
     Const,

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
+from jitfront.records import NamedTuple
 from jitfront.specialise.sources import Source
 from jitfront.specialise.templates import distinct
 from jitfront.specialise.values import Abstract

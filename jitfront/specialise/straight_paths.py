@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Container, Sequence
-from typing import NamedTuple
 
 from jitfront.frontend import protocol
 from jitfront.frontend.cfg import Branch, Goto, Next, ReturnValue
+from jitfront.records import NamedTuple
 from jitfront.specialise import iterator_states, iterators
 from jitfront.specialise.instructions import Stepper
 from jitfront.specialise.state import USED_UP, overriding

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple, TypeGuard, TypeVar
+from typing import TypeGuard, TypeVar
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend.except_clauses import is_narrow, may_catch_memory_error
@@ -18,6 +18,7 @@ from jitfront.ir.builder import Scope, constant
 from jitfront.ir.graph import Region, Value, next_serial
 from jitfront.ir.structure import usual_statements
 from jitfront.ir.types import BOOL, F64, OBJECT, ArrayType
+from jitfront.records import NamedTuple
 from jitfront.specialise import handlers
 from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.context import Context

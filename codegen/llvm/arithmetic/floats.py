@@ -6,12 +6,12 @@ import math
 import operator
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import NamedTuple
 
 from jitfront.codegen.llvm.arithmetic import exponential, powers, trigonometric
 from jitfront.codegen.llvm.arithmetic.lanes import Lanes, libm
 from jitfront.codegen.llvm.arithmetic.series import precision
 from jitfront.ir.fold import is_small_exponent
+from jitfront.records import NamedTuple
 
 C_NAMES = {
     "power": "pow",

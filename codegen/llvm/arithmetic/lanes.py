@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from jitfront.codegen.llvm.emit import LLVMFunction, Val, floating, integer
 from jitfront.ir.target import Target
+from jitfront.records import NamedTuple
 
 _FLOAT_BITS = {"float": 32, "double": 64}
 PURE = "nounwind willreturn memory(none)"  # nothing reads errno

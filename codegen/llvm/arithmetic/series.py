@@ -10,9 +10,9 @@ import functools
 import math
 from collections.abc import Callable
 from fractions import Fraction
-from typing import NamedTuple
 
 from jitfront.codegen.llvm.arithmetic.lanes import Lanes
+from jitfront.records import NamedTuple
 
 LN2 = Fraction("0.693147180559945309417232121458176568075500134360255254120680")
 LN10 = Fraction("2.302585092994045684017991454684364207601101488628772976033328")

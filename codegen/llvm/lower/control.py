@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from jitfront.codegen import remarks
 from jitfront.codegen.executable import GRAPH_SYMBOL
@@ -25,6 +24,7 @@ from jitfront.ir.graph import Graph, Op, Region, Value
 from jitfront.ir.structure import is_check
 from jitfront.ir.target import Target
 from jitfront.ir.types import ScalarType
+from jitfront.records import NamedTuple
 
 _SHORT_LOOP = 1 << 12  # work that the enclosing loop accounts for
 _STRIP_WORK = at.WORK_BUDGET // 4

@@ -5,13 +5,13 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
 
 from jitfront.codegen.llvm.backend import Effort
 from jitfront.codegen.llvm.lower.context import LoweringContext
 from jitfront.codegen.llvm.outlining import Outliner, Stretch
 from jitfront.codegen.llvm.partition import Separable
 from jitfront.ir.graph import Op
+from jitfront.records import NamedTuple
 
 LONG_FUNCTION = 300  # values
 SECTION = 1000  # values; from about here LLVM's time for each begins to grow

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from jitfront.codegen.llvm.emit import Val
 from jitfront.codegen.llvm.lower.context import LoweringContext
@@ -13,6 +12,7 @@ from jitfront.codegen.runtime import layout as at
 from jitfront.ir.graph import Constant, Value
 from jitfront.ir.ops import Materialisation
 from jitfront.ir.types import BOOL, C128, F64, I64, OBJECT, ArrayType, ListType, ScalarType, Type
+from jitfront.records import NamedTuple
 
 _PYTHON_NUMBERS: dict[Type, int] = {BOOL: at.MAKE_BOOL, I64: at.MAKE_INT, F64: at.MAKE_FLOAT, C128: at.MAKE_COMPLEX}
 _COLLECTIONS = {"tuple": at.MAKE_TUPLE, "list": at.MAKE_LIST, "dict": at.MAKE_DICT, "call": at.MAKE_CALL}

@@ -7,12 +7,13 @@ as it is, so a check never fails early.
 from __future__ import annotations
 
 import enum
-from typing import Final, NamedTuple
+from typing import Final
 
 from jitfront.ir import ops, ranges
 from jitfront.ir.graph import Effect, Op, Region
 from jitfront.ir.structure import needed_for
 from jitfront.ir.types import BOOL, I64
+from jitfront.records import NamedTuple
 
 _LINEAR = ("add", "subtract", "multiply", "negative")
 _OVERFLOWS: Final = ("add_overflows", "subtract_overflows", "multiply_overflows")

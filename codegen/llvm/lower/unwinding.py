@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Set
-from typing import NamedTuple
 
 from jitfront.codegen.llvm.emit import LLVMFunction, Val
 from jitfront.ir.graph import Value
+from jitfront.records import NamedTuple
 
 
 class _Failure(NamedTuple):

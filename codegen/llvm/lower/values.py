@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from jitfront.codegen.llvm import scalars
 from jitfront.codegen.llvm.arithmetic.lanes import vector_type
@@ -13,6 +12,7 @@ from jitfront.codegen.schedule.loop_ir import POINTER, VectorType
 from jitfront.codegen.schedule.parameters import dense_strides
 from jitfront.ir.graph import Value
 from jitfront.ir.types import OBJECT, ArrayType, ScalarType, Type
+from jitfront.records import NamedTuple
 
 
 class LoweredArray(NamedTuple):

@@ -15,13 +15,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from jitfront.codegen.entry import Entry, Instead, Variants
 from jitfront.diagnostics.reasons import Diagnostic, Reason
 from jitfront.dispatch.python_tier.probes import Clock
 from jitfront.dispatch.tiering import NS_PER_STEP, Budget, Family, InPython
 from jitfront.ir.graph import Constant
+from jitfront.records import NamedTuple
 from jitfront.specialise.policy import Assessment, Policy
 from jitfront.specialise.profile import BlockProfile, Profile
 from jitfront.specialise.values import Array

@@ -13,7 +13,7 @@ import itertools
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from types import CodeType
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from jitfront.dispatch.python_tier.probes import Probes
 from jitfront.dispatch.python_tier.regions import Exit, Leaves, LoopRegion
@@ -37,6 +37,7 @@ from jitfront.frontend.cfg import (
 )
 from jitfront.frontend.simplify import renumber, retarget
 from jitfront.frontend.syntax import compile_function, define, placed_at
+from jitfront.records import NamedTuple
 from jitfront.specialise import iterator_states
 
 ITERATIONS = "$iterations.0"

@@ -21,10 +21,11 @@ import operator
 import sys
 from collections.abc import Iterator, Sequence
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any
 
 from jitfront.frontend.cfg import Immediate
 from jitfront.frontend.versions import BINARY_NAMES
+from jitfront.records import NamedTuple
 
 VERSION = sys.version_info[:2]
 

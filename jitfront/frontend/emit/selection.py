@@ -6,12 +6,13 @@ import functools
 import itertools
 import operator
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from jitfront.frontend import protocol
 from jitfront.frontend.cfg import Immediate, Instruction, Operand, Register, registers_read
 from jitfront.frontend.emit.assembler import BINARY_OPERATORS, COMPARISONS, CONVERSIONS, VERSION, Code, Label
 from jitfront.frontend.emit.registers import Registers, is_unbound
+from jitfront.records import NamedTuple
 
 NULL = Immediate(None)
 """An empty place on the stack, told from None by identity."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.arrays import ViewLayout
@@ -13,6 +12,7 @@ from jitfront.ir.types import I64, c_order
 from jitfront.library.arrays.operands import NUMPY, broadcast_shape, element
 from jitfront.library.arrays.orders import result_order
 from jitfront.library.arrays.overlap import apart_from
+from jitfront.records import NamedTuple
 from jitfront.specialise.context import Context
 from jitfront.specialise.raising import check
 from jitfront.specialise.registry import intrinsic

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir import ops
@@ -16,6 +15,7 @@ from jitfront.ir.arrays import ArrayBuilder, ViewLayout
 from jitfront.ir.builder import FALSE, TRUE, as_value, known
 from jitfront.ir.graph import Constant, Value
 from jitfront.ir.types import I64, c_order
+from jitfront.records import NamedTuple
 from jitfront.specialise.context import Context
 from jitfront.specialise.guards import EntryGuard, Expects
 from jitfront.specialise.side_exits import can_exit, exit_unless

@@ -9,7 +9,7 @@ import functools
 import itertools
 import string
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from jitfront.ir.graph import Value
 from jitfront.ir.types import OBJECT
 from jitfront.library.arrays.operands import integers
 from jitfront.library.arrays.orders import example_size
+from jitfront.records import NamedTuple
 from jitfront.specialise.context import Context
 from jitfront.specialise.guards import EntryGuard, Expects
 from jitfront.specialise.registry import intrinsic
