@@ -24,7 +24,7 @@ from jitfront.codegen.llvm import backend
 from jitfront.codegen.llvm.backend import Effort, timed
 
 _POLL_INTERVAL = 0.0002  # seconds
-_PATIENCE = 5000  # polls that find the thread outside LLVM
+_MOST_IDLE_POLLS = 5000  # for which a caller waits while the thread is outside LLVM
 
 
 class Job:
@@ -63,7 +63,7 @@ def is_available() -> bool:
 
 @contextlib.contextmanager
 def sharing_the_gil() -> Iterator[None]:
-    """For a stretch of Python beside urgent jobs. Each needs the GIL a few times, and would wait 5 ms each time."""
+    """For Python code that runs beside urgent jobs. Each needs the GIL a few times, and would wait 5 ms each time."""
     usual = sys.getswitchinterval()
     try:
         sys.setswitchinterval(min(usual, _POLL_INTERVAL))
@@ -131,7 +131,7 @@ def _code_of(job: Job, seconds: dict[str, float]) -> bytes:
 def _wait_while(condition: Callable[[], object]) -> None:
     """Not for ever: the collector may run a finaliser on the thread, which in its turn may wait for the caller."""
     idle = 0
-    while condition() and idle < _PATIENCE:
+    while condition() and idle < _MOST_IDLE_POLLS:
         time.sleep(_POLL_INTERVAL)
         idle = 0 if backend.BACKGROUND.is_busy else idle + 1
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from jitfront.codegen import linker
-from jitfront.codegen.executable import unseen
+from jitfront.codegen.executable import kept_loaded
 from jitfront.codegen.llvm import backend
 from jitfront.codegen.runtime import callbacks
 from jitfront.codegen.runtime.symbols import symbol
@@ -66,7 +66,7 @@ def function_pointer(function: Callable[..., Any], signature: str) -> Any:
     imports = {"function": id(function), "evaluate": linker.address_of(symbol(callbacks.evaluate), True)}
     library = backend.load([_object_code(signature)], imports, ["callback"])
     pointer = ctypes.PYFUNCTYPE(*PROTOTYPES[signature].types)(library["callback"])
-    vars(pointer).update(function=function, library=unseen(library))
+    vars(pointer).update(function=function, library=kept_loaded(library))
     return pointer
 
 

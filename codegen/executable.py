@@ -14,17 +14,17 @@ from jitfront.codegen import linker
 from jitfront.codegen.llvm import backend
 from jitfront.codegen.llvm.backend import Effort
 from jitfront.codegen.runtime import layout as at
-from jitfront.codegen.trial import GraphFunction, Tiers, release
+from jitfront.codegen.trial import GraphFunction, QuickCode, decref
 from jitfront.ir.outcome import PLAIN, Miss
 
 GRAPH_SYMBOL = "graph"
 
 TRIALS = "jf.trials.run"
-"""Code with a quick tier always imports it, so that later processes need the same modules of the run-time."""
+"""Quick code always imports it, so that later processes need the same modules of the run-time."""
 
 
 class Code(NamedTuple):
-    """A graph's machine code. If that is its quick tier, the `pieces` of text give the optimised code."""
+    """A graph's machine code. If that is quick code, the `pieces` of text give the optimised code."""
 
     imports: Sequence[str]
     objects: Sequence[bytes]
@@ -45,8 +45,8 @@ class Code(NamedTuple):
         return Code(imports, parts[:count], [(x.decode(), Effort[name]) for x, name in zip(parts[count:], efforts)])
 
 
-def unseen(*libraries: Any) -> object:
-    """Keeps libraries loaded."""
+def kept_loaded(*libraries: Any) -> object:
+    """An object that holds the libraries, out of the cycle collector's sight."""
     # The cycle collector cannot see into an array. If it saw a library it would finalise it together with the rest of
     # a cycle, whose other finalisers may still call the code.
     keeper = np.empty((), object)
@@ -75,15 +75,15 @@ class Executable:
             objects, jobs = [job.code for job in jobs], []
         library = linker.load(objects, imports, [GRAPH_SYMBOL], cache, self.seconds)
         header, later = struct.pack("nnn", library[GRAPH_SYMBOL], parameters, 0), list[object]()
-        self.record = (header, unseen(library, later), *constants)
+        self.record = (header, kept_loaded(library, later), *constants)
 
         def install(objects: Sequence[bytes]) -> None:
             later.append(optimised := linker.load(objects, imports, [GRAPH_SYMBOL], cache, {}))
             _field(header, at.CODE_ADDRESS).value = optimised[GRAPH_SYMBOL]
 
         if jobs:
-            later.append(tiers := Tiers(library[GRAPH_SYMBOL], jobs, install))
-            _field(header, at.CODE_TRIAL).value = id(tiers)
+            later.append(quick := QuickCode(library[GRAPH_SYMBOL], jobs, install))
+            _field(header, at.CODE_TRIAL).value = id(quick)
             _field(header, at.CODE_ADDRESS).value = linker.address_of(TRIALS, cache)
 
     @property
@@ -115,7 +115,7 @@ class Executable:
         try:
             return ctypes.cast(outcome, ctypes.py_object).value
         finally:
-            release(outcome)
+            decref(outcome)
 
     def assembly(self) -> str:
         """Of the optimised code."""

@@ -22,7 +22,7 @@ from jitfront.codegen.runtime import layout as at
 from jitfront.codegen.system import NoNativeCode
 
 GraphFunction = ctypes.PYFUNCTYPE(*[ctypes.c_ssize_t] * 5)
-release = process.python_api("Py_DecRef", None, ctypes.c_ssize_t)
+decref = process.python_api("Py_DecRef", None, ctypes.c_ssize_t)
 
 _HEAD_START = 0.015  # seconds for which the first call has all the cores
 _MOST_ITEMS = 20_000  # to look through for a NaN
@@ -37,7 +37,7 @@ def _give_up() -> None:
     raise _GivenUp
 
 
-class Tiers:
+class QuickCode:
     """The quick code of a graph, and the jobs for the optimised code. `runtime/trials.py` calls it."""
 
     def __init__(self, quick: int, jobs: Sequence[Job], install: Callable[[list[bytes]], None]) -> None:
@@ -61,31 +61,34 @@ class Tiers:
             words[3] = at.RUN_PLAIN
 
     def _give_up_if_ready(self, start: bool) -> None:
-        """Or if the code will never be. The cheapest job is first, since Python's exit waits for the current one."""
+        """Also give up if the jobs are to `start`, but the background thread cannot.
+
+        The cheapest job goes first, since Python's exit waits for the current one.
+        """
         if all(job.code for job in self._jobs) or (start and not background.start(reversed(self._jobs))):
             raise _GivenUp
 
     def _try(self, first: int, others: int, constants: int) -> int:
-        began, shown = time.monotonic(), _Shown()
+        began, nans = time.monotonic(), _NanCheck()
 
         def poll() -> None:
             self._give_up_if_ready(start=time.monotonic() - began > _HEAD_START)
 
-        hooks = poll, shown.check_call, _give_up  # in the order of `layout.py`
+        hooks = poll, nans.check_call, _give_up  # in the order of `layout.py`
         outcome: int = self._quick(first, others, constants, id(hooks) + at.TUPLE_ITEMS)
         if outcome & at.TAG_MASK:
             return outcome
         try:
-            shown.check_result(ctypes.cast(outcome, ctypes.py_object).value)
+            nans.check_result(ctypes.cast(outcome, ctypes.py_object).value)
             background.start(reversed(self._jobs))
             self._has_run = True
         except BaseException:
-            release(outcome)
+            decref(outcome)
             raise
         return outcome
 
 
-class _Shown:
+class _NanCheck:
     """Gives a trial up if what it shows to Python holds a NaN."""
 
     def __init__(self) -> None:

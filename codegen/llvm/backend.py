@@ -16,7 +16,7 @@ from typing import Any
 from jitfront.codegen import system
 from jitfront.codegen.interruptions import INNER_LOCKS, LOCK
 from jitfront.codegen.llvm import capi
-from jitfront.codegen.llvm.capi import brief, made_by, taken, text_from
+from jitfront.codegen.llvm.capi import call, create, take_string, text_from
 
 Cpu = tuple[str, str]
 """A name and features."""
@@ -47,8 +47,8 @@ def timed(seconds: dict[str, float], stage: str) -> Iterator[None]:
 
 @functools.cache
 def host() -> Cpu:
-    brief("InitializeNativeTarget")
-    brief("InitializeNativeAsmPrinter")
+    call("InitializeNativeTarget")
+    call("InitializeNativeAsmPrinter")
     features = sorted(text_from("GetHostCPUFeatures").split(","), key=lambda feature: feature[1:])
     return text_from("GetHostCPUName"), ",".join(filter(None, features))
 
@@ -56,17 +56,17 @@ def host() -> Cpu:
 @functools.cache
 def identity() -> str:
     """All that shapes object code, besides its text and the effort."""
-    return repr((text_from("GetProcessTriple"), host(), capi.VERSION, brief("GetVersionInfo")))
+    return repr((text_from("GetProcessTriple"), host(), capi.VERSION, call("GetVersionInfo")))
 
 
 def _new_machine(level: int, cpu: Cpu) -> tuple[int, str]:
     """A target machine, and the lines that start a module for it."""
     triple = text_from("GetProcessTriple")
-    target, names = made_by("GetTargetFromTriple", triple.encode()), (x.encode() for x in (triple, *cpu))
-    if not (machine := brief("CreateTargetMachine", target, *names, level, b"pic", b"small", 0, 0, b"")):
+    target, names = create("GetTargetFromTriple", triple.encode()), (x.encode() for x in (triple, *cpu))
+    if not (machine := call("CreateTargetMachine", target, *names, level, b"pic", b"small", 0, 0, b"")):
         raise RuntimeError(f"LLVM has no target machine for {cpu[0]}")
-    layout = text_from("CopyStringRepOfTargetData", data := brief("CreateTargetMachineData", machine))
-    brief("DisposeTargetData", data)
+    layout = text_from("CopyStringRepOfTargetData", data := call("CreateTargetMachineData", machine))
+    call("DisposeTargetData", data)
     return machine, f'target triple = "{triple}" target datalayout = "{layout}" '
 
 
@@ -82,7 +82,7 @@ class Compiler:
         self.is_busy, self._lock = False, threading.RLock()
         INNER_LOCKS.insert(0, self._lock)  # a finaliser that runs inside it may take the others
 
-    def _long(self, name: str, *arguments: Any) -> Any:
+    def _call_without_gil(self, name: str, *arguments: Any) -> Any:
         function = capi.function(name, True)
         with self._lock:
             self.is_busy = True
@@ -100,39 +100,43 @@ class Compiler:
         key = 0 if effort is Effort.NONE else 2, cpu or own
         machine, preamble = self._machines.get(key) or self._machines.setdefault(key, _new_machine(*key))
         with timed(seconds, "optimise"):
-            context, error = brief("ContextCreate"), ctypes.c_char_p()
-            module = self._long("ParseAssembly", context, (preamble + text).encode(), ctypes.byref(error))
-            if error.value or brief("VerifyModule", module, ctypes.byref(error)):  # LLVM would abort the process
-                raise RuntimeError(taken(error))
-            brief("DisposeString", error)
+            context, error = call("ContextCreate"), ctypes.c_char_p()
+            module = self._call_without_gil("ParseAssembly", context, (preamble + text).encode(), ctypes.byref(error))
+            if error.value or call("VerifyModule", module, ctypes.byref(error)):  # LLVM would abort the process
+                raise RuntimeError(take_string(error))
+            call("DisposeString", error)
             if effort is not Effort.NONE:
                 self._run_passes(machine, module, effort)
         yield machine, module
-        brief("ContextDispose", context)  # and with it the module
+        call("ContextDispose", context)  # and with it the module
 
     def _run_passes(self, machine: Any, module: Any, effort: Effort) -> None:
-        options = brief("CreatePipelineTuningOptions")
+        options = call("CreatePipelineTuningOptions")
         for option in ("LoopVectorization", "LoopInterleaving"):
-            brief(f"PTOSet{option}", options, effort is Effort.VECTORS)
-        builder = brief("CreatePassBuilder", machine, options)
+            call(f"PTOSet{option}", options, effort is Effort.VECTORS)
+        builder = call("CreatePassBuilder", machine, options)
         if effort is Effort.TIDY:
-            passes = brief("CreateNewModulePassManager")
+            passes = call("CreateNewModulePassManager")
             for name in ("AlwaysInliner", "SROA", "InstCombine", "SimplifyCFG"):
-                brief(f"module_Add{name}Pass", passes)
+                call(f"module_Add{name}Pass", passes)
         else:
-            passes = brief("buildPerModuleDefaultPipeline", builder, 2)
-        self._long("RunNewModulePassManager", passes, module, builder)
-        brief("DisposeNewModulePassManger", passes)  # sic
-        brief("DisposePassBuilder", builder)
-        brief("DisposePipelineTuningOptions", options)
+            passes = call("buildPerModuleDefaultPipeline", builder, 2)
+        self._call_without_gil("RunNewModulePassManager", passes, module, builder)
+        call("DisposeNewModulePassManger", passes)  # sic
+        call("DisposePassBuilder", builder)
+        call("DisposePipelineTuningOptions", options)
 
     def emit(self, text: str, effort: Effort, seconds: dict[str, float], cpu: Cpu | None, as_object: bool) -> bytes:
         with self.optimised(text, effort, seconds, cpu) as (machine, module), timed(seconds, "machine code"):
             error = ctypes.c_char_p()
-            if not (buffer := self._long("TargetMachineEmitToMemory", machine, module, as_object, ctypes.byref(error))):
-                raise RuntimeError(taken(error))
-            code = ctypes.string_at(brief("GetBufferStart", buffer), brief("GetBufferSize", buffer))
-            brief("DisposeMemoryBuffer", buffer)
+            if not (
+                buffer := self._call_without_gil(
+                    "TargetMachineEmitToMemory", machine, module, as_object, ctypes.byref(error)
+                )
+            ):
+                raise RuntimeError(take_string(error))
+            code = ctypes.string_at(call("GetBufferStart", buffer), call("GetBufferSize", buffer))
+            call("DisposeMemoryBuffer", buffer)
         return code
 
 
@@ -159,7 +163,7 @@ def assembly(text: str, effort: Effort) -> str:
 def _jit() -> int:
     # The older linker maps code and data apart, and aborts if a large array lies between them.
     suppresses_errors = uses_jit_link = True
-    return made_by("CreateLLJITCompiler", _new_machine(0, host())[0], suppresses_errors, uses_jit_link)
+    return create("CreateLLJITCompiler", _new_machine(0, host())[0], suppresses_errors, uses_jit_link)
 
 
 class Library(dict[str, int]):
@@ -173,7 +177,7 @@ def load(objects: Iterable[bytes], imports: Mapping[str, int], exports: Iterable
     elements = (capi.LinkElement * len(parts))(*(capi.LinkElement(*part) for part in parts))
     given, wanted = _symbols(imports), _symbols(dict.fromkeys(exports, 0))
     name = f"jitfront{next(_library_numbers)}".encode()
-    tracker = made_by("LLJIT_Link", _jit(), name, elements, len(parts), given, len(given), wanted, len(wanted))
+    tracker = create("LLJIT_Link", _jit(), name, elements, len(parts), given, len(given), wanted, len(wanted))
     library = Library((symbol.name.decode(), symbol.address) for symbol in wanted)
     weakref.finalize(library, text_from, "LLJIT_Dylib_Tracker_Dispose", tracker).atexit = False
     return library

@@ -64,27 +64,27 @@ def function(name: str, releases_gil: bool) -> Any:
     return prototype(*(_TYPES[letter] for letter in letters))((f"LLVMPY_{name}", _library))  # type: ignore[arg-type]
 
 
-def brief(name: str, *arguments: Any) -> Any:
-    """It keeps the GIL, since getting that back from a busy thread takes 5 ms."""
+def call(name: str, *arguments: Any) -> Any:
+    """For a quick function. It keeps the GIL, since getting that back from a busy thread takes 5 ms."""
     return function(name, False)(*arguments)
 
 
-def taken(string: ctypes.c_char_p) -> str:
+def take_string(string: ctypes.c_char_p) -> str:
     """The text of a string that LLVM has allocated, which is then freed."""
     text = (string.value or b"").decode()
-    brief("DisposeString", string)
+    call("DisposeString", string)
     return text
 
 
 def text_from(name: str, *arguments: Any) -> str:
     """For a function that gives a string through its last parameter."""
-    brief(name, *arguments, ctypes.byref(string := ctypes.c_char_p()))
-    return taken(string)
+    call(name, *arguments, ctypes.byref(string := ctypes.c_char_p()))
+    return take_string(string)
 
 
-def made_by(name: str, *arguments: Any) -> int:
+def create(name: str, *arguments: Any) -> int:
     """For a function that gives an object, or else a message through its last parameter."""
-    made: int = brief(name, *arguments, ctypes.byref(error := ctypes.c_char_p()))
+    made: int = call(name, *arguments, ctypes.byref(error := ctypes.c_char_p()))
     if not made:
-        raise RuntimeError(taken(error))
+        raise RuntimeError(take_string(error))
     return made

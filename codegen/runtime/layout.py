@@ -34,7 +34,7 @@ THREAD_STATE, GIL_TAKEN_AT, SIGNALS_CHECKED_AT, CONSTANTS, SHARED_OBJECTS, DEFER
 LAUNCHER, THREAD, STOPPED = range(48, 72, 8)
 # RECHECKS has a bit for each `outdated` that is due. FINALISED is what `may_finalise` gives.
 RECHECKS, FINALISED, TRIAL, SLOTS = range(72, 104, 8)
-# TRIAL is 0 unless the code is a graph's quick tier. Then it points to these functions of Python's, which may raise.
+# TRIAL is 0 unless the code is a graph's quick code. Then it points to these functions of Python's, which may raise.
 TRIAL_POLL, TRIAL_CALL, TRIAL_GIVE_UP = range(3)
 JUMPED_OUT, HAD_NO_MEMORY, RAISED = 1, 1 << 20, 1 << 40
 NEVER = 1 << 62  # in DEFERRED_UNTIL, the time before which no signal handler runs

@@ -11,7 +11,7 @@ from typing import Any
 
 from jitfront.codegen import linker, process
 from jitfront.codegen.engine import machine_code
-from jitfront.codegen.executable import GRAPH_SYMBOL, unseen
+from jitfront.codegen.executable import GRAPH_SYMBOL, kept_loaded
 from jitfront.codegen.interruptions import LOCK
 from jitfront.codegen.llvm import backend
 from jitfront.codegen.llvm.lower.control import LoweredGraph
@@ -44,7 +44,7 @@ def load(graph: Graph, positional: int, parameters: int, parallel: bool, fastmat
         libraries = [link(variant) for variant in variants]
     assert variants[0].constants == variants[-1].constants
     words = [libraries[0][GRAPH_SYMBOL], libraries[-1][GRAPH_SYMBOL], *plans.plan(graph, positional, parameters)]
-    return Loaded(struct.pack(f"{len(words)}n", *words), variants[0].constants, unseen(*libraries))
+    return Loaded(struct.pack(f"{len(words)}n", *words), variants[0].constants, kept_loaded(*libraries))
 
 
 def function_for(state: tuple[Any, ...]) -> Callable[..., Any]:
