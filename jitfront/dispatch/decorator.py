@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from types import FunctionType, MethodType
 from typing import Any, TypeVar, overload
 
+from jitfront.dispatch.cache import Cache, cache_for
 from jitfront.dispatch.config import JitConfig, Mode, configure, is_disabled
-from jitfront.dispatch.definition import Cache, CacheInfo, Settings, definition_of
+from jitfront.dispatch.definition import CacheInfo, Settings, definition_of
 from jitfront.dispatch.jitted import Jitted, JittedInstance
 from jitfront.signature import Signature
 
@@ -105,7 +106,7 @@ class Decorator:
             vars(function).update(py_func=function, cache_info=_no_counts, cache_clear=_nothing)
             return function
         definition = definition_of(function, Settings(self.mode, self.config, self.compile_once, signature))
-        return Jitted(function, definition.cache_for(_key(self.hash_args)), self)
+        return Jitted(function, cache_for(definition, _key(self.hash_args)), self)
 
 
 def _main_method(cls: type, names: Sequence[str], what: str) -> tuple[str, Any]:

@@ -8,9 +8,10 @@ from functools import partial
 from types import FunctionType
 from typing import Any
 
+from jitfront.dispatch.cache import Cache, cache_for
 from jitfront.dispatch.config import JitConfig
 from jitfront.dispatch.decorator import Decorator
-from jitfront.dispatch.definition import Cache, Settings, definition_of
+from jitfront.dispatch.definition import Settings, definition_of
 from jitfront.dispatch.jitted import Jitted
 from jitfront.dispatch.tiering import Family
 
@@ -25,12 +26,12 @@ def settings_of(function: Any) -> Settings:
 
 def frozen_by(function: Any) -> dict[Hashable, Any]:
     """A copy of what `compile_once` has frozen so far."""
-    return dict(function._cache._frozen or {}) if isinstance(function, Jitted) else {}
+    return dict(function._cache.frozen or {}) if isinstance(function, Jitted) else {}
 
 
 def jit_wrapper(wrapper: FunctionType, wrapped: Any, settings: Settings, warns: bool) -> Jitted:
     """Compile whatever `JITFRONT_DISABLE` says. It only counts as created again if `wrapped` was."""
-    cache = definition_of(wrapper, settings).cache_for(None)
+    cache = cache_for(definition_of(wrapper, settings), None)
     cache.new_family = partial(Family, None)  # a gradient cannot run in Python
     if not warns:
         cache.definition.warned.add("recompiling")

@@ -10,7 +10,8 @@ from typing import Any, SupportsIndex
 
 from jitfront.codegen.entry import Entry, Instead
 from jitfront.dispatch import adapters, pickling, unavailable
-from jitfront.dispatch.definition import Cache, CacheInfo
+from jitfront.dispatch.cache import Cache
+from jitfront.dispatch.definition import CacheInfo
 from jitfront.dispatch.tiering import InPython
 from jitfront.helpers import WRAPPERS
 

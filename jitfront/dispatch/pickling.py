@@ -12,7 +12,7 @@ from contextlib import suppress
 from types import FunctionType
 from typing import Any
 
-from jitfront.dispatch.definition import Cache
+from jitfront.dispatch.cache import Cache
 
 _FIELDS = ("__module__", "__name__", "__qualname__", "__doc__", "__defaults__", "__kwdefaults__")
 _DOTTED_NAMES = 4  # the first protocol that has them

@@ -11,7 +11,7 @@ import pytest
 
 from jitfront import cli, jit
 from jitfront.codegen import disk_cache
-from jitfront.dispatch.definition import Cache
+from jitfront.dispatch.cache import Cache
 
 SCRIPT = """import sys
 import numpy as np

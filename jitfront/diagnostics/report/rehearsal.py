@@ -17,7 +17,7 @@ from jitfront.dispatch.jitted import Jitted, JittedInstance, bind
 
 if TYPE_CHECKING:
     from jitfront.diagnostics.report.report import Report
-    from jitfront.dispatch.definition import Cache
+    from jitfront.dispatch.cache import Cache
     from jitfront.dispatch.variant import Compilation
 
 _MAX_RUNS = 2

@@ -10,7 +10,8 @@ from contextlib import ExitStack
 from typing import Any
 
 from jitfront.diagnostics.report.findings import Findings
-from jitfront.dispatch.definition import Cache, Definition
+from jitfront.dispatch.cache import Cache
+from jitfront.dispatch.definition import Definition
 from jitfront.dispatch.variant import Compilation
 
 
