@@ -39,8 +39,8 @@ def all_works():
 def test_ctrl_c_again_and_again_in_the_first_call():
     places = [
         "llvm/capi.py:<module>",
-        "llvm/capi.py:taken",
-        "llvm/capi.py:brief",
+        "llvm/capi.py:take_string",
+        "llvm/capi.py:call",
         "codegen/background.py:keep",
         "llvm/backend.py:_symbols",
         "specialise/interpreter.py:<module>",
@@ -105,7 +105,7 @@ print(os.waitpid(pid, 0)[1])"""
 def test_both_sides_go_on_after_a_fork_inside_llvm():
     script = f"""{FIRST_CALL}
 forks = []
-at("llvm/backend.py:_long", lambda: forks.append(os.fork()))
+at("llvm/backend.py:_call_without_gil", lambda: forks.append(os.fork()))
 is_right = f(a) == 6 and all_works()
 if not forks[0]:
     os._exit(not is_right)
