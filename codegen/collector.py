@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import gc
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 _RARELY = 500_009  # new objects between collections; odd enough to be told from a threshold of the user's
+_MANY_MODULES = 20  # few compilations load so many, so little garbage has to wait for a full collection
 
 _usual = gc.get_threshold()[0]
 
@@ -26,9 +28,20 @@ def collecting_rarely() -> Iterator[None]:
     if not 0 < (threshold := gc.get_threshold()[0]) < _RARELY:
         yield
         return
-    _usual = threshold
+    _usual, modules = threshold, len(sys.modules)
     try:
         gc.set_threshold(_RARELY)
         yield
+        if len(sys.modules) >= modules + _MANY_MODULES:
+            _promote_all()
     finally:
         restore_threshold()
+
+
+def _promote_all() -> None:
+    """Move every object to the oldest generation, unvisited. Two collections would find that new modules are alive."""
+    if not gc.get_freeze_count():  # or else what the program has frozen would thaw
+        try:
+            gc.freeze()
+        finally:
+            gc.unfreeze()

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 __all__ = ["NamedTuple"]
 
-_Field: Any = type(collections.namedtuple("_Sample", "first").first)
+_Field: Any = type(vars(collections.namedtuple("_Sample", "first"))["first"])
 _GLOBALS = {"__name__": __name__, "new": tuple.__new__}
 
 
@@ -50,12 +50,14 @@ _SHARED = {"__slots__": (), "_replace": _replace, "_asdict": _asdict, "__repr__"
 class _Maker(type):
     def __new__(maker, name: str, bases: tuple[type, ...], body: dict[str, Any]) -> Any:
         cls: Any = type(name, (tuple,), _SHARED | body)
-        cls._fields = cls.__match_args__ = fields = tuple(cls.__annotations__)
+        fields = tuple(cls.__annotations__)
         defaults = tuple(body[field] for field in fields if field in body)
         code = _constructor(len(fields)).replace(co_varnames=("_cls", *fields), co_qualname=f"{name}.__new__")
-        cls.__new__ = staticmethod(FunctionType(code, _GLOBALS, "__new__", defaults))
-        for index, field in enumerate(fields):
-            setattr(cls, field, _Field(index, None))
+        members = {field: _Field(index, None) for index, field in enumerate(fields)}
+        members["__new__"] = staticmethod(FunctionType(code, _GLOBALS, "__new__", defaults))
+        members["_fields"] = members["__match_args__"] = fields
+        for key, member in members.items():
+            setattr(cls, key, member)
         return cls
 
 

@@ -1,5 +1,7 @@
 import gc
 import os
+import sys
+import weakref
 
 import pytest
 
@@ -41,3 +43,34 @@ def test_a_child_of_a_process_that_is_compiling_collects_as_usual():
         if not (child := os.fork()):
             os._exit(gc.get_threshold()[0])
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 123
+
+
+class Cycle:
+    def __init__(self):
+        self.itself = self
+
+
+def drop_a_cycle_while_loading(modules, monkeypatch):
+    with collecting_rarely():
+        for number in range(modules):
+            monkeypatch.setitem(sys.modules, f"loaded_while_compiling{number}", os)
+        return weakref.ref(Cycle())
+
+
+@pytest.mark.skipif(gc.get_freeze_count(), reason="this Python starts with frozen objects")
+@pytest.mark.parametrize("modules", [1, 100])
+def test_young_collections_are_spared_only_what_loading_many_modules_has_made(modules, monkeypatch):
+    dropped = drop_a_cycle_while_loading(modules, monkeypatch)
+    gc.collect(0)
+    assert (dropped() is not None) == (modules == 100)
+    gc.collect()
+    assert dropped() is None
+
+
+def test_what_the_program_has_frozen_stays_frozen(monkeypatch):
+    gc.freeze()
+    try:
+        drop_a_cycle_while_loading(100, monkeypatch)
+        assert gc.get_freeze_count() > 1000
+    finally:
+        gc.unfreeze()
