@@ -68,39 +68,39 @@ def number_constant(value: complex, type: ScalarType) -> Number:
 
 class Module:
     def __init__(self) -> None:
-        self.parts: dict[str, str] = {}  # by symbol
+        self.texts: dict[str, str] = {}  # of each definition and declaration, by its symbol
         self._shared: dict[str, str] = {}
 
     def declare(self, symbol: str, text: str) -> None:
         """Add a declaration, global or piece of metadata, unless `symbol` already has one."""
-        self.parts.setdefault(symbol, text)
+        self.texts.setdefault(symbol, text)
 
     def symbols(self) -> list[str]:
         """The names that are declared here and defined elsewhere."""
-        return [name for name, text in self.parts.items() if text.startswith("declare") or "= external" in text[:200]]
+        return [name for name, text in self.texts.items() if text.startswith("declare") or "= external" in text[:200]]
 
     def table(self, type: str, numbers: Sequence[int]) -> Val:
         """The address of constant integers."""
         text = f"[{len(numbers)} x {type}] [{', '.join(f'{type} {number}' for number in numbers)}]"
         if text not in self._shared:
             name = self._shared[text] = f"table{len(self._shared)}"
-            self.parts[name] = f"@{name} = private unnamed_addr constant {text}"
+            self.texts[name] = f"@{name} = private unnamed_addr constant {text}"
         return Val("ptr", f"@{self._shared[text]}")
 
     def define(self, function: LLVMFunction, name: str, private: bool = False) -> None:
         """Add a function under a name of the caller's choice."""
-        self.parts[name] = f"define {'internal ' if private else ''}{function.render(name)}"
+        self.texts[name] = f"define {'internal ' if private else ''}{function.render(name)}"
 
     def define_private(self, function: LLVMFunction, stem: str) -> str:
         """Add a function, or find an equal one, and return its name."""
         key = function.render("")
         if key not in self._shared:
             name = self._shared[key] = f"{stem}{len(self._shared)}"
-            self.parts[name] = f"define internal {key.replace('@', f'@{name}', 1)}"
+            self.texts[name] = f"define internal {key.replace('@', f'@{name}', 1)}"
         return self._shared[key]
 
     def __str__(self) -> str:
-        return "\n".join(self.parts.values()) + "\n"
+        return "\n".join(self.texts.values()) + "\n"
 
 
 class Phi(NamedTuple):

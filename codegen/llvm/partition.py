@@ -26,13 +26,13 @@ class Piece(NamedTuple):
 
 
 def partition(module: Module, functions: Mapping[str, Separable], entry: str) -> list[Piece]:
-    """The pieces that `entry` needs, the most laborious first. Each has its own copy of any other function or table."""
-    parts = module.parts
-    if sum(map(len, parts.values())) < _LEAST_SIZE:
+    """The pieces that `entry` needs, the costliest first. Each has its own copy of any other function or table."""
+    texts = module.texts
+    if sum(map(len, texts.values())) < _LEAST_SIZE:
         return [Piece(str(module), max(function.effort for function in functions.values()))]
     references = {
         name: list(dict.fromkeys(_REFERENCE.findall(text))) if text.startswith("define") else []
-        for name, text in parts.items()
+        for name, text in texts.items()
     }
 
     def with_copies(root: str) -> dict[str, None]:
@@ -57,9 +57,9 @@ def partition(module: Module, functions: Mapping[str, Separable], entry: str) ->
         if effort not in filling or filling[effort].size >= _LEAST_SIZE:
             filling[effort] = _Group(effort)
             groups.append(filling[effort])
-        filling[effort].add(root, own, parts)
-    metadata = [text for name, text in parts.items() if name.startswith("!")]
-    pieces = [Piece("\n".join([*group.lines(parts, references), *metadata, ""]), group.effort) for group in groups]
+        filling[effort].add(root, own, texts)
+    metadata = [text for name, text in texts.items() if name.startswith("!")]
+    pieces = [Piece("\n".join([*group.lines(texts, references), *metadata, ""]), group.effort) for group in groups]
     return sorted(pieces, key=lambda piece: -piece.effort.cost * len(piece.text))
 
 
@@ -69,15 +69,15 @@ class _Group:
         self._exported: set[str] = set()
         self._names: dict[str, None] = {}
 
-    def add(self, root: str, names: dict[str, None], parts: Mapping[str, str]) -> None:
-        self.size += sum(len(parts[name]) for name in names if name not in self._names)
+    def add(self, root: str, names: dict[str, None], texts: Mapping[str, str]) -> None:
+        self.size += sum(len(texts[name]) for name in names if name not in self._names)
         self._exported.add(root)
         self._names.update(names)
 
-    def lines(self, parts: Mapping[str, str], references: Mapping[str, list[str]]) -> list[str]:
+    def lines(self, texts: Mapping[str, str], references: Mapping[str, list[str]]) -> list[str]:
         imported = {other: None for name in self._names for other in references[name] if other not in self._names}
-        own = [_exported(parts[name]) if name in self._exported else parts[name] for name in self._names]
-        return own + [_exported(parts[name]).partition(" {\n")[0].replace("define", "declare", 1) for name in imported]
+        own = [_exported(texts[name]) if name in self._exported else texts[name] for name in self._names]
+        return own + [_exported(texts[name]).partition(" {\n")[0].replace("define", "declare", 1) for name in imported]
 
 
 def _exported(definition: str) -> str:

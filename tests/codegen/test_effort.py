@@ -49,12 +49,12 @@ def functions_of(function, monkeypatch):
 def test_only_the_loop_of_a_long_function_is_fully_optimised(monkeypatch):
     found = functions_of(define(*repeated(BRANCH, 25), LOOP.format(k=1), "t += a.sum()"), monkeypatch)
     efforts = {name.rstrip("0123456789"): value for name, (value, _) in found.items()}
-    assert (efforts["graph"], efforts["kernel"]) == (Effort.NONE, Effort.TIDY) and efforts["outlined"] >= Effort.LOOPS
+    assert (efforts["graph"], efforts["kernel"]) == (Effort.NONE, Effort.TIDY) and efforts["extracted"] >= Effort.LOOPS
 
 
 def test_a_short_function_stays_in_one_piece(monkeypatch):
     found = functions_of(define(*repeated(LOOP, 2)), monkeypatch)
-    assert found["graph"][0] >= Effort.LOOPS and not any(name.startswith("outlined") for name in found)
+    assert found["graph"][0] >= Effort.LOOPS and not any(name.startswith("extracted") for name in found)
 
 
 @pytest.mark.parametrize("line, indent", [(LOOP, ""), (LOOP, " "), (BRANCH, " ")])
@@ -88,7 +88,7 @@ def leaves_loops_in_many_ways(a, n):
     return found, total, small + 1
 
 
-def test_outlined_code_does_the_same(monkeypatch, mode):
+def test_extracted_code_does_the_same(monkeypatch, mode):
     monkeypatch.setattr(effort, "SECTION", 10)
     monkeypatch.setattr(effort, "LONG_FUNCTION", 0)
     monkeypatch.setattr(partition, "_LEAST_SIZE", 5000)

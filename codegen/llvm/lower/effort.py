@@ -1,4 +1,4 @@
-"""Chooses LLVM's effort for a function, and which of its parts become functions with an effort of their own."""
+"""Chooses LLVM's effort for a function, and which of its loops and sections are extracted, each with its own effort."""
 
 from __future__ import annotations
 
@@ -7,18 +7,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from jitfront.codegen.llvm.backend import Effort
+from jitfront.codegen.llvm.extractor import Blocks, Extractor
 from jitfront.codegen.llvm.lower.context import LoweringContext
-from jitfront.codegen.llvm.outlining import Outliner, Stretch
 from jitfront.codegen.llvm.partition import Separable
 from jitfront.ir.graph import Op
 from jitfront.records import NamedTuple
 
 LONG_FUNCTION = 300  # values
-SECTION = 1000  # values; from about here LLVM's time for each begins to grow
+SECTION = 1000  # values; a longer loop body is cut into sections, since LLVM's time per value would grow
 
 
 class _Mark(NamedTuple):
-    """Where a stretch begins."""
+    """Where a loop or section begins."""
 
     labels: int
     allocas: int
@@ -26,8 +26,10 @@ class _Mark(NamedTuple):
     effort: Effort  # of the code around it so far
 
 
-class _Part(NamedTuple):
-    stretch: Stretch
+class _Candidate(NamedTuple):
+    """A loop or section that may become a function."""
+
+    blocks: Blocks
     effort: Effort
     is_optional: bool  # an outermost loop, which stays where it is in a short function
 
@@ -38,7 +40,7 @@ class Efforts:
     def __init__(self, context: LoweringContext) -> None:
         self._context, self._function = context, context.function
         self.effort = Effort.TIDY  # that the code since the latest mark needs
-        self._parts: list[_Part] = []
+        self._candidates: list[_Candidate] = []
         self._in_sections = self._in_loops = 0  # values
 
     def need(self, effort: Effort) -> None:
@@ -84,8 +86,8 @@ class Efforts:
         function = self._function
         # An array on the stack can outlast a section, but not a loop.
         allocas = itertools.islice(reversed(function.allocas), len(function.allocas) - mark.allocas)
-        stretch = Stretch(function.labels[mark.labels :], list(map(function.named, allocas)) if is_optional else [])
-        self._parts.append(_Part(stretch, self.effort, is_optional))
+        blocks = Blocks(function.labels[mark.labels :], list(map(function.named, allocas)) if is_optional else [])
+        self._candidates.append(_Candidate(blocks, self.effort, is_optional))
         self.effort = mark.effort
         if falls_through:
             self._next_block()
@@ -95,14 +97,14 @@ class Efforts:
         self._function.block = label
 
     def finish(self, runs_once: bool) -> Effort:
-        """Outline the parts of the finished function, and give the effort for what is left."""
+        """Extract the candidates from the finished function, and give the effort for what is left."""
         is_cold = runs_once and self.size - self._in_loops > LONG_FUNCTION
-        outliner, is_huge = None, self.size > SECTION
-        for stretch, effort, is_optional in self._parts:
+        extractor, is_huge = None, self.size > SECTION
+        for blocks, effort, is_optional in self._candidates:
             name = None
             if is_cold or is_huge or not is_optional:
-                outliner = outliner or Outliner(self._function, [self._context.budget])
-                name = outliner.outline(stretch)
+                extractor = extractor or Extractor(self._function, [self._context.budget])
+                name = extractor.extract(blocks)
             if name:
                 self._context.unit.functions[name] = Separable(effort)
             else:

@@ -1,4 +1,4 @@
-"""Moves a stretch of an LLVM function's blocks into a function of its own, as LLVM's code extractor does.
+"""Moves some of an LLVM function's blocks into a function of its own, as LLVM's code extractor does.
 
 A hot loop can then be optimised without the cold code around it, and no optimised function is huge. LLVM's time grows
 faster than a function's length.
@@ -18,15 +18,15 @@ _DEFINITION = re.compile(r"%v\d+(?= = )")
 _SUCCESSOR = re.compile(r"label %(\w+)")
 
 
-class Stretch(NamedTuple):
-    """Blocks of a function. The first has no phi."""
+class Blocks(NamedTuple):
+    """Blocks of a function that are extracted together. The first has no phi."""
 
     labels: list[str]
-    allocas: list[Val]  # that nothing needs once the stretch is left
+    allocas: list[Val]  # that nothing needs once these blocks are left
 
 
-class Outliner:
-    """For a finished function. Where stretches nest, the inner one comes first."""
+class Extractor:
+    """For a finished function. Where two sets of blocks nest, the inner one is extracted first."""
 
     def __init__(self, function: LLVMFunction, unaliased: Collection[Val]) -> None:
         """The memory at the `unaliased` addresses is reached through those values alone."""
@@ -41,10 +41,10 @@ class Outliner:
     def _successors(self, labels: Iterable[str]) -> list[str]:
         return _SUCCESSOR.findall("\n".join([self._function.blocks[label][-1] for label in labels]))
 
-    def outline(self, stretch: Stretch) -> str | None:
-        """The new function's name, unless the stretch can be entered in its middle."""
+    def extract(self, blocks: Blocks) -> str | None:
+        """The new function's name, unless the blocks can be entered other than at the first."""
         caller = self._function
-        labels = [label for label in stretch.labels if label in caller.blocks]
+        labels = [label for label in blocks.labels if label in caller.blocks]
         first, inside, edges = labels[0], set(labels), Counter(self._successors(labels))
         if first in edges or any(edges[label] != self._edges_to[label] for label in labels[1:]):
             return None
@@ -54,7 +54,7 @@ class Outliner:
             callee.blocks[label], callee.phis[label] = caller.blocks[label], caller.phis.pop(label, [])
             if label != first:
                 del caller.blocks[label]
-        callee.allocas = {slot.text: caller.allocas.pop(slot.text) for slot in stretch.allocas}
+        callee.allocas = {slot.text: caller.allocas.pop(slot.text) for slot in blocks.allocas}
         callee.jump(first)
         # The caller's one edge to an exit stands for many, so the callee merges what those pass to the exit's phis.
         for label in exits:
@@ -70,7 +70,7 @@ class Outliner:
         inputs = [caller.named(name) for name in mentions if name not in defined]
         for value in inputs:
             callee.adopt_parameter(value, "noalias" if value in self._unaliased else "")
-        name = caller.module.define_private(callee, "outlined")
+        name = caller.module.define_private(callee, "extracted")
 
         caller.block, caller.blocks[first] = first, []
         address = caller.alloca(f"[{len(outputs)} x i64]")
