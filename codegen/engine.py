@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from jitfront import switches
 from jitfront.codegen import background, linker
 from jitfront.codegen.executable import GRAPH_SYMBOL, TRIALS, Code, Executable
 from jitfront.codegen.interruptions import LOCK
@@ -15,7 +16,7 @@ from jitfront.ir.graph import Graph
 from jitfront.ir.target import cpu_target
 from jitfront.ir.types import OBJECT
 
-QUICK_FROM: float = 250_000
+QUICK_FROM = 250_000
 """The cost of optimising from which quick code runs first. It is about 70 ms. Below that a trial would gain little."""
 
 
@@ -41,7 +42,8 @@ def machine_code(lowered: LoweredGraph, pieces: Sequence[Piece], cache: bool, se
     with timed(seconds, "disk cache"):
         jobs = [linker.job_for(text, effort, cache) for text, effort in pieces]
     cost = sum(job.effort.cost * len(job.text) for job in jobs if not job.code and job.effort is not Effort.NONE)
-    if not (lowered.is_restartable and cost and cost >= QUICK_FROM and background.is_available()):
+    is_wanted = cost >= QUICK_FROM if switches.quick_code is None else switches.quick_code
+    if not (lowered.is_restartable and cost and is_wanted and background.is_available()):
         return Code(imports, linker.build(jobs, imports, cache, seconds))
     with timed(seconds, "disk cache"):
         quick = [job if job.code else linker.job_for(job.text, Effort.NONE, cache) for job in jobs]

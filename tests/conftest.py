@@ -12,17 +12,15 @@ os.environ["JITFRONT_CACHE_DIR"] = _cache.name
 if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
-from jitfront.codegen import engine  # noqa: E402
-from jitfront.dispatch import compiler, memo, tiering  # noqa: E402
+import jitfront.dispatch.compiler  # noqa: E402, F401 (so that no test depends on being the first to load it)
+from jitfront import switches  # noqa: E402
 from jitfront.dispatch.definition import clear_unfrozen  # noqa: E402
-from jitfront.specialise import profitability  # noqa: E402
 
-compiler.checking = True
-memo.enabled = False  # tests watch and patch the compiler, so it has to run
+switches.checking, switches.warm_start = True, False
 # Or else few of the small programs that test fallbacks would be compiled. `tiers/` runs them as users do.
-profitability.enabled = tiering.observes = False
-# Tests run the code that a function settles on. `codegen/test_tiers.py` and child processes cover the quick code.
-engine.QUICK_FROM = float(os.environ.get("QUICK_FROM", "inf"))
+switches.cost_model = switches.observing = False
+# Tests run the code that a function settles on. `codegen/test_quick_code.py` and child processes cover the quick code.
+switches.quick_code = os.environ.get("QUICK_CODE") == "1"
 
 
 @pytest.fixture(params=["PSJit", "PIJit"])
@@ -33,11 +31,11 @@ def mode(request):
 @pytest.fixture
 def cost_model(monkeypatch):
     """Code that would not beat the interpreter is left to it, as it is outside the tests."""
-    monkeypatch.setattr(profitability, "enabled", True)
+    monkeypatch.setattr(switches, "cost_model", True)
 
 
 @pytest.fixture
 def observing(monkeypatch):
     """A call that compiled code would have to guess about runs in the Python tier first, as outside the tests."""
-    monkeypatch.setattr(tiering, "observes", True)
+    monkeypatch.setattr(switches, "observing", True)
     clear_unfrozen()  # or else a function would go on from where an earlier test has left it

@@ -3,10 +3,10 @@
 from contextlib import ExitStack, contextmanager
 from unittest import mock
 
+from jitfront import switches
 from jitfront.diagnostics.reasons import Reason
 from jitfront.dispatch import tiering
 from jitfront.dispatch.python_tier import functions, parts
-from jitfront.specialise import profitability
 
 STRESSES = ("whole", "native parts", "python parts")
 """What compiles: the function, once it has been observed; only its parts; only some of its innermost parts."""
@@ -24,8 +24,8 @@ def stressed(stress, hot=12):
         return part.refuse(Reason.UNPROFITABLE()) if part.loops or part.line % 2 else promote(part)
 
     changes = [
-        (tiering, "observes", True),
-        (profitability, "enabled", False),
+        (switches, "observing", True),
+        (switches, "cost_model", False),
         (parts, "HOT", hot),
         (parts, "WORTH_COMPILING", 4 * hot),
         (functions.FunctionPart, "OVERHEAD", 0),

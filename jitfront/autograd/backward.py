@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jitfront import switches
 from jitfront.codegen.interruptions import compilation
 from jitfront.ir.graph import Graph, Value
 from jitfront.ir.types import ArrayType
@@ -38,9 +39,8 @@ class Backward:
     @compilation
     def _compile(self, config: JitConfig) -> Executable:
         from jitfront.codegen.engine import compile_graph
-        from jitfront.dispatch import compiler
         from jitfront.ir.transforms import optimise
 
-        graph = optimise(self.graph, check=compiler.checking)
+        graph = optimise(self.graph, check=switches.checking)
         self._executable = compile_graph(graph, parallel=config.parallel, fastmath=config.fastmath, cache=config.cache)
         return self._executable

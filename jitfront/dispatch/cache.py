@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import numpy as np
 
+from jitfront import switches
 from jitfront.codegen import startup, system
 from jitfront.codegen.entry import Variants
 from jitfront.codegen.interruptions import LOCK, compilation, may_compile, reraise_from_handler
@@ -177,9 +178,7 @@ class Cache:
             return None
         except Exception as error:
             reraise_from_handler(error)
-            from jitfront.dispatch import compiler
-
-            if compiler.checking or self.settings.config.fullgraph:
+            if switches.checking or self.settings.config.fullgraph:
                 error.add_note("This is a fault in jitfront. Please report it, with the output of `jitfront info`")
                 raise
             logger.debug("the compiler failed", exc_info=True)

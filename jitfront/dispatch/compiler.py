@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jitfront.library
+from jitfront import switches
 from jitfront.codegen.engine import compile_graph
 from jitfront.codegen.executable import Executable
 from jitfront.codegen.remarks import listening
@@ -24,9 +25,6 @@ from jitfront.specialise.policy import History, Policy
 from jitfront.specialise.program import Specialised, specialise
 from jitfront.specialise.sources import IsNotNegative, Source, Transient
 
-checking = False
-"""Whether to verify each graph, and to raise the compiler's own faults. The tests turn it on."""
-
 
 def compile_variant(
     bound: Sequence[Any], config: JitConfig, policy: Policy, history: History, speculates: bool = True
@@ -41,7 +39,7 @@ def compile_variant(
         usual = speculate(found.graph, None if policy.specs else bound, tested)  # a signature promises one compilation
         found.provenance.valued += _questions_for(tested, found)
         found = found._replace(graph=usual or found.graph)
-    graph = optimise(found.graph, check=checking)
+    graph = optimise(found.graph, check=switches.checking)
     seconds = {"specialise": specialised - start, "passes": time.perf_counter() - specialised}
     with listening() as remarks:
         executable = compile_graph(graph, parallel=config.parallel, fastmath=config.fastmath, cache=config.cache)

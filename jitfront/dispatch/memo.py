@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront import switches
 from jitfront.codegen import disk_cache, linker, startup
 from jitfront.codegen.executable import Executable
 from jitfront.codegen.interruptions import reraise_from_handler
@@ -35,8 +36,6 @@ from jitfront.specialise.policy import History, Policy
 MOST_SURVEYS = 8
 """For each key. Calls that differ only in sizes or values share one."""
 
-enabled = True
-"""Most tests turn it off."""
 
 _source_stamp = functools.cache(startup.source_stamp)
 
@@ -60,7 +59,7 @@ def _memoised(
 ) -> Compilation:
     key, start = None, time.perf_counter()
     with _if_possible(bound[0], "read from"):
-        if reuse and enabled and config.cache and policy.frozen is None:
+        if reuse and switches.warm_start and config.cache and policy.frozen is None:
             key = _key(bound, policy, history, speculates)
         if key and (variant := _load(key, bound, policy, history)):
             return Compilation(variant, None, {"disk cache": time.perf_counter() - start})

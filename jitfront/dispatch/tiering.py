@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
+from jitfront import switches
 from jitfront.diagnostics.reasons import BY_CODE, Diagnostic, Reason
 from jitfront.records import NamedTuple
 
@@ -28,8 +29,6 @@ NS_PER_STEP = 10
 HOT_PATH = 4
 """The side exits to paths that were left out, after which those are compiled. It doubles each time."""
 
-observes = True
-"""Whether a call may be observed before it is compiled. Most tests turn it off, so that their one call is native."""
 
 _EXIT_NS, _LEAST_CALL_NS = 30_000, 1000
 FREE_EXITS = 1000  # they cost less than a compilation, and may come from one burst of unusual calls
@@ -102,8 +101,8 @@ class Family:
         if not self.has_budget:
             return policy
         return policy._replace(
-            may_observe=observes and self._is_first,
-            traces=observes and policy.mode == "PIJit" and not policy.specs,
+            may_observe=switches.observing and self._is_first,
+            traces=switches.observing and policy.mode == "PIJit" and not policy.specs,
             budget=self.budget.left * 3 // 4,
             refusal=self._refusal,
             generalise=policy.generalise or bool(self._refusal),

@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront import switches
 from jitfront.frontend import protocol
 from jitfront.frontend.cfg import Next
 from jitfront.ir import ops
@@ -48,9 +49,6 @@ from jitfront.specialise.values import (
 MARGIN, WIDE_MARGIN = 1.25, 2.5
 """How many times its estimate the work on Python's objects may cost, with compiled code still ahead."""
 
-enabled = True
-"""If not, all code pays. Tests of compiled code need it to run, however slowly."""
-
 
 class Estimate(NamedTuple):
     """Nanoseconds per call. What runs inside a call to Python counts the same on both sides."""
@@ -65,7 +63,9 @@ class Estimate(NamedTuple):
         return self.pays_with(MARGIN)
 
     def pays_with(self, margin: float) -> bool:
-        return not (enabled and self.on_objects) or self.native + (margin - 1) * self.on_objects < self.python
+        if not (switches.cost_model and self.on_objects):
+            return True
+        return self.native + (margin - 1) * self.on_objects < self.python
 
 
 def estimate(ctx: Context, body: Region) -> Estimate:

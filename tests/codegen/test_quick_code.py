@@ -12,8 +12,8 @@ from hypothesis import HealthCheck, given, seed, settings
 from new_process import output_of_script
 from oracle import agree, behaviour
 
-from jitfront import CompileError, jit
-from jitfront.codegen import background, engine
+from jitfront import CompileError, jit, switches
+from jitfront.codegen import background
 
 A = np.linspace(-3, 3, 37)
 WITH_NANS = np.array([np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0, 1.5] * 5)
@@ -24,7 +24,7 @@ really_start = background.start
 def waiting(monkeypatch):
     """The jobs for the background, which does none of them. So quick code runs until a call gives it up."""
     jobs = []
-    monkeypatch.setattr(engine, "QUICK_FROM", 0)
+    monkeypatch.setattr(switches, "quick_code", True)
     monkeypatch.setattr(background, "start", lambda more, urgent=False: jobs.extend(more) or True)
     return jobs
 

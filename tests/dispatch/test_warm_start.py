@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from new_process import output_of_script
 
-from jitfront import Spec, Symbol, constexpr, grad, jit, mutable, overload
+from jitfront import Spec, Symbol, constexpr, grad, jit, mutable, overload, switches
 from jitfront.codegen import disk_cache
 from jitfront.dispatch import compiler, memo
 from jitfront.helpers import OVERLOADS
@@ -152,7 +152,7 @@ def test_processes_that_write_at_once_all_leave_their_variants():
 def compiled(monkeypatch):
     """Counts the compiler's runs. The test sees only its own variants, but all machine code."""
     stamp = uuid.uuid4().hex
-    monkeypatch.setattr(memo, "enabled", True)
+    monkeypatch.setattr(switches, "warm_start", True)
     monkeypatch.setattr(memo, "_source_stamp", lambda: stamp)
     monkeypatch.setattr(memo.startup, "source_stamp", memo._source_stamp)
     with mock.patch.object(compiler, "compile_variant", Counted(compiler.compile_variant)) as counted:
@@ -472,7 +472,7 @@ STORIES = {
 def test_a_program_cannot_tell_what_the_cache_holds(name, mode, compiled):
     function, options, programs = STORIES[name]
     for calls in programs:
-        with mock.patch.object(memo, "enabled", False):
+        with mock.patch.object(switches, "warm_start", False):
             wanted = story(function, calls, mode=mode, **options)
         assert story(function, calls, mode=mode, **options) == wanted
         compiled.since()

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from jitfront import jit
+from jitfront import jit, switches
 from jitfront.codegen.llvm import backend
 from jitfront.dispatch import compiler
 
@@ -21,7 +21,7 @@ def faulty(request, monkeypatch):
 
 
 def test_users_get_the_result_and_one_warning_that_says_what_to_report(faulty, mode, monkeypatch):
-    monkeypatch.setattr(compiler, "checking", False)
+    monkeypatch.setattr(switches, "checking", False)
 
     @jit(mode=mode)
     def bump(a):
@@ -39,8 +39,8 @@ def test_users_get_the_result_and_one_warning_that_says_what_to_report(faulty, m
 
 @pytest.mark.parametrize(("fullgraph", "checking"), [(True, False), (False, True)])
 def test_it_is_raised_under_fullgraph_and_in_these_tests(faulty, fullgraph, checking, monkeypatch):
-    assert compiler.checking
-    monkeypatch.setattr(compiler, "checking", checking)
+    assert switches.checking
+    monkeypatch.setattr(switches, "checking", checking)
     with pytest.raises(KeyError) as caught:
         jit(lambda a: a * 3, fullgraph=fullgraph)(V)
     assert "fault in jitfront" in caught.value.__notes__[0]

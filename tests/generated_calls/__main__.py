@@ -7,7 +7,7 @@ import sys
 
 from generated_calls import tables
 from generated_calls.running import check
-from jitfront.dispatch import compiler
+from jitfront import switches
 
 parser = argparse.ArgumentParser(description="Compare generated calls with NumPy, and count how they ended.")
 parser.add_argument("patterns", nargs="*", default=["*"], help="names, such as np.sum or 'np.linalg.*'")
@@ -17,7 +17,7 @@ parser.add_argument("--native", type=int, default=0, metavar="EVERY", help="run 
 parser.add_argument("--table", default="", help="only this table, such as arrays")
 options = parser.parse_args()
 
-compiler.checking, failures = True, 0
+switches.checking, failures = True, 0
 for name, rows in tables.load().items():
     if rows[0].module.__name__.endswith(options.table) and any(fnmatch.fnmatch(name, x) for x in options.patterns):
         total, seen = collections.Counter(), set()

@@ -9,11 +9,10 @@ from oracle import agree
 SCRIPT = """
 import resource, sys
 import numpy as np
+from jitfront import switches
 from jitfront import jit
-from jitfront.dispatch import tiering
-from jitfront.specialise import profitability
 
-tiering.observes = profitability.enabled = False  # as in conftest.py
+switches.observing = switches.cost_model = False  # as in conftest.py
 
 def f(kind, n, log):
     if kind == 0: return [0] * n
