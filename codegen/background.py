@@ -12,11 +12,10 @@ import atexit
 import collections
 import contextlib
 import os
-import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import BuiltinFunctionType
 
 from jitfront.codegen import disk_cache
@@ -24,6 +23,7 @@ from jitfront.codegen.llvm import backend
 from jitfront.codegen.llvm.backend import Effort, timed
 
 _POLL_INTERVAL = 0.0002  # seconds
+_TURN = 0.0007  # seconds for which `give_way` lets its caller run
 _MOST_IDLE_POLLS = 5000  # for which a caller waits while the thread is outside LLVM
 
 
@@ -33,12 +33,16 @@ class Job:
     def __init__(self, text: str, effort: Effort, name: str = "", header: bytes = b"", code: bytes = b"") -> None:
         self.text, self.effort, self.name, self._header, self.code = text, effort, name, header, code
         self.is_taken = False  # then the thread leaves it alone
+        self.is_urgent = False  # then `finish` saves it, since the thread would wait for the GIL at each system call
+        self._is_saved = bool(code) or not name
 
-    def keep(self, code: bytes) -> bytes:
+    def keep(self, code: bytes) -> None:
         self.code = self._header + code
-        if self.name:
+
+    def save(self) -> None:
+        if not self._is_saved:
+            self._is_saved = True
             disk_cache.store(self.name, self.code)
-        return self.code
 
 
 class _State:
@@ -50,6 +54,7 @@ class _State:
         self.current: Job | None = None
         self.native_id: int | None = None  # of the latest thread; 0 until that has begun
         self.stopping: set[int] = set()  # the threads that are about to fork or exit
+        self.gave_way = 0.0
 
 
 _state = _State()
@@ -61,15 +66,11 @@ def is_available() -> bool:
     return is_real and not _state.stopping and threading.main_thread().is_alive()
 
 
-@contextlib.contextmanager
-def sharing_the_gil() -> Iterator[None]:
+def give_way() -> None:
     """For Python code that runs beside urgent jobs. Each needs the GIL a few times, and would wait 5 ms each time."""
-    usual = sys.getswitchinterval()
-    try:
-        sys.setswitchinterval(min(usual, _POLL_INTERVAL))
-        yield
-    finally:
-        sys.setswitchinterval(usual + 1e-7)  # Python rounds it down to microseconds
+    if (_state.running.locked() or _state.native_id == 0) and time.monotonic() > _state.gave_way + _TURN:
+        time.sleep(1e-6)  # the system makes that long enough for the thread to wake
+        _state.gave_way = time.monotonic()
 
 
 def _work(state: _State) -> None:
@@ -83,6 +84,8 @@ def _work(state: _State) -> None:
             if job and not job.is_taken and not job.code:
                 try:
                     job.keep(backend.BACKGROUND.emit(job.text, job.effort, {}, None, as_object=True))
+                    if not job.is_urgent:
+                        job.save()
                 except Exception:
                     job.is_taken = True  # whoever needs it will meet the error
     finally:
@@ -93,7 +96,11 @@ def _work(state: _State) -> None:
 def start(jobs: Iterable[Job], urgent: bool = False) -> bool:
     """Have the thread do those that are not done. Gives False if it cannot."""
     state, queued = _state, _state.queue.copy()
-    wanted = [weakref.ref(job) for job in jobs if not job.code and not job.is_taken]
+    wanted = []
+    for job in jobs:
+        if not job.code and not job.is_taken:
+            job.is_urgent |= urgent
+            wanted.append(weakref.ref(job))
     if urgent:
         state.queue.extendleft(reversed(wanted))
     else:
@@ -123,7 +130,10 @@ def _code_of(job: Job, seconds: dict[str, float]) -> bytes:
         if _state.current is job:
             with timed(seconds, "machine code"):
                 _wait_while(lambda: _state.current is job)
-        return job.code or job.keep(backend.compile_text(job.text, job.effort, seconds))
+        if not job.code:
+            job.keep(backend.compile_text(job.text, job.effort, seconds))
+        job.save()
+        return job.code
     finally:
         job.is_taken = False
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import os
 import re
 import stat
@@ -14,6 +13,7 @@ from pathlib import Path
 
 from jitfront.codegen import system
 from jitfront.codegen.interruptions import reraise_from_handler
+from jitfront.hashing import HASH_BYTES, hash_of
 
 MOST_BYTES = 256 << 20
 SHARDS = 16
@@ -21,7 +21,6 @@ SHARDS = 16
 
 _OUR_FILES = re.compile(r"[0-9a-f]{64}\.(code|[0-9a-f]{16}\.partial)")
 _ABANDONED_AFTER = 600  # seconds
-_CHECKSUM_BYTES = 32
 _BLOCK = 4096
 
 
@@ -35,11 +34,7 @@ def folder() -> Path | None:
 
 
 def name_for(*contents: str) -> str:
-    digest = hashlib.sha256()
-    for content in contents:
-        encoded = content.encode()
-        digest.update(b"%d:%b" % (len(encoded), encoded))
-    return digest.hexdigest()
+    return hash_of(b"".join(b"%d:%b" % (len(data), data) for data in map(str.encode, contents))).hex()
 
 
 @contextlib.contextmanager
@@ -52,7 +47,7 @@ def _if_possible() -> Iterator[None]:
 
 
 def _checksum(name: str, payload: bytes) -> bytes:
-    return hashlib.sha256(name.encode() + payload).digest()
+    return hash_of(name.encode() + payload)
 
 
 def _is_private(status: os.stat_result) -> bool:
@@ -89,7 +84,7 @@ def load(name: str) -> bytes | None:
             status = os.fstat(file.fileno())
             if not (stat.S_ISREG(status.st_mode) and _is_private(status) and status.st_size <= MOST_BYTES):
                 return None
-            checksum, payload = file.read(_CHECKSUM_BYTES), file.read()
+            checksum, payload = file.read(HASH_BYTES), file.read()
             if checksum == _checksum(name, payload):
                 with _if_possible():
                     os.utime(file.fileno())  # the least recently used go first
@@ -98,7 +93,7 @@ def load(name: str) -> bytes | None:
 
 
 def store(name: str, payload: bytes) -> None:
-    room = MOST_BYTES // SHARDS - _on_disk(_CHECKSUM_BYTES + len(payload))
+    room = MOST_BYTES // SHARDS - _on_disk(HASH_BYTES + len(payload))
     if room < 0:
         return
     with _if_possible(), _shard(name[0], create=True) as shard:

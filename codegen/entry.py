@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import inspect
 import struct
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
@@ -80,13 +80,16 @@ class Entry(_Vectorcall):
         """The result of a call that no variant took. `bound` holds the function and a value for each parameter."""
         return Instead(bound[0])
 
+    def expect_miss(self) -> None:
+        """Get ready for `on_miss`. The first call in a process has time for this while the entry is compiled."""
+
     def without_native_code(self, obstacle: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The result of a call that cannot even be bound natively. With no `obstacle`, a later call can."""
         return self._native_state[0](*args, **kwargs)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not (_native_entry or _obstacle) and may_compile():
-            _load_native_entry(self._native_state[-1])
+            _load_native_entry(self._native_state[-1], self.expect_miss)
         if not _native_entry:
             return self.without_native_code(_obstacle, args, kwargs)
         self._vectorcall = _native_entry
@@ -106,17 +109,20 @@ def _state(function: FunctionType, variants: Variants, cache: bool) -> tuple[Any
     return function, variants, code, code.co_varnames, signature, Instead, cache
 
 
+_ENTER = "jf.calls.enter"
 _native_entry, _obstacle = 0, ""
 
 
 @compilation
-def _load_native_entry(cache: bool) -> None:
+def _load_native_entry(cache: bool, meanwhile: Callable[[], None]) -> None:
     global _native_entry, _obstacle
     try:
         startup.require_native_code()
         with system.needed("loading the run-time"):
             from jitfront.codegen import linker
 
-            _native_entry = linker.address_of("jf.calls.enter", cache)
+            if linker.prepare(_ENTER, cache):
+                meanwhile()
+            _native_entry = linker.address_of(_ENTER, cache)
     except system.NoNativeCode as error:
         _obstacle = str(error)

@@ -55,7 +55,7 @@ def build(jobs: Sequence[Job], imports: Sequence[str], cache: bool, seconds: dic
     if any(is_routine(symbol) for symbol in imports if symbol not in _addresses):
         with LOCK:
             background.start(jobs, urgent=True)
-            with timed(seconds, "run-time support"), background.sharing_the_gil():
+            with timed(seconds, "run-time support"):
                 support = _support_for(imports, cache)
             background.finish([*jobs, *support], seconds)
     return background.finish(jobs, seconds)
@@ -72,6 +72,13 @@ def load(
                 address_of(symbol, cache)
     with timed(seconds, "link"):
         return backend.load(objects, {symbol: _addresses[symbol] for symbol in imports}, exports)
+
+
+def prepare(symbol: str, cache: bool) -> bool:
+    """Start on a routine that `address_of` will be asked for. Gives whether the second thread is compiling it."""
+    with LOCK:
+        jobs = [job for job in _support_for([symbol], cache) if not job.code]
+        return bool(jobs) and background.start(jobs, urgent=True)
 
 
 def address_of(symbol: str, cache: bool) -> int:
@@ -141,7 +148,7 @@ def _load_support(support: _Support, cache: bool) -> None:
 def _translated(exports: Sequence[str]) -> Module:
     from jitfront.codegen.runtime.translate import translate_routines  # code from disk needs no translator
 
-    return translate_routines(exports)
+    return translate_routines(exports, pause=background.give_way)
 
 
 @functools.cache

@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -25,14 +25,18 @@ _ATOMIC_UPDATES = {"atomic_add": "add", "atomic_swap": "xchg"}
 _BUILTINS = {name: Intrinsic(name) for name in ("min", "max", "abs", "range")}
 
 
-def translate_routines(names: Sequence[str], standalone: bool = False) -> Module:
+def translate_routines(
+    names: Sequence[str], standalone: bool = False, pause: Callable[[], None] = lambda: None
+) -> Module:
     """Routines by their symbols, with a copy of the private and the stateless ones that they need.
 
     A `standalone` module has a copy of all. There the symbol of what is `provided` is a word that holds its address.
+    `pause` is called before each routine.
     """
     module, pending = Module(), names
     while pending:
         for name in pending:
+            pause()
             routine, function = getattr(unit_of(name), name.rpartition(".")[2]), LLVMFunction(module, "i64")
             arguments = [function.parameter("i64") for _ in range(routine.__code__.co_argcount)]
             function.do(f"ret {_Translator(function, routine, standalone).body(arguments)}")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-import hashlib
 import math
 import struct
 import sys
@@ -16,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from jitfront.frontend.digests import code_digest
+from jitfront.hashing import hash_of
 from jitfront.helpers import OVERLOADS
 from jitfront.specialise.packages import is_standard, package_of, reached_from
 from jitfront.specialise.sources import NOT_FOUND, Imported, Source
@@ -111,7 +111,7 @@ def _is_inert(value: Any) -> bool:
 
 def digest(traits: object) -> str:
     """Of nested sequences of atoms."""
-    return hashlib.sha256(ascii(traits).encode()).hexdigest()
+    return hash_of(ascii(traits).encode()).hex()
 
 
 class Fingerprints:

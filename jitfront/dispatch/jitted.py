@@ -33,6 +33,10 @@ class Jitted(Entry):
             return outcome
         return Instead(self._cache.in_python(bound, outcome.variant))
 
+    def expect_miss(self) -> None:
+        """The entry was not on disk, so no variant is."""
+        from jitfront.dispatch import compiler  # noqa: F401
+
     def without_native_code(self, obstacle: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         function, settings = self.py_func, self._cache.settings
         if adapter := adapters.adapter_for(function, args, kwargs):

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
 import marshal
 import weakref
 from types import CodeType
 from typing import Any
+
+from jitfront.hashing import hash_of
 
 _FIELDS = """co_qualname co_argcount co_posonlyargcount co_kwonlyargcount co_flags co_firstlineno co_code co_names
 co_varnames co_freevars co_cellvars co_linetable co_exceptiontable""".split()
@@ -20,7 +21,7 @@ def code_digest(code: CodeType) -> str:
     """It covers all but the name of the file, which a notebook changes with each session."""
     if id(code) not in _known:
         parts = [getattr(code, name) for name in _FIELDS], _plain(code.co_consts)
-        digest = hashlib.sha256(marshal.dumps(parts, _MARSHAL_VERSION)).hexdigest()[:32]
+        digest = hash_of(marshal.dumps(parts, _MARSHAL_VERSION)).hex()[:32]
         weakref.finalize(code, _known.pop, id(code), None).atexit = False
         _known[id(code)] = digest
     return _known[id(code)]
