@@ -188,7 +188,7 @@ class Cache:
 
     def compilation_for(self, bound: tuple[Any, ...]) -> Compilation | None:
         """The compilation of the variant that would take the call, if it has been kept for reports."""
-        takers = (x for x in self.variants if x.executable.check(bound) in (None, UNUSUAL))
+        takers = (x for x in self.variants if x.accepts(bound))
         return next((variant.compilation for variant in takers), None)
 
     def scratch_copy(self, bound: tuple[Any, ...]) -> Cache:

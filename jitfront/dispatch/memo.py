@@ -28,7 +28,7 @@ from jitfront.dispatch.survey import Answers, unwrapped
 from jitfront.dispatch.variant import Compilation, Variant
 from jitfront.frontend.digests import code_digest
 from jitfront.helpers import OVERLOADS
-from jitfront.ir.outcome import UNUSUAL, float_warnings_wanted
+from jitfront.ir.outcome import float_warnings_wanted
 from jitfront.signature import Spec
 from jitfront.specialise.guards import Expects
 from jitfront.specialise.policy import History, Policy
@@ -89,7 +89,7 @@ def _load(key: str, bound: Sequence[Any], policy: Policy, history: History) -> V
         answers = Answers(questions := read_survey(survey), bound, history, fingerprints)
         if data := disk_cache.load(_name(key, survey, answers)):
             variant = read_variant(data, questions, answers, len(bound), policy, history)
-            if variant.executable.check(bound) in (None, UNUSUAL):
+            if variant.accepts(bound):
                 history.first_seen, history.changes = answers.history.first_seen, answers.history.changes
                 variant.guards = [
                     x._replace(expected=x.source.find(bound)) if x.kind is Expects.SYMBOLIC_INT and x.source else x

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from jitfront.codegen.executable import Executable
 from jitfront.dispatch.ephemerons import classes_among
+from jitfront.ir.outcome import UNUSUAL
 from jitfront.records import NamedTuple
 from jitfront.specialise.guards import EntryGuard
 from jitfront.specialise.packages import has_a_name, is_standard
@@ -39,6 +40,10 @@ class Variant:
     @property
     def executables(self) -> list[Executable]:
         return [self.executable] if self.general is None else [self.executable, self.general]
+
+    def accepts(self, bound: Sequence[Any]) -> bool:
+        """Whether its guards hold for a call, which is not made."""
+        return self.executable.check(bound) in (None, UNUSUAL)
 
     @cached_property
     def classes(self) -> list[type]:
