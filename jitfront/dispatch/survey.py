@@ -20,7 +20,7 @@ from jitfront.ir.types import MAX_SIZE, array_type
 from jitfront.mutability import has_dynamic_length, is_marked
 from jitfront.specialise.packages import is_standard, may_resize, reached_from, reads_frames
 from jitfront.specialise.policy import History
-from jitfront.specialise.sources import MISSING, NOT_FOUND, SAMPLE, Sample, Source
+from jitfront.specialise.sources import MAX_TUPLE_DEPTH, MISSING, NOT_FOUND, SAMPLE, Sample, Source
 
 Topic = Literal[
     "object",  # which one is it, or which value?
@@ -32,7 +32,6 @@ Question = tuple[Topic, Source]
 _INT_RANGES = (1, 2**31, MAX_SIZE + 1)  # the specialiser treats the ints between two of these alike
 _LONG_TEXT = 256  # and so it does all longer strings
 _MOST_TEXTS = 4  # more strings in a sample than this are not guessed at
-_DEEPEST_TUPLE = 4
 
 
 class Answers:
@@ -90,7 +89,7 @@ class Answers:
         elif cls is slice or cls is range:
             return cls.__name__
         elif issubclass(cls, tuple):
-            is_short = tuple.__len__(value) <= SAMPLE and depth <= _DEEPEST_TUPLE and marks < 2
+            is_short = tuple.__len__(value) <= SAMPLE and depth <= MAX_TUPLE_DEPTH and marks < 2
             items = tuple.__iter__(value) if is_short else ()
             return marks, self._fingerprints.of(cls), [self._type_of(item, depth + 1) for item in items]
         self._note(value)

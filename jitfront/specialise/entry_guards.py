@@ -18,7 +18,7 @@ from jitfront.mutability import has_dynamic_length, is_marked
 from jitfront.signature import Spec, Symbol
 from jitfront.specialise import provisional, registry
 from jitfront.specialise.context import Context
-from jitfront.specialise.examples import MAX_TUPLE, is_constant, is_readable
+from jitfront.specialise.examples import MAX_NESTED_ITEMS, MAX_TUPLE, is_constant, is_readable
 from jitfront.specialise.guards import ArrayKind, EntryGuard, Expects, identity
 from jitfront.specialise.naming import kind_of
 from jitfront.specialise.sources import Attribute, Item, Keys, LengthOf, Source, TypeOf, argument_of, size_of
@@ -44,8 +44,7 @@ MAX_ENTRY_VALUES = 16_384
 """So is what comes once the entry has this many IR values. Observing an object takes about eight."""
 
 _PATIENCE = 3  # compilations for which a changing string or length of a tuple stays constant
-_MAX_NAME = 40  # characters
-_MAX_NESTED_ITEMS = 512
+_MAX_NAME = 40  # characters; a longer string argument is text to work on, and not a name or an option
 
 
 def observe(ctx: Context, found: Value, example: Any, source: Source) -> Abstract:
@@ -65,7 +64,7 @@ def observe(ctx: Context, found: Value, example: Any, source: Source) -> Abstrac
         return Const(example) if value == as_value(example) else Scalar(value, True)
     if cls is np.ndarray and (layout := array_type(example)):
         return _observe_array(ctx, found, example, layout, source)
-    if (cls in (bool, Constexpr) or is_constant(example)) and not _is_data(ctx, example, source):
+    if (cls in (bool, Constexpr) or is_constant(example)) and not _is_run_time_text(ctx, example, source):
         entry.guard(entry.is_same(found, example), pin(ctx, example, source))
         return bound_method(Const(Constexpr.__call__), Const(example)) if cls is Constexpr else Const(example)
     entry.provenance.pin(cls, TypeOf(source))
@@ -89,8 +88,8 @@ def observe(ctx: Context, found: Value, example: Any, source: Source) -> Abstrac
     return Object(found, kind_of(example))
 
 
-def _is_data(ctx: Context, example: Any, source: Source) -> bool:
-    """Whether it is text to work on, and not a name or an option: a long argument, or a string that keeps changing."""
+def _is_run_time_text(ctx: Context, example: Any, source: Source) -> bool:
+    """A long string argument is, and so is any string that keeps changing."""
     if type(example) is str and ctx.policy.generalise and ctx.history.times_changed(source, example) > _PATIENCE:
         return True
     is_long = type(example) is str and len(example) > _MAX_NAME and argument_of(source) is not None
@@ -118,7 +117,7 @@ def _is_declared(ctx: Context, source: Source) -> bool:
 
 
 def _is_provisional(ctx: Context, example: int, source: Source) -> bool:
-    """Not an int that the function has captured, which rarely changes, nor one that is known to vary or be needed."""
+    """Only an int in the arguments is, since captured ones rarely change."""
     policy, decisions = ctx.policy, ctx.decisions
     if not argument_of(source) or Keys in map(type, source.chain()) or not 0 <= example <= provisional.MAX_PROVISIONAL:
         return False
@@ -201,7 +200,7 @@ def _has_fixed_length(ctx: Context, example: tuple[Any, ...], source: Source) ->
 
 def _holds_too_many(example: tuple[Any, ...]) -> bool:
     """An item of nested tuples counts each time that it is reached."""
-    pending, left = [example], _MAX_NESTED_ITEMS
+    pending, left = [example], MAX_NESTED_ITEMS
     while pending and left >= 0:
         left -= len(items := pending.pop())
         pending += [x for x in items[:MAX_TUPLE] if type(x) is tuple]

@@ -25,6 +25,7 @@ from jitfront.ir.fold import peek
 from jitfront.ir.types import OBJECT, array_type
 from jitfront.specialise import registry
 from jitfront.specialise.packages import has_a_name, is_standard
+from jitfront.specialise.sources import MAX_TUPLE_DEPTH
 from jitfront.specialise.templates import Phi, widened
 from jitfront.specialise.values import (
     Abstract,
@@ -44,7 +45,8 @@ MAX_TEMPLATES = 4
 MAX_TUPLE = 64
 """A longer tuple is read item by item, like a list."""
 
-_MAX_ITEMS = 512  # of all the nested tuples in one template
+MAX_NESTED_ITEMS = 512
+"""The most items in all the nested tuples of one template."""
 _HEAP_TYPE = 1 << 9
 
 
@@ -95,7 +97,9 @@ def is_readable(example: Any) -> bool:
     return own and cls is not object and cls.__getattribute__ is object.__getattribute__  # type: ignore[comparison-overlap]
 
 
-def template_of(example: Any, keep_examples: bool = True, depth: int = 0, room: int = _MAX_ITEMS) -> Abstract | None:
+def template_of(
+    example: Any, keep_examples: bool = True, depth: int = 0, room: int = MAX_NESTED_ITEMS
+) -> Abstract | None:
     """The template in which native code takes an object like `example`, if there is one."""
     if number := as_scalar(Const(example)):
         return widened(number)
@@ -105,7 +109,11 @@ def template_of(example: Any, keep_examples: bool = True, depth: int = 0, room: 
     if example is None or (keep_examples and is_constant(example)):
         return Const(example)
     is_lasting_namedtuple = is_namedtuple(type(example)) and (keep_examples or has_a_name(type(example)))
-    if (type(example) is tuple or is_lasting_namedtuple) and len(example) <= min(MAX_TUPLE, room) and depth < 4:
+    if (
+        (type(example) is tuple or is_lasting_namedtuple)
+        and len(example) <= min(MAX_TUPLE, room)
+        and depth < MAX_TUPLE_DEPTH
+    ):
         room //= max(len(example), 1)
         items = (template_of(item, keep_examples, depth + 1, room) or Object(Phi(OBJECT)) for item in example)
         return Virtual(protocol.build_tuple if type(example) is tuple else type(example), tuple(items))

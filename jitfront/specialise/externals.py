@@ -135,7 +135,7 @@ def read_again(
         return value
     examples = []
     for owner in _examples_of(ctx, holder):
-        ctx.entry.provenance.see_part(owner, kind, key, held := peek(kind, owner, key, MISSING))
+        ctx.entry.provenance.see_read(owner, kind, key, held := peek(kind, owner, key, MISSING))
         examples.append(held)
     _note_finalisers(ctx, examples)
     slot, is_operand = (id(holder.example), key), _is_operand(ctx)

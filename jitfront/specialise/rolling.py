@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections import Counter
 from collections.abc import Hashable
 from types import FunctionType
@@ -21,7 +20,7 @@ from jitfront.specialise.externals import ANY_INDEX, ANY_KEY
 from jitfront.specialise.iterator_states import backwards, forwards
 from jitfront.specialise.iterators import sequences, sources, table_of
 from jitfront.specialise.materialise import box
-from jitfront.specialise.sources import SAMPLE
+from jitfront.specialise.sources import sample
 from jitfront.specialise.templates import kind
 from jitfront.specialise.values import (
     DICT_VIEWS,
@@ -80,7 +79,7 @@ def _form(item: Abstract) -> Hashable:
 
 def _examples(ctx: Context, container: Any) -> list[Any]:
     ctx.entry.provenance.see_items(container, ANY_KEY)
-    return list(itertools.islice(container.values() if type(container) is dict else container, SAMPLE))
+    return sample(container)
 
 
 def _form_of_example(ctx: Context, example: Any, depth: int = 2) -> Hashable:
@@ -90,7 +89,7 @@ def _form_of_example(ctx: Context, example: Any, depth: int = 2) -> Hashable:
     held = example
     if cls not in (list, tuple, dict) and depth and is_readable(example):
         held = peek("attribute", example, "__dict__", None)
-        ctx.entry.provenance.see_part(example, "attribute", "__dict__", held)
+        ctx.entry.provenance.see_read(example, "attribute", "__dict__", held)
     if type(held) not in (list, tuple, dict) or not depth:
         return id(cls)
     forms = (_form_of_example(ctx, x, depth - 1) for x in _examples(ctx, held))

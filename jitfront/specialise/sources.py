@@ -34,6 +34,9 @@ MISSING = Unbound()
 SAMPLE = 64
 """How many items of a Python container are looked at, to guess what the others are like."""
 
+MAX_TUPLE_DEPTH = 4
+"""How deep a template follows nested tuples. A survey has to look just as deep."""
+
 _BUILT_IN = (FunctionType, CellType, np.ndarray)  # no code of the user's can stand behind their attributes
 _LEAVES = (type(None), bool, int, float, complex, str, bytes, np.ndarray)  # nothing is read from inside these
 
@@ -220,7 +223,7 @@ class TypeOf(Component):
 
 
 class IsNotNegative(Source):
-    """Whether a sum of ints is, each times a factor."""
+    """Whether `constant + sum(factor * term) >= 0`, for ints that are found at the sources in `terms`."""
 
     constant: int
     terms: tuple[tuple[Source, int], ...]
@@ -276,7 +279,11 @@ def _guessed_values(example: Any, source: Source, depth: int = 0) -> list[Source
         return [source]
     if type(example) is np.ndarray:
         return [Attribute(source, "shape")]
-    items = zip(range(SAMPLE), tuple.__iter__(example)) if issubclass(type(example), tuple) and depth < 4 else ()
+    items = (
+        zip(range(SAMPLE), tuple.__iter__(example))
+        if issubclass(type(example), tuple) and depth < MAX_TUPLE_DEPTH
+        else ()
+    )
     return [x for place, item in items for x in _guessed_values(item, Item(source, place), depth + 1)]
 
 
@@ -311,8 +318,8 @@ class Provenance:
         if type(example) not in _LEAVES:
             self.places.setdefault(id(example), source)
 
-    def see_part(self, holder: Any, kind: str, key: Any, example: Any) -> None:
-        """A type, with its sizes, is guessed from what a `read` of this kind finds now."""
+    def see_read(self, holder: Any, kind: str, key: Any, example: Any) -> None:
+        """Note that a type, with its sizes, is guessed from what a `read` of this kind finds now."""
         if (base := self._first_look(holder, kind, key)) is None:
             return
         if kind == "class":
@@ -326,16 +333,16 @@ class Provenance:
         self.valued += _guessed_values(example, source)
 
     def see_items(self, container: Any, key: Any) -> None:
-        """Types are guessed from the item with this key if there is one, and else from a sample."""
+        """Note that types are guessed from the item with this key if there is one, and else from a sample."""
         if type(container) is dict and key in container:
-            self.see_part(container, "item", key, container[key])
+            self.see_read(container, "item", key, container[key])
         elif (base := self._first_look(container)) is not None:
             self.seen.append(source := Sample(base))
             for place, item in reversed(list(enumerate(sample(container)))):  # the last of a class stands for all
                 self._place(item, Item(source, place))
 
     def _first_look(self, holder: Any, *part: Any) -> Source | None:
-        """Where the holder is, unless this has been asked before. One that only the compiler has made is nowhere."""
+        """The holder's source. None if this has been asked before, or if the compiler has made the holder."""
         if (look := (id(holder), *part)) in self._looked_into:
             return None
         self._looked_into.add(look)
@@ -350,7 +357,7 @@ class Provenance:
         if cls is MethodType:
             for name in ("__func__", "__self__"):
                 self._place(getattr(example, name), Attribute(source, name), depth)
-        elif issubclass(cls, tuple) and depth < 4:
+        elif issubclass(cls, tuple) and depth < MAX_TUPLE_DEPTH:
             for place, item in zip(range(SAMPLE), tuple.__iter__(example)):
                 self._place(item, Item(source, place), depth + 1)
 
