@@ -1,1 +1,21 @@
-"""Internal: runs a CFG over abstract values and emits IR. `program.specialise` is the way in."""
+"""Internal: runs a CFG over abstract values and emits IR. `program.specialise` is the way in.
+
+Read the first two groups first, in their order. Each module starts with a line that says what it does.
+
+    what is known                values, state, context, builders, aborts
+    the main loop                program, interpreter, instructions, calls, binding, registry, folding
+    options and what is learnt   policy, profile (across compilations); decisions (across attempts at one)
+    where paths meet             control, templates, lattice
+    loops                        loops, iterators, loop_heads, growing_lists, rolling, iterator_states
+    helpers                      inlining, outlining, identities
+    limits on the size of code   code_size, literals
+    the library, quickly         predecoding, straight_paths, shortcuts
+    the entry and its guards     entry_guards, guards, sources, examples, packages
+    compiling only once          provisional, anticipation, stores, type_feedback, trace_selection
+    containers and objects       containers, externals, hazards, materialise, partial_escape, constants
+    ways out of native code      fallback, side_exits, deoptimisation
+    errors                       raising, handlers, unwinding
+    what others can see or do    watching, polling, interrupts, keep_alive, introspection, float_warnings
+    whether compiling pays       profitability, frequencies
+    messages                     reporting, naming
+"""
