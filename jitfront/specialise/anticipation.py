@@ -38,7 +38,7 @@ from jitfront.specialise.values import (
 )
 
 MAX_ROUNDS = 4
-"""Each may open a branch that stores something new, as when an array starts as None and then grows."""
+"""How often the code is widened. Each time may open a branch that stores something new, as when an array is first set."""
 
 
 def anticipate(ctx: Context) -> bool:
@@ -55,7 +55,7 @@ def anticipate(ctx: Context) -> bool:
 
 
 def require_steady_types(ctx: Context) -> None:
-    """Let Python make a call that no later one is like, if code for both would be slower than code for those alone."""
+    """Leave this call to Python if later ones will have other types, and code for both would be slower for those."""
     if ctx.policy.may_observe and any(_mixes_arrays(ctx, slot) for slot in ctx.accesses.at_entry):
         raise NeedsProfile
 
@@ -72,7 +72,7 @@ def _stored(ctx: Context, slot: Slot) -> list[Abstract]:
 
 
 def _is_outdated(ctx: Context, guess: Guess) -> bool:
-    """Whether code after the read stores what it does not expect, and what native code could take."""
+    """Whether later code stores a type that the read does not expect, but could."""
     stored = ctx.decisions.groups.of(guess.holder).templates(guess.subject)
     wider = distinct([*guess.templates, *stored, *guess.templates])  # the last `External` of a class is the one kept
     return wider != guess.templates and None not in wider and len(wider) <= MAX_TEMPLATES

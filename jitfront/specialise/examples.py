@@ -1,4 +1,4 @@
-"""What can be told from an example of an object. The Python tier needs this, and none of the interpreter."""
+"""What can be told from an example of an object. The Python tier uses it without the abstract interpreter."""
 
 from __future__ import annotations
 

@@ -44,7 +44,7 @@ def table_of_numbers(ctx: Context, items: Sequence[Abstract]) -> Array | None:
 
 
 def columns(rows: Sequence[Abstract]) -> list[tuple[Abstract, ...]]:
-    """Those of many constant tuples that are equally long and have no objects of their own. Else none."""
+    """The columns of a large table of constant tuples, all of one length and none an object yet. Otherwise empty."""
     if len(rows) <= MAX_INLINE or not all(
         made_by(x, protocol.build_tuple) and not x.origin and is_data(x) for x in rows
     ):
@@ -53,7 +53,7 @@ def columns(rows: Sequence[Abstract]) -> list[tuple[Abstract, ...]]:
 
 
 def array_of(ctx: Context, value: Abstract, dtype: Any) -> Array | None:
-    """The table with the elements of `np.array(value, dtype)`, if those are many, constant, and give no trouble."""
+    """The table with the elements of `np.array(value, dtype)`, if those are many and constant, and convert cleanly."""
     if ctx.policy.standalone or not isinstance(nested := _nested_numbers(ctx, value), list):
         return None
     try:

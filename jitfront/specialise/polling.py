@@ -1,4 +1,4 @@
-"""The run-time half of `watching.py`. A long call of a variant from disk needs it, and none of the specialiser."""
+"""The run-time half of `watching.py`. It is apart so that a variant from disk can poll without the specialiser."""
 
 from __future__ import annotations
 

@@ -6,9 +6,7 @@ import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
-from types import (
-    MethodType,
-)
+from types import MethodType
 from typing import Any, NoReturn
 
 from jitfront.diagnostics.reasons import Reason

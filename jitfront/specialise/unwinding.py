@@ -31,16 +31,10 @@ from jitfront.specialise.values import NONE, Abstract, Array, Object
 T = TypeVar("T")
 
 _ALLOCATE = (ops.Kernel, ops.Alloc, ops.Gufunc, ops.Reshape, ops.Box, ops.ListNew, ops.ListAppend, ops.ListReserve)
-_SHIFT = (ops.ListRemove, ops.ListRotate)
+# Or a signal handler, as after the rows of a list are moved.
 _RUN_PYTHON = (
-    ops.Pycall,
-    ops.Call,
-    ops.Outdated,
-    ops.AnyLoop,
-    ops.Poll,
-    ops.CheckSignals,
-    *_SHIFT,
-)  # or a signal handler
+    ops.Pycall, ops.Call, ops.Outdated, ops.AnyLoop, ops.Poll, ops.CheckSignals, ops.ListRemove, ops.ListRotate,
+)  # fmt: skip
 _LARGE_ARRAY = 1 << 26  # bytes, from which an allocation is tried even if nothing needs the array
 
 

@@ -56,7 +56,9 @@ def _compile_apart(own: Cache, bound: tuple[Any, ...], args: tuple[Any, ...], kw
     """Types that only a run can show are learnt from one on copies, unless the function has been observed already."""
     function, cache = bound[0], own.scratch_copy(bound)
     family, compiled = cache.family_of(bound), cache.compile(bound)
-    for _ in range(0 if family.history.profile.functions else 1 if family.has_budget else _MAX_RUNS):
+    if family.history.profile.functions:
+        return compiled
+    for _ in range(1 if family.has_budget else _MAX_RUNS):  # the Python tier sees all the types in one run
         if not (compiled.found and compiled.found.learning):
             break
         with contextlib.suppress(Exception):  # the report is on the code, whether or not this call succeeds
