@@ -44,7 +44,7 @@ from jitfront.specialise.values import (
 )
 
 _SMALL = 40  # operations and instructions. A call, with its side exit and its traceback, costs half of this
-_HOT = 4  # how many times more is copied inside a loop, or under a handler that a call's errors cannot jump to
+_HOT_FACTOR = 4  # so much more code may be copied in a loop or under a handler, where a call costs more
 _MAX_VERSIONS = 3  # for different constants and sizes. Past that, those that differ are passed at run time
 _MAX_NESTED = 16
 
@@ -60,7 +60,7 @@ def call_helper(ctx: Context, function: Abstract, code: CodeType, parameters: Re
     copies = ctx.decisions.copies.setdefault(signature, Copies())
     copies.sites.add(ctx.site)
     copies.expected = max(copies.expected, len(copies.sites), _expected_calls(ctx, code))
-    arguments = outlining.template_of(ctx, make_tuple(tree.items[1:]))
+    arguments = outlining.first_template(ctx, make_tuple(tree.items[1:]))
     copies.arguments = join(ctx, arguments, copies.arguments or arguments)
     is_repeat = constants in copies.versions
     copies.versions.add(constants)
@@ -86,14 +86,13 @@ def _size_once_fused(emitted: list[Op]) -> int:
 
 
 def _may_be_called(ctx: Context, activation: Activation) -> bool:
-    """Not where its code would depend on what is around the call."""
+    """False where its code would depend on what is around the call."""
     if not activation.resumable or not has_python(ctx) or ctx.has(Verdict.INLINE, activation.code):
         return False
-    is_open = (
-        any(x.remedy and x.remedy[1] is activation.code for x in ctx.open_outlines)
-        or len(ctx.open_outlines) >= _MAX_NESTED
-    )
-    return not is_open and not handlers.open_blocks(ctx, handlers.ErrstateBlock, handlers.ExceptBlock)
+    is_recursive = any(x.remedy and x.remedy[1] is activation.code for x in ctx.open_outlines)
+    if is_recursive or len(ctx.open_outlines) >= _MAX_NESTED:
+        return False
+    return not handlers.open_blocks(ctx, handlers.ErrstateBlock, handlers.ExceptBlock)
 
 
 def _is_too_much(ctx: Context, copies: Copies) -> bool:
@@ -102,7 +101,7 @@ def _is_too_much(ctx: Context, copies: Copies) -> bool:
     labels = (label for at in ctx.position.chain() for label in at.activation.open_loops.values())
     is_hot = any(label.repeats for label in labels) or under_handler(ctx)
     saved = (copies.size - _SMALL // 2) * (copies.expected - 2)  # the first copy stays, and the callee is another
-    return saved > MAX_COPIED * (_HOT if is_hot else 1)
+    return saved > MAX_COPIED * (_HOT_FACTOR if is_hot else 1)
 
 
 def _try_calling(
@@ -145,10 +144,10 @@ def _expected_calls(ctx: Context, code: CodeType) -> int:
     """A look ahead: each function on the way here is taken to be called wherever its caller names it."""
     callers = [at.activation for at in ctx.position.chain()]
     callees = [code, *(caller.code for caller in callers)]
-    return math.prod(_names_in(caller)[callee.co_name] or 1 for caller, callee in zip(callers, callees))
+    return math.prod(_mentions_in(caller)[callee.co_name] or 1 for caller, callee in zip(callers, callees))
 
 
-def _names_in(activation: Activation) -> Counter[str]:
+def _mentions_in(activation: Activation) -> Counter[str]:
     """How often the function loads each variable and attribute."""
     if activation.structure not in _mentions:
         steps = [step for block in activation.cfg.blocks for step in block.instructions]

@@ -82,9 +82,8 @@ def is_outlined(ctx: Context, function: Abstract, code: CodeType, parameters: Re
             return True
         for activation in entered:
             before = tree_of(activation.function, activation.start.registers, activation.start.heap)
-            if _signature(before, exact=False) == _signature(
-                tree_of(function, parameters, ctx.state.heap), exact=False
-            ):
+            now = tree_of(function, parameters, ctx.state.heap)
+            if _signature(before, exact=False) == _signature(now, exact=False):
                 ctx.decide(Verdict.OUTLINE, code)
     if len(entered) > 1:
         ctx.unrolled_calls += 1
@@ -118,7 +117,7 @@ def call(ctx: Context, function: Abstract, code: CodeType, parameters: Registers
     tree = tree_of(_same_each_time(ctx, function), parameters, ctx.state.heap)
     resumable, is_handled = direct and ctx.position.activation.resumable, under_handler(ctx)
     setting = id(code), resumable, is_handled
-    template, changed = template_of(ctx, tree, (float, complex)), ctx.state.changed
+    template, changed = first_template(ctx, tree, (float, complex)), ctx.state.changed
     loose, exact = (setting, _signature(tree, exact=False)), (setting, _signature(tree, exact=True))
     outline = next((x for x in ctx.open_outlines if x.signature == loose), None)
     outline = outline or next((x for x in reversed(ctx.outlines) if x.signature == exact), None)
@@ -149,12 +148,12 @@ def call_instead(
     arguments: Abstract | None,
     remedy: tuple[Verdict, CodeType],
 ) -> Abstract:
-    """Call what could be inlined. The graph also covers the template `arguments`, and runs no Python.
+    """Call a helper in place of inlining it. Its graph also covers the template `arguments`, and runs no Python.
 
     The `remedy` is decided if a constant is needed that passing it as an argument or a result has hidden.
     """
     tree = tree_of(_same_each_time(ctx, function), parameters, ctx.state.heap)
-    template, changed = template_of(ctx, tree), ctx.state.changed
+    template, changed = first_template(ctx, tree), ctx.state.changed
     if arguments is not None:
         template = join(ctx, template, make_tuple([*children(template)[:1], *children(arguments)]))
     if outline := next((x for x in reversed(ctx.outlines) if x.signature == signature), None):
@@ -187,7 +186,7 @@ def _same_each_time(ctx: Context, function: Abstract) -> Abstract:
     return entry.observed.setdefault(first, function)
 
 
-def template_of(ctx: Context, tree: Virtual, varying: tuple[type, ...] = ()) -> Abstract:
+def first_template(ctx: Context, tree: Virtual, varying: tuple[type, ...] = ()) -> Abstract:
     """Numbers of the `varying` classes are expected to differ from call to call, which saves a try."""
     tree = make_tuple([widened(root) if class_of(root) in varying else root for root in tree.items])
     return generalised(tree, lambda value: value.type in (OBJECT, I64) and value in ctx.entry.values)
@@ -232,7 +231,7 @@ def _build(ctx: Context, outline: Outlined, code: CodeType, names: Sequence[str]
             kept = {ref.number for ref, is_untouched in zip(outline.shared, untouched) if is_untouched}
             changes = {ref.number: ctx.state.heap[ref.number] for ref in refs_in(tree) if ref.number not in kept}
             outline.end = Returned(returned, changes, untouched)
-            template = template_of(ctx, tree, (bool, int, float, complex) if ctx.has(Verdict.OUTLINE, code) else ())
+            template = first_template(ctx, tree, (bool, int, float, complex) if ctx.has(Verdict.OUTLINE, code) else ())
             result = template if result is None else join(ctx, result, template)
             ctx.b.emit(ops.Give(phi_operands(ctx, result, tree)))
             changed |= ctx.state.changed
