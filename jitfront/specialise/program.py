@@ -64,8 +64,8 @@ def specialise(bound: Sequence[Any], policy: Policy, history: History) -> Specia
     """`bound` is the function, then an object for each of its parameters."""
     is_guarded = not policy.standalone and FILTERS not in history.refuted
     checks_floats = float_warnings_wanted() if is_guarded else not policy.standalone
-    settle = partial(_settle, bound, policy, history, Decisions(), checks_floats)
-    ctx, body, assessment, _ = _for_later_calls_too(settle(0), settle)
+    specialise_after = partial(_until_no_restart, bound, policy, history, Decisions(), checks_floats)
+    ctx, body, assessment, _ = _for_later_calls_too(specialise_after(0), specialise_after)
     provisional.propagate(ctx, body)
     if assessment.runs != "native":
         body = Region(ops=[ops.Plain()])
@@ -86,13 +86,13 @@ def specialise(bound: Sequence[Any], policy: Policy, history: History) -> Specia
     return Specialised(graph, guards, provenance, *notes, assessment, symbols)
 
 
-def _for_later_calls_too(found: _Attempt, settle: Callable[[int], _Attempt]) -> _Attempt:
+def _for_later_calls_too(found: _Attempt, specialise_after: Callable[[int], _Attempt]) -> _Attempt:
     """The code for this call alone is kept if serving the next would leave more to Python."""
     for _ in range(anticipation.MAX_ROUNDS):
         if not found.is_finished or found.assessment.runs == "observed" or not anticipation.anticipate(found.ctx):
             break
         try:
-            wider = settle(found.assessment.work)
+            wider = specialise_after(found.assessment.work)
         except CompileError:
             break
         lines, more = ({(x.file, x.line) for x in attempt.ctx.fallbacks} for attempt in (found, wider))
@@ -103,10 +103,10 @@ def _for_later_calls_too(found: _Attempt, settle: Callable[[int], _Attempt]) -> 
     return found
 
 
-def _settle(
+def _until_no_restart(
     bound: Sequence[Any], policy: Policy, history: History, decisions: Decisions, checks_floats: bool, work: int
 ) -> _Attempt:
-    """Try until nothing restarts."""
+    """`work` has been spent already, and counts against the budget."""
     is_finished = False
     for attempt in range(MAX_ATTEMPTS + 1):
         entry = Region([Value(OBJECT) for _ in bound])
@@ -152,7 +152,7 @@ def _work_after_specialising(ctx: Context, body: Region) -> int:
 
 
 def _require_room(ctx: Context, work: int) -> None:
-    """Finished code may overdraw the budget, since its parts then need none."""
+    """Finished code may also use the quarter of the budget that was kept for its parts, which now need none."""
     if ctx.policy.budget is not None and ctx.work + work > ctx.policy.budget * 4 / 3:
         raise GiveUp(Reason.OVER_BUDGET())
 
