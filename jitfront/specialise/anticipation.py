@@ -38,7 +38,7 @@ from jitfront.specialise.values import (
 )
 
 MAX_ROUNDS = 4
-"""How often the code is widened. Each time may open a branch that stores something new, as when an array is first set."""
+"""How often the code may be widened. Each round may open a branch that stores something new."""
 
 
 def anticipate(ctx: Context) -> bool:
