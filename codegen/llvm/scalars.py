@@ -5,8 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 
-from jitfront.codegen.llvm.arithmetic import strict, strict_complexes
-from jitfront.codegen.llvm.arithmetic.complexes import COMPLEX, ComplexLanes, choose
+from jitfront.codegen.llvm.arithmetic.complex_lanes import ComplexLanes, choose
 from jitfront.codegen.llvm.arithmetic.floats import FLOAT
 from jitfront.codegen.llvm.arithmetic.integers import INTEGER, LOGICAL
 from jitfront.codegen.llvm.arithmetic.lanes import CodeSite, Lanes, lane_count, shuffle, vector_type
@@ -30,8 +29,7 @@ _RULES: dict[str, dict[str, Callable[..., Wrapped]]] = {
     "b": {**LOGICAL, **_COMPARISONS},
     "i": {**INTEGER, **_COMPARISONS},
     "u": {**INTEGER, **_COMPARISONS},
-    "f": {**FLOAT, **strict.STRICT_FLOAT, **_COMPARISONS},
-    "c": {**COMPLEX, **strict_complexes.STRICT_COMPLEX},
+    "f": {**FLOAT, **_COMPARISONS},
 }
 
 _WRAPPING = {"add": "add", "subtract": "sub", "multiply": "mul"}
@@ -54,7 +52,7 @@ def emit_scalar(site: CodeSite, op: ops.ScalarOp, operands: Sequence[Number]) ->
         return site.function.value("i64", f"{_WRAPPING[op.name]} {a}, {b.text}")
     first, *rest = [_wrap(site, number, value.scalar_type, value) for number, value in zip(operands, op.operands)]
     if isinstance(op, ops.Elementwise):
-        return _unwrap(_RULES[op.inputs[0].scalar_type.kind][op.function](first, *rest))
+        return _unwrap(_rule(op.function, op.inputs[0].scalar_type)(first, *rest))
     if isinstance(op, ops.Cast):
         return _unwrap(_cast(first, op.result.scalar_type))
     return _unwrap(_OTHER_RULES[type(op)](first, *rest))
@@ -62,7 +60,20 @@ def emit_scalar(site: CodeSite, op: ops.ScalarOp, operands: Sequence[Number]) ->
 
 def apply(site: CodeSite, name: str, type: ScalarType, *operands: Number) -> Number:
     """One of `ops.ELEMENTWISE`, on numbers of `type` about which nothing is known."""
-    return _unwrap(_RULES[type.kind][name](*(_wrap(site, number, type) for number in operands)))
+    return _unwrap(_rule(name, type)(*(_wrap(site, number, type) for number in operands)))
+
+
+def _rule(name: str, type: ScalarType) -> Callable[..., Wrapped]:
+    """Most programs have no complex or strict operation, so those are loaded late."""
+    if type.kind == "c":
+        from jitfront.codegen.llvm.arithmetic import complexes, strict_complexes
+
+        return strict_complexes.STRICT_COMPLEX[name] if name in ops.STRICT else complexes.COMPLEX[name]
+    if name in ops.STRICT:
+        from jitfront.codegen.llvm.arithmetic import strict
+
+        return strict.STRICT_FLOAT[name]
+    return _RULES[type.kind][name]
 
 
 def parts(number: Number) -> tuple[Val, ...]:

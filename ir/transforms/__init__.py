@@ -19,7 +19,6 @@ from jitfront.ir.transforms.reuse import reuse_arrays
 from jitfront.ir.transforms.tiling import tile
 from jitfront.ir.transforms.unroll_and_jam import jam_reductions
 from jitfront.ir.transforms.unrolling import unroll
-from jitfront.ir.verify import InvalidGraph, verify
 
 Pass = Callable[[Analyses], Graph | None]
 """Gives the changed graph, which may hold dead code, or None. The first pass copies it, so later ones may edit it."""
@@ -42,7 +41,7 @@ PASSES: tuple[Pass, ...] = (
 def optimise(graph: Graph, check: bool = False, passes: Sequence[Pass] = PASSES) -> Graph:
     """A new graph; `graph` stays as it is. With `check`, it is verified at the start and after every pass."""
     if check:
-        verify(graph)
+        _verify(graph, "at the start")
     return rebuilt(graph, lambda each: _run_passes(each, check, passes))  # the first pass always copies
 
 
@@ -53,8 +52,14 @@ def _run_passes(graph: Graph, check: bool, passes: Sequence[Pass]) -> Graph:
             continue
         analyses = Analyses(remove_dead_code(changed))
         if check:
-            try:
-                verify(changed)
-            except InvalidGraph as error:
-                raise InvalidGraph(f"after {run.__name__}: {error}") from None
+            _verify(changed, f"after {run.__name__}")
     return analyses.graph
+
+
+def _verify(graph: Graph, when: str) -> None:
+    from jitfront.ir.verify import InvalidGraph, verify  # a user's call does not check
+
+    try:
+        verify(graph)
+    except InvalidGraph as error:
+        raise InvalidGraph(f"{when}: {error}") from None

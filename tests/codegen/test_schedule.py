@@ -9,7 +9,8 @@ import pytest
 from oracle import agree
 
 from jitfront.codegen.llvm.arithmetic.complexes import INLINE_COMPLEX
-from jitfront.codegen.llvm.arithmetic.floats import C_NAMES, INLINE
+from jitfront.codegen.llvm.arithmetic.lanes import C_NAMES
+from jitfront.codegen.llvm.arithmetic.math_functions import INLINE
 from jitfront.codegen.schedule import reuse
 from jitfront.codegen.schedule.launch import schedule_kernel
 from jitfront.codegen.schedule.loop_ir import Subroutine

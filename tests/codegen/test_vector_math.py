@@ -8,7 +8,7 @@ from kernel_graphs import CONSTANT, Kernels, assert_identical, elementwise, like
 
 from jitfront.codegen.llvm import backend
 from jitfront.codegen.llvm.arithmetic.complexes import INLINE_COMPLEX
-from jitfront.codegen.llvm.arithmetic.floats import INLINE
+from jitfront.codegen.llvm.arithmetic.math_functions import INLINE
 from jitfront.ir.ops import ELEMENTWISE
 
 pytestmark = pytest.mark.skipif(np.finfo(np.longdouble).nmant < 63, reason="needs a wider type than float64")

@@ -313,6 +313,15 @@ def per_lane(call: Call, *operands: Lanes) -> list[Lanes]:
     return [column[0].holding(assemble(column[0].site.function, [x.val for x in column])) for column in zip(*rows)]
 
 
+C_NAMES = {
+    "power": "pow",
+    **{name: name for name in "exp exp2 expm1 log log2 log10 log1p cbrt erf erfc hypot nextafter fmod".split()},
+    **{name: name.replace("arc", "a") for name in "sin cos tan arcsin arccos arctan arctan2".split()},
+    **{name: name.replace("arc", "a") for name in "sinh cosh tanh arcsinh arccosh arctanh".split()},
+}
+"""What C calls each function that `libm` may be asked for."""
+
+
 def libm(name: str, *operands: Lanes) -> Lanes:
     """The C library's function of this name, on floats. LLVM must not fold or rewrite it, which may round otherwise."""
 

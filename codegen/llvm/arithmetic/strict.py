@@ -9,8 +9,7 @@ from collections.abc import Callable
 from functools import partial, reduce
 
 from jitfront.codegen.llvm.arithmetic import powers
-from jitfront.codegen.llvm.arithmetic.floats import C_NAMES
-from jitfront.codegen.llvm.arithmetic.lanes import Lanes, libm, per_lane
+from jitfront.codegen.llvm.arithmetic.lanes import C_NAMES, Lanes, libm, per_lane
 from jitfront.codegen.llvm.arithmetic.wide import Wide, wide_sum
 from jitfront.ir.fold import is_short_strict_power
 from jitfront.ir.ops import STRICT

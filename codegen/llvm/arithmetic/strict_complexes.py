@@ -8,16 +8,8 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
-from jitfront.codegen.llvm.arithmetic.complexes import (
-    ComplexLanes,
-    Formula,
-    by_lane,
-    choose,
-    natural_power,
-    on_parts,
-    product,
-    with_real_divisor,
-)
+from jitfront.codegen.llvm.arithmetic.complex_lanes import ComplexLanes, choose, product, with_real_divisor
+from jitfront.codegen.llvm.arithmetic.complexes import Formula, by_lane, natural_power, on_parts
 from jitfront.codegen.llvm.arithmetic.lanes import Lanes, repaired
 from jitfront.codegen.llvm.arithmetic.strict import branching, call
 from jitfront.ir.fold import WHOLE_POWERS, is_short_strict_power
