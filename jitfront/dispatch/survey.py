@@ -18,7 +18,7 @@ from jitfront.dispatch.fingerprints import Fingerprints, digest, is_data
 from jitfront.helpers import WRAPPERS
 from jitfront.ir.types import MAX_SIZE, array_type
 from jitfront.mutability import has_dynamic_length, is_marked
-from jitfront.specialise.packages import is_standard, may_resize, reached_from, reads_frames
+from jitfront.specialise.packages import can_tell_callers, is_standard, reached_from
 from jitfront.specialise.policy import History
 from jitfront.specialise.sources import MAX_TUPLE_DEPTH, MISSING, NOT_FOUND, SAMPLE, Sample, Source
 
@@ -118,7 +118,7 @@ class Answers:
         classes = {id(x): x for value in self._objects.values() for x in _class_of(value).__mro__}.values()
         members = (x for cls in classes if not is_standard(str(cls.__module__)) for x in list(vars(cls).values()))
         reached = list(reached_from(_functions([*self._objects.values(), *members])))
-        if not any(reads_frames(x) or may_resize(x) for x in reached):
+        if not any(map(can_tell_callers, reached)):
             return None
         numbers = {id(x): number for number, x in enumerate(reached)}
         callees = [[numbers.get(id(x.__globals__.get(name))) for name in x.__code__.co_names] for x in reached]

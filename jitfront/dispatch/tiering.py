@@ -54,11 +54,11 @@ class InPython(NamedTuple):
     """The outcome of a call that native code does not take."""
 
     variant: Any = None
-    """The one that has said so, if any."""
+    """The variant that sent the call to Python, if any."""
 
 
 @dataclass
-class Budget:
+class CompileBudget:
     left: int
 
     @property
@@ -68,7 +68,7 @@ class Budget:
 
 @dataclass
 class ExitCounts:
-    """Of one variant."""
+    """The side exits of one variant."""
 
     earlier_hits: int
     untraced: int = 0
@@ -76,6 +76,8 @@ class ExitCounts:
 
 
 class Tier(Protocol):
+    """What a family needs of `python_tier.tier.PythonTier`, which is imported only once it is used."""
+
     def observed(self, function: FunctionType) -> Any: ...
 
     def refused(self, function: FunctionType) -> Any: ...
@@ -84,13 +86,18 @@ class Tier(Protocol):
 
 
 class Family:
-    """With no budget, as under `fullgraph`, everything is compiled at once and there is no Python tier."""
+    """The calls of a function that have related types. They share a history, a budget and a Python tier.
 
-    def __init__(self, budget: Budget | None, new_tier: Callable[[Family, FunctionType], Tier] | None = None) -> None:
+    With no budget, as under `fullgraph`, everything is compiled at once and there is no Python tier.
+    """
+
+    def __init__(
+        self, budget: CompileBudget | None, new_tier: Callable[[Family, FunctionType], Tier] | None = None
+    ) -> None:
         from jitfront.specialise.policy import History  # not before the first call
 
         self.history, self._new_tier = History(), new_tier
-        self.has_budget, self.budget = budget is not None, budget or Budget(0)
+        self.has_budget, self.budget = budget is not None, budget or CompileBudget(0)
         self.tier: Tier | None = None
         self._is_first, self._extensions, self._last_budget = True, 0, self.budget.left
         self._has_code, self._refusals = False, 0
@@ -113,9 +120,9 @@ class Family:
         self._is_first = False
 
     def scratch_copy(self) -> Family:
-        """One that compiles as this did last, but observes no call unless it is asked to."""
+        """A family that compiles as this one did last, but observes no call unless it is asked to."""
         other, history = copy.copy(self), self.history
-        other.budget, other.tier, other._is_first = Budget(self._last_budget), None, False
+        other.budget, other.tier, other._is_first = CompileBudget(self._last_budget), None, False
         other.history = replace(
             history.fork(),
             refuted=set(history.refuted),
@@ -132,7 +139,7 @@ class Family:
         if assessment.runs == "python":
             self._refusals += 1
             if self._refusals == _MOST_REFUSALS and not (self._has_code or self._refusal):
-                self.give_up(Reason.OVER_BUDGET() if assessment.over_budget else Reason.UNPROFITABLE())
+                self.give_up(refusal_for(assessment))
 
     def tier_for(self, function: FunctionType) -> Tier:
         assert self._new_tier is not None
@@ -168,6 +175,10 @@ class Family:
 
     def give_up(self, why: Diagnostic) -> None:
         self._refusal = why
+
+
+def refusal_for(assessment: Assessment) -> Diagnostic:
+    return Reason.OVER_BUDGET() if assessment.over_budget else Reason.UNPROFITABLE()
 
 
 Types = tuple[tuple[Hashable, frozenset[Hashable]], ...]

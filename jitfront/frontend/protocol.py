@@ -27,6 +27,9 @@ class Unbound:
 
 UNBOUND = Unbound()
 
+HEAP_TYPE_FLAG = 1 << 9
+"""The bit of a class's `__flags__` that says that it was made at run time, as by a class statement."""
+
 SEQUENCE_FLAG, MAPPING_FLAG, MATCH_SELF_FLAG = 1 << 5, 1 << 6, 1 << 22
 """The bits of a class's `__flags__` that patterns test. With the last, as in `int(x)`, x is the subject itself."""
 

@@ -47,7 +47,6 @@ MAX_TUPLE = 64
 
 MAX_NESTED_ITEMS = 512
 """The most items in all the nested tuples of one template."""
-_HEAP_TYPE = 1 << 9
 
 
 class ReadOnly(Phi):
@@ -93,7 +92,7 @@ def is_readable(example: Any) -> bool:
     if cls.__module__.startswith("numpy.random") and cls.__name__ in ("Generator", "RandomState"):
         return True
     bases = (base for base in cls.__mro__[:-1] if base.__module__ not in ("abc", "typing"))
-    own = all(base.__flags__ & _HEAP_TYPE and not is_standard(base.__module__) for base in bases)
+    own = all(base.__flags__ & protocol.HEAP_TYPE_FLAG and not is_standard(base.__module__) for base in bases)
     return own and cls is not object and cls.__getattribute__ is object.__getattribute__  # type: ignore[comparison-overlap]
 
 

@@ -63,3 +63,8 @@ def reads_frames(function: FunctionType) -> bool:
 def may_resize(function: FunctionType) -> bool:
     """Whether it may call `ndarray.resize` on its caller's arrays, which packages are trusted not to."""
     return "resize" in function.__code__.co_names and package_of(function.__code__.co_filename) is None
+
+
+def can_tell_callers(function: FunctionType) -> bool:
+    """Whether it may notice that its caller is not the plain function."""
+    return reads_frames(function) or may_resize(function)

@@ -12,16 +12,16 @@ from jitfront.codegen.entry import Entry
 from jitfront.codegen.interruptions import LOCK
 from jitfront.diagnostics.reasons import Reason
 from jitfront.dispatch.python_tier import parts
-from jitfront.dispatch.python_tier.identity import Comparisons, may_be_copied, must_go_on_time
-from jitfront.dispatch.python_tier.parts import CallSite, Part, Program, Stage
+from jitfront.dispatch.python_tier.identity import Comparisons, may_be_copied, needs_prompt_release
+from jitfront.dispatch.python_tier.parts import CallSite, Part, Shared, Stage
 from jitfront.dispatch.python_tier.probes import Probes
 from jitfront.dispatch.python_tier.regions import LoopRegion
 from jitfront.dispatch.python_tier.rewriting import (
     ITERATIONS,
+    DelayedCall,
     Hooks,
+    LoopForm,
     Rewritten,
-    Run,
-    Runs,
     carried_by,
     line_of,
     rewrite_function,
@@ -41,10 +41,10 @@ Redirect = Callable[["FunctionPart", int, CallSite | None, Any], Any]
 class FunctionPart(Part):
     OVERHEAD = 100
 
-    def __init__(self, program: Program, cfg: CFG, namespace: dict[str, Any], redirect: Redirect) -> None:
-        super().__init__(program, cfg.code.co_qualname, cfg.code.co_filename, cfg.code.co_firstlineno)
+    def __init__(self, shared: Shared, cfg: CFG, namespace: dict[str, Any], redirect: Redirect) -> None:
+        super().__init__(shared, cfg.code.co_qualname, cfg.code.co_filename, cfg.code.co_firstlineno)
         self.cfg, self.namespace = cfg, namespace
-        self.probes = Probes(cfg, program.profile, program.clock, self.enter, self.advance)
+        self.probes = Probes(cfg, shared.profile, shared.clock, self.enter, self.advance)
         self.all_loops: dict[int, LoopPart] = {}
         self.comparisons = Comparisons(cfg, namespace)
         owners: list[Part] = [self] * len(cfg.blocks)
@@ -64,7 +64,7 @@ class FunctionPart(Part):
         self._forms: dict[Hashable, Rewritten] = {}
         self._entry: tuple[FunctionType, Entry] | None = None
 
-    def form(self, part: Part, observed: bool, runs: Runs | None = None) -> Rewritten:
+    def form(self, part: Part, observed: bool, runs: LoopForm | None = None) -> Rewritten:
         """The CFG of this function, or of one of its loops: with probes, or with only the calls that pay."""
         plan = part.plan()
         if (key := (part, runs, observed or (plan.loops, plan.sites))) not in self._forms:
@@ -128,12 +128,12 @@ class LoopPart(Part):
     OVERHEAD = 300
 
     def __init__(self, owner: FunctionPart, region: LoopRegion) -> None:
-        super().__init__(owner.program, owner.name, owner.file, line_of(region))
+        super().__init__(owner.shared, owner.name, owner.file, line_of(region))
         self.owner, self.region, self.iterations = owner, region, 0
         carried = carried_by(region)
         self._iterator = carried.index(region.iterator) if region.iterator else None
         self._assigned = [carried.index(name) for name in region.assigned if name != region.iterator]
-        compared = owner.comparisons.registers(ignored=region.blocks)  # the specialiser sees to those
+        compared = owner.comparisons.registers(ignored=region.blocks)  # the specialiser checks the loop itself
         self._compared = [place for place in self._assigned if carried[place] in compared]
         is_for = isinstance(region.cfg.blocks[region.head].terminator, Next)
         self._count = owner.probes.counter(region.head) if is_for else _decline
@@ -161,13 +161,13 @@ class LoopPart(Part):
         self._count()
         return False
 
-    def native(self, values: list[Any]) -> Run:
+    def native(self, values: list[Any]) -> DelayedCall:
         if self.stage is Stage.OBSERVED:
             self._consider(values)
-        if self.stage is not Stage.NATIVE or any(must_go_on_time(values[place]) for place in self._assigned):
-            return Run(_decline)
-        self.program.clock.steps += self.OVERHEAD
-        return Run(self._entry or self._new_entry(), *values[: len(self.region.inputs)])
+        if self.stage is not Stage.NATIVE or any(needs_prompt_release(values[place]) for place in self._assigned):
+            return DelayedCall(_decline)
+        self.shared.clock.steps += self.OVERHEAD
+        return DelayedCall(self._entry or self._new_entry(), *values[: len(self.region.inputs)])
 
     def _consider(self, values: list[Any]) -> None:
         """A run that would end before the compiler does is finished in Python, until such runs add up."""
@@ -177,7 +177,7 @@ class LoopPart(Part):
             self.iterations += left
             self.heat += rest
             self._postponed += rest
-            self.program.clock.bulk += rest
+            self.shared.clock.bulk += rest
             if not self.is_due and self._postponed < parts.WORTH_COMPILING and not self._is_too_small():
                 return
         if self.region.closes_outer_block:
@@ -190,7 +190,7 @@ class LoopPart(Part):
     def in_python(self) -> Callable[[list[Any]], Any] | None:
         if self.stage is Stage.REFUSED:
             return None
-        cfg = self.owner.form(self, False, Runs.IN_PYTHON).cfg
+        cfg = self.owner.form(self, False, LoopForm.IN_PYTHON).cfg
         return self._in_python.get(cfg) or self._in_python.setdefault(cfg, as_function(cfg, self._function_of(cfg)))
 
     def _function_of(self, cfg: CFG) -> FunctionType:
@@ -202,13 +202,13 @@ class LoopPart(Part):
         return self._entry
 
     def _form_to_compile(self) -> CFG:
-        form = rewrite_loop(self.region, Hooks(), Runs.NATIVELY)
-        profiles, blocks = self.owner.probes.blocks, self.program.profile.blocks
+        form = rewrite_loop(self.region, Hooks(), LoopForm.NATIVELY)
+        profiles, blocks = self.owner.probes.blocks, self.shared.profile.blocks
         blocks.update((form.cfg.blocks[copy], profiles[number]) for number, (copy, _) in form.places.items())
         blocks[form.cfg.blocks[0]] = profiles[self.region.head].parent or profiles[0]
         register(form.cfg)
         originals = {copy: number for number, (copy, _) in form.places.items()}
-        self.program.origins.update((x, (self, originals.get(copy))) for copy, x in enumerate(form.cfg.blocks))
+        self.shared.origins.update((x, (self, originals.get(copy))) for copy, x in enumerate(form.cfg.blocks))
         return form.cfg
 
     def note_exit(self, frame: Frame) -> None:

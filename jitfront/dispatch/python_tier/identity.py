@@ -20,17 +20,17 @@ _NUMBERS = {id(cls) for cls in (bool, int, float, np.int64, np.float64, NoneType
 
 
 def may_be_copied(value: Any) -> bool:
-    """Whether a variable that has this value now may come back from native code with a copy of its proper object."""
+    """Whether a variable that now has this value may come back from native code holding an equal copy."""
     is_view = type(value) is np.ndarray and value.base is not None
     return is_view or issubclass(type(value), (*_BY_VALUE, NoneType, protocol.Unbound))
 
 
-def must_go_on_time(value: Any) -> bool:
+def needs_prompt_release(value: Any) -> bool:
     """Native code holds its arguments to the end. That shows if one has a finaliser, or locks another's buffer."""
     if id(cls := type(value)) in _NUMBERS:
         return False
     if cls is np.ndarray and value.base is not None:
-        return type(value.base) is bytearray or must_go_on_time(value.base)
+        return type(value.base) is bytearray or needs_prompt_release(value.base)
     return cls is memoryview or has_finaliser(value)
 
 

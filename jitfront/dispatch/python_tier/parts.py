@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 from jitfront.codegen.entry import Entry, Instead, Variants
 from jitfront.diagnostics.reasons import Diagnostic, Reason
 from jitfront.dispatch.python_tier.probes import Clock
-from jitfront.dispatch.tiering import NS_PER_STEP, Budget, Family, InPython
+from jitfront.dispatch.tiering import NS_PER_STEP, CompileBudget, Family, InPython, refusal_for
 from jitfront.ir.graph import Constant
 from jitfront.records import NamedTuple
 from jitfront.specialise.policy import Assessment, Policy
@@ -36,9 +36,9 @@ HOT = 150_000
 WORTH_COMPILING = 5_000_000
 """The heat that takes the interpreter about as long as a small compilation takes us."""
 
-_DUE_SHARE = 1 / 16  # of a refused part's heat, from which a part of it is tried
+_DUE_SHARE = 1 / 16  # a loop or callee with this share of a refused part's heat is tried
 _STACK_TO_COMPILE = 300  # frames
-_MISSES_FOR_FREE = 8
+_MISSES_FOR_FREE = 8  # calls that native code may decline, besides one for every 16 that it takes
 
 
 class Stage(enum.Enum):
@@ -56,11 +56,11 @@ class VariantCache(Protocol):
 
 
 @dataclass(eq=False)
-class Program:
+class Shared:
     """What the parts under one jitted function share."""
 
     profile: Profile
-    budget: Budget
+    budget: CompileBudget
     new_cache: Any
     """`new_cache(function, new_family)` gives a `VariantCache`."""
     resume: Any
@@ -90,8 +90,8 @@ class Part:
     OVERHEAD: ClassVar[int]
     """The heat that it costs to enter the part other than as plain Python."""
 
-    def __init__(self, program: Program, name: str, file: str, line: int) -> None:
-        self.program, self.name, self.file, self.line = program, name, file, line
+    def __init__(self, shared: Shared, name: str, file: str, line: int) -> None:
+        self.shared, self.name, self.file, self.line = shared, name, file, line
         self.stage, self.is_due = Stage.OBSERVED, False
         self.why: Diagnostic | None = None
         self.loops: list[Part] = []
@@ -111,13 +111,13 @@ class Part:
 
     def enter(self) -> None:
         self.entries += 1
-        self._since = self.program.clock.steps, self.program.clock.bulk
+        self._since = self.shared.clock.steps, self.shared.clock.bulk
 
     def advance(self) -> None:
-        """Take on the work since the last probe of this part. So the work of a recursion counts only once."""
+        """Add the work done since this part's last probe. That way a recursion counts its work only once."""
         if self.stage is Stage.NATIVE:  # the rest of a call, or of a recursion, says nothing about the whole
             return
-        clock, (steps, bulk) = self.program.clock, self._since
+        clock, (steps, bulk) = self.shared.clock, self._since
         self._since = clock.steps, clock.bulk
         self.steps = max(self.steps + clock.steps - steps, 0)
         self.heat = max(self.heat + clock.steps - steps + clock.bulk - bulk, 0)
@@ -128,7 +128,7 @@ class Part:
         yield from (pair for site in self.sites for pair in list(site.callees.items()))
 
     def descendants(self) -> set[Part]:
-        """With itself."""
+        """This part, and all that it was seen to enter."""
         seen, pending = {self}, [self]
         while pending:
             new = {child for child, _ in pending.pop().children()} - seen
@@ -137,7 +137,7 @@ class Part:
         return seen
 
     def mean_heat(self) -> float:
-        """For each entry from outside. Compiled code makes its recursive calls by itself."""
+        """The heat of one entry from outside. Compiled code makes its recursive calls by itself."""
         recursive = sum(count for part in self.descendants() for child, count in part.children() if child is self)
         return self.heat / max(self.entries - recursive, 1)
 
@@ -157,13 +157,13 @@ class Part:
 
     def _move_to(self, stage: Stage) -> None:
         self.stage = stage
-        self.program.decisions += 1
+        self.shared.decisions += 1
 
     def promote(self) -> None:
-        """It is hot. Its first miss will compile it."""
+        """For a part that has become hot. If it is not refused, its next entry compiles it."""
         if self._is_too_small():
             self.refuse(Reason.UNPROFITABLE())
-        elif self.program.budget.is_spent:
+        elif self.shared.budget.is_spent:
             self.refuse(Reason.OVER_BUDGET())
         else:
             self._move_to(Stage.NATIVE)
@@ -181,7 +181,7 @@ class Part:
             entered[child] += count
         least = min(_DUE_SHARE * self.heat, HOT / 4)
         due = [x for x, count in entered.items() if x is not self and x.heat * count >= least * x.entries > 0]
-        due = [x for x in due if not (self.program.budget.is_spent or x._is_too_small())]
+        due = [x for x in due if not (self.shared.budget.is_spent or x._is_too_small())]
         for child in due:
             child.is_due = True
         return due
@@ -195,9 +195,9 @@ class Part:
         self._move_to(Stage.SETTLED)
 
     def plan(self) -> Plan:
-        if self._plan[0] != self.program.decisions:
-            self._plan = self.program.decisions, Plan()  # for recursive calls
-            self._plan = self.program.decisions, self._make_plan()
+        if self._plan[0] != self.shared.decisions:
+            self._plan = self.shared.decisions, Plan()  # for recursive calls
+            self._plan = self.shared.decisions, self._make_plan()
         return self._plan[1]
 
     def _make_plan(self) -> Plan:
@@ -227,7 +227,7 @@ class Part:
     # Native code
 
     def entry_for(self, function: FunctionType) -> Entry:
-        self.cache = self.cache or self.program.new_cache(function, partial(_PartFamily, self))
+        self.cache = self.cache or self.shared.new_cache(function, partial(_PartFamily, self))
         return _PartEntry(function, self)
 
     def run_new(self, bound: tuple[Any, ...]) -> Any:
@@ -250,11 +250,11 @@ class Part:
 
     def note_compilation(self, assessment: Assessment) -> None:
         if assessment.runs != "native":
-            self.why = Reason.OVER_BUDGET() if assessment.over_budget else Reason.UNPROFITABLE()
+            self.why = refusal_for(assessment)
         elif self.cache and not (self.cache.variants or self.cache.table.hits):
             # The parts around this one should now be judged by the rest of their work.
-            self.program.clock.steps -= self.steps
-            self.program.clock.bulk -= self.heat - self.steps
+            self.shared.clock.steps -= self.steps
+            self.shared.clock.bulk -= self.heat - self.steps
 
     def heat_covered(self, hits: int) -> float:
         """What native code has taken off the interpreter in so many entries."""
@@ -289,8 +289,8 @@ class _PartFamily(Family):
     """A part has been observed already, and its ints are likely to change from one entry to the next."""
 
     def __init__(self, part: Part) -> None:
-        super().__init__(part.program.budget)
-        self.history.profile, self._part = part.program.profile, part
+        super().__init__(part.shared.budget)
+        self.history.profile, self._part = part.shared.profile, part
 
     def adjust(self, policy: Policy) -> Policy:
         policy = super().adjust(policy)
@@ -308,7 +308,7 @@ class _PartFamily(Family):
         self._part.note_compilation(assessment)
 
     def resume(self, frames: list[Frame], exits: int) -> None:
-        self._part.program.resume(frames, exits)
+        self._part.shared.resume(frames, exits)
 
     def time_covered(self, assessment: Assessment, hits: int) -> float:
         return NS_PER_STEP * self._part.heat_covered(hits)

@@ -25,14 +25,14 @@ from jitfront.frontend.frames import variables_named
 from jitfront.frontend.structure import structure_of
 
 
-class Leaves(enum.Enum):
+class FunctionExit(enum.Enum):
     """Ways out of the whole function."""
 
     RETURN = enum.auto()
     ERROR = enum.auto()
 
 
-Exit = int | Handler | Leaves
+LoopExit = int | Handler | FunctionExit
 """Where control goes when it leaves a region. A number is that of a block."""
 
 
@@ -58,7 +58,9 @@ class LoopRegion:
         self.inputs = sorted(self._live[head] & (read | self._written) | named)
         self.assigned = sorted(name for name in self._written if not self.is_temporary(name))
         """The variables whose old values the loop drops, and whose last ones outlast it."""
-        self.exits: list[Exit] = list(dict.fromkeys([head, *(x for block in inside for x in self._exits_of(block))]))
+        self.exits: list[LoopExit] = list(
+            dict.fromkeys([head, *(x for block in inside for x in self._exits_of(block))])
+        )
         """The first is the head itself, for a run that stops between two iterations."""
         ends = (x for number in self.members - {head} for x in successors(cfg.blocks[number].terminator))
         self.may_end_early = any(
@@ -69,28 +71,28 @@ class LoopRegion:
     def is_temporary(self, register: Register) -> bool:
         return register.startswith("$") and "." not in register and register not in self.iterators
 
-    def needed_at(self, exit: Exit) -> set[Register]:
+    def needed_at(self, exit: LoopExit) -> set[Register]:
         """What the loop writes and the code after an exit reads."""
         if isinstance(exit, Handler):
             return self._written & self._live[exit.block] - {exit.target}
         return self._written & self._live[exit] if isinstance(exit, int) else set()
 
-    def outputs(self, exit: Exit) -> list[Register]:
+    def outputs(self, exit: LoopExit) -> list[Register]:
         return sorted(self.needed_at(exit).union(self.assigned))
 
-    def error_exit(self, block: BasicBlock) -> Exit | None:
+    def error_exit(self, block: BasicBlock) -> LoopExit | None:
         """The exit that an error in the block takes, unless it is handled inside, or may simply be raised."""
         if block.handler:
             return None if block.handler.block in self.blocks else block.handler
         can_fail = block.instructions or not isinstance(block.terminator, Goto)
-        return Leaves.ERROR if can_fail and self.cfg.blocks[self.head].handler else None
+        return FunctionExit.ERROR if can_fail and self.cfg.blocks[self.head].handler else None
 
-    def _exits_of(self, block: BasicBlock) -> Iterable[Exit]:
+    def _exits_of(self, block: BasicBlock) -> Iterable[LoopExit]:
         yield from (number for number in successors(block.terminator) if number not in self.blocks)
         if (exit := self.error_exit(block)) is not None:
             yield exit
         if isinstance(block.terminator, ReturnValue):
-            yield Leaves.RETURN
+            yield FunctionExit.RETURN
 
     def _closed(self, numbers: set[int]) -> set[int]:
         while True:

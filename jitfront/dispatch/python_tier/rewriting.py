@@ -16,7 +16,7 @@ from types import CodeType
 from typing import Any, Protocol
 
 from jitfront.dispatch.python_tier.probes import Probes
-from jitfront.dispatch.python_tier.regions import Exit, Leaves, LoopRegion
+from jitfront.dispatch.python_tier.regions import FunctionExit, LoopExit, LoopRegion
 from jitfront.frontend import protocol
 from jitfront.frontend.builder import NONE, UNBOUND
 from jitfront.frontend.cfg import (
@@ -46,8 +46,11 @@ ITERATIONS = "$iterations.0"
 _VALUES, _CARRIED = ".values", "$carried.0"
 
 
-class Run(functools.partial[Any]):
-    """`-run` makes the call. After `run()` Python would handle signals, and the loop's outputs would be lost."""
+class DelayedCall(functools.partial[Any]):
+    """A call that is made by negating it: `-call`.
+
+    After an ordinary call Python runs signal handlers, and an error from one would lose the loop's outputs.
+    """
 
     __neg__ = functools.partial.__call__
 
@@ -62,7 +65,7 @@ class LoopHooks(Protocol):
     def at_head(self) -> bool:
         """Whether to offer the rest of the loop to `native` and then to `in_python`."""
 
-    def native(self, values: list[Any]) -> Run:
+    def native(self, values: list[Any]) -> DelayedCall:
         """A call that runs the loop, or else gives None."""
 
     def in_python(self) -> Callable[[list[Any]], Any] | None:
@@ -77,8 +80,8 @@ class Hooks(NamedTuple):
     probes: Probes | None = None
 
 
-class Runs(enum.Enum):
-    """How a loop's function is used."""
+class LoopForm(enum.Enum):
+    """What the function that is made from a loop is for."""
 
     NATIVELY = enum.auto()
     IN_PYTHON = enum.auto()
@@ -99,17 +102,17 @@ def rewrite_function(cfg: CFG, hooks: Hooks) -> Rewritten:
     return writer.finish(cfg.code)
 
 
-def rewrite_loop(region: LoopRegion, hooks: Hooks, runs: Runs) -> Rewritten:
+def rewrite_loop(region: LoopRegion, hooks: Hooks, runs: LoopForm) -> Rewritten:
     writer, registers = _Rewriter(region.cfg, hooks, region, runs), carried_by(region)
     writer.line = line = line_of(region)
-    parameters = [f".{name}" for name in region.inputs] if runs is Runs.NATIVELY else [_VALUES]
-    if runs is Runs.NATIVELY:
+    parameters = [f".{name}" for name in region.inputs] if runs is LoopForm.NATIVELY else [_VALUES]
+    if runs is LoopForm.NATIVELY:
         writer.move(ITERATIONS, Immediate(0.0))
-    for name in region.inputs if runs is Runs.NATIVELY else reversed(registers):
-        value = f".{name}" if runs is Runs.NATIVELY else writer.value(list.pop, _VALUES)
+    for name in region.inputs if runs is LoopForm.NATIVELY else reversed(registers):
+        value = f".{name}" if runs is LoopForm.NATIVELY else writer.value(list.pop, _VALUES)
         if name == region.iterator:
             writer.move(name, writer.value(iterator_states.reopen, value))
-        elif runs is Runs.NATIVELY:
+        elif runs is LoopForm.NATIVELY:
             writer.move(name, value)
         else:
             writer.receive(name, value, region)
@@ -143,9 +146,9 @@ def _stub(region: LoopRegion, parameters: Sequence[str]) -> CodeType:
 
 
 class _Rewriter:
-    """Numbers of blocks are the original CFG's in `edge`, `copy_of` and `Exit`, and the new one's elsewhere."""
+    """Numbers of blocks are the original CFG's in `edge`, `copy_of` and `LoopExit`, and the new one's elsewhere."""
 
-    def __init__(self, cfg: CFG, hooks: Hooks, region: LoopRegion | None = None, runs: Runs | None = None) -> None:
+    def __init__(self, cfg: CFG, hooks: Hooks, region: LoopRegion | None = None, runs: LoopForm | None = None) -> None:
         self.cfg, self.hooks, self.region, self.runs = cfg, hooks, region, runs
         self.line = cfg.code.co_firstlineno
         self.blocks: list[BasicBlock] = []
@@ -219,9 +222,11 @@ class _Rewriter:
         if self.region and target not in self.region.blocks:
             return self._exit(target)
         if self.region and target == self.region.head:
-            if self.runs is Runs.TO_THE_HEAD:
+            if self.runs is LoopForm.TO_THE_HEAD:
                 return self._exit(target)
-            return self._later("count", self._count_iteration) if self.runs is Runs.NATIVELY else self.copy_of(target)
+            return (
+                self._later("count", self._count_iteration) if self.runs is LoopForm.NATIVELY else self.copy_of(target)
+            )
         if (loop := self.hooks.loops.get(target)) is None:
             return self.copy_of(target)
         head = self._later(("head", target), lambda: self._offer(loop))
@@ -274,7 +279,7 @@ class _Rewriter:
             body = self._later(("item", number), lambda: self._before(number, loop.body, probe, loop.target))
             copy.terminator = loop._replace(body=body)
         elif self.region and isinstance(end, ReturnValue):
-            self._leave(Leaves.RETURN, end.value)
+            self._leave(FunctionExit.RETURN, end.value)
 
     def _increment(self, holder: object, name: str, amount: int) -> None:
         """It takes no call."""
@@ -297,15 +302,15 @@ class _Rewriter:
         self.move(ITERATIONS, self.value(operator.add, ITERATIONS, Immediate(1.0)))
         self.end(Goto(self.copy_of(self.region.head), self.line))
 
-    def _error_at(self, exit: Exit) -> Register:
+    def _error_at(self, exit: LoopExit) -> Register:
         assert self.region
         return f"$error{self.region.exits.index(exit)}"
 
-    def _exit(self, exit: Exit) -> int:
+    def _exit(self, exit: LoopExit) -> int:
         payload = NONE if isinstance(exit, int) else self._error_at(exit)
         return self._later(("exit", exit), lambda: self._leave(exit, payload))
 
-    def _leave(self, exit: Exit, payload: Operand) -> None:
+    def _leave(self, exit: LoopExit, payload: Operand) -> None:
         region = self.region
         assert region
         self.line, needed = line_of(region), region.needed_at(exit)
@@ -345,13 +350,13 @@ class _Rewriter:
             return self.value(iterator_states.state_of, register)
         return self.move(self.temporary(), register, "" if region.is_temporary(register) else WEAK)
 
-    def _take_exit(self, region: LoopRegion, exit: Exit, result: Register) -> None:
+    def _take_exit(self, region: LoopRegion, exit: LoopExit, result: Register) -> None:
         for index, name in enumerate(region.outputs(exit), 2):
             self.receive(name, self.value(operator.getitem, result, Immediate(index)), region)
         if isinstance(exit, int):
             return self.end(Goto(self.edge(region.head, exit), self.line))
         payload = self.value(operator.getitem, result, Immediate(1))
-        if exit is Leaves.RETURN:
+        if exit is FunctionExit.RETURN:
             return self._leave(exit, payload) if self.region else self.end(ReturnValue(payload, self.line))
         source = next(number for number in region.blocks if region.error_exit(self.cfg.blocks[number]) == exit)
         raising = self.new_block(self._handler_of(source))

@@ -11,29 +11,35 @@ from typing import Any
 from jitfront.codegen.interruptions import LOCK, may_compile
 from jitfront.dispatch.config import Mode
 from jitfront.dispatch.python_tier.functions import FunctionPart, LoopPart
-from jitfront.dispatch.python_tier.parts import CallSite, Part, Program, Stage
-from jitfront.dispatch.python_tier.rewriting import Rewritten, Runs
-from jitfront.dispatch.tiering import Budget
+from jitfront.dispatch.python_tier.parts import CallSite, Part, Shared, Stage
+from jitfront.dispatch.python_tier.rewriting import LoopForm, Rewritten
+from jitfront.dispatch.tiering import CompileBudget
 from jitfront.frontend.cfg import Unreadable
+from jitfront.frontend.protocol import HEAP_TYPE_FLAG
 from jitfront.frontend.read import read_cfg
 from jitfront.frontend.resume import Frame
 from jitfront.frontend.syntax import placed_at
 from jitfront.helpers import WRAPPERS
 from jitfront.ir.fold import peek
-from jitfront.specialise.packages import is_standard, may_resize, package_of, reached_from, reads_frames
+from jitfront.specialise.packages import (
+    can_tell_callers,
+    is_standard,
+    package_of,
+    reached_from,
+)
 from jitfront.specialise.profile import Profile
 
 MAX_OBSERVED_CODE = 20_000
 """Instructions that get probes. Functions that are first called after so many run as they are."""
 
-_OBSERVED_EXITS = 8  # of one variant. Later ones resume without probes, so its parts are due halfway there.
+_OBSERVED_EXITS = 8  # of one variant; later ones resume without probes. After half of these its parts are tried.
 _ROOT_OVERHEAD = 1000  # heat, for a call that reaches the tier by way of a miss
 
 
 class PythonTier:
-    def __init__(self, root: FunctionType, mode: Mode, profile: Profile, budget: Budget, new_cache: Any) -> None:
+    def __init__(self, root: FunctionType, mode: Mode, profile: Profile, budget: CompileBudget, new_cache: Any) -> None:
         self._root, self._mode = root.__code__, mode
-        self._program = Program(profile, budget, new_cache, self.resume)
+        self._shared = Shared(profile, budget, new_cache, self.resume)
         self._parts: dict[tuple[int, int], tuple[FunctionPart | None, object]] = {}
         self._observed_code = 0
 
@@ -57,14 +63,14 @@ class PythonTier:
         is_foreign = package_of(code.co_filename) not in (None, package_of(self._root.co_filename))
         if is_foreign or is_standard(function.__module__) or code.co_flags & inspect.CO_GENERATOR:
             return None
-        if any(reads_frames(x) or may_resize(x) for x in reached_from([function])):  # they could tell the difference
+        if any(map(can_tell_callers, reached_from([function]))):
             return None
         try:
             cfg = read_cfg(code, self._mode, function.__globals__)
         except Unreadable:
             return None
         self._observed_code += sum(len(block.instructions) for block in cfg.blocks)
-        return FunctionPart(self._program, cfg, function.__globals__, self._redirect)
+        return FunctionPart(self._shared, cfg, function.__globals__, self._redirect)
 
     # Calls of the jitted function
 
@@ -99,7 +105,7 @@ class PythonTier:
         if cls is partial:
             function = self._in_place_of(site, callee.func)
             return callee if function is callee.func else partial(function, *callee.args, **callee.keywords)
-        if not cls.__flags__ & _HEAP_TYPE and cls is not type:
+        if not cls.__flags__ & HEAP_TYPE_FLAG and cls is not type:
             return callee
         if type(method := peek("class", cls, "__call__", None)) is FunctionType:
             return MethodType(self._in_place_of(site, method), callee)
@@ -132,7 +138,7 @@ class PythonTier:
         """Move the frames of a variant's side exit into this tier. `exits` counts those that taught it nothing."""
         observed = exits <= _OBSERVED_EXITS
         for frame in frames:
-            if origin := self._program.origins.get(frame.cfg.blocks[frame.block]):
+            if origin := self._shared.origins.get(frame.cfg.blocks[frame.block]):
                 _resume_loop(*origin, frame, observed)
             elif frame.cfg.code is frame.function.__code__ and (part := self._part_for(frame.function)):
                 if observed:
@@ -144,7 +150,7 @@ def _resume_loop(loop: LoopPart, number: int | None, frame: Frame, observed: boo
     loop.note_exit(frame)
     if number is not None:
         loop.owner.probes.blocks[number].count += observed
-        _move(frame, number, loop.owner.form(loop, observed, Runs.TO_THE_HEAD))
+        _move(frame, number, loop.owner.form(loop, observed, LoopForm.TO_THE_HEAD))
 
 
 def _is_wrapper(cls: type) -> bool:
@@ -167,7 +173,6 @@ def _move(frame: Frame, number: int, form: Rewritten) -> None:
     frame.cfg, frame.index = form.cfg, steps[frame.index]
 
 
-_HEAP_TYPE = 1 << 9
 _TYPE_CALL, _OBJECT_NEW = vars(type)["__call__"], vars(object)["__new__"]
 # It has one line and needs no globals, so that its frame can stand for the line of the user's call.
 _CONSTRUCT: Callable[..., Any] = lambda done, new, cls, init, /, *a, **k: done(x := new(cls), init(x, *a, **k))  # noqa: E731
