@@ -25,17 +25,7 @@ from jitfront.dispatch import ephemerons, tiering, unavailable
 from jitfront.dispatch.adapters import ADAPTERS
 from jitfront.dispatch.config import logger
 from jitfront.dispatch.definition import Definition, Settings
-from jitfront.dispatch.tiering import (
-    CompileBudget,
-    ExitCounts,
-    Family,
-    Feedback,
-    InPython,
-    Tier,
-    Types,
-    are_related,
-    types_of,
-)
+from jitfront.dispatch.tiering import ExitCounts, Family, Feedback, InPython, Tier, Types, are_related, types_of
 from jitfront.errors import CompileError, SignatureError
 from jitfront.ir.outcome import OTHER_FILTERS, PLAIN, UNUSUAL, Miss
 from jitfront.ir.types import array_type
@@ -324,7 +314,7 @@ def _new_family(settings: Settings) -> Family:
     """`compile_once` has no Python tier, which would read the current values and not the frozen ones."""
     if settings.config.fullgraph or settings.compile_once:
         return Family(None)
-    return Family(CompileBudget(tiering.BUDGET), partial(_new_tier, settings))
+    return Family(tiering.CompileBudget(tiering.BUDGET), partial(_new_tier, settings))
 
 
 def _new_tier(settings: Settings, family: Family, function: FunctionType) -> Tier:

@@ -20,7 +20,7 @@ from jitfront.dispatch.python_tier.rewriting import (
     ITERATIONS,
     DelayedCall,
     Hooks,
-    LoopForm,
+    LoopUse,
     Rewritten,
     carried_by,
     line_of,
@@ -64,16 +64,16 @@ class FunctionPart(Part):
         self._forms: dict[Hashable, Rewritten] = {}
         self._entry: tuple[FunctionType, Entry] | None = None
 
-    def form(self, part: Part, observed: bool, runs: LoopForm | None = None) -> Rewritten:
+    def form(self, part: Part, observed: bool, use: LoopUse | None = None) -> Rewritten:
         """The CFG of this function, or of one of its loops: with probes, or with only the calls that pay."""
         plan = part.plan()
-        if (key := (part, runs, observed or (plan.loops, plan.sites))) not in self._forms:
+        if (key := (part, use, observed or (plan.loops, plan.sites))) not in self._forms:
             hooks = Hooks(self.all_loops, self._observed_calls, self.probes)
             if not observed:
                 loops = {head: loop for head, loop in self.all_loops.items() if loop in plan.loops}
                 hooks = Hooks(loops, {site.register: self._settled_calls[site.register] for site in plan.sites})
-            if isinstance(part, LoopPart) and runs:
-                self._forms[key] = rewrite_loop(part.region, hooks, runs)
+            if isinstance(part, LoopPart) and use:
+                self._forms[key] = rewrite_loop(part.region, hooks, use)
             else:
                 self._forms[key] = rewrite_function(self.cfg, hooks)
         return self._forms[key]
@@ -190,7 +190,7 @@ class LoopPart(Part):
     def in_python(self) -> Callable[[list[Any]], Any] | None:
         if self.stage is Stage.REFUSED:
             return None
-        cfg = self.owner.form(self, False, LoopForm.IN_PYTHON).cfg
+        cfg = self.owner.form(self, False, LoopUse.IN_PYTHON).cfg
         return self._in_python.get(cfg) or self._in_python.setdefault(cfg, as_function(cfg, self._function_of(cfg)))
 
     def _function_of(self, cfg: CFG) -> FunctionType:
@@ -202,7 +202,7 @@ class LoopPart(Part):
         return self._entry
 
     def _form_to_compile(self) -> CFG:
-        form = rewrite_loop(self.region, Hooks(), LoopForm.NATIVELY)
+        form = rewrite_loop(self.region, Hooks(), LoopUse.NATIVELY)
         profiles, blocks = self.owner.probes.blocks, self.shared.profile.blocks
         blocks.update((form.cfg.blocks[copy], profiles[number]) for number, (copy, _) in form.places.items())
         blocks[form.cfg.blocks[0]] = profiles[self.region.head].parent or profiles[0]

@@ -11,7 +11,7 @@ import collections
 import enum
 import sys
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from types import FunctionType
@@ -55,19 +55,22 @@ class VariantCache(Protocol):
     def run_new(self, bound: tuple[Any, ...]) -> Any: ...
 
 
+NewCache = Callable[[FunctionType, Callable[[], Family]], VariantCache]
+"""Makes the cache for a part's function, whose families come from the second argument."""
+
+
 @dataclass(eq=False)
 class Shared:
     """What the parts under one jitted function share."""
 
     profile: Profile
     budget: CompileBudget
-    new_cache: Any
-    """`new_cache(function, new_family)` gives a `VariantCache`."""
-    resume: Any
+    new_cache: NewCache
+    resume: Callable[[list[Frame], int], None]
     clock: Clock = field(default_factory=Clock)
     origins: dict[BasicBlock, tuple[Any, int | None]] = field(default_factory=dict)
     """For the blocks of a loop's compiled form: the loop, and the number of the block that each copies, if any."""
-    decisions: int = 0
+    stage_changes: int = 0
     """How often a part has changed its stage, so that plans can be kept in between."""
 
 
@@ -157,7 +160,7 @@ class Part:
 
     def _move_to(self, stage: Stage) -> None:
         self.stage = stage
-        self.shared.decisions += 1
+        self.shared.stage_changes += 1
 
     def promote(self) -> None:
         """For a part that has become hot. If it is not refused, its next entry compiles it."""
@@ -195,9 +198,9 @@ class Part:
         self._move_to(Stage.SETTLED)
 
     def plan(self) -> Plan:
-        if self._plan[0] != self.shared.decisions:
-            self._plan = self.shared.decisions, Plan()  # for recursive calls
-            self._plan = self.shared.decisions, self._make_plan()
+        if self._plan[0] != self.shared.stage_changes:
+            self._plan = self.shared.stage_changes, Plan()  # for recursive calls
+            self._plan = self.shared.stage_changes, self._make_plan()
         return self._plan[1]
 
     def _make_plan(self) -> Plan:

@@ -58,9 +58,8 @@ class LoopRegion:
         self.inputs = sorted(self._live[head] & (read | self._written) | named)
         self.assigned = sorted(name for name in self._written if not self.is_temporary(name))
         """The variables whose old values the loop drops, and whose last ones outlast it."""
-        self.exits: list[LoopExit] = list(
-            dict.fromkeys([head, *(x for block in inside for x in self._exits_of(block))])
-        )
+        ways_out = (x for block in inside for x in self._exits_of(block))
+        self.exits: list[LoopExit] = list(dict.fromkeys([head, *ways_out]))
         """The first is the head itself, for a run that stops between two iterations."""
         ends = (x for number in self.members - {head} for x in successors(cfg.blocks[number].terminator))
         self.may_end_early = any(

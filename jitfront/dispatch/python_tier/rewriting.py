@@ -80,7 +80,7 @@ class Hooks(NamedTuple):
     probes: Probes | None = None
 
 
-class LoopForm(enum.Enum):
+class LoopUse(enum.Enum):
     """What the function that is made from a loop is for."""
 
     NATIVELY = enum.auto()
@@ -102,17 +102,18 @@ def rewrite_function(cfg: CFG, hooks: Hooks) -> Rewritten:
     return writer.finish(cfg.code)
 
 
-def rewrite_loop(region: LoopRegion, hooks: Hooks, runs: LoopForm) -> Rewritten:
-    writer, registers = _Rewriter(region.cfg, hooks, region, runs), carried_by(region)
+def rewrite_loop(region: LoopRegion, hooks: Hooks, use: LoopUse) -> Rewritten:
+    writer, registers = _Rewriter(region.cfg, hooks, region, use), carried_by(region)
     writer.line = line = line_of(region)
-    parameters = [f".{name}" for name in region.inputs] if runs is LoopForm.NATIVELY else [_VALUES]
-    if runs is LoopForm.NATIVELY:
+    is_native = use is LoopUse.NATIVELY
+    parameters = [f".{name}" for name in region.inputs] if is_native else [_VALUES]
+    if is_native:
         writer.move(ITERATIONS, Immediate(0.0))
-    for name in region.inputs if runs is LoopForm.NATIVELY else reversed(registers):
-        value = f".{name}" if runs is LoopForm.NATIVELY else writer.value(list.pop, _VALUES)
+    for name in region.inputs if is_native else reversed(registers):
+        value = f".{name}" if is_native else writer.value(list.pop, _VALUES)
         if name == region.iterator:
             writer.move(name, writer.value(iterator_states.reopen, value))
-        elif runs is LoopForm.NATIVELY:
+        elif is_native:
             writer.move(name, value)
         else:
             writer.receive(name, value, region)
@@ -148,8 +149,8 @@ def _stub(region: LoopRegion, parameters: Sequence[str]) -> CodeType:
 class _Rewriter:
     """Numbers of blocks are the original CFG's in `edge`, `copy_of` and `LoopExit`, and the new one's elsewhere."""
 
-    def __init__(self, cfg: CFG, hooks: Hooks, region: LoopRegion | None = None, runs: LoopForm | None = None) -> None:
-        self.cfg, self.hooks, self.region, self.runs = cfg, hooks, region, runs
+    def __init__(self, cfg: CFG, hooks: Hooks, region: LoopRegion | None = None, use: LoopUse | None = None) -> None:
+        self.cfg, self.hooks, self.region, self.use = cfg, hooks, region, use
         self.line = cfg.code.co_firstlineno
         self.blocks: list[BasicBlock] = []
         self.current = self.new_block()
@@ -222,11 +223,11 @@ class _Rewriter:
         if self.region and target not in self.region.blocks:
             return self._exit(target)
         if self.region and target == self.region.head:
-            if self.runs is LoopForm.TO_THE_HEAD:
+            if self.use is LoopUse.TO_THE_HEAD:
                 return self._exit(target)
-            return (
-                self._later("count", self._count_iteration) if self.runs is LoopForm.NATIVELY else self.copy_of(target)
-            )
+            if self.use is LoopUse.NATIVELY:
+                return self._later("count", self._count_iteration)
+            return self.copy_of(target)
         if (loop := self.hooks.loops.get(target)) is None:
             return self.copy_of(target)
         head = self._later(("head", target), lambda: self._offer(loop))

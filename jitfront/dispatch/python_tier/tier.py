@@ -11,8 +11,8 @@ from typing import Any
 from jitfront.codegen.interruptions import LOCK, may_compile
 from jitfront.dispatch.config import Mode
 from jitfront.dispatch.python_tier.functions import FunctionPart, LoopPart
-from jitfront.dispatch.python_tier.parts import CallSite, Part, Shared, Stage
-from jitfront.dispatch.python_tier.rewriting import LoopForm, Rewritten
+from jitfront.dispatch.python_tier.parts import CallSite, NewCache, Part, Shared, Stage
+from jitfront.dispatch.python_tier.rewriting import LoopUse, Rewritten
 from jitfront.dispatch.tiering import CompileBudget
 from jitfront.frontend.cfg import Unreadable
 from jitfront.frontend.protocol import HEAP_TYPE_FLAG
@@ -21,12 +21,7 @@ from jitfront.frontend.resume import Frame
 from jitfront.frontend.syntax import placed_at
 from jitfront.helpers import WRAPPERS
 from jitfront.ir.fold import peek
-from jitfront.specialise.packages import (
-    can_tell_callers,
-    is_standard,
-    package_of,
-    reached_from,
-)
+from jitfront.specialise.packages import can_tell_callers, is_standard, package_of, reached_from
 from jitfront.specialise.profile import Profile
 
 MAX_OBSERVED_CODE = 20_000
@@ -37,7 +32,9 @@ _ROOT_OVERHEAD = 1000  # heat, for a call that reaches the tier by way of a miss
 
 
 class PythonTier:
-    def __init__(self, root: FunctionType, mode: Mode, profile: Profile, budget: CompileBudget, new_cache: Any) -> None:
+    def __init__(
+        self, root: FunctionType, mode: Mode, profile: Profile, budget: CompileBudget, new_cache: NewCache
+    ) -> None:
         self._root, self._mode = root.__code__, mode
         self._shared = Shared(profile, budget, new_cache, self.resume)
         self._parts: dict[tuple[int, int], tuple[FunctionPart | None, object]] = {}
@@ -150,7 +147,7 @@ def _resume_loop(loop: LoopPart, number: int | None, frame: Frame, observed: boo
     loop.note_exit(frame)
     if number is not None:
         loop.owner.probes.blocks[number].count += observed
-        _move(frame, number, loop.owner.form(loop, observed, LoopForm.TO_THE_HEAD))
+        _move(frame, number, loop.owner.form(loop, observed, LoopUse.TO_THE_HEAD))
 
 
 def _is_wrapper(cls: type) -> bool:
