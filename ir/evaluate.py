@@ -6,7 +6,6 @@ import importlib
 import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from jitfront.ir.ops import Materialisation
 from jitfront.ir.outcome import PLAIN, Miss, float_warnings_wanted
 from jitfront.ir.text import parse_type
 from jitfront.ir.types import I64, PYTHON_TYPES, ArrayType, ScalarType, array_type
-from jitfront.records import NamedTuple
+from jitfront.records import NamedTuple, dataclass
 
 NDArray = np.ndarray[Any, Any]
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import enum
 import sys
 import warnings
-from dataclasses import dataclass
 from typing import Final
 
 import numpy as np
+
+from jitfront.records import dataclass
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,21 @@
-"""`NamedTuple`, made several times quicker to define. A first call loads about a hundred of them.
+"""`NamedTuple` and `dataclass`, made several times quicker to apply. A first call defines some 140 such classes.
 
-That of `typing` compiles each annotation and a constructor for each class. This one gives classes that behave alike
-and are as fast, and type checkers see the standard one.
+The standard ones compile a piece of text for each annotation or method. These give classes that behave alike and are
+as fast, and type checkers see the standard ones. Classes that users get hold of do not use them.
 """
 
 from __future__ import annotations
 
 import collections
+import dataclasses
 import functools
+import reprlib
+from collections.abc import Iterator, Sequence
+from dataclasses import MISSING
 from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
-__all__ = ["NamedTuple"]
+__all__ = ["NamedTuple", "dataclass"]
 
 _Field: Any = type(vars(collections.namedtuple("_Sample", "first"))["first"])
 _GLOBALS = {"__name__": __name__, "new": tuple.__new__}
@@ -61,7 +65,74 @@ class _Maker(type):
         return cls
 
 
+def _dataclass(
+    cls: Any = None,
+    /,
+    *,
+    eq: bool = True,
+    repr: bool = True,
+    frozen: bool = False,
+    slots: bool = False,
+    unsafe_hash: bool = False,
+) -> Any:
+    """The standard one only collects the fields. There is no `__post_init__`, and no field is keyword-only."""
+    if cls is None:
+        return functools.partial(_dataclass, eq=eq, repr=repr, frozen=frozen, slots=slots, unsafe_hash=unsafe_hash)
+    assert not hasattr(cls, "__post_init__")
+    cls.__doc__ = cls.__doc__ or cls.__name__  # or else one is made from its signature
+    cls = dataclasses.dataclass(cls, init=False, repr=False, eq=False, slots=slots)
+    fields, is_hashed = dataclasses.fields(cls), unsafe_hash or (eq and frozen)
+    methods: dict[str, Any] = {"__hash__": None} if eq else {}
+    names = {"__name__": cls.__module__, "_fields": fields, "_MISSING": MISSING, "_set": object.__setattr__}
+    exec("\n".join([*_initialiser(fields, frozen), *_comparisons(fields, eq, is_hashed)]), names, methods)
+    methods["__init__"].__qualname__ = f"{cls.__qualname__}.__init__"
+    if repr:
+        methods["__repr__"] = _fields_as_text
+    if frozen:
+        methods["__setattr__"] = methods["__delattr__"] = _refuse_change
+    for name, method in methods.items():
+        if vars(cls).get(name) is None:
+            setattr(cls, name, method)
+    return cls
+
+
+def _initialiser(fields: Sequence[dataclasses.Field[Any]], frozen: bool) -> Iterator[str]:
+    parameters, values = [], {}
+    for index, field in enumerate(fields):
+        name, default, made = field.name, f"_fields[{index}].default", f"_fields[{index}].default_factory()"
+        has_factory, has_default = field.default_factory is not MISSING, field.default is not MISSING
+        if field.init:
+            parameters.append(f"{name}={default}" if has_factory or has_default else name)
+            values[name] = f"{made} if {name} is _MISSING else {name}" if has_factory else name
+        elif has_factory or has_default:
+            values[name] = made if has_factory else default
+    yield f"def __init__(self, {', '.join(parameters)}):\n pass"
+    for name, value in values.items():
+        yield f" _set(self, {name!r}, {value})" if frozen else f" self.{name} = {value}"
+
+
+def _comparisons(fields: Sequence[dataclasses.Field[Any]], eq: bool, is_hashed: bool) -> Iterator[str]:
+    own, others = ("".join(f"{whose}.{x.name}, " for x in fields if x.compare) for whose in ("self", "other"))
+    if eq:
+        yield "def __eq__(self, other):"
+        yield f" return ({own}) == ({others}) if other.__class__ is self.__class__ else NotImplemented"
+    if is_hashed:
+        yield f"def __hash__(self): return hash(({own}))"
+
+
+@reprlib.recursive_repr()
+def _fields_as_text(self: Any) -> str:
+    shown = (f"{field.name}={getattr(self, field.name)!r}" for field in dataclasses.fields(self) if field.repr)
+    return f"{type(self).__qualname__}({', '.join(shown)})"
+
+
+def _refuse_change(self: Any, name: str, value: Any = None) -> None:
+    raise dataclasses.FrozenInstanceError(f"cannot change the field {name!r}")
+
+
 if TYPE_CHECKING:
+    from dataclasses import dataclass
     from typing import NamedTuple
 else:
     NamedTuple = type.__new__(_Maker, "NamedTuple", (), {})
+    dataclass = _dataclass

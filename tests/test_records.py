@@ -1,6 +1,8 @@
-"""Our `NamedTuple` against the standard one."""
+"""Our `NamedTuple` and `dataclass` against the standard ones."""
 
 import copy
+import dataclasses
+import itertools
 import pickle
 import typing
 
@@ -53,3 +55,37 @@ def test_it_behaves_as_the_standard_one(use):
 def test_wrong_fields_are_refused(misuse):
     with pytest.raises(TypeError):
         misuse()
+
+
+def outcomes(dataclass, options):
+    @dataclass(**options)
+    class Record:
+        x: int
+        note: str = dataclasses.field(default="", compare=False)
+        items: tuple = dataclasses.field(default_factory=tuple, repr=False)
+        late: int = dataclasses.field(init=False, default_factory=int, compare=False)
+
+    uses = [
+        lambda: [dataclasses.astuple(x) for x in (Record(1), Record(1, "a", (2,)), Record(items=(2,), x=1))],
+        lambda: dataclasses.astuple(dataclasses.replace(copy.copy(Record(1, "a")), x=2)),
+        lambda: [Record(1) == x for x in (Record(1), Record(1, "a"), Record(2), Record(1, "", (2,)), (1, ()))],
+        lambda: len({Record(1), Record(1, "a"), Record(2)}),
+        lambda: repr(Record(1, "a")).partition(" at 0x")[0],
+        lambda: (Record.__match_args__, hasattr(Record(1), "__dict__")),
+        lambda: setattr(Record(1), "x", 2),
+        lambda: delattr(Record(1), "x"),
+        lambda: Record(),
+        lambda: Record(1, late=2),
+    ]
+    for use in uses:
+        try:
+            yield use()
+        except (TypeError, AttributeError) as error:
+            yield type(error)
+
+
+@pytest.mark.parametrize("kind", [{}, {"frozen": True}, {"slots": True}])
+def test_a_dataclass_behaves_as_the_standard_one(kind):
+    for choices in itertools.product([False, True], repeat=3):
+        options = kind | dict(zip(("eq", "repr", "unsafe_hash"), choices))
+        assert list(outcomes(records.dataclass, options)) == list(outcomes(dataclasses.dataclass, options))

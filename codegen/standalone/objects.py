@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from jitfront.codegen import process
 from jitfront.codegen.interruptions import LOCK
@@ -15,6 +15,7 @@ from jitfront.codegen.standalone import lowering
 from jitfront.codegen.standalone.cpus import Cpu
 from jitfront.ir.graph import Graph
 from jitfront.ir.target import cpu_target
+from jitfront.records import dataclass
 
 
 @dataclass

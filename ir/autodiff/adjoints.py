@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from jitfront.ir import ops
 from jitfront.ir.analysis.cost import UNKNOWN_SIZE
@@ -15,6 +15,7 @@ from jitfront.ir.autodiff.tape import Tape
 from jitfront.ir.builder import TRUE, as_value, constant, known
 from jitfront.ir.graph import Value
 from jitfront.ir.types import I64, ArrayType, ScalarType, Type
+from jitfront.records import dataclass
 
 
 @dataclass

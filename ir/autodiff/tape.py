@@ -11,7 +11,7 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 
 from jitfront.ir import ops
@@ -22,6 +22,7 @@ from jitfront.ir.autodiff.shadow_memory import ShadowMemory
 from jitfront.ir.builder import as_value
 from jitfront.ir.graph import Constant, Op, Region, Value
 from jitfront.ir.types import I64, MAX_SIZE, ListType
+from jitfront.records import dataclass
 
 _CHEAP = 8  # in the units of the cost model
 _DEEPEST, _DEEPEST_MAPS = 12, 4  # operations in a chain that is recomputed

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
 
 from jitfront.dispatch.config import JitConfig
 from jitfront.dispatch.tiering import Feedback
-from jitfront.records import NamedTuple
+from jitfront.records import NamedTuple, dataclass
 from jitfront.specialise.guards import EntryGuard, Expects
 from jitfront.specialise.sources import NOT_FOUND, Argument, Keys, argument_of
 

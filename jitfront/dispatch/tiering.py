@@ -8,7 +8,7 @@ import itertools
 import sys
 import weakref
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -16,7 +16,7 @@ import numpy as np
 
 from jitfront import switches
 from jitfront.diagnostics.reasons import BY_CODE, Diagnostic, Reason
-from jitfront.records import NamedTuple
+from jitfront.records import NamedTuple, dataclass
 
 if TYPE_CHECKING:
     from jitfront.frontend.resume import Frame

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from jitfront.codegen.executable import Executable
 from jitfront.dispatch.ephemerons import classes_among
 from jitfront.ir.outcome import UNUSUAL
-from jitfront.records import NamedTuple
+from jitfront.records import NamedTuple, dataclass
 from jitfront.specialise.guards import EntryGuard
 from jitfront.specialise.packages import has_a_name, is_standard
 from jitfront.specialise.policy import Assessment

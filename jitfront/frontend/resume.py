@@ -7,7 +7,6 @@ import functools
 import sys
 import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from types import CodeType, FunctionType, TracebackType
 
 from jitfront.frontend import protocol
@@ -16,6 +15,7 @@ from jitfront.frontend.cfg import CFG
 from jitfront.frontend.continuation import Continuation, generate
 from jitfront.frontend.emit.scheduling import emit_code
 from jitfront.frontend.syntax import compile_function, define, placed_at
+from jitfront.records import dataclass
 
 
 @dataclass

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Hashable, Set
-from dataclasses import dataclass, field
+from dataclasses import field
 from types import CodeType
 from typing import Any, NoReturn, TypeVar
 
 from jitfront.ir.graph import Location
 from jitfront.ir.types import ListType
-from jitfront.records import NamedTuple
+from jitfront.records import NamedTuple, dataclass
 from jitfront.specialise.aborts import Restart
 from jitfront.specialise.sources import Provenance, Source
 from jitfront.specialise.stores import Groups

@@ -7,7 +7,6 @@ the block holds a `Virtual` of an `OpenBlock`, and Python is told only if it tak
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ import numpy as np
 from jitfront.frontend import protocol
 from jitfront.frontend.cfg import Handler
 from jitfront.frontend.except_clauses import exit_method_of
+from jitfront.records import dataclass
 from jitfront.specialise.context import Context
 from jitfront.specialise.state import Heap, Position, Registers
 from jitfront.specialise.values import (

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType
 from typing import Any
 
@@ -14,6 +13,7 @@ from jitfront.frontend import protocol
 from jitfront.frontend.frames import frame_reader, variables_named, variables_of
 from jitfront.frontend.syntax import placed_at
 from jitfront.ir.fold import peek
+from jitfront.records import dataclass
 from jitfront.specialise.aborts import GiveUp, Restart
 from jitfront.specialise.context import Context
 from jitfront.specialise.externals import class_attribute

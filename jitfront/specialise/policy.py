@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from jitfront.diagnostics.reasons import Diagnostic
-from jitfront.records import NamedTuple
+from jitfront.records import NamedTuple, dataclass
 from jitfront.signature import Spec
 from jitfront.specialise.profile import Profile
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
-from jitfront.records import NamedTuple
+from jitfront.records import NamedTuple, dataclass
 from jitfront.specialise.sources import Source
 from jitfront.specialise.templates import distinct
 from jitfront.specialise.values import Abstract

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from types import MethodType
 from typing import Any, NoReturn
@@ -13,6 +13,7 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.builder import as_value
 from jitfront.ir.graph import Value
 from jitfront.ir.types import OBJECT
+from jitfront.records import dataclass
 from jitfront.specialise.context import SIZES, Context
 from jitfront.specialise.control import Merge, jump, take_result, unless
 from jitfront.specialise.examples import MAX_TEMPLATES, ReadOnly, template_of

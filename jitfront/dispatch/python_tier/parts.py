@@ -12,7 +12,7 @@ import enum
 import sys
 import weakref
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
@@ -22,7 +22,7 @@ from jitfront.diagnostics.reasons import Diagnostic, Reason
 from jitfront.dispatch.python_tier.probes import Clock
 from jitfront.dispatch.tiering import NS_PER_STEP, CompileBudget, Family, InPython, refusal_for
 from jitfront.ir.graph import Constant
-from jitfront.records import NamedTuple
+from jitfront.records import NamedTuple, dataclass
 from jitfront.specialise.policy import Assessment, Policy
 from jitfront.specialise.profile import BlockProfile, Profile
 from jitfront.specialise.values import Array

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from jitfront.frontend import protocol
 from jitfront.frontend.cfg import CFG, Immediate, Instruction, predecessors, successors
 from jitfront.frontend.digests import code_digest
 from jitfront.frontend.structure import structure_of
+from jitfront.records import dataclass
 from jitfront.specialise.examples import MAX_TEMPLATES, template_of
 from jitfront.specialise.profile import BlockProfile, Profile
 from jitfront.specialise.templates import distinct
