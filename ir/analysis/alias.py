@@ -20,19 +20,10 @@ EXTERNAL = 1
 
 _MEMORY = (ArrayType, ListType)
 _ALLOCATES = {ops.Alloc, ops.Map, ops.ListNew}
-_STEPPED = (
-    ops.If,
-    ops.Block,
-    ops.AnyLoop,
-    ops.Jump,
-    ops.Materialise,
-    ops.Unbox,
-    ops.ListGet,
-    ops.Same,
-    ops.Give,
-    ops.Call,
-)
-_CONCERNED = {kind for kind in ops.BY_NAME.values() if kind.effect is Effect.WRITES or issubclass(kind, _STEPPED)}
+_PASS_BUFFERS = (  # what `_step` has a case for
+    ops.If, ops.Block, ops.AnyLoop, ops.Jump, ops.Materialise, ops.Unbox, ops.ListGet, ops.Same, ops.Give, ops.Call,
+)  # fmt: skip
+_VISITED = {kind for kind in ops.BY_NAME.values() if kind.effect is Effect.WRITES or issubclass(kind, _PASS_BUFFERS)}
 
 _History = tuple[tuple[int, int], ...]
 """Positions, latest first, each with the buffers whose last possible write is there."""
@@ -145,7 +136,7 @@ class AliasAnalysis:
     def _walk(self, region: Region) -> None:
         for op in region.ops:
             self._history_before[op] = self._history
-            if type(op) not in _CONCERNED:
+            if type(op) not in _VISITED:
                 continue
             if op.effect is Effect.WRITES:
                 target = self.buffers(op.operands[0])  # the array or the list
