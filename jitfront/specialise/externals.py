@@ -125,9 +125,9 @@ def read_again(
     """The object `found` at a constant key that may have changed."""
     site, subject = (ctx.site, kind, key), ANY_INDEX if kind == "index" else key
     example, stored = peek(kind, holder.example, key, MISSING), written_templates(ctx, holder, subject)
-    observed = _observed(ctx, kind, key)
+    profiled = _profiled(ctx, kind, key)
     may_be_same = _is_at_entry(holder, kind) and not (stored or ctx.history.results.get(site))
-    if may_be_same and not (is_there and example is MISSING) and _seems_in_place(ctx, example, observed):
+    if may_be_same and not (is_there and example is MISSING) and _seems_in_place(ctx, example, profiled):
         before, value = _at_entry(ctx, kind, holder, key, example, source, frozen=False)
         intact = [ctx.b.test(ops.Unchanged(part.value)) for part in parts(value) if isinstance(part, Array)]
         same = ctx.b.is_same(found, value.value) if isinstance(value, Const) else ctx.b.identical(found, before)
@@ -145,14 +145,14 @@ def read_again(
         examples = [x for x in examples if x is not None and x is not MISSING]
     elif is_there:
         examples = [x for x in examples if x is not MISSING]
-    if kind == "item" and not (examples or stored or observed):
+    if kind == "item" and not (examples or stored or profiled):
         return read_any(ctx, found, holder, key, sample(holder.example))
     is_stable = not (ctx.history.changes or ctx.policy.generalise_all or ctx.policy.specs or ctx.decisions.declared)
-    return expect(ctx, site, found, [*observed, *_likely(ctx, site, holder, subject, examples)], lambda _: is_stable)
+    return expect(ctx, site, found, [*profiled, *_likely(ctx, site, holder, subject, examples)], lambda _: is_stable)
 
 
-def _observed(ctx: Context, kind: ops.ReadKind, key: Any) -> Templates:
-    """What the Python tier has seen this read give. That shows what fallbacks store, and what state starts as."""
+def _profiled(ctx: Context, kind: ops.ReadKind, key: Any) -> Templates:
+    """The templates that the profile has for this read. They show what fallbacks store, and what state starts as."""
     block, step = ctx.position.basic_block, ctx.position.step
     if not (seen := ctx.history.profile.results(block, step)):
         return []
@@ -166,10 +166,10 @@ def _in_place(example: Any) -> str:
     return f"each {type(example).__name__} that is read again is the one that was there at the entry"
 
 
-def _seems_in_place(ctx: Context, example: Any, observed: Templates) -> bool:
+def _seems_in_place(ctx: Context, example: Any, profiled: Templates) -> bool:
     """A helper's instruction may have read from other objects too, so it is enough that one template fits."""
     template = template_of(example, keep_examples=False)
-    fits = not observed or len(distinct([*observed, template])) == len(observed)
+    fits = not profiled or len(distinct([*profiled, template])) == len(profiled)
     return fits and not (type(example) in _DATA and _in_place(example) in ctx.history.refuted)
 
 

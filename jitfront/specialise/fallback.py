@@ -121,9 +121,9 @@ def _call_uninterrupted(ctx: Context, method: Value, arguments: Sequence[Abstrac
 
 def expect_result(ctx: Context, site: Site, position: Position, found: Value) -> Abstract:
     """The result of the call to Python at `position`, which stays an object until its type has been seen."""
-    observed = ctx.history.profile.results(position.basic_block, position.step)
-    if observed or ctx.history.results.get(site) or ctx.transforms:  # transformed code needs the type at once
-        return expect(ctx, site, found, observed, sizes_in_hand(position).__contains__)
+    profiled = ctx.history.profile.results(position.basic_block, position.step)
+    if profiled or ctx.history.results.get(site) or ctx.transforms:  # transformed code needs the type at once
+        return expect(ctx, site, found, profiled, sizes_in_hand(position).__contains__)
     if ctx.policy.may_observe:
         raise NeedsProfile
     ctx.learning = True

@@ -1,4 +1,4 @@
-"""What a compilation is told: its options, and what earlier compilations of the function have learnt."""
+"""What a compilation is told (its options, and what earlier ones have learnt), and what it concludes."""
 
 from __future__ import annotations
 
