@@ -11,8 +11,9 @@ from jitfront.codegen.llvm.emit import NULL, LLVMFunction, Module, Number, Val, 
 from jitfront.codegen.llvm.lower.aliases import Aliases
 from jitfront.codegen.llvm.lower.lifetimes import Lifetimes, Live
 from jitfront.codegen.llvm.lower.restartable import is_restartable
+from jitfront.codegen.llvm.lower.spills import Spills
 from jitfront.codegen.llvm.lower.unwinding import Unwinding
-from jitfront.codegen.llvm.lower.values import Lowered, LoweredArray, counted, word_kinds
+from jitfront.codegen.llvm.lower.values import Lowered, LoweredArray, counted, store_value, word_kinds
 from jitfront.codegen.llvm.partition import Separable
 from jitfront.codegen.runtime import frames, pool, strides
 from jitfront.codegen.runtime import layout as at
@@ -93,6 +94,7 @@ class LoweringContext(ABC):
         self.unwinding = Unwinding(self.function, lambda: self.finish_with(NULL))
         self.deferrals = 0  # how many `defer_signals` are open
         self.overdue: Val | None = None  # while signals are deferred: a flag that is set if a poll was passed over
+        self.spills = Spills([])
         self._slot_kinds: list[int] = []
         self._words, self._word_bytes = function.fresh("ptr"), 0
         self._end = Join(function, "end", ["ptr"])
@@ -168,8 +170,20 @@ class LoweringContext(ABC):
 
     def words(self, size: int) -> Val:
         """Memory for the operands of the next call to the run-time."""
+        return self.function.offset(self.spills_and_words(self.spills.size + size), self.spills.size)
+
+    def spills_and_words(self, size: int) -> Val:
+        """The spilled values, and after them the memory that `words` gives. `size` counts both."""
         self._word_bytes = max(self._word_bytes, size)
         return self._words
+
+    def spill(self, values: Iterable[Value]) -> None:
+        """Store those that have a place. They have just been defined."""
+        for value in values:
+            if (place := self.spills.places.get(value)) is not None:
+                address = self.function.offset(self.spills_and_words(self.spills.size), place)
+                store_value(self.function, address, self.lowered(value), value.type)
+                self.spills.stored.add(value)
 
     def pass_words(self, *words: Val) -> Val:
         return self.function.store_words(self.words(8 * len(words)), words)

@@ -29,6 +29,7 @@ from jitfront.records import NamedTuple
 _SHORT_LOOP = 1 << 12  # work that the enclosing loop accounts for
 _STRIP_WORK = at.WORK_BUDGET // 4
 _LEAST_STRIP = 64
+_LONG_ITERATION = 1000  # work
 _LEAST_VECTORISED = 16  # iterations
 
 
@@ -77,13 +78,16 @@ class _Control:
         self.iteration_costs: dict[Region, tuple[int, bool]] = {}
         self.passed_checks: set[Op] = set()
         self.efforts = Efforts(context)
-        self.in_scalar_loop = False
+        self.in_scalar_loop = self.in_tight_loop = False
 
     def region(self, region: Region) -> None:
         context, live = self.context, self.lifetimes.at_start[region]
         tries, deferring = context.unwinding.depth, (context.deferrals, context.overdue)
         repeated, body = self.lifetimes.repeated, region.ops
         least = Effort.LOOPS if self.in_scalar_loop else Effort.TIDY
+        spills = bool(context.spills.places) and not self.in_tight_loop
+        if spills:
+            context.spill(region.arguments)
         for op in self.efforts.in_sections(body, least) if body[0] in repeated else body:
             if op not in self.lifetimes.ending and not context.held <= live and op.target is None:
                 context.keep_only(live)
@@ -94,6 +98,8 @@ class _Control:
                     self.operation(op)
             else:
                 self.operation(op)
+            if spills:
+                context.spill(op.results)
             live = self.lifetimes.after[op]
         # A pass may have cut the region short, and dropped its `try_end` or `resume_signals`.
         context.deferrals, context.overdue = deferring
@@ -192,9 +198,11 @@ class _Control:
         latch = self.join("latch", carried)
         self.targets[region] = latch, carried
         self.arrive(carried, registers, region)
-        outside, self.in_scalar_loop = self.in_scalar_loop, self.iteration_cost(region)[1]
+        outside = self.in_scalar_loop, self.in_tight_loop
+        self.in_scalar_loop = self.iteration_cost(region)[1]
+        self.in_tight_loop = self.in_tight_loop or self.is_tight(region)
         self.region(region)
-        self.in_scalar_loop = outside
+        self.in_scalar_loop, self.in_tight_loop = outside
         return latch.enter()
 
     def is_parallel(self, op: Op) -> bool:
@@ -279,6 +287,11 @@ class _Control:
         """A loop needs LLVM's optimisations if it is innermost: no kernel or long loop does its work."""
         if self.iteration_cost(region)[1]:
             self.efforts.need(Effort.VECTORS if may_vectorise else Effort.LOOPS)
+
+    def is_tight(self, region: Region) -> bool:
+        """Whether a few more stores in each iteration could show in a loop's speed."""
+        cost, innermost = self.iteration_cost(region)
+        return innermost and (cost < _LONG_ITERATION or hoist_checks(region) is not None)
 
     def is_short(self, loop: ops.For) -> bool:
         cost, innermost = self.iteration_cost(loop.body)

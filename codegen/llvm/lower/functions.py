@@ -16,7 +16,9 @@ from jitfront.codegen.llvm.lower.values import (
 from jitfront.codegen.runtime import frames
 from jitfront.codegen.runtime import layout as at
 from jitfront.ir import ops
-from jitfront.ir.graph import Graph
+from jitfront.ir.graph import Constant, Graph
+from jitfront.ir.structure import statements
+from jitfront.codegen.llvm.lower.spills import Spills
 
 _CALL_WORK = 32
 
@@ -34,6 +36,8 @@ class Outermost(LoweringContext):
         self.frame, self.budget = function.fresh("ptr"), function.alloca("i64")
         self._last_guard = next((op for op in reversed(graph.body.ops) if isinstance(op, ops.Guard)), None)
         self._receive(graph, first, others)
+        self.spills = Spills(statements(graph.body))
+        self.spill(value for value in self.spills.places if isinstance(value, Constant))
 
     def after_guard(self, guard: ops.Guard) -> None:
         """`Executable.check` ends here."""

@@ -27,18 +27,20 @@ class _Encoded(NamedTuple):
 
 def encode(context: LoweringContext, materialisation: Materialisation, values: Sequence[Value]) -> tuple[Val, Val]:
     """Store the operands, and return the addresses of the table and the words."""
-    encoder = _Encoder()
+    encoder, spills = _Encoder(context.spills.size), context.spills
     mentions = Counter(values[index] for index in _mentioned(materialisation) if index < len(values))
     operands: dict[Value, _Encoded] = {}
     for value in dict.fromkeys(values):
-        if isinstance(value, Constant) and value.type == OBJECT:
+        if isinstance(value, Constant) and value.type is OBJECT:
             operands[value] = _Encoded(OBJECT, 0, context.constant_index(value))
+        elif value in spills.stored:
+            operands[value] = _Encoded(value.type, spills.places[value], None, mentions[value] > 1)
         else:
-            operands[value] = operand = encoder.reserve(value.type)._replace(shared=mentions[value] > 1)
-            address = context.function.offset(context.words(encoder.size), operand.place)
+            operands[value] = operand = encoder.reserve(value.type, shared=mentions[value] > 1)
+            address = context.function.offset(context.spills_and_words(encoder.size), operand.place)
             store_value(context.function, address, context.lowered(value), value.type)
     table = encoder.node(materialisation, [operands[value] for value in values])
-    return context.function.module.table("i64", table), context.words(encoder.size)
+    return context.function.module.table("i64", table), context.spills_and_words(encoder.size)
 
 
 def _mentioned(materialisation: Materialisation) -> Iterator[int]:
@@ -55,12 +57,12 @@ def _node(kind: int, place: int = 0, detail: int = 0, rank: int = 0, items: Sequ
 
 
 class _Encoder:
-    def __init__(self) -> None:
-        self.size = 0
+    def __init__(self, size: int) -> None:
+        self.size = size
 
-    def reserve(self, type: Type) -> _Encoded:
+    def reserve(self, type: Type, shared: bool = False) -> _Encoded:
         place, self.size = self.size, self.size + byte_size(type)
-        return _Encoded(type, place)
+        return _Encoded(type, place, None, shared)
 
     def nodes(self, materialisations: Sequence[Materialisation], operands: Sequence[_Encoded]) -> list[int]:
         return [word for materialisation in materialisations for word in self.node(materialisation, operands)]
