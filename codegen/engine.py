@@ -6,12 +6,14 @@ from collections.abc import Sequence
 
 from jitfront import switches
 from jitfront.codegen import background, linker
+from jitfront.codegen.background import Job
 from jitfront.codegen.executable import GRAPH_SYMBOL, TRIALS, Code, Executable
 from jitfront.codegen.interruptions import LOCK
 from jitfront.codegen.llvm import backend
 from jitfront.codegen.llvm.backend import Effort, timed
+from jitfront.codegen.llvm.lower.context import Unit
 from jitfront.codegen.llvm.lower.control import LoweredGraph, lower_graph
-from jitfront.codegen.llvm.partition import Piece, partition
+from jitfront.codegen.llvm.partition import Partition, Piece
 from jitfront.ir.graph import Graph
 from jitfront.ir.target import cpu_target
 from jitfront.ir.types import OBJECT
@@ -25,10 +27,11 @@ def compile_graph(graph: Graph, *, parallel: bool = True, fastmath: bool = False
         raise ValueError("a graph that Python calls takes only objects")
     seconds: dict[str, float] = {}
     with LOCK:
-        with timed(seconds, "lower"):
-            lowered = lower_graph(graph, cpu_target(backend.host()[1], parallel, fastmath))
-            pieces = partition(lowered.module, lowered.functions, GRAPH_SYMBOL)
-        code = machine_code(lowered, pieces, cache, seconds)
+        target, early = cpu_target(backend.host()[1], parallel, fastmath), _Pipeline(cache)
+        with timed(seconds, "lower"), background.sharing_the_gil():
+            lowered = lower_graph(graph, target, on_kernel=early.add_kernel)
+            pieces = early.pieces(lowered, quick=False)
+        code = machine_code(lowered, pieces, cache, seconds, early)
     executable = Executable(code.to_bytes(), len(graph.body.arguments), lowered.constants, cache)
     executable.llvm, executable.effort, executable.pieces = str(lowered.module), lowered.effort, pieces
     for stage, time in executable.seconds.items():
@@ -37,15 +40,52 @@ def compile_graph(graph: Graph, *, parallel: bool = True, fastmath: bool = False
     return executable
 
 
-def machine_code(lowered: LoweredGraph, pieces: Sequence[Piece], cache: bool, seconds: dict[str, float]) -> Code:
-    imports = linker.imports_of(lowered.module)
+def machine_code(
+    lowered: LoweredGraph,
+    pieces: Sequence[Piece],
+    cache: bool,
+    seconds: dict[str, float],
+    early: _Pipeline | None = None,
+) -> Code:
+    imports, early = linker.imports_of(lowered.module), early or _Pipeline(cache)
     with timed(seconds, "disk cache"):
-        jobs = [linker.job_for(text, effort, cache) for text, effort in pieces]
+        jobs = list(map(early.job_for, pieces))
     cost = sum(job.effort.cost * len(job.text) for job in jobs if not job.code and job.effort is not Effort.NONE)
     is_wanted = cost >= QUICK_FROM if switches.quick_code is None else switches.quick_code
     if not (lowered.is_restartable and cost and is_wanted and background.is_available()):
+        early.drop_jobs()
         return Code(imports, linker.build(jobs, imports, cache, seconds))
     with timed(seconds, "disk cache"):
-        quick = [job if job.code else linker.job_for(job.text, Effort.NONE, cache) for job in jobs]
+        quick = list(map(early.job_for, early.pieces(lowered, quick=True)))
     imports.append(TRIALS)
     return Code(imports, linker.build(quick, imports, cache, seconds), pieces)
+
+
+class _Pipeline:
+    """Has the second thread compile the first kernels of a graph while the rest is being lowered."""
+
+    def __init__(self, cache: bool) -> None:
+        self._cache = cache
+        self._partition: Partition | None = None
+        self._jobs: dict[Piece, Job] = {}
+
+    def add_kernel(self, unit: Unit, name: str) -> None:
+        if self._partition is None:  # a graph that fills a piece with kernels is likely to get quick code, if it can
+            quick = unit.is_restartable and switches.quick_code is not False
+            self._partition = Partition(unit.module, unit.functions, quick)
+        if full := self._partition.add_kernel(name):
+            background.start(map(self.job_for, full), urgent=True)
+
+    def pieces(self, lowered: LoweredGraph, quick: bool) -> list[Piece]:
+        if self._partition and self._partition.quick == quick:
+            return self._partition.finish(GRAPH_SYMBOL)
+        return Partition(lowered.module, lowered.functions, quick).finish(GRAPH_SYMBOL)
+
+    def job_for(self, piece: Piece) -> Job:
+        if piece not in self._jobs:
+            self._jobs[piece] = linker.job_for(piece.text, piece.effort, self._cache)
+        return self._jobs[piece]
+
+    def drop_jobs(self) -> None:
+        """The thread passes over those that nobody else holds."""
+        self._jobs.clear()

@@ -9,7 +9,7 @@ from jitfront.codegen.llvm.backend import Effort
 from jitfront.codegen.llvm.emit import Module
 from jitfront.records import NamedTuple
 
-_LEAST_SIZE = 30_000  # characters; a module costs LLVM as much as a few thousand do
+_LEAST_SIZE = 20_000  # characters; a module costs LLVM as much as a few thousand do
 _REFERENCE = re.compile(r"@([\w.]+)")
 
 
@@ -25,59 +25,84 @@ class Piece(NamedTuple):
     effort: Effort
 
 
-def partition(module: Module, functions: Mapping[str, Separable], entry: str) -> list[Piece]:
-    """The pieces that `entry` needs, the costliest first. Each has its own copy of any other function or table."""
-    texts = module.texts
-    if sum(map(len, texts.values())) < _LEAST_SIZE:
-        return [Piece(str(module), max(function.effort for function in functions.values()))]
-    references = {
-        name: list(dict.fromkeys(_REFERENCE.findall(text))) if text.startswith("define") else []
-        for name, text in texts.items()
-    }
+class Partition:
+    """Each piece has its own copy of the helpers and tables that it uses. For `quick` code none has any effort."""
 
-    def with_copies(root: str) -> dict[str, None]:
-        found, inlines = [root], functions[root].effort >= Effort.LOOPS
-        seen = {root}
+    def __init__(self, module: Module, functions: Mapping[str, Separable], quick: bool = False) -> None:
+        self._module, self._functions, self.quick = module, functions, quick
+        self._references: dict[str, list[str]] = {}
+        self._roots: set[str] = set()  # the functions that some piece exports
+        self._filling: dict[Effort, _Group] = {}
+        self._pieces: list[Piece] = []
+
+    def add_kernel(self, name: str) -> list[Piece]:
+        """Place a finished function while the module is still being written. Gives the pieces that are now full."""
+        before = len(self._pieces)
+        if self.quick or not self._functions[name].may_inline:  # else its callers may want a copy instead
+            self._place(name)
+        return self._pieces[before:]
+
+    def finish(self, entry: str) -> list[Piece]:
+        """All the pieces that `entry` needs, the costliest first."""
+        if not self._pieces and sum(map(len, self._module.texts.values())) < _LEAST_SIZE:
+            return [Piece(str(self._module), max(map(self._effort, self._functions)))]
+        self._place(entry)
+        for effort in list(self._filling):
+            self._close(effort)
+        return sorted(self._pieces, key=lambda piece: -piece.effort.cost * len(piece.text))
+
+    def _effort(self, name: str) -> Effort:
+        return Effort.NONE if self.quick else self._functions[name].effort
+
+    def _used_by(self, name: str) -> list[str]:
+        if name not in self._references:
+            text = self._module.texts[name]
+            self._references[name] = list(dict.fromkeys(_REFERENCE.findall(text))) if text.startswith("define") else []
+        return self._references[name]
+
+    def _with_copies(self, root: str) -> dict[str, None]:
+        functions, inlines = self._functions, self._effort(root) >= Effort.LOOPS
+        found, seen = [root], {root}
         for name in found:  # which grows
-            for other in references[name]:
+            for other in self._used_by(name):
                 if other not in seen and (other not in functions or (inlines and functions[other].may_inline)):
                     seen.add(other)
                     found.append(other)
         return dict.fromkeys(found)
 
-    groups: list[_Group] = []
-    filling: dict[Effort, _Group] = {}
-    roots, is_root = [entry], {entry}
-    for root in roots:  # which grows
-        own = with_copies(root)
-        for called in (x for name in own for x in references[name] if x not in own and x not in is_root):
-            is_root.add(called)
-            roots.append(called)
-        effort = max(functions[name].effort for name in own if name in functions)
-        if effort not in filling or filling[effort].size >= _LEAST_SIZE:
-            filling[effort] = _Group(effort)
-            groups.append(filling[effort])
-        filling[effort].add(root, own, texts)
-    metadata = [text for name, text in texts.items() if name.startswith("!")]
-    pieces = [Piece("\n".join([*group.lines(texts, references), *metadata, ""]), group.effort) for group in groups]
-    return sorted(pieces, key=lambda piece: -piece.effort.cost * len(piece.text))
+    def _place(self, first: str) -> None:
+        """Give a piece to this function, and to each that it calls and has no copy of."""
+        roots, texts = [first], self._module.texts
+        for root in roots:  # which grows
+            if root in self._roots:
+                continue
+            self._roots.add(root)
+            own = self._with_copies(root)
+            roots += (other for name in own for other in self._used_by(name) if other not in own)
+            effort = max(self._effort(name) for name in own if name in self._functions)
+            group = self._filling.setdefault(effort, _Group())
+            group.size += sum(len(texts[name]) for name in own if name not in group.names)
+            group.exported.add(root)
+            group.names.update(own)
+            if group.size >= _LEAST_SIZE:
+                self._close(effort)
+
+    def _close(self, effort: Effort) -> None:
+        group, texts = self._filling.pop(effort), self._module.texts
+        imported = {other: None for name in group.names for other in self._used_by(name) if other not in group.names}
+        lines = [_exported(texts[name]) if name in group.exported else texts[name] for name in group.names]
+        lines += (_exported(texts[name].partition(" {\n")[0]).replace("define", "declare", 1) for name in imported)
+        lines += (text for name, text in texts.items() if name.startswith("!"))  # metadata
+        self._pieces.append(Piece("\n".join([*lines, ""]), effort))
 
 
 class _Group:
-    def __init__(self, effort: Effort) -> None:
-        self.effort, self.size = effort, 0
-        self._exported: set[str] = set()
-        self._names: dict[str, None] = {}
+    """What a piece holds so far."""
 
-    def add(self, root: str, names: dict[str, None], texts: Mapping[str, str]) -> None:
-        self.size += sum(len(texts[name]) for name in names if name not in self._names)
-        self._exported.add(root)
-        self._names.update(names)
-
-    def lines(self, texts: Mapping[str, str], references: Mapping[str, list[str]]) -> list[str]:
-        imported = {other: None for name in self._names for other in references[name] if other not in self._names}
-        own = [_exported(texts[name]) if name in self._exported else texts[name] for name in self._names]
-        return own + [_exported(texts[name]).partition(" {\n")[0].replace("define", "declare", 1) for name in imported]
+    def __init__(self) -> None:
+        self.size = 0
+        self.exported: set[str] = set()
+        self.names: dict[str, None] = {}
 
 
 def _exported(definition: str) -> str:

@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Sequence
 
 from jitfront.codegen.llvm.arithmetic.lanes import CodeSite, Lanes, assemble, shuffle, splat
-from jitfront.codegen.llvm.backend import Effort
 from jitfront.codegen.llvm.emit import NULL, LLVMFunction, Number, Pair, Val, integer, number_constant
 from jitfront.codegen.llvm.lower.context import Join, LoweringContext
 from jitfront.codegen.llvm.lower.values import types_of
-from jitfront.codegen.llvm.partition import Separable
 from jitfront.codegen.llvm.scalars import apply, emit_scalar, from_parts, load_number, parts, store_number
 from jitfront.codegen.runtime import pool
 from jitfront.codegen.runtime.symbols import symbol
@@ -216,7 +214,7 @@ class Renderer:
             callee.region(op.body)
             function.give(callee._registers(last.values) if isinstance(last, ops.Give) else [])
             name = function.module.define_private(function, op.role)
-            self.context.unit.functions[name] = Separable(Effort.TIDY, bool(op.may_inline))
+            self.context.unit.add_kernel(name, bool(op.may_inline))
             self.context.unit.subroutines[op] = name, callee._captures
         self._callees[op.result] = name, callee
         return Val("ptr", f"@{name}")
@@ -232,6 +230,6 @@ class Renderer:
         task.block = "entry"
         task.jump(start)
         name, environment = task.module.define_private(task, "task"), self.function.environment_for(task)
-        self.context.unit.functions[name] = Separable(Effort.TIDY)
+        self.context.unit.add_kernel(name)
         count, work = self._registers([op.count, op.work])
         self.context.run_parallel(name, environment, count, work, op.pieces, op.atomic)

@@ -15,7 +15,7 @@ from jitfront.codegen.executable import GRAPH_SYMBOL, kept_loaded
 from jitfront.codegen.interruptions import LOCK
 from jitfront.codegen.llvm import backend
 from jitfront.codegen.llvm.lower.control import LoweredGraph
-from jitfront.codegen.llvm.partition import partition
+from jitfront.codegen.llvm.partition import Partition
 from jitfront.codegen.runtime import arguments
 from jitfront.codegen.runtime.symbols import symbol
 from jitfront.codegen.standalone import lowering, plans
@@ -34,7 +34,7 @@ class Loaded:
 
 def load(graph: Graph, positional: int, parameters: int, parallel: bool, fastmath: bool) -> Loaded:
     def link(lowered: LoweredGraph) -> Any:
-        code = machine_code(lowered, partition(lowered.module, lowered.functions, GRAPH_SYMBOL), True, {})
+        code = machine_code(lowered, Partition(lowered.module, lowered.functions).finish(GRAPH_SYMBOL), True, {})
         return linker.load(code.objects, code.imports, [GRAPH_SYMBOL], True, {})
 
     with LOCK:

@@ -7,7 +7,7 @@ import pytest
 from oracle import agree
 
 from jitfront import jit
-from jitfront.codegen import engine
+from jitfront.codegen import background, engine
 from jitfront.codegen.llvm import partition
 from jitfront.codegen.llvm.backend import Effort
 from jitfront.codegen.llvm.lower import effort
@@ -22,7 +22,7 @@ class Lowered(BaseException):
 
 
 def define(*lines):
-    exec("\n ".join(["def f(a):", "t = a[0]", *lines, "return t"]), names := {})
+    exec("\n ".join(["def f(a):", "t = a[0]", *lines, "return t"]), names := {"np": np})
     return names["f"]
 
 
@@ -94,3 +94,44 @@ def test_extracted_code_does_the_same(monkeypatch, mode):
     monkeypatch.setattr(partition, "_LEAST_SIZE", 5000)
     calls = [(A + 0.5, 8), (A + 0.5, 0), (A, 3), (A - 5, 60), (A + 0.5, 50)]
     agree(leaves_loops_in_many_ways, *calls, modes=[mode], dynamic=True)
+
+
+def test_a_loop_is_cut_into_sections_inside_a_handler_too(monkeypatch):
+    monkeypatch.setattr(effort, "SECTION", 300)
+    body = repeated("a = np.sort(a + t)[::-1] * {k}; t += a[int(t) % 50]", 12, "  ")
+    function = define("for j in range(int(a[1])):", " try:", *body, " except MemoryError:", "  t = 0.0")
+    sizes = [size for name, (_, size) in functions_of(function, monkeypatch).items() if name.startswith("extracted")]
+    assert max(sizes) < sum(sizes) / 2
+
+
+def with_many_exits(arrays, checks):
+    """Each product may overflow, and its side exit needs all the arrays."""
+    names = [f"b{k}" for k in range(arrays)]
+    lines = ["n = int(t)", *(f"{name} = a[{k}:]" for k, name in enumerate(names))]
+    steps = repeated("a[{k}] += 1; n = n * 3 + {k}", checks, " ")
+    loop = ["for j in range(int(a[1])):", " b0 = a[j:]", " t += b0.sum()", *steps]
+    return define(*lines, *loop, f"t = t, n, {', '.join(names)}")
+
+
+def test_side_exits_share_the_stores_of_their_variables(monkeypatch):
+    few, many = (functions_of(with_many_exits(arrays, 20), monkeypatch).values() for arrays in (1, 11))
+    assert sum(size for _, size in many) - sum(size for _, size in few) < 10 * 20 * 5
+
+
+def test_a_side_exit_finds_the_latest_values(mode):
+    agree(with_many_exits(3, 6), (A + 2,), (A + 20,), modes=[mode], fullgraph=False)
+
+
+def test_a_tight_loop_stores_nothing_for_its_side_exits():
+    jitted = jit(define("n = 1", "for j in range(len(a)):", *repeated("a[j] += 1; n = n * 3 + {k}", 4, " "), "t = n"))
+    jitted(np.ones(3))
+    (executable,) = jitted._cache.variants[0].executables
+    usual = "".join(re.findall(r"^after\d+:\n(?:  .*\n)*", executable.llvm.partition("\nbody")[2], re.MULTILINE))
+    assert "store double" in usual and not re.search(r"store i64 %", usual.partition("prepare_call")[0])
+
+
+def test_kernels_are_compiled_while_the_rest_is_lowered(monkeypatch):
+    started = []
+    monkeypatch.setattr(background, "start", lambda jobs, urgent=False: started.extend(jobs))
+    functions_of(define(*repeated("t += np.exp(a[{k}:] * t).sum()", 20)), monkeypatch)
+    assert started and not any("@graph(" in job.text for job in started)

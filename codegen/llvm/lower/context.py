@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+from jitfront.codegen.llvm.backend import Effort
 from jitfront.codegen.llvm.emit import NULL, LLVMFunction, Module, Number, Val, integer, number_constant
 from jitfront.codegen.llvm.lower.aliases import Aliases
 from jitfront.codegen.llvm.lower.lifetimes import Lifetimes, Live
@@ -62,11 +63,12 @@ class Join:
 class Unit:
     """What is compiled together: a graph, and those that it calls."""
 
-    def __init__(self, graph: Graph, target: Target, symbol: str, may_try: bool) -> None:
+    def __init__(self, graph: Graph, target: Target, symbol: str, may_try: bool, on_kernel: OnKernel | None) -> None:
         """`may_try` says whether the graph's caller knows of trials."""
         self.target, self.module, self.schedules = target, Module(), Schedules(target)
         self.symbols = {each: f"{symbol}{number or ''}" for number, each in enumerate(graph.with_callees())}
         self.aliases = {each: Aliases(each, tags=each is graph) for each in self.symbols}
+        self._on_kernel = on_kernel
         self.constants: dict[Constant, int] = {}
         self.functions: dict[str, Separable] = {}
         self.subroutines: dict[Op, tuple[str, list[Value]]] = {}  # the name of each, and what it captures
@@ -75,6 +77,15 @@ class Unit:
             and not target.fastmath
             and all(is_restartable(each.body, aliases.analysis) for each, aliases in self.aliases.items())
         )
+
+    def add_kernel(self, name: str, may_inline: bool = False) -> None:
+        """Note a finished function of a kernel."""
+        self.functions[name] = Separable(Effort.TIDY, may_inline)
+        if self._on_kernel:
+            self._on_kernel(self, name)
+
+
+OnKernel = Callable[[Unit, str], None]
 
 
 class LoweringContext(ABC):

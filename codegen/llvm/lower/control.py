@@ -11,7 +11,7 @@ from jitfront.codegen.llvm.arithmetic.lanes import CodeSite
 from jitfront.codegen.llvm.backend import Effort
 from jitfront.codegen.llvm.emit import Module, Val, integer
 from jitfront.codegen.llvm.lower import arrays, functions, lists, python, signals, ufuncs  # noqa: F401 - they register
-from jitfront.codegen.llvm.lower.context import RULES, UNCOUNTED_WORK, Join, LoweringContext, Unit, tagged
+from jitfront.codegen.llvm.lower.context import RULES, UNCOUNTED_WORK, Join, LoweringContext, OnKernel, Unit, tagged
 from jitfront.codegen.llvm.lower.effort import LONG_FUNCTION, Efforts
 from jitfront.codegen.llvm.lower.parallel_loops import LoopTask
 from jitfront.codegen.llvm.lower.predication import hoist_checks
@@ -46,10 +46,14 @@ class LoweredGraph(NamedTuple):
 
 
 def lower_graph(
-    graph: Graph, target: Target, outermost: type[functions.Outermost] = functions.Outermost, symbol: str = GRAPH_SYMBOL
+    graph: Graph,
+    target: Target,
+    outermost: type[functions.Outermost] = functions.Outermost,
+    symbol: str = GRAPH_SYMBOL,
+    on_kernel: OnKernel | None = None,
 ) -> LoweredGraph:
     remarks.lowering(graph)
-    unit = Unit(graph, target, symbol, may_try=outermost is functions.Outermost)
+    unit = Unit(graph, target, symbol, may_try=outermost is functions.Outermost, on_kernel=on_kernel)
     for each, name in unit.symbols.items():
         context = outermost(unit, each) if each is graph else functions.Called(unit, each)
         control, function = _Control(context), context.function
@@ -199,7 +203,7 @@ class _Control:
         self.targets[region] = latch, carried
         self.arrive(carried, registers, region)
         outside = self.in_scalar_loop, self.in_tight_loop
-        self.in_scalar_loop = self.iteration_cost(region)[1]
+        self.in_scalar_loop = self.is_scalar(region)
         self.in_tight_loop = self.in_tight_loop or self.is_tight(region)
         self.region(region)
         self.in_scalar_loop, self.in_tight_loop = outside
@@ -284,9 +288,12 @@ class _Control:
             self.context.charge(integer(self.iteration_cost(region)[0]))
 
     def note_loop(self, region: Region, may_vectorise: bool) -> None:
-        """A loop needs LLVM's optimisations if it is innermost: no kernel or long loop does its work."""
-        if self.iteration_cost(region)[1]:
+        if self.is_scalar(region):
             self.efforts.need(Effort.VECTORS if may_vectorise else Effort.LOOPS)
+
+    def is_scalar(self, region: Region) -> bool:
+        """Whether a loop needs LLVM's optimisations: no kernel, long loop or fallback does its work."""
+        return self.iteration_cost(region)[1] and not any(type(op) is ops.Pycall and not op.local for op in region.ops)
 
     def is_tight(self, region: Region) -> bool:
         """Whether a few more stores in each iteration could show in a loop's speed."""

@@ -60,9 +60,11 @@ class Efforts:
 
     def in_sections(self, ops: Sequence[Op], least: Effort) -> Iterator[Op]:
         """Gives the operations of a region that is in a loop, and cuts what is written for them into sections."""
-        mark, start = None, self.size
+        unwinding = self._context.unwinding
+        mark, start, tries = None, self.size, unwinding.depth
         for op in ops:
-            if self.size - start > SECTION and op is not ops[-1]:
+            # A section has one entry, so a landing pad must stay with the code that fails into it.
+            if self.size - start > SECTION and op is not ops[-1] and unwinding.depth == tries:
                 if mark:
                     self._end_section(mark)
                 mark = self._begin()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from jitfront.codegen.llvm.emit import Val, integer
 from jitfront.codegen.llvm.lower.context import LoweringContext, Unit, lowers, tagged
 from jitfront.codegen.llvm.lower.lifetimes import Lifetimes
+from jitfront.codegen.llvm.lower.spills import Spills
 from jitfront.codegen.llvm.lower.values import (
     byte_size,
     from_registers,
@@ -18,7 +19,6 @@ from jitfront.codegen.runtime import layout as at
 from jitfront.ir import ops
 from jitfront.ir.graph import Constant, Graph
 from jitfront.ir.structure import statements
-from jitfront.codegen.llvm.lower.spills import Spills
 
 _CALL_WORK = 32
 
