@@ -28,7 +28,7 @@ def compile_graph(graph: Graph, *, parallel: bool = True, fastmath: bool = False
     seconds: dict[str, float] = {}
     with LOCK:
         target, early = cpu_target(backend.host()[1], parallel, fastmath), _Pipeline(cache)
-        with timed(seconds, "lower"), background.sharing_the_gil():
+        with timed(seconds, "lower"):
             lowered = lower_graph(graph, target, on_kernel=early.add_kernel)
             pieces = early.pieces(lowered, quick=False)
         code = machine_code(lowered, pieces, cache, seconds, early)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from jitfront.codegen import remarks
+from jitfront.codegen import background, remarks
 from jitfront.codegen.executable import GRAPH_SYMBOL
 from jitfront.codegen.llvm import scalars
 from jitfront.codegen.llvm.arithmetic.lanes import CodeSite
@@ -104,6 +104,8 @@ class _Control:
                 self.operation(op)
             if spills:
                 context.spill(op.results)
+            if op.region is not None:
+                background.give_way()  # it may be compiling earlier kernels
             live = self.lifetimes.after[op]
         # A pass may have cut the region short, and dropped its `try_end` or `resume_signals`.
         context.deferrals, context.overdue = deferring
