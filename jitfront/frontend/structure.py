@@ -50,6 +50,17 @@ class Structure:
             if block in self.labelled:
                 self._place(block)
 
+    def in_each_iteration(self, head: int) -> set[int]:
+        """The blocks that dominate every jump back to the loop's head."""
+        found = set(self.loops[head])
+        for block in self._sources[head]:
+            if block >= head:
+                dominators = {block}
+                while block != head:
+                    dominators.add(block := self._parent[block])
+                found &= dominators
+        return found
+
     def _assigned_in(self, head: int) -> dict[Register, Assignment]:
         blocks = [self._blocks[block] for block in sorted(self.loops[head])]
         found = {block.terminator.target: Assignment.NEW for block in blocks if isinstance(block.terminator, Next)}

@@ -229,22 +229,26 @@ def loop_tries(
     count: Value | None = None,
     assigned: Assigned = MappingProxyType({}),
     ignored: str | None = None,
+    advanced: Registers | None = None,
 ) -> Iterator[Label]:
     """Emit a loop that runs `count` times and then goes on, or without end. Its index is its region's first argument.
 
     For each label, the caller specialises the body until it has diverged; a jump to the label ends an iteration. That
     goes on until a fixpoint, where the template at the head covers all that comes round to it. The register `ignored`
-    starts each iteration as it started the first.
+    starts each iteration as it started the first. `advanced` is what some registers are known to hold in the second.
     """
-    b, position, start = ctx.b, ctx.position, ctx.state
-    b.flush()
-    location = b.location
-    growing = growing_lists.appended_to(position) if assigned else []
-    growing_lists.expect_growth(ctx, lists := [start.registers[name] for name in growing if name in start.registers])
+    ctx.b.flush()
+    growing = growing_lists.expect_growth(ctx) if assigned else []
+    b, position, start, location = ctx.b, ctx.position, ctx.state, ctx.b.location
     names = sorted(start.registers)
     initial = _as_tree(ctx, start, names)
     loop_head = LoopHead(ctx, site, initial, names, assigned)
-    template: Abstract = (guess := loop_head.guess())
+
+    def guessed() -> Abstract:
+        second = advanced and _as_tree(ctx, start._replace(registers=start.registers | advanced), names)
+        return join(ctx, loop_head.guess(), second) if second else loop_head.guess()
+
+    template = guess = guessed()
     effects = start
     for _ in range(_MAX_LOOP_TRIES):
         mark = ctx.mark()
@@ -267,7 +271,7 @@ def loop_tries(
         for tree in trees:
             devirtualise_grown_lists(ctx, template, tree)
         if template is guess and loop_head.keeps_arrays(head, trees):
-            template = guess = loop_head.guess()
+            template = guess = guessed()
             ctx.rewind(mark)
             continue
         wider = reduce(partial(join, ctx), (_outside(ctx, tree, serial) for tree in trees), template)
@@ -279,7 +283,7 @@ def loop_tries(
         ctx.rewind(mark)
     else:
         raise Unsupported(Reason.CHANGING_TYPES("a loop"))
-    growing_lists.check_growth(ctx, lists)
+    growing_lists.check_growth(ctx, growing)
     for edge, tree in zip(edges, trees):
         _finish_edge(ctx, ops.Continue, edge, template, tree)
     b.location = location

@@ -1,13 +1,14 @@
 """Saves specialising a loop twice for the sake of `results = []` before it and `results.append(x)` inside.
 
 Left to the fixpoint, the list would be seen to grow only after the whole body, and everything would restart. Instead
-it is made native before the body is looked at. Its type is then *open*, and is filled in by the first `append`.
+it is made native before the body is looked at. If it is empty, its type is *open* until the first `append`.
 """
 
 from __future__ import annotations
 
 import itertools
-from collections import Counter
+import operator
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from jitfront.frontend import protocol
@@ -31,42 +32,83 @@ from jitfront.specialise.values import (
     VirtualContainer,
     made_by,
     parts,
+    refs_held,
 )
 
 _DOES_NOT_GROW = "does not grow"  # with a site, in `Decisions.fixed`
 
 
-def appended_to(head: Position) -> list[Register]:
-    """The registers that the loop which starts here appends to, and uses in no other way."""
+def expect_growth(ctx: Context) -> list[Site]:
+    """At the head of a loop, make the lists that it appends to native. Gives their sites, for `check_growth`."""
+    if ctx.transforms:
+        return []
+    filling, growing = _appended_to(ctx.position)
+    refs = {name: x for name, x in ctx.state.registers.items() if isinstance(x, VirtualContainer) and x.cls is list}
+    items = {ref: ctx.content(ref).items for name, ref in refs.items() if name in filling or name in growing}
+    started = [refs[name] for name in growing if name in refs and items[refs[name]]]
+    empty = [ref for ref in dict.fromkeys(map(refs.get, filling)) if ref and not items[ref]]
+    empty = [ref for ref in empty if (_DOES_NOT_GROW, ref.site) not in ctx.decisions.fixed]
+    ctx.decisions.open_lists.update((ref.site, ListType(())) for ref in empty)
+    if started or not all(_is_local(ctx, ref) for ref in empty):
+        devirtualise(ctx, [(ref, items[ref]) for ref in (*empty, *started)])
+    for ref in empty:
+        _make_native_here(ctx, ref)
+    return [x.site for x in map(ctx.state.registers.get, filling) if isinstance(x, NativeList)]
+
+
+def _appended_to(head: Position) -> tuple[list[Register], list[Register]]:
+    """The registers that the loop uses only to append; and those that each iteration appends to, and at most reads."""
     structure, blocks = head.activation.structure, head.activation.cfg.blocks
-    steps = [step for number in sorted(structure.loops.get(head.block, ())) for step in blocks[number].instructions]
-    loads = {step.target: step.name for step in steps if step.opcode == "load_local"}
-    appends: Counter[Register] = Counter()
-    for step in steps:
+    members = sorted(structure.loops.get(head.block, ()))
+    steps = [(number, step) for number in members for step in blocks[number].instructions]
+    loads = {step.target: step.name for _, step in steps if step.opcode == "load_local"}
+    lengths = {step.target for _, step in steps if step.opcode == "load_global" and step.name == "len"}
+    appends: defaultdict[Register, list[int]] = defaultdict(list)  # the block of each
+    reads: Counter[Register] = Counter()
+    for number, step in steps:
         match step.operands:
             case (Immediate(function), str(owner), Immediate("append")) if function is getattr and owner in loads:
-                appends[loads[owner]] += 1
+                appends[loads[owner]].append(number)
             case (Immediate(function), str(owner), _) if function is list.append:  # in a comprehension
-                appends[owner] += 1
-    uses = Counter(itertools.chain.from_iterable(map(registers_read, steps)) if appends else ())
-    return [
-        name for name, count in appends.items() if uses[name] == count and name not in structure.assigned[head.block]
-    ]
+                appends[owner].append(number)
+            case (Immediate(function), str(owner), _) if function is operator.getitem and owner in loads:
+                reads[loads[owner]] += 1
+            case (str(function), str(owner)) if function in lengths and owner in loads:
+                reads[loads[owner]] += 1
+    if not (names := [name for name in appends if name not in structure.assigned[head.block]]):
+        return [], []
+    uses = Counter(register for _, step in steps for register in registers_read(step))
+    unavoidable = structure.in_each_iteration(head.block)
+    only_read = (name for name in names if uses[name] == len(appends[name]) + reads[name])
+    filling = [name for name in names if uses[name] == len(appends[name])]
+    return filling, [name for name in only_read if not unavoidable.isdisjoint(appends[name])]
 
 
-def expect_growth(ctx: Context, values: list[Abstract]) -> None:
-    """Restart with those that are empty virtual lists as native ones."""
-    lists = (x for x in values if isinstance(x, VirtualContainer) and x.cls is list and not ctx.content(x).items)
-    if not ctx.transforms and (found := [x for x in lists if (_DOES_NOT_GROW, x.site) not in ctx.decisions.fixed]):
-        ctx.decisions.open_lists.update((x.site, ListType(())) for x in found)
-        devirtualise(ctx, [(x, ()) for x in found])
+def _is_local(ctx: Context, ref: VirtualContainer) -> bool:
+    """Whether this call has made the list, and holds it in nothing but variables, on the only path that has it."""
+    activation, state = ctx.position.activation, ctx.state
+    if ref.site[0] is not activation.site or ref.site in ctx.decisions.list_items:
+        return False
+    holders = [*(x for x in state.registers.values() if x != ref), *state.heap.values()]
+    return ref not in refs_held(holders) and not any(ref.number in edge.state.heap for edge in ctx.edges)
 
 
-def check_growth(ctx: Context, values: list[Abstract]) -> None:
+def _make_native_here(ctx: Context, ref: VirtualContainer) -> None:
+    """The code before the loop stays as it is, which saves a restart. A later try makes the list native at its site."""
+    decisions, state = ctx.decisions, ctx.state
+    decisions.list_items[ref.site] = None
+    decisions.list_loops.setdefault(ref.site, set()).add(ctx.short_loop)
+    made = NativeList(ctx.b.emit(ops.ListNew(), decisions.open_lists[ref.site]).result, ref.site)
+    registers = {name: made if x == ref else x for name, x in state.registers.items()}
+    heap = {number: content for number, content in state.heap.items() if number != ref.number}
+    ctx.state, ctx.position = state._replace(registers=registers, heap=heap), ctx.position._replace(registers=registers)
+
+
+def check_growth(ctx: Context, expected: list[Site]) -> None:
     """After the loop. Restart with a virtual list if constants have ruled out each `append`."""
     decisions = ctx.decisions
-    sites = {x.site for x in values if isinstance(x, NativeList) and x.site in decisions.open_lists}
-    for site in (sites := {site for site in sites if decisions.list_items[site] is None}):
+    sites = {site for site in expected if site in decisions.open_lists and decisions.list_items[site] is None}
+    for site in sites:
         del decisions.open_lists[site], decisions.list_items[site]
         decisions.fixed.add((_DOES_NOT_GROW, site))
     if sites:

@@ -210,8 +210,9 @@ class ForLoop:
     def _while_items_remain(self) -> None:
         ctx = self.ctx
         self.stepper.forget_snapshot()
+        second = iterators.advanced(ctx, self._cursor(), as_value(1))
         with Merge(ctx) as done:
-            for label in loop_tries(ctx, self.site, None, self.assigned):
+            for label in loop_tries(ctx, self.site, None, self.assigned, advanced={self.end.iterator: second}):
                 with suppress(Diverged):
                     self.stepper.move_to(self.head, 0)
                     at = self._cursor()
