@@ -58,18 +58,18 @@ class _Arrival(NamedTuple):
 def read_bytecode(code: CodeType) -> list[BasicBlock]:
     if code.co_name.startswith("<generic parameters"):  # the function that CPython calls to make them
         raise Unreadable(Reason.CONSTRUCT("type parameters"), code.co_firstlineno)
-    return _Reader(code).read()
+    return BytecodeReader(code, CFGBuilder(code)).read()
 
 
 def _sets_attribute(instruction: Decoded) -> bool:
     return any(step.name == "SET_FUNCTION_ATTRIBUTE" for step in instruction.steps[:1])
 
 
-class _Reader:
+class BytecodeReader:
     """Each instruction is the method of its name in lower case, after `op_`."""
 
-    def __init__(self, code: CodeType) -> None:
-        self.code, self.out = code, CFGBuilder(code)
+    def __init__(self, code: CodeType, out: CFGBuilder) -> None:
+        self.code, self.out = code, out
         own = code.co_varnames + tuple(name for name in code.co_cellvars if name not in code.co_varnames)
         self.variables = [Variable(name, name) for name in own]
         # The variable of an inlined comprehension can have the name of a free one.
@@ -78,6 +78,7 @@ class _Reader:
         ]
         self.stack: list[Operand] = []
         self.keywords: tuple[str, ...] = ()
+        self.shadows = False  # whether there has been a `_Shadowed` on the stack
         self.cells: set[Register] = set()
         self.loaded_super: set[Operand] = set()
         self.reachable = True
@@ -90,14 +91,8 @@ class _Reader:
         for variable in self.variables:
             if variable.is_free:
                 self.out.emit("free_cell", variable.register, name=variable.name)
-        instructions = decode(self.code)
+        (instructions, labels), out = decode(self.code), self.out
         position = {instruction.offset: index for index, instruction in enumerate(instructions)}
-        labels = {
-            step.arguments[0]
-            for instruction in instructions
-            for step in instruction.steps
-            if step.name in ("JUMP", "JUMP_IF", "FOR_ITER")
-        }
         self.op_jump(0)
         # In order of offset, every path that brings its own values to a label arrives before the label is read.
         while self.waiting:
@@ -105,23 +100,20 @@ class _Reader:
             self.start_at(start)
             index = position[start]
             while self.reachable:
-                instruction = instructions[index]
-                if self.stack and isinstance(top := self.stack[-1], _NewFunction) and not _sets_attribute(instruction):
+                offset, line, steps, catch = instruction = instructions[index]
+                if self.stack and type(top := self.stack[-1]) is _NewFunction and not _sets_attribute(instruction):
                     self.stack[-1] = self.complete(top)
-                if instruction.offset != start and instruction.offset in labels:
-                    self.op_jump(instruction.offset)
-                else:
-                    self.run(instruction)
+                if offset in labels and offset != start:
+                    self.op_jump(offset)
+                    break
+                out.line = line
+                out.handler = self.handler_for(catch, instruction) if catch else None
+                for name, arguments in steps:
+                    if name not in _OPERATIONS:
+                        raise Unreadable(Reason.CONSTRUCT(f"the bytecode instruction {name}"), line)
+                    getattr(self, _OPERATIONS[name])(*arguments)
                 index += 1
-        return self.out.finish()
-
-    def run(self, instruction: Decoded) -> None:
-        self.out.line = instruction.line
-        self.out.handler = self.handler_for(instruction.catch, instruction) if instruction.catch else None
-        for name, arguments in instruction.steps:
-            if (method := _METHODS.get(name)) is None:
-                raise Unreadable(Reason.CONSTRUCT(f"the bytecode instruction {name}"), instruction.line)
-            method(self, *arguments)
+        return out.finish()
 
     def handler_for(self, catch: Catch, instruction: Decoded) -> Handler | None:
         kept = self.stack[: catch.depth]
@@ -168,7 +160,7 @@ class _Reader:
             self.require(len(stack) == len(self.stack))
             for merged, value in zip(self.stack, stack):
                 if isinstance(merged, str) and merged != value:
-                    self.require(value is not NULL and type(value) in (str, Immediate))
+                    self.require(value is not NULL and not isinstance(value, _Shadowed | _NewFunction))
                     self.out.move(merged, value)
             self.out.jump(block)
         self.started[offset] = block, list(self.stack)
@@ -209,8 +201,10 @@ class _Reader:
     # Variables
 
     def variable(self, number: int, is_cell: bool = False) -> Variable:
+        if not (self.shadows or is_cell or self.variables[number].is_cell):
+            return self.variables[number]
         name, register, _, is_free = self.variables[number]
-        for slot in self.stack:
+        for slot in self.stack if self.shadows else ():
             if isinstance(slot, _Shadowed) and slot.value == number:
                 register, is_free = slot.register, False
         return Variable(name, register, is_cell, is_free)
@@ -233,6 +227,7 @@ class _Reader:
         self.out.delete(self.variable(number))
 
     def op_load_fast_and_clear(self, number: int) -> None:
+        self.shadows = True
         self.stack.append(_Shadowed(number, self.out.comprehension_variable(self.variables[number].name)))
 
     def op_make_cell(self, number: int) -> None:
@@ -374,6 +369,4 @@ class _Reader:
         self.stack.append(self.out.exit_with_error(self.stack[-depth], self.stack[-1]))
 
 
-_METHODS = {
-    name.removeprefix("op_").upper(): method for name, method in vars(_Reader).items() if name.startswith("op_")
-}
+_OPERATIONS = {name[3:].upper(): name for name in vars(BytecodeReader) if name.startswith("op_")}

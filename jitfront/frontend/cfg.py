@@ -212,7 +212,16 @@ def _live_in(block: BasicBlock, live: list[list[Live]]) -> list[Live]:
         current = frozenset().union(*(live[successor][0] for successor in successors(end)))
     result = [current := current.union(registers_read(end), on_error)]
     for instruction in reversed(block.instructions):
-        result.append(current := (current - {instruction.target}).union(registers_read(instruction), on_error))
+        if instruction.target in current:
+            current = current - {instruction.target} | on_error if on_error else current - {instruction.target}
+        for operand in instruction.operands:
+            if (
+                type(operand) is str
+                and operand not in current
+                and (instruction.name != WEAK or instruction.opcode != "move")
+            ):
+                current |= {operand}
+        result.append(current)
     return result[::-1]
 
 

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend.bytecode import read_bytecode
 from jitfront.frontend.cfg import CFG, BasicBlock, Unreadable
+from jitfront.frontend.compact import read_compactly
 from jitfront.frontend.frames import refuse_frame_readers
 
 Mode = Literal["PSJit", "PIJit"]
@@ -21,15 +22,23 @@ _Reading = tuple[Literal["source", "bytecode"], list[BasicBlock]]
 # A reading lasts as long as its code. A CFG would keep that code alive, so it lasts only while it is in use.
 _readings: dict[tuple[int, Mode], _Reading] = {}
 _in_use: weakref.WeakValueDictionary[tuple[int, Mode], CFG] = weakref.WeakValueDictionary()
+_library: dict[int, CFG] = {}
 
 
 def read_cfg(code: CodeType, mode: Mode, namespace: dict[str, Any] | None = None) -> CFG:
-    """Raises `Unreadable`. `namespace` is the function's globals, and None for the library's own code."""
+    """Raises `Unreadable`. `namespace` is the function's globals."""
     if (key := (id(code), mode)) not in _readings:
         _remember(code, mode, _read(code, mode, namespace))
     cfg = _in_use.get(key) or _in_use.setdefault(key, CFG(code, *_readings[key]))
     if namespace is not None:
         refuse_frame_readers(cfg, namespace)
+    return cfg
+
+
+def read_library(code: CodeType, namespace: dict[str, Any]) -> CFG:
+    """For a function of the library, which lasts as long as the process."""
+    if (cfg := _library.get(id(code))) is None:
+        cfg = _library[id(code)] = CFG(code, "bytecode", read_compactly(code, namespace))
     return cfg
 
 

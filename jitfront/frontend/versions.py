@@ -160,30 +160,31 @@ _TABLES = vars(opcode)  # what `dis` names arguments by
 _NAME_SHIFTS = {"LOAD_GLOBAL": 1, "LOAD_ATTR": int(_VERSION >= (3, 12)), "LOAD_SUPER_ATTR": 2}
 _COMPARISON_SHIFT = {(3, 11): 0, (3, 12): 4}.get(_VERSION, 5)
 _WITH_CONSTANT, _WITH_NAME, _JUMPS = map(frozenset, (dis.hasconst, dis.hasname, dis.hasjrel))
-_CACHE = dis.opmap["CACHE"]
 
 
-def decode(code: CodeType) -> list[Decoded]:
-    """`dis` would take five times as long, and a first call reads dozens of the library's functions."""
-    raw, catches, decoded = code.co_code, _catches(code), []
-    lines = {offset: line for start, end, line in code.co_lines() if line for offset in range(start, end, 2)}
+def decode(code: CodeType) -> tuple[list[Decoded], set[int]]:
+    """The instructions, and the offsets that they jump to.
+
+    `dis` would take five times as long, and a first call reads dozens of the library's functions.
+    """
+    raw, catches, decoded, labels = code.co_code, _catches(code), [], set()
+    lines = {start: line for start, _, line in code.co_lines() if line}
+    offsets = list(itertools.compress(range(0, len(raw), 2), raw[::2]))  # an inline cache has the opcode 0
     line, extension = code.co_firstlineno, 0
-    for offset in range(0, len(raw), 2):
-        if (operation := raw[offset]) == _CACHE:
-            continue
-        name, number = dis.opname[operation], extension | raw[offset + 1]
+    for offset, following in zip(offsets, [*offsets[1:], len(raw)]):
+        name, number = dis.opname[operation := raw[offset]], extension | raw[offset + 1]
         extension, line = number << 8 if name == "EXTENDED_ARG" else 0, lines.get(offset, line)
         if operation in _WITH_CONSTANT:
             steps = [_constant(code.co_consts[number]), *_AFTER_CONSTANT[name]]
         elif operation in _JUMPS:
-            following = next((x for x in range(offset + 2, len(raw), 2) if raw[x] != _CACHE), len(raw))
-            steps = _jump(name, following + 2 * (-number if "BACKWARD" in name else number))
+            labels.add(target := following + 2 * (-number if "BACKWARD" in name else number))
+            steps = _jump(name, target)
         elif operation in _WITH_NAME:
-            steps = _named_steps(name, number, code.co_names[number >> _NAME_SHIFTS.get(name, 0)])
+            steps = _named_steps(name, number & 1, code.co_names[number >> _NAME_SHIFTS.get(name, 0)])
         else:
             steps = _steps(name, number)
         decoded.append(Decoded(offset, line, steps, catches.get(offset)))
-    return decoded
+    return decoded, labels
 
 
 def _catches(code: CodeType) -> dict[int, Catch | None]:
@@ -206,13 +207,14 @@ def _catches(code: CodeType) -> dict[int, Catch | None]:
     return {offset: visible(catch) for offset, catch in table.items() if names[offset] != "PUSH_EXC_INFO"}
 
 
-def _named_steps(name: str, number: int, value: str) -> list[StackStep]:
+@functools.lru_cache(1024)
+def _named_steps(name: str, low_bit: int, value: str) -> list[StackStep]:
     match name:
         case "LOAD_GLOBAL":
-            null = _null_if(number & 1)
+            null = _null_if(low_bit)
             return [_step(name, value), *null] if _VERSION >= (3, 13) else [*null, _step(name, value)]
         case "LOAD_ATTR" | "LOAD_METHOD":
-            is_method = name == "LOAD_METHOD" or (_VERSION >= (3, 12) and number & 1)
+            is_method = name == "LOAD_METHOD" or (_VERSION >= (3, 12) and low_bit)
             return [_constant(value), _GET_ATTRIBUTE, *_null_if(is_method)]
         case "STORE_ATTR":
             return [_constant(value), _step("PERFORM", setattr, 1, 2, 0)]
@@ -221,7 +223,7 @@ def _named_steps(name: str, number: int, value: str) -> list[StackStep]:
         case "IMPORT_FROM":
             return [_DUPLICATE, _constant(value), _apply(protocol.import_from, 2)]
         case "LOAD_SUPER_ATTR":
-            return [_step("CALL", 1), _constant(value), _GET_ATTRIBUTE, *_null_if(number & 1)]
+            return [_step("CALL", 1), _constant(value), _GET_ATTRIBUTE, *_null_if(low_bit)]
     return [_step(name, value)]
 
 

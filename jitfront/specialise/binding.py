@@ -9,7 +9,7 @@ from types import CodeType, FunctionType
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend.cfg import Unreadable, parameter_names
-from jitfront.frontend.read import read_cfg
+from jitfront.frontend.read import read_cfg, read_library
 from jitfront.ir.graph import Location
 from jitfront.specialise import containers, externals
 from jitfront.specialise.aborts import Unsupported
@@ -30,6 +30,7 @@ from jitfront.specialise.values import (
 
 MAX_DEPTH = 32
 """Inlined calls within one another, the library's included."""
+_STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _FIELDS = ("__code__", "__globals__", "__defaults__", "__kwdefaults__", "__closure__")  # as make_function takes them
 
 
@@ -63,11 +64,12 @@ def namespace(function: FunctionType) -> dict[str, object]:
 def bind(
     ctx: Context, function: Abstract, code: CodeType, arguments: Sequence[Abstract], keywords: Registers
 ) -> Registers:
-    names, count = parameter_names(code), code.co_argcount
-    named = names[: count + code.co_kwonlyargcount]
-    bound = dict(zip(names[:count], arguments))
-    if len(names) == count == len(arguments) and not keywords:
+    count = code.co_argcount
+    bound = dict(zip(code.co_varnames[:count], arguments))
+    if count == len(arguments) and not (keywords or code.co_kwonlyargcount or code.co_flags & _STARRED):
         return bound
+    names = parameter_names(code)
+    named = names[: count + code.co_kwonlyargcount]
     extra: list[tuple[Abstract, Abstract]] = []
     for name, value in keywords.items():
         if name in named[code.co_posonlyargcount :] and name not in bound:
@@ -114,20 +116,19 @@ def _default(ctx: Context, function: Abstract, code: CodeType, place: int, name:
 def activate(ctx: Context, function: Abstract, code: CodeType, caller: Position | None, direct: bool) -> Activation:
     """Read a function that is about to be inlined. `direct` says that the caller's instruction itself calls it."""
     home = home_of(function)
-    library = isinstance(home, Const)
     if caller and caller.activation.depth >= MAX_DEPTH:
         raise Unsupported(Reason.TOO_DEEP(f"calls (more than {MAX_DEPTH})"))
+    site = ctx.site if caller else None, id(code)
     try:
-        namespace = home.example.__globals__ if isinstance(home, External) else None
-        cfg = read_cfg(code, "PIJit" if library else ctx.policy.mode, namespace)
+        if isinstance(home, Const):
+            return Activation(function, home, read_library(code, home.value.__globals__), site, caller, direct)
+        cfg = read_cfg(code, ctx.policy.mode, home.example.__globals__ if isinstance(home, External) else None)
     except Unreadable as error:
         if ctx.b.location is None:  # the jitted function itself
             ctx.b.location = Location(code.co_filename, error.line or code.co_firstlineno)
             raise Unsupported(error.why) from None
-        raise Unsupported(error.why if library else Reason.INSIDE(error.why, f"{code.co_name}()")) from None
-    activation = Activation(function, cfg, (ctx.site if caller else None, id(code)), caller, direct)
-    if library:
-        return activation
+        raise Unsupported(Reason.INSIDE(error.why, f"{code.co_name}()")) from None
+    activation = Activation(function, home, cfg, site, caller, direct)
     if cfg.origin == "bytecode":
         ctx.read_from_bytecode.add(code.co_qualname)
     ctx.note_use(code)

@@ -62,6 +62,8 @@ def _appended_to(head: Position) -> tuple[list[Register], list[Register]]:
     members = sorted(structure.loops.get(head.block, ()))
     steps = [(number, step) for number in members for step in blocks[number].instructions]
     loads = {step.target: step.name for _, step in steps if step.opcode == "load_local"}
+    if head.activation.library:  # whose variables need no loading
+        loads |= {name: name for name in head.registers}
     lengths = {step.target for _, step in steps if step.opcode == "load_global" and step.name == "len"}
     appends: defaultdict[Register, list[int]] = defaultdict(list)  # the block of each
     reads: Counter[Register] = Counter()

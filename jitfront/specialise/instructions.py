@@ -35,7 +35,6 @@ from jitfront.specialise.values import (
     External,
     Object,
     Virtual,
-    lift,
     tuple_items,
 )
 
@@ -63,7 +62,9 @@ class Stepper:
                 after_dropping(ctx)
 
     def operand(self, operand: Operand) -> Abstract:
-        return self.ctx.state.registers.get(operand, UNBOUND) if isinstance(operand, str) else lift(operand.value)
+        if isinstance(operand, str):
+            return self.ctx.state.registers.get(operand, UNBOUND)
+        return predecoding.constant(self.activation, operand)
 
     def assign(self, node: int, step: int, target: str | None = None, value: Abstract = NONE) -> None:
         """Set a register on the way to an instruction, and drop those that are dead there."""
@@ -123,8 +124,8 @@ class Stepper:
         steps = predecoding.steps_of(ctx, activation, node)
         ctx.count_steps(len(steps) + 1)
         ctx.set_registers(registers := {name: held for name, held in ctx.state.registers.items() if name in live})
-        for target, function, sources, shortcut, dead, place, instruction in steps:
-            operands = [registers.get(x, UNBOUND) if isinstance(x, str) else x for x in sources]
+        for target, function, names, defaults, shortcut, dead, place, instruction in steps:
+            operands = list(map(registers.get, names, defaults))
             if shortcut is None or (value := shortcut(ctx, operands)) is None:
                 ctx.position = Position(activation, node, place, registers, instruction.line)
                 if function is None:
@@ -203,8 +204,8 @@ class Stepper:
                 if (cells := tuple_items(binding.function_field(ctx, self.activation.function, "__closure__"))) is None:
                     raise Unsupported(Reason.CONSTRUCT("a closure of this many variables"))
                 return cells[self.activation.code.co_freevars.index(name)]
-        if not isinstance(home := self.activation.namespace, External):
-            return predecoding.library_global(self.activation, name)
+        home = self.activation.namespace
+        assert isinstance(home, External)
         value = externals.read(ctx, "global", home, name)
         undefined = Virtual(NameError, (Const(f"name {name!r} is not defined"),))
         return containers.present(ctx, value, externals.ABSENT, lambda: fail(ctx, undefined))

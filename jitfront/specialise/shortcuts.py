@@ -7,9 +7,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from enum import EnumType
 from functools import partial
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -25,7 +23,6 @@ from jitfront.specialise.values import (
     Virtual,
     VirtualContainer,
     class_of,
-    lift,
     python_number,
 )
 
@@ -40,13 +37,6 @@ _OF_DTYPES = ("kind", "itemsize", "type")
 def is_bound(value: Abstract) -> bool:
     """Whether it is sure to be."""
     return value.value is not protocol.UNBOUND if type(value) is Const else type(value) is not Choice
-
-
-def constant_attribute(owner: object, name: object) -> Abstract | None:
-    """A member of a module or an enum. The library's own code relies on those with no guard."""
-    if type(owner) is Const and type(name) is Const and type(owner.value) in (ModuleType, EnumType):
-        return lift(getattr(owner.value, name.value)) if hasattr(owner.value, name.value) else None
-    return None
 
 
 def _attribute(ctx: Context, arguments: list[Abstract]) -> Abstract | None:

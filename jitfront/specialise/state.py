@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from types import CodeType
@@ -21,7 +20,6 @@ from jitfront.specialise.values import (
     Virtual,
     VirtualContainer,
     children,
-    home_of,
     make_tuple,
     parts,
     refs_held,
@@ -42,17 +40,25 @@ USED_UP = Virtual(protocol.Unbound, ())
 """The heap's content for an iterator that a loop has consumed."""
 
 
-@contextmanager
-def overriding(owner: object, **values: object) -> Iterator[None]:
-    """Set attributes for the length of a block, however that ends."""
-    before = {name: getattr(owner, name) for name in values}
-    try:
-        for name, value in values.items():
-            setattr(owner, name, value)
-        yield
-    finally:
-        for name, value in before.items():
-            setattr(owner, name, value)
+class _Overriding:
+    """A class, since a generator takes several times as long to enter and leave."""
+
+    __slots__ = ("owner", "values")
+
+    def __init__(self, owner: object, **values: object) -> None:
+        self.owner, self.values = owner, values
+
+    def __enter__(self) -> None:
+        for name, value in self.values.items():
+            self.values[name] = getattr(self.owner, name)
+            setattr(self.owner, name, value)
+
+    def __exit__(self, *_: object) -> None:
+        self.__enter__()
+
+
+overriding = _Overriding
+"""`with overriding(owner, name=value)` sets attributes for the length of a block, however that ends."""
 
 
 class Activation:
@@ -60,10 +66,12 @@ class Activation:
 
     start: State  # in which it was entered
 
-    def __init__(self, function: Abstract, cfg: CFG, site: Site, caller: Position | None, direct: bool) -> None:
+    def __init__(
+        self, function: Abstract, home: Abstract, cfg: CFG, site: Site, caller: Position | None, direct: bool
+    ) -> None:
         self.function, self.cfg, self.code, self.site, self.caller = function, cfg, cfg.code, site, caller
         self.structure = structure_of(cfg)
-        self.namespace = home_of(function)  # what globals are read through
+        self.namespace = home  # what globals are read through
         self.library = isinstance(self.namespace, Const)
         self.depth: int = caller.activation.depth + 1 if caller else 1
         self.resumable: bool = direct and not self.library and (caller is None or caller.activation.resumable)
