@@ -116,6 +116,10 @@ class BasicBlock:
     terminator: Terminator
     handler: Handler | None = None
 
+    @property
+    def steps(self) -> tuple[Instruction | Terminator, ...]:
+        return *self.instructions, self.terminator
+
 
 @dataclass(eq=False)
 class CFG:

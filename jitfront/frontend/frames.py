@@ -94,7 +94,7 @@ def refuse_frame_readers(cfg: CFG, namespace: Mapping[str, Any]) -> None:
     if not any(name in _READERS or id(namespace.get(name)) in _READER_NAMES for name in names):
         return
     uses: defaultdict[Register | None, list[Instruction | Terminator]] = defaultdict(list)
-    for step in (step for block in cfg.blocks for step in (*block.instructions, block.terminator)):
+    for step in (step for block in cfg.blocks for step in block.steps):
         for register in registers_read(step):
             uses[register].append(step)
     for name, load in _loaded_names(cfg, namespace):

@@ -49,7 +49,7 @@ def test_shape_of_the_graph(program, mode):
     assert reached == set(range(1, len(blocks)))
     assert any(block.handler for block in blocks) <= (program.__module__ == corpus_of_handlers.__name__)
     for head in (block for block in blocks if isinstance(block.terminator, Next)):
-        steps = (step for block in blocks for step in (*block.instructions, block.terminator))
+        steps = (step for block in blocks for step in block.steps)
         assert not head.instructions
         assert [step for step in steps if head.terminator.iterator in registers_read(step)] == [head.terminator]
 

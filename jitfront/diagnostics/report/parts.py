@@ -44,7 +44,7 @@ def native_lines(tier: object) -> set[Location]:
     for part in {x for top in _parts(tier) if top.stage is Stage.NATIVE for x in top.descendants()}:
         assert isinstance(part, FunctionPart | LoopPart)
         blocks = part.cfg.blocks if isinstance(part, FunctionPart) else part.region.basic_blocks
-        lines |= {Location(part.file, x.line) for block in blocks for x in (*block.instructions, block.terminator)}
+        lines |= {Location(part.file, x.line) for block in blocks for x in block.steps}
     return lines
 
 

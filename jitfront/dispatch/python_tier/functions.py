@@ -111,7 +111,7 @@ class FunctionPart(Part):
 
 def _calls_in(cfg: CFG, compared: set[Operand]) -> list[tuple[int, str, int]]:
     """The block, callee and line of each call whose callee's register serves nothing else, unless it is `compared`."""
-    steps = [(number, x) for number, block in enumerate(cfg.blocks) for x in (*block.instructions, block.terminator)]
+    steps = [(number, x) for number, block in enumerate(cfg.blocks) for x in block.steps]
     uses = collections.Counter(name for _, step in steps for name in registers_read(step))
     found = []
     for number, step in steps:

@@ -48,7 +48,7 @@ class LoopRegion:
         self.blocks = self._closed(set(self.members))
         self.iterator = end.iterator if isinstance(end, Next) else None
         self.basic_blocks = inside = [cfg.blocks[number] for number in sorted(self.blocks)]
-        read = {name for x in inside for step in (*x.instructions, x.terminator) for name in registers_read(step)}
+        read = {name for x in inside for step in x.steps for name in registers_read(step)}
         self._written = {name for block in inside for name in _written_in(block)}
         self.iterators = {end.iterator for block in cfg.blocks if isinstance(end := block.terminator, Next)}
         steps = (step for block in inside for step in block.instructions if not _names_attribute(step))

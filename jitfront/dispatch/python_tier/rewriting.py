@@ -128,7 +128,7 @@ def carried_by(region: LoopRegion) -> list[Register]:
 
 def line_of(region: LoopRegion) -> int:
     head = region.cfg.blocks[region.head]
-    return (*head.instructions, head.terminator)[0].line
+    return head.steps[0].line
 
 
 def _stub(region: LoopRegion, parameters: Sequence[str]) -> CodeType:
@@ -243,7 +243,7 @@ class _Rewriter:
 
     def _take_place_of(self, number: int) -> None:
         block = self.cfg.blocks[number]
-        self.line = (*block.instructions, block.terminator)[0].line
+        self.line = block.steps[0].line
         self.blocks[self.current].handler = self._handler_of(number)
 
     def _before(self, number: int, following: int, probe: Callable[..., Any], *operands: Register) -> None:
