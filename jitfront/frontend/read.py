@@ -12,10 +12,10 @@ from jitfront.frontend.bytecode import read_bytecode
 from jitfront.frontend.cfg import CFG, BasicBlock, Unreadable
 from jitfront.frontend.compact import read_compactly
 from jitfront.frontend.frames import refuse_frame_readers
+from jitfront.frontend.versions import SUSPENDS
 
 Mode = Literal["PSJit", "PIJit"]
 
-_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
 
 _Reading = tuple[Literal["source", "bytecode"], list[BasicBlock]]
 
@@ -56,7 +56,7 @@ def _remember(code: CodeType, mode: Mode, reading: _Reading) -> None:
 def _read(code: CodeType, mode: Mode, namespace: dict[str, Any] | None) -> _Reading:
     if not code.co_flags & inspect.CO_OPTIMIZED:
         raise Unreadable(Reason.CONSTRUCT("the body of a class or module"), code.co_firstlineno)
-    suspends = code.co_flags & _SUSPENDS
+    suspends = code.co_flags & SUSPENDS
     if suspends not in (0, inspect.CO_GENERATOR):
         raise Unreadable(Reason.CONSTRUCT("a coroutine"), code.co_firstlineno)
     has_yield = suspends and code.co_name != "<genexpr>"

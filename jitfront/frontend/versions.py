@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import functools
+import inspect
 import itertools
 import opcode
 import operator
@@ -15,17 +16,20 @@ from typing import Any
 from jitfront.frontend import protocol
 from jitfront.records import NamedTuple
 
-_VERSION = sys.version_info[:2]
+VERSION = sys.version_info[:2]
 
-CONVERTS_BEFORE_FORMAT_SPEC = _VERSION >= (3, 13)
+CONVERTS_BEFORE_FORMAT_SPEC = VERSION >= (3, 13)
 """Whether `f"{x!r:{spec}}"` calls `repr` before it evaluates `spec`."""
 
-ANNOTATIONS_ARE_LAZY = _VERSION >= (3, 14)
+ANNOTATIONS_ARE_LAZY = VERSION >= (3, 14)
 
-FRAME_KEEPS_LOCALS = _VERSION < (3, 13)
+FRAME_KEEPS_LOCALS = VERSION < (3, 13)
 """Whether `locals()` refreshes one dict, to which `exec` can add, and does not make a new one."""
 
-EVAL_KEYWORDS = ("globals", "locals") if _VERSION >= (3, 13) else ()
+EVAL_KEYWORDS = ("globals", "locals") if VERSION >= (3, 13) else ()
+
+SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
+"""The flags of code that has `yield` or `await`."""
 
 CONVERSIONS: dict[str, Callable[[Any], str]] = {"s": str, "r": repr, "a": ascii}
 
@@ -95,7 +99,7 @@ _OPEN_SLICE, _STORE_ITEM = _apply(slice, 2), _step("PERFORM", operator.setitem, 
 
 _FIXED: dict[str, list[StackStep]] = {
     **{name: [] for name in ("NOP", "RESUME", "PRECALL", "EXTENDED_ARG", "NOT_TAKEN", "COPY_FREE_VARS")},
-    "END_FOR": [_NULL] if _VERSION >= (3, 13) else [],  # From 3.13 a separate instruction pops the iterator.
+    "END_FOR": [_NULL] if VERSION >= (3, 13) else [],  # From 3.13 a separate instruction pops the iterator.
     "POP_ITER": [_POP],
     "RETURN_GENERATOR": [_NULL],
     "YIELD_VALUE": [_apply(protocol.yield_value, 1)],
@@ -119,7 +123,7 @@ _FIXED: dict[str, list[StackStep]] = {
     "CHECK_EXC_MATCH": [_step("COPY", 2), _SWAP, _apply(protocol.exception_matches, 2)],
     "POP_EXCEPT": [_step("PERFORM", protocol.pop_exception, 0)],
     "BEFORE_WITH": [_DUPLICATE, _apply(protocol.exit_method, 1), _SWAP, _apply(protocol.enter_context, 1)],
-    "WITH_EXCEPT_START": [_step("WITH_EXCEPT_START", 5 if _VERSION >= (3, 14) else 4)],
+    "WITH_EXCEPT_START": [_step("WITH_EXCEPT_START", 5 if VERSION >= (3, 14) else 4)],
     "RERAISE": [_step("RERAISE")],
     "CHECK_EG_MATCH": [_apply(protocol.split_group, 2), _step("UNPACK_SEQUENCE", 2), _SWAP],
     "PREP_RERAISE_STAR": [_apply(protocol.merge_groups, 2)],
@@ -153,12 +157,12 @@ _FILLERS: dict[str, tuple[Callable[..., Any], int]] = {
     "DICT_MERGE": (protocol.merge_keywords, 1),
 }
 
-_CONVERSION_CODES = (None, *CONVERSIONS.values())
+CONVERSION_CODES = (None, *CONVERSIONS.values())
 
 
 _TABLES = vars(opcode)  # what `dis` names arguments by
-_NAME_SHIFTS = {"LOAD_GLOBAL": 1, "LOAD_ATTR": int(_VERSION >= (3, 12)), "LOAD_SUPER_ATTR": 2}
-_COMPARISON_SHIFT = {(3, 11): 0, (3, 12): 4}.get(_VERSION, 5)
+_NAME_SHIFTS = {"LOAD_GLOBAL": 1, "LOAD_ATTR": int(VERSION >= (3, 12)), "LOAD_SUPER_ATTR": 2}
+_COMPARISON_SHIFT = {(3, 11): 0, (3, 12): 4}.get(VERSION, 5)
 _WITH_CONSTANT, _WITH_NAME, _JUMPS = map(frozenset, (dis.hasconst, dis.hasname, dis.hasjrel))
 
 
@@ -212,9 +216,9 @@ def _named_steps(name: str, low_bit: int, value: str) -> list[StackStep]:
     match name:
         case "LOAD_GLOBAL":
             null = _null_if(low_bit)
-            return [_step(name, value), *null] if _VERSION >= (3, 13) else [*null, _step(name, value)]
+            return [_step(name, value), *null] if VERSION >= (3, 13) else [*null, _step(name, value)]
         case "LOAD_ATTR" | "LOAD_METHOD":
-            is_method = name == "LOAD_METHOD" or (_VERSION >= (3, 12) and low_bit)
+            is_method = name == "LOAD_METHOD" or (VERSION >= (3, 12) and low_bit)
             return [_constant(value), _GET_ATTRIBUTE, *_null_if(is_method)]
         case "STORE_ATTR":
             return [_constant(value), _step("PERFORM", setattr, 1, 2, 0)]
@@ -256,7 +260,7 @@ def _steps(name: str, number: int) -> list[StackStep]:
             return [_apply(_OPERATORS[_TABLES["_nb_ops"][number][1]], 2)]
         case "COMPARE_OP":
             compare = _apply(_OPERATORS[dis.cmp_op[number >> _COMPARISON_SHIFT]], 2)
-            return [compare, _step("TO_BOOL")] if _VERSION >= (3, 13) and number & 16 else [compare]
+            return [compare, _step("TO_BOOL")] if VERSION >= (3, 13) and number & 16 else [compare]
         case "IS_OP":
             return [_apply(operator.is_not if number else operator.is_, 2)]
         case "BUILD_MAP":
@@ -266,16 +270,16 @@ def _steps(name: str, number: int) -> list[StackStep]:
         case "BUILD_INTERPOLATION":
             return [_constant(number), _apply(protocol.build_interpolation, 3 + (number & 1))]
         case "CONVERT_VALUE":
-            return [_apply(_CONVERSION_CODES[number] or str, 1)]
+            return [_apply(CONVERSION_CODES[number] or str, 1)]
         case "FORMAT_VALUE":
             steps = [] if number & 4 else [_EMPTY_SPEC]
-            if convert := _CONVERSION_CODES[number & 3]:
+            if convert := CONVERSION_CODES[number & 3]:
                 steps += [_SWAP, _apply(convert, 1), _SWAP]
             return [*steps, _apply(format, 2)]
         case "CALL_KW":
             return [_step("KW_NAMES"), _step("CALL", number)]
         case "CALL_FUNCTION_EX":
-            return _null_if(_VERSION < (3, 14) and not number & 1) + [_step(name)]
+            return _null_if(VERSION < (3, 14) and not number & 1) + [_step(name)]
         case "MAKE_FUNCTION":
             attributes = [_step("SET_FUNCTION_ATTRIBUTE", flag) for flag in (8, 4, 2, 1) if number & flag]
             return [_step(name), *attributes]

@@ -18,16 +18,13 @@ from __future__ import annotations
 import dis
 import itertools
 import operator
-import sys
 from collections.abc import Iterator, Sequence
 from types import CodeType
 from typing import Any
 
 from jitfront.frontend.cfg import Immediate
-from jitfront.frontend.versions import BINARY_NAMES
+from jitfront.frontend.versions import BINARY_NAMES, CONVERSION_CODES, VERSION
 from jitfront.records import NamedTuple
-
-VERSION = sys.version_info[:2]
 
 
 class Label:
@@ -44,8 +41,8 @@ class LandingPad(NamedTuple):
 Bytecode = tuple[str, Any, int | None, LandingPad | None]
 """An instruction's name, argument and line, and where an exception in it goes."""
 
-Code = Sequence[tuple[str, Any]]
-"""Instructions with their arguments."""
+Snippet = Sequence[tuple[str, Any]]
+"""A few instructions, each with its argument."""
 
 _TABLES: Any = dis
 _CACHES: dict[str, int] = (
@@ -58,7 +55,6 @@ BINARY_OPERATORS = {
 _SUBSCRIPT = 26
 # The outcomes for which each holds, as bits: unordered, less, greater, equal.
 COMPARISONS = {operator.lt: 2, operator.le: 10, operator.eq: 8, operator.ne: 7, operator.gt: 4, operator.ge: 12}
-CONVERSIONS = (None, str, repr, ascii)
 _TAKE_A_NAME = {"STORE_ATTR", "DELETE_ATTR", "STORE_GLOBAL", "DELETE_GLOBAL", "IMPORT_NAME", "IMPORT_FROM"}
 _NULL = ("PUSH_NULL", 0)
 
@@ -80,7 +76,7 @@ class _Speller:
             self.constants.append(value)
         return self._numbers[id(value)]
 
-    def load_const(self, value: Any) -> Code:
+    def load_const(self, value: Any) -> Snippet:
         if VERSION >= (3, 14) and type(value) is int and 0 <= value < 256:
             return [("LOAD_SMALL_INT", value)]
         try:
@@ -89,74 +85,74 @@ class _Speller:
             return [("LOAD_CONST", self.constant(Immediate(value))), *self.load_attr("value")]
         return [("LOAD_CONST", self.constant(value))]
 
-    def load_list(self, items: tuple[Any, ...]) -> Code:
+    def load_list(self, items: tuple[Any, ...]) -> Snippet:
         if len(items) < 3:
             return [*(part for item in items for part in self.load_const(item)), ("BUILD_LIST", len(items))]
         return [("BUILD_LIST", 0), *self.load_const(items), ("LIST_EXTEND", 1)]
 
-    def load_fast_check(self, slot: int) -> Code:
+    def load_fast_check(self, slot: int) -> Snippet:
         return [("LOAD_FAST_CHECK" if VERSION >= (3, 12) else "LOAD_FAST", slot)]
 
-    def load_global(self, name: str) -> Code:
+    def load_global(self, name: str) -> Snippet:
         return [("LOAD_GLOBAL", self.name(name) << 1)]
 
-    def load_global_callee(self, name: str) -> Code:
+    def load_global_callee(self, name: str) -> Snippet:
         return [("LOAD_GLOBAL", self.name(name) << 1 | 1)]
 
-    def load_attr(self, name: str) -> Code:
+    def load_attr(self, name: str) -> Snippet:
         return [("LOAD_ATTR", self.name(name) << (VERSION >= (3, 12)))]
 
-    def load_method(self, name: str) -> Code:
+    def load_method(self, name: str) -> Snippet:
         return [("LOAD_ATTR", self.name(name) << 1 | 1) if VERSION >= (3, 12) else ("LOAD_METHOD", self.name(name))]
 
-    def load_super_attr(self, name: str) -> Code:
+    def load_super_attr(self, name: str) -> Snippet:
         return [("LOAD_SUPER_ATTR", self.name(name) << 2 | 2)]
 
-    def load_super_method(self, name: str) -> Code:
+    def load_super_method(self, name: str) -> Snippet:
         return [("LOAD_SUPER_ATTR", self.name(name) << 2 | 3)]
 
-    def binary_op(self, function: Any) -> Code:
+    def binary_op(self, function: Any) -> Snippet:
         return [("BINARY_OP", BINARY_OPERATORS[function])]
 
-    def binary_subscr(self, _: int) -> Code:
+    def binary_subscr(self, _: int) -> Snippet:
         return [("BINARY_OP", _SUBSCRIPT) if VERSION >= (3, 14) else ("BINARY_SUBSCR", 0)]
 
-    def compare_op(self, argument: tuple[Any, bool]) -> Code:
+    def compare_op(self, argument: tuple[Any, bool]) -> Snippet:
         function, to_bool = argument
         number, mask = list(COMPARISONS).index(function), COMPARISONS[function]
         if VERSION >= (3, 13):
             return [("COMPARE_OP", number << 5 | to_bool << 4 | mask)]
         return [("COMPARE_OP", number << 4 | mask if VERSION == (3, 12) else number)]
 
-    def is_none(self, negated: int) -> Code:
+    def is_none(self, negated: int) -> Snippet:
         return [*self.load_const(None), ("IS_OP", negated)]
 
-    def to_bool(self, _: int) -> Code:
+    def to_bool(self, _: int) -> Snippet:
         return [("TO_BOOL", 0)] if VERSION >= (3, 13) else [("UNARY_NOT", 0)] * 2
 
-    def unary_positive(self, _: int) -> Code:
+    def unary_positive(self, _: int) -> Snippet:
         return [("CALL_INTRINSIC_1", 5) if VERSION >= (3, 12) else ("UNARY_POSITIVE", 0)]
 
-    def list_to_tuple(self, _: int) -> Code:
+    def list_to_tuple(self, _: int) -> Snippet:
         return [("CALL_INTRINSIC_1", 6) if VERSION >= (3, 12) else ("LIST_TO_TUPLE", 0)]
 
-    def convert_value(self, function: Any) -> Code:
+    def convert_value(self, function: Any) -> Snippet:
         if VERSION >= (3, 13):
-            return [("CONVERT_VALUE", CONVERSIONS.index(function))]
+            return [("CONVERT_VALUE", CONVERSION_CODES.index(function))]
         return [*self.load_const(function), ("SWAP", 2), *self.call((0, ()))]
 
-    def format_simple(self, function: Any) -> Code:
+    def format_simple(self, function: Any) -> Snippet:
         if VERSION >= (3, 13):
             return [*(self.convert_value(function) if function else ()), ("FORMAT_SIMPLE", 0)]
-        return [("FORMAT_VALUE", CONVERSIONS.index(function))]
+        return [("FORMAT_VALUE", CONVERSION_CODES.index(function))]
 
-    def format_with_spec(self, _: int) -> Code:
+    def format_with_spec(self, _: int) -> Snippet:
         return [("FORMAT_WITH_SPEC", 0) if VERSION >= (3, 13) else ("FORMAT_VALUE", 4)]
 
-    def callee(self, _: bool) -> Code:
+    def callee(self, _: bool) -> Snippet:
         return [_NULL] if VERSION >= (3, 13) else [_NULL, ("SWAP", 2)]
 
-    def call(self, argument: tuple[int, tuple[str, ...]]) -> Code:
+    def call(self, argument: tuple[int, tuple[str, ...]]) -> Snippet:
         count, keywords = argument
         if keywords and VERSION >= (3, 13):
             return [*self.load_const(keywords), ("CALL_KW", count)]
@@ -165,24 +161,22 @@ class _Speller:
             code.append(("PRECALL", count))
         return [*code, ("CALL", count)]
 
-    def call_function_ex(self, has_keywords: int) -> Code:
+    def call_function_ex(self, has_keywords: int) -> Snippet:
         if VERSION >= (3, 14):
             return [_NULL] * (not has_keywords) + [("CALL_FUNCTION_EX", 0)]
         return [("CALL_FUNCTION_EX", has_keywords)]
 
-    def make_function(self, flags: int) -> Code:
+    def make_function(self, flags: int) -> Snippet:
         if VERSION < (3, 13):
             return [("MAKE_FUNCTION", flags)]
         attributes = {8: 8, 4: 16 if VERSION >= (3, 14) else 4, 2: 2, 1: 1}
         return [("MAKE_FUNCTION", 0), *(("SET_FUNCTION_ATTRIBUTE", attributes[f]) for f in attributes if flags & f)]
 
-    def end_for(self, _: int) -> Code:
-        names = {(3, 11): [], (3, 12): ["END_FOR"], (3, 13): ["END_FOR", "POP_TOP"]}.get(
-            VERSION, ["END_FOR", "POP_ITER"]
-        )
-        return [(name, 0) for name in names]
+    def end_for(self, _: int) -> Snippet:
+        earlier = {(3, 11): [], (3, 12): ["END_FOR"], (3, 13): ["END_FOR", "POP_TOP"]}
+        return [(name, 0) for name in earlier.get(VERSION, ["END_FOR", "POP_ITER"])]
 
-    def return_const(self, value: Any) -> Code:
+    def return_const(self, value: Any) -> Snippet:
         match self.load_const(value):
             case [("LOAD_CONST", number)] if "RETURN_CONST" in dis.opmap:
                 return [("RETURN_CONST", number)]

@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from jitfront.frontend.cfg import Operand, Register
-from jitfront.frontend.emit.assembler import VERSION
 from jitfront.frontend.emit.registers import LastUses, last_uses
 from jitfront.frontend.emit.selection import MAY_BE_NULL, Operation
+from jitfront.frontend.versions import VERSION
 
 # The instructions that leave no input on the stack or in a variable.
 _CONSUMERS = (

@@ -8,7 +8,8 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from jitfront.frontend.emit.assembler import VERSION, Bytecode, Code, Label
+from jitfront.frontend.emit.assembler import Bytecode, Label, Snippet
+from jitfront.frontend.versions import VERSION
 
 _OPPOSITE = {"POP_JUMP_IF_TRUE": "POP_JUMP_IF_FALSE", "POP_JUMP_IF_NONE": "POP_JUMP_IF_NOT_NONE"}
 _OPPOSITE |= {second: first for first, second in _OPPOSITE.items()}
@@ -75,7 +76,7 @@ def _append(out: list[Bytecode], instruction: Bytecode) -> None:
     out.append(instruction)
 
 
-def _merged(first: str, x: Any, second: str, y: Any) -> Code | None:
+def _merged(first: str, x: Any, second: str, y: Any) -> Snippet | None:
     match first, second:
         case "COMPARE_OP", "TO_BOOL" if VERSION >= (3, 13):
             return [(first, (x[0], True))]
@@ -127,10 +128,8 @@ def _folded(out: list[Bytecode], instruction: Bytecode) -> Bytecode:
         instruction = ("LOAD_CONST", slice(*values), line, pad) if VERSION >= (3, 14) else instruction
     elif all(type(x) is float or (type(x) is int and x.bit_length() <= _LARGEST_FOLDED) for x in values):
         function = argument or (operator.neg if name == "UNARY_NEGATIVE" else operator.invert)
-        if (
-            function not in (operator.pow, operator.lshift, operator.ipow, operator.ilshift)
-            or values[1] <= _LARGEST_FOLDED
-        ):
+        may_explode = function in (operator.pow, operator.lshift, operator.ipow, operator.ilshift)
+        if not may_explode or values[1] <= _LARGEST_FOLDED:
             with contextlib.suppress(ArithmeticError, TypeError, ValueError):
                 instruction = "LOAD_CONST", function(*values), line, pad
     if instruction[0] != name:

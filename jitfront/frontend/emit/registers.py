@@ -49,8 +49,8 @@ def is_unbound(operand: Operand) -> bool:
     return isinstance(operand, Immediate) and operand.value is protocol.UNBOUND
 
 
-class Registers:
-    """The facts about the registers of the blocks that `start` reaches."""
+class RegisterFacts:
+    """Liveness, slots and definite assignment, for the blocks that `start` reaches."""
 
     def __init__(self, code: CodeType, blocks: Sequence[BasicBlock], start: int) -> None:
         self.order = reverse_postorder(blocks, start)
@@ -112,7 +112,7 @@ class Registers:
             names = {register: name for register, name in names.items() if name in written}
         own = (names.get(register, register) for register in variables if register not in free)
         self.names = [*dict.fromkeys((*self.parameters, *code.co_varnames, *own))]
-        """Of the slots, but for those of the free variables, which follow."""
+        """The name of each slot. Those of the free variables come after these."""
         if code.co_freevars:
             self.scratch_slot()  # It could not be added later without moving them.
         numbers = {name: number for number, name in enumerate(self.names)}
@@ -166,6 +166,7 @@ class Registers:
         return source in self._carriers or source not in self.temporaries
 
     def _find_carriers(self) -> set[Register]:
+        """The parameters, and the temporaries that may hold `protocol.UNBOUND`."""
         self._carriers = {*self.parameters}
         moves = [step for step in self._instructions if step.opcode == "move" and step.target in self.temporaries]
         while new := {m.target for m in moves if m.target and self.may_be_unbound(m.operands[0])} - self._carriers:

@@ -29,13 +29,13 @@ from jitfront.frontend.cfg import (
     exits,
     successors,
 )
-from jitfront.frontend.emit.assembler import VERSION, Bytecode, Code, Label, LandingPad, assemble
+from jitfront.frontend.emit.assembler import Bytecode, Label, LandingPad, Snippet, assemble
 from jitfront.frontend.emit.ordering import ordered
 from jitfront.frontend.emit.peephole import optimise
-from jitfront.frontend.emit.registers import LastUses, Registers
+from jitfront.frontend.emit.registers import LastUses, RegisterFacts
 from jitfront.frontend.emit.selection import DROP, MAY_BE_NULL, NULL, Operation, Selector, unbind
+from jitfront.frontend.versions import SUSPENDS, VERSION
 
-_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
 _STACK_WITHIN_OPERATION = 4
 _LEAD_NOWHERE = (tuple, frozenset, slice, type, MethodDescriptorType, protocol.Unbound)
 
@@ -45,8 +45,8 @@ def emit_code(like: CodeType, blocks: Sequence[BasicBlock], start: int) -> CodeT
 
     The blocks must be kept alive while it runs.
     """
-    registers = Registers(like, blocks, start)
-    scheduler = _Scheduler(registers)
+    registers = RegisterFacts(like, blocks, start)
+    scheduler = _StackScheduler(registers)
     body = scheduler.schedule()
     prologue: list[Bytecode] = [("COPY_FREE_VARS", len(like.co_freevars), None, None)] if like.co_freevars else []
     prologue.append(("RESUME", 0, like.co_firstlineno, None))
@@ -63,12 +63,12 @@ def emit_code(like: CodeType, blocks: Sequence[BasicBlock], start: int) -> CodeT
         co_nlocals=len(names),
         co_cellvars=tuple(names[slot] for slot in sorted(registers.cell_slots)),
         co_stacksize=scheduler.deepest + _STACK_WITHIN_OPERATION,
-        co_flags=like.co_flags & ~_SUSPENDS | inspect.CO_OPTIMIZED | inspect.CO_NEWLOCALS,
+        co_flags=like.co_flags & ~SUSPENDS | inspect.CO_OPTIMIZED | inspect.CO_NEWLOCALS,
     )
 
 
-class _Scheduler:
-    def __init__(self, registers: Registers) -> None:
+class _StackScheduler:
+    def __init__(self, registers: RegisterFacts) -> None:
         self.registers, self.blocks, self.selector = registers, registers.blocks, Selector(registers)
         self.entries = Counter(following for block in self.blocks.values() for following in exits(block))
         self.labels = {number: Label() for number in self.blocks}
@@ -126,7 +126,7 @@ class _Scheduler:
 
     # The stack
 
-    def _write(self, code: Code) -> None:
+    def _write(self, code: Snippet) -> None:
         line, pad = self.line, self._landing_pad(self.handler) if self.handler else None
         for name, argument in code:
             self.out.append((name, argument, line, pad))
@@ -212,7 +212,7 @@ class _Scheduler:
         if unused:
             self._drop(unused)
 
-    def _write_with_fallback(self, code: Code, fallback: Code) -> None:
+    def _write_with_fallback(self, code: Snippet, fallback: Snippet) -> None:
         pad, after = LandingPad(Label(), len(self.stack)), Label()
         self.out += [(name, argument, self.line, pad) for name, argument in code]
         self._write([("LABEL", after)])
@@ -314,7 +314,7 @@ class _Scheduler:
         return self.pads[key]
 
 
-def _load_of(constant: Immediate) -> Code:
+def _load_of(constant: Immediate) -> Snippet:
     """The garbage collector cannot see into code, so code refers only weakly to what may lead back to its CFG."""
     value = constant.value
     is_global = (type(value) is FunctionType and not value.__closure__) or (

@@ -10,8 +10,9 @@ from typing import Any
 
 from jitfront.frontend import protocol
 from jitfront.frontend.cfg import Immediate, Instruction, Operand, Register, registers_read
-from jitfront.frontend.emit.assembler import BINARY_OPERATORS, COMPARISONS, CONVERSIONS, VERSION, Code, Label
-from jitfront.frontend.emit.registers import Registers, is_unbound
+from jitfront.frontend.emit.assembler import BINARY_OPERATORS, COMPARISONS, Label, Snippet
+from jitfront.frontend.emit.registers import RegisterFacts, is_unbound
+from jitfront.frontend.versions import CONVERSION_CODES, VERSION
 from jitfront.records import NamedTuple
 
 NULL = Immediate(None)
@@ -20,7 +21,7 @@ NULL = Immediate(None)
 MAY_BE_NULL = "?"
 """Ends the name of a value on the stack that can be moved, but not copied or popped."""
 
-DROP: Code = [("DROP", 0)]
+DROP: Snippet = [("DROP", 0)]
 """The code of an operation that ends the life of an iterator."""
 
 
@@ -28,22 +29,22 @@ class Operation(NamedTuple):
     """Code that replaces its inputs, on top of the stack, with its outputs."""
 
     inputs: Sequence[Operand]
-    code: Code
+    code: Snippet
     outputs: Sequence[Register]
     line: int
     container: Register | None = None  # It stays where it is, and its depth is the argument of the code.
-    fallback: Code = ()  # What runs in place of the code, which has no inputs, if that raises.
+    fallback: Snippet = ()  # What runs in place of the code, which has no inputs, if that raises.
 
 
-def _one(name: str, argument: Any = 0) -> Code:
+def _one(name: str, argument: Any = 0) -> Snippet:
     return [(name, argument)]
 
 
 # By the function and the number of its arguments: the code, and the order in which that wants them.
-_SIMPLE: dict[tuple[Any, int], tuple[Code, Sequence[int]]] = {
+_SIMPLE: dict[tuple[Any, int], tuple[Snippet, Sequence[int]]] = {
     **{(function, 2): (_one("BINARY_OP", function), (0, 1)) for function in BINARY_OPERATORS},
     **{(function, 2): (_one("COMPARE_OP", (function, False)), (0, 1)) for function in COMPARISONS},
-    **{(function, 1): (_one("CONVERT_VALUE", function), (0,)) for function in CONVERSIONS[1:]},
+    **{(function, 1): (_one("CONVERT_VALUE", function), (0,)) for function in CONVERSION_CODES[1:]},
     (operator.is_, 2): (_one("IS_OP", 0), (0, 1)),
     (operator.is_not, 2): (_one("IS_OP", 1), (0, 1)),
     (operator.contains, 2): (_one("CONTAINS_OP"), (1, 0)),
@@ -58,7 +59,7 @@ _SIMPLE: dict[tuple[Any, int], tuple[Code, Sequence[int]]] = {
     (slice, 3): (_one("BUILD_SLICE", 3), (0, 1, 2)),
     (format, 2): (_one("FORMAT_WITH_SPEC"), (0, 1)),
 }
-_WITHOUT_RESULT: dict[tuple[Any, int], tuple[Code, Sequence[int]]] = {
+_WITHOUT_RESULT: dict[tuple[Any, int], tuple[Snippet, Sequence[int]]] = {
     (operator.setitem, 3): (_one("STORE_SUBSCR"), (2, 0, 1)),
     (operator.delitem, 2): (_one("DELETE_SUBSCR"), (0, 1)),
     (protocol.pop_exception, 1): (_one("POP_EXCEPT"), (0,)),
@@ -99,28 +100,28 @@ def _function_of(step: Instruction) -> Any:
     return head.value if isinstance(head, Immediate) else None
 
 
-def _raising(name: str, is_free: bool) -> Code:
+def _raising(name: str, is_free: bool) -> Snippet:
     error = functools.partial(protocol.unbound_error, name, is_free)
     return [("LOAD_CONST", error), ("CALLEE", False), ("CALL", (0, ())), ("RAISE_VARARGS", 1)]
 
 
-def unbind(slot: int) -> Code:
+def unbind(slot: int) -> Snippet:
     return [("PUSH_NULL", 0), ("STORE_FAST", slot)]
 
 
 class Selector:
     """A temporary that is only ever called takes two places on the stack, so that a method need not be bound."""
 
-    def __init__(self, registers: Registers) -> None:
+    def __init__(self, registers: RegisterFacts) -> None:
         self.registers = registers
         self._numbers = itertools.count()
         self._callees: dict[Operand, bool] = {}  # with whether each may be a method and its `self`
         self._unpacked_calls: dict[Operand, tuple[Operand, Operand]] = {}  # by the dict of their keywords
         self._supers: set[Operand | None] = set()
         self._makers: dict[Operand | None, Any] = {}  # the function that gives each its value, if there is just one
-        self._survey()
+        self._classify_registers()
 
-    def _survey(self) -> None:
+    def _classify_registers(self) -> None:
         """Finds what can only be told from all the reads or all the writes of a register."""
         registers = self.registers
         others: set[Operand | None] = {*registers.received, *registers.parameters}  # which are not mere callees
@@ -197,7 +198,7 @@ class Selector:
     def _is_bound(self, variable: Operand) -> bool:
         return self._slot(variable) in self._bound
 
-    def _load(self, slot: int, target: Register | None, fallback: Code = ()) -> None:
+    def _load(self, slot: int, target: Register | None, fallback: Snippet = ()) -> None:
         if slot in self._bound:
             self._emit((), _one("LOAD_FAST", slot), target)
         else:
@@ -211,10 +212,12 @@ class Selector:
                 self._load(slot, loaded)
         return inputs
 
-    def _effect(self, operands: Sequence[Operand], code: Code, container: Register | None = None) -> None:
+    def _effect(self, operands: Sequence[Operand], code: Snippet, container: Register | None = None) -> None:
         self._out.append(Operation(self._inputs(operands), code, (), self._line, container))
 
-    def _emit(self, operands: Sequence[Operand], code: Code, target: Register | None, fallback: Code = ()) -> None:
+    def _emit(
+        self, operands: Sequence[Operand], code: Snippet, target: Register | None, fallback: Snippet = ()
+    ) -> None:
         """The code pushes one value, which goes to `target`."""
         inputs = self._inputs(operands)
         is_callee, slot = target in self._callees, self._slot(target)
@@ -231,7 +234,7 @@ class Selector:
         else:
             self._out.append(Operation(inputs, code, [target], self._line, None, fallback))
 
-    def _emit_several(self, operands: Sequence[Operand], code: Code, targets: Sequence[Operand | None]) -> None:
+    def _emit_several(self, operands: Sequence[Operand], code: Snippet, targets: Sequence[Operand | None]) -> None:
         temporaries = self.registers.temporaries
         outputs = [t if t in temporaries and t not in self._callees else self.fresh() for t in targets]
         self._out.append(Operation(self._inputs(operands), code, outputs, self._line))
@@ -306,7 +309,7 @@ class Selector:
             self._emit([source], (), step.target)
 
     def _special(self, step: Instruction, function: Any) -> bool:
-        """Whether there is bytecode for this call, which has then been selected."""
+        """Select the bytecode that stands for this call. False if there is none."""
         arguments, target = step.operands[1:], step.target
         if entry := _SIMPLE.get((function, len(arguments))):
             self._emit([arguments[place] for place in entry[1]], entry[0], target)
@@ -382,7 +385,7 @@ class Selector:
 
     # Several instructions at once
 
-    def _unpack(self, step: Instruction, value: Operand, code: Code, count: int) -> None:
+    def _unpack(self, step: Instruction, value: Operand, code: Snippet, count: int) -> None:
         """The tuple is not made if all that follows is to take its items."""
         users = self._steps[self._index + 1 : self._index + 1 + count]
         taken = [_function_of(user) is operator.getitem and _item_taken(user, step.target) for user in users]
