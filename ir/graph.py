@@ -7,11 +7,11 @@ import enum
 import itertools
 import operator
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 from jitfront.ir.types import ArrayType, ScalarType, Type
-from jitfront.records import NamedTuple
+from jitfront.records import NamedTuple, dataclass
 
 _serials = itertools.count()
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from operator import attrgetter
 from typing import Final
 
 from jitfront.ir import ops
 from jitfront.ir.graph import Constant, Value
 from jitfront.ir.types import I64
+from jitfront.records import dataclass
 
 _SERIAL = attrgetter("serial")
 _PROOF_STEPS = 48  # bounds the search, and so the compile time

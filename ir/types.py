@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+
+from jitfront.records import dataclass
 
 MAX_SIZE = 2**48
 """No array has more elements, or a longer axis, so index arithmetic cannot overflow."""

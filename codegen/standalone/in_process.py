@@ -6,7 +6,6 @@ import ctypes
 import functools
 import struct
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from jitfront.codegen import linker, process
@@ -21,6 +20,7 @@ from jitfront.codegen.runtime.symbols import symbol
 from jitfront.codegen.standalone import lowering, plans
 from jitfront.ir.graph import Graph
 from jitfront.ir.target import cpu_target
+from jitfront.records import dataclass
 
 FAST_CALL_WITH_KEYWORDS = 0x82
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from types import CodeType
 from typing import Any
 
@@ -23,7 +23,7 @@ from jitfront.frontend.cfg import (
     parameter_names,
 )
 from jitfront.frontend.versions import Catch, Decoded, decode
-from jitfront.records import NamedTuple
+from jitfront.records import NamedTuple, dataclass
 
 NULL = Immediate(None)
 """An empty slot, told from None by identity."""

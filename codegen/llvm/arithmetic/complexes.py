@@ -9,9 +9,9 @@ from functools import partial
 
 from jitfront.codegen.llvm.arithmetic import exponential, trigonometric
 from jitfront.codegen.llvm.arithmetic.complex_lanes import ComplexLanes, choose, product
+from jitfront.codegen.llvm.arithmetic.float_formats import bias
 from jitfront.codegen.llvm.arithmetic.floats import FLOAT
 from jitfront.codegen.llvm.arithmetic.lanes import PURE, Lanes, per_lane, repeat_while, replaced_if
-from jitfront.codegen.llvm.arithmetic.series import bias
 
 _EXACT_POWERS = 100  # NumPy multiplies out whole exponents below this
 

@@ -6,8 +6,9 @@ import functools
 import math
 from fractions import Fraction
 
+from jitfront.codegen.llvm.arithmetic.float_formats import bias, precision
 from jitfront.codegen.llvm.arithmetic.lanes import Lanes
-from jitfront.codegen.llvm.arithmetic.series import LN2, LN10, Series, bias, nearest_whole, pieces, precision
+from jitfront.codegen.llvm.arithmetic.series import LN2, LN10, Series, nearest_whole, pieces
 from jitfront.codegen.llvm.arithmetic.wide import Wide, wide_constant, wide_product, wide_sum
 
 _EXP = Series(lambda n: 1 / math.factorial(n + 2), -0.347, 0.347, 4, 9)  # (exp(r) - 1 - r) / r**2

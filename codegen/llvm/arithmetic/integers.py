@@ -6,8 +6,8 @@ import operator
 from collections.abc import Callable
 from functools import partial, reduce
 
+from jitfront.codegen.llvm.arithmetic.float_formats import without_fraction
 from jitfront.codegen.llvm.arithmetic.lanes import Lanes, per_lane, repeat_while, vector_type
-from jitfront.codegen.llvm.arithmetic.series import without_fraction
 
 _EXACT_BELOW = 1 << 49
 

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from functools import partial, reduce
 
 from jitfront.codegen.llvm.arithmetic import exponential, powers, trigonometric
+from jitfront.codegen.llvm.arithmetic.float_formats import precision
 from jitfront.codegen.llvm.arithmetic.lanes import C_NAMES, Lanes, libm
-from jitfront.codegen.llvm.arithmetic.series import precision
 from jitfront.ir.fold import is_small_exponent
 from jitfront.records import NamedTuple
 

@@ -11,6 +11,7 @@ import math
 from collections.abc import Callable
 from fractions import Fraction
 
+from jitfront.codegen.llvm.arithmetic.float_formats import without_fraction
 from jitfront.codegen.llvm.arithmetic.lanes import Lanes
 from jitfront.records import NamedTuple
 
@@ -61,21 +62,6 @@ def pieces(number: Fraction, *bits: int) -> list[float]:
         result.append(float(round(number / unit) * unit))
         number -= Fraction(result[-1])
     return result
-
-
-def precision(x: Lanes) -> int:
-    """The number of significant bits."""
-    return 24 if x.width == 32 else 53
-
-
-def bias(x: Lanes) -> int:
-    """That of the exponent field."""
-    return 127 if x.width == 32 else 1023
-
-
-def without_fraction(x: Lanes) -> float:
-    """A float so large that its last bits count in ones, up and down."""
-    return 1.5 * 2.0 ** (precision(x) - 1)
 
 
 def nearest_whole(x: Lanes, factor: float, offset: int = 0) -> tuple[Lanes, Lanes]:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from fractions import Fraction
 
+from jitfront.codegen.llvm.arithmetic.float_formats import bias, precision
 from jitfront.codegen.llvm.arithmetic.lanes import Lanes
-from jitfront.codegen.llvm.arithmetic.series import PI, Series, bias, nearest_whole, pieces, precision
+from jitfront.codegen.llvm.arithmetic.series import PI, Series, nearest_whole, pieces
 
 # Each is a series in x**2.
 _SIN = Series(lambda n: (-1) ** (n + 1) / math.factorial(2 * n + 3), 0, 0.64, 2, 5)  # (sin(x) - x) / x**3

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from fractions import Fraction
 
+from jitfront.codegen.llvm.arithmetic.float_formats import precision
 from jitfront.codegen.llvm.arithmetic.lanes import Lanes
-from jitfront.codegen.llvm.arithmetic.series import pieces, precision
+from jitfront.codegen.llvm.arithmetic.series import pieces
 
 Wide = tuple[Lanes, Lanes]
 """A float, and a much smaller one to add to it."""
