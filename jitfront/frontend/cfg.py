@@ -8,12 +8,11 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Sequence
-from dataclasses import dataclass
 from types import CodeType
 from typing import Any, Literal
 
 from jitfront.diagnostics.reasons import Diagnostic, Refusal
-from jitfront.records import NamedTuple
+from jitfront.records import NamedTuple, dataclass
 
 
 class Unreadable(Refusal):
