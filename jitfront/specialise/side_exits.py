@@ -7,12 +7,12 @@ the current state, so Python redoes the pure work since then, whose temporaries 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import NoReturn
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir import ops
 from jitfront.ir.graph import Value, next_serial
+from jitfront.records import dataclass
 from jitfront.specialise import deoptimisation
 from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.context import Context

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property, partial
 from types import CodeType
 from typing import Any
@@ -12,7 +12,7 @@ from jitfront.frontend import protocol
 from jitfront.frontend.cfg import CFG, BasicBlock, Handler
 from jitfront.frontend.structure import structure_of
 from jitfront.ir.graph import Location, Region
-from jitfront.records import NamedTuple
+from jitfront.records import NamedTuple, dataclass
 from jitfront.specialise.values import (
     Abstract,
     Const,
