@@ -50,8 +50,8 @@ MAX_STEPS = 200_000
 """Instructions interpreted in one attempt, which bounds the size of a graph."""
 
 _MAX_RETRIES = 200
-_WORK_PER_APPEND, _WORK_PER_PART = 1.5, 0.375  # fitted to the time that 26 programs took to specialise
-_SHARE_UNOBSERVED = 1 / 5  # of the budget
+_WORK_PER_APPEND, _WORK_PER_REACHED = 1.5, 0.375  # for each operation emitted, and each value walked
+_SHARE_UNOBSERVED = 1 / 5  # of the budget, past which code that works on Python's objects is observed first
 _ALLOCATIONS = (ops.Alloc, ops.Map, ops.ListNew, ops.Box)
 
 
@@ -193,7 +193,7 @@ class Context:
         self.transforms: tuple[Hashable, ...] = ()  # see `transformed_by`; the outermost first
         self.decoded: dict[Hashable, list[Any]] = {}  # the steps of each block of the library that has been run
         self.forking_loops: set[object] = set()  # the library's loops that `straight_paths.py` could not follow
-        self.argument_guards: tuple[int, int] | None = None  # how many of the entry's operations and guards those are
+        self.argument_guards: tuple[int, int] | None = None  # the entry's operations and guards for the arguments
         self.steps = 0
         self.work = 0.0  # see `spend`; it includes earlier attempts
         self.ledger: list[tuple[Position, Region, int]] = []  # where the code of each user's instruction begins
@@ -369,7 +369,7 @@ class Context:
                 if isinstance(part, VirtualContainer) and part.number not in entered:
                     entered.add(part.number)
                     pending.append(heap[part.number])
-        self.work += _WORK_PER_PART * len(found)
+        self.work += _WORK_PER_REACHED * len(found)
         return found
 
     def escape(self, values: Sequence[Abstract]) -> None:

@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 
 class Iteration(NamedTuple):
-    """What an unrolled iteration of a loop took."""
+    """How much code one unrolled iteration of a loop made, and where it fell back."""
 
     size: float
     fallbacks: frozenset[Location]
@@ -50,7 +50,7 @@ class Decisions:
     open_lists: dict[Site, ListType] = field(default_factory=dict)
     """Lists that are expected to grow, each with a type that its first item will fill in."""
     filled_lists: list[tuple[ListType, Abstract]] = field(default_factory=list)
-    """The types that have been, each with the template of that item."""
+    """The open types that have been filled in, each with the template of its first item."""
     escaped: set[Site] = field(default_factory=set)
     """Containers that have to be real Python objects."""
     stand_ins: dict[Site, Any] = field(default_factory=dict)
@@ -60,9 +60,9 @@ class Decisions:
     volatile: set[tuple[int, Hashable]] = field(default_factory=set)
     """What the next call will find changed, by the `id` of the holder's example and the subject."""
     varying: set[Source] = field(default_factory=set)
-    """The ints and sizes that it will find changed."""
+    """The ints and sizes that the next call will find changed."""
     traced: set[tuple[CodeType, int]] = field(default_factory=set)
-    """The blocks that end in a run-time branch even if the code serves this call alone."""
+    """The blocks whose branch was a run-time one before `anticipation.py` widened anything. Only those are traced."""
     fixed: set[Hashable] = field(default_factory=set)
     """Loops to unroll, sources to keep constant, each `Verdict` with its subject, and other facts that need no data."""
     declared: set[Source] = field(default_factory=set)
@@ -85,7 +85,7 @@ class Decisions:
     too_large: dict[Hashable, Iteration | None] = field(default_factory=dict)
     """The loops and values that are left to run time only because of their size, or because they may change."""
     needed_in_full: set[Hashable] = field(default_factory=set)
-    """Those for which that has not worked."""
+    """Those that must be known when compiling, however large they are."""
 
     def leave_to_run_time(self, subject: Hashable, iteration: Iteration | None = None) -> bool:
         """False if an earlier attempt has shown that it must be known when compiling, however large it is."""
