@@ -10,6 +10,8 @@ from types import MappingProxyType
 from typing import NoReturn
 
 from jitfront.diagnostics.reasons import Reason
+from jitfront.frontend import protocol
+from jitfront.frontend.cfg import Next
 from jitfront.ir import ops
 from jitfront.ir.builder import FALSE, TRUE
 from jitfront.ir.graph import Region, Value, next_serial
@@ -17,17 +19,23 @@ from jitfront.specialise import growing_lists
 from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.code_size import MAX_COPIED, CodeSize
 from jitfront.specialise.context import Context
+from jitfront.specialise.forecasts import Forecast
 from jitfront.specialise.lattice import devirtualise_grown_lists, join, narrowed, phi_operands
 from jitfront.specialise.loop_heads import Assigned, LoopHead
-from jitfront.specialise.state import Label, PendingJump, Registers, State, as_tree, from_tree
+from jitfront.specialise.state import Label, PendingJump, Position, Registers, State, as_tree, from_tree
 from jitfront.specialise.templates import generalised, instantiate, phi_types
 from jitfront.specialise.values import (
     NONE,
     UNBOUND,
     Abstract,
+    Array,
     Choice,
+    Const,
+    Scalar,
     Site,
     Virtual,
+    children,
+    made_by,
     make_tuple,
     parts,
     refs_held,
@@ -244,9 +252,13 @@ def loop_tries(
     initial = _as_tree(ctx, start, names)
     loop_head = LoopHead(ctx, site, initial, names, assigned)
 
+    forecast = Forecast(ctx, bool(assigned))
+    second = forecast.second_state()
+    second = second._replace(registers=second.registers | advanced) if advanced else second
+    outputs = _outputs(position, start) if assigned and count is not None else []
+
     def guessed() -> Abstract:
-        second = advanced and _as_tree(ctx, start._replace(registers=start.registers | advanced), names)
-        return join(ctx, loop_head.guess(), second) if second else loop_head.guess()
+        return loop_head.guess() if second is start else join(ctx, loop_head.guess(), _as_tree(ctx, second, names))
 
     template = guess = guessed()
     effects = start
@@ -261,12 +273,16 @@ def loop_tries(
         label.region.arguments += carried
         if ctx.short_loop == site:
             ctx.origins.update(dict.fromkeys(label.region.arguments, site))
-        ctx.state = _from_tree(head := instantiate(b, template, carried), names, effects)
+        ctx.state = first = _from_tree(head := instantiate(b, template, carried), names, effects)
         yield label
         b.forget_after(scope)
         b.region, ctx.position = outer, position
         edges = _take_edges(ctx, label, mark.edges)
-        reset = {ignored: start.registers[ignored]} if ignored else {}
+        forecast.check(mark, first, [edge.state for edge in edges])
+        lasts = [make_tuple(edge.state.registers.get(name, UNBOUND) for name in outputs) for edge in edges]
+        if ctx.decisions.lent or not all(_is_plain(part) for last in lasts for part in parts(last)):
+            outputs, lasts = [], [make_tuple(())] * len(edges)
+        reset = {name: start.registers[name] for name in (*outputs, ignored) if name}
         trees = [_as_tree(ctx, edge.state._replace(registers=edge.state.registers | reset), names) for edge in edges]
         for tree in trees:
             devirtualise_grown_lists(ctx, template, tree)
@@ -284,17 +300,41 @@ def loop_tries(
     else:
         raise Unsupported(Reason.CHANGING_TYPES("a loop"))
     growing_lists.check_growth(ctx, growing)
+    if outputs:  # their phis follow the others, and the body has no use for them
+        unbound: Abstract = make_tuple([UNBOUND] * len(outputs))
+        last = reduce(partial(join, ctx), (_outside(ctx, last, serial) for last in lasts), unbound)
+        operands += phi_operands(ctx, last, unbound)
+        label.region.arguments += map(Value, phi_types(last))
+        template = make_tuple((*children(template), *children(last)))
+        trees = [make_tuple((*tree.items, *last.items)) for tree, last in zip(trees, lasts)]
+        names += outputs
     for edge, tree in zip(edges, trees):
         _finish_edge(ctx, ops.Continue, edge, template, tree)
     b.location = location
     if count is None:
         b.emit(ops.Loop(operands, label.region))
         raise Diverged
-    results = b.emit(ops.For(operands, label.region, count), *(x.type for x in carried)).results
+    results = b.emit(ops.For(operands, label.region, count), *(x.type for x in label.region.arguments[1:])).results
     if ctx.short_loop == site:
         ctx.origins.update(dict.fromkeys(results, site))
     after = instantiate(b, template, results)
     ctx.state = _from_tree(narrowed(after, trees) if count.low > 0 else after, names, effects)
+
+
+def _outputs(head: Position, start: State) -> list[str]:
+    """The variables that a `for` loop is the first to bind, and only for the code after it. They need no fixpoint."""
+    if not isinstance(end := head.basic_block.terminator, Next) or head.basic_block.handler:
+        return []
+    if any(made_by(part, map) for part in parts(start.registers[end.iterator])):  # its function may end the loop
+        return []
+    live = head.activation.structure.live
+    after = live[head.block][0] - (live[end.body][0] - {end.target})
+    return sorted(name for name in after if start.registers.get(name) == UNBOUND)
+
+
+def _is_plain(part: Abstract) -> bool:
+    """Whether nothing could show that it is dropped at the loop's head, before its variable is assigned again."""
+    return isinstance(part, Const | Scalar | Array | Choice) or made_by(part, protocol.build_tuple)
 
 
 def _take_edges(ctx: Context, label: Label, first: int) -> list[PendingJump]:

@@ -61,7 +61,71 @@ def sums_into_a_list(a):
     return totals[-1]
 
 
-TRIES = {renews: 1, updates_in_place: 1, counts_in_a_cell: 1, keeps_its_array: 2, fills_lists: 1, sums_into_a_list: 2}
+def sums_from_zero(a):
+    total = 0.0
+    for i in range(100):
+        if i % 3:
+            total += a[i % 6] * 2
+    return total
+
+
+def sums_python_floats(a):
+    total = 0.0
+    for i in range(100):
+        total += float(a[i % 6]) + a.shape[0]
+    return total
+
+
+def only_seems_to_promote(a):
+    total, totals = 0.0, []
+    for i in range(100):
+        total += (a, 1.5)[1] * i
+        totals.append(total)
+    return total, totals
+
+
+def binds_in_the_loop(a):
+    for i in range(100):
+        last, pair = a * i, (i, a[0])
+    return last, pair, i
+
+
+def extends_what_it_reads(a):
+    states = [a]
+    for _ in range(100):
+        states.append(states[-1] + len(states))
+    return states[50]
+
+
+NUMBERS = [0.5] * 100
+
+
+def walks_a_list(a):
+    total = 0.0
+    for item in NUMBERS:
+        total += item
+    return total
+
+
+def renews_an_entry(a, key="m"):
+    state = {"m": a}
+    for _ in range(100):
+        state[key] = state[key] * 0.5
+    return state["m"]
+
+
+def renews_one_of_two(a, key="m"):
+    state = {"m": a, "fixed": a}
+    for _ in range(100):
+        state[key] = state[key] * 0.5
+    return state["m"], state["fixed"] is a
+
+
+TRIES = {
+    **{renews: 1, updates_in_place: 1, counts_in_a_cell: 1, keeps_its_array: 2, fills_lists: 1, sums_into_a_list: 2},
+    **{sums_from_zero: 1, sums_python_floats: 1, only_seems_to_promote: 3, binds_in_the_loop: 1},
+    **{extends_what_it_reads: 1, walks_a_list: 1, renews_an_entry: 1, renews_one_of_two: 3},
+}
 
 
 @pytest.mark.parametrize(("function", "tries"), TRIES.items())
@@ -132,6 +196,23 @@ def never_appends(n, verbose=False):
     return (total, *log)
 
 
+def fills_on_one_path(n):
+    items = []
+    if n > 50:
+        for i in range(n):
+            items.append(i)
+    return items
+
+
+def is_seen_by_a_closure(n):
+    items = []
+    alias = items
+    count = lambda: len(alias)  # noqa: E731
+    for i in range(n):
+        items.append(i)
+    return count(), items
+
+
 @pytest.mark.parametrize(
     "function",
     [
@@ -140,10 +221,23 @@ def never_appends(n, verbose=False):
         is_kept_in_a_list_first,
         changes_its_items_type,
         never_appends,
+        fills_on_one_path,
+        is_seen_by_a_closure,
     ],
 )
 def test_a_list_that_is_expected_to_grow(function):
     agree(function, (40,), fullgraph=function is not exits_before_it_appends)
+
+
+def test_a_variable_that_only_the_loop_binds():
+    def last(a, start):
+        x = start
+        for i in range(len(a)):
+            x *= 1000  # which leaves through a side exit when it overflows
+            y = a[i] + i
+        return x, y, i
+
+    agree(last, (A, 1), (A[:0], 1), (A, 10**9), (A, 10**3), fullgraph=False)
 
 
 def test_extremes_of_numbers_keep_the_first_of_equals_and_its_type():
