@@ -11,7 +11,7 @@ import numpy as np
 
 from jitfront.ir import ops, ranges
 from jitfront.ir.fold import EXACT, compute, fold_integers
-from jitfront.ir.graph import Constant, Location, Op, Region, SomeOp, Value
+from jitfront.ir.graph import Constant, Effect, Location, Op, Region, SomeOp, Value
 from jitfront.ir.ops import ELEMENTWISE
 from jitfront.ir.ranges import ORDERS, Affine, Facts, difference, order_form
 from jitfront.ir.types import BOOL, C64, C128, F32, I64, OBJECT, U64, ScalarType, Type
@@ -123,9 +123,9 @@ class Builder:
             self._shared.popitem()
         self.facts.forget_after(facts)
 
-    def inside(self, region: Region) -> _Inside:
-        """Build at the end of `region`, which must see everything built so far."""
-        return _Inside(self, region)
+    def inside(self, region: Region, condition: Value | None = None) -> _Inside:
+        """Build at the end of `region`, which must see everything built so far. That of an `if` has a condition."""
+        return _Inside(self, region, condition)
 
     def recall(self, key: Hashable) -> Value | None:
         return self._shared.get(key)
@@ -154,6 +154,31 @@ class Builder:
             self.append(op)
             self.remember(key, found)
         return found
+
+    def adopt(self, op: Op) -> bool:
+        """Append an operation with no region that a builder has made, and learn what it did. Not if it is redundant."""
+        if op.effect is Effect.PURE and type(op) is not ops.View:
+            (result,) = op.results
+            if result.affine is None:
+                key: Hashable = (op.name, result.type, *op.operands, *op.attributes.values())
+            else:
+                key = (frozenset(result.affine.terms.items()), result.affine.constant)
+            if self._shared.setdefault(key, result) is not result:
+                return False
+            if op.name in ("bounded", "remainder"):
+                self._note_bounds(op, result)
+        elif type(op) is ops.Guard:
+            self.assume(op.condition)
+        self.region.ops.append(op)
+        return True
+
+    def _note_bounds(self, op: Op, result: Value) -> None:
+        """What a `bounded` or a `remainder` says beyond its range."""
+        if isinstance(op, ops.Bounded):
+            self.facts.add(difference(result, op.value))
+            self.facts.add(difference(op.value, result))
+        elif result.type is I64 and self.greater(op.operands[1], 0) == TRUE:
+            self.facts.add(difference(op.operands[1], result, -1))
 
     # Scalars
 
@@ -240,9 +265,8 @@ class Builder:
     def bounded(self, value: Value, low: int, high: int) -> Value:
         if low <= value.low and value.high <= high:
             return value
-        result = self.pure(ops.Bounded(value, low, high), I64).within(max(low, value.low), min(high, value.high))
-        self.facts.add(difference(result, value))
-        self.facts.add(difference(value, result))
+        op = ops.Bounded(value, low, high)
+        self._note_bounds(op, result := self.pure(op, I64).within(max(low, value.low), min(high, value.high)))
         return result
 
     def broadcast(self, m: Value, n: Value) -> Value:
@@ -277,9 +301,8 @@ class Builder:
         result = self.pure(op, type)
         if bounds is not None:
             result.low, result.high = bounds
-        if type is I64 and isinstance(op, ops.Elementwise) and op.function == "remainder":
-            if self.greater(op.right, 0) == TRUE:
-                self.facts.add(difference(op.right, result, -1))
+        if op.name == "remainder":
+            self._note_bounds(op, result)
         return self._shared.get(result, result) if type is BOOL else result
 
     def _affine(self, name: ops.Function, operands: Sequence[Value], form: Affine) -> Value:
@@ -404,10 +427,13 @@ class Builder:
     def index_below(self, count: Value) -> Value:
         """A new argument of the current region that runs from 0 up to `count`."""
         self.region.arguments.append(index := ranges.new_index(count))
+        self.assume_below(index, count)
+        return index
+
+    def assume_below(self, index: Value, count: Value) -> None:
         self.facts.add(difference(count, index, -1))
         if (limit := ranges.unclamped(count)) is not count:
             self.facts.add(difference(limit, index, -1))
-        return index
 
 
 def _sizes_in(size: Value) -> set[Value]:

@@ -140,6 +140,8 @@ class Op:
     name: str  # in the text form
     effect: ClassVar[Effect]
     fields: ClassVar[dict[str, str]] = {}  # each with its annotation
+    _leading: ClassVar[int]
+    _trailing: ClassVar[tuple[tuple[str, str], ...]]
     region: Region | None = None
     target: Region | None = None
     location: Location | None = None
@@ -150,6 +152,10 @@ class Op:
         if effect is not None:
             cls.effect = effect
         singles = [field for field, annotation in cls.fields.items() if annotation == "Value"]
+        # Most kinds list their operands first, and those need not be sorted from the other fields.
+        kinds = list(cls.fields.values())
+        cls._leading = len(singles) if kinds[: len(singles)] == ["Value"] * len(singles) else 0
+        cls._trailing = tuple(cls.fields.items())[cls._leading :]
         for field_name, annotation in cls.fields.items():
             if annotation == "Value":
                 setattr(cls, field_name, _operands_at(singles.index(field_name)))
@@ -161,13 +167,15 @@ class Op:
                 setattr(cls, field_name, _attribute(field_name))
 
     def __init__(self, *positional: Any, **named: Any) -> None:
-        self.operands: list[Value] = []
-        self.results: list[Value] = []
-        self.attributes: dict[str, Any] = {}
         if named:
             positional += tuple(map(named.get, list(self.fields)[len(positional) :]))
+        self.operands: list[Value] = list(positional[: self._leading])
+        self.results: list[Value] = []
+        self.attributes: dict[str, Any] = {}
+        if not self._trailing:
+            return
         rest: Sequence[Value] = ()
-        for (field_name, annotation), value in zip(self.fields.items(), positional):
+        for (field_name, annotation), value in zip(self._trailing, positional[self._leading :]):
             if annotation == "Value":
                 self.operands.append(value)
             elif annotation == "Sequence[Value]":

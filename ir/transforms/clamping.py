@@ -12,7 +12,7 @@ from jitfront.ir.graph import Graph, Op, Value
 from jitfront.ir.ranges import affine
 from jitfront.ir.structure import loads_in
 from jitfront.ir.transforms.analyses import Analyses
-from jitfront.ir.transforms.rebuild import Rebuilder
+from jitfront.ir.transforms.edit import Editor
 from jitfront.ir.types import BOOL
 
 _Access = ops.Load | ops.Store
@@ -41,7 +41,7 @@ def clamp_indices(analyses: Analyses) -> Graph | None:
     for (statement, access, axis), loads in found.items():
         if any(aliases.read_by(load) & unstable for load in loads):
             risky.setdefault(statement, []).append((access, axis))
-    return _Clamper(analyses.graph, risky).run() if risky else None
+    return _Clamper(analyses.graph, risky).edit(risky) if risky else None
 
 
 def _index_loads(index: Value) -> set[Op]:
@@ -61,7 +61,7 @@ def _loads_behind(values: Iterable[Value], bools: bool, stop_at: tuple[str, ...]
     return {op for op in seen if isinstance(op, ops.Load)}
 
 
-class _Clamper(Rebuilder):
+class _Clamper(Editor):
     keeps_independence = True
 
     def __init__(self, graph: Graph, risky: _Risky) -> None:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 from jitfront.ir import ops
-from jitfront.ir.graph import Constant, Graph, Op, Value
+from jitfront.ir.graph import Constant, Graph, Op, Value, walk
 from jitfront.ir.ranges import difference
+from jitfront.ir.structure import loads_in
 from jitfront.ir.transforms.analyses import Analyses
-from jitfront.ir.transforms.rebuild import Rebuilder
+from jitfront.ir.transforms.edit import Editor
 
 _TRACKED_ELEMENTS = 32  # per array, so that a store takes bounded time
 
@@ -18,7 +19,19 @@ def eliminate_common_subexpressions(analyses: Analyses) -> Graph:
     return _Eliminator(analyses).run()
 
 
-class _Eliminator(Rebuilder):
+def forward_stores(analyses: Analyses, new: Iterable[Op]) -> Graph:
+    """In place, for a graph that has had this pass, and has since gained some `new` operations."""
+    accesses = [op for op in analyses.statements if type(op) is ops.Load or type(op) is ops.Store]
+    arrays, changed = {op.array for op in accesses}, [*new, *accesses]
+    alike: dict[Hashable, list[Op]] = defaultdict(list)  # fusion may have made some kernels equal
+    for kernel in analyses.all(ops.Kernel):
+        alike[tuple(op.name for op in walk([kernel]))].append(kernel)
+        changed += (load for load in loads_in(kernel) if load.array in arrays)
+    changed += (kernel for kernels in alike.values() if len(kernels) > 1 for kernel in kernels)
+    return _Eliminator(analyses).edit(changed)
+
+
+class _Eliminator(Editor):
     """Keys hold a *version*, the position of the last write, so that a write hides the builder's older entries."""
 
     def __init__(self, analyses: Analyses) -> None:

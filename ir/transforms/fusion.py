@@ -14,6 +14,7 @@ from jitfront.ir.ranges import affine, difference
 from jitfront.ir.structure import loads_in
 from jitfront.ir.transforms.analyses import Analyses
 from jitfront.ir.transforms.dead_code import remove_dead_code
+from jitfront.ir.transforms.edit import Editor
 from jitfront.ir.transforms.rebuild import Rebuilder
 from jitfront.ir.transforms.unrolling import is_tiny
 from jitfront.records import NamedTuple
@@ -36,7 +37,7 @@ _Copies = dict[tuple[Op, tuple[Value, ...]], float]
 def fuse(analyses: Analyses, once_more: bool = True) -> Graph | None:
     if not analyses.all(ops.Map) or not ((plan := _FusionPlan(analyses)).inlined or plan.omitted):
         return None
-    graph = _Fuser(analyses.graph, plan).run()
+    graph = _Fuser(analyses.graph, plan).edit([*plan.inlined, *plan.omitted, *plan.deferred])
     if plan.deferred and once_more:  # to fuse among the maps that have moved to cold regions
         return fuse(Analyses(remove_dead_code(graph)), once_more=False) or graph
     return graph
@@ -216,7 +217,7 @@ def _is_data(index: Value, depth: int = 4) -> bool:
     return isinstance(index.op, ops.Load) or any(_is_data(x, depth - 1) for x in index.op.operands)
 
 
-class _Fuser(Rebuilder):
+class _Fuser(Editor):
     def __init__(self, graph: Graph, plan: _FusionPlan) -> None:
         super().__init__(graph)
         self.plan, self.inlined = plan, plan.inlined

@@ -13,7 +13,7 @@ from jitfront.ir.builder import as_value
 from jitfront.ir.graph import Effect, Graph, Op, Value
 from jitfront.ir.structure import inputs_of, is_check, needed_for
 from jitfront.ir.transforms.analyses import Analyses
-from jitfront.ir.transforms.rebuild import Rebuilder
+from jitfront.ir.transforms.edit import Editor
 from jitfront.ir.types import I64, ListType
 
 _WORTH_KEEPING = 500  # the work that repays making the list
@@ -23,7 +23,7 @@ def hoist_invariants(analyses: Analyses) -> Graph | None:
     if not analyses.all(ops.AnyLoop) or not analyses.all(ops.Kernel):
         return None
     kept = _worth_keeping(analyses, _invariant_kernels(analyses))
-    return _Hoister(analyses.graph, kept).run() if kept else None
+    return _Hoister(analyses.graph, kept).edit([*kept, *kept.values()]) if kept else None
 
 
 def _invariant_kernels(analyses: Analyses) -> dict[ops.Kernel, Op]:
@@ -72,7 +72,7 @@ def _worth_keeping(analyses: Analyses, invariants: dict[ops.Kernel, Op]) -> dict
     return kept
 
 
-class _Hoister(Rebuilder):
+class _Hoister(Editor):
     def __init__(self, graph: Graph, kept: dict[Op, Op]) -> None:
         super().__init__(graph)
         self.kept = kept

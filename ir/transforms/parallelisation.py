@@ -42,7 +42,7 @@ def parallelise_loops(analyses: Analyses) -> Graph | None:
         elif most_work(loop) >= _WORTH_SAVING and loop.count.high < _MOST_ITERATIONS:
             if footprints := _footprints(loop, dependences):
                 chosen[loop] = footprints
-    return _Paralleliser(analyses, chosen).run() if chosen else None
+    return _Paralleliser(analyses, chosen).edit(chosen) if chosen else None
 
 
 def _may_pay(loop: ops.For) -> bool:

@@ -14,7 +14,13 @@ from jitfront.ir.ranges import Affine
 from jitfront.ir.structure import jumps_by_target
 from jitfront.ir.types import MAX_SIZE, ScalarType
 
-_AS_THEY_ARE = (ops.Read, ops.Materialise, ops.Matches, ops.Unbox)  # common, so they are spared the other tests
+_AS_THEY_ARE = (
+    ops.Materialise,
+    ops.Read,
+    ops.HasType,
+    ops.Matches,
+    ops.Unbox,
+)  # common, so they are spared the other tests
 
 
 def simplify(graph: Graph) -> Graph:
@@ -172,11 +178,7 @@ class Rebuilder:
         builder, values, carried = self.builder, list(initial), op.carried
         if count is not None and known(count) == 0:
             return values
-        slots = [
-            slot
-            for slot, unchanged in enumerate(zip(carried, op.initial))
-            if any(jump.operands[slot] not in unchanged for jump in self._jumps[op.body])
-        ]
+        slots = self._changing_slots(op)
         self.new.update(zip(carried, values))
         with builder.inside(Region()) as region:
             self._targets[op.body] = region, slots
@@ -191,6 +193,13 @@ class Rebuilder:
         for slot, result in zip(slots, loop.results):
             values[slot] = result.within(op.results[slot].low, op.results[slot].high)
         return values
+
+    def _changing_slots(self, op: ops.AnyLoop) -> list[int]:
+        return [
+            slot
+            for slot, unchanged in enumerate(zip(op.carried, op.initial))
+            if any(jump.operands[slot] not in unchanged for jump in self._jumps[op.body])
+        ]
 
     def _verbatim(self, op: Op, operands: Sequence[Value], region: Region | None = None) -> list[Value]:
         copy = op.copy(operands, region)

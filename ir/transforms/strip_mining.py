@@ -7,13 +7,13 @@ from jitfront.ir.analysis.cost import iteration_work
 from jitfront.ir.builder import Operand, as_value, constant
 from jitfront.ir.graph import Value
 from jitfront.ir.ranges import Affine
-from jitfront.ir.transforms.rebuild import Rebuilder
+from jitfront.ir.transforms.edit import Editor
 from jitfront.ir.types import F64, MAX_SIZE
 
 _LIKELY_SIZE = 512  # of a loop or kernel whose size is not known before the loop around it
 
 
-class StripRebuilder(Rebuilder):
+class StripRebuilder(Editor):
     keeps_independence = True
 
     def strip_count(self, total: Value, length: Operand) -> Value:

@@ -26,7 +26,7 @@ _GROUPS, _GROUP_ROWS = 16, 256  # each group of tiles has partial sums of its ow
 def tile(analyses: Analyses) -> Graph | None:
     if not analyses.all(ops.Kernel) or not (plan := TilingPlan(analyses)).runs:
         return None
-    return _Tiler(analyses, plan).run()
+    return _Tiler(analyses, plan).edit(op for run in plan.runs for op in run.statements)
 
 
 class _Tile(NamedTuple):

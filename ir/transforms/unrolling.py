@@ -12,7 +12,7 @@ from jitfront.ir.builder import as_value, constant, known
 from jitfront.ir.graph import Graph, Op, Region, Value
 from jitfront.ir.structure import inputs_of
 from jitfront.ir.transforms.analyses import Analyses
-from jitfront.ir.transforms.cse import eliminate_common_subexpressions
+from jitfront.ir.transforms.cse import forward_stores
 from jitfront.ir.transforms.rebuild import Rebuilder
 
 _MOST_ELEMENTS = 16
@@ -24,25 +24,31 @@ def unroll(analyses: Analyses) -> Graph | None:
     if not (tiny := set(filter(is_tiny, analyses.all(ops.Kernel)))):
         return None
     renamed: dict[Value, Value] = {}
-    _unroll_in(analyses.graph.body, tiny, renamed)
+    new = _unroll_in(analyses.graph.body, tiny, renamed)
     for op in analyses.graph.body.walk():
-        op.operands = [renamed.get(x, x) if x.op else x for x in op.operands]
-    return eliminate_common_subexpressions(Analyses(analyses.graph))  # which forwards the stores, and simplifies
+        for place, operand in enumerate(op.operands):
+            if operand.op in tiny:
+                op.operands[place] = renamed[operand]
+                new.append(op)
+    return forward_stores(Analyses(analyses.graph), new)  # which also simplifies them
 
 
-def _unroll_in(region: Region, tiny: Container[Op], renamed: dict[Value, Value]) -> None:
-    """In place, since the whole graph is rebuilt afterwards."""
-    olds, region.ops = region.ops, []
+def _unroll_in(region: Region, tiny: Container[Op], renamed: dict[Value, Value]) -> list[Op]:
+    """In place. Gives the new statements."""
+    olds, region.ops, new = region.ops, [], list[Op]()
     for op in olds:
         if isinstance(op, ops.Kernel) and op in tiny:
             unroller = _Unroller(Graph("scratch", Region()))
             unroller.builder.region, unroller.builder.location = region, op.location
             unroller.new = {x: renamed.get(x, x) for x in inputs_of(op)}
+            start = len(region.ops)
             renamed.update(zip(op.results, unroller.kernel(op)))
+            new += region.ops[start:]
             continue
         region.ops.append(op)
         if op.region is not None and not isinstance(op, ops.Kernel):
-            _unroll_in(op.region, tiny, renamed)
+            new += _unroll_in(op.region, tiny, renamed)
+    return new
 
 
 def is_tiny(kernel: Op) -> bool:
