@@ -151,9 +151,20 @@ class BytecodeReader:
         return block
 
     def start_at(self, offset: int) -> None:
+        arrivals = self.arrivals[offset]
+        if len(arrivals) == 1 and offset not in self.handlers:  # as after most branches, which need no other block
+            block, self.stack, self.out.handler, self.out.line = arrivals[0]
+        else:
+            block = self._merge(arrivals)
+        self.started[offset] = block, list(self.stack)
+        self.out.current, self.reachable = block, True
+        if offset in self.handlers:
+            self.out.handler = None
+            self.out.drop_after_error(self.handlers[offset][0])
+
+    def _merge(self, arrivals: list[_Arrival]) -> int:
         """A slot keeps its operand if all arrivals agree on it. Otherwise each moves its own to a new register."""
-        arrivals, block = self.arrivals[offset], self.out.new_block()
-        slots = zip(*(arrival.stack for arrival in arrivals))
+        block, slots = self.out.new_block(), zip(*(arrival.stack for arrival in arrivals))
         self.stack = [values[0] if len(set(values)) == 1 else self.out.temporary() for values in slots]
         for arrival in arrivals:
             self.out.current, stack, self.out.handler, self.out.line = arrival
@@ -163,11 +174,7 @@ class BytecodeReader:
                     self.require(value is not NULL and not isinstance(value, _Shadowed | _NewFunction))
                     self.out.move(merged, value)
             self.out.jump(block)
-        self.started[offset] = block, list(self.stack)
-        self.out.current, self.reachable = block, True
-        if offset in self.handlers:
-            self.out.handler = None
-            self.out.drop_after_error(self.handlers[offset][0])
+        return block
 
     # The stack
 

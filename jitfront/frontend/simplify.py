@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
@@ -23,14 +22,17 @@ from jitfront.frontend.cfg import (
 
 def simplify(blocks: list[BasicBlock]) -> list[BasicBlock]:
     """Drops empty and unreachable blocks, joins straight lines, and numbers the rest in reverse postorder."""
-    reached, seen, skip = [0], {0}, partial(_skip_empty, blocks)
+    reached, entries, skip = [0], {0: 1}, partial(_skip_empty, blocks)
     for number in reached:
         retarget(blocks[number], skip)
-        reached += (new := set(exits(blocks[number])) - seen)
-        seen |= new
-    _join_straight_lines(blocks)
+        for following in exits(blocks[number]):
+            if following not in entries:
+                reached.append(following)
+            entries[following] = entries.get(following, 0) + 1
+    _join_straight_lines(blocks, reached, entries)
     blocks, _ = renumber(blocks)
-    _require_reducible(blocks)
+    if any(following <= number for number, block in enumerate(blocks) for following in exits(block)):
+        _require_reducible(blocks)
     return blocks
 
 
@@ -44,14 +46,14 @@ def renumber(blocks: list[BasicBlock]) -> tuple[list[BasicBlock], dict[int, int]
 
 
 def retarget(block: BasicBlock, new: Callable[[int], int]) -> None:
-    match end := block.terminator:
-        case Goto():
-            block.terminator = Goto(new(end.block), end.line)
-        case Branch():
-            yes, no = new(end.if_true), new(end.if_false)
-            block.terminator = Goto(yes, end.line) if yes == no else Branch(end.condition, yes, no, end.line)
-        case Next():
-            block.terminator = Next(end.iterator, end.target, new(end.body), new(end.done), end.line)
+    end = block.terminator
+    if type(end) is Goto:
+        block.terminator = Goto(new(end.block), end.line)
+    elif type(end) is Branch:
+        yes, no = new(end.if_true), new(end.if_false)
+        block.terminator = Goto(yes, end.line) if yes == no else Branch(end.condition, yes, no, end.line)
+    elif type(end) is Next:
+        block.terminator = Next(end.iterator, end.target, new(end.body), new(end.done), end.line)
     if block.handler:
         block.handler = Handler(new(block.handler.block), block.handler.target)
 
@@ -64,9 +66,8 @@ def _skip_empty(blocks: list[BasicBlock], number: int) -> int:
     return number
 
 
-def _join_straight_lines(blocks: list[BasicBlock]) -> None:
-    order = reverse_postorder(blocks, 0)
-    entries = Counter(following for number in order for following in exits(blocks[number]))
+def _join_straight_lines(blocks: list[BasicBlock], order: list[int], entries: dict[int, int]) -> None:
+    """`entries` counts the edges into each block. One that has a single edge comes after its source in the `order`."""
     joined = set()
     for number in order:
         block = blocks[number]

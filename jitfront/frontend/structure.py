@@ -35,7 +35,7 @@ class Structure:
         """For each block, the number of instructions in it and in all that it dominates."""
         for block in reversed(order[1:]):
             self.weight[self._parent[block]] += self.weight[block]
-        self.loops = {block: members for block in order if (members := self._members(block))}
+        self.loops = {block: self._members(block) for block in order if self._is_head(block)}
         """The blocks of each loop by its head, outer loops first."""
         self.assigned = {head: self._assigned_in(head) for head in self.loops}
         self.around: dict[int, list[int]] = defaultdict(list)
@@ -77,7 +77,8 @@ class Structure:
         return found
 
     def _forward_sources(self, block: int) -> list[int]:
-        return [source for source in self._sources[block] if source < block]
+        sources = self._sources[block]
+        return sources if len(sources) < 2 else [source for source in sources if source < block]
 
     def _dominators(self, order: range) -> dict[int, int]:
         parent = {0: 0}
@@ -92,10 +93,12 @@ class Structure:
             parent[block] = common
         return parent
 
-    def _members(self, head: int) -> set[int]:
+    def _is_head(self, block: int) -> bool:
         """A `for` is a loop even if its body never comes round."""
-        is_for = isinstance(self._blocks[head].terminator, Next)
-        return natural_loop(self._sources, head) or ({head} if is_for else set())
+        return type(self._blocks[block].terminator) is Next or max(self._sources[block], default=-1) >= block
+
+    def _members(self, head: int) -> set[int]:
+        return natural_loop(self._sources, head) or {head}
 
     def _main_exit(self, head: int) -> int | None:
         if isinstance(end := self._blocks[head].terminator, Next):

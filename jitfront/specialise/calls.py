@@ -56,6 +56,7 @@ from jitfront.specialise.values import (
 )
 
 _MAX_SPLIT_ITEMS = 3  # the code doubles with each
+_MAY_HOLD_CHOICES = frozenset((Choice, Virtual, VirtualContainer))
 _MAKERS = {id(x) for x in (protocol.build_tuple, protocol.make_function, functools.partial, *DICT_VIEWS)}
 
 
@@ -228,6 +229,8 @@ def _split(
 ) -> Abstract | None:
     """Apply a meaning to each option of the choices among its arguments. None if there are none."""
     values = [*arguments, *keywords.values()]
+    if _MAY_HOLD_CHOICES.isdisjoint(map(type, values)):
+        return None
     count = len(values) if meaning.splits is True else meaning.splits
     lists = _lists_to_split(ctx, meaning, values) if meaning.inlined else []
     if not lists and first_choice(values[:count]) is None:

@@ -269,7 +269,8 @@ class Context:
     # Trying again
 
     def mark(self) -> Mark:
-        builders = [(b.region, len(b.region.ops), b.scope()) for b in (self.b, self.entry)]
+        b, entry = self.b, self.entry
+        builders = [(b.region, len(b.region.ops), b.scope()), (entry.region, len(entry.region.ops), entry.scope())]
         counts = len(self.edges), len(self.fallbacks), len(self.outlines), len(self._first_uses)
         logs, progress = (len(self.reached), len(self.watched), len(self.ledger)), (self.steps, self.unrolled_calls)
         return Mark(builders, *counts, *logs, progress, self.state, self.b.unchecked)
@@ -357,7 +358,8 @@ class Context:
         return content
 
     def update(self, ref: VirtualContainer, content: Virtual) -> None:
-        self.state = self.state._replace(heap={**self.state.heap, ref.number: content})
+        registers, heap, changed, snapshot = self.state
+        self.state = State(registers, {**heap, ref.number: content}, changed, snapshot)
 
     def reachable(self, values: Sequence[Abstract], heap: Heap | None = None) -> list[Abstract]:
         """Everything in the values, through the heap too. A `VirtualContainer` comes once per reference to it."""

@@ -74,6 +74,8 @@ def _may_warn(function: Any, values: Sequence[Any], keywords: Registers) -> bool
 
 def fold(ctx: Context, function: Any, arguments: Sequence[Abstract], keywords: Registers) -> Abstract | None:
     """The result of a pure function of constants, or None if this is not such a call."""
+    if arguments and not is_data(arguments[0]):  # the quickest test, which most calls fail
+        return None
     if not is_pure(function) or not all(map(is_data, (*arguments, *keywords.values()))):
         return None
     values = list(map(concrete, arguments))

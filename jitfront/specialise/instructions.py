@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.frontend.cfg import Instruction, Operand
+from jitfront.ir.graph import Location
 from jitfront.specialise import (
     binding,
     calls,
@@ -52,9 +53,10 @@ class Stepper:
         line = (block.instructions[step] if step < len(block.instructions) else block.terminator).line
         ctx.position = Position(activation, node, step, ctx.state.registers, line)
         if not activation.library:
-            ctx.b.location = ctx.position.location
-            ctx.reached.setdefault(ctx.b.location, activation.code)
-            ctx.ledger.append((ctx.position, ctx.b.region, len(ctx.b.region.ops)))
+            b = ctx.b
+            b.location = Location(activation.code.co_filename, line)
+            ctx.reached.setdefault(b.location, activation.code)
+            ctx.ledger.append((ctx.position, b.region, len(b.region.ops)))
             take_snapshot(ctx)
             if line != activation.line_start[0]:
                 activation.line_start = line, len(ctx.watched)
@@ -132,7 +134,8 @@ class Stepper:
                     value = self._fetch(instruction)
                 else:
                     callee = registers[function] if isinstance(function, str) else function
-                    found = calls.resolve(ctx, callee, *_arguments(instruction, operands), True)
+                    arguments, keywords = _arguments(instruction, operands) if instruction.keywords else (operands, {})
+                    found = calls.resolve(ctx, callee, arguments, keywords, True)
                     value = ctx.run_inlined(ctx, *found) if isinstance(found, calls.Invocation) else found
                 if ctx.state.registers is not registers:
                     ctx.set_registers(registers := dict(ctx.state.registers))
@@ -183,8 +186,9 @@ class Stepper:
             result = calls.call(ctx, operands[0], arguments, keywords, True)
         if is_users and type(result) is Virtual:
             result = without_much_sharing(ctx, result)
-        interrupts.make_atomic(ctx, start)
-        unwinding.add_landing_pad(ctx, start, result)
+        if len(ctx.b.region.ops) != start.place:
+            interrupts.make_atomic(ctx, start)
+            unwinding.add_landing_pad(ctx, start, result)
         keep_alive.release_items(ctx, start.heap)
         return result
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 
 from jitfront.ir.arrays import underlying
 from jitfront.specialise.context import Context
@@ -31,10 +31,10 @@ def is_variable(register: str) -> bool:
     return not register.startswith(("$", "."))
 
 
-def still_needed(ctx: Context, registers: Registers, live: Collection[str], heap: Heap) -> Registers:
+def still_needed(ctx: Context, registers: Registers, live: Set[str], heap: Heap) -> Registers:
     """The live registers, and the dead variables that keep an object alive."""
     kept, holds_any = dict(registers), _holds_any(ctx)
-    for name in set(registers).difference(live):  # few die at once, however many there are
+    for name in registers.keys() - live:  # few die at once, however many there are
         if not (holds_any and is_variable(name) and _objects(ctx, [registers[name]], heap)):
             del kept[name]
     return kept

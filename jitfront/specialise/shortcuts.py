@@ -15,6 +15,7 @@ import numpy as np
 from jitfront.frontend import protocol
 from jitfront.specialise.context import Context
 from jitfront.specialise.values import (
+    NONE,
     Abstract,
     Array,
     Choice,
@@ -80,6 +81,48 @@ def _of_ints(function: Callable[[int, int], Any], ctx: Context, arguments: list[
     return None
 
 
+def _equal(same: Const, different: Const, ctx: Context, arguments: list[Abstract]) -> Abstract | None:
+    a, b = arguments
+    if type(a) is Const and type(b) is Const and _compares_plainly(a.value) and _compares_plainly(b.value):
+        if isinstance(a.value, np.dtype) == isinstance(b.value, np.dtype):
+            return same if a.value == b.value else different
+    return None
+
+
+def _compares_plainly(value: object) -> bool:
+    return type(value) in _PLAIN or isinstance(value, np.dtype)
+
+
+def _contains(ctx: Context, arguments: list[Abstract]) -> Abstract | None:
+    whole, item = arguments
+    if type(whole) is not Virtual or whole.maker is not _TUPLE or type(item) is not Const:
+        return None
+    values = [x.value for x in (item, *whole.items) if type(x) is Const and type(x.value) in _PLAIN]
+    return Const(values[0] in values[1:]) if len(values) == 1 + len(whole.items) else None
+
+
+def _slice(ctx: Context, bounds: list[Abstract]) -> Abstract | None:
+    return Virtual(slice, (*bounds, NONE)) if len(bounds) == 2 else None
+
+
+def _tuple(ctx: Context, arguments: list[Abstract]) -> Abstract | None:
+    if len(arguments) == 1 and type(ref := arguments[0]) is VirtualContainer and ref.cls is list:
+        return None if ctx.being_sorted else Virtual(_TUPLE, ctx.content(ref).items)
+    return None
+
+
+def _make_function(ctx: Context, fields: list[Abstract]) -> Abstract | None:
+    return Virtual(protocol.make_function, (*fields[:-1], NONE))  # the library has no use for its annotations
+
+
+def _store_cell(ctx: Context, arguments: list[Abstract]) -> Abstract | None:
+    cell, value = arguments
+    if type(cell) is not VirtualContainer:
+        return None
+    ctx.update(cell, Virtual(protocol.make_cell, (value,)))
+    return NONE
+
+
 def _add(ctx: Context, arguments: list[Abstract]) -> Abstract | None:
     a, b = arguments
     if type(a) is Virtual and type(b) is Virtual and a.maker is b.maker is _TUPLE:
@@ -130,13 +173,18 @@ def _load_cell(ctx: Context, arguments: list[Abstract]) -> Abstract | None:
     return None
 
 
-_ON_INTS = (operator.sub, operator.mul, operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
+_ON_INTS = (operator.sub, operator.mul, operator.lt, operator.le, operator.gt, operator.ge)
 _SHORTCUTS: dict[Any, Shortcut] = {
     **{function: partial(_of_ints, function) for function in _ON_INTS},
     getattr: _attribute,
     isinstance: _is_instance,
     len: _length,
+    slice: _slice,
+    tuple: _tuple,
     operator.add: _add,
+    operator.contains: _contains,
+    operator.eq: partial(_equal, _TRUE, _FALSE),
+    operator.ne: partial(_equal, _FALSE, _TRUE),
     operator.getitem: _item,
     operator.is_: partial(_is, _TRUE, _FALSE),
     operator.is_not: partial(_is, _FALSE, _TRUE),
@@ -144,6 +192,8 @@ _SHORTCUTS: dict[Any, Shortcut] = {
     operator.truth: partial(_truth, _TRUE, _FALSE),
     protocol.build_tuple: lambda ctx, items: Virtual(_TUPLE, tuple(items)),
     protocol.load_cell: _load_cell,
+    protocol.make_function: _make_function,
+    protocol.store_cell: _store_cell,
     protocol.unpack: _unpack,
 }
 SHORTCUTS = {id(function): shortcut for function, shortcut in _SHORTCUTS.items()}
