@@ -172,6 +172,7 @@ def _kernel(kernel: ops.Kernel, frequencies: Frequencies) -> tuple[float, float]
 _READS = {"index": 8.0, "item": 22.0, "global": 22.0, "class": 14.0, "attribute": 24.0}
 _TESTS: dict[type[Op], float] = {
     ops.Length: 2.0,
+    ops.ListAppend: 3.0,  # CPython copies or repeats a list in less
     ops.Equals: 8.0,
     ops.Matches: 3.0,
     ops.Unbox: 3.0,
@@ -209,7 +210,7 @@ def _is_at_the_boundary(op: Op, times: float) -> bool:
     """Whether it is only part of taking the arguments or returning a result, at a cost that no data can raise."""
     if isinstance(op, ops.Pycall) or (isinstance(op, ops.Box) and any(isinstance(x.type, ListType) for x in op.values)):
         return False
-    return times <= 1 or not isinstance(op, (ops.Box, ops.Read))
+    return times <= 1 or not isinstance(op, (ops.Box, ops.Read, ops.ListAppend))
 
 
 def _materialised(materialisation: Materialisation, values: Sequence[Value], frequencies: Frequencies) -> float:

@@ -91,11 +91,22 @@ def returns_a_table(bodies):
     return [[0] * 300 for _ in range(300)]
 
 
+def copies_its_own_list(bodies):
+    row, total = [float(k) for k in range(2000)], 0.0
+    for k in range(100):
+        other = row[:]
+        other[k] = total
+        total += other[k + 1]
+    return total
+
+
 def bodies():
     return ([Body() for _ in range(300)],)
 
 
-@pytest.mark.parametrize("function", [moves, calls_python, copies, moves_in_a_helper, returns_a_table])
+@pytest.mark.parametrize(
+    "function", [moves, calls_python, copies, moves_in_a_helper, returns_a_table, copies_its_own_list]
+)
 def test_work_on_objects_alone_does_not_pay(function, estimates):
     assert not estimates(function, bodies)[-1].pays
 

@@ -273,3 +273,13 @@ def test_setting_the_shape_of_an_array_with_other_names():
 
 def test_tuples_from_short_loops():
     agree(lambda a: (np.hypot(*a), tuple(x + k for k in range(3) for x in a), (*a, 0)), (np.array([3.0, 4.0]),))
+
+
+def test_sorting_is_stable_whatever_runs_the_keys_have():
+    def order(keys, backwards):
+        return sorted([(float(key), place) for place, key in enumerate(keys)], key=lambda x: x[0], reverse=backwards)
+
+    rng = np.random.default_rng(0)
+    drawn = [rng.integers(0, 5, size) for size in (0, 1, 2, 3, 7, 8, 33)]
+    keys = [*drawn, *(np.sort(x) for x in drawn), *(np.sort(x)[::-1].copy() for x in drawn), np.arange(40) % 13]
+    agree(order, *((x, backwards) for x in keys for backwards in (False, True)), dynamic=True)

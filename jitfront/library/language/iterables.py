@@ -57,23 +57,27 @@ def is_ordered(key: Any) -> Any:
 
 
 def _stable_order(keys: Any, reverse: bool) -> Any:
-    """A merge sort of the places, from the bottom up."""
+    """A merge sort of the places. It starts from the runs that are in order already, as CPython's does."""
     guard(all(is_ordered(key) for key in keys), Reason.NOT_FINITE)
-    count, width, side = len(keys), 1, 0
-    both = np.empty((2, count), np.int64)  # one array: a write to one of two would rule out later side exits
-    both[0] = np.arange(count)
-    while width < count:
-        order, merged = both[side], both[1 - side]
-        for start in range(0, count, 2 * width):
-            middle, stop = min(start + width, count), min(start + 2 * width, count)
+    count, runs, side = len(keys), 0, 0
+    rows = np.empty((3, count), np.int64)  # one array: a write to one of several would rule out later side exits
+    rows[0], ends = np.arange(count), rows[2]
+    for place in range(1, count + 1):
+        if place == count or _precedes(keys[place], keys[place - 1], reverse):
+            ends[runs], runs = place, runs + 1
+    while runs > 1:
+        order, merged, start = rows[side], rows[1 - side], 0
+        for run in range(0, runs, 2):
+            middle, stop = int(ends[run]), int(ends[min(run + 1, runs - 1)])
             left, right = start, middle
             for place in range(start, stop):
                 if left < middle and (right == stop or not _precedes(keys[order[right]], keys[order[left]], reverse)):
                     merged[place], left = order[left], left + 1
                 else:
                     merged[place], right = order[right], right + 1
-        side, width = 1 - side, 2 * width
-    return both[side]
+            ends[run // 2] = start = stop
+        side, runs = 1 - side, (runs + 1) // 2
+    return rows[side]
 
 
 def _precedes(a: Any, b: Any, reverse: bool) -> Any:
