@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import collections
 import inspect
 import threading
@@ -90,6 +91,9 @@ _definitions: weakref.WeakValueDictionary[Hashable, Definition] = weakref.WeakVa
 # An inner function is dropped and made again, and should then find its code. Others rarely are.
 _recent_inner: collections.deque[Definition] = collections.deque(maxlen=128)
 _recent_outer: collections.deque[Definition] = collections.deque(maxlen=8)
+# Or else they keep the user's globals from being finalised, and a file that was left open is never flushed.
+atexit.register(_recent_inner.clear)
+atexit.register(_recent_outer.clear)
 
 
 def definition_of(function: FunctionType, settings: Settings) -> Definition:

@@ -5,6 +5,7 @@ Dask and joblib send the function again with every task. Machine code never trav
 
 from __future__ import annotations
 
+import atexit
 import collections
 import pkgutil
 import weakref
@@ -20,6 +21,7 @@ _DOTTED_NAMES = 4  # the first protocol that has them
 _caches: weakref.WeakValueDictionary[bytes, Cache] = weakref.WeakValueDictionary()
 _recent: collections.OrderedDict[bytes, Cache] = collections.OrderedDict()  # no copy may be left between two tasks
 _MOST_RECENT = 128
+atexit.register(_recent.clear)  # as in `definition.py`
 
 
 def reduce(jitted: Any, protocol: int) -> str | tuple[Any, ...]:

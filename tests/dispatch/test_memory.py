@@ -6,6 +6,7 @@ import weakref
 import numpy as np
 import pytest
 from native_graphs import malloc_bytes
+from new_process import output_of_script
 
 from jitfront import jit
 
@@ -72,3 +73,27 @@ def test_the_call_that_compiles_needs_no_collection_to_free_its_arguments(functi
         assert [reference() for reference in references] == [None] * 4
     finally:
         gc.enable()
+
+
+LEFT_OPEN = """
+import sys
+import numpy as np
+from jitfront import grad, jit
+
+def make():
+    return jit(lambda a: np.i0(a).sum() + int(a[0]) ** 70)
+
+@jit
+def total(a):
+    return (a * a).sum()
+
+for _ in range(3):
+    make()(np.ones(3) + 1), total(np.ones(3)), grad(total)(np.ones(3))
+file = open(sys.argv[1], "w")
+file.write("kept")
+"""
+
+
+def test_a_file_that_a_script_leaves_open_is_flushed_at_exit(tmp_path):
+    output_of_script(LEFT_OPEN, path := tmp_path / "file")
+    assert path.read_text() == "kept"
