@@ -106,7 +106,10 @@ class CFGBuilder:
 
     def terminate(self, terminator: Terminator) -> None:
         """Until `current` is set again, whatever is emitted is unreachable."""
-        block = self._blocks[self.current] if isinstance(terminator, Goto) else self._open_block()
+        block = self._blocks[self.current]
+        # A jump cannot fail. But an empty block may be all of a loop, where Ctrl-C needs the handler.
+        if not isinstance(terminator, Goto) or (self.current and not block.instructions):
+            block = self._open_block()
         block.terminator = terminator
         self.current = self.new_block()
 

@@ -224,6 +224,25 @@ def test_interrupt_at_a_back_edge_finds_its_handler(mode, f):
         pytest.fail("the handler was skipped")
 
 
+def spins_on_nothing():
+    try:
+        while True:
+            pass
+    except KeyboardInterrupt:
+        return "caught"
+
+
+@each_mode
+def test_a_loop_with_no_instructions_has_its_handler(mode):
+    spins = generated(spins_on_nothing, mode)
+    (timer := threading.Timer(0.1, _thread.interrupt_main)).start()
+    try:
+        assert spins() == "caught"
+    except KeyboardInterrupt:
+        pytest.fail("the handler was skipped")
+    timer.join()
+
+
 # Work
 
 
