@@ -128,6 +128,14 @@ def test_a_nan_that_python_does_not_see_is_no_obstacle(waiting):
     assert quick_result_stands(fresh(lambda a: np.nan_to_num(np.sort(-a * a))), (WITH_NANS,), waiting)
 
 
+@pytest.mark.parametrize(
+    "function", [lambda x, y: (x * 1.0) ** y, lambda x, y: math.pow(y + 1, x * 1.0), lambda x, y: np.power(x * 1.0, y)]
+)
+def test_a_power_that_drops_a_signalling_nan(function, waiting):
+    arguments = np.array(0x7FF0000000000001).view(float).item(), 0.0
+    assert quick_result_stands(jitted := fresh(function), arguments, waiting) and jitted(*arguments) == 1
+
+
 def writes(a):
     a[0] += 1
 

@@ -332,7 +332,11 @@ def libm(name: str, *operands: Lanes) -> Lanes:
         first.site.function.module.declare(symbol, f"declare {first.element} @{symbol}({types}) {PURE}")
         return [first.instruction(f"call {first.element} @{symbol}({arguments}) nobuiltin")]
 
-    return per_lane(call, *operands)[0]
+    result = per_lane(call, *operands)[0]
+    if name != "pow":
+        return result
+    # With a signalling NaN `pow` gives NaN for these, unlike Python. And LLVM may or may not have made that NaN quiet.
+    return (operands[0].equals(1) | operands[1].equals(0)).where(1, result)
 
 
 def repeat_while(holds: Callable[..., Lanes], step: Callable[..., Sequence[Lanes]], *initial: Lanes) -> Sequence[Lanes]:
