@@ -30,6 +30,7 @@ from jitfront.dispatch.fingerprints import DATA, digest, is_ours
 from jitfront.dispatch.survey import Answers, Question
 from jitfront.dispatch.variant import Variant
 from jitfront.frontend import texts
+from jitfront.frontend.headroom import headroom
 from jitfront.specialise.policy import History, Policy
 from jitfront.specialise.sources import Imported, Provenance
 
@@ -126,7 +127,7 @@ class _Deferred:
 
     @functools.cached_property
     def target(self) -> Any:
-        with LOCK:
+        with LOCK, headroom():
             return self._build()
 
     __call__ = property(operator.attrgetter("target"))  # a method would add a frame to tracebacks

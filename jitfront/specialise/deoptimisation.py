@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from jitfront.frontend.cfg import CFG
+from jitfront.frontend.headroom import headroom
 from jitfront.frontend.resume import Frame, continuation_of, resume, resume_stacks
 from jitfront.specialise.handlers import OpenBlock
 from jitfront.specialise.policy import ExitHook
@@ -72,7 +73,8 @@ class Resumption:
             suspended.shared = shared
             return _thread.suspended.append(suspended)
         try:
-            self._prepare(suspended)
+            with headroom():
+                self._prepare(suspended)
         except BaseException as error:  # such as Ctrl-C, for which the user's handlers and `finally` must run
             error.__context__ = error.__context__ if suspended.thrown is None else suspended.thrown
             suspended.thrown = error

@@ -126,6 +126,36 @@ def test_another_process_runs_it_without_the_compiler(mode, tmp_path):
     assert "dispatch.compiler" in in_new_process(mode, tmp_path, "inlines")[1]
 
 
+DEEP = """
+import sys
+import numpy as np
+from jitfront import jit
+
+@jit
+def f(a):
+    if a[0] < 0:
+        raise ValueError(f"{a[0]} is negative")
+    return int(a[0]) ** 2
+
+def at_depth(depth, n):
+    if depth:
+        return at_depth(depth - 1, n)
+    try:
+        return f(np.array([n]))
+    except ValueError as error:
+        return error
+
+limit = sys.getrecursionlimit()
+print(at_depth(0, 3), at_depth(limit - 25, -1), at_depth(limit - 25, 2**40), sys.getrecursionlimit() == limit)
+print("jitfront.dispatch.compiler" in sys.modules)
+"""
+
+
+def test_the_first_error_and_side_exit_may_come_near_the_recursion_limit():
+    output_of_script(DEEP)
+    assert output_of_script(DEEP) == f"9 -1 is negative {2**80} True\nFalse"
+
+
 RACE = """
 import os, sys
 import numpy as np
