@@ -15,7 +15,7 @@ from jitfront.errors import CompileError
 from jitfront.frontend.cfg import Next
 from jitfront.ir.builder import as_value, known
 from jitfront.ir.graph import Location, Value
-from jitfront.specialise import binding, containers, iterators, rolling, values
+from jitfront.specialise import binding, containers, iterators, rolling, values, watching
 from jitfront.specialise.aborts import Diverged, GiveUp, Unsupported
 from jitfront.specialise.code_size import MAX_COPIED, CodeSize
 from jitfront.specialise.control import Merge, jump, loop_tries, unless
@@ -39,6 +39,7 @@ class ForLoop:
         """`run_iteration` interprets the body, whose jumps back to the head go to the label."""
         self.stepper, self.head, self.end, self.run_iteration = stepper, head, end, run_iteration
         self.ctx, self.site, self.assigned = stepper.ctx, stepper.ctx.site, stepper.activation.structure.assigned[head]
+        self._count: Value = as_value(0)  # of the iterations, once it is rolled
 
     def run(self) -> None:
         """Emit the loop, and go on where its iterator has run out."""
@@ -154,7 +155,7 @@ class ForLoop:
             raise Diverged
 
     def _rolled(self, at: Virtual, remaining: Value) -> None:
-        ctx = self.ctx
+        ctx, self._count = self.ctx, remaining
         if not iterators.has_fixed_length(at):
             return self._while_items_remain()
         self.stepper.forget_snapshot()
@@ -168,7 +169,9 @@ class ForLoop:
 
         def run_for(*rank: LikelyRank) -> None:
             with overriding(ctx, iterations=(*ctx.iterations, *rank)):
-                self._run_body(label, self._take_item(at))
+                item = self._take_item(at)
+                watching.note_iteration(ctx, self._count)
+                self._run_body(label, item)
 
         is_users = has_python(ctx) and ctx.b.kernel is None and not self.stepper.activation.library
         if not is_users or not (tests := rolling.tests_of_rank(ctx, at)):

@@ -25,6 +25,14 @@ from jitfront.specialise.side_exits import has_python, side_exit, take_snapshot
 from jitfront.specialise.state import Activation
 from jitfront.specialise.values import Abstract, Const, Object, Virtual, make_tuple, python_number
 
+_ENDLESS = 1 << 40  # iterations
+
+
+def note_iteration(ctx: Context, count: Value) -> None:
+    """A loop that is too long to finish is meant to end by an error, which anything that it reads may cause."""
+    if count.low >= _ENDLESS:
+        ctx.watched.append(Stop.RAISE)
+
 
 def note_assignment(ctx: Context, register: str) -> None:
     activation = ctx.position.activation
@@ -56,7 +64,8 @@ def note_branch(ctx: Context, branch: Branch, condition: Value | None) -> None:
 
 
 def _is_invariant(ctx: Context, value: Value, depth: int = 8) -> bool:
-    if isinstance(value, Constant) or value in ctx.entry.values:
+    """The result of an outlined call may be, for all that can be seen from here."""
+    if isinstance(value, Constant) or value in ctx.entry.values or value.made_by(ops.Call):
         return True
     op = value.made_by(ops.ScalarOp)
     return op is not None and depth > 0 and all(_is_invariant(ctx, x, depth - 1) for x in op.operands)

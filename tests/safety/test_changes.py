@@ -12,7 +12,7 @@ import pytest
 from observe import outcome
 from oracle import agree
 
-from jitfront import explain, jit
+from jitfront import explain, jit, lazy_inline
 
 ENDLESS = 10**13
 stop_now = 0
@@ -108,11 +108,28 @@ def clears_the_flag_first(job):
         pass
 
 
+def divides_by_its_flag(job):
+    for _ in range(ENDLESS):
+        job.steps[0] += 1 // (1 - job.count)
+
+
+@lazy_inline
+def is_over(job, x):
+    return x * job.count > 0
+
+
+def asks_a_called_helper(job):
+    for _ in range(ENDLESS * (job.steps[0] == 0)):
+        job.steps[0] += 1
+        if is_over(job, 2.0):
+            raise Cancelled
+
+
 CONDITIONS = """job.result is not None; not job.is_running; job.count; job.inbox; job.settings['stop']; stop_now
 job.steps[0] > job.limit; job.flag[0]; Job.halted; job.halted; job.action is None; 'extra' in job.settings
 np.sin(job.board).max() > 0""".replace("\n", "; ").split("; ")
 LOOPS = [breaks_out, is_cancelled, in_an_inner_loop, over_a_generator, in_recursion, clears_the_flag_first]
-LOOPS += [raises_a_line_later]
+LOOPS += [raises_a_line_later, divides_by_its_flag, asks_a_called_helper]
 
 
 @pytest.mark.parametrize("loop", [*CONDITIONS, *LOOPS])
@@ -125,7 +142,7 @@ def test_a_loop_ends_when_another_thread_sets_its_flag(mode, loop, monkeypatch):
     def work():
         try:
             ended.append(jitted(job))
-        except Cancelled:
+        except (Cancelled, ZeroDivisionError):
             ended.append(None)
 
     (thread := threading.Thread(target=work, daemon=True)).start()
