@@ -6,6 +6,7 @@ gets a new `Allocation` in the caller.
 
 from __future__ import annotations
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.ir import ops
 from jitfront.ir.graph import Graph
 from jitfront.ir.structure import usual_statements
@@ -23,6 +24,9 @@ from jitfront.specialise.values import (
     is_data,
     parts,
 )
+
+_TO_OTHER_CODE = {x.code for x in (Reason.UNTRACED, Reason.NEW_TYPE, Reason.CHANGED)}
+"""After these side exits Python may take a path that has not been specialised."""
 
 
 def has_identity(ctx: Context, value: Abstract) -> bool:
@@ -56,7 +60,10 @@ def _is_boxed(value: Abstract) -> bool:
 
 
 def _may_show_identities(graph: Graph) -> bool:
-    emitted = (op for each in graph.with_callees() for op in usual_statements(each.body.ops))
+    graphs = graph.with_callees()
+    if any(isinstance(op, ops.Exit) and op.reason in _TO_OTHER_CODE for each in graphs for op in each.body.walk()):
+        return True
+    emitted = (op for each in graphs for op in usual_statements(each.body.ops))
     return any(
         isinstance(op, (ops.Box, ops.Pycall))
         or (isinstance(op, ops.Same) and isinstance(op.operands[0].type, ArrayType))

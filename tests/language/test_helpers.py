@@ -139,3 +139,15 @@ def test_a_handler_takes_the_error_of_a_called_helper(mode, compiled):
     source = f"def f(x, k):\n    try:\n{body}    except ZeroDivisionError:\n        return -x\n    return x"
     agree(program(LARGE.replace("return x", "return x / k") + source), (1.0, 50.0), (1.0, 20.0), modes=[mode])
     assert calls_in(compiled[-1])
+
+
+@pytest.mark.parametrize("made", ["a[1:]", "(a[0], 1)"])
+def test_an_argument_stays_one_object_on_a_path_that_was_not_traced(made, observing):
+    helper = f"def helper(x, given, rare):\n{SCALAR_LINES.replace('k', '1')}    if rare > 0:\n"
+    helper += "        return np.sum(np.sort(A)), given\n    return x, None\n"
+    body = f"    given = {made}\n" + "    x, found = helper(x, given, a[0])\n" * 24
+    function = program(f"A = np.ones(3)\n{helper}def f(x, a):\n{body}    return found, given")
+    jitted = jit(function, mode="PIJit")
+    assert all(jitted(1.0, A)[0] is None for _ in range(3)) and jitted.cache_info().compiles
+    found, given = jitted(1.0, A + 1)
+    assert found is given
