@@ -29,7 +29,15 @@ from jitfront.specialise.externals import ABSENT, ANY_INDEX, ANY_KEY, LENGTH
 from jitfront.specialise.growing_lists import close_type
 from jitfront.specialise.guards import EntryGuard, Expects
 from jitfront.specialise.hazards import require_not_being_sorted
-from jitfront.specialise.lattice import MAX_OPTIONS, devirtualise, join, list_type, phi_operands, restart_for
+from jitfront.specialise.lattice import (
+    MAX_OPTIONS,
+    devirtualise,
+    join,
+    keeps_origins,
+    list_type,
+    phi_operands,
+    restart_for,
+)
 from jitfront.specialise.materialise import box, give_identity, pycall
 from jitfront.specialise.raising import fail_unbound
 from jitfront.specialise.side_exits import exit_unless, has_python, side_exit
@@ -216,7 +224,8 @@ def _row(ctx: Context, rows: NativeList, value: Abstract) -> list[Value]:
         if site == rows.site:
             ctx.escape([rows])
     template = ctx.decisions.list_items[rows.site]
-    wider = widened(value) if template is None else join(ctx, template, widened(value))
+    own = widened(value, keeps_origins(ctx))
+    wider = own if template is None else join(ctx, template, own)
     if wider != template:
         ctx.decisions.list_items[rows.site] = wider
         if not close_type(ctx, rows.site, None if template else wider):

@@ -153,5 +153,6 @@ def complete_materialisations(ctx: Context, body: Region) -> None:
 
 def _of_row(template: Abstract, fields: Iterator[int]) -> Materialisation:
     if isinstance(template, Virtual):
-        return "tuple", *(_of_row(item, fields) for item in template.items)
+        made = "tuple", *(_of_row(item, fields) for item in template.items)
+        return ("choice", next(fields), made, ("value", next(fields))) if template.possible_origin else made
     return "python" if isinstance(template, Scalar) and template.python else "value", next(fields)

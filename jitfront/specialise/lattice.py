@@ -20,7 +20,7 @@ from jitfront.specialise.aborts import Restart, Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.materialise import box, note_merged
 from jitfront.specialise.state import HeapNode
-from jitfront.specialise.templates import Phi, anonymous, is_pooled, kind, phi_types, widened
+from jitfront.specialise.templates import Phi, anonymous, is_pooled, kind, phi_types, possible_object, widened
 from jitfront.specialise.values import (
     NONE,
     UNBOUND,
@@ -85,13 +85,28 @@ def _join_alike(ctx: Context, a: Abstract, b: Abstract) -> Abstract:
             items = tuple(join(ctx, x, y) for x, y in zip(a.items, b.items))
             if allocation:
                 return Virtual(a.maker, items, a.origin if a.origin == b.origin else Phi(OBJECT), allocation)
-            return Virtual(a.maker, items, a.origin if a.origin is b.origin and not a.allocation else None)
+            if a.origin is b.origin and a.possible_origin == b.possible_origin and not a.allocation:
+                return a.with_items(items)
+            return one_of(ctx, items, a, b)
         case NativeList(), NativeList() if a.site != b.site:
             _merge_lists(ctx, a, b)
         case External(), _:
             return External(Phi(OBJECT), a.example, None)
     assert isinstance(a, NativeList | Object)
     return replace(a, value=Phi(a.value.type))
+
+
+def keeps_origins(ctx: Context) -> bool:
+    """Whether a tuple from Python stays that object where paths meet, and in a native list."""
+    return not ctx.policy.standalone and not ctx.transforms and ctx.b.kernel is None
+
+
+def one_of(ctx: Context, items: tuple[Abstract, ...], *alike: Virtual) -> Virtual:
+    """The template with these items for a value that may be any of several objects."""
+    is_kept = keeps_origins(ctx) or any(x.possible_origin for x in alike)
+    objects = {*filter(None, map(possible_object, alike))} if is_kept else set()
+    candidate = Phi(OBJECT) if len(objects) > 1 else next(iter(objects), None)  # with one, no reference is counted
+    return Virtual(alike[0].maker, items, possible_origin=(Phi(I64), candidate) if candidate else None)
 
 
 def _layout(content: Abstract) -> tuple[Any, ...]:
@@ -133,7 +148,7 @@ def devirtualise(ctx: Context, found: Sequence[tuple[VirtualContainer, Sequence[
             continue
         decisions.list_loops.setdefault(ref.site, set()).add(ctx.short_loop)
         if decisions.list_items.get(ref.site) is None:  # starting from these items saves an attempt
-            simple = [widened(item) for item in items if _is_simple(item)]
+            simple = [widened(item, keeps_origins(ctx)) for item in items if _is_simple(item)]
             decisions.list_items[ref.site] = reduce(lambda x, y: join(ctx, x, y), simple) if simple else None
     restart_for(ctx, *(ref.site for ref, _ in found))
 
@@ -198,7 +213,7 @@ def phi_operands(ctx: Context, template: Abstract, value: Abstract, present: Val
         operands = []
         for inner, item in zip(template.items, children(value)):
             operands += phi_operands(ctx, inner, item, present)
-        return [*operands, box(ctx, value)] if isinstance(template.origin, Phi) else operands
+        return operands + _origin_operands(ctx, template, value)
     if isinstance(template, Choice):
         return _choice_operands(ctx, template, value, present)
     if not isinstance(template.value, Phi):
@@ -214,6 +229,18 @@ def phi_operands(ctx: Context, template: Abstract, value: Abstract, present: Val
     if isinstance(template, Array) and isinstance(value, Array) and template.type != value.type:
         return [ctx.b.sized(value.value, value.shape, template.type)]
     return [value.value]
+
+
+def _origin_operands(ctx: Context, template: Virtual, value: Abstract) -> list[Value]:
+    assert isinstance(value, Virtual)
+    if isinstance(template.origin, Phi):
+        return [box(ctx, value)]
+    if not template.allocation:
+        note_merged(ctx, value)
+    if not template.possible_origin:
+        return []
+    given = (as_value(1), value.origin) if value.origin else value.possible_origin or (as_value(0), placeholder(OBJECT))
+    return [operand for slot, operand in zip(template.possible_origin, given) if isinstance(slot, Phi)]
 
 
 def _choice_operands(ctx: Context, template: Choice, value: Abstract, present: Value) -> list[Value]:

@@ -12,9 +12,9 @@ from contextlib import suppress
 from jitfront.frontend.structure import Assignment
 from jitfront.ir.graph import Constant, Value
 from jitfront.specialise.context import Context
-from jitfront.specialise.lattice import join
+from jitfront.specialise.lattice import join, one_of
 from jitfront.specialise.state import HeapNode
-from jitfront.specialise.templates import Phi, kind, widened
+from jitfront.specialise.templates import ANY_ORIGIN, Phi, kind, widened
 from jitfront.specialise.values import (
     Abstract,
     Array,
@@ -96,7 +96,8 @@ def _with_cells_widened(tree: Abstract, cells: Container[object]) -> Abstract:
     if isinstance(tree.maker, HeapNode) and tree.maker in cells and tree.items:
         (content,) = tree.items
         return widened(tree) if isinstance(content, Virtual) and all(map(as_scalar, content.items)) else tree
-    return Virtual(tree.maker, tuple(_with_cells_widened(item, cells) for item in tree.items), tree.origin)
+    items = tuple(_with_cells_widened(item, cells) for item in tree.items)
+    return Virtual(tree.maker, items, tree.origin, possible_origin=tree.possible_origin)
 
 
 def _widened_as_before(
@@ -110,7 +111,9 @@ def _widened_as_before(
             return now
         triples = zip(now.items, children(before), template.items)
         items = tuple(_widened_as_before(ctx, *triple, renaming) for triple in triples)
-        return now.with_items(items) if template.origin or template.allocation else Virtual(now.maker, items)
+        if template.origin or template.allocation:
+            return now.with_items(items)
+        return one_of(ctx, items, now, template if template.possible_origin == ANY_ORIGIN else now)
     if set(map(kind, options_of(before))) <= set(map(kind, options_of(now))):
         with suppress(KeyError):
             return join(ctx, now, _renamed(template, renaming))
@@ -144,5 +147,6 @@ def _renamed(template: Abstract, renaming: Mapping[Value, Value]) -> Abstract:
         case Choice():
             return Choice(new(template.tag), tuple(_renamed(option, renaming) for option in template.options))
         case Virtual(origin=None) if not isinstance(template.maker, HeapNode):
-            return Virtual(template.maker, tuple(_renamed(item, renaming) for item in template.items))
+            items = tuple(_renamed(item, renaming) for item in template.items)
+            return Virtual(template.maker, items, possible_origin=template.possible_origin and ANY_ORIGIN)
     raise KeyError(template)

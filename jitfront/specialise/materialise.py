@@ -168,7 +168,7 @@ def give_identity(ctx: Context, value: Abstract) -> None:
         ctx.b.remember(_BOXED_BY_VALUE, boxed)
     if (key := _object_key(value)) is None:
         return
-    if isinstance(key, Allocation) and not _open_loops(ctx) <= key.loops:
+    if isinstance(key, Allocation) and (key.is_merged or not _open_loops(ctx) <= key.loops):
         _box_where_made(ctx, key)
     boxed = ctx.b.remember(("object", key), box(ctx, value))
     if isinstance(key, Allocation):
@@ -186,9 +186,15 @@ def _box_where_made(ctx: Context, allocation: Allocation) -> None:
 
 
 def note_merged(ctx: Context, value: Abstract) -> None:
-    """The value's views lose their allocations here, in a list or where paths meet."""
-    views = (part.allocation for part in parts(value) if isinstance(part, Array))
-    ctx.decisions.fixed.update((_MERGED, allocation.site) for allocation in views if allocation)
+    """The value loses its allocation here, in a list or where paths meet. Only an object can carry its identity on."""
+    if (allocation := allocation_of(value)) is None:
+        return
+    if isinstance(value, Array):
+        ctx.decisions.fixed.add((_MERGED, allocation.site))
+    if (isinstance(value, Array) or tuple_items(value) is not None) and not ctx.transforms:
+        allocation.is_merged = True
+        if allocation.is_boxed:
+            _box_where_made(ctx, allocation)
 
 
 def box_merged_views(ctx: Context) -> None:
@@ -288,6 +294,9 @@ class _Writer:
                 return "python", self._number(value.value)
             case Virtual(origin=Value() as origin):
                 return "value", self._number(origin)
+            case Virtual(possible_origin=(has_origin, origin)):
+                made_anew = self._write(replace(value, possible_origin=None), identity)
+                return "choice", self._number(has_origin), made_anew, ("value", self._number(origin))
             case Virtual() if value.maker in _DISPLAYS and self._is_large_literal(value):
                 made = concrete(value)
                 return "call", *self._each(

@@ -15,7 +15,7 @@ from typing import Any
 
 from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.graph import Constant, Value
-from jitfront.ir.types import OBJECT, Type
+from jitfront.ir.types import I64, OBJECT, Type
 from jitfront.specialise.values import (
     DICT_VIEWS,
     Abstract,
@@ -31,6 +31,7 @@ from jitfront.specialise.values import (
     VirtualContainer,
     as_scalar,
     listed,
+    tuple_items,
 )
 
 _NEVER_A_CHOICE: dict[Any, int] = {**dict.fromkeys((*DICT_VIEWS, listed, MethodType), 0), getattr: 1, super: 1}
@@ -47,6 +48,17 @@ class Phi(Value):
 
     def __hash__(self) -> int:
         return hash(self.type)
+
+
+ANY_ORIGIN = Phi(I64), Phi(OBJECT)
+"""The widest template of a `possible_origin`."""
+
+
+def possible_object(value: Virtual) -> Value | None:
+    """The object that a tuple is, on some paths or on all."""
+    if value.possible_origin:
+        return value.possible_origin[1]
+    return value.origin if value.origin and tuple_items(value) is not None else None
 
 
 def kind(value: Abstract) -> Hashable:
@@ -82,10 +94,14 @@ def generalised(value: Abstract, keep: Callable[[Value], bool]) -> Abstract:
     allocation = value.allocation if value.allocation and keep(value.allocation) else None
     if isinstance(value, Array):
         return Array(_phi_unless(keep, value.value), tuple(_phi_unless(keep, n) for n in value.shape), allocation)
-    origin = value.origin
+    origin, possible = value.origin, value.possible_origin
     if origin and not keep(origin):
         origin = Phi(OBJECT) if allocation else None  # with an allocation, it was boxed so as to stay one object
-    return Virtual(value.maker, tuple(map(generalised, value.items, repeat(keep))), origin, allocation)
+    if possible:
+        possible = _phi_unless(keep, possible[0]), _phi_unless(keep, possible[1])
+    elif not origin and possible_object(value):
+        possible = ANY_ORIGIN
+    return Virtual(value.maker, tuple(map(generalised, value.items, repeat(keep))), origin, allocation, possible)
 
 
 def _phi_unless(keep: Callable[[Value], bool], held: Value) -> Value:
@@ -95,18 +111,23 @@ def _phi_unless(keep: Callable[[Value], bool], held: Value) -> Value:
 def anonymous(value: Abstract) -> Abstract:
     """Without the identities of its views, tuples and closures."""
     if isinstance(value, Virtual):
-        return Virtual(value.maker, tuple(map(anonymous, value.items)), None if value.allocation else value.origin)
+        items = tuple(map(anonymous, value.items))
+        if not value.allocation:
+            return value.with_items(items)
+        return Virtual(value.maker, items, possible_origin=ANY_ORIGIN if possible_object(value) else None)
     return Array(value.value, value.shape) if isinstance(value, Array) and value.allocation else value
 
 
-def widened(value: Abstract) -> Abstract:
+def widened(value: Abstract, keeps_origins: bool = False) -> Abstract:
     """The widest template of the same kind: it holds no IR value and no particular number."""
     if number := as_scalar(value):
         return Scalar(Phi(number.type), number.python)
     if isinstance(value, Virtual):
-        return Virtual(value.maker, tuple(map(widened, value.items)))
+        items = tuple(widened(item, keeps_origins) for item in value.items)
+        possible = value.possible_origin or (keeps_origins and possible_object(value))
+        return Virtual(value.maker, items, possible_origin=ANY_ORIGIN if possible else None)
     if isinstance(value, Choice):
-        return Choice(Phi(value.tag.type), tuple(map(widened, value.options)))
+        return Choice(Phi(value.tag.type), tuple(widened(option, keeps_origins) for option in value.options))
     return generalised(value, _never)
 
 
@@ -169,7 +190,10 @@ def _fill(builder: ArrayBuilder | None, take: Callable[[Value], Value], template
     if isinstance(template, Virtual):
         items = tuple(map(partial(_fill, builder, take), template.items))
         origin = take(template.origin) if isinstance(template.origin, Phi) else template.origin
-        return Virtual(template.maker, items, origin, template.allocation)
+        if possible := template.possible_origin:
+            has_origin, candidate = (take(x) if isinstance(x, Phi) else x for x in possible)
+            possible = has_origin, candidate
+        return Virtual(template.maker, items, origin, template.allocation, possible)
     if isinstance(template, Choice):
         tag = take(template.tag) if isinstance(template.tag, Phi) else template.tag
         pool: dict[Type, Value] = {}

@@ -67,11 +67,11 @@ class Allocation(Value):
     No operation uses it, so it is in scope everywhere (its serial is -1). A join of different allocations has none.
     """
 
-    __slots__ = ("is_boxed", "loops", "moment", "site")
+    __slots__ = ("is_boxed", "is_merged", "loops", "moment", "site")
 
     def __init__(self, site: Site, loops: frozenset[object]) -> None:
         super().__init__(OBJECT)
-        self.site, self.loops, self.is_boxed = site, loops, False
+        self.site, self.loops, self.is_boxed, self.is_merged = site, loops, False, False
         self.moment, self.serial = self.serial, -1
 
 
@@ -107,9 +107,11 @@ class Virtual:
     items: Final[tuple[Abstract, ...]]
     origin: Final[Value | None] = None
     allocation: Final[Allocation | None] = None
+    possible_origin: Final[tuple[Value, Value] | None] = None
+    """For a tuple that has an origin on some paths: 1 or 0 for whether it has on this one, and that object."""
 
     def with_items(self, items: Iterable[Abstract]) -> Virtual:
-        return Virtual(self.maker, tuple(items), self.origin, self.allocation)
+        return Virtual(self.maker, tuple(items), self.origin, self.allocation, self.possible_origin)
 
 
 @dataclass(slots=True, unsafe_hash=True)

@@ -188,3 +188,86 @@ def test_a_search_for_numpys_nan():
         return last in (np.nan, 5.0)
 
     assert jit(f)(np.arange(40.0), []) is True
+
+
+def picks_in_a_loop(items, first):
+    best = (-1, -1.0)
+    for item in items:
+        if item[1] > best[1]:
+            best = item
+    return best
+
+
+def picks_or_none(items, first):
+    best = None
+    for k in range(len(items)):
+        if best is None or items[k][1] > best[1]:
+            best = items[k]
+    return best
+
+
+def keeps_or_replaces(items, first):
+    for limit in range(first[0] + 40):
+        for k, x in items:
+            if k == limit + 1000:
+                first = (k, x)
+    return first
+
+
+def picks_an_argument(items, first):
+    return first if items[3][1] > 0 else items[0]
+
+
+def filters(items, first):
+    return [item if item[0] else first for item in items if item[1] < 20]
+
+
+def stores_and_then_picks(items, first):
+    for k in range(50):
+        items.append(made := (k, k / 2))
+        if k % 7 == 3:
+            first = made
+    return first
+
+
+def picks_and_then_stores(items, first):
+    for k in range(50):
+        made = (k, k / 2)
+        if k % 7 == 3:
+            first = made
+        items.append(made)
+    return first
+
+
+def replaces(items, first):
+    for k, x in items:
+        if k == 70:
+            first = (k, x)
+    return first
+
+
+PICKERS = [picks_in_a_loop, picks_or_none, keeps_or_replaces, picks_an_argument, filters]
+
+
+@pytest.mark.parametrize("pick", [*PICKERS, stores_and_then_picks, picks_and_then_stores, replaces])
+def test_a_tuple_that_python_has_comes_back_as_that_object(pick, mode):
+    def places(function):
+        items, first = [(k, k * 37 % 100 / 2) for k in range(100)], (0, 0.0)
+        result = function(items, first)
+        results = result if type(result) is list else [result]
+        return result, [[k for k, item in enumerate([first, *items]) if item is x] for x in results]
+
+    assert places(jit(pick, mode=mode, fullgraph=True)) == places(pick)
+
+
+def test_a_view_that_is_stored_and_picked_is_one_object(mode):
+    def f(a, log):
+        best = a[:1]
+        for k in range(40):
+            view = a[k:]
+            if view[0] == 7:
+                best = view
+            log.append(view)
+        return best
+
+    assert jit(f, mode=mode, fullgraph=True)(np.arange(50.0), log := []) is log[7]
