@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from jitfront.frontend.cfg import CFG
 from jitfront.frontend.headroom import headroom
 from jitfront.frontend.resume import Frame, continuation_of, resume, resume_stacks
+from jitfront.records import dataclass
 from jitfront.specialise.handlers import OpenBlock
 from jitfront.specialise.policy import ExitHook
 
