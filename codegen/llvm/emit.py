@@ -81,7 +81,8 @@ class Module:
 
     def table(self, type: str, numbers: Sequence[int]) -> Val:
         """The address of constant integers."""
-        text = f"[{len(numbers)} x {type}] [{', '.join(f'{type} {number}' for number in numbers)}]"
+        items = f"{type} " + f", {type} ".join(map(str, numbers)) if numbers else ""
+        text = f"[{len(numbers)} x {type}] [{items}]"
         if text not in self._shared:
             name = self._shared[text] = f"table{len(self._shared)}"
             self.texts[name] = f"@{name} = private unnamed_addr constant {text}"

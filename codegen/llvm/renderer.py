@@ -71,7 +71,10 @@ class Renderer:
         return self.numbers[value]
 
     def _registers(self, values: Iterable[Value]) -> list[Val]:
-        return [part for value in values for part in parts(self.number(value))]
+        registers: list[Val] = []
+        for number in map(self.number, values):
+            registers += number if isinstance(number, Pair) else (number,)
+        return registers
 
     def _define(self, values: Sequence[Value], registers: Iterable[Val]) -> None:
         rest = iter(registers)
@@ -86,16 +89,19 @@ class Renderer:
         for op in region.ops:
             if isinstance(op, ops.ScalarOp):
                 self.numbers[op.result] = self._scalar(op)
-            elif type(op) is loop_ir.Offset:  # the commonest of the others
+            elif type(op) is loop_ir.Offset:  # these two are the commonest of the others
                 self.numbers[op.result] = self.function.offset(*self._registers(op.operands))
+            elif type(op) is loop_ir.LoadAt:
+                (address,), result = self._registers(op.operands), op.result
+                self.numbers[result] = load_number(self.function, address, element_of(result), lanes_of(result))
             elif op.region is not None:
                 self._define(op.results, self._structure(op, op.region))
             else:
                 self._define(op.results, self._instruction(op))
 
     def _scalar(self, op: ops.ScalarOp) -> Number:
-        operands = [self.number(x) for x in op.operands]
-        if (lanes := lanes_of(op.result)) > 1 and Constant in map(type, op.operands):
+        operands = list(map(self.number, op.operands))
+        if Constant in map(type, op.operands) and (lanes := lanes_of(op.result)) > 1:
             operands = [from_parts([splat(self.function, part, lanes) for part in parts(x)]) for x in operands]
         return emit_scalar(self._site, op, operands)
 
@@ -105,9 +111,6 @@ class Renderer:
             case loop_ir.MaskedLoad():
                 address, mask, others = registers([op.address, op.mask, op.others])
                 return [function.call(others.type, self._masked("load", others), address, mask, others)]
-            case loop_ir.LoadAt():
-                (address,) = registers([op.address])
-                return parts(load_number(function, address, element_of(op.result), lanes_of(op.result)))
             case loop_ir.MaskedStore():
                 vector, address, mask = registers([op.value, op.address, op.mask])
                 function.call("void", self._masked("store", vector), vector, address, mask)

@@ -20,8 +20,9 @@ EXTERNAL = 1
 
 _MEMORY = (ArrayType, ListType)
 _ALLOCATES = {ops.Alloc, ops.Map, ops.ListNew}
+_SHOWING = {ops.Raise, ops.Exit, ops.Same, ops.Give}
 _PASS_BUFFERS = (  # what `_step` has a case for
-    ops.If, ops.Block, ops.AnyLoop, ops.Jump, ops.Materialise, ops.Unbox, ops.ListGet, ops.Same, ops.Give, ops.Call,
+    ops.If, ops.Block, ops.AnyLoop, ops.Jump, ops.Box, ops.Pycall, ops.Unbox, ops.ListGet, ops.Call,
 )  # fmt: skip
 _VISITED = {kind for kind in ops.BY_NAME.values() if kind.effect is Effect.WRITES or issubclass(kind, _PASS_BUFFERS)}
 
@@ -78,6 +79,9 @@ class AliasAnalysis:
             self._history: _History = ()
             self.reachable = self.from_python  # by Python, at this point of the walk and so finally at the end
             self._walk(region)
+        # These change nothing else, so they wait for the fixpoint. Side exits are many, and have much in common.
+        if shown := [op.operands for op in self.control.position if type(op) in _SHOWING]:
+            self._show(*{value for operands in shown for value in operands if holds_memory(value)})
 
     def origin(self, value: Value) -> Value:
         """What an array is a view or a reshaping of, as far back as that can be followed."""
@@ -90,7 +94,7 @@ class AliasAnalysis:
         buffers = 0
         for value in values:
             if type(value.type) in _MEMORY and type(value) is not Constant:
-                buffers |= self._buffers.get(self.origin(value), 0)
+                buffers |= self._buffers.get(value) or self._buffers.get(self.origin(value), 0)
         return buffers
 
     def may_alias(self, a: Value, b: Value) -> bool:
@@ -164,12 +168,10 @@ class AliasAnalysis:
                 self._buffers[op.result] = self.reachable
             case ops.ListGet():
                 self._buffers.update(dict.fromkeys(op.results, self._inside(self.buffers(op.rows))))
-            case ops.Same() | ops.Failure() | ops.Give():
-                self._show(op)
             case ops.Box():
-                self.reachable |= self._show(op)
+                self.reachable |= self._show(*op.operands)
             case ops.Pycall() | ops.Call():
-                self.reachable |= self._show(op)
+                self.reachable |= self._show(*op.operands)
                 self._write(op, self.reachable)
                 if isinstance(op, ops.Call):  # like Python, it may keep and give back all that it has been shown
                     self._put(self.reachable, self.reachable)
@@ -188,9 +190,9 @@ class AliasAnalysis:
         self._changed |= self._per_iteration[op] != assumed
         self._merge(op.carried, op.results)
 
-    def _show(self, op: Op) -> int:
-        """Note that the operands are observed, with all that the lists among them hold. Gives those buffers."""
-        shown = self.buffers(*op.operands) | EXTERNAL  # a caller sees what is put into its lists
+    def _show(self, *values: Value) -> int:
+        """Note that the values are observed, with all that the lists among them hold. Gives those buffers."""
+        shown = self.buffers(*values) | EXTERNAL  # a caller sees what is put into its lists
         while shown != (deeper := shown | self._inside(shown)):
             shown = deeper
         self.observed |= shown

@@ -66,11 +66,12 @@ class _Liveness:
             live.add(item)
             if item in needs:
                 pending += needs[item]
-            if isinstance(item, Value):
+            if type(item) is Value:
                 if item.op is None or item.op in live:
                     continue
                 live.add(item := item.op)
-                pending += needs.get(item, ())
+                if item in needs:
+                    pending += needs[item]
             if (parent := parents.get(item)) is not None and parent not in live:
                 pending.append(parent)
             if item.region is None:

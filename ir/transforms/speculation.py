@@ -10,12 +10,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from jitfront.ir import ops
-from jitfront.ir.analysis.alias import EXTERNAL, AliasAnalysis
+from jitfront.ir.analysis.alias import EXTERNAL, AliasAnalysis, is_new
 from jitfront.ir.builder import as_value, known
 from jitfront.ir.graph import Constant, Effect, Graph, Op, Region, Value, walk
 from jitfront.ir.outcome import UNUSUAL
 from jitfront.ir.ranges import ORDERS, ZERO, Affine, affine, difference, fits, index_test, order_form
-from jitfront.ir.structure import index_counts, is_check
+from jitfront.ir.structure import index_counts, is_check, statements
 from jitfront.ir.transforms.rebuild import Rebuilder
 from jitfront.ir.types import BOOL, I64, OBJECT, U64, ArrayType
 
@@ -46,7 +46,8 @@ def _entry(graph: Graph) -> list[Op]:
 def _guard_overlap(graph: Graph) -> Graph | None:
     entry = _entry(graph)
     arrays = [op.result for op in entry if isinstance(op, ops.Unbox) and isinstance(op.result.type, ArrayType)]
-    if len(arrays) < 2:
+    targets = (op.operands[0] for op in statements(graph.body) if isinstance(op, ops.ArrayWrite))
+    if len(arrays) < 2 or all(map(is_new, targets)):
         return None
     test = ops.Apart(arrays, written=len(arrays)).giving(BOOL)
     guard = ops.Guard(test.result, UNUSUAL.number)

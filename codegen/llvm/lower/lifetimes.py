@@ -30,8 +30,10 @@ def _stack_arrays(everything: list[Op]) -> dict[Op, int]:
     """The bytes of each small new array that never needs a header, since nothing passes it on or boxes it."""
     escaping: set[Value] = set()
     for op in reversed(everything):
+        if isinstance(op, ops.ScalarOp):
+            continue
         if op.result in escaping if _base_of(op) else not isinstance(op, _USE_IN_PLACE):
-            escaping.update(op.operands)
+            escaping.update([x for x in op.operands if type(x) is not Constant])
     found: dict[Op, int] = {}
     room = _STACK_BYTES
     for op in everything:
@@ -73,6 +75,8 @@ class Lifetimes:
         for op in region.ops:
             if in_loop:
                 self.repeated.add(op)
+            if isinstance(op, ops.ScalarOp):
+                continue
             if op in self.on_stack:
                 self._owners[op.result] = None
                 self.borrowed.add(op.result)
@@ -89,7 +93,8 @@ class Lifetimes:
                 self._find_owners(op.region, in_loop or isinstance(op, ops.AnyLoop))
 
     def _uses(self, users: list[Op]) -> set[Value]:
-        return {owner for op in users for value in op.operands if (owner := self.owner(value)) is not None}
+        used = [x for op in users for x in op.operands if type(x.type) is not ScalarType and type(x) is not Constant]
+        return {owner for value in used if (owner := self._owners.get(value, value)) is not None}
 
     def _scan(self, region: Region) -> Live:
         """What is live where `region` starts, its arguments included."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from jitfront.codegen.llvm.emit import Val
 from jitfront.codegen.llvm.lower.context import LoweringContext
@@ -28,7 +28,8 @@ class _Encoded(NamedTuple):
 def encode(context: LoweringContext, materialisation: Materialisation, values: Sequence[Value]) -> tuple[Val, Val]:
     """Store the operands, and return the addresses of the table and the words."""
     encoder, spills = _Encoder(context.spills.size), context.spills
-    mentions = Counter(values[index] for index in _mentioned(materialisation) if index < len(values))
+    mentioned = (values[index] for index in _mentioned(materialisation) if index < len(values))
+    mentions = Counter(value for value in mentioned if type(value.type) is ArrayType)
     operands: dict[Value, _Encoded] = {}
     for value in dict.fromkeys(values):
         if isinstance(value, Constant) and value.type is OBJECT:
@@ -43,12 +44,14 @@ def encode(context: LoweringContext, materialisation: Materialisation, values: S
     return context.function.module.table("i64", table), context.spills_and_words(encoder.size)
 
 
-def _mentioned(materialisation: Materialisation) -> Iterator[int]:
-    if materialisation[0] == "value":
-        yield materialisation[1]
-    for item in materialisation[1:]:
-        if isinstance(item, tuple):
-            yield from _mentioned(item)
+def _mentioned(materialisation: Materialisation) -> list[int]:
+    found, pending = [], [materialisation]
+    for item in pending:  # which grows
+        if item[0] == "value":
+            found.append(item[1])
+        else:
+            pending += [inner for inner in item if type(inner) is tuple]
+    return found
 
 
 def _node(kind: int, place: int = 0, detail: int = 0, rank: int = 0, items: Sequence[int] = ()) -> list[int]:
@@ -65,7 +68,10 @@ class _Encoder:
         return _Encoded(type, place, None, shared)
 
     def nodes(self, materialisations: Sequence[Materialisation], operands: Sequence[_Encoded]) -> list[int]:
-        return [word for materialisation in materialisations for word in self.node(materialisation, operands)]
+        words: list[int] = []
+        for materialisation in materialisations:
+            words += self.node(materialisation, operands)
+        return words
 
     def node(self, materialisation: Materialisation, operands: Sequence[_Encoded]) -> list[int]:
         kind, *rest = materialisation
