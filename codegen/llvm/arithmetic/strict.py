@@ -20,11 +20,6 @@ _STRETCH = 1.025
 _UNDERFLOWS = 2.0**-900  # below this, a rounding error may itself be rounded
 
 
-def call(name: str, *operands: Lanes) -> Lanes:
-    """The C library's function, which LLVM may neither fold nor replace."""
-    return libm(name, *operands)
-
-
 def branching(stem: str, formula: Callable[..., list[Lanes]], *operands: Lanes) -> list[Lanes]:
     """Apply a formula that branches. Outside a kernel no block may be added, so there it is inlined later."""
     site = operands[0].site
@@ -35,7 +30,7 @@ def _power(x: Lanes, y: Lanes) -> Lanes:
     if (exponent := y.known) in (0, 1):
         return x if exponent else x.like(1)
     if exponent is None or not is_short_strict_power(exponent) or not x.site.has_fma:
-        return call("pow", x, y)
+        return libm("pow", x, y)
     return branching("power", lambda base: [_small_power(base, exponent)], x)[0]
 
 
@@ -51,7 +46,7 @@ def _small_power(x: Lanes, exponent: float) -> Lanes:
     doubtful = error.fma(_STRETCH, near).differs(near) | (underflows & x.differs(0) if exponent == 2 else underflows)
 
     def one_lane(base: Lanes, result: Lanes, wanted: Lanes) -> list[Lanes]:
-        return [result.unless(wanted, lambda: call("pow", base, base.like(exponent)))]
+        return [result.unless(wanted, lambda: libm("pow", base, base.like(exponent)))]
 
     if x.count == 1:
         return one_lane(x, near, doubtful)[0]
@@ -123,7 +118,7 @@ def _subnormal_hypot(sizes: list[Lanes], largest: Lanes) -> Lanes:
 
 
 STRICT_FLOAT: dict[str, Callable[..., Lanes]] = {
-    **{name: partial(call, C_NAMES[function]) for name, function in STRICT.items() if function in C_NAMES},
+    **{name: partial(libm, C_NAMES[function]) for name, function in STRICT.items() if function in C_NAMES},
     "strict_power": _power,
     "strict_square": lambda x: _power(x, Lanes(x.site, x.like(2).val, known=2)),
     "strict_hypot": lambda *coordinates: branching("hypot", _hypot, *coordinates)[0],

@@ -10,8 +10,8 @@ from functools import partial
 
 from jitfront.codegen.llvm.arithmetic.complex_lanes import ComplexLanes, choose, product, with_real_divisor
 from jitfront.codegen.llvm.arithmetic.complexes import Formula, by_lane, natural_power, on_parts
-from jitfront.codegen.llvm.arithmetic.lanes import Lanes, repaired
-from jitfront.codegen.llvm.arithmetic.strict import branching, call
+from jitfront.codegen.llvm.arithmetic.lanes import Lanes, libm, repaired
+from jitfront.codegen.llvm.arithmetic.strict import branching
 from jitfront.ir.fold import WHOLE_POWERS, is_short_strict_power
 
 _RECOVERS_INFINITIES = sys.version_info >= (3, 14)  # as in Annex G of the C standard
@@ -28,15 +28,15 @@ def _is_subnormal(z: ComplexLanes) -> Lanes:
 
 
 def _size(z: ComplexLanes) -> Lanes:
-    return call("hypot", *z.parts)
+    return libm("hypot", *z.parts)
 
 
 def _angle(z: ComplexLanes) -> Lanes:
-    return call("atan2", z.imag, z.real)
+    return libm("atan2", z.imag, z.real)
 
 
 def _direction(angle: Lanes) -> ComplexLanes:
-    return ComplexLanes(call("cos", angle), call("sin", angle))
+    return ComplexLanes(libm("cos", angle), libm("sin", angle))
 
 
 # Arithmetic
@@ -101,12 +101,12 @@ def _any_power(z: ComplexLanes, w: ComplexLanes) -> ComplexLanes:
 
 def _polar_power(z: ComplexLanes, w: ComplexLanes) -> ComplexLanes:
     size, angle = _size(z), _angle(z)
-    length, phase = call("pow", size, w.real), angle * w.real
+    length, phase = libm("pow", size, w.real), angle * w.real
 
     def twisted() -> list[Lanes]:
         decay = angle * w.imag
-        shortened = length / call("exp", decay) if _divides_by_decay() else length * call("exp", -decay)
-        return [shortened, phase + w.imag * call("log", size)]
+        shortened = length / libm("exp", decay) if _divides_by_decay() else length * libm("exp", -decay)
+        return [shortened, phase + w.imag * libm("log", size)]
 
     length, phase = repaired([length, phase], w.imag.differs(0), twisted, rare=False)
     of_zero = choose(w.imag.differs(0) | (w.real < 0), z.like(math.nan, math.nan), z.like(0))
@@ -137,22 +137,22 @@ def _held_back(x: Lanes, is_large: Lanes) -> tuple[Lanes, Lanes]:
 
 def _exp(z: ComplexLanes) -> ComplexLanes:
     x, factor = _held_back(z.real, z.real > math.log(_HUGE))
-    return _direction(z.imag).scaled(call("exp", x)).scaled(factor)
+    return _direction(z.imag).scaled(libm("exp", x)).scaled(factor)
 
 
 def _hyperbolic(real: str, imaginary: str, z: ComplexLanes) -> ComplexLanes:
     (x, factor), direction = _held_back(z.real, abs(z.real) > math.log(_HUGE)), _direction(z.imag)
-    return ComplexLanes(direction.real * call(real, x), direction.imag * call(imaginary, x)).scaled(factor)
+    return ComplexLanes(direction.real * libm(real, x), direction.imag * libm(imaginary, x)).scaled(factor)
 
 
 def _tanh(z: ComplexLanes) -> ComplexLanes:
     x, y = z.parts
-    across, along, secant = call("tanh", x), call("tan", y), 1 / call("cosh", x)
+    across, along, secant = libm("tanh", x), libm("tan", y), 1 / libm("cosh", x)
     divisor = (across * along) * (across * along) + 1
     result = ComplexLanes(across * (along * along + 1) / divisor, along / divisor * secant * secant)
 
     def far() -> ComplexLanes:
-        return ComplexLanes(x.like(1).with_sign_of(x), call("sin", y) * 4 * call("cos", y) * call("exp", abs(x) * -2))
+        return ComplexLanes(x.like(1).with_sign_of(x), libm("sin", y) * 4 * libm("cos", y) * libm("exp", abs(x) * -2))
 
     return result.unless(abs(x) > math.log(_HUGE), far)
 
@@ -160,32 +160,32 @@ def _tanh(z: ComplexLanes) -> ComplexLanes:
 def _log(z: ComplexLanes) -> ComplexLanes:
     huge, subnormal, (x, y) = _exceeds(z, _HUGE), _is_subnormal(z), map(abs, z.parts)
     size = _size(z.scaled(huge.where(0.5, subnormal.where(2.0**53, x.like(1)))))
-    result = call("log", size) + huge.where(_LN2, subnormal.where(-53 * _LN2, x.like(0)))
+    result = libm("log", size) + huge.where(_LN2, subnormal.where(-53 * _LN2, x.like(0)))
     larger, smaller = x.at_least(y), x.at_most(y)
     excess = (larger - 1) * (larger + 1) + smaller * smaller
-    result = result.unless((size >= 0.71) & (size <= 1.73), lambda: call("log1p", excess) / 2, rare=False)
+    result = result.unless((size >= 0.71) & (size <= 1.73), lambda: libm("log1p", excess) / 2, rare=False)
     return ComplexLanes(result, _angle(z))
 
 
 def _log_of_double(z: ComplexLanes) -> Lanes:
     """Of twice the size, which need not be a float."""
-    return call("log", _size(z.scaled(0.5))) + 2 * _LN2
+    return libm("log", _size(z.scaled(0.5))) + 2 * _LN2
 
 
 def _arccos(z: ComplexLanes) -> ComplexLanes:
     x, y = z.parts
     left, right = _sqrt(ComplexLanes(1 - x, -y)), _sqrt(ComplexLanes(x + 1, y))
     cross = right.real * left.imag - right.imag * left.real
-    near = ComplexLanes(call("atan2", left.real, right.real) * 2, call("asinh", cross))
+    near = ComplexLanes(libm("atan2", left.real, right.real) * 2, libm("asinh", cross))
     return near.unless(
-        _exceeds(z, _HUGE), lambda: ComplexLanes(call("atan2", abs(y), x), _log_of_double(z).with_sign_of(-y))
+        _exceeds(z, _HUGE), lambda: ComplexLanes(libm("atan2", abs(y), x), _log_of_double(z).with_sign_of(-y))
     )
 
 
 def _arccosh(z: ComplexLanes) -> ComplexLanes:
     left, right = _sqrt(ComplexLanes(z.real - 1, z.imag)), _sqrt(ComplexLanes(z.real + 1, z.imag))
     dot = left.real * right.real + left.imag * right.imag
-    near = ComplexLanes(call("asinh", dot), call("atan2", left.imag, right.real) * 2)
+    near = ComplexLanes(libm("asinh", dot), libm("atan2", left.imag, right.real) * 2)
     return near.unless(_exceeds(z, _HUGE), lambda: ComplexLanes(_log_of_double(z), _angle(z)))
 
 
@@ -193,9 +193,9 @@ def _arcsinh(z: ComplexLanes) -> ComplexLanes:
     x, y = z.parts
     upper, lower = _sqrt(ComplexLanes(y + 1, -x)), _sqrt(ComplexLanes(1 - y, x))
     cross = upper.real * lower.imag - lower.real * upper.imag
-    near = ComplexLanes(call("asinh", cross), call("atan2", y, product(upper, lower).real))
+    near = ComplexLanes(libm("asinh", cross), libm("atan2", y, product(upper, lower).real))
     return near.unless(
-        _exceeds(z, _HUGE), lambda: ComplexLanes(_log_of_double(z).with_sign_of(x), call("atan2", y, abs(x)))
+        _exceeds(z, _HUGE), lambda: ComplexLanes(_log_of_double(z).with_sign_of(x), libm("atan2", y, abs(x)))
     )
 
 
@@ -209,11 +209,11 @@ def _arctanh(z: ComplexLanes) -> ComplexLanes:
         return ComplexLanes(x / 4 / size / size, y.like(math.pi / 2).with_sign_of(y))
 
     def beside_pole() -> ComplexLanes:
-        real = -call("log", height.sqrt() / call("hypot", height, y.like(2)).sqrt())
-        return ComplexLanes(real, (call("atan2", y.like(2), -height) / 2).with_sign_of(y))
+        real = -libm("log", height.sqrt() / libm("hypot", height, y.like(2)).sqrt())
+        return ComplexLanes(real, (libm("atan2", y.like(2), -height) / 2).with_sign_of(y))
 
-    real = call("log1p", x * 4 / ((1 - x) * (1 - x) + y * y)) / 4
-    result = ComplexLanes(real, -call("atan2", y * -2, (1 - x) * (x + 1) - y * y) / 2)
+    real = libm("log1p", x * 4 / ((1 - x) * (1 - x) + y * y)) / 4
+    result = ComplexLanes(real, -libm("atan2", y * -2, (1 - x) * (x + 1) - y * y) / 2)
     result = result.unless(x.equals(1) & (height < math.sqrt(_TINY)), beside_pole)
     result = result.unless(_exceeds(z, math.sqrt(_HUGE)), far)
     return choose(left, -result, result)
