@@ -6,7 +6,6 @@ restarts.
 
 from __future__ import annotations
 
-import itertools
 import operator
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
@@ -41,7 +40,7 @@ from jitfront.specialise.lattice import (
 from jitfront.specialise.materialise import box, give_identity, pycall
 from jitfront.specialise.raising import fail_unbound
 from jitfront.specialise.side_exits import exit_unless, has_python, side_exit
-from jitfront.specialise.sources import SAMPLE, FreeVariable, Item, Keys, Source, TypeOf
+from jitfront.specialise.sources import SAMPLE, FreeVariable, Item, Keys, Source, TypeOf, sample
 from jitfront.specialise.state import EVERYTHING
 from jitfront.specialise.stores import EntryRead
 from jitfront.specialise.templates import anonymous, instantiate, kind, phi_types, widened
@@ -163,8 +162,8 @@ def item(ctx: Context, sequence: Abstract, index: Value) -> Abstract:
         # A list of other things gets a variant of its own. A None says nothing, as it may be waiting to be replaced.
         if sequence.source is not None and len(examples) and examples[0] is not None:
             _guard_first_item(ctx, sequence, sequence.source)
-        sample = examples[:: max(len(examples) // SAMPLE, 1)]
-        return externals.read_any(ctx, ctx.b.fetch("index", sequence.value, index), sequence, ANY_INDEX, sample)
+        found = ctx.b.fetch("index", sequence.value, index)
+        return externals.read_any(ctx, found, sequence, ANY_INDEX, sample(examples))
     items = known_items(ctx, sequence)
     assert items is not None
     if (place or 0) >= len(items):
@@ -210,7 +209,7 @@ def _pick(ctx: Context, sequence: Abstract, items: Sequence[Abstract], index: Va
 
 
 def make_native(ctx: Context, *refs: VirtualContainer) -> NoReturn:
-    """With all the lists that they hold, each of which would otherwise take a restart of its own."""
+    """The lists that they hold become native too, since each would otherwise take a restart of its own."""
     reached = dict.fromkeys(x for x in ctx.reachable(refs) if isinstance(x, VirtualContainer))
     devirtualise(ctx, [(ref, ctx.content(ref).items) for ref in reached if ref in refs or ref.cls is list])
 
@@ -366,7 +365,7 @@ def entry(ctx: Context, table: Abstract, key: Abstract, missing: Callable[[], Ab
 
     def take() -> Abstract:
         if subject is ANY_KEY:
-            return externals.read_any(ctx, found, table, subject, itertools.islice(table.example.values(), SAMPLE))
+            return externals.read_any(ctx, found, table, subject, sample(table.example))
         _keep_entries_apart(ctx, table)
         return externals.read_again(ctx, "item", table, subject, found, is_there=True)
 
@@ -402,7 +401,7 @@ def _guard_presence(ctx: Context, table: External, key: Hashable) -> None:
 
 
 def _keep_entries_apart(ctx: Context, table: External) -> None:
-    """A rolled loop that stores values of several types in a dict makes a `Choice` of each entry that is named."""
+    """Unroll the loops that store values of several types in this dict. Rolled, they make each entry a `Choice`."""
     decisions = ctx.decisions
     rolled = decisions.too_large.keys() & decisions.list_loops.get((id(table.example),), ())
     if rolled and len(set(map(kind, filter(None, externals.written_templates(ctx, table, ANY_KEY))))) > 1:
