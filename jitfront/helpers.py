@@ -60,6 +60,10 @@ def lazy_inline(fn: F) -> F:
     return fn
 
 
+def is_lazy_inline(function: FunctionType) -> bool:
+    return bool(vars(function).get("__jitfront_outlined__"))
+
+
 def jit_class(cls: C) -> C:
     """Declare that compiled code creates and uses instances of `cls`.
 

@@ -204,7 +204,7 @@ class Cache:
     def compile(self, bound: tuple[Any, ...], is_repeat: bool = False, reuse: bool = False) -> Compilation:
         """A repeat of a variant, for other warning filters, is not counted. With `reuse` it may come from disk."""
         startup.require_native_code()
-        from jitfront.dispatch import memo
+        from jitfront.dispatch.warm_start import memo
         from jitfront.specialise.policy import ExitHook, Policy
 
         self.check_signature(bound)

@@ -14,6 +14,7 @@ from types import CodeType
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.errors import CompileError
+from jitfront.helpers import is_lazy_inline
 from jitfront.ir import ops
 from jitfront.ir.builder import as_value
 from jitfront.ir.graph import Constant, Graph, Region, Value, next_serial
@@ -77,7 +78,7 @@ def is_outlined(ctx: Context, function: Abstract, code: CodeType, parameters: Re
     if entered and ctx.has(Verdict.RECURSE_IN_PYTHON, code):
         raise Unsupported(Reason.RECURSION(code.co_name))
     if ctx.b.kernel is None and not ctx.transforms and not ctx.has(Verdict.INLINE, code):
-        marked = isinstance(function, External) and vars(function.example).get("__jitfront_outlined__")
+        marked = isinstance(function, External) and is_lazy_inline(function.example)
         if (marked and not entered) or ctx.has(Verdict.OUTLINE, code):
             return True
         for activation in entered:

@@ -15,7 +15,8 @@ from new_process import output_of_script
 
 from jitfront import Spec, Symbol, constexpr, grad, jit, mutable, overload, switches
 from jitfront.codegen import disk_cache
-from jitfront.dispatch import compiler, memo
+from jitfront.dispatch import compiler
+from jitfront.dispatch.warm_start import memo
 from jitfront.helpers import OVERLOADS
 
 HELPERS = """

@@ -16,7 +16,7 @@ import numpy as np
 
 from jitfront.frontend.digests import code_digest
 from jitfront.hashing import hash_of
-from jitfront.helpers import OVERLOADS
+from jitfront.helpers import OVERLOADS, is_lazy_inline
 from jitfront.specialise.packages import is_standard, package_of, reached_from
 from jitfront.specialise.sources import NOT_FOUND, Imported, Source
 
@@ -30,7 +30,7 @@ def _error(cls: Any, arguments: tuple[Any, ...], state: tuple[tuple[str, Any], .
     return error
 
 
-DATA: dict[str, Callable[..., Any]] = {
+CONSTRUCTORS: dict[str, Callable[..., Any]] = {
     "big int": lambda digits: int(digits, 16),
     "bytes": bytes.fromhex,
     "float": lambda bits: struct.unpack("d", bits)[0],
@@ -51,12 +51,13 @@ def is_atom(value: Any) -> bool:
     return cls is str or cls is bool or value is None or (cls is int and abs(value) < 2**64)
 
 
-def is_data(value: Any) -> bool:
-    return is_atom(value) or as_data(value) is not None
+def is_by_value(value: Any) -> bool:
+    """Whether an equal value is as good, so that another process can build it."""
+    return is_atom(value) or constructor_of(value) is not None
 
 
-def as_data(value: Any) -> tuple[Any, ...] | None:
-    """A key of `DATA` and then the parts, for a value whose identity does not matter."""
+def constructor_of(value: Any) -> tuple[Any, ...] | None:
+    """A key of `CONSTRUCTORS` and then the parts, for a value whose identity does not matter."""
     cls = type(value)
     if cls is tuple or cls is frozenset:
         return cls.__name__, *value
@@ -82,12 +83,12 @@ def as_data(value: Any) -> tuple[Any, ...] | None:
     return None
 
 
-def is_ours(module: object) -> bool:
+def is_our_module(module: object) -> bool:
     return type(module) is str and module.startswith("jitfront.")
 
 
 def importable(value: Any) -> Imported | None:
-    """Its name in a module."""
+    """The source that finds it by its name in a module, if there is one."""
     if type(value) is ModuleType:
         return Imported(value.__name__, ()) if sys.modules.get(value.__name__) is value else None
     if not (issubclass(type(value), type) or _is_inert(value)):
@@ -136,7 +137,7 @@ class Fingerprints:
         cls = type(value)
         if cls is frozenset:  # whose order depends on the process
             return sorted(ascii(Fingerprints().of(member)) for member in value)
-        if data := as_data(value):
+        if data := constructor_of(value):
             return self._of_each(*data)
         if cls is CodeType:
             return code_digest(value), package_of(value.co_filename)
@@ -149,7 +150,7 @@ class Fingerprints:
         own: list[object] = [list(OVERLOADS).index(id(value))] if id(value) in OVERLOADS else []
         is_class = issubclass(cls, type)
         if cls is FunctionType:
-            own += self._of_each(value.__code__, value.__defaults__, value.__name__, is_outlined(value))
+            own += self._of_each(value.__code__, value.__defaults__, value.__name__, is_lazy_inline(value))
         elif cls is np.ufunc:
             own += value.types, value.signature
         may_be_standard = is_standard(str(value.__module__)) if is_class or cls is FunctionType else _has_name(cls)
@@ -169,8 +170,8 @@ class Fingerprints:
             return sorted(ascii(self.of_contents(member)) for member in value)
         if cls is list or cls is tuple:
             return list(map(self.of_contents, value))
-        if not is_ours(cls.__module__) or issubclass(cls, enum.Enum):
-            return value._name_ if is_ours(cls.__module__) else self.of(value)
+        if not is_our_module(cls.__module__) or issubclass(cls, enum.Enum):
+            return value._name_ if is_our_module(cls.__module__) else self.of(value)
         if (parts := fields_of(value)) is None:
             return cls.__qualname__, [repr(getattr(value, x, None)) for x in ("type", "value")]  # of the IR
         return cls.__qualname__, self.of_contents(parts)
@@ -187,17 +188,13 @@ def fields_of(record: Any) -> tuple[Any, ...] | None:
     return tuple(record) if isinstance(record, tuple) else None
 
 
-def is_outlined(function: FunctionType) -> bool:
-    return bool(vars(function).get("__jitfront_outlined__"))
-
-
 def _has_name(cls: type) -> bool:
     """False for the commonest objects that no standard module holds, to spare the search."""
     return cls not in (dict, list, set, np.ndarray, GetSetDescriptorType, MemberDescriptorType, CellType)
 
 
 def _members(cls: type) -> Iterator[Any]:
-    """Those that shape a class, each after its name. Each use of one of its numbers has a guard."""
+    """The members that shape a class, each after its name. Numbers are left out, since each use of one has a guard."""
     is_run_while_compiling = issubclass(cls, enum.Enum | type)  # by folding, and by `isinstance`
     for name, held in list(vars(cls).items()):
         if name in ("_field_defaults", "_member_map_") and type(held) is dict:  # of a named tuple or an enum

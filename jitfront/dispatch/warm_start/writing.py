@@ -9,10 +9,18 @@ from collections.abc import Iterator, Sequence
 from types import CodeType, FunctionType
 from typing import Any
 
-from jitfront.dispatch.fingerprints import as_data, digest, fields_of, importable, is_atom, is_data, is_ours
-from jitfront.dispatch.reading import own_parts
-from jitfront.dispatch.survey import Question, Topic
 from jitfront.dispatch.variant import Variant
+from jitfront.dispatch.warm_start.fingerprints import (
+    constructor_of,
+    digest,
+    fields_of,
+    importable,
+    is_atom,
+    is_by_value,
+    is_our_module,
+)
+from jitfront.dispatch.warm_start.reading import own_objects
+from jitfront.dispatch.warm_start.survey import Question, Topic
 from jitfront.frontend.cfg import CFG
 from jitfront.frontend.texts import text_of
 from jitfront.ir import ops
@@ -26,7 +34,7 @@ from jitfront.specialise.sources import MISSING, Attribute, Imported, Item, Sour
 _SINGLETONS = {id(x) for x in (None, True, False, MISSING)}  # a guard can compare these in any process
 _HOMES = ("jitfront.frontend.protocol", "jitfront.specialise.sources")  # of globals that heavier modules import
 
-Entry = tuple[Any, ...]
+Row = tuple[Any, ...]
 
 
 class Unwritable(Exception):
@@ -34,11 +42,11 @@ class Unwritable(Exception):
 
 
 class _Table:
-    """Numbers data and our own objects. Those with equal entries share a number."""
+    """Numbers data and our own objects. Those with equal rows share a number."""
 
     def __init__(self) -> None:
-        self.entries: list[Any] = []
-        self._by_entry: dict[Entry, int] = {}
+        self.rows: list[Any] = []
+        self._by_row: dict[Row, int] = {}
         self._by_id: dict[int, tuple[int, Any]] = {}  # with the object, so that its `id` stays taken
 
     def number(self, value: Any) -> int:
@@ -46,39 +54,39 @@ class _Table:
             if is_atom(value):
                 number = self._add((type(value), repr(value) if type(value) is float else value), value)
             else:
-                number = self.add(self._entry(value))
+                number = self.add(self._row(value))
             known = self._by_id[id(value)] = number, value
         return known[0]
 
-    def add(self, entry: Entry) -> int:
-        return self._add(entry, entry)
+    def add(self, row: Row) -> int:
+        return self._add(row, row)
 
-    def _add(self, key: Entry, entry: Any) -> int:
-        if (number := self._by_entry.setdefault(key, len(self.entries))) == len(self.entries):
-            self.entries.append(entry)
+    def _add(self, key: Row, row: Any) -> int:
+        if (number := self._by_row.setdefault(key, len(self.rows))) == len(self.rows):
+            self.rows.append(row)
         return number
 
-    def _of(self, kind: str, *parts: Any) -> Entry:
+    def _of(self, kind: str, *parts: Any) -> Row:
         return kind, *map(self.number, parts)
 
-    def _entry(self, value: Any) -> Entry:
+    def _row(self, value: Any) -> Row:
         cls = type(value)
         if cls is Transient:
             raise Unwritable(f"it relies on {value}, which only this process has")
         if issubclass(cls, Source):
             return self._of("made", cls, *value.values)
-        if data := as_data(value):
+        if data := constructor_of(value):
             return self._of(*data)
-        if is_ours(cls.__module__) and issubclass(cls, enum.Enum):
+        if is_our_module(cls.__module__) and issubclass(cls, enum.Enum):
             return self._of("ours", cls.__module__, f"{cls.__qualname__}.{value._name_}")
-        if is_ours(cls.__module__) and (fields := fields_of(value)) is not None:
+        if is_our_module(cls.__module__) and (fields := fields_of(value)) is not None:
             return self._of("made", cls, *fields)
-        if callable(value) and (name := importable(value)) and is_ours(name.module):
+        if callable(value) and (name := importable(value)) and is_our_module(name.module):
             return self._of("ours", name.module, ".".join(name.names))
         return self._other(value)
 
-    def _other(self, value: Any) -> Entry:
-        for module in (*_HOMES, *sorted(filter(is_ours, list(sys.modules)))):
+    def _other(self, value: Any) -> Row:
+        for module in (*_HOMES, *sorted(filter(is_our_module, list(sys.modules)))):
             for name, held in list(vars(sys.modules[module]).items()):
                 if held is value:
                     return self._of("ours", module, name)
@@ -94,7 +102,7 @@ class Writer(_Table):
         super().__init__()
         self._provenance = provenance = variant.provenance
         self._bound, self._mode = bound, policy.mode
-        self._own = {id(x): name for name, x in own_parts(policy, history).items() if not is_data(x)}
+        self._own = {id(x): name for name, x in own_objects(policy, history).items() if not is_by_value(x)}
         self._sites = {id(seen): site for site, seen in history.results.items()}
         self._sources, self._asked = _Table(), dict[tuple[Topic, int], int]()
         self.questions: list[Question] = []
@@ -111,8 +119,8 @@ class Writer(_Table):
         rare = _seldom_called(graph)
         constants = [self._constant(x, id(x) in rare) for x in variant.executable.constants]
         parts = {"guards": self.number(tuple(variant.guards)), "assessment": self.number(variant.assessment)}
-        self.variant = _json(objects=self.entries, constants=constants, **parts) + b"\n" + variant.executable.code
-        self.survey = _json(objects=self._sources.entries, questions=list(self._asked))
+        self.variant = _json(objects=self.rows, constants=constants, **parts) + b"\n" + variant.executable.code
+        self.survey = _json(objects=self._sources.rows, questions=list(self._asked))
 
     def _ask(self, topic: Topic, source: Source) -> int:
         number = self._asked.setdefault((topic, self._sources.number(source)), len(self._asked))
@@ -120,7 +128,7 @@ class Writer(_Table):
             self.questions.append((topic, source))
         return number
 
-    def _ask_for(self, value: Any, source: Source) -> Entry:
+    def _ask_for(self, value: Any, source: Source) -> Row:
         if (id(value) in MEANINGS or id(value) in SUBSCRIPTS) and not importable(value):
             raise Unwritable(f"it relies on the meaning of {name_of(value)}, which has no name to tell it by")
         self.expected[question := self._ask("object", source)] = value
@@ -131,10 +139,10 @@ class Writer(_Table):
         if id(value) in self._provenance.pinned and id(value) not in _SINGLETONS:
             return self.add(self._ask_for(value, self._locate(value)))
         number = self.number(value)
-        is_costly = is_rare and self.entries[number][0] in ("ours", "made")
+        is_costly = is_rare and self.rows[number][0] in ("ours", "made")
         return self.add(("deferred", number)) if is_costly else number
 
-    def _entry(self, value: Any) -> Entry:
+    def _row(self, value: Any) -> Row:
         provenance = self._provenance
         if id(value) in self._own:
             return self._of("own", self._own[id(value)])
@@ -145,11 +153,11 @@ class Writer(_Table):
             return self._of("made", maker, *arguments)
         if type(value) is frozenset and (source := self._in_code(value)):  # a copy might be in another order
             return self._ask_for(value, source)
-        if id(value) in provenance.pinned and id(value) not in _SINGLETONS and not is_data(value):
+        if id(value) in provenance.pinned and id(value) not in _SINGLETONS and not is_by_value(value):
             return self._ask_for(value, self._locate(value))
         if type(value) is Identity and value.address is not None:
             return *self._of("made", Identity, value.name), self._address(value.address)
-        return self._cfg(value) if type(value) is CFG else super()._entry(value)
+        return self._cfg(value) if type(value) is CFG else super()._row(value)
 
     def _address(self, address: int) -> int:
         pinned, places = self._provenance.pinned, self._provenance.places
@@ -157,7 +165,7 @@ class Writer(_Table):
             return self.add(("address", self._ask("object", pinned[address][1][0])))
         return self.add(("address", self._ask("type", places[address]))) if address in places else self.number(None)
 
-    def _cfg(self, cfg: CFG) -> Entry:
+    def _cfg(self, cfg: CFG) -> Row:
         if self._mode != "PSJit":
             return self._of("cfg", cfg.code, None, None)
         place = next(x for x in self._locate(cfg.code).chain() if isinstance(x, Attribute) and x.name == "__code__")
@@ -165,8 +173,8 @@ class Writer(_Table):
         text = self.number((cfg.origin, digest(text_of(cfg.code, namespace))))
         return "cfg", self.number(cfg.code), self.add(self._ask_for(namespace, source)), text
 
-    def _other(self, value: Any) -> Entry:
-        source = None if is_ours(type(value).__module__) else self._search(value)
+    def _other(self, value: Any) -> Row:
+        source = None if is_our_module(type(value).__module__) else self._search(value)
         return self._ask_for(value, source) if source else super()._other(value)
 
     def _locate(self, value: Any) -> Source:
@@ -229,8 +237,8 @@ def _uses(materialisation: ops.Materialisation, is_called: bool = False) -> Iter
 
 
 def _is_our_function(value: Any) -> bool:
-    """Not so the stand-in for a user's frame, through which a fallback may call in every iteration."""
-    return type(value) is FunctionType and is_ours(value.__module__)
+    """False for the stand-in for a user's frame, through which a fallback may call in every iteration."""
+    return type(value) is FunctionType and is_our_module(value.__module__)
 
 
 def _json(**document: object) -> bytes:

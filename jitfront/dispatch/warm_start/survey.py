@@ -14,7 +14,7 @@ from typing import Any, Literal
 import numpy as np
 
 from jitfront.codegen.interruptions import reraise_from_handler
-from jitfront.dispatch.fingerprints import Fingerprints, digest, is_data
+from jitfront.dispatch.warm_start.fingerprints import Fingerprints, digest, is_by_value
 from jitfront.helpers import WRAPPERS
 from jitfront.ir.types import MAX_SIZE, array_type
 from jitfront.mutability import has_dynamic_length, is_marked
@@ -29,8 +29,8 @@ Topic = Literal[
 ]
 Question = tuple[Topic, Source]
 
-_INT_RANGES = (1, 2**31, MAX_SIZE + 1)  # the specialiser treats the ints between two of these alike
-_LONG_TEXT = 256  # and so it does all longer strings
+_INT_RANGES = (1, 2**31, MAX_SIZE + 1)  # the specialiser treats alike all ints between two of these limits
+_LONG_TEXT = 256  # it treats alike all strings that are longer
 _MOST_TEXTS = 4  # more strings in a sample than this are not guessed at
 
 
@@ -59,7 +59,8 @@ class Answers:
         return self._of_sample(value) if type(source) is Sample else self._type_of(value)
 
     def _note(self, value: Any) -> bool:
-        return not is_data(value) and self._objects.setdefault(id(value), value) is value
+        """Remember an object that has an identity. False for any other value."""
+        return not is_by_value(value) and self._objects.setdefault(id(value), value) is value
 
     def _type_of(self, value: Any, depth: int = 0) -> object:
         """`depth` counts the containers around it that it is seen as part of."""
@@ -96,7 +97,7 @@ class Answers:
         return marks, self._fingerprints.of(value), parts
 
     def _of_sample(self, items: list[Any], depth: int = 1) -> list[str]:
-        """Only the kinds of its items matter, unless others are found by way of their places."""
+        """Only the kinds of the items matter. Their order does too if some are objects, as sources lead through those."""
         count, few_texts = len(self._objects), len({x for x in items if type(x) is str}) <= _MOST_TEXTS
         types = [ascii(self._type_of(x, depth)) if few_texts or type(x) is not str else "str" for x in items]
         return types if len(self._objects) > count else list(dict.fromkeys(types))
@@ -114,7 +115,7 @@ class Answers:
         return shared, [issubclass(a, b) for a in tested for b in bases]
 
     def _observers(self) -> object:
-        """A callee that stays in Python is searched, with no guard, for what could tell a compiled caller."""
+        """The callees that could tell a compiled caller from a plain one. The specialiser looks for those with no guard."""
         classes = {id(x): x for value in self._objects.values() for x in _class_of(value).__mro__}.values()
         members = (x for cls in classes if not is_standard(str(cls.__module__)) for x in list(vars(cls).values()))
         reached = list(reached_from(_functions([*self._objects.values(), *members])))

@@ -1,4 +1,4 @@
-"""The disk cache of variants: a memo of `compiler.compile_variant`, whose hits import none of the compiler.
+"""A memo of `compiler.compile_variant` on disk. A hit imports none of the compiler.
 
 A *key* stands for the function, its options and its history. Under it are the latest *surveys*, each of which lists
 what a compilation has looked at. A variant is stored under the key, its survey, and the answers of its call. So a
@@ -22,10 +22,10 @@ from jitfront.codegen import disk_cache, linker, startup
 from jitfront.codegen.executable import Executable
 from jitfront.codegen.interruptions import reraise_from_handler
 from jitfront.dispatch.config import JitConfig, logger
-from jitfront.dispatch.fingerprints import Fingerprints, digest, is_data, is_ours
-from jitfront.dispatch.reading import read_survey, read_variant
-from jitfront.dispatch.survey import Answers, unwrapped
 from jitfront.dispatch.variant import Compilation, Variant
+from jitfront.dispatch.warm_start.fingerprints import Fingerprints, digest, is_by_value, is_our_module
+from jitfront.dispatch.warm_start.reading import read_survey, read_variant
+from jitfront.dispatch.warm_start.survey import Answers, unwrapped
 from jitfront.frontend.digests import code_digest
 from jitfront.helpers import OVERLOADS
 from jitfront.ir.outcome import float_warnings_wanted
@@ -34,7 +34,7 @@ from jitfront.specialise.guards import Expects
 from jitfront.specialise.policy import History, Policy
 
 MOST_SURVEYS = 8
-"""For each key. Calls that differ only in sizes or values share one."""
+"""How many are kept under one key. Calls that differ only in sizes or values share a survey."""
 
 
 _source_stamp = functools.cache(startup.source_stamp)
@@ -50,7 +50,7 @@ def compile_variant(
 
 
 def _general(config: JitConfig, policy: Policy, history: History, bound: Sequence[Any]) -> Executable:
-    """It is specialised anew for the unusual call, since a variant from disk has no graph."""
+    """The code for `UNUSUAL` calls. It is specialised anew, since a variant from disk has no graph."""
     return _memoised(bound, config, policy, history, reuse=True, speculates=False).variant.executable
 
 
@@ -102,13 +102,13 @@ def _load(key: str, bound: Sequence[Any], policy: Policy, history: History) -> V
 def _store(
     key: str, compiled: Compilation, bound: Sequence[Any], policy: Policy, before: History, history: History
 ) -> None:
-    from jitfront.dispatch.writing import Unwritable, Writer
+    from jitfront.dispatch.warm_start.writing import Unwritable, Writer
 
     assert compiled.found is not None
     written = Writer(compiled.variant, compiled.found.graph, bound, policy, history)
     answers = Answers(written.questions, bound, before, Fingerprints())
     for question, value in written.expected.items():
-        if answers.values[question] is not value and not _are_equal_data(answers.values[question], value):
+        if answers.values[question] is not value and not _have_one_value(answers.values[question], value):
             raise Unwritable(f"it relies on {written.questions[question][1]}, which cannot be found again")
     if (answers.history.first_seen, answers.history.changes) != (history.first_seen, history.changes):
         raise Unwritable("its arguments changed while it was compiled")
@@ -120,8 +120,8 @@ def _store(
         disk_cache.store(key, b"\n".join(latest))
 
 
-def _are_equal_data(a: Any, b: Any) -> bool:
-    return is_data(a) and ascii(Fingerprints().of(a)) == ascii(Fingerprints().of(b))
+def _have_one_value(a: Any, b: Any) -> bool:
+    return is_by_value(a) and ascii(Fingerprints().of(a)) == ascii(Fingerprints().of(b))
 
 
 def _surveys(key: str) -> list[bytes]:
@@ -141,18 +141,20 @@ def _key(bound: Sequence[Any], policy: Policy, history: History, speculates: boo
     shared = [symbols.index(x) for x in symbols]
     contents = Fingerprints().of_contents((policy, history.facts(), list(OVERLOADS.values())))
     return disk_cache.name_for(
-        linker.identity(), stamp, digest((process, contents, shared, speculates, [*map(_outline, bound)]))
+        linker.identity(), stamp, digest((process, contents, shared, speculates, [*map(_sketch, bound)]))
     )
 
 
 def _has_foreign_meanings() -> bool:
     """Whether the library has been extended from outside jitfront, by code that no guard covers."""
     meanings = getattr(sys.modules.get("jitfront.specialise.registry"), "MEANINGS", {})
-    return any(type(x.function) is FunctionType and not is_ours(x.function.__module__) for x in [*meanings.values()])
+    return any(
+        type(x.function) is FunctionType and not is_our_module(x.function.__module__) for x in [*meanings.values()]
+    )
 
 
-def _outline(value: Any, depth: int = 0) -> object:
-    """Keeps apart the calls whose surveys differ most often, such as those of one decorator's wrappers."""
+def _sketch(value: Any, depth: int = 0) -> object:
+    """A rough description of an argument, for the key. Without it, all wrappers from one decorator would share a key."""
     if type(value := unwrapped(value)) is not FunctionType:
         return (value.dtype.str, value.ndim) if type(value) is np.ndarray else type(value).__qualname__
     captured = []
@@ -160,4 +162,4 @@ def _outline(value: Any, depth: int = 0) -> object:
         with suppress(ValueError):  # an empty cell
             captured.append(unwrapped(cell.cell_contents))
     optional = len(value.__defaults__ or ()), list(value.__kwdefaults__ or ())
-    return code_digest(value.__code__), optional, [_outline(x, depth + 1) for x in captured if type(x) is FunctionType]
+    return code_digest(value.__code__), optional, [_sketch(x, depth + 1) for x in captured if type(x) is FunctionType]

@@ -1,14 +1,14 @@
 """Reads a survey or a variant that `writing.py` has written. It imports none of the compiler.
 
-Each is JSON with a table of objects, whose entries refer to earlier ones by their numbers:
+Each is JSON with a table of objects, whose rows refer to earlier ones by their numbers:
 
     value                       None, a bool, a number or a string
-    [kind, *parts]              an immutable value of a kind in `fingerprints.DATA`
+    [kind, *parts]              an immutable value of a kind in `fingerprints.CONSTRUCTORS`
     ["ours", module, name]      a class, function or other global of jitfront's
     ["made", maker, *arguments] what one of those gives
     ["answer", question]        the object that the call has given for a question of the survey, by its number
     ["address", question]       the `id` of that
-    ["own", part]               the reader's own of `own_parts`, to which compiled code reports
+    ["own", name]               one of `own_objects`, as the reading process has it
     ["feedback", site]          the reader's list of what has been seen there
     ["cfg", code, ...]          a function's CFG
     ["deferred", callable]      what is seldom called, and so need not be built or imported yet
@@ -26,9 +26,9 @@ from typing import Any
 
 from jitfront.codegen.executable import Executable
 from jitfront.codegen.interruptions import LOCK
-from jitfront.dispatch.fingerprints import DATA, digest, is_ours
-from jitfront.dispatch.survey import Answers, Question
 from jitfront.dispatch.variant import Variant
+from jitfront.dispatch.warm_start.fingerprints import CONSTRUCTORS, digest, is_our_module
+from jitfront.dispatch.warm_start.survey import Answers, Question
 from jitfront.frontend import texts
 from jitfront.frontend.headroom import headroom
 from jitfront.specialise.policy import History, Policy
@@ -37,33 +37,33 @@ from jitfront.specialise.sources import Imported, Provenance
 _UNBUILT = object()
 
 
-class Refused(Exception):
+class Unusable(Exception):
     """The written variant is not for this call after all. The message says why."""
 
 
-def own_parts(policy: Policy, history: History) -> dict[str, Any]:
-    """What compiled code may hold of these, by name."""
+def own_objects(policy: Policy, history: History) -> dict[str, Any]:
+    """The objects in the policy and the history, by name. Compiled code may hold one, so as to report to it."""
     return {name: x for name, x in (policy._asdict() | vars(history)).items() if not isinstance(x, int | str | None)}
 
 
 def read_survey(data: bytes) -> list[Question]:
     document = json.loads(data)
-    table = _Table(document["objects"])
+    table = _LazyTable(document["objects"])
     return [(topic, table[source]) for topic, source in document["questions"]]
 
 
 def read_variant(
     data: bytes, questions: Sequence[Question], answers: Answers, parameters: int, policy: Policy, history: History
 ) -> Variant:
-    """Raises `Refused`. Its guards have yet to accept the call."""
+    """Raises `Unusable`. Its guards have yet to accept the call."""
     text, _, code = data.partition(b"\n")
     document, provenance = json.loads(text), Provenance()
-    table = _Table(document["objects"], own_parts(policy, history))
+    table = _LazyTable(document["objects"], own_objects(policy, history))
     for (topic, source), value in zip(questions, answers.values):
         if topic == "object":
             provenance.pin(value, source)
-    for number, entry in enumerate(document["objects"]):  # now, so that the table holds nothing else of the call
-        match entry:
+    for number, row in enumerate(document["objects"]):  # now, so that the table holds nothing else of the call
+        match row:
             case "answer", question:
                 table.built[number] = answers.values[question]
             case "address", question:
@@ -82,31 +82,31 @@ def _keep_source(code: CodeType, namespace: dict[str, Any], expected: tuple[str,
     from jitfront.frontend.read import read_cfg  # the rest of its file has been edited
 
     if read_cfg(code, "PSJit", namespace).origin != origin:
-        raise Refused(f"the source of {code.co_qualname} has come or gone")
+        raise Unusable(f"the source of {code.co_qualname} has come or gone")
 
 
-class _Table:
+class _LazyTable:
     """Builds each object when it is first asked for."""
 
-    def __init__(self, entries: list[Any], own: dict[str, Any] | None = None) -> None:
-        self._entries, self._own = entries, own or {}
-        self.built = [sys.intern(x) if type(x) is str else _UNBUILT if type(x) is list else x for x in entries]
+    def __init__(self, rows: list[Any], own: dict[str, Any] | None = None) -> None:
+        self._rows, self._own = rows, own or {}
+        self.built = [sys.intern(x) if type(x) is str else _UNBUILT if type(x) is list else x for x in rows]
 
     def __getitem__(self, number: int) -> Any:
         if self.built[number] is _UNBUILT:
-            self.built[number] = self._build(*self._entries[number])
+            self.built[number] = self._build(*self._rows[number])
         return self.built[number]
 
     def _build(self, kind: str, *numbers: int) -> Any:
         if kind == "deferred":
-            how, home, *_ = self._entries[numbers[0]]
+            how, home, *_ = self._rows[numbers[0]]
             is_at_hand = how == "ours" and self[home] in sys.modules
             return self[numbers[0]] if is_at_hand else _Deferred(functools.partial(self.__getitem__, *numbers))
         first, *rest = parts = [self[number] for number in numbers] or [None]
         match kind:
             case "made":
                 return first(*rest)
-            case "ours" if is_ours(first):
+            case "ours" if is_our_module(first):
                 return Imported(first, tuple(rest[0].split("."))).find()
             case "own":
                 return self._own[first]
@@ -116,7 +116,7 @@ class _Table:
                 from jitfront.frontend.read import read_cfg
 
                 return read_cfg(first, "PSJit" if rest[1] else "PIJit", rest[0])
-        return DATA[kind](*parts[: len(numbers)])
+        return CONSTRUCTORS[kind](*parts[: len(numbers)])
 
 
 class _Deferred:
