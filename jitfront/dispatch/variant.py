@@ -13,7 +13,7 @@ from jitfront.records import NamedTuple, dataclass
 from jitfront.specialise.guards import EntryGuard
 from jitfront.specialise.packages import has_a_name, is_standard
 from jitfront.specialise.policy import Assessment
-from jitfront.specialise.sources import Provenance
+from jitfront.specialise.provenance import Provenance
 
 if TYPE_CHECKING:
     from jitfront.codegen.remarks import Remarks

@@ -17,7 +17,8 @@ from jitfront.ir.transforms.float_errors import DIVISIONS, Conditions
 from jitfront.ir.types import BOOL, I64, OBJECT, ScalarType, Type
 from jitfront.records import NamedTuple
 from jitfront.specialise.guards import EntryGuard, Expects
-from jitfront.specialise.sources import Provenance, Source
+from jitfront.specialise.provenance import Provenance
+from jitfront.specialise.sources import Source
 from jitfront.specialise.state import overriding
 from jitfront.specialise.values import MISSING, Abstract, Const
 

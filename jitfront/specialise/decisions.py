@@ -12,7 +12,8 @@ from jitfront.ir.graph import Location
 from jitfront.ir.types import ListType
 from jitfront.records import NamedTuple, dataclass
 from jitfront.specialise.aborts import Restart
-from jitfront.specialise.sources import Provenance, Source
+from jitfront.specialise.provenance import Provenance
+from jitfront.specialise.sources import Source
 from jitfront.specialise.stores import Groups
 from jitfront.specialise.values import Abstract, Site
 

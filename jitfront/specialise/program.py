@@ -28,8 +28,9 @@ from jitfront.specialise.guards import EntryGuard
 from jitfront.specialise.interpreter import interpret
 from jitfront.specialise.policy import Assessment, History, Policy
 from jitfront.specialise.profitability import WIDE_MARGIN, estimate
+from jitfront.specialise.provenance import Provenance
 from jitfront.specialise.reporting import compile_error
-from jitfront.specialise.sources import Argument, Attribute, Callee, Provenance, Source, Transient
+from jitfront.specialise.sources import Argument, Attribute, Callee, Source, Transient
 from jitfront.specialise.values import External
 
 MAX_ATTEMPTS = 200

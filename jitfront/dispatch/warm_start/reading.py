@@ -32,7 +32,8 @@ from jitfront.dispatch.warm_start.survey import Answers, Question
 from jitfront.frontend import texts
 from jitfront.frontend.headroom import headroom
 from jitfront.specialise.policy import History, Policy
-from jitfront.specialise.sources import Imported, Provenance
+from jitfront.specialise.provenance import Provenance
+from jitfront.specialise.sources import Imported
 
 _UNBUILT = object()
 
