@@ -154,7 +154,7 @@ def _has_foreign_meanings() -> bool:
 
 
 def _sketch(value: Any, depth: int = 0) -> object:
-    """A rough description of an argument, for the key. Without it, all wrappers from one decorator would share a key."""
+    """A rough description of an argument, for the key. Else all of one decorator's wrappers would share a key."""
     if type(value := unwrapped(value)) is not FunctionType:
         return (value.dtype.str, value.ndim) if type(value) is np.ndarray else type(value).__qualname__
     captured = []

@@ -97,7 +97,7 @@ class Answers:
         return marks, self._fingerprints.of(value), parts
 
     def _of_sample(self, items: list[Any], depth: int = 1) -> list[str]:
-        """Only the kinds of the items matter. Their order does too if some are objects, as sources lead through those."""
+        """Only the kinds of the items matter. If some are objects their order does too, as sources name them."""
         count, few_texts = len(self._objects), len({x for x in items if type(x) is str}) <= _MOST_TEXTS
         types = [ascii(self._type_of(x, depth)) if few_texts or type(x) is not str else "str" for x in items]
         return types if len(self._objects) > count else list(dict.fromkeys(types))
@@ -115,7 +115,7 @@ class Answers:
         return shared, [issubclass(a, b) for a in tested for b in bases]
 
     def _observers(self) -> object:
-        """The callees that could tell a compiled caller from a plain one. The specialiser looks for those with no guard."""
+        """The callees that could tell a compiled caller from a plain one, which no guard covers."""
         classes = {id(x): x for value in self._objects.values() for x in _class_of(value).__mro__}.values()
         members = (x for cls in classes if not is_standard(str(cls.__module__)) for x in list(vars(cls).values()))
         reached = list(reached_from(_functions([*self._objects.values(), *members])))
