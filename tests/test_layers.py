@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import re
 from pathlib import Path
 
 import pytest
@@ -60,6 +61,12 @@ def reached_from(layer):
 
 def test_every_folder_is_in_a_layer():
     assert {path.parent.name for path in ROOT.glob("jitfront/*/__init__.py")} <= set(LAYERS)
+
+
+def test_the_map_of_the_specialiser_names_every_module():
+    folder = ROOT / "jitfront" / "specialise"
+    words = set(re.findall(r"\w+", (folder / "__init__.py").read_text()))
+    assert {path.stem for path in folder.glob("[a-z]*.py")} <= words
 
 
 @pytest.mark.parametrize("layer", LAYERS)
