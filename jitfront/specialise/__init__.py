@@ -6,7 +6,7 @@ Read the first two groups first, in their order. Each module starts with a line 
     the main loop                program, interpreter, instructions, calls, binding, registry, folding
     options and what is learnt   policy, profile (across compilations); decisions (across attempts at one)
     where paths meet             control, templates, lattice
-    loops                        loops, iterators, loop_heads, growing_lists, rolling, iterator_states
+    loops                        loops, iterators, loop_heads, growing_lists, forecasts, rolling, iterator_states
     helpers                      inlining, outlining, identities
     limits on the size of code   code_size, literals
     the library, quickly         predecoding, straight_paths, shortcuts
