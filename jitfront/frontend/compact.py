@@ -18,7 +18,7 @@ from jitfront.frontend.bytecode import NULL, BytecodeReader
 from jitfront.frontend.cfg import BasicBlock, Immediate, Operand, Register, parameter_names
 
 
-class Global(Immediate):
+class GlobalPath(Immediate):
     """Its `value` is a path, such as `("np", "exp")`. Each compilation looks it up, so none sees an outdated object."""
 
     def find(self, namespace: Mapping[str, Any]) -> Any:
@@ -35,7 +35,7 @@ def read_compactly(code: CodeType, namespace: Mapping[str, Any]) -> list[BasicBl
 
 class _CompactBuilder(CFGBuilder):
     def truth(self, value: Operand) -> Operand:
-        return self.call(operator.truth, value) if type(value) is Global else super().truth(value)
+        return self.call(operator.truth, value) if type(value) is GlobalPath else super().truth(value)
 
     def redirect(self, result: Operand, target: Register) -> bool:
         """Have the last instruction write to `target`, if it is the one that gives `result`."""
@@ -72,7 +72,7 @@ class _CompactReader(BytecodeReader):
 
     def op_store_fast(self, number: int) -> None:
         variable, value = self.variable(number), self.stack[-1]
-        if variable.register != variable.name or type(value) not in (str, Immediate, Global):
+        if variable.register != variable.name or type(value) not in (str, Immediate, GlobalPath):
             return super().op_store_fast(number)  # the variable of an inlined comprehension
         self.stack.pop()
         self._spill(variable.register)
@@ -97,13 +97,13 @@ class _CompactReader(BytecodeReader):
             self.stack[:] = [copy if slot == register else slot for slot in self.stack]
 
     def op_load_global(self, name: str) -> None:
-        self.stack.append(Global((name,)))
+        self.stack.append(GlobalPath((name,)))
 
     def op_apply(self, function: Callable[..., Any], count: int) -> None:
-        if function is getattr and type(path := self.stack[-2]) is Global and path.value[0] in self.namespace:
+        if function is getattr and type(path := self.stack[-2]) is GlobalPath and path.value[0] in self.namespace:
             owner, name = path.find(self.namespace), self.stack[-1]
             if type(owner) in (ModuleType, EnumType) and isinstance(name, Immediate) and hasattr(owner, name.value):
-                self.stack[-2:] = [Global((*path.value, name.value))]
+                self.stack[-2:] = [GlobalPath((*path.value, name.value))]
                 return
         super().op_apply(function, count)
 

@@ -6,7 +6,7 @@ Each instruction gets its constants as abstract values, its shortcut if it has o
 from __future__ import annotations
 
 from jitfront.frontend.cfg import Immediate, Instruction, Register
-from jitfront.frontend.compact import Global
+from jitfront.frontend.compact import GlobalPath
 from jitfront.records import NamedTuple
 from jitfront.specialise.context import Context
 from jitfront.specialise.shortcuts import SHORTCUTS, Shortcut, is_bound
@@ -28,7 +28,7 @@ class Step(NamedTuple):
 
 
 def constant(activation: Activation, operand: Immediate) -> Abstract:
-    if type(operand) is not Global:
+    if type(operand) is not GlobalPath:
         return lift(operand.value)
     assert isinstance(activation.namespace, Const)
     return lift(operand.find(activation.namespace.value.__globals__))
