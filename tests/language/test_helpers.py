@@ -145,7 +145,7 @@ def test_a_handler_takes_the_error_of_a_called_helper(mode, compiled):
 def test_an_argument_stays_one_object_on_a_path_that_was_not_traced(made, observing):
     helper = f"def helper(x, given, rare):\n{SCALAR_LINES.replace('k', '1')}    if rare > 0:\n"
     helper += "        return np.sum(np.sort(A)), given\n    return x, None\n"
-    body = f"    given = {made}\n" + "    x, found = helper(x, given, a[0])\n" * 24
+    body = f"    given = {made}\n" + "".join(f"    x, found = helper(x, given, a[0] - {23 - n}.5)\n" for n in range(24))
     function = program(f"A = np.ones(3)\n{helper}def f(x, a):\n{body}    return found, given")
     jitted = jit(function, mode="PIJit")
     assert all(jitted(1.0, A)[0] is None for _ in range(3)) and jitted.cache_info().compiles

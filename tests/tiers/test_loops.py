@@ -444,6 +444,40 @@ def test_nothing_is_compiled_of_a_function_that_compares_tuples_by_identity(mode
         assert [jitted(items, np.arange(300.0)) for _ in range(4)] == [299] * 4
 
 
+def test_a_tuple_that_a_native_loop_picks_is_that_object_in_another_function(mode):
+    def nearest(items, a):
+        best = None
+        for i in range(len(items)):
+            if best is None or a[i] > best[1]:
+                best = items[i]
+        return best
+
+    def drops(items, a):
+        return (lambda unwanted: sum(item is unwanted for item in items))(nearest(items, a))
+
+    with stressed("native parts"):
+        jitted = jit(drops, mode=mode)
+        assert [jitted([(k, k / 2) for k in range(40)], A) for _ in range(3)] == [1] * 3
+        assert "nearest" in dict(native_parts(jitted))
+
+
+def test_a_float_sentinel_is_that_object_in_another_function(mode):
+    def first_negative(a):
+        found = np.nan
+        for i in range(len(a)):
+            if a[i] < 0:
+                found = float(i)
+        return found, len(a)
+
+    def has_none(a):
+        found, _ = first_negative(a)
+        return found is np.nan
+
+    with stressed("native parts"):
+        jitted = jit(has_none, mode=mode)
+        assert [jitted(A) for _ in range(3)] == [True] * 3
+
+
 def test_identity_among_objects_keeps_no_loop_in_python(mode):
     def relaxes(a):
         old, new, best, worst = a, a.copy(), None, MISSING

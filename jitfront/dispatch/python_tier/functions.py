@@ -47,6 +47,7 @@ class FunctionPart(Part):
         self.probes = Probes(cfg, shared.profile, shared.clock, self.enter, self.advance)
         self.all_loops: dict[int, LoopPart] = {}
         self.comparisons = Comparisons(cfg, namespace)
+        shared.has_float_sentinel |= self.comparisons.has_float_sentinel
         owners: list[Part] = [self] * len(cfg.blocks)
         for head, members in structure_of(cfg).loops.items():  # outer loops first
             loop = self.all_loops[head] = LoopPart(self, LoopRegion(cfg, head))

@@ -6,7 +6,7 @@ import builtins
 import operator
 from collections import defaultdict
 from collections.abc import Container
-from types import NoneType
+from types import ModuleType, NoneType
 from typing import Any
 
 import numpy as np
@@ -46,7 +46,21 @@ class Comparisons:
                 self._sources[step.target].append(step.operands[0])
             elif step.opcode == "load_global":
                 self._globals[step.target] = namespace.get(step.name, getattr(builtins, step.name, 0))
+            elif step.opcode == "call":
+                self._note_member(step)
         self._operands = [(number, operand) for number, step in steps for operand in self._compared_by(step)]
+
+    def _note_member(self, step: Instruction) -> None:
+        """Such as `np.nan`, which counts as a global."""
+        match step.operands:
+            case Immediate(function), owner, Immediate(str(name)) if function is getattr:
+                if type(module := self._globals.get(owner)) is ModuleType:
+                    self._globals[step.target] = vars(module).get(name, 0)
+
+    @property
+    def has_float_sentinel(self) -> bool:
+        """As in `best is INFINITY`. Any loop or helper, in any function, might give back a copy of that."""
+        return any(issubclass(type(self._globals.get(x)), (float, np.floating)) for x in self.registers())
 
     def _compared_by(self, step: Instruction) -> tuple[Operand, ...]:
         match step.opcode, *step.operands:

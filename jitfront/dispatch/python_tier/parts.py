@@ -69,6 +69,8 @@ class Shared:
     clock: Clock = field(default_factory=Clock)
     origins: dict[BasicBlock, tuple[Any, int | None]] = field(default_factory=dict)
     """For the blocks of a loop's compiled form: the loop, and the number of the block that each copies, if any."""
+    has_float_sentinel: bool = False
+    """Whether a function that has been seen so far tests for one with `is`."""
     stage_changes: int = 0
     """How often a part has changed its stage, so that plans can be kept in between."""
 
@@ -167,6 +169,8 @@ class Part:
             self.refuse(Reason.UNPROFITABLE())
         elif self.shared.budget.is_spent:
             self.refuse(Reason.OVER_BUDGET())
+        elif self.shared.has_float_sentinel:
+            self.refuse(Reason.IDENTITY("in a program that applies `is` to a float"))
         else:
             self._move_to(Stage.NATIVE)
 
