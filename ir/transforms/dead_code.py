@@ -66,7 +66,7 @@ class _Liveness:
             live.add(item)
             if item in needs:
                 pending += needs[item]
-            if type(item) is Value:
+            if isinstance(item, Value):
                 if item.op is None or item.op in live:
                     continue
                 live.add(item := item.op)

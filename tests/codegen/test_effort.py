@@ -65,6 +65,13 @@ def test_no_optimised_function_grows_with_the_program(line, indent, monkeypatch)
     assert max(sizes) < 1000 < sum(sizes) / 3
 
 
+def test_a_scalar_loop_in_a_huge_one_is_optimised_apart(monkeypatch):
+    monkeypatch.setattr(effort, "SECTION", 300)
+    body = [*repeated(BRANCH, 15, " "), " " + LOOP.format(k=1), *repeated(BRANCH, 15, " ")]
+    found = functions_of(define("for j in range(int(a[1])):", *body), monkeypatch).values()
+    assert 0 < sum(size for value, size in found if value >= Effort.LOOPS) < sum(size for _, size in found) / 4
+
+
 def leaves_loops_in_many_ways(a, n):
     found, total, small = [], 0.0, np.zeros(3)
     for i in range(n):

@@ -82,7 +82,7 @@ class _Control:
         self.iteration_costs: dict[Region, tuple[int, bool]] = {}
         self.passed_checks: set[Op] = set()
         self.efforts = Efforts(context)
-        self.in_scalar_loop = self.in_tight_loop = False
+        self.in_scalar_loop = self.in_tight_loop = self.in_huge_loop = False
 
     def region(self, region: Region) -> None:
         context, live = self.context, self.lifetimes.at_start[region]
@@ -99,6 +99,9 @@ class _Control:
                 context.charge(integer(self.iteration_cost(region)[0]))
             elif isinstance(op, ops.AnyLoop) and op not in repeated and not self.is_parallel(op):
                 with self.efforts.outermost_loop(falls_through=isinstance(op, ops.For)):
+                    self.operation(op)
+            elif isinstance(op, ops.AnyLoop) and self.in_huge_loop and not self.is_parallel(op):
+                with self.efforts.inner_loop(falls_through=isinstance(op, ops.For)):
                     self.operation(op)
             else:
                 self.operation(op)
@@ -204,11 +207,12 @@ class _Control:
         latch = self.join("latch", carried)
         self.targets[region] = latch, carried
         self.arrive(carried, registers, region)
-        outside = self.in_scalar_loop, self.in_tight_loop
+        outside = self.in_scalar_loop, self.in_tight_loop, self.in_huge_loop
         self.in_scalar_loop = self.is_scalar(region)
+        self.in_huge_loop = not self.in_scalar_loop and self.efforts.is_huge(region)
         self.in_tight_loop = self.in_tight_loop or self.is_tight(region)
         self.region(region)
-        self.in_scalar_loop, self.in_tight_loop = outside
+        self.in_scalar_loop, self.in_tight_loop, self.in_huge_loop = outside
         return latch.enter()
 
     def is_parallel(self, op: Op) -> bool:

@@ -10,7 +10,7 @@ from jitfront.codegen.llvm.backend import Effort
 from jitfront.codegen.llvm.extractor import Blocks, Extractor
 from jitfront.codegen.llvm.lower.context import LoweringContext
 from jitfront.codegen.llvm.partition import Separable
-from jitfront.ir.graph import Op
+from jitfront.ir.graph import Op, Region
 from jitfront.records import NamedTuple
 
 LONG_FUNCTION = 300  # values
@@ -57,6 +57,16 @@ class Efforts:
         yield
         self._in_loops += self.size - mark.size
         self._end(mark, is_optional=True, falls_through=falls_through)
+
+    @contextmanager
+    def inner_loop(self, falls_through: bool) -> Iterator[None]:
+        """It is a section by itself, so that the code around it does not get its effort."""
+        mark = self._begin()
+        yield
+        self._end_section(mark, falls_through)
+
+    def is_huge(self, region: Region) -> bool:
+        return sum(1 for _ in region.walk()) > SECTION
 
     def in_sections(self, ops: Sequence[Op], least: Effort) -> Iterator[Op]:
         """Gives the operations of a region that is in a loop, and cuts what is written for them into sections."""
