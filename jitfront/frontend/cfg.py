@@ -59,6 +59,15 @@ class Instruction(NamedTuple):
     name: str = ""
     keywords: tuple[str, ...] = ()
 
+    def calls(self, function: object) -> bool:
+        """Whether it calls this constant, as syntax calls the functions of `operator` and `protocol`."""
+        return self.opcode == "call" and isinstance(callee := self.operands[0], Immediate) and callee.value is function
+
+    @property
+    def calls_register(self) -> bool:
+        """Whether it calls a value that is not constant, as a call in the user's text does."""
+        return self.opcode == "call" and not isinstance(self.operands[0], Immediate)
+
 
 class Goto(NamedTuple):
     block: int

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from types import FunctionType
 
 from jitfront.frontend import protocol
-from jitfront.frontend.cfg import CFG, Immediate, Operand, ReturnValue
+from jitfront.frontend.cfg import CFG, Operand, ReturnValue
 from jitfront.frontend.structure import structure_of
 from jitfront.ir import ops
 from jitfront.ir.graph import Constant, Value
@@ -133,8 +133,8 @@ def _returned_in_tuples(cfg: CFG) -> Iterator[Operand]:
     for block in cfg.blocks:
         made = {instruction.target: instruction for instruction in block.instructions}
         if isinstance(end := block.terminator, ReturnValue) and (last := made.get(str(end.value))):
-            callee, *items = last.operands or [""]
-            if isinstance(callee, Immediate) and callee.value is protocol.build_tuple:
+            if last.calls(protocol.build_tuple):
+                items = last.operands[1:]
                 loads = (made.get(str(item)) for item in items)
                 yield from (load.name for load in loads if load and load.opcode == "load_local")
                 yield from items

@@ -156,9 +156,9 @@ def _profiled(ctx: Context, kind: ops.ReadKind, key: Any) -> Templates:
     block, step = ctx.position.basic_block, ctx.position.step
     if not (seen := ctx.history.profile.results(block, step)):
         return []
-    callee = next(iter(block.instructions[step].operands), None) if step < len(block.instructions) else None
     fetcher = protocol.load_cell if key == "cell_contents" else getattr if kind == "attribute" else operator.getitem
-    return [x for x in seen if x is not None] if isinstance(callee, Immediate) and callee.value is fetcher else []
+    is_this_read = step < len(block.instructions) and block.instructions[step].calls(fetcher)
+    return [x for x in seen if x is not None] if is_this_read else []
 
 
 def _in_place(example: Any) -> str:

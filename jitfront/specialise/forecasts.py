@@ -91,7 +91,7 @@ class Forecast:
                     of_python.add(step.target)
                 elif not of_numpy.isdisjoint(step.operands):
                     of_numpy.add(step.target)
-                elif _calls(step, getattr) and step.operands[1] in of_python:  # as for `math.exp`
+                elif step.calls(getattr) and step.operands[1] in of_python:  # as for `math.exp`
                     of_python.add(step.target)
             if isinstance(end := block.terminator, Next) and end.iterator in of_numpy:
                 of_numpy.add(end.target)
@@ -99,7 +99,7 @@ class Forecast:
 
     def _gives_python_number(self, step: Instruction) -> bool:
         """Whether it loads such a function or attribute, or a helper that mentions `float` or `item`."""
-        if _calls(step, getattr):
+        if step.calls(getattr):
             return isinstance(name := step.operands[2], Immediate) and name.value in _GIVE_PYTHON_NUMBERS
         if step.opcode != "load_global":
             return False
@@ -110,9 +110,9 @@ class Forecast:
     def _refilled(self) -> list[VirtualContainer]:
         """The containers of arrays that get new items, as in `for k in m: m[k] = 0.9 * m[k] + g[k]`."""
         made, found = {step.target: step for step in self.steps}, []
-        for step in (step for step in self.steps if _calls(step, operator.setitem)):
+        for step in (step for step in self.steps if step.calls(operator.setitem)):
             owner, key, value = (made.get(x) if isinstance(x, str) else None for x in step.operands[1:])
-            if owner and key and value and not any(_calls(value, update) for update in IN_PLACE.values()):
+            if owner and key and value and not any(value.calls(update) for update in IN_PLACE.values()):
                 ref = self.start.registers.get(owner.name) if owner.opcode == "load_local" else None
                 if isinstance(ref, VirtualContainer) and Array in map(type, self.start.heap[ref.number].items):
                     found.append(ref)
@@ -125,10 +125,6 @@ class Forecast:
         cells = (cell for x in reached if made_by(x, protocol.make_function) for cell in _cells_stored_by(x))
         contents = {cell.number: self.start.heap[cell.number] for cell in cells if isinstance(cell, VirtualContainer)}
         return {n: x.with_items(map(widened, x.items)) for n, x in contents.items() if all(map(as_scalar, x.items))}
-
-
-def _calls(step: Instruction, function: object) -> bool:
-    return step.opcode == "call" and isinstance(callee := step.operands[0], Immediate) and callee.value is function
 
 
 def _numpy_types(values: Sequence[Abstract]) -> set[ScalarType]:
@@ -144,5 +140,5 @@ def _cells_stored_by(closure: Virtual) -> Iterator[Abstract]:
     code, cells = closure.items[0], children(closure.items[4])
     if isinstance(code, Const) and isinstance(home := home_of(closure), Const):
         blocks = read_library(code.value, home.value.__globals__).blocks
-        stored = {x.operands[1] for block in blocks for x in block.instructions if _calls(x, protocol.store_cell)}
+        stored = {x.operands[1] for block in blocks for x in block.instructions if x.calls(protocol.store_cell)}
         yield from (cell for name, cell in zip(code.value.co_freevars, cells) if name in stored)

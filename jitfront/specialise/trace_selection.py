@@ -6,7 +6,7 @@ import operator
 import weakref
 from collections.abc import Callable
 
-from jitfront.frontend.cfg import BasicBlock, Branch, Immediate, Next, ReturnValue, Throw, successors
+from jitfront.frontend.cfg import BasicBlock, Branch, Next, ReturnValue, Throw, successors
 from jitfront.frontend.structure import Structure
 from jitfront.specialise.aborts import NeedsProfile
 from jitfront.specialise.context import Context
@@ -42,8 +42,8 @@ def cold_arm(ctx: Context, node: int, branch: Branch) -> int | None:
 
 
 def _tests_identity(block: BasicBlock, branch: Branch) -> bool:
-    callees = (x.operands[0] for x in block.instructions if x.target == branch.condition and x.opcode == "call")
-    return any(isinstance(x, Immediate) and (x.value is operator.is_ or x.value is operator.is_not) for x in callees)
+    tests = (x for x in block.instructions if x.target == branch.condition)
+    return any(x.calls(operator.is_) or x.calls(operator.is_not) for x in tests)
 
 
 def _may_have_cold_arm(blocks: list[BasicBlock], structure: Structure, node: int, arms: tuple[int, int]) -> bool:
@@ -102,5 +102,5 @@ def _is_costly(blocks: list[BasicBlock], structure: Structure, numbers: list[int
     if len(numbers) == 1 and _only_raises(blocks, numbers) and len(blocks[numbers[0]].instructions) <= _MAX_TRIVIAL:
         return False
     instructions = [instruction for number in numbers for instruction in blocks[number].instructions]
-    calls = any(x.opcode == "call" and not isinstance(x.operands[0], Immediate) for x in instructions)
+    calls = any(x.calls_register for x in instructions)
     return calls or len(instructions) + len(numbers) > _MAX_TRIVIAL or not structure.loops.keys().isdisjoint(numbers)

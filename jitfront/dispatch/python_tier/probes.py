@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jitfront.frontend import protocol
-from jitfront.frontend.cfg import CFG, Immediate, Instruction, predecessors, successors
+from jitfront.frontend.cfg import CFG, Immediate, predecessors, successors
 from jitfront.frontend.digests import code_digest
 from jitfront.frontend.structure import structure_of
 from jitfront.records import dataclass
@@ -113,10 +113,6 @@ def _clean_ups(cfg: CFG) -> dict[int, int]:
             or found.get(source) == len(x.instructions)
             for source, x in before
         ):
-            calls = (step for step, instruction in enumerate(block.instructions) if _calls_a_value(instruction))
+            calls = (step for step, instruction in enumerate(block.instructions) if instruction.calls_register)
             found[number] = next(calls, len(block.instructions))
     return found
-
-
-def _calls_a_value(instruction: Instruction) -> bool:
-    return instruction.opcode == "call" and not isinstance(instruction.operands[0], Immediate)
