@@ -92,11 +92,11 @@ def returns_a_table(bodies):
 
 
 def copies_its_own_list(bodies):
-    row, total = [float(k) for k in range(2000)], 0.0
-    for k in range(100):
-        other = row[:]
-        other[k] = total
-        total += other[k + 1]
+    total = 0.0
+    for k in range(1000):
+        row = [total] * 2000
+        row[k] = 1.0
+        total += row[k + 1]
     return total
 
 
