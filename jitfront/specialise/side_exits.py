@@ -7,11 +7,15 @@ the current state, so Python redoes the pure work since then, whose temporaries 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NoReturn
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir import ops
-from jitfront.ir.graph import Value, next_serial
+from jitfront.ir.builder import known, reference
+from jitfront.ir.graph import Op, Value, next_serial
+from jitfront.ir.ops import Materialisation
+from jitfront.ir.types import ListType
 from jitfront.records import dataclass
 from jitfront.specialise import deoptimisation
 from jitfront.specialise.aborts import Diverged, Unsupported
@@ -33,10 +37,57 @@ def side_exit(ctx: Context, reason: Reason, *feedback: Abstract) -> NoReturn:
     if (snapshot := ctx.state.snapshot) is None:
         raise Unsupported(Reason.NO_SIDE_EXIT(reason.message))
     if snapshot.is_callers:
-        _exit(ctx, reason, Virtual(deoptimisation.give_up, feedback), snapshot.heap)
+        exit = _emit_exit(ctx, reason, Virtual(deoptimisation.give_up, ()), snapshot.heap)
+    elif snapshot.exit:
+        exit = _copy_exit(ctx, snapshot.exit, reason)
+    else:
+        exit = _first_exit(ctx, snapshot, reason)
+    if feedback:
+        _add_feedback(ctx, exit, feedback, snapshot.heap)
+    raise Diverged
+
+
+def _first_exit(ctx: Context, snapshot: Snapshot, reason: Reason) -> ops.Exit:
     position, *callers = snapshot.position.chain()
     frames = [(position, position.registers), *((at, needed_after_call(ctx, at, snapshot.heap)) for at in callers)]
-    deoptimise(ctx, reason, frames, snapshot.heap, feedback=feedback)
+    start = len(ctx.b.region.ops)
+    exit = _emit_exit(ctx, reason, _resuming(ctx, reason, frames), snapshot.heap)
+    *boxes, _ = emitted = ctx.b.region.ops[start:]
+    own = {value for op in boxes for value in op.results}
+    is_in_scope = all(x.serial < snapshot.serial or x in own for op in emitted for x in op.operands)
+    if is_in_scope and all(isinstance(op, ops.Materialise) for op in boxes):
+        snapshot.exit = *boxes, exit.copy(exit.operands)
+    return exit
+
+
+def _copy_exit(ctx: Context, model: Sequence[Op], reason: Reason) -> ops.Exit:
+    """Most exits share their snapshot with others, and copying takes a tenth of the time of materialising."""
+    renamed: dict[Value, Value] = {}
+    for op in model:
+        operands = list(map(renamed.get, op.operands, op.operands)) if renamed else op.operands
+        copy = ctx.b.emit(op.copy(operands), *(x.type for x in op.results))
+        renamed.update(zip(op.results, copy.results))
+    assert isinstance(copy, ops.Exit)
+    if copy.reason != reason.code:
+        copy.operands[0], copy.reason = reference(replace(known(copy.values[0]), reason=reason.code)), reason.code
+    return copy
+
+
+def _add_feedback(ctx: Context, exit: ops.Exit, feedback: Sequence[Abstract], heap: Heap) -> None:
+    """As further arguments of its call."""
+    emitted = ctx.b.region.ops
+    emitted.pop()
+    more = emit_materialised(ctx, ops.Exit, make_tuple(feedback), heap)
+    emitted[-1], count, call = exit, len(exit.values), exit.materialisation
+    if ListType in (type(x.type) for x in exit.values):  # the fields of rows are numbered after all the operands
+        call = _shifted(call, count, len(more.values))
+    exit.materialisation = *call, *_shifted(more.materialisation, 0, count)[1:]
+    exit.operands += more.values
+
+
+def _shifted(node: Materialisation, first: int, amount: int) -> Materialisation:
+    kind, *rest = node
+    return kind, *(_shifted(x, first, amount) if isinstance(x, tuple) else x + amount * (x >= first) for x in rest)
 
 
 def exit_after_callee(ctx: Context, shared: Sequence[VirtualContainer]) -> NoReturn:
@@ -56,9 +107,19 @@ def deoptimise(
     *,
     thrown: Abstract = NONE,
     inner: Abstract = NONE,
-    feedback: Sequence[Abstract] = (),
 ) -> NoReturn:
     """Resume frames in Python, innermost first: with an error `thrown` in, or after an `inner` call that has exited."""
+    _emit_exit(ctx, reason, _resuming(ctx, reason, stack, thrown, inner), heap)
+    raise Diverged
+
+
+def _resuming(
+    ctx: Context,
+    reason: Reason,
+    stack: Sequence[tuple[Position, Registers]],
+    thrown: Abstract = NONE,
+    inner: Abstract = NONE,
+) -> Virtual:
     places, frames = [], []
     for position, registers in reversed(stack):
         activation = position.activation
@@ -67,14 +128,15 @@ def deoptimise(
         frames.append(make_list([activation.function, *(registers[name] for name in names)]))
     shared = make_tuple(ctx.outline.shared) if ctx.outline else NONE
     resumption = deoptimisation.Resumption(tuple(places), reason.code, ctx.policy.on_exit)
-    _exit(ctx, reason, Virtual(resumption, (make_tuple(frames), thrown, inner, shared, *feedback)), heap)
+    return Virtual(resumption, (make_tuple(frames), thrown, inner, shared))
 
 
-def _exit(ctx: Context, reason: Reason, call: Virtual, heap: Heap) -> NoReturn:
+def _emit_exit(ctx: Context, reason: Reason, call: Virtual, heap: Heap) -> ops.Exit:
     if ctx.outline:
         ctx.outline.has_exit = True
-    emit_materialised(ctx, ops.Exit, call, heap).reason = reason.code
-    raise Diverged
+    exit = emit_materialised(ctx, ops.Exit, call, heap)
+    exit.reason = reason.code
+    return exit
 
 
 def needed_after_call(ctx: Context, position: Position, heap: Heap) -> Registers:

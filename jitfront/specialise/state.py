@@ -11,7 +11,7 @@ from typing import Any
 from jitfront.frontend import protocol
 from jitfront.frontend.cfg import CFG, BasicBlock, Handler
 from jitfront.frontend.structure import structure_of
-from jitfront.ir.graph import Location, Region
+from jitfront.ir.graph import Location, Op, Region
 from jitfront.records import NamedTuple, dataclass
 from jitfront.specialise.values import (
     Abstract,
@@ -141,6 +141,8 @@ class Snapshot:
     serial: int
     is_callers: bool = False
     """Whether it stands for the snapshot that the caller of this outlined function has."""
+    exit: Sequence[Op] = ()
+    """The operations of a side exit from it, without feedback. Its other exits are copies of these."""
 
 
 class State(NamedTuple):
