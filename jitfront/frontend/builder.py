@@ -62,7 +62,7 @@ class CFGBuilder:
         self._numbers = itertools.count()
         self._bools: set[Operand] = set()
         self._scoped: dict[Register, Handler | None] = {}
-        self.current = self.new_block()
+        self.current, self._unreachable = self.new_block(), self.new_block()
 
     def finish(self) -> list[BasicBlock]:
         return simplify(self._blocks)
@@ -111,7 +111,7 @@ class CFGBuilder:
         if not isinstance(terminator, Goto) or (self.current and not block.instructions):
             block = self._open_block()
         block.terminator = terminator
-        self.current = self.new_block()
+        self.current = self._unreachable
 
     def jump(self, block: int) -> None:
         self.terminate(Goto(block, self.line))

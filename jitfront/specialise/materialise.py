@@ -60,6 +60,7 @@ _WITH_IDENTITY = (protocol.make_function, partial, MethodType, getattr, *DICT_VI
 _BOXED_BY_VALUE = "boxed by value"  # a builder's key for whether any tuple is, as looking one up means hashing it
 _BOXED_AT_ONCE, _MERGED = "boxed at once", "merged with other arrays"  # each with a site, in `Decisions.fixed`
 _MAX_SHARING = 64
+_MADE_ANEW = frozenset((Array, Virtual, VirtualContainer, Choice))  # the values whose identity may need care
 
 
 def box(ctx: Context, value: Abstract) -> Value:
@@ -98,7 +99,7 @@ def emit_materialised(
     for part in reached if not issubclass(kind, ops.Failure) else ():
         if (allocation := allocation_of(part)) and allocation.is_boxed and object_for(ctx, part) is None:
             _box_where_made(ctx, allocation)
-    uses = Counter(map(_identity, reached))
+    uses = Counter(_identity(part) for part in reached if type(part) in _MADE_ANEW)
     shared = {identity for identity, count in uses.items() if identity is not None and count > 1}
     # Shared parts and the frames of outlined calls are boxed separately, yet must all get one object for a list.
     rows = "last_rows" if (shared or ctx.outlines) and (kind is ops.Exit or _is_returning(ctx)) else "rows"
@@ -208,7 +209,10 @@ def _object_key(value: Abstract) -> Hashable | None:
     if allocation := allocation_of(value):
         return allocation
     if isinstance(value, Choice):
-        return value if any(isinstance(x, Virtual) or _object_key(x) for x in value.options) else None
+        for option in value.options:
+            if type(option) is Virtual or (type(option) is Array and _object_key(option)):
+                return value
+        return None
     is_made_anew = not is_root(value) if isinstance(value, Array) else made_by(value, *_WITH_IDENTITY)
     return value if is_made_anew else None
 
@@ -274,7 +278,9 @@ class _Writer:
 
     def emit(self, kind: type[SomeMaterialise], value: Abstract, own: object = None) -> SomeMaterialise:
         """`own` is the identity of the shared part that this operation is to box."""
-        materialisation = _renumber(self._write(value, own), len(self.operands))
+        materialisation = self._write(value, own)
+        if any(type(x.type) is ListType for x in self.operands):
+            materialisation = _renumber(materialisation, len(self.operands))
         types = [] if issubclass(kind, ops.Failure) else [OBJECT]
         return self.ctx.b.emit(kind(list(self.operands), materialisation), *types)
 
@@ -282,16 +288,16 @@ class _Writer:
         return self.fields.get(value) or self.operands.setdefault(value, len(self.operands))
 
     def _write(self, value: Abstract, own: object = None) -> Materialisation:
+        if type(value) is Const:
+            return "value", self._number(reference(value.value))
+        if type(value) is Scalar or type(value) is External:
+            return "python" if type(value) is Scalar and value.python else "value", self._number(value.value)
         if made := object_for(self.ctx, value):
             return "value", self._number(made)
-        identity = _identity(value)
+        identity = _identity(value) if self.shared else None
         if identity in self.shared and identity != own and self._can_box_first(value, identity):
             return "value", self._number(self._box_once(value, identity))
         match value:
-            case Const():
-                return "value", self._number(reference(value.value))
-            case Scalar(python=True):
-                return "python", self._number(value.value)
             case Virtual(origin=Value() as origin):
                 return "value", self._number(origin)
             case Virtual(possible_origin=(has_origin, origin)):
