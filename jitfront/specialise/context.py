@@ -50,7 +50,13 @@ MAX_STEPS = 200_000
 """Instructions interpreted in one attempt, which bounds the size of a graph."""
 
 _MAX_RETRIES = 200
-_WORK_PER_APPEND, _WORK_PER_REACHED = 1.5, 0.375  # for each operation emitted, and each value walked
+
+# Prices in the unit of `Context.spend`, fitted to the time that 26 programs took to specialise.
+WORK_PER_STEP, WORK_PER_DECODED_STEP = 2.3, 0.4  # for each instruction interpreted
+WORK_PER_DECODING = 1.7  # for each of the library's that is read
+WORK_PER_JOINED = 5  # for each path that meets others, and for each few registers that it brings
+_WORK_PER_APPEND, _WORK_PER_REACHED = 0.8, 0.25  # for each operation emitted, and each value walked
+
 _SHARE_UNOBSERVED = 1 / 5  # of the budget, past which code that works on Python's objects is observed first
 _ALLOCATIONS = (ops.Alloc, ops.Map, ops.ListNew, ops.Box)
 
@@ -236,8 +242,8 @@ class Context:
     def location(self) -> Location:
         return self.user_positions()[0].location
 
-    def spend(self, work: int) -> None:
-        """The unit is one interpreted instruction. It depends on nothing but the program, so neither do results."""
+    def spend(self, work: float) -> None:
+        """A unit takes about 25 µs. The count depends on nothing but the program, so neither do results."""
         self.work += work + _WORK_PER_APPEND * (self.b.appended + self.entry.appended)
         self.b.appended = self.entry.appended = 0
         if (budget := self.policy.budget) is None or self.work <= budget * _SHARE_UNOBSERVED:
@@ -247,9 +253,9 @@ class Context:
         if self.work > budget:
             raise GiveUp(Reason.OVER_BUDGET())
 
-    def count_steps(self, steps: int) -> None:
+    def count_steps(self, steps: int, price: float) -> None:
         self.steps += steps
-        self.spend(steps)
+        self.spend(steps * price)
         if self.steps > MAX_STEPS:
             raise GiveUp(Reason.TOO_LARGE("a function", MAX_STEPS, "steps"))
 

@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial, reduce
+from itertools import compress
+from operator import is_not
 from types import MappingProxyType
 from typing import NoReturn
 
@@ -18,7 +20,7 @@ from jitfront.ir.graph import Region, Value, next_serial
 from jitfront.specialise import growing_lists
 from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.code_size import MAX_COPIED, CodeSize
-from jitfront.specialise.context import Context
+from jitfront.specialise.context import WORK_PER_JOINED, Context
 from jitfront.specialise.forecasts import Forecast
 from jitfront.specialise.lattice import devirtualise_grown_lists, join, narrowed, phi_operands
 from jitfront.specialise.loop_heads import Assigned, LoopHead
@@ -126,7 +128,7 @@ class Merge:
         states = [edge.state for edge in edges]
         kept, keeps_heap = self._untouched(states)
         names = sorted(set().union(*(state.registers for state in states)).difference(kept))
-        ctx.spend(len(edges) * (2 + len(names) // 2))  # splitting a call joins paths, but interprets no instruction
+        ctx.spend(WORK_PER_JOINED * len(edges) * (2 + len(names) // 2))
         trees = [_as_tree(ctx, state, names, keeps_heap) for state in states]
         template = reduce(partial(join, ctx), (_outside(ctx, tree, self.serial) for tree in trees))
         passed = [_finish_edge(ctx, ops.Break, edge, template, tree) for edge, tree in zip(edges, trees)]
@@ -141,9 +143,10 @@ class Merge:
 
     def _untouched(self, states: Sequence[State]) -> tuple[Registers, bool]:
         """The registers that need no join, and whether the heap needs none. So a join costs only what has changed."""
-        kept = self.start.registers
-        for registers in (state.registers for state in states):
-            kept = {name: value for name, value in kept.items() if registers.get(name) is value}
+        kept = dict(self.start.registers)
+        for state in states:  # few of many registers differ, so Python's own loops find them
+            for name in list(compress(kept, map(is_not, map(state.registers.get, kept), kept.values()))):
+                del kept[name]
         changed = (state.registers[name] for state in states for name in set(state.registers).difference(kept))
         if all(state.heap is self.start.heap for state in states) and not refs_held(changed):
             return kept, True

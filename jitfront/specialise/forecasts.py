@@ -9,6 +9,8 @@ import operator
 from collections.abc import Iterator, Sequence
 from types import FunctionType
 
+import numpy as np
+
 from jitfront.frontend import protocol
 from jitfront.frontend.cfg import Immediate, Instruction, Next, Register
 from jitfront.frontend.read import read_library
@@ -16,7 +18,7 @@ from jitfront.frontend.syntax import IN_PLACE
 from jitfront.ir.types import F64, ScalarType
 from jitfront.specialise.context import Context, Mark
 from jitfront.specialise.state import Heap, State
-from jitfront.specialise.templates import Phi, kind, widened
+from jitfront.specialise.templates import Phi, widened
 from jitfront.specialise.values import (
     NONE,
     Abstract,
@@ -62,15 +64,19 @@ class Forecast:
 
     def check(self, mark: Mark, head: State, ends: Sequence[State]) -> None:
         """After a try of the body, which began at the `mark` in the state `head`."""
-        for name in self.promoted:
-            positions = (at for at, _, _ in self.ctx.ledger[mark.ledger :] if at.activation is self.activation)
-            if not any(kind(at.registers.get(name, NONE)) == kind(_FLOAT64) for at in positions):
-                self.ctx.decisions.take_back(_PROMOTION)
+        if self.promoted and not self._given_float64(mark).issuperset(self.promoted):
+            self.ctx.decisions.take_back(_PROMOTION)
         for ref in self.refilled:
             later = [children(end.heap.get(ref.number, NONE)) for end in ends]
             for first, *others in zip(head.heap[ref.number].items, *later):
                 if isinstance(first, Array) and all(x == first for x in others):
                     self.ctx.decisions.take_back(_REPLACEMENT)
+
+    def _given_float64(self, mark: Mark) -> set[Register]:
+        """The registers to which an instruction has given an `np.float64`, whatever they held before."""
+        positions = (at for at, _, _ in self.ctx.ledger[mark.ledger :] if at.activation is self.activation and at.step)
+        results = ((at.basic_block.instructions[at.step - 1].target, at.registers) for at in positions)
+        return {name for name, registers in results if name and class_of(registers.get(name, NONE)) is np.float64}
 
     def _promoted(self) -> list[Register]:
         """The variables that start as a `float`, as in `total = 0.0`, and are given what comes of arrays."""

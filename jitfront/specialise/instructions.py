@@ -21,7 +21,7 @@ from jitfront.specialise import (
     watching,
 )
 from jitfront.specialise.aborts import Restart, Unsupported
-from jitfront.specialise.context import Context
+from jitfront.specialise.context import WORK_PER_DECODED_STEP, WORK_PER_STEP, Context
 from jitfront.specialise.fallback import after_dropping, call_python, expect_result, revalidate
 from jitfront.specialise.materialise import without_much_sharing
 from jitfront.specialise.raising import fail, fail_unbound
@@ -111,7 +111,7 @@ class Stepper:
     def run_block(self, node: int) -> None:
         """Interpret all of a block but its terminator."""
         instructions = self.blocks[node].instructions
-        self.ctx.count_steps(len(instructions) + 1)
+        self.ctx.count_steps(len(instructions) + 1, WORK_PER_STEP)
         for step, instruction in enumerate(instructions):
             self.move_to(node, step)
             if instruction.opcode == "call":
@@ -124,7 +124,7 @@ class Stepper:
         """A quicker `run_block` for the library. No state outlasts an instruction, so registers change in place."""
         ctx, activation, live = self.ctx, self.activation, self.live[node][0]
         steps = predecoding.steps_of(ctx, activation, node)
-        ctx.count_steps(len(steps) + 1)
+        ctx.count_steps(len(steps) + 1, WORK_PER_DECODED_STEP)
         ctx.set_registers(registers := {name: held for name, held in ctx.state.registers.items() if name in live})
         for target, function, names, defaults, shortcut, dead, place, instruction in steps:
             operands = list(map(registers.get, names, defaults))

@@ -8,7 +8,7 @@ from __future__ import annotations
 from jitfront.frontend.cfg import Immediate, Instruction, Register
 from jitfront.frontend.compact import GlobalPath
 from jitfront.records import NamedTuple
-from jitfront.specialise.context import Context
+from jitfront.specialise.context import WORK_PER_DECODING, Context
 from jitfront.specialise.shortcuts import SHORTCUTS, Shortcut, is_bound
 from jitfront.specialise.state import Activation
 from jitfront.specialise.values import UNBOUND, Abstract, Const, lift
@@ -37,6 +37,7 @@ def constant(activation: Activation, operand: Immediate) -> Abstract:
 def steps_of(ctx: Context, activation: Activation, node: int) -> list[Step]:
     if (steps := ctx.decoded.get(block := activation.cfg.blocks[node])) is None:
         steps = ctx.decoded[block] = _decode(activation, node)
+        ctx.spend(WORK_PER_DECODING * (len(steps) + 1))
     return steps
 
 
