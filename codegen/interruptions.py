@@ -63,6 +63,25 @@ def _is_importing(innermost: FrameType) -> bool:
     return False
 
 
+def load_late(load: Callable[[], T]) -> T:
+    """Import or build something in the middle of the user's call, which may be near the recursion limit."""
+
+    def locked() -> T:
+        with LOCK:
+            return load()
+
+    try:
+        return locked()
+    except RecursionError:
+        if LOCK._is_owned():
+            raise
+    loaded: list[T] = []
+    thread = threading.Thread(target=lambda: loaded.append(locked()))  # whose stack is empty
+    thread.start()
+    thread.join()
+    return loaded[0] if loaded else locked()
+
+
 def reraise_from_handler(error: BaseException) -> None:
     """Raise the error if it came from a signal handler, as a timeout does: it is then no failure of ours."""
     handlers = [getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()]

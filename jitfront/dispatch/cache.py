@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import copy
+import importlib
 import os
 import traceback
 import weakref
@@ -19,7 +20,7 @@ import numpy as np
 from jitfront import switches
 from jitfront.codegen import startup, system
 from jitfront.codegen.entry import Variants
-from jitfront.codegen.interruptions import LOCK, compilation, may_compile, reraise_from_handler
+from jitfront.codegen.interruptions import LOCK, compilation, load_late, may_compile, reraise_from_handler
 from jitfront.diagnostics.reasons import Reason
 from jitfront.dispatch import ephemerons, tiering, unavailable
 from jitfront.dispatch.adapters import ADAPTERS
@@ -318,8 +319,9 @@ def _new_family(settings: Settings) -> Family:
 
 
 def _new_tier(settings: Settings, family: Family, function: FunctionType) -> Tier:
-    with LOCK:
-        from jitfront.dispatch.python_tier.tier import PythonTier
+    load_late(partial(importlib.import_module, "jitfront.dispatch.python_tier.tier"))
+    from jitfront.dispatch.python_tier.tier import PythonTier
+
     new_cache = partial(_cache_of_part, replace(settings, signature=None))
     return PythonTier(function, settings.mode, family.history.profile, family.budget, new_cache)
 

@@ -8,7 +8,6 @@ from dataclasses import field
 from typing import Any
 
 from jitfront.frontend.cfg import CFG
-from jitfront.frontend.headroom import headroom
 from jitfront.frontend.resume import Frame, continuation_of, resume, resume_stacks
 from jitfront.records import dataclass
 from jitfront.specialise.handlers import OpenBlock
@@ -74,8 +73,7 @@ class Resumption:
             suspended.shared = shared
             return _thread.suspended.append(suspended)
         try:
-            with headroom():
-                self._prepare(suspended)
+            self._prepare(suspended)
         except BaseException as error:  # such as Ctrl-C, for which the user's handlers and `finally` must run
             error.__context__ = error.__context__ if suspended.thrown is None else suspended.thrown
             suspended.thrown = error

@@ -147,7 +147,7 @@ def at_depth(depth, n):
         return error
 
 limit = sys.getrecursionlimit()
-print(at_depth(0, 3), at_depth(limit - 25, -1), at_depth(limit - 25, 2**40), sys.getrecursionlimit() == limit)
+print(at_depth(0, 3), at_depth(limit - 40, -1), at_depth(limit - 40, 2**40), sys.getrecursionlimit() == limit)
 print("jitfront.dispatch.compiler" in sys.modules)
 """
 

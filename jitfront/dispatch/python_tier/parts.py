@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import collections
 import enum
+import sys
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import field
@@ -20,7 +21,6 @@ from jitfront.codegen.entry import Entry, Instead, Variants
 from jitfront.diagnostics.reasons import Diagnostic, Reason
 from jitfront.dispatch.python_tier.probes import Clock
 from jitfront.dispatch.tiering import NS_PER_STEP, CompileBudget, Family, InPython, refusal_for
-from jitfront.frontend.headroom import is_near_recursion_limit
 from jitfront.ir.graph import Constant
 from jitfront.records import NamedTuple, dataclass
 from jitfront.specialise.policy import Assessment, Policy
@@ -37,6 +37,7 @@ WORTH_COMPILING = 5_000_000
 """The heat that takes the interpreter about as long as a small compilation takes us."""
 
 _DUE_SHARE = 1 / 16  # a loop or callee with this share of a refused part's heat is tried
+_STACK_TO_COMPILE = 300  # frames
 _MISSES_FOR_FREE = 8  # calls that native code may decline, besides one for every 16 that it takes
 
 
@@ -239,7 +240,7 @@ class Part:
     def run_new(self, bound: tuple[Any, ...]) -> Any:
         """As `Cache.run_new`. A part that native code declines too often is refused."""
         assert self.cache is not None
-        if self.stage is not Stage.NATIVE or is_near_recursion_limit():
+        if self.stage is not Stage.NATIVE or _is_stack_deep():
             return InPython()
         if type(outcome := self.cache.run_new(bound)) is InPython:
             self._misses += 1
@@ -269,6 +270,14 @@ class Part:
     def declined(self, function: FunctionType) -> FunctionType:
         """What to call where native code does not take a call."""
         return function
+
+
+def _is_stack_deep() -> bool:
+    try:
+        sys._getframe(max(sys.getrecursionlimit() - _STACK_TO_COMPILE, 0))
+    except ValueError:
+        return False
+    return True
 
 
 class _PartEntry(Entry):

@@ -25,12 +25,11 @@ from types import CodeType
 from typing import Any
 
 from jitfront.codegen.executable import Executable
-from jitfront.codegen.interruptions import LOCK
+from jitfront.codegen.interruptions import load_late
 from jitfront.dispatch.variant import Variant
 from jitfront.dispatch.warm_start.fingerprints import CONSTRUCTORS, digest, is_our_module
 from jitfront.dispatch.warm_start.survey import Answers, Question
 from jitfront.frontend import texts
-from jitfront.frontend.headroom import headroom
 from jitfront.specialise.policy import History, Policy
 from jitfront.specialise.provenance import Provenance
 from jitfront.specialise.sources import Imported
@@ -128,7 +127,6 @@ class _Deferred:
 
     @functools.cached_property
     def target(self) -> Any:
-        with LOCK, headroom():
-            return self._build()
+        return load_late(self._build)
 
     __call__ = property(operator.attrgetter("target"))  # a method would add a frame to tracebacks
