@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from oracle import agree
 
-from jitfront.specialise import loops
+from jitfront.specialise import loops, side_exits
 
 A = np.arange(6.0)
 
@@ -238,6 +238,20 @@ def test_a_variable_that_only_the_loop_binds():
         return x, y, i
 
     agree(last, (A, 1), (A[:0], 1), (A, 10**9), (A, 10**3), fullgraph=False)
+
+
+def test_side_exits_from_one_snapshot_are_materialised_once(mode, monkeypatch):
+    def exits(n, items):
+        shared, grown = [n], [k * 0.5 for k in range(len(items))]
+        pair = shared, shared
+        total = n * n * n * n + items[n % len(items)]  # it may overflow, or find an item of a new type
+        return total, pair[0] is pair[1], pair, grown
+
+    copies, copy = [], side_exits._copy_exit
+    monkeypatch.setattr(side_exits, "_copy_exit", lambda *given: copies.append(given[2]) or copy(*given))
+    ints = list(range(40))
+    agree(exits, *((n, ints) for n in (2, 3, 10**5, 10**7)), (39, [*ints[1:], 0.5]), fullgraph=False, modes=[mode])
+    assert len(set(copies)) > 1
 
 
 def test_extremes_of_numbers_keep_the_first_of_equals_and_its_type():
