@@ -34,7 +34,7 @@ from jitfront.specialise.sources import Argument, Attribute, Callee, Source, Tra
 from jitfront.specialise.values import External
 
 MAX_ATTEMPTS = 200
-WORK_PER_OPERATION = 13
+WORK_PER_OPERATION = 10
 """What the passes, lowering and LLVM take for an operation, in the unit of `Context.spend`."""
 
 
