@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from jitfront.frontend.resume import Frame
     from jitfront.specialise.policy import Assessment, Policy
 
-BUDGET = 88_000
-"""The work, as `Context.spend` counts it, that may go into a function's parts and into refused compilations."""
+BUDGET = 80_000
+"""The work, as `Context.spend` counts it, that may go into a function's latest variant, its parts and its refusals."""
 NS_PER_STEP = 10
 """About what the interpreter takes for an instruction of a CFG."""
 HOT_PATH = 4
@@ -101,6 +101,7 @@ class Family:
         self.tier: Tier | None = None
         self._is_first, self._extensions, self._last_budget = True, 0, self.budget.left
         self._has_code, self._refusals = False, 0
+        self._latest_work = 0  # that the budget has paid for the latest variant
         self._refusal: Diagnostic | None = None  # of all calls from now on
 
     def adjust(self, policy: Policy) -> Policy:
@@ -110,7 +111,7 @@ class Family:
         return policy._replace(
             may_observe=switches.observing and self._is_first,
             traces=switches.observing and policy.mode == "PIJit" and not policy.specs,
-            budget=self.budget.left * 3 // 4,
+            budget=(self.budget.left + self._latest_work) * 3 // 4,
             refusal=self._refusal,
             generalise=policy.generalise or bool(self._refusal),
             generalise_all=policy.generalise_all or bool(self._refusal),
@@ -123,6 +124,7 @@ class Family:
         """A family that compiles as this one did last, but observes no call unless it is asked to."""
         other, history = copy.copy(self), self.history
         other.budget, other.tier, other._is_first = CompileBudget(self._last_budget), None, False
+        other._latest_work = 0
         other.history = replace(
             history.fork(),
             refuted=set(history.refuted),
@@ -132,9 +134,13 @@ class Family:
         return other
 
     def note_compilation(self, assessment: Assessment) -> None:
-        self._is_first, self._last_budget = False, self.budget.left
+        self._is_first, self._last_budget = False, self.budget.left + self._latest_work
         self._has_code |= assessment.runs == "native"
-        if assessment.runs != "native":
+        if assessment.runs == "native":  # it takes the place of the last one, and leaves some for after its side exits
+            self.budget.left += self._latest_work
+            self._latest_work = min(assessment.work, max(self.budget.left - BUDGET // 8, 0))
+            self.budget.left -= self._latest_work
+        else:
             self.budget.left -= assessment.work
         if assessment.runs == "python":
             self._refusals += 1
