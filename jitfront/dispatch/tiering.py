@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from jitfront.frontend.resume import Frame
     from jitfront.specialise.policy import Assessment, Policy
 
-BUDGET = 80_000
+BUDGET = 85_000
 """The work, as `Context.spend` counts it, that may go into a function's latest variant, its parts and its refusals."""
 NS_PER_STEP = 10
 """About what the interpreter takes for an instruction of a CFG."""
@@ -138,7 +138,7 @@ class Family:
         self._has_code |= assessment.runs == "native"
         if assessment.runs == "native":  # it takes the place of the last one, and leaves some for after its side exits
             self.budget.left += self._latest_work
-            self._latest_work = min(assessment.work, max(self.budget.left - BUDGET // 8, 0))
+            self._latest_work = min(assessment.work, max(self.budget.left - BUDGET // 12, 0))
             self.budget.left -= self._latest_work
         else:
             self.budget.left -= assessment.work

@@ -179,7 +179,7 @@ def test_calls_past_the_recompile_limit_cost_no_miss(mode):
 
 
 def test_past_the_budget_the_loops_and_helpers_still_compile(mode, monkeypatch):
-    monkeypatch.setattr(tiering, "BUDGET", 20_000)
+    monkeypatch.setattr(tiering, "BUDGET", 12_000)
     scope = {"np": np, "decay": decay}
     filler = "".join(f"    b = np.cumsum(np.tanh(b * {k})) / {k + 9}\n" for k in range(60))
     loop = "    total = 0.0\n    for x in a:\n        total = 0.5 * total + x\n"
