@@ -26,6 +26,11 @@ def define(*lines):
     return names["f"]
 
 
+def cut_every(values, monkeypatch):
+    monkeypatch.setattr(effort, "SECTION", values)
+    monkeypatch.setattr(effort, "FIRST_SECTION", 1)
+
+
 def repeated(line, count, indent=""):
     return [indent + line.format(k=k + 1) for k in range(count)]
 
@@ -59,14 +64,19 @@ def test_a_short_function_stays_in_one_piece(monkeypatch):
 
 @pytest.mark.parametrize("line, indent", [(LOOP, ""), (LOOP, " "), (BRANCH, " ")])
 def test_no_optimised_function_grows_with_the_program(line, indent, monkeypatch):
-    monkeypatch.setattr(effort, "SECTION", 300)
+    cut_every(300, monkeypatch)
     outer = ["for j in range(int(a[1])):"] if indent else []
     sizes = [size for value, size in functions_of(define(*outer, *repeated(line, 60, indent)), monkeypatch).values()]
     assert max(sizes) < 1000 < sum(sizes) / 3
 
 
+def test_a_loop_of_two_sections_is_not_cut(monkeypatch):
+    found = functions_of(define("for j in range(int(a[1])):", *repeated(BRANCH, 35, " ")), monkeypatch)
+    assert effort.SECTION < max(size for _, size in found.values()) > 0.9 * sum(size for _, size in found.values())
+
+
 def test_a_scalar_loop_in_a_huge_one_is_optimised_apart(monkeypatch):
-    monkeypatch.setattr(effort, "SECTION", 300)
+    cut_every(300, monkeypatch)
     body = [*repeated(BRANCH, 15, " "), " " + LOOP.format(k=1), *repeated(BRANCH, 15, " ")]
     found = functions_of(define("for j in range(int(a[1])):", *body), monkeypatch).values()
     assert 0 < sum(size for value, size in found if value >= Effort.LOOPS) < sum(size for _, size in found) / 4
@@ -96,7 +106,7 @@ def leaves_loops_in_many_ways(a, n):
 
 
 def test_extracted_code_does_the_same(monkeypatch, mode):
-    monkeypatch.setattr(effort, "SECTION", 10)
+    cut_every(10, monkeypatch)
     monkeypatch.setattr(effort, "LONG_FUNCTION", 0)
     monkeypatch.setattr(partition, "_LEAST_SIZE", 5000)
     calls = [(A + 0.5, 8), (A + 0.5, 0), (A, 3), (A - 5, 60), (A + 0.5, 50)]
@@ -104,7 +114,7 @@ def test_extracted_code_does_the_same(monkeypatch, mode):
 
 
 def test_a_loop_is_cut_into_sections_inside_a_handler_too(monkeypatch):
-    monkeypatch.setattr(effort, "SECTION", 300)
+    cut_every(300, monkeypatch)
     body = repeated("a = np.sort(a + t)[::-1] * {k}; t += a[int(t) % 50]", 12, "  ")
     function = define("for j in range(int(a[1])):", " try:", *body, " except MemoryError:", "  t = 0.0")
     sizes = [size for name, (_, size) in functions_of(function, monkeypatch).items() if name.startswith("extracted")]

@@ -15,6 +15,7 @@ from jitfront.records import NamedTuple
 
 LONG_FUNCTION = 300  # values
 SECTION = 1000  # values; a longer loop body is cut into sections, since LLVM's time per value would grow
+FIRST_SECTION = 2.5  # times as long, since a cut costs a hot loop a call with many arguments
 
 
 class _Mark(NamedTuple):
@@ -74,7 +75,11 @@ class Efforts:
         mark, start, tries = None, self.size, unwinding.depth
         for op in ops:
             # A section has one entry, so a landing pad must stay with the code that fails into it.
-            if self.size - start > SECTION and op is not ops[-1] and unwinding.depth == tries:
+            if (
+                self.size - start > SECTION * (1 if mark else FIRST_SECTION)
+                and op is not ops[-1]
+                and unwinding.depth == tries
+            ):
                 if mark:
                     self._end_section(mark)
                 mark = self._begin()
