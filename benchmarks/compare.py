@@ -82,10 +82,9 @@ def against_ports(options):
         ran = [row[contender] for row in table.values() if "speedup" in row[contender]]
         mean = statistics.geometric_mean(speedups := race.speedups(table, contender))
         lead = mean / statistics.geometric_mean(fastest)
-        seconds = statistics.median([cell["compile"] for cell in ran] or [float("nan")])
-        return [contender, str(len(ran)), times(mean), times(lead), times(min(speedups)), f"{seconds:.2f} s"]
+        return [contender, str(len(ran)), times(mean), times(lead), times(min(speedups))]
 
-    header = ["", "right results", "against NumPy", "against the fastest peer", "slowest", "median compile"]
+    header = ["", "right results", "against NumPy", "against the fastest peer", "slowest"]
     yield markdown(header, map(summary, [*MODES, *PORTS]))
     rows = ([name, *map(speedup, row.values()), memory(row)] for name, row in table.items())
     yield markdown(["kernel", *MODES, *PORTS, "memory"], rows)
@@ -96,12 +95,9 @@ def against_ports(options):
 
 def _with_memory(programs, title):
     table = race.race(programs, list(MODES))
-    rows = [
-        [name, *map(speedup, row.values()), memory(row), f"{row[MODES[0]].get('compile', float('nan')):.1f} s"]
-        for name, row in table.items()
-    ]
+    rows = [[name, *map(speedup, row.values()), memory(row)] for name, row in table.items()]
     means = [times(statistics.geometric_mean(race.speedups(table, mode) or [1])) for mode in MODES]
-    return markdown([title, *MODES, "memory", "compile"], [*rows, ["**geometric mean**", *means, "", ""]])
+    return markdown([title, *MODES, "memory"], [*rows, ["**geometric mean**", *means, ""]])
 
 
 def workloads(options):
