@@ -167,7 +167,9 @@ def test_a_function_that_is_refused_again_is_no_longer_tried(mode):
     assert jitted.cache_info().compiles <= 3
 
 
-def test_calls_past_the_recompile_limit_cost_no_miss(mode):
+def test_calls_past_the_recompile_limit_cost_no_miss(mode, monkeypatch):
+    monkeypatch.setattr("jitfront.dispatch.cache.ADAPTERS", {})  # other tests register some, which need the misses
+
     def double(a):
         return a * 2
 
