@@ -101,6 +101,21 @@ def scene(m):
     return made, m.Canvas(24, 24)
 
 
+def chaos(m):
+    def spline(count, knots):
+        return m.Spline(
+            [m.GVector(1 + 2 * random.random(), 3 + 2 * random.random(), 0.0) for _ in range(count)], 3, knots
+        )
+
+    splines = [spline(7, [0, 0, 0, 1, 1, 1, 2, 2, 2]), spline(4, [0, 0, 0, 1, 1, 1]), spline(4, [0, 0, 0, 1, 1, 1])]
+    return m.Chaosgame(splines, 0.25), 128, 128, 2000, None, 1234
+
+
+def go(m):
+    m.GAMES = 40
+    return ()
+
+
 def hexiom(m):
     return m.LEVELS[25][0].strip(), m.Done.FIRST_STRATEGY, m.DESCENDING, io.StringIO()
 
@@ -225,8 +240,13 @@ SUDOKU = "1....7.9..3..2...8..96..5....53..9...1..8...26....4...3......1..4.....
 FIBONACCI = "(begin (define fib (lambda (n) (if (< n 2) n (+ (fib (- n 1)) (fib (- n 2)))))) (fib 15))"
 
 
-def benchmark(name, function, make):
-    return Entry(PYPERFORMANCE, f"bm_{name}.run_benchmark", function, make)
+def timed(function, *arguments):
+    """Drives a function whose result is the time that it took."""
+    function(*arguments)
+
+
+def benchmark(name, function, make, drive=once):
+    return Entry(PYPERFORMANCE, f"bm_{name}.run_benchmark", function, make, drive)
 
 
 # fmt: off
@@ -237,12 +257,19 @@ ENTRIES = [
     benchmark("spectral_norm", "eval_AtA_times_u", lambda m: ([1.0] * 200,)),
     benchmark("raytrace", "Scene.render", scene),
     benchmark("richards", "Richards.run", lambda m: (m.Richards(), 1)),
+    benchmark("chaos", "Chaosgame.create_image_chaos", chaos),
+    benchmark("go", "versus_cpu", go),
+    benchmark("nqueens", "bench_n_queens", lambda m: (7,)),
     benchmark("hexiom", "solve_file", hexiom),
     benchmark("pidigits", "calc_ndigits", lambda m: (600,)),
     benchmark("barnes_hut", "advance_system",
               lambda m: (m.create_deterministic_galaxy(200, 500, 400), 0.5, 0.1, 1000, 800)),
     benchmark("scimark", "SOR_execute", relaxation),
     benchmark("scimark", "FFT_transform", lambda m: (8192, array("d", uniform(8192)))),
+    benchmark("scimark", "MonteCarlo", lambda m: (30_000,)),
+    benchmark("scimark", "LU_factor",
+              lambda m: (m.ArrayList(50, 50, data=dominant(50).tolist()), array("i", [0] * 50))),
+    benchmark("scimark", "bench_SparseMatMult", lambda m: (4, 1000, 50_000), timed),
     Entry(ROBOTICS, "Localization.extended_kalman_filter.extended_kalman_filter", "ekf_estimation",
           lambda m: ((np.zeros((4, 1)), np.eye(4)), [(normal((2, 1)), m.calc_input()) for _ in range(500)]), filtering),
     Entry(ROBOTICS, "Localization.particle_filter.particle_filter", "pf_localization", particles, each),
