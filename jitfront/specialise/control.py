@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial, reduce
 from itertools import compress
@@ -25,7 +26,7 @@ from jitfront.specialise.forecasts import Forecast
 from jitfront.specialise.lattice import devirtualise_grown_lists, join, narrowed, phi_operands
 from jitfront.specialise.loop_heads import Assigned, LoopHead
 from jitfront.specialise.state import Label, PendingJump, Position, Registers, State, as_tree, from_tree
-from jitfront.specialise.templates import generalised, instantiate, phi_types
+from jitfront.specialise.templates import generalised, instantiate, object_of, phi_types, with_object
 from jitfront.specialise.values import (
     NONE,
     UNBOUND,
@@ -192,6 +193,35 @@ def each_option(ctx: Context, value: Abstract, then: Callable[[Abstract], Abstra
     if not isinstance(value, Choice):
         return then(value)
     return cases(ctx, [(ctx.b.equal(value.tag, k), partial(then, x)) for k, x in enumerate(value.options)])
+
+
+def each_group(
+    ctx: Context, value: Choice, key: Callable[[Abstract], Hashable], then: Callable[[Abstract], Abstract]
+) -> Abstract:
+    """As `each_option`, but the options that have equal keys stay together in a smaller choice."""
+    b, groups = ctx.b, dict[Hashable, list[int]]()
+    for place, option in enumerate(value.options):
+        if b.equal(value.tag, place) != FALSE:
+            groups.setdefault(key(option), []).append(place)
+
+    def arm(places: list[int]) -> Abstract:
+        return then(only(ctx, value, places))
+
+    arms = sorted(groups.values(), key=len) or [[0]]  # the last needs no test
+    tests = [*(b.any(*(b.equal(value.tag, k) for k in places)) for places in arms[:-1]), TRUE]
+    return cases(ctx, [(test, partial(arm, places)) for test, places in zip(tests, arms)])
+
+
+def only(ctx: Context, value: Choice, places: Sequence[int]) -> Abstract:
+    """The choice, where it is known to be one of these options."""
+    if len(places) in (1, len(value.options)):
+        return value.options[places[0]] if len(places) == 1 else value
+    b, tag = ctx.b, ctx.b.subtract(value.tag, places[0])
+    for number, (before, place) in enumerate(itertools.pairwise(places), 1):
+        if place > before + 1:
+            tag = b.select(b.at_least(value.tag, place), b.subtract(value.tag, place - number), tag)
+    choice = Choice(b.bounded(tag, 0, len(places) - 1), tuple(value.options[k] for k in places))
+    return with_object(b, choice, whole) if (whole := object_of(b, value)) else choice
 
 
 def split(ctx: Context, values: Sequence[Abstract], then: Callable[[Sequence[Abstract]], Abstract]) -> Abstract:

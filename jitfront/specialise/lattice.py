@@ -6,7 +6,7 @@ containers have no join unless their layouts agree, so they are devirtualised, a
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import reduce
 from typing import Any, NoReturn
@@ -18,9 +18,19 @@ from jitfront.ir.graph import Value
 from jitfront.ir.types import I64, OBJECT, ListType, Type
 from jitfront.specialise.aborts import Restart, Unsupported
 from jitfront.specialise.context import Context
-from jitfront.specialise.materialise import box, note_merged
+from jitfront.specialise.materialise import box, note_merged, select_object
 from jitfront.specialise.state import HeapNode
-from jitfront.specialise.templates import Phi, anonymous, is_pooled, kind, phi_types, possible_object, widened
+from jitfront.specialise.templates import (
+    Phi,
+    anonymous,
+    is_one_object,
+    is_pooled,
+    kind,
+    kind_of_class,
+    phi_types,
+    possible_object,
+    widened,
+)
 from jitfront.specialise.values import (
     NONE,
     UNBOUND,
@@ -61,6 +71,9 @@ def join(ctx: Context, a: Abstract, b: Abstract) -> Abstract:
     for option in options_of(b):
         key = kind(option)
         options[key] = join(ctx, options[key], option) if key in options else option
+    for key, option in list(options.items()):  # one object, and any of its class, need no tag to tell them apart
+        if isinstance(option, External) and (wider := kind_of_class(option)) != key and wider in options:
+            options[wider] = _join_alike(ctx, options[wider], options.pop(key))
     unbound = [options.pop(UNBOUND)] if UNBOUND in options else []
     if len(options) > MAX_OPTIONS or Object in options:
         ctx.escape(list(options.values()))
@@ -90,7 +103,8 @@ def _join_alike(ctx: Context, a: Abstract, b: Abstract) -> Abstract:
             return one_of(ctx, items, a, b)
         case NativeList(), NativeList() if a.site != b.site:
             _merge_lists(ctx, a, b)
-        case External(), _:
+        case External(), External():
+            ctx.decisions.groups.unify([a.example, b.example])
             return External(Phi(OBJECT), a.example, None)
     assert isinstance(a, NativeList | Object)
     return replace(a, value=Phi(a.value.type))
@@ -220,7 +234,7 @@ def phi_operands(ctx: Context, template: Abstract, value: Abstract, present: Val
         return []
     if isinstance(template, Object) and isinstance(value, Object):
         return [value.value]
-    if isinstance(template, Object):
+    if isinstance(template, Object) or (isinstance(template, External) and isinstance(value, Choice)):
         return [box(ctx, value if present == TRUE else Choice(ctx.b.cast(present, I64), (NONE, value)))]
     value = as_scalar(value) or value
     assert isinstance(value, Scalar | Array | NativeList | External)
@@ -243,22 +257,42 @@ def _origin_operands(ctx: Context, template: Virtual, value: Abstract) -> list[V
     return [operand for slot, operand in zip(template.possible_origin, given) if isinstance(slot, Phi)]
 
 
+def _place_of(option: Abstract, places: dict[Hashable, int]) -> int:
+    keys = kind(option), kind_of_class(option) if isinstance(option, External) else Object, Object
+    return next((places[key] for key in keys if key in places), 0)
+
+
+def _pooled_object(ctx: Context, value: Abstract, targets: Sequence[Abstract]) -> Value:
+    """What the value gives to the one phi of a choice's external options. Each of its own options has a target."""
+    pairs = enumerate(zip(options_of(value), targets))
+    given = {k: x for k, (x, target) in pairs if isinstance(x, External) and is_pooled(target)}
+    tag = value.tag if isinstance(value, Choice) else as_value(0)
+    return select_object(ctx, tag, dict(given)) if given else placeholder(OBJECT)
+
+
 def _choice_operands(ctx: Context, template: Choice, value: Abstract, present: Value) -> list[Value]:
     """The value's tag is renumbered, and the options that it cannot be get placeholders."""
     b = ctx.b
     places = {kind(option): place for place, option in enumerate(template.options)}
     own_tag = value.tag if isinstance(value, Choice) else as_value(0)
-    targets = [places.get(kind(option), places.get(Object, 0)) for option in options_of(value)]
+    targets = [_place_of(option, places) for option in options_of(value)]
     tag = own_tag
     if targets != list(range(len(targets))):
         tag = as_value(targets[0])
         for number, target in enumerate(targets[1:], 1):
             tag = b.select(b.equal(own_tag, number), target, tag)
     result = [tag] if isinstance(template.tag, Phi) else []
+    if is_one_object(template) and all(isinstance(x, External) or x == NONE for x in options_of(value)):
+        return [*result, box(ctx, value)]
     pool: dict[Type, int] = {}  # the place in `result` of each phi that options share
     supplied: set[Type] = set()  # those that have more than a placeholder
     for place, option in enumerate(template.options):
         chosen = b.equal(tag, place)
+        if isinstance(option, External) and is_pooled(option):
+            if OBJECT not in pool:
+                pool[OBJECT] = len(result)
+                result.append(_pooled_object(ctx, value, [template.options[target] for target in targets]))
+            continue
         if place not in targets:
             operands: list[Value] = [placeholder(type) for type in phi_types(option)]
         else:

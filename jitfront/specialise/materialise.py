@@ -71,7 +71,28 @@ def box(ctx: Context, value: Abstract) -> Value:
         return value.value
     if isinstance(value, Virtual) and value.origin is not None:
         return value.origin
+    if isinstance(value, Choice) and has_objects(value) and not ctx.policy.standalone and ctx.b.kernel is None:
+        return templates.object_of(ctx.b, value) or select_object(ctx, value.tag, dict(enumerate(value.options)))
     return object_for(ctx, value) or emit_materialised(ctx, ops.Box, value).result
+
+
+def has_objects(choice: Choice) -> bool:
+    return all(type(x) is External or x == NONE for x in choice.options)
+
+
+def select_object(ctx: Context, tag: Value, options: dict[int, Abstract]) -> Value:
+    """The object of the option that the tag names. Each has one already."""
+    b, objects = ctx.b, {number: box(ctx, option) for number, option in options.items()}
+    *_, last = objects.values()
+    if all(x == last for x in objects.values()):
+        return last
+    with b.inside(Region()) as label:
+        for number, other in objects.items():
+            if other != last:
+                with b.when(b.equal(tag, number)):
+                    b.emit(ops.Break([other], label))
+        b.emit(ops.Break([last], label))
+    return b.emit(ops.Block(label), OBJECT).result
 
 
 def pycall(ctx: Context, call: Virtual) -> Value:
@@ -219,6 +240,8 @@ def _object_key(value: Abstract) -> Hashable | None:
 
 def object_for(ctx: Context, value: Abstract) -> Value | None:
     """The object that Python has already been given for the value, if any."""
+    if type(value) is Choice and (whole := templates.object_of(ctx.b, value)):
+        return whole
     if key := _object_key(value):
         return ctx.b.recall(("object", key))
     return ctx.b.recall(("object", value)) if ctx.b.recall(_BOXED_BY_VALUE) and _is_immutable(value) else None

@@ -23,7 +23,7 @@ Slot = tuple[int, Hashable]
 
 @dataclass(eq=False, repr=False)
 class Group:
-    """Objects of one class for which one abstract value may stand, such as the items of a list."""
+    """Objects for which one abstract value may stand, such as the items of a list."""
 
     examples: list[Any]
     stored: dict[Hashable, Templates] = field(default_factory=dict)
@@ -50,16 +50,19 @@ class Groups:
 
     def unify(self, examples: Iterable[Any]) -> None:
         """Put those of one class into one group."""
-        firsts: dict[type, Group] = {}
+        firsts: dict[type, Any] = {}
         for example in examples:
-            group = self.of(example)
-            if (first := firsts.setdefault(type(example), group)) is not group:
-                first.examples += group.examples
-                self._groups.update((id(x), first) for x in group.examples)
-                for subject, templates in group.stored.items():
-                    first.add(subject, templates)
-                if id(group.keys) in self._groups:
-                    self.unify([first.keys, group.keys])
+            self.merge(firsts.setdefault(type(example), example), example)
+
+    def merge(self, one: Any, other: Any) -> None:
+        first, group = self.of(one), self.of(other)
+        if first is not group:
+            first.examples += group.examples
+            self._groups.update((id(x), first) for x in group.examples)
+            for subject, templates in group.stored.items():
+                first.add(subject, templates)
+            if id(group.keys) in self._groups:
+                self.merge(first.keys, group.keys)
 
 
 class EntryRead(NamedTuple):

@@ -16,8 +16,10 @@ from typing import Any
 from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.graph import Constant, Value
 from jitfront.ir.types import I64, OBJECT, Type
+from jitfront.specialise.packages import is_standard
 from jitfront.specialise.values import (
     DICT_VIEWS,
+    NONE,
     Abstract,
     Array,
     Choice,
@@ -73,12 +75,18 @@ def kind(value: Abstract) -> Hashable:
         case Virtual():
             return value.maker, len(value.items)
         case External():
-            return External, id(value.example)
+            return kind_of_class(value) if value.source is None else (External, id(value.example))
         case NativeList():
             return NativeList
         case Object():
             return Text if type(value) is Text else Object
     return value
+
+
+def kind_of_class(value: External) -> Hashable:
+    """Its kind once it has lost its source. All lists are then of one kind, as are the instances of a class."""
+    cls = type(value.example)
+    return External, id(cls if cls is list or not is_standard(cls.__module__) else value.example)
 
 
 def generalised(value: Abstract, keep: Callable[[Value], bool]) -> Abstract:
@@ -181,7 +189,23 @@ def phi_types(template: Abstract) -> list[Type]:
 
 def is_pooled(option: Abstract) -> bool:
     """Options such as `float` and `np.float64` share a phi, so that their branches compile to the same code."""
-    return isinstance(option, Scalar) and isinstance(option.value, Phi)
+    return isinstance(option, Scalar | External) and isinstance(option.value, Phi)
+
+
+def is_one_object(template: Choice) -> bool:
+    """Whether a single phi holds its object, whichever option it is."""
+    return all(x == NONE or (isinstance(x, External) and is_pooled(x)) for x in template.options)
+
+
+def with_object(builder: ArrayBuilder, choice: Choice, whole: Value) -> Choice:
+    """Note the object that the choice is, so that boxing it takes no code."""
+    builder.remember(("object of a choice", choice), whole)
+    return choice
+
+
+def object_of(builder: ArrayBuilder, choice: Choice) -> Value | None:
+    is_plain = all(type(x) is External or type(x) is Const for x in choice.options)
+    return builder.recall(("object of a choice", choice)) if is_plain else None
 
 
 def _fill(builder: ArrayBuilder | None, take: Callable[[Value], Value], template: Abstract) -> Abstract:
@@ -202,7 +226,8 @@ def _fill(builder: ArrayBuilder | None, take: Callable[[Value], Value], template
             return pool.get(phi.type) or pool.setdefault(phi.type, take(phi))
 
         options = tuple(_fill(builder, take_once if is_pooled(x) else take, x) for x in template.options)
-        return Choice(builder.bounded(tag, 0, len(options) - 1) if builder else tag, options)
+        choice = Choice(builder.bounded(tag, 0, len(options) - 1) if builder else tag, options)
+        return with_object(builder, choice, pool[OBJECT]) if builder and is_one_object(template) else choice
     if not isinstance(template.value, Phi):
         return template
     value = take(template.value)

@@ -12,14 +12,15 @@ from typing import Any, NoReturn
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.builder import as_value
 from jitfront.ir.graph import Value
-from jitfront.ir.types import OBJECT
+from jitfront.ir.types import I64, OBJECT
 from jitfront.records import dataclass
 from jitfront.specialise.context import SIZES, Context
 from jitfront.specialise.control import Merge, jump, take_result, unless
 from jitfront.specialise.examples import MAX_TEMPLATES, ReadOnly, template_of
+from jitfront.specialise.lattice import MAX_OPTIONS
 from jitfront.specialise.side_exits import can_exit, side_exit, speculate
 from jitfront.specialise.state import Position
-from jitfront.specialise.templates import Phi, distinct, widened, with_sizes
+from jitfront.specialise.templates import Phi, distinct, widened, with_object, with_sizes
 from jitfront.specialise.values import (
     MISSING,
     NONE,
@@ -56,6 +57,11 @@ def templates_of(value: Abstract) -> list[Abstract | None]:
         inner = (found[0] if len(found) == 1 else None for found in map(templates_of, items))
         return [Virtual(value.maker, tuple(template or Object(Phi(OBJECT)) for template in inner))]
     return [widened(value) if isinstance(value, Const | Scalar | Array | External | Text) else None]
+
+
+def is_too_varied(templates: list[Abstract | None]) -> bool:
+    """Instances count for less, since most operations treat those of several classes alike."""
+    return len(templates) > MAX_OPTIONS or sum(not isinstance(x, External) for x in templates) > MAX_TEMPLATES
 
 
 def record(seen: list[Abstract | None], example: Any) -> bool:
@@ -108,7 +114,7 @@ def expect(
     templates = [x and with_sizes(x, lambda size: may_guess and is_stable(size)) for x in templates]
     if len(templates) > MAX_TEMPLATES or _ANY_TEXT in templates:
         templates = distinct(_ANY_TEXT if x and class_of(x) is str else x for x in templates)
-    if None in templates or len(templates) > MAX_TEMPLATES:
+    if None in templates or is_too_varied(templates):
         return Object(found)
 
     def give_up() -> NoReturn:
@@ -121,12 +127,26 @@ def expect(
         give_up()
     # An operation on a None mostly raises. With that option first, the code for the other stays in line.
     *others, last = sorted(filter(None, templates), key=lambda x: x not in (NONE, Const(MISSING)))
+    if others and all(isinstance(x, External) or x == NONE for x in (*others, last)):
+        return _take_one_of(ctx, [*others, last], found, give_up)
     with Merge(ctx) as done:
         for template in others:
             with Merge(ctx) as skip:
                 attempt(template, partial(jump, ctx, skip))
         attempt(last, give_up)
     return take_result(ctx)
+
+
+def _take_one_of(ctx: Context, templates: list[Abstract], found: Value, give_up: Callable[[], NoReturn]) -> Choice:
+    """Options that need no unboxing need no branches either."""
+    b = ctx.b
+    tests = [b.is_same(found, None) if x == NONE else b.has_type(found, class_of(x)) for x in templates]
+    unless(ctx, b.any(*tests), give_up)
+    tag = b.cast(b.invert(tests[0]), I64)
+    for place, test in list(enumerate(tests))[2:]:
+        tag = b.select(test, place, tag)
+    options = (External(found, x.example, None) if isinstance(x, External) else x for x in templates)
+    return with_object(b, Choice(tag, tuple(options)), found)
 
 
 def sizes_in_hand(position: Position) -> set[Value]:

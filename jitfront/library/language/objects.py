@@ -5,6 +5,8 @@ from __future__ import annotations
 import enum
 import inspect
 from collections import _tuplegetter  # type: ignore[attr-defined]
+from collections.abc import Hashable
+from functools import partial
 from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
@@ -23,7 +25,7 @@ from jitfront.specialise.aborts import GiveUp, Unsupported
 from jitfront.specialise.builders import ObjectBuilder
 from jitfront.specialise.containers import present
 from jitfront.specialise.context import Context
-from jitfront.specialise.control import split
+from jitfront.specialise.control import each_group, each_option, split
 from jitfront.specialise.entry_guards import observe
 from jitfront.specialise.examples import is_constant
 from jitfront.specialise.externals import ABSENT, class_attribute, defines, guard_class
@@ -56,9 +58,11 @@ from jitfront.specialise.values import (
     is_namedtuple,
     lift,
     made_by,
+    options_of,
 )
 
 _CONTAINERS = (list, dict, tuple, set)
+_HOOKS = ("__getattribute__", "__getattr__", "__setattr__")
 
 MODELS: dict[Any, type] = {}
 """By the class of an object or the maker of a `Virtual`: a class whose methods are compiled in place of its own.
@@ -80,8 +84,32 @@ def _user_class(value: Abstract) -> type | None:
 
 def check_class(ctx: Context, value: Abstract) -> None:
     """Python may have given an instance another `__class__`."""
-    if EVERYTHING in ctx.state.changed and isinstance(value, External) and _user_class(value) and can_exit(ctx):
-        exit_unless(ctx, ctx.b.has_type(value.value, class_of(value)), Reason.CHANGED)
+    if EVERYTHING not in ctx.state.changed or not can_exit(ctx):
+        return
+    b, tag = ctx.b, value.tag if isinstance(value, Choice) else 0
+    if options := [(k, x) for k, x in enumerate(options_of(value)) if isinstance(x, External) and _user_class(x)]:
+        tests = (b.all(b.equal(tag, k), b.has_type(x.value, class_of(x))) for k, x in options)
+        exit_unless(ctx, b.any(*tests), Reason.CHANGED)
+
+
+def _way_to(name: str, option: Abstract) -> Hashable:
+    """Equal for the options of a choice whose attribute is reached by the same code, as an inherited one is."""
+    if not isinstance(option, External) or option.source or not (cls := _user_class(option)):
+        return id(option)
+    is_plain = all(class_attribute(cls, hook) is class_attribute(object, hook) for hook in _HOOKS)
+    held = class_attribute(cls, name)
+    is_shared = held is MISSING or type(held) in (FunctionType, property, MemberDescriptorType)
+    return (option.value, id(held), bool(cls.__dictoffset__)) if is_plain and is_shared else id(option)
+
+
+def _representative(ctx: Context, value: Choice, name: str) -> External:
+    """One option that stands for all, which have the same `_way_to` the attribute."""
+    options = [x for x in value.options if isinstance(x, External)]
+    for option in options:
+        ctx.decisions.groups.merge(options[0].example, option.example)
+        for fixed in (*_HOOKS, name):
+            guard_class(ctx, type(option.example), fixed)
+    return options[0]
 
 
 def _guarded(ctx: Context, held: Any, field: str | None = None) -> Abstract:
@@ -154,8 +182,10 @@ def _bind(ctx: Context, held: Any, receiver: Abstract | None, cls: type, name: s
     return _guarded(ctx, held)
 
 
-def _instance_attribute(ctx: Context, value: Abstract, cls: type, name: str) -> Abstract | TailCall:
-    check_class(ctx, value)
+def _instance_attribute(ctx: Context, receiver: Abstract, name: str) -> Abstract | TailCall:
+    check_class(ctx, receiver)
+    value = _representative(ctx, receiver, name) if isinstance(receiver, Choice) else receiver
+    cls = class_of(value) or object
     if guard_class(ctx, cls, "__getattribute__") not in (object.__getattribute__, tuple.__getattribute__):
         raise Unsupported(Reason.COMPUTED_ATTRIBUTE(value))
     member = externals.read_class(ctx, cls, name) if isinstance(value, External) else None
@@ -176,7 +206,7 @@ def _instance_attribute(ctx: Context, value: Abstract, cls: type, name: str) -> 
             return b.is_same(own, MISSING)
 
         externals.rely_on(ctx, value, name, not_hidden, EntryGuard(Expects.NO_OWN_ATTRIBUTE, value.source, name))
-    return bound_method(member, value) if member else _bind(ctx, held, value, cls, name)
+    return bound_method(member, receiver) if member else _bind(ctx, held, receiver, cls, name)
 
 
 def _descriptor(cls: type, name: str) -> Any:
@@ -213,7 +243,7 @@ def _attribute(ctx: Context, value: Abstract, name: str) -> Abstract | TailCall:
     if isinstance(value, Const) and isinstance(value.value, type):
         found = _of_class(ctx, value.value, name)
     elif cls and _user_class(value) and not issubclass(cls, BaseException):
-        found = _instance_attribute(ctx, value, cls, name)
+        found = _instance_attribute(ctx, value, name)
     elif isinstance(value, External) and cls not in _CONTAINERS:
         found = _of_standard_object(ctx, value, name)
     elif cls and (is_data(value) or cls is np.ufunc) and not callable(class_attribute(cls, name)):
@@ -290,18 +320,29 @@ def _or_else(ctx: Context, value: Abstract, found: Abstract, name: str, default:
     def missing() -> Abstract:
         if (cls := _user_class(value)) and guard_class(ctx, cls, "__getattr__") is not MISSING:
             raise Unsupported(Reason.COMPUTED_ATTRIBUTE(value))
-        return default or fail_with(ctx, AttributeError(f"{describe(value)!r} object has no attribute {name!r}"))
+        return default or each_option(ctx, value, lacks)
+
+    def lacks(one: Abstract) -> Abstract:
+        fail_with(ctx, AttributeError(f"{describe(one)!r} object has no attribute {name!r}"))
 
     return present(ctx, found, ABSENT, missing)
+
+
+def _is_one_group(value: Choice, name: str) -> bool:
+    return len({_way_to(name, option) for option in value.options}) == 1
 
 
 @rule(getattr, splits=False)
 def get_attribute(
     ctx: Context, value: Abstract, name: Abstract, default: Abstract | None = None, /
 ) -> Abstract | TailCall:
-    if isinstance(value, Choice):
-        return split(ctx, [value], lambda one: ctx.call(Const(getattr), one[0], name, *([default] if default else [])))
-    found = _attribute(ctx, value, text := _name(ctx, name))
+    if isinstance(name, Choice):
+        return each_option(ctx, name, lambda one: ctx.call(Const(getattr), value, one, *([default] if default else [])))
+    text = _name(ctx, name)
+    if isinstance(value, Choice) and not _is_one_group(value, text):
+        rest = [name, default] if default else [name]
+        return each_group(ctx, value, partial(_way_to, text), lambda part: ctx.call(Const(getattr), part, *rest))
+    found = _instance_attribute(ctx, value, text) if isinstance(value, Choice) else _attribute(ctx, value, text)
     if isinstance(found, TailCall) and default is not None:
         raise Unsupported(Reason.OPTION("a property and a default", call="getattr()"))
     return found if isinstance(found, TailCall) else _or_else(ctx, value, found, text, default)
@@ -343,8 +384,19 @@ def store_attribute(ctx: Context, target: Abstract, name: Abstract, value: Abstr
     return NONE
 
 
-@rule(setattr, splits=2)
+@rule(setattr, splits=False)
 def set_attribute(ctx: Context, target: Abstract, name: Abstract, value: Abstract, /) -> Abstract | TailCall:
+    if isinstance(name, Choice):
+        return each_option(ctx, name, lambda one: ctx.call(Const(setattr), target, one, value))
+    if isinstance(target, Choice):
+        text = _name(ctx, name)
+        if not _is_one_group(target, text):
+            return each_group(ctx, target, partial(_way_to, text), lambda x: ctx.call(Const(setattr), x, name, value))
+        check_class(ctx, target)
+        first = _representative(ctx, target, text)
+        if isinstance(outcome := store_attribute(ctx, first, name, value), TailCall):  # to a property's setter
+            return outcome._replace(arguments=(target, value))
+        return outcome
     if isinstance(target, Array) and name == Const("shape"):
         return set_shape(ctx, target, value)
     if method := special_method(ctx, target, "__setattr__"):
