@@ -7,7 +7,7 @@ Read the first two groups first, in their order. Each module starts with a line 
     options and what is learnt   policy, profile (across compilations); decisions (across attempts at one)
     where paths meet             control, templates, lattice
     loops                        loops, iterators, loop_heads, growing_lists, forecasts, rolling, iterator_states
-    helpers                      inlining, outlining, identities
+    helpers                      inlining, outlining, identities, subroutines
     limits on the size of code   code_size, literals
     the library, quickly         predecoding, straight_paths, shortcuts
     the entry and its guards     entry_guards, guards, sources, provenance, examples, packages

@@ -8,7 +8,7 @@ from dataclasses import field
 from types import CodeType
 from typing import Any, NoReturn, TypeVar
 
-from jitfront.ir.graph import Location
+from jitfront.ir.graph import Graph, Location
 from jitfront.ir.types import ListType
 from jitfront.records import NamedTuple, dataclass
 from jitfront.specialise.aborts import Restart
@@ -36,6 +36,14 @@ class Copies:
     size: int = 0  # of the latest copy
     versions: set[Hashable] = field(default_factory=set)  # the constants and sizes of each call
     arguments: Abstract | None = None  # a template that covers them all
+
+
+class Subroutine(NamedTuple):
+    """One of the library's functions, compiled for one signature. See `subroutines.py`."""
+
+    graph: Graph
+    result: Abstract  # a template
+    written: frozenset[int | None]  # the places of the graph's arguments that it writes to; None for anything else
 
 
 @dataclass(eq=False, repr=False)
@@ -72,6 +80,7 @@ class Decisions:
     loop_heads: dict[Site, dict[Hashable, tuple[Abstract, Abstract]]] = field(default_factory=dict)
     """For each variable, what it held before a loop, and its template at the loop's head."""
     copies: dict[Hashable, Copies] = field(default_factory=dict)
+    subroutines: dict[Hashable, Subroutine] = field(default_factory=dict)
     kept_arrays: set[tuple[Site, str]] = field(default_factory=set)
     """Variables that a loop assigns, but only with the array that they hold already."""
     exposed: dict[CodeType, frozenset[str]] = field(default_factory=dict)
