@@ -286,9 +286,23 @@ class _Evaluator:
         assert 0 <= index < len(rows), f"row {index} of {len(rows)}"
         del rows[index]
 
-    def _list_rotate(self, op: ops.ListRotate, rows: list[Any], index: Any) -> None:
-        assert 0 <= index < len(rows), f"row {index} of {len(rows)}"
-        rows.insert(index, rows.pop())
+    def _list_insert(self, op: ops.ListInsert, rows: list[Any], index: Any, *fields: Any) -> None:
+        assert 0 <= index <= len(rows), f"row {index} of {len(rows)}"
+        rows.insert(index, fields)
+
+    def _list_extend(self, op: ops.ListExtend, rows: list[Any], source: list[Any], *walk: Any) -> None:
+        start, step, count = map(int, walk)
+        places = [start + k * step for k in range(count)]
+        assert count >= 0 and all(0 <= place < len(source) for place in places), f"rows {places} of {len(source)}"
+        rows.extend([source[place] for place in places])
+
+    def _list_replace(self, op: ops.ListReplace, rows: list[Any], source: list[Any], start: Any, stop: Any) -> None:
+        assert rows is not source and 0 <= start <= stop <= len(rows), f"rows {start} to {stop} of {len(rows)}"
+        rows[start:stop] = source
+
+    def _list_swap(self, op: ops.ListSwap, rows: list[Any], first: Any, second: Any) -> None:
+        assert 0 <= first < len(rows) and 0 <= second < len(rows), f"rows {first} and {second} of {len(rows)}"
+        rows[first], rows[second] = rows[second], rows[first]
 
     def _list_truncate(self, op: ops.ListTruncate, rows: list[Any], length: Any) -> None:
         assert 0 <= length <= len(rows), f"{len(rows)} rows are truncated to {length}"

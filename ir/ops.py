@@ -382,10 +382,35 @@ class ListRemove(ListOp):
     index: Value
 
 
-class ListRotate(ListOp):
-    """Moves the last row to `index`, and those from there on up by one. Signal handlers may run afterwards."""
+class ListInsert(ListOp):
+    """It may raise MemoryError, and signal handlers may run afterwards. The same holds for the next two."""
 
     index: Value
+    row: Sequence[Value]
+
+
+class ListExtend(ListOp):
+    """Appends the rows `start + k * step`, for k below `count`, of a list of the same type, which may be this one."""
+
+    source: Value
+    start: Value
+    step: Value
+    count: Value
+
+
+class ListReplace(ListOp):
+    """Puts all the rows of another list of the same type in place of those from `start` to `stop`."""
+
+    source: Value
+    start: Value
+    stop: Value
+
+
+class ListSwap(ListOp):
+    """Exchanges two rows."""
+
+    first: Value
+    second: Value
 
 
 class ListTruncate(ListOp):

@@ -271,7 +271,10 @@ def _list_signature(op: ops.ListOp) -> Signature:
         ops.ListAppend: ([rows, *rows.fields], []),
         ops.ListReserve: ([rows, I64], []),
         ops.ListRemove: ([rows, I64], []),
-        ops.ListRotate: ([rows, I64], []),
+        ops.ListInsert: ([rows, I64, *rows.fields], []),
+        ops.ListExtend: ([rows, rows, I64, I64, I64], []),
+        ops.ListReplace: ([rows, rows, I64, I64], []),
+        ops.ListSwap: ([rows, I64, I64], []),
         ops.ListTruncate: ([rows, I64], []),
     }
     return signatures[type(op)]

@@ -10,6 +10,7 @@ SIGNAL_INTERVAL = 100_000_000  # ns
 TRIAL_INTERVAL = 10_000_000  # ns between two looks at whether the optimised code is ready
 # A waiting thread asks for the GIL only after 5 ms in which nobody dropped it, so dropping it more often starves it.
 SWITCH_INTERVAL = 12_000_000  # ns
+MOST_SPARE_LISTS, MOST_SPARE_WORDS = 64, 256
 OWN_STACK_WITHIN = 1 << 20  # further below the floor lies another stack, such as a coroutine's
 
 
@@ -147,11 +148,7 @@ def release(frame: int, header: int) -> None:
     if word[header + at.COUNT]:
         return
     if word[header + at.ROW_KINDS]:
-        release_rows(frame, header, 0, word[header + at.ROW_COUNT])
-        if word[header + at.ROWS_OBJECT]:
-            release_object(frame, word[header + at.ROWS_OBJECT])
-        c.free(word[header + at.ROWS_BLOCK])
-        c.free(header)
+        free_list(frame, header)
         return
     root = word[header + at.ROOT_OBJECT]
     if not word[header + at.LENT]:
@@ -159,6 +156,36 @@ def release(frame: int, header: int) -> None:
     if root:
         hold_gil(frame)
         release_mortal(root)
+
+
+def free_list(frame: int, rows: int) -> None:
+    """A few small lists are kept until the call ends, so a loop that makes and drops them needs no malloc."""
+    if word[rows + at.ROWS_HOLD_REFERENCES]:
+        release_rows(frame, rows, 0, word[rows + at.ROW_COUNT])
+    if word[rows + at.ROWS_OBJECT]:
+        release_object(frame, word[rows + at.ROWS_OBJECT])
+        word[rows + at.ROWS_OBJECT] = 0
+    block, latest = word[rows + at.ROWS_BLOCK], word[frame + at.SPARE_LISTS]
+    words = word[rows + at.ROW_ROOM] * word[rows + at.ROW_WORDS] + ((word[rows + at.ROWS] - block) >> 3)
+    behind = word[latest + at.SPARES_BEHIND] + 1 if latest else 0
+    if words > MOST_SPARE_WORDS or behind == MOST_SPARE_LISTS:
+        c.free(block)
+        c.free(rows)
+        return
+    word[rows + at.ROWS] = block
+    word[rows + at.ROW_ROOM] = words
+    word[rows + at.NEXT_SPARE] = latest
+    word[rows + at.SPARES_BEHIND] = behind
+    word[frame + at.SPARE_LISTS] = rows
+
+
+@inline
+def _free_spare_lists(frame: int) -> None:
+    while word[frame + at.SPARE_LISTS]:
+        rows = word[frame + at.SPARE_LISTS]
+        word[frame + at.SPARE_LISTS] = word[rows + at.NEXT_SPARE]
+        c.free(word[rows + at.ROWS_BLOCK])
+        c.free(rows)
 
 
 def release_rows(frame: int, rows: int, start: int, stop: int) -> None:
@@ -189,6 +216,7 @@ def call_items(items: int) -> int:
 
 def finish(frame: int, slot_kinds: int, slot_count: int, result: int) -> int:
     _release_words(frame, frame + at.SLOTS, slot_kinds, slot_count)
+    _free_spare_lists(frame)
     hold_gil(frame)
     if result & at.TAG_MASK == at.PENDING_CALL:
         return call_items(result - at.PENDING_CALL)
@@ -208,6 +236,7 @@ def finish_call(frame: int, slots: int, slot_kinds: int, slot_count: int, result
 
 def finish_task(frame: int, slot_kinds: int, slot_count: int, jumped_out: int) -> int:
     _release_words(frame, frame + at.SLOTS, slot_kinds, slot_count)
+    _free_spare_lists(frame)
     if jumped_out:
         atomic_add(word[frame + at.LAUNCHER] + at.STOPPED, at.JUMPED_OUT)
     return 0

@@ -33,7 +33,8 @@ THREAD_STATE, GIL_TAKEN_AT, SIGNALS_CHECKED_AT, CONSTANTS, SHARED_OBJECTS, DEFER
 # THREAD, and in STOPPED counts the iterations that stopped early, by cause.
 LAUNCHER, THREAD, STOPPED = range(48, 72, 8)
 # RECHECKS has a bit for each `outdated` that is due. FINALISED is what `may_finalise` gives.
-RECHECKS, FINALISED, TRIAL, SLOTS = range(72, 104, 8)
+# SPARE_LISTS starts a chain of freed lists, which new ones take over.
+RECHECKS, FINALISED, TRIAL, SPARE_LISTS, SLOTS = range(72, 112, 8)
 # TRIAL is 0 unless the code is a graph's quick code. Then it points to these functions of Python's, which may raise.
 TRIAL_POLL, TRIAL_CALL, TRIAL_GIVE_UP = range(3)
 JUMPED_OUT, HAD_NO_MEMORY, RAISED = 1, 1 << 20, 1 << 40
@@ -49,6 +50,8 @@ COUNT, ROOT_OBJECT, BLOCK, CAPACITY, LENT, ROOT_ELEMENT, ROOT_RANK, ROW_KINDS, H
 # A list has the same COUNT, and differs from a buffer by having ROW_KINDS.
 ROWS, ROW_COUNT, ROW_ROOM, ROW_WORDS, ROWS_HOLD_REFERENCES, ROWS_OBJECT = range(8, 56, 8)
 ROWS_BLOCK, LIST_HEADER = HEADER, HEADER + 8  # ROWS lies further on in this memory once the first rows are removed
+# A spare list has its ROW_ROOM in words, and these in place of its counts.
+NEXT_SPARE, SPARES_BEHIND = COUNT, ROW_COUNT
 
 # An array as words. Its strides follow its sizes.
 VIEW_HEADER, VIEW_DATA, VIEW_FLAGS, VIEW_SIZES = range(0, 32, 8)

@@ -1,22 +1,20 @@
-"""Growable lists of rows."""
+"""Growable lists of rows. A block has spare room at both ends, so a list also serves as a queue or a deque."""
 
 from __future__ import annotations
 
 from jitfront.codegen.runtime import frames
 from jitfront.codegen.runtime import layout as at
-from jitfront.codegen.runtime.machine import c, word
+from jitfront.codegen.runtime.machine import byte, c, word
 
 _MOST_ROWS = 1 << 44  # more than any memory holds, and few enough that their size in bytes cannot overflow
 
 
-def new(frame: int, kinds: int, width: int, holds_references: int) -> int:
-    rows: int = c.calloc(at.LIST_HEADER, 1)
+def new_spare(frame: int) -> int:
+    """A list with no block, as `frames.free_list` would leave it."""
+    rows: int = c.malloc(at.LIST_HEADER)
     if not rows:
         return frames.out_of_memory(frame)
-    word[rows + at.COUNT] = 1
-    word[rows + at.ROW_KINDS] = kinds
-    word[rows + at.ROW_WORDS] = width
-    word[rows + at.ROWS_HOLD_REFERENCES] = holds_references
+    c.memset(rows, 0, at.LIST_HEADER)
     return rows
 
 
@@ -27,7 +25,7 @@ def reserve(frame: int, rows: int, count: int) -> int:
         return 1
     if count > _MOST_ROWS:
         return frames.out_of_memory(frame)
-    room = max(count, room + (room >> 1) + 8)
+    room = max(count, room + (room >> 1) + 4)
     block = word[rows + at.ROWS_BLOCK]
     if block != word[rows + at.ROWS]:
         c.memmove(block, word[rows + at.ROWS], 8 * word[rows + at.ROW_WORDS] * word[rows + at.ROW_COUNT])
@@ -41,33 +39,56 @@ def reserve(frame: int, rows: int, count: int) -> int:
     return 1
 
 
-def remove(frame: int, rows: int, index: int) -> int:
-    """The rows on its shorter side move, so a queue costs nothing for its length. Returns how many they are."""
-    frames.release_rows(frame, rows, index, index + 1)
-    first, size = word[rows + at.ROWS], 8 * word[rows + at.ROW_WORDS]
-    word[rows + at.ROW_COUNT] -= 1
-    after: int = word[rows + at.ROW_COUNT] - index
-    if after <= index:
-        c.memmove(first + size * index, first + size * (index + 1), size * after)
-        return after
-    c.memmove(first + size, first, size * index)
-    word[rows + at.ROWS] = first + size
-    word[rows + at.ROW_ROOM] -= 1
-    return index
+def splice(frame: int, rows: int, start: int, stop: int, count: int) -> int:
+    """Drop the rows from `start` to `stop`, and leave `count` in their place for the caller to write.
 
-
-def rotate(rows: int, index: int, spare: int) -> int:
-    """`spare` has room for a row. Returns how many others move."""
+    The rows on the shorter side move. Returns one more than their number, or 0 if there is no memory.
+    """
     size = 8 * word[rows + at.ROW_WORDS]
-    place = word[rows + at.ROWS] + size * index
-    count: int = word[rows + at.ROW_COUNT] - 1 - index
-    c.memcpy(spare, place + size * count, size)
-    c.memmove(place + size, place, size * count)
-    c.memcpy(place, spare, size)
-    return count
+    growth, after = count - (stop - start), word[rows + at.ROW_COUNT] - stop
+    moves_front = start < after and size
+    if moves_front:
+        if word[rows + at.ROWS] - word[rows + at.ROWS_BLOCK] < size * growth and not _move_up(frame, rows, growth):
+            return 0
+    elif stop + after + growth > word[rows + at.ROW_ROOM] and not reserve(frame, rows, stop + after + growth):
+        return 0
+    if word[rows + at.ROWS_HOLD_REFERENCES]:
+        frames.release_rows(frame, rows, start, stop)
+    first = word[rows + at.ROWS]
+    word[rows + at.ROW_COUNT] += growth
+    if not growth:
+        return 1
+    if moves_front:
+        if start:
+            c.memmove(first - size * growth, first, size * start)
+        word[rows + at.ROWS] = first - size * growth
+        word[rows + at.ROW_ROOM] += growth
+    elif after:
+        c.memmove(first + size * (start + count), first + size * stop, size * after)
+    moved: int = start if moves_front else after
+    return 1 + moved
 
 
-def truncate(frame: int, rows: int, length: int) -> None:
-    if length < word[rows + at.ROW_COUNT]:
-        frames.release_rows(frame, rows, length, word[rows + at.ROW_COUNT])
-        word[rows + at.ROW_COUNT] = length
+def _move_up(frame: int, rows: int, least: int) -> int:
+    """Make room before the first row. As much is left after the last, or each end would keep taking it."""
+    count, size = word[rows + at.ROW_COUNT], 8 * word[rows + at.ROW_WORDS]
+    spare = least + (count >> 2) + 2
+    if not reserve(frame, rows, count + 2 * spare):
+        return 0
+    first = word[rows + at.ROWS]
+    c.memmove(first + size * spare, first, size * count)
+    word[rows + at.ROWS] = first + size * spare
+    word[rows + at.ROW_ROOM] -= spare
+    return 1
+
+
+def retain_rows(frame: int, rows: int, start: int, count: int) -> None:
+    width = word[rows + at.ROW_WORDS]
+    for column in range(width):
+        kind = byte[word[rows + at.ROW_KINDS], column]
+        for row in range(start, start + count if kind != at.PLAIN_WORD else start):
+            value = word[word[rows + at.ROWS], width * row + column]
+            if value and kind == at.OBJECT_WORD:
+                frames.retain_object(frame, value)
+            elif value:
+                word[value + at.COUNT] += 1

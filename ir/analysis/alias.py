@@ -145,8 +145,10 @@ class AliasAnalysis:
             if op.effect is Effect.WRITES:
                 target = self.buffers(op.operands[0])  # the array or the list
                 self._write(op, target)
-                if isinstance(op, (ops.ListAppend, ops.ListSet)):
+                if isinstance(op, (ops.ListAppend, ops.ListSet, ops.ListInsert)):
                     self._put(target, self.buffers(*op.row))
+                elif isinstance(op, (ops.ListExtend, ops.ListReplace)):
+                    self._put(target, self._inside(self.buffers(op.source)))
             else:
                 self._step(op)
 

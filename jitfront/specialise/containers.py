@@ -216,6 +216,11 @@ def make_native(ctx: Context, *refs: VirtualContainer) -> NoReturn:
 
 def _row(ctx: Context, rows: NativeList, value: Abstract) -> list[Value]:
     """The fields for `value`, once the list's template covers it."""
+    return phi_operands(ctx, template_covering(ctx, rows, value), value)
+
+
+def template_covering(ctx: Context, rows: NativeList, value: Abstract) -> Abstract:
+    """The template of the list's items, widened for this one."""
     if inner := refs_held([value]):
         make_native(ctx, *inner)
     for site in (part.site for part in parts(value) if isinstance(part, NativeList)):
@@ -229,7 +234,7 @@ def _row(ctx: Context, rows: NativeList, value: Abstract) -> list[Value]:
         ctx.decisions.list_items[rows.site] = wider
         if not close_type(ctx, rows.site, None if template else wider):
             restart_for(ctx, rows.site)
-    return phi_operands(ctx, wider, value)
+    return wider
 
 
 def set_items(ctx: Context, sequence: VirtualContainer, items: Sequence[Abstract]) -> None:
@@ -256,6 +261,12 @@ def append(ctx: Context, sequence: Abstract, value: Abstract) -> None:
         ctx.side_effect(sequence.value)
     else:
         externals.store(ctx, list.append, (sequence, value), ANY_INDEX, LENGTH)
+
+
+def insert(ctx: Context, rows: NativeList, index: Value, value: Abstract) -> None:
+    hazards.before_storing(ctx, rows, value)
+    ctx.b.emit(ops.ListInsert(rows.value, index, _row(ctx, rows, value)))
+    ctx.side_effect(rows.value)
 
 
 def reserve(ctx: Context, sequence: Abstract, count: Value) -> None:

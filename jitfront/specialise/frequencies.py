@@ -123,8 +123,10 @@ class Frequencies:
                 self._callees[op.function] = self._callees.get(op.function, 0.0) + times
             elif isinstance(op, ops.ListNew):
                 self._lists[op.result.type] += times
-            elif isinstance(op, ops.ListAppend):
+            elif isinstance(op, (ops.ListAppend, ops.ListInsert)):
                 self._rows[op.rows.type] += times
+            elif isinstance(op, ops.ListExtend):
+                self._rows[op.rows.type] += times * self.likely(op.count)
             for target, count in inner.items():
                 jumps[target] += count
             times = self._visit(self._after.get(op, []), times)

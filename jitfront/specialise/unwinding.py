@@ -33,7 +33,8 @@ T = TypeVar("T")
 _ALLOCATE = (ops.Kernel, ops.Alloc, ops.Gufunc, ops.Reshape, ops.Box, ops.ListNew, ops.ListAppend, ops.ListReserve)
 # Or a signal handler, as after the rows of a list are moved.
 _RUN_PYTHON = (
-    ops.Pycall, ops.Call, ops.Outdated, ops.AnyLoop, ops.Poll, ops.CheckSignals, ops.ListRemove, ops.ListRotate,
+    ops.Pycall, ops.Call, ops.Outdated, ops.AnyLoop, ops.Poll, ops.CheckSignals,
+    ops.ListRemove, ops.ListInsert, ops.ListExtend, ops.ListReplace,
 )  # fmt: skip
 _LARGE_ARRAY = 1 << 26  # bytes, from which an allocation is tried even if nothing needs the array
 

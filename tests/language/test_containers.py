@@ -88,7 +88,7 @@ def test_a_list_loses_items_at_any_place_and_grows_again():
         return taken, queue
 
     agree(f, (30, 0), (30, 11), (30, -1), (1, 0))
-    assert {"list_remove", "list_rotate"} <= set(explain(jit(f, fullgraph=True), 30, 0).ir.split())
+    assert {"list_remove", "list_insert"} <= set(explain(jit(f, fullgraph=True), 30, 0).ir.split())
 
 
 def test_popping_the_last_item_or_one_that_is_not_there():

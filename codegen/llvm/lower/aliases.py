@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from functools import cached_property
 
 from jitfront.codegen.llvm.emit import Module
@@ -36,7 +37,12 @@ class Aliases:
         own = self.analysis.buffers(access.array) if self._tags else 0
         if not own:
             return ""
-        node = _FIRST_NODE + next(place for place, buffers in enumerate(self._classes) if buffers & own)
-        type = f'!{{!"buffers{node}", !{{!"jitfront"}}, i64 0}}'
-        module.declare(f"!{node}", f"!{node} = !{{{type}, {type}, i64 0}}")
-        return f", !tbaa !{node}"
+        return type_tag(module, f"buffers {next(place for place, x in enumerate(self._classes) if x & own)}")
+
+
+def type_tag(module: Module, name: str) -> str:
+    """Metadata for a `load` or `store`, which then aliases none that is tagged with another name."""
+    node = _FIRST_NODE + (zlib.crc32(name.encode()) >> 2)  # two names with one number only alias each other
+    type = f'!{{!"{name}", !{{!"jitfront"}}, i64 0}}'
+    module.declare(f"!{node}", f"!{node} = !{{{type}, {type}, i64 0}}")
+    return f", !tbaa !{node}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
 from jitfront.codegen.llvm.backend import Effort
@@ -23,7 +23,7 @@ from jitfront.codegen.schedule.reuse import Schedules
 from jitfront.ir import ops
 from jitfront.ir.graph import Constant, Graph, Op, Value
 from jitfront.ir.target import SHARED_FROM, Target
-from jitfront.ir.types import OBJECT, ArrayType, ScalarType, Type
+from jitfront.ir.types import OBJECT, ArrayType, ListType, ScalarType, Type
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
@@ -252,12 +252,27 @@ class LoweringContext(ABC):
     def retain(self, value: Lowered, type: Type) -> None:
         if type == OBJECT:
             self.run("void", frames.retain_object, counted(value))
+        elif isinstance(type, ListType):
+            with self._if_present(header := counted(value)):
+                self._add_to_count(header, 1)
         elif not isinstance(type, ScalarType) and counted(value) != NULL:
             self.run("void", frames.retain, counted(value))
 
-    def _release(self, owner: Value) -> None:
-        routine = frames.release_object if owner.type == OBJECT else frames.release
-        self.run("void", routine, counted(self.values[owner]))
+    def release(self, reference: Val, type: Type) -> None:
+        if not isinstance(type, ListType):
+            self.run("void", frames.release_object if type == OBJECT else frames.release, reference)
+            return
+        function = self.function
+        with self._if_present(reference), function.when(function.compare("eq", self._add_to_count(reference, -1), 0)):
+            self.run("void", frames.free_list, reference)
+
+    def _if_present(self, header: Val) -> AbstractContextManager[None]:
+        return self.function.when(self.function.compare("ne", header, NULL))  # or else it is a placeholder
+
+    def _add_to_count(self, header: Val, amount: int) -> Val:
+        count = self.function.add(self.function.load("i64", header, at.COUNT), amount)
+        self.function.store(count, header, at.COUNT)
+        return count
 
     def keep_only(self, live: Live) -> None:
         self.hand_over([], [], live)
@@ -272,7 +287,7 @@ class LoweringContext(ABC):
                 continue
             owner, lowered = self.lifetimes.owner(value), self.lowered(value)
             stores[self.slot(receiver)] = counted(lowered)
-            if owner is not None and dying.get(owner):
+            if owner is not None and dying.get(owner) and value not in self.lifetimes.contained:
                 dying[owner] = False
                 if self.slot(owner) == self.slot(receiver):
                     del stores[self.slot(owner)]
@@ -282,7 +297,7 @@ class LoweringContext(ABC):
             self.function.store(reference, self._slot_address(slot))
         for owner, still_owns in dying.items():
             if still_owns:
-                self._release(owner)
+                self.release(counted(self.values[owner]), owner.type)
 
     def take(self, value: Value) -> Val:
         """A reference of the caller's own to an object, just before the function ends."""

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect
+from collections import defaultdict
 
 from jitfront.ir import ops
 from jitfront.ir.graph import Constant, Effect, Graph, Op, Region, Value
-from jitfront.ir.types import ScalarType
+from jitfront.ir.types import ScalarType, Type
 
 Live = frozenset[Value]
 
 _USE_IN_PLACE = (ops.Load, ops.Store, ops.Fill, ops.Gufunc, ops.Dim, ops.Stride, ops.Writeable, ops.Apart)
+_DROPPING = (ops.ListSet, ops.ListRemove, ops.ListReplace, ops.ListTruncate)
 _END_FUNCTION = (ops.Return, ops.Give, ops.Failure, ops.Plain)
 _SMALL_ARRAY_BYTES, _STACK_BYTES = 1 << 10, 1 << 14
 
@@ -44,6 +47,46 @@ def _stack_arrays(everything: list[Op]) -> dict[Op, int]:
     return found
 
 
+def _held_in_place(everything: list[Op]) -> set[Value]:
+    """What is read from a list and last used before anything can drop it from there. It needs no reference."""
+    reads = {x: op for op in everything if isinstance(op, ops.ListGet) for x in op.results}
+    if not (reads := {x: op for x, op in reads.items() if not isinstance(x.type, ScalarType)}):
+        return set()
+    position = {op: place for place, op in enumerate(everything)}
+    drops: dict[Type, list[int]] = defaultdict(list)
+    last_use: dict[Value, int] = {}
+    loops: list[range] = []  # around the operation, outermost first
+    for place, op in enumerate(everything):
+        while loops and place not in loops[-1]:
+            loops.pop()
+        for type in _drops_from(op):
+            drops[type].append(place)
+        for value in op.operands:
+            while value.op is not None and not isinstance(value.type, ScalarType):
+                born = position.get(value.op, -1)
+                until = next((loop.stop - 1 for loop in loops if loop.start > born), place)
+                last_use[value] = max(last_use.get(value, 0), until)
+                if (holder := reads[value].rows if value in reads else _base_of(value.op)) is None:
+                    break
+                value = holder
+        if isinstance(op, ops.AnyLoop):
+            loops.append(range(place, place + 1 + sum(1 for _ in op.body.walk())))
+
+    def is_safe(value: Value, op: ops.ListGet) -> bool:
+        places = drops[op.rows.type]
+        return bisect(places, position[op]) == bisect(places, last_use.get(value, position[op]))
+
+    return {value for value, op in reads.items() if is_safe(value, op)}
+
+
+def _drops_from(op: Op) -> set[Type]:
+    """The types of the lists that may lose a row."""
+    inside = (
+        (x for graph in op.function.with_callees() for x in graph.body.walk()) if isinstance(op, ops.Call) else [op]
+    )
+    return {x.operands[0].type for x in inside if isinstance(x, _DROPPING)}
+
+
 class Lifetimes:
     """A value that holds a reference is *borrowed* from the caller, the stack or another value, or else has a slot.
 
@@ -61,6 +104,7 @@ class Lifetimes:
         self._owners: dict[Value, Value | None] = dict.fromkeys(graph.body.arguments)
         everything = list(graph.body.walk())
         self.on_stack = _stack_arrays(everything)
+        self.contained = _held_in_place(everything)  # borrowed from a list, with the views of those
         self._runs_python = any(op.effect is Effect.PYTHON for op in everything)
         self._find_owners(graph.body, called)
         self._scan(graph.body)
@@ -83,7 +127,13 @@ class Lifetimes:
             elif base := _base_of(op):
                 self._owners[op.result] = self.owner(base)
                 self.borrowed.add(op.result)
-            elif isinstance(op, ops.Unbox) and (op.value in self.borrowed or isinstance(op.value, Constant)):
+                if base in self.contained:
+                    self.contained.add(op.result)
+            elif isinstance(op, ops.ListGet):
+                items = self.contained.intersection(op.results)
+                self._owners.update(dict.fromkeys(items, self.owner(op.rows)))
+                self.borrowed |= items
+            elif isinstance(op, ops.Unbox) and self._outlasts_function(op.value):
                 if not in_loop:  # its header is on the stack, and so can stand for one array only
                     self._owners[op.result] = None
                     self.borrowed.add(op.result)
@@ -91,6 +141,9 @@ class Lifetimes:
                 self._owners[op.result] = None  # released at the end, since its holder keeps the object alive anyway
             elif op.region is not None and op.effect is Effect.CONTROL:
                 self._find_owners(op.region, in_loop or isinstance(op, ops.AnyLoop))
+
+    def _outlasts_function(self, value: Value) -> bool:
+        return isinstance(value, Constant) or (value in self.borrowed and value not in self.contained)
 
     def _uses(self, users: list[Op]) -> set[Value]:
         used = [x for op in users for x in op.operands if type(x.type) is not ScalarType and type(x) is not Constant]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy as copy_module
+import functools
 import operator
 from typing import Any
 
@@ -217,12 +218,20 @@ def _done_by_python(ctx: Context, method: Const, items: Abstract, *arguments: Ab
 
 
 @intrinsic
-def _shifted_at_once(ctx: Context, kind: Const, items: Abstract, place: Abstract) -> Abstract:
-    """Emit this operation if the list is native, and say whether it was. Gradients and saved graphs need loops."""
+def _removed_at_once(ctx: Context, items: Abstract, place: Abstract) -> Abstract:
+    """Do it if the list is native, and say whether it was. Gradients and saved graphs need loops."""
     if not (isinstance(items, NativeList) and has_python(ctx)):
         return Const(False)
-    ctx.b.emit(kind.value(items.value, integer(ctx, place)))
+    ctx.b.emit(ops.ListRemove(items.value, integer(ctx, place)))
     ctx.side_effect(items.value)
+    return Const(True)
+
+
+@functools.partial(intrinsic, splits=False)
+def _inserted_at_once(ctx: Context, items: Abstract, place: Abstract, value: Abstract) -> Abstract:
+    if not (isinstance(items, NativeList) and has_python(ctx)):
+        return Const(False)
+    containers.insert(ctx, items, integer(ctx, place), value)
     return Const(True)
 
 
@@ -233,7 +242,7 @@ def pop(items: Any, given: Any = ABSENT, /) -> Any:
     if _done_by_python(list.pop, items, index):
         return value
     start = index + pick(index < 0, last + 1, 0)
-    if given is not ABSENT and _shifted_at_once(ops.ListRemove, items, start):
+    if given is not ABSENT and _removed_at_once(items, start):
         return value
     for place in range(start, last):
         items[place] = items[place + 1]
@@ -245,11 +254,9 @@ def pop(items: Any, given: Any = ABSENT, /) -> Any:
 def insert(items: Any, index: Any, value: Any, /) -> None:
     count, index = len(items), operator.index(index)
     start = min(max(index + pick(index < 0, count, 0), 0), count)
-    if _done_by_python(list.insert, items, start, value):
+    if _done_by_python(list.insert, items, start, value) or _inserted_at_once(items, start, value):
         return
     items.append(value)
-    if _shifted_at_once(ops.ListRotate, items, start):
-        return
     for place in range(count, start, -1):
         items[place] = items[place - 1]
     items[start] = value
