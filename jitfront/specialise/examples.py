@@ -91,6 +91,12 @@ def is_readable(example: Any) -> bool:
         return True
     if cls.__module__.startswith("numpy.random") and cls.__name__ in ("Generator", "RandomState"):
         return True
+    return is_instance(example)
+
+
+def is_instance(example: Any) -> bool:
+    """Whether it is of one of the user's classes, and has nothing but attributes."""
+    cls = type(example)
     bases = (base for base in cls.__mro__[:-1] if base.__module__ not in ("abc", "typing"))
     own = all(base.__flags__ & protocol.HEAP_TYPE_FLAG and not is_standard(base.__module__) for base in bases)
     return own and cls is not object and cls.__getattribute__ is object.__getattribute__  # type: ignore[comparison-overlap]

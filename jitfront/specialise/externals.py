@@ -18,7 +18,7 @@ import numpy as np
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.frontend.callers import caller_at
-from jitfront.frontend.cfg import Immediate
+from jitfront.frontend.cfg import Immediate, Next
 from jitfront.helpers import WRAPPERS
 from jitfront.ir import ops
 from jitfront.ir.builder import as_value, reference
@@ -27,13 +27,14 @@ from jitfront.ir.graph import Value
 from jitfront.ir.types import MAX_SIZE
 from jitfront.mutability import has_dynamic_length
 from jitfront.specialise import provisional
-from jitfront.specialise.aborts import Restart
+from jitfront.specialise.aborts import NeedsProfile, Restart
 from jitfront.specialise.builders import ObjectBuilder
 from jitfront.specialise.context import FINALISERS, Context, Watched
 from jitfront.specialise.control import unless
 from jitfront.specialise.entry_guards import observe, observe_length, pin
-from jitfront.specialise.examples import has_finaliser, template_of
+from jitfront.specialise.examples import has_finaliser, is_instance, template_of
 from jitfront.specialise.guards import EntryGuard
+from jitfront.specialise.iterator_states import backwards, forwards
 from jitfront.specialise.keep_alive import is_variable
 from jitfront.specialise.materialise import box, give_identity, pycall
 from jitfront.specialise.packages import is_standard
@@ -43,9 +44,9 @@ from jitfront.specialise.state import DROPPED, EVERYTHING, Position
 from jitfront.specialise.stores import ANY_INDEX as ANY_INDEX
 from jitfront.specialise.stores import ANY_KEY as ANY_KEY
 from jitfront.specialise.stores import LENGTH as LENGTH
-from jitfront.specialise.stores import EntryRead, Guess, Templates
+from jitfront.specialise.stores import EntryRead, Group, Guess, Templates
 from jitfront.specialise.templates import distinct
-from jitfront.specialise.type_feedback import expect, feedback, templates_of
+from jitfront.specialise.type_feedback import expect, feedback, templates_of, with_stand_ins
 from jitfront.specialise.values import (
     MISSING,
     NONE,
@@ -53,6 +54,7 @@ from jitfront.specialise.values import (
     Array,
     Const,
     External,
+    Object,
     Site,
     Virtual,
     as_scalar,
@@ -60,6 +62,8 @@ from jitfront.specialise.values import (
     home_of,
     is_data,
     lift,
+    made_by,
+    options_of,
     parts,
 )
 
@@ -104,7 +108,8 @@ def read(ctx: Context, kind: ops.ReadKind, holder: External, key: Any, source: S
         return _at_entry(ctx, kind, holder, key, example, source, frozen=True)[1]
     _note_finalisers(ctx, [example])
     immutable = key in ("__closure__", "__globals__") and kind == "attribute"
-    if _is_at_entry(holder, kind) and (immutable or not may_have_changed(ctx, holder, subject)):
+    is_steady = immutable or not (may_have_changed(ctx, holder, subject) or _is_link(ctx, kind, holder, key))
+    if _is_at_entry(holder, kind) and is_steady:
         return _watched(ctx, kind, holder, key, example, source)[1]
     found = ctx.b.fetch(kind, holder.value, _key_operand(kind, key))
     if kind == "index" and id(holder.example) in ctx.accesses.shrunk:  # its items may have moved
@@ -127,6 +132,7 @@ def read_again(
     example, stored = peek(kind, holder.example, key, MISSING), written_templates(ctx, holder, subject)
     profiled = _profiled(ctx, kind, key)
     may_be_same = _is_at_entry(holder, kind) and not (stored or ctx.history.results.get(site))
+    may_be_same = may_be_same and not _is_link(ctx, kind, holder, key)
     if may_be_same and not (is_there and example is MISSING) and _seems_in_place(ctx, example, profiled):
         before, value = _at_entry(ctx, kind, holder, key, example, source, frozen=False)
         intact = [ctx.b.test(ops.Unchanged(part.value)) for part in parts(value) if isinstance(part, Array)]
@@ -136,11 +142,17 @@ def read_again(
     examples = []
     for owner in _examples_of(ctx, holder):
         ctx.entry.provenance.see_read(owner, kind, key, held := peek(kind, owner, key, MISSING))
-        examples.append(held)
+        if owner is holder.example or owner is not ctx.decisions.groups.stand_ins.get(type(owner)):
+            examples.append(held)
     _note_finalisers(ctx, examples)
     slot, is_operand = (id(holder.example), key), _is_operand(ctx)
     if not is_operand:
         ctx.accesses.tested.add(slot)
+    if kind == "attribute" and (in_class := _profiled_fields(ctx, holder, key)):
+        profiled = [*profiled, *in_class]
+        examples = [x for x in examples if x is not MISSING or _may_ask_for_missing(ctx)]
+    elif kind == "attribute" and profiled and not _may_ask_for_missing(ctx):
+        examples = [x for x in examples if x is not MISSING]
     if stored and is_operand and (subject in ctx.state.changed or slot in ctx.accesses.tested):  # so it has been set
         examples = [x for x in examples if x is not None and x is not MISSING]
     elif is_there:
@@ -148,7 +160,38 @@ def read_again(
     if kind == "item" and not (examples or stored or profiled):
         return read_any(ctx, found, holder, key, sample(holder.example))
     is_stable = not (ctx.history.changes or ctx.policy.generalise_all or ctx.policy.specs or ctx.decisions.declared)
-    return expect(ctx, site, found, [*profiled, *_likely(ctx, site, holder, subject, examples)], lambda _: is_stable)
+    likely = _likely(ctx, site, holder, subject, examples, profiled)
+    value = expect(ctx, site, found, likely, lambda _: is_stable)
+    if type(value) is Object and not is_there:
+        exit_unless(ctx, ctx.b.invert(ctx.b.is_same(found, MISSING)), Reason.ERROR)
+    return value
+
+
+def _is_link(ctx: Context, kind: ops.ReadKind, holder: External, key: Any) -> bool:
+    """Whether it is a field of a node in a tree or graph. Guards at the entry would follow the shape of the data."""
+    if kind != "attribute" or not has_python(ctx) or ctx.decisions.run_body or not is_instance(holder.example):
+        return False
+    cls, linked = type(holder.example), ctx.decisions.groups.linked
+    if cls not in linked:
+        linked[cls] = ctx.history.profile.heap.is_linked(cls)
+    held = peek(kind, holder.example, key, MISSING)
+    if type(held) is cls and not linked[cls] and ctx.policy.may_observe:
+        raise NeedsProfile
+    return linked[cls] and type(held) is not np.ndarray
+
+
+def _profiled_fields(ctx: Context, holder: External, name: str) -> Templates:
+    """What the profile has seen in this field of the instances that the holder may be."""
+    heap, classes = ctx.history.profile.heap, dict.fromkeys(map(type, _examples_of(ctx, holder)))
+    populations = filter(None, map(heap.of_class, classes if holder.source is None else ()))
+    return with_stand_ins(ctx, [x for each in populations for x in each.held.get(name, ()) if x is not None])
+
+
+def _may_ask_for_missing(ctx: Context) -> bool:
+    """False for a plain `a.b` outside any `try`, where a missing attribute is a rare error."""
+    block, step = ctx.position.basic_block, ctx.position.step
+    is_plain = step < len(block.instructions) and block.instructions[step].calls(getattr) and not block.handler
+    return ctx.position.activation.library or not is_plain or len(block.instructions[step].operands) > 3
 
 
 def _profiled(ctx: Context, kind: ops.ReadKind, key: Any) -> Templates:
@@ -158,7 +201,7 @@ def _profiled(ctx: Context, kind: ops.ReadKind, key: Any) -> Templates:
         return []
     fetcher = protocol.load_cell if key == "cell_contents" else getattr if kind == "attribute" else operator.getitem
     is_this_read = step < len(block.instructions) and block.instructions[step].calls(fetcher)
-    return [x for x in seen if x is not None] if is_this_read else []
+    return with_stand_ins(ctx, filter(None, seen)) if is_this_read else []
 
 
 def _in_place(example: Any) -> str:
@@ -168,8 +211,9 @@ def _in_place(example: Any) -> str:
 
 def _seems_in_place(ctx: Context, example: Any, profiled: Templates) -> bool:
     """A helper's instruction may have read from other objects too, so it is enough that one template fits."""
-    template = template_of(example, keep_examples=False)
-    fits = not profiled or len(distinct([*profiled, template])) == len(profiled)
+    profiled = distinct(profiled)
+    fits = not profiled or len(distinct([*profiled, template_of(example)])) == len(profiled)
+    fits = fits or type(example) is tuple or template_of(example) is None
     return fits and not (type(example) in _DATA and _in_place(example) in ctx.history.refuted)
 
 
@@ -361,17 +405,35 @@ def read_any(ctx: Context, found: Value, holder: External, subject: Hashable, ex
         if other is not holder.example and type(other) in (list, tuple, dict) and len(examples) < SAMPLE:
             examples[:0] = sample(other)
     _note_finalisers(ctx, examples)
-    return expect(ctx, (ctx.site, subject), found, _likely(ctx, (ctx.site, subject), holder, subject, examples))
+    site, profiled = (ctx.site, subject), _profiled_items(ctx, holder)
+    return expect(ctx, site, found, _likely(ctx, site, holder, subject, examples, profiled))
+
+
+def _profiled_items(ctx: Context, holder: External) -> Templates:
+    """The templates that the profile has for the user's instruction, if that gives an item of this very list."""
+    at = ctx.position
+    end, steps = at.basic_block.terminator, at.basic_block.instructions[at.step :]
+    if steps and steps[0].calls(operator.getitem):
+        container, index = (at.registers.get(x) if isinstance(x, str) else lift(x.value) for x in steps[0].operands[1:])
+        is_item = container == holder and index is not None and class_of(index) is not slice
+    elif not steps and isinstance(end, Next):
+        cursor = ctx.state.registers.get(end.iterator, NONE)
+        is_item = made_by(cursor, forwards, backwards) and cursor.items[0] == holder
+    else:
+        return []
+    return with_stand_ins(ctx, filter(None, ctx.history.profile.results(at.basic_block, at.step))) if is_item else []
 
 
 def _examples_of(ctx: Context, holder: External) -> list[Any]:
     """The objects that it may be in this call. Its own example comes last, so that `distinct` keeps it."""
-    others = ctx.decisions.groups.of(holder.example).examples[:SAMPLE] if holder.source is None else ()
+    others = _group_of(ctx, holder).examples[:SAMPLE] if holder.source is None else ()
     return [*(other for other in others if other is not holder.example), holder.example]
 
 
-def _likely(ctx: Context, site: Site, holder: External, subject: Hashable, examples: Iterable[Any]) -> Templates:
-    templates = [*written_templates(ctx, holder, subject), *map(template_of, examples)]
+def _likely(
+    ctx: Context, site: Site, holder: External, subject: Hashable, examples: Iterable[Any], profiled: Templates
+) -> Templates:
+    templates = [*profiled, *written_templates(ctx, holder, subject), *map(template_of, examples)]
     ctx.accesses.guesses[site] = Guess(holder.example, subject, distinct(templates))
     return templates
 
@@ -408,11 +470,28 @@ def keeps_length(ctx: Context, holder: External) -> bool:
 
 
 def written_templates(ctx: Context, holder: External, subject: Hashable) -> Templates:
-    return ctx.decisions.groups.of(holder.example).templates(subject)
+    groups = ctx.decisions.groups
+    own = _group_of(ctx, holder)
+    anyones = groups.stand_ins.get(type(holder.example)) if holder.source is not None else None
+    return own.templates(subject) + ([] if anyones is None else groups.of(anyones).templates(subject))
+
+
+def _group_of(ctx: Context, holder: External) -> Group:
+    """An instance with no source may be any of its class."""
+    groups, example = ctx.decisions.groups, holder.example
+    if holder.source is None and is_instance(example) and not has_finaliser(example):
+        groups.merge(groups.stand_in(type(example)), example)
+    return groups.of(example)
+
+
+def _is_any_instance(value: Abstract) -> bool:
+    return any(isinstance(x, External) and x.source is None and is_instance(x.example) for x in options_of(value))
 
 
 def note_written(ctx: Context, holder: External, subject: Hashable, value: Abstract) -> None:
-    group = ctx.decisions.groups.of(holder.example)
+    group = _group_of(ctx, holder)
+    if ctx.policy.may_observe and has_python(ctx) and all(map(_is_any_instance, (holder, value))):
+        raise NeedsProfile  # only running shows which classes meet in linked objects
     is_first = subject not in group.stored
     group.add(subject, templates_of(value))
     if is_first and any(id(example) in ctx.accesses.frozen for example in group.examples[:SAMPLE]):

@@ -10,6 +10,7 @@ from jitfront.records import dataclass
 
 if TYPE_CHECKING:
     from jitfront.frontend.cfg import CFG, BasicBlock
+    from jitfront.specialise.heap_profile import HeapProfile
     from jitfront.specialise.values import Abstract
 
 _LEAST_SHARE, _LARGE_SHARE = -6, 8  # powers of two
@@ -42,11 +43,20 @@ class Profile:
         self.blocks: dict[BasicBlock, BlockProfile] = {}
         """A block that was copied, as into a function made from a loop, shares the profile of the original."""
         self.functions: list[tuple[str, list[BlockProfile]]] = []
+        self._heap: HeapProfile | None = None
+
+    @property
+    def heap(self) -> HeapProfile:
+        from jitfront.specialise.heap_profile import HeapProfile  # which a warm start seldom needs
+
+        self._heap = self._heap or HeapProfile()
+        return self._heap
 
     def fork(self) -> Profile:
         """A copy in which functions can be observed anew."""
         other = Profile()
         other.blocks, other.functions = dict(self.blocks), list(self.functions)
+        other._heap = self._heap and self._heap.fork()
         return other
 
     def frequency(self, cfg: CFG, block: int) -> float | None:
@@ -63,7 +73,7 @@ class Profile:
 
     def facts(self) -> tuple[object, ...]:
         """All that a compilation can learn from it, as nested tuples of numbers, strings and templates."""
-        return tuple(
+        return self._heap.facts() if self._heap else (), *(
             (name, *((x.share, *((step, *seen) for step, seen in sorted(x.results.items()))) for x in blocks))
             for name, blocks in self.functions
         )

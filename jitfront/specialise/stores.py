@@ -15,6 +15,7 @@ from jitfront.specialise.values import Abstract
 ANY_INDEX = ("any index",)
 ANY_KEY = ("any key",)
 LENGTH = ("length",)
+KEYS = ("keys",)
 
 Templates = list[Abstract | None]
 Slot = tuple[int, Hashable]
@@ -44,9 +45,19 @@ class Groups:
 
     def __init__(self) -> None:
         self._groups: dict[int, Group] = {}
+        self.stand_ins: dict[object, Any] = {}
+        """An empty object for each class, and for each population of containers in the profile."""
+        self.linked: dict[type, bool] = {}
+        """What the profile has said of each class."""
 
     def of(self, example: Any) -> Group:
         return self._groups.get(id(example)) or self._groups.setdefault(id(example), Group([example]))
+
+    def stand_in(self, cls: type) -> Any:
+        """The example for any instance of a class that has no finaliser."""
+        if cls not in self.stand_ins:
+            self.stand_ins[cls] = object.__new__(cls)
+        return self.stand_ins[cls]
 
     def unify(self, examples: Iterable[Any]) -> None:
         """Put those of one class into one group."""

@@ -11,15 +11,19 @@ from typing import Any, NoReturn
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.builder import as_value
+from jitfront.ir.fold import peek
 from jitfront.ir.graph import Value
 from jitfront.ir.types import I64, OBJECT
 from jitfront.records import dataclass
 from jitfront.specialise.context import SIZES, Context
 from jitfront.specialise.control import Merge, jump, take_result, unless
-from jitfront.specialise.examples import MAX_TEMPLATES, ReadOnly, template_of
+from jitfront.specialise.examples import MAX_TEMPLATES, ReadOnly
+from jitfront.specialise.heap_profile import CONTAINERS
 from jitfront.specialise.lattice import MAX_OPTIONS
+from jitfront.specialise.profile import Profile
 from jitfront.specialise.side_exits import can_exit, side_exit, speculate
 from jitfront.specialise.state import Position
+from jitfront.specialise.stores import ANY_KEY, KEYS
 from jitfront.specialise.templates import Phi, distinct, widened, with_object, with_sizes
 from jitfront.specialise.values import (
     MISSING,
@@ -59,16 +63,37 @@ def templates_of(value: Abstract) -> list[Abstract | None]:
     return [widened(value) if isinstance(value, Const | Scalar | Array | External | Text) else None]
 
 
+def _is_external(template: Abstract | None) -> bool:
+    return isinstance(template, External)
+
+
 def is_too_varied(templates: list[Abstract | None]) -> bool:
     """Instances count for less, since most operations treat those of several classes alike."""
-    return len(templates) > MAX_OPTIONS or sum(not isinstance(x, External) for x in templates) > MAX_TEMPLATES
+    return len(templates) > MAX_OPTIONS or sum(not _is_external(x) for x in templates) > MAX_TEMPLATES
 
 
-def record(seen: list[Abstract | None], example: Any) -> bool:
-    """Add an object's template to those seen at one place, with the sizes that have never varied. True if it is new."""
-    if (count := len(seen)) <= MAX_TEMPLATES and (template := template_of(example, keep_examples=False)) not in seen:
-        seen[:] = distinct([*seen, template])
-    return len(seen) > count
+def with_stand_ins(ctx: Context, templates: Iterable[Abstract | None]) -> list[Abstract | None]:
+    """The templates of a profile, with an empty object as the example of each population."""
+    return [x and _with_stand_ins(ctx, x) for x in templates]
+
+
+def _with_stand_ins(ctx: Context, template: Abstract) -> Abstract | None:
+    if not isinstance(template, Virtual):
+        return template
+    if (population := ctx.history.profile.heap.of_template(template)) is None:
+        return template.with_items(_with_stand_ins(ctx, x) or Object(Phi(OBJECT)) for x in template.items)
+    groups, cls = ctx.decisions.groups, population.cls()
+    if cls is None or ctx.policy.standalone or peek("class", cls, "__del__", None):
+        return None
+    if cls not in CONTAINERS:
+        return External(Phi(OBJECT), groups.stand_in(cls), None)
+    if population not in groups.stand_ins:
+        empty = groups.stand_ins.setdefault(population, cls())
+        for subject, seen in list(population.held.items()):
+            templates = with_stand_ins(ctx, seen)
+            holder, subject = (groups.of(empty).keys, ANY_KEY) if subject is KEYS else (empty, subject)
+            groups.of(holder).add(subject, templates)
+    return External(Phi(OBJECT), groups.stand_ins[population], None)
 
 
 @dataclass(eq=False, repr=False)
@@ -76,6 +101,7 @@ class TypeFeedback:
     """Called by compiled code with an object that it has no template for."""
 
     seen: list[Abstract | None]
+    profile: Profile
     on_learning: Callable[[], None]
     first: bool
     """Whether the code has no template at all, and so is right for an object that has none."""
@@ -86,14 +112,14 @@ class TypeFeedback:
             if type(example) in self.classes:
                 return
             self.classes.add(type(example))
-        if record(self.seen, example) and (self.seen[-1] is not None or not self.first):
+        if self.profile.heap.record(self.seen, example) and (self.seen[-1] is not None or not self.first):
             self.on_learning()
 
 
 def feedback(ctx: Context, site: Site, found: Value, first: bool = False) -> Virtual:
     """The call that records the type of `found`, for the next compilation of this site."""
     seen = ctx.history.results.setdefault(site, [])
-    return Virtual(TypeFeedback(seen, ctx.policy.on_learning, first), (Object(found),))
+    return Virtual(TypeFeedback(seen, ctx.history.profile, ctx.policy.on_learning, first), (Object(found),))
 
 
 def expect(
@@ -107,10 +133,12 @@ def expect(
 
     A size on which they agree stays a constant if it `is_stable`. One wrong guess ends that for the whole function.
     """
-    likely = list(likely)
-    ctx.decisions.groups.unify(x.example for t in filter(None, likely) for x in parts(t) if isinstance(x, External))
+    likely, learnt = with_stand_ins(ctx, likely), with_stand_ins(ctx, ctx.history.results.get(site, ()))
+    ctx.decisions.groups.unify(
+        x.example for x in parts(make_tuple(filter(None, [*likely, *learnt]))) if isinstance(x, External)
+    )
     may_guess = can_exit(ctx) and SIZES not in ctx.history.refuted
-    templates = distinct([*_of_likely_rank(ctx, likely), *ctx.history.results.get(site, ())])
+    templates = distinct([*_of_likely_rank(ctx, likely), *learnt, *filter(_is_external, likely)])
     templates = [x and with_sizes(x, lambda size: may_guess and is_stable(size)) for x in templates]
     if len(templates) > MAX_TEMPLATES or _ANY_TEXT in templates:
         templates = distinct(_ANY_TEXT if x and class_of(x) is str else x for x in templates)

@@ -13,9 +13,8 @@ from jitfront.frontend.cfg import CFG, Immediate, predecessors, successors
 from jitfront.frontend.digests import code_digest
 from jitfront.frontend.structure import structure_of
 from jitfront.records import dataclass
-from jitfront.specialise.examples import MAX_TEMPLATES, template_of
+from jitfront.specialise.heap_profile import is_due
 from jitfront.specialise.profile import BlockProfile, Profile
-from jitfront.specialise.templates import distinct
 
 _NUMPY_CALL, _ELEMENTS_PER_STEP = 20, 32
 _NOT_PROBED = {id(x) for x in (slice, operator.is_, operator.is_not, protocol.build_tuple, protocol.build_list)}
@@ -47,7 +46,7 @@ class Probes:
         for head, members in structure_of(cfg).loops.items():  # outer loops first
             for number in members - {head}:
                 self.blocks[number].parent = self.blocks[head]
-        self._clean_ups = _clean_ups(cfg)
+        self._clean_ups, self._heap = _clean_ups(cfg), profile.heap
         profile.blocks.update(zip(cfg.blocks, self.blocks))
         profile.functions.append((code_digest(cfg.code), self.blocks))
 
@@ -81,6 +80,7 @@ class Probes:
     def _probe(self, number: int, step: int, computes: bool) -> Callable[[Any], Any]:
         results, clock = self.blocks[number].results, self.clock
         usual = latest_layout = None
+        heap, visits = self._heap, dict[int, int]()
 
         def note(value: Any) -> Any:
             nonlocal usual, latest_layout
@@ -91,12 +91,14 @@ class Probes:
                 if latest_layout == (layout := (value.dtype, value.shape, value.strides, value.flags.num)):
                     return value
                 latest_layout = layout
-            seen = results.setdefault(step, [])
-            if None not in seen and len(seen) <= MAX_TEMPLATES:  # or else it stays an object anyway
-                is_data = issubclass(cls, (*_ONE_TEMPLATE, int, tuple, np.ndarray))
-                if (template := template_of(value, keep_examples=False) if is_data else None) not in seen:
-                    seen[:] = distinct([*seen, template])
-                usual = cls if template is not None and (cls is int or issubclass(cls, _ONE_TEMPLATE)) else None
+            elif cls is not int and not issubclass(cls, tuple):  # all of the class have one template
+                count = visits[id(cls)] = visits.get(id(cls), 0) + 1
+                if not is_due(count):
+                    return value
+            if None not in (seen := results.setdefault(step, [])):  # or else it stays an object anyway
+                heap.record(seen, value)
+                is_known = None not in seen and (cls is int or issubclass(cls, _ONE_TEMPLATE))
+                usual = cls if is_known else None
             return value
 
         return note
