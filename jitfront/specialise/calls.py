@@ -38,6 +38,7 @@ from jitfront.specialise.values import (
     Choice,
     Const,
     External,
+    NativeRecord,
     Scalar,
     Virtual,
     VirtualContainer,
@@ -202,7 +203,7 @@ def _resolve_value(
             return resolve(ctx, descriptor, [receiver, *arguments], keywords, direct)
         case External(example=FunctionType() as example) if not is_standard(example.__module__):
             return _enter(ctx, function, arguments, keywords, direct)
-        case External() | VirtualContainer() if not is_standard((class_of(function) or object).__module__):
+        case External() | VirtualContainer() | NativeRecord() if not is_standard(class_of(function).__module__):
             return resolve(ctx, Const(call_instance), [function, *arguments], keywords, direct)
     raise Unsupported(Reason.NOT_CALLABLE(function))
 

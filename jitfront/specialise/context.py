@@ -30,6 +30,7 @@ from jitfront.specialise.values import (
     Abstract,
     Array,
     NativeList,
+    NativeRecord,
     Scalar,
     Site,
     Virtual,
@@ -144,6 +145,16 @@ class Stop(enum.Enum):
     RAISE = enum.auto()
 
 
+class Layout(NamedTuple):
+    """The fields of the native records of one site, as far as they are known. See `native_records.py`."""
+
+    site: Site
+    template: Abstract | None
+    fields: dict[str, Abstract]  # the template of each
+    places: dict[str, int]  # where the IR values of each begin
+    text: str  # the types of those
+
+
 class Mark(NamedTuple):
     """A point to which `Context.rewind` can go back: mostly the lengths of what only grows."""
 
@@ -155,6 +166,7 @@ class Mark(NamedTuple):
     reached: int
     watched: int
     ledger: int
+    layout_uses: int
     progress: tuple[int, int]
     state: State
     unchecked: tuple[tuple[Op, Checks], ...]
@@ -200,6 +212,8 @@ class Context:
         self.decoded: dict[Hashable, list[Any]] = {}  # the steps of each block of the library that has been run
         self.forking_loops: set[object] = set()  # the library's loops that `straight_paths.py` could not follow
         self.argument_guards: tuple[int, int] | None = None  # the entry's operations and guards for the arguments
+        self.layouts: dict[Site, Layout] = {}  # the latest of each
+        self.layout_uses: list[tuple[Layout, Op | None]] = []  # with the operation, if it makes a record
         self.steps = 0
         self.work = 0.0  # see `spend`; it includes earlier attempts
         self.ledger: list[tuple[Position, Region, int]] = []  # where the code of each user's instruction begins
@@ -278,7 +292,8 @@ class Context:
         b, entry = self.b, self.entry
         builders = [(b.region, len(b.region.ops), b.scope()), (entry.region, len(entry.region.ops), entry.scope())]
         counts = len(self.edges), len(self.fallbacks), len(self.outlines), len(self._first_uses)
-        logs, progress = (len(self.reached), len(self.watched), len(self.ledger)), (self.steps, self.unrolled_calls)
+        logs = len(self.reached), len(self.watched), len(self.ledger), len(self.layout_uses)
+        progress = self.steps, self.unrolled_calls
         return Mark(builders, *counts, *logs, progress, self.state, self.b.unchecked)
 
     def rewind(self, mark: Mark) -> None:
@@ -287,7 +302,7 @@ class Context:
             del region.ops[length:]
             builder.forget_after(scope)
         del self.edges[mark.edges :], self.fallbacks[mark.fallbacks :], self.outlines[mark.outlines :]
-        del self.watched[mark.watched :], self.ledger[mark.ledger :]
+        del self.watched[mark.watched :], self.ledger[mark.ledger :], self.layout_uses[mark.layout_uses :]
         while len(self.reached) > mark.reached:
             self.reached.popitem()
         self.state, self.shown, self.b.unchecked = mark.state, (), mark.unchecked
@@ -382,13 +397,13 @@ class Context:
 
     def escape(self, values: Sequence[Abstract]) -> None:
         """Make real objects of any containers in the values, from their creation on."""
-        reached = self.reachable(values)
+        reached = self.decisions.held_by(self.reachable(values))
         if any(made_by(part, caught_error) for part in reached):
             self.decide(Verdict.HANDLE_IN_PYTHON)
-        sites = {part.site for part in reached if isinstance(part, VirtualContainer | NativeList)}
+        sites = {part.site for part in reached if isinstance(part, VirtualContainer | NativeList | NativeRecord)}
         if not sites <= self.decisions.escaped:
             self.decisions.escaped |= sites
-            raise Restart(*sites)
+            raise Restart(*sites, *self.decisions.forget_templates_with(sites))
         if sites:
             raise Unsupported(Reason.SEEN_BY_PYTHON("a container"))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Hashable, Set
+from collections.abc import Callable, Hashable, Iterable, Set
 from dataclasses import field
 from types import CodeType
 from typing import Any, NoReturn, TypeVar
@@ -15,7 +15,7 @@ from jitfront.specialise.aborts import Restart
 from jitfront.specialise.provenance import Provenance
 from jitfront.specialise.sources import Source
 from jitfront.specialise.stores import Groups
-from jitfront.specialise.values import Abstract, Site
+from jitfront.specialise.values import Abstract, NativeList, NativeRecord, Site, parts
 
 T = TypeVar("T")
 
@@ -51,7 +51,12 @@ class Decisions:
     """What earlier attempts at one compilation found out. It grows until `take_back`, so they reach a fixpoint."""
 
     list_items: dict[Site, Abstract | None] = field(default_factory=dict)
-    """Lists that exist at run time, with the template of their items (None before any is seen)."""
+    """Lists that exist at run time, with the template of their items (None before any is seen).
+
+    It also has the layout of each kind of native record, which is much like a list of one row.
+    """
+    record_sites: set[Site] = field(default_factory=set)
+    """Where instances are made that cannot stay virtual."""
     merged_lists: dict[Site, Site] = field(default_factory=dict)
     """Lists that must be laid out like another."""
     list_loops: dict[Site, set[Hashable]] = field(default_factory=dict)
@@ -108,6 +113,25 @@ class Decisions:
         needed = self.needed_in_full.union(subjects)
         vars(self).update(vars(Decisions(constexpr_results=self.constexpr_results, needed_in_full=needed)))
         raise Restart
+
+    def held_by(self, values: Iterable[Abstract]) -> list[Abstract]:
+        """The values, and the parts of the templates of all native lists and records that they may lead to."""
+        found, entered = list(values), set()
+        for part in found:  # which grows
+            if isinstance(part, NativeList | NativeRecord) and part.site not in entered:
+                entered.add(part.site)
+                found += parts(template) if (template := self.list_items.get(part.site)) else ()
+        return found
+
+    def forget_templates_with(self, sites: Set[Site]) -> list[Site]:
+        """Gives the sites whose templates led to native lists or records from these."""
+        holders = [
+            site
+            for site, template in self.list_items.items()
+            if template and any(getattr(part, "site", None) in sites for part in self.held_by(parts(template)))
+        ]
+        self.list_items.update(dict.fromkeys(holders))
+        return holders
 
     def list_site(self, site: Site) -> Site:
         while site in self.merged_lists:

@@ -36,6 +36,7 @@ from jitfront.specialise.values import (
     Choice,
     Const,
     NativeList,
+    NativeRecord,
     Virtual,
     as_scalar,
     build_instance,
@@ -126,7 +127,9 @@ def _signature(value: Abstract) -> Hashable:
         return kind(value), keys, *map(_signature, value.items)
     if isinstance(value, Choice):
         return tuple(map(_signature, value.options))
-    return value.site if isinstance(value, NativeList) else value.type if isinstance(value, Array) else kind(value)
+    if isinstance(value, NativeList | NativeRecord):
+        return value.site
+    return value.type if isinstance(value, Array) else kind(value)
 
 
 def _constants(tree: Virtual) -> Hashable:

@@ -40,6 +40,7 @@ from jitfront.specialise.values import (
     Const,
     External,
     NativeList,
+    NativeRecord,
     Object,
     Scalar,
     Site,
@@ -49,6 +50,7 @@ from jitfront.specialise.values import (
     as_scalar,
     build_instance,
     children,
+    fields_of,
     made_by,
     options_of,
     parts,
@@ -101,12 +103,12 @@ def _join_alike(ctx: Context, a: Abstract, b: Abstract) -> Abstract:
             if a.origin is b.origin and a.possible_origin == b.possible_origin and not a.allocation:
                 return a.with_items(items)
             return one_of(ctx, items, a, b)
-        case NativeList(), NativeList() if a.site != b.site:
-            _merge_lists(ctx, a, b)
+        case NativeList() | NativeRecord(), NativeList() | NativeRecord() if a.site != b.site:
+            restart_for(ctx, *_merge_sites(ctx, a, b))
         case External(), External():
             ctx.decisions.groups.unify([a.example, b.example])
             return External(Phi(OBJECT), a.example, None)
-    assert isinstance(a, NativeList | Object)
+    assert isinstance(a, NativeList | NativeRecord | Object)
     return replace(a, value=Phi(a.value.type))
 
 
@@ -198,9 +200,10 @@ def restart_for(ctx: Context, *sites: Site) -> NoReturn:
 
 
 def _is_outdated(ctx: Context, template: Abstract, site: Site) -> bool:
-    if not isinstance(template, NativeList) or template.site != site:
+    if not isinstance(template, NativeList | NativeRecord) or template.site != site:
         return False
-    return ctx.decisions.list_site(site) != site or template.value.type != list_type(ctx, site)
+    is_merged = ctx.decisions.list_site(site) != site
+    return is_merged or (isinstance(template, NativeList) and template.value.type != list_type(ctx, site))
 
 
 def list_type(ctx: Context, site: Site) -> ListType:
@@ -208,12 +211,18 @@ def list_type(ctx: Context, site: Site) -> ListType:
     return ListType(tuple(phi_types(template)) if template else ())
 
 
-def _merge_lists(ctx: Context, a: NativeList, b: NativeList) -> NoReturn:
+def _merge_sites(ctx: Context, a: NativeList | NativeRecord, b: NativeList | NativeRecord) -> list[Site]:
+    """The lists in two records' fields are merged at once, as each would take a restart. Gives all these sites."""
     decisions = ctx.decisions
-    kept, dropped = decisions.list_site(a.site), decisions.list_site(b.site)
+    kept, dropped = sites = [decisions.list_site(a.site), decisions.list_site(b.site)]
     if kept != dropped:
         decisions.merged_lists[dropped] = kept
-    restart_for(ctx, kept, dropped)
+        if isinstance(a, NativeRecord):
+            ours, theirs = (fields_of(decisions.list_items.get(site) or NONE) for site in sites)
+            for x, y in ((ours[name], theirs[name]) for name in ours if name in theirs):
+                if isinstance(x, NativeList) and isinstance(y, NativeList):
+                    sites += _merge_sites(ctx, x, y)
+    return sites
 
 
 # Phis
@@ -237,7 +246,7 @@ def phi_operands(ctx: Context, template: Abstract, value: Abstract, present: Val
     if isinstance(template, Object) or (isinstance(template, External) and isinstance(value, Choice)):
         return [box(ctx, value if present == TRUE else Choice(ctx.b.cast(present, I64), (NONE, value)))]
     value = as_scalar(value) or value
-    assert isinstance(value, Scalar | Array | NativeList | External)
+    assert isinstance(value, Scalar | Array | NativeList | NativeRecord | External)
     if isinstance(template, Array) and not template.allocation:
         note_merged(ctx, value)
     if isinstance(template, Array) and isinstance(value, Array) and template.type != value.type:

@@ -20,6 +20,7 @@ from jitfront.specialise.values import (
     Choice,
     External,
     NativeList,
+    NativeRecord,
     Site,
     Virtual,
     VirtualContainer,
@@ -28,6 +29,7 @@ from jitfront.specialise.values import (
     concrete,
     made_by,
     make_tuple,
+    model_of,
     parts,
     substitute,
     tuple_items,
@@ -38,8 +40,10 @@ _Container = VirtualContainer | NativeList
 
 def escape_here(ctx: Context, operands: Sequence[Abstract]) -> Sequence[Abstract]:
     """Replace the containers in the operands by objects, there and in the whole state, if every alias can be found."""
-    given = [part for part in dict.fromkeys(ctx.reachable(operands)) if isinstance(part, _Container)]
-    if not given or not _is_outside_loops(ctx):
+    reached = dict.fromkeys(ctx.reachable(operands))
+    given = [part for part in reached if isinstance(part, _Container)]
+    has_records = any(isinstance(part, NativeRecord) for part in ctx.decisions.held_by(reached))
+    if not given or has_records or not _is_outside_loops(ctx):
         return operands
     ctx.escape([each for each in given if not _can_be_built(ctx, each)])
     if not _are_in_plain_sight(ctx, given, operands):
@@ -82,7 +86,7 @@ def _can_be_built(ctx: Context, container: _Container) -> bool:
         inside = parts(ctx.decisions.list_items[container.site] or NONE)
         return all(tuple_items(x) is not None for x in inside if isinstance(x, Virtual | NativeList))
     if made_by(ctx.state.heap[container.number], build_instance):
-        return is_readable(object.__new__(container.cls))
+        return not model_of(container) and is_readable(object.__new__(container.cls))
     return container.cls in (dict, CellType)
 
 

@@ -26,6 +26,7 @@ from jitfront.specialise.values import (
     Const,
     External,
     NativeList,
+    NativeRecord,
     Object,
     Scalar,
     Text,
@@ -78,6 +79,8 @@ def kind(value: Abstract) -> Hashable:
             return kind_of_class(value) if value.source is None else (External, id(value.example))
         case NativeList():
             return NativeList
+        case NativeRecord():
+            return NativeRecord, value.cls
         case Object():
             return Text if type(value) is Text else Object
     return value

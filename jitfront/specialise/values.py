@@ -12,7 +12,7 @@ import sys
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import field
 from types import FunctionType, MethodType
-from typing import Any, Final, TypeGuard
+from typing import Any, ClassVar, Final, TypeGuard
 
 import numpy as np
 
@@ -132,6 +132,45 @@ class NativeList:
     site: Final[Site]
 
 
+@dataclass(slots=True, unsafe_hash=True)
+class NativeRecord:
+    """An instance of the user's class or of a `Model`, in native memory. Its layout is decided per `site`."""
+
+    value: Final[Value]
+    site: Final[Site]
+    cls: Final[type]
+
+
+class Model:
+    """The base of the library's classes that stand for one of Python's, as in `class _Dict(Model, reports=dict)`.
+
+    Its instances are virtual or native records, and its methods are compiled. The user's code sees only the names that
+    the reported class has too. A subclass also defines:
+
+    - `fill(self, made)`, which puts its content into an empty object; or, if that cannot be done, `materialise(self)`,
+      which gives the object. Python runs these, on an instance whose fields are objects;
+    - if it can, `in_python`, a static method that is compiled in place of the class at a site that has escaped.
+    """
+
+    reports: ClassVar[type]
+    transient: ClassVar[tuple[str, ...]] = ()
+    """The fields that `fill` and `materialise` do not need."""
+
+    def __init_subclass__(cls, reports: type | None = None) -> None:
+        _REPORTED[cls] = cls.reports = reports or cls.reports
+
+    @classmethod
+    def empty(cls) -> Any:
+        return cls.reports.__new__(cls.reports)  # type: ignore[call-overload]
+
+    def materialise(self) -> Any:
+        self.fill(made := self.empty())  # type: ignore[attr-defined]
+        return made
+
+
+_REPORTED: dict[type, type] = {}
+
+
 @dataclass(slots=True, eq=False)
 class External:
     """A mutable Python object of a known class. What is read from it is expected to be like `example`'s.
@@ -175,7 +214,7 @@ class Choice:
     options: Final[tuple[Abstract, ...]]
 
 
-Abstract = Const | Scalar | Array | Virtual | VirtualContainer | NativeList | External | Object | Choice
+Abstract = Const | Scalar | Array | Virtual | VirtualContainer | NativeList | NativeRecord | External | Object | Choice
 
 NONE, UNBOUND = Const(None), Const(protocol.UNBOUND)
 
@@ -262,11 +301,16 @@ def class_of(value: Abstract) -> type | None:
         return value.maker if isinstance(value.maker, type) else _MADE_CLASSES.get(value.maker)
     if type(value) is Scalar:
         return _PYTHON_CLASSES[value.type] if value.python else value.type.dtype.type
-    if type(value) is VirtualContainer:
-        return value.cls
+    if type(value) is VirtualContainer or type(value) is NativeRecord:
+        return _REPORTED.get(value.cls, value.cls)
     if type(value) is External:
         return type(value.example)
     return list if type(value) is NativeList else str if type(value) is Text else None
+
+
+def model_of(value: Abstract) -> type[Model] | None:
+    is_instance = type(value) is VirtualContainer or type(value) is NativeRecord
+    return value.cls if is_instance and value.cls in _REPORTED else None  # type: ignore[union-attr]
 
 
 def example_of(value: Abstract) -> Any:
@@ -345,10 +389,29 @@ def describe(value: Abstract) -> str:
 
 def build_instance(cls: type, _: None, *names_and_values: Any) -> Any:
     """An instance with these attributes. `_` is padding, so that the class and names are at even places, like keys."""
+    instance = _with_attributes(cls, names_and_values)
+    return instance.materialise() if cls in _REPORTED else instance
+
+
+def fill_model(cls: type, made: Any, *names_and_values: Any) -> None:
+    _with_attributes(cls, names_and_values).fill(made)
+
+
+def _with_attributes(cls: type, names_and_values: tuple[Any, ...]) -> Any:
     instance: Any = object.__new__(cls)
     for name, value in zip(names_and_values[::2], names_and_values[1::2]):
         object.__setattr__(instance, name, value)
     return instance
+
+
+def make_instance(cls: type, fields: Mapping[str, Abstract]) -> Virtual:
+    return Virtual(build_instance, (Const(cls), NONE, *(x for name in fields for x in (Const(name), fields[name]))))
+
+
+def fields_of(instance: Abstract) -> dict[str, Abstract]:
+    """The inverse of `make_instance`."""
+    items = children(instance)
+    return dict(zip(map(concrete, items[2::2]), items[3::2]))
 
 
 def unwrapped(function: Any) -> Any:

@@ -14,7 +14,8 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.builder import reference
 from jitfront.ir.graph import Value
 from jitfront.library.language.objects import about_to_raise, check_class
-from jitfront.specialise import calls, iterators
+from jitfront.library.primitives import unsupported
+from jitfront.specialise import calls, iterators, native_records
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.builders import ObjectBuilder
 from jitfront.specialise.context import Context
@@ -36,9 +37,9 @@ from jitfront.specialise.values import (
     Choice,
     Const,
     External,
+    Model,
     Object,
     Virtual,
-    build_instance,
     caught_error,
     class_of,
     concrete,
@@ -64,11 +65,14 @@ def construct(ctx: Context, made: Const, /, *arguments: Abstract, **keywords: Ab
         defaults = {name: lift(value) for name, value in cls._field_defaults.items()}
         if all(name in bound or is_data(defaults[name]) for name in cls._fields):
             return Virtual(cls, tuple((defaults | bound)[name] for name in cls._fields))
+    elif issubclass(cls, Model):
+        in_python = Const(getattr(cls, "in_python", None))
+        return ctx.call(Const(_initialised_model), made, Const(cls.__init__), in_python, *arguments, **keywords)
     elif _is_plain_class(ctx, cls):
         if guard_class(ctx, cls, "__init__") is not object.__init__:
             return ctx.call(Const(_initialised), made, *arguments, **keywords)
         if not arguments and not keywords:
-            return ctx.call(Const(_new_instance), made)
+            return native_records.initialised(ctx, ctx.call(Const(_new_instance), made))
     raise Unsupported(unsupported_call(cls))
 
 
@@ -80,22 +84,35 @@ def _is_plain_class(ctx: Context, cls: type) -> bool:
 
 @intrinsic
 def _new_instance(ctx: Context, cls: Const) -> Abstract:
-    if ctx.site in ctx.decisions.escaped:
-        if not is_readable(example := object.__new__(cls.value)):
-            raise Unsupported(Reason.SEEN_BY_PYTHON(f"an instance of {cls.value.__name__}", call=title(cls)))
-        # A set of the calls, so that all levels of a recursion get the same stand-in, and can share a graph.
-        calls_here = frozenset((id(at.activation.cfg.code), at.block, at.step) for at in ctx.position.chain())
-        ctx.note_use(ctx.site)
-        stand_in = ctx.decisions.stand_ins.setdefault((calls_here, ctx.iterations, cls.value), example)
-        return External(box(ctx, Virtual(object.__new__, (cls,))), stand_in, None)
-    return ctx.allocate(cls.value, Virtual(build_instance, (cls, NONE)), ctx.site)
+    """None for a `Model` whose site has escaped."""
+    if (instance := native_records.new_instance(ctx, cls.value)) or issubclass(cls.value, Model):
+        return instance or NONE
+    if not is_readable(example := object.__new__(cls.value)):
+        raise Unsupported(Reason.SEEN_BY_PYTHON(f"an instance of {cls.value.__name__}", call=title(cls)))
+    # A set of the calls, so that all levels of a recursion get the same stand-in, and can share a graph.
+    calls_here = frozenset((id(at.activation.cfg.code), at.block, at.step) for at in ctx.position.chain())
+    stand_in = ctx.decisions.stand_ins.setdefault((calls_here, ctx.iterations, cls.value), example)
+    return External(box(ctx, Virtual(object.__new__, (cls,))), stand_in, None)
+
+
+_finished = intrinsic(native_records.initialised)
 
 
 def _initialised(cls: Any, /, *arguments: Any, **keywords: Any) -> Any:
     instance = _new_instance(cls)
     if cls.__init__(instance, *arguments, **keywords) is not None:
         raise TypeError("__init__() should return None")
-    return instance
+    return _finished(instance)
+
+
+def _initialised_model(cls: Any, initialise: Any, in_python: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    instance = _new_instance(cls)
+    if instance is None:
+        if in_python is None:
+            unsupported(Reason.SEEN_BY_PYTHON, "a container")
+        return in_python(*arguments, **keywords)
+    initialise(instance, *arguments, **keywords)
+    return _finished(instance)
 
 
 @rule(object.__init__)

@@ -31,6 +31,7 @@ from jitfront.specialise.values import (
     Const,
     External,
     NativeList,
+    NativeRecord,
     Object,
     Scalar,
     Virtual,
@@ -79,8 +80,11 @@ def _identical(ctx: Context, a: Abstract, b: Abstract) -> Value:
     if isinstance(a, Const) and isinstance(b, Const):
         return as_value(a.value is b.value)
     classes = {class_of(a), class_of(b)}
-    if (len(classes) == 2 and None not in classes) or VirtualContainer in (type(a), type(b)):
+    has_no_object = VirtualContainer in (type(a), type(b)) or (type(a) is NativeRecord) != (type(b) is NativeRecord)
+    if (len(classes) == 2 and None not in classes) or has_no_object:
         return as_value(isinstance(a, VirtualContainer) and a == b)
+    if isinstance(a, NativeRecord) and isinstance(b, NativeRecord):
+        return ctx.b.identical(a.value, b.value)
     x, y = as_scalar(a), as_scalar(b)
     if x and y and x.type is BOOL:
         return ctx.b.equal(x.value, y.value)

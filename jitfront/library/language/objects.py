@@ -20,7 +20,7 @@ from jitfront.ir.graph import Value
 from jitfront.library.arrays import views
 from jitfront.library.language.reshaping import set_shape
 from jitfront.library.primitives import unsupported
-from jitfront.specialise import calls, externals, registry
+from jitfront.specialise import calls, externals, native_records, registry
 from jitfront.specialise.aborts import GiveUp, Unsupported
 from jitfront.specialise.builders import ObjectBuilder
 from jitfront.specialise.containers import present
@@ -41,15 +41,17 @@ from jitfront.specialise.state import EVERYTHING
 from jitfront.specialise.values import (
     MISSING,
     NONE,
+    UNBOUND,
     Abstract,
     Array,
     Choice,
     Const,
     External,
+    Model,
+    NativeRecord,
     Virtual,
     VirtualContainer,
     bound_method,
-    build_instance,
     caught_error,
     class_of,
     concrete,
@@ -58,6 +60,7 @@ from jitfront.specialise.values import (
     is_namedtuple,
     lift,
     made_by,
+    model_of,
     options_of,
 )
 
@@ -78,7 +81,7 @@ def _is_generator(cls: type | None) -> bool:
 
 def _user_class(value: Abstract) -> type | None:
     cls = class_of(value)
-    is_instance = isinstance(value, (External, VirtualContainer, Virtual))
+    is_instance = isinstance(value, (External, VirtualContainer, NativeRecord, Virtual))
     return cls if cls and is_instance and not is_standard(cls.__module__) else None
 
 
@@ -128,10 +131,32 @@ def _is_function(held: Any) -> bool:
     return isinstance(held, FunctionType) or type(held) in WRAPPERS
 
 
-def modelled_method(receiver: Abstract, name: str) -> Const | None:
-    if not isinstance(receiver, External | Virtual):
+def _is_public(value: Abstract, name: str) -> bool:
+    """Whether the user's code may see this attribute of a `Model`."""
+    cls = class_of(value)
+    return cls is not None and name != "__init__" and class_attribute(cls, name) is not MISSING
+
+
+def _of_model(ctx: Context, value: VirtualContainer | NativeRecord, name: str) -> Abstract | TailCall | None:
+    """Any attribute but a public method."""
+    held, is_public = class_attribute(value.cls, name), _is_public(value, name)
+    if not is_public and (not ctx.position.activation.library or ctx.position.code is has_attribute.__code__):
         return None
-    model = MODELS.get(receiver.maker if isinstance(receiver, Virtual) else class_of(receiver))
+    if type(held) is property:
+        return TailCall(Const(held.fget), (value,), {})
+    if is_public:
+        return None
+    if isinstance(held, FunctionType | staticmethod):
+        return Const(held.__func__) if isinstance(held, staticmethod) else bound_method(Const(held), value)
+    return present(ctx, native_records.field(ctx, value, name), UNBOUND, lambda: lift(held))
+
+
+def modelled_method(receiver: Abstract, name: str) -> Const | None:
+    model: type | None
+    if isinstance(receiver, External | Virtual):
+        model = MODELS.get(receiver.maker if isinstance(receiver, Virtual) else class_of(receiver))
+    else:
+        model = model_of(receiver) if _is_public(receiver, name) else None
     method = class_attribute(model, name) if model else None
     return Const(method) if isinstance(method, FunctionType) else None
 
@@ -191,10 +216,16 @@ def _instance_attribute(ctx: Context, receiver: Abstract, name: str) -> Abstract
     member = externals.read_class(ctx, cls, name) if isinstance(value, External) else None
     held = class_attribute(cls, name) if member else guard_class(ctx, cls, name)
     described = defines(held, "__get__") and not isinstance(held, MemberDescriptorType)
-    if isinstance(value, VirtualContainer) and not (described and defines(held, "__set__")):
-        items = ctx.content(value).items
-        if Const(name) in items[::2]:
-            return items[2 * items[::2].index(Const(name)) + 1]
+    if isinstance(value, VirtualContainer | NativeRecord) and not (described and defines(held, "__set__")):
+
+        def of_class() -> Abstract:
+            found = (
+                ABSENT if held is MISSING or type(held) is MemberDescriptorType else _bind(ctx, held, value, cls, name)
+            )
+            assert not isinstance(found, TailCall)  # only a property gives one
+            return found
+
+        return present(ctx, native_records.field(ctx, value, name), UNBOUND, of_class)
     if isinstance(value, External) and not described:
         return externals.read_attribute(ctx, value, name)
     if isinstance(value, External) and not defines(held, "__set__") and cls.__dictoffset__:
@@ -240,7 +271,9 @@ def _attribute(ctx: Context, value: Abstract, name: str) -> Abstract | TailCall:
     fields = getattr(cls, "_fields", ()) if is_namedtuple(cls) and not _user_class(value) else ()
     if isinstance(value, Virtual) and name in fields:  # one of NumPy's named results
         return value.items[fields.index(name)]
-    if isinstance(value, Const) and isinstance(value.value, type):
+    if isinstance(value, VirtualContainer | NativeRecord) and model_of(value):
+        found = _of_model(ctx, value, name)
+    elif isinstance(value, Const) and isinstance(value.value, type):
         found = _of_class(ctx, value.value, name)
     elif cls and _user_class(value) and not issubclass(cls, BaseException):
         found = _instance_attribute(ctx, value, name)
@@ -367,17 +400,21 @@ def store_attribute(ctx: Context, target: Abstract, name: Abstract, value: Abstr
     text, cls = _name(ctx, name), class_of(target)
     if text == "__class__" or (cls is FunctionType and text in ("__code__", "__defaults__", "__kwdefaults__")):
         raise GiveUp(Reason.SET_ATTRIBUTE(text, target))  # which the code from here on takes for granted
-    if cls is None or not (isinstance(target, External | VirtualContainer) and cls not in (*_CONTAINERS, FunctionType)):
+    if isinstance(target, VirtualContainer | NativeRecord) and issubclass(target.cls, Model):
+        if not ctx.position.activation.library or _is_public(target, text):
+            raise Unsupported(Reason.SET_ATTRIBUTE(text, target))
+        native_records.set_field(ctx, target, text, value)
+        return NONE
+    is_instance = isinstance(target, External | VirtualContainer | NativeRecord)
+    if cls is None or not is_instance or cls in (*_CONTAINERS, FunctionType):
         raise Unsupported(Reason.SET_ATTRIBUTE(text, target))
     held = guard_class(ctx, cls, text)
     if type(held) is property and held.fset:
         return TailCall(_guarded(ctx, held, "fset"), (target, value), {})
     if not isinstance(held, MemberDescriptorType) and (defines(held, "__set__") or not cls.__dictoffset__):
         raise Unsupported(Reason.SET_ATTRIBUTE(text, target))
-    if isinstance(target, VirtualContainer):
-        items = ctx.content(target).items
-        fields = dict(zip(items[::2], items[1::2])) | {name: value}
-        ctx.update(target, Virtual(build_instance, tuple(x for pair in fields.items() for x in pair)))
+    if isinstance(target, VirtualContainer | NativeRecord):
+        native_records.set_field(ctx, target, text, value)
     else:
         setter = cls.__setattr__ if is_standard(cls.__module__) else object.__setattr__
         externals.store(ctx, setter, (target, name, value), text)

@@ -34,6 +34,7 @@ from jitfront.specialise.values import (
     Choice,
     Const,
     External,
+    NativeRecord,
     Object,
     Scalar,
     Text,
@@ -139,7 +140,7 @@ def _by_method(ctx: Context, name: str, in_place: bool, a: Abstract, b: Abstract
     method, operands = None, (a, b)
     if as_scalar(a) and not _is_numpy(a) and name not in _COMPARISONS:
         method, operands = special_method(ctx, b, f"__r{name}__"), (b, a)
-    elif class_of(a) is class_of(b) or not isinstance(b, External | VirtualContainer | Object):
+    elif class_of(a) is class_of(b) or not isinstance(b, External | VirtualContainer | NativeRecord | Object):
         method = special_method(ctx, a, f"__i{name}__") if in_place else None
         method = method or special_method(ctx, a, f"__{name}__")
     if method and class_of(result := ctx.call(method, *operands)) not in (None, type(NotImplemented)):
@@ -204,7 +205,7 @@ def truth_of(ctx: Context, value: Abstract) -> Value:
         return as_value(True)
     if cls in (dict, set) or is_sequence(value) or isinstance(value, Text):
         return b.greater(integer(ctx, length(ctx, value)), 0)
-    if isinstance(value, External | VirtualContainer):
+    if isinstance(value, External | VirtualContainer | NativeRecord):
         if method := special_method(ctx, value, "__bool__"):
             if class_of(result := ctx.call(method, value)) is bool:
                 return truth_of(ctx, result)
