@@ -3,10 +3,10 @@
 import os
 
 import array_programs
-import object_programs
 import pytest
+from generated_objects.oracle import CALLS, check, compiled
+from generated_objects.running import case_of, topic_of
 from hypothesis import HealthCheck, given, note, seed, settings
-from object_oracle import check, compiled
 from observe import difference
 from oracle import MODES, behaviour
 from tiered import STRESSES, native_parts, stressed
@@ -30,7 +30,7 @@ def test_programs_over_objects(batch):
     for number in range(FIRST + batch, FIRST + PROGRAMS, BATCHES):
         with stressed(stress, hot=number // BATCHES % 4 * 8):
             wrap = lambda function, _: made.append(jit(function, mode=mode)) or made[-1]  # noqa: E731
-            check(object_programs.program(number), wrap, [number + k for k in (0, 0, 0, 1, 2, 1)])
+            check(case_of(topic_of(number), number).source, wrap, ("first", *CALLS))
     assert any(map(native_parts, made)) or stress != "native parts"
 
 

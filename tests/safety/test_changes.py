@@ -1,6 +1,7 @@
 """Compiled code sees what other threads, signal handlers and finalisers change, and callees see its variables."""
 
 import ctypes
+import gc
 import sys
 import threading
 import time
@@ -474,3 +475,15 @@ def test_any_kind_of_callee_sees_its_callers_variables(use):
     exec(f"def function(a, peeker, names):\n    total = a.sum()\n    return a * {use}", globals(), namespace)
     peeker = Peeker()
     agree(namespace["function"], lambda: (np.ones(3), peeker, ["total"]), fullgraph=False)
+
+
+def test_a_side_exit_does_not_keep_the_globals_that_the_function_reads(mode):
+    def leave(n):
+        return (2.5 - n) ** 0.5, DROPPED  # noqa: F821
+
+    globals()["DROPPED"] = set()
+    watch, jitted = weakref.ref(globals()["DROPPED"]), jit(leave, mode=mode)
+    assert type(jitted(4)[0]) is complex
+    del globals()["DROPPED"]
+    gc.collect()
+    assert watch() is None

@@ -49,6 +49,10 @@ class Comparisons:
             elif step.opcode == "call":
                 self._note_member(step)
         self._operands = [(number, operand) for number, step in steps for operand in self._compared_by(step)]
+        # As in `best is INFINITY`. Any loop or helper, in any function, might give back a copy of that.
+        compared = map(self._globals.get, self.registers())
+        self.has_float_sentinel = any(issubclass(type(value), (float, np.floating)) for value in compared)
+        self._globals.clear()  # the program may drop them
 
     def _note_member(self, step: Instruction) -> None:
         """Such as `np.nan`, which counts as a global."""
@@ -56,11 +60,6 @@ class Comparisons:
             case Immediate(function), owner, Immediate(str(name)) if function is getattr:
                 if type(module := self._globals.get(owner)) is ModuleType:
                     self._globals[step.target] = vars(module).get(name, 0)
-
-    @property
-    def has_float_sentinel(self) -> bool:
-        """As in `best is INFINITY`. Any loop or helper, in any function, might give back a copy of that."""
-        return any(issubclass(type(self._globals.get(x)), (float, np.floating)) for x in self.registers())
 
     def _compared_by(self, step: Instruction) -> tuple[Operand, ...]:
         match step.opcode, *step.operands:

@@ -1,11 +1,9 @@
-"""Writes tiny programs that do one thing with a value that is one of two, whether or not that thing makes sense.
-
-They take the arguments, and use the prelude, of `object_programs`.
-"""
+"""Writes tiny programs that do one thing with a value that is one of two, whether or not that thing makes sense."""
 
 import random
 
-from object_programs import HEADER
+from generated_objects.grammar import Writer
+from generated_objects.mixed import MIXED
 
 # Neighbours are alike, and so more likely to share a form.
 _VALUES = (
@@ -50,7 +48,7 @@ _USES = (
     "return Pair(*v) ; return Pair(v, 1)._replace(left=v)"
 ).split(" ; ")
 
-_MERGES = ["v = {} if a[0] > 0 else {}"] * 4 + ["v = {}\n    for _ in xs: v = {}"]
+_MERGES = ["v = {} if a[0] > 0 else {}"] * 4 + ["v = {}\nfor _ in xs: v = {}"]
 
 
 def program(seed):
@@ -58,4 +56,4 @@ def program(seed):
     place = chance.randrange(len(_VALUES))
     others = _VALUES[max(place - 2, 0) : place + 3] if chance.random() < 0.6 else _VALUES
     merge = chance.choice(_MERGES).format(_VALUES[place], chance.choice(others))
-    return f"{HEADER}    {merge}\n    {chance.choice(_USES)}\n"
+    return Writer(MIXED, seed).program(f"{merge}\n{chance.choice(_USES)}", local_share=0)
