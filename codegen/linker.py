@@ -19,7 +19,7 @@ from jitfront.codegen.background import Job
 from jitfront.codegen.interruptions import LOCK
 from jitfront.codegen.llvm import backend
 from jitfront.codegen.llvm.backend import Effort, timed
-from jitfront.codegen.runtime.symbols import PROVIDED, exports_beside, is_routine, is_stateless
+from jitfront.codegen.runtime.symbols import PROVIDED, exports_beside, is_optimised, is_routine, is_stateless
 from jitfront.ir.target import SHARED_FROM
 from jitfront.ir.types import MAX_SIZE
 from jitfront.records import NamedTuple
@@ -115,6 +115,7 @@ def _support_for(symbols: Sequence[str], cache: bool) -> list[Job]:
         # Routines with no memory go together, since each module costs LLVM some milliseconds.
         stateless = sorted({symbol for symbol in missing if is_stateless(symbol)})
         stateful = next((symbol for symbol in missing if symbol not in stateless), None)
+        stateless = [symbol for symbol in stateless if is_optimised(symbol)] or stateless
         if jobs and not jobs[-1].code:
             background.start(jobs[-1:], urgent=True)
         support = _plan(exports_beside(stateful) if stateful else stateless, cache)
@@ -131,7 +132,8 @@ def _plan(exports: Sequence[str], cache: bool) -> _Support:
         return _Support(exports, code.partition(b"\n")[0].decode().split(), Job("", Effort.NONE, code=code))
     module = _translated(exports)
     imports = imports_of(module)
-    return _Support(exports, imports, Job(str(module), Effort.NONE, name, f"{' '.join(imports)}\n".encode()))
+    effort = Effort.LOOPS if all(map(is_optimised, exports)) else Effort.NONE
+    return _Support(exports, imports, Job(str(module), effort, name, f"{' '.join(imports)}\n".encode()))
 
 
 def _load_support(support: _Support, cache: bool) -> None:

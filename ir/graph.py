@@ -139,6 +139,8 @@ class Op:
 
     name: str  # in the text form
     effect: ClassVar[Effect]
+    inert: ClassVar[bool] = False
+    """Whether it frees no object, runs no Python and lets no other thread run. Borrowed references outlast it."""
     fields: ClassVar[dict[str, str]] = {}  # each with its annotation
     _leading: ClassVar[int]
     _trailing: ClassVar[tuple[tuple[str, str], ...]]
@@ -146,11 +148,12 @@ class Op:
     target: Region | None = None
     location: Location | None = None
 
-    def __init_subclass__(cls, effect: Effect | None = None) -> None:
+    def __init_subclass__(cls, effect: Effect | None = None, inert: bool = False) -> None:
         cls.name = "".join(f"_{x.lower()}" if x.isupper() else x for x in cls.__name__).removeprefix("_")
         cls.fields = {**cls.fields, **cls.__annotations__}
         if effect is not None:
             cls.effect = effect
+        cls.inert = inert or (cls.inert if effect is None else effect is Effect.PURE)
         singles = [field for field, annotation in cls.fields.items() if annotation == "Value"]
         # Most kinds list their operands first, and those need not be sorted from the other fields.
         kinds = list(cls.fields.values())

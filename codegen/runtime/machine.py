@@ -15,6 +15,7 @@ from jitfront.records import NamedTuple
 Routine = TypeVar("Routine", bound=Callable[..., Any])
 
 INLINED: set[Callable[..., Any]] = set()
+OPTIMISED: set[Callable[..., Any]] = set()
 
 
 class Intrinsic(NamedTuple):
@@ -33,6 +34,12 @@ def static(words: int) -> Any:
 def inline(routine: Routine) -> Routine:
     """Have the run-time's own calls of a function replaced by its body."""
     INLINED.add(routine)
+    return routine
+
+
+def optimised(routine: Routine) -> Routine:
+    """Have LLVM optimise a routine that hot code calls. Its unit must have no `static` memory."""
+    OPTIMISED.add(routine)
     return routine
 
 

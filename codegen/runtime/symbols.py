@@ -7,7 +7,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from jitfront.codegen.process import LOOP
-from jitfront.codegen.runtime.machine import Static
+from jitfront.codegen.runtime.machine import OPTIMISED, Static
 
 PROVIDED = "jf.provided."
 
@@ -19,6 +19,15 @@ def symbol(function: Any) -> str:
 def unit_of(name: str) -> ModuleType:
     """The module that a routine's symbol belongs to."""
     return importlib.import_module(f"{__package__}.{name.split('.')[1]}")
+
+
+def routine_of(name: str) -> FunctionType:
+    routine: FunctionType = getattr(unit_of(name), name.rpartition(".")[2])
+    return routine
+
+
+def is_optimised(name: str) -> bool:
+    return routine_of(name) in OPTIMISED
 
 
 def is_routine(name: str) -> bool:

@@ -6,6 +6,7 @@ It reads bytecode, since an installation may have no source.
 from __future__ import annotations
 
 import functools
+import operator
 import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -15,7 +16,15 @@ from typing import Any
 from jitfront.codegen.llvm.emit import LLVMFunction, Module, Val, integer
 from jitfront.codegen.runtime.decode import JUMPS, decode
 from jitfront.codegen.runtime.machine import INLINED, Intrinsic, Static
-from jitfront.codegen.runtime.symbols import PROVIDED, is_private, is_routine, is_stateless, symbol, unit_of
+from jitfront.codegen.runtime.symbols import (
+    PROVIDED,
+    is_optimised,
+    is_private,
+    is_routine,
+    is_stateless,
+    routine_of,
+    symbol,
+)
 from jitfront.records import NamedTuple
 
 _ARITHMETIC = {"-": "sub", "*": "mul", "//": "sdiv", "%": "srem", "&": "and", "|": "or", "<<": "shl", ">>": "ashr"}
@@ -30,20 +39,44 @@ def translate_routines(
 ) -> Module:
     """Routines by their symbols, with a copy of the private and the stateless ones that they need.
 
-    A `standalone` module has a copy of all. There the symbol of what is `provided` is a word that holds its address.
+    Optimised routines copy only each other, since LLVM would optimise the rest too. A `standalone` module has a copy of
+    all. There the symbol of what is `provided` is a word that holds its address.
     `pause` is called before each routine.
     """
-    module, pending = Module(), names
+    module, pending, are_optimised = Module(), names, all(map(is_optimised, names))
     while pending:
         for name in pending:
             pause()
-            routine, function = getattr(unit_of(name), name.rpartition(".")[2]), LLVMFunction(module, "i64")
+            routine, function = routine_of(name), LLVMFunction(module, "i64")
             arguments = [function.parameter("i64") for _ in range(routine.__code__.co_argcount)]
             function.do(f"ret {_Translator(function, routine, standalone).body(arguments)}")
             module.define(function, name, private=name not in names)
         called = filter(is_routine, module.symbols())
-        pending = [x for x in called if standalone or is_private(x) or is_stateless(x)]
+        pending = [x for x in called if standalone or _is_copied(x, are_optimised)]
     return module
+
+
+def _is_copied(name: str, into_optimised: bool) -> bool:
+    return is_optimised(name) if into_optimised else is_private(name) or is_stateless(name)
+
+
+def copy_for_inlining(module: Module, routine: Any, returns: str, arguments: Sequence[Val | int]) -> str:
+    """Add a function that LLVM always inlines, and give its name. It takes the arguments that are not ints.
+
+    Its calls of other routines are its slow paths.
+    """
+    name = ".".join([symbol(routine), returns, *(x.type if isinstance(x, Val) else str(x) for x in arguments)])
+    name = "inlined" + name.removeprefix("jf").replace("-", "_")
+    if name not in module.texts:
+        function = LLVMFunction(module, returns, "nounwind alwaysinline")
+        translator = _Translator(function, routine, standalone=False, calls_are_cold=True)
+        given = [function.parameter(x.type) if isinstance(x, Val) else integer(x) for x in arguments]
+        result = translator.body([translator.convert("ptrtoint", x, "i64") if x.type == "ptr" else x for x in given])
+        function.do(
+            "ret void" if returns == "void" else f"ret {translator.pointer(result) if returns == 'ptr' else result}"
+        )
+        module.define(function, name, private=True)
+    return name
 
 
 _decode_inlined = functools.cache(decode)
@@ -69,8 +102,11 @@ class _Translator:
     which is five times quicker, so this emits little that is idle.
     """
 
-    def __init__(self, function: LLVMFunction, routine: FunctionType, standalone: bool) -> None:
+    def __init__(
+        self, function: LLVMFunction, routine: FunctionType, standalone: bool, calls_are_cold: bool = False
+    ) -> None:
         self.function, self.routine, self.standalone = function, routine, standalone
+        self.calls_are_cold = calls_are_cold
         self.stack: list[Any] = []
         self.assigned_once: set[str] = set()
         self.registers: dict[str, Val] = {}  # the values of those variables, which need no memory
@@ -128,11 +164,11 @@ class _Translator:
             case "BINARY_OP" | "BINARY_SUBSCR":
                 stack.append(self.binary(argument, *self.take(2)))
             case "COMPARE_OP":
-                stack.append(self.function.compare(_COMPARISONS[argument], *map(self.word, self.take(2))))
+                stack.append(self.compare(_COMPARISONS[argument], *map(self.word, self.take(2))))
             case "UNARY_NEGATIVE":
                 stack.append(self.function.subtract(0, self.word(stack.pop())))
             case "UNARY_NOT":
-                stack.append(self.function.compare("eq", self.word(stack.pop()), 0))
+                stack.append(self.compare("eq", self.word(stack.pop()), integer(0)))
             case "TO_BOOL":
                 stack.append(self.truth(stack.pop()))
             case "STORE_SUBSCR":
@@ -275,16 +311,21 @@ class _Translator:
         value = self.word(item)
         return self.function.compare("ne", value, 0) if value.number is None else integer(value.number != 0, "i1")
 
-    def binary(self, operator: str, left: Any, right: Any) -> Val:
+    def compare(self, predicate: str, a: Val, b: Val) -> Val:
+        if a.number is None or b.number is None:
+            return self.function.compare(predicate, a, b)
+        return integer(getattr(operator, predicate.removeprefix("s"))(a.number, b.number))
+
+    def binary(self, sign: str, left: Any, right: Any) -> Val:
         function = self.function
-        if operator == "[]":
+        if sign == "[]":
             return self.word(function.load(*self.place(left, right)))
         a, b = self.word(left), self.word(right)
-        if operator == "+":
+        if sign == "+":
             return function.add(a, b)
-        if operator not in _ARITHMETIC:
-            raise self.refuse(operator)
-        return function.value("i64", f"{_ARITHMETIC[operator]} {a}, {b.text}")
+        if sign not in _ARITHMETIC:
+            raise self.refuse(sign)
+        return function.value("i64", f"{_ARITHMETIC[sign]} {a}, {b.text}")
 
     def is_indirect(self, name: str) -> bool:
         return self.standalone and name.startswith(PROVIDED)
@@ -315,8 +356,11 @@ class _Translator:
                 return self.word(function.call(returns, name, *arguments, attributes="nounwind nobuiltin"))
             case FunctionType() if callee.__code__.co_argcount == len(arguments):
                 if callee in INLINED:
-                    return _Translator(function, callee, self.standalone).body(arguments)
-                return function.call("i64", symbol(callee), *arguments)
+                    return _Translator(function, callee, self.standalone, self.calls_are_cold).body(arguments)
+                result = function.call("i64", symbol(callee), *arguments)
+                if self.calls_are_cold:
+                    function.blocks[function.block][-1] += " cold"
+                return result
         raise self.refuse(callee)
 
     def intrinsic(self, name: str, first: Val, *rest: Val) -> Val:

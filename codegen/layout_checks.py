@@ -1,0 +1,133 @@
+"""Reads CPython's objects from Python as `runtime/object_layout.py` describes them, and checks that description."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import sys
+from types import CellType
+
+from jitfront.codegen.process import peek, python_api
+from jitfront.codegen.runtime import object_layout as py
+from jitfront.codegen.system import NoNativeCode
+
+_TRAVERSE_SLOT, _FINALISE_SLOT, _NEW_SLOT = 71, 80, 65
+
+
+def _byte(address: int) -> int:
+    return peek(address, ctypes.c_ubyte)
+
+
+def shares_keys(cls: type) -> bool:
+    """Whether its instances start with their attributes in an array of values."""
+    return bool(cls.__flags__ & py.HAS_VALUES and peek(id(cls) + py.SHARED_KEYS))
+
+
+def _values(instance: object) -> int:
+    """Their address, or 0."""
+    if not shares_keys(type(instance)):
+        return 0
+    table = peek(id(instance) + py.MANAGED_DICT)
+    if py.VALUES_ARE_EMBEDDED:
+        values = id(instance) + type(instance).__basicsize__
+        return values if not table and _byte(values + py.VALUES_VALID) else 0
+    return (table + 1) * (table & 1) if py.VALUES_ARE_TAGGED else peek(id(instance) + py.VALUES_POINTER)
+
+
+def _entries(keys: int) -> int:
+    return keys + py.KEYS_INDICES + (1 << _byte(keys + py.KEYS_LOG_INDEX_BYTES))
+
+
+def _order(values: int) -> list[int]:
+    used = _byte(values + py.VALUES_USED)
+    if py.VALUES_ARE_EMBEDDED:
+        return [_byte(values + py.FIRST_VALUE + 8 * _byte(values + py.VALUES_ROOM) + k) for k in range(used)]
+    return [_byte(values + py.VALUES_USED - 1 - k) for k in range(used)]
+
+
+def own_names(instance: object) -> list[str]:
+    """`list(vars(instance))`, which would give it a dict, and so slow down every later access to it."""
+    require_known_layouts()
+    if not (values := _values(instance)):
+        return list(object.__getattribute__(instance, "__dict__"))
+    keys = peek(id(type(instance)) + py.SHARED_KEYS)
+    places = (k for k in range(peek(keys + py.KEYS_COUNT)) if peek(values + py.FIRST_VALUE + 8 * k))
+    return [ctypes.py_object.from_address(_entries(keys) + py.STRING_ENTRY * k).value for k in places]
+
+
+def _classes_agree() -> bool:
+    class Slotted:
+        __slots__ = ("first", "second")
+
+        def __del__(self) -> None: ...
+
+    slot_of = python_api("PyType_GetSlot", ctypes.c_size_t, ctypes.py_object, ctypes.c_int)
+    slots = {py.TRAVERSE: _TRAVERSE_SLOT, py.FINALISER: _FINALISE_SLOT, py.NEW: _NEW_SLOT}
+    descriptor = vars(Slotted)["second"]
+    getattr(Slotted, "first", None)  # a look-up gives the class a version, and a change takes it away
+    version = peek(id(Slotted) + py.VERSION_TAG, ctypes.c_int)
+    Slotted.changed = True  # type: ignore[attr-defined]
+    return (
+        all(peek(id(Slotted) + offset) == slot_of(Slotted, number) for offset, number in slots.items())
+        and version != peek(id(Slotted) + py.VERSION_TAG, ctypes.c_int)
+        and peek(id(Slotted) + py.BASIC_SIZE) == Slotted.__basicsize__
+        and peek(id(type(sys)) + py.DICT_OFFSET) == type(sys).__dictoffset__
+        and peek(id(descriptor) + py.MEMBER_OWNER) == id(Slotted)
+        and peek((member := peek(id(descriptor) + py.MEMBER)) + py.MEMBER_TYPE, ctypes.c_int) == py.OBJECT_MEMBER
+        and peek(member + py.MEMBER_OFFSET) == Slotted.__basicsize__ - 8
+        and not peek(member + py.MEMBER_FLAGS, ctypes.c_int)
+    )
+
+
+def _instances_agree() -> bool:
+    class Plain:
+        def __init__(self, *names: str) -> None:
+            for name in names:
+                setattr(self, name, name)
+
+    _, instance, with_dict = Plain("a", "b", "c"), Plain("c", "a"), Plain("b")
+    table = id(vars(with_dict))
+    return (
+        peek(id(with_dict) + py.MANAGED_DICT) == table
+        and (keys := peek(table + py.DICT_KEYS)) == peek(id(Plain) + py.SHARED_KEYS)
+        and peek(keys + py.KEYS_COUNT) == 3
+        and peek(peek(table + py.DICT_VALUES) + py.FIRST_VALUE + 8) == id("b")
+        and not _values(with_dict)
+        and (values := _values(instance)) != 0
+        and [peek(values + py.FIRST_VALUE + 8 * k) for k in range(3)] == [id("a"), 0, id("c")]
+        and _order(values) == [2, 0]
+    )
+
+
+def _containers_agree() -> bool:
+    items, cell = [None] * 5, CellType(sys)
+    named, numbered = {"a": None, "b": items}, {1: None}
+    keys = peek(id(named) + py.DICT_KEYS)
+    return (
+        list.__basicsize__ + 8 * peek(id(items) + py.LIST_ROOM) == items.__sizeof__()
+        and peek(id(cell) + py.CELL_CONTENTS) == id(sys)
+        and peek(id(named) + py.NEXT_TRACKED) != 0
+        and not peek(id(named) + py.DICT_VALUES)
+        and not peek(id(named) + py.DICT_VERSION) & py.DICT_WATCHERS
+        and peek(keys + py.KEYS_COUNT) == 2
+        and _byte(keys + py.KEYS_ARE_STRINGS) != 0
+        and not _byte(peek(id(numbered) + py.DICT_KEYS) + py.KEYS_ARE_STRINGS)
+        and [peek(_entries(keys) + py.STRING_ENTRY + 8 * k) for k in range(2)] == [id("b"), id(items)]
+    )
+
+
+def _ints_agree() -> bool:
+    number, small = -(7 + (9 << py.DIGIT_BITS)), range(py.LEAST_SMALL_INT, py.GREATEST_SMALL_INT + 1)
+    return (
+        peek(id(number) + py.INT_SIZE, ctypes.c_ssize_t) == (2 << 3 | 2 if py.INTS_ARE_TAGGED else -2)
+        and [peek(id(number) + py.INT_DIGITS + 4 * k, ctypes.c_int) for k in range(2)] == [7, 9]
+        and all(id(k) == id(0) + k * py.SMALL_INT_BYTES for k in small)
+        and (peek(id(1), ctypes.c_int) < 0) == py.HAS_IMMORTALS
+    )
+
+
+@functools.cache
+def require_known_layouts() -> None:
+    """Each check follows a pointer only once the fields around it have been found in place."""
+    if not (_classes_agree() and _containers_agree() and _instances_agree() and _ints_agree()):
+        raise NoNativeCode(f"jitfront does not know the insides of the objects of Python {sys.version}")
