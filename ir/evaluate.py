@@ -24,6 +24,7 @@ from jitfront.records import NamedTuple, dataclass
 NDArray = np.ndarray[Any, Any]
 
 _TRY_NESTING: dict[type[Op], int] = {ops.TryBegin: 1, ops.TryEnd: -1}
+_KEEPING = 0  # among what a materialisation has made, by `id`: records and lists keep their objects
 _POISON_LIMIT = 1 << 20  # elements; touching more would commit memory that the program may never use
 
 _QUESTIONS: dict[type[Op], Callable[..., int]] = {
@@ -66,6 +67,13 @@ class _Array:
 
 class _Rows(list[Any]):
     last: list[Any] | None = None  # the object that a "last_rows" materialisation made of it
+
+
+@dataclass(eq=False)
+class _Record:
+    new: ops.RecordNew
+    values: list[Any]  # its fields, then the constants
+    last: Any = None  # the object that a "last_record" materialisation made of it
 
 
 class _Transfer(NamedTuple):
@@ -308,6 +316,19 @@ class _Evaluator:
         assert 0 <= length <= len(rows), f"{len(rows)} rows are truncated to {length}"
         del rows[length:]
 
+    # Records
+
+    def _record_new(self, op: ops.RecordNew, *values: Any) -> Any:
+        return [_Record(op, list(values))]
+
+    def _record_get(self, op: ops.RecordGet, record: _Record) -> Any:
+        assert op.layout == record.new.layout, f"a {record.new.layout} is read as a {op.layout}"
+        return record.values[op.place : op.place + len(op.results)]
+
+    def _record_set(self, op: ops.RecordSet, record: _Record, *fields: Any) -> None:
+        assert op.layout == record.new.layout, f"a {record.new.layout} is written as a {op.layout}"
+        record.values[op.place : op.place + len(fields)] = fields
+
     # Python objects
 
     def _same(self, op: ops.Same, a: Any, b: Any) -> Any:
@@ -433,17 +454,32 @@ def _build(materialisation: Materialisation, values: Sequence[Any], made: dict[i
             chosen = values[rest[0]]
             assert 0 <= chosen < len(rest) - 1, f"choice {chosen} of {len(rest) - 1}"
             return _build(rest[1 + chosen], values, made)
-        case "rows":
+        case "rows" | "last_rows":
             rows = values[rest[0]]
-            if id(rows) not in made:
-                made[id(rows)] = [_build(rest[1], [*values, *row], made) for row in rows]
-            return made[id(rows)]
-        case "last_rows":
-            rows = values[rest[0]]
-            if rows.last is None:
-                rows.last = _build(("rows", *rest), values, made)
-            return rows.last
+            if rows.last is None and id(rows) not in made:
+                found: list[Any] = made.setdefault(id(rows), [])  # first, since a record among its items may hold it
+                if kind == "last_rows" or _KEEPING in made:
+                    rows.last = found
+                found += [_build(rest[1], [*values, *row], made) for row in rows]
+            return made[id(rows)] if rows.last is None else rows.last
+        case "record" | "last_record":
+            if kind == "last_record":
+                made[_KEEPING] = True
+            return _build_record(values[rest[0]], made)
     items = [_build(item, values, made) for item in rest]
     if kind == "call":
         return items[0](*items[1:])
     return dict(zip(items[::2], items[1::2])) if kind == "dict" else tuple(items) if kind == "tuple" else items
+
+
+def _build_record(record: _Record | None, made: dict[int, Any]) -> Any:
+    if record is None or record.last is not None:
+        return record and record.last
+    if id(record) not in made:
+        assert record.new.make is not None
+        made[id(record)] = shell = _build(record.new.make, record.values, made)
+        if _KEEPING in made:
+            record.last = shell
+        if record.new.fill:
+            _build(record.new.fill, [*record.values, shell], made)
+    return made[id(record)]

@@ -17,6 +17,8 @@ A *materialisation* says how to build a Python object from an operation's operan
     ("rows", k, item)      a list with an item per row of operand k; in `item`, the row's fields are numbered on from
                            the last operand (or enclosing field). One list gives one object within a materialisation.
     ("last_rows", k, item) likewise, for a list that is never written again: it gives that object from now on
+    ("record", k)          operand k, as its `record_new` says. One record gives one object within a materialisation.
+    ("last_record", k)     likewise, once no record or list is written again: each gives that object from now on
 
 An array that came from `unbox`, `alloc` or `map` is a *root*: it always becomes the same object, also after passing
 through jumps, lists and `sized`. Any other array becomes a new view of its buffer.
@@ -419,6 +421,39 @@ class ListTruncate(ListOp):
     length: Value
 
 
+# Records. Their type says nothing of their fields, so each operation has the `layout`: a list's type, as text.
+
+
+class RecordNew(Op, effect=_READS):
+    """A record, which may raise MemoryError. Its first values are its fields, and the others are object constants.
+
+    It becomes an object by two materialisations of those values, with the fields as they are by then. `make` gives the
+    object. `fill` is then built for its effect, with that object as one more operand. Only a record that is `cyclic`
+    may come to hold itself.
+    """
+
+    values: Sequence[Value]
+    layout: str
+    make: Materialisation | None = None
+    fill: Materialisation | None = None
+    cyclic: bool | None = None
+
+
+class RecordGet(Op, effect=_READS):
+    """As many fields as it has results, from `place` on."""
+
+    record: Value
+    layout: str
+    place: int
+
+
+class RecordSet(Op, effect=_WRITES):
+    record: Value
+    values: Sequence[Value]
+    layout: str
+    place: int
+
+
 # Python objects
 
 
@@ -458,7 +493,7 @@ class Outdated(Materialise, effect=_READS):
 
 
 class Same(Op, effect=_PURE):
-    """`first is second`, for two objects, lists or arrays. Views are the same if all their parts agree."""
+    """`first is second`, for two objects, lists, records or arrays. Views are the same if all their parts agree."""
 
     first: Value
     second: Value

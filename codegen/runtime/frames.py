@@ -4,7 +4,18 @@ from __future__ import annotations
 
 from jitfront.codegen.runtime import layout as at
 from jitfront.codegen.runtime import memory
-from jitfront.codegen.runtime.machine import atomic_add, atomic_load, byte, c, c_int, inline, provided, stack, word
+from jitfront.codegen.runtime.machine import (
+    atomic_add,
+    atomic_load,
+    byte,
+    c,
+    c_int,
+    call,
+    inline,
+    provided,
+    stack,
+    word,
+)
 
 SIGNAL_INTERVAL = 100_000_000  # ns
 TRIAL_INTERVAL = 10_000_000  # ns between two looks at whether the optimised code is ready
@@ -141,11 +152,14 @@ def release_object(frame: int, value: int) -> None:
 
 
 def release(frame: int, header: int) -> None:
-    """Drop a reference to a buffer or a list."""
+    """Drop a reference to a buffer, a list or a record."""
     if not header:
         return
     word[header + at.COUNT] -= 1
     if word[header + at.COUNT]:
+        return
+    if word[header + at.RECORD_LAYOUT] & at.IS_RECORD:
+        call(word[word[frame + at.HEAP] + at.HEAP_FREE], frame, header)
         return
     if word[header + at.ROW_KINDS]:
         free_list(frame, header)
@@ -192,11 +206,11 @@ def release_rows(frame: int, rows: int, start: int, stop: int) -> None:
     if word[rows + at.ROWS_HOLD_REFERENCES]:
         width = word[rows + at.ROW_WORDS]
         for row in range(start, stop):
-            _release_words(frame, word[rows + at.ROWS] + 8 * width * row, word[rows + at.ROW_KINDS], width)
+            release_words(frame, word[rows + at.ROWS] + 8 * width * row, word[rows + at.ROW_KINDS], width)
 
 
 @inline
-def _release_words(frame: int, words: int, kinds: int, count: int) -> None:
+def release_words(frame: int, words: int, kinds: int, count: int) -> None:
     for index in range(count):
         value = word[words, index]
         if value:
@@ -215,7 +229,9 @@ def call_items(items: int) -> int:
 
 
 def finish(frame: int, slot_kinds: int, slot_count: int, result: int) -> int:
-    _release_words(frame, frame + at.SLOTS, slot_kinds, slot_count)
+    release_words(frame, frame + at.SLOTS, slot_kinds, slot_count)
+    if word[frame + at.HEAP]:
+        call(word[word[frame + at.HEAP] + at.HEAP_CLOSE], frame)
     _free_spare_lists(frame)
     hold_gil(frame)
     if result & at.TAG_MASK == at.PENDING_CALL:
@@ -225,7 +241,7 @@ def finish(frame: int, slot_kinds: int, slot_count: int, result: int) -> int:
 
 def finish_call(frame: int, slots: int, slot_kinds: int, slot_count: int, result: int) -> int:
     """Ends a graph that another calls. It has slots of its own, and shares the rest of the frame."""
-    _release_words(frame, slots, slot_kinds, slot_count)
+    release_words(frame, slots, slot_kinds, slot_count)
     if result & at.TAG_MASK != at.PENDING_CALL:
         return result
     hold_gil(frame)
@@ -235,7 +251,7 @@ def finish_call(frame: int, slots: int, slot_kinds: int, slot_count: int, result
 
 
 def finish_task(frame: int, slot_kinds: int, slot_count: int, jumped_out: int) -> int:
-    _release_words(frame, frame + at.SLOTS, slot_kinds, slot_count)
+    release_words(frame, frame + at.SLOTS, slot_kinds, slot_count)
     _free_spare_lists(frame)
     if jumped_out:
         atomic_add(word[frame + at.LAUNCHER] + at.STOPPED, at.JUMPED_OUT)

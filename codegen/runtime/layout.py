@@ -34,7 +34,8 @@ THREAD_STATE, GIL_TAKEN_AT, SIGNALS_CHECKED_AT, CONSTANTS, SHARED_OBJECTS, DEFER
 LAUNCHER, THREAD, STOPPED = range(48, 72, 8)
 # RECHECKS has a bit for each `outdated` that is due. FINALISED is what `may_finalise` gives.
 # SPARE_LISTS starts a chain of freed lists, which new ones take over.
-RECHECKS, FINALISED, TRIAL, SPARE_LISTS, SLOTS = range(72, 112, 8)
+# HEAP is that of its records, if it has made any. KEEPS_OBJECTS is set by the first "last_record" materialisation.
+RECHECKS, FINALISED, TRIAL, SPARE_LISTS, HEAP, KEEPS_OBJECTS, SLOTS = range(72, 128, 8)
 # TRIAL is 0 unless the code is a graph's quick code. Then it points to these functions of Python's, which may raise.
 TRIAL_POLL, TRIAL_CALL, TRIAL_GIVE_UP = range(3)
 JUMPED_OUT, HAD_NO_MEMORY, RAISED = 1, 1 << 20, 1 << 40
@@ -53,6 +54,20 @@ ROWS_BLOCK, LIST_HEADER = HEADER, HEADER + 8  # ROWS lies further on in this mem
 # A spare list has its ROW_ROOM in words, and these in place of its counts.
 NEXT_SPARE, SPARES_BEHIND = COUNT, ROW_COUNT
 
+# A record has the same COUNT too. It differs from both by an odd second word: the address of its layout plus IS_RECORD.
+RECORD_LAYOUT, RECORD_OBJECT, RECORD_FIELDS = range(8, 32, 8)
+IS_RECORD = 1
+# A layout. LAYOUT_KINDS has a byte for each of the first LAYOUT_COUNTED words, after which no word holds a reference.
+# LAYOUT_MAKE and LAYOUT_FILL are the offsets of its materialisations, whose words take LAYOUT_ROOM bytes.
+LAYOUT_POOL, LAYOUT_COUNTED, LAYOUT_ROOM, LAYOUT_MAKE, LAYOUT_FILL, LAYOUT_KINDS = range(0, 48, 8)
+# A heap starts with the addresses of four routines. The number of a pool is that of the words in its records' fields,
+# plus CYCLIC_POOLS if they may form cycles. HEAP_POOLS has the first free cell of each.
+HEAP_FREE, HEAP_BOX, HEAP_FORGET, HEAP_CLOSE = range(0, 32, 8)
+HEAP_CHUNKS, HEAP_SIZE, HEAP_CYCLIC_CHUNKS, HEAP_CYCLIC_SIZE, HEAP_COLLECT_AT, HEAP_REACHED = range(32, 80, 8)
+HEAP_FREEING, HEAP_DYING, HEAP_FILLING, HEAP_BOXED, HEAP_BOXED_COUNT, HEAP_BOXED_ROOM, HEAP_POOLS = range(80, 136, 8)
+CYCLIC_POOLS = 48
+HEAP_BYTES = HEAP_POOLS + 16 * CYCLIC_POOLS
+
 # An array as words. Its strides follow its sizes.
 VIEW_HEADER, VIEW_DATA, VIEW_FLAGS, VIEW_SIZES = range(0, 32, 8)
 ROOT, WRITEABLE = 1, 2
@@ -62,13 +77,13 @@ WANTED_ELEMENT, WANTED_RANK, WANTED_WRITEABLE, WANTED_DENSE, WANTED_FLAGS, WANTE
 
 # A node of a materialisation. Its items follow it, and NODE_BYTES includes them.
 # NODE_DETAIL is an element type, a constant's index, a count of items or the place of a row; in MAKE_SHARED, 1 is for a
-# list. In MAKE_ROWS, NODE_RANK says whether the list keeps its object.
+# list. In MAKE_ROWS and MAKE_RECORD, NODE_RANK says whether it keeps its object.
 NODE_KIND, NODE_BYTES, NODE_PLACE, NODE_DETAIL, NODE_RANK, NODE_ITEMS = range(0, 48, 8)
 # Its kinds. `materialise.py` tells the numbers and the collections by their order.
 MAKE_ARRAY, MAKE_CONSTANT, MAKE_OBJECT = range(3)
 MAKE_SCALAR, MAKE_BOOL, MAKE_INT, MAKE_FLOAT, MAKE_COMPLEX = range(3, 8)
-MAKE_CHOICE, MAKE_ROWS, MAKE_SHARED = range(8, 11)
-MAKE_TUPLE, MAKE_LIST, MAKE_DICT, MAKE_CALL = range(11, 15)
+MAKE_CHOICE, MAKE_ROWS, MAKE_SHARED, MAKE_RECORD = range(8, 12)
+MAKE_TUPLE, MAKE_LIST, MAKE_DICT, MAKE_CALL = range(12, 16)
 
 # A graph returns an object, 0 for an exception, or a word with one of these tags. A miss has its number above them.
 TAG_BITS, TAG_MASK = 2, 3

@@ -2,6 +2,7 @@
 
 It is a points-to analysis, in which a set of *buffers* is a bit mask. Each `alloc`, `map` and `list_new` has a bit, for
 all that it ever makes, and so has each array that is known to be apart. One more stands for all else from Python.
+A record counts as a list.
 """
 
 from __future__ import annotations
@@ -19,10 +20,11 @@ from jitfront.ir.types import ArrayType, ListType
 EXTERNAL = 1
 
 _MEMORY = (ArrayType, ListType)
-_ALLOCATES = {ops.Alloc, ops.Map, ops.ListNew}
+_ALLOCATES = {ops.Alloc, ops.Map, ops.ListNew, ops.RecordNew}
 _SHOWING = {ops.Raise, ops.Exit, ops.Same, ops.Give}
 _PASS_BUFFERS = (  # what `_step` has a case for
     ops.If, ops.Block, ops.AnyLoop, ops.Jump, ops.Box, ops.Pycall, ops.Unbox, ops.ListGet, ops.Call,
+    ops.RecordNew, ops.RecordGet,
 )  # fmt: skip
 _VISITED = {kind for kind in ops.BY_NAME.values() if kind.effect is Effect.WRITES or issubclass(kind, _PASS_BUFFERS)}
 
@@ -147,6 +149,8 @@ class AliasAnalysis:
                 self._write(op, target)
                 if isinstance(op, (ops.ListAppend, ops.ListSet, ops.ListInsert)):
                     self._put(target, self.buffers(*op.row))
+                elif isinstance(op, ops.RecordSet):
+                    self._put(target, self.buffers(*op.values))
                 elif isinstance(op, (ops.ListExtend, ops.ListReplace)):
                     self._put(target, self._inside(self.buffers(op.source)))
             else:
@@ -168,8 +172,10 @@ class AliasAnalysis:
                 self._loop(op)
             case ops.Unbox() if op.result not in self._own:
                 self._buffers[op.result] = self.reachable
-            case ops.ListGet():
-                self._buffers.update(dict.fromkeys(op.results, self._inside(self.buffers(op.rows))))
+            case ops.ListGet() | ops.RecordGet():
+                self._buffers.update(dict.fromkeys(op.results, self._inside(self.buffers(op.operands[0]))))
+            case ops.RecordNew():
+                self._put(self._own[op.result], self.buffers(*op.values))
             case ops.Box():
                 self.reachable |= self._show(*op.operands)
             case ops.Pycall() | ops.Call():

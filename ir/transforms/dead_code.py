@@ -9,6 +9,7 @@ from jitfront.ir.arrays import underlying
 from jitfront.ir.graph import Constant, Effect, Graph, Op, Region, Value
 
 _Owner = ops.Block | ops.AnyLoop
+_ALLOCATIONS = (ops.Alloc, ops.Map, ops.ListNew, ops.RecordNew)
 _DROPPED_IF_UNUSED = (Effect.PURE, Effect.READS)
 
 
@@ -37,7 +38,7 @@ class _Liveness:
             if op.effect is Effect.WRITES:
                 # A write to something new matters only if that is needed for another reason.
                 root = underlying(op.operands[0]).op
-                (needs[root] if isinstance(root, (ops.Alloc, ops.Map, ops.ListNew)) else self.pending).append(op)
+                (needs[root] if isinstance(root, _ALLOCATIONS) else self.pending).append(op)
             elif isinstance(op, ops.Jump):
                 needs[self.owners[op.target]].append(op)
                 self.link(self.owners[op.target].carried, op.operands)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from jitfront.codegen.llvm.backend import Effort
 from jitfront.codegen.llvm.emit import NULL, LLVMFunction, Module, Number, Val, integer, number_constant
-from jitfront.codegen.llvm.lower.aliases import Aliases
+from jitfront.codegen.llvm.lower.aliases import Aliases, type_tag
 from jitfront.codegen.llvm.lower.lifetimes import Lifetimes, Live
 from jitfront.codegen.llvm.lower.restartable import is_restartable
 from jitfront.codegen.llvm.lower.spills import Spills
@@ -252,26 +252,33 @@ class LoweringContext(ABC):
     def retain(self, value: Lowered, type: Type) -> None:
         if type == OBJECT:
             self.run("void", frames.retain_object, counted(value))
-        elif isinstance(type, ListType):
+        elif isinstance(type, ScalarType) or counted(value) == NULL:
+            return
+        elif isinstance(type, ArrayType):
+            self.run("void", frames.retain, counted(value))
+        else:
             with self._if_present(header := counted(value)):
                 self._add_to_count(header, 1)
-        elif not isinstance(type, ScalarType) and counted(value) != NULL:
-            self.run("void", frames.retain, counted(value))
 
     def release(self, reference: Val, type: Type) -> None:
-        if not isinstance(type, ListType):
+        if type == OBJECT or isinstance(type, ArrayType):
             self.run("void", frames.release_object if type == OBJECT else frames.release, reference)
             return
         function = self.function
         with self._if_present(reference), function.when(function.compare("eq", self._add_to_count(reference, -1), 0)):
-            self.run("void", frames.free_list, reference)
+            if isinstance(type, ListType):
+                self.run("void", frames.free_list, reference)
+            else:
+                free = function.load("ptr", function.load("ptr", self.frame, at.HEAP), at.HEAP_FREE)
+                function.do(f"call void {free.text}({self.frame}, {reference})")
 
     def _if_present(self, header: Val) -> AbstractContextManager[None]:
         return self.function.when(self.function.compare("ne", header, NULL))  # or else it is a placeholder
 
     def _add_to_count(self, header: Val, amount: int) -> Val:
-        count = self.function.add(self.function.load("i64", header, at.COUNT), amount)
-        self.function.store(count, header, at.COUNT)
+        tag = type_tag(self.unit.module, f"list {at.COUNT}")
+        count = self.function.add(self.function.load("i64", header, at.COUNT, tag), amount)
+        self.function.store(count, header, at.COUNT, tag)
         return count
 
     def keep_only(self, live: Live) -> None:

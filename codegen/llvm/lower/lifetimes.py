@@ -5,15 +5,17 @@ from __future__ import annotations
 import math
 from bisect import bisect
 from collections import defaultdict
+from collections.abc import Hashable
 
 from jitfront.ir import ops
 from jitfront.ir.graph import Constant, Effect, Graph, Op, Region, Value
-from jitfront.ir.types import ScalarType, Type
+from jitfront.ir.types import ScalarType
 
 Live = frozenset[Value]
 
 _USE_IN_PLACE = (ops.Load, ops.Store, ops.Fill, ops.Gufunc, ops.Dim, ops.Stride, ops.Writeable, ops.Apart)
-_DROPPING = (ops.ListSet, ops.ListRemove, ops.ListReplace, ops.ListTruncate)
+_READING = (ops.ListGet, ops.RecordGet)
+_DROPPING = (ops.ListSet, ops.ListRemove, ops.ListReplace, ops.ListTruncate, ops.RecordSet)
 _END_FUNCTION = (ops.Return, ops.Give, ops.Failure, ops.Plain)
 _SMALL_ARRAY_BYTES, _STACK_BYTES = 1 << 10, 1 << 14
 
@@ -48,43 +50,48 @@ def _stack_arrays(everything: list[Op]) -> dict[Op, int]:
 
 
 def _held_in_place(everything: list[Op]) -> set[Value]:
-    """What is read from a list and last used before anything can drop it from there. It needs no reference."""
-    reads = {x: op for op in everything if isinstance(op, ops.ListGet) for x in op.results}
+    """What is read from a list or record, and last used before anything can drop it from there, needs no reference."""
+    reads = {x: op for op in everything if isinstance(op, _READING) for x in op.results}
     if not (reads := {x: op for x, op in reads.items() if not isinstance(x.type, ScalarType)}):
         return set()
     position = {op: place for place, op in enumerate(everything)}
-    drops: dict[Type, list[int]] = defaultdict(list)
+    drops: dict[Hashable, list[int]] = defaultdict(list)
     last_use: dict[Value, int] = {}
     loops: list[range] = []  # around the operation, outermost first
     for place, op in enumerate(everything):
         while loops and place not in loops[-1]:
             loops.pop()
-        for type in _drops_from(op):
-            drops[type].append(place)
+        for holder_kind in _drops_from(op):
+            drops[holder_kind].append(place)
         for value in op.operands:
             while value.op is not None and not isinstance(value.type, ScalarType):
                 born = position.get(value.op, -1)
                 until = next((loop.stop - 1 for loop in loops if loop.start > born), place)
                 last_use[value] = max(last_use.get(value, 0), until)
-                if (holder := reads[value].rows if value in reads else _base_of(value.op)) is None:
+                if (holder := reads[value].operands[0] if value in reads else _base_of(value.op)) is None:
                     break
                 value = holder
         if isinstance(op, ops.AnyLoop):
             loops.append(range(place, place + 1 + sum(1 for _ in op.body.walk())))
 
-    def is_safe(value: Value, op: ops.ListGet) -> bool:
-        places = drops[op.rows.type]
+    def is_safe(value: Value, op: Op) -> bool:
+        places = drops[_holder_kind(op)]
         return bisect(places, position[op]) == bisect(places, last_use.get(value, position[op]))
 
     return {value for value, op in reads.items() if is_safe(value, op)}
 
 
-def _drops_from(op: Op) -> set[Type]:
-    """The types of the lists that may lose a row."""
+def _holder_kind(op: Op) -> Hashable:
+    """Equal for operations that may work on the same list, or on the same field of a record."""
+    return (op.layout, op.place) if isinstance(op, (ops.RecordGet, ops.RecordSet)) else op.operands[0].type
+
+
+def _drops_from(op: Op) -> set[Hashable]:
+    """The kinds of the lists that may lose a row, and of the fields that may be overwritten."""
     inside = (
         (x for graph in op.function.with_callees() for x in graph.body.walk()) if isinstance(op, ops.Call) else [op]
     )
-    return {x.operands[0].type for x in inside if isinstance(x, _DROPPING)}
+    return {_holder_kind(x) for x in inside if isinstance(x, _DROPPING)}
 
 
 class Lifetimes:
@@ -104,7 +111,7 @@ class Lifetimes:
         self._owners: dict[Value, Value | None] = dict.fromkeys(graph.body.arguments)
         everything = list(graph.body.walk())
         self.on_stack = _stack_arrays(everything)
-        self.contained = _held_in_place(everything)  # borrowed from a list, with the views of those
+        self.contained = _held_in_place(everything)  # borrowed from a list or record, with the views of those
         self._runs_python = any(op.effect is Effect.PYTHON for op in everything)
         self._find_owners(graph.body, called)
         self._scan(graph.body)
@@ -129,9 +136,9 @@ class Lifetimes:
                 self.borrowed.add(op.result)
                 if base in self.contained:
                     self.contained.add(op.result)
-            elif isinstance(op, ops.ListGet):
+            elif isinstance(op, _READING):
                 items = self.contained.intersection(op.results)
-                self._owners.update(dict.fromkeys(items, self.owner(op.rows)))
+                self._owners.update(dict.fromkeys(items, self.owner(op.operands[0])))
                 self.borrowed |= items
             elif isinstance(op, ops.Unbox) and self._outlasts_function(op.value):
                 if not in_loop:  # its header is on the stack, and so can stand for one array only
