@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench compare outside fuzz fuzz-library test-all
+.PHONY: demo test lint bench memory compare outside fuzz fuzz-library test-all
 .PRECIOUS: $(VENV)/has-%
 
 demo: $(VENV)/has-package
@@ -19,6 +19,9 @@ lint: $(VENV)/has-lint
 
 bench: $(VENV)/has-bench
 	$(BIN)/python benchmarks/core.py
+
+memory: $(VENV)/has-package
+	$(BIN)/python benchmarks/memory.py
 
 compare: $(VENV)/has-compare
 	$(BIN)/python benchmarks/compare.py $(NPBENCH)

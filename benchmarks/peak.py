@@ -1,6 +1,7 @@
 """The memory that one call needs. It relies on Linux and glibc."""
 
 import ctypes
+import gc
 import re
 import sys
 from pathlib import Path
@@ -26,6 +27,27 @@ def _fill_holes():
         end = c.sbrk(ctypes.c_long(0))
         while c.sbrk(ctypes.c_long(0)) == end:
             c.malloc(size)
+
+
+class _Heap(ctypes.Structure):
+    _fields_ = [("before", ctypes.c_size_t * 4), ("mapped", ctypes.c_size_t), ("between", ctypes.c_size_t * 2)]
+    _fields_ += [("used", ctypes.c_size_t), ("after", ctypes.c_size_t * 2)]
+
+
+_heap = ctypes.CDLL(None).mallinfo2
+_heap.restype = _Heap
+
+
+def heap_bytes():
+    """What `malloc` has given out."""
+    heap = _heap()
+    return heap.used + heap.mapped
+
+
+def bytes_in_use():
+    """What has not been freed, once garbage is collected. Each of Python's small blocks counts for the least size."""
+    gc.collect()
+    return heap_bytes() + 16 * sys.getallocatedblocks()
 
 
 def peak_bytes(kernel, arguments, exact=False):

@@ -2,11 +2,11 @@
 
 import array
 import collections
-import ctypes
 import gc
 import itertools
 import linecache
 import re
+import runpy
 import sys
 import types
 import warnings
@@ -23,6 +23,7 @@ _PATH = Path(__file__).with_name("prelude.py")
 _PRELUDE = compile(_PATH.read_text(), str(_PATH), "exec")
 _VIEWS = tuple(type(view) for view in ({}.keys(), {}.values(), {}.items()))
 _CONTAINERS = (list, dict, set, collections.deque, bytearray, array.array)
+_heap_bytes = runpy.run_path(str(_PATH.parents[2] / "benchmarks" / "peak.py"))["heap_bytes"]
 _numbers = itertools.count()
 
 
@@ -137,22 +138,12 @@ def behaviour(function, module, maker):
     return lines, snapshot(roots)[1]
 
 
-class _Heap(ctypes.Structure):
-    _fields_ = [("before", ctypes.c_size_t * 4), ("mapped", ctypes.c_size_t), ("between", ctypes.c_size_t * 2)]
-    _fields_ += [("used", ctypes.c_size_t), ("after", ctypes.c_size_t * 2)]
-
-
-_heap = ctypes.CDLL(None).mallinfo2
-_heap.restype = _Heap
-
-
 def _measure(function, module, constants, into):
     """What is in use after some more calls. It goes into an array, so as to hold no object itself."""
     for maker in ("first", "second"):
         _call(function, module, maker)
     gc.collect()
-    heap = _heap()
-    into[:] = sys.getallocatedblocks(), heap.used + heap.mapped, *map(sys.getrefcount, constants)
+    into[:] = sys.getallocatedblocks(), _heap_bytes(), *map(sys.getrefcount, constants)
 
 
 def _check_flat(function, module, code):

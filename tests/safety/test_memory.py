@@ -1,0 +1,75 @@
+"""Calls leave no memory behind, and cycles are freed. `benchmarks/memory.py` runs the same programs at length."""
+
+import contextlib
+import gc
+import runpy
+import sys
+import weakref
+from pathlib import Path
+
+import pytest
+from oracle import MODES
+
+from jitfront import jit
+
+BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
+PEAK = runpy.run_path(str(BENCHMARKS / "peak.py"))
+NAMES = runpy.run_path(str(BENCHMARKS / "memory_programs.py"))
+PROGRAMS, Node = NAMES["PROGRAMS"], NAMES["Node"]
+
+
+def is_compiled(jitted):
+    return any(variant.assessment.runs == "native" for variant in jitted._cache.variants)
+
+
+@pytest.mark.parametrize(("number", "name"), list(enumerate(PROGRAMS)), ids=list(PROGRAMS))
+def test_memory_and_reference_counts_are_flat_over_many_calls(number, name):
+    function, _, make = PROGRAMS[name]
+    jitted, calls = jit(function, mode=MODES[number % 2], dynamic=True), 200
+    arguments = make(12)
+    watched = [*arguments, Node, NAMES["Sample"], NAMES["Event"], ValueError]
+
+    def growth():
+        before = PEAK["bytes_in_use"](), [sys.getrefcount(x) for x in watched]
+        for k in range(calls):
+            with contextlib.suppress(ValueError):
+                jitted(12, k % 2 == 1, *arguments)
+        return PEAK["bytes_in_use"]() - before[0], [sys.getrefcount(x) for x in watched] == before[1]
+
+    growth()
+    assert is_compiled(jitted)
+    # A leak shows in every round, and a cache that fills only in some.
+    assert any(grown < 8 * calls and same for grown, same in (growth() for _ in range(3)))
+
+
+@pytest.mark.parametrize("name", ["cycles_dropped_in_a_loop", "cycles_through_containers"])
+def test_cycles_are_freed_during_a_long_call(name, mode):
+    jitted = jit(PROGRAMS[name][0], mode=mode, dynamic=True)
+    for n in (10, 20, 30):
+        assert jitted(n, False, None) == PROGRAMS[name][0](n, False, None)
+    assert is_compiled(jitted)
+    assert PEAK["peak_bytes"](jitted, (400_000, False, None)) < 12e6  # kept, they would take 30 MB or more
+
+
+def tie(n, payload, fails):
+    first = last = Node(payload)
+    for _ in range(n):
+        last.high = Node(payload)
+        last.high.low, last = last, last.high
+    last.high = first
+    if fails:
+        raise ValueError
+    return n
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_cycle_releases_what_it_holds_of_the_callers(mode, fails):
+    jitted = jit(tie, mode=mode, dynamic=True)
+    for _ in range(3):
+        watch = weakref.ref(payload := Node(0))
+        with contextlib.suppress(ValueError):
+            jitted(9, payload, fails)
+        del payload
+        gc.collect()
+        assert watch() is None
+    assert is_compiled(jitted)
