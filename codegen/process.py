@@ -17,7 +17,7 @@ import numpy as np
 from jitfront.codegen.runtime import layout as at
 from jitfront.codegen.system import NoNativeCode
 from jitfront.codegen.threads import thread_count
-from jitfront.ir.types import SCALAR_TYPES
+from jitfront.ir.types import LONGLONG, SCALAR_TYPES
 
 LOOP = "jf.loop."
 
@@ -26,6 +26,7 @@ NUMPY_API = {
     "ndarray": 2,
     "PyArray_Scalar": 60,
     "PyArray_NewFromDescr": 94,
+    "PyArray_DescrNew": 95,
     "PyArray_SetBaseObject": 282,
 }
 _GET_HANDLER = 305
@@ -70,6 +71,8 @@ def check_layouts() -> None:
 
     array, number, pair, items = np.zeros((3, 5), np.int16), np.int64(7), (sample, None), [sample]
     dtype = np.dtype(np.int16, metadata={"key": 1}).newbyteorder()
+    time = np.timedelta64(1, ("ms", 5))
+    times = np.dtype(time.dtype)
     fields: list[tuple[object, int, Any, int]] = [
         (sample, at.TYPE, _ADDRESS, id(FunctionType)),
         (sample, at.FUNCTION_GLOBALS, _ADDRESS, id(sample.__globals__)),
@@ -91,11 +94,15 @@ def check_layouts() -> None:
         (dtype, at.DTYPE_NUMBER, ctypes.c_int, dtype.num),
         (dtype, at.DTYPE_BYTE_ORDER, ctypes.c_byte, at.SWAPPED),
         (array.dtype, at.DTYPE_METADATA, _ADDRESS, 0),
+        (dtype, at.DTYPE_CLASS, _ADDRESS, id(np.int16)),
+        (dtype, at.DTYPE_TIME, _ADDRESS, 0),
+        (time, at.UNIT + 4, ctypes.c_int, 5),
     ]
     # Pointers are followed only once the fields around them have been found in place.
     if not (
         all(peek(id(holder) + offset, type) == expected for holder, offset, type, expected in fields)
         and peek(id(dtype) + at.DTYPE_METADATA)
+        and peek(peek(id(times) + at.DTYPE_TIME) + at.TIME_UNIT) == peek(id(time) + at.UNIT)
         and peek(peek(id(items) + at.LIST_ITEMS)) == id(sample)
         and [peek(peek(id(array) + offset)) for offset in (at.ARRAY_SIZES, at.ARRAY_STRIDES)] == [3, 10]
         and numpy_api(NUMPY_API["ndarray"]) == id(np.ndarray)
@@ -120,7 +127,7 @@ def provide(name: str, runtime_address: Callable[[str], int]) -> int:
             namespace = always if getattr(sys.flags, "context_aware_warnings", False) else vars(warnings)
             return words(*(id(forever(x)) for x in (namespace, "filters", ())), 0)
         case "dtypes":
-            dtypes = forever({type.dtype.num: np.dtype(type.dtype.char) for type in SCALAR_TYPES})
+            dtypes = forever({type.dtype.num: np.dtype(type.dtype.char) for type in (*SCALAR_TYPES, LONGLONG)})
             return words(*(id(dtypes.get(number)) for number in range(max(dtypes) + 1)))
         case "huge_pages":
             return words(at.LINUX and _numpy._get_madvise_hugepage())

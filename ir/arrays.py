@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 
 from jitfront.ir import ops
@@ -96,6 +97,28 @@ class ArrayBuilder(Builder):
     def part(self, array: Value, imaginary: bool) -> Value:
         type = ArrayType(array.array_type.element.real, array.array_type.order, not array.array_type.rank)
         return self.pure(ops.Part(array, imaginary), type)
+
+    def strides(self, array: Value) -> list[Value]:
+        """In bytes. Those of a dense array are products of its sizes, so the builder knows something of them."""
+        type = array.array_type
+        if not type.dense:
+            return [self.pure(ops.Stride(array, axis), I64) for axis in range(type.rank)]
+        inner = ([self.dim(array, x) for x in type.order[type.order.index(axis) + 1 :]] for axis in range(type.rank))
+        return [self.multiply(self.count(sizes), type.element.itemsize) for sizes in inner]
+
+    def field(self, array: Value, element: ScalarType, offset: int, shape: tuple[int, ...] = ()) -> Value:
+        """A view of what lies at `offset` in each element. A `shape` makes that an array, and adds its axes."""
+        type, sizes = array.array_type, as_values(shape)
+        if op := array.made_by(ops.View):  # so that all the records of an array share one `reinterpret`
+            view = ViewLayout.of(op)
+            links = [(type.rank + k, len(view.starts) + k, as_value(1)) for k in range(len(shape))]
+            whole, starts = self.field(view.base, element, offset, shape), [*view.starts, *[as_value(0)] * len(shape)]
+            return self.view(ViewLayout(whole, [*view.sizes, *sizes], starts, [*view.links, *links], view.readonly))
+        inner = [as_value(element.itemsize * math.prod(shape[axis + 1 :])) for axis in range(len(shape))]
+        dense = not type.rank or (type.dense and element.itemsize * math.prod(shape) == type.element.itemsize)
+        order = (*type.order, *range(type.rank, type.rank + len(shape)))
+        geometry = [*self.shape(array), *sizes, *self.strides(array), *inner]
+        return self.pure(ops.Reinterpret(array, geometry, offset, False), ArrayType(element, order, dense))
 
     def view(self, view: ViewLayout) -> Value:
         """A new view. It is never shared with an equal one, since each is an object of its own to Python."""

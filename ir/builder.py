@@ -34,8 +34,11 @@ def fold_exactly(name: ops.Function, a: Operand, b: Operand) -> Value | None:
 
 
 def constant(value: Any, type: ScalarType) -> Constant:
-    """`value`, which for an integer type must be in range, rounded to `type`."""
-    if type.is_integer:
+    """`value`, which for an integer type must be in range, rounded to `type`.
+
+    A date or a duration is its count of units, and the only constant record is 0.
+    """
+    if type.is_integer or type.kind in "mMV":
         return Constant(type, int(value))
     with np.errstate(over="ignore"):
         return Constant(type, type.dtype.type(value).item())
@@ -252,6 +255,13 @@ class Builder:
     def cast(self, operand: Operand, type: ScalarType) -> Value:
         value = as_value(operand)
         return value if value.type is type else self._fold(ops.Cast(value), type)
+
+    def bitcast(self, value: Value, type: ScalarType) -> Value:
+        if op := value.made_by(ops.Bitcast):
+            value = op.value
+        if isinstance(value, Constant) and {value.scalar_type.kind, type.kind} <= set("imM"):
+            return Constant(type, value.value)
+        return value if value.type is type else self.pure(ops.Bitcast(value), type)
 
     def select(self, condition: Value, if_true: Operand, if_false: Operand) -> Value:
         condition, a, b = self.decided(condition), as_value(if_true), as_value(if_false)

@@ -6,9 +6,11 @@ import importlib
 import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
 from jitfront.ir import ops
@@ -94,7 +96,11 @@ class _Evaluator:
     def get(self, value: Value) -> Any:
         if not isinstance(value, Constant):
             return self.values[value]
-        return value.type.dtype.type(value.value) if isinstance(value.type, ScalarType) else value.value
+        if not isinstance(type := value.type, ScalarType):
+            return value.value
+        if type.kind in "mMV":
+            return (np.zeros((), type.dtype) if type.kind == "V" else np.array(value.value).view(type.dtype))[()]
+        return type.dtype.type(value.value)
 
     def run(self, region: Region, arguments: Sequence[Any] = ()) -> _Transfer:
         self.values.update(zip(region.arguments, arguments, strict=True))
@@ -219,7 +225,7 @@ class _Evaluator:
 
     def _alloc(self, op: ops.Alloc, *sizes: Any) -> Any:
         array = _allocate(op.result.array_type, sizes, op.zeroed)
-        if not op.zeroed and array.data.size <= _POISON_LIMIT:
+        if not op.zeroed and array.data.size <= _POISON_LIMIT and op.result.array_type.element.kind not in "mMV":
             array.data[...] = 113  # repeatable, and unlike the zeros that fresh memory often holds
         return [array]
 
@@ -244,6 +250,16 @@ class _Evaluator:
     def _part(self, op: ops.Part, array: _Array) -> Any:
         return [_checked(op, array.data.imag if op.imaginary else array.data.real)]
 
+    def _reinterpret(self, op: ops.Reinterpret, base: _Array, *geometry: Any) -> Any:
+        type, (address, readonly) = op.result.array_type, base.data.__array_interface__["data"]
+        layout = {"shape": _shape(geometry[: type.rank]), "strides": tuple(map(int, geometry[type.rank :]))}
+        layout |= {"data": (address + op.offset, readonly)}
+        interface = {**layout, "typestr": f"|V{type.element.itemsize}", "version": 3}
+        data = np.asarray(SimpleNamespace(__array_interface__=interface, base=base.data)).view(type.element.dtype)
+        (low, high), (least, most) = byte_bounds(data), byte_bounds(base.data)
+        assert not data.size or least <= low <= high <= most, "a reinterpret reaches outside its base"
+        return [_checked(op, data)]
+
     def _sized(self, op: ops.Sized, array: _Array, *sizes: Any) -> Any:
         assert array is None or array.data.shape == _shape(sizes), f"{array.data.shape} is sized as {_shape(sizes)}"
         return [array]
@@ -254,7 +270,7 @@ class _Evaluator:
 
     def _load(self, op: ops.Load, array: _Array, *indices: Any) -> Any:
         _check_bounds(array.data, indices)
-        return [array.data[indices]]
+        return [array.data[indices].copy()]  # or a record would be a view
 
     def _store(self, op: ops.Store, array: _Array, value: Any, *indices: Any) -> None:
         _check_bounds(array.data, indices)
@@ -262,6 +278,7 @@ class _Evaluator:
 
     def _gufunc(self, op: ops.Gufunc, output: _Array, *inputs: _Array) -> Any:
         module, attribute = op.ufunc.split(":")
+        assert all(x.data.flags.aligned for x in (output, *inputs)), "an operand of a gufunc is not aligned"
         assert not any(np.shares_memory(output.data, x.data) for x in inputs), "a gufunc's output overlaps an input"
         flags: list[str] = []
         function = getattr(importlib.import_module(module), attribute)
@@ -421,16 +438,16 @@ def _parts(data: NDArray) -> tuple[Any, ...]:
 def _unbox(value: Any, like: Value) -> Any:
     if isinstance(like.type, ArrayType):
         return _Array(value.view(), value)
-    return like.type.dtype.type(value) if isinstance(like.type, ScalarType) else value
+    return like.type.dtype.type(value) if isinstance(like.type, ScalarType) and not like.type.is_logical else value
 
 
 def _matches(value: Any, wanted: Any, op: ops.Matches | ops.Unbox) -> bool:
     if isinstance(wanted, ScalarType):
         if not op.python:
-            return type(value) is wanted.dtype.type
+            return type(value) is wanted.dtype.type and value.dtype.str == wanted.dtype.str
         fits = type(value) is not int or I64.lowest <= value <= I64.highest
         return PYTHON_TYPES.get(type(value)) is wanted and fits
-    found = array_type(value) if type(value) is np.ndarray else None
+    found = array_type(value, isinstance(op, ops.Unbox) or bool(op.unaligned)) if type(value) is np.ndarray else None
     if found is None or (found.element, found.rank) != (wanted.element, wanted.rank):
         return False
     ordered = value.transpose(wanted.order)

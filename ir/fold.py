@@ -110,6 +110,8 @@ def is_short_strict_power(exponent: complex) -> bool:
 
 def compute(name: str, operands: Sequence[Any], result: ScalarType) -> Any:
     """Apply a scalar operation to NumPy scalars, or to arrays of them."""
+    if name == "bitcast":
+        return np.asarray(operands[0]).view(result.dtype)[()]
     with np.errstate(all="ignore"):
         value = np.asarray((_NOT_IN_NUMPY.get(name) or getattr(np, name))(*operands))
         if value.dtype.kind == "c" and result.kind not in "bc":

@@ -167,6 +167,12 @@ class Cast(ScalarOp):
     value: Value
 
 
+class Bitcast(ScalarOp):
+    """The same bits as another type of their size. Neither is a bool, a complex number or a record."""
+
+    value: Value
+
+
 class Select(ScalarOp):
     condition: Value
     if_true: Value
@@ -278,6 +284,26 @@ class Part(Alias):
     imaginary: bool
 
 
+class Reinterpret(Alias):
+    """Elements of any type, among the bytes that the base spans. The first is `offset` bytes after the base's first.
+
+    `geometry` is a size per axis, and then a stride per axis, in bytes. Unless they `may_overlap`, the elements share
+    memory only if those of the base do.
+    """
+
+    geometry: Sequence[Value]
+    offset: int
+    may_overlap: bool
+
+    @property
+    def sizes(self) -> Sequence[Value]:
+        return self.geometry[: self.result.array_type.rank]
+
+    @property
+    def strides(self) -> Sequence[Value]:
+        return self.geometry[self.result.array_type.rank :]
+
+
 class Sized(Alias):
     """The same array, known to have these sizes. Its type may drop `dense`."""
 
@@ -328,9 +354,9 @@ class Store(Op, effect=_WRITES):
 class Gufunc(Op, effect=_WRITES):
     """Runs NumPy's own inner loop once, and gives whether it raised the floating-point 'invalid' flag.
 
-    The arrays have exactly the core dimensions (optional ones included), and no input overlaps the output `array`. A
-    ufunc with no core dimensions may run along an output of one axis, with inputs of that shape or of no axis. Several
-    outputs are the rows of `array`.
+    The arrays have exactly the core dimensions (optional ones included), and no input overlaps the output `array`. All
+    are aligned. A ufunc with no core dimensions may run along an output of one axis, with inputs of that shape or of no
+    axis. Several outputs are the rows of `array`.
     """
 
     array: Value
@@ -540,13 +566,14 @@ class Matches(Op, effect=_READS):
 
     A scalar must be of exactly the Python (an int: within i64) or NumPy class. An array must be one that
     `types.array_type` accepts, of that element, rank and writeability, and dense in that order if the type is dense.
-    If not, the strides of its axes that move must not grow along the order.
+    If not, the strides of its axes that move must not grow along the order. It must be aligned unless `unaligned`.
     """
 
     value: Value
     type: str  # as text
     python: bool
     writeable: bool
+    unaligned: bool | None = None
 
 
 class Unbox(Op, effect=_READS):
@@ -758,7 +785,7 @@ BY_NAME: dict[str, type[Op]] = {
 }
 
 NewArray = Alloc | Map
-WithSizes = NewArray | View | Reshape | Sized
+WithSizes = NewArray | View | Reinterpret | Reshape | Sized
 ArrayWrite = Store | Fill | Gufunc
 
 

@@ -19,6 +19,7 @@ class Target(NamedTuple):
     fused_multiply_add: bool = False
     masked_access: bool = False  # whether it can load or store only some lanes of a vector
     nontemporal_stores: bool = False  # whether it can store past the caches
+    half_conversions: bool = False  # whether it converts between float16 and float32
 
     cache_line: int = 64  # bytes, as are the next three
     l1_cache: int = 1 << 15
@@ -42,4 +43,5 @@ def cpu_target(features: str, parallel: bool = True, fastmath: bool = False) -> 
         fused_multiply_add="fma" in present or "neon" in present,
         masked_access="avx" in present,
         nontemporal_stores="sse2" in present,
+        half_conversions=present >= {"avx", "f16c"} or "neon" in present,
     )

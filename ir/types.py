@@ -6,10 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.ir.dtypes import Description, Span, as_text, describe, dtype_from, used_spans
 from jitfront.records import dataclass
 
 MAX_SIZE = 2**48
 """No array has more elements, or a longer axis, so index arithmetic cannot overflow."""
+MAX_RECORD = 1024
+"""In bytes. A record is moved through registers."""
 
 
 class _NoNumber:
@@ -19,7 +22,9 @@ class _NoNumber:
 class ScalarType:
     """A machine number with NumPy's meaning. There is one instance per dtype."""
 
-    def __init__(self, name: str, dtype: str) -> None:
+    is_logical = False
+
+    def __init__(self, name: str, dtype: str | np.dtype[Any]) -> None:
         self.name = name
         self.dtype: np.dtype[Any] = np.dtype(dtype)
         self.kind = self.dtype.kind
@@ -37,21 +42,61 @@ class ScalarType:
         return self.name
 
 
+class LogicalType(ScalarType):
+    """A dtype that the machine only stores: float16, a date, a duration or a record. There is one instance for each.
+
+    Its values are loaded, stored and selected as integers, its `pieces`. No other operation takes them but `bitcast`,
+    and `cast` between f16 and the other floats, so none can be mistaken for a number of another type.
+    """
+
+    is_logical = True
+
+    def __init__(self, name: str, description: Description) -> None:
+        super().__init__(name, dtype_from(description))
+        self.description, self.spans = description, used_spans(self.dtype)
+        self.pieces = [piece for span in self.spans for piece in _pieces(*span)]
+        self.private_dtype = dtype_from(description)
+        """For machine code. Python never gets it, and so cannot rename its fields."""
+
+
+def _pieces(offset: int, size: int) -> list[Span]:
+    first = min(8, 1 << size.bit_length() >> 1)
+    return [(offset, first), *_pieces(offset + first, size - first)] if size else []
+
+
 BOOL = ScalarType("bool", "bool")
 I8, I16, I32, I64 = (ScalarType(f"i{bits}", f"int{bits}") for bits in (8, 16, 32, 64))
 U8, U16, U32, U64 = (ScalarType(f"u{bits}", f"uint{bits}") for bits in (8, 16, 32, 64))
 F32, F64 = ScalarType("f32", "float32"), ScalarType("f64", "float64")
 C64, C128 = ScalarType("c64", "complex64"), ScalarType("c128", "complex128")
 SCALAR_TYPES = (BOOL, I8, I16, I32, I64, U8, U16, U32, U64, F32, F64, C64, C128)
+LONGLONG = ScalarType("longlong", "longlong")
+"""An i64 whose scalars are of another class. It is what dividing one duration by another gives."""
+F16 = LogicalType("f16", np.dtype(np.float16).str)
 
 PYTHON_TYPES: dict[type, ScalarType] = {bool: BOOL, int: I64, float: F64, complex: C128}
 
 _BY_NUMBER = {scalar.dtype.num: scalar for scalar in SCALAR_TYPES}
+_LOGICAL = {F16.description: F16}
 
 
 def scalar_type(dtype: np.dtype[Any]) -> ScalarType | None:
     """The type for `dtype`, if it has one. `longlong` has none: its scalars are of another class than int64's."""
     return _BY_NUMBER.get(dtype.num) if dtype.isnative and dtype.metadata is None else None
+
+
+def logical_type(dtype: np.dtype[Any]) -> LogicalType | None:
+    if not (dtype.names or (dtype.char in "emM" and dtype.isnative)) or dtype.itemsize > MAX_RECORD:
+        return None
+    try:
+        description = describe(dtype)
+        if (type := _LOGICAL.get(description)) is None:
+            type = _LOGICAL[description] = LogicalType(f"dtype({as_text(description)})", description)
+    except ValueError:
+        return None
+    if type.dtype != dtype:  # Python has been given it, and has renamed a field
+        type.dtype = dtype_from(description)
+    return type if type.pieces else None
 
 
 @dataclass(frozen=True)
@@ -82,10 +127,10 @@ def c_order(rank: int) -> tuple[int, ...]:
     return tuple(range(rank))
 
 
-def array_type(array: np.ndarray[Any, Any]) -> ArrayType | None:
-    """The narrowest type that `array` matches, or None if native code cannot take it."""
+def array_type(array: np.ndarray[Any, Any], unaligned: bool = False) -> ArrayType | None:
+    """The narrowest type that `array` matches, or None if native code cannot take it. See `ops.Matches`."""
     element = scalar_type(array.dtype)
-    if type(array) is not np.ndarray or element is None or not array.flags.aligned:
+    if type(array) is not np.ndarray or element is None or not (unaligned or array.flags.aligned):
         return None
     if max(array.size, *array.shape, 0) > MAX_SIZE:
         return None
@@ -94,7 +139,8 @@ def array_type(array: np.ndarray[Any, Any]) -> ArrayType | None:
     if array.flags.f_contiguous:
         return ArrayType(element, c_order(array.ndim)[::-1])
     moving = [axis for axis in range(array.ndim) if array.shape[axis] > 1 and array.strides[axis]]
-    if array.flags.writeable and len(moving) < sum(size > 1 for size in array.shape):
+    steps = (abs(stride) for stride, size in zip(array.strides, array.shape) if size > 1)
+    if array.flags.writeable and any(step < array.itemsize for step in steps):
         return None  # its elements share memory, so the order of writes would show
     by_stride = iter(sorted(moving, key=lambda axis: -abs(array.strides[axis])))
     order = tuple(next(by_stride) if axis in moving else axis for axis in range(array.ndim))

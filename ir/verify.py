@@ -12,7 +12,9 @@ from jitfront.ir.types import (
     BOOL,
     C64,
     C128,
+    F16,
     F32,
+    F64,
     I64,
     OBJECT,
     PYTHON_TYPES,
@@ -24,6 +26,7 @@ from jitfront.ir.types import (
 )
 
 _IN_KERNEL = (ops.ScalarOp, ops.Load, ops.Reduce, ops.Yield)
+_HALF_CASTS = ((F16, F32), (F32, F16), (F64, F16))
 _CHOICES = {"Reducer": get_args(ops.Reducer), "ReadKind": get_args(ops.ReadKind)}
 _ATTRIBUTE_CLASSES: dict[str, type] = {
     **{cls.__name__: cls for cls in (bool, int, str, Graph)},
@@ -173,7 +176,8 @@ def _check_constant(constant: Constant) -> None:
     type, value = constant.type, constant.value
     if isinstance(type, ScalarType):
         cls = {"b": "bool", "f": "float", "c": "complex"}.get(type.kind, "int")
-        if value.__class__.__name__ != cls or (cls == "int" and not type.lowest <= value <= type.highest):
+        low, high = (I64.lowest, I64.highest) if type.kind in "mM" else (type.lowest, type.highest * type.is_integer)
+        if value.__class__.__name__ != cls or (cls == "int" and not low <= value <= high):
             raise _Broken(f"{value!r} is no constant of type {type}")
     else:
         _require(type == OBJECT or value is None, "an array or list constant must be a placeholder")
@@ -249,14 +253,23 @@ def _scalar_signature(op: ops.ScalarOp) -> Signature:
     type: ScalarType = _nth(op.operands, 1 if isinstance(op, ops.Select) else 0, ScalarType)
     match op:
         case ops.Cast():
-            return [type], [_nth(op.results, 0, ScalarType, "result")]
+            result: ScalarType = _nth(op.results, 0, ScalarType, "result")
+            is_stored_only = (type.is_logical or result.is_logical) and (type, result) not in _HALF_CASTS
+            _require(not is_stored_only, f"{type} cannot be cast to {result}")
+            return [type], [result]
+        case ops.Bitcast():
+            result = _nth(op.results, 0, ScalarType, "result")
+            fits = type.itemsize == result.itemsize and type.kind not in "bcV" and result.kind not in "bcV"
+            _require(fits, f"the bits of {type} are no {result}")
+            return [type], [result]
         case ops.Select():
             return [BOOL, type, type], [type]
         case ops.Complex():
-            _require(type.kind == "f", f"it does not take {type}")
+            _require(type in (F32, F64), f"it does not take {type}")
             return [type, type], [C64 if type is F32 else C128]
     assert isinstance(op, ops.Elementwise)
     rule = ops.ELEMENTWISE[op.function]
+    _require(not type.is_logical, f"it does not take {type}")
     _require(type is I64 if op.function.endswith("_overflows") else type.kind in rule.kinds, f"it does not take {type}")
     _require(op.function not in ops.STRICT or type in PYTHON_TYPES.values(), f"no Python number is a {type}")
     return [type] * (rule.arity or max(len(op.inputs), 2)), [rule.result_type(type)]
@@ -282,6 +295,7 @@ def _list_signature(op: ops.ListOp) -> Signature:
 
 def _array_signature(op: Op) -> Signature:
     if isinstance(op, ops.Reduce):
+        _require(not op.yielded.scalar_type.is_logical, f"it does not take {op.yielded.type}")
         return [I64] * len(op.sizes), [op.yielded.type]
     if isinstance(op, ops.NewArray):
         new: ArrayType = _nth(op.results, 0, ArrayType, "result")
@@ -315,6 +329,9 @@ def _array_signature(op: Op) -> Signature:
     if isinstance(op, ops.Part):
         _require(array.element.kind == "c", f"{array} is not complex")
         return [array], [ArrayType(array.element.real, array.order, result.dense and not array.rank)]
+    if isinstance(op, ops.Reinterpret):
+        _require(not (op.may_overlap and result.dense and result.rank), "the elements of a dense array do not overlap")
+        return [array, *[I64] * (2 * result.rank)], [result]
     if isinstance(op, ops.Reshape):
         return [array, *[I64] * result.rank], [ArrayType(array.element, c_order(result.rank), result.dense)]
     assert isinstance(op, ops.View)

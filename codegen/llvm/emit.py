@@ -7,8 +7,10 @@ import struct
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
+import numpy as np
+
 from jitfront.ir.fold import fold_integers
-from jitfront.ir.types import ScalarType
+from jitfront.ir.types import F16, LogicalType, ScalarType
 from jitfront.records import NamedTuple
 
 
@@ -30,7 +32,11 @@ class Pair(NamedTuple):
     imag: Val
 
 
-Number = Val | Pair
+class Pieces(tuple[Val, ...]):
+    """A record, as the integers that hold its bytes."""
+
+
+Number = Val | Pair | Pieces
 """An IR scalar in registers. A bool is an i1 here, and an i8 in memory (where any non-zero byte is true)."""
 
 
@@ -54,13 +60,24 @@ def floating(number: float, type: str = "double") -> Val:
 @functools.cache
 def register_type(type: ScalarType) -> str:
     """The LLVM type of a real scalar, or of one part of a complex one."""
-    if type.kind in "fc":
+    if type.kind in "fc" and not type.is_logical:
         return "float" if type.real.itemsize == 4 else "double"
     return "i1" if type.kind == "b" else f"i{type.itemsize * 8}"
 
 
+def parts(number: Number) -> tuple[Val, ...]:
+    return (number,) if isinstance(number, Val) else tuple(number)
+
+
+def from_parts(values: Sequence[Val]) -> Number:
+    return values[0] if len(values) == 1 else Pair(*values) if len(values) == 2 else Pieces(values)
+
+
 def number_constant(value: complex, type: ScalarType) -> Number:
     part = register_type(type)
+    if isinstance(type, LogicalType):
+        bits = int(np.float16(value.real).view(np.int16)) if type is F16 else int(value.real)
+        return from_parts([integer(bits, f"i{8 * size}") for _, size in type.pieces])
     if type.kind == "c":
         return Pair(floating(value.real, part), floating(value.imag, part))
     return floating(value.real, part) if type.kind == "f" else integer(int(value.real), part)

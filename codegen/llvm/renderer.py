@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Sequence
 
 from jitfront.codegen.llvm.arithmetic.lanes import CodeSite, Lanes, assemble, shuffle, splat
-from jitfront.codegen.llvm.emit import NULL, LLVMFunction, Number, Pair, Val, integer, number_constant
+from jitfront.codegen.llvm.emit import NULL, LLVMFunction, Number, Pair, Pieces, Val, integer, number_constant
 from jitfront.codegen.llvm.lower.context import Join, LoweringContext
 from jitfront.codegen.llvm.lower.values import types_of
 from jitfront.codegen.llvm.scalars import apply, emit_scalar, from_parts, load_number, parts, store_number
@@ -31,7 +31,7 @@ class Launcher(Surroundings):
         return number.number if isinstance(number, Val) and number.number is not None else number
 
     def is_constant(self, key: Hashable) -> bool:
-        return not isinstance(key, (Val, Pair)) or not all(part.text.startswith("%") for part in parts(key))
+        return not isinstance(key, (Val, Pair, Pieces)) or not all(part.text.startswith("%") for part in parts(key))
 
     def may_alias(self, a: Value, b: Value) -> bool:
         return self._context.aliases.analysis.may_alias(a, b)
@@ -73,13 +73,14 @@ class Renderer:
     def _registers(self, values: Iterable[Value]) -> list[Val]:
         registers: list[Val] = []
         for number in map(self.number, values):
-            registers += number if isinstance(number, Pair) else (number,)
+            registers += (number,) if isinstance(number, Val) else number
         return registers
 
     def _define(self, values: Sequence[Value], registers: Iterable[Val]) -> None:
         rest = iter(registers)
         for value in values:
-            self.numbers[value] = Pair(next(rest), next(rest)) if value.scalar_type.kind == "c" else next(rest)
+            is_whole = value.scalar_type.kind not in "cV"
+            self.numbers[value] = next(rest) if is_whole else from_parts([next(rest) for _ in types_of([value])])
 
     def _by_part(self, values: Sequence[Value]) -> Iterable[tuple[Val, ...]]:
         """The real parts, and then any imaginary ones."""

@@ -10,9 +10,11 @@ from jitfront.codegen.llvm.arithmetic.floats import FLOAT
 from jitfront.codegen.llvm.arithmetic.integers import INTEGER, LOGICAL
 from jitfront.codegen.llvm.arithmetic.lanes import CodeSite, Lanes, lane_count, shuffle, vector_type
 from jitfront.codegen.llvm.emit import LLVMFunction, Number, Pair, Val, register_type
+from jitfront.codegen.llvm.emit import from_parts as from_parts
+from jitfront.codegen.llvm.emit import parts as parts
 from jitfront.ir import ops
 from jitfront.ir.graph import Constant, Value
-from jitfront.ir.types import I64, ScalarType
+from jitfront.ir.types import F16, I64, LogicalType, ScalarType
 
 Wrapped = Lanes | ComplexLanes
 
@@ -50,10 +52,18 @@ def emit_scalar(site: CodeSite, op: ops.ScalarOp, operands: Sequence[Number]) ->
         a, b = operands
         assert isinstance(b, Val)
         return site.function.value("i64", f"{_WRAPPING[op.name]} {a}, {b.text}")
+    if isinstance(op, ops.Bitcast):
+        (bits,), element = parts(operands[0]), register_type(op.result.scalar_type)
+        return Lanes(site, bits).convert("bitcast", element).val
+    if isinstance(op, ops.Select) and op.result.scalar_type.kind == "V":
+        (holds,), if_true, if_false = map(parts, operands)
+        return from_parts([site.function.select(holds, *pair) for pair in zip(if_true, if_false)])
     first, *rest = [_wrap(site, number, value.scalar_type, value) for number, value in zip(operands, op.operands)]
     if isinstance(op, ops.Elementwise):
         return _unwrap(_rule(op.function, op.inputs[0].scalar_type)(first, *rest))
     if isinstance(op, ops.Cast):
+        if isinstance(first, Lanes) and F16.dtype in (op.value.scalar_type.dtype, op.result.scalar_type.dtype):
+            return _cast_half(first).val
         return _unwrap(_cast(first, op.result.scalar_type))
     return _unwrap(_OTHER_RULES[type(op)](first, *rest))
 
@@ -76,17 +86,11 @@ def _rule(name: str, type: ScalarType) -> Callable[..., Wrapped]:
     return _RULES[type.kind][name]
 
 
-def parts(number: Number) -> tuple[Val, ...]:
-    return (number.real, number.imag) if isinstance(number, Pair) else (number,)
-
-
-def from_parts(values: Sequence[Val]) -> Number:
-    return Pair(*values) if len(values) == 2 else values[0]
-
-
 def load_number(function: LLVMFunction, address: Val, type: ScalarType, count: int = 1, tag: str = "") -> Number:
-    """One element, or a vector of `count` adjacent ones."""
-    part, alignment = register_type(type), f", align {type.real.itemsize}{tag}"
+    """One element, or a vector of `count` adjacent ones. It may lie at any address, as in a packed record."""
+    part, alignment = register_type(type), f", align 1{tag}"
+    if isinstance(type, LogicalType) and type.kind == "V":
+        return from_parts([function.load(f"i{8 * size}", address, offset, alignment) for offset, size in type.pieces])
     if type.kind == "b":
         stored = function.load(vector_type("i8", count), address, suffix=alignment)
         return function.value(vector_type("i1", count), f"icmp ne {stored}, zeroinitializer")
@@ -102,19 +106,22 @@ def store_number(
     function: LLVMFunction, address: Val, number: Number, type: ScalarType, tag: str = "", nontemporal: bool = False
 ) -> None:
     """Store one element, or a vector of adjacent ones. A `nontemporal` one must be aligned as a whole."""
-    count, alignment = lane_count(parts(number)[0]), f", align {type.real.itemsize}{tag}"
+    count, alignment = lane_count(parts(number)[0]), f", align 1{tag}"
     if nontemporal:
         alignment = f", align {type.itemsize * count}{tag}, !nontemporal !{{i32 1}}"
-    if isinstance(number, Val):
+    if isinstance(type, LogicalType):
+        for piece, (offset, _) in zip(parts(number), type.pieces):
+            function.store(piece, address, offset, alignment)
+    elif isinstance(number, Val):
         if type.kind == "b":
             number = function.value(vector_type("i8", count), f"zext {number} to {vector_type('i8', count)}")
         function.store(number, address, suffix=alignment)
     elif count == 1:
-        function.store(number.real, address, suffix=alignment)
-        function.store(number.imag, address, type.real.itemsize, alignment)
+        for place, part in enumerate(number):
+            function.store(part, address, place * type.real.itemsize, alignment)
     else:
         picks = [lane + half for lane in range(count) for half in (0, count)]
-        function.store(shuffle(function, number.real, picks, number.imag), address, suffix=alignment)
+        function.store(shuffle(function, number[0], picks, number[1]), address, suffix=alignment)
 
 
 def _wrap(site: CodeSite, number: Number, type: ScalarType, value: Value | None = None) -> Wrapped:
@@ -122,6 +129,7 @@ def _wrap(site: CodeSite, number: Number, type: ScalarType, value: Value | None 
     if isinstance(number, Pair):
         real, imag = (None, None) if known is None else (known.real, known.imag)
         return ComplexLanes(Lanes(site, number.real, known=real), Lanes(site, number.imag, known=imag))
+    assert isinstance(number, Val)
     bounds = (value.low, value.high) if value is not None and type.is_integer else None
     return Lanes(site, number, type.kind not in "bu", bounds, known)
 
@@ -137,6 +145,12 @@ def _cast(x: Wrapped, type: ScalarType) -> Wrapped:
         return ~x.is_zero() if type.kind == "b" else _cast_real(x.real, type)
     real = _cast_real(x, type.real)
     return ComplexLanes(real, real.like(0)) if type.kind == "c" else real
+
+
+def _cast_half(x: Lanes) -> Lanes:
+    from jitfront.codegen.llvm.arithmetic import halves
+
+    return halves.narrow(x) if x.is_float else halves.widen(x)
 
 
 def _cast_real(x: Lanes, type: ScalarType) -> Lanes:

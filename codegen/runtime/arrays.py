@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from jitfront.codegen.runtime import frames, memory
 from jitfront.codegen.runtime import layout as at
-from jitfront.codegen.runtime.machine import byte, c, inline, int32, provided, word
+from jitfront.codegen.runtime.machine import byte, c, c_int, inline, int32, provided, word
 from jitfront.ir.types import MAX_SIZE
 
 SAFE_FACTOR = 1 << 31
+EQUAL = 2  # `Py_EQ`
 NUMPY_LAYOUT = at.NUMPY_C_ORDER | at.NUMPY_F_ORDER | at.NUMPY_ALIGNED | at.NUMPY_WRITEABLE
 
 
@@ -33,15 +34,50 @@ def new(frame: int, shape: int, rank: int, element: int, itemsize: int, zeroed: 
     return header + at.HEADER
 
 
-def _is_plain(array: int, element: int, rank: int, writeable: int) -> int:
-    dtype = word[array + at.ARRAY_DTYPE]
+@inline
+def dtype_of(frame: int, element: int) -> int:
+    """An element's code is NumPy's number for it, or else -1 minus the place of its dtype among the constants."""
+    dtype: int = word[provided.dtypes, element] if element >= 0 else word[word[frame + at.CONSTANTS], -1 - element]
+    return dtype
+
+
+@inline
+def _unit_of(dtype: int) -> int:
+    unit: int = word[word[dtype + at.DTYPE_TIME] + at.TIME_UNIT]
+    return unit
+
+
+def _is_like(dtype: int, wanted: int) -> int:
+    number = int32[wanted + at.DTYPE_NUMBER]
+    if int32[dtype + at.DTYPE_NUMBER] != number or byte[dtype + at.DTYPE_BYTE_ORDER] == at.SWAPPED:
+        return 0
+    if word[dtype + at.DTYPE_METADATA] or word[dtype + at.DTYPE_CLASS] != word[wanted + at.DTYPE_CLASS]:
+        return 0
+    if number == at.DATETIME_NUMBER or number == at.TIMEDELTA_NUMBER:
+        return _unit_of(dtype) == _unit_of(wanted)
+    if number != at.RECORD_NUMBER:
+        return 1
+    if word[dtype + at.DTYPE_FLAGS] != word[wanted + at.DTYPE_FLAGS]:
+        return 0
+    equal: int = c_int.PyObject_RichCompareBool(dtype, wanted, EQUAL)
+    if equal < 0:
+        c.PyErr_Clear()
+    return equal > 0
+
+
+def _is_plain(frame: int, array: int, element: int, rank: int, writeable: int) -> int:
     return (
         int32[array + at.ARRAY_RANK] == rank
-        and int32[dtype + at.DTYPE_NUMBER] == element
-        and byte[dtype + at.DTYPE_BYTE_ORDER] != at.SWAPPED
-        and not word[dtype + at.DTYPE_METADATA]
+        and _is_like(word[array + at.ARRAY_DTYPE], dtype_of(frame, element))
         and (int32[array + at.ARRAY_FLAGS] & at.NUMPY_WRITEABLE != 0) == writeable
     )
+
+
+def is_time(frame: int, scalar: int, element: int) -> int:
+    """Whether it is a date or a duration of that dtype."""
+    dtype = dtype_of(frame, element)
+    same: int = word[scalar + at.TYPE] == word[dtype + at.DTYPE_CLASS] and word[scalar + at.UNIT] == _unit_of(dtype)
+    return same
 
 
 def matches(frame: int, array: int, wanted: int, itemsize: int) -> int:
@@ -53,17 +89,17 @@ def matches(frame: int, array: int, wanted: int, itemsize: int) -> int:
     if not (
         (flags == word[wanted + at.WANTED_FLAGS])
         & (int32[array + at.ARRAY_RANK] == rank)
-        & (word[array + at.ARRAY_DTYPE] == word[provided.dtypes, word[wanted + at.WANTED_ELEMENT]])
+        & (word[array + at.ARRAY_DTYPE] == dtype_of(frame, word[wanted + at.WANTED_ELEMENT]))
     ):
-        return _matches_closely(array, wanted, rank, itemsize)
+        return _matches_closely(frame, array, wanted, rank, itemsize)
     return 1
 
 
-def _matches_closely(array: int, wanted: int, rank: int, itemsize: int) -> int:
+def _matches_closely(frame: int, array: int, wanted: int, rank: int, itemsize: int) -> int:
     writeable = word[wanted + at.WANTED_WRITEABLE]
-    if not int32[array + at.ARRAY_FLAGS] & at.NUMPY_ALIGNED:
+    if int32[array + at.ARRAY_FLAGS] & word[wanted + at.WANTED_ALIGNED] != word[wanted + at.WANTED_ALIGNED]:
         return 0
-    if not _is_plain(array, word[wanted + at.WANTED_ELEMENT], rank, writeable):
+    if not _is_plain(frame, array, word[wanted + at.WANTED_ELEMENT], rank, writeable):
         return 0
     count = 1
     dense = 1
@@ -77,11 +113,10 @@ def _matches_closely(array: int, wanted: int, rank: int, itemsize: int) -> int:
             return 0
         if size > 1:
             dense &= stride == count * itemsize
-            if not stride:
-                shares_elements = 1
-            elif abs(stride) >= longest:
+            shares_elements |= abs(stride) < itemsize
+            if abs(stride) >= longest:
                 longest = abs(stride)
-            elif not word[wanted + at.WANTED_DENSE]:
+            elif stride and not word[wanted + at.WANTED_DENSE]:
                 return 0
         count *= size
     if not count:
@@ -115,7 +150,9 @@ def unchanged(frame: int, view: int, element: int, rank: int) -> int:
         return 1
     frames.hold_gil(frame)
     writeable = word[view + at.VIEW_FLAGS] & at.WRITEABLE != 0
-    if word[array + at.ARRAY_DATA] != word[view + at.VIEW_DATA] or not _is_plain(array, element, rank, writeable):
+    if word[array + at.ARRAY_DATA] != word[view + at.VIEW_DATA]:
+        return 0
+    if not _is_plain(frame, array, element, rank, writeable):
         return 0
     same_strides = 1
     empty = 0
@@ -152,9 +189,14 @@ def same(a: int, b: int, rank: int) -> int:
 
 
 @inline
-def _wrap(data: int, shape: int, element: int, rank: int, flags: int) -> int:
-    dtype = word[provided.dtypes, element]
-    c.Py_IncRef(dtype)
+def _wrap(frame: int, data: int, shape: int, element: int, rank: int, flags: int) -> int:
+    dtype = dtype_of(frame, element)
+    if int32[dtype + at.DTYPE_NUMBER] == at.RECORD_NUMBER:  # a copy, whose fields Python may rename
+        dtype = provided.PyArray_DescrNew(dtype)
+        if not dtype:
+            return 0
+    else:
+        c.Py_IncRef(dtype)
     array: int = provided.PyArray_NewFromDescr(provided.ndarray, dtype, rank, shape, shape + 8 * rank, data, flags, 0)
     return array
 
@@ -171,7 +213,7 @@ def box(frame: int, view: int, element: int, rank: int) -> int:
     if not root:
         root_rank = word[header + at.ROOT_RANK]
         root_element = word[header + at.ROOT_ELEMENT]
-        root = _wrap(header + at.HEADER, header - 16 * root_rank, root_element, root_rank, at.NUMPY_WRITEABLE)
+        root = _wrap(frame, header + at.HEADER, header - 16 * root_rank, root_element, root_rank, at.NUMPY_WRITEABLE)
         if not root:
             return 0
         # From here on the object owns the block, and the header keeps the object alive.
@@ -184,7 +226,7 @@ def box(frame: int, view: int, element: int, rank: int) -> int:
         frames.retain_mortal(root)
         return root
     flags = at.NUMPY_WRITEABLE if word[view + at.VIEW_FLAGS] & at.WRITEABLE else 0
-    array = _wrap(word[view + at.VIEW_DATA], view + at.VIEW_SIZES, element, rank, flags)
+    array = _wrap(frame, word[view + at.VIEW_DATA], view + at.VIEW_SIZES, element, rank, flags)
     if array:
         frames.retain_mortal(root)
         provided.PyArray_SetBaseObject(array, root)  # it cannot fail for a new array

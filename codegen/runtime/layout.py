@@ -23,6 +23,8 @@ ARRAY_DATA, ARRAY_RANK, ARRAY_SIZES, ARRAY_STRIDES, ARRAY_DTYPE, ARRAY_FLAGS, AR
 ARRAY_BASE, DTYPE_FLAGS, HOLDS_OBJECTS = 48, 32, 1
 NUMPY_C_ORDER, NUMPY_F_ORDER, NUMPY_OWNS_DATA, NUMPY_ALIGNED, NUMPY_WRITEABLE = 0x1, 0x2, 0x4, 0x100, 0x400
 DTYPE_BYTE_ORDER, DTYPE_NUMBER, DTYPE_METADATA = 26, 28, 56
+DTYPE_CLASS, DTYPE_TIME, TIME_UNIT, UNIT = 16, 112, 32, 24  # a unit is one word; UNIT is that of a scalar
+RECORD_NUMBER, DATETIME_NUMBER, TIMEDELTA_NUMBER = 20, 21, 22
 SWAPPED = ord(">" if sys.byteorder == "little" else "<")
 UFUNC_LOOPS, UFUNC_LOOP_DATA, UFUNC_LOOP_COUNT = 32, 40, 48
 ERRSTATE_MODES, ERRSTATE_BEYOND_WARN = 0, 0o6666  # three bits for each kind of error: 0 ignores, 1 warns
@@ -73,7 +75,9 @@ VIEW_HEADER, VIEW_DATA, VIEW_FLAGS, VIEW_SIZES = range(0, 32, 8)
 ROOT, WRITEABLE = 1, 2
 
 # What `matches` asks of an array. WANTED_FLAGS are those of NumPy's that spare a look at the strides.
-WANTED_ELEMENT, WANTED_RANK, WANTED_WRITEABLE, WANTED_DENSE, WANTED_FLAGS, WANTED_ORDER = range(0, 48, 8)
+WANTED_ELEMENT, WANTED_RANK, WANTED_WRITEABLE, WANTED_DENSE, WANTED_FLAGS, WANTED_ALIGNED, WANTED_ORDER = range(
+    0, 56, 8
+)
 
 # A node of a materialisation. Its items follow it, and NODE_BYTES includes them.
 # NODE_DETAIL is an element type, a constant's index, a count of items or the place of a row; in MAKE_SHARED, 1 is for a

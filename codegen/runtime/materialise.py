@@ -72,7 +72,7 @@ def _build(frame: int, node: int, words: int) -> int:
     elif kind == at.MAKE_OBJECT:
         result = word[place]
     elif kind < at.MAKE_CHOICE:
-        return _number(kind, place, detail)
+        return _number(frame, kind, place, detail)
     elif kind == at.MAKE_CHOICE:
         node += at.NODE_ITEMS
         for _ in range(word[place]):
@@ -91,9 +91,9 @@ def _build(frame: int, node: int, words: int) -> int:
     return result
 
 
-def _number(kind: int, place: int, element: int) -> int:
+def _number(frame: int, kind: int, place: int, element: int) -> int:
     if kind == at.MAKE_SCALAR:
-        result: int = provided.PyArray_Scalar(place, word[provided.dtypes, element], 0)
+        result: int = provided.PyArray_Scalar(place, arrays.dtype_of(frame, element), 0)
     elif kind == at.MAKE_BOOL:
         result = c.PyBool_FromLong(byte[place])
     elif kind == at.MAKE_INT:

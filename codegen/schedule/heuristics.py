@@ -83,6 +83,8 @@ class _Scheduler:
         accesses = [access for access in plan.accesses if plan.motion(access, axis)]
         types = [kernel.yielded.scalar_type, *(access.element for access in accesses)]
         types += [op.result.scalar_type for op in body if op.result.type is not I64]
+        if any(type.kind == "V" for type in types):  # there are no vectors of records
+            return
         # A complex number has a vector for each part, which takes many registers if both are full.
         by_parts = target.many_registers and not reduces
         itemsize = max((type.real if by_parts else type).itemsize for type in types)

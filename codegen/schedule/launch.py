@@ -24,7 +24,7 @@ from jitfront.ir.builder import TRUE, as_value, known
 from jitfront.ir.graph import Value
 from jitfront.ir.structure import inputs_of
 from jitfront.ir.target import SHARED_FROM, Target
-from jitfront.ir.types import I64, ArrayType, c_order
+from jitfront.ir.types import I64, ArrayType, LogicalType, c_order
 
 CHUNK_WORK = 1 << 15
 _MOST_CHUNKS, _MOST_LONG_CHUNKS = 128, 1 << 20  # of a reduction, which keeps a result for each
@@ -154,7 +154,9 @@ class Launch:
             else:
                 self._run(outputs)
             shape = [*sizes, *destination.strides, *strides]
-            builder.emit(loop_ir.Copy(destination.data, data, shape, element.itemsize))
+            for offset, size in element.spans if isinstance(element, LogicalType) else [(0, element.itemsize)]:
+                target, source = builder.offset(destination.data, offset), builder.offset(data, offset)
+                builder.emit(loop_ir.Copy(target, source, shape, size))
 
         return builder.with_scratch(builder.product([element.itemsize, *padded]), run_and_copy)
 

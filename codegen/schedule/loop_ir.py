@@ -21,8 +21,8 @@ class VectorType(ScalarType):
     """Its kind, size and range are those of one lane."""
 
     def __init__(self, element: ScalarType, lanes: int) -> None:
-        super().__init__(f"{element}x{lanes}", element.dtype.name)
-        self.element, self.lanes = element, lanes
+        super().__init__(f"{element}x{lanes}", element.dtype)
+        self.element, self.lanes, self.is_logical = element, lanes, element.is_logical
 
     @property
     def real(self) -> ScalarType:

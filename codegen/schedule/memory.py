@@ -14,7 +14,7 @@ from jitfront.codegen.schedule.steps import Action, Schedule
 from jitfront.ir import ops
 from jitfront.ir.builder import TRUE, as_value
 from jitfront.ir.graph import Value
-from jitfront.ir.types import I64, ScalarType
+from jitfront.ir.types import I64, MAX_SIZE, ScalarType
 
 
 class Accessor:
@@ -78,7 +78,9 @@ class Accessor:
         row = builder.address_bits(self._address(access, {axis: ZERO}))
         place = builder.add(builder.divide_up(row, access.element.itemsize), start)
         widest = self.schedule[Action.VECTORISE][axis]
-        return builder.add(start, builder.apply("remainder", builder.subtract(0, place), widest))
+        aligned = builder.add(start, builder.apply("remainder", builder.subtract(0, place), widest))
+        has_one = builder.equal(builder.apply("bitwise_and", row, access.element.itemsize - 1), 0)
+        return builder.select(has_one, aligned, MAX_SIZE)  # an unaligned array never gets there
 
     def _load_piecewise(self, access: AccessPattern, axis: Value) -> Value:
         builder, type, cursor = self.builder, access.element, self.elements.cursor(axis)

@@ -11,8 +11,22 @@ from typing import Any, TypeVar
 
 from jitfront.ir import ops
 from jitfront.ir.builder import constant
+from jitfront.ir.dtypes import dtype_from
 from jitfront.ir.graph import Constant, Graph, Region, Value
-from jitfront.ir.types import BOOL, F64, I64, OBJECT, SCALAR_TYPES, ArrayType, ListType, ScalarType, Type
+from jitfront.ir.types import (
+    BOOL,
+    F16,
+    F64,
+    I64,
+    LONGLONG,
+    OBJECT,
+    SCALAR_TYPES,
+    ArrayType,
+    ListType,
+    ScalarType,
+    Type,
+    logical_type,
+)
 
 T = TypeVar("T")
 
@@ -21,7 +35,7 @@ _INTEGER = re.compile(r"-?[0-9]{1,40}")
 _REAL = re.compile(r"-?(?:inf|[0-9]+(?:\.[0-9]*)?(?:e[+-]?[0-9]+)?)")
 _NAN = re.compile(r"(-?)nan(?:\.([0-9]{1,16}))?")
 _WORDS = {"None": None, "True": True, "False": False}
-_SCALARS = {scalar.name: scalar for scalar in SCALAR_TYPES}
+_SCALARS = {scalar.name: scalar for scalar in (*SCALAR_TYPES, LONGLONG, F16)}
 _END = "the end of the line"
 _MOST_NESTING = 500  # each level makes every name slower to find
 
@@ -91,6 +105,8 @@ class _Tokens:
         name = self.take()
         if name in _SCALARS or name == "object":
             return _SCALARS.get(name, OBJECT)
+        if name == "dtype":
+            return self._logical_type()
         if name not in ("list", "array", "strided"):
             raise ValueError(f"expected a type, found {name}")
         self.expect("<")
@@ -102,6 +118,16 @@ class _Tokens:
         if not isinstance(element, ScalarType) or sorted(order) != list(range(len(order))):
             raise ValueError("an array's type is a scalar type and then each axis once")
         return ArrayType(element, tuple(order), name == "array")
+
+    def _logical_type(self) -> Type:
+        try:
+            (description,) = self.literal()
+            type = logical_type(dtype_from(description))
+        except (TypeError, ValueError, IndexError, OverflowError):
+            type = None
+        if type is None:
+            raise ValueError("expected the description of a dtype")
+        return type
 
     def literal(self) -> Any:
         token = self.take()
@@ -129,7 +155,8 @@ class _Tokens:
                 return constant(complex(*parts), type)
             if type.kind == "f":
                 return constant(_real(token), type)
-            if type.is_integer and type.lowest <= _integer(token) <= type.highest:
+            limits = I64 if type.kind in "mMV" else type
+            if limits.is_integer and limits.lowest <= _integer(token) <= limits.highest:
                 return constant(int(token), type)
         raise ValueError(f"{token} is no constant of type {type}")
 

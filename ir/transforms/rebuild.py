@@ -121,6 +121,8 @@ class Rebuilder:
                         self.branch(op)
             case ops.Cast():
                 return [builder.cast(operands[0], op.result.scalar_type)]
+            case ops.Bitcast():
+                return [builder.bitcast(operands[0], op.result.scalar_type)]
             case ops.Select() | ops.Complex() | ops.Broadcast() | ops.Stretch() | ops.Writeable():
                 return [getattr(builder, op.name)(*operands)]
             case ops.Bounded():
@@ -131,7 +133,7 @@ class Rebuilder:
                 return [builder.part(operands[0], op.imaginary)]
             case ops.Same() if operands[0] == operands[1]:
                 return [TRUE]
-            case ops.Same() | ops.Stride():
+            case ops.Same() | ops.Stride() | ops.Reinterpret():
                 return [builder.pure(op.copy(operands), op.result.type)]
             case ops.Sized():
                 # Loads must name a map or a view itself to be folded, and those carry their own sizes.

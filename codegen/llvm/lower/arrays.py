@@ -15,13 +15,22 @@ from jitfront.codegen.runtime import layout as at
 from jitfront.codegen.schedule.overlap import apart_program
 from jitfront.codegen.schedule.parameters import dense_strides
 from jitfront.ir import ops
+from jitfront.ir.builder import reference
 from jitfront.ir.graph import Value
+from jitfront.ir.types import LogicalType, ScalarType
 
 
 def _masked(function: LLVMFunction, flags: Val, mask: int) -> Val:
     if flags.number is not None or not mask:
         return integer((flags.number or 0) & mask)
     return function.value("i64", f"and {flags}, {mask}")
+
+
+def element_code(context: LoweringContext, type: ScalarType) -> int:
+    """How the run-time finds a dtype: by its number, or else among the graph's constants."""
+    if isinstance(type, LogicalType):
+        return -1 - context.constant_index(reference(type.private_dtype))
+    return type.dtype.num
 
 
 @lowers(ops.Alloc, ops.Map)
@@ -37,7 +46,8 @@ def _new(op: ops.Alloc | ops.Map, context: LoweringContext) -> None:
     else:
         if zeroed:
             context.spend(function.product(sizes))
-        described = (context.pass_words(*sizes, *steps), type.rank, type.element.dtype.num, type.element.itemsize)
+        element = element_code(context, type.element)
+        described = (context.pass_words(*sizes, *steps), type.rank, element, type.element.itemsize)
         data = context.checked(context.run("noalias ptr", arrays.new, *described, zeroed))
         header = function.offset(data, -at.HEADER)
     context.define(op.result, LoweredArray(data, sizes, steps, header, integer(at.ROOT | at.WRITEABLE)))
@@ -73,6 +83,14 @@ def _part(op: ops.Part, context: LoweringContext) -> Lowered:
     return base._replace(data=data, flags=_masked(function, base.flags, at.WRITEABLE))
 
 
+@lowers(ops.Reinterpret)
+def _reinterpret(op: ops.Reinterpret, context: LoweringContext) -> Lowered:
+    function, base = context.function, context.array(op.base)
+    data, flags = function.offset(base.data, op.offset), _masked(function, base.flags, at.WRITEABLE)
+    sizes, steps = context.registers(op.sizes), context.registers(op.strides)
+    return make_array(function, op.result.array_type, base.header, data, flags, sizes, steps)
+
+
 @lowers(ops.Sized)
 def _sized(op: ops.Sized, context: LoweringContext) -> Lowered:
     base, sizes, type = context.array(op.base), context.registers(op.sizes), op.base.array_type
@@ -91,7 +109,7 @@ def _reshape(op: ops.Reshape, context: LoweringContext) -> Lowered:
     words = context.words(byte_size(source_type, type))
     result = function.offset(function.store_words(words, source.words), byte_size(source_type))
     function.store_words(function.offset(result, at.VIEW_SIZES), sizes)
-    arguments = (words, source_type.rank, result, type.rank, type.element.dtype.num, type.element.itemsize)
+    arguments = (words, source_type.rank, result, type.rank, element_code(context, type.element), type.element.itemsize)
     context.checked(context.run("i64", strides.reshape, *arguments))
     reshaped = load_value(function, result, type)
     assert isinstance(reshaped, LoweredArray)

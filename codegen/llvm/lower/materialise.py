@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from jitfront.codegen.llvm.emit import Val
+from jitfront.codegen.llvm.lower.arrays import element_code
 from jitfront.codegen.llvm.lower.context import LoweringContext
 from jitfront.codegen.llvm.lower.values import byte_size, store_value
 from jitfront.codegen.runtime import layout as at
@@ -27,7 +28,7 @@ class _Encoded(NamedTuple):
 
 def encode(context: LoweringContext, materialisation: Materialisation, values: Sequence[Value]) -> tuple[Val, Val]:
     """Store the operands, and return the addresses of the table and the words."""
-    encoder, spills = _Encoder(context.spills.size), context.spills
+    encoder, spills = _Encoder(context), context.spills
     mentioned = (values[index] for index in _mentioned(materialisation) if index < len(values))
     mentions = Counter(value for value in mentioned if type(value.type) is ArrayType)
     operands: dict[Value, _Encoded] = {}
@@ -60,8 +61,8 @@ def _node(kind: int, place: int = 0, detail: int = 0, rank: int = 0, items: Sequ
 
 
 class _Encoder:
-    def __init__(self, size: int) -> None:
-        self.size = size
+    def __init__(self, context: LoweringContext) -> None:
+        self.context, self.size = context, context.spills.size
 
     def reserve(self, type: Type, shared: bool = False) -> _Encoded:
         place, self.size = self.size, self.size + byte_size(type)
@@ -88,8 +89,8 @@ class _Encoder:
             rows = _node(at.MAKE_ROWS, place, detail=row, rank=int(kind == "last_rows"), items=item)
             return _node(at.MAKE_SHARED, place, detail=1, items=rows)
         if isinstance(type, ArrayType):
-            array = _node(at.MAKE_ARRAY, place, type.element.dtype.num, type.rank)
+            array = _node(at.MAKE_ARRAY, place, element_code(self.context, type.element), type.rank)
             return _node(at.MAKE_SHARED, place, items=array) if shared else array
         if isinstance(type, ScalarType):
-            return _node(at.MAKE_SCALAR, place, type.dtype.num)
+            return _node(at.MAKE_SCALAR, place, element_code(self.context, type))
         return _node(at.MAKE_OBJECT, place) if constant is None else _node(at.MAKE_CONSTANT, detail=constant)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from jitfront.codegen.llvm.emit import NULL, Val, integer
+from jitfront.codegen.llvm.lower.arrays import element_code
 from jitfront.codegen.llvm.lower.containers import call_directly
 from jitfront.codegen.llvm.lower.context import Join, LoweringContext, lowers, tagged
 from jitfront.codegen.llvm.lower.materialise import encode
@@ -83,23 +84,26 @@ def _same(op: ops.Same, context: LoweringContext) -> Val:
     return context.ask(arrays.same, words, function.offset(words, byte_size(a.type)), a.type.rank)
 
 
-def _wanted(type: ArrayType, writeable: bool) -> list[int]:
+def _wanted(context: LoweringContext, type: ArrayType, op: ops.Matches) -> list[int]:
     """The table for `arrays.matches`. An array with exactly these flags matches at once; with -1 none does."""
     in_c_order, in_f_order = type.order == c_order(type.rank), type.order == c_order(type.rank)[::-1]
     flags = (at.NUMPY_C_ORDER if in_c_order else 0) | (at.NUMPY_F_ORDER if in_f_order else 0)
-    flags = (flags | at.NUMPY_ALIGNED | (at.NUMPY_WRITEABLE if writeable else 0)) if flags else -1
-    return [type.element.dtype.num, type.rank, int(writeable), int(type.dense), flags, *type.order]
+    flags = (flags | at.NUMPY_ALIGNED | (at.NUMPY_WRITEABLE if op.writeable else 0)) if flags else -1
+    element, needed = element_code(context, type.element), 0 if op.unaligned else at.NUMPY_ALIGNED
+    return [element, type.rank, int(op.writeable), int(type.dense), flags, needed, *type.order]
 
 
 @lowers(ops.Matches)
 def _matches(op: ops.Matches, context: LoweringContext) -> Val:
     type, value = parse_type(op.type), op.value
     if isinstance(type, ArrayType):
-        table = context.function.module.table("i64", _wanted(type, op.writeable))
+        table = context.function.module.table("i64", _wanted(context, type, op))
         return context.ask(arrays.matches, context.register(value), table, type.element.itemsize)
     if type is I64 and op.python:
         return context.ask(objects.is_small_int, context.register(value))
     assert isinstance(type, ScalarType)
+    if type.kind in "mM":
+        return context.ask(arrays.is_time, context.register(value), element_code(context, type))
     return _has_type(
         ops.HasType(value, reference(_PYTHON_CLASSES.get(type) if op.python else type.dtype.type)), context
     )
@@ -139,7 +143,7 @@ def _unbox_array(context: LoweringContext, op: ops.Unbox, boxed: Val, type: Arra
 def _described(context: LoweringContext, array: Value) -> tuple[Val, int, int]:
     """The arguments of the run-time's routines on one array."""
     type = array.array_type
-    return context.pass_words(*context.array(array).words), type.element.dtype.num, type.rank
+    return context.pass_words(*context.array(array).words), element_code(context, type.element), type.rank
 
 
 @lowers(ops.Unchanged)

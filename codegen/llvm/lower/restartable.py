@@ -5,6 +5,7 @@ from __future__ import annotations
 from jitfront.ir import ops
 from jitfront.ir.analysis.alias import AliasAnalysis
 from jitfront.ir.graph import Constant, Effect, Op, Region
+from jitfront.ir.types import F16
 
 # These only compute with a NaN and compare it. Others, such as a sampler, also have state.
 _PLAIN_UFUNCS = (
@@ -39,6 +40,11 @@ def ends_trial(op: Op) -> bool:
 def _may_show_sign_of_nan(op: Op) -> bool:
     if isinstance(op, ops.Gufunc):
         return not op.ufunc.startswith(_PLAIN_UFUNCS)
+    if isinstance(op, ops.Reinterpret):  # a trial finds no NaN in a record, or behind another dtype
+        return True
+    if isinstance(op, (ops.Bitcast, ops.Cast)):
+        source, type = op.value.scalar_type, op.result.scalar_type
+        return type is F16 or (isinstance(op, ops.Bitcast) and "f" in (source.kind, type.kind))
     if not isinstance(op, ops.Elementwise):
         return False
     if op.left.scalar_type.kind == "c":

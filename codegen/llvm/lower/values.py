@@ -11,7 +11,7 @@ from jitfront.codegen.runtime import layout as at
 from jitfront.codegen.schedule.loop_ir import POINTER, VectorType
 from jitfront.codegen.schedule.parameters import dense_strides
 from jitfront.ir.graph import Value
-from jitfront.ir.types import OBJECT, ArrayType, ScalarType, Type
+from jitfront.ir.types import OBJECT, ArrayType, LogicalType, ScalarType, Type
 from jitfront.records import NamedTuple
 
 
@@ -59,6 +59,8 @@ def counted(value: Lowered) -> Val:
 def register_types(type: Type) -> list[str]:
     if isinstance(type, VectorType):
         return [vector_type(part, type.lanes) for part in register_types(type.element)]
+    if isinstance(type, LogicalType):
+        return [f"i{8 * size}" for _, size in type.pieces]
     if isinstance(type, ScalarType) and type is not POINTER:
         return [register_type(type)] * (2 if type.kind == "c" else 1)
     if isinstance(type, ArrayType):
@@ -89,7 +91,7 @@ def from_registers(function: LLVMFunction, registers: Sequence[Val], type: Type)
 def word_kinds(type: Type) -> list[int]:
     """What each of a value's words holds."""
     if isinstance(type, ScalarType):
-        return [at.PLAIN_WORD] * max(type.itemsize // 8, 1)
+        return [at.PLAIN_WORD] * ((type.itemsize + 7) // 8)
     if isinstance(type, ArrayType):
         return [at.COUNTED_WORD] + [at.PLAIN_WORD] * (2 + 2 * type.rank)
     return [at.OBJECT_WORD if type == OBJECT else at.COUNTED_WORD]
