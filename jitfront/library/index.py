@@ -54,8 +54,9 @@ INDEX = {
     ),
     "declarations": "__call__ mutable",
     "language.builtin_functions": "all any complex enumerate float index int iter map max min next reversed sum zip",
-    "language.classes": "__init__ construct isinstance issubclass replace type",
+    "language.classes": "__init__ construct initialised isinstance issubclass replace type",
     "language.collections_module": "Counter check_key defaultdict deque",
+    "language.comparing": "count index remove",
     "language.dicts": (
         "build_dict copy delete_entry dict get items keys merge_keywords merge_mapping pop setdefault update values"
     ),
@@ -67,6 +68,7 @@ INDEX = {
     "language.iterables": (
         "accumulate call_key chain combinations filter pairwise permutations product reduce sort sorted"
     ),
+    "language.lists": "append build_list clear copy deepcopy extend insert list pop reverse",
     "language.math_module": (
         "acos acosh asin asinh atan atan2 atanh cbrt ceil comb copysign cos cosh degrees dist erf erfc exp exp2 expm1"
         " fabs factorial floor fmod frexp fsum gamma gcd hypot isclose isfinite isinf isnan isqrt lcm ldexp lgamma log"
@@ -88,16 +90,13 @@ INDEX = {
         " merge_groups split_group"
     ),
     "language.running_iterators": "reopen",
-    "language.sequences": (
-        "append build_list build_tuple clear copy count deepcopy extend index indices insert list pop range remove"
-        " reverse slice tuple unpack unpack_starred"
-    ),
+    "language.sequences": "build_tuple indices range slice tuple unpack unpack_starred",
     "language.sets": (
         "__and__ __contains__ __eq__ __ge__ __gt__ __iand__ __ior__ __isub__ __ixor__ __le__ __lt__ __ne__ __or__"
         " __sub__ __xor__ add build_set clear copy difference discard intersection issubset issuperset remove set"
         " symmetric_difference union update"
     ),
-    "language.text": "__add__ __getitem__ __mod__ ascii format join join_strings repr split str",
+    "language.text": "__add__ __getitem__ __mod__ ascii format join join_strings ord repr split str",
     "numerics.calculus": "ediff1d gradient trapezoid unwrap",
     "numerics.correlation": "convolve corrcoef correlate cov",
     "numerics.distinct": "intersect1d setdiff1d setxor1d union1d unique",

@@ -61,14 +61,17 @@ from jitfront.specialise.values import (
     as_scalar,
     class_of,
     concrete,
+    frozen,
     is_data,
     lift,
+    made_by,
     make_dict,
     make_list,
     make_tuple,
     parts,
     python_number,
     refs_held,
+    thawed,
     tuple_items,
 )
 
@@ -132,6 +135,11 @@ def known_items(ctx: Context, value: Abstract) -> tuple[Abstract, ...] | None:
 
 def length(ctx: Context, sequence: Abstract) -> Value:
     require_not_being_sorted(ctx, sequence)
+    if made_by(sequence, frozen):
+        count = length(ctx, rows := thawed(sequence))
+        if ctx.short_loop in ctx.decisions.list_loops.get(getattr(rows, "site", ()), set()) - {None}:
+            ctx.origins[count] = ctx.short_loop
+        return count
     if isinstance(sequence, NativeList):
         return ctx.b.bounded(ctx.b.emit(ops.ListLength(sequence.value), I64).result, 0, MAX_SIZE)
     if isinstance(sequence, External):
@@ -146,7 +154,7 @@ def length(ctx: Context, sequence: Abstract) -> Value:
 
 def item(ctx: Context, sequence: Abstract, index: Value) -> Abstract:
     """The item at an index that is in range and not negative."""
-    place = known(index)
+    place, sequence = known(index), thawed(sequence)
     if isinstance(sequence, NativeList):
         if (template := ctx.decisions.list_items[sequence.site]) is None:
             close_type(ctx, sequence.site)
@@ -271,11 +279,9 @@ def insert(ctx: Context, rows: NativeList, index: Value, value: Abstract) -> Non
 
 def reserve(ctx: Context, sequence: Abstract, count: Value) -> None:
     """Make room for `count` items in all, so that a list that cannot fit is refused before it fills the memory."""
-    if count.high <= _ALWAYS_FITS or not has_python(ctx):
-        return
-    if isinstance(sequence, NativeList):
+    if isinstance(sequence, NativeList) and has_python(ctx):
         ctx.b.emit(ops.ListReserve(sequence.value, count))
-    elif isinstance(sequence, External):
+    elif isinstance(sequence, External) and has_python(ctx) and count.high > _ALWAYS_FITS:
         trial = Virtual(_try_room, (python_number(count),))
         only_if(ctx, ctx.b.greater(count, _ALWAYS_FITS), lambda: pycall(ctx, trial))
 

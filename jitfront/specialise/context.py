@@ -37,6 +37,7 @@ from jitfront.specialise.values import (
     VirtualContainer,
     caught_error,
     concrete,
+    frozen,
     is_data,
     made_by,
     parts,
@@ -401,6 +402,9 @@ class Context:
         if any(made_by(part, caught_error) for part in reached):
             self.decide(Verdict.HANDLE_IN_PYTHON)
         sites = {part.site for part in reached if isinstance(part, VirtualContainer | NativeList | NativeRecord)}
+        sites -= {
+            getattr(part.items[0], "site", None) for part in reached if made_by(part, frozen)
+        }  # Python gets a copy
         if not sites <= self.decisions.escaped:
             self.decisions.escaped |= sites
             raise Restart(*sites, *self.decisions.forget_templates_with(sites))

@@ -86,6 +86,7 @@ def estimate(ctx: Context, body: Region) -> Estimate:
             if runs_python_function(op):
                 native += times * _interpreted(frequencies.instruction_of[op])
         else:
+            python += times * _COPY_OF_ITEMS * isinstance(op, (ops.ListExtend, ops.ListReplace))
             native += times * _NATIVE.get(type(op), _SCALAR * scalar_cost(op))
     return Estimate(python, native + on_objects, on_objects if uses_objects else 0.0)
 
@@ -96,6 +97,7 @@ _FRAME = 35.0  # a call of a Python function
 _INSTRUCTION = 1.2  # a load, a store or a jump
 _NEXT, _NEXT_OF_ARRAY = 10.0, 50.0
 _ITEM_IN_C = 2.5  # where a builtin loops, as in `sum(items)` or `items[:]`
+_COPY_OF_ITEMS = 40.0  # a short slice, which counts a reference to each item
 _TEMPORARY_ELEMENT = 0.3  # NumPy's extra for each element, since it fuses nothing
 _OPERATOR, _BUILTIN, _INSTANCE = 8.0, 25.0, 110.0
 _NUMPY_SCALAR, _VIEW, _UFUNC, _NUMPY_FUNCTION = 50.0, 100.0, 450.0, 1200.0
@@ -156,7 +158,7 @@ _NATIVE_ENTRY = 20.0
 _SCALAR, _VECTOR_LANE = 0.15, 0.1  # for each addition that an operation is worth
 _ALLOCATION = 20.0
 _SMALL_SIZE = 16.0  # a guess at an axis whose size is not known, low so that it promises little
-_NATIVE: dict[type[Op], float] = {ops.Alloc: _ALLOCATION, ops.ListNew: 60.0, ops.Call: 15.0, ops.Gufunc: 100.0}
+_NATIVE: dict[type[Op], float] = {ops.Alloc: _ALLOCATION, ops.ListNew: 8.0, ops.Call: 15.0, ops.Gufunc: 100.0}
 
 
 def _kernel(kernel: ops.Kernel, frequencies: Frequencies) -> tuple[float, float]:
@@ -172,7 +174,7 @@ def _kernel(kernel: ops.Kernel, frequencies: Frequencies) -> tuple[float, float]
 _READS = {"index": 8.0, "item": 22.0, "global": 22.0, "class": 14.0, "attribute": 24.0}
 _TESTS: dict[type[Op], float] = {
     ops.Length: 2.0,
-    ops.ListAppend: 3.0,  # CPython copies or repeats a list in less
+    ops.ListAppend: 1.5,  # CPython copies or repeats a list in as little
     ops.Equals: 8.0,
     ops.Matches: 3.0,
     ops.Unbox: 3.0,

@@ -234,6 +234,19 @@ _MADE_CLASSES: dict[Any, type] = {
 }
 
 
+def frozen(items: list[Any]) -> tuple[Any, ...]:
+    """The maker for a tuple whose length is known only at run time. Nothing else holds the list of its items."""
+    return tuple(items)
+
+
+_MADE_CLASSES[frozen] = tuple
+
+
+def thawed(value: Abstract) -> Abstract:
+    """The list behind such a tuple, or else the value itself."""
+    return value.items[0] if type(value) is Virtual and value.maker is frozen else value
+
+
 def lift(value: Any) -> Abstract:
     """The abstract value of an object that cannot change."""
     cls = type(value)
@@ -319,7 +332,7 @@ def example_of(value: Abstract) -> Any:
 
 
 def tuple_items(value: Abstract) -> tuple[Abstract, ...] | None:
-    if isinstance(value, Virtual) and issubclass(class_of(value) or object, tuple):
+    if isinstance(value, Virtual) and value.maker is not frozen and issubclass(class_of(value) or object, tuple):
         return value.items
     return None
 

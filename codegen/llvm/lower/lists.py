@@ -93,7 +93,8 @@ class _List:
             head.jump([integer(0)])
             function.block, (index,) = head.label, head.registers
             function.branch(function.compare("slt", index, count), body, after)
-            function.block, offset = body, function.multiply(index, self.row_size)
+            function.block = body
+            offset = function.multiply(index, self.row_size)
             self.write(function.offset(to, offset), self.read(function.offset(first, function.multiply(offset, step))))
             head.jump([function.add(index, 1)])
             head.close()

@@ -30,7 +30,19 @@ from jitfront.specialise.iterators import range_length
 from jitfront.specialise.raising import check, fail_with
 from jitfront.specialise.registry import intrinsic
 from jitfront.specialise.side_exits import exit_unless
-from jitfront.specialise.values import NONE, Abstract, Array, Const, Scalar, Virtual, as_scalar, class_of, tuple_items
+from jitfront.specialise.values import (
+    NONE,
+    Abstract,
+    Array,
+    Const,
+    Scalar,
+    Virtual,
+    as_scalar,
+    class_of,
+    frozen,
+    made_by,
+    tuple_items,
+)
 
 ELLIPSIS, WHOLE = Const(...), Virtual(slice, (NONE, NONE, NONE))
 
@@ -106,7 +118,7 @@ def _is_mask(entry: Entry) -> bool:
 
 def _entries(ctx: Context, array: Array, index: Abstract) -> list[Entry]:
     """The index with an entry for every axis. An ellipsis stays, before the slices that it stands for."""
-    items = tuple_items(index)
+    items = operands.fixed_items(ctx, index, "an index") if made_by(index, frozen) else tuple_items(index)
     if items is None and class_of(index) is tuple:
         raise Unsupported(Reason.ARGUMENT_SHAPE("a tuple of unknown length as an index"))
     entries = [_entry(ctx, item) for item in ([index] if items is None else items)]

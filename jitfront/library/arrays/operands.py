@@ -35,6 +35,7 @@ from jitfront.specialise.values import (
     make_tuple,
     python_number,
     scalar,
+    thawed,
     tuple_items,
 )
 
@@ -122,8 +123,8 @@ def fixed_items(ctx: Context, sequence: Abstract, what: str) -> Sequence[Abstrac
     """The items of a sequence whose length has to be known when compiling."""
     if (items := containers.known_items(ctx, sequence)) is not None:
         return items
-    if isinstance(sequence, NativeList):
-        ctx.fix(ctx.decisions.list_loops.get(sequence.site, set()), Reason.UNKNOWN(f"{what} of a length"))
+    if isinstance(rows := thawed(sequence), NativeList):
+        ctx.fix(ctx.decisions.list_loops.get(rows.site, set()) - {None}, Reason.UNKNOWN(f"{what} of a length"))
     if not is_sequence(sequence):
         raise Unsupported(Reason.IN_PLACE_OF(sequence, what))
     count = ctx.constant(ctx.call(Const(len), sequence), f"the length of {what}")

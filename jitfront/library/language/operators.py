@@ -16,7 +16,7 @@ from jitfront.ir.ops import function_named
 from jitfront.ir.types import BOOL, I64
 from jitfront.library.arrays import indexing, ufuncs
 from jitfront.library.arrays.operands import integer, is_sequence, selected_by, without_enum
-from jitfront.library.language import functions, numbers, sequences, strict
+from jitfront.library.language import comparing, functions, lists, numbers, sequences, strict
 from jitfront.library.language.objects import special_method
 from jitfront.specialise import binding, containers, externals, iterators
 from jitfront.specialise.aborts import Unsupported
@@ -239,7 +239,7 @@ def contains(ctx: Context, container: Abstract, value: Abstract, /) -> Abstract:
             raise Unsupported(Reason.KEY(value))
         container = make_tuple([Const(member) for member in container.value])
     if is_sequence(container):
-        return ctx.call(Const(sequences.contains), container, value)
+        return ctx.call(Const(comparing.contains), container, value)
     if isinstance(container, Array):
         return truth(ctx, ctx.call(Const(np.any), ctx.call(Const(operator.eq), container, value)))
     raise Unsupported(Reason.OPERAND(container))
@@ -328,9 +328,6 @@ def delete_item(ctx: Context, container: Abstract, index: Abstract, /) -> Abstra
     if class_of(container) not in (list, dict):
         raise Unsupported(Reason.OPERAND(container))
     if class_of(container) is list and made_by(index, slice):
-        if index.items[2] != NONE:
-            raise Unsupported(Reason.OPTION("a slice that has a step"))
-        sequences.set_item(ctx, container, index, make_tuple([]))
-        return NONE
+        return ctx.call(Const(lists.delete_slice), container, index)
     ctx.call(Const(dict.pop if class_of(container) is dict else list.pop), container, index)
     return NONE

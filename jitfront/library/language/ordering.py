@@ -14,7 +14,7 @@ import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.library.language.iterables import is_ordered, precedes
-from jitfront.library.language.sequences import truncate
+from jitfront.library.language.lists import truncate
 from jitfront.library.primitives import guard, require_type, unsupported
 from jitfront.specialise.registry import overload
 

@@ -1,34 +1,29 @@
-"""Lists, tuples and ranges."""
+"""Tuples, ranges and slices, and the operators that they share with lists."""
 
 from __future__ import annotations
 
-import copy as copy_module
-import functools
 import operator
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
-
-import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
-from jitfront.ir import ops
-from jitfront.ir.builder import as_value
+from jitfront.ir.builder import as_value, known
 from jitfront.ir.graph import Value
-from jitfront.ir.types import MAX_SIZE
 from jitfront.library.arrays.indexing import checked_index, slice_range
 from jitfront.library.arrays.operands import fixed_items, integer, is_sequence
-from jitfront.library.language.identity import comparing_floats
-from jitfront.library.primitives import ABSENT, first_items, guard, pick, require_class, require_type, upto
-from jitfront.specialise import containers, externals, iterators
+from jitfront.library.language import lists
+from jitfront.library.language.comparing import compare_sequences
+from jitfront.library.primitives import first_items, upto
+from jitfront.specialise import containers, iterators
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
-from jitfront.specialise.externals import ANY_INDEX, LENGTH
-from jitfront.specialise.iterator_states import backwards, forwards
-from jitfront.specialise.materialise import box
+from jitfront.specialise.decisions import insist_on
+from jitfront.specialise.list_ranges import new_list_for
 from jitfront.specialise.naming import SYMBOLS
 from jitfront.specialise.raising import check
-from jitfront.specialise.registry import intrinsic, overload, rule
+from jitfront.specialise.registry import overload, rule
 from jitfront.specialise.side_exits import has_python
 from jitfront.specialise.values import (
     NONE,
@@ -36,15 +31,13 @@ from jitfront.specialise.values import (
     Array,
     Choice,
     Const,
-    External,
     NativeList,
     Virtual,
     VirtualContainer,
     as_scalar,
     class_of,
-    concrete,
     describe,
-    is_data,
+    frozen,
     made_by,
     make_tuple,
     options_of,
@@ -52,15 +45,13 @@ from jitfront.specialise.values import (
     tuple_items,
 )
 
+_GROWS, _LENGTH_NEEDED = "a tuple grows", "its length is needed"  # each with a place, in `Decisions.fixed`
+_MAX_LENGTHS = 3
+
 
 @rule(protocol.build_tuple, splits=False)
 def build_tuple(ctx: Context, *items: Abstract) -> Abstract:
     return make_tuple(items)
-
-
-@rule(protocol.build_list, splits=False)
-def build_list(ctx: Context, *items: Abstract) -> Abstract:
-    return containers.new_list(ctx, items)
 
 
 @rule(slice, splits=False)
@@ -83,16 +74,16 @@ def _place(ctx: Context, sequence: Abstract, index: Abstract) -> Value:
 def get_item(ctx: Context, sequence: Abstract, index: Abstract) -> Abstract:
     if not made_by(index, slice):
         return iterators.item(ctx, sequence, _place(ctx, sequence, index))
-    b = ctx.b
-    start, step, count = slice_range(ctx, index, iterators.length(ctx, sequence))
     if made_by(sequence, range):
+        slice_range(ctx, index, iterators.length(ctx, sequence))  # for its errors
         return ctx.call(Const(_sliced_range), sequence, index)
-    if class_of(sequence) is not list:
-        return make_tuple(fixed_items(ctx, sequence, "a tuple")[ctx.constant(index, "a slice of a tuple")])
-    if isinstance(sequence, VirtualContainer) and is_data(index):
-        return containers.new_list(ctx, ctx.content(sequence).items[concrete(index)])
-    step = b.select(b.greater(count, 1), step, 1)
-    return ctx.call(Const(_sliced), sequence, *map(python_number, (start, step, count)))
+    if class_of(sequence) is list:
+        return lists.sliced(ctx, sequence, index)
+    slice_range(ctx, index, iterators.length(ctx, sequence))
+    if not made_by(sequence, frozen):
+        with _unless_run_time_will_do(ctx):
+            return make_tuple(fixed_items(ctx, sequence, "a tuple")[ctx.constant(index, "a slice of a tuple")])
+    return _as_tuple(ctx, lists.sliced(ctx, sequence, index))
 
 
 def _sliced_range(whole: range, bounds: slice) -> range:
@@ -116,158 +107,11 @@ def indices(bounds: Any, length: Any, /) -> tuple[int, int, int]:
     return clamped(bounds.start, low if step > 0 else high), clamped(bounds.stop, high if step > 0 else low), step
 
 
-def _sliced(items: Any, start: int, step: int, count: int) -> Any:
-    return [items[start + place * step] for place in range(count)]
-
-
 def set_item(ctx: Context, sequence: Abstract, index: Abstract, value: Abstract) -> None:
-    if class_of(index) is slice:
-        ctx.call(Const(_replace_slice), sequence, index, value)
+    if made_by(index, slice):
+        lists.assign_slice(ctx, sequence, index, value)
     else:
         containers.set_item(ctx, sequence, _place(ctx, sequence, index), value)
-
-
-def _replace_slice(items: Any, bounds: slice, iterable: Any) -> None:
-    new = list(iterable)
-    start, stop, step = bounds.indices(len(items))
-    places = range(start, stop, step)
-    if len(new) == len(places):
-        for place, value in zip(places, new):
-            items[place] = value
-    elif step != 1:
-        raise ValueError(f"attempt to assign sequence of size {len(new)} to extended slice of size {len(places)}")
-    else:
-        new.extend(items[max(start, stop) :])
-        truncate(items, start)
-        items.extend(new)
-
-
-@rule(list.append, splits=1)
-def append(ctx: Context, sequence: Abstract, value: Abstract, /) -> None:
-    require_class(sequence, list)
-    containers.append(ctx, sequence, value)
-
-
-@intrinsic
-def truncate(ctx: Context, sequence: Abstract, count: Abstract) -> None:
-    require_class(sequence, list)
-    containers.truncate(ctx, sequence, integer(ctx, count))
-
-
-@rule(list.extend, splits=1)
-def extend(ctx: Context, sequence: Abstract, iterable: Abstract, /) -> Abstract:
-    require_class(sequence, list)
-    if isinstance(sequence, VirtualContainer) and (items := containers.known_items(ctx, iterable)) is not None:
-        containers.set_items(ctx, sequence, [*ctx.content(sequence).items, *items])
-        return NONE
-    if isinstance(sequence, External) and isinstance(iterable, External) and is_sequence(iterable):
-        iterable = ctx.call(Const(list), iterable)  # reading may take a side exit, so it comes before any write
-    if (count := _length_hint(ctx, iterable)) is not None:
-        length = containers.length(ctx, sequence)
-        containers.reserve(ctx, sequence, ctx.b.add(length, ctx.b.minimum(count, MAX_SIZE)))  # so no overflow
-    return ctx.call(Const(_extend), sequence, iterable)
-
-
-def _length_hint(ctx: Context, iterable: Abstract) -> Value | None:
-    """The number of items of a range, an array or an iterator, which may be far too many for a list."""
-    if class_of(iterable) is range or (isinstance(iterable, Array) and iterable.rank):
-        return iterators.length(ctx, iterable)
-    at = ctx.content(iterable) if isinstance(iterable, VirtualContainer) else NONE
-    return iterators.remaining(ctx, at) if made_by(at, forwards, backwards) else None
-
-
-@intrinsic
-def _reserve(ctx: Context, sequence: Abstract, count: Abstract) -> None:
-    containers.reserve(ctx, sequence, integer(ctx, count))
-
-
-def _extend(items: Any, iterable: Any) -> None:
-    if isinstance(iterable, list):  # which may be `items` itself
-        for place in range(len(iterable)):
-            items.append(iterable[place])
-    else:
-        for value in iterable:
-            items.append(value)
-
-
-@overload(list)
-def list_(iterable: Any = (), /) -> Any:
-    items: list[Any] = []
-    items.extend(iterable)
-    return items
-
-
-@overload(list.copy)
-def copy(items: Any, /) -> Any:
-    return items[:]
-
-
-@overload(list.clear)
-def clear(items: Any, /) -> None:
-    truncate(items, 0)
-
-
-@intrinsic
-def _done_by_python(ctx: Context, method: Const, items: Abstract, *arguments: Abstract) -> Abstract:
-    """Call the method if the list is a real Python object, and say whether it was."""
-    if isinstance(items, External):
-        require_class(items, list)
-        change = externals.store if method.value is list.insert else externals.write
-        change(ctx, method.value, (items, *arguments), ANY_INDEX, LENGTH)
-    return Const(isinstance(items, External))
-
-
-@intrinsic
-def _removed_at_once(ctx: Context, items: Abstract, place: Abstract) -> Abstract:
-    """Do it if the list is native, and say whether it was. Gradients and saved graphs need loops."""
-    if not (isinstance(items, NativeList) and has_python(ctx)):
-        return Const(False)
-    ctx.b.emit(ops.ListRemove(items.value, integer(ctx, place)))
-    ctx.side_effect(items.value)
-    return Const(True)
-
-
-@functools.partial(intrinsic, splits=False)
-def _inserted_at_once(ctx: Context, items: Abstract, place: Abstract, value: Abstract) -> Abstract:
-    if not (isinstance(items, NativeList) and has_python(ctx)):
-        return Const(False)
-    containers.insert(ctx, items, integer(ctx, place), value)
-    return Const(True)
-
-
-@overload(list.pop)
-def pop(items: Any, given: Any = ABSENT, /) -> Any:
-    index = -1 if given is ABSENT else operator.index(given)
-    value, last = items[index], len(items) - 1
-    if _done_by_python(list.pop, items, index):
-        return value
-    start = index + pick(index < 0, last + 1, 0)
-    if given is not ABSENT and _removed_at_once(items, start):
-        return value
-    for place in range(start, last):
-        items[place] = items[place + 1]
-    truncate(items, last)
-    return value
-
-
-@overload(list.insert)
-def insert(items: Any, index: Any, value: Any, /) -> None:
-    count, index = len(items), operator.index(index)
-    start = min(max(index + pick(index < 0, count, 0), 0), count)
-    if _done_by_python(list.insert, items, start, value) or _inserted_at_once(items, start, value):
-        return
-    items.append(value)
-    for place in range(count, start, -1):
-        items[place] = items[place - 1]
-    items[start] = value
-
-
-@overload(list.reverse)
-def reverse(items: Any, /) -> None:
-    if _done_by_python(list.reverse, items):
-        return
-    for place in range(len(items) // 2):
-        items[place], items[-1 - place] = items[-1 - place], items[place]
 
 
 @rule(tuple)
@@ -278,20 +122,31 @@ def tuple_(ctx: Context, iterable: Abstract, /) -> Abstract:
         count = ctx.constant(python_number(iterable.shape[0]), "the length of a tuple")
         if count <= containers.MAX_ITEMS:
             return make_tuple([iterators.item(ctx, iterable, as_value(place)) for place in range(count)])
-    sequence = iterable if is_sequence(iterable) else ctx.call(Const(list), iterable)
-    try:
-        return make_tuple(fixed_items(ctx, sequence, "a tuple"))
-    except Unsupported:
-        if not isinstance(sequence, NativeList) or (example := _example_numbers(ctx, sequence)) is None:
-            raise
-    return External(box(ctx, Virtual(tuple, (sequence,))), example, None)
+    if is_sequence(iterable) and not isinstance(iterable, NativeList):
+        with _unless_run_time_will_do(ctx):
+            return make_tuple(fixed_items(ctx, iterable, "a tuple"))
+    return _as_tuple(ctx, lists.joined(ctx, iterable))
 
 
-def _example_numbers(ctx: Context, items: NativeList) -> tuple[Any, ...] | None:
-    """One of each type that the list may hold, if it holds only numbers."""
-    template = ctx.decisions.list_items[items.site] or NONE
-    options = options_of(template)
-    return tuple((class_of(option) or int)(0) for option in options) if all(map(as_scalar, options)) else None
+def _unless_run_time_will_do(ctx: Context) -> AbstractContextManager[None]:
+    """Around an attempt to know a tuple's items. Gradients and saved graphs cannot do without."""
+    return suppress(Unsupported) if has_python(ctx) else nullcontext()
+
+
+def _as_tuple(ctx: Context, items: Abstract) -> Abstract:
+    """For a list that nothing else holds. Loops are unrolled if that makes its length known.
+
+    A loop around the user's tuple of numbers is seldom the cause, so that waits until the length is needed.
+    """
+    if isinstance(items, NativeList) and has_python(ctx) and not ctx.position.activation.library:
+        is_of_numbers = all(map(as_scalar, options_of(ctx.decisions.list_items[items.site] or NONE)))
+        if is_of_numbers and ctx.decisions.list_loops.get(items.site, set()) <= {None, ctx.short_loop}:
+            return Virtual(frozen, (items,))
+    with _unless_run_time_will_do(ctx):
+        return make_tuple(fixed_items(ctx, items, "a tuple"))
+    if isinstance(items, VirtualContainer):
+        containers.make_native(ctx, items)
+    return Virtual(frozen, (items,))
 
 
 @rule(protocol.unpack, splits=False)
@@ -323,24 +178,16 @@ def operate(ctx: Context, name: str, in_place: bool, a: Abstract, b: Abstract) -
     if any(class_of(x) not in (list, tuple) and is_sequence(x) and _overrides(class_of(x), name) for x in (a, b)):
         raise Unsupported(Reason.OPERATOR(SYMBOLS[name], a, b))
     if name == "add" and in_place and classes[0] is list:
-        extend(ctx, a, b)
+        lists.extend(ctx, a, b)
         return a
     if name == "add" and classes == [tuple, tuple]:
-        joined = [*fixed_items(ctx, a, "a tuple"), *fixed_items(ctx, b, "a tuple")]
-        if len(joined) <= containers.MAX_ITEMS or not ctx.decisions.leave_to_run_time(ctx.site):
-            return make_tuple(joined)
+        return _joined_tuples(ctx, a, b)
     if name == "add" and classes == [list, list]:
-        return ctx.call(Const(_joined), a, b)
-    if name == "mul" and not (in_place and classes[0] is list):
-        sequence, times = (a, b) if is_sequence(a) else (b, a)
-        count = python_number(integer(ctx, times))
-        if class_of(sequence) is list:
-            return ctx.call(Const(_repeated), sequence, count)
-        items = fixed_items(ctx, sequence, "a tuple")
-        if len(items) * ctx.constant(count, "the length of a tuple") <= containers.MAX_ITEMS:
-            return make_tuple(tuple(items) * concrete(count))
+        return lists.joined(ctx, a, b)
+    if name == "mul":
+        return _repeated(ctx, in_place and classes[0] is list, *((a, b) if is_sequence(a) else (b, a)))
     if name in ("eq", "ne", "lt", "le", "gt", "ge") and classes[0] is classes[1] and classes[0] in (list, tuple):
-        return ctx.call(Const(_compared), Const(getattr(operator, name)), a, b)
+        return compare_sequences(ctx, getattr(operator, name), a, b)
     if name in ("eq", "ne") and all(x in (list, tuple, int, float, bool, str, type(None)) for x in classes):
         return Const(name == "ne")
     if name == "add" and classes in ([None, tuple], [tuple, None]):  # a loop has made a Python object of the tuple
@@ -353,85 +200,48 @@ def _overrides(cls: type | None, name: str) -> bool:
     return any(getattr(cls, x, None) is not getattr(tuple, x, None) for x in names)
 
 
-def _joined(a: Any, b: Any) -> Any:
-    return [*a, *b]
+def _joined_tuples(ctx: Context, a: Abstract, b: Abstract) -> Abstract:
+    if not (made_by(a, frozen) or made_by(b, frozen) or _keeps_growing(ctx, a, b)):
+        with _unless_run_time_will_do(ctx):
+            joined = [*fixed_items(ctx, a, "a tuple"), *fixed_items(ctx, b, "a tuple")]
+            if len(joined) <= containers.MAX_ITEMS or not ctx.decisions.leave_to_run_time(ctx.site):
+                return make_tuple(joined)
+    made = new_list_for(ctx, a, b)
+    for part in (a, b):
+        lists.extend(ctx, made, part)
+    return Virtual(frozen, (made,))
 
 
-def _repeated(items: Any, count: int) -> Any:
-    result: list[Any] = []
-    if items:
-        _reserve(result, min(max(count, 0), MAX_SIZE // len(items)) * len(items))
-        for _ in range(count):
-            result.extend(items)
-    return result
-
-
-def _equal(a: Any, b: Any, for_order: bool = False) -> Any:
-    """`a == b` as containers compare their items: an object, even a NaN, is equal to itself."""
-    if isinstance(a, np.ndarray) and a is b:
+def _keeps_growing(ctx: Context, a: Abstract, b: Abstract) -> bool:
+    """Whether the user's `a + b` is longer each time round a loop or a recursion, so that no length can be known."""
+    position, fixed, (first, second) = ctx.position, ctx.decisions.fixed, map(tuple_items, (a, b))
+    if position.activation.library or not has_python(ctx) or first is None or second is None:
+        return False
+    place = id(position.code), position.block, position.step
+    if (_LENGTH_NEEDED, place) in fixed:
+        return False
+    if (_GROWS, place) in fixed:
+        ctx.decisions.list_loops.setdefault(containers.creation_site(ctx), set()).add((_LENGTH_NEEDED, place))
         return True
-    if isinstance(a, (float, complex, np.inexact)) and isinstance(b, (float, complex, np.inexact)):
-        if not for_order:
-            comparing_floats(a, b)
-        guard(a == a or b == b, Reason.NOT_FINITE)
-    return bool(a == b)
-
-
-def _compared(compare: Any, a: Any, b: Any) -> Any:
-    equality = compare is operator.eq or compare is operator.ne
-    if equality and isinstance(a, list) and len(a) != len(b):
-        return compare is operator.ne
-    for x, y in zip(a, b):
-        if not _equal(x, y, not equality):
-            return compare is operator.ne if equality else compare(x, y)
-    return compare(len(a), len(b))
-
-
-def contains(items: Any, value: Any) -> bool:
-    if isinstance(items, range) and isinstance(value, int):
-        inside = items.start <= value < items.stop if items.step > 0 else items.stop < value <= items.start
-        return inside and (value - items.start) % items.step == 0
-    for item in items:
-        if _equal(item, value):
-            return True
+    # The outermost call of the function tells its uses apart, but not the levels of a recursion.
+    *_, outermost = (at.activation.site for at in position.chain() if at.code is position.code)
+    fixed.add((place, outermost, ctx.iterations, size := len(first) + len(second)))
+    if sum((place, outermost, ctx.iterations, less) in fixed for less in range(size)) >= _MAX_LENGTHS:
+        ctx.decisions.loop_heads.clear()
+        insist_on(fixed, {(_GROWS, place)})
     return False
 
 
-@overload(list.index, tuple.index)
-def index(items: Any, value: Any, /) -> int:
-    for place, item in enumerate(items):
-        if _equal(item, value):
-            return place
-    raise ValueError(f"{value!r} is not in the sequence")
-
-
-@overload(list.count, tuple.count)
-def count(items: Any, value: Any, /) -> int:
-    total = 0
-    for item in items:
-        total += int(_equal(item, value))
-    return total
-
-
-@overload(list.remove)
-def remove(items: Any, value: Any, /) -> None:
-    items.pop(items.index(value))
-
-
-@overload(copy_module.copy)
-def shallow_copy(x: Any) -> Any:
-    return x.copy() if type(x) in (list, dict) else _copy_of_numbers(x)
-
-
-@overload(copy_module.deepcopy)
-def deep_copy(x: Any) -> Any:
-    if type(x) is not list:
-        return _copy_of_numbers(x)
-    for item in x:
-        require_type(item, (int, float, complex, np.number), "a number in a list")
-    return x.copy()
-
-
-def _copy_of_numbers(x: Any) -> Any:
-    require_type(x, (np.ndarray, np.number, int, float, complex), "a number, an array or a list")
-    return x.copy("K") if isinstance(x, np.ndarray) else x
+def _repeated(ctx: Context, in_place: bool, sequence: Abstract, times: Abstract) -> Abstract:
+    count = integer(ctx, times)
+    if class_of(sequence) is range:
+        raise Unsupported(Reason.OPERATOR("*", sequence, times))
+    if class_of(sequence) is not list and not made_by(sequence, frozen):
+        with _unless_run_time_will_do(ctx):
+            items = tuple(fixed_items(ctx, sequence, "a tuple"))
+            if len(items) * ctx.constant(python_number(count), "the length of a tuple") <= containers.MAX_ITEMS:
+                return make_tuple(items * known(count))
+    made = lists.repeated(ctx, sequence, count)
+    if in_place:
+        lists.assign_slice(ctx, sequence, Virtual(slice, (NONE, NONE, NONE)), made)
+    return sequence if in_place else made if class_of(sequence) is list else _as_tuple(ctx, made)
