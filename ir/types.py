@@ -158,6 +158,14 @@ class ListType(_NoNumber):
 
 
 @dataclass(frozen=True)
+class RecordType(_NoNumber):
+    """A reference-counted block of fields. One type serves them all, so a record can hold one of its own kind."""
+
+    def __repr__(self) -> str:
+        return "record"
+
+
+@dataclass(frozen=True)
 class ObjectType(_NoNumber):
     """A reference to a Python object."""
 
@@ -165,6 +173,16 @@ class ObjectType(_NoNumber):
         return "object"
 
 
-OBJECT = ObjectType()
+RECORD, OBJECT = RecordType(), ObjectType()
 
-Type = ScalarType | ArrayType | ListType | ObjectType
+Type = ScalarType | ArrayType | ListType | RecordType | ObjectType
+
+MAX_RECORD_WORDS = 47
+"""What all the fields of a record may take."""
+
+
+def words_in(type: Type) -> int:
+    """How many words of memory a value takes. An array has three, and its sizes and strides."""
+    if isinstance(type, ScalarType):
+        return (type.itemsize + 7) // 8
+    return 3 + 2 * type.rank if isinstance(type, ArrayType) else 1

@@ -18,6 +18,7 @@ from jitfront.ir.types import (
     I64,
     OBJECT,
     PYTHON_TYPES,
+    RECORD,
     ArrayType,
     ListType,
     ScalarType,
@@ -31,7 +32,7 @@ _CHOICES = {"Reducer": get_args(ops.Reducer), "ReadKind": get_args(ops.ReadKind)
 _ATTRIBUTE_CLASSES: dict[str, type] = {
     **{cls.__name__: cls for cls in (bool, int, str, Graph)},
     **dict.fromkeys(_CHOICES, str),
-    **dict.fromkeys(("Materialisation", "Links"), tuple),
+    **dict.fromkeys(("Materialisation", "Materialisation | None", "Links"), tuple),
     "bool | None": bool,
     "str | None": str,
 }
@@ -205,6 +206,8 @@ def _signature(op: Op) -> Signature:
             return [], [_nth(op.results, 0, ListType, "result")]
         case ops.ListOp():
             return _list_signature(op)
+        case ops.RecordNew() | ops.RecordGet() | ops.RecordSet():
+            return _record_signature(op)
         case ops.Block():
             return [], results
         case ops.Loop() | ops.Give() | ops.Raise():
@@ -293,6 +296,27 @@ def _list_signature(op: ops.ListOp) -> Signature:
     return signatures[type(op)]
 
 
+def _record_signature(op: ops.RecordNew | ops.RecordGet | ops.RecordSet) -> Signature:
+    try:
+        row = parse_type(op.layout)
+    except ValueError as error:
+        raise _Broken(f"its layout does not parse: {error}") from None
+    if not isinstance(row, ListType):
+        raise _Broken("its layout must be the type of a list")
+    if isinstance(op, ops.RecordNew):
+        constants = op.values[len(row.fields) :]
+        _require(all(isinstance(x, Constant) for x in constants), "only constants may follow its fields")
+        operands = [*row.fields, *[OBJECT] * len(constants)]
+        _check_materialisation(op.make, operands)
+        if op.fill is not None:
+            _check_materialisation(op.fill, [*operands, OBJECT])
+        return operands, [RECORD]
+    _require(0 <= op.place < len(row.fields), f"{op.layout} has no field {op.place}")
+    if isinstance(op, ops.RecordGet):
+        return [RECORD], row.fields[op.place :][: len(op.results)]
+    return [RECORD, *row.fields[op.place :][: len(op.values)]], []
+
+
 def _array_signature(op: Op) -> Signature:
     if isinstance(op, ops.Reduce):
         _require(not op.yielded.scalar_type.is_logical, f"it does not take {op.yielded.type}")
@@ -345,14 +369,15 @@ def _check_materialisation(materialisation: Any, types: Sequence[Type]) -> None:
     if type(materialisation) is not tuple or not materialisation:
         raise _Broken(f"{materialisation!r} is no materialisation")
     kind, *items = materialisation
-    kind = "rows" if kind == "last_rows" else kind
-    if kind in ("value", "python", "choice", "rows"):
+    kind = kind.removeprefix("last_") if kind in ("last_rows", "last_record") else kind
+    if kind in ("value", "python", "choice", "rows", "record"):
         position = items.pop(0) if items else None
         if type(position) is not int or not 0 <= position < len(types):
             raise _Broken(f"a '{kind}' materialisation names no operand")
         given = types[position]
         fits = {
-            "value": not isinstance(given, ListType),
+            "value": not isinstance(given, ListType) and given != RECORD,
+            "record": given == RECORD,
             "python": given in PYTHON_TYPES.values(),
             "choice": given is I64,
             "rows": isinstance(given, ListType),
@@ -360,7 +385,7 @@ def _check_materialisation(materialisation: Any, types: Sequence[Type]) -> None:
         _require(fits[kind], f"a '{kind}' materialisation does not take {given}")
         types = [*types, *given.fields] if isinstance(given, ListType) else types
     counted = {
-        **dict.fromkeys(("value", "python"), not items),
+        **dict.fromkeys(("value", "python", "record"), not items),
         **dict.fromkeys(("call", "choice"), bool(items)),
         **dict.fromkeys(("tuple", "list"), True),
         "rows": len(items) == 1,

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from jitfront.codegen.runtime import arrays, frames, objects
 from jitfront.codegen.runtime import layout as at
-from jitfront.codegen.runtime.machine import as_double, byte, c, c_int, inline, provided, stack, word
+from jitfront.codegen.runtime.machine import as_double, byte, c, c_int, call, inline, provided, stack, word
 
 FEW_ITEMS = 8
 
 
 def box(frame: int, materialisation: int, words: int) -> int:
     frames.hold_gil(frame)
-    result = _build(frame, materialisation, words)
+    result = build(frame, materialisation, words)
     if word[frame + at.SHARED_OBJECTS]:
         c.Py_DecRef(word[frame + at.SHARED_OBJECTS])
         word[frame + at.SHARED_OBJECTS] = 0
+    if word[frame + at.HEAP]:
+        call(word[word[frame + at.HEAP] + at.HEAP_FORGET], frame)
     return result
 
 
@@ -56,7 +58,7 @@ def throw(frame: int, materialisation: int, words: int) -> int:
     return 0
 
 
-def _build(frame: int, node: int, words: int) -> int:
+def build(frame: int, node: int, words: int) -> int:
     kind = word[node + at.NODE_KIND]
     place = words + word[node + at.NODE_PLACE]
     detail = word[node + at.NODE_DETAIL]
@@ -77,16 +79,20 @@ def _build(frame: int, node: int, words: int) -> int:
         node += at.NODE_ITEMS
         for _ in range(word[place]):
             node += word[node + at.NODE_BYTES]
-        return _build(frame, node, words)
+        return build(frame, node, words)
     elif kind == at.MAKE_SHARED:
         return _shared(frame, word[place] if detail else place, node + at.NODE_ITEMS, words)
+    elif kind == at.MAKE_RECORD and word[place]:
+        word[frame + at.KEEPS_OBJECTS] |= word[node + at.NODE_RANK]
+        made: int = call(word[word[frame + at.HEAP] + at.HEAP_BOX], frame, word[place])
+        return made
     elif word[place]:
         result = word[word[place] + at.ROWS_OBJECT]
         if not result:
             result = _rows(frame, word[place], words + detail, node + at.NODE_ITEMS, words)
-            if not word[node + at.NODE_RANK]:  # which says whether the list is to keep its object
+            if not result or not (word[node + at.NODE_RANK] or word[frame + at.KEEPS_OBJECTS]):
+                word[word[place] + at.ROWS_OBJECT] = 0
                 return result
-            word[word[place] + at.ROWS_OBJECT] = result
     c.Py_IncRef(result)
     return result
 
@@ -111,7 +117,7 @@ def _call(frame: int, node: int, words: int) -> int:
     node += at.NODE_ITEMS
     built = 0
     while built < count:
-        word[items, built] = _build(frame, node, words)
+        word[items, built] = build(frame, node, words)
         if not word[items, built]:
             break
         built += 1
@@ -141,7 +147,7 @@ def _collect(frame: int, node: int, words: int) -> int:
     first = items + at.TUPLE_ITEMS
     node += at.NODE_ITEMS
     for index in range(count):
-        item = _build(frame, node, words)
+        item = build(frame, node, words)
         if not item:
             c.Py_DecRef(items)
             return 0
@@ -165,10 +171,11 @@ def _collect(frame: int, node: int, words: int) -> int:
 
 def _rows(frame: int, rows: int, fields: int, node: int, words: int) -> int:
     result: int = c.PyList_New(0)
+    word[rows + at.ROWS_OBJECT] = result  # at once, since a record among the items may hold the list
     size = 8 * word[rows + at.ROW_WORDS]
     for row in range(word[rows + at.ROW_COUNT] if result else 0):
         c.memcpy(fields, word[rows + at.ROWS] + size * row, size)
-        item = _build(frame, node, words)
+        item = build(frame, node, words)
         failed = not item or c_int.PyList_Append(result, item)
         c.Py_DecRef(item)
         if failed:
@@ -188,7 +195,7 @@ def _shared(frame: int, address: int, node: int, words: int) -> int:
     result: int = c.PyDict_GetItem(known, key)
     c.Py_IncRef(result)
     if not result:
-        result = _build(frame, node, words)
+        result = build(frame, node, words)
         if result and c_int.PyDict_SetItem(known, key, result):
             c.Py_DecRef(result)
             result = 0

@@ -15,11 +15,11 @@ from jitfront.ir.analysis.control_flow import ControlFlow
 from jitfront.ir.arrays import underlying
 from jitfront.ir.graph import Constant, Effect, Op, Region, Value
 from jitfront.ir.structure import loads_in
-from jitfront.ir.types import ArrayType, ListType
+from jitfront.ir.types import ArrayType, ListType, RecordType
 
 EXTERNAL = 1
 
-_MEMORY = (ArrayType, ListType)
+_MEMORY = (ArrayType, ListType, RecordType)
 _ALLOCATES = {ops.Alloc, ops.Map, ops.ListNew, ops.RecordNew}
 _SHOWING = {ops.Raise, ops.Exit, ops.Same, ops.Give}
 _PASS_BUFFERS = (  # what `_step` has a case for

@@ -20,9 +20,11 @@ from jitfront.ir.types import (
     I64,
     LONGLONG,
     OBJECT,
+    RECORD,
     SCALAR_TYPES,
     ArrayType,
     ListType,
+    RecordType,
     ScalarType,
     Type,
     logical_type,
@@ -103,6 +105,8 @@ class _Tokens:
 
     def type(self) -> Type:
         name = self.take()
+        if name == "record":
+            return RECORD
         if name in _SCALARS or name == "object":
             return _SCALARS.get(name, OBJECT)
         if name == "dtype":
@@ -148,7 +152,7 @@ class _Tokens:
             return Constant(BOOL, token == "True")
         parts = self.until(")", lambda: _real(self.take())) if token == "complex" and self.accept("(") else []
         type = self.type() if self.accept(":") else I64 if _INTEGER.fullmatch(token) else F64
-        if token == "none" and isinstance(type, ArrayType | ListType):
+        if token == "none" and isinstance(type, ArrayType | ListType | RecordType):
             return Constant(type, None)
         if isinstance(type, ScalarType):
             if type.kind == "c" and len(parts) == 2:

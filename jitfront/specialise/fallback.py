@@ -33,6 +33,7 @@ from jitfront.specialise.values import (
     Const,
     External,
     NativeList,
+    NativeRecord,
     Object,
     Site,
     Virtual,
@@ -181,7 +182,7 @@ def _is_inert(ctx: Context, value: Abstract, outermost: bool) -> bool:
         case NativeList():
             items = parts(ctx.decisions.list_items[value.site] or NONE)
             return outermost and all(_is_inert(ctx, item, False) for item in items)
-    return not isinstance(value, Object | External)
+    return not isinstance(value, Object | External | NativeRecord)
 
 
 def _only_reads(function: Any) -> bool:

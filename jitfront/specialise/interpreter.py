@@ -16,7 +16,17 @@ from jitfront.frontend.cfg import Branch, Goto, Next, ReturnValue, Throw
 from jitfront.frontend.structure import Assignment
 from jitfront.ir import ops
 from jitfront.ir.builder import FALSE, known
-from jitfront.specialise import binding, calls, growing_lists, handlers, interrupts, keep_alive, outlining, watching
+from jitfront.specialise import (
+    binding,
+    calls,
+    growing_lists,
+    handlers,
+    interrupts,
+    keep_alive,
+    native_records,
+    outlining,
+    watching,
+)
 from jitfront.specialise.aborts import Diverged, NeedsProfile, Restart
 from jitfront.specialise.anticipation import starts_its_state
 from jitfront.specialise.context import Context, Mark
@@ -48,13 +58,14 @@ def interpret(ctx: Context, function: External, code: CodeType, parameters: Regi
 
     ctx.run_call, ctx.run_inlined = calls.call, run_inlined
     body = ctx.b.region
-    with suppress(Diverged):
+    with suppress(Diverged), native_records.doubting_errors(ctx):
         activation = binding.activate(ctx, function, code, None, True)
         if ctx.policy.may_observe and starts_its_state(function.example, activation.cfg, parameters):
             raise NeedsProfile  # Python makes this one call, so that the only compilation is for those that follow
         if ctx.decisions.run_body:
             on_return(ctx.decisions.run_body(ctx, activation, parameters))
         Interpreter(ctx, activation, on_return).enter(parameters).run_from(0)
+    native_records.complete(ctx)
     growing_lists.complete_materialisations(ctx, body)
 
 

@@ -18,6 +18,7 @@ from jitfront.specialise.values import (
     Const,
     External,
     NativeList,
+    NativeRecord,
     Object,
     example_of,
     make_tuple,
@@ -83,6 +84,7 @@ def _keep_until_now(ctx: Context, objects: list[Abstract]) -> None:
     if EVERYTHING not in ctx.state.changed:  # so the caller still holds what the entry read
         held += [x for x in objects if isinstance(x, Object | External) and x.value in ctx.entry.values]
     if objects := [x for x in objects if x not in held]:
+        ctx.escape([x for x in objects if _has_records_to_keep(ctx, x)])  # or all that they reach would be boxed
         pycall_uninterrupted(ctx, make_tuple(objects))  # a signal handler's error would have no landing pad here
         if ctx.position.activation.resumable and EVERYTHING in ctx.state.changed:
             ctx.state = ctx.state._replace(changed=ctx.state.changed | {DROPPED}, snapshot=None)
@@ -93,6 +95,8 @@ def _objects(ctx: Context, values: list[Abstract], heap: Heap) -> list[Abstract]
 
 
 def _needs_keeping(ctx: Context, value: Abstract) -> bool:
+    if isinstance(value, NativeList | NativeRecord) and _has_records_to_keep(ctx, value):
+        return True
     if isinstance(value, NativeList):
         return any(isinstance(item, Object) for item in parts(ctx.decisions.list_items[value.site] or NONE))
     if isinstance(value, External):
@@ -102,3 +106,10 @@ def _needs_keeping(ctx: Context, value: Abstract) -> bool:
         root = underlying(value.value)
         return root.op is not None and root.op.location in ctx.decisions.lent and root not in ctx.entry.values
     return isinstance(value, Object) and (ctx.holds_finalisers or value.value not in ctx.entry.values)
+
+
+def _has_records_to_keep(ctx: Context, value: Abstract) -> bool:
+    """Whether it leads to records, and to an object that may have a finaliser."""
+    held = ctx.decisions.held_by([value])
+    unknown = (x for x in held if type(x) is Object or (isinstance(x, External) and has_finaliser(x.example)))
+    return any(isinstance(x, NativeRecord) for x in held) and any(unknown)

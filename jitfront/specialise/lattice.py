@@ -19,6 +19,7 @@ from jitfront.ir.types import I64, OBJECT, ListType, Type
 from jitfront.specialise.aborts import Restart, Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.materialise import box, note_merged, select_object
+from jitfront.specialise.packages import is_standard
 from jitfront.specialise.state import HeapNode
 from jitfront.specialise.templates import (
     Phi,
@@ -52,6 +53,7 @@ from jitfront.specialise.values import (
     children,
     fields_of,
     made_by,
+    model_of,
     options_of,
     parts,
 )
@@ -156,11 +158,13 @@ def narrowed(value: Abstract, sources: Sequence[Abstract]) -> Abstract:
 
 
 def devirtualise(ctx: Context, found: Sequence[tuple[VirtualContainer, Sequence[Abstract]]]) -> NoReturn:
-    """Restart with these containers, each given with items that it holds, as native lists or as Python objects."""
+    """Restart with these containers, each given with items that it holds, as native lists, records or objects."""
     decisions = ctx.decisions
     for ref, items in found:
         if ref.cls is not list:
-            decisions.escaped.add(ref.site)
+            is_instance = model_of(ref) or not is_standard(ref.cls.__module__)
+            may_be_record = is_instance and keeps_origins(ctx) and ref.site not in decisions.record_sites
+            (decisions.record_sites if may_be_record else decisions.escaped).add(ref.site)
             continue
         decisions.list_loops.setdefault(ref.site, set()).add(ctx.short_loop)
         if decisions.list_items.get(ref.site) is None:  # starting from these items saves an attempt

@@ -35,6 +35,7 @@ from jitfront.specialise.values import (
     Const,
     External,
     NativeList,
+    NativeRecord,
     Object,
     Scalar,
     Virtual,
@@ -288,6 +289,18 @@ def _identity(value: Abstract) -> object:
 # Writing a materialisation
 
 
+def describe_record(
+    ctx: Context, fields: Sequence[Value], shell: Value, make: Abstract, fill: Abstract | None
+) -> tuple[list[Value], Materialisation, Materialisation | None]:
+    """The operands and the two materialisations of a `record_new`. In `fill`, the `shell` is the object."""
+    writer = _Writer(ctx, {}, set(), {}, "rows")
+    writer.operands = {value: number for number, value in enumerate(fields)}
+    writer.fields = {shell: -1}
+    making, filling = writer.write(make), writer.write(fill) if fill else None
+    count = len(writer.operands)
+    return list(writer.operands), _renumber(making, count), filling and _renumber(filling, count)
+
+
 class _Writer:
     """Describes a value as `ir/ops.py` defines. A `shared` part is boxed first, once, by a writer of its own."""
 
@@ -301,7 +314,7 @@ class _Writer:
 
     def emit(self, kind: type[SomeMaterialise], value: Abstract, own: object = None) -> SomeMaterialise:
         """`own` is the identity of the shared part that this operation is to box."""
-        materialisation = self._write(value, own)
+        materialisation = self.write(value, own)
         if any(type(x.type) is ListType for x in self.operands):
             materialisation = _renumber(materialisation, len(self.operands))
         types = [] if issubclass(kind, ops.Failure) else [OBJECT]
@@ -310,7 +323,7 @@ class _Writer:
     def _number(self, value: Value) -> int:
         return self.fields.get(value) or self.operands.setdefault(value, len(self.operands))
 
-    def _write(self, value: Abstract, own: object = None) -> Materialisation:
+    def write(self, value: Abstract, own: object = None) -> Materialisation:
         if type(value) is Const:
             return "value", self._number(reference(value.value))
         if type(value) is Scalar or type(value) is External:
@@ -324,7 +337,7 @@ class _Writer:
             case Virtual(origin=Value() as origin):
                 return "value", self._number(origin)
             case Virtual(possible_origin=(has_origin, origin)):
-                made_anew = self._write(replace(value, possible_origin=None), identity)
+                made_anew = self.write(replace(value, possible_origin=None), identity)
                 return "choice", self._number(has_origin), made_anew, ("value", self._number(origin))
             case Virtual() if value.maker in _DISPLAYS and self._is_large_literal(value):
                 made = concrete(value)
@@ -341,12 +354,14 @@ class _Writer:
             case VirtualContainer():
                 if self.heap[value.number] is USED_UP or _imitates_iterator(self.heap[value.number]):
                     _escape(self.ctx, value)
-                return self._write(self.heap[value.number])
+                return self.write(self.heap[value.number])
             case Choice():
                 with overriding(self, in_option=True):
                     return "choice", self._number(value.tag), *self._each(value.options)
             case NativeList():
                 return self._rows(value)
+            case NativeRecord():
+                return self.rows.replace("rows", "record"), self._number(value.value)
         return "value", self._number(value.value)
 
     def _is_large_literal(self, value: Virtual) -> bool:
@@ -362,7 +377,7 @@ class _Writer:
         return not self.in_option and self.boxed.get(identity, identity) is not None
 
     def _each(self, values: Sequence[Abstract]) -> list[Materialisation]:
-        return [self._write(value) for value in values]
+        return [self.write(value) for value in values]
 
     def _box_once(self, value: Abstract, identity: object) -> Value:
         def emit(kind: type[ops.Materialise], part: Abstract, own: object = None) -> Value:
@@ -393,7 +408,7 @@ class _Writer:
         number, outer = self._number(rows.value), self.fields
         fields = [Value(type) for type in rows.value.type.fields]
         with overriding(self, fields=outer | {value: -len(outer) - 1 - place for place, value in enumerate(fields)}):
-            return self.rows, number, self._write(templates.instantiate(None, template or NONE, fields))
+            return self.rows, number, self.write(templates.instantiate(None, template or NONE, fields))
 
 
 def _imitates_iterator(content: Virtual) -> bool:

@@ -1,28 +1,255 @@
-"""Instances that have no Python object."""
+"""Instances that have no Python object: virtual ones, and native records.
+
+An instance is virtual until it is put where no virtual container can be, as in a native list. Its site then makes
+records: the instance stays virtual while `__init__` runs, and is copied into a record when that returns.
+
+The template of the fields is the record's *layout*. Each class of the user's has one, as has each site of a `Model`.
+The IR has one type for all records, so a layout can hold itself, and can widen in the middle of an attempt. The attempt
+goes on and finds what else widens. Only at its end does `complete` restart, if code has used an older layout.
+"""
 
 from __future__ import annotations
 
-from jitfront.specialise.context import Context
-from jitfront.specialise.values import UNBOUND, Abstract, NativeRecord, VirtualContainer, fields_of, make_instance
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import NoReturn, cast
+
+from jitfront.diagnostics.reasons import Reason
+from jitfront.errors import CompileError
+from jitfront.ir import ops
+from jitfront.ir.graph import Value
+from jitfront.ir.types import MAX_RECORD_WORDS, OBJECT, RECORD, ListType, Type, words_in
+from jitfront.specialise import hazards
+from jitfront.specialise.aborts import Diverged, GiveUp, Restart, Unsupported
+from jitfront.specialise.containers import make_native
+from jitfront.specialise.context import Context, Layout
+from jitfront.specialise.growing_lists import close_type
+from jitfront.specialise.lattice import join, keeps_origins, phi_operands
+from jitfront.specialise.materialise import describe_record, emit_materialised
+from jitfront.specialise.side_exits import can_exit, exit_unless, has_python
+from jitfront.specialise.templates import instantiate, phi_types, widened
+from jitfront.specialise.values import (
+    NONE,
+    UNBOUND,
+    Abstract,
+    Choice,
+    Const,
+    Model,
+    NativeList,
+    NativeRecord,
+    Object,
+    Site,
+    Virtual,
+    VirtualContainer,
+    build_instance,
+    children,
+    concrete,
+    fields_of,
+    fill_model,
+    make_instance,
+    make_tuple,
+    options_of,
+    parts,
+    refs_held,
+)
+
+_UNDER_CONSTRUCTION = "under construction"  # with a site that makes records: the site of the virtual instance before
 
 
 def new_instance(ctx: Context, cls: type) -> VirtualContainer | None:
     """None if it has to be a Python object."""
-    ctx.note_use(ctx.site)
-    return None if ctx.site in ctx.decisions.escaped else ctx.allocate(cls, make_instance(cls, {}), ctx.site)
+    decisions, site = ctx.decisions, ctx.site
+    ctx.note_use(site)
+    if site in decisions.escaped:
+        return None
+    if site in decisions.record_sites:
+        early = site, _UNDER_CONSTRUCTION
+        ctx.note_use(early)
+        if early in decisions.record_sites or not decisions.escaped.isdisjoint((early, _layout_site(ctx, cls, site))):
+            return None
+        site = early
+    return ctx.allocate(cls, make_instance(cls, {}), site)
 
 
 def initialised(ctx: Context, instance: Abstract) -> Abstract:
-    """The instance once its `__init__` has returned."""
-    return instance
+    """The instance once its `__init__` has returned. That must have kept no other reference to it."""
+    if not isinstance(instance, VirtualContainer) or instance.site[-1] is not _UNDER_CONSTRUCTION:
+        return instance
+    content = ctx.content(instance)
+    if instance in ctx.reachable([content, *ctx.position.activation.held]) or not _is_possible_here(ctx):
+        ctx.escape([instance])
+    site, fields = _layout_site(ctx, instance.cls, instance.site[0]), fields_of(content)  # type: ignore[arg-type]
+    record = NativeRecord(Value(RECORD), site, instance.cls)
+    _prepare_to_store(ctx, record, content)
+    own = {name: widened(value, keeps_origins(ctx)) for name, value in fields.items()}
+    if (template := ctx.decisions.list_items.get(site)) is None:
+        ctx.decisions.list_items[site] = make_instance(instance.cls, own)
+    else:
+        _widen(ctx, record, dict.fromkeys(fields_of(template), UNBOUND) | own)
+    layout = _layout(ctx, record)
+    if _shows_order(record) and [name for name in layout.fields if name in fields] != list(fields):
+        _escape(ctx, record)
+    values = [x for name, each in layout.fields.items() for x in phi_operands(ctx, each, fields.get(name, UNBOUND))]
+    op = ctx.b.emit(ops.RecordNew(values, layout.text), RECORD)
+    ctx.layout_uses.append((layout, op))
+    return NativeRecord(op.result, site, instance.cls)
 
 
 def field(ctx: Context, instance: VirtualContainer | NativeRecord, name: str) -> Abstract:
     """It is `UNBOUND` where it has not been set."""
-    assert isinstance(instance, VirtualContainer)
-    return fields_of(ctx.content(instance)).get(name, UNBOUND)
+    if isinstance(instance, VirtualContainer):
+        return fields_of(ctx.content(instance)).get(name, UNBOUND)
+    layout = _layout(ctx, instance)
+    template = layout.fields.get(name, UNBOUND)
+    if not (types := phi_types(template)):
+        return template
+    found = ctx.b.emit(ops.RecordGet(instance.value, layout.text, layout.places[name]), *types).results
+    return instantiate(ctx.b, template, found)
 
 
 def set_field(ctx: Context, instance: VirtualContainer | NativeRecord, name: str, value: Abstract) -> None:
-    assert isinstance(instance, VirtualContainer)
-    ctx.update(instance, make_instance(instance.cls, fields_of(ctx.content(instance)) | {name: value}))
+    if isinstance(instance, VirtualContainer):
+        return ctx.update(instance, make_instance(instance.cls, fields_of(ctx.content(instance)) | {name: value}))
+    _layout(ctx, instance)
+    _prepare_to_store(ctx, instance, value)
+    _widen(ctx, instance, {name: widened(value, keeps_origins(ctx))})
+    layout = _layout(ctx, instance)
+    if _shows_order(instance) and UNBOUND in options_of(layout.fields[name]):
+        _require_order(ctx, instance, layout, name)
+    if values := phi_operands(ctx, layout.fields[name], value):
+        ctx.b.emit(ops.RecordSet(instance.value, values, layout.text, layout.places[name]))
+        ctx.side_effect(instance.value)
+
+
+# Layouts
+
+
+def _layout_site(ctx: Context, cls: type, site: Site) -> Site:
+    own: Site = site if issubclass(cls, Model) else (cast(Hashable, cls),)
+    ctx.note_use(found := ctx.decisions.list_site(own))
+    return found
+
+
+def _is_possible_here(ctx: Context) -> bool:
+    return has_python(ctx) and ctx.b.kernel is None
+
+
+def _escape(ctx: Context, record: NativeRecord) -> NoReturn:
+    ctx.escape([record])
+    raise AssertionError("a record always escapes")
+
+
+def _layout(ctx: Context, record: NativeRecord) -> Layout:
+    """The code here relies on it."""
+    if not _is_possible_here(ctx):
+        _escape(ctx, record)
+    ctx.note_use(record.site)
+    template, layout = ctx.decisions.list_items.get(record.site), ctx.layouts.get(record.site)
+    if layout is None or layout.template is not template:
+        fields, places, types = fields_of(template) if template else {}, {}, list[Type]()
+        for name, each in fields.items():
+            places[name] = len(types)
+            types += phi_types(each)
+        if sum(map(words_in, types)) > MAX_RECORD_WORDS:
+            _escape(ctx, record)
+        layout = ctx.layouts[record.site] = Layout(record.site, template, fields, places, str(ListType(tuple(types))))
+    ctx.layout_uses.append((layout, None))
+    if template is None:
+        emit_materialised(ctx, ops.Raise, Const(AssertionError))  # not reached, unless one is made later
+        raise Diverged
+    return layout
+
+
+def _prepare_to_store(ctx: Context, record: NativeRecord, value: Abstract) -> None:
+    if inner := refs_held([value]):
+        make_native(ctx, *inner)
+    for part in parts(value):
+        if isinstance(part, NativeList):
+            close_type(ctx, part.site)
+    for each in fields_of(value).values() if isinstance(value, Virtual) and value.maker is build_instance else [value]:
+        hazards.before_storing(ctx, record, each)
+
+
+def _widen(ctx: Context, record: NativeRecord, templates: Mapping[str, Abstract]) -> None:
+    before = ctx.decisions.list_items[record.site]
+    assert before is not None
+    fields = fields_of(before)
+    wider = fields | {name: join(ctx, fields.get(name, UNBOUND), each) for name, each in templates.items()}
+    if wider != fields:
+        ctx.decisions.list_items[record.site] = make_instance(record.cls, wider)
+
+
+def _shows_order(record: NativeRecord) -> bool:
+    """An object gets its attributes in the order of the layout, and `vars` shows it."""
+    return not issubclass(record.cls, Model) and record.cls.__dictoffset__ != 0
+
+
+def _require_order(ctx: Context, record: NativeRecord, layout: Layout, name: str) -> None:
+    """Before setting a field that the record may lack: it has that already, or else none that comes after it."""
+
+    def lacks(name: str) -> Value:
+        value = field(ctx, record, name)
+        if isinstance(value, Choice) and UNBOUND in value.options:
+            return ctx.b.equal(value.tag, len(value.options) - 1)
+        return ctx.b.equal(0, 1)
+
+    if later := list(layout.fields)[list(layout.fields).index(name) + 1 :]:
+        if not can_exit(ctx) or any(UNBOUND not in options_of(layout.fields[other]) for other in later):
+            _escape(ctx, record)
+        exit_unless(ctx, ctx.b.any(ctx.b.invert(lacks(name)), ctx.b.all(*map(lacks, later))), Reason.CHANGED)
+
+
+# At the end of an attempt
+
+
+@contextmanager
+def doubting_errors(ctx: Context) -> Iterator[None]:
+    """What could not be compiled may have come of a layout that was too narrow."""
+    try:
+        yield
+    except (Unsupported, GiveUp, CompileError):
+        _restart_if_outdated(ctx)
+        raise
+
+
+def _restart_if_outdated(ctx: Context) -> None:
+    if any(layout.template is not ctx.decisions.list_items.get(layout.site) for layout, _ in ctx.layout_uses):
+        raise Restart
+
+
+def complete(ctx: Context) -> None:
+    """Tell each `record_new` what only now is certain: how its records become objects, and whether they form cycles."""
+    _restart_if_outdated(ctx)
+    described: dict[Site, ops.RecordNew] = {}
+    for layout, op in ctx.layout_uses:
+        if isinstance(op, ops.RecordNew):
+            model = described.get(layout.site) or described.setdefault(layout.site, _described(ctx, layout))
+            op.operands += model.values[len(op.values) :]
+            op.attributes = model.attributes.copy()
+
+
+def _described(ctx: Context, layout: Layout) -> ops.RecordNew:
+    assert layout.template is not None
+    made = children(layout.template)[0]
+    cls, values, shell = concrete(made), [Value(type) for type in phi_types(layout.template)], Object(Value(OBJECT))
+    content = instantiate(None, layout.template, values)
+    held = ctx.decisions.held_by(parts(layout.template))
+    is_cyclic = any(isinstance(part, NativeRecord) and part.site == layout.site for part in held)
+    fill: Abstract | None
+    if not issubclass(cls, Model):
+        make = Virtual(object.__new__, (made,))
+        fill = make_tuple(_setting(shell, name, value) for name, value in fields_of(content).items())
+    else:
+        make = make_instance(cls, {name: x for name, x in fields_of(content).items() if name not in cls.transient})
+        fill = Virtual(fill_model, (made, shell, *make.items[2:])) if hasattr(cls, "fill") else None
+        make = Virtual(cls.empty, ()) if fill else make
+    if is_cyclic and fill is None:
+        _escape(ctx, NativeRecord(Value(RECORD), layout.site, cls))
+    operands, making, filling = describe_record(ctx, values, shell.value, make, fill)
+    return ops.RecordNew(operands, layout.text, making, filling, is_cyclic)
+
+
+def _setting(instance: Object, name: str, value: Abstract) -> Abstract:
+    if isinstance(value, Choice) and UNBOUND in value.options:
+        return Choice(value.tag, tuple(_setting(instance, name, option) for option in value.options))
+    return NONE if value == UNBOUND else Virtual(object.__setattr__, (instance, Const(name), value))

@@ -30,7 +30,17 @@ from jitfront.specialise.values import NONE, Abstract, Array, Object
 
 T = TypeVar("T")
 
-_ALLOCATE = (ops.Kernel, ops.Alloc, ops.Gufunc, ops.Reshape, ops.Box, ops.ListNew, ops.ListAppend, ops.ListReserve)
+_ALLOCATE = (
+    ops.Kernel,
+    ops.Alloc,
+    ops.Gufunc,
+    ops.Reshape,
+    ops.Box,
+    ops.ListNew,
+    ops.RecordNew,
+    ops.ListAppend,
+    ops.ListReserve,
+)
 # Or a signal handler, as after the rows of a list are moved.
 _RUN_PYTHON = (
     ops.Pycall, ops.Call, ops.Outdated, ops.AnyLoop, ops.Poll, ops.CheckSignals,

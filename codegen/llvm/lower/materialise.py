@@ -11,7 +11,7 @@ from jitfront.codegen.llvm.lower.context import LoweringContext
 from jitfront.codegen.llvm.lower.values import byte_size, store_value
 from jitfront.codegen.runtime import layout as at
 from jitfront.ir.graph import Constant, Value
-from jitfront.ir.ops import Materialisation
+from jitfront.ir.ops import Materialisation, RecordNew
 from jitfront.ir.types import BOOL, C128, F64, I64, OBJECT, ArrayType, ListType, ScalarType, Type
 from jitfront.records import NamedTuple
 
@@ -43,6 +43,17 @@ def encode(context: LoweringContext, materialisation: Materialisation, values: S
             store_value(context.function, address, context.lowered(value), value.type)
     table = encoder.node(materialisation, [operands[value] for value in values])
     return context.function.module.table("i64", table), context.spills_and_words(encoder.size)
+
+
+def encode_for_record(
+    context: LoweringContext, op: RecordNew, count: int, node: Materialisation
+) -> tuple[list[int], int]:
+    """A table, and the size of its words. They start with the `count` fields, and then the record's object."""
+    encoder = _Encoder(context)
+    encoder.size = 0
+    fields = [encoder.reserve(value.type) for value in op.values[:count]]
+    constants = [_Encoded(OBJECT, 0, context.constant_index(x)) for x in op.values[count:] if isinstance(x, Constant)]
+    return encoder.node(node, [*fields, *constants, encoder.reserve(OBJECT)]), encoder.size
 
 
 def _mentioned(materialisation: Materialisation) -> list[int]:
@@ -83,6 +94,8 @@ class _Encoder:
             return _node(at.MAKE_CHOICE, place, items=self.nodes(rest[1:], operands))
         if kind == "python":
             return _node(_PYTHON_NUMBERS[type], place)
+        if kind in ("record", "last_record"):
+            return _node(at.MAKE_RECORD, place, rank=int(kind == "last_record"))
         if isinstance(type, ListType):
             row = self.size
             item = self.node(rest[1], [*operands, *map(self.reserve, type.fields)])

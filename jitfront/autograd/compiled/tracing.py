@@ -27,7 +27,17 @@ from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.handlers import copied_error
 from jitfront.specialise.state import Registers
-from jitfront.specialise.values import Abstract, Array, Choice, External, NativeList, Object, Scalar, as_scalar
+from jitfront.specialise.values import (
+    Abstract,
+    Array,
+    Choice,
+    External,
+    NativeList,
+    NativeRecord,
+    Object,
+    Scalar,
+    as_scalar,
+)
 
 T = TypeVar("T")
 
@@ -157,4 +167,4 @@ class Outputs:
 def _may_hold_floats(value: Abstract) -> bool:
     if isinstance(value, Array | Scalar):
         return type_of(value).kind in "fc"
-    return isinstance(value, NativeList | Object | External)
+    return isinstance(value, NativeList | NativeRecord | Object | External)

@@ -1,0 +1,323 @@
+"""Records: their memory, their objects, and the collector of their cycles.
+
+No record outlives its call, so each call has a heap of its own, which needs no lock. The rest of the run-time reaches
+these routines only through that heap, so a program without records does not compile them.
+"""
+
+from __future__ import annotations
+
+from jitfront.codegen.runtime import frames, materialise, memory
+from jitfront.codegen.runtime import layout as at
+from jitfront.codegen.runtime.machine import byte, c, inline, word
+
+FIRST_CHUNK, CHUNK, FEW_BYTES = 3 << 8, 1 << 15, 1 << 12
+DEEPEST = 32  # past this, freeing and filling wait for the outermost record, so a long chain takes no stack
+UNFILLED = 1  # added to the address of a boxed record
+
+# A chunk is a buffer that starts with these words. Its cells follow, and those that are free have no layout.
+NEXT_CHUNK, CELL_BYTES, CELLS_END, CELLS = range(at.HEADER, at.HEADER + 32, 8)
+LINK = at.RECORD_OBJECT  # chains the cells that are free, and the records that wait for something
+
+
+def open_heap(frame: int) -> int:
+    heap: int = c.calloc(at.HEAP_BYTES, 1)
+    if not heap:
+        return frames.out_of_memory(frame)
+    word[heap + at.HEAP_FREE] = _free
+    word[heap + at.HEAP_BOX] = _box
+    word[heap + at.HEAP_FORGET] = _forget
+    word[heap + at.HEAP_CLOSE] = _close
+    word[frame + at.HEAP] = heap
+    return heap
+
+
+def refill(frame: int, pool: int) -> int:
+    """Give the pool a free cell. Returns 0 if there is no memory."""
+    heap = word[frame + at.HEAP]
+    head = heap + at.HEAP_POOLS + 8 * pool
+    if pool >= at.CYCLIC_POOLS and word[heap + at.HEAP_CYCLIC_SIZE] > word[heap + at.HEAP_COLLECT_AT] + CHUNK:
+        # All collections take linear time, since between two the records that last can grow several times over.
+        freed = _collect(frame)
+        word[heap + at.HEAP_COLLECT_AT] = (word[heap + at.HEAP_CYCLIC_SIZE] - freed) * (2 if freed else 4)
+        if word[head]:
+            return 1
+    size = FIRST_CHUNK if word[heap + at.HEAP_SIZE] < FEW_BYTES else CHUNK
+    chunk = memory.allocate(size, 0, 0)
+    if not chunk:
+        return frames.out_of_memory(frame)
+    word[heap + at.HEAP_SIZE] += size
+    chain = heap + at.HEAP_CHUNKS
+    if pool >= at.CYCLIC_POOLS:
+        word[heap + at.HEAP_CYCLIC_SIZE] += size
+        chain = heap + at.HEAP_CYCLIC_CHUNKS
+    word[chunk + NEXT_CHUNK] = word[chain]
+    word[chain] = chunk
+    step = _cell_bytes(pool)
+    end = chunk + CELLS + (at.HEADER + size - CELLS) // step * step
+    word[chunk + CELL_BYTES] = step
+    word[chunk + CELLS_END] = end
+    cell = chunk + CELLS
+    word[head] = cell
+    while cell < end:
+        word[cell + at.RECORD_LAYOUT] = 0
+        word[cell + LINK] = cell + step
+        cell += step
+    word[end - step + LINK] = 0
+    return 1
+
+
+@inline
+def _cell_bytes(pool: int) -> int:
+    return at.RECORD_FIELDS + 8 * (pool % at.CYCLIC_POOLS)
+
+
+@inline
+def _layout(record: int) -> int:
+    layout: int = word[record + at.RECORD_LAYOUT] - at.IS_RECORD
+    return layout
+
+
+def _close(frame: int) -> None:
+    """At the end of the call, when only cycles can be left."""
+    heap = word[frame + at.HEAP]
+    _collect(frame)
+    _free_chunks(word[heap + at.HEAP_CHUNKS])
+    _free_chunks(word[heap + at.HEAP_CYCLIC_CHUNKS])
+    c.free(word[heap + at.HEAP_BOXED])
+    c.free(heap)
+
+
+def _free_chunks(chunk: int) -> None:
+    while chunk:
+        following = word[chunk + NEXT_CHUNK]
+        memory.free(chunk)
+        chunk = following
+
+
+# Freeing
+
+
+def _free(frame: int, record: int) -> None:
+    """Its count has reached 0."""
+    heap = word[frame + at.HEAP]
+    if word[record + at.RECORD_OBJECT]:
+        frames.release_object(frame, word[record + at.RECORD_OBJECT])
+    if not word[_layout(record) + at.LAYOUT_COUNTED]:
+        _recycle(heap, record)
+        return
+    if word[heap + at.HEAP_FREEING] == DEEPEST:
+        word[record + LINK] = word[heap + at.HEAP_DYING]
+        word[heap + at.HEAP_DYING] = record
+        return
+    word[heap + at.HEAP_FREEING] += 1
+    while record:
+        _release_fields(frame, record)
+        _recycle(heap, record)
+        record = word[heap + at.HEAP_DYING] if word[heap + at.HEAP_FREEING] == 1 else 0
+        if record:
+            word[heap + at.HEAP_DYING] = word[record + LINK]
+    word[heap + at.HEAP_FREEING] -= 1
+
+
+@inline
+def _recycle(heap: int, record: int) -> None:
+    head = heap + at.HEAP_POOLS + 8 * word[_layout(record) + at.LAYOUT_POOL]
+    word[record + at.RECORD_LAYOUT] = 0
+    word[record + LINK] = word[head]
+    word[head] = record
+
+
+@inline
+def _release_fields(frame: int, record: int) -> None:
+    layout = _layout(record)
+    frames.release_words(frame, record + at.RECORD_FIELDS, layout + at.LAYOUT_KINDS, word[layout + at.LAYOUT_COUNTED])
+
+
+# Cycles
+
+
+def _collect(frame: int) -> int:
+    """Free the records that only cycles hold, by trial deletion. Returns their size in bytes.
+
+    Each record that may be on a cycle takes its references off the counts. What still has a count is held from outside,
+    and puts its references back, as does all that is reached in this way.
+    """
+    heap = word[frame + at.HEAP]
+    everything = _records_in(frame, word[heap + at.HEAP_CYCLIC_CHUNKS])
+    record = everything
+    while record:
+        _recount(heap, record, -1)
+        record = word[record + LINK]
+    while everything:
+        record = everything
+        everything = word[record + LINK]
+        word[record + LINK] = 0
+        if word[record + at.COUNT]:
+            _reach(heap, record)
+    while word[heap + at.HEAP_REACHED]:
+        record = word[heap + at.HEAP_REACHED]
+        word[heap + at.HEAP_REACHED] = word[record + LINK]
+        word[record + LINK] = 0
+        _recount(heap, record, 1)
+    return _free_unreached(frame)
+
+
+def _records_in(frame: int, chunk: int) -> int:
+    """All of them, as a chain. Only at the end of a call can they have objects, which they give up."""
+    chain = 0
+    while chunk:
+        cell = chunk + CELLS
+        while cell < word[chunk + CELLS_END]:
+            if word[cell + at.RECORD_LAYOUT]:
+                if word[cell + at.RECORD_OBJECT]:
+                    frames.release_object(frame, word[cell + at.RECORD_OBJECT])
+                word[cell + LINK] = chain
+                chain = cell
+            cell += word[chunk + CELL_BYTES]
+        chunk = word[chunk + NEXT_CHUNK]
+    return chain
+
+
+@inline
+def _reach(heap: int, record: int) -> None:
+    word[record + LINK] = word[heap + at.HEAP_REACHED]
+    word[heap + at.HEAP_REACHED] = record
+
+
+def _recount(heap: int, holder: int, change: int) -> None:
+    """Add 1 or -1 to the count of each thing that it holds.
+
+    Lists and the other records pass that on when they lose their last reference, or get it back. Their types bound how
+    deeply they nest.
+    """
+    words = holder + at.RECORD_FIELDS
+    rows = 1
+    if word[holder + at.RECORD_LAYOUT] & at.IS_RECORD:
+        kinds = _layout(holder) + at.LAYOUT_KINDS
+        width = word[_layout(holder) + at.LAYOUT_COUNTED]
+    elif word[holder + at.ROW_KINDS] and word[holder + at.ROWS_HOLD_REFERENCES]:
+        words = word[holder + at.ROWS]
+        rows = word[holder + at.ROW_COUNT]
+        kinds = word[holder + at.ROW_KINDS]
+        width = word[holder + at.ROW_WORDS]
+    else:
+        return
+    for row in range(rows):
+        for place in range(width):
+            held = word[words, row * width + place]
+            if held and byte[kinds, place] == at.COUNTED_WORD:
+                word[held + at.COUNT] += change
+                if word[held + at.COUNT] == (change > 0):
+                    if not word[held + at.RECORD_LAYOUT] & at.IS_RECORD:
+                        _recount(heap, held, change)
+                    elif word[_layout(held) + at.LAYOUT_POOL] < at.CYCLIC_POOLS:
+                        _recount(heap, held, change)
+                    elif change > 0:
+                        _reach(heap, held)
+
+
+def _free_unreached(frame: int) -> int:
+    """They get their counts back, and one more that holds them while their fields are emptied."""
+    heap = word[frame + at.HEAP]
+    garbage = 0
+    others = _records_in(frame, word[heap + at.HEAP_CYCLIC_CHUNKS])
+    while others:
+        record = others
+        others = word[record + LINK]
+        word[record + LINK] = 0
+        if not word[record + at.COUNT]:
+            word[record + at.COUNT] = 1
+            word[record + LINK] = garbage
+            garbage = record
+    record = garbage
+    while record:
+        _recount(heap, record, 1)
+        record = word[record + LINK]
+    record = garbage
+    while record:
+        _release_fields(frame, record)
+        record = word[record + LINK]
+    freed = 0
+    while garbage:
+        record = garbage
+        garbage = word[record + LINK]
+        freed += _cell_bytes(word[_layout(record) + at.LAYOUT_POOL])
+        _recycle(heap, record)
+    return freed
+
+
+# Objects
+
+
+def _box(frame: int, record: int) -> int:
+    """Its object is made first and filled afterwards, so what its fields hold may lead back to it."""
+    heap = word[frame + at.HEAP]
+    made: int = word[record + at.RECORD_OBJECT]
+    if not made:
+        first = word[heap + at.HEAP_BOXED_COUNT]
+        made = _build(frame, record, at.LAYOUT_MAKE)
+        if not made:
+            return 0
+        if not _make_room(frame, heap):
+            c.Py_DecRef(made)
+            return 0
+        word[record + at.RECORD_OBJECT] = made
+        place = word[heap + at.HEAP_BOXED_COUNT]
+        word[word[heap + at.HEAP_BOXED], place] = record + UNFILLED
+        word[heap + at.HEAP_BOXED_COUNT] = place + 1
+        if word[heap + at.HEAP_FILLING] < DEEPEST and not _fill(frame, place):
+            return 0
+        while not word[heap + at.HEAP_FILLING] and first < word[heap + at.HEAP_BOXED_COUNT]:
+            if word[word[heap + at.HEAP_BOXED], first] & UNFILLED and not _fill(frame, first):
+                return 0
+            first += 1
+    c.Py_IncRef(made)
+    return made
+
+
+def _make_room(frame: int, heap: int) -> int:
+    if word[heap + at.HEAP_BOXED_COUNT] == word[heap + at.HEAP_BOXED_ROOM]:
+        room = 2 * word[heap + at.HEAP_BOXED_ROOM] + 16
+        moved = c.realloc(word[heap + at.HEAP_BOXED], 8 * room)
+        if not moved:
+            return frames.out_of_memory(frame)
+        word[heap + at.HEAP_BOXED] = moved
+        word[heap + at.HEAP_BOXED_ROOM] = room
+    return 1
+
+
+def _fill(frame: int, place: int) -> int:
+    heap = word[frame + at.HEAP]
+    word[word[heap + at.HEAP_BOXED], place] -= UNFILLED
+    record = word[word[heap + at.HEAP_BOXED], place]
+    if not word[_layout(record) + at.LAYOUT_FILL]:
+        return 1
+    word[heap + at.HEAP_FILLING] += 1
+    outcome = _build(frame, record, at.LAYOUT_FILL)
+    word[heap + at.HEAP_FILLING] -= 1
+    c.Py_DecRef(outcome)
+    return outcome
+
+
+def _build(frame: int, record: int, which: int) -> int:
+    """One of its layout's two materialisations. Their words are its fields, its object, and room for rows."""
+    layout = _layout(record)
+    words = c.malloc(word[layout + at.LAYOUT_ROOM])
+    if not words:
+        return frames.out_of_memory(frame)
+    width = word[layout + at.LAYOUT_POOL] % at.CYCLIC_POOLS
+    c.memcpy(words, record + at.RECORD_FIELDS, 8 * width)
+    word[words, width] = word[record + at.RECORD_OBJECT]
+    made = materialise.build(frame, layout + word[layout + which], words)
+    c.free(words)
+    return made
+
+
+def _forget(frame: int) -> None:
+    """At the end of a materialisation. The records may change again, so their objects were only copies."""
+    heap = word[frame + at.HEAP]
+    for place in range(0 if word[frame + at.KEEPS_OBJECTS] else word[heap + at.HEAP_BOXED_COUNT]):
+        record = word[word[heap + at.HEAP_BOXED], place] & -8
+        c.Py_DecRef(word[record + at.RECORD_OBJECT])
+        word[record + at.RECORD_OBJECT] = 0
+    word[heap + at.HEAP_BOXED_COUNT] = 0

@@ -1,0 +1,347 @@
+"""Instances that the function makes, and keeps in native memory."""
+
+import ctypes
+import gc
+import heapq
+import math
+from dataclasses import dataclass, replace
+from unittest import mock
+
+import numpy as np
+import pytest
+from oracle import MODES
+
+from jitfront import jit
+from jitfront.dispatch import compiler
+from jitfront.ir import ops
+from jitfront.ir.evaluate import evaluate
+
+
+class Point:
+    def __init__(self, x, y):
+        self.x, self.y = x, y
+
+    def moved(self, by):
+        return Point(self.x + by, self.y - by)
+
+    @property
+    def size(self):
+        return math.hypot(self.x, self.y)
+
+
+class Circle:
+    __slots__ = ("radius", "seen")
+    sides = 0
+
+    def __init__(self, radius):
+        self.radius = radius
+
+    def area(self):
+        return 3.0 * self.radius**2
+
+
+class Square:
+    sides, colour = 4, 0
+
+    def __init__(self, side):
+        self.side = side
+
+    def area(self):
+        return self.side**2
+
+
+class Node:
+    def __init__(self, key, link=None):
+        self.key, self.link, self.other = key, link, None
+
+
+class Branch:
+    def __init__(self, parent, load):
+        self.parent, self.load, self.children = parent, load, []
+
+
+@dataclass(order=True, frozen=True)
+class Job:
+    due: int
+    weight: float = 1.0
+
+
+@dataclass
+class Account:
+    number: int
+    entries: list
+
+
+def shape_of(root):
+    """All that can be seen of the objects that it reaches: classes, values, the order of attributes, and identity."""
+    numbers, found, pending = {}, [], [root]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, int | float | str | None | np.ndarray):
+            found.append(repr(value))
+        elif id(value) in numbers and type(value) is not tuple:
+            found.append(numbers[id(value)])
+        elif isinstance(value, list | tuple):
+            found.append((type(value), len(value), numbers.setdefault(id(value), len(found)) and None))
+            pending += value
+        else:
+            names = [name for name in getattr(value, "__slots__", None) or vars(value) if hasattr(value, name)]
+            found.append((type(value), names, numbers.setdefault(id(value), len(found)) and None))
+            pending += [getattr(value, name) for name in names]
+    return found
+
+
+def outcome(function, arguments):
+    try:
+        return shape_of((function(*(given := arguments() if callable(arguments) else arguments)), given))
+    except AttributeError:
+        return AttributeError
+    except LookupError as error:
+        return shape_of(error.args)
+
+
+def check(function, *calls, records=True, fullgraph=True):
+    """It does as in Python, as machine code and in the evaluator. Gives the operations of the last graph."""
+    for mode in MODES:
+        graphs = []
+
+        def specialise(bound, *rest, graphs=graphs, original=compiler.specialise):
+            graphs.append((found := original(bound, *rest)).graph)
+            return found
+
+        jitted = jit(function, mode=mode, fullgraph=fullgraph)
+        with mock.patch.object(compiler, "specialise", specialise):
+            for arguments in calls:
+                assert outcome(jitted, arguments) == outcome(function, arguments), mode
+        found = [op for each in graphs[-1].with_callees() for op in each.body.walk()]
+        assert any(isinstance(op, ops.RecordNew) for op in found) == records
+    if fullgraph and len(calls) == 1:
+        assert outcome(lambda *given: evaluate(graphs[-1], function, *given), calls[0]) == outcome(function, calls[0])
+    return found
+
+
+def in_a_list(n):
+    points = [None] * n
+    for k in range(n):
+        points[k] = Point(k * 0.5, k)
+    for point in points:
+        point.x += point.size
+    return points, points[0], points[-1].moved(1)
+
+
+def of_several_classes(n):
+    shapes = [Circle(k * 1.0) if k % 3 else Square(k) for k in range(n)]
+    return [(shape.area(), shape.sides, isinstance(shape, Square)) for shape in shapes], shapes
+
+
+def with_fields_set_later(n):
+    squares, circles = [Square(k) for k in range(n)], [Circle(k) for k in range(n)]
+    for k in range(0, n, 2):
+        squares[k].colour = circles[k].seen = k + 1
+    return [x.colour for x in squares], [getattr(x, "seen", -1) for x in circles], squares, circles
+
+
+def lacking_a_field(n):
+    circles = [Circle(k) for k in range(n)]
+    circles[0].seen = True
+    return circles[0].seen, circles[n - 1].seen
+
+
+def the_best(n):
+    best = None
+    for k in range(n):
+        candidate = Point(k * 7 % 5, k)
+        if best is None or candidate.x > best.x:
+            best = candidate
+    return best, best is candidate
+
+
+def aliases(n):
+    points = [Point(k, 0) for k in range(n)]
+    points += points
+    for a in points:
+        for b in points:
+            a.y += 1 if a is b else b.y % 3
+    return points
+
+
+def dataclasses_in_order(n):
+    jobs, heap = [Job(k * 5 % 7, k * 0.5) for k in range(n)], []
+    for job in jobs:
+        heapq.heappush(heap, job)
+    return sorted(jobs), heapq.heappop(heap), jobs[1] == jobs[2], Job(5, 0.5) in jobs, replace(jobs[n - 1], due=0)
+
+
+def holding_lists_and_arrays(n):
+    accounts = [Account(k, []) for k in range(n)]
+    for k in range(3 * n):
+        accounts[k % n].entries.append(Point(np.full(2, k), (k, None)))
+    accounts[0].entries[0].x += 1
+    return accounts[1].entries, accounts
+
+
+def insert(node, key):
+    if node is None:
+        return Node(key)
+    if key < node.key:
+        node.link = insert(node.link, key)
+    else:
+        node.other = insert(node.other, key)
+    return node
+
+
+def search_tree(n):
+    root = None
+    for k in range(n):
+        root = insert(root, k * 7 % 11)
+    return root
+
+
+def parents_and_children(n):
+    branches = [Branch(None, 0)]
+    for k in range(1, n):
+        branches.append(Branch(branches[k // 3], k))
+        branches[k // 3].children.append(branches[k])
+    return branches[0].children, branches[n - 1]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        in_a_list,
+        of_several_classes,
+        with_fields_set_later,
+        lacking_a_field,
+        the_best,
+        aliases,
+        holding_lists_and_arrays,
+        search_tree,
+        parents_and_children,
+    ],
+)
+def test_records_do_what_instances_do(function):
+    check(function, (40,))
+
+
+def test_they_mix_with_the_callers_instances():
+    def f(given, n):
+        points = [Point(k, k) if k % 2 else given for k in range(n)]
+        for point in points:
+            point.x += 1
+        return points, points[1] is given
+
+    check(f, lambda: (Point(5, 6), 40))
+
+
+def test_an_instance_that_is_only_rebound_stays_virtual():
+    def f(n):
+        point = Point(0, 0)
+        for k in range(n):
+            point = point.moved(k)
+        return point
+
+    check(f, (40,), records=False)
+
+
+def test_an_instance_that_python_gets_is_no_record():
+    def stored(out, n):
+        points = [Point(k, k) for k in range(n)]
+        out.append(points[n // 2])
+        points[n // 2].x = -1
+        return points
+
+    def shown(n):
+        points = [Point(k, k) for k in range(n)]
+        vars(points[1])["x"] = -1
+        return points[1].x, points
+
+    check(stored, lambda: ([], 40), records=False)
+    check(shown, (40,), records=False, fullgraph=False)
+
+
+def test_attributes_keep_the_order_in_which_they_were_set():
+    def f(n):
+        points = [Point(k, k) for k in range(n)]
+        for k, point in enumerate(points):
+            if k % 2:
+                point.first = 1
+            point.second = 2
+            point.first = 3
+        return points
+
+    check(f, (40,))
+
+
+def test_an_instance_that_registers_itself_keeps_its_identity():
+    class Member:
+        def __init__(self, everyone):
+            everyone.append(self)
+            self.number = len(everyone)
+
+    def f(n):
+        everyone = []
+        return [Member(everyone) for _ in range(n)], everyone
+
+    check(f, (40,), records=False)
+
+
+def test_a_side_exit_deep_in_a_recursion_keeps_identities():
+    def scale(node, factor):
+        if node is not None:
+            node.key *= factor
+            scale(node.link, factor * 1000)
+            node.other = node.link
+
+    def f(n):
+        nodes = [Node(1)]
+        for k in range(n):
+            nodes.append(Node(k, nodes[-1]))
+        scale(nodes[-1], 1)
+        return nodes
+
+    check(f, (40,), fullgraph=False)
+
+
+def test_an_error_carries_its_instance():
+    def f(n):
+        points = [Point(k, [k]) for k in range(n)]
+        raise LookupError(points[n - 1], points[n - 1])
+
+    check(f, (40,))
+
+
+def test_a_long_chain_takes_no_stack():
+    def f(n):
+        for _ in range(2):  # the first is freed
+            head = None
+            for k in range(n):
+                head = Node(k, head)
+        return head
+
+    for mode in MODES:
+        node, keys = jit(f, mode=mode, fullgraph=True)(150_000), []
+        while node is not None:
+            keys.append(node.key)
+            node = node.link
+        assert keys == list(reversed(range(150_000)))
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_cycles_are_freed_during_the_call_and_after_it(mode):
+    def f(token, count, n):
+        kept, most = Branch(None, token), 0
+        for k in range(n):
+            parent = Branch(kept, token)
+            parent.children.append(Branch(parent, token))
+            if k % 1000 == 0:
+                kept.children.append(parent)
+            most = max(most, count[k >> 40])
+        return most, sum([child.children[0].parent.parent is kept for child in kept.children])
+
+    token, jitted = Square(1), jit(f, mode=mode, fullgraph=True)
+    count = np.frombuffer(ctypes.c_ssize_t.from_address(id(token)), np.intp)  # of its references, as it changes
+    jitted(token, count, 50_000)
+    gc.collect()
+    before = count[0]
+    most, intact = jitted(token, count, 50_000)
+    assert intact == 50 and before + 100 < most < 5000 and count[0] == before
