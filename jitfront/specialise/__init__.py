@@ -11,7 +11,7 @@ Read the first two groups first, in their order. Each module starts with a line 
     limits on the size of code   code_size, literals
     the library, quickly         predecoding, straight_paths, shortcuts
     the entry and its guards     entry_guards, guards, sources, provenance, examples, packages
-    compiling only once          provisional, anticipation, stores, type_feedback, trace_selection
+    compiling only once          provisional, anticipation, stores, assumptions, type_feedback, trace_selection
     containers and objects       containers, externals, hazards, materialise, partial_escape, constants
     ways out of native code      fallback, side_exits, deoptimisation
     errors                       raising, handlers, unwinding

@@ -21,7 +21,7 @@ from jitfront.specialise.context import Context
 from jitfront.specialise.examples import MAX_TEMPLATES
 from jitfront.specialise.sources import Item, Source, size_of
 from jitfront.specialise.state import Registers
-from jitfront.specialise.stores import LENGTH, EntryRead, Guess, Slot
+from jitfront.specialise.stores import LENGTH, EntryRead, Slot
 from jitfront.specialise.templates import distinct, kind
 from jitfront.specialise.type_feedback import templates_of
 from jitfront.specialise.values import (
@@ -51,7 +51,7 @@ def anticipate(ctx: Context) -> bool:
             if not _mixes_arrays(ctx, slot):
                 _compare(ctx, slot, read)
     has_decided = len(decisions.volatile) + len(decisions.varying) > before
-    return has_decided or any(_is_outdated(ctx, guess) for guess in accesses.guesses.values())
+    return has_decided or any(map(decisions.groups.outdates, accesses.guesses.values()))
 
 
 def require_steady_types(ctx: Context) -> None:
@@ -69,13 +69,6 @@ def _mixes_arrays(ctx: Context, slot: Slot) -> bool:
 
 def _stored(ctx: Context, slot: Slot) -> list[Abstract]:
     return [option for value in ctx.accesses.stored.get(slot, ()) for option in options_of(value)]
-
-
-def _is_outdated(ctx: Context, guess: Guess) -> bool:
-    """Whether later code stores a type that the read does not expect, but could."""
-    stored = ctx.decisions.groups.of(guess.holder).templates(guess.subject)
-    wider = distinct([*guess.templates, *stored, *guess.templates])  # the last `External` of a class is the one kept
-    return wider != guess.templates and None not in wider and len(wider) <= MAX_TEMPLATES
 
 
 def _compare(ctx: Context, slot: Slot, read: EntryRead) -> None:

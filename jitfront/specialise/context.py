@@ -25,7 +25,7 @@ from jitfront.specialise.builders import BodyBuilder, CheckingBuilder, Checks, E
 from jitfront.specialise.decisions import Decisions, Verdict
 from jitfront.specialise.policy import History, Policy
 from jitfront.specialise.state import USED_UP, Activation, Heap, PendingJump, Position, Registers, State, overriding
-from jitfront.specialise.stores import Accesses
+from jitfront.specialise.stores import Accesses, Assumptions
 from jitfront.specialise.values import (
     Abstract,
     Array,
@@ -128,6 +128,10 @@ class Outlined:
     recurses: bool = False  # or calls a function that does
     watched: Sequence[Watched | Stop] = ()
     first_watched: int = 0
+    assumptions: Assumptions | None = None
+    """None while it is being built."""
+    changed_in_calls: frozenset[Hashable] = frozenset()
+    """`State.changed` at its recursive calls."""
 
 
 class Watched(NamedTuple):

@@ -18,7 +18,7 @@ from jitfront.frontend.cfg import Next
 from jitfront.ir import ops
 from jitfront.ir.builder import FALSE, TRUE
 from jitfront.ir.graph import Region, Value, next_serial
-from jitfront.specialise import growing_lists
+from jitfront.specialise import assumptions, growing_lists
 from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.code_size import MAX_COPIED, CodeSize
 from jitfront.specialise.context import WORK_PER_JOINED, Context
@@ -325,7 +325,9 @@ def loop_tries(
             continue
         wider = reduce(partial(join, ctx), (_outside(ctx, tree, serial) for tree in trees), template)
         later = _merge_effects([effects, *(edge.state for edge in edges)])
-        if wider == template and (later.changed, later.snapshot) == (effects.changed, effects.snapshot):
+        is_steady = wider == template and later.snapshot == effects.snapshot
+        if is_steady and _takes_changes(ctx, later.changed - effects.changed, mark.edges, serial):
+            effects = later
             break
         template, effects = wider, later
         loop_head.remember(template)
@@ -352,6 +354,15 @@ def loop_tries(
         ctx.origins.update(dict.fromkeys(results, site))
     after = instantiate(b, template, results)
     ctx.state = _from_tree(narrowed(after, trees) if count.low > 0 else after, names, effects)
+
+
+def _takes_changes(ctx: Context, changes: frozenset[Hashable], first_edge: int, serial: int) -> bool:
+    """Whether the body of a loop is right for what its earlier iterations change. Its ways out then get to know."""
+    if changes and not assumptions.survive(ctx, assumptions.made_since(ctx, serial), changes):
+        return False
+    for place, edge in enumerate(ctx.edges[first_edge:] if changes else (), first_edge):
+        ctx.edges[place] = edge._replace(state=edge.state._replace(changed=edge.state.changed | changes))
+    return True
 
 
 def _outputs(head: Position, start: State) -> list[str]:

@@ -23,11 +23,12 @@ from jitfront.helpers import WRAPPERS
 from jitfront.ir import ops
 from jitfront.ir.builder import as_value, reference
 from jitfront.ir.fold import peek
-from jitfront.ir.graph import Value
+from jitfront.ir.graph import Value, next_serial
 from jitfront.ir.types import MAX_SIZE
 from jitfront.mutability import has_dynamic_length
 from jitfront.specialise import provisional
 from jitfront.specialise.aborts import NeedsProfile, Restart
+from jitfront.specialise.assumptions import any_changed
 from jitfront.specialise.builders import ObjectBuilder
 from jitfront.specialise.context import FINALISERS, Context, Watched
 from jitfront.specialise.control import unless
@@ -44,7 +45,7 @@ from jitfront.specialise.state import DROPPED, EVERYTHING, Position
 from jitfront.specialise.stores import ANY_INDEX as ANY_INDEX
 from jitfront.specialise.stores import ANY_KEY as ANY_KEY
 from jitfront.specialise.stores import LENGTH as LENGTH
-from jitfront.specialise.stores import EntryRead, Group, Guess, Templates
+from jitfront.specialise.stores import EntryRead, Group, Guess, NewTypes, Templates
 from jitfront.specialise.templates import distinct
 from jitfront.specialise.type_feedback import expect, feedback, templates_of, with_stand_ins
 from jitfront.specialise.values import (
@@ -84,7 +85,7 @@ def may_have_changed(ctx: Context, holder: External, subject: Hashable) -> bool:
     if subject is LENGTH and isinstance(holder.example, dict):
         return not ctx.state.changed.isdisjoint({EVERYTHING, KEY_ADDED, KEY_REMOVED})
     concerns = {EVERYTHING, subject} if subject in (ANY_INDEX, LENGTH) else {EVERYTHING, subject, ANY_KEY}
-    return type(holder.example) is not tuple and not ctx.state.changed.isdisjoint(concerns)
+    return type(holder.example) is not tuple and any_changed(ctx, *concerns)
 
 
 def is_volatile(ctx: Context, holder: External, subject: Hashable) -> bool:
@@ -153,7 +154,7 @@ def read_again(
         examples = [x for x in examples if x is not MISSING or _may_ask_for_missing(ctx)]
     elif kind == "attribute" and profiled and not _may_ask_for_missing(ctx):
         examples = [x for x in examples if x is not MISSING]
-    if stored and is_operand and (subject in ctx.state.changed or slot in ctx.accesses.tested):  # so it has been set
+    if stored and is_operand and (slot in ctx.accesses.tested or subject in ctx.state.changed):  # so it has been set
         examples = [x for x in examples if x is not None and x is not MISSING]
     elif is_there:
         examples = [x for x in examples if x is not MISSING]
@@ -169,15 +170,19 @@ def read_again(
 
 def _is_link(ctx: Context, kind: ops.ReadKind, holder: External, key: Any) -> bool:
     """Whether it is a field of a node in a tree or graph. Guards at the entry would follow the shape of the data."""
-    if kind != "attribute" or not has_python(ctx) or ctx.decisions.run_body or not is_instance(holder.example):
+    if kind != "attribute" or not has_python(ctx) or not is_instance(holder.example):
         return False
-    cls, linked = type(holder.example), ctx.decisions.groups.linked
-    if cls not in linked:
-        linked[cls] = ctx.history.profile.heap.is_linked(cls)
     held = peek(kind, holder.example, key, MISSING)
-    if type(held) is cls and not linked[cls] and ctx.policy.may_observe:
+    if type(held) is type(holder.example) and ctx.policy.may_observe and not ctx.decisions.run_body:
         raise NeedsProfile
-    return linked[cls] and type(held) is not np.ndarray
+    return is_linked(ctx, holder) and type(held) is not np.ndarray
+
+
+def is_linked(ctx: Context, value: External) -> bool:
+    cls, linked = type(value.example), ctx.decisions.groups.linked
+    if cls not in linked:
+        linked[cls] = is_instance(value.example) and ctx.history.profile.heap.is_linked(cls)
+    return linked[cls] and has_python(ctx) and not ctx.decisions.run_body
 
 
 def _profiled_fields(ctx: Context, holder: External, name: str) -> Templates:
@@ -330,7 +335,7 @@ def defines(value: object, method: str) -> bool:
 
 def _may_be_replaced(ctx: Context, cls: type, name: str) -> bool:
     """By Python or, if it is a method, by a write to an attribute of that name."""
-    return EVERYTHING in ctx.state.changed or (name in ctx.state.changed and callable(class_attribute(cls, name)))
+    return EVERYTHING in ctx.state.changed or (callable(class_attribute(cls, name)) and any_changed(ctx, name))
 
 
 def rely_on(
@@ -434,7 +439,8 @@ def _likely(
     ctx: Context, site: Site, holder: External, subject: Hashable, examples: Iterable[Any], profiled: Templates
 ) -> Templates:
     templates = [*profiled, *written_templates(ctx, holder, subject), *map(template_of, examples)]
-    ctx.accesses.guesses[site] = Guess(holder.example, subject, distinct(templates))
+    if holder.source is not None or not profiled:  # any object of a class has shown more than one store can
+        ctx.accesses.note_guess(site, Guess(holder.example, subject, distinct(templates), next_serial()))
     return templates
 
 
@@ -498,7 +504,10 @@ def note_written(ctx: Context, holder: External, subject: Hashable, value: Abstr
         raise Restart
     ctx.accesses.stored.setdefault((id(holder.example), subject), []).append(value)
     # As a change of state, it makes a loop around here try again, so that reads before the store expect it.
-    ctx.note_changes((group, subject, *(class_of(x) if isinstance(x, External) else x for x in group.stored[subject])))
+    change = NewTypes(
+        group, subject, tuple(class_of(x) if isinstance(x, External) else x for x in group.stored[subject])
+    )
+    ctx.note_changes(change if type(holder.example) is list or is_instance(holder.example) else (change,))
 
 
 def write(ctx: Context, setter: Callable[..., Any], operands: tuple[Abstract, ...], *subjects: Hashable) -> None:

@@ -24,23 +24,27 @@ from jitfront.specialise.aborts import GiveUp, Unsupported
 from jitfront.specialise.code_size import KERNEL, MAX_COPIED
 from jitfront.specialise.context import Context
 from jitfront.specialise.decisions import Copies, Verdict
+from jitfront.specialise.externals import is_linked
 from jitfront.specialise.iterators import is_iterator
 from jitfront.specialise.lattice import join
 from jitfront.specialise.raising import under_handler
 from jitfront.specialise.side_exits import has_python
 from jitfront.specialise.state import Activation, Registers
-from jitfront.specialise.templates import kind
+from jitfront.specialise.templates import kind, widened
 from jitfront.specialise.values import (
     Abstract,
     Array,
     Choice,
     Const,
+    External,
     NativeList,
     NativeRecord,
+    Scalar,
     Virtual,
     as_scalar,
     build_instance,
     make_tuple,
+    options_of,
     parts,
 )
 
@@ -58,6 +62,11 @@ def call_helper(ctx: Context, function: Abstract, code: CodeType, parameters: Re
         return ctx.run_inlined(ctx, activation, parameters)
     tree = outlining.tree_of(function, parameters, ctx.state.heap)
     signature, constants = (id(code), under_handler(ctx), _signature(tree)), _constants(tree)
+    if _follows_links(ctx, activation, parameters):
+        general = make_tuple(widened(x) if as_scalar(x) or _is_linked(ctx, x) else x for x in tree.items[1:])
+        key = id(code), under_handler(ctx), _signature(make_tuple([tree.items[0], general]))
+        if called := _try_calling(ctx, function, code, parameters, key, outlining.first_template(ctx, general)):
+            return called
     copies = ctx.decisions.copies.setdefault(signature, Copies())
     copies.sites.add(ctx.site)
     copies.expected = max(copies.expected, len(copies.sites), _expected_calls(ctx, code))
@@ -78,6 +87,19 @@ def call_helper(ctx: Context, function: Abstract, code: CodeType, parameters: Re
     size = _size_once_fused(ctx.b.region.ops[start:]) + ctx.user_steps - user_steps
     copies.size = size if len(ctx.fallbacks) == fallbacks else 0  # a callee in Python may look at the caller's frame
     return result
+
+
+def _follows_links(ctx: Context, activation: Activation, parameters: Registers) -> bool:
+    """Whether it is a sizeable function on the nodes of a tree or graph. Inlining one would fold and fuse nothing."""
+    if not any(_is_linked(ctx, x) for x in parameters.values()) or ctx.has(Verdict.KEEP_CONSTANTS, activation.code):
+        return False
+    options = (option for x in parameters.values() for option in options_of(x))
+    size = sum(len(block.instructions) + 1 for block in activation.cfg.blocks)
+    return size > _SMALL and all(isinstance(x, Const | Scalar | External) for x in options)
+
+
+def _is_linked(ctx: Context, value: Abstract) -> bool:
+    return any(isinstance(x, External) and is_linked(ctx, x) for x in options_of(value))
 
 
 def _size_once_fused(emitted: list[Op]) -> int:

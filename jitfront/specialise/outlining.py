@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
+from functools import partial, reduce
 from itertools import compress
 from types import CodeType
 
@@ -19,7 +20,7 @@ from jitfront.ir import ops
 from jitfront.ir.builder import as_value
 from jitfront.ir.graph import Constant, Graph, Region, Value, next_serial
 from jitfront.ir.types import BOOL, I64, OBJECT
-from jitfront.specialise import binding, handlers, identities, watching
+from jitfront.specialise import assumptions, binding, handlers, identities, watching
 from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.context import Context, Outlined, Returned, Summary
 from jitfront.specialise.control import only_if, unless, when
@@ -30,8 +31,10 @@ from jitfront.specialise.materialise import emit_materialised
 from jitfront.specialise.raising import check, fail, under_handler
 from jitfront.specialise.side_exits import exit_after_callee, exit_unless
 from jitfront.specialise.state import (
+    EVERYTHING,
     Heap,
     HeapNode,
+    Position,
     Registers,
     Snapshot,
     State,
@@ -41,6 +44,7 @@ from jitfront.specialise.state import (
     refs_in,
 )
 from jitfront.specialise.templates import generalised, instantiate, kind, phi_types, widened
+from jitfront.specialise.type_feedback import with_stand_ins
 from jitfront.specialise.values import (
     NONE,
     Abstract,
@@ -50,12 +54,15 @@ from jitfront.specialise.values import (
     External,
     NativeList,
     Object,
+    Scalar,
     Virtual,
     VirtualContainer,
     as_scalar,
     children,
     class_of,
     make_tuple,
+    parts,
+    tuple_items,
 )
 
 _MAX_TRIES = 24
@@ -124,7 +131,7 @@ def call(ctx: Context, function: Abstract, code: CodeType, parameters: Registers
     outline = outline or next((x for x in reversed(ctx.outlines) if x.signature == exact), None)
     if outline is not None:
         template, changed = join(ctx, outline.parameters, template), outline.changed | changed
-        if (template, changed) == (outline.parameters, outline.changed):
+        if template == outline.parameters and _takes_changes(ctx, outline, changed):
             return _emit_call(ctx, outline, tree)
         if outline in ctx.open_outlines:
             outline.parameters, outline.changed = template, changed
@@ -132,12 +139,36 @@ def call(ctx: Context, function: Abstract, code: CodeType, parameters: Registers
     if len(ctx.open_outlines) >= _MAX_NESTED + sum(bool(x.remedy) for x in ctx.open_outlines):
         ctx.decide(Verdict.INLINE, code)
     outline = Outlined(loose, Graph(code.co_name, Region()), template, changed, resumable, is_handled)
+    if direct and resumable and not refs_in(tree) and (result := _profiled_result(ctx)):
+        outline.summary = Summary(make_tuple([result]), changed, writes=True, exits=True)
     try:
         _define(ctx, outline, code, sorted(parameters))
     except (Unsupported, CompileError):
         ctx.decide(Verdict.INLINE, code)  # it may need its arguments to be constant
     outline.signature = exact
     return _emit_call(ctx, outline, tree)
+
+
+def _profiled_result(ctx: Context) -> Abstract | None:
+    """A recursion that starts from the right template of its result is built only once."""
+    seen = ctx.history.profile.results(ctx.position.basic_block, ctx.position.step)
+    templates = with_stand_ins(ctx, seen)
+    if ctx.position.basic_block.instructions[ctx.position.step :][:1] and _is_unused(ctx.position):
+        return NONE if ctx.history.profile.has_run(ctx.position.basic_block) else None
+    if not templates or not all(x and all(_is_foreseen(ctx, part) for part in parts(x)) for x in templates):
+        return None
+    return reduce(partial(join, ctx), filter(None, templates))
+
+
+def _is_unused(position: Position) -> bool:
+    return position.basic_block.instructions[position.step].target is None
+
+
+def _is_foreseen(ctx: Context, part: Abstract) -> bool:
+    """False for what the function may well keep virtual or native."""
+    if isinstance(part, External):
+        return ctx.history.profile.heap.is_linked(type(part.example))
+    return isinstance(part, Scalar) or part == NONE or tuple_items(part) is not None
 
 
 def call_instead(
@@ -159,7 +190,7 @@ def call_instead(
         template = join(ctx, template, make_tuple([*children(template)[:1], *children(arguments)]))
     if outline := next((x for x in reversed(ctx.outlines) if x.signature == signature), None):
         template, changed = join(ctx, template, outline.parameters), outline.changed | changed
-    if outline is None or (template, changed) != (outline.parameters, outline.changed):
+    if outline is None or template != outline.parameters or not _takes_changes(ctx, outline, changed):
         graph, fallbacks = Graph(code.co_name, Region()), len(ctx.fallbacks)
         outline = Outlined(signature, graph, template, changed, True, under_handler(ctx), remedy)
         _define(ctx, outline, code, sorted(parameters))
@@ -173,6 +204,16 @@ def call_instead(
     for ref in compress(shared, end.untouched):
         ctx.update(ref, heap[ref.number])
     return identities.with_allocations(ctx, result, end.value, {})
+
+
+def _takes_changes(ctx: Context, outline: Outlined, changed: frozenset[Hashable]) -> bool:
+    """Whether its graph is right after these changes too. One that is being built is asked when it is done."""
+    for caller in ctx.open_outlines:  # which it is, or may call
+        if caller is outline or caller.is_called:
+            caller.changed_in_calls |= changed
+    if outline.assumptions is None:
+        return (EVERYTHING in changed) == (EVERYTHING in outline.changed)
+    return assumptions.survive(ctx, outline.assumptions, changed - outline.changed)
 
 
 def _same_each_time(ctx: Context, function: Abstract) -> Abstract:
@@ -197,10 +238,18 @@ def _define(ctx: Context, outline: Outlined, code: CodeType, names: Sequence[str
     mark = ctx.mark()
     for _ in range(_MAX_TRIES):
         ctx.outlines.append(outline)
-        assumed, outline.is_called = outline.summary, False
+        assumed, outline.is_called, outline.assumptions, serial = outline.summary, False, None, next_serial()
         try:
             _build(ctx, outline, code, names)
-            if outline.summary == assumed or not outline.is_called:
+            outline.assumptions = assumptions.made_since(ctx, serial)
+            if not outline.is_called:
+                break
+            later = outline.changed_in_calls | (outline.summary.changed - assumed.changed)
+            is_steady = outline.summary._replace(changed=assumed.changed) == assumed
+            if not _takes_changes(ctx, outline, later):
+                outline.changed |= outline.changed_in_calls
+            elif is_steady:
+                _note_recursion(ctx.outlines[mark.outlines + 1 :], outline)
                 break
         except _Widened as widened:
             if widened.outline is not outline:
@@ -210,6 +259,14 @@ def _define(ctx: Context, outline: Outlined, code: CodeType, names: Sequence[str
         raise Unsupported(Reason.CHANGING_TYPES("a recursion"))
     if not ctx.open_outlines:
         _pass_captured(ctx.outlines[mark.outlines :])
+
+
+def _note_recursion(inner: Sequence[Outlined], outline: Outlined) -> None:
+    """The functions that were built inside it may call it, and so change and assume all that it does."""
+    for other in inner:
+        if outline.graph in other.graph.with_callees():
+            other.summary = other.summary._replace(changed=other.summary.changed | outline.summary.changed)
+            other.assumptions = outline.assumptions
 
 
 def _build(ctx: Context, outline: Outlined, code: CodeType, names: Sequence[str]) -> None:
@@ -266,6 +323,8 @@ def check_depth(ctx: Context, outline: Outlined) -> None:
 def _emit_call(ctx: Context, outline: Outlined, tree: Virtual) -> Abstract:
     b, summary, shared = ctx.b, outline.summary, refs_in(tree)
     outline.is_called = True
+    if outline.assumptions:
+        assumptions.renew(ctx, outline.assumptions)
     if outline in ctx.open_outlines:
         watching.before_recursive_call(ctx, outline.first_watched)
     else:

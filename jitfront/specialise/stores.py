@@ -7,6 +7,7 @@ from dataclasses import field
 from typing import Any
 
 from jitfront.records import NamedTuple, dataclass
+from jitfront.specialise.examples import MAX_TEMPLATES
 from jitfront.specialise.sources import Source
 from jitfront.specialise.templates import distinct
 from jitfront.specialise.values import Abstract
@@ -59,6 +60,12 @@ class Groups:
             self.stand_ins[cls] = object.__new__(cls)
         return self.stand_ins[cls]
 
+    def outdates(self, guess: Guess) -> bool:
+        """Whether later code stores a type that the read does not expect, but could."""
+        stored = self.of(guess.holder).templates(guess.subject)
+        wider = distinct([*guess.templates, *stored, *guess.templates])  # the last `External` of a class is kept
+        return wider != guess.templates and None not in wider and len(wider) <= MAX_TEMPLATES
+
     def unify(self, examples: Iterable[Any]) -> None:
         """Put those of one class into one group."""
         firsts: dict[type, Any] = {}
@@ -89,6 +96,22 @@ class Guess(NamedTuple):
     holder: Any
     subject: Hashable
     templates: Templates
+    serial: int
+
+
+class NewTypes(NamedTuple):
+    """In `State.changed`: these have been stored in a group of lists or instances."""
+
+    group: Group
+    subject: Hashable
+    types: tuple[Hashable, ...]
+
+
+class Assumptions(NamedTuple):
+    """What a piece of code takes for granted about Python's objects."""
+
+    unchanged: frozenset[Hashable]
+    guesses: dict[Hashable, Guess]
 
 
 @dataclass(eq=False, repr=False)
@@ -97,6 +120,9 @@ class Accesses:
 
     at_entry: dict[Slot, EntryRead] = field(default_factory=dict)
     guesses: dict[Hashable, Guess] = field(default_factory=dict)
+    """By the site of the read, oldest first."""
+    unchanged: dict[Hashable, int] = field(default_factory=dict)
+    """The subjects that code has taken to be as they were at the entry, each with the serial of the latest time."""
     stored: dict[Slot, list[Abstract]] = field(default_factory=dict)
     tested: set[Slot] = field(default_factory=set)  # perhaps for None
     # The rest hold the `id` of examples.
@@ -104,3 +130,7 @@ class Accesses:
     grown: set[int] = field(default_factory=set)
     shrunk: set[int] = field(default_factory=set)  # lists that are changed in any other way than by `append` or a store
     frozen: set[int] = field(default_factory=set)  # from which `compile_once` has frozen something
+
+    def note_guess(self, site: Hashable, guess: Guess) -> None:
+        self.guesses.pop(site, None)
+        self.guesses[site] = guess
