@@ -23,7 +23,7 @@ options = parser.parse_args()
 
 files = [Path(name) for name in options.topics if name not in SHARES]
 seeds = iter(range(len(files)) if files else range(options.seed, options.seed + options.programs))
-outcomes, faults, printing = collections.defaultdict(list), [], threading.Lock()
+outcomes, seconds, faults, printing = collections.defaultdict(list), collections.Counter(), [], threading.Lock()
 
 
 def report(name, case, outcome, child):
@@ -47,8 +47,9 @@ def work(_):
             topic = "files" if files else topic_of(seed, options.topics)
             case = Case.from_text(files[seed].read_text()) if files else case_of(topic, seed)
             outcomes[topic].append(outcome := child.check(case))
+            seconds[name := files[seed].stem if files else f"{topic}-{seed}"] = outcome.seconds
             if outcome.fault:
-                faults.append(name := files[seed].stem if files else f"{topic}-{seed}")
+                faults.append(name)
                 report(name, case, outcome, child)
 
 
@@ -67,6 +68,7 @@ print(f"\n{'':10}{'programs':>9}{''.join(f'{title:>13}' for title in COLUMNS)}  
 for topic, found in [*sorted(outcomes.items()), ("all", everything)]:
     shares = "".join(f"{sum(map(test, found)) / len(found):13.1%}" for test in COLUMNS.values())
     print(f"{topic:10}{len(found):9}{shares}{sum(x.seconds for x in found) / len(found):8.2f}")
+print("slowest:", ", ".join(f"{name} ({time:.1f} s)" for name, time in seconds.most_common(4)))
 if options.fallbacks:
     for reason, count in collections.Counter(why for x in everything for why in x.fallbacks).most_common(25):
         print(f"{count:6} {reason:.150}")

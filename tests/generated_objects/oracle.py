@@ -22,6 +22,7 @@ CALLS = ("first", "first", "second", "first", "second")
 _PATH = Path(__file__).with_name("prelude.py")
 _PRELUDE = compile(_PATH.read_text(), str(_PATH), "exec")
 _VIEWS = tuple(type(view) for view in ({}.keys(), {}.values(), {}.items()))
+_ATOMS = {int, float, bool, str, bytes, type(None)}
 _CONTAINERS = (list, dict, set, collections.deque, bytearray, array.array)
 _heap_bytes = runpy.run_path(str(_PATH.parents[2] / "benchmarks" / "peak.py"))["heap_bytes"]
 _numbers = itertools.count()
@@ -69,6 +70,8 @@ def _contents(value):
 
 def _describe(value, numbers, queue):
     """A mutable object is a number, and waits in the queue to be described."""
+    if type(value) in _ATOMS:
+        return repr(value)
     if isinstance(value, (*_CONTAINERS, np.ndarray)) or (_is_instance(value) and type(value).__name__ != "Cell"):
         if id(value) not in numbers:
             numbers[id(value)] = len(queue)
@@ -83,35 +86,36 @@ def _describe(value, numbers, queue):
     return _text(value).replace("jitted.", "plain.")
 
 
-def snapshot(roots):
-    """A line for each root and each mutable object that they reach, and the references to each of those objects."""
-    numbers, queue = {}, []
+def _snapshot(roots, queue):
+    """A line for each root, and for each mutable object that they reach. Those objects are left in the queue."""
+    numbers = {}
     lines = [f"{name} = {_describe(value, numbers, queue)}" for name, value in roots.items()]
     for number, value in enumerate(queue):
         if isinstance(value, np.ndarray):
             contents = f"{value.dtype}, {_text(value.tolist())}"
         else:
-            contents = ", ".join(_describe(item, numbers, queue) for item in _contents(value))
+            contents = ", ".join([_describe(item, numbers, queue) for item in _contents(value)])
         lines.append(f"#{number} = {type(value).__name__}({contents})")
-    # Tuples may be copies, and each copy holds its items.
-    holders = collections.Counter(id(x) for holder in _tuples([*roots.values(), *queue]) for x in holder)
-    shown = [x for x in enumerate(queue) if not isinstance(x[1], np.ndarray)]
-    return lines, [f"#{number} has {sys.getrefcount(value) - holders[id(value)]}" for number, value in shown]
+    return lines
+
+
+def _references(roots, objects):
+    """Those from tuples are left out, since a tuple may be there in several copies."""
+    tuples = [x for x in _reachable(roots.values()) if isinstance(x, tuple | frozenset)]
+    holders = collections.Counter(id(x) for holder in tuples for x in holder)
+    shown = [x for x in enumerate(objects) if not isinstance(x[1], np.ndarray)]
+    return [f"#{number} has {sys.getrefcount(value) - holders[id(value)]}" for number, value in shown]
 
 
 def _reachable(roots):
     """Without asking for any instance's `__dict__`, which would change its layout."""
     found, queue = {}, list(roots)
     for value in queue:
-        if id(value) not in found:
+        if type(value) not in _ATOMS and id(value) not in found:
             found[id(value)] = value
             if isinstance(value, (*_CONTAINERS, tuple, frozenset, *_VIEWS)) or _is_instance(value):
                 queue += gc.get_referents(value)
     return found.values()
-
-
-def _tuples(roots):
-    return [x for x in _reachable(roots) if isinstance(x, tuple | frozenset)]
 
 
 def _call(function, module, maker):
@@ -132,10 +136,10 @@ def _call(function, module, maker):
 
 
 def behaviour(function, module, maker):
-    roots = _call(function, module, maker)
-    lines, _ = snapshot(roots)  # before the collector runs the finalisers of cycles
+    roots, objects = _call(function, module, maker), []
+    lines = _snapshot(roots, objects)  # before the collector runs the finalisers of cycles
     gc.collect(0)
-    return lines, snapshot(roots)[1]
+    return lines, _references(roots, objects)
 
 
 def _measure(function, module, constants, into):
@@ -152,14 +156,18 @@ def _check_flat(function, module, code):
     classes = [x for x in vars(module).values() if isinstance(x, type)]
     constants = [*literals, *classes, True, False, None]
     names = ["blocks", "bytes", *(f"references to {x!r}" for x in constants)]
-    readings = np.zeros((40, len(names)), int)  # so many, since caches take a while to fill
-    for number, reading in enumerate(readings):
-        _measure(function, module, constants, reading)
-        steps = np.diff(readings[: number + 1], axis=0)
-        rises, falls = (steps > 0).all(axis=0), (steps < 0).all(axis=0)
-        if not (rises.any() or falls[2:].any()):
+    before, after = np.zeros((2, len(names)), int)
+    rises, falls = np.ones((2, len(names)), bool)
+    falls[:2] = False
+    _measure(function, module, constants, after)
+    for _ in range(40):  # so many, since caches take a while to fill
+        before[:] = after
+        _measure(function, module, constants, after)
+        rises &= after > before
+        falls &= after < before
+        if not (rises | falls).any():
             return
-    changed = [f"{name}: {step:+}" for name, step, wrong in zip(names, steps[-1], rises | falls) if wrong]
+    changed = [f"{name}: {step:+}" for name, step, wrong in zip(names, after - before, rises | falls) if wrong]
     raise Mismatch("leak", f"in every two calls: {', '.join(dict.fromkeys(changed))}")
 
 
