@@ -76,13 +76,15 @@ F16 = LogicalType("f16", np.dtype(np.float16).str)
 
 PYTHON_TYPES: dict[type, ScalarType] = {bool: BOOL, int: I64, float: F64, complex: C128}
 
-_BY_NUMBER = {scalar.dtype.num: scalar for scalar in SCALAR_TYPES}
+_BY_NUMBER = {scalar.dtype.num: scalar for scalar in (*SCALAR_TYPES, LONGLONG)}
 _LOGICAL = {F16.description: F16}
 
 
 def scalar_type(dtype: np.dtype[Any]) -> ScalarType | None:
-    """The type for `dtype`, if it has one. `longlong` has none: its scalars are of another class than int64's."""
-    return _BY_NUMBER.get(dtype.num) if dtype.isnative and dtype.metadata is None else None
+    """The type for `dtype`, if it has one."""
+    if dtype.num not in _BY_NUMBER:
+        return logical_type(dtype)
+    return _BY_NUMBER[dtype.num] if dtype.isnative and dtype.metadata is None else None
 
 
 def logical_type(dtype: np.dtype[Any]) -> LogicalType | None:

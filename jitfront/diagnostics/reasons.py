@@ -47,8 +47,8 @@ class Reason(enum.Enum):
     ARRAY_SUBCLASS = "{}", "pass np.asarray() of it"
     TENSOR = "{}", "keep side effects and conversions out of functions that take tensors, or pass tensor.data"
     FLOAT_WIDTH = "{}", "use float32 or float64, for instance through .astype(np.float32)"
-    DATETIME = "{}", 'pass the times as integers, through .view("int64")'
-    STRUCTURED_ARRAY = "{}", 'pass each field as an array of its own, as in a["x"]'
+    DATETIME = "{}", 'take the times as integers, through .view("int64")'
+    STRUCTURED_ARRAY = "{}", 'work on each field as an array of its own, as in a["x"]'
     DTYPE = "{}", "convert to bool, an integer dtype, float32, float64, complex64 or complex128"
     ARRAY_BYTES = "{}", 'pass a copy, as from a.astype(a.dtype.newbyteorder("="))'
     NUMPY_FUNCTION = "{}", f"write it with supported functions or a loop, or call it {_OUTSIDE}"

@@ -5,8 +5,8 @@ INDEX = {
     "arrays.applying": "apply_along_axis fromiter piecewise",
     "arrays.averages": "average mean nanmax nanmean nanmin nanprod nanstd nansum nanvar std var",
     "arrays.conversion": (
-        "array asanyarray asarray ascontiguousarray asfortranarray astype bool complex128 complex64 copy float32"
-        " float64 int16 int32 int64 int8 item tolist uint16 uint32 uint64 uint8"
+        "array asanyarray asarray ascontiguousarray asfortranarray astype bool complex128 complex64 copy float16"
+        " float32 float64 int16 int32 int64 int8 item tolist uint16 uint32 uint64 uint8"
     ),
     "arrays.creation": (
         "arange blackman empty empty_like eye fill full full_like geomspace hamming hanning identity linspace ndarray"
@@ -32,7 +32,6 @@ INDEX = {
     "arrays.selecting": "choose compress copyto extract place put put_along_axis putmask select take take_along_axis",
     "arrays.shapes": (
         "atleast_1d atleast_2d atleast_3d broadcast_arrays broadcast_shapes mT matrix_transpose sliding_window_view"
-        " view"
     ),
     "arrays.triangles": (
         "diag diag_indices diag_indices_from diagflat fill_diagonal tri tril tril_indices tril_indices_from triu"
@@ -53,6 +52,10 @@ INDEX = {
         " swapaxes transpose"
     ),
     "declarations": "__call__ mutable",
+    "dtypes.admission": "admit",
+    "dtypes.reinterpreting": "as_strided view",
+    "dtypes.structured": "__getitem__ __setitem__",
+    "dtypes.times": "datetime64 isnat timedelta64",
     "language.builtin_functions": "all any complex enumerate float index int iter map max min next reversed sum zip",
     "language.classes": "__init__ construct initialised isinstance issubclass replace type",
     "language.collections_module": "Counter check_key defaultdict deque",

@@ -38,6 +38,7 @@ from jitfront.library.arrays.operands import (
 from jitfront.library.arrays.orders import order_like
 from jitfront.specialise import containers, control
 from jitfront.specialise.aborts import Diverged, Unsupported
+from jitfront.specialise.alignment import aligned
 from jitfront.specialise.context import Context
 from jitfront.specialise.raising import check
 from jitfront.specialise.registry import intrinsic
@@ -273,7 +274,7 @@ def view(
 @intrinsic
 def run_gufunc(ctx: Context, name: Const, output: Array, *inputs: Array) -> Abstract:
     """Run NumPy's own loop once (see `ops.Gufunc`). True if it met an invalid operation."""
-    invalid = ctx.b.emit(ops.Gufunc(output.value, [x.value for x in inputs], name.value), BOOL).result
+    invalid = ctx.b.emit(ops.Gufunc(output.value, [aligned(ctx, x.value) for x in inputs], name.value), BOOL).result
     ctx.side_effect(output.value)
     return Scalar(invalid, True)
 

@@ -17,6 +17,7 @@ from jitfront.ir.transforms.float_errors import DIVISIONS, Conditions
 from jitfront.ir.types import BOOL, I64, OBJECT, ScalarType, Type
 from jitfront.records import NamedTuple
 from jitfront.specialise.guards import EntryGuard, Expects
+from jitfront.specialise.legalisation import LegalisingBuilder
 from jitfront.specialise.provenance import Provenance
 from jitfront.specialise.sources import Source
 from jitfront.specialise.state import overriding
@@ -60,9 +61,15 @@ class ObjectBuilder(ArrayBuilder):
         return self.emit(ops.Read(holder, key, reference(MISSING), kind), OBJECT).result
 
     def unbox(
-        self, found: Value, type: Type, require: Callable[[Value], None], python: bool, writeable: bool = True
+        self,
+        found: Value,
+        type: Type,
+        require: Callable[[Value], None],
+        python: bool,
+        writeable: bool = True,
+        unaligned: bool = False,
     ) -> Value:
-        require(self.test(ops.Matches(found, type=str(type), python=python, writeable=writeable)))
+        require(self.test(ops.Matches(found, str(type), python, writeable, unaligned or None)))
         return self.emit(ops.Unbox(found, python, writeable), type).result
 
 
@@ -98,7 +105,8 @@ class EntryBuilder(ObjectBuilder):
             self.assume(condition)
 
 
-class BodyBuilder(ObjectBuilder):
+class BodyBuilder(LegalisingBuilder, ObjectBuilder):
+    in_numpy = False  # see `logical_dtypes.py`
     checks: Checks | None = None
     unchecked: tuple[tuple[Op, Checks], ...] = ()
 
@@ -164,7 +172,8 @@ class CheckingBuilder(BodyBuilder):
 
     def cast(self, operand: Operand, type: ScalarType) -> Value:
         result = super().cast(operand, type)
-        self._check(lambda conditions: conditions.of_scalar("cast", [as_value(operand)], result))
+        if type.kind not in "mMV":
+            self._check(lambda conditions: conditions.of_scalar("cast", [as_value(operand)], result))
         return result
 
     def append(self, op: Op) -> None:

@@ -22,6 +22,7 @@ from jitfront.specialise.context import Context
 from jitfront.specialise.control import first_choice, split
 from jitfront.specialise.folding import fold
 from jitfront.specialise.handlers import ErrstateBlock
+from jitfront.specialise.logical_dtypes import checked_call
 from jitfront.specialise.materialise import allocated, box, is_root, is_view, object_for
 from jitfront.specialise.naming import noun, unsupported_call
 from jitfront.specialise.packages import is_standard
@@ -162,8 +163,7 @@ def resolve(
     if (folded := fold(ctx, target, arguments, keywords)) is not None:
         return folded
     if (meaning := registry.meaning_of(target)) is not None:
-        merged = _split(ctx, meaning, arguments, keywords, direct) if meaning.splits else None
-        result = merged or _apply(ctx, meaning, arguments, keywords, direct)
+        result = _resolve_meaning(ctx, meaning, arguments, keywords, direct)
         if direct and not ctx.position.activation.library and not ctx.transforms:
             return _with_identity(ctx, _finish(ctx, result), target, [*arguments, *keywords.values()])
         return result
@@ -176,6 +176,20 @@ def resolve(
     if target is id and any(map(_lacks_object, arguments)):  # each call would see a copy, which is then freed
         raise GiveUp(Reason.IDENTITY(f"id() of {noun(arguments[0])}"))
     raise Unsupported(unsupported_call(target))
+
+
+def _resolve_meaning(
+    ctx: Context, meaning: Meaning, arguments: Sequence[Abstract], keywords: Registers, direct: bool
+) -> Abstract | Invocation:
+    if meaning.is_of_arrays and not ctx.b.in_numpy:
+        return checked_call(
+            ctx,
+            meaning.target,
+            [*arguments, *keywords.values()],
+            lambda: _finish(ctx, _resolve_meaning(ctx, meaning, arguments, keywords, direct)),
+        )
+    merged = _split(ctx, meaning, arguments, keywords, direct) if meaning.splits else None
+    return merged or _apply(ctx, meaning, arguments, keywords, direct)
 
 
 def _resolve_value(

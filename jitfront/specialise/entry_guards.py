@@ -12,11 +12,13 @@ from jitfront.frontend import protocol
 from jitfront.helpers import UNWRAPPERS, WRAPPERS, Constexpr
 from jitfront.ir import ops
 from jitfront.ir.builder import as_value
+from jitfront.ir.dtypes import describe, dtype_from
 from jitfront.ir.graph import Value
-from jitfront.ir.types import I64, MAX_SIZE, ArrayType, array_type
+from jitfront.ir.types import I64, MAX_SIZE, ArrayType, array_type, scalar_type
 from jitfront.mutability import has_dynamic_length, is_marked
 from jitfront.signature import Spec, Symbol
 from jitfront.specialise import provisional, registry
+from jitfront.specialise.alignment import note_misaligned
 from jitfront.specialise.context import Context
 from jitfront.specialise.examples import MAX_NESTED_ITEMS, MAX_TUPLE, is_constant, is_readable
 from jitfront.specialise.guards import ArrayKind, EntryGuard, Expects, identity
@@ -62,8 +64,14 @@ def observe(ctx: Context, found: Value, example: Any, source: Source) -> Abstrac
             return Scalar(provisional.introduce(ctx, value, example, source), True)
         value = _observe_int(ctx, value, example, source, eager=argument_of(source) is not None)
         return Const(example) if value == as_value(example) else Scalar(value, True)
-    if cls is np.ndarray and (layout := array_type(example)):
+    if cls is np.ndarray and (layout := array_type(example, unaligned=True)):
         return _observe_array(ctx, found, example, layout, source)
+    if issubclass(cls, np.dtype) and example.names and (record := scalar_type(example)):
+        copy = dtype_from(describe(example))  # whose fields cannot be renamed
+        entry.guard(entry.is_same(found, copy), EntryGuard(Expects.VALUE, source, copy))
+        is_padded = entry.attribute_of(found, "isalignedstruct")
+        entry.guard(entry.is_same(is_padded, example.isalignedstruct), EntryGuard(Expects.VALUE, source, copy))
+        return Const(record.dtype)
     if (cls in (bool, Constexpr) or is_constant(example)) and not _is_run_time_text(ctx, example, source):
         entry.guard(entry.is_same(found, example), pin(ctx, example, source))
         return bound_method(Const(Constexpr.__call__), Const(example)) if cls is Constexpr else Const(example)
@@ -160,7 +168,9 @@ def _observe_array(ctx: Context, found: Value, example: Any, layout: ArrayType, 
     if spec is not None and layout.rank:
         layout = replace(layout, dense=False)  # so that slices share its compilation
     guard = EntryGuard(Expects.ARRAY, source, ArrayKind(layout.element.dtype, layout.order, layout.dense, writeable))
-    array = entry.unbox(found, layout, lambda condition: entry.guard(condition, guard), False, writeable)
+    if unaligned := not example.flags.aligned:
+        note_misaligned(ctx)
+    array = entry.unbox(found, layout, lambda condition: entry.guard(condition, guard), False, writeable, unaligned)
     ctx.examples[array] = example
     actual = entry.shape(array)
     if isinstance(spec, Spec):
@@ -228,8 +238,8 @@ def _exclude_compilable(ctx: Context, found: Value, example: Any, source: Source
         fits = entry.test(ops.Matches(found, str(I64), python=True, writeable=True))
         entry.guard(entry.invert(fits), EntryGuard(Expects.BIG_INT, source))
     elif type(example) is np.ndarray:
-        dtype, flags = entry.attribute_of(found, "dtype"), entry.attribute_of(found, "flags")
+        dtype = entry.attribute_of(found, "dtype")
         guard = EntryGuard(Expects.ODD_ARRAY, source, str(example.dtype))
         entry.guard(entry.has_type(dtype, type(example.dtype)), guard)
         entry.guard(entry.is_same(entry.attribute_of(dtype, "isnative"), example.dtype.isnative), guard)
-        entry.guard(entry.is_same(entry.attribute_of(flags, "aligned"), example.flags.aligned), guard)
+        entry.guard(entry.is_same(entry.attribute_of(dtype, "hasobject"), example.dtype.hasobject), guard)

@@ -142,7 +142,9 @@ def revalidate(ctx: Context) -> None:
         held = [value for position in ctx.position.chain() for value in position.registers.values()]
         in_hand, ctx.shown = parts(make_tuple([*held, *ctx.shown, *ctx.state.heap.values()])), ()
         arrays = dict.fromkeys(ctx.b.recall(("root", x)) or x.value for x in in_hand if isinstance(x, Array))
-        conditions += [ctx.b.test(ops.Unchanged(x)) for x in arrays if not isinstance(x.op, (ops.View, ops.Part))]
+        conditions += [
+            ctx.b.test(ops.Unchanged(x)) for x in arrays if not isinstance(x.op, (ops.View, ops.Part, ops.Reinterpret))
+        ]
     exit_unless(ctx, ctx.b.all(*conditions), Reason.CHANGED)
     if EVERYTHING in ctx.state.changed and not ctx.checks_floats:
         speculate(ctx, ctx.b.invert(ctx.b.test(ops.FloatWarningsWanted())), Reason.WARNING, FILTERS)

@@ -43,7 +43,8 @@ def is_pure(function: Any) -> bool:
     if isinstance(function, np.ufunc):
         return getattr(np, function.__name__, None) is function
     if isinstance(function, type):
-        return function.__module__ == "numpy" and issubclass(function, np.number | np.bool_)
+        is_number = issubclass(function, np.number | np.bool_) and function is not np.timedelta64
+        return function.__module__ == "numpy" and is_number
     owners = (str, bytes, int, float, complex, tuple, slice)
     return isinstance(function, MethodDescriptorType) and function.__objclass__ in owners
 

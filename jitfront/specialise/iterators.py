@@ -45,6 +45,7 @@ from jitfront.specialise.values import (
     make_tuple,
     options_of,
     python_number,
+    record_in,
     tuple_items,
 )
 
@@ -113,6 +114,8 @@ def length(ctx: Context, sequence: Abstract) -> Value:
         return _int(each_option(ctx, sequence, lambda one: python_number(length(ctx, one))))
     if isinstance(sequence, Array) and sequence.rank:
         return sequence.shape[0]
+    if made_by(sequence, record_in) and isinstance(view := sequence.items[0], Array):
+        return as_value(len(view.element.dtype.names or ()))
     if isinstance(sequence, Const) and isinstance(sequence.value, str | bytes):
         return as_value(len(sequence.value))
     if isinstance(sequence, Text):
@@ -168,7 +171,7 @@ def item(ctx: Context, sequence: Abstract, index: Value) -> Abstract:
         return _entry(ctx, view, externals.read_any(ctx, found, holder, ANY_KEY, sample))
     if made_by(sequence, *DICT_VIEWS):
         return _entry(ctx, sequence, containers.item(ctx, make_tuple(containers.keys(ctx, sequence.items[0])), index))
-    if isinstance(sequence, Array | Const | Text):
+    if isinstance(sequence, Array | Const | Text) or made_by(sequence, record_in):
         return ctx.call(Const(operator.getitem), sequence, python_number(index))
     return containers.item(ctx, sequence, index)
 

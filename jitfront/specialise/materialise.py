@@ -266,7 +266,7 @@ def is_root(array: Array) -> bool:
 
 
 def is_view(array: Array) -> bool:
-    return isinstance(without_sizes(array.value).op, (ops.View, ops.Reshape, ops.Part))
+    return isinstance(without_sizes(array.value).op, (ops.View, ops.Reshape, ops.Part, ops.Reinterpret))
 
 
 def without_sizes(array: Value) -> Value:

@@ -126,8 +126,8 @@ def kind_of(example: Any) -> Diagnostic | str:
         return Reason.WIDE_INT("an int")
     if type(example) is not np.ndarray:
         return _instance_of(type(example), name_of(type(example)))
-    if not example.dtype.isnative or not example.flags.aligned:
-        return Reason.ARRAY_BYTES("an unaligned array" if example.dtype.isnative else "a byte-swapped array")
+    if not example.dtype.isnative:
+        return Reason.ARRAY_BYTES("a byte-swapped array")
     if scalar_type(example.dtype):
         return Reason.SELF_OVERLAP()
     words = _ARRAY_WORDS.get(example.dtype.kind, example.dtype)

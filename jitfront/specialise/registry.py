@@ -39,6 +39,13 @@ class Meaning:
     shortcut: Callable[..., Abstract | None] | None = None
 
     @functools.cached_property
+    def is_of_arrays(self) -> bool:
+        """Whether it is a public function that works on arrays, as opposed to the language or an intrinsic."""
+        home = str(getattr(self.function, "func", self.function).__module__).removeprefix("jitfront.library.")
+        is_own = type(self.target) is FunctionType and self.target.__module__.startswith("jitfront.")
+        return home.startswith(("arrays.", "numerics.", "dtypes.")) and not is_own
+
+    @functools.cached_property
     def signature(self) -> inspect.Signature:
         return inspect.signature(functools.partial(self.function, *self.leading))
 

@@ -270,7 +270,8 @@ def make_dict(entries: Mapping[Any, Abstract]) -> Virtual:
 
 
 def scalar(value: Value, python: bool) -> Scalar | Const:
-    if not isinstance(value, Constant):
+    """A time stays a `Scalar`: equal ones may differ in their unit, and NumPy's operators on them may warn."""
+    if not isinstance(value, Constant) or value.scalar_type.kind in "mMV":
         return Scalar(value, python)
     return Const(value.value if python else value.scalar_type.dtype.type(value.value))
 
@@ -288,7 +289,8 @@ def as_scalar(value: Abstract) -> Scalar | None:
         fits = known is not I64 or I64.lowest <= number <= I64.highest
         return Scalar(Constant(known, number), True) if fits else None
     if isinstance(number, np.generic) and (known := scalar_type(number.dtype)) and type(number) is known.dtype.type:
-        return Scalar(constant(number, known), False)
+        if known.kind != "V":  # a record is a view
+            return Scalar(constant(number.view(np.int64) if known.kind in "mM" else number, known), False)
     return None
 
 
@@ -456,6 +458,11 @@ def home_of(function: Abstract) -> Abstract:
     while isinstance(function, Virtual):
         function = function.items[1 if function.maker is protocol.make_function else 0]
     return function
+
+
+def record_in(array: Any) -> Any:
+    """The maker for a record of a structured array, from a view of it that has no axes."""
+    return array[()]
 
 
 def listed(container: Any, _keys: tuple[Any, ...]) -> Any:

@@ -107,10 +107,10 @@ def test_what_needs_python_says_why_in_the_users_terms(number, programs, mode):
 
 
 def test_a_fallback_and_its_error_agree(mode):
-    def f(a, half):
-        return np.exp(a) + np.mean(half)
+    def f(a, wide):
+        return np.exp(a) + np.mean(wide)
 
-    arguments = np.ones(3), np.ones(3, np.float16)
+    arguments = np.ones(3), np.ones(3, np.longdouble)
     fallback = explain(jit(f, mode=mode), *arguments).fallbacks[0]
     with pytest.raises(CompileError) as caught:
         jit(f, mode=mode, fullgraph=True)(*arguments)

@@ -42,7 +42,7 @@ ARGUMENTS = {
     "m": np.eye(3),
     "k": np.array([0, 1]),
     "z": np.arange(3) * 1j,
-    "half": np.ones(3, np.float16),
+    "wide": np.ones(3, np.longdouble),
     "days": np.arange(3).astype("datetime64[D]"),
     "words": np.array(["a", "b"]),
     "masked": np.ma.array([1.0]),
@@ -88,18 +88,17 @@ masked-array         np.concatenate([v, masked])
 masked-array         np.take_along_axis(masked, k, 0)
 masked-array         len(masked)
 array-subclass       matrix.T
-float-width          half[0]
-float-width          half[0] = 1
-float-width          v[0] = half
-float-width          v += half
-float-width          1 if half else 2
-float-width          [y for y in half]
-float-width          a, b, c = half
-float-width          a, *b = half
-float-width          np.float16(x)
-float-width          v.astype(np.float16)
-float-width          np.sqrt(k.astype(np.int8))
-datetime             days[1:] - days[:-1]
+float-width          wide[0]
+float-width          wide[0] = 1
+float-width          v[0] = wide
+float-width          v += wide
+float-width          1 if wide else 2
+float-width          [y for y in wide]
+float-width          a, b, c = wide
+float-width          a, *b = wide
+float-width          np.longdouble(x)
+float-width          v.astype(np.longdouble)
+datetime             np.median(days[1:] - days[:-1])
 dtype                words == 'a'
 dtype                np.zeros(3, object)
 wide-int             v[2**70]

@@ -17,6 +17,7 @@ import numpy as np
 from jitfront.frontend.digests import code_digest
 from jitfront.hashing import hash_of
 from jitfront.helpers import OVERLOADS, is_lazy_inline
+from jitfront.ir.dtypes import describe, dtype_from
 from jitfront.specialise.packages import is_standard, package_of, reached_from
 from jitfront.specialise.sources import NOT_FOUND, Imported, Source
 
@@ -38,6 +39,7 @@ CONSTRUCTORS: dict[str, Callable[..., Any]] = {
     "frozenset": lambda *items: frozenset(items),
     "scalar": lambda dtype, bits: np.frombuffer(bits, dtype)[0],
     "error": _error,
+    "structured": dtype_from,
     **{cls.__name__: cls for cls in (complex, slice, range, np.dtype, np.finfo, np.iinfo)},
 }
 """How to build each kind of immutable value from its parts."""
@@ -75,7 +77,10 @@ def constructor_of(value: Any) -> tuple[Any, ...] | None:
         return cls.__name__, value.dtype
     if issubclass(cls, np.dtype) and value.kind not in "VT" and value.metadata is None:
         return "dtype", value.char if value.isbuiltin == 1 else value.str  # `long` and `longlong` have one `str`
-    if issubclass(cls, (np.number, np.bool_)) and cls is value.dtype.type:
+    if issubclass(cls, np.dtype) and value.kind == "V":
+        with suppress(ValueError):
+            return "structured", describe(value)
+    if issubclass(cls, (np.number, np.bool_, np.datetime64)) and cls is value.dtype.type:
         return "scalar", value.dtype, value.tobytes()
     if issubclass(cls, BaseException) and is_standard(cls.__module__):
         maker, arguments, *state = value.__reduce__()

@@ -70,7 +70,10 @@ class Answers:
             is_wide = not -(2**63) <= value < 2**63
             return is_wide if depth else (marks, is_wide, value < 0, sum(abs(value) >= limit for limit in _INT_RANGES))
         if cls is np.ndarray:
-            return marks, value.dtype.str, value.dtype.char, repr(array_type(value)), value.flags.writeable
+            layout, flags = repr(array_type(value, unaligned=True)), value.flags
+            return marks, value.dtype.str, value.dtype.char, layout, flags.writeable, flags.aligned
+        if cls is np.datetime64 or cls is np.timedelta64:
+            return marks, value.dtype.str
         if cls is float or cls is complex or issubclass(cls, np.generic):
             return marks, self._fingerprints.of(cls)
         if cls is str or cls is bytes:

@@ -12,7 +12,20 @@ from jitfront.export.saved.program import PRODUCT, Name, Program
 from jitfront.ir import ops
 from jitfront.ir.builder import known
 from jitfront.ir.graph import Constant, Region, Value
-from jitfront.ir.types import BOOL, F64, I64, MAX_SIZE, OBJECT, PYTHON_TYPES, ArrayType, ListType, Type, c_order
+from jitfront.ir.types import (
+    BOOL,
+    F64,
+    I64,
+    MAX_SIZE,
+    OBJECT,
+    PYTHON_TYPES,
+    SCALAR_TYPES,
+    ArrayType,
+    ListType,
+    ScalarType,
+    Type,
+    c_order,
+)
 from jitfront.ir.verify import verify
 
 MOST_NESTING = 256
@@ -97,6 +110,8 @@ def _check_region(region: Region, depth: int, outermost: bool) -> None:
 def _check_type(given: Type, depth: int) -> None:
     _require(given != OBJECT, "a Python object is out of place")
     _require(depth <= MOST_NESTING and not (isinstance(given, ArrayType) and given.rank > MOST_AXES), "a type is huge")
+    element = given.element if isinstance(given, ArrayType) else given
+    _require(not isinstance(element, ScalarType) or element in SCALAR_TYPES, f"the type {element} is not allowed")
     for field in given.fields if isinstance(given, ListType) else ():
         _check_type(field, depth + 1)
 

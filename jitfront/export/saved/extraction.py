@@ -20,9 +20,10 @@ from jitfront.export.saved import binding, checking
 from jitfront.export.saved.detaching import Detached, refuse
 from jitfront.export.saved.program import ALIGNMENT, Program, TypedParameter
 from jitfront.frontend.cfg import parameter_names
+from jitfront.ir import ops
 from jitfront.ir.builder import reference
-from jitfront.ir.graph import Constant, Location
-from jitfront.ir.types import PYTHON_TYPES, ArrayType, c_order, scalar_type
+from jitfront.ir.graph import Constant, Graph, Location
+from jitfront.ir.types import PYTHON_TYPES, SCALAR_TYPES, ArrayType, ScalarType, c_order, scalar_type
 from jitfront.signature import Signature, Spec, Symbol
 from jitfront.specialise.naming import unsupported_dtype
 from jitfront.specialise.policy import History, Policy
@@ -71,6 +72,7 @@ def extract(target: Any, input_signature: Sequence[Any] | None = None, name: str
         standalone=True,
     )
     found = specialise([function, *examples.values()], policy, History())
+    _refuse_other_dtypes(found.graph, home)
     found.graph.name = name or function.__name__
     inputs: list[TypedParameter | Constant] = [parameters.get(key) or reference(x) for key, x in examples.items()]
     codes = [code, *(entry[0] for entry in frozen.values() if isinstance(entry, tuple))]
@@ -94,6 +96,16 @@ def extract(target: Any, input_signature: Sequence[Any] | None = None, name: str
     return program
 
 
+def _refuse_other_dtypes(graph: Graph, home: Location) -> None:
+    for op in (op for each in graph.with_callees() for op in each.body.walk()):
+        for value in (*op.operands, *op.results):
+            type = value.type.element if isinstance(value.type, ArrayType) else value.type
+            if isinstance(type, ScalarType) and type not in SCALAR_TYPES:
+                refuse(Reason.NEEDS_PYTHON(f"the dtype {type.dtype}"), op.location or home)
+        if isinstance(op, ops.Reinterpret | ops.Bitcast):
+            refuse(Reason.NEEDS_PYTHON("a view with another dtype or other strides"), op.location or home)
+
+
 def _mention(objects: Iterable[Any], name: str) -> bool:
     return any(name in x.co_names or _mention(x.co_consts, name) for x in objects if isinstance(x, CodeType))
 
@@ -114,7 +126,7 @@ def _arguments(
     for name in parameter_names(code)[len(receivers) :]:
         kind, default, spec = declared[name].kind, declared[name].default, signature.specs.get(name)
         if isinstance(spec, Spec):
-            if (element := scalar_type(spec.dtype)) is None:
+            if (element := scalar_type(spec.dtype)) not in SCALAR_TYPES or element is None:
                 refuse(unsupported_dtype(spec.dtype, f"an argument of dtype {spec.dtype}"), home)
             sizes = [n._smallest if isinstance(n, Symbol) else 1 if n is None else n for n in spec.shape]
             examples[name] = np.zeros(sizes, spec.dtype)

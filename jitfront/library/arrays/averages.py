@@ -28,7 +28,15 @@ def _count(a: Any, axis: Any, keepdims: Any, where: Any) -> Any:
 def mean(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
 ) -> Any:
-    return delivered(_mean(np.asarray(a), axis, dtype, keepdims, where, True), out)
+    a = np.asarray(a)
+    if a.dtype == np.float16 and dtype is None:
+        return delivered(_mean(a, axis, np.float32, keepdims, where, True).astype(a.dtype), out)
+    return delivered(_mean(a, axis, dtype, keepdims, where, True), out)
+
+
+def _divided(total: Any, count: Any) -> Any:
+    """A Python number keeps float32 as it is. But a float16 could not hold the count."""
+    return (total / (np.asarray(count) if total.dtype == np.float16 else count)).astype(total.dtype, copy=False)
 
 
 def _mean(a: Any, axis: Any, dtype: Any, keepdims: Any, where: Any, warns: bool) -> Any:
@@ -43,7 +51,7 @@ def _mean(a: Any, axis: Any, dtype: Any, keepdims: Any, where: Any, warns: bool)
     count = _count(a, axis, keepdims, where)
     warns_if(warns and (count == 0 if where is True else np.any(count == 0)), _EMPTY)
     total = a.sum(axis, dtype, keepdims=keepdims, where=where)
-    return (total / count).astype(total.dtype, copy=False)
+    return _divided(total, count)
 
 
 def _squared_gaps(a: Any, axis: Any, dtype: Any, where: Any) -> Any:
@@ -68,8 +76,7 @@ def var(
     freedom = np.maximum(_count(a, axis, keepdims, where) - ddof, 0)
     warns_if(freedom == 0 if where is True else np.any(freedom == 0), _NO_FREEDOM)
     total = _squared_gaps(a, axis, dtype, where).sum(axis, dtype, keepdims=keepdims, where=where)
-    divisor = float(freedom) if where is True else freedom  # a Python float keeps float32 as it is
-    return delivered((total / divisor).astype(total.dtype, copy=False), out)
+    return delivered(_divided(total, float(freedom) if where is True else freedom), out)
 
 
 @overload_reduction(np.std, np.ndarray.std)

@@ -11,7 +11,7 @@ import numpy as np
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.builder import known
 from jitfront.ir.graph import Value
-from jitfront.ir.types import F64, I64, MAX_SIZE, SCALAR_TYPES, ArrayType, ScalarType, c_order
+from jitfront.ir.types import F16, F64, I64, MAX_SIZE, SCALAR_TYPES, ArrayType, ScalarType, c_order
 from jitfront.library.arrays import operands
 from jitfront.library.arrays.operands import NUMPY
 from jitfront.library.arrays.orders import order_like
@@ -51,7 +51,16 @@ def copied(ctx: Context, array: Array, dtype: Abstract, order: Abstract) -> Abst
     type = operands.element_type(ctx, dtype)
     operands.check_not_complex(array.element, type)
     layout = memory_order(ctx, order, array, array.shape)
-    return ctx.array(ctx.b.map(array.shape, lambda index: ctx.b.cast(ctx.b.load(array.value, index), type), layout))
+    b, source = ctx.b, operands.in_unit(ctx, array, type).value
+
+    def element(index: list[Value]) -> Value:
+        """Only here is a time taken for its count of units, or a float for such a count."""
+        value = b.load(source, index)
+        if value.scalar_type.kind in "mM" and type.kind in "iufc":
+            value = b.bitcast(value, I64)
+        return b.cast(b.cast(value, I64) if type.kind in "mM" and value.scalar_type.kind == "f" else value, type)
+
+    return ctx.array(b.map(array.shape, element, layout))
 
 
 def _leaves(ctx: Context, value: Abstract, depth: int = 0) -> set[tuple[ScalarType | None, int]]:
@@ -80,7 +89,7 @@ def _survey(ctx: Context, value: Abstract) -> Abstract:
     ranks, dtypes = {rank for _, rank in leaves}, {type.dtype for type, _ in leaves if type} or {F64.dtype}
     if len(ranks) > 1:
         raise Unsupported(Reason.ARGUMENT_SHAPE("sequences of different depths"))
-    widest = np.result_type(*dtypes)
+    widest = operands.common_type(*dtypes).dtype
     if widest not in dtypes and _has_choice(ctx, value):
         raise Unsupported(Reason.VARYING_TYPE("a sequence of numbers"))
     return lift((widest, ranks.pop(), len(dtypes) > 1 and widest in dtypes))
@@ -143,8 +152,21 @@ def _as_table(ctx: Context, value: Abstract, dtype: Abstract) -> Abstract:
     return (literals.array_of(ctx, value, concrete(dtype)) if is_data(dtype) else None) or NONE
 
 
+def _from_records(records: Any, dtype: Any) -> Any:
+    require_type(records, list, "a list of records")
+    result = np.zeros(len(records), dtype)
+    for place, record in enumerate(records):
+        if isinstance(record, np.ndarray):
+            unsupported(Reason.ARGUMENT_TYPE, "a list of structured arrays")
+        result[place] = record
+    return result
+
+
 def _from_sequence(value: Any, dtype: Any) -> Any:
-    if (table := _as_table(value, None if dtype is None else np.dtype(dtype))) is not None:
+    dtype = None if dtype is None else np.dtype(dtype)
+    if dtype is not None and dtype.kind == "V":
+        return _from_records(value, dtype)
+    if (table := _as_table(value, dtype)) is not None:
         return table.copy()
     widest, rank, mixed = _survey(value)
     result = np.empty(_shape(value, rank), widest if dtype is None else dtype)
@@ -199,7 +221,8 @@ def astype_function(x: Any, dtype: Any, /, *, copy: Any = True) -> Any:
 @overload(np.ndarray.astype)
 def astype(a: Any, dtype: Any, order: Any = "K", *, copy: Any = True) -> Any:
     if not isinstance(a, np.ndarray):
-        return as_element(a, dtype)
+        is_time = a.dtype.kind in "mM" or np.dtype(dtype).kind in "mM"
+        return at(copied(np.asarray(a), dtype, "K"), ()) if is_time else as_element(a, dtype)
     if not copy and a.dtype == np.dtype(dtype):
         if order == "K" or (order == "C" and a.flags.c_contiguous) or (order == "F" and a.flags.f_contiguous):
             return a
@@ -292,5 +315,5 @@ def _convert(dtype: Any, value: Any, /) -> Any:
     return scalar_if_0d(np.asarray(value, dtype))
 
 
-for _type in SCALAR_TYPES:
+for _type in (*SCALAR_TYPES, F16):
     overload(_type.dtype.type, leading=(_type.dtype,))(_convert)

@@ -29,6 +29,7 @@ from jitfront.library.arrays.orders import result_order
 from jitfront.library.arrays.overlap import check_writeable
 from jitfront.library.arrays.ufuncs import loop_types, output_array
 from jitfront.specialise.aborts import Unsupported
+from jitfront.specialise.alignment import aligned
 from jitfront.specialise.context import Context
 from jitfront.specialise.naming import unsupported_call
 from jitfront.specialise.packages import name_of
@@ -97,7 +98,7 @@ def _run(ctx: Context, name: str, inputs: Sequence[Numeric], types: Sequence[Sca
     else:
         output = ctx.array(b.alloc(ArrayType(types[-1], order), shape))
         target = _in_memory_order(ctx, output, order)
-    b.emit(ops.Gufunc(target, flat, name), BOOL)
+    b.emit(ops.Gufunc(target, [aligned(ctx, x) for x in flat], name), BOOL)
 
     def result(*row: Value) -> Numeric:
         if not shape:

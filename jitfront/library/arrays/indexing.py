@@ -41,6 +41,7 @@ from jitfront.specialise.values import (
     class_of,
     frozen,
     made_by,
+    record_in,
     tuple_items,
 )
 
@@ -102,6 +103,8 @@ def _entry(ctx: Context, index: Abstract) -> Entry:
         index = ctx.call(Const(_index_array), index)
     entry = as_scalar(operands.without_enum(index)) or index
     if not isinstance(entry, Scalar | Array) or (type_of(entry) is BOOL and not shape_of(entry)):
+        raise Unsupported(Reason.IN_PLACE_OF(index, "an index"))
+    if type_of(entry).kind in "mMV":
         raise Unsupported(Reason.IN_PLACE_OF(index, "an index"))
     if type_of(entry).kind in "fc":
         fail_with(ctx, IndexError("only integers, slices, ellipsis, newaxis and integer or boolean arrays are indices"))
@@ -191,6 +194,18 @@ def _leading_mask(entries: Sequence[Entry]) -> Array | None:
 
 
 def get_item(ctx: Context, array: Array, index: Abstract) -> Abstract:
+    if array.element.kind == "V":
+        return ctx.call(Const(np.void.__getitem__), array, index)
+    return get_elements(ctx, array, index)
+
+
+def set_item(ctx: Context, array: Array, index: Abstract, value: Abstract) -> Abstract:
+    if array.element.kind == "V":
+        return ctx.call(Const(np.void.__setitem__), array, index, value)
+    return set_elements(ctx, array, index, value)
+
+
+def get_elements(ctx: Context, array: Array, index: Abstract) -> Abstract:
     b, entries = ctx.b, _entries(ctx, array, index)
     if (mask := _leading_mask(entries)) and len(entries) == 1:
         _check_mask(ctx, array, 0, mask)
@@ -203,11 +218,13 @@ def get_item(ctx: Context, array: Array, index: Abstract) -> Abstract:
             return Scalar(gathering.load([]), False)
         return ctx.array(b.map(gathering.shape, gathering.load, gathering.order()))
     if selection.is_element and not selection.view.sizes:
+        if array.element.kind == "V":
+            return Virtual(record_in, (ctx.array(b.view(selection.view)),))
         return Scalar(b.load(array.value, selection.view.starts), False)
     return ctx.array(b.view(selection.view))
 
 
-def set_item(ctx: Context, array: Array, index: Abstract, value: Abstract) -> Abstract:
+def set_elements(ctx: Context, array: Array, index: Abstract, value: Abstract) -> Abstract:
     b = ctx.b
     check_writeable(ctx, array)
     entries = _entries(ctx, array, index)
@@ -286,6 +303,7 @@ def _source(ctx: Context, value: Abstract, type: ScalarType, shape: Sequence[Val
     operands.check_not_complex(type_of(source), type)
     if isinstance(source, Scalar):
         return Scalar(operands.stored_as(ctx, source, type), False)
+    source = operands.as_array(ctx, operands.in_unit(ctx, source, type))
     message = "could not broadcast input array from shape {} into shape {}"
     if (extra := source.rank - len(shape)) > 0:  # NumPy drops leading axes of size 1
         ones = ctx.b.all(*(ctx.b.equal(size, 1) for size in source.shape[:extra]))

@@ -10,15 +10,17 @@ from typing import Any
 import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
-from jitfront.ir.builder import TRUE, Builder, as_value, constant
+from jitfront.ir import ops
+from jitfront.ir.builder import FALSE, TRUE, Builder, as_value, constant
 from jitfront.ir.graph import Constant, Value
-from jitfront.ir.types import F64, I64, U64, ScalarType, scalar_type
+from jitfront.ir.types import BOOL, F64, I64, U64, ScalarType, scalar_type
 from jitfront.library.arrays.orders import result_order
 from jitfront.specialise import containers
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.naming import unsupported_dtype
 from jitfront.specialise.raising import check, check_overflow, fail_with
+from jitfront.specialise.side_exits import exit_unless
 from jitfront.specialise.values import (
     Abstract,
     Array,
@@ -86,9 +88,27 @@ def native_type(dtype: np.dtype[Any]) -> ScalarType:
     return type
 
 
-def element_type(ctx: Context, dtype: Abstract) -> ScalarType:
+def common_type(*examples: Any) -> ScalarType:
     try:
-        return native_type(np.dtype(ctx.constant(dtype, "the dtype")))
+        return native_type(np.result_type(*examples))
+    except (TypeError, OverflowError):
+        raise Unsupported(Reason.ARGUMENT_TYPE("dtypes that have no common one")) from None
+
+
+def _specification(ctx: Context, dtype: Abstract) -> Any:
+    """What `np.dtype` is given, which for a structured one holds lists."""
+    if class_of(dtype) not in (list, tuple):
+        return ctx.constant(dtype, "the dtype")
+    items = [_specification(ctx, item) for item in fixed_items(ctx, dtype, "a dtype")]
+    return items if class_of(dtype) is list else tuple(items)
+
+
+def element_type(ctx: Context, dtype: Abstract, align: bool = False) -> ScalarType:
+    try:
+        wanted = np.dtype(_specification(ctx, dtype), align)
+        if wanted.kind in "mM" and np.datetime_data(wanted)[0] == "generic":
+            raise Unsupported(Reason.DATETIME("a dtype with no unit"))
+        return native_type(wanted)
     except (TypeError, ValueError) as error:
         if ctx.b.kernel is not None:
             raise Unsupported(Reason.ARGUMENT_TYPE("this dtype")) from None
@@ -177,7 +197,7 @@ def example(value: Abstract) -> Any:
     if isinstance(value, Array):
         return np.zeros((1,) * value.rank, value.element.dtype)
     if isinstance(value, Scalar):
-        return (class_of(value) or float)(0)
+        return (class_of(value) or float)(0) if value.python else np.zeros((), value.type.dtype)[()]
     if not is_data(value):
         raise Unsupported(Reason.IN_PLACE_OF(value, "an array or a dtype"))
     return concrete(value)
@@ -199,7 +219,9 @@ def converted(ctx: Context, number: Scalar, type: ScalarType) -> Value:
     """A scalar operand in a loop's type, which a Python int has to fit."""
     b, value = ctx.b, number.value
     if not (number.python and number.type is I64):
-        return b.cast(value, type)
+        return b.cast(in_unit(ctx, number, type).value, type)
+    if type.kind in "mMV":
+        return b.cast(converted(ctx, number, I64), type)
     if isinstance(value, Constant):
         try:
             with np.errstate(over="ignore"):
@@ -212,6 +234,40 @@ def converted(ctx: Context, number: Scalar, type: ScalarType) -> Value:
     return b.cast(value, type)
 
 
+def exit_if_anywhere(ctx: Context, inputs: Sequence[Numeric], test: Callable[..., Value]) -> None:
+    """Leave the call to NumPy if the test holds for any of the broadcast elements."""
+    b, shape = ctx.b, broadcast_shape(ctx, inputs)
+    order = max((x.type.order for x in inputs if isinstance(x, Array)), key=len, default=())
+
+    def holds(in_order: list[Value]) -> Value:
+        indices = [in_order[order.index(axis)] for axis in range(len(order))]
+        return test(*(element(ctx, x, indices, shape) for x in inputs))
+
+    found = b.reduce("maximum", [shape[axis] for axis in order], holds) if shape else holds([])
+    if not (op := found.made_by(ops.Reduce)) or op.yielded != FALSE:
+        exit_unless(ctx, b.invert(found), Reason.OUT_OF_RANGE)
+
+
+def in_unit(ctx: Context, operand: Numeric, type: ScalarType) -> Numeric:
+    """Times in the unit of `type`, which the builder does not convert since that may fail. Others stay as they are."""
+    if (own := type_of(operand)) is type or own.kind not in "mM" or type.kind not in "mM":
+        return operand
+    from jitfront.library.dtypes import ticks
+
+    b = ctx.b
+    exit_if_anywhere(ctx, [operand], lambda x: ticks.converted(b, x, type)[1])
+    if isinstance(operand, Scalar):
+        return Scalar(ticks.converted(b, operand.value, type)[0], False)
+    order = result_order(ctx, [operand], operand.rank)
+    return ctx.array(b.map(operand.shape, lambda at: ticks.converted(b, b.load(operand.value, at), type)[0], order))
+
+
+def promoted_as(operand: Numeric) -> Any:
+    """A Python int, float or complex is weak: it takes the precision of the other operand."""
+    weak = isinstance(operand, Scalar) and operand.python and operand.type is not BOOL
+    return class_of(operand) if weak else type_of(operand).dtype
+
+
 def with_scalars_as(ctx: Context, inputs: Sequence[Numeric], types: Sequence[ScalarType]) -> list[Numeric]:
     return [Scalar(converted(ctx, x, t), False) if isinstance(x, Scalar) else x for x, t in zip(inputs, types)]
 
@@ -219,6 +275,8 @@ def with_scalars_as(ctx: Context, inputs: Sequence[Numeric], types: Sequence[Sca
 def stored_as(ctx: Context, number: Scalar, type: ScalarType) -> Value:
     """A scalar as an element. It goes through `int()`, with its errors, unless NumPy casts it to an unsigned type."""
     b, value = ctx.b, number.value
+    if type.kind in "mM" and number.type.kind in "biu" and not number.python:
+        raise Unsupported(Reason.DATETIME("one of NumPy's integers as a time"))
     if not type.is_integer or number.type is type or (type.kind == "u" and not number.python):
         return converted(ctx, number, type)
     if number.type.kind == "f":
@@ -243,7 +301,7 @@ def check_not_complex(source: ScalarType, target: ScalarType) -> None:
 def cast_as(ctx: Context, number: Scalar, type: ScalarType) -> Value:
     """A scalar as `np.array` or advanced indexing would convert it: only Python's numbers have to fit."""
     check_not_complex(number.type, type)
-    return stored_as(ctx, number, type) if number.python else ctx.b.cast(number.value, type)
+    return stored_as(ctx, number, type) if number.python else converted(ctx, number, type)
 
 
 def broadcast_shape(ctx: Context, operands: Sequence[Numeric], error: type[Exception] = ValueError) -> list[Value]:

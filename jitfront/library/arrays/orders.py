@@ -116,6 +116,8 @@ def _has_no_zero_stride(array: Value) -> bool:
     match array.op:
         case ops.View() as op if may_repeat(ViewLayout.of(op)):
             return False
+        case ops.Reinterpret(may_overlap=True) as op:
+            return all(known(step) for step in op.strides)
         case ops.Alias(base=base) | ops.Reshape(array=base):
             return _has_no_zero_stride(base)
     return isinstance(array.op, ops.Unbox) and array.op.writeable

@@ -73,6 +73,8 @@ def exit_if_self_overlapping(ctx: Context, array: Array) -> None:
     while not root.array_type.dense and isinstance(op := root.op, (ops.Alias, ops.Reshape)):
         if stretched and isinstance(op, ops.View) and may_repeat(ViewLayout.of(op)):
             break
+        if isinstance(op, ops.Reinterpret) and op.may_overlap:
+            break
         root = op.base if isinstance(op, ops.Alias) else op.array
     if root.array_type.dense or not root.array_type.rank:
         return
@@ -124,9 +126,16 @@ def copied_by_element(ctx: Context, source: Array, target: Array) -> bool:
     For two vectors whose strides have the same sign, NumPy makes no temporary and only picks a direction. That is not
     enough if the strides differ, as in `a[::2] = a[:n]` or `a[i] = a[:, j]`.
     """
-    if source.rank != 1 or target.rank != 1 or source.element is not target.element:
+    if source.rank != 1 or target.rank != 1:
         return False
     b, (own, other) = ctx.b, (_as_view(x) for x in (source, target))
+    if own.base is not other.base and any(isinstance(x.base.op, ops.Reinterpret) for x in (own, other)):
+        if not are_distinct(source.value, target.value, ctx.entry.values):
+            is_in_step = b.equal(*(stride(b, x.value, 0) for x in (source, target)))
+            exit_if_possible_unless(ctx, b.any(is_in_step, _apart(b, source.value, target.value)), Reason.OVERLAP)
+        return False
+    if source.element is not target.element:
+        return False
     if own.base is not other.base:
         is_strided = not (source.type.dense and target.type.dense)
         if is_strided and can_exit(ctx) and _arguments_may_overlap(ctx, underlying(own.base), underlying(other.base)):

@@ -13,28 +13,32 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.builder import as_value, constant
 from jitfront.ir.graph import Value
 from jitfront.ir.ops import Reducer
-from jitfront.ir.types import ScalarType
+from jitfront.ir.types import I64, ScalarType
 from jitfront.library.arrays import masks, operands
 from jitfront.library.arrays.conversion import as_element, copy_with, delivered
 from jitfront.library.arrays.masks import count_set
 from jitfront.library.arrays.orders import result_order
-from jitfront.library.arrays.views import normalized_axis
+from jitfront.library.arrays.views import normalized_axes, normalized_axis
 from jitfront.library.primitives import (
     ABSENT,
     at,
     cast,
+    guard,
     is_computed,
     pick,
+    picked,
+    product,
     replaced,
     scalar_if_0d,
     unsupported,
+    upto,
     warns_if,
 )
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.raising import check
 from jitfront.specialise.registry import intrinsic, overload, rule
-from jitfront.specialise.values import NONE, Abstract, Const, Scalar, scalar
+from jitfront.specialise.values import NONE, Abstract, Array, Const, Scalar, lift, scalar
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -47,6 +51,8 @@ def _neutral(kind: str, type: ScalarType) -> Value:
     """What leaves any other value as it is."""
     if kind in ("add", "multiply"):
         return constant(1 if kind == "multiply" else 0, type)
+    if type.kind in "mM":  # the lowest is NaT
+        return constant(I64.lowest + 1 if kind == "maximum" else I64.highest, type)
     low, high = (-math.inf, math.inf) if type.kind in "fc" else (type.lowest, type.highest)
     end = low if kind == "maximum" else high
     return constant(complex(end, end) if type.kind == "c" else end, type)
@@ -139,6 +145,31 @@ def _sequentially(ufunc: Any, a: Any, axis: Any, dtype: Any, keepdims: Any, init
     return np.asarray(total).reshape(kept) if keepdims else total
 
 
+def _sum_of_durations(a: Any, axis: Any, keepdims: Any, initial: Any, where: Any) -> Any:
+    if initial is not ABSENT or a.dtype.kind != "m":
+        unsupported(Reason.OPTION, "`initial`, or a dtype")
+    ticks, missing = a.astype(np.int64), np.isnat(a)
+    guard(np.abs(ticks).max(initial=0) <= I64.highest // max(a.size, 1), Reason.OUT_OF_RANGE)  # so none overflows
+    total = ticks.sum(axis, keepdims=keepdims, where=where)
+    return scalar_if_0d(np.where(missing.any(axis, keepdims=keepdims, where=where), I64.lowest, total).astype(a.dtype))
+
+
+@intrinsic
+def _memory_order(ctx: Context, a: Array) -> Abstract:
+    return lift(a.type.order)
+
+
+def _rounds_each_step(a: Any, axis: Any, where: Any) -> Any:
+    """NumPy totals float16 in float32 only along the innermost axis in memory. Along others it rounds at each term."""
+    axes, order = normalized_axes(axis, a.ndim), _memory_order(a)
+    inner = order[max([order.index(one) for one in axes]) + 1 :] if axes else ()
+    if not inner:
+        return False
+    if len(axes) > 1 or where is not True or (a.ndim > 2 and order != upto(a.ndim)):
+        unsupported(Reason.OPTION, "these axes of float16")
+    return product(picked(a.shape, inner)) > 1
+
+
 @overload(np.ufunc.reduce)
 def reduce(
     ufunc: Any,
@@ -159,6 +190,10 @@ def reduce(
             unsupported(Reason.OPTION, "`where`")
         if (ufunc is np.fmax or ufunc is np.fmin) and initial is ABSENT:
             return delivered(nan_extreme(ufunc is np.fmax, a.astype(dtype, copy=False), axis, keepdims, False), out)
+        return delivered(_sequentially(ufunc, a, axis, dtype, keepdims, initial), out)
+    if ufunc is np.add and dtype.kind == "m":
+        return delivered(_sum_of_durations(a, axis, keepdims, initial, where), out)
+    if dtype == np.float16 and ufunc.identity is not None and _rounds_each_step(a, axis, where):
         return delivered(_sequentially(ufunc, a, axis, dtype, keepdims, initial), out)
     needs_one = ufunc.identity is None and initial is ABSENT
     if needs_one and where is not True:

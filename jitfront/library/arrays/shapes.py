@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.overlap import STRETCHED_VIEWS
 from jitfront.library.arrays.views import normalized_axis, stretched
-from jitfront.library.primitives import as_tuple, checked_shape, common_shape, replaced, unsupported, upto, view
+from jitfront.library.primitives import as_tuple, checked_shape, common_shape, replaced, upto, view
 from jitfront.specialise.context import Context
 from jitfront.specialise.materialise import box
 from jitfront.specialise.registry import intrinsic, overload
@@ -80,10 +79,3 @@ def matrix_transpose(x: Any, /) -> Any:
     if np.ndim(x) < 2:
         raise ValueError("matrix transpose with ndim < 2 is undefined")
     return np.swapaxes(x, -1, -2)
-
-
-@overload(np.ndarray.view)
-def view_method(a: Any, dtype: Any = np.ndarray) -> Any:
-    if not isinstance(a, np.ndarray) or (dtype is not np.ndarray and np.dtype(dtype) != a.dtype):
-        unsupported(Reason.OPTION, "another dtype")
-    return a[...]

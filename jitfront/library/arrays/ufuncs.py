@@ -10,9 +10,9 @@ import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir import ops
-from jitfront.ir.builder import constant, known
+from jitfront.ir.builder import Builder, constant, known
 from jitfront.ir.graph import Value
-from jitfront.ir.types import BOOL, I64, U64, ScalarType
+from jitfront.ir.types import BOOL, F16, F32, I64, U64, ScalarType
 from jitfront.library.arrays import operands
 from jitfront.library.arrays.elementwise import (
     CLIP,
@@ -38,6 +38,7 @@ from jitfront.library.arrays.operands import (
 from jitfront.library.arrays.overlap import check_writeable
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
+from jitfront.specialise.legalisation import refusal
 from jitfront.specialise.raising import check, fail_with
 from jitfront.specialise.registry import rule
 from jitfront.specialise.side_exits import exit_if_possible_unless, exit_unless
@@ -55,12 +56,6 @@ from jitfront.specialise.values import (
 
 ALWAYS = Const(True)
 _POSITIONAL_OUT = "Passing more than 2 positional arguments to np.maximum and np.minimum is deprecated. Use `out=`."
-
-
-def _promoted_as(operand: Numeric) -> Any:
-    """A Python int, float or complex is weak: it takes the precision of the other operand."""
-    weak = isinstance(operand, Scalar) and operand.python and operand.type is not BOOL
-    return class_of(operand) if weak else type_of(operand).dtype
 
 
 @functools.cache
@@ -85,7 +80,7 @@ def loop_types(
         return [BOOL] * ufunc.nargs
     if ufunc in COMPARISONS and all(type_of(x).kind in "biu" for x in inputs) and dtype is None:
         return [*_exact_comparison(inputs), BOOL]
-    dtypes = (*map(_promoted_as, inputs), *[out.element.dtype if out else None] * ufunc.nout)
+    dtypes = (*map(operands.promoted_as, inputs), *[out.element.dtype if out else None] * ufunc.nout)
     try:
         return [native_type(x) for x in _resolve(ufunc, dtypes, tuple(map(type, dtypes)), dtype, casting)]
     except TypeError as error:
@@ -112,7 +107,9 @@ def merge_options(ctx: Context, ufunc: np.ufunc, a: Abstract, b: Abstract) -> tu
     if not isinstance(array, Array) or not isinstance(choice, Choice) or array.element.kind != "f" or ufunc is np.power:
         return a, b
     numbers, dtype = list(filter(None, map(as_scalar, choice.options))), array.element.dtype
-    if len(numbers) < len(choice.options) or any(np.result_type(dtype, operands.example(x)) != dtype for x in numbers):
+    if len(numbers) < len(choice.options) or any(x.type.is_logical for x in numbers):
+        return a, b
+    if any(np.result_type(dtype, operands.example(x)) != dtype for x in numbers):
         return a, b
     values = [operands.converted(ctx, number, array.element) for number in numbers]
     merged = Scalar(operands.selected_by(ctx, choice, values), False)
@@ -133,6 +130,12 @@ def apply_ufunc(
         check_writeable(ctx, out, "output array is read-only")
         if ufunc is np.power and out.element.is_integer and class_of(arguments[1]) is float and operands.NUMPY < (2, 3):
             raise Unsupported(Reason.ARGUMENT_TYPE("a float power of integers, in place"))  # which was allowed for 2.0
+    if ufunc not in LOGICAL and any(type_of(x).kind in "mMV" for x in (*inputs, *([out] if out else []))):
+        from jitfront.library.dtypes import times
+
+        if dtype is not None or casting != "same_kind":
+            raise Unsupported(Reason.OPTION("a dtype or a casting"))
+        return times.apply_ufunc(ctx, ufunc, inputs, out, where)
     types = loop_types(ctx, ufunc, inputs, out, dtype, casting)
     if where is not None and out is not None and out.element.kind == "c" and all(x.kind != "c" for x in types):
         # NumPy casts `out` down, with a warning.
@@ -146,9 +149,26 @@ def apply_ufunc(
         compute = functools.partial(clip, keeps_ties=True)
     elif ufunc is np.reciprocal and types[0].is_integer:
         exit_unless(ctx, ctx.b.invert(_holds_anywhere(ctx, "equal", inputs[0], types[0])), Reason.WARNING)
+    if types[0] is F16:
+        compute = _in_float32(ufunc, compute)
     if GRADIENT in ctx.transforms:
         compute = differentiable(ufunc, compute)
     return elementwise(ctx, inputs, types, functools.partial(compute, ctx.b), out, where)
+
+
+def _in_float32(ufunc: np.ufunc, compute: ScalarRule) -> ScalarRule:
+    """NumPy's loops for float16 round only the result. Of two zeros, they keep the first."""
+    if ufunc in (np.nextafter, np.spacing):
+        raise refusal(F16)
+    if ufunc is CLIP:
+        compute = functools.partial(clip, keeps_ties=True)
+
+    def on_halves(b: Builder, *halves: Value) -> Value:
+        ordered = halves[::-1] if ufunc in (np.maximum, np.minimum, np.fmax, np.fmin) else halves
+        result = compute(b, *(b.cast(x, F32) for x in ordered))
+        return b.cast(result, F16) if result.type is F32 else result
+
+    return on_halves
 
 
 def _holds_anywhere(ctx: Context, comparison: ops.Function, operand: Numeric, type: ScalarType) -> Value:
@@ -219,7 +239,8 @@ def where_(ctx: Context, condition: Abstract, *values: Abstract) -> Abstract:
     if len(values) != 2:
         fail_with(ctx, ValueError("either both or neither of x and y should be given"))
     inputs = [numeric(ctx, value) for value in (condition, *values)]
-    type = native_type(np.result_type(*map(operands.example, inputs[1:])))
+    type = operands.common_type(*map(operands.example, inputs[1:]))
+    inputs[1:] = [operands.in_unit(ctx, x, type) for x in inputs[1:]]
     for x in inputs[1:]:  # versions of NumPy differ on whether an int that does not fit wraps
         if isinstance(x, Scalar) and x.python and type.is_integer:
             if known(x.value) is not None and not type.lowest <= x.value.low <= type.highest:

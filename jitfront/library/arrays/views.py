@@ -80,7 +80,7 @@ def strides(ctx: Context, a: Abstract) -> Abstract:
     b, array = ctx.b, operands.as_array(ctx, a)
     # Otherwise a stride is arbitrary.
     exit_unless(ctx, b.all(*(b.greater(size, 1) for size in array.shape)), Reason.LAYOUT)
-    return operands.shape_tuple([stride(b, array.value, axis) for axis in range(array.rank)])
+    return operands.shape_tuple(b.strides(array.value))
 
 
 def _ask_numpy(query: Any, ctx: Context, /, *arguments: Abstract) -> Abstract:
@@ -93,6 +93,12 @@ def _ask_numpy(query: Any, ctx: Context, /, *arguments: Abstract) -> Abstract:
 
 for _query in (np.result_type, np.can_cast, np.finfo, np.iinfo):
     rule(_query)(functools.partial(_ask_numpy, _query))
+
+
+@rule(np.dtype)
+def new_dtype(ctx: Context, dtype: Abstract, align: Abstract = Const(False)) -> Abstract:
+    """From lists. Anything else is folded."""
+    return Const(operands.element_type(ctx, dtype, operands.flag(ctx, align, "align")).dtype)
 
 
 @rule(np.ndarray.dtype)

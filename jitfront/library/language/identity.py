@@ -98,7 +98,9 @@ def _identical(ctx: Context, a: Abstract, b: Abstract) -> Value:
             return as_value(a.value is b.value)
         if _is_older(a, b) or _is_older(b, a):
             return as_value(False)
-        if all(isinstance(x.value.op, (ops.View, ops.Part, ops.Reshape, ops.Alloc, ops.Map)) for x in (a, b)):
+        if all(
+            isinstance(x.value.op, ops.View | ops.Part | ops.Reinterpret | ops.Reshape | ops.NewArray) for x in (a, b)
+        ):
             return as_value(False)
         return ctx.b.identical(*(root_of(ctx, x) if isinstance(x, Array) else x.value for x in (a, b)))
     if isinstance(a, Virtual) and b in (NONE, Const(ABSENT), Const(MISSING)):

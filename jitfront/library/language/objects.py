@@ -400,6 +400,8 @@ def store_attribute(ctx: Context, target: Abstract, name: Abstract, value: Abstr
     text, cls = _name(ctx, name), class_of(target)
     if text == "__class__" or (cls is FunctionType and text in ("__code__", "__defaults__", "__kwdefaults__")):
         raise GiveUp(Reason.SET_ATTRIBUTE(text, target))  # which the code from here on takes for granted
+    if text == "names" and isinstance(target, Const) and isinstance(target.value, np.dtype):
+        raise GiveUp(Reason.SET_ATTRIBUTE(text, target))  # likewise, and this dtype is only a copy of the array's
     if isinstance(target, VirtualContainer | NativeRecord) and issubclass(target.cls, Model):
         if not ctx.position.activation.library or _is_public(target, text):
             raise Unsupported(Reason.SET_ATTRIBUTE(text, target))

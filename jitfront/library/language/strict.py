@@ -83,7 +83,8 @@ def compare(ctx: Context, name: ops.Function, x: Value, y: Value) -> Value:
 def numpy_operator(ctx: Context, ufunc: np.ufunc, operands: list[Abstract]) -> Abstract:
     """An operator with a NumPy operand. On scalars it is plain C, which rounds as Python does and not as the ufunc."""
     numbers: list[Scalar] = list(filter(None, map(as_scalar, operands)))
-    if ufunc in _ROUND_OTHERWISE and len(numbers) == len(operands) and is_strict(ctx):
+    are_plain = len(numbers) == len(operands) and not any(x.type.is_logical for x in numbers)
+    if ufunc in _ROUND_OTHERWISE and are_plain and is_strict(ctx):
         types = loop_types(ctx, ufunc, numbers)
         if compute := _scalar_rule(ctx, ufunc, types[0]):
             return elementwise(ctx, numbers, types, compute)

@@ -81,6 +81,8 @@ def _example(value: Abstract) -> Abstract | None:
     if (items := tuple_items(value)) is not None:
         examples = list(filter(None, map(_example, items)))
         return make_tuple(examples) if len(examples) == len(items) else None
+    if isinstance(value, Scalar) and value.type.is_logical:
+        return Const(np.zeros((), value.type.dtype)[()])
     cls = class_of(value)
     return Const(cls(1)) if cls and (cls is str or as_scalar(value)) else None
 

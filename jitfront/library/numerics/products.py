@@ -78,6 +78,8 @@ def _packed(operand: Any, uses: int) -> Any:
 def _multiply(a: Any, b: Any) -> Any:
     dtype, inner = np.result_type(a.dtype, b.dtype), a.shape[-1]
     _check_inner(inner, b.shape[-2 if b.ndim > 1 else 0])
+    if dtype == np.float16:  # NumPy rounds only the sums
+        return _multiply(a.astype(np.float32), b.astype(np.float32)).astype(dtype)
 
     if a.ndim > 1 and (b.ndim == 1 or (b.ndim == 2 and known_one(b.shape[1]))):
         b = _packed(b, product(a.shape[:-1]))

@@ -35,8 +35,8 @@ _INTERP = vars(np._core.multiarray)["interp"]  # type: ignore[attr-defined]
 
 
 def _precedes(x: Any, y: Any) -> Any:
-    """`x < y`, with NaN after everything else."""
-    return (x < y) | ((y != y) & (x == x)) if x.dtype.kind == "f" else x < y
+    """`x < y`, with NaN and NaT after everything else."""
+    return (x < y) | ((y != y) & (x == x)) if x.dtype.kind in "fmM" else x < y
 
 
 def _is_before(table: Any, place: Any, key: Any, after_equals: bool) -> Any:
@@ -140,6 +140,8 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
     a, v = np.asarray(a), np.asarray(v)
     if a.ndim != 1 or "c" in (a.dtype.kind, v.dtype.kind) or side not in ("left", "right"):
         unsupported(Reason.OPTION, "this table or side")
+    if a.dtype.kind in "mM":
+        a, v = [x.astype(np.result_type(a.dtype, v.dtype), copy=False) for x in (a, v)]
     if sorter is not None:
         sorter = np.asarray(sorter)
         if sorter.ndim != 1 or sorter.dtype.kind != "i":

@@ -80,7 +80,7 @@ def reorder(a: Any, axis: int, kind: Any = None, kth: Any = None) -> None:
         a[...] = tabulate(a.shape, lambda i: at(values, replaced(i, axis, at(order, i))))
     elif kth is not None:
         call_in_place(np.ndarray.partition, a, kth, axis)
-    elif kind is None and a.dtype.kind != "c" and known_at_most(a.shape[axis], _SHORT_ROW) and _ties_are_alike(a):
+    elif kind is None and a.dtype.kind in "biuf" and known_at_most(a.shape[axis], _SHORT_ROW) and _ties_are_alike(a):
         rows = np.moveaxis(a, axis, -1)
 
         def sort_row(index: Any) -> None:
