@@ -52,7 +52,7 @@ def own_names(instance: object) -> list[str]:
         return list(object.__getattribute__(instance, "__dict__"))
     keys = peek(id(type(instance)) + py.SHARED_KEYS)
     places = (k for k in range(peek(keys + py.KEYS_COUNT)) if peek(values + py.FIRST_VALUE + 8 * k))
-    return [ctypes.py_object.from_address(_entries(keys) + py.STRING_ENTRY * k).value for k in places]
+    return [str(ctypes.py_object.from_address(_entries(keys) + py.STRING_ENTRY * k).value) for k in places]
 
 
 def _classes_agree() -> bool:

@@ -129,6 +129,8 @@ def provide(name: str, runtime_address: Callable[[str], int]) -> int:
         case "dtypes":
             dtypes = forever({type.dtype.num: np.dtype(type.dtype.char) for type in (*SCALAR_TYPES, LONGLONG)})
             return words(*(id(dtypes.get(number)) for number in range(max(dtypes) + 1)))
+        case "small_int_zero":
+            return id(0)
         case "huge_pages":
             return words(at.LINUX and _numpy._get_madvise_hugepage())
         case "thread_count":

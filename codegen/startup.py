@@ -17,9 +17,10 @@ def require_compiler() -> None:
     require_support()
     with LOCK:
         with needed("checking the layout of Python's and NumPy's objects"):
-            from jitfront.codegen import process
+            from jitfront.codegen import layout_checks, process
 
             process.check_layouts()
+            layout_checks.require_known_layouts()
         with needed("loading llvmlite"):
             from jitfront.codegen.llvm import backend
 

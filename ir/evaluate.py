@@ -36,6 +36,7 @@ _QUESTIONS: dict[type[Op], Callable[..., int]] = {
     ops.Unchanged: lambda op, array: array is None or array.root is None or _parts(array.root) == _parts(array.data),
     ops.ListLength: lambda op, rows: len(rows),
     ops.HasType: lambda op, value, cls: type(value) is cls,
+    ops.HasOwn: lambda op, holder, key: key in object.__getattribute__(holder, "__dict__"),
     ops.Equals: lambda op, value, constant: type(value) is type(constant) and bool(value == constant),
     ops.Matches: lambda op, value: _matches(value, parse_type(op.type), op),
     ops.RecursionLimit: lambda op: sys.getrecursionlimit(),
@@ -362,6 +363,19 @@ class _Evaluator:
         assert op.kind != "index" or key >= 0, f"read at index {key}"
         return [peek(op.kind, holder, key, default)]
 
+    def _write(self, op: ops.Write, holder: Any, key: Any, value: Any) -> None:
+        self.finalised |= hasattr(type(peek(op.kind, holder, key, None)), "__del__")
+        if op.kind == "attribute":
+            object.__setattr__(holder, key, _stored(op.value, value))
+        else:
+            (holder.__globals__ if op.kind == "global" else holder)[key] = _stored(op.value, value)
+
+    def _append(self, op: ops.Append, holder: list[Any], value: Any) -> None:
+        holder.append(_stored(op.value, value))
+
+    def _pop(self, op: ops.Pop, holder: list[Any]) -> None:
+        self.finalised |= hasattr(type(holder.pop()), "__del__")
+
     def _length(self, op: ops.Length, value: Any) -> Any:
         base: Any = next(cls for cls in (list, tuple, dict, str) if issubclass(type(value), cls))
         return [np.int64(base.__len__(value))]
@@ -373,6 +387,10 @@ class _Evaluator:
     def _may_finalise(self, op: ops.MayFinalise, value: Any) -> Any:
         self.finalised |= hasattr(type(value), "__del__")
         return [np.bool_(self.finalised)]
+
+
+def _stored(operand: Value, value: Any) -> Any:
+    return value.item() if isinstance(operand.type, ScalarType) else value
 
 
 def _try_end(rest: Iterator[Op]) -> Op | None:

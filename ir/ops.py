@@ -37,6 +37,7 @@ Materialisation = tuple[Any, ...]
 Links = tuple[tuple[int, int], ...]
 Reducer = Literal["add", "multiply", "maximum", "minimum"]
 ReadKind = Literal["global", "attribute", "class", "item", "index"]
+Holder = Literal["list", "tuple", "instance", "slots", "cell"]
 
 _PURE, _READS, _WRITES, _PYTHON, _CONTROL, _TERMINATOR = Effect
 
@@ -340,12 +341,12 @@ class Apart(Op, effect=_PURE):
     written: int
 
 
-class Load(Op, effect=_READS):
+class Load(Op, effect=_READS, inert=True):
     array: Value
     indices: Sequence[Value]
 
 
-class Store(Op, effect=_WRITES):
+class Store(Op, effect=_WRITES, inert=True):
     array: Value
     value: Value
     indices: Sequence[Value]
@@ -377,11 +378,11 @@ class ListOp(Op, effect=_WRITES):
     rows: Value
 
 
-class ListLength(ListOp, effect=_READS):
+class ListLength(ListOp, effect=_READS, inert=True):
     """The number of rows."""
 
 
-class ListGet(ListOp, effect=_READS):
+class ListGet(ListOp, effect=_READS, inert=True):
     """The fields of a row."""
 
     index: Value
@@ -392,7 +393,7 @@ class ListSet(ListOp):
     row: Sequence[Value]
 
 
-class ListAppend(ListOp):
+class ListAppend(ListOp, inert=True):
     """It may raise MemoryError."""
 
     row: Sequence[Value]
@@ -465,7 +466,7 @@ class RecordNew(Op, effect=_READS):
     cyclic: bool | None = None
 
 
-class RecordGet(Op, effect=_READS):
+class RecordGet(Op, effect=_READS, inert=True):
     """As many fields as it has results, from `place` on."""
 
     record: Value
@@ -525,7 +526,7 @@ class Same(Op, effect=_PURE):
     second: Value
 
 
-class Read(Op, effect=_READS):
+class Read(Op, effect=_READS, inert=True):
     """An object, or `default` if there is none. It runs no Python code. The kind says where it looks:
 
     global     in the globals, then the builtins, of a function
@@ -533,35 +534,80 @@ class Read(Op, effect=_READS):
     class      in the dict of a class or its bases, with no descriptor applied
     item       in a dict
     index      in a list or tuple (or subclass), at `key`, an i64 that is not negative
+
+    More may be `known` of the holder: that it is a list, a tuple or a cell, that the attribute is among its class's
+    `__slots__`, or that it is an `instance` whose class has no descriptor of that name.
     """
 
     holder: Value
     key: Value
     default: Value
     kind: ReadKind
+    known: Holder | None = None
+
+    @property
+    def is_in_place(self) -> bool:
+        """Whether its holder keeps the object that it gives, where a descriptor might make a new one."""
+        return self.known is not None or self.kind in ("index", "global", "class")
 
 
-class HasType(Op, effect=_READS):
+class HasOwn(Op, effect=_READS, inert=True):
+    """Whether an instance's `__dict__` has a key, which is a constant."""
+
+    holder: Value
+    key: Value
+
+
+class Change(Op, effect=_PYTHON):
+    """The operations that change one of Python's objects in place. They may raise MemoryError.
+
+    A `value` is an object, or a bool, i64 or f64 that is stored as a Python number. `may_finalise` hears of the object
+    that they drop. Its finaliser is the only Python that they can run, and no pass expects that.
+    """
+
+    holder: Value
+
+
+class Write(Change):
+    """Stores where a `read` looks first: a global, an attribute, or an index within a list."""
+
+    key: Value
+    value: Value
+    kind: ReadKind
+    known: Holder | None = None
+
+
+class Append(Change, inert=True):
+    """To a list."""
+
+    value: Value
+
+
+class Pop(Change):
+    """Drops the last item of a list."""
+
+
+class HasType(Op, effect=_READS, inert=True):
     """`type(value) is cls`."""
 
     value: Value
     cls: Value
 
 
-class Length(Op, effect=_READS):
+class Length(Op, effect=_READS, inert=True):
     """Of a list, tuple, dict or str."""
 
     value: Value
 
 
-class Equals(Op, effect=_READS):
+class Equals(Op, effect=_READS, inert=True):
     """Whether an object has the constant's exact type, and equals it."""
 
     value: Value
     constant: Value
 
 
-class Matches(Op, effect=_READS):
+class Matches(Op, effect=_READS, inert=True):
     """Whether `unbox` can give this type.
 
     A scalar must be of exactly the Python (an int: within i64) or NumPy class. An array must be one that
@@ -576,7 +622,7 @@ class Matches(Op, effect=_READS):
     unaligned: bool | None = None
 
 
-class Unbox(Op, effect=_READS):
+class Unbox(Op, effect=_READS, inert=True):
     """The scalar or array in an object that `matches`."""
 
     value: Value
@@ -584,13 +630,13 @@ class Unbox(Op, effect=_READS):
     writeable: bool
 
 
-class Unchanged(Op, effect=_READS):
+class Unchanged(Op, effect=_READS, inert=True):
     """False for a root whose object no longer has its data, dtype, shape, strides and writeability."""
 
     array: Value
 
 
-class MayFinalise(Op, effect=_CONTROL):
+class MayFinalise(Op, effect=_CONTROL, inert=True):
     """Whether dropping an object from its holder may run Python code, such as a `__del__` or a weak reference's
     callback, or whether that held for any object that this call has asked about."""
 
@@ -608,18 +654,18 @@ class FloatWarningsWanted(Op, effect=_READS):
     """Whether a filter makes a RuntimeWarning an error or always shows it, and `numpy.errstate` does not ignore all."""
 
 
-class RecursionLimit(Op, effect=_READS):
+class RecursionLimit(Op, effect=_READS, inert=True):
     """`sys.getrecursionlimit()`."""
 
 
-class StackIsLow(Op, effect=_READS):
+class StackIsLow(Op, effect=_READS, inert=True):
     """Whether the thread is in the last quarter of its stack."""
 
 
 # Control flow
 
 
-class Block(Op, effect=_CONTROL):
+class Block(Op, effect=_CONTROL, inert=True):
     """Gives the values of the `break` that leaves it."""
 
     body: Region
@@ -629,7 +675,7 @@ class Block(Op, effect=_CONTROL):
         return self.results
 
 
-class If(Op, effect=_CONTROL):
+class If(Op, effect=_CONTROL, inert=True):
     """Runs its body, which never falls through, if the condition holds."""
 
     condition: Value
@@ -680,7 +726,7 @@ class Call(Op, effect=_PYTHON):
     function: Graph
 
 
-class Guard(Op, effect=_CONTROL):
+class Guard(Op, effect=_CONTROL, inert=True):
     """Unless the condition holds, the call misses. It comes before any side effect."""
 
     condition: Value
@@ -690,11 +736,11 @@ class Guard(Op, effect=_CONTROL):
 # Errors that the run-time raises: a failed allocation, a call to Python, or a signal handler such as Ctrl-C's
 
 
-class TryBegin(Op, effect=_CONTROL):
+class TryBegin(Op, effect=_CONTROL, inert=True):
     """An error up to the next `try_end` of this region goes there. They nest."""
 
 
-class TryEnd(Op, effect=_CONTROL):
+class TryEnd(Op, effect=_CONTROL, inert=True):
     """Whether there was an error. The arrays must exist here, and not be fused away.
 
     An `if` on that follows, its landing pad, which starts with `take_error` and uses nothing from after `try_begin`.
@@ -726,7 +772,7 @@ class ResumeSignals(Op, effect=_CONTROL):
 # Terminators
 
 
-class Jump(Op, effect=_TERMINATOR):
+class Jump(Op, effect=_TERMINATOR, inert=True):
     values: Sequence[Value]
     target: Region
 
@@ -745,13 +791,13 @@ class Yield(Op, effect=_TERMINATOR):
     value: Value
 
 
-class Return(Op, effect=_TERMINATOR):
+class Return(Op, effect=_TERMINATOR, inert=True):
     """The function's result, an object."""
 
     value: Value
 
 
-class Give(Op, effect=_TERMINATOR):
+class Give(Op, effect=_TERMINATOR, inert=True):
     """The results of a `call`."""
 
     values: Sequence[Value]

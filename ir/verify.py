@@ -28,7 +28,7 @@ from jitfront.ir.types import (
 
 _IN_KERNEL = (ops.ScalarOp, ops.Load, ops.Reduce, ops.Yield)
 _HALF_CASTS = ((F16, F32), (F32, F16), (F64, F16))
-_CHOICES = {"Reducer": get_args(ops.Reducer), "ReadKind": get_args(ops.ReadKind)}
+_CHOICES = {"Reducer": get_args(ops.Reducer), "ReadKind": get_args(ops.ReadKind), "Holder | None": get_args(ops.Holder)}
 _ATTRIBUTE_CLASSES: dict[str, type] = {
     **{cls.__name__: cls for cls in (bool, int, str, Graph)},
     **dict.fromkeys(_CHOICES, str),
@@ -44,8 +44,9 @@ Signature = tuple[Sequence[Type], Sequence[Type]]
 _FIXED: dict[type[Op], Signature] = {
     ops.Bounded: ([I64], [I64]),
     **dict.fromkeys((ops.Broadcast, ops.Stretch), ([I64, I64], [I64])),
-    **dict.fromkeys((ops.HasType, ops.Equals), ([OBJECT, OBJECT], [BOOL])),
+    **dict.fromkeys((ops.HasType, ops.HasOwn, ops.Equals), ([OBJECT, OBJECT], [BOOL])),
     ops.Length: ([OBJECT], [I64]),
+    ops.Pop: ([OBJECT], []),
     ops.MayFinalise: ([OBJECT], [BOOL]),
     **dict.fromkeys((ops.FloatErrorsIgnored, ops.FloatWarningsWanted, ops.StackIsLow), ([], [BOOL])),
     ops.RecursionLimit: ([], [I64]),
@@ -233,6 +234,13 @@ def _signature(op: Op) -> Signature:
         case ops.Exit():
             _require(op.materialisation[0] == "call", "its materialisation must be a call")
             return operands, []
+        case ops.Write() | ops.Append():
+            stored = _nth(op.operands, len(operands) - 1, object)
+            _require(stored in (OBJECT, BOOL, I64, F64), f"it does not store {stored}")
+            if isinstance(op, ops.Append):
+                return [OBJECT, stored], []
+            _require(op.kind == "global" or op.known is not None, "it must know its holder")
+            return [OBJECT, I64 if op.kind == "index" else OBJECT, stored], []
         case ops.Read():
             return [OBJECT, I64 if op.kind == "index" else OBJECT, OBJECT], [OBJECT]
         case ops.Matches():

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from jitfront.codegen.runtime import frames, objects
 from jitfront.codegen.runtime import layout as at
-from jitfront.codegen.runtime.machine import c, call, provided, stack, word
+from jitfront.codegen.runtime import object_layout as py
+from jitfront.codegen.runtime.machine import c, call, optimised, provided, stack, word
 
 VISITS_LEFT, DEPTH = range(2)
 QUIET, NOISY, ENOUGH = range(3)
@@ -16,28 +17,35 @@ def may_finalise(frame: int, value: int) -> int:
     cls = word[value + at.TYPE]
     if cls != c.PyFloat_Type and cls != c.PyLong_Type:
         frames.hold_gil(frame)
-        search = stack(2)
-        word[search, VISITS_LEFT] = SURVIVOR_VISITS if word[value] > 2 else at.NEVER  # its holder's and the caller's
-        word[search, DEPTH] = 0
-        if _inspect(value, search) == NOISY:
-            word[frame + at.FINALISED] = 1
+        look_into(frame, value, word[value] > 2)  # its holder's reference and the caller's
     finalised: int = word[frame + at.FINALISED]
     return finalised
 
 
+@optimised
+def look_into(frame: int, value: int, survives: int) -> None:
+    """Note it in the frame if freeing the object would run Python."""
+    search = stack(2)
+    word[search, VISITS_LEFT] = SURVIVOR_VISITS if survives else at.NEVER
+    word[search, DEPTH] = 0
+    if _inspect(value, search) == NOISY:
+        word[frame + at.FINALISED] = 1
+
+
+@optimised
 def _inspect(value: int, search: int) -> int:
     """For an object that is freed, along with those that only it holds."""
     cls = word[value + at.TYPE]
     if objects.type_flags(value) & at.IS_TYPE:
         return QUIET
     weak_references = word[cls + at.TYPE_WEAK_REFERENCES]
-    if c.PyType_GetSlot(cls, at.FINALISE_SLOT) or (weak_references and word[value + weak_references]):
+    if word[cls + py.FINALISER] or (weak_references and word[value + weak_references]):
         return NOISY
     if cls == provided.ndarray:
         if word[word[value + at.ARRAY_DTYPE] + at.DTYPE_FLAGS] & at.HOLDS_OBJECTS:
             return NOISY
         return _visit(word[value + at.ARRAY_BASE], search) if word[value + at.ARRAY_BASE] else QUIET
-    traverse = c.PyType_GetSlot(cls, at.TRAVERSE_SLOT)
+    traverse = word[cls + py.TRAVERSE]
     if not traverse:
         return QUIET
     word[search, DEPTH] += 1
@@ -47,6 +55,7 @@ def _inspect(value: int, search: int) -> int:
     return outcome
 
 
+@optimised
 def _visit(value: int, search: int) -> int:
     word[search, VISITS_LEFT] -= 1
     if word[search, VISITS_LEFT] < 0:
@@ -54,4 +63,4 @@ def _visit(value: int, search: int) -> int:
     if word[value] == 1:
         return _inspect(value, search)
     # It may be held only by other objects that are freed too.
-    return NOISY if c.PyType_GetSlot(word[value + at.TYPE], at.FINALISE_SLOT) else QUIET
+    return NOISY if word[word[value + at.TYPE] + py.FINALISER] else QUIET

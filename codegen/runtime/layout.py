@@ -16,7 +16,6 @@ TYPE, LENGTH, NUMBER = 8, 16, 16
 TUPLE_ITEMS, LIST_ITEMS, BYTES_DATA, CAPSULE_POINTER = tuple.__basicsize__, 24, bytes.__basicsize__ - 1, 16
 FUNCTION_GLOBALS, FUNCTION_BUILTINS, FUNCTION_CODE, FUNCTION_DEFAULTS, FUNCTION_KEYWORD_DEFAULTS = 16, 24, 48, 56, 64
 TYPE_FLAGS, TYPE_WEAK_REFERENCES = 168, 208
-TRAVERSE_SLOT, FINALISE_SLOT = 71, 80
 HAS_VECTORCALL = 1 << 11
 IS_LIST, IS_TUPLE, IS_STR, IS_DICT, IS_EXCEPTION, IS_TYPE = (1 << bit for bit in (25, 26, 28, 29, 30, 31))
 
@@ -37,9 +36,10 @@ THREAD_STATE, GIL_TAKEN_AT, SIGNALS_CHECKED_AT, CONSTANTS, SHARED_OBJECTS, DEFER
 # THREAD, and in STOPPED counts the iterations that stopped early, by cause.
 LAUNCHER, THREAD, STOPPED = range(48, 72, 8)
 # RECHECKS has a bit for each `outdated` that is due. FINALISED is what `may_finalise` gives.
+# DROPS counts the objects that writes have dropped, as far as `references.CAREFUL_DROPS`.
 # SPARE_LISTS starts a chain of freed lists, which new ones take over.
 # HEAP is that of its records, if it has made any. KEEPS_OBJECTS is set by the first "last_record" materialisation.
-RECHECKS, FINALISED, TRIAL, SPARE_LISTS, HEAP, KEEPS_OBJECTS, SLOTS = range(72, 128, 8)
+RECHECKS, FINALISED, DROPS, TRIAL, SPARE_LISTS, HEAP, KEEPS_OBJECTS, SLOTS = range(72, 136, 8)
 # TRIAL is 0 unless the code is a graph's quick code. Then it points to these functions of Python's, which may raise.
 TRIAL_POLL, TRIAL_CALL, TRIAL_GIVE_UP = range(3)
 JUMPED_OUT, HAD_NO_MEMORY, RAISED = 1, 1 << 20, 1 << 40
@@ -86,6 +86,7 @@ WANTED_ELEMENT, WANTED_RANK, WANTED_WRITEABLE, WANTED_DENSE, WANTED_FLAGS, WANTE
 # list. In MAKE_ROWS and MAKE_RECORD, NODE_RANK says whether it keeps its object.
 NODE_KIND, NODE_BYTES, NODE_PLACE, NODE_DETAIL, NODE_RANK, NODE_ITEMS = range(0, 48, 8)
 # Its kinds. `materialise.py` tells the numbers and the collections by their order.
+MAKE_HOLDING = -1  # its last item, while it holds the borrowed objects before that
 MAKE_ARRAY, MAKE_CONSTANT, MAKE_OBJECT = range(3)
 MAKE_SCALAR, MAKE_BOOL, MAKE_INT, MAKE_FLOAT, MAKE_COMPLEX = range(3, 8)
 MAKE_CHOICE, MAKE_ROWS, MAKE_SHARED, MAKE_RECORD = range(8, 12)

@@ -11,7 +11,10 @@ FEW_ITEMS = 8
 
 def box(frame: int, materialisation: int, words: int) -> int:
     frames.hold_gil(frame)
-    result = build(frame, materialisation, words)
+    if word[materialisation + at.NODE_KIND] == at.MAKE_HOLDING:
+        result = _holding(frame, materialisation, words)
+    else:
+        result = build(frame, materialisation, words)
     if word[frame + at.SHARED_OBJECTS]:
         c.Py_DecRef(word[frame + at.SHARED_OBJECTS])
         word[frame + at.SHARED_OBJECTS] = 0
@@ -94,6 +97,17 @@ def build(frame: int, node: int, words: int) -> int:
                 word[word[place] + at.ROWS_OBJECT] = 0
                 return result
     c.Py_IncRef(result)
+    return result
+
+
+def _holding(frame: int, node: int, words: int) -> int:
+    """Building may run Python, which could take a borrowed object out of its holder."""
+    first, count = node + at.NODE_ITEMS, word[node + at.NODE_DETAIL]
+    for index in range(count):
+        c.Py_IncRef(word[words + word[first + at.NODE_ITEMS * index + at.NODE_PLACE]])
+    result = build(frame, first + at.NODE_ITEMS * count, words)
+    for index in range(count):
+        c.Py_DecRef(word[words + word[first + at.NODE_ITEMS * index + at.NODE_PLACE]])
     return result
 
 

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
+from contextlib import nullcontext
 
 from jitfront.ir import ops
-from jitfront.ir.graph import Constant, Graph, Op, Value, walk
+from jitfront.ir.graph import Constant, Effect, Graph, Op, Value, walk
 from jitfront.ir.ranges import difference
-from jitfront.ir.structure import loads_in
+from jitfront.ir.structure import is_check, loads_in
 from jitfront.ir.transforms.analyses import Analyses
 from jitfront.ir.transforms.edit import Editor
+from jitfront.ir.transforms.object_cse import QUESTIONS, KnownObjects
 
 _TRACKED_ELEMENTS = 32  # per array, so that a store takes bounded time
 
 
 def eliminate_common_subexpressions(analyses: Analyses) -> Graph:
-    return _Eliminator(analyses).run()
+    return _WholeGraph(analyses).run()
 
 
 def forward_stores(analyses: Analyses, new: Iterable[Op]) -> Graph:
@@ -109,6 +111,26 @@ class _Eliminator(Editor):
             numbers[result] = len(numbers)
             parts.append(result.type)
         return tuple(parts)
+
+
+class _WholeGraph(_Eliminator):
+    """Sees every operation, and so can follow what happens to Python's objects too."""
+
+    def __init__(self, analyses: Analyses) -> None:
+        super().__init__(analyses)
+        self.objects = KnownObjects(self.builder)
+
+    def build(self, op: Op) -> Sequence[Value]:
+        if type(op) in QUESTIONS:
+            if (answer := self.objects.answer(op.copy(self.values(op.operands)), op.result)) is not None:
+                return [answer]
+        elif op.effect is not Effect.PURE:
+            self.objects.note(op.copy(self.values(op.operands)) if isinstance(op, ops.Change) else op)
+        return super().build(op)
+
+    def branch(self, op: ops.If) -> None:
+        with self.objects.on_the_way_out() if is_check(op) else nullcontext():
+            super().branch(op)
 
 
 def _differ(a: Value, b: Value) -> bool:

@@ -7,6 +7,7 @@ where the program reads it. Writes go straight through, so they survive errors a
 from __future__ import annotations
 
 import enum
+import gc
 import itertools
 import operator
 from collections.abc import Callable, Hashable, Iterable
@@ -24,9 +25,8 @@ from jitfront.ir import ops
 from jitfront.ir.builder import as_value, reference
 from jitfront.ir.fold import peek
 from jitfront.ir.graph import Value, next_serial
-from jitfront.ir.types import MAX_SIZE
 from jitfront.mutability import has_dynamic_length
-from jitfront.specialise import provisional
+from jitfront.specialise import in_place, provisional
 from jitfront.specialise.aborts import NeedsProfile, Restart
 from jitfront.specialise.assumptions import any_changed
 from jitfront.specialise.builders import ObjectBuilder
@@ -112,7 +112,7 @@ def read(ctx: Context, kind: ops.ReadKind, holder: External, key: Any, source: S
     is_steady = immutable or not (may_have_changed(ctx, holder, subject) or _is_link(ctx, kind, holder, key))
     if _is_at_entry(holder, kind) and is_steady:
         return _watched(ctx, kind, holder, key, example, source)[1]
-    found = ctx.b.fetch(kind, holder.value, _key_operand(kind, key))
+    found = in_place.fetch(ctx, kind, holder, _key_operand(kind, key))
     if kind == "index" and id(holder.example) in ctx.accesses.shrunk:  # its items may have moved
         return read_any(ctx, found, holder, subject, sample(holder.example))
     is_there = kind == "index" or (kind == "item" and example is not MISSING and holder.source is not None)
@@ -162,7 +162,7 @@ def read_again(
         return read_any(ctx, found, holder, key, sample(holder.example))
     is_stable = not (ctx.history.changes or ctx.policy.generalise_all or ctx.policy.specs or ctx.decisions.declared)
     likely = _likely(ctx, site, holder, subject, examples, profiled)
-    value = expect(ctx, site, found, likely, lambda _: is_stable)
+    value = in_place.noted(ctx, found, expect(ctx, site, found, likely, lambda _: is_stable))
     if type(value) is Object and not is_there:
         exit_unless(ctx, ctx.b.invert(ctx.b.is_same(found, MISSING)), Reason.ERROR)
     return value
@@ -411,7 +411,7 @@ def read_any(ctx: Context, found: Value, holder: External, subject: Hashable, ex
             examples[:0] = sample(other)
     _note_finalisers(ctx, examples)
     site, profiled = (ctx.site, subject), _profiled_items(ctx, holder)
-    return expect(ctx, site, found, _likely(ctx, site, holder, subject, examples, profiled))
+    return in_place.noted(ctx, found, expect(ctx, site, found, _likely(ctx, site, holder, subject, examples, profiled)))
 
 
 def _profiled_items(ctx: Context, holder: External) -> Templates:
@@ -448,7 +448,7 @@ def read_length(ctx: Context, holder: External) -> Value:
     if _is_frozen(ctx, holder, LENGTH):
         return as_value(_frozen(ctx, holder, LENGTH, len(holder.example)))
     if holder.source is None or not keeps_length(ctx, holder):
-        return ctx.b.bounded(ctx.b.length_of(holder.value), 0, MAX_SIZE)
+        return in_place.length(ctx, holder)
     if (length := ctx.entry.recall(memo := ("length", holder.value))) is None:
         length = ctx.entry.remember(memo, observe_length(ctx, holder.value, holder.example, holder.source))
     ctx.accesses.measured.add(id(holder.example))
@@ -517,9 +517,13 @@ def write(ctx: Context, setter: Callable[..., Any], operands: tuple[Abstract, ..
     ctx.escape(operands)
     for operand in operands:
         give_identity(ctx, operand)
+    is_late = setter is not list.append and _would_notice_late(ctx, operands[0])
+    if not is_late and (change := in_place.change(ctx, setter, operands)):
+        ctx.note_changes(*subjects)
+        return in_place.emit(ctx, change)
     if (dropped := _overwritten(ctx, setter, operands)) is not None:
         subjects += (DROPPED,)
-        if FINALISERS in ctx.history.refuted or _would_notice_late(ctx, operands[0]):
+        if FINALISERS in ctx.history.refuted or is_late:
             subjects += (EVERYTHING,)
         else:
             ctx.b.test(ops.MayFinalise(dropped))
@@ -534,8 +538,15 @@ def _would_notice_late(ctx: Context, holder: Abstract) -> bool:
     """Where Python cannot take over, the test for a finaliser has to wait. So what the holder has now must decide."""
     if ctx.user_positions()[0].activation.resumable or not isinstance(holder, External):
         return False
-    held = holder.example if type(holder.example) in (list, dict) else getattr(holder.example, "__dict__", ())
+    if type(holder.example) is FunctionType:  # which stands for its globals
+        return False
+    held = holder.example if type(holder.example) in (list, dict) else _own_values(holder.example)
     return any(map(has_finaliser, itertools.islice(held.values() if isinstance(held, dict) else held, SAMPLE)))
+
+
+def _own_values(instance: Any) -> list[Any]:
+    """Asking for its `__dict__` would give it one."""
+    return [x for held in gc.get_referents(instance) for x in (held.values() if type(held) is dict else [held])]
 
 
 def _overwritten(ctx: Context, setter: Callable[..., Any], operands: tuple[Abstract, ...]) -> Value | None:

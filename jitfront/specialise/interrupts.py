@@ -46,7 +46,7 @@ def _writes_older(outer: Op, serial: int) -> bool:
     """Whether it may write to something that existed before `serial`."""
     for op in usual_statements([outer]):
         target = op.array if isinstance(op, ops.ArrayWrite) else op.rows if isinstance(op, ops.ListSet) else None
-        if isinstance(op, ops.Pycall) or (target and underlying(target).serial < serial):
+        if isinstance(op, (ops.Pycall, ops.Change)) or (target and underlying(target).serial < serial):
             return True
     return False
 

@@ -23,7 +23,7 @@ from jitfront.frontend import protocol
 from jitfront.frontend.cfg import Next
 from jitfront.ir import ops
 from jitfront.ir.analysis.cost import kernel_cost, scalar_cost
-from jitfront.ir.graph import Op, Region, Value
+from jitfront.ir.graph import Constant, Op, Region, Value
 from jitfront.ir.ops import Materialisation
 from jitfront.ir.types import OBJECT, ArrayType, ListType
 from jitfront.records import NamedTuple
@@ -172,21 +172,25 @@ def _kernel(kernel: ops.Kernel, frequencies: Frequencies) -> tuple[float, float]
 # Work on Python's objects
 
 _READS = {"index": 8.0, "item": 22.0, "global": 22.0, "class": 14.0, "attribute": 24.0}
+_IN_PLACE = 1.0  # a read in a loop, whose place is known or cached
 _TESTS: dict[type[Op], float] = {
-    ops.Length: 2.0,
+    ops.Write: 2.0,
+    ops.Append: 5.0,
+    ops.Pop: 2.0,
+    ops.HasOwn: 2.0,
+    ops.Length: 0.3,
     ops.ListAppend: 1.5,  # CPython copies or repeats a list in as little
     ops.Equals: 8.0,
-    ops.Matches: 3.0,
-    ops.Unbox: 3.0,
+    ops.Matches: 0.3,
+    ops.Unbox: 0.3,
     ops.Unchanged: 10.0,
-    ops.MayFinalise: 10.0,
     ops.FloatErrorsIgnored: 15.0,
     ops.FloatWarningsWanted: 25.0,
 }
 _NUMBER, _NUMPY_NUMBER, _ARRAY = 12.0, 30.0, 60.0  # to box one
 _MATERIALISE, _COLLECTION, _CALL = 15.0, 35.0, 40.0
 _THUNK, _MAKER = 50.0, 300.0  # the frame that a fallback is called from; a function of ours that builds an object
-_COPIED_ITEM = 6.0
+_COPIED_ITEM, _LOOK_FOR_FINALISER = 6.0, 10.0
 _DIRECT = 18.0  # for the calls that `codegen/llvm/lower/containers.py` makes without a tuple of arguments
 _CALLED_DIRECTLY = {
     *map(id, (operator.setitem, operator.delitem, operator.contains, setattr, object.__setattr__)),
@@ -196,7 +200,9 @@ _CALLED_DIRECTLY = {
 
 def _on_objects(op: Op, frequencies: Frequencies) -> float:
     if isinstance(op, ops.Read):
-        return _READS[op.kind]
+        return _IN_PLACE if op.is_in_place and frequencies.of_op.get(op, 1) != 1 else _READS[op.kind]
+    if isinstance(op, ops.MayFinalise):
+        return 0.0 if isinstance(op.value, Constant) else _LOOK_FOR_FINALISER
     if not isinstance(op, (ops.Box, ops.Pycall)):
         return _TESTS.get(type(op), 0.0)
     callee = callee_of(op.materialisation, op.values)
@@ -210,7 +216,9 @@ def _on_objects(op: Op, frequencies: Frequencies) -> float:
 
 def _is_at_the_boundary(op: Op, times: float) -> bool:
     """Whether it is only part of taking the arguments or returning a result, at a cost that no data can raise."""
-    if isinstance(op, ops.Pycall) or (isinstance(op, ops.Box) and any(isinstance(x.type, ListType) for x in op.values)):
+    if isinstance(op, (ops.Pycall, ops.Change)) or (
+        isinstance(op, ops.Box) and any(isinstance(x.type, ListType) for x in op.values)
+    ):
         return False
     return times <= 1 or not isinstance(op, (ops.Box, ops.Read, ops.ListAppend))
 

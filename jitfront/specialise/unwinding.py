@@ -36,6 +36,7 @@ _ALLOCATE = (
     ops.Gufunc,
     ops.Reshape,
     ops.Box,
+    ops.Append,
     ops.ListNew,
     ops.RecordNew,
     ops.ListAppend,

@@ -10,13 +10,14 @@ from typing import Any, TypeVar
 from jitfront.codegen.llvm.backend import Effort
 from jitfront.codegen.llvm.emit import NULL, LLVMFunction, Module, Number, Val, integer, number_constant
 from jitfront.codegen.llvm.lower.aliases import Aliases, type_tag
+from jitfront.codegen.llvm.lower.hotness import Hotness
 from jitfront.codegen.llvm.lower.lifetimes import Lifetimes, Live
 from jitfront.codegen.llvm.lower.restartable import is_restartable
 from jitfront.codegen.llvm.lower.spills import Spills
 from jitfront.codegen.llvm.lower.unwinding import Unwinding
 from jitfront.codegen.llvm.lower.values import Lowered, LoweredArray, counted, store_value, word_kinds
 from jitfront.codegen.llvm.partition import Separable
-from jitfront.codegen.runtime import frames, pool, strides
+from jitfront.codegen.runtime import frames, pool, references, strides
 from jitfront.codegen.runtime import layout as at
 from jitfront.codegen.runtime.symbols import symbol
 from jitfront.codegen.schedule.reuse import Schedules
@@ -68,6 +69,7 @@ class Unit:
         self.target, self.module, self.schedules = target, Module(), Schedules(target)
         self.symbols = {each: f"{symbol}{number or ''}" for number, each in enumerate(graph.with_callees())}
         self.aliases = {each: Aliases(each, tags=each is graph) for each in self.symbols}
+        self.hotness = Hotness(self.symbols)
         self._on_kernel = on_kernel
         self.constants: dict[Constant, int] = {}
         self.functions: dict[str, Separable] = {}
@@ -106,6 +108,9 @@ class LoweringContext(ABC):
         self.deferrals = 0  # how many `defer_signals` are open
         self.overdue: Val | None = None  # while signals are deferred: a flag that is set if a poll was passed over
         self.spills = Spills([])
+        self.has_gil = False  # whether the code here is sure to hold it
+        self.repeats = False  # whether the code here is in a loop, and no rare way out of it
+        self.inlines = False  # whether it is so hot that it gets fast paths inline
         self._slot_kinds: list[int] = []
         self._words, self._word_bytes = function.fresh("ptr"), 0
         self._end = Join(function, "end", ["ptr"])
@@ -213,6 +218,22 @@ class LoweringContext(ABC):
         attributes = "nounwind cold" if cold else "nounwind"
         return self.function.call(returns, symbol(routine), *words, attributes=attributes)
 
+    def run_inline(self, returns: str, routine: Callable[..., Any], *arguments: Val | int) -> Val:
+        """Like `run`, but the hottest loops get a copy of the routine, in which the ints are constants."""
+        if not self.inlines:
+            return self.run(returns, routine, *arguments)
+        from jitfront.codegen.runtime.translate import copy_for_inlining  # few graphs need the translator
+
+        words = [self.frame, *arguments] if routine.__code__.co_varnames[0] == "frame" else arguments
+        name = copy_for_inlining(self.unit.module, routine, returns, words)
+        return self.function.call_defined(returns, name, [x for x in words if isinstance(x, Val)])
+
+    def hold_gil(self) -> None:
+        """Comes before code that touches an object."""
+        if not self.has_gil:
+            self.run_inline("void", frames.hold_gil)
+            self.has_gil = True
+
     def ask(self, routine: Callable[..., Any], *arguments: Val | int) -> Val:
         """Whether a routine returns anything but 0."""
         return self.function.compare("ne", self.run("i64", routine, *arguments), 0)
@@ -250,7 +271,9 @@ class LoweringContext(ABC):
         return self.function.offset(self.frame, at.SLOTS + 8 * slot)
 
     def retain(self, value: Lowered, type: Type) -> None:
-        if type == OBJECT:
+        if type == OBJECT and self.repeats and self.has_gil:
+            self.run_inline("void", references.retain, counted(value))
+        elif type == OBJECT:
             self.run("void", frames.retain_object, counted(value))
         elif isinstance(type, ScalarType) or counted(value) == NULL:
             return
@@ -261,6 +284,9 @@ class LoweringContext(ABC):
                 self._add_to_count(header, 1)
 
     def release(self, reference: Val, type: Type) -> None:
+        if type == OBJECT and self.repeats and self.has_gil:
+            self.run_inline("void", references.release, reference)
+            return
         if type == OBJECT or isinstance(type, ArrayType):
             self.run("void", frames.release_object if type == OBJECT else frames.release, reference)
             return
@@ -327,12 +353,16 @@ class LoweringContext(ABC):
         elif not 0 <= work.number <= UNCOUNTED_WORK:
             self.charge(work if 0 < work.number < _MOST_WORK else integer(_MOST_WORK))
 
-    def charge(self, work: Val) -> None:
-        function = self.function
+    def charge(self, work: Val, keep_gil: bool = False) -> None:
+        """With `keep_gil`, a poll gives other threads their turn and then takes the GIL back, if it was held."""
+        function, keep_gil = self.function, keep_gil and self.has_gil
         left = function.subtract(function.load("i64", self.budget), work)
         function.store(left, self.budget)
         with function.when(function.compare("slt", left, 0), unlikely=True):
             self.run_polling(frames.poll, left, cold=True)
+            if keep_gil:
+                self.run("void", frames.hold_gil, cold=True)
+                self.has_gil = True
             function.store(integer(at.WORK_BUDGET), self.budget)
             if self.overdue:
                 function.store(integer(1, "i1"), self.overdue)
@@ -341,6 +371,7 @@ class LoweringContext(ABC):
         self, routine: Callable[..., Any], *arguments: Val | int, cold: bool = False, atomic: bool = False
     ) -> Val:
         """Call a routine that may run signal handlers, unless it is to be `atomic`."""
+        self.has_gil = False
         if not atomic and not self.overdue:
             return self.checked(self.run("i64", routine, *arguments, cold=cold))
         deferred_until = self.function.offset(self.frame, at.DEFERRED_UNTIL)

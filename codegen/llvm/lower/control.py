@@ -81,6 +81,8 @@ class _Control:
         self.targets: dict[Region, tuple[Join, Sequence[Value]]] = {}
         self.iteration_costs: dict[Region, tuple[int, bool]] = {}
         self.passed_checks: set[Op] = set()
+        self.hotness = context.unit.hotness
+        self.without_gil: set[Region] = set()  # the targets of jumps that may not hold it
         self.efforts = Efforts(context)
         self.in_scalar_loop = self.in_tight_loop = self.in_huge_loop = False
 
@@ -96,7 +98,7 @@ class _Control:
             if op not in self.lifetimes.ending and not context.held <= live and op.target is None:
                 context.keep_only(live)
             if isinstance(op, ops.Poll):
-                context.charge(integer(self.iteration_cost(region)[0]))
+                context.charge(integer(self.iteration_cost(region)[0]), region in self.hotness.keeps_gil)
             elif isinstance(op, ops.AnyLoop) and op not in repeated and not self.is_parallel(op):
                 with self.efforts.outermost_loop(falls_through=isinstance(op, ops.For)):
                     self.operation(op)
@@ -151,6 +153,10 @@ class _Control:
         return Join(self.function, stem, types_of(values))
 
     def depart(self, values: Sequence[Value], receivers: Sequence[Value], target: Region) -> list[Val]:
+        if target in self.hotness.keeps_gil:
+            self.context.hold_gil()
+        elif not self.context.has_gil:
+            self.without_gil.add(target)
         self.context.hand_over(values, receivers, self.lifetimes.at_target[target])
         pairs = zip(values, receivers)
         return [part for value, receiver in pairs for part in to_registers(self.context.lowered(value), receiver.type)]
@@ -174,29 +180,35 @@ class _Control:
     def landing_pad(self, region: Region) -> None:
         function, context = self.function, self.context
         if pad := context.unwinding.end(self.lifetimes.at_start[region]):
-            here, held = function.block, context.held
+            here, held, has_gil = function.block, context.held, context.has_gil
+            context.has_gil = False
             function.block, context.held = pad, set()  # that differs from error to error, so the way out releases it
             self.region(region)
-            function.block, context.held = here, held
+            function.block, context.held, context.has_gil = here, held, has_gil
 
     def branch(self, condition: Val, unlikely: bool, write: Callable[[], None]) -> None:
-        function, held = self.function, set(self.context.held)
+        function, context = self.function, self.context
+        before = set(context.held), context.has_gil, context.repeats, context.inlines
+        if unlikely:
+            context.repeats = context.inlines = False
         then, after = function.new_block("then"), function.new_block("after")
         function.branch(condition, then, after, unlikely)
         function.block = then
         write()
-        function.block, self.context.held = after, held
+        function.block = after
+        context.held, context.has_gil, context.repeats, context.inlines = before
 
     def block(self, op: ops.Block) -> None:
         region, end = op.body, self.join("joined", op.results)
         self.targets[region] = end, op.results
         self.region(region)
         self.arrive(op.results, end.enter(), region)
+        self.context.has_gil = region not in self.without_gil
 
     def loop(self, op: ops.Loop) -> None:
         region, head = op.body, self.join("loop", op.carried)
         head.jump(self.depart(op.initial, op.carried, region))
-        self.function.block = head.label
+        self.function.block, self.context.has_gil = head.label, region in self.hotness.keeps_gil
         self.charge_iteration(region)
         self.note_loop(region, may_vectorise=False)
         head.jump(self.iteration(region, region.arguments, head.registers))
@@ -211,7 +223,11 @@ class _Control:
         self.in_scalar_loop = self.is_scalar(region)
         self.in_huge_loop = not self.in_scalar_loop and self.efforts.is_huge(region)
         self.in_tight_loop = self.in_tight_loop or self.is_tight(region)
+        context, hotness = self.context, self.hotness
+        around = context.repeats, context.inlines
+        context.repeats, context.inlines, context.has_gil = True, region in hotness.inlines, region in hotness.keeps_gil
         self.region(region)
+        context.repeats, context.inlines, context.has_gil = *around, region in hotness.keeps_gil
         self.in_scalar_loop, self.in_tight_loop, self.in_huge_loop = outside
         return latch.enter()
 
@@ -234,7 +250,7 @@ class _Control:
         cost, innermost = self.iteration_cost(region)
         head, body, after = self.join("for", region.arguments), function.new_block("body"), function.new_block("after")
         head.jump([first, *self.depart(op.initial, carried, region)])
-        function.block = head.label
+        function.block, context.has_gil = head.label, region in self.hotness.keeps_gil
         function.branch(function.compare("slt", head.registers[0], count), body, after)
         function.block = body
         if innermost and not self.is_short(op) and not _polls(region):
@@ -263,7 +279,7 @@ class _Control:
         longest = integer(max(_STRIP_WORK // cost, _LEAST_STRIP))
         length = function.call("i64", "llvm.smin.i64", function.subtract(count, start), longest)
         stop = function.value("i64", f"add nuw nsw {start}, {length.text}")
-        self.context.charge(function.multiply(length, cost))
+        self.context.charge(function.multiply(length, cost), keep_gil=True)
         hoisted = hoist_checks(region)
         self.note_loop(region, may_vectorise=hoisted is not None)
         if hoisted is not None and hoisted.checks:
@@ -291,7 +307,7 @@ class _Control:
 
     def charge_iteration(self, region: Region) -> None:
         if not _polls(region):
-            self.context.charge(integer(self.iteration_cost(region)[0]))
+            self.context.charge(integer(self.iteration_cost(region)[0]), keep_gil=True)
 
     def note_loop(self, region: Region, may_vectorise: bool) -> None:
         if self.is_scalar(region):

@@ -34,6 +34,7 @@ class Outermost(LoweringContext):
         function = self.function
         first, others, self.table = (function.parameter("ptr") for _ in range(3))
         self.frame, self.budget = function.fresh("ptr"), function.alloca("i64")
+        self.has_gil = True
         self._last_guard = next((op for op in reversed(graph.body.ops) if isinstance(op, ops.Guard)), None)
         self._receive(graph, first, others)
         self.spills = Spills(statements(graph.body))
@@ -61,7 +62,10 @@ class Outermost(LoweringContext):
 
 
 class Called(LoweringContext):
-    """Borrows its caller's frame, constants, budget and arguments, and stores what it gives at `results`."""
+    """Borrows its caller's frame, constants, budget and arguments, and stores what it gives at `results`.
+
+    One that works on objects is called with the GIL, and returns with it.
+    """
 
     def __init__(self, unit: Unit, graph: Graph) -> None:
         super().__init__(unit, unit.aliases[graph], Lifetimes(graph, called=True))
@@ -72,7 +76,9 @@ class Called(LoweringContext):
         for parameter in graph.body.arguments:
             registers = [function.parameter(type) for type in register_types(parameter.type)]
             self.values[parameter] = from_registers(function, registers, parameter.type)
-        self.charge(integer(_CALL_WORK))
+        self.has_gil = self.keeps_gil = graph.body in unit.hotness.keeps_gil
+        self.repeats, self.inlines = True, graph.body in unit.hotness.inlines
+        self.charge(integer(_CALL_WORK), keep_gil=True)
 
     def _begin(self) -> None:
         self._allocate_cleared(self._slots, 8 * len(self._slot_kinds))
@@ -103,6 +109,9 @@ def _call(op: ops.Call, context: LoweringContext) -> None:
     arguments = [context.frame, context.table, context.budget, address]
     for value, parameter in zip(op.arguments, callee.body.arguments):
         arguments += to_registers(context.lowered(value), parameter.type)
+    if keeps_gil := callee.body in context.unit.hotness.keeps_gil:
+        context.hold_gil()
+    context.has_gil = keeps_gil
     outcome = function.value("ptr", f"call ptr @{context.unit.symbols[callee]}({', '.join(map(str, arguments))})")
     context.define(gave, function.compare("eq", context.checked(outcome), tagged(at.GAVE)))
     for result in results:
@@ -119,4 +128,6 @@ def _give(op: ops.Give, context: LoweringContext) -> None:
         context.retain(lowered, value.type)
         store_value(context.function, address, lowered, value.type)
         address = context.function.offset(address, byte_size(value.type))
+    if context.keeps_gil:
+        context.hold_gil()
     context.finish_with(tagged(at.GAVE))

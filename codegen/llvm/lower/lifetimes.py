@@ -9,7 +9,8 @@ from collections.abc import Hashable
 
 from jitfront.ir import ops
 from jitfront.ir.graph import Constant, Effect, Graph, Op, Region, Value
-from jitfront.ir.types import ScalarType
+from jitfront.ir.structure import statements
+from jitfront.ir.types import ArrayType, ScalarType
 
 Live = frozenset[Value]
 
@@ -109,12 +110,18 @@ class Lifetimes:
         self.at_target: dict[Region, Live] = {}  # where a jump arrives, besides what it passes
         self.ending: set[Op] = set()  # from these on, the function does next to nothing but end
         self._owners: dict[Value, Value | None] = dict.fromkeys(graph.body.arguments)
+        self._pins: dict[Value, Live] = {}  # the owners that must outlast each value that is `lent`
         everything = list(graph.body.walk())
         self.on_stack = _stack_arrays(everything)
         self.contained = _held_in_place(everything)  # borrowed from a list or record, with the views of those
         self._runs_python = any(op.effect is Effect.PYTHON for op in everything)
         self._find_owners(graph.body, called)
         self._scan(graph.body)
+        self.in_place = {op for op in self.repeated if isinstance(op, ops.Read) and op.is_in_place}
+        self.lent: set[Value] = set()  # what such reads borrow from their holders
+        if self.in_place:
+            self._borrow_reads(statements(graph.body))
+            self._scan(graph.body)
 
     def owner(self, value: Value) -> Value | None:
         """The value whose slot must not be released while `value` is in use, if there is one."""
@@ -149,12 +156,34 @@ class Lifetimes:
             elif op.region is not None and op.effect is Effect.CONTROL:
                 self._find_owners(op.region, in_loop or isinstance(op, ops.AnyLoop))
 
+    def _borrow_reads(self, everything: list[Op]) -> None:
+        """An object needs no reference if only inert operations lie between its read and its last use.
+
+        A release could free its holder, or run a finaliser, so the owners that are live at the read stay so meanwhile.
+        """
+        exposed: set[Value] = set()
+        for op in everything:
+            if isinstance(op, ops.AnyLoop):  # which polls
+                exposed |= self.at_target[op.body]
+            elif not op.inert:
+                exposed |= self.after[op]
+                if not isinstance(op, (ops.Failure, ops.Write, ops.Pop)):  # those hold their operands themselves
+                    exposed |= self._uses([op])
+        for op in everything:
+            if op in self.in_place and op.result not in exposed:
+                live = (self.after[op] | self._uses([op])) - {op.result}
+                kept = (self._pins.get(x, (x,)) for x in live if not isinstance(x.type, ArrayType))
+                self._pins[op.result], self._owners[op.result] = frozenset().union(*kept), None
+        self.lent = set(self._pins)
+        self.borrowed |= self.lent
+
     def _outlasts_function(self, value: Value) -> bool:
         return isinstance(value, Constant) or (value in self.borrowed and value not in self.contained)
 
     def _uses(self, users: list[Op]) -> set[Value]:
         used = [x for op in users for x in op.operands if type(x.type) is not ScalarType and type(x) is not Constant]
-        return {owner for value in used if (owner := self._owners.get(value, value)) is not None}
+        owners = {owner for value in used if (owner := self._owners.get(value, value)) is not None}
+        return owners.union(*[self._pins[value] for value in used if value in self._pins]) if self._pins else owners
 
     def _scan(self, region: Region) -> Live:
         """What is live where `region` starts, its arguments included."""

@@ -42,6 +42,9 @@ def encode(context: LoweringContext, materialisation: Materialisation, values: S
             address = context.function.offset(context.spills_and_words(encoder.size), operand.place)
             store_value(context.function, address, context.lowered(value), value.type)
     table = encoder.node(materialisation, [operands[value] for value in values])
+    if lent := [operands[value] for value in operands if value in context.lifetimes.lent]:
+        held = [word for operand in lent for word in _node(at.MAKE_OBJECT, operand.place)]
+        table = _node(at.MAKE_HOLDING, detail=len(lent), items=[*held, *table])
     return context.function.module.table("i64", table), context.spills_and_words(encoder.size)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from jitfront.codegen.llvm.emit import NULL, Val, integer
 from jitfront.codegen.llvm.lower.arrays import element_code
+from jitfront.codegen.llvm.lower import in_place
 from jitfront.codegen.llvm.lower.containers import call_directly
 from jitfront.codegen.llvm.lower.context import Join, LoweringContext, lowers, tagged
 from jitfront.codegen.llvm.lower.materialise import encode
@@ -17,24 +18,22 @@ from jitfront.codegen.llvm.lower.values import (
     load_value,
     make_array,
 )
-from jitfront.codegen.runtime import arrays, filters, finalisers, frames, materialise, objects
+from jitfront.codegen.runtime import arrays, boxes, filters, finalisers, frames, materialise, objects
 from jitfront.codegen.runtime import layout as at
 from jitfront.ir import ops
 from jitfront.ir.builder import reference
-from jitfront.ir.graph import Op, Value
+from jitfront.ir.graph import Constant, Op, Value
 from jitfront.ir.text.parser import parse_type
-from jitfront.ir.types import BOOL, I64, MAX_SIZE, PYTHON_TYPES, ArrayType, ScalarType, c_order
+from jitfront.ir.types import BOOL, I64, MAX_SIZE, OBJECT, PYTHON_TYPES, ArrayType, ScalarType, c_order
 
 _PYTHON_CLASSES = {type: cls for cls, type in PYTHON_TYPES.items()}
 _PYCALL_WORK = at.WORK_BUDGET // 32  # unknown, so assumed large: other threads get their turn at a poll
 
 
 _ROUTINES: dict[type[Op], Callable[..., int]] = {  # for the operations that only pass their operands on
-    ops.Length: objects.length,
     ops.Equals: objects.equals,
     ops.FloatErrorsIgnored: objects.float_errors_ignored,
     ops.FloatWarningsWanted: filters.float_warnings_wanted,
-    ops.MayFinalise: finalisers.may_finalise,
     ops.RecursionLimit: frames.recursion_limit,
     ops.StackIsLow: frames.stack_is_low,
 }
@@ -54,7 +53,28 @@ def _has_type(op: ops.HasType, context: LoweringContext) -> Val:
 
 @lowers(ops.Read)
 def _read(op: ops.Read, context: LoweringContext) -> Val:
-    return context.run("ptr", getattr(objects, f"read_{op.kind}"), *context.registers([op.holder, op.key, op.default]))
+    if op not in context.lifetimes.in_place:
+        routine = getattr(objects, f"read_{op.kind}")
+        return context.run("ptr", routine, *context.registers([op.holder, op.key, op.default]))
+    found = in_place.read(op, context)
+    if op.result not in context.lifetimes.borrowed:
+        context.retain(found, OBJECT)
+    return found
+
+
+@lowers(ops.Length)
+def _length(op: ops.Length, context: LoweringContext) -> Val:
+    if not context.repeats:
+        return context.run("i64", objects.length, context.register(op.value))
+    context.hold_gil()
+    return context.function.load("i64", context.register(op.value), at.LENGTH)
+
+
+@lowers(ops.MayFinalise)
+def _may_finalise(op: ops.MayFinalise, context: LoweringContext) -> Val:
+    if isinstance(op.value, Constant):  # which the variant holds
+        return context.function.compare("ne", context.function.load("i64", context.frame, at.FINALISED), 0)
+    return context.ask(finalisers.may_finalise, context.register(op.value))
 
 
 @lowers(ops.Outdated)
@@ -100,7 +120,10 @@ def _matches(op: ops.Matches, context: LoweringContext) -> Val:
         table = context.function.module.table("i64", _wanted(context, type, op))
         return context.ask(arrays.matches, context.register(value), table, type.element.itemsize)
     if type is I64 and op.python:
-        return context.ask(objects.is_small_int, context.register(value))
+        if not context.repeats:
+            return context.ask(objects.is_small_int, context.register(value))
+        context.hold_gil()
+        return context.function.compare("ne", context.run_inline("i64", boxes.is_int, context.register(value)), 0)
     assert isinstance(type, ScalarType)
     if type.kind in "mM":
         return context.ask(arrays.is_time, context.register(value), element_code(context, type))
@@ -115,8 +138,12 @@ def _unbox(op: ops.Unbox, context: LoweringContext) -> Lowered:
     if isinstance(type, ArrayType):
         return _unbox_array(context, op, boxed, type)
     if type is I64 and op.python:
-        context.run("void", frames.hold_gil)
-        return function.call("i64", "PyLong_AsLongLong", boxed)
+        context.hold_gil()
+        return (
+            context.run_inline("i64", boxes.int_of, boxed)
+            if context.repeats
+            else function.call("i64", "PyLong_AsLongLong", boxed)
+        )
     if type is BOOL and op.python:
         return function.compare("eq", boxed, context.register(reference(True)))
     return load_value(function, function.offset(boxed, at.NUMBER), type)
@@ -152,8 +179,11 @@ def _unchanged(op: ops.Unchanged, context: LoweringContext) -> Val:
 
 
 @lowers(ops.Box, ops.Pycall)
-def _build(op: ops.Box | ops.Pycall, context: LoweringContext) -> Val:
+def _build(op: ops.Box | ops.Pycall, context: LoweringContext) -> Val | None:
     materialisation = op.materialisation
+    if isinstance(op, ops.Box) and context.repeats and in_place.is_simple(materialisation, op.values):
+        in_place.build(op, context)
+        return None
     if context.unit.is_restartable and ends_trial(op):
         context.checked(context.run("i64", frames.commit, cold=True))
     if result := call_directly(context, op):

@@ -34,7 +34,7 @@ def is_restartable(region: Region, aliases: AliasAnalysis) -> bool:
 
 
 def ends_trial(op: Op) -> bool:
-    return isinstance(op, ops.Pycall) and not op.local
+    return isinstance(op, ops.Change) or (isinstance(op, ops.Pycall) and not op.local)
 
 
 def _may_show_sign_of_nan(op: Op) -> bool:

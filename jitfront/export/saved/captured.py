@@ -17,7 +17,7 @@ from jitfront.ir.evaluate import evaluate
 from jitfront.ir.graph import Constant, Graph, Op, Region, Value
 from jitfront.ir.types import BOOL, I64, OBJECT, ArrayType, ListType, ScalarType, Type
 
-Question = ops.Read | ops.HasType | ops.Same | ops.Equals | ops.Length | ops.Matches | ops.Unbox
+Question = ops.Read | ops.HasOwn | ops.HasType | ops.Same | ops.Equals | ops.Length | ops.Matches | ops.Unbox
 
 
 @dataclass(eq=False, kw_only=True)

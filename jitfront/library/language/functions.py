@@ -16,7 +16,7 @@ from jitfront.frontend import protocol
 from jitfront.ir.builder import reference
 from jitfront.library.arrays.operands import fixed_items, is_sequence
 from jitfront.library.primitives import constant, guard, unsupported, upto
-from jitfront.specialise import binding, containers, externals, values
+from jitfront.specialise import binding, containers, externals, in_place, values
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
@@ -119,8 +119,12 @@ def store_global(ctx: Context, home: Abstract, name: Abstract, value: Abstract) 
         reader = position.activation.namespace
         if isinstance(reader, External) and reader.example.__globals__ is home.example.__globals__:
             externals.note_written(ctx, reader, concrete(name), value)
-    namespace = Object(ctx.b.attribute_of(home.value, "__globals__"))
-    externals.write(ctx, operator.setitem, (namespace, name, value), concrete(name), externals.KEY_ADDED)
+    subjects = concrete(name), externals.KEY_ADDED
+    if in_place.is_possible(ctx):
+        externals.write(ctx, in_place.set_global, (home, name, value), *subjects)
+    else:
+        namespace = Object(ctx.b.attribute_of(home.value, "__globals__"))
+        externals.write(ctx, operator.setitem, (namespace, name, value), *subjects)
 
 
 @rule(protocol.import_name)

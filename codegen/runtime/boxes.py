@@ -1,0 +1,152 @@
+"""Python's ints and floats, and stores of a value that may not be an object yet. All of it needs the GIL.
+
+Such a value is a word and its *form*: an object, an int, or the bits of a float. A routine that raises gives 0.
+"""
+
+from __future__ import annotations
+
+from jitfront.codegen.runtime import layout as at
+from jitfront.codegen.runtime import object_layout as py
+from jitfront.codegen.runtime import references
+from jitfront.codegen.runtime.machine import as_double, c, inline, int32, optimised, provided, stack, word
+
+OBJECT, INT, FLOAT = range(3)
+
+_BASE = 1 << py.DIGIT_BITS
+
+
+@inline
+def _is_compact(number: int) -> int:
+    """Whether an int has at most one digit."""
+    size: int = word[number + py.INT_SIZE]
+    return size < 16 if py.INTS_ARE_TAGGED else size >= -1 and size <= 1
+
+
+@inline
+def _digits(number: int) -> int:
+    size: int = word[number + py.INT_SIZE]
+    return size >> 3 if py.INTS_ARE_TAGGED else abs(size)
+
+
+@inline
+def _set_digits(number: int, count: int, value: int) -> None:
+    """It gets the sign of `value`, which is not 0."""
+    word[number + py.INT_SIZE] = count << 3 | (value >> 63) & 2 if py.INTS_ARE_TAGGED else count * (value >> 63 | 1)
+
+
+@inline
+def _is_small(value: int) -> int:
+    return value >= py.LEAST_SMALL_INT and value <= py.GREATEST_SMALL_INT
+
+
+@inline
+def _small(value: int) -> int:
+    number: int = provided.small_int_zero + value * py.SMALL_INT_BYTES
+    if not py.HAS_IMMORTALS:
+        references.retain(number)
+    return number
+
+
+@optimised
+def is_int(value: int) -> int:
+    """Whether an object is an int within 64 bits."""
+    if word[value + at.TYPE] != c.PyLong_Type:
+        return 0
+    return 1 if _is_compact(value) else _fits(value)
+
+
+@optimised
+def _fits(number: int) -> int:
+    if _digits(number) <= 2:
+        return 1
+    overflowed = stack(1)
+    c.PyLong_AsLongLongAndOverflow(number, overflowed)
+    return not int32[overflowed]
+
+
+@inline
+@optimised
+def int_of(number: int) -> int:
+    if not _is_compact(number):
+        return _long_int_of(number)
+    size: int = word[number + py.INT_SIZE]
+    digit: int = int32[number + py.INT_DIGITS]
+    return (1 - (size & 3) if py.INTS_ARE_TAGGED else size) * digit
+
+
+@optimised
+def _long_int_of(number: int) -> int:
+    digits, size = number + py.INT_DIGITS, word[number + py.INT_SIZE]
+    magnitude: int = int32[digits] | int32[digits, 1] << py.DIGIT_BITS
+    if _digits(number) > 2:
+        magnitude |= int32[digits, 2] << 2 * py.DIGIT_BITS
+    return -magnitude if (size & 2 if py.INTS_ARE_TAGGED else size < 0) else magnitude
+
+
+@inline
+@optimised
+def box(value: int, form: int) -> int:
+    """A new reference."""
+    if form == OBJECT:
+        references.retain(value)
+        return value
+    if form == FLOAT:
+        result: int = c.PyFloat_FromDouble(as_double(value))
+    else:
+        result = _small(value) if _is_small(value) else c.PyLong_FromLongLong(value)
+    return result
+
+
+@inline
+def put(frame: int, address: int, value: int, form: int) -> int:
+    """Replace the object at an address."""
+    return 1 if put_quickly(frame, address, value, form) else replace(frame, address, value, form)
+
+
+@inline
+def put_quickly(frame: int, address: int, value: int, form: int) -> int:
+    """Gives 0 if it would have to allocate. A number that nothing else holds is overwritten, which nobody can tell."""
+    old = word[address]
+    if form == OBJECT:
+        references.retain(value)
+        word[address] = value
+        references.drop(frame, old)
+        return 1
+    if form == FLOAT:
+        if word[old + at.TYPE] == c.PyFloat_Type and references.is_unique(old):
+            word[old + at.NUMBER] = value
+            return 1
+    elif word[old + at.TYPE] == c.PyLong_Type:
+        if not references.is_unique(old):
+            if _is_small(value):
+                word[address] = _small(value)
+                references.release_shared(old)
+                return 1
+        elif not _is_small(value) and value > -_BASE and value < _BASE:
+            int32[old + py.INT_DIGITS] = abs(value)
+            _set_digits(old, 1, value)
+            return 1
+    return 0
+
+
+@optimised
+def replace(frame: int, address: int, value: int, form: int) -> int:
+    """The slow path of `put`."""
+    old = word[address]
+    cls = word[old + at.TYPE]
+    if form == INT and cls == c.PyLong_Type and references.is_unique(old) and _digits(old) >= 2:
+        high = abs(value) >> py.DIGIT_BITS
+        if high > 0 and high < _BASE:
+            int32[old + py.INT_DIGITS] = abs(value) & _BASE - 1
+            int32[old + py.INT_DIGITS, 1] = high
+            _set_digits(old, 2, value)
+            return 1
+    new = box(value, form)
+    if not new:
+        return 0
+    word[address] = new
+    if cls == c.PyFloat_Type or cls == c.PyLong_Type:
+        c.Py_DecRef(old)
+    else:
+        references.drop(frame, old)
+    return 1
