@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
-from jitfront.ir import ops
+from jitfront.ir import ops, words
 from jitfront.ir.builder import placeholder
 from jitfront.ir.fold import compute, peek
 from jitfront.ir.graph import Constant, Graph, Op, Region, Value
@@ -384,6 +384,11 @@ class _Evaluator:
         assert _matches(value, op.result.type, op), f"{type(value)} is unboxed as {op.result.type}"
         return [_unbox(value, op.result)]
 
+    def _unbox_words(self, op: ops.UnboxWords, value: Any) -> Any:
+        count = len(op.results) - 1
+        fits = type(value) is int and words.words_for(value, value) <= count
+        return [np.bool_(fits), *(np.int64(words.word_at(value if fits else 0, place)) for place in range(count))]
+
     def _may_finalise(self, op: ops.MayFinalise, value: Any) -> Any:
         self.finalised |= hasattr(type(value), "__del__")
         return [np.bool_(self.finalised)]
@@ -404,6 +409,9 @@ def _try_end(rest: Iterator[Op]) -> Op | None:
 
 def _scalar(op: Op, operands: Sequence[Any]) -> Any:
     value, type = op.result, op.result.scalar_type
+    if isinstance(op, ops.WideWord):
+        exactly = np.vectorize(lambda *each: words.wide_word(op.operator, op.split, op.place, *map(int, each)), "q")
+        return exactly(*operands).astype(np.int64)[()]
     result = compute(op.name, operands, type)
     if type.is_integer:
         low, high = (op.low, op.high) if isinstance(op, ops.Bounded) else (value.low, value.high)

@@ -162,6 +162,19 @@ class Elementwise(ScalarOp):
         return self.operands[1]
 
 
+class WideWord(ScalarOp):
+    """One word of the exact result of Python's operator on two ints, of which the first has `split` of the words.
+
+    `words.py` says what those are. A shift's count is one word, and unsigned. A divisor's size is below 2**64, and 0
+    counts as 1.
+    """
+
+    words: Sequence[Value]
+    operator: str  # add, sub, mul, floordiv, mod, lshift or rshift
+    split: int
+    place: int
+
+
 class Cast(ScalarOp):
     """As `astype` to the result's type. A float out of an integer's range gives some integer."""
 
@@ -628,6 +641,12 @@ class Unbox(Op, effect=_READS, inert=True):
     value: Value
     python: bool
     writeable: bool
+
+
+class UnboxWords(Op, effect=_READS):
+    """Whether the object is an `int` that fits in the other results, and if so its words."""
+
+    value: Value
 
 
 class Unchanged(Op, effect=_READS, inert=True):

@@ -201,6 +201,12 @@ def _signature(op: Op) -> Signature:
         return _FIXED[type(op)]
     operands, results = _types(op.operands), _types(op.results)
     match op:
+        case ops.WideWord():
+            _require(op.operator in "add sub mul floordiv mod lshift rshift".split(), "there is no such operator")
+            _require(0 < op.split < len(operands) and op.place >= 0, "each of its two ints needs a word")
+            return [I64] * len(operands), [I64]
+        case ops.UnboxWords():
+            return [OBJECT], [BOOL, *[I64] * max(len(results) - 1, 1)]
         case ops.ScalarOp():
             return _scalar_signature(op)
         case ops.ListNew():

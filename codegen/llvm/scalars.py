@@ -61,6 +61,10 @@ def emit_scalar(site: CodeSite, op: ops.ScalarOp, operands: Sequence[Number]) ->
     first, *rest = [_wrap(site, number, value.scalar_type, value) for number, value in zip(operands, op.operands)]
     if isinstance(op, ops.Elementwise):
         return _unwrap(_rule(op.function, op.inputs[0].scalar_type)(first, *rest))
+    if isinstance(op, ops.WideWord):
+        from jitfront.codegen.llvm.arithmetic.wide_integers import wide_word  # few programs have one
+
+        return wide_word(op, *(x for x in (first, *rest) if isinstance(x, Lanes))).val
     if isinstance(op, ops.Cast):
         if isinstance(first, Lanes) and F16.dtype in (op.value.scalar_type.dtype, op.result.scalar_type.dtype):
             return _cast_half(first).val

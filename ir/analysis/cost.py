@@ -27,6 +27,8 @@ _FREE = (ops.Yield, ops.Stretch, ops.Broadcast, ops.Bounded, ops.Complex)
 
 def scalar_cost(op: Op) -> int:
     """Of an operation with no region."""
+    if isinstance(op, ops.WideWord):
+        return ops.ELEMENTWISE["remainder"].cost if op.operator in ("floordiv", "mod") else len(op.words)
     return ops.ELEMENTWISE[op.function].cost if isinstance(op, ops.Elementwise) else 1
 
 
@@ -54,7 +56,7 @@ def kernel_cost(op: Op) -> int:
 def has_vector_form(op: Op) -> bool:
     """Whether all lanes are computed at once."""
     if not isinstance(op, ops.Elementwise) or _is_multiplied_out(op):
-        return True
+        return not isinstance(op, ops.WideWord)
     if op.function in ops.STRICT:
         return ops.STRICT[op.function] in ("multiply", "divide", "square", "hypot")
     if op.function in ("multiply_overflows", "erfc", "nextafter"):

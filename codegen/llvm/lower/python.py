@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from jitfront.codegen.llvm.emit import NULL, Val, integer
-from jitfront.codegen.llvm.lower.arrays import element_code
 from jitfront.codegen.llvm.lower import in_place
+from jitfront.codegen.llvm.lower.arrays import element_code
 from jitfront.codegen.llvm.lower.containers import call_directly
 from jitfront.codegen.llvm.lower.context import Join, LoweringContext, lowers, tagged
 from jitfront.codegen.llvm.lower.materialise import encode
@@ -18,7 +18,7 @@ from jitfront.codegen.llvm.lower.values import (
     load_value,
     make_array,
 )
-from jitfront.codegen.runtime import arrays, boxes, filters, finalisers, frames, materialise, objects
+from jitfront.codegen.runtime import arrays, boxes, filters, finalisers, frames, materialise, objects, wide_ints
 from jitfront.codegen.runtime import layout as at
 from jitfront.ir import ops
 from jitfront.ir.builder import reference
@@ -147,6 +147,14 @@ def _unbox(op: ops.Unbox, context: LoweringContext) -> Lowered:
     if type is BOOL and op.python:
         return function.compare("eq", boxed, context.register(reference(True)))
     return load_value(function, function.offset(boxed, at.NUMBER), type)
+
+
+@lowers(ops.UnboxWords)
+def _unbox_words(op: ops.UnboxWords, context: LoweringContext) -> None:
+    words = context.pass_words(*[integer(0)] * (count := len(op.results) - 1))
+    context.define(op.results[0], context.ask(wide_ints.unbox, context.register(op.value), words, count))
+    for place, result in enumerate(op.results[1:]):
+        context.define(result, context.function.load("i64", words, 8 * place))
 
 
 def _unbox_array(context: LoweringContext, op: ops.Unbox, boxed: Val, type: ArrayType) -> LoweredArray:
