@@ -10,7 +10,7 @@ from jitfront.codegen.runtime.machine import c, inline, int32, optimised, word
 CAREFUL_DROPS = 256
 """A call's first drops look into an object even if it survives, since compiled code may be all that still holds it.
 
-That is too slow for a long loop. Later drops see only the survivor's own finaliser, and releases look at what they free.
+That is too slow for a long loop. Later drops see only a survivor's own finaliser, and releases look at what they free.
 """
 _DROPS_PER_LOOK = 8
 

@@ -56,7 +56,7 @@ class KnownObjects:
             self._changes(_EVERYTHING)
 
     def answer(self, op: Op, old: Value) -> Value | None:
-        """The result of a `QUESTION` on new operands, which is built unless it is known. None if it cannot be shared."""
+        """The result of one of the `QUESTIONS`, which is built unless it is known. None if it cannot be shared."""
         key: Hashable = None
         match op:
             case ops.Read() if op.is_in_place:

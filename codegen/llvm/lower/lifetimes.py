@@ -181,7 +181,9 @@ class Lifetimes:
         return isinstance(value, Constant) or (value in self.borrowed and value not in self.contained)
 
     def _uses(self, users: list[Op]) -> set[Value]:
-        used = [x for op in users for x in op.operands if type(x.type) is not ScalarType and type(x) is not Constant]
+        used = [
+            x for op in users for x in op.operands if not isinstance(x.type, ScalarType) and type(x) is not Constant
+        ]
         owners = {owner for value in used if (owner := self._owners.get(value, value)) is not None}
         return owners.union(*[self._pins[value] for value in used if value in self._pins]) if self._pins else owners
 
