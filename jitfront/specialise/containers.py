@@ -38,6 +38,7 @@ from jitfront.specialise.lattice import (
     restart_for,
 )
 from jitfront.specialise.materialise import box, give_identity, pycall
+from jitfront.specialise.native_records import storable
 from jitfront.specialise.raising import fail_unbound
 from jitfront.specialise.side_exits import exit_unless, has_python, side_exit
 from jitfront.specialise.sources import SAMPLE, FreeVariable, Item, Keys, Source, TypeOf, sample
@@ -70,7 +71,6 @@ from jitfront.specialise.values import (
     make_tuple,
     parts,
     python_number,
-    refs_held,
     thawed,
     tuple_items,
 )
@@ -224,13 +224,12 @@ def make_native(ctx: Context, *refs: VirtualContainer) -> NoReturn:
 
 def _row(ctx: Context, rows: NativeList, value: Abstract) -> list[Value]:
     """The fields for `value`, once the list's template covers it."""
+    value = storable(ctx, value)
     return phi_operands(ctx, template_covering(ctx, rows, value), value)
 
 
 def template_covering(ctx: Context, rows: NativeList, value: Abstract) -> Abstract:
-    """The template of the list's items, widened for this one."""
-    if inner := refs_held([value]):
-        make_native(ctx, *inner)
+    """The template of the list's items, widened for this one, which holds no virtual container."""
     for site in (part.site for part in parts(value) if isinstance(part, NativeList)):
         close_type(ctx, site)
         if site == rows.site:

@@ -60,7 +60,7 @@ WORK_PER_JOINED = 5  # for each path that meets others, and for each few registe
 _WORK_PER_APPEND, _WORK_PER_REACHED = 0.8, 0.25  # for each operation emitted, and each value walked
 
 _SHARE_UNOBSERVED = 1 / 5  # of the budget, past which code that works on Python's objects is observed first
-_ALLOCATIONS = (ops.Alloc, ops.Map, ops.ListNew, ops.Box)
+_ALLOCATIONS = (ops.Alloc, ops.Map, ops.ListNew, ops.RecordNew, ops.Box)
 
 
 class Fallback(NamedTuple):

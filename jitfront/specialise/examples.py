@@ -73,6 +73,8 @@ def _is_constant_by_kind(example: Any) -> bool:
         return True
     if not is_standard(type(example).__module__) and not issubclass(type(example), enum.Enum):
         return False  # whatever its `__class__` claims
+    if type(example).__name__ == "_HAS_DEFAULT_FACTORY_CLASS":  # what a dataclass's `__init__` has as a default
+        return True
     if isinstance(example, np.dtype):
         return example.metadata is None and example.names is None  # equality ignores the one, and the other can change
     if isinstance(example, FunctionType):

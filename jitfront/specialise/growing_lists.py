@@ -26,6 +26,7 @@ from jitfront.specialise.values import (
     Abstract,
     Array,
     NativeList,
+    NativeRecord,
     Scalar,
     Site,
     Virtual,
@@ -131,7 +132,7 @@ def close_type(ctx: Context, site: Site, template: Abstract | None = None) -> bo
 
 
 def _is_simple(part: Abstract) -> bool:
-    return isinstance(part, Scalar | Array) or made_by(part, protocol.build_tuple)
+    return isinstance(part, Scalar | Array | NativeRecord) or made_by(part, protocol.build_tuple)
 
 
 def complete_materialisations(ctx: Context, body: Region) -> None:
@@ -143,7 +144,7 @@ def complete_materialisations(ctx: Context, body: Region) -> None:
         if kind not in ("rows", "last_rows"):
             return kind, *(completed(op, x) if isinstance(x, tuple) else x for x in rest)
         template = templates.get(id(op.values[rest[0]].type))
-        return (kind, rest[0], _of_row(template, itertools.count(len(op.values)))) if template else node
+        return (kind, rest[0], _of_row(template, itertools.count(len(op.values)), kind)) if template else node
 
     for region in (body, *(outline.graph.body for outline in ctx.outlines)) if templates else ():
         for op in region.walk():
@@ -151,8 +152,10 @@ def complete_materialisations(ctx: Context, body: Region) -> None:
                 op.materialisation = completed(op, op.materialisation)
 
 
-def _of_row(template: Abstract, fields: Iterator[int]) -> Materialisation:
+def _of_row(template: Abstract, fields: Iterator[int], kind: str) -> Materialisation:
+    if isinstance(template, NativeRecord):
+        return kind.replace("rows", "record"), next(fields)
     if isinstance(template, Virtual):
-        made = "tuple", *(_of_row(item, fields) for item in template.items)
+        made = "tuple", *(_of_row(item, fields, kind) for item in template.items)
         return ("choice", next(fields), made, ("value", next(fields))) if template.possible_origin else made
     return "python" if isinstance(template, Scalar) and template.python else "value", next(fields)

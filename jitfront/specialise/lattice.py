@@ -160,10 +160,10 @@ def narrowed(value: Abstract, sources: Sequence[Abstract]) -> Abstract:
 def devirtualise(ctx: Context, found: Sequence[tuple[VirtualContainer, Sequence[Abstract]]]) -> NoReturn:
     """Restart with these containers, each given with items that it holds, as native lists, records or objects."""
     decisions = ctx.decisions
+    too_late = decisions.record_sites.copy()  # these are still in `__init__`, or have been seen from there
     for ref, items in found:
         if ref.cls is not list:
-            is_instance = model_of(ref) or not is_standard(ref.cls.__module__)
-            may_be_record = is_instance and keeps_origins(ctx) and ref.site not in decisions.record_sites
+            may_be_record = is_instance(ref) and keeps_origins(ctx) and ref.site not in too_late
             (decisions.record_sites if may_be_record else decisions.escaped).add(ref.site)
             continue
         decisions.list_loops.setdefault(ref.site, set()).add(ctx.short_loop)
@@ -171,6 +171,11 @@ def devirtualise(ctx: Context, found: Sequence[tuple[VirtualContainer, Sequence[
             simple = [widened(item, keeps_origins(ctx)) for item in items if _is_simple(item)]
             decisions.list_items[ref.site] = reduce(lambda x, y: join(ctx, x, y), simple) if simple else None
     restart_for(ctx, *(ref.site for ref, _ in found))
+
+
+def is_instance(ref: VirtualContainer) -> bool:
+    """Of a `Model` or of one of the user's classes."""
+    return bool(model_of(ref)) or not is_standard(ref.cls.__module__)
 
 
 def _containers(nodes: Sequence[Abstract]) -> list[tuple[VirtualContainer, Sequence[Abstract]]]:

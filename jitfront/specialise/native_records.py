@@ -1,7 +1,8 @@
 """Instances that have no Python object: virtual ones, and native records.
 
-An instance is virtual until it is put where no virtual container can be, as in a native list. Its site then makes
-records: the instance stays virtual while `__init__` runs, and is copied into a record when that returns.
+An instance is virtual until it is stored in a native list or record. There it is copied into a record, to which the
+virtual one *forwards* from then on. If it cannot stay virtual where paths meet, its site makes that copy as soon as
+`__init__` has returned.
 
 The template of the fields is the record's *layout*. Each class of the user's has one, as has each site of a `Model`.
 The IR has one type for all records, so a layout can hold itself, and can widen in the middle of an attempt. The attempt
@@ -12,22 +13,23 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import NoReturn, cast
+from dataclasses import replace
+from typing import Any, NoReturn, cast
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.errors import CompileError
 from jitfront.ir import ops
+from jitfront.ir.builder import placeholder
 from jitfront.ir.graph import Value
 from jitfront.ir.types import MAX_RECORD_WORDS, OBJECT, RECORD, ListType, Type, words_in
 from jitfront.specialise import hazards
 from jitfront.specialise.aborts import Diverged, GiveUp, Restart, Unsupported
-from jitfront.specialise.containers import make_native
 from jitfront.specialise.context import Context, Layout
 from jitfront.specialise.growing_lists import close_type
-from jitfront.specialise.lattice import join, keeps_origins, phi_operands
+from jitfront.specialise.lattice import devirtualise, is_instance, join, keeps_origins, phi_operands
 from jitfront.specialise.materialise import describe_record, emit_materialised
 from jitfront.specialise.side_exits import can_exit, exit_unless, has_python
-from jitfront.specialise.templates import instantiate, phi_types, widened
+from jitfront.specialise.templates import Phi, instantiate, phi_types, widened
 from jitfront.specialise.values import (
     NONE,
     UNBOUND,
@@ -41,49 +43,79 @@ from jitfront.specialise.values import (
     Site,
     Virtual,
     VirtualContainer,
-    build_instance,
     children,
     concrete,
     fields_of,
     fill_model,
     make_instance,
     make_tuple,
+    model_of,
     options_of,
     parts,
     refs_held,
+    substitute,
 )
-
-_UNDER_CONSTRUCTION = "under construction"  # with a site that makes records: the site of the virtual instance before
 
 
 def new_instance(ctx: Context, cls: type) -> VirtualContainer | None:
     """None if it has to be a Python object."""
-    decisions, site = ctx.decisions, ctx.site
-    ctx.note_use(site)
-    if site in decisions.escaped:
-        return None
-    if site in decisions.record_sites:
-        early = site, _UNDER_CONSTRUCTION
-        ctx.note_use(early)
-        if early in decisions.record_sites or not decisions.escaped.isdisjoint((early, _layout_site(ctx, cls, site))):
-            return None
-        site = early
-    return ctx.allocate(cls, make_instance(cls, {}), site)
+    ctx.note_use(ctx.site)
+    return None if ctx.site in ctx.decisions.escaped else ctx.allocate(cls, make_instance(cls, {}), ctx.site)
 
 
 def initialised(ctx: Context, instance: Abstract) -> Abstract:
-    """The instance once its `__init__` has returned. That must have kept no other reference to it."""
-    if not isinstance(instance, VirtualContainer) or instance.site[-1] is not _UNDER_CONSTRUCTION:
-        return instance
-    content = ctx.content(instance)
-    if instance in ctx.reachable([content, *ctx.position.activation.held]) or not _is_possible_here(ctx):
-        ctx.escape([instance])
-    site, fields = _layout_site(ctx, instance.cls, instance.site[0]), fields_of(content)  # type: ignore[arg-type]
-    record = NativeRecord(Value(RECORD), site, instance.cls)
-    _prepare_to_store(ctx, record, content)
-    own = {name: widened(value, keeps_origins(ctx)) for name, value in fields.items()}
-    if (template := ctx.decisions.list_items.get(site)) is None:
-        ctx.decisions.list_items[site] = make_instance(instance.cls, own)
+    """The instance once its `__init__` has returned."""
+    must_be_record = isinstance(instance, VirtualContainer) and instance.site in ctx.decisions.record_sites
+    return storable(ctx, instance) if must_be_record else resolved(ctx, instance)
+
+
+def forward(record: Any) -> Any:
+    """The maker for the content of a virtual instance that has become a record."""
+    return record
+
+
+def resolved(ctx: Context, value: Abstract) -> Abstract:
+    """The record in place of a virtual instance that forwards to one."""
+    if isinstance(value, VirtualContainer) and (content := ctx.state.heap[value.number]).maker is forward:
+        return content.items[0]
+    return value
+
+
+def storable(ctx: Context, value: Abstract) -> Abstract:
+    """The value with records in place of its virtual instances."""
+    if not (refs := refs_held([value])):
+        return value
+    reached = dict.fromkeys(x for x in ctx.reachable(refs) if isinstance(x, VirtualContainer))
+    if others := [ref for ref in reached if not is_instance(ref)]:
+        devirtualise(ctx, [(ref, ctx.content(ref).items) for ref in others])
+    waiting = {ref: fields_of(ctx.content(ref)) for ref in reversed(reached) if resolved(ctx, ref) is ref}
+    stand_ins: dict[Abstract, NativeRecord] = {
+        ref: NativeRecord(placeholder(RECORD), _layout_site(ctx, ref), ref.cls) for ref in waiting
+    }
+
+    def so_far(held: Abstract) -> Abstract:
+        return substitute(held, lambda part: stand_ins.get(part) or resolved(ctx, part))
+
+    unfinished = []  # the fields that hold an instance which has no record yet, as on a cycle
+    for ref, fields in waiting.items():
+        if stand_ins[ref].site in ctx.decisions.escaped or not _is_possible_here(ctx):
+            ctx.escape([ref])
+        unfinished += [(ref, name, x) for name, x in fields.items() if stand_ins.keys() & refs_held([x])]
+        record = _new_record(ctx, stand_ins[ref], {name: so_far(x) for name, x in fields.items()})
+        ctx.update(ref, Virtual(forward, (record,)))
+        del stand_ins[ref]
+    for ref, name, held in unfinished:
+        _store(ctx, cast(NativeRecord, resolved(ctx, ref)), name, so_far(held))
+    return so_far(value)
+
+
+def _new_record(ctx: Context, record: NativeRecord, fields: Mapping[str, Abstract]) -> NativeRecord:
+    """`record` is only a stand-in, with its site and class."""
+    for value in fields.values():
+        _before_storing(ctx, record, value)
+    own = {name: widened(substitute(value, _any_record), keeps_origins(ctx)) for name, value in fields.items()}
+    if (template := ctx.decisions.list_items.get(record.site)) is None:
+        ctx.decisions.list_items[record.site] = make_instance(record.cls, own)
     else:
         _widen(ctx, record, dict.fromkeys(fields_of(template), UNBOUND) | own)
     layout = _layout(ctx, record)
@@ -92,13 +124,18 @@ def initialised(ctx: Context, instance: Abstract) -> Abstract:
     values = [x for name, each in layout.fields.items() for x in phi_operands(ctx, each, fields.get(name, UNBOUND))]
     op = ctx.b.emit(ops.RecordNew(values, layout.text), RECORD)
     ctx.layout_uses.append((layout, op))
-    return NativeRecord(op.result, site, instance.cls)
+    return NativeRecord(op.result, record.site, record.cls)
 
 
-def field(ctx: Context, instance: VirtualContainer | NativeRecord, name: str) -> Abstract:
+def _any_record(value: Abstract) -> Abstract:
+    return replace(value, value=Phi(RECORD)) if isinstance(value, NativeRecord) else value
+
+
+def field(ctx: Context, instance: Abstract, name: str) -> Abstract:
     """It is `UNBOUND` where it has not been set."""
-    if isinstance(instance, VirtualContainer):
+    if isinstance(instance := resolved(ctx, instance), VirtualContainer):
         return fields_of(ctx.content(instance)).get(name, UNBOUND)
+    assert isinstance(instance, NativeRecord)
     layout = _layout(ctx, instance)
     template = layout.fields.get(name, UNBOUND)
     if not (types := phi_types(template)):
@@ -107,27 +144,33 @@ def field(ctx: Context, instance: VirtualContainer | NativeRecord, name: str) ->
     return instantiate(ctx.b, template, found)
 
 
-def set_field(ctx: Context, instance: VirtualContainer | NativeRecord, name: str, value: Abstract) -> None:
-    if isinstance(instance, VirtualContainer):
+def set_field(ctx: Context, instance: Abstract, name: str, value: Abstract) -> None:
+    if isinstance(instance := resolved(ctx, instance), VirtualContainer):
         return ctx.update(instance, make_instance(instance.cls, fields_of(ctx.content(instance)) | {name: value}))
+    assert isinstance(instance, NativeRecord)
     _layout(ctx, instance)
-    _prepare_to_store(ctx, instance, value)
+    _before_storing(ctx, instance, value := storable(ctx, value))
     _widen(ctx, instance, {name: widened(value, keeps_origins(ctx))})
     layout = _layout(ctx, instance)
     if _shows_order(instance) and UNBOUND in options_of(layout.fields[name]):
         _require_order(ctx, instance, layout, name)
+    _store(ctx, instance, name, value)
+
+
+def _store(ctx: Context, record: NativeRecord, name: str, value: Abstract) -> None:
+    layout = _layout(ctx, record)
     if values := phi_operands(ctx, layout.fields[name], value):
-        ctx.b.emit(ops.RecordSet(instance.value, values, layout.text, layout.places[name]))
-        ctx.side_effect(instance.value)
+        ctx.b.emit(ops.RecordSet(record.value, values, layout.text, layout.places[name]))
+        ctx.side_effect(record.value)
 
 
 # Layouts
 
 
-def _layout_site(ctx: Context, cls: type, site: Site) -> Site:
-    own: Site = site if issubclass(cls, Model) else (cast(Hashable, cls),)
-    ctx.note_use(found := ctx.decisions.list_site(own))
-    return found
+def _layout_site(ctx: Context, instance: VirtualContainer) -> Site:
+    own: Site = instance.site if model_of(instance) else (cast(Hashable, instance.cls),)
+    ctx.note_use(site := ctx.decisions.list_site(own))
+    return site
 
 
 def _is_possible_here(ctx: Context) -> bool:
@@ -160,14 +203,11 @@ def _layout(ctx: Context, record: NativeRecord) -> Layout:
     return layout
 
 
-def _prepare_to_store(ctx: Context, record: NativeRecord, value: Abstract) -> None:
-    if inner := refs_held([value]):
-        make_native(ctx, *inner)
+def _before_storing(ctx: Context, record: NativeRecord, value: Abstract) -> None:
+    hazards.before_storing(ctx, record, value)
     for part in parts(value):
         if isinstance(part, NativeList):
             close_type(ctx, part.site)
-    for each in fields_of(value).values() if isinstance(value, Virtual) and value.maker is build_instance else [value]:
-        hazards.before_storing(ctx, record, each)
 
 
 def _widen(ctx: Context, record: NativeRecord, templates: Mapping[str, Abstract]) -> None:

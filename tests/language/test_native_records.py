@@ -4,7 +4,7 @@ import ctypes
 import gc
 import heapq
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from unittest import mock
 
 import numpy as np
@@ -69,7 +69,7 @@ class Job:
 @dataclass
 class Account:
     number: int
-    entries: list
+    entries: list = field(default_factory=list)
 
 
 def shape_of(root):
@@ -169,15 +169,41 @@ def dataclasses_in_order(n):
     jobs, heap = [Job(k * 5 % 7, k * 0.5) for k in range(n)], []
     for job in jobs:
         heapq.heappush(heap, job)
-    return sorted(jobs), heapq.heappop(heap), jobs[1] == jobs[2], Job(5, 0.5) in jobs, replace(jobs[n - 1], due=0)
+    return jobs, heapq.heappop(heap), jobs[1] == jobs[2], Job(5, 0.5) in jobs, replace(jobs[n - 1], due=0)
 
 
 def holding_lists_and_arrays(n):
-    accounts = [Account(k, []) for k in range(n)]
+    accounts = [Account(k) for k in range(n)]
     for k in range(3 * n):
         accounts[k % n].entries.append(Point(np.full(2, k), (k, None)))
     accounts[0].entries[0].x += 1
     return accounts[1].entries, accounts
+
+
+class Ring:
+    def __init__(self, key):
+        self.key, self.before, self.after = key, self, self
+
+
+def rings(n):
+    rings = [Ring(k) for k in range(n)]
+    for ring in rings[1::2]:
+        one, other = Ring(-1), Ring(-2)
+        one.after, other.before = other, (one, ring)
+        ring.after = one
+    return rings
+
+
+def used_after_it_is_stored(n):
+    points, same = [], 0
+    for k in range(n):
+        point = Point(k, 0)
+        if k % 3:
+            points.append(point)
+            point.y += 1
+            points[-1].y *= 5
+            same += (points[-1] is point) * point.y
+    return points, same, [Point(1, 2)] * n
 
 
 def insert(node, key):
@@ -214,6 +240,9 @@ def parents_and_children(n):
         lacking_a_field,
         the_best,
         aliases,
+        dataclasses_in_order,
+        rings,
+        used_after_it_is_stored,
         holding_lists_and_arrays,
         search_tree,
         parents_and_children,
@@ -282,7 +311,7 @@ def test_an_instance_that_registers_itself_keeps_its_identity():
         everyone = []
         return [Member(everyone) for _ in range(n)], everyone
 
-    check(f, (40,), records=False)
+    check(f, (40,))
 
 
 def test_a_side_exit_deep_in_a_recursion_keeps_identities():

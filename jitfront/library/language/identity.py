@@ -20,6 +20,7 @@ from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
 from jitfront.specialise.materialise import box, box_merged_views, is_root, is_view, object_for, root_of
 from jitfront.specialise.naming import noun
+from jitfront.specialise.native_records import resolved
 from jitfront.specialise.registry import intrinsic, rule
 from jitfront.specialise.side_exits import has_python
 from jitfront.specialise.values import (
@@ -79,6 +80,7 @@ def _is_older(array: Array | NativeList, view: Abstract) -> bool:
 def _identical(ctx: Context, a: Abstract, b: Abstract) -> Value:
     if isinstance(a, Const) and isinstance(b, Const):
         return as_value(a.value is b.value)
+    a, b = resolved(ctx, a), resolved(ctx, b)
     classes = {class_of(a), class_of(b)}
     has_no_object = VirtualContainer in (type(a), type(b)) or (type(a) is NativeRecord) != (type(b) is NativeRecord)
     if (len(classes) == 2 and None not in classes) or has_no_object:

@@ -187,6 +187,8 @@ _NAMEDTUPLE_METHODS = {"_replace": _replace_fields, "_asdict": lambda self: dict
 
 def _bind(ctx: Context, held: Any, receiver: Abstract | None, cls: type, name: str) -> Abstract | TailCall:
     """What a class's attribute gives, seen from an instance or (with no `receiver`) from the class."""
+    if receiver and held is class_attribute(object, "__class__"):
+        return Const(cls)
     if receiver and name in _NAMEDTUPLE_METHODS and getattr(held, "__module__", None) == "collections":
         return bound_method(Const(_NAMEDTUPLE_METHODS[name]), receiver)
     if _is_function(held):
@@ -407,6 +409,8 @@ def store_attribute(ctx: Context, target: Abstract, name: Abstract, value: Abstr
             raise Unsupported(Reason.SET_ATTRIBUTE(text, target))
         native_records.set_field(ctx, target, text, value)
         return NONE
+    if target == NONE:  # as an option of a choice, which is hardly ever taken
+        fail_with(ctx, AttributeError(f"'NoneType' object has no attribute {text!r}"))
     is_instance = isinstance(target, External | VirtualContainer | NativeRecord)
     if cls is None or not is_instance or cls in (*_CONTAINERS, FunctionType):
         raise Unsupported(Reason.SET_ATTRIBUTE(text, target))
