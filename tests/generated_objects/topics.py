@@ -66,7 +66,8 @@ _SORTS = {
     "nodes": Sort(
         "ps qs",
         "[<node*>] ; [<node>, <node>] ; [<class>(e) for e in range(6)] ; ([<node>] * 3)"
-        " ; [<class>(e % 5) for e in range(300 if <int> > 7 else 9)] ; [altered(<class>(e), e + <int>) for e in range(3)]",
+        " ; [<class>(e % 5) for e in range(300 if <int> > 7 else 9)]"
+        " ; [altered(<class>(e), e + <int>) for e in range(3)]",
     ),
     "ints": Sort("ms", "[<int*>] ; [<int>, <int>]"),
     "list": Sort(
