@@ -205,7 +205,7 @@ def _free_spare_lists(frame: int) -> None:
 def release_rows(frame: int, rows: int, start: int, stop: int) -> None:
     if word[rows + at.ROWS_HOLD_REFERENCES]:
         width = word[rows + at.ROW_WORDS]
-        for row in range(start, stop):
+        for row in range(stop - 1, start - 1, -1):  # as CPython does, which finalisers can tell
             release_words(frame, word[rows + at.ROWS] + 8 * width * row, word[rows + at.ROW_KINDS], width)
 
 

@@ -21,6 +21,7 @@ CALLS = ("first", "first", "second", "first", "second")
 
 _PATH = Path(__file__).with_name("prelude.py")
 _PRELUDE = compile(_PATH.read_text(), str(_PATH), "exec")
+_ATTRIBUTES = {"__class__", *re.findall(r"\.(\w+)", _PATH.read_text())}
 _VIEWS = tuple(type(view) for view in ({}.keys(), {}.values(), {}.items()))
 _ATOMS = {int, float, bool, str, bytes, type(None)}
 _CONTAINERS = (list, dict, set, collections.deque, bytearray, array.array)
@@ -154,7 +155,8 @@ def _check_flat(function, module, code):
     """The literals of a program are shared by all its calls, so their counts show what is lost or freed too often."""
     literals = [x for inner in code.co_consts if isinstance(inner, types.CodeType) for x in inner.co_consts]
     classes = [x for x in vars(module).values() if isinstance(x, type)]
-    constants = [*literals, *classes, True, False, None]
+    # CPython's cache of class attributes gathers references to their names.
+    constants = [x for x in (*literals, *classes, True, False, None) if not (type(x) is str and x in _ATTRIBUTES)]
     names = ["blocks", "bytes", *(f"references to {x!r}" for x in constants)]
     before, after = np.zeros((2, len(names)), int)
     rises, falls = np.ones((2, len(names)), bool)

@@ -442,6 +442,21 @@ def test_an_object_is_freed_when_a_local_container_drops_it():
     agree(function, *[(np.ones(3), Handle)] * 3, fullgraph=False)
 
 
+class Named:
+    def __init__(self, name, log):
+        self.name, self.log = name, log
+
+    def __del__(self):
+        self.log.append(self.name)
+
+
+def test_the_items_of_a_list_are_freed_from_the_last():
+    def function(n, log):
+        return len([Named(k, log) for k in range(n)])
+
+    agree(function, (20, []), (30, []), fullgraph=False, dynamic=True)
+
+
 def test_the_methods_of_an_object_with_a_finaliser_stay_native(mode):
     class Table(Handle):
         def at(self, place):
