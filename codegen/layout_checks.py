@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import sys
+from array import array
 from types import CellType
 
 from jitfront.codegen.process import peek, python_api
@@ -126,8 +127,51 @@ def _ints_agree() -> bool:
     )
 
 
+def _texts_agree() -> bool:
+    def state(text: str) -> tuple[int, bool, bool]:
+        bits = peek(id(text) + py.STR_STATE, ctypes.c_uint)
+        return bits >> py.STR_WIDTH_SHIFT & 7, bool(bits & py.STR_IS_COMPACT), bool(bits & py.STR_IS_ASCII)
+
+    narrow, wide, data = "".join("abc"), "\u0101\u0102", bytes(range(5))
+    return (
+        (state(narrow), state(wide)) == ((1, True, True), (2, True, False))
+        and (_byte(id(narrow) + py.ASCII_DATA), peek(id(wide) + py.WIDE_DATA, ctypes.c_ushort)) == (ord("a"), 0x101)
+        and all(peek(id(x) + py.TEXT_HASH, ctypes.c_ssize_t) == -1 for x in (narrow, data))
+        and all(hash(x) == peek(id(x) + py.TEXT_HASH, ctypes.c_ssize_t) for x in (narrow, data))
+    )
+
+
+def _buffers_agree() -> bool:
+    typed, plain = array("h", range(5)), bytearray(b"abc")
+    del plain[0]
+    view, other = memoryview(typed)[::2].toreadonly(), memoryview(plain)
+    fields = [
+        (typed, py.TYPED_ITEMS, typed.buffer_info()[0]),
+        (typed, py.TYPED_ROOM, (typed.__sizeof__() - array.__basicsize__) // 2),
+        (typed, py.TYPED_EXPORTS, 1),
+        (plain, py.BYTEARRAY_EXPORTS, 1),
+        (plain, py.BYTEARRAY_ROOM, plain.__alloc__()),
+        (plain, py.BYTEARRAY_ITEMS, peek(id(other) + py.MEMORYVIEW_ITEMS)),
+        (view, py.MEMORYVIEW_ITEMS, typed.buffer_info()[0]),
+        (view, py.MEMORYVIEW_LENGTH, 3),
+        (view, py.MEMORYVIEW_STRIDE, 4),
+    ]
+    agree = (
+        all(peek(id(holder) + offset) == expected for holder, offset, expected in fields)
+        and 0 <= peek(id(plain) + py.BYTEARRAY_ITEMS) - peek(id(plain) + py.BYTEARRAY_BLOCK) <= 1
+        and [peek(id(view) + offset, ctypes.c_int) for offset in (py.MEMORYVIEW_READ_ONLY, py.MEMORYVIEW_RANK)]
+        == [1, 1]
+        and _byte(peek(id(view) + py.MEMORYVIEW_FORMAT)) == _byte(peek(id(typed) + py.TYPED_DESCRIPTION)) == ord("h")
+        and peek(peek(id(typed) + py.TYPED_DESCRIPTION) + py.TYPED_ITEMSIZE, ctypes.c_int) == 2
+        and not _byte(id(view) + py.MEMORYVIEW_FLAGS) & (py.RELEASED | py.INDIRECT)
+    )
+    view.release()
+    return agree and bool(_byte(id(view) + py.MEMORYVIEW_FLAGS) & py.RELEASED)
+
+
 @functools.cache
 def require_known_layouts() -> None:
     """Each check follows a pointer only once the fields around it have been found in place."""
-    if not (_classes_agree() and _containers_agree() and _instances_agree() and _ints_agree()):
+    checks = (_classes_agree, _containers_agree, _instances_agree, _ints_agree, _texts_agree, _buffers_agree)
+    if not all(check() for check in checks):
         raise NoNativeCode(f"jitfront does not know the insides of the objects of Python {sys.version}")

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
-from jitfront.ir import ops, words
+from jitfront.ir import ops, text_functions, words
 from jitfront.ir.builder import placeholder
 from jitfront.ir.fold import compute, peek
 from jitfront.ir.graph import Constant, Graph, Op, Region, Value
@@ -388,6 +388,20 @@ class _Evaluator:
         count = len(op.results) - 1
         fits = type(value) is int and words.words_for(value, value) <= count
         return [np.bool_(fits), *(np.int64(words.word_at(value if fits else 0, place)) for place in range(count))]
+
+    def _contents(self, op: ops.ObjectMemory, value: Any) -> Any:
+        assert type(value) is text_functions.BUFFER_CLASSES[op.cls], f"{type(value)} is no {op.cls}"
+        return [_Array(text_functions.items_of(value, op.result.array_type.element.dtype))]
+
+    _elements = _contents
+
+    def _builtin(self, op: ops.TextCall, *arguments: Any) -> Any:
+        function = (text_functions.UPDATES if isinstance(op, ops.Update) else text_functions.BUILTINS)[op.function]
+        pairs = zip(arguments, op.arguments)
+        outcome = function.meaning(*(x.item() if isinstance(like.type, ScalarType) else x for x, like in pairs))
+        return list(map(_unbox, outcome if len(op.results) > 1 else [outcome], op.results))
+
+    _update = _direct_call = _builtin
 
     def _may_finalise(self, op: ops.MayFinalise, value: Any) -> Any:
         self.finalised |= hasattr(type(value), "__del__")

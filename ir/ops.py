@@ -662,6 +662,46 @@ class MayFinalise(Op, effect=_CONTROL, inert=True):
     value: Value
 
 
+# Strings and buffers
+
+
+class ObjectMemory(Op):
+    """The items in an object of the builtin class `cls`, as an array of one axis that never becomes an object."""
+
+    value: Value
+    cls: str
+
+
+class Contents(ObjectMemory, effect=_PURE):
+    """Of a `bytes`, or of a `str`. There each code fills the highest bytes of a u32, as many as the stride."""
+
+
+class Elements(ObjectMemory, effect=_READS, inert=True):
+    """Of a `bytearray`, an `array` or a `memoryview`, which has none once it is released.
+
+    Other code may resize the object, so the array lasts only until the next loop, kernel, call or `update`.
+    """
+
+
+class TextCall(Op):
+    """A call of one of the functions in `text_functions.py`. It runs no Python code."""
+
+    arguments: Sequence[Value]
+    function: str
+
+
+class Builtin(TextCall, effect=_READS, inert=True):
+    """It changes nothing. One that gives an object may raise MemoryError."""
+
+
+class DirectCall(TextCall, effect=_READS):
+    """The function `call`, for a callee that changes nothing. It may start the cycle collector."""
+
+
+class Update(TextCall, effect=_WRITES):
+    """It changes the items or the length of a buffer."""
+
+
 # The state of the interpreter
 
 

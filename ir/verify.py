@@ -8,6 +8,7 @@ from typing import Any, get_args
 from jitfront.ir import ops
 from jitfront.ir.graph import Constant, Graph, Op, Region, Value
 from jitfront.ir.text import parse_type
+from jitfront.ir.text_functions import BUFFER_CLASSES, BUILTINS, UPDATES
 from jitfront.ir.types import (
     BOOL,
     C64,
@@ -249,6 +250,15 @@ def _signature(op: Op) -> Signature:
             return [OBJECT, I64 if op.kind == "index" else OBJECT, stored], []
         case ops.Read():
             return [OBJECT, I64 if op.kind == "index" else OBJECT, OBJECT], [OBJECT]
+        case ops.ObjectMemory():
+            _require(op.cls in BUFFER_CLASSES, f"it cannot look into a {op.cls}")
+            _require(_nth(op.results, 0, ArrayType, "result").rank == 1, "its result must have one axis")
+            return [OBJECT], results[:1]
+        case ops.TextCall():
+            function = (UPDATES if isinstance(op, ops.Update) else BUILTINS).get(op.function)
+            _require(function, f"there is no function {op.function!r}")
+            assert function is not None
+            return function.operands or [OBJECT] * max(len(operands), 1), function.results
         case ops.Matches():
             try:
                 _check_unboxed(op, parse_type(op.type))

@@ -46,3 +46,15 @@ LIST_ROOM, CELL_CONTENTS = 32, 16
 INTS_ARE_TAGGED = _VERSION >= (3, 12)
 INT_SIZE, INT_DIGITS, DIGIT_BITS = 16, 24, 30
 LEAST_SMALL_INT, GREATEST_SMALL_INT, SMALL_INT_BYTES = -5, 256, 32
+
+# A str has bits of state, among them the width of its characters in bytes. These follow a header of one of two sizes.
+# Only in 3.11 may they lie apart, behind a pointer, and may it hold a copy of them as `wchar_t`.
+TEXT_HASH, STR_STATE, STR_WIDTH_SHIFT, STR_IS_COMPACT, STR_IS_ASCII = 24, 32, 2, 1 << 5, 1 << 6
+STR_MAY_BE_APART = _VERSION == (3, 11)
+ASCII_DATA, WIDE_DATA, STR_WIDE_COPY = (48, 72, 40) if STR_MAY_BE_APART else (40, 56, 0)
+
+# A bytearray, an `array.array` (which is *typed*) with the description of its items, and a memoryview of one axis
+BYTEARRAY_ROOM, BYTEARRAY_BLOCK, BYTEARRAY_ITEMS, BYTEARRAY_EXPORTS = 24, 32, 40, 48
+TYPED_ITEMS, TYPED_ROOM, TYPED_DESCRIPTION, TYPED_EXPORTS, TYPED_ITEMSIZE = 24, 32, 40, 56, 4
+MEMORYVIEW_FLAGS, MEMORYVIEW_ITEMS, MEMORYVIEW_READ_ONLY, MEMORYVIEW_RANK, MEMORYVIEW_FORMAT = 40, 56, 88, 92, 96
+MEMORYVIEW_LENGTH, MEMORYVIEW_STRIDE, RELEASED, INDIRECT = 144, 152, 1, 1 << 4

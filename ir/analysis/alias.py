@@ -23,7 +23,7 @@ _MEMORY = (ArrayType, ListType, RecordType)
 _ALLOCATES = {ops.Alloc, ops.Map, ops.ListNew, ops.RecordNew}
 _SHOWING = {ops.Raise, ops.Exit, ops.Same, ops.Give}
 _PASS_BUFFERS = (  # what `_step` has a case for
-    ops.If, ops.Block, ops.AnyLoop, ops.Jump, ops.Box, ops.Pycall, ops.Unbox, ops.ListGet, ops.Call,
+    ops.If, ops.Block, ops.AnyLoop, ops.Jump, ops.Box, ops.Pycall, ops.Unbox, ops.Elements, ops.ListGet, ops.Call,
     ops.RecordNew, ops.RecordGet,
 )  # fmt: skip
 _VISITED = {kind for kind in ops.BY_NAME.values() if kind.effect is Effect.WRITES or issubclass(kind, _PASS_BUFFERS)}
@@ -145,7 +145,7 @@ class AliasAnalysis:
             if type(op) not in _VISITED:
                 continue
             if op.effect is Effect.WRITES:
-                target = self.buffers(op.operands[0])  # the array or the list
+                target = self.reachable if type(op) is ops.Update else self.buffers(op.operands[0])
                 self._write(op, target)
                 if isinstance(op, (ops.ListAppend, ops.ListSet, ops.ListInsert)):
                     self._put(target, self.buffers(*op.row))
@@ -170,7 +170,7 @@ class AliasAnalysis:
                 self._walk(op.body)
             case ops.AnyLoop():
                 self._loop(op)
-            case ops.Unbox() if op.result not in self._own:
+            case ops.Unbox() | ops.Elements() if op.result not in self._own:
                 self._buffers[op.result] = self.reachable
             case ops.ListGet() | ops.RecordGet():
                 self._buffers.update(dict.fromkeys(op.results, self._inside(self.buffers(op.operands[0]))))

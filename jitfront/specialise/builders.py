@@ -11,7 +11,7 @@ import numpy as np
 
 from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder
-from jitfront.ir.builder import FALSE, Operand, Scope, as_value, reference
+from jitfront.ir.builder import FALSE, TRUE, Operand, Scope, as_value, reference
 from jitfront.ir.graph import Constant, Effect, Op, Region, Value
 from jitfront.ir.transforms.float_errors import DIVISIONS, Conditions
 from jitfront.ir.types import BOOL, I64, OBJECT, ScalarType, Type
@@ -21,7 +21,7 @@ from jitfront.specialise.legalisation import LegalisingBuilder
 from jitfront.specialise.provenance import Provenance
 from jitfront.specialise.sources import Source
 from jitfront.specialise.state import overriding
-from jitfront.specialise.values import MISSING, Abstract, Const
+from jitfront.specialise.values import MISSING, Abstract, Buffer, Const
 
 
 class ObjectBuilder(ArrayBuilder):
@@ -50,6 +50,13 @@ class ObjectBuilder(ArrayBuilder):
         if isinstance(expected, np.dtype):
             return self.all(same, self.is_same(self.attribute_of(found, "metadata"), None))
         return same
+
+    def has_format(self, found: Value, buffer: Buffer) -> Value:
+        """For an object of the buffer's class."""
+        if buffer.cls in (bytes, bytearray):
+            return TRUE
+        function = "format_of_view" if buffer.cls is memoryview else "typecode"
+        return self.equal(self.emit(ops.Builtin([found], function), I64).result, buffer.format)
 
     def length_of(self, found: Value) -> Value:
         return self.emit(ops.Length(found), I64).result

@@ -184,7 +184,7 @@ def _is_inert(ctx: Context, value: Abstract, outermost: bool) -> bool:
         case NativeList():
             items = parts(ctx.decisions.list_items[value.site] or NONE)
             return outermost and all(_is_inert(ctx, item, False) for item in items)
-    return not isinstance(value, Object | External | NativeRecord)
+    return class_of(value) in (str, bytes) or not isinstance(value, Object | External | NativeRecord)
 
 
 def _only_reads(function: Any) -> bool:

@@ -23,6 +23,7 @@ class Expects(enum.Enum):
     BIG_INT = "{source}", "needs more than 64 bits", ""
     ARRAY = "{source}", "is {state}", "a {expected}"  # an `ArrayKind`
     ODD_ARRAY = "{source}", "is {state}", "an array of {expected} that only Python can take"
+    FORMAT = "{source}", "holds {state}", "items of the format {expected!r}"
     SIGNATURE = "{source}", "fits the signature", ""
     VALUE = "{source}", "is {state}", "{expected!r:.60}"
     IDENTITY = "{source}", "is {state}", "{expected}"  # an `Identity`

@@ -26,6 +26,7 @@ from jitfront.specialise.values import (
     Virtual,
     VirtualContainer,
     caught_error,
+    class_of,
     concrete,
     made_by,
     parts,
@@ -135,7 +136,9 @@ def as_caught(error: Abstract, places: Abstract, context: Abstract) -> Virtual |
     """The exception for a compiled handler, if its class is known and building it can wait until it is needed."""
     if made_by(error, caught_error):
         return error
-    unchanging = all(isinstance(part, Const | Scalar | Virtual | Choice) for part in parts(error))
+    unchanging = all(
+        isinstance(x, Const | Scalar | Virtual | Choice) or class_of(x) in (str, bytes) for x in parts(error)
+    )
     if not unchanging or (cls := error_class(error)) is None:
         return None
     return Virtual(caught_error, (Const(cls), error, places, context))

@@ -9,6 +9,7 @@ import collections
 import itertools
 import operator
 import sys
+from array import array
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,9 +20,9 @@ from jitfront.ir.types import MAX_SIZE
 ENDED = MAX_SIZE
 """The position of a cursor that has run out, and so stays at its end if the container grows."""
 
-_SEQUENCES = (list, tuple, str, bytes, np.ndarray)
+_SEQUENCES = (list, tuple, str, bytes, bytearray, array, np.ndarray)
 _RANGES = type(iter(range(0)))
-_FORWARDS = {type(iter(x)) for x in ([0], (0,), "a", "\u0100", b"a", np.empty(0))}
+_FORWARDS = {type(iter(x)) for x in ([0], (0,), "a", "\u0100", b"a", bytearray(), array("b"), np.empty(0))}
 _BACKWARDS = {type(reversed([])), reversed}
 _OVER_TABLES = {type(iter(x)) for x in ({0: 0}.keys(), {0: 0}.values(), {0: 0}.items(), {0})}
 
@@ -49,10 +50,10 @@ def _drained(iterator: Iterator[Any]) -> Iterator[Any]:
 
 
 def _move(iterator: Any, sequence: Any, index: int, length: int) -> None:
-    """`__setstate__` stops at the end of a list, so one that has shrunk gets its former `length` for a moment."""
-    missing = length - len(sequence) if type(sequence) is list else 0
+    """`__setstate__` stops at the end of a sequence, so one that has shrunk gets its former `length` for a moment."""
+    missing = length - len(sequence) if type(sequence) in (list, bytearray, array) else 0
     if missing > 0:
-        sequence.extend([None] * missing)
+        sequence.extend([0] * missing)
     iterator.__setstate__(index)
     if missing > 0:
         del sequence[-missing:]

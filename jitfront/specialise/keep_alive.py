@@ -20,6 +20,7 @@ from jitfront.specialise.values import (
     NativeList,
     NativeRecord,
     Object,
+    class_of,
     example_of,
     make_tuple,
     parts,
@@ -105,6 +106,8 @@ def _needs_keeping(ctx: Context, value: Abstract) -> bool:
     if isinstance(value, Array):
         root = underlying(value.value)
         return root.op is not None and root.op.location in ctx.decisions.lent and root not in ctx.entry.values
+    if class_of(value) in (str, bytes, bytearray):  # whose end nothing can see
+        return False
     return isinstance(value, Object) and (ctx.holds_finalisers or value.value not in ctx.entry.values)
 
 

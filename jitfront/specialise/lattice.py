@@ -32,6 +32,7 @@ from jitfront.specialise.templates import (
     possible_object,
     widened,
 )
+from jitfront.specialise.texts import in_form_of, is_text_template, merge_texts, wider_kinds
 from jitfront.specialise.values import (
     NONE,
     UNBOUND,
@@ -79,6 +80,8 @@ def join(ctx: Context, a: Abstract, b: Abstract) -> Abstract:
         if isinstance(option, External) and (wider := kind_of_class(option)) != key and wider in options:
             options[wider] = _join_alike(ctx, options[wider], options.pop(key))
     unbound = [options.pop(UNBOUND)] if UNBOUND in options else []
+    if keeps_origins(ctx):
+        merge_texts(options, MAX_OPTIONS)
     if len(options) > MAX_OPTIONS or Object in options:
         ctx.escape(list(options.values()))
         options = {Object: Object(Phi(OBJECT))}
@@ -148,7 +151,7 @@ def narrowed(value: Abstract, sources: Sequence[Abstract]) -> Abstract:
         possible = [option for option in value.options if kind(option) in kinds]
         return possible[0] if len(kinds) == len(possible) == 1 else value
     if isinstance(value, Virtual):
-        alike = [source.items for source in sources if isinstance(source, Virtual)]
+        alike = [source.items for source in sources if made_by(source, value.maker)]
         if len(alike) == len(sources):
             return value.with_items(narrowed(item, each) for item, *each in zip(value.items, *alike, strict=True))
     return value
@@ -241,6 +244,8 @@ def phi_operands(ctx: Context, template: Abstract, value: Abstract, present: Val
     """What `value` gives to the phis of a template that covers it. Where not `present`, it holds placeholders."""
     if isinstance(template, (Const, VirtualContainer)):
         return []
+    if is_text_template(template):
+        value = in_form_of(ctx, template, value, present)
     if isinstance(template, Virtual):
         operands = []
         for inner, item in zip(template.items, children(value)):
@@ -276,7 +281,7 @@ def _origin_operands(ctx: Context, template: Virtual, value: Abstract) -> list[V
 
 
 def _place_of(option: Abstract, places: dict[Hashable, int]) -> int:
-    keys = kind(option), kind_of_class(option) if isinstance(option, External) else Object, Object
+    keys = kind(option), *([kind_of_class(option)] if isinstance(option, External) else wider_kinds(option)), Object
     return next((places[key] for key in keys if key in places), 0)
 
 
@@ -314,8 +319,7 @@ def _choice_operands(ctx: Context, template: Choice, value: Abstract, present: V
         if place not in targets:
             operands: list[Value] = [placeholder(type) for type in phi_types(option)]
         else:
-            takes_several = isinstance(option, Object) and targets.count(place) > 1
-            source = value if takes_several else options_of(value)[targets.index(place)]
+            source = value if targets.count(place) > 1 else options_of(value)[targets.index(place)]
             operands = phi_operands(ctx, option, source, b.all(present, chosen))
         if not is_pooled(option):
             result += operands

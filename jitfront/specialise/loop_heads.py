@@ -107,7 +107,7 @@ def _widened_as_before(
     if before == template:
         return now
     if isinstance(now, Virtual) and isinstance(template, Virtual):
-        if kind(now) != kind(before):
+        if not kind(now) == kind(before) == kind(template):
             return now
         triples = zip(now.items, children(before), template.items)
         items = tuple(_widened_as_before(ctx, *triple, renaming) for triple in triples)

@@ -38,6 +38,7 @@ from jitfront.specialise.values import (
     NativeRecord,
     Object,
     Scalar,
+    Text,
     Virtual,
     VirtualContainer,
     allocation_of,
@@ -45,6 +46,7 @@ from jitfront.specialise.values import (
     children,
     concrete,
     generator,
+    growing,
     home_of,
     is_data,
     is_namedtuple,
@@ -72,13 +74,17 @@ def box(ctx: Context, value: Abstract) -> Value:
         return value.value
     if isinstance(value, Virtual) and value.origin is not None:
         return value.origin
+    if made_by(value, growing):
+        return box(ctx, value.items[0])
+    if made_by(value, chr) and isinstance(code := value.items[0], Scalar) and not ctx.policy.standalone:
+        return ctx.b.emit(ops.Builtin([code.value], "character"), OBJECT).result
     if isinstance(value, Choice) and has_objects(value) and not ctx.policy.standalone and ctx.b.kernel is None:
         return templates.object_of(ctx.b, value) or select_object(ctx, value.tag, dict(enumerate(value.options)))
     return object_for(ctx, value) or emit_materialised(ctx, ops.Box, value).result
 
 
 def has_objects(choice: Choice) -> bool:
-    return all(type(x) is External or x == NONE for x in choice.options)
+    return all(type(x) in (External, Text, Const) for x in choice.options)
 
 
 def select_object(ctx: Context, tag: Value, options: dict[int, Abstract]) -> Value:
@@ -336,6 +342,8 @@ class _Writer:
         match value:
             case Virtual(origin=Value() as origin):
                 return "value", self._number(origin)
+            case Virtual() if value.maker is growing:
+                return self.write(value.items[0])
             case Virtual(possible_origin=(has_origin, origin)):
                 made_anew = self.write(replace(value, possible_origin=None), identity)
                 return "choice", self._number(has_origin), made_anew, ("value", self._number(origin))

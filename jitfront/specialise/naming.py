@@ -135,7 +135,7 @@ def kind_of(example: Any) -> Diagnostic | str:
 
 
 def noun(value: Abstract) -> Diagnostic | str:
-    if isinstance(value, Object):
+    if type(value) is Object:
         return value.kind or Reason.PYTHON_OBJECT()
     if value == Const(None):
         return "None"

@@ -22,6 +22,7 @@ from jitfront.specialise.values import (
     NONE,
     Abstract,
     Array,
+    Buffer,
     Choice,
     Const,
     External,
@@ -33,11 +34,12 @@ from jitfront.specialise.values import (
     Virtual,
     VirtualContainer,
     as_scalar,
+    growing,
     listed,
     tuple_items,
 )
 
-_NEVER_A_CHOICE: dict[Any, int] = {**dict.fromkeys((*DICT_VIEWS, listed, MethodType), 0), getattr: 1, super: 1}
+_NEVER_A_CHOICE: dict[Any, int] = {**dict.fromkeys((*DICT_VIEWS, growing, listed, MethodType), 0), getattr: 1, super: 1}
 """For these makers, the place of an item that is part of the kind: a view's dict, or a method's function or name."""
 
 
@@ -81,6 +83,8 @@ def kind(value: Abstract) -> Hashable:
             return NativeList
         case NativeRecord():
             return NativeRecord, value.cls
+        case Buffer():
+            return value.cls, value.format
         case Object():
             return Text if type(value) is Text else Object
     return value
@@ -133,6 +137,8 @@ def widened(value: Abstract, keeps_origins: bool = False) -> Abstract:
     """The widest template of the same kind: it holds no IR value and no particular number."""
     if number := as_scalar(value):
         return Scalar(Phi(number.type), number.python)
+    if isinstance(value, Virtual) and value.maker is growing:
+        return widened(value.items[0])
     if isinstance(value, Virtual):
         items = tuple(widened(item, keeps_origins) for item in value.items)
         possible = value.possible_origin or (keeps_origins and possible_object(value))

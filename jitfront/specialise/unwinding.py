@@ -26,11 +26,12 @@ from jitfront.specialise.keep_alive import is_variable, still_needed
 from jitfront.specialise.raising import under_handler
 from jitfront.specialise.side_exits import deoptimise, has_python, needed_after_call
 from jitfront.specialise.state import Heap, Position, Registers, overriding
-from jitfront.specialise.values import NONE, Abstract, Array, Object
+from jitfront.specialise.values import NONE, UNBOUND, Abstract, Array, Object, growing, made_by
 
 T = TypeVar("T")
 
 _ALLOCATE = (
+    ops.Builtin,
     ops.Kernel,
     ops.Alloc,
     ops.Gufunc,
@@ -121,6 +122,9 @@ def _frames(ctx: Context, start: Start) -> list[tuple[Position, Registers]]:
             frames.append((position, needed_after_call(ctx, position, start.heap)))
         elif activation.takes_errors:
             registers = handlers.unparked(position, start.heap)
+            if position is start.position:  # as in CPython, a `text += piece` that fails leaves its variable unbound
+                appended = (name for name, x in ctx.state.registers.items() if made_by(x, growing))
+                registers = registers | {x: UNBOUND for x in appended if ctx.state.registers[x] != registers.get(x)}
             loaded: Registers = {name: NONE for name in registers if not is_variable(name)}  # resumed code loads these
             frames.append((position, loaded | still_needed(ctx, registers, live, start.heap)))
             handled = handlers.handler_in(position) is not None

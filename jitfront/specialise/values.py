@@ -201,9 +201,17 @@ class Object:
 
 
 class Text(Object):
-    """A `str` that is known only at run time. It can be a key, and be compared with a constant."""
+    """A `str` that is known only at run time. `texts.py` has its other forms."""
 
     __slots__ = ()
+
+
+@dataclass(slots=True, unsafe_hash=True)
+class Buffer(Object):
+    """A `bytes`, `bytearray`, `array.array` or `memoryview`, with what `text_functions.format_of` says of its items."""
+
+    cls: Final[Any] = bytes
+    format: Final[int] = ord("B")
 
 
 @dataclass(slots=True, unsafe_hash=True)
@@ -228,6 +236,7 @@ _MADE_CLASSES: dict[Any, type] = {
     protocol.build_tuple: tuple,
     protocol.make_function: FunctionType,
     protocol.join_strings: str,
+    chr: str,
     format: str,
     repr: str,
     ascii: str,
@@ -312,6 +321,10 @@ def class_of(value: Abstract) -> type | None:
         return np.ndarray
     if type(value) is Const:
         return type(value.value)
+    if type(value) is Virtual and value.maker is growing:
+        return class_of(value.items[0])
+    if type(value) is Buffer:
+        return value.cls  # type: ignore[no-any-return]
     if type(value) is Virtual:
         return value.maker if isinstance(value.maker, type) else _MADE_CLASSES.get(value.maker)
     if type(value) is Scalar:
@@ -427,6 +440,11 @@ def fields_of(instance: Abstract) -> dict[str, Abstract]:
     """The inverse of `make_instance`."""
     items = children(instance)
     return dict(zip(map(concrete, items[2::2]), items[3::2]))
+
+
+def growing(text: Any, _room: int) -> Any:
+    """The maker for a text that is being appended to."""
+    return text
 
 
 def unwrapped(function: Any) -> Any:

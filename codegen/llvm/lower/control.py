@@ -10,7 +10,7 @@ from jitfront.codegen.llvm import scalars
 from jitfront.codegen.llvm.arithmetic.lanes import CodeSite
 from jitfront.codegen.llvm.backend import Effort
 from jitfront.codegen.llvm.emit import Module, Val, integer
-from jitfront.codegen.llvm.lower import arrays, functions, lists, python, records, signals, ufuncs  # noqa: F401
+from jitfront.codegen.llvm.lower import arrays, functions, lists, python, records, signals, text, ufuncs  # noqa: F401
 from jitfront.codegen.llvm.lower.context import RULES, UNCOUNTED_WORK, Join, LoweringContext, OnKernel, Unit, tagged
 from jitfront.codegen.llvm.lower.effort import LONG_FUNCTION, Efforts
 from jitfront.codegen.llvm.lower.parallel_loops import LoopTask
@@ -81,6 +81,7 @@ class _Control:
         self.targets: dict[Region, tuple[Join, Sequence[Value]]] = {}
         self.iteration_costs: dict[Region, tuple[int, bool]] = {}
         self.passed_checks: set[Op] = set()
+        self.hoisted: set[Op] = set()  # to the head of their strip
         self.hotness = context.unit.hotness
         self.without_gil: set[Region] = set()  # the targets of jumps that may not hold it
         self.efforts = Efforts(context)
@@ -130,6 +131,8 @@ class _Control:
                 join.jump(self.depart(op.values, receivers, op.target))
             case ops.If():
                 self.condition(op)
+            case ops.ObjectMemory() if op in self.hoisted:
+                pass
             case ops.Block():
                 self.block(op)
             case ops.Loop():
@@ -280,7 +283,7 @@ class _Control:
         length = function.call("i64", "llvm.smin.i64", function.subtract(count, start), longest)
         stop = function.value("i64", f"add nuw nsw {start}, {length.text}")
         self.context.charge(function.multiply(length, cost), keep_gil=True)
-        hoisted = hoist_checks(region)
+        hoisted, self.hoisted = hoist_checks(region), text.hoist_memory(region, self.context)
         self.note_loop(region, may_vectorise=hoisted is not None)
         if hoisted is not None and hoisted.checks:
             checked = function.new_block("checked")
@@ -294,6 +297,7 @@ class _Control:
             self.strip_loop(region, head, stop)
             self.passed_checks, function.block = set(), checked
         self.strip_loop(region, head, stop)
+        self.hoisted = set()
 
     def strip_loop(self, region: Region, head: Join, stop: Val) -> None:
         function, top = self.function, self.join("strip", region.arguments)

@@ -26,7 +26,9 @@ def is_free_reshape(op: ops.Reshape) -> bool:
 
 
 def _base_of(op: Op) -> Value | None:
-    """The array that it gives a view of, if it does."""
+    """The array or object that it gives a view of, if it does."""
+    if isinstance(op, ops.ObjectMemory):
+        return op.value
     if isinstance(op, ops.Reshape):
         return op.array if is_free_reshape(op) else None
     return op.base if isinstance(op, ops.Alias) else None
@@ -174,6 +176,8 @@ class Lifetimes:
                 live = (self.after[op] | self._uses([op])) - {op.result}
                 kept = (self._pins.get(x, (x,)) for x in live if not isinstance(x.type, ArrayType))
                 self._pins[op.result], self._owners[op.result] = frozenset().union(*kept), None
+            elif (base := _base_of(op)) in self._pins:
+                self._pins[op.result], self._owners[op.result] = self._pins[base], None
         self.lent = set(self._pins)
         self.borrowed |= self.lent
 

@@ -58,7 +58,7 @@ def hoist_checks(region: Region) -> Hoisted | None:
                 checks.append(op)
                 if test := ops.computing(op.condition, *_OVERFLOWS):
                     overflow_tests.add((test.function.removesuffix("_overflows"), *test.inputs))
-            elif isinstance(op, (ops.Select, ops.Dim)):
+            elif isinstance(op, (ops.Select, ops.Dim, ops.ObjectMemory)):
                 is_fixed = all(trends.get(value, _FIXED) == _FIXED for value in op.operands)
                 trends[op.result] = _FIXED if is_fixed else _Trend.UNKNOWN
             elif isinstance(op, ops.Elementwise) and op.function in _HARMLESS:

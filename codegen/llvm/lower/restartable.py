@@ -38,6 +38,8 @@ def ends_trial(op: Op) -> bool:
 
 
 def _may_show_sign_of_nan(op: Op) -> bool:
+    if isinstance(op, ops.DirectCall):  # as of `struct.pack`
+        return True
     if isinstance(op, ops.Gufunc):
         return not op.ufunc.startswith(_PLAIN_UFUNCS)
     if isinstance(op, ops.Reinterpret):  # a trial finds no NaN in a record, or behind another dtype

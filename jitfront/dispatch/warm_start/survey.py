@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import abc
 import itertools
+from array import array
 from collections.abc import Iterable, Sequence
 from types import FunctionType, MethodType
 from typing import Any, Literal
@@ -16,6 +17,7 @@ import numpy as np
 from jitfront.codegen.interruptions import reraise_from_handler
 from jitfront.dispatch.warm_start.fingerprints import Fingerprints, digest, is_by_value
 from jitfront.helpers import WRAPPERS
+from jitfront.ir.text_functions import format_of
 from jitfront.ir.types import MAX_SIZE, array_type
 from jitfront.mutability import has_dynamic_length, is_marked
 from jitfront.specialise.packages import can_tell_callers, is_standard, reached_from
@@ -78,6 +80,8 @@ class Answers:
             return marks, self._fingerprints.of(cls)
         if cls is str or cls is bytes:
             return cls.__name__, self._fingerprints.of(value) if depth else min(len(value), _LONG_TEXT)
+        if cls is bytearray or cls is array or cls is memoryview:
+            return cls.__name__, format_of(value)
         if cls is bool and marks:
             return marks
         parts: object = None

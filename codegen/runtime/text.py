@@ -1,0 +1,204 @@
+"""The functions of `ir/text_functions.py` that CPython has none for. One that gives an object gives 0 if it raised."""
+
+from __future__ import annotations
+
+from jitfront.codegen.runtime import frames
+from jitfront.codegen.runtime import layout as at
+from jitfront.codegen.runtime import object_layout as py
+from jitfront.codegen.runtime.machine import byte, c, c_int, inline, int32, optimised, stack, word
+from jitfront.ir.text_functions import READ_ONLY
+
+ASCII = py.STR_IS_COMPACT | py.STR_IS_ASCII
+GRAIN, SMALL_OBJECT = 16, 512  # of Python's allocator, so that a short string's room costs nothing
+
+
+@inline
+def _is_bytes(text: int) -> int:
+    answer: int = word[text + at.TYPE] == c.PyBytes_Type
+    return answer
+
+
+@inline
+def _header(text: int) -> int:
+    """The offset of its characters if it is a `bytes` or an ASCII `str`, and else 0."""
+    if _is_bytes(text):
+        return at.BYTES_DATA
+    return py.ASCII_DATA if int32[text + py.STR_STATE] & ASCII == ASCII else 0
+
+
+@optimised
+def equal(a: int, b: int) -> int:
+    length = word[a + at.LENGTH]
+    if length != word[b + at.LENGTH]:
+        return 0
+    header = _header(a)
+    if header and header == _header(b):
+        return not c_int.memcmp(a + header, b + header, length)
+    return not c_int.PyUnicode_Compare(a, b)  # which only reads, and so needs no GIL
+
+
+@optimised
+def compare(a: int, b: int) -> int:
+    if not _is_bytes(a):
+        answer: int = c_int.PyUnicode_Compare(a, b)
+        return answer
+    order = c_int.memcmp(a + at.BYTES_DATA, b + at.BYTES_DATA, min(word[a + at.LENGTH], word[b + at.LENGTH]))
+    sign: int = max(min(order or word[a + at.LENGTH] - word[b + at.LENGTH], 1), -1)
+    return sign
+
+
+@optimised
+def substring(text: int, start: int, stop: int) -> int:
+    if not _is_bytes(text):
+        result: int = c.PyUnicode_Substring(text, start, stop)
+    elif stop - start == word[text + at.LENGTH]:
+        c.Py_IncRef(text)
+        result = text
+    else:
+        result = c.PyBytes_FromStringAndSize(text + at.BYTES_DATA + start, stop - start)
+    return result
+
+
+# Appending takes over the reference to the text, and keeps the room that is left at the address `room`.
+
+
+@inline
+def _may_change(text: int, header: int) -> int:
+    """Whether nothing else holds it, and it has cached nothing about its characters."""
+    answer: int = (
+        word[text] == 1
+        and word[text + py.TEXT_HASH] == -1
+        and not (py.STR_WIDE_COPY and header == py.ASCII_DATA and word[text + py.STR_WIDE_COPY])
+    )
+    return answer
+
+
+@optimised
+def append(text: int, room: int, piece: int) -> int:
+    header, before, more = _header(text), word[text + at.LENGTH], word[piece + at.LENGTH]
+    if not header or header != _header(piece) or not _may_change(text, header):
+        return _append_by_python(text, room, piece)
+    if before + more > word[room]:
+        text = _grown(text, room, header, before + more)
+    if text:
+        c.memcpy(text + header + before, piece + header, more + 1)
+        word[text + at.LENGTH] = before + more
+    return text
+
+
+@optimised
+def append_character(text: int, room: int, code: int) -> int:
+    if code < 128 and int32[text + py.STR_STATE] & ASCII == ASCII and _may_change(text, py.ASCII_DATA):
+        length = word[text + at.LENGTH]
+        if length >= word[room]:
+            text = _grown(text, room, py.ASCII_DATA, length + 1)
+        if text:
+            byte[text + py.ASCII_DATA, length] = code
+            byte[text + py.ASCII_DATA, length + 1] = 0
+            word[text + at.LENGTH] = length + 1
+        return text
+    piece = c.PyUnicode_FromOrdinal(code)
+    if not piece:
+        c.Py_DecRef(text)
+        return 0
+    result = _append_by_python(text, room, piece)
+    c.Py_DecRef(piece)
+    return result
+
+
+def _grown(text: int, room: int, header: int, length: int) -> int:
+    size = header + length + 1
+    size = (size + (size >> 4 if size > SMALL_OBJECT else 0) + GRAIN - 1) & -GRAIN
+    moved: int = c.PyObject_Realloc(text, size)
+    word[room] = size - header - 1
+    if not moved:
+        c.Py_DecRef(text)
+        c.PyErr_NoMemory()
+    return moved
+
+
+def _append_by_python(text: int, room: int, piece: int) -> int:
+    word[room] = 0
+    if _is_bytes(text):
+        joined: int = c.PySequence_Concat(text, piece)
+        c.Py_DecRef(text)
+        return joined
+    place = stack(1)
+    word[place] = text
+    c.PyUnicode_Append(place, piece)
+    result: int = word[place]
+    return result
+
+
+@optimised
+def digits(number: int, base: int, width: int, upper: int) -> int:
+    symbols = "0123456789ABCDEF" if upper else "0123456789abcdef"
+    end = stack(8) + 64
+    start, rest = end, number
+    while rest or start == end:
+        start -= 1
+        following = rest // 10 if base == 10 else rest >> 1 if base == 2 and rest > 0 else rest // base
+        byte[start] = byte[symbols, abs(rest - following * base)]
+        rest = following
+    count = end - start
+    length = max(count + (number < 0), width)
+    if length == 1:  # Python has one object for each
+        digit: int = c.PyUnicode_FromOrdinal(byte[start])
+        return digit
+    result: int = c.PyUnicode_New(length, 127)
+    if result:
+        c.memset(result + py.ASCII_DATA, 48, length - count)
+        c.memcpy(result + py.ASCII_DATA + length - count, start, count)
+        if number < 0:
+            byte[result + py.ASCII_DATA] = 45
+    return result
+
+
+@optimised
+def call(frame: int, items: int, count: int) -> int:
+    """Call the first item with the others. The first word then says whether it gave a result, and not an exception."""
+    result: int = c.PyObject_Vectorcall(word[items], items + 8, count - 1, 0)
+    word[items] = result != 0
+    return result if result else frames.take_error(frame)
+
+
+# Buffers
+
+
+@optimised
+def format_of_view(view: int) -> int:
+    if int32[view + py.MEMORYVIEW_FLAGS] & (py.RELEASED | py.INDIRECT) or int32[view + py.MEMORYVIEW_RANK] != 1:
+        return 0
+    format = word[view + py.MEMORYVIEW_FORMAT]
+    if not byte[format] or byte[format, 1]:
+        return 0
+    code: int = byte[format] + (READ_ONLY if int32[view + py.MEMORYVIEW_READ_ONLY] else 0)
+    return code
+
+
+@optimised
+def resize(buffer: int, length: int) -> int:
+    if word[buffer + at.TYPE] == c.PyByteArray_Type:
+        used = word[buffer + py.BYTEARRAY_ITEMS] - word[buffer + py.BYTEARRAY_BLOCK] + length
+        if length > word[buffer + at.LENGTH] and used < word[buffer + py.BYTEARRAY_ROOM]:
+            if not word[buffer + py.BYTEARRAY_EXPORTS]:
+                word[buffer + at.LENGTH] = length
+                byte[word[buffer + py.BYTEARRAY_ITEMS], length] = 0
+                return 1
+        if not c_int.PyByteArray_Resize(buffer, length):
+            return 1
+        c.PyErr_Clear()
+        return 0
+    if word[buffer + py.TYPED_EXPORTS] and length != word[buffer + at.LENGTH]:
+        return 0
+    room = word[buffer + py.TYPED_ROOM]
+    if length > room or length + 16 < room >> 1:
+        room = length + (length >> 4) + 7
+        itemsize = int32[word[buffer + py.TYPED_DESCRIPTION] + py.TYPED_ITEMSIZE]
+        moved = c.PyMem_Realloc(word[buffer + py.TYPED_ITEMS], room * itemsize)
+        if not moved:
+            return 0
+        word[buffer + py.TYPED_ITEMS] = moved
+        word[buffer + py.TYPED_ROOM] = room
+    word[buffer + at.LENGTH] = length
+    return 1

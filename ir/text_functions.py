@@ -1,0 +1,112 @@
+"""The functions on strings and buffers that `ops.Builtin` and `ops.Update` can call, with their meanings as Python.
+
+A *text* is an exact `str` or `bytes`, and two texts in one call are of one class. Bounds are within the text.
+"""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from jitfront.ir.types import BOOL, F32, F64, I8, I16, I32, I64, OBJECT, U8, U16, U32, U64, Type
+from jitfront.records import NamedTuple
+
+BUFFER_CLASSES = {cls.__name__: cls for cls in (str, bytes, bytearray, array, memoryview)}
+FORMATS = dict(zip("?bBhHiIlLqQfd", (BOOL, I8, U8, I16, U16, I32, U32, I64, U64, I64, U64, F32, F64)))
+"""The items of a buffer, by their letter in `struct`."""
+READ_ONLY = 256
+"""What `format_of` adds for a memoryview that cannot be written."""
+
+
+class TextFunction(NamedTuple):
+    meaning: Callable[..., Any]
+    operands: tuple[Type, ...] | None  # None stands for any number of objects
+    results: tuple[Type, ...]
+
+
+def format_of(buffer: Any) -> int:
+    """The code of its format's letter. 0 for a memoryview that is not one row of native items."""
+    if type(buffer) is not memoryview:
+        return ord(getattr(buffer, "typecode", "B"))
+    try:
+        is_row = buffer.ndim == 1 and len(buffer.format) == 1 and not buffer.suboffsets
+    except ValueError:  # it has been released
+        return 0
+    return ord(buffer.format) + READ_ONLY * buffer.readonly if is_row else 0
+
+
+def items_of(holder: Any, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
+    """The value of `ops.Contents` or `ops.Elements`. Like those, it does not keep a buffer from being resized."""
+    if type(holder) is str:
+        return np.frombuffer(holder.encode("utf-32-le", "surrogatepass"), "<u4").astype(dtype)
+    if not format_of(holder):
+        return np.empty(0, dtype)
+    interface = np.asarray(memoryview(holder)).view(dtype).__array_interface__
+    return np.asarray(SimpleNamespace(__array_interface__=interface, holder=holder))
+
+
+def _call(function: Callable[..., Any], *arguments: Any) -> tuple[Any, bool]:
+    """The result and True, or the exception and False."""
+    try:
+        return function(*arguments), True
+    except Exception as error:
+        return error.with_traceback(None), False
+
+
+def _resize(buffer: Any, length: int) -> bool:
+    """For a `bytearray` or an `array`, whose new items may be anything. False if it is exported or memory is short."""
+    try:
+        del buffer[length:]
+        for _ in range(length - len(buffer)):
+            buffer.append(0)
+    except (BufferError, MemoryError):
+        return False
+    return True
+
+
+def _append(text: Any, room: int, piece: Any) -> tuple[Any, int]:
+    """Their sum, and a length that its memory has room for, or 0. A `text` that nothing else holds grows in place."""
+    return text + piece, 0
+
+
+def _digits(number: int, base: int, width: int, upper: bool) -> str:
+    """In base 2, 8, 10 or 16, with zeros up to the `width`."""
+    return format(number, f"0{width}{ {2: 'b', 8: 'o', 10: 'd', 16: 'X' if upper else 'x'}[base] }")
+
+
+def _find(text: str, part: str, start: int, stop: int, direction: int) -> int:
+    return (text.find if direction > 0 else text.rfind)(part, start, stop)
+
+
+def _has_at_end(text: str, part: str, start: int, stop: int, direction: int) -> bool:
+    return (text.endswith if direction > 0 else text.startswith)(part, start, stop)
+
+
+_SEARCH = (OBJECT, OBJECT, I64, I64, I64)
+
+BUILTINS = {
+    "call": TextFunction(_call, None, (OBJECT, BOOL)),
+    "typecode": TextFunction(format_of, (OBJECT,), (I64,)),  # of an `array`
+    "format_of_view": TextFunction(format_of, (OBJECT,), (I64,)),
+    "equal": TextFunction(lambda a, b: a == b, (OBJECT, OBJECT), (BOOL,)),
+    "compare": TextFunction(lambda a, b: (a > b) - (a < b), (OBJECT, OBJECT), (I64,)),
+    "substring": TextFunction(lambda text, start, stop: text[start:stop], (OBJECT, I64, I64), (OBJECT,)),
+    "append": TextFunction(_append, (OBJECT, I64, OBJECT), (OBJECT, I64)),
+    # These are for a `str` alone.
+    "append_character": TextFunction(lambda text, _, code: (text + chr(code), 0), (OBJECT, I64, I64), (OBJECT, I64)),
+    "character": TextFunction(chr, (I64,), (OBJECT,)),
+    "digits": TextFunction(_digits, (I64, I64, I64, BOOL), (OBJECT,)),
+    "find": TextFunction(_find, _SEARCH, (I64,)),
+    "find_character": TextFunction(
+        lambda text, code, *rest: _find(text, chr(code), *rest), (OBJECT, *[I64] * 4), (I64,)
+    ),
+    "has_at_end": TextFunction(_has_at_end, _SEARCH, (BOOL,)),
+    "count": TextFunction(str.count, _SEARCH[:-1], (I64,)),
+    "replace": TextFunction(str.replace, (OBJECT, OBJECT, OBJECT, I64), (OBJECT,)),
+}
+
+UPDATES = {"call": BUILTINS["call"], "resize": TextFunction(_resize, (OBJECT, I64), (BOOL,))}
