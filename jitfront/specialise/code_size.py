@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from jitfront.ir import ops
-from jitfront.ir.graph import walk
+from jitfront.ir.graph import Op, walk
 from jitfront.specialise.context import Context
 
 MAX_COPIED = 1200
 """The operations that unrolling one loop may add."""
-KERNEL = 20  # operations that take as long to compile
+KERNEL, CHANGE = 20, 10  # operations that take as long to compile
+
+
+def _size(op: Op) -> int:
+    return KERNEL if isinstance(op, ops.Kernel) else CHANGE if isinstance(op, ops.Change) else 1
 
 
 class CodeSize:
@@ -20,7 +24,7 @@ class CodeSize:
 
     def ops_so_far(self) -> int:
         for region, start in self.counted.items():
-            self.ops += sum(KERNEL if isinstance(op, ops.Kernel) else 1 for op in walk(region.ops[start:]))
+            self.ops += sum(map(_size, walk(region.ops[start:])))
             self.counted[region] = len(region.ops)
         return self.ops
 

@@ -19,7 +19,7 @@ from jitfront.ir import ops
 from jitfront.ir.builder import as_value, known, reference
 from jitfront.ir.graph import Value
 from jitfront.ir.types import I64, MAX_SIZE, OBJECT
-from jitfront.specialise import externals, hazards, literals
+from jitfront.specialise import externals, hazards, in_place, literals
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import cases, either, only_if
@@ -170,7 +170,7 @@ def item(ctx: Context, sequence: Abstract, index: Value) -> Abstract:
         # A list of other things gets a variant of its own. A None says nothing, as it may be waiting to be replaced.
         if sequence.source is not None and len(examples) and examples[0] is not None:
             _guard_first_item(ctx, sequence, sequence.source)
-        found = ctx.b.fetch("index", sequence.value, index)
+        found = in_place.fetch(ctx, "index", sequence, index)
         return externals.read_any(ctx, found, sequence, ANY_INDEX, sample(examples))
     items = known_items(ctx, sequence)
     assert items is not None

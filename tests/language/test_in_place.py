@@ -175,6 +175,16 @@ def test_an_instance_may_hide_what_its_class_has():
         assert fast(holders) == weigh(holders)
 
 
+def test_compiling_gives_no_instance_a_dict():
+    def weigh(holder, n):
+        for _ in range(n):
+            holder.x = holder.doubled() % 1000
+
+    for fast in compiled(weigh):
+        fast(holder := Plain(x=1), 50)
+        assert dict not in map(type, gc.get_referents(holder))
+
+
 def test_a_cycle_through_a_dict_that_was_not_tracked_is_collected():
     def tie(holders):
         for holder in holders:

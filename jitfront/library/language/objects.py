@@ -12,9 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.codegen.layout_checks import own_names
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend.cfg import Throw
 from jitfront.helpers import WRAPPERS
+from jitfront.ir import ops
 from jitfront.ir.builder import reference
 from jitfront.ir.graph import Value
 from jitfront.library.arrays import views
@@ -231,12 +233,11 @@ def _instance_attribute(ctx: Context, receiver: Abstract, name: str) -> Abstract
     if isinstance(value, External) and not described:
         return externals.read_attribute(ctx, value, name)
     if isinstance(value, External) and not defines(held, "__set__") and cls.__dictoffset__:
-        if name in vars(value.example):
+        if name in own_names(value.example):
             raise Unsupported(Reason.CONSTRUCT(f"an attribute that hides {cls.__name__}.{name}"))
 
         def not_hidden(b: ObjectBuilder) -> Value:
-            own = b.fetch("item", b.attribute_of(value.value, "__dict__"), reference(name))
-            return b.is_same(own, MISSING)
+            return b.invert(b.test(ops.HasOwn(value.value, reference(name))))
 
         externals.rely_on(ctx, value, name, not_hidden, EntryGuard(Expects.NO_OWN_ATTRIBUTE, value.source, name))
     return bound_method(member, receiver) if member else _bind(ctx, held, receiver, cls, name)
