@@ -72,7 +72,8 @@ class Called(LoweringContext):
         function = self.function
         self.frame, self.table = function.parameter("ptr"), function.parameter("ptr")
         self.budget, self.results = function.parameter("ptr", "noalias"), function.parameter("ptr", "noalias")
-        self._slots = function.fresh("ptr")
+        self._slots, self.gave = function.fresh("ptr"), function.new_block("gave")
+        function.blocks[self.gave].append(f"ret {tagged(at.GAVE)}")
         for parameter in graph.body.arguments:
             registers = [function.parameter(type) for type in register_types(parameter.type)]
             self.values[parameter] = from_registers(function, registers, parameter.type)
@@ -84,16 +85,6 @@ class Called(LoweringContext):
         self._allocate_cleared(self._slots, 8 * len(self._slot_kinds))
 
     def _finish(self, kinds: Val, outcome: Val) -> Val:
-        function = self.function
-        holding = function.compare("ne", outcome, tagged(at.GAVE))
-        for slot in range(len(self._slot_kinds)):
-            taken = function.compare("ne", function.load("i64", self._slot_address(slot)), 0)
-            holding = function.value("i1", f"or {holding}, {taken.text}")
-        quick, thorough = function.new_block("quick"), function.new_block("thorough")
-        function.branch(holding, thorough, quick)
-        function.block = quick
-        function.do(f"ret {outcome}")
-        function.block = thorough
         return self.run("ptr", frames.finish_call, self._slots, kinds, len(self._slot_kinds), outcome)
 
     def _slot_address(self, slot: int) -> Val:
@@ -121,13 +112,18 @@ def _call(op: ops.Call, context: LoweringContext) -> None:
 
 @lowers(ops.Give)
 def _give(op: ops.Give, context: LoweringContext) -> None:
+    """It hands over or releases all that it holds, and so needs none of the clearing up after a failure."""
     assert isinstance(context, Called)
     address = context.results
     for value in op.values:
         lowered = context.lowered(value)
-        context.retain(lowered, value.type)
+        if value in context.held:
+            context.held.remove(value)
+        else:
+            context.retain(lowered, value.type)
         store_value(context.function, address, lowered, value.type)
         address = context.function.offset(address, byte_size(value.type))
+    context.keep_only(frozenset())
     if context.keeps_gil:
         context.hold_gil()
-    context.finish_with(tagged(at.GAVE))
+    context.function.jump(context.gave)
