@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from types import FunctionType, MethodType
 from typing import Any, TypeVar, overload
 
+from jitfront.codegen.interruptions import LOCK
 from jitfront.dispatch.cache import Cache, cache_for
 from jitfront.dispatch.config import JitConfig, Mode, configure, is_disabled
 from jitfront.dispatch.definition import CacheInfo, Settings, definition_of
@@ -68,8 +69,24 @@ def jit(
     return decorate if fn is None else decorate(fn)
 
 
+class _PandasEngine:
+    """pandas looks for this on what it is given as `engine`."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("map", "apply"):
+            raise AttributeError(name)
+        with LOCK:
+            from jitfront.dispatch import pandas_engine
+        return getattr(pandas_engine, name)
+
+
+vars(jit)["__pandas_udf__"] = _PandasEngine()
+
+
 @dataclass(frozen=True, eq=False)
 class Decorator:
+    __pandas_udf__ = _PandasEngine()
+
     mode: Mode
     config: JitConfig
     compile_once: bool
