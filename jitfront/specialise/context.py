@@ -211,6 +211,8 @@ class Context:
         self.must_revalidate = False  # whether an outlined function has just run Python
         self.shown: tuple[Abstract, ...] = ()  # the operands of the latest call to Python, which may have changed them
         self.unrolled_calls = 0  # recursive calls that were inlined
+        self.dialect: Callable[[Context, Abstract, Sequence[Abstract]], Abstract | None] | None = None
+        """Inside a helper of Numba's: gives the result of a call that means something else there."""
         self.mapping = False  # whether this is inside the function of a `map`
         self.being_sorted: tuple[Abstract, ...] = ()  # the lists whose key functions this is inside
         self.transforms: tuple[Hashable, ...] = ()  # see `transformed_by`; the outermost first

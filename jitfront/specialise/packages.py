@@ -5,13 +5,14 @@ from __future__ import annotations
 import itertools
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from types import FunctionType
 from typing import Any
 
 from jitfront.helpers import INLINED_MODULES
 
 _DEEPEST_SEARCH = 3  # calls
+_SPARSE = {f"{layout}_{kind}" for layout in ("csr", "csc", "coo") for kind in ("array", "matrix")}
 
 
 def is_standard(module: str | None) -> bool:
@@ -21,6 +22,21 @@ def is_standard(module: str | None) -> bool:
         return module not in INLINED_MODULES
     file = getattr(sys.modules.get(package), "__file__", None)
     return package in sys.stdlib_module_names and (file is None or file.startswith(os.path.dirname(os.__file__)))
+
+
+def is_sparse(cls: object) -> bool:
+    """Whether it is one of SciPy's six classes for CSR, CSC and COO."""
+    return _is_named(cls, "scipy.sparse", _SPARSE)
+
+
+def is_numbas(value: object, *names: str) -> bool:
+    """Whether it is a class that Numba exports by one of these names."""
+    return _is_named(value, "numba", names) or _is_named(value, "numba.core.registry", names)
+
+
+def _is_named(cls: object, module: str, names: Container[str]) -> bool:
+    is_candidate = issubclass(type(cls), type) and (name := getattr(cls, "__name__", "")) in names
+    return is_candidate and getattr(sys.modules.get(module), name, None) is cls
 
 
 def package_of(file: str) -> str | None:

@@ -29,7 +29,7 @@ from jitfront.ir.types import OBJECT, ArrayType, ListType
 from jitfront.records import NamedTuple
 from jitfront.specialise.context import Context
 from jitfront.specialise.frequencies import Frequencies, callee_of, runs_python_function
-from jitfront.specialise.packages import is_standard
+from jitfront.specialise.packages import is_sparse, is_standard
 from jitfront.specialise.state import Position
 from jitfront.specialise.values import (
     NONE,
@@ -101,6 +101,7 @@ _COPY_OF_ITEMS = 40.0  # a short slice, which counts a reference to each item
 _TEMPORARY_ELEMENT = 0.3  # NumPy's extra for each element, since it fuses nothing
 _OPERATOR, _BUILTIN, _INSTANCE = 8.0, 25.0, 110.0
 _NUMPY_SCALAR, _VIEW, _UFUNC, _NUMPY_FUNCTION = 50.0, 100.0, 450.0, 1200.0
+_SPARSE_FUNCTION = 4000.0
 
 _PRICED: list[tuple[float, list[Any]]] = [
     (1.0, [operator.truth, operator.not_, operator.is_, operator.is_not, protocol.load_cell, protocol.store_cell]),
@@ -132,6 +133,8 @@ def _interpreted(position: Position) -> float:
 def _called(function: Any, arguments: list[Abstract]) -> float:
     module = str(getattr(function, "__module__", ""))
     has_array = any(isinstance(x, Array) for x in arguments)
+    if any(is_sparse(class_of(x)) for x in arguments) and (function is not getattr or Const("T") in arguments):
+        return _SPARSE_FUNCTION
     if isinstance(function, np.ufunc):
         return _UFUNC if has_array else _VIEW
     if module.startswith("numpy"):
