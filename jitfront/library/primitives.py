@@ -67,8 +67,8 @@ INDEX_BYTES = 8  # for narrower elements, a kernel that chooses by the index in 
 
 
 def _number(value: Abstract) -> Scalar:
-    number = as_scalar(value)
-    assert number is not None, value
+    if (number := as_scalar(value)) is None:  # a wide int, say
+        raise Unsupported(Reason.OPERAND(value))
     return number
 
 

@@ -14,10 +14,10 @@ from jitfront.ir import ops
 from jitfront.ir.builder import as_value
 from jitfront.ir.dtypes import describe, dtype_from
 from jitfront.ir.graph import Value
-from jitfront.ir.types import I64, MAX_SIZE, ArrayType, array_type, scalar_type
+from jitfront.ir.types import BOOL, I64, MAX_SIZE, ArrayType, array_type, scalar_type
 from jitfront.mutability import has_dynamic_length, is_marked
 from jitfront.signature import Spec, Symbol
-from jitfront.specialise import provisional, registry
+from jitfront.specialise import provisional, registry, wide_ints
 from jitfront.specialise.alignment import note_misaligned
 from jitfront.specialise.context import Context
 from jitfront.specialise.examples import MAX_NESTED_ITEMS, MAX_TUPLE, is_constant, is_readable
@@ -64,6 +64,8 @@ def observe(ctx: Context, found: Value, example: Any, source: Source) -> Abstrac
             return Scalar(provisional.introduce(ctx, value, example, source), True)
         value = _observe_int(ctx, value, example, source, eager=argument_of(source) is not None)
         return Const(example) if value == as_value(example) else Scalar(value, True)
+    if cls is int and wide_ints.is_wide(Const(example)):
+        return _observe_wide_int(ctx, found, example, source)
     if cls is np.ndarray and (layout := array_type(example, unaligned=True)):
         return _observe_array(ctx, found, example, layout, source)
     if issubclass(cls, np.dtype) and example.names and (record := scalar_type(example)):
@@ -157,6 +159,17 @@ def _observe_int(
     return value
 
 
+def _observe_wide_int(ctx: Context, found: Value, example: int, source: Source) -> Abstract:
+    """A mask or a modulus stays constant. A seed or a state varies, and the code then takes small values of it too."""
+    entry, policy = ctx.entry, ctx.policy
+    changes = ctx.history.times_changed(source, example) or source in ctx.decisions.varying
+    if not _is_declared(ctx, source) and not (policy.generalise and changes):
+        entry.guard(entry.is_same(found, example), EntryGuard(Expects.INT, source, example))
+        return Const(example)
+    guard = EntryGuard(Expects.WIDE_INT, source, 64 * (count := wide_ints.width(Const(example))))
+    return wide_ints.unboxed(entry, found, count, lambda fits: entry.guard(fits, guard))
+
+
 def observe_length(ctx: Context, found: Value, example: Any, source: Source) -> Value:
     length = ctx.entry.bounded(ctx.entry.length_of(found), 0, MAX_SIZE)
     return _observe_int(ctx, length, len(example), LengthOf(source), False, may_be_declared=has_dynamic_length(example))
@@ -235,7 +248,7 @@ def _exclude_compilable(ctx: Context, found: Value, example: Any, source: Source
     """Code for an odd array or a huge int must not also catch the ordinary ones."""
     entry = ctx.entry
     if type(example) is int:
-        fits = entry.test(ops.Matches(found, str(I64), python=True, writeable=True))
+        fits = entry.emit(ops.UnboxWords(found), BOOL, *[I64] * wide_ints.MAX_WORDS).results[0]
         entry.guard(entry.invert(fits), EntryGuard(Expects.BIG_INT, source))
     elif type(example) is np.ndarray:
         dtype = entry.attribute_of(found, "dtype")

@@ -24,7 +24,7 @@ from jitfront.ir.builder import as_value
 from jitfront.ir.fold import peek
 from jitfront.ir.types import OBJECT, array_type
 from jitfront.specialise import registry
-from jitfront.specialise.packages import has_a_name, is_standard
+from jitfront.specialise.packages import has_a_name, is_numbas, is_sparse, is_standard
 from jitfront.specialise.sources import MAX_TUPLE_DEPTH
 from jitfront.specialise.templates import Phi, widened
 from jitfront.specialise.values import (
@@ -39,6 +39,7 @@ from jitfront.specialise.values import (
     is_data,
     is_namedtuple,
 )
+from jitfront.specialise.wide_ints import is_wide
 
 MAX_TEMPLATES = 4
 """An object that comes in more templates than this stays an object."""
@@ -93,7 +94,7 @@ def is_readable(example: Any) -> bool:
         return True
     if cls.__module__.startswith("numpy.random") and cls.__name__ in ("Generator", "RandomState"):
         return True
-    return is_instance(example)
+    return is_instance(example) or is_sparse(cls) or is_numbas(cls, "CPUDispatcher")
 
 
 def is_instance(example: Any) -> bool:
@@ -108,7 +109,7 @@ def template_of(
     example: Any, keep_examples: bool = True, depth: int = 0, room: int = MAX_NESTED_ITEMS
 ) -> Abstract | None:
     """The template in which native code takes an object like `example`, if there is one."""
-    if number := as_scalar(Const(example)):
+    if as_scalar(number := Const(example)) or is_wide(number):
         return widened(number)
     if type(example) is np.ndarray:
         layout, phi = array_type(example), Phi if example.flags.writeable else ReadOnly

@@ -56,6 +56,8 @@ def call_python(ctx: Context, why: Diagnostic, operands: Sequence[Abstract], key
     why, places = locate(ctx, why)
     if ctx.policy.fullgraph:
         raise compile_error(ctx, why, places) from None
+    if ctx.dialect:  # Python would not do what Numba does, so the whole helper is left to that
+        raise Unsupported(why)
     *_, outermost = ctx.position.chain()
     package = package_of(activation.code.co_filename)
     if package is not None and package != package_of(outermost.code.co_filename):

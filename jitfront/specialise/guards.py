@@ -20,7 +20,8 @@ class Expects(enum.Enum):
     NUMBER = "{source}", "is any {state}", "{expected}"  # the name of its class
     INT = "{source}", "is the int {state}", "{expected}"
     SYMBOLIC_INT = "{source}", "is any int", "{expected}"  # what it was in the call that was compiled
-    BIG_INT = "{source}", "needs more than 64 bits", ""
+    WIDE_INT = "{source}", "is {state}", "any int of up to {expected} bits"
+    BIG_INT = "{source}", "is an int too large for native code", ""
     ARRAY = "{source}", "is {state}", "a {expected}"  # an `ArrayKind`
     ODD_ARRAY = "{source}", "is {state}", "an array of {expected} that only Python can take"
     FORMAT = "{source}", "holds {state}", "items of the format {expected!r}"

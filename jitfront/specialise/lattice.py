@@ -16,6 +16,7 @@ from jitfront.frontend import protocol
 from jitfront.ir.builder import TRUE, as_value, placeholder
 from jitfront.ir.graph import Value
 from jitfront.ir.types import I64, OBJECT, ListType, Type
+from jitfront.specialise import wide_ints
 from jitfront.specialise.aborts import Restart, Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.materialise import box, note_merged, select_object
@@ -68,13 +69,15 @@ def join(ctx: Context, a: Abstract, b: Abstract) -> Abstract:
     """The least upper bound: the narrowest template that covers both."""
     if a == b:
         return a
+    if (first := wide_ints.width(a)) and (second := wide_ints.width(b)) and (count := max(first, second)) > 1:
+        a, b = (wide_ints.extended(x, count, lambda _: Phi(I64)) for x in (a, b))
     if not isinstance(a, Choice) and not isinstance(b, Choice) and kind(a) == kind(b):
         return _join_alike(ctx, a, b)
     if containers := _containers(parts(a) + parts(b)):  # which no `Choice` may hold
         devirtualise(ctx, containers)
-    options = {kind(option): option for option in options_of(a)}
+    options = {_option_kind(option): option for option in options_of(a)}
     for option in options_of(b):
-        key = kind(option)
+        key = _option_kind(option)
         options[key] = join(ctx, options[key], option) if key in options else option
     for key, option in list(options.items()):  # one object, and any of its class, need no tag to tell them apart
         if isinstance(option, External) and (wider := kind_of_class(option)) != key and wider in options:
@@ -89,6 +92,11 @@ def join(ctx: Context, a: Abstract, b: Abstract) -> Abstract:
     template = merged[0] if len(merged) == 1 else Choice(Phi(I64), merged)
     _require_shallow(template)
     return template
+
+
+def _option_kind(option: Abstract) -> Hashable:
+    """Ints of all widths are one option of a choice."""
+    return int if wide_ints.width(option) else kind(option)
 
 
 def _join_alike(ctx: Context, a: Abstract, b: Abstract) -> Abstract:
@@ -147,10 +155,10 @@ def _require_shallow(template: Abstract, depth: int = 0) -> None:
 def narrowed(value: Abstract, sources: Sequence[Abstract]) -> Abstract:
     """`value`, which is known to be one of the `sources`. A `Choice` on whose option they all agree is that option."""
     if isinstance(value, Choice) and not any(isinstance(option, Object) for option in value.options):
-        kinds = {kind(option) for source in sources for option in options_of(source)}
-        possible = [option for option in value.options if kind(option) in kinds]
+        kinds = {_option_kind(option) for source in sources for option in options_of(source)}
+        possible = [option for option in value.options if _option_kind(option) in kinds]
         return possible[0] if len(kinds) == len(possible) == 1 else value
-    if isinstance(value, Virtual):
+    if isinstance(value, Virtual) and not wide_ints.is_wide(value):
         alike = [source.items for source in sources if made_by(source, value.maker)]
         if len(alike) == len(sources):
             return value.with_items(narrowed(item, each) for item, *each in zip(value.items, *alike, strict=True))
@@ -247,6 +255,8 @@ def phi_operands(ctx: Context, template: Abstract, value: Abstract, present: Val
     if is_text_template(template):
         value = in_form_of(ctx, template, value, present)
     if isinstance(template, Virtual):
+        if count := wide_ints.width(template):
+            value = wide_ints.extended(value, count, lambda word: wide_ints.sign_word(ctx.b, word))
         operands = []
         for inner, item in zip(template.items, children(value)):
             operands += phi_operands(ctx, inner, item, present)
@@ -281,7 +291,11 @@ def _origin_operands(ctx: Context, template: Virtual, value: Abstract) -> list[V
 
 
 def _place_of(option: Abstract, places: dict[Hashable, int]) -> int:
-    keys = kind(option), *([kind_of_class(option)] if isinstance(option, External) else wider_kinds(option)), Object
+    keys = (
+        _option_kind(option),
+        *([kind_of_class(option)] if isinstance(option, External) else wider_kinds(option)),
+        Object,
+    )
     return next((places[key] for key in keys if key in places), 0)
 
 
@@ -296,7 +310,7 @@ def _pooled_object(ctx: Context, value: Abstract, targets: Sequence[Abstract]) -
 def _choice_operands(ctx: Context, template: Choice, value: Abstract, present: Value) -> list[Value]:
     """The value's tag is renumbered, and the options that it cannot be get placeholders."""
     b = ctx.b
-    places = {kind(option): place for place, option in enumerate(template.options)}
+    places = {_option_kind(option): place for place, option in enumerate(template.options)}
     own_tag = value.tag if isinstance(value, Choice) else as_value(0)
     targets = [_place_of(option, places) for option in options_of(value)]
     tag = own_tag

@@ -16,6 +16,7 @@ from typing import Any
 from jitfront.ir.arrays import ArrayBuilder
 from jitfront.ir.graph import Constant, Value
 from jitfront.ir.types import I64, OBJECT, Type
+from jitfront.specialise import wide_ints
 from jitfront.specialise.packages import is_standard
 from jitfront.specialise.values import (
     DICT_VIEWS,
@@ -137,6 +138,8 @@ def widened(value: Abstract, keeps_origins: bool = False) -> Abstract:
     """The widest template of the same kind: it holds no IR value and no particular number."""
     if number := as_scalar(value):
         return Scalar(Phi(number.type), number.python)
+    if wide_ints.is_wide(value):
+        return wide_ints.wide_int([Phi(I64)] * wide_ints.width(value))
     if isinstance(value, Virtual) and value.maker is growing:
         return widened(value.items[0])
     if isinstance(value, Virtual):

@@ -15,6 +15,7 @@ from jitfront.ir.fold import peek
 from jitfront.ir.graph import Value
 from jitfront.ir.types import I64, OBJECT
 from jitfront.records import dataclass
+from jitfront.specialise import wide_ints
 from jitfront.specialise.context import SIZES, Context
 from jitfront.specialise.control import Merge, jump, take_result, unless
 from jitfront.specialise.examples import MAX_TEMPLATES, ReadOnly
@@ -56,6 +57,8 @@ def templates_of(value: Abstract) -> list[Abstract | None]:
     """The templates in which native code can take `value` back, once it has become an object."""
     if isinstance(value, Choice):
         return [template for option in value.options for template in templates_of(option)]
+    if wide_ints.is_wide(value):
+        return [widened(value)]
     if (items := tuple_items(value)) is not None:
         assert isinstance(value, Virtual)
         inner = (found[0] if len(found) == 1 else None for found in map(templates_of, items))
@@ -210,6 +213,8 @@ def _take(ctx: Context, template: Abstract, found: Value, require: Callable[[Val
         case Text():
             require(b.has_type(found, str))
             return Text(found)
+        case Virtual() if count := wide_ints.width(template):
+            return wide_ints.unboxed(b, found, count, require)
         case Object():
             return Object(found)
     require(b.has_type(found, class_of(template)))

@@ -22,6 +22,7 @@ from jitfront.frontend.resume import with_traceback_at
 from jitfront.ir.builder import constant
 from jitfront.ir.graph import Constant, Value
 from jitfront.ir.types import I64, OBJECT, PYTHON_TYPES, ArrayType, ScalarType, scalar_type
+from jitfront.ir.words import from_words
 from jitfront.records import dataclass
 from jitfront.specialise.sources import MISSING as MISSING
 from jitfront.specialise.sources import Source
@@ -228,11 +229,15 @@ NONE, UNBOUND = Const(None), Const(protocol.UNBOUND)
 
 DICT_VIEWS = (dict.keys, dict.values, dict.items)
 
+INT_OPERATORS = {name: vars(int)[f"__{name}__"] for name in "add sub mul floordiv mod and or xor lshift rshift".split()}
+"""The makers of the deferred expressions in `library/language/wide_arithmetic.py`."""
+
 _PYTHON_DATA = (int, bool, type(None), str, float, complex, bytes, frozenset, type, type(...))
 _OTHER_DATA = (np.number, np.bool_, np.dtype, np.finfo, np.iinfo, enum.Enum)
 _DATA_MAKERS = (protocol.build_tuple, slice, range)
 _PYTHON_CLASSES = {type: cls for cls, type in PYTHON_TYPES.items()}
 _MADE_CLASSES: dict[Any, type] = {
+    **dict.fromkeys((from_words, *INT_OPERATORS.values()), int),
     protocol.build_tuple: tuple,
     protocol.make_function: FunctionType,
     protocol.join_strings: str,

@@ -19,6 +19,7 @@ from jitfront.dispatch.warm_start.fingerprints import Fingerprints, digest, is_b
 from jitfront.helpers import WRAPPERS
 from jitfront.ir.text_functions import format_of
 from jitfront.ir.types import MAX_SIZE, array_type
+from jitfront.ir.words import words_for
 from jitfront.mutability import has_dynamic_length, is_marked
 from jitfront.specialise.packages import can_tell_callers, is_standard, reached_from
 from jitfront.specialise.policy import History
@@ -32,6 +33,7 @@ Topic = Literal[
 Question = tuple[Topic, Source]
 
 _INT_RANGES = (1, 2**31, MAX_SIZE + 1)  # the specialiser treats alike all ints between two of these limits
+_MANY_WORDS = 4  # and all ints that have so many words or more
 _LONG_TEXT = 256  # it treats alike all strings that are longer
 _MOST_TEXTS = 4  # more strings in a sample than this are not guessed at
 
@@ -69,8 +71,8 @@ class Answers:
         cls = type(value)
         marks = is_marked(value) + has_dynamic_length(value)
         if cls is int:
-            is_wide = not -(2**63) <= value < 2**63
-            return is_wide if depth else (marks, is_wide, value < 0, sum(abs(value) >= limit for limit in _INT_RANGES))
+            words = min(words_for(value, value), _MANY_WORDS)
+            return words if depth else (marks, words, value < 0, sum(abs(value) >= limit for limit in _INT_RANGES))
         if cls is np.ndarray:
             layout, flags = repr(array_type(value, unaligned=True)), value.flags
             return marks, value.dtype.str, value.dtype.char, layout, flags.writeable, flags.aligned
