@@ -356,6 +356,15 @@ class BytecodeReader:
         _, item = self.out.start_loop(self.stack[-1], self.edge_to(offset, self.stack[:-1]))
         self.stack.append(item)
 
+    def op_yield_each(self) -> None:
+        """`yield from`, as a loop. Nothing is ever sent to a generator that is compiled."""
+        iterator, done = self.stack.pop(), self.out.new_block()
+        head, item = self.out.start_loop(iterator, done)
+        self.out.effect(protocol.yield_value, item)
+        self.out.jump(head)
+        self.out.current = done
+        self.stack.append(NONE)
+
     def op_return_value(self) -> None:
         self.out.terminate(ReturnValue(self.stack.pop(), self.out.line))
         self.reachable = False

@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from types import CodeType
 
-from jitfront.frontend.cfg import CFG, BasicBlock, Goto, Immediate, Instruction, Next, Register
+from jitfront.frontend import protocol
+from jitfront.frontend.cfg import CFG, BasicBlock, Goto, Handler, Immediate, Instruction, Next, Register, Throw
 from jitfront.frontend.emit.scheduling import emit_code
 from jitfront.records import NamedTuple
 
@@ -41,8 +42,21 @@ def generate(cfg: CFG, block: int, index: int, suspended: bool, bound: Iterable[
         co_kwonlyargcount=0,
         co_flags=cfg.code.co_flags & ~(inspect.CO_VARARGS | inspect.CO_VARKEYWORDS),
     )
-    code = emit_code(like, [*cfg.blocks, prologue, replace(first, instructions=rest)], _PROLOGUE)
+    blocks = [*cfg.blocks, prologue, replace(first, instructions=rest)]
+    code = emit_code(like, _as_generator(blocks, line) if like.co_flags & inspect.CO_GENERATOR else blocks, _PROLOGUE)
     return Continuation(code, registers[::-1])
+
+
+def _as_generator(blocks: list[BasicBlock], line: int) -> list[BasicBlock]:
+    """With the handler that keeps a StopIteration from ending the consumer's loop. A generator's CFG has no other."""
+    *own, prologue, rest = blocks
+    handler = Handler(len(own), "$error")
+    steps = [
+        Instruction("call", "$raised", (Immediate(protocol.leaving_generator), handler.target), line),
+        Instruction("call", None, (Immediate(protocol.reraise), "$raised"), line),
+    ]
+    *own, rest = (replace(block, handler=handler) for block in (*own, rest))
+    return [*own, BasicBlock(steps, Throw(("$raised",), line)), prologue, rest]
 
 
 def _in_stack_order(cfg: CFG, registers: set[Register]) -> list[Register]:

@@ -185,8 +185,17 @@ def build_template(strings: tuple[str, ...], interpolations: tuple[Any, ...]) ->
 
 
 def yield_value(value: Any) -> None:
-    """Marks the `yield` of a generator, whose CFG is only ever compiled into its consumer."""
-    raise RuntimeError("the CFG of a generator cannot run in Python")
+    """Marks a `yield`."""
+    raise RuntimeError("a yield is not a call")
+
+
+def leaving_generator(error: BaseException) -> BaseException:
+    """What a generator raises if this is raised inside it."""
+    if not isinstance(error, StopIteration):
+        return error
+    replacement = RuntimeError("generator raised StopIteration")
+    replacement.__cause__ = replacement.__context__ = error
+    return replacement
 
 
 def delete_global(namespace: dict[str, Any], name: str) -> None:

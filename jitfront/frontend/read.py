@@ -15,17 +15,19 @@ from jitfront.frontend.frames import refuse_frame_readers
 from jitfront.frontend.versions import SUSPENDS
 
 Mode = Literal["PSJit", "PIJit"]
+Form = Mode | Literal["merged"]
+"""The last is a generator's bytecode, with its `yield`s merged."""
 
 
 _Reading = tuple[Literal["source", "bytecode"], list[BasicBlock]]
 
 # A reading lasts as long as its code. A CFG would keep that code alive, so it lasts only while it is in use.
-_readings: dict[tuple[int, Mode], _Reading] = {}
-_in_use: weakref.WeakValueDictionary[tuple[int, Mode], CFG] = weakref.WeakValueDictionary()
+_readings: dict[tuple[int, Form], _Reading] = {}
+_in_use: weakref.WeakValueDictionary[tuple[int, Form], CFG] = weakref.WeakValueDictionary()
 _library: dict[int, CFG] = {}
 
 
-def read_cfg(code: CodeType, mode: Mode, namespace: dict[str, Any] | None = None) -> CFG:
+def read_cfg(code: CodeType, mode: Form, namespace: dict[str, Any] | None = None) -> CFG:
     """Raises `Unreadable`. `namespace` is the function's globals."""
     if (key := (id(code), mode)) not in _readings:
         _remember(code, mode, _read(code, mode, namespace))
@@ -48,12 +50,12 @@ def register(cfg: CFG) -> None:
         _remember(cfg.code, mode, (cfg.origin, cfg.blocks))
 
 
-def _remember(code: CodeType, mode: Mode, reading: _Reading) -> None:
+def _remember(code: CodeType, mode: Form, reading: _Reading) -> None:
     _readings[key := (id(code), mode)] = reading
     weakref.finalize(code, _readings.pop, key, None).atexit = False
 
 
-def _read(code: CodeType, mode: Mode, namespace: dict[str, Any] | None) -> _Reading:
+def _read(code: CodeType, mode: Form, namespace: dict[str, Any] | None) -> _Reading:
     if not code.co_flags & inspect.CO_OPTIMIZED:
         raise Unreadable(Reason.CONSTRUCT("the body of a class or module"), code.co_firstlineno)
     suspends = code.co_flags & SUSPENDS
@@ -64,6 +66,10 @@ def _read(code: CodeType, mode: Mode, namespace: dict[str, Any] | None) -> _Read
     blocks = from_source or read_bytecode(code)
     if suspends and any(block.handler for block in blocks):  # closing it early would have to run those
         raise Unreadable(Reason.GENERATOR("`try` or `with`"), code.co_firstlineno)
+    if mode == "merged":
+        from jitfront.frontend.yields import with_yields_merged
+
+        blocks = with_yields_merged(CFG(code, "bytecode", blocks))
     return "source" if from_source else "bytecode", blocks
 
 

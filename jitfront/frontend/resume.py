@@ -27,6 +27,8 @@ class Frame:
     block: int
     index: int
     registers: dict[str, object]
+    consumer: str | None = None
+    """For a generator: the iterator's register in the frame before it, which is at the head of its loop."""
 
 
 _continuations: weakref.WeakKeyDictionary[CFG, dict[tuple[object, ...], Continuation]] = weakref.WeakKeyDictionary()
@@ -75,12 +77,15 @@ def continuation_of(frame: Frame, suspended: bool) -> Continuation:
 
 
 def _chained(frames: Sequence[Frame], rest: Callable[[], object] | None) -> Callable[[], object]:
+    generator: dict[str, object] = {}
     for frame in reversed(frames):
+        frame.registers.update(generator)
         code, registers = continuation_of(frame, rest is not None)
         run = FunctionType(code, frame.function.__globals__, closure=frame.function.__closure__)
         run.__dict__ = {"cfg": frame.cfg}
         rest = functools.partial(run, [frame.registers[register] for register in registers], rest)
         frame.registers = {}  # The code empties its list, and then alone holds the values.
+        generator, rest = ({frame.consumer: rest()}, None) if frame.consumer else ({}, rest)
     assert rest is not None
     return rest
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import enum
 import weakref
 from collections import defaultdict
+from collections.abc import Iterable
 
 from jitfront.frontend import protocol
 from jitfront.frontend.cfg import CFG, Immediate, Next, Register, live_registers, natural_loop, predecessors, successors
@@ -30,7 +31,9 @@ class Structure:
         self.live = live_registers(cfg)
         order = range(len(cfg.blocks))
         self._sources = predecessors(cfg.blocks)
-        self._parent = self._dominators(order)
+        self._parent = {0: 0}  # the immediate dominators
+        for block in order[1:]:
+            self._parent[block] = self.common_dominator(self._forward_sources(block))
         self.weight = {block: len(cfg.blocks[block].instructions) + 1 for block in order}
         """For each block, the number of instructions in it and in all that it dominates."""
         for block in reversed(order[1:]):
@@ -61,6 +64,17 @@ class Structure:
                 found &= dominators
         return found
 
+    def common_dominator(self, blocks: Iterable[int]) -> int:
+        """The nearest one."""
+        common, *others = blocks
+        for other in others:
+            while common != other:
+                if common > other:
+                    common = self._parent[common]
+                else:
+                    other = self._parent[other]
+        return common
+
     def _assigned_in(self, head: int) -> dict[Register, Assignment]:
         blocks = [self._blocks[block] for block in sorted(self.loops[head])]
         found = {block.terminator.target: Assignment.NEW for block in blocks if isinstance(block.terminator, Next)}
@@ -79,19 +93,6 @@ class Structure:
     def _forward_sources(self, block: int) -> list[int]:
         sources = self._sources[block]
         return sources if len(sources) < 2 else [source for source in sources if source < block]
-
-    def _dominators(self, order: range) -> dict[int, int]:
-        parent = {0: 0}
-        for block in order[1:]:
-            common, *others = self._forward_sources(block)
-            for other in others:
-                while common != other:
-                    if common > other:
-                        common = parent[common]
-                    else:
-                        other = parent[other]
-            parent[block] = common
-        return parent
 
     def _is_head(self, block: int) -> bool:
         """A `for` is a loop even if its body never comes round."""

@@ -103,6 +103,8 @@ _FIXED: dict[str, list[StackStep]] = {
     "POP_ITER": [_POP],
     "RETURN_GENERATOR": [_NULL],
     "YIELD_VALUE": [_apply(protocol.yield_value, 1)],
+    "GET_YIELD_FROM_ITER": [_apply(iter, 1), _step("YIELD_EACH")],
+    "END_SEND": [],
     "GET_ITER": [_apply(iter, 1)],
     "UNARY_POSITIVE": [_apply(operator.pos, 1)],
     "INTRINSIC_UNARY_POSITIVE": [_apply(operator.pos, 1)],
@@ -183,6 +185,8 @@ def decode(code: CodeType) -> tuple[list[Decoded], set[int]]:
         elif operation in _JUMPS:
             labels.add(target := following + 2 * (-number if "BACKWARD" in name else number))
             steps = _jump(name, target)
+            if name == "SEND" and dis.opname[raw[target + 2 * (VERSION >= (3, 12))]] == "POP_TOP":
+                steps = [_POP, _step("JUMP", target)]  # past the loop of a `yield from` whose value is not used
         elif operation in _WITH_NAME:
             steps = _named_steps(name, number & 1, code.co_names[number >> _NAME_SHIFTS.get(name, 0)])
         else:

@@ -68,8 +68,9 @@ INDEX = {
         "call_unpacked globals import_from import_name load_cell make_cell make_function partial peek_cell store_cell"
     ),
     "language.identity": "is_ is_not",
-    "language.iterables": (
-        "accumulate call_key chain combinations filter pairwise permutations product reduce sort sorted"
+    "language.itertools_module": (
+        "accumulate chain combinations combinations_with_replacement compress count cycle dropwhile filter"
+        " filterfalse islice pairwise permutations product reduce repeat starmap takewhile zip_longest"
     ),
     "language.lists": "append build_list clear copy deepcopy extend insert list pop reverse",
     "language.math_module": (
@@ -99,6 +100,7 @@ INDEX = {
         " __sub__ __xor__ add build_set clear copy difference discard intersection issubset issuperset remove set"
         " symmetric_difference union update"
     ),
+    "language.sorting": "call_key sort sorted",
     "language.text": "__add__ __getitem__ __mod__ ascii format join join_strings ord repr split str",
     "numerics.calculus": "ediff1d gradient trapezoid unwrap",
     "numerics.correlation": "convolve corrcoef correlate cov",

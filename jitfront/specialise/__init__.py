@@ -7,12 +7,13 @@ Read the first two groups first, in their order. Each module starts with a line 
     options and what is learnt   policy, profile, heap_profile (across compilations); decisions (across attempts)
     where paths meet             control, templates, lattice
     loops                        loops, iterators, loop_heads, growing_lists, forecasts, rolling, iterator_states
+    generators                   generators, resumable
     helpers                      inlining, outlining, identities, subroutines
     limits on the size of code   code_size, literals
     the library, quickly         predecoding, straight_paths, shortcuts
     the entry and its guards     entry_guards, guards, sources, provenance, examples, packages
     compiling only once          provisional, anticipation, stores, assumptions, type_feedback, trace_selection
-    containers and objects       containers, externals, hazards, materialise, partial_escape, constants
+    containers and objects       containers, externals, hazards, materialise, partial_escape, constants, list_ranges
     ways out of native code      fallback, side_exits, deoptimisation
     errors                       raising, handlers, unwinding
     what others can see or do    watching, polling, interrupts, keep_alive, introspection, float_warnings

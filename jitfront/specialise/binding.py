@@ -9,12 +9,13 @@ from types import CodeType, FunctionType
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend.cfg import Unreadable, parameter_names
-from jitfront.frontend.read import read_cfg, read_library
+from jitfront.frontend.read import Form, read_cfg, read_library
 from jitfront.ir.graph import Location
 from jitfront.specialise import containers, externals
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
-from jitfront.specialise.side_exits import side_exit
+from jitfront.specialise.resumable import RESUMABLE
+from jitfront.specialise.side_exits import has_python, side_exit
 from jitfront.specialise.state import Activation, Position, Registers
 from jitfront.specialise.values import (
     NONE,
@@ -113,23 +114,32 @@ def _default(ctx: Context, function: Abstract, code: CodeType, place: int, name:
     return containers.entry(ctx, table, Const(name), lambda: side_exit(ctx, Reason.ERROR))
 
 
-def activate(ctx: Context, function: Abstract, code: CodeType, caller: Position | None, direct: bool) -> Activation:
-    """Read a function that is about to be inlined. `direct` says that the caller's instruction itself calls it."""
+def activate(
+    ctx: Context, function: Abstract, code: CodeType, caller: Position | None, direct: bool, merged: bool = False
+) -> Activation:
+    """Read a function that is about to be inlined. `direct` says that the caller's instruction itself calls it.
+
+    `merged` asks for a generator with its `yield`s merged.
+    """
     home = home_of(function)
     if caller and caller.activation.depth >= MAX_DEPTH:
         raise Unsupported(Reason.TOO_DEEP(f"calls (more than {MAX_DEPTH})"))
     site = ctx.site if caller else None, id(code)
+    may_exit = direct and caller is not None and caller.activation.takes_snapshots and has_python(ctx)
+    form: Form | None = "merged" if merged else "PIJit" if isinstance(home, Const) else None
     try:
-        if isinstance(home, Const):
+        if isinstance(home, Const) and not (may_exit and code in RESUMABLE):
             return Activation(function, home, read_library(code, home.value.__globals__), site, caller, direct)
-        cfg = read_cfg(code, ctx.policy.mode, home.example.__globals__ if isinstance(home, External) else None)
+        cfg = read_cfg(code, form or ctx.policy.mode, home.example.__globals__ if isinstance(home, External) else None)
     except Unreadable as error:
         if ctx.b.location is None:  # the jitted function itself
             ctx.b.location = Location(code.co_filename, error.line or code.co_firstlineno)
             raise Unsupported(error.why) from None
         raise Unsupported(Reason.INSIDE(error.why, f"{code.co_name}()")) from None
     activation = Activation(function, home, cfg, site, caller, direct)
-    if cfg.origin == "bytecode":
+    activation.form = form
+    activation.exits_only = may_exit and not activation.resumable and not activation.structure.handlers
+    if cfg.origin == "bytecode" and not activation.library:
         ctx.read_from_bytecode.add(code.co_qualname)
     ctx.note_use(code)
     if exposed := ctx.decisions.exposed.get(code):

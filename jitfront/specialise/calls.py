@@ -16,7 +16,7 @@ from jitfront.frontend.cfg import parameter_names
 from jitfront.helpers import OVERLOADS
 from jitfront.ir.builder import reference
 from jitfront.records import NamedTuple
-from jitfront.specialise import binding, externals, inlining, iterators, outlining, provisional, registry
+from jitfront.specialise import binding, externals, generators, inlining, iterators, outlining, provisional, registry
 from jitfront.specialise.aborts import GiveUp, Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import first_choice, split
@@ -27,6 +27,7 @@ from jitfront.specialise.materialise import allocated, box, is_root, is_view, ob
 from jitfront.specialise.naming import noun, unsupported_call
 from jitfront.specialise.packages import is_standard
 from jitfront.specialise.registry import Meaning, TailCall
+from jitfront.specialise.resumable import CONSUMERS
 from jitfront.specialise.side_exits import can_exit, exit_unless
 from jitfront.specialise.sources import Implementation
 from jitfront.specialise.state import EVERYTHING, Activation, Heap, Registers
@@ -163,6 +164,9 @@ def resolve(
     if (folded := fold(ctx, target, arguments, keywords)) is not None:
         return folded
     if (meaning := registry.meaning_of(target)) is not None:
+        if direct and id(target) in CONSUMERS and any(generators.can_resume(ctx, x) for x in arguments[:2]):
+            loop, leading = CONSUMERS[id(target)]
+            return _enter(ctx, Const(loop), [*map(Const, leading), *arguments], keywords, direct)
         result = _resolve_meaning(ctx, meaning, arguments, keywords, direct)
         if direct and not ctx.position.activation.library and not ctx.transforms:
             return _with_identity(ctx, _finish(ctx, result), target, [*arguments, *keywords.values()])

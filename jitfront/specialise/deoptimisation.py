@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 from collections.abc import Sequence
 from dataclasses import field
 from typing import Any
 
 from jitfront.frontend.cfg import CFG
+from jitfront.frontend.read import Form, read_cfg
 from jitfront.frontend.resume import Frame, continuation_of, resume, resume_stacks
-from jitfront.records import dataclass
+from jitfront.records import NamedTuple, dataclass
 from jitfront.specialise.handlers import OpenBlock
 from jitfront.specialise.policy import ExitHook
 
@@ -44,11 +46,35 @@ def give_up(*_feedback: None) -> None:
     """For an outlined call with no snapshot of its own. Its caller exits too, and Python makes the call again."""
 
 
+class Place(NamedTuple):
+    """Where a frame goes on, and the registers that it is given."""
+
+    cfg: CFG | Form  # or how to read its function's
+    block: int
+    step: int
+    names: tuple[str, ...]
+    consumer: str | None = None  # as in `Frame`
+
+    def frame(self, function: Any, *registers: Any) -> Frame:
+        cfg = read_cfg(function.__code__, self.cfg) if isinstance(self.cfg, str) else self.cfg
+        return Frame(function, cfg, self.block, self.step, dict(zip(self.names, registers)), self.consumer)
+
+
+@dataclass(frozen=True, repr=False)
+class StartedGenerator:
+    """The maker for a generator that is suspended at a `yield`. It takes the function, and then the registers."""
+
+    place: Place
+
+    def __call__(self, *values: Any) -> Any:
+        return resume([self.place.frame(*values)])
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Resumption:
     """Called with the values of each frame: its function, then its registers."""
 
-    places: tuple[tuple[CFG, int, int, tuple[str, ...]], ...]
+    places: tuple[Place, ...]
     reason: str
     hook: ExitHook | None
 
@@ -61,10 +87,7 @@ class Resumption:
         *_feedback: None,
     ) -> Any:
         """`shared` is None unless the graph was called by another."""
-        frames = [
-            Frame(function, cfg, block, step, dict(zip(names, registers)))
-            for (cfg, block, step, names), (function, *registers) in zip(self.places, values)
-        ]
+        frames = [place.frame(*held) for place, held in zip(self.places, values)]
         for held in values:  # so that the resumed code can release its objects
             held.clear()
         suspended = inner or Suspended(thrown, self.reason)
@@ -86,8 +109,9 @@ class Resumption:
         frames = [frame for stack in reversed(suspended.stacks) for frame in stack]
         if self.hook:
             self.hook.notify(suspended.reason, frames)
-        for frame in frames:
-            continuation_of(frame, frame is not frames[-1] or suspended.thrown is not None)
+        for frame, callee in itertools.pairwise(frames):
+            continuation_of(frame, not callee.consumer)
+        continuation_of(frames[-1], suspended.thrown is not None)
 
 
 def _enter_blocks(frames: Sequence[Frame]) -> None:

@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.frontend.cfg import Instruction, Operand
+from jitfront.frontend.compact import GlobalPath
 from jitfront.ir.graph import Location
 from jitfront.specialise import (
     binding,
@@ -26,7 +27,7 @@ from jitfront.specialise.fallback import after_dropping, call_python, expect_res
 from jitfront.specialise.materialise import without_much_sharing
 from jitfront.specialise.raising import fail, fail_unbound
 from jitfront.specialise.reporting import name_call
-from jitfront.specialise.side_exits import take_snapshot
+from jitfront.specialise.side_exits import EFFECTS_IN_GENERATORS, take_snapshot
 from jitfront.specialise.state import DROPPED, Activation, Position, Registers
 from jitfront.specialise.values import (
     NONE,
@@ -62,6 +63,8 @@ class Stepper:
                 activation.line_start = line, len(ctx.watched)
             if DROPPED in ctx.state.changed and activation.resumable:
                 after_dropping(ctx)
+        elif activation.exits_only:
+            take_snapshot(ctx)
 
     def operand(self, operand: Operand) -> Abstract:
         if isinstance(operand, str):
@@ -105,7 +108,8 @@ class Stepper:
 
     def forget_snapshot(self) -> None:
         """Before a loop, so that Python never has to redo more than one iteration."""
-        if self.activation.resumable:
+        activation = self.activation
+        if activation.resumable or (activation.exits_only and EFFECTS_IN_GENERATORS in self.ctx.decisions.fixed):
             self.ctx.side_effect()
 
     def run_block(self, node: int) -> None:
@@ -152,7 +156,7 @@ class Stepper:
             activation.on_yield(operands[1])
             self.assign(node, step + 1, instruction.target, NONE)
             return True
-        mark = ctx.mark() if activation.resumable else None
+        mark = ctx.mark() if activation.takes_snapshots else None
         try:
             result = self._call(instruction, operands)
         except Restart as restart:
@@ -162,7 +166,7 @@ class Stepper:
         except Unsupported as error:
             if not activation.library:
                 error.why = name_call(error.why, operands)
-            if mark is None:
+            if mark is None or not activation.resumable:
                 raise
             ctx.rewind(mark)
             ctx.position = position
@@ -209,6 +213,8 @@ class Stepper:
                     raise Unsupported(Reason.CONSTRUCT("a closure of this many variables"))
                 return cells[self.activation.code.co_freevars.index(name)]
         home = self.activation.namespace
+        if isinstance(home, Const):
+            return predecoding.constant(self.activation, GlobalPath((name,)))
         assert isinstance(home, External)
         value = externals.read(ctx, "global", home, name)
         undefined = Virtual(NameError, (Const(f"name {name!r} is not defined"),))

@@ -126,7 +126,7 @@ class Interpreter:
         ctx, activation, structure, waiting = self.ctx, self.activation, self.structure, list(opened)
         checkpoints: list[tuple[Mark, int]] = []
         while True:
-            if not waiting and activation.resumable and ctx.steps > _WORTH_KEEPING:
+            if not waiting and activation.takes_snapshots and ctx.steps > _WORTH_KEEPING:
                 checkpoints.append((ctx.mark(), node))
             starts_loop = node in structure.loops and node not in activation.open_loops
             if followers := (structure.around if starts_loop else structure.within).get(node):

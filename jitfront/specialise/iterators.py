@@ -202,6 +202,8 @@ def remaining(ctx: Context, at: Virtual) -> Value:
         return ctx.b.subtract(_int(now), _int(position))
     if at.maker is backwards:
         return _int(at.items[1])
+    if at.maker is itertools.count:
+        return as_value(MAX_SIZE)  # more than a loop can take
     counts = [remaining(ctx, source) for source in sources(at)]
     return functools.reduce(ctx.b.minimum, counts) if counts else as_value(0)
 
@@ -224,6 +226,9 @@ def advanced(ctx: Context, at: Virtual, count: Value) -> Virtual:
     if at.maker in (forwards, backwards):
         move = ctx.b.add if at.maker is forwards else ctx.b.subtract
         return Virtual(at.maker, (at.items[0], python_number(move(_int(at.items[1]), count)), *at.items[2:]))
+    if at.maker is itertools.count:
+        start, step = map(_int, at.items)
+        return Virtual(at.maker, (python_number(ctx.b.add(start, ctx.b.multiply(count, step))), at.items[1]))
     inner = tuple(advanced(ctx, source, count) for source in sources(at))
     if at.maker is enumerate:
         return Virtual(enumerate, (*inner, python_number(ctx.b.add(_int(at.items[1]), count))))
@@ -249,6 +254,8 @@ def current(ctx: Context, at: Virtual) -> Abstract:
         if list in map(class_of, options_of(sequence)):
             exit_unless(ctx, ctx.b.at_most(left, length(ctx, sequence)), Reason.CHANGED)
         return item(ctx, sequence, ctx.b.subtract(left, 1))
+    if at.maker is itertools.count:
+        return at.items[0]
     items = [current(ctx, source) for source in sources(at)]
     if at.maker is map:
         with overriding(ctx, mapping=True):

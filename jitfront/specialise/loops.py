@@ -15,18 +15,17 @@ from jitfront.errors import CompileError
 from jitfront.frontend.cfg import Next
 from jitfront.ir.builder import as_value, known
 from jitfront.ir.graph import Location, Value
-from jitfront.specialise import binding, containers, iterators, rolling, values, watching
+from jitfront.specialise import containers, generators, iterators, rolling, values, watching
 from jitfront.specialise.aborts import Diverged, GiveUp, Unsupported
 from jitfront.specialise.code_size import MAX_COPIED, CodeSize
 from jitfront.specialise.control import Merge, jump, loop_tries, unless
 from jitfront.specialise.decisions import Iteration
 from jitfront.specialise.fallback import call_python, revalidate
-from jitfront.specialise.handlers import PARKED, PARKED_NAMES
 from jitfront.specialise.instructions import Stepper
 from jitfront.specialise.side_exits import has_python
 from jitfront.specialise.state import Label, overriding
 from jitfront.specialise.type_feedback import LikelyRank
-from jitfront.specialise.values import MISSING, NONE, UNBOUND, Abstract, Const, Object, Virtual, make_list, refs_held
+from jitfront.specialise.values import MISSING, NONE, Abstract, Const, Object, Virtual
 
 MAX_UNROLLED = 32
 """The most iterations of a loop that is unrolled because something needs its values when compiling."""
@@ -50,7 +49,7 @@ class ForLoop:
         try:
             at = iterators.cursor(ctx, source, whole=True)
             if at.maker is values.generator:
-                self._over_generator(at)
+                generators.consume(ctx, self.end, at, self._run_body)
             else:
                 self._over_cursor(at)
         except Unsupported:
@@ -240,37 +239,3 @@ class ForLoop:
                     self.run_iteration(label)
         stepper.move_to(end.done, 0)
         revalidate(ctx)
-
-    def _over_generator(self, generator: Virtual) -> None:
-        """The body goes where the generator yields. Meanwhile this frame's registers are parked in the heap."""
-        ctx, position, activation = self.ctx, self.ctx.position, self.stepper.activation
-        self._set_iterator(NONE)
-        names = sorted(ctx.state.registers)
-
-        def parked() -> Virtual:
-            return make_list(ctx.state.registers.get(name, UNBOUND) for name in names)
-
-        def unpark() -> None:
-            ctx.set_registers(dict(zip(names, ctx.content(frame).items)))
-
-        def on_yield(item: Abstract) -> None:
-            registers = ctx.state.registers
-            held = (*ctx.position.activation.held, *refs_held(registers.values()))
-            unpark()
-            with overriding(ctx, position=position), overriding(activation, held=held), Merge(ctx) as label:
-                self._run_body(label, item)
-            ctx.update(frame, parked())
-            ctx.set_registers(registers)
-
-        frame = ctx.allocate(tuple, parked(), self.site)
-        ctx.position = position._replace(registers={PARKED: frame, PARKED_NAMES: Const(tuple(names))})
-        function, *parameters = generator.items
-        # Python cannot resume a generator that has started, so a body that needs Python gets a real generator.
-        inlined = [*activation.inlined_iterators, self.end.iterator]
-        with overriding(activation, resumable=False, inlined_iterators=inlined):
-            code = binding.code_of(ctx, function)
-            callee = binding.activate(ctx, function, code, ctx.position, False)
-            callee.on_yield = on_yield
-            ctx.run_inlined(ctx, callee, dict(zip(code.co_varnames, parameters)))
-        ctx.position = position
-        unpark()

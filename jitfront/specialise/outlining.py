@@ -123,7 +123,7 @@ def _signature(value: Abstract, exact: bool) -> Hashable:
 
 def call(ctx: Context, function: Abstract, code: CodeType, parameters: Registers, direct: bool) -> Abstract:
     tree = tree_of(_same_each_time(ctx, function), parameters, ctx.state.heap)
-    resumable, is_handled = direct and ctx.position.activation.resumable, under_handler(ctx)
+    resumable, is_handled = direct and ctx.position.activation.takes_snapshots, under_handler(ctx)
     setting = id(code), resumable, is_handled
     template, changed = first_template(ctx, tree, (float, complex)), ctx.state.changed
     loose, exact = (setting, _signature(tree, exact=False)), (setting, _signature(tree, exact=True))
@@ -329,6 +329,8 @@ def _emit_call(ctx: Context, outline: Outlined, tree: Virtual) -> Abstract:
         watching.before_recursive_call(ctx, outline.first_watched)
     else:
         ctx.watched += dict.fromkeys(outline.watched)
+    if summary.runs_python and ctx.position.activation.exits_only:
+        raise Unsupported(Reason.IN_CALLBACK("a call to Python"))  # whose StopIteration would have to be replaced
     if summary.runs_python and handlers.being_handled(ctx) != NONE:
         ctx.decide(Verdict.HANDLE_IN_PYTHON)
     operands = [_calls_left(ctx, outline), *phi_operands(ctx, outline.parameters, tree), *outline.captured]

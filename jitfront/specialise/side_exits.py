@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import NoReturn
 
 from jitfront.diagnostics.reasons import Reason
+from jitfront.frontend.cfg import Next
 from jitfront.ir import ops
 from jitfront.ir.builder import known, reference
 from jitfront.ir.graph import Op, Value, next_serial
@@ -21,15 +22,21 @@ from jitfront.specialise import deoptimisation
 from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import unless
+from jitfront.specialise.handlers import PARKED, unparked
 from jitfront.specialise.keep_alive import still_needed
 from jitfront.specialise.materialise import emit_materialised, pycall
 from jitfront.specialise.state import Heap, Position, Registers, Snapshot
 from jitfront.specialise.values import NONE, Abstract, Const, Object, Virtual, VirtualContainer, make_list, make_tuple
 
+EFFECTS_IN_GENERATORS = "generators need snapshots of their own"
+"""In `Decisions.fixed`. Until then their loops keep the one from before, which makes less code."""
+
 
 def take_snapshot(ctx: Context) -> None:
-    if ctx.state.snapshot is None and ctx.position.activation.resumable:
+    if ctx.state.snapshot is None and (activation := ctx.position.activation).takes_snapshots:
         ctx.state = ctx.state._replace(snapshot=Snapshot(ctx.position, ctx.state.heap, next_serial()))
+        if activation.exits_only:
+            ctx.decisions.fixed.add(EFFECTS_IN_GENERATORS)
 
 
 def side_exit(ctx: Context, reason: Reason, *feedback: Abstract) -> NoReturn:
@@ -122,13 +129,18 @@ def _resuming(
 ) -> Virtual:
     places, frames = [], []
     for position, registers in reversed(stack):
-        activation = position.activation
-        names = tuple(sorted(registers))
-        places.append((activation.cfg, position.block, position.step, names))
-        frames.append(make_list([activation.function, *(registers[name] for name in names)]))
+        caller = position.activation.caller if position.activation.is_generator else None
+        head = caller.basic_block.terminator if caller else None
+        places.append(place := place_of(position, registers, head.iterator if isinstance(head, Next) else None))
+        frames.append(make_list([position.activation.function, *(registers[name] for name in place.names)]))
     shared = make_tuple(ctx.outline.shared) if ctx.outline else NONE
     resumption = deoptimisation.Resumption(tuple(places), reason.code, ctx.policy.on_exit)
     return Virtual(resumption, (make_tuple(frames), thrown, inner, shared))
+
+
+def place_of(position: Position, registers: Registers, consumer: str | None = None) -> deoptimisation.Place:
+    activation, names = position.activation, tuple(sorted(registers))
+    return deoptimisation.Place(activation.form or activation.cfg, position.block, position.step, names, consumer)
 
 
 def _emit_exit(ctx: Context, reason: Reason, call: Virtual, heap: Heap) -> ops.Exit:
@@ -140,7 +152,9 @@ def _emit_exit(ctx: Context, reason: Reason, call: Virtual, heap: Heap) -> ops.E
 
 
 def needed_after_call(ctx: Context, position: Position, heap: Heap) -> Registers:
-    """What a caller needs once its call returns or raises."""
+    """What a caller needs once its call returns or raises, or the generator that it runs has yielded."""
+    if PARKED in position.registers:
+        return unparked(position, heap)
     block = position.basic_block
     live = position.activation.structure.live[position.block][position.step + 1]
     if not block.handler:

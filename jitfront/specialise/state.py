@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import field
 from functools import cached_property, partial
@@ -10,6 +11,7 @@ from typing import Any
 
 from jitfront.frontend import protocol
 from jitfront.frontend.cfg import CFG, BasicBlock, Handler
+from jitfront.frontend.read import Form
 from jitfront.frontend.structure import structure_of
 from jitfront.ir.graph import Location, Op, Region
 from jitfront.records import NamedTuple, dataclass
@@ -74,10 +76,15 @@ class Activation:
         self.namespace = home  # what globals are read through
         self.library = isinstance(self.namespace, Const)
         self.depth: int = caller.activation.depth + 1 if caller else 1
-        self.resumable: bool = direct and not self.library and (caller is None or caller.activation.resumable)
+        self.is_generator = bool(self.code.co_flags & inspect.CO_GENERATOR)
+        is_plain_call = direct and not (self.library or self.is_generator)
+        self.resumable: bool = is_plain_call and (caller is None or caller.activation.resumable)
         """Whether Python can resume here. If not, whatever is unsupported falls back in a caller."""
+        self.exits_only = False
+        """Whether Python can take over at a side exit all the same: in a generator, and in what that calls."""
+        self.form: Form | None = None  # how its CFG was read, unless as the user's function is
         self.inlined_iterators: list[str] = []
-        """The iterator registers of its open loops over inlined generators. It is not resumable inside those."""
+        """The iterator registers of its open loops over generators that cannot resume. Nor can it inside those."""
         self.takes_errors = self.resumable  # even there, Python can throw an exception into it
         self.is_decoded = False  # whether its blocks are run as `predecoding.py` prepares them
         self.labels: dict[int, Label] = {}  # by the block that follows each
@@ -98,9 +105,13 @@ class Activation:
         return tuple(dict.fromkeys([*self.caller.activation.held, *in_hand]))
 
     @property
+    def takes_snapshots(self) -> bool:
+        return self.resumable or self.exits_only
+
+    @property
     def is_atomic(self) -> bool:
         """Whether all of it runs within one of the user's instructions. A generator's consumer runs in between."""
-        return self.library and not self.on_yield
+        return self.library and not (self.on_yield or self.exits_only)
 
 
 class Position(NamedTuple):

@@ -189,7 +189,7 @@ def test_generator_expression_yields_by_a_call(mode):
         frame = stepper.advance_to_call_of(protocol.yield_value)
         assert stepper.read(cfg.blocks[frame.block].instructions[frame.index].operands[1]) == expected
         frame.index += 1
-    assert stepper.finish() is None
+    assert list(stepper.finish()) == []
 
 
 @each_mode

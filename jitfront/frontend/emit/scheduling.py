@@ -34,7 +34,7 @@ from jitfront.frontend.emit.ordering import ordered
 from jitfront.frontend.emit.peephole import optimise
 from jitfront.frontend.emit.registers import LastUses, RegisterFacts
 from jitfront.frontend.emit.selection import DROP, MAY_BE_NULL, NULL, Operation, Selector, unbind
-from jitfront.frontend.versions import SUSPENDS, VERSION
+from jitfront.frontend.versions import VERSION
 
 _STACK_WITHIN_OPERATION = 4
 _LEAD_NOWHERE = (tuple, frozenset, slice, type, MethodDescriptorType, protocol.Unbound)
@@ -49,6 +49,8 @@ def emit_code(like: CodeType, blocks: Sequence[BasicBlock], start: int) -> CodeT
     scheduler = _StackScheduler(registers)
     body = scheduler.schedule()
     prologue: list[Bytecode] = [("COPY_FREE_VARS", len(like.co_freevars), None, None)] if like.co_freevars else []
+    if like.co_flags & inspect.CO_GENERATOR:
+        prologue += [(name, 0, like.co_firstlineno, None) for name in ("RETURN_GENERATOR", "POP_TOP")]
     prologue.append(("RESUME", 0, like.co_firstlineno, None))
     made = {slot for name, slot, _, _ in scheduler.code[start] if name == "MAKE_CELL"}
     if VERSION < (3, 13) and (given := registers.cell_slots - made):
@@ -63,7 +65,7 @@ def emit_code(like: CodeType, blocks: Sequence[BasicBlock], start: int) -> CodeT
         co_nlocals=len(names),
         co_cellvars=tuple(names[slot] for slot in sorted(registers.cell_slots)),
         co_stacksize=scheduler.deepest + _STACK_WITHIN_OPERATION,
-        co_flags=like.co_flags & ~SUSPENDS | inspect.CO_OPTIMIZED | inspect.CO_NEWLOCALS,
+        co_flags=like.co_flags | inspect.CO_OPTIMIZED | inspect.CO_NEWLOCALS,
     )
 
 

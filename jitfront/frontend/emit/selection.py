@@ -54,6 +54,7 @@ _SIMPLE: dict[tuple[Any, int], tuple[Snippet, Sequence[int]]] = {
     (operator.invert, 1): (_one("UNARY_INVERT"), (0,)),
     (operator.truth, 1): (_one("TO_BOOL"), (0,)),
     (operator.not_, 1): ([("TO_BOOL", 0), ("UNARY_NOT", 0)], (0,)),
+    (protocol.yield_value, 1): ([("YIELD_VALUE", int(VERSION == (3, 12))), ("RESUME", 1)], (0,)),
     (iter, 1): (_one("GET_ITER"), (0,)),
     (slice, 2): (_one("BUILD_SLICE", 2), (0, 1)),
     (slice, 3): (_one("BUILD_SLICE", 3), (0, 1, 2)),

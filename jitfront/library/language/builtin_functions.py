@@ -24,11 +24,13 @@ from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
 from jitfront.specialise.iterator_states import backwards
 from jitfront.specialise.raising import check_overflow, fail_with
-from jitfront.specialise.registry import intrinsic, overload, rule, shortcut
+from jitfront.specialise.registry import overload, rule, shortcut
+from jitfront.specialise.resumable import consumer, resumable
 from jitfront.specialise.side_exits import exit_unless
 from jitfront.specialise.templates import kind
 from jitfront.specialise.values import (
     DICT_VIEWS,
+    NONE,
     Abstract,
     Array,
     Const,
@@ -96,16 +98,34 @@ def _is_generator(ctx: Context, value: Abstract) -> bool:
     return iterators.is_iterator(value) and ctx.content(value).maker is generator
 
 
-def _numbered(items: Any, start: int) -> Any:
-    number = start - 1
-    return (((number := number + 1), item) for item in items)
+@resumable
+def _numbered(items: Any, number: int) -> Any:
+    for item in items:
+        yield number, item
+        number += 1
 
 
+@resumable
 def _mapped(function: Any, items: Any) -> Any:
-    return (function(item) for item in items)
+    for item in items:
+        yield function(item)
 
 
-def _first(items: Any, *default: Any) -> Any:
+@resumable
+def _zipped(before: Any, items: Any, after: Any) -> Any:
+    """`zip` of a generator and the `zip`s on either side of it, which are None where there is nothing."""
+    if (head := () if before is None else next(before, ABSENT)) is ABSENT:
+        return
+    for item in items:
+        if (tail := () if after is None else next(after, ABSENT)) is ABSENT:
+            return
+        yield given(head) + (item,) + given(tail)
+        if (head := () if before is None else next(before, ABSENT)) is ABSENT:
+            return
+
+
+@consumer(next)
+def _first(items: Any, /, *default: Any) -> Any:
     for item in items:
         return item
     if not default:
@@ -125,6 +145,10 @@ def _in_step(ctx: Context, iterables: Sequence[Abstract]) -> tuple[Virtual, ...]
 
 @rule(zip, splits=False)
 def zip_(ctx: Context, *iterables: Abstract, strict: Abstract = Const(False)) -> Abstract:
+    place = next((k for k, iterable in enumerate(iterables) if _is_generator(ctx, iterable)), None)
+    if place is not None and strict == Const(False):
+        before, after = (zip_(ctx, *side) if side else NONE for side in (iterables[:place], iterables[place + 1 :]))
+        return ctx.call(Const(_zipped), before, iterables[place], after)
     cursors = _in_step(ctx, iterables)
     if ctx.constant(strict, "strict"):
         counts = [iterators.remaining(ctx, at) for at in cursors]
@@ -182,6 +206,7 @@ _SUM_COMPENSATES, _SUM_COMPENSATES_ALL = sys.version_info >= (3, 12), sys.versio
 
 
 @overload(sum)
+@consumer(sum)
 def sum_(iterable: Any, /, start: Any = 0) -> Any:
     if isinstance(start, (str, bytes, bytearray)):
         raise TypeError("sum() can't sum strings or bytes; use join instead")
@@ -237,6 +262,7 @@ def _plus_error(total: float, error: float) -> float:
 
 
 @overload(any)
+@consumer(any)
 def any_(iterable: Any, /) -> bool:
     for item in iterable:
         if item:
@@ -245,6 +271,7 @@ def any_(iterable: Any, /) -> bool:
 
 
 @overload(all)
+@consumer(all)
 def all_(iterable: Any, /) -> bool:
     for item in iterable:
         if not item:
@@ -252,9 +279,12 @@ def all_(iterable: Any, /) -> bool:
     return True
 
 
-@intrinsic
-def _better(ctx: Context, compare: Const, best: Abstract, item: Abstract) -> Abstract:
-    """`item if compare(item, best) else best`, without a branch if they are of one type."""
+def _better(compare: Any, best: Any, item: Any) -> Any:
+    return item if compare(item, best) else best
+
+
+@rule(_better)
+def _better_without_branch(ctx: Context, compare: Const, best: Abstract, item: Abstract) -> Abstract:
     x, y = as_scalar(best), as_scalar(item)
     if x and y and kind(x) == kind(y) and x.type.is_integer:
         return scalar(ctx.b.apply("minimum" if compare.value is operator.lt else "maximum", x.value, y.value), x.python)
@@ -267,27 +297,33 @@ def _better(ctx: Context, compare: Const, best: Abstract, item: Abstract) -> Abs
 
 @overload(min, leading=(operator.lt,))
 @overload(max, leading=(operator.gt,))
+@consumer(min, leading=(operator.lt,))
+@consumer(max, leading=(operator.gt,))
 def _extreme(compare: Any, /, *arguments: Any, key: Any = None, default: Any = ABSENT) -> Any:
     if not arguments or (len(arguments) > 1 and default is not ABSENT):
         unsupported(Reason.SIGNATURE, "these arguments")
     best, best_key = ABSENT, ABSENT
     for item in arguments if len(arguments) > 1 else arguments[0]:
         if key is None:
-            best = item if best is ABSENT else _better(compare, _given(best), item)
+            best = item if best is ABSENT else _better(compare, given(best), item)
             continue
         item_key = key(item)
-        if best_key is ABSENT or compare(item_key, _given(best_key)):
+        if best_key is ABSENT or compare(item_key, given(best_key)):
             best, best_key = item, item_key
     if best is not ABSENT:
-        return _given(best)
+        return given(best)
     if default is ABSENT:
         raise ValueError("iterable argument is empty")
     return default
 
 
-@functools.partial(intrinsic, splits=False)
-def _given(ctx: Context, value: Abstract) -> Abstract:
+def given(value: Any) -> Any:
     """A value that is known not to be `ABSENT`."""
+    return value
+
+
+@rule(given, splits=False)
+def _without_absent(ctx: Context, value: Abstract) -> Abstract:
     return present(ctx, value, Const(ABSENT), lambda: fail_with(ctx, AssertionError()))
 
 

@@ -16,7 +16,7 @@ from jitfront.ir.ops import function_named
 from jitfront.ir.types import BOOL, I64
 from jitfront.library.arrays import indexing, ufuncs
 from jitfront.library.arrays.operands import integer, is_sequence, selected_by, without_enum
-from jitfront.library.language import comparing, functions, lists, numbers, sequences, strict
+from jitfront.library.language import comparing, consuming, functions, lists, numbers, sequences, strict  # noqa: F401
 from jitfront.library.language.objects import special_method
 from jitfront.specialise import binding, containers, externals, iterators
 from jitfront.specialise.aborts import Unsupported

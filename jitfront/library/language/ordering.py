@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
-from jitfront.library.language.iterables import is_ordered, precedes
 from jitfront.library.language.lists import truncate
+from jitfront.library.language.sorting import is_ordered, precedes
 from jitfront.library.primitives import guard, require_type, unsupported
 from jitfront.specialise.registry import overload
 

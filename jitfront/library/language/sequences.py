@@ -138,7 +138,7 @@ def _as_tuple(ctx: Context, items: Abstract) -> Abstract:
 
     A loop around the user's tuple of numbers is seldom the cause, so that waits until the length is needed.
     """
-    if isinstance(items, NativeList) and has_python(ctx) and not ctx.position.activation.library:
+    if isinstance(items, NativeList) and has_python(ctx) and not ctx.position.activation.is_atomic:
         is_of_numbers = all(map(as_scalar, options_of(ctx.decisions.list_items[items.site] or NONE)))
         if is_of_numbers and ctx.decisions.list_loops.get(items.site, set()) <= {None, ctx.short_loop}:
             return Virtual(frozen, (items,))
