@@ -78,6 +78,7 @@ INDEX = {
         " fabs factorial floor fmod frexp fsum gamma gcd hypot isclose isfinite isinf isnan isqrt lcm ldexp lgamma log"
         " log10 log1p log2 modf perm pow prod radians sin sinh sqrt tan tanh trunc"
     ),
+    "language.numba_helpers": "call_numba",
     "language.number_methods": "bit_count bit_length conjugate is_integer pow round",
     "language.objects": "__setattr__ call_instance getattr hasattr method_of setattr super",
     "language.operators": (
@@ -118,6 +119,7 @@ INDEX = {
     "numerics.quantiles": "median nanmedian nanpercentile nanquantile percentile quantile",
     "numerics.searching": "digitize interp searchsorted",
     "numerics.sorting": "argpartition argsort lexsort partition sort",
+    "numerics.sparse": "sparse_attribute",
     "language.cmath_module": (
         "acos acosh asin asinh atan atanh cos cosh exp isfinite isinf isnan log log10 phase polar rect sin sinh sqrt"
         " tan tanh"

@@ -25,7 +25,7 @@ from jitfront.specialise.handlers import ErrstateBlock
 from jitfront.specialise.logical_dtypes import checked_call
 from jitfront.specialise.materialise import allocated, box, is_root, is_view, object_for
 from jitfront.specialise.naming import noun, unsupported_call
-from jitfront.specialise.packages import is_standard
+from jitfront.specialise.packages import is_numbas, is_standard
 from jitfront.specialise.registry import Meaning, TailCall
 from jitfront.specialise.resumable import CONSUMERS
 from jitfront.specialise.side_exits import can_exit, exit_unless
@@ -71,11 +71,19 @@ def call_instance(instance: Any, *arguments: Any, **keywords: Any) -> Any:
     """Stands for calling an object through its `__call__`."""
 
 
+def call_numba(direct: bool, helper: Any, *arguments: Any, **keywords: Any) -> Any:
+    """Stands for calling a function that is under Numba's `jit`."""
+
+
+def sparse_attribute(matrix: Any, name: str) -> Any:
+    """Stands for reading an attribute of one of SciPy's sparse matrices."""
+
+
 def method_of(receiver: Any, name: str) -> Any:
     """Stands for finding the descriptor behind a builtin method."""
 
 
-_ENTERING = {id(construct), id(call_instance)}  # they pass their arguments on to the user's code
+_ENTERING = {id(construct), id(call_instance), id(call_numba)}  # they pass their arguments on to the user's code
 
 
 @functools.cache
@@ -152,6 +160,9 @@ def resolve(
     ctx: Context, function: Abstract, arguments: Sequence[Abstract], keywords: Registers, direct: bool
 ) -> Abstract | Invocation:
     """As `call`, but what remains to be inlined is left to the caller, so that the recursion is shallower."""
+    if ctx.dialect and direct and not ctx.position.activation.library:
+        if translated := ctx.dialect(ctx, function, arguments):
+            return translated
     if not isinstance(function, Const):
         return _resolve_value(ctx, function, arguments, keywords, direct)
     target = function.value
@@ -173,6 +184,8 @@ def resolve(
         return result
     if isinstance(target, FunctionType) and registry.is_library(target.__module__):
         return _enter(ctx, function, arguments, keywords, False)
+    if is_numbas(target, "prange"):
+        return resolve(ctx, Const(range), arguments, keywords, direct)
     if isinstance(target, type):
         return resolve(ctx, Const(construct), [function, *arguments], keywords, direct)
     if isinstance(target, np.ufunc):
@@ -219,6 +232,8 @@ def _resolve_value(
             receiver, name = function.items
             descriptor = call(ctx, Const(method_of), [receiver, name], {}, False)
             return resolve(ctx, descriptor, [receiver, *arguments], keywords, direct)
+        case External() if is_numbas(class_of(function), "CPUDispatcher"):
+            return resolve(ctx, Const(call_numba), [Const(direct), function, *arguments], keywords, direct)
         case External(example=FunctionType() as example) if not is_standard(example.__module__):
             return _enter(ctx, function, arguments, keywords, direct)
         case External() | VirtualContainer() | NativeRecord() if not is_standard(class_of(function).__module__):

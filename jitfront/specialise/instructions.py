@@ -17,6 +17,7 @@ from jitfront.specialise import (
     float_warnings,
     interrupts,
     keep_alive,
+    narrowing,
     predecoding,
     unwinding,
     watching,
@@ -158,7 +159,10 @@ class Stepper:
             return True
         mark = ctx.mark() if activation.takes_snapshots else None
         try:
-            result = self._call(instruction, operands)
+            if not activation.library and narrowing.may_narrow(operands):
+                result = narrowing.call(ctx, lambda given: self._call(instruction, given), operands)
+            else:
+                result = self._call(instruction, operands)
         except Restart as restart:
             if mark is None or not ctx.retry_from(mark, restart):
                 raise

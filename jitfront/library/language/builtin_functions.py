@@ -12,7 +12,7 @@ import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.builder import as_value
-from jitfront.ir.types import BOOL, C128, F64
+from jitfront.ir.types import BOOL, C128, F64, I64, U64
 from jitfront.library.arrays.operands import integer
 from jitfront.library.language import numbers
 from jitfront.library.language.objects import modelled_method
@@ -26,7 +26,7 @@ from jitfront.specialise.iterator_states import backwards
 from jitfront.specialise.raising import check_overflow, fail_with
 from jitfront.specialise.registry import overload, rule, shortcut
 from jitfront.specialise.resumable import consumer, resumable
-from jitfront.specialise.side_exits import exit_unless
+from jitfront.specialise.side_exits import exit_unless, has_python
 from jitfront.specialise.templates import kind
 from jitfront.specialise.values import (
     DICT_VIEWS,
@@ -45,6 +45,7 @@ from jitfront.specialise.values import (
     python_number,
     scalar,
 )
+from jitfront.specialise.wide_ints import wide_int
 
 
 def _number(ctx: Context, value: Abstract, what: str, real: bool = True) -> Scalar:
@@ -59,11 +60,20 @@ def _number(ctx: Context, value: Abstract, what: str, real: bool = True) -> Scal
 
 @rule(int)
 def int_(ctx: Context, value: Abstract, /) -> Abstract:
-    return python_number(numbers.to_int(ctx, _number(ctx, value, "int").value))
+    if isinstance(value, Virtual) and class_of(value) is int:
+        return ctx.call(Const(operator.pos), value)
+    number, is_users = _number(ctx, value, "int"), not ctx.position.activation.library
+    if number.type is U64 and number.value.high > I64.highest and is_users and has_python(ctx):
+        return wide_int([ctx.b.cast(number.value, I64), as_value(0)])
+    return python_number(numbers.to_int(ctx, number.value))
 
 
 @rule(float)
 def float_(ctx: Context, value: Abstract, /) -> Abstract:
+    if isinstance(value, Virtual) and class_of(value) is int:
+        from jitfront.library.language.wide_arithmetic import to_float
+
+        return to_float(ctx, value)
     return python_number(ctx.b.cast(_number(ctx, value, "float").value, F64))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.library.language.numbers import left_to_python
+from jitfront.library.language.wide_arithmetic import has_many_words, product_modulo
 from jitfront.library.primitives import guard, pick, require_type, unsupported
 from jitfront.specialise.registry import overload
 
@@ -20,19 +21,31 @@ def _receiver(number: Any, cls: Any) -> Any:
     return number
 
 
+def _pieces(n: Any) -> Any:
+    """The bits of its size, 63 at a time, lowest first."""
+    size = abs(_receiver(n, int))
+    return tuple([size >> shift & 2**63 - 1 for shift in (0, 63, 126, 189)]) if has_many_words(size) else (size,)
+
+
 @overload(int.bit_length)
 def bit_length(n: Any, /) -> int:
-    rest, length = abs(_receiver(n, int)), 0
-    for shift in (32, 16, 8, 4, 2, 1):
-        step = pick(rest >> shift != 0, shift, 0)
-        rest, length = rest >> step, length + step
-    return int(length + rest)
+    total = 0
+    for place, rest in enumerate(_pieces(n)):
+        length = 63 * place
+        for shift in (32, 16, 8, 4, 2, 1):
+            step = pick(rest >> shift != 0, shift, 0)
+            rest, length = rest >> step, length + step
+        total = pick(rest != 0, length + 1, total)
+    return total
 
 
 @overload(int.bit_count)
 def bit_count(n: Any, /) -> int:
+    return sum([_ones(np.int64(piece)) for piece in _pieces(n)])
+
+
+def _ones(bits: Any) -> int:
     """Adds neighbouring fields of 1, 2 and 4 bits, and then the bytes."""
-    bits = np.int64(abs(_receiver(n, int)))
     bits = bits - (bits >> 1 & 0x5555555555555555)
     bits = (bits & 0x3333333333333333) + (bits >> 2 & 0x3333333333333333)
     bits = (bits + (bits >> 4)) & 0x0F0F0F0F0F0F0F0F
@@ -83,13 +96,15 @@ def pow_(base: Any, exp: Any, mod: Any = None) -> Any:
         unsupported(Reason.ARGUMENT_TYPE, "a modulus, and something other than ints")
     if mod == 0:
         raise ValueError("pow() 3rd argument cannot be 0")
-    if exp < 0 and np.gcd(base % mod, mod) != 1:
-        raise ValueError("base is not invertible for the given modulus")
-    if exp < 0 or not -(2**31) <= mod <= 2**31:
+    if has_many_words(mod):
+        guard(exp >= 0, Reason.INT_OVERFLOW)
+    elif exp < 0:
+        if np.gcd(base % mod, mod) != 1:
+            raise ValueError("base is not invertible for the given modulus")
         return left_to_python(pow, int, base, exp, mod)
-    result, square, rest = np.int64(1 % mod), np.int64(base % mod), int(exp)  # their products fit
+    result, square, rest = 1 % mod, base % mod, int(exp)
     while rest:
         if rest & 1:
-            result = result * square % mod
-        square, rest = square * square % mod, rest >> 1
-    return int(result)
+            result = product_modulo(result, square, mod)
+        square, rest = product_modulo(square, square, mod), rest >> 1
+    return result

@@ -34,7 +34,7 @@ from jitfront.specialise.externals import ABSENT, class_attribute, defines, guar
 from jitfront.specialise.guards import EntryGuard, Expects
 from jitfront.specialise.keep_alive import is_variable
 from jitfront.specialise.naming import unsupported_call
-from jitfront.specialise.packages import is_standard
+from jitfront.specialise.packages import is_sparse, is_standard
 from jitfront.specialise.raising import fail_with
 from jitfront.specialise.registry import TailCall, rule
 from jitfront.specialise.side_exits import can_exit, exit_unless
@@ -156,7 +156,10 @@ def _of_model(ctx: Context, value: VirtualContainer | NativeRecord, name: str) -
 def modelled_method(receiver: Abstract, name: str) -> Const | None:
     model: type | None
     if isinstance(receiver, External | Virtual):
-        model = MODELS.get(receiver.maker if isinstance(receiver, Virtual) else class_of(receiver))
+        key = receiver.maker if isinstance(receiver, Virtual) else class_of(receiver)
+        model = MODELS.get(
+            calls.sparse_attribute if is_sparse(key) and registry.is_known(calls.sparse_attribute) else key
+        )
     else:
         model = model_of(receiver) if _is_public(receiver, name) else None
     method = class_attribute(model, name) if model else None
@@ -271,6 +274,8 @@ def _attribute(ctx: Context, value: Abstract, name: str) -> Abstract | TailCall:
         return _inherited(ctx, concrete(value.items[0]), value.items[1], name)
     if modelled_method(value, name) or (_is_generator(cls) and registry.meaning_of(getattr(cls, name, None))):
         return Virtual(getattr, (value, Const(name)))
+    if isinstance(value, External) and is_sparse(cls):
+        return ctx.call(Const(calls.sparse_attribute), value, Const(name))
     fields = getattr(cls, "_fields", ()) if is_namedtuple(cls) and not _user_class(value) else ()
     if isinstance(value, Virtual) and name in fields:  # one of NumPy's named results
         return value.items[fields.index(name)]

@@ -13,11 +13,13 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.builder import as_value
 from jitfront.ir.graph import Value
 from jitfront.ir.ops import function_named
+from jitfront.ir.ranges import exact_bounds, fits
 from jitfront.ir.types import BOOL, I64
 from jitfront.library.arrays import indexing, ufuncs
 from jitfront.library.arrays.operands import integer, is_sequence, selected_by, without_enum
 from jitfront.library.language import comparing, consuming, functions, lists, numbers, sequences, strict  # noqa: F401
-from jitfront.library.language.objects import special_method
+from jitfront.library.language.objects import modelled_method, special_method
+from jitfront.library.language.reducing import is_reduced
 from jitfront.specialise import binding, containers, externals, iterators
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
@@ -51,6 +53,7 @@ from jitfront.specialise.values import (
     python_number,
     substitute,
 )
+from jitfront.specialise.wide_ints import is_wide
 
 _Result = Abstract | TailCall
 
@@ -63,6 +66,7 @@ _COMPARISONS = {
     **{"eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal},
     **{"gt": np.greater, "ge": np.greater_equal},
 }
+_GROWING = (np.add, np.subtract, np.multiply, np.left_shift, np.power)
 _UNARY = {"neg": np.negative, "pos": np.positive, "invert": np.invert, "abs": np.absolute}
 
 
@@ -77,6 +81,11 @@ def _gives_python_number(name: str, left: type, right: type) -> bool:
 
 def _is_big(value: Abstract) -> bool:
     return class_of(value) is int and as_scalar(value) is None
+
+
+def _is_wide(value: Abstract) -> bool:
+    """Or deferred. Few programs have such an int, so `wide_arithmetic.py` is loaded late."""
+    return class_of(value) is int if isinstance(value, Virtual) else is_wide(value)
 
 
 def _is_numpy(value: Abstract) -> bool:
@@ -99,11 +108,22 @@ def _sequence_decides(name: str, in_place: bool, a: Abstract, b: Abstract) -> bo
 def _binary(ctx: Context, name: str, ufunc: np.ufunc, in_place: bool, a: Abstract, b: Abstract) -> Abstract:
     if (folded := fold(ctx, getattr(operator, f"__{name}__"), [a, b], {})) is not None:
         return folded
+    if _is_wide(a) or _is_wide(b):
+        from jitfront.library.language.wide_arithmetic import computed, operate
+
+        if result := operate(ctx, name, a, b):
+            return result
+        a, b = computed(ctx, a), computed(ctx, b)
     if name in _ARITHMETIC and (_is_big(a) or _is_big(b)) and float in (class_of(a), class_of(b)):
         a, b = (ctx.call(Const(float), x) for x in (a, b))
     if name in _COMPARISONS and any(as_scalar(x) or isinstance(x, Array) for x in (a, b)):
         a, b = without_enum(a), without_enum(b)
     x, y = as_scalar(a), as_scalar(b)
+    if x and y and x.python and y.python and _may_outgrow(ctx, ufunc, x, y) and is_reduced(ctx):
+        from jitfront.library.language.wide_arithmetic import deferred
+
+        if result := deferred(ctx, name, a, b):
+            return result
     if x and y and x.python and (y.python or _gives_python_number(name, class_of(x), class_of(y))):
         return numbers.binary(ctx, function_named(ufunc.__name__), x, Scalar(y.value, True))
     if class_of(a) is str and (name == "mod" or (name == "add" and class_of(b) is str)):
@@ -125,6 +145,13 @@ def _binary(ctx: Context, name: str, ufunc: np.ufunc, in_place: bool, a: Abstrac
     if NONE in (a, b) and name not in ("eq", "ne") and (x or y or _is_numpy(a) or _is_numpy(b)):
         fail_with(ctx, TypeError(f"unsupported operand types: {describe(a)!r} and {describe(b)!r}"))
     return _by_method(ctx, name, in_place, a, b)
+
+
+def _may_outgrow(ctx: Context, ufunc: np.ufunc, x: Scalar, y: Scalar) -> bool:
+    """Whether it is an operator of the user's, on ints, whose result may need more than 64 bits."""
+    if ctx.position.activation.library or not x.type is y.type is I64 or ufunc not in _GROWING:
+        return False
+    return (bounds := exact_bounds(ufunc.__name__, (x.value, y.value))) is None or not fits(bounds)
 
 
 def _same_text(ctx: Context, a: Abstract, b: Abstract) -> Value | None:
@@ -155,6 +182,10 @@ def _split_binary(name: str, ufunc: np.ufunc, in_place: bool, ctx: Context, a: A
 def _unary(name: str, ctx: Context, a: Abstract, /) -> _Result:
     if (number := as_scalar(a)) and number.python:
         return numbers.unary(ctx, _UNARY[name].__name__, number)
+    if _is_wide(a):
+        from jitfront.library.language.wide_arithmetic import unary
+
+        return unary(ctx, name, a)
     if number or isinstance(a, Array):
         return strict.numpy_operator(ctx, _UNARY[name], [a])
     return _dispatch(ctx, f"__{name}__", a)
@@ -179,6 +210,10 @@ def _dispatch(ctx: Context, name: str, receiver: Abstract, *arguments: Abstract)
 
 @rule(operator.matmul)
 def matmul(ctx: Context, a: Abstract, b: Abstract, /) -> Abstract:
+    if method := modelled_method(a, "__matmul__"):
+        return ctx.call(method, a, b)
+    if isinstance(a, Array) and (method := modelled_method(b, "__rmatmul__")):
+        return ctx.call(method, b, a)
     if not isinstance(a, Array) and not isinstance(b, Array):
         return _by_method(ctx, "matmul", False, a, b)
     return ctx.call(Const(np.matmul), a, b)
@@ -186,7 +221,7 @@ def matmul(ctx: Context, a: Abstract, b: Abstract, /) -> Abstract:
 
 @rule(divmod)
 def divmod_(ctx: Context, a: Abstract, b: Abstract, /) -> Abstract:
-    if not all(as_scalar(x) or isinstance(x, Array) for x in (a, b)):
+    if not all(as_scalar(x) or isinstance(x, Array) or is_wide(x) for x in (a, b)):
         raise Unsupported(Reason.OPERAND(b if as_scalar(a) or isinstance(a, Array) else a))
     return make_tuple([ctx.call(Const(part), a, b) for part in (operator.floordiv, operator.mod)])
 
@@ -195,6 +230,8 @@ def truth_of(ctx: Context, value: Abstract) -> Value:
     b, cls = ctx.b, class_of(value)
     if number := as_scalar(value):
         return b.cast(number.value, BOOL) if number.type is not I64 else b.apply("not_equal", number.value, 0)
+    if isinstance(value, Virtual) and cls is int:
+        return truth_of(ctx, ctx.call(Const(operator.ne), value, Const(0)))
     if isinstance(value, Array):
         message = "The truth value of an array that does not have one element is ambiguous. Use a.any() or a.all()"
         check(ctx, b.equal(b.count(value.shape), 1), ValueError, message)
