@@ -116,7 +116,7 @@ def compute(name: str, operands: Sequence[Any], result: ScalarType) -> Any:
         value = np.asarray((_NOT_IN_NUMPY.get(name) or getattr(np, name))(*operands))
         if value.dtype.kind == "c" and result.kind not in "bc":
             value = value.real
-        return value.astype(result.dtype, copy=False)[()]
+        return value.astype(result.dtype, copy=value.dtype.num != result.dtype.num)[()]  # `longlong` equals int64
 
 
 def peek(kind: ReadKind, holder: Any, key: Any, default: Any) -> Any:

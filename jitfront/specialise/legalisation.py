@@ -52,6 +52,10 @@ class LegalisingBuilder(ArrayBuilder):
             return self.bitcast(self.cast(value, I64), type)
         raise refusal(source if source.is_logical else type)
 
+    def bitcast(self, value: Value, type: ScalarType) -> Value:
+        self.legalised |= {x for x in (value.scalar_type, type) if x.is_logical}
+        return super().bitcast(value, type)
+
     def reduce(self, kind: ops.Reducer, sizes: Sequence[Value], body: Body) -> Value:
         own = I64
         shift = int(kind == "maximum")  # which wraps NaT, the lowest of all, round to the highest
@@ -64,7 +68,6 @@ class LegalisingBuilder(ArrayBuilder):
                 return self.cast(value, F32)
             if own.kind == "V" or kind not in ("minimum", "maximum"):
                 raise refusal(own)
-            self.legalised |= {own}
             return self.subtract(self.bitcast(value, I64), shift)
 
         result = super().reduce(kind, sizes, term)

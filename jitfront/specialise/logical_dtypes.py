@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from jitfront.ir.types import ScalarType
+from jitfront.specialise.aborts import Diverged
 from jitfront.specialise.context import Context
 from jitfront.specialise.legalisation import refusal
 from jitfront.specialise.values import Abstract, Array, Const, Scalar, VirtualContainer, as_scalar, parts
@@ -19,10 +20,14 @@ def admit(function: Any, kind: str) -> bool:
 def checked_call(ctx: Context, function: Any, operands: Iterable[Abstract], call: Callable[[], Abstract]) -> Abstract:
     """The result of a NumPy function. It answers for the others that it calls, so those are not checked."""
     b = ctx.b
-    _require(ctx, function, _logical_types(ctx, operands))
+    _require(ctx, function, given := list(_logical_types(ctx, operands)))
     b.legalised, b.in_numpy = frozenset(), True
     try:
         result = call()
+    except Diverged:  # NumPy has its own errors for these, and may have none where the library has one
+        if given or b.legalised:
+            raise refusal(min([*given, *b.legalised], key=str)) from None
+        raise
     finally:
         b.in_numpy = False
     if type(result) is Scalar and result.type.kind == "V":  # which the program could not write to

@@ -6,6 +6,7 @@ import fnmatch
 import sys
 
 from generated_calls import tables
+from generated_calls.arguments import FAMILIES
 from generated_calls.running import check
 from jitfront import switches
 
@@ -15,6 +16,7 @@ parser.add_argument("-n", "--calls", type=int, default=100, help="compilations f
 parser.add_argument("--seed", type=int, default=0, help="the number of the first call")
 parser.add_argument("--native", type=int, default=0, metavar="EVERY", help="run every so many through LLVM")
 parser.add_argument("--table", default="", help="only this table, such as arrays")
+parser.add_argument("--family", choices=FAMILIES, help="with these dtypes, in place of most of the usual ones")
 options = parser.parse_args()
 
 switches.checking, failures = True, 0
@@ -22,7 +24,8 @@ for name, rows in tables.load().items():
     if rows[0].module.__name__.endswith(options.table) and any(fnmatch.fnmatch(name, x) for x in options.patterns):
         total, seen = collections.Counter(), set()
         for number in range(options.seed, options.seed + options.calls):
-            counts, report = check(name, rows, number, bool(options.native) and number % options.native == 0)
+            native = bool(options.native) and number % options.native == 0
+            counts, report = check(name, rows, number, native, options.family)
             total += counts
             if report:
                 failures += 1

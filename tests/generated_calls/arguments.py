@@ -13,6 +13,16 @@ DTYPES = {
     "c": [np.complex128, np.complex64],
 }
 ALL, REAL = "biiuffffc", "biiuffff"  # a kind is as likely as it is frequent here
+_PACKED = np.dtype([("x", "f8"), ("n", "i2"), ("v", "f4", (2,)), ("b", "?")])
+_PADDED = np.dtype([("n", "i1"), ("p", [("x", "f4"), ("t", "M8[s]")])], align=True)
+FAMILIES = {
+    "halves": [[np.float16]],
+    "times": [["M8[s]"], ["m8[s]"], ["M8[D]", "m8[D]"], ["m8[h]", "m8[m]"], ["M8[M]", "M8[D]", "M8[ms]", "m8[M]"]],
+    "records": [[_PACKED], [_PADDED], [_PACKED, _PACKED[["x", "b"]]]],
+    "longlong": [[np.longlong]],
+    "unaligned": [[]],
+}
+"""In a call of a family, most arrays that might hold floats have the dtypes of one of its groups."""
 LAYOUTS = ("C", "C", "C", "F", "F", "permuted", "strided", "reversed", "broadcast", "read-only")
 
 
@@ -21,18 +31,26 @@ def _rank_of(a):
     return min(abs(a), 6) if type(a) is int else np.ndim(a)
 
 
+def _plain(a):
+    """As Python's numbers and lists. Times stay NumPy's, since Python's own are never compiled."""
+    if a.dtype.names:
+        return np.asarray(a)
+    return a.tolist() if a.dtype.kind not in "mM" else list(map(_plain, a)) if a.ndim else a
+
+
 class Arguments:
     """The form of a call (ranks, dtypes, keywords) comes from one stream, and its data from another.
 
     So one compilation can be run on several sets of data. Symbolic sizes count as data.
     """
 
-    def __init__(self, seed, run, symbolic, mended):
+    def __init__(self, seed, run, symbolic, mended, family=None):
         self.form, self.data = random.Random(f"form {seed}"), random.Random(f"data {seed} {run}")
         self.sizes = self.data if symbolic else random.Random(f"sizes {seed}")
         self.rng = np.random.default_rng(self.data.getrandbits(32))
         self.invalid = self.form.random() < 0.3
         self.mended = mended  # the same call, without what made it invalid
+        self._family, self._dtypes = family, self.one(*FAMILIES[family]) if family else []
 
     def one(self, *options):
         return self.form.choice(options)
@@ -90,11 +108,22 @@ class Arguments:
         return self.unless_invalid(tuple(shape), (*shape, 2), (1, *shape), tuple(size + 1 for size in shape))
 
     def dtype(self, kinds=ALL):
+        if self._dtypes and "f" in kinds and self.chance(0.85):
+            return self.one(*self._dtypes)
         return self.form.choice(DTYPES[self.form.choice(kinds)])
 
     def dtype_argument(self, kinds=ALL):
         dtype = self.dtype(kinds)
-        dtype = self.one(dtype, dtype, dtype, np.dtype(dtype), np.dtype(dtype).name, None, float, int)
+        dtype = self.one(
+            dtype,
+            dtype,
+            dtype,
+            np.dtype(dtype),
+            np.dtype(dtype).name if np.dtype(dtype).kind != "V" else dtype,
+            None,
+            float,
+            int,
+        )
         return self.unless_invalid(dtype, "nonsense", np.float16)
 
     def order(self):
@@ -126,6 +155,14 @@ class Arguments:
             result = np.empty(shape, dtype)
             result.real, result.imag = (self.values(shape, result.real.dtype, between, special) for _ in "ri")
             return result
+        if dtype.names:
+            result = np.zeros(shape, dtype)
+            for name in dtype.names:
+                result[name] = self.values(result[name].shape, dtype[name].base, between, special)
+            return result
+        if dtype.kind in "mM":
+            ticks = self.values(shape, np.int64, between, special)
+            return np.asarray(ticks * 997 if style == "spread" and between is None else ticks).view(dtype)
         low, high = between or (0 if dtype.kind == "u" else -4, 4)
         if dtype.kind == "f":
             result = rng.uniform(low, high, shape)
@@ -153,13 +190,20 @@ class Arguments:
         if layout == "permuted" or (layout in ("strided", "reversed", "broadcast") and self.chance(0.5)):
             self.form.shuffle(order)
         steps = [self.one(*{"strided": (1, 2, 2), "reversed": (1, -1, -1)}.get(layout, (1,))) for _ in order]
-        result = np.zeros([values.shape[axis] * abs(step) for axis, step in zip(order, steps)], values.dtype)
+        result = self._zeros([values.shape[axis] * abs(step) for axis, step in zip(order, steps)], values.dtype)
         result = result[(*(slice(None, None, step) for step in steps), ...)].transpose(np.argsort(order))
         result[...] = values
         if layout == "broadcast":
             return np.broadcast_to(result[(*(slice(self.one(1, None)) for _ in order), ...)], values.shape)
         result.flags.writeable = layout != "read-only"
         return result
+
+    def _zeros(self, shape, dtype):
+        if self._family != "unaligned":
+            return np.zeros(shape, dtype)
+        if self.chance(0.5):
+            return np.zeros(shape, [("before", "u1"), ("own", dtype)])["own"]
+        return np.zeros(math.prod(shape) * dtype.itemsize + 1, np.uint8)[1:].view(dtype).reshape(shape)
 
     def array(self, low=0, high=4, *, shape=None, kinds=ALL, dtype=None, between=None, special=True, layout=None):
         """One of a rank from `low` to `high`. `special` allows NaN, infinities, -0 and the extreme integers."""
@@ -174,14 +218,14 @@ class Arguments:
     def number(self, kinds=ALL, *, dtype=None, between=None, special=True):
         """A Python number or a NumPy scalar."""
         value = self.values((), dtype or self.dtype(kinds), between, special)[()]
-        return value.item() if self.chance(0.6) else value
+        return _plain(value) if self.chance(0.6) else value
 
     def like(self, *ranks, shape=None, **options):
         """An array, or now and then a number or a nested list."""
         a = self.array(*ranks, shape=shape, **options)
         if a.ndim == 0:
-            return self.one(a, a[()], a.item(), a.item())
-        return a.tolist() if self.chance(0.08) and a.size < 20 else a
+            return self.one(a, a[()], _plain(a[()]), _plain(a[()]))
+        return _plain(a) if self.chance(0.08) and a.size < 20 else a
 
     def beside(self, a, **options):
         """An operand that broadcasts to `a`, often of its dtype."""

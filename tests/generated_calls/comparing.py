@@ -105,9 +105,11 @@ def _values(want, got, where, options):
 
 @np.errstate(all="ignore")
 def _elements(want, got, where, options):
-    if (want.dtype, want.shape) != (got.dtype, got.shape):
-        return f"{where} form: want {want.dtype}{list(want.shape)}, got {got.dtype}{list(got.shape)}"
-    what, same = "values", want == got
+    if (want.dtype, want.dtype.char, want.shape) != (got.dtype, got.dtype.char, got.shape):
+        return f"{where} form: want {want.dtype!r}{list(want.shape)}, got {got.dtype!r}{list(got.shape)}"
+    if want.dtype.names:
+        return _values(*({name: x[name] for name in x.dtype.names} for x in (want, got)), where, options)
+    what, same = "values", (want == got) | ((want != want) & (got != got))
     if want.dtype.kind in "fc":
         scale = np.abs(want[np.isfinite(want)]).max(initial=1)
         error = TOLERANCE[want.real.dtype.itemsize] * options.get("slack", 1) * scale

@@ -53,13 +53,18 @@ def _native(function, inputs, mode, symbolic):
     return run
 
 
-def check(name, rows, number, native=False):
+def check(name, rows, number, native=False, family=None):
     """Compile one call. Gives a count of how its runs ended, and a report if one of them differed from NumPy."""
     seed, counts = f"{name} {number}", collections.Counter()
     choices, mode = random.Random(seed), ("PSJit", "PIJit")[number % 2]
     symbolic, optimised = choices.random() < 0.6, choices.random() < 0.3
-    make = functools.partial(make_call, rows, seed, symbolic=symbolic)
-    call, run = make(0), 0
+    make = functools.partial(make_call, rows, seed, symbolic=symbolic, family=family)
+    try:
+        call, run = make(0), 0
+    except (TypeError, ValueError, IndexError, OverflowError):
+        if family is None:
+            raise
+        return collections.Counter(["has no such arguments"]), None
     function, source = call.function(), call.source
     try:
         with observing() as caught:
@@ -75,8 +80,9 @@ def check(name, rows, number, native=False):
         found = f"fault: {traceback.format_exc(-3)}"
     if found is None:
         return counts, None
+    traits = " ".join(filter(None, (family, "symbolic" * symbolic, "native" * native)))
     shown = "".join(f"    x{place} = {_shown(x)}\n" for place, x in enumerate(make(run).inputs))
-    return counts, f"{name} {number}{' symbolic' * symbolic}{' native' * native} run {run}: {found}\n{source}{shown}"
+    return counts, f"{name} {number} {traits} run {run}: {found}\n{source}{shown}"
 
 
 def _compare(source, function, compiled, make, run, counts):

@@ -16,6 +16,7 @@ UNARY, BINARY, PAIRS = (
 SCALARS = " ".join(
     f"np.{x}"
     for x in "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64 complex64 complex128".split()
+    + ["float16"]
 )
 _ARITHMETIC = "add sub mul truediv floordiv mod pow lshift rshift and or xor".split()
 _COMPARISONS = "eq ne lt le gt ge".split()
@@ -97,6 +98,17 @@ def along(d, a, axis):
     return d.about([d.extent(a, x) for x in axis] if isinstance(axis, tuple) else [d.extent(a, axis)])
 
 
+def windows(d, a):
+    """The shape and strides of a view within `a`. Several of its axes may go along one of the array's."""
+    room, shape, strides = [size - 1 for size in a.shape], [], []
+    for _ in range(d.rank() if a.ndim else 0):
+        axis, step = d.form.randrange(a.ndim), d.one(0, 1, 1, 1, 2)
+        shape.append(min(d.size(), room[axis] // max(step, 1) + 1))
+        strides.append(a.strides[axis] * step)
+        room[axis] -= max(shape[-1] - 1, 0) * step
+    return tuple(shape), d.unless_invalid(tuple(strides), (*strides, 0), None)
+
+
 def pairs(d, rank, make):
     return d.one(make(), (make(), make()), [(make(), make()) for _ in range(rank)], ((make(),),), [make()])
 
@@ -176,7 +188,12 @@ np.copy np.ravel | like(), order=order()
 .tolist .T .mT .real .imag .shape .size .ndim .dtype .itemsize .nbytes .strides .conj .conjugate .nonzero | array()
 .flags | array(), _then="{{}}." + one("c_contiguous", "f_contiguous", "writeable")
 .flat | array(), _then=one("list({{}})", "{{}}[1]", "{{}}[-2]", "{{}}[1::2]")
-.view | a := array(), dtype=one(a.dtype, dtype())
+.view | a := one(array(kinds="iiuf", special=False), number("if")), dtype=one(dtype("iu"), np.uint8, dtype("if"))
+np.lib.stride_tricks.as_strided | a := array(shape=(4, 5, 3)[: rank(1, 3)]), *windows(d, a), writeable=flag()
+np.dtype | Source(one("[('x', 'f8'), ('n', np.int8, (2,))]", "[('p', [('x', float)]), ('t', 'm8[s]')]")), align=flag()
+np.datetime64 np.timedelta64 | one(integer(-99, 99), number(dtype="m8[h]"), number(dtype="M8[h]"), "NaT", "2024-02-29"),
+    *one([], ["s"], ["D"], ["D"], ["M"], ["25us"])
+np.isnat | like(dtype=one("M8[D]", "m8[s]"))
 np.shape np.ndim np.real np.imag np.isreal np.isscalar np.isrealobj np.iscomplexobj np.sinc np.isposinf np.isneginf
     np.nonzero np.flatnonzero np.argwhere np.where np.fliplr np.flipud np.matrix_transpose | like()
 np.size | a := like(), axis=axis(a)

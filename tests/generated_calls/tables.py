@@ -86,9 +86,9 @@ class Call:
         return namespace["call"]
 
 
-def make_call(rows, seed, run=0, symbolic=False, mended=False):
+def make_call(rows, seed, run=0, symbolic=False, mended=False, family=None):
     """The same seed and run give an equal call, with arrays of its own."""
-    d = Arguments(seed, run, symbolic, mended)
+    d = Arguments(seed, run, symbolic, mended, family)
     row = d.one(*rows)
     scope = {name: getattr(d, name) for name in dir(Arguments) if not name.startswith("_")}
     scope |= {"d": d, "OUT": OUT, "always": Always, "Source": Source}

@@ -178,6 +178,13 @@ def _from_sequence(value: Any, dtype: Any) -> Any:
     return result
 
 
+@intrinsic
+def _may_be_other_object(ctx: Context, a: Array, dtype: Abstract) -> Abstract:
+    """Whether the dtype equals the array's, but may not be that very object."""
+    own, wanted = a.element.dtype, operands.element_type(ctx, dtype).dtype
+    return Const(own == wanted and (own.num != wanted.num or (own.kind in "mMV" and dtype != Const(own))))
+
+
 @overload(np.array)
 def array(
     object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", subok: Any = False, ndmin: int = 0
@@ -189,6 +196,8 @@ def array(
         unsupported(Reason.OPTION, "this `copy`")
     order = "K" if order is None else order
     if isinstance(object, np.ndarray):
+        if copy is None and dtype is not None and _may_be_other_object(object, dtype):
+            unsupported(Reason.OPTION, "an equal dtype")  # for which NumPy gives a view
         return astype(object, object.dtype if dtype is None else dtype, order, copy=copy is not None)
     if _is_nested(object):
         result = _from_sequence(object, dtype)

@@ -44,6 +44,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _KINDS: dict[np.ufunc, Reducer] = {np.add: "add", np.multiply: "multiply", np.maximum: "maximum", np.minimum: "minimum"}
 _KINDS |= {np.logical_or: "maximum", np.logical_and: "minimum"}
+_NAT, _MOST_TICKS = I64.lowest, I64.highest
 _EMPTY = "zero-size array to reduction operation {} which has no identity"
 
 
@@ -51,8 +52,8 @@ def _neutral(kind: str, type: ScalarType) -> Value:
     """What leaves any other value as it is."""
     if kind in ("add", "multiply"):
         return constant(1 if kind == "multiply" else 0, type)
-    if type.kind in "mM":  # the lowest is NaT
-        return constant(I64.lowest + 1 if kind == "maximum" else I64.highest, type)
+    if type.kind in "mM":
+        return constant(_NAT + 1 if kind == "maximum" else _MOST_TICKS, type)
     low, high = (-math.inf, math.inf) if type.kind in "fc" else (type.lowest, type.highest)
     end = low if kind == "maximum" else high
     return constant(complex(end, end) if type.kind == "c" else end, type)
@@ -149,9 +150,9 @@ def _sum_of_durations(a: Any, axis: Any, keepdims: Any, initial: Any, where: Any
     if initial is not ABSENT or a.dtype.kind != "m":
         unsupported(Reason.OPTION, "`initial`, or a dtype")
     ticks, missing = a.astype(np.int64), np.isnat(a)
-    guard(np.abs(ticks).max(initial=0) <= I64.highest // max(a.size, 1), Reason.OUT_OF_RANGE)  # so none overflows
+    guard(np.abs(ticks).max(initial=0) <= _MOST_TICKS // max(a.size, 1), Reason.OUT_OF_RANGE)  # so none overflows
     total = ticks.sum(axis, keepdims=keepdims, where=where)
-    return scalar_if_0d(np.where(missing.any(axis, keepdims=keepdims, where=where), I64.lowest, total).astype(a.dtype))
+    return scalar_if_0d(np.where(missing.any(axis, keepdims=keepdims, where=where), _NAT, total).astype(a.dtype))
 
 
 @intrinsic
@@ -266,6 +267,8 @@ def _test_method(ufunc: Any, /, a: Any, axis: Any = None, **keywords: Any) -> An
 
 @overload(np.ptp)
 def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
+    if out is not None and np.asarray(a).dtype.kind == "M":
+        unsupported(Reason.OPTION, "`out`")  # which NumPy first fills with dates
     return delivered(np.subtract(np.max(a, axis, keepdims=keepdims), np.min(a, axis, keepdims=keepdims)), out)
 
 

@@ -130,7 +130,7 @@ def apply_ufunc(
         check_writeable(ctx, out, "output array is read-only")
         if ufunc is np.power and out.element.is_integer and class_of(arguments[1]) is float and operands.NUMPY < (2, 3):
             raise Unsupported(Reason.ARGUMENT_TYPE("a float power of integers, in place"))  # which was allowed for 2.0
-    if ufunc not in LOGICAL and any(type_of(x).kind in "mMV" for x in (*inputs, *([out] if out else []))):
+    if any(type_of(x).kind in "mMV" for x in (*inputs, *([out] if out else []))):
         from jitfront.library.dtypes import times
 
         if dtype is not None or casting != "same_kind":

@@ -46,5 +46,5 @@ _NAMES = {
 @rule(admit)
 def _admit(ctx: Context, function: Const, kind: Const) -> Abstract:
     """A ufunc asks NumPy for its loop, and has a rule for that or none."""
-    is_ufunc = isinstance(function.value, np.ufunc) and function.value.signature is None and function.value.nout == 1
+    is_ufunc = isinstance(function.value, np.ufunc) and function.value.signature is None
     return Const(is_ufunc or function.value.__name__ in _NAMES[kind.value])

@@ -140,7 +140,9 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
     a, v = np.asarray(a), np.asarray(v)
     if a.ndim != 1 or "c" in (a.dtype.kind, v.dtype.kind) or side not in ("left", "right"):
         unsupported(Reason.OPTION, "this table or side")
-    if a.dtype.kind in "mM":
+    if a.dtype.kind in "mM" or v.dtype.kind in "mM":
+        if a.dtype.kind != v.dtype.kind:
+            unsupported(Reason.ARGUMENT_TYPE, "times and something else")
         a, v = [x.astype(np.result_type(a.dtype, v.dtype), copy=False) for x in (a, v)]
     if sorter is not None:
         sorter = np.asarray(sorter)
