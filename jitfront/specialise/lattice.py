@@ -9,26 +9,31 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import reduce
+from types import FunctionType
 from typing import Any, NoReturn
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.ir.builder import TRUE, as_value, placeholder
 from jitfront.ir.graph import Value
-from jitfront.ir.types import I64, OBJECT, ListType, Type
+from jitfront.ir.types import I64, OBJECT, RECORD, ListType, Type
 from jitfront.specialise import wide_ints
 from jitfront.specialise.aborts import Restart, Unsupported
 from jitfront.specialise.context import Context
+from jitfront.specialise.guards import EntryGuard, Expects, identity
 from jitfront.specialise.materialise import box, note_merged, select_object
 from jitfront.specialise.packages import is_standard
+from jitfront.specialise.sources import Source
 from jitfront.specialise.state import HeapNode
 from jitfront.specialise.templates import (
     Phi,
     anonymous,
+    any_record,
     is_one_object,
     is_pooled,
     kind,
     kind_of_class,
+    nullable_record,
     phi_types,
     possible_object,
     widened,
@@ -88,7 +93,8 @@ def join(ctx: Context, a: Abstract, b: Abstract) -> Abstract:
     if len(options) > MAX_OPTIONS or Object in options:
         ctx.escape(list(options.values()))
         options = {Object: Object(Phi(OBJECT))}
-    merged = (*map(anonymous, options.values()), *unbound)  # an option may hold placeholders, and so cannot be boxed
+    # An option may hold placeholders, and so cannot be boxed. All its records share a phi.
+    merged = (*(any_record(anonymous(option)) for option in options.values()), *unbound)
     template = merged[0] if len(merged) == 1 else Choice(Phi(I64), merged)
     _require_shallow(template)
     return template
@@ -118,6 +124,12 @@ def _join_alike(ctx: Context, a: Abstract, b: Abstract) -> Abstract:
             return one_of(ctx, items, a, b)
         case NativeList() | NativeRecord(), NativeList() | NativeRecord() if a.site != b.site:
             restart_for(ctx, *_merge_sites(ctx, a, b))
+        case External(example=FunctionType(), source=Source() as source), External(source=Source()):
+            # A method that is found by way of two classes stays the entry's, where its code and globals are guarded.
+            ctx.entry.guard(
+                ctx.entry.identical(a.value, b.value), EntryGuard(Expects.IDENTITY, source, identity(a.example))
+            )
+            return a
         case External(), External():
             ctx.decisions.groups.unify([a.example, b.example])
             return External(Phi(OBJECT), a.example, None)
@@ -307,8 +319,15 @@ def _pooled_object(ctx: Context, value: Abstract, targets: Sequence[Abstract]) -
     return select_object(ctx, tag, dict(given)) if given else placeholder(OBJECT)
 
 
+def _pooled_record(value: Abstract) -> Value:
+    """The records among a choice's options are one value, which is a placeholder for its other options."""
+    return next((x.value for x in options_of(value) if isinstance(x, NativeRecord)), placeholder(RECORD))
+
+
 def _choice_operands(ctx: Context, template: Choice, value: Abstract, present: Value) -> list[Value]:
     """The value's tag is renumbered, and the options that it cannot be get placeholders."""
+    if nullable_record(template):
+        return [_pooled_record(value)]
     b = ctx.b
     places = {_option_kind(option): place for place, option in enumerate(template.options)}
     own_tag = value.tag if isinstance(value, Choice) else as_value(0)
@@ -325,6 +344,11 @@ def _choice_operands(ctx: Context, template: Choice, value: Abstract, present: V
     supplied: set[Type] = set()  # those that have more than a placeholder
     for place, option in enumerate(template.options):
         chosen = b.equal(tag, place)
+        if isinstance(option, NativeRecord) and is_pooled(option):
+            if RECORD not in pool:
+                pool[RECORD] = len(result)
+                result.append(_pooled_record(value))
+            continue
         if isinstance(option, External) and is_pooled(option):
             if OBJECT not in pool:
                 pool[OBJECT] = len(result)

@@ -13,7 +13,6 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any, NoReturn, cast
 
 from jitfront.diagnostics.reasons import Reason
@@ -29,7 +28,7 @@ from jitfront.specialise.growing_lists import close_type
 from jitfront.specialise.lattice import devirtualise, is_instance, join, keeps_origins, phi_operands
 from jitfront.specialise.materialise import describe_record, emit_materialised
 from jitfront.specialise.side_exits import can_exit, exit_unless, has_python
-from jitfront.specialise.templates import Phi, instantiate, phi_types, widened
+from jitfront.specialise.templates import any_record, instantiate, phi_types, widened
 from jitfront.specialise.values import (
     NONE,
     UNBOUND,
@@ -113,7 +112,7 @@ def _new_record(ctx: Context, record: NativeRecord, fields: Mapping[str, Abstrac
     """`record` is only a stand-in, with its site and class."""
     for value in fields.values():
         _before_storing(ctx, record, value)
-    own = {name: widened(substitute(value, _any_record), keeps_origins(ctx)) for name, value in fields.items()}
+    own = {name: widened(substitute(value, any_record), keeps_origins(ctx)) for name, value in fields.items()}
     if (template := ctx.decisions.list_items.get(record.site)) is None:
         ctx.decisions.list_items[record.site] = make_instance(record.cls, own)
     else:
@@ -125,10 +124,6 @@ def _new_record(ctx: Context, record: NativeRecord, fields: Mapping[str, Abstrac
     op = ctx.b.emit(ops.RecordNew(values, layout.text), RECORD)
     ctx.layout_uses.append((layout, op))
     return NativeRecord(op.result, record.site, record.cls)
-
-
-def _any_record(value: Abstract) -> Abstract:
-    return replace(value, value=Phi(RECORD)) if isinstance(value, NativeRecord) else value
 
 
 def field(ctx: Context, instance: Abstract, name: str) -> Abstract:

@@ -13,9 +13,11 @@ from itertools import repeat
 from types import MethodType
 from typing import Any
 
+from jitfront.ir import ops
 from jitfront.ir.arrays import ArrayBuilder
+from jitfront.ir.builder import placeholder
 from jitfront.ir.graph import Constant, Value
-from jitfront.ir.types import I64, OBJECT, Type
+from jitfront.ir.types import BOOL, I64, OBJECT, RECORD, Type
 from jitfront.specialise import wide_ints
 from jitfront.specialise.packages import is_standard
 from jitfront.specialise.values import (
@@ -201,12 +203,24 @@ def phi_types(template: Abstract) -> list[Type]:
 
 def is_pooled(option: Abstract) -> bool:
     """Options such as `float` and `np.float64` share a phi, so that their branches compile to the same code."""
-    return isinstance(option, Scalar | External) and isinstance(option.value, Phi)
+    return isinstance(option, Scalar | External | NativeRecord) and isinstance(option.value, Phi)
 
 
 def is_one_object(template: Choice) -> bool:
     """Whether a single phi holds its object, whichever option it is."""
     return all(x == NONE or (isinstance(x, External) and is_pooled(x)) for x in template.options)
+
+
+def nullable_record(template: Choice) -> NativeRecord | None:
+    """If its other option is None, it has no phi for a tag: the record is a placeholder just where that is taken."""
+    if len(template.options) != 2 or NONE not in template.options or not isinstance(template.tag, Phi):
+        return None
+    other = template.options[template.options[0] == NONE]
+    return other if isinstance(other, NativeRecord) and is_pooled(other) else None
+
+
+def any_record(value: Abstract) -> Abstract:
+    return replace(value, value=Phi(RECORD)) if isinstance(value, NativeRecord) else value
 
 
 def with_object(builder: ArrayBuilder, choice: Choice, whole: Value) -> Choice:
@@ -230,6 +244,13 @@ def _fill(builder: ArrayBuilder | None, take: Callable[[Value], Value], template
             has_origin, candidate = (take(x) if isinstance(x, Phi) else x for x in possible)
             possible = has_origin, candidate
         return Virtual(template.maker, items, origin, template.allocation, possible)
+    if isinstance(template, Choice) and (nullable := nullable_record(template)):
+        record = replace(nullable, value=take(nullable.value))
+        if builder is None:
+            return record  # a placeholder is materialised as None
+        is_none = builder.pure(ops.Same(record.value, placeholder(RECORD)), BOOL)
+        tag = builder.cast(builder.invert(is_none) if template.options[0] == NONE else is_none, I64)
+        return Choice(tag, tuple(x if x == NONE else record for x in template.options))
     if isinstance(template, Choice):
         tag = take(template.tag) if isinstance(template.tag, Phi) else template.tag
         pool: dict[Type, Value] = {}

@@ -61,8 +61,9 @@ def _bits(ctx: Context, count: Abstract) -> Abstract:
 
 
 def _below(limit: int) -> Any:
+    count = limit.bit_length()  # before the first draw, after which there can be no side exit
     while True:
-        if (number := _bits(limit.bit_length())) < limit:
+        if (number := _bits(count)) < limit:
             return number
 
 
