@@ -8,6 +8,7 @@ import time
 from types import SimpleNamespace
 
 from jitfront import jit
+from jitfront.codegen import background
 
 SIZE, ROUNDS = 1000, 100
 total = 0
@@ -190,6 +191,8 @@ def main(wanted):
         if not wanted or any(part in name for part in wanted):
             fast = jit(function)
             fast.cache_clear()
+            fast(make())
+            background.wait()
             plain, compiled = map(min, zip(*((nanoseconds(function, make), nanoseconds(fast, make)) for _ in range(6))))
             print(f"{name:28}{plain:8.1f}{compiled:8.1f}{plain / compiled:8.1f}")
 

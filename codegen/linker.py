@@ -132,7 +132,7 @@ def _plan(exports: Sequence[str], cache: bool) -> _Support:
         return _Support(exports, code.partition(b"\n")[0].decode().split(), Job("", Effort.NONE, code=code))
     module = _translated(exports)
     imports = imports_of(module)
-    effort = Effort.LOOPS if all(map(is_optimised, exports)) else Effort.NONE
+    effort = Effort.TIDY if all(map(is_optimised, exports)) else Effort.NONE
     return _Support(exports, imports, Job(str(module), effort, name, f"{' '.join(imports)}\n".encode()))
 
 

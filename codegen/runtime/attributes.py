@@ -22,7 +22,8 @@ VERSION, OFFSET, VALUES_AT, COPY_BYTES = range(0, 32, 8)
 NO_VERSION = 1 << 32
 # Shared keys are only ever added to. While the name is not among them, ABSENT_AMONG is one more than their number.
 # HINT is its place among the keys of the latest dict, and INHERITED the class's own attribute, or the default.
-PLACE, ABSENT_AMONG, HINT, INHERITED, CACHE_BYTES = range(COPY_BYTES, COPY_BYTES + 40, 8)
+PLACE, ABSENT_AMONG, HINT, INHERITED = range(COPY_BYTES, COPY_BYTES + 32, 8)
+CACHE_BYTES = 64
 UNKNOWN, IN_VALUES, IN_SLOT = range(3)  # the PLACE
 
 _LONGEST_SEARCH = 2048  # entries of a dict
@@ -75,7 +76,7 @@ def _new_cache(frame: int, cls: int, table: int) -> int:
         c.memset(table + CACHES, 0, CLASSES * CACHE_BYTES)
     cache = _cache_at(table, version + step)
     c.memset(cache, 0, CACHE_BYTES)
-    word[cache + VERSION] = version
+    word[cache + VERSION] = version or NO_VERSION
     word[cache + VALUES_AT] = word[cls + py.BASIC_SIZE]
     word[cache + INHERITED] = held if held else _constant(frame, table, DEFAULT)
     if held and word[held + at.TYPE] == c.PyMemberDescr_Type:
@@ -89,7 +90,7 @@ def _new_cache(frame: int, cls: int, table: int) -> int:
 
 @inline
 def _copy(cache: int, copy: int, place: int) -> None:
-    if copy and word[cache + PLACE] == place and word[cache + VERSION]:
+    if copy and word[cache + PLACE] == place:
         word[copy + VERSION] = word[cache + VERSION]
         word[copy + OFFSET] = word[cache + OFFSET]
         word[copy + VALUES_AT] = word[cache + VALUES_AT]
@@ -124,6 +125,12 @@ def _values(holder: int, cache: int) -> int:
 
 
 @inline
+def _cached_address(holder: int, cache: int, place: int) -> int:
+    offset: int = word[cache + OFFSET]
+    return (holder if place == IN_SLOT else _values(holder, cache)) + offset
+
+
+@inline
 def _first_entry(keys: int) -> int:
     index_bytes: int = 1 << byte[keys + py.KEYS_LOG_INDEX_BYTES]
     return keys + py.KEYS_INDICES + index_bytes
@@ -155,10 +162,9 @@ def _address(frame: int, holder: int, table: int, cache: int) -> int:
         keys = _shared_keys(holder)
         if keys and word[cache + ABSENT_AMONG] != word[keys + py.KEYS_COUNT] + 1:
             _search_shared_keys(keys, _constant(frame, table, NAME), cache)
-    offset: int = word[cache + OFFSET]
     if word[cache + PLACE] == IN_VALUES:
-        return _values(holder, cache) + offset if _has_values(holder, cache) else 0
-    return holder + offset if word[cache + PLACE] == IN_SLOT else 0
+        return _cached_address(holder, cache, IN_VALUES) if _has_values(holder, cache) else 0
+    return _cached_address(holder, cache, IN_SLOT) if word[cache + PLACE] == IN_SLOT else 0
 
 
 # A dict whose keys are strings
@@ -195,6 +201,7 @@ def _entry(names: int, name: int, cache: int) -> int:
     return word[address] if address else _look_up(names, name, cache)
 
 
+@optimised
 def _look_up(names: int, name: int, cache: int) -> int:
     found: int = c.PyDict_GetItem(names, name)
     keys = word[names + py.DICT_KEYS]
@@ -247,12 +254,12 @@ def _own(frame: int, holder: int, table: int, cache: int) -> int:
 
 
 @optimised
-def has_own(frame: int, holder: int, table: int) -> int:
+def _has_own_slowly(frame: int, holder: int, table: int) -> int:
     return _own(frame, holder, table, _cache_for(frame, word[holder + at.TYPE], table))
 
 
 @optimised
-def read(frame: int, holder: int, table: int, copy: int, place: int) -> int:
+def _read_slowly(frame: int, holder: int, table: int, copy: int, place: int) -> int:
     cache = _cache_for(frame, word[holder + at.TYPE], table)
     found = _own(frame, holder, table, cache)
     _copy(cache, copy, place)
@@ -262,14 +269,23 @@ def read(frame: int, holder: int, table: int, copy: int, place: int) -> int:
 
 
 @optimised
-def write(frame: int, holder: int, table: int, copy: int, place: int, value: int, form: int) -> int:
+def _write_slowly(frame: int, holder: int, table: int, copy: int, value: int, form: int, place: int) -> int:
     cache = _cache_for(frame, word[holder + at.TYPE], table)
     address = _address(frame, holder, table, cache)
     _copy(cache, copy, place)
     if not address:
-        return _write_to_dict(frame, holder, table, cache, value, form)
+        names, name = _dict_of(holder, cache), _constant(frame, table, NAME)
+        address = names and _replaceable(names, name, cache, form)
+        if not address:
+            old = names and _look_up(names, name, cache)
+            return _set(frame, c.PyObject_GenericSetAttr, holder, name, old, value, form)
     if word[address]:
         return boxes.put(frame, address, value, form)
+    return _write_first(holder, cache, address, value, form)
+
+
+@optimised
+def _write_first(holder: int, cache: int, address: int, value: int, form: int) -> int:
     first = boxes.box(value, form)
     word[address] = first
     if first and word[cache + PLACE] == IN_VALUES:
@@ -277,16 +293,52 @@ def write(frame: int, holder: int, table: int, copy: int, place: int, value: int
     return first
 
 
+# Their fast paths, by way of the table
+
+
+@inline
+def _known_address(holder: int, cache: int) -> int:
+    """Like `_address`, but 0 unless this is the class's cache, and has the place."""
+    if _version(holder) == word[cache + VERSION]:
+        if word[cache + PLACE] == IN_VALUES and _has_values(holder, cache):
+            return _cached_address(holder, cache, IN_VALUES)
+        if word[cache + PLACE] == IN_SLOT:
+            return _cached_address(holder, cache, IN_SLOT)
+    return 0
+
+
+@inline
+def _is_known_absent(holder: int, cache: int) -> int:
+    among = word[cache + ABSENT_AMONG]
+    if _version(holder) != word[cache + VERSION] or not among:
+        return 0
+    return among == word[word[word[holder + at.TYPE] + py.SHARED_KEYS] + py.KEYS_COUNT] + 1 and _has_values(holder, cache)
+
+
 @optimised
-def _write_to_dict(frame: int, holder: int, table: int, cache: int, value: int, form: int) -> int:
-    names, name = _dict_of(holder, cache), _constant(frame, table, NAME)
-    address = names and _replaceable(names, name, cache, form)
-    if address:
-        return boxes.put(frame, address, value, form)
-    return _set(frame, c.PyObject_GenericSetAttr, holder, name, names and _look_up(names, name, cache), value, form)
+def has_own(frame: int, holder: int, table: int) -> int:
+    """It hardly ever has, since the name is a method's."""
+    return 0 if _is_known_absent(holder, _cache_at(table, _version(holder))) else _has_own_slowly(frame, holder, table)
 
 
-# Their fast paths, for hot loops. `place` is where the attribute is expected.
+@optimised
+def read(frame: int, holder: int, table: int) -> int:
+    cache = _cache_at(table, _version(holder))
+    address = _known_address(holder, cache)
+    found: int = word[address] if address else _is_known_absent(holder, cache) and word[cache + INHERITED]
+    return found or _read_slowly(frame, holder, table, 0, UNKNOWN)
+
+
+@optimised
+def write(frame: int, holder: int, table: int, value: int, form: int) -> int:
+    cache = _cache_at(table, _version(holder))
+    address = _known_address(holder, cache)
+    if not address:
+        return _write_slowly(frame, holder, table, 0, value, form, UNKNOWN)
+    return boxes.put(frame, address, value, form) if word[address] else _write_first(holder, cache, address, value, form)
+
+
+# Their fast paths for hot loops, by way of a copy. `place` is where the attribute is expected.
 
 
 @inline
@@ -294,26 +346,20 @@ def _hits(holder: int, copy: int, place: int) -> int:
     return _version(holder) == word[copy + VERSION] and (place == IN_SLOT or _has_values(holder, copy))
 
 
-@inline
-def _copied_address(holder: int, copy: int, place: int) -> int:
-    offset: int = word[copy + OFFSET]
-    return (holder if place == IN_SLOT else _values(holder, copy)) + offset
-
-
 def read_quickly(frame: int, holder: int, table: int, copy: int, place: int) -> int:
     if _hits(holder, copy, place):
-        found: int = word[_copied_address(holder, copy, place)]
+        found: int = word[_cached_address(holder, copy, place)]
         if found:
             return found
-    return read(frame, holder, table, copy, place)
+    return _read_slowly(frame, holder, table, copy, place)
 
 
 def write_quickly(frame: int, holder: int, table: int, copy: int, place: int, value: int, form: int) -> int:
     if _hits(holder, copy, place):
-        address = _copied_address(holder, copy, place)
+        address = _cached_address(holder, copy, place)
         if word[address] and boxes.put_quickly(frame, address, value, form):
             return 1
-    return write(frame, holder, table, copy, place, value, form)
+    return _write_slowly(frame, holder, table, copy, value, form, place)
 
 
 # Classes, cells and globals

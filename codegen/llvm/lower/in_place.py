@@ -58,7 +58,7 @@ def read(op: ops.Read, context: LoweringContext) -> Val:
         routine = attributes.read_global if op.kind == "global" else attributes.read_class
         return context.run_inline("ptr", routine, holder, table)
     if not context.inlines:
-        return context.run("ptr", attributes.read, holder, table, NULL, 0)
+        return context.run("ptr", attributes.read, holder, table)
     copy = _copy_of_cache(context)
     return context.run_inline("ptr", attributes.read_quickly, holder, table, copy, _PLACES[op.known])
 
@@ -66,7 +66,8 @@ def read(op: ops.Read, context: LoweringContext) -> Val:
 @lowers(ops.HasOwn)
 def _has_own(op: ops.HasOwn, context: LoweringContext) -> Val:
     context.hold_gil()
-    return context.ask(attributes.has_own, context.register(op.holder), _table(context, op.key))
+    found = context.run_inline("i64", attributes.has_own, context.register(op.holder), _table(context, op.key))
+    return context.function.compare("ne", found, 0)
 
 
 def stored(context: LoweringContext, value: Value) -> tuple[Val, int]:
@@ -95,7 +96,7 @@ def _write(op: ops.Write, context: LoweringContext) -> None:
         caches = _table(context, op.key), _copy_of_cache(context), _PLACES[op.known]
         status = context.run_inline("i64", attributes.write_quickly, holder, *caches, *value)
     else:
-        status = context.run("i64", attributes.write, holder, _table(context, op.key), NULL, 0, *value)
+        status = context.run("i64", attributes.write, holder, _table(context, op.key), *value)
     context.checked(status)
 
 
