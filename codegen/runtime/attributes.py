@@ -312,7 +312,9 @@ def _is_known_absent(holder: int, cache: int) -> int:
     among = word[cache + ABSENT_AMONG]
     if _version(holder) != word[cache + VERSION] or not among:
         return 0
-    return among == word[word[word[holder + at.TYPE] + py.SHARED_KEYS] + py.KEYS_COUNT] + 1 and _has_values(holder, cache)
+    return among == word[word[word[holder + at.TYPE] + py.SHARED_KEYS] + py.KEYS_COUNT] + 1 and _has_values(
+        holder, cache
+    )
 
 
 @optimised
@@ -335,7 +337,9 @@ def write(frame: int, holder: int, table: int, value: int, form: int) -> int:
     address = _known_address(holder, cache)
     if not address:
         return _write_slowly(frame, holder, table, 0, value, form, UNKNOWN)
-    return boxes.put(frame, address, value, form) if word[address] else _write_first(holder, cache, address, value, form)
+    return (
+        boxes.put(frame, address, value, form) if word[address] else _write_first(holder, cache, address, value, form)
+    )
 
 
 # Their fast paths for hot loops, by way of a copy. `place` is where the attribute is expected.

@@ -47,39 +47,42 @@ def _small(value: int) -> int:
     return number
 
 
-@optimised
-def is_int(value: int) -> int:
-    """Whether an object is an int within 64 bits."""
-    if word[value + at.TYPE] != c.PyLong_Type:
-        return 0
-    return 1 if _is_compact(value) else _fits(value)
-
-
-@optimised
-def _fits(number: int) -> int:
-    if _digits(number) <= 2:
-        return 1
-    overflowed = stack(1)
-    c.PyLong_AsLongLongAndOverflow(number, overflowed)
-    return not int32[overflowed]
-
-
 @inline
-@optimised
-def int_of(number: int) -> int:
-    if not _is_compact(number):
-        return _long_int_of(number)
+def _compact_value(number: int) -> int:
     size: int = word[number + py.INT_SIZE]
     digit: int = int32[number + py.INT_DIGITS]
     return (1 - (size & 3) if py.INTS_ARE_TAGGED else size) * digit
 
 
+@inline
 @optimised
-def _long_int_of(number: int) -> int:
+def int_of(number: int) -> int:
+    """For an int within 64 bits."""
+    return _compact_value(number) if _is_compact(number) else _long_value(number)
+
+
+@inline
+@optimised
+def unbox_int(value: int, result: int) -> int:
+    """Whether an object is an int within 64 bits. If so, that is stored at the address."""
+    if word[value + at.TYPE] != c.PyLong_Type:
+        return 0
+    if _is_compact(value):
+        word[result] = _compact_value(value)
+        return 1
+    word[result] = _long_value(value)
+    return word[result] != 0
+
+
+@optimised
+def _long_value(number: int) -> int:
+    """Of an int with several digits, or 0 if it is beyond 64 bits."""
     digits, size = number + py.INT_DIGITS, word[number + py.INT_SIZE]
-    magnitude: int = int32[digits] | int32[digits, 1] << py.DIGIT_BITS
     if _digits(number) > 2:
-        magnitude |= int32[digits, 2] << 2 * py.DIGIT_BITS
+        overflowed = stack(1)
+        value: int = c.PyLong_AsLongLongAndOverflow(number, overflowed)
+        return 0 if int32[overflowed] else value
+    magnitude: int = int32[digits] | int32[digits, 1] << py.DIGIT_BITS
     return -magnitude if (size & 2 if py.INTS_ARE_TAGGED else size < 0) else magnitude
 
 

@@ -108,6 +108,7 @@ class LoweringContext(ABC):
         self.deferrals = 0  # how many `defer_signals` are open
         self.overdue: Val | None = None  # while signals are deferred: a flag that is set if a poll was passed over
         self.spills = Spills([])
+        self.tested_ints: dict[Value, Val] = {}  # where the tests in this region have put their objects' values
         self.has_gil = False  # whether the code here is sure to hold it
         self.repeats = False  # whether the code here is in a loop, and no rare way out of it
         self.inlines = False  # whether it is so hot that it gets fast paths inline

@@ -60,7 +60,7 @@ def lower_graph(
         control.region(each.body)
         context.close()
         effort, is_long = control.efforts.finish(runs_once=each is graph), function.size > LONG_FUNCTION
-        if len(unit.symbols) > 1 and effort is not Effort.NONE:
+        if len(unit.symbols) > 1 and effort is not Effort.NONE and not unit.hotness.is_large:
             if not (is_long and any(isinstance(op, ops.Kernel) for op in each.body.walk())):
                 effort = max(effort, Effort.LOOPS)  # it may be inlined, or be part of a recursion
         unit.module.define(function, name, private=each is not graph)
@@ -91,6 +91,7 @@ class _Control:
         context, live = self.context, self.lifetimes.at_start[region]
         tries, deferring = context.unwinding.depth, (context.deferrals, context.overdue)
         repeated, body = self.lifetimes.repeated, region.ops
+        tested_ints, context.tested_ints = context.tested_ints, {}
         least = Effort.LOOPS if self.in_scalar_loop else Effort.TIDY
         spills = bool(context.spills.places) and not self.in_tight_loop
         if spills:
@@ -115,6 +116,7 @@ class _Control:
             live = self.lifetimes.after[op]
         # A pass may have cut the region short, and dropped its `try_end` or `resume_signals`.
         context.deferrals, context.overdue = deferring
+        context.tested_ints = tested_ints
         while context.unwinding.depth > tries:
             context.unwinding.end(None)
 
@@ -318,7 +320,9 @@ class _Control:
             self.efforts.need(Effort.VECTORS if may_vectorise else Effort.LOOPS)
 
     def is_scalar(self, region: Region) -> bool:
-        """Whether a loop needs LLVM's optimisations: no kernel, long loop or fallback does its work."""
+        """Whether a loop needs LLVM's optimisations: no kernel, long loop, fallback or object takes its time."""
+        if region in self.hotness.only_tidied:
+            return False
         return self.iteration_cost(region)[1] and not any(type(op) is ops.Pycall and not op.local for op in region.ops)
 
     def is_tight(self, region: Region) -> bool:

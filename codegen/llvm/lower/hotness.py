@@ -1,7 +1,7 @@
 """Finds the loops that work on Python's objects, and chooses those that get the fast paths inline.
 
-A fast path is some twenty instructions, and a call of it is one. The call costs about a nanosecond more at run time,
-but LLVM's time for hundreds of inlined paths would be seconds.
+Inlining them doubles the speed, and adds half to LLVM's time. `-O2` doubles that time again, but gains only a tenth,
+since any store may change any object. So a large module inlines, and goes without `-O2`.
 """
 
 from __future__ import annotations
@@ -13,8 +13,10 @@ from jitfront.ir.graph import Constant, Effect, Graph, Op, Region
 from jitfront.ir.types import OBJECT
 from jitfront.records import NamedTuple
 
-INLINED_ACCESSES = 160
+INLINED_ACCESSES = 800
 """The most in one module."""
+MANY_ACCESSES = 120
+_STATEMENTS_PER_ACCESS = 8  # in a loop whose time goes into its accesses
 
 _PASSING_ON = (ops.Materialise, ops.Call, ops.Jump, ops.Give, ops.Return, ops.ListOp)
 
@@ -25,6 +27,7 @@ class _Repeated(NamedTuple):
     region: Region
     depth: int
     accesses: int
+    statements: int
     is_light: bool  # whether no kernel or call to Python outweighs them
 
 
@@ -48,7 +51,9 @@ def _fails(region: Region) -> bool:
 def _survey(region: Region, depth: int) -> Iterator[_Repeated]:
     own = list(_own_statements(region))
     if depth and (accesses := sum(map(_is_access, own))):
-        yield _Repeated(region, depth, accesses, not any(isinstance(op, (ops.Kernel, ops.Pycall)) for op in own))
+        yield _Repeated(
+            region, depth, accesses, len(own), not any(isinstance(op, (ops.Kernel, ops.Pycall)) for op in own)
+        )
     for op in own:
         if isinstance(op, ops.AnyLoop):
             yield from _survey(op.body, depth + 1)
@@ -59,6 +64,10 @@ class Hotness:
         """The first graph calls the others."""
         found = [x for number, graph in enumerate(graphs) for x in _survey(graph.body, 2 * bool(number))]
         self.keeps_gil = {x.region for x in found if x.is_light}
+        self.is_large = sum(x.accesses for x in found if x.is_light) > MANY_ACCESSES
+        self.only_tidied = {
+            x.region for x in found if self.is_large and x.accesses * _STATEMENTS_PER_ACCESS >= x.statements
+        }
         self.inlines: set[Region] = set()
         room = INLINED_ACCESSES
         for each in sorted(found, key=lambda x: (-x.depth, x.accesses)):

@@ -70,6 +70,21 @@ def _has_own(op: ops.HasOwn, context: LoweringContext) -> Val:
     return context.function.compare("ne", found, 0)
 
 
+def matches_int(op: ops.Matches, context: LoweringContext) -> Val:
+    """The test finds the value too, which the `unbox` after it takes."""
+    context.hold_gil()
+    function = context.function
+    result = function.alloca("i64")
+    context.tested_ints[op.value] = result
+    return function.compare("ne", context.run_inline("i64", boxes.unbox_int, context.register(op.value), result), 0)
+
+
+def unbox_int(op: ops.Unbox, context: LoweringContext) -> Val:
+    if op.value in context.tested_ints:
+        return context.function.load("i64", context.tested_ints[op.value])
+    return context.run_inline("i64", boxes.int_of, context.register(op.value))
+
+
 def stored(context: LoweringContext, value: Value) -> tuple[Val, int]:
     """A word and its form, as `boxes.py` takes them."""
     function, register = context.function, context.register(value)

@@ -18,7 +18,7 @@ from jitfront.codegen.llvm.lower.values import (
     load_value,
     make_array,
 )
-from jitfront.codegen.runtime import arrays, boxes, filters, finalisers, frames, materialise, objects, wide_ints
+from jitfront.codegen.runtime import arrays, filters, finalisers, frames, materialise, objects, wide_ints
 from jitfront.codegen.runtime import layout as at
 from jitfront.ir import ops
 from jitfront.ir.builder import reference
@@ -122,8 +122,7 @@ def _matches(op: ops.Matches, context: LoweringContext) -> Val:
     if type is I64 and op.python:
         if not context.repeats:
             return context.ask(objects.is_small_int, context.register(value))
-        context.hold_gil()
-        return context.function.compare("ne", context.run_inline("i64", boxes.is_int, context.register(value)), 0)
+        return in_place.matches_int(op, context)
     assert isinstance(type, ScalarType)
     if type.kind in "mM":
         return context.ask(arrays.is_time, context.register(value), element_code(context, type))
@@ -139,11 +138,7 @@ def _unbox(op: ops.Unbox, context: LoweringContext) -> Lowered:
         return _unbox_array(context, op, boxed, type)
     if type is I64 and op.python:
         context.hold_gil()
-        return (
-            context.run_inline("i64", boxes.int_of, boxed)
-            if context.repeats
-            else function.call("i64", "PyLong_AsLongLong", boxed)
-        )
+        return in_place.unbox_int(op, context) if context.repeats else function.call("i64", "PyLong_AsLongLong", boxed)
     if type is BOOL and op.python:
         return function.compare("eq", boxed, context.register(reference(True)))
     return load_value(function, function.offset(boxed, at.NUMBER), type)
