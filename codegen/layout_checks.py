@@ -132,10 +132,12 @@ def _texts_agree() -> bool:
         bits = peek(id(text) + py.STR_STATE, ctypes.c_uint)
         return bits >> py.STR_WIDTH_SHIFT & 7, bool(bits & py.STR_IS_COMPACT), bool(bits & py.STR_IS_ASCII)
 
-    narrow, wide, data = "".join("abc"), "\u0101\u0102", bytes(range(5))
+    narrow, wide, data = "".join("abc"), "".join("\u0101\u0102"), bytes(range(5))
     return (
         (state(narrow), state(wide)) == ((1, True, True), (2, True, False))
         and (_byte(id(narrow) + py.ASCII_DATA), peek(id(wide) + py.WIDE_DATA, ctypes.c_ushort)) == (ord("a"), 0x101)
+        and not peek(id(wide) + py.STR_UTF8_COPY)
+        and python_api("PyUnicode_AsUTF8", ctypes.c_size_t, ctypes.py_object)(wide) == peek(id(wide) + py.STR_UTF8_COPY)
         and all(peek(id(x) + py.TEXT_HASH, ctypes.c_ssize_t) == -1 for x in (narrow, data))
         and all(hash(x) == peek(id(x) + py.TEXT_HASH, ctypes.c_ssize_t) for x in (narrow, data))
     )

@@ -78,6 +78,11 @@ def _digits(number: int, base: int, width: int, upper: bool) -> str:
     return format(number, f"0{width}{ {2: 'b', 8: 'o', 10: 'd', 16: 'X' if upper else 'x'}[base] }")
 
 
+def _bytes_of(number: int, size: int, is_little: bool) -> bytes:
+    """Its lowest bytes, of which there are at most 8."""
+    return (number & (1 << 8 * size) - 1).to_bytes(size, "little" if is_little else "big")
+
+
 def _find(text: str, part: str, start: int, stop: int, direction: int) -> int:
     return (text.find if direction > 0 else text.rfind)(part, start, stop)
 
@@ -93,6 +98,9 @@ BUILTINS = {
     "typecode": TextFunction(format_of, (OBJECT,), (I64,)),  # of an `array`
     "format_of_view": TextFunction(format_of, (OBJECT,), (I64,)),
     "equal": TextFunction(lambda a, b: a == b, (OBJECT, OBJECT), (BOOL,)),
+    "equal_at": TextFunction(lambda text, start, other: text.startswith(other, start), (OBJECT, I64, OBJECT), (BOOL,)),
+    "reverse": TextFunction(lambda text: text[::-1], (OBJECT,), (OBJECT,)),
+    "bytes_of": TextFunction(_bytes_of, (I64, I64, BOOL), (OBJECT,)),
     "compare": TextFunction(lambda a, b: (a > b) - (a < b), (OBJECT, OBJECT), (I64,)),
     "substring": TextFunction(lambda text, start, stop: text[start:stop], (OBJECT, I64, I64), (OBJECT,)),
     "append": TextFunction(_append, (OBJECT, I64, OBJECT), (OBJECT, I64)),

@@ -51,7 +51,7 @@ LEAST_SMALL_INT, GREATEST_SMALL_INT, SMALL_INT_BYTES = -5, 256, 32
 # Only in 3.11 may they lie apart, behind a pointer, and may it hold a copy of them as `wchar_t`.
 TEXT_HASH, STR_STATE, STR_WIDTH_SHIFT, STR_IS_COMPACT, STR_IS_ASCII = 24, 32, 2, 1 << 5, 1 << 6
 STR_MAY_BE_APART = _VERSION == (3, 11)
-ASCII_DATA, WIDE_DATA, STR_WIDE_COPY = (48, 72, 40) if STR_MAY_BE_APART else (40, 56, 0)
+ASCII_DATA, WIDE_DATA, STR_UTF8_COPY, STR_WIDE_COPY = (48, 72, 56, 40) if STR_MAY_BE_APART else (40, 56, 48, 0)
 
 # A bytearray, an `array.array` (which is *typed*) with the description of its items, and a memoryview of one axis
 BYTEARRAY_ROOM, BYTEARRAY_BLOCK, BYTEARRAY_ITEMS, BYTEARRAY_EXPORTS = 24, 32, 40, 48

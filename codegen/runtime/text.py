@@ -20,21 +20,29 @@ def _is_bytes(text: int) -> int:
 
 @inline
 def _header(text: int) -> int:
-    """The offset of its characters if it is a `bytes` or an ASCII `str`, and else 0."""
+    """The offset of its characters, or 0 if they lie apart."""
     if _is_bytes(text):
         return at.BYTES_DATA
-    return py.ASCII_DATA if int32[text + py.STR_STATE] & ASCII == ASCII else 0
+    state = int32[text + py.STR_STATE] & ASCII
+    return py.ASCII_DATA if state == ASCII else py.WIDE_DATA if state == py.STR_IS_COMPACT else 0
+
+
+@inline
+def _width(text: int, header: int) -> int:
+    """Of each character, in bytes."""
+    return int32[text + py.STR_STATE] >> py.STR_WIDTH_SHIFT & 7 if header == py.WIDE_DATA else 1
 
 
 @optimised
-def equal(a: int, b: int) -> int:
-    length = word[a + at.LENGTH]
-    if length != word[b + at.LENGTH]:
-        return 0
-    header = _header(a)
-    if header and header == _header(b):
-        return not c_int.memcmp(a + header, b + header, length)
-    return not c_int.PyUnicode_Compare(a, b)  # which only reads, and so needs no GIL
+def equal_at(text: int, start: int, other: int) -> int:
+    """Whether `other`, which fits in there, is at this place in the text."""
+    header, other_header, length = _header(text), _header(other), word[other + at.LENGTH]
+    width = _width(text, header)
+    if not header or not other_header or width != _width(other, other_header):
+        same: int = c.PyUnicode_Tailmatch(text, other, start, start + length, -1)  # which only reads, without the GIL
+        return same
+    here, there = text + header + start * width, other + other_header
+    return not length or (byte[here] == byte[there] and not c_int.memcmp(here, there, length * width))
 
 
 @optimised
@@ -59,6 +67,36 @@ def substring(text: int, start: int, stop: int) -> int:
     return result
 
 
+@optimised
+def reverse(text: int) -> int:
+    length, header = word[text + at.LENGTH], _header(text)
+    if length < 2:
+        c.Py_IncRef(text)
+        return text
+    if not header:
+        return _reverse_by_python(text)
+    width = _width(text, header)
+    if _is_bytes(text):
+        result: int = c.PyBytes_FromStringAndSize(0, length)
+    else:
+        result = c.PyUnicode_New(length, 127 if header == py.ASCII_DATA else min((1 << 8 * width) - 1, 0x10FFFF))
+    for index in range(length if result else 0):
+        if width == 1:
+            byte[result + header, index] = byte[text + header, length - 1 - index]
+        else:
+            c.memcpy(result + header + index * width, text + header + (length - 1 - index) * width, width)
+    return result
+
+
+def _reverse_by_python(text: int) -> int:
+    step = c.PyLong_FromLong(-1)  # which is never made anew
+    bounds = c.PySlice_New(0, 0, step)
+    result: int = c.PyObject_GetItem(text, bounds) if bounds else 0
+    c.Py_DecRef(bounds)
+    c.Py_DecRef(step)
+    return result
+
+
 # Appending takes over the reference to the text, and keeps the room that is left at the address `room`.
 
 
@@ -68,49 +106,61 @@ def _may_change(text: int, header: int) -> int:
     answer: int = (
         word[text] == 1
         and word[text + py.TEXT_HASH] == -1
-        and not (py.STR_WIDE_COPY and header == py.ASCII_DATA and word[text + py.STR_WIDE_COPY])
+        and not (py.STR_WIDE_COPY and header != at.BYTES_DATA and word[text + py.STR_WIDE_COPY])
+        and not (header == py.WIDE_DATA and word[text + py.STR_UTF8_COPY])
     )
     return answer
 
 
 @optimised
 def append(text: int, room: int, piece: int) -> int:
-    header, before, more = _header(text), word[text + at.LENGTH], word[piece + at.LENGTH]
-    if not header or header != _header(piece) or not _may_change(text, header):
+    header, its_header = _header(text), _header(piece)
+    before, more = word[text + at.LENGTH], word[piece + at.LENGTH]
+    width, its_width = _width(text, header), _width(piece, its_header)
+    if not its_header or its_header > header or its_width > width or not _may_change(text, header):
         return _append_by_python(text, room, piece)
     if before + more > word[room]:
-        text = _grown(text, room, header, before + more)
-    if text:
-        c.memcpy(text + header + before, piece + header, more + 1)
-        word[text + at.LENGTH] = before + more
+        text = _grown(text, room, header, width, before + more)
+        if not text:
+            return 0
+    end, added = text + header + before * width, piece + its_header
+    if width == its_width:
+        c.memcpy(end, added, (more + 1) * width)
+    else:
+        for index in range(more + 1):
+            for place in range(width):
+                byte[end + index * width, place] = byte[added + index * its_width, place] if place < its_width else 0
+    word[text + at.LENGTH] = before + more
     return text
 
 
 @optimised
 def append_character(text: int, room: int, code: int) -> int:
-    if code < 128 and int32[text + py.STR_STATE] & ASCII == ASCII and _may_change(text, py.ASCII_DATA):
-        length = word[text + at.LENGTH]
-        if length >= word[room]:
-            text = _grown(text, room, py.ASCII_DATA, length + 1)
-        if text:
-            byte[text + py.ASCII_DATA, length] = code
-            byte[text + py.ASCII_DATA, length + 1] = 0
-            word[text + at.LENGTH] = length + 1
-        return text
+    length, is_ascii = word[text + at.LENGTH], int32[text + py.STR_STATE] & ASCII == ASCII
+    if code >= 128 or not is_ascii or length >= word[room] or not _may_change(text, py.ASCII_DATA):
+        return append_any_character(text, room, code)
+    byte[text + py.ASCII_DATA, length] = code
+    byte[text + py.ASCII_DATA, length + 1] = 0
+    word[text + at.LENGTH] = length + 1
+    return text
+
+
+@optimised
+def append_any_character(text: int, room: int, code: int) -> int:
     piece = c.PyUnicode_FromOrdinal(code)
     if not piece:
         c.Py_DecRef(text)
         return 0
-    result = _append_by_python(text, room, piece)
+    result = append(text, room, piece)
     c.Py_DecRef(piece)
     return result
 
 
-def _grown(text: int, room: int, header: int, length: int) -> int:
-    size = header + length + 1
+def _grown(text: int, room: int, header: int, width: int, length: int) -> int:
+    size = header + (length + 1) * width
     size = (size + (size >> 4 if size > SMALL_OBJECT else 0) + GRAIN - 1) & -GRAIN
     moved: int = c.PyObject_Realloc(text, size)
-    word[room] = size - header - 1
+    word[room] = (size - header) // width - 1
     if not moved:
         c.Py_DecRef(text)
         c.PyErr_NoMemory()
@@ -151,6 +201,15 @@ def digits(number: int, base: int, width: int, upper: int) -> int:
         c.memcpy(result + py.ASCII_DATA + length - count, start, count)
         if number < 0:
             byte[result + py.ASCII_DATA] = 45
+    return result
+
+
+@optimised
+def bytes_of(number: int, size: int, is_little: int) -> int:
+    digits = stack(1)
+    for place in range(size):
+        byte[digits, place if is_little else size - 1 - place] = number >> 8 * place
+    result: int = c.PyBytes_FromStringAndSize(digits, size)
     return result
 
 

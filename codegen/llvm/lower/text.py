@@ -107,12 +107,8 @@ def _leaves_buffers(region: Region) -> bool:
 
 Rule = Callable[[ops.TextCall, LoweringContext], list[Val]]
 
-_ROUTINES: dict[str, Callable[..., int]] = {
-    "compare": text.compare,
-    "substring": text.substring,
-    "digits": text.digits,
-    "resize": text.resize,
-}
+_ROUTINES = ("equal_at", "compare", "substring", "reverse", "digits", "bytes_of", "resize")
+_WITHOUT_GIL = ("equal", "equal_at", "compare", "typecode")
 _C_FUNCTIONS = {
     "character": "PyUnicode_FromOrdinal",
     "find": "PyUnicode_Find",
@@ -125,7 +121,7 @@ _C_FUNCTIONS = {
 
 @lowers(ops.Builtin, ops.DirectCall, ops.Update)
 def _function(op: ops.TextCall, context: LoweringContext) -> None:
-    if op.function not in ("equal", "compare", "typecode"):
+    if op.function not in _WITHOUT_GIL:
         context.hold_gil()
     for result, value in zip(op.results, _SPECIAL.get(op.function, _plain)(op, context)):
         context.define(result, value)
@@ -141,7 +137,7 @@ def _plain(op: ops.TextCall, context: LoweringContext) -> list[Val]:
     function, arguments = context.function, _words(context, op.operands)
     returns = "i64" if isinstance(op.result.type, ScalarType) else "ptr"
     if op.function in _ROUTINES:
-        result = context.run(returns, _ROUTINES[op.function], *arguments)
+        result = context.run(returns, getattr(text, op.function), *arguments)
     else:
         result = function.call(returns, _C_FUNCTIONS[op.function], *arguments)
     if op.function in ("find", "count"):  # which may copy the part, to give it the width of the whole
@@ -158,7 +154,7 @@ def _equal(op: ops.TextCall, context: LoweringContext) -> list[Val]:
     is_decided = function.value("i1", f"or {is_same}, {function.compare('ne', *lengths).text}")
     function.branch(is_decided, answer.add_source([is_same]), closer)
     function.block = closer
-    answer.jump([context.ask(text.equal, a, b)])
+    answer.jump([context.ask(text.equal_at, a, 0, b)])
     return answer.enter()
 
 
