@@ -56,6 +56,12 @@ INDEX = {
     "dtypes.reinterpreting": "as_strided view",
     "dtypes.structured": "__getitem__ __setitem__",
     "dtypes.times": "datetime64 isnat timedelta64",
+    "language.binary": "calcsize from_bytes pack pack_into size to_bytes unpack unpack_from",
+    "language.buffers": (
+        "__contains__ __delitem__ __getitem__ __len__ __setitem__ append array bytearray bytes byteswap cast clear"
+        " count extend frombytes fromhex fromlist index insert itemsize memoryview nbytes pop readonly release remove"
+        " reverse tobytes tolist typecode"
+    ),
     "language.builtin_functions": "all any complex enumerate float index int iter map max min next reversed sum zip",
     "language.classes": "__init__ construct initialised isinstance issubclass replace type",
     "language.collections_module": "Counter check_key defaultdict deque",
@@ -102,7 +108,14 @@ INDEX = {
         " symmetric_difference union update"
     ),
     "language.sorting": "call_key sort sorted",
-    "language.text": "__add__ __getitem__ __mod__ ascii format join join_strings ord repr split str",
+    "language.strings": "__contains__ __getitem__ __len__ chr operate ord parse",
+    "language.text": "__add__ __mod__ ascii bin format hex join_strings oct repr str",
+    "language.text_methods": (
+        "__contains__ capitalize casefold center copy count decode encode endswith expandtabs find hex index isalnum"
+        " isalpha isascii isdecimal isdigit isidentifier islower isnumeric isprintable isspace istitle isupper join"
+        " ljust lower lstrip maketrans partition removeprefix removesuffix replace rfind rindex rjust rpartition"
+        " rsplit rstrip split splitlines startswith strip swapcase title translate upper zfill"
+    ),
     "numerics.calculus": "ediff1d gradient trapezoid unwrap",
     "numerics.correlation": "convolve corrcoef correlate cov",
     "numerics.distinct": "intersect1d setdiff1d setxor1d union1d unique",

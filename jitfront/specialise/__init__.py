@@ -15,6 +15,7 @@ Read the first two groups first, in their order. Each module starts with a line 
     compiling only once          provisional, anticipation, stores, assumptions, type_feedback, trace_selection
     containers and objects       containers, externals, hazards, materialise, partial_escape, constants, list_ranges
     ints past 64 bits            wide_ints, narrowing
+    strings and buffers          texts
     ways out of native code      fallback, side_exits, deoptimisation
     errors                       raising, handlers, unwinding
     what others can see or do    watching, polling, interrupts, keep_alive, introspection, float_warnings

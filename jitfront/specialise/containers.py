@@ -45,6 +45,7 @@ from jitfront.specialise.sources import SAMPLE, FreeVariable, Item, Keys, Source
 from jitfront.specialise.state import EVERYTHING
 from jitfront.specialise.stores import EntryRead
 from jitfront.specialise.templates import anonymous, instantiate, kind, phi_types, widened
+from jitfront.specialise.texts import is_text
 from jitfront.specialise.values import (
     MISSING,
     UNBOUND,
@@ -339,7 +340,9 @@ def _entries(ctx: Context, table: VirtualContainer, key: Abstract) -> dict[Any, 
 
 def _subject(key: Abstract) -> Hashable:
     """The key if it is constant, or else `ANY_KEY`. Only keys that hash and compare without Python are supported."""
-    plain = (is_data(part) or isinstance(part, Scalar | Choice | Text) or tuple_items(part) for part in parts(key))
+    plain = (
+        is_data(part) or isinstance(part, Scalar | Choice) or is_text(part) or tuple_items(part) for part in parts(key)
+    )
     if not all(plain) or slice in map(class_of, parts(key)):
         raise Unsupported(Reason.KEY(key))
     return concrete(key) if is_data(key) else ANY_KEY

@@ -11,16 +11,17 @@ import numpy as np
 from jitfront.frontend import protocol
 from jitfront.helpers import UNWRAPPERS, WRAPPERS, Constexpr
 from jitfront.ir import ops
-from jitfront.ir.builder import as_value
+from jitfront.ir.builder import as_value, reference
 from jitfront.ir.dtypes import describe, dtype_from
 from jitfront.ir.graph import Value
+from jitfront.ir.text_functions import READ_ONLY
 from jitfront.ir.types import BOOL, I64, MAX_SIZE, ArrayType, array_type, scalar_type
 from jitfront.mutability import has_dynamic_length, is_marked
 from jitfront.signature import Spec, Symbol
 from jitfront.specialise import provisional, registry, wide_ints
 from jitfront.specialise.alignment import note_misaligned
 from jitfront.specialise.context import Context
-from jitfront.specialise.examples import MAX_NESTED_ITEMS, MAX_TUPLE, is_constant, is_readable
+from jitfront.specialise.examples import MAX_NESTED_ITEMS, MAX_TUPLE, buffer_template, is_constant, is_readable
 from jitfront.specialise.guards import ArrayKind, EntryGuard, Expects, identity
 from jitfront.specialise.naming import kind_of
 from jitfront.specialise.sources import Attribute, Item, Keys, LengthOf, Source, TypeOf, argument_of, size_of
@@ -76,11 +77,16 @@ def observe(ctx: Context, found: Value, example: Any, source: Source) -> Abstrac
         return Const(record.dtype)
     if (cls in (bool, Constexpr) or is_constant(example)) and not _is_run_time_text(ctx, example, source):
         entry.guard(entry.is_same(found, example), pin(ctx, example, source))
+        if cls is str and argument_of(source):
+            ctx.origins[reference(example)] = source  # see `texts.work_on`
         return bound_method(Const(Constexpr.__call__), Const(example)) if cls is Constexpr else Const(example)
     entry.provenance.pin(cls, TypeOf(source))
     entry.guard(entry.has_type(found, cls), EntryGuard(Expects.CLASS, source, identity(cls)))
     if cls is str:
-        return Text(found, kind_of(example))
+        return Text(found)
+    if not ctx.policy.standalone and (buffer := buffer_template(example)):
+        entry.guard(entry.has_format(found, buffer), EntryGuard(Expects.FORMAT, source, chr(buffer.format % READ_ONLY)))
+        return replace(buffer, value=found)
     if cls in UNWRAPPERS and (meaning := registry.meaning_of(UNWRAPPERS[cls])):
         return cast(Abstract, meaning.function(ctx, External(found, example, source)))
     if len(source.chain()) < MAX_NESTING and len(entry.values) < MAX_ENTRY_VALUES:
@@ -99,11 +105,13 @@ def observe(ctx: Context, found: Value, example: Any, source: Source) -> Abstrac
 
 
 def _is_run_time_text(ctx: Context, example: Any, source: Source) -> bool:
-    """A long string argument is, and so is any string that keeps changing."""
-    if type(example) is str and ctx.policy.generalise and ctx.history.times_changed(source, example) > _PATIENCE:
+    """An argument is if it is data, and not a name or an option. So is any text that keeps changing."""
+    if type(example) is not str and type(example) is not bytes:
+        return False
+    if ctx.policy.generalise and ctx.history.times_changed(source, example) > _PATIENCE:
         return True
-    is_long = type(example) is str and len(example) > _MAX_NAME and argument_of(source) is not None
-    return is_long and _may_leave_open(ctx, source)
+    is_data = type(example) is bytes or len(example) > _MAX_NAME or source in ctx.decisions.varying
+    return is_data and argument_of(source) is not None and _may_leave_open(ctx, source)
 
 
 def _may_leave_open(ctx: Context, source: Source) -> bool:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import enum
+from array import array
+from struct import Struct
 from types import (
     BuiltinFunctionType,
     CellType,
@@ -22,6 +24,7 @@ from jitfront.frontend import protocol
 from jitfront.helpers import OVERLOADS
 from jitfront.ir.builder import as_value
 from jitfront.ir.fold import peek
+from jitfront.ir.text_functions import FORMATS, READ_ONLY, format_of
 from jitfront.ir.types import OBJECT, array_type
 from jitfront.specialise import registry
 from jitfront.specialise.packages import has_a_name, is_numbas, is_sparse, is_standard
@@ -30,9 +33,11 @@ from jitfront.specialise.templates import Phi, widened
 from jitfront.specialise.values import (
     Abstract,
     Array,
+    Buffer,
     Const,
     External,
     Object,
+    Text,
     Virtual,
     as_scalar,
     bound_method,
@@ -90,7 +95,7 @@ def _is_constant_by_kind(example: Any) -> bool:
 def is_readable(example: Any) -> bool:
     """Whether what the object holds can be read without running Python."""
     cls = type(example)
-    if cls in (list, tuple, dict, set, FunctionType, CellType, ModuleType, SimpleNamespace):
+    if cls in (list, tuple, dict, set, FunctionType, CellType, ModuleType, SimpleNamespace, Struct):
         return True
     if cls.__module__.startswith("numpy.random") and cls.__name__ in ("Generator", "RandomState"):
         return True
@@ -105,6 +110,14 @@ def is_instance(example: Any) -> bool:
     return own and cls is not object and cls.__getattribute__ is object.__getattribute__  # type: ignore[comparison-overlap]
 
 
+def buffer_template(example: Any) -> Buffer | None:
+    """For a buffer whose items compiled code can read."""
+    if not any(type(example) is cls for cls in (bytes, bytearray, array, memoryview)):
+        return None
+    format = format_of(example)
+    return Buffer(Phi(OBJECT), cls=type(example), format=format) if chr(format % READ_ONLY) in FORMATS else None
+
+
 def template_of(
     example: Any, keep_examples: bool = True, depth: int = 0, room: int = MAX_NESTED_ITEMS
 ) -> Abstract | None:
@@ -114,8 +127,12 @@ def template_of(
     if type(example) is np.ndarray:
         layout, phi = array_type(example), Phi if example.flags.writeable else ReadOnly
         return Array(phi(layout), tuple(map(as_value, example.shape))) if layout else None
-    if example is None or (keep_examples and is_constant(example)):
+    if example is None or (keep_examples and type(example) is not bytes and is_constant(example)):
         return Const(example)
+    if type(example) is str:
+        return Text(Phi(OBJECT))
+    if buffer := buffer_template(example):
+        return buffer
     is_lasting_namedtuple = is_namedtuple(type(example)) and (keep_examples or has_a_name(type(example)))
     if (
         (type(example) is tuple or is_lasting_namedtuple)

@@ -13,6 +13,7 @@ import numpy as np
 from jitfront.specialise.context import Context
 from jitfront.specialise.raising import fail_with
 from jitfront.specialise.state import Registers
+from jitfront.specialise.texts import work_on
 from jitfront.specialise.values import Abstract, concrete, is_data, lift
 
 _PURE_BUILTINS = """abs all any ascii bin bool chr complex divmod float format hex int len max min oct ord pow range
@@ -26,6 +27,7 @@ _PURE = {
 }
 _TRIVIAL = {id(getattr(operator, name)) for name in "truth not_ eq ne lt le gt ge add sub getitem".split()}
 """The commonest pure functions, which are never costly and never warn."""
+_TESTS = (operator.eq, operator.ne, operator.contains, operator.truth, operator.not_)
 _PURE_MODULES = ("_operator", "math", "cmath")
 _TAKE_COMPLEX = (abs, bool, complex, pow, repr, str, format, np.complex64, np.complex128, np.result_type)
 _NOT_OF_VALUES = (operator.call, operator.is_, operator.is_not)
@@ -80,6 +82,9 @@ def fold(ctx: Context, function: Any, arguments: Sequence[Abstract], keywords: R
     if not is_pure(function) or not all(map(is_data, (*arguments, *keywords.values()))):
         return None
     values = list(map(concrete, arguments))
+    if ctx.history.changes and function not in _TESTS:
+        for argument in arguments:
+            work_on(ctx, argument, if_changed=True)
     is_trivial = id(function) in _TRIVIAL
     if not is_trivial and (_is_costly(function.__name__, values) or _may_warn(function, values, keywords)):
         return None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
+from array import array
 from collections.abc import Iterator
 from typing import TypeGuard
 
@@ -24,6 +25,7 @@ from jitfront.specialise.raising import check_overflow, fail_with
 from jitfront.specialise.side_exits import exit_unless
 from jitfront.specialise.sources import SAMPLE
 from jitfront.specialise.state import USED_UP, overriding
+from jitfront.specialise.texts import is_text_or_buffer, work_on
 from jitfront.specialise.values import (
     DICT_VIEWS,
     NONE,
@@ -33,7 +35,6 @@ from jitfront.specialise.values import (
     Const,
     External,
     Object,
-    Text,
     Virtual,
     VirtualContainer,
     as_scalar,
@@ -48,6 +49,8 @@ from jitfront.specialise.values import (
     record_in,
     tuple_items,
 )
+
+_RESIZABLE = (list, bytearray, array)
 
 # Cursors and the sequences that they go over
 
@@ -73,6 +76,7 @@ def cursor(ctx: Context, iterable: Abstract, whole: bool = False) -> Virtual:
         ctx.update(iterable, USED_UP)
         return content
     if not _may_be_table(iterable):
+        work_on(ctx, iterable)
         length(ctx, iterable)  # for its errors
         return Virtual(forwards, (iterable, Const(0), NONE))
     sequence = each_option(ctx, iterable, lambda one: _indexable(ctx, one, isinstance(iterable, Choice)))
@@ -118,8 +122,8 @@ def length(ctx: Context, sequence: Abstract) -> Value:
         return as_value(len(view.element.dtype.names or ()))
     if isinstance(sequence, Const) and isinstance(sequence.value, str | bytes):
         return as_value(len(sequence.value))
-    if isinstance(sequence, Text):
-        return ctx.b.bounded(ctx.b.length_of(sequence.value), 0, MAX_SIZE)
+    if is_text_or_buffer(sequence):
+        return _int(ctx.call(Const(len), sequence))
     if isinstance(sequence, Virtual) and sequence.maker is range:
         return range_length(ctx, *map(_int, sequence.items))
     if (table := table_of(sequence)) is not None:
@@ -171,7 +175,7 @@ def item(ctx: Context, sequence: Abstract, index: Value) -> Abstract:
         return _entry(ctx, view, externals.read_any(ctx, found, holder, ANY_KEY, sample))
     if made_by(sequence, *DICT_VIEWS):
         return _entry(ctx, sequence, containers.item(ctx, make_tuple(containers.keys(ctx, sequence.items[0])), index))
-    if isinstance(sequence, Array | Const | Text) or made_by(sequence, record_in):
+    if isinstance(sequence, Array | Const) or is_text_or_buffer(sequence) or made_by(sequence, record_in):
         return ctx.call(Const(operator.getitem), sequence, python_number(index))
     return containers.item(ctx, sequence, index)
 
@@ -251,7 +255,7 @@ def current(ctx: Context, at: Virtual) -> Abstract:
         return item(ctx, at.items[0], _int(at.items[1]))
     if at.maker is backwards:
         sequence, left = at.items[0], _int(at.items[1])
-        if list in map(class_of, options_of(sequence)):
+        if any(class_of(option) in _RESIZABLE for option in options_of(sequence)):
             exit_unless(ctx, ctx.b.at_most(left, length(ctx, sequence)), Reason.CHANGED)
         return item(ctx, sequence, ctx.b.subtract(left, 1))
     if at.maker is itertools.count:
@@ -265,7 +269,7 @@ def current(ctx: Context, at: Virtual) -> Abstract:
 
 def has_fixed_length(at: Virtual) -> bool:
     return all(
-        class_of(sequence) is not list and not isinstance(sequence, Choice) and table_of(sequence) is None
+        class_of(sequence) not in _RESIZABLE and not isinstance(sequence, Choice) and table_of(sequence) is None
         for sequence in sequences(at)
     )
 

@@ -184,6 +184,9 @@ _TESTS: dict[type[Op], float] = {
     ops.Length: 0.3,
     ops.ListAppend: 1.5,  # CPython copies or repeats a list in as little
     ops.Equals: 8.0,
+    ops.Elements: 0.3,
+    **dict.fromkeys((ops.Builtin, ops.Update), 4.0),
+    ops.DirectCall: 10.0,
     ops.Matches: 0.3,
     ops.Unbox: 0.3,
     ops.Unchanged: 10.0,

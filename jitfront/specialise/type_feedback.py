@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterable
-from dataclasses import field
+from dataclasses import field, replace
 from functools import partial
 from types import MethodType
 from typing import Any, NoReturn
@@ -22,7 +22,7 @@ from jitfront.specialise.examples import MAX_TEMPLATES, ReadOnly
 from jitfront.specialise.heap_profile import CONTAINERS
 from jitfront.specialise.lattice import MAX_OPTIONS
 from jitfront.specialise.profile import Profile
-from jitfront.specialise.side_exits import can_exit, side_exit, speculate
+from jitfront.specialise.side_exits import can_exit, has_python, side_exit, speculate
 from jitfront.specialise.state import Position
 from jitfront.specialise.stores import ANY_KEY, KEYS
 from jitfront.specialise.templates import Phi, distinct, widened, with_object, with_sizes
@@ -31,6 +31,7 @@ from jitfront.specialise.values import (
     NONE,
     Abstract,
     Array,
+    Buffer,
     Choice,
     Const,
     External,
@@ -63,7 +64,11 @@ def templates_of(value: Abstract) -> list[Abstract | None]:
         assert isinstance(value, Virtual)
         inner = (found[0] if len(found) == 1 else None for found in map(templates_of, items))
         return [Virtual(value.maker, tuple(template or Object(Phi(OBJECT)) for template in inner))]
-    return [widened(value) if isinstance(value, Const | Scalar | Array | External | Text) else None]
+    if not isinstance(value, Const) and class_of(value) is str:
+        return [_ANY_TEXT]
+    if class_of(value) is bytes:
+        return [Buffer(Phi(OBJECT))]
+    return [widened(value) if isinstance(value, Const | Scalar | Array | External | Buffer) else None]
 
 
 def _is_external(template: Abstract | None) -> bool:
@@ -148,6 +153,9 @@ def expect(
     if None in templates or is_too_varied(templates):
         return Object(found)
 
+    if not has_python(ctx) and any(isinstance(x, Buffer) for x in parts(make_tuple(filter(None, templates)))):
+        return Object(found)
+
     def give_up() -> NoReturn:
         side_exit(ctx, Reason.NEW_TYPE, feedback(ctx, site, found))
 
@@ -215,6 +223,10 @@ def _take(ctx: Context, template: Abstract, found: Value, require: Callable[[Val
             return Text(found)
         case Virtual() if count := wide_ints.width(template):
             return wide_ints.unboxed(b, found, count, require)
+        case Buffer():
+            require(b.has_type(found, template.cls))
+            require(b.has_format(found, template))
+            return replace(template, value=found)
         case Object():
             return Object(found)
     require(b.has_type(found, class_of(template)))

@@ -71,9 +71,7 @@ clock                time.time()
 clock                today.year
 exit                 sys.exit(1)
 text                 re.sub('a', 'b', 'c')
-text                 'a%d' % x
-text                 f'{x:{x}}'
-text                 ','.join([str(x), 'a'])
+text                 str(x).format_map({})
 text                 np.sum(v, axis='a')
 exact-number         money * 2
 exact-number         -money

@@ -255,10 +255,10 @@ def test_only_a_short_string_is_compiled_in(mode):
     def splits(text):
         return len(text.split())
 
-    for repeats, compiles in [(50, 1), (1, 3)]:
+    for repeats, compiles in [(50, 1), (1, 2)]:
         jitted = jit(scales, mode=mode, fullgraph=True)
         jitted.cache_clear()
         for text in ("ab" * repeats, "cc" * repeats, "d\N{SNOWMAN}\ud800" * repeats):
             assert jitted(text, 2.0) == scales(text, 2.0)
         assert jitted.cache_info().compiles == compiles
-    agree(splits, ("a b " * 50,), modes=[mode])  # which needs the constant after all
+    agree(splits, ("a b " * 50,), modes=[mode])

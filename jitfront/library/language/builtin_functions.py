@@ -17,7 +17,7 @@ from jitfront.library.arrays.operands import integer
 from jitfront.library.language import numbers
 from jitfront.library.language.objects import modelled_method
 from jitfront.library.primitives import ABSENT, unsupported
-from jitfront.specialise import iterators
+from jitfront.specialise import iterators, texts
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.containers import present
 from jitfront.specialise.context import Context
@@ -59,7 +59,9 @@ def _number(ctx: Context, value: Abstract, what: str, real: bool = True) -> Scal
 
 
 @rule(int)
-def int_(ctx: Context, value: Abstract, /) -> Abstract:
+def int_(ctx: Context, value: Abstract, /, base: Abstract | None = None) -> Abstract:
+    if base or texts.is_text_or_buffer(value):
+        return ctx.call(Const(texts.parse), Const(int), value, *([base] if base else []))
     if isinstance(value, Virtual) and class_of(value) is int:
         return ctx.call(Const(operator.pos), value)
     number, is_users = _number(ctx, value, "int"), not ctx.position.activation.library
@@ -70,6 +72,8 @@ def int_(ctx: Context, value: Abstract, /) -> Abstract:
 
 @rule(float)
 def float_(ctx: Context, value: Abstract, /) -> Abstract:
+    if texts.is_text_or_buffer(value):
+        return ctx.call(Const(texts.parse), Const(float), value)
     if isinstance(value, Virtual) and class_of(value) is int:
         from jitfront.library.language.wide_arithmetic import to_float
 

@@ -7,7 +7,7 @@ import inspect
 from collections import _tuplegetter  # type: ignore[attr-defined]
 from collections.abc import Hashable
 from functools import partial
-from types import FunctionType, MemberDescriptorType, ModuleType
+from types import ClassMethodDescriptorType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,7 @@ from jitfront.specialise.registry import TailCall, rule
 from jitfront.specialise.side_exits import can_exit, exit_unless
 from jitfront.specialise.sources import Attribute
 from jitfront.specialise.state import EVERYTHING
+from jitfront.specialise.texts import is_text_or_buffer
 from jitfront.specialise.values import (
     MISSING,
     NONE,
@@ -67,6 +68,7 @@ from jitfront.specialise.values import (
 )
 
 _CONTAINERS = (list, dict, tuple, set)
+_OF_SEQUENCES = ("__len__", "__getitem__", "__setitem__", "__delitem__", "__contains__")
 _HOOKS = ("__getattribute__", "__getattr__", "__setattr__")
 
 MODELS: dict[Any, type] = {}
@@ -168,6 +170,8 @@ def modelled_method(receiver: Abstract, name: str) -> Const | None:
 
 def special_method(ctx: Context, receiver: Abstract, name: str) -> Abstract | None:
     """A method such as `__len__` that a user's class defines in Python, or that the library models."""
+    if is_text_or_buffer(receiver):
+        return Const(held) if (held := vars(class_of(receiver)).get(name)) and name in _OF_SEQUENCES else None
     if (cls := _user_class(receiver)) is None:
         return modelled_method(receiver, name)
     check_class(ctx, receiver)
@@ -289,7 +293,7 @@ def _attribute(ctx: Context, value: Abstract, name: str) -> Abstract | TailCall:
         found = _of_standard_object(ctx, value, name)
     elif cls and (is_data(value) or cls is np.ufunc) and not callable(class_attribute(cls, name)):
         found = _of_constant(concrete(value), name)
-    elif cls and cls.__module__ in ("builtins", "numpy"):
+    elif cls and cls.__module__ in ("builtins", "numpy", "array"):
         found = _of_builtin(ctx, value, cls, name)
     if found is None:
         raise Unsupported(Reason.MODULE_ATTRIBUTE(name) if cls is ModuleType else Reason.ATTRIBUTE(name, value))
@@ -297,6 +301,8 @@ def _attribute(ctx: Context, value: Abstract, name: str) -> Abstract | TailCall:
 
 
 def _of_class(ctx: Context, owner: type, name: str) -> Abstract | TailCall | None:
+    if type(held := class_attribute(owner, name)) is ClassMethodDescriptorType and registry.meaning_of(held):
+        return bound_method(Const(held), Const(owner)) if owner is held.__objclass__ else None
     if is_standard(owner.__module__) and is_constant(held := getattr(owner, name, MISSING)):
         return Const(held)
     if isinstance(owner, enum.EnumMeta) and name in owner.__members__:
@@ -314,7 +320,9 @@ def _of_standard_object(ctx: Context, value: External, name: str) -> Abstract | 
     if is_module and is_standard(value.example.__name__):
         getattr(value.example, name, None)  # NumPy imports its submodules at their first use
     if (held := class_attribute(type(value.example), name)) is not MISSING:
-        return bound_method(Const(held), value) if callable(held) and registry.meaning_of(held) else None
+        if not registry.meaning_of(held):
+            return None
+        return bound_method(Const(held), value) if callable(held) else ctx.call(Const(held), value)
     found = externals.read_attribute(ctx, value, name)
     return None if found == ABSENT and is_module else found
 

@@ -20,12 +20,11 @@ from jitfront.library.arrays.operands import integer, is_sequence, selected_by, 
 from jitfront.library.language import comparing, consuming, functions, lists, numbers, sequences, strict  # noqa: F401
 from jitfront.library.language.objects import modelled_method, special_method
 from jitfront.library.language.reducing import is_reduced
-from jitfront.specialise import binding, containers, externals, iterators
+from jitfront.specialise import binding, containers, externals, iterators, texts
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
 from jitfront.specialise.folding import fold
-from jitfront.specialise.materialise import box
 from jitfront.specialise.naming import SYMBOLS
 from jitfront.specialise.raising import check, fail, fail_with
 from jitfront.specialise.registry import SUBSCRIPTS, TailCall, rule
@@ -39,7 +38,6 @@ from jitfront.specialise.values import (
     NativeRecord,
     Object,
     Scalar,
-    Text,
     Virtual,
     VirtualContainer,
     as_scalar,
@@ -126,10 +124,8 @@ def _binary(ctx: Context, name: str, ufunc: np.ufunc, in_place: bool, a: Abstrac
             return result
     if x and y and x.python and (y.python or _gives_python_number(name, class_of(x), class_of(y))):
         return numbers.binary(ctx, function_named(ufunc.__name__), x, Scalar(y.value, True))
-    if class_of(a) is str and (name == "mod" or (name == "add" and class_of(b) is str)):
-        return ctx.call(Const(getattr(str, f"__{name}__")), a, b)
-    if name in ("eq", "ne") and (same := _same_text(ctx, a, b) or _same_text(ctx, b, a)):
-        return python_number(same if name == "eq" else ctx.b.invert(same))
+    if texts.is_text_or_buffer(a) or (texts.is_text_or_buffer(b) and (x or a == NONE)):
+        return ctx.call(Const(texts.operate), Const(name), Const(in_place), a, b)
     if _sequence_decides(name, in_place, a, b):
         return sequences.operate(ctx, name, in_place, a, b)
     if (_is_numpy(a) or _is_numpy(b)) and _is_array_like(a) and _is_array_like(b):
@@ -140,7 +136,7 @@ def _binary(ctx: Context, name: str, ufunc: np.ufunc, in_place: bool, a: Abstrac
         return strict.numpy_operator(ctx, ufunc, [a, b])
     if class_of(a) is set and (method := vars(set).get(f"__i{name}__" if in_place else f"__{name}__")):
         return ctx.call(Const(method), a, b)
-    if (x or y) and {class_of(a), class_of(b)} & {type(None), str} and name in ("eq", "ne"):
+    if (x or y) and {class_of(a), class_of(b)} & {type(None)} and name in ("eq", "ne"):
         return Const(name == "ne")
     if NONE in (a, b) and name not in ("eq", "ne") and (x or y or _is_numpy(a) or _is_numpy(b)):
         fail_with(ctx, TypeError(f"unsupported operand types: {describe(a)!r} and {describe(b)!r}"))
@@ -152,14 +148,6 @@ def _may_outgrow(ctx: Context, ufunc: np.ufunc, x: Scalar, y: Scalar) -> bool:
     if ctx.position.activation.library or not x.type is y.type is I64 or ufunc not in _GROWING:
         return False
     return (bounds := exact_bounds(ufunc.__name__, (x.value, y.value))) is None or not fits(bounds)
-
-
-def _same_text(ctx: Context, a: Abstract, b: Abstract) -> Value | None:
-    if not isinstance(a, Text) or class_of(b) is not str:
-        return None
-    if isinstance(b, Const):
-        return ctx.b.is_same(a.value, b.value)
-    return ctx.b.is_same(box(ctx, Virtual(operator.eq, (a, b))), True)
 
 
 def _by_method(ctx: Context, name: str, in_place: bool, a: Abstract, b: Abstract) -> Abstract:
@@ -176,6 +164,8 @@ def _by_method(ctx: Context, name: str, in_place: bool, a: Abstract, b: Abstract
 
 
 def _split_binary(name: str, ufunc: np.ufunc, in_place: bool, ctx: Context, a: Abstract, b: Abstract, /) -> Abstract:
+    if texts.needs_no_split(ctx, name, in_place, a, b):
+        return ctx.call(Const(texts.operate), Const(name), Const(in_place), a, b)
     return split(ctx, ufuncs.merge_options(ctx, ufunc, a, b), lambda pair: _binary(ctx, name, ufunc, in_place, *pair))
 
 
@@ -240,7 +230,7 @@ def truth_of(ctx: Context, value: Abstract) -> Value:
         return as_value(bool(value.value))
     if cls in (FunctionType, MethodType, ModuleType, slice) or iterators.is_iterator(value):
         return as_value(True)
-    if cls in (dict, set) or is_sequence(value) or isinstance(value, Text):
+    if cls in (dict, set) or is_sequence(value) or texts.is_text_or_buffer(value):
         return b.greater(integer(ctx, length(ctx, value)), 0)
     if isinstance(value, External | VirtualContainer | NativeRecord):
         if method := special_method(ctx, value, "__bool__"):
@@ -333,9 +323,6 @@ def get_item(ctx: Context, container: Abstract, index: Abstract, /) -> _Result:
             return containers.entry(ctx, container, index, lambda: fail(ctx, Virtual(KeyError, (index,))))
         if is_sequence(container):
             return sequences.get_item(ctx, container, index)
-        is_known = isinstance(container, Const) and isinstance(index, Const)
-        if isinstance(container, Const | Text) and class_of(container) is str and as_scalar(index) and not is_known:
-            return ctx.call(Const(str.__getitem__), container, index)
         return fold(ctx, operator.getitem, [container, index], {}) or _dispatch(ctx, "__getitem__", container, index)
 
     return _split_index(ctx, container, index, apply)
@@ -362,6 +349,8 @@ def set_item(ctx: Context, container: Abstract, index: Abstract, value: Abstract
 
 @rule(operator.delitem)
 def delete_item(ctx: Context, container: Abstract, index: Abstract, /) -> Abstract:
+    if texts.is_text_or_buffer(container):
+        return _finish(ctx, _dispatch(ctx, "__delitem__", container, index))
     if class_of(container) not in (list, dict):
         raise Unsupported(Reason.OPERAND(container))
     if class_of(container) is list and made_by(index, slice):

@@ -1,10 +1,11 @@
-"""Strings: messages, constant ones, and the characters of others."""
+"""Formatting: `str`, `format`, `%` and f-strings. The message of an exception is built only if Python needs it."""
 
 from __future__ import annotations
 
 import functools
 import math
 import operator
+import re
 import sys
 from typing import Any
 
@@ -12,18 +13,17 @@ import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
-from jitfront.ir import ops
 from jitfront.ir.types import I64
-from jitfront.library.arrays.indexing import checked_index
-from jitfront.library.arrays.operands import fixed_items, integer
+from jitfront.library.language import direct_calls as direct
 from jitfront.library.language.objects import about_to_raise
+from jitfront.library.language.strings import append
+from jitfront.library.language.text_methods import require_builtin_codec
 from jitfront.library.primitives import require_class
-from jitfront.specialise import containers, literals
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
-from jitfront.specialise.control import cases
-from jitfront.specialise.materialise import box
-from jitfront.specialise.raising import check, fail_with
+from jitfront.specialise.control import split
+from jitfront.specialise.folding import fold
+from jitfront.specialise.raising import fail_with
 from jitfront.specialise.registry import rule
 from jitfront.specialise.side_exits import exit_if_possible_unless
 from jitfront.specialise.values import (
@@ -37,17 +37,28 @@ from jitfront.specialise.values import (
     concrete,
     is_data,
     make_tuple,
+    options_of,
     parts,
-    python_number,
     substitute,
     tuple_items,
 )
 
-_MAX_ALPHABET = 8  # as many as a choice has options
+_OF_INTS = re.compile(r"(0\d{1,4})?([bodxX]?)")
+_BASES = {"b": 2, "o": 8, "d": 10, "": 10, "x": 16, "X": 16}
+
+
+def _is_message(ctx: Context) -> bool:
+    """Whether the text is only built where Python comes to need it, so that nothing in it may change before then."""
+    return about_to_raise(ctx) or not direct.has_objects(ctx)
 
 
 def _text(function: Any, ctx: Context, /, *arguments: Abstract) -> Abstract:
-    """Text is only built where Python comes to need it, so nothing in it may change before then."""
+    if function is protocol.join_strings and all(map(is_data, arguments)):
+        return Const(function(*map(concrete, arguments)))
+    if not _is_message(ctx):
+        if function is protocol.join_strings:
+            return _concatenated(ctx, arguments)
+        return split(ctx, arguments[:1], lambda first: _converted(ctx, function, *first, *arguments[1:]))
     if not about_to_raise(ctx):
         for argument in arguments:
             if not (is_data(argument) or as_scalar(argument) or class_of(argument) is str):
@@ -56,9 +67,29 @@ def _text(function: Any, ctx: Context, /, *arguments: Abstract) -> Abstract:
             raise Unsupported(Reason.TEXT("a format that is not known when compiling"))
     if function is not protocol.join_strings:
         _try_out(ctx, function, arguments)
-    elif all(map(is_data, arguments)):
-        return Const(function(*map(concrete, arguments)))
     return Virtual(function, arguments)
+
+
+def _concatenated(ctx: Context, pieces: tuple[Abstract, ...]) -> Abstract:
+    for piece in pieces:
+        for option in options_of(piece):
+            require_class(option, str)
+    return functools.reduce(functools.partial(append, ctx), pieces)
+
+
+def _converted(ctx: Context, function: Any, value: Abstract = Const(""), *options: Abstract) -> Abstract:
+    if (folded := fold(ctx, function, [value, *options], {})) is not None:
+        return folded
+    spec = "" if not options else options[0].value if function is format and isinstance(options[0], Const) else None
+    if len(options) <= (function is format) and type(spec) is str:
+        if class_of(value) is str and function in (str, format) and not spec:
+            return value
+        if class_of(value) is int and (number := as_scalar(value)) and (fields := _OF_INTS.fullmatch(spec)):
+            width, letter = int(fields[1] or 0), fields[2]
+            return Text(direct.builtin(ctx, "digits", number.value, _BASES[letter], width, letter == "X"))
+    if function is str and 0 < len(options) < 3:
+        require_builtin_codec(ctx, *options)
+    return Text(direct.call(ctx, function, value, *options))
 
 
 def _try_out(ctx: Context, function: Any, arguments: tuple[Abstract, ...]) -> None:
@@ -91,10 +122,10 @@ for _function in (format, str, repr, ascii, protocol.join_strings):
     rule(_function, splits=False)(functools.partial(_text, _function))
 
 
-def _message(function: Any, ctx: Context, /, *arguments: Abstract) -> Abstract:
-    """Text from `%`, `+` or `format`, for an exception."""
-    if not about_to_raise(ctx):
-        raise Unsupported(Reason.TEXT("building a string, other than for an exception"))
+def _message(function: Any, ctx: Context, /, *arguments: Abstract, **keywords: Abstract) -> Abstract:
+    """Text from `%`, `+` or `format`."""
+    if keywords or not about_to_raise(ctx):
+        return Text(direct.call(ctx, function, *arguments, **keywords))
     if is_data(arguments[0]) and (examples := _example(make_tuple(arguments))):
         try:
             function(*concrete(examples))
@@ -129,44 +160,9 @@ rule(str.__add__, splits=False)(functools.partial(_message, str.__add__))
 rule(str.__mod__, splits=False)(functools.partial(_message, operator.mod))  # which heeds a subclass's `__rmod__`
 
 
-@rule(str.join)
-def join(ctx: Context, separator: Abstract, pieces: Abstract, /) -> Abstract:
-    known = make_tuple(fixed_items(ctx, pieces, "what is joined"))
-    if not is_data(known) or not is_data(separator):
-        raise Unsupported(Reason.TEXT("joining strings that are not known when compiling"))
-    return ctx.call(Const(str.join), separator, known)
+def _in_base(function: Any, ctx: Context, number: Abstract, /) -> Abstract:
+    return Text(direct.call(ctx, function, number))
 
 
-@rule(str.split)
-def split(ctx: Context, /, *arguments: Abstract) -> Abstract:
-    try:
-        pieces = str.split(*ctx.constant(make_tuple(arguments), "what is split"))
-    except (TypeError, ValueError) as error:
-        fail_with(ctx, error)
-    if len(pieces) > containers.MAX_ITEMS and ctx.decisions.leave_to_run_time(ctx.site):
-        raise Unsupported(Reason.TOO_LARGE("a split", containers.MAX_ITEMS, "pieces"))
-    return containers.new_list(ctx, [Const(piece) for piece in pieces])
-
-
-@rule(str.__getitem__)
-def character(ctx: Context, string: Abstract, index: Abstract, /) -> Abstract:
-    """Of a constant with few letters, it is a choice among those, on each of which all else folds."""
-    require_class(string, str)
-    text = "" if isinstance(string, Text) else ctx.constant(string, "the string")
-    alphabet = sorted(set(text))
-    length = integer(ctx, ctx.call(Const(len), string))
-    place = checked_index(ctx, integer(ctx, index), length, "string index out of range")
-    if 0 < len(alphabet) <= _MAX_ALPHABET:
-        tags = literals.table(ctx, np.array([alphabet.index(letter) for letter in text], np.uint8))
-        tag = ctx.b.cast(ctx.b.load(tags.value, [place]), I64)
-        return cases(ctx, [(ctx.b.equal(tag, k), lambda x=x: Const(x)) for k, x in enumerate(alphabet)])
-    return Text(box(ctx, Virtual(operator.getitem, (string, python_number(place)))))
-
-
-@rule(ord)
-def code_point(ctx: Context, letter: Abstract, /) -> Abstract:
-    if not isinstance(letter, Text):
-        raise Unsupported(Reason.OPERAND(letter))
-    check(ctx, ctx.b.equal(ctx.b.length_of(letter.value), 1), TypeError, "ord() expected a character")
-    code = ctx.b.emit(ops.Unbox(box(ctx, Virtual(ord, (letter,))), python=True, writeable=True), I64).result
-    return python_number(ctx.b.bounded(code, 0, sys.maxunicode))
+for _in_a_base in (bin, oct, hex):
+    rule(_in_a_base)(functools.partial(_in_base, _in_a_base))

@@ -1,0 +1,173 @@
+"""Calls of CPython's own functions on text, buffers and numbers, which run none of the user's code.
+
+Unlike a fallback, such a call has a result of a known class, and leaves the specialiser all that it knows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from jitfront.diagnostics.reasons import Reason
+from jitfront.frontend import protocol
+from jitfront.ir import ops
+from jitfront.ir.builder import Operand, as_values, reference
+from jitfront.ir.graph import Value
+from jitfront.ir.text_functions import BUILTINS, UPDATES
+from jitfront.ir.types import I64, PYTHON_TYPES
+from jitfront.specialise import containers, externals
+from jitfront.specialise.aborts import Unsupported
+from jitfront.specialise.context import Context
+from jitfront.specialise.control import unless, when
+from jitfront.specialise.materialise import box
+from jitfront.specialise.raising import fail, under_handler
+from jitfront.specialise.side_exits import has_python
+from jitfront.specialise.templates import Phi
+from jitfront.specialise.texts import is_text_or_buffer, text_object
+from jitfront.specialise.type_feedback import expect
+from jitfront.specialise.values import (
+    NONE,
+    Abstract,
+    Buffer,
+    Choice,
+    Const,
+    External,
+    NativeList,
+    Object,
+    Scalar,
+    Text,
+    Virtual,
+    VirtualContainer,
+    as_scalar,
+    class_of,
+    concrete,
+    is_data,
+    made_by,
+    parts,
+)
+
+_PLAIN_CLASSES = (int, bool, float, complex, type(None), str, bytes, bytearray)
+_PLAIN_MAKERS = (protocol.build_tuple, protocol.build_list, slice, range)
+
+
+def has_objects(ctx: Context) -> bool:
+    return has_python(ctx) and ctx.b.kernel is None
+
+
+def require_objects(ctx: Context) -> None:
+    if not has_objects(ctx):
+        raise Unsupported(Reason.TEXT("text or a buffer that is not known when compiling"))
+
+
+def results_of(ctx: Context, kind: type[ops.TextCall], function: str, *arguments: Operand) -> list[Value]:
+    """Call one of `ir/text_functions.py`."""
+    require_objects(ctx)
+    types = (UPDATES if kind is ops.Update else BUILTINS)[function].results
+    return ctx.b.emit(kind(as_values(arguments), function), *types).results
+
+
+def builtin(ctx: Context, function: str, *arguments: Operand) -> Value:
+    return results_of(ctx, ops.Builtin, function, *arguments)[0]
+
+
+def require_plain(ctx: Context, *values: Abstract) -> None:
+    """Python can be given a copy of these, and runs none of the user's code to read them."""
+    for part in ctx.reachable(values):
+        if isinstance(part, NativeList):
+            require_plain(ctx, *parts(ctx.decisions.list_items[part.site] or NONE)[:1])
+        elif isinstance(part, Const):
+            cls = part.value if type(part.value) is type else type(part.value)
+            if cls not in _PLAIN_CLASSES and not (as_scalar(part) and issubclass(cls, np.generic)):
+                raise Unsupported(Reason.OPERAND(part))
+        elif not (isinstance(part, Scalar | Choice) or is_text_or_buffer(part) or made_by(part, *_PLAIN_MAKERS)):
+            if not (isinstance(part, VirtualContainer) and part.cls is list):
+                raise Unsupported(Reason.OPERAND(part))
+
+
+def _with_keywords(function: Callable[..., Any], names: tuple[str, ...], *values: Any) -> Any:
+    return function(*values[: -len(names)], **dict(zip(names, values[-len(names) :])))
+
+
+def call(ctx: Context, function: Any, /, *arguments: Abstract, **keywords: Abstract) -> Value:
+    """The result of a function that changes nothing."""
+    require_plain(ctx, *arguments, *keywords.values())
+    if keywords:
+        arguments = (Const(function), Const(tuple(keywords)), *arguments, *keywords.values())
+    return call_trusting(ctx, _with_keywords if keywords else function, *arguments)
+
+
+def call_trusting(ctx: Context, function: Any, /, *arguments: Abstract) -> Value:
+    """As `call`, for a function that runs no user's code whatever these arguments hold."""
+    return _result(ctx, *results_of(ctx, ops.DirectCall, "call", reference(function), *_objects(ctx, arguments)))
+
+
+def change(ctx: Context, function: Any, buffer: Buffer, /, *arguments: Abstract) -> None:
+    """Call a function that changes a buffer, unless it raises."""
+    require_plain(ctx, *arguments)
+    _result(ctx, *results_of(ctx, ops.Update, "call", reference(function), *_objects(ctx, [buffer, *arguments])))
+    note_write(ctx, buffer)
+
+
+def note_write(ctx: Context, buffer: Buffer) -> None:
+    """As `Context.side_effect`. A call that gives a `bytearray` or an `array` gives a new one."""
+    snapshot, is_made = ctx.state.snapshot, buffer.cls is not memoryview and buffer.value.made_by(ops.DirectCall)
+    if not (snapshot and is_made and buffer.value.serial >= snapshot.serial):
+        ctx.side_effect()
+
+
+def _objects(ctx: Context, values: Sequence[Abstract]) -> list[Value]:
+    require_objects(ctx)
+    return [reference(concrete(x)) if is_data(x) else box(ctx, x) for x in values]
+
+
+def _result(ctx: Context, outcome: Value, succeeded: Value) -> Value:
+    def failed() -> NoReturn:
+        if under_handler(ctx):  # as around `int(word)`. A compiled handler has to know the class of its error.
+            with when(ctx, ctx.b.has_type(outcome, ValueError)):
+                message, _ = results_of(ctx, ops.DirectCall, "call", reference(str), outcome)
+                fail(ctx, Virtual(ValueError, (Text(message),)))
+        fail(ctx, Object(outcome))
+
+    unless(ctx, succeeded, failed)
+    return outcome
+
+
+def _error_of(function: Callable[..., Any], *arguments: Any) -> Exception:
+    try:
+        function(*arguments)
+    except Exception as error:
+        return error.with_traceback(None)
+    return MemoryError()  # the only failure that need not come again
+
+
+def fail_as(ctx: Context, function: Any, *arguments: Abstract) -> NoReturn:
+    """Raise what this call does, so that the error has CPython's own words."""
+    fail(ctx, Virtual(_error_of, (Const(function), *arguments)))
+
+
+# Results
+
+
+def number(ctx: Context, cls: type, found: Value) -> Scalar:
+    """A `bool`, a `float`, or an `int` that is sure to fit."""
+    return Scalar(ctx.b.emit(ops.Unbox(found, python=True, writeable=True), PYTHON_TYPES[cls]).result, True)
+
+
+def any_int(ctx: Context, found: Value) -> Abstract:
+    return expect(ctx, (ctx.site, int), found, [Scalar(Phi(I64), True)])
+
+
+def like(model: Abstract, found: Value) -> Object:
+    """A text or buffer of the same class and format."""
+    if isinstance(model, Buffer):
+        return Buffer(found, cls=model.cls, format=model.format)
+    return text_object(class_of(model), found)
+
+
+def list_like(ctx: Context, model: Abstract, found: Value) -> External:
+    """A new list of such texts."""
+    made = External(found, ctx.decisions.stand_ins.setdefault(containers.creation_site(ctx), []), None)
+    externals.note_written(ctx, made, externals.ANY_INDEX, like(model, found))
+    return made
