@@ -5,6 +5,7 @@ python benchmarks/in_place.py [part of a name ...]
 
 import sys
 import time
+from itertools import pairwise
 from types import SimpleNamespace
 
 from jitfront import jit
@@ -40,7 +41,7 @@ def ints(factor=7919):
 def points(cls=Point, prepare=id):
     def make():
         made = [cls(x, 1.0) for x in floats()]
-        for point, following in zip(made, made[1:]):
+        for point, following in pairwise(made):
             prepare(point)
             point.next = following
         return made

@@ -166,9 +166,15 @@ def distinct(templates: Iterable[Abstract | None]) -> list[Abstract | None]:
     """Externals of one class count as one, the last. So do arrays of one type, with the sizes on which they agree."""
     found: dict[object, Abstract | None] = {}
     for template in templates:
-        key = type(template.example) if isinstance(template, External) else template and with_sizes(template, _never)
+        key = template and _form(template)
         found[key] = _with_common_sizes(template, other) if template and (other := found.get(key)) else template
     return list(found.values())
+
+
+def _form(template: Abstract) -> Hashable:
+    if isinstance(template, Virtual) and tuple_items(template):
+        return template.maker, *map(_form, template.items)
+    return type(template.example) if isinstance(template, External) else with_sizes(template, _never)
 
 
 def _never(_: Value) -> bool:

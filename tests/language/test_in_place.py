@@ -229,6 +229,14 @@ def test_a_stack_grows_and_gives_its_room_back(both_ways):
     assert sys.getsizeof(stack) < 1000
 
 
+def test_tuples_that_hold_lists_share_one_loop_body():
+    def pull(pairs):
+        for ([x, y], mass), velocity in pairs:
+            velocity[0] += mass * x * y
+
+    agree(pull, ([(([k + 0.5, 2.0], 3.0), [0.0]) for k in range(70)],))
+
+
 def test_a_read_is_not_reused_after_a_write_through_another_name():
     def mix(rows, holders):
         found = 0.0
