@@ -19,6 +19,7 @@ from jitfront.ir import ops
 from jitfront.ir.arrays import underlying
 from jitfront.ir.builder import Scope
 from jitfront.ir.graph import Constant, Graph, Location, Op, Region, Value
+from jitfront.ir.types import ListType
 from jitfront.records import NamedTuple, dataclass
 from jitfront.specialise.aborts import GiveUp, NeedsProfile, Restart, Unsupported
 from jitfront.specialise.builders import BodyBuilder, CheckingBuilder, Checks, EntryBuilder
@@ -157,7 +158,7 @@ class Layout(NamedTuple):
     template: Abstract | None
     fields: dict[str, Abstract]  # the template of each
     places: dict[str, int]  # where the IR values of each begin
-    text: str  # the types of those
+    type: ListType  # of those, as if they were a row
 
 
 class Mark(NamedTuple):
@@ -220,7 +221,7 @@ class Context:
         self.forking_loops: set[object] = set()  # the library's loops that `straight_paths.py` could not follow
         self.argument_guards: tuple[int, int] | None = None  # the entry's operations and guards for the arguments
         self.layouts: dict[Site, Layout] = {}  # the latest of each
-        self.layout_uses: list[tuple[Layout, Op | None]] = []  # with the operation, if it makes a record
+        self.layout_uses: list[tuple[Layout, Op | None]] = []  # each with an operation on such a record
         self.steps = 0
         self.work = 0.0  # see `spend`; it includes earlier attempts
         self.ledger: list[tuple[Position, Region, int]] = []  # where the code of each user's instruction begins

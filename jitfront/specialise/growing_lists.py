@@ -6,37 +6,32 @@ it is made native before the body is looked at. If it is empty, its type is *ope
 
 from __future__ import annotations
 
-import itertools
 import operator
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 
 from jitfront.frontend import protocol
 from jitfront.frontend.cfg import Immediate, Register, registers_read
 from jitfront.ir import ops
 from jitfront.ir.graph import Region
-from jitfront.ir.ops import Materialisation
 from jitfront.ir.types import ListType
 from jitfront.specialise.aborts import Restart
 from jitfront.specialise.context import Context
-from jitfront.specialise.lattice import devirtualise
+from jitfront.specialise.lattice import DOES_NOT_GROW, devirtualise, keeps_origins
+from jitfront.specialise.materialise import describe_rows
 from jitfront.specialise.state import Position
 from jitfront.specialise.templates import phi_types
 from jitfront.specialise.values import (
     Abstract,
     Array,
+    Choice,
     NativeList,
-    NativeRecord,
     Scalar,
     Site,
-    Virtual,
     VirtualContainer,
     made_by,
     parts,
     refs_held,
 )
-
-_DOES_NOT_GROW = "does not grow"  # with a site, in `Decisions.fixed`
 
 
 def expect_growth(ctx: Context) -> list[Site]:
@@ -48,7 +43,7 @@ def expect_growth(ctx: Context) -> list[Site]:
     items = {ref: ctx.content(ref).items for name, ref in refs.items() if name in filling or name in growing}
     started = [refs[name] for name in growing if name in refs and items[refs[name]]]
     empty = [ref for ref in dict.fromkeys(map(refs.get, filling)) if ref and not items[ref]]
-    empty = [ref for ref in empty if (_DOES_NOT_GROW, ref.site) not in ctx.decisions.fixed]
+    empty = [ref for ref in empty if (DOES_NOT_GROW, ref.site) not in ctx.decisions.fixed]
     ctx.decisions.open_lists.update((ref.site, ListType(())) for ref in empty)
     if started or not all(_is_local(ctx, ref) for ref in empty):
         devirtualise(ctx, [(ref, items[ref]) for ref in (*empty, *started)])
@@ -113,7 +108,7 @@ def check_growth(ctx: Context, expected: list[Site]) -> None:
     sites = {site for site in expected if site in decisions.open_lists and decisions.list_items[site] is None}
     for site in sites:
         del decisions.open_lists[site], decisions.list_items[site]
-        decisions.fixed.add((_DOES_NOT_GROW, site))
+        decisions.fixed.add((DOES_NOT_GROW, site))
     if sites:
         raise Restart(*sites)
 
@@ -124,38 +119,24 @@ def close_type(ctx: Context, site: Site, template: Abstract | None = None) -> bo
     With no template, code is about to rely on there being no items, so the first `append` has to restart after all.
     """
     type = ctx.decisions.open_lists.pop(site, None)
-    if type is None or template is None or not all(map(_is_simple, parts(template))):
+    if type is None or template is None:
         return False
+    if (ctx.fallbacks or ctx.holds_finalisers or not keeps_origins(ctx)) and not all(map(_is_inert, parts(template))):
+        return False  # Python may have been given a copy of the list, or it may have had to be kept alive
     object.__setattr__(type, "fields", tuple(phi_types(template)))
     ctx.decisions.filled_lists.append((type, template))
     return True
 
 
-def _is_simple(part: Abstract) -> bool:
-    return isinstance(part, Scalar | Array | NativeRecord) or made_by(part, protocol.build_tuple)
+def _is_inert(part: Abstract) -> bool:
+    return isinstance(part, Scalar | Array | Choice) or made_by(part, protocol.build_tuple)
 
 
 def complete_materialisations(ctx: Context, body: Region) -> None:
     """Those that were written while a list's type was open do not say how to box its items."""
     templates = {id(type): template for type, template in ctx.decisions.filled_lists}
-
-    def completed(op: ops.Materialise, node: Materialisation) -> Materialisation:
-        kind, *rest = node
-        if kind not in ("rows", "last_rows"):
-            return kind, *(completed(op, x) if isinstance(x, tuple) else x for x in rest)
-        template = templates.get(id(op.values[rest[0]].type))
-        return (kind, rest[0], _of_row(template, itertools.count(len(op.values)), kind)) if template else node
-
     for region in (body, *(outline.graph.body for outline in ctx.outlines)) if templates else ():
         for op in region.walk():
-            if isinstance(op, ops.Materialise) and any(id(x.type) in templates for x in op.values):
-                op.materialisation = completed(op, op.materialisation)
-
-
-def _of_row(template: Abstract, fields: Iterator[int], kind: str) -> Materialisation:
-    if isinstance(template, NativeRecord):
-        return kind.replace("rows", "record"), next(fields)
-    if isinstance(template, Virtual):
-        made = "tuple", *(_of_row(item, fields, kind) for item in template.items)
-        return ("choice", next(fields), made, ("value", next(fields))) if template.possible_origin else made
-    return "python" if isinstance(template, Scalar) and template.python else "value", next(fields)
+            if isinstance(op, ops.Materialise):
+                if filled := {k: templates[id(x.type)] for k, x in enumerate(op.values) if id(x.type) in templates}:
+                    describe_rows(ctx, op, filled)

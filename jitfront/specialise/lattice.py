@@ -68,6 +68,7 @@ from jitfront.specialise.values import (
 MAX_OPTIONS = 8
 """A variable of more kinds than this is a Python object."""
 _MAX_NESTED_CHOICES = 4
+DOES_NOT_GROW = "does not grow"  # with a list's site, in `Decisions.fixed`
 
 
 def join(ctx: Context, a: Abstract, b: Abstract) -> Abstract:
@@ -193,6 +194,8 @@ def devirtualise(ctx: Context, found: Sequence[tuple[VirtualContainer, Sequence[
         if decisions.list_items.get(ref.site) is None:  # starting from these items saves an attempt
             simple = [widened(item, keeps_origins(ctx)) for item in items if _is_simple(item)]
             decisions.list_items[ref.site] = reduce(lambda x, y: join(ctx, x, y), simple) if simple else None
+            if not simple and not ctx.transforms and (DOES_NOT_GROW, ref.site) not in decisions.fixed:
+                decisions.open_lists[ref.site] = ListType(())  # and so does leaving its type to the first item
     restart_for(ctx, *(ref.site for ref, _ in found))
 
 
@@ -208,8 +211,8 @@ def _containers(nodes: Sequence[Abstract]) -> list[tuple[VirtualContainer, Seque
 
 
 def _is_simple(item: Abstract) -> bool:
-    if made_by(item, protocol.build_tuple):
-        return all(map(_is_simple, item.items))
+    if made_by(item, protocol.build_tuple) or isinstance(item, Choice):
+        return all(map(_is_simple, children(item)))
     return isinstance(item, Array) or as_scalar(item) is not None
 
 

@@ -7,7 +7,7 @@ its `Allocation`. If Python may be given it on several paths, specialising resta
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from types import CellType, MethodType
 from typing import Any, NoReturn, TypeVar
@@ -307,6 +307,22 @@ def describe_record(
     return list(writer.operands), _renumber(making, count), filling and _renumber(filling, count)
 
 
+def describe_rows(ctx: Context, op: ops.Materialise, items: Mapping[int, Abstract]) -> None:
+    """Give it the templates of the items of some of its operands: lists that had none when it was written."""
+    writer, count = _Writer(ctx, {}, set(), {}, "rows"), len(op.values)
+    writer.operands = {Value(value.type): number for number, value in enumerate(op.values)}
+
+    def completed(node: Materialisation) -> Materialisation:
+        kind, *rest = node
+        if kind in ("rows", "last_rows") and rest[0] in items and rest[1][0] == "value" and rest[1][1] < count:
+            writer.rows = kind
+            return kind, rest[0], writer.row(items[rest[0]])
+        return kind, *(completed(x) if isinstance(x, tuple) else x if x < count else count - x - 1 for x in rest)
+
+    op.materialisation = _renumber(completed(op.materialisation), len(writer.operands))
+    op.operands += list(writer.operands)[count:]
+
+
 class _Writer:
     """Describes a value as `ir/ops.py` defines. A `shared` part is boxed first, once, by a writer of its own."""
 
@@ -367,7 +383,7 @@ class _Writer:
                 with overriding(self, in_option=True):
                     return "choice", self._number(value.tag), *self._each(value.options)
             case NativeList():
-                return self._rows(value)
+                return self.rows, self._number(value.value), self.row(self.ctx.decisions.list_items[value.site] or NONE)
             case NativeRecord():
                 return self.rows.replace("rows", "record"), self._number(value.value)
         return "value", self._number(value.value)
@@ -410,13 +426,10 @@ class _Writer:
         is_function = made_by(content, protocol.make_function)
         return content if is_function and cell in self.ctx.reachable([content], self.heap) else None
 
-    def _rows(self, rows: NativeList) -> Materialisation:
-        template = self.ctx.decisions.list_items[rows.site]
-        assert isinstance(rows.value.type, ListType)
-        number, outer = self._number(rows.value), self.fields
-        fields = [Value(type) for type in rows.value.type.fields]
+    def row(self, template: Abstract) -> Materialisation:
+        outer, fields = self.fields, [Value(type) for type in templates.phi_types(template)]
         with overriding(self, fields=outer | {value: -len(outer) - 1 - place for place, value in enumerate(fields)}):
-            return self.rows, number, self.write(templates.instantiate(None, template or NONE, fields))
+            return self.write(templates.instantiate(None, template, fields))
 
 
 def _imitates_iterator(content: Virtual) -> bool:

@@ -19,12 +19,11 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.errors import CompileError
 from jitfront.ir import ops
 from jitfront.ir.builder import placeholder
-from jitfront.ir.graph import Value
+from jitfront.ir.graph import Op, Value
 from jitfront.ir.types import MAX_RECORD_WORDS, OBJECT, RECORD, ListType, Type, words_in
 from jitfront.specialise import hazards
 from jitfront.specialise.aborts import Diverged, GiveUp, Restart, Unsupported
 from jitfront.specialise.context import Context, Layout
-from jitfront.specialise.growing_lists import close_type
 from jitfront.specialise.lattice import devirtualise, is_instance, join, keeps_origins, phi_operands
 from jitfront.specialise.materialise import describe_record, emit_materialised
 from jitfront.specialise.side_exits import can_exit, exit_unless, has_python
@@ -36,7 +35,6 @@ from jitfront.specialise.values import (
     Choice,
     Const,
     Model,
-    NativeList,
     NativeRecord,
     Object,
     Site,
@@ -111,7 +109,7 @@ def storable(ctx: Context, value: Abstract) -> Abstract:
 def _new_record(ctx: Context, record: NativeRecord, fields: Mapping[str, Abstract]) -> NativeRecord:
     """`record` is only a stand-in, with its site and class."""
     for value in fields.values():
-        _before_storing(ctx, record, value)
+        hazards.before_storing(ctx, record, value)
     own = {name: widened(substitute(value, any_record), keeps_origins(ctx)) for name, value in fields.items()}
     if (template := ctx.decisions.list_items.get(record.site)) is None:
         ctx.decisions.list_items[record.site] = make_instance(record.cls, own)
@@ -121,9 +119,7 @@ def _new_record(ctx: Context, record: NativeRecord, fields: Mapping[str, Abstrac
     if _shows_order(record) and [name for name in layout.fields if name in fields] != list(fields):
         _escape(ctx, record)
     values = [x for name, each in layout.fields.items() for x in phi_operands(ctx, each, fields.get(name, UNBOUND))]
-    op = ctx.b.emit(ops.RecordNew(values, layout.text), RECORD)
-    ctx.layout_uses.append((layout, op))
-    return NativeRecord(op.result, record.site, record.cls)
+    return NativeRecord(_emit(ctx, layout, ops.RecordNew(values, ""), RECORD)[0], record.site, record.cls)
 
 
 def field(ctx: Context, instance: Abstract, name: str) -> Abstract:
@@ -135,7 +131,7 @@ def field(ctx: Context, instance: Abstract, name: str) -> Abstract:
     template = layout.fields.get(name, UNBOUND)
     if not (types := phi_types(template)):
         return template
-    found = ctx.b.emit(ops.RecordGet(instance.value, layout.text, layout.places[name]), *types).results
+    found = _emit(ctx, layout, ops.RecordGet(instance.value, "", layout.places[name]), *types)
     return instantiate(ctx.b, template, found)
 
 
@@ -144,7 +140,7 @@ def set_field(ctx: Context, instance: Abstract, name: str, value: Abstract) -> N
         return ctx.update(instance, make_instance(instance.cls, fields_of(ctx.content(instance)) | {name: value}))
     assert isinstance(instance, NativeRecord)
     _layout(ctx, instance)
-    _before_storing(ctx, instance, value := storable(ctx, value))
+    hazards.before_storing(ctx, instance, value := storable(ctx, value))
     _widen(ctx, instance, {name: widened(value, keeps_origins(ctx))})
     layout = _layout(ctx, instance)
     if _shows_order(instance) and UNBOUND in options_of(layout.fields[name]):
@@ -155,8 +151,14 @@ def set_field(ctx: Context, instance: Abstract, name: str, value: Abstract) -> N
 def _store(ctx: Context, record: NativeRecord, name: str, value: Abstract) -> None:
     layout = _layout(ctx, record)
     if values := phi_operands(ctx, layout.fields[name], value):
-        ctx.b.emit(ops.RecordSet(record.value, values, layout.text, layout.places[name]))
+        _emit(ctx, layout, ops.RecordSet(record.value, values, "", layout.places[name]))
         ctx.side_effect(record.value)
+
+
+def _emit(ctx: Context, layout: Layout, op: Op, *types: Type) -> list[Value]:
+    """`complete` fills in its layout, since the type of a list in that may still be open."""
+    ctx.layout_uses.append((layout, op))
+    return ctx.b.emit(op, *types).results
 
 
 # Layouts
@@ -190,19 +192,12 @@ def _layout(ctx: Context, record: NativeRecord) -> Layout:
             types += phi_types(each)
         if sum(map(words_in, types)) > MAX_RECORD_WORDS:
             _escape(ctx, record)
-        layout = ctx.layouts[record.site] = Layout(record.site, template, fields, places, str(ListType(tuple(types))))
+        layout = ctx.layouts[record.site] = Layout(record.site, template, fields, places, ListType(tuple(types)))
     ctx.layout_uses.append((layout, None))
     if template is None:
         emit_materialised(ctx, ops.Raise, Const(AssertionError))  # not reached, unless one is made later
         raise Diverged
     return layout
-
-
-def _before_storing(ctx: Context, record: NativeRecord, value: Abstract) -> None:
-    hazards.before_storing(ctx, record, value)
-    for part in parts(value):
-        if isinstance(part, NativeList):
-            close_type(ctx, part.site)
 
 
 def _widen(ctx: Context, record: NativeRecord, templates: Mapping[str, Abstract]) -> None:
@@ -253,14 +248,16 @@ def _restart_if_outdated(ctx: Context) -> None:
 
 
 def complete(ctx: Context) -> None:
-    """Tell each `record_new` what only now is certain: how its records become objects, and whether they form cycles."""
+    """Tell the operations what only now is certain: the types of the fields, how to box a record, and its cycles."""
     _restart_if_outdated(ctx)
     described: dict[Site, ops.RecordNew] = {}
     for layout, op in ctx.layout_uses:
-        if isinstance(op, ops.RecordNew):
+        if op is not None:
             model = described.get(layout.site) or described.setdefault(layout.site, _described(ctx, layout))
-            op.operands += model.values[len(op.values) :]
-            op.attributes = model.attributes.copy()
+            op.attributes["layout"] = model.layout
+            if isinstance(op, ops.RecordNew):
+                op.operands += model.values[len(op.values) :]
+                op.attributes = model.attributes.copy()
 
 
 def _described(ctx: Context, layout: Layout) -> ops.RecordNew:
@@ -281,7 +278,7 @@ def _described(ctx: Context, layout: Layout) -> ops.RecordNew:
     if is_cyclic and fill is None:
         _escape(ctx, NativeRecord(Value(RECORD), layout.site, cls))
     operands, making, filling = describe_record(ctx, values, shell.value, make, fill)
-    return ops.RecordNew(operands, layout.text, making, filling, is_cyclic)
+    return ops.RecordNew(operands, str(layout.type), making, filling, is_cyclic)
 
 
 def _setting(instance: Object, name: str, value: Abstract) -> Abstract:
