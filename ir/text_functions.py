@@ -117,4 +117,8 @@ BUILTINS = {
     "replace": TextFunction(str.replace, (OBJECT, OBJECT, OBJECT, I64), (OBJECT,)),
 }
 
-UPDATES = {"call": BUILTINS["call"], "resize": TextFunction(_resize, (OBJECT, I64), (BOOL,))}
+UPDATES = {
+    "call": BUILTINS["call"],
+    "resize": TextFunction(_resize, (OBJECT, I64), (BOOL,)),
+    "extend": TextFunction(lambda *both: _call(bytearray.extend, *both)[1], (OBJECT, OBJECT), (BOOL,)),  # by a `bytes`
+}

@@ -261,3 +261,12 @@ def resize(buffer: int, length: int) -> int:
         word[buffer + py.TYPED_ROOM] = room
     word[buffer + at.LENGTH] = length
     return 1
+
+
+@optimised
+def extend(buffer: int, data: int) -> int:
+    before, more = word[buffer + at.LENGTH], word[data + at.LENGTH]
+    if not resize(buffer, before + more):
+        return 0
+    c.memcpy(word[buffer + py.BYTEARRAY_ITEMS] + before, data + at.BYTES_DATA, more)
+    return 1

@@ -35,7 +35,7 @@ class Reason(enum.Enum):
     CLOCK = "{}", f"read the clock {_OUTSIDE}, and pass a number in if it is needed"
     EXIT = "{}", "raise an exception, or return a status"
     TESTING = "{}", "use an `assert` statement, as in `assert np.allclose(a, b)`"
-    TEXT = "{}", f"work on text {_OUTSIDE}, and pass numbers or arrays in and out"
+    TEXT = "{}", f"use the operators and plain methods of str, or do this {_OUTSIDE}"
     EXACT_NUMBER = "{}", "convert it with float() before the call"
     CACHED_FUNCTION = "{}", "call the undecorated function, and keep results in an array or a dict"
     VECTORIZE = "{}", "call the function in a plain loop, which compiles"

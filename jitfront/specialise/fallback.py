@@ -30,12 +30,14 @@ from jitfront.specialise.values import (
     NONE,
     Abstract,
     Array,
+    Buffer,
     Const,
     External,
     NativeList,
     NativeRecord,
     Object,
     Site,
+    Text,
     Virtual,
     VirtualContainer,
     class_of,
@@ -186,7 +188,7 @@ def _is_inert(ctx: Context, value: Abstract, outermost: bool) -> bool:
         case NativeList():
             items = parts(ctx.decisions.list_items[value.site] or NONE)
             return outermost and all(_is_inert(ctx, item, False) for item in items)
-    return class_of(value) in (str, bytes) or not isinstance(value, Object | External | NativeRecord)
+    return isinstance(value, Text | Buffer) or not isinstance(value, Object | External | NativeRecord)
 
 
 def _only_reads(function: Any) -> bool:

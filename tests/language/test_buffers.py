@@ -209,3 +209,22 @@ def test_struct(mode):
         return fixed, struct.pack("<Bd", at, 0.5), struct.unpack_from(">2Hq", data, at), HEADER.unpack(data[at:])
 
     agree_exactly(f, mode, *itertools.product((bytes(range(100, 250, 9)), bytes(range(250, 100, -9))), (0, 8, 300, -1)))
+
+
+def test_unsigned_items_of_64_bits(mode):
+    def f(a, extra):
+        for i in range(len(a)):
+            a[i] = (a[i] * 0x9E3779B97F4A7C15 & 2**64 - 1) + extra
+        return a, str(a[-1])
+
+    agree_exactly(f, mode, *((array("Q", [1, 2**64 - 1, 3]), extra) for extra in (0, 0, 2**63 - 1)))
+
+
+def test_a_view_that_has_been_dropped_does_not_block_resizing(mode):
+    def f(views, data):
+        first = views[0][0]
+        views.clear()
+        data.append(first)
+        return data
+
+    agree_exactly(f, mode, lambda: ([memoryview(data := bytearray(b"a"))], data))

@@ -126,11 +126,11 @@ def test_text_to_numbers(mode):
         for word in line.split():
             try:
                 result += int(word)
-            except ValueError as error:
-                result += len(str(error))
+            except ValueError:
+                result += ord(word[0])
         return result
 
-    agree_exactly(total, mode, ("1 -2 x 3_0 ٣",), ("",), fullgraph=False)
+    agree_exactly(total, mode, ("1 -2 x 3_0 ٣",), ("",))
     agree_exactly(lambda s: (int(s, 16), float(s)), mode, ("12",), ("ff",), ("",), ("9" * 30,))
 
 

@@ -124,6 +124,10 @@ class Lifetimes:
         if self.in_place:
             self._borrow_reads(statements(graph.body))
             self._scan(graph.body)
+        # Nothing is released while a buffer's address is in use, since a finaliser could resize the buffer.
+        if exposed := [op for op in everything if isinstance(op, ops.Elements)]:
+            self._pins |= {op.result: self.after[op].union(self._pins.get(op.result, ())) for op in exposed}
+            self._scan(graph.body)
 
     def owner(self, value: Value) -> Value | None:
         """The value whose slot must not be released while `value` is in use, if there is one."""

@@ -9,6 +9,7 @@ from __future__ import annotations
 import enum
 from typing import Final
 
+from jitfront.codegen.llvm.lower.text import invariant_memory
 from jitfront.ir import ops, ranges
 from jitfront.ir.graph import Effect, Op, Region
 from jitfront.ir.structure import needed_for
@@ -47,7 +48,7 @@ def hoist_checks(region: Region) -> Hoisted | None:
     trends = dict.fromkeys([*region.arguments, *(value for op in inside for value in op.results)], _Trend.UNKNOWN)
     trends[region.arguments[0]] = _Trend.LINEAR
     checks: list[ops.If] = []
-    regions = {region}
+    regions, invariant = {region}, set[Op](invariant_memory(region))
     overflow_tests: set[tuple[object, ...]] = set()
 
     def visit(current: Region) -> bool:
@@ -58,7 +59,9 @@ def hoist_checks(region: Region) -> Hoisted | None:
                 checks.append(op)
                 if test := ops.computing(op.condition, *_OVERFLOWS):
                     overflow_tests.add((test.function.removesuffix("_overflows"), *test.inputs))
-            elif isinstance(op, (ops.Select, ops.Dim, ops.ObjectMemory)):
+            elif op in invariant:
+                trends[op.result] = _FIXED
+            elif isinstance(op, (ops.Select, ops.Dim)):
                 is_fixed = all(trends.get(value, _FIXED) == _FIXED for value in op.operands)
                 trends[op.result] = _FIXED if is_fixed else _Trend.UNKNOWN
             elif isinstance(op, ops.Elementwise) and op.function in _HARMLESS:

@@ -18,6 +18,7 @@ from jitfront.ir.types import BOOL, MAX_SIZE, ScalarType
 
 _IN_RANGE = f", !range !{{i64 0, i64 {MAX_SIZE + 1}}}"
 _ITEMS = {"bytearray": py.BYTEARRAY_ITEMS, "array": py.TYPED_ITEMS, "memoryview": py.MEMORYVIEW_ITEMS}
+_QUIET_ON_NUMBERS = (ops.If, ops.Block, ops.For, ops.Jump, ops.ListLength, ops.ListGet, ops.ListSet, ops.ListAppend)
 
 # Memory
 
@@ -62,18 +63,20 @@ def _in_place(op: ops.ObjectMemory, context: LoweringContext) -> LoweredArray:
     return _memory(op, context.function, context.register(op.value))
 
 
-def hoist_memory(loop: Region, context: LoweringContext) -> set[Op]:
-    """Lower here those of a loop's `contents` and `elements` that stay the same until it polls, and give them."""
+def invariant_memory(loop: Region) -> list[ops.ObjectMemory]:
+    """Those of a loop's `contents` and `elements` that stay the same until it polls."""
     everything = list(loop.walk())
     if not (found := [op for op in everything if isinstance(op, ops.ObjectMemory)]):
-        return set()
-    own = {
-        *loop.arguments,
-        *(x for op in everything for x in (*op.results, *(op.region.arguments if op.region else ()))),
-    }
+        return []
+    own = {*loop.arguments, *(x for op in everything for x in op.results)}
+    own.update(x for op in everything if op.region for x in op.region.arguments)
     is_quiet = _leaves_buffers(loop)
-    found = [op for op in found if op.value not in own and (is_quiet or isinstance(op, ops.Contents))]
-    function, lowered = context.function, dict[tuple[object, ...], LoweredArray]()
+    return [op for op in found if op.value not in own and (is_quiet or isinstance(op, ops.Contents))]
+
+
+def hoist_memory(loop: Region, context: LoweringContext) -> set[Op]:
+    """Lower those here, and give them."""
+    function, found, lowered = context.function, invariant_memory(loop), dict[tuple[object, ...], LoweredArray]()
     for op in found:
         if (key := (op.value, op.cls, op.result.type)) not in lowered:
             if isinstance(op, ops.Elements):
@@ -91,14 +94,10 @@ def _leaves_buffers(region: Region) -> bool:
     if isinstance(region.ops[-1], ops.Failure):
         return True
     for op in region.ops:
-        is_plain = op.effect is Effect.PURE or isinstance(op, (ops.Load, ops.Store, ops.Elements))
-        has_numbers = all(
-            isinstance(x.type, ScalarType) for x in (*op.results, *op.operands[isinstance(op, ops.ListOp) :])
-        )
-        is_simple = isinstance(
-            op, (ops.If, ops.Block, ops.For, ops.Jump, ops.ListLength, ops.ListGet, ops.ListSet, ops.ListAppend)
-        )
-        if not (is_plain or (is_simple and has_numbers)) or (op.region and not _leaves_buffers(op.region)):
+        values = (*op.results, *(op.operands[1:] if isinstance(op, ops.ListOp) else op.operands))
+        is_on_numbers = isinstance(op, _QUIET_ON_NUMBERS) and all(isinstance(x.type, ScalarType) for x in values)
+        is_quiet = op.effect is Effect.PURE or isinstance(op, (ops.Load, ops.Store, ops.Elements)) or is_on_numbers
+        if not is_quiet or (op.region and not _leaves_buffers(op.region)):
             return False
     return True
 
@@ -107,7 +106,7 @@ def _leaves_buffers(region: Region) -> bool:
 
 Rule = Callable[[ops.TextCall, LoweringContext], list[Val]]
 
-_ROUTINES = ("equal_at", "compare", "substring", "reverse", "digits", "bytes_of", "resize")
+_ROUTINES = ("equal_at", "compare", "substring", "reverse", "digits", "bytes_of", "resize", "extend")
 _WITHOUT_GIL = ("equal", "equal_at", "compare", "typecode")
 _C_FUNCTIONS = {
     "character": "PyUnicode_FromOrdinal",

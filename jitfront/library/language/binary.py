@@ -80,7 +80,7 @@ def _fits(number: Any, size: int, is_signed: bool) -> bool:
     """For a size from 1 to 8."""
     if not _is_word(number):
         return False
-    high = np.int64(number) >> np.int64(8 * size - 1)
+    high = number >> 8 * size - 1
     return bool(-1 <= high <= 0 if is_signed else 0 <= high <= 1)
 
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir import ops
+from jitfront.ir.builder import as_value
 from jitfront.ir.graph import Value
 from jitfront.ir.text_functions import FORMATS, READ_ONLY
 from jitfront.ir.types import F64, I64, U64, ArrayType
@@ -27,8 +28,9 @@ from jitfront.specialise import containers, iterators
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import only_if, unless
-from jitfront.specialise.raising import check_overflow, fail
+from jitfront.specialise.raising import fail
 from jitfront.specialise.registry import intrinsic, overload, rule
+from jitfront.specialise.side_exits import can_exit, speculate
 from jitfront.specialise.texts import is_text_or_buffer
 from jitfront.specialise.values import (
     NONE,
@@ -43,13 +45,11 @@ from jitfront.specialise.values import (
     made_by,
     python_number,
 )
+from jitfront.specialise.wide_ints import is_wide, wide_int, words_of
 
 _CLASSES: tuple[Any, ...] = (bytearray, array, memoryview)
 _TYPECODES = "bBhHiIlLqQfd"
-
-
-def _methods(names: str, *classes: Any) -> list[Any]:
-    return [vars(cls)[name] for cls in classes or _CLASSES for name in names.split() if name in vars(cls)]
+_ITEMS_FIT = "each unsigned item of a buffer is below 2**63"  # for `History.refuted`
 
 
 def _buffer(value: Abstract) -> Buffer:
@@ -73,7 +73,7 @@ def _elements(ctx: Context, buffer: Buffer) -> tuple[Value, Value]:
     return items, ctx.b.dim(items, 0)
 
 
-@rule(*_methods("__len__"))
+@rule(*direct.methods("__len__", *_CLASSES))
 def length(ctx: Context, value: Abstract, /) -> Abstract:
     _, size = _elements(ctx, buffer := _buffer(value))
     if buffer.cls is memoryview:  # it may have been released
@@ -94,7 +94,7 @@ def _place(ctx: Context, buffer: Buffer, index: Abstract, size: Value, *stored: 
     return checked_index(ctx, place, size, f"{subject} index out of range")
 
 
-@rule(*_methods("__getitem__"))
+@rule(*direct.methods("__getitem__", *_CLASSES))
 def get_item(ctx: Context, value: Abstract, index: Abstract, /) -> Abstract:
     b, buffer = ctx.b, _buffer(value)
     if made_by(index, slice):
@@ -103,7 +103,9 @@ def get_item(ctx: Context, value: Abstract, index: Abstract, /) -> Abstract:
     item = b.load(items, [_place(ctx, buffer, index, size)])
     number = item if _letter(buffer) == "?" else b.cast(item, F64 if item.scalar_type.kind == "f" else I64)
     if item.type is U64:
-        check_overflow(ctx, b.less(number, 0))
+        if _ITEMS_FIT in ctx.history.refuted or not can_exit(ctx):
+            return wide_int([number, as_value(0)])
+        speculate(ctx, b.at_least(number, 0), Reason.INT_OVERFLOW, _ITEMS_FIT)
     return python_number(number)
 
 
@@ -119,14 +121,16 @@ def _message(cls: Any, letter: Any, value: Any) -> str:
 
 def _item_for(ctx: Context, buffer: Buffer, value: Abstract) -> Value:
     """The number as the buffer holds it."""
-    b, type = ctx.b, FORMATS[_letter(buffer)]
+    b, type, out_of_range = ctx.b, FORMATS[_letter(buffer)], OverflowError if buffer.cls is array else ValueError
 
     def refuse(error: Any) -> NoReturn:
         fail(ctx, Virtual(error, (Virtual(_message, (Const(buffer.cls), Const(_letter(buffer)), value)),)))
 
     number = as_scalar(without_enum(value))
-    if class_of(value) is int and isinstance(value, Const) and type is U64 and 0 <= value.value <= U64.highest:
-        number = as_scalar(Const(np.uint64(value.value)))
+    if type is U64 and is_wide(value):
+        low, *others = words_of(value)
+        unless(ctx, b.all(*(b.equal(word, 0) for word in others)), lambda: refuse(out_of_range))
+        return b.cast(low, U64)
     if number is None or number.type.kind == "c" or (number.type.kind == "b" and not number.python and type.is_integer):
         if type.kind != "b" and class_of(value) in (NoneType, str, bytes, complex):
             refuse(TypeError)
@@ -138,11 +142,11 @@ def _item_for(ctx: Context, buffer: Buffer, value: Abstract) -> Value:
     whole, is_unsigned = b.cast(number.value, I64), number.type is U64
     if not (is_unsigned and type is U64):
         fits = b.at_least(whole, 0 if is_unsigned else type.lowest), b.at_most(whole, min(type.highest, I64.highest))
-        unless(ctx, b.all(*fits), lambda: refuse(OverflowError if buffer.cls is array else ValueError))
+        unless(ctx, b.all(*fits), lambda: refuse(out_of_range))
     return b.cast(whole, type)
 
 
-@rule(*_methods("__setitem__"))
+@rule(*direct.methods("__setitem__", *_CLASSES))
 def set_item(ctx: Context, target: Abstract, index: Abstract, value: Abstract, /) -> None:
     buffer = _buffer(target)
     if made_by(index, slice) or buffer.format >= READ_ONLY:
@@ -158,21 +162,11 @@ def set_item(ctx: Context, target: Abstract, index: Abstract, value: Abstract, /
 # Resizing
 
 
-def _try_resizing(buffer: Any) -> None:
-    buffer.append(0)
-    buffer.pop()
-
-
-def _resize(ctx: Context, buffer: Buffer, size: Value) -> None:
-    (is_resized,) = direct.results_of(ctx, ops.Update, "resize", buffer.value, size)
-    unless(ctx, is_resized, lambda: direct.fail_as(ctx, _try_resizing, buffer))
-
-
 @rule(bytearray.append, array.append)
 def append(ctx: Context, target: Abstract, value: Abstract, /) -> None:
     item = _item_for(ctx, buffer := _buffer(target), value)
     _, size = _elements(ctx, buffer)
-    _resize(ctx, buffer, ctx.b.add(size, 1))
+    direct.resize(ctx, "resize", buffer.value, ctx.b.add(size, 1))
     ctx.b.store(_elements(ctx, buffer)[0], item, [size])
     direct.note_write(ctx, buffer)
 
@@ -181,7 +175,7 @@ def _change(method: Any, ctx: Context, target: Abstract, /, *arguments: Abstract
     direct.change(ctx, method, _buffer(target), *arguments)
 
 
-for _method in _methods("__delitem__ insert remove reverse clear byteswap frombytes release"):
+for _method in direct.methods("__delitem__ insert remove reverse clear byteswap frombytes release", *_CLASSES):
     rule(_method)(partial(_change, _method))
 
 
@@ -192,7 +186,7 @@ def _changed_by(ctx: Context, method: Const, target: Abstract, *arguments: Abstr
 
 @intrinsic
 def _drop_last(ctx: Context, buffer: Buffer) -> None:
-    _resize(ctx, buffer, ctx.b.subtract(_elements(ctx, buffer)[1], 1))
+    direct.resize(ctx, "resize", buffer.value, ctx.b.subtract(_elements(ctx, buffer)[1], 1))
     direct.note_write(ctx, buffer)
 
 

@@ -5,15 +5,14 @@ Unlike a fallback, such a call has a result of a known class, and leaves the spe
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
-
-import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.ir import ops
-from jitfront.ir.builder import Operand, as_values, reference
+from jitfront.ir.builder import FALSE, Operand, as_values, reference
 from jitfront.ir.graph import Value
 from jitfront.ir.text_functions import BUILTINS, UPDATES
 from jitfront.ir.types import I64, PYTHON_TYPES
@@ -23,9 +22,9 @@ from jitfront.specialise.context import Context
 from jitfront.specialise.control import unless, when
 from jitfront.specialise.materialise import box
 from jitfront.specialise.raising import fail, under_handler
-from jitfront.specialise.side_exits import has_python
+from jitfront.specialise.side_exits import exit_if_possible_unless, has_python
 from jitfront.specialise.templates import Phi
-from jitfront.specialise.texts import is_text_or_buffer, text_object
+from jitfront.specialise.texts import text_object
 from jitfront.specialise.type_feedback import expect
 from jitfront.specialise.values import (
     NONE,
@@ -43,13 +42,18 @@ from jitfront.specialise.values import (
     as_scalar,
     class_of,
     concrete,
+    frozen,
     is_data,
     made_by,
-    parts,
 )
 
 _PLAIN_CLASSES = (int, bool, float, complex, type(None), str, bytes, bytearray)
-_PLAIN_MAKERS = (protocol.build_tuple, protocol.build_list, slice, range)
+_PLAIN_MAKERS = (protocol.build_tuple, protocol.build_list, frozen, slice, range)
+
+
+def methods(names: str, *classes: Any) -> list[Any]:
+    """The descriptors of these names, in those of the classes that have them."""
+    return [vars(cls)[name] for cls in classes for name in names.split() if name in vars(cls)]
 
 
 def has_objects(ctx: Context) -> bool:
@@ -76,14 +80,18 @@ def require_plain(ctx: Context, *values: Abstract) -> None:
     """Python can be given a copy of these, and runs none of the user's code to read them."""
     for part in ctx.reachable(values):
         if isinstance(part, NativeList):
-            require_plain(ctx, *parts(ctx.decisions.list_items[part.site] or NONE)[:1])
-        elif isinstance(part, Const):
-            cls = part.value if type(part.value) is type else type(part.value)
-            if cls not in _PLAIN_CLASSES and not (as_scalar(part) and issubclass(cls, np.generic)):
-                raise Unsupported(Reason.OPERAND(part))
-        elif not (isinstance(part, Scalar | Choice) or is_text_or_buffer(part) or made_by(part, *_PLAIN_MAKERS)):
-            if not (isinstance(part, VirtualContainer) and part.cls is list):
-                raise Unsupported(Reason.OPERAND(part))
+            require_plain(ctx, ctx.decisions.list_items[part.site] or NONE)
+        elif not _is_plain(part):
+            raise Unsupported(Reason.OPERAND(part))
+
+
+def _is_plain(part: Abstract) -> bool:
+    if isinstance(part, Const) and type(part.value) is type:
+        return part.value in _PLAIN_CLASSES
+    if isinstance(part, VirtualContainer):
+        return part.cls is list
+    is_atom = class_of(part) in _PLAIN_CLASSES or as_scalar(part) is not None
+    return is_atom or isinstance(part, Buffer | Choice) or made_by(part, *_PLAIN_MAKERS)
 
 
 def _with_keywords(function: Callable[..., Any], names: tuple[str, ...], *values: Any) -> Any:
@@ -106,8 +114,29 @@ def call_trusting(ctx: Context, function: Any, /, *arguments: Abstract) -> Value
 def change(ctx: Context, function: Any, buffer: Buffer, /, *arguments: Abstract) -> None:
     """Call a function that changes a buffer, unless it raises."""
     require_plain(ctx, *arguments)
-    _result(ctx, *results_of(ctx, ops.Update, "call", reference(function), *_objects(ctx, [buffer, *arguments])))
+    objects = _objects(ctx, [buffer, *arguments])
+    if function in (operator.iadd, bytearray.extend) and [*map(class_of, (buffer, *arguments))] == [bytearray, bytes]:
+        resize(ctx, "extend", *objects)
+    else:
+        outcome, succeeded = results_of(ctx, ops.Update, "call", reference(function), *objects)
+        unless(ctx, succeeded, lambda: _refused(ctx, Object(outcome)))
     note_write(ctx, buffer)
+
+
+def _try_resizing(buffer: Any) -> None:
+    buffer.append(0)
+    buffer.pop()
+
+
+def resize(ctx: Context, function: str, buffer: Value, operand: Value) -> None:
+    (succeeded,) = results_of(ctx, ops.Update, function, buffer, operand)
+    unless(ctx, succeeded, lambda: _refused(ctx, Virtual(_error_of, (Const(_try_resizing), Object(buffer)))))
+
+
+def _refused(ctx: Context, error: Abstract) -> NoReturn:
+    """Python tries again if it can, as the buffer may be exported to a view that only compiled code still holds."""
+    exit_if_possible_unless(ctx, FALSE, Reason.ERROR)
+    fail(ctx, error)
 
 
 def note_write(ctx: Context, buffer: Buffer) -> None:
@@ -128,10 +157,17 @@ def _result(ctx: Context, outcome: Value, succeeded: Value) -> Value:
             with when(ctx, ctx.b.has_type(outcome, ValueError)):
                 message, _ = results_of(ctx, ops.DirectCall, "call", reference(str), outcome)
                 fail(ctx, Virtual(ValueError, (Text(message),)))
-        fail(ctx, Object(outcome))
+        _fail(ctx, Object(outcome))
 
     unless(ctx, succeeded, failed)
     return outcome
+
+
+def _fail(ctx: Context, error: Abstract) -> NoReturn:
+    """For an error whose class is not known. It is rare, so even `fullgraph` lets Python run its handler."""
+    if under_handler(ctx):
+        exit_if_possible_unless(ctx, FALSE, Reason.ERROR)
+    fail(ctx, error)
 
 
 def _error_of(function: Callable[..., Any], *arguments: Any) -> Exception:
@@ -144,7 +180,7 @@ def _error_of(function: Callable[..., Any], *arguments: Any) -> Exception:
 
 def fail_as(ctx: Context, function: Any, *arguments: Abstract) -> NoReturn:
     """Raise what this call does, so that the error has CPython's own words."""
-    fail(ctx, Virtual(_error_of, (Const(function), *arguments)))
+    _fail(ctx, Virtual(_error_of, (Const(function), *arguments)))
 
 
 # Results

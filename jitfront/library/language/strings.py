@@ -19,6 +19,7 @@ from jitfront.library.arrays.operands import integer
 from jitfront.library.language import direct_calls as direct
 from jitfront.library.language.direct_calls import builtin
 from jitfront.library.language.objects import about_to_raise
+from jitfront.library.primitives import require_class
 from jitfront.specialise import literals, texts
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
@@ -53,19 +54,19 @@ _COMPARISONS: dict[str, ops.Function] = {
     **{"eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"},
 }
 _NEVER_EQUAL = (type(None), bool, int, float, complex, str, bytes, tuple, list, dict, set)
+_MAX_TABLE = 1024  # characters; a longer constant is read from its object
 _RECENT = 32  # operations
-
-
-def require_text(value: Abstract, cls: type) -> None:
-    if class_of(value) is not cls:
-        raise Unsupported(Reason.IN_PLACE_OF(value, f"a {cls.__name__}"))
 
 
 # Items
 
 
+def _is_long(ctx: Context, text: Const) -> bool:
+    return len(text.value) > _MAX_TABLE and direct.has_objects(ctx)
+
+
 def _contents(ctx: Context, text: Abstract) -> Value:
-    if isinstance(text, Const):
+    if isinstance(text, Const) and not _is_long(ctx, text):
         codes = [*map(ord, text.value)] if type(text.value) is str else [*text.value]
         return literals.table(ctx, np.array(codes, np.uint8 if max(codes, default=0) < 256 else np.uint32)).value
     direct.require_objects(ctx)
@@ -145,7 +146,11 @@ def get_item(ctx: Context, text: Abstract, index: Abstract, /) -> Abstract:
     place = checked_index(ctx, integer(ctx, index), size, f"{'string ' * (cls is str)}index out of range")
     if cls is bytes:
         return python_number(code_at(ctx, text, place))
-    return _letter_of(ctx, text.value, place) if isinstance(text, Const) else character(code_at(ctx, text, place))
+    return (
+        _letter_of(ctx, text.value, place)
+        if isinstance(text, Const) and not _is_long(ctx, text)
+        else character(code_at(ctx, text, place))
+    )
 
 
 @rule(ord, splits=False)
@@ -177,7 +182,7 @@ def is_among(ctx: Context, code: Value, belongs: Callable[[str], bool]) -> Value
 
 @rule(str.__contains__, splits=1)
 def contains(ctx: Context, text: Abstract, part: Abstract, /) -> Abstract:
-    require_text(text, str)
+    require_class(text, str)
     if (folded := fold(ctx, operator.contains, [text, part], {})) is not None:
         return folded
     if is_character(part) and isinstance(text, Const) and text.value.isascii():

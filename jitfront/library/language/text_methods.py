@@ -15,8 +15,8 @@ from jitfront.library.arrays.operands import integer
 from jitfront.library.language import direct_calls as direct
 from jitfront.library.language import strings
 from jitfront.library.language.direct_calls import builtin
-from jitfront.library.language.strings import ASCII, require_text
-from jitfront.library.primitives import require_type
+from jitfront.library.language.strings import ASCII
+from jitfront.library.primitives import require_class, require_type
 from jitfront.specialise import containers
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
@@ -48,19 +48,15 @@ _CODECS = "utf-8 utf8 ascii us-ascii latin-1 latin1 iso-8859-1 utf-16 utf16 utf-
 _ERRORS = tuple(map(Const, ("strict", "ignore", "replace")))
 
 
-def _methods(names: str, *classes: Any) -> list[Any]:
-    return [vars(cls)[name] for cls in classes or _CLASSES for name in names.split() if name in vars(cls)]
-
-
 def _each(names: str, *classes: Any) -> Callable[[Rule], Rule]:
     """Give these methods a rule, which takes the method first. A later rule replaces an earlier one."""
 
     def register(function: Rule) -> Rule:
         def checked(method: Any, ctx: Context, text: Abstract, /, *arguments: Abstract, **keywords: Abstract) -> Any:
-            require_text(text, method.__objclass__)
+            require_class(text, method.__objclass__)
             return function(method, ctx, text, *arguments, **keywords)
 
-        for method in _methods(names, *classes):
+        for method in direct.methods(names, *classes or _CLASSES):
             rule(method)(partial(checked, method))
         return function
 
@@ -155,7 +151,7 @@ def _split(method: Any, ctx: Context, text: Abstract, /, *arguments: Abstract, *
 @_each("partition rpartition")
 def _partition(method: Any, ctx: Context, text: Abstract, separator: Abstract, /) -> Abstract:
     if class_of(text) is bytes:  # which gives the separator back as it is
-        require_text(separator, bytes)
+        require_class(separator, bytes)
     found = direct.call(ctx, method, text, separator)
     return make_tuple(direct.like(text, ctx.b.fetch("index", found, as_value(k))) for k in range(3))
 
