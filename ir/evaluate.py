@@ -376,6 +376,13 @@ class _Evaluator:
     def _pop(self, op: ops.Pop, holder: list[Any]) -> None:
         self.finalised |= hasattr(type(holder.pop()), "__del__")
 
+    def _splice(self, op: ops.Splice, holder: list[Any], start: Any, stop: Any, source: Any) -> None:
+        self.finalised |= any(hasattr(type(item), "__del__") for item in holder[start:stop])
+        holder[start:stop] = source or ()
+
+    def _swap(self, op: ops.Swap, holder: list[Any], first: Any, second: Any) -> None:
+        holder[first], holder[second] = holder[second], holder[first]
+
     def _length(self, op: ops.Length, value: Any) -> Any:
         base: Any = next(cls for cls in (list, tuple, dict, str) if issubclass(type(value), cls))
         return [np.int64(base.__len__(value))]

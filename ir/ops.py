@@ -600,6 +600,21 @@ class Pop(Change):
     """Drops the last item of a list."""
 
 
+class Splice(Change):
+    """Puts the items of a list or tuple, or none for None, in place of a list's from `start` to `stop`."""
+
+    start: Value
+    stop: Value
+    source: Value
+
+
+class Swap(Change, inert=True):
+    """Exchanges two items of a list."""
+
+    first: Value
+    second: Value
+
+
 class HasType(Op, effect=_READS, inert=True):
     """`type(value) is cls`."""
 

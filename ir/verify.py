@@ -48,6 +48,8 @@ _FIXED: dict[type[Op], Signature] = {
     **dict.fromkeys((ops.HasType, ops.HasOwn, ops.Equals), ([OBJECT, OBJECT], [BOOL])),
     ops.Length: ([OBJECT], [I64]),
     ops.Pop: ([OBJECT], []),
+    ops.Splice: ([OBJECT, I64, I64, OBJECT], []),
+    ops.Swap: ([OBJECT, I64, I64], []),
     ops.MayFinalise: ([OBJECT], [BOOL]),
     **dict.fromkeys((ops.FloatErrorsIgnored, ops.FloatWarningsWanted, ops.StackIsLow), ([], [BOOL])),
     ops.RecursionLimit: ([], [I64]),

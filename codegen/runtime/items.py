@@ -5,7 +5,7 @@ The program has checked each index, but another thread may have shortened the li
 
 from __future__ import annotations
 
-from jitfront.codegen.runtime import boxes, references
+from jitfront.codegen.runtime import boxes, finalisers, references
 from jitfront.codegen.runtime import layout as at
 from jitfront.codegen.runtime import object_layout as py
 from jitfront.codegen.runtime.machine import c, c_int, inline, optimised, word
@@ -77,3 +77,25 @@ def _pop_shrinking(frame: int, holder: int, last: int) -> int:
     failed = c_int.PyList_SetSlice(holder, last, last + 1, 0)
     references.drop(frame, item)
     return not failed
+
+
+@optimised
+def splice(frame: int, holder: int, start: int, stop: int, source: int) -> int:
+    """Returns about how much work that was, or 0 if it failed."""
+    length: int = word[holder + at.LENGTH]
+    for index in range(start, min(stop, length)):
+        item = word[word[holder + at.LIST_ITEMS], index]
+        if word[item + at.TYPE] != c.PyFloat_Type and word[item + at.TYPE] != c.PyLong_Type:
+            finalisers.look_into(frame, item, not references.is_unique(item))
+    failed = c_int.PyList_SetSlice(holder, start, stop, 0 if source == c._Py_NoneStruct else source)
+    return 0 if failed else 1 + max(length - start, 0)
+
+
+@optimised
+def swap(holder: int, first: int, second: int) -> int:
+    if max(first, second) < word[holder + at.LENGTH]:
+        places = word[holder + at.LIST_ITEMS]
+        item = word[places, first]
+        word[places, first] = word[places, second]
+        word[places, second] = item
+    return 1

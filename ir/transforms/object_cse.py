@@ -47,7 +47,7 @@ class KnownObjects:
         if isinstance(op, ops.Write):
             self._changes(_subject(op))
             self._builder.remember(self._place(op), op.value)
-        elif isinstance(op, (ops.Append, ops.Pop)):
+        elif isinstance(op, (ops.Append, ops.Pop, ops.Splice, ops.Swap)):
             self._changes(_ITEMS, _LENGTHS)
         elif op.effect is Effect.WRITES:
             if op.operands[0].type is OBJECT:

@@ -73,6 +73,7 @@ INDEX = {
     "language.functions": (
         "call_unpacked globals import_from import_name load_cell make_cell make_function partial peek_cell store_cell"
     ),
+    "language.heapq_module": "heapify heappop heappush heappushpop heapreplace nlargest nsmallest",
     "language.identity": "is_ is_not",
     "language.itertools_module": (
         "accumulate chain combinations combinations_with_replacement compress count cycle dropwhile filter"
@@ -92,9 +93,6 @@ INDEX = {
         " invert ior ipow irshift isub itruediv ixor le len lshift lt matmul mod mul ne neg not_ or_ pos pow rshift"
         " setitem sub truediv truth xor"
     ),
-    "language.ordering": (
-        "bisect_left bisect_right heapify heappop heappush heappushpop heapreplace insort_right nlargest nsmallest"
-    ),
     "language.patterns": "is_mapping is_sequence match_class match_keys",
     "language.python_only": (
         "__build_class__ breakpoint build_interpolation build_template eval exec frame_locals make_type_alias"
@@ -107,7 +105,7 @@ INDEX = {
         " __sub__ __xor__ add build_set clear copy difference discard intersection issubset issuperset remove set"
         " symmetric_difference union update"
     ),
-    "language.sorting": "call_key sort sorted",
+    "language.sorting": "bisect_left bisect_right call_key insort_left insort_right sort sorted",
     "language.strings": "__contains__ __getitem__ __len__ chr operate ord parse",
     "language.text": "__add__ __mod__ ascii bin format hex join_strings oct repr str",
     "language.text_methods": (

@@ -17,7 +17,18 @@ from jitfront.specialise.materialise import box
 from jitfront.specialise.packages import is_standard
 from jitfront.specialise.side_exits import has_python
 from jitfront.specialise.state import DROPPED
-from jitfront.specialise.values import MISSING, NONE, Abstract, Const, External, Scalar, as_scalar, class_of, options_of
+from jitfront.specialise.values import (
+    MISSING,
+    NONE,
+    Abstract,
+    Const,
+    External,
+    Scalar,
+    as_scalar,
+    class_of,
+    made_by,
+    options_of,
+)
 
 
 def set_global(function: Any, name: str, value: Any) -> None:
@@ -64,6 +75,11 @@ def change(ctx: Context, setter: Callable[..., Any], operands: tuple[Abstract, .
         return ops.Pop(holder.value)
     if cls is list and setter is operator.setitem and class_of(rest[0]) is int and (index := as_scalar(rest[0])):
         return ops.Write(holder.value, index.value, stored(ctx, rest[1]), "index", "list")
+    if cls is list and setter in (operator.setitem, operator.delitem) and made_by(rest[0], slice):
+        start, stop, step = rest[0].items
+        low, high = as_scalar(start), as_scalar(Const(MAX_SIZE) if stop == NONE else stop)
+        if low and high and step == NONE and min(low.value.low, high.value.low) >= 0:
+            return ops.Splice(holder.value, low.value, high.value, box(ctx, rest[1] if rest[1:] else NONE))
     if len(rest) != 2 or not isinstance(name := rest[0], Const):
         return None
     if setter is set_global:
@@ -86,7 +102,8 @@ def emit(ctx: Context, change: ops.Change) -> None:
     ctx.b.emit(change)
     is_fresh = isinstance(change, ops.Write) and _is_fresh(ctx, change.holder)
     drops_number = isinstance(change, ops.Write) and ctx.b.recall(_number_at(ctx, change)) is not None
-    if not (is_fresh or drops_number or isinstance(change, ops.Append)):
+    only_adds = isinstance(change, ops.Append) or (isinstance(change, ops.Splice) and change.start == change.stop)
+    if not (is_fresh or drops_number or only_adds):
         ctx.note_changes(DROPPED)
     ctx.side_effect(change.holder if is_fresh else None)
 

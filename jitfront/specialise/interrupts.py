@@ -12,6 +12,8 @@ from jitfront.specialise.context import Context
 from jitfront.specialise.side_exits import has_python
 from jitfront.specialise.unwinding import Start, has_handler, protected
 
+_OVERWRITING = (ops.ListSet, ops.ListSwap)
+
 
 def poll(ctx: Context) -> None:
     """At the head of a loop. The polls that a loop gets anyway have no landing pad, and would skip a handler."""
@@ -45,7 +47,7 @@ def make_atomic(ctx: Context, start: Start) -> None:
 def _writes_older(outer: Op, serial: int) -> bool:
     """Whether it may write to something that existed before `serial`."""
     for op in usual_statements([outer]):
-        target = op.array if isinstance(op, ops.ArrayWrite) else op.rows if isinstance(op, ops.ListSet) else None
+        target = op.array if isinstance(op, ops.ArrayWrite) else op.rows if isinstance(op, _OVERWRITING) else None
         if isinstance(op, (ops.Pycall, ops.Change)) or (target and underlying(target).serial < serial):
             return True
     return False

@@ -38,6 +38,7 @@ _ALLOCATE = (
     ops.Reshape,
     ops.Box,
     ops.Append,
+    ops.Splice,
     ops.ListNew,
     ops.RecordNew,
     ops.ListAppend,

@@ -127,6 +127,18 @@ def _pop(op: ops.Pop, context: LoweringContext) -> None:
     context.checked(context.run_inline("i64", items.pop, context.register(op.holder)))
 
 
+@lowers(ops.Splice)
+def _splice(op: ops.Splice, context: LoweringContext) -> None:
+    context.hold_gil()
+    context.spend(context.checked(context.run("i64", items.splice, *context.registers(op.operands))))
+
+
+@lowers(ops.Swap)
+def _swap(op: ops.Swap, context: LoweringContext) -> None:
+    context.hold_gil()
+    context.run_inline("i64", items.swap, *context.registers(op.operands))
+
+
 # New objects
 
 _MOST_ITEMS = 8

@@ -34,11 +34,20 @@ from jitfront.specialise.values import (
 
 
 def compare_sequences(ctx: Context, test: Callable[[Any, Any], Any], a: Abstract, b: Abstract) -> Abstract:
-    """`test(a, b)` for two lists or two tuples. Tuples of numbers, as in heaps and sorts, need no branch."""
-    pairs = _numbers_in_step(a, b)
-    is_equality = test is operator.eq or test is operator.ne
-    if pairs is None or (is_equality and any(F64 in (x.type, y.type) for x, y in pairs)):
-        return ctx.call(Const(_compared), Const(test), a, b)
+    """`test(a, b)` for two lists or two tuples."""
+    return compare_numbers(ctx, test, a, b) or ctx.call(Const(_compared), Const(test), a, b)
+
+
+def compare_numbers(
+    ctx: Context, test: Callable[[Any, Any], Any], a: Abstract, b: Abstract, may_be_nan: bool = True
+) -> Abstract | None:
+    """`test(a, b)` with no branch, if they are numbers or tuples of numbers, as they mostly are in heaps and sorts."""
+    if (pairs := _numbers_in_step(a, b)) is None:
+        return None
+    if as_scalar(a):
+        return ctx.call(Const(test), a, b)
+    if test in (operator.eq, operator.ne) and any(F64 in (x.type, y.type) for x, y in pairs):
+        return None  # `equal` has to hear of floats
 
     def holds(function: Any, x: Scalar, y: Scalar) -> Value:
         found = as_scalar(ctx.call(Const(function), x, y))
@@ -47,7 +56,7 @@ def compare_sequences(ctx: Context, test: Callable[[Any, Any], Any], a: Abstract
 
     result = as_value(test((), ()))
     for x, y in reversed(pairs):
-        if x.type is y.type is F64:  # one NaN is equal to itself, and two are not
+        if may_be_nan and x.type is y.type is F64:  # one NaN is equal to itself, and two are not
             exit_unless(ctx, ctx.b.any(holds(operator.eq, x, x), holds(operator.eq, y, y)), Reason.NOT_FINITE)
         result = ctx.b.select(holds(operator.eq, x, y), result, holds(test, x, y))
     return python_number(result)

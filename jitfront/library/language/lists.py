@@ -23,6 +23,7 @@ from jitfront.specialise.externals import ANY_INDEX, LENGTH
 from jitfront.specialise.iterator_states import backwards, forwards
 from jitfront.specialise.list_ranges import new_list_for, rows_of
 from jitfront.specialise.loops import MAX_UNROLLED
+from jitfront.specialise.materialise import box, give_identity
 from jitfront.specialise.registry import intrinsic, overload, rule
 from jitfront.specialise.side_exits import has_python
 from jitfront.specialise.values import (
@@ -32,15 +33,20 @@ from jitfront.specialise.values import (
     Const,
     External,
     NativeList,
+    Object,
     Virtual,
     VirtualContainer,
     class_of,
     concrete,
+    frozen,
     is_data,
     made_by,
+    make_tuple,
     python_number,
+    thawed,
 )
 
+_SLICE_OF_OBJECTS = "a slice of Python's list"  # with its site, in `Decisions.fixed`
 _FEW_ITEMS = 8  # which are appended one by one, with no room reserved
 
 
@@ -69,8 +75,10 @@ def extend(ctx: Context, sequence: Abstract, iterable: Abstract, /) -> Abstract:
             containers.make_native(ctx, sequence)
         if list_ranges.extend(ctx, sequence, iterable, as_value(0), as_value(1), containers.length(ctx, iterable)):
             return NONE
-    if isinstance(sequence, External) and isinstance(iterable, External) and is_sequence(iterable):
-        iterable = ctx.call(Const(list), iterable)  # reading may take a side exit, so it comes before any write
+    if isinstance(sequence, External) and (class_of(iterable) is list or class_of(iterable) is tuple):
+        source = _as_object_for(ctx, sequence, iterable)
+        _splice(ctx, sequence, containers.length(ctx, sequence), as_value(0), source)
+        return NONE
     if (count := _length_hint(ctx, iterable)) is not None and count.high > _FEW_ITEMS:
         length = containers.length(ctx, sequence)
         containers.reserve(ctx, sequence, ctx.b.add(length, ctx.b.minimum(count, MAX_SIZE)))  # so no overflow
@@ -145,7 +153,13 @@ def sliced(ctx: Context, sequence: Abstract, bounds: Virtual) -> Abstract:
         return containers.new_list(ctx, ctx.content(sequence).items[concrete(bounds)])
     if known(step) not in (1, -1):
         step = ctx.b.select(ctx.b.greater(count, 1), step, 1)
-    if not rows_of(ctx, sequence):
+    if isinstance(sequence, External) and class_of(sequence) is list and has_python(ctx) and _is_long(count):
+        ctx.decisions.fixed.add((_SLICE_OF_OBJECTS, site := containers.creation_site(ctx)))
+        if site in ctx.decisions.escaped:
+            numbers = [NONE if x == NONE else python_number(integer(ctx, x)) for x in bounds.items]
+            copied = Virtual(operator.getitem, (sequence, Virtual(slice, tuple(numbers))))
+            return External(box(ctx, copied), sequence.example, None)
+    elif not rows_of(ctx, sequence):
         return ctx.call(Const(_sliced), sequence, *map(python_number, (start, step, count)))
     made = new_list_for(ctx, sequence)
     if not list_ranges.extend(ctx, made, sequence, start, step, count):
@@ -158,8 +172,10 @@ def _sliced(items: Any, start: int, step: int, count: int) -> Any:
 
 
 def _extend_by_slice(result: Any, items: Any, start: int, step: int, count: int) -> None:
-    for place in range(count):
-        result.append(items[start + place * step])
+    _reserve(result, count)
+    for _ in range(count):
+        result.append(item_at(items, start))
+        start = offset(start, step)
 
 
 @overload(list.copy)
@@ -169,8 +185,12 @@ def copy(items: Any, /) -> Any:
 
 def assign_slice(ctx: Context, items: Abstract, bounds: Virtual, iterable: Abstract) -> None:
     given = containers.known_items(ctx, iterable) if isinstance(items, VirtualContainer) else None
-    if bounds.items[2] not in (NONE, Const(1)) or isinstance(items, External) or not has_python(ctx):
+    if bounds.items[2] not in (NONE, Const(1)) or not (isinstance(items, External) or has_python(ctx)):
         ctx.call(Const(_assign_one_by_one), items, bounds, iterable)
+    elif isinstance(items, External):
+        new = _as_object_for(ctx, items, iterable)
+        start, _, count = slice_range(ctx, bounds, containers.length(ctx, items))
+        _splice(ctx, items, start, count, new)
     elif isinstance(items, VirtualContainer):
         if given is None or not is_data(bounds):
             containers.make_native(ctx, items)
@@ -186,6 +206,41 @@ def assign_slice(ctx: Context, items: Abstract, bounds: Virtual, iterable: Abstr
             extend(ctx, source, iterable)
         start, _, count = slice_range(ctx, bounds, containers.length(ctx, items))
         list_ranges.replace(ctx, items, start, count, source)
+
+
+def _between(ctx: Context, start: Value, count: Value) -> Virtual:
+    start = ctx.b.bounded(start, 0, MAX_SIZE)
+    return Virtual(slice, (python_number(start), python_number(ctx.b.add(start, count)), NONE))
+
+
+def _as_object_for(ctx: Context, items: External, iterable: Abstract) -> Abstract:
+    """A list or tuple whose items are about to go into Python's list, which is told of their types."""
+    if isinstance(iterable, External) and class_of(iterable) is list:
+        ctx.decisions.groups.unify([items.example, iterable.example])
+        return iterable
+    if isinstance(iterable, NativeList) and (_SLICE_OF_OBJECTS, iterable.site) in ctx.decisions.fixed:
+        ctx.escape([iterable])  # or else each item would be unboxed and boxed again
+    if (known_items := containers.known_items(ctx, iterable)) is None:
+        rows = thawed(iterable) if isinstance(thawed(iterable), NativeList) else joined(ctx, iterable)
+        if not isinstance(rows, NativeList):
+            return _as_object_for(ctx, items, rows)
+        source = Virtual(frozen, (rows,))
+        ctx.escape(ctx.decisions.held_by([rows])[1:])
+        templates = list(filter(None, [ctx.decisions.list_items[rows.site]]))
+    else:
+        ctx.escape([source := make_tuple(templates := list(known_items))])
+        for item in templates:
+            give_identity(ctx, item)
+    for item in templates:
+        externals.note_written(ctx, items, ANY_INDEX, item)
+    return Object(box(ctx, thawed(source))) if templates else NONE
+
+
+def _splice(ctx: Context, items: External, start: Value, count: Value, source: Abstract) -> None:
+    """Put the items of a list or tuple, or none, in place of `count` of those in Python's list."""
+    setter, given = (operator.delitem, ()) if source == NONE else (operator.setitem, (source,))
+    start = ctx.b.minimum(start, containers.length(ctx, items))
+    externals.write(ctx, setter, (items, _between(ctx, start, count), *given), ANY_INDEX, LENGTH)
 
 
 def _assign_one_by_one(items: Any, bounds: slice, iterable: Any) -> None:
@@ -225,75 +280,118 @@ def clear(items: Any, /) -> None:
     truncate(items, 0)
 
 
-@intrinsic
-def _done_by_python(ctx: Context, method: Const, items: Abstract, *arguments: Abstract) -> Abstract:
-    """Call the method if the list is a real Python object, and say whether it was."""
-    if isinstance(items, External):
-        require_class(items, list)
-        change = externals.store if method.value is list.insert else externals.write
-        change(ctx, method.value, (items, *arguments), ANY_INDEX, LENGTH)
-    return Const(isinstance(items, External))
-
-
-@intrinsic
-def _removed_at_once(ctx: Context, items: Abstract, place: Abstract) -> Abstract:
-    """Do it if the list is native, and say whether it was. Gradients and saved graphs need loops."""
-    if not (isinstance(items, NativeList) and has_python(ctx)):
-        return Const(False)
-    ctx.b.emit(ops.ListRemove(items.value, integer(ctx, place)))
-    ctx.side_effect(items.value)
-    return Const(True)
-
-
-@functools.partial(intrinsic, splits=False)
-def _inserted_at_once(ctx: Context, items: Abstract, place: Abstract, value: Abstract) -> Abstract:
-    if not (isinstance(items, NativeList) and has_python(ctx)):
-        return Const(False)
-    containers.insert(ctx, items, integer(ctx, place), value)
-    return Const(True)
-
-
 @overload(list.pop)
 def pop(items: Any, given: Any = ABSENT, /) -> Any:
-    index = -1 if given is ABSENT else operator.index(given)
-    value, last = items[index], len(items) - 1
-    if _done_by_python(list.pop, items, index):
-        return value
-    start = index + pick(index < 0, last + 1, 0)
-    if given is not ABSENT and _removed_at_once(items, start):
-        return value
-    for place in range(start, last):
-        items[place] = items[place + 1]
-    truncate(items, last)
+    if given is ABSENT:
+        value = items[-1]
+        drop_last(items)
+    else:
+        index = operator.index(given)
+        value = items[index]
+        _remove(items, offset(index, pick(index < 0, len(items), 0)))
     return value
+
+
+@intrinsic
+def drop_last(ctx: Context, items: Abstract) -> None:
+    require_class(items, list)
+    if isinstance(items, External):
+        externals.write(ctx, list.pop, (items, Const(-1)), ANY_INDEX, LENGTH)
+    else:
+        containers.truncate(ctx, items, ctx.b.subtract(containers.length(ctx, items), 1))
+
+
+@intrinsic
+def _remove(ctx: Context, items: Abstract, place: Abstract) -> None:
+    require_class(items, list)
+    if isinstance(items, External):
+        _splice(ctx, items, integer(ctx, place), as_value(1), NONE)
+    elif rows := rows_of(ctx, items):
+        ctx.b.emit(ops.ListRemove(rows.value, integer(ctx, place)))
+        ctx.side_effect(rows.value)
+    elif isinstance(items, VirtualContainer) and has_python(ctx):
+        assign_slice(ctx, items, _between(ctx, integer(ctx, place), as_value(1)), make_tuple([]))
+    else:
+        ctx.call(Const(_remove_by_moving), items, place)
+
+
+def _remove_by_moving(items: Any, start: int) -> None:
+    for place in range(start, len(items) - 1):
+        items[place] = items[place + 1]
+    drop_last(items)
 
 
 @overload(list.insert)
 def insert(items: Any, index: Any, value: Any, /) -> None:
     count, index = len(items), operator.index(index)
-    start = min(max(index + pick(index < 0, count, 0), 0), count)
-    if _done_by_python(list.insert, items, start, value) or _inserted_at_once(items, start, value):
-        return
+    _insert(items, min(max(offset(index, pick(index < 0, count, 0)), 0), count), value)
+
+
+@functools.partial(intrinsic, splits=False)
+def _insert(ctx: Context, items: Abstract, place: Abstract, value: Abstract) -> None:
+    require_class(items, list)
+    if rows := rows_of(ctx, items):
+        containers.insert(ctx, rows, integer(ctx, place), value)
+    elif isinstance(items, External) or has_python(ctx):
+        assign_slice(ctx, items, _between(ctx, integer(ctx, place), as_value(0)), make_tuple([value]))
+    else:
+        ctx.call(Const(_insert_by_moving), items, place, value)
+
+
+def _insert_by_moving(items: Any, start: int, value: Any) -> None:
     items.append(value)
-    for place in range(count, start, -1):
+    for place in range(len(items) - 1, start, -1):
         items[place] = items[place - 1]
     items[start] = value
 
 
-@overload(list.reverse)
-def reverse(items: Any, /) -> None:
-    if _done_by_python(list.reverse, items):
-        return
+@rule(list.reverse)
+def reverse(ctx: Context, items: Abstract, /) -> None:
+    require_class(items, list)
+    if isinstance(items, External):
+        externals.write(ctx, list.reverse, (items,), ANY_INDEX, LENGTH)
+    elif isinstance(items, VirtualContainer):
+        containers.set_items(ctx, items, ctx.content(items).items[::-1])
+    else:
+        ctx.call(Const(_reverse), items)
+
+
+def _reverse(items: Any) -> None:
     for place in range(len(items) // 2):
         swap(items, place, len(items) - 1 - place)
 
 
+# For the library's algorithms, whose places are in range
+
+
+@intrinsic
+def offset(ctx: Context, place: Abstract, amount: Abstract) -> Abstract:
+    """A sum that is known not to overflow."""
+    return python_number(ctx.b.add(integer(ctx, place), integer(ctx, amount)))
+
+
+@intrinsic
+def item_at(ctx: Context, items: Abstract, place: Abstract) -> Abstract:
+    return containers.item(ctx, items, integer(ctx, place))
+
+
+@functools.partial(intrinsic, splits=False)
+def put_at(ctx: Context, items: Abstract, place: Abstract, value: Abstract) -> None:
+    containers.set_item(ctx, items, integer(ctx, place), value)
+
+
 @intrinsic
 def swap(ctx: Context, items: Abstract, first: Abstract, second: Abstract) -> None:
-    """Exchange the items at two places that are in range."""
+    """It does not look at the items, and so needs no side exit."""
+    places = integer(ctx, first), integer(ctx, second)
     if rows := rows_of(ctx, items):
-        ctx.b.emit(ops.ListSwap(rows.value, integer(ctx, first), integer(ctx, second)))
+        ctx.b.emit(ops.ListSwap(rows.value, *places))
         ctx.side_effect(rows.value)
+    elif isinstance(items, External) and has_python(ctx):
+        ctx.b.emit(ops.Swap(items.value, *places))
+        ctx.side_effect()
+        ctx.note_changes(ANY_INDEX)
+        ctx.accesses.shrunk.add(id(items.example))
     else:
         ctx.call(Const(_swap), items, first, second)
 
