@@ -73,11 +73,11 @@ class _PandasEngine:
     """pandas looks for this on what it is given as `engine`."""
 
     def __getattr__(self, name: str) -> Any:
-        if name not in ("map", "apply"):
+        if (function := {"map": "map_series", "apply": "apply_to_frame"}.get(name)) is None:
             raise AttributeError(name)
         with LOCK:
             from jitfront.dispatch import pandas_engine
-        return getattr(pandas_engine, name)
+        return getattr(pandas_engine, function)
 
 
 vars(jit)["__pandas_udf__"] = _PandasEngine()

@@ -1,7 +1,7 @@
 """What pandas calls for `Series.map(f, engine=jit)` and `DataFrame.apply(f, engine=jit)`.
 
-One compiled loop calls `f` on every element or row. Unless its results are numbers of one class, they are then played
-back to pandas, which so decides the result's dtype and shape as it always does. Where the loop cannot stand in for
+One compiled loop calls `f` on every element or row. Results that are not plain numbers are then played back to
+pandas, which so decides the dtype and shape as it always does. Where the loop cannot stand in for
 pandas, pandas itself calls the jitted `f`.
 """
 
@@ -26,17 +26,17 @@ _CLASSES: tuple[Any, ...] = (float, np.float64, int, np.int64, bool, np.bool_)
 _OTHER = len(_CLASSES)
 
 
-def map(data: Any, func: Any, args: Any, kwargs: Any, decorator: Any, skip_na: bool) -> Any:
+def map_series(data: Any, func: Any, args: Any, kwargs: Any, decorator: Any, skip_na: bool) -> Any:
     action = "ignore" if skip_na else None
     if not _has_a_loop(func, decorator) or not is_numeric(data.dtype) or data.empty:
         return data.map(_by_itself(func, decorator), action, **kwargs)
     results = _run(decorator, func, Elements(data.to_numpy()), len(data), args, kwargs, skip_na)
-    if isinstance(results, np.ndarray):
+    if isinstance(results, np.ndarray) or {*map(type, results)} == {str}:
         return data._constructor(results, index=data.index, copy=False)
     return data.map(_played_back(results))
 
 
-def apply(data: Any, func: Any, args: Any, kwargs: Any, decorator: Any, axis: Any) -> Any:
+def apply_to_frame(data: Any, func: Any, args: Any, kwargs: Any, decorator: Any, axis: Any) -> Any:
     pandas, by_rows = sys.modules["pandas"], axis in (1, "columns")
     items: Any
     if raw := isinstance(data, np.ndarray):
@@ -46,12 +46,13 @@ def apply(data: Any, func: Any, args: Any, kwargs: Any, decorator: Any, axis: An
         frame, items = data, rows_for(_plain(func), data) if by_rows and _has_a_loop(func, decorator) else None
     if items is None:
         result = frame.apply(_by_itself(func, decorator), axis, raw, args=args, **kwargs)
-    elif isinstance(results := _run(decorator, func, items, frame.shape[not by_rows], args, kwargs), list):
-        result = frame.apply(_played_back(results), axis, raw)
-    elif raw:
-        return results
     else:
-        return frame._constructor_sliced(results, index=frame.index, copy=False).__finalize__(frame, method="apply")
+        results = _run(decorator, func, items, frame.shape[not by_rows], args, kwargs, promotes=not raw)
+        if raw and isinstance(results, np.ndarray):
+            return results
+        if not raw and not isinstance(results[0], pandas.Series):
+            return frame._constructor_sliced(results, index=frame.index, copy=False).__finalize__(frame, method="apply")
+        result = frame.apply(_played_back(results), axis, raw)
     return result.to_numpy() if raw else result
 
 
@@ -76,12 +77,25 @@ def _played_back(results: list[Any]) -> Callable[[Any], Any]:
 # The loop
 
 
-def _run(decorator: Any, func: Any, items: Any, count: int, args: Any, kwargs: Any, skip_na: bool = False) -> Any:
-    """The results: an array if they are numbers of one class, else a list."""
+def _run(
+    decorator: Any,
+    func: Any,
+    items: Any,
+    count: int,
+    args: Any,
+    kwargs: Any,
+    skip_na: bool = False,
+    promotes: bool = True,
+) -> Any:
+    """The results: an array if they are numbers of one class, or if it `promotes`, ints and floats. Else a list."""
     loop = _jitted_loop(_plain(func).__code__, decorator)
     kinds, reals, wholes, others = loop(func, items, count, tuple(args), kwargs, skip_na)
     if not others and kinds.min() == kinds.max():
         return reals if kinds[0] < 2 else wholes.astype(_CLASSES[kinds[0]], copy=False)
+    if promotes and kinds.min() < 2 and kinds.max() < 4:
+        return np.where(kinds < 2, reals, wholes)
+    if len(others) == count:
+        return others
     results = np.empty(count, object)
     for kind, cls in enumerate(_CLASSES):
         numbers = (reals if kind < 2 else wholes)[chosen := kinds == kind].astype(cls)

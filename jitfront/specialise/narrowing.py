@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.graph import Value
-from jitfront.ir.types import U64
+from jitfront.ir.types import U64, ScalarType
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.side_exits import exit_unless, speculate
@@ -68,18 +67,23 @@ def call(ctx: Context, attempt: Callable[[list[Abstract]], Abstract], operands: 
     except Unsupported:
         ctx.rewind(mark)
         ctx.position = position
-    unsigned = _unsigned_places(operands)
-    return attempt([_narrowed(ctx, x, place in unsigned) for place, x in enumerate(operands)])
+    unsigned = _wants_unsigned(operands)
+    return attempt([_narrowed(ctx, x, unsigned) for x in operands])
 
 
-def _unsigned_places(operands: Sequence[Abstract]) -> Sequence[int]:
-    """Those of the arguments that NumPy would convert to `uint64` itself."""
+def _wants_unsigned(operands: Sequence[Abstract]) -> bool:
+    """Whether NumPy would itself convert the ints among the arguments to `uint64`."""
     function = operands[0].value if isinstance(operands[0], Const) else None
+    is_operator = getattr(function, "__module__", None) == "_operator" and "item" not in getattr(
+        function, "__name__", ""
+    )
     has_unsigned = any(class_of(x) is np.uint64 or (isinstance(x, Array) and x.element is U64) for x in operands)
-    if function is operator.setitem:
-        return [3] if isinstance(operands[1], Array) and has_unsigned else []
-    is_arithmetic = getattr(function, "__module__", None) == "_operator" and function is not operator.getitem
-    return [1, 2] if function is np.uint64 or (is_arithmetic and has_unsigned) else []
+    return function is np.uint64 or (is_operator and has_unsigned)
+
+
+def as_element(ctx: Context, value: Abstract, type: ScalarType) -> Abstract:
+    """What is about to be stored in an array of integers."""
+    return _narrowed(ctx, value, type is U64) if class_of(value) is int and type.is_integer else value
 
 
 def _narrowed(ctx: Context, value: Abstract, unsigned: bool) -> Abstract:

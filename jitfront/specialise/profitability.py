@@ -26,6 +26,7 @@ from jitfront.ir.analysis.cost import kernel_cost, scalar_cost
 from jitfront.ir.graph import Constant, Op, Region, Value
 from jitfront.ir.ops import Materialisation
 from jitfront.ir.types import OBJECT, ArrayType, ListType
+from jitfront.ir.words import from_words
 from jitfront.records import NamedTuple
 from jitfront.specialise.context import Context
 from jitfront.specialise.frequencies import Frequencies, callee_of, runs_python_function
@@ -101,7 +102,7 @@ _COPY_OF_ITEMS = 40.0  # a short slice, which counts a reference to each item
 _TEMPORARY_ELEMENT = 0.3  # NumPy's extra for each element, since it fuses nothing
 _OPERATOR, _BUILTIN, _INSTANCE = 8.0, 25.0, 110.0
 _NUMPY_SCALAR, _VIEW, _UFUNC, _NUMPY_FUNCTION = 50.0, 100.0, 450.0, 1200.0
-_SPARSE_FUNCTION = 4000.0
+_ON_WIDE_INTS, _SPARSE_FUNCTION = 35.0, 4000.0
 
 _PRICED: list[tuple[float, list[Any]]] = [
     (1.0, [operator.truth, operator.not_, operator.is_, operator.is_not, protocol.load_cell, protocol.store_cell]),
@@ -147,6 +148,8 @@ def _called(function: Any, arguments: list[Abstract]) -> float:
         return _NUMPY_SCALAR if is_element else _VIEW if function is operator.getitem else _UFUNC
     if module == "_operator" and any(isinstance(x, Scalar) and not x.python for x in arguments):
         return _NUMPY_SCALAR if function is not operator.truth else _OPERATOR
+    if module == "_operator" and any(class_of(x) is int and not as_scalar(x) for x in arguments):
+        return _ON_WIDE_INTS
     if id(function) in _CALLS:
         return _CALLS[id(function)]
     if module == "_operator":
@@ -189,6 +192,7 @@ _TESTS: dict[type[Op], float] = {
     ops.DirectCall: 10.0,
     ops.Matches: 0.3,
     ops.Unbox: 0.3,
+    ops.UnboxWords: 3.0,
     ops.Unchanged: 10.0,
     ops.FloatErrorsIgnored: 15.0,
     ops.FloatWarningsWanted: 25.0,
@@ -247,6 +251,8 @@ def _materialised(materialisation: Materialisation, values: Sequence[Value], fre
     if kind != "call":
         return _COLLECTION * (1 if kind == "tuple" else 2) + sum(prices)
     callee = callee_of(materialisation, values)
+    if callee is from_words:
+        return _NUMBER
     if callee is tuple or callee is list:  # a copy, as of the keys of a dict that a loop goes over
         prices.append(_COPIED_ITEM * frequencies.longest)
     return _CALL + _MAKER * isinstance(callee, FunctionType) + sum(prices)

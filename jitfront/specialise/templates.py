@@ -168,7 +168,8 @@ def distinct(templates: Iterable[Abstract | None]) -> list[Abstract | None]:
     for template in templates:
         key = template and _form(template)
         found[key] = _with_common_sizes(template, other) if template and (other := found.get(key)) else template
-    return list(found.values())
+    widest = max((wide_ints.width(x) for x in found.values() if x), default=0)  # which takes narrower ints too
+    return [x for x in found.values() if widest < 2 or not x or wide_ints.width(x) in (0, widest)]
 
 
 def _form(template: Abstract) -> Hashable:

@@ -88,7 +88,14 @@ def xoshiro(seed):
     for i in range(50):
         drawn.append(rotate(words[i % 4] * 5 & MASK, i))
         words[(i + 1) % 4] ^= drawn[-1]
-    return drawn, max(drawn), sum(drawn), [(x >> 11) * 2.0**-53 for x in words], words[drawn[0] >> 62]
+    return (
+        np.array(drawn, np.uint64),
+        drawn,
+        max(drawn),
+        sum(drawn),
+        [(x >> 11) * 2.0**-53 for x in words],
+        words[drawn[0] >> 62],
+    )
 
 
 def pcg(seed):

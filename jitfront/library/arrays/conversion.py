@@ -33,6 +33,7 @@ from jitfront.specialise.values import (
     lift,
     scalar,
 )
+from jitfront.specialise.wide_ints import is_wide
 
 _MAX_RANK = 32
 
@@ -63,10 +64,12 @@ def copied(ctx: Context, array: Array, dtype: Abstract, order: Abstract) -> Abst
     return ctx.array(b.map(array.shape, element, layout))
 
 
-def _leaves(ctx: Context, value: Abstract, depth: int = 0) -> set[tuple[ScalarType | None, int]]:
+def _leaves(ctx: Context, value: Abstract, depth: int = 0, wide: bool = False) -> set[tuple[ScalarType | None, int]]:
     """The types of the numbers that may be in nested sequences, each with the rank that it implies."""
     if isinstance(value, Choice):
-        return set().union(*(_leaves(ctx, option, depth) for option in value.options))
+        return set().union(*(_leaves(ctx, option, depth, wide) for option in value.options))
+    if wide and is_wide(value):
+        return {(I64, depth)}
     if operand := as_scalar(value) or (value if isinstance(value, Array) else None):
         return {(operands.type_of(operand), depth + len(operands.shape_of(operand)))}
     if not operands.is_sequence(value) or depth >= _MAX_RANK:
@@ -75,7 +78,7 @@ def _leaves(ctx: Context, value: Abstract, depth: int = 0) -> set[tuple[ScalarTy
     try:
         listed = containers.known_items(ctx, value) if (known(iterators.length(ctx, value)) or 0) <= 64 else None
         items = (iterators.item(ctx, value, Value(I64)),) if listed is None else listed
-        return set().union(*(_leaves(ctx, item, depth + 1) for item in items)) or {(None, depth + 1)}
+        return set().union(*(_leaves(ctx, item, depth + 1, wide) for item in items)) or {(None, depth + 1)}
     except Diverged:  # nothing is ever in it
         return {(None, depth + 1)}
     finally:
@@ -83,9 +86,9 @@ def _leaves(ctx: Context, value: Abstract, depth: int = 0) -> set[tuple[ScalarTy
 
 
 @intrinsic
-def _survey(ctx: Context, value: Abstract) -> Abstract:
+def _survey(ctx: Context, value: Abstract, has_dtype: Const) -> Abstract:
     """The widest dtype in nested sequences, their rank, and whether narrower ones may be all there is."""
-    leaves = _leaves(ctx, value)
+    leaves = _leaves(ctx, value, wide=has_dtype.value)  # a wide int's own dtype depends on its value
     ranks, dtypes = {rank for _, rank in leaves}, {type.dtype for type, _ in leaves if type} or {F64.dtype}
     if len(ranks) > 1:
         raise Unsupported(Reason.ARGUMENT_SHAPE("sequences of different depths"))
@@ -168,7 +171,7 @@ def _from_sequence(value: Any, dtype: Any) -> Any:
         return _from_records(value, dtype)
     if (table := _as_table(value, dtype)) is not None:
         return table.copy()
-    widest, rank, mixed = _survey(value)
+    widest, rank, mixed = _survey(value, dtype is not None)
     result = np.empty(_shape(value, rank), widest if dtype is None else dtype)
     if dtype is None and mixed:
         guard(_holds(value, widest), Reason.RESULT_TYPE)

@@ -27,6 +27,7 @@ from jitfront.library.primitives import nested_loops
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.iterators import range_length
+from jitfront.specialise.narrowing import as_element
 from jitfront.specialise.raising import check, fail_with
 from jitfront.specialise.registry import intrinsic
 from jitfront.specialise.side_exits import exit_unless
@@ -202,7 +203,7 @@ def get_item(ctx: Context, array: Array, index: Abstract) -> Abstract:
 def set_item(ctx: Context, array: Array, index: Abstract, value: Abstract) -> Abstract:
     if array.element.kind == "V":
         return ctx.call(Const(np.void.__setitem__), array, index, value)
-    return set_elements(ctx, array, index, value)
+    return set_elements(ctx, array, index, as_element(ctx, value, array.element))
 
 
 def get_elements(ctx: Context, array: Array, index: Abstract) -> Abstract:
