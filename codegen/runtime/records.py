@@ -8,10 +8,11 @@ from __future__ import annotations
 
 from jitfront.codegen.runtime import frames, materialise, memory
 from jitfront.codegen.runtime import layout as at
-from jitfront.codegen.runtime.machine import byte, c, inline, word
+from jitfront.codegen.runtime.machine import byte, c, c_int, inline, optimised, stack, word
 
 FIRST_CHUNK, CHUNK, FEW_BYTES = 3 << 8, 1 << 15, 1 << 12
 DEEPEST = 32  # past this, freeing and filling wait for the outermost record, so a long chain takes no stack
+FEW_WORDS = 24
 UNFILLED = 1  # added to the address of a boxed record
 
 # A chunk is a buffer that starts with these words. Its cells follow, and those that are free have no layout.
@@ -97,6 +98,7 @@ def _free_chunks(chunk: int) -> None:
 # Freeing
 
 
+@optimised
 def _free(frame: int, record: int) -> None:
     """Its count has reached 0."""
     heap = word[frame + at.HEAP]
@@ -301,16 +303,37 @@ def _fill(frame: int, place: int) -> int:
 
 def _build(frame: int, record: int, which: int) -> int:
     """One of its layout's two materialisations. Their words are its fields, its object, and room for rows."""
-    layout = _layout(record)
-    words = c.malloc(word[layout + at.LAYOUT_ROOM])
+    layout, nearby = _layout(record), stack(FEW_WORDS)
+    words = nearby if word[layout + at.LAYOUT_ROOM] <= 8 * FEW_WORDS else c.malloc(word[layout + at.LAYOUT_ROOM])
     if not words:
         return frames.out_of_memory(frame)
-    width = word[layout + at.LAYOUT_POOL] % at.CYCLIC_POOLS
+    width, node = word[layout + at.LAYOUT_POOL] % at.CYCLIC_POOLS, layout + word[layout + which]
     c.memcpy(words, record + at.RECORD_FIELDS, 8 * width)
     word[words, width] = word[record + at.RECORD_OBJECT]
-    made = materialise.build(frame, layout + word[layout + which], words)
-    c.free(words)
+    if word[node + at.NODE_KIND] == at.MAKE_DICT:
+        made = _set_attributes(frame, word[words, width], node, words)
+    else:
+        made = materialise.build(frame, node, words)
+    if words != nearby:
+        c.free(words)
     return made
+
+
+@inline
+def _set_attributes(frame: int, instance: int, entries: int, words: int) -> int:
+    node = entries + at.NODE_ITEMS
+    while node < entries + word[entries + at.NODE_BYTES]:
+        name = materialise.build(frame, node, words)
+        node += word[node + at.NODE_BYTES]
+        value = materialise.build(frame, node, words)
+        node += word[node + at.NODE_BYTES]
+        failed = not value or (name != c._Py_NoneStruct and c_int.PyObject_GenericSetAttr(instance, name, value))
+        c.Py_DecRef(name)
+        c.Py_DecRef(value)
+        if failed:
+            return 0
+    c.Py_IncRef(instance)
+    return instance
 
 
 def _forget(frame: int) -> None:

@@ -24,6 +24,7 @@ from jitfront.specialise.aborts import GiveUp, Unsupported
 from jitfront.specialise.code_size import KERNEL, MAX_COPIED
 from jitfront.specialise.context import Context
 from jitfront.specialise.decisions import Copies, Verdict
+from jitfront.specialise.examples import is_instance
 from jitfront.specialise.externals import is_linked
 from jitfront.specialise.iterators import is_iterator
 from jitfront.specialise.lattice import join
@@ -90,12 +91,21 @@ def call_helper(ctx: Context, function: Abstract, code: CodeType, parameters: Re
 
 
 def _follows_links(ctx: Context, activation: Activation, parameters: Registers) -> bool:
-    """Whether it is a sizeable function on the nodes of a tree or graph. Inlining one would fold and fuse nothing."""
-    if not any(_is_linked(ctx, x) for x in parameters.values()) or ctx.has(Verdict.KEEP_CONSTANTS, activation.code):
+    """Whether it is a sizeable function on the nodes of a tree or graph, or one with loops on instances that vary.
+
+    Inlining one would fold and fuse nothing.
+    """
+    options = [option for x in parameters.values() for option in options_of(x)]
+    varies = any(isinstance(x, NativeRecord) or (isinstance(x, External) and _is_any_instance(x)) for x in options)
+    if not (varies and activation.structure.loops) and not any(_is_linked(ctx, x) for x in parameters.values()):
         return False
-    options = (option for x in parameters.values() for option in options_of(x))
     size = sum(len(block.instructions) + 1 for block in activation.cfg.blocks)
-    return size > _SMALL and all(isinstance(x, Const | Scalar | External) for x in options)
+    is_plain = all(isinstance(x, Const | Scalar | External | NativeRecord) for x in options)
+    return size > _SMALL and is_plain and not ctx.has(Verdict.KEEP_CONSTANTS, activation.code)
+
+
+def _is_any_instance(value: External) -> bool:
+    return value.source is None and is_instance(value.example)
 
 
 def _is_linked(ctx: Context, value: Abstract) -> bool:

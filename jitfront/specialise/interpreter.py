@@ -23,8 +23,8 @@ from jitfront.specialise import (
     handlers,
     interrupts,
     keep_alive,
-    native_records,
     outlining,
+    record_completion,
     watching,
 )
 from jitfront.specialise.aborts import Diverged, NeedsProfile, Restart
@@ -54,18 +54,19 @@ def interpret(ctx: Context, function: External, code: CodeType, parameters: Regi
 
     def on_return(value: Abstract) -> NoReturn:
         ctx.b.emit(ops.Return(box(ctx, value)))
+        returned.extend(ctx.reachable([value]) if ctx.layout_uses else ())
         raise Diverged
 
     ctx.run_call, ctx.run_inlined = calls.call, run_inlined
-    body = ctx.b.region
-    with suppress(Diverged), native_records.doubting_errors(ctx):
+    body, returned = ctx.b.region, list[Abstract]()
+    with suppress(Diverged), record_completion.doubting_errors(ctx):
         activation = binding.activate(ctx, function, code, None, True)
         if ctx.policy.may_observe and starts_its_state(function.example, activation.cfg, parameters):
             raise NeedsProfile  # Python makes this one call, so that the only compilation is for those that follow
         if ctx.decisions.run_body:
             on_return(ctx.decisions.run_body(ctx, activation, parameters))
         Interpreter(ctx, activation, on_return).enter(parameters).run_from(0)
-    native_records.complete(ctx)
+    record_completion.complete(ctx, body, returned)
     growing_lists.complete_materialisations(ctx, body)
 
 

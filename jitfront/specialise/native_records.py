@@ -6,49 +6,40 @@ virtual one *forwards* from then on. If it cannot stay virtual where paths meet,
 
 The template of the fields is the record's *layout*. Each class of the user's has one, as has each site of a `Model`.
 The IR has one type for all records, so a layout can hold itself, and can widen in the middle of an attempt. The attempt
-goes on and finds what else widens. Only at its end does `complete` restart, if code has used an older layout.
+goes on and finds what else widens. Only at its end is there a restart, if code has used an older layout.
 """
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Hashable, Mapping
 from typing import Any, NoReturn, cast
 
 from jitfront.diagnostics.reasons import Reason
-from jitfront.errors import CompileError
 from jitfront.ir import ops
 from jitfront.ir.builder import placeholder
 from jitfront.ir.graph import Op, Value
-from jitfront.ir.types import MAX_RECORD_WORDS, OBJECT, RECORD, ListType, Type, words_in
+from jitfront.ir.types import MAX_RECORD_WORDS, RECORD, ListType, Type, words_in
 from jitfront.specialise import hazards
-from jitfront.specialise.aborts import Diverged, GiveUp, Restart, Unsupported
+from jitfront.specialise.aborts import Diverged
 from jitfront.specialise.context import Context, Layout
 from jitfront.specialise.lattice import devirtualise, is_instance, join, keeps_origins, phi_operands
-from jitfront.specialise.materialise import describe_record, emit_materialised
+from jitfront.specialise.materialise import emit_materialised
 from jitfront.specialise.side_exits import can_exit, exit_unless, has_python
 from jitfront.specialise.templates import any_record, instantiate, phi_types, widened
 from jitfront.specialise.values import (
-    NONE,
     UNBOUND,
     Abstract,
     Choice,
     Const,
     Model,
     NativeRecord,
-    Object,
     Site,
     Virtual,
     VirtualContainer,
-    children,
-    concrete,
     fields_of,
-    fill_model,
     make_instance,
-    make_tuple,
     model_of,
     options_of,
-    parts,
     refs_held,
     substitute,
 )
@@ -156,7 +147,7 @@ def _store(ctx: Context, record: NativeRecord, name: str, value: Abstract) -> No
 
 
 def _emit(ctx: Context, layout: Layout, op: Op, *types: Type) -> list[Value]:
-    """`complete` fills in its layout, since the type of a list in that may still be open."""
+    """`record_completion.py` fills in its layout, since the type of a list in that may still be open."""
     ctx.layout_uses.append((layout, op))
     return ctx.b.emit(op, *types).results
 
@@ -227,61 +218,3 @@ def _require_order(ctx: Context, record: NativeRecord, layout: Layout, name: str
         if not can_exit(ctx) or any(UNBOUND not in options_of(layout.fields[other]) for other in later):
             _escape(ctx, record)
         exit_unless(ctx, ctx.b.any(ctx.b.invert(lacks(name)), ctx.b.all(*map(lacks, later))), Reason.CHANGED)
-
-
-# At the end of an attempt
-
-
-@contextmanager
-def doubting_errors(ctx: Context) -> Iterator[None]:
-    """What could not be compiled may have come of a layout that was too narrow."""
-    try:
-        yield
-    except (Unsupported, GiveUp, CompileError):
-        _restart_if_outdated(ctx)
-        raise
-
-
-def _restart_if_outdated(ctx: Context) -> None:
-    if any(layout.template is not ctx.decisions.list_items.get(layout.site) for layout, _ in ctx.layout_uses):
-        raise Restart
-
-
-def complete(ctx: Context) -> None:
-    """Tell the operations what only now is certain: the types of the fields, how to box a record, and its cycles."""
-    _restart_if_outdated(ctx)
-    described: dict[Site, ops.RecordNew] = {}
-    for layout, op in ctx.layout_uses:
-        if op is not None:
-            model = described.get(layout.site) or described.setdefault(layout.site, _described(ctx, layout))
-            op.attributes["layout"] = model.layout
-            if isinstance(op, ops.RecordNew):
-                op.operands += model.values[len(op.values) :]
-                op.attributes = model.attributes.copy()
-
-
-def _described(ctx: Context, layout: Layout) -> ops.RecordNew:
-    assert layout.template is not None
-    made = children(layout.template)[0]
-    cls, values, shell = concrete(made), [Value(type) for type in phi_types(layout.template)], Object(Value(OBJECT))
-    content = instantiate(None, layout.template, values)
-    held = ctx.decisions.held_by(parts(layout.template))
-    is_cyclic = any(isinstance(part, NativeRecord) and part.site == layout.site for part in held)
-    fill: Abstract | None
-    if not issubclass(cls, Model):
-        make = Virtual(object.__new__, (made,))
-        fill = make_tuple(_setting(shell, name, value) for name, value in fields_of(content).items())
-    else:
-        make = make_instance(cls, {name: x for name, x in fields_of(content).items() if name not in cls.transient})
-        fill = Virtual(fill_model, (made, shell, *make.items[2:])) if hasattr(cls, "fill") else None
-        make = Virtual(cls.empty, ()) if fill else make
-    if is_cyclic and fill is None:
-        _escape(ctx, NativeRecord(Value(RECORD), layout.site, cls))
-    operands, making, filling = describe_record(ctx, values, shell.value, make, fill)
-    return ops.RecordNew(operands, str(layout.type), making, filling, is_cyclic)
-
-
-def _setting(instance: Object, name: str, value: Abstract) -> Abstract:
-    if isinstance(value, Choice) and UNBOUND in value.options:
-        return Choice(value.tag, tuple(_setting(instance, name, option) for option in value.options))
-    return NONE if value == UNBOUND else Virtual(object.__setattr__, (instance, Const(name), value))
