@@ -34,7 +34,8 @@ fuzz: $(VENV)/has-test
 	PYTHONPATH=tests $(BIN)/python -m generated_objects -n $(or $(PROGRAMS),20000) --seed $(or $(SEED),0)000000 --jobs $$(nproc) --reduce
 
 fuzz-library: $(VENV)/has-test
-	PYTHONPATH=tests $(BIN)/python -m generated_calls --calls $(or $(CALLS),200) --seed $(or $(SEED),0) --native 9
+	PYTHONPATH=tests $(BIN)/python -m generated_calls --calls $(or $(CALLS),200) --seed $(or $(SEED),0) --native 9 \
+		$(if $(FAMILY),--family $(FAMILY))
 
 test-all:
 	$(PYTHON) tests/all_versions.py

@@ -38,7 +38,7 @@ from jitfront.library.arrays.operands import (
 from jitfront.library.arrays.orders import order_like
 from jitfront.specialise import containers, control
 from jitfront.specialise.aborts import Diverged, Unsupported
-from jitfront.specialise.alignment import aligned
+from jitfront.specialise.alignment import aligned, is_aligned
 from jitfront.specialise.context import Context
 from jitfront.specialise.raising import check
 from jitfront.specialise.registry import intrinsic
@@ -269,6 +269,11 @@ def view(
     moves = [(concrete(axis), concrete(base_axis), integer(ctx, step)) for axis, base_axis, step in triples]
     made = ViewLayout(array.value, integers(ctx, shape), integers(ctx, starts), moves, readonly.value)
     return ctx.array(ctx.b.view(made))
+
+
+@intrinsic
+def known_aligned(ctx: Context, array: Array) -> Abstract:
+    return Const(is_aligned(ctx, array.value))
 
 
 @intrinsic

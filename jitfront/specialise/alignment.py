@@ -20,15 +20,15 @@ def note_misaligned(ctx: Context) -> None:
 
 def aligned(ctx: Context, array: Value) -> Value:
     """The array, or a copy if it may not be aligned."""
-    return array if _is_aligned(ctx, array) else ctx.b.copy_of(array)
+    return array if is_aligned(ctx, array) else ctx.b.copy_of(array)
 
 
-def _is_aligned(ctx: Context, array: Value) -> bool:
+def is_aligned(ctx: Context, array: Value) -> bool:
     match array.op:
         case ops.Reinterpret():
             return False
         case ops.Alias(base=base) | ops.Reshape(array=base):
-            return _is_aligned(ctx, base)
+            return is_aligned(ctx, base)
         case ops.Alloc() | ops.Map():
             return True
     if array in ctx.examples:

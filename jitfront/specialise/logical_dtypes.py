@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import numpy as np
+
+from jitfront.helpers import UNWRAPPERS
 from jitfront.ir.types import ScalarType
 from jitfront.specialise.aborts import Diverged
 from jitfront.specialise.context import Context
@@ -15,6 +18,13 @@ from jitfront.specialise.values import Abstract, Array, Const, Scalar, VirtualCo
 def admit(function: Any, kind: str) -> bool:
     """Stands for asking the library whether a function is right for the logical types of a kind."""
     raise NotImplementedError
+
+
+def view_of_records(records: Any) -> Any:
+    """Stands for taking an `np.recarray`, or one record, by a plain view of its memory."""
+
+
+UNWRAPPERS.update(dict.fromkeys((np.recarray, np.record, np.void), view_of_records))
 
 
 def checked_call(ctx: Context, function: Any, operands: Iterable[Abstract], call: Callable[[], Abstract]) -> Abstract:

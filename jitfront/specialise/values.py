@@ -488,6 +488,11 @@ def record_in(array: Any) -> Any:
     return array[()]
 
 
+def as_recarray(array: Any) -> Any:
+    """The maker for an `np.recarray`, from a plain view of it."""
+    return array.view(np.recarray)
+
+
 def listed(container: Any, _keys: tuple[Any, ...]) -> Any:
     """The maker for a set or a view of a dict that comes with a copy of its keys, so that it can be indexed."""
     return container

@@ -193,3 +193,41 @@ def test_returning_records_leaks_no_dtype():
 def test_a_type_is_read_back_from_its_text(dtype):
     type = array_type(np.zeros((2, 2), dtype))
     assert parse_type(str(type)) == type and type.element.dtype == dtype
+
+
+def test_the_fields_of_a_recarray_are_attributes(side_exits):
+    def f(table):
+        total = 0.0
+        for row in table[1:]:
+            row.price += row["size"]
+            total += row.price
+        table.price *= 2
+        table.seen = table.price > 5
+        return total, table[2].at, len(table), table.shape, table.size, table[::2], table[3], table
+
+    agree(f, lambda: (trades().view(np.recarray),))
+    assert not side_exits.called
+    agree(lambda a: a[0].price, (trades(),), fullgraph=False)  # a plain record has none
+
+
+def test_a_record_as_an_argument(mode):
+    def f(trade):
+        trade["size"] += 1
+        return trade
+
+    a, jitted = trades(), jit(f, mode=mode)
+    view, copy = a[2], a[2].copy()
+    assert jitted(view) is view and jitted(copy) is copy and a[2]["size"] == copy["size"] == 3
+    jit(f, mode=mode, fullgraph=True)(a[4])
+    assert a[4]["size"] == 5
+
+
+def test_the_identity_of_a_record_is_left_to_python():
+    def f(a):
+        best, found = a[0], 0
+        for trade in a:
+            best = trade if trade["size"] > best["size"] else best
+            found += best is trade
+        return found
+
+    agree(f, (trades(),), fullgraph=False)

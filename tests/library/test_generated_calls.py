@@ -32,6 +32,14 @@ def test_a_function_does_what_numpys_does(name):
     pytest.fail(f"no call returned from compiled code: {total}")
 
 
+@pytest.mark.parametrize("name", ROWS)
+def test_with_the_other_dtypes_it_does_so_or_falls_back(name):
+    number = zlib.crc32(name.encode()) % 997
+    for family in ("halves", "times", ("records", "records", "unaligned", "longlong")[number % 4]):
+        report = check(name, ROWS[name], number, number % NATIVE_EVERY == 0, family)[1]
+        assert report is None, report
+
+
 @functools.cache
 def _page():
     return runpy.run_path(str(Path(__file__).parents[2] / "docs" / "write_supported.py"))

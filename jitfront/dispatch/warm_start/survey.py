@@ -73,6 +73,8 @@ class Answers:
         if cls is int:
             words = min(words_for(value, value), _MANY_WORDS)
             return words if depth else (marks, words, value < 0, sum(abs(value) >= limit for limit in _INT_RANGES))
+        if cls is np.recarray or cls is np.void or cls is np.record:
+            return cls.__name__, value.flags.owndata, self._type_of(np.asarray(value))
         if cls is np.ndarray:
             layout, flags = repr(array_type(value, unaligned=True)), value.flags
             return marks, value.dtype.str, value.dtype.char, layout, flags.writeable, flags.aligned

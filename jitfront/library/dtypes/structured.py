@@ -7,21 +7,32 @@ from typing import Any
 import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
+from jitfront.ir import ops
+from jitfront.ir.builder import reference
+from jitfront.ir.types import OBJECT, array_type
 from jitfront.library.arrays import indexing
 from jitfront.library.arrays.operands import native_type
 from jitfront.library.language.objects import MODELS
 from jitfront.specialise import containers
-from jitfront.specialise.aborts import Unsupported
+from jitfront.specialise.aborts import GiveUp, Unsupported
 from jitfront.specialise.alignment import note_misaligned
 from jitfront.specialise.context import Context
-from jitfront.specialise.control import split
+from jitfront.specialise.entry_guards import observe
+from jitfront.specialise.guards import EntryGuard, Expects
+from jitfront.specialise.logical_dtypes import view_of_records
+from jitfront.specialise.materialise import is_view
+from jitfront.specialise.naming import kind_of
 from jitfront.specialise.registry import intrinsic, rule
+from jitfront.specialise.side_exits import has_python
 from jitfront.specialise.values import (
     NONE,
     Abstract,
     Array,
     Const,
+    External,
+    Object,
     Virtual,
+    as_recarray,
     class_of,
     made_by,
     make_tuple,
@@ -72,7 +83,7 @@ def get_item(ctx: Context, array: Array, index: Abstract, /) -> Abstract:
 def set_item(ctx: Context, array: Array, index: Abstract, value: Abstract, /) -> Abstract:
     if view := _named_view(ctx, array, index):
         return indexing.set_item(ctx, view, indexing.ELLIPSIS, value)
-    if made_by(value, record_in):
+    if made_by(value, record_in, as_recarray):
         value = value.items[0]
     elif (items := tuple_items(value)) is not None:
         return _set_fields(ctx, array, index, items)
@@ -86,15 +97,13 @@ def _set_fields(ctx: Context, array: Array, index: Abstract, values: tuple[Abstr
     if not made_by(record, record_in) or len(values) != len(_names(array)):
         raise Unsupported(Reason.STRUCTURED_ARRAY("a tuple that is not one whole record"))
     for name, value in zip(_names(array), values):
-        ctx.call(Const(_Record.__setitem__), record, Const(name), value)
+        ctx.call(Const(_write), record, Const(name), value)
     return NONE
 
 
 def _field_of(ctx: Context, record: Virtual, key: Abstract) -> Array:
     """By its name or its place."""
-    (array,) = record.items
-    assert isinstance(array, Array)
-    name = ctx.constant(key, "the field")
+    array, name = _view_of(record), ctx.constant(key, "the field")
     if type(name) is int and -len(_names(array)) <= name < len(_names(array)):
         name = _names(array)[name]
     if type(name) is not str:
@@ -109,14 +118,83 @@ def _read(ctx: Context, record: Virtual, key: Abstract) -> Abstract:
 
 @intrinsic
 def _write(ctx: Context, record: Virtual, key: Abstract, value: Abstract) -> Abstract:
-    field = _field_of(ctx, record, key)
-    return split(ctx, [value], lambda one: indexing.set_item(ctx, field, _WHOLE, one[0]))
+    return indexing.set_item(ctx, _field_of(ctx, record, key), _WHOLE, value)
+
+
+def _attribute(array: Array, name: Const, cls: type) -> str:
+    """The field that is an attribute. One of the class's own hides it."""
+    if not issubclass(cls, np.record | np.recarray) or hasattr(cls, name.value) or name.value not in _names(array):
+        raise Unsupported(Reason.ATTRIBUTE(name.value, "a record"))
+    if array.element.dtype[name.value].names:  # whose own fields become attributes, with another dtype
+        raise Unsupported(Reason.STRUCTURED_ARRAY("a nested record as an attribute"))
+    return str(name.value)
+
+
+def _view_of(wrapper: Virtual) -> Array:
+    assert isinstance(view := wrapper.items[0], Array)
+    return view
+
+
+@intrinsic
+def _read_attribute(ctx: Context, wrapper: Virtual, name: Const) -> Abstract:
+    array = _view_of(wrapper)
+    if wrapper.maker is record_in:
+        return ctx.call(Const(_read), wrapper, Const(_attribute(array, name, array.element.dtype.type)))
+    if name.value in ("shape", "size", "ndim", "dtype"):
+        return ctx.call(Const(getattr), array, name)
+    return _field(ctx, array, _attribute(array, name, np.recarray))
+
+
+@intrinsic
+def _write_attribute(ctx: Context, wrapper: Virtual, name: Const, value: Abstract) -> Abstract:
+    """NumPy goes by `setfield`, which is much like an assignment to the whole field."""
+    array = _view_of(wrapper)
+    if wrapper.maker is as_recarray and name.value in ("shape", "dtype", "strides"):
+        raise GiveUp(Reason.SET_ATTRIBUTE(name.value, "a recarray"))  # which the view of it would not follow
+    cls = array.element.dtype.type if wrapper.maker is record_in else np.recarray
+    return indexing.set_item(ctx, _field(ctx, array, _attribute(array, name, cls)), indexing.ELLIPSIS, value)
+
+
+@intrinsic
+def _index(ctx: Context, recarray: Virtual, index: Abstract) -> Abstract:
+    found = indexing.get_item(ctx, _view_of(recarray), index)
+    if not isinstance(found, Array) or found.element.kind != "V":
+        return found
+    if found.element is not _view_of(recarray).element or not is_view(found):
+        raise Unsupported(Reason.ARRAY_SUBCLASS("this index of a recarray"))
+    return Virtual(as_recarray, (found,))
+
+
+@intrinsic
+def _assign(ctx: Context, recarray: Virtual, index: Abstract, value: Abstract) -> Abstract:
+    return indexing.set_item(ctx, _view_of(recarray), index, value)
+
+
+@rule(view_of_records)
+def _observe(ctx: Context, given: External) -> Abstract:
+    entry, example, view = ctx.entry, given.example, np.asarray(given.example)
+    assert given.source is not None
+    is_record, left_to_python = type(example) is not np.recarray, Object(given.value, kind_of(example))
+    if not view.dtype.names or array_type(view, unaligned=True) is None or not has_python(ctx):
+        return left_to_python
+    if is_record:  # NumPy gives no view of one that has its own memory, as a copy does
+        owns_data = entry.attribute_of(entry.attribute_of(given.value, "flags"), "owndata")
+        guard = EntryGuard(Expects.FACT, given.source, ("owns its data", example.flags.owndata))
+        entry.guard(entry.is_same(owns_data, example.flags.owndata), guard)
+        if example.flags.owndata:
+            return left_to_python
+    found = entry.emit(ops.Box.of_call(reference(np.asarray), given.value), OBJECT).result
+    return Virtual(record_in if is_record else as_recarray, (observe(ctx, found, view, given.source),), given.value)
 
 
 class _Record:
-    """The methods of `np.void`."""
+    """The methods of `np.void` and `np.record`."""
 
-    __getitem__, __setitem__ = _read, _write
+    __getitem__, __setitem__, __getattr__, __setattr__ = _read, _write, _read_attribute, _write_attribute
 
 
-MODELS[record_in] = _Record
+class _Recarray:
+    __getitem__, __setitem__, __getattr__, __setattr__ = _index, _assign, _read_attribute, _write_attribute
+
+
+MODELS[record_in], MODELS[as_recarray] = _Record, _Recarray

@@ -38,10 +38,13 @@ from jitfront.specialise.values import (
     Virtual,
     VirtualContainer,
     allocation_of,
+    as_recarray,
     as_scalar,
     class_of,
+    made_by,
     options_of,
     python_number,
+    record_in,
 )
 
 
@@ -109,7 +112,8 @@ def _identical(ctx: Context, a: Abstract, b: Abstract) -> Value:
         return as_value(False)
     if (first := _own_object(ctx, a)) and (second := _own_object(ctx, b)):
         return ctx.b.identical(first, second)
-    if None not in classes and not ctx.position.activation.library and _identity_is_lost(a, b):
+    is_known = None not in classes or any(made_by(x, record_in, as_recarray) for x in (a, b))
+    if is_known and not ctx.position.activation.library and _identity_is_lost(a, b):
         raise GiveUp(Reason.IDENTITY(f"`is` on {noun(a)} and {noun(b)}"))
     raise Unsupported(Reason.OPERATOR("is", a, b))
 

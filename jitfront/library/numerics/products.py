@@ -28,6 +28,7 @@ from jitfront.library.primitives import (
     fixed_items,
     guard,
     is_constant,
+    known_aligned,
     others,
     picked,
     product,
@@ -158,7 +159,7 @@ def dot(a: Any, b: Any, out: Any = None) -> Any:
     else:
         result = _multiply(a, b)
     if out is not None:
-        guard(out.dtype == result.dtype and out.flags.c_contiguous, Reason.LAYOUT)
+        guard(out.dtype == result.dtype and out.flags.c_contiguous and known_aligned(out), Reason.LAYOUT)
     return delivered(result, out)
 
 
