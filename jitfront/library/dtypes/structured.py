@@ -131,7 +131,8 @@ def _attribute(array: Array, name: Const, cls: type) -> str:
 
 
 def _view_of(wrapper: Virtual) -> Array:
-    assert isinstance(view := wrapper.items[0], Array)
+    view = wrapper.items[0]
+    assert isinstance(view, Array)
     return view
 
 
