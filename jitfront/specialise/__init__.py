@@ -8,7 +8,7 @@ Read the first two groups first, in their order. Each module starts with a line 
     where paths meet             control, templates, lattice
     loops                        loops, iterators, loop_heads, growing_lists, forecasts, rolling, iterator_states
     generators                   generators, resumable
-    helpers                      inlining, outlining, identities, subroutines
+    helpers                      inlining, outlining, closure_conversion, identities, subroutines
     limits on the size of code   code_size, literals
     the library, quickly         predecoding, straight_paths, shortcuts
     the entry and its guards     entry_guards, guards, sources, provenance, examples, packages

@@ -102,6 +102,14 @@ class Returned(NamedTuple):
     untouched: list[bool]  # for each that it shares with its callers
 
 
+class Logs(NamedTuple):
+    """What building an outlined function has added to those of the `Context`."""
+
+    ledger: list[tuple[Position, Region, int]]
+    reached: dict[Location, CodeType]
+    layout_uses: list[tuple[Layout, Op | None]]
+
+
 @dataclass(eq=False, repr=False)
 class Outlined:
     """A function with a graph of its own, which is called rather than inlined."""
@@ -119,8 +127,12 @@ class Outlined:
     summary: Summary = field(default_factory=Summary)
     shared: tuple[VirtualContainer, ...] = ()
     """What its callers can see of its heap."""
-    captured: Sequence[Value] = ()
-    """The values from the entry that it takes after its arguments."""
+    callees: dict[Outlined, None] = field(default_factory=dict)
+    uses: set[Hashable] = field(default_factory=set)
+    """As for `Context.note_use`, with those of its callees."""
+    logs: Logs | None = None
+    """Once it is built, unless it falls back. It then outlasts the code around its first call."""
+    is_outdated: bool = False
     calls_left: Value = field(init=False)
     end: Returned | None = None
     is_called: bool = False
@@ -133,6 +145,16 @@ class Outlined:
     """None while it is being built."""
     changed_in_calls: frozenset[Hashable] = frozenset()
     """`State.changed` at its recursive calls."""
+
+    def with_callees(self) -> list[Outlined]:
+        found = [self]
+        for each in found:
+            found += (callee for callee in each.callees if callee not in found)
+        return found
+
+
+def _is_reusable(outline: Outlined) -> bool:
+    return outline.logs is not None and not outline.is_outdated
 
 
 class Watched(NamedTuple):
@@ -304,12 +326,16 @@ class Context:
         progress = self.steps, self.unrolled_calls
         return Mark(builders, *counts, *logs, progress, self.state, self.b.unchecked)
 
-    def rewind(self, mark: Mark) -> None:
-        for builder, (region, length, scope) in zip((self.b, self.entry), mark.builders):
+    def rewind(self, mark: Mark, keeps_outlines: bool = False) -> None:
+        """The functions that have been outlined since need the entry as it is, even with guards that nothing needs."""
+        later = self.outlines[mark.outlines :]
+        kept = [x for x in later if all(map(_is_reusable, x.with_callees()))] if keeps_outlines else []
+        self.outlines[mark.outlines :] = kept
+        for builder, (region, length, scope) in zip((self.b,) if kept else (self.b, self.entry), mark.builders):
             builder.region = region
             del region.ops[length:]
             builder.forget_after(scope)
-        del self.edges[mark.edges :], self.fallbacks[mark.fallbacks :], self.outlines[mark.outlines :]
+        del self.edges[mark.edges :], self.fallbacks[mark.fallbacks :]
         del self.watched[mark.watched :], self.ledger[mark.ledger :], self.layout_uses[mark.layout_uses :]
         while len(self.reached) > mark.reached:
             self.reached.popitem()
@@ -357,6 +383,8 @@ class Context:
     def note_use(self, subject: Hashable) -> None:
         """Code now depends on what is decided for a site that makes containers, or for a function's code."""
         self._first_uses.setdefault(subject, len(self._first_uses))
+        for outline in self.open_outlines:
+            outline.uses.add(subject)
 
     def retry_from(self, mark: Mark, restart: Restart) -> bool:
         """Rewind, if nothing before the mark depends on what has changed."""
@@ -364,7 +392,9 @@ class Context:
         if first < mark.uses or self._retries == _MAX_RETRIES:
             return False
         self._retries += 1
-        self.rewind(mark)
+        for outline in self.outlines:
+            outline.is_outdated |= not outline.uses.isdisjoint(restart.subjects) and outline not in self.open_outlines
+        self.rewind(mark, keeps_outlines=True)
         self.steps, self.unrolled_calls = mark.progress
         while len(self._first_uses) > mark.uses:
             self._first_uses.popitem()

@@ -326,12 +326,15 @@ def loop_tries(
         wider = reduce(partial(join, ctx), (_outside(ctx, tree, serial) for tree in trees), template)
         later = _merge_effects([effects, *(edge.state for edge in edges)])
         is_steady = wider == template and later.snapshot == effects.snapshot
-        if is_steady and _takes_changes(ctx, later.changed - effects.changed, mark.edges, serial):
+        changes = later.changed - effects.changed
+        keeps_entry = not changes or assumptions.survive(ctx, assumptions.made_since(ctx, serial), changes)
+        if is_steady and keeps_entry:
+            _tell_ways_out(ctx, changes, mark.edges)
             effects = later
             break
         template, effects = wider, later
         loop_head.remember(template)
-        ctx.rewind(mark)
+        ctx.rewind(mark, keeps_outlines=keeps_entry)
     else:
         raise Unsupported(Reason.CHANGING_TYPES("a loop"))
     growing_lists.check_growth(ctx, growing)
@@ -356,13 +359,10 @@ def loop_tries(
     ctx.state = _from_tree(narrowed(after, trees) if count.low > 0 else after, names, effects)
 
 
-def _takes_changes(ctx: Context, changes: frozenset[Hashable], first_edge: int, serial: int) -> bool:
-    """Whether the body of a loop is right for what its earlier iterations change. Its ways out then get to know."""
-    if changes and not assumptions.survive(ctx, assumptions.made_since(ctx, serial), changes):
-        return False
+def _tell_ways_out(ctx: Context, changes: frozenset[Hashable], first_edge: int) -> None:
+    """A jump out of a loop may come after iterations that have made these changes."""
     for place, edge in enumerate(ctx.edges[first_edge:] if changes else (), first_edge):
         ctx.edges[place] = edge._replace(state=edge.state._replace(changed=edge.state.changed | changes))
-    return True
 
 
 def _outputs(head: Position, start: State) -> list[str]:

@@ -29,6 +29,7 @@ from jitfront.specialise import (
 )
 from jitfront.specialise.aborts import Diverged, NeedsProfile, Restart
 from jitfront.specialise.anticipation import starts_its_state
+from jitfront.specialise.closure_conversion import close_graphs
 from jitfront.specialise.context import Context, Mark
 from jitfront.specialise.control import RESULT, Merge, jump, loop_tries, when
 from jitfront.specialise.decisions import Verdict
@@ -67,6 +68,7 @@ def interpret(ctx: Context, function: External, code: CodeType, parameters: Regi
             on_return(ctx.decisions.run_body(ctx, activation, parameters))
         Interpreter(ctx, activation, on_return).enter(parameters).run_from(0)
     record_completion.complete(ctx, body, returned)
+    close_graphs(ctx, body)
     growing_lists.complete_materialisations(ctx, body)
 
 

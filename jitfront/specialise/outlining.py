@@ -10,7 +10,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial, reduce
-from itertools import compress
+from itertools import compress, islice
 from types import CodeType
 
 from jitfront.diagnostics.reasons import Reason
@@ -18,11 +18,11 @@ from jitfront.errors import CompileError
 from jitfront.helpers import is_lazy_inline
 from jitfront.ir import ops
 from jitfront.ir.builder import as_value
-from jitfront.ir.graph import Constant, Graph, Region, Value, next_serial
+from jitfront.ir.graph import Graph, Region, Value, next_serial
 from jitfront.ir.types import BOOL, I64, OBJECT
 from jitfront.specialise import assumptions, binding, handlers, identities, watching
 from jitfront.specialise.aborts import Diverged, Unsupported
-from jitfront.specialise.context import Context, Outlined, Returned, Summary
+from jitfront.specialise.context import Context, Logs, Outlined, Returned, Summary
 from jitfront.specialise.control import only_if, unless, when
 from jitfront.specialise.decisions import Verdict
 from jitfront.specialise.guards import EntryGuard, Expects, identity
@@ -53,6 +53,7 @@ from jitfront.specialise.values import (
     Const,
     External,
     NativeList,
+    NativeRecord,
     Object,
     Scalar,
     Virtual,
@@ -128,7 +129,7 @@ def call(ctx: Context, function: Abstract, code: CodeType, parameters: Registers
     template, changed = first_template(ctx, tree, (float, complex)), ctx.state.changed
     loose, exact = (setting, _signature(tree, exact=False)), (setting, _signature(tree, exact=True))
     outline = next((x for x in ctx.open_outlines if x.signature == loose), None)
-    outline = outline or next((x for x in reversed(ctx.outlines) if x.signature == exact), None)
+    outline = outline or _built_for(ctx, exact)
     if outline is not None:
         template, changed = join(ctx, outline.parameters, template), outline.changed | changed
         if template == outline.parameters and _takes_changes(ctx, outline, changed):
@@ -188,7 +189,7 @@ def call_instead(
     template, changed = first_template(ctx, tree), ctx.state.changed
     if arguments is not None:
         template = join(ctx, template, make_tuple([*children(template)[:1], *children(arguments)]))
-    if outline := next((x for x in reversed(ctx.outlines) if x.signature == signature), None):
+    if outline := _built_for(ctx, signature):
         template, changed = join(ctx, template, outline.parameters), outline.changed | changed
     if outline is None or template != outline.parameters or not _takes_changes(ctx, outline, changed):
         graph, fallbacks = Graph(code.co_name, Region()), len(ctx.fallbacks)
@@ -204,6 +205,10 @@ def call_instead(
     for ref in compress(shared, end.untouched):
         ctx.update(ref, heap[ref.number])
     return identities.with_allocations(ctx, result, end.value, {})
+
+
+def _built_for(ctx: Context, signature: Hashable) -> Outlined | None:
+    return next((x for x in reversed(ctx.outlines) if x.signature == signature and not x.is_outdated), None)
 
 
 def _takes_changes(ctx: Context, outline: Outlined, changed: frozenset[Hashable]) -> bool:
@@ -254,17 +259,27 @@ def _define(ctx: Context, outline: Outlined, code: CodeType, names: Sequence[str
         except _Widened as widened:
             if widened.outline is not outline:
                 raise
-        ctx.rewind(mark)
+        ctx.rewind(mark, keeps_outlines=True)
+        outline.callees.clear()
     else:
         raise Unsupported(Reason.CHANGING_TYPES("a recursion"))
-    if not ctx.open_outlines:
-        _pass_captured(ctx.outlines[mark.outlines :])
+    held = ctx.decisions.held_by(parts(make_tuple([outline.parameters, outline.summary.result or NONE])))
+    outline.uses.update(x.site for x in held if isinstance(x, NativeList | NativeRecord))
+    if len(ctx.fallbacks) == mark.fallbacks:
+        reached = dict(islice(ctx.reached.items(), mark.reached, None))
+        outline.logs = Logs(
+            ctx.ledger[mark.ledger :],
+            reached,
+            list({(id(x), op): (x, op) for x, op in ctx.layout_uses[mark.layout_uses :]}.values()),
+        )
+        del ctx.ledger[mark.ledger :]
 
 
 def _note_recursion(inner: Sequence[Outlined], outline: Outlined) -> None:
     """The functions that were built inside it may call it, and so change and assume all that it does."""
     for other in inner:
-        if outline.graph in other.graph.with_callees():
+        if outline in other.with_callees():
+            other.uses |= outline.uses
             other.summary = other.summary._replace(changed=other.summary.changed | outline.summary.changed)
             other.assumptions = outline.assumptions
 
@@ -323,8 +338,7 @@ def check_depth(ctx: Context, outline: Outlined) -> None:
 def _emit_call(ctx: Context, outline: Outlined, tree: Virtual) -> Abstract:
     b, summary, shared = ctx.b, outline.summary, refs_in(tree)
     outline.is_called = True
-    if outline.assumptions:
-        assumptions.renew(ctx, outline.assumptions)
+    _note_call(ctx, outline)
     if outline in ctx.open_outlines:
         watching.before_recursive_call(ctx, outline.first_watched)
     else:
@@ -333,7 +347,7 @@ def _emit_call(ctx: Context, outline: Outlined, tree: Virtual) -> Abstract:
         raise Unsupported(Reason.IN_CALLBACK("a call to Python"))  # whose StopIteration would have to be replaced
     if summary.runs_python and handlers.being_handled(ctx) != NONE:
         ctx.decide(Verdict.HANDLE_IN_PYTHON)
-    operands = [_calls_left(ctx, outline), *phi_operands(ctx, outline.parameters, tree), *outline.captured]
+    operands = [_calls_left(ctx, outline), *phi_operands(ctx, outline.parameters, tree)]
     types = phi_types(summary.result) if summary.result else []
     with _adding_callers(ctx) if outline.remedy and outline.has_raise else nullcontext():
         gave, *results = b.emit(ops.Call(operands, outline.graph), BOOL, *types).results
@@ -360,6 +374,19 @@ def _emit_call(ctx: Context, outline: Outlined, tree: Virtual) -> Abstract:
     return roots[-1]
 
 
+def _note_call(ctx: Context, outline: Outlined) -> None:
+    """The code here depends on all that the callee does."""
+    if ctx.outline:
+        ctx.outline.callees[outline] = None
+    if outline.assumptions:
+        assumptions.renew(ctx, outline.assumptions)
+        for subject in outline.uses:
+            ctx.note_use(subject)
+    if outline.logs:
+        ctx.reached.update(outline.logs.reached)
+        ctx.layout_uses += outline.logs.layout_uses
+
+
 def _calls_left(ctx: Context, callee: Outlined) -> Value:
     """Only recursion needs the limit, which takes the GIL to read."""
     if not callee.recurses and callee not in ctx.open_outlines:
@@ -378,21 +405,3 @@ def _adding_callers(ctx: Context) -> Iterator[None]:
     yield
     with when(ctx, b.emit(ops.TryEnd([]), BOOL).result):
         fail(ctx, Object(b.emit(ops.TakeError(), OBJECT).result))
-
-
-def _pass_captured(outlines: Sequence[Outlined]) -> None:
-    """Pass what these functions use from the entry as arguments. Each gets all, since they may call one another."""
-    owned = {outline: list(outline.graph.body.walk()) for outline in outlines}
-    everything = [op for own in owned.values() for op in own]
-    regions = [*(outline.graph.body for outline in outlines), *(op.region for op in everything if op.region)]
-    defined = {x for op in everything for x in op.results}.union(*(region.arguments for region in regions))
-    used = (x for op in everything for x in op.operands if not isinstance(x, Constant))
-    captured = list(dict.fromkeys(x for x in used if x not in defined))
-    graphs = {outline.graph for outline in outlines}
-    for outline in outlines:
-        outline.captured, arguments = captured, {x: Value(x.type).within(x.low, x.high) for x in captured}
-        outline.graph.body.arguments += arguments.values()
-        for op in owned[outline]:
-            op.operands = [arguments.get(x, x) for x in op.operands]
-            if isinstance(op, ops.Call) and op.function in graphs:
-                op.operands += arguments.values()
