@@ -286,3 +286,10 @@ def _finished_generator() -> Generator[None, None, None]:
 
 reraise: Callable[[BaseException], None] = _finished_generator().throw
 """Lets an exception travel on. Unlike `raise` it leaves `__context__` alone, and it has no frame of its own."""
+
+
+def initialised(instance: object, result: object) -> object:
+    """What calling a class gives, once its `__init__` has returned."""
+    if result is not None:
+        raise TypeError(f"__init__() should return None, not {type(result).__name__!r}")
+    return instance

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import operator
 import sys
 import weakref
 from collections.abc import Callable, Sequence
@@ -16,6 +17,9 @@ from jitfront.frontend.continuation import Continuation, generate
 from jitfront.frontend.emit.scheduling import emit_code
 from jitfront.frontend.syntax import compile_function, define, placed_at
 from jitfront.records import dataclass
+
+CONSTRUCTED = "$constructed"
+"""Among the registers of a frame that is calling a class: the instance whose `__init__` is running."""
 
 
 @dataclass
@@ -69,7 +73,7 @@ def resume_stacks(stacks: Sequence[Sequence[Frame]], thrown: BaseException | Non
 
 
 def continuation_of(frame: Frame, suspended: bool) -> Continuation:
-    bound = [register for register, value in frame.registers.items() if value is not protocol.UNBOUND]
+    bound = [name for name, value in frame.registers.items() if value is not protocol.UNBOUND and name != CONSTRUCTED]
     known, place = _continuations.setdefault(frame.cfg, {}), (frame.block, frame.index, suspended)
     if (key := (*place, *bound)) not in known:
         known[key] = generate(frame.cfg, *place, bound)
@@ -80,6 +84,8 @@ def _chained(frames: Sequence[Frame], rest: Callable[[], object] | None) -> Call
     generator: dict[str, object] = {}
     for frame in reversed(frames):
         frame.registers.update(generator)
+        if rest and CONSTRUCTED in frame.registers:  # `map` has no frame either
+            rest = map(protocol.initialised, [frame.registers[CONSTRUCTED]], map(operator.call, [rest])).__next__
         code, registers = continuation_of(frame, rest is not None)
         run = FunctionType(code, frame.function.__globals__, closure=frame.function.__closure__)
         run.__dict__ = {"cfg": frame.cfg}

@@ -13,6 +13,7 @@ import numpy as np
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.frontend.cfg import parameter_names
+from jitfront.frontend.resume import CONSTRUCTED
 from jitfront.helpers import OVERLOADS
 from jitfront.ir.builder import reference
 from jitfront.records import NamedTuple
@@ -26,11 +27,11 @@ from jitfront.specialise.logical_dtypes import checked_call
 from jitfront.specialise.materialise import allocated, box, is_root, is_view, object_for
 from jitfront.specialise.naming import noun, unsupported_call
 from jitfront.specialise.packages import is_numbas, is_standard
-from jitfront.specialise.registry import Meaning, TailCall
+from jitfront.specialise.registry import Construction, Meaning, TailCall
 from jitfront.specialise.resumable import CONSUMERS
 from jitfront.specialise.side_exits import can_exit, exit_unless
 from jitfront.specialise.sources import Implementation
-from jitfront.specialise.state import EVERYTHING, Activation, Heap, Registers
+from jitfront.specialise.state import EVERYTHING, Activation, Heap, Registers, overriding
 from jitfront.specialise.templates import kind
 from jitfront.specialise.values import (
     DICT_VIEWS,
@@ -316,7 +317,16 @@ def _apply(
         except TypeError as error:
             raise Unsupported(Reason.SIGNATURE(f"these arguments ({error})")) from None
         raise
+    if isinstance(result, Construction):
+        return _construct(ctx, result, direct)
     return resolve(ctx, *result, direct) if isinstance(result, TailCall) else result or NONE
+
+
+def _construct(ctx: Context, construction: Construction, direct: bool) -> Abstract:
+    instance, position = construction.initialise.arguments[0], ctx.position
+    with overriding(ctx, position=position._replace(registers=position.registers | {CONSTRUCTED: instance})):
+        returned = call(ctx, *construction.initialise, direct)
+    return ctx.call(construction.finish, instance, returned)
 
 
 def _enter(

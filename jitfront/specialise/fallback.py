@@ -23,7 +23,7 @@ from jitfront.specialise.materialise import box, give_identity, pycall, pycall_u
 from jitfront.specialise.packages import package_of
 from jitfront.specialise.partial_escape import escape_here
 from jitfront.specialise.reporting import compile_error, locate
-from jitfront.specialise.side_exits import exit_unless, speculate, take_snapshot
+from jitfront.specialise.side_exits import can_exit, exit_unless, side_exit, speculate, take_snapshot
 from jitfront.specialise.state import DROPPED, EVERYTHING, Position
 from jitfront.specialise.type_feedback import expect, feedback, sizes_in_hand
 from jitfront.specialise.values import (
@@ -65,10 +65,12 @@ def call_python(ctx: Context, why: Diagnostic, operands: Sequence[Abstract], key
     if package is not None and package != package_of(outermost.code.co_filename):
         # Going on through the insides of a large library takes minutes, and gains nothing.
         raise Unsupported(Reason.OTHER_PACKAGE(activation.code.co_qualname))
+    harmless = _is_harmless(ctx, operands)
+    if _is_better_left_out(ctx, harmless):
+        side_exit(ctx, Reason.UNTRACED)
     ctx.fallbacks.append(Fallback(*places[0], why))
     introspection.refuse_observers(ctx, operands, keywords)
     keep_alive.note_lending(ctx, operands)
-    harmless = _is_harmless(ctx, operands)
     if not harmless:
         operands = unwinding.protected(ctx, lambda: escape_here(ctx, operands))
     variables = {} if harmless and operands[0] != Const(np.bmat) else introspection.variables_for(ctx, operands)
@@ -107,6 +109,13 @@ def call_python(ctx: Context, why: Diagnostic, operands: Sequence[Abstract], key
     if not harmless:
         ctx.note_changes(EVERYTHING)
     return result
+
+
+def _is_better_left_out(ctx: Context, is_harmless: bool) -> bool:
+    """For a call that has never run. It would make all code on linked objects check each class again, or be inlined."""
+    is_costly = any(ctx.decisions.groups.linked.values()) and (ctx.outline or not is_harmless)
+    has_run = (ctx.history.profile.has_run(at.basic_block) for at in ctx.position.chain())
+    return bool(is_costly and can_exit(ctx) and ctx.policy.budget is not None and False in has_run)
 
 
 def _call(ctx: Context, call: Virtual) -> Value:

@@ -101,7 +101,8 @@ def _needs_keeping(ctx: Context, value: Abstract) -> bool:
     if isinstance(value, NativeList):
         return any(isinstance(item, Object) for item in parts(ctx.decisions.list_items[value.site] or NONE))
     if isinstance(value, External):
-        is_local = any(value.example is empty for empty in ctx.decisions.stand_ins.values())
+        may_be_seen = EVERYTHING in ctx.state.changed or ctx.holds_finalisers
+        is_local = may_be_seen and any(value.example is empty for empty in ctx.decisions.stand_ins.values())
         return is_local or (ctx.holds_finalisers and has_finaliser(value.example))
     if isinstance(value, Array):
         root = underlying(value.value)

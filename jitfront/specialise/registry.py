@@ -25,6 +25,13 @@ class TailCall(NamedTuple):
     keywords: dict[str, Abstract]
 
 
+class Construction(NamedTuple):
+    """What a rule returns to have an instance initialised. Python can resume inside `__init__`, as in a `TailCall`."""
+
+    initialise: TailCall  # whose first argument is the instance
+    finish: Abstract  # is called with the instance and what `__init__` has returned
+
+
 @dataclass(frozen=True, repr=False)
 class Meaning:
     """The function of the library that stands for a callable."""

@@ -12,6 +12,7 @@ from typing import NoReturn
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend.cfg import Next
+from jitfront.frontend.resume import CONSTRUCTED
 from jitfront.ir import ops
 from jitfront.ir.builder import known, reference
 from jitfront.ir.graph import Op, Value, next_serial
@@ -129,6 +130,8 @@ def _resuming(
 ) -> Virtual:
     places, frames = [], []
     for position, registers in reversed(stack):
+        if CONSTRUCTED in position.registers:
+            registers = registers | {CONSTRUCTED: position.registers[CONSTRUCTED]}
         caller = position.activation.caller if position.activation.is_generator else None
         head = caller.basic_block.terminator if caller else None
         places.append(place := place_of(position, registers, head.iterator if isinstance(head, Next) else None))

@@ -15,7 +15,7 @@ from jitfront.dispatch.python_tier.parts import CallSite, NewCache, Part, Shared
 from jitfront.dispatch.python_tier.rewriting import LoopUse, Rewritten
 from jitfront.dispatch.tiering import CompileBudget
 from jitfront.frontend.cfg import Unreadable
-from jitfront.frontend.protocol import HEAP_TYPE_FLAG
+from jitfront.frontend.protocol import HEAP_TYPE_FLAG, initialised
 from jitfront.frontend.read import read_cfg
 from jitfront.frontend.resume import Frame
 from jitfront.frontend.syntax import placed_at
@@ -110,7 +110,7 @@ class PythonTier:
             own = peek("class", callee, "__init__", None)
             if (init := self._in_place_of(site, own)) is not own:
                 stand_in = FunctionType(placed_at(_CONSTRUCT.__code__, caller.cfg.code, line), caller.namespace)
-                return partial(stand_in, _initialised, _OBJECT_NEW, callee, init)
+                return partial(stand_in, initialised, _OBJECT_NEW, callee, init)
         return callee
 
     def _in_place_of(self, site: CallSite | None, callee: Any) -> Any:
@@ -173,9 +173,3 @@ def _move(frame: Frame, number: int, form: Rewritten) -> None:
 _TYPE_CALL, _OBJECT_NEW = vars(type)["__call__"], vars(object)["__new__"]
 # It has one line and needs no globals, so that its frame can stand for the line of the user's call.
 _CONSTRUCT: Callable[..., Any] = lambda done, new, cls, init, /, *a, **k: done(x := new(cls), init(x, *a, **k))  # noqa: E731
-
-
-def _initialised(instance: object, result: object) -> object:
-    if result is not None:
-        raise TypeError(f"__init__() should return None, not {type(result).__name__!r}")
-    return instance

@@ -27,7 +27,7 @@ from jitfront.specialise.materialise import box
 from jitfront.specialise.naming import title, unsupported_call
 from jitfront.specialise.packages import is_standard
 from jitfront.specialise.raising import fail_with
-from jitfront.specialise.registry import intrinsic, rule
+from jitfront.specialise.registry import Construction, TailCall, intrinsic, rule
 from jitfront.specialise.side_exits import exit_if_possible_unless
 from jitfront.specialise.state import EVERYTHING
 from jitfront.specialise.values import (
@@ -38,6 +38,7 @@ from jitfront.specialise.values import (
     Const,
     External,
     Model,
+    NativeRecord,
     Object,
     Virtual,
     caught_error,
@@ -48,12 +49,13 @@ from jitfront.specialise.values import (
     lift,
     made_by,
     parts,
+    python_number,
     tuple_items,
 )
 
 
 @rule(calls.construct, splits=False)
-def construct(ctx: Context, made: Const, /, *arguments: Abstract, **keywords: Abstract) -> Abstract:
+def construct(ctx: Context, made: Const, /, *arguments: Abstract, **keywords: Abstract) -> Abstract | Construction:
     cls = made.value
     if issubclass(cls, BaseException) and not keywords and about_to_raise(ctx):
         return Virtual(cls, arguments)
@@ -70,7 +72,8 @@ def construct(ctx: Context, made: Const, /, *arguments: Abstract, **keywords: Ab
         return ctx.call(Const(_initialised_model), made, Const(cls.__init__), in_python, *arguments, **keywords)
     elif _is_plain_class(ctx, cls):
         if guard_class(ctx, cls, "__init__") is not object.__init__:
-            return ctx.call(Const(_initialised), made, *arguments, **keywords)
+            initialise, instance = ctx.call(Const(getattr), made, Const("__init__")), ctx.call(Const(_blank), made)
+            return Construction(TailCall(initialise, (instance, *arguments), keywords), Const(_initialised))
         if not arguments and not keywords:
             return native_records.initialised(ctx, ctx.call(Const(_new_instance), made))
     raise Unsupported(unsupported_call(cls))
@@ -98,9 +101,13 @@ def _new_instance(ctx: Context, cls: Const) -> Abstract:
 _finished = intrinsic(native_records.initialised)
 
 
-def _initialised(cls: Any, /, *arguments: Any, **keywords: Any) -> Any:
-    instance = _new_instance(cls)
-    if cls.__init__(instance, *arguments, **keywords) is not None:
+def _blank(cls: Any) -> Any:
+    """Its site differs from that of the call, where the dict of the keywords is made."""
+    return _new_instance(cls)
+
+
+def _initialised(instance: Any, returned: Any) -> Any:
+    if returned is not None:
         raise TypeError("__init__() should return None")
     return _finished(instance)
 
@@ -142,9 +149,15 @@ def type_(ctx: Context, value: Abstract, /) -> Abstract:
 
 @rule(isinstance, splits=False)
 def is_instance(ctx: Context, value: Abstract, classes: Abstract, /) -> Abstract:
-    if isinstance(value, Choice):
+    if isinstance(value, Choice) and not all(
+        isinstance(x, External | NativeRecord) or x == NONE for x in value.options
+    ):
         return split(ctx, [value], lambda one: is_instance(ctx, one[0], classes))
     wanted = _classes(classes)
+    if isinstance(value, Choice):  # as a test of the tag, from which the builder learns what it is in each branch
+        check_class(ctx, value)
+        others = (k for k, x in enumerate(value.options) if not _derives(ctx, class_of(x) or object, wanted).value)
+        return python_number(ctx.b.all(*(ctx.b.invert(ctx.b.equal(value.tag, k)) for k in others)))
     if made_by(value, caught_error):
         return ctx.call(Const(issubclass), value.items[0], classes)
     is_view_or_method = class_of(value) is None and not isinstance(value, Object)
@@ -160,7 +173,7 @@ def is_subclass(ctx: Context, cls: Abstract, classes: Abstract, /) -> Abstract:
     return _derives(ctx, cls.value, _classes(classes))
 
 
-def _derives(ctx: Context, cls: type, classes: tuple[Any, ...]) -> Abstract:
+def _derives(ctx: Context, cls: type, classes: tuple[Any, ...]) -> Const:
     """A class that does not derive from an abstract one may be registered with it at any time."""
     if not (found := issubclass(cls, classes)) and not (ctx.position.activation.library or ctx.policy.standalone):
         for base in (x for each in classes for x in (each.__args__ if type(each) is UnionType else [each])):

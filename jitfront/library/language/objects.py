@@ -95,8 +95,8 @@ def check_class(ctx: Context, value: Abstract) -> None:
         return
     b, tag = ctx.b, value.tag if isinstance(value, Choice) else 0
     if options := [(k, x) for k, x in enumerate(options_of(value)) if isinstance(x, External) and _user_class(x)]:
-        tests = (b.all(b.equal(tag, k), b.has_type(x.value, class_of(x))) for k, x in options)
-        exit_unless(ctx, b.any(*tests), Reason.CHANGED)
+        tests = (b.any(b.invert(b.equal(tag, k)), b.has_type(x.value, class_of(x))) for k, x in options)
+        exit_unless(ctx, b.all(*tests), Reason.CHANGED)
 
 
 def _way_to(name: str, option: Abstract) -> Hashable:

@@ -65,6 +65,7 @@ _COMPARISONS = {
     **{"gt": np.greater, "ge": np.greater_equal},
 }
 _GROWING = (np.add, np.subtract, np.multiply, np.left_shift, np.power)
+_MAY_DECLINE = (None, type(NotImplemented))  # the classes of such results
 _UNARY = {"neg": np.negative, "pos": np.positive, "invert": np.invert, "abs": np.absolute}
 
 
@@ -155,10 +156,10 @@ def _by_method(ctx: Context, name: str, in_place: bool, a: Abstract, b: Abstract
     method, operands = None, (a, b)
     if as_scalar(a) and not _is_numpy(a) and name not in _COMPARISONS:
         method, operands = special_method(ctx, b, f"__r{name}__"), (b, a)
-    elif class_of(a) is class_of(b) or not isinstance(b, External | VirtualContainer | NativeRecord | Object):
+    elif class_of(a) is class_of(b) or not issubclass(class_of(b) or class_of(a) or object, class_of(a) or object):
         method = special_method(ctx, a, f"__i{name}__") if in_place else None
         method = method or special_method(ctx, a, f"__{name}__")
-    if method and class_of(result := ctx.call(method, *operands)) not in (None, type(NotImplemented)):
+    if method and {*map(class_of, options_of(result := ctx.call(method, *operands)))}.isdisjoint(_MAY_DECLINE):
         return result
     raise Unsupported(Reason.OPERATOR(SYMBOLS[name], a, b))
 
