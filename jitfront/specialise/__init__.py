@@ -4,7 +4,7 @@ Read the first two groups first, in their order. Each module starts with a line 
 
     what is known                values, state, context, builders, aborts
     the main loop                program, interpreter, instructions, calls, binding, registry, folding
-    options and what is learnt   policy, profile, heap_profile (across compilations); decisions (across attempts)
+    options and what is learnt   policy, profile, heap_profile, populations; decisions (across attempts at one)
     where paths meet             control, templates, lattice
     loops                        loops, iterators, loop_heads, growing_lists, forecasts, rolling, iterator_states
     generators                   generators, resumable

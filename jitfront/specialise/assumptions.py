@@ -23,6 +23,11 @@ def any_changed(ctx: Context, *subjects: Hashable) -> bool:
     return True
 
 
+def expect_no_store(ctx: Context, subject: Hashable) -> None:
+    """The code here tests that a slot holds what it did at the entry, which fails once it has been stored to."""
+    ctx.accesses.unchanged[NewTypes, subject] = next_serial()
+
+
 def made_since(ctx: Context, serial: int) -> Assumptions:
     subjects = frozenset(subject for subject, latest in ctx.accesses.unchanged.items() if latest >= serial)
     guesses = itertools.takewhile(lambda x: x[1].serial >= serial, reversed(ctx.accesses.guesses.items()))
@@ -43,6 +48,8 @@ def survive(ctx: Context, assumptions: Assumptions, changes: Iterable[Hashable])
     for change in changes:
         if type(change) is NewTypes:
             has_new_types = True
+            if (NewTypes, change.subject) in assumptions.unchanged:
+                return False
         elif change in assumptions.unchanged or not _is_asked_here(change):
             return False
     return not (has_new_types and any(map(ctx.decisions.groups.outdates, assumptions.guesses.values())))

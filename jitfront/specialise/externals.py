@@ -28,7 +28,7 @@ from jitfront.ir.graph import Value, next_serial
 from jitfront.mutability import has_dynamic_length
 from jitfront.specialise import in_place, provisional
 from jitfront.specialise.aborts import NeedsProfile, Restart
-from jitfront.specialise.assumptions import any_changed
+from jitfront.specialise.assumptions import any_changed, expect_no_store
 from jitfront.specialise.builders import ObjectBuilder
 from jitfront.specialise.context import FINALISERS, Context, Watched
 from jitfront.specialise.control import unless
@@ -39,6 +39,7 @@ from jitfront.specialise.iterator_states import backwards, forwards
 from jitfront.specialise.keep_alive import is_variable
 from jitfront.specialise.materialise import box, give_identity, pycall
 from jitfront.specialise.packages import is_standard
+from jitfront.specialise.populations import is_linked, with_stand_ins
 from jitfront.specialise.side_exits import can_exit, exit_unless, has_python, refutation, side_exit
 from jitfront.specialise.sources import SAMPLE, Attribute, ClassAttribute, Global, Item, Source, argument_of, sample
 from jitfront.specialise.state import DROPPED, EVERYTHING, Position
@@ -47,7 +48,7 @@ from jitfront.specialise.stores import ANY_KEY as ANY_KEY
 from jitfront.specialise.stores import LENGTH as LENGTH
 from jitfront.specialise.stores import EntryRead, Group, Guess, NewTypes, Templates
 from jitfront.specialise.templates import distinct
-from jitfront.specialise.type_feedback import expect, feedback, templates_of, with_stand_ins
+from jitfront.specialise.type_feedback import expect, feedback, templates_of
 from jitfront.specialise.values import (
     MISSING,
     NONE,
@@ -133,8 +134,9 @@ def read_again(
     example, stored = peek(kind, holder.example, key, MISSING), written_templates(ctx, holder, subject)
     profiled = _profiled(ctx, kind, key)
     may_be_same = _is_at_entry(holder, kind) and not (stored or ctx.history.results.get(site))
-    may_be_same = may_be_same and not _is_link(ctx, kind, holder, key)
+    may_be_same = may_be_same and key not in ctx.accesses.foreseen and not _is_link(ctx, kind, holder, key)
     if may_be_same and not (is_there and example is MISSING) and _seems_in_place(ctx, example, profiled):
+        expect_no_store(ctx, subject)
         before, value = _at_entry(ctx, kind, holder, key, example, source, frozen=False)
         intact = [ctx.b.test(ops.Unchanged(part.value)) for part in parts(value) if isinstance(part, Array)]
         same = ctx.b.is_same(found, value.value) if isinstance(value, Const) else ctx.b.identical(found, before)
@@ -175,14 +177,15 @@ def _is_link(ctx: Context, kind: ops.ReadKind, holder: External, key: Any) -> bo
     held = peek(kind, holder.example, key, MISSING)
     if type(held) is type(holder.example) and ctx.policy.may_observe and not ctx.decisions.run_body:
         raise NeedsProfile
-    return is_linked(ctx, holder) and type(held) is not np.ndarray
+    return type(held) is not np.ndarray and any(is_linked(ctx, type(x)) for x in (holder.example, held))
 
 
-def is_linked(ctx: Context, value: External) -> bool:
-    cls, linked = type(value.example), ctx.decisions.groups.linked
-    if cls not in linked:
-        linked[cls] = is_instance(value.example) and ctx.history.profile.heap.is_linked(cls)
-    return linked[cls] and has_python(ctx) and not ctx.decisions.run_body
+def foresee_changes(ctx: Context) -> None:
+    """At the function's start. Code on linked objects gains little from the entry, and would learn each change late."""
+    profile = ctx.history.profile
+    if profile.stored_names and has_python(ctx) and not ctx.decisions.run_body and profile.heap.has_links():
+        ctx.accesses.foreseen = frozenset(profile.stored_names)
+        ctx.note_changes(*profile.stored_names, ANY_INDEX, LENGTH, KEY_ADDED)
 
 
 def _profiled_fields(ctx: Context, holder: External, name: str) -> Templates:
@@ -507,7 +510,8 @@ def note_written(ctx: Context, holder: External, subject: Hashable, value: Abstr
     change = NewTypes(
         group, subject, tuple(class_of(x) if isinstance(x, External) else x for x in group.stored[subject])
     )
-    ctx.note_changes(change if type(holder.example) is list or is_instance(holder.example) else (change,))
+    is_only_a_guess = type(holder.example) in (list, FunctionType, CellType) or is_instance(holder.example)
+    ctx.note_changes(change if is_only_a_guess else (change,))
 
 
 def write(ctx: Context, setter: Callable[..., Any], operands: tuple[Abstract, ...], *subjects: Hashable) -> None:

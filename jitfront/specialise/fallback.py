@@ -113,7 +113,7 @@ def call_python(ctx: Context, why: Diagnostic, operands: Sequence[Abstract], key
 
 def _is_better_left_out(ctx: Context, is_harmless: bool) -> bool:
     """For a call that has never run. It would make all code on linked objects check each class again, or be inlined."""
-    is_costly = any(ctx.decisions.groups.linked.values()) and (ctx.outline or not is_harmless)
+    is_costly = ctx.accesses.foreseen and (ctx.outline or not is_harmless)
     has_run = (ctx.history.profile.has_run(at.basic_block) for at in ctx.position.chain())
     return bool(is_costly and can_exit(ctx) and ctx.policy.budget is not None and False in has_run)
 

@@ -7,23 +7,27 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator, Sequence
+from functools import partial, reduce
 from types import FunctionType
 
 import numpy as np
 
 from jitfront.frontend import protocol
-from jitfront.frontend.cfg import Immediate, Instruction, Next, Register
+from jitfront.frontend.cfg import Immediate, Instruction, Next, Operand, Register
 from jitfront.frontend.read import read_library
 from jitfront.frontend.syntax import IN_PLACE
 from jitfront.ir.types import F64, ScalarType
 from jitfront.specialise.context import Context, Mark
-from jitfront.specialise.state import Heap, State
-from jitfront.specialise.templates import Phi, widened
+from jitfront.specialise.lattice import join
+from jitfront.specialise.populations import is_linked, with_stand_ins
+from jitfront.specialise.state import Heap, Registers, State
+from jitfront.specialise.templates import Phi, distinct, widened
 from jitfront.specialise.values import (
     NONE,
     Abstract,
     Array,
     Const,
+    External,
     Scalar,
     Virtual,
     VirtualContainer,
@@ -33,6 +37,7 @@ from jitfront.specialise.values import (
     example_of,
     home_of,
     made_by,
+    options_of,
 )
 
 _PROMOTION, _REPLACEMENT = "a float becomes NumPy's", "a container gets new arrays"  # subjects for `Decisions`
@@ -57,9 +62,10 @@ class Forecast:
         """What the second iteration is expected to start from, with a phi for each value that is not known yet."""
         heap = {ref.number: _with_new_arrays(self.ctx.content(ref)) for ref in self.refilled}
         heap |= self._assigned_cells() if self.activation.library else {}
-        if not heap and not self.promoted:
+        links = self._links() if self.ctx.accesses.foreseen and not self.activation.library else {}
+        if not (heap or self.promoted or links):
             return self.start
-        registers = self.start.registers | dict.fromkeys(self.promoted, _FLOAT64)
+        registers = self.start.registers | dict.fromkeys(self.promoted, _FLOAT64) | links
         return self.start._replace(registers=registers, heap=self.start.heap | heap)
 
     def check(self, mark: Mark, head: State, ends: Sequence[State]) -> None:
@@ -71,6 +77,23 @@ class Forecast:
             for first, *others in zip(head.heap[ref.number].items, *later):
                 if isinstance(first, Array) and all(x == first for x in others):
                     self.ctx.decisions.take_back(_REPLACEMENT)
+
+    def _links(self) -> Registers:
+        """The variables that walk over linked objects, as in `node = node.next`, with all that they were seen to be."""
+        ctx, seen = self.ctx, dict[Operand | None, list[Abstract | None]]()
+        for block in self.blocks:
+            for place, step in enumerate(block.instructions):
+                source = step.operands[0] if step.opcode in ("move", "load_local") else None
+                found = seen.get(source, []) if isinstance(source, str) else ctx.history.profile.results(block, place)
+                seen[step.target] = [*seen.get(step.target, ()), *found]
+        links: Registers = {}
+        for name, value in self.start.registers.items():
+            templates = [x for x in distinct(with_stand_ins(ctx, seen.get(name, ()))) if x]
+            options = [*options_of(value), *templates]
+            if any(type(x) is External for x in options_of(value)) and templates:
+                if all(x == NONE or (type(x) is External and is_linked(ctx, class_of(x))) for x in options):
+                    links[name] = reduce(partial(join, ctx), templates)
+        return links
 
     def _given_float64(self, mark: Mark) -> set[Register]:
         """The registers to which an instruction has given an `np.float64`, whatever they held before."""

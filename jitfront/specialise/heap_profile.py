@@ -72,6 +72,10 @@ class HeapProfile:
         maker = template.maker if isinstance(template, Virtual) else None
         return self.populations[maker.number] if isinstance(maker, Member) else None
 
+    def has_links(self) -> bool:
+        classes = (x.cls() for x in self.populations if not x.depth)
+        return any(map(self.is_linked, filter(None, classes)))
+
     def is_linked(self, cls: type) -> bool:
         """Whether its instances lead to others of the class, as in a tree, and only to what has a template."""
         first, reached = self.of_class(cls), set[Population]()

@@ -13,11 +13,12 @@ from jitfront.ir.structure import usual_statements
 from jitfront.ir.types import ArrayType
 from jitfront.specialise.context import Context, Returned
 from jitfront.specialise.iterators import is_iterator
-from jitfront.specialise.materialise import allocated, is_root, object_for
+from jitfront.specialise.materialise import allocated, has_objects, is_root, object_for
 from jitfront.specialise.values import (
     Abstract,
     Allocation,
     Array,
+    Choice,
     Virtual,
     VirtualContainer,
     allocation_of,
@@ -30,6 +31,8 @@ _TO_OTHER_CODE = {x.code for x in (Reason.UNTRACED, Reason.NEW_TYPE, Reason.CHAN
 
 
 def has_identity(ctx: Context, value: Abstract) -> bool:
+    if isinstance(value, Choice) and has_objects(value):
+        return False  # its object crosses the call
     return bool(allocation_of(value) or (isinstance(value, Virtual) and value.origin) or object_for(ctx, value))
 
 

@@ -25,9 +25,9 @@ from jitfront.specialise.code_size import KERNEL, MAX_COPIED
 from jitfront.specialise.context import Context
 from jitfront.specialise.decisions import Copies, Verdict
 from jitfront.specialise.examples import is_instance
-from jitfront.specialise.externals import is_linked
 from jitfront.specialise.iterators import is_iterator
 from jitfront.specialise.lattice import join
+from jitfront.specialise.populations import is_linked
 from jitfront.specialise.raising import under_handler
 from jitfront.specialise.side_exits import has_python
 from jitfront.specialise.state import Activation, Registers
@@ -44,6 +44,7 @@ from jitfront.specialise.values import (
     Virtual,
     as_scalar,
     build_instance,
+    class_of,
     make_tuple,
     options_of,
     parts,
@@ -109,7 +110,7 @@ def _is_any_instance(value: External) -> bool:
 
 
 def _is_linked(ctx: Context, value: Abstract) -> bool:
-    return any(isinstance(x, External) and is_linked(ctx, x) for x in options_of(value))
+    return any(is_linked(ctx, class_of(x)) for x in options_of(value))
 
 
 def _size_once_fused(emitted: list[Op]) -> int:

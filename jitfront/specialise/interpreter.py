@@ -33,6 +33,7 @@ from jitfront.specialise.closure_conversion import close_graphs
 from jitfront.specialise.context import Context, Mark
 from jitfront.specialise.control import RESULT, Merge, jump, loop_tries, when
 from jitfront.specialise.decisions import Verdict
+from jitfront.specialise.externals import foresee_changes
 from jitfront.specialise.instructions import Stepper
 from jitfront.specialise.loops import ForLoop
 from jitfront.specialise.materialise import box
@@ -64,6 +65,7 @@ def interpret(ctx: Context, function: External, code: CodeType, parameters: Regi
         activation = binding.activate(ctx, function, code, None, True)
         if ctx.policy.may_observe and starts_its_state(function.example, activation.cfg, parameters):
             raise NeedsProfile  # Python makes this one call, so that the only compilation is for those that follow
+        foresee_changes(ctx)
         if ctx.decisions.run_body:
             on_return(ctx.decisions.run_body(ctx, activation, parameters))
         Interpreter(ctx, activation, on_return).enter(parameters).run_from(0)

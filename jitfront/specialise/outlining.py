@@ -28,6 +28,7 @@ from jitfront.specialise.decisions import Verdict
 from jitfront.specialise.guards import EntryGuard, Expects, identity
 from jitfront.specialise.lattice import join, phi_operands
 from jitfront.specialise.materialise import emit_materialised
+from jitfront.specialise.populations import is_linked, with_stand_ins
 from jitfront.specialise.raising import check, fail, under_handler
 from jitfront.specialise.side_exits import exit_after_callee, exit_unless
 from jitfront.specialise.state import (
@@ -44,7 +45,6 @@ from jitfront.specialise.state import (
     refs_in,
 )
 from jitfront.specialise.templates import generalised, instantiate, kind, phi_types, widened
-from jitfront.specialise.type_feedback import with_stand_ins
 from jitfront.specialise.values import (
     NONE,
     Abstract,
@@ -168,7 +168,7 @@ def _is_unused(position: Position) -> bool:
 def _is_foreseen(ctx: Context, part: Abstract) -> bool:
     """False for what the function may well keep virtual or native."""
     if isinstance(part, External):
-        return ctx.history.profile.heap.is_linked(type(part.example))
+        return is_linked(ctx, type(part.example))
     return isinstance(part, Scalar) or part == NONE or tuple_items(part) is not None
 
 

@@ -43,6 +43,8 @@ class Profile:
         self.blocks: dict[BasicBlock, BlockProfile] = {}
         """A block that was copied, as into a function made from a loop, shares the profile of the original."""
         self.functions: list[tuple[str, list[BlockProfile]]] = []
+        self.stored_names: set[str] = set()
+        """The attributes and globals that those functions assign."""
         self._heap: HeapProfile | None = None
 
     @property
@@ -56,6 +58,7 @@ class Profile:
         """A copy in which functions can be observed anew."""
         other = Profile()
         other.blocks, other.functions = dict(self.blocks), list(self.functions)
+        other.stored_names = set(self.stored_names)
         other._heap = self._heap and self._heap.fork()
         return other
 

@@ -48,8 +48,8 @@ class Groups:
         self._groups: dict[int, Group] = {}
         self.stand_ins: dict[object, Any] = {}
         """An empty object for each class, and for each population of containers in the profile."""
-        self.linked: dict[type, bool] = {}
-        """What the profile has said of each class."""
+        self.linked: dict[int, bool] = {}
+        """What the profile has said of each class, by its `id`."""
 
     def of(self, example: Any) -> Group:
         return self._groups.get(id(example)) or self._groups.setdefault(id(example), Group([example]))
@@ -123,6 +123,8 @@ class Accesses:
     """By the site of the read, oldest first."""
     unchanged: dict[Hashable, int] = field(default_factory=dict)
     """The subjects that code has taken to be as they were at the entry, each with the serial of the latest time."""
+    foreseen: frozenset[Hashable] = frozenset()
+    """The names that the function is expected to store to."""
     stored: dict[Slot, list[Abstract]] = field(default_factory=dict)
     tested: set[Slot] = field(default_factory=set)  # perhaps for None
     # The rest hold the `id` of examples.

@@ -11,7 +11,6 @@ from typing import Any, NoReturn
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.builder import as_value
-from jitfront.ir.fold import peek
 from jitfront.ir.graph import Value
 from jitfront.ir.types import I64, OBJECT
 from jitfront.records import dataclass
@@ -19,12 +18,11 @@ from jitfront.specialise import wide_ints
 from jitfront.specialise.context import SIZES, Context
 from jitfront.specialise.control import Merge, jump, take_result, unless
 from jitfront.specialise.examples import MAX_TEMPLATES, ReadOnly
-from jitfront.specialise.heap_profile import CONTAINERS
 from jitfront.specialise.lattice import MAX_OPTIONS
+from jitfront.specialise.populations import with_stand_ins
 from jitfront.specialise.profile import Profile
 from jitfront.specialise.side_exits import can_exit, has_python, side_exit, speculate
 from jitfront.specialise.state import Position
-from jitfront.specialise.stores import ANY_KEY, KEYS
 from jitfront.specialise.templates import Phi, distinct, widened, with_object, with_sizes
 from jitfront.specialise.values import (
     MISSING,
@@ -78,30 +76,6 @@ def _is_external(template: Abstract | None) -> bool:
 def is_too_varied(templates: list[Abstract | None]) -> bool:
     """Instances count for less, since most operations treat those of several classes alike."""
     return len(templates) > MAX_OPTIONS or sum(not _is_external(x) for x in templates) > MAX_TEMPLATES
-
-
-def with_stand_ins(ctx: Context, templates: Iterable[Abstract | None]) -> list[Abstract | None]:
-    """The templates of a profile, with an empty object as the example of each population."""
-    return [x and _with_stand_ins(ctx, x) for x in templates]
-
-
-def _with_stand_ins(ctx: Context, template: Abstract) -> Abstract | None:
-    if not isinstance(template, Virtual):
-        return template
-    if (population := ctx.history.profile.heap.of_template(template)) is None:
-        return template.with_items(_with_stand_ins(ctx, x) or Object(Phi(OBJECT)) for x in template.items)
-    groups, cls = ctx.decisions.groups, population.cls()
-    if cls is None or ctx.policy.standalone or peek("class", cls, "__del__", None):
-        return None
-    if cls not in CONTAINERS:
-        return External(Phi(OBJECT), groups.stand_in(cls), None)
-    if population not in groups.stand_ins:
-        empty = groups.stand_ins.setdefault(population, cls())
-        for subject, seen in list(population.held.items()):
-            templates = with_stand_ins(ctx, seen)
-            holder, subject = (groups.of(empty).keys, ANY_KEY) if subject is KEYS else (empty, subject)
-            groups.of(holder).add(subject, templates)
-    return External(Phi(OBJECT), groups.stand_ins[population], None)
 
 
 @dataclass(eq=False, repr=False)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -47,6 +47,7 @@ class Probes:
             for number in members - {head}:
                 self.blocks[number].parent = self.blocks[head]
         self._clean_ups, self._heap = _clean_ups(cfg), profile.heap
+        profile.stored_names.update(_stored_names(cfg))
         profile.blocks.update(zip(cfg.blocks, self.blocks))
         profile.functions.append((code_digest(cfg.code), self.blocks))
 
@@ -102,6 +103,17 @@ class Probes:
             return value
 
         return note
+
+
+def _stored_names(cfg: CFG) -> Iterator[str]:
+    steps = [step for block in cfg.blocks for step in block.instructions]
+    namespaces = {step.target for step in steps if step.opcode == "globals"}
+    for step in steps:
+        if step.calls(setattr) or (
+            step.calls(operator.setitem) and isinstance(step.operands[1], str) and step.operands[1] in namespaces
+        ):
+            if isinstance(name := step.operands[2], Immediate):
+                yield name.value
 
 
 def _clean_ups(cfg: CFG) -> dict[int, int]:

@@ -7,7 +7,7 @@ import inspect
 from collections import _tuplegetter  # type: ignore[attr-defined]
 from collections.abc import Hashable
 from functools import partial
-from types import ClassMethodDescriptorType, FunctionType, MemberDescriptorType, ModuleType
+from types import ClassMethodDescriptorType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -377,6 +377,31 @@ def _or_else(ctx: Context, value: Abstract, found: Abstract, name: str, default:
     return present(ctx, found, ABSENT, missing)
 
 
+def _method_in(name: str, option: Abstract) -> Hashable:
+    """Equal for the instances that have one function for this method, in whatever way they are held."""
+    cls = _user_class(option) if isinstance(option, External | NativeRecord) else None
+    if cls and class_attribute(cls, "__getattribute__") is object.__getattribute__:
+        return id(held) if type(held := class_attribute(cls, name)) is FunctionType else None
+    return None
+
+
+def _shared_method(ctx: Context, receiver: Choice, name: str) -> Abstract:
+    """The receiver stays a choice, so that the method is compiled once."""
+    functions: list[Abstract] = []
+
+    def look_up(part: Abstract) -> Abstract:
+        found = _instance_attribute(ctx, part, name)
+        if isinstance(found, TailCall) or not made_by(found, MethodType) or found.items[1] != part:
+            raise Unsupported(Reason.CONSTRUCT(f"an attribute that hides the method {name}"))
+        functions.append(found.items[0])
+        return NONE
+
+    for option in receiver.options:
+        guard_class(ctx, class_of(option) or object, name)
+    each_group(ctx, receiver, partial(_way_to, name), look_up)
+    return bound_method(functions[0], receiver)
+
+
 def _is_one_group(value: Choice, name: str) -> bool:
     return len({_way_to(name, option) for option in value.options}) == 1
 
@@ -390,7 +415,13 @@ def get_attribute(
     text = _name(ctx, name)
     if isinstance(value, Choice) and not _is_one_group(value, text):
         rest = [name, default] if default else [name]
-        return each_group(ctx, value, partial(_way_to, text), lambda part: ctx.call(Const(getattr), part, *rest))
+
+        def of_part(part: Abstract) -> Abstract:
+            if isinstance(part, Choice) and _method_in(text, part.options[0]):
+                return _shared_method(ctx, part, text)
+            return ctx.call(Const(getattr), part, *rest)
+
+        return each_group(ctx, value, lambda option: _method_in(text, option) or _way_to(text, option), of_part)
     found = _instance_attribute(ctx, value, text) if isinstance(value, Choice) else _attribute(ctx, value, text)
     if isinstance(found, TailCall) and default is not None:
         raise Unsupported(Reason.OPTION("a property and a default", call="getattr()"))
