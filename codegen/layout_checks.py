@@ -117,6 +117,18 @@ def _containers_agree() -> bool:
     )
 
 
+def _sets_agree() -> bool:
+    members = set([1, 9, 5])  # in this order, as the first two want the same slot
+    members.pop()
+    fields = [peek(id(members) + offset) for offset in (py.SET_FILLED, py.SET_USED, py.SET_MASK, py.SET_FINGER)]
+    table, dummy = peek(id(members) + py.SET_TABLE), ctypes.c_size_t.in_dll(ctypes.pythonapi, "_PySet_Dummy").value
+    return (
+        fields == [3, 2, 7, 2]
+        and [peek(table + py.SET_ENTRY * slot) for slot in (0, 1, 5, 6)] == [0, dummy, id(5), id(9)]
+        and peek(table + py.SET_ENTRY * 5 + py.SET_ENTRY_HASH) == 5
+    )
+
+
 def _ints_agree() -> bool:
     number, small = -(7 + (9 << py.DIGIT_BITS)), range(py.LEAST_SMALL_INT, py.GREATEST_SMALL_INT + 1)
     return (
@@ -175,5 +187,5 @@ def _buffers_agree() -> bool:
 def require_known_layouts() -> None:
     """Each check follows a pointer only once the fields around it have been found in place."""
     checks = (_classes_agree, _containers_agree, _instances_agree, _ints_agree, _texts_agree, _buffers_agree)
-    if not all(check() for check in checks):
+    if not all(check() for check in (*checks, _sets_agree)):
         raise NoNativeCode(f"jitfront does not know the insides of the objects of Python {sys.version}")

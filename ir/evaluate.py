@@ -17,6 +17,7 @@ from jitfront.ir import ops, text_functions, words
 from jitfront.ir.builder import placeholder
 from jitfront.ir.fold import compute, peek
 from jitfront.ir.graph import Constant, Graph, Op, Region, Value
+from jitfront.ir.hash_tables import DELETED
 from jitfront.ir.ops import Materialisation
 from jitfront.ir.outcome import PLAIN, Miss, float_warnings_wanted
 from jitfront.ir.text import parse_type
@@ -35,6 +36,7 @@ _QUESTIONS: dict[type[Op], Callable[..., int]] = {
     ops.Writeable: lambda op, array: array.data.flags.writeable,
     ops.Unchanged: lambda op, array: array is None or array.root is None or _parts(array.root) == _parts(array.data),
     ops.ListLength: lambda op, rows: len(rows),
+    ops.Hash: lambda op, value: hash(value.item()) if isinstance(op.value.type, ScalarType) else object.__hash__(value),
     ops.HasType: lambda op, value, cls: type(value) is cls,
     ops.HasOwn: lambda op, holder, key: key in object.__getattribute__(holder, "__dict__"),
     ops.Equals: lambda op, value, constant: type(value) is type(constant) and bool(value == constant),
@@ -526,6 +528,8 @@ def _build(materialisation: Materialisation, values: Sequence[Any], made: dict[i
                     rows.last = found
                 found += [_build(rest[1], [*values, *row], made) for row in rows]
             return made[id(rows)] if rows.last is None else rows.last
+        case "table":
+            return _build_table(rest[1], rest[2], values, made)
         case "record" | "last_record":
             if kind == "last_record":
                 made[_KEEPING] = True
@@ -534,6 +538,23 @@ def _build(materialisation: Materialisation, values: Sequence[Any], made: dict[i
     if kind == "call":
         return items[0](*items[1:])
     return dict(zip(items[::2], items[1::2])) if kind == "dict" else tuple(items) if kind == "tuple" else items
+
+
+def _build_table(empty: Materialisation, entries: Materialisation, values: Sequence[Any], made: dict[int, Any]) -> Any:
+    """Unlike native code it cannot put a set's members into chosen slots, so their order may be another."""
+    kind, number, entry = entries
+    if (rows := values[number]).last is None and id(rows) not in made:
+        table = made[id(rows)] = _build(empty, values, made)
+        found = [_build(entry, [*values, *row], made) for row in rows if row[0] != DELETED]
+        if isinstance(table, dict):
+            dict.update(table, found)
+        elif isinstance(table, set):
+            table.update(key for (key,) in found)
+        else:
+            made[id(rows)] = frozenset(key for (key,) in found)
+        if kind == "last_rows" or _KEEPING in made:
+            rows.last = made[id(rows)]
+    return made[id(rows)] if rows.last is None else rows.last
 
 
 def _build_record(record: _Record | None, made: dict[int, Any]) -> Any:

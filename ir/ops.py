@@ -17,6 +17,9 @@ A *materialisation* says how to build a Python object from an operation's operan
     ("rows", k, item)      a list with an item per row of operand k; in `item`, the row's fields are numbered on from
                            the last operand (or enclosing field). One list gives one object within a materialisation.
     ("last_rows", k, item) likewise, for a list that is never written again: it gives that object from now on
+    ("table", k, empty, rows)
+                           the dict or set `empty`, filled from a native one (`hash_tables.py`) whose slots are operand
+                           k. `rows` or `last_rows` gives a tuple of the key, and a dict's value, for each entry.
     ("record", k)          operand k, as its `record_new` says. One record gives one object within a materialisation.
     ("last_record", k)     likewise, once no record or list is written again: each gives that object from now on
 
@@ -539,6 +542,12 @@ class Same(Op, effect=_PURE):
     second: Value
 
 
+class Hash(Op, effect=_PURE):
+    """`hash()` of an i64, u64 or f64 as a Python number; any for a NaN. For an object or record, `object.__hash__`."""
+
+    value: Value
+
+
 class Read(Op, effect=_READS, inert=True):
     """An object, or `default` if there is none. It runs no Python code. The kind says where it looks:
 
@@ -793,11 +802,13 @@ class For(AnyLoop):
 class Call(Op, effect=_PYTHON):
     """(True, *what the graph gives), or False and placeholders if it ends in `exit`.
 
-    The graph sees only its arguments, and ends in `give`, `raise` or `exit`.
+    The graph sees only its arguments, and ends in `give`, `raise` or `exit`. If the call is `atomic`, as all others of
+    that graph must then be, it runs no Python and no signal handler.
     """
 
     arguments: Sequence[Value]
     function: Graph
+    atomic: bool | None = None
 
 
 class Guard(Op, effect=_CONTROL, inert=True):

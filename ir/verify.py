@@ -20,6 +20,7 @@ from jitfront.ir.types import (
     OBJECT,
     PYTHON_TYPES,
     RECORD,
+    U64,
     ArrayType,
     ListType,
     ScalarType,
@@ -235,6 +236,9 @@ def _signature(op: Op) -> Signature:
             return [I64, *results], results
         case ops.Yield():
             return [_nth(op.operands, 0, ScalarType)], []
+        case ops.Hash():
+            _require(operands and operands[0] in (I64, U64, F64, OBJECT, RECORD), "its operand has no hash")
+            return operands[:1], [I64]
         case ops.Same():
             _require(operands and not isinstance(operands[0], ScalarType), "it compares objects, lists or arrays")
             return [operands[0], _nth(op.operands, 1, type(operands[0]))], [BOOL]
@@ -396,7 +400,7 @@ def _check_materialisation(materialisation: Any, types: Sequence[Type]) -> None:
         raise _Broken(f"{materialisation!r} is no materialisation")
     kind, *items = materialisation
     kind = kind.removeprefix("last_") if kind in ("last_rows", "last_record") else kind
-    if kind in ("value", "python", "choice", "rows", "record"):
+    if kind in ("value", "python", "choice", "rows", "record", "table"):
         position = items.pop(0) if items else None
         if type(position) is not int or not 0 <= position < len(types):
             raise _Broken(f"a '{kind}' materialisation names no operand")
@@ -407,14 +411,16 @@ def _check_materialisation(materialisation: Any, types: Sequence[Type]) -> None:
             "python": given in PYTHON_TYPES.values(),
             "choice": given is I64,
             "rows": isinstance(given, ListType),
+            "table": given == ListType((I64,)),
         }
         _require(fits[kind], f"a '{kind}' materialisation does not take {given}")
-        types = [*types, *given.fields] if isinstance(given, ListType) else types
+        types = [*types, *given.fields] if kind == "rows" and isinstance(given, ListType) else types
     counted = {
         **dict.fromkeys(("value", "python", "record"), not items),
         **dict.fromkeys(("call", "choice"), bool(items)),
         **dict.fromkeys(("tuple", "list"), True),
         "rows": len(items) == 1,
+        "table": len(items) == 2,
         "dict": len(items) % 2 == 0,
     }
     _require(kind in counted, f"{kind!r} is no kind of materialisation")

@@ -57,7 +57,8 @@ class Partition:
     def _used_by(self, name: str) -> list[str]:
         if name not in self._references:
             text = self._module.texts[name]
-            self._references[name] = list(dict.fromkeys(_REFERENCE.findall(text))) if text.startswith("define") else []
+            may_refer = text.startswith("define") or "ptrtoint" in text  # a table may hold a routine's address
+            self._references[name] = list(dict.fromkeys(_REFERENCE.findall(text))) if may_refer else []
         return self._references[name]
 
     def _with_copies(self, root: str) -> dict[str, None]:

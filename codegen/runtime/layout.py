@@ -83,14 +83,14 @@ WANTED_ELEMENT, WANTED_RANK, WANTED_WRITEABLE, WANTED_DENSE, WANTED_FLAGS, WANTE
 
 # A node of a materialisation. Its items follow it, and NODE_BYTES includes them.
 # NODE_DETAIL is an element type, a constant's index, a count of items or the place of a row; in MAKE_SHARED, 1 is for a
-# list. In MAKE_ROWS and MAKE_RECORD, NODE_RANK says whether it keeps its object.
+# list. In MAKE_ROWS, MAKE_TABLE and MAKE_RECORD, NODE_RANK says whether it keeps its object.
 NODE_KIND, NODE_BYTES, NODE_PLACE, NODE_DETAIL, NODE_RANK, NODE_ITEMS = range(0, 48, 8)
 # Its kinds. `materialise.py` tells the numbers and the collections by their order.
 MAKE_HOLDING = -1  # its last item, while it holds the borrowed objects before that
 MAKE_ARRAY, MAKE_CONSTANT, MAKE_OBJECT = range(3)
 MAKE_SCALAR, MAKE_BOOL, MAKE_INT, MAKE_FLOAT, MAKE_COMPLEX = range(3, 8)
-MAKE_CHOICE, MAKE_ROWS, MAKE_SHARED, MAKE_RECORD = range(8, 12)
-MAKE_TUPLE, MAKE_LIST, MAKE_DICT, MAKE_CALL = range(12, 16)
+MAKE_CHOICE, MAKE_ROWS, MAKE_SHARED, MAKE_RECORD, MAKE_TABLE = range(8, 13)
+MAKE_TUPLE, MAKE_LIST, MAKE_DICT, MAKE_CALL = range(13, 17)
 
 # A graph returns an object, 0 for an exception, or a word with one of these tags. A miss has its number above them.
 TAG_BITS, TAG_MASK = 2, 3

@@ -92,7 +92,10 @@ def build(frame: int, node: int, words: int) -> int:
     elif word[place]:
         result = word[word[place] + at.ROWS_OBJECT]
         if not result:
-            result = _rows(frame, word[place], words + detail, node + at.NODE_ITEMS, words)
+            if kind == at.MAKE_TABLE:  # the node holds the routine, so that only code with tables has to load it
+                result = call(word[node + at.NODE_ITEMS], frame, node, words)
+            else:
+                result = _rows(frame, word[place], words + detail, node + at.NODE_ITEMS, words)
             if not result or not (word[node + at.NODE_RANK] or word[frame + at.KEEPS_OBJECTS]):
                 word[word[place] + at.ROWS_OBJECT] = 0
                 return result

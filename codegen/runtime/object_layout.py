@@ -40,6 +40,10 @@ DICT_VERSION_STEP = 1 << 40 if _VERSION < (3, 14) else 0  # far ahead of the num
 KEYS_LOG_INDEX_BYTES, KEYS_ARE_STRINGS, KEYS_COUNT, KEYS_INDICES = 9, 10, 24, 32
 STRING_ENTRY = 16
 
+# A set, and an entry of its table, which starts with the key
+SET_FILLED, SET_USED, SET_MASK, SET_TABLE, SET_FINGER = 16, 24, 32, 40, 56
+SET_ENTRY, SET_ENTRY_HASH = 16, 8
+
 LIST_ROOM, CELL_CONTENTS = 32, 16
 
 # An int has a signed count of digits, or from 3.12 a tag: the count above three bits, and in two of those 1 - its sign.

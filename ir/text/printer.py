@@ -72,7 +72,7 @@ class _Printer:
         if op.operands:
             words.append(", ".join(map(self.operand, op.operands)))
         if isinstance(op, ops.Call):
-            words.append(f"[function={self.graphs.index(op.function)}]")
+            words.append(f"[{'atomic=True, ' * bool(op.atomic)}function={self.graphs.index(op.function)}]")
         elif op.attributes:
             words.append(f"[{', '.join(f'{key}={_literal(value)}' for key, value in sorted(op.attributes.items()))}]")
         if op.region is not None:

@@ -12,7 +12,7 @@ from jitfront.errors import CompileError
 from jitfront.helpers import Constexpr
 from jitfront.ir.builder import reference
 from jitfront.mutability import mutable
-from jitfront.specialise import containers, externals, registry
+from jitfront.specialise import containers, externals, registry, tables
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.entry_guards import observe
@@ -67,7 +67,7 @@ def _fresh(ctx: Context, result: Any, name: str) -> Abstract:
     if type(result) is list:
         return containers.new_list(ctx, [_fresh(ctx, item, name) for item in result])
     if type(result) is dict:
-        return containers.new_dict(ctx, [(lift(key), _fresh(ctx, item, name)) for key, item in result.items()])
+        return tables.new_dict(ctx, [(lift(key), _fresh(ctx, item, name)) for key, item in result.items()])
     if is_data(lift(result)):
         return lift(result)
     value = observe(ctx, reference(result), result, Transient(f"{name}() at {id(result):#x}"))

@@ -54,7 +54,7 @@ INDEX = {
     "declarations": "__call__ mutable",
     "dtypes.admission": "admit",
     "dtypes.reinterpreting": "as_strided view",
-    "dtypes.structured": "__getitem__ __setitem__",
+    "dtypes.structured": "__getitem__ __setitem__ view_of_records",
     "dtypes.times": "datetime64 isnat timedelta64",
     "language.binary": "calcsize from_bytes pack pack_into size to_bytes unpack unpack_from",
     "language.buffers": (
@@ -64,15 +64,22 @@ INDEX = {
     ),
     "language.builtin_functions": "all any complex enumerate float index int iter map max min next reversed sum zip",
     "language.classes": "__init__ construct initialised isinstance issubclass replace type",
-    "language.collections_module": "Counter check_key defaultdict deque",
+    "language.collections_module": "deque",
     "language.comparing": "count index remove",
+    "language.counters": (
+        "Counter __add__ __and__ __delitem__ __eq__ __ge__ __iadd__ __isub__ __le__ __ne__ __neg__ __or__ __pos__"
+        " __sub__ default_factory defaultdict elements most_common subtract total update"
+    ),
     "language.dicts": (
-        "build_dict copy delete_entry dict get items keys merge_keywords merge_mapping pop setdefault update values"
+        "__contains__ __delitem__ __eq__ __getitem__ __ior__ __ne__ __or__ build_dict clear copy dict fromkeys get"
+        " items keys merge_keywords merge_mapping pop popitem setdefault update values"
     ),
     "language.exceptions": "enter_context errstate exception_matches exit_method pop_exception push_exception throw",
     "language.functions": (
         "call_unpacked globals import_from import_name load_cell make_cell make_function partial peek_cell store_cell"
     ),
+    "language.hash_tables": "copy_slots empty remove reset search seek store trim",
+    "language.hashing": "hash",
     "language.heapq_module": "heapify heappop heappush heappushpop heapreplace nlargest nsmallest",
     "language.identity": "is_ is_not",
     "language.itertools_module": (
@@ -101,9 +108,10 @@ INDEX = {
     "language.running_iterators": "reopen",
     "language.sequences": "build_tuple indices range slice tuple unpack unpack_starred",
     "language.sets": (
-        "__and__ __contains__ __eq__ __ge__ __gt__ __iand__ __ior__ __isub__ __ixor__ __le__ __lt__ __ne__ __or__"
-        " __sub__ __xor__ add build_set clear copy difference discard intersection issubset issuperset remove set"
-        " symmetric_difference union update"
+        "__and__ __eq__ __ge__ __gt__ __iand__ __ior__ __isub__ __ixor__ __le__ __lt__ __ne__ __or__ __sub__ __xor__"
+        " add build_set check_key clear copy difference difference_update discard frozenset intersection"
+        " intersection_update isdisjoint issubset issuperset pop put remove set symmetric_difference"
+        " symmetric_difference_update take_over union update"
     ),
     "language.sorting": "bisect_left bisect_right call_key insort_left insort_right sort sorted",
     "language.strings": "__contains__ __getitem__ __len__ chr operate ord parse",

@@ -16,6 +16,7 @@ Read the first two groups first, in their order. Each module starts with a line 
     containers and objects       containers, externals, hazards, materialise, partial_escape, constants, list_ranges
     ints past 64 bits            wide_ints, narrowing
     strings and buffers          texts
+    dicts and sets               tables, native_tables, keys
     ways out of native code      fallback, side_exits, deoptimisation
     errors                       raising, handlers, unwinding
     what others can see or do    watching, polling, interrupts, keep_alive, introspection, float_warnings

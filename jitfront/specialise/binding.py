@@ -11,7 +11,7 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend.cfg import Unreadable, parameter_names
 from jitfront.frontend.read import Form, read_cfg, read_library
 from jitfront.ir.graph import Location
-from jitfront.specialise import containers, externals
+from jitfront.specialise import externals, tables
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.resumable import RESUMABLE
@@ -87,7 +87,7 @@ def bind(
         if name not in bound:
             bound[name] = _default(ctx, function, code, place, name)
     if code.co_flags & inspect.CO_VARKEYWORDS:
-        bound[names[-1]] = containers.new_dict(ctx, extra)
+        bound[names[-1]] = tables.new_dict(ctx, extra)
     return bound
 
 
@@ -111,7 +111,7 @@ def _default(ctx: Context, function: Abstract, code: CodeType, place: int, name:
     if isinstance(table, Const):
         return lift(table.value[name]) if table != NONE and name in table.value else missing()
     # If it is missing, Python reports the call.
-    return containers.entry(ctx, table, Const(name), lambda: side_exit(ctx, Reason.ERROR))
+    return tables.entry(ctx, table, Const(name), lambda: side_exit(ctx, Reason.ERROR))
 
 
 def activate(

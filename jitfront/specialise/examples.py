@@ -31,6 +31,7 @@ from jitfront.specialise.packages import has_a_name, is_numbas, is_sparse, is_st
 from jitfront.specialise.sources import MAX_TUPLE_DEPTH
 from jitfront.specialise.templates import Phi, widened
 from jitfront.specialise.values import (
+    TABLES,
     Abstract,
     Array,
     Buffer,
@@ -95,7 +96,7 @@ def _is_constant_by_kind(example: Any) -> bool:
 def is_readable(example: Any) -> bool:
     """Whether what the object holds can be read without running Python."""
     cls = type(example)
-    if cls in (list, tuple, dict, set, FunctionType, CellType, ModuleType, SimpleNamespace, Struct):
+    if cls in (list, tuple, *TABLES, FunctionType, CellType, ModuleType, SimpleNamespace, Struct):
         return True
     if cls.__module__.startswith("numpy.random") and cls.__name__ in ("Generator", "RandomState"):
         return True

@@ -8,6 +8,7 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.graph import Value
 from jitfront.specialise.aborts import Restart, Unsupported
 from jitfront.specialise.context import Context
+from jitfront.specialise.iterator_states import forwards
 from jitfront.specialise.side_exits import can_exit, exit_if_possible_unless, exit_unless, has_python
 from jitfront.specialise.state import overriding
 from jitfront.specialise.values import (
@@ -19,8 +20,10 @@ from jitfront.specialise.values import (
     VirtualContainer,
     as_scalar,
     class_of,
+    is_native_table,
     listed,
     made_by,
+    parts,
     tuple_items,
 )
 
@@ -84,6 +87,8 @@ ADDED, REMOVED = object(), object()  # each with a table's name, in `State.chang
 
 
 def _name(table: Abstract) -> Hashable:
+    if is_native_table(table) and isinstance(entries := table.items[0], NativeList):
+        return entries.site
     if isinstance(table, External):
         return id(table.example)
     return table.site if isinstance(table, VirtualContainer) else None
@@ -93,17 +98,25 @@ def _marks(table: Abstract) -> set[Hashable]:
     return {(ADDED, _name(table)), (REMOVED, _name(table))}
 
 
+def _is_being_iterated(ctx: Context, table: Abstract) -> bool:
+    held = [value for at in ctx.position.chain() for value in (*at.registers.values(), *at.activation.held)]
+    cursors = (part for part in ctx.reachable(held) if made_by(part, forwards))
+    views = (part for at in cursors for part in parts(at.items[0]) if made_by(part, listed, *DICT_VIEWS))
+    return any(_name(view.items[0]) == _name(table) for view in views)
+
+
 def note_key_change(ctx: Context, table: Abstract, *changes: object) -> None:
     """Only while a cursor may be going over the table, since whatever is noted in a loop costs it another try."""
-    held = [value for at in ctx.position.chain() for value in (*at.registers.values(), *at.activation.held)]
-    views = (part for part in ctx.reachable(held) if made_by(part, listed, *DICT_VIEWS))
-    if ctx.outline or any(_name(view.items[0]) == _name(table) for view in views):
+    in_generator = any(at.activation.inlined_iterators for at in ctx.position.chain() if not at.activation.library)
+    if ctx.outline or in_generator or _is_being_iterated(ctx, table):
         marks = _marks(table) if isinstance(table, VirtualContainer) else {(change, _name(table)) for change in changes}
         ctx.note_changes(*marks)
 
 
 def forget_key_changes(ctx: Context, table: Abstract) -> None:
-    ctx.forget_changes(*_marks(table))
+    """For a new cursor, unless an older one has yet to see them."""
+    if not ctx.state.changed.isdisjoint(marks := _marks(table)) and not _is_being_iterated(ctx, table):
+        ctx.forget_changes(*marks)
 
 
 def may_have_replaced_keys(ctx: Context, table: Abstract) -> bool:

@@ -10,25 +10,26 @@ from collections.abc import Iterator
 from typing import TypeGuard
 
 from jitfront.diagnostics.reasons import Reason
-from jitfront.ir import ops
 from jitfront.ir.builder import as_value, known
 from jitfront.ir.graph import Value
-from jitfront.ir.types import I64, MAX_SIZE
-from jitfront.specialise import containers, externals, hazards
+from jitfront.ir.types import MAX_SIZE
+from jitfront.specialise import containers, externals, hazards, native_tables, tables
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import each_option
 from jitfront.specialise.externals import ANY_KEY
 from jitfront.specialise.iterator_states import ENDED, backwards, forwards
 from jitfront.specialise.materialise import box
-from jitfront.specialise.raising import check_overflow, fail_with
+from jitfront.specialise.raising import check, check_overflow, fail_with
 from jitfront.specialise.side_exits import exit_unless
 from jitfront.specialise.sources import SAMPLE
 from jitfront.specialise.state import USED_UP, overriding
 from jitfront.specialise.texts import is_text_or_buffer, work_on
 from jitfront.specialise.values import (
     DICT_VIEWS,
+    DICTS,
     NONE,
+    SETS,
     Abstract,
     Array,
     Choice,
@@ -41,6 +42,7 @@ from jitfront.specialise.values import (
     class_of,
     describe,
     generator,
+    is_native_table,
     listed,
     made_by,
     make_tuple,
@@ -85,26 +87,33 @@ def cursor(ctx: Context, iterable: Abstract, whole: bool = False) -> Virtual:
 
 def _indexable(ctx: Context, iterable: Abstract, is_option: bool) -> Abstract:
     """A dict's keys are copied unless they, and the size that it has to keep, are known when compiling."""
-    if class_of(iterable) is dict:
+    if class_of(iterable) in DICTS:
         iterable = Virtual(dict.keys, (iterable,))
     table = table_of(iterable)
-    if isinstance(table, External):
-        if is_option or class_of(table) is set or not containers.has_known_keys(ctx, table):
-            iterable = Virtual(listed, (iterable, Object(box(ctx, Virtual(tuple, (table,))))))
+    if table is not None and is_native_table(table):
+        iterable = Virtual(listed, (iterable, python_number(native_tables.first_position(ctx, table))))
+    elif isinstance(table, External) and (is_option or not tables.has_known_keys(ctx, table)):
+        iterable = Virtual(listed, (iterable, Object(box(ctx, Virtual(tuple, (table,))))))
     if table is not None:
         hazards.forget_key_changes(ctx, table)
     return iterable
 
 
 def _may_be_table(value: Abstract) -> bool:
-    return any(class_of(option) is dict or table_of(option) is not None for option in options_of(value))
+    return any(class_of(option) in DICTS or table_of(option) is not None for option in options_of(value))
 
 
 def table_of(value: Abstract) -> Abstract | None:
     """The dict or set, for what goes over one."""
     if made_by(value, listed):
         return table_of(value.items[0])
-    return value.items[0] if made_by(value, *DICT_VIEWS) else value if class_of(value) is set else None
+    return (
+        value.items[0]
+        if made_by(value, *DICT_VIEWS)
+        else value
+        if class_of(value) in SETS and type(value) is not Const
+        else None
+    )
 
 
 def _int(value: Abstract) -> Value:
@@ -141,12 +150,7 @@ def _require_iterable(ctx: Context, value: Abstract) -> Abstract:
 
 
 def _table_size(ctx: Context, table: Abstract) -> Value:
-    if class_of(table) is set:
-        size = ctx.b.emit(ops.Unbox(box(ctx, Virtual(len, (table,))), python=True, writeable=True), I64).result
-        return ctx.b.bounded(size, 0, MAX_SIZE)
-    if isinstance(table, External) and not containers.has_known_keys(ctx, table):
-        return externals.read_length(ctx, table)
-    return as_value(len(containers.keys(ctx, table)))
+    return as_value(len(tables.keys(ctx, table))) if tables.has_known_keys(ctx, table) else tables.size(ctx, table)
 
 
 def range_length(ctx: Context, start: Value, stop: Value, step: Value) -> Value:
@@ -169,12 +173,21 @@ def item(ctx: Context, sequence: Abstract, index: Value) -> Abstract:
         return python_number(ctx.b.add(start, ctx.b.multiply(index, step)))
     if made_by(sequence, listed):
         (view, keys), table = sequence.items, table_of(sequence)
+        if table is not None and is_native_table(table):
+            key, *value = native_tables.entry_from(ctx, table, _int(keys))
+            return (
+                value[0]
+                if made_by(view, dict.values)
+                else make_tuple([key, *value])
+                if made_by(view, dict.items)
+                else key
+            )
         assert isinstance(table, External)
-        found, holder = ctx.b.fetch("index", box(ctx, keys), index), containers.key_holder(ctx, table)
+        found, holder = ctx.b.fetch("index", box(ctx, keys), index), tables.key_holder(ctx, table)
         sample = itertools.islice(table.example, SAMPLE)
         return _entry(ctx, view, externals.read_any(ctx, found, holder, ANY_KEY, sample))
     if made_by(sequence, *DICT_VIEWS):
-        return _entry(ctx, sequence, containers.item(ctx, make_tuple(containers.keys(ctx, sequence.items[0])), index))
+        return _entry(ctx, sequence, containers.item(ctx, make_tuple(tables.keys(ctx, sequence.items[0])), index))
     if isinstance(sequence, Array | Const) or is_text_or_buffer(sequence) or made_by(sequence, record_in):
         return ctx.call(Const(operator.getitem), sequence, python_number(index))
     return containers.item(ctx, sequence, index)
@@ -183,7 +196,7 @@ def item(ctx: Context, sequence: Abstract, index: Value) -> Abstract:
 def _entry(ctx: Context, view: Abstract, key: Abstract) -> Abstract:
     if not made_by(view, dict.values, dict.items):
         return key
-    value = ctx.call(Const(operator.getitem), view.items[0], key)
+    value = ctx.call(Const(dict.__getitem__), view.items[0], key)
     return value if view.maker is dict.values else make_tuple([key, value])
 
 
@@ -220,7 +233,8 @@ def _checked_length(ctx: Context, sequence: Abstract, size: Abstract) -> Value:
     if hazards.may_have_replaced_keys(ctx, table):
         raise Unsupported(Reason.CHANGED_IN_LOOP(table))
     if made_by(sequence, listed):
-        exit_unless(ctx, ctx.b.equal(now, _int(size)), Reason.CHANGED)
+        name = "Set" if class_of(table) in SETS else "dictionary"
+        check(ctx, ctx.b.equal(now, _int(size)), RuntimeError, f"{name} changed size during iteration")
     elif size != python_number(now):
         raise Unsupported(Reason.CHANGED_IN_LOOP("a dict"))
     return now
@@ -229,7 +243,8 @@ def _checked_length(ctx: Context, sequence: Abstract, size: Abstract) -> Value:
 def advanced(ctx: Context, at: Virtual, count: Value) -> Virtual:
     if at.maker in (forwards, backwards):
         move = ctx.b.add if at.maker is forwards else ctx.b.subtract
-        return Virtual(at.maker, (at.items[0], python_number(move(_int(at.items[1]), count)), *at.items[2:]))
+        position = python_number(move(_int(at.items[1]), count))
+        return Virtual(at.maker, (_stepped(ctx, at.items[0]), position, *at.items[2:]))
     if at.maker is itertools.count:
         start, step = map(_int, at.items)
         return Virtual(at.maker, (python_number(ctx.b.add(start, ctx.b.multiply(count, step))), at.items[1]))
@@ -237,6 +252,16 @@ def advanced(ctx: Context, at: Virtual, count: Value) -> Virtual:
     if at.maker is enumerate:
         return Virtual(enumerate, (*inner, python_number(ctx.b.add(_int(at.items[1]), count))))
     return Virtual(at.maker, (at.items[0], *inner) if at.maker is map else inner)
+
+
+def _stepped(ctx: Context, sequence: Abstract) -> Abstract:
+    """What goes over a table also knows where its next key is. Such a cursor advances by one item at a time."""
+    if isinstance(sequence, Choice) and _may_be_table(sequence):
+        return each_option(ctx, sequence, functools.partial(_stepped, ctx))
+    if not made_by(sequence, listed) or (table := table_of(sequence)) is None or not is_native_table(table):
+        return sequence
+    view, position = sequence.items
+    return Virtual(listed, (view, python_number(native_tables.next_position(ctx, table, ctx.b.add(_int(position), 1)))))
 
 
 def ended(at: Virtual) -> Virtual:
@@ -286,5 +311,5 @@ def wants_unrolling(at: Virtual, count: int) -> bool:
         return 16 if items and all(map(as_scalar, items)) else containers.MAX_ITEMS
 
     if any(made_by(option, listed) for sequence in sequences(at) for option in options_of(sequence)):
-        return False
+        return count == 0
     return count <= max(map(limit, sequences(at)), default=0)

@@ -22,6 +22,7 @@ from jitfront.specialise.values import (
     Object,
     class_of,
     example_of,
+    is_native_table,
     make_tuple,
     parts,
 )
@@ -92,14 +93,18 @@ def _keep_until_now(ctx: Context, objects: list[Abstract]) -> None:
 
 
 def _objects(ctx: Context, values: list[Abstract], heap: Heap) -> list[Abstract]:
-    return [part for part in ctx.reachable(values, heap) if _needs_keeping(ctx, part)]
+    reached = ctx.reachable(values, heap)
+    tables = {
+        part.items[0]: part for part in reached if is_native_table(part)
+    }  # whose entries are no list of their own
+    return [tables.get(part, part) if tables else part for part in reached if _needs_keeping(ctx, part)]
 
 
 def _needs_keeping(ctx: Context, value: Abstract) -> bool:
     if isinstance(value, NativeList | NativeRecord) and _has_records_to_keep(ctx, value):
         return True
     if isinstance(value, NativeList):
-        return any(isinstance(item, Object) for item in parts(ctx.decisions.list_items[value.site] or NONE))
+        return any(type(item) is Object for item in parts(ctx.decisions.list_items[value.site] or NONE))
     if isinstance(value, External):
         may_be_seen = EVERYTHING in ctx.state.changed or ctx.holds_finalisers
         is_local = may_be_seen and any(value.example is empty for empty in ctx.decisions.stand_ins.values())

@@ -58,6 +58,7 @@ from jitfront.specialise.values import (
     as_scalar,
     build_instance,
     children,
+    class_of,
     fields_of,
     made_by,
     model_of,
@@ -186,6 +187,11 @@ def devirtualise(ctx: Context, found: Sequence[tuple[VirtualContainer, Sequence[
     decisions = ctx.decisions
     too_late = decisions.record_sites.copy()  # these are still in `__init__`, or have been seen from there
     for ref, items in found:
+        # A dict with names for keys is a record, whose values may each have a type of their own.
+        if ref.cls is dict and keeps_origins(ctx) and str not in map(class_of, items[::2]):
+            decisions.list_loops.setdefault(ref.site, set()).add(ctx.short_loop)
+            decisions.list_items.setdefault(ref.site, None)
+            continue
         if ref.cls is not list:
             may_be_record = is_instance(ref) and keeps_origins(ctx) and ref.site not in too_late
             (decisions.record_sites if may_be_record else decisions.escaped).add(ref.site)

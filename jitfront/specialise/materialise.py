@@ -27,6 +27,7 @@ from jitfront.specialise.literals import MAX_INLINE
 from jitfront.specialise.state import USED_UP, Heap, overriding
 from jitfront.specialise.values import (
     DICT_VIEWS,
+    DICTS,
     NONE,
     Abstract,
     Allocation,
@@ -36,6 +37,7 @@ from jitfront.specialise.values import (
     External,
     NativeList,
     NativeRecord,
+    NativeTable,
     Object,
     Scalar,
     Text,
@@ -50,7 +52,9 @@ from jitfront.specialise.values import (
     home_of,
     is_data,
     is_namedtuple,
+    is_native_table,
     made_by,
+    make_tuple,
     partial,
     parts,
     tuple_items,
@@ -130,7 +134,9 @@ def emit_materialised(
     uses = Counter(_identity(part) for part in reached if type(part) in _MADE_ANEW)
     shared = {identity for identity, count in uses.items() if identity is not None and count > 1}
     # Shared parts and the frames of outlined calls are boxed separately, yet must all get one object for a list.
-    rows = "last_rows" if (shared or ctx.outlines) and (kind is ops.Exit or _is_returning(ctx)) else "rows"
+    # A table that is never written again can give back its memory.
+    keeps_objects = shared or ctx.outlines or any(map(is_native_table, reached))
+    rows = "last_rows" if keeps_objects and (kind is ops.Exit or _is_returning(ctx)) else "rows"
     return _Writer(ctx, heap, shared, {}, rows).emit(kind, value)
 
 
@@ -370,6 +376,10 @@ class _Writer:
                 )
             case Virtual() if value.maker in _DISPLAYS:
                 return _DISPLAYS[value.maker], *self._each(value.items)
+            case Virtual(NativeTable(cls), (NativeList() as entries, NativeList() as slots, *arguments)):
+                empty = self.write(Virtual(cls, tuple(arguments)))
+                entry = self.row(self.ctx.decisions.list_items[entries.site] or NONE, 2 if cls in DICTS else 1)
+                return "table", self._number(slots.value), empty, (self.rows, self._number(entries.value), entry)
             case Virtual() if is_namedtuple(value.maker):  # without the frame of its __new__
                 new = self._each([Const(tuple.__new__), Const(value.maker)])
                 return "call", *new, ("tuple", *self._each(value.items))
@@ -426,10 +436,12 @@ class _Writer:
         is_function = made_by(content, protocol.make_function)
         return content if is_function and cell in self.ctx.reachable([content], self.heap) else None
 
-    def row(self, template: Abstract) -> Materialisation:
+    def row(self, template: Abstract, width: int = 0) -> Materialisation:
+        """A table's has a `width`: so many items follow the hash in each entry."""
         outer, fields = self.fields, [Value(type) for type in templates.phi_types(template)]
         with overriding(self, fields=outer | {value: -len(outer) - 1 - place for place, value in enumerate(fields)}):
-            return self.write(templates.instantiate(None, template, fields))
+            item = templates.instantiate(None, template, fields)
+            return self.write(make_tuple(children(item)[1:] or [NONE] * width) if width else item)
 
 
 def _imitates_iterator(content: Virtual) -> bool:

@@ -10,7 +10,7 @@ from graphlib import CycleError, TopologicalSorter
 from types import CellType
 
 from jitfront.frontend import protocol
-from jitfront.specialise import containers, externals
+from jitfront.specialise import externals, tables
 from jitfront.specialise.context import Context
 from jitfront.specialise.examples import is_readable
 from jitfront.specialise.materialise import box, give_identity
@@ -27,6 +27,7 @@ from jitfront.specialise.values import (
     build_instance,
     class_of,
     concrete,
+    is_native_table,
     made_by,
     make_tuple,
     model_of,
@@ -43,7 +44,7 @@ def escape_here(ctx: Context, operands: Sequence[Abstract]) -> Sequence[Abstract
     reached = dict.fromkeys(ctx.reachable(operands))
     given = [part for part in reached if isinstance(part, _Container)]
     has_records = any(isinstance(part, NativeRecord) for part in ctx.decisions.held_by(reached))
-    if not given or has_records or not _is_outside_loops(ctx):
+    if not given or has_records or any(map(is_native_table, reached)) or not _is_outside_loops(ctx):
         return operands
     ctx.escape([each for each in given if not _can_be_built(ctx, each)])
     if not _are_in_plain_sight(ctx, given, operands):
@@ -127,5 +128,5 @@ def _build(ctx: Context, container: _Container, content: Virtual | NativeList) -
         externals.note_written(ctx, made, subject, value)
     if made_by(content, protocol.build_dict):
         for key in content.items[::2]:
-            externals.note_written(ctx, containers.key_holder(ctx, made), externals.ANY_KEY, key)
+            externals.note_written(ctx, tables.key_holder(ctx, made), externals.ANY_KEY, key)
     return made

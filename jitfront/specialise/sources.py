@@ -253,7 +253,7 @@ def _attribute(holder: Any, name: str) -> Any:
 
 def _plain(container: Any) -> Any:
     """Its items, without the methods of a subclass."""
-    if type(container) in (tuple, list, dict, set, deque):
+    if type(container) in (tuple, list, dict, set, frozenset, deque):
         return container
     if issubclass(type(container), dict):
         return dict(dict.items(container))

@@ -18,7 +18,7 @@ from jitfront.specialise.context import Context
 from jitfront.specialise.decisions import Subroutine
 from jitfront.specialise.growing_lists import close_type
 from jitfront.specialise.lattice import phi_operands
-from jitfront.specialise.registry import intrinsic
+from jitfront.specialise.registry import intrinsic, rule
 from jitfront.specialise.side_exits import has_python
 from jitfront.specialise.state import State, overriding
 from jitfront.specialise.templates import anonymous, instantiate, phi_types, widened
@@ -39,21 +39,26 @@ _WORK_PER_OPERATION = 10  # in the passes and in LLVM
 def subroutine(function: Callable[..., Any]) -> Callable[..., Any]:
     """Have the library's calls of `function` share its code. It is inlined if it is given a virtual container.
 
-    It may change the native lists that it is given, but no Python object. It has no side exit, runs none of the user's
-    code, and returns no list. Numbers are never constants inside it, and other constants are.
+    It may change the native lists that it is given, but no Python object. It has no side exit, runs neither Python
+    nor signal handlers, and returns no list. Numbers are never constants inside it, and other constants are.
     """
-
-    @functools.wraps(function)
-    def call(ctx: Context, *arguments: Abstract) -> Abstract:
-        if not has_python(ctx) or refs_held(arguments):
-            return ctx.call(Const(function), *arguments)
-        return _call(ctx, function, make_tuple(arguments))
-
-    return intrinsic(call, splits=False)
+    return intrinsic(functools.wraps(function)(functools.partial(_call, function)), splits=False)
 
 
-def _call(ctx: Context, function: Callable[..., Any], given: Virtual) -> Abstract:
-    for part in parts(given):
+def subroutine_for(target: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """A `subroutine` that is also the meaning of `target`, through which the specialiser can call it."""
+
+    def add(function: Callable[..., Any]) -> Callable[..., Any]:
+        rule(target, splits=False)(functools.partial(_call, function))
+        return subroutine(function)
+
+    return add
+
+
+def _call(function: Callable[..., Any], ctx: Context, *arguments: Abstract) -> Abstract:
+    if not has_python(ctx) or refs_held(arguments):
+        return ctx.call(Const(function), *arguments)
+    for part in parts(given := make_tuple(arguments)):
         if isinstance(part, NativeList):
             close_type(ctx, part.site)
     parameters = widened(given, keeps_origins=True)
@@ -62,7 +67,7 @@ def _call(ctx: Context, function: Callable[..., Any], given: Virtual) -> Abstrac
         known[signature] = _build(ctx, function, parameters)
     graph, result, written = known[signature]
     operands = phi_operands(ctx, parameters, given if written else anonymous(given))  # a reader keeps no tuple
-    _, *results = ctx.b.emit(ops.Call(operands, graph), BOOL, *phi_types(result)).results
+    _, *results = ctx.b.emit(ops.Call(operands, graph, atomic=True), BOOL, *phi_types(result)).results
     for place in written:
         ctx.side_effect(None if place is None else operands[place])
     return instantiate(ctx.b, result, results)

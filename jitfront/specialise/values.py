@@ -9,6 +9,7 @@ import enum
 import functools
 import itertools
 import sys
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import field
 from types import FunctionType, MethodType
@@ -133,6 +134,16 @@ class NativeList:
     site: Final[Site]
 
 
+@dataclass(frozen=True)
+class NativeTable:
+    """The maker of a native dict or set. Its items are two native lists, and then the arguments of its class."""
+
+    cls: type
+
+    def __call__(self, *items: Any) -> Any:
+        raise AssertionError("a table has a materialisation of its own")
+
+
 @dataclass(slots=True, unsafe_hash=True)
 class NativeRecord:
     """An instance of the user's class or of a `Model`, in native memory. Its layout is decided per `site`."""
@@ -227,6 +238,8 @@ Abstract = Const | Scalar | Array | Virtual | VirtualContainer | NativeList | Na
 
 NONE, UNBOUND = Const(None), Const(protocol.UNBOUND)
 
+DICTS, SETS = (dict, defaultdict, Counter), (set, frozenset)
+TABLES = (*DICTS, *SETS)
 DICT_VIEWS = (dict.keys, dict.values, dict.items)
 
 INT_OPERATORS = {name: vars(int)[f"__{name}__"] for name in "add sub mul floordiv mod and or xor lshift rshift".split()}
@@ -245,6 +258,7 @@ _MADE_CLASSES: dict[Any, type] = {
     format: str,
     repr: str,
     ascii: str,
+    **{NativeTable(cls): cls for cls in TABLES},
 }
 
 
@@ -474,6 +488,10 @@ def caught_error(_cls: type, error: Any, places: Any, context: BaseException | N
 
 def made_by(value: Abstract, *makers: Any) -> TypeGuard[Virtual]:
     return isinstance(value, Virtual) and value.maker in makers
+
+
+def is_native_table(value: Abstract) -> TypeGuard[Virtual]:
+    return type(value) is Virtual and type(value.maker) is NativeTable
 
 
 def home_of(function: Abstract) -> Abstract:

@@ -70,6 +70,8 @@ class Unit:
         self.symbols = {each: f"{symbol}{number or ''}" for number, each in enumerate(graph.with_callees())}
         self.aliases = {each: Aliases(each, tags=each is graph) for each in self.symbols}
         self.hotness = Hotness(self.symbols)
+        calls = (op for each in self.symbols for op in each.body.walk() if isinstance(op, ops.Call))
+        self.atomic = {op.function for op in calls if op.atomic} if len(self.symbols) > 1 else set()
         self._on_kernel = on_kernel
         self.constants: dict[Constant, int] = {}
         self.functions: dict[str, Separable] = {}

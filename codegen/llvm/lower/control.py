@@ -10,7 +10,7 @@ from jitfront.codegen.llvm import scalars
 from jitfront.codegen.llvm.arithmetic.lanes import CodeSite
 from jitfront.codegen.llvm.backend import Effort
 from jitfront.codegen.llvm.emit import Module, Val, integer
-from jitfront.codegen.llvm.lower import arrays, functions, lists, python, records, signals, text, ufuncs  # noqa: F401
+from jitfront.codegen.llvm.lower import arrays, functions, lists, python, records, signals, tables, text, ufuncs  # noqa: F401
 from jitfront.codegen.llvm.lower.context import RULES, UNCOUNTED_WORK, Join, LoweringContext, OnKernel, Unit, tagged
 from jitfront.codegen.llvm.lower.effort import LONG_FUNCTION, Efforts
 from jitfront.codegen.llvm.lower.parallel_loops import LoopTask

@@ -79,7 +79,15 @@ class Called(LoweringContext):
             self.values[parameter] = from_registers(function, registers, parameter.type)
         self.has_gil = self.keeps_gil = graph.body in unit.hotness.keeps_gil
         self.repeats, self.inlines = True, graph.body in unit.hotness.inlines
-        self.charge(integer(_CALL_WORK), keep_gil=True)
+        self._is_atomic = graph in unit.atomic
+        if not self._is_atomic:
+            self.charge(integer(_CALL_WORK), keep_gil=True)
+
+    def charge(self, work: Val, keep_gil: bool = False) -> None:
+        """An atomic graph leaves the poll to its caller."""
+        if not self._is_atomic:
+            return super().charge(work, keep_gil)
+        return self.function.store(self.function.subtract(self.function.load("i64", self.budget), work), self.budget)
 
     def _begin(self) -> None:
         self._allocate_cleared(self._slots, 8 * len(self._slot_kinds))
@@ -102,7 +110,7 @@ def _call(op: ops.Call, context: LoweringContext) -> None:
         arguments += to_registers(context.lowered(value), parameter.type)
     if keeps_gil := callee.body in context.unit.hotness.keeps_gil:
         context.hold_gil()
-    context.has_gil = keeps_gil
+    context.has_gil = keeps_gil or (context.has_gil and bool(op.atomic))
     outcome = function.value("ptr", f"call ptr @{context.unit.symbols[callee]}({', '.join(map(str, arguments))})")
     context.define(gave, function.compare("eq", context.checked(outcome), tagged(at.GAVE)))
     for result in results:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 from jitfront.codegen.llvm.emit import Val
 from jitfront.codegen.llvm.lower.arrays import element_code
 from jitfront.codegen.llvm.lower.context import LoweringContext
 from jitfront.codegen.llvm.lower.values import byte_size, store_value
 from jitfront.codegen.runtime import layout as at
+from jitfront.codegen.runtime.symbols import symbol
 from jitfront.ir.graph import Constant, Value
 from jitfront.ir.ops import Materialisation, RecordNew
 from jitfront.ir.types import BOOL, C128, F64, I64, OBJECT, ArrayType, ListType, ScalarType, Type
@@ -99,6 +101,8 @@ class _Encoder:
             return _node(_PYTHON_NUMBERS[type], place)
         if kind in ("record", "last_record"):
             return _node(at.MAKE_RECORD, place, rank=int(kind == "last_record"))
+        if kind == "table":
+            return self.table(place, rest[1], rest[2], operands)
         if isinstance(type, ListType):
             row = self.size
             item = self.node(rest[1], [*operands, *map(self.reserve, type.fields)])
@@ -110,3 +114,29 @@ class _Encoder:
         if isinstance(type, ScalarType):
             return _node(at.MAKE_SCALAR, place, element_code(self.context, type))
         return _node(at.MAKE_OBJECT, place) if constant is None else _node(at.MAKE_CONSTANT, detail=constant)
+
+    def table(
+        self, slots: int, empty: Materialisation, rows: Materialisation, operands: Sequence[_Encoded]
+    ) -> list[Any]:
+        from jitfront.codegen.layout_checks import require_known_layouts  # only code with tables pays for these
+        from jitfront.codegen.runtime import native_tables
+
+        require_known_layouts()
+        kind, number, (_, key, *value) = rows
+        entries, row, is_last = operands[number], self.size, kind == "last_rows"
+        assert isinstance(entries.type, ListType)
+        nodes = self.nodes([empty, key, *value], [*operands, *map(self.reserve, entries.type.fields)])
+        flags = native_tables.IS_DICT * len(value)
+        if not _holds_record(key):  # whose object has another address
+            flags |= native_tables.KEEPS_HASHES
+        if is_last and all(isinstance(field, ScalarType) or field is OBJECT for field in entries.type.fields):
+            flags |= native_tables.IS_CONSUMED
+        routine = symbol(native_tables.build)
+        self.context.unit.module.declare(routine, f"declare i64 @{routine}(i64, i64, i64)")
+        items: list[Any] = [f"ptrtoint (ptr @{routine} to i64)", slots, flags, *nodes]
+        table = _node(at.MAKE_TABLE, entries.place, detail=row, rank=int(is_last), items=items)
+        return _node(at.MAKE_SHARED, entries.place, detail=1, items=table)
+
+
+def _holds_record(node: Materialisation) -> bool:
+    return node[0] in ("record", "last_record") or any(_holds_record(x) for x in node if type(x) is tuple)

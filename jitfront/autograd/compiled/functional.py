@@ -19,7 +19,7 @@ from jitfront.ir.autodiff.separate import Separation
 from jitfront.ir.builder import constant
 from jitfront.ir.graph import Location, Value
 from jitfront.library.arrays.operands import fixed_items
-from jitfront.specialise import binding, containers
+from jitfront.specialise import binding, containers, tables
 from jitfront.specialise.aborts import GiveUp, Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
@@ -160,8 +160,8 @@ def differentiate(
         numbers = chosen if isinstance(chosen, tuple) else (chosen,)
         if not all(-len(arguments) <= number < len(arguments) for number in numbers):
             call.refuse(Reason.ARGNUMS(chosen, f"but the call has {len(arguments)} positional arguments"))
-        names = containers.keys(ctx, kwargs)
-        keywords = {concrete(name): containers.entry(ctx, kwargs, name, lambda: NONE) for name in names}
+        names = tables.keys(ctx, kwargs)
+        keywords = {concrete(name): tables.entry(ctx, kwargs, name, lambda: NONE) for name in names}
         places = [number % len(arguments) for number in numbers]
         if len(set(places)) < len(places):
             call.refuse(Reason.ARGNUMS(chosen, "which names an argument twice"))

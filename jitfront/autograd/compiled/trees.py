@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from jitfront.autograd import trees
 from jitfront.diagnostics.reasons import Reason
 from jitfront.library.arrays.operands import fixed_items
-from jitfront.specialise import containers
+from jitfront.specialise import containers, tables
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.registry import rule
@@ -77,9 +77,9 @@ class AbstractTree:
             items = fixed_items(ctx, value, "a sequence of arrays")
             return items, make_tuple if cls is tuple else lambda items: containers.new_list(ctx, items)
         if cls is dict:
-            keys = containers.keys(ctx, value)
-            entries = [containers.entry(ctx, value, key, lambda: NONE) for key in keys]
-            return entries, lambda items: containers.new_dict(ctx, list(zip(keys, items)))
+            keys = tables.keys(ctx, value)
+            entries = [tables.entry(ctx, value, key, lambda: NONE) for key in keys]
+            return entries, lambda items: tables.new_dict(ctx, list(zip(keys, items)))
         if cls is None or not dataclasses.is_dataclass(cls) or not isinstance(value, External | VirtualContainer):
             return None
         names = [Const(field.name) for field in dataclasses.fields(cls)]

@@ -8,6 +8,7 @@ from __future__ import annotations
 import abc
 import itertools
 from array import array
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from types import FunctionType, MethodType
 from typing import Any, Literal
@@ -89,7 +90,7 @@ class Answers:
         if cls is bool and marks:
             return marks
         parts: object = None
-        if cls is dict or cls is set:
+        if any(cls is table for table in (dict, set, frozenset, defaultdict, Counter)):
             parts = (
                 min(len(value), SAMPLE + 1),
                 sorted(self._of_sample(list(itertools.islice(value, SAMPLE)), depth + 1)),

@@ -31,6 +31,7 @@ from jitfront.specialise.templates import kind
 from jitfront.specialise.values import (
     DICT_VIEWS,
     NONE,
+    TABLES,
     Abstract,
     Array,
     Const,
@@ -188,7 +189,7 @@ def map_(ctx: Context, function: Abstract, first: Abstract, /, *others: Abstract
 
 @rule(reversed, splits=False)
 def reversed_(ctx: Context, sequence: Abstract, /) -> Abstract:
-    if class_of(sequence) in (dict, set) or made_by(sequence, *DICT_VIEWS):
+    if class_of(sequence) in TABLES or made_by(sequence, *DICT_VIEWS):
         raise Unsupported(Reason.ARGUMENT_TYPE("a dict or set", call="reversed()"))
     size = python_number(iterators.length(ctx, sequence))
     return iterators.new_iterator(ctx, Virtual(backwards, (sequence, size)))

@@ -41,6 +41,7 @@ from jitfront.specialise.values import (
     as_recarray,
     as_scalar,
     class_of,
+    is_native_table,
     made_by,
     options_of,
     python_number,
@@ -88,6 +89,8 @@ def _identical(ctx: Context, a: Abstract, b: Abstract) -> Value:
     has_no_object = VirtualContainer in (type(a), type(b)) or (type(a) is NativeRecord) != (type(b) is NativeRecord)
     if (len(classes) == 2 and None not in classes) or has_no_object:
         return as_value(isinstance(a, VirtualContainer) and a == b)
+    if is_native_table(a) or is_native_table(b):
+        return _identical(ctx, a.items[0], b.items[0]) if is_native_table(a) and is_native_table(b) else as_value(False)
     if isinstance(a, NativeRecord) and isinstance(b, NativeRecord):
         return ctx.b.identical(a.value, b.value)
     x, y = as_scalar(a), as_scalar(b)

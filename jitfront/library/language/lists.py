@@ -405,7 +405,7 @@ def _swap(items: Any, first: int, second: int) -> None:
 
 @overload(copy_module.copy)
 def shallow_copy(x: Any) -> Any:
-    return x.copy() if type(x) in (list, dict) else _copy_of_numbers(x)
+    return x.copy() if type(x) in (list, dict, set) else _copy_of_numbers(x)
 
 
 @overload(copy_module.deepcopy)

@@ -44,6 +44,7 @@ from jitfront.specialise.texts import is_text_or_buffer
 from jitfront.specialise.values import (
     MISSING,
     NONE,
+    TABLES,
     UNBOUND,
     Abstract,
     Array,
@@ -67,7 +68,7 @@ from jitfront.specialise.values import (
     options_of,
 )
 
-_CONTAINERS = (list, dict, tuple, set)
+_CONTAINERS = (list, tuple, *TABLES)
 _OF_SEQUENCES = ("__len__", "__getitem__", "__setitem__", "__delitem__", "__contains__")
 _HOOKS = ("__getattribute__", "__getattr__", "__setattr__")
 
@@ -210,6 +211,8 @@ def _bind(ctx: Context, held: Any, receiver: Abstract | None, cls: type, name: s
             return TailCall(_guarded(ctx, held, "fget"), (receiver,), {})
     if isinstance(held, _tuplegetter) and isinstance(receiver, Virtual):
         return receiver.items[int(held.__reduce__()[1][0])]
+    if type(held) is ClassMethodDescriptorType and registry.meaning_of(held):
+        return bound_method(Const(held), Const(cls))
     if receiver and defines(held, "__get__") and registry.meaning_of(held):
         return bound_method(Const(held), receiver)
     is_descriptor = defines(held, "__get__")
@@ -293,7 +296,7 @@ def _attribute(ctx: Context, value: Abstract, name: str) -> Abstract | TailCall:
         found = _of_standard_object(ctx, value, name)
     elif cls and (is_data(value) or cls is np.ufunc) and not callable(class_attribute(cls, name)):
         found = _of_constant(concrete(value), name)
-    elif cls and cls.__module__ in ("builtins", "numpy", "array"):
+    elif cls and (cls.__module__ in ("builtins", "numpy", "array") or cls in TABLES):
         found = _of_builtin(ctx, value, cls, name)
     if found is None:
         raise Unsupported(Reason.MODULE_ATTRIBUTE(name) if cls is ModuleType else Reason.ATTRIBUTE(name, value))

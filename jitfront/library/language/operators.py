@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections import Counter
 from collections.abc import Callable
 from types import FunctionType, MethodType, ModuleType
 
@@ -20,7 +21,7 @@ from jitfront.library.arrays.operands import integer, is_sequence, selected_by, 
 from jitfront.library.language import comparing, consuming, functions, lists, numbers, sequences, strict  # noqa: F401
 from jitfront.library.language.objects import modelled_method, special_method
 from jitfront.library.language.reducing import is_reduced
-from jitfront.specialise import binding, containers, externals, iterators, texts
+from jitfront.specialise import binding, iterators, tables, texts
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
@@ -29,7 +30,11 @@ from jitfront.specialise.naming import SYMBOLS
 from jitfront.specialise.raising import check, fail, fail_with
 from jitfront.specialise.registry import SUBSCRIPTS, TailCall, rule
 from jitfront.specialise.values import (
+    DICT_VIEWS,
+    DICTS,
     NONE,
+    SETS,
+    TABLES,
     Abstract,
     Array,
     Choice,
@@ -66,6 +71,7 @@ _COMPARISONS = {
 }
 _GROWING = (np.add, np.subtract, np.multiply, np.left_shift, np.power)
 _MAY_DECLINE = (None, type(NotImplemented))  # the classes of such results
+_ATOMS = (bool, int, float, str, type(None))
 _UNARY = {"neg": np.negative, "pos": np.positive, "invert": np.invert, "abs": np.absolute}
 
 
@@ -125,6 +131,11 @@ def _binary(ctx: Context, name: str, ufunc: np.ufunc, in_place: bool, a: Abstrac
             return result
     if x and y and x.python and (y.python or _gives_python_number(name, class_of(x), class_of(y))):
         return numbers.binary(ctx, function_named(ufunc.__name__), x, Scalar(y.value, True))
+    if (cls := class_of(a)) in TABLES:
+        if name in ("eq", "ne") and class_of(b) in (list, tuple, *_ATOMS, *(SETS if cls in DICTS else DICTS)):
+            return Const(name == "ne")
+        if method := (in_place and getattr(cls, f"__i{name}__", None)) or getattr(cls, f"__{name}__", None):
+            return ctx.call(Const(method), a, b)
     if texts.is_text_or_buffer(a) or (texts.is_text_or_buffer(b) and (x or a == NONE)):
         return ctx.call(Const(texts.operate), Const(name), Const(in_place), a, b)
     if _sequence_decides(name, in_place, a, b):
@@ -135,8 +146,6 @@ def _binary(ctx: Context, name: str, ufunc: np.ufunc, in_place: bool, a: Abstrac
         if in_place and isinstance(a, Array):
             return ufuncs.apply_ufunc(ctx, ufunc, [a, b], a)
         return strict.numpy_operator(ctx, ufunc, [a, b])
-    if class_of(a) is set and (method := vars(set).get(f"__i{name}__" if in_place else f"__{name}__")):
-        return ctx.call(Const(method), a, b)
     if (x or y) and {class_of(a), class_of(b)} & {type(None)} and name in ("eq", "ne"):
         return Const(name == "ne")
     if NONE in (a, b) and name not in ("eq", "ne") and (x or y or _is_numpy(a) or _is_numpy(b)):
@@ -179,6 +188,8 @@ def _unary(name: str, ctx: Context, a: Abstract, /) -> _Result:
         return unary(ctx, name, a)
     if number or isinstance(a, Array):
         return strict.numpy_operator(ctx, _UNARY[name], [a])
+    if class_of(a) is Counter and name in ("pos", "neg"):
+        return ctx.call(Const(getattr(Counter, f"__{name}__")), a)
     return _dispatch(ctx, f"__{name}__", a)
 
 
@@ -231,7 +242,7 @@ def truth_of(ctx: Context, value: Abstract) -> Value:
         return as_value(bool(value.value))
     if cls in (FunctionType, MethodType, ModuleType, slice) or iterators.is_iterator(value):
         return as_value(True)
-    if cls in (dict, set) or is_sequence(value) or texts.is_text_or_buffer(value):
+    if cls in TABLES or made_by(value, *DICT_VIEWS) or is_sequence(value) or texts.is_text_or_buffer(value):
         return b.greater(integer(ctx, length(ctx, value)), 0)
     if isinstance(value, External | VirtualContainer | NativeRecord):
         if method := special_method(ctx, value, "__bool__"):
@@ -256,17 +267,17 @@ def not_(ctx: Context, value: Abstract, /) -> Abstract:
 def contains(ctx: Context, container: Abstract, value: Abstract, /) -> Abstract:
     if made_by(container, dict.keys):
         container = container.items[0]
-    if class_of(container) is dict:
-        return python_number(containers.has_entry(ctx, container, value))
-    if class_of(container) is set:
-        return ctx.call(Const(set.__contains__), container, value)
+    if class_of(container) in TABLES and not isinstance(container, Const):
+        return python_number(tables.has_entry(ctx, container, value))
+    if made_by(container, dict.items):
+        return ctx.call(Const(type({}.items()).__contains__), container, value)
     if method := special_method(ctx, container, "__contains__"):
         return ctx.call(Const(bool), ctx.call(method, container, value))
     if isinstance(container, Const) and isinstance(container.value, frozenset):
-        if any(isinstance(part, Array) or class_of(part) in (list, dict, set) for part in parts(value)):
+        if any(isinstance(part, Array) or class_of(part) in (list, set, *DICTS) for part in parts(value)):
             raise Unsupported(Reason.KEY(value))
         container = make_tuple([Const(member) for member in container.value])
-    if is_sequence(container):
+    if is_sequence(container) or made_by(container, dict.values):
         return ctx.call(Const(comparing.contains), container, value)
     if isinstance(container, Array):
         return truth(ctx, ctx.call(Const(np.any), ctx.call(Const(operator.eq), container, value)))
@@ -275,10 +286,8 @@ def contains(ctx: Context, container: Abstract, value: Abstract, /) -> Abstract:
 
 @rule(len)
 def length(ctx: Context, value: Abstract, /) -> Abstract:
-    if class_of(value) is dict and isinstance(value, External):
-        return python_number(externals.read_length(ctx, value))
-    if class_of(value) is dict:
-        return Const(len(containers.keys(ctx, value)))
+    if class_of(value) in TABLES:
+        return python_number(tables.size(ctx, value))
     if (isinstance(value, Array) and not value.rank) or as_scalar(value) or value == NONE:
         fail_with(ctx, TypeError("len() of unsized object"))
     if method := special_method(ctx, value, "__len__"):
@@ -321,7 +330,9 @@ def get_item(ctx: Context, container: Abstract, index: Abstract, /) -> _Result:
         if isinstance(container, Const) and id(container.value) in SUBSCRIPTS:
             return ctx.call(Const(SUBSCRIPTS[id(container.value)]), index)
         if class_of(container) is dict:
-            return containers.entry(ctx, container, index, lambda: fail(ctx, Virtual(KeyError, (index,))))
+            return tables.entry(ctx, container, index, lambda: fail(ctx, Virtual(KeyError, (index,))))
+        if class_of(container) in DICTS:
+            return ctx.call(Const(dict.__getitem__), container, index)
         if is_sequence(container):
             return sequences.get_item(ctx, container, index)
         return fold(ctx, operator.getitem, [container, index], {}) or _dispatch(ctx, "__getitem__", container, index)
@@ -335,8 +346,8 @@ def set_item(ctx: Context, container: Abstract, index: Abstract, value: Abstract
         if isinstance(container, Array):
             array = container
             return split(ctx, [value], lambda one: indexing.set_item(ctx, array, index, without_enum(one[0])))
-        if class_of(container) is dict:
-            containers.set_entry(ctx, container, index, value)
+        if class_of(container) in DICTS:
+            tables.set_entry(ctx, container, index, value)
         elif class_of(container) is list:
             sequences.set_item(ctx, container, index, value)
         elif made_by(container, binding.namespace):
@@ -352,9 +363,11 @@ def set_item(ctx: Context, container: Abstract, index: Abstract, value: Abstract
 def delete_item(ctx: Context, container: Abstract, index: Abstract, /) -> Abstract:
     if texts.is_text_or_buffer(container):
         return _finish(ctx, _dispatch(ctx, "__delitem__", container, index))
-    if class_of(container) not in (list, dict):
+    if (cls := class_of(container)) in DICTS:
+        return ctx.call(Const(vars(Counter if cls is Counter else dict)["__delitem__"]), container, index)
+    if cls is not list:
         raise Unsupported(Reason.OPERAND(container))
     if class_of(container) is list and made_by(index, slice):
         return ctx.call(Const(lists.delete_slice), container, index)
-    ctx.call(Const(dict.pop if class_of(container) is dict else list.pop), container, index)
+    ctx.call(Const(list.pop), container, index)
     return NONE

@@ -26,7 +26,9 @@ from jitfront.specialise.raising import check
 from jitfront.specialise.registry import overload, rule
 from jitfront.specialise.side_exits import has_python
 from jitfront.specialise.values import (
+    DICT_VIEWS,
     NONE,
+    TABLES,
     Abstract,
     Array,
     Choice,
@@ -153,7 +155,7 @@ def _as_tuple(ctx: Context, items: Abstract) -> Abstract:
 def unpack(ctx: Context, iterable: Abstract, count: Const) -> Abstract:
     if isinstance(iterable, Choice):
         return split(ctx, [iterable], lambda one: unpack(ctx, one[0], count))
-    if iterators.is_iterator(iterable) or class_of(iterable) in (dict, set):
+    if iterators.is_iterator(iterable) or class_of(iterable) in TABLES or made_by(iterable, *DICT_VIEWS):
         iterable = ctx.call(Const(first_items), iterable, Const(count.value + 1))
     b, length = ctx.b, iterators.length(ctx, iterable)
     message = f"too many values to unpack (expected {count.value})"

@@ -1,0 +1,183 @@
+"""The hashes of keys, which are CPython's, and their equality."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import sys
+from typing import Any
+
+from jitfront.diagnostics.reasons import Reason
+from jitfront.ir import ops
+from jitfront.ir.builder import FALSE, TRUE, as_value, constant
+from jitfront.ir.graph import Value
+from jitfront.ir.types import F64, I64, U64
+from jitfront.library.arrays.operands import integer
+from jitfront.library.language.numbers import by_python
+from jitfront.specialise import keys
+from jitfront.specialise.aborts import Unsupported
+from jitfront.specialise.context import Context
+from jitfront.specialise.control import each_option
+from jitfront.specialise.materialise import box
+from jitfront.specialise.registry import intrinsic, rule
+from jitfront.specialise.side_exits import has_python
+from jitfront.specialise.values import (
+    NONE,
+    Abstract,
+    Choice,
+    Const,
+    NativeRecord,
+    Scalar,
+    as_scalar,
+    class_of,
+    parts,
+    python_number,
+    tuple_items,
+)
+
+# A tuple's hash is xxHash64 of its items' hashes.
+_PRIME_1, _PRIME_2, _PRIME_5 = 11400714785074694791, 14029467366897019727, 2870177450012600261
+_TUPLE_SALT, _TUPLE_IN_PLACE_OF_ERROR = _PRIME_5 ^ 3527539, 1546275796
+_NONE_HASHES_BY_ADDRESS = sys.version_info < (3, 12)
+
+
+@rule(hash, splits=False)
+def hash_(ctx: Context, key: Abstract, /) -> Abstract:
+    keys.check_key(ctx, key)
+    has_other_address = any(isinstance(part, NativeRecord) for part in ctx.decisions.held_by(parts(key)))
+    if has_other_address or not keys.has_native_hash(ctx, key) or not has_python(ctx):
+        raise Unsupported(Reason.OPERAND(key))
+    return python_number(hash_value(ctx, key))
+
+
+def hash_value(ctx: Context, key: Abstract) -> Value:
+    """For a key that `has_native_hash`. That of a native record changes when it is materialised."""
+    b, cls = ctx.b, class_of(key)
+    if isinstance(key, Choice):
+        return integer(ctx, each_option(ctx, key, lambda one: python_number(hash_value(ctx, one))))
+    if number := as_scalar(key):
+        if isinstance(key, Const):
+            return as_value(hash(key.value))
+        value = b.cast(number.value, F64 if number.type.kind == "f" else U64 if number.type is U64 else I64)
+        is_own_hash = value.type is I64 and value.low >= 0 and value.high < sys.hash_info.modulus
+        return value if is_own_hash else b.pure(ops.Hash(value), I64)
+    if (items := tuple_items(key)) is not None:
+        mixed = functools.reduce(functools.partial(_mix, ctx), [hash_value(ctx, x) for x in items], _TUPLE_START)
+        return _tuple_hash(ctx, mixed, as_value(len(items)))
+    if cls is str or cls is bytes:
+        return integer(ctx, by_python(ctx, hash, I64, key))
+    if cls is tuple or cls is frozenset:
+        return integer(ctx, ctx.call(Const(_of_sequence if cls is tuple else _of_members), key))
+    if key == NONE and not _NONE_HASHES_BY_ADDRESS:
+        return as_value(hash(None))
+    if isinstance(key, Const) and keys.is_plain_member(key.value):
+        return hash_value(ctx, Const(key.value._name_))
+    return b.pure(ops.Hash(key.value if isinstance(key, NativeRecord) else box(ctx, key)), I64)
+
+
+@functools.partial(intrinsic, splits=False)
+def hash_of(ctx: Context, key: Abstract) -> Abstract:
+    return python_number(hash_value(ctx, key))
+
+
+def _signed(bits: int) -> Value:
+    """The i64 with these bits. The IR's arithmetic wraps, so only a shift to the right has to be unsigned."""
+    return as_value(bits - (bits >> 63 << 64))
+
+
+def _shifted_right(ctx: Context, value: Value, bits: int) -> Value:
+    return ctx.b.cast(ctx.b.apply("right_shift", ctx.b.cast(value, U64), constant(bits, U64)), I64)
+
+
+_TUPLE_START = _signed(_PRIME_5)
+
+
+def _mix(ctx: Context, mixed: Value, code: Value) -> Value:
+    b = ctx.b
+    total = b.add(mixed, b.multiply(code, _signed(_PRIME_2)))
+    rotated = b.apply("bitwise_or", b.apply("left_shift", total, 31), _shifted_right(ctx, total, 33))
+    return b.multiply(rotated, _signed(_PRIME_1))
+
+
+def _tuple_hash(ctx: Context, mixed: Value, count: Value) -> Value:
+    code = ctx.b.add(mixed, ctx.b.apply("bitwise_xor", count, _TUPLE_SALT))
+    return ctx.b.select(ctx.b.equal(code, -1), _TUPLE_IN_PLACE_OF_ERROR, code)
+
+
+def _shuffle(ctx: Context, mixed: Value, code: Value) -> Value:
+    b = ctx.b
+    spread = b.apply("bitwise_xor", b.apply("bitwise_xor", code, 89869747), b.apply("left_shift", code, 16))
+    return b.apply("bitwise_xor", mixed, b.multiply(spread, 3644798167))
+
+
+def _frozenset_hash(ctx: Context, mixed: Value, count: Value) -> Value:
+    b = ctx.b
+    code = b.apply("bitwise_xor", mixed, b.multiply(b.add(count, 1), 1927868237))
+    high = b.apply("bitwise_xor", _shifted_right(ctx, code, 11), _shifted_right(ctx, code, 25))
+    code = b.add(b.multiply(b.apply("bitwise_xor", code, high), 69069), 907133923)
+    return b.select(b.equal(code, -1), 590923713, code)
+
+
+@intrinsic
+def _wrapping(ctx: Context, step: Const, first: Abstract, second: Abstract) -> Abstract:
+    return python_number(step.value(ctx, integer(ctx, first), integer(ctx, second)))
+
+
+def _of_sequence(items: Any) -> Any:
+    mixed = _PRIME_5
+    for item in items:
+        mixed = _wrapping(_mix, mixed, hash_of(item))
+    return _wrapping(_tuple_hash, mixed, len(items))
+
+
+def _of_members(members: Any) -> Any:
+    mixed = 0
+    for member in members:
+        mixed = _wrapping(_shuffle, mixed, hash_of(member))
+    return _wrapping(_frozenset_hash, mixed, len(members))
+
+
+# Equality
+
+
+@functools.partial(intrinsic, splits=False)
+def same_key(ctx: Context, first: Abstract, second: Abstract) -> Abstract:
+    """Whether two keys are equal, neither of which is a NaN. It needs no side exit."""
+    return python_number(_same(ctx, first, second))
+
+
+def _family(key: Abstract) -> type | None:
+    """Keys of different families are never equal."""
+    return Scalar if as_scalar(key) else tuple if tuple_items(key) is not None else class_of(key)
+
+
+def _same(ctx: Context, first: Abstract, second: Abstract) -> Value:
+    def truth(value: Abstract) -> Value:
+        number = as_scalar(value)
+        assert number is not None
+        return number.value
+
+    if isinstance(first, Choice):
+        return truth(each_option(ctx, first, lambda one: python_number(_same(ctx, one, second))))
+    if isinstance(second, Choice):
+        return _same(ctx, second, first)
+    if (family := _family(first)) is not _family(second):
+        return FALSE
+    if (ours := tuple_items(first)) is not None and (theirs := tuple_items(second)) is not None:
+        return ctx.b.all(*map(functools.partial(_same, ctx), ours, theirs)) if len(ours) == len(theirs) else FALSE
+    if family is tuple:
+        return truth(ctx.call(Const(_same_items), first, second))
+    if first == second:
+        return TRUE
+    return truth(
+        ctx.call(Const(operator.eq if family in (Scalar, str, bytes, frozenset) else operator.is_), first, second)
+    )
+
+
+def _same_items(first: Any, second: Any) -> bool:
+    if len(first) != len(second):
+        return False
+    for ours, theirs in zip(first, second):
+        if not same_key(ours, theirs):
+            return False
+    return True
