@@ -175,7 +175,7 @@ def distinct(templates: Iterable[Abstract | None]) -> list[Abstract | None]:
 def _form(template: Abstract) -> Hashable:
     if isinstance(template, Virtual) and tuple_items(template):
         return template.maker, *map(_form, template.items)
-    return type(template.example) if isinstance(template, External) else with_sizes(template, _never)
+    return id(type(template.example)) if isinstance(template, External) else with_sizes(template, _never)
 
 
 def _never(_: Value) -> bool:
