@@ -6,13 +6,13 @@ import ctypes
 import functools
 import sys
 from array import array
-from types import CellType
+from types import CellType, MemberDescriptorType
 
 from jitfront.codegen.process import peek, python_api
 from jitfront.codegen.runtime import object_layout as py
 from jitfront.codegen.system import NoNativeCode
 
-_TRAVERSE_SLOT, _FINALISE_SLOT, _NEW_SLOT = 71, 80, 65
+_DEALLOCATE_SLOT, _TRAVERSE_SLOT, _FINALISE_SLOT, _NEW_SLOT = 52, 71, 80, 65
 
 
 def _byte(address: int) -> int:
@@ -56,6 +56,21 @@ def own_names(instance: object) -> list[str]:
     return [str(ctypes.py_object.from_address(_entries(keys) + py.STRING_ENTRY * k).value) for k in places]
 
 
+class _Written:
+    """A class that is written in Python."""
+
+
+def holds_only_attributes(cls: type) -> bool:
+    """Whether its instances have either slots or values, and beside those at most weak references."""
+    bases = cls.__mro__[:-1]
+    slots = sum(type(held) is MemberDescriptorType for base in bases for held in vars(base).values())
+    return (
+        all(peek(id(base) + py.DEALLOCATOR) == peek(id(_Written) + py.DEALLOCATOR) for base in bases)
+        and cls.__basicsize__ == py.FIRST_SLOT + 8 * (slots + (cls.__weakrefoffset__ > 0))
+        and (shares_keys(cls) and not slots if cls.__dictoffset__ else True)
+    )
+
+
 def _classes_agree() -> bool:
     class Slotted:
         __slots__ = ("first", "second")
@@ -63,7 +78,12 @@ def _classes_agree() -> bool:
         def __del__(self) -> None: ...
 
     slot_of = python_api("PyType_GetSlot", ctypes.c_size_t, ctypes.py_object, ctypes.c_int)
-    slots = {py.TRAVERSE: _TRAVERSE_SLOT, py.FINALISER: _FINALISE_SLOT, py.NEW: _NEW_SLOT}
+    slots = {
+        py.DEALLOCATOR: _DEALLOCATE_SLOT,
+        py.TRAVERSE: _TRAVERSE_SLOT,
+        py.FINALISER: _FINALISE_SLOT,
+        py.NEW: _NEW_SLOT,
+    }
     descriptor = vars(Slotted)["second"]
     getattr(Slotted, "first", None)  # a look-up gives the class a version, and a change takes it away
     version = peek(id(Slotted) + py.VERSION_TAG, ctypes.c_int)
@@ -106,6 +126,7 @@ def _containers_agree() -> bool:
     keys = peek(id(named) + py.DICT_KEYS)
     return (
         list.__basicsize__ + 8 * peek(id(items) + py.LIST_ROOM) == items.__sizeof__()
+        and (not py.TUPLE_HASH or hash(pair := (1, sys)) == peek(id(pair) + py.TUPLE_HASH, ctypes.c_ssize_t))
         and peek(id(cell) + py.CELL_CONTENTS) == id(sys)
         and peek(id(named) + py.NEXT_TRACKED) != 0
         and not peek(id(named) + py.DICT_VALUES)

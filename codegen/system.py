@@ -28,6 +28,8 @@ def _unsupported() -> str:
         return f"{sys.implementation.name} {sys.version_info[0]}.{sys.version_info[1]}"
     if object.__basicsize__ != 16 or sys.maxsize < 1 << 62:
         return "free-threaded Python" if sysconfig.get_config_var("Py_GIL_DISABLED") else "this build of Python"
+    if hasattr(sys, "gettotalrefcount"):  # it keeps accounts of references that machine code would upset
+        return "a debug build of Python"
     if sys.platform != "linux":
         return f"the system {sys.platform}"
     if platform.machine() not in _MACHINES:

@@ -8,7 +8,7 @@ used last, whose address does not wait for the tag.
 
 from __future__ import annotations
 
-from jitfront.codegen.runtime import boxes, references
+from jitfront.codegen.runtime import boxes, instances, references
 from jitfront.codegen.runtime import layout as at
 from jitfront.codegen.runtime import object_layout as py
 from jitfront.codegen.runtime.machine import byte, c, c_int, call, inline, int32, optimised, word
@@ -100,28 +100,13 @@ def _copy(cache: int, copy: int, place: int) -> None:
 
 
 @inline
-def _shared_keys(holder: int) -> int:
-    cls = word[holder + at.TYPE]
-    keys: int = word[cls + at.TYPE_FLAGS] & py.HAS_VALUES and word[cls + py.SHARED_KEYS]
-    return keys
-
-
-@inline
 def _has_values(holder: int, cache: int) -> int:
-    """For an instance of a class with shared keys."""
-    if py.VALUES_ARE_EMBEDDED:
-        return byte[holder + word[cache + VALUES_AT] + py.VALUES_VALID] and not word[holder + py.MANAGED_DICT]
-    pointer: int = word[holder + py.MANAGED_DICT] & 1 if py.VALUES_ARE_TAGGED else word[holder + py.VALUES_POINTER]
-    return pointer
+    return instances.has_values(holder, word[cache + VALUES_AT])
 
 
 @inline
 def _values(holder: int, cache: int) -> int:
-    if py.VALUES_ARE_EMBEDDED:
-        start: int = holder + word[cache + VALUES_AT]
-    else:
-        start = word[holder + py.MANAGED_DICT] + 1 if py.VALUES_ARE_TAGGED else word[holder + py.VALUES_POINTER]
-    return start
+    return instances.values(holder, word[cache + VALUES_AT])
 
 
 @inline
@@ -146,20 +131,10 @@ def _search_shared_keys(keys: int, name: int, cache: int) -> None:
 
 
 @inline
-def _note_insertion(values: int, offset: int) -> None:
-    index, used = (offset - py.FIRST_VALUE) >> 3, byte[values + py.VALUES_USED]
-    if py.VALUES_ARE_EMBEDDED:
-        byte[values + py.FIRST_VALUE + 8 * byte[values + py.VALUES_ROOM] + used] = index
-    else:
-        byte[values + py.VALUES_USED - 1 - used] = index
-    byte[values + py.VALUES_USED] = used + 1
-
-
-@inline
 def _address(frame: int, holder: int, table: int, cache: int) -> int:
     """Of the attribute's word in a slot or among the values, or 0."""
     if word[cache + PLACE] == UNKNOWN:
-        keys = _shared_keys(holder)
+        keys = instances.shared_keys(holder)
         if keys and word[cache + ABSENT_AMONG] != word[keys + py.KEYS_COUNT] + 1:
             _search_shared_keys(keys, _constant(frame, table, NAME), cache)
     if word[cache + PLACE] == IN_VALUES:
@@ -178,7 +153,7 @@ def _dict_of(holder: int, cache: int) -> int:
     names: int = word[holder + offset] if offset else 0
     if not names or (py.VALUES_ARE_TAGGED and names & 1):
         return 0
-    return names if word[cache + PLACE] or word[names + py.DICT_KEYS] != _shared_keys(holder) else 0
+    return names if word[cache + PLACE] or word[names + py.DICT_KEYS] != instances.shared_keys(holder) else 0
 
 
 @inline
@@ -227,7 +202,7 @@ def _replaceable(names: int, name: int, cache: int, form: int) -> int:
 
 def _set(frame: int, setter: int, holder: int, name: int, old: int, value: int, form: int) -> int:
     """Have CPython set an attribute or an item. Its allocations may free whatever is only borrowed."""
-    new = boxes.box(value, form)
+    new = boxes.box(frame, value, form)
     if not new:
         return 0
     c.Py_IncRef(holder)
@@ -281,15 +256,15 @@ def _write_slowly(frame: int, holder: int, table: int, copy: int, value: int, fo
             return _set(frame, c.PyObject_GenericSetAttr, holder, name, old, value, form)
     if word[address]:
         return boxes.put(frame, address, value, form)
-    return _write_first(holder, cache, address, value, form)
+    return _write_first(frame, holder, cache, address, value, form)
 
 
 @optimised
-def _write_first(holder: int, cache: int, address: int, value: int, form: int) -> int:
-    first = boxes.box(value, form)
+def _write_first(frame: int, holder: int, cache: int, address: int, value: int, form: int) -> int:
+    first = boxes.box(frame, value, form)
     word[address] = first
     if first and word[cache + PLACE] == IN_VALUES:
-        _note_insertion(_values(holder, cache), word[cache + OFFSET])
+        instances.note_insertion(_values(holder, cache), word[cache + OFFSET])
     return first
 
 
@@ -337,9 +312,9 @@ def write(frame: int, holder: int, table: int, value: int, form: int) -> int:
     address = _known_address(holder, cache)
     if not address:
         return _write_slowly(frame, holder, table, 0, value, form, UNKNOWN)
-    return (
-        boxes.put(frame, address, value, form) if word[address] else _write_first(holder, cache, address, value, form)
-    )
+    if not word[address]:
+        return _write_first(frame, holder, cache, address, value, form)
+    return boxes.put(frame, address, value, form)
 
 
 # Their fast paths for hot loops, by way of a copy. `place` is where the attribute is expected.
@@ -356,6 +331,17 @@ def read_quickly(frame: int, holder: int, table: int, copy: int, place: int) -> 
         if found:
             return found
     return _read_slowly(frame, holder, table, copy, place)
+
+
+def write_first_quickly(frame: int, holder: int, table: int, copy: int, place: int, value: int, form: int) -> int:
+    """For a new instance."""
+    if not _hits(holder, copy, place) or word[_cached_address(holder, copy, place)]:
+        return _write_slowly(frame, holder, table, copy, value, form, place)
+    first = boxes.box(frame, value, form)
+    word[_cached_address(holder, copy, place)] = first
+    if place == IN_VALUES and (form == boxes.OBJECT or first):
+        instances.note_insertion(_values(holder, copy), word[copy + OFFSET])
+    return form == boxes.OBJECT or first
 
 
 def write_quickly(frame: int, holder: int, table: int, copy: int, place: int, value: int, form: int) -> int:
@@ -385,7 +371,7 @@ def read_cell(cell: int, default: int) -> int:
 def write_cell(frame: int, cell: int, value: int, form: int) -> int:
     if word[cell + py.CELL_CONTENTS]:
         return boxes.put(frame, cell + py.CELL_CONTENTS, value, form)
-    first = boxes.box(value, form)
+    first = boxes.box(frame, value, form)
     word[cell + py.CELL_CONTENTS] = first
     return first
 

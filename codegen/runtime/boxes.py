@@ -5,9 +5,9 @@ Such a value is a word and its *form*: an object, an int, or the bits of a float
 
 from __future__ import annotations
 
+from jitfront.codegen.runtime import counts, references, spares
 from jitfront.codegen.runtime import layout as at
 from jitfront.codegen.runtime import object_layout as py
-from jitfront.codegen.runtime import references
 from jitfront.codegen.runtime.machine import as_double, c, inline, int32, optimised, provided, stack, word
 
 OBJECT, INT, FLOAT = range(3)
@@ -35,6 +35,12 @@ def _set_digits(number: int, count: int, value: int) -> None:
 
 
 @inline
+def _set_compact(number: int, value: int) -> None:
+    int32[number + py.INT_DIGITS] = abs(value)
+    _set_digits(number, 1, value)
+
+
+@inline
 def _is_small(value: int) -> int:
     return value >= py.LEAST_SMALL_INT and value <= py.GREATEST_SMALL_INT
 
@@ -43,7 +49,7 @@ def _is_small(value: int) -> int:
 def _small(value: int) -> int:
     number: int = provided.small_int_zero + value * py.SMALL_INT_BYTES
     if not py.HAS_IMMORTALS:
-        references.retain(number)
+        counts.retain(number)
     return number
 
 
@@ -71,7 +77,8 @@ def unbox_int(value: int, result: int) -> int:
         word[result] = _compact_value(value)
         return 1
     word[result] = _long_value(value)
-    return word[result] != 0
+    fits: int = word[result] != 0
+    return fits
 
 
 @optimised
@@ -88,16 +95,30 @@ def _long_value(number: int) -> int:
 
 @inline
 @optimised
-def box(value: int, form: int) -> int:
+def box(frame: int, value: int, form: int) -> int:
     """A new reference."""
     if form == OBJECT:
-        references.retain(value)
+        counts.retain(value)
         return value
+    if form == INT and _is_small(value):
+        return _small(value)
+    is_short = form == FLOAT or (value > -_BASE and value < _BASE)
+    spare = is_short and spares.take_number(frame, spares.FLOATS if form == FLOAT else spares.INTS)
+    if not spare:
+        return _allocate(frame, value, form)
     if form == FLOAT:
-        result: int = c.PyFloat_FromDouble(as_double(value))
+        word[spare + at.NUMBER] = value
     else:
-        result = _small(value) if _is_small(value) else c.PyLong_FromLongLong(value)
-    return result
+        _set_compact(spare, value)
+    return spare
+
+
+@optimised
+def _allocate(frame: int, value: int, form: int) -> int:
+    if not word[frame + at.SPARES]:
+        spares.start(frame)
+    new: int = c.PyFloat_FromDouble(as_double(value)) if form == FLOAT else c.PyLong_FromLongLong(value)
+    return new
 
 
 @inline
@@ -111,23 +132,22 @@ def put_quickly(frame: int, address: int, value: int, form: int) -> int:
     """Gives 0 if it would have to allocate. A number that nothing else holds is overwritten, which nobody can tell."""
     old = word[address]
     if form == OBJECT:
-        references.retain(value)
+        counts.retain(value)
         word[address] = value
         references.drop(frame, old)
         return 1
     if form == FLOAT:
-        if word[old + at.TYPE] == c.PyFloat_Type and references.is_unique(old):
+        if word[old + at.TYPE] == c.PyFloat_Type and counts.is_unique(old):
             word[old + at.NUMBER] = value
             return 1
     elif word[old + at.TYPE] == c.PyLong_Type:
-        if not references.is_unique(old):
+        if not counts.is_unique(old):
             if _is_small(value):
                 word[address] = _small(value)
-                references.release_shared(old)
+                counts.release_shared(old)
                 return 1
         elif not _is_small(value) and value > -_BASE and value < _BASE:
-            int32[old + py.INT_DIGITS] = abs(value)
-            _set_digits(old, 1, value)
+            _set_compact(old, value)
             return 1
     return 0
 
@@ -137,19 +157,19 @@ def replace(frame: int, address: int, value: int, form: int) -> int:
     """The slow path of `put`."""
     old = word[address]
     cls = word[old + at.TYPE]
-    if form == INT and cls == c.PyLong_Type and references.is_unique(old) and _digits(old) >= 2:
+    if form == INT and cls == c.PyLong_Type and counts.is_unique(old) and _digits(old) >= 2:
         high = abs(value) >> py.DIGIT_BITS
         if high > 0 and high < _BASE:
             int32[old + py.INT_DIGITS] = abs(value) & _BASE - 1
             int32[old + py.INT_DIGITS, 1] = high
             _set_digits(old, 2, value)
             return 1
-    new = box(value, form)
+    new = box(frame, value, form)
     if not new:
         return 0
     word[address] = new
     if cls == c.PyFloat_Type or cls == c.PyLong_Type:
-        c.Py_DecRef(old)
+        references.release(frame, old)
     else:
         references.drop(frame, old)
     return 1

@@ -234,6 +234,8 @@ def finish(frame: int, slot_kinds: int, slot_count: int, result: int) -> int:
         call(word[word[frame + at.HEAP] + at.HEAP_CLOSE], frame)
     _free_spare_lists(frame)
     hold_gil(frame)
+    if word[frame + at.SPARES]:
+        call(word[word[frame + at.SPARES]], frame)
     if result & at.TAG_MASK == at.PENDING_CALL:
         return call_items(result - at.PENDING_CALL)
     return result

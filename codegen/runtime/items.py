@@ -5,7 +5,7 @@ The program has checked each index, but another thread may have shortened the li
 
 from __future__ import annotations
 
-from jitfront.codegen.runtime import boxes, finalisers, references
+from jitfront.codegen.runtime import boxes, counts, finalisers, references
 from jitfront.codegen.runtime import layout as at
 from jitfront.codegen.runtime import object_layout as py
 from jitfront.codegen.runtime.machine import c, c_int, inline, optimised, word
@@ -37,8 +37,8 @@ def _out_of_range() -> int:
 
 
 @optimised
-def append(holder: int, value: int, form: int) -> int:
-    item, length = boxes.box(value, form), word[holder + at.LENGTH]
+def append(frame: int, holder: int, value: int, form: int) -> int:
+    item, length = boxes.box(frame, value, form), word[holder + at.LENGTH]
     if (form != boxes.OBJECT and not item) or length >= word[holder + py.LIST_ROOM]:
         return _append_growing(holder, item)
     word[word[holder + at.LIST_ITEMS], length] = item
@@ -73,7 +73,7 @@ def _pop_shrinking(frame: int, holder: int, last: int) -> int:
         c.PyErr_SetString(word[c.PyExc_IndexError], "pop from empty list")
         return 0
     item = word[word[holder + at.LIST_ITEMS], last]
-    references.retain(item)
+    counts.retain(item)
     failed = c_int.PyList_SetSlice(holder, last, last + 1, 0)
     references.drop(frame, item)
     return not failed
@@ -86,7 +86,7 @@ def splice(frame: int, holder: int, start: int, stop: int, source: int) -> int:
     for index in range(start, min(stop, length)):
         item = word[word[holder + at.LIST_ITEMS], index]
         if word[item + at.TYPE] != c.PyFloat_Type and word[item + at.TYPE] != c.PyLong_Type:
-            finalisers.look_into(frame, item, not references.is_unique(item))
+            finalisers.look_into(frame, item, not counts.is_unique(item))
     failed = c_int.PyList_SetSlice(holder, start, stop, 0 if source == c._Py_NoneStruct else source)
     return 0 if failed else 1 + max(length - start, 0)
 

@@ -37,9 +37,9 @@ THREAD_STATE, GIL_TAKEN_AT, SIGNALS_CHECKED_AT, CONSTANTS, SHARED_OBJECTS, DEFER
 LAUNCHER, THREAD, STOPPED = range(48, 72, 8)
 # RECHECKS has a bit for each `outdated` that is due. FINALISED is what `may_finalise` gives.
 # DROPS counts the objects that writes have dropped, as far as `references.CAREFUL_DROPS`.
-# SPARE_LISTS starts a chain of freed lists, which new ones take over.
+# SPARES are those of `spares.py`, if it has any. SPARE_LISTS starts a chain of freed lists, which new ones take over.
 # HEAP is that of its records, if it has made any. KEEPS_OBJECTS is set by the first "last_record" materialisation.
-RECHECKS, FINALISED, DROPS, TRIAL, SPARE_LISTS, HEAP, KEEPS_OBJECTS, SLOTS = range(72, 136, 8)
+RECHECKS, FINALISED, DROPS, SPARES, TRIAL, SPARE_LISTS, HEAP, KEEPS_OBJECTS, SLOTS = range(72, 144, 8)
 # TRIAL is 0 unless the code is a graph's quick code. Then it points to these functions of Python's, which may raise.
 TRIAL_POLL, TRIAL_CALL, TRIAL_GIVE_UP = range(3)
 JUMPED_OUT, HAD_NO_MEMORY, RAISED = 1, 1 << 20, 1 << 40

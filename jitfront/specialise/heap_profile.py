@@ -170,11 +170,11 @@ def _insides(example: Any) -> Iterator[tuple[Hashable, Iterable[Any]]]:
     elif type(example) is set:
         yield KEYS, sample(example)
     else:
-        values = ((name, peek("attribute", example, name, MISSING)) for name in _field_names(type(example)))
+        values = ((name, peek("attribute", example, name, MISSING)) for name in field_names(type(example)))
         yield from ((name, [value]) for name, value in values if value is not MISSING)
 
 
-def _field_names(cls: type) -> list[str]:
+def field_names(cls: type) -> list[str]:
     """Those that the class mentions. Asking an instance for its `__dict__` would slow it down for good."""
     members = {name: x for base in reversed(cls.__mro__[:-1]) for name, x in vars(base).items()}
     codes = [x.__code__ for x in members.values() if type(x) is FunctionType]

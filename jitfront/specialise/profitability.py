@@ -198,6 +198,7 @@ _TESTS: dict[type[Op], float] = {
     ops.FloatWarningsWanted: 25.0,
 }
 _NUMBER, _NUMPY_NUMBER, _ARRAY = 12.0, 30.0, 60.0  # to box one
+_SPARE_NUMBER, _SPARE_CONTAINER = 3.0, 15.0
 _MATERIALISE, _COLLECTION, _CALL = 15.0, 35.0, 40.0
 _THUNK, _MAKER = 50.0, 300.0  # the frame that a fallback is called from; a function of ours that builds an object
 _COPIED_ITEM, _LOOK_FOR_FINALISER = 6.0, 10.0
@@ -215,6 +216,8 @@ def _on_objects(op: Op, frequencies: Frequencies) -> float:
         return 0.0 if isinstance(op.value, Constant) else _LOOK_FOR_FINALISER
     if not isinstance(op, (ops.Box, ops.Pycall)):
         return _TESTS.get(type(op), 0.0)
+    if isinstance(op, ops.Box) and frequencies.of_op.get(op, 1) != 1 and (price := _made_in_place(op)):
+        return price
     callee = callee_of(op.materialisation, op.values)
     if type(callee) is MethodDescriptorType and callee.__objclass__ is np.ndarray:
         return 0.0  # the library's own choice for long rows, as in a sort
@@ -222,6 +225,18 @@ def _on_objects(op: Op, frequencies: Frequencies) -> float:
         return _DIRECT + _materialised(op.materialisation[-1], op.values, frequencies)
     price = _MATERIALISE + _materialised(op.materialisation, op.values, frequencies)
     return price - _MAKER + _THUNK if runs_python_function(op) else price
+
+
+def _made_in_place(op: ops.Box) -> float:
+    """For what a loop makes with no table, often from a spare: a number, an instance, or a flat tuple or list."""
+    kind, *items = op.materialisation
+    if kind == "python" or callee_of(op.materialisation, op.values) is object.__new__:
+        return _SPARE_NUMBER if kind == "python" else _SPARE_CONTAINER
+    if kind not in ("tuple", "list") or not all(item[0] in ("python", "value") for item in items):
+        return 0.0
+    if any(item[0] == "value" and op.values[item[1]].type is not OBJECT for item in items):
+        return 0.0
+    return (_SPARE_CONTAINER if kind == "tuple" else _COLLECTION) + _SPARE_NUMBER * len(items)
 
 
 def _is_at_the_boundary(op: Op, times: float) -> bool:

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from jitfront.codegen.layout_checks import own_names
 from jitfront.ir import ops
 from jitfront.ir.fold import peek
 from jitfront.ir.graph import Value
@@ -18,6 +17,7 @@ from jitfront.specialise import externals
 from jitfront.specialise.context import Context
 from jitfront.specialise.examples import is_instance, is_readable, template_of
 from jitfront.specialise.externals import ANY_INDEX, ANY_KEY
+from jitfront.specialise.heap_profile import field_names
 from jitfront.specialise.iterator_states import backwards, forwards
 from jitfront.specialise.iterators import sequences, sources, table_of
 from jitfront.specialise.materialise import box
@@ -88,11 +88,11 @@ def _form_of_example(ctx: Context, example: Any, depth: int = 2) -> Hashable:
     if (cls := type(example)) in (np.ndarray, FunctionType):
         return array_type(example) if cls is np.ndarray else example.__code__
     held = example
-    if depth and is_instance(example) and cls.__dictoffset__:
-        held = {name: peek("attribute", example, name, None) for name in own_names(example) if _is_field(cls, name)}
+    if depth and is_instance(example) and (names := field_names(cls)):
+        held = {name: peek("attribute", example, name, None) for name in names}
         for name, value in held.items():
             ctx.entry.provenance.see_read(example, "attribute", name, value)
-        return tuple(_form_of_example(ctx, x, depth - 1) for x in sample(held))
+        return tuple(_form_of_example(ctx, x, depth - 1) for x in held.values() if x is not None)
     if cls not in (list, tuple, dict) and depth and is_readable(example):
         held = peek("attribute", example, "__dict__", None)
         ctx.entry.provenance.see_read(example, "attribute", "__dict__", held)
@@ -100,10 +100,6 @@ def _form_of_example(ctx: Context, example: Any, depth: int = 2) -> Hashable:
         return id(cls)
     forms = (_form_of_example(ctx, x, depth - 1) for x in _examples(ctx, held))
     return frozenset(forms) if type(held) is list else tuple(forms)
-
-
-def _is_field(cls: type, name: object) -> bool:
-    return type(name) is str and not externals.defines(externals.class_attribute(cls, name), "__get__")
 
 
 def tests_of_rank(ctx: Context, at: Virtual) -> dict[int, Value]:

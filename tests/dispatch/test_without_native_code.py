@@ -14,6 +14,8 @@ OBSTACLES = {
     "without ctypes": "sys.modules['ctypes'] = None",
     "loading llvmlite failed": "sys.modules['llvmlite'] = None",
     "the memory layout": "from jitfront.codegen.runtime import layout; layout.ARRAY_RANK += 8",
+    "the insides of the objects": "from jitfront.codegen.runtime import object_layout as py; py.LIST_ROOM -= 8",
+    "a debug build": "sys.gettotalrefcount = int",
 }
 
 EVERY_NAME = """

@@ -103,7 +103,7 @@ def with_odd_key(**fields):
 
 def fields_of(holder):
     return (
-        [(name, getattr(holder, name)) for name in Slotted.__slots__]
+        [(name, getattr(holder, name, None)) for name in Slotted.__slots__]
         if type(holder) is Slotted
         else [*vars(holder).items()]
     )
@@ -265,6 +265,43 @@ def test_an_object_outlives_the_write_that_takes_it_from_its_holder(both_ways):
         return [Plain(y=[k + 0.5]) for k in range(70)]
 
     assert all(fast(make()) == replace(make()) for fast in compiled(replace))
+
+
+@pytest.mark.parametrize("cls", [Plain, Slotted])
+def test_a_new_object_has_nothing_of_the_one_whose_memory_it_gets(cls, both_ways):
+    def renew(holders, pairs):
+        for k in range(len(holders)):
+            new = cls()
+            if k % 3:
+                new.y = k * 1000
+            new.x = k + 0.5
+            holders[k], pairs[k] = new, (k * 1000, pairs)
+
+    def run(function):
+        holders, pairs = [cls(x=k + 0.25, y=k * 999) for k in range(900)], [(k + 0.5, k * 999) for k in range(900)]
+        kept, watched = holders[800], weakref.ref(holders[700]) if cls is Plain else lambda: None
+        len(set(pairs)), gc.collect()  # which notes their hashes, and stops tracking them
+        function(holders, pairs)
+        assert watched() is None and all(map(gc.is_tracked, pairs))
+        with pytest.raises(TypeError):
+            hash(pairs[-1])
+        return list(map(fields_of, [kept, *holders])), [pair[0] for pair in pairs]
+
+    assert all(run(fast) == run(renew) for fast in compiled(renew))
+
+
+def test_the_cycles_that_a_long_call_drops_are_collected():
+    def churn(holder, n):
+        most = 0
+        for k in range(n):
+            new = Plain()
+            new.x = holder.x = new
+            if k % 10_000 == 0:
+                most = max(most, sys.getrefcount(Plain))
+        return most
+
+    for mode in MODES:
+        assert jit(churn, mode=mode)(Plain(x=Plain()), 100_000) < sys.getrefcount(Plain) + 30_000
 
 
 def test_a_finaliser_is_seen_after_many_quiet_writes():

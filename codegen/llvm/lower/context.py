@@ -17,7 +17,7 @@ from jitfront.codegen.llvm.lower.spills import Spills
 from jitfront.codegen.llvm.lower.unwinding import Unwinding
 from jitfront.codegen.llvm.lower.values import Lowered, LoweredArray, counted, store_value, word_kinds
 from jitfront.codegen.llvm.partition import Separable
-from jitfront.codegen.runtime import frames, pool, references, strides
+from jitfront.codegen.runtime import counts, frames, pool, references, strides
 from jitfront.codegen.runtime import layout as at
 from jitfront.codegen.runtime.symbols import symbol
 from jitfront.codegen.schedule.reuse import Schedules
@@ -75,6 +75,7 @@ class Unit:
         self._on_kernel = on_kernel
         self.constants: dict[Constant, int] = {}
         self.functions: dict[str, Separable] = {}
+        self.spare_kinds: dict[object, int] = {}  # the classes and the lengths of tuples that it makes, numbered
         self.subroutines: dict[Op, tuple[str, list[Value]]] = {}  # the name of each, and what it captures
         self.is_restartable = (
             may_try
@@ -111,6 +112,7 @@ class LoweringContext(ABC):
         self.overdue: Val | None = None  # while signals are deferred: a flag that is set if a poll was passed over
         self.spills = Spills([])
         self.tested_ints: dict[Value, Val] = {}  # where the tests in this region have put their objects' values
+        self.written: set[tuple[Value, Value]] = set()  # the objects and attributes that have been stored to so far
         self.has_gil = False  # whether the code here is sure to hold it
         self.repeats = False  # whether the code here is in a loop, and no rare way out of it
         self.inlines = False  # whether it is so hot that it gets fast paths inline
@@ -275,7 +277,7 @@ class LoweringContext(ABC):
 
     def retain(self, value: Lowered, type: Type) -> None:
         if type == OBJECT and self.repeats and self.has_gil:
-            self.run_inline("void", references.retain, counted(value))
+            self.run_inline("void", counts.retain, counted(value))
         elif type == OBJECT:
             self.run("void", frames.retain_object, counted(value))
         elif isinstance(type, ScalarType) or counted(value) == NULL:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 
-from jitfront.codegen.llvm.emit import NULL, Val, integer
+from jitfront.codegen.layout_checks import holds_only_attributes
+from jitfront.codegen.llvm.emit import Val, integer
 from jitfront.codegen.llvm.lower.context import LoweringContext, lowers
-from jitfront.codegen.runtime import attributes, boxes, items
+from jitfront.codegen.runtime import attributes, boxes, items, spares
 from jitfront.codegen.runtime import layout as at
-from jitfront.codegen.runtime import object_layout as py
 from jitfront.ir import ops
 from jitfront.ir.builder import known, reference
 from jitfront.ir.graph import Value
@@ -109,7 +109,10 @@ def _write(op: ops.Write, context: LoweringContext) -> None:
         status = context.run_inline("i64", attributes.write_global, holder, table, *value)
     elif context.inlines:
         caches = _table(context, op.key), _copy_of_cache(context), _PLACES[op.known]
-        status = context.run_inline("i64", attributes.write_quickly, holder, *caches, *value)
+        is_new = op.holder.made_by(ops.Box) and (op.holder, op.key) not in context.written
+        context.written.add((op.holder, op.key))
+        routine = attributes.write_first_quickly if is_new else attributes.write_quickly
+        status = context.run_inline("i64", routine, holder, *caches, *value)
     else:
         status = context.run("i64", attributes.write, holder, _table(context, op.key), *value)
     context.checked(status)
@@ -148,9 +151,10 @@ def is_simple(materialisation: Materialisation, values: Sequence[Value]) -> bool
     """Whether `build` can make it: a number, an empty instance, or a short tuple or list of objects and numbers."""
     kind, *rest = materialisation
     if kind in ("tuple", "list"):
-        return len(rest) <= _MOST_ITEMS and all(_is_leaf(item, values) for item in rest)
+        return 0 < len(rest) + (kind == "list") <= _MOST_ITEMS and all(_is_leaf(item, values) for item in rest)
     if kind == "call" and len(rest) == 2 and all(item[0] == "value" for item in rest):
-        return known(values[rest[0][1]]) is object.__new__
+        maker, cls = (known(values[item[1]]) for item in rest)
+        return maker is object.__new__ and isinstance(cls, type) and holds_only_attributes(cls)
     return _is_leaf(materialisation, values)
 
 
@@ -171,14 +175,20 @@ def build(op: ops.Box, context: LoweringContext) -> None:
         boxed = context.run_inline("ptr", boxes.box, word, form)
         return boxed if form == boxes.OBJECT else context.checked(boxed)
 
+    def pair_for(kind: object) -> int:
+        numbers = context.unit.spare_kinds
+        return numbers.setdefault(kind, len(numbers)) % spares.KINDS
+
     if kind == "call":
-        new = function.load("ptr", c_symbol(context, "PyBaseObject_Type"), py.NEW)
-        arguments = ", ".join(map(str, [*context.registers([op.values[rest[1][1]], reference(())]), NULL]))
-        context.define(op.result, context.checked(function.value("ptr", f"call ptr {new.text}({arguments})")))
-    elif kind in ("tuple", "list"):
-        made = context.checked(function.call("ptr", f"Py{kind.title()}_New", integer(len(rest))))
+        cls = op.values[rest[1][1]]
+        made = context.run("ptr", spares.new_instance, pair_for(cls), *context.registers([cls, reference(())]))
+        context.define(op.result, context.checked(made))
+    elif kind == "tuple":
+        made = context.checked(context.run("ptr", spares.new_tuple, pair_for(len(rest)), len(rest)))
         context.define(op.result, made)
-        first = function.load("ptr", made, at.LIST_ITEMS) if kind == "list" else function.offset(made, at.TUPLE_ITEMS)
-        function.store_words(first, (leaf(item[1]) for item in rest))
+        function.store_words(function.offset(made, at.TUPLE_ITEMS), (leaf(item[1]) for item in rest))
+    elif kind == "list":
+        context.define(op.result, made := context.checked(function.call("ptr", "PyList_New", integer(len(rest)))))
+        function.store_words(function.load("ptr", made, at.LIST_ITEMS), (leaf(item[1]) for item in rest))
     else:
         context.define(op.result, leaf(rest[0]))
