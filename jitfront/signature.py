@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
@@ -14,6 +14,7 @@ import numpy.typing as npt
 from jitfront.errors import SignatureError
 
 _SCALAR_CLASSES = (int, float, bool)
+_DEEPEST = 16
 
 
 def _whole(value: Any, what: str) -> int:
@@ -76,8 +77,31 @@ class Spec:
         object.__setattr__(self, "dtype", np.dtype(dtype))
 
 
+@dataclass(frozen=True)
+class Nesting:
+    """A tuple, list or dict of exactly this class, with an entry for each of its indices or keys."""
+
+    cls: type
+    entries: dict[Any, Entry]
+
+    def entry_at(self, key: Any) -> Entry | None:
+        return self.entries.get(key if self.cls is dict else key % len(self.entries))
+
+
+Entry = Spec | Nesting | type
+"""What a signature says of one value. A type is a class of number."""
+
+
+def specs_in(entry: Entry) -> Iterator[Spec]:
+    if isinstance(entry, Spec):
+        yield entry
+    elif isinstance(entry, Nesting):
+        for inner in entry.entries.values():
+            yield from specs_in(inner)
+
+
 class Signature:
-    """The spec, or the class of number, for each parameter that has one."""
+    """The entry for each parameter that has one."""
 
     def __init__(self, function: FunctionType, entries: Sequence[Any]) -> None:
         if not isinstance(entries, tuple | list):
@@ -89,7 +113,7 @@ class Signature:
             names, required = names[1:], required - 1
         if not required <= len(entries) <= len(names):
             raise SignatureError(f"input_signature has {len(entries)} entries, but {self.name} takes {names}")
-        self.specs = {name: _spec(name, entry) for name, entry in zip(names, entries)}
+        self.specs = {name: _entry(repr(name), entry) for name, entry in zip(names, entries)}
 
     def key(self) -> Hashable:
         """Equal for signatures that take the same calls, even if their symbols are other objects."""
@@ -98,17 +122,37 @@ class Signature:
         def size_key(n: int | Symbol | None) -> Hashable:
             return (*vars(n).values(), numbers.setdefault(n, len(numbers))) if isinstance(n, Symbol) else n
 
-        return tuple((*map(size_key, x.shape), x.dtype) if isinstance(x, Spec) else x for x in self.specs.values())
+        def entry_key(entry: Entry) -> Hashable:
+            if isinstance(entry, Nesting):
+                return entry.cls, *((key, entry_key(inner)) for key, inner in entry.entries.items())
+            return (*map(size_key, entry.shape), entry.dtype) if isinstance(entry, Spec) else entry
+
+        return tuple(map(entry_key, self.specs.values()))
+
+    def arrays_in(self, arguments: dict[str, Any]) -> Iterator[tuple[str, Spec, Any]]:
+        """Each array with its name and its spec. All else is checked on the way."""
+        for name, entry in self.specs.items():
+            yield from self._arrays_in(repr(name), entry, arguments[name])
+
+    def _arrays_in(self, name: str, entry: Entry, value: Any) -> Iterator[tuple[str, Spec, Any]]:
+        where = f"{self.name}(): argument {name}"
+        cls: Any = np.ndarray if isinstance(entry, Spec) else entry.cls if isinstance(entry, Nesting) else entry
+        if type(value) is not cls:
+            raise SignatureError(f"{where} must be of type {cls.__name__}, not {type(value).__name__}")
+        if isinstance(entry, Spec):
+            yield name, entry, value
+        elif isinstance(entry, Nesting):
+            if cls is dict and value.keys() != entry.entries.keys():
+                raise SignatureError(f"{where} must have the keys {list(entry.entries)}, not {list(value)}")
+            if len(value) != len(entry.entries):
+                raise SignatureError(f"{where} must have length {len(entry.entries)}, not {len(value)}")
+            for key, inner in entry.entries.items():
+                yield from self._arrays_in(f"{name}[{key!r}]", inner, value[key])
 
     def check(self, arguments: dict[str, Any]) -> None:
         first_uses: dict[Symbol, tuple[int, str]] = {}
-        for name, spec in self.specs.items():
-            value, where = arguments[name], f"{self.name}(): argument {name!r}"
-            cls: Any = np.ndarray if isinstance(spec, Spec) else spec
-            if type(value) is not cls:
-                raise SignatureError(f"{where} must be of type {cls.__name__}, not {type(value).__name__}")
-            if not isinstance(spec, Spec):
-                continue
+        for name, spec, value in self.arrays_in(arguments):
+            where = f"{self.name}(): argument {name}"
             if value.dtype != spec.dtype:
                 raise SignatureError(f"{where} must have dtype {spec.dtype}, not {value.dtype}")
             if value.ndim != len(spec.shape):
@@ -118,15 +162,23 @@ class Signature:
                 if isinstance(wanted, int) and size != wanted:
                     rule = str(wanted)
                 if isinstance(wanted, Symbol) and wanted.unique:
-                    first, use = first_uses.setdefault(wanted, (size, f"axis {axis} of {name!r}"))
+                    first, use = first_uses.setdefault(wanted, (size, f"axis {axis} of {name}"))
                     rule = rule or (f"{first}, like {use} (unique)" if size != first else None)
                 if rule:
                     raise SignatureError(f"{where} has size {size} on axis {axis}, but that must be {rule}")
 
 
-def _spec(name: str, entry: Any) -> Spec | type:
-    if isinstance(entry, np.ndarray):
-        return Spec(entry.shape, entry.dtype)
-    if not isinstance(entry, Spec | type) or (isinstance(entry, type) and entry not in _SCALAR_CLASSES):
-        raise TypeError(f"input_signature for {name!r} must be a Spec, an array, int, float or bool, not {entry!r}")
-    return entry
+def _entry(name: str, given: Any, depth: int = 0) -> Entry:
+    if isinstance(given, np.ndarray):
+        return Spec(given.shape, given.dtype)
+    if isinstance(given, Spec) or (isinstance(given, type) and given in _SCALAR_CLASSES):
+        return given
+    if type(given) not in (tuple, list, dict) and not (isinstance(given, tuple) and hasattr(given, "_fields")):
+        kinds = "a Spec, an array, int, float, bool, or a tuple, list or dict of those"
+        raise TypeError(f"input_signature for {name} must be {kinds}, not {given!r}")
+    if depth == _DEEPEST:
+        raise TypeError(f"input_signature for {name} is nested more than {_DEEPEST} deep")
+    items = dict(given if type(given) is dict else enumerate(given))
+    if any(type(key) not in (str, int) for key in items):
+        raise TypeError(f"input_signature for {name} must have strings or ints as its keys, not {list(items)}")
+    return Nesting(type(given), {key: _entry(f"{name}[{key!r}]", x, depth + 1) for key, x in items.items()})

@@ -15,8 +15,6 @@ from functools import partial
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
-import numpy as np
-
 from jitfront import switches
 from jitfront.codegen import startup, system
 from jitfront.codegen.entry import Variants
@@ -157,9 +155,8 @@ class Cache:
 
     def _guards_can_check(self, bound: tuple[Any, ...]) -> bool:
         """No guard looks at the sizes of an array that only Python can take, so each such call is checked here."""
-        specs = signature.specs if (signature := self.settings.signature) else {}
-        values = (value for name, value in zip(bound[0].__code__.co_varnames, bound[1:]) if name in specs)
-        return all(array_type(value) for value in values if isinstance(value, np.ndarray))
+        signature, arguments = self.settings.signature, dict(zip(bound[0].__code__.co_varnames, bound[1:]))
+        return not signature or all(array_type(array, unaligned=True) for *_, array in signature.arrays_in(arguments))
 
     def _compile_or_give_up(self, bound: tuple[Any, ...], is_repeat: bool) -> Variant | None:
         try:

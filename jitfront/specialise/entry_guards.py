@@ -17,14 +17,14 @@ from jitfront.ir.graph import Value
 from jitfront.ir.text_functions import READ_ONLY
 from jitfront.ir.types import BOOL, I64, MAX_SIZE, ArrayType, array_type, scalar_type
 from jitfront.mutability import has_dynamic_length, is_marked
-from jitfront.signature import Spec, Symbol
+from jitfront.signature import Entry, Nesting, Spec, Symbol
 from jitfront.specialise import provisional, registry, wide_ints
 from jitfront.specialise.alignment import note_misaligned
 from jitfront.specialise.context import Context
 from jitfront.specialise.examples import MAX_NESTED_ITEMS, MAX_TUPLE, buffer_template, is_constant, is_readable
 from jitfront.specialise.guards import ArrayKind, EntryGuard, Expects, identity
 from jitfront.specialise.naming import kind_of
-from jitfront.specialise.sources import Attribute, Item, Keys, LengthOf, Source, TypeOf, argument_of, size_of
+from jitfront.specialise.sources import Argument, Attribute, Item, Keys, LengthOf, Source, TypeOf, argument_of, size_of
 from jitfront.specialise.values import (
     MISSING,
     Abstract,
@@ -185,7 +185,7 @@ def observe_length(ctx: Context, found: Value, example: Any, source: Source) -> 
 
 def _observe_array(ctx: Context, found: Value, example: Any, layout: ArrayType, source: Source) -> Array:
     entry, writeable = ctx.entry, bool(example.flags.writeable)
-    spec = ctx.policy.specs.get(argument_of(source) or "")
+    spec = _specified(ctx, source)
     if spec is not None and layout.rank:
         layout = replace(layout, dense=False)  # so that slices share its compilation
     guard = EntryGuard(Expects.ARRAY, source, ArrayKind(layout.element.dtype, layout.order, layout.dense, writeable))
@@ -200,6 +200,13 @@ def _observe_array(ctx: Context, found: Value, example: Any, layout: ArrayType, 
         eager = not ctx.policy.keeps_sizes
         shape = [_observe_int(ctx, actual[k], n, size_of(source, k), eager) for k, n in enumerate(example.shape)]
     return Array(array if shape == actual else entry.sized(array, shape), tuple(shape))
+
+
+def _specified(ctx: Context, source: Source) -> Entry | None:
+    """What the signature says of it."""
+    if isinstance(source, Item):
+        return outer.entry_at(source.key) if isinstance(outer := _specified(ctx, source.base), Nesting) else None
+    return ctx.policy.specs.get(source.name) if isinstance(source, Argument) else None
 
 
 def _specified_size(ctx: Context, size: Value, wanted: int | Symbol | None, source: Source) -> Value:

@@ -26,6 +26,7 @@ from jitfront.ir.builder import as_value, reference
 from jitfront.ir.fold import peek
 from jitfront.ir.graph import Value, next_serial
 from jitfront.mutability import has_dynamic_length
+from jitfront.signature import Entry, Nesting
 from jitfront.specialise import in_place, provisional
 from jitfront.specialise.aborts import NeedsProfile, Restart
 from jitfront.specialise.assumptions import any_changed, expect_no_store
@@ -34,7 +35,7 @@ from jitfront.specialise.context import FINALISERS, Context, Watched
 from jitfront.specialise.control import unless
 from jitfront.specialise.entry_guards import observe, observe_length, pin
 from jitfront.specialise.examples import has_finaliser, is_instance, template_of
-from jitfront.specialise.guards import EntryGuard
+from jitfront.specialise.guards import EntryGuard, Expects
 from jitfront.specialise.iterator_states import backwards, forwards
 from jitfront.specialise.keep_alive import is_variable
 from jitfront.specialise.materialise import box, give_identity, pycall
@@ -67,6 +68,7 @@ from jitfront.specialise.values import (
     made_by,
     options_of,
     parts,
+    tuple_items,
 )
 
 # In `State.changed`, for dicts what `LENGTH` is for lists. The first also comes in a pair with the example's `id`.
@@ -308,6 +310,21 @@ def _at_entry(
             subject = ANY_INDEX if kind == "index" else key
             ctx.accesses.at_entry[id(holder.example), key] = EntryRead(holder.example, subject, source, value)
     return found, entry.observed[found]
+
+
+def observe_nesting(ctx: Context, value: Abstract, example: Any, source: Source, wanted: Entry | None) -> None:
+    """A signature also holds for the items that the function does not read, so the entry reads them all."""
+    if not isinstance(wanted, Nesting):
+        return
+    if isinstance(value, External | Object):
+        entry, holder = ctx.entry, External(value.value, example, source)
+        entry.guard(entry.equal(entry.length_of(value.value), len(example)), EntryGuard(Expects.SIGNATURE, source))
+        kind: ops.ReadKind = "item" if wanted.cls is dict else "index"
+        items = [_at_entry(ctx, kind, holder, key, example[key], None, frozen=False)[1] for key in wanted.entries]
+    else:
+        items = list(tuple_items(value) or ())
+    for item, (key, inner) in zip(items, wanted.entries.items()):
+        observe_nesting(ctx, item, example[key], Item(source, key), inner)
 
 
 def _is_frozen(ctx: Context, holder: External, subject: Hashable) -> bool:

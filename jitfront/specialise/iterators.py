@@ -38,6 +38,7 @@ from jitfront.specialise.values import (
     Object,
     Virtual,
     VirtualContainer,
+    as_recarray,
     as_scalar,
     class_of,
     describe,
@@ -127,6 +128,8 @@ def length(ctx: Context, sequence: Abstract) -> Value:
         return _int(each_option(ctx, sequence, lambda one: python_number(length(ctx, one))))
     if isinstance(sequence, Array) and sequence.rank:
         return sequence.shape[0]
+    if made_by(sequence, as_recarray):
+        return length(ctx, sequence.items[0])
     if made_by(sequence, record_in) and isinstance(view := sequence.items[0], Array):
         return as_value(len(view.element.dtype.names or ()))
     if isinstance(sequence, Const) and isinstance(sequence.value, str | bytes):
@@ -188,7 +191,7 @@ def item(ctx: Context, sequence: Abstract, index: Value) -> Abstract:
         return _entry(ctx, view, externals.read_any(ctx, found, holder, ANY_KEY, sample))
     if made_by(sequence, *DICT_VIEWS):
         return _entry(ctx, sequence, containers.item(ctx, make_tuple(tables.keys(ctx, sequence.items[0])), index))
-    if isinstance(sequence, Array | Const) or is_text_or_buffer(sequence) or made_by(sequence, record_in):
+    if isinstance(sequence, Array | Const) or is_text_or_buffer(sequence) or made_by(sequence, record_in, as_recarray):
         return ctx.call(Const(operator.getitem), sequence, python_number(index))
     return containers.item(ctx, sequence, index)
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from jitfront.diagnostics.reasons import Diagnostic
 from jitfront.records import NamedTuple, dataclass
-from jitfront.signature import Spec
+from jitfront.signature import Entry
 from jitfront.specialise.profile import Profile
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ class Policy(NamedTuple):
     """Whether all those of the arguments become symbolic, changed or not."""
     on_learning: Callable[[], None]
     """Called while the code runs, when a new compilation would know better."""
-    specs: Mapping[str, Spec | type] = {}
+    specs: Mapping[str, Entry] = {}
     frozen: dict[Hashable, Any] | None = None
     """With `compile_once`: what was read from captured objects, by the holder's `id` and the key."""
     config: Any = None

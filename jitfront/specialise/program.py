@@ -24,6 +24,7 @@ from jitfront.specialise.aborts import GiveUp, NeedsProfile, Restart, Unsupporte
 from jitfront.specialise.context import FILTERS, Context, Fallback
 from jitfront.specialise.decisions import Decisions
 from jitfront.specialise.entry_guards import observe, pin
+from jitfront.specialise.externals import observe_nesting
 from jitfront.specialise.guards import EntryGuard
 from jitfront.specialise.interpreter import interpret
 from jitfront.specialise.policy import Assessment, History, Policy
@@ -190,10 +191,11 @@ def _run(ctx: Context, bound: Sequence[Any]) -> None:
         first = ctx.policy.frozen.setdefault(id(code), bound[0])
         ctx.entry.provenance.pin(first, Transient("what compile_once has frozen"))
         function = External(reference(first), first, source)
-    parameters = {
-        name: observe(ctx, inputs[place], bound[1 + place], Argument(place, name))
-        for place, name in enumerate(parameter_names(code))
-    }
+    parameters = {}
+    for place, name in enumerate(parameter_names(code)):
+        example, argument = bound[1 + place], Argument(place, name)
+        parameters[name] = observe(ctx, inputs[place], example, argument)
+        observe_nesting(ctx, parameters[name], example, argument, ctx.policy.specs.get(name))
     ctx.argument_guards = len(ctx.entry.region.ops), len(ctx.entry.guards)
     if ctx.policy.refusal:
         raise GiveUp(ctx.policy.refusal)

@@ -137,7 +137,7 @@ def test_a_divisor_removes_the_tail_of_a_loop(whole, divisor, has_tail):
 
 
 def test_a_signature_also_holds_for_arrays_that_only_python_takes(mode):
-    f = jit(lambda a: a * 2, mode=mode, input_signature=[Spec((2,), np.float16)])
-    assert f(np.ones(2, np.float16)).tolist() == [2, 2]
+    f = jit(lambda a: a * 2, mode=mode, input_signature=[Spec((2,), np.longdouble)])
+    assert f(np.ones(2, np.longdouble)).tolist() == [2, 2]
     with pytest.raises(SignatureError, match="size 3"):
-        f(np.ones(3, np.float16))
+        f(np.ones(3, np.longdouble))

@@ -94,7 +94,7 @@ def test_a_rare_big_int_in_a_loop_costs_one_iteration(mode):
     def mixes(n):
         total = 0
         for i in range(n):
-            total += (i if i % 100_000 else 2**62) * 4 % 1001
+            total += (i if i % 100_000 else 2**62) * 4 // 5 % 1001
         return total
 
     jitted = jit(mixes, mode=mode)
@@ -107,7 +107,7 @@ def test_a_loop_that_always_exits_goes_back_to_the_interpreter(mode):
     def hashes(n):
         state = 1
         for i in range(n):
-            state = (state ^ i) * 2**62 % 1_000_003
+            state = (state ^ i | 2) * 2**62 // 3 % 1_000_003
         return state
 
     jitted = jit(hashes, mode=mode)
@@ -119,7 +119,7 @@ def test_a_loop_that_always_exits_goes_back_to_the_interpreter(mode):
 
 def test_a_short_function_that_always_exits_settles_as_it_is(mode):
     def mix(x):
-        return x * 6364136223846793005 % 1_000_003
+        return x * 6364136223846793005 // 1_000_003
 
     jitted = jit(mix, mode=mode)
     assert [jitted(k) for k in range(2, 1100)] == [mix(k) for k in range(2, 1100)]
@@ -128,9 +128,9 @@ def test_a_short_function_that_always_exits_settles_as_it_is(mode):
 
 
 def test_a_burst_of_exits_is_forgiven(mode):
-    jitted = jit(lambda x: x * x % 1009, mode=mode, dynamic=True)
-    assert [jitted(2**40 + k) for k in range(100)] == [(2**40 + k) ** 2 % 1009 for k in range(100)]
-    assert jitted(7) == 49 and not python_frames(lambda: jitted(7))
+    jitted = jit(lambda x: x * x // 7, mode=mode, dynamic=True)
+    assert [jitted(2**40 + k) for k in range(100)] == [(2**40 + k) ** 2 // 7 for k in range(100)]
+    assert jitted(7) == 7 and not python_frames(lambda: jitted(7))
 
 
 def test_a_settled_function_calls_no_probes_on_its_way_to_native_code(mode):

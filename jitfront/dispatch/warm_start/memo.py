@@ -29,7 +29,7 @@ from jitfront.dispatch.warm_start.survey import Answers, unwrapped
 from jitfront.frontend.digests import code_digest
 from jitfront.helpers import OVERLOADS
 from jitfront.ir.outcome import float_warnings_wanted
-from jitfront.signature import Spec
+from jitfront.signature import specs_in
 from jitfront.specialise.guards import Expects
 from jitfront.specialise.policy import History, Policy
 
@@ -137,7 +137,7 @@ def _key(bound: Sequence[Any], policy: Policy, history: History, speculates: boo
     if (stamp := _source_stamp()) is None or _has_foreign_meanings():
         return None
     process = sys.flags.optimize, float_warnings_wanted(), np.get_printoptions()["legacy"], sys.get_int_max_str_digits()
-    symbols = [id(size) for spec in policy.specs.values() if isinstance(spec, Spec) for size in spec.shape]
+    symbols = [id(size) for entry in policy.specs.values() for spec in specs_in(entry) for size in spec.shape]
     shared = [symbols.index(x) for x in symbols]
     contents = Fingerprints().of_contents((policy, history.facts(), list(OVERLOADS.values())))
     return disk_cache.name_for(

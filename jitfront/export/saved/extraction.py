@@ -24,7 +24,7 @@ from jitfront.ir import ops
 from jitfront.ir.builder import reference
 from jitfront.ir.graph import Constant, Graph, Location
 from jitfront.ir.types import PYTHON_TYPES, SCALAR_TYPES, ArrayType, ScalarType, c_order, scalar_type
-from jitfront.signature import Signature, Spec, Symbol
+from jitfront.signature import Nesting, Signature, Spec, Symbol
 from jitfront.specialise.naming import unsupported_dtype
 from jitfront.specialise.policy import History, Policy
 from jitfront.specialise.program import specialise
@@ -132,6 +132,8 @@ def _arguments(
             examples[name] = np.zeros(sizes, spec.dtype)
             layout = ArrayType(element, c_order(len(sizes)), dense=not sizes)
             parameters[name] = TypedParameter(name, _KINDS[kind], layout, _shape_text(spec, symbols))
+        elif isinstance(spec, Nesting):
+            refuse(Reason.NEEDS_PYTHON(f"the {spec.cls.__name__} {name!r} (make each of its items a parameter)"), home)
         elif spec is not None:
             examples[name] = spec()
             usual: Any = default if type(default) is spec else None

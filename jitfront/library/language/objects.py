@@ -281,6 +281,8 @@ def _attribute(ctx: Context, value: Abstract, name: str) -> Abstract | TailCall:
         return _inherited(ctx, concrete(value.items[0]), value.items[1], name)
     if modelled_method(value, name) or (_is_generator(cls) and registry.meaning_of(getattr(cls, name, None))):
         return Virtual(getattr, (value, Const(name)))
+    if isinstance(value, Virtual) and (method := modelled_method(value, "__getattr__")):
+        return ctx.call(method, value, Const(name))
     if isinstance(value, External) and is_sparse(cls):
         return ctx.call(Const(calls.sparse_attribute), value, Const(name))
     fields = getattr(cls, "_fields", ()) if is_namedtuple(cls) and not _user_class(value) else ()
