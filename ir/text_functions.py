@@ -99,6 +99,7 @@ BUILTINS = {
     "format_of_view": TextFunction(format_of, (OBJECT,), (I64,)),
     "equal": TextFunction(lambda a, b: a == b, (OBJECT, OBJECT), (BOOL,)),
     "equal_at": TextFunction(lambda text, start, other: text.startswith(other, start), (OBJECT, I64, OBJECT), (BOOL,)),
+    "hash": TextFunction(hash, (OBJECT,), (I64,)),
     "reverse": TextFunction(lambda text: text[::-1], (OBJECT,), (OBJECT,)),
     "bytes_of": TextFunction(_bytes_of, (I64, I64, BOOL), (OBJECT,)),
     "compare": TextFunction(lambda a, b: (a > b) - (a < b), (OBJECT, OBJECT), (I64,)),

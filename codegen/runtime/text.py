@@ -46,6 +46,13 @@ def equal_at(text: int, start: int, other: int) -> int:
 
 
 @optimised
+def hash_of(text: int) -> int:
+    cached = word[text + py.TEXT_HASH]
+    code: int = c.PyObject_Hash(text) if cached == -1 else cached
+    return code
+
+
+@optimised
 def compare(a: int, b: int) -> int:
     if not _is_bytes(a):
         answer: int = c_int.PyUnicode_Compare(a, b)

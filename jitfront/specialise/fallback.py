@@ -202,5 +202,5 @@ def _is_inert(ctx: Context, value: Abstract, outermost: bool) -> bool:
 
 def _only_reads(function: Any) -> bool:
     module = getattr(function, "__module__", None) or ""
-    numeric = module.partition(".")[0] in ("numpy", "math", "cmath") and not module.startswith("numpy.random")
-    return id(function) in _READING_BUILTINS or isinstance(function, np.ufunc) or numeric
+    computes = module.partition(".")[0] in ("numpy", "math", "cmath", "re") and not module.startswith("numpy.random")
+    return id(function) in _READING_BUILTINS or isinstance(function, np.ufunc) or computes

@@ -88,7 +88,7 @@ def box(ctx: Context, value: Abstract) -> Value:
 
 
 def has_objects(choice: Choice) -> bool:
-    return all(type(x) in (External, Text, Const) for x in choice.options)
+    return all(type(x) in (External, Text, Const) or made_by(x, chr, growing) for x in choice.options)
 
 
 def select_object(ctx: Context, tag: Value, options: dict[int, Abstract]) -> Value:

@@ -101,6 +101,15 @@ def test_a_loop_follows_a_buffer_that_it_resizes(mode):
     agree_exactly(f, mode, lambda: (array("q", [1, 2]),) * 2, lambda: (bytearray(b"\1\2"),) * 2)
 
 
+def test_popping_in_a_loop_that_needs_no_other_test(mode):
+    def f(data):
+        for _ in range(9):
+            if data:
+                data.pop()
+
+    agree_exactly(f, mode, (bytearray(4),), (array("d", range(12)),))
+
+
 def test_a_fallback_may_resize(mode):
     def f(a):
         total = 0.0

@@ -13,12 +13,14 @@ from jitfront.codegen.runtime import text
 from jitfront.ir import ops
 from jitfront.ir.builder import reference
 from jitfront.ir.graph import Effect, Op, Region, Value
+from jitfront.ir.structure import usual_statements
 from jitfront.ir.text_functions import BUFFER_CLASSES
 from jitfront.ir.types import BOOL, MAX_SIZE, ScalarType
 
 _IN_RANGE = f", !range !{{i64 0, i64 {MAX_SIZE + 1}}}"
 _ITEMS = {"bytearray": py.BYTEARRAY_ITEMS, "array": py.TYPED_ITEMS, "memoryview": py.MEMORYVIEW_ITEMS}
 _QUIET_ON_NUMBERS = (ops.If, ops.Block, ops.For, ops.Jump, ops.ListLength, ops.ListGet, ops.ListSet, ops.ListAppend)
+_QUIET = (ops.Load, ops.Store, ops.Elements, ops.Failure)
 
 # Memory
 
@@ -91,13 +93,11 @@ def hoist_memory(loop: Region, context: LoweringContext) -> set[Op]:
 
 def _leaves_buffers(region: Region) -> bool:
     """Whether it runs no Python and frees no object, except on the way out of the graph."""
-    if isinstance(region.ops[-1], ops.Failure):
-        return True
-    for op in region.ops:
+    for op in usual_statements(region):
         values = (*op.results, *(op.operands[1:] if isinstance(op, ops.ListOp) else op.operands))
         is_on_numbers = isinstance(op, _QUIET_ON_NUMBERS) and all(isinstance(x.type, ScalarType) for x in values)
-        is_quiet = op.effect is Effect.PURE or isinstance(op, (ops.Load, ops.Store, ops.Elements)) or is_on_numbers
-        if not is_quiet or (op.region and not _leaves_buffers(op.region)):
+        is_quiet = op.effect is Effect.PURE or isinstance(op, _QUIET) or is_on_numbers
+        if not is_quiet:
             return False
     return True
 
@@ -171,6 +171,10 @@ def _append(op: ops.TextCall, context: LoweringContext) -> list[Val]:
     return [grown, function.load("i64", place)]
 
 
+def _hash(op: ops.TextCall, context: LoweringContext) -> list[Val]:
+    return [context.run_inline("i64", text.hash_of, context.register(op.arguments[0]))]
+
+
 def _call(op: ops.TextCall, context: LoweringContext) -> list[Val]:
     function, words = context.function, context.pass_words(*context.registers(op.arguments))
     outcome = context.run("ptr", text.call, words, len(op.arguments))
@@ -189,6 +193,7 @@ _SPECIAL: dict[str, Rule] = {
     "equal": _equal,
     "append": _append,
     "append_character": _append,
+    "hash": _hash,
     "call": _call,
     "typecode": _format_of,
     "format_of_view": _format_of,

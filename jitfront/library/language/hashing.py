@@ -13,7 +13,7 @@ from jitfront.ir.builder import FALSE, TRUE, as_value, constant
 from jitfront.ir.graph import Value
 from jitfront.ir.types import F64, I64, U64
 from jitfront.library.arrays.operands import integer
-from jitfront.library.language.numbers import by_python
+from jitfront.library.language.direct_calls import builtin
 from jitfront.specialise import keys
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
@@ -65,7 +65,7 @@ def hash_value(ctx: Context, key: Abstract) -> Value:
         mixed = functools.reduce(functools.partial(_mix, ctx), [hash_value(ctx, x) for x in items], _TUPLE_START)
         return _tuple_hash(ctx, mixed, as_value(len(items)))
     if cls is str or cls is bytes:
-        return integer(ctx, by_python(ctx, hash, I64, key))
+        return builtin(ctx, "hash", box(ctx, key))
     if cls is tuple or cls is frozenset:
         return integer(ctx, ctx.call(Const(_of_sequence if cls is tuple else _of_members), key))
     if key == NONE and not _NONE_HASHES_BY_ADDRESS:
