@@ -12,11 +12,11 @@ from collections.abc import Hashable, Iterable
 from jitfront.ir.graph import next_serial
 from jitfront.specialise.context import Context
 from jitfront.specialise.state import EVERYTHING
-from jitfront.specialise.stores import ANY_INDEX, ANY_KEY, LENGTH, Assumptions, NewTypes
+from jitfront.specialise.stores import ANY_INDEX, ANY_KEY, LENGTH, Assumptions, KeyChange, NewTypes
 
 
 def any_changed(ctx: Context, *subjects: Hashable) -> bool:
-    """Code must ask here, and not `State.changed`, about a name, `ANY_INDEX`, `ANY_KEY` or `LENGTH`."""
+    """Code must ask here, and not `State.changed`, about a name, `ANY_INDEX`, `ANY_KEY`, `LENGTH` or a `KeyChange`."""
     if ctx.state.changed.isdisjoint(subjects):
         ctx.accesses.unchanged.update(dict.fromkeys(subjects, next_serial()))
         return False
@@ -56,4 +56,4 @@ def survive(ctx: Context, assumptions: Assumptions, changes: Iterable[Hashable])
 
 
 def _is_asked_here(change: Hashable) -> bool:
-    return change != EVERYTHING if type(change) is str else change in (ANY_INDEX, ANY_KEY, LENGTH)
+    return change != EVERYTHING if type(change) in (str, KeyChange) else change in (ANY_INDEX, ANY_KEY, LENGTH)

@@ -46,13 +46,16 @@ from jitfront.specialise.sources import SAMPLE, Attribute, ClassAttribute, Globa
 from jitfront.specialise.state import DROPPED, EVERYTHING, Position
 from jitfront.specialise.stores import ANY_INDEX as ANY_INDEX
 from jitfront.specialise.stores import ANY_KEY as ANY_KEY
+from jitfront.specialise.stores import KEY_ADDED as KEY_ADDED
+from jitfront.specialise.stores import KEY_REMOVED as KEY_REMOVED
 from jitfront.specialise.stores import LENGTH as LENGTH
-from jitfront.specialise.stores import EntryRead, Group, Guess, NewTypes, Templates
+from jitfront.specialise.stores import EntryRead, Group, Guess, KeyChange, NewTypes, Templates
 from jitfront.specialise.templates import distinct
 from jitfront.specialise.type_feedback import expect, feedback, templates_of
 from jitfront.specialise.values import (
     MISSING,
     NONE,
+    TABLES,
     Abstract,
     Array,
     Const,
@@ -71,13 +74,10 @@ from jitfront.specialise.values import (
     tuple_items,
 )
 
-# In `State.changed`, for dicts what `LENGTH` is for lists. The first also comes in a pair with the example's `id`.
-KEY_ADDED = ("key added",)
-KEY_REMOVED = ("key removed",)
-
 ABSENT = Const(MISSING)
 
 _DATA = (int, float, np.float64, np.ndarray, list, dict)
+_GUESSED = (list, FunctionType, CellType, *TABLES, object)  # the last stands for a table's keys
 _TESTS = (operator.is_, operator.is_not, operator.truth, operator.not_, operator.eq, operator.ne)
 _TAKING_NONE = {id(function) for function in (*_TESTS, protocol.build_tuple, protocol.build_dict, setattr)}
 
@@ -86,7 +86,7 @@ def may_have_changed(ctx: Context, holder: External, subject: Hashable) -> bool:
     if holder.source is None or is_volatile(ctx, holder, subject):
         return True
     if subject is LENGTH and isinstance(holder.example, dict):
-        return not ctx.state.changed.isdisjoint({EVERYTHING, KEY_ADDED, KEY_REMOVED})
+        return any_changed(ctx, EVERYTHING, KEY_ADDED, KEY_REMOVED)
     concerns = {EVERYTHING, subject} if subject in (ANY_INDEX, LENGTH) else {EVERYTHING, subject, ANY_KEY}
     return type(holder.example) is not tuple and any_changed(ctx, *concerns)
 
@@ -139,6 +139,8 @@ def read_again(
     may_be_same = may_be_same and key not in ctx.accesses.foreseen and not _is_link(ctx, kind, holder, key)
     if may_be_same and not (is_there and example is MISSING) and _seems_in_place(ctx, example, profiled):
         expect_no_store(ctx, subject)
+        if kind == "item":
+            expect_no_store(ctx, ANY_KEY)
         before, value = _at_entry(ctx, kind, holder, key, example, source, frozen=False)
         intact = [ctx.b.test(ops.Unchanged(part.value)) for part in parts(value) if isinstance(part, Array)]
         same = ctx.b.is_same(found, value.value) if isinstance(value, Const) else ctx.b.identical(found, before)
@@ -485,9 +487,7 @@ def keeps_length(ctx: Context, holder: External) -> bool:
         return True
     if holder.source is None or not isinstance(holder.example, dict) or is_volatile(ctx, holder, LENGTH):
         return False
-    if not can_exit(ctx) or not ctx.state.changed.isdisjoint(
-        {EVERYTHING, KEY_REMOVED, (KEY_ADDED, id(holder.example))}
-    ):
+    if not can_exit(ctx) or any_changed(ctx, EVERYTHING, KEY_REMOVED, KeyChange("added", id(holder.example))):
         return False
     if ctx.b.recall(memo := ("same length", holder.value, ctx.state.snapshot)) is None:
         is_same = ctx.b.equal(ctx.b.length_of(holder.value), _length_at_entry(ctx, holder))
@@ -527,7 +527,7 @@ def note_written(ctx: Context, holder: External, subject: Hashable, value: Abstr
     change = NewTypes(
         group, subject, tuple(class_of(x) if isinstance(x, External) else x for x in group.stored[subject])
     )
-    is_only_a_guess = type(holder.example) in (list, FunctionType, CellType) or is_instance(holder.example)
+    is_only_a_guess = type(holder.example) in _GUESSED or is_instance(holder.example)
     ctx.note_changes(change if is_only_a_guess else (change,))
 
 

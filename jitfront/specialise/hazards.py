@@ -7,10 +7,12 @@ from collections.abc import Hashable
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.graph import Value
 from jitfront.specialise.aborts import Restart, Unsupported
+from jitfront.specialise.assumptions import any_changed
 from jitfront.specialise.context import Context
 from jitfront.specialise.iterator_states import forwards
 from jitfront.specialise.side_exits import can_exit, exit_if_possible_unless, exit_unless, has_python
 from jitfront.specialise.state import overriding
+from jitfront.specialise.stores import KeyChange
 from jitfront.specialise.values import (
     DICT_VIEWS,
     Abstract,
@@ -83,7 +85,7 @@ def require_not_being_sorted(ctx: Context, sequence: Abstract) -> None:
 # A dict or set that gains and loses keys while it is iterated may keep its size. Which key comes next then depends on
 # CPython's layout.
 
-ADDED, REMOVED = object(), object()  # each with a table's name, in `State.changed`
+ADDED, REMOVED = "added under a cursor", "removed under a cursor"
 
 
 def _name(table: Abstract) -> Hashable:
@@ -94,8 +96,8 @@ def _name(table: Abstract) -> Hashable:
     return table.site if isinstance(table, VirtualContainer) else None
 
 
-def _marks(table: Abstract) -> set[Hashable]:
-    return {(ADDED, _name(table)), (REMOVED, _name(table))}
+def _marks(table: Abstract, *changes: str) -> list[KeyChange]:
+    return [KeyChange(change, _name(table)) for change in changes or (REMOVED, ADDED)]
 
 
 def _is_being_iterated(ctx: Context, table: Abstract) -> bool:
@@ -105,12 +107,11 @@ def _is_being_iterated(ctx: Context, table: Abstract) -> bool:
     return any(_name(view.items[0]) == _name(table) for view in views)
 
 
-def note_key_change(ctx: Context, table: Abstract, *changes: object) -> None:
-    """Only while a cursor may be going over the table, since whatever is noted in a loop costs it another try."""
+def note_key_change(ctx: Context, table: Abstract, *changes: str) -> None:
+    """Only while a cursor may be going over the table, since a loop that asks about the change has to try again."""
     in_generator = any(at.activation.inlined_iterators for at in ctx.position.chain() if not at.activation.library)
     if ctx.outline or in_generator or _is_being_iterated(ctx, table):
-        marks = _marks(table) if isinstance(table, VirtualContainer) else {(change, _name(table)) for change in changes}
-        ctx.note_changes(*marks)
+        ctx.note_changes(*_marks(table, *(() if isinstance(table, VirtualContainer) else changes)))
 
 
 def forget_key_changes(ctx: Context, table: Abstract) -> None:
@@ -120,4 +121,4 @@ def forget_key_changes(ctx: Context, table: Abstract) -> None:
 
 
 def may_have_replaced_keys(ctx: Context, table: Abstract) -> bool:
-    return _marks(table) <= ctx.state.changed
+    return all(any_changed(ctx, mark) for mark in _marks(table))

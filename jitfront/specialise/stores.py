@@ -100,11 +100,21 @@ class Guess(NamedTuple):
 
 
 class NewTypes(NamedTuple):
-    """In `State.changed`: these have been stored in a group of lists or instances."""
+    """In `State.changed`: these have been stored in a group of containers or instances."""
 
     group: Group
     subject: Hashable
     types: tuple[Hashable, ...]
+
+
+class KeyChange(NamedTuple):
+    """In `State.changed`: something has happened to the keys of one dict or set, or of any dict."""
+
+    what: str
+    table: Hashable = None
+
+
+KEY_ADDED, KEY_REMOVED = KeyChange("added"), KeyChange("removed")
 
 
 class Assumptions(NamedTuple):

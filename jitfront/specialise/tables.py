@@ -17,6 +17,7 @@ from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL, I64, MAX_SIZE, OBJECT
 from jitfront.specialise import externals, hazards, native_tables
 from jitfront.specialise.aborts import Unsupported
+from jitfront.specialise.assumptions import any_changed, expect_no_store
 from jitfront.specialise.containers import MAX_ITEMS, creation_site, present, real_container, try_constant
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
@@ -30,7 +31,7 @@ from jitfront.specialise.materialise import box, pycall
 from jitfront.specialise.side_exits import has_python
 from jitfront.specialise.sources import SAMPLE, Keys, sample
 from jitfront.specialise.state import EVERYTHING
-from jitfront.specialise.stores import EntryRead
+from jitfront.specialise.stores import KEY_ADDED, KEY_REMOVED, EntryRead, KeyChange
 from jitfront.specialise.templates import anonymous, kind
 from jitfront.specialise.values import (
     MISSING,
@@ -130,6 +131,7 @@ def key_templates(ctx: Context, table: Abstract) -> list[Abstract]:
     if isinstance(table, Const):
         return [lift(member) for member in table.value]
     assert isinstance(table, External)
+    expect_no_store(ctx, ANY_KEY)
     examples = itertools.islice(table.example, SAMPLE)
     templates = [*externals.written_templates(ctx, key_holder(ctx, table), ANY_KEY), *map(template_of, examples)]
     if None in templates:
@@ -198,7 +200,7 @@ def _keeps_presence(ctx: Context, table: External, key: Hashable) -> bool:
 
 def _surely_has(ctx: Context, table: External, key: Hashable) -> bool:
     """Whether it has the key at the entry, which is then guarded, and cannot have lost it since."""
-    if table.source is None or key not in table.example or ctx.state.changed & {EVERYTHING, externals.KEY_REMOVED}:
+    if table.source is None or key not in table.example or any_changed(ctx, EVERYTHING, KEY_REMOVED):
         return False
     _guard_presence(ctx, table, key)
     return True
@@ -286,7 +288,7 @@ def set_entry(ctx: Context, table: Abstract, key: Abstract, value: Abstract) -> 
     if not _surely_has(ctx, table, subject):
         check_key(ctx, key)
         hazards.note_key_change(ctx, table, hazards.ADDED)
-        grows = externals.KEY_ADDED, (externals.KEY_ADDED, id(table.example))
+        grows = KEY_ADDED, KeyChange("added", id(table.example))
         if not table.example if subject is ANY_KEY else subject not in table.example:
             ctx.accesses.grown.add(id(table.example))
     stored = boxed_key(ctx, key) if subject is ANY_KEY else key
@@ -314,7 +316,7 @@ def pop_entry(ctx: Context, table: Abstract, key: Abstract, missing: Callable[[]
             ctx.update(table, make_dict(entries))
         else:
             value = ctx.call(Const(dict.__getitem__), table, key)
-            externals.write(ctx, operator.delitem, (table, key), subject, externals.KEY_REMOVED)
+            externals.write(ctx, operator.delitem, (table, key), subject, KEY_REMOVED)
         return value
 
     return either(ctx, ctx.b.invert(is_there), missing, take)
