@@ -393,6 +393,11 @@ class _Evaluator:
         assert _matches(value, op.result.type, op), f"{type(value)} is unboxed as {op.result.type}"
         return [_unbox(value, op.result)]
 
+    def _unbox_number(self, op: ops.UnboxNumber, value: Any) -> Any:
+        is_int = type(value) is int and words.words_for(value, value) == 1
+        fits = is_int or type(value) is float
+        return [np.bool_(fits), np.bool_(is_int), np.int64(value if is_int else 0), np.float64(value if fits else 0)]
+
     def _unbox_words(self, op: ops.UnboxWords, value: Any) -> Any:
         count = len(op.results) - 1
         fits = type(value) is int and words.words_for(value, value) <= count

@@ -667,6 +667,12 @@ class Unbox(Op, effect=_READS, inert=True):
     writeable: bool
 
 
+class UnboxNumber(Op, effect=_READS, inert=True):
+    """Whether the object is a `float` or an `int` within i64. Then whether it is the `int`, that int, and its float."""
+
+    value: Value
+
+
 class UnboxWords(Op, effect=_READS):
     """Whether the object is an `int` that fits in the other results, and if so its words."""
 

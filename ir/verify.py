@@ -48,6 +48,7 @@ _FIXED: dict[type[Op], Signature] = {
     **dict.fromkeys((ops.Broadcast, ops.Stretch), ([I64, I64], [I64])),
     **dict.fromkeys((ops.HasType, ops.HasOwn, ops.Equals), ([OBJECT, OBJECT], [BOOL])),
     ops.Length: ([OBJECT], [I64]),
+    ops.UnboxNumber: ([OBJECT], [BOOL, BOOL, I64, F64]),
     ops.Pop: ([OBJECT], []),
     ops.Splice: ([OBJECT, I64, I64, OBJECT], []),
     ops.Swap: ([OBJECT, I64, I64], []),

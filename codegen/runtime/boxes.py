@@ -81,6 +81,18 @@ def unbox_int(value: int, result: int) -> int:
     return fits
 
 
+@inline
+@optimised
+def unbox_number(value: int, result: int) -> int:
+    """The form in which it has stored an int or a float at the address, or else `OBJECT`."""
+    if word[value + at.TYPE] == c.PyFloat_Type:
+        word[result] = word[value + at.NUMBER]
+        return FLOAT
+    word[result] = 0
+    is_int: int = unbox_int(value, result)
+    return INT if is_int else OBJECT
+
+
 @optimised
 def _long_value(number: int) -> int:
     """Of an int with several digits, or 0 if it is beyond 64 bits."""

@@ -192,7 +192,8 @@ def each_option(ctx: Context, value: Abstract, then: Callable[[Abstract], Abstra
     """Apply `then` to each option of a choice. Unlike `split`, it leaves the items of a tuple alone."""
     if not isinstance(value, Choice):
         return then(value)
-    return cases(ctx, [(ctx.b.equal(value.tag, k), partial(then, x)) for k, x in enumerate(value.options)])
+    tests = [*(ctx.b.equal(value.tag, k) for k in range(len(value.options) - 1)), TRUE]
+    return cases(ctx, [(test, partial(then, x)) for test, x in zip(tests, value.options)])
 
 
 def each_group(

@@ -25,6 +25,7 @@ from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.context import Context, Logs, Outlined, Returned, Summary
 from jitfront.specialise.control import only_if, unless, when
 from jitfront.specialise.decisions import Verdict
+from jitfront.specialise.examples import is_instance
 from jitfront.specialise.guards import EntryGuard, Expects, identity
 from jitfront.specialise.lattice import join, phi_operands
 from jitfront.specialise.materialise import emit_materialised
@@ -94,11 +95,27 @@ def is_outlined(ctx: Context, function: Abstract, code: CodeType, parameters: Re
             now = tree_of(function, parameters, ctx.state.heap)
             if _signature(before, exact=False) == _signature(now, exact=False):
                 ctx.decide(Verdict.OUTLINE, code)
+            if _are_alike(before, now):  # they would need a graph each, so the copy that has been begun may stay
+                ctx.decisions.fixed.add((Verdict.OUTLINE, code))
+                return True
     if len(entered) > 1:
         ctx.unrolled_calls += 1
         if ctx.unrolled_calls > _MAX_UNROLLED_CALLS or len(entered) > _MAX_UNROLLED_DEPTH:
             ctx.decide(Verdict.RECURSE_IN_PYTHON, code)
     return False
+
+
+def _are_alike(a: Abstract, b: Abstract) -> bool:
+    """Whether they differ only in that one has virtual instances where the other has Python's own."""
+    if _signature(a, exact=False) == _signature(b, exact=False):
+        return True
+    for one, other in ((a, b), (b, a)):
+        if isinstance(one, External) and isinstance(other, Virtual) and isinstance(other.maker, HeapNode):
+            return is_instance(one.example) and class_of(one) is other.maker.ref.cls
+    if not isinstance(a, Virtual) or not isinstance(b, Virtual) or len(a.items) != len(b.items):
+        return False
+    is_same_maker = a.maker == b.maker or type(a.maker) is type(b.maker) is HeapNode
+    return is_same_maker and all(map(_are_alike, a.items, b.items))
 
 
 def tree_of(function: Abstract, parameters: Registers, heap: Heap) -> Virtual:
@@ -140,8 +157,9 @@ def call(ctx: Context, function: Abstract, code: CodeType, parameters: Registers
     if len(ctx.open_outlines) >= _MAX_NESTED + sum(bool(x.remedy) for x in ctx.open_outlines):
         ctx.decide(Verdict.INLINE, code)
     outline = Outlined(loose, Graph(code.co_name, Region()), template, changed, resumable, is_handled)
-    if direct and resumable and not refs_in(tree) and (result := _profiled_result(ctx)):
-        outline.summary = Summary(make_tuple([result]), changed, writes=True, exits=True)
+    if direct and resumable and (result := _profiled_result(ctx)):
+        untouched = as_tree(refs_in(template), from_tree(template)[1])
+        outline.summary = Summary(make_tuple([*untouched.items, result]), changed, writes=True, exits=True)
     try:
         _define(ctx, outline, code, sorted(parameters))
     except (Unsupported, CompileError):

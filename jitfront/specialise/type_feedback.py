@@ -10,9 +10,11 @@ from types import MethodType
 from typing import Any, NoReturn
 
 from jitfront.diagnostics.reasons import Reason
+from jitfront.frontend import protocol
+from jitfront.ir import ops
 from jitfront.ir.builder import as_value
 from jitfront.ir.graph import Value
-from jitfront.ir.types import I64, OBJECT
+from jitfront.ir.types import BOOL, F64, I64, OBJECT
 from jitfront.records import dataclass
 from jitfront.specialise import wide_ints
 from jitfront.specialise.context import SIZES, Context
@@ -39,13 +41,16 @@ from jitfront.specialise.values import (
     Text,
     Virtual,
     as_scalar,
+    children,
     class_of,
+    made_by,
     make_tuple,
     parts,
     tuple_items,
 )
 
 _ANY_TEXT = Text(Phi(OBJECT))
+_INT_OR_FLOAT = {Scalar(Phi(I64), True), Scalar(Phi(F64), True)}
 
 
 class LikelyRank(int):
@@ -133,21 +138,45 @@ def expect(
     def give_up() -> NoReturn:
         side_exit(ctx, Reason.NEW_TYPE, feedback(ctx, site, found))
 
-    def attempt(template: Abstract, otherwise: Callable[[], object]) -> None:
-        jump(ctx, done, _take(ctx, template, found, lambda condition: unless(ctx, condition, otherwise)))
-
     if not templates:
         give_up()
+    return _take_any(ctx, list(filter(None, templates)), found, give_up)
+
+
+def _take_any(ctx: Context, templates: list[Abstract], found: Value, give_up: Callable[[], NoReturn]) -> Abstract:
     # An operation on a None mostly raises. With that option first, the code for the other stays in line.
-    *others, last = sorted(filter(None, templates), key=lambda x: x not in (NONE, Const(MISSING)))
-    if others and all(isinstance(x, External) or x == NONE for x in (*others, last)):
-        return _take_one_of(ctx, [*others, last], found, give_up)
+    *others, last = templates = sorted(templates, key=lambda x: x not in (NONE, Const(MISSING)))
+
+    def require(condition: Value) -> None:
+        unless(ctx, condition, give_up)
+
+    if not others:
+        return _take(ctx, last, found, require)
+    if all(isinstance(x, External) or x == NONE for x in templates):
+        return _take_one_of(ctx, templates, found, give_up)
+    if set(templates) == _INT_OR_FLOAT and has_python(ctx):
+        fits, is_int, whole, inexact = ctx.b.emit(ops.UnboxNumber(found), BOOL, BOOL, I64, F64).results
+        require(fits)
+        return Choice(ctx.b.cast(is_int, I64), (Scalar(inexact, True), Scalar(whole, True)))
+    if columns := _columns(templates):
+        items = _items(ctx, last, found, require)
+        taken = (_take_any(ctx, column, item, give_up) for column, item in zip(columns, items))
+        return Virtual(protocol.build_tuple, tuple(taken), found)
     with Merge(ctx) as done:
         for template in others:
             with Merge(ctx) as skip:
-                attempt(template, partial(jump, ctx, skip))
-        attempt(last, give_up)
+                jump(ctx, done, _take(ctx, template, found, lambda holds: unless(ctx, holds, partial(jump, ctx, skip))))
+        jump(ctx, done, _take(ctx, last, found, require))
     return take_result(ctx)
+
+
+def _columns(templates: list[Abstract]) -> list[list[Abstract]] | None:
+    """For tuples of one length: the templates of each item. Their join would allow all combinations anyway."""
+    rows = [x.items for x in templates if made_by(x, protocol.build_tuple)]
+    if len(rows) < len(templates) or len(set(map(len, rows))) > 1:
+        return None
+    columns = [list(filter(None, distinct(column))) for column in zip(*rows)]
+    return columns if all(len(x) == 1 or Object not in map(type, x) for x in columns) else None
 
 
 def _take_one_of(ctx: Context, templates: list[Abstract], found: Value, give_up: Callable[[], NoReturn]) -> Choice:
@@ -203,14 +232,20 @@ def _take(ctx: Context, template: Abstract, found: Value, require: Callable[[Val
             return replace(template, value=found)
         case Object():
             return Object(found)
-    require(b.has_type(found, class_of(template)))
-    if isinstance(template, External):
-        return External(found, template.example, None)
+        case External():
+            require(b.has_type(found, class_of(template)))
+            return External(found, template.example, None)
     assert isinstance(template, Virtual)
-    if template.maker is MethodType:
-        fields = [b.attribute_of(found, name) for name in ("__func__", "__self__")]
-    else:
-        require(b.equal(b.length_of(found), len(template.items)))
-        fields = [b.fetch("index", found, as_value(place)) for place in range(len(template.items))]
+    fields = _items(ctx, template, found, require)
     items = (_take(ctx, item, held, require) for item, held in zip(template.items, fields))
     return Virtual(template.maker, tuple(items), found)
+
+
+def _items(ctx: Context, template: Abstract, found: Value, require: Callable[[Value], None]) -> list[Value]:
+    """The objects in a tuple or a bound method."""
+    b, count = ctx.b, len(children(template))
+    require(b.has_type(found, class_of(template)))
+    if made_by(template, MethodType):
+        return [b.attribute_of(found, name) for name in ("__func__", "__self__")]
+    require(b.equal(b.length_of(found), count))
+    return [b.fetch("index", found, as_value(place)) for place in range(count)]

@@ -18,7 +18,7 @@ from jitfront.codegen.llvm.lower.values import (
     load_value,
     make_array,
 )
-from jitfront.codegen.runtime import arrays, filters, finalisers, frames, materialise, objects, wide_ints
+from jitfront.codegen.runtime import arrays, boxes, filters, finalisers, frames, materialise, objects, wide_ints
 from jitfront.codegen.runtime import layout as at
 from jitfront.ir import ops
 from jitfront.ir.builder import reference
@@ -142,6 +142,17 @@ def _unbox(op: ops.Unbox, context: LoweringContext) -> Lowered:
     if type is BOOL and op.python:
         return function.compare("eq", boxed, context.register(reference(True)))
     return load_value(function, function.offset(boxed, at.NUMBER), type)
+
+
+@lowers(ops.UnboxNumber)
+def _unbox_number(op: ops.UnboxNumber, context: LoweringContext) -> None:
+    context.hold_gil()
+    function, address = context.function, context.function.alloca("i64")
+    form = context.run_inline("i64", boxes.unbox_number, context.register(op.value), address)
+    is_int, whole = function.compare("eq", form, boxes.INT), function.load("i64", address)
+    converted, bits = (function.value("double", f"{how} {whole} to double") for how in ("sitofp", "bitcast"))
+    results = function.compare("ne", form, boxes.OBJECT), is_int, whole, function.select(is_int, converted, bits)
+    context.values.update(zip(op.results, results))
 
 
 @lowers(ops.UnboxWords)

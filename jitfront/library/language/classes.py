@@ -29,7 +29,7 @@ from jitfront.specialise.packages import is_standard
 from jitfront.specialise.raising import fail_with
 from jitfront.specialise.registry import Construction, TailCall, intrinsic, rule
 from jitfront.specialise.side_exits import exit_if_possible_unless
-from jitfront.specialise.state import EVERYTHING
+from jitfront.specialise.state import EVERYTHING, overriding
 from jitfront.specialise.values import (
     MISSING,
     NONE,
@@ -72,7 +72,9 @@ def construct(ctx: Context, made: Const, /, *arguments: Abstract, **keywords: Ab
         return ctx.call(Const(_initialised_model), made, Const(cls.__init__), in_python, *arguments, **keywords)
     elif _is_plain_class(ctx, cls):
         if guard_class(ctx, cls, "__init__") is not object.__init__:
-            initialise, instance = ctx.call(Const(getattr), made, Const("__init__")), ctx.call(Const(_blank), made)
+            initialise = ctx.call(Const(getattr), made, Const("__init__"))
+            with overriding(ctx, iterations=(*ctx.iterations, -1)):  # the call's own site is for its dict of keywords
+                instance = ctx.call(Const(_new_instance), made)
             return Construction(TailCall(initialise, (instance, *arguments), keywords), Const(_initialised))
         if not arguments and not keywords:
             return native_records.initialised(ctx, ctx.call(Const(_new_instance), made))
@@ -101,15 +103,16 @@ def _new_instance(ctx: Context, cls: Const) -> Abstract:
 _finished = intrinsic(native_records.initialised)
 
 
-def _blank(cls: Any) -> Any:
-    """Its site differs from that of the call, where the dict of the keywords is made."""
-    return _new_instance(cls)
+@intrinsic
+def _initialised(ctx: Context, instance: Abstract, returned: Abstract) -> Abstract:
+    if returned != NONE:
+        ctx.call(Const(_require_none), returned)
+    return native_records.initialised(ctx, instance)
 
 
-def _initialised(instance: Any, returned: Any) -> Any:
+def _require_none(returned: Any) -> None:
     if returned is not None:
         raise TypeError("__init__() should return None")
-    return _finished(instance)
 
 
 def _initialised_model(cls: Any, initialise: Any, in_python: Any, /, *arguments: Any, **keywords: Any) -> Any:

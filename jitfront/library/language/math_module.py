@@ -10,16 +10,19 @@ from typing import Any
 import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
+from jitfront.ir.builder import constant
 from jitfront.ir.ops import ELEMENTWISE
 from jitfront.ir.types import F64, I64
+from jitfront.library.language.mixed_numbers import as_float
 from jitfront.library.language.numbers import by_python, left_to_python
 from jitfront.library.language.strict import computed
 from jitfront.library.primitives import ABSENT, guard, require_type
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.materialise import box
+from jitfront.specialise.raising import check
 from jitfront.specialise.registry import overload, rule
-from jitfront.specialise.values import Abstract, Const, Object, Virtual, make_tuple
+from jitfront.specialise.values import Abstract, Const, Object, Virtual, as_scalar, make_tuple
 
 _MAY_OVERFLOW = "exp exp2 expm1 sinh cosh".split()
 _HAVE_A_DOMAIN = "sqrt log2 log10 log1p sin cos tan fmod asin acos acosh atanh".split()
@@ -39,9 +42,10 @@ def operation_for(function: str) -> str:
 def _checked(operation: str, overflows: bool, *inputs: float) -> Any:
     result = computed(operation, *inputs)
     if not np.isfinite(result):
-        if result != result and not any([x != x for x in inputs]):
+        x, y = inputs[0], inputs[-1]
+        if (result != result) & (x == x) & (y == y):
             raise ValueError("math domain error")
-        if result == result and all([np.isfinite(x) for x in inputs]):
+        if (result == result) & np.isfinite(x) & np.isfinite(y):
             if overflows:
                 raise OverflowError("math range error")
             raise ValueError("math domain error")
@@ -51,14 +55,16 @@ def _checked(operation: str, overflows: bool, *inputs: float) -> Any:
 def _apply(name: str, ctx: Context, /, *arguments: Abstract) -> Abstract:
     if len(arguments) != ELEMENTWISE[operation := operation_for(name)].arity:
         raise Unsupported(Reason.SIGNATURE("this number of arguments"))
-    inputs = [ctx.call(Const(real), x) for x in arguments]
-    if name in _NEVER_FAIL:
+    inputs = [as_float(ctx, x) or ctx.call(Const(real), x) for x in arguments]
+    if name == "sqrt" and (x := as_scalar(inputs[0])):  # by far the commonest, and one test does for it
+        check(ctx, ctx.b.invert(ctx.b.less(x.value, constant(0, F64))), ValueError, "math domain error")
+    if name in (*_NEVER_FAIL, "sqrt"):
         return ctx.call(Const(computed), Const(operation), *inputs)
     return ctx.call(Const(_checked), Const(operation), Const(name in _MAY_OVERFLOW), *inputs)
 
 
 for _name in (*_MAY_OVERFLOW, *_HAVE_A_DOMAIN, *_NEVER_FAIL):
-    rule(getattr(math, _name))(functools.partial(_apply, _name))
+    rule(getattr(math, _name), splits=False)(functools.partial(_apply, _name))
 
 
 @overload(math.hypot)

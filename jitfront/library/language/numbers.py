@@ -26,7 +26,7 @@ from jitfront.specialise.side_exits import exit_unless
 from jitfront.specialise.values import Abstract, Const, Scalar, Virtual, describe, python_number
 
 _LADDER = (BOOL, I64, F64, C128)
-_EXACT = 2**53  # ints up to here are floats too
+EXACT = 2**53  # ints up to here are floats too
 _BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor")
 _KEEPS_REALS = sys.version_info >= (3, 14)  # before, a real operand first became a complex number
 
@@ -100,7 +100,7 @@ def _compare(ctx: Context, name: ops.Function, x: Value, y: Value, type: ScalarT
     b = ctx.b
     rounded = strict.compare(ctx, name, b.cast(x, type), b.cast(y, type))
     whole, other = (x, y) if x.type is I64 else (y, x)
-    if type is I64 or whole.type is not I64 or max(-whole.low, whole.high) <= _EXACT:
+    if type is I64 or whole.type is not I64 or max(-whole.low, whole.high) <= EXACT:
         return rounded
     # Where the int rounds to the float, they are compared as ints, unless that float is 2**63.
     real = b.apply("real", other) if type is C128 else other
@@ -122,7 +122,7 @@ def _integer(ctx: Context, name: ops.Function, x: Value, y: Value) -> Abstract:
     if name == "power":
         return _integer_power(ctx, x, y)
     if name == "divide":
-        exact = b.all(*(b.all(b.at_most(n, _EXACT), b.at_least(n, -_EXACT)) for n in (x, y)))
+        exact = b.all(*(b.all(b.at_most(n, EXACT), b.at_least(n, -EXACT)) for n in (x, y)))
         return either(
             ctx,
             exact,

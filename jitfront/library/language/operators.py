@@ -18,7 +18,7 @@ from jitfront.ir.ranges import exact_bounds, fits
 from jitfront.ir.types import BOOL, I64
 from jitfront.library.arrays import indexing, ufuncs
 from jitfront.library.arrays.operands import integer, is_sequence, selected_by, without_enum
-from jitfront.library.language import comparing, consuming, functions, lists, numbers, sequences, strict  # noqa: F401
+from jitfront.library.language import comparing, consuming, functions, lists, mixed_numbers, numbers, sequences, strict  # noqa: F401
 from jitfront.library.language.objects import modelled_method, special_method
 from jitfront.library.language.reducing import is_reduced
 from jitfront.specialise import binding, iterators, tables, texts
@@ -176,6 +176,8 @@ def _by_method(ctx: Context, name: str, in_place: bool, a: Abstract, b: Abstract
 def _split_binary(name: str, ufunc: np.ufunc, in_place: bool, ctx: Context, a: Abstract, b: Abstract, /) -> Abstract:
     if texts.needs_no_split(ctx, name, in_place, a, b):
         return ctx.call(Const(texts.operate), Const(name), Const(in_place), a, b)
+    if result := mixed_numbers.operate(ctx, function_named(ufunc.__name__), a, b):
+        return result
     return split(ctx, ufuncs.merge_options(ctx, ufunc, a, b), lambda pair: _binary(ctx, name, ufunc, in_place, *pair))
 
 
