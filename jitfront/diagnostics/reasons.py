@@ -114,6 +114,7 @@ class Reason(enum.Enum):
     TOO_LARGE = "{} of more than {:,} {}", _SPLIT
     TOO_DEEP = "{} nested this deeply", _SPLIT
     OVER_BUDGET = "more code than the budget allows", "its hot loops and helpers compile; fullgraph=True has no budget"
+    PARTS_SUFFICE = "code around hot parts that are native already", "nothing is lost: it takes little of the time"
     UNPROFITABLE = "code that would not beat the interpreter", "see what else in it runs in Python"
     FREQUENT_EXITS = "code that kept leaving its work to Python, for {}", "{}"
 

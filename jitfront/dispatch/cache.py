@@ -93,7 +93,10 @@ class Cache:
             return function
         tier, is_observed = family.tier_for(function), variant.assessment.runs == "observed"
         instead: Callable[..., Any] = tier.observed(function) if is_observed else tier.refused(function)
-        if instead is function and not is_observed:
+        if family.saves_up(variant.assessment):
+            if family.has_saved_enough():
+                self._retire(variant, family.history, Feedback.LONG_RUN)
+        elif instead is function and not is_observed:
             with LOCK:
                 self._withheld.pop(variant, None)
                 self.install(self.variants)
@@ -211,17 +214,23 @@ class Cache:
             family.skip_observing()
         history, dynamic, exits = family.history, settings.config.dynamic, ExitCounts(self.table.hits)
 
+        def learn(why: Feedback) -> None:
+            if why is Feedback.EXITS or family.can_replace(variant.assessment):
+                self._retire(variant, history, why)
+            else:  # code that sometimes exits is better than none
+                exits.postponed = why
+
         def on_exit(reason: str, frames: list[Any]) -> None:
             if reason != Reason.DEEP_RECURSION.code and (family.tier or may_compile()):
                 if why := family.after_exit(variant.assessment, exits, self.table.hits, reason, frames):
-                    self._retire(variant, history, why)
+                    learn(why)
 
         policy = Policy(
             fullgraph=settings.config.fullgraph,
             mode=settings.mode,
             generalise=dynamic is not False,
             generalise_all=bool(dynamic) or (dynamic is None and history.compilations >= 2),
-            on_learning=lambda: self._retire(variant, history, Feedback.TYPES),
+            on_learning=lambda: learn(Feedback.TYPES),
             config=settings.config,
             specs=settings.signature.specs if settings.signature else {},
             frozen=self.frozen,

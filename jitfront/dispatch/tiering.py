@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 BUDGET = 85_000
 """The work, as `Context.spend` counts it, that may go into a function's latest variant, its parts and its refusals."""
+NS_PER_WORK = 25_000
 NS_PER_STEP = 10
 """About what the interpreter takes for an instruction of a CFG."""
 HOT_PATH = 4
@@ -34,6 +35,9 @@ _EXIT_NS, _LEAST_CALL_NS = 30_000, 1000
 FREE_EXITS = 1000  # they cost less than a compilation, and may come from one burst of unusual calls
 _WORK_PER_EXIT = 5000  # a function that takes longer to compile waits for more exits
 _MOST_REFUSALS = 2
+_EARNED_SHARE = 1 / 10  # of the interpreter's time
+_RETRIES = (2, 6)  # the budgets, as multiples of the first, with which a function that passed it is tried again
+_LONG_CALL_NS = 1_000_000  # next to which the way through the Python tier costs nothing
 
 
 class Feedback(enum.Enum):
@@ -45,6 +49,7 @@ class Feedback(enum.Enum):
     )
     PATH = "a path that was left out proved hot", 'Use mode="PSJit", which compiles every path at once'
     EXITS = "its calls kept leaving native code", "See its side exits in explain()"
+    LONG_RUN = "it had run in Python for long enough to pay for a longer compilation", "Use fullgraph=True"
 
     def __init__(self, cause: str, hint: str) -> None:
         self.cause, self.hint = cause, hint
@@ -65,6 +70,10 @@ class CompileBudget:
     def is_spent(self) -> bool:
         return self.left < BUDGET // 32
 
+    def earn(self, python_ns: float) -> None:
+        """A program that runs for long can afford a longer wait."""
+        self.left += int(python_ns * _EARNED_SHARE / NS_PER_WORK)
+
 
 @dataclass
 class ExitCounts:
@@ -73,6 +82,8 @@ class ExitCounts:
     earlier_hits: int
     untraced: int = 0
     others: int = 0
+    postponed: Feedback | None = None
+    """Why it would have been replaced, had the budget allowed."""
 
 
 class Tier(Protocol):
@@ -83,6 +94,10 @@ class Tier(Protocol):
     def refused(self, function: FunctionType) -> Any: ...
 
     def resume(self, frames: list[Frame], exits: int) -> None: ...
+
+    def why_parts_suffice(self) -> Diagnostic | None: ...
+
+    def python_ns(self) -> float: ...
 
 
 class Family:
@@ -103,15 +118,20 @@ class Family:
         self._has_code, self._refusals = False, 0
         self._latest_work = 0  # that the budget has paid for the latest variant
         self._refusal: Diagnostic | None = None  # of all calls from now on
+        self._retries = 0
 
     def adjust(self, policy: Policy) -> Policy:
         """A quarter of the budget is kept for the function's parts. A signature promises one compilation."""
         if not self.has_budget:
             return policy
+        if self.tier and not (self._has_code or self._refusal or self._retries):
+            self._refusal = self.tier.why_parts_suffice()
+        left = self.budget.left + self._latest_work
         return policy._replace(
             may_observe=switches.observing and self._is_first,
             traces=switches.observing and policy.mode == "PIJit" and not policy.specs,
-            budget=(self.budget.left + self._latest_work) * 3 // 4,
+            budget=left * 3 // 4,
+            budget_in_all=left,
             refusal=self._refusal,
             generalise=policy.generalise or bool(self._refusal),
             generalise_all=policy.generalise_all or bool(self._refusal),
@@ -147,6 +167,24 @@ class Family:
             if self._refusals == _MOST_REFUSALS and not (self._has_code or self._refusal):
                 self.give_up(refusal_for(assessment))
 
+    def saves_up(self, assessment: Assessment) -> bool:
+        """Whether the calls that a variant sends to Python are to earn the budget for another try."""
+        may_retry = assessment.over_budget and self._retries < len(_RETRIES)
+        return may_retry and self.tier is not None and self.tier.python_ns() >= _LONG_CALL_NS
+
+    def has_saved_enough(self) -> bool:
+        """For each such call."""
+        assert self.tier is not None
+        self.budget.earn(self.tier.python_ns())
+        if self.budget.left < BUDGET * _RETRIES[self._retries]:
+            return False
+        self._retries, self._refusals, self._refusal = self._retries + 1, 0, None
+        return True
+
+    def can_replace(self, assessment: Assessment) -> bool:
+        """Whether the budget has room for another variant like this one."""
+        return True
+
     def tier_for(self, function: FunctionType) -> Tier:
         assert self._new_tier is not None
         self.tier = self.tier or self._new_tier(self, function)
@@ -167,7 +205,12 @@ class Family:
         counts.others += 1
         self.resume(frames, counts.others)
         covered = self.time_covered(assessment, hits - counts.earlier_hits)
-        if counts.others < FREE_EXITS or counts.others * _EXIT_NS < covered / 16:
+        are_frequent = counts.others >= FREE_EXITS and counts.others * _EXIT_NS >= covered / 16
+        if counts.postponed and (are_frequent or counts.others * self.time_per_exit() > assessment.work * NS_PER_WORK):
+            self.budget.left += assessment.work  # waiting any longer would cost more
+            why, counts.postponed = counts.postponed, None
+            return why
+        if not are_frequent:
             return None
         self.give_up(Reason.FREQUENT_EXITS(BY_CODE[reason]()))
         return Feedback.EXITS
@@ -178,6 +221,9 @@ class Family:
     def time_covered(self, assessment: Assessment, hits: int) -> float:
         """The nanoseconds that the interpreter would have taken for a variant's calls."""
         return hits * max(assessment.python_ns, _LEAST_CALL_NS)
+
+    def time_per_exit(self) -> float:
+        return _EXIT_NS
 
     def give_up(self, why: Diagnostic) -> None:
         self._refusal = why

@@ -72,6 +72,8 @@ class Policy(NamedTuple):
     """Whether to leave out the paths that observed calls have not taken."""
     budget: int | None = None
     """The most work to spend. With a budget the Python tier stands behind the code, and takes what does not pay."""
+    budget_in_all: int = 0
+    """The most for specialising and the stages after it together."""
     refusal: Diagnostic | None = None
     """Why the call is to run in Python, if that is decided already. Only its arguments are then guarded."""
     on_exit: ExitHook | None = None

@@ -20,6 +20,8 @@ _LEAST_SHARE, _LARGE_SHARE = -6, 8  # powers of two
 class BlockProfile:
     parent: BlockProfile | None
     """That of the head of the loop around the block, or else of the function's first block."""
+    size: int
+    """Its instructions."""
     count: int = 0
     results: dict[int, list[Abstract | None]] = field(default_factory=dict)
     """By step, the templates of an instruction's results or of a loop's items. None stands for any other object."""

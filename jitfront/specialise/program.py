@@ -156,8 +156,8 @@ def _work_after_specialising(ctx: Context, body: Region) -> int:
 
 
 def _require_room(ctx: Context, work: int) -> None:
-    """Finished code may also use the quarter of the budget that was kept for its parts, which now need none."""
-    if ctx.policy.budget is not None and ctx.work + work > ctx.policy.budget * 4 / 3:
+    """Finished code may also use the share of the budget that was kept for its parts, which now need none."""
+    if ctx.policy.budget is not None and ctx.work + work > ctx.policy.budget_in_all:
         raise GiveUp(Reason.OVER_BUDGET())
 
 

@@ -27,6 +27,7 @@ from jitfront.dispatch.python_tier.rewriting import (
     rewrite_function,
     rewrite_loop,
 )
+from jitfront.dispatch.tiering import NS_PER_STEP
 from jitfront.frontend import protocol
 from jitfront.frontend.cfg import CFG, Immediate, Instruction, Next, Operand, registers_read
 from jitfront.frontend.read import register
@@ -179,6 +180,7 @@ class LoopPart(Part):
             self.heat += rest
             self._postponed += rest
             self.shared.clock.bulk += rest
+            self.shared.budget.earn(rest * NS_PER_STEP)
             if not self.is_due and self._postponed < parts.WORTH_COMPILING and not self._is_too_small():
                 return
         if self.region.closes_outer_block:
@@ -217,8 +219,11 @@ class LoopPart(Part):
         self._exits += 1
         self._completed += done if isinstance(done, float) else 0
 
+    def heat_per_exit(self) -> float:
+        return self.heat / max(self.iterations, 1)
+
     def heat_covered(self, hits: int) -> float:
-        return max(hits - self._exits, 0) * self.mean_heat() + self._completed * self.heat / max(self.iterations, 1)
+        return max(hits - self._exits, 0) * self.mean_heat() + self._completed * self.heat_per_exit()
 
 
 def _decline() -> None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import collections
 import enum
+import math
 import sys
 import weakref
 from collections.abc import Callable, Iterator
@@ -38,6 +39,7 @@ WORTH_COMPILING = 5_000_000
 
 _DUE_SHARE = 1 / 16  # a loop or callee with this share of a refused part's heat is tried
 _STACK_TO_COMPILE = 300  # frames
+_MOST_WORK_PER_STEP = 100  # a part that passes the budget with less is large, and did not just blow up
 _MISSES_FOR_FREE = 8  # calls that native code may decline, besides one for every 16 that it takes
 
 
@@ -72,6 +74,8 @@ class Shared:
     """For the blocks of a loop's compiled form: the loop, and the number of the block that each copies, if any."""
     has_float_sentinel: bool = False
     """Whether a function that has been seen so far tests for one with `is`."""
+    too_large: float = math.inf
+    """The code size from which a part is known not to fit in the budget."""
     stage_changes: int = 0
     """How often a part has changed its stage, so that plans can be kept in between."""
 
@@ -104,6 +108,7 @@ class Part:
         self.profiles: list[BlockProfile] = []  # of its own blocks
         self.entries = self.steps = 0
         self.heat = 0.0
+        self.work = 0  # that its native code took to compile
         self.cache: VariantCache | None = None
         self._since = 0, 0.0
         self._misses = 0
@@ -149,10 +154,17 @@ class Part:
     def is_hot(self) -> bool:
         return self.is_due or self.steps >= 2 * HOT or self.heat >= WORTH_COMPILING
 
+    def code_size(self) -> int:
+        """The instructions that were seen to run, in it and in all that it enters."""
+        return sum(block.size for part in self.descendants() for block in part.profiles if block.count)
+
+    def arrays_seen(self) -> list[Array]:
+        blocks = (block for part in self.descendants() for block in part.profiles)
+        return [x for block in blocks for seen in block.results.values() for x in seen if isinstance(x, Array)]
+
     def has_steady_arrays(self) -> bool:
         """Whether it was seen to make arrays, each always of one shape. Constant sizes then make far less code."""
-        blocks = (block for part in self.descendants() for block in part.profiles)
-        arrays = [x for block in blocks for seen in block.results.values() for x in seen if isinstance(x, Array)]
+        arrays = self.arrays_seen()
         return bool(arrays) and all(isinstance(size, Constant) for array in arrays for size in array.shape)
 
     def _is_too_small(self) -> bool:
@@ -168,7 +180,7 @@ class Part:
         """For a part that has become hot. If it is not refused, its next entry compiles it."""
         if self._is_too_small():
             self.refuse(Reason.UNPROFITABLE())
-        elif self.shared.budget.is_spent:
+        elif self.shared.budget.is_spent or self.code_size() >= self.shared.too_large:
             self.refuse(Reason.OVER_BUDGET())
         elif self.shared.has_float_sentinel:
             self.refuse(Reason.IDENTITY("in a program that applies `is` to a float"))
@@ -258,10 +270,18 @@ class Part:
     def note_compilation(self, assessment: Assessment) -> None:
         if assessment.runs != "native":
             self.why = refusal_for(assessment)
-        elif self.cache and not (self.cache.variants or self.cache.table.hits):
+            if assessment.over_budget and assessment.work < (size := self.code_size()) * _MOST_WORK_PER_STEP:
+                self.shared.too_large = min(self.shared.too_large, size / 2)  # since half of the budget is gone
+            return
+        self.work = max(self.work, assessment.work)
+        if self.cache and not (self.cache.variants or self.cache.table.hits):
             # The parts around this one should now be judged by the rest of their work.
             self.shared.clock.steps -= self.steps
             self.shared.clock.bulk -= self.heat - self.steps
+
+    def heat_per_exit(self) -> float:
+        """The most that Python has to do before native code takes over again."""
+        return self.mean_heat()
 
     def heat_covered(self, hits: int) -> float:
         """What native code has taken off the interpreter in so many entries."""
@@ -313,6 +333,12 @@ class _PartFamily(Family):
     def note_compilation(self, assessment: Assessment) -> None:
         self.budget.left -= assessment.work
         self._part.note_compilation(assessment)
+
+    def can_replace(self, assessment: Assessment) -> bool:
+        return assessment.work < self.budget.left
+
+    def time_per_exit(self) -> float:
+        return super().time_per_exit() + NS_PER_STEP * self._part.heat_per_exit()
 
     def resume(self, frames: list[Frame], exits: int) -> None:
         self._part.shared.resume(frames, exits)

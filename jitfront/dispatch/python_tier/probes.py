@@ -40,7 +40,7 @@ class Probes:
         self, cfg: CFG, profile: Profile, clock: Clock, on_call: Callable[[], None], on_return: Callable[[], None]
     ) -> None:
         self.cfg, self.clock, self.on_call, self.on_return = cfg, clock, on_call, on_return
-        self.blocks = [BlockProfile(None) for _ in cfg.blocks]
+        self.blocks = [BlockProfile(None, len(block.instructions) + 1) for block in cfg.blocks]
         for block in self.blocks[1:]:
             block.parent = self.blocks[0]
         for head, members in structure_of(cfg).loops.items():  # outer loops first
@@ -59,7 +59,7 @@ class Probes:
         return self._clean_ups.get(number)
 
     def counter(self, number: int) -> Callable[[], None]:
-        block, clock, steps = self.blocks[number], self.clock, len(self.cfg.blocks[number].instructions) + 1
+        block, clock, steps = self.blocks[number], self.clock, self.blocks[number].size
 
         def count() -> None:
             block.count += 1

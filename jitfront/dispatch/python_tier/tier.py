@@ -9,11 +9,12 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from jitfront.codegen.interruptions import LOCK, may_compile
+from jitfront.diagnostics.reasons import Diagnostic, Reason
 from jitfront.dispatch.config import Mode
 from jitfront.dispatch.python_tier.functions import FunctionPart, LoopPart
 from jitfront.dispatch.python_tier.parts import CallSite, NewCache, Part, Shared, Stage
 from jitfront.dispatch.python_tier.rewriting import LoopUse, Rewritten
-from jitfront.dispatch.tiering import CompileBudget
+from jitfront.dispatch.tiering import NS_PER_STEP, CompileBudget
 from jitfront.frontend.cfg import Unreadable
 from jitfront.frontend.protocol import HEAP_TYPE_FLAG, initialised
 from jitfront.frontend.read import read_cfg
@@ -29,6 +30,8 @@ MAX_OBSERVED_CODE = 20_000
 
 _OBSERVED_EXITS = 8  # of one variant; later ones resume without probes. After half of these its parts are tried.
 _ROOT_OVERHEAD = 1000  # heat, for a call that reaches the tier by way of a miss
+_COSTLY_PARTS = 16_000  # work
+_SMALL_REST = 1 / 16  # of the heat of the native parts
 
 
 class PythonTier:
@@ -37,8 +40,9 @@ class PythonTier:
     ) -> None:
         self._root, self._mode = root.__code__, mode
         self._shared = Shared(profile, budget, new_cache, self.resume)
-        self._parts: dict[tuple[int, int], tuple[FunctionPart | None, object]] = {}
+        self._parts: dict[tuple[int, int], tuple[FunctionPart | None, tuple[object, object]]] = {}
         self._observed_code = 0
+        self._is_done = False  # whether no more parts are worth compiling
 
     def parts(self) -> Iterator[Part]:
         for function, _ in list(self._parts.values()):
@@ -82,11 +86,31 @@ class PythonTier:
         """
         if (part := self._part_for(function)) is None:
             return function
-        if part.stage is Stage.REFUSED:
+        if part.stage is Stage.REFUSED or (part.stage is Stage.OBSERVED and self._is_done):
             part.settle()
         elif part.stage is Stage.OBSERVED and part.entries:
             part.refuse(None)
         return function if part.stage is Stage.SETTLED and part.saving() < _ROOT_OVERHEAD else part.to_call(function)
+
+    def why_parts_suffice(self) -> Diagnostic | None:
+        """After an observed call. Compiling the whole function would compile its native parts a second time."""
+        native = [part for part in self.parts() if part.stage is Stage.NATIVE]
+        work = sum(part.work for part in native)
+        if work > _COSTLY_PARTS and self._is_rest_small(native):
+            self._is_done = True
+            return Reason.PARTS_SUFFICE()
+        return Reason.OVER_BUDGET() if work > max(self._shared.budget.left, 0) else None
+
+    def _is_rest_small(self, native: list[Part]) -> bool:
+        """Code on arrays gains from the sizes that only the whole function knows."""
+        clock = self._shared.clock
+        is_small = clock.steps + clock.bulk < _SMALL_REST * sum(part.heat for part in native)
+        return is_small and not any(part.arrays_seen() for part in native)
+
+    def python_ns(self) -> float:
+        """What a call still spends in the interpreter, as far as it was observed."""
+        roots = (part for part, (code, _) in list(self._parts.values()) if part and code is self._root)
+        return NS_PER_STEP * max((part.heat / max(part.entries, 1) for part in roots), default=0)
 
     # Calls in the tier
 
