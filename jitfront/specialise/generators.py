@@ -17,6 +17,7 @@ from jitfront.specialise.context import Context
 from jitfront.specialise.control import Merge
 from jitfront.specialise.deoptimisation import StartedGenerator
 from jitfront.specialise.handlers import PARKED, PARKED_NAMES
+from jitfront.specialise.keep_alive import still_needed
 from jitfront.specialise.resumable import RESUMABLE
 from jitfront.specialise.side_exits import EFFECTS_IN_GENERATORS, has_python, place_of
 from jitfront.specialise.state import Activation, Label, Registers, overriding
@@ -80,7 +81,11 @@ class _Loop:
     def __init__(self, ctx: Context, end: Next, run_body: RunBody, may_merge: bool) -> None:
         self.ctx, self.iterator, self.run_body, self.may_merge = ctx, end.iterator, run_body, may_merge
         self.position, self.consumer = ctx.position, ctx.position.activation
-        ctx.set_registers(ctx.state.registers | {end.iterator: NONE})
+        registers = ctx.state.registers | {end.iterator: NONE}
+        if self.consumer.library:  # whose parameter may still hold the generator, which no side exit could rebuild
+            live = self.consumer.structure.live[self.position.block][0]
+            registers = still_needed(ctx, registers, live, ctx.state.heap)
+        ctx.set_registers(registers)
         self.names = sorted(ctx.state.registers)
         self.frame = ctx.allocate(tuple, self._parked(), ctx.site)
 

@@ -127,6 +127,8 @@ def _signature(value: Abstract, exact: bool) -> Hashable:
     if isinstance(value, Choice):
         options = frozenset(_signature(option, exact) for option in value.options)
         return options if len(options) > 1 else next(iter(options))
+    if class_of(value) is str and not (exact and isinstance(value, Const)):
+        return str if exact else "simple"
     if isinstance(value, Virtual):
         if isinstance(value.maker, HeapNode) and value.maker.ref.cls is list:
             return list
@@ -134,7 +136,7 @@ def _signature(value: Abstract, exact: bool) -> Hashable:
         return maker, tuple(_signature(item, exact) for item in value.items)
     if isinstance(value, NativeList):
         return list
-    if not exact and (as_scalar(value) or value == NONE or class_of(value) is str):
+    if not exact and (as_scalar(value) or value == NONE):
         return "simple"
     return (value.element, value.rank) if isinstance(value, Array) and not exact else kind(value)
 

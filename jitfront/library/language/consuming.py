@@ -26,6 +26,15 @@ def _as_set(items: Any, /) -> Any:
     return result
 
 
+@consumer(dict)
+def _as_dict(pairs: Any, /, **more: Any) -> Any:
+    result = {}
+    for key, value in pairs:
+        result[key] = value
+    result.update(more)
+    return result
+
+
 @consumer(list.extend)
 def _extend(result: Any, items: Any, /) -> None:
     for item in items:
