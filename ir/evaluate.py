@@ -525,6 +525,10 @@ def _build(materialisation: Materialisation, values: Sequence[Any], made: dict[i
             chosen = values[rest[0]]
             assert 0 <= chosen < len(rest) - 1, f"choice {chosen} of {len(rest) - 1}"
             return _build(rest[1 + chosen], values, made)
+        case "once":
+            if (key := id(values[rest[0]])) not in made:
+                made[key] = _build(rest[1], values, made)
+            return made[key]
         case "rows" | "last_rows":
             rows = values[rest[0]]
             if rows.last is None and id(rows) not in made:

@@ -14,6 +14,7 @@ A *materialisation* says how to build a Python object from an operation's operan
     ("tuple", *items)      likewise "list", and "dict" with keys and values in turn
     ("call", f, *items)    the result of calling f; it may raise
     ("choice", k, *items)  only the item that operand k, an i64, selects
+    ("once", k, item)      the object that the first of these with the constant k has built. Later ones need no item
     ("rows", k, item)      a list with an item per row of operand k; in `item`, the row's fields are numbered on from
                            the last operand (or enclosing field). One list gives one object within a materialisation.
     ("last_rows", k, item) likewise, for a list that is never written again: it gives that object from now on

@@ -401,7 +401,7 @@ def _check_materialisation(materialisation: Any, types: Sequence[Type]) -> None:
         raise _Broken(f"{materialisation!r} is no materialisation")
     kind, *items = materialisation
     kind = kind.removeprefix("last_") if kind in ("last_rows", "last_record") else kind
-    if kind in ("value", "python", "choice", "rows", "record", "table"):
+    if kind in ("value", "python", "choice", "once", "rows", "record", "table"):
         position = items.pop(0) if items else None
         if type(position) is not int or not 0 <= position < len(types):
             raise _Broken(f"a '{kind}' materialisation names no operand")
@@ -411,6 +411,7 @@ def _check_materialisation(materialisation: Any, types: Sequence[Type]) -> None:
             "record": given == RECORD,
             "python": given in PYTHON_TYPES.values(),
             "choice": given is I64,
+            "once": given == OBJECT,
             "rows": isinstance(given, ListType),
             "table": given == ListType((I64,)),
         }
@@ -420,6 +421,7 @@ def _check_materialisation(materialisation: Any, types: Sequence[Type]) -> None:
         **dict.fromkeys(("value", "python", "record"), not items),
         **dict.fromkeys(("call", "choice"), bool(items)),
         **dict.fromkeys(("tuple", "list"), True),
+        "once": len(items) <= 1,
         "rows": len(items) == 1,
         "table": len(items) == 2,
         "dict": len(items) % 2 == 0,

@@ -137,7 +137,10 @@ def emit_materialised(
     # A table that is never written again can give back its memory.
     keeps_objects = shared or ctx.outlines or any(map(is_native_table, reached))
     rows = "last_rows" if keeps_objects and (kind is ops.Exit or _is_returning(ctx)) else "rows"
-    return _Writer(ctx, heap, shared, {}, rows).emit(kind, value)
+    writer = _Writer(ctx, heap, shared, {}, rows)
+    if kind is ops.Exit and shared and not ctx.policy.standalone and not any(map(writer.own_closure, reached)):
+        writer.keys = {}
+    return writer.emit(kind, value)
 
 
 def _is_returning(ctx: Context) -> bool:
@@ -330,7 +333,10 @@ def describe_rows(ctx: Context, op: ops.Materialise, items: Mapping[int, Abstrac
 
 
 class _Writer:
-    """Describes a value as `ir/ops.py` defines. A `shared` part is boxed first, once, by a writer of its own."""
+    """Describes a value as `ir/ops.py` defines. A `shared` part is boxed first, once, by a writer of its own.
+
+    A function may have hundreds of side exits, so each is one operation, whose shared parts have `keys`.
+    """
 
     def __init__(
         self, ctx: Context, heap: Heap, shared: set[object], boxed: dict[object, Value | None], rows: str
@@ -338,7 +344,8 @@ class _Writer:
         self.ctx, self.heap, self.shared, self.boxed, self.rows = ctx, heap, shared, boxed, rows
         self.operands: dict[Value, int] = {}
         self.fields: dict[Value, int] = {}  # of the list rows being described, numbered from -1 down
-        self.in_option = False
+        self.in_option = self.may_be_skipped = False
+        self.keys: dict[object, Constant] | None = None
 
     def emit(self, kind: type[SomeMaterialise], value: Abstract, own: object = None) -> SomeMaterialise:
         """`own` is the identity of the shared part that this operation is to box."""
@@ -359,15 +366,19 @@ class _Writer:
         if made := object_for(self.ctx, value):
             return "value", self._number(made)
         identity = _identity(value) if self.shared else None
-        if identity in self.shared and identity != own and self._can_box_first(value, identity):
-            return "value", self._number(self._box_once(value, identity))
+        if identity in self.shared and identity != own:
+            if self.keys is not None:
+                return self._once(value, identity, self.keys)
+            if self._can_box_first(value, identity):
+                return "value", self._number(self._box_once(value, identity))
         match value:
             case Virtual(origin=Value() as origin):
                 return "value", self._number(origin)
             case Virtual() if value.maker is growing:
                 return self.write(value.items[0])
             case Virtual(possible_origin=(has_origin, origin)):
-                made_anew = self.write(replace(value, possible_origin=None), identity)
+                with overriding(self, may_be_skipped=True):
+                    made_anew = self.write(replace(value, possible_origin=None), identity)
                 return "choice", self._number(has_origin), made_anew, ("value", self._number(origin))
             case Virtual() if value.maker in _DISPLAYS and self._is_large_literal(value):
                 made = concrete(value)
@@ -390,7 +401,7 @@ class _Writer:
                     _escape(self.ctx, value)
                 return self.write(self.heap[value.number])
             case Choice():
-                with overriding(self, in_option=True):
+                with overriding(self, in_option=True, may_be_skipped=True):
                     return "choice", self._number(value.tag), *self._each(value.options)
             case NativeList():
                 return self.rows, self._number(value.value), self.row(self.ctx.decisions.list_items[value.site] or NONE)
@@ -413,11 +424,27 @@ class _Writer:
     def _each(self, values: Sequence[Abstract]) -> list[Materialisation]:
         return [self.write(value) for value in values]
 
+    def _once(self, value: Abstract, identity: object, keys: dict[object, Constant]) -> Materialisation:
+        """After a mention that may be skipped, the next one has to describe it again."""
+        key = keys.get(identity) or keys.setdefault(identity, reference(len(keys)))
+        if identity not in self.boxed:
+            self.boxed[identity] = None
+            item = self.write(value, identity)
+            self.boxed[identity] = key
+            if self.may_be_skipped:
+                del self.boxed[identity]
+            return "once", self._number(key), item
+        if self.boxed[identity] is not None:
+            return "once", self._number(key)
+        if isinstance(value, VirtualContainer):  # it holds itself
+            _escape(self.ctx, value)
+        return self.write(value, identity)
+
     def _box_once(self, value: Abstract, identity: object) -> Value:
         def emit(kind: type[ops.Materialise], part: Abstract, own: object = None) -> Value:
             return _Writer(self.ctx, self.heap, self.shared, self.boxed, self.rows).emit(kind, part, own).result
 
-        if identity not in self.boxed and (content := self._own_closure(value)):
+        if identity not in self.boxed and (content := self.own_closure(value)):
             self.boxed[identity] = cell = emit(ops.Box, Virtual(CellType, ()))
             emit(ops.Pycall, Virtual(setattr, (Object(cell), Const("cell_contents"), content)))
         elif identity not in self.boxed:
@@ -428,7 +455,7 @@ class _Writer:
             _escape(self.ctx, value)
         return boxed
 
-    def _own_closure(self, cell: Abstract) -> Abstract | None:
+    def own_closure(self, cell: Abstract) -> Abstract | None:
         """What a cell holds, if that is a function that refers to the cell: an inner function that is recursive."""
         if not isinstance(cell, VirtualContainer) or self.heap[cell.number].maker is not protocol.make_cell:
             return None
@@ -439,7 +466,8 @@ class _Writer:
     def row(self, template: Abstract, width: int = 0) -> Materialisation:
         """A table's has a `width`: so many items follow the hash in each entry."""
         outer, fields = self.fields, [Value(type) for type in templates.phi_types(template)]
-        with overriding(self, fields=outer | {value: -len(outer) - 1 - place for place, value in enumerate(fields)}):
+        numbered = {value: -len(outer) - 1 - place for place, value in enumerate(fields)}
+        with overriding(self, fields=outer | numbered, may_be_skipped=True):
             item = templates.instantiate(None, template, fields)
             return self.write(make_tuple(children(item)[1:] or [NONE] * width) if width else item)
 

@@ -192,6 +192,7 @@ _TESTS: dict[type[Op], float] = {
     ops.DirectCall: 10.0,
     ops.Matches: 0.3,
     ops.Unbox: 0.3,
+    ops.UnboxNumber: 1.0,
     ops.UnboxWords: 3.0,
     ops.Unchanged: 10.0,
     ops.FloatErrorsIgnored: 15.0,

@@ -79,6 +79,7 @@ def _node(kind: int, place: int = 0, detail: int = 0, rank: int = 0, items: Sequ
 class _Encoder:
     def __init__(self, context: LoweringContext) -> None:
         self.context, self.size = context, context.spills.size
+        self.keys: dict[int | None, _Encoded] = {}
 
     def reserve(self, type: Type, shared: bool = False) -> _Encoded:
         place, self.size = self.size, self.size + byte_size(type)
@@ -97,6 +98,9 @@ class _Encoder:
         type, place, constant, shared = operands[rest[0]]
         if kind == "choice":
             return _node(at.MAKE_CHOICE, place, items=self.nodes(rest[1:], operands))
+        if kind == "once":  # the run-time knows each by an address
+            self.keys[constant] = self.keys.get(constant) or self.reserve(OBJECT)
+            return _node(at.MAKE_SHARED, self.keys[constant].place, items=self.nodes(rest[1:], operands))
         if kind == "python":
             return _node(_PYTHON_NUMBERS[type], place)
         if kind in ("record", "last_record"):
