@@ -19,11 +19,11 @@ from jitfront.ir import ops
 from jitfront.ir.arrays import underlying
 from jitfront.ir.builder import Scope
 from jitfront.ir.graph import Constant, Graph, Location, Op, Region, Value
-from jitfront.ir.types import ListType
 from jitfront.records import NamedTuple, dataclass
 from jitfront.specialise.aborts import GiveUp, NeedsProfile, Restart, Unsupported
 from jitfront.specialise.builders import BodyBuilder, CheckingBuilder, Checks, EntryBuilder
 from jitfront.specialise.decisions import Decisions, Verdict
+from jitfront.specialise.decisions import Layout as Layout
 from jitfront.specialise.policy import History, Policy
 from jitfront.specialise.state import USED_UP, Activation, Heap, PendingJump, Position, Registers, State, overriding
 from jitfront.specialise.stores import Accesses, Assumptions
@@ -171,16 +171,6 @@ class Stop(enum.Enum):
 
     EXIT = enum.auto()
     RAISE = enum.auto()
-
-
-class Layout(NamedTuple):
-    """The fields of the native records of one site, as far as they are known. See `native_records.py`."""
-
-    site: Site
-    template: Abstract | None
-    fields: dict[str, Abstract]  # the template of each
-    places: dict[str, int]  # where the IR values of each begin
-    type: ListType  # of those, as if they were a row
 
 
 class Mark(NamedTuple):

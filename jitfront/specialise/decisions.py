@@ -8,7 +8,7 @@ from dataclasses import field
 from types import CodeType
 from typing import Any, NoReturn, TypeVar
 
-from jitfront.ir.graph import Graph, Location
+from jitfront.ir.graph import Graph, Location, Op
 from jitfront.ir.types import ListType
 from jitfront.records import NamedTuple, dataclass
 from jitfront.specialise.aborts import Restart
@@ -38,12 +38,23 @@ class Copies:
     arguments: Abstract | None = None  # a template that covers them all
 
 
+class Layout(NamedTuple):
+    """The fields of the native records of one site, as far as they are known. See `native_records.py`."""
+
+    site: Site
+    template: Abstract | None
+    fields: dict[str, Abstract]  # the template of each
+    places: dict[str, int]  # where the IR values of each begin
+    type: ListType  # of those, as if they were a row
+
+
 class Subroutine(NamedTuple):
     """One of the library's functions, compiled for one signature. See `subroutines.py`."""
 
     graph: Graph
     result: Abstract  # a template
     written: frozenset[int | None]  # the places of the graph's arguments that it writes to; None for anything else
+    layout_uses: list[tuple[Layout, Op | None]]  # as in the `Context`
 
 
 @dataclass(eq=False, repr=False)
@@ -132,6 +143,9 @@ class Decisions:
         ]
         self.list_items.update(dict.fromkeys(holders))
         return holders
+
+    def is_outdated(self, layout: Layout) -> bool:
+        return layout.template is not self.list_items.get(layout.site)
 
     def list_site(self, site: Site) -> Site:
         while site in self.merged_lists:

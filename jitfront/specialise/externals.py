@@ -6,6 +6,7 @@ where the program reads it. Writes go straight through, so they survive errors a
 
 from __future__ import annotations
 
+import abc
 import enum
 import gc
 import itertools
@@ -28,11 +29,12 @@ from jitfront.ir.graph import Value, next_serial
 from jitfront.mutability import has_dynamic_length
 from jitfront.signature import Entry, Nesting
 from jitfront.specialise import in_place, provisional
-from jitfront.specialise.aborts import NeedsProfile, Restart
+from jitfront.specialise.aborts import NeedsProfile, Restart, Unsupported
 from jitfront.specialise.assumptions import any_changed, expect_no_store
 from jitfront.specialise.builders import ObjectBuilder
 from jitfront.specialise.context import FINALISERS, Context, Watched
 from jitfront.specialise.control import unless
+from jitfront.specialise.decisions import insist_on
 from jitfront.specialise.entry_guards import observe, observe_length, pin
 from jitfront.specialise.examples import has_finaliser, is_instance, template_of
 from jitfront.specialise.guards import EntryGuard, Expects
@@ -76,6 +78,7 @@ from jitfront.specialise.values import (
 
 ABSENT = Const(MISSING)
 
+_CLASS_VARIABLE = "is assigned on a class"  # with a name, in `Decisions.fixed`
 _DATA = (int, float, np.float64, np.ndarray, list, dict)
 _GUESSED = (list, FunctionType, CellType, *TABLES, object)  # the last stands for a table's keys
 _TESTS = (operator.is_, operator.is_not, operator.truth, operator.not_, operator.eq, operator.ne)
@@ -386,6 +389,8 @@ def fixed_object(ctx: Context, example: Any, source: Source | None = None) -> Ex
 def guard_class(ctx: Context, cls: type, name: str) -> Any:
     """The class's attribute as it is, for deciding what an access means."""
     held, holder = class_attribute(cls, name), fixed_object(ctx, cls)
+    if read_class_variable(ctx, cls, name):
+        return held
     if ctx.policy.frozen is not None:
         held = _frozen(ctx, holder, name, held)
     guard = pin(ctx, held, source_at(ctx, "class", holder, name))
@@ -408,11 +413,37 @@ def read_class(ctx: Context, cls: type, name: str) -> Abstract | None:
     held = class_attribute(cls, name)
     if ctx.policy.frozen is not None or type(held) not in (FunctionType, *WRAPPERS, int, float, str):
         return None
+    if number := read_class_variable(ctx, cls, name):
+        return number
     holder = fixed_object(ctx, cls)
     before, value = _watched(ctx, "class", holder, name, held, None)
     if _may_be_replaced(ctx, cls, name):
         exit_unless(ctx, ctx.b.identical(ctx.b.fetch("class", holder.value, reference(name)), before), Reason.CHANGED)
     return value
+
+
+def read_class_variable(ctx: Context, cls: type, name: str) -> Abstract | None:
+    """A class's number under a name that the function assigns on classes, as in `Node.count += 1`. Else None."""
+    if (_CLASS_VARIABLE, name) not in ctx.decisions.fixed or type(class_attribute(cls, name)) not in (int, float):
+        return None
+    found = read(ctx, "class", fixed_object(ctx, cls), name)
+    if not all(class_of(x) in (int, float) for x in options_of(found)):
+        raise Unsupported(Reason.ATTRIBUTE(name, f"the class {cls.__name__}"))
+    return found
+
+
+def write_class_variable(ctx: Context, cls: type, name: str, value: Abstract) -> None:
+    """Only a number may replace a number, since anything else could change what an access to the name means."""
+    is_plain = type(cls) in (type, abc.ABCMeta) and not is_standard(cls.__module__) and not name.startswith("__")
+    classes = {type(vars(cls).get(name)), *map(class_of, options_of(value))}
+    if not is_plain or not classes <= {int, float} or not has_python(ctx) or ctx.policy.frozen is not None:
+        raise Unsupported(Reason.SET_ATTRIBUTE(name, Const(cls)))
+    insist_on(ctx.decisions.fixed, {(_CLASS_VARIABLE, name)})
+    read_class_variable(ctx, cls, name)
+    note_written(ctx, holder := fixed_object(ctx, cls), name, value)
+    pycall(ctx, Virtual(setattr, (holder, Const(name), value)))
+    ctx.side_effect()
+    ctx.note_changes(name)
 
 
 def caller_for(ctx: Context, position: Position, keywords: tuple[str, ...] = ()) -> Callable[..., Any]:

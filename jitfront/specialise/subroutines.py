@@ -63,9 +63,12 @@ def _call(function: Callable[..., Any], ctx: Context, *arguments: Abstract) -> A
             close_type(ctx, part.site)
     parameters = widened(given, keeps_origins=True)
     signature, known = (function, _without_sites(ctx, parameters)), ctx.decisions.subroutines
-    if signature not in known:
+    if signature not in known or any(ctx.decisions.is_outdated(x) for x, _ in known[signature].layout_uses):
         known[signature] = _build(ctx, function, parameters)
-    graph, result, written = known[signature]
+    graph, result, written, layout_uses = known[signature]
+    ctx.layout_uses += layout_uses
+    for layout, _ in layout_uses:
+        ctx.note_use(layout.site)
     operands = phi_operands(ctx, parameters, given if written else anonymous(given))  # a reader keeps no tuple
     _, *results = ctx.b.emit(ops.Call(operands, graph, atomic=True), BOOL, *phi_types(result)).results
     for place in written:
@@ -85,7 +88,7 @@ def _without_sites(ctx: Context, template: Abstract) -> Hashable:
 def _build(ctx: Context, function: Callable[..., Any], parameters: Abstract) -> Subroutine:
     code, body = function.__code__, Region([Value(type) for type in phi_types(parameters)])
     b, state = ctx.new_builder(body), State({}, {}, frozenset(), None)
-    b.location, entry_size = ctx.b.location, len(ctx.entry.region.ops)
+    b.location, entry_size, first_use = ctx.b.location, len(ctx.entry.region.ops), len(ctx.layout_uses)
     arguments = children(instantiate(b, parameters, body.arguments))
     # Each signature has its own sites, as each iteration of an unrolled loop has.
     numbered = (len(ctx.decisions.subroutines),)
@@ -97,7 +100,7 @@ def _build(ctx: Context, function: Callable[..., Any], parameters: Abstract) -> 
         assert len(ctx.entry.region.ops) == entry_size, f"{code.co_name}() relies on a guard"
         assert not any(isinstance(part, NativeList) for part in parts(result)), f"{code.co_name}() returns a list"
         ctx.spend(_WORK_PER_OPERATION * sum(1 for _ in body.walk()))
-    return Subroutine(Graph(code.co_name, body), result, _written(ctx, body))
+    return Subroutine(Graph(code.co_name, body), result, _written(ctx, body), ctx.layout_uses[first_use:])
 
 
 def _written(ctx: Context, body: Region) -> frozenset[int | None]:

@@ -25,7 +25,7 @@ from jitfront.specialise.entry_guards import observe
 from jitfront.specialise.examples import template_of
 from jitfront.specialise.externals import ABSENT, ANY_KEY, LENGTH
 from jitfront.specialise.guards import EntryGuard, Expects
-from jitfront.specialise.keys import check_key, require_key
+from jitfront.specialise.keys import check_key, is_value, require_key
 from jitfront.specialise.lattice import restart_for
 from jitfront.specialise.materialise import box, pycall
 from jitfront.specialise.side_exits import has_python
@@ -51,6 +51,7 @@ from jitfront.specialise.values import (
     lift,
     make_dict,
     options_of,
+    parts,
     tuple_items,
 )
 
@@ -113,6 +114,8 @@ def _subject(ctx: Context, key: Abstract) -> Hashable:
 
 def boxed_key(ctx: Context, key: Abstract) -> Object:
     """One object for all lookups of a key: if possible the one it was read from, which a table finds at once."""
+    if any(map(is_value, ctx.decisions.held_by(parts(key)))):
+        raise Unsupported(Reason.KEY(key))  # Python's table would call its methods
     if isinstance(key, Scalar) and key.python and (op := key.value.made_by(ops.Unbox)) and op.python:
         return Object(op.value)
     if not isinstance(key, Scalar) and tuple_items(key) is None:

@@ -15,7 +15,8 @@ from jitfront.ir.builder import as_value
 from jitfront.ir.types import BOOL, C128, F64, I64, U64
 from jitfront.library.arrays.operands import integer
 from jitfront.library.language import numbers
-from jitfront.library.language.objects import modelled_method
+from jitfront.library.language.instances import opened
+from jitfront.library.language.objects import modelled_method, special_method, user_class
 from jitfront.library.primitives import ABSENT, unsupported
 from jitfront.specialise import iterators, texts
 from jitfront.specialise.aborts import Unsupported
@@ -59,10 +60,20 @@ def _number(ctx: Context, value: Abstract, what: str, real: bool = True) -> Scal
     return number
 
 
+def _converted(ctx: Context, instance: Abstract, cls: type) -> Abstract:
+    """The library converts operands where Python would refuse an instance, so this is for the user's own calls."""
+    method = not ctx.position.activation.library and special_method(ctx, instance, f"__{cls.__name__}__")
+    if not method or class_of(number := ctx.call(method, instance)) is not cls:
+        raise Unsupported(Reason.OPERAND(instance))
+    return number
+
+
 @rule(int)
 def int_(ctx: Context, value: Abstract, /, base: Abstract | None = None) -> Abstract:
     if base or texts.is_text_or_buffer(value):
         return ctx.call(Const(texts.parse), Const(int), value, *([base] if base else []))
+    if user_class(value):
+        return _converted(ctx, value, int)
     if isinstance(value, Virtual) and class_of(value) is int:
         return ctx.call(Const(operator.pos), value)
     number, is_users = _number(ctx, value, "int"), not ctx.position.activation.library
@@ -75,6 +86,8 @@ def int_(ctx: Context, value: Abstract, /, base: Abstract | None = None) -> Abst
 def float_(ctx: Context, value: Abstract, /) -> Abstract:
     if texts.is_text_or_buffer(value):
         return ctx.call(Const(texts.parse), Const(float), value)
+    if user_class(value):
+        return _converted(ctx, value, float)
     if isinstance(value, Virtual) and class_of(value) is int:
         from jitfront.library.language.wide_arithmetic import to_float
 
@@ -105,6 +118,8 @@ def iter_(ctx: Context, iterable: Abstract, /) -> Abstract:
         return iterable
     if method := modelled_method(iterable, "__iter__"):
         return ctx.call(method, iterable)
+    if iterators.is_iterator(source := opened(ctx, iterable)):
+        return source
     return iterators.new_iterator(ctx, iterators.cursor(ctx, iterable))
 
 
@@ -160,6 +175,7 @@ def _in_step(ctx: Context, iterables: Sequence[Abstract]) -> tuple[Virtual, ...]
 
 @rule(zip, splits=False)
 def zip_(ctx: Context, *iterables: Abstract, strict: Abstract = Const(False)) -> Abstract:
+    iterables = tuple(opened(ctx, iterable) for iterable in iterables)
     place = next((k for k, iterable in enumerate(iterables) if _is_generator(ctx, iterable)), None)
     if place is not None and strict == Const(False):
         before, after = (zip_(ctx, *side) if side else NONE for side in (iterables[:place], iterables[place + 1 :]))
@@ -173,7 +189,7 @@ def zip_(ctx: Context, *iterables: Abstract, strict: Abstract = Const(False)) ->
 
 @rule(enumerate, splits=False)
 def enumerate_(ctx: Context, iterable: Abstract, start: Abstract = Const(0)) -> Abstract:
-    first = integer(ctx, start)
+    first, iterable = integer(ctx, start), opened(ctx, iterable)
     if _is_generator(ctx, iterable):
         return ctx.call(Const(_numbered), iterable, python_number(first))
     check_overflow(ctx, ctx.b.greater(first, 2**62))
@@ -182,6 +198,7 @@ def enumerate_(ctx: Context, iterable: Abstract, start: Abstract = Const(0)) -> 
 
 @rule(map, splits=False)
 def map_(ctx: Context, function: Abstract, first: Abstract, /, *others: Abstract) -> Abstract:
+    first, others = opened(ctx, first), tuple(opened(ctx, other) for other in others)
     if _is_generator(ctx, first) and not others:
         return ctx.call(Const(_mapped), function, first)
     return iterators.new_iterator(ctx, Virtual(map, (function, *_in_step(ctx, (first, *others)))))

@@ -44,7 +44,7 @@ _NONE_HASHES_BY_ADDRESS = sys.version_info < (3, 12)
 @rule(hash, splits=False)
 def hash_(ctx: Context, key: Abstract, /) -> Abstract:
     keys.check_key(ctx, key)
-    has_other_address = any(isinstance(part, NativeRecord) for part in ctx.decisions.held_by(parts(key)))
+    has_other_address = any(type(x) is NativeRecord and not keys.is_value(x) for x in ctx.decisions.held_by(parts(key)))
     if has_other_address or not keys.has_native_hash(ctx, key) or not has_python(ctx):
         raise Unsupported(Reason.OPERAND(key))
     return python_number(hash_value(ctx, key))
@@ -61,7 +61,7 @@ def hash_value(ctx: Context, key: Abstract) -> Value:
         value = b.cast(number.value, F64 if number.type.kind == "f" else U64 if number.type is U64 else I64)
         is_own_hash = value.type is I64 and value.low >= 0 and value.high < sys.hash_info.modulus
         return value if is_own_hash else b.pure(ops.Hash(value), I64)
-    if (items := tuple_items(key)) is not None:
+    if (items := keys.items_of(ctx, key)) is not None:
         mixed = functools.reduce(functools.partial(_mix, ctx), [hash_value(ctx, x) for x in items], _TUPLE_START)
         return _tuple_hash(ctx, mixed, as_value(len(items)))
     if cls is str or cls is bytes:
@@ -163,7 +163,7 @@ def _same(ctx: Context, first: Abstract, second: Abstract) -> Value:
         return _same(ctx, second, first)
     if (family := _family(first)) is not _family(second):
         return FALSE
-    if (ours := tuple_items(first)) is not None and (theirs := tuple_items(second)) is not None:
+    if (ours := keys.items_of(ctx, first)) is not None and (theirs := keys.items_of(ctx, second)) is not None:
         return ctx.b.all(*map(functools.partial(_same, ctx), ours, theirs)) if len(ours) == len(theirs) else FALSE
     if family is tuple:
         return truth(ctx.call(Const(_same_items), first, second))

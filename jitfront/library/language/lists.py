@@ -16,6 +16,7 @@ from jitfront.ir.graph import Value
 from jitfront.ir.types import MAX_SIZE
 from jitfront.library.arrays.indexing import slice_range
 from jitfront.library.arrays.operands import integer, is_sequence
+from jitfront.library.language.instances import copy_instance, is_instance
 from jitfront.library.primitives import ABSENT, pick, require_class, require_type
 from jitfront.specialise import containers, externals, iterators, list_ranges
 from jitfront.specialise.context import Context
@@ -405,7 +406,7 @@ def _swap(items: Any, first: int, second: int) -> None:
 
 @overload(copy_module.copy)
 def shallow_copy(x: Any) -> Any:
-    return x.copy() if type(x) in (list, dict, set) else _copy_of_numbers(x)
+    return x.copy() if type(x) in (list, dict, set) else copy_instance(x) if is_instance(x) else _copy_of_numbers(x)
 
 
 @overload(copy_module.deepcopy)

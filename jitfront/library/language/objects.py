@@ -6,7 +6,7 @@ import enum
 import inspect
 from collections import _tuplegetter  # type: ignore[attr-defined]
 from collections.abc import Hashable
-from functools import partial
+from functools import cached_property, partial
 from types import ClassMethodDescriptorType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
@@ -84,7 +84,8 @@ def _is_generator(cls: type | None) -> bool:
     return cls is not None and "random" in str(cls.__module__) and cls in (np.random.Generator, np.random.RandomState)
 
 
-def _user_class(value: Abstract) -> type | None:
+def user_class(value: Abstract) -> type | None:
+    """The class of an instance or a named tuple, if it is one of the user's."""
     cls = class_of(value)
     is_instance = isinstance(value, (External, VirtualContainer, NativeRecord, Virtual))
     return cls if cls and is_instance and not is_standard(cls.__module__) else None
@@ -95,14 +96,14 @@ def check_class(ctx: Context, value: Abstract) -> None:
     if EVERYTHING not in ctx.state.changed or not can_exit(ctx):
         return
     b, tag = ctx.b, value.tag if isinstance(value, Choice) else 0
-    if options := [(k, x) for k, x in enumerate(options_of(value)) if isinstance(x, External) and _user_class(x)]:
+    if options := [(k, x) for k, x in enumerate(options_of(value)) if isinstance(x, External) and user_class(x)]:
         tests = (b.any(b.invert(b.equal(tag, k)), b.has_type(x.value, class_of(x))) for k, x in options)
         exit_unless(ctx, b.all(*tests), Reason.CHANGED)
 
 
 def _way_to(name: str, option: Abstract) -> Hashable:
     """Equal for the options of a choice whose attribute is reached by the same code, as an inherited one is."""
-    if not isinstance(option, External) or option.source or not (cls := _user_class(option)):
+    if not isinstance(option, External) or option.source or not (cls := user_class(option)):
         return id(option)
     is_plain = all(class_attribute(cls, hook) is class_attribute(object, hook) for hook in _HOOKS)
     held = class_attribute(cls, name)
@@ -173,7 +174,7 @@ def special_method(ctx: Context, receiver: Abstract, name: str) -> Abstract | No
     """A method such as `__len__` that a user's class defines in Python, or that the library models."""
     if is_text_or_buffer(receiver):
         return Const(held) if (held := vars(class_of(receiver)).get(name)) and name in _OF_SEQUENCES else None
-    if (cls := _user_class(receiver)) is None:
+    if (cls := user_class(receiver)) is None:
         return modelled_method(receiver, name)
     check_class(ctx, receiver)
     if _is_function(class_attribute(cls, name)) and (method := externals.read_class(ctx, cls, name)):
@@ -218,7 +219,7 @@ def _bind(ctx: Context, held: Any, receiver: Abstract | None, cls: type, name: s
     is_descriptor = defines(held, "__get__")
     if held is MISSING or (is_descriptor and (receiver or not is_constant(held))):
         raise Unsupported(Reason.ATTRIBUTE(name, f"the class {cls.__name__}"))
-    return _guarded(ctx, held)
+    return externals.read_class_variable(ctx, cls, name) or _guarded(ctx, held)
 
 
 def _instance_attribute(ctx: Context, receiver: Abstract, name: str) -> Abstract | TailCall:
@@ -231,15 +232,7 @@ def _instance_attribute(ctx: Context, receiver: Abstract, name: str) -> Abstract
     held = class_attribute(cls, name) if member else guard_class(ctx, cls, name)
     described = defines(held, "__get__") and not isinstance(held, MemberDescriptorType)
     if isinstance(value, VirtualContainer | NativeRecord) and not (described and defines(held, "__set__")):
-
-        def of_class() -> Abstract:
-            found = (
-                ABSENT if held is MISSING or type(held) is MemberDescriptorType else _bind(ctx, held, value, cls, name)
-            )
-            assert not isinstance(found, TailCall)  # only a property gives one
-            return found
-
-        return present(ctx, native_records.field(ctx, value, name), UNBOUND, of_class)
+        return present(ctx, native_records.field(ctx, value, name), UNBOUND, partial(_unset, ctx, held, value, name))
     if isinstance(value, External) and not described:
         return externals.read_attribute(ctx, value, name)
     if isinstance(value, External) and not defines(held, "__set__") and cls.__dictoffset__:
@@ -251,6 +244,20 @@ def _instance_attribute(ctx: Context, receiver: Abstract, name: str) -> Abstract
 
         externals.rely_on(ctx, value, name, not_hidden, EntryGuard(Expects.NO_OWN_ATTRIBUTE, value.source, name))
     return bound_method(member, receiver) if member else _bind(ctx, held, receiver, cls, name)
+
+
+def _unset(ctx: Context, held: Any, instance: VirtualContainer | NativeRecord, name: str) -> Abstract:
+    """An attribute that the instance lacks, where its class has what is `held`."""
+    cls = instance.cls
+    if held is MISSING or type(held) is MemberDescriptorType:
+        return ABSENT
+    is_cached = type(held) is cached_property and held.attrname == name and cls.__dictoffset__
+    if is_cached and guard_class(ctx, cls, "__getattr__") is MISSING and ctx.position.activation.resumable:
+        native_records.set_field(ctx, instance, name, value := ctx.call(_guarded(ctx, held, "func"), instance))
+        return value
+    found = _bind(ctx, held, instance, cls, name)
+    assert not isinstance(found, TailCall)  # only a property gives one
+    return found
 
 
 def _descriptor(cls: type, name: str) -> Any:
@@ -285,14 +292,14 @@ def _attribute(ctx: Context, value: Abstract, name: str) -> Abstract | TailCall:
         return ctx.call(method, value, Const(name))
     if isinstance(value, External) and is_sparse(cls):
         return ctx.call(Const(calls.sparse_attribute), value, Const(name))
-    fields = getattr(cls, "_fields", ()) if is_namedtuple(cls) and not _user_class(value) else ()
+    fields = getattr(cls, "_fields", ()) if is_namedtuple(cls) and not user_class(value) else ()
     if isinstance(value, Virtual) and name in fields:  # one of NumPy's named results
         return value.items[fields.index(name)]
     if isinstance(value, VirtualContainer | NativeRecord) and model_of(value):
         found = _of_model(ctx, value, name)
     elif isinstance(value, Const) and isinstance(value.value, type):
         found = _of_class(ctx, value.value, name)
-    elif cls and _user_class(value) and not issubclass(cls, BaseException):
+    elif cls and user_class(value) and not issubclass(cls, BaseException):
         found = _instance_attribute(ctx, value, name)
     elif isinstance(value, External) and cls not in _CONTAINERS:
         found = _of_standard_object(ctx, value, name)
@@ -349,7 +356,7 @@ def _of_builtin(ctx: Context, value: Abstract, cls: type, name: str) -> Abstract
 
 @rule(super)
 def super_(ctx: Context, cls: Abstract, receiver: Abstract, /) -> Abstract:
-    own = _user_class(receiver)
+    own = user_class(receiver)
     if not isinstance(cls, Const) or own is None or cls.value not in own.__mro__:
         raise Unsupported(Reason.OPERAND(receiver))
     return Virtual(super, (cls, receiver))
@@ -372,7 +379,7 @@ def _name(ctx: Context, name: Abstract) -> str:
 
 def _or_else(ctx: Context, value: Abstract, found: Abstract, name: str, default: Abstract | None) -> Abstract:
     def missing() -> Abstract:
-        if (cls := _user_class(value)) and guard_class(ctx, cls, "__getattr__") is not MISSING:
+        if (cls := user_class(value)) and guard_class(ctx, cls, "__getattr__") is not MISSING:
             raise Unsupported(Reason.COMPUTED_ATTRIBUTE(value))
         return default or each_option(ctx, value, lacks)
 
@@ -384,7 +391,7 @@ def _or_else(ctx: Context, value: Abstract, found: Abstract, name: str, default:
 
 def _method_in(name: str, option: Abstract) -> Hashable:
     """Equal for the instances that have one function for this method, in whatever way they are held."""
-    cls = _user_class(option) if isinstance(option, External | NativeRecord) else None
+    cls = user_class(option) if isinstance(option, External | NativeRecord) else None
     if cls and class_attribute(cls, "__getattribute__") is object.__getattribute__:
         return id(held) if type(held := class_attribute(cls, name)) is FunctionType else None
     return None
@@ -492,6 +499,9 @@ def set_attribute(ctx: Context, target: Abstract, name: Abstract, value: Abstrac
         return outcome
     if isinstance(target, Array) and name == Const("shape"):
         return set_shape(ctx, target, value)
+    if isinstance(target, Const) and isinstance(target.value, type):
+        externals.write_class_variable(ctx, target.value, _name(ctx, name), value)
+        return NONE
     if method := special_method(ctx, target, "__setattr__"):
         return TailCall(method, (target, name, value), {})
     return store_attribute(ctx, target, name, value)

@@ -14,6 +14,7 @@ from jitfront.library.arrays.indexing import checked_index, slice_range
 from jitfront.library.arrays.operands import fixed_items, integer, is_sequence
 from jitfront.library.language import lists
 from jitfront.library.language.comparing import compare_sequences
+from jitfront.library.language.instances import opened
 from jitfront.library.primitives import first_items, upto
 from jitfront.specialise import containers, iterators
 from jitfront.specialise.aborts import Unsupported
@@ -155,6 +156,7 @@ def _as_tuple(ctx: Context, items: Abstract) -> Abstract:
 def unpack(ctx: Context, iterable: Abstract, count: Const) -> Abstract:
     if isinstance(iterable, Choice):
         return split(ctx, [iterable], lambda one: unpack(ctx, one[0], count))
+    iterable = opened(ctx, iterable)
     if iterators.is_iterator(iterable) or class_of(iterable) in TABLES or made_by(iterable, *DICT_VIEWS):
         iterable = ctx.call(Const(first_items), iterable, Const(count.value + 1))
     b, length = ctx.b, iterators.length(ctx, iterable)

@@ -1,0 +1,188 @@
+"""The special methods of the user's classes, and what the standard library does with instances."""
+
+import copy
+import copyreg
+import functools
+from dataclasses import dataclass, field
+
+import pytest
+from oracle import MODES, agree
+
+from jitfront import jit
+
+
+class Pair:
+    def __init__(self, x, y):
+        self.x, self.y = x, y
+
+    def __iter__(self):
+        yield self.x
+        yield self.y
+
+    def __float__(self):
+        return self.y * 0.5
+
+    @functools.cached_property
+    def total(self):
+        self.x += 1
+        return self.x + self.y
+
+
+class Bag:
+    def __init__(self, items):
+        self.items = items
+
+    def __iter__(self):
+        return iter(self.items)
+
+    def __len__(self):
+        return len(self.items)
+
+
+def iterated(n):
+    pairs, bag = [Pair(k, 2 * k) for k in range(n)], Bag([k * k for k in range(n)])
+    products = [x * y for x, y in pairs]
+    return products, list(bag), sum(pairs[3]), [*enumerate(bag)], [*zip(bag, pairs[5])], float(pairs[n - 1])
+
+
+def cached(n):
+    pairs = [Pair(k, k) for k in range(n)]
+    return [pairs[k % 5].total for k in range(n)], [(pair.x, pair.y) for pair in pairs]
+
+
+def copied(n):
+    bags = [Bag([k]) for k in range(n)]
+    copies = [copy.copy(bag) for bag in bags]
+    copies[0].items.append(1)
+    copies[1].items = [5]
+    return [bag.items for bag in bags], copies[n - 1] is bags[n - 1], copy.copy(Pair(n, 1)).x
+
+
+@pytest.mark.parametrize("function", [iterated, cached, copied])
+def test_protocols(function):
+    agree(function, (30,))
+
+
+def test_a_length_with_an_effect_is_not_skipped():
+    class Counting(Bag):
+        def __len__(self):
+            self.items.append(0)
+            return 3
+
+    agree(lambda n: list(Counting([k for k in range(n)])), (30,), fullgraph=False)
+
+
+def test_an_iterable_with_keys_is_a_mapping():
+    class Mapping(Bag):
+        def keys(self):
+            return [1, 2]
+
+        def __getitem__(self, key):
+            return -key
+
+    agree(lambda n: dict(Mapping([(k, k) for k in range(n)])), (30,), fullgraph=False)
+
+
+def test_copying_can_be_overridden(monkeypatch):
+    class Own(Pair):
+        def __copy__(self):
+            return Pair(0, 0)
+
+    agree(lambda n: copy.copy(Own(n, n)).x, (3,), fullgraph=False)
+    jitted = jit(lambda n: copy.copy(Pair(n, n)).x)
+    assert jitted(3) == 3
+    monkeypatch.setitem(copyreg.dispatch_table, Pair, lambda pair: (Pair, (-1, -1)))
+    assert jitted(3) == -1
+
+
+# Keys
+
+
+@dataclass(frozen=True)
+class Cell:
+    row: int
+    column: float
+
+
+@dataclass(frozen=True, slots=True)
+class Move:
+    start: Cell
+    name: str
+
+
+@dataclass(frozen=True)
+class Labelled:
+    number: int
+    label: int = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Rounded:
+    number: int
+
+    def __eq__(self, other):
+        return self.number // 4 == other.number // 4
+
+    def __hash__(self):
+        return self.number // 4
+
+
+def test_a_frozen_dataclass_is_a_key():
+    def f(n):
+        seen, counts = set(), {}
+        for k in range(n):
+            seen.add(cell := Cell(k % 7 - 2, k % 3 * 0.5))
+            move = Move(cell, "up" if k % 2 else "down")
+            counts[move] = counts.get(move, 0) + 1
+        seen.discard(Cell(0, 0))
+        return [x.row for x in seen], Cell(1, 1) in seen, (1, 1.0) in seen, hash(Cell(n, 0.5)), [*counts.values()]
+
+    for mode in MODES:
+        got, wanted = jit(f, mode=mode, fullgraph=True)(60), f(60)
+        assert repr(got) == repr(wanted) and got == wanted
+
+
+@pytest.mark.parametrize("make", [lambda k: Labelled(k % 5, k), Rounded, lambda k: Cell(0, k * float("inf"))])
+def test_a_key_with_another_equality_is_no_tuple(make):
+    agree(lambda n: len({make(k % 9) for k in range(n)}), (30,), fullgraph=False)
+
+
+# Class variables
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_class_counts_its_instances(mode):
+    def run(decorate):
+        class Job:
+            count, load = 0, 0
+
+            def __init__(self, size):
+                Job.count += 1
+                Job.load += size
+                self.number = self.count
+
+        class Urgent(Job):
+            pass
+
+        @decorate
+        def f(given, n):
+            jobs = [Urgent(0.5) if k % 2 else Job(1) for k in range(n)]
+            return [job.number for job in jobs], Urgent.count, jobs[0].load, given.count
+
+        return [f(Job(0), 30) for _ in range(4)], Job.count, Job.load, f
+
+    *got, jitted = run(jit(mode=mode, fullgraph=True))
+    assert got == [*run(lambda f: f)[:3]] and jitted.cache_info().compiles <= 2
+
+
+def test_a_class_variable_may_become_a_method():
+    class Task:
+        step = 1
+
+    def f(n):
+        Task.step = n
+        Task.step = lambda self: n + 1
+        found, Task.step = Task().step(), 1
+        return found
+
+    agree(f, (3,), fullgraph=False)
