@@ -13,6 +13,7 @@ from jitfront.codegen.runtime.machine import byte, c, c_int, inline, optimised, 
 FIRST_CHUNK, CHUNK, FEW_BYTES = 3 << 8, 1 << 15, 1 << 12
 DEEPEST = 32  # past this, freeing and filling wait for the outermost record, so a long chain takes no stack
 FEW_WORDS = 24
+_SETTER_SLOT = 55  # Py_tp_descr_set
 UNFILLED = 1  # added to the address of a boxed record
 
 # A chunk is a buffer that starts with these words. Its cells follow, and those that are free have no layout.
@@ -320,6 +321,20 @@ def _build(frame: int, record: int, which: int) -> int:
 
 
 @inline
+def _set_attribute(instance: int, name: int, value: int) -> int:
+    """Gives -1 if it fails. The class may have gained a property since the field was set, which must not hear of it."""
+    held = c._PyType_Lookup(word[instance + at.TYPE], name)
+    kind = held and word[held + at.TYPE]
+    if not held or kind == c.PyMemberDescr_Type or not c.PyType_GetSlot(kind, _SETTER_SLOT):
+        status: int = c_int.PyObject_GenericSetAttr(instance, name, value)
+        return status
+    names = c.PyObject_GenericGetDict(instance, 0)
+    failed: int = c_int.PyDict_SetItem(names, name, value) if names else -1
+    c.Py_DecRef(names)
+    return failed
+
+
+@inline
 def _set_attributes(frame: int, instance: int, entries: int, words: int) -> int:
     node = entries + at.NODE_ITEMS
     while node < entries + word[entries + at.NODE_BYTES]:
@@ -327,7 +342,7 @@ def _set_attributes(frame: int, instance: int, entries: int, words: int) -> int:
         node += word[node + at.NODE_BYTES]
         value = materialise.build(frame, node, words)
         node += word[node + at.NODE_BYTES]
-        failed = not value or (name != c._Py_NoneStruct and c_int.PyObject_GenericSetAttr(instance, name, value))
+        failed = not value or (name != c._Py_NoneStruct and _set_attribute(instance, name, value))
         c.Py_DecRef(name)
         c.Py_DecRef(value)
         if failed:

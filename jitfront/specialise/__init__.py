@@ -13,7 +13,10 @@ Read the first two groups first, in their order. Each module starts with a line 
     the library, quickly         predecoding, straight_paths, shortcuts
     the entry and its guards     entry_guards, guards, sources, provenance, examples, packages
     compiling only once          provisional, anticipation, stores, assumptions, type_feedback, trace_selection
-    containers and objects       containers, externals, hazards, materialise, partial_escape, constants, list_ranges
+    containers and objects       containers, hazards, materialise, partial_escape, constants, list_ranges
+    Python's own objects         externals, in_place
+    instances with no object     native_records, record_completion
+    float16, times and records   logical_dtypes, legalisation, alignment
     ints past 64 bits            wide_ints, narrowing
     strings and buffers          texts
     dicts and sets               tables, native_tables, keys

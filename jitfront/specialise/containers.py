@@ -37,7 +37,7 @@ from jitfront.specialise.lattice import (
     restart_for,
 )
 from jitfront.specialise.materialise import box, give_identity, pycall
-from jitfront.specialise.native_records import storable
+from jitfront.specialise.native_records import list_site_of_field, storable
 from jitfront.specialise.raising import fail_unbound
 from jitfront.specialise.side_exits import has_python, side_exit
 from jitfront.specialise.sources import FreeVariable, Item, Source, TypeOf, sample
@@ -98,8 +98,11 @@ def try_constant(ctx: Context, value: Abstract) -> None:
 
 
 def new_list(ctx: Context, items: Sequence[Abstract]) -> Abstract:
-    site, decisions = creation_site(ctx), ctx.decisions
-    content = make_list(items)
+    decisions, content = ctx.decisions, make_list(items)
+    is_undecided = ctx.site not in decisions.list_items and ctx.site not in decisions.escaped
+    if is_undecided and (shared := list_site_of_field(ctx)) and shared != ctx.site:
+        decisions.merged_lists.setdefault(ctx.site, shared)
+    site = creation_site(ctx)
     if site in decisions.escaped:
         return real_container(ctx, content, [], [(ANY_INDEX, item) for item in items])
     if site not in decisions.list_items:

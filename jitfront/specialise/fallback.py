@@ -20,6 +20,7 @@ from jitfront.specialise.aborts import GiveUp, NeedsProfile, Unsupported
 from jitfront.specialise.context import FILTERS, FINALISERS, Context, Fallback
 from jitfront.specialise.control import either
 from jitfront.specialise.materialise import box, give_identity, pycall, pycall_uninterrupted
+from jitfront.specialise.native_records import classes_without_objects
 from jitfront.specialise.packages import package_of
 from jitfront.specialise.partial_escape import escape_here
 from jitfront.specialise.reporting import compile_error, locate
@@ -27,6 +28,7 @@ from jitfront.specialise.side_exits import can_exit, exit_unless, side_exit, spe
 from jitfront.specialise.state import DROPPED, EVERYTHING, Position
 from jitfront.specialise.type_feedback import expect, feedback, sizes_in_hand
 from jitfront.specialise.values import (
+    MISSING,
     NONE,
     Abstract,
     Array,
@@ -158,6 +160,8 @@ def revalidate(ctx: Context) -> None:
         conditions += [
             ctx.b.test(ops.Unchanged(x)) for x in arrays if not isinstance(x.op, (ops.View, ops.Part, ops.Reinterpret))
         ]
+        for cls in classes_without_objects(ctx):  # whose instances are freed without a look for a finaliser
+            conditions.append(ctx.b.is_same(ctx.b.fetch("class", reference(cls), reference("__del__")), MISSING))
     exit_unless(ctx, ctx.b.all(*conditions), Reason.CHANGED)
     if EVERYTHING in ctx.state.changed and not ctx.checks_floats:
         speculate(ctx, ctx.b.invert(ctx.b.test(ops.FloatWarningsWanted())), Reason.WARNING, FILTERS)

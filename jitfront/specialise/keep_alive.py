@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Iterable, Sequence, Set
 
+from jitfront.frontend import protocol
 from jitfront.ir.arrays import underlying
 from jitfront.specialise.context import Context
 from jitfront.specialise.decisions import insist_on
@@ -20,9 +21,12 @@ from jitfront.specialise.values import (
     NativeList,
     NativeRecord,
     Object,
+    VirtualContainer,
+    children,
     class_of,
     example_of,
     is_native_table,
+    made_by,
     make_tuple,
     parts,
 )
@@ -67,8 +71,9 @@ def may_hold_objects(ctx: Context, arguments: list[Abstract]) -> bool:
 def release(ctx: Context, registers: Registers, names: Iterable[str]) -> None:
     """These variables end here, so their objects must last until now."""
     if _holds_any(ctx):
-        values = [registers[name] for name in names if name in registers and is_variable(name)]
-        _keep_until_now(ctx, _objects(ctx, values, ctx.state.heap))
+        places = {name: place for place, name in enumerate(ctx.position.code.co_varnames)}
+        names = sorted(filter(is_variable, registers.keys() & names), key=lambda x: (places.get(x, len(places)), x))
+        _keep_until_now(ctx, _objects(ctx, [registers[name] for name in names], ctx.state.heap))
 
 
 def release_items(ctx: Context, before: Heap) -> None:
@@ -87,17 +92,27 @@ def _keep_until_now(ctx: Context, objects: list[Abstract]) -> None:
         held += [x for x in objects if isinstance(x, Object | External) and x.value in ctx.entry.values]
     if objects := [x for x in objects if x not in held]:
         ctx.escape([x for x in objects if _has_records_to_keep(ctx, x)])  # or all that they reach would be boxed
-        pycall_uninterrupted(ctx, make_tuple(objects))  # a signal handler's error would have no landing pad here
+        last_holder = make_tuple(objects[::-1])  # which is freed from its end
+        pycall_uninterrupted(ctx, last_holder)  # a signal handler's error would have no landing pad here
         if ctx.position.activation.resumable and EVERYTHING in ctx.state.changed:
             ctx.state = ctx.state._replace(changed=ctx.state.changed | {DROPPED}, snapshot=None)
 
 
 def _objects(ctx: Context, values: list[Abstract], heap: Heap) -> list[Abstract]:
-    reached = ctx.reachable(values, heap)
-    tables = {
-        part.items[0]: part for part in reached if is_native_table(part)
-    }  # whose entries are no list of their own
-    return [tables.get(part, part) if tables else part for part in reached if _needs_keeping(ctx, part)]
+    """Those to keep alive, in the order in which CPython frees them: a list's or a tuple's items go from the last."""
+    found, pending, entered = list[Abstract](), values[::-1], set()
+    while pending:
+        value = pending.pop()
+        if isinstance(value, VirtualContainer):
+            pending += [] if value.number in entered else [heap[value.number]]
+            entered.add(value.number)
+        elif is_native_table(value):  # whose entries are no list of their own
+            found += [value] * any(_needs_keeping(ctx, part) for part in parts(value))
+        elif held := children(value):
+            pending += held if made_by(value, protocol.build_list, protocol.build_tuple) else held[::-1]
+        elif _needs_keeping(ctx, value):
+            found.append(value)
+    return found
 
 
 def _needs_keeping(ctx: Context, value: Abstract) -> bool:

@@ -15,12 +15,13 @@ from collections.abc import Hashable, Mapping
 from typing import Any, NoReturn, cast
 
 from jitfront.diagnostics.reasons import Reason
+from jitfront.frontend.cfg import Immediate
 from jitfront.ir import ops
 from jitfront.ir.builder import placeholder
 from jitfront.ir.graph import Op, Value
 from jitfront.ir.types import MAX_RECORD_WORDS, RECORD, ListType, Type, words_in
 from jitfront.specialise import hazards
-from jitfront.specialise.aborts import Diverged
+from jitfront.specialise.aborts import Diverged, Restart
 from jitfront.specialise.context import Context, Layout
 from jitfront.specialise.lattice import devirtualise, is_instance, join, keeps_origins, phi_operands
 from jitfront.specialise.materialise import emit_materialised
@@ -32,11 +33,16 @@ from jitfront.specialise.values import (
     Choice,
     Const,
     Model,
+    NativeList,
     NativeRecord,
     Site,
     Virtual,
     VirtualContainer,
+    build_instance,
+    class_of,
+    concrete,
     fields_of,
+    made_by,
     make_instance,
     model_of,
     options_of,
@@ -53,8 +59,11 @@ def new_instance(ctx: Context, cls: type) -> VirtualContainer | None:
 
 def initialised(ctx: Context, instance: Abstract) -> Abstract:
     """The instance once its `__init__` has returned."""
-    must_be_record = isinstance(instance, VirtualContainer) and instance.site in ctx.decisions.record_sites
-    return storable(ctx, instance) if must_be_record else resolved(ctx, instance)
+    if isinstance(instance, VirtualContainer):
+        is_node = _site_of_class(instance.cls) in ctx.decisions.record_sites and _is_possible_here(ctx)
+        if is_node or instance.site in ctx.decisions.record_sites:
+            return storable(ctx, instance)
+    return resolved(ctx, instance)
 
 
 def forward(record: Any) -> Any:
@@ -128,6 +137,7 @@ def field(ctx: Context, instance: Abstract, name: str) -> Abstract:
 
 def set_field(ctx: Context, instance: Abstract, name: str, value: Abstract) -> None:
     if isinstance(instance := resolved(ctx, instance), VirtualContainer):
+        _notice_link(ctx, instance, value)
         return ctx.update(instance, make_instance(instance.cls, fields_of(ctx.content(instance)) | {name: value}))
     assert isinstance(instance, NativeRecord)
     _layout(ctx, instance)
@@ -137,6 +147,35 @@ def set_field(ctx: Context, instance: Abstract, name: str, value: Abstract) -> N
     if _shows_order(instance) and UNBOUND in options_of(layout.fields[name]):
         _require_order(ctx, instance, layout, name)
     _store(ctx, instance, name, value)
+
+
+def _notice_link(ctx: Context, holder: VirtualContainer, value: Abstract) -> None:
+    """A loop that links instances of one class builds a tree or a graph. Each site would restart to find that out."""
+    site, sites = _site_of_class(holder.cls), ctx.decisions.record_sites
+    if class_of(value) is holder.cls and site not in sites and not model_of(holder) and _is_possible_here(ctx):
+        if any(label.repeats for at in ctx.position.chain() for label in at.activation.open_loops.values()):
+            sites.add(site)
+            raise Restart
+
+
+def list_site_of_field(ctx: Context) -> Site | None:
+    """For a list that is made here and goes straight into a field: the site of those that records have there."""
+    at = ctx.position
+    match at.basic_block.instructions[at.step : at.step + 3]:
+        case [made, holder, store] if store.calls(setattr) and store.operands[1::2] == (holder.target, made.target):
+            cls, name = class_of(at.registers.get(holder.name or "", UNBOUND)), store.operands[2]
+            layout = ctx.decisions.list_items.get(_site_of_class(cls)) if holder.opcode == "load_local" else None
+            held = fields_of(layout).get(name.value) if layout and isinstance(name, Immediate) else None
+            if isinstance(held, NativeList) and _is_possible_here(ctx):
+                return ctx.decisions.list_site(held.site)
+    return None
+
+
+def classes_without_objects(ctx: Context) -> list[type]:
+    """Those of the user's of which there may be virtual instances or records here."""
+    contents = [*ctx.state.heap.values(), *filter(None, ctx.decisions.list_items.values())]
+    classes = (concrete(x.items[0]) for x in contents if made_by(x, build_instance))
+    return [cls for cls in dict.fromkeys(classes) if not issubclass(cls, Model)]
 
 
 def _store(ctx: Context, record: NativeRecord, name: str, value: Abstract) -> None:
@@ -155,8 +194,12 @@ def _emit(ctx: Context, layout: Layout, op: Op, *types: Type) -> list[Value]:
 # Layouts
 
 
+def _site_of_class(cls: Hashable) -> Site:
+    return (cls,)
+
+
 def _layout_site(ctx: Context, instance: VirtualContainer) -> Site:
-    own: Site = instance.site if model_of(instance) else (cast(Hashable, instance.cls),)
+    own = instance.site if model_of(instance) else _site_of_class(instance.cls)
     ctx.note_use(site := ctx.decisions.list_site(own))
     return site
 

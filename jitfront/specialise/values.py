@@ -12,7 +12,7 @@ import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import field
-from types import FunctionType, MethodType
+from types import FunctionType, MemberDescriptorType, MethodType
 from typing import Any, ClassVar, Final, TypeGuard
 
 import numpy as np
@@ -21,6 +21,7 @@ from jitfront.diagnostics.reasons import Diagnostic
 from jitfront.frontend import protocol
 from jitfront.frontend.resume import with_traceback_at
 from jitfront.ir.builder import constant
+from jitfront.ir.fold import peek
 from jitfront.ir.graph import Constant, Value
 from jitfront.ir.types import I64, OBJECT, PYTHON_TYPES, ArrayType, ScalarType, scalar_type
 from jitfront.ir.words import from_words
@@ -444,10 +445,18 @@ def fill_model(cls: type, made: Any, *names_and_values: Any) -> None:
     _with_attributes(cls, names_and_values).fill(made)
 
 
+def _intercepts(held: object) -> bool:
+    """Whether it is a property or the like, which a class must have gained after the attribute was set."""
+    return type(held) is not MemberDescriptorType and hasattr(type(held), "__set__")
+
+
 def _with_attributes(cls: type, names_and_values: tuple[Any, ...]) -> Any:
     instance: Any = object.__new__(cls)
     for name, value in zip(names_and_values[::2], names_and_values[1::2]):
-        object.__setattr__(instance, name, value)
+        if hasattr(cls, name) and _intercepts(peek("class", cls, name, None)):
+            vars(instance)[name] = value
+        else:
+            object.__setattr__(instance, name, value)
     return instance
 
 

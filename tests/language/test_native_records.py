@@ -1,6 +1,7 @@
 """Instances that the function makes, and keeps in native memory."""
 
 import ctypes
+import functools
 import gc
 import heapq
 import math
@@ -15,6 +16,7 @@ from jitfront import jit
 from jitfront.dispatch import compiler
 from jitfront.ir import ops
 from jitfront.ir.evaluate import evaluate
+from jitfront.specialise import lattice
 
 
 class Point:
@@ -374,3 +376,100 @@ def test_cycles_are_freed_during_the_call_and_after_it(mode):
     before = count[0]
     most, intact = jitted(token, count, 50_000)
     assert intact == 50 and before + 100 < most < 5000 and count[0] == before
+
+
+def test_instances_are_equal_only_to_themselves_unless_their_class_says_otherwise():
+    def f(given, n):
+        points = [Point(k, k) for k in range(n)]
+        others = given[0], given[-1], points[3], Square(1), None, 3
+        table = [(x == y, x != y, y == x) for x in (points[3], given[0]) for y in others]
+        return table, points.index(points[n - 2]), given.count(given[1]), Job(1) == Job(1), Job(1) != Job(1)
+
+    check(f, lambda: ([Point(1, 1), Point(1, 1)], 40))
+
+
+class Agreeable(Point):
+    def __eq__(self, other):
+        return True
+
+
+class Contrary(Point):
+    def __ne__(self, other):
+        return False
+
+
+@pytest.mark.parametrize("cls", [Agreeable, Contrary])
+def test_either_operand_may_have_its_own_equality(cls):
+    def f(a, b):
+        return a == b, a != b, b == a, b != a
+
+    check(f, lambda: (Point(1, 1), cls(2, 2)), lambda: (Square(1), cls(2, 2)), records=False, fullgraph=False)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("n", [3, 40])
+@pytest.mark.parametrize("name", ["value", "__del__"])
+def test_a_class_may_gain_a_property_or_a_finaliser_while_it_has_instances(mode, n, name):
+    def run(wrap):
+        class Leaf:
+            def __init__(self, value):
+                self.value = value
+
+        def f(patch, n):
+            leaves = [Leaf(k) for k in range(n)]
+            patch()
+            first = leaves[1].value
+            leaves.clear()
+            return first, len(freed)
+
+        freed, added = [], property(lambda self: 77) if name == "value" else lambda self: freed.append(self.value)
+        return wrap(f)(functools.partial(setattr, Leaf, name, added), n), freed
+
+    assert run(jit(mode=mode)) == run(lambda f: f)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_return_frees_objects_in_the_order_of_their_variables_and_containers(mode):
+    class Mortal:
+        def __init__(self, name):
+            self.name = name
+
+        def __del__(self):
+            freed.append(self.name)
+
+    def f(n):
+        table, row = {0: Mortal("first value"), 3: Mortal("second value")}, [Mortal("first item"), Mortal("last item")]
+        z, a = Mortal("z"), Mortal("a")
+        return n + len(table) + len(row) + (z is a)
+
+    freed = []
+    f(1), jit(f, mode=mode)(1)
+    assert freed[:6] == freed[6:] == ["first value", "second value", "last item", "first item", "z", "a"]
+
+
+class Tree:
+    def __init__(self, low, high):
+        self.low, self.high, self.left, self.right = low, high, None, None
+        self.keys = []
+
+    def add(self, key):
+        if self.left is None and len(self.keys) < 3:
+            return self.keys.append(key)
+        if self.left is None:
+            middle = (self.low + self.high) // 2
+            self.left = Tree(self.low, middle)
+            self.right = Tree(middle, self.high)
+            self.keys = []
+        (self.left if key < self.left.high else self.right).add(key)
+
+
+def test_the_sites_of_a_tree_need_no_restarts_of_their_own():
+    def f(n):
+        tree = Tree(0, 64)
+        for k in range(n):
+            tree.add(k * 7 % 64)
+        return tree.keys, tree.left.left.keys, tree.right.right.right.keys
+
+    with mock.patch.object(lattice, "restart_for", wraps=lattice.restart_for) as restart_for:
+        check(f, (60,))
+    assert restart_for.call_count <= 2 * len(MODES)

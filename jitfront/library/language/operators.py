@@ -19,6 +19,7 @@ from jitfront.ir.types import BOOL, I64
 from jitfront.library.arrays import indexing, ufuncs
 from jitfront.library.arrays.operands import integer, is_sequence, selected_by, without_enum
 from jitfront.library.language import comparing, consuming, functions, lists, mixed_numbers, numbers, sequences, strict  # noqa: F401
+from jitfront.library.language.identity import equal_by_default
 from jitfront.library.language.objects import modelled_method, special_method
 from jitfront.library.language.reducing import is_reduced
 from jitfront.specialise import binding, iterators, tables, texts
@@ -150,7 +151,7 @@ def _binary(ctx: Context, name: str, ufunc: np.ufunc, in_place: bool, a: Abstrac
         return Const(name == "ne")
     if NONE in (a, b) and name not in ("eq", "ne") and (x or y or _is_numpy(a) or _is_numpy(b)):
         fail_with(ctx, TypeError(f"unsupported operand types: {describe(a)!r} and {describe(b)!r}"))
-    return _by_method(ctx, name, in_place, a, b)
+    return equal_by_default(ctx, name, a, b) or _by_method(ctx, name, in_place, a, b)
 
 
 def _may_outgrow(ctx: Context, ufunc: np.ufunc, x: Scalar, y: Scalar) -> bool:
@@ -168,6 +169,8 @@ def _by_method(ctx: Context, name: str, in_place: bool, a: Abstract, b: Abstract
     elif class_of(a) is class_of(b) or not issubclass(class_of(b) or class_of(a) or object, class_of(a) or object):
         method = special_method(ctx, a, f"__i{name}__") if in_place else None
         method = method or special_method(ctx, a, f"__{name}__")
+        if name == "ne" and not method and special_method(ctx, a, "__eq__"):  # which `object.__ne__` inverts
+            return not_(ctx, _by_method(ctx, "eq", False, a, b))
     if method and {*map(class_of, options_of(result := ctx.call(method, *operands)))}.isdisjoint(_MAY_DECLINE):
         return result
     raise Unsupported(Reason.OPERATOR(SYMBOLS[name], a, b))
