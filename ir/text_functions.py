@@ -20,6 +20,9 @@ FORMATS = dict(zip("?bBhHiIlLqQfd", (BOOL, I8, U8, I16, U16, I32, U32, I64, U64,
 """The items of a buffer, by their letter in `struct`."""
 READ_ONLY = 256
 """What `format_of` adds for a memoryview that cannot be written."""
+UPPER, PREFIXED = 1, 2
+"""The styles of `digits`. The second is that of `hex`, and takes no width."""
+NO_NUMBER, MOST_DIGITS = -(1 << 63), 64
 
 
 class TextFunction(NamedTuple):
@@ -73,9 +76,19 @@ def _append(text: Any, room: int, piece: Any) -> tuple[Any, int]:
     return text + piece, 0
 
 
-def _digits(number: int, base: int, width: int, upper: bool) -> str:
+def _digits(number: int, base: int, width: int, style: int) -> str:
     """In base 2, 8, 10 or 16, with zeros up to the `width`."""
-    return format(number, f"0{width}{ {2: 'b', 8: 'o', 10: 'd', 16: 'X' if upper else 'x'}[base] }")
+    letter = {2: "b", 8: "o", 10: "d", 16: "X" if style == UPPER else "x"}[base]
+    return format(number, f"{'#' * (style == PREFIXED)}0{width}{letter}")
+
+
+def _number_in(text: Any, start: int, stop: int, base: int) -> int:
+    """`int` of a slice, in a base from 2 to 36. It may give `NO_NUMBER` for anything but a few plain digits."""
+    try:
+        number = int(text[start:stop], base)
+    except ValueError:
+        return NO_NUMBER
+    return number if abs(number) < 1 << 63 else NO_NUMBER
 
 
 def _bytes_of(number: int, size: int, is_little: bool) -> bytes:
@@ -104,11 +117,12 @@ BUILTINS = {
     "bytes_of": TextFunction(_bytes_of, (I64, I64, BOOL), (OBJECT,)),
     "compare": TextFunction(lambda a, b: (a > b) - (a < b), (OBJECT, OBJECT), (I64,)),
     "substring": TextFunction(lambda text, start, stop: text[start:stop], (OBJECT, I64, I64), (OBJECT,)),
+    "number_in": TextFunction(_number_in, (OBJECT, I64, I64, I64), (I64,)),
     "append": TextFunction(_append, (OBJECT, I64, OBJECT), (OBJECT, I64)),
     # These are for a `str` alone.
     "append_character": TextFunction(lambda text, _, code: (text + chr(code), 0), (OBJECT, I64, I64), (OBJECT, I64)),
     "character": TextFunction(chr, (I64,), (OBJECT,)),
-    "digits": TextFunction(_digits, (I64, I64, I64, BOOL), (OBJECT,)),
+    "digits": TextFunction(_digits, (I64,) * 4, (OBJECT,)),
     "find": TextFunction(_find, _SEARCH, (I64,)),
     "find_character": TextFunction(
         lambda text, code, *rest: _find(text, chr(code), *rest), (OBJECT, *[I64] * 4), (I64,)

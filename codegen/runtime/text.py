@@ -6,15 +6,22 @@ from jitfront.codegen.runtime import frames
 from jitfront.codegen.runtime import layout as at
 from jitfront.codegen.runtime import object_layout as py
 from jitfront.codegen.runtime.machine import byte, c, c_int, inline, int32, optimised, stack, word
-from jitfront.ir.text_functions import READ_ONLY
+from jitfront.ir.text_functions import MOST_DIGITS, NO_NUMBER, PREFIXED, READ_ONLY, UPPER
 
 ASCII = py.STR_IS_COMPACT | py.STR_IS_ASCII
 GRAIN, SMALL_OBJECT = 16, 512  # of Python's allocator, so that a short string's room costs nothing
+SHORT = 12  # characters, up to which a loop is quicker than a call of the C library
 
 
 @inline
 def _is_bytes(text: int) -> int:
     answer: int = word[text + at.TYPE] == c.PyBytes_Type
+    return answer
+
+
+@inline
+def _is_ascii(string: int) -> int:
+    answer: int = int32[string + py.STR_STATE] & ASCII == ASCII
     return answer
 
 
@@ -42,7 +49,29 @@ def equal_at(text: int, start: int, other: int) -> int:
         same: int = c.PyUnicode_Tailmatch(text, other, start, start + length, -1)  # which only reads, without the GIL
         return same
     here, there = text + header + start * width, other + other_header
-    return not length or (byte[here] == byte[there] and not c_int.memcmp(here, there, length * width))
+    for place in range(min(length * width, SHORT)):
+        if byte[here, place] != byte[there, place]:
+            return 0
+    return length * width <= SHORT or not c_int.memcmp(here, there, length * width)
+
+
+@optimised
+def find_character(text: int, code: int, start: int, stop: int, direction: int) -> int:
+    if stop - start > SHORT or direction < 0 or not _is_ascii(text):
+        place: int = c.PyUnicode_FindChar(text, code, start, stop, direction)
+        return place
+    for index in range(start, stop):
+        if byte[text + py.ASCII_DATA, index] == code:
+            return index
+    return -1
+
+
+@optimised
+def find(text: int, part: int, start: int, stop: int, direction: int) -> int:
+    if word[part + at.LENGTH] == 1 and _is_ascii(part):
+        return find_character(text, byte[part + py.ASCII_DATA], start, stop, direction)
+    place: int = c.PyUnicode_Find(text, part, start, stop, direction)
+    return place
 
 
 @optimised
@@ -125,7 +154,8 @@ def append(text: int, room: int, piece: int) -> int:
     before, more = word[text + at.LENGTH], word[piece + at.LENGTH]
     width, its_width = _width(text, header), _width(piece, its_header)
     if not its_header or its_header > header or its_width > width or not _may_change(text, header):
-        return _append_by_python(text, room, piece)
+        word[room] = 0
+        return _concatenate(text, piece)
     if before + more > word[room]:
         text = _grown(text, room, header, width, before + more)
         if not text:
@@ -143,8 +173,8 @@ def append(text: int, room: int, piece: int) -> int:
 
 @optimised
 def append_character(text: int, room: int, code: int) -> int:
-    length, is_ascii = word[text + at.LENGTH], int32[text + py.STR_STATE] & ASCII == ASCII
-    if code >= 128 or not is_ascii or length >= word[room] or not _may_change(text, py.ASCII_DATA):
+    length = word[text + at.LENGTH]
+    if code >= 128 or not _is_ascii(text) or length >= word[room] or not _may_change(text, py.ASCII_DATA):
         return append_any_character(text, room, code)
     byte[text + py.ASCII_DATA, length] = code
     byte[text + py.ASCII_DATA, length + 1] = 0
@@ -174,29 +204,57 @@ def _grown(text: int, room: int, header: int, width: int, length: int) -> int:
     return moved
 
 
-def _append_by_python(text: int, room: int, piece: int) -> int:
-    word[room] = 0
+@optimised
+def _concatenate(text: int, piece: int) -> int:
+    before, more = word[text + at.LENGTH], word[piece + at.LENGTH]
     if _is_bytes(text):
-        joined: int = c.PySequence_Concat(text, piece)
-        c.Py_DecRef(text)
-        return joined
-    place = stack(1)
-    word[place] = text
-    c.PyUnicode_Append(place, piece)
-    result: int = word[place]
+        result: int = c.PySequence_Concat(text, piece)
+    elif before and more and _is_ascii(text) and _is_ascii(piece):
+        result = c.PyUnicode_New(before + more, 127)
+        if result:
+            c.memcpy(result + py.ASCII_DATA, text + py.ASCII_DATA, before)
+            c.memcpy(result + py.ASCII_DATA + before, piece + py.ASCII_DATA, more)
+    else:
+        result = c.PyUnicode_Concat(text, piece)
+    c.Py_DecRef(text)
     return result
 
 
+# Numbers
+
+
 @optimised
-def digits(number: int, base: int, width: int, upper: int) -> int:
-    symbols = "0123456789ABCDEF" if upper else "0123456789abcdef"
-    end = stack(8) + 64
+def number_in(text: int, start: int, stop: int, base: int) -> int:
+    header = _header(text)
+    if header != py.ASCII_DATA and header != at.BYTES_DATA:
+        return NO_NUMBER
+    is_negative = start < stop and byte[text + header, start] == 45
+    if stop - start <= is_negative or stop - start > MOST_DIGITS:
+        return NO_NUMBER
+    total = 0
+    for index in range(start + is_negative, stop):
+        code = byte[text + header, index]
+        digit = code - 48 if code < 58 else (code | 32) - 87 if code | 32 > 96 else -1
+        if digit < 0 or digit >= base or total >> 57:
+            return NO_NUMBER
+        total = total * base + digit
+    return -total if is_negative else total
+
+
+@optimised
+def digits(number: int, base: int, width: int, style: int) -> int:
+    symbols = "0123456789ABCDEF" if style & UPPER else "0123456789abcdef"
+    end = stack(9) + 72
     start, rest = end, number
     while rest or start == end:
         start -= 1
         following = rest // 10 if base == 10 else rest >> 1 if base == 2 and rest > 0 else rest // base
         byte[start] = byte[symbols, abs(rest - following * base)]
         rest = following
+    if style & PREFIXED:
+        start -= 2
+        byte[start] = 48
+        byte[start, 1] = 98 if base == 2 else 111 if base == 8 else 120
     count = end - start
     length = max(count + (number < 0), width)
     if length == 1:  # Python has one object for each

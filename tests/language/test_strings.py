@@ -110,13 +110,13 @@ def test_numbers_to_text(mode):
             f"{n:03}{n:o}{n:x}",
             f"{n:,}{x:.2f}",
             repr(x),
-            hex(n),
+            (hex(n), bin(n), oct(n)),
             str([n, x]),
             chr(n),
         )
 
     agree_exactly(f, mode, *((n, n / 7) for n in (0, 7, 65, 255, 0x10FFFF, 0x110000)))
-    agree_exactly(lambda n: (str(n), f"{n:06x}", f"{n:b}"), mode, (-1,), (-300,), (-(2**63),), (2**63 - 1,))
+    agree_exactly(lambda n: (str(n), f"{n:06x}", f"{n:b}", bin(n)), mode, (-1,), (-300,), (-(2**63),), (2**63 - 1,))
 
 
 @pytest.mark.usefixtures("at_run_time")
@@ -134,6 +134,28 @@ def test_text_to_numbers(mode):
     agree_exactly(lambda s: (int(s, 16), float(s)), mode, ("12",), ("ff",), ("",), ("9" * 30,))
 
 
+@pytest.mark.usefixtures("at_run_time")
+@pytest.mark.parametrize("function", [lambda s: int(s), lambda s: int(s[1:], 2), lambda s: int(s.encode(), 36)])
+def test_ints_that_are_not_plain_digits(function, mode):
+    plain = ["0", "-1", "110", "007", "1" * 11, "Zz", "1" * 19, "1" * 64, str(2**63 - 1), str(-(2**63))]
+    others = ["", "-", "--1", "+1", " 1", "1_0", "10b1", "1/", "1:", "1@", "1[", "1`", "1{", "1é", "٣", "0" * 5000]
+    agree_exactly(function, mode, *zip(plain + others), fullgraph=False)
+
+
+def test_recursion_through_a_generator_on_any_form_of_string(mode):
+    def visit(left, letter):
+        if letter not in left["letters"]:
+            return True
+        left["letters"] = left["letters"].replace(letter, "")
+        return all(visit(left, other) for other in left["letters"][:2]) and visit(left, left["letters"][-1:] or "?")
+
+    def f(text):
+        left = dict((key, text) for key in ("letters", text))  # noqa: C402
+        return [visit(left, letter) for letter in text[::7]], left
+
+    agree_exactly(f, mode, ("the quick brown fox jumps over the lazy dog",))
+
+
 def test_many_constants_meet_as_one_string(mode):
     def f(n):
         names = []
@@ -146,6 +168,15 @@ def test_many_constants_meet_as_one_string(mode):
         return names
 
     agree_exactly(f, mode, (13,), (0,))
+
+
+@pytest.mark.usefixtures("at_run_time")
+def test_numpy_compares_its_own_scalars(mode):
+    def f(s, x):
+        return s == x, x != s
+
+    agree_exactly(f, mode, ("1", np.float64(1)), ("1", np.int8(1)), ("1", 1))
+    agree_exactly(f, mode, ("2020", np.datetime64("2020")), ("1", np.str_("1")), fullgraph=False)
 
 
 def test_subclasses_keep_their_methods(mode):

@@ -106,12 +106,9 @@ def _leaves_buffers(region: Region) -> bool:
 
 Rule = Callable[[ops.TextCall, LoweringContext], list[Val]]
 
-_ROUTINES = ("equal_at", "compare", "substring", "reverse", "digits", "bytes_of", "resize", "extend")
-_WITHOUT_GIL = ("equal", "equal_at", "compare", "typecode")
-_C_FUNCTIONS = {
+_WITHOUT_GIL = ("equal", "equal_at", "compare", "number_in", "typecode")
+_C_FUNCTIONS = {  # any other is a routine of the run-time
     "character": "PyUnicode_FromOrdinal",
-    "find": "PyUnicode_Find",
-    "find_character": "PyUnicode_FindChar",
     "has_at_end": "PyUnicode_Tailmatch",
     "count": "PyUnicode_Count",
     "replace": "PyUnicode_Replace",
@@ -135,10 +132,10 @@ def _plain(op: ops.TextCall, context: LoweringContext) -> list[Val]:
     """A C function ignores the upper half of a word that it takes as an `int`."""
     function, arguments = context.function, _words(context, op.operands)
     returns = "i64" if isinstance(op.result.type, ScalarType) else "ptr"
-    if op.function in _ROUTINES:
-        result = context.run(returns, getattr(text, op.function), *arguments)
-    else:
+    if op.function in _C_FUNCTIONS:
         result = function.call(returns, _C_FUNCTIONS[op.function], *arguments)
+    else:
+        result = context.run(returns, getattr(text, op.function), *arguments)
     if op.function in ("find", "count"):  # which may copy the part, to give it the width of the whole
         context.fail_if(function.compare("slt", result, -1 if op.function == "find" else 0))
     if op.result.type is BOOL:
@@ -181,10 +178,8 @@ def _call(op: ops.TextCall, context: LoweringContext) -> list[Val]:
     return [outcome, function.compare("ne", function.load("i64", words), 0)]
 
 
-def _format_of(op: ops.TextCall, context: LoweringContext) -> list[Val]:
+def _typecode(op: ops.TextCall, context: LoweringContext) -> list[Val]:
     function, buffer = context.function, context.register(op.arguments[0])
-    if op.function == "format_of_view":
-        return [context.run("i64", text.format_of_view, buffer)]
     letter = function.load("i8", function.load("ptr", buffer, py.TYPED_DESCRIPTION))
     return [function.value("i64", f"zext {letter} to i64")]
 
@@ -195,6 +190,5 @@ _SPECIAL: dict[str, Rule] = {
     "append_character": _append,
     "hash": _hash,
     "call": _call,
-    "typecode": _format_of,
-    "format_of_view": _format_of,
+    "typecode": _typecode,
 }

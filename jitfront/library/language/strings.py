@@ -13,6 +13,7 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.ir import ops
 from jitfront.ir.builder import FALSE, as_value
 from jitfront.ir.graph import Value
+from jitfront.ir.text_functions import NO_NUMBER
 from jitfront.ir.types import BOOL, I64, MAX_SIZE, U8, U32, ArrayType
 from jitfront.library.arrays.indexing import checked_index, slice_range
 from jitfront.library.arrays.operands import integer
@@ -268,10 +269,11 @@ def operate(ctx: Context, operation: Const, in_place: Const, a: Abstract, b: Abs
     if left is right and left in (str, bytes) and name == "add":
         _replace_variable(ctx, a, joined := append(ctx, a, b))
         return joined
-    if name in ("eq", "ne") and all(
-        class_of(x) in _NEVER_EQUAL or (as_scalar(x) and str in (left, right)) for x in (a, b)
-    ):
+    if name in ("eq", "ne") and left in _NEVER_EQUAL and right in _NEVER_EQUAL:
         return Const(name == "ne")
+    if name in ("eq", "ne") and str in (left, right):
+        if (number := as_scalar(a) or as_scalar(b)) and number.type.kind in "biufc":  # NumPy gives its own bool
+            return Const(getattr(operator, name)(number.type.dtype.type(0), ""))
     if name == "mul":
         a, b = (python_number(integer(ctx, x)) if (n := as_scalar(x)) and n.type.is_integer else x for x in (a, b))
     if not all(is_text_or_buffer(x) or class_of(x) in _NEVER_EQUAL for x in (a, b)):  # it may have its own operator
@@ -289,15 +291,24 @@ def operate(ctx: Context, operation: Const, in_place: Const, a: Abstract, b: Abs
 
 @rule(texts.parse)
 def parse(ctx: Context, cls: Const, text: Abstract, /, *base: Abstract) -> Abstract:
-    def by_python() -> Abstract:
-        found = direct.call(ctx, cls.value, text, *base)
-        return (
-            direct.number(ctx, cls.value, found)
-            if cls.value is float or is_character(text)
-            else direct.any_int(ctx, found)
-        )
+    if cls.value is float:
+        return direct.number(ctx, float, direct.call(ctx, float, text))
+    b, radix = ctx.b, base[0] if base else Const(10)
+    if not is_text(text) or not (class_of(radix) is int and isinstance(radix, Const) and 2 <= radix.value <= 36):
+        return direct.any_int(ctx, direct.call(ctx, int, text, *base))
+    sliced = _as_slice(ctx, text)
+    if is_character(text):
+        number = b.subtract(code_of(b, text), ord("0"))
+        is_plain = b.all(b.at_least(number, 0), b.less(number, min(radix.value, 10)))
+    else:
+        whole, start, stop = sliced or (text, as_value(0), length(ctx, text))
+        number = builtin(ctx, "number_in", box(ctx, whole), start, stop, radix.value)
+        is_plain = b.apply("not_equal", number, NO_NUMBER)
 
-    if cls.value is not int or base or not is_character(text):
-        return by_python()
-    b, digit = ctx.b, ctx.b.subtract(code_of(ctx.b, text), ord("0"))
-    return either(ctx, b.all(b.at_least(digit, 0), b.less(digit, 10)), lambda: python_number(digit), by_python)
+    def by_python() -> Abstract:
+        """A slice is taken again, so that the usual path needs no object for it."""
+        given = direct.like(text, builtin(ctx, "substring", sliced[0].value, *sliced[1:])) if sliced else text
+        found = direct.call(ctx, int, given, *base)
+        return direct.number(ctx, int, found) if is_character(text) else direct.any_int(ctx, found)
+
+    return either(ctx, is_plain, lambda: python_number(number), by_python)

@@ -13,6 +13,7 @@ import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
+from jitfront.ir.text_functions import PREFIXED, UPPER
 from jitfront.ir.types import I64
 from jitfront.library.language import direct_calls as direct
 from jitfront.library.language.objects import about_to_raise
@@ -86,7 +87,7 @@ def _converted(ctx: Context, function: Any, value: Abstract = Const(""), *option
             return value
         if class_of(value) is int and (number := as_scalar(value)) and (fields := _OF_INTS.fullmatch(spec)):
             width, letter = int(fields[1] or 0), fields[2]
-            return Text(direct.builtin(ctx, "digits", number.value, _BASES[letter], width, letter == "X"))
+            return Text(direct.builtin(ctx, "digits", number.value, _BASES[letter], width, UPPER * (letter == "X")))
     if function is str and 0 < len(options) < 3:
         require_builtin_codec(ctx, *options)
     return Text(direct.call(ctx, function, value, *options))
@@ -160,9 +161,11 @@ rule(str.__add__, splits=False)(functools.partial(_message, str.__add__))
 rule(str.__mod__, splits=False)(functools.partial(_message, operator.mod))  # which heeds a subclass's `__rmod__`
 
 
-def _in_base(function: Any, ctx: Context, number: Abstract, /) -> Abstract:
-    return Text(direct.call(ctx, function, number))
+def _in_base(function: Any, base: int, ctx: Context, value: Abstract, /) -> Abstract:
+    if class_of(value) is int and (number := as_scalar(value)):
+        return Text(direct.builtin(ctx, "digits", number.value, base, 0, PREFIXED))
+    return Text(direct.call(ctx, function, value))
 
 
-for _in_a_base in (bin, oct, hex):
-    rule(_in_a_base)(functools.partial(_in_base, _in_a_base))
+for _in_a_base, _base in ((bin, 2), (oct, 8), (hex, 16)):
+    rule(_in_a_base)(functools.partial(_in_base, _in_a_base, _base))
