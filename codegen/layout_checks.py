@@ -6,10 +6,12 @@ import ctypes
 import functools
 import sys
 from array import array
+from collections import deque
 from types import CellType, MemberDescriptorType
 
 from jitfront.codegen.process import peek, python_api
 from jitfront.codegen.runtime import object_layout as py
+from jitfront.codegen.runtime.layout import LENGTH
 from jitfront.codegen.system import NoNativeCode
 
 _DEALLOCATE_SLOT, _TRAVERSE_SLOT, _FINALISE_SLOT, _NEW_SLOT = 52, 71, 80, 65
@@ -150,6 +152,21 @@ def _sets_agree() -> bool:
     )
 
 
+def _deques_agree() -> bool:
+    queue = deque[int](maxlen=99)
+    for number in range(py.DEQUE_BLOCK_LENGTH):  # from the middle of one block to that of the next
+        queue.append(number)
+    changes = peek(id(queue) + py.DEQUE_CHANGES)
+    queue.pop()
+    ends = {0: py.DEQUE_BLOCK_LENGTH // 2, 8: py.DEQUE_BLOCK_LENGTH // 2 - 2}
+    items = (peek(peek(id(queue) + py.DEQUE_BLOCKS + end) + py.DEQUE_BLOCK_ITEMS + 8 * k) for end, k in ends.items())
+    return (
+        [peek(id(queue) + x) for x in (LENGTH, py.DEQUE_CHANGES, py.DEQUE_MAXLEN)] == [len(queue), changes + 1, 99]
+        and all(peek(id(queue) + py.DEQUE_PLACES + end) == place for end, place in ends.items())
+        and list(items) == [id(queue[0]), id(queue[-1])]
+    )
+
+
 def _ints_agree() -> bool:
     number, small = -(7 + (9 << py.DIGIT_BITS)), range(py.LEAST_SMALL_INT, py.GREATEST_SMALL_INT + 1)
     return (
@@ -208,5 +225,5 @@ def _buffers_agree() -> bool:
 def require_known_layouts() -> None:
     """Each check follows a pointer only once the fields around it have been found in place."""
     checks = (_classes_agree, _containers_agree, _instances_agree, _ints_agree, _texts_agree, _buffers_agree)
-    if not all(check() for check in (*checks, _sets_agree)):
+    if not all(check() for check in (*checks, _deques_agree, _sets_agree)):
         raise NoNativeCode(f"jitfront does not know the insides of the objects of Python {sys.version}")

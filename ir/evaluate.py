@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import math
 import sys
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -386,7 +387,7 @@ class _Evaluator:
         holder[first], holder[second] = holder[second], holder[first]
 
     def _length(self, op: ops.Length, value: Any) -> Any:
-        base: Any = next(cls for cls in (list, tuple, dict, str) if issubclass(type(value), cls))
+        base: Any = next(cls for cls in (list, tuple, dict, str, deque) if issubclass(type(value), cls))
         return [np.int64(base.__len__(value))]
 
     def _unbox(self, op: ops.Unbox, value: Any) -> Any:

@@ -633,7 +633,7 @@ class HasType(Op, effect=_READS, inert=True):
 
 
 class Length(Op, effect=_READS, inert=True):
-    """Of a list, tuple, dict or str."""
+    """Of a list, tuple, deque, dict or str."""
 
     value: Value
 

@@ -47,6 +47,10 @@ SET_ENTRY, SET_ENTRY_HASH = 16, 8
 LIST_ROOM, CELL_CONTENTS, FIRST_SLOT = 32, 16, 16
 TUPLE_HASH = 24 if _VERSION >= (3, 14) else 0
 
+# A deque has its leftmost and its rightmost block, and the place of the outermost item in each.
+DEQUE_BLOCKS, DEQUE_PLACES, DEQUE_CHANGES, DEQUE_MAXLEN = 24, 40, 56, 64
+DEQUE_BLOCK_ITEMS, DEQUE_BLOCK_LENGTH = 8, 64
+
 # An int has a signed count of digits, or from 3.12 a tag: the count above three bits, and in two of those 1 - its sign.
 INTS_ARE_TAGGED = _VERSION >= (3, 12)
 INT_SIZE, INT_DIGITS, DIGIT_BITS = 16, 24, 30

@@ -77,8 +77,8 @@ def set_index(holder: int, index: int, value: int) -> int:
 
 def length(frame: int, value: int) -> int:
     frames.hold_gil(frame)
-    # Dicts and strings keep their length where lists and tuples do.
-    sized = type_flags(value) & (at.IS_LIST | at.IS_TUPLE | at.IS_DICT | at.IS_STR)
+    # Deques, dicts and strings keep their length where lists and tuples do.
+    sized = type_flags(value) & (at.IS_LIST | at.IS_TUPLE | at.IS_SEQUENCE | at.IS_DICT | at.IS_STR)
     return word[value + at.LENGTH] if sized else 0
 
 

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections import deque
 from collections.abc import Sequence
 from types import FunctionType, MethodDescriptorType
 from typing import Any
@@ -205,8 +206,9 @@ _THUNK, _MAKER = 50.0, 300.0  # the frame that a fallback is called from; a func
 _COPIED_ITEM, _LOOK_FOR_FINALISER = 6.0, 10.0
 _DIRECT = 18.0  # for the calls that `codegen/llvm/lower/containers.py` makes without a tuple of arguments
 _CALLED_DIRECTLY = {
-    *map(id, (operator.setitem, operator.delitem, operator.contains, setattr, object.__setattr__)),
-    *map(id, (set.add, set.discard, list.append)),
+    **dict.fromkeys(map(id, (operator.setitem, operator.delitem, operator.contains, setattr)), _DIRECT),
+    **dict.fromkeys(map(id, (object.__setattr__, set.add, set.discard, list.append)), _DIRECT),
+    **dict.fromkeys(map(id, (deque.append, deque.appendleft, deque.pop, deque.popleft, deque.__getitem__)), 3.0),
 }
 
 
@@ -223,7 +225,7 @@ def _on_objects(op: Op, frequencies: Frequencies) -> float:
     if type(callee) is MethodDescriptorType and callee.__objclass__ is np.ndarray:
         return 0.0  # the library's own choice for long rows, as in a sort
     if id(callee) in _CALLED_DIRECTLY:
-        return _DIRECT + _materialised(op.materialisation[-1], op.values, frequencies)
+        return _CALLED_DIRECTLY[id(callee)] + _materialised(op.materialisation[-1], op.values, frequencies)
     price = _MATERIALISE + _materialised(op.materialisation, op.values, frequencies)
     return price - _MAKER + _THUNK if runs_python_function(op) else price
 

@@ -18,7 +18,7 @@ from jitfront.records import NamedTuple
 from jitfront.specialise import binding
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
-from jitfront.specialise.values import Abstract, Const, class_of, lift
+from jitfront.specialise.values import Abstract, Const, Virtual, lift
 
 Expression = tuple[Any, ...]
 """A function and the expressions of its arguments, `(Const, value)`, or `(Parameter, number)`."""
@@ -35,10 +35,10 @@ class Order(NamedTuple):
     is_descending: bool
 
 
-def order_of(ctx: Context, instance: Abstract) -> Order:
-    if method := special_method(ctx, instance, "__lt__"):
-        code, cls = binding.code_of(ctx, method), class_of(instance)
-        owner = next(base for base in getattr(cls, "__mro__", ()) if "__lt__" in vars(base))
+def order_of(ctx: Context, cls: Any) -> Order:
+    if method := special_method(ctx, Virtual(cls, ()), "__lt__"):
+        code = binding.code_of(ctx, method)
+        owner = next(base for base in cls.__mro__ if "__lt__" in vars(base))
         if getattr(vars(owner).get("__dataclass_params__"), "order", False) and code.co_filename == "<string>":
             names = (field.name for field in dataclasses.fields(owner) if field.compare)
             return Order((protocol.build_tuple, *((getattr, (Parameter, 0), (Const, x)) for x in names)), False)

@@ -127,12 +127,12 @@ def _order_of_instances(ctx: Context, keys: Abstract) -> Abstract:
         return NONE
     if is_standard((classes.pop() or object).__module__):
         return NONE
-    return Const(instance_order.order_of(ctx, kinds[0]).is_descending)
+    return Const(instance_order.order_of(ctx, class_of(kinds[0])).is_descending)
 
 
 @intrinsic
 def _key_of(ctx: Context, instance: Abstract) -> Abstract:
-    return instance_order.evaluate(ctx, instance_order.order_of(ctx, instance).key, instance)
+    return instance_order.evaluate(ctx, instance_order.order_of(ctx, class_of(instance)).key, instance)
 
 
 def is_ordered(key: Any) -> Any:
