@@ -1,4 +1,4 @@
-"""Loops over Python's own kinds of data, against Numba with the containers that it needs.
+"""Loops over dicts, records and dates, against Numba with the containers that it needs.
 
 python benchmarks/objects.py [part of a name ...]
 """
@@ -15,6 +15,7 @@ import numpy as np
 from jitfront import jit
 
 SIZE = 20_000
+HOUR = np.timedelta64(1, "h")
 
 
 def count_values(values):
@@ -60,6 +61,51 @@ def count_words(counts, words):
         counts[word] = counts.get(word, 0) + 1
 
 
+def turnover(trades):
+    total = 0.0
+    for i in range(len(trades)):
+        if trades[i]["size"] > 2:
+            total += trades[i]["price"] * trades[i]["size"]
+            trades[i]["seen"] = True
+    return total
+
+
+def bounce(particles, step):
+    for particle in particles:
+        particle["x"] += particle["vx"] * step
+        particle["y"] += particle["vy"] * step
+        if particle["y"] < 0:
+            particle["vy"] = -particle["vy"]
+
+
+def long_gaps(times):
+    count, longest = 0, times[0] - times[0]
+    for i in range(1, len(times)):
+        gap = times[i] - times[i - 1]
+        count += gap > HOUR
+        longest = max(longest, gap)
+    return count, longest
+
+
+def sessions(times, lengths):
+    start, count = times[0], 0
+    for i in range(1, len(times)):
+        if times[i] - times[i - 1] > HOUR:
+            lengths[count] = times[i - 1] - start
+            start, count = times[i], count + 1
+    return count
+
+
+def trades():
+    made = np.zeros(SIZE, [("price", "f8"), ("size", "i4"), ("seen", "?")])
+    made["price"], made["size"] = np.linspace(1, 2, SIZE), np.arange(SIZE) % 5
+    return made
+
+
+def visits():
+    return np.random.default_rng(0).exponential(1200, SIZE).cumsum().astype("M8[s]")
+
+
 def weights():
     return {3 * k: k + 0.5 for k in range(SIZE)}
 
@@ -75,6 +121,10 @@ CASES = {
     "look-ups in the caller's dict": (look_up, lambda: (weights(), 3 * SIZE)),
     "updates of the caller's dict": (decay, lambda: (weights(),)),
     "the caller's dict of strings": (count_words, lambda: (dict.fromkeys(words(), 0), words())),
+    "packed records": (turnover, lambda: (trades(),)),
+    "updates of records": (bounce, lambda: (np.ones(SIZE, [(name, "f8") for name in ("x", "y", "vx", "vy")]), 0.1)),
+    "gaps between dates": (long_gaps, lambda: (visits(),)),
+    "sessions of dates": (sessions, lambda: (visits(), np.zeros(SIZE, "m8[s]"))),
 }
 
 

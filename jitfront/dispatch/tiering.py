@@ -212,6 +212,11 @@ class Family:
             return why
         if not are_frequent:
             return None
+        from jitfront.specialise.policy import PRODUCTS_FIT  # not before the first call
+
+        if reason == Reason.INT_OVERFLOW.code and PRODUCTS_FIT not in self.history.refuted:
+            self.history.refuted.add(PRODUCTS_FIT)
+            return Feedback.TYPES
         self.give_up(Reason.FREQUENT_EXITS(BY_CODE[reason]()))
         return Feedback.EXITS
 

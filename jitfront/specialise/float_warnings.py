@@ -49,7 +49,8 @@ def checking(ctx: Context, operands: Sequence[Abstract], keywords: tuple[str, ..
     called = function.value if isinstance(function, Const) else None
     given = [part for argument in arguments for part in parts(argument)]
     is_numpys = str(getattr(called, "__module__", "numpy")).startswith("numpy")
-    kinds = _kinds_that_warn(ctx) if (is_numpys or not all(map(_is_pythons, given))) and not ctx.transforms else []
+    may_warn = (is_numpys or not all(map(_is_pythons, given))) and not (ctx.transforms or ctx.dialect)
+    kinds = _kinds_that_warn(ctx) if may_warn else []
 
     def report(condition: Value) -> None:
         """Have NumPy do the operation where the condition holds."""

@@ -40,6 +40,7 @@ from jitfront.specialise.values import (
     thawed,
     tuple_items,
 )
+from jitfront.specialise.wide_ints import is_wide
 
 
 def require_key(ctx: Context, key: Abstract) -> None:
@@ -58,7 +59,7 @@ def require_key(ctx: Context, key: Abstract) -> None:
             containers.make_native(ctx, key)  # which gives it an address
         if isinstance(key, NativeRecord) and not is_identity:
             _require_value(ctx, key)
-    elif cls is slice or not (is_data(key) or isinstance(key, Scalar) or cls in (str, bytes) or _is_frozen(key)):
+    elif cls is slice or not (is_data(key) or isinstance(key, Scalar) or cls in (int, str, bytes) or _is_frozen(key)):
         raise Unsupported(Reason.KEY(key))
 
 
@@ -139,6 +140,8 @@ def has_native_hash(ctx: Context, key: Abstract) -> bool:
         return has_native_hash(ctx, ctx.decisions.list_items[rows.site] or NONE)
     if number := as_scalar(key):
         return number.type.kind in "biuf"
+    if class_of(key) is int:
+        return is_wide(key)
     if isinstance(key, Const):
         return key == NONE or type(key.value) in (str, bytes, type) or is_plain_member(key.value)
     return class_of(key) is not range

@@ -20,11 +20,13 @@ from jitfront.specialise.values import (
     External,
     Object,
     Virtual,
+    as_recarray,
     as_scalar,
     class_of,
     describe,
     made_by,
     partial,
+    record_in,
     unwrapped,
 )
 
@@ -139,6 +141,8 @@ def noun(value: Abstract) -> Diagnostic | str:
         return value.kind or Reason.PYTHON_OBJECT()
     if value == Const(None):
         return "None"
+    if made_by(value, record_in, as_recarray):
+        return Reason.STRUCTURED_ARRAY("a record" if value.maker is record_in else "a recarray")
     cls = class_of(value)
     if cls is int and as_scalar(value) is None:
         return Reason.WIDE_INT("an int")

@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from jitfront.specialise.sources import Source
     from jitfront.specialise.values import Abstract, Site
 
+PRODUCTS_FIT = "products and shifts of ints fit in 64 bits"
+"""In `History.refuted` once overflows have proved frequent. Such results are then wide ints."""
+
 
 @dataclass(eq=False, repr=False)
 class History:

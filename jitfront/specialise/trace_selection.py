@@ -23,6 +23,8 @@ def cold_arm(ctx: Context, node: int, branch: Branch) -> int | None:
     activation, profile = ctx.position.activation, ctx.history.profile
     if not (ctx.policy.traces and activation.resumable and can_exit(ctx)):
         return None
+    if ctx.dialect:  # Numba runs such a helper, so no call is observed, and Python would compute otherwise
+        return None
     if _tests_identity(activation.cfg.blocks[node], branch):  # as for state that starts as None, and then is not
         return None
     decisions, place = ctx.decisions, (activation.code, node)

@@ -203,11 +203,26 @@ def test_the_fields_of_a_recarray_are_attributes(side_exits):
             total += row.price
         table.price *= 2
         table.seen = table.price > 5
-        return total, table[2].at, len(table), table.shape, table.size, table[::2], table[3], table
+        chosen, copy = table[table.price > 6], table.copy()
+        chosen.price, copy[0].price = 1, 2
+        return total, table[2].at, len(table), table.shape, table.size, table[::2], table[3], table, chosen, copy
 
     agree(f, lambda: (trades().view(np.recarray),))
     assert not side_exits.called
     agree(lambda a: a[0].price, (trades(),), fullgraph=False)  # a plain record has none
+
+
+def test_a_copy_of_a_record_keeps_its_values():
+    def reverse(a):
+        for i in range(len(a) // 2):
+            kept = a[i].copy()
+            a[i] = a[-1 - i]
+            a[-1 - i] = kept
+        kept["size"] = 99
+        return kept, a[["price", "size", "seen"]][0].item()
+
+    agree(reverse, (trades(),))
+    agree(lambda a: (a[0].item(), a[1].tolist()), (trades(),), (bodies(),), fullgraph=False)
 
 
 def test_a_record_as_an_argument(mode):

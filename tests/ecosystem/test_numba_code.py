@@ -1,5 +1,8 @@
 """Code written for Numba, with only the outermost decorator swapped. The oracle is that code, with Numba's helpers."""
 
+import math
+import warnings
+
 import numpy as np
 import pytest
 from observe import difference, outcome
@@ -49,6 +52,41 @@ def mixed(pixels, singles, seed):
 def test_a_helper_keeps_numbas_arithmetic():
     singles = np.float32([1, 2, 3])
     agree(lambda *x: mixed(*x), (np.uint8([200, 100, 7]), singles, 12345), (np.uint8([0, 16, 7]), singles, 12345))
+
+
+@numba.njit
+def edges(x, single, base, exponent, particles):
+    total = 0
+    for particle in particles:
+        particle.size += x
+        total += particle.size
+    outside = math.sqrt(x), math.log(x), math.exp(-1000 * x), x**0.5, math.sqrt(single)
+    return total, outside, base**exponent, max(base, 0.5)
+
+
+def test_a_helper_keeps_numbas_math_and_records():
+    calls = [(-1.0, 2, -1, 2), (0.0, -1, -3, 0), (2.0, 3, 2, 1), (1.0, 0, -1, 1)]
+    calls = [(x, np.float32(2), *ints, np.ones(count, [("size", "f8")])) for x, *ints, count in calls]
+    agree(lambda *x: edges(*x), *calls, dynamic=True)
+
+
+@numba.njit
+def scrambled(seeds):
+    state = 1
+    for seed in seeds:
+        state = state * 6364136223846793005 + seed
+        if seed < 0:
+            state *= np.sum(np.abs(seeds))
+    return state
+
+
+def test_python_takes_over_no_helper(mode, monkeypatch):
+    """It would not wrap. Neither a filter for warnings nor a path that no call has taken is a reason to."""
+    monkeypatch.setattr("jitfront.switches.observing", True)
+    jitted, calls = jit(lambda seeds: scrambled(seeds), mode=mode), [np.arange(5), np.arange(5), np.arange(-2, 3)]
+    with warnings.catch_warnings(action="error"):
+        assert [jitted(seeds) for seeds in calls] == [scrambled(seeds) for seeds in calls]
+    assert jitted.cache_info() == (2, 1, 1)
 
 
 def test_the_caller_has_pythons():

@@ -40,7 +40,7 @@ def agrees(jitted, *arguments):
 def everything(a, x, y):
     facts = a.shape, a.nnz, a.ndim, a.format, a.dtype, a.data[0], a.toarray()
     sums = a.sum(axis=0), a.sum(-1), a.diagonal(), a.diagonal(len(x) - 5)
-    return facts, sums, a @ x, a.dot(x), y @ a, a.T @ y.T
+    return facts, sums, a @ x, a.dot(x), y @ a, a.T @ y.T, a.T.dot(y.T), a.T.sum(axis=0), a.transpose().shape
 
 
 @pytest.mark.parametrize("cls", CLASSES)

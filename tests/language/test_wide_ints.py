@@ -194,6 +194,20 @@ def test_products_of_ordinary_ints_in_a_loop(mode):
     stays_native(reduced, (*rows.T.copy(), np.zeros_like(rows)), modes=[mode])
 
 
+def test_wide_keys_have_pythons_hashes_and_order():
+    def collect(seed, given):
+        counts, seen = {3: 0}, {0}
+        for i in range(60):
+            seed = (seed * 6364136223846793005 + GOLDEN) & MASK
+            key = (seed >> i % 3 * 31) * (1 - i % 2 * 2)
+            counts[key] = counts.get(key, 0) + given.get(key, 1)
+            seen.add(key)
+        hashes = [hash(x * sign) for x in (seed, seed - seed + 2**122, (2**61 - 1) << 8) for sign in (1, -1)]
+        return list(counts.items()), list(seen), hashes, MASK in seen, (seed, 1) in {(x, 1) for x in seen}
+
+    stays_native(collect, (MASK, {(GOLDEN - 6364136223846793005) & MASK: 7}), (0, {GOLDEN: 2}))
+
+
 def test_errors():
     def fails(x, k):
         return x * x % k if k >= 0 else x << k & MASK

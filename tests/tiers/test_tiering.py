@@ -107,7 +107,7 @@ def test_a_loop_that_always_exits_goes_back_to_the_interpreter(mode):
     def hashes(n):
         state = 1
         for i in range(n):
-            state = (state ^ i | 2) * 2**62 // 3 % 1_000_003
+            state = (state + i + 9) ** 25 % 1_000_003
         return state
 
     jitted = jit(hashes, mode=mode)
@@ -119,12 +119,27 @@ def test_a_loop_that_always_exits_goes_back_to_the_interpreter(mode):
 
 def test_a_short_function_that_always_exits_settles_as_it_is(mode):
     def mix(x):
-        return x * 6364136223846793005 // 1_000_003
+        return x**70 % 1_000_003
 
     jitted = jit(mix, mode=mode)
-    assert [jitted(k) for k in range(2, 1100)] == [mix(k) for k in range(2, 1100)]
+    assert [jitted(k) for k in range(2, 2200)] == [mix(k) for k in range(2, 2200)]
     assert python_frames(lambda: jitted(50)) == ["mix"]
     assert "kept leaving" in explain(jitted, 50).fallbacks[0].reason
+
+
+def test_products_that_keep_overflowing_become_wide_ints(mode):
+    def rescaled(x, weights):
+        total, bits = 0, 0
+        for i, weight in enumerate(weights):
+            total += x * weight
+            bits |= 1 << 61 + i
+        return total // 1_000_003**2, bits
+
+    jitted, weights = jit(rescaled, mode=mode), [2**40, -(2**50), 7, 2**62]
+    calls = [(2**30 + k, weights) for k in range(1100)]
+    assert [jitted(*call) for call in calls] == [rescaled(*call) for call in calls]
+    assert "rescaled" not in python_frames(lambda: jitted(-5, weights))
+    assert jitted(-5, weights) == rescaled(-5, weights)
 
 
 def test_a_burst_of_exits_is_forgiven(mode):

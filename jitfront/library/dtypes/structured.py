@@ -13,6 +13,7 @@ from jitfront.ir.types import OBJECT, array_type
 from jitfront.library.arrays import indexing
 from jitfront.library.arrays.operands import native_type
 from jitfront.library.language.objects import MODELS
+from jitfront.library.primitives import require_type
 from jitfront.specialise import containers
 from jitfront.specialise.aborts import GiveUp, Unsupported
 from jitfront.specialise.alignment import note_misaligned
@@ -20,7 +21,6 @@ from jitfront.specialise.context import Context
 from jitfront.specialise.entry_guards import observe
 from jitfront.specialise.guards import EntryGuard, Expects
 from jitfront.specialise.logical_dtypes import view_of_records
-from jitfront.specialise.materialise import is_view
 from jitfront.specialise.naming import kind_of
 from jitfront.specialise.registry import intrinsic, rule
 from jitfront.specialise.side_exits import has_python
@@ -121,13 +121,15 @@ def _write(ctx: Context, record: Virtual, key: Abstract, value: Abstract) -> Abs
     return indexing.set_item(ctx, _field_of(ctx, record, key), _WHOLE, value)
 
 
-def _attribute(array: Array, name: Const, cls: type) -> str:
-    """The field that is an attribute. One of the class's own hides it."""
-    if not issubclass(cls, np.record | np.recarray) or hasattr(cls, name.value) or name.value not in _names(array):
-        raise Unsupported(Reason.ATTRIBUTE(name.value, "a record"))
-    if array.element.dtype[name.value].names:  # whose own fields become attributes, with another dtype
+def _attribute(ctx: Context, wrapper: Virtual, name: str) -> Array:
+    """The field that is an attribute. To Numba every field is; to NumPy, one of the class's own hides it."""
+    array = _view_of(wrapper)
+    cls = array.element.dtype.type if wrapper.maker is record_in else np.recarray
+    if name not in _names(array) or not (ctx.dialect or (cls is not np.void and not hasattr(cls, name))):
+        raise Unsupported(Reason.ATTRIBUTE(name, wrapper))
+    if array.element.dtype[name].names:  # whose own fields become attributes, with another dtype
         raise Unsupported(Reason.STRUCTURED_ARRAY("a nested record as an attribute"))
-    return str(name.value)
+    return _field(ctx, array, name)
 
 
 def _view_of(wrapper: Virtual) -> Array:
@@ -139,21 +141,18 @@ def _view_of(wrapper: Virtual) -> Array:
 @intrinsic
 def _read_attribute(ctx: Context, wrapper: Virtual, name: Const) -> Abstract:
     array = _view_of(wrapper)
-    if wrapper.maker is record_in:
-        return ctx.call(Const(_read), wrapper, Const(_attribute(array, name, array.element.dtype.type)))
-    if name.value in ("shape", "size", "ndim", "dtype"):
+    if name.value in ("shape", "size", "ndim", "dtype") and not (ctx.dialect and name.value in _names(array)):
         return ctx.call(Const(getattr), array, name)
-    return _field(ctx, array, _attribute(array, name, np.recarray))
+    field = _attribute(ctx, wrapper, name.value)
+    return indexing.get_item(ctx, field, _WHOLE) if wrapper.maker is record_in else field
 
 
 @intrinsic
 def _write_attribute(ctx: Context, wrapper: Virtual, name: Const, value: Abstract) -> Abstract:
     """NumPy goes by `setfield`, which is much like an assignment to the whole field."""
-    array = _view_of(wrapper)
     if wrapper.maker is as_recarray and name.value in ("shape", "dtype", "strides"):
         raise GiveUp(Reason.SET_ATTRIBUTE(name.value, "a recarray"))  # which the view of it would not follow
-    cls = array.element.dtype.type if wrapper.maker is record_in else np.recarray
-    return indexing.set_item(ctx, _field(ctx, array, _attribute(array, name, cls)), indexing.ELLIPSIS, value)
+    return indexing.set_item(ctx, _attribute(ctx, wrapper, name.value), indexing.ELLIPSIS, value)
 
 
 @intrinsic
@@ -161,7 +160,7 @@ def _index(ctx: Context, recarray: Virtual, index: Abstract) -> Abstract:
     found = indexing.get_item(ctx, _view_of(recarray), index)
     if not isinstance(found, Array) or found.element.kind != "V":
         return found
-    if found.element is not _view_of(recarray).element or not is_view(found):
+    if found.element is not _view_of(recarray).element:
         raise Unsupported(Reason.ARRAY_SUBCLASS("this index of a recarray"))
     return Virtual(as_recarray, (found,))
 
@@ -169,6 +168,11 @@ def _index(ctx: Context, recarray: Virtual, index: Abstract) -> Abstract:
 @intrinsic
 def _assign(ctx: Context, recarray: Virtual, index: Abstract, value: Abstract) -> Abstract:
     return indexing.set_item(ctx, _view_of(recarray), index, value)
+
+
+@intrinsic
+def _copy(ctx: Context, wrapper: Virtual) -> Abstract:
+    return Virtual(wrapper.maker, (ctx.call(Const(np.ndarray.copy), _view_of(wrapper)),))
 
 
 @rule(view_of_records)
@@ -192,10 +196,20 @@ class _Record:
     """The methods of `np.void` and `np.record`."""
 
     __getitem__, __setitem__, __getattr__, __setattr__ = _read, _write, _read_attribute, _write_attribute
+    copy = _copy
+
+    def item(self: Any) -> Any:
+        fields = [self[name] for name in self.dtype.names]
+        for field in fields:
+            require_type(field, np.generic, "a number")
+        return tuple([field.item() for field in fields])
+
+    tolist = item
 
 
 class _Recarray:
     __getitem__, __setitem__, __getattr__, __setattr__ = _index, _assign, _read_attribute, _write_attribute
+    copy = _copy
 
 
 MODELS[record_in], MODELS[as_recarray] = _Record, _Recarray

@@ -162,11 +162,17 @@ def _division(name: ops.Function, undefined: int, b: Builder, x: Value, y: Value
     return b.select(b.any(is_nat(b, x, y), b.equal(y, 0)), undefined, b.apply(name, x, y)), FALSE
 
 
-def _comparison(name: ops.Function, b: Builder, x: Value, y: Value) -> Checked:
-    """NaT is the lowest, so only the operand that is claimed to be lower need be tested."""
-    missing = is_nat(b, y if name.startswith("greater") else x)
-    holds = b.apply(name, x, y)
-    return b.any(holds, missing) if name == "not_equal" else b.all(holds, b.invert(missing)), FALSE
+def _equal(b: Builder, x: Value, y: Value) -> Value:
+    return b.all(b.equal(x, y), b.invert(is_nat(b, x)))
+
+
+def _after(b: Builder, x: Value, y: Value) -> Value:
+    """NaT is the lowest, so it is after nothing. As `y` it becomes the highest, which leaves one branch in a loop."""
+    return b.greater(x, b.maximum(y, b.subtract(y, 1)))
+
+
+def _not_before(b: Builder, x: Value, y: Value) -> Value:
+    return b.greater(x, b.subtract(y, 1))  # which wraps NaT round to the highest
 
 
 def _with_nat_highest(name: ops.Function, b: Builder, x: Value, y: Value) -> Checked:
@@ -181,10 +187,13 @@ def _clip(b: Builder, x: Value, low: Value, high: Value) -> Checked:
     return b.minimum(_with_nat_highest("maximum", b, x, low)[0], high), FALSE
 
 
-_ORDERS: tuple[ops.Function, ...] = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
-
 RULES: dict[str, Callable[..., Checked]] = {
-    **{name: partial(_comparison, name) for name in _ORDERS},
+    "equal": lambda b, x, y: (_equal(b, x, y), FALSE),
+    "not_equal": lambda b, x, y: (b.invert(_equal(b, x, y)), FALSE),
+    "greater": lambda b, x, y: (_after(b, x, y), FALSE),
+    "less": lambda b, x, y: (_after(b, y, x), FALSE),
+    "greater_equal": lambda b, x, y: (_not_before(b, x, y), FALSE),
+    "less_equal": lambda b, x, y: (_not_before(b, y, x), FALSE),
     "add": partial(_sum, "add"),
     "subtract": partial(_sum, "subtract"),
     "multiply": _product,

@@ -38,6 +38,7 @@ from jitfront.specialise.values import (
 # A tuple's hash is xxHash64 of its items' hashes.
 _PRIME_1, _PRIME_2, _PRIME_5 = 11400714785074694791, 14029467366897019727, 2870177450012600261
 _TUPLE_SALT, _TUPLE_IN_PLACE_OF_ERROR = _PRIME_5 ^ 3527539, 1546275796
+_MODULUS = sys.hash_info.modulus
 _NONE_HASHES_BY_ADDRESS = sys.version_info < (3, 12)
 
 
@@ -59,11 +60,13 @@ def hash_value(ctx: Context, key: Abstract) -> Value:
         if isinstance(key, Const):
             return as_value(hash(key.value))
         value = b.cast(number.value, F64 if number.type.kind == "f" else U64 if number.type is U64 else I64)
-        is_own_hash = value.type is I64 and value.low >= 0 and value.high < sys.hash_info.modulus
+        is_own_hash = value.type is I64 and value.low >= 0 and value.high < _MODULUS
         return value if is_own_hash else b.pure(ops.Hash(value), I64)
     if (items := keys.items_of(ctx, key)) is not None:
         mixed = functools.reduce(functools.partial(_mix, ctx), [hash_value(ctx, x) for x in items], _TUPLE_START)
         return _tuple_hash(ctx, mixed, as_value(len(items)))
+    if cls is int:
+        return integer(ctx, ctx.call(Const(_of_wide_int), key))
     if cls is str or cls is bytes:
         return builtin(ctx, "hash", box(ctx, key))
     if cls is tuple or cls is frozenset:
@@ -123,6 +126,13 @@ def _wrapping(ctx: Context, step: Const, first: Abstract, second: Abstract) -> A
     return python_number(step.value(ctx, integer(ctx, first), integer(ctx, second)))
 
 
+def _of_wide_int(number: int) -> int:
+    """The remainder has the number's sign, and is never -1, which means an error in C."""
+    rest = number % _MODULUS
+    code = rest - _MODULUS if number < 0 and rest else rest
+    return -2 if code == -1 else code
+
+
 def _of_sequence(items: Any) -> Any:
     mixed = _PRIME_5
     for item in items:
@@ -148,7 +158,9 @@ def same_key(ctx: Context, first: Abstract, second: Abstract) -> Abstract:
 
 def _family(key: Abstract) -> type | None:
     """Keys of different families are never equal."""
-    return Scalar if as_scalar(key) else tuple if tuple_items(key) is not None else class_of(key)
+    return (
+        Scalar if as_scalar(key) or class_of(key) is int else tuple if tuple_items(key) is not None else class_of(key)
+    )
 
 
 def _same(ctx: Context, first: Abstract, second: Abstract) -> Value:

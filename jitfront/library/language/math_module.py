@@ -27,6 +27,7 @@ from jitfront.specialise.values import Abstract, Const, Object, Virtual, as_scal
 _MAY_OVERFLOW = "exp exp2 expm1 sinh cosh".split()
 _HAVE_A_DOMAIN = "sqrt log2 log10 log1p sin cos tan fmod asin acos acosh atanh".split()
 _NEVER_FAIL = "cbrt tanh fabs copysign asinh atan atan2 erf erfc".split()
+FROM_C = (*_MAY_OVERFLOW, *_HAVE_A_DOMAIN, *_NEVER_FAIL)
 
 
 def real(x: Any) -> float:
@@ -63,7 +64,7 @@ def _apply(name: str, ctx: Context, /, *arguments: Abstract) -> Abstract:
     return ctx.call(Const(_checked), Const(operation), Const(name in _MAY_OVERFLOW), *inputs)
 
 
-for _name in (*_MAY_OVERFLOW, *_HAVE_A_DOMAIN, *_NEVER_FAIL):
+for _name in FROM_C:
     rule(getattr(math, _name), splits=False)(functools.partial(_apply, _name))
 
 

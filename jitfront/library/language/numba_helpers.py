@@ -6,6 +6,7 @@ Numba is never imported: its objects are only read. A helper that does not compi
 from __future__ import annotations
 
 import inspect
+import math
 import operator
 import sys
 from collections.abc import Sequence
@@ -17,9 +18,12 @@ import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.builder import as_value
+from jitfront.ir.ops import ELEMENTWISE
 from jitfront.ir.ranges import exact_bounds, fits
-from jitfront.ir.types import BOOL, F64, I64, U64, ScalarType
+from jitfront.ir.types import BOOL, F32, F64, I64, U64, ScalarType
 from jitfront.library.arrays.operands import native_type
+from jitfront.library.language import strict
+from jitfront.library.language.math_module import FROM_C, operation_for
 from jitfront.specialise import calls, externals
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
@@ -38,6 +42,7 @@ from jitfront.specialise.values import (
     class_of,
     example_of,
     make_tuple,
+    options_of,
     python_number,
     scalar,
     tuple_items,
@@ -53,6 +58,7 @@ _NAMES = {
     for function in (getattr(operator, f"__{name}__"), getattr(operator, f"__i{name}__", None))
     if function
 }
+_MATH = {id(getattr(math, name)): operation_for(name) for name in (*FROM_C, "log")} | {id(math.pow): "power"}
 
 
 @rule(calls.call_numba, splits=False)
@@ -120,13 +126,15 @@ def _as_declared(ctx: Context, value: Abstract, declared: Any) -> Abstract:
 
 
 def _as_returned(ctx: Context, value: Abstract) -> Abstract:
-    """Numba gives Python its own numbers."""
+    """Numba gives Python its own numbers, and of one type whichever path has made them."""
+    common = _common_type(options_of(value))
 
     def convert(one: Abstract) -> Abstract:
         if class_of(one) is tuple and (items := tuple_items(one)):
             return make_tuple(_as_returned(ctx, item) for item in items)
-        if (number := as_scalar(one)) is None or number.python:
+        if (number := as_scalar(one)) is None:
             return one
+        one = number = Scalar(ctx.b.cast(number.value, common or number.type), False)
         if number.type is U64:
             return wide_int([ctx.b.cast(number.value, I64), as_value(0)])
         return ctx.call(Const(np.ndarray.item), one)
@@ -142,6 +150,11 @@ def _number(ctx: Context, value: Abstract) -> Scalar | None:
     return Scalar(ctx.b.cast(words_of(value)[0], U64), False) if is_wide(value) else as_scalar(value)
 
 
+def _common_type(values: Sequence[Abstract]) -> ScalarType | None:
+    dtypes = [number.type.dtype for value in values if (number := as_scalar(value))]
+    return native_type(np.result_type(*dtypes)) if dtypes else None
+
+
 def _cast(ctx: Context, number: Scalar, type: ScalarType) -> Abstract:
     return scalar(ctx.b.cast(number.value, type), False)
 
@@ -151,10 +164,14 @@ def _as_in_numba(raises: bool, ctx: Context, function: Abstract, arguments: Sequ
     _require_python_meaning(function, arguments)
     target = function.value if isinstance(function, Const) else None
     is_cast = isinstance(target, type) and issubclass(target, np.integer)
-    if not arguments or not (id(target) in _NAMES or is_cast or target is operator.setitem):
+    is_of_numbers = id(target) in _MATH or target is min or target is max
+    if not arguments or not (id(target) in _NAMES or is_cast or is_of_numbers or target is operator.setitem):
         return None
     if first_choice(arguments):
         return split(ctx, arguments, lambda x: _as_in_numba(raises, ctx, function, x) or ctx.call(function, *x))
+    if is_of_numbers:
+        numbers = [x for x in map(as_scalar, arguments) if x and x.type.kind in "biuf"]
+        return _on_numbers(ctx, target, numbers) if len(numbers) == len(arguments) else None
     *leading, last = arguments
     x, y = _number(ctx, arguments[0]), _number(ctx, last)
     if id(target) in _NAMES:
@@ -181,13 +198,26 @@ def _require_python_meaning(function: Abstract, arguments: Sequence[Abstract]) -
             raise _left_to_numba("a call of one of Numba's overloads")
 
 
+def _on_numbers(ctx: Context, function: Any, numbers: Sequence[Scalar]) -> Abstract | None:
+    """`min` and `max` promote their operands. `math` is the C library, which gives NaN or infinity for an error."""
+    type = _common_type(numbers) or F64
+    if (operation := _MATH.get(id(function))) is None:
+        are_alike = all(x.type is type for x in numbers)
+        return None if are_alike else ctx.call(Const(function), *(_cast(ctx, x, type) for x in numbers))
+    if len(numbers) != ELEMENTWISE[operation].arity:
+        return None
+    result = strict.apply(ctx, operation, *(ctx.b.cast(x.value, F64) for x in numbers))
+    return scalar(ctx.b.cast(result, F32), False) if all(x.type is F32 for x in numbers) else python_number(result)
+
+
 def _on_scalars(ctx: Context, raises: bool, function: Abstract, x: Scalar, y: Scalar) -> Abstract | None:
     """Integers have 64 bits and wrap, and a Python number counts for its full width."""
     b, name = ctx.b, _NAMES[id(example_of(function))]
     are_python, are_whole = x.python and y.python, x.type.kind in "biu" and y.type.kind in "biu"
     if are_whole and (name in _COMPARISONS or (name in _BITWISE and x.type is y.type is BOOL)):
         return None
-    if are_python and (raises or name not in _DIVISIONS) and not (are_whole and _may_wrap(name, x, y)):
+    may_differ = (name in _DIVISIONS and not raises) or (name == "pow" and not (are_whole and y.value.low >= 0))
+    if are_python and not may_differ and not (are_whole and _may_wrap(name, x, y)):
         return None
     if not are_whole:
         type = (
@@ -199,8 +229,19 @@ def _on_scalars(ctx: Context, raises: bool, function: Abstract, x: Scalar, y: Sc
         type = U64 if x.type.kind == "u" and (y.type.kind == "u" or name.endswith("shift")) else I64
     if raises and name in _DIVISIONS:
         check(ctx, b.cast(y.value, BOOL), ZeroDivisionError, "division by zero")
+    if name == "pow" and type is I64 and y.value.low < 0:
+        function = Const(_whole_power)
     result = ctx.call(function, _cast(ctx, x, type), _cast(ctx, y, type))
     return python_number(number.value) if are_python and (number := as_scalar(result)) else result
+
+
+def _whole_power(base: Any, exponent: Any) -> Any:
+    """A negative exponent gives an int too."""
+    if exponent >= 0:
+        return base**exponent
+    if base == 0:
+        raise ZeroDivisionError("0 cannot be raised to a negative power")
+    return base ** (exponent & 1) * (abs(base) == 1)
 
 
 def _may_wrap(name: str, x: Scalar, y: Scalar) -> bool:

@@ -449,9 +449,7 @@ def has_attribute(value: Any, name: str, /) -> bool:
 def method_of(ctx: Context, receiver: Abstract, name: Const) -> Abstract:
     if isinstance(receiver, Choice):
         return split(ctx, [receiver], lambda one: method_of(ctx, one[0], name))
-    cls = class_of(receiver)
-    assert cls is not None
-    return modelled_method(receiver, name.value) or Const(_descriptor(cls, name.value))
+    return modelled_method(receiver, name.value) or Const(_descriptor(class_of(receiver) or object, name.value))
 
 
 @rule(object.__setattr__, splits=2)

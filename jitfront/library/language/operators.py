@@ -28,6 +28,7 @@ from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
 from jitfront.specialise.folding import fold
 from jitfront.specialise.naming import SYMBOLS
+from jitfront.specialise.policy import PRODUCTS_FIT
 from jitfront.specialise.raising import check, fail, fail_with
 from jitfront.specialise.registry import SUBSCRIPTS, TailCall, rule
 from jitfront.specialise.values import (
@@ -125,11 +126,11 @@ def _binary(ctx: Context, name: str, ufunc: np.ufunc, in_place: bool, a: Abstrac
     if name in _COMPARISONS and any(as_scalar(x) or isinstance(x, Array) for x in (a, b)):
         a, b = without_enum(a), without_enum(b)
     x, y = as_scalar(a), as_scalar(b)
-    if x and y and x.python and y.python and _may_outgrow(ctx, ufunc, x, y) and is_reduced(ctx):
-        from jitfront.library.language.wide_arithmetic import deferred
+    if x and y and x.python and y.python and _may_outgrow(ctx, ufunc, x, y):
+        if PRODUCTS_FIT in ctx.history.refuted or is_reduced(ctx):
+            from jitfront.library.language.wide_arithmetic import binary
 
-        if result := deferred(ctx, name, a, b):
-            return result
+            return binary(ctx, name, a, b)
     if x and y and x.python and (y.python or _gives_python_number(name, class_of(x), class_of(y))):
         return numbers.binary(ctx, function_named(ufunc.__name__), x, Scalar(y.value, True))
     if (cls := class_of(a)) in TABLES:

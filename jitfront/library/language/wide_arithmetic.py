@@ -24,6 +24,7 @@ from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
 from jitfront.specialise.narrowing import assume_small, fits_in, is_unsigned_word
+from jitfront.specialise.policy import PRODUCTS_FIT
 from jitfront.specialise.raising import check, check_overflow
 from jitfront.specialise.registry import intrinsic
 from jitfront.specialise.values import (
@@ -135,11 +136,6 @@ def _range(name: str, a: _Exact, b: _Exact) -> tuple[int, int]:
 # Operators
 
 
-def deferred(ctx: Context, name: str, a: Abstract, b: Abstract) -> Abstract | None:
-    """For an operator on ordinary ints, whose result may overflow and is about to be reduced."""
-    return _power(a, b) if name == "pow" else _checked(ctx, name, a, b)
-
-
 def operate(ctx: Context, name: str, a: Abstract, b: Abstract) -> Abstract | None:
     """For any operator with a wide or deferred operand, by its name in `operator`. None if it is not for here."""
     if is_int(a) and is_int(b):
@@ -203,25 +199,30 @@ def _in_words(ctx: Context, value: Abstract, count: int) -> Abstract:
 
 
 def computed(ctx: Context, value: Abstract) -> Abstract:
-    """The value itself, unless it is deferred. Where none of its operands is wide, neither is the result."""
+    """The value itself, unless it is deferred. It is wide only if an operand is, or if products have overflowed."""
     if not isinstance(value, Virtual) or not is_deferred(value):
         return value
-    name, exact, has_wide = _NAMES[value.maker], _Exact(ctx.b, value), any(map(is_wide, parts(value)))
-    if not has_wide and not _gains(name, value, exact):
+    name, exact = _NAMES[value.maker], _Exact(ctx.b, value)
+    may_be_wide = any(map(is_wide, parts(value))) or (PRODUCTS_FIT in ctx.history.refuted and _multiplies(value))
+    if not may_be_wide and not _gains(name, value, exact):
         return _step_by_step(ctx, name, *value.items)
     if exact.count > _MAX_STEP_WORDS:
         exact = _Exact(ctx.b, _with_short_shifts(ctx, value))
     if exact.count > _MAX_STEP_WORDS:
         raise Unsupported(Reason.INT_OVERFLOW())
     words = exact.words()
-    if not has_wide:
+    if not may_be_wide:
         check_overflow(ctx, ctx.b.invert(fits_in(ctx, words, 1)))
-    if not has_wide or len(words) == 1:
+    if not may_be_wide or len(words) == 1:
         return python_number(words[0])
     whole = wide_int(words)
     if all(isinstance(x, Const) for x in whole.items):
         return Const(from_words(*(word.low for word in words)))
     return _in_words(ctx, whole, MAX_WORDS)
+
+
+def _multiplies(expression: Virtual) -> bool:
+    return any(made_by(part, INT_OPERATORS["mul"], INT_OPERATORS["lshift"]) for part in parts(expression))
 
 
 def _gains(name: str, expression: Virtual, exact: _Exact) -> bool:
@@ -230,8 +231,7 @@ def _gains(name: str, expression: Virtual, exact: _Exact) -> bool:
         return False
     if name != "mod" and exact.count == 1:
         return True
-    grows = any(made_by(part, INT_OPERATORS["mul"], INT_OPERATORS["lshift"]) for part in parts(expression))
-    is_likely = name != "rshift" and (grows or exact.right.low > 2**62)
+    is_likely = name != "rshift" and (_multiplies(expression) or exact.right.low > 2**62)
     return is_likely and max(exact.left.count, exact.right.count) <= MAX_WORDS
 
 

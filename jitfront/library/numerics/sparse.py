@@ -274,6 +274,9 @@ class _Sparse:
             unsupported(Reason.SPARSE_MATRIX, "an operation that makes a sparse matrix")
         return self @ other
 
+    def transpose(self: Any) -> Any:
+        return self.T
+
     def dot(self: Any, other: Any) -> Any:
         return self @ other
 
