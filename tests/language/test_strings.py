@@ -150,7 +150,7 @@ def test_recursion_through_a_generator_on_any_form_of_string(mode):
         return all(visit(left, other) for other in left["letters"][:2]) and visit(left, left["letters"][-1:] or "?")
 
     def f(text):
-        left = dict((key, text) for key in ("letters", text))  # noqa: C402
+        left = dict((key, text) for key in ("letters", text))
         return [visit(left, letter) for letter in text[::7]], left
 
     agree_exactly(f, mode, ("the quick brown fox jumps over the lazy dog",))
