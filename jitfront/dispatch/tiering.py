@@ -206,17 +206,15 @@ class Family:
         self.resume(frames, counts.others)
         covered = self.time_covered(assessment, hits - counts.earlier_hits)
         are_frequent = counts.others >= FREE_EXITS and counts.others * _EXIT_NS >= covered / 16
-        if counts.postponed and (are_frequent or counts.others * self.time_per_exit() > assessment.work * NS_PER_WORK):
+        are_costly = are_frequent or counts.others * self.time_per_exit() > assessment.work * NS_PER_WORK
+        if counts.postponed and are_costly:
             self.budget.left += assessment.work  # waiting any longer would cost more
             why, counts.postponed = counts.postponed, None
             return why
+        if are_costly and reason == Reason.INT_OVERFLOW.code and self.history.widen_products():
+            return Feedback.TYPES
         if not are_frequent:
             return None
-        from jitfront.specialise.policy import PRODUCTS_FIT  # not before the first call
-
-        if reason == Reason.INT_OVERFLOW.code and PRODUCTS_FIT not in self.history.refuted:
-            self.history.refuted.add(PRODUCTS_FIT)
-            return Feedback.TYPES
         self.give_up(Reason.FREQUENT_EXITS(BY_CODE[reason]()))
         return Feedback.EXITS
 

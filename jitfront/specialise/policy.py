@@ -42,6 +42,12 @@ class History:
             self.changes.setdefault(source, self.compilations)
         return self.compilations - self.changes[source] + 1 if source in self.changes else 0
 
+    def widen_products(self) -> bool:
+        """Have later compilations keep them as wide ints. False if they do so already."""
+        is_new = PRODUCTS_FIT not in self.refuted
+        self.refuted.add(PRODUCTS_FIT)
+        return is_new
+
     def fork(self) -> History:
         """A copy that `times_changed` changes by itself. What running code reports is still shared."""
         return replace(self, first_seen=dict(self.first_seen), changes=dict(self.changes), asked=[])

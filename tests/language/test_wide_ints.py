@@ -182,6 +182,16 @@ def test_every_operator_on_edge_values():
     assert jitted.cache_info().compiles == 1
 
 
+def test_a_quotient_is_rounded_once():
+    def quotients(words):
+        return [int(a) / int(b) for a in words for b in words if b]
+
+    rng = random.Random(0)
+    near_ties = [(2**53 + 2 * rng.getrandbits(52) + 1) * 1000 + off for off in (-1, 0, 1) for _ in range(20)]
+    words = np.array([x for x in edges(66) if 0 <= x <= MASK] + [1000, *near_ties], np.uint64)
+    assert jit(quotients, fullgraph=True)(words) == quotients(words)
+
+
 @pytest.mark.parametrize("mode", MODES)
 def test_products_of_ordinary_ints_in_a_loop(mode):
     def reduced(a, b, m, out):

@@ -143,9 +143,9 @@ def test_products_that_keep_overflowing_become_wide_ints(mode):
 
 
 def test_a_burst_of_exits_is_forgiven(mode):
-    jitted = jit(lambda x: x * x // 7, mode=mode, dynamic=True)
-    assert [jitted(2**40 + k) for k in range(100)] == [(2**40 + k) ** 2 // 7 for k in range(100)]
-    assert jitted(7) == 7 and not python_frames(lambda: jitted(7))
+    jitted = jit(lambda x: x**5 % 1009, mode=mode, dynamic=True)
+    assert [jitted(2**40 + k) for k in range(100)] == [(2**40 + k) ** 5 % 1009 for k in range(100)]
+    assert jitted(3) == 243 and not python_frames(lambda: jitted(7))
 
 
 def test_a_settled_function_calls_no_probes_on_its_way_to_native_code(mode):

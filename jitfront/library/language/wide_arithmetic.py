@@ -51,6 +51,7 @@ _BITWISE, _DIVISIONS = ("and", "or", "xor"), ("floordiv", "mod")
 _MAX_STEP_WORDS = 2 * MAX_WORDS + 1
 _MAX_PARTS = 96  # of a deferred expression, which is walked as a tree
 _MAX_POWER = 4
+_FRACTION_BITS, _EXPONENT_BIAS = 52, 1023  # of a float
 _FAR = 64 * (_MAX_STEP_WORDS + 1)  # a shift after which nothing but the lowest words can be computed
 _FOR_ARRAYS = tuple(f"jitfront.library.{x}" for x in ("arrays", "numerics", "language.math", "language.cmath"))
 
@@ -318,9 +319,28 @@ def _true_quotient(ctx: Context, a: Abstract, b: Abstract) -> Abstract:
         return ctx.call(Const(operator.truediv), to_float(ctx, a), Const(float(b.value)))
     check(ctx, _is_true(ctx, b), ZeroDivisionError, "division by zero")
     x, y = (_Exact(ctx.b, n).words() for n in (a, b))
-    ordinary = partial(numbers.binary, ctx, "divide", Scalar(x[0], True), Scalar(y[0], True))
-    are_small = ctx.b.all(fits_in(ctx, x, 1), fits_in(ctx, y, 1))
-    return either(ctx, are_small, ordinary, _in_python(ctx, operator.truediv, F64, a, b))
+    are_words = ctx.b.all(*(_is_unsigned(ctx, words) for words in (x, y)))
+    of_words = partial(_quotient_of_words, ctx.b, x[0], y[0])
+    return either(ctx, are_words, of_words, _in_python(ctx, operator.truediv, F64, a, b))
+
+
+def _is_unsigned(ctx: Context, words: list[Value]) -> Value:
+    return is_unsigned_word(ctx, words) if len(words) > 1 else ctx.b.at_least(words[0], 0)
+
+
+def _quotient_of_words(b: Builder, x: Value, y: Value) -> Abstract:
+    """Correctly rounded, for unsigned words. The whole quotient gets over 60 bits, of which the last shows any rest."""
+
+    def as_float(word: Value) -> Value:
+        return b.cast(b.cast(word, U64), F64)
+
+    above, below = (b.apply("right_shift", b.bitcast(as_float(word), I64), _FRACTION_BITS) for word in (x, y))
+    shift, zero = b.minimum(b.maximum(b.add(b.subtract(below, above), 62), 0), 126), as_value(0)
+    scaled = [b.pure(ops.WideWord([x, zero, shift], "lshift", 2, place), I64) for place in range(2)]
+    whole = b.pure(ops.WideWord([*scaled, y, zero], "floordiv", 2, 0), I64)
+    has_rest = b.cast(b.apply("not_equal", b.multiply(whole, y), scaled[0]), I64)
+    scale = b.bitcast(b.apply("left_shift", b.subtract(_EXPONENT_BIAS, shift), _FRACTION_BITS), F64)
+    return python_number(b.multiply(as_float(b.apply("bitwise_or", whole, has_rest)), scale))
 
 
 def _in_python(ctx: Context, function: Callable[..., Any], *type_and_operands: Any) -> Callable[[], Abstract]:
