@@ -40,7 +40,9 @@ LAUNCHER, THREAD, STOPPED = range(48, 72, 8)
 # DROPS counts the objects that writes have dropped, as far as `references.CAREFUL_DROPS`.
 # SPARES are those of `spares.py`, if it has any. SPARE_LISTS starts a chain of freed lists, which new ones take over.
 # HEAP is that of its records, if it has made any. KEEPS_OBJECTS is set by the first "last_record" materialisation.
+# It also has the bit CONSUMES during the last of all, which frees each list and record once it has its object.
 RECHECKS, FINALISED, DROPS, SPARES, TRIAL, SPARE_LISTS, HEAP, KEEPS_OBJECTS, SLOTS = range(72, 144, 8)
+CONSUMES = 2
 # TRIAL is 0 unless the code is a graph's quick code. Then it points to these functions of Python's, which may raise.
 TRIAL_POLL, TRIAL_CALL, TRIAL_GIVE_UP = range(3)
 JUMPED_OUT, HAD_NO_MEMORY, RAISED = 1, 1 << 20, 1 << 40
@@ -69,7 +71,8 @@ LAYOUT_POOL, LAYOUT_COUNTED, LAYOUT_ROOM, LAYOUT_MAKE, LAYOUT_FILL, LAYOUT_KINDS
 # plus CYCLIC_POOLS if they may form cycles. HEAP_POOLS has the first free cell of each.
 HEAP_FREE, HEAP_BOX, HEAP_FORGET, HEAP_CLOSE = range(0, 32, 8)
 HEAP_CHUNKS, HEAP_SIZE, HEAP_CYCLIC_CHUNKS, HEAP_CYCLIC_SIZE, HEAP_COLLECT_AT, HEAP_REACHED = range(32, 80, 8)
-HEAP_FREEING, HEAP_DYING, HEAP_FILLING, HEAP_BOXED, HEAP_BOXED_COUNT, HEAP_BOXED_ROOM, HEAP_POOLS = range(80, 136, 8)
+HEAP_FREEING, HEAP_DYING, HEAP_FILLING, HEAP_CONSUMED = range(80, 112, 8)
+HEAP_BOXED, HEAP_UNFILLED, HEAP_POOLS = range(112, 184, 24)  # the first two are stacks of records
 CYCLIC_POOLS = MAX_RECORD_WORDS + 1
 HEAP_BYTES = HEAP_POOLS + 16 * CYCLIC_POOLS
 
@@ -87,7 +90,7 @@ WANTED_ELEMENT, WANTED_RANK, WANTED_WRITEABLE, WANTED_DENSE, WANTED_FLAGS, WANTE
 # list. In MAKE_ROWS, MAKE_TABLE and MAKE_RECORD, NODE_RANK says whether it keeps its object.
 NODE_KIND, NODE_BYTES, NODE_PLACE, NODE_DETAIL, NODE_RANK, NODE_ITEMS = range(0, 48, 8)
 # Its kinds. `materialise.py` tells the numbers and the collections by their order.
-MAKE_HOLDING = -1  # its last item, while it holds the borrowed objects before that
+MAKE_HOLDING = -1  # its last item, while it holds the operands before that; NODE_RANK is added to KEEPS_OBJECTS
 MAKE_ARRAY, MAKE_CONSTANT, MAKE_OBJECT = range(3)
 MAKE_SCALAR, MAKE_BOOL, MAKE_INT, MAKE_FLOAT, MAKE_COMPLEX = range(3, 8)
 MAKE_CHOICE, MAKE_ROWS, MAKE_SHARED, MAKE_RECORD, MAKE_TABLE = range(8, 13)

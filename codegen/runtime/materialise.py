@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from jitfront.codegen.runtime import arrays, frames, objects
+from jitfront.codegen.runtime import arrays, frames, memory, objects
 from jitfront.codegen.runtime import layout as at
 from jitfront.codegen.runtime.machine import as_double, byte, c, c_int, call, inline, provided, stack, word
 
 FEW_ITEMS = 8
+ROWS_AT_ONCE = 4096  # that a list which is consumed gives back
 
 
 def box(frame: int, materialisation: int, words: int) -> int:
@@ -84,6 +85,8 @@ def build(frame: int, node: int, words: int) -> int:
             node += word[node + at.NODE_BYTES]
         return build(frame, node, words)
     elif kind == at.MAKE_SHARED:
+        if detail and word[frame + at.KEEPS_OBJECTS] & at.CONSUMES:  # so the list itself has its object
+            return build(frame, node + at.NODE_ITEMS, words)
         return _shared(frame, word[place] if detail else place, node + at.NODE_ITEMS, words)
     elif kind == at.MAKE_RECORD and word[place]:
         word[frame + at.KEEPS_OBJECTS] |= word[node + at.NODE_RANK]
@@ -104,13 +107,21 @@ def build(frame: int, node: int, words: int) -> int:
 
 
 def _holding(frame: int, node: int, words: int) -> int:
-    """Building may run Python, which could take a borrowed object out of its holder."""
+    """An operand may be borrowed from a holder that is consumed, or that Python changes while something is built."""
     first, count = node + at.NODE_ITEMS, word[node + at.NODE_DETAIL]
-    for index in range(count):
-        c.Py_IncRef(word[words + word[first + at.NODE_ITEMS * index + at.NODE_PLACE]])
+    word[frame + at.KEEPS_OBJECTS] |= word[node + at.NODE_RANK]
+    for held in range(first, first + at.NODE_ITEMS * count, at.NODE_ITEMS):
+        value = word[words + word[held + at.NODE_PLACE]]
+        if word[held + at.NODE_KIND] == at.MAKE_OBJECT:
+            c.Py_IncRef(value)
+        elif value:
+            word[value + at.COUNT] += 1
     result = build(frame, first + at.NODE_ITEMS * count, words)
-    for index in range(count):
-        c.Py_DecRef(word[words + word[first + at.NODE_ITEMS * index + at.NODE_PLACE]])
+    for held in range(first, first + at.NODE_ITEMS * count, at.NODE_ITEMS):
+        if word[held + at.NODE_KIND] == at.MAKE_OBJECT:
+            c.Py_DecRef(word[words + word[held + at.NODE_PLACE]])
+        else:
+            frames.release(frame, word[words + word[held + at.NODE_PLACE]])
     return result
 
 
@@ -189,8 +200,8 @@ def _collect(frame: int, node: int, words: int) -> int:
 def _rows(frame: int, rows: int, fields: int, node: int, words: int) -> int:
     result: int = c.PyList_New(0)
     word[rows + at.ROWS_OBJECT] = result  # at once, since a record among the items may hold the list
-    size = 8 * word[rows + at.ROW_WORDS]
-    for row in range(word[rows + at.ROW_COUNT] if result else 0):
+    size, row = 8 * word[rows + at.ROW_WORDS], 0
+    while result and row < word[rows + at.ROW_COUNT]:
         c.memcpy(fields, word[rows + at.ROWS] + size * row, size)
         item = build(frame, node, words)
         failed = not item or c_int.PyList_Append(result, item)
@@ -198,7 +209,22 @@ def _rows(frame: int, rows: int, fields: int, node: int, words: int) -> int:
         if failed:
             c.Py_DecRef(result)
             return 0
+        row += 1
+        if row == ROWS_AT_ONCE and word[frame + at.KEEPS_OBJECTS] & at.CONSUMES:
+            give_back(frame, rows, row)
+            row = 0
     return result
+
+
+def give_back(frame: int, rows: int, count: int) -> None:
+    """Drop the first rows of a list, so that it and its object are never both held in full."""
+    frames.release_rows(frame, rows, 0, count)
+    start = word[rows + at.ROWS]
+    word[rows + at.ROWS] += 8 * word[rows + at.ROW_WORDS] * count
+    word[rows + at.ROW_COUNT] -= count
+    word[rows + at.ROW_ROOM] -= count
+    if count >= ROWS_AT_ONCE:
+        memory.give_back(max(start - memory.PAGE + 1, word[rows + at.ROWS_BLOCK]), word[rows + at.ROWS])
 
 
 def _shared(frame: int, address: int, node: int, words: int) -> int:

@@ -11,7 +11,7 @@ HUGE_PAGES_FROM = 1 << 22
 LAZILY_ZEROED_FROM = 1 << 25
 MOST_KEPT_BLOCKS, MOST_KEPT_BYTES = 16, 1 << 28
 SPARE_CHAINS, MOST_SPARE_BYTES = 61, 1 << 26
-PAGE, MADV_HUGEPAGE = 4096, 14
+PAGE, MADV_DONTNEED, MADV_HUGEPAGE = 4096, 4, 14
 
 # Freed blocks, oldest first; each holds its capacity in its first word. Nobody waits for the lock: a thread that
 # finds it taken goes to malloc, so a fork at any moment is harmless.
@@ -160,6 +160,14 @@ def free(header: int) -> None:
         word[kept_count] += 1
         word[kept_bytes] += capacity
     atomic_swap(lock, 0)
+
+
+@inline
+def give_back(start: int, end: int) -> None:
+    """Return the whole pages in this memory to the system, since CPython's allocator could not use them otherwise."""
+    first, last = (start + PAGE - 1) & -PAGE, end & -PAGE
+    if first < last and at.LINUX:
+        c.madvise(first, last - first, MADV_DONTNEED)
 
 
 def free_kept() -> None:

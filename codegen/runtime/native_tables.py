@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from jitfront.codegen.runtime import frames, materialise, memory
+from jitfront.codegen.runtime import frames, materialise
 from jitfront.codegen.runtime import layout as at
 from jitfront.codegen.runtime import object_layout as py
 from jitfront.codegen.runtime.machine import c, c_int, inline, word
@@ -12,9 +12,6 @@ from jitfront.ir import hash_tables as native
 # nodes of the empty object, a key and a dict's value.
 SLOTS, FLAGS, EMPTY_OBJECT = at.NODE_ITEMS + 8, at.NODE_ITEMS + 16, at.NODE_ITEMS + 24
 IS_DICT, KEEPS_HASHES, IS_CONSUMED = 1, 2, 4
-
-_ROWS_AT_ONCE = 4096
-_MADV_DONTNEED = 4
 
 
 @inline
@@ -27,6 +24,7 @@ def build(frame: int, node: int, words: int) -> int:
     """A table that is consumed gives back its memory as the object grows, so that the two are never held in full."""
     entries, slots = word[words + word[node + at.NODE_PLACE]], word[words + word[node + SLOTS]]
     flags, fields = word[node + FLAGS], words + word[node + at.NODE_DETAIL]
+    flags |= word[frame + at.KEEPS_OBJECTS] & at.CONSUMES and IS_CONSUMED
     made: int = materialise.build(frame, node + EMPTY_OBJECT, words)
     word[entries + at.ROWS_OBJECT] = made  # at once, since a record in it may hold the table
     if not made:
@@ -35,7 +33,7 @@ def build(frame: int, node: int, words: int) -> int:
     is_good = _lay_out(frame, made, entries, word[slots + at.ROWS]) if is_placed else 1
     is_placed &= is_good
     if flags & IS_CONSUMED:
-        _give_back(frame, slots, word[slots + at.ROW_COUNT])
+        materialise.give_back(frame, slots, word[slots + at.ROW_COUNT])
     size, number = 8 * word[entries + at.ROW_WORDS], 0
     while number < word[entries + at.ROW_COUNT]:
         row, slot = word[entries + at.ROWS] + size * number, 0
@@ -46,8 +44,8 @@ def build(frame: int, node: int, words: int) -> int:
             c.memcpy(fields, row, size)
             is_good = _insert(frame, made, slot, node, words)
         number += 1
-        if number == _ROWS_AT_ONCE and flags & IS_CONSUMED:
-            _give_back(frame, entries, number)
+        if number == materialise.ROWS_AT_ONCE and flags & IS_CONSUMED:
+            materialise.give_back(frame, entries, number)
             number = 0
     if not is_good:
         c.Py_DecRef(made)
@@ -110,15 +108,3 @@ def _lay_out(frame: int, made: int, entries: int, header: int) -> int:
             word[slot + py.SET_ENTRY_HASH] = word[row]
             word[row] = slot
     return 1
-
-
-def _give_back(frame: int, rows: int, count: int) -> None:
-    """Drop the first rows of a list, and return their pages to the system."""
-    frames.release_rows(frame, rows, 0, count)
-    start = word[rows + at.ROWS]
-    word[rows + at.ROWS] += 8 * word[rows + at.ROW_WORDS] * count
-    word[rows + at.ROW_COUNT] -= count
-    word[rows + at.ROW_ROOM] -= count
-    first, last = (start + memory.PAGE - 1) & -memory.PAGE, word[rows + at.ROWS] & -memory.PAGE
-    if count >= _ROWS_AT_ONCE and at.LINUX:
-        c.madvise(first, last - first, _MADV_DONTNEED)

@@ -10,15 +10,16 @@ from jitfront.codegen.runtime import frames, materialise, memory
 from jitfront.codegen.runtime import layout as at
 from jitfront.codegen.runtime.machine import byte, c, c_int, inline, optimised, stack, word
 
-FIRST_CHUNK, CHUNK, FEW_BYTES = 3 << 8, 1 << 15, 1 << 12
+FIRST_CHUNK, CHUNK, FEW_BYTES = 3 << 8, 7 << 13, 1 << 12
 DEEPEST = 32  # past this, freeing and filling wait for the outermost record, so a long chain takes no stack
 FEW_WORDS = 24
 _SETTER_SLOT = 55  # Py_tp_descr_set
-UNFILLED = 1  # added to the address of a boxed record
+TRIMS = 32  # how often a heap is searched for empty chunks while it is consumed
 
 # A chunk is a buffer that starts with these words. Its cells follow, and those that are free have no layout.
 NEXT_CHUNK, CELL_BYTES, CELLS_END, CELLS = range(at.HEADER, at.HEADER + 32, 8)
 LINK = at.RECORD_OBJECT  # chains the cells that are free, and the records that wait for something
+ITEMS, COUNT, ROOM = range(0, 24, 8)  # of a stack
 
 
 def open_heap(frame: int) -> int:
@@ -79,13 +80,20 @@ def _layout(record: int) -> int:
     return layout
 
 
+@inline
+def _is_cyclic(record: int) -> int:
+    pool: int = word[_layout(record) + at.LAYOUT_POOL]
+    return pool >= at.CYCLIC_POOLS
+
+
 def _close(frame: int) -> None:
     """At the end of the call, when only cycles can be left."""
     heap = word[frame + at.HEAP]
     _collect(frame)
     _free_chunks(word[heap + at.HEAP_CHUNKS])
     _free_chunks(word[heap + at.HEAP_CYCLIC_CHUNKS])
-    c.free(word[heap + at.HEAP_BOXED])
+    c.free(word[heap + at.HEAP_BOXED + ITEMS])
+    c.free(word[heap + at.HEAP_UNFILLED + ITEMS])
     c.free(heap)
 
 
@@ -213,7 +221,7 @@ def _recount(heap: int, holder: int, change: int) -> None:
                 if word[held + at.COUNT] == (change > 0):
                     if not word[held + at.RECORD_LAYOUT] & at.IS_RECORD:
                         _recount(heap, held, change)
-                    elif word[_layout(held) + at.LAYOUT_POOL] < at.CYCLIC_POOLS:
+                    elif not _is_cyclic(held):
                         _recount(heap, held, change)
                     elif change > 0:
                         _reach(heap, held)
@@ -257,49 +265,76 @@ def _box(frame: int, record: int) -> int:
     heap = word[frame + at.HEAP]
     made: int = word[record + at.RECORD_OBJECT]
     if not made:
-        first = word[heap + at.HEAP_BOXED_COUNT]
+        if not word[frame + at.KEEPS_OBJECTS] and not _push(frame, heap + at.HEAP_BOXED, record):
+            return 0
         made = _build(frame, record, at.LAYOUT_MAKE)
+        word[record + at.RECORD_OBJECT] = made
         if not made:
             return 0
-        if not _make_room(frame, heap):
-            c.Py_DecRef(made)
+        may_wait = word[heap + at.HEAP_FILLING] >= DEEPEST and _is_cyclic(record)
+        if not (_push(frame, heap + at.HEAP_UNFILLED, record) if may_wait else _fill(frame, record)):
             return 0
-        word[record + at.RECORD_OBJECT] = made
-        place = word[heap + at.HEAP_BOXED_COUNT]
-        word[word[heap + at.HEAP_BOXED], place] = record + UNFILLED
-        word[heap + at.HEAP_BOXED_COUNT] = place + 1
-        if word[heap + at.HEAP_FILLING] < DEEPEST and not _fill(frame, place):
-            return 0
-        while not word[heap + at.HEAP_FILLING] and first < word[heap + at.HEAP_BOXED_COUNT]:
-            if word[word[heap + at.HEAP_BOXED], first] & UNFILLED and not _fill(frame, first):
+        while not word[heap + at.HEAP_FILLING] and word[heap + at.HEAP_UNFILLED + COUNT]:
+            waiting = _pop(heap + at.HEAP_UNFILLED)
+            is_filled = _fill(frame, waiting)
+            frames.release(frame, waiting)
+            if not is_filled:
                 return 0
-            first += 1
     c.Py_IncRef(made)
     return made
 
 
-def _make_room(frame: int, heap: int) -> int:
-    if word[heap + at.HEAP_BOXED_COUNT] == word[heap + at.HEAP_BOXED_ROOM]:
-        room = 2 * word[heap + at.HEAP_BOXED_ROOM] + 16
-        moved = c.realloc(word[heap + at.HEAP_BOXED], 8 * room)
+def _push(frame: int, records: int, record: int) -> int:
+    """The stack holds a reference to it."""
+    count = word[records + COUNT]
+    if count == word[records + ROOM]:
+        moved = c.realloc(word[records + ITEMS], 8 * (2 * count + 16))
         if not moved:
             return frames.out_of_memory(frame)
-        word[heap + at.HEAP_BOXED] = moved
-        word[heap + at.HEAP_BOXED_ROOM] = room
+        word[records + ITEMS] = moved
+        word[records + ROOM] = 2 * count + 16
+    word[word[records + ITEMS], count] = record
+    word[records + COUNT] = count + 1
+    word[record + at.COUNT] += 1
     return 1
 
 
-def _fill(frame: int, place: int) -> int:
+@inline
+def _pop(records: int) -> int:
+    word[records + COUNT] -= 1
+    record: int = word[word[records + ITEMS], word[records + COUNT]]
+    return record
+
+
+def _fill(frame: int, record: int) -> int:
     heap = word[frame + at.HEAP]
-    word[word[heap + at.HEAP_BOXED], place] -= UNFILLED
-    record = word[word[heap + at.HEAP_BOXED], place]
     if not word[_layout(record) + at.LAYOUT_FILL]:
         return 1
     word[heap + at.HEAP_FILLING] += 1
     outcome = _build(frame, record, at.LAYOUT_FILL)
     word[heap + at.HEAP_FILLING] -= 1
     c.Py_DecRef(outcome)
+    if outcome and word[frame + at.KEEPS_OBJECTS] & at.CONSUMES:
+        _release_fields(frame, record)
+        c.memset(record + at.RECORD_FIELDS, 0, 8 * word[_layout(record) + at.LAYOUT_COUNTED])
+        word[heap + at.HEAP_CONSUMED] += _cell_bytes(word[_layout(record) + at.LAYOUT_POOL])
+        if word[heap + at.HEAP_CONSUMED] > CHUNK * TRIMS // 8 + word[heap + at.HEAP_SIZE] // TRIMS:
+            word[heap + at.HEAP_CONSUMED] = 0
+            _trim(word[heap + at.HEAP_CHUNKS])
+            _trim(word[heap + at.HEAP_CYCLIC_CHUNKS])
     return outcome
+
+
+def _trim(chunk: int) -> None:
+    """Give back the memory of the empty chunks. That breaks the chains of free cells, but no record is made again."""
+    while chunk:
+        cell = chunk + CELLS
+        while cell < word[chunk + CELLS_END] and not word[cell + at.RECORD_LAYOUT]:
+            cell += word[chunk + CELL_BYTES]
+        if cell == word[chunk + CELLS_END]:
+            memory.give_back(chunk + CELLS, cell)
+            word[chunk + CELLS_END] = chunk + CELLS
+        chunk = word[chunk + NEXT_CHUNK]
 
 
 def _build(frame: int, record: int, which: int) -> int:
@@ -354,8 +389,10 @@ def _set_attributes(frame: int, instance: int, entries: int, words: int) -> int:
 def _forget(frame: int) -> None:
     """At the end of a materialisation. The records may change again, so their objects were only copies."""
     heap = word[frame + at.HEAP]
-    for place in range(0 if word[frame + at.KEEPS_OBJECTS] else word[heap + at.HEAP_BOXED_COUNT]):
-        record = word[word[heap + at.HEAP_BOXED], place] & -8
+    while word[heap + at.HEAP_UNFILLED + COUNT]:  # after an error
+        frames.release(frame, _pop(heap + at.HEAP_UNFILLED))
+    while word[heap + at.HEAP_BOXED + COUNT]:
+        record = _pop(heap + at.HEAP_BOXED)
         c.Py_DecRef(word[record + at.RECORD_OBJECT])
         word[record + at.RECORD_OBJECT] = 0
-    word[heap + at.HEAP_BOXED_COUNT] = 0
+        frames.release(frame, record)
