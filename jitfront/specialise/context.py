@@ -22,8 +22,7 @@ from jitfront.ir.graph import Constant, Graph, Location, Op, Region, Value
 from jitfront.records import NamedTuple, dataclass
 from jitfront.specialise.aborts import GiveUp, NeedsProfile, Restart, Unsupported
 from jitfront.specialise.builders import BodyBuilder, CheckingBuilder, Checks, EntryBuilder
-from jitfront.specialise.decisions import Decisions, Verdict
-from jitfront.specialise.decisions import Layout as Layout
+from jitfront.specialise.decisions import Decisions, Layout, Verdict
 from jitfront.specialise.policy import History, Policy
 from jitfront.specialise.state import USED_UP, Activation, Heap, PendingJump, Position, Registers, State, overriding
 from jitfront.specialise.stores import Accesses, Assumptions

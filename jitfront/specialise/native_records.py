@@ -22,7 +22,8 @@ from jitfront.ir.graph import Op, Value
 from jitfront.ir.types import MAX_RECORD_WORDS, RECORD, ListType, Type, words_in
 from jitfront.specialise import hazards
 from jitfront.specialise.aborts import Diverged, Restart
-from jitfront.specialise.context import Context, Layout
+from jitfront.specialise.context import Context
+from jitfront.specialise.decisions import Layout
 from jitfront.specialise.lattice import devirtualise, is_instance, join, keeps_origins, phi_operands
 from jitfront.specialise.materialise import emit_materialised
 from jitfront.specialise.side_exits import can_exit, exit_unless, has_python
@@ -133,6 +134,14 @@ def field(ctx: Context, instance: Abstract, name: str) -> Abstract:
         return template
     found = _emit(ctx, layout, ops.RecordGet(instance.value, "", layout.places[name]), *types)
     return instantiate(ctx.b, template, found)
+
+
+def all_fields(ctx: Context, instance: VirtualContainer | NativeRecord) -> dict[str, Abstract]:
+    """Those that it may have, in their order."""
+    if isinstance(record := resolved(ctx, instance), VirtualContainer):
+        return fields_of(ctx.content(record))
+    assert isinstance(record, NativeRecord)
+    return {name: field(ctx, record, name) for name in _layout(ctx, record).fields}
 
 
 def set_field(ctx: Context, instance: Abstract, name: str, value: Abstract) -> None:

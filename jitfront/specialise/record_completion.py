@@ -12,7 +12,8 @@ from jitfront.ir import ops
 from jitfront.ir.graph import Region, Value
 from jitfront.ir.types import OBJECT, RECORD
 from jitfront.specialise.aborts import GiveUp, Restart, Unsupported
-from jitfront.specialise.context import Context, Layout
+from jitfront.specialise.context import Context
+from jitfront.specialise.decisions import Layout
 from jitfront.specialise.frequencies import UNKNOWN_COUNT, Frequencies
 from jitfront.specialise.materialise import describe_record
 from jitfront.specialise.templates import instantiate, phi_types
@@ -23,7 +24,6 @@ from jitfront.specialise.values import (
     Choice,
     Const,
     Model,
-    NativeList,
     NativeRecord,
     Object,
     Site,
@@ -32,9 +32,11 @@ from jitfront.specialise.values import (
     concrete,
     fields_of,
     fill_model,
+    frozen,
+    made_by,
     make_instance,
     model_of,
-    parts,
+    thawed,
 )
 
 _MANY_USES = UNKNOWN_COUNT / 2  # of one record, which takes a loop beyond the one that makes it
@@ -51,7 +53,7 @@ def doubting_errors(ctx: Context) -> Iterator[None]:
 
 
 def _restart_if_outdated(ctx: Context) -> None:
-    if any(layout.template is not ctx.decisions.list_items.get(layout.site) for layout, _ in ctx.layout_uses):
+    if any(ctx.decisions.is_outdated(layout) for layout, _ in ctx.layout_uses):
         raise Restart
 
 
@@ -71,21 +73,19 @@ def complete(ctx: Context, body: Region, returned: Sequence[Abstract]) -> None:
             if isinstance(op, ops.RecordNew):
                 op.operands += model.values[len(op.values) :]
                 op.attributes = model.attributes.copy()
-    if (many := _in_bulk(ctx, returned)) and not _are_much_used(ctx, body, {record.site for record in many}):
-        ctx.escape(many)  # as records they would take memory twice over, and gain little
+    records = (x for x in ctx.decisions.held_by(returned) if isinstance(x, NativeRecord) and not model_of(x))
+    linked = [x for x in records if x.site not in ctx.decisions.escaped and _leads_to(ctx, [x], x.site)]
+    if linked and not _are_much_used(ctx, body, {record.site for record in linked}):
+        # A tree is not materialised in the order of its memory, so its records and objects would be held in full.
+        ctx.escape(linked)
 
 
-def _is_cyclic(ctx: Context, site: Site) -> bool:
-    held = ctx.decisions.held_by(parts(ctx.decisions.list_items.get(site) or NONE))
-    return any(isinstance(part, NativeRecord) and part.site == site for part in held)
+def _held_by(ctx: Context, holders: Sequence[Abstract]) -> list[Abstract]:
+    return ctx.decisions.held_by(holders)[len(holders) :]
 
 
-def _in_bulk(ctx: Context, values: Sequence[Abstract]) -> list[NativeRecord]:
-    """The records of the user's classes of which the values may lead to any number."""
-    held = ctx.decisions.held_by(values)
-    holders = (x for x in held if isinstance(x, NativeList) or (type(x) is NativeRecord and _is_cyclic(ctx, x.site)))
-    records = (x for x in ctx.decisions.held_by(holders) if isinstance(x, NativeRecord))
-    return [x for x in records if not model_of(x) and x.site not in ctx.decisions.escaped]
+def _leads_to(ctx: Context, holders: Sequence[Abstract], site: Site) -> bool:
+    return any(isinstance(part, NativeRecord) and part.site == site for part in _held_by(ctx, holders))
 
 
 def _are_much_used(ctx: Context, body: Region, sites: set[Site]) -> bool:
@@ -100,7 +100,10 @@ def _described(ctx: Context, layout: Layout) -> ops.RecordNew:
     assert layout.template is not None
     made = children(layout.template)[0]
     cls, values, shell = concrete(made), [Value(type) for type in phi_types(layout.template)], Object(Value(OBJECT))
-    fields, is_cyclic = fields_of(instantiate(None, layout.template, values)), _is_cyclic(ctx, layout.site)
+    fields, record = fields_of(instantiate(None, layout.template, values)), NativeRecord(Value(RECORD), layout.site, cls)
+    is_cyclic = _leads_to(ctx, [record], layout.site)
+    if _leads_to(ctx, [thawed(x) for x in _held_by(ctx, [record]) if made_by(x, frozen)], layout.site):
+        ctx.escape([record])  # a tuple on a cycle would be needed before it has all its items
     fill: Abstract | None = None
     if not issubclass(cls, Model):
         make = Virtual(object.__new__, (made,))
@@ -110,7 +113,7 @@ def _described(ctx: Context, layout: Layout) -> ops.RecordNew:
         if hasattr(cls, "fill"):
             make, fill = Virtual(cls.empty, ()), Virtual(fill_model, (made, shell, *make.items[2:]))
         elif is_cyclic:
-            ctx.escape([NativeRecord(Value(RECORD), layout.site, cls)])
+            ctx.escape([record])
     operands, making, filling = describe_record(ctx, values, shell.value, make, fill)
     return ops.RecordNew(operands, str(layout.type), making, filling, is_cyclic)
 

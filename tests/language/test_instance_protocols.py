@@ -135,7 +135,7 @@ def test_a_frozen_dataclass_is_a_key():
             move = Move(cell, "up" if k % 2 else "down")
             counts[move] = counts.get(move, 0) + 1
         seen.discard(Cell(0, 0))
-        return [x.row for x in seen], Cell(1, 1) in seen, (1, 1.0) in seen, hash(Cell(n, 0.5)), [*counts.values()]
+        return [x.row for x in seen], Cell(1, 1) in seen, (1, 1.0) in seen, hash(Cell(n, 0.5)), seen, counts
 
     for mode in MODES:
         got, wanted = jit(f, mode=mode, fullgraph=True)(60), f(60)

@@ -16,7 +16,13 @@ from jitfront import jit
 from jitfront.dispatch import compiler
 from jitfront.ir import ops
 from jitfront.ir.evaluate import evaluate
-from jitfront.specialise import lattice
+from jitfront.specialise import lattice, record_completion
+
+
+@pytest.fixture(autouse=True)
+def returned_trees_are_records_too(monkeypatch):
+    """Otherwise they would be only if the function works on them a lot."""
+    monkeypatch.setattr(record_completion, "_MANY_USES", -1)
 
 
 class Point:
@@ -231,6 +237,47 @@ def parents_and_children(n):
         branches.append(Branch(branches[k // 3], k))
         branches[k // 3].children.append(branches[k])
     return branches[0].children, branches[n - 1]
+
+
+def test_a_tree_that_is_only_built_and_returned_is_made_of_objects(monkeypatch):
+    def walked(n):
+        head = None
+        for k in range(n):
+            head = node = Node(k, head)
+            while node is not None:
+                node.key, node = node.key + 1, node.link
+        return head
+
+    monkeypatch.undo()
+    check(parents_and_children, (40,), records=False)
+    check(walked, (40,))
+
+
+def test_a_tuple_on_a_cycle_has_all_its_items():
+    def f(n):
+        group = tuple([Node(k) for k in range(n)])
+        for node in group:
+            node.link = group
+        return group
+
+    for mode in MODES:
+        assert {len(node.link) for node in jit(f, mode=mode)(40)} == {40}
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("exits", [False, True])
+def test_what_is_borrowed_outlasts_the_list_that_is_consumed(mode, exits):
+    def f(n, power):
+        accounts = [Account(k, [Point(k, 0.5)]) for k in range(n)]
+        account = accounts[n // 5]
+        entries = accounts[n // 7].entries
+        point = accounts[n // 9].entries[0]
+        root = (-1.0 - point.y) ** power
+        return accounts, account, entries, point, accounts, root == 0
+
+    jitted, arguments = jit(f, mode=mode), (20_000, 0.5 if exits else 2.0)
+    jitted(40, 2.0)
+    assert outcome(jitted, arguments) == outcome(f, arguments)
 
 
 @pytest.mark.parametrize(

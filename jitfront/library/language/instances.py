@@ -6,7 +6,7 @@ import copyreg
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.library.language.objects import special_method, user_class
-from jitfront.specialise import iterators, keys, native_records, tables
+from jitfront.specialise import iterators, native_records, tables
 from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.externals import class_attribute, fixed_object, guard_class
@@ -72,7 +72,7 @@ def copy_instance(ctx: Context, instance: VirtualContainer | NativeRecord) -> Ab
         raise Unsupported(Reason.OPERAND(instance))
     reducers = fixed_object(ctx, copyreg.dispatch_table, Imported("copyreg", ("dispatch_table",)))
     exit_unless(ctx, ctx.b.invert(tables.has_entry(ctx, reducers, Const(cls))), Reason.CHANGED)
-    fields = keys.all_fields(ctx, instance)
+    fields = native_records.all_fields(ctx, instance)
     if any(UNBOUND in options_of(x) for x in fields.values()) or not (copy := native_records.new_instance(ctx, cls)):
         raise Unsupported(Reason.OPERAND(instance))
     for name, value in fields.items():
