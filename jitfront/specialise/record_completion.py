@@ -100,7 +100,10 @@ def _described(ctx: Context, layout: Layout) -> ops.RecordNew:
     assert layout.template is not None
     made = children(layout.template)[0]
     cls, values, shell = concrete(made), [Value(type) for type in phi_types(layout.template)], Object(Value(OBJECT))
-    fields, record = fields_of(instantiate(None, layout.template, values)), NativeRecord(Value(RECORD), layout.site, cls)
+    fields, record = (
+        fields_of(instantiate(None, layout.template, values)),
+        NativeRecord(Value(RECORD), layout.site, cls),
+    )
     is_cyclic = _leads_to(ctx, [record], layout.site)
     if _leads_to(ctx, [thawed(x) for x in _held_by(ctx, [record]) if made_by(x, frozen)], layout.site):
         ctx.escape([record])  # a tuple on a cycle would be needed before it has all its items
