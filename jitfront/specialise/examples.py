@@ -76,7 +76,7 @@ def is_constant(example: Any) -> bool:
 
 
 def _is_constant_by_kind(example: Any) -> bool:
-    if type(example) is protocol.Unbound or issubclass(type(example), type | np.ufunc):
+    if example is NotImplemented or type(example) is protocol.Unbound or issubclass(type(example), type | np.ufunc):
         return True
     if not is_standard(type(example).__module__) and not issubclass(type(example), enum.Enum):
         return False  # whatever its `__class__` claims

@@ -31,7 +31,6 @@ from jitfront.specialise.values import (
     as_scalar,
     children,
     class_of,
-    fields_of,
     is_data,
     is_native_table,
     make_tuple,
@@ -94,7 +93,7 @@ def _compared_fields(cls: type) -> list[str] | None:
 
 def _require_value(ctx: Context, key: NativeRecord) -> None:
     """It may be on no cycle, as its object must be whole by the time that a table which holds it is materialised."""
-    fields = all_fields(ctx, key)
+    fields = native_records.all_fields(ctx, key)
     inside = [x for x in ctx.decisions.held_by(parts(make_tuple(fields.values()))) if isinstance(x, NativeRecord)]
     is_whole = list(fields) == _compared_fields(key.cls) and all(UNBOUND not in options_of(x) for x in fields.values())
     if not is_whole or any(x.site == key.site or not is_value(x) for x in inside):
@@ -110,7 +109,7 @@ def is_value(key: Abstract) -> TypeGuard[NativeRecord]:
 
 def items_of(ctx: Context, key: Abstract) -> Sequence[Abstract] | None:
     """For a key that hashes as a tuple of known length."""
-    return list(all_fields(ctx, key).values()) if is_value(key) else tuple_items(key)
+    return list(native_records.all_fields(ctx, key).values()) if is_value(key) else tuple_items(key)
 
 
 def _is_frozen(key: Abstract) -> bool:
@@ -152,13 +151,3 @@ def is_plain_member(value: object) -> bool:
     cls = type(value)
     has_own_equality = class_attribute(cls, "__eq__") is not class_attribute(object, "__eq__")
     return not has_own_equality and class_attribute(cls, "__hash__") is class_attribute(enum.Enum, "__hash__")
-
-
-def all_fields(ctx: Context, instance: VirtualContainer | NativeRecord) -> dict[str, Abstract]:
-    """Those that it may have."""
-    native_records.field(ctx, instance, "__class__")  # so that a record's layout is relied on
-    now = native_records.resolved(ctx, instance)
-    whole = (
-        ctx.content(now) if isinstance(now, VirtualContainer) else ctx.decisions.list_items[getattr(now, "site", ())]
-    )
-    return {name: native_records.field(ctx, now, name) for name in fields_of(whole or NONE)}

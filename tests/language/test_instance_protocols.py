@@ -3,7 +3,9 @@
 import copy
 import copyreg
 import functools
+import operator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import pytest
 from oracle import MODES, agree
@@ -93,6 +95,101 @@ def test_copying_can_be_overridden(monkeypatch):
     assert jitted(3) == 3
     monkeypatch.setitem(copyreg.dispatch_table, Pair, lambda pair: (Pair, (-1, -1)))
     assert jitted(3) == -1
+
+
+# Operators
+
+
+class Money:
+    def __init__(self, cents):
+        self.cents = cents
+
+    def __add__(self, other):
+        return Money(self.cents + other.cents) if isinstance(other, Money) else NotImplemented
+
+    def __radd__(self, other):
+        return self if other == 0 else NotImplemented
+
+    def __sub__(self, other):
+        return NotImplemented if other.cents > self.cents else "own"
+
+    def __rsub__(self, other):
+        return "reflected"
+
+    def __lt__(self, other):
+        return self.cents < other.cents
+
+
+class Debt(Money):
+    def __radd__(self, other):
+        return Money(-1)
+
+    def __gt__(self, other):
+        return True
+
+
+class Rebate(Money):
+    def __iadd__(self, other):
+        return NotImplemented
+
+
+class Vector(NamedTuple):
+    x: float
+    y: float
+
+    def __add__(self, other):
+        return Vector(self.x + other[0], self.y + other[1])
+
+    def __rmul__(self, factor):
+        return Vector(self.x * factor, self.y * factor)
+
+
+def reflected(n):
+    purse, rebate = [Money(k * 7 % 11) for k in range(n)], Rebate(2)
+    rebate += purse[1]
+    subclasses = (purse[1] + Debt(1)).cents, (purse[1] + Rebate(1)).cents, Money(5) < Debt(1), rebate.cents
+    return sum(purse).cents, max(purse).cents, purse[1] > purse[2], subclasses, [x - Rebate(5) for x in purse]
+
+
+def declined_by_both(n):
+    return sum([Money(k) for k in range(n)], 1)
+
+
+def declined_by_its_own_class(n):
+    return Money(1) - Money(n)
+
+
+def on_named_tuples(n):
+    position = Vector(0.0, 0.0)
+    for k in range(n):
+        position += 0.5 * Vector(k, 1.0) + (1, 2)
+    return position, position == (1, 2), position < Vector(1e9, 0)
+
+
+@pytest.mark.parametrize("function", [reflected, declined_by_both, declined_by_its_own_class, on_named_tuples])
+def test_operators_ask_both_operands_in_pythons_order(function):
+    agree(function, (30,))
+
+
+@pytest.mark.parametrize("root", ["lt", "le", "gt", "ge"])
+def test_total_ordering(root):
+    test = getattr(operator, root)
+
+    class Version:
+        def __init__(self, number):
+            self.number = number
+
+        def __eq__(self, other):
+            return self.number == other.number
+
+    setattr(Version, f"__{root}__", lambda self, other: test(self.number, other.number))
+    functools.total_ordering(Version)
+
+    def f(n):
+        a = Version(1)
+        return [(a < b, a <= b, a > b, a >= b, a != b) for b in map(Version, range(n))]
+
+    agree(f, (30,), modes=MODES[:1])
 
 
 # Keys

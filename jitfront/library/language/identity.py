@@ -13,17 +13,14 @@ from jitfront.ir import ops
 from jitfront.ir.builder import as_value
 from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL, F64
-from jitfront.library.language.objects import special_method
 from jitfront.library.primitives import ABSENT
 from jitfront.specialise import hazards
 from jitfront.specialise.aborts import GiveUp, Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
-from jitfront.specialise.examples import is_instance
 from jitfront.specialise.materialise import box, box_merged_views, is_root, is_view, object_for, root_of
 from jitfront.specialise.naming import noun
 from jitfront.specialise.native_records import resolved
-from jitfront.specialise.packages import is_standard
 from jitfront.specialise.registry import intrinsic, rule
 from jitfront.specialise.side_exits import has_python
 from jitfront.specialise.values import (
@@ -157,22 +154,3 @@ def is_(ctx: Context, a: Abstract, b: Abstract, /) -> Abstract:
 @rule(operator.is_not, splits=False)
 def is_not(ctx: Context, a: Abstract, b: Abstract, /) -> Abstract:
     return ctx.call(Const(operator.not_), is_(ctx, a, b))
-
-
-def equal_by_default(ctx: Context, name: str, a: Abstract, b: Abstract) -> Abstract | None:
-    """`==` or `!=`, by its name, with an instance. None unless neither operand has a way to compare the two."""
-
-    def declines(value: Abstract) -> bool:
-        if not _is_users_instance(value):
-            return class_of(value) in (bool, int, float, str, type(None))
-        return not any(special_method(ctx, value, method) for method in dict.fromkeys(["__eq__", f"__{name}__"]))
-
-    if name not in ("eq", "ne") or not any(map(_is_users_instance, (a, b))) or not all(map(declines, (a, b))):
-        return None
-    return is_(ctx, a, b) if name == "eq" else is_not(ctx, a, b)
-
-
-def _is_users_instance(value: Abstract) -> bool:
-    if isinstance(value, External):
-        return is_instance(value.example)
-    return isinstance(value, VirtualContainer | NativeRecord) and not is_standard(value.cls.__module__)

@@ -18,16 +18,24 @@ from jitfront.ir.ranges import exact_bounds, fits
 from jitfront.ir.types import BOOL, I64
 from jitfront.library.arrays import indexing, ufuncs
 from jitfront.library.arrays.operands import integer, is_sequence, selected_by, without_enum
-from jitfront.library.language import comparing, consuming, functions, lists, mixed_numbers, numbers, sequences, strict  # noqa: F401
-from jitfront.library.language.identity import equal_by_default
-from jitfront.library.language.objects import modelled_method, special_method
+from jitfront.library.language import (  # noqa: F401
+    comparing,
+    consuming,
+    functions,
+    lists,
+    mixed_numbers,
+    numbers,
+    sequences,
+    special_methods,
+    strict,
+)
+from jitfront.library.language.objects import modelled_method, special_method, user_class
 from jitfront.library.language.reducing import is_reduced
 from jitfront.specialise import binding, iterators, tables, texts
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
 from jitfront.specialise.folding import fold
-from jitfront.specialise.naming import SYMBOLS
 from jitfront.specialise.policy import PRODUCTS_FIT
 from jitfront.specialise.raising import check, fail, fail_with
 from jitfront.specialise.registry import SUBSCRIPTS, TailCall, rule
@@ -72,7 +80,6 @@ _COMPARISONS = {
     **{"gt": np.greater, "ge": np.greater_equal},
 }
 _GROWING = (np.add, np.subtract, np.multiply, np.left_shift, np.power)
-_MAY_DECLINE = (None, type(NotImplemented))  # the classes of such results
 _ATOMS = (bool, int, float, str, type(None))
 _UNARY = {"neg": np.negative, "pos": np.positive, "invert": np.invert, "abs": np.absolute}
 
@@ -115,6 +122,8 @@ def _sequence_decides(name: str, in_place: bool, a: Abstract, b: Abstract) -> bo
 def _binary(ctx: Context, name: str, ufunc: np.ufunc, in_place: bool, a: Abstract, b: Abstract) -> Abstract:
     if (folded := fold(ctx, getattr(operator, f"__{name}__"), [a, b], {})) is not None:
         return folded
+    if special_methods.decides(ctx, name, in_place, a, b):
+        return special_methods.operate(ctx, name, in_place, a, b)
     if _is_wide(a) or _is_wide(b):
         from jitfront.library.language.wide_arithmetic import computed, operate
 
@@ -152,7 +161,7 @@ def _binary(ctx: Context, name: str, ufunc: np.ufunc, in_place: bool, a: Abstrac
         return Const(name == "ne")
     if NONE in (a, b) and name not in ("eq", "ne") and (x or y or _is_numpy(a) or _is_numpy(b)):
         fail_with(ctx, TypeError(f"unsupported operand types: {describe(a)!r} and {describe(b)!r}"))
-    return equal_by_default(ctx, name, a, b) or _by_method(ctx, name, in_place, a, b)
+    return special_methods.operate(ctx, name, in_place, a, b)
 
 
 def _may_outgrow(ctx: Context, ufunc: np.ufunc, x: Scalar, y: Scalar) -> bool:
@@ -160,21 +169,6 @@ def _may_outgrow(ctx: Context, ufunc: np.ufunc, x: Scalar, y: Scalar) -> bool:
     if ctx.position.activation.library or not x.type is y.type is I64 or ufunc not in _GROWING:
         return False
     return (bounds := exact_bounds(ufunc.__name__, (x.value, y.value))) is None or not fits(bounds)
-
-
-def _by_method(ctx: Context, name: str, in_place: bool, a: Abstract, b: Abstract) -> Abstract:
-    """Call a special method of a user's class, if Python would try that of only one operand."""
-    method, operands = None, (a, b)
-    if as_scalar(a) and not _is_numpy(a) and name not in _COMPARISONS:
-        method, operands = special_method(ctx, b, f"__r{name}__"), (b, a)
-    elif class_of(a) is class_of(b) or not issubclass(class_of(b) or class_of(a) or object, class_of(a) or object):
-        method = special_method(ctx, a, f"__i{name}__") if in_place else None
-        method = method or special_method(ctx, a, f"__{name}__")
-        if name == "ne" and not method and special_method(ctx, a, "__eq__"):  # which `object.__ne__` inverts
-            return not_(ctx, _by_method(ctx, "eq", False, a, b))
-    if method and {*map(class_of, options_of(result := ctx.call(method, *operands)))}.isdisjoint(_MAY_DECLINE):
-        return result
-    raise Unsupported(Reason.OPERATOR(SYMBOLS[name], a, b))
 
 
 def _split_binary(name: str, ufunc: np.ufunc, in_place: bool, ctx: Context, a: Abstract, b: Abstract, /) -> Abstract:
@@ -222,8 +216,8 @@ def matmul(ctx: Context, a: Abstract, b: Abstract, /) -> Abstract:
         return ctx.call(method, a, b)
     if isinstance(a, Array) and (method := modelled_method(b, "__rmatmul__")):
         return ctx.call(method, b, a)
-    if not isinstance(a, Array) and not isinstance(b, Array):
-        return _by_method(ctx, "matmul", False, a, b)
+    if user_class(a) or (not isinstance(a, Array) and not isinstance(b, Array)):
+        return special_methods.operate(ctx, "matmul", False, a, b)
     return ctx.call(Const(np.matmul), a, b)
 
 
