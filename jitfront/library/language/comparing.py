@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +16,7 @@ from jitfront.ir.types import BOOL, F64, I64
 from jitfront.library.language.identity import comparing_floats
 from jitfront.library.primitives import guard
 from jitfront.specialise.context import Context
+from jitfront.specialise.control import either
 from jitfront.specialise.registry import intrinsic, overload
 from jitfront.specialise.side_exits import exit_unless
 from jitfront.specialise.values import (
@@ -24,7 +26,6 @@ from jitfront.specialise.values import (
     External,
     NativeList,
     NativeRecord,
-    Scalar,
     VirtualContainer,
     as_scalar,
     class_of,
@@ -41,38 +42,52 @@ def compare_sequences(ctx: Context, test: Callable[[Any, Any], Any], a: Abstract
 def compare_numbers(
     ctx: Context, test: Callable[[Any, Any], Any], a: Abstract, b: Abstract, may_be_nan: bool = True
 ) -> Abstract | None:
-    """`test(a, b)` with no branch, if they are numbers or tuples of numbers, as they mostly are in heaps and sorts."""
-    if (pairs := _numbers_in_step(a, b)) is None:
+    """`test(a, b)` for numbers, or tuples of numbers and strings, as in most heaps and sorts. Numbers take no branch."""
+    if (pairs := _atoms_in_step(a, b)) is None:
         return None
-    if as_scalar(a):
+    if tuple_items(a) is None:
         return ctx.call(Const(test), a, b)
-    if test in (operator.eq, operator.ne) and any(F64 in (x.type, y.type) for x, y in pairs):
+    if test in (operator.eq, operator.ne) and any(float in map(class_of, pair) for pair in pairs):
         return None  # `equal` has to hear of floats
 
-    def holds(function: Any, x: Scalar, y: Scalar) -> Value:
-        found = as_scalar(ctx.call(Const(function), x, y))
-        assert found is not None
-        return found.value
+    def holds(function: Any, x: Abstract, y: Abstract) -> Value:
+        return _truth(ctx.call(Const(function), x, y))
 
-    result = as_value(test((), ()))
-    for x, y in reversed(pairs):
-        if may_be_nan and x.type is y.type is F64:  # one NaN is equal to itself, and two are not
+    def compared(pairs: list[tuple[Abstract, Abstract]]) -> Value:
+        if not pairs:
+            return as_value(test((), ()))
+        (x, y), *rest = pairs
+        if may_be_nan and class_of(x) is class_of(y) is float:  # one NaN is equal to itself, and two are not
             exit_unless(ctx, ctx.b.any(holds(operator.eq, x, x), holds(operator.eq, y, y)), Reason.NOT_FINITE)
-        result = ctx.b.select(holds(operator.eq, x, y), result, holds(test, x, y))
-    return python_number(result)
+        if not rest and class_of(x) is str:
+            return holds(test, x, y)
+        is_tie, decided = holds(operator.eq, x, y), functools.partial(ctx.call, Const(test), x, y)
+        if any(class_of(later) is str for later, _ in rest):
+            return _truth(either(ctx, is_tie, lambda: python_number(compared(rest)), decided))
+        return ctx.b.select(is_tie, compared(rest), _truth(decided()))
+
+    return python_number(compared(pairs))
 
 
-def _numbers_in_step(a: Abstract, b: Abstract) -> list[tuple[Scalar, Scalar]] | None:
-    """The pairs of Python's real numbers in two tuples that are nested alike, and hold nothing else."""
+def _truth(answer: Abstract) -> Value:
+    found = as_scalar(answer)
+    assert found is not None
+    return found.value
+
+
+def _atoms_in_step(a: Abstract, b: Abstract) -> list[tuple[Abstract, Abstract]] | None:
+    """The pairs of Python's real numbers, or of strings, in two tuples that are nested alike and hold nothing else."""
     if (x := as_scalar(a)) and (y := as_scalar(b)):
         return [(x, y)] if all(each.python and each.type in (BOOL, I64, F64) for each in (x, y)) else None
+    if class_of(a) is class_of(b) is str:
+        return [(a, b)]
     first, second = tuple_items(a), tuple_items(b)
     if first is None or second is None or len(first) != len(second):
         return None
     pairs = []
     for x_item, y_item in zip(first, second):
-        is_plain = as_scalar(x_item) or class_of(x_item) is class_of(y_item) is tuple
-        if not is_plain or (inner := _numbers_in_step(x_item, y_item)) is None:
+        is_plain = tuple_items(x_item) is None or class_of(x_item) is class_of(y_item) is tuple
+        if not is_plain or (inner := _atoms_in_step(x_item, y_item)) is None:
             return None
         pairs += inner
     return pairs
