@@ -14,7 +14,7 @@ from jitfront.codegen.runtime import object_layout as py
 from jitfront.codegen.runtime.layout import LENGTH
 from jitfront.codegen.system import NoNativeCode
 
-_DEALLOCATE_SLOT, _TRAVERSE_SLOT, _FINALISE_SLOT, _NEW_SLOT = 52, 71, 80, 65
+_DEALLOCATE_SLOT, _TRAVERSE_SLOT, _FINALISE_SLOT, _NEW_SLOT, _COMPARE_SLOT, _BASE_SLOT = 52, 71, 80, 65, 67, 48
 
 
 def _byte(address: int) -> int:
@@ -85,6 +85,8 @@ def _classes_agree() -> bool:
         py.TRAVERSE: _TRAVERSE_SLOT,
         py.FINALISER: _FINALISE_SLOT,
         py.NEW: _NEW_SLOT,
+        py.COMPARE: _COMPARE_SLOT,
+        py.BASE: _BASE_SLOT,
     }
     descriptor = vars(Slotted)["second"]
     getattr(Slotted, "first", None)  # a look-up gives the class a version, and a change takes it away
@@ -137,6 +139,16 @@ def _containers_agree() -> bool:
         and _byte(keys + py.KEYS_ARE_STRINGS) != 0
         and not _byte(peek(id(numbered) + py.DICT_KEYS) + py.KEYS_ARE_STRINGS)
         and [peek(_entries(keys) + py.STRING_ENTRY + 8 * k) for k in range(2)] == [id("b"), id(items)]
+    )
+
+
+def _probes_agree() -> bool:
+    table = {1: None, 65: sys}  # the second jumps from slot 1 to slot 5 * 1 + 1 + (65 >> 5)
+    keys = peek(id(table) + py.DICT_KEYS)
+    return (
+        _byte(keys + py.KEYS_LOG_SIZE) == 3
+        and [peek(keys + py.KEYS_INDICES + slot, ctypes.c_byte) for slot in range(3)] == [1, 0, py.NO_ENTRY]
+        and [peek(_entries(keys) + py.GENERAL_ENTRY + 8 * k) for k in range(3)] == [65, id(65), id(sys)]
     )
 
 
@@ -225,5 +237,5 @@ def _buffers_agree() -> bool:
 def require_known_layouts() -> None:
     """Each check follows a pointer only once the fields around it have been found in place."""
     checks = (_classes_agree, _containers_agree, _instances_agree, _ints_agree, _texts_agree, _buffers_agree)
-    if not all(check() for check in (*checks, _deques_agree, _sets_agree)):
+    if not all(check() for check in (*checks, _probes_agree, _deques_agree, _sets_agree)):
         raise NoNativeCode(f"jitfront does not know the insides of the objects of Python {sys.version}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import itertools
 import math
 import sys
 from collections import deque
@@ -18,11 +19,11 @@ from jitfront.ir import ops, text_functions, words
 from jitfront.ir.builder import placeholder
 from jitfront.ir.fold import compute, peek
 from jitfront.ir.graph import Constant, Graph, Op, Region, Value
-from jitfront.ir.hash_tables import DELETED
+from jitfront.ir.hash_tables import ABSENT, DELETED
 from jitfront.ir.ops import Materialisation
 from jitfront.ir.outcome import PLAIN, Miss, float_warnings_wanted
 from jitfront.ir.text import parse_type
-from jitfront.ir.types import I64, PYTHON_TYPES, ArrayType, ScalarType, array_type
+from jitfront.ir.types import I64, OBJECT, PYTHON_TYPES, ArrayType, ScalarType, array_type
 from jitfront.records import NamedTuple, dataclass
 
 NDArray = np.ndarray[Any, Any]
@@ -363,7 +364,9 @@ class _Evaluator:
     _pycall = _box
 
     def _read(self, op: ops.Read, holder: Any, key: Any, default: Any) -> Any:
-        assert op.kind != "index" or key >= 0, f"read at index {key}"
+        assert op.key.type is OBJECT or key >= 0, f"read at index {key}"
+        if op.kind in ("key", "value"):
+            return [next(itertools.islice(holder.values() if op.kind == "value" else holder, key, None), default)]
         return [peek(op.kind, holder, key, default)]
 
     def _write(self, op: ops.Write, holder: Any, key: Any, value: Any) -> None:
@@ -386,8 +389,25 @@ class _Evaluator:
     def _swap(self, op: ops.Swap, holder: list[Any], first: Any, second: Any) -> None:
         holder[first], holder[second] = holder[second], holder[first]
 
+    def _find(self, op: ops.Find, table: Any, code: Any, *parts: Any) -> Any:
+        items = tuple(map(_stored, op.parts, parts))
+        key = items if op.is_tuple else items[0]
+        assert hash(key) == code, f"{code} is not the hash of {key!r}"
+        places = (k for k, held in enumerate(table) if hash(held) == code and (held is key or held == key))
+        return [np.int64(next(places) if key in table else ABSENT)]
+
+    def _seek(self, op: ops.Seek, table: Any, start: Any) -> Any:
+        return [np.int64(start if start < len(table) else ABSENT)]
+
+    def _insert(self, op: ops.Insert, table: Any, code: Any, key: Any, value: Any) -> None:
+        self.finalised |= hasattr(type(table.get(key := _stored(op.key, key))), "__del__")
+        table[key] = _stored(op.value, value)
+
+    def _delete(self, op: ops.Delete, table: Any, place: Any) -> None:
+        self.finalised |= hasattr(type(table.pop(list(table)[place])), "__del__")
+
     def _length(self, op: ops.Length, value: Any) -> Any:
-        base: Any = next(cls for cls in (list, tuple, dict, str, deque) if issubclass(type(value), cls))
+        base: Any = next(cls for cls in (list, tuple, dict, str, deque, set, frozenset) if issubclass(type(value), cls))
         return [np.int64(base.__len__(value))]
 
     def _unbox(self, op: ops.Unbox, value: Any) -> Any:

@@ -17,3 +17,8 @@ DELETED = -1  # which Python never gives as a hash
 
 LEAST_SLOTS = 8
 LINEAR_PROBES = 9  # a set tries so many neighbours of a slot before it jumps
+PERTURB_SHIFT = 5  # each jump takes in so many more bits of the hash
+SHIFTED_BITS = (1 << 64 - PERTURB_SHIFT) - 1  # makes that shift an unsigned one
+
+ABSENT, UNDECIDED = -1, -2
+"""What `ops.Find` gives in place of a place in one of Python's own tables."""

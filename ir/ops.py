@@ -40,8 +40,8 @@ from jitfront.records import NamedTuple
 Materialisation = tuple[Any, ...]
 Links = tuple[tuple[int, int], ...]
 Reducer = Literal["add", "multiply", "maximum", "minimum"]
-ReadKind = Literal["global", "attribute", "class", "item", "index"]
-Holder = Literal["list", "tuple", "instance", "slots", "cell"]
+ReadKind = Literal["global", "attribute", "class", "item", "index", "key", "value"]
+Holder = Literal["list", "tuple", "instance", "slots", "cell", "set"]
 
 _PURE, _READS, _WRITES, _PYTHON, _CONTROL, _TERMINATOR = Effect
 
@@ -557,6 +557,8 @@ class Read(Op, effect=_READS, inert=True):
     class      in the dict of a class or its bases, with no descriptor applied
     item       in a dict
     index      in a list or tuple (or subclass), at `key`, an i64 that is not negative
+    key        in a dict, or in a set if that is `known`, at `key`, a place that `find` or `seek` has just given
+    value      likewise, in a dict
 
     More may be `known` of the holder: that it is a list, a tuple or a cell, that the attribute is among its class's
     `__slots__`, or that it is an `instance` whose class has no descriptor of that name.
@@ -571,7 +573,28 @@ class Read(Op, effect=_READS, inert=True):
     @property
     def is_in_place(self) -> bool:
         """Whether its holder keeps the object that it gives, where a descriptor might make a new one."""
-        return self.known is not None or self.kind in ("index", "global", "class")
+        return self.known is not None or self.kind not in ("attribute", "item")
+
+
+class Find(Op, effect=_READS, inert=True):
+    """The place of a key in a dict or set, `ABSENT`, or `UNDECIDED` if only Python code could tell (`hash_tables.py`).
+
+    `code` is the key's hash. The key is its one part, or a tuple of them. Each is as the `value` of a `Change`.
+    """
+
+    table: Value
+    code: Value
+    parts: Sequence[Value]
+    is_tuple: bool
+    in_set: bool
+
+
+class Seek(Op, effect=_READS, inert=True):
+    """The first place from `start` on at which a dict or set has a key, or `ABSENT`. Places rise as in iteration."""
+
+    table: Value
+    start: Value
+    in_set: bool
 
 
 class HasOwn(Op, effect=_READS, inert=True):
@@ -625,6 +648,20 @@ class Swap(Change, inert=True):
     second: Value
 
 
+class Insert(Change):
+    """Stores in a dict. The key is like the value, and has the hash `code`. `may_finalise` hears of any `__eq__`."""
+
+    code: Value
+    key: Value
+    value: Value
+
+
+class Delete(Change):
+    """Drops the entry of a dict at a place that `find` has just given."""
+
+    place: Value
+
+
 class HasType(Op, effect=_READS, inert=True):
     """`type(value) is cls`."""
 
@@ -633,9 +670,10 @@ class HasType(Op, effect=_READS, inert=True):
 
 
 class Length(Op, effect=_READS, inert=True):
-    """Of a list, tuple, deque, dict or str."""
+    """Of a list, tuple, deque, dict or str, or else `of_set`."""
 
     value: Value
+    of_set: bool | None = None
 
 
 class Equals(Op, effect=_READS, inert=True):

@@ -52,6 +52,8 @@ _FIXED: dict[type[Op], Signature] = {
     ops.Pop: ([OBJECT], []),
     ops.Splice: ([OBJECT, I64, I64, OBJECT], []),
     ops.Swap: ([OBJECT, I64, I64], []),
+    ops.Seek: ([OBJECT, I64], [I64]),
+    ops.Delete: ([OBJECT, I64], []),
     ops.MayFinalise: ([OBJECT], [BOOL]),
     **dict.fromkeys((ops.FloatErrorsIgnored, ops.FloatWarningsWanted, ops.StackIsLow), ([], [BOOL])),
     ops.RecursionLimit: ([], [I64]),
@@ -255,8 +257,13 @@ def _signature(op: Op) -> Signature:
                 return [OBJECT, stored], []
             _require(op.kind == "global" or op.known is not None, "it must know its holder")
             return [OBJECT, I64 if op.kind == "index" else OBJECT, stored], []
+        case ops.Find() | ops.Insert():
+            _require(set(given := operands[2:]) <= {OBJECT, BOOL, I64, F64}, "it takes objects and Python's numbers")
+            count = 2 if isinstance(op, ops.Insert) else len(given) if op.is_tuple else 1
+            _require(len(given) == count, f"it takes {count + 2} operands")
+            return [OBJECT, I64, *given], [I64] * isinstance(op, ops.Find)
         case ops.Read():
-            return [OBJECT, I64 if op.kind == "index" else OBJECT, OBJECT], [OBJECT]
+            return [OBJECT, I64 if op.kind in ("index", "key", "value") else OBJECT, OBJECT], [OBJECT]
         case ops.ObjectMemory():
             _require(op.cls in BUFFER_CLASSES, f"it cannot look into a {op.cls}")
             _require(_nth(op.results, 0, ArrayType, "result").rank == 1, "its result must have one axis")

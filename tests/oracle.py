@@ -42,3 +42,20 @@ def agree(function, *calls, modes=MODES, fullgraph=True, **options):
                 found = difference(behaviour(function, arguments), behaviour(jitted, arguments))
             assert found is None, f"{mode}, call {number}: {found}"
         assert jitted.cache_info().compiles
+
+
+def same_text(function, *calls, modes=MODES, fullgraph=True):
+    """`repr` shows the order and the types of the keys, which `==` does not."""
+    for mode in modes:
+        jitted = jit(function, mode=mode, fullgraph=fullgraph)
+        for call in calls:
+            ours, theirs = (call() if callable(call) else call for _ in range(2))
+            assert repr((_result_or_error(jitted, ours), ours)) == repr((_result_or_error(function, theirs), theirs))
+        assert jitted.cache_info().compiles
+
+
+def _result_or_error(function, arguments):
+    try:
+        return function(*arguments)
+    except (KeyError, RuntimeError, TypeError) as error:
+        return type(error)

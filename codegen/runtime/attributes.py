@@ -116,14 +116,14 @@ def _cached_address(holder: int, cache: int, place: int) -> int:
 
 
 @inline
-def _first_entry(keys: int) -> int:
+def first_entry(keys: int) -> int:
     index_bytes: int = 1 << byte[keys + py.KEYS_LOG_INDEX_BYTES]
     return keys + py.KEYS_INDICES + index_bytes
 
 
 def _search_shared_keys(keys: int, name: int, cache: int) -> None:
     for index in range(word[keys + py.KEYS_COUNT]):
-        if not c_int.PyUnicode_Compare(word[_first_entry(keys) + py.STRING_ENTRY * index], name):
+        if not c_int.PyUnicode_Compare(word[first_entry(keys) + py.STRING_ENTRY * index], name):
             word[cache + OFFSET] = py.FIRST_VALUE + 8 * index
             word[cache + PLACE] = IN_VALUES
             return
@@ -162,7 +162,7 @@ def _hinted(names: int, name: int, cache: int) -> int:
     keys, hint = word[names + py.DICT_KEYS], word[cache + HINT]
     if not byte[keys + py.KEYS_ARE_STRINGS] or hint >= word[keys + py.KEYS_COUNT]:
         return 0
-    entry: int = _first_entry(keys) + py.STRING_ENTRY * hint
+    entry: int = first_entry(keys) + py.STRING_ENTRY * hint
     if word[entry] != name:
         return 0
     values: int = word[names + py.DICT_VALUES]
@@ -182,7 +182,7 @@ def _look_up(names: int, name: int, cache: int) -> int:
     keys = word[names + py.DICT_KEYS]
     if found and byte[keys + py.KEYS_ARE_STRINGS]:
         for index in range(min(word[keys + py.KEYS_COUNT], _LONGEST_SEARCH)):
-            if word[_first_entry(keys) + py.STRING_ENTRY * index] == name:
+            if word[first_entry(keys) + py.STRING_ENTRY * index] == name:
                 word[cache + HINT] = index
                 break
     return found
@@ -190,17 +190,21 @@ def _look_up(names: int, name: int, cache: int) -> int:
 
 @inline
 def _replaceable(names: int, name: int, cache: int, form: int) -> int:
-    """The address of the name's value, if CPython need not hear of a new one. The dict then counts as changed."""
+    """The address of the name's value, if that may be overwritten."""
     address = _hinted(names, name, cache)
-    if not address or not word[address] or word[names + py.DICT_VERSION] & py.DICT_WATCHERS:
-        return 0
-    if form == boxes.OBJECT and not word[names + py.NEXT_TRACKED]:
-        return 0
-    word[names + py.DICT_VERSION] += py.DICT_VERSION_STEP
-    return address
+    return address if address and word[address] and may_overwrite(names, form) else 0
 
 
-def _set(frame: int, setter: int, holder: int, name: int, old: int, value: int, form: int) -> int:
+@inline
+def may_overwrite(table: int, form: int) -> int:
+    """Whether CPython need not hear of a new value in a dict. If so, the dict counts as changed."""
+    if word[table + py.DICT_VERSION] & py.DICT_WATCHERS or (form == boxes.OBJECT and not word[table + py.NEXT_TRACKED]):
+        return 0
+    word[table + py.DICT_VERSION] += py.DICT_VERSION_STEP
+    return 1
+
+
+def set_by(frame: int, setter: int, holder: int, name: int, old: int, value: int, form: int) -> int:
     """Have CPython set an attribute or an item. Its allocations may free whatever is only borrowed."""
     new = boxes.box(frame, value, form)
     if not new:
@@ -253,7 +257,7 @@ def _write_slowly(frame: int, holder: int, table: int, copy: int, value: int, fo
         address = names and _replaceable(names, name, cache, form)
         if not address:
             old = names and _look_up(names, name, cache)
-            return _set(frame, c.PyObject_GenericSetAttr, holder, name, old, value, form)
+            return set_by(frame, c.PyObject_GenericSetAttr, holder, name, old, value, form)
     if word[address]:
         return boxes.put(frame, address, value, form)
     return _write_first(frame, holder, cache, address, value, form)
@@ -389,4 +393,4 @@ def write_global(frame: int, function: int, table: int, value: int, form: int) -
     address = _replaceable(names, name, table + CACHES, form)
     if address:
         return boxes.put(frame, address, value, form)
-    return _set(frame, c.PyDict_SetItem, names, name, _look_up(names, name, table + CACHES), value, form)
+    return set_by(frame, c.PyDict_SetItem, names, name, _look_up(names, name, table + CACHES), value, form)

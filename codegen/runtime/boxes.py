@@ -16,7 +16,7 @@ _BASE = 1 << py.DIGIT_BITS
 
 
 @inline
-def _is_compact(number: int) -> int:
+def is_compact(number: int) -> int:
     """Whether an int has at most one digit."""
     size: int = word[number + py.INT_SIZE]
     return size < 16 if py.INTS_ARE_TAGGED else size >= -1 and size <= 1
@@ -54,7 +54,7 @@ def _small(value: int) -> int:
 
 
 @inline
-def _compact_value(number: int) -> int:
+def compact_value(number: int) -> int:
     size: int = word[number + py.INT_SIZE]
     digit: int = int32[number + py.INT_DIGITS]
     return (1 - (size & 3) if py.INTS_ARE_TAGGED else size) * digit
@@ -64,7 +64,7 @@ def _compact_value(number: int) -> int:
 @optimised
 def int_of(number: int) -> int:
     """For an int within 64 bits."""
-    return _compact_value(number) if _is_compact(number) else _long_value(number)
+    return compact_value(number) if is_compact(number) else _long_value(number)
 
 
 @inline
@@ -73,8 +73,8 @@ def unbox_int(value: int, result: int) -> int:
     """Whether an object is an int within 64 bits. If so, that is stored at the address."""
     if word[value + at.TYPE] != c.PyLong_Type:
         return 0
-    if _is_compact(value):
-        word[result] = _compact_value(value)
+    if is_compact(value):
+        word[result] = compact_value(value)
         return 1
     word[result] = _long_value(value)
     fits: int = word[result] != 0

@@ -15,8 +15,9 @@ NEXT_TRACKED = -16  # 0 unless the cycle collector knows of it
 
 # A class
 BASIC_SIZE, DEALLOCATOR, TRAVERSE, DICT_OFFSET, NEW, VERSION_TAG, FINALISER = 32, 48, 184, 288, 312, 384, 392
+COMPARE, BASE = 200, 256
 SHARED_KEYS = 872 if _VERSION == (3, 11) else 880
-MANAGES_DICT, IS_COLLECTED = 1 << 4, 1 << 14
+MANAGES_DICT, IS_HEAP_TYPE, IS_COLLECTED = 1 << 4, 1 << 9, 1 << 14
 HAS_VALUES = 1 << 2 if _VERSION >= (3, 13) else MANAGES_DICT
 
 # The descriptor of one of `__slots__`, and the definition that it points to
@@ -37,8 +38,9 @@ VALUES_USED = 1 if VALUES_ARE_EMBEDDED else -2
 DICT_VERSION, DICT_KEYS, DICT_VALUES = 24, 32, 40
 DICT_WATCHERS = 255 if _VERSION >= (3, 12) else 0  # bits of its version
 DICT_VERSION_STEP = 1 << 40 if _VERSION < (3, 14) else 0  # far ahead of the numbers that CPython hands out
-KEYS_LOG_INDEX_BYTES, KEYS_ARE_STRINGS, KEYS_COUNT, KEYS_INDICES = 9, 10, 24, 32
-STRING_ENTRY = 16
+KEYS_LOG_SIZE, KEYS_LOG_INDEX_BYTES, KEYS_ARE_STRINGS, KEYS_COUNT, KEYS_INDICES = 8, 9, 10, 24, 32
+STRING_ENTRY, GENERAL_ENTRY = 16, 24  # the latter starts with the hash
+NO_ENTRY = -1  # among the indices
 
 # A set, and an entry of its table, which starts with the key
 SET_FILLED, SET_USED, SET_MASK, SET_TABLE, SET_FINGER = 16, 24, 32, 40, 56

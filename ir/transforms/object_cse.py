@@ -59,7 +59,7 @@ class KnownObjects:
         """The result of one of the `QUESTIONS`, which is built unless it is known. None if it cannot be shared."""
         key: Hashable = None
         match op:
-            case ops.Read() if op.is_in_place:
+            case ops.Read() if op.is_in_place and op.kind not in ("key", "value"):  # of which no version is kept
                 stored = self._builder.recall(self._place(op))
                 if stored is not None and stored.type is OBJECT:
                     return stored

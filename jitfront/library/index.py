@@ -78,7 +78,7 @@ INDEX = {
     "language.functions": (
         "call_unpacked globals import_from import_name load_cell make_cell make_function partial peek_cell store_cell"
     ),
-    "language.hash_tables": "copy_slots empty remove reset search seek store trim",
+    "language.hash_tables": "copy_slots empty hash_code remove reset search seek store trim",
     "language.hashing": "hash",
     "language.heapq_module": "heapify heappop heappush heappushpop heapreplace nlargest nsmallest",
     "language.identity": "is_ is_not",

@@ -78,6 +78,8 @@ from jitfront.specialise.values import (
 
 ABSENT = Const(MISSING)
 
+_Change = Callable[[], ops.Change] | None
+
 _CLASS_VARIABLE = "is assigned on a class"  # with a name, in `Decisions.fixed`
 _DATA = (int, float, np.float64, np.ndarray, list, dict)
 _GUESSED = (list, FunctionType, CellType, *TABLES, object)  # the last stands for a table's keys
@@ -562,17 +564,27 @@ def note_written(ctx: Context, holder: External, subject: Hashable, value: Abstr
     ctx.note_changes(change if is_only_a_guess else (change,))
 
 
-def write(ctx: Context, setter: Callable[..., Any], operands: tuple[Abstract, ...], *subjects: Hashable) -> None:
-    """Call a builtin that changes its first operand and runs no Python."""
+def write(
+    ctx: Context,
+    setter: Callable[..., Any],
+    operands: tuple[Abstract, ...],
+    *subjects: Hashable,
+    change: _Change = None,
+) -> None:
+    """Call a builtin that changes its first operand and runs no Python. `change` makes an operation that does so."""
     if LENGTH in subjects and isinstance(resized := operands[0], External):
         (ctx.accesses.grown if setter is list.append else ctx.accesses.shrunk).add(id(resized.example))
     ctx.escape(operands)
     for operand in operands:
         give_identity(ctx, operand)
     is_late = setter is not list.append and _would_notice_late(ctx, operands[0])
-    if not is_late and (change := in_place.change(ctx, setter, operands)):
+    if (
+        not is_late
+        and in_place.is_possible(ctx)
+        and (op := change() if change else in_place.change(ctx, setter, operands))
+    ):
         ctx.note_changes(*subjects)
-        return in_place.emit(ctx, change)
+        return in_place.emit(ctx, op)
     if (dropped := _overwritten(ctx, setter, operands)) is not None:
         subjects += (DROPPED,)
         if FINALISERS in ctx.history.refuted or is_late:
@@ -615,11 +627,17 @@ def _overwritten(ctx: Context, setter: Callable[..., Any], operands: tuple[Abstr
     return ctx.b.fetch("item", holder, box(ctx, key))
 
 
-def store(ctx: Context, setter: Callable[..., Any], operands: tuple[Abstract, ...], *subjects: Hashable) -> None:
+def store(
+    ctx: Context,
+    setter: Callable[..., Any],
+    operands: tuple[Abstract, ...],
+    *subjects: Hashable,
+    change: _Change = None,
+) -> None:
     """A `write` that puts its last operand at the first of the subjects."""
     assert isinstance(operands[0], External)
     ctx.escape(operands)
     note_written(ctx, operands[0], subjects[0], operands[-1])
     if setter is operator.setitem and subjects[0] is ANY_INDEX and isinstance(index := operands[1], Const):
         ctx.accesses.stored.setdefault((id(operands[0].example), index.value), []).append(operands[-1])
-    write(ctx, setter, operands, *subjects)
+    write(ctx, setter, operands, *subjects, change=change)

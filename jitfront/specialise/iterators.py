@@ -13,16 +13,13 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.builder import as_value, known
 from jitfront.ir.graph import Value
 from jitfront.ir.types import MAX_SIZE
-from jitfront.specialise import containers, externals, hazards, native_tables, tables
+from jitfront.specialise import containers, hazards, native_tables, real_tables, tables
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import each_option
-from jitfront.specialise.externals import ANY_KEY
 from jitfront.specialise.iterator_states import ENDED, backwards, forwards
-from jitfront.specialise.materialise import box
 from jitfront.specialise.raising import check, check_overflow, fail_with
 from jitfront.specialise.side_exits import exit_unless
-from jitfront.specialise.sources import SAMPLE
 from jitfront.specialise.state import USED_UP, overriding
 from jitfront.specialise.texts import is_text_or_buffer, work_on
 from jitfront.specialise.values import (
@@ -35,7 +32,6 @@ from jitfront.specialise.values import (
     Choice,
     Const,
     External,
-    Object,
     Virtual,
     VirtualContainer,
     as_recarray,
@@ -87,14 +83,14 @@ def cursor(ctx: Context, iterable: Abstract, whole: bool = False) -> Virtual:
 
 
 def _indexable(ctx: Context, iterable: Abstract, is_option: bool) -> Abstract:
-    """A dict's keys are copied unless they, and the size that it has to keep, are known when compiling."""
+    """A table comes with the position of its next key, unless its keys are known when compiling."""
     if class_of(iterable) in DICTS:
         iterable = Virtual(dict.keys, (iterable,))
     table = table_of(iterable)
     if table is not None and is_native_table(table):
         iterable = Virtual(listed, (iterable, python_number(native_tables.first_position(ctx, table))))
     elif isinstance(table, External) and (is_option or not tables.has_known_keys(ctx, table)):
-        iterable = Virtual(listed, (iterable, Object(box(ctx, Virtual(tuple, (table,))))))
+        iterable = Virtual(listed, (iterable, Const(0)))
     if table is not None:
         hazards.forget_key_changes(ctx, table)
     return iterable
@@ -175,25 +171,25 @@ def item(ctx: Context, sequence: Abstract, index: Value) -> Abstract:
         start, _, step = map(_int, sequence.items)
         return python_number(ctx.b.add(start, ctx.b.multiply(index, step)))
     if made_by(sequence, listed):
-        (view, keys), table = sequence.items, table_of(sequence)
-        if table is not None and is_native_table(table):
-            key, *value = native_tables.entry_from(ctx, table, _int(keys))
-            return (
-                value[0]
-                if made_by(view, dict.values)
-                else make_tuple([key, *value])
-                if made_by(view, dict.items)
-                else key
-            )
-        assert isinstance(table, External)
-        found, holder = ctx.b.fetch("index", box(ctx, keys), index), tables.key_holder(ctx, table)
-        sample = itertools.islice(table.example, SAMPLE)
-        return _entry(ctx, view, externals.read_any(ctx, found, holder, ANY_KEY, sample))
+        return _item_of_table(ctx, *sequence.items)
     if made_by(sequence, *DICT_VIEWS):
         return _entry(ctx, sequence, containers.item(ctx, make_tuple(tables.keys(ctx, sequence.items[0])), index))
     if isinstance(sequence, Array | Const) or is_text_or_buffer(sequence) or made_by(sequence, record_in, as_recarray):
         return ctx.call(Const(operator.getitem), sequence, python_number(index))
     return containers.item(ctx, sequence, index)
+
+
+def _item_of_table(ctx: Context, view: Abstract, position: Abstract) -> Abstract:
+    table = table_of(view)
+    wanted = (0, 1) if made_by(view, dict.items) else (1,) if made_by(view, dict.values) else (0,)
+    if table is not None and is_native_table(table):
+        entry = native_tables.entry_from(ctx, table, _int(position))
+        found = [entry[part] for part in wanted]
+    else:
+        assert isinstance(table, External)
+        place = real_tables.next_place(ctx, table, _int(position))
+        found = [(real_tables.key_at, real_tables.value_at)[part](ctx, table, place) for part in wanted]
+    return make_tuple(found) if len(found) > 1 else found[0]
 
 
 def _entry(ctx: Context, view: Abstract, key: Abstract) -> Abstract:
@@ -261,10 +257,15 @@ def _stepped(ctx: Context, sequence: Abstract) -> Abstract:
     """What goes over a table also knows where its next key is. Such a cursor advances by one item at a time."""
     if isinstance(sequence, Choice) and _may_be_table(sequence):
         return each_option(ctx, sequence, functools.partial(_stepped, ctx))
-    if not made_by(sequence, listed) or (table := table_of(sequence)) is None or not is_native_table(table):
+    if not made_by(sequence, listed) or (table := table_of(sequence)) is None:
         return sequence
     view, position = sequence.items
-    return Virtual(listed, (view, python_number(native_tables.next_position(ctx, table, ctx.b.add(_int(position), 1)))))
+    if is_native_table(table):
+        following = native_tables.next_position(ctx, table, ctx.b.add(_int(position), 1))
+    else:  # as in CPython, the gaps are only passed when the next key is asked for
+        assert isinstance(table, External)
+        following = ctx.b.add(real_tables.seek(ctx, table, _int(position)), 1)
+    return Virtual(listed, (view, python_number(following)))
 
 
 def ended(at: Virtual) -> Virtual:

@@ -23,6 +23,7 @@ from jitfront.specialise.lattice import list_type
 from jitfront.specialise.raising import check, fail_with
 from jitfront.specialise.side_exits import has_python
 from jitfront.specialise.templates import Phi, instantiate
+from jitfront.specialise.texts import work_on
 from jitfront.specialise.values import (
     DICTS,
     NONE,
@@ -131,6 +132,8 @@ def _require_native(ctx: Context, table: Virtual, key: Abstract, *held: Abstract
     is_opaque = any(type(x) is Object or made_by(x, protocol.make_function) for x in parts(make_tuple(held)))
     if is_opaque or not has_python(ctx) or not has_native_hash(ctx, key):
         ctx.escape([table])
+    for part in parts(key):
+        work_on(ctx, part)
 
 
 def _int(value: Abstract) -> Value:

@@ -10,7 +10,7 @@ from graphlib import CycleError, TopologicalSorter
 from types import CellType
 
 from jitfront.frontend import protocol
-from jitfront.specialise import externals, tables
+from jitfront.specialise import externals, real_tables
 from jitfront.specialise.context import Context
 from jitfront.specialise.examples import is_readable
 from jitfront.specialise.materialise import box, give_identity
@@ -128,5 +128,5 @@ def _build(ctx: Context, container: _Container, content: Virtual | NativeList) -
         externals.note_written(ctx, made, subject, value)
     if made_by(content, protocol.build_dict):
         for key in content.items[::2]:
-            externals.note_written(ctx, tables.key_holder(ctx, made), externals.ANY_KEY, key)
+            real_tables.note_key(ctx, made, key)
     return made

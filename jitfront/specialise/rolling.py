@@ -13,23 +13,23 @@ from jitfront.ir import ops
 from jitfront.ir.fold import peek
 from jitfront.ir.graph import Value
 from jitfront.ir.types import array_type
-from jitfront.specialise import externals
+from jitfront.specialise import externals, real_tables
 from jitfront.specialise.context import Context
 from jitfront.specialise.examples import is_instance, is_readable, template_of
 from jitfront.specialise.externals import ANY_INDEX, ANY_KEY
 from jitfront.specialise.heap_profile import field_names
 from jitfront.specialise.iterator_states import backwards, forwards
 from jitfront.specialise.iterators import sequences, sources, table_of
-from jitfront.specialise.materialise import box
 from jitfront.specialise.sources import sample
 from jitfront.specialise.templates import kind
 from jitfront.specialise.values import (
     DICT_VIEWS,
+    SETS,
     Abstract,
     Array,
     Choice,
+    Const,
     External,
-    Object,
     Virtual,
     VirtualContainer,
     as_scalar,
@@ -113,13 +113,13 @@ def tests_of_rank(ctx: Context, at: Virtual) -> dict[int, Value]:
     written = externals.written_templates(ctx, holder, ANY_INDEX if holder is sequence else ANY_KEY)
     likely = [*written, *(template_of(x) for x in _examples(ctx, holder.example) if type(x) is np.ndarray)]
     types = dict.fromkeys(x.type for x in likely if isinstance(x, Array))
-    if class_of(holder) is set or len({layout.rank for layout in types}) < 2:
+    if class_of(holder) in SETS or len({layout.rank for layout in types}) < 2:
         return {}
-    position = as_scalar(at.items[1])
+    position = as_scalar(sequence.items[1] if made_by(sequence, listed) else at.items[1])
     assert position is not None
     index = position.value if at.maker is forwards else b.subtract(position.value, 1)
     if made_by(sequence, listed):
-        found = b.fetch("item", holder.value, b.fetch("index", box(ctx, sequence.items[1]), index))
+        found = real_tables.held_at(ctx, holder, "value", real_tables.next_place(ctx, holder, index))
     else:
         found = b.fetch("index", holder.value, index)
     tests: dict[int, Value] = {}
@@ -135,5 +135,5 @@ def with_keys_listed(ctx: Context, at: Virtual) -> Virtual:
         return at.with_items(with_keys_listed(ctx, x) if made_by(x, *_CURSORS) else x for x in at.items)
     view, *rest = at.items
     if made_by(view, *DICT_VIEWS) and isinstance(view.items[0], External):
-        view = Virtual(listed, (view, Object(box(ctx, Virtual(tuple, view.items)))))
+        view = Virtual(listed, (view, Const(0)))
     return at.with_items([view, *rest])

@@ -520,8 +520,8 @@ def as_recarray(array: Any) -> Any:
     return array.view(np.recarray)
 
 
-def listed(container: Any, _keys: tuple[Any, ...]) -> Any:
-    """The maker for a set or a view of a dict that comes with a copy of its keys, so that it can be indexed."""
+def listed(container: Any, _position: int) -> Any:
+    """The maker for a set or a view of a dict that comes with the position from which to seek its next key."""
     return container
 
 

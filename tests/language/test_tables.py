@@ -6,26 +6,9 @@ from collections import Counter, defaultdict, namedtuple
 
 import numpy as np
 import pytest
-from oracle import MODES, agree
+from oracle import MODES, agree, same_text
 
 from jitfront import jit
-
-
-def same_text(function, *calls, modes=MODES, fullgraph=True):
-    """`repr` shows the order and the types of the keys, which `==` does not."""
-    for mode in modes:
-        jitted = jit(function, mode=mode, fullgraph=fullgraph)
-        for call in calls:
-            ours, theirs = (call() if callable(call) else call for _ in range(2))
-            assert repr((outcome(jitted, ours), ours)) == repr((outcome(function, theirs), theirs))
-        assert jitted.cache_info().compiles
-
-
-def outcome(function, arguments):
-    try:
-        return function(*arguments)
-    except (KeyError, RuntimeError, TypeError) as error:
-        return type(error)
 
 
 def steps(seed, count, kinds, span):

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from jitfront.codegen.layout_checks import holds_only_attributes
 from jitfront.codegen.llvm.emit import Val, integer
 from jitfront.codegen.llvm.lower.context import LoweringContext, lowers
-from jitfront.codegen.runtime import attributes, boxes, items, spares
+from jitfront.codegen.runtime import attributes, boxes, items, spares, tables
 from jitfront.codegen.runtime import layout as at
 from jitfront.ir import ops
 from jitfront.ir.builder import known, reference
@@ -51,6 +51,11 @@ def read(op: ops.Read, context: LoweringContext) -> Val:
     if op.kind == "index":
         index, default = context.registers([op.key, op.default])
         return context.run_inline("ptr", items.read, holder, index, default, _SEQUENCES[op.known])
+    if op.kind in ("key", "value"):
+        operands = context.registers(op.operands)
+        if op.known == "set":
+            return context.run_inline("ptr", tables.read_member, *operands)
+        return context.run_inline("ptr", tables.read_entry, *operands, tables.KEY if op.kind == "key" else tables.VALUE)
     if op.known == "cell":
         return context.run_inline("ptr", attributes.read_cell, holder, context.register(op.default))
     table = _table(context, op.key, op.default, of_globals=op.kind == "global")

@@ -20,6 +20,7 @@ from jitfront.codegen.llvm.lower.values import (
 )
 from jitfront.codegen.runtime import arrays, boxes, filters, finalisers, frames, materialise, objects, wide_ints
 from jitfront.codegen.runtime import layout as at
+from jitfront.codegen.runtime import object_layout as py
 from jitfront.ir import ops
 from jitfront.ir.builder import reference
 from jitfront.ir.graph import Constant, Op, Value
@@ -53,7 +54,7 @@ def _has_type(op: ops.HasType, context: LoweringContext) -> Val:
 
 @lowers(ops.Read)
 def _read(op: ops.Read, context: LoweringContext) -> Val:
-    if op not in context.lifetimes.in_place:
+    if op not in context.lifetimes.in_place and op.kind not in ("key", "value"):
         routine = getattr(objects, f"read_{op.kind}")
         return context.run("ptr", routine, *context.registers([op.holder, op.key, op.default]))
     found = in_place.read(op, context)
@@ -64,10 +65,10 @@ def _read(op: ops.Read, context: LoweringContext) -> Val:
 
 @lowers(ops.Length)
 def _length(op: ops.Length, context: LoweringContext) -> Val:
-    if not context.repeats:
+    if not context.repeats and not op.of_set:
         return context.run("i64", objects.length, context.register(op.value))
     context.hold_gil()
-    return context.function.load("i64", context.register(op.value), at.LENGTH)
+    return context.function.load("i64", context.register(op.value), py.SET_USED if op.of_set else at.LENGTH)
 
 
 @lowers(ops.MayFinalise)

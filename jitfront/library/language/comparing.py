@@ -42,7 +42,7 @@ def compare_sequences(ctx: Context, test: Callable[[Any, Any], Any], a: Abstract
 def compare_numbers(
     ctx: Context, test: Callable[[Any, Any], Any], a: Abstract, b: Abstract, may_be_nan: bool = True
 ) -> Abstract | None:
-    """`test(a, b)` for numbers, or tuples of numbers and strings, as in most heaps and sorts. Numbers take no branch."""
+    """`test(a, b)` for numbers, or tuples of numbers and strings, as in most heaps and sorts. Only strings branch."""
     if (pairs := _atoms_in_step(a, b)) is None:
         return None
     if tuple_items(a) is None:

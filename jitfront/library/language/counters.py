@@ -10,10 +10,16 @@ from typing import Any
 from jitfront.diagnostics.reasons import Reason
 from jitfront.library.language.dicts import new_table, store_all
 from jitfront.library.primitives import require_type
-from jitfront.specialise import externals, iterators, tables
+from jitfront.specialise import iterators, tables
 from jitfront.specialise.aborts import Unsupported
+from jitfront.specialise.assumptions import any_changed
 from jitfront.specialise.context import Context
+from jitfront.specialise.entry_guards import observe
+from jitfront.specialise.examples import template_of
 from jitfront.specialise.registry import intrinsic, overload, rule
+from jitfront.specialise.sources import Attribute
+from jitfront.specialise.state import EVERYTHING
+from jitfront.specialise.type_feedback import expect
 from jitfront.specialise.values import NONE, Abstract, Const, External, class_of, is_native_table
 
 
@@ -35,7 +41,15 @@ def default_factory(ctx: Context, table: Abstract, /) -> Abstract:
     assert isinstance(table, External)
     if table.source is None and table.example.default_factory is None:
         raise Unsupported(Reason.UNKNOWN("a default_factory"))
-    return externals.read_attribute(ctx, table, "default_factory")
+    # Not through `externals.py`, for which a store at any key may have changed any attribute.
+    name, held, entry = "default_factory", table.example.default_factory, ctx.entry
+    if table.source is not None and not any_changed(ctx, EVERYTHING, name):
+        if (found := entry.recall(memo := (name, table.value))) is None:
+            found = entry.remember(memo, entry.attribute_of(table.value, name))
+            entry.observed[found] = observe(ctx, found, held, Attribute(table.source, name))
+        return entry.observed[found]
+    entry.provenance.see_read(table.example, "attribute", name, held)
+    return expect(ctx, (ctx.site, name), ctx.b.attribute_of(table.value, name), [template_of(held)])
 
 
 # Counter

@@ -13,7 +13,7 @@ from jitfront.frontend import protocol
 from jitfront.ir.builder import as_value
 from jitfront.library.language.comparing import equal
 from jitfront.library.primitives import guard, require_type, unsupported
-from jitfront.specialise import containers, externals, hazards, keys, native_tables, tables
+from jitfront.specialise import containers, externals, hazards, keys, native_tables, real_tables, tables
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
@@ -127,6 +127,8 @@ def setdefault(ctx: Context, table: Abstract, key: Abstract, default: Abstract =
 def popitem(ctx: Context, table: Abstract, /) -> Abstract:
     _require_dict(table)
     check(ctx, ctx.b.greater(tables.size(ctx, table), 0), KeyError, "popitem(): dictionary is empty")
+    if isinstance(table, External):
+        return make_tuple(real_tables.pop_last(ctx, table))
     key = native_tables.last_key(ctx, table) if is_native_table(table) else tables.keys(ctx, table)[-1]
     return make_tuple([key, pop(ctx, table, key)])
 

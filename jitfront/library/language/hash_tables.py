@@ -21,19 +21,19 @@ from jitfront.ir.hash_tables import (
     LEAST_SLOTS,
     LINEAR_PROBES,
     MASK,
+    PERTURB_SHIFT,
+    SHIFTED_BITS,
     USED,
 )
 from jitfront.ir.types import MAX_SIZE, ListType
 from jitfront.library.arrays.operands import integer
 from jitfront.library.language.hashing import hash_of, same_key
-from jitfront.specialise import containers, native_tables
+from jitfront.specialise import containers, native_tables, real_tables
 from jitfront.specialise.context import Context
-from jitfront.specialise.registry import intrinsic
+from jitfront.specialise.registry import intrinsic, rule
 from jitfront.specialise.subroutines import subroutine, subroutine_for
-from jitfront.specialise.values import Abstract, NativeList, Virtual, make_tuple, python_number
+from jitfront.specialise.values import Abstract, Const, NativeList, Virtual, make_tuple, python_number
 
-_PERTURB_SHIFT = 5
-_SHIFTED_BITS = (1 << 64 - _PERTURB_SHIFT) - 1  # makes the shift an unsigned one
 _LARGE = 50_000  # keys, past which a table grows less
 
 _unsplit = functools.partial(intrinsic, splits=False)
@@ -89,6 +89,8 @@ def _reserve(ctx: Context, rows: NativeList, count: Abstract) -> None:
 
 # Probing
 
+rule(real_tables.hash_code, splits=False)(lambda ctx, key: ctx.call(Const(hash_of), key))
+
 
 def _probes(kind: type, slots: Any, code: int) -> Any:
     """The slots in which to look for a key with this hash."""
@@ -100,7 +102,7 @@ def _probes(kind: type, slots: Any, code: int) -> Any:
         if kind is set and step < LINEAR_PROBES and start + LINEAR_PROBES <= mask:
             step += 1
         else:
-            perturb = perturb >> _PERTURB_SHIFT & _SHIFTED_BITS
+            perturb = perturb >> PERTURB_SHIFT & SHIFTED_BITS
             start, step = 5 * start + 1 + perturb & mask, 0
 
 

@@ -17,11 +17,11 @@ from jitfront.ir.types import BOOL
 from jitfront.library.language import hash_tables
 from jitfront.library.language.numbers import by_python
 from jitfront.library.primitives import unsupported
-from jitfront.specialise import containers, externals, hazards, iterators, keys, native_tables, tables
+from jitfront.specialise import containers, externals, hazards, iterators, keys, native_tables, real_tables, tables
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.examples import has_finaliser
-from jitfront.specialise.externals import ANY_INDEX, ANY_KEY
+from jitfront.specialise.externals import ANY_INDEX
 from jitfront.specialise.hazards import ADDED, REMOVED
 from jitfront.specialise.materialise import pycall
 from jitfront.specialise.raising import check
@@ -278,7 +278,7 @@ def _for_python(ctx: Context, operands: Sequence[Abstract]) -> tuple[list[Abstra
     for number, operand in enumerate(operands):
         if class_of(operand) in (*SETS, dict):  # whose sizes and stored hashes matter
             ctx.escape([operand])
-            members += tables.key_templates(ctx, operand)
+            members += real_tables.key_templates(ctx, operand)
         elif iterators.is_iterator(operand) and number:
             raise Unsupported(Reason.ARGUMENT_TYPE("an iterator"))  # which may not be used up
         else:
@@ -301,7 +301,7 @@ def _item_templates(ctx: Context, items: Abstract) -> list[Abstract]:
 def _note(ctx: Context, target: Abstract, members: Sequence[Abstract]) -> None:
     assert isinstance(target, External)
     for member in members:
-        externals.note_written(ctx, tables.key_holder(ctx, target), ANY_KEY, member)
+        real_tables.note_key(ctx, target, member)
 
 
 def _made_by_python(ctx: Context, cls: type, maker: Any, operands: Sequence[Abstract]) -> Abstract:

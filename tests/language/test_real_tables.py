@@ -1,0 +1,153 @@
+"""The caller's dicts and sets are probed, walked and written in place."""
+
+import enum
+import gc
+import sys
+from collections import Counter, defaultdict, namedtuple
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from oracle import MODES, same_text
+
+from jitfront import jit
+
+Point = namedtuple("Point", "x y")
+Level = enum.IntEnum("Level", "LOW HIGH")
+
+
+def with_gaps(keys):
+    table = {key: float(place) for place, key in enumerate(keys)}
+    for key in list(table)[::3]:
+        del table[key]
+    return table
+
+
+def probed(table, members, n):
+    total = 0.0
+    for k in range(-n, n):
+        total += table.get(k * 64, 0.5) + (k * 64 in members) + (k / 2 in table) + ((k % 3 - 2, "a") in members)
+    return total, len(members)
+
+
+def test_look_ups():
+    """Each size has indices of another width. The keys of other types are equal to some of those that are sought."""
+
+    def arguments(keys):
+        return lambda: (with_gaps(keys), {*with_gaps(keys)}, 300)
+
+    others = [0, 64.0, np.int64(128), 3, 0.5, True, 2**61 - 1 + 192, 4, Level.HIGH, 5, (-1, "a"), Point(0, "a"), "b"]
+    calls = [arguments(range(-32 * size, 32 * size, 64)) for size in (70, 3, 0, 300, 70_000)]
+    same_text(probed, *calls, arguments(others), arguments([f"{k}" for k in range(70)]))
+
+
+def walked(table, members):
+    seen = []
+    for key, value in table.items():
+        table[key] = value + key
+    for member in members:
+        seen.append(member)
+    return seen, sum(table.values())
+
+
+def test_iteration_passes_over_gaps():
+    def arguments():
+        members = set(range(0, 900, 7))
+        members.difference_update(range(0, 900, 35))
+        return with_gaps(range(200)), members
+
+    same_text(walked, arguments)
+
+
+def changed(table, n):
+    for k in range(n):
+        key = k * k % 101, "x"
+        if k % 5 == 0:
+            table.pop(key, None)
+        elif k % 31 == 0:
+            key, count = table.popitem()
+            table[key[0] + 1, "x"] = count
+        else:
+            table[key] += 300
+
+
+@pytest.mark.parametrize("make", [Counter, lambda table: defaultdict(int, table)])
+def test_changes(make):
+    same_text(changed, lambda: (make({(k, "x"): k for k in range(30, 99)}), 500))
+
+
+class Named:
+    pass
+
+
+def doubled(table, names):
+    for name in names:
+        if name in table:
+            table[name] *= 2
+    return [value for value in table.values()]
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_an_instances_dict(mode):
+    def arguments():
+        first, second = Named(), Named()
+        first.a = first.b = first.c = 1
+        second.c, second.a = 2, 3  # in another order than that of the keys which the class shares
+        return vars(second), ["".join(["a"]), "b", "c", "d"] * 20
+
+    jitted = jit(doubled, mode=mode, fullgraph=True)
+    jitted({f"{k}": k for k in range(99)}, arguments()[1])
+    assert jitted(*arguments()) == doubled(*arguments()) == [2 << 20, 3 << 20]
+
+
+class Loud:
+    def __init__(self, number, log):
+        self.number, self.log = number, log
+
+    def __hash__(self):
+        return self.number
+
+    def __eq__(self, other):
+        self.log.append(other)
+        return other == self.number
+
+
+def counted(table, n):
+    for k in range(n):
+        table[k] = table.get(k, 0) + (k in table)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_key_with_its_own_equality_is_left_to_python(mode):
+    def outcome(function):
+        log = []
+        table = dict.fromkeys([*range(100), Loud(120, log), Fraction(130)], 5)
+        function(table, 150)
+        return list(table.values()), log
+
+    assert outcome(jit(counted, mode=mode)) == outcome(counted)
+
+
+def replaced(table, item, n):
+    for k in range(n):
+        table[k] = item
+        if k % 2:
+            del table[k]
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_references_are_counted_and_tracked(mode):
+    table, item = dict.fromkeys(range(100), 0.5), []
+    before = sys.getrefcount(item)
+    jit(replaced, mode=mode, fullgraph=True)(table, item, 100)
+    assert sys.getrefcount(item) == before + 50 and gc.is_tracked(table)
+
+
+def grouped(table, n):
+    for k in range(n):
+        table[k % 7].append(k)
+
+
+def test_default_factories():
+    factories = (list, lambda: [0], None, list)
+    same_text(grouped, *(lambda x=x: (defaultdict(x), 40) for x in factories))
