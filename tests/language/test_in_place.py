@@ -229,6 +229,64 @@ def test_a_stack_grows_and_gives_its_room_back(both_ways):
     assert sys.getsizeof(stack) < 1000
 
 
+@pytest.mark.parametrize("size", [0, 5, 200])
+def test_a_slice_is_replaced_by_any_number_of_items(size):
+    def replace(items, start, stop, others):
+        items[start:stop] = others
+        items.insert(start, stop)
+        del items[:start:1]
+
+    def into_itself(items, start, stop, _):
+        items[start:stop] = items
+
+    def case(*bounds, added):
+        return lambda: ([k + 0.5 for k in range(size)], *bounds, [k + 0.25 for k in range(added)])
+
+    bounds = (0, 0), (1, 3), (3, 1), (2, 190), (-1, 999), (999, 999)
+    for function in (replace, into_itself):
+        agree(function, *(case(*each, added=added) for each in bounds for added in (0, 2, 99)), dynamic=True)
+
+
+def test_a_finaliser_sees_a_list_after_the_whole_slice_is_replaced():
+    class Watcher:
+        def __del__(self):
+            seen.append(len(items))
+            items.clear()
+
+    def cut(items, n):
+        items[1:n] = [0.5]
+        return len(items)
+
+    for function in (cut, *(jit(cut, mode=mode) for mode in MODES)):
+        seen, items = [], [0.5] * 300 + [Watcher()] + [0.5] * 9
+        assert (function(items, 305), seen) == (0, [7])
+
+
+def test_an_extended_slice_leaves_its_source_as_it_was():
+    def spread(items, n, step):
+        source = [k * 2 for k in range(n)]
+        items[1:70:step] = source
+        return source
+
+    agree(spread, *(lambda n=n, step=step: (list(range(99)), n, step) for n, step in [(35, 2), (40, 1), (40, 2)]))
+
+
+def test_the_columns_of_many_rows():
+    def add_up(rows):
+        totals = []
+        for column in zip(*rows):
+            totals.append(sum(column))
+            rows[0][-1] += 1.0  # which a later column shows
+        return totals
+
+    def rows(last):
+        return lambda: ([[k + 0.5, 2.0, 3.0] for k in range(70)] + [last],)
+
+    agree(add_up, rows([1.0, 2.0, 3.0]), rows([1.0]), rows([]))
+    agree(add_up, rows({2: 0.0, 0: 0.0, 1: 0.0}), fullgraph=False)
+    assert all(type(jit(lambda rows: zip(*rows), mode=mode)([[1]] * 70)) is zip for mode in MODES)
+
+
 def test_tuples_that_hold_lists_share_one_loop_body():
     def pull(pairs):
         for ([x, y], mass), velocity in pairs:

@@ -24,6 +24,8 @@ from jitfront.specialise.guards import EntryGuard, Expects, Identity
 from jitfront.specialise.materialise import box
 from jitfront.specialise.packages import is_standard
 from jitfront.specialise.registry import TailCall, overload, rule
+from jitfront.specialise.resumable import resumable
+from jitfront.specialise.side_exits import has_python
 from jitfront.specialise.sources import Imported, Item
 from jitfront.specialise.values import (
     MISSING,
@@ -42,6 +44,7 @@ from jitfront.specialise.values import (
     unwrapped,
 )
 
+_MOST_ZIPPED = 8  # lists that each get code of their own
 _QUIET_PACKAGES = ("numpy", "math", "cmath", "itertools", "functools", "operator")
 
 
@@ -81,25 +84,44 @@ def call_unpacked(ctx: Context, function: Abstract, arguments: Abstract, keyword
     pairs = ctx.content(keywords).items if isinstance(keywords, VirtualContainer) else None
     if pairs is None or not all(class_of(name) is str for name in pairs[::2]):
         raise Unsupported(Reason.UNKNOWN("a keyword"))
-    if function == Const(zip) and not pairs and _is_growing(ctx, arguments):
+    if function == Const(zip) and not pairs and _are_many(ctx, arguments):
         return TailCall(Const(_columns), (arguments,), {})
     listed = arguments if is_sequence(arguments) else ctx.call(Const(tuple), arguments)
     named = {concrete(name): value for name, value in zip(pairs[::2], pairs[1::2])}
     return TailCall(function, tuple(fixed_items(ctx, listed, "the arguments")), named)
 
 
-def _is_growing(ctx: Context, rows: Abstract) -> bool:
+def _are_many(ctx: Context, rows: Abstract) -> bool:
+    if isinstance(rows, External) and class_of(rows) is list and len(rows.example) > _MOST_ZIPPED and has_python(ctx):
+        return type(rows.example[0]) is list or containers.known_items(ctx, rows) is None
     return class_of(rows) is list and containers.known_items(ctx, rows) is None
 
 
 def _columns(rows: Any) -> Any:
-    """`zip(*rows)` for any number of tuples."""
+    """`zip(*rows)` for any number of lists or tuples."""
     guard(len(rows) > 0, Reason.EMPTY)
+    guard(all(isinstance(row, (list, tuple)) for row in rows), Reason.SHAPES)
+    if isinstance(rows[0], list):
+        return _columns_of_lists(rows[:])
     if not isinstance(rows[0], tuple):
         unsupported(Reason.ARGUMENT_TYPE, "rows that are not tuples")
     width = constant(len(rows[0]), "the length of a row")
     guard(all(len(row) == width for row in rows), Reason.SHAPES)
     return iter(tuple([tuple([row[place] for row in rows]) for place in upto(width)]))
+
+
+@resumable
+def _columns_of_lists(rows: Any) -> Any:
+    """The lists may change meanwhile."""
+    place = 0
+    while True:
+        column = []
+        for row in rows:
+            if place >= len(row):
+                return
+            column.append(row[place])
+        yield tuple(column)
+        place += 1
 
 
 @rule(functools.partial, splits=False)

@@ -187,7 +187,8 @@ def copy(items: Any, /) -> Any:
 def assign_slice(ctx: Context, items: Abstract, bounds: Virtual, iterable: Abstract) -> None:
     given = containers.known_items(ctx, iterable) if isinstance(items, VirtualContainer) else None
     if bounds.items[2] not in (NONE, Const(1)) or not (isinstance(items, External) or has_python(ctx)):
-        ctx.call(Const(_assign_one_by_one), items, bounds, iterable)
+        is_apart = isinstance(items, External) and isinstance(iterable, NativeList)
+        ctx.call(Const(_assign_one_by_one), items, bounds, iterable, Const(is_apart))
     elif isinstance(items, External):
         new = _as_object_for(ctx, items, iterable)
         start, _, count = slice_range(ctx, bounds, containers.length(ctx, items))
@@ -244,19 +245,21 @@ def _splice(ctx: Context, items: External, start: Value, count: Value, source: A
     externals.write(ctx, setter, (items, _between(ctx, start, count), *given), ANY_INDEX, LENGTH)
 
 
-def _assign_one_by_one(items: Any, bounds: slice, iterable: Any) -> None:
-    new = list(iterable)
+def _assign_one_by_one(items: Any, bounds: slice, iterable: Any, is_apart: bool) -> None:
+    new = iterable if is_apart else list(iterable)
     start, stop, step = bounds.indices(len(items))
     places = range(start, stop, step)
     if len(new) == len(places):
-        for place, value in zip(places, new):
-            items[place] = value
+        for value in new:
+            put_at(items, start, value)
+            start = offset(start, step)
     elif step != 1:
         raise ValueError(f"attempt to assign sequence of size {len(new)} to extended slice of size {len(places)}")
     else:
-        new.extend(items[max(start, stop) :])
+        rest = items[max(start, stop) :]
         truncate(items, start)
         items.extend(new)
+        items.extend(rest)
 
 
 def delete_slice(items: Any, bounds: slice) -> None:
