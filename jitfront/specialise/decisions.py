@@ -95,6 +95,8 @@ class Decisions:
     constexpr_results: dict[Hashable, Any] = field(default_factory=dict)
     loop_heads: dict[Site, dict[Hashable, tuple[Abstract, Abstract]]] = field(default_factory=dict)
     """For each variable, what it held before a loop, and its template at the loop's head."""
+    varying_parameters: dict[Hashable, dict[int, Abstract]] = field(default_factory=dict)
+    """For a recursion, by the signature of its first call: the numbers and arrays that have been widened, by place."""
     copies: dict[Hashable, Copies] = field(default_factory=dict)
     subroutines: dict[Hashable, Subroutine] = field(default_factory=dict)
     kept_arrays: set[tuple[Site, str]] = field(default_factory=set)

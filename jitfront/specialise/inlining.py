@@ -31,7 +31,7 @@ from jitfront.specialise.populations import is_linked
 from jitfront.specialise.raising import under_handler
 from jitfront.specialise.side_exits import has_python
 from jitfront.specialise.state import Activation, Registers
-from jitfront.specialise.templates import kind, widened
+from jitfront.specialise.templates import kind, widened, with_sizes
 from jitfront.specialise.values import (
     Abstract,
     Array,
@@ -54,6 +54,7 @@ _SMALL = 40  # operations and instructions. A call, with its side exit and its t
 _HOT_FACTOR = 4  # so much more code may be copied in a loop or under a handler, where a call costs more
 _MAX_VERSIONS = 3  # for different constants and sizes. Past that, those that differ are passed at run time
 _MAX_NESTED = 16
+_SHORT_AXIS = 8  # whose length stays a constant, as that of a row of coordinates does
 
 _mentions: weakref.WeakKeyDictionary[Structure, Counter[str]] = weakref.WeakKeyDictionary()
 
@@ -64,8 +65,8 @@ def call_helper(ctx: Context, function: Abstract, code: CodeType, parameters: Re
         return ctx.run_inlined(ctx, activation, parameters)
     tree = outlining.tree_of(function, parameters, ctx.state.heap)
     signature, constants = (id(code), under_handler(ctx), _signature(tree)), _constants(tree)
-    if _follows_links(ctx, activation, parameters):
-        general = make_tuple(widened(x) if as_scalar(x) or _is_linked(ctx, x) else x for x in tree.items[1:])
+    if _follows_links(ctx, activation, parameters) or _loops_inside_recursion(ctx, activation):
+        general = make_tuple(_for_any_call(ctx, x) for x in tree.items[1:])
         key = id(code), under_handler(ctx), _signature(make_tuple([tree.items[0], general]))
         if called := _try_calling(ctx, function, code, parameters, key, outlining.first_template(ctx, general)):
             return called
@@ -103,6 +104,30 @@ def _follows_links(ctx: Context, activation: Activation, parameters: Registers) 
     size = sum(len(block.instructions) + 1 for block in activation.cfg.blocks)
     is_plain = all(isinstance(x, Const | Scalar | External | NativeRecord) for x in options)
     return size > _SMALL and is_plain and not ctx.has(Verdict.KEEP_CONSTANTS, activation.code)
+
+
+def _loops_inside_recursion(ctx: Context, activation: Activation) -> bool:
+    """A recursion is specialised several times on the way to its fixpoint, and a helper that it calls only once."""
+    if not activation.structure.loops or _calls_itself(activation) or ctx.has(Verdict.KEEP_CONSTANTS, activation.code):
+        return False
+    size = sum(len(block.instructions) + 1 for block in activation.cfg.blocks)
+    return size > _SMALL and any(_calls_itself(at.activation) for at in ctx.user_positions())
+
+
+def _calls_itself(activation: Activation) -> bool:
+    """Whether it names itself: as a variable, or as a method of its first parameter."""
+    code, steps = activation.code, [step for block in activation.cfg.blocks for step in block.instructions]
+    if not _mentions_in(activation)[code.co_name]:
+        return code.co_name in code.co_freevars
+    receivers = {x.target for x in steps if x.opcode == "load_local" and x.name in code.co_varnames[:1]}
+    methods = (x.operands[2] for x in steps if x.calls(getattr) and x.operands[1] in receivers)
+    return code.co_name in (*(x.name for x in steps), *(x.value for x in methods if isinstance(x, Immediate)))
+
+
+def _for_any_call(ctx: Context, argument: Abstract) -> Abstract:
+    if isinstance(argument, Array):
+        return with_sizes(argument, lambda size: size.high <= _SHORT_AXIS)
+    return widened(argument) if as_scalar(argument) or _is_linked(ctx, argument) else argument
 
 
 def _is_any_instance(value: External) -> bool:

@@ -63,6 +63,7 @@ from jitfront.specialise.values import (
     children,
     class_of,
     make_tuple,
+    options_of,
     parts,
     tuple_items,
 )
@@ -94,6 +95,7 @@ def is_outlined(ctx: Context, function: Abstract, code: CodeType, parameters: Re
             before = tree_of(activation.function, activation.start.registers, activation.start.heap)
             now = tree_of(function, parameters, ctx.state.heap)
             if _signature(before, exact=False) == _signature(now, exact=False):
+                _note_varying(ctx, code, before, now)
                 ctx.decide(Verdict.OUTLINE, code)
             if _are_alike(before, now):  # they would need a graph each, so the copy that has been begun may stay
                 ctx.decisions.fixed.add((Verdict.OUTLINE, code))
@@ -103,6 +105,20 @@ def is_outlined(ctx: Context, function: Abstract, code: CodeType, parameters: Re
         if ctx.unrolled_calls > _MAX_UNROLLED_CALLS or len(entered) > _MAX_UNROLLED_DEPTH:
             ctx.decide(Verdict.RECURSE_IN_PYTHON, code)
     return False
+
+
+def _note_varying(ctx: Context, code: CodeType, first: Abstract, later: Abstract) -> None:
+    """So that the next graph for the `first` arguments starts wide enough, also after a restart."""
+    varying = ctx.decisions.varying_parameters.setdefault((id(code), _signature(first, exact=True)), {})
+    for place, pair in enumerate(zip(children(first), children(later))):
+        is_plain = all(isinstance(x, Array) or as_scalar(x) for each in pair for x in options_of(each))
+        if is_plain and pair[0] != pair[1]:
+            varying[place] = reduce(partial(join, ctx), (generalised(x, lambda _: False) for x in pair))
+
+
+def _as_before(ctx: Context, code: CodeType, tree: Virtual, template: Abstract) -> Abstract:
+    varying = ctx.decisions.varying_parameters.get((id(code), _signature(tree, exact=True)), {})
+    return make_tuple(join(ctx, x, varying.get(place, x)) for place, x in enumerate(children(template)))
 
 
 def _are_alike(a: Abstract, b: Abstract) -> bool:
@@ -158,6 +174,7 @@ def call(ctx: Context, function: Abstract, code: CodeType, parameters: Registers
             raise _Widened(outline)
     if len(ctx.open_outlines) >= _MAX_NESTED + sum(bool(x.remedy) for x in ctx.open_outlines):
         ctx.decide(Verdict.INLINE, code)
+    template = _as_before(ctx, code, tree, template)
     outline = Outlined(loose, Graph(code.co_name, Region()), template, changed, resumable, is_handled)
     if direct and resumable and (result := _profiled_result(ctx)):
         untouched = as_tree(refs_in(template), from_tree(template)[1])

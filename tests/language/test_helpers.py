@@ -151,3 +151,27 @@ def test_an_argument_stays_one_object_on_a_path_that_was_not_traced(made, observ
     assert all(jitted(1.0, A)[0] is None for _ in range(3)) and jitted.cache_info().compiles
     found, given = jitted(1.0, A + 1)
     assert found is given
+
+
+def best_cut(values, least):
+    best, place = -1.0, 0
+    for k in range(least, len(values) - least + 1):
+        gap = abs(values[:k].mean() - values[k:].mean())
+        if gap > best:
+            best, place = gap, k
+    return place
+
+
+def cuts(values, depth=0):
+    if len(values) < 4:
+        return depth
+    place = best_cut(values, 2)
+    return max(cuts(values[:place], depth + 1), cuts(values[place:], depth + 1))
+
+
+def test_a_helper_with_loops_is_called_from_a_recursion_and_inlined_elsewhere(mode, compiled):
+    values = np.arange(40.0) ** 2 % 17
+    agree(cuts, (values,), modes=[mode])
+    assert sorted(graph.name for graph in compiled[-1].graph.with_callees()) == ["best_cut", "cuts", "cuts"]
+    agree(lambda values: best_cut(values, 2), (values,), modes=[mode])
+    assert not calls_in(compiled[-1])

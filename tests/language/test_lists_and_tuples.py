@@ -1,10 +1,13 @@
 """Native lists, and tuples whose length is known only at run time."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from oracle import MODES, agree
 
 from jitfront import explain, jit
+from jitfront.specialise.deoptimisation import Resumption
 
 
 def operations(function, *arguments):
@@ -146,3 +149,14 @@ def test_comparing_tuples_of_numbers():
 
     nan = float("nan")
     agree(f, *((a, b, c, 2) for a in (0.5, nan) for b in (1, 2, 3) for c in (0.5, 1.0, -nan)), dynamic=True)
+
+
+def test_an_array_of_a_list_that_proves_empty_stays_native_from_then_on(mode):
+    def f(n):
+        return np.array([k for k in range(n) if k % 5 == 4])
+
+    jitted = jit(f, mode=mode)
+    assert jitted(50).dtype == f(50).dtype and jitted(3).dtype == np.float64
+    with mock.patch.object(Resumption, "__call__", side_effect=SystemExit("Python took over")):
+        for n in (2, 40, 0, 5):
+            assert jitted(n).dtype == f(n).dtype and jitted(n).tolist() == f(n).tolist()

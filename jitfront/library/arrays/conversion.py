@@ -20,6 +20,7 @@ from jitfront.specialise import containers, iterators, literals
 from jitfront.specialise.aborts import Diverged, Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.registry import intrinsic, overload, shortcut
+from jitfront.specialise.side_exits import can_exit, exit_unless, speculate
 from jitfront.specialise.values import (
     NONE,
     Abstract,
@@ -31,6 +32,7 @@ from jitfront.specialise.values import (
     concrete,
     is_data,
     lift,
+    python_number,
     scalar,
 )
 from jitfront.specialise.wide_ints import is_wide
@@ -175,10 +177,30 @@ def _from_sequence(value: Any, dtype: Any) -> Any:
     result = np.empty(_shape(value, rank), widest if dtype is None else dtype)
     if dtype is None and mixed:
         guard(_holds(value, widest), Reason.RESULT_TYPE)
-    elif dtype is None and widest != np.float64:
-        guard(result.size > 0, Reason.EMPTY)  # else it may be float64
+    elif dtype is None and widest != np.float64 and _is_empty(result):
+        return np.empty(0)
     _write(result, value)
     return result
+
+
+@intrinsic
+def _is_empty(ctx: Context, result: Array) -> Abstract:
+    """With no items, the dtype is float64. That is a side exit, until the user's call has been seen to give it."""
+    has_items, (call, *_) = ctx.b.has_elements(result.shape), ctx.user_positions()
+    callees = (
+        call.registers.get(str(step.operands[0])) for step in call.basic_block.instructions[call.step : call.step + 1]
+    )
+    if result.rank > 1 or next(callees, None) not in (Const(np.array), Const(np.asarray)) or not can_exit(ctx):
+        exit_unless(ctx, has_items, Reason.EMPTY)
+        return Const(False)
+    assumption, seen = (
+        f"the array on line {call.line} has items",
+        ctx.history.profile.results(call.basic_block, call.step),
+    )
+    if assumption in ctx.history.refuted or any(isinstance(x, Array) and x.element is F64 for x in seen):
+        return python_number(ctx.b.invert(has_items))
+    speculate(ctx, has_items, Reason.EMPTY, assumption)
+    return Const(False)
 
 
 @intrinsic
