@@ -35,6 +35,7 @@ from jitfront.specialise.lattice import (
     list_type,
     phi_operands,
     restart_for,
+    stored_template,
 )
 from jitfront.specialise.materialise import box, give_identity, pycall
 from jitfront.specialise.native_records import list_site_of_field, storable
@@ -235,7 +236,7 @@ def template_covering(ctx: Context, rows: NativeList, value: Abstract) -> Abstra
     own = widened(value, keeps_origins(ctx))
     wider = own if template is None else join(ctx, template, own)
     if wider != template:
-        ctx.decisions.list_items[rows.site] = wider
+        ctx.decisions.list_items[rows.site] = wider = stored_template(ctx, rows.site, wider)
         if not close_type(ctx, rows.site, None if template else wider):
             restart_for(ctx, rows.site)
     return wider

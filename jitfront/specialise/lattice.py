@@ -102,6 +102,23 @@ def join(ctx: Context, a: Abstract, b: Abstract) -> Abstract:
     return template
 
 
+def stored_template(ctx: Context, site: Site, template: Abstract) -> Abstract:
+    """For what a native list or record holds. There each further string constant would take a restart."""
+    if not keeps_origins(ctx) or (merged := _with_texts_merged(template)) == template:
+        return template
+    return merged if ctx.decisions.leave_to_run_time((stored_template, site)) else template
+
+
+def _with_texts_merged(template: Abstract) -> Abstract:
+    if not isinstance(template, Choice):
+        return template.with_items(map(_with_texts_merged, template.items)) if type(template) is Virtual else template
+    options = {_option_kind(x): _with_texts_merged(x) for x in template.options}
+    unbound = [options.pop(UNBOUND)] if UNBOUND in options else []
+    merge_texts(options, 0)
+    merged = (*options.values(), *unbound)
+    return merged[0] if len(merged) == 1 else Choice(template.tag, merged)
+
+
 def _option_kind(option: Abstract) -> Hashable:
     """Ints of all widths are one option of a choice."""
     return int if wide_ints.width(option) else kind(option)

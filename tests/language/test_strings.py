@@ -47,6 +47,10 @@ def methods(s, t):
     return changed, s.split(), s.splitlines(), s.isalpha(), s.partition(t), s.split(t, maxsplit=1), s.encode()
 
 
+def translating(s, t):
+    return s.translate(s.maketrans("an", "€N")), s.translate(str.maketrans(t, t[::-1], "b"))
+
+
 def letters(s, t):
     tests = [(c.isdigit(), c.isalpha(), c.isspace(), c.isupper(), c.upper(), c.lower()) for c in s]
     return tests, [chr(ord(c) + 1) for c in s], [int(c) for c in t if c.isdigit()], ord(t)
@@ -79,7 +83,9 @@ def run_lengths(s, t):
 
 
 @pytest.mark.usefixtures("at_run_time")
-@pytest.mark.parametrize("function", [loops, comparisons, searches, methods, letters, building, run_lengths])
+@pytest.mark.parametrize(
+    "function", [loops, comparisons, searches, methods, translating, letters, building, run_lengths]
+)
 def test_two_strings_of_any_width(function, mode):
     assert agree_exactly(function, mode, *PAIRS).cache_info().compiles == 1
 
@@ -177,6 +183,18 @@ def test_numpy_compares_its_own_scalars(mode):
 
     agree_exactly(f, mode, ("1", np.float64(1)), ("1", np.int8(1)), ("1", 1))
     agree_exactly(f, mode, ("2020", np.datetime64("2020")), ("1", np.str_("1")), fullgraph=False)
+
+
+def test_constants_in_a_list_are_strings_unless_they_are_needed(mode):
+    def kinds(n):
+        return [("even" if k % 2 else "odd", "-" if k % 3 else "+", None if k % 5 else "five") for k in range(n)]
+
+    def called(a, n):
+        names = ["sum" if k % 3 else "max" for k in range(n)]
+        return [getattr(np, name)(a) for name in names]
+
+    assert "list<object, i64, i64>" in explain(agree_exactly(kinds, mode, (40,)), 40).ir
+    agree_exactly(called, mode, (np.arange(4.0), 40))
 
 
 def test_subclasses_keep_their_methods(mode):

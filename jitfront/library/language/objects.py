@@ -349,6 +349,8 @@ def _of_builtin(ctx: Context, value: Abstract, cls: type, name: str) -> Abstract
     descriptor = _descriptor(cls, name)
     if descriptor is MISSING and not cls.__dictoffset__:
         return ABSENT
+    if type(descriptor) is staticmethod:
+        return Const(descriptor.__func__)
     if callable(descriptor):
         return Virtual(getattr, (value, Const(name)))
     return ctx.call(Const(descriptor), value) if registry.meaning_of(descriptor) else None
