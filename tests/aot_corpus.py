@@ -190,3 +190,16 @@ def scans(a):
 @case([], lambda: ())
 def constants_alone():
     return WEIGHTS.T, np.float32(1.5), 2j
+
+
+UNALIGNED = np.zeros(25, np.uint8)[1:].view(np.int64)
+UNALIGNED[:] = 3, 5, 7
+
+
+@case([int, int], lambda: (5, 1_000_003), lambda: (2**62 + 1, 2**61 - 1), lambda: (-(2**63), -7), lambda: (1, 0))
+def hashed(seed, modulus):
+    state = 14695981039346656037
+    for word in UNALIGNED:
+        seed = (seed * seed + int(word)) % modulus
+        state = (state ^ seed) * 1099511628211 & 2**64 - 1
+    return seed, state % 1009, state / (2**64 - 1), pow(seed, 65537, modulus)

@@ -114,6 +114,11 @@ def test_rare_values_are_errors(path, mode):
         loaded(1, 2**60)
 
 
+def test_a_wide_int_is_no_result(path):
+    with pytest.raises(CompileError, match="an int that may pass 64 bits as a result"):
+        save_ir(lambda x: x * x % 2**64, path, [int])
+
+
 def test_the_writeable_flag_is_never_misread(path):
     loaded = reloaded(lambda a: a.flags.writeable, [VECTOR], path)
     assert loaded(np.ones(1)) is True
@@ -248,7 +253,7 @@ BAD_FILES = {
     "not a saved graph": lambda: b"\x80\x04cos\nsystem\n",
     "cut short": lambda: VERSION_1.read_bytes()[:-1],
     "checksum": lambda: VERSION_1.read_bytes() + b"\0",
-    "version 4": lambda: sealed(b"{}", b"", version=4),
+    "version 5": lambda: sealed(b"{}", b"", version=5),
     "too large.*graph": lambda: struct.pack("<8sIIQ", b"JITFRONT", 1, 2**22 + 1, 0),
     "too large.*constants": lambda: struct.pack("<8sIIQ", b"JITFRONT", 1, 0, 2**63),
     "nested too deeply": lambda: sealed(b"[" * 1_000_000, b""),

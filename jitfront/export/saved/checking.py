@@ -30,6 +30,7 @@ from jitfront.ir.verify import verify
 
 MOST_NESTING = 256
 MOST_AXES = 64
+MOST_WORDS = 16
 _MOST_ARGUMENTS = {"format": 2, "str": 1, "repr": 1, "ascii": 1}
 
 # The operations that a file may hold, by their names in the text form. This list is part of the file format.
@@ -37,7 +38,7 @@ _OPERATIONS = frozenset(
     """
     cast select complex bounded broadcast stretch alloc map fill reduce view reshape part sized dim stride writeable
     load store gufunc list_new list_length list_get list_set list_append list_reserve list_truncate same box block if
-    loop for call apart stack_is_low break continue yield return give raise
+    loop for call apart stack_is_low break continue yield return give raise wide_word bitcast
     """.split()
 ).union(ops.ELEMENTWISE)
 
@@ -54,6 +55,8 @@ def check(program: Program) -> None:
                 _require(op.function is not program.graph, "the first graph cannot be called")
             case ops.Gufunc():
                 _check_product(op)
+            case ops.WideWord():
+                _require(max(op.place, len(op.words)) <= MOST_WORDS, "an int is huge")
             case ops.Materialise():
                 _check_calls(op.materialisation, op.values, isinstance(op, ops.Raise), 0)
     _check_parameters(program)

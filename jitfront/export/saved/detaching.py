@@ -21,6 +21,7 @@ from jitfront.ir.graph import Constant, Effect, Graph, Location, Op, Value
 from jitfront.ir.transforms.dead_code import remove_dead_code
 from jitfront.ir.transforms.rebuild import Rebuilder, rebuilt
 from jitfront.ir.types import I64, OBJECT, ArrayType, array_type
+from jitfront.ir.words import from_words
 from jitfront.specialise.packages import name_of
 
 RECURSION_LIMIT = 1000
@@ -101,7 +102,7 @@ class _Detacher(Rebuilder):
         return [self._fresh(old) for old in self.graph.body.arguments if old.type != OBJECT]
 
     def constant_array(self, array: np.ndarray[Any, Any]) -> Value:
-        layout = array_type(array)
+        layout = array_type(array, unaligned=True)
         assert layout is not None
         if not any(array is other for other in self.whole.arrays):
             self.whole.arrays.append(array)
@@ -177,8 +178,10 @@ class _Detacher(Rebuilder):
 
 
 def _is_wide_arithmetic(call: ObjectTree) -> bool:
-    """Whether it is `/` or `pow` on ints, which the library leaves to Python only in the rare case of huge ones."""
+    """Whether it is arithmetic on ints that the library leaves to Python only in the rare case of huge ones."""
     function, *arguments = call.items
+    if any(x.kind == "call" and x.items[0].held is from_words for x in arguments):
+        return True
     on_integers = all(type(x.held) is int or (x.value and x.value.type is I64) for x in arguments)
     return on_integers and (function.held is operator.truediv or function.held is pow)
 

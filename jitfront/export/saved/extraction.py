@@ -102,7 +102,7 @@ def _refuse_other_dtypes(graph: Graph, home: Location) -> None:
             type = value.type.element if isinstance(value.type, ArrayType) else value.type
             if isinstance(type, ScalarType) and type not in SCALAR_TYPES:
                 refuse(Reason.NEEDS_PYTHON(f"the dtype {type.dtype}"), op.location or home)
-        if isinstance(op, ops.Reinterpret | ops.Bitcast):
+        if isinstance(op, ops.Reinterpret):
             refuse(Reason.NEEDS_PYTHON("a view with another dtype or other strides"), op.location or home)
 
 

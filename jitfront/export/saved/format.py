@@ -15,7 +15,7 @@ from jitfront.ir import text
 from jitfront.ir.types import ArrayType, ScalarType
 
 MAGIC = b"JITFRONT"
-VERSION = 3
+VERSION = 4
 MOST_DESCRIPTION_BYTES = 1 << 22
 MOST_DATA_BYTES = 1 << 30
 
@@ -25,6 +25,7 @@ MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {
         **description,
         "graph": description["graph"].replace("[recipe=", "[materialisation=").replace("[name=", "[ufunc="),
     },
+    3: lambda description: description,  # version 4 only has more operations
 }
 """For each earlier version, what turns its description (with the graph still as text) into the next version's."""
 

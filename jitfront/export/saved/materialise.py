@@ -18,11 +18,13 @@ from jitfront.ir import ops
 from jitfront.ir.builder import constant, known, reference
 from jitfront.ir.graph import Constant, Value
 from jitfront.ir.types import I64, OBJECT, PYTHON_TYPES, ListType, array_type, scalar_type
+from jitfront.ir.words import from_words
 from jitfront.specialise.handlers import caused_by, copied_error
 from jitfront.specialise.naming import noun
 from jitfront.specialise.packages import name_of
 from jitfront.specialise.values import Const, caught_error
 
+_MADE = {id(tuple.__new__): "a named tuple", id(from_words): "an int that may pass 64 bits"}
 _TEXTS: dict[int, str] = {id(function): name for name, function in binding.TEXTS.items()}
 _TEXTS[id(protocol.join_strings)] = "join"
 # Functions that add a traceback, cause or context, which programs do without, to the error at this argument.
@@ -127,7 +129,7 @@ class Translator:
             if maker.held is str.format:
                 return self._formatted(arguments[0].held, [self._data(x, containers) for x in arguments[1:]])
             if id(maker.held) not in _TEXTS:
-                what = "a named tuple" if maker.held is tuple.__new__ else f"what {name_of(maker.held)}() gives"
+                what = _MADE.get(id(maker.held)) or f"what {name_of(maker.held)}() gives"
                 raise NeedsPython(Reason.UNSAVED_RESULT(what))
             return self._text(_TEXTS[id(maker.held)], *(self._data(x, containers) for x in arguments))
         if tree.held is not tree:
