@@ -52,10 +52,11 @@ def items_of(holder: Any, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
     return np.asarray(SimpleNamespace(__array_interface__=interface, holder=holder))
 
 
-def _call(function: Callable[..., Any], *arguments: Any) -> tuple[Any, bool]:
-    """The result and True, or the exception and False."""
+def _call(function: Callable[..., Any], names: tuple[str, ...], *arguments: Any) -> tuple[Any, bool]:
+    """The result and True, or the exception and False. The last arguments are passed under the `names`."""
+    count = len(arguments) - len(names)
     try:
-        return function(*arguments), True
+        return function(*arguments[:count], **dict(zip(names, arguments[count:]))), True
     except Exception as error:
         return error.with_traceback(None), False
 
@@ -135,5 +136,5 @@ BUILTINS = {
 UPDATES = {
     "call": BUILTINS["call"],
     "resize": TextFunction(_resize, (OBJECT, I64), (BOOL,)),
-    "extend": TextFunction(lambda *both: _call(bytearray.extend, *both)[1], (OBJECT, OBJECT), (BOOL,)),  # by a `bytes`
+    "extend": TextFunction(lambda *both: _call(bytearray.extend, (), *both)[1], (OBJECT, OBJECT), (BOOL,)),  # by bytes
 }

@@ -280,8 +280,10 @@ def bytes_of(number: int, size: int, is_little: int) -> int:
 
 @optimised
 def call(frame: int, items: int, count: int) -> int:
-    """Call the first item with the others. The first word then says whether it gave a result, and not an exception."""
-    result: int = c.PyObject_Vectorcall(word[items], items + 8, count - 1, 0)
+    """The items are its operands. The first word then says whether it gave a result, and not an exception."""
+    names = word[items, 1]
+    named = word[names + at.LENGTH]
+    result: int = c.PyObject_Vectorcall(word[items], items + 16, count - 2 - named, names if named else 0)
     word[items] = result != 0
     return result if result else frames.take_error(frame)
 

@@ -142,16 +142,12 @@ def pack(format: Any, /, *values: Any) -> Any:
     return data + b"\0" * (struct.calcsize(format) - end) if struct.calcsize(format) > end else data
 
 
-def _pack_into(buffer: Any, format: str, *arguments: Any) -> None:
-    struct.pack_into(format, buffer, *arguments)
-
-
 @rule(struct.pack_into)
 def pack_into(ctx: Context, format: Abstract, buffer: Abstract, /, *arguments: Abstract) -> None:
     """Python may redo it after an error, as it writes the same again."""
     if not isinstance(buffer, Buffer):
         raise Unsupported(Reason.OPERAND(buffer))
-    direct.change(ctx, _pack_into, buffer, format, *arguments)
+    direct.change(ctx, struct.pack_into, Const(_format(ctx, format)), buffer, *arguments)
 
 
 @intrinsic

@@ -6,7 +6,7 @@ Unlike a fallback, such a call has a result of a known class, and leaves the spe
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from jitfront.diagnostics.reasons import Reason
@@ -94,31 +94,33 @@ def _is_plain(part: Abstract) -> bool:
     return is_atom or isinstance(part, Buffer | Choice) or made_by(part, *_PLAIN_MAKERS)
 
 
-def _with_keywords(function: Callable[..., Any], names: tuple[str, ...], *values: Any) -> Any:
-    return function(*values[: -len(names)], **dict(zip(names, values[-len(names) :])))
-
-
 def call(ctx: Context, function: Any, /, *arguments: Abstract, **keywords: Abstract) -> Value:
     """The result of a function that changes nothing."""
     require_plain(ctx, *arguments, *keywords.values())
-    if keywords:
-        arguments = (Const(function), Const(tuple(keywords)), *arguments, *keywords.values())
-    return call_trusting(ctx, _with_keywords if keywords else function, *arguments)
+    return call_trusting(ctx, function, *arguments, **keywords)
 
 
-def call_trusting(ctx: Context, function: Any, /, *arguments: Abstract) -> Value:
+def call_trusting(ctx: Context, function: Any, /, *arguments: Abstract, **keywords: Abstract) -> Value:
     """As `call`, for a function that runs no user's code whatever these arguments hold."""
-    return _result(ctx, *results_of(ctx, ops.DirectCall, "call", reference(function), *_objects(ctx, arguments)))
+    return _result(ctx, *_emit_call(ctx, ops.DirectCall, function, *arguments, **keywords))
 
 
-def change(ctx: Context, function: Any, buffer: Buffer, /, *arguments: Abstract) -> None:
-    """Call a function that changes a buffer, unless it raises."""
+def _emit_call(
+    ctx: Context, kind: type[ops.TextCall], function: Any, /, *arguments: Abstract, **keywords: Abstract
+) -> list[Value]:
+    require_objects(ctx)
+    objects = [reference(concrete(x)) if is_data(x) else box(ctx, x) for x in (*arguments, *keywords.values())]
+    return results_of(ctx, kind, "call", reference(function), reference(tuple(keywords)), *objects)
+
+
+def change(ctx: Context, function: Any, /, *arguments: Abstract) -> None:
+    """Call a function that changes the first buffer among its arguments, unless it raises."""
     require_plain(ctx, *arguments)
-    objects = _objects(ctx, [buffer, *arguments])
-    if function in (operator.iadd, bytearray.extend) and [*map(class_of, (buffer, *arguments))] == [bytearray, bytes]:
-        resize(ctx, "extend", *objects)
+    buffer = next(x for x in arguments if isinstance(x, Buffer))
+    if function in (operator.iadd, bytearray.extend) and [*map(class_of, arguments)] == [bytearray, bytes]:
+        resize(ctx, "extend", buffer.value, box(ctx, arguments[1]))
     else:
-        outcome, succeeded = results_of(ctx, ops.Update, "call", reference(function), *objects)
+        outcome, succeeded = _emit_call(ctx, ops.Update, function, *arguments)
         unless(ctx, succeeded, lambda: _refused(ctx, Object(outcome)))
     note_write(ctx, buffer)
 
@@ -146,16 +148,11 @@ def note_write(ctx: Context, buffer: Buffer) -> None:
         ctx.side_effect()
 
 
-def _objects(ctx: Context, values: Sequence[Abstract]) -> list[Value]:
-    require_objects(ctx)
-    return [reference(concrete(x)) if is_data(x) else box(ctx, x) for x in values]
-
-
 def _result(ctx: Context, outcome: Value, succeeded: Value) -> Value:
     def failed() -> NoReturn:
         if under_handler(ctx):  # as around `int(word)`. A compiled handler has to know the class of its error.
             with when(ctx, ctx.b.has_type(outcome, ValueError)):
-                message, _ = results_of(ctx, ops.DirectCall, "call", reference(str), outcome)
+                message, _ = _emit_call(ctx, ops.DirectCall, str, Object(outcome))
                 fail(ctx, Virtual(ValueError, (Text(message),)))
         _fail(ctx, Object(outcome))
 
