@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from jitfront.frontend import protocol
-from jitfront.frontend.cfg import CFG, Immediate, predecessors, successors
+from jitfront.frontend.cfg import CFG, Immediate, Instruction, Operand, predecessors, successors
 from jitfront.frontend.digests import code_digest
 from jitfront.frontend.structure import structure_of
 from jitfront.records import dataclass
+from jitfront.specialise.examples import is_instance
 from jitfront.specialise.heap_profile import is_due
 from jitfront.specialise.profile import BlockProfile, Profile
 
@@ -47,6 +48,7 @@ class Probes:
             for number in members - {head}:
                 self.blocks[number].parent = self.blocks[head]
         self._clean_ups, self._heap = _clean_ups(cfg), profile.heap
+        self._optional = _tested_for_none(cfg)
         profile.stored_names.update(_stored_names(cfg))
         profile.blocks.update(zip(cfg.blocks, self.blocks))
         profile.functions.append((code_digest(cfg.code), self.blocks))
@@ -76,9 +78,11 @@ class Probes:
         if instruction.opcode != "call" or instruction.target is None:
             return None
         function = id(callee.value) if isinstance(callee := instruction.operands[0], Immediate) else None
-        return None if function in _NOT_PROBED else self._probe(number, step, function not in _ONLY_FETCH)
+        if function in _ONLY_FETCH:
+            return self._probe(number, step, computes=False, is_optional=instruction.target in self._optional)
+        return None if function in _NOT_PROBED else self._probe(number, step, computes=True)
 
-    def _probe(self, number: int, step: int, computes: bool) -> Callable[[Any], Any]:
+    def _probe(self, number: int, step: int, computes: bool, is_optional: bool = False) -> Callable[[Any], Any]:
         results, clock = self.blocks[number].results, self.clock
         usual = latest_layout = None
         heap, visits = self._heap, dict[int, int]()
@@ -97,12 +101,34 @@ class Probes:
                 if not is_due(count):
                     return value
             if None not in (seen := results.setdefault(step, [])):  # or else it stays an object anyway
-                heap.record(seen, value)
+                if heap.record(seen, value) and is_optional and is_instance(value):
+                    heap.record(seen, None)  # a long chain shows its end only after it has been compiled
                 is_known = None not in seen and (cls is int or issubclass(cls, _ONE_TEMPLATE))
                 usual = cls if is_known else None
             return value
 
         return note
+
+
+def _tested_for_none(cfg: CFG) -> set[Operand]:
+    """The registers whose values may reach a test for None, by way of variables."""
+    steps = [step for block in cfg.blocks for step in block.instructions]
+    tests = (x for x in steps if x.calls(operator.truth) or x.calls(operator.not_) or _compares_with_none(x))
+    found: set[Operand] = {x for step in tests for x in step.operands if isinstance(x, str)}
+    for opcode in ("load_local", "move"):
+        found |= {
+            x
+            for step in steps
+            if step.opcode == opcode and step.target in found
+            for x in step.operands[:1]
+            if isinstance(x, str)
+        }
+    return found
+
+
+def _compares_with_none(step: Instruction) -> bool:
+    is_test = step.calls(operator.is_) or step.calls(operator.is_not)
+    return is_test and any(isinstance(x, Immediate) and x.value is None for x in step.operands)
 
 
 def _stored_names(cfg: CFG) -> Iterator[str]:
