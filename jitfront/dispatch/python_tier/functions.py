@@ -27,7 +27,7 @@ from jitfront.dispatch.python_tier.rewriting import (
     rewrite_function,
     rewrite_loop,
 )
-from jitfront.dispatch.tiering import NS_PER_STEP
+from jitfront.dispatch.tiering import NS_PER_STEP, NS_PER_WORK, InPython
 from jitfront.frontend import protocol
 from jitfront.frontend.cfg import CFG, Immediate, Instruction, Next, Operand, registers_read
 from jitfront.frontend.read import register
@@ -37,6 +37,9 @@ from jitfront.specialise.iterator_states import remaining
 
 Redirect = Callable[["FunctionPart", int, CallSite | None, Any], Any]
 """Gets the caller, the line, the site if the caller is observed, and the callee. It gives what to call."""
+
+_MISS_NS = 10_000
+_DELAY_SHARE = 1 / 16  # of the time of a loop's compilation and of its runs, that may go into waiting for its types
 
 
 class FunctionPart(Part):
@@ -144,6 +147,8 @@ class LoopPart(Part):
         self._exits, self._completed = 0, 0.0  # side exits, and the iterations in native code before them
         self._in_python: dict[CFG, FunctionType] = {}
         self._entry: Entry | None = None
+        self._entered_with: list[int] = []  # the `id` of each input's class, when it was last compiled
+        self._delay_ns, self._is_delayed = 0.0, False
 
     def enter(self) -> None:
         if self.stage is not Stage.NATIVE:
@@ -190,8 +195,22 @@ class LoopPart(Part):
         else:
             self.promote()
 
+    def run_new(self, bound: tuple[Any, ...]) -> Any:
+        """Variables often start with other types than they have later, so a few more iterations may save compiling."""
+        assert self.cache is not None
+        classes = [id(type(value)) for value in bound[1:]]
+        differing = {place for place, (now, then) in enumerate(zip(classes, self._entered_with)) if now != then}
+        allowed = _DELAY_SHARE * (self.work * NS_PER_WORK + self.heat_covered(self.cache.table.hits) * NS_PER_STEP)
+        if differing and differing.issubset(self._assigned) and self._delay_ns < allowed:
+            self._delay_ns += _MISS_NS + NS_PER_STEP * self.heat_per_exit()
+            self._is_delayed = True
+            return InPython()
+        self._entered_with, self._delay_ns = classes, 0.0
+        return super().run_new(bound)
+
     def in_python(self) -> Callable[[list[Any]], Any] | None:
-        if self.stage is Stage.REFUSED:
+        is_delayed, self._is_delayed = self._is_delayed, False
+        if self.stage is Stage.REFUSED or is_delayed:
             return None
         cfg = self.owner.form(self, False, LoopUse.IN_PYTHON).cfg
         return self._in_python.get(cfg) or self._in_python.setdefault(cfg, as_function(cfg, self._function_of(cfg)))
