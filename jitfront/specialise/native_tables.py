@@ -136,6 +136,11 @@ def _require_native(ctx: Context, table: Virtual, key: Abstract, *held: Abstract
         work_on(ctx, part)
 
 
+def _as_data(key: Abstract) -> Abstract:
+    """Or else each constant string would get a subroutine of its own."""
+    return substitute(key, lambda x: Text(reference(x.value)) if isinstance(x, Const) and type(x.value) is str else x)
+
+
 def _int(value: Abstract) -> Value:
     number = as_scalar(value)
     assert number is not None
@@ -147,7 +152,7 @@ def find(ctx: Context, table: Virtual, key: Abstract) -> tuple[Value, Value]:
     _require_native(ctx, table, key)
     if not templates(ctx, table):
         return as_value(0), as_value(-1)
-    slot, place = children(ctx.call(Const(search), *operands(table), key))
+    slot, place = children(ctx.call(Const(search), *operands(table), _as_data(key)))
     return _int(slot), _int(place)
 
 
@@ -167,8 +172,7 @@ def put(ctx: Context, table: Virtual, key: Abstract, *value: Abstract) -> None:
     entries, _ = lists_of(table)
     _require_native(ctx, table, key, *value, *templates(ctx, table))
     hazards.before_storing(ctx, entries, make_tuple(value))
-    key = substitute(key, lambda x: Text(reference(x.value)) if isinstance(x, Const) and type(x.value) is str else x)
-    fields = containers.row_for(ctx, entries, make_tuple([Const(0), key, *value]))
+    fields = containers.row_for(ctx, entries, make_tuple([Const(0), _as_data(key), *value]))
     _, *entry = children(instantiate(ctx.b, ctx.decisions.list_items[entries.site] or NONE, fields))
     ctx.call(Const(store), *operands(table), *entry)
 

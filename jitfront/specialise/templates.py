@@ -144,8 +144,8 @@ def widened(value: Abstract, keeps_origins: bool = False) -> Abstract:
         return wide_ints.wide_int([Phi(I64)] * wide_ints.width(value))
     if isinstance(value, Virtual) and value.maker is growing:
         return widened(value.items[0])
-    if isinstance(value, Text | Buffer):  # which may be a constant object
-        return replace(value, value=Phi(OBJECT))
+    if isinstance(value, Text | Buffer | NativeList | NativeRecord):  # which may be a constant, or a placeholder
+        return replace(value, value=Phi(value.value.type))
     if isinstance(value, Virtual):
         items = tuple(widened(item, keeps_origins) for item in value.items)
         possible = value.possible_origin or (keeps_origins and possible_object(value))
