@@ -8,10 +8,10 @@ used last, whose address does not wait for the tag.
 
 from __future__ import annotations
 
-from jitfront.codegen.runtime import boxes, instances, references
+from jitfront.codegen.runtime import boxes, instances, namespaces
 from jitfront.codegen.runtime import layout as at
 from jitfront.codegen.runtime import object_layout as py
-from jitfront.codegen.runtime.machine import byte, c, c_int, call, inline, int32, optimised, word
+from jitfront.codegen.runtime.machine import c, c_int, inline, int32, optimised, word
 
 # A table has the numbers of two constants, and then caches that start as zeros.
 NAME, DEFAULT, CACHES = range(0, 24, 8)
@@ -25,8 +25,6 @@ NO_VERSION = 1 << 32
 PLACE, ABSENT_AMONG, HINT, INHERITED = range(COPY_BYTES, COPY_BYTES + 32, 8)
 CACHE_BYTES = 64
 UNKNOWN, IN_VALUES, IN_SLOT = range(3)  # the PLACE
-
-_LONGEST_SEARCH = 2048  # entries of a dict
 
 
 @inline
@@ -115,15 +113,9 @@ def _cached_address(holder: int, cache: int, place: int) -> int:
     return (holder if place == IN_SLOT else _values(holder, cache)) + offset
 
 
-@inline
-def first_entry(keys: int) -> int:
-    index_bytes: int = 1 << byte[keys + py.KEYS_LOG_INDEX_BYTES]
-    return keys + py.KEYS_INDICES + index_bytes
-
-
 def _search_shared_keys(keys: int, name: int, cache: int) -> None:
     for index in range(word[keys + py.KEYS_COUNT]):
-        if not c_int.PyUnicode_Compare(word[first_entry(keys) + py.STRING_ENTRY * index], name):
+        if not c_int.PyUnicode_Compare(word[namespaces.first_entry(keys) + py.STRING_ENTRY * index], name):
             word[cache + OFFSET] = py.FIRST_VALUE + 8 * index
             word[cache + PLACE] = IN_VALUES
             return
@@ -142,94 +134,16 @@ def _address(frame: int, holder: int, table: int, cache: int) -> int:
     return _cached_address(holder, cache, IN_SLOT) if word[cache + PLACE] == IN_SLOT else 0
 
 
-# A dict whose keys are strings
-
-
-@inline
-def _dict_of(holder: int, cache: int) -> int:
-    """An object's dict, if it has one that may hold the name. `_address` has found none for it."""
-    cls = word[holder + at.TYPE]
-    offset = py.MANAGED_DICT if word[cls + at.TYPE_FLAGS] & py.MANAGES_DICT else word[cls + py.DICT_OFFSET]
-    names: int = word[holder + offset] if offset else 0
-    if not names or (py.VALUES_ARE_TAGGED and names & 1):
-        return 0
-    return names if word[cache + PLACE] or word[names + py.DICT_KEYS] != instances.shared_keys(holder) else 0
-
-
-@inline
-def _hinted(names: int, name: int, cache: int) -> int:
-    """The address of the name's value, which a split dict may lack, or 0 if the name is not at the hint."""
-    keys, hint = word[names + py.DICT_KEYS], word[cache + HINT]
-    if not byte[keys + py.KEYS_ARE_STRINGS] or hint >= word[keys + py.KEYS_COUNT]:
-        return 0
-    entry: int = first_entry(keys) + py.STRING_ENTRY * hint
-    if word[entry] != name:
-        return 0
-    values: int = word[names + py.DICT_VALUES]
-    return values + py.FIRST_VALUE + 8 * hint if values else entry + 8
-
-
-@inline
-def _entry(names: int, name: int, cache: int) -> int:
-    """The name's value, or 0."""
-    address = _hinted(names, name, cache)
-    return word[address] if address else _look_up(names, name, cache)
-
-
-@optimised
-def _look_up(names: int, name: int, cache: int) -> int:
-    found: int = c.PyDict_GetItem(names, name)
-    keys = word[names + py.DICT_KEYS]
-    if found and byte[keys + py.KEYS_ARE_STRINGS]:
-        for index in range(min(word[keys + py.KEYS_COUNT], _LONGEST_SEARCH)):
-            if word[first_entry(keys) + py.STRING_ENTRY * index] == name:
-                word[cache + HINT] = index
-                break
-    return found
-
-
-@inline
-def _replaceable(names: int, name: int, cache: int, form: int) -> int:
-    """The address of the name's value, if that may be overwritten."""
-    address = _hinted(names, name, cache)
-    return address if address and word[address] and may_overwrite(names, form) else 0
-
-
-@inline
-def may_overwrite(table: int, form: int) -> int:
-    """Whether CPython need not hear of a new value in a dict. If so, the dict counts as changed."""
-    if word[table + py.DICT_VERSION] & py.DICT_WATCHERS or (form == boxes.OBJECT and not word[table + py.NEXT_TRACKED]):
-        return 0
-    word[table + py.DICT_VERSION] += py.DICT_VERSION_STEP
-    return 1
-
-
-def set_by(frame: int, setter: int, holder: int, name: int, old: int, value: int, form: int) -> int:
-    """Have CPython set an attribute or an item. Its allocations may free whatever is only borrowed."""
-    new = boxes.box(frame, value, form)
-    if not new:
-        return 0
-    c.Py_IncRef(holder)
-    c.Py_IncRef(old)
-    failed = call(setter, holder, name, new) & 1  # it gives 0 or -1, as a C int
-    c.Py_DecRef(new)
-    if old:
-        references.drop(frame, old)
-    c.Py_DecRef(holder)
-    return not failed
-
-
 # Attributes of an object of any class. `copy` may be 0.
 
 
 @inline
 def _own(frame: int, holder: int, table: int, cache: int) -> int:
-    address = _address(frame, holder, table, cache)
+    address, names = _address(frame, holder, table, cache), instances.own_dict(holder)
     if address:
         found: int = word[address]
         return found
-    names = _dict_of(holder, cache)
-    return names and _entry(names, _constant(frame, table, NAME), cache)
+    return names and namespaces.look_up(names, _constant(frame, table, NAME), cache + HINT)
 
 
 @optimised
@@ -248,16 +162,16 @@ def _read_slowly(frame: int, holder: int, table: int, copy: int, place: int) -> 
 
 
 @optimised
-def _write_slowly(frame: int, holder: int, table: int, copy: int, value: int, form: int, place: int) -> int:
+def _write_slowly(frame: int, holder: int, table: int, copy: int, place: int, value: int, form: int) -> int:
     cache = _cache_for(frame, word[holder + at.TYPE], table)
     address = _address(frame, holder, table, cache)
     _copy(cache, copy, place)
     if not address:
-        names, name = _dict_of(holder, cache), _constant(frame, table, NAME)
-        address = names and _replaceable(names, name, cache, form)
+        names, name = instances.own_dict(holder), _constant(frame, table, NAME)
+        old = names and namespaces.look_up(names, name, cache + HINT)
+        address = old and namespaces.replaceable(names, name, cache + HINT, form)
         if not address:
-            old = names and _look_up(names, name, cache)
-            return set_by(frame, c.PyObject_GenericSetAttr, holder, name, old, value, form)
+            return namespaces.set_by(frame, c.PyObject_GenericSetAttr, holder, name, old, value, form)
     if word[address]:
         return boxes.put(frame, address, value, form)
     return _write_first(frame, holder, cache, address, value, form)
@@ -272,7 +186,7 @@ def _write_first(frame: int, holder: int, cache: int, address: int, value: int, 
     return first
 
 
-# Their fast paths, by way of the table
+# Their fast paths, by way of the table. `place` is where the attribute is expected.
 
 
 @inline
@@ -299,29 +213,40 @@ def _is_known_absent(holder: int, cache: int) -> int:
 @optimised
 def has_own(frame: int, holder: int, table: int) -> int:
     """It hardly ever has, since the name is a method's."""
-    return 0 if _is_known_absent(holder, _cache_at(table, _version(holder))) else _has_own_slowly(frame, holder, table)
+    cache = _cache_at(table, _version(holder))
+    if _is_known_absent(holder, cache):
+        return 0
+    if names := instances.own_dict(holder):
+        return namespaces.look_up(names, _constant(frame, table, NAME), cache + HINT)
+    return _has_own_slowly(frame, holder, table)
 
 
 @optimised
-def read(frame: int, holder: int, table: int) -> int:
-    cache = _cache_at(table, _version(holder))
-    address = _known_address(holder, cache)
+def read(frame: int, holder: int, table: int, copy: int, place: int) -> int:
+    cache, names = _cache_at(table, _version(holder)), place == IN_VALUES and instances.own_dict(holder)
+    if names:
+        address = namespaces.at_hint(names, _constant(frame, table, NAME), cache + HINT)
+    elif address := _known_address(holder, cache):
+        _copy(cache, copy, place)
     found: int = word[address] if address else _is_known_absent(holder, cache) and word[cache + INHERITED]
-    return found or _read_slowly(frame, holder, table, 0, UNKNOWN)
+    return found or _read_slowly(frame, holder, table, copy, place)
 
 
 @optimised
-def write(frame: int, holder: int, table: int, value: int, form: int) -> int:
-    cache = _cache_at(table, _version(holder))
-    address = _known_address(holder, cache)
+def write(frame: int, holder: int, table: int, copy: int, place: int, value: int, form: int) -> int:
+    cache, names = _cache_at(table, _version(holder)), place == IN_VALUES and instances.own_dict(holder)
+    if names:
+        address = namespaces.replaceable(names, _constant(frame, table, NAME), cache + HINT, form)
+    elif address := _known_address(holder, cache):
+        _copy(cache, copy, place)
     if not address:
-        return _write_slowly(frame, holder, table, 0, value, form, UNKNOWN)
+        return _write_slowly(frame, holder, table, copy, place, value, form)
     if not word[address]:
         return _write_first(frame, holder, cache, address, value, form)
     return boxes.put(frame, address, value, form)
 
 
-# Their fast paths for hot loops, by way of a copy. `place` is where the attribute is expected.
+# Their fast paths for hot loops, by way of a copy
 
 
 @inline
@@ -334,13 +259,13 @@ def read_quickly(frame: int, holder: int, table: int, copy: int, place: int) -> 
         found: int = word[_cached_address(holder, copy, place)]
         if found:
             return found
-    return _read_slowly(frame, holder, table, copy, place)
+    return read(frame, holder, table, copy, place)
 
 
 def write_first_quickly(frame: int, holder: int, table: int, copy: int, place: int, value: int, form: int) -> int:
     """For a new instance."""
     if not _hits(holder, copy, place) or word[_cached_address(holder, copy, place)]:
-        return _write_slowly(frame, holder, table, copy, value, form, place)
+        return write(frame, holder, table, copy, place, value, form)
     first = boxes.box(frame, value, form)
     word[_cached_address(holder, copy, place)] = first
     if place == IN_VALUES and (form == boxes.OBJECT or first):
@@ -353,7 +278,7 @@ def write_quickly(frame: int, holder: int, table: int, copy: int, place: int, va
         address = _cached_address(holder, copy, place)
         if word[address] and boxes.put_quickly(frame, address, value, form):
             return 1
-    return _write_slowly(frame, holder, table, copy, value, form, place)
+    return write(frame, holder, table, copy, place, value, form)
 
 
 # Classes, cells and globals
@@ -383,14 +308,14 @@ def write_cell(frame: int, cell: int, value: int, form: int) -> int:
 @optimised
 def read_global(frame: int, function: int, table: int) -> int:
     name = _constant(frame, table, NAME)
-    found: int = _entry(word[function + at.FUNCTION_GLOBALS], name, table + CACHES)
+    found: int = namespaces.read(word[function + at.FUNCTION_GLOBALS], name, table + CACHES + HINT)
     return found or c.PyDict_GetItem(word[function + at.FUNCTION_BUILTINS], name) or _constant(frame, table, DEFAULT)
 
 
 @optimised
 def write_global(frame: int, function: int, table: int, value: int, form: int) -> int:
     names, name = word[function + at.FUNCTION_GLOBALS], _constant(frame, table, NAME)
-    address = _replaceable(names, name, table + CACHES, form)
-    if address:
+    if address := namespaces.replaceable(names, name, table + CACHES + HINT, form):
         return boxes.put(frame, address, value, form)
-    return set_by(frame, c.PyDict_SetItem, names, name, _look_up(names, name, table + CACHES), value, form)
+    old = namespaces.look_up(names, name, table + CACHES + HINT)
+    return namespaces.set_by(frame, c.PyDict_SetItem, names, name, old, value, form)

@@ -97,11 +97,13 @@ def unbox_number(value: int, result: int) -> int:
 def _long_value(number: int) -> int:
     """Of an int with several digits, or 0 if it is beyond 64 bits."""
     digits, size = number + py.INT_DIGITS, word[number + py.INT_SIZE]
-    if _digits(number) > 2:
+    count = _digits(number)
+    top = int32[digits, 2] if count > 2 else 0
+    if count > 3 or top >> 63 - 2 * py.DIGIT_BITS:  # of which only the least int fits
         overflowed = stack(1)
         value: int = c.PyLong_AsLongLongAndOverflow(number, overflowed)
         return 0 if int32[overflowed] else value
-    magnitude: int = int32[digits] | int32[digits, 1] << py.DIGIT_BITS
+    magnitude: int = int32[digits] | int32[digits, 1] << py.DIGIT_BITS | top << 2 * py.DIGIT_BITS
     return -magnitude if (size & 2 if py.INTS_ARE_TAGGED else size < 0) else magnitude
 
 
@@ -169,12 +171,12 @@ def replace(frame: int, address: int, value: int, form: int) -> int:
     """The slow path of `put`."""
     old = word[address]
     cls = word[old + at.TYPE]
-    if form == INT and cls == c.PyLong_Type and counts.is_unique(old) and _digits(old) >= 2:
-        high = abs(value) >> py.DIGIT_BITS
-        if high > 0 and high < _BASE:
-            int32[old + py.INT_DIGITS] = abs(value) & _BASE - 1
-            int32[old + py.INT_DIGITS, 1] = high
-            _set_digits(old, 2, value)
+    if form == INT and cls == c.PyLong_Type and counts.is_unique(old) and abs(value) >= _BASE:
+        count = 3 if abs(value) >> 2 * py.DIGIT_BITS else 2
+        if count <= _digits(old):
+            for index in range(count):
+                int32[old + py.INT_DIGITS, index] = abs(value) >> index * py.DIGIT_BITS & _BASE - 1
+            _set_digits(old, count, value)
             return 1
     new = box(frame, value, form)
     if not new:

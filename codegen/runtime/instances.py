@@ -19,6 +19,15 @@ def shared_keys(instance: int) -> int:
 
 
 @inline
+def own_dict(instance: int) -> int:
+    """Or 0. It may also be a module or a namespace."""
+    cls = word[instance + at.TYPE]
+    offset = py.MANAGED_DICT if word[cls + at.TYPE_FLAGS] & py.MANAGES_DICT else word[cls + py.DICT_OFFSET]
+    names: int = offset and word[instance + offset]
+    return 0 if py.VALUES_ARE_TAGGED and names & 1 else names
+
+
+@inline
 def has_values(instance: int, size: int) -> int:
     """If not, it has a dict."""
     if py.VALUES_ARE_EMBEDDED:

@@ -6,7 +6,7 @@ which a word and a form for each follow. A *place* counts a dict's entries, or a
 
 from __future__ import annotations
 
-from jitfront.codegen.runtime import attributes, boxes, counts, references, text
+from jitfront.codegen.runtime import boxes, counts, namespaces, references, text
 from jitfront.codegen.runtime import layout as at
 from jitfront.codegen.runtime import object_layout as py
 from jitfront.codegen.runtime.machine import byte, c, c_int, inline, optimised, stack, word
@@ -80,19 +80,10 @@ def _compares_in_c(cls: int) -> int:
 @inline
 def _entry(keys: int, place: int) -> int:
     """The address of its key."""
-    first: int = attributes.first_entry(keys)
+    first: int = namespaces.first_entry(keys)
     if byte[keys + py.KEYS_ARE_STRINGS]:
         return first + py.STRING_ENTRY * place
     return first + py.GENERAL_ENTRY * place + 8
-
-
-@inline
-def _index(keys: int, slot: int) -> int:
-    """What a slot holds, which is as narrow as the size of the dict allows."""
-    width = byte[keys + py.KEYS_LOG_INDEX_BYTES] - byte[keys + py.KEYS_LOG_SIZE] + 3  # the logarithm of its bits
-    start, spare = slot << width, 64 - (1 << width)
-    index: int = word[keys + py.KEYS_INDICES, start >> 6] << spare - (start & 63) >> spare
-    return index
 
 
 @inline
@@ -104,7 +95,7 @@ def _probe_dict(frame: int, table: int, code: int, key: int, form: int) -> int:
     keys = word[table + py.DICT_KEYS]
     mask = (1 << byte[keys + py.KEYS_LOG_SIZE]) - 1
     slot, perturb = code & mask, code
-    while (place := _index(keys, slot)) != py.NO_ENTRY:
+    while (place := namespaces.place_in(keys, slot)) != py.NO_ENTRY:
         if place >= 0:
             entry = _entry(keys, place)
             if word[word[entry] + py.TEXT_HASH if byte[keys + py.KEYS_ARE_STRINGS] else entry - 8] == code:
@@ -171,7 +162,7 @@ def _scan_split(frame: int, table: int, code: int, key: int, form: int) -> int:
 def insert(frame: int, table: int, code: int, key: int, key_form: int, value: int, form: int) -> int:
     """Gives 0 if it raised."""
     place = _probe_dict(frame, table, code, key, key_form)
-    if place >= 0 and not word[table + py.DICT_VALUES] and attributes.may_overwrite(table, form):
+    if place >= 0 and not word[table + py.DICT_VALUES] and namespaces.may_overwrite(table, form):
         return boxes.put(frame, _entry(word[table + py.DICT_KEYS], place) + VALUE, value, form)
     return _insert_by_python(frame, table, place, key, key_form, value, form)
 
@@ -182,7 +173,7 @@ def _insert_by_python(frame: int, table: int, place: int, key: int, key_form: in
         word[frame + at.FINALISED] = 1  # since Python code is about to run
     old = _held(table, place, VALUE) if place >= 0 else 0
     boxed = boxes.box(frame, key, key_form)
-    done: int = boxed and attributes.set_by(frame, c.PyDict_SetItem, table, boxed, old, value, form)
+    done: int = boxed and namespaces.set_by(frame, c.PyDict_SetItem, table, boxed, old, value, form)
     c.Py_DecRef(boxed)
     return done
 

@@ -464,9 +464,15 @@ def read_any(ctx: Context, found: Value, holder: External, subject: Hashable, ex
         ctx.entry.provenance.see_items(other, subject)
         if other is not holder.example and type(other) in (list, tuple, dict) and len(examples) < SAMPLE:
             examples[:0] = sample(other)
+    examples = list({type(x) if _is_short_number(x) else id(x): x for x in examples}.values())
     _note_finalisers(ctx, examples)
     site, profiled = (ctx.site, subject), _profiled_items(ctx, holder)
     return in_place.noted(ctx, found, expect(ctx, site, found, _likely(ctx, site, holder, subject, examples, profiled)))
+
+
+def _is_short_number(example: Any) -> bool:
+    """Those of one class have one template."""
+    return type(example) is float or (type(example) is int and example.bit_length() < 64)
 
 
 def _profiled_items(ctx: Context, holder: External) -> Templates:

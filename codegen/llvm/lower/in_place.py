@@ -63,7 +63,7 @@ def read(op: ops.Read, context: LoweringContext) -> Val:
         routine = attributes.read_global if op.kind == "global" else attributes.read_class
         return context.run_inline("ptr", routine, holder, table)
     if not context.inlines:
-        return context.run("ptr", attributes.read, holder, table)
+        return context.run("ptr", attributes.read, holder, table, 0, _PLACES[op.known])
     copy = _copy_of_cache(context)
     return context.run_inline("ptr", attributes.read_quickly, holder, table, copy, _PLACES[op.known])
 
@@ -119,7 +119,7 @@ def _write(op: ops.Write, context: LoweringContext) -> None:
         routine = attributes.write_first_quickly if is_new else attributes.write_quickly
         status = context.run_inline("i64", routine, holder, *caches, *value)
     else:
-        status = context.run("i64", attributes.write, holder, _table(context, op.key), *value)
+        status = context.run("i64", attributes.write, holder, _table(context, op.key), 0, _PLACES[op.known], *value)
     context.checked(status)
 
 
