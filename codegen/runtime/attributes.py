@@ -179,11 +179,19 @@ def _write_slowly(frame: int, holder: int, table: int, copy: int, place: int, va
 
 @optimised
 def _write_first(frame: int, holder: int, cache: int, address: int, value: int, form: int) -> int:
+    return _fill(frame, holder, cache, word[cache + PLACE], address, value, form)
+
+
+@inline
+def _fill(frame: int, holder: int, cache: int, place: int, address: int, value: int, form: int) -> int:
+    """Set an attribute that has had no value."""
     first = boxes.box(frame, value, form)
+    if form != boxes.OBJECT and not first:
+        return 0
     word[address] = first
-    if first and word[cache + PLACE] == IN_VALUES:
+    if place == IN_VALUES:
         instances.note_insertion(_values(holder, cache), word[cache + OFFSET])
-    return first
+    return 1
 
 
 # Their fast paths, by way of the table. `place` is where the attribute is expected.
@@ -249,34 +257,23 @@ def write(frame: int, holder: int, table: int, copy: int, place: int, value: int
 # Their fast paths for hot loops, by way of a copy
 
 
-@inline
-def _hits(holder: int, copy: int, place: int) -> int:
-    return _version(holder) == word[copy + VERSION] and (place == IN_SLOT or _has_values(holder, copy))
-
-
 def read_quickly(frame: int, holder: int, table: int, copy: int, place: int) -> int:
-    if _hits(holder, copy, place):
+    if _version(holder) == word[copy + VERSION] and (place == IN_SLOT or _has_values(holder, copy)):
         found: int = word[_cached_address(holder, copy, place)]
         if found:
             return found
     return read(frame, holder, table, copy, place)
 
 
-def write_first_quickly(frame: int, holder: int, table: int, copy: int, place: int, value: int, form: int) -> int:
-    """For a new instance."""
-    if not _hits(holder, copy, place) or word[_cached_address(holder, copy, place)]:
-        return write(frame, holder, table, copy, place, value, form)
-    first = boxes.box(frame, value, form)
-    word[_cached_address(holder, copy, place)] = first
-    if place == IN_VALUES and (form == boxes.OBJECT or first):
-        instances.note_insertion(_values(holder, copy), word[copy + OFFSET])
-    return form == boxes.OBJECT or first
-
-
-def write_quickly(frame: int, holder: int, table: int, copy: int, place: int, value: int, form: int) -> int:
-    if _hits(holder, copy, place):
+def write_quickly(
+    frame: int, holder: int, table: int, copy: int, place: int, value: int, form: int, is_new: int
+) -> int:
+    """An instance that `is_new` is expected to lack the attribute."""
+    if _version(holder) == word[copy + VERSION] and (place == IN_SLOT or _has_values(holder, copy)):
         address = _cached_address(holder, copy, place)
-        if word[address] and boxes.put_quickly(frame, address, value, form):
+        if is_new and not word[address]:
+            return _fill(frame, holder, copy, place, address, value, form)
+        if not is_new and word[address] and boxes.put_quickly(frame, address, value, form):
             return 1
     return write(frame, holder, table, copy, place, value, form)
 

@@ -1,6 +1,6 @@
 """The dicts of instances and modules, in place, and the insides of any dict. All of it needs the GIL.
 
-A name is an interned string. A *hint* is the address of a word that has its place among the keys where it was last found.
+A name is an interned string. A *hint* is the address of a word that says where among the keys it was last found.
 """
 
 from __future__ import annotations

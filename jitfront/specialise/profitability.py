@@ -184,6 +184,8 @@ _TESTS: dict[type[Op], float] = {
     ops.Write: 2.0,
     ops.Append: 5.0,
     ops.Pop: 2.0,
+    ops.Splice: 10.0,
+    ops.Swap: 1.0,
     ops.HasOwn: 2.0,
     ops.Length: 0.3,
     ops.ListAppend: 1.5,  # CPython copies or repeats a list in as little

@@ -14,7 +14,23 @@ from jitfront import jit
 from jitfront.codegen.llvm.lower import hotness
 
 total = 0
-EDGES = [0, -1, -5, -6, 256, 257, 2**30 - 1, 2**30, -(2**30), 2**45, -(2**60) + 1, 2**60, 2**63 - 1, -(2**63)]
+EDGES = [
+    0,
+    -1,
+    -5,
+    -6,
+    256,
+    257,
+    2**30 - 1,
+    2**30,
+    -(2**30),
+    2**45,
+    -(2**60) + 1,
+    2**60,
+    -(2**62) - 5,
+    2**63 - 1,
+    -(2**63),
+]
 
 
 @pytest.fixture(params=["inlined", "called"])
@@ -101,6 +117,13 @@ def with_odd_key(**fields):
     return made
 
 
+def with_removed_keys(**fields):
+    made = with_own_dict(**dict.fromkeys(padding := [f"padding{k}" for k in range(300)]), **fields)
+    for name in padding:
+        delattr(made, name)
+    return made
+
+
 def fields_of(holder):
     return (
         [(name, getattr(holder, name, None)) for name in Slotted.__slots__]
@@ -110,7 +133,7 @@ def fields_of(holder):
 
 
 @pytest.mark.parametrize(
-    "makers", [(Plain, with_split_dict, with_own_dict, with_odd_key), (Slotted,), (SimpleNamespace,)]
+    "makers", [(Plain, with_split_dict, with_own_dict, with_odd_key, with_removed_keys), (Slotted,), (SimpleNamespace,)]
 )
 def test_attributes_wherever_they_lie(makers, both_ways):
     def step(holders):
@@ -125,6 +148,18 @@ def test_attributes_wherever_they_lie(makers, both_ways):
         return list(map(fields_of, holders))
 
     assert all(run(fast) == run(step) for fast in compiled(step))
+
+
+def test_a_key_may_be_a_copy_of_the_name():
+    def step(holders):
+        for holder in holders:
+            holder.weight += 1.0
+        return sum([holder.weight for holder in holders])
+
+    def make():
+        return [with_own_dict(**{"".join(["wei", "ght"]): k + 0.5}) for k in range(70)]
+
+    assert all(fast(make()) == step(make()) for fast in compiled(step))
 
 
 def test_first_stores_keep_their_order():

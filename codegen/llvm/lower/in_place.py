@@ -114,10 +114,9 @@ def _write(op: ops.Write, context: LoweringContext) -> None:
         status = context.run_inline("i64", attributes.write_global, holder, table, *value)
     elif context.inlines:
         caches = _table(context, op.key), _copy_of_cache(context), _PLACES[op.known]
-        is_new = op.holder.made_by(ops.Box) and (op.holder, op.key) not in context.written
+        is_new = op.holder.made_by(ops.Box) is not None and (op.holder, op.key) not in context.written
         context.written.add((op.holder, op.key))
-        routine = attributes.write_first_quickly if is_new else attributes.write_quickly
-        status = context.run_inline("i64", routine, holder, *caches, *value)
+        status = context.run_inline("i64", attributes.write_quickly, holder, *caches, *value, int(is_new))
     else:
         status = context.run("i64", attributes.write, holder, _table(context, op.key), 0, _PLACES[op.known], *value)
     context.checked(status)
