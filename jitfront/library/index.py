@@ -64,11 +64,15 @@ INDEX = {
     ),
     "language.builtin_functions": "all any complex enumerate float index int iter map max min next reversed sum zip",
     "language.classes": "__init__ construct initialised isinstance issubclass replace type",
-    "language.collections_module": "deque",
     "language.comparing": "count index remove",
     "language.counters": (
         "Counter __add__ __and__ __delitem__ __eq__ __ge__ __iadd__ __isub__ __le__ __ne__ __neg__ __or__ __pos__"
         " __sub__ default_factory defaultdict elements most_common subtract total update"
+    ),
+    "language.deques": (
+        "__contains__ __copy__ __delitem__ __eq__ __ge__ __getitem__ __gt__ __iadd__ __le__ __len__ __lt__ __ne__"
+        " __setitem__ append appendleft clear copy count deque extend extendleft index insert maxlen pop popleft"
+        " remove reverse rotate"
     ),
     "language.dicts": (
         "__contains__ __delitem__ __eq__ __getitem__ __ior__ __ne__ __or__ build_dict clear copy dict fromkeys get"

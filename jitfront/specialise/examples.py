@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 from array import array
+from collections import deque
 from struct import Struct
 from types import (
     BuiltinFunctionType,
@@ -96,7 +97,7 @@ def _is_constant_by_kind(example: Any) -> bool:
 def is_readable(example: Any) -> bool:
     """Whether what the object holds can be read without running Python."""
     cls = type(example)
-    if cls in (list, tuple, *TABLES, FunctionType, CellType, ModuleType, SimpleNamespace, Struct):
+    if cls in (list, tuple, deque, *TABLES, FunctionType, CellType, ModuleType, SimpleNamespace, Struct):
         return True
     if cls.__module__.startswith("numpy.random") and cls.__name__ in ("Generator", "RandomState"):
         return True

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Hashable
 
 from jitfront.diagnostics.reasons import Reason
@@ -9,7 +10,7 @@ from jitfront.ir.graph import Value
 from jitfront.specialise.aborts import Restart, Unsupported
 from jitfront.specialise.assumptions import any_changed
 from jitfront.specialise.context import Context
-from jitfront.specialise.iterator_states import forwards
+from jitfront.specialise.iterator_states import backwards, forwards
 from jitfront.specialise.side_exits import can_exit, exit_if_possible_unless, exit_unless, has_python
 from jitfront.specialise.state import overriding
 from jitfront.specialise.stores import KeyChange
@@ -83,7 +84,7 @@ def require_not_being_sorted(ctx: Context, sequence: Abstract) -> None:
 
 
 # A dict or set that gains and loses keys while it is iterated may keep its size. Which key comes next then depends on
-# CPython's layout.
+# CPython's layout. A deque may not change at all, so each change of one counts as both.
 
 ADDED, REMOVED = "added under a cursor", "removed under a cursor"
 
@@ -92,8 +93,8 @@ def _name(table: Abstract) -> Hashable:
     if is_native_table(table) and isinstance(entries := table.items[0], NativeList):
         return entries.site
     if isinstance(table, External):
-        return id(table.example)
-    return table.site if isinstance(table, VirtualContainer) else None
+        return deque if class_of(table) is deque else id(table.example)
+    return table.site if isinstance(table, VirtualContainer | NativeList) else None
 
 
 def _marks(table: Abstract, *changes: str) -> list[KeyChange]:
@@ -102,9 +103,9 @@ def _marks(table: Abstract, *changes: str) -> list[KeyChange]:
 
 def _is_being_iterated(ctx: Context, table: Abstract) -> bool:
     held = [value for at in ctx.position.chain() for value in (*at.registers.values(), *at.activation.held)]
-    cursors = (part for part in ctx.reachable(held) if made_by(part, forwards))
+    cursors = (part for part in ctx.reachable(held) if made_by(part, forwards, backwards))
     views = (part for at in cursors for part in parts(at.items[0]) if made_by(part, listed, *DICT_VIEWS))
-    return any(_name(view.items[0]) == _name(table) for view in views)
+    return any(_name(x) == _name(table) for view in views for x in view.items)
 
 
 def note_key_change(ctx: Context, table: Abstract, *changes: str) -> None:

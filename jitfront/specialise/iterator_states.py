@@ -31,7 +31,7 @@ _OVER_TABLES = {type(iter(x)) for x in ({0: 0}.keys(), {0: 0}.values(), {0: 0}.i
 
 
 def forwards(sequence: Any, position: int, length: int | None) -> Iterator[Any]:
-    """`iter(sequence)` after `position` items. A dict or set must keep its `length`."""
+    """`iter(sequence)` after `position` items. A dict, set or deque must keep its `length`."""
     if position == ENDED:
         return _drained(iter([] if isinstance(sequence, list) else sequence))
     if length not in (None, len(sequence)) and not isinstance(sequence, list):
@@ -60,6 +60,8 @@ def _move(iterator: Any, sequence: Any, index: int, length: int) -> None:
 
 
 def _changed_size(container: Any) -> None:
+    if isinstance(container, collections.deque):
+        raise RuntimeError("deque mutated during iteration")
     raise RuntimeError(f"{'Set' if isinstance(container, set) else 'dictionary'} changed size during iteration")
 
 
@@ -68,7 +70,10 @@ def backwards(sequence: Any, left: int) -> Iterator[Any]:
     if type(sequence) is range:
         return reversed(sequence[:left])
     iterator = reversed(sequence)
-    _move(iterator, sequence, left - 1, left)
+    if type(sequence) is collections.deque:
+        _drained(itertools.islice(iterator, max(len(sequence) - left, 0)))
+    else:
+        _move(iterator, sequence, left - 1, left)
     return iterator  # type: ignore[no-any-return]
 
 

@@ -6,6 +6,7 @@ import functools
 import itertools
 import operator
 from array import array
+from collections import deque
 from collections.abc import Iterator
 from typing import TypeGuard
 
@@ -13,7 +14,7 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.builder import as_value, known
 from jitfront.ir.graph import Value
 from jitfront.ir.types import MAX_SIZE
-from jitfront.specialise import containers, hazards, native_tables, real_tables, tables
+from jitfront.specialise import containers, deque_cursors, hazards, native_tables, real_tables, tables
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import each_option
@@ -74,7 +75,7 @@ def cursor(ctx: Context, iterable: Abstract, whole: bool = False) -> Virtual:
             ctx.escape([iterable])
         ctx.update(iterable, USED_UP)
         return content
-    if not _may_be_table(iterable):
+    if not _may_be_table(iterable) and deque not in map(class_of, options_of(iterable)):
         work_on(ctx, iterable)
         length(ctx, iterable)  # for its errors
         return Virtual(forwards, (iterable, Const(0), NONE))
@@ -84,6 +85,8 @@ def cursor(ctx: Context, iterable: Abstract, whole: bool = False) -> Virtual:
 
 def _indexable(ctx: Context, iterable: Abstract, is_option: bool) -> Abstract:
     """A table comes with the position of its next key, unless its keys are known when compiling."""
+    if class_of(iterable) is deque:
+        return deque_cursors.with_items(ctx, iterable)
     if class_of(iterable) in DICTS:
         iterable = Virtual(dict.keys, (iterable,))
     table = table_of(iterable)
@@ -134,6 +137,8 @@ def length(ctx: Context, sequence: Abstract) -> Value:
         return _int(ctx.call(Const(len), sequence))
     if isinstance(sequence, Virtual) and sequence.maker is range:
         return range_length(ctx, *map(_int, sequence.items))
+    if deque_cursors.is_deque(sequence):
+        return deque_cursors.length(ctx, sequence)
     if (table := table_of(sequence)) is not None:
         return _table_size(ctx, table)
     _require_iterable(ctx, sequence)
@@ -170,6 +175,8 @@ def item(ctx: Context, sequence: Abstract, index: Value) -> Abstract:
     if isinstance(sequence, Virtual) and sequence.maker is range:
         start, _, step = map(_int, sequence.items)
         return python_number(ctx.b.add(start, ctx.b.multiply(index, step)))
+    if deque_cursors.is_deque(sequence):
+        return deque_cursors.item(ctx, sequence, index)
     if made_by(sequence, listed):
         return _item_of_table(ctx, *sequence.items)
     if made_by(sequence, *DICT_VIEWS):
@@ -217,6 +224,8 @@ def remaining(ctx: Context, at: Virtual) -> Value:
         now = each_option(ctx, sequence, lambda one: python_number(_checked_length(ctx, one, size)))
         return ctx.b.subtract(_int(now), _int(position))
     if at.maker is backwards:
+        if deque_cursors.is_deque(at.items[0]):
+            length(ctx, at.items[0])  # for its test
         return _int(at.items[1])
     if at.maker is itertools.count:
         return as_value(MAX_SIZE)  # more than a loop can take
@@ -297,9 +306,8 @@ def current(ctx: Context, at: Virtual) -> Abstract:
 
 
 def has_fixed_length(at: Virtual) -> bool:
-    return all(
-        class_of(sequence) not in _RESIZABLE and not isinstance(sequence, Choice) and table_of(sequence) is None
-        for sequence in sequences(at)
+    return not any(
+        class_of(x) in _RESIZABLE or isinstance(x, Choice) or made_by(x, listed) or table_of(x) for x in sequences(at)
     )
 
 

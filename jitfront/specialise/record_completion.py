@@ -31,10 +31,8 @@ from jitfront.specialise.values import (
     children,
     concrete,
     fields_of,
-    fill_model,
     frozen,
     made_by,
-    make_instance,
     model_of,
     thawed,
 )
@@ -107,16 +105,11 @@ def _described(ctx: Context, layout: Layout) -> ops.RecordNew:
     is_cyclic = _leads_to(ctx, [record], layout.site)
     if _leads_to(ctx, [thawed(x) for x in _held_by(ctx, [record]) if made_by(x, frozen)], layout.site):
         ctx.escape([record])  # a tuple on a cycle would be needed before it has all its items
-    fill: Abstract | None = None
-    if not issubclass(cls, Model):
+    if issubclass(cls, Model):
+        make, fill = Virtual(cls.empty, ()), Virtual(cls.fill, (shell, *fields.values()))
+    else:
         make = Virtual(object.__new__, (made,))
         fill = Virtual(protocol.build_dict, tuple(x for name in fields for x in _attribute(name, fields[name])))
-    else:
-        make = make_instance(cls, {name: x for name, x in fields.items() if name not in cls.transient})
-        if hasattr(cls, "fill"):
-            make, fill = Virtual(cls.empty, ()), Virtual(fill_model, (made, shell, *make.items[2:]))
-        elif is_cyclic:
-            ctx.escape([record])
     operands, making, filling = describe_record(ctx, values, shell.value, make, fill)
     return ops.RecordNew(operands, str(layout.type), making, filling, is_cyclic)
 

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from jitfront.helpers import WRAPPERS
 from jitfront.records import NamedTuple, dataclass
 from jitfront.specialise.packages import is_standard
-from jitfront.specialise.values import Abstract, Model, is_namedtuple
+from jitfront.specialise.values import Abstract, is_namedtuple
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -89,7 +89,7 @@ def _may_be_known(target: Any) -> bool:
     """False for what programs often use and the library never describes: a search in vain loads all of it."""
     cls = type(target)
     if issubclass(cls, type):
-        is_generic = issubclass(target, (BaseException, Model)) or is_namedtuple(target)
+        is_generic = issubclass(target, BaseException) or is_namedtuple(target)
         return is_standard(str(target.__module__)) and not is_generic
     if cls in WRAPPERS or not (is_standard(str(cls.__module__)) or cls.__name__.startswith("cython_")):
         return False

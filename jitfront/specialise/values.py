@@ -13,7 +13,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import field
 from types import FunctionType, MemberDescriptorType, MethodType
-from typing import Any, ClassVar, Final, TypeGuard
+from typing import Any, Final, TypeGuard
 
 import numpy as np
 
@@ -155,30 +155,22 @@ class NativeRecord:
 
 
 class Model:
-    """The base of the library's classes that stand for one of Python's, as in `class _Dict(Model, reports=dict)`.
+    """The base of a class of the library's whose instances stand for one of Python's, as `_Deque` does for `deque`.
 
-    Its instances are virtual or native records, and its methods are compiled. The user's code sees only the names that
-    the reported class has too. A subclass also defines:
-
-    - `fill(self, made)`, which puts its content into an empty object; or, if that cannot be done, `materialise(self)`,
-      which gives the object. Python runs these, on an instance whose fields are objects;
-    - if it can, `in_python`, a static method that is compiled in place of the class at a site that has escaped.
+    They are virtual or native records. Only the library's rules see their fields.
     """
 
-    reports: ClassVar[type]
-    transient: ClassVar[tuple[str, ...]] = ()
-    """The fields that `fill` and `materialise` do not need."""
-
-    def __init_subclass__(cls, reports: type | None = None) -> None:
-        _REPORTED[cls] = cls.reports = reports or cls.reports
+    def __init_subclass__(cls, reports: type) -> None:
+        _REPORTED[cls] = reports
 
     @classmethod
     def empty(cls) -> Any:
-        return cls.reports.__new__(cls.reports)  # type: ignore[call-overload]
+        return _REPORTED[cls]()
 
-    def materialise(self) -> Any:
-        self.fill(made := self.empty())  # type: ignore[attr-defined]
-        return made
+    @staticmethod
+    def fill(made: Any, *fields: Any) -> None:
+        """Python runs this, to put the fields into what `empty` gave."""
+        raise NotImplementedError
 
 
 _REPORTED: dict[type, type] = {}
@@ -437,20 +429,9 @@ def describe(value: Abstract) -> str:
 
 def build_instance(cls: type, _: None, *names_and_values: Any) -> Any:
     """An instance with these attributes. `_` is padding, so that the class and names are at even places, like keys."""
-    instance = _with_attributes(cls, names_and_values)
-    return instance.materialise() if cls in _REPORTED else instance
-
-
-def fill_model(cls: type, made: Any, *names_and_values: Any) -> None:
-    _with_attributes(cls, names_and_values).fill(made)
-
-
-def _intercepts(held: object) -> bool:
-    """Whether it is a property or the like, which a class must have gained after the attribute was set."""
-    return type(held) is not MemberDescriptorType and hasattr(type(held), "__set__")
-
-
-def _with_attributes(cls: type, names_and_values: tuple[Any, ...]) -> Any:
+    if issubclass(cls, Model):
+        cls.fill(made := cls.empty(), *names_and_values[1::2])
+        return made
     instance: Any = object.__new__(cls)
     for name, value in zip(names_and_values[::2], names_and_values[1::2]):
         if hasattr(cls, name) and _intercepts(peek("class", cls, name, None)):
@@ -458,6 +439,11 @@ def _with_attributes(cls: type, names_and_values: tuple[Any, ...]) -> Any:
         else:
             object.__setattr__(instance, name, value)
     return instance
+
+
+def _intercepts(held: object) -> bool:
+    """Whether it is a property or the like, which a class must have gained after the attribute was set."""
+    return type(held) is not MemberDescriptorType and hasattr(type(held), "__set__")
 
 
 def make_instance(cls: type, fields: Mapping[str, Abstract]) -> Virtual:
@@ -520,8 +506,8 @@ def as_recarray(array: Any) -> Any:
     return array.view(np.recarray)
 
 
-def listed(container: Any, _position: int) -> Any:
-    """The maker for a set or a view of a dict that comes with the position from which to seek its next key."""
+def listed(container: Any, _beside: Any) -> Any:
+    """The maker for what a cursor goes over: a table with its next position, or a deque with its items."""
     return container
 
 

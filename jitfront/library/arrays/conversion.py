@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -224,6 +225,8 @@ def array(
         if copy is None and dtype is not None and _may_be_other_object(object, dtype):
             unsupported(Reason.OPTION, "an equal dtype")  # for which NumPy gives a view
         return astype(object, object.dtype if dtype is None else dtype, order, copy=copy is not None)
+    if isinstance(object, deque):
+        object = list(object)
     if _is_nested(object):
         result = _from_sequence(object, dtype)
         return result if order in ("K", "C") else copied(result, result.dtype, order)

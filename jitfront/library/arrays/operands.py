@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import operator
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -64,7 +65,7 @@ def as_array(ctx: Context, value: Abstract) -> Array:
         return value
     if number := as_scalar(value):
         return ctx.array(ctx.b.map([], lambda _: number.value))
-    made = ctx.call(Const(np.array), value) if is_sequence(value) else None
+    made = ctx.call(Const(np.array), value) if is_sequence(value) or class_of(value) is deque else None
     if not isinstance(made, Array):
         raise Unsupported(Reason.IN_PLACE_OF(value, "an array"))
     return made

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 import sys
+from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,7 +19,7 @@ from jitfront.library.language import numbers
 from jitfront.library.language.instances import opened
 from jitfront.library.language.objects import modelled_method, special_method, user_class
 from jitfront.library.primitives import ABSENT, unsupported
-from jitfront.specialise import iterators, texts
+from jitfront.specialise import deque_cursors, iterators, texts
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.containers import present
 from jitfront.specialise.context import Context
@@ -208,6 +209,8 @@ def map_(ctx: Context, function: Abstract, first: Abstract, /, *others: Abstract
 def reversed_(ctx: Context, sequence: Abstract, /) -> Abstract:
     if class_of(sequence) in TABLES or made_by(sequence, *DICT_VIEWS):
         raise Unsupported(Reason.ARGUMENT_TYPE("a dict or set", call="reversed()"))
+    if class_of(sequence) is deque:
+        sequence = deque_cursors.with_items(ctx, sequence)
     size = python_number(iterators.length(ctx, sequence))
     return iterators.new_iterator(ctx, Virtual(backwards, (sequence, size)))
 

@@ -14,7 +14,6 @@ from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.builder import reference
 from jitfront.ir.graph import Value
 from jitfront.library.language.objects import about_to_raise, check_class
-from jitfront.library.primitives import unsupported
 from jitfront.specialise import calls, iterators, native_records
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.builders import ObjectBuilder
@@ -37,7 +36,6 @@ from jitfront.specialise.values import (
     Choice,
     Const,
     External,
-    Model,
     NativeRecord,
     Object,
     Virtual,
@@ -67,9 +65,6 @@ def construct(ctx: Context, made: Const, /, *arguments: Abstract, **keywords: Ab
         defaults = {name: lift(value) for name, value in cls._field_defaults.items()}
         if all(name in bound or is_data(defaults[name]) for name in cls._fields):
             return Virtual(cls, tuple((defaults | bound)[name] for name in cls._fields))
-    elif issubclass(cls, Model):
-        in_python = Const(getattr(cls, "in_python", None))
-        return ctx.call(Const(_initialised_model), made, Const(cls.__init__), in_python, *arguments, **keywords)
     elif _is_plain_class(ctx, cls):
         if guard_class(ctx, cls, "__init__") is not object.__init__:
             initialise = ctx.call(Const(getattr), made, Const("__init__"))
@@ -89,9 +84,8 @@ def _is_plain_class(ctx: Context, cls: type) -> bool:
 
 @intrinsic
 def _new_instance(ctx: Context, cls: Const) -> Abstract:
-    """None for a `Model` whose site has escaped."""
-    if (instance := native_records.new_instance(ctx, cls.value)) or issubclass(cls.value, Model):
-        return instance or NONE
+    if instance := native_records.new_instance(ctx, cls.value):
+        return instance
     if not is_readable(example := object.__new__(cls.value)):
         raise Unsupported(Reason.SEEN_BY_PYTHON(f"an instance of {cls.value.__name__}", call=title(cls)))
     # A set of the calls, so that all levels of a recursion get the same stand-in, and can share a graph.
@@ -113,16 +107,6 @@ def _initialised(ctx: Context, instance: Abstract, returned: Abstract) -> Abstra
 def _require_none(returned: Any) -> None:
     if returned is not None:
         raise TypeError("__init__() should return None")
-
-
-def _initialised_model(cls: Any, initialise: Any, in_python: Any, /, *arguments: Any, **keywords: Any) -> Any:
-    instance = _new_instance(cls)
-    if instance is None:
-        if in_python is None:
-            unsupported(Reason.SEEN_BY_PYTHON, "a container")
-        return in_python(*arguments, **keywords)
-    initialise(instance, *arguments, **keywords)
-    return _finished(instance)
 
 
 @rule(object.__init__)

@@ -35,7 +35,7 @@ from jitfront.specialise.values import (
 
 
 def compare_sequences(ctx: Context, test: Callable[[Any, Any], Any], a: Abstract, b: Abstract) -> Abstract:
-    """`test(a, b)` for two lists or two tuples."""
+    """`test(a, b)` for two lists, two tuples or two deques."""
     return compare_numbers(ctx, test, a, b) or ctx.call(Const(_compared), Const(test), a, b)
 
 
@@ -105,13 +105,13 @@ def equal(a: Any, b: Any, for_order: bool = False) -> Any:
     if isinstance(a, (float, complex, np.inexact)) and isinstance(b, (float, complex, np.inexact)):
         if not for_order:
             comparing_floats(a, b)
-        guard(a == a or b == b, Reason.NOT_FINITE)
+        guard(bool(a == a) or bool(b == b), Reason.NOT_FINITE)
     return bool(a == b)
 
 
 def _compared(test: Any, a: Any, b: Any) -> Any:
     equality = test is operator.eq or test is operator.ne
-    if equality and isinstance(a, list) and len(a) != len(b):
+    if equality and not isinstance(a, tuple) and len(a) != len(b):
         return test is operator.ne
     for x, y in zip(a, b):
         if not equal(x, y, not equality):
@@ -136,13 +136,13 @@ def index(items: Any, value: Any, /, *bounds: Any) -> int:
             if equal(item, value):
                 return place
     else:
-        for place in _between(len(items), *bounds):
+        for place in between(len(items), *bounds):
             if equal(items[place], value):
                 return place
     raise ValueError(f"{value!r} is not in the sequence")
 
 
-def _between(size: int, start: Any, *stop: Any) -> range:
+def between(size: int, start: Any, *stop: Any) -> range:
     return range(size)[operator.index(start) : operator.index(*stop) if stop else size]
 
 

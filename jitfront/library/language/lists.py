@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy as copy_module
 import functools
 import operator
+import sys
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,7 @@ from jitfront.specialise.values import (
 )
 
 _SLICE_OF_OBJECTS = "a slice of Python's list"  # with its site, in `Decisions.fixed`
+_RESOLVES_SLICE_FIRST = sys.version_info < (3, 12, 5)  # before it reads the new items, which may resize the list
 _FEW_ITEMS = 8  # which are appended one by one, with no room reserved
 
 
@@ -185,6 +187,9 @@ def copy(items: Any, /) -> Any:
 
 
 def assign_slice(ctx: Context, items: Abstract, bounds: Virtual, iterable: Abstract) -> None:
+    if _RESOLVES_SLICE_FIRST and iterators.is_iterator(iterable) and bounds.items[2] in (NONE, Const(1)):
+        start, _, count = slice_range(ctx, bounds, containers.length(ctx, items))
+        bounds = _between(ctx, start, count)
     given = containers.known_items(ctx, iterable) if isinstance(items, VirtualContainer) else None
     if bounds.items[2] not in (NONE, Const(1)) or not (isinstance(items, External) or has_python(ctx)):
         is_apart = isinstance(items, External) and isinstance(iterable, NativeList)
@@ -292,7 +297,7 @@ def pop(items: Any, given: Any = ABSENT, /) -> Any:
     else:
         index = operator.index(given)
         value = items[index]
-        _remove(items, offset(index, pick(index < 0, len(items), 0)))
+        remove_at(items, offset(index, pick(index < 0, len(items), 0)))
     return value
 
 
@@ -306,7 +311,7 @@ def drop_last(ctx: Context, items: Abstract) -> None:
 
 
 @intrinsic
-def _remove(ctx: Context, items: Abstract, place: Abstract) -> None:
+def remove_at(ctx: Context, items: Abstract, place: Abstract) -> None:
     require_class(items, list)
     if isinstance(items, External):
         _splice(ctx, items, integer(ctx, place), as_value(1), NONE)
@@ -328,11 +333,11 @@ def _remove_by_moving(items: Any, start: int) -> None:
 @overload(list.insert)
 def insert(items: Any, index: Any, value: Any, /) -> None:
     count, index = len(items), operator.index(index)
-    _insert(items, min(max(offset(index, pick(index < 0, count, 0)), 0), count), value)
+    insert_at(items, min(max(offset(index, pick(index < 0, count, 0)), 0), count), value)
 
 
 @functools.partial(intrinsic, splits=False)
-def _insert(ctx: Context, items: Abstract, place: Abstract, value: Abstract) -> None:
+def insert_at(ctx: Context, items: Abstract, place: Abstract, value: Abstract) -> None:
     require_class(items, list)
     if rows := rows_of(ctx, items):
         containers.insert(ctx, rows, integer(ctx, place), value)

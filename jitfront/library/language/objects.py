@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import inspect
-from collections import _tuplegetter  # type: ignore[attr-defined]
+from collections import _tuplegetter, deque  # type: ignore[attr-defined]
 from collections.abc import Hashable
 from functools import cached_property, partial
 from types import ClassMethodDescriptorType, FunctionType, MemberDescriptorType, MethodType, ModuleType
@@ -51,7 +51,6 @@ from jitfront.specialise.values import (
     Choice,
     Const,
     External,
-    Model,
     NativeRecord,
     Virtual,
     VirtualContainer,
@@ -64,11 +63,10 @@ from jitfront.specialise.values import (
     is_namedtuple,
     lift,
     made_by,
-    model_of,
     options_of,
 )
 
-_CONTAINERS = (list, tuple, *TABLES)
+_CONTAINERS = (list, tuple, deque, *TABLES)
 _OF_SEQUENCES = ("__len__", "__getitem__", "__setitem__", "__delitem__", "__contains__")
 _HOOKS = ("__getattribute__", "__getattr__", "__setattr__")
 
@@ -137,35 +135,11 @@ def _is_function(held: Any) -> bool:
     return isinstance(held, FunctionType) or type(held) in WRAPPERS
 
 
-def _is_public(value: Abstract, name: str) -> bool:
-    """Whether the user's code may see this attribute of a `Model`."""
-    cls = class_of(value)
-    return cls is not None and name != "__init__" and class_attribute(cls, name) is not MISSING
-
-
-def _of_model(ctx: Context, value: VirtualContainer | NativeRecord, name: str) -> Abstract | TailCall | None:
-    """Any attribute but a public method."""
-    held, is_public = class_attribute(value.cls, name), _is_public(value, name)
-    if not is_public and (not ctx.position.activation.library or ctx.position.code is has_attribute.__code__):
-        return None
-    if type(held) is property:
-        return TailCall(Const(held.fget), (value,), {})
-    if is_public:
-        return None
-    if isinstance(held, FunctionType | staticmethod):
-        return Const(held.__func__) if isinstance(held, staticmethod) else bound_method(Const(held), value)
-    return present(ctx, native_records.field(ctx, value, name), UNBOUND, lambda: lift(held))
-
-
 def modelled_method(receiver: Abstract, name: str) -> Const | None:
-    model: type | None
-    if isinstance(receiver, External | Virtual):
-        key = receiver.maker if isinstance(receiver, Virtual) else class_of(receiver)
-        model = MODELS.get(
-            calls.sparse_attribute if is_sparse(key) and registry.is_known(calls.sparse_attribute) else key
-        )
-    else:
-        model = model_of(receiver) if _is_public(receiver, name) else None
+    if not isinstance(receiver, External | Virtual):
+        return None
+    key = receiver.maker if isinstance(receiver, Virtual) else class_of(receiver)
+    model = MODELS.get(calls.sparse_attribute if is_sparse(key) and registry.is_known(calls.sparse_attribute) else key)
     method = class_attribute(model, name) if model else None
     return Const(method) if isinstance(method, FunctionType) else None
 
@@ -174,6 +148,8 @@ def special_method(ctx: Context, receiver: Abstract, name: str) -> Abstract | No
     """A method such as `__len__` that a user's class defines in Python, or that the library models."""
     if is_text_or_buffer(receiver):
         return Const(held) if (held := vars(class_of(receiver)).get(name)) and name in _OF_SEQUENCES else None
+    if class_of(receiver) is deque:
+        return Const(vars(deque)[name]) if name in _OF_SEQUENCES else None
     if (cls := user_class(receiver)) is None:
         return modelled_method(receiver, name)
     check_class(ctx, receiver)
@@ -295,9 +271,7 @@ def _attribute(ctx: Context, value: Abstract, name: str) -> Abstract | TailCall:
     fields = getattr(cls, "_fields", ()) if is_namedtuple(cls) and not user_class(value) else ()
     if isinstance(value, Virtual) and name in fields:  # one of NumPy's named results
         return value.items[fields.index(name)]
-    if isinstance(value, VirtualContainer | NativeRecord) and model_of(value):
-        found = _of_model(ctx, value, name)
-    elif isinstance(value, Const) and isinstance(value.value, type):
+    if isinstance(value, Const) and isinstance(value.value, type):
         found = _of_class(ctx, value.value, name)
     elif cls and user_class(value) and not issubclass(cls, BaseException):
         found = _instance_attribute(ctx, value, name)
@@ -305,7 +279,7 @@ def _attribute(ctx: Context, value: Abstract, name: str) -> Abstract | TailCall:
         found = _of_standard_object(ctx, value, name)
     elif cls and (is_data(value) or cls is np.ufunc) and not callable(class_attribute(cls, name)):
         found = _of_constant(concrete(value), name)
-    elif cls and (cls.__module__ in ("builtins", "numpy", "array") or cls in TABLES):
+    elif cls and (cls.__module__ in ("builtins", "numpy", "array") or cls in _CONTAINERS):
         found = _of_builtin(ctx, value, cls, name)
     if found is None:
         raise Unsupported(Reason.MODULE_ATTRIBUTE(name) if cls is ModuleType else Reason.ATTRIBUTE(name, value))
@@ -461,11 +435,6 @@ def store_attribute(ctx: Context, target: Abstract, name: Abstract, value: Abstr
         raise GiveUp(Reason.SET_ATTRIBUTE(text, target))  # which the code from here on takes for granted
     if text == "names" and isinstance(target, Const) and isinstance(target.value, np.dtype):
         raise GiveUp(Reason.SET_ATTRIBUTE(text, target))  # likewise, and this dtype is only a copy of the array's
-    if isinstance(target, VirtualContainer | NativeRecord) and issubclass(target.cls, Model):
-        if not ctx.position.activation.library or _is_public(target, text):
-            raise Unsupported(Reason.SET_ATTRIBUTE(text, target))
-        native_records.set_field(ctx, target, text, value)
-        return NONE
     if target == NONE:  # as an option of a choice, which is hardly ever taken
         fail_with(ctx, AttributeError(f"'NoneType' object has no attribute {text!r}"))
     is_instance = isinstance(target, External | VirtualContainer | NativeRecord)

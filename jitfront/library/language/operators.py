@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
 from types import FunctionType, MethodType, ModuleType
 
@@ -142,7 +142,7 @@ def _binary(ctx: Context, name: str, ufunc: np.ufunc, in_place: bool, a: Abstrac
             return binary(ctx, name, a, b)
     if x and y and x.python and (y.python or _gives_python_number(name, class_of(x), class_of(y))):
         return numbers.binary(ctx, function_named(ufunc.__name__), x, Scalar(y.value, True))
-    if (cls := class_of(a)) in TABLES:
+    if (cls := class_of(a)) in (deque, *TABLES):
         if name in ("eq", "ne") and class_of(b) in (list, tuple, *_ATOMS, *(SETS if cls in DICTS else DICTS)):
             return Const(name == "ne")
         if method := (in_place and getattr(cls, f"__i{name}__", None)) or getattr(cls, f"__{name}__", None):
@@ -242,7 +242,7 @@ def truth_of(ctx: Context, value: Abstract) -> Value:
         return as_value(bool(value.value))
     if cls in (FunctionType, MethodType, ModuleType, slice) or iterators.is_iterator(value):
         return as_value(True)
-    if cls in TABLES or made_by(value, *DICT_VIEWS) or is_sequence(value) or texts.is_text_or_buffer(value):
+    if cls in (deque, *TABLES) or made_by(value, *DICT_VIEWS) or is_sequence(value) or texts.is_text_or_buffer(value):
         return b.greater(integer(ctx, length(ctx, value)), 0)
     if isinstance(value, External | VirtualContainer | NativeRecord):
         if method := special_method(ctx, value, "__bool__"):
@@ -361,7 +361,7 @@ def set_item(ctx: Context, container: Abstract, index: Abstract, value: Abstract
 
 @rule(operator.delitem)
 def delete_item(ctx: Context, container: Abstract, index: Abstract, /) -> Abstract:
-    if texts.is_text_or_buffer(container):
+    if texts.is_text_or_buffer(container) or class_of(container) is deque:
         return _finish(ctx, _dispatch(ctx, "__delitem__", container, index))
     if (cls := class_of(container)) in DICTS:
         return ctx.call(Const(vars(Counter if cls is Counter else dict)["__delitem__"]), container, index)

@@ -211,7 +211,8 @@ def _sort_natively(ctx: Context, rows: Abstract, key: Const) -> None:
     """One copy of the code serves all sorts of a type, if its comparisons can neither fail nor exit."""
     held = ctx.decisions.held_by([rows])
     is_mixed = any(isinstance(x, Choice) and not all(map(as_scalar, x.options)) for x in held)
-    is_plain = not is_mixed and not any(isinstance(x, External) or type(x) is Object for x in held)
+    is_users = any(not is_standard((class_of(x) or object).__module__) for x in held)  # whose methods need guards
+    is_plain = not (is_mixed or is_users or any(isinstance(x, External) or type(x) is Object for x in held))
     ctx.call(Const(_shared_merge_sort if is_plain else _merge_sort), rows, key)
 
 
