@@ -35,6 +35,8 @@ _SINC_SERIES = tuple((-1) ** k / math.factorial(2 * k + 1) for k in reversed(ran
 
 @overload(np.ndarray.clip)
 def clip_method(a: Any, min: Any = None, max: Any = None, out: Any = None) -> Any:
+    if out is not None and isinstance(a, np.generic):  # whose method gives a scalar, and not `out`
+        unsupported(Reason.OPTION, "a scalar and `out`")
     a = np.asarray(a)
     if a.dtype.kind in "iu":  # a Python int beyond the dtype is no bound
         limits = np.iinfo(a.dtype)
