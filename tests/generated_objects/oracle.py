@@ -143,16 +143,19 @@ def behaviour(function, module, maker):
     return lines, _references(roots, objects)
 
 
-def _measure(function, module, constants, into):
+def _measure(function, module, constants, into, generation):
     """What is in use after some more calls. It goes into an array, so as to hold no object itself."""
     for maker in ("first", "second"):
         _call(function, module, maker)
-    gc.collect()
+    gc.collect(generation)
     into[:] = sys.getallocatedblocks(), _heap_bytes(), *map(sys.getrefcount, constants)
 
 
-def _check_flat(function, module, code):
-    """The literals of a program are shared by all its calls, so their counts show what is lost or freed too often."""
+def _drift(function, module, code, rounds, generation):
+    """The figures that move the same way in every round.
+
+    The literals of a program are shared by all its calls, so their counts show what is lost or freed too often.
+    """
     literals = [x for inner in code.co_consts if isinstance(inner, types.CodeType) for x in inner.co_consts]
     classes = [x for x in vars(module).values() if isinstance(x, type)]
     # CPython's cache of class attributes gathers references to their names.
@@ -161,16 +164,21 @@ def _check_flat(function, module, code):
     before, after = np.zeros((2, len(names)), int)
     rises, falls = np.ones((2, len(names)), bool)
     falls[:2] = False
-    _measure(function, module, constants, after)
-    for _ in range(40):  # so many, since caches take a while to fill
+    _measure(function, module, constants, after, generation)
+    for _ in range(rounds):
         before[:] = after
-        _measure(function, module, constants, after)
+        _measure(function, module, constants, after, generation)
         rises &= after > before
         falls &= after < before
         if not (rises | falls).any():
-            return
-    changed = [f"{name}: {step:+}" for name, step, wrong in zip(names, after - before, rises | falls) if wrong]
-    raise Mismatch("leak", f"in every two calls: {', '.join(dict.fromkeys(changed))}")
+            break
+    return [f"{name}: {step:+}" for name, step, wrong in zip(names, after - before, rises | falls) if wrong]
+
+
+def _check_flat(function, module, code):
+    """Collecting only young objects is quick, and mostly enough. Else it takes many rounds, while caches fill."""
+    if _drift(function, module, code, 3, 0) and (changed := _drift(function, module, code, 40, 2)):
+        raise Mismatch("leak", f"in every two calls: {', '.join(dict.fromkeys(changed))}")
 
 
 def _compare(kind, expected, got, maker):

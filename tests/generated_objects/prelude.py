@@ -242,6 +242,7 @@ def insert(tree, node, depth=4):
 
 def altered(node, how):
     """Gives an instance one of the unusual layouts that CPython has."""
+    sys._getframe()  # so that it is not compiled
     if not hasattr(type(node), "__weakref__") or not type(node).__dictoffset__:
         return node
     if how == 0:
@@ -260,6 +261,7 @@ def altered(node, how):
 
 def thinned(table):
     """Leaves the marks of deleted keys in a dict or set."""
+    sys._getframe()
     for key in list(table)[::2]:
         table.pop(key) if isinstance(table, dict) else table.remove(key)
     return table

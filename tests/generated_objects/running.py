@@ -1,6 +1,7 @@
 """Checks programs in a child process, so that a crash or a hang names its program."""
 
 import ast
+import contextlib
 import faulthandler
 import gc
 import os
@@ -32,7 +33,7 @@ class Case(NamedTuple):
     dynamic: bool = True
     fullgraph: bool = False
     optimised: bool = True
-    """Whether LLVM makes its usual effort, which takes most of the time."""
+    """Whether LLVM makes its usual effort, and the graph is verified after each pass. That doubles the time."""
     observing: bool = False
 
     def text(self):
@@ -72,7 +73,7 @@ def topic_of(seed, topics=()):
 
 def case_of(topic, seed):
     mode = ("PSJit", "PIJit")[seed % 2]
-    return Case(source_of(topic, seed), mode, seed % 5 > 0, seed % 13 == 0, seed % 3 == 0, seed % 11 == 0)
+    return Case(source_of(topic, seed), mode, seed % 9 > 0, seed % 13 == 0, seed % 7 == 0, seed % 11 == 0)
 
 
 def _run(case):
@@ -80,6 +81,9 @@ def _run(case):
     from jitfront import jit, switches
     from jitfront.codegen.llvm.backend import Effort
     from jitfront.codegen.llvm.partition import Partition
+    from jitfront.dispatch import compiler
+    from jitfront.ir.transforms import optimise
+    from jitfront.ir.verify import verify
     from jitfront.specialise.deoptimisation import Resumption
 
     switches.checking, switches.observing = True, case.observing
@@ -93,8 +97,15 @@ def _run(case):
         exits.add(self.reason)
         prepare(self, suspended)
 
-    effort = Partition._effort if case.optimised else lambda *_: Effort.NONE
-    with mock.patch.object(Partition, "_effort", effort), mock.patch.object(Resumption, "_prepare", note_exit):
+    def verified_once(graph, check):
+        verify(graph := optimise(graph))
+        return graph
+
+    with contextlib.ExitStack() as patches:
+        patches.enter_context(mock.patch.object(Resumption, "_prepare", note_exit))
+        if not case.optimised:
+            patches.enter_context(mock.patch.object(Partition, "_effort", lambda *_: Effort.NONE))
+            patches.enter_context(mock.patch.object(compiler, "optimise", verified_once))
         try:
             jitted, has_raised = check(case.source, wrap, counts=True, fullgraph=case.fullgraph)
         except Mismatch as mismatch:
