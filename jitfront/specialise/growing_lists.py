@@ -106,6 +106,7 @@ def check_growth(ctx: Context, expected: list[Site]) -> None:
     """After the loop. Restart with a virtual list if constants have ruled out each `append`."""
     decisions = ctx.decisions
     sites = {site for site in expected if site in decisions.open_lists and decisions.list_items[site] is None}
+    sites = {site for site in sites if (DOES_NOT_GROW, site) not in decisions.fixed}  # the library's are native anyway
     for site in sites:
         del decisions.open_lists[site], decisions.list_items[site]
         decisions.fixed.add((DOES_NOT_GROW, site))

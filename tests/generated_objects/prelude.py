@@ -259,6 +259,13 @@ def altered(node, how):
     return node
 
 
+def uncached(node, value):
+    return 9
+
+
+NO_LINK = property(lambda node: None, lambda node, link: None)
+
+
 def thinned(table):
     """Leaves the marks of deleted keys in a dict or set."""
     sys._getframe()

@@ -4,6 +4,7 @@ import ast
 import contextlib
 import faulthandler
 import gc
+import itertools
 import os
 import pickle
 import resource
@@ -24,7 +25,9 @@ from generated_objects.topics import TOPICS
 
 SHARES = {"instances": 4, "lifetimes": 1, "lists": 3, "queues": 1, "dicts": 3, "sets": 2, "text": 2, "buffers": 1}
 SHARES |= {"ints": 1, "dtypes": 1, "mixed": 1, "choices": 1}
-_MOST_SECONDS, _MOST_BYTES, _PROGRAMS_PER_CHILD = 30, 8 << 30, 400
+_MOST_SECONDS, _MOST_BYTES, _PROGRAMS_PER_CHILD = 30, 8 << 30, 800
+_SIZES = [7] * 19 + [14]
+"""The most calls and loops in a program. Twice as many take four times as long to compile."""
 
 
 class Case(NamedTuple):
@@ -62,7 +65,14 @@ def source_of(topic, seed):
     if topic == "choices":
         return choices.program(seed)
     writer = Writer(MIXED if topic == "mixed" else TOPICS[topic], seed)
-    return writer.program(writer.body(), local_share=writer.pick([0, 0.5, 0.5, 1, 1]))
+    local_share, most = writer.pick([0, 0.5, 0.5, 1, 1]), writer.pick(_SIZES)
+    sources = (writer.program(writer.body(), local_share) for _ in itertools.count())
+    return next(source for source in sources if _size(source) <= most)
+
+
+def _size(source):
+    parts = ast.walk(ast.parse(source).body[0])
+    return sum(isinstance(x, ast.Call | ast.For | ast.While | ast.comprehension) for x in parts)
 
 
 def topic_of(seed, topics=()):

@@ -191,8 +191,8 @@ TOPICS = {
         f"{_NODE_STATEMENTS} ; ps.clear() ; del ps[<slice>] ; d[<key>] = <node> ; d.pop(<key>, None) ; d.clear()"
         " ; h = None ; p.next = None ; ps = [] ; dq.append(<node>) ; EVENTS.append(-i) ; m += len(EVENTS)"
         " ; del <node>.cache ; <node>.extra = <node> ; vars(<node>)['value'] = <field> ; <class>.scale = <field>"
-        " ; python_call(setattr, <node>, '__class__', Leaf) ; python_call(setattr, Node, 'cached', lambda e, by: 9)"
-        " ; python_call(setattr, Leaf, 'other', property(lambda e: None, lambda e, to: None))"
+        " ; python_call(setattr, <node>, '__class__', Leaf) ; python_call(setattr, Node, 'cached', uncached)"
+        " ; python_call(setattr, Leaf, 'other', NO_LINK)"
         " ; altered(<node>, <int>) ; python_call(list.clear, ps) ; ps[<slice>] = [<node>]",
         ["for p in <nodes>:", "for q in ps:", "while h:"],
         {"item": "<node>", "class": "<odd> ; <anyclass> ; <anyclass> ; <usual> ; Mortal ; Mortal"},

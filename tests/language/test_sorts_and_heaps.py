@@ -135,3 +135,13 @@ def test_the_callers_list_is_spliced_in_place():
 
     agree(f, *((NUMBERS[:50], [1.5] * 40, i, j) for i, j in ((2, 9), (9, 2), (-5, 70), (0, 0))), dynamic=True)
     assert "pycall" not in explain(jit(f, fullgraph=True, dynamic=True), NUMBERS[:50], [1.5] * 40, 2, 9).ir
+
+
+def test_sorting_the_callers_list_while_it_is_empty(mode):
+    def f(xs):
+        xs.sort(reverse=True)
+        return sorted(xs)
+
+    jitted = jit(f, mode=mode, fullgraph=True)
+    assert jitted([]) == []
+    assert jitted([1, 3, 2]) == [1, 2, 3]

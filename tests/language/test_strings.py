@@ -296,3 +296,13 @@ def test_a_character_needs_no_object(mode):
 
     graph = explain(jit(f, mode=mode, fullgraph=True), "ax1" * 20).ir
     assert "contents" in graph and "builtin" not in graph
+
+
+def test_pieces_are_joined_once_all_are_there(mode):
+    def refilled(n):
+        piece = bytearray(1)
+        for k in range(n):
+            piece[0] = 65 + k
+            yield piece
+
+    assert agree_exactly(lambda n: b"-".join(refilled(n)), mode, (4,))(3) == b"C-C-C"

@@ -167,6 +167,8 @@ def _join(method: Any, ctx: Context, separator: Abstract, pieces: Abstract, /) -
 
 
 def _joined(separator: Any, pieces: Any) -> Any:
+    if type(separator) is not str and not isinstance(pieces, (list, tuple)):
+        pieces = list(pieces)  # a generator may change a `bytearray` that it has given
     text, is_later = separator[:0], False
     for piece in pieces:
         require_type(piece, str if type(separator) is str else (bytes, bytearray), "a piece of text")
