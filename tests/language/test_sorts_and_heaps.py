@@ -140,8 +140,9 @@ def test_the_callers_list_is_spliced_in_place():
 def test_sorting_the_callers_list_while_it_is_empty(mode):
     def f(xs):
         xs.sort(reverse=True)
-        return sorted(xs)
+        return xs
 
-    jitted = jit(f, mode=mode, fullgraph=True)
+    jitted = jit(f, mode=mode, dynamic=True)
     assert jitted([]) == []
-    assert jitted([1, 3, 2]) == [1, 2, 3]
+    assert jitted._cache.variants[0].assessment.runs == "native"
+    assert jitted([1, 3, 2]) == [3, 2, 1]
