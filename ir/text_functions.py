@@ -1,6 +1,7 @@
 """The functions on strings and buffers that `ops.Builtin` and `ops.Update` can call, with their meanings as Python.
 
 A *text* is an exact `str` or `bytes`, and two texts in one call are of one class. Bounds are within the text.
+`substring` also takes a `bytearray`.
 """
 
 from __future__ import annotations
@@ -72,6 +73,12 @@ def _resize(buffer: Any, length: int) -> bool:
     return True
 
 
+def _overwrite(buffer: bytearray, start: int, data: bytes | bytearray) -> bool:
+    """The buffer grows if need be. False if it cannot, or would have to while it is itself the data."""
+    stop = start + len(data)
+    return (data is not buffer or stop <= len(buffer)) and _call(buffer.__setitem__, (), slice(start, stop), data)[1]
+
+
 def _append(text: Any, room: int, piece: Any) -> tuple[Any, int]:
     """Their sum, and a length that its memory has room for, or 0. A `text` that nothing else holds grows in place."""
     return text + piece, 0
@@ -136,5 +143,5 @@ BUILTINS = {
 UPDATES = {
     "call": BUILTINS["call"],
     "resize": TextFunction(_resize, (OBJECT, I64), (BOOL,)),
-    "extend": TextFunction(lambda *both: _call(bytearray.extend, (), *both)[1], (OBJECT, OBJECT), (BOOL,)),  # by bytes
+    "overwrite": TextFunction(_overwrite, (OBJECT, I64, OBJECT), (BOOL,)),
 }

@@ -93,8 +93,10 @@ def compare(a: int, b: int) -> int:
 
 @optimised
 def substring(text: int, start: int, stop: int) -> int:
-    if not _is_bytes(text):
-        result: int = c.PyUnicode_Substring(text, start, stop)
+    if word[text + at.TYPE] == c.PyByteArray_Type:
+        result: int = c.PyByteArray_FromStringAndSize(word[text + py.BYTEARRAY_ITEMS] + start, stop - start)
+    elif not _is_bytes(text):
+        result = c.PyUnicode_Substring(text, start, stop)
     elif stop - start == word[text + at.LENGTH]:
         c.Py_IncRef(text)
         result = text
@@ -331,9 +333,10 @@ def resize(buffer: int, length: int) -> int:
 
 
 @optimised
-def extend(buffer: int, data: int) -> int:
-    before, more = word[buffer + at.LENGTH], word[data + at.LENGTH]
-    if not resize(buffer, before + more):
+def overwrite(buffer: int, start: int, data: int) -> int:
+    count = word[data + at.LENGTH]
+    if start + count > word[buffer + at.LENGTH] and (data == buffer or not resize(buffer, start + count)):
         return 0
-    c.memcpy(word[buffer + py.BYTEARRAY_ITEMS] + before, data + at.BYTES_DATA, more)
+    source = data + at.BYTES_DATA if _is_bytes(data) else word[data + py.BYTEARRAY_ITEMS]
+    c.memmove(word[buffer + py.BYTEARRAY_ITEMS] + start, source, count)
     return 1

@@ -58,9 +58,9 @@ INDEX = {
     "dtypes.times": "datetime64 isnat timedelta64",
     "language.binary": "calcsize from_bytes pack pack_into size to_bytes unpack unpack_from",
     "language.buffers": (
-        "__contains__ __delitem__ __getitem__ __len__ __setitem__ append array bytearray bytes byteswap cast clear"
-        " count extend frombytes fromhex fromlist index insert itemsize memoryview nbytes pop readonly release remove"
-        " reverse tobytes tolist typecode"
+        "__contains__ __delitem__ __getitem__ __iadd__ __len__ __setitem__ append array bytearray bytes byteswap cast"
+        " clear count extend frombytes fromhex fromlist index insert itemsize memoryview nbytes pop readonly release"
+        " remove reverse tobytes tolist typecode"
     ),
     "language.builtin_functions": "all any complex enumerate float index int iter map max min next reversed sum zip",
     "language.classes": "__init__ construct initialised isinstance issubclass replace type",

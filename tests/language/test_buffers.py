@@ -83,6 +83,28 @@ def test_making_and_resizing(mode):
     agree_exactly(f, mode, *((n, bytearray(b"xy")) for n in (0, 3, 40, 256, 400)), (0, bytearray()))
 
 
+def test_slices_of_a_bytearray(mode):
+    def f(data, other, i, j):
+        before = data[i:j]
+        data[i:j] = other
+        data[1:3] = data[:2]
+        data[j:i] = b"" if i else b"xy"
+        data += other
+        other.extend(before)
+        return before, data[:] is data
+
+    def itself():
+        return (data := bytearray(b"abc")), data, 0, 3
+
+    def exported():
+        return (data := bytearray(b"abc")), bytearray(b"z"), views.append(memoryview(data)) or 1, 2
+
+    views, bounds = [], itertools.product((0, 1, -2, 9), (0, 3, -1))
+    calls = [(bytearray(b"abcde"), bytearray(other), i, j) for i, j in bounds for other in (b"", b"12")]
+    agree_exactly(f, mode, *calls, itself, exported)
+    agree_exactly(lambda data, other: data.extend(other), mode, lambda: itself()[:2])
+
+
 def test_a_loop_follows_a_buffer_that_it_resizes(mode):
     def f(a, alias):
         seen = []

@@ -15,19 +15,21 @@ import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir import ops
-from jitfront.ir.builder import as_value
+from jitfront.ir.builder import TRUE, as_value
 from jitfront.ir.graph import Value
 from jitfront.ir.text_functions import FORMATS, READ_ONLY
 from jitfront.ir.types import F64, I64, U64, ArrayType
 from jitfront.library.arrays.indexing import checked_index
 from jitfront.library.arrays.operands import integer, without_enum
 from jitfront.library.language import direct_calls as direct
+from jitfront.library.language.strings import slice_of, span_of
 from jitfront.library.language.text_methods import require_builtin_codec
 from jitfront.library.primitives import require_type, unsupported
 from jitfront.specialise import containers, iterators
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
-from jitfront.specialise.control import only_if, unless
+from jitfront.specialise.control import either, only_if, unless
+from jitfront.specialise.materialise import box
 from jitfront.specialise.raising import fail
 from jitfront.specialise.registry import intrinsic, overload, rule
 from jitfront.specialise.side_exits import can_exit, speculate
@@ -97,9 +99,9 @@ def _place(ctx: Context, buffer: Buffer, index: Abstract, size: Value, *stored: 
 @rule(*direct.methods("__getitem__", *_CLASSES))
 def get_item(ctx: Context, value: Abstract, index: Abstract, /) -> Abstract:
     b, buffer = ctx.b, _buffer(value)
-    if made_by(index, slice):
-        return _kept_alive(ctx, direct.like(buffer, direct.call(ctx, operator.getitem, buffer, index)))
     items, size = _elements(ctx, buffer)
+    if made_by(index, slice):
+        return _kept_alive(ctx, slice_of(ctx, buffer, index, size))
     item = b.load(items, [_place(ctx, buffer, index, size)])
     number = item if _letter(buffer) == "?" else b.cast(item, F64 if item.scalar_type.kind == "f" else I64)
     if item.type is U64:
@@ -146,9 +148,29 @@ def _item_for(ctx: Context, buffer: Buffer, value: Abstract) -> Value:
     return b.cast(whole, type)
 
 
+def _are_bytes(buffer: Abstract, data: Abstract) -> bool:
+    return class_of(buffer) is bytearray and class_of(data) in (bytes, bytearray)
+
+
+def _overwrite(ctx: Context, may: Value, start: Value, function: Any, buffer: Buffer, *arguments: Abstract) -> None:
+    """Copy the last argument into a bytearray. Unless it `may`, or if that fails, call the function instead."""
+
+    def copy() -> Abstract:
+        operands = buffer.value, start, box(ctx, arguments[-1])
+        return python_number(direct.results_of(ctx, ops.Update, "overwrite", *operands)[0])
+
+    copied = integer(ctx, either(ctx, may, copy, lambda: Const(False)))
+    only_if(ctx, ctx.b.equal(copied, 0), lambda: direct.change(ctx, function, buffer, *arguments))
+    direct.note_write(ctx, buffer)
+
+
 @rule(*direct.methods("__setitem__", *_CLASSES))
 def set_item(ctx: Context, target: Abstract, index: Abstract, value: Abstract, /) -> None:
     buffer = _buffer(target)
+    if made_by(index, slice) and _are_bytes(buffer, value):
+        if span := span_of(ctx, index, _elements(ctx, buffer)[1]):
+            fits = ctx.b.equal(ctx.b.subtract(span[1], span[0]), integer(ctx, ctx.call(Const(len), value)))
+            return _overwrite(ctx, fits, span[0], operator.setitem, buffer, index, value)
     if made_by(index, slice) or buffer.format >= READ_ONLY:
         return direct.change(ctx, operator.setitem, buffer, index, value)
     if checks_value_first := buffer.cls is bytearray and class_of(index) is not float:
@@ -166,17 +188,26 @@ def set_item(ctx: Context, target: Abstract, index: Abstract, value: Abstract, /
 def append(ctx: Context, target: Abstract, value: Abstract, /) -> None:
     item = _item_for(ctx, buffer := _buffer(target), value)
     _, size = _elements(ctx, buffer)
-    direct.resize(ctx, "resize", buffer.value, ctx.b.add(size, 1))
+    direct.resize(ctx, buffer.value, ctx.b.add(size, 1))
     ctx.b.store(_elements(ctx, buffer)[0], item, [size])
     direct.note_write(ctx, buffer)
 
 
 def _change(method: Any, ctx: Context, target: Abstract, /, *arguments: Abstract) -> None:
-    direct.change(ctx, method, _buffer(target), *arguments)
+    buffer = _buffer(target)
+    if method in (bytearray.extend, bytearray.__iadd__) and _are_bytes(buffer, *arguments):
+        return _overwrite(ctx, TRUE, _elements(ctx, buffer)[1], method, buffer, *arguments)
+    direct.change(ctx, method, buffer, *arguments)
 
 
 for _method in direct.methods("__delitem__ insert remove reverse clear byteswap frombytes release", *_CLASSES):
     rule(_method)(partial(_change, _method))
+
+
+@rule(bytearray.__iadd__)
+def add_in_place(ctx: Context, target: Abstract, data: Abstract, /) -> Abstract:
+    _change(bytearray.__iadd__, ctx, target, data)
+    return target
 
 
 @intrinsic
@@ -186,7 +217,7 @@ def _changed_by(ctx: Context, method: Const, target: Abstract, *arguments: Abstr
 
 @intrinsic
 def _drop_last(ctx: Context, buffer: Buffer) -> None:
-    direct.resize(ctx, "resize", buffer.value, ctx.b.subtract(_elements(ctx, buffer)[1], 1))
+    direct.resize(ctx, buffer.value, ctx.b.subtract(_elements(ctx, buffer)[1], 1))
     direct.note_write(ctx, buffer)
 
 

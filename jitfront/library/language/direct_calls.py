@@ -5,7 +5,6 @@ Unlike a fallback, such a call has a result of a known class, and leaves the spe
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -116,13 +115,9 @@ def _emit_call(
 def change(ctx: Context, function: Any, /, *arguments: Abstract) -> None:
     """Call a function that changes the first buffer among its arguments, unless it raises."""
     require_plain(ctx, *arguments)
-    buffer = next(x for x in arguments if isinstance(x, Buffer))
-    if function in (operator.iadd, bytearray.extend) and [*map(class_of, arguments)] == [bytearray, bytes]:
-        resize(ctx, "extend", buffer.value, box(ctx, arguments[1]))
-    else:
-        outcome, succeeded = _emit_call(ctx, ops.Update, function, *arguments)
-        unless(ctx, succeeded, lambda: _refused(ctx, Object(outcome)))
-    note_write(ctx, buffer)
+    outcome, succeeded = _emit_call(ctx, ops.Update, function, *arguments)
+    unless(ctx, succeeded, lambda: _refused(ctx, Object(outcome)))
+    note_write(ctx, next(x for x in arguments if isinstance(x, Buffer)))
 
 
 def _try_resizing(buffer: Any) -> None:
@@ -130,8 +125,8 @@ def _try_resizing(buffer: Any) -> None:
     buffer.pop()
 
 
-def resize(ctx: Context, function: str, buffer: Value, operand: Value) -> None:
-    (succeeded,) = results_of(ctx, ops.Update, function, buffer, operand)
+def resize(ctx: Context, buffer: Value, length: Value) -> None:
+    (succeeded,) = results_of(ctx, ops.Update, "resize", buffer, length)
     unless(ctx, succeeded, lambda: _refused(ctx, Virtual(_error_of, (Const(_try_resizing), Object(buffer)))))
 
 

@@ -130,18 +130,29 @@ def length_(ctx: Context, text: Abstract, /) -> Abstract:
     return python_number(length(ctx, text))
 
 
+def span_of(ctx: Context, index: Virtual, size: Value) -> tuple[Value, Value] | None:
+    """The start and stop of a slice with a step of 1."""
+    if index.items[2] not in (NONE, Const(1)):
+        return None
+    start, _, count = slice_range(ctx, index, size)
+    return (start := ctx.b.minimum(start, size)), ctx.b.add(start, count)
+
+
+def slice_of(ctx: Context, whole: Abstract, index: Virtual, size: Value) -> Abstract:
+    """For a text or a buffer."""
+    if class_of(whole) in (str, bytes, bytearray) and (span := span_of(ctx, index, size)):
+        return direct.like(whole, builtin(ctx, "substring", box(ctx, whole), *span))
+    return direct.like(whole, direct.call(ctx, operator.getitem, whole, index))
+
+
 @rule(str.__getitem__, bytes.__getitem__)
 def get_item(ctx: Context, text: Abstract, index: Abstract, /) -> Abstract:
     texts.work_on(ctx, text)
-    b, cls, size = ctx.b, class_of(text), integer(ctx, length_(ctx, text))
+    cls, size = class_of(text), integer(ctx, length_(ctx, text))
     if made_by(index, slice):
         if index.items == (NONE, NONE, Const(-1)):
             return direct.like(text, builtin(ctx, "reverse", box(ctx, text)))
-        if index.items[2] not in (NONE, Const(1)):
-            return direct.like(text, direct.call(ctx, operator.getitem, text, index))
-        start, _, count = slice_range(ctx, index, size)
-        start = b.minimum(start, size)
-        return direct.like(text, builtin(ctx, "substring", box(ctx, text), start, b.add(start, count)))
+        return slice_of(ctx, text, index, size)
     if (number := as_scalar(index)) and not number.type.is_integer and class_of(index) is not bool:
         direct.fail_as(ctx, operator.getitem, text, index)
     place = checked_index(ctx, integer(ctx, index), size, f"{'string ' * (cls is str)}index out of range")
@@ -278,6 +289,8 @@ def operate(ctx: Context, operation: Const, in_place: Const, a: Abstract, b: Abs
         a, b = (python_number(integer(ctx, x)) if (n := as_scalar(x)) and n.type.is_integer else x for x in (a, b))
     if not all(is_text_or_buffer(x) or class_of(x) in _NEVER_EQUAL for x in (a, b)):  # it may have its own operator
         raise Unsupported(Reason.OPERATOR(SYMBOLS[name], a, b))
+    if in_place.value and left is bytearray and right in (bytes, bytearray) and name == "add":
+        return ctx.call(Const(bytearray.__iadd__), a, b)
     if in_place.value and isinstance(a, Buffer) and a.cls is not bytes and name in ("add", "mul"):
         direct.change(ctx, getattr(operator, f"i{name}"), a, b)
         return a
