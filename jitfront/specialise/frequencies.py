@@ -16,7 +16,7 @@ from typing import Any
 from jitfront.ir import ops
 from jitfront.ir.analysis.control_flow import ControlFlow
 from jitfront.ir.graph import Constant, Graph, Op, Region, Value
-from jitfront.ir.types import Type
+from jitfront.ir.types import ListType, Type
 from jitfront.specialise.context import Context
 from jitfront.specialise.state import Activation, Position
 
@@ -33,6 +33,8 @@ _ARITHMETIC: dict[str, Callable[[float, float], float]] = {
 }
 _SEARCH_STEPS = 10.0  # of a `while` loop in the library, such as those of `heapq` and `bisect`
 _UNSEEN = 1 / 64  # the chance of a block that the profile has not seen run
+_PROBES = ("store", "search")  # as in `native_tables.py`
+_NEW_KEYS = 0.1  # the share of stores into a table that add a key, if each follows a search
 _DEEPEST = 8  # operations that are looked through for a likely value
 
 Jumps = defaultdict[Region | None, float]
@@ -60,6 +62,7 @@ class Frequencies:
         self._callees: dict[Graph, float] = {}
         self._lists: dict[Type, float] = defaultdict(float)
         self._rows: dict[Type, float] = defaultdict(float)
+        self._probes: dict[tuple[str, Type], float] = defaultdict(float)
         self._position = self._ledger[0][0]
         self._function(body, 1.0)
         # A callee is defined before its callers are, so going backwards finds all the calls before each body.
@@ -78,7 +81,10 @@ class Frequencies:
 
     def rows(self, native_list: Value) -> float:
         """Its likely length. Lists are told apart only by the types of their fields."""
-        return self._rows[native_list.type] / (self._lists[native_list.type] or 1)
+        type = native_list.type
+        stores, searches = (self._probes[probe, type] for probe in _PROBES)
+        added = max(stores - searches, stores * _NEW_KEYS)
+        return (self._rows[type] + added) / (self._lists[type] or 1)
 
     def likely(self, value: Value, otherwise: float = UNKNOWN_COUNT, depth: int = _DEEPEST) -> float:
         """What a count or a size may come to. This call's own value is not used, as no guard holds it."""
@@ -121,6 +127,8 @@ class Frequencies:
                 inner[op.target] = times
             elif isinstance(op, ops.Call):
                 self._callees[op.function] = self._callees.get(op.function, 0.0) + times
+                if (probe := probe_of(op)) and isinstance(op.arguments[0].type, ListType):
+                    self._probes[probe, op.arguments[0].type] += times
             elif isinstance(op, ops.ListNew):
                 self._lists[op.result.type] += times
             elif isinstance(op, (ops.ListAppend, ops.ListInsert)):
@@ -171,6 +179,12 @@ class Frequencies:
                 times = seen * self._scales.setdefault(activation, times / seen) if seen else times * _UNSEEN
             self._of_visit[number] = times
         return times
+
+
+def probe_of(op: Op) -> str | None:
+    """Which it is, if it calls one of the library's subroutines that look for a key."""
+    name = op.function.name.lstrip("_") if isinstance(op, ops.Call) and op.atomic else None
+    return name if name in _PROBES else None
 
 
 def runs_python_function(op: Op) -> bool:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from contextlib import nullcontext
 
+from jitfront.specialise.values import made_by
+from jitfront.specialise import real_tables
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.frontend.cfg import Instruction, Operand
@@ -98,6 +100,10 @@ class Stepper:
         if self.ctx.must_revalidate:
             self.ctx.must_revalidate = False
             self._after_python(node, step, target, value)
+        elif made_by(value, real_tables.popped) and target in self.live[node][step]:
+            self.assign(node, step, target, value)
+            self.move_to(node, step)
+            self.assign(node, step, target, real_tables.expect_popped(self.ctx, value))
         else:
             self.assign(node, step, target, value)
 

@@ -10,6 +10,7 @@ import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+from jitfront.specialise.examples import has_finaliser
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir import hash_tables as layout
 from jitfront.ir import ops
@@ -109,7 +110,7 @@ def note_key(ctx: Context, table: External, key: Abstract) -> None:
     externals.note_written(ctx, _key_holder(ctx, table), ANY_KEY, key)
 
 
-def _expect_key(ctx: Context, table: External, found: Value) -> Abstract:
+def expect_key(ctx: Context, table: External, found: Value) -> Abstract:
     """The object `found`, which is one of its keys."""
     others = ctx.decisions.groups.of(table.example).examples[:SAMPLE] if table.source is None else ()
     examples = itertools.islice(itertools.chain(table.example, *others), SAMPLE)
@@ -161,18 +162,35 @@ def held_at(ctx: Context, table: External, part: ops.ReadKind, place: Value) -> 
     return ctx.b.emit(read, OBJECT).result
 
 
+def _memo(ctx: Context, table: External, *question: Hashable) -> Hashable:
+    """For an answer that holds until the next side effect. A change to an object that was just made may be none."""
+    is_lasting = ctx.state.snapshot is not None and not table.value.made_by(ops.Box)
+    return (table.value, ctx.state.snapshot, *question) if is_lasting else object()
+
+
+def _look_up(ctx: Context, table: External, key: Abstract) -> Value:
+    """A dict's object for the key, or `MISSING`. Its place is not kept, as another thread may move it meanwhile."""
+    if (found := ctx.b.recall(memo := _memo(ctx, table, "value", anonymous(key)))) is not None:
+        return found
+    if (place := _place(ctx, table, key)) is None:
+        return ctx.b.fetch("item", table.value, _boxed(ctx, key).value)
+    return ctx.b.remember(memo, held_at(ctx, table, "value", place))
+
+
 def key_at(ctx: Context, table: External, place: Value) -> Abstract:
-    return _expect_key(ctx, table, held_at(ctx, table, "key", place))
+    key = expect_key(ctx, table, held_at(ctx, table, "key", place))
+    if class_of(table) not in SETS and all(class_of(part) in (int, str, tuple) for part in parts(key)):
+        ctx.b.remember(_memo(ctx, table, "value", anonymous(key)), held_at(ctx, table, "value", place))
+    return key
 
 
 def value_at(ctx: Context, table: External, place: Value) -> Abstract:
-    return _value(ctx, table, ANY_KEY, place)
+    return _value(ctx, table, ANY_KEY, held_at(ctx, table, "value", place))
 
 
 def seek(ctx: Context, table: External, start: Value) -> Value:
     """The place of the next key, or `ABSENT`."""
-    memo, snapshot = ("next key", table.value, start, ctx.state.snapshot), ctx.state.snapshot
-    if snapshot is None or (place := ctx.b.recall(memo)) is None:
+    if (place := ctx.b.recall(memo := _memo(ctx, table, "next key", start))) is None:
         place = ctx.b.remember(memo, ctx.b.emit(ops.Seek(table.value, start, class_of(table) in SETS), I64).result)
     return place
 
@@ -198,17 +216,14 @@ def entry(ctx: Context, table: External, key: Abstract, missing: Callable[[], Ab
     subject = _subject(ctx, table, key)
     if subject is not ANY_KEY and _keeps_presence(ctx, table, subject):
         return present(ctx, externals.read(ctx, "item", table, subject), ABSENT, missing)
-    if (place := _place(ctx, table, key)) is not None:
-        return either(ctx, ctx.b.less(place, 0), missing, lambda: _value(ctx, table, subject, place))
-    found = ctx.b.fetch("item", table.value, _boxed(ctx, key).value)
+    found = _look_up(ctx, table, key)
     if subject is not ANY_KEY and _surely_has(ctx, table, subject):
         return _value(ctx, table, subject, found)
     return either(ctx, ctx.b.is_same(found, MISSING), missing, lambda: _value(ctx, table, subject, found))
 
 
-def _value(ctx: Context, table: External, subject: Hashable, where: Value) -> Abstract:
-    """At a key that is there. `where` is the object, or its place."""
-    found = where if where.type is OBJECT else held_at(ctx, table, "value", where)
+def _value(ctx: Context, table: External, subject: Hashable, found: Value) -> Abstract:
+    """The object `found` at a key that is there."""
     if subject is ANY_KEY:
         return externals.read_any(ctx, found, table, subject, sample(table.example))
     keep_entries_apart(ctx, (id(table.example),), externals.written_templates(ctx, table, ANY_KEY))
@@ -258,12 +273,12 @@ def has_entry(ctx: Context, table: External, key: Abstract) -> Value:
             externals.watch_length(ctx, table)
         _guard_presence(ctx, table, subject)
         return as_value(subject in table.example)
+    if not is_set:
+        return ctx.b.invert(ctx.b.is_same(_look_up(ctx, table, key), MISSING))
     if (place := _place(ctx, table, key)) is not None:
         return ctx.b.at_least(place, 0)
-    if is_set:
-        found = box(ctx, Virtual(operator.contains, (table, _boxed(ctx, key))))
-        return ctx.b.emit(ops.Unbox(found, python=True, writeable=True), BOOL).result
-    return ctx.b.invert(ctx.b.is_same(ctx.b.fetch("item", table.value, _boxed(ctx, key).value), MISSING))
+    found = box(ctx, Virtual(operator.contains, (table, _boxed(ctx, key))))
+    return ctx.b.emit(ops.Unbox(found, python=True, writeable=True), BOOL).result
 
 
 def has_known_keys(ctx: Context, table: External) -> bool:
@@ -310,24 +325,23 @@ def set_entry(ctx: Context, table: External, key: Abstract, value: Abstract) -> 
 
 def pop_entry(ctx: Context, table: External, key: Abstract, missing: Callable[[], Abstract]) -> Abstract:
     subject, place = _subject(ctx, table, key), _place(ctx, table, key)
+    found = _look_up(ctx, table, key) if place is None else held_at(ctx, table, "value", place)
 
     def take() -> Abstract:
         hazards.note_key_change(ctx, table, hazards.REMOVED)
-        value = entry(ctx, table, key, missing) if place is None else _value(ctx, table, subject, place)
+        value = _value(ctx, table, subject, found)
         change = None if place is None else lambda: ops.Delete(table.value, place)
         externals.write(ctx, operator.delitem, (table, key), subject, KEY_REMOVED, change=change)
         return value
 
-    return either(
-        ctx, ctx.b.invert(has_entry(ctx, table, key)) if place is None else ctx.b.less(place, 0), missing, take
-    )
+    return either(ctx, ctx.b.is_same(found, MISSING), missing, take)
 
 
 def pop_last(ctx: Context, table: External) -> tuple[Abstract, Abstract]:
     """`popitem`, for a dict that is not empty. The entry is read first, since that may take a side exit."""
     last = box(ctx, Virtual(next, (Virtual(reversed, (Virtual(dict.items, (table,)),)),)))
     key, value = (ctx.b.fetch("index", last, as_value(k)) for k in range(2))
-    pair = _expect_key(ctx, table, key), _value(ctx, table, ANY_KEY, value)
+    pair = expect_key(ctx, table, key), _value(ctx, table, ANY_KEY, value)
     hazards.note_key_change(ctx, table, hazards.REMOVED)
     externals.write(ctx, dict.popitem, (table,), ANY_KEY, KEY_REMOVED)
     return pair
@@ -340,3 +354,23 @@ def change_member(ctx: Context, method: Callable[..., None], members: External, 
         note_key(ctx, members, key)
     pycall(ctx, Virtual(method, (members, _boxed(ctx, key))))
     ctx.side_effect(members.value)
+
+
+def popped(_members: Any, member: Any) -> Any:
+    """The maker for what `set.pop` has given. Its type is tested at the next instruction, where Python can take over."""
+    return member
+
+
+def pop_member(ctx: Context, members: External) -> Abstract:
+    """Of a set that is not empty."""
+    if not ctx.position.activation.resumable or any(map(has_finaliser, itertools.islice(members.example, SAMPLE))):
+        raise Unsupported(Reason.SEEN_BY_PYTHON("a set"))
+    found = pycall(ctx, Virtual(set.pop, (members,)))
+    ctx.side_effect()
+    return Virtual(popped, (members, Object(found)))
+
+
+def expect_popped(ctx: Context, value: Virtual) -> Abstract:
+    members, found = value.items
+    assert isinstance(members, External) and isinstance(found, Object)
+    return expect_key(ctx, members, found.value)

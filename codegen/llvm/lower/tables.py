@@ -51,7 +51,7 @@ def _seek(op: ops.Seek, context: LoweringContext) -> Val:
 def _insert(op: ops.Insert, context: LoweringContext) -> None:
     context.hold_gil()
     entry = *stored(context, op.key), *stored(context, op.value)
-    context.checked(context.run("i64", tables.insert, *context.registers([op.holder, op.code]), *entry))
+    context.checked(context.run_inline("i64", tables.insert, *context.registers([op.holder, op.code]), *entry))
 
 
 @lowers(ops.Delete)

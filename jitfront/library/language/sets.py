@@ -79,10 +79,10 @@ def remove(target: Any, key: Any, /) -> None:
 @rule(set.pop)
 def pop(ctx: Context, target: Abstract, /) -> Abstract:
     _require_set(target, set)
-    if not is_native_table(target):
-        raise Unsupported(Reason.SEEN_BY_PYTHON("a set"))
     check(ctx, ctx.b.greater(tables.size(ctx, target), 0), KeyError, "pop from an empty set")
     hazards.note_key_change(ctx, target, REMOVED)
+    if isinstance(target, External):
+        return real_tables.pop_member(ctx, target)
     return ctx.call(Const(hash_tables.pop_member), target)
 
 
