@@ -123,7 +123,7 @@ def _held(table: int, place: int, part: int) -> int:
 
 @optimised
 def read_entry(table: int, place: int, default: int, part: int) -> int:
-    return _held(table, place, part) or default
+    return (place >= 0 and _held(table, place, part)) or default
 
 
 @optimised

@@ -147,7 +147,10 @@ class Frequencies:
     def _loop(self, loop: ops.AnyLoop, times: float) -> Jumps:
         inside, scales = list(loop.body.walk()), self._scales
         is_users = any(op in self._before for op in inside)
-        guess = self.longest if is_users else UNKNOWN_COUNT if isinstance(loop, ops.For) else _SEARCH_STEPS
+        is_over_data = isinstance(loop, ops.For) or any(
+            isinstance(op, (ops.Seek, ops.Find)) or probe_of(op) for op in inside
+        )
+        guess = self.longest if is_users else UNKNOWN_COUNT if is_over_data else _SEARCH_STEPS
         count = self.likely(loop.count, guess) if isinstance(loop, ops.For) else guess
         if not any(op.target is loop.body for op in inside):  # as in `for first in items: break`
             count = min(count, 1.0)

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from contextlib import nullcontext
 
-from jitfront.specialise.values import made_by
-from jitfront.specialise import real_tables
 from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.frontend.cfg import Instruction, Operand
@@ -21,6 +19,7 @@ from jitfront.specialise import (
     keep_alive,
     narrowing,
     predecoding,
+    real_tables,
     unwinding,
     watching,
 )
@@ -40,6 +39,7 @@ from jitfront.specialise.values import (
     External,
     Object,
     Virtual,
+    made_by,
     tuple_items,
 )
 

@@ -30,7 +30,7 @@ from jitfront.ir.types import OBJECT, ArrayType, ListType
 from jitfront.ir.words import from_words
 from jitfront.records import NamedTuple
 from jitfront.specialise.context import Context
-from jitfront.specialise.frequencies import Frequencies, callee_of, runs_python_function
+from jitfront.specialise.frequencies import Frequencies, callee_of, probe_of, runs_python_function
 from jitfront.specialise.packages import is_sparse, is_standard
 from jitfront.specialise.state import Position
 from jitfront.specialise.values import (
@@ -78,6 +78,8 @@ def estimate(ctx: Context, body: Region) -> Estimate:
     native, uses_objects = _NATIVE_ENTRY, False
     on_objects = sum(_on_objects(op, frequencies) for op in ctx.entry.region.ops)
     for op, times in frequencies.of_op.items():
+        python += times * _PROBE * (isinstance(op, (ops.Find, ops.Insert)) or probe_of(op) is not None)
+        python += times * _NEXT_KEY * isinstance(op, ops.Seek)
         if isinstance(op, ops.Kernel):
             elements, work = _kernel(op, frequencies)
             python += times * elements * (work + _TEMPORARY_ELEMENT)
@@ -89,7 +91,7 @@ def estimate(ctx: Context, body: Region) -> Estimate:
                 native += times * _interpreted(frequencies.instruction_of[op])
         else:
             python += times * _COPY_OF_ITEMS * isinstance(op, (ops.ListExtend, ops.ListReplace))
-            native += times * _NATIVE.get(type(op), _SCALAR * scalar_cost(op))
+            native += times * (_NATIVE_PROBE if probe_of(op) else _NATIVE.get(type(op), _SCALAR * scalar_cost(op)))
     return Estimate(python, native + on_objects, on_objects if uses_objects else 0.0)
 
 
@@ -99,6 +101,8 @@ _FRAME = 35.0  # a call of a Python function
 _INSTRUCTION = 1.2  # a load, a store or a jump
 _NEXT, _NEXT_OF_ARRAY = 10.0, 50.0
 _ITEM_IN_C = 2.5  # where a builtin loops, as in `sum(items)` or `items[:]`
+_PROBE = 16.0  # hashing a key and finding it, whether an instruction or a builtin's loop does so
+_NEXT_KEY = 4.0  # the extra for going over a table, and not a list
 _COPY_OF_ITEMS = 40.0  # a short slice, which counts a reference to each item
 _TEMPORARY_ELEMENT = 0.3  # NumPy's extra for each element, since it fuses nothing
 _OPERATOR, _BUILTIN, _INSTANCE = 8.0, 25.0, 110.0
@@ -164,6 +168,7 @@ def _called(function: Any, arguments: list[Abstract]) -> float:
 _NATIVE_ENTRY = 20.0
 _SCALAR, _VECTOR_LANE = 0.15, 0.1  # for each addition that an operation is worth
 _ALLOCATION = 20.0
+_NATIVE_PROBE = 8.0
 _SMALL_SIZE = 16.0  # a guess at an axis whose size is not known, low so that it promises little
 _NATIVE: dict[type[Op], float] = {ops.Alloc: _ALLOCATION, ops.ListNew: 8.0, ops.Call: 15.0, ops.Gufunc: 100.0}
 
@@ -187,6 +192,10 @@ _TESTS: dict[type[Op], float] = {
     ops.Splice: 10.0,
     ops.Swap: 1.0,
     ops.HasOwn: 2.0,
+    ops.Find: 5.0,
+    ops.Seek: 0.5,
+    ops.Insert: 16.0,
+    ops.Delete: 35.0,
     ops.Length: 0.3,
     ops.ListAppend: 1.5,  # CPython copies or repeats a list in as little
     ops.Equals: 8.0,

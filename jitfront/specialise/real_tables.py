@@ -10,7 +10,6 @@ import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from jitfront.specialise.examples import has_finaliser
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir import hash_tables as layout
 from jitfront.ir import ops
@@ -24,7 +23,7 @@ from jitfront.specialise.containers import present
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either
 from jitfront.specialise.entry_guards import observe
-from jitfront.specialise.examples import template_of
+from jitfront.specialise.examples import has_finaliser, template_of
 from jitfront.specialise.externals import ABSENT, ANY_KEY, LENGTH
 from jitfront.specialise.guards import EntryGuard, Expects
 from jitfront.specialise.keys import check_key, has_native_hash, is_value, require_key
@@ -357,7 +356,7 @@ def change_member(ctx: Context, method: Callable[..., None], members: External, 
 
 
 def popped(_members: Any, member: Any) -> Any:
-    """The maker for what `set.pop` has given. Its type is tested at the next instruction, where Python can take over."""
+    """The maker for what `set.pop` gave. Its type is tested at the next instruction, where Python can take over."""
     return member
 
 

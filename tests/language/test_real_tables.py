@@ -174,4 +174,6 @@ def of_keys(table, members, n):
 
 def test_operators_on_keys():
     calls = [(40, 30, 9), (30, 90, 50), (70, 0, 0)]
-    same_text(of_keys, *((dict.fromkeys(range(0, 8 * a, 8)), {*range(0, 8 * b, 8)}, n) for a, b, n in calls), modes=["PIJit"])
+    same_text(
+        of_keys, *((dict.fromkeys(range(0, 8 * a, 8)), {*range(0, 8 * b, 8)}, n) for a, b, n in calls), modes=["PIJit"]
+    )

@@ -142,6 +142,10 @@ def _binary(ctx: Context, name: str, ufunc: np.ufunc, in_place: bool, a: Abstrac
             return binary(ctx, name, a, b)
     if x and y and x.python and (y.python or _gives_python_number(name, class_of(x), class_of(y))):
         return numbers.binary(ctx, function_named(ufunc.__name__), x, Scalar(y.value, True))
+    if made_by(a, dict.keys) or (made_by(b, dict.keys) and class_of(a) in SETS and not in_place):
+        from jitfront.library.language import key_views
+
+        return key_views.operate(ctx, name, a, b)
     if (cls := class_of(a)) in (deque, *TABLES):
         if name in ("eq", "ne") and class_of(b) in (list, tuple, *_ATOMS, *(SETS if cls in DICTS else DICTS)):
             return Const(name == "ne")
