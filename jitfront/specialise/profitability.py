@@ -183,7 +183,7 @@ def _kernel(kernel: ops.Kernel, frequencies: Frequencies) -> tuple[float, float]
 
 # Work on Python's objects
 
-_READS = {"index": 8.0, "item": 22.0, "global": 22.0, "class": 14.0, "attribute": 24.0}
+_READS = {"index": 8.0, "key": 4.0, "value": 4.0, "item": 22.0, "global": 22.0, "class": 14.0, "attribute": 24.0}
 _IN_PLACE = 1.0  # a read in a loop, whose place is known or cached
 _TESTS: dict[type[Op], float] = {
     ops.Write: 2.0,

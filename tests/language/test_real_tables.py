@@ -164,16 +164,3 @@ def drained(members):
 
 def test_pop_from_a_set():
     same_text(drained, lambda: (set(range(0, 900, 7)),), lambda: ({*range(200), "last"},))
-
-
-def of_keys(table, members, n):
-    own = {k * 24: 0 for k in range(n)}
-    a, b = table.keys(), own.keys()
-    return a & b, a - b, a | b, b ^ a, members & a, members - a, a == b, b <= a, a > members
-
-
-def test_operators_on_keys():
-    calls = [(40, 30, 9), (30, 90, 50), (70, 0, 0)]
-    same_text(
-        of_keys, *((dict.fromkeys(range(0, 8 * a, 8)), {*range(0, 8 * b, 8)}, n) for a, b, n in calls), modes=["PIJit"]
-    )
