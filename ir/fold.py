@@ -131,7 +131,10 @@ def peek(kind: ReadKind, holder: Any, key: Any, default: Any) -> Any:
             except (AttributeError, ValueError):  # an empty cell raises ValueError
                 return default
         case "class":
-            return next((vars(cls)[key] for cls in holder.__mro__ if key in vars(cls)), default)
+            for cls in holder.__mro__:
+                if key in (members := vars(cls)):
+                    return members[key]
+            return default
         case "item":
             return dict.get(holder, key, default) if issubclass(type(holder), dict) else default
     base: Any = next((cls for cls in (list, tuple) if issubclass(type(holder), cls)), None)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Hashable, Iterable
 
+from jitfront.frontend.cfg import Immediate
 from jitfront.ir.graph import next_serial
 from jitfront.specialise.context import Context
 from jitfront.specialise.state import EVERYTHING
@@ -26,6 +27,23 @@ def any_changed(ctx: Context, *subjects: Hashable) -> bool:
 def expect_no_store(ctx: Context, subject: Hashable) -> None:
     """The code here tests that a slot holds what it did at the entry, which fails once it has been stored to."""
     ctx.accesses.unchanged[NewTypes, subject] = next_serial()
+
+
+def is_about_to_change(ctx: Context, name: Hashable) -> bool:
+    """Whether the function here, which a loop repeats, is known to assign an attribute of this name.
+
+    Taking that from the entry would only have the loop specialised again.
+    """
+    position, profile = ctx.position, ctx.history.profile
+    if position.activation.library or ctx.transforms or ctx.policy.standalone or ctx.decisions.run_body:
+        return False
+    if not any(label.repeats for at in position.chain() for label in at.activation.open_loops.values()):
+        return False
+    sure = (
+        block for block in position.activation.cfg.blocks if block is position.basic_block or profile.has_run(block)
+    )
+    names = (x.operands[2] for block in sure for x in block.instructions if x.calls(setattr))
+    return any(isinstance(x, Immediate) and x.value == name for x in names)
 
 
 def made_since(ctx: Context, serial: int) -> Assumptions:

@@ -295,7 +295,7 @@ def loop_tries(
         return loop_head.guess() if second is start else join(ctx, loop_head.guess(), _as_tree(ctx, second, names))
 
     template = guess = guessed()
-    effects = start
+    effects, assumed = start, dict(ctx.accesses.unchanged)
     for _ in range(_MAX_LOOP_TRIES):
         mark = ctx.mark()
         operands = phi_operands(ctx, template, initial)
@@ -336,6 +336,7 @@ def loop_tries(
         template, effects = wider, later
         loop_head.remember(template)
         ctx.rewind(mark, keeps_outlines=keeps_entry)
+        ctx.accesses.unchanged = dict(assumed)  # or what this try has assumed would fail the loops around it too
     else:
         raise Unsupported(Reason.CHANGING_TYPES("a loop"))
     growing_lists.check_growth(ctx, growing)

@@ -30,7 +30,7 @@ from jitfront.mutability import has_dynamic_length
 from jitfront.signature import Entry, Nesting
 from jitfront.specialise import in_place, provisional
 from jitfront.specialise.aborts import NeedsProfile, Restart, Unsupported
-from jitfront.specialise.assumptions import any_changed, expect_no_store
+from jitfront.specialise.assumptions import any_changed, expect_no_store, is_about_to_change
 from jitfront.specialise.builders import ObjectBuilder
 from jitfront.specialise.context import FINALISERS, Context, Watched
 from jitfront.specialise.control import unless
@@ -116,8 +116,11 @@ def read(ctx: Context, kind: ops.ReadKind, holder: External, key: Any, source: S
         example = _frozen(ctx, holder, (kind, key), example)
         return _at_entry(ctx, kind, holder, key, example, source, frozen=True)[1]
     _note_finalisers(ctx, [example])
-    immutable = key in ("__closure__", "__globals__") and kind == "attribute"
-    is_steady = immutable or not (may_have_changed(ctx, holder, subject) or _is_link(ctx, kind, holder, key))
+    is_steady = (key in ("__closure__", "__globals__") and kind == "attribute") or not (
+        _is_counter(ctx, kind, holder, key, example)
+        or may_have_changed(ctx, holder, subject)
+        or _is_link(ctx, kind, holder, key)
+    )
     if _is_at_entry(holder, kind) and is_steady:
         return _watched(ctx, kind, holder, key, example, source)[1]
     found = in_place.fetch(ctx, kind, holder, _key_operand(kind, key))
@@ -141,6 +144,7 @@ def read_again(
     example, stored = peek(kind, holder.example, key, MISSING), written_templates(ctx, holder, subject)
     profiled = _profiled(ctx, kind, key)
     may_be_same = _is_at_entry(holder, kind) and not (stored or ctx.history.results.get(site))
+    may_be_same = may_be_same and not _is_counter(ctx, kind, holder, key, example)
     may_be_same = may_be_same and key not in ctx.accesses.foreseen and not _is_link(ctx, kind, holder, key)
     if may_be_same and not (is_there and example is MISSING) and _seems_in_place(ctx, example, profiled):
         expect_no_store(ctx, subject)
@@ -177,6 +181,11 @@ def read_again(
     if type(value) is Object and not is_there:
         exit_unless(ctx, ctx.b.invert(ctx.b.is_same(found, MISSING)), Reason.ERROR)
     return value
+
+
+def _is_counter(ctx: Context, kind: ops.ReadKind, holder: External, key: Any, example: Any) -> bool:
+    is_number = kind == "attribute" and holder.source is not None and type(example) in (int, float)
+    return is_number and is_about_to_change(ctx, key)
 
 
 def _is_link(ctx: Context, kind: ops.ReadKind, holder: External, key: Any) -> bool:

@@ -171,7 +171,12 @@ def _insides(example: Any) -> Iterator[tuple[Hashable, Iterable[Any]]]:
         yield KEYS, sample(example)
     else:
         values = ((name, peek("attribute", example, name, MISSING)) for name in field_names(type(example)))
-        yield from ((name, [value]) for name, value in values if value is not MISSING)
+        yield from ((name, [x]) for name, x in values if x is not MISSING and not _is_constant_of(example, name, x))
+
+
+def _is_constant_of(example: Any, name: str, value: Any) -> bool:
+    """An instance that the class holds, such as `Vector.ZERO`, does not make its instances linked."""
+    return type(value) in type(example).__mro__ and value is peek("class", type(example), name, MISSING)
 
 
 def field_names(cls: type) -> list[str]:

@@ -6,6 +6,7 @@ it stays a loop, which reads its items when it runs. If the body turns out to ne
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import partial
@@ -16,7 +17,7 @@ from jitfront.frontend.cfg import Next
 from jitfront.ir.builder import as_value, known
 from jitfront.ir.graph import Location, Value
 from jitfront.specialise import containers, generators, iterators, rolling, values, watching
-from jitfront.specialise.aborts import Diverged, GiveUp, Unsupported
+from jitfront.specialise.aborts import Diverged, GiveUp, NeedsProfile, Unsupported
 from jitfront.specialise.code_size import MAX_COPIED, CodeSize
 from jitfront.specialise.control import Merge, jump, loop_tries, unless
 from jitfront.specialise.decisions import Iteration
@@ -82,8 +83,8 @@ class ForLoop:
             is_short = count is not None and count <= MAX_UNROLLED and iterators.has_fixed_length(at)
             with overriding(ctx, short_loop=self.site if is_short else ctx.short_loop):
                 self._rolled(at, remaining)
-        elif place := self._place_to_roll(at, count):
-            self._unrolled_if_small(at, count, place)
+        elif place := self._place_to_roll(at, count, is_eager := count > 0 and self._goes_over_value_objects(at)):
+            self._unrolled_if_small(at, count, place, is_eager)
         else:
             self._unrolled()
 
@@ -105,9 +106,9 @@ class ForLoop:
             return False
         return all(rolling.holds_containers(self.ctx, sequence) for sequence in iterators.sequences(at))
 
-    def _place_to_roll(self, at: Virtual, count: int) -> Hashable | None:
+    def _place_to_roll(self, at: Virtual, count: int, is_eager: bool) -> Hashable | None:
         """What stands for the loop in all iterations of those around it. None unless it may work rolled."""
-        if count <= (_FEW_ITEMS if rolling.goes_over_table(at) else _ALWAYS_UNROLLED):
+        if not is_eager and count <= (_FEW_ITEMS if rolling.goes_over_table(at) else _ALWAYS_UNROLLED):
             return None  # a small dict is a record, whose entries the program names one by one
         ctx, sequences = self.ctx, iterators.sequences(at)
         if self.stepper.activation.library and not all(map(rolling.is_external, sequences)):
@@ -117,7 +118,8 @@ class ForLoop:
         place = tuple((id(position.code), position.block, position.step) for position in ctx.position.chain())
         return None if self._is_in_recursion() or place in ctx.decisions.needed_in_full else place
 
-    def _unrolled_if_small(self, at: Virtual, count: int, place: Hashable) -> None:
+    def _unrolled_if_small(self, at: Virtual, count: int, place: Hashable, is_eager: bool) -> None:
+        """One that `is_eager` is rolled without a trial."""
         ctx, decisions = self.ctx, self.ctx.decisions
         mark, position, size = ctx.mark(), ctx.position, CodeSize(ctx)
 
@@ -125,6 +127,8 @@ class ForLoop:
             return frozenset(Location(x.file, x.line) for x in ctx.fallbacks[mark.fallbacks :])
 
         def is_too_large(done: int) -> bool:
+            if is_eager and not done:
+                return decisions.leave_to_run_time(place, Iteration(math.inf, frozenset()))
             known = Iteration(size.so_far() / done, fallbacks()) if done else decisions.too_large.get(place)
             if known is None or known.size * (count - 1) <= MAX_COPIED or place in decisions.needed_in_full:
                 return False
@@ -152,6 +156,15 @@ class ForLoop:
             decisions.take_back(place)
         if not goes_on:
             raise Diverged
+
+    def _goes_over_value_objects(self, at: Virtual) -> bool:
+        ctx = self.ctx
+        if self.stepper.activation.library or not has_python(ctx) or ctx.decisions.run_body:
+            return False
+        classes = [rolling.classes_of_value_objects(ctx, sequence) for sequence in iterators.sequences(at)]
+        if ctx.policy.may_observe and any(len(x) > 1 for x in classes):
+            raise NeedsProfile  # only running shows what the fields of each class hold, and which paths it takes
+        return bool(classes) and all(classes)
 
     def _rolled(self, at: Virtual, remaining: Value) -> None:
         ctx, self._count = self.ctx, remaining

@@ -11,6 +11,7 @@ from typing import Any
 
 from jitfront.helpers import INLINED_MODULES
 
+_STANDARD_FOLDER = os.path.dirname(os.__file__)
 _DEEPEST_SEARCH = 3  # calls
 _SPARSE = {f"{layout}_{kind}" for layout in ("csr", "csc", "coo") for kind in ("array", "matrix")}
 
@@ -20,8 +21,10 @@ def is_standard(module: str | None) -> bool:
     package = (module or "").partition(".")[0]
     if package in ("numpy", "scipy", "pandas", "xarray", "dask", "jitfront"):
         return module not in INLINED_MODULES
+    if package not in sys.stdlib_module_names:
+        return False
     file = getattr(sys.modules.get(package), "__file__", None)
-    return package in sys.stdlib_module_names and (file is None or file.startswith(os.path.dirname(os.__file__)))
+    return file is None or file.startswith(_STANDARD_FOLDER)
 
 
 def is_sparse(cls: object) -> bool:

@@ -41,6 +41,7 @@ from jitfront.specialise.values import (
     tuple_items,
 )
 
+_PLAIN = (int, float, bool, complex, str, type(None))
 _CURSORS = (forwards, backwards, zip, map, enumerate)
 
 
@@ -55,6 +56,35 @@ def is_external(sequence: Abstract) -> bool:
 def holds_containers(ctx: Context, sequence: Abstract) -> bool:
     is_list = isinstance(sequence, External) and sequence.source is not None and class_of(sequence) in (list, tuple)
     return is_list and any(type(x) in (list, tuple, dict) for x in _examples(ctx, example_of(sequence)))
+
+
+def classes_of_value_objects(ctx: Context, sequence: Abstract) -> set[type]:
+    """Empty unless it is Python's list of instances, or of tuples with some, that hold nothing but numbers and text.
+
+    Knowing those one by one would fuse nothing, and a variable that gets one would be a choice of them all.
+    """
+    if not isinstance(sequence, External) or class_of(sequence) not in (list, tuple):
+        return set()
+    if any(isinstance(x, Array) for x in ctx.reachable([*ctx.state.registers.values()])):
+        return set()  # they may be the steps of a computation on that
+    items = [x for item in _examples(ctx, sequence.example) for x in (item if type(item) is tuple else [item])]
+    classes = {type(x) for x in items if is_instance(x)}
+    return classes if classes and all(_is_plain_data(ctx, x) for x in items) else set()
+
+
+def _is_plain_data(ctx: Context, example: Any, depth: int = 3) -> bool:
+    if type(example) in _PLAIN:
+        return True
+    if type(example) in (list, tuple):
+        return not depth or all(_is_plain_data(ctx, x, depth - 1) for x in _examples(ctx, example))
+    return is_instance(example) and (not depth or all(_is_plain_data(ctx, x, depth - 1) for x in _fields(ctx, example)))
+
+
+def _fields(ctx: Context, instance: Any) -> list[Any]:
+    held = {name: peek("attribute", instance, name, None) for name in field_names(type(instance))}
+    for name, value in held.items():
+        ctx.entry.provenance.see_read(instance, "attribute", name, value)
+    return [x for x in held.values() if x is not None]
 
 
 def has_like_items(ctx: Context, sequence: Abstract) -> bool:
@@ -88,11 +118,8 @@ def _form_of_example(ctx: Context, example: Any, depth: int = 2) -> Hashable:
     if (cls := type(example)) in (np.ndarray, FunctionType):
         return array_type(example) if cls is np.ndarray else example.__code__
     held = example
-    if depth and is_instance(example) and (names := field_names(cls)):
-        held = {name: peek("attribute", example, name, None) for name in names}
-        for name, value in held.items():
-            ctx.entry.provenance.see_read(example, "attribute", name, value)
-        return tuple(_form_of_example(ctx, x, depth - 1) for x in held.values() if x is not None)
+    if depth and is_instance(example) and field_names(cls):
+        return tuple(_form_of_example(ctx, x, depth - 1) for x in _fields(ctx, example))
     if cls not in (list, tuple, dict) and depth and is_readable(example):
         held = peek("attribute", example, "__dict__", None)
         ctx.entry.provenance.see_read(example, "attribute", "__dict__", held)

@@ -190,7 +190,7 @@ class Lifetimes:
 
     def _uses(self, users: list[Op]) -> set[Value]:
         used = [
-            x for op in users for x in op.operands if not isinstance(x.type, ScalarType) and type(x) is not Constant
+            x for op in users for x in op.operands if type(x) is not Constant and not isinstance(x.type, ScalarType)
         ]
         owners = {owner for value in used if (owner := self._owners.get(value, value)) is not None}
         return owners.union(*[self._pins[value] for value in used if value in self._pins]) if self._pins else owners

@@ -19,7 +19,7 @@ from jitfront.library.primitives import first_items, upto
 from jitfront.specialise import containers, iterators
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
-from jitfront.specialise.control import split
+from jitfront.specialise.control import each_option
 from jitfront.specialise.decisions import insist_on
 from jitfront.specialise.list_ranges import new_list_for
 from jitfront.specialise.naming import SYMBOLS
@@ -155,7 +155,7 @@ def _as_tuple(ctx: Context, items: Abstract) -> Abstract:
 @rule(protocol.unpack, splits=False)
 def unpack(ctx: Context, iterable: Abstract, count: Const) -> Abstract:
     if isinstance(iterable, Choice):
-        return split(ctx, [iterable], lambda one: unpack(ctx, one[0], count))
+        return each_option(ctx, iterable, lambda one: unpack(ctx, one, count))
     iterable = opened(ctx, iterable)
     if iterators.is_iterator(iterable) or class_of(iterable) in TABLES or made_by(iterable, *DICT_VIEWS):
         iterable = ctx.call(Const(first_items), iterable, Const(count.value + 1))
