@@ -218,6 +218,10 @@ def test_subclasses_and_other_views_are_left_to_python(mode):
     agree_exactly(lambda data: data[0], mode, *calls, lambda: (memoryview(b"ab").cast("B", (1, 2)),), fullgraph=False)
 
 
+def test_a_bytearray_is_no_key(mode):
+    agree_exactly(lambda data: data in {b"a", b"b"}, mode, (b"a",), (bytearray(b"a"),), fullgraph=False)
+
+
 HEADER = struct.Struct("<hxI2B")
 
 

@@ -36,6 +36,7 @@ from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
 from jitfront.specialise.folding import fold
+from jitfront.specialise.keys import require_key
 from jitfront.specialise.policy import PRODUCTS_FIT
 from jitfront.specialise.raising import check, fail, fail_with
 from jitfront.specialise.registry import SUBSCRIPTS, TailCall, rule
@@ -278,8 +279,7 @@ def contains(ctx: Context, container: Abstract, value: Abstract, /) -> Abstract:
     if method := special_method(ctx, container, "__contains__"):
         return ctx.call(Const(bool), ctx.call(method, container, value))
     if isinstance(container, Const) and isinstance(container.value, frozenset):
-        if any(isinstance(part, Array) or class_of(part) in (list, set, *DICTS) for part in parts(value)):
-            raise Unsupported(Reason.KEY(value))
+        require_key(ctx, value)
         container = make_tuple([Const(member) for member in container.value])
     if is_sequence(container) or made_by(container, dict.values):
         return ctx.call(Const(comparing.contains), container, value)
