@@ -596,5 +596,7 @@ def _build_record(record: _Record | None, made: dict[int, Any]) -> Any:
         if _KEEPING in made:
             record.last = shell
         if record.new.fill:
-            _build(record.new.fill, [*record.values, shell], made)
+            built = _build(record.new.fill, [*record.values, shell], made)
+            for name in filter(None, built) if record.new.fill[0] == "dict" else ():
+                object.__setattr__(shell, name, built[name])
     return made[id(record)]

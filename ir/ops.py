@@ -472,7 +472,8 @@ class RecordNew(Op, effect=_READS):
     """A record, which may raise MemoryError. Its first values are its fields, and the others are object constants.
 
     It becomes an object by two materialisations of those values, with the fields as they are by then. `make` gives the
-    object. `fill` is then built for its effect, with that object as one more operand. Only a record that is `cyclic`
+    object. `fill` is then built for its effect, with that object as one more operand. If it is a "dict", `make`
+    calls `object.__new__`, and each entry whose key is not None becomes an attribute. Only a record that is `cyclic`
     may come to hold itself.
     """
 

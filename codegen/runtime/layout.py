@@ -66,7 +66,9 @@ RECORD_LAYOUT, RECORD_OBJECT, RECORD_FIELDS = range(8, 32, 8)
 IS_RECORD = 1
 # A layout. LAYOUT_KINDS has a byte for each of the first LAYOUT_COUNTED words, after which no word holds a reference.
 # LAYOUT_MAKE and LAYOUT_FILL are the offsets of its materialisations, whose words take LAYOUT_ROOM bytes.
-LAYOUT_POOL, LAYOUT_COUNTED, LAYOUT_ROOM, LAYOUT_MAKE, LAYOUT_FILL, LAYOUT_KINDS = range(0, 48, 8)
+# For an instance of the user's class, the first gives that class, and the second is the dict of its attributes. Then
+# LAYOUT_CACHES is the offset of the addresses of their inline caches; otherwise it is 0.
+LAYOUT_POOL, LAYOUT_COUNTED, LAYOUT_ROOM, LAYOUT_MAKE, LAYOUT_FILL, LAYOUT_CACHES, LAYOUT_KINDS = range(0, 56, 8)
 # A heap starts with the addresses of four routines. The number of a pool is that of the words in its records' fields,
 # plus CYCLIC_POOLS if they may form cycles. HEAP_POOLS has the first free cell of each.
 HEAP_FREE, HEAP_BOX, HEAP_FORGET, HEAP_CLOSE = range(0, 32, 8)

@@ -6,9 +6,10 @@ these routines only through that heap, so a program without records does not com
 
 from __future__ import annotations
 
-from jitfront.codegen.runtime import frames, materialise, memory
+from jitfront.codegen.runtime import attributes, boxes, frames, materialise, memory
 from jitfront.codegen.runtime import layout as at
-from jitfront.codegen.runtime.machine import byte, c, c_int, inline, optimised, stack, word
+from jitfront.codegen.runtime import object_layout as py
+from jitfront.codegen.runtime.machine import byte, c, c_int, call, inline, optimised, stack, word
 
 FIRST_CHUNK, CHUNK, FEW_BYTES = 3 << 8, 7 << 13, 1 << 12
 DEEPEST = 32  # past this, freeing and filling wait for the outermost record, so a long chain takes no stack
@@ -173,6 +174,7 @@ def _collect(frame: int) -> int:
     return _free_unreached(frame)
 
 
+@optimised
 def _records_in(frame: int, chunk: int) -> int:
     """All of them, as a chain. Only at the end of a call can they have objects, which they give up."""
     chain = 0
@@ -195,6 +197,7 @@ def _reach(heap: int, record: int) -> None:
     word[heap + at.HEAP_REACHED] = record
 
 
+@optimised
 def _recount(heap: int, holder: int, change: int) -> None:
     """Add 1 or -1 to the count of each thing that it holds.
 
@@ -260,6 +263,7 @@ def _free_unreached(frame: int) -> int:
 # Objects
 
 
+@optimised
 def _box(frame: int, record: int) -> int:
     """Its object is made first and filled afterwards, so what its fields hold may lead back to it."""
     heap = word[frame + at.HEAP]
@@ -267,7 +271,7 @@ def _box(frame: int, record: int) -> int:
     if not made:
         if not word[frame + at.KEEPS_OBJECTS] and not _push(frame, heap + at.HEAP_BOXED, record):
             return 0
-        made = _build(frame, record, at.LAYOUT_MAKE)
+        made = _make(frame, record)
         word[record + at.RECORD_OBJECT] = made
         if not made:
             return 0
@@ -282,6 +286,23 @@ def _box(frame: int, record: int) -> int:
                 return 0
     c.Py_IncRef(made)
     return made
+
+
+@inline
+def _make(frame: int, record: int) -> int:
+    layout = _layout(record)
+    if not word[layout + at.LAYOUT_CACHES]:
+        return _build(frame, record, at.LAYOUT_MAKE)
+    cls, no_arguments = _constant(frame, layout + word[layout + at.LAYOUT_MAKE]), c.PyTuple_New(0)
+    made: int = call(word[c.PyBaseObject_Type + py.NEW], cls, no_arguments, 0)
+    c.Py_DecRef(no_arguments)
+    return made
+
+
+@inline
+def _constant(frame: int, node: int) -> int:
+    value: int = word[word[frame + at.CONSTANTS], word[node + at.NODE_DETAIL]]
+    return value
 
 
 def _push(frame: int, records: int, record: int) -> int:
@@ -306,6 +327,7 @@ def _pop(records: int) -> int:
     return record
 
 
+@optimised
 def _fill(frame: int, record: int) -> int:
     heap = word[frame + at.HEAP]
     if not word[_layout(record) + at.LAYOUT_FILL]:
@@ -337,6 +359,7 @@ def _trim(chunk: int) -> None:
         chunk = word[chunk + NEXT_CHUNK]
 
 
+@optimised
 def _build(frame: int, record: int, which: int) -> int:
     """One of its layout's two materialisations. Their words are its fields, its object, and room for rows."""
     layout, nearby = _layout(record), stack(FEW_WORDS)
@@ -346,8 +369,8 @@ def _build(frame: int, record: int, which: int) -> int:
     width, node = word[layout + at.LAYOUT_POOL] % at.CYCLIC_POOLS, layout + word[layout + which]
     c.memcpy(words, record + at.RECORD_FIELDS, 8 * width)
     word[words, width] = word[record + at.RECORD_OBJECT]
-    if word[node + at.NODE_KIND] == at.MAKE_DICT:
-        made = _set_attributes(frame, word[words, width], node, words)
+    if word[layout + at.LAYOUT_CACHES]:
+        made = _set_attributes(frame, word[words, width], node, words, layout + word[layout + at.LAYOUT_CACHES])
     else:
         made = materialise.build(frame, node, words)
     if words != nearby:
@@ -356,34 +379,40 @@ def _build(frame: int, record: int, which: int) -> int:
 
 
 @inline
-def _set_attribute(instance: int, name: int, value: int) -> int:
-    """Gives -1 if it fails. The class may have gained a property since the field was set, which must not hear of it."""
-    held = c._PyType_Lookup(word[instance + at.TYPE], name)
-    kind = held and word[held + at.TYPE]
-    if not held or kind == c.PyMemberDescr_Type or not c.PyType_GetSlot(kind, _SETTER_SLOT):
-        status: int = c_int.PyObject_GenericSetAttr(instance, name, value)
-        return status
-    names = c.PyObject_GenericGetDict(instance, 0)
-    failed: int = c_int.PyDict_SetItem(names, name, value) if names else -1
-    c.Py_DecRef(names)
-    return failed
+def _set_attributes(frame: int, instance: int, entries: int, words: int, caches: int) -> int:
+    name = entries + at.NODE_ITEMS
+    while name < entries + word[entries + at.NODE_BYTES]:
+        value = name + word[name + at.NODE_BYTES]
+        if word[name + at.NODE_KIND] == at.MAKE_CHOICE:  # each of whose options is one node
+            name += at.NODE_ITEMS * (1 + word[words + word[name + at.NODE_PLACE]])
+        key = _constant(frame, name)
+        if key != c._Py_NoneStruct and not _set_attribute(frame, instance, key, word[caches], value, words):
+            return 0
+        name = value + word[value + at.NODE_BYTES]
+        caches += 8
+    c.Py_IncRef(instance)
+    return instance
 
 
 @inline
-def _set_attributes(frame: int, instance: int, entries: int, words: int) -> int:
-    node = entries + at.NODE_ITEMS
-    while node < entries + word[entries + at.NODE_BYTES]:
-        name = materialise.build(frame, node, words)
-        node += word[node + at.NODE_BYTES]
-        value = materialise.build(frame, node, words)
-        node += word[node + at.NODE_BYTES]
-        failed = not value or (name != c._Py_NoneStruct and _set_attribute(instance, name, value))
-        c.Py_DecRef(name)
-        c.Py_DecRef(value)
-        if failed:
-            return 0
-    c.Py_IncRef(instance)
-    return instance
+def _set_attribute(frame: int, instance: int, name: int, caches: int, node: int, words: int) -> int:
+    """The class may have gained a property since the field was set, which must not hear of it."""
+    held, kind = attributes.read_class(frame, word[instance + at.TYPE], caches), word[node + at.NODE_KIND]
+    is_plain = held == name or word[held + at.TYPE] == c.PyMemberDescr_Type
+    if is_plain and (kind == at.MAKE_INT or kind == at.MAKE_FLOAT):
+        number, form = word[words + word[node + at.NODE_PLACE]], boxes.INT if kind == at.MAKE_INT else boxes.FLOAT
+        return attributes.write(frame, instance, caches, number, form)
+    value = materialise.build(frame, node, words)
+    if not value:
+        return 0
+    if is_plain or not c.PyType_GetSlot(word[held + at.TYPE], _SETTER_SLOT):
+        is_set = attributes.write(frame, instance, caches, value, boxes.OBJECT)
+    else:
+        names = c.PyObject_GenericGetDict(instance, 0)
+        is_set = names and not c_int.PyDict_SetItem(names, name, value)
+        c.Py_DecRef(names)
+    c.Py_DecRef(value)
+    return is_set
 
 
 def _forget(frame: int) -> None:

@@ -24,7 +24,7 @@ from jitfront.specialise import hazards
 from jitfront.specialise.aborts import Diverged, Restart
 from jitfront.specialise.context import Context
 from jitfront.specialise.decisions import Layout
-from jitfront.specialise.lattice import devirtualise, is_instance, join, keeps_origins, phi_operands
+from jitfront.specialise.lattice import devirtualise, is_instance, join, keeps_origins, phi_operands, stored_template
 from jitfront.specialise.materialise import emit_materialised
 from jitfront.specialise.side_exits import can_exit, exit_unless, has_python
 from jitfront.specialise.templates import any_record, instantiate, phi_types, widened
@@ -249,6 +249,7 @@ def _widen(ctx: Context, record: NativeRecord, templates: Mapping[str, Abstract]
     fields = fields_of(before)
     wider = fields | {name: join(ctx, fields.get(name, UNBOUND), each) for name, each in templates.items()}
     if wider != fields:
+        wider = {name: stored_template(ctx, record.site, each) for name, each in wider.items()}
         ctx.decisions.list_items[record.site] = make_instance(record.cls, wider)
 
 

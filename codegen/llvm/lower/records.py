@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
 
 from jitfront.codegen.llvm import scalars
 from jitfront.codegen.llvm.emit import NULL, Val, integer
 from jitfront.codegen.llvm.lower.aliases import type_tag
 from jitfront.codegen.llvm.lower.context import LoweringContext, lowers
+from jitfront.codegen.llvm.lower.in_place import _table as attribute_caches
 from jitfront.codegen.llvm.lower.materialise import encode_for_record
 from jitfront.codegen.llvm.lower.values import Lowered, byte_size, counted, load_value, store_value, word_kinds
 from jitfront.codegen.runtime import layout as at
 from jitfront.codegen.runtime import records
 from jitfront.ir import ops
+from jitfront.ir.builder import known
 from jitfront.ir.graph import Value
 from jitfront.ir.text.parser import parse_type
 from jitfront.ir.types import ArrayType, ListType, ScalarType, Type
@@ -57,10 +61,20 @@ def _layout_table(context: LoweringContext, op: ops.RecordNew, pool: int) -> Seq
     kinds = bytes(kind for type in types for kind in word_kinds(type)).rstrip(bytes([at.PLAIN_WORD]))
     packed = memoryview(kinds + bytes(-len(kinds) % 8)).cast("q").tolist()
     assert op.make is not None
-    make, size = encode_for_record(context, op, len(types), op.make)
+    is_instance = op.fill is not None and op.fill[0] == "dict"
+    make, size = encode_for_record(context, op, len(types), op.make[-1] if is_instance else op.make)
     fill, more = encode_for_record(context, op, len(types), op.fill) if op.fill else ([], 0)
-    start = at.LAYOUT_KINDS + 8 * len(packed)
-    return [pool, len(kinds), max(size, more), start, start + 8 * len(make) if fill else 0, *packed, *make, *fill]
+    names = [_name_in(op, key) for key in op.fill[1::2]] if op.fill and is_instance else []
+    caches: list[Any] = [f"ptrtoint ({attribute_caches(context, name)} to i64)" for name in names]
+    _, making, filling, caching = accumulate((8 * len(x) for x in (packed, make, fill)), initial=at.LAYOUT_KINDS)
+    offsets = making, filling if fill else 0, caching if is_instance else 0
+    return [pool, len(kinds), max(size, more), *offsets, *packed, *make, *fill, *caches]
+
+
+def _name_in(op: ops.RecordNew, key: ops.Materialisation) -> Value:
+    """An attribute's key is its name, or a choice between that and None."""
+    options = (op.values[number] for _, number in (key[2:] if key[0] == "choice" else [key]))
+    return next(name for name in options if known(name) is not None)
 
 
 @lowers(ops.RecordNew)
