@@ -64,7 +64,11 @@ def _insert(frame: int, made: int, slot: int, node: int, words: int) -> int:
     failed = 1
     if word[node + FLAGS] & IS_DICT:
         value = _value(frame, key_node, key, words)
-        failed = not value or c_int.PyDict_SetItem(made, key, value)
+        if word[node + FLAGS] & KEEPS_HASHES and word[key + at.TYPE] != c.PyUnicode_Type:  # which must note its own
+            code = word[words + word[node + at.NODE_DETAIL]]  # the key may have changed since
+            failed = not value or c_int._PyDict_SetItem_KnownHash(made, key, value, code)
+        else:
+            failed = not value or c_int.PyDict_SetItem(made, key, value)
         c.Py_DecRef(value)
     elif single := c.PyTuple_New(1):  # `PySet_Add` refuses a frozenset that one of its members refers to
         c.Py_IncRef(key)

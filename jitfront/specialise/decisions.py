@@ -54,7 +54,6 @@ class Subroutine(NamedTuple):
     graph: Graph
     result: Abstract  # a template
     written: frozenset[int | None]  # the places of the graph's arguments that it writes to; None for anything else
-    layout_uses: list[tuple[Layout, Op | None]]  # as in the `Context`
 
 
 @dataclass(eq=False, repr=False)

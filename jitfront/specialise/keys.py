@@ -23,6 +23,7 @@ from jitfront.specialise.values import (
     Abstract,
     Choice,
     Const,
+    External,
     NativeList,
     NativeRecord,
     Scalar,
@@ -52,12 +53,12 @@ def require_key(ctx: Context, key: Abstract) -> None:
         if any(isinstance(part, Scalar) and not part.type.is_integer and part.type is not BOOL for part in parts(item)):
             raise Unsupported(Reason.KEY(key))  # it may hold a NaN
     elif cls is not None and not is_standard(cls.__module__) and not isinstance(key, Const | Virtual):
-        if not (is_identity := _inherits(ctx, cls, object)) and not _is_frozen_dataclass(ctx, key, cls):
+        if has_own_hash(key):
+            guard_class(ctx, cls, "__hash__")
+        elif not _inherits(ctx, cls, object):
             raise Unsupported(Reason.KEY(key))
-        if isinstance(key, VirtualContainer):
+        elif isinstance(key, VirtualContainer):
             containers.make_native(ctx, key)  # which gives it an address
-        if isinstance(key, NativeRecord) and not is_identity:
-            _require_value(ctx, key)
     elif cls is slice or not (is_data(key) or isinstance(key, Scalar) or cls in (int, str, bytes) or _is_frozen(key)):
         raise Unsupported(Reason.KEY(key))
 
@@ -68,48 +69,21 @@ def _inherits(ctx: Context, cls: type | None, base: type) -> bool:
     return cls is base or all(guard_class(ctx, cls, x) is class_attribute(base, x) for x in ("__hash__", "__eq__"))
 
 
-def _is_frozen_dataclass(ctx: Context, key: Abstract, cls: type) -> bool:
-    """Whether the function has made it, and it hashes and compares as the tuple of its fields."""
-    if not isinstance(key, VirtualContainer | NativeRecord) or (names := _compared_fields(cls)) is None:
-        return False
-    held = (guard_class(ctx, cls, name) for name in names)
-    is_stored = all(type(x) is MemberDescriptorType or not defines(x, "__get__") for x in held)
-    return is_stored and guard_class(ctx, cls, "__getattribute__") is object.__getattribute__
+def has_own_hash(key: Abstract) -> bool:
+    """Whether it is an instance whose class defines `__hash__`. That, and its `__eq__`, are compiled at each use."""
+    cls = class_of(key) if isinstance(key, External | VirtualContainer | NativeRecord) else None
+    return bool(cls and not is_standard(cls.__module__) and type(class_attribute(cls, "__hash__")) is FunctionType)
 
 
-def _compared_fields(cls: type) -> list[str] | None:
-    """None unless its `__hash__` and `__eq__` are those that `dataclass(frozen=True)` writes, and use all fields."""
-    owner: Any = next(base for base in cls.__mro__ if "__hash__" in vars(base))
-    methods = [class_attribute(cls, name) for name in ("__hash__", "__eq__")]
-    if not all(type(x) is FunctionType and x.__code__.co_filename == "<string>" for x in methods):
-        return None
-    if not getattr(vars(owner).get("__dataclass_params__"), "frozen", False) or methods[1] is not vars(owner).get(
-        "__eq__"
-    ):
-        return None
-    fields = dataclasses.fields(owner)
-    return [x.name for x in fields] if all(x.compare and x.hash is not False for x in fields) else None
-
-
-def _require_value(ctx: Context, key: NativeRecord) -> None:
-    """It may be on no cycle, as its object must be whole by the time that a table which holds it is materialised."""
-    fields = native_records.all_fields(ctx, key)
-    inside = [x for x in ctx.decisions.held_by(parts(make_tuple(fields.values()))) if isinstance(x, NativeRecord)]
-    is_whole = list(fields) == _compared_fields(key.cls) and all(UNBOUND not in options_of(x) for x in fields.values())
-    if not is_whole or any(x.site == key.site or not is_value(x) for x in inside):
-        raise Unsupported(Reason.KEY(key))
-    for value in fields.values():
-        require_key(ctx, value)
-
-
-def is_value(key: Abstract) -> TypeGuard[NativeRecord]:
-    """Whether it is a record that is equal to others with equal fields."""
-    return isinstance(key, NativeRecord) and _compared_fields(key.cls) is not None
-
-
-def items_of(ctx: Context, key: Abstract) -> Sequence[Abstract] | None:
-    """For a key that hashes as a tuple of known length."""
-    return list(native_records.all_fields(ctx, key).values()) if is_value(key) else tuple_items(key)
+def with_own_hash(ctx: Context, key: Abstract) -> list[Abstract]:
+    """Such instances in a key. It does not look inside other instances, which hash by identity."""
+    found = []
+    for part in parts(key):
+        if isinstance(part, NativeList):  # of a tuple's items, or of a frozenset's entries
+            found += with_own_hash(ctx, ctx.decisions.list_items[part.site] or NONE)
+        elif has_own_hash(part):
+            found.append(part)
+    return found
 
 
 def _is_frozen(key: Abstract) -> bool:
@@ -128,13 +102,13 @@ def _holds_nan(ctx: Context, key: Abstract) -> Value:
         return b.any(*(b.all(b.equal(key.tag, k), _holds_nan(ctx, x)) for k, x in enumerate(key.options)))
     if (number := as_scalar(key)) and number.type.kind in "fc":
         return b.apply("isnan", number.value)
-    return b.any(*(_holds_nan(ctx, item) for item in items_of(ctx, key) or ()))
+    return b.any(*(_holds_nan(ctx, item) for item in tuple_items(key) or ()))
 
 
 def has_native_hash(ctx: Context, key: Abstract) -> bool:
     """For a value that can be a key: whether compiled code knows its hash. If not, its table has to be Python's."""
-    if (inside := key.options if isinstance(key, Choice) else items_of(ctx, key)) is not None:
-        return all(has_native_hash(ctx, part) for part in inside)
+    if isinstance(key, Choice) or tuple_items(key) is not None:
+        return all(has_native_hash(ctx, part) for part in children(key))
     if isinstance(rows := thawed(key), NativeList):
         return has_native_hash(ctx, ctx.decisions.list_items[rows.site] or NONE)
     if number := as_scalar(key):

@@ -18,7 +18,7 @@ from jitfront.ir.types import I64, MAX_SIZE
 from jitfront.specialise import containers, hazards
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either, only_if
-from jitfront.specialise.keys import has_native_hash
+from jitfront.specialise.keys import has_native_hash, with_own_hash
 from jitfront.specialise.lattice import list_type
 from jitfront.specialise.raising import check, fail_with
 from jitfront.specialise.side_exits import has_python
@@ -171,6 +171,7 @@ def put(ctx: Context, table: Virtual, key: Abstract, *value: Abstract) -> None:
     """The key and the value first take the table's templates, so that all stores share one subroutine."""
     entries, _ = lists_of(table)
     _require_native(ctx, table, key, *value, *templates(ctx, table))
+    ctx.escape(with_own_hash(ctx, key))  # so that it is whole whenever the table is materialised
     hazards.before_storing(ctx, entries, make_tuple(value))
     fields = containers.row_for(ctx, entries, make_tuple([Const(0), _as_data(key), *value]))
     _, *entry = children(instantiate(ctx.b, ctx.decisions.list_items[entries.site] or NONE, fields))

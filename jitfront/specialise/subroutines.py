@@ -63,12 +63,9 @@ def _call(function: Callable[..., Any], ctx: Context, *arguments: Abstract) -> A
             close_type(ctx, part.site)
     parameters = widened(given, keeps_origins=True)
     signature, known = (function, _without_sites(ctx, parameters)), ctx.decisions.subroutines
-    if signature not in known or any(ctx.decisions.is_outdated(x) for x, _ in known[signature].layout_uses):
+    if signature not in known:
         known[signature] = _build(ctx, function, parameters)
-    graph, result, written, layout_uses = known[signature]
-    ctx.layout_uses += layout_uses
-    for layout, _ in layout_uses:
-        ctx.note_use(layout.site)
+    graph, result, written = known[signature]
     operands = phi_operands(ctx, parameters, given if written else anonymous(given))  # a reader keeps no tuple
     _, *results = ctx.b.emit(ops.Call(operands, graph, atomic=True), BOOL, *phi_types(result)).results
     for place in written:
@@ -88,7 +85,7 @@ def _without_sites(ctx: Context, template: Abstract) -> Hashable:
 def _build(ctx: Context, function: Callable[..., Any], parameters: Abstract) -> Subroutine:
     code, body = function.__code__, Region([Value(type) for type in phi_types(parameters)])
     b, state = ctx.new_builder(body), State({}, {}, frozenset(), None)
-    b.location, entry_size, first_use = ctx.b.location, len(ctx.entry.region.ops), len(ctx.layout_uses)
+    b.location, entry_size = ctx.b.location, len(ctx.entry.region.ops)
     arguments = children(instantiate(b, parameters, body.arguments))
     # Each signature has its own sites, as each iteration of an unrolled loop has.
     numbered = (len(ctx.decisions.subroutines),)
@@ -100,7 +97,7 @@ def _build(ctx: Context, function: Callable[..., Any], parameters: Abstract) -> 
         assert len(ctx.entry.region.ops) == entry_size, f"{code.co_name}() relies on a guard"
         assert not any(isinstance(part, NativeList) for part in parts(result)), f"{code.co_name}() returns a list"
         ctx.spend(_WORK_PER_OPERATION * sum(1 for _ in body.walk()))
-    return Subroutine(Graph(code.co_name, body), result, _written(ctx, body), ctx.layout_uses[first_use:])
+    return Subroutine(Graph(code.co_name, body), result, _written(ctx, body))
 
 
 def _written(ctx: Context, body: Region) -> frozenset[int | None]:

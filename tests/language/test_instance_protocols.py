@@ -239,9 +239,62 @@ def test_a_frozen_dataclass_is_a_key():
         assert repr(got) == repr(wanted) and got == wanted
 
 
-@pytest.mark.parametrize("make", [lambda k: Labelled(k % 5, k), Rounded, lambda k: Cell(0, k * float("inf"))])
-def test_a_key_with_another_equality_is_no_tuple(make):
-    agree(lambda n: len({make(k % 9) for k in range(n)}), (30,), fullgraph=False)
+class Visit:
+    def __init__(self, place, before=None):
+        self.place, self.before = place, before
+
+    def __hash__(self):
+        return hash(self.place)
+
+    def __eq__(self, other):
+        return self.place == (other.place if isinstance(other, Visit) else other)
+
+
+@pytest.mark.parametrize("make", [lambda k: Labelled(k % 5, k), Rounded, lambda k: Visit(k - 4), lambda k: Visit((k, 1))])
+def test_a_key_has_the_equality_of_its_class(make):
+    def f(given, n):
+        firsts = {given: -1}
+        for k in range(n):
+            firsts.setdefault(make(k % 9), k)
+        return [*firsts.values()], make(3) in firsts
+
+    agree(f, lambda: (make(2), 30))
+
+
+def test_a_key_may_equal_one_of_another_class():
+    agree(lambda n: [(k in {Visit(j) for j in range(n)}) for k in range(n - 2, n + 2)], (30,))
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_key_that_changes_keeps_its_hash(mode):
+    def f(n):
+        visits = [Visit(k) for k in range(n)]
+        numbers = {visit: visit.place for visit in visits}
+        for visit in visits:
+            visit.place = 0
+        return numbers, visits[1] in numbers
+
+    numbers, is_found = jit(f, mode=mode, fullgraph=True)(30)
+    assert [*numbers.values()] == [*range(30)] and is_found and Visit(1) not in numbers
+
+
+def test_a_nan_in_a_key_is_equal_only_to_itself():
+    agree(lambda n: len({Cell(0, k * float("inf")) for k in [0] * n}), (30,), fullgraph=False)
+
+
+def test_a_hash_with_an_effect_runs_as_often_as_in_python():
+    class Counting(Visit):
+        def __hash__(self):
+            self.before += 1
+            return 0
+
+    def f(n):
+        table, key = {}, Counting(0, 0)
+        for k in range(n):
+            table[key] = table.setdefault(key, k) + 1
+        return key.before
+
+    agree(f, (30,), fullgraph=False)
 
 
 # Class variables

@@ -26,7 +26,7 @@ def c_symbol(context: LoweringContext, name: str) -> Val:
     return Val("ptr", f"@{name}")
 
 
-def _table(context: LoweringContext, name: Value, default: Value | None = None, of_globals: bool = False) -> Val:
+def attribute_caches(context: LoweringContext, name: Value, default: Value | None = None, of_globals: bool = False) -> Val:
     """The caches for a name. Keys are compared by identity, so it is interned."""
     key = context.constant_index(reference(sys.intern(known(name))))
     missing = key if default is None else context.constant_index(reference(known(default)))
@@ -58,7 +58,7 @@ def read(op: ops.Read, context: LoweringContext) -> Val:
         return context.run_inline("ptr", tables.read_entry, *operands, tables.KEY if op.kind == "key" else tables.VALUE)
     if op.known == "cell":
         return context.run_inline("ptr", attributes.read_cell, holder, context.register(op.default))
-    table = _table(context, op.key, op.default, of_globals=op.kind == "global")
+    table = attribute_caches(context, op.key, op.default, of_globals=op.kind == "global")
     if op.known not in _PLACES:
         routine = attributes.read_global if op.kind == "global" else attributes.read_class
         return context.run_inline("ptr", routine, holder, table)
@@ -71,7 +71,7 @@ def read(op: ops.Read, context: LoweringContext) -> Val:
 @lowers(ops.HasOwn)
 def _has_own(op: ops.HasOwn, context: LoweringContext) -> Val:
     context.hold_gil()
-    found = context.run_inline("i64", attributes.has_own, context.register(op.holder), _table(context, op.key))
+    found = context.run_inline("i64", attributes.has_own, context.register(op.holder), attribute_caches(context, op.key))
     return context.function.compare("ne", found, 0)
 
 
@@ -110,15 +110,15 @@ def _write(op: ops.Write, context: LoweringContext) -> None:
     elif op.known == "cell":
         status = context.run_inline("i64", attributes.write_cell, holder, *value)
     elif op.kind == "global":
-        table = _table(context, op.key, of_globals=True)
+        table = attribute_caches(context, op.key, of_globals=True)
         status = context.run_inline("i64", attributes.write_global, holder, table, *value)
     elif context.inlines:
-        caches = _table(context, op.key), _copy_of_cache(context), _PLACES[op.known]
+        caches = attribute_caches(context, op.key), _copy_of_cache(context), _PLACES[op.known]
         is_new = op.holder.made_by(ops.Box) is not None and (op.holder, op.key) not in context.written
         context.written.add((op.holder, op.key))
         status = context.run_inline("i64", attributes.write_quickly, holder, *caches, *value, int(is_new))
     else:
-        status = context.run("i64", attributes.write, holder, _table(context, op.key), 0, _PLACES[op.known], *value)
+        status = context.run("i64", attributes.write, holder, attribute_caches(context, op.key), 0, _PLACES[op.known], *value)
     context.checked(status)
 
 

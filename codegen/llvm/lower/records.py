@@ -11,7 +11,7 @@ from jitfront.codegen.llvm import scalars
 from jitfront.codegen.llvm.emit import NULL, Val, integer
 from jitfront.codegen.llvm.lower.aliases import type_tag
 from jitfront.codegen.llvm.lower.context import LoweringContext, lowers
-from jitfront.codegen.llvm.lower.in_place import _table as attribute_caches
+from jitfront.codegen.llvm.lower.in_place import attribute_caches
 from jitfront.codegen.llvm.lower.materialise import encode_for_record
 from jitfront.codegen.llvm.lower.values import Lowered, byte_size, counted, load_value, store_value, word_kinds
 from jitfront.codegen.runtime import layout as at

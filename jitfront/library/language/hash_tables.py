@@ -7,6 +7,7 @@ dict's order is that of its entries, so it is free to grow as a set does.
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from jitfront.ir import ops
@@ -28,11 +29,11 @@ from jitfront.ir.hash_tables import (
 from jitfront.ir.types import MAX_SIZE, ListType
 from jitfront.library.arrays.operands import integer
 from jitfront.library.language.hashing import hash_of, same_key
-from jitfront.specialise import containers, native_tables, real_tables
+from jitfront.specialise import containers, keys, native_tables, real_tables
 from jitfront.specialise.context import Context
 from jitfront.specialise.registry import intrinsic, rule
 from jitfront.specialise.subroutines import subroutine, subroutine_for
-from jitfront.specialise.values import Abstract, Const, NativeList, Virtual, make_tuple, python_number
+from jitfront.specialise.values import NONE, Abstract, Const, NativeList, Virtual, children, make_tuple, python_number
 
 _LARGE = 50_000  # keys, past which a table grows less
 
@@ -92,6 +93,24 @@ def _reserve(ctx: Context, rows: NativeList, count: Abstract) -> None:
 rule(real_tables.hash_code, splits=False)(lambda ctx, key: ctx.call(Const(hash_of), key))
 
 
+def _comparing_keys(target: Callable[..., Any], writes: bool) -> Callable[[Callable[..., Any]], None]:
+    """As `subroutine_for`, but inlined where it calls the user's methods, since those rely on guards."""
+
+    def add(function: Callable[..., Any]) -> None:
+        shared = subroutine(function)
+
+        @rule(target, splits=False)
+        def call(ctx: Context, kind: Const, entries: NativeList, slots: NativeList, *entry: Abstract) -> Abstract:
+            held = children(ctx.decisions.list_items[entries.site] or NONE)[1:2]
+            is_inlined = keys.with_own_hash(ctx, make_tuple([entry[0], *held]))
+            result = ctx.call(Const(function if is_inlined else shared), kind, entries, slots, *entry)
+            for rows in (entries, slots) if writes and is_inlined else ():
+                ctx.side_effect(rows.value)
+            return result
+
+    return add
+
+
 def _probes(kind: type, slots: Any, code: int) -> Any:
     """The slots in which to look for a key with this hash."""
     mask = _small(_word(slots, MASK))
@@ -127,7 +146,7 @@ def _slot_holding(kind: type, slots: Any, code: int, held: int) -> Any:
             return slot
 
 
-@subroutine_for(native_tables.search)
+@_comparing_keys(native_tables.search, writes=False)
 def _search(kind: type, entries: Any, slots: Any, key: Any) -> Any:
     return _look_up(kind, entries, slots, key, hash_of(key))
 
@@ -147,7 +166,7 @@ def _seek(kind: type, entries: Any, slots: Any, position: int) -> Any:
 # Adding and removing
 
 
-@subroutine_for(native_tables.store)
+@_comparing_keys(native_tables.store, writes=True)
 def _store(kind: type, entries: Any, slots: Any, key: Any, *value: Any) -> None:
     code = hash_of(key)
     slot, place = _look_up(kind, entries, slots, key, code)

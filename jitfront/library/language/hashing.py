@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from jitfront.diagnostics.reasons import Reason
@@ -14,6 +15,8 @@ from jitfront.ir.graph import Value
 from jitfront.ir.types import F64, I64, U64
 from jitfront.library.arrays.operands import integer
 from jitfront.library.language.direct_calls import builtin
+from jitfront.library.language.instances import without_effect
+from jitfront.library.language.objects import special_method
 from jitfront.specialise import keys
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
@@ -45,7 +48,8 @@ _NONE_HASHES_BY_ADDRESS = sys.version_info < (3, 12)
 @rule(hash, splits=False)
 def hash_(ctx: Context, key: Abstract, /) -> Abstract:
     keys.check_key(ctx, key)
-    has_other_address = any(type(x) is NativeRecord and not keys.is_value(x) for x in ctx.decisions.held_by(parts(key)))
+    held = ctx.decisions.held_by([x for x in parts(key) if not keys.has_own_hash(x)])
+    has_other_address = any(isinstance(x, NativeRecord) for x in held)
     if has_other_address or not keys.has_native_hash(ctx, key) or not has_python(ctx):
         raise Unsupported(Reason.OPERAND(key))
     return python_number(hash_value(ctx, key))
@@ -62,7 +66,10 @@ def hash_value(ctx: Context, key: Abstract) -> Value:
         value = b.cast(number.value, F64 if number.type.kind == "f" else U64 if number.type is U64 else I64)
         is_own_hash = value.type is I64 and value.low >= 0 and value.high < _MODULUS
         return value if is_own_hash else b.pure(ops.Hash(value), I64)
-    if (items := keys.items_of(ctx, key)) is not None:
+    if keys.has_own_hash(key):
+        code = _by_method(ctx, key, int, lambda: ctx.call(special_method(ctx, key, "__hash__") or NONE, key))
+        return b.select(b.equal(code, -1), -2, code)
+    if (items := tuple_items(key)) is not None:
         mixed = functools.reduce(functools.partial(_mix, ctx), [hash_value(ctx, x) for x in items], _TUPLE_START)
         return _tuple_hash(ctx, mixed, as_value(len(items)))
     if cls is int:
@@ -76,6 +83,14 @@ def hash_value(ctx: Context, key: Abstract) -> Value:
     if isinstance(key, Const) and keys.is_plain_member(key.value):
         return hash_value(ctx, Const(key.value._name_))
     return b.pure(ops.Hash(key.value if isinstance(key, NativeRecord) else box(ctx, key)), I64)
+
+
+def _by_method(ctx: Context, key: Abstract, cls: type, call: Callable[[], Abstract]) -> Value:
+    """Compiled code does not hash and compare keys just as often as CPython, so nothing may be able to count."""
+    result = without_effect(ctx, call)
+    if result is None or class_of(result) is not cls or (number := as_scalar(result)) is None:
+        raise Unsupported(Reason.KEY(key))
+    return number.value
 
 
 @functools.partial(intrinsic, splits=False)
@@ -152,7 +167,7 @@ def _of_members(members: Any) -> Any:
 
 @functools.partial(intrinsic, splits=False)
 def same_key(ctx: Context, first: Abstract, second: Abstract) -> Abstract:
-    """Whether two keys are equal, neither of which is a NaN. It needs no side exit."""
+    """Whether two keys are equal, neither of which is a NaN. Only the user's `__eq__` may need a side exit."""
     return python_number(_same(ctx, first, second))
 
 
@@ -173,9 +188,11 @@ def _same(ctx: Context, first: Abstract, second: Abstract) -> Value:
         return truth(each_option(ctx, first, lambda one: python_number(_same(ctx, one, second))))
     if isinstance(second, Choice):
         return _same(ctx, second, first)
+    if keys.has_own_hash(first) or keys.has_own_hash(second):
+        return _by_method(ctx, first, bool, lambda: ctx.call(Const(_is_or_equals), first, second))
     if (family := _family(first)) is not _family(second):
         return FALSE
-    if (ours := keys.items_of(ctx, first)) is not None and (theirs := keys.items_of(ctx, second)) is not None:
+    if (ours := tuple_items(first)) is not None and (theirs := tuple_items(second)) is not None:
         return ctx.b.all(*map(functools.partial(_same, ctx), ours, theirs)) if len(ours) == len(theirs) else FALSE
     if family is tuple:
         return truth(ctx.call(Const(_same_items), first, second))
@@ -184,6 +201,10 @@ def _same(ctx: Context, first: Abstract, second: Abstract) -> Value:
     return truth(
         ctx.call(Const(operator.eq if family in (Scalar, str, bytes, frozenset) else operator.is_), first, second)
     )
+
+
+def _is_or_equals(first: Any, second: Any) -> bool:
+    return first is second or bool(first == second)
 
 
 def _same_items(first: Any, second: Any) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copyreg
+from collections.abc import Callable
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.library.language.objects import special_method, user_class
@@ -46,15 +47,20 @@ def _is_only_iterable(ctx: Context, instance: Abstract, cls: type) -> bool:
         return False
     if not special_method(ctx, instance, "__len__"):
         return True
-    mark, before = ctx.mark(), ctx.state
+    mark = ctx.mark()
     try:
-        ctx.call(Const(len), instance)
-        is_unchanged = ctx.state.snapshot is before.snapshot and before.heap.items() <= ctx.state.heap.items()
-        return is_unchanged and before.snapshot is not None
+        return without_effect(ctx, lambda: ctx.call(Const(len), instance)) is not None
     except Diverged:
         return False
     finally:
         ctx.rewind(mark)
+
+
+def without_effect(ctx: Context, call: Callable[[], Abstract]) -> Abstract | None:
+    """The result of compiling a call, or None if that may change something."""
+    before, result = ctx.state, call()
+    is_unchanged = ctx.state.snapshot is before.snapshot and before.heap.items() <= ctx.state.heap.items()
+    return result if is_unchanged and before.snapshot is not None else None
 
 
 @intrinsic
