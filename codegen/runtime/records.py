@@ -401,12 +401,12 @@ def _set_attribute(frame: int, instance: int, name: int, caches: int, node: int,
     is_plain = held == name or word[held + at.TYPE] == c.PyMemberDescr_Type
     if is_plain and (kind == at.MAKE_INT or kind == at.MAKE_FLOAT):
         number, form = word[words + word[node + at.NODE_PLACE]], boxes.INT if kind == at.MAKE_INT else boxes.FLOAT
-        return attributes.write(frame, instance, caches, number, form)
+        return attributes.write(frame, instance, caches, 0, attributes.UNKNOWN, number, form)
     value = materialise.build(frame, node, words)
     if not value:
         return 0
     if is_plain or not c.PyType_GetSlot(word[held + at.TYPE], _SETTER_SLOT):
-        is_set = attributes.write(frame, instance, caches, value, boxes.OBJECT)
+        is_set = attributes.write(frame, instance, caches, 0, attributes.UNKNOWN, value, boxes.OBJECT)
     else:
         names = c.PyObject_GenericGetDict(instance, 0)
         is_set = names and not c_int.PyDict_SetItem(names, name, value)

@@ -99,6 +99,7 @@ INDEX = {
     "language.numba_helpers": "call_numba",
     "language.number_methods": "bit_count bit_length conjugate is_integer pow round",
     "language.objects": "__setattr__ call_instance getattr hasattr method_of setattr super",
+    "language.operator_module": "attrgetter call_getter itemgetter",
     "language.operators": (
         "abs add and_ bool contains delitem divmod eq floordiv ge getitem gt iadd iand ifloordiv ilshift imod imul"
         " invert ior ipow irshift isub itruediv ixor le len lshift lt matmul mod mul ne neg not_ or_ pos pow rshift"

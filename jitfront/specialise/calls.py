@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import operator
 from collections.abc import Callable, Hashable, Sequence
 from types import CodeType, FunctionType, MethodType
 from typing import Any
@@ -70,6 +71,10 @@ def construct(cls: type, *arguments: Any, **keywords: Any) -> Any:
 
 def call_instance(instance: Any, *arguments: Any, **keywords: Any) -> Any:
     """Stands for calling an object through its `__call__`."""
+
+
+def call_getter(getter: Any, value: Any) -> Any:
+    """Stands for calling an `operator.attrgetter` or `itemgetter`."""
 
 
 def call_numba(direct: bool, helper: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -227,6 +232,8 @@ def _resolve_value(
             named = {concrete(pair.items[0]): pair.items[1] for pair in pairs if isinstance(pair, Virtual)}
             _check_keywords(ctx, function, named)
             return resolve(ctx, inner, [*leading, *arguments], named | keywords, direct)
+        case Virtual() if function.maker in (operator.attrgetter, operator.itemgetter):
+            return resolve(ctx, Const(call_getter), [function, *arguments], keywords, direct)
         case Virtual() if function.maker is ErrstateBlock:
             return NONE  # the `__exit__` of an errstate that Python was never told of
         case Virtual() if function.maker is getattr:

@@ -8,7 +8,7 @@ from dataclasses import field
 from types import CodeType
 from typing import Any, NoReturn, TypeVar
 
-from jitfront.ir.graph import Graph, Location, Op
+from jitfront.ir.graph import Graph, Location
 from jitfront.ir.types import ListType
 from jitfront.records import NamedTuple, dataclass
 from jitfront.specialise.aborts import Restart

@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-import dataclasses
 import enum
-from collections.abc import Sequence
-from types import FunctionType, MemberDescriptorType
-from typing import Any, TypeGuard
+from types import FunctionType
 
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL
-from jitfront.specialise import containers, native_records
+from jitfront.specialise import containers
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
-from jitfront.specialise.externals import class_attribute, defines, guard_class
+from jitfront.specialise.externals import class_attribute, guard_class
 from jitfront.specialise.packages import is_standard
 from jitfront.specialise.side_exits import exit_unless
 from jitfront.specialise.values import (
     NONE,
-    UNBOUND,
     Abstract,
     Choice,
     Const,
@@ -34,8 +30,6 @@ from jitfront.specialise.values import (
     class_of,
     is_data,
     is_native_table,
-    make_tuple,
-    options_of,
     parts,
     thawed,
     tuple_items,

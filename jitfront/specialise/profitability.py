@@ -212,7 +212,7 @@ _TESTS: dict[type[Op], float] = {
 }
 _NUMBER, _NUMPY_NUMBER, _ARRAY = 12.0, 30.0, 60.0  # to box one
 _SPARE_NUMBER, _SPARE_CONTAINER = 3.0, 15.0
-_MATERIALISE, _COLLECTION, _CALL = 15.0, 35.0, 40.0
+_MATERIALISE, _COLLECTION, _CALL, _RECORD = 15.0, 35.0, 40.0, 90.0
 _THUNK, _MAKER = 50.0, 300.0  # the frame that a fallback is called from; a function of ours that builds an object
 _COPIED_ITEM, _LOOK_FOR_FINALISER = 6.0, 10.0
 _DIRECT = 18.0  # for the calls that `codegen/llvm/lower/containers.py` makes without a tuple of arguments
@@ -269,6 +269,8 @@ def _materialised(materialisation: Materialisation, values: Sequence[Value], fre
     if kind == "value":
         type = values[items[0]].type
         return 1.0 if type == OBJECT else _ARRAY if isinstance(type, ArrayType) else _NUMPY_NUMBER
+    if kind in ("record", "last_record"):
+        return _RECORD
     if kind in ("rows", "last_rows"):
         rows = values[items[0]]
         assert isinstance(rows.type, ListType)

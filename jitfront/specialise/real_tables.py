@@ -26,7 +26,7 @@ from jitfront.specialise.entry_guards import observe
 from jitfront.specialise.examples import has_finaliser, template_of
 from jitfront.specialise.externals import ABSENT, ANY_KEY, LENGTH
 from jitfront.specialise.guards import EntryGuard, Expects
-from jitfront.specialise.keys import check_key, has_native_hash, is_value, require_key
+from jitfront.specialise.keys import check_key, has_native_hash, require_key, with_own_hash
 from jitfront.specialise.materialise import box, pycall
 from jitfront.specialise.raising import check
 from jitfront.specialise.side_exits import can_exit, exit_if_possible_unless, exit_unless, has_python
@@ -74,7 +74,7 @@ def _subject(ctx: Context, table: External, key: Abstract) -> Hashable:
 
 def _boxed(ctx: Context, key: Abstract) -> Object:
     """One object for all lookups of a key: if possible the one it was read from, which a table finds at once."""
-    if any(map(is_value, ctx.decisions.held_by(parts(key)))):
+    if with_own_hash(ctx, key):
         raise Unsupported(Reason.KEY(key))  # Python's table would call its methods
     if isinstance(key, Scalar) and key.python and (op := key.value.made_by(ops.Unbox)) and op.python:
         return Object(op.value)
@@ -123,7 +123,13 @@ def _is_probed(ctx: Context, key: Abstract) -> bool:
     """Code that runs once is smaller with CPython's own look-up."""
     repeats = ctx.outline or any(at.activation.open_loops for at in ctx.position.chain())
     is_native = any(isinstance(part, NativeList | NativeRecord) for part in parts(key))
-    return bool(repeats) and has_python(ctx) and not is_native and has_native_hash(ctx, key)
+    return (
+        bool(repeats)
+        and has_python(ctx)
+        and not is_native
+        and has_native_hash(ctx, key)
+        and not with_own_hash(ctx, key)
+    )
 
 
 def hash_code(key: Any) -> Any:

@@ -24,6 +24,7 @@ from jitfront.specialise.values import (
     Choice,
     Const,
     Model,
+    NativeList,
     NativeRecord,
     Object,
     Site,
@@ -37,7 +38,7 @@ from jitfront.specialise.values import (
     thawed,
 )
 
-_MANY_USES = UNKNOWN_COUNT / 2  # of one record, which takes a loop beyond the one that makes it
+_USES_OF_AN_ITEM, _USES_OF_A_NODE = 2, UNKNOWN_COUNT / 2  # the latter takes a loop beyond the one that makes it
 
 
 @contextmanager
@@ -71,11 +72,24 @@ def complete(ctx: Context, body: Region, returned: Sequence[Abstract]) -> None:
             if isinstance(op, ops.RecordNew):
                 op.operands += model.values[len(op.values) :]
                 op.attributes = model.attributes.copy()
-    records = (x for x in ctx.decisions.held_by(returned) if isinstance(x, NativeRecord) and not model_of(x))
-    linked = [x for x in records if x.site not in ctx.decisions.escaped and _leads_to(ctx, [x], x.site)]
-    if linked and not _are_much_used(ctx, body, {record.site for record in linked}):
-        # A tree is not materialised in the order of its memory, so its records and objects would be held in full.
-        ctx.escape(linked)
+    if unfit := _better_as_objects(ctx, body, returned):
+        ctx.escape(unfit)
+
+
+def _better_as_objects(ctx: Context, body: Region, returned: Sequence[Abstract]) -> list[Abstract]:
+    """The records that may be returned in any number, and that the function does too little with.
+
+    An object is made more quickly at once than from a record. And a tree is not materialised in the order of its
+    memory, so its records and its objects would both be held in full.
+    """
+    held = ctx.decisions.held_by(returned)
+    linked = [x for x in held if isinstance(x, NativeRecord) and _leads_to(ctx, [x], x.site)]
+    listed = ctx.decisions.held_by([x for x in held if isinstance(x, NativeList)])
+    for group, uses in ((linked, _USES_OF_A_NODE), (listed, _USES_OF_AN_ITEM)):
+        records = [x for x in group if isinstance(x, NativeRecord) and not model_of(x)]
+        if (sites := {x.site for x in records} - ctx.decisions.escaped) and not _are_much_used(ctx, body, sites, uses):
+            return [*records]
+    return []
 
 
 def _held_by(ctx: Context, holders: Sequence[Abstract]) -> list[Abstract]:
@@ -86,12 +100,12 @@ def _leads_to(ctx: Context, holders: Sequence[Abstract], site: Site) -> bool:
     return any(isinstance(part, NativeRecord) and part.site == site for part in _held_by(ctx, holders))
 
 
-def _are_much_used(ctx: Context, body: Region, sites: set[Site]) -> bool:
+def _are_much_used(ctx: Context, body: Region, sites: set[Site], uses: float) -> bool:
     frequencies, made, used = Frequencies(ctx, body).of_op, Counter[Site](), Counter[Site]()
     for layout, op in ctx.layout_uses:
         if op is not None and layout.site in sites:
             (made if isinstance(op, ops.RecordNew) else used)[layout.site] += round(frequencies.get(op, 0))
-    return any(used[site] > _MANY_USES * made[site] for site in sites)
+    return any(used[site] > uses * made[site] for site in sites)
 
 
 def _described(ctx: Context, layout: Layout) -> ops.RecordNew:

@@ -60,7 +60,14 @@ def copied(n):
     return [bag.items for bag in bags], copies[n - 1] is bags[n - 1], copy.copy(Pair(n, 1)).x
 
 
-@pytest.mark.parametrize("function", [iterated, cached, copied])
+def by_getters(n):
+    pairs = [Pair(k * 7 % 11, Pair(k % 3, k)) for k in range(n)]
+    pairs.sort(key=operator.attrgetter("y.x", "x"))
+    rows = [(pair.x, pair.y.y) for pair in pairs]
+    return max(pairs, key=operator.attrgetter("x")).y.y, sorted(rows, key=operator.itemgetter(n % 2))
+
+
+@pytest.mark.parametrize("function", [iterated, cached, copied, by_getters])
 def test_protocols(function):
     agree(function, (30,))
 
@@ -250,7 +257,9 @@ class Visit:
         return self.place == (other.place if isinstance(other, Visit) else other)
 
 
-@pytest.mark.parametrize("make", [lambda k: Labelled(k % 5, k), Rounded, lambda k: Visit(k - 4), lambda k: Visit((k, 1))])
+@pytest.mark.parametrize(
+    "make", [lambda k: Labelled(k % 5, k), Rounded, lambda k: Visit(k - 4), lambda k: Visit((k, 1))]
+)
 def test_a_key_has_the_equality_of_its_class(make):
     def f(given, n):
         firsts = {given: -1}

@@ -20,9 +20,9 @@ from jitfront.specialise import lattice, record_completion
 
 
 @pytest.fixture(autouse=True)
-def returned_trees_are_records_too(monkeypatch):
+def returned_instances_are_records_too(monkeypatch):
     """Otherwise they would be only if the function works on them a lot."""
-    monkeypatch.setattr(record_completion, "_MANY_USES", -1)
+    monkeypatch.setattr(record_completion, "_are_much_used", lambda *_: True)
 
 
 class Point:
@@ -239,7 +239,7 @@ def parents_and_children(n):
     return branches[0].children, branches[n - 1]
 
 
-def test_a_tree_that_is_only_built_and_returned_is_made_of_objects(monkeypatch):
+def test_instances_that_are_only_made_and_returned_are_objects(monkeypatch):
     def walked(n):
         head = None
         for k in range(n):
@@ -249,7 +249,8 @@ def test_a_tree_that_is_only_built_and_returned_is_made_of_objects(monkeypatch):
         return head
 
     monkeypatch.undo()
-    check(parents_and_children, (40,), records=False)
+    check(lambda n: parents_and_children(n), (40,), records=False)
+    check(lambda n: [Point(k, k) for k in range(n)], (40,), records=False)
     check(walked, (40,))
 
 

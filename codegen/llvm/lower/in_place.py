@@ -26,7 +26,9 @@ def c_symbol(context: LoweringContext, name: str) -> Val:
     return Val("ptr", f"@{name}")
 
 
-def attribute_caches(context: LoweringContext, name: Value, default: Value | None = None, of_globals: bool = False) -> Val:
+def attribute_caches(
+    context: LoweringContext, name: Value, default: Value | None = None, of_globals: bool = False
+) -> Val:
     """The caches for a name. Keys are compared by identity, so it is interned."""
     key = context.constant_index(reference(sys.intern(known(name))))
     missing = key if default is None else context.constant_index(reference(known(default)))
@@ -71,7 +73,9 @@ def read(op: ops.Read, context: LoweringContext) -> Val:
 @lowers(ops.HasOwn)
 def _has_own(op: ops.HasOwn, context: LoweringContext) -> Val:
     context.hold_gil()
-    found = context.run_inline("i64", attributes.has_own, context.register(op.holder), attribute_caches(context, op.key))
+    found = context.run_inline(
+        "i64", attributes.has_own, context.register(op.holder), attribute_caches(context, op.key)
+    )
     return context.function.compare("ne", found, 0)
 
 
@@ -118,7 +122,9 @@ def _write(op: ops.Write, context: LoweringContext) -> None:
         context.written.add((op.holder, op.key))
         status = context.run_inline("i64", attributes.write_quickly, holder, *caches, *value, int(is_new))
     else:
-        status = context.run("i64", attributes.write, holder, attribute_caches(context, op.key), 0, _PLACES[op.known], *value)
+        status = context.run(
+            "i64", attributes.write, holder, attribute_caches(context, op.key), 0, _PLACES[op.known], *value
+        )
     context.checked(status)
 
 

@@ -73,7 +73,7 @@ def _layout_table(context: LoweringContext, op: ops.RecordNew, pool: int) -> Seq
 
 def _name_in(op: ops.RecordNew, key: ops.Materialisation) -> Value:
     """An attribute's key is its name, or a choice between that and None."""
-    options = (op.values[number] for _, number in (key[2:] if key[0] == "choice" else [key]))
+    options: list[Value] = [op.values[number] for _, number in (key[2:] if key[0] == "choice" else [key])]
     return next(name for name in options if known(name) is not None)
 
 
