@@ -339,7 +339,7 @@ TOPICS = {
         wide="(<long> & <mask>) ; (<long> & <mask>) ; (<long> % <modulus>) ; (<long> % <modulus>) ; <int>"
         " ; (<wide> >> <shift>) ; (<wide> ^ <wide>) ; pow(<wide>, <wide>, <modulus>) ; (<wide> * <wide> >> 64 & <mask>)"
         " ; ((v << 7 | v >> 57) & <mask>) ; min(<wide>, <wide>)",
-        int="(<long> % 7) ; (<long> & 255) ; <wide>.bit_length() ; <wide>.bit_count()",
+        int="(<long> % 7) ; (<long> & 255) ; (<wide>).bit_length() ; (<wide>).bit_count()",
         condition="<long> < <long> ; <long> == <wide> ; <long> & 1 ; <long> ; <wide> > <float> ; <long> >= 2**63",
         any="<wide> ; <long> ; float(<long>) ; divmod(<long>, <modulus>) ; str(<wide>) ; hash(<long>) ; <long> * 0.5",
     ),
