@@ -35,7 +35,7 @@ def box(pairs: int, count: int, operands: int) -> int:
     for k in range(count):
         given = word[pairs, 2 * k + 1]
         word[words, k] = given if word[pairs, 2 * k] else word[operands + given]
-    if count == 2 and not word[words, 1]:
+    if not word[words, 1] and (count == 2 or (count == 3 and not word[words, 2])):
         result: int = c.PyLong_FromUnsignedLongLong(word[words])
     else:
         result = c._PyLong_FromByteArray(words, 8 * count, 1, 1)

@@ -3,6 +3,7 @@
 import itertools
 import operator
 import random
+import sys
 
 import numpy as np
 import pytest
@@ -129,6 +130,21 @@ def test_a_state_in_a_field():
         return [given.uniform() - own.uniform() for _ in range(count)], own.state
 
     stays_native(draw, *((Generator(seed), 20) for (seed,) in SEEDS))
+
+
+def test_a_wide_int_becomes_an_object_without_python(mode):
+    def spread(x, given):
+        given[0] = x ^ MASK
+        return [(x ^ MASK) * sign << 60 for sign in (0, 1, -1)], x & 2**64, -GOLDEN ^ x
+
+    jitted, ours, theirs, frames = jit(spread, mode=mode, fullgraph=True, dynamic=True), [0], [0], []
+    jitted(1, [0])
+    sys.setprofile(lambda frame, event, _: frames.append(frame.f_code.co_name) if event == "call" else None)
+    try:
+        found = jitted(-5, ours)
+    finally:
+        sys.setprofile(None)
+    assert (found, ours, frames) == (spread(-5, theirs), theirs, [])
 
 
 def test_a_changing_state_compiles_at_most_three_times():

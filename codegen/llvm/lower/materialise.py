@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from jitfront.codegen.llvm.emit import Val
@@ -11,10 +11,12 @@ from jitfront.codegen.llvm.lower.arrays import element_code
 from jitfront.codegen.llvm.lower.context import LoweringContext
 from jitfront.codegen.llvm.lower.values import byte_size, store_value
 from jitfront.codegen.runtime import layout as at
+from jitfront.codegen.runtime import wide_ints
 from jitfront.codegen.runtime.symbols import symbol
 from jitfront.ir.graph import Constant, Value
 from jitfront.ir.ops import Materialisation, RecordNew
 from jitfront.ir.types import BOOL, C128, F64, I64, OBJECT, ArrayType, ListType, ScalarType, Type
+from jitfront.ir.words import from_words
 from jitfront.records import NamedTuple
 
 _PYTHON_NUMBERS: dict[Type, int] = {BOOL: at.MAKE_BOOL, I64: at.MAKE_INT, F64: at.MAKE_FLOAT, C128: at.MAKE_COMPLEX}
@@ -26,6 +28,7 @@ class _Encoded(NamedTuple):
     place: int  # among the words, in bytes
     constant: int | None = None  # an object's index among the constants, in which case it has no words
     shared: bool = False  # an array that is mentioned twice, and must be one object
+    held: Any = None  # the constant itself
 
 
 def encode(context: LoweringContext, materialisation: Materialisation, values: Sequence[Value]) -> tuple[Val, Val]:
@@ -36,7 +39,7 @@ def encode(context: LoweringContext, materialisation: Materialisation, values: S
     operands: dict[Value, _Encoded] = {}
     for value in dict.fromkeys(values):
         if isinstance(value, Constant) and value.type is OBJECT:
-            operands[value] = _Encoded(OBJECT, 0, context.constant_index(value))
+            operands[value] = _constant(context, value)
         elif value in spills.stored:
             operands[value] = _Encoded(value.type, spills.places[value], None, mentions[value] > 1)
         else:
@@ -57,8 +60,12 @@ def encode_for_record(
     encoder = _Encoder(context)
     encoder.size = 0
     fields = [encoder.reserve(value.type) for value in op.values[:count]]
-    constants = [_Encoded(OBJECT, 0, context.constant_index(x)) for x in op.values[count:] if isinstance(x, Constant)]
+    constants = [_constant(context, x) for x in op.values[count:] if isinstance(x, Constant)]
     return encoder.node(node, [*fields, *constants, encoder.reserve(OBJECT)]), encoder.size
+
+
+def _constant(context: LoweringContext, value: Constant) -> _Encoded:
+    return _Encoded(OBJECT, 0, context.constant_index(value), held=value.value)
 
 
 def _mentioned(materialisation: Materialisation) -> list[int]:
@@ -93,9 +100,11 @@ class _Encoder:
 
     def node(self, materialisation: Materialisation, operands: Sequence[_Encoded]) -> list[int]:
         kind, *rest = materialisation
+        if kind == "call" and rest[0][0] == "value" and operands[rest[0][1]].held is from_words:
+            return self.wide_int([operands[number] for _, number in rest[1:]])
         if kind in _COLLECTIONS:
             return _node(_COLLECTIONS[kind], detail=len(rest), items=self.nodes(rest, operands))
-        type, place, constant, shared = operands[rest[0]]
+        type, place, constant, shared, _ = operands[rest[0]]
         if kind == "choice":
             return _node(at.MAKE_CHOICE, place, items=self.nodes(rest[1:], operands))
         if kind == "once":  # the run-time knows each by an address
@@ -119,6 +128,15 @@ class _Encoder:
             return _node(at.MAKE_SCALAR, place, element_code(self.context, type))
         return _node(at.MAKE_OBJECT, place) if constant is None else _node(at.MAKE_CONSTANT, detail=constant)
 
+    def address_of(self, routine: Callable[[int, int, int], int]) -> Any:
+        name = symbol(routine)
+        self.context.unit.module.declare(name, f"declare i64 @{name}(i64, i64, i64)")
+        return f"ptrtoint (ptr @{name} to i64)"
+
+    def wide_int(self, words: Sequence[_Encoded]) -> list[int]:
+        pairs = [n for x in words for n in ((0, x.place) if x.constant is None else (1, x.held))]
+        return _node(at.MAKE_INT, detail=len(words), items=[self.address_of(wide_ints.box), *pairs])
+
     def table(
         self, slots: int, empty: Materialisation, rows: Materialisation, operands: Sequence[_Encoded]
     ) -> list[Any]:
@@ -135,9 +153,7 @@ class _Encoder:
             flags |= native_tables.KEEPS_HASHES
         if is_last and all(isinstance(field, ScalarType) or field is OBJECT for field in entries.type.fields):
             flags |= native_tables.IS_CONSUMED
-        routine = symbol(native_tables.build)
-        self.context.unit.module.declare(routine, f"declare i64 @{routine}(i64, i64, i64)")
-        items: list[Any] = [f"ptrtoint (ptr @{routine} to i64)", slots, flags, *nodes]
+        items: list[Any] = [self.address_of(native_tables.build), slots, flags, *nodes]
         table = _node(at.MAKE_TABLE, entries.place, detail=row, rank=int(is_last), items=items)
         return _node(at.MAKE_SHARED, entries.place, detail=1, items=table)
 
