@@ -70,9 +70,9 @@ INDEX = {
         " __sub__ default_factory defaultdict elements most_common subtract total update"
     ),
     "language.deques": (
-        "__contains__ __copy__ __delitem__ __eq__ __ge__ __getitem__ __gt__ __iadd__ __le__ __len__ __lt__ __ne__"
-        " __setitem__ append appendleft clear copy count deque extend extendleft index insert maxlen pop popleft"
-        " remove reverse rotate"
+        "__add__ __contains__ __copy__ __delitem__ __eq__ __ge__ __getitem__ __gt__ __iadd__ __le__ __len__ __lt__"
+        " __ne__ __setitem__ append appendleft clear copy count deque extend extendleft index insert maxlen pop"
+        " popleft remove reverse rotate"
     ),
     "language.dicts": (
         "__contains__ __delitem__ __eq__ __getitem__ __ior__ __ne__ __or__ build_dict clear copy dict fromkeys get"
@@ -88,7 +88,8 @@ INDEX = {
     "language.identity": "is_ is_not",
     "language.itertools_module": (
         "accumulate chain combinations combinations_with_replacement compress count cycle dropwhile filter"
-        " filterfalse islice pairwise permutations product reduce repeat starmap takewhile zip_longest"
+        " filterfalse from_iterable groupby islice pairwise permutations product reduce repeat starmap takewhile"
+        " zip_longest"
     ),
     "language.lists": "append build_list clear copy deepcopy extend insert list pop reverse",
     "language.math_module": (
@@ -111,7 +112,7 @@ INDEX = {
         " merge_groups split_group"
     ),
     "language.running_iterators": "reopen",
-    "language.sequences": "build_tuple indices range slice tuple unpack unpack_starred",
+    "language.sequences": "__getitem__ build_tuple indices range slice tuple unpack unpack_starred",
     "language.sets": (
         "__and__ __eq__ __ge__ __gt__ __iand__ __ior__ __isub__ __ixor__ __le__ __lt__ __ne__ __or__ __sub__ __xor__"
         " add build_set check_key clear copy difference difference_update discard frozenset intersection"

@@ -83,6 +83,8 @@ def _is_constant_by_kind(example: Any) -> bool:
         return False  # whatever its `__class__` claims
     if type(example).__name__ == "_HAS_DEFAULT_FACTORY_CLASS":  # what a dataclass's `__init__` has as a default
         return True
+    if type(example).__module__ == "typing":
+        return True
     if isinstance(example, np.dtype):
         return example.metadata is None and example.names is None  # equality ignores the one, and the other can change
     if isinstance(example, FunctionType):

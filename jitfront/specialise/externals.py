@@ -11,6 +11,7 @@ import enum
 import gc
 import itertools
 import operator
+from collections import deque
 from collections.abc import Callable, Hashable, Iterable
 from types import CellType, FunctionType, ModuleType
 from typing import Any
@@ -82,7 +83,7 @@ _Change = Callable[[], ops.Change] | None
 
 _CLASS_VARIABLE = "is assigned on a class"  # with a name, in `Decisions.fixed`
 _DATA = (int, float, np.float64, np.ndarray, list, dict)
-_GUESSED = (list, FunctionType, CellType, *TABLES, object)  # the last stands for a table's keys
+_GUESSED = (list, deque, FunctionType, CellType, *TABLES, object)  # the last stands for a table's keys
 _TESTS = (operator.is_, operator.is_not, operator.truth, operator.not_, operator.eq, operator.ne)
 _TAKING_NONE = {id(function) for function in (*_TESTS, protocol.build_tuple, protocol.build_dict, setattr)}
 

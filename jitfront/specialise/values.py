@@ -13,7 +13,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import field
 from types import FunctionType, MemberDescriptorType, MethodType
-from typing import Any, Final, TypeGuard
+from typing import Any, ClassVar, Final, TypeGuard
 
 import numpy as np
 
@@ -157,20 +157,15 @@ class NativeRecord:
 class Model:
     """The base of a class of the library's whose instances stand for one of Python's, as `_Deque` does for `deque`.
 
-    They are virtual or native records. Only the library's rules see their fields.
+    They are virtual or native records. Their fields, which only the library sees, are the arguments of that class.
     """
 
-    def __init_subclass__(cls, reports: type) -> None:
-        _REPORTED[cls] = reports
+    empty: ClassVar[Any]
+    fill: ClassVar[Any]
+    """Puts the fields into what `empty` gave, which they may lead back to."""
 
-    @classmethod
-    def empty(cls) -> Any:
-        return _REPORTED[cls]()
-
-    @staticmethod
-    def fill(made: Any, *fields: Any) -> None:
-        """Python runs this, to put the fields into what `empty` gave."""
-        raise NotImplementedError
+    def __init_subclass__(cls, reports: Any) -> None:
+        _REPORTED[cls], cls.empty, cls.fill = reports, reports, reports.__init__
 
 
 _REPORTED: dict[type, type] = {}
@@ -430,8 +425,7 @@ def describe(value: Abstract) -> str:
 def build_instance(cls: type, _: None, *names_and_values: Any) -> Any:
     """An instance with these attributes. `_` is padding, so that the class and names are at even places, like keys."""
     if issubclass(cls, Model):
-        cls.fill(made := cls.empty(), *names_and_values[1::2])
-        return made
+        return _REPORTED[cls](*names_and_values[1::2])
     instance: Any = object.__new__(cls)
     for name, value in zip(names_and_values[::2], names_and_values[1::2]):
         if hasattr(cls, name) and _intercepts(peek("class", cls, name, None)):

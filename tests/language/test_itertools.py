@@ -13,6 +13,11 @@ PROGRAMS = {
     "joining": lambda n, r: list(it.starmap(operator.mul, it.zip_longest(range(n), range(r), fillvalue=7))),
     "compress": lambda n, r: list(it.compress(it.chain(range(n), [r]), [1, 0, r, 1, 1])),
     "totals": lambda n, r: list(it.pairwise(it.accumulate(range(n), initial=r))),
+    "flattening": lambda n, r: [
+        list(chain([[k] * r for k in range(n)])) for chain in (it.chain.from_iterable, lambda rows: it.chain(*rows))
+    ],
+    "runs": lambda n, r: [(key, list(run)) for key, run in it.groupby([k // 2 for k in range(n + r)])],
+    "runs cut short": lambda n, r: [(key, next(run)) for key, run in it.groupby(range(9 * n), lambda k: k % 7 < r)],
     "product": lambda n, r: (list(it.product(range(n), repeat=r)), list(it.product(range(n), (r, 1)))),
     "combinations": lambda n, r: (list(it.combinations(range(n), r)), list(it.combinations(range(n), 2))),
     "with replacement": lambda n, r: list(it.combinations_with_replacement(range(n), r)),

@@ -1,5 +1,7 @@
 """Native lists, and tuples whose length is known only at run time."""
 
+import copy
+from typing import List, Optional  # noqa: UP035
 from unittest import mock
 
 import numpy as np
@@ -160,3 +162,34 @@ def test_an_array_of_a_list_that_proves_empty_stays_native_from_then_on(mode):
     with mock.patch.object(Resumption, "__call__", side_effect=SystemExit("Python took over")):
         for n in (2, 40, 0, 5):
             assert jitted(n).dtype == f(n).dtype and jitted(n).tolist() == f(n).tolist()
+
+
+def test_a_slice_is_assigned_items_that_come_out_of_its_list():
+    def f(items):
+        items[1:-1] = (items.pop() for _ in range(2))
+        return items
+
+    agree(f, (list(range(9)),), fullgraph=False)
+    agree(lambda n: f(list(range(n))), (40,), (3,), dynamic=True)
+
+
+def test_a_deep_copy_of_a_grid_shares_rows_only_as_the_grid_does():
+    def f(grid):
+        copied = copy.deepcopy(grid)
+        copied[0][0] = 9
+        return copied
+
+    agree(f, ([[k, 0] for k in range(40)],))
+    agree(lambda n: f([[k] * n for k in range(n)]), (40,))
+    agree(f, ([[0, 0]] * 40,), ([[0, 0]] * 2,), ([[0, [1]]],), fullgraph=False)
+
+
+def test_type_hints_on_an_inner_function():
+    def f(n):
+        def first(items: list[tuple[int, ...]], others: Optional[List[int]] = None) -> int | None:  # noqa: UP006, UP045
+            return items[0][0]
+
+        return first([(n,)]), first
+
+    result, first = jit(f, fullgraph=True)(3)
+    assert result == 3 and first.__annotations__ == f(3)[1].__annotations__

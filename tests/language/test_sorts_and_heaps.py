@@ -2,6 +2,7 @@ import bisect
 import heapq
 import random
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -146,3 +147,18 @@ def test_sorting_the_callers_list_while_it_is_empty(mode):
     assert jitted([]) == []
     assert jitted._cache.variants[0].assessment.runs == "native"
     assert jitted([1, 3, 2]) == [3, 2, 1]
+
+
+class Point(NamedTuple):
+    x: int
+    y: float
+
+
+def test_named_tuples_in_sorts_and_heaps():
+    def f(n):
+        points, heap = [Point(k * 7 % 5, k / 2) for k in range(n)], []
+        for point in points:
+            heapq.heappush(heap, point)
+        return sorted(points), heapq.heappop(heap), sorted(range(n), key=points.__getitem__)
+
+    agree(f, (40,))

@@ -47,10 +47,6 @@ _unsplit = functools.partial(intrinsic, splits=False)
 class _Deque(Model, reports=deque):
     """Its fields are `items` and `maxlen`."""
 
-    @staticmethod
-    def fill(made: Any, *fields: Any) -> None:
-        made.__init__(*fields)
-
 
 # The two forms
 
@@ -313,6 +309,13 @@ def _add_in_place(ctx: Context, queue: Abstract, iterable: Abstract, /) -> Abstr
         raise Unsupported(Reason.OPERATOR("+", queue, iterable))
     ctx.call(Const(deque.extend), queue, iterable)
     return queue
+
+
+@overload(deque.__add__)
+def _joined(queue: Any, other: Any, /) -> Any:
+    require_type(other, deque, "a deque")
+    (made := queue.copy()).extend(other)
+    return made
 
 
 def _compared(test: Any, ctx: Context, queue: Abstract, other: Abstract, /) -> Abstract:

@@ -86,6 +86,8 @@ def call_unpacked(ctx: Context, function: Abstract, arguments: Abstract, keyword
         raise Unsupported(Reason.UNKNOWN("a keyword"))
     if function == Const(zip) and not pairs and _are_many(ctx, arguments):
         return TailCall(Const(_columns), (arguments,), {})
+    if function == Const(itertools.chain) and not pairs and _are_many(ctx, arguments):
+        return TailCall(Const(vars(itertools.chain)["from_iterable"]), (function, ctx.call(Const(list), arguments)), {})
     listed = arguments if is_sequence(arguments) else ctx.call(Const(tuple), arguments)
     named = {concrete(name): value for name, value in zip(pairs[::2], pairs[1::2])}
     return TailCall(function, tuple(fixed_items(ctx, listed, "the arguments")), named)

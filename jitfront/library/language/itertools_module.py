@@ -160,7 +160,8 @@ def chain(*iterables: Any) -> Any:
     return _flattened(iterables)
 
 
-def from_iterable(iterables: Any, /) -> Any:
+@overload(vars(itertools.chain)["from_iterable"])
+def from_iterable(_: type, iterables: Any, /) -> Any:
     return _flattened(iter(iterables))
 
 
@@ -221,6 +222,44 @@ def _totals(items: Any, function: Any) -> Any:
     for item in items:
         total = latest = item if total is ABSENT else function(given(total), item)
         yield latest
+
+
+@overload(itertools.groupby)
+def groupby(iterable: Any, key: Any = None) -> Any:
+    return _groups(iter(iterable), key)
+
+
+@resumable
+def _groups(items: Any, key: Any) -> Any:
+    """It shares with its groups the item that has been read ahead with its key, and the number of the current group."""
+    shared, last = [ABSENT, 0], ABSENT
+    while True:
+        shared[1] += 1
+        while shared[0] is ABSENT or (last is not ABSENT and given(last) == given(shared[0])[:1]):
+            if (item := next(items, ABSENT)) is ABSENT:
+                return
+            shared[0] = _with_key(given(item), key)
+        last = own = given(shared[0])[:1]
+        yield own[0], _members(items, key, shared, own, shared[1])
+
+
+@resumable
+def _members(items: Any, key: Any, shared: Any, own: Any, number: int) -> Any:
+    while shared[1] == number:
+        if shared[0] is ABSENT:
+            if (item := next(items, ABSENT)) is ABSENT:
+                return
+            shared[0] = _with_key(given(item), key)
+        if own != (ahead := given(shared[0]))[:1]:
+            return
+        shared[0] = ABSENT
+        yield ahead[1]
+
+
+@resumable
+def _with_key(item: Any, key: Any) -> Any:
+    """Keys are compared in tuples, where an object is equal to itself."""
+    return item if key is None else key(item), item
 
 
 # Combinations

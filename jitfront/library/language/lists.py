@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from jitfront.diagnostics.reasons import Reason
 from jitfront.frontend import protocol
 from jitfront.ir import ops
 from jitfront.ir.builder import as_value, known
@@ -18,8 +19,9 @@ from jitfront.ir.types import MAX_SIZE
 from jitfront.library.arrays.indexing import slice_range
 from jitfront.library.arrays.operands import integer, is_sequence
 from jitfront.library.language.instances import copy_instance, is_instance
-from jitfront.library.primitives import ABSENT, pick, require_class, require_type
+from jitfront.library.primitives import ABSENT, guard, pick, require_class, require_type
 from jitfront.specialise import containers, externals, iterators, list_ranges
+from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.externals import ANY_INDEX, LENGTH
 from jitfront.specialise.iterator_states import backwards, forwards
@@ -38,6 +40,7 @@ from jitfront.specialise.values import (
     Object,
     Virtual,
     VirtualContainer,
+    as_scalar,
     class_of,
     concrete,
     frozen,
@@ -50,6 +53,7 @@ from jitfront.specialise.values import (
 
 _SLICE_OF_OBJECTS = "a slice of Python's list"  # with its site, in `Decisions.fixed`
 _RESOLVES_SLICE_FIRST = sys.version_info < (3, 12, 5)  # before it reads the new items, which may resize the list
+_MOST_ROWS_COMPARED = 2000
 _FEW_ITEMS = 8  # which are appended one by one, with no room reserved
 
 
@@ -421,9 +425,26 @@ def shallow_copy(x: Any) -> Any:
 def deep_copy(x: Any) -> Any:
     if type(x) is not list:
         return _copy_of_numbers(x)
-    for item in x:
-        require_type(item, (int, float, complex, np.number), "a number in a list")
-    return x.copy()
+    guard(all(type(item) is not list for item in x) or _has_distinct_rows(x), Reason.OVERLAP)
+    return [[_atom(each) for each in item] if type(item) is list else _atom(item) for item in x]
+
+
+def _has_distinct_rows(rows: Any) -> bool:
+    """Else their copies would be shared too. For very many, finding out takes longer than Python's copy."""
+    if len(rows) > _MOST_ROWS_COMPARED:
+        return False
+    for end, row in enumerate(rows):
+        for place in range(end):
+            if type(row) is list and rows[place] is row:
+                return False
+    return True
+
+
+@intrinsic
+def _atom(ctx: Context, item: Abstract) -> Abstract:
+    if not (as_scalar(item) or class_of(item) in (int, str, type(None))):
+        raise Unsupported(Reason.IN_PLACE_OF(item, "a number or a string in a list"))
+    return item
 
 
 def _copy_of_numbers(x: Any) -> Any:

@@ -28,6 +28,7 @@ from jitfront.library.language import (  # noqa: F401
     sequences,
     special_methods,
     strict,
+    type_hints,
 )
 from jitfront.library.language.objects import modelled_method, special_method, user_class
 from jitfront.library.language.reducing import is_reduced
@@ -123,6 +124,8 @@ def _sequence_decides(name: str, in_place: bool, a: Abstract, b: Abstract) -> bo
 def _binary(ctx: Context, name: str, ufunc: np.ufunc, in_place: bool, a: Abstract, b: Abstract) -> Abstract:
     if (folded := fold(ctx, getattr(operator, f"__{name}__"), [a, b], {})) is not None:
         return folded
+    if name == "or" and (hint := type_hints.combined(operator.or_, a, b)):
+        return hint
     if special_methods.decides(ctx, name, in_place, a, b):
         return special_methods.operate(ctx, name, in_place, a, b)
     if _is_wide(a) or _is_wide(b):
@@ -339,6 +342,8 @@ def get_item(ctx: Context, container: Abstract, index: Abstract, /) -> _Result:
             return ctx.call(Const(dict.__getitem__), container, index)
         if is_sequence(container):
             return sequences.get_item(ctx, container, index)
+        if hint := type_hints.combined(operator.getitem, container, index):
+            return hint
         return fold(ctx, operator.getitem, [container, index], {}) or _dispatch(ctx, "__getitem__", container, index)
 
     return _split_index(ctx, container, index, apply)

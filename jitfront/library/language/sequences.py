@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections import deque
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
@@ -15,7 +16,7 @@ from jitfront.library.arrays.operands import fixed_items, integer, is_sequence
 from jitfront.library.language import lists
 from jitfront.library.language.comparing import compare_sequences
 from jitfront.library.language.instances import opened
-from jitfront.library.primitives import first_items, upto
+from jitfront.library.primitives import first_items, require_class, upto
 from jitfront.specialise import containers, iterators
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
@@ -89,6 +90,13 @@ def get_item(ctx: Context, sequence: Abstract, index: Abstract) -> Abstract:
     return _as_tuple(ctx, lists.sliced(ctx, sequence, index))
 
 
+@rule(list.__getitem__)
+def _get_item_method(ctx: Context, sequence: Abstract, index: Abstract, /) -> Abstract:
+    """As in `sorted(places, key=costs.__getitem__)`."""
+    require_class(sequence, list)
+    return get_item(ctx, sequence, index)
+
+
 def _sliced_range(whole: range, bounds: slice) -> range:
     start, stop, step = bounds.indices(len(whole))
     return range(whole.start + start * whole.step, whole.start + stop * whole.step, step * whole.step)
@@ -157,7 +165,7 @@ def unpack(ctx: Context, iterable: Abstract, count: Const) -> Abstract:
     if isinstance(iterable, Choice):
         return each_option(ctx, iterable, lambda one: unpack(ctx, one, count))
     iterable = opened(ctx, iterable)
-    if iterators.is_iterator(iterable) or class_of(iterable) in TABLES or made_by(iterable, *DICT_VIEWS):
+    if iterators.is_iterator(iterable) or class_of(iterable) in (deque, *TABLES) or made_by(iterable, *DICT_VIEWS):
         iterable = ctx.call(Const(first_items), iterable, Const(count.value + 1))
     b, length = ctx.b, iterators.length(ctx, iterable)
     message = f"too many values to unpack (expected {count.value})"
