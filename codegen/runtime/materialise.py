@@ -72,8 +72,8 @@ def build(frame: int, node: int, words: int) -> int:
     if kind >= at.MAKE_TUPLE:
         return _collect(frame, node, words)
     if kind == at.MAKE_INT and detail:  # a wide one, whose node holds the routine as a table's does
-        result = call(word[node + at.NODE_ITEMS], node + at.NODE_ITEMS + 8, detail, words)
-        return result
+        wide: int = call(word[node + at.NODE_ITEMS], node + at.NODE_ITEMS + 8, detail, words)
+        return wide
     if kind == at.MAKE_ARRAY:
         return arrays.box(frame, place, detail, word[node + at.NODE_RANK])
     if kind == at.MAKE_CONSTANT:
