@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from jitfront.diagnostics.reasons import Reason
-from jitfront.ir.builder import as_value
 from jitfront.ir.graph import Value
 from jitfront.ir.types import BOOL, F64, I64
 from jitfront.library.language.identity import comparing_floats
@@ -49,24 +48,25 @@ def compare_numbers(
         return ctx.call(Const(test), a, b)
     if test in (operator.eq, operator.ne) and any(float in map(class_of, pair) for pair in pairs):
         return None  # `equal` has to hear of floats
+    return _compare_pairs(ctx, test, pairs, may_be_nan)
 
-    def holds(function: Any, x: Abstract, y: Abstract) -> Value:
-        return _truth(ctx.call(Const(function), x, y))
 
-    def compared(pairs: list[tuple[Abstract, Abstract]]) -> Value:
-        if not pairs:
-            return as_value(test((), ()))
-        (x, y), *rest = pairs
-        if may_be_nan and class_of(x) is class_of(y) is float:  # one NaN is equal to itself, and two are not
-            exit_unless(ctx, ctx.b.any(holds(operator.eq, x, x), holds(operator.eq, y, y)), Reason.NOT_FINITE)
-        if not rest and class_of(x) is str:
-            return holds(test, x, y)
-        is_tie, decided = holds(operator.eq, x, y), functools.partial(ctx.call, Const(test), x, y)
-        if any(class_of(later) is str for later, _ in rest):
-            return _truth(either(ctx, is_tie, lambda: python_number(compared(rest)), decided))
-        return ctx.b.select(is_tie, compared(rest), _truth(decided()))
+def _compare_pairs(ctx: Context, test: Any, pairs: list[tuple[Abstract, Abstract]], may_be_nan: bool) -> Abstract:
+    def is_equal(x: Abstract, y: Abstract) -> Value:
+        return _truth(ctx.call(Const(operator.eq), x, y))
 
-    return python_number(compared(pairs))
+    if not pairs:
+        return Const(test((), ()))
+    (x, y), *rest = pairs
+    if may_be_nan and class_of(x) is class_of(y) is float:  # one NaN is equal to itself, and two are not
+        exit_unless(ctx, ctx.b.any(is_equal(x, x), is_equal(y, y)), Reason.NOT_FINITE)
+    by_these = functools.partial(ctx.call, Const(test), x, y)
+    by_rest = functools.partial(_compare_pairs, ctx, test, rest, may_be_nan)
+    if not rest and class_of(x) is str:
+        return by_these()
+    if any(class_of(later) is str for later, _ in rest):
+        return either(ctx, is_equal(x, y), by_rest, by_these)
+    return python_number(ctx.b.select(is_equal(x, y), _truth(by_rest()), _truth(by_these())))
 
 
 def _truth(answer: Abstract) -> Value:

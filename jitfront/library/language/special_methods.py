@@ -45,20 +45,19 @@ def decides(ctx: Context, name: str, in_place: bool, a: Abstract, b: Abstract) -
 
 def operate(ctx: Context, name: str, in_place: bool, a: Abstract, b: Abstract) -> Abstract:
     """The binary operator whose method is `__name__`."""
-    why = Reason.OPERATOR(SYMBOLS[name], a, b)
-
-    def first_of(attempts: Sequence[_Attempt]) -> Abstract:
-        if not attempts:
-            if name in ("eq", "ne"):
-                return ctx.call(Const(operator.is_ if name == "eq" else operator.is_not), a, b)
-            fail_with(ctx, TypeError(f"unsupported operands of {SYMBOLS[name]}: {describe(a)!r} and {describe(b)!r}"))
-        if (result := _try(ctx, attempts[0])) is None or None in map(class_of, options_of(result)):
-            raise Unsupported(why)
-        return present(ctx, result, _DECLINED, lambda: first_of(attempts[1:]))
-
     if None in (class_of(a), class_of(b)):
-        raise Unsupported(why)
-    return first_of(_order(ctx, name, in_place, a, b))
+        raise Unsupported(Reason.OPERATOR(SYMBOLS[name], a, b))
+    return _first_of(ctx, name, a, b, _order(ctx, name, in_place, a, b))
+
+
+def _first_of(ctx: Context, name: str, a: Abstract, b: Abstract, attempts: Sequence[_Attempt]) -> Abstract:
+    if not attempts:
+        if name in ("eq", "ne"):
+            return ctx.call(Const(operator.is_ if name == "eq" else operator.is_not), a, b)
+        fail_with(ctx, TypeError(f"unsupported operands of {SYMBOLS[name]}: {describe(a)!r} and {describe(b)!r}"))
+    if (result := _try(ctx, attempts[0])) is None or None in map(class_of, options_of(result)):
+        raise Unsupported(Reason.OPERATOR(SYMBOLS[name], a, b))
+    return present(ctx, result, _DECLINED, lambda: _first_of(ctx, name, a, b, attempts[1:]))
 
 
 def _order(ctx: Context, name: str, in_place: bool, a: Abstract, b: Abstract) -> list[_Attempt]:
