@@ -66,8 +66,8 @@ INDEX = {
     "language.classes": "__init__ construct initialised isinstance issubclass replace type",
     "language.comparing": "count index remove",
     "language.counters": (
-        "Counter __add__ __and__ __delitem__ __eq__ __ge__ __iadd__ __isub__ __le__ __ne__ __neg__ __or__ __pos__"
-        " __sub__ default_factory defaultdict elements most_common subtract total update"
+        "Counter __add__ __and__ __delitem__ __eq__ __ge__ __gt__ __iadd__ __isub__ __le__ __lt__ __ne__ __neg__"
+        " __or__ __pos__ __sub__ default_factory defaultdict elements most_common subtract total update"
     ),
     "language.deques": (
         "__add__ __contains__ __copy__ __delitem__ __eq__ __ge__ __getitem__ __gt__ __iadd__ __le__ __len__ __lt__"

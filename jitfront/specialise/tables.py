@@ -82,7 +82,7 @@ def _entries(ctx: Context, table: VirtualContainer, key: Abstract) -> dict[Any, 
     return {concrete(name): value for name, value in zip(items[::2], items[1::2])}
 
 
-def _real(table: Abstract) -> External:
+def as_real(ctx: Context, table: Abstract) -> External:
     assert isinstance(table, External)
     return table
 
@@ -97,7 +97,7 @@ def size(ctx: Context, table: Abstract) -> Value:
         return as_value(len(keys(ctx, table)))
     if isinstance(table, Const):
         return as_value(len(table.value))
-    return real_tables.size(ctx, _real(table))
+    return real_tables.size(ctx, as_real(ctx, table))
 
 
 def entry(ctx: Context, table: Abstract, key: Abstract, missing: Callable[[], Abstract]) -> Abstract:
@@ -111,7 +111,7 @@ def entry(ctx: Context, table: Abstract, key: Abstract, missing: Callable[[], Ab
             real_tables.keep_entries_apart(ctx, native_tables.lists_of(table)[0].site, values)
         _, place = native_tables.find(ctx, table, key)
         return either(ctx, ctx.b.less(place, 0), missing, lambda: native_tables.entry_at(ctx, table, place)[1])
-    return real_tables.entry(ctx, _real(table), key, missing)
+    return real_tables.entry(ctx, as_real(ctx, table), key, missing)
 
 
 def has_entry(ctx: Context, table: Abstract, key: Abstract) -> Value:
@@ -121,7 +121,7 @@ def has_entry(ctx: Context, table: Abstract, key: Abstract) -> Value:
         return as_value(subject in _entries(ctx, table, key))
     if is_native_table(table):
         return ctx.b.at_least(native_tables.find(ctx, table, key)[1], 0)
-    return real_tables.has_entry(ctx, _real(table), key)
+    return real_tables.has_entry(ctx, as_real(ctx, table), key)
 
 
 def has_known_keys(ctx: Context, table: Abstract) -> bool:
@@ -147,7 +147,7 @@ def set_entry(ctx: Context, table: Abstract, key: Abstract, value: Abstract) -> 
         check_key(ctx, key)
         hazards.note_key_change(ctx, table, hazards.ADDED)
         return native_tables.put(ctx, table, key, value)
-    return real_tables.set_entry(ctx, _real(table), key, value)
+    return real_tables.set_entry(ctx, as_real(ctx, table), key, value)
 
 
 def pop_entry(ctx: Context, table: Abstract, key: Abstract, missing: Callable[[], Abstract]) -> Abstract:
@@ -160,7 +160,7 @@ def pop_entry(ctx: Context, table: Abstract, key: Abstract, missing: Callable[[]
         ctx.update(table, make_dict(entries))
         return value
     if not is_native_table(table):
-        return real_tables.pop_entry(ctx, _real(table), key, missing)
+        return real_tables.pop_entry(ctx, as_real(ctx, table), key, missing)
     slot, place = native_tables.find(ctx, table, key)
 
     def take() -> Abstract:
@@ -178,7 +178,7 @@ def add_member(ctx: Context, table: Abstract, key: Abstract) -> None:
         check_key(ctx, key)
         native_tables.put(ctx, table, key)
     else:
-        real_tables.change_member(ctx, set.add, _real(table), key)
+        real_tables.change_member(ctx, set.add, as_real(ctx, table), key)
 
 
 def discard_member(ctx: Context, table: Abstract, key: Abstract) -> None:
@@ -187,4 +187,4 @@ def discard_member(ctx: Context, table: Abstract, key: Abstract) -> None:
         require_key(ctx, key)
         native_tables.discard(ctx, table, key)
     else:
-        real_tables.change_member(ctx, set.discard, _real(table), key)
+        real_tables.change_member(ctx, set.discard, as_real(ctx, table), key)

@@ -164,3 +164,17 @@ def drained(members):
 
 def test_pop_from_a_set():
     same_text(drained, lambda: (set(range(0, 900, 7)),), lambda: ({*range(200), "last"},))
+
+
+def in_bulk(table, members, numbers):
+    for step in range(3):
+        members -= set([step])
+        members.update(k + step for k in numbers)
+        table.update((k, -k) for k in numbers)
+        ranked = sorted(table | {-1: step}, key=table.get)
+        table.clear()
+    return ranked, members.union(numbers)
+
+
+def test_whole_tables():
+    same_text(in_bulk, lambda: (dict.fromkeys(range(99), 1), set(range(99)), list(range(-1, 900, 3))), modes=["PSJit"])

@@ -20,19 +20,31 @@ def _as_list(items: Any, /) -> Any:
 
 @consumer(set)
 def _as_set(items: Any, /) -> Any:
-    result = set()
+    result: Any = set()
+    _add_all(result, items)
+    return result
+
+
+@consumer(set.update)
+def _add_all(result: Any, items: Any, /, *others: Any) -> None:
     for item in items:
         result.add(item)
-    return result
+    if others:
+        result.update(*others)
 
 
 @consumer(dict)
 def _as_dict(pairs: Any, /, **more: Any) -> Any:
-    result = {}
+    result: Any = {}
+    _store_all(result, pairs, **more)
+    return result
+
+
+@consumer(dict.update)
+def _store_all(result: Any, pairs: Any, /, **more: Any) -> None:
     for key, value in pairs:
         result[key] = value
-    result.update(more)
-    return result
+    dict.update(result, more)
 
 
 @consumer(list.extend)

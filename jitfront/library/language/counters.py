@@ -137,6 +137,12 @@ def _all_pairs(test: Any, counts: Any, other: Any, /) -> bool:
     )
 
 
+@overload(Counter.__lt__, leading=(operator.le,))
+@overload(Counter.__gt__, leading=(operator.ge,))
+def _strictly(test: Any, counts: Any, other: Any, /) -> bool:
+    return _all_pairs(test, counts, other) and not _all_pairs(operator.eq, counts, other)
+
+
 def _keep(made: Any, key: Any, count: Any) -> None:
     if count > 0:
         made[key] = count

@@ -144,8 +144,8 @@ def clear(ctx: Context, table: Abstract, /) -> None:
         native_tables.clear(ctx, table)
     elif isinstance(table, VirtualContainer):
         ctx.update(table, make_dict({}))
-    else:  # what it drops may have finalisers
-        raise Unsupported(Reason.SEEN_BY_PYTHON("a dict"))
+    else:
+        real_tables.clear(ctx, tables.as_real(ctx, table))
 
 
 @_unsplit
@@ -243,7 +243,7 @@ def fromkeys(cls: Any, source: Any, value: Any = None, /) -> Any:
 def union(first: Any, second: Any, /) -> Any:
     if type(first) is not dict or type(second) is not dict:
         unsupported(Reason.ARGUMENT_TYPE, "a subclass")
-    _store_each(made := first.copy(), second)
+    update(made := first.copy(), second)
     return made
 
 

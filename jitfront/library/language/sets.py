@@ -40,6 +40,7 @@ from jitfront.specialise.values import (
     class_of,
     is_native_table,
     python_number,
+    thawed,
 )
 
 _unsplit = functools.partial(intrinsic, splits=False)
@@ -283,8 +284,8 @@ def _for_python(ctx: Context, operands: Sequence[Abstract]) -> tuple[list[Abstra
             raise Unsupported(Reason.ARGUMENT_TYPE("an iterator"))  # which may not be used up
         else:
             with overriding(ctx, iterations=(*ctx.iterations, number)):
-                operand = ctx.call(Const(_checked), operand)
-            ctx.escape(held := _item_templates(ctx, operand))
+                operand = ctx.call(Const(tuple), ctx.call(Const(_checked), operand))  # of which Python gets a copy
+            ctx.escape(held := _item_templates(ctx, thawed(operand)))
             members += held
         given.append(operand)
     return given, members

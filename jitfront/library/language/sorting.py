@@ -29,13 +29,14 @@ from jitfront.library.primitives import (
     upto,
 )
 from jitfront.specialise import containers, hazards
+from jitfront.specialise.containers import present
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import split
 from jitfront.specialise.list_ranges import new_list_for
 from jitfront.specialise.packages import is_standard
 from jitfront.specialise.raising import fail_with
 from jitfront.specialise.registry import intrinsic, overload
-from jitfront.specialise.side_exits import exit_if_possible_unless
+from jitfront.specialise.side_exits import can_exit, exit_if_possible_unless, side_exit
 from jitfront.specialise.subroutines import subroutine
 from jitfront.specialise.values import (
     NONE,
@@ -62,7 +63,7 @@ _RUN = 8  # items, which are sorted by insertion
 @overload(sorted)
 def sorted_(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
     items, backwards = list(iterable), bool(operator.index(reverse))
-    keys, count = items if key is None else [key(item) for item in items], len(items)
+    keys, count = items if key is None else [_not_none(key(item)) for item in items], len(items)
     if (order := _known_order(keys, backwards)) is not None:
         return [items[place] for place in order]
     if (is_descending := _order_of_instances(keys)) is not None:
@@ -133,6 +134,14 @@ def _order_of_instances(ctx: Context, keys: Abstract) -> Abstract:
 @intrinsic
 def _key_of(ctx: Context, instance: Abstract) -> Abstract:
     return instance_order.evaluate(ctx, instance_order.order_of(ctx, class_of(instance)).key, instance)
+
+
+@functools.partial(intrinsic, splits=False)
+def _not_none(ctx: Context, key: Abstract) -> Abstract:
+    """A key such as `table.get` could give None, which is an error in all but the shortest sort."""
+    if not isinstance(key, Choice) or not can_exit(ctx):
+        return key
+    return present(ctx, key, NONE, lambda: side_exit(ctx, Reason.ERROR))
 
 
 def is_ordered(key: Any) -> Any:
