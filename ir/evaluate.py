@@ -23,7 +23,7 @@ from jitfront.ir.hash_tables import ABSENT, DELETED
 from jitfront.ir.ops import Materialisation
 from jitfront.ir.outcome import PLAIN, Miss, float_warnings_wanted
 from jitfront.ir.text import parse_type
-from jitfront.ir.types import I64, OBJECT, PYTHON_TYPES, ArrayType, ScalarType, array_type
+from jitfront.ir.types import I64, PYTHON_TYPES, ArrayType, ScalarType, array_type
 from jitfront.records import NamedTuple, dataclass
 
 NDArray = np.ndarray[Any, Any]
@@ -364,9 +364,10 @@ class _Evaluator:
     _pycall = _box
 
     def _read(self, op: ops.Read, holder: Any, key: Any, default: Any) -> Any:
-        assert op.key.type is OBJECT or key >= 0, f"read at index {key}"
         if op.kind in ("key", "value"):
-            return [next(itertools.islice(holder.values() if op.kind == "value" else holder, key, None), default)]
+            held = holder.values() if op.kind == "value" else holder
+            return [default if key == ABSENT else next(itertools.islice(held, key, None), default)]
+        assert op.kind != "index" or key >= 0, f"read at index {key}"
         return [peek(op.kind, holder, key, default)]
 
     def _write(self, op: ops.Write, holder: Any, key: Any, value: Any) -> None:

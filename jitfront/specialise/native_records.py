@@ -107,6 +107,15 @@ def storable(ctx: Context, value: Abstract) -> Abstract:
     return so_far(value)
 
 
+def new_dict(ctx: Context, fields: Mapping[str, Abstract]) -> NativeRecord | None:
+    """A dict that keeps these keys. All with the same keys have one layout. None if they have to be Python's."""
+    ctx.note_use(site := (dict, *fields))
+    if site in ctx.decisions.escaped or not _is_possible_here(ctx):
+        return None
+    held = {name: storable(ctx, value) for name, value in fields.items()}
+    return _new_record(ctx, NativeRecord(placeholder(RECORD), site, dict), held)
+
+
 def _new_record(ctx: Context, record: NativeRecord, fields: Mapping[str, Abstract]) -> NativeRecord:
     """`record` is only a stand-in, with its site and class."""
     for value in fields.values():
@@ -184,7 +193,7 @@ def classes_without_objects(ctx: Context) -> list[type]:
     """Those of the user's of which there may be virtual instances or records here."""
     contents = [*ctx.state.heap.values(), *filter(None, ctx.decisions.list_items.values())]
     classes = (concrete(x.items[0]) for x in contents if made_by(x, build_instance))
-    return [cls for cls in dict.fromkeys(classes) if not issubclass(cls, Model)]
+    return [cls for cls in dict.fromkeys(classes) if not issubclass(cls, Model) and cls is not dict]
 
 
 def _store(ctx: Context, record: NativeRecord, name: str, value: Abstract) -> None:

@@ -31,10 +31,10 @@ from jitfront.specialise.materialise import box, pycall
 from jitfront.specialise.raising import check
 from jitfront.specialise.side_exits import can_exit, exit_if_possible_unless, exit_unless, has_python
 from jitfront.specialise.sources import SAMPLE, Keys, sample
-from jitfront.specialise.state import EVERYTHING
+from jitfront.specialise.state import DROPPED, EVERYTHING
 from jitfront.specialise.stores import KEY_ADDED, KEY_REMOVED, EntryRead, KeyChange
 from jitfront.specialise.templates import anonymous, kind
-from jitfront.specialise.texts import work_on
+from jitfront.specialise.texts import is_text, work_on
 from jitfront.specialise.values import (
     MISSING,
     SETS,
@@ -379,3 +379,12 @@ def expect_popped(ctx: Context, value: Virtual) -> Abstract:
     members, found = value.items
     assert isinstance(members, External) and isinstance(found, Object)
     return expect_key(ctx, members, found.value)
+
+
+def clear(ctx: Context, table: External) -> None:
+    """Of a dict. Nothing looks into what it drops, so anything but numbers and strings is taken to run Python."""
+    likely = [*map(template_of, sample(table.example)), *externals.written_templates(ctx, table, ANY_KEY)]
+    expect_no_store(ctx, ANY_KEY)
+    ctx.entry.provenance.see_items(table.example, ANY_KEY)
+    is_plain = all(x is not None and (as_scalar(x) or is_text(x)) for x in likely)
+    externals.write(ctx, dict.clear, (table,), ANY_KEY, KEY_REMOVED, *(() if is_plain else (DROPPED, EVERYTHING)))

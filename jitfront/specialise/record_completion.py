@@ -34,6 +34,7 @@ from jitfront.specialise.values import (
     fields_of,
     frozen,
     made_by,
+    make_dict,
     model_of,
     thawed,
 )
@@ -119,7 +120,9 @@ def _described(ctx: Context, layout: Layout) -> ops.RecordNew:
     is_cyclic = _leads_to(ctx, [record], layout.site)
     if _leads_to(ctx, [thawed(x) for x in _held_by(ctx, [record]) if made_by(x, frozen)], layout.site):
         ctx.escape([record])  # a tuple on a cycle would be needed before it has all its items
-    if issubclass(cls, Model):
+    if cls is dict:
+        make, fill = make_dict({}), Virtual(dict.update, (shell, make_dict(fields)))
+    elif issubclass(cls, Model):
         make, fill = Virtual(cls.empty, ()), Virtual(cls.fill, (shell, *fields.values()))
     else:
         make = Virtual(object.__new__, (made,))

@@ -1,6 +1,7 @@
 """Dicts and sets, whether they are virtual, native (`native_tables.py`) or Python objects (`real_tables.py`).
 
-A dict starts out virtual, and stays so while its keys are constants. Any other table starts out native.
+A dict starts out virtual, and stays so while its keys are constants. If it is stored, and keeps the strings that it was
+made with as its keys, it is a record (`native_records.py`). Any other table starts out native.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ from typing import Any
 from jitfront.diagnostics.reasons import Reason
 from jitfront.ir.builder import as_value
 from jitfront.ir.graph import Value
-from jitfront.specialise import hazards, native_tables, real_tables
+from jitfront.specialise import hazards, native_records, native_tables, real_tables
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.containers import MAX_ITEMS, creation_site, real_container, try_constant
 from jitfront.specialise.context import Context
@@ -25,6 +26,7 @@ from jitfront.specialise.values import (
     Abstract,
     Const,
     External,
+    NativeRecord,
     Virtual,
     VirtualContainer,
     concrete,
@@ -60,13 +62,33 @@ def new_table(ctx: Context, cls: type, *arguments: Abstract) -> Abstract:
 def new_dict(ctx: Context, pairs: Sequence[tuple[Abstract, Abstract]]) -> Abstract:
     empty, site = make_dict({}), creation_site(ctx)
     made: Abstract
-    if site in ctx.decisions.escaped or (site in ctx.decisions.list_items and not has_python(ctx)):
+    is_stored = site in ctx.decisions.record_sites
+    if is_stored and site not in ctx.decisions.escaped and (record := _as_record(ctx, pairs)):
+        return record
+    if is_stored or site in ctx.decisions.escaped or (site in ctx.decisions.list_items and not has_python(ctx)):
         made = real_table(ctx, dict, empty)
     else:
         made = new_table(ctx, dict) if site in ctx.decisions.list_items else ctx.allocate(dict, empty, site)
     for key, value in pairs:
         set_entry(ctx, made, key, value)
     return made
+
+
+def _as_record(ctx: Context, pairs: Sequence[tuple[Abstract, Abstract]]) -> NativeRecord | None:
+    fields = {key.value: value for key, value in pairs if isinstance(key, Const) and type(key.value) is str}
+    return native_records.new_dict(ctx, fields) if 0 < len(fields) == len(pairs) else None
+
+
+def _names(record: NativeRecord) -> tuple[Any, ...]:
+    return record.site[1:]
+
+
+def _field_name(ctx: Context, record: NativeRecord, key: Abstract) -> str | None:
+    """None for a key that it lacks."""
+    if not is_data(key):
+        try_constant(ctx, key)
+        ctx.escape([record])
+    return next((name for name in _names(record) if name == concrete(key)), None)
 
 
 def _entries(ctx: Context, table: VirtualContainer, key: Abstract) -> dict[Any, Abstract]:
@@ -83,6 +105,8 @@ def _entries(ctx: Context, table: VirtualContainer, key: Abstract) -> dict[Any, 
 
 
 def as_real(ctx: Context, table: Abstract) -> External:
+    if isinstance(table, NativeRecord):  # whose keys are about to change
+        ctx.escape([table])
     assert isinstance(table, External)
     return table
 
@@ -93,7 +117,7 @@ def as_real(ctx: Context, table: Abstract) -> External:
 def size(ctx: Context, table: Abstract) -> Value:
     if is_native_table(table):
         return native_tables.size(ctx, table)
-    if isinstance(table, VirtualContainer):
+    if isinstance(table, VirtualContainer | NativeRecord):
         return as_value(len(keys(ctx, table)))
     if isinstance(table, Const):
         return as_value(len(table.value))
@@ -105,6 +129,8 @@ def entry(ctx: Context, table: Abstract, key: Abstract, missing: Callable[[], Ab
     subject = subject_of(ctx, key)
     if isinstance(table, VirtualContainer):
         return _entries(ctx, table, key).get(subject) or missing()
+    if isinstance(table, NativeRecord):
+        return missing() if (name := _field_name(ctx, table, key)) is None else native_records.field(ctx, table, name)
     if is_native_table(table):
         if subject is not ANY_KEY:
             values = [option for each in native_tables.templates(ctx, table)[1:] for option in options_of(each)]
@@ -119,6 +145,8 @@ def has_entry(ctx: Context, table: Abstract, key: Abstract) -> Value:
     subject = subject_of(ctx, key)
     if isinstance(table, VirtualContainer):
         return as_value(subject in _entries(ctx, table, key))
+    if isinstance(table, NativeRecord):
+        return as_value(_field_name(ctx, table, key) is not None)
     if is_native_table(table):
         return ctx.b.at_least(native_tables.find(ctx, table, key)[1], 0)
     return real_tables.has_entry(ctx, as_real(ctx, table), key)
@@ -131,6 +159,8 @@ def has_known_keys(ctx: Context, table: Abstract) -> bool:
 def keys(ctx: Context, table: Abstract) -> tuple[Abstract, ...]:
     if isinstance(table, VirtualContainer):
         return ctx.content(table).items[::2]
+    if isinstance(table, NativeRecord):
+        return tuple(map(Const, _names(table)))
     if not isinstance(table, External) or not has_known_keys(ctx, table):
         raise Unsupported(Reason.DICT_KEYS("are not known when compiling"))
     return real_tables.keys(ctx, table)
@@ -143,6 +173,8 @@ def set_entry(ctx: Context, table: Abstract, key: Abstract, value: Abstract) -> 
     subject = subject_of(ctx, key)
     if isinstance(table, VirtualContainer):
         return ctx.update(table, make_dict(_entries(ctx, table, key) | {subject: value}))
+    if isinstance(table, NativeRecord) and (name := _field_name(ctx, table, key)) is not None:
+        return native_records.set_field(ctx, table, name, value)
     if is_native_table(table):
         check_key(ctx, key)
         hazards.note_key_change(ctx, table, hazards.ADDED)

@@ -85,7 +85,7 @@ def kind(value: Abstract) -> Hashable:
         case NativeList():
             return NativeList
         case NativeRecord():
-            return NativeRecord, value.cls
+            return NativeRecord, value.site if value.cls is dict else value.cls  # a dict's has its keys
         case Buffer():
             return value.cls, value.format
         case Object():

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from oracle import MODES, agree, same_text
 
-from jitfront import jit
+from jitfront import explain, jit
 
 
 def steps(seed, count, kinds, span):
@@ -384,3 +384,39 @@ def missing(n, key):
 
 def test_a_missing_key_is_an_error():
     same_text(missing, (40, 5), (40, 39), (40, 40))
+
+
+# Dicts as records
+
+
+def rows(n, factor):
+    made = [{"id": k, "x": k / 2, "next": None} for k in range(n)]
+    for k, row in enumerate(made):
+        row["x"] += row["id"] * factor  # which may overflow, so that Python takes over
+        row["next"] = made[k * k % n]
+    made.append({"x": 0.5, "id": 0, "next": made[3]})
+    last = made[-1]
+    return made[:5], [name for name in last], last.get("y"), "id" in last, len(last), last["next"] is made[3]
+
+
+def rows_that_change(n, change):
+    made = [{"id": k, "x": k / 2} for k in range(n)]
+    for row in made:
+        if change == 0:
+            row["y"] = 1
+        elif change == 1:
+            del row["id"]
+        else:
+            row[("id", "x", "z")[row["id"] % 3]] = 7
+    return made
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_stored_dict_with_fixed_keys_is_a_record(mode):
+    assert "record_new" in explain(jit(rows, mode=mode), 40, 3).ir
+    same_text(rows, (40, 3), (40, 2**60), modes=[mode], fullgraph=False)
+
+
+@pytest.mark.parametrize("change", range(3))
+def test_a_dict_whose_keys_change_is_no_record(change):
+    same_text(rows_that_change, (40, change))
