@@ -80,6 +80,7 @@ def estimate(ctx: Context, body: Region) -> Estimate:
     for op, times in frequencies.of_op.items():
         python += times * _PROBE * (isinstance(op, (ops.Find, ops.Insert)) or probe_of(op) is not None)
         python += times * _NEXT_KEY * isinstance(op, ops.Seek)
+        python += times * _CHARACTER * (isinstance(op, ops.Load) and isinstance(op.array.op, ops.Contents))
         if isinstance(op, ops.Kernel):
             elements, work = _kernel(op, frequencies)
             python += times * elements * (work + _TEMPORARY_ELEMENT)
@@ -103,6 +104,7 @@ _NEXT, _NEXT_OF_ARRAY = 10.0, 50.0
 _ITEM_IN_C = 2.5  # where a builtin loops, as in `sum(items)` or `items[:]`
 _PROBE = 16.0  # hashing a key and finding it, whether an instruction or a builtin's loop does so
 _NEXT_KEY = 4.0  # the extra for going over a table, and not a list
+_CHARACTER, _JOINING = 8.0, 24.0  # the extra for reading one as an object; the operator `+` on text
 _COPY_OF_ITEMS = 40.0  # a short slice, which counts a reference to each item
 _TEMPORARY_ELEMENT = 0.3  # NumPy's extra for each element, since it fuses nothing
 _OPERATOR, _BUILTIN, _INSTANCE = 8.0, 25.0, 110.0
@@ -114,6 +116,7 @@ _PRICED: list[tuple[float, list[Any]]] = [
     (4.0, [getattr, setattr, operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne]),
     (8.0, [len, list.append, protocol.unpack]),
     (70.0, [range, min, max, enumerate, zip, protocol.build_dict, protocol.build_set, protocol.make_function]),
+    (150.0, [sorted]),
 ]
 _CALLS = {id(function): price for price, functions in _PRICED for function in functions}
 _CHEAP_IN_NUMPY = {id(x) for x in (np.zeros, np.empty, np.asarray)}
@@ -155,6 +158,8 @@ def _called(function: Any, arguments: list[Abstract]) -> float:
         return _NUMPY_SCALAR if function is not operator.truth else _OPERATOR
     if module == "_operator" and any(class_of(x) is int and not as_scalar(x) for x in arguments):
         return _ON_WIDE_INTS
+    if (function is operator.add or function is operator.iadd) and {*map(class_of, arguments)} in ({str}, {bytes}):
+        return _JOINING
     if id(function) in _CALLS:
         return _CALLS[id(function)]
     if module == "_operator":
@@ -210,6 +215,7 @@ _TESTS: dict[type[Op], float] = {
     ops.FloatErrorsIgnored: 15.0,
     ops.FloatWarningsWanted: 25.0,
 }
+_ON_TEXT = {"append": 12.0, "append_character": 2.0, "character": 2.0, "equal": 2.0, "hash": 1.0}
 _NUMBER, _NUMPY_NUMBER, _ARRAY = 12.0, 30.0, 60.0  # to box one
 _SPARE_NUMBER, _SPARE_CONTAINER = 3.0, 15.0
 _MATERIALISE, _COLLECTION, _CALL, _RECORD = 15.0, 35.0, 40.0, 90.0
@@ -226,6 +232,8 @@ _CALLED_DIRECTLY = {
 def _on_objects(op: Op, frequencies: Frequencies) -> float:
     if isinstance(op, ops.Read):
         return _IN_PLACE if op.is_in_place and frequencies.of_op.get(op, 1) != 1 else _READS[op.kind]
+    if isinstance(op, ops.Builtin) and op.function in _ON_TEXT:
+        return _ON_TEXT[op.function]
     if isinstance(op, ops.MayFinalise):
         return 0.0 if isinstance(op.value, Constant) else _LOOK_FOR_FINALISER
     if not isinstance(op, (ops.Box, ops.Pycall)):

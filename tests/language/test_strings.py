@@ -1,6 +1,7 @@
 """`str` and `bytes` as run-time values."""
 
 import itertools
+import re
 import sys
 import tracemalloc
 from unittest import mock
@@ -212,6 +213,20 @@ def test_subclasses_keep_their_methods(mode):
         return s == t, s + t, f"{t}", "".join([s, t]), [c == t for c in s]
 
     agree_exactly(f, mode, ("long enough " * 4, Loud("x")), fullgraph=False)
+
+
+def test_a_regular_expression_changes_nothing_unless_it_calls_back(mode):
+    def f(line, counts):
+        words = re.findall(r"\w+", line)
+        before = counts[0]
+        re.sub("a", lambda _: counts.__setitem__(0, counts[0] + 1) or "", line)
+        return words, before, counts[0]
+
+    def only_reading(line, a):
+        return len(re.split(" ", line)) + a[0]
+
+    agree_exactly(f, mode, ("a banana" * 9, [0]), fullgraph=False)
+    assert "unchanged" not in explain(jit(only_reading, mode=mode), "a b" * 20, np.ones(2)).ir
 
 
 # Appending in place

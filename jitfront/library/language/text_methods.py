@@ -31,11 +31,14 @@ from jitfront.specialise.values import (
     Buffer,
     Const,
     External,
+    NativeList,
     Text,
+    Virtual,
     VirtualContainer,
     as_scalar,
     class_of,
     concrete,
+    frozen,
     is_data,
     make_tuple,
     python_number,
@@ -45,6 +48,7 @@ Rule = Callable[..., Abstract]
 
 _CLASSES: tuple[Any, ...] = (str, bytes, bytearray)
 _CODECS = "utf-8 utf8 ascii us-ascii latin-1 latin1 iso-8859-1 utf-16 utf16 utf-32 utf32".split()
+_BYTES_TABLE, _STR_TABLE = bytes.maketrans, str.maketrans  # the disk cache finds a static method only by such a name
 _ERRORS = tuple(map(Const, ("strict", "ignore", "replace")))
 
 
@@ -163,6 +167,8 @@ def _join(method: Any, ctx: Context, separator: Abstract, pieces: Abstract, /) -
             return ctx.call(Const(method), separator, known)
     if isinstance(pieces, External) and class_of(pieces) in (list, tuple) and method is str.join:
         return Text(direct.call_trusting(ctx, method, separator, pieces))
+    if isinstance(pieces, NativeList):  # nothing can resize it meanwhile, so its loop can be a counted one
+        pieces = Virtual(frozen, (pieces,))
     return ctx.call(Const(_joined), separator, pieces)
 
 
@@ -196,13 +202,13 @@ def require_builtin_codec(ctx: Context, encoding: Abstract = Const("utf-8"), err
 
 @rule(bytes.maketrans)
 def table_of_bytes(ctx: Context, old: Abstract, new: Abstract, /) -> Abstract:
-    return Buffer(direct.call(ctx, bytes.maketrans, old, new))
+    return Buffer(direct.call(ctx, _BYTES_TABLE, old, new))
 
 
 @rule(str.maketrans)
 def table_of_codes(ctx: Context, old: Abstract, new: Abstract, /, *dropped: Abstract) -> Abstract:
     example = ctx.decisions.stand_ins.setdefault(containers.creation_site(ctx), {})
-    return External(direct.call(ctx, str.maketrans, old, new, *dropped), example, None)
+    return External(direct.call(ctx, _STR_TABLE, old, new, *dropped), example, None)
 
 
 @_each("hex", bytes, bytearray, memoryview)
