@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,9 +14,10 @@ from jitfront.codegen.llvm.lower.values import byte_size, store_value
 from jitfront.codegen.runtime import layout as at
 from jitfront.codegen.runtime import wide_ints
 from jitfront.codegen.runtime.symbols import symbol
+from jitfront.ir import ops
 from jitfront.ir.graph import Constant, Value
-from jitfront.ir.ops import Materialisation, RecordNew
-from jitfront.ir.types import BOOL, C128, F64, I64, OBJECT, ArrayType, ListType, ScalarType, Type
+from jitfront.ir.ops import Materialisation
+from jitfront.ir.types import BOOL, C128, F64, I64, OBJECT, RECORD, ArrayType, ListType, ScalarType, Type
 from jitfront.ir.words import from_words
 from jitfront.records import NamedTuple
 
@@ -31,8 +33,10 @@ class _Encoded(NamedTuple):
     held: Any = None  # the constant itself
 
 
-def encode(context: LoweringContext, materialisation: Materialisation, values: Sequence[Value]) -> tuple[Val, Val]:
-    """Store the operands, and return the addresses of the table and the words."""
+def encode(context: LoweringContext, op: ops.Materialise) -> tuple[Val, Val]:
+    """Store the operands, and return the addresses of the table and the words. An exit's call is left as a tuple."""
+    materialisation = ("tuple", *op.materialisation[1:]) if isinstance(op, ops.Exit) else op.materialisation
+    values = op.values
     encoder, spills = _Encoder(context), context.spills
     mentioned = (values[index] for index in _mentioned(materialisation) if index < len(values))
     mentions = Counter(value for value in mentioned if type(value.type) is ArrayType)
@@ -47,14 +51,28 @@ def encode(context: LoweringContext, materialisation: Materialisation, values: S
             address = context.function.offset(context.spills_and_words(encoder.size), operand.place)
             store_value(context.function, address, context.lowered(value), value.type)
     table = encoder.node(materialisation, [operands[value] for value in values])
-    if lent := [operands[value] for value in operands if value in context.lifetimes.lent]:
-        held = [word for operand in lent for word in _node(at.MAKE_OBJECT, operand.place)]
-        table = _node(at.MAKE_HOLDING, detail=len(lent), items=[*held, *table])
+    held = [_node(at.MAKE_OBJECT, operands[value].place) for value in operands if value in context.lifetimes.lent]
+    counted = [x for x in operands.values() if x.type == RECORD or isinstance(x.type, ListType)]
+    if consumes := bool(counted) and _is_last(context, op):
+        held += [_node(at.MAKE_RECORD, operand.place) for operand in counted]
+    if held:
+        table = _node(at.MAKE_HOLDING, 0, len(held), at.CONSUMES * consumes, [*itertools.chain(*held), *table])
     return context.function.module.table("i64", table), context.spills_and_words(encoder.size)
 
 
+def _is_last(context: LoweringContext, op: ops.Materialise) -> bool:
+    """Whether no list or record is read after it. A called graph's exit is followed by those of its callers."""
+    outermost = next(iter(context.unit.symbols))
+    if context.aliases is not context.unit.aliases[outermost]:
+        return False
+    if isinstance(op, ops.Exit):
+        return True
+    pairs = itertools.pairwise(outermost.body.walk() if isinstance(op, ops.Box) else ())
+    return any(before is op and isinstance(end, ops.Return) and end.value is op.result for before, end in pairs)
+
+
 def encode_for_record(
-    context: LoweringContext, op: RecordNew, count: int, node: Materialisation
+    context: LoweringContext, op: ops.RecordNew, count: int, node: Materialisation
 ) -> tuple[list[int], int]:
     """A table, and the size of its words. They start with the `count` fields, and then the record's object."""
     encoder = _Encoder(context)

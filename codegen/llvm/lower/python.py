@@ -88,7 +88,7 @@ def _outdated(op: ops.Outdated, context: LoweringContext) -> Val:
     function.branch(is_due, look, answer.add_source([integer(0, "i1")]), unlikely=True)
     function.block = look
     function.store(function.value("i64", f"xor {due}, {bit}"), address)
-    encoded = encode(context, op.materialisation, op.values)
+    encoded = encode(context, op)
     outcome = context.checked(context.run("i64", materialise.recheck, *encoded, cold=True))
     answer.jump([function.compare("eq", outcome, 2)])
     return answer.enter()[0]
@@ -210,20 +210,20 @@ def _build(op: ops.Box | ops.Pycall, context: LoweringContext) -> Val | None:
         result = context.run("ptr", arrays.box, *_described(context, only))
     else:
         routine = materialise.pycall if isinstance(op, ops.Pycall) and not context.deferrals else materialise.box
-        result = context.run("ptr", routine, *encode(context, materialisation, op.values))
+        result = context.run("ptr", routine, *encode(context, op))
     return context.checked(result)
 
 
 @lowers(ops.Raise)
 def _raise(op: ops.Raise, context: LoweringContext) -> None:
-    encoded = encode(context, op.materialisation, op.values)
+    encoded = encode(context, op)
     context.run("void", materialise.throw, *encoded, cold=True)
     context.finish_with(NULL)
 
 
 @lowers(ops.Exit)
 def _exit(op: ops.Exit, context: LoweringContext) -> None:
-    encoded = encode(context, ("tuple", *op.materialisation[1:]), op.values)
+    encoded = encode(context, op)
     context.finish_with(context.run("ptr", materialise.prepare_call, *encoded, cold=True))
 
 
