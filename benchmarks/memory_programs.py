@@ -75,6 +75,25 @@ def instances_at_a_side_exit(n, fails):
     return root, len(samples)
 
 
+@program(400_000)
+def instances_used_and_returned(n, fails):
+    samples = [Sample(k) for k in range(n)]
+    for s in samples:
+        s.re, s.im = s.re + s.im, s.re - s.im
+    check(fails)
+    return samples
+
+
+@program(200_000)
+def nodes_with_lists_kept(n, fails):
+    nodes = [Node([k]) for k in range(n)]
+    for k in range(1, n):
+        nodes[k].low = nodes[k // 2]
+        nodes[k // 2].key.append(k)
+    check(fails)
+    return len(nodes[n // 3].key)
+
+
 @program(200_000)
 def tree_returned(n, fails):
     root = None

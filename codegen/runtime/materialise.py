@@ -8,6 +8,7 @@ from jitfront.codegen.runtime.machine import as_double, byte, c, c_int, call, in
 
 FEW_ITEMS = 8
 ROWS_AT_ONCE = 4096  # that a list which is consumed gives back
+_BATCHES_PER_TRIM = 2
 
 
 def box(frame: int, materialisation: int, words: int) -> int:
@@ -228,6 +229,9 @@ def give_back(frame: int, rows: int, count: int) -> None:
     word[rows + at.ROW_ROOM] -= count
     if count >= ROWS_AT_ONCE:
         memory.give_back(max(start - memory.PAGE + 1, word[rows + at.ROWS_BLOCK]), word[rows + at.ROWS])
+        is_due = not word[rows + at.ROW_COUNT] // ROWS_AT_ONCE % _BATCHES_PER_TRIM
+        if is_due and word[rows + at.ROWS_HOLD_REFERENCES] and at.LINUX:
+            c.malloc_trim(0)  # the lists that the rows held
 
 
 def _shared(frame: int, address: int, node: int, words: int) -> int:
