@@ -39,12 +39,14 @@ from jitfront.specialise.values import (
     Array,
     Const,
     Scalar,
+    as_recarray,
     as_scalar,
     class_of,
     lift,
     made_by,
     options_of,
     parts,
+    record_in,
     tuple_items,
 )
 
@@ -119,6 +121,7 @@ _PRICED: list[tuple[float, list[Any]]] = [
     (150.0, [sorted]),
 ]
 _CALLS = {id(function): price for price, functions in _PRICED for function in functions}
+_TIMES = (np.datetime64, np.timedelta64)
 _CHEAP_IN_NUMPY = {id(x) for x in (np.zeros, np.empty, np.asarray)}
 
 
@@ -144,6 +147,10 @@ def _called(function: Any, arguments: list[Abstract]) -> float:
     has_array = any(isinstance(x, Array) for x in arguments)
     if any(is_sparse(class_of(x)) for x in arguments) and (function is not getattr or Const("T") in arguments):
         return _SPARSE_FUNCTION
+    if arguments and made_by(arguments[0], record_in, as_recarray):  # whose attributes are written in Python
+        return _NUMPY_FUNCTION if function is getattr or function is setattr else 2 * _VIEW
+    if module == "_operator" and len(arguments) == 2 and all(class_of(x) in _TIMES for x in arguments):
+        return 2 * _UFUNC  # which has to find the units each time
     if isinstance(function, np.ufunc):
         return _UFUNC if has_array else _VIEW
     if module.startswith("numpy"):
@@ -291,7 +298,7 @@ def _materialised(materialisation: Materialisation, values: Sequence[Value], fre
         return _COLLECTION * (1 if kind == "tuple" else 2) + sum(prices)
     callee = callee_of(materialisation, values)
     if callee is from_words:
-        return _NUMBER
+        return 3 * _NUMBER
     if callee is tuple or callee is list:  # a copy, as of the keys of a dict that a loop goes over
         prices.append(_COPIED_ITEM * frequencies.longest)
     return _CALL + _MAKER * isinstance(callee, FunctionType) + sum(prices)

@@ -61,7 +61,7 @@ def edges(x, single, base, exponent, particles):
         particle.size += x
         total += particle.size
     outside = math.sqrt(x), math.log(x), math.exp(-1000 * x), x**0.5, math.sqrt(single)
-    return total, outside, base**exponent, max(base, 0.5)
+    return total, outside, base**exponent, pow(base, 50), max(base, 0.5)
 
 
 def test_a_helper_keeps_numbas_math_and_records():

@@ -57,7 +57,7 @@ _NAMES = {
     for name in (*_GROWING, *_DIVISIONS, *_BITWISE, *_COMPARISONS, "rshift")
     for function in (getattr(operator, f"__{name}__"), getattr(operator, f"__i{name}__", None))
     if function
-}
+} | {id(pow): "pow"}
 _MATH = {id(getattr(math, name)): operation_for(name) for name in (*FROM_C, "log")} | {id(math.pow): "power"}
 
 
@@ -174,9 +174,9 @@ def _as_in_numba(raises: bool, ctx: Context, function: Abstract, arguments: Sequ
         return _on_numbers(ctx, target, numbers) if len(numbers) == len(arguments) else None
     *leading, last = arguments
     x, y = _number(ctx, arguments[0]), _number(ctx, last)
-    if id(target) in _NAMES:
+    if id(target) in _NAMES and len(arguments) == 2:
         return _on_scalars(ctx, raises, function, x, y) if x and y else _on_array(ctx, function, arguments)
-    if not y or not y.type.is_integer:
+    if id(target) in _NAMES or not y or not y.type.is_integer:
         return None
     if is_cast:
         return None if leading else _cast(ctx, y, native_type(np.dtype(target)))
