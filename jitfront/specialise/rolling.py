@@ -20,6 +20,7 @@ from jitfront.specialise.externals import ANY_INDEX, ANY_KEY
 from jitfront.specialise.heap_profile import field_names
 from jitfront.specialise.iterator_states import backwards, forwards
 from jitfront.specialise.iterators import sequences, sources, table_of
+from jitfront.specialise.packages import is_standard
 from jitfront.specialise.sources import sample
 from jitfront.specialise.templates import kind
 from jitfront.specialise.values import (
@@ -30,6 +31,7 @@ from jitfront.specialise.values import (
     Choice,
     Const,
     External,
+    Object,
     Virtual,
     VirtualContainer,
     as_scalar,
@@ -41,6 +43,7 @@ from jitfront.specialise.values import (
     tuple_items,
 )
 
+_FEW_VIRTUAL = 4  # so many instances stay virtual, like the corners of a shape
 _PLAIN = (int, float, bool, complex, str, type(None))
 _CURSORS = (forwards, backwards, zip, map, enumerate)
 
@@ -59,17 +62,28 @@ def holds_containers(ctx: Context, sequence: Abstract) -> bool:
 
 
 def classes_of_value_objects(ctx: Context, sequence: Abstract) -> set[type]:
-    """Empty unless it is Python's list of instances, or of tuples with some, that hold nothing but numbers and text.
+    """Empty unless it is a list of instances, or of tuples with some, that hold nothing but numbers and text.
 
     Knowing those one by one would fuse nothing, and a variable that gets one would be a choice of them all.
     """
-    if not isinstance(sequence, External) or class_of(sequence) not in (list, tuple):
+    if class_of(sequence) not in (list, tuple) or not isinstance(sequence, External | VirtualContainer):
         return set()
     if any(isinstance(x, Array) for x in ctx.reachable([*ctx.state.registers.values()])):
         return set()  # they may be the steps of a computation on that
+    if isinstance(sequence, VirtualContainer):
+        rows = ctx.content(sequence).items
+        made = (x for row in rows for x in tuple_items(row) or [row] if isinstance(x, VirtualContainer))
+        is_plain = len(rows) > _FEW_VIRTUAL and all(_is_plain_part(ctx, x) for x in ctx.reachable(rows))
+        return {x.cls for x in made if not is_standard(x.cls.__module__)} if is_plain else set()
     items = [x for item in _examples(ctx, sequence.example) for x in (item if type(item) is tuple else [item])]
     classes = {type(x) for x in items if is_instance(x)}
     return classes if classes and all(_is_plain_data(ctx, x) for x in items) else set()
+
+
+def _is_plain_part(ctx: Context, part: Abstract) -> bool:
+    if isinstance(part, External):
+        return _is_plain_data(ctx, part.example)
+    return type(part) is not Object and class_of(part) not in (FunctionType, dict)
 
 
 def _is_plain_data(ctx: Context, example: Any, depth: int = 3) -> bool:
