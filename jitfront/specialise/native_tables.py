@@ -12,14 +12,14 @@ from typing import Any
 from jitfront.frontend import protocol
 from jitfront.ir import hash_tables as layout
 from jitfront.ir import ops
-from jitfront.ir.builder import as_value, reference
+from jitfront.ir.builder import as_value, placeholder, reference
 from jitfront.ir.graph import Value
 from jitfront.ir.types import I64, MAX_SIZE
 from jitfront.specialise import containers, hazards
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import either, only_if
 from jitfront.specialise.keys import has_native_hash, with_own_hash
-from jitfront.specialise.lattice import list_type
+from jitfront.specialise.lattice import is_instance, list_type
 from jitfront.specialise.raising import check, fail_with
 from jitfront.specialise.side_exits import has_python
 from jitfront.specialise.templates import Phi, instantiate
@@ -43,6 +43,7 @@ from jitfront.specialise.values import (
     make_tuple,
     parts,
     python_number,
+    refs_held,
     substitute,
 )
 
@@ -176,6 +177,13 @@ def put(ctx: Context, table: Virtual, key: Abstract, *value: Abstract) -> None:
     fields = containers.row_for(ctx, entries, make_tuple([Const(0), _as_data(key), *value]))
     _, *entry = children(instantiate(ctx.b, ctx.decisions.list_items[entries.site] or NONE, fields))
     ctx.call(Const(store), *operands(table), *entry)
+
+
+def foresee(ctx: Context, site: Site, key: Abstract, value: Abstract) -> None:
+    """Give a dict that is to become native the template of an entry, which saves it a second restart."""
+    entry = make_tuple([Const(0), _as_data(key), value])
+    if has_native_hash(ctx, key) and all(map(is_instance, refs_held([entry]))):
+        containers.row_for(ctx, NativeList(placeholder(list_type(ctx, site)), site), entry)
 
 
 def delete(ctx: Context, table: Virtual, slot: Value) -> None:

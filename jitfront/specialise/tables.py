@@ -91,8 +91,8 @@ def _field_name(ctx: Context, record: NativeRecord, key: Abstract) -> str | None
     return next((name for name in _names(record) if name == concrete(key)), None)
 
 
-def _entries(ctx: Context, table: VirtualContainer, key: Abstract) -> dict[Any, Abstract]:
-    """Its content, for an access at `key`. Unless that is constant, the dict cannot stay virtual."""
+def _entries(ctx: Context, table: VirtualContainer, key: Abstract, *value: Abstract) -> dict[Any, Abstract]:
+    """Its content, to read at `key` or to store a value there. Unless that is constant, it cannot stay virtual."""
     items = ctx.content(table).items
     if not is_data(key) or len(items) > 2 * MAX_ITEMS:
         try_constant(ctx, key)
@@ -100,6 +100,8 @@ def _entries(ctx: Context, table: VirtualContainer, key: Abstract) -> dict[Any, 
             ctx.escape([table])
         ctx.decisions.list_items.setdefault(table.site, None)
         ctx.decisions.list_loops.setdefault(table.site, set()).add(ctx.short_loop)
+        if value:
+            native_tables.foresee(ctx, table.site, key, *value)
         restart_for(ctx, table.site)
     return {concrete(name): value for name, value in zip(items[::2], items[1::2])}
 
@@ -172,7 +174,7 @@ def keys(ctx: Context, table: Abstract) -> tuple[Abstract, ...]:
 def set_entry(ctx: Context, table: Abstract, key: Abstract, value: Abstract) -> None:
     subject = subject_of(ctx, key)
     if isinstance(table, VirtualContainer):
-        return ctx.update(table, make_dict(_entries(ctx, table, key) | {subject: value}))
+        return ctx.update(table, make_dict(_entries(ctx, table, key, value) | {subject: value}))
     if isinstance(table, NativeRecord) and (name := _field_name(ctx, table, key)) is not None:
         return native_records.set_field(ctx, table, name, value)
     if is_native_table(table):

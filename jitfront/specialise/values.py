@@ -247,6 +247,7 @@ _MADE_CLASSES: dict[Any, type] = {
     repr: str,
     ascii: str,
     **{NativeTable(cls): cls for cls in TABLES},
+    **{view: type(view({})) for view in DICT_VIEWS},
 }
 
 

@@ -178,3 +178,16 @@ def in_bulk(table, members, numbers):
 
 def test_whole_tables():
     same_text(in_bulk, lambda: (dict.fromkeys(range(99), 1), set(range(99)), list(range(-1, 900, 3))), modes=["PSJit"])
+
+
+def of_keys(table, members, n):
+    own = {k * 24: 0 for k in range(n)}
+    a, b = table.keys(), own.keys()
+    return a & b, a - b, a | b, b ^ a, members & a, members - a, a == b, b <= a, a > members
+
+
+def test_operators_on_keys():
+    calls = [(40, 30, 9), (30, 90, 50), (70, 0, 0)]
+    same_text(
+        of_keys, *((dict.fromkeys(range(0, 8 * a, 8)), {*range(0, 8 * b, 8)}, n) for a, b, n in calls), modes=["PIJit"]
+    )
