@@ -114,12 +114,14 @@ def _is_long(count: Value | None) -> bool:
     return count is not None and (known(count) is None or count.low > MAX_UNROLLED)
 
 
-def joined(ctx: Context, *iterables: Abstract) -> Abstract:
+def joined(ctx: Context, *iterables: Abstract, is_native: bool = False) -> Abstract:
     """A new list with the items of all these."""
-    sizes = (containers.length(ctx, x) if is_sequence(x) and class_of(x) is not range else None for x in iterables)
+    sizes = [containers.length(ctx, x) if is_sequence(x) and class_of(x) is not range else None for x in iterables]
     grows = any(size is not None and known(size) is None for size in sizes)
     grows = grows or any(_is_long(_length_hint(ctx, x)) for x in iterables)
-    made = new_list_for(ctx, *iterables) if grows else containers.new_list(ctx, [])
+    made = new_list_for(ctx, *iterables) if grows or is_native else containers.new_list(ctx, [])
+    if isinstance(made, NativeList) and len(sizes) > 1 and None not in sizes:  # so that it has no room to spare
+        containers.reserve(ctx, made, functools.reduce(ctx.b.add, filter(None, sizes)))
     for iterable in iterables:
         extend(ctx, made, iterable)
     return made

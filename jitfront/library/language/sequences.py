@@ -22,7 +22,6 @@ from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
 from jitfront.specialise.control import each_option
 from jitfront.specialise.decisions import insist_on
-from jitfront.specialise.list_ranges import new_list_for
 from jitfront.specialise.naming import SYMBOLS
 from jitfront.specialise.raising import check
 from jitfront.specialise.registry import overload, rule
@@ -218,10 +217,7 @@ def _joined_tuples(ctx: Context, a: Abstract, b: Abstract) -> Abstract:
             joined = [*fixed_items(ctx, a, "a tuple"), *fixed_items(ctx, b, "a tuple")]
             if len(joined) <= containers.MAX_ITEMS or not ctx.decisions.leave_to_run_time(ctx.site):
                 return make_tuple(joined)
-    made = new_list_for(ctx, a, b)
-    for part in (a, b):
-        lists.extend(ctx, made, part)
-    return Virtual(frozen, (made,))
+    return Virtual(frozen, (lists.joined(ctx, a, b, is_native=True),))
 
 
 def _keeps_growing(ctx: Context, a: Abstract, b: Abstract) -> bool:
