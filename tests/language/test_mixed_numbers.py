@@ -88,3 +88,11 @@ def test_a_product_that_is_reduced_may_still_be_wide(mode):
 
     values = [2**62, 1.5] * 50
     assert repr(jit(reduced, mode=mode, fullgraph=True)(values)) == repr(reduced(values))
+
+
+def test_a_function_of_math_takes_a_number_that_may_be_none(mode):
+    def f(k):
+        return math.cos(0.5 if k > 1 else None if k else k)
+
+    jitted = jit(f, mode=mode, fullgraph=True, dynamic=True)
+    assert [outcome(jitted, k) for k in (2, 1, 0)] == [outcome(f, k) for k in (2, 1, 0)]

@@ -19,6 +19,7 @@ from jitfront.library.language.strict import computed
 from jitfront.library.primitives import ABSENT, guard, require_type
 from jitfront.specialise.aborts import Unsupported
 from jitfront.specialise.context import Context
+from jitfront.specialise.control import each_option
 from jitfront.specialise.materialise import box
 from jitfront.specialise.raising import check
 from jitfront.specialise.registry import overload, rule
@@ -31,6 +32,8 @@ FROM_C = (*_MAY_OVERFLOW, *_HAVE_A_DOMAIN, *_NEVER_FAIL)
 
 
 def real(x: Any) -> float:
+    if x is None:
+        raise TypeError("must be real number, not NoneType")
     require_type(x, (int, float, np.generic, np.ndarray), "a real number")
     return float(x)
 
@@ -56,7 +59,7 @@ def _checked(operation: str, overflows: bool, *inputs: float) -> Any:
 def _apply(name: str, ctx: Context, /, *arguments: Abstract) -> Abstract:
     if len(arguments) != ELEMENTWISE[operation := operation_for(name)].arity:
         raise Unsupported(Reason.SIGNATURE("this number of arguments"))
-    inputs = [as_float(ctx, x) or ctx.call(Const(real), x) for x in arguments]
+    inputs = [as_float(ctx, x) or each_option(ctx, x, functools.partial(ctx.call, Const(real))) for x in arguments]
     if name == "sqrt" and (x := as_scalar(inputs[0])):  # by far the commonest, and one test does for it
         check(ctx, ctx.b.invert(ctx.b.less(x.value, constant(0, F64))), ValueError, "math domain error")
     if name in (*_NEVER_FAIL, "sqrt"):
